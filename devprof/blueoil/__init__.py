@@ -1,0 +1,1 @@
+"""All that devprof knows of Blueoil. The rest of the package sees it through `devprof.project.Project`."""

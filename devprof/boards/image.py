@@ -1,0 +1,119 @@
+"""Makes a virtual board's kernel and RAM file system, once."""
+
+import lzma
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from devprof import host
+from devprof.boards.packages import Archive
+from devprof.progress import Task
+from devprof.target.schema import VirtualSettings
+
+_PACKAGES = "busybox dropbear-bin libc6 libcrypt1 libtomcrypt1 libtommath1 libgmp10 zlib1g libstdc++6 libgcc-s1 libgomp1"
+_MODULES = ("virtio_mmio", "virtio_pci", "virtio_net", "virtio-rng")
+_LEFT_OUT = re.compile(r"usr/share|.*/gconv|etc")
+
+_INIT = """#!{busybox} sh
+{busybox} mkdir -p /bin /sbin /usr/bin /usr/sbin /proc /sys /dev /tmp /run /root /var/log /var/run /etc/dropbear
+{busybox} --install -s /bin
+export PATH=/bin:/sbin:/usr/bin:/usr/sbin
+mount -t devtmpfs dev /dev
+exec </dev/console >/dev/console 2>&1
+mkdir -p /dev/pts /dev/shm
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t devpts pts /dev/pts
+mount -t tmpfs tmp /tmp
+mount -t tmpfs shm /dev/shm
+chmod 700 /root
+for module in /modules/*; do insmod "$module"; done
+rm -r /modules
+hostname board
+ip link set lo up
+ip link set eth0 up
+ip address add 10.0.2.15/24 dev eth0
+echo "root:$(mkpasswd -m md5 </etc/secret):19000:0:99999:7:::" >/etc/shadow
+rm /etc/secret
+chmod 600 /etc/shadow
+dropbear -R -W 262144
+echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
+exec init
+"""
+
+# A path, its mode, and its contents or link target.
+Entry = tuple[str, int, bytes]
+
+
+class Image(NamedTuple):
+    kernel: Path
+    files: Path
+
+
+def cpio(entries: Iterable[Entry]) -> Iterator[bytes]:
+    """An archive in the newc format, owned by root."""
+    for number, (name, mode, data) in enumerate([*entries, ("TRAILER!!!", 0, b"")]):
+        path = os.fsencode(name) + b"\0"
+        fields = (number + 1, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(path), 0)
+        header = b"070701" + b"".join(b"%08X" % field for field in fields) + path
+        yield header + bytes(-len(header) % 4) + data + bytes(-len(data) % 4)
+
+
+def _tree(root: Path) -> Iterator[Entry]:
+    for path in sorted(root.rglob("*")):
+        name, mode = str(path.relative_to(root)), path.lstat().st_mode
+        if not _LEFT_OUT.match(name):
+            yield name, mode, os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else b""
+
+
+def _modules(kernel_tree: Path) -> list[bytes]:
+    """The wanted modules that are not built in, each after those that it depends on."""
+    files = {path.name.split(".")[0].replace("-", "_"): path for path in kernel_tree.rglob("*.ko*")}
+    ordered: dict[str, bytes] = {}
+
+    def add(name: str) -> None:
+        path = files.get(name := name.replace("-", "_"))
+        if path and name not in ordered:
+            data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+            needed = re.search(rb"\0depends=([^\0]*)", data)
+            for other in needed[1].decode().split(",") if needed else ():
+                add(other)
+            ordered[name] = data
+
+    for name in _MODULES:
+        add(name)
+    return list(ordered.values())
+
+
+def _system_files(root: Path, kernel_tree: Path, console: str) -> Iterator[Entry]:
+    folder, plain = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644
+    busybox = "/bin/busybox" if (root / "bin/busybox").exists() else "/usr/bin/busybox"
+    yield from _tree(root)
+    if not (root / "lib").exists():
+        yield "lib", stat.S_IFLNK | 0o777, b"usr/lib"
+    yield from [("etc", folder, b""), ("modules", folder, b"")]
+    yield from ((f"modules/{index:02}.ko", plain, data) for index, data in enumerate(_modules(kernel_tree)))
+    yield "etc/passwd", plain, b"root:x:0:0:root:/root:/bin/sh\n"
+    yield "etc/group", plain, b"root:x:0:\n"
+    yield "init", stat.S_IFREG | 0o755, _INIT.format(busybox=busybox, console=console).encode()
+
+
+def ensure_image(settings: VirtualSettings, task: Task) -> Image:
+    key = host.digest(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _INIT)
+    folder = host.cache_dir() / "boards" / f"{settings.debian_arch}-{key}"
+    image = Image(folder / "kernel", folder / "files.cpio")
+    with host.locked(folder / "lock"):
+        if not image.files.exists():
+            task.stage("connect", f"making the virtual board from Debian's {settings.debian_arch} packages (once)")
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                root, kernel_tree = Path(scratch, "root"), Path(scratch, "kernel")
+                archive = Archive(settings.debian_arch, Path(scratch, "apt"))
+                archive.unpack(_PACKAGES.split(), root)
+                archive.unpack([archive.kernel_behind(settings.kernel_package)], kernel_tree)
+                host.write_atomically(image.kernel, next(kernel_tree.rglob("vmlinuz*")).read_bytes())
+                host.write_atomically(image.files, b"".join(cpio(_system_files(root, kernel_tree, settings.console))))
+    return image

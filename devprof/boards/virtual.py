@@ -1,0 +1,183 @@
+"""Starts and stops virtual boards."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from devprof import host
+from devprof.arch import ARCHES
+from devprof.boards.image import cpio, ensure_image
+from devprof.deadline import Deadline, pause
+from devprof.errors import BoardError, InputError
+from devprof.progress import Task
+from devprof.target import Target
+from devprof.text import slug
+from devprof.units import MIB, size
+
+_BOOT_SECONDS = 180
+_LEAST_MEMORY = 64 * MIB
+# QEMU ends when this shell's input closes, so that even a killed devprof leaves no board behind.
+_LIFELINE = 'folder=$1; shift; "$@" </dev/null & read -r line; kill -9 $!; wait; rm -rf "$folder"'
+
+
+class VirtualBoard(NamedTuple):
+    pid: int
+    folder: str
+    port: int
+    password: str
+    memory_bytes: int
+    user: str = "root"
+
+    @property
+    def ssh(self) -> str:
+        return f"ssh://{self.user}@127.0.0.1:{self.port}"
+
+    @property
+    def serial_socket(self) -> str:
+        return os.path.join(self.folder, "serial")
+
+    def console_log(self) -> str:
+        with contextlib.suppress(OSError), open(os.path.join(self.folder, "console.log"), "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 16)))
+            return log.read().decode(errors="replace")
+        return ""
+
+    def is_alive(self) -> bool:
+        """The command line tells the board from a later process with the same number."""
+        with contextlib.suppress(OSError):
+            return os.fsencode(self.folder) in Path(f"/proc/{self.pid}/cmdline").read_bytes()
+        return False
+
+
+def _record(name: str) -> Path:
+    return host.state_dir() / "boards" / f"{slug(name)}.json"
+
+
+def running_board(name: str) -> VirtualBoard | None:
+    """The board that `board up` started under this name."""
+    try:
+        saved = json.loads(_record(name).read_bytes())
+        board = VirtualBoard(**{key: saved[key] for key in VirtualBoard._fields})
+    except (OSError, ValueError, LookupError):
+        return None
+    return board if board.is_alive() else None
+
+
+def _command(target: Target, folder: Path, memory: int, password: str, task: Task) -> list[str]:
+    if target.virtual is None or target.arch is None:
+        raise InputError(f"{target.name} is not a virtual board.", "Use armv7-neon or aarch64-neon.")
+    if memory < _LEAST_MEMORY:
+        raise InputError(f"A virtual board cannot boot in {size(memory)}.", f"Give it at least {size(_LEAST_MEMORY)}.")
+    settings, isa = target.virtual, ARCHES[target.arch].isa
+    qemu = host.find_tool(f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm")
+    image = ensure_image(settings, task)
+    # The password travels in a second archive, which keeps it off the command line.
+    secret = b"".join(cpio([("etc/secret", stat.S_IFREG | 0o600, password.encode())]))
+    (folder / "files").write_bytes(image.files.read_bytes() + secret)
+    escaped = str(folder).replace(",", ",,")
+    return [
+        *(qemu, "-machine", settings.machine, "-cpu", settings.cpu, "-smp", str(target.cores or 2), "-m", str(memory // MIB)),
+        *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
+        *("-append", f"console={settings.console} quiet", "-device", f"virtio-rng-{settings.bus}"),
+        *("-netdev", "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-10.0.2.15:22"),
+        *("-device", f"virtio-net-{settings.bus},netdev=net", "-serial", "chardev:console"),
+        *("-chardev", f"socket,id=console,path={escaped}/serial,server=on,wait=off,logfile={escaped}/console.log"),
+        *("-monitor", f"unix:{escaped}/monitor,server=on,wait=off"),
+    ]
+
+
+def _forwarded_port(folder: Path) -> int | None:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as monitor:
+        monitor.settimeout(5)
+        monitor.connect(str(folder / "monitor"))
+        monitor.sendall(b"info usernet\n")
+        said = b""
+        while chunk := monitor.recv(4096):
+            said += chunk
+            if match := re.search(rb"127\.0\.0\.1 +(\d+) +10\.0\.2\.15", said):
+                return int(match[1])
+    return None
+
+
+@contextlib.contextmanager
+def _booted(target: Target, memory: int | None, task: Task, *, tied: bool) -> Iterator[tuple[VirtualBoard, contextlib.ExitStack]]:
+    with contextlib.ExitStack() as stack:
+        # A socket's path is limited to 108 bytes.
+        folder = Path(tempfile.mkdtemp(prefix="devprof-board-", dir=None if len(tempfile.gettempdir()) < 60 else "/tmp"))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        memory, password = memory or target.memory_bytes or 448 * MIB, secrets.token_hex(8)
+        command = _command(target, folder, memory, password, task)
+        task.stage("connect", "booting the virtual board")
+        with (folder / "qemu.log").open("wb") as log:
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", _LIFELINE, "sh", str(folder), *command] if tied else command,
+                stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                env=host.make_environment(os.environ),
+                start_new_session=True,
+            )
+        stack.callback(process.wait)
+        stack.callback(process.stdin.close if process.stdin else process.kill)
+        board, deadline = VirtualBoard(process.pid, str(folder), 0, password, memory), Deadline(_BOOT_SECONDS)
+        while "login:" not in (console := board.console_log()):
+            complaint = (folder / "qemu.log").read_text(errors="replace").strip()
+            fatal = complaint and "warning" not in complaint.splitlines()[-1]
+            if fatal or process.poll() is not None or "Kernel panic" in console or deadline.passed:
+                said = complaint or next(iter(re.findall(r"Kernel panic.*", console)), console[-200:])
+                raise BoardError(f"The virtual board did not boot: {said.strip()}", "Give it more memory, or run `devprof clean`.")
+            pause(0.05)
+        port = _forwarded_port(folder)
+        if port is None:
+            raise BoardError("QEMU did not say which port leads to the virtual board.", "Try again.")
+        (folder / "files").unlink()
+        yield board._replace(port=port), stack
+
+
+@contextlib.contextmanager
+def on_demand(target: Target, task: Task) -> Iterator[VirtualBoard]:
+    """The board that is up under the target's name, or else one that lasts as long as the block."""
+    if board := running_board(target.name):
+        yield board
+    else:
+        with _booted(target, None, task, tied=True) as (board, _):
+            yield board
+
+
+def start(target: Target, memory: int | None, task: Task) -> VirtualBoard:
+    """Starts a board that stays up, or returns the one that is."""
+    with host.locked(_record(target.name).with_suffix(".lock")):
+        if board := running_board(target.name):
+            if memory and memory != board.memory_bytes:
+                raise InputError(f"{target.name} is already up, with {size(board.memory_bytes)}.", f"First run: devprof board down {target.name}")
+            return board
+        with _booted(target, memory, task, tied=False) as (board, stack):
+            host.write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
+            stack.pop_all()
+        return board
+
+
+def stop(name: str) -> VirtualBoard | None:
+    """Returns the board that was up."""
+    with host.locked(_record(name).with_suffix(".lock")):
+        board = running_board(name)
+        if board:
+            os.kill(board.pid, signal.SIGKILL)
+            deadline = Deadline(10)
+            while board.is_alive() and not deadline.passed:
+                pause(0.02)
+            shutil.rmtree(board.folder, ignore_errors=True)
+        _record(name).unlink(missing_ok=True)
+    return board

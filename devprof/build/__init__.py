@@ -1,0 +1,1 @@
+"""Compiles projects, the hooks and the agent for a target, and caches the products."""

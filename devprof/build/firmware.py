@@ -1,0 +1,126 @@
+"""Builds the code in `firmware_hooks/`."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from devprof import host
+from devprof.arch import AARCH64, abi_of
+from devprof.build.toolchain import Toolchain
+from devprof.elf import HOOKS_SECTION
+from devprof.errors import BuildError
+
+WARNINGS = ("-Wall", "-Wextra")
+_C_FLAGS = (
+    *("-std=gnu11", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-U_FILE_OFFSET_BITS", "-U_TIME_BITS", "-g0", "-Os"),
+    *("-ffreestanding", "-fno-stack-protector", "-fomit-frame-pointer", "-fvisibility=hidden", "-fno-strict-aliasing"),
+    "-nostdlib",
+)
+# Loadable on kernels with 16 or 64 KiB pages.
+_ANY_PAGE_SIZE = "-Wl,-z,max-page-size=65536,-z,noseparate-code"
+# Every allocation passes through these two; the rest is built for size.
+_HOT_FILES = ("allocator.c", "blocks.c")
+_WRAPPED = "malloc free calloc realloc reallocarray memalign valloc pvalloc aligned_alloc posix_memalign strdup strndup mmap mmap64 munmap mremap madvise"
+
+
+def source_folder() -> Path:
+    return host.shipped("firmware_hooks")
+
+
+def _sources(*patterns: str) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(source_folder().glob(pattern))]
+
+
+@functools.cache
+def version() -> str:
+    return host.digest([path.read_bytes() for path in _sources("**/*.[ch]*")], Path(__file__).read_bytes())
+
+
+def header_version() -> str:
+    """Of the headers that a project's objects are compiled with."""
+    return host.digest([path.read_bytes() for path in _sources("project/devprof/*", "include/*")])
+
+
+def _cached(toolchain: Toolchain, name: str, make: Callable[[Path], object], *variant: object) -> Path:
+    path = host.cache_dir() / "firmware" / host.digest(toolchain.identity, version(), *variant) / name
+    if not path.exists():
+        with host.locked(path.with_name(name + ".lock")), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            if not path.exists():
+                make(Path(scratch) / name)
+                with (Path(scratch) / name).open("rb") as file:
+                    abi = abi_of(file.read(40))
+                if abi is None or abi.isa != toolchain.isa:
+                    built = abi.name if abi else "no ELF system"
+                    raise BuildError(f"{toolchain.cc[0]} builds for {built}, not {toolchain.isa.machine}.", "Correct the target's toolchain.")
+                (Path(scratch) / name).replace(path)
+    return path
+
+
+def _compiler(toolchain: Toolchain) -> list[str | Path]:
+    command: list[str | Path] = [*toolchain.cc, *_C_FLAGS, *WARNINGS]
+    if "clang" not in toolchain.version:
+        # GCC would turn the loops in memcpy and memset into calls to themselves.
+        command += ["-fno-tree-loop-distribute-patterns", "-fno-reorder-functions", "-fno-merge-constants"]
+    # GCC 10 on calls libgcc for atomics, and that needs the C library.
+    if toolchain.isa == AARCH64 and host.run_tool([*toolchain.cc, "-mno-outline-atomics", "-E", "-xc", "/dev/null"]).returncode == 0:
+        command.append("-mno-outline-atomics")
+    return command
+
+
+def agent(toolchain: Toolchain) -> Path:
+    def make(output: Path) -> None:
+        flags = ["-static", "-fno-pie", "-no-pie", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
+        flags += ["-ffunction-sections", "-Wl,--gc-sections,--build-id=none", _ANY_PAGE_SIZE]
+        sources = _sources("agent/*.c", "common/*.c")
+        toolchain.run([*_compiler(toolchain), *flags, *sources, "-lgcc", "-o", output], "build the agent")
+
+    return _cached(toolchain, "agent", make)
+
+
+def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], folder: Path) -> list[Path]:
+    # Unwind tables, because std::bad_alloc is thrown through the hooks.
+    command = [*_compiler(toolchain), "-fPIC", "-funwind-tables", *flags, "-c"]
+    toolchain.run([*command, *(path for path in sources if path.name not in _HOT_FILES)], "build the hooks", folder)
+    toolchain.run([*command, "-O2", *(path for path in sources if path.name in _HOT_FILES)], "build the hooks", folder)
+    return sorted(folder.glob("*.o"))
+
+
+def preload_library(toolchain: Toolchain, *, needs_libdl: bool) -> Path:
+    """It names no C library and no symbol version. Before glibc 2.34, dlsym lives in libdl."""
+
+    def make(output: Path) -> None:
+        objects = _compile_hooks(toolchain, _sources("hooks/*.c", "common/*.c"), ["-DDP_PRELOAD"], output.parent)
+        libraries = ["-lgcc", *(["-Wl,--no-as-needed", "-l:libdl.so.2"] if needs_libdl else [])]
+        flags = ["-shared", "-s", "-Wl,-z,now", _ANY_PAGE_SIZE]
+        toolchain.run([*toolchain.cc, "-nostdlib", *flags, *objects, *libraries, "-o", output], "link the hooks")
+
+    return _cached(toolchain, "devprof-hooks.so", make, needs_libdl)
+
+
+def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
+    """What to add to a project's link command."""
+
+    def make(output: Path) -> None:
+        sources = [path for path in _sources("hooks/*.c", "project/*.c", "common/*.c") if path.name != "freestanding.c"]
+        objects = _compile_hooks(toolchain, sources, ["-DDP_STATIC"] * static, output.parent)
+        toolchain.run([*toolchain.cc, "-nostdlib", "-r", *objects, "-o", output], "link the hooks")
+        # Sections of their own let the ledger tell the hooks from the program, even once it is stripped.
+        names = {".text": HOOKS_SECTION, ".rodata": "devprof_rodata", ".data": "devprof_data", ".bss": "devprof_bss"}
+        renames = [f"--rename-section={old}={new}" for old, new in names.items()]
+        toolchain.run([toolchain.tool("objcopy"), *renames, output], "prepare the hooks")
+
+    arguments = [str(_cached(toolchain, "hooks.o", make, static))]
+    if not static:
+        return [*arguments, "-ldl"]
+    size = "m" if toolchain.isa.pointer_bytes == 8 else "j"
+    operators = [f"_Zn{kind}{size}{rest}" for kind in "wa" for rest in ("", "RKSt9nothrow_t", "St11align_val_t")]
+    return [*arguments, "-static", "-Wl," + ",".join(f"--wrap={name}" for name in _WRAPPED.split() + operators)]
+
+
+def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Path:
+    def make(output: Path) -> None:
+        flags = ["-O2", "-s", "-pthread", *WARNINGS, *["-fopenmp"] * openmp, *link_arguments(toolchain, static=static)]
+        toolchain.run([*toolchain.cxx, source_folder() / "baseline.cpp", *flags, "-o", output], "build the empty program")
+
+    return _cached(toolchain, "baseline", make, openmp, static)

@@ -1,0 +1,179 @@
+"""Builds a project with its own Makefile, in a private copy, with the hooks linked in."""
+
+import os
+import re
+import shlex
+import shutil
+import threading
+from pathlib import Path
+
+import msgspec
+
+from devprof import host
+from devprof.build import firmware, mirror
+from devprof.build.toolchain import Toolchain
+from devprof.deadline import Deadline
+from devprof.elf import needs_of
+from devprof.errors import BuildError
+from devprof.model import Build, Finding, Value
+from devprof.progress import Task
+from devprof.project import Project, Recipe, Variant
+from devprof.text import strip_escapes
+
+_COMPILED = "devprof: compiled"
+_BUILD_SECONDS = 3600
+_KEPT_OUTPUTS = 4
+# Each build uses every core already.
+_one_at_a_time = threading.Lock()
+
+# Stands in for $(CXX) or $(CC). It drops -s, since the host needs the symbols.
+_WRAPPER = """#!/bin/sh
+link=yes output= previous=
+for word do
+  shift
+  case $word in -s) continue ;; -c | -E | -S | -M | -MM) link= ;; esac
+  [ "$previous" = -o ] && output=$word
+  previous=$word
+  set -- "$@" "$word"
+done
+[ -n "$output" ] || exec {compiler} {first} "$@" {flags}
+[ -z "$link" ] || exec {compiler} {first} "$@" {flags} {link}
+{compiler} {first} "$@" {flags} -MMD -MF "$output"{dependencies} && echo '{compiled}'
+"""
+
+
+class Built(Value, frozen=True):
+    build: Build
+    findings: tuple[Finding, ...] = ()
+
+
+class _Builder:
+    def __init__(self, project: Project, variant: Variant, toolchain: Toolchain, static: bool, task: Task) -> None:
+        self.project, self.variant, self.toolchain, self.static, self.task = project, variant, toolchain, static, task
+        key = host.digest(project.root, variant, toolchain.identity, firmware.header_version())
+        self.folder = host.cache_dir() / "builds" / f"{variant.arch.name}-{key}"
+        self.copy = self.folder / "project"
+        self.log = self.folder / "build.log"
+        self.compiled = 0
+
+    def build(self) -> Built:
+        recipe = self.project.recipe(self.variant)
+        if any(re.fullmatch(r"-m(arch|cpu)=native", flag) for flag in self.toolchain.flags + recipe.flags):
+            self.task.note("The build uses a `native` CPU flag, which describes this machine and not a board.")
+        detailed = self.project.instrumented(self.variant, detailed=True)
+        # Remembers that these very sources did not compile with the detailed hooks.
+        refused = self.folder / f"refused-{host.digest(sorted(detailed.items()))}"
+        if not refused.exists():
+            try:
+                return Built(build=self._build(recipe, dict(detailed)))
+            except BuildError as error:
+                if not any(name in error.message for name in detailed):
+                    raise
+                reason = error.message
+        else:
+            reason = refused.read_text()
+        build = self._build(recipe, dict(self.project.instrumented(self.variant, detailed=False)))
+        refused.write_text(reason)
+        message = (
+            "The source does not compile with the hooks' calls for each buffer and layer, so there is no "
+            f"debug-info string, and buffers are matched by size. {reason.splitlines()[0]}"
+        )
+        return Built(build=build, findings=(Finding(code="hooks-limited", severity="warning", message=message),))
+
+    def _build(self, recipe: Recipe, edited: dict[str, bytes]) -> Build:
+        stamps = list(self.folder.glob("*.stamp"))
+        mirror.synchronise(self.copy, {**self.project.files(), **edited}, stamps)
+        stamp = self.folder / f"{'static' if self.static else 'dynamic'}-{firmware.version()}.stamp"
+        if stamp.exists():
+            build = msgspec.json.decode(stamp.read_bytes(), type=Build)
+            if build.stripped_elf and os.path.exists(build.stripped_elf):
+                return build
+        self.task.stage("build", f"building {self.project.name} for {self.variant.arch.name}")
+        waiting = Deadline(_BUILD_SECONDS)
+        while not _one_at_a_time.acquire(timeout=waiting.slice):
+            if waiting.passed:
+                raise BuildError("Another build has not finished within an hour.", "Try again.")
+        try:
+            self._make(recipe)
+        finally:
+            _one_at_a_time.release()
+        build = self._keep(recipe)
+        host.write_atomically(stamp, msgspec.json.encode(build))
+        return msgspec.structs.replace(build, compiled_files=self.compiled)
+
+    def _write_wrappers(self) -> None:
+        includes = [f"-I{firmware.source_folder() / name}" for name in ("project", "include")]
+        first = ["-g", f"-fdebug-prefix-map={self.copy}={self.project.root}", *includes]
+        for name, compiler in (("cxx", self.toolchain.cxx), ("cc", self.toolchain.cc)):
+            script = _WRAPPER.format(
+                compiler=shlex.join(compiler),
+                first=shlex.join(first),
+                flags=shlex.join(self.toolchain.flags),
+                link=shlex.join(firmware.link_arguments(self.toolchain, static=self.static)),
+                dependencies=mirror.DEPENDENCIES,
+                compiled=_COMPILED,
+            )
+            host.write_atomically(self.folder / "bin" / f"devprof-{name}", os.fsencode(script), 0o777)
+
+    def _make(self, recipe: Recipe) -> None:
+        self._write_wrappers()
+        (self.copy / recipe.program).unlink(missing_ok=True)
+        objects = [self.copy / Path(source).with_suffix(".o") for source in recipe.sources]
+        total = self.compiled + sum(not path.exists() for path in objects)
+
+        def count(line: str) -> None:
+            if line.startswith(_COMPILED):
+                self.compiled += 1
+                self.task.advance(self.compiled, max(total, self.compiled), "files")
+
+        # The wrappers are found through PATH, because make cannot quote a folder with a space in its name.
+        environment = self.toolchain.environment
+        environment |= {"PATH": f"{self.folder / 'bin'}{os.pathsep}{environment['PATH']}", "PWD": str(self.copy)}
+        jobs = f"-j{len(os.sched_getaffinity(0))}"
+        command = [host.find_make(), jobs, "--output-sync", *recipe.arguments, "CXX=devprof-cxx", "CC=devprof-cc"]
+        done = host.run_tool(command, cwd=self.copy, env=environment, seconds=_BUILD_SECONDS, on_output=count)
+        self.log.write_text(done.stdout, errors="replace")
+        if done.returncode or not (self.copy / recipe.program).is_file():
+            raise BuildError(f"The build failed: {first_error(done.stdout)}", f"The whole log is in {self.log}")
+
+    def _keep(self, recipe: Recipe) -> Build:
+        """Moves the program to a folder of its own, where a later build cannot change it under a running job."""
+        program = self.copy / recipe.program
+        if not needs_of(program).has_hooks:
+            raise BuildError(f"The Makefile links {recipe.program} without $(CXX), so the hooks are missing.", "Link with $(CXX).")
+        outputs = self.folder / "outputs"
+        folder = outputs / host.file_sha256(program)[:16]
+        (folder / "stripped").mkdir(parents=True, exist_ok=True)
+        elf, stripped = program.replace(folder / program.name), folder / "stripped" / program.name
+        if not stripped.exists():
+            self.toolchain.run([self.toolchain.tool("strip"), "-R", ".comment", "-o", program, elf], "strip the program")
+            program.replace(stripped)
+        for old in sorted(outputs.iterdir(), key=lambda path: path.stat().st_mtime)[:-_KEPT_OUTPUTS]:
+            shutil.rmtree(old, ignore_errors=True)
+        return Build(
+            sha256=host.file_sha256(stripped),
+            elf=str(elf),
+            stripped_elf=str(stripped),
+            compiler=self.toolchain.version,
+            flags=recipe.flags + self.toolchain.flags,
+            runtime="static" if self.static else "board",
+            compiled_files=0,
+            log=str(self.log),
+        )
+
+
+def first_error(log: str) -> str:
+    """The first complaint of the compiler or linker, with the source lines that it quotes."""
+    lines = strip_escapes(log).splitlines()
+    for pattern in (r"(?<!collect2): (fatal )?error\b|undefined reference|multiple definition|ld: cannot|Error: ", r"\*\*\*"):
+        for index, line in enumerate(lines):
+            if re.search(pattern, line):
+                quoted = [near for near in lines[index + 1 : index + 3] if re.match(r"\s*\d*\s+\|", near)]
+                return "\n".join(part[:400] for part in (line, *quoted))
+    return "make left no program."
+
+
+def build_project(project: Project, variant: Variant, toolchain: Toolchain, task: Task, *, static: bool = False) -> Built:
+    builder = _Builder(project, variant, toolchain, static, task)
+    with host.locked(builder.folder / "lock", 2 * _BUILD_SECONDS):
+        return builder.build()

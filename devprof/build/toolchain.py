@@ -1,0 +1,108 @@
+"""Finds a target's compilers."""
+
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from devprof import host
+from devprof.arch import Isa, host_arch
+from devprof.errors import BuildError, InputError
+from devprof.target import ToolchainSettings
+
+
+class Toolchain(NamedTuple):
+    """`cc` and `cxx` are whole commands. The user's `flags` go last on each command line."""
+
+    isa: Isa
+    cc: tuple[str, ...]
+    cxx: tuple[str, ...]
+    flags: tuple[str, ...]
+    path: str
+    version: str
+    identity: str
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return host.make_environment(os.environ) | {"PATH": self.path}
+
+    def run(self, command: list[str | Path], what: str, cwd: Path | None = None) -> str:
+        done = host.run_tool(command, env=self.environment, cwd=cwd)
+        if done.returncode:
+            lines = done.stdout.strip().splitlines() or [f"exit status {done.returncode}"]
+            reason = next((line for line in lines if "error" in line or "cannot" in line), lines[-1])
+            raise BuildError(f"Cannot {what} with {self.cc[0]}: {reason}", "Check the target's toolchain and its sysroot.")
+        return done.stdout
+
+    def tool(self, name: str) -> str:
+        """One of the binutils that belong to the compiler."""
+        beside = self.cc[0].removesuffix("gcc") + name
+        if self.cc[0].endswith("-gcc") and os.access(beside, os.X_OK):
+            return beside
+        found = self.run([*self.cc, f"-print-prog-name={name}"], f"find {name}").strip()
+        return host.find_tool(found, "binutils", self.path)
+
+    def library(self, name: str) -> Path | None:
+        """The toolchain's own copy of a shared library."""
+        path = Path(self.run([*self.cxx, f"-print-file-name={name}"], f"find {name}").strip())
+        return path if path.is_absolute() and path.is_file() else None
+
+
+def _source_sdk(script: str) -> dict[str, str]:
+    if not os.path.isfile(script):
+        raise InputError(f"The SDK environment file {script} does not exist.", "Correct sdk_env in the target file.")
+    # The file gives up without setting anything when LD_LIBRARY_PATH is set.
+    clean = {name: value for name, value in host.make_environment(os.environ).items() if name != "LD_LIBRARY_PATH"}
+    shell = shutil.which("bash") or "sh"
+    try:
+        done = subprocess.run(
+            [shell, "-c", '. "$1" >&2 && exec env -0', "sh", script], env=clean, capture_output=True, timeout=60, check=False
+        )
+    except subprocess.TimeoutExpired as error:
+        raise BuildError(f"{script} did not finish.", "Source it by hand to see why.") from error
+    variables = dict(entry.split("=", 1) for entry in os.fsdecode(done.stdout).split("\0") if "=" in entry)
+    if done.returncode or not {"CC", "CXX"} <= variables.keys():
+        said = os.fsdecode(done.stderr).strip()[-200:]
+        raise BuildError(f"{script} did not set CC and CXX. {said}".strip(), "Source it by hand to see why.")
+    return variables
+
+
+def _split(command: str) -> list[str]:
+    try:
+        words = [command] if os.path.isfile(command) else shlex.split(command)
+    except ValueError:
+        words = []
+    if not words:
+        raise InputError(f"{command!r} is not a compiler command.", "Correct the target's toolchain.")
+    return words
+
+
+@functools.cache
+def find_toolchain(settings: ToolchainSettings, isa: Isa) -> Toolchain:
+    native = isa == host_arch().isa
+    path = os.environ.get("PATH", os.defpath)
+    prefix = settings.prefix if settings.prefix is not None else "" if native else isa.triplet + "-"
+    cxx = _split(settings.cxx) if settings.cxx else [prefix + "g++"]
+    if settings.cc:
+        cc = _split(settings.cc)
+    else:
+        folder, name = os.path.split(cxx[0])
+        cc = [os.path.join(folder, name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")), *cxx[1:]]
+    if settings.sdk_env:
+        variables = _source_sdk(settings.sdk_env)
+        cc, cxx, path = _split(variables["CC"]), _split(variables["CXX"]), variables.get("PATH", path)
+    if settings.sysroot and not os.path.isdir(settings.sysroot):
+        raise InputError(f"The sysroot {settings.sysroot} is not a folder.", "Correct it in the target file.")
+    for command in (cxx, cc):
+        try:
+            command[0] = host.find_tool(command[0], "g++" if native else isa.cross_package, path)
+        except BuildError as error:
+            chosen = settings.prefix or settings.cxx or settings.cc or settings.sdk_env
+            raise BuildError(error.message, f"Correct the target's toolchain, or remove it and use Debian's. {error.hint}" if chosen else error.hint) from None
+        command += [f"--sysroot={settings.sysroot}"] if settings.sysroot else []
+    version = (host.run_tool([cxx[0], "--version"], seconds=60).stdout.splitlines() or [""])[0]
+    stats = [(status.st_size, status.st_mtime_ns) for status in (os.stat(cc[0]), os.stat(cxx[0]))]
+    return Toolchain(isa, tuple(cc), tuple(cxx), settings.flags, path, version, host.digest(cc, cxx, version, stats))

@@ -1,0 +1,40 @@
+"""Evaluates the integer expression of an `#if`."""
+
+import functools
+
+from tree_sitter import Node
+
+from devprof.cpp import arithmetic
+from devprof.cpp.syntax import child, children, parse_expression, text
+from devprof.cpp.values import Integer, Unknown, Value, truth
+
+_MODEL = arithmetic.DataModel(8, True)
+
+
+def _value(node: Node | None) -> Value:
+    kind = node.type if node else ""
+    symbol = text(child(node, "operator"))
+    if kind == "number_literal":
+        return _MODEL.literal(text(node))
+    if kind == "parenthesized_expression":
+        return _value(children(node)[0])
+    if kind == "unary_expression":
+        return arithmetic.unary(symbol, _value(child(node, "argument")))
+    if kind == "conditional_expression" and (holds := truth(_value(child(node, "condition")))) is not None:
+        return _value(child(node, "consequence" if holds else "alternative"))
+    if kind == "binary_expression":
+        left = _value(child(node, "left"))
+        if symbol not in ("&&", "||"):
+            return arithmetic.binary(symbol, left, _value(child(node, "right")))
+        decisive = left if truth(left) in (None, symbol == "||") else _value(child(node, "right"))
+        return arithmetic.convert(decisive, arithmetic.BOOL)
+    return Unknown("")
+
+
+@functools.lru_cache(maxsize=1024)
+def evaluate_condition(source: str) -> int | None:
+    try:
+        value = _value(parse_expression(source))
+    except RecursionError:
+        return None
+    return value.value if isinstance(value, Integer) else None

@@ -1,0 +1,104 @@
+"""One source file, split into directives and code. Text is Latin-1, so that offsets are bytes."""
+
+import bisect
+import functools
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from devprof.host import read_limited
+from devprof.units import GIB
+
+IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
+STRING = r'"(?:[^"\\\n]|\\[\s\S])*"' + r"|(?<![0-9])'(?:[^'\\\n]|\\.){1,8}'"
+
+_COMMENT = re.compile(r"//(?:[^\n\\]|\\\r?\n|\\)*|/\*[\s\S]*?(?:\*/|\Z)|" + STRING)
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n\\]|\\\r?\n|\\)*)", re.MULTILINE)
+_TABLE_START = re.compile(r"\{[-+0-9.,a-fA-FxXuUlL\s]{256}")
+_TABLE = re.compile(r"__devprof_table_(\d+)_(\d+)_\n*")
+
+
+class Piece(NamedTuple):
+    """A directive with the text after its name, or code, which has no `directive`."""
+
+    directive: str | None
+    text: str
+    start: int
+    end: int
+
+
+def blank(text: str) -> str:
+    return re.sub(r"[^\n]", " ", text)
+
+
+@functools.lru_cache(maxsize=8192)
+def identifiers(text: str) -> frozenset[str]:
+    return frozenset(IDENTIFIER.findall(text))
+
+
+def table_length(identifier: str) -> int | None:
+    """How many numbers a placeholder stands for."""
+    match = _TABLE.match(identifier)
+    return int(match[2]) if match else None
+
+
+class SourceFile:
+    """Long lists of numbers, which are most of a project's text, become one placeholder each."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.name = name
+        self._tables: list[str] = []
+        data = read_limited(path, GIB, "source file").removeprefix(b"\xef\xbb\xbf")
+        self.text = self._fold_tables(data.decode("latin-1"))
+        self.code = _COMMENT.sub(lambda m: blank(m[0]) if m[0][0] == "/" else m[0], self.text)
+        self.pieces: list[Piece] = []
+        at = 0
+        for match in _DIRECTIVE.finditer(self.code):
+            self._add_code(at, match.start())
+            rest = re.sub(r"\\\r?\n", " ", match[2]).strip()
+            self.pieces.append(Piece(match[1], rest, match.start(), match.end()))
+            at = match.end()
+        self._add_code(at, len(self.code))
+
+    def _add_code(self, start: int, end: int) -> None:
+        text = self.code[start:end]
+        if text and not text.isspace():
+            self.pieces.append(Piece(None, text, start, end))
+
+    def _fold_tables(self, text: str) -> str:
+        parts, at, search = [], 0, 0
+        while match := _TABLE_START.search(text, search):
+            end = text.find("}", match.end())
+            if end < 0:
+                break
+            body, search = text[match.start() + 1 : end], end
+            if any(mark in body for mark in '{(#/"'):
+                continue
+            count = body.count(",") + (not body.rstrip().endswith(","))
+            parts += [text[at : match.start() + 1], f"__devprof_table_{len(self._tables)}_{count}_"]
+            parts.append("\n" * body.count("\n"))
+            self._tables.append(body)
+            at = end
+        return "".join([*parts, text[at:]])
+
+    def unfold(self, text: str) -> bytes:
+        """Turns an edited copy of `self.text` back into a file's contents."""
+        return _TABLE.sub(lambda match: self._tables[int(match[1])], text).encode("latin-1")
+
+    @functools.cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def line_number(self, offset: int) -> int:
+        return bisect.bisect_right(self._line_starts, offset)
+
+    def site(self, offset: int) -> str:
+        return f"{self.name}:{self.line_number(offset)}"
+
+    def line_from(self, offset: int) -> str:
+        """The rest of the line, comments included."""
+        end = self.text.find("\n", offset)
+        return self.text[offset : end if end >= 0 else None].strip()
+
+    def line_at(self, offset: int) -> str:
+        return self.line_from(self._line_starts[self.line_number(offset) - 1])

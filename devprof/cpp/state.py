@@ -1,0 +1,138 @@
+"""The machine's memory: frames, allocations, and what it is unsure of."""
+
+import abc
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tree_sitter import Node
+
+from devprof.cpp.arithmetic import DataModel
+from devprof.cpp.program import Program, Unit
+from devprof.cpp.syntax import Declaration, Document, Scope
+from devprof.cpp.values import Allocation, Integer, Pointer, Record, Site, StaticArray, Type, Value, why_unknown
+
+_MOST_DEPTH = 40
+
+
+class TooComplex(Exception):
+    """The code nests too deeply or runs too long to follow."""
+
+
+@dataclass
+class Frame:
+    unit: Unit
+    document: Document
+    namespace: Scope
+    this: Record | None = None
+    scopes: list[dict[str, Value]] = field(default_factory=list)
+
+
+class State(abc.ABC):
+    frame: Frame
+
+    def __init__(self, program: Program, model: DataModel, threads: int, cores: int | None) -> None:
+        self.program = program
+        self.model = model
+        self.threads = threads
+        self.cores = cores
+        self.phase = "static"
+        self.step: int | None = None
+        self.allocations: list[Allocation] = []
+        self.static_arrays: list[StaticArray] = []
+        # For each step of the run, the most that the run has allocated and not yet freed.
+        self.step_peaks: dict[int, int] = {}
+        # Why the code being executed may not really run; empty when it surely does.
+        self.doubt = ""
+        self.fuel = 0
+        # Types already worked out, by whatever decides them.
+        self.known_types: dict[object, Value] = {}
+        self._run_live = 0
+        self._depth = 0
+
+    @abc.abstractmethod
+    def evaluate(self, node: Node | None) -> Value: ...
+
+    @abc.abstractmethod
+    def static_value(self, declaration: Declaration, unit: Unit, bindings: dict[str, Value]) -> Value: ...
+
+    @contextlib.contextmanager
+    def inside(
+        self, declaration: Declaration, unit: Unit, bindings: dict[str, Value], this: Record | None = None
+    ) -> Iterator[None]:
+        """Reads names as they are read at `declaration`."""
+        if self._depth > _MOST_DEPTH:
+            raise TooComplex
+        outer = getattr(self, "frame", None)
+        namespace = declaration.inner or declaration.scope
+        self.frame = Frame(unit, declaration.document, namespace, this, [bindings])
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if outer:
+                self.frame = outer
+
+    @contextlib.contextmanager
+    def doubting(self, reason: str) -> Iterator[None]:
+        outer, self.doubt = self.doubt, self.doubt or reason
+        try:
+            yield
+        finally:
+            self.doubt = outer
+
+    def burn(self) -> None:
+        self.fuel -= 1
+        if self.fuel < 0:
+            raise TooComplex
+
+    def allocate(self, node: Node, count_node: Node, count: Value, element: Type, element_text: str) -> Allocation:
+        size, reason = None, self.doubt
+        if not isinstance(count, Integer):
+            reason = why_unknown(count).reason
+        elif element.size is None:
+            reason = f"the size of {element.name} is not known"
+        elif not 0 <= count.value * element.size < 1 << self.model.pointer_bytes * 8 - 1:
+            reason = f"{count.value:,} elements do not fit in the target's address space"
+        elif not reason:
+            size = count.value * element.size
+        site = Site(self.frame.document, node, count_node, element_text)
+        allocation = Allocation(site, size, reason, self.phase, self.step)
+        self.allocations.append(allocation)
+        if self.phase == "run" and self.step is not None:
+            self._run_live += size or 0
+            self.step_peaks[self.step] = max(self.step_peaks.get(self.step, 0), self._run_live)
+        return allocation
+
+    def release(self, value: Value) -> None:
+        """Frees what a pointer points at."""
+        target = value.target if isinstance(value, Pointer) else None
+        if isinstance(target, Record):
+            self.drop(target)
+        if not isinstance(target, Allocation) or target.freed:
+            return
+        if self.doubt and target.size is not None and target.phase == self.phase != "run":
+            target.size, target.reason = None, f"it may be freed again: {self.doubt}"
+            return
+        target.freed = True
+        if target.phase == "run" and target.step is not None:
+            self._run_live -= target.size or 0
+
+    def drop(self, value: Value) -> None:
+        """Ends the life of a value, which frees what it owns."""
+        if isinstance(value, Pointer) and value.holder:
+            self.release(value)
+        elif isinstance(value, Record):
+            fields, value.fields = value.fields, {}
+            for item in fields.values():
+                if isinstance(item, Record) or (isinstance(item, Pointer) and item.holder):
+                    self.drop(item)
+            value.fields = fields
+
+    @staticmethod
+    def christen(value: Value, name: str, *, for_good: bool) -> None:
+        """An allocation takes the name of the first member or static that holds it, else of its first holder."""
+        target = value.target if isinstance(value, Pointer) else None
+        if isinstance(target, Allocation) and not target.named_for_good and (for_good or not target.name):
+            target.name, target.named_for_good = name, for_good

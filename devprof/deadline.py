@@ -1,0 +1,48 @@
+"""Time limits, and the way that Ctrl-C reaches worker threads."""
+
+import threading
+import time
+
+_worker = threading.local()
+
+POLL_SECONDS = 0.1
+
+
+def obey(stop: threading.Event) -> None:
+    """Makes this thread's next wait raise KeyboardInterrupt once `stop` is set."""
+    _worker.stop = stop
+
+
+def check_interrupt() -> None:
+    """Raises once only, like a signal, so that the clean-up which follows can still wait."""
+    stop = getattr(_worker, "stop", None)
+    if stop is not None and stop.is_set():
+        _worker.stop = None
+        raise KeyboardInterrupt
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+    @property
+    def passed(self) -> bool:
+        """Every waiting loop asks this, so it is also where an interrupt arrives."""
+        check_interrupt()
+        return self.remaining == 0
+
+    @property
+    def slice(self) -> float:
+        """How long the next blocking call may take."""
+        return min(self.remaining, POLL_SECONDS)
+
+
+def pause(seconds: float) -> None:
+    deadline = Deadline(seconds)
+    while not deadline.passed:
+        time.sleep(deadline.slice)

@@ -1,0 +1,56 @@
+"""Every failure that devprof expects, with the exit code and result status that it stands for."""
+
+from typing import ClassVar
+
+
+class DevprofError(Exception):
+    """`message` gives the cause and `hint` the next step."""
+
+    exit_code: ClassVar[int] = 2
+    status: ClassVar[str] = "failed"
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(f"{message} {hint}".strip())
+        self.message = message
+        self.hint = hint
+
+
+class InputError(DevprofError):
+    """Bad usage or a bad input file. A retry will not help."""
+
+
+class AccessError(DevprofError):
+    """A refused login or a changed host key. A retry will not help."""
+
+    status = "unreachable"
+
+
+class BuildError(DevprofError):
+    """The build failed, or a tool is missing."""
+
+    exit_code = 3
+    status = "build-failed"
+
+
+class BoardError(DevprofError):
+    """The board could not be reached or used. Worth a retry."""
+
+    exit_code = 4
+    status = "unreachable"
+
+
+class LinkLost(BoardError):
+    """The board stopped answering. `code` is `link-lost`, `kernel-panic` or `board-rebooted`."""
+
+    def __init__(self, message: str, hint: str = "", code: str = "link-lost") -> None:
+        super().__init__(message, hint or "Check the board's power and cable, then try again.")
+        self.code = code
+
+
+def from_os_error(error: OSError) -> DevprofError:
+    """Words a failure of the host's own file system."""
+    place = f" ({error.filename})" if error.filename else ""
+    return InputError(
+        f"This machine reported: {error.strerror or error}{place}.",
+        "Check the path, its permissions and the free disk space; `devprof clean` empties devprof's caches.",
+    )

@@ -1,0 +1,369 @@
+"""What devprof reports. These classes are `result.json`, key for key; sizes are bytes, and None is unknown."""
+
+from typing import Literal
+
+import msgspec
+
+SCHEMA = 1
+
+Status = Literal["ok", "failed", "build-failed", "unreachable", "crashed", "out-of-memory", "timeout"]
+
+
+class Value(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Finding(Value, frozen=True):
+    """Something worth knowing. One of severity `error` fails the run."""
+
+    code: str
+    message: str
+    severity: Literal["info", "warning", "error"] = "info"
+    bytes: int | None = None
+    buffers: tuple[str, ...] = ()
+
+
+class Failure(Value, frozen=True):
+    """Why devprof could not finish."""
+
+    stage: str
+    message: str
+    hint: str
+    exit_code: int
+
+
+class Announced(Value, frozen=True):
+    """What the binary said that it would allocate. Its line is rounded to `tolerance_bytes` either way."""
+
+    bytes: int
+    origin: Literal["program", "hooks"]
+    tolerance_bytes: int = 0
+    line: str | None = None
+
+
+class Unresolved(Value, frozen=True):
+    """An allocation whose size the source alone does not give."""
+
+    name: str
+    site: str
+    source: str
+    reason: str
+    persistent: bool = True
+
+
+class Activations(Value, frozen=True):
+    """The layers' outputs: as float32 with no reuse, quantized, as allocated, and the most alive at once."""
+
+    float32_bytes: int
+    quantized_bytes: int
+    reused_bytes: int
+    live_peak_bytes: int
+
+
+class Share(Value, frozen=True):
+    name: str
+    bytes: int
+
+
+class Estimate(Value, frozen=True):
+    """The host's figures. `persistent_bytes` is None if a buffer is unresolved; `resolved_bytes` sums the rest."""
+
+    persistent_bytes: int | None
+    resolved_bytes: int = 0
+    rss_bytes: int | None = None
+    anonymous_bytes: int | None = None
+    temporary_bytes: int | None = None
+    weights_bytes: int | None = None
+    activations: Activations | None = None
+    unresolved: tuple[Unresolved, ...] = ()
+    rss_parts: tuple[Share, ...] = ()
+    baseline: Literal["measured", "default"] | None = None
+
+
+class Fit(Value, frozen=True):
+    """Whether the peak RSS fits in the memory available, or in the budget."""
+
+    verdict: Literal["fits", "does-not-fit", "unknown"]
+    needed_bytes: int | None
+    available_bytes: int | None
+    margin_bytes: int | None
+    basis: Literal["measured", "predicted"]
+    limit: str
+
+
+class Buffer(Value, frozen=True):
+    """One of the network's buffers, as each witness saw it."""
+
+    name: str
+    kind: str = "scratch"
+    phase: str = "init"
+    site: str | None = None
+    type: str | None = None
+    persistent: bool = True
+    estimated_bytes: int | None = None
+    announced_bytes: int | None = None
+    measured_bytes: int | None = None
+    resident_bytes: int | None = None
+    touched_bytes: int | None = None
+    per_thread_bytes: int = 0
+    layers: tuple[str, ...] = ()
+
+
+class Layer(Value, frozen=True):
+    """One output of a layer. It is written at step `first_step` and last read at `last_step`."""
+
+    name: str
+    output_bytes: int | None = None
+    buffer: str | None = None
+    type: str | None = None
+    shape: tuple[int, ...] | None = None
+    reuses: bool = False
+    first_step: int | None = None
+    last_step: int | None = None
+    live_bytes: int | None = None
+    estimated_temporary_bytes: int | None = None
+    temporary_bytes: int | None = None
+    allocations: int | None = None
+    seconds: float | None = None
+
+
+class Site(Value, frozen=True):
+    """The live heap blocks that one place in the code allocated."""
+
+    function: str | None
+    source: str | None
+    module: str | None
+    bytes: int
+    blocks: int
+
+
+class Phase(Value, frozen=True):
+    """The heap during a phase, and RSS at its end."""
+
+    name: str
+    heap_bytes: int
+    peak_heap_bytes: int
+    allocations: int
+    requested_bytes: int
+    rss_bytes: int | None = None
+
+
+class Heap(Value, frozen=True):
+    """Bytes requested from the malloc family and new. If not `complete`, the peak is that seen before a crash."""
+
+    peak_bytes: int
+    complete: bool = True
+    allocations: int | None = None
+    mapped_peak_bytes: int | None = None
+    phases: tuple[Phase, ...] = ()
+    sites: tuple[Site, ...] = ()
+    at_exit: tuple[Site, ...] = ()
+
+
+class LedgerRow(Value, frozen=True):
+    """`anonymous_bytes` and `file_bytes` add up to `bytes`, as do `private_bytes` and `shared_bytes`."""
+
+    name: str
+    bytes: int
+    group: str = "other"
+    anonymous_bytes: int = 0
+    file_bytes: int = 0
+    private_bytes: int = 0
+    shared_bytes: int = 0
+
+
+class Rss(Value, frozen=True):
+    """Resident memory at its peak. The ledger adds up to `peak_bytes`; device memory lies outside it."""
+
+    peak_bytes: int
+    source: str
+    ledger: tuple[LedgerRow, ...] = ()
+    phase: str | None = None
+    anonymous_bytes: int | None = None
+    huge_page_bytes: int | None = None
+    kernel_peak_bytes: int | None = None
+    control_peak_bytes: int | None = None
+    device_mappings: tuple[Share, ...] = ()
+
+
+class Saving(Value, frozen=True):
+    kind: Literal["never-touched", "reuse", "per-thread"]
+    name: str
+    bytes: int
+    site: str | None
+    advice: str
+
+
+class Transfer(Value, frozen=True):
+    """File data sent to the board, as it went over the line."""
+
+    bytes_sent: int = 0
+    seconds: float = 0.0
+    files_sent: int = 0
+    helper_bytes: int = 0
+
+
+class Execution(Value, frozen=True):
+    exit_status: int | None = None
+    signal: int | None = None
+    seconds: float | None = None
+    output: str = ""
+    output_check: Literal["passed", "failed", "not-checked"] = "not-checked"
+    arguments: tuple[str, ...] = ()
+
+
+class Build(Value, frozen=True):
+    """The program that ran. `runtime` says whose C and C++ libraries it used, which changes RSS."""
+
+    sha256: str
+    elf: str | None = None
+    stripped_elf: str | None = None
+    compiler: str | None = None
+    flags: tuple[str, ...] = ()
+    runtime: Literal["board", "carried", "static"] = "board"
+    compiled_files: int | None = None
+    log: str | None = None
+
+
+class Board(Value, frozen=True):
+    """What the board said of itself. `emulation` is `system` for a virtual board and `user` for qemu-user."""
+
+    abi: str
+    kernel: str
+    cores: int
+    page_bytes: int
+    transport: str = ""
+    emulation: Literal["system", "user"] | None = None
+    cpu: str | None = None
+    cpu_features: tuple[str, ...] = ()
+    huge_pages: str | None = None
+    memory_bytes: int | None = None
+    available_bytes: int | None = None
+    cma_bytes: int | None = None
+    cma_free_bytes: int | None = None
+    loader: str | None = None
+    libc: str | None = None
+    libraries: dict[str, str | None] = {}
+    work_folder: str = ""
+    work_free_bytes: int | None = None
+    work_in_ram: bool = False
+    boot_id: str | None = None
+
+
+class Growth(Value, frozen=True):
+    """Heap that one site gains with each inference, or with each construct-init-destroy cycle."""
+
+    work: str
+    bytes_each: float
+    site: Site
+
+
+class Leak(Value, frozen=True):
+    """`series` is memory in use after each run, and `segments` the indexes at which a new session starts."""
+
+    verdict: Literal["leak", "no-leak", "inconclusive"]
+    bytes_per_run: int
+    runs: int
+    interval_bytes: tuple[int, int] | None = None
+    detectable_bytes: int | None = None
+    two_point_bytes_per_run: int | None = None
+    idle_bytes_per_run: int | None = None
+    measure: str = ""
+    where: tuple[Share, ...] = ()
+    in_process: tuple[Growth, ...] = ()
+    series: tuple[int, ...] = ()
+    segments: tuple[int, ...] = ()
+
+
+class InputResult(Value, frozen=True):
+    name: str
+    status: Status
+    output_check: str
+    heap_peak_bytes: int | None = None
+    rss_peak_bytes: int | None = None
+
+
+class Difference(Value, frozen=True):
+    """One layer of a comparison."""
+
+    name: str
+    verdict: Literal["same", "differs", "nan", "missing", "shape-mismatch"]
+    detail: str = ""
+    max_error: float | None = None
+    index: tuple[int, ...] | None = None
+
+
+class Comparison(Value, frozen=True):
+    verdict: Literal["same", "differs", "replayed", "continued", "skipped"]
+    first_difference: str | None = None
+    offset: int | None = None
+    order: str = ""
+    layers: tuple[Difference, ...] = ()
+
+
+class Change(Value, frozen=True):
+    """One figure in two runs. `grew` means beyond both the allowance and the noise."""
+
+    scope: Literal["total", "buffer", "ledger"]
+    name: str
+    old_bytes: int
+    new_bytes: int
+    grew: bool
+
+
+class Result(Value, frozen=True):
+    """All that is known of one program on one target. A command fills the keys that apply to it."""
+
+    target: str | None = None
+    program: str | None = None
+    threads: int | None = None
+    status: Status = "ok"
+    error: Failure | None = None
+    fit: Fit | None = None
+    announced: Announced | None = None
+    estimate: Estimate | None = None
+    buffers: tuple[Buffer, ...] = ()
+    debug_info: str | None = None
+    layers: tuple[Layer, ...] = ()
+    heap: Heap | None = None
+    rss: Rss | None = None
+    savings: tuple[Saving, ...] = ()
+    transfer: Transfer | None = None
+    run: Execution | None = None
+    build: Build | None = None
+    board: Board | None = None
+    inputs: tuple[InputResult, ...] = ()
+    leak: Leak | None = None
+    comparison: Comparison | None = None
+    changes: tuple[Change, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    folder: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.error:
+            return self.error.exit_code
+        return {"ok": 0, "failed": 1, "build-failed": 3, "unreachable": 4}.get(self.status, 5)
+
+    def adding(self, *findings: Finding) -> "Result":
+        """With more findings, the worst first. An error among them fails a result that was ok."""
+        merged = sorted((*self.findings, *findings), key=lambda f: ("error", "warning", "info").index(f.severity))
+        failed = self.status == "ok" and any(finding.severity == "error" for finding in merged)
+        return msgspec.structs.replace(self, findings=tuple(merged), status="failed" if failed else self.status)
+
+
+class Run(Value, frozen=True):
+    """The outcome of one command: one result for each target. If not `complete`, it can be resumed."""
+
+    schema: int = SCHEMA
+    command: str = ""
+    devprof: str = ""
+    started: str | None = None
+    run_dir: str | None = None
+    complete: bool = True
+    error: Failure | None = None
+    results: tuple[Result, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return max([self.error.exit_code if self.error else 0, *(result.exit_code for result in self.results)])

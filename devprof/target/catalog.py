@@ -1,0 +1,169 @@
+"""Finds targets by name, file or URL, and follows what they extend."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from devprof import host, strict
+from devprof.arch import host_arch
+from devprof.errors import InputError
+from devprof.target.address import parse_address
+from devprof.target.schema import Target
+from devprof.units import parse_size
+
+_PATH_KEYS = (("toolchain", "sysroot"), ("toolchain", "sdk_env"), ("ssh", "identity_file"))
+_COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cxx"))
+_MOST_ANCESTORS = 32
+
+
+class _File(Target, frozen=True):
+    extends: str | None = None
+
+
+def _files(*folders: Path) -> dict[str, Path]:
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
+
+
+def _built_in() -> dict[str, Path]:
+    return _files(host.shipped("targets"))
+
+
+def _named() -> dict[str, Path]:
+    return _built_in() | _files(host.config_dir() / "targets")
+
+
+def _locate(spec: str, folder: Path, child: Path | None = None) -> Path:
+    if spec.lower().endswith(".toml") or "/" in spec:
+        return folder / os.path.expanduser(spec)
+    named = _named()
+    if child and named.get(spec) == child:  # a user's file may extend the built-in target that it hides
+        named |= _built_in()
+    if spec not in named:
+        origin = f"{child} extends {spec!r}, but there is" if child else "There is"
+        raise InputError(f"{origin} no target named {spec!r}.", strict.suggest(spec, named))
+    return named[spec]
+
+
+def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
+    """Makes the paths in a file relative to that file."""
+    for section, key in _PATH_KEYS + _COMMAND_KEYS:
+        value = table.get(section, {}).get(key)
+        if value and ((section, key) in _PATH_KEYS or value.startswith(("./", "../", "~"))):
+            table[section][key] = os.path.join(folder, os.path.expanduser(value))
+
+
+def _check_values(file: Target, path: Path) -> None:
+    try:
+        if file.url is not None:
+            parse_address(file.url)
+        for key, value in (("memory", file.memory), ("available_memory", file.available_memory)):
+            if value is not None and parse_size(value) < 1 << 20:
+                raise InputError(f"{key} is {value!r}, which is under 1 MiB.", 'Give a unit, as in "512MiB".')
+    except InputError as error:
+        raise InputError(f"{path}: {error.message}", error.hint) from error
+    if file.work_root is not None and not file.work_root.startswith("/"):
+        raise InputError(f"{path}: work_root must be an absolute path on the board.", 'An example: "/var/tmp"')
+    chosen = [key for key in ("prefix", "cxx", "sdk_env") if getattr(file.toolchain, key) is not None]
+    if len(chosen) > 1:
+        raise InputError(f"{path}: the toolchain has both {' and '.join(chosen)}.", "Keep one of them.")
+
+
+def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    if path.resolve() in children or len(children) > _MOST_ANCESTORS:
+        raise InputError(f"{path} extends itself, directly or through others.", "Correct its `extends` key.")
+    table = strict.read_toml(path, "target file")
+    if "password" in table:
+        raise InputError(f"{path}: a target file must not hold a password.", "Name a variable with password_env.")
+    file = strict.convert(table, _File, str(path))
+    _check_values(file, path)
+    _anchor_paths(table, path.resolve().parent)
+    table.pop("extends", None)
+    if file.extends is None:
+        return table
+    merged = _read(_locate(file.extends, path.parent, path), (*children, path.resolve()))
+    merged.pop("name", None)
+    if "url" in table and str(merged.get("url")).startswith("virtual:") and not table["url"].startswith("virtual:"):
+        # A real board does not inherit the virtual one's size or labels.
+        for key in ("virtual", "cores", "memory", "available_memory", "tags", "description"):
+            merged.pop(key, None)
+    if table.get("toolchain", {}).keys() & {"prefix", "cxx", "sdk_env"}:
+        merged["toolchain"] = {"flags": merged.get("toolchain", {}).get("flags", [])}
+    if "memory" in table:
+        merged.pop("available_memory", None)
+    for key, value in table.items():
+        merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+    return merged
+
+
+def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
+    """Loads a target from its name, its TOML file (relative to `folder`) or its URL."""
+    if isinstance(spec, Target):
+        return spec
+    if "://" in str(spec):
+        parse_address(str(spec))
+        return Target(name=str(spec), url=str(spec))
+    path = _locate(str(spec), folder)
+    target = strict.convert({"name": path.stem} | _read(path), Target, str(path))
+    if target.url is None and target.arch is None:
+        raise InputError(f"{path} has neither url nor arch.", 'Add one, such as url = "ssh://root@board.local".')
+    if target.scheme in ("virtual", "qemu-user") and not (target.arch and (target.virtual or target.scheme != "virtual")):
+        raise InputError(f"{path} does not say what to emulate.", 'Extend a built-in target: extends = "armv7-neon".')
+    return target
+
+
+def default_target() -> Target:
+    """This machine, with the best build that its CPU supports."""
+    arch = host_arch()
+    if arch.name.startswith("x86"):
+        return load_target(arch.name)
+    return Target(name="this-machine", url="local://", arch=arch.name)
+
+
+def list_targets() -> dict[str, Target | InputError]:
+    """Every named target, or what is wrong with its file."""
+    found: dict[str, Target | InputError] = {}
+    for name in sorted(_named()):
+        try:
+            found[name] = load_target(name)
+        except InputError as error:
+            found[name] = error
+    return found
+
+
+def to_toml(table: dict[str, Any]) -> str:
+    def assignments(values: dict[str, Any]) -> list[str]:
+        return [f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in values.items() if not isinstance(v, dict)]
+
+    lines = assignments({"format": strict.FORMAT} | table)
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            lines += ["", f"[{key}]", *assignments(value)]
+    return "\n".join(lines) + "\n"
+
+
+def describe_target(target: Target) -> str:
+    """The target as one TOML file that extends nothing."""
+    return to_toml(msgspec.to_builtins(target))
+
+
+def add_target(
+    name: str, url: str, *, extends: str | None = None, tags: tuple[str, ...] = (), replace: bool = False
+) -> Path:
+    """Saves a target under a name, and returns its file."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name) or name.lower().endswith(".toml"):
+        raise InputError(f"{name!r} cannot name a target.", "Use letters, digits, dots and dashes.")
+    path = host.config_dir() / "targets" / f"{name}.toml"
+    if name in _named() and not replace:
+        raise InputError(f"There is already a target named {name}.", "Choose another name, or add --replace.")
+    parse_address(url)
+    table: dict[str, Any] = {}
+    if extends:
+        load_target(extends)
+        table["extends"] = extends if extends in _named() else os.path.abspath(extends)
+    table |= {"url": url} | ({"tags": tags} if tags else {})
+    host.write_atomically(path, to_toml(table).encode())
+    return path

@@ -1,0 +1,92 @@
+"""The keys of a target file."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from devprof.arch import ArchName
+from devprof.errors import InputError
+from devprof.target.address import Address, parse_address
+from devprof.units import parse_size
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+
+
+class _Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class ToolchainSettings(_Table, frozen=True):
+    prefix: str | None = None
+    cc: str | None = None
+    cxx: str | None = None
+    sysroot: str | None = None
+    sdk_env: str | None = None
+    flags: tuple[str, ...] = ()
+
+
+class SshSettings(_Table, frozen=True):
+    identity_file: str | None = None
+    host_key: Literal["check", "ignore"] = "check"
+    client: Literal["paramiko", "system"] = "paramiko"
+    legacy_algorithms: bool = False
+
+
+class SerialSettings(_Table, frozen=True):
+    dtr: bool | None = None
+    rts: bool | None = None
+    rtscts: bool = False
+    boot_timeout: Seconds = 120.0
+
+
+class VirtualSettings(_Table, frozen=True):
+    debian_arch: str
+    kernel_package: str
+    machine: str
+    cpu: str
+    console: str
+    bus: Literal["device", "pci"] = "device"
+
+
+class Target(_Table, frozen=True):
+    """A target file with all that it extends merged in."""
+
+    name: str = ""
+    description: str = ""
+    url: str | None = None
+    arch: ArchName | None = None
+    tags: tuple[str, ...] = ()
+    cores: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
+    memory: str | int | None = None
+    available_memory: str | int | None = None
+    work_root: str | None = None
+    password_env: str | None = None
+    runtime: Literal["auto", "board", "carried", "static"] = "auto"
+    power_cycle: tuple[str, ...] = ()
+    connect_timeout: Seconds = 15.0
+    lock_timeout: Seconds = 900.0
+    toolchain: ToolchainSettings = ToolchainSettings()
+    ssh: SshSettings = SshSettings()
+    serial: SerialSettings = SerialSettings()
+    virtual: VirtualSettings | None = None
+
+    @property
+    def address(self) -> Address:
+        if not self.url:
+            raise InputError(
+                f"{self.name} is a board profile, with no address.",
+                f"Give it one: devprof targets add my-board ssh://root@HOST --extends {self.name}",
+            )
+        return parse_address(self.url)
+
+    @property
+    def scheme(self) -> str | None:
+        return self.address.scheme if self.url else None
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return None if self.memory is None else parse_size(self.memory)
+
+    @property
+    def available_bytes(self) -> int | None:
+        return None if self.available_memory is None else parse_size(self.available_memory)

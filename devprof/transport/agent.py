@@ -1,0 +1,260 @@
+"""The agent's operations, as methods. `firmware_hooks/agent/` is the other end."""
+
+import contextlib
+import enum
+import errno
+import io
+import os
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from devprof.errors import BoardError, DevprofError, InputError
+from devprof.transport.link import Link, Reply, Request
+from devprof.transport.shell import Channel
+
+FOLDER = 0xFFFFFFFF
+_MOST_ENTRIES = 100_000
+_MOST_COMMAND_BYTES = 32_000
+# The slowest that a board is expected to hash or unpack.
+_BYTES_A_SECOND = 200_000
+
+
+class Op(enum.IntEnum):
+    HELLO = 1
+    QUIT = enum.auto()
+    DIGEST = enum.auto()
+    SUMS = enum.auto()
+    READ = enum.auto()
+    WRITE = enum.auto()
+    INSTALL = enum.auto()
+    LIST = enum.auto()
+    REMOVE = enum.auto()
+    SELECT = enum.auto()
+    SPACE = enum.auto()
+    LOCK = enum.auto()
+    FIELD = enum.auto()
+    LOG = enum.auto()
+    SPAWN = enum.auto()
+    STATUS = enum.auto()
+    KILL = enum.auto()
+    STRAYS = enum.auto()
+
+
+class Space(NamedTuple):
+    in_ram: bool
+    free_bytes: int | None
+
+
+class JobStatus(NamedTuple):
+    running: bool
+    timed_out: bool
+    write_errno: int
+    output_bytes: int
+    pid: int
+    done: bool
+    wait_status: int
+    exec_errno: int
+    max_rss_kib: int
+    microseconds: int
+
+
+class DiskFull(BoardError):
+    pass
+
+
+def pack(*values: int | str | bytes) -> bytes:
+    return b"".join(
+        struct.pack("<I", v) if isinstance(v, int) else os.fsencode(v) + b"\0" if isinstance(v, str) else v for v in values
+    )
+
+
+def unpack(layout: str, data: bytes) -> tuple[Any, ...]:
+    if len(data) < struct.calcsize(layout):
+        raise BoardError("The agent on the board gave a reply that makes no sense.", "Run `devprof clean -t TARGET`.")
+    return struct.unpack_from(layout, data)
+
+
+def checked(reply: Reply, doing: str) -> bytes:
+    if reply.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise DiskFull(f"The board's disk is full: cannot {doing}.", "Free some space, run `devprof clean -t TARGET`, or set work_root.")
+    if reply.errno:
+        raise BoardError(f"The board cannot {doing}: {os.strerror(reply.errno)}.", "Check the work folder and the login's rights.")
+    return reply.data
+
+
+class Agent:
+    def __init__(self, channel: Channel, rate: float | None) -> None:
+        self.link = Link(channel, rate)
+        # A killed devprof closes an SSH connection, but says nothing on a serial line.
+        idle_ms = 12_000 if rate else 120_000
+        try:
+            self.page_bytes, self.cores = map(int, unpack("<II", self.call(Op.HELLO, idle_ms).data))
+        except BaseException:
+            self.link.stop()
+            channel.close()
+            raise
+
+    def call(self, operation: Op, *values: int | str | bytes, reply_bytes: int = 32, work_bytes: int = 0) -> Reply:
+        return self.link.call(Request(operation, pack(*values), reply_bytes, work_bytes / _BYTES_A_SECOND))
+
+    def close(self) -> None:
+        """Also ends all that the agent started, and frees the board's lock."""
+        self.link.stop()
+        with contextlib.suppress(DevprofError):
+            self.kill_all()
+            # No reply is awaited, since the agent could not repeat it. Closing the channel ends it in any case.
+            self.link.send_and_forget(Request(Op.QUIT))
+        self.link.channel.close()
+
+    # ---- files
+
+    def digests(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, bytes] | None]:
+        """The size and SHA-256 of each file; `sizes` are the expected ones."""
+        replies = self.link.calls([Request(Op.DIGEST, pack(path), 44, size / _BYTES_A_SECOND) for path, size in sizes.items()])
+        found = (None if reply.errno else unpack("<I32s", reply.data) for reply in replies)
+        return {path: pair and (pair[0], pair[1]) for path, pair in zip(sizes, found, strict=True)}
+
+    def select(self, path: str, *, writable: bool = False, wanted: int = 0) -> tuple[int, bytes] | None:
+        """Chooses the file for `read_selected` and for writes. Returns its size and first bytes."""
+        reply = self.call(Op.SELECT, path, int(writable), wanted, reply_bytes=wanted + 16)
+        if reply.errno and not writable:
+            return None
+        return unpack("<I", checked(reply, f"create {path}"))[0], reply.data[4:]
+
+    def each_block(self, ranges: list[tuple[int, int]], make: Callable[[int, int], Request], on_done: Callable[[Request, Reply], None]) -> None:
+        """Streams a request for each block of `ranges`; lost blocks go again, cut to the size that now suits the line."""
+        lengths: dict[int, int] = {}
+
+        def requests(ranges: list[tuple[int, int]]) -> Iterator[Request]:
+            for start, end in ranges:
+                while start < end:
+                    lengths[start] = min(self.link.block_bytes, end - start)
+                    yield make(start, lengths[start])._replace(key=start)
+                    start += lengths[start]
+
+        while ranges:
+            ranges = [(lost.key, lost.key + lengths[lost.key]) for lost in self.link.stream(requests(ranges), on_done)]
+
+    def read_selected(self, start: int, end: int) -> bytes:
+        blocks: dict[int, bytes] = {}
+
+        def keep(request: Request, reply: Reply) -> None:
+            blocks[request.key] = checked(reply, "read a file")[: request.reply_bytes]
+
+        self.each_block([(start, end)], lambda at, length: Request(Op.READ, pack(at, length), length), keep)
+        return b"".join(blocks[at] for at in sorted(blocks))
+
+    def read(self, path: str, limit: int, start: int = 0) -> bytes | None:
+        """The file from `start` up to offset `limit`; None if it cannot be opened."""
+        selected = self.select(path, wanted=0 if start else min(limit, self.link.block_bytes))
+        if selected is None:
+            return None
+        size, first = selected
+        return first[:limit] + self.read_selected(start + len(first), min(size, limit))
+
+    def text(self, path: str, limit: int = 1 << 16) -> str:
+        return (self.read(path, limit) or b"").decode(errors="replace")
+
+    def entries(self, folder: str) -> dict[str, int]:
+        """Each entry's size, or FOLDER. Empty if there is no such folder."""
+        entries: dict[str, int] = {}
+        for _ in range(_MOST_ENTRIES):
+            room, before = self.link.block_bytes - 64, len(entries)
+            data = self.call(Op.LIST, folder, len(entries), room, reply_bytes=room).data
+            more = len(data) + 3 >= room
+            while len(data) > 4:
+                name, _, rest = data[4:].partition(b"\0")
+                if name not in (b"", b".", b"..") and b"/" not in name:
+                    entries[os.fsdecode(name)] = unpack("<I", data)[0]
+                data = rest
+            if not more or len(entries) == before or len(entries) > _MOST_ENTRIES:
+                break
+        return entries
+
+    def walk(self, folder: str, depth: int = 16) -> dict[str, int]:
+        """Everything below `folder`, by relative path, each folder after its contents."""
+        found: dict[str, int] = {}
+        for name, size in self.entries(folder).items():
+            if size == FOLDER and depth and len(found) < _MOST_ENTRIES:
+                found |= {f"{name}/{inner}": value for inner, value in self.walk(f"{folder}/{name}", depth - 1).items()}
+            found[name] = size
+        return found
+
+    def remove(self, paths: Sequence[str]) -> None:
+        """Files, and folders that are empty by their turn."""
+        for path, reply in zip(paths, self.link.calls([Request(Op.REMOVE, pack(path)) for path in paths]), strict=True):
+            if reply.errno:
+                self.call(Op.REMOVE, path)
+
+    def space(self, path: str) -> Space:
+        kind, block, blocks, free = unpack("<4Q", checked(self.call(Op.SPACE, path), f"examine {path}"))
+        # tmpfs and ramfs; ramfs has no limit of its own, and reports no blocks.
+        return Space(kind & 0xFFFFFFFF in (0x01021994, 0x858458F6), block * free if blocks else None)
+
+    # ---- the system
+
+    def field(self, path: str, key: str) -> int | None:
+        """The sum of the numbers after `key` in a file."""
+        reply = self.call(Op.FIELD, path, key)
+        return None if reply.errno else int(unpack("<Q", reply.data)[0])
+
+    def kernel_log(self) -> str:
+        size = 1500 if self.link.rate else 16000
+        return self.call(Op.LOG, size, reply_bytes=size).data.decode(errors="replace")
+
+    def try_lock(self, path: str, holder: str) -> str | None:
+        """None once the lock is ours; else who has it."""
+        reply = self.call(Op.LOCK, path, holder, reply_bytes=200)
+        if reply.errno == errno.EAGAIN:
+            return reply.data.decode(errors="replace")
+        checked(reply, f"lock {path}")
+        return None
+
+    def strays(self) -> tuple[int, int]:
+        """How many processes the programs have left behind, and their anonymous memory."""
+        count, anonymous = unpack("<QQ", self.call(Op.STRAYS).data)
+        return count, anonymous
+
+    # ---- the program
+
+    def spawn(self, command: Sequence[str], variables: Mapping[str, str], *, folder: str, output: str, seconds: float, trace_to: str = "") -> None:
+        assignments = [f"{name}={value}" for name, value in variables.items()]
+        payload = pack(min(round(seconds * 1000), FOLDER), len(command), len(assignments), output, folder, trace_to)
+        payload += pack(command[0], *command, *assignments)
+        if len(payload) > _MOST_COMMAND_BYTES or len(command) > 1000 or len(assignments) > 500:
+            raise InputError("The program's arguments and environment are too long.", "Pass them in a file, with --file.")
+        checked(self.call(Op.SPAWN, payload), "start the program")
+
+    def status(self) -> JobStatus:
+        return JobStatus(*unpack("<IIIQIIIIIQ", self.call(Op.STATUS, reply_bytes=56).data))
+
+    def kill_all(self) -> None:
+        self.call(Op.KILL)
+
+
+class RemoteFile(io.RawIOBase):
+    """The selected file as a stream that fetches only what is read."""
+
+    def __init__(self, agent: Agent, size: int) -> None:
+        self._agent, self._size, self._at = agent, size, 0
+        self._block = 512 if agent.link.rate else 8192
+        self._blocks: dict[int, bytes] = {}
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max(0, (0, self._at, self._size)[whence] + offset)
+        return self._at
+
+    def tell(self) -> int:
+        return self._at
+
+    def read(self, size: int | None = -1) -> bytes:
+        end = min(self._size, self._at + (size if size is not None and 0 <= size < 1 << 20 else 1 << 20))
+        numbers = range(self._at // self._block, -(-end // self._block))
+        if missing := [number for number in numbers if number not in self._blocks]:
+            data = self._agent.read_selected(missing[0] * self._block, min(self._size, (missing[-1] + 1) * self._block))
+            for index, number in enumerate(range(missing[0], missing[-1] + 1)):
+                self._blocks[number] = data[index * self._block : (index + 1) * self._block]
+        data = b"".join(self._blocks[number] for number in numbers)[self._at % self._block :][: max(0, end - self._at)]
+        self._at += len(data)
+        return data

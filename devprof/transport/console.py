@@ -1,0 +1,54 @@
+"""A console as text: typing, and waiting for what comes back."""
+
+import re
+import time
+
+from devprof.deadline import Deadline
+from devprof.text import strip_escapes
+from devprof.transport.shell import MOST_REPLY, Channel
+
+KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{3,}\](?:\[ *[TC]\d+\])? [^\n]*\n")
+
+
+class Console:
+    def __init__(self, channel: Channel, rate: float) -> None:
+        self.channel = channel
+        self.rate = rate
+        self._raw = b""
+
+    def type(self, text: str) -> None:
+        """Forgets what has been received so far."""
+        self._raw = b""
+        self.channel.write(text.encode())
+
+    @property
+    def raw(self) -> bytes:
+        return self._raw
+
+    @property
+    def text(self) -> str:
+        """What has come since the last typing, without escape codes or kernel messages."""
+        return KERNEL_MESSAGE.sub("", strip_escapes(self._raw.decode(errors="replace")).replace("\r", "").replace("\0", ""))
+
+    def listen(self, seconds: float) -> bool:
+        """Whether anything arrived within `seconds`."""
+        deadline = Deadline(seconds)
+        while not (data := self.channel.read(deadline.slice)):
+            if deadline.passed:
+                return False
+        self._raw = (self._raw + data)[-MOST_REPLY:]
+        return True
+
+    def settle(self, quiet: float, limit: float) -> None:
+        deadline = Deadline(limit)
+        while self.listen(min(quiet, deadline.remaining)) and not deadline.passed:
+            continue
+
+    def expect(self, pattern: str, quiet: float, sent: int = 0) -> re.Match[str] | None:
+        """Gives up after `quiet` seconds of silence, beyond the time that `sent` bytes take on the line."""
+        travel = sent / self.rate
+        limit, arrives = Deadline(10 * quiet + 3 * travel), time.monotonic() + travel
+        while not (match := re.search(pattern, self.text, re.DOTALL)):
+            if limit.passed or not self.listen(quiet + max(0, arrives - time.monotonic())):
+                return None
+        return match

@@ -1,0 +1,155 @@
+"""Gets from whatever a console is doing to a Linux shell that listens."""
+
+import re
+import secrets
+
+from devprof.deadline import Deadline
+from devprof.errors import BoardError
+from devprof.progress import Task
+from devprof.target import Target
+from devprof.transport.console import KERNEL_MESSAGE, Console
+from devprof.transport.password import PasswordSource
+from devprof.transport.serial_port import port_name
+
+KILL_LINE, INTERRUPT, RESUME_OUTPUT = "\x15", "\x03", "\x11"
+# Ends an agent or a receiving loop that a killed devprof left; a comment to a shell.
+QUIT_WORD = "#devprof-quit"
+
+_LOGIN = re.compile(r"(?i)(?<!last )\b(login|username): ?$")
+_PASSWORD = re.compile(r"(?i)password[^\n:]{0,40}: ?$")
+_REFUSED = re.compile(r"(?i)login incorrect|authentication fail")
+_BOOT_PROMPT = re.compile(r"(^|\n)(=>|[\w-]*U-?Boot[\w -]*[>#]|grub( rescue)?>|Zynq(MP)?>|SOCFPGA\w* #|barebox@[^\n]*:/|Shell>) ?$")
+_BOOT_COMPLAINT = re.compile(r"Unknown command '[^\n]*try 'help'")
+_BOOTLOADER = re.compile(r"U-Boot|autoboot|Hit any key|barebox|GNU GRUB")
+_KERNEL_STARTED = re.compile(r"Starting kernel|Booting Linux|Linux version|\[ *\d+\.\d{6}\] |login:")
+# A countdown prints once a second.
+_FIRST_LISTEN = 1.1
+_MOST_REFUSALS = 2
+
+
+class Login:
+    def __init__(self, console: Console, target: Target, task: Task, passwords: PasswordSource) -> None:
+        self._console, self._target, self._task, self._passwords = console, target, task, passwords
+        self._user = target.address.user or "root"
+        self._name = port_name(target)
+        self._refusals = 0
+        self._heard = b""
+        self.logged_in = False
+
+    def listen_first(self) -> None:
+        """Stays silent while a bootloader speaks, since any key would stop the boot."""
+        console, boot = self._console, Deadline(self._target.serial.boot_timeout)
+        chatter = Deadline(8)
+        while not boot.passed and not self._at_prompt():
+            said = console.raw.decode(errors="replace")
+            marks = [match.end() for match in _BOOTLOADER.finditer(said)]
+            in_bootloader = bool(marks) and not _KERNEL_STARTED.search(said, marks[-1])
+            if in_bootloader:
+                self._task.stage("connect", "waiting for the board to boot")
+            elif chatter.passed or len(KERNEL_MESSAGE.findall(said)) > 2:
+                return
+            if not console.listen(10 if in_bootloader else _FIRST_LISTEN):
+                return
+
+    def _at_prompt(self) -> bool:
+        text = self._console.text
+        return bool(_LOGIN.search(text) or _BOOT_PROMPT.search(text))
+
+    def reach_shell(self, *, lost: bool = False) -> None:
+        """`lost` says that devprof's own typing has gone astray, so whatever runs may be interrupted."""
+        console = self._console
+        boot, deadline = Deadline(self._target.serial.boot_timeout), Deadline(self._target.connect_timeout)
+        failures = 0
+        if lost:
+            self._clear(interrupt=True)
+        elif not self._at_prompt():
+            self._wake()
+        while not deadline.passed:
+            text = console.text
+            self._heard = (self._heard + console.raw)[-4096:]
+            if not boot.passed and (KERNEL_MESSAGE.search(console.raw.decode(errors="replace").replace("\r", "")) or "[  OK  ]" in text):
+                deadline = Deadline(max(self._target.connect_timeout, min(30, boot.remaining)))
+            if _BOOT_PROMPT.search(text) or _BOOT_COMPLAINT.search(text):
+                raise self._at_bootloader()
+            if _LOGIN.search(text):
+                self._log_in()
+                deadline = Deadline(deadline.seconds) if not boot.passed else deadline
+            elif _PASSWORD.search(text):  # for a user name that someone else typed
+                console.type("\n")
+                console.expect(_LOGIN.pattern, 6)
+            elif console.raw and self._probe():
+                return
+            else:
+                failures += 1
+                if failures >= 3 and self._is_noise():
+                    break
+                if not self._at_prompt() and not _PASSWORD.search(console.text) and not _BOOT_COMPLAINT.search(console.text):
+                    self._heard = (self._heard + console.raw)[-4096:]
+                    self._clear(interrupt=lost or failures >= 4)
+        raise self._give_up()
+
+    def _wake(self) -> None:
+        self._console.type(KILL_LINE + "\n")
+        if self._console.expect(r"\S", 1):
+            self._console.settle(0.15, 2)
+
+    def _clear(self, *, interrupt: bool) -> None:
+        console = self._console
+        console.type(f"{RESUME_OUTPUT}{KILL_LINE}{QUIT_WORD}\n")
+        console.settle(0.2, 2)
+        if _PASSWORD.search(console.text) or self._at_prompt():
+            return
+        if interrupt:
+            console.type(INTERRUPT)
+            console.settle(0.1, 1)
+        if not console.raw:
+            console.settle(0.8, 2)  # an agent that is ending waits for the line to fall silent
+        self._wake()
+
+    def _probe(self) -> bool:
+        """Only Linux has this file. The mark is typed in halves, so that the echo cannot match."""
+        mark = secrets.token_hex(3)
+        line = f' (read -r k</proc/sys/kernel/ostype;echo "P""{mark}$k")\n'
+        self._console.type(line)
+        return bool(self._console.expect(f"P{mark}Linux", 1, len(line)))
+
+    def _log_in(self) -> None:
+        console, whose = self._console, f"{self._user} on {self._name}"
+        self.logged_in = True
+        console.type(self._user + "\n")
+        console.expect(r"\n.*\S|assword", 6)
+        console.settle(0.15, 2)
+        if _PASSWORD.search(console.text):
+            password = self._passwords.get(whose)
+            console.type((password or "") + "\n")
+            console.expect(r"\n.*\S", 10)
+            console.settle(0.15, 2)
+        if _REFUSED.search(console.text) or _LOGIN.search(console.text):
+            # Once more, in case the line damaged the name or the password.
+            self._refusals += 1
+            if self._refusals >= _MOST_REFUSALS:
+                self.logged_in = False
+                raise self._passwords.refusal(whose)
+            console.expect(_LOGIN.pattern, 6)
+
+    def _is_noise(self) -> bool:
+        text = self._heard.decode(errors="replace")
+        odd = sum(char == "\ufffd" or (char < " " and char not in "\r\n\t\x1b\x08\x07") for char in text)
+        return len(text) >= 4 and odd > len(text) / 4
+
+    def _at_bootloader(self) -> BoardError:
+        return BoardError(f"The console on {self._name} is at a bootloader prompt, not in Linux.", "Type `boot` there, or power-cycle the board.")
+
+    def _give_up(self) -> BoardError:
+        baud = self._target.address.baud
+        if self._is_noise():
+            return BoardError(f"Only noise comes from {self._name}: the baud rate, {baud}, is probably wrong.", "Set the board's own, as in ?baud=9600.")
+        if not self._heard.strip():
+            return BoardError(f"The console on {self._name} is silent.", f"Check the power, the wiring and the baud rate ({baud}).")
+        last = self._heard.decode(errors="replace").strip().splitlines()[-1][-120:]
+        if self._passwords.known:
+            last = last.replace(self._passwords.known, "...")
+        return BoardError(
+            f"No Linux shell answers on {self._name}; it may be a bootloader or a program. Its last line was: {last}",
+            "Look at the console with a terminal program.",
+        )

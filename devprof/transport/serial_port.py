@@ -1,0 +1,120 @@
+"""Opens a serial device, a console server or a virtual board's socket as a channel."""
+
+import contextlib
+import errno
+import os
+import socket
+import stat
+import warnings
+
+import serial
+
+from devprof import host
+from devprof.deadline import Deadline, pause
+from devprof.errors import AccessError, BoardError, InputError, LinkLost
+from devprof.progress import Task
+from devprof.target import Target
+from devprof.transport.local import WRITE_SECONDS, SocketChannel
+from devprof.transport.shell import Channel
+
+
+class _PortChannel:
+    def __init__(self, port: serial.Serial) -> None:
+        self._port = port
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._port.write(data)
+        except OSError as error:
+            raise LinkLost(f"The serial port no longer takes data: {error}.") from error
+
+    def read(self, seconds: float) -> bytes:
+        # The port's timeout is set once: on RFC 2217, each change is a round of negotiation.
+        deadline = Deadline(seconds)
+        try:
+            while not (data := self._port.read(1)) and not deadline.passed:
+                continue
+            return data + self._port.read(self._port.in_waiting) if data else b""
+        except OSError as error:
+            hint = "The adapter was unplugged, the board is off, or another terminal program is reading the port."
+            raise LinkLost(f"The serial port failed: {error}.", hint) from error
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._port.close()
+
+
+def _open_device(target: Target) -> Channel:
+    address = target.address
+    remote = address.scheme == "serial+rfc2217"
+    name = f"[{address.host}]" if ":" in address.host else address.host
+    url = f"rfc2217://{name}:{address.port}?ign_set_control" if remote else address.path
+    port = serial.serial_for_url(url, do_not_open=True, baudrate=address.baud, timeout=0.01, rtscts=target.serial.rtscts)
+    if not remote:
+        port.exclusive, port.write_timeout = True, WRITE_SECONDS
+    if target.serial.dtr is not None:
+        port.dtr = target.serial.dtr
+    if target.serial.rts is not None:
+        port.rts = target.serial.rts
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        port.open()
+    return _PortChannel(port)
+
+
+def _open_socket(target: Target) -> Channel:
+    """pyserial's socket handler drops early input, reads a byte at a time and leaves Nagle's delay on."""
+    address = target.address
+    if address.scheme == "serial+socket":
+        connection = socket.create_connection((address.host, address.port or 0), target.connect_timeout)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return SocketChannel(connection)
+    with contextlib.ExitStack() as stack:
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+        connection.settimeout(target.connect_timeout)
+        connection.connect(address.path)
+        stack.pop_all()
+    return SocketChannel(connection)
+
+
+def port_name(target: Target) -> str:
+    address = target.address
+    return address.path if address.scheme == "serial" else f"{address.host}:{address.port}"
+
+
+def open_port(target: Target, task: Task, stack: contextlib.ExitStack) -> Channel:
+    """Waits for any other devprof that has the port. `stack` closes and releases it."""
+    address, name = target.address, port_name(target)
+    identity = os.path.realpath(name) if address.scheme == "serial" else name
+    stack.enter_context(host.claimed(f"port-{host.digest(identity)}", f"the serial port {name}", target.lock_timeout, task))
+    try:
+        is_socket = address.scheme == "serial" and stat.S_ISSOCK(os.stat(name).st_mode)
+        for last_try in (False, True):
+            try:
+                channel = _open_socket(target) if is_socket or address.scheme == "serial+socket" else _open_device(target)
+            except OSError as error:
+                if last_try or error.errno not in (errno.EBUSY, errno.EAGAIN):
+                    raise
+                pause(0.5)
+            else:
+                break
+    except ValueError as error:
+        raise InputError(f"Cannot set up the serial port {name}: {error}.", "Check the baud rate.") from error
+    except OSError as error:
+        raise _explain(name, error, local=address.scheme == "serial") from error
+    stack.callback(channel.close)
+    return channel
+
+
+def _explain(name: str, error: OSError, *, local: bool) -> Exception:
+    if not local:
+        return BoardError(f"Cannot reach the console server at {name}: {error.strerror or error}.", "Check its address and port.")
+    if error.errno == errno.ENOENT:
+        from serial.tools import list_ports
+
+        present = ", ".join(port.device for port in list_ports.comports()) or "none"
+        return BoardError(f"The serial port {name} does not exist.", f"Plug the adapter in. Ports present: {present}.")
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return AccessError(f"You have no permission to open {name}.", "Join its group (usually dialout) and log in again.")
+    if error.errno in (errno.EBUSY, errno.EAGAIN):
+        return BoardError(f"The serial port {name} is busy.", "Close the program that has it, such as minicom or screen.")
+    return BoardError(f"Cannot open {name} as a serial port: {error.strerror or error}.", "Check the device's name.")

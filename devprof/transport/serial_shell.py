@@ -1,0 +1,169 @@
+"""A shell on a serial console, where any byte may be lost, changed or added.
+
+Only one short, fixed line is ever typed at the prompt. It reads a script twice and runs it, in a
+subshell, if both copies agree; so a damaged script never runs and the user's shell keeps its state.
+"""
+
+import contextlib
+import gzip
+import posixpath
+import re
+import secrets
+
+from devprof.errors import BoardError, DevprofError
+from devprof.progress import Task
+from devprof.target import Target
+from devprof.transport.console import Console
+from devprof.transport.password import PasswordSource
+from devprof.transport.serial_login import INTERRUPT, KILL_LINE, QUIT_WORD, Login
+from devprof.transport.serial_port import open_port
+from devprof.transport.shell import Channel, Shell, word
+
+_ATTEMPTS = 25
+_PIECE_CHARACTERS = 700
+
+
+def printf_pieces(data: bytes, length: int = _PIECE_CHARACTERS) -> list[str]:
+    """Formats for printf that write `data`. They hold letters, digits and backslashes, and nothing else."""
+    pieces = [""]
+    for index, byte in enumerate(data):
+        if len(pieces[-1]) > length:
+            pieces.append("")
+        if bytes([byte]).isalnum():
+            pieces[-1] += chr(byte)
+        else:
+            pieces[-1] += f"\\{byte:03o}" if data[index + 1 : index + 2].isdigit() else f"\\{byte:o}"
+    return pieces
+
+
+class _AgentChannel:
+    """The console while the agent has it."""
+
+    def __init__(self, console: Console, shell: Shell) -> None:
+        self._console, self._shell = console, shell
+
+    def write(self, data: bytes) -> None:
+        self._console.channel.write(data)
+
+    def read(self, seconds: float) -> bytes:
+        return self._console.channel.read(seconds)
+
+    def close(self) -> None:
+        if self._shell.abandoned:
+            return
+        with contextlib.suppress(DevprofError):
+            self._console.type("")
+            if not self._console.expect("devprof-agent-gone", 0.4):
+                self._console.type(f"{KILL_LINE}{QUIT_WORD}\n")
+                self._console.expect("devprof-agent-gone", 1.5)
+
+
+class SerialShell(Shell):
+    kind = "serial"
+
+    def __init__(self, target: Target, task: Task, passwords: PasswordSource) -> None:
+        self.rate = target.address.baud / 10
+        self._task = task
+        self._stack = contextlib.ExitStack()
+        self._busy = False
+        try:
+            self._console = Console(open_port(target, task, self._stack), self.rate)
+            self._login = Login(self._console, target, task, passwords)
+            self._stack.callback(self._leave)
+            self._login.listen_first()
+            self._login.reach_shell()
+        except BaseException:
+            self.close()
+            raise
+
+    def _launch(self, script: str, awaited: str, quiet: float = 1.5) -> re.Match[str]:
+        """Starts `script`, again if need be, until `awaited` shows in its output."""
+        assert "'" not in script
+        console = self._console
+        # A copy that reaches the shell whole is a comment. The last part of one that a stray line
+        # end has cut in two has an open quote, so the shell does not run that either.
+        copies = f"#{script}'\n" * 2
+        for attempt in range(_ATTEMPTS):
+            mark = secrets.token_hex(2)
+            line = f' (echo "R""{mark}";read -r a;read -r b;[ "$a" = "$b" ]&&a=${{a#?}}&&eval "${{a%?}}";echo "E""{mark}")\n'
+            patience = quiet * (1 + attempt / 4)
+            self._busy = True
+            console.type(line)
+            if console.expect(f"R{mark}\n", patience, len(line)):
+                console.type(copies)
+                console.expect(f"{awaited}|E{mark}\n", patience, len(copies))
+                if match := re.search(awaited, console.text, re.DOTALL):
+                    return match
+            self._login.reach_shell(lost=True)
+        raise BoardError("The serial line damages every command that is typed.", "Check the cable, or lower the baud rate.")
+
+    def query(self, script: str) -> str:
+        mark = secrets.token_hex(2)
+        twice = f'o=$({{ {script}; }} 2>&1);printf "A%s%sB%s%sC%s" {mark} "$o" {mark} "$o" {mark}'
+        output = self._launch(twice, rf"A{mark}(.*)B{mark}\1C{mark}")[1]
+        self._console.expect(f"C{mark}E", 0.3)
+        self._console.settle(0.03, 0.3)
+        self._busy = False
+        return output
+
+    def put(self, path: str, data: bytes) -> None:
+        folder = word(posixpath.join(posixpath.dirname(path), "pieces"))
+        packed = "yes" in self.query(f"mkdir -p {folder};rm -f {folder}/p*;echo yes|gzip|gzip -d")
+        pieces = printf_pieces(gzip.compress(data, mtime=0) if packed else data)
+        self._send_pieces(folder, pieces)
+        names = f"i=0;while [ $i -lt {len(pieces)} ];do cat {folder}/p$i;i=$((i+1));done"
+        complaint = self.query(f"({names}){'|gzip -d' * packed}>{word(path)}").strip()
+        self.query(f"rm -rf {folder}")
+        if complaint:
+            raise BoardError(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
+
+    def _send_pieces(self, folder: str, pieces: list[str]) -> None:
+        """The pieces go to `read`, never to the shell's parser. The terminal's echo shows what really arrived."""
+        console, mark = self._console, secrets.token_hex(2)
+        loop = (
+            f"cd {folder}||exit;s=$(stty -g 2>&-);stty echo icanon -isig 2>&-;echo L\"\"{mark};"
+            f'while read -r n m d&&[ "${{n#?}}" != {QUIT_WORD[1:]} ];do '
+            'case $m in *[!0-9]*)m=;;esac;[ "${n#?}" = "$m" ]&&printf "${d%_}">"p$m"&&echo "+$m"||echo -;done;stty $s 2>&-'
+        )
+        self._launch(loop, f"L{mark}\n")
+        for number, piece in enumerate(pieces):
+            line = f"#{number} {number} {piece}_\n"
+            for attempt in range(_ATTEMPTS):
+                console.type(KILL_LINE * bool(attempt) + line)
+                answered = console.expect(r"\n(\+\d*|-)\n", 1, len(line))
+                if f"{line}+{number}\n" in console.text:
+                    break
+                if "No space left" in console.text:
+                    raise BoardError("The board's work folder is full.", "Free some space, or set work_root.")
+                console.settle(0.05, 1)
+                if not answered and attempt % 2:
+                    self._login.reach_shell(lost=True)
+                    self._launch(loop, f"L{mark}\n")
+            else:
+                raise BoardError("The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate.")
+            self._task.advance(sum(map(len, pieces[: number + 1])), sum(map(len, pieces)), "bytes")
+        console.type(QUIT_WORD + "\n")
+        if not console.expect(r"E\w{4}\n", 1):
+            self._login.reach_shell(lost=True)
+        console.settle(0.03, 0.3)
+
+    def start_agent(self, path: str) -> Channel:
+        self._launch(f"{word(path)} serve", "devprof-agent-ready\n")
+        self._busy = False
+        return _AgentChannel(self._console, self)
+
+    def _leave(self) -> None:
+        console = self._console
+        if self.abandoned:
+            return
+        with contextlib.suppress(DevprofError):
+            if self._busy:
+                console.type(f"{KILL_LINE}{QUIT_WORD}\n")
+                console.settle(0.2, 2)
+                console.type(INTERRUPT)
+            console.settle(0.1, 1)
+            console.type(KILL_LINE + (" exit\n" if self._login.logged_in else ""))
+            console.settle(0.1, 0.5)
+
+    def close(self) -> None:
+        self._stack.close()

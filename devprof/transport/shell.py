@@ -1,0 +1,105 @@
+"""What every transport offers."""
+
+import abc
+import re
+import secrets
+from typing import Protocol
+
+from devprof.deadline import Deadline
+from devprof.errors import BoardError, LinkLost
+
+AGENT_READY = b"devprof-agent-ready\n"
+MOST_REPLY = 1 << 16
+SCRIPT_SECONDS = 60
+
+
+class Channel(Protocol):
+    """A byte stream. Both directions raise LinkLost once it has closed."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def read(self, seconds: float) -> bytes:
+        """Whatever has arrived, or nothing after `seconds`."""
+
+    def close(self) -> None: ...
+
+
+def word(text: str) -> str:
+    """Quotes for a script. Scripts are one line with no single quote, which a serial console relies on."""
+    if re.fullmatch(r"[\w/.,+=@:-]+", text, re.ASCII):
+        return text
+    escaped = "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}" for b in text.encode())
+    return f'"$(printf "{escaped}")"'
+
+
+class Shell(abc.ABC):
+    kind: str
+    # Bytes a second on a slow line that may damage them; None on a fast and reliable one.
+    rate: float | None = None
+    # Set once the board has died. Nothing more is typed then, since a key could stop it from booting.
+    abandoned = False
+
+    @abc.abstractmethod
+    def query(self, script: str) -> str:
+        """Runs a script, perhaps more than once, and returns its intact output."""
+
+    @abc.abstractmethod
+    def put(self, path: str, data: bytes) -> None:
+        """Stores a small file."""
+
+    @abc.abstractmethod
+    def start_agent(self, path: str) -> Channel: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class CommandShell(Shell):
+    """A transport that can start any command with a clean channel to it."""
+
+    @abc.abstractmethod
+    def spawn(self, script: str) -> Channel: ...
+
+    @abc.abstractmethod
+    def end_input(self, channel: Channel) -> None: ...
+
+    def _run(self, script: str, data: bytes = b"") -> str:
+        # The marks leave out whatever a login script prints.
+        mark = secrets.token_hex(4)
+        channel = self.spawn(f"echo {mark};({script}) 2>&1;echo {mark}")
+        try:
+            channel.write(data)
+            self.end_input(channel)
+            reply = _read_until(channel, re.compile(rf"{mark}\n(.*){mark}\n".encode(), re.DOTALL))
+        finally:
+            channel.close()
+        return reply[1].decode(errors="replace")
+
+    def query(self, script: str) -> str:
+        return self._run(script)
+
+    def put(self, path: str, data: bytes) -> None:
+        if complaint := self._run(f"cat >{word(path)}", data).strip():
+            raise BoardError(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
+
+    def start_agent(self, path: str) -> Channel:
+        channel = self.spawn(f"exec {word(path)} serve")
+        try:
+            _read_until(channel, re.compile(AGENT_READY))
+        except BaseException:
+            channel.close()
+            raise
+        return channel
+
+
+def _read_until(channel: Channel, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
+    received, deadline = b"", Deadline(SCRIPT_SECONDS)
+    while not (match := pattern.search(received)):
+        said = f" It said: {received[-200:].decode(errors='replace').strip()}" if received.strip() else ""
+        if deadline.passed or len(received) > MOST_REPLY:
+            raise BoardError(f"The board's shell did not finish a short command.{said}", "Check that a login gives a POSIX shell.")
+        try:
+            received += channel.read(deadline.slice)
+        except LinkLost as error:
+            raise LinkLost(error.message + said, error.hint) from None
+    return match

@@ -1,0 +1,199 @@
+"""SSH through paramiko. It needs no SFTP, scp or terminal on the board."""
+
+import contextlib
+import logging
+import os
+import shlex
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import paramiko
+
+from devprof.errors import BoardError, DevprofError, InputError, LinkLost
+from devprof.progress import Task
+from devprof.target import Target, parse_address
+from devprof.transport import host_keys
+from devprof.transport.local import WRITE_SECONDS, ProcessChannel
+from devprof.transport.password import PasswordSource
+from devprof.transport.shell import Channel, CommandShell
+from devprof.transport.ssh_config import Endpoint, resolve
+
+# Without a handler, paramiko's thread prints tracebacks of errors that it also raises.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+_BROKEN = (OSError, EOFError, paramiko.SSHException)
+_MOST_JUMPS = 8
+# Dropbear hangs up after ten attempts, and the password needs its turn.
+_MOST_KEYS = 4
+
+
+class _SshChannel:
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self.channel = channel
+
+    def write(self, data: bytes) -> None:
+        self.channel.settimeout(WRITE_SECONDS / 2)
+        try:
+            self.channel.sendall(data)
+        except _BROKEN as error:
+            raise LinkLost("The SSH connection broke.") from error
+
+    def read(self, seconds: float) -> bytes:
+        self.channel.settimeout(max(seconds, 0.001))
+        try:
+            data = self.channel.recv(1 << 16)
+        except TimeoutError:
+            return b""
+        if not data:
+            raise LinkLost("The SSH connection closed.")
+        return data
+
+    def close(self) -> None:
+        with contextlib.suppress(*_BROKEN):
+            self.channel.close()
+
+
+class SshShell(CommandShell):
+    kind = "ssh"
+
+    def __init__(self, target: Target, task: Task, passwords: PasswordSource | None) -> None:
+        """With no `passwords` it only accepts the host's present key, and does not log in."""
+        self._target, self._task = target, task
+        self._passwords = passwords or PasswordSource(target, task, None)
+        self._stack = contextlib.ExitStack()
+        address = target.address
+        try:
+            endpoint = resolve(address.host, address.port, address.user)
+            self._transport = self._handshake(endpoint, self._route(endpoint, 0), accept=passwords is None)
+            if passwords:
+                self._log_in(self._transport, endpoint)
+        except BaseException:
+            self.close()
+            raise
+
+    def _route(self, endpoint: Endpoint, depth: int) -> Any:
+        """Something like a socket that leads to `endpoint`."""
+        seconds = self._target.connect_timeout
+        if depth > _MOST_JUMPS:
+            raise InputError(f"The jump hosts of {endpoint.host} form a loop.", "Correct ProxyJump in ~/.ssh/config.")
+        try:
+            if endpoint.jump:
+                earlier, _, last = endpoint.jump.rpartition(",")
+                address = parse_address(last if "://" in last else f"ssh://{last}")
+                hop = resolve(address.host, address.port, address.user)
+                hop = hop._replace(jump=earlier or hop.jump)
+                transport = self._handshake(hop, self._route(hop, depth + 1), accept=False)
+                self._log_in(transport, hop)
+                return transport.open_channel("direct-tcpip", (endpoint.host, endpoint.port), ("", 0), timeout=seconds)
+            if endpoint.proxy_command:
+                proxy = ProcessChannel(["/bin/sh", "-c", f"exec {endpoint.proxy_command}"], None, subprocess.DEVNULL)
+                self._stack.callback(proxy.close)
+                return proxy.socket
+            connection = self._stack.enter_context(socket.create_connection((endpoint.host, endpoint.port), seconds))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return connection
+        except (*_BROKEN, UnicodeError) as error:
+            raise BoardError(
+                f"Cannot reach {endpoint.host} on port {endpoint.port}: {getattr(error, 'strerror', None) or error}.",
+                "Check that the board is up, and its address and SSH server.",
+            ) from error
+
+    def _handshake(self, endpoint: Endpoint, route: Any, *, accept: bool) -> paramiko.Transport:
+        transport = paramiko.Transport(route)
+        self._stack.callback(transport.close)
+        seconds = transport.banner_timeout = transport.handshake_timeout = self._target.connect_timeout
+        known = {key.type.replace("ssh-rsa", "rsa-sha2") for key in host_keys.known_keys(endpoint.key_name)}
+        options = transport.get_security_options()
+        options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(tuple(known)))
+        try:
+            transport.start_client(timeout=seconds + 1)
+            key = transport.get_remote_server_key()
+        except paramiko.ssh_exception.IncompatiblePeer as error:
+            raise InputError(
+                f"The SSH server on {endpoint.host} ({transport.remote_version}) offers only old algorithms such as "
+                f"ssh-rsa, which paramiko no longer has ({error}).",
+                "Put legacy_algorithms = true under [ssh] in the target file to use the system's ssh; "
+                "or give the board an ECDSA host key, or use its serial console.",
+            ) from error
+        except _BROKEN as error:
+            raise BoardError(
+                f"No SSH server answers at {endpoint.host} on port {endpoint.port}: {error or 'the connection closed'}.",
+                "Check the port, and that the board has finished booting.",
+            ) from error
+        if self._target.ssh.host_key == "check" or accept:
+            offered = host_keys.HostKey(key.get_name(), key.get_base64())
+            host_keys.verify(endpoint.key_name, offered, self._target.url or "", self._task, accept=accept)
+        return transport
+
+    def _keys(self, endpoint: Endpoint) -> Iterator[paramiko.PKey]:
+        chosen = self._target.ssh.identity_file
+        for path in (chosen,) * bool(chosen) + endpoint.identity_files:
+            try:
+                yield paramiko.PKey.from_path(str(path))
+            except (*_BROKEN, ValueError, TypeError, paramiko.pkey.UnknownKeyType) as error:
+                if path == chosen and not os.path.isfile(str(path)):
+                    raise InputError(f"The SSH key {path} does not exist.", "Correct identity_file.") from error
+        with contextlib.suppress(*_BROKEN):
+            yield from self._stack.enter_context(contextlib.closing(paramiko.Agent())).get_keys()
+
+    def _log_in(self, transport: paramiko.Transport, endpoint: Endpoint) -> None:
+        methods = ["publickey", "password"]
+        transport.auth_timeout = max(30, self._target.connect_timeout)
+        try:
+            try:  # how Dropbear admits an account with a blank password
+                transport.auth_none(endpoint.user)
+            except paramiko.BadAuthenticationType as refusal:
+                methods = list(refusal.allowed_types)
+            except paramiko.AuthenticationException:
+                self._check_alive(transport)
+            for count, key in enumerate(self._keys(endpoint) if "publickey" in methods else ()):
+                if transport.is_authenticated() or (count >= _MOST_KEYS and self._passwords.known is not None):
+                    break
+                with contextlib.suppress(paramiko.AuthenticationException):
+                    transport.auth_publickey(endpoint.user, key)
+            if not transport.is_authenticated() and not {"password", "keyboard-interactive"}.isdisjoint(methods):
+                password = self._passwords.get(str(endpoint))
+                with contextlib.suppress(paramiko.AuthenticationException):
+                    if password is not None:
+                        transport.auth_password(endpoint.user, password, fallback=True)
+        except _BROKEN as error:
+            raise BoardError(f"{endpoint.host} hung up during the login: {error}.", "Try again.") from error
+        if not transport.is_authenticated():
+            raise self._passwords.refusal(str(endpoint), ", or offer a key through ssh-agent or identity_file")
+
+    @staticmethod
+    def _check_alive(transport: paramiko.Transport) -> None:
+        if not transport.is_active():
+            raise EOFError("the connection closed")
+
+    def spawn(self, script: str) -> Channel:
+        try:
+            channel = self._transport.open_session(timeout=max(30, self._target.connect_timeout))
+            channel.set_combine_stderr(True)
+            _exec_within(channel, f"sh -c {shlex.quote(script)}", max(30, self._target.connect_timeout))
+        except _BROKEN as error:
+            raise LinkLost(f"The board did not start a command over SSH: {error or 'the connection closed'}.") from error
+        return _SshChannel(channel)
+
+    def end_input(self, channel: Channel) -> None:
+        assert isinstance(channel, _SshChannel)
+        with contextlib.suppress(*_BROKEN):
+            channel.channel.shutdown_write()
+
+    def close(self) -> None:
+        with contextlib.suppress(*_BROKEN, DevprofError):
+            self._stack.close()
+
+
+def _exec_within(channel: paramiko.Channel, command: str, seconds: float) -> None:
+    """paramiko waits for the server's answer without any limit."""
+    timer = threading.Timer(seconds, channel.get_transport().close)
+    timer.daemon = True
+    timer.start()
+    try:
+        channel.exec_command(command)
+    finally:
+        timer.cancel()

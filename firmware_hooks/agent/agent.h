@@ -1,0 +1,70 @@
+/* The agent: one small static program that does all of devprof's work on a board.
+ * The protocol is in docs/formats.md; devprof/transport/agent.py is its other end. */
+#ifndef DP_AGENT_H
+#define DP_AGENT_H
+
+#include "../common/snapshot.h"
+
+#define MAX_PAYLOAD 33792
+
+/* A request being read, or a reply being written. Reading past the end gives zeros. */
+struct message {
+  uint8_t *data;
+  size_t at, size;
+};
+
+uint32_t take_u32(struct message *request);
+const char *take_string(struct message *request);
+const uint8_t *take_bytes(struct message *request, size_t size);
+void put_u32(struct message *reply, uint32_t value);
+void put_bytes(struct message *reply, const void *data, size_t size);
+
+/* Each returns 0 or a negative errno. */
+typedef long operation(struct message *request, struct message *reply);
+operation op_digest, op_sums, op_read, op_write, op_install, op_list, op_remove, op_select, op_space, op_lock;
+operation op_spawn, op_status, op_kill, op_strays;
+
+/* ---- link.c */
+
+void link_send(const uint8_t *frame, size_t size);
+/* Reads what is waiting and calls `handle` for each sound frame. False once the host has gone. */
+bool link_receive(void (*handle)(uint8_t *frame, size_t size));
+
+/* ---- job.c */
+
+struct poll_entry {
+  int fd;
+  short events, seen;
+};
+int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds);
+/* Fills two entries with what the running job needs watched. */
+void job_watch(struct poll_entry entries[2]);
+/* Moves the job's output along, and notices its end or its time limit. */
+void job_tend(void);
+bool job_running(void);
+void kill_descendants(void);
+long fork_process(void);
+void make_parents(const char *path);
+
+/* ---- trace.c */
+
+/* Runs a traced child to its end, keeping the snapshot of its RSS peak in `path`. */
+void trace_child(long pid, const char *path, int *status, long usage[18]);
+
+/* ---- sha256.c and lzma.c */
+
+struct sha256 {
+  uint32_t state[8];
+  uint64_t length;
+  uint8_t block[64];
+};
+void sha256_start(struct sha256 *hash);
+void sha256_add(struct sha256 *hash, const uint8_t *data, size_t size);
+void sha256_finish(struct sha256 *hash, uint8_t digest[32]);
+
+/* Decodes exactly `size` bytes of raw LZMA1. False if the input is damaged. */
+bool lzma_decode(unsigned properties, const uint8_t *input, size_t input_size, uint8_t *output, size_t size);
+
+extern char **environment;
+
+#endif

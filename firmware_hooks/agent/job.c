@@ -1,0 +1,260 @@
+/* Runs one program at a time: its output, its time limit, its status and whatever it leaves behind. */
+#include <linux/prctl.h>
+
+#include "agent.h"
+
+#define SIGKILL 9
+#define SIGCHLD 17
+#define WNOHANG 1
+#define WALL 0x40000000
+#define PTRACE_TRACEME 0
+#define MAX_STRINGS 1024
+/* Of endless output, the start and the end are kept. */
+#define HEAD_BYTES (2u << 20)
+#define TAIL_BYTES 16384u
+
+struct outcome {
+  uint32_t pid, done, status, exec_error, max_rss_kib, microseconds_low, microseconds_high;
+};
+
+static struct {
+  bool running, timed_out;
+  int output_pipe, outcome_pipe, output_file;
+  long write_error;
+  uint64_t deadline_ns, output_size;
+  struct outcome outcome;
+  uint8_t tail[TAIL_BYTES];
+} job;
+
+long fork_process(void) { return DP_SYS(clone, SIGCHLD); }
+
+int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds) {
+  long timeout[2] = {(long)(milliseconds / 1000), (long)(milliseconds % 1000) * 1000000};
+  return (int)DP_SYS(ppoll, entries, count, timeout, 0, 8);
+}
+
+bool job_running(void) { return job.running; }
+
+/* Each descendant of the agent, orphans included: as their subreaper it adopts them. */
+static unsigned each_descendant(void (*visit)(long pid, void *), void *context) {
+  uint8_t entries[2048];
+  unsigned count = 0;
+  long self = DP_SYS(getpid, 0);
+  int folder = dp_open("/proc", O_RDONLY | O_DIRECTORY);
+  for (long got; (got = DP_SYS(getdents64, folder, entries, sizeof entries)) > 0;) {
+    for (long at = 0; at < got; at += entries[at + 16] | entries[at + 17] << 8) {
+      const char *name = (const char *)entries + at + 19;
+      long pid = (long)dp_parse(&name, 10), ancestor = pid;
+      for (int depth = 0; ancestor > 2 && ancestor != self && depth < 64; depth++) ancestor = (long)dp_stat_field(ancestor, 4);
+      if (ancestor != self || pid == self) continue;
+      visit(pid, context);
+      count++;
+    }
+  }
+  dp_close(folder);
+  return count;
+}
+
+/* Collects the dead, and returns whether any child is left. */
+static bool reap(void) {
+  long result;
+  while ((result = DP_SYS(wait4, -1, 0, WNOHANG | WALL, 0)) > 0) continue;
+  return result == 0;
+}
+
+static void kill_one(long pid, void *unused) {
+  (void)unused;
+  DP_SYS(kill, pid, SIGKILL);
+}
+
+void kill_descendants(void) {
+  for (int round = 0; round < 200 && reap(); round++) {
+    each_descendant(kill_one, NULL);
+    wait_readable(NULL, 0, 5);
+  }
+}
+
+static void add_anonymous(long pid, void *total) {
+  struct dp_rss rss;
+  if (dp_read_rss(pid, &rss)) *(uint64_t *)total += rss.anonymous;
+}
+
+/* How many processes earlier programs left behind, and their anonymous memory. */
+long op_strays(struct message *request, struct message *reply) {
+  (void)request;
+  uint64_t values[2] = {0, 0};
+  if (reap()) values[0] = each_descendant(add_anonymous, &values[1]);
+  put_bytes(reply, values, sizeof values);
+  return 0;
+}
+
+long op_kill(struct message *request, struct message *reply) {
+  (void)request, (void)reply;
+  kill_descendants();
+  return 0;
+}
+
+static void keep_output(const uint8_t *data, size_t size) {
+  size_t head = job.output_size < HEAD_BYTES ? dp_min(size, HEAD_BYTES - (size_t)job.output_size) : 0;
+  if (head && !job.write_error) job.write_error = dp_write_all(job.output_file, data, head);
+  for (size_t i = head; i < size; i++) job.tail[(job.output_size + i) % TAIL_BYTES] = data[i];
+  job.output_size += size;
+}
+
+static void pump_output(void) {
+  uint8_t chunk[4096];
+  for (int round = 0; round < 32 && job.output_pipe >= 0; round++) {
+    long got = DP_SYS(read, job.output_pipe, chunk, sizeof chunk);
+    if (got > 0) keep_output(chunk, (size_t)got);
+    if (got < 0) return;
+    if (got == 0) {
+      dp_close(job.output_pipe);
+      job.output_pipe = -1;
+    }
+  }
+}
+
+static void finish(void) {
+  pump_output();
+  if (job.output_size > HEAD_BYTES) {
+    size_t kept = job.output_size - HEAD_BYTES < TAIL_BYTES ? (size_t)job.output_size - HEAD_BYTES : TAIL_BYTES;
+    size_t start = (size_t)((job.output_size - kept) % TAIL_BYTES), first = dp_min(kept, TAIL_BYTES - start);
+    dp_write_all(job.output_file, job.tail + start, first);
+    dp_write_all(job.output_file, job.tail, kept - first);
+  }
+  dp_close(job.output_pipe);
+  dp_close(job.outcome_pipe);
+  dp_close(job.output_file);
+  job.running = false;
+}
+
+void job_watch(struct poll_entry entries[2]) {
+  entries[0] = (struct poll_entry){job.running ? job.output_pipe : -1, 1, 0};
+  entries[1] = (struct poll_entry){job.running ? job.outcome_pipe : -1, 1, 0};
+}
+
+void job_tend(void) {
+  reap();
+  if (!job.running) return;
+  pump_output();
+  long got;
+  while ((got = DP_SYS(read, job.outcome_pipe, &job.outcome, sizeof job.outcome)) > 0) continue;
+  if (got == 0) {
+    finish();
+  } else if (job.outcome.pid && !job.timed_out && dp_now_ns() > job.deadline_ns) {
+    job.timed_out = true;
+    DP_SYS(kill, -(long)job.outcome.pid, SIGKILL);
+    DP_SYS(kill, job.outcome.pid, SIGKILL);
+  }
+}
+
+struct launch {
+  const char *folder, *trace_path, *program;
+  const char *arguments[MAX_STRINGS], *variables[MAX_STRINGS];
+};
+
+static void become_program(struct launch *launch, int output, int errors) {
+  uint64_t no_signals = 0;
+  char pid[40], digits[24];
+  pid[0] = 0;
+  dp_append(pid, sizeof pid, "DEVPROF_PID=");
+  dp_append(pid, sizeof pid, dp_format(digits, (uint64_t)DP_SYS(getpid, 0), 10));
+  launch->variables[0] = pid;
+  DP_SYS(setsid, 0);
+  DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
+  DP_SYS(rt_sigprocmask, 2 /* SIG_SETMASK */, &no_signals, 0, 8);
+  DP_SYS(dup3, dp_open("/dev/null", O_RDONLY), 0, 0);
+  DP_SYS(dup3, output, 1, 0);
+  DP_SYS(dup3, output, 2, 0);
+  /* If memory runs out, the kernel is to kill the program, not the board's SSH server. */
+  dp_write_all(dp_open("/proc/self/oom_score_adj", O_WRONLY), "1000", 4);
+  long error = DP_SYS(chdir, launch->folder);
+  if (!error && *launch->trace_path) DP_SYS(ptrace, PTRACE_TRACEME);
+  if (!error) error = DP_SYS(execve, launch->program, launch->arguments, launch->variables);
+  dp_write_all(errors, &error, sizeof error);
+  DP_SYS(exit_group, 127);
+}
+
+/* The program's parent: tiny, because a child inherits its parent's peak RSS in wait4's figure. */
+static void supervise(struct launch *launch, int output, int outcomes) {
+  struct outcome outcome = {0};
+  int errors[2], status = 0;
+  long usage[18] = {0}, error = 0;
+  DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
+  DP_SYS(pipe2, errors, O_CLOEXEC);
+  uint64_t started = dp_now_ns();
+  long pid = fork_process();
+  if (pid == 0) become_program(launch, output, errors[1]);
+  dp_close(errors[1]);
+  dp_close(output);
+  if (pid < 0) {
+    error = pid;
+  } else {
+    outcome.pid = (uint32_t)pid;
+    dp_write_all(outcomes, &outcome, sizeof outcome);
+    DP_SYS(read, errors[0], &error, sizeof error);
+    if (*launch->trace_path && !error)
+      trace_child(pid, launch->trace_path, &status, usage);
+    else
+      while (DP_SYS(wait4, pid, &status, 0, usage) == -EINTR) continue;
+  }
+  uint64_t microseconds = (dp_now_ns() - started) / 1000;
+  outcome = (struct outcome){outcome.pid,        1, (uint32_t)status, (uint32_t)-error, (uint32_t)usage[4],
+                             (uint32_t)microseconds, (uint32_t)(microseconds >> 32)};
+  dp_write_all(outcomes, &outcome, sizeof outcome);
+  DP_SYS(exit_group, 0);
+}
+
+static bool same_name(const char *a, const char *b) {
+  while (*a && *a == *b && *a != '=') a++, b++;
+  return *a == '=' && *b == '=';
+}
+
+long op_spawn(struct message *request, struct message *reply) {
+  static struct launch launch;
+  int output[2], outcomes[2];
+  (void)reply;
+  if (job.running) return -EBUSY;
+  uint32_t limit_ms = take_u32(request), arguments = take_u32(request), given = take_u32(request), count = 1;
+  if (arguments >= MAX_STRINGS || given >= MAX_STRINGS / 2) return -E2BIG;
+  const char *output_path = take_string(request);
+  launch.folder = take_string(request);
+  launch.trace_path = take_string(request);
+  launch.program = take_string(request);
+  for (uint32_t i = 0; i <= arguments; i++) launch.arguments[i] = i < arguments ? take_string(request) : NULL;
+  while (count <= given) launch.variables[count++] = take_string(request);
+  for (char **own = environment; *own && count < MAX_STRINGS - 1; own++) {
+    bool replaced = false;
+    for (uint32_t i = 1; i <= given; i++) replaced |= same_name(*own, launch.variables[i]);
+    if (!replaced) launch.variables[count++] = *own;
+  }
+  launch.variables[count] = NULL;
+
+  make_parents(output_path);
+  DP_SYS(mkdirat, AT_FDCWD, launch.folder, 0700);
+  if ((job.output_file = dp_open(output_path, O_WRONLY | O_CREAT | O_TRUNC)) < 0) return job.output_file;
+  long result = DP_SYS(pipe2, output, O_CLOEXEC);
+  if (result || (result = DP_SYS(pipe2, outcomes, O_CLOEXEC)) || (result = fork_process()) < 0) return result;
+  if (result == 0) supervise(&launch, output[1], outcomes[1]);
+  dp_close(output[1]);
+  dp_close(outcomes[1]);
+  DP_SYS(fcntl, job.output_pipe = output[0], F_SETFL, O_NONBLOCK);
+  DP_SYS(fcntl, job.outcome_pipe = outcomes[0], F_SETFL, O_NONBLOCK);
+  job.outcome = (struct outcome){0};
+  job.output_size = 0;
+  job.write_error = 0;
+  job.timed_out = false;
+  job.deadline_ns = dp_now_ns() + limit_ms * (uint64_t)1000000;
+  job.running = true;
+  return 0;
+}
+
+long op_status(struct message *request, struct message *reply) {
+  (void)request;
+  put_u32(reply, job.running);
+  put_u32(reply, job.timed_out);
+  put_u32(reply, (uint32_t)-job.write_error);
+  put_bytes(reply, &job.output_size, sizeof job.output_size);
+  put_bytes(reply, &job.outcome, sizeof job.outcome);
+  return 0;
+}

@@ -1,0 +1,51 @@
+/* Watches RSS from outside, for a program without active hooks: it is stopped before each system
+ * call that can release memory, and once more as it exits. */
+#include "agent.h"
+
+enum { SYSCALL = 24, SETOPTIONS = 0x4200, GETREGSET = 0x4204 };
+enum { SYSGOOD = 1, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40, EVENT_EXIT = 6 };
+enum { SIGTRAP = 5, SIGSTOP = 19, WALL = 0x40000000 };
+
+#if defined(__x86_64__)
+#define NUMBER_REGISTER 15
+#elif defined(__aarch64__)
+#define NUMBER_REGISTER 8
+#else
+#define NUMBER_REGISTER 7
+#endif
+
+static bool may_release(long thread) {
+  long registers[40];
+  long vector[2] = {(long)registers, sizeof registers};
+  if (DP_SYS(ptrace, GETREGSET, thread, 1 /* NT_PRSTATUS */, vector)) return true;
+  long number = registers[NUMBER_REGISTER];
+  return number == __NR_munmap || number == __NR_brk || number == __NR_madvise || number == __NR_mremap ||
+         number == __NR_execve;
+}
+
+void trace_child(long pid, const char *path, int *status, long usage[18]) {
+  static struct dp_peak peak;
+  bool first = true;
+  peak.page_size = dp_auxv(DP_AT_PAGESZ);
+  dp_append(peak.path, sizeof peak.path, path);
+  for (;;) {
+    long thread = DP_SYS(wait4, -1, status, WALL, usage);
+    if (thread == -EINTR) continue;
+    bool stopped = (*status & 0xff) == 0x7f;
+    if (thread < 0 || (thread == pid && !stopped)) return;
+    if (!stopped) continue;
+    int signal = *status >> 8 & 0xff, event = *status >> 16;
+    struct dp_rss rss;
+    peak.pid = thread;
+    if (first)
+      DP_SYS(ptrace, SETOPTIONS, pid, 0, SYSGOOD | TRACECLONE | TRACEEXEC | TRACEEXIT);
+    else if (event == EVENT_EXIT && thread == pid && dp_read_rss(thread, &rss))
+      dp_peak_offer(&peak, rss.total);
+    else if (event == EVENT_EXIT || (signal == (SIGTRAP | 0x80) && may_release(thread)))
+      dp_peak_check(&peak);
+    /* Pass on the program's own signals, and none of those that tracing causes. */
+    bool ours = first || event || signal == (SIGTRAP | 0x80) || signal == SIGSTOP;
+    DP_SYS(ptrace, SYSCALL, thread, 0, ours ? 0 : signal);
+    first = false;
+  }
+}

@@ -1,0 +1,27 @@
+/* Writes records: `devprof: TYPE key=value ... crc=HEX`, one to a line. See docs/formats.md. */
+#ifndef DP_RECORD_H
+#define DP_RECORD_H
+
+#include "sys.h"
+
+struct dp_out {
+  /* Receives the text if set; otherwise it goes to `fd`. */
+  void (*sink)(void *context, const char *text, size_t size);
+  void *context;
+  int fd;
+  bool failed;
+  uint32_t crc;
+  size_t used;
+  char text[4000];
+};
+
+void dp_begin(struct dp_out *out, const char *type);
+void dp_number(struct dp_out *out, const char *key, uint64_t value);
+void dp_address(struct dp_out *out, const char *key, uint64_t value);
+void dp_text(struct dp_out *out, const char *key, const char *value);
+/* Adds to the last value, unescaped. */
+void dp_more(struct dp_out *out, const char *text);
+void dp_end(struct dp_out *out);
+void dp_flush(struct dp_out *out);
+
+#endif

@@ -1,0 +1,29 @@
+/* Describes a process's mappings and resident pages, and keeps the description of its RSS peak. */
+#ifndef DP_SNAPSHOT_H
+#define DP_SNAPSHOT_H
+
+#include "procfs.h"
+#include "record.h"
+
+struct dp_peak {
+  long pid;
+  size_t page_size;
+  /* The file that holds the best snapshot; empty to keep the figure alone. */
+  char path[DP_PATH_MAX];
+  /* Optional: told of each mapping, and asked for further records after the last one. */
+  void (*on_mapping)(uintptr_t start, uintptr_t end);
+  void (*on_done)(struct dp_out *out);
+
+  uint64_t best, started_ns, spent_ns;
+};
+
+/* To be called before anything that may lower RSS. Cheap unless RSS is near its peak. */
+void dp_peak_check(struct dp_peak *peak);
+
+/* Offers an exact reading; takes a snapshot if it is a new peak. */
+void dp_peak_offer(struct dp_peak *peak, uint64_t rss);
+
+/* Writes `map`, `pages` and `image` records, and returns the RSS that they add up to. */
+uint64_t dp_write_mappings(const struct dp_peak *peak, struct dp_out *out);
+
+#endif

@@ -1,0 +1,139 @@
+#include "sys.h"
+
+#include <sys/mman.h>
+
+__attribute__((noinline)) long dp_syscall(long a, long b, long c, long d, long e, long f, long number) {
+#if defined(__x86_64__)
+  register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
+  __asm__ volatile("syscall"
+                   : "+a"(number)
+                   : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                   : "rcx", "r11", "memory");
+  return number;
+#elif defined(__aarch64__)
+  register long x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c, x3 __asm__("x3") = d;
+  register long x4 __asm__("x4") = e, x5 __asm__("x5") = f, x8 __asm__("x8") = number;
+  __asm__ volatile("svc 0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "r"(x8) : "memory");
+  return x0;
+#elif defined(__arm__)
+  register long r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c, r3 __asm__("r3") = d;
+  register long r4 __asm__("r4") = e, r5 __asm__("r5") = f, r7 __asm__("r7") = number;
+  __asm__ volatile("svc 0" : "+r"(r0) : "r"(r1), "r"(r2), "r"(r3), "r"(r4), "r"(r5), "r"(r7) : "memory");
+  return r0;
+#else
+#error "devprof supports x86-64, 32-bit ARM and AArch64"
+#endif
+}
+
+__attribute__((noinline)) long dp_syscall3(long a, long b, long c, long number) { return dp_syscall(a, b, c, 0, 0, 0, number); }
+
+#ifdef __arm__
+/* A 64-bit argument takes an even pair of registers. */
+#define OFFSET(value) 0, (uint32_t)(value), (uint32_t)((value) >> 32)
+#define __NR_mmap __NR_mmap2
+#else
+#define OFFSET(value) (value)
+#endif
+
+int dp_open(const char *path, int flags) {
+  return (int)DP_SYS(openat, AT_FDCWD, path, flags | O_CLOEXEC | O_LARGEFILE, 0600);
+}
+
+void dp_close(int fd) {
+  if (fd >= 0) DP_SYS(close, fd);
+}
+
+long dp_read_at(int fd, void *data, size_t size, uint64_t offset) {
+  return DP_SYS(pread64, fd, data, size, OFFSET(offset));
+}
+
+long dp_write_at(int fd, const void *data, size_t size, uint64_t offset) {
+  for (size_t done = 0; done < size;) {
+    long n = DP_SYS(pwrite64, fd, (const char *)data + done, size - done, OFFSET(offset + done));
+    if (n <= 0) return n ? n : -ENOSPC;
+    done += (size_t)n;
+  }
+  return 0;
+}
+
+long dp_write_all(int fd, const void *data, size_t size) {
+  for (size_t done = 0; done < size;) {
+    long n = DP_SYS(write, fd, (const char *)data + done, size - done);
+    if (n == -EINTR) continue;
+    if (n <= 0) return n ? n : -ENOSPC;
+    done += (size_t)n;
+  }
+  return 0;
+}
+
+void *dp_map(size_t size) {
+  long at = DP_SYS(mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return dp_failed(at) ? NULL : (void *)at;
+}
+
+uint64_t dp_now_ns(void) {
+  long time[2] = {0, 0};
+  DP_SYS(clock_gettime, 1 /* CLOCK_MONOTONIC */, time);
+  return (uint64_t)time[0] * 1000000000u + (uint64_t)time[1];
+}
+
+size_t dp_length(const char *text) {
+  size_t length = 0;
+  while (text[length]) length++;
+  return length;
+}
+
+const char *dp_after(const char *text, const char *prefix) {
+  while (*prefix)
+    if (*text++ != *prefix++) return NULL;
+  return text;
+}
+
+bool dp_same(const char *a, const char *b) {
+  const char *rest = dp_after(a, b);
+  return rest && !*rest;
+}
+
+void dp_copy(void *to, const void *from, size_t size) {
+  for (size_t i = 0; i < size; i++) ((char *)to)[i] = ((const char *)from)[i];
+}
+
+void dp_append(char *to, size_t capacity, const char *text) {
+  size_t at = dp_length(to);
+  while (*text && at + 1 < capacity) to[at++] = *text++;
+  to[at] = 0;
+}
+
+const char *dp_format(char digits[24], uint64_t value, unsigned base) {
+  char *at = digits + 23;
+  *at = 0;
+  do *--at = "0123456789abcdef"[value % base];
+  while (value /= base);
+  return at;
+}
+
+uint64_t dp_parse(const char **text, unsigned base) {
+  const char *at = *text;
+  uint64_t value = 0;
+  while (*at == ' ' || *at == '\t') at++;
+  for (;; at++) {
+    unsigned digit = *at >= 'a' ? (unsigned)(*at - 'a') + 10 : *at <= '9' ? (unsigned)(*at - '0') : base;
+    if (digit >= base) break;
+    value = value * base + digit;
+  }
+  *text = at;
+  return value;
+}
+
+uint32_t dp_crc32(uint32_t crc, const void *data, size_t size) {
+  static const uint32_t nibble[16] = {0x00000000, 0x1db71064, 0x3b6e20c8, 0x26d930ac, 0x76dc4190, 0x6b6b51f4,
+                                      0x4db26158, 0x5005713c, 0xedb88320, 0xf00f9344, 0xd6d6a3e8, 0xcb61b38c,
+                                      0x9b64c2b0, 0x86d3d2d4, 0xa00ae278, 0xbdbdf21c};
+  crc = ~crc;
+  for (size_t i = 0; i < size; i++) {
+    crc ^= ((const uint8_t *)data)[i];
+    crc = (crc >> 4) ^ nibble[crc & 15];
+    crc = (crc >> 4) ^ nibble[crc & 15];
+  }
+  return ~crc;
+}

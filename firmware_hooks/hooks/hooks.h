@@ -1,0 +1,141 @@
+/* What the parts of the hooks share. Lock order: the session, then the block shards. */
+#ifndef DP_HOOKS_H
+#define DP_HOOKS_H
+
+#include "../common/snapshot.h"
+
+#define DP_EXPORT __attribute__((visibility("default"), used))
+#define DP_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+/* A static link reaches the hooks through the linker's --wrap; a dynamic one by symbol order. */
+#ifdef DP_STATIC
+#define DP_SYMBOL(name) "__wrap_" #name
+#else
+#define DP_SYMBOL(name) #name
+#endif
+
+/* ---- locks */
+
+void dp_lock_wait(int *lock);
+static inline void dp_lock(int *lock) {
+  if (__builtin_expect(__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE), 0)) dp_lock_wait(lock);
+}
+static inline void dp_unlock(int *lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
+
+/* ---- regions.c: the hooks' own memory, which is never taken from the program's allocator */
+
+struct dp_region {
+  void *base;
+  size_t size;
+  struct dp_region *next;
+};
+/* Makes room for `size` bytes, keeping the contents, which may move. */
+bool dp_region_reserve(struct dp_region *region, size_t size);
+/* Swaps in fresh pages from dp_map and releases the old ones. */
+void dp_region_replace(struct dp_region *region, void *base, size_t size);
+void dp_regions_write(struct dp_out *out);
+
+/* ---- blocks.c: every live heap block, and the exact peak of their total */
+
+enum dp_via { DP_MALLOC, DP_NEW, DP_NEW_ARRAY };
+#define DP_VIA_MASK 3u
+#define DP_TAGGED 4u
+
+struct dp_block {
+  uintptr_t address, site;
+  uint64_t size : 48, phase : 8, flags : 8;
+};
+
+struct dp_heap {
+  /* `window_peak` is the highest total since the previous dp_blocks_mark. */
+  uint64_t live, window_peak, peak, count, requested;
+};
+
+/* False if the table could not grow. */
+bool dp_blocks_add(uintptr_t address, size_t size, uintptr_t site, unsigned phase, unsigned flags);
+/* False if the block is unknown. Checks RSS first if the heap may be about to shrink. */
+bool dp_blocks_remove(uintptr_t address, struct dp_block *removed);
+void dp_blocks_mark(struct dp_heap *heap);
+void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context);
+
+/* ---- session.c: the state of the run and its capture */
+
+enum dp_state { DP_UNSTARTED, DP_ACTIVE, DP_DORMANT };
+
+struct dp_tag {
+  const char *name, *kind, *type, *site;
+  size_t bytes;
+};
+
+struct dp_thread {
+  /* Set while this thread is inside the hooks or the real allocator. */
+  bool busy;
+  struct dp_tag tag;
+};
+extern DP_THREAD_LOCAL struct dp_thread dp_thread;
+
+struct dp_session {
+  enum dp_state state;
+  /* Repeats of the same work, for the leak test, write no phase, layer or buffer records. */
+  bool repeating;
+  bool touch_pass, emulated, overflowed;
+  unsigned repeats;
+  uint8_t phase;
+  struct dp_peak peak;
+  struct dp_out out;
+};
+extern struct dp_session dp_session;
+
+void dp_start(void);
+void dp_finish(void);
+/* Takes the session lock. False when dormant or re-entered; then do not call dp_leave. */
+bool dp_enter(void);
+void dp_leave(void);
+/* For callers that are already busy. */
+void dp_session_lock(void);
+void dp_session_unlock(void);
+/* For a busy caller that is about to release memory. */
+void dp_watch_rss(void);
+
+/* ---- marks.c: phases, layers and named buffers */
+
+enum { DP_PHASE_STATIC, DP_PHASE_MAIN, DP_PHASE_CONSTRUCT, DP_PHASE_INIT, DP_PHASE_RUN, DP_FIRST_OWN_PHASE };
+const char *dp_phase_name(unsigned phase);
+/* These need the session lock. */
+void dp_switch_phase(unsigned phase);
+void dp_close_phase(void);
+void dp_defer_rss(bool defer);
+/* For busy callers. `address` is 0 if the allocation failed. */
+void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uintptr_t site);
+void dp_note_release(uintptr_t address);
+
+/* ---- census.c: the live blocks, summed for the host. All need the session lock. */
+
+void dp_census_mapping(uintptr_t start, uintptr_t end);
+void dp_census_peak(struct dp_out *out);
+void dp_census_sites(struct dp_out *out, const char *moment);
+void dp_census_untagged(struct dp_out *out);
+
+/* ---- mappings.c: anonymous memory that does not come from malloc. All need the session lock. */
+
+void dp_mappings_start(void);
+void dp_mappings_write(struct dp_out *out);
+/* Where each file's code lies, by which the host names allocation sites. */
+void dp_mappings_write_code(struct dp_out *out);
+uint64_t dp_mappings_peak(void);
+
+/* ---- touch.c: which pages of each buffer an inference uses. All need the session lock. */
+
+void dp_touch_add(uintptr_t address, size_t size);
+void dp_touch_remove(uintptr_t address);
+void dp_touch_protect(void);
+void dp_touch_release(struct dp_out *out);
+
+/* ---- allocator.c */
+
+#ifndef DP_STATIC
+/* The definition of `name` that the hooks hide. */
+void *dp_next_symbol(const char *name);
+#endif
+
+#endif

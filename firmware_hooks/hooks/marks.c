@@ -1,0 +1,178 @@
+/* Phases, layers and named buffers: the entry points of devprof.h and the records that they write. */
+#include "hooks.h"
+
+#define PHASES 32
+#define NAME_SIZE 128
+/* Each reading of smaps takes about a millisecond. */
+#define MOST_BOUNDARIES 1000
+#define MOST_LAYERS 50000
+
+static char phase_names[PHASES][32] = {"static", "main", "construct", "init", "run"};
+static struct dp_heap phase_start;
+static uint64_t phase_peak;
+static bool deferring;
+static int deferred_phase = -1;
+
+static struct {
+  char name[NAME_SIZE];
+  struct dp_heap heap;
+  uint64_t started_ns, hooks_ns;
+} layer;
+
+const char *dp_phase_name(unsigned phase) { return phase_names[phase]; }
+
+static void mark_heap(struct dp_heap *heap) {
+  dp_blocks_mark(heap);
+  if (heap->window_peak > phase_peak) phase_peak = heap->window_peak;
+}
+
+static void write_rss(unsigned phase) {
+  struct dp_out *out = &dp_session.out;
+  struct dp_rss rss;
+  if (!dp_session.emulated && !dp_session.touch_pass && dp_read_rss(0, &rss)) {
+    dp_begin(out, "rss");
+    dp_text(out, "phase", phase_names[phase]);
+    dp_number(out, "bytes", rss.total);
+    dp_number(out, "anon", rss.anonymous);
+    dp_text(out, "source", rss.source);
+    dp_end(out);
+    dp_peak_offer(&dp_session.peak, rss.total);
+  }
+  dp_flush(out);
+}
+
+void dp_defer_rss(bool defer) {
+  deferring = defer;
+  if (!defer && deferred_phase >= 0) write_rss((unsigned)deferred_phase);
+  deferred_phase = -1;
+}
+
+static void close_layer(void) {
+  if (!layer.name[0]) return;
+  struct dp_out *out = &dp_session.out;
+  struct dp_heap heap;
+  uint64_t elapsed = dp_now_ns() - layer.started_ns, in_hooks = dp_session.peak.spent_ns - layer.hooks_ns;
+  mark_heap(&heap);
+  dp_begin(out, "step");
+  dp_text(out, "layer", layer.name);
+  dp_number(out, "ns", elapsed > in_hooks ? elapsed - in_hooks : 0);
+  dp_number(out, "count", heap.count - layer.heap.count);
+  dp_number(out, "extra", heap.window_peak - layer.heap.live);
+  dp_end(out);
+  layer.name[0] = 0;
+}
+
+void dp_close_phase(void) {
+  struct dp_out *out = &dp_session.out;
+  struct dp_heap heap;
+  close_layer();
+  if (dp_session.touch_pass && dp_session.phase == DP_PHASE_RUN) dp_touch_release(out);
+  if (dp_session.phase == DP_PHASE_INIT) dp_census_untagged(out);
+  mark_heap(&heap);
+  dp_begin(out, "phase");
+  dp_text(out, "name", phase_names[dp_session.phase]);
+  dp_number(out, "live", heap.live);
+  dp_number(out, "peak", phase_peak);
+  dp_number(out, "count", heap.count - phase_start.count);
+  dp_number(out, "requested", heap.requested - phase_start.requested);
+  dp_end(out);
+  phase_start = heap;
+  phase_peak = 0;
+  if (deferring)
+    deferred_phase = dp_session.phase;
+  else
+    write_rss(dp_session.phase);
+}
+
+void dp_switch_phase(unsigned phase) {
+  static unsigned boundaries;
+  if (phase == dp_session.phase) return;
+  bool recorded = !dp_session.repeating && boundaries++ < MOST_BOUNDARIES;
+  if (recorded) dp_close_phase();
+  dp_session.phase = (uint8_t)phase;
+  if (recorded && dp_session.touch_pass && phase == DP_PHASE_RUN) dp_touch_protect();
+}
+
+void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uintptr_t site) {
+  struct dp_out *out = &dp_session.out;
+  if (dp_session.repeating && address) return;
+  dp_session_lock();
+  dp_begin(out, address ? "alloc" : "refused");
+  if (tag) {
+    dp_text(out, "name", tag->name);
+    dp_text(out, "kind", tag->kind);
+    dp_text(out, "site", tag->site);
+  }
+  dp_text(out, "phase", phase_names[dp_session.phase]);
+  dp_number(out, "bytes", size);
+  dp_address(out, address ? "at" : "caller", address ? address : site);
+  dp_end(out);
+  bool set_up = dp_session.phase != DP_PHASE_RUN;
+  if (address && set_up && dp_session.touch_pass) dp_touch_add(address, size);
+  /* The caller is about to fill the block, which is when the kernel may kill it. */
+  if (set_up || !address || size >= 1u << 20) dp_flush(out);
+  dp_session_unlock();
+}
+
+void dp_note_release(uintptr_t address) {
+  if (dp_session.repeating) return;
+  dp_session_lock();
+  if (dp_session.touch_pass) {
+    dp_touch_remove(address);
+  } else if (dp_session.phase != DP_PHASE_RUN && dp_session.phase != DP_PHASE_MAIN) {
+    /* Only a release during set-up decides whether a buffer is persistent. */
+    dp_begin(&dp_session.out, "free");
+    dp_address(&dp_session.out, "at", address);
+    dp_end(&dp_session.out);
+  }
+  dp_session_unlock();
+}
+
+DP_EXPORT void devprof_v1_phase(const char *name) {
+  if (!name || !*name || !dp_enter()) return;
+  char cut[sizeof phase_names[0]];
+  cut[0] = 0;
+  dp_append(cut, sizeof cut, name);
+  unsigned phase = 0;
+  while (phase < PHASES - 1 && phase_names[phase][0] && !dp_same(phase_names[phase], cut)) phase++;
+  if (!phase_names[phase][0]) dp_append(phase_names[phase], sizeof cut, phase < PHASES - 1 ? cut : "other");
+  dp_switch_phase(phase);
+  dp_leave();
+}
+
+DP_EXPORT void devprof_v1_layer(const char *name) {
+  static unsigned layers;
+  if (dp_session.repeating || !dp_enter()) return;
+  close_layer();
+  if (name && layers++ < MOST_LAYERS) {
+    dp_append(layer.name, sizeof layer.name, name);
+    mark_heap(&layer.heap);
+    layer.hooks_ns = dp_session.peak.spent_ns;
+    layer.started_ns = dp_now_ns();
+  }
+  dp_leave();
+}
+
+DP_EXPORT void devprof_v1_buffer(const char *name, const volatile void *address, size_t bytes) {
+  struct dp_out *out = &dp_session.out;
+  if (!name || !address || !dp_enter()) return;
+  dp_begin(out, "named");
+  dp_text(out, "name", name);
+  dp_text(out, "phase", phase_names[dp_session.phase]);
+  dp_number(out, "bytes", bytes);
+  dp_address(out, "at", (uintptr_t)address);
+  dp_address(out, "caller", (uintptr_t)__builtin_return_address(0));
+  dp_end(out);
+  dp_flush(out);
+  if (dp_session.touch_pass && dp_session.phase != DP_PHASE_RUN) dp_touch_add((uintptr_t)address, bytes);
+  dp_leave();
+}
+
+DP_EXPORT void devprof_v1_announce(unsigned long long bytes) {
+  if (!dp_enter()) return;
+  dp_begin(&dp_session.out, "announce");
+  dp_number(&dp_session.out, "bytes", bytes);
+  dp_end(&dp_session.out);
+  dp_flush(&dp_session.out);
+  dp_leave();
+}

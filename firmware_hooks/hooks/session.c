@@ -1,0 +1,173 @@
+/* Starts and ends the measurement, and owns the capture. The variables are in docs/hook-header.md. */
+#include "hooks.h"
+
+/* A program that marks phases without end must not fill the board's memory. */
+#define CAPTURE_LIMIT (16u << 20)
+
+DP_THREAD_LOCAL struct dp_thread dp_thread;
+struct dp_session dp_session;
+
+static int session_lock;
+static long own_pid;
+static char capture_path[DP_PATH_MAX];
+static size_t capture_size;
+
+#define IMPORTED __attribute__((visibility("default")))
+extern char **environ IMPORTED;
+int __cxa_atexit(void (*handler)(void *), void *argument, void *module) IMPORTED;
+/* glibc exports the first and musl the second. */
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) IMPORTED __attribute__((weak));
+int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) IMPORTED __attribute__((weak));
+
+static const char *variable(const char *prefix) {
+  const char *value = NULL;
+  for (char **entry = environ; *entry && !value; entry++) value = dp_after(*entry, prefix);
+  return value ? value : "";
+}
+
+static uint64_t number_variable(const char *prefix) {
+  const char *text = variable(prefix);
+  return dp_parse(&text, 10);
+}
+
+/* Opened for each write, because programs close descriptors that they do not know. */
+static void append_to_capture(void *unused, const char *text, size_t size) {
+  (void)unused;
+  if (capture_size > CAPTURE_LIMIT) return;
+  capture_size += size;
+  int fd = dp_open(capture_path, O_WRONLY | O_CREAT | O_APPEND);
+  if (fd >= 0) dp_write_all(fd, text, size);
+  dp_close(fd);
+}
+
+void dp_session_lock(void) { dp_lock(&session_lock); }
+void dp_session_unlock(void) { dp_unlock(&session_lock); }
+
+bool dp_enter(void) {
+  if (dp_session.state == DP_UNSTARTED) dp_start();
+  if (dp_session.state != DP_ACTIVE || dp_thread.busy) return false;
+  dp_thread.busy = true;
+  dp_session_lock();
+  return true;
+}
+
+void dp_leave(void) {
+  dp_session_unlock();
+  dp_thread.busy = false;
+}
+
+void dp_watch_rss(void) {
+  static long faults_seen;
+  if (dp_session.emulated || dp_session.touch_pass) return;
+  /* RSS cannot have grown without a page fault. Fields 8 and 9 of rusage count them. */
+  long usage[18];
+  DP_SYS(getrusage, 0, usage);
+  if (usage[8] + usage[9] == __atomic_load_n(&faults_seen, __ATOMIC_RELAXED)) return;
+  dp_session_lock();
+  dp_peak_check(&dp_session.peak);
+  __atomic_store_n(&faults_seen, usage[8] + usage[9], __ATOMIC_RELAXED);
+  dp_session_unlock();
+}
+
+void dp_start(void) {
+  if (!environ) return; /* the loader is still at work */
+  dp_session.state = DP_DORMANT;
+  own_pid = DP_SYS(getpid, 0);
+  uint64_t wanted_pid = number_variable("DEVPROF_PID=");
+  if (dp_same(variable("DEVPROF_HOOKS="), "off") || (wanted_pid && wanted_pid != (uint64_t)own_pid)) return;
+
+  struct dp_peak *peak = &dp_session.peak;
+  struct dp_out *out = &dp_session.out;
+  peak->page_size = dp_auxv(DP_AT_PAGESZ);
+  if (!peak->page_size) peak->page_size = 4096;
+  peak->on_mapping = dp_census_mapping;
+  peak->on_done = dp_census_peak;
+  /* qemu-user makes up /proc/self/stat with a virtual size of 0; its smaps is the emulator's. */
+  dp_session.emulated = dp_stat_field(0, 23) == 0;
+  dp_session.touch_pass = number_variable("DEVPROF_TOUCH=");
+  dp_session.repeats = (unsigned)number_variable("DEVPROF_REPEAT=");
+  dp_append(capture_path, sizeof capture_path, variable("DEVPROF_CAPTURE="));
+  dp_append(peak->path, sizeof peak->path, variable("DEVPROF_PEAK="));
+  out->fd = 1;
+  if (capture_path[0]) out->sink = append_to_capture;
+  dp_mappings_start();
+
+  dp_begin(out, "start");
+  dp_number(out, "version", 1);
+  dp_number(out, "page", peak->page_size);
+  dp_number(out, "emulated", dp_session.emulated);
+  dp_end(out);
+  dp_flush(out);
+  dp_session.state = DP_ACTIVE;
+}
+
+void dp_finish(void) {
+  /* A vfork child shares this memory, but is not the measured process. */
+  if (DP_SYS(getpid, 0) != own_pid || !dp_enter()) return;
+  struct dp_out *out = &dp_session.out;
+  struct dp_heap heap;
+  uint64_t high_water = 0;
+  dp_defer_rss(false);
+  dp_close_phase();
+  if (capture_path[0]) {
+    dp_census_sites(out, "exit");
+    dp_mappings_write_code(out);
+  }
+  dp_blocks_mark(&heap);
+  dp_begin(out, "end");
+  dp_number(out, "peak", heap.peak);
+  dp_number(out, "count", heap.count);
+  dp_number(out, "mapped", dp_mappings_peak());
+  dp_number(out, "overflowed", dp_session.overflowed);
+  if (dp_session.peak.best) dp_number(out, "rss", dp_session.peak.best);
+  if (!dp_session.emulated && dp_sum_field("/proc/self/status", "VmHWM:", &high_water))
+    dp_number(out, "hwm", high_water * 1024);
+  dp_end(out);
+  dp_flush(out);
+  dp_session.state = DP_DORMANT;
+  dp_leave();
+}
+
+static void at_exit(void *unused) {
+  (void)unused;
+  dp_finish();
+}
+
+static void in_forked_child(void) { dp_session.state = DP_DORMANT; }
+
+static void in_forking_parent(void) {
+  static bool told;
+  if (told || !dp_enter()) return;
+  told = true;
+  dp_begin(&dp_session.out, "fork");
+  dp_end(&dp_session.out);
+  dp_leave();
+}
+
+/* Registered before the program's own exit handlers and destructors, so it runs after them. */
+__attribute__((constructor(101))) static void install(void) {
+  if (dp_session.state == DP_UNSTARTED) dp_start();
+  if (dp_session.state != DP_ACTIVE) return;
+  dp_thread.busy = true;
+  __cxa_atexit(at_exit, NULL, NULL);
+  if (__register_atfork)
+    __register_atfork(NULL, in_forking_parent, in_forked_child, NULL);
+  else if (pthread_atfork)
+    pthread_atfork(NULL, in_forking_parent, in_forked_child);
+  dp_thread.busy = false;
+#ifdef DP_PRELOAD
+  dp_session.phase = DP_PHASE_MAIN;
+#endif
+}
+
+#ifdef DP_PRELOAD
+/* Shells and interpreters leave through these, which run no exit handlers. */
+DP_EXPORT void dp_exit_now(int status) __asm__("_exit");
+void dp_exit_now(int status) {
+  dp_finish();
+  for (;;) DP_SYS(exit_group, status);
+}
+
+DP_EXPORT void dp_exit_now_c99(int status) __asm__("_Exit");
+void dp_exit_now_c99(int status) { dp_exit_now(status); }
+#endif
