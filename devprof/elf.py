@@ -21,6 +21,7 @@ class Needs(NamedTuple):
     libraries: dict[str, tuple[str, ...]]
     search_path: tuple[str, ...]
     has_hooks: bool
+    has_symbols: bool
     alignment: int
 
 
@@ -33,40 +34,79 @@ def opened(stream: IO[bytes], name: str) -> Iterator[Any]:
 
     try:
         yield ELFFile(stream)
-    except (ELFError, DWARFError, ConstructError, struct.error, ValueError, LookupError, OverflowError, AssertionError) as error:
+    except (
+        ELFError,
+        DWARFError,
+        ConstructError,
+        struct.error,
+        ValueError,
+        LookupError,
+        OverflowError,
+        AssertionError,
+    ) as error:
         raise InputError(f"{name} is a damaged ELF file: {error}.", "Copy or build it again.") from error
 
 
-def _sections(elf: Any, kind: str) -> Iterator[Any]:
-    """Reads headers alone until one fits: making every section would read symbol and hash tables too."""
-    for index in range(elf.num_sections()):
-        if elf._get_section_header(index)["sh_type"] == kind:
-            yield elf.get_section(index)
+def _headers(elf: Any, layout: Any, table: str, count: int) -> list[Any]:
+    """Headers alone: pyelftools' own iterators also read hash tables, which is slow over a serial line."""
+    elf.stream.seek(elf[f"e_{table}off"])
+    size = elf[f"e_{table}entsize"]
+    data = elf.stream.read(size * min(count, 4096))
+    return [layout.parse(data[at : at + size]) for at in range(0, len(data), size or 1)]
+
+
+def segment_headers(elf: Any) -> list[Any]:
+    return _headers(elf, elf.structs.Elf_Phdr, "ph", elf.num_segments())
+
+
+def section_headers(elf: Any) -> dict[str, Any]:
+    headers = _headers(elf, elf.structs.Elf_Shdr, "sh", elf.num_sections())
+    names = elf.get_section(elf.get_shstrndx()).data() if headers else b""
+    return {names[header["sh_name"] :].partition(b"\0")[0].decode("latin-1"): header for header in headers}
+
+
+def _sections(elf: Any, kind: str) -> list[Any]:
+    headers = _headers(elf, elf.structs.Elf_Shdr, "sh", elf.num_sections())
+    return [elf.get_section(index) for index, header in enumerate(headers) if header["sh_type"] == kind]
+
+
+def _dynamic(elf: Any) -> tuple[dict[str, tuple[str, ...]], tuple[str, ...]]:
+    """The needed libraries with their versions, and the folders in which the file wants them looked for."""
+    libraries: dict[str, tuple[str, ...]] = {}
+    search: list[str] = []
+    for section in _sections(elf, "SHT_DYNAMIC"):
+        for tag in section.iter_tags():
+            if tag["d_tag"] == "DT_NEEDED":
+                libraries[tag.needed] = ()
+            search += (getattr(tag, "runpath", "") or getattr(tag, "rpath", "")).split(":")
+    for section in _sections(elf, "SHT_GNU_verneed"):
+        libraries |= {library.name: tuple(v.name for v in versions) for library, versions in section.iter_versions()}
+    return libraries, tuple(filter(None, search))
 
 
 def read_needs(stream: IO[bytes], name: str) -> Needs:
     abi = abi_of(stream.read(40))
     if abi is None:
-        raise InputError(f"{name} is neither a project folder nor an ELF program.", "For a script, measure its interpreter: --on-board /bin/sh -- SCRIPT")
+        raise InputError(
+            f"{name} is neither a project folder nor an ELF program.",
+            "For a script, measure its interpreter: --on-board /bin/sh -- SCRIPT",
+        )
     with opened(stream, name) as elf:
         if elf["e_type"] not in ("ET_EXEC", "ET_DYN") or not elf["e_entry"]:
             raise InputError(f"{name} is a library or an object file, not a program.", "Give the linked program.")
-        segments = [elf._get_segment_header(index) for index in range(elf.num_segments())]
-        loader, libraries, search = None, dict[str, tuple[str, ...]](), list[str]()
-        for index, header in enumerate(segments):
-            if header["p_type"] == "PT_INTERP":
-                loader = elf.get_segment(index).get_interp_name()
-            elif header["p_type"] == "PT_DYNAMIC":
-                for tag in elf.get_segment(index).iter_tags():
-                    if tag["d_tag"] == "DT_NEEDED":
-                        libraries[tag.needed] = ()
-                    search += (getattr(tag, "runpath", "") or getattr(tag, "rpath", "")).split(":")
-        for section in _sections(elf, "SHT_GNU_verneed"):
-            for library, versions in section.iter_versions():
-                libraries[library.name] = tuple(version.name for version in versions)
-        names = elf.get_section(elf.get_shstrndx()).data() if elf.num_sections() else b""
+        segments, sections = segment_headers(elf), section_headers(elf)
+        loaders = [elf.get_segment(i).get_interp_name() for i, h in enumerate(segments) if h["p_type"] == "PT_INTERP"]
         alignment = min((header["p_align"] for header in segments if header["p_type"] == "PT_LOAD"), default=0)
-        return Needs(abi, loader, libraries, tuple(filter(None, search)), HOOKS_SECTION.encode() in names, alignment)
+        libraries, search = _dynamic(elf)
+        return Needs(
+            abi,
+            next(iter(loaders), None),
+            libraries,
+            search,
+            HOOKS_SECTION in sections,
+            ".symtab" in sections,
+            alignment,
+        )
 
 
 def needs_of(path: Path) -> Needs:
@@ -79,16 +119,12 @@ def needs_of(path: Path) -> Needs:
 
 def needed_by_library(path: Path) -> dict[str, tuple[str, ...]]:
     with path.open("rb") as stream, opened(stream, str(path)) as elf:
-        tags = [tag for section in _sections(elf, "SHT_DYNAMIC") for tag in section.iter_tags("DT_NEEDED")]
-        needed: dict[str, tuple[str, ...]] = {tag.needed: () for tag in tags}
-        for section in _sections(elf, "SHT_GNU_verneed"):
-            needed |= {library.name: tuple(v.name for v in versions) for library, versions in section.iter_versions()}
-        return needed
+        return _dynamic(elf)[0]
 
 
 def defined_versions(stream: IO[bytes], name: str) -> frozenset[str]:
     with opened(stream, name) as elf:
-        sections = list(_sections(elf, "SHT_GNU_verdef"))
+        sections = _sections(elf, "SHT_GNU_verdef")
         return frozenset(next(names).name for section in sections for _, names in section.iter_versions())
 
 

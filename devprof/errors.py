@@ -1,13 +1,16 @@
 """Every failure that devprof expects, with the exit code and result status that it stands for."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
+
+Status = Literal["ok", "failed", "build-failed", "unreachable", "crashed", "out-of-memory", "timeout"]
 
 
 class DevprofError(Exception):
-    """`message` gives the cause and `hint` the next step."""
+    """`message` gives the cause and `hint` the next step. `code` is that of the finding which reports it."""
 
     exit_code: ClassVar[int] = 2
-    status: ClassVar[str] = "failed"
+    status: ClassVar[Status] = "failed"
+    code = "bad-input"
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(f"{message} {hint}".strip())
@@ -23,6 +26,13 @@ class AccessError(DevprofError):
     """A refused login or a changed host key. A retry will not help."""
 
     status = "unreachable"
+    code = "access-refused"
+
+
+class ResumeRefused(InputError):
+    """The program or its inputs have changed since the run began."""
+
+    code = "resume-refused"
 
 
 class BuildError(DevprofError):
@@ -30,6 +40,7 @@ class BuildError(DevprofError):
 
     exit_code = 3
     status = "build-failed"
+    code = "build-failed"
 
 
 class BoardError(DevprofError):
@@ -37,6 +48,11 @@ class BoardError(DevprofError):
 
     exit_code = 4
     status = "unreachable"
+    code = "board-unusable"
+
+
+class DiskFull(BoardError):
+    code = "disk-full"
 
 
 class LinkLost(BoardError):

@@ -113,7 +113,9 @@ def wait_for_turn(attempt: Callable[[], str | None], what: str, seconds: float, 
     while (holder := attempt()) is not None:
         holder = holder or "another job"
         if deadline.passed:
-            raise BoardError(f"After {seconds:g} s, {what} is still held by {holder}.", "Try later, or raise lock_timeout.")
+            raise BoardError(
+                f"After {seconds:g} s, {what} is still held by {holder}.", "Try later, or raise lock_timeout."
+            )
         if told != holder:
             task.note(f"Waiting for {what}, which is held by {holder}.")
             told = holder

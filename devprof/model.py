@@ -3,17 +3,20 @@
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
+
+from devprof.errors import DevprofError, Status
 
 SCHEMA = 1
 
-Status = Literal["ok", "failed", "build-failed", "unreachable", "crashed", "out-of-memory", "timeout"]
-
 
 class Value(msgspec.Struct, frozen=True, kw_only=True):
-    pass
+    def __bool__(self) -> Literal[True]:
+        """Tells the type checker that `part and part.field` is a field or None."""
+        return True
 
 
-class Finding(Value, frozen=True):
+class Finding(Value, frozen=True, kw_only=True):
     """Something worth knowing. One of severity `error` fails the run."""
 
     code: str
@@ -23,7 +26,7 @@ class Finding(Value, frozen=True):
     buffers: tuple[str, ...] = ()
 
 
-class Failure(Value, frozen=True):
+class Failure(Value, frozen=True, kw_only=True):
     """Why devprof could not finish."""
 
     stage: str
@@ -31,8 +34,12 @@ class Failure(Value, frozen=True):
     hint: str
     exit_code: int
 
+    @classmethod
+    def of(cls, error: DevprofError, stage: str) -> "Failure":
+        return cls(stage=stage, message=error.message, hint=error.hint, exit_code=error.exit_code)
 
-class Announced(Value, frozen=True):
+
+class Announced(Value, frozen=True, kw_only=True):
     """What the binary said that it would allocate. Its line is rounded to `tolerance_bytes` either way."""
 
     bytes: int
@@ -41,7 +48,7 @@ class Announced(Value, frozen=True):
     line: str | None = None
 
 
-class Unresolved(Value, frozen=True):
+class Unresolved(Value, frozen=True, kw_only=True):
     """An allocation whose size the source alone does not give."""
 
     name: str
@@ -51,7 +58,7 @@ class Unresolved(Value, frozen=True):
     persistent: bool = True
 
 
-class Activations(Value, frozen=True):
+class Activations(Value, frozen=True, kw_only=True):
     """The layers' outputs: as float32 with no reuse, quantized, as allocated, and the most alive at once."""
 
     float32_bytes: int
@@ -60,12 +67,12 @@ class Activations(Value, frozen=True):
     live_peak_bytes: int
 
 
-class Share(Value, frozen=True):
+class Share(Value, frozen=True, kw_only=True):
     name: str
     bytes: int
 
 
-class Estimate(Value, frozen=True):
+class Estimate(Value, frozen=True, kw_only=True):
     """The host's figures. `persistent_bytes` is None if a buffer is unresolved; `resolved_bytes` sums the rest."""
 
     persistent_bytes: int | None
@@ -80,7 +87,7 @@ class Estimate(Value, frozen=True):
     baseline: Literal["measured", "default"] | None = None
 
 
-class Fit(Value, frozen=True):
+class Fit(Value, frozen=True, kw_only=True):
     """Whether the peak RSS fits in the memory available, or in the budget."""
 
     verdict: Literal["fits", "does-not-fit", "unknown"]
@@ -91,7 +98,7 @@ class Fit(Value, frozen=True):
     limit: str
 
 
-class Buffer(Value, frozen=True):
+class Buffer(Value, frozen=True, kw_only=True):
     """One of the network's buffers, as each witness saw it."""
 
     name: str
@@ -109,7 +116,7 @@ class Buffer(Value, frozen=True):
     layers: tuple[str, ...] = ()
 
 
-class Layer(Value, frozen=True):
+class Layer(Value, frozen=True, kw_only=True):
     """One output of a layer. It is written at step `first_step` and last read at `last_step`."""
 
     name: str
@@ -127,7 +134,7 @@ class Layer(Value, frozen=True):
     seconds: float | None = None
 
 
-class Site(Value, frozen=True):
+class Site(Value, frozen=True, kw_only=True):
     """The live heap blocks that one place in the code allocated."""
 
     function: str | None
@@ -137,7 +144,7 @@ class Site(Value, frozen=True):
     blocks: int
 
 
-class Phase(Value, frozen=True):
+class Phase(Value, frozen=True, kw_only=True):
     """The heap during a phase, and RSS at its end."""
 
     name: str
@@ -148,7 +155,7 @@ class Phase(Value, frozen=True):
     rss_bytes: int | None = None
 
 
-class Heap(Value, frozen=True):
+class Heap(Value, frozen=True, kw_only=True):
     """Bytes requested from the malloc family and new. If not `complete`, the peak is that seen before a crash."""
 
     peak_bytes: int
@@ -160,7 +167,7 @@ class Heap(Value, frozen=True):
     at_exit: tuple[Site, ...] = ()
 
 
-class LedgerRow(Value, frozen=True):
+class LedgerRow(Value, frozen=True, kw_only=True):
     """`anonymous_bytes` and `file_bytes` add up to `bytes`, as do `private_bytes` and `shared_bytes`."""
 
     name: str
@@ -172,7 +179,7 @@ class LedgerRow(Value, frozen=True):
     shared_bytes: int = 0
 
 
-class Rss(Value, frozen=True):
+class Rss(Value, frozen=True, kw_only=True):
     """Resident memory at its peak. The ledger adds up to `peak_bytes`; device memory lies outside it."""
 
     peak_bytes: int
@@ -186,7 +193,7 @@ class Rss(Value, frozen=True):
     device_mappings: tuple[Share, ...] = ()
 
 
-class Saving(Value, frozen=True):
+class Saving(Value, frozen=True, kw_only=True):
     kind: Literal["never-touched", "reuse", "per-thread"]
     name: str
     bytes: int
@@ -194,7 +201,7 @@ class Saving(Value, frozen=True):
     advice: str
 
 
-class Transfer(Value, frozen=True):
+class Transfer(Value, frozen=True, kw_only=True):
     """File data sent to the board, as it went over the line."""
 
     bytes_sent: int = 0
@@ -203,7 +210,7 @@ class Transfer(Value, frozen=True):
     helper_bytes: int = 0
 
 
-class Execution(Value, frozen=True):
+class Execution(Value, frozen=True, kw_only=True):
     exit_status: int | None = None
     signal: int | None = None
     seconds: float | None = None
@@ -212,7 +219,7 @@ class Execution(Value, frozen=True):
     arguments: tuple[str, ...] = ()
 
 
-class Build(Value, frozen=True):
+class Build(Value, frozen=True, kw_only=True):
     """The program that ran. `runtime` says whose C and C++ libraries it used, which changes RSS."""
 
     sha256: str
@@ -225,7 +232,7 @@ class Build(Value, frozen=True):
     log: str | None = None
 
 
-class Board(Value, frozen=True):
+class Board(Value, frozen=True, kw_only=True):
     """What the board said of itself. `emulation` is `system` for a virtual board and `user` for qemu-user."""
 
     abi: str
@@ -250,7 +257,7 @@ class Board(Value, frozen=True):
     boot_id: str | None = None
 
 
-class Growth(Value, frozen=True):
+class Growth(Value, frozen=True, kw_only=True):
     """Heap that one site gains with each inference, or with each construct-init-destroy cycle."""
 
     work: str
@@ -258,7 +265,7 @@ class Growth(Value, frozen=True):
     site: Site
 
 
-class Leak(Value, frozen=True):
+class Leak(Value, frozen=True, kw_only=True):
     """`series` is memory in use after each run, and `segments` the indexes at which a new session starts."""
 
     verdict: Literal["leak", "no-leak", "inconclusive"]
@@ -275,7 +282,7 @@ class Leak(Value, frozen=True):
     segments: tuple[int, ...] = ()
 
 
-class InputResult(Value, frozen=True):
+class InputResult(Value, frozen=True, kw_only=True):
     name: str
     status: Status
     output_check: str
@@ -283,7 +290,7 @@ class InputResult(Value, frozen=True):
     rss_peak_bytes: int | None = None
 
 
-class Difference(Value, frozen=True):
+class Difference(Value, frozen=True, kw_only=True):
     """One layer of a comparison."""
 
     name: str
@@ -293,7 +300,7 @@ class Difference(Value, frozen=True):
     index: tuple[int, ...] | None = None
 
 
-class Comparison(Value, frozen=True):
+class Comparison(Value, frozen=True, kw_only=True):
     verdict: Literal["same", "differs", "replayed", "continued", "skipped"]
     first_difference: str | None = None
     offset: int | None = None
@@ -301,7 +308,7 @@ class Comparison(Value, frozen=True):
     layers: tuple[Difference, ...] = ()
 
 
-class Change(Value, frozen=True):
+class Change(Value, frozen=True, kw_only=True):
     """One figure in two runs. `grew` means beyond both the allowance and the noise."""
 
     scope: Literal["total", "buffer", "ledger"]
@@ -311,7 +318,7 @@ class Change(Value, frozen=True):
     grew: bool
 
 
-class Result(Value, frozen=True):
+class Result(Value, frozen=True, kw_only=True):
     """All that is known of one program on one target. A command fills the keys that apply to it."""
 
     target: str | None = None
@@ -349,10 +356,15 @@ class Result(Value, frozen=True):
         """With more findings, the worst first. An error among them fails a result that was ok."""
         merged = sorted((*self.findings, *findings), key=lambda f: ("error", "warning", "info").index(f.severity))
         failed = self.status == "ok" and any(finding.severity == "error" for finding in merged)
-        return msgspec.structs.replace(self, findings=tuple(merged), status="failed" if failed else self.status)
+        return replace(self, findings=tuple(merged), status="failed" if failed else self.status)
+
+    def failing(self, error: DevprofError, stage: str) -> "Result":
+        """With all that it has so far, and the reason that there is no more."""
+        failed = replace(self, status=error.status, error=Failure.of(error, stage))
+        return failed.adding(Finding(code=error.code, severity="error", message=str(error)))
 
 
-class Run(Value, frozen=True):
+class Run(Value, frozen=True, kw_only=True):
     """The outcome of one command: one result for each target. If not `complete`, it can be resumed."""
 
     schema: int = SCHEMA

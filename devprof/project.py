@@ -1,5 +1,6 @@
 """What devprof needs to know about a network's source, whichever runtime generated it."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -8,14 +9,14 @@ from devprof.arch import Arch
 from devprof.model import Activations, Buffer, Layer, Unresolved, Value
 
 
-class Term(Value, frozen=True):
+class Term(Value, frozen=True, kw_only=True):
     """One amount that the program's own announcement adds up, and the text that it was written with."""
 
     bytes: int
     source: str
 
 
-class Survey(Value, frozen=True):
+class Survey(Value, frozen=True, kw_only=True):
     """What the source says for one architecture and thread count. `buffers` are in allocation order."""
 
     buffers: tuple[Buffer, ...] = ()
@@ -25,10 +26,14 @@ class Survey(Value, frozen=True):
     temporary_bytes: int = 0
     weights: dict[str, int] = {}
     static_bytes: int = 0
+    # The length of the code that is compiled, without comments, blanks and tables of numbers.
+    source_bytes: int = 0
     harness_bytes: int = 0
     uses_openmp: bool = False
     announcement: tuple[Term, ...] | None = None
     announcement_site: str | None = None
+    # The names under which a debug build dumps its layers, in execution order.
+    dumps: tuple[str, ...] = ()
     input_shape: tuple[int, ...] | None = None
     output_shape: tuple[int, ...] | None = None
 
@@ -47,6 +52,21 @@ class Variant(NamedTuple):
 
     arch: Arch
     flags: tuple[str, ...] = ()
+
+
+class Dialect(NamedTuple):
+    """How to read a program's output. Group 1 of `announcement` is a number of `unit` bytes.
+
+    `digits` are its significant digits, if trailing zeros are left out. Group 1 of `comparison`
+    is "failed" if the output was wrong; `rejection` matches a complaint about the input files.
+    """
+
+    announcement: re.Pattern[str]
+    unit: int
+    digits: int | None = None
+    comparison: re.Pattern[str] | None = None
+    comparison_detail: re.Pattern[str] | None = None
+    rejection: re.Pattern[str] | None = None
 
 
 class Project(Protocol):

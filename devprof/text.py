@@ -30,8 +30,8 @@ def strip_escapes(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Shows control characters as escapes, so that they cannot act on a terminal or break a document."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    """Defuses control characters and LAVA signals, which would act on whatever shows the text."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n")).replace("<LAVA_", "< LAVA_")
 
 
 def one_line(text: str, limit: int = 2000) -> str:

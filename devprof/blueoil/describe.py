@@ -35,8 +35,8 @@ class _Skeleton:
         self._needed: set[str] = set()
         self._reports: dict[Node, list[tuple[str, str]]] = {}
         self._leading: set[Node] = set()
-        self._locals: set[str] = set()
         body = child(function.node, "body")
+        self._locals = set(re.findall(r"[\w>*&]\s+[*&]?(\w+)\s*[=;({]", text(body)))
         for node, report in reports.items():
             statement = node
             while statement.parent and not statement.type.endswith(("statement", "declaration")):
@@ -48,7 +48,6 @@ class _Skeleton:
             while ancestor is not None and ancestor not in self._leading:
                 self._leading.add(ancestor)
                 ancestor = ancestor.parent
-        self._locals = {name for name in re.findall(r"[\w>*&]\s+[*&]?(\w+)\s*[=;({]", text(body))}
         if body:
             self._visit(body)
             start, end = (self._document.view.near(offset) for offset in (body.start_byte, body.end_byte - 1))

@@ -27,7 +27,10 @@ class _Edits:
         """Does nothing to text that lies inside a macro."""
         if span := document.original(node):
             length = span[1] - span[0]
-            self._insertions[document.view.file] |= {(span[0], 1 << 40 - length.bit_length(), before), (span[1], length, after)}
+            self._insertions[document.view.file] |= {
+                (span[0], 1 << 40 - length.bit_length(), before),
+                (span[1], length, after),
+            }
 
     def enter(self, document: Document, block: Node | None, code: str) -> None:
         if block:
@@ -62,6 +65,11 @@ def _mark_phases(trace: Trace, edits: _Edits, *, detailed: bool) -> None:
     for main, _ in program.functions("main"):
         edits.enter(main.document, child(main.node, "body"), f"devprof_net_phase({_HOOKS}in_main);")
         _spare_timing(main, edits)
+        for call in descendants(main.node):
+            if call.type == "call_expression" and text(child(call, "function")) == "dlk_test::compare":
+                edits.around(
+                    main.document, call, f"(devprof_net_unchecked() ? decltype({main.document.source(call)})() : ", ")"
+                )
     for constructor, _ in trace.machine.methods(trace.network.type, "Network"):
         scope(constructor, "construct")
     scope(trace.init[0], "init", after="devprof_describe(0, 0);" if detailed else "")
@@ -128,7 +136,9 @@ def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
         labels = _tag_allocations(trace, edits)
         for statement, view in trace.graph.steps:
             assert trace.run
-            edits.around(trace.run[0].document, statement, f"devprof_net_layer({literal(view.name)});", "devprof_net_layer(0);")
+            edits.around(
+                trace.run[0].document, statement, f"devprof_net_layer({literal(view.name)});", "devprof_net_layer(0);"
+            )
         announces = any(ANNOUNCEMENT in code for _, code in trace.machine.program.documents)
         edits.append(trace.init[0].document.view.file, describe_function(trace, labels, announce=not announces))
     return edits.apply({document.view.file for document in trace.machine.program.documents.values()})

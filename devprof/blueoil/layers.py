@@ -86,7 +86,9 @@ def _declare(
             if mentioned:
                 views[part.name] = mentioned
             continue
-        buffer = next((name for name in IDENTIFIER.findall(text(arguments[0])) if name in buffers or name.endswith("_raw")), None)
+        buffer = next(
+            (name for name in IDENTIFIER.findall(text(arguments[0])) if name in buffers or name.endswith("_raw")), None
+        )
         if buffer is None:
             continue  # the network's input, or a constant
         shape = arguments[-1]

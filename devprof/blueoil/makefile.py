@@ -58,7 +58,9 @@ def _compilation(source: str, words: list[str], arch: Arch) -> Compilation:
     for letter, value in [("D", name) for name in _predefined(arch, words)] + options:
         if letter == "U":
             macros.pop(value, None)
-        elif letter == "D" and (definition := parse_definition(value.replace("=", " ", 1) if "=" in value else value + " 1")):
+        elif letter == "D" and (
+            definition := parse_definition(value.replace("=", " ", 1) if "=" in value else value + " 1")
+        ):
             macros[definition[0]] = definition[1]
     return Compilation(source, macros, tuple(value for letter, value in options if letter == "I"))
 
@@ -76,7 +78,9 @@ def dry_run(root: Path, files: Mapping[str, Path], arch: Arch, flags: tuple[str,
         done = host.run_tool(command, cwd=Path(scratch), env=host.make_environment(os.environ), seconds=60)
     if done.returncode:
         reason = (done.stdout.strip().splitlines() or ["no message"])[-1]
-        raise BuildError(f"`make {' '.join(arguments)}` fails in {root}: {reason}", f"Check that it can build for {arch.name}.")
+        raise BuildError(
+            f"`make {' '.join(arguments)}` fails in {root}: {reason}", f"Check that it can build for {arch.name}."
+        )
     compilations: list[Compilation] = []
     program = f"lm_{_ARCH_NAMES[arch.name]}.elf"
     seen_flags: tuple[str, ...] = ()

@@ -74,7 +74,9 @@ class BlueoilProject:
     @functools.cached_property
     def _state(self) -> str:
         stats = [(name, path.stat()) for name, path in self._files.items()]
-        return host.digest(_reader_version(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats])
+        return host.digest(
+            _reader_version(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats]
+        )
 
     def _remembered(self, key: tuple[object, ...], kind: type[T], read: Callable[[], T]) -> T:
         path = host.cache_dir() / "readings" / host.digest(self.root, key)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from devprof.blueoil import trace as tracing
 from devprof.blueoil.trace import Trace
 from devprof.cpp.program import allocates
+from devprof.cpp.syntax import text
 from devprof.cpp.values import Allocation
 from devprof.model import Activations, Buffer, Layer, Unresolved
 from devprof.project import Survey
@@ -99,9 +100,15 @@ def _unresolved(trace: Trace) -> tuple[Unresolved, ...]:
             document, site = allocation.site.document, _site(allocation)
             line = document.view.file.line_at(document.offset(allocation.site.node))[:300]
             found[site] = Unresolved(
-                name=name_of(allocation), site=site, source=line, reason=allocation.reason, persistent=allocation.persistent
+                name=name_of(allocation),
+                site=site,
+                source=line,
+                reason=allocation.reason,
+                persistent=allocation.persistent,
             )
-    sizes = " ".join(a.site.document.source(a.site.count) + " " + a.site.element for a in trace.allocations if a.persistent)
+    sizes = " ".join(
+        a.site.document.source(a.site.length) + " " + a.site.element for a in trace.allocations if a.persistent
+    )
     for doubt in trace.machine.program.preprocessor.doubts.values():
         defined = re.findall(r"(?:#\s*define\s+(\w+)|(\w+)\s*=[^=])", doubt.guarded)
         if allocates(doubt.guarded) or any(re.search(rf"\b{a or b}\b", sizes) for a, b in defined):
@@ -126,7 +133,7 @@ def _activations(trace: Trace, buffers: tuple[Buffer, ...], layers: tuple[Layer,
 def summarise(trace: Trace, with_another_thread: Trace, uses_openmp: bool) -> Survey:
     buffers, layers = _buffers(trace, with_another_thread), _layers(trace)
     terms, site = tracing.announcement_terms(trace) or (None, None)
-    given, result = trace.member_shape("input_shape"), trace.member_shape("output_shape")
+    given, result = trace.shape_of("input"), trace.shape_of("output")
     return Survey(
         buffers=buffers,
         layers=layers,
@@ -134,12 +141,16 @@ def summarise(trace: Trace, with_another_thread: Trace, uses_openmp: bool) -> Su
         activations=_activations(trace, buffers, layers),
         temporary_bytes=max(trace.machine.step_peaks.values(), default=0),
         weights=tracing.weights(trace),
-        static_bytes=sum(array.size if array.spanned is None else array.spanned for array in trace.machine.static_arrays),
+        static_bytes=sum(
+            array.size if array.spanned is None else array.spanned for array in trace.machine.static_arrays
+        ),
         # The debug binary holds its input, the expected output and its own output, as float32.
         harness_bytes=4 * (math.prod(given or (0,)) + 2 * math.prod(result or (0,))),
+        source_bytes=sum(len("".join(code.split())) for code in dict(trace.machine.program.documents.keys()).values()),
         uses_openmp=uses_openmp,
         announcement=terms,
         announcement_site=site,
+        dumps=tuple(dict.fromkeys(re.findall(r'"debug/([^"/]+)"', text(trace.run[0].node) if trace.run else ""))),
         input_shape=given,
         output_shape=result,
     )

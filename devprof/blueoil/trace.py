@@ -55,11 +55,17 @@ class Trace:
             return "device"
         return "table" if "threshold" in allocation.name else "scratch"
 
-    def member_shape(self, name: str) -> tuple[int, ...] | None:
-        value = self.network.fields.get(name)
+    def shape_of(self, side: str) -> tuple[int, ...] | None:
+        """The shape of the `input` or `output`: from the class, or else from the message with which main checks it."""
+        value = self.network.fields.get(f"{side}_shape")
         extents = list(value.fields.values()) if isinstance(value, Items) else []
         known = tuple(extent.value for extent in extents if isinstance(extent, Integer))
-        return known if known and len(known) == len(extents) else None
+        if known and len(known) == len(extents):
+            return known
+        for _, code in self.machine.program.documents:
+            if match := re.search(rf"{side} shape should be (\d+(?:\*\d+)*)", code):
+                return tuple(map(int, match[1].split("*")))
+        return None
 
 
 def _call(machine: Machine, callee: Callee, network: Record) -> None:
@@ -72,7 +78,8 @@ def set_up(program: Program, root: Path, arch: Arch, threads: int, cores: int | 
     init = find_method(program, "init")
     if init is None:
         raise InputError(
-            f"{root / 'src/network.cpp'} does not define Network::init().", "Give the NAME.prj folder that Blueoil generated."
+            f"{root / 'src/network.cpp'} does not define Network::init().",
+            "Give the NAME.prj folder that Blueoil generated.",
         )
     machine = Machine(program, DataModel(arch.isa.pointer_bytes, arch.isa == X86_64), threads, cores)
     machine.start_up()

@@ -14,7 +14,9 @@ from devprof.boards.packages import Archive
 from devprof.progress import Task
 from devprof.target.schema import VirtualSettings
 
-_PACKAGES = "busybox dropbear-bin libc6 libcrypt1 libtomcrypt1 libtommath1 libgmp10 zlib1g libstdc++6 libgcc-s1 libgomp1"
+_PACKAGES = (
+    "busybox dropbear-bin libc6 libcrypt1 libtomcrypt1 libtommath1 libgmp10 zlib1g libstdc++6 libgcc-s1 libgomp1"
+)
 _MODULES = ("virtio_mmio", "virtio_pci", "virtio_net", "virtio-rng")
 _LEFT_OUT = re.compile(r"usr/share|.*/gconv|etc")
 
@@ -67,7 +69,11 @@ def _tree(root: Path) -> Iterator[Entry]:
     for path in sorted(root.rglob("*")):
         name, mode = str(path.relative_to(root)), path.lstat().st_mode
         if not _LEFT_OUT.match(name):
-            yield name, mode, os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else b""
+            yield (
+                name,
+                mode,
+                os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else b"",
+            )
 
 
 def _modules(kernel_tree: Path) -> list[bytes]:

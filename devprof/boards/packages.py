@@ -43,7 +43,9 @@ class Archive:
             program = host.find_tool(tool, "apt")
         except BuildError as error:
             raise BuildError(f"Virtual boards are made from Debian's packages, and {error.message}", _HINT) from None
-        done = host.run_tool([program, *self._options, *arguments], cwd=self._folder, env=host.make_environment(os.environ))
+        done = host.run_tool(
+            [program, *self._options, *arguments], cwd=self._folder, env=host.make_environment(os.environ)
+        )
         if check and done.returncode:
             raise BuildError(f"Cannot fetch the virtual board's packages: {done.stdout.strip()[-300:]}", _HINT)
         return done.stdout
@@ -59,5 +61,7 @@ class Archive:
         for package in self._folder.glob("*.deb"):
             done = host.run_tool([host.find_tool("dpkg-deb", "dpkg"), "-x", package, destination])
             if done.returncode:
-                raise BuildError(f"Cannot unpack {package.name}: {done.stdout.strip()[-200:]}", "Check the free disk space.")
+                raise BuildError(
+                    f"Cannot unpack {package.name}: {done.stdout.strip()[-200:]}", "Check the free disk space."
+                )
             package.unlink()

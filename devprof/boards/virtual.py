@@ -80,14 +80,26 @@ def _command(target: Target, folder: Path, memory: int, password: str, task: Tas
     if memory < _LEAST_MEMORY:
         raise InputError(f"A virtual board cannot boot in {size(memory)}.", f"Give it at least {size(_LEAST_MEMORY)}.")
     settings, isa = target.virtual, ARCHES[target.arch].isa
-    qemu = host.find_tool(f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm")
+    qemu = host.find_tool(
+        f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm"
+    )
     image = ensure_image(settings, task)
     # The password travels in a second archive, which keeps it off the command line.
     secret = b"".join(cpio([("etc/secret", stat.S_IFREG | 0o600, password.encode())]))
     (folder / "files").write_bytes(image.files.read_bytes() + secret)
     escaped = str(folder).replace(",", ",,")
     return [
-        *(qemu, "-machine", settings.machine, "-cpu", settings.cpu, "-smp", str(target.cores or 2), "-m", str(memory // MIB)),
+        *(
+            qemu,
+            "-machine",
+            settings.machine,
+            "-cpu",
+            settings.cpu,
+            "-smp",
+            str(target.cores or 2),
+            "-m",
+            str(memory // MIB),
+        ),
         *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
         *("-append", f"console={settings.console} quiet", "-device", f"virtio-rng-{settings.bus}"),
         *("-netdev", "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-10.0.2.15:22"),
@@ -111,10 +123,14 @@ def _forwarded_port(folder: Path) -> int | None:
 
 
 @contextlib.contextmanager
-def _booted(target: Target, memory: int | None, task: Task, *, tied: bool) -> Iterator[tuple[VirtualBoard, contextlib.ExitStack]]:
+def _booted(
+    target: Target, memory: int | None, task: Task, *, tied: bool
+) -> Iterator[tuple[VirtualBoard, contextlib.ExitStack]]:
     with contextlib.ExitStack() as stack:
         # A socket's path is limited to 108 bytes.
-        folder = Path(tempfile.mkdtemp(prefix="devprof-board-", dir=None if len(tempfile.gettempdir()) < 60 else "/tmp"))
+        folder = Path(
+            tempfile.mkdtemp(prefix="devprof-board-", dir=None if len(tempfile.gettempdir()) < 60 else "/tmp")
+        )
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         memory, password = memory or target.memory_bytes or 448 * MIB, secrets.token_hex(8)
         command = _command(target, folder, memory, password, task)
@@ -137,7 +153,9 @@ def _booted(target: Target, memory: int | None, task: Task, *, tied: bool) -> It
             fatal = complaint and "warning" not in complaint.splitlines()[-1]
             if fatal or process.poll() is not None or "Kernel panic" in console or deadline.passed:
                 said = complaint or next(iter(re.findall(r"Kernel panic.*", console)), console[-200:])
-                raise BoardError(f"The virtual board did not boot: {said.strip()}", "Give it more memory, or run `devprof clean`.")
+                raise BoardError(
+                    f"The virtual board did not boot: {said.strip()}", "Give it more memory, or run `devprof clean`."
+                )
             pause(0.05)
         port = _forwarded_port(folder)
         if port is None:
@@ -161,7 +179,10 @@ def start(target: Target, memory: int | None, task: Task) -> VirtualBoard:
     with host.locked(_record(target.name).with_suffix(".lock")):
         if board := running_board(target.name):
             if memory and memory != board.memory_bytes:
-                raise InputError(f"{target.name} is already up, with {size(board.memory_bytes)}.", f"First run: devprof board down {target.name}")
+                raise InputError(
+                    f"{target.name} is already up, with {size(board.memory_bytes)}.",
+                    f"First run: devprof board down {target.name}",
+                )
             return board
         with _booted(target, memory, task, tied=False) as (board, stack):
             host.write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)

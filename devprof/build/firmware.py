@@ -52,7 +52,10 @@ def _cached(toolchain: Toolchain, name: str, make: Callable[[Path], object], *va
                     abi = abi_of(file.read(40))
                 if abi is None or abi.isa != toolchain.isa:
                     built = abi.name if abi else "no ELF system"
-                    raise BuildError(f"{toolchain.cc[0]} builds for {built}, not {toolchain.isa.machine}.", "Correct the target's toolchain.")
+                    raise BuildError(
+                        f"{toolchain.cc[0]} builds for {built}, not {toolchain.isa.machine}.",
+                        "Correct the target's toolchain.",
+                    )
                 (Path(scratch) / name).replace(path)
     return path
 
@@ -63,7 +66,10 @@ def _compiler(toolchain: Toolchain) -> list[str | Path]:
         # GCC would turn the loops in memcpy and memset into calls to themselves.
         command += ["-fno-tree-loop-distribute-patterns", "-fno-reorder-functions", "-fno-merge-constants"]
     # GCC 10 on calls libgcc for atomics, and that needs the C library.
-    if toolchain.isa == AARCH64 and host.run_tool([*toolchain.cc, "-mno-outline-atomics", "-E", "-xc", "/dev/null"]).returncode == 0:
+    if (
+        toolchain.isa == AARCH64
+        and host.run_tool([*toolchain.cc, "-mno-outline-atomics", "-E", "-xc", "/dev/null"]).returncode == 0
+    ):
         command.append("-mno-outline-atomics")
     return command
 
@@ -121,6 +127,18 @@ def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
 def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Path:
     def make(output: Path) -> None:
         flags = ["-O2", "-s", "-pthread", *WARNINGS, *["-fopenmp"] * openmp, *link_arguments(toolchain, static=static)]
-        toolchain.run([*toolchain.cxx, source_folder() / "baseline.cpp", *flags, "-o", output], "build the empty program")
+        toolchain.run(
+            [*toolchain.cxx, source_folder() / "baseline.cpp", *flags, "-o", output], "build the empty program"
+        )
 
     return _cached(toolchain, "baseline", make, openmp, static)
+
+
+def stripped(toolchain: Toolchain, program: Path, digest: str) -> Path:
+    """A copy of a prebuilt program without its symbols, or the program itself if strip refuses it."""
+    copy = host.cache_dir() / "programs" / digest[:16] / "stripped"
+    with host.locked(copy.with_name("lock")):
+        draft = copy.with_name("draft")
+        if not copy.exists() and host.run_tool([toolchain.tool("strip"), "-o", draft, program]).returncode == 0:
+            draft.replace(copy)
+    return copy if copy.exists() else program

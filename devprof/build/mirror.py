@@ -61,9 +61,10 @@ def synchronise(copy: Path, sources: Mapping[str, Path | bytes], products: list[
         rules = any(re.search(r"(?i)makefile$|\.mk$", name) for name in changed)
         _delete_outdated(copy, changed, everything=hides or rules)
     for name in changed:
-        if (source := sources.get(name)) is None:
+        if name not in sources:
             (copy / name).unlink(missing_ok=True)
         else:
+            source = sources[name]
             executable = isinstance(source, Path) and source.stat().st_mode & 0o100
             host.write_atomically(copy / name, _contents(source), 0o777 if executable else 0o666)
     host.write_atomically(manifest, json.dumps(wanted).encode())

@@ -42,7 +42,7 @@ done
 """
 
 
-class Built(Value, frozen=True):
+class Built(Value, frozen=True, kw_only=True):
     build: Build
     findings: tuple[Finding, ...] = ()
 
@@ -140,13 +140,17 @@ class _Builder:
         """Moves the program to a folder of its own, where a later build cannot change it under a running job."""
         program = self.copy / recipe.program
         if not needs_of(program).has_hooks:
-            raise BuildError(f"The Makefile links {recipe.program} without $(CXX), so the hooks are missing.", "Link with $(CXX).")
+            raise BuildError(
+                f"The Makefile links {recipe.program} without $(CXX), so the hooks are missing.", "Link with $(CXX)."
+            )
         outputs = self.folder / "outputs"
         folder = outputs / host.file_sha256(program)[:16]
         (folder / "stripped").mkdir(parents=True, exist_ok=True)
         elf, stripped = program.replace(folder / program.name), folder / "stripped" / program.name
         if not stripped.exists():
-            self.toolchain.run([self.toolchain.tool("strip"), "-R", ".comment", "-o", program, elf], "strip the program")
+            self.toolchain.run(
+                [self.toolchain.tool("strip"), "-R", ".comment", "-o", program, elf], "strip the program"
+            )
             program.replace(stripped)
         for old in sorted(outputs.iterdir(), key=lambda path: path.stat().st_mtime)[:-_KEPT_OUTPUTS]:
             shutil.rmtree(old, ignore_errors=True)
@@ -165,7 +169,10 @@ class _Builder:
 def first_error(log: str) -> str:
     """The first complaint of the compiler or linker, with the source lines that it quotes."""
     lines = strip_escapes(log).splitlines()
-    for pattern in (r"(?<!collect2): (fatal )?error\b|undefined reference|multiple definition|ld: cannot|Error: ", r"\*\*\*"):
+    for pattern in (
+        r"(?<!collect2): (fatal )?error\b|undefined reference|multiple definition|ld: cannot|Error: ",
+        r"\*\*\*",
+    ):
         for index, line in enumerate(lines):
             if re.search(pattern, line):
                 quoted = [near for near in lines[index + 1 : index + 3] if re.match(r"\s*\d*\s+\|", near)]
@@ -173,7 +180,9 @@ def first_error(log: str) -> str:
     return "make left no program."
 
 
-def build_project(project: Project, variant: Variant, toolchain: Toolchain, task: Task, *, static: bool = False) -> Built:
+def build_project(
+    project: Project, variant: Variant, toolchain: Toolchain, task: Task, *, static: bool = False
+) -> Built:
     builder = _Builder(project, variant, toolchain, static, task)
     with host.locked(builder.folder / "lock", 2 * _BUILD_SECONDS):
         return builder.build()

@@ -34,7 +34,9 @@ class Toolchain(NamedTuple):
         if done.returncode:
             lines = done.stdout.strip().splitlines() or [f"exit status {done.returncode}"]
             reason = next((line for line in lines if "error" in line or "cannot" in line), lines[-1])
-            raise BuildError(f"Cannot {what} with {self.cc[0]}: {reason}", "Check the target's toolchain and its sysroot.")
+            raise BuildError(
+                f"Cannot {what} with {self.cc[0]}: {reason}", "Check the target's toolchain and its sysroot."
+            )
         return done.stdout
 
     def tool(self, name: str) -> str:
@@ -59,7 +61,11 @@ def _source_sdk(script: str) -> dict[str, str]:
     shell = shutil.which("bash") or "sh"
     try:
         done = subprocess.run(
-            [shell, "-c", '. "$1" >&2 && exec env -0', "sh", script], env=clean, capture_output=True, timeout=60, check=False
+            [shell, "-c", '. "$1" >&2 && exec env -0', "sh", script],
+            env=clean,
+            capture_output=True,
+            timeout=60,
+            check=False,
         )
     except subprocess.TimeoutExpired as error:
         raise BuildError(f"{script} did not finish.", "Source it by hand to see why.") from error
@@ -90,7 +96,10 @@ def find_toolchain(settings: ToolchainSettings, isa: Isa) -> Toolchain:
         cc = _split(settings.cc)
     else:
         folder, name = os.path.split(cxx[0])
-        cc = [os.path.join(folder, name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")), *cxx[1:]]
+        cc = [
+            os.path.join(folder, name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")),
+            *cxx[1:],
+        ]
     if settings.sdk_env:
         variables = _source_sdk(settings.sdk_env)
         cc, cxx, path = _split(variables["CC"]), _split(variables["CXX"]), variables.get("PATH", path)
@@ -101,7 +110,12 @@ def find_toolchain(settings: ToolchainSettings, isa: Isa) -> Toolchain:
             command[0] = host.find_tool(command[0], "g++" if native else isa.cross_package, path)
         except BuildError as error:
             chosen = settings.prefix or settings.cxx or settings.cc or settings.sdk_env
-            raise BuildError(error.message, f"Correct the target's toolchain, or remove it and use Debian's. {error.hint}" if chosen else error.hint) from None
+            raise BuildError(
+                error.message,
+                f"Correct the target's toolchain, or remove it and use Debian's. {error.hint}"
+                if chosen
+                else error.hint,
+            ) from None
         command += [f"--sysroot={settings.sysroot}"] if settings.sysroot else []
     version = (host.run_tool([cxx[0], "--version"], seconds=60).stdout.splitlines() or [""])[0]
     stats = [(status.st_size, status.st_mtime_ns) for status in (os.stat(cc[0]), os.stat(cxx[0]))]

@@ -81,7 +81,9 @@ class DataModel:
         plain = source.replace("'", "").lower()
         if plain[:1] in ("-", "+"):
             return unary(plain[0], self.literal(plain[1:].strip()))
-        if match := re.fullmatch(r"(0x[0-9a-f]{1,20}|0b[01]{1,70}|0[0-7]{0,25}|[1-9][0-9]{0,22})(u?l{0,2}|l{1,2}u)", plain):
+        if match := re.fullmatch(
+            r"(0x[0-9a-f]{1,20}|0b[01]{1,70}|0[0-7]{0,25}|[1-9][0-9]{0,22})(u?l{0,2}|l{1,2}u)", plain
+        ):
             digits, suffix = match[1], match[2]
             value = int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
             signs = (False,) if "u" in suffix else (True,) if digits[0] != "0" else (True, False)

@@ -137,12 +137,19 @@ class Calls(Library):
                     return None
         return bindings
 
-    def invoke(self, callees: list[Callee], arguments: list[Node], this: Record | None, explicit: tuple[Value, ...] = ()) -> Value:
+    def invoke(
+        self, callees: list[Callee], arguments: list[Node], this: Record | None, explicit: tuple[Value, ...] = ()
+    ) -> Value:
         values = [self.argument(argument) for argument in arguments]
         return self._dispatch(callees, values, arguments, this, explicit)
 
     def _dispatch(
-        self, callees: list[Callee], values: list[Value], arguments: list[Node], this: Record | None, explicit: tuple[Value, ...]
+        self,
+        callees: list[Callee],
+        values: list[Value],
+        arguments: list[Node],
+        this: Record | None,
+        explicit: tuple[Value, ...],
     ) -> Value:
         name = callees[0][0].name
         exact = [callee for callee in callees if len(parameters(callee[0])) == len(values)]
@@ -168,7 +175,12 @@ class Calls(Library):
         return Unknown(reason)
 
     def _enter(
-        self, callee: Callee, bindings: dict[str, Value], values: list[Value], arguments: list[Node], this: Record | None
+        self,
+        callee: Callee,
+        bindings: dict[str, Value],
+        values: list[Value],
+        arguments: list[Node],
+        this: Record | None,
     ) -> Value:
         function, unit = callee
         variables: dict[str, Value] = {}
@@ -179,7 +191,9 @@ class Calls(Library):
                 default = child(parameter, "default_value")
                 value = values[index] if index < len(values) else self.evaluate(default)
                 if isinstance(value, Record | Items) or (isinstance(value, Pointer) and _is_reference(parameter)):
-                    variables[part.name] = value if _is_reference(parameter) or isinstance(value, Items) else copied(value)
+                    variables[part.name] = (
+                        value if _is_reference(parameter) or isinstance(value, Items) else copied(value)
+                    )
                 else:
                     variables[part.name] = self.coerce(value, self.declared_type(parameter, part))
             if this and function.name == this.type.name:
@@ -194,13 +208,19 @@ class Calls(Library):
         declaration, unit = record.type.declaration, record.type.unit
         if declaration is None or unit is None:
             return
-        lists = [part for part in children(constructor.node) if part.type == "field_initializer_list"] if constructor else []
+        lists = (
+            [part for part in children(constructor.node) if part.type == "field_initializer_list"]
+            if constructor
+            else []
+        )
         given = {text(children(item)[0]): children(item)[-1] for item in (children(lists[0]) if lists else ())}
         for member in declaration.members:
             if member.name in given:
                 kind = self.member_type(record, member.name) or Type("unknown", "auto")
                 braces = given[member.name].type == "initializer_list"
-                value = self.construct(kind, given[member.name], children(given[member.name]), braces=braces, name=member.name)
+                value = self.construct(
+                    kind, given[member.name], children(given[member.name]), braces=braces, name=member.name
+                )
             else:
                 assert member.declarator
                 with self.inside(member, unit, record.type.bindings, record):
@@ -218,7 +238,9 @@ class Calls(Library):
             spelled = name_parts(child(node, "type") or child(node, "function"))
             element = children(spelled[-1][1]) if spelled and spelled[-1][0] == "vector" else []
             by_member = f"typename decltype(this->{name})::value_type" if name else ""
-            return self.make_vector(kind, node, arguments, self.frame.document.source(element[0]) if element else by_member)
+            return self.make_vector(
+                kind, node, arguments, self.frame.document.source(element[0]) if element else by_member
+            )
         values = [self.argument(argument) for argument in arguments]
         if kind.kind == "vector":
             return Pointer(None, not values, kind)

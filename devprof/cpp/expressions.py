@@ -84,7 +84,11 @@ class Expressions(Types):
             holder = None if kind.kind == "pointer" else kind
             if isinstance(value, Pointer):
                 return value._replace(holder=holder)
-            return Pointer(None, not truth(value), holder) if truth(value) is not None else Unknown(why_unknown(value).reason, kind)
+            return (
+                Pointer(None, not truth(value), holder)
+                if truth(value) is not None
+                else Unknown(why_unknown(value).reason, kind)
+            )
         if isinstance(value, Items) and kind.kind == "array":
             return Items({key: self.coerce(item, kind.element) for key, item in value.fields.items()}, kind)
         if isinstance(value, Items) and kind.declaration:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 
 from tree_sitter import Node
 
@@ -10,12 +11,26 @@ from devprof.cpp.arithmetic import DOUBLE, INT
 from devprof.cpp.expressions import Expressions
 from devprof.cpp.syntax import child, children, descendants, parse_expression, text
 from devprof.cpp.types import unknown_type
-from devprof.cpp.values import NULL, Allocation, Integer, Items, Pointer, Real, Record, Type, Unknown, Value, why_unknown
+from devprof.cpp.values import (
+    NULL,
+    Allocation,
+    Integer,
+    Items,
+    Pointer,
+    Real,
+    Record,
+    Type,
+    Unknown,
+    Value,
+    why_unknown,
+)
 
+# The hooks report a block of this size that no buffer accounts for.
+NOTICED_FROM = 1024
 _BYTE = arithmetic.integer_type(1, False)
 # The argument that holds the size.
 _C_ALLOCATORS = {"malloc": 0, "valloc": 0, "_mm_malloc": 0, "realloc": 1, "aligned_alloc": 1, "memalign": 1}
-_ROUNDINGS = {"ceil": math.ceil, "floor": math.floor, "trunc": math.trunc}
+_ROUNDINGS: dict[str, Callable[[float], int]] = {"ceil": math.ceil, "floor": math.floor, "trunc": math.trunc}
 
 
 class Library(Expressions):
@@ -34,14 +49,20 @@ class Library(Expressions):
         if (placement := child(node, "placement")) and not re.search("nothrow|align_val_t", text(placement)):
             return Pointer()
         if shape is None:
-            made = self.construct(kind, node, children(child(node, "arguments")), braces=False)
-            return Pointer(made if isinstance(made, Record) else None)
+            return self._single(kind, node, children(child(node, "arguments")))
         element_text = self.frame.document.source(child(node, "type") or node)
         for inner in list(descendants(shape))[1:]:
             if inner.type == "new_declarator":
                 kind = self._array_of(kind, self.evaluate(child(inner, "length")))
                 element_text += f"[{text(child(inner, 'length'))}]"
         return Pointer(self._array(node, child(shape, "length") or shape, kind, element_text))
+
+    def _single(self, kind: Type, node: Node, arguments: list[Node]) -> Pointer:
+        """One object on the heap, which counts as a buffer if it is large."""
+        made = self.construct(kind, node, arguments, braces=False)
+        if (kind.size or 0) >= NOTICED_FROM:
+            return Pointer(self.allocate(node, node, Integer(1, INT), kind, ""))
+        return Pointer(made if isinstance(made, Record) else None)
 
     def make_vector(self, kind: Type, node: Node, arguments: list[Node], element_text: str) -> Value:
         """A vector made with round brackets."""
@@ -62,7 +83,9 @@ class Library(Expressions):
             place.holder[place.key] = Pointer(None, True, value.holder)
         return value
 
-    def standard_method(self, node: Node, owner: Node | None, value: Value, name: str, arguments: list[Node]) -> Value | None:
+    def standard_method(
+        self, node: Node, owner: Node | None, value: Value, name: str, arguments: list[Node]
+    ) -> Value | None:
         if isinstance(value, Items):
             whole = value.type and value.type.size and value.type.element and value.type.element.size
             if name == "size" and whole and value.type and value.type.element:
@@ -85,6 +108,12 @@ class Library(Expressions):
         if holder.kind == "vector" and name in ("push_back", "emplace_back") and arguments:
             added = self.evaluate(arguments[0])
             self.christen(added, text(owner), for_good=True)
+            self.appended[node] += (holder.element and holder.element.size) or self.model.pointer_bytes
+            grown = self.doubt or 2 * self.appended[node] >= NOTICED_FROM
+            if grown and value.target is None and place and self.phase != "run":
+                reason = Unknown("a vector that is appended to grows by the library's own rule")
+                place.holder[place.key] = Pointer(self.allocate(node, node, reason, _BYTE, ""), holder=holder)
+                self.christen(place.holder[place.key], text(owner), for_good=place.lasting)
             return NULL
         return None
 
@@ -101,15 +130,18 @@ class Library(Expressions):
             return self._extreme(name, self.resolve(given[0]) if given else None, arguments)
         if name.removesuffix("f") in _ROUNDINGS and arguments:
             value = arithmetic.convert(self.evaluate(arguments[0]), DOUBLE)
-            return Real(float(_ROUNDINGS[name.removesuffix("f")](value.value)), DOUBLE) if isinstance(value, Real) else value
+            return (
+                Real(float(_ROUNDINGS[name.removesuffix("f")](value.value)), DOUBLE)
+                if isinstance(value, Real)
+                else value
+            )
         return self._thread_function(name, arguments) or self._c_allocator(node, name, arguments)
 
     def _make_owner(self, node: Node, name: str, made: Node, arguments: list[Node]) -> Value:
         kind = self.resolve(made)
         holder = Type("owner", "unique_ptr", element=kind)
         if kind.kind != "array" or not arguments or kind.element is None:
-            record = self.construct(kind, node, arguments, braces=False)
-            return Pointer(record if isinstance(record, Record) else None, holder=holder)
+            return self._single(kind, node, arguments)._replace(holder=holder)
         element_text = re.sub(r"\s*\[\s*\]", "", self.frame.document.source(made), count=1)
         with self.doubting("make_shared adds a header of the library's own" if "shared" in name else ""):
             return Pointer(self._array(node, arguments[0], kind.element, element_text), holder=holder)
@@ -149,6 +181,10 @@ class Library(Expressions):
         if name == "posix_memalign" and len(arguments) == 3:
             address = next((part for part in descendants(arguments[0]) if text(part).startswith("&")), None)
             holder = child(address, "argument")
-            self.store(self.place(holder), Pointer(self._array(node, arguments[2], _BYTE, "char")), text(holder or arguments[0]))
+            self.store(
+                self.place(holder),
+                Pointer(self._array(node, arguments[2], _BYTE, "char")),
+                text(holder or arguments[0]),
+            )
             return Integer(0, INT)
         return None

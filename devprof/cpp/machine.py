@@ -36,8 +36,9 @@ from devprof.cpp.values import (
     why_unknown,
 )
 
-_FUEL = 1_000_000
+_FUEL = 200_000
 _MOST_ITERATIONS = 4096
+_NEW = re.compile(r"\b(new|make_unique)\b")
 _FAILURE = re.compile(r"return\s+false|throw\b|(std::)?(abort|exit)\s*\(|assert\s*\(\s*(false|0)")
 
 
@@ -227,7 +228,9 @@ class Machine(Calls):
         elif kind in ("return_statement", "break_statement", "continue_statement", "throw_statement"):
             self._jump(node)
         else:
-            self._unfollowed(node, f"it is inside code that devprof does not follow, at {self.frame.document.site(node)}")
+            self._unfollowed(
+                node, f"it is inside code that devprof does not follow, at {self.frame.document.site(node)}"
+            )
 
     def _is_parallel(self, node: Node) -> bool:
         view = self.frame.document.view
@@ -235,7 +238,7 @@ class Machine(Calls):
         return any(not view.text[at : node.start_byte].strip() for at in marks)
 
     def _statement(self, node: Node) -> None:
-        if self._depth > 1 or len(self.frame.scopes) > 3:
+        if self._depth > 2 or len(self.frame.scopes) > 3:
             self.execute(node)
             return
         with self.guarded(node):
@@ -258,7 +261,9 @@ class Machine(Calls):
         value = self._take(operand) if operand and operand.type == "identifier" else self.evaluate(operand)
         if isinstance(value, Record) and operand and operand.type == "identifier":
             value = Record(value.type, dict(value.fields))
-            if (holder := self.local(text(operand))) is not None and holder is not getattr(self.frame.this, "fields", None):
+            if (holder := self.local(text(operand))) is not None and holder is not getattr(
+                self.frame.this, "fields", None
+            ):
                 holder[text(operand)] = Unknown("it was returned")
         raise _Jump("return" if node.type == "throw_statement" else node.type.split("_")[0], value)
 
@@ -292,7 +297,7 @@ class Machine(Calls):
     def _loop(self, node: Node) -> None:
         reason = f"it depends on the loop at {self.frame.document.site(node)}"
         names = identifiers(text(node))
-        matters = self.program.may_allocate(text(node)) or any(array.name in names for array in self.static_arrays)
+        matters = self.program.may_allocate(text(node)) or not names.isdisjoint(self._static_array_names())
         if self.phase == "run" and not self._for_value and not matters:
             self._forget_changes(node, reason)
             return
@@ -315,6 +320,11 @@ class Machine(Calls):
                 self.evaluate(child(node, "update"))
             self._unfollowed(node, reason)
 
+    def _static_array_names(self) -> set[str]:
+        """Those of the present function."""
+        held = self.frame.scopes[0].items()
+        return {name for name, value in held if isinstance(value, Pointer) and isinstance(value.target, StaticArray)}
+
     def _unfollowed(self, node: Node, reason: str) -> None:
         self._forget_changes(node, reason)
         source = text(node)
@@ -325,7 +335,9 @@ class Machine(Calls):
             return
         before = len(self.allocations)
         body = child(node, "body")
-        statements = [part for case in children(body) for part in (children(case) if case.type == "case_statement" else [case])]
+        statements = [
+            part for case in children(body) for part in (children(case) if case.type == "case_statement" else [case])
+        ]
         with self.doubting(reason), self._scope():
             for statement in statements if body and body.type == "compound_statement" else [body] if body else []:
                 with contextlib.suppress(_Jump):
@@ -350,12 +362,18 @@ class Machine(Calls):
         """Runs the initialisers of the static variables that may allocate, in link order."""
         for unit in self.program.units:
             for document in unit.documents:
-                if not self.program.may_allocate(document.view.text) and "];" not in document.view.text:
+                code = document.view.text
+                if not (self.program.may_allocate(code) or "];" in code or _NEW.search(code)):
                     continue
                 for item in document.declarations:
                     part = item.declarator
                     if item.kind != "variable" or part is None or item.template or "extern" in specifiers(item.node):
                         continue
-                    if (part.layer("array") and part.value is None) or self.program.may_allocate(text(item.node)):
+                    source = text(item.node)
+                    if (
+                        (part.layer("array") and part.value is None)
+                        or self.program.may_allocate(source)
+                        or _NEW.search(source)
+                    ):
                         with self.inside(item, unit, {}), self.guarded(item.node):
                             self.static_value(item, unit, {})

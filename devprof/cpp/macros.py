@@ -49,7 +49,9 @@ class Expander:
         self._macros = macros
         self._work = 0
 
-    def expansions(self, text: str, hidden: frozenset[str] = frozenset(), depth: int = 0) -> Iterator[tuple[int, int, str]]:
+    def expansions(
+        self, text: str, hidden: frozenset[str] = frozenset(), depth: int = 0
+    ) -> Iterator[tuple[int, int, str]]:
         """The start, end and replacement of each use of a macro in `text`."""
         at = 0
         while match := _TOKEN.search(text, at):

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -47,6 +48,7 @@ class State(abc.ABC):
         self.fuel = 0
         # Types already worked out, by whatever decides them.
         self.known_types: dict[object, Value] = {}
+        self.appended: Counter[Node] = Counter()
         self._run_live = 0
         self._depth = 0
 

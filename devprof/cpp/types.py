@@ -168,7 +168,9 @@ class Types(State):
             return None
         if actual.name != name:
             return False if any(item.kind == "class" for item in self.frame.unit.named(name)) else None
-        fits = [self.unify(template, *pair, bindings) for pair in zip(children(arguments), actual.arguments, strict=False)]
+        fits = [
+            self.unify(template, *pair, bindings) for pair in zip(children(arguments), actual.arguments, strict=False)
+        ]
         return False if False in fits else None if None in fits else True
 
     def _laid_out(self, kind: Type, item: Declaration, unit: Unit) -> Type:
@@ -176,7 +178,11 @@ class Types(State):
         body = text(child(item.node, "body"))
         heading = text(item.node).replace(body, "")
         inherits = any(part.type == "base_class_clause" for part in children(item.node))
-        if inherits or re.search(r"\bvirtual\b|~\s*\w+\s*\(\s*\)", body) or "#pragma pack" in item.document.view.file.code:
+        if (
+            inherits
+            or re.search(r"\bvirtual\b|~\s*\w+\s*\(\s*\)", body)
+            or "#pragma pack" in item.document.view.file.code
+        ):
             return kind
         packed = "packed" in identifiers(heading)
         end, align = 0, 1

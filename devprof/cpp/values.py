@@ -41,11 +41,11 @@ class Unknown(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Where an allocation is written. Its size is `count` times that of `element`, both as source text."""
+    """Where an allocation is written. Its size is `length` times that of `element`, both as source text."""
 
     document: Document
     node: Node
-    count: Node
+    length: Node
     element: str
 
 

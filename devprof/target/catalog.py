@@ -20,7 +20,7 @@ _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cx
 _MOST_ANCESTORS = 32
 
 
-class _File(Target, frozen=True):
+class _File(Target, frozen=True, kw_only=True):
     extends: str | None = None
 
 
@@ -110,7 +110,9 @@ def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
     target = strict.convert({"name": path.stem} | _read(path), Target, str(path))
     if target.url is None and target.arch is None:
         raise InputError(f"{path} has neither url nor arch.", 'Add one, such as url = "ssh://root@board.local".')
-    if target.scheme in ("virtual", "qemu-user") and not (target.arch and (target.virtual or target.scheme != "virtual")):
+    if target.scheme in ("virtual", "qemu-user") and not (
+        target.arch and (target.virtual or target.scheme != "virtual")
+    ):
         raise InputError(f"{path} does not say what to emulate.", 'Extend a built-in target: extends = "armv7-neon".')
     return target
 

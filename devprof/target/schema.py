@@ -16,7 +16,7 @@ class _Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
 
 
-class ToolchainSettings(_Table, frozen=True):
+class ToolchainSettings(_Table, frozen=True, kw_only=True):
     prefix: str | None = None
     cc: str | None = None
     cxx: str | None = None
@@ -25,21 +25,21 @@ class ToolchainSettings(_Table, frozen=True):
     flags: tuple[str, ...] = ()
 
 
-class SshSettings(_Table, frozen=True):
+class SshSettings(_Table, frozen=True, kw_only=True):
     identity_file: str | None = None
     host_key: Literal["check", "ignore"] = "check"
     client: Literal["paramiko", "system"] = "paramiko"
     legacy_algorithms: bool = False
 
 
-class SerialSettings(_Table, frozen=True):
+class SerialSettings(_Table, frozen=True, kw_only=True):
     dtr: bool | None = None
     rts: bool | None = None
     rtscts: bool = False
     boot_timeout: Seconds = 120.0
 
 
-class VirtualSettings(_Table, frozen=True):
+class VirtualSettings(_Table, frozen=True, kw_only=True):
     debian_arch: str
     kernel_package: str
     machine: str
@@ -48,7 +48,7 @@ class VirtualSettings(_Table, frozen=True):
     bus: Literal["device", "pci"] = "device"
 
 
-class Target(_Table, frozen=True):
+class Target(_Table, frozen=True, kw_only=True):
     """A target file with all that it extends merged in."""
 
     name: str = ""

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from devprof.errors import BoardError, DevprofError, InputError
+from devprof.errors import BoardError, DevprofError, DiskFull, InputError
 from devprof.transport.link import Link, Reply, Request
 from devprof.transport.shell import Channel
 
@@ -59,13 +59,10 @@ class JobStatus(NamedTuple):
     microseconds: int
 
 
-class DiskFull(BoardError):
-    pass
-
-
 def pack(*values: int | str | bytes) -> bytes:
     return b"".join(
-        struct.pack("<I", v) if isinstance(v, int) else os.fsencode(v) + b"\0" if isinstance(v, str) else v for v in values
+        struct.pack("<I", v) if isinstance(v, int) else os.fsencode(v) + b"\0" if isinstance(v, str) else v
+        for v in values
     )
 
 
@@ -77,9 +74,14 @@ def unpack(layout: str, data: bytes) -> tuple[Any, ...]:
 
 def checked(reply: Reply, doing: str) -> bytes:
     if reply.errno in (errno.ENOSPC, errno.EDQUOT):
-        raise DiskFull(f"The board's disk is full: cannot {doing}.", "Free some space, run `devprof clean -t TARGET`, or set work_root.")
+        raise DiskFull(
+            f"The board's disk is full: cannot {doing}.",
+            "Free some space, run `devprof clean -t TARGET`, or set work_root.",
+        )
     if reply.errno:
-        raise BoardError(f"The board cannot {doing}: {os.strerror(reply.errno)}.", "Check the work folder and the login's rights.")
+        raise BoardError(
+            f"The board cannot {doing}: {os.strerror(reply.errno)}.", "Check the work folder and the login's rights."
+        )
     return reply.data
 
 
@@ -111,7 +113,9 @@ class Agent:
 
     def digests(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, bytes] | None]:
         """The size and SHA-256 of each file; `sizes` are the expected ones."""
-        replies = self.link.calls([Request(Op.DIGEST, pack(path), 44, size / _BYTES_A_SECOND) for path, size in sizes.items()])
+        replies = self.link.calls(
+            [Request(Op.DIGEST, pack(path), 44, size / _BYTES_A_SECOND) for path, size in sizes.items()]
+        )
         found = (None if reply.errno else unpack("<I32s", reply.data) for reply in replies)
         return {path: pair and (pair[0], pair[1]) for path, pair in zip(sizes, found, strict=True)}
 
@@ -122,7 +126,12 @@ class Agent:
             return None
         return unpack("<I", checked(reply, f"create {path}"))[0], reply.data[4:]
 
-    def each_block(self, ranges: list[tuple[int, int]], make: Callable[[int, int], Request], on_done: Callable[[Request, Reply], None]) -> None:
+    def each_block(
+        self,
+        ranges: list[tuple[int, int]],
+        make: Callable[[int, int], Request],
+        on_done: Callable[[Request, Reply], None],
+    ) -> None:
         """Streams a request for each block of `ranges`; lost blocks go again, cut to the size that now suits the line."""
         lengths: dict[int, int] = {}
 
@@ -218,12 +227,23 @@ class Agent:
 
     # ---- the program
 
-    def spawn(self, command: Sequence[str], variables: Mapping[str, str], *, folder: str, output: str, seconds: float, trace_to: str = "") -> None:
+    def spawn(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        *,
+        folder: str,
+        output: str,
+        seconds: float,
+        trace_to: str = "",
+    ) -> None:
         assignments = [f"{name}={value}" for name, value in variables.items()]
         payload = pack(min(round(seconds * 1000), FOLDER), len(command), len(assignments), output, folder, trace_to)
         payload += pack(command[0], *command, *assignments)
         if len(payload) > _MOST_COMMAND_BYTES or len(command) > 1000 or len(assignments) > 500:
-            raise InputError("The program's arguments and environment are too long.", "Pass them in a file, with --file.")
+            raise InputError(
+                "The program's arguments and environment are too long.", "Pass them in a file, with --file."
+            )
         checked(self.call(Op.SPAWN, payload), "start the program")
 
     def status(self) -> JobStatus:

@@ -37,10 +37,14 @@ def identify(shell: Shell, work_root: str | None) -> Identity:
     abi = abi_of(bytes(int(value, 8) for value in dump if re.fullmatch("[0-3][0-7]{2}", value)))
     uid = re.search(r"^uid (\d+)", output, re.MULTILINE)
     if abi is None or uid is None:
-        raise BoardError(f"Cannot tell what the board is; its shell said: {output.strip()[:300]}", "It needs /proc, dd and od.")
+        raise BoardError(
+            f"Cannot tell what the board is; its shell said: {output.strip()[:300]}", "It needs /proc, dd and od."
+        )
     found = {kind: re.findall(rf"^{kind} (/.*)", output, re.MULTILINE) for kind in ("root", "agent")}
     if not found["root"]:
-        raise BoardError(f"The login cannot write to {work_root or _USUAL_ROOTS}.", "Set work_root to a folder that it can write to.")
+        raise BoardError(
+            f"The login cannot write to {work_root or _USUAL_ROOTS}.", "Set work_root to a folder that it can write to."
+        )
     return Identity(abi, uid[1], list(dict.fromkeys(found["root"])), found["agent"])
 
 
@@ -69,9 +73,13 @@ def start_agent(shell: Shell, identity: Identity, program: bytes, task: Task) ->
         path, sent = f"{_choose_folder(shell, identity)}/{name}", len(program)
         draft = f"{path.removesuffix(name)}new-{secrets.token_hex(4)}"
         shell.put(draft, program)
-        output = shell.query(f'd={word(draft)};p={word(path)};chmod 700 "$d"&&"$d"&&mv "$d" "$p";rm -f "$d";"$p"&&echo works')
+        output = shell.query(
+            f'd={word(draft)};p={word(path)};chmod 700 "$d"&&"$d"&&mv "$d" "$p";rm -f "$d";"$p"&&echo works'
+        )
         if "works" not in output.split():
-            raise BoardError(f"devprof's agent does not run on the board: {output.strip()[:200]}", "Check the target's toolchain.")
+            raise BoardError(
+                f"devprof's agent does not run on the board: {output.strip()[:200]}", "Check the target's toolchain."
+            )
     agent = Agent(shell.start_agent(path), shell.rate)
     if sent and agent.digests({path: sent})[path] != (sent, digest):
         agent.remove([path])

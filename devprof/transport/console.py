@@ -28,7 +28,9 @@ class Console:
     @property
     def text(self) -> str:
         """What has come since the last typing, without escape codes or kernel messages."""
-        return KERNEL_MESSAGE.sub("", strip_escapes(self._raw.decode(errors="replace")).replace("\r", "").replace("\0", ""))
+        return KERNEL_MESSAGE.sub(
+            "", strip_escapes(self._raw.decode(errors="replace")).replace("\r", "").replace("\0", "")
+        )
 
     def listen(self, seconds: float) -> bool:
         """Whether anything arrived within `seconds`."""

@@ -36,7 +36,9 @@ class Place:
     def client(self, *arguments: str, seconds: float = 60) -> tuple[bool, str]:
         program = os.environ.get("DEVPROF_LABGRID_CLIENT") or shutil.which("labgrid-client")
         if not program:
-            raise BuildError("labgrid-client is not installed.", "Give it an environment of its own: pipx install labgrid")
+            raise BuildError(
+                "labgrid-client is not installed.", "Give it an environment of its own: pipx install labgrid"
+            )
         environment = {key: value for key, value in os.environ.items() if key not in ("LG_PLACE", "LG_TOKEN", "LG_ENV")}
         try:
             done = host.run_tool([program, *arguments], env=environment | self.variables, seconds=seconds)
@@ -79,7 +81,9 @@ class Place:
             query = urlencode(options | {"baud": console.get("speed", 115200), "user": user})
             url = f"{scheme}://{console['host']}:{console['port']}?{query}"
         else:
-            raise BoardError(f"The place {self.name} offers no SSH or serial endpoint to use.", "Check that its exporter is running.")
+            raise BoardError(
+                f"The place {self.name} offers no SSH or serial endpoint to use.", "Check that its exporter is running."
+            )
         return msgspec.structs.replace(target, url=url.rstrip("?")), (service or {}).get("password") or None
 
 
@@ -94,7 +98,10 @@ def _release_orphans() -> None:
     """An acquired place never lapses, so each job leaves a record that outlives a kill."""
     for record in (host.state_dir() / "labgrid").glob("*.json"):
         lock = record.with_suffix(".lock")
-        with contextlib.suppress(filelock.Timeout, OSError, ValueError, TypeError), filelock.FileLock(lock, blocking=False):
+        with (
+            contextlib.suppress(filelock.Timeout, OSError, ValueError, TypeError),
+            filelock.FileLock(lock, blocking=False),
+        ):
             if Place(**json.loads(record.read_bytes())).release():
                 record.unlink()
                 lock.unlink(missing_ok=True)
@@ -114,11 +121,15 @@ def _reserve(place: Place, tags: list[str], target: Target, task: Task) -> None:
             shown = place.require("-v", "places")
             tag_lists = [set(line.split(", ")) for line in re.findall(r"tags: (.*)", shown)]
             if not any(set(tags) <= present for present in tag_lists):
-                raise InputError(f"No labgrid place has the tags {' '.join(tags)}.", "`labgrid-client -v places` lists them.")
+                raise InputError(
+                    f"No labgrid place has the tags {' '.join(tags)}.", "`labgrid-client -v places` lists them."
+                )
             task.note(f"Waiting for a free labgrid place with {' '.join(tags)}.")
             told = True
         if deadline.passed:
-            raise BoardError(f"No labgrid place with {' '.join(tags)} came free in {deadline.seconds:g} s.", "Try later.")
+            raise BoardError(
+                f"No labgrid place with {' '.join(tags)} came free in {deadline.seconds:g} s.", "Try later."
+            )
         # `wait` refreshes the reservation, which would lapse after a minute.
         started = time.monotonic()
         with contextlib.suppress(BoardError):

@@ -24,7 +24,9 @@ SILENCE_SECONDS = 15.0
 _HEARTBEAT_SECONDS = 2.0
 _MOST_LOSSES_IN_A_ROW = 100
 _CONSOLE_KEPT = 1 << 16
-_REBOOT = re.compile(rb"\n\r?(U-Boot (SPL )?20\d\d|(\[[ \d.]+\] )?(Booting Linux|Linux version \d|reboot: Restarting))[^\n]*\n")
+_REBOOT = re.compile(
+    rb"\n\r?(U-Boot (SPL )?20\d\d|(\[[ \d.]+\] )?(Booting Linux|Linux version \d|reboot: Restarting))[^\n]*\n"
+)
 _PANIC = re.compile(rb"Kernel panic[^\r\n]{0,160}")
 
 
@@ -117,7 +119,9 @@ class Link:
         while not self._inbox:
             if self._panic and time.monotonic() - self._last_heard > 3:
                 message = f"The board's kernel has stopped: {self._panic.decode(errors='replace')}"
-                raise LinkLost(message, "Power-cycle the board; console.txt in the run folder has its last words.", "kernel-panic")
+                raise LinkLost(
+                    message, "Power-cycle the board; console.txt in the run folder has its last words.", "kernel-panic"
+                )
             if patience.passed:
                 raise LinkLost(f"The board has not answered for {patience.seconds:.0f} s.")
             if timer.passed or longest.passed:
@@ -130,7 +134,9 @@ class Link:
         """Smaller blocks after a loss, larger ones after a clean stretch."""
         self._losses = self._losses + 1 if lost else 0
         if self._losses > _MOST_LOSSES_IN_A_ROW:
-            raise LinkLost("The line damages nearly everything that is sent.", "Check the cable, or lower the baud rate.")
+            raise LinkLost(
+                "The line damages nearly everything that is sent.", "Check the cable, or lower the baud rate."
+            )
         self._clean_bytes = 0 if lost else self._clean_bytes + sent.size
         if self.rate and lost:
             self.block_bytes = max(128, self.block_bytes * 3 // 4)
@@ -150,8 +156,10 @@ class Link:
                 self.failure = error
                 raise
 
-    def _stream(self, requests: Iterable[Request], on_reply: Callable[[Request, Reply], None], number: int | None) -> list[Request]:
-        waiting, pending, lost, pings = iter(requests), deque[_Sent](), [], 0
+    def _stream(
+        self, requests: Iterable[Request], on_reply: Callable[[Request, Reply], None], number: int | None
+    ) -> list[Request]:
+        waiting, pending, lost, pings = iter(requests), deque[_Sent](), list[Request](), 0
         window = max(5000, self.rate * 0.4) if self.rate else 150_000
         patience = None
         while True:

@@ -24,5 +24,9 @@ class PasswordSource:
 
     def refusal(self, whose: str, alternative: str = "") -> AccessError:
         if self.known is None:
-            return AccessError(f"The login of {whose} was refused without a password.", f"Set {self.variable}{alternative}.")
-        return AccessError(f"The login of {whose} was refused: wrong user or password.", f"Check the user and {self.variable}.")
+            return AccessError(
+                f"The login of {whose} was refused without a password.", f"Set {self.variable}{alternative}."
+            )
+        return AccessError(
+            f"The login of {whose} was refused: wrong user or password.", f"Check the user and {self.variable}."
+        )

@@ -53,7 +53,14 @@ def _steps(data: bytes, sums: Sums, block: int) -> Iterator[bytes]:
 def _compressed(segment: bytes) -> bytes:
     candidates = []
     for lc, lp, pb in _MODELS:
-        settings = {"id": lzma.FILTER_LZMA1, "lc": lc, "lp": lp, "pb": pb, "dict_size": max(4096, len(segment)), "nice_len": 128}
+        settings = {
+            "id": lzma.FILTER_LZMA1,
+            "lc": lc,
+            "lp": lp,
+            "pb": pb,
+            "dict_size": max(4096, len(segment)),
+            "nice_len": 128,
+        }
         packed = lzma.compress(segment, lzma.FORMAT_RAW, filters=[settings])
         candidates.append(struct.pack("<III", (pb * 5 + lp) * 9 + lc, len(packed), len(segment)) + packed)
     return min(candidates, key=len)

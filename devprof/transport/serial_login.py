@@ -18,7 +18,9 @@ QUIT_WORD = "#devprof-quit"
 _LOGIN = re.compile(r"(?i)(?<!last )\b(login|username): ?$")
 _PASSWORD = re.compile(r"(?i)password[^\n:]{0,40}: ?$")
 _REFUSED = re.compile(r"(?i)login incorrect|authentication fail")
-_BOOT_PROMPT = re.compile(r"(^|\n)(=>|[\w-]*U-?Boot[\w -]*[>#]|grub( rescue)?>|Zynq(MP)?>|SOCFPGA\w* #|barebox@[^\n]*:/|Shell>) ?$")
+_BOOT_PROMPT = re.compile(
+    r"(^|\n)(=>|[\w-]*U-?Boot[\w -]*[>#]|grub( rescue)?>|Zynq(MP)?>|SOCFPGA\w* #|barebox@[^\n]*:/|Shell>) ?$"
+)
 _BOOT_COMPLAINT = re.compile(r"Unknown command '[^\n]*try 'help'")
 _BOOTLOADER = re.compile(r"U-Boot|autoboot|Hit any key|barebox|GNU GRUB")
 _KERNEL_STARTED = re.compile(r"Starting kernel|Booting Linux|Linux version|\[ *\d+\.\d{6}\] |login:")
@@ -67,7 +69,9 @@ class Login:
         while not deadline.passed:
             text = console.text
             self._heard = (self._heard + console.raw)[-4096:]
-            if not boot.passed and (KERNEL_MESSAGE.search(console.raw.decode(errors="replace").replace("\r", "")) or "[  OK  ]" in text):
+            if not boot.passed and (
+                KERNEL_MESSAGE.search(console.raw.decode(errors="replace").replace("\r", "")) or "[  OK  ]" in text
+            ):
                 deadline = Deadline(max(self._target.connect_timeout, min(30, boot.remaining)))
             if _BOOT_PROMPT.search(text) or _BOOT_COMPLAINT.search(text):
                 raise self._at_bootloader()
@@ -83,7 +87,11 @@ class Login:
                 failures += 1
                 if failures >= 3 and self._is_noise():
                     break
-                if not self._at_prompt() and not _PASSWORD.search(console.text) and not _BOOT_COMPLAINT.search(console.text):
+                if (
+                    not self._at_prompt()
+                    and not _PASSWORD.search(console.text)
+                    and not _BOOT_COMPLAINT.search(console.text)
+                ):
                     self._heard = (self._heard + console.raw)[-4096:]
                     self._clear(interrupt=lost or failures >= 4)
         raise self._give_up()
@@ -138,14 +146,22 @@ class Login:
         return len(text) >= 4 and odd > len(text) / 4
 
     def _at_bootloader(self) -> BoardError:
-        return BoardError(f"The console on {self._name} is at a bootloader prompt, not in Linux.", "Type `boot` there, or power-cycle the board.")
+        return BoardError(
+            f"The console on {self._name} is at a bootloader prompt, not in Linux.",
+            "Type `boot` there, or power-cycle the board.",
+        )
 
     def _give_up(self) -> BoardError:
         baud = self._target.address.baud
         if self._is_noise():
-            return BoardError(f"Only noise comes from {self._name}: the baud rate, {baud}, is probably wrong.", "Set the board's own, as in ?baud=9600.")
+            return BoardError(
+                f"Only noise comes from {self._name}: the baud rate, {baud}, is probably wrong.",
+                "Set the board's own, as in ?baud=9600.",
+            )
         if not self._heard.strip():
-            return BoardError(f"The console on {self._name} is silent.", f"Check the power, the wiring and the baud rate ({baud}).")
+            return BoardError(
+                f"The console on {self._name} is silent.", f"Check the power, the wiring and the baud rate ({baud})."
+            )
         last = self._heard.decode(errors="replace").strip().splitlines()[-1][-120:]
         if self._passwords.known:
             last = last.replace(self._passwords.known, "...")

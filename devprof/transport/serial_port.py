@@ -49,7 +49,9 @@ def _open_device(target: Target) -> Channel:
     remote = address.scheme == "serial+rfc2217"
     name = f"[{address.host}]" if ":" in address.host else address.host
     url = f"rfc2217://{name}:{address.port}?ign_set_control" if remote else address.path
-    port = serial.serial_for_url(url, do_not_open=True, baudrate=address.baud, timeout=0.01, rtscts=target.serial.rtscts)
+    port = serial.serial_for_url(
+        url, do_not_open=True, baudrate=address.baud, timeout=0.01, rtscts=target.serial.rtscts
+    )
     if not remote:
         port.exclusive, port.write_timeout = True, WRITE_SECONDS
     if target.serial.dtr is not None:
@@ -85,12 +87,16 @@ def open_port(target: Target, task: Task, stack: contextlib.ExitStack) -> Channe
     """Waits for any other devprof that has the port. `stack` closes and releases it."""
     address, name = target.address, port_name(target)
     identity = os.path.realpath(name) if address.scheme == "serial" else name
-    stack.enter_context(host.claimed(f"port-{host.digest(identity)}", f"the serial port {name}", target.lock_timeout, task))
+    stack.enter_context(
+        host.claimed(f"port-{host.digest(identity)}", f"the serial port {name}", target.lock_timeout, task)
+    )
     try:
         is_socket = address.scheme == "serial" and stat.S_ISSOCK(os.stat(name).st_mode)
         for last_try in (False, True):
             try:
-                channel = _open_socket(target) if is_socket or address.scheme == "serial+socket" else _open_device(target)
+                channel = (
+                    _open_socket(target) if is_socket or address.scheme == "serial+socket" else _open_device(target)
+                )
             except OSError as error:
                 if last_try or error.errno not in (errno.EBUSY, errno.EAGAIN):
                     raise
@@ -107,14 +113,20 @@ def open_port(target: Target, task: Task, stack: contextlib.ExitStack) -> Channe
 
 def _explain(name: str, error: OSError, *, local: bool) -> Exception:
     if not local:
-        return BoardError(f"Cannot reach the console server at {name}: {error.strerror or error}.", "Check its address and port.")
+        return BoardError(
+            f"Cannot reach the console server at {name}: {error.strerror or error}.", "Check its address and port."
+        )
     if error.errno == errno.ENOENT:
         from serial.tools import list_ports
 
         present = ", ".join(port.device for port in list_ports.comports()) or "none"
         return BoardError(f"The serial port {name} does not exist.", f"Plug the adapter in. Ports present: {present}.")
     if error.errno in (errno.EACCES, errno.EPERM):
-        return AccessError(f"You have no permission to open {name}.", "Join its group (usually dialout) and log in again.")
+        return AccessError(
+            f"You have no permission to open {name}.", "Join its group (usually dialout) and log in again."
+        )
     if error.errno in (errno.EBUSY, errno.EAGAIN):
-        return BoardError(f"The serial port {name} is busy.", "Close the program that has it, such as minicom or screen.")
+        return BoardError(
+            f"The serial port {name} is busy.", "Close the program that has it, such as minicom or screen."
+        )
     return BoardError(f"Cannot open {name} as a serial port: {error.strerror or error}.", "Check the device's name.")

@@ -95,7 +95,9 @@ class SerialShell(Shell):
                 if match := re.search(awaited, console.text, re.DOTALL):
                     return match
             self._login.reach_shell(lost=True)
-        raise BoardError("The serial line damages every command that is typed.", "Check the cable, or lower the baud rate.")
+        raise BoardError(
+            "The serial line damages every command that is typed.", "Check the cable, or lower the baud rate."
+        )
 
     def query(self, script: str) -> str:
         mark = secrets.token_hex(2)
@@ -121,7 +123,7 @@ class SerialShell(Shell):
         """The pieces go to `read`, never to the shell's parser. The terminal's echo shows what really arrived."""
         console, mark = self._console, secrets.token_hex(2)
         loop = (
-            f"cd {folder}||exit;s=$(stty -g 2>&-);stty echo icanon -isig 2>&-;echo L\"\"{mark};"
+            f'cd {folder}||exit;s=$(stty -g 2>&-);stty echo icanon -isig 2>&-;echo L""{mark};'
             f'while read -r n m d&&[ "${{n#?}}" != {QUIT_WORD[1:]} ];do '
             'case $m in *[!0-9]*)m=;;esac;[ "${n#?}" = "$m" ]&&printf "${d%_}">"p$m"&&echo "+$m"||echo -;done;stty $s 2>&-'
         )
@@ -140,7 +142,9 @@ class SerialShell(Shell):
                     self._login.reach_shell(lost=True)
                     self._launch(loop, f"L{mark}\n")
             else:
-                raise BoardError("The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate.")
+                raise BoardError(
+                    "The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate."
+                )
             self._task.advance(sum(map(len, pieces[: number + 1])), sum(map(len, pieces)), "bytes")
         console.type(QUIT_WORD + "\n")
         if not console.expect(r"E\w{4}\n", 1):

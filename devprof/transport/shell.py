@@ -6,7 +6,7 @@ import secrets
 from typing import Protocol
 
 from devprof.deadline import Deadline
-from devprof.errors import BoardError, LinkLost
+from devprof.errors import BoardError, DiskFull, LinkLost
 
 AGENT_READY = b"devprof-agent-ready\n"
 MOST_REPLY = 1 << 16
@@ -80,7 +80,9 @@ class CommandShell(Shell):
 
     def put(self, path: str, data: bytes) -> None:
         if complaint := self._run(f"cat >{word(path)}", data).strip():
-            raise BoardError(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
+            raise (DiskFull if "space" in complaint else BoardError)(
+                f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root."
+            )
 
     def start_agent(self, path: str) -> Channel:
         channel = self.spawn(f"exec {word(path)} serve")
@@ -97,7 +99,9 @@ def _read_until(channel: Channel, pattern: re.Pattern[bytes]) -> re.Match[bytes]
     while not (match := pattern.search(received)):
         said = f" It said: {received[-200:].decode(errors='replace').strip()}" if received.strip() else ""
         if deadline.passed or len(received) > MOST_REPLY:
-            raise BoardError(f"The board's shell did not finish a short command.{said}", "Check that a login gives a POSIX shell.")
+            raise BoardError(
+                f"The board's shell did not finish a short command.{said}", "Check that a login gives a POSIX shell."
+            )
         try:
             received += channel.read(deadline.slice)
         except LinkLost as error:

@@ -53,6 +53,8 @@ class _SshChannel:
 
     def close(self) -> None:
         with contextlib.suppress(*_BROKEN):
+            self.channel.shutdown_write()
+            self.channel.status_event.wait(0.5)
             self.channel.close()
 
 
@@ -170,12 +172,18 @@ class SshShell(CommandShell):
             raise EOFError("the connection closed")
 
     def spawn(self, script: str) -> Channel:
-        try:
-            channel = self._transport.open_session(timeout=max(30, self._target.connect_timeout))
-            channel.set_combine_stderr(True)
-            _exec_within(channel, f"sh -c {shlex.quote(script)}", max(30, self._target.connect_timeout))
-        except _BROKEN as error:
-            raise LinkLost(f"The board did not start a command over SSH: {error or 'the connection closed'}.") from error
+        seconds = max(30, self._target.connect_timeout)
+        # Dropbear closes a channel that has no command yet if an earlier command's process ends just then.
+        for attempts_left in (3, 2, 1, 0):
+            try:
+                channel = self._transport.open_session(timeout=seconds)
+                channel.set_combine_stderr(True)
+                _exec_within(channel, f"sh -c {shlex.quote(script)}", seconds)
+                break
+            except _BROKEN as error:
+                if not attempts_left or not self._transport.is_active():
+                    reason = str(error).rstrip(".") or "the connection closed"
+                    raise LinkLost(f"The board did not start a command over SSH: {reason}.") from error
         return _SshChannel(channel)
 
     def end_input(self, channel: Channel) -> None:

@@ -47,7 +47,9 @@ def _settings(alias: str, port: int | None, user: str | None) -> dict[str, list[
         given = ["-p", str(port)] * bool(port) + ["-l", str(user)] * bool(user)
         done = host.run_tool([ssh, *config_arguments(), "-T", "-G", *given, "--", alias], seconds=30)
         if done.returncode:
-            raise InputError(f"ssh cannot read its configuration: {done.stdout.strip()[:300]}", "Correct ~/.ssh/config.")
+            raise InputError(
+                f"ssh cannot read its configuration: {done.stdout.strip()[:300]}", "Correct ~/.ssh/config."
+            )
         for line in done.stdout.splitlines():
             key, _, value = line.partition(" ")
             settings.setdefault(key, []).append(value)
@@ -57,7 +59,9 @@ def _settings(alias: str, port: int | None, user: str | None) -> dict[str, list[
         try:
             found = paramiko.SSHConfig.from_path(str(config)).lookup(alias)
         except (paramiko.SSHException, ValueError) as error:
-            raise InputError(f"Cannot read {config}: {error}.", "Install openssh-client, which reads all of it.") from error
+            raise InputError(
+                f"Cannot read {config}: {error}.", "Install openssh-client, which reads all of it."
+            ) from error
         settings = {key: [value] if isinstance(value, str) else value for key, value in found.items() if value}
     return settings
 
@@ -73,7 +77,14 @@ def resolve(alias: str, port: int | None, user: str | None) -> Endpoint:
     port = port or int(first("port") or 22)
 
     def expand(text: str) -> str:
-        for token, value in {"%h": name, "%p": str(port), "%r": user, "%n": alias, "%d": str(Path.home()), "%%": "%"}.items():
+        for token, value in {
+            "%h": name,
+            "%p": str(port),
+            "%r": user,
+            "%n": alias,
+            "%d": str(Path.home()),
+            "%%": "%",
+        }.items():
             text = text.replace(token, value)
         return text
 

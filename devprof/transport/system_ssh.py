@@ -27,13 +27,13 @@ _LEGACY = {
 class SystemSshShell(CommandShell):
     kind = "ssh"
 
-    def __init__(self, target: Target, task: Task, passwords: PasswordSource) -> None:
+    def __init__(self, target: Target, task: Task, passwords: PasswordSource, *, accept: bool = False) -> None:
         address = target.address
         ssh = host.find_tool("ssh", "openssh-client")
         endpoint = resolve(address.host, address.port, address.user)
         self._folder = Path(tempfile.mkdtemp(prefix="devprof-ssh-"))
         # ssh sees the keys that devprof knows for this host, in a file of its own.
-        known, keys = self._folder / "known_hosts", host_keys.known_keys(endpoint.key_name)
+        known, keys = self._folder / "known_hosts", [] if accept else host_keys.known_keys(endpoint.key_name)
         checked = target.ssh.host_key == "check"
         known.write_text("".join(f"{endpoint.key_name} {key.type} {key.base64}\n" for key in keys if checked))
         # ssh reads a password from a terminal or from a program; this one passes on a variable.
@@ -57,7 +57,7 @@ class SystemSshShell(CommandShell):
         try:
             self._try_login(target, str(endpoint), endpoint.key_name)
             if checked and not keys and (words := known.read_text().split()):
-                host_keys.verify(endpoint.key_name, host_keys.HostKey(*words[1:3]), target.name, task)
+                host_keys.verify(endpoint.key_name, host_keys.HostKey(*words[1:3]), target.name, task, accept=accept)
         except BaseException:
             self.close()
             raise
@@ -68,7 +68,11 @@ class SystemSshShell(CommandShell):
 
     def _try_login(self, target: Target, whose: str, key_name: str) -> None:
         done = host.run_tool([*self._command, "true"], env=self._environment(), seconds=target.connect_timeout + 60)
-        if "Permission denied" in done.stdout and self._passwords.known is None and self._passwords.get(whose) is not None:
+        if (
+            "Permission denied" in done.stdout
+            and self._passwords.known is None
+            and self._passwords.get(whose) is not None
+        ):
             self._try_login(target, whose, key_name)
         elif "Permission denied" in done.stdout:
             raise self._passwords.refusal(whose)

@@ -64,7 +64,9 @@ def upload(
         if reply.errno != errno.EBADMSG:
             checked(reply, f"install {path}")
             return
-    raise BoardError(f"{path} arrived damaged twice, although every block was sound.", "Check the board's memory and storage.")
+    raise BoardError(
+        f"{path} arrived damaged twice, although every block was sound.", "Check the board's memory and storage."
+    )
 
 
 def download(agent: Agent, path: str, limit: int, known: bytes = b"") -> bytes | None:

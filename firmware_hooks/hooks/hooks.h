@@ -86,6 +86,8 @@ struct dp_session {
 };
 extern struct dp_session dp_session;
 
+/* The value of the environment variable whose name and "=" are `prefix`, or "". */
+const char *dp_variable(const char *prefix);
 void dp_start(void);
 void dp_finish(void);
 /* Takes the session lock. False when dormant or re-entered; then do not call dp_leave. */

@@ -19,14 +19,14 @@ int __cxa_atexit(void (*handler)(void *), void *argument, void *module) IMPORTED
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) IMPORTED __attribute__((weak));
 int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) IMPORTED __attribute__((weak));
 
-static const char *variable(const char *prefix) {
+const char *dp_variable(const char *prefix) {
   const char *value = NULL;
   for (char **entry = environ; *entry && !value; entry++) value = dp_after(*entry, prefix);
   return value ? value : "";
 }
 
 static uint64_t number_variable(const char *prefix) {
-  const char *text = variable(prefix);
+  const char *text = dp_variable(prefix);
   return dp_parse(&text, 10);
 }
 
@@ -74,7 +74,7 @@ void dp_start(void) {
   dp_session.state = DP_DORMANT;
   own_pid = DP_SYS(getpid, 0);
   uint64_t wanted_pid = number_variable("DEVPROF_PID=");
-  if (dp_same(variable("DEVPROF_HOOKS="), "off") || (wanted_pid && wanted_pid != (uint64_t)own_pid)) return;
+  if (dp_same(dp_variable("DEVPROF_HOOKS="), "off") || (wanted_pid && wanted_pid != (uint64_t)own_pid)) return;
 
   struct dp_peak *peak = &dp_session.peak;
   struct dp_out *out = &dp_session.out;
@@ -86,8 +86,8 @@ void dp_start(void) {
   dp_session.emulated = dp_stat_field(0, 23) == 0;
   dp_session.touch_pass = number_variable("DEVPROF_TOUCH=");
   dp_session.repeats = (unsigned)number_variable("DEVPROF_REPEAT=");
-  dp_append(capture_path, sizeof capture_path, variable("DEVPROF_CAPTURE="));
-  dp_append(peak->path, sizeof peak->path, variable("DEVPROF_PEAK="));
+  dp_append(capture_path, sizeof capture_path, dp_variable("DEVPROF_CAPTURE="));
+  dp_append(peak->path, sizeof peak->path, dp_variable("DEVPROF_PEAK="));
   out->fd = 1;
   if (capture_path[0]) out->sink = append_to_capture;
   dp_mappings_start();

@@ -112,6 +112,8 @@ void devprof_net_info_end(int announce) {
   }
 }
 
+int devprof_net_unchecked(void) { return dp_variable("DEVPROF_UNCHECKED=")[0] == '1'; }
+
 unsigned devprof_net_repeats(void) {
   unsigned repeats = dp_session.state == DP_ACTIVE ? dp_session.repeats : 0;
   if (repeats) {

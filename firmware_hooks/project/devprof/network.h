@@ -25,6 +25,9 @@ void devprof_net_info_buffer(const char *name, const char *kind, const char *typ
 void devprof_net_info_layer(const char *name, const char *type, size_t bytes, const char *buffer, int owns);
 void devprof_net_info_end(int announce);
 
+/* Non-zero if the expected output is a stand-in. Comparing with it would only fill the heap with differences. */
+int devprof_net_unchecked(void);
+
 /* How often the leak test wants the work repeated. Non-zero only once. */
 unsigned devprof_net_repeats(void);
 /* Records the heap by site after `done` repeats of `work`; NULL ends the repeats. */

@@ -1,0 +1,301 @@
+"""devprof as a library: one function for each command. See docs/python-api.md.
+
+Each returns a `Run`, whose `exit_code` is the command's. What goes wrong on one target is in that
+target's result; what stops the whole command raises a `DevprofError`. Nothing here prints.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from devprof import __version__
+from devprof.errors import DevprofError, InputError
+from devprof.model import Result, Run
+from devprof.progress import Interrupted, Progress, Task
+from devprof.request import EXAMPLE, Pathlike, Request, make_request
+from devprof.target import Target, add_target, default_target, list_targets, load_target
+from devprof.text import slug
+from devprof.units import parse_size, unit_bytes
+
+if TYPE_CHECKING:
+    from devprof.boards.virtual import VirtualBoard
+
+__all__ = [
+    "EXAMPLE",
+    "DevprofError",
+    "Interrupted",
+    "Progress",
+    "Request",
+    "Result",
+    "Run",
+    "Target",
+    "add_target",
+    "board_down",
+    "board_up",
+    "build",
+    "check_target",
+    "clean",
+    "compare",
+    "diff",
+    "estimate",
+    "farm",
+    "flash_and_measure",
+    "leak",
+    "leak_from_log",
+    "list_targets",
+    "load_run",
+    "load_target",
+    "make_request",
+    "reconcile",
+    "report",
+    "trust_target",
+]
+
+TargetLike = str | Path | Target
+DEFAULT_RUNS = 30
+
+
+def _run(command: str, results: Iterable[Result]) -> Run:
+    return Run(command=command, devprof=__version__, results=tuple(results))
+
+
+def _path(path: Pathlike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _for_each(command: str, targets: Sequence[TargetLike], work: Callable[[Target], Result]) -> Run:
+    def attempt(target: Target) -> Result:
+        try:
+            return work(target)
+        except DevprofError as error:
+            return Result(target=target.name).failing(error, command)
+
+    return _run(
+        command, [attempt(target) for target in [load_target(target) for target in targets] or [default_target()]]
+    )
+
+
+def _measure(
+    command: str,
+    request: Request | None,
+    targets: Sequence[TargetLike],
+    out: Pathlike | None,
+    resume: Pathlike | None,
+    progress: Progress | None,
+) -> Run:
+    from devprof.pipeline import runs
+
+    if resume is not None:
+        if out is not None and os.path.abspath(out) != os.path.abspath(resume):
+            raise InputError("A resumed run stays in its own folder.", "Leave out --out.")
+        return runs.resume(command, Path(resume), request, targets, progress or Progress())
+    return runs.start(command, request or make_request(), targets, _path(out), progress or Progress())
+
+
+def flash_and_measure(
+    request: Request | None,
+    targets: Sequence[TargetLike] = (),
+    *,
+    out: Pathlike | None = None,
+    resume: Pathlike | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Builds, deploys, runs and reconciles on each target, and saves the run. `request` may be None with `resume`."""
+    return _measure("flash-and-measure", request, targets, out, resume, progress)
+
+
+def leak(
+    request: Request | None,
+    targets: Sequence[TargetLike] = (),
+    *,
+    runs: int | None = None,
+    out: Pathlike | None = None,
+    resume: Pathlike | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Runs a program again and again, 30 times by default, and says whether memory leaks."""
+    if runs is not None and not 2 <= runs <= 100_000:
+        raise InputError(f"A leak test cannot have {runs} runs.", "Give from 2 to 100,000.")
+    request = request and replace(request, runs=runs or (DEFAULT_RUNS if resume is None else None))
+    return _measure("leak", request, targets, out, resume, progress)
+
+
+def leak_from_log(log: Pathlike, runs: int, *, unit: str | None = None) -> Run:
+    """The leak test on saved `free` or /proc/meminfo output that spans `runs` runs."""
+    from devprof.leak import free_log
+
+    if runs < 1:
+        raise InputError(f"A log cannot span {runs} runs.", "Give --runs 1 or more.")
+    return _run("leak", [free_log.leak_from_log(Path(log), runs, None if unit is None else unit_bytes(unit))])
+
+
+def farm(
+    plan: Pathlike | None,
+    *,
+    out: Pathlike | None = None,
+    resume: Pathlike | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Works through a plan file, boards in parallel, and writes every report format into the run folder."""
+    from devprof.pipeline import runs
+
+    return runs.farm(_path(plan), _path(out), _path(resume), progress or Progress())
+
+
+def estimate(
+    project: Pathlike,
+    targets: Sequence[TargetLike] = (),
+    *,
+    threads: int | None = None,
+    budget: int | str | None = None,
+) -> Run:
+    """Predicts from the source alone: no compiler, and no board."""
+    from devprof.pipeline import projects
+
+    opened, limit = projects.open_project(Path(project)), None if budget is None else parse_size(budget)
+    return _for_each("estimate", targets, lambda target: projects.estimate_for(opened, target, threads, limit))
+
+
+def build(
+    project: Pathlike,
+    targets: Sequence[TargetLike] = (),
+    *,
+    out: Pathlike | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Cross-builds with the hooks. With `out`, each target's binaries are copied to a folder of its name there."""
+    from devprof.build.project import build_project
+    from devprof.build.toolchain import find_toolchain
+    from devprof.pipeline import projects
+    from devprof.project import Variant
+
+    opened = projects.open_project(Path(project))
+
+    def work(target: Target) -> Result:
+        arch, task = projects.require_arch(target), Task(target.name, progress)
+        variant, toolchain = Variant(arch, target.toolchain.flags), find_toolchain(target.toolchain, arch.isa)
+        built = build_project(opened, variant, toolchain, task, static=target.runtime == "static")
+        made, name = built.build, os.path.basename(built.build.elf or "")
+        if out is not None:
+            (folder := Path(out, slug(target.name)).absolute()).mkdir(parents=True, exist_ok=True)
+            stripped = shutil.copy(made.stripped_elf or "", folder / name)
+            made = replace(
+                made, stripped_elf=str(stripped), elf=str(shutil.copy(made.elf or "", folder / f"{name}.debug"))
+            )
+        task.progress.finish(target.name, "built")
+        return Result(target=target.name, program=opened.name, build=made).adding(*built.findings)
+
+    return _for_each("build", targets, work)
+
+
+def reconcile(
+    log: Pathlike, project: Pathlike | None = None, target: TargetLike | None = None, *, threads: int | None = None
+) -> Run:
+    """Reconciles a saved console log, with the project's estimate if the project is given."""
+    from devprof.pipeline.projects import reconcile_saved_log
+
+    return _run(
+        "reconcile",
+        [reconcile_saved_log(Path(log), _path(project), None if target is None else load_target(target), threads)],
+    )
+
+
+def compare(
+    a: Pathlike,
+    b: Pathlike,
+    *,
+    sequence: bool = False,
+    reference: Pathlike | None = None,
+    project: Pathlike | None = None,
+    tolerance: float = 1e-5,
+) -> Run:
+    """Compares two folders of layer dumps or two runs; with `sequence`, the input dumps of a first and a resumed run."""
+    from devprof.compare.layers import compare_dumps, find_dumps
+    from devprof.compare.sequence import compare_sequences, read_streams
+    from devprof.pipeline.projects import execution_order
+
+    if sequence:
+        order = None if reference is None else read_streams(Path(reference))
+        return _run("compare", [compare_sequences(read_streams(Path(a)), read_streams(Path(b)), order)])
+    if reference is not None:
+        raise InputError("A reference order belongs to a comparison of sequences.", "Add --sequence.")
+    if not tolerance >= 0:
+        raise InputError(f"A tolerance of {tolerance} cannot be right.", "Give 0 or more.")
+    (folder_a, dumps_a), (folder_b, dumps_b) = find_dumps(Path(a)), find_dumps(Path(b))
+    return _run(
+        "compare", [compare_dumps(dumps_a, dumps_b, execution_order(_path(project), [folder_a, folder_b]), tolerance)]
+    )
+
+
+def load_run(run: Pathlike) -> Run:
+    """Opens a run folder, or a file that holds the output of `--json`."""
+    from devprof import store
+
+    return store.load_run(Path(run))
+
+
+def report(run: Run | Pathlike, format: str = "text", *, output: Pathlike | None = None) -> str:
+    """Returns the report; with `output`, writes it there instead and returns the path of what to open."""
+    from devprof.report import write
+
+    loaded = run if isinstance(run, Run) else load_run(run)
+    return write.render(loaded, format) if output is None else str(write.write_report(loaded, format, Path(output)))
+
+
+def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") -> Run:
+    """Says what grew, and fails if a total grew by more than `max_growth`, a share or a size."""
+    from devprof.compare.growth import Allowance, diff_runs
+
+    before, after = (run if isinstance(run, Run) else load_run(run) for run in (old, new))
+    return _run("diff", diff_runs(before, after, Allowance.parse(max_growth)))
+
+
+def check_target(target: TargetLike, *, progress: Progress | None = None) -> Run:
+    """Examines a board, and measures the empty program from which `estimate` starts."""
+    from devprof.pipeline import boards
+
+    return _run("targets check", [boards.check_target(load_target(target), progress or Progress())])
+
+
+def trust_target(target: TargetLike, *, progress: Progress | None = None) -> None:
+    """Accepts the SSH host key that the board has now."""
+    from devprof.measure.session import trust_host_key
+
+    loaded = load_target(target)
+    trust_host_key(loaded, Task(loaded.name, progress))
+
+
+def board_up(
+    target: TargetLike, *, memory: int | str | None = None, progress: Progress | None = None
+) -> "VirtualBoard":
+    """Starts a virtual board that stays up. It has `ssh`, `serial_socket`, `user` and `password`."""
+    from devprof.boards import virtual
+    from devprof.measure.session import forget_host_key
+
+    loaded = load_target(target)
+    board = virtual.start(loaded, None if memory is None else parse_size(memory), Task(loaded.name, progress))
+    forget_host_key(board.port)
+    return board
+
+
+def board_down(target: TargetLike) -> bool:
+    """Stops a virtual board, and returns whether it was up."""
+    from devprof.boards import virtual
+    from devprof.measure.session import forget_host_key
+
+    if board := virtual.stop(load_target(target).name):
+        forget_host_key(board.port)
+    return board is not None
+
+
+def clean(targets: Sequence[TargetLike] = (), *, progress: Progress | None = None) -> Run:
+    """Empties each target's work folder; with no target, the host's caches."""
+    from devprof.pipeline import boards
+
+    if not targets:
+        return _run("clean", [boards.clean_host()])
+    return _for_each("clean", targets, lambda target: boards.clean_target(target, progress or Progress()))

@@ -1,0 +1,131 @@
+"""The commands that need no board."""
+
+import click
+
+from devprof.cli import options
+from devprof.cli.output import say, show
+from devprof.report import FORMATS
+
+
+@click.command(short_help="Predict the memory from the source alone.")
+@click.argument("project", type=options.PATH, required=False)
+@options.example
+@options.targets
+@options.threads
+@options.budget
+@options.as_json
+@options.verbose
+def estimate(
+    project: str | None,
+    example: bool,
+    targets: tuple[str, ...],
+    threads: int | None,
+    budget: str | None,
+    as_json: bool,
+    verbose: bool,
+) -> int:
+    """List PROJECT's buffers and predict its peak RSS, with no compiler and no board.
+
+    \b
+    Example:
+      devprof estimate net.prj -t de10-nano -t raspberry-pi-4
+    """
+    from devprof import api
+
+    run = api.estimate(options.project_from(project, example), targets, threads=threads, budget=budget)
+    return show(run, as_json=as_json, verbose=verbose)
+
+
+@click.command(short_help="Reconcile a saved console log.")
+@click.argument("project", type=options.PATH, required=False)
+@click.option("--log", type=options.PATH, required=True, metavar="FILE", help="The saved output of the binary.")
+@click.option("-t", "--target", shell_complete=options.target_names, help="The target that the log is from.")
+@options.threads
+@options.as_json
+@options.verbose
+def reconcile(
+    project: str | None, log: str, target: str | None, threads: int | None, as_json: bool, verbose: bool
+) -> int:
+    """Check what a binary printed against PROJECT's estimate.
+
+    \b
+    Example:
+      devprof reconcile net.prj --log minicom.cap -t de10-nano
+    """
+    from devprof import api
+
+    return show(api.reconcile(log, project, target, threads=threads), as_json=as_json, verbose=verbose)
+
+
+@click.command(short_help="Find the layer at which two runs stop agreeing.")
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@click.option("--sequence", is_flag=True, help="A and B are the numbered input dumps of a first and a resumed run.")
+@click.option("--reference", type=options.PATH, metavar="DIR", help="With --sequence: the dumps of one unbroken run.")
+@click.option("--project", type=options.PATH, metavar="DIR", help="The project, for the order of its layers.")
+@click.option(
+    "--tolerance",
+    type=float,
+    default=1e-5,
+    show_default=True,
+    help="The error allowed, times the larger of 1 and the value.",
+)
+@options.as_json
+def compare(
+    a: str, b: str, sequence: bool, reference: str | None, project: str | None, tolerance: float, as_json: bool
+) -> int:
+    """Compare two folders of layer dumps, or two runs of a debug project.
+
+    \b
+    Examples:
+      devprof compare runs/arm runs/x86
+      devprof compare first/ resumed/ --sequence
+    """
+    from devprof import api
+
+    return show(
+        api.compare(a, b, sequence=sequence, reference=reference, project=project, tolerance=tolerance), as_json=as_json
+    )
+
+
+@click.command(short_help="Make a report from a saved run.")
+@click.argument("run", type=options.PATH)
+@click.option("--format", type=click.Choice(FORMATS), default="text", show_default=True)
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Write here instead of to stdout.")
+def report(run: str, format: str, output: str | None) -> None:
+    """Make a report from RUN, a run folder. With several targets, HTML is an index with a page for each beside it.
+
+    \b
+    Example:
+      devprof report runs/tonight --format html -o report.html
+    """
+    from devprof import api
+
+    made = api.report(run, format, output=output)
+    say(f"Wrote {made}" if output else made, error=bool(output))
+
+
+@click.command(short_help="Show what grew between two runs.")
+@click.argument("old", type=options.PATH)
+@click.argument("new", type=options.PATH)
+@click.option(
+    "--max-growth",
+    default="5%",
+    show_default=True,
+    metavar="SHARE|SIZE",
+    help="Fail if a total grows by more, such as 2% or 64KiB.",
+)
+@options.as_json
+def diff(old: str, new: str, max_growth: str, as_json: bool) -> int:
+    """Show what grew from the run OLD to the run NEW, by target, buffer and ledger row.
+
+    \b
+    Example:
+      devprof diff runs/release runs/tonight --max-growth 2%
+    """
+    from devprof import api
+
+    return show(api.diff(old, new, max_growth=max_growth), as_json=as_json)
+
+
+COMMANDS = (estimate, reconcile, compare, report, diff)

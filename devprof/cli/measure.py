@@ -1,0 +1,123 @@
+"""The commands that build and run."""
+
+from typing import Any
+
+import click
+
+from devprof.cli import options
+from devprof.cli.output import show
+from devprof.errors import InputError
+
+
+@click.command("flash-and-measure", short_help="Build, deploy, run, and say where every byte goes.")
+@options.program
+@click.option(
+    "--deep", is_flag=True, help="Two more passes: a control with the hooks dormant, and never-touched memory."
+)
+def flash_and_measure(
+    targets: tuple[str, ...], out: str | None, resume: str | None, as_json: bool, verbose: bool, **given: Any
+) -> int:
+    """Build a project or take a program, run it on each target, and reconcile what was announced,
+    estimated, allocated and resident.
+
+    \b
+    Examples:
+      devprof flash-and-measure net.prj -t ssh://root@board.local --input x.npy --expected y.npy
+      devprof flash-and-measure ./benchmark -t armv7-neon --budget 64MiB -- --model model.bin
+    """
+    from devprof import api
+    from devprof.cli.progress import showing_progress
+
+    request = options.request_from(resuming=resume is not None, **given)
+    with showing_progress() as progress:
+        run = api.flash_and_measure(request, targets, out=out, resume=resume, progress=progress)
+    return show(run, as_json=as_json, verbose=verbose)
+
+
+@click.command(short_help="Test for leaks over repeated runs.")
+@options.program
+@click.option("--runs", type=int, metavar="N", help="How many runs, or how many the log spans.  [default: 30]")
+@click.option(
+    "--from-log",
+    type=options.PATH,
+    metavar="FILE",
+    help="Read saved `free` or /proc/meminfo output instead of running.",
+)
+@click.option("--unit", metavar="UNIT", help="The unit of that log's figures, if it does not show it.")
+def leak(
+    targets: tuple[str, ...],
+    out: str | None,
+    resume: str | None,
+    as_json: bool,
+    verbose: bool,
+    runs: int | None,
+    from_log: str | None,
+    unit: str | None,
+    **given: Any,
+) -> int:
+    """Run a program many times, and say whether memory leaks and where it goes.
+
+    \b
+    Examples:
+      devprof leak net.prj -t armv7-neon
+      devprof leak --from-log free.log --runs 30
+    """
+    from devprof import api
+    from devprof.cli.progress import showing_progress
+
+    if from_log is not None:
+        if runs is None or given["words"] or given["example"] or given["on_board"] or targets or resume:
+            raise InputError(
+                "--from-log needs --runs, and no program or target.",
+                "An example: devprof leak --from-log free.log --runs 30",
+            )
+        return show(api.leak_from_log(from_log, runs, unit=unit), as_json=as_json, verbose=verbose)
+    request = options.request_from(resuming=resume is not None, **given)
+    with showing_progress() as progress:
+        run = api.leak(request, targets, runs=runs, out=out, resume=resume, progress=progress)
+    return show(run, as_json=as_json, verbose=verbose)
+
+
+@click.command(short_help="Run a plan on many boards at once.")
+@click.argument("plan", type=options.PATH, required=False)
+@options.resume
+@options.out
+@options.as_json
+@options.verbose
+def farm(plan: str | None, resume: str | None, out: str | None, as_json: bool, verbose: bool) -> int:
+    """Run every job of PLAN, a TOML file, with the boards in parallel, and write all reports.
+
+    \b
+    Example:
+      devprof farm nightly.toml --out runs/tonight
+    """
+    from devprof import api
+    from devprof.cli.progress import showing_progress
+
+    with showing_progress() as progress:
+        run = api.farm(plan, out=out, resume=resume, progress=progress)
+    return show(run, as_json=as_json, verbose=verbose)
+
+
+@click.command(short_help="Cross-build a project with the hooks.")
+@click.argument("project", type=options.PATH, required=False)
+@options.example
+@options.targets
+@click.option("--out", type=options.PATH, metavar="DIR", help="Copy the binaries here, in a folder for each target.")
+@options.as_json
+def build(project: str | None, example: bool, targets: tuple[str, ...], out: str | None, as_json: bool) -> int:
+    """Cross-build PROJECT with the hooks, in a private copy, and hand over the binaries.
+
+    \b
+    Example:
+      devprof build net.prj -t de10-nano --out binaries
+    """
+    from devprof import api
+    from devprof.cli.progress import showing_progress
+
+    with showing_progress() as progress:
+        run = api.build(options.project_from(project, example), targets, out=out, progress=progress)
+    return show(run, as_json=as_json)
+
+
+COMMANDS = (flash_and_measure, leak, farm, build)

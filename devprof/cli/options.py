@@ -1,0 +1,107 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from devprof.errors import InputError
+
+if TYPE_CHECKING:
+    from devprof.request import Request
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(readable=False)
+
+
+def target_names(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from devprof.target import list_targets
+
+    return [name for name in list_targets() if name.startswith(typed)]
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Show every table: layers, phases and the setting too.")
+example = click.option("--example", is_flag=True, help="Use the bundled example project.")
+threads = click.option(
+    "--threads", type=click.IntRange(1, 4096), metavar="N", help="OpenMP threads.  [default: the board's cores]"
+)
+budget = click.option("--budget", metavar="SIZE", help="Fail if peak RSS is over this, such as 64MiB.")
+out = click.option(
+    "--out", type=PATH, metavar="DIR", help="The run's folder.  [default: a new one in devprof's state folder]"
+)
+resume = click.option("--resume", type=PATH, metavar="RUN", help="Go on with a run that was cut short.")
+targets = click.option(
+    "-t",
+    "--target",
+    "targets",
+    multiple=True,
+    shell_complete=target_names,
+    help="A name, a TOML file or a URL; may be repeated.  [default: this machine]",
+)
+
+_PROGRAM = (
+    click.argument("words", nargs=-1, type=PATH, metavar="[PROJECT | ELF] [-- ARGS]"),
+    example,
+    click.option("--on-board", metavar="PATH", help="A program that is installed on the board."),
+    targets,
+    click.option("--input", type=PATH, metavar="X.npy", help="The network's input.  [default: a seeded one]"),
+    click.option("--expected", type=PATH, metavar="Y.npy", help="The output that it should give."),
+    click.option("--inputs", type=PATH, metavar="DIR", help="Every NAME.input.npy in DIR, with its NAME.expected.npy."),
+    threads,
+    budget,
+    click.option(
+        "--timeout", type=float, metavar="SECONDS", help="The limit for one run of the program.  [default: 600]"
+    ),
+    click.option(
+        "--env", multiple=True, metavar="NAME=VALUE", help="An environment variable for the program; may be repeated."
+    ),
+    click.option(
+        "--file", "files", type=PATH, multiple=True, help="A file or folder for its working folder; may be repeated."
+    ),
+    click.option(
+        "--announce-pattern", metavar="REGEX", help="Finds the program's own announcement; group 1 is the number."
+    ),
+    click.option("--announce-unit", default="B", show_default=True, metavar="UNIT", help="The unit of that number."),
+    click.option("--estimate", type=PATH, metavar="FILE", help="A JSON estimate for a program that is not a project."),
+    out,
+    resume,
+    as_json,
+    verbose,
+)
+
+
+def program(command: F) -> F:
+    for option in reversed(_PROGRAM):
+        command = option(command)
+    return command
+
+
+def request_from(words: tuple[str, ...], env: tuple[str, ...], *, resuming: bool, **options: Any) -> "Request | None":
+    """None when a run is resumed with its own options."""
+    from devprof.request import make_request
+
+    arguments: list[str] = click.get_current_context().obj or []
+    programs = words[: len(words) - len(arguments)]
+    if len(programs) > 1:
+        raise InputError(f"Unexpected argument {programs[1]!r}.", "Put the program's own arguments after `--`.")
+    if resuming and not (programs or options["example"] or options["on_board"]):
+        if arguments or env or any(value for name, value in options.items() if name != "announce_unit"):
+            raise InputError(
+                "A resumed run keeps its own options.", "Give --resume alone, or repeat the whole command."
+            )
+        return None
+    if bad := [pair for pair in env if "=" not in pair]:
+        raise InputError(f"--env {bad[0]} has no value.", "Write NAME=VALUE.")
+    return make_request(
+        next(iter(programs), None), arguments=arguments, env=dict(pair.split("=", 1) for pair in env), **options
+    )
+
+
+def project_from(project: str | None, use_example: bool) -> str:
+    from devprof.request import EXAMPLE
+
+    if (project is None) != use_example:
+        raise InputError("Name exactly one project.", "Give a project folder or --example.")
+    return project or str(EXAMPLE)

@@ -1,0 +1,133 @@
+"""Shows progress on stderr: a live table on a terminal, and plain lines elsewhere."""
+
+import contextlib
+import getpass
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from devprof.cli.output import say
+from devprof.progress import Progress
+from devprof.text import one_line
+from devprof.units import size
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_LINE_EVERY_SECONDS = 5
+
+
+class _Meter:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.started = self.told = time.monotonic()
+
+    def describe(self, done: int, total: int, unit: str) -> str:
+        rate = done / max(time.monotonic() - self.started, 1e-3)
+        left = f", {(total - done) / rate:.0f} s left" if rate and done < total else ""
+        return (
+            f"{size(done)} of {size(total)}, {size(rate)}/s{left}"
+            if unit == "bytes"
+            else f"{done} of {total} {unit}{left}"
+        )
+
+
+class Lines(Progress):
+    def __init__(self) -> None:
+        self._meters: dict[str, _Meter] = {}
+        self._asking = threading.Lock()
+
+    def _say(self, target: str, text: str) -> None:
+        say(one_line(f"{target}: {text}"), error=True)
+
+    def stage(self, target: str, text: str) -> None:
+        if target not in self._meters or self._meters[target].text != text:
+            self._meters[target] = _Meter(text)
+            self._show(target, text)
+
+    def _show(self, target: str, text: str) -> None:
+        self._say(target, text)
+
+    def advance(self, target: str, done: int, total: int, unit: str) -> None:
+        meter = self._meters.setdefault(target, _Meter(""))
+        if time.monotonic() - meter.told > _LINE_EVERY_SECONDS:
+            meter.told = time.monotonic()
+            self._say(target, meter.describe(done, total, unit))
+
+    def note(self, target: str, text: str) -> None:
+        self._say(target, text)
+
+    def finish(self, target: str, text: str) -> None:
+        self._meters.pop(target, None)
+        self._show(target, text)
+
+    def ask_password(self, prompt: str) -> str | None:
+        if not sys.stdin or not sys.stdin.isatty():
+            return None
+        with self._asking, contextlib.suppress(EOFError):
+            return getpass.getpass(one_line(prompt) + ": ")
+        return None
+
+
+class Live(Lines):
+    def __init__(self, display: "rich.progress.Progress") -> None:
+        super().__init__()
+        self._display = display
+        self._rows: dict[str, rich.progress.TaskID] = {}
+
+    def _say(self, target: str, text: str) -> None:
+        self._display.console.print(
+            one_line(f"{target}: {text}"), markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+
+    def _show(self, target: str, text: str) -> None:
+        if target not in self._rows:
+            self._rows[target] = self._display.add_task("", target=one_line(target, 50), detail="")
+        self._display.update(self._rows[target], description=one_line(text, 80), total=1, completed=0, detail="")
+
+    def advance(self, target: str, done: int, total: int, unit: str) -> None:
+        if target in self._rows and target in self._meters:
+            self._display.update(
+                self._rows[target], completed=done, total=total, detail=self._meters[target].describe(done, total, unit)
+            )
+
+    def finish(self, target: str, text: str) -> None:
+        super().finish(target, text)
+        self._display.update(self._rows[target], completed=1)
+
+    def ask_password(self, prompt: str) -> str | None:
+        self._display.stop()
+        try:
+            return super().ask_password(prompt)
+        finally:
+            self._display.start()
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield Lines()
+        return
+    import termios
+
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.fields[target]}", style="bold", markup=False),
+        progress.BarColumn(bar_width=20),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.TextColumn("{task.fields[detail]}", style="dim", markup=False),
+    )
+    settings = termios.tcgetattr(sys.stderr)
+    try:
+        with progress.Progress(
+            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=5
+        ) as display:
+            yield Live(display)
+    except KeyboardInterrupt:
+        termios.tcsetattr(sys.stderr, termios.TCSANOW, settings)  # a password prompt may have turned echo off
+        raise

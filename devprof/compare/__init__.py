@@ -1,0 +1,1 @@
+"""Sets two things side by side: layer dumps, sequences of inputs, or whole runs."""

@@ -1,0 +1,1 @@
+"""Predicts a network's memory on a target from its source alone."""

@@ -1,0 +1,1 @@
+"""The bundled example, `tinynet.prj`, and its numpy reference."""

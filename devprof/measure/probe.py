@@ -1,0 +1,138 @@
+"""Asks a board what it is and what it has."""
+
+import json
+import posixpath
+import re
+from typing import IO, cast
+
+from devprof import elf, host
+from devprof.arch import Isa, abi_of, cpu_features
+from devprof.errors import InputError
+from devprof.measure.session import Session
+from devprof.meminfo import available, parse_meminfo
+from devprof.model import Board
+from devprof.transport.agent import RemoteFile
+
+_GLIBC_LOADERS = {
+    "x86_64": "/lib64/ld-linux-x86-64.so.2",
+    "armhf": "/lib/ld-linux-armhf.so.3",
+    "armel": "/lib/ld-linux.so.3",
+}
+RUNTIME_LIBRARIES = {"libc.so.6": "GLIBC", "libstdc++.so.6": "GLIBCXX", "libgcc_s.so.1": "GCC", "libgomp.so.1": "GOMP"}
+
+
+def _folders(isa: Isa) -> list[str]:
+    usual = [f"/lib/{isa.triplet}", f"/usr/lib/{isa.triplet}", *["/lib64", "/usr/lib64"] * (isa.pointer_bytes == 8)]
+    return [*usual, "/lib", "/usr/lib", "/usr/local/lib"]
+
+
+class Libraries:
+    """The board's shared libraries, found without ldd, which many boards lack."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._folders = _folders(session.isa)
+        self._found: dict[str, frozenset[str] | None] = {}
+
+    def exists(self, path: str) -> bool:
+        return self._session.agent.select(path) is not None
+
+    def versions(self, name: str, search_path: tuple[str, ...] = ()) -> frozenset[str] | None:
+        """The symbol versions that the library defines; None if the board does not have it."""
+        if self._found.get(name) is None and (name not in self._found or search_path):
+            found = self._search([posixpath.join(folder, name) for folder in (*search_path, *self._folders)])
+            if found is None:
+                cache = self._session.agent.read("/etc/ld.so.cache", 1 << 18) or b""
+                paths = re.findall(rb"\0(/[!-~]*/" + re.escape(name.encode()) + rb")(?=\0)", cache)
+                found = self._search([path.decode() for path in paths])
+            self._found[name] = found
+        return self._found[name]
+
+    def _search(self, paths: list[str]) -> frozenset[str] | None:
+        agent = self._session.agent
+        for path in paths:
+            size, start = agent.select(path, wanted=640) or (0, b"")
+            abi = abi_of(start)
+            if abi is None or abi.isa != self._session.isa:
+                continue
+            if (folder := posixpath.dirname(path)) in self._folders:  # the next one is likely here too
+                self._folders.sort(key=folder.__ne__)
+            # The first bytes hold the build id, or at least the layout.
+            cached = host.cache_dir() / "libraries" / host.digest(path, size, start)
+            try:
+                return frozenset(json.loads(cached.read_bytes()))
+            except (OSError, ValueError):
+                versions = elf.defined_versions(cast("IO[bytes]", RemoteFile(agent, size)), f"The board's {path}")
+                host.write_atomically(cached, json.dumps(sorted(versions)).encode())
+                return versions
+        return None
+
+    def shortfalls(self, needs: elf.Needs) -> dict[str, str]:
+        """Why the program cannot start on the board as it is, for each library that stands in the way."""
+        if needs.loader and not self.exists(needs.loader):
+            return {posixpath.basename(needs.loader): f"the board has no loader {needs.loader}"}
+        found = {}
+        for name, wanted in needs.libraries.items():
+            if needs.loader and (
+                name == posixpath.basename(needs.loader) or ("musl" in needs.loader and name.startswith("libc."))
+            ):
+                continue
+            present = self.versions(name, tuple(folder for folder in needs.search_path if folder.startswith("/")))
+            if present is None:
+                found[name] = f"the board has no {name}"
+            elif lacking := sorted(set(wanted) - present, key=elf.version_key):
+                has = elf.newest(present, lacking[-1].rpartition("_")[0]) or "none of its kind"
+                found[name] = f"the program needs {lacking[-1]}, and the board's {name} has {has}"
+        return found
+
+    def loader(self) -> str | None:
+        abi = self._session.abi.name
+        paths = (_GLIBC_LOADERS.get(abi, f"/lib/ld-linux-{abi}.so.1"), f"/lib/ld-musl-{abi}.so.1")
+        return next((path for path in paths if self.exists(path)), None)
+
+    def newest(self, name: str) -> str | None:
+        versions = self.versions(name)
+        return None if versions is None else elf.newest(versions, RUNTIME_LIBRARIES[name]) or "present"
+
+
+def examine(session: Session, libraries: Libraries) -> Board:
+    agent = session.agent
+    cpuinfo = agent.text("/proc/cpuinfo", 4096)
+    memory = parse_meminfo(agent.text("/proc/meminfo"))
+    huge = re.search(r"\[(\w+)\]", agent.text("/sys/kernel/mm/transparent_hugepage/enabled"))
+    model = re.search(r"^(?:model name|Hardware|CPU part)\s*:\s*(.+)", cpuinfo, re.MULTILINE)
+    space, loader, libc = agent.space(session.folder), libraries.loader(), libraries.newest("libc.so.6")
+    user_mode = session.target.scheme == "qemu-user"
+    virtual = "dummy-virt" in agent.text("/sys/firmware/devicetree/base/compatible") or "QEMU" in cpuinfo
+    return Board(
+        abi=session.abi.name,
+        kernel=agent.text("/proc/sys/kernel/osrelease").strip(),
+        cores=max(1, agent.cores),
+        page_bytes=agent.page_bytes,
+        transport=session.shell.kind,
+        emulation="user" if user_mode else "system" if session.virtual or virtual else None,
+        cpu=model[1] if model else None,
+        cpu_features=() if user_mode else cpu_features(cpuinfo),
+        huge_pages=huge[1] if huge else None,
+        memory_bytes=memory.get("MemTotal"),
+        available_bytes=available(memory),
+        cma_bytes=memory.get("CmaTotal"),
+        cma_free_bytes=memory.get("CmaFree"),
+        loader=loader,
+        libc=libc.replace("GLIBC_", "glibc ") if libc else "musl" if loader and "musl" in loader else None,
+        work_folder=session.folder,
+        work_free_bytes=space.free_bytes,
+        work_in_ram=space.in_ram,
+        boot_id=agent.text("/proc/sys/kernel/random/boot_id").strip() or None,
+    )
+
+
+def installed_program(session: Session, name: str) -> tuple[str, elf.Needs | None]:
+    """Finds a program on the board. A script has no needs of its own."""
+    folders = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
+    for path in [name] if name.startswith("/") else [f"{folder}/{name}" for folder in folders]:
+        if selected := session.agent.select(path, wanted=4):
+            if selected[1] != b"\x7fELF":
+                return path, None
+            return path, elf.read_needs(cast("IO[bytes]", RemoteFile(session.agent, selected[0])), path)
+    raise InputError(f"The board has no program {name}.", "Give its full path on the board.")

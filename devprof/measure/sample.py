@@ -1,0 +1,32 @@
+"""Reads the whole board's memory, for the leak test."""
+
+import time
+
+from devprof.evidence import Sample
+from devprof.measure.session import Session
+from devprof.meminfo import parse_meminfo
+
+
+def take_sample(session: Session) -> Sample:
+    agent = session.agent
+    strays, stray_bytes = agent.strays()
+    # As root, reading this folds each core's pending counts into the totals.
+    agent.select("/proc/sys/vm/stat_refresh")
+    # Free pages on the per-CPU lists are missing from MemFree, and move to and from it in batches.
+    for _ in range(3):
+        listed = agent.field("/proc/zoneinfo", "count:")
+        memory = parse_meminfo(agent.text("/proc/meminfo"))
+        if agent.field("/proc/zoneinfo", "count:") == listed:
+            break
+    own = 0
+    if session.shell.kind == "local":
+        with open("/proc/self/status") as status:
+            own = parse_meminfo(status.read()).get("RssAnon", 0)
+    return Sample(
+        seconds=round(time.time(), 3),
+        meminfo=memory,
+        per_cpu_free_bytes=(listed or 0) * agent.page_bytes,
+        strays=strays,
+        stray_bytes=stray_bytes,
+        own_bytes=own,
+    )

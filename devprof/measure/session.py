@@ -1,0 +1,167 @@
+"""A connection to a board, with the agent running on it."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from devprof import host
+from devprof.arch import ARCHES, Isa, host_arch
+from devprof.deadline import Deadline, pause
+from devprof.errors import BoardError, DevprofError, InputError, LinkLost
+from devprof.progress import Task
+from devprof.target import Target
+from devprof.transport import bootstrap, open_shell
+from devprof.transport.shell import Shell
+
+if TYPE_CHECKING:
+    from devprof.boards.virtual import VirtualBoard
+
+# Builds the agent for an instruction set.
+AgentSource = Callable[[Isa], bytes]
+
+
+class Session:
+    """`reached` is the target with the address that finally leads to it."""
+
+    def __init__(
+        self, target: Target, task: Task, agent_for: AgentSource, stack: contextlib.ExitStack, *, power_cycle: bool
+    ):
+        self.target = self.reached = target
+        self.task = task
+        self.virtual: VirtualBoard | None = None
+        self._password: str | None = None
+        self._locked = False
+        cycled = self._prepare(stack, power_cycle=power_cycle)
+        self.shell = self._connect(Deadline(target.serial.boot_timeout if cycled else 0))
+        stack.callback(self.shell.close)
+
+        local = self.shell.kind == "local"
+        self._root = target.work_root or self.reached.address.option("work_root")
+        identity = bootstrap.identify(self.shell, self._root or (os.environ.get("TMPDIR") if local else None))
+        self.abi = identity.abi
+        self.isa = self._check_abi()
+        self.agent, self.folder, self.helper_bytes = bootstrap.start_agent(
+            self.shell, identity, agent_for(self.isa), task
+        )
+        stack.callback(self._end_agent)
+        # Not in the work folder, which is one user's alone.
+        self._lock_path = f"{(self._root or ('/tmp' if local else identity.roots[0])).rstrip('/')}/devprof.lock"
+
+    def _prepare(self, stack: contextlib.ExitStack, *, power_cycle: bool) -> bool:
+        """Brings up or borrows the board. Returns whether its power was cycled."""
+        target, cycled = self.target, False
+        if target.address.scheme == "virtual":
+            from devprof.boards.virtual import on_demand
+            from devprof.target.schema import SshSettings
+
+            self.virtual = stack.enter_context(on_demand(target, self.task))
+            # Its key is new at each boot, and its port leads to devprof's own child.
+            self.reached = replace(target, url=self.virtual.ssh, ssh=SshSettings(host_key="ignore"), connect_timeout=60)
+            self._password = self.virtual.password
+        elif target.address.scheme == "labgrid":
+            from devprof.transport.labgrid import borrow
+
+            place = stack.enter_context(borrow(target, self.task))
+            cycled = power_cycle and not target.power_cycle and place.power_cycle()
+            self.reached, self._password = place.endpoint(target)
+        if power_cycle and target.power_cycle:
+            self.task.stage("connect", "cycling the board's power")
+            done = host.run_tool(target.power_cycle, seconds=120)
+            if done.returncode:
+                raise BoardError(
+                    f"The power-cycle command failed: {done.stdout.strip()[-200:]}", "Run it by hand to see why."
+                )
+            cycled = True
+        return cycled
+
+    def _connect(self, booting: Deadline) -> Shell:
+        while True:
+            self.task.stage("connect", "connecting")
+            try:
+                return open_shell(self.reached, self.task, self._password)
+            except BoardError:
+                if booting.passed:
+                    raise
+                pause(2)
+
+    def _check_abi(self) -> Isa:
+        wanted = ARCHES[self.target.arch].isa if self.target.arch else None
+        if self.target.scheme == "qemu-user":
+            return host_arch().isa
+        if self.abi.isa is None:
+            raise InputError(
+                f"The board's system is {self.abi.name}.", "devprof supports x86-64, 32-bit ARM and AArch64."
+            )
+        if wanted and wanted != self.abi.isa:
+            raise InputError(
+                f"The target says {self.target.arch}, but the board's system is {self.abi.name}.",
+                "Correct `arch` in the target file, or leave it out.",
+            )
+        return self.abi.isa
+
+    def _end_agent(self) -> None:
+        failure = self.agent.link.failure
+        self.shell.abandoned = failure is not None and failure.code != "link-lost"
+        self.agent.close()
+
+    def lock(self) -> None:
+        """Waits until the board is this session's alone."""
+        if not self._locked:
+            self.task.current = "lock"
+            attempt = functools.partial(self.agent.try_lock, self._lock_path, host.holder_name())
+            host.wait_for_turn(attempt, "the board", self.target.lock_timeout, self.task)
+            self._locked = True
+
+    def console(self) -> str:
+        """What the kernel has printed, where there is a console to see it on."""
+        text = self.virtual.console_log() if self.virtual else self.agent.link.console.decode(errors="replace")
+        return text.replace("\r", "")
+
+    def explain(self, lost: LinkLost, boot_id: str | None) -> LinkLost:
+        """Looks for a better reason than a lost link: a panic on the console, or a board that is back."""
+        if lost.code != "link-lost":
+            return lost
+        if "Kernel panic" in (console := self.console()):
+            line = console[console.rindex("Kernel panic") :].splitlines()[0]
+            return LinkLost(f"The board's kernel has stopped: {line}", "Power-cycle the board.", "kernel-panic")
+        if self.shell.kind == "ssh" and boot_id:
+            with contextlib.suppress(DevprofError), contextlib.closing(self._reconnect()) as shell:
+                if boot_id not in shell.query("cat /proc/sys/kernel/random/boot_id"):
+                    return LinkLost("The board rebooted.", "Check its power supply and its watchdog.", "board-rebooted")
+        return lost
+
+    def _reconnect(self) -> Shell:
+        return open_shell(replace(self.reached, connect_timeout=3), Task(self.task.target), self._password)
+
+
+@contextlib.contextmanager
+def open_session(target: Target, task: Task, agent_for: AgentSource, *, power_cycle: bool = False) -> Iterator[Session]:
+    """Leaving the block ends all that devprof started on the board, and frees its lock."""
+    with contextlib.ExitStack() as stack:
+        yield Session(target, task, agent_for, stack, power_cycle=power_cycle)
+
+
+def trust_host_key(target: Target, task: Task) -> None:
+    """Accepts whichever key the board's SSH server has now."""
+    from devprof.transport.ssh import SshShell
+
+    if target.address.scheme != "ssh":
+        raise InputError(f"{target.name} is not an SSH target.", "Give the board's ssh:// URL.")
+    if target.ssh.client == "system" or target.ssh.legacy_algorithms:
+        from devprof.transport.password import PasswordSource
+        from devprof.transport.system_ssh import SystemSshShell
+
+        SystemSshShell(target, task, PasswordSource(target, task, None), accept=True).close()
+    else:
+        SshShell(target, task, None).close()
+
+
+def forget_host_key(port: int) -> None:
+    """A virtual board's port may have been another board's before."""
+    from devprof.transport import host_keys
+
+    host_keys.replace_key(f"[127.0.0.1]:{port}", None)

@@ -1,0 +1,17 @@
+"""The text of /proc/meminfo."""
+
+import re
+
+FIELD = re.compile(r"\b([A-Z][A-Za-z0-9_()]*):\s+(\d{1,15}) kB")
+
+
+def parse_meminfo(text: str) -> dict[str, int]:
+    """Each field, in bytes."""
+    return {name: int(value) * 1024 for name, value in FIELD.findall(text)}
+
+
+def available(memory: dict[str, int]) -> int | None:
+    """Kernels before 3.14 have no MemAvailable."""
+    if "MemAvailable" in memory or "MemFree" not in memory:
+        return memory.get("MemAvailable")
+    return memory["MemFree"] + memory.get("Buffers", 0) + memory.get("Cached", 0) - memory.get("Shmem", 0)

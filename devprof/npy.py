@@ -1,0 +1,70 @@
+"""Reads and writes the header of `.npy` files, without numpy's import time and without ever unpickling."""
+
+import ast
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from devprof.errors import InputError
+
+MAGIC = b"\x93NUMPY"
+_MOST_HEADER = 10_000
+_PLAIN = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
+
+
+class Header(NamedTuple):
+    """`fields` are the names and types of a record; a plain array has one, without a name."""
+
+    fields: tuple[tuple[str, str], ...]
+    shape: tuple[int, ...]
+    fortran_order: bool
+    offset: int
+
+    @property
+    def item_bytes(self) -> int:
+        return sum(int(kind[-1]) for _, kind in self.fields)
+
+
+def _fields(description: Any) -> tuple[tuple[str, str], ...]:
+    pairs = [("", description)] if isinstance(description, str) else description
+    fields = tuple((name, kind) for name, kind in pairs)
+    if not fields or len(dict(fields)) < len(fields):
+        raise ValueError("its fields are not valid")
+    for name, kind in fields:
+        if not isinstance(name, str) or not isinstance(kind, str) or not _PLAIN.fullmatch(kind):
+            raise ValueError(f"it holds {kind!r}, not plain numbers")
+    return fields
+
+
+def parse_header(start: bytes, name: str) -> Header:
+    try:
+        if not start.startswith(MAGIC) or len(start) < 12 or start[6] not in (1, 2, 3):
+            raise ValueError("it does not start as one")
+        width = 2 if start[6] == 1 else 4
+        end = 8 + width + int.from_bytes(start[8 : 8 + width], "little")
+        source = start[8 + width : end].decode("latin-1").strip()
+        if end > min(len(start), _MOST_HEADER) or source.count("(") + source.count("[") > 100 or "\\" in source:
+            raise ValueError("its header is cut short or too long")
+        table = ast.literal_eval(re.sub(r"(\d)L\b", r"\1", source))
+        shape = tuple(table["shape"])
+        if len(shape) > 32 or not all(type(extent) is int for extent in shape):
+            raise ValueError("its shape is not valid")
+        return Header(_fields(table["descr"]), shape, table["fortran_order"] is True, end)
+    except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError) as error:
+        reason = str(error) if type(error) is ValueError and str(error).startswith("it") else "its header is damaged"
+        raise InputError(f"{name} is not a usable .npy file: {reason}.", "Save it again with numpy.save.") from error
+
+
+def read_header(path: Path) -> Header:
+    try:
+        with path.open("rb") as file:
+            return parse_header(file.read(_MOST_HEADER), str(path))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+
+
+def float32_file(shape: tuple[int, ...], data: bytes) -> bytes:
+    """Format 1.0, the only one that every harness reads."""
+    header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape!r}, }}"
+    header += " " * (-(len(header) + 11) % 64) + "\n"
+    return MAGIC + b"\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + data
