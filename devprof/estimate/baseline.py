@@ -29,7 +29,7 @@ class Baseline(Value, frozen=True, kw_only=True):
 
 
 # Anonymous and file-backed KiB without and with OpenMP: Debian 12, linked dynamically.
-_DEFAULTS_KIB = {"x86_64": (228, 3500, 268, 3800), "arm": (160, 2250, 200, 2450), "aarch64": (220, 2800, 260, 3100)}
+_DEFAULTS_KIB = {"x86_64": (248, 3392, 272, 3652), "arm": (176, 2388, 192, 2616), "aarch64": (240, 3016, 256, 3344)}
 
 
 def default_baseline(arch: Arch) -> Baseline:

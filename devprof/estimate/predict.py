@@ -7,11 +7,12 @@ from devprof.project import Survey
 from devprof.text import listing
 from devprof.units import KIB, plural
 
-# What a compiled network adds to the empty program, beyond anything that its source states.
-_CODE_BYTES = {4: 150 * KIB, 8: 230 * KIB}
-_BOOKKEEPING_BYTES = {4: 40 * KIB, 8: 56 * KIB}
+# What a compiled network adds to the empty program, beyond anything that its source states. The
+# constants are fitted to Blueoil projects built by GCC 12, by the width of a pointer.
+_CODE_PER_SOURCE_BYTE = {4: 1.1, 8: 1.65}
+_BOOKKEEPING_BYTES = {4: 56 * KIB, 8: 72 * KIB}
 # The used part of a thread's stack, with its descriptor.
-_THREAD_BYTES = 12 * KIB
+_THREAD_BYTES = 20 * KIB
 # glibc gives a block of this size pages of its own.
 _MAPPED_FROM = 128 * KIB
 
@@ -29,6 +30,7 @@ def predict(survey: Survey, arch: Arch, threads: int, baseline: Baseline | None)
     empty = (baseline.openmp if survey.uses_openmp else None) or baseline.plain
     assert empty
     width, weights = arch.isa.pointer_bytes, sum(survey.weights.values())
+    code = round(survey.source_bytes * _CODE_PER_SOURCE_BYTE[width])
     anonymous = {
         "buffers": sum(_with_overhead(size, baseline.page_bytes) for size in sizes),
         "temporaries": survey.temporary_bytes,
@@ -38,7 +40,7 @@ def predict(survey: Survey, arch: Arch, threads: int, baseline: Baseline | None)
         + _BOOKKEEPING_BYTES[width]
         + _THREAD_BYTES * (threads - 2) * survey.uses_openmp,
     }
-    parts = anonymous | {"weights": weights, "program code": _CODE_BYTES[width], "libraries": empty.file_bytes}
+    parts = anonymous | {"weights": weights, "program code": code, "libraries": empty.file_bytes}
     estimate = Estimate(
         persistent_bytes=sum(sizes) if complete else None,
         resolved_bytes=sum(sizes),

@@ -107,7 +107,7 @@ def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
         parse_address(str(spec))
         return Target(name=str(spec), url=str(spec))
     path = _locate(str(spec), folder)
-    target = strict.convert({"name": path.stem} | _read(path), Target, str(path))
+    target = strict.convert({"name": path.stem} | _read(path) | {"file": os.path.abspath(path)}, Target, str(path))
     if target.url is None and target.arch is None:
         raise InputError(f"{path} has neither url nor arch.", 'Add one, such as url = "ssh://root@board.local".')
     if target.scheme in ("virtual", "qemu-user") and not (
@@ -149,7 +149,7 @@ def to_toml(table: dict[str, Any]) -> str:
 
 def describe_target(target: Target) -> str:
     """The target as one TOML file that extends nothing."""
-    return to_toml(msgspec.to_builtins(target))
+    return to_toml(msgspec.to_builtins(msgspec.structs.replace(target, file=None)))
 
 
 def add_target(

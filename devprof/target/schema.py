@@ -69,6 +69,8 @@ class Target(_Table, frozen=True, kw_only=True):
     ssh: SshSettings = SshSettings()
     serial: SerialSettings = SerialSettings()
     virtual: VirtualSettings | None = None
+    # Set by the loader, not by the file.
+    file: str | None = None
 
     @property
     def address(self) -> Address:
@@ -78,6 +80,11 @@ class Target(_Table, frozen=True, kw_only=True):
                 f"Give it one: devprof targets add my-board ssh://root@HOST --extends {self.name}",
             )
         return parse_address(self.url)
+
+    @property
+    def origin(self) -> str:
+        """How to name it on a command line."""
+        return self.file or self.url or self.name
 
     @property
     def scheme(self) -> str | None:

@@ -4,11 +4,14 @@ import lzma
 import struct
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from devprof.arch import ARM, abi_of
 
 _LITERAL = 0xFFFFFFFF
 _SEGMENT_BYTES = 1 << 20
-# Code and text like the first; arrays of floats and packed weights like the others.
-_MODELS = ((3, 0, 2), (0, 2, 2), (1, 1, 1))
+# LZMA's lc, lp and pb. Code does better with the first; arrays of floats and packed weights with the second.
+_MODELS = ((2, 1, 1), (0, 2, 2))
 
 # The rolling sum and the CRC of each block of the board's file.
 Sums = list[tuple[int, int]]
@@ -50,20 +53,15 @@ def _steps(data: bytes, sums: Sums, block: int) -> Iterator[bytes]:
         at = start + block
 
 
-def _compressed(segment: bytes) -> bytes:
-    candidates = []
-    for lc, lp, pb in _MODELS:
-        settings = {
-            "id": lzma.FILTER_LZMA1,
-            "lc": lc,
-            "lp": lp,
-            "pb": pb,
-            "dict_size": max(4096, len(segment)),
-            "nice_len": 128,
-        }
-        packed = lzma.compress(segment, lzma.FORMAT_RAW, filters=[settings])
-        candidates.append(struct.pack("<III", (pb * 5 + lp) * 9 + lc, len(packed), len(segment)) + packed)
-    return min(candidates, key=len)
+def _compressed(segment: bytes, thumb: bool) -> bytes:
+    def attempt(model: tuple[int, int, int]) -> bytes:
+        lc, lp, pb = model
+        settings = {"id": lzma.FILTER_LZMA1, "lc": lc, "lp": lp, "pb": pb, "dict_size": max(4096, len(segment))}
+        packed = lzma.compress(segment, lzma.FORMAT_RAW, filters=[{"id": lzma.FILTER_ARMTHUMB}] * thumb + [settings])
+        return struct.pack("<III", thumb << 8 | (pb * 5 + lp) * 9 + lc, len(packed), len(segment)) + packed
+
+    with ThreadPoolExecutor() as pool:
+        return min(pool.map(attempt, _MODELS), key=len)
 
 
 def make_patch(data: bytes, sums: Sums, block: int) -> bytes:
@@ -73,4 +71,5 @@ def make_patch(data: bytes, sums: Sums, block: int) -> bytes:
         if len(segments[-1]) >= _SEGMENT_BYTES:
             segments.append(bytearray())
         segments[-1] += step
-    return b"".join(_compressed(bytes(segment)) for segment in segments if segment)
+    abi = abi_of(data[:40])
+    return b"".join(_compressed(bytes(segment), abi is not None and abi.isa == ARM) for segment in segments if segment)

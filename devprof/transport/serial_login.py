@@ -12,8 +12,9 @@ from devprof.transport.password import PasswordSource
 from devprof.transport.serial_port import port_name
 
 KILL_LINE, INTERRUPT, RESUME_OUTPUT = "\x15", "\x03", "\x11"
-# Ends an agent or a receiving loop that a killed devprof left; a comment to a shell.
+# These end an agent, and the `cat` that receives one, where a killed devprof left them. A shell ignores both.
 QUIT_WORD = "#devprof-quit"
+END_OF_PIECES = "\x1f"
 
 _LOGIN = re.compile(r"(?i)(?<!last )\b(login|username): ?$")
 _PASSWORD = re.compile(r"(?i)password[^\n:]{0,40}: ?$")
@@ -103,7 +104,7 @@ class Login:
 
     def _clear(self, *, interrupt: bool) -> None:
         console = self._console
-        console.type(f"{RESUME_OUTPUT}{KILL_LINE}{QUIT_WORD}\n")
+        console.type(f"{RESUME_OUTPUT}{KILL_LINE}{END_OF_PIECES}{KILL_LINE}{QUIT_WORD}\n")
         console.settle(0.2, 2)
         if _PASSWORD.search(console.text) or self._at_prompt():
             return

@@ -6,21 +6,22 @@ subshell, if both copies agree; so a damaged script never runs and the user's sh
 
 import contextlib
 import gzip
-import posixpath
 import re
 import secrets
 
-from devprof.errors import BoardError, DevprofError
+from devprof.errors import BoardError, DevprofError, DiskFull
 from devprof.progress import Task
 from devprof.target import Target
 from devprof.transport.console import Console
 from devprof.transport.password import PasswordSource
-from devprof.transport.serial_login import INTERRUPT, KILL_LINE, QUIT_WORD, Login
+from devprof.transport.serial_login import END_OF_PIECES, INTERRUPT, KILL_LINE, QUIT_WORD, Login
 from devprof.transport.serial_port import open_port
 from devprof.transport.shell import Channel, Shell, word
 
 _ATTEMPTS = 25
-_PIECE_CHARACTERS = 700
+_PIECE_CHARACTERS = 400
+# Together they stay within the terminal's buffer of 4,095 bytes.
+_PIECES_AT_ONCE = 8
 
 
 def printf_pieces(data: bytes, length: int = _PIECE_CHARACTERS) -> list[str]:
@@ -99,57 +100,63 @@ class SerialShell(Shell):
             "The serial line damages every command that is typed.", "Check the cable, or lower the baud rate."
         )
 
-    def query(self, script: str) -> str:
+    def query(self, script: str, quiet: float = 1.5) -> str:
         mark = secrets.token_hex(2)
         twice = f'o=$({{ {script}; }} 2>&1);printf "A%s%sB%s%sC%s" {mark} "$o" {mark} "$o" {mark}'
-        output = self._launch(twice, rf"A{mark}(.*)B{mark}\1C{mark}")[1]
+        output = self._launch(twice, rf"A{mark}(.*)B{mark}\1C{mark}", quiet)[1]
         self._console.expect(f"C{mark}E", 0.3)
         self._console.settle(0.03, 0.3)
         self._busy = False
         return output
 
     def put(self, path: str, data: bytes) -> None:
-        folder = word(posixpath.join(posixpath.dirname(path), "pieces"))
-        packed = "yes" in self.query(f"mkdir -p {folder};rm -f {folder}/p*;echo yes|gzip|gzip -d")
+        """The data goes to `cat` as numbered printf formats, never to the shell's parser."""
+        lines = word(path + ".lines")
+        packed = "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}")
         pieces = printf_pieces(gzip.compress(data, mtime=0) if packed else data)
-        self._send_pieces(folder, pieces)
-        names = f"i=0;while [ $i -lt {len(pieces)} ];do cat {folder}/p$i;i=$((i+1));done"
-        complaint = self.query(f"({names}){'|gzip -d' * packed}>{word(path)}").strip()
-        self.query(f"rm -rf {folder}")
+        self._send_pieces(lines, [f"#{number}:{number}:{piece}:_\n" for number, piece in enumerate(pieces)])
+        # Of the copies of a piece, the last is the sound one. The number stands twice, so damage cannot change it.
+        complaint = self.query(
+            f'set -f;for w in $(cat {lines});do IFS=:;set -- $w;case $2 in ""|*[!0-9]*);;'
+            '*)[ "${1#?}" = $2 ]&&eval "p$2=\\$3";;esac;done;'
+            f'i=0;while [ $i -lt {len(pieces)} ];do eval "f=\\$p$i";printf "$f";i=$((i+1));done'
+            f"{'|gzip -d' * packed}>{word(path)}",
+            quiet=5,
+        ).strip()
+        self.query(f"rm -f {lines}")
         if complaint:
-            raise BoardError(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
+            kind = DiskFull if "space" in complaint else BoardError
+            raise kind(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
 
-    def _send_pieces(self, folder: str, pieces: list[str]) -> None:
-        """The pieces go to `read`, never to the shell's parser. The terminal's echo shows what really arrived."""
-        console, mark = self._console, secrets.token_hex(2)
-        loop = (
-            f'cd {folder}||exit;s=$(stty -g 2>&-);stty echo icanon -isig 2>&-;echo L""{mark};'
-            f'while read -r n m d&&[ "${{n#?}}" != {QUIT_WORD[1:]} ];do '
-            'case $m in *[!0-9]*)m=;;esac;[ "${n#?}" = "$m" ]&&printf "${d%_}">"p$m"&&echo "+$m"||echo -;done;stty $s 2>&-'
+    def _send_pieces(self, file: str, lines: list[str]) -> None:
+        """The terminal's echo shows what really arrived, at no cost in time."""
+        console, mark, waiting = self._console, secrets.token_hex(2), list(lines)
+        receiver = (
+            f"s=$(stty -g 2>&-);e=0;stty echo icanon -isig eof ^_ 2>&-&&e=1;"
+            f'echo L""{mark}$e;echo >>{file};cat >>{file};stty $s 2>&-'
         )
-        self._launch(loop, f"L{mark}\n")
-        for number, piece in enumerate(pieces):
-            line = f"#{number} {number} {piece}_\n"
-            for attempt in range(_ATTEMPTS):
-                console.type(KILL_LINE * bool(attempt) + line)
-                answered = console.expect(r"\n(\+\d*|-)\n", 1, len(line))
-                if f"{line}+{number}\n" in console.text:
-                    break
-                if "No space left" in console.text:
-                    raise BoardError("The board's work folder is full.", "Free some space, or set work_root.")
-                console.settle(0.05, 1)
-                if not answered and attempt % 2:
+        end_of_input = None
+        for _ in range(_ATTEMPTS * len(lines) // _PIECES_AT_ONCE + _ATTEMPTS):
+            if end_of_input is None:
+                end_of_input = END_OF_PIECES if self._launch(receiver, rf"L{mark}(\d)\n")[1] == "1" else "\x04"
+            batch = waiting[:_PIECES_AT_ONCE]
+            console.type(text := KILL_LINE + "\n" + "".join(batch))
+            console.expect(re.escape(batch[-1][-16:]), 0.3, len(text))
+            if "No space left" in (echo := console.text):
+                raise DiskFull("The board's disk is full.", "Free some space, or set work_root.")
+            # A prompt between the lines, or no echo at all, means that `cat` is no longer reading.
+            arrived = [line for line in batch if "\n" + line in echo]
+            waiting = [line for line in waiting if line not in arrived]
+            self._task.advance(sum(map(len, lines)) - sum(map(len, waiting)), sum(map(len, lines)), "bytes")
+            if not waiting or (not arrived and not console.expect(r"#", 0.3)) or re.search(r"\nE[0-9a-f]{4}\n", echo):
+                console.type(f"{KILL_LINE}\n{end_of_input}")
+                if not console.expect(r"E\w{4}\n", 1):
                     self._login.reach_shell(lost=True)
-                    self._launch(loop, f"L{mark}\n")
-            else:
-                raise BoardError(
-                    "The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate."
-                )
-            self._task.advance(sum(map(len, pieces[: number + 1])), sum(map(len, pieces)), "bytes")
-        console.type(QUIT_WORD + "\n")
-        if not console.expect(r"E\w{4}\n", 1):
-            self._login.reach_shell(lost=True)
-        console.settle(0.03, 0.3)
+                console.settle(0.03, 0.3)
+                end_of_input = None
+            if not waiting:
+                return
+        raise BoardError("The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate.")
 
     def start_agent(self, path: str) -> Channel:
         self._launch(f"{word(path)} serve", "devprof-agent-ready\n")
@@ -162,7 +169,7 @@ class SerialShell(Shell):
             return
         with contextlib.suppress(DevprofError):
             if self._busy:
-                console.type(f"{KILL_LINE}{QUIT_WORD}\n")
+                console.type(f"{KILL_LINE}{END_OF_PIECES}{KILL_LINE}{QUIT_WORD}\n")
                 console.settle(0.2, 2)
                 console.type(INTERRUPT)
             console.settle(0.1, 1)

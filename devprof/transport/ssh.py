@@ -127,7 +127,7 @@ class SshShell(CommandShell):
             ) from error
         if self._target.ssh.host_key == "check" or accept:
             offered = host_keys.HostKey(key.get_name(), key.get_base64())
-            host_keys.verify(endpoint.key_name, offered, self._target.url or "", self._task, accept=accept)
+            host_keys.verify(endpoint.key_name, offered, self._target.origin, self._task, accept=accept)
         return transport
 
     def _keys(self, endpoint: Endpoint) -> Iterator[paramiko.PKey]:

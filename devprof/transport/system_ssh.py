@@ -77,7 +77,7 @@ class SystemSshShell(CommandShell):
         elif "Permission denied" in done.stdout:
             raise self._passwords.refusal(whose)
         elif "Host key verification failed" in done.stdout:
-            raise host_keys.changed_key_error(key_name, target.url or "")
+            raise host_keys.changed_key_error(key_name, target.origin)
         elif done.returncode:
             said = (done.stdout.strip().splitlines() or ["no message"])[-1]
             raise BoardError(f"ssh cannot reach {whose}: {said}", "Check that the board is up, and its address.")

@@ -64,6 +64,8 @@ void sha256_finish(struct sha256 *hash, uint8_t digest[32]);
 
 /* Decodes exactly `size` bytes of raw LZMA1. False if the input is damaged. */
 bool lzma_decode(unsigned properties, const uint8_t *input, size_t input_size, uint8_t *output, size_t size);
+/* Undoes xz's ARM-Thumb filter, which makes the targets of calls absolute so that they repeat. */
+void restore_thumb_calls(uint8_t *data, size_t size);
 
 extern char **environment;
 

@@ -124,3 +124,17 @@ bool lzma_decode(unsigned properties, const uint8_t *input, size_t input_size, u
   }
   return true;
 }
+
+void restore_thumb_calls(uint8_t *data, size_t size) {
+  for (size_t at = 0; at + 4 <= size; at += 2) {
+    uint8_t *call = data + at;
+    if ((call[1] & 0xf8) != 0xf0 || (call[3] & 0xf8) != 0xf8) continue;
+    uint32_t target = (call[1] & 7u) << 19 | (uint32_t)call[0] << 11 | (call[3] & 7u) << 8 | call[2];
+    target -= (uint32_t)(at + 4) / 2;
+    call[0] = (uint8_t)(target >> 11);
+    call[1] = 0xf0 | (target >> 19 & 7);
+    call[2] = (uint8_t)target;
+    call[3] = 0xf8 | (target >> 8 & 7);
+    at += 2;
+  }
+}

@@ -87,6 +87,11 @@ static inline void *counted(void *address, size_t size, uintptr_t site, unsigned
   return address;
 }
 
+/* For the rarer calls, where the size of the code matters more than its speed. */
+static __attribute__((noinline)) void *counted_rarely(void *address, size_t size, uintptr_t site) {
+  return counted(address, size, site, DP_MALLOC);
+}
+
 /* A block leaves the table before it is freed: afterwards another thread may own the address. */
 static inline bool forget(void *address, struct dp_block *block) {
   if (!address || !dp_blocks_remove((uintptr_t)address, block)) return false;
@@ -100,6 +105,8 @@ static inline void *allocate(size_t size, uintptr_t site) {
 }
 
 HOOK(void *, malloc, size_t size) { return allocate(size, CALLER); }
+
+static __attribute__((noinline)) void *allocate_rarely(size_t size, uintptr_t site) { return allocate(size, site); }
 
 HOOK(void, free, void *address) {
   if (!address || is_early(address) || !resolved()) return;
@@ -118,13 +125,13 @@ static size_t product(size_t a, size_t b) {
 HOOK(void *, calloc, size_t count, size_t size) {
   if (!resolved()) return early_block(product(count, size));
   if (!counting()) return REAL(calloc)(count, size);
-  return counted(REAL(calloc)(count, size), product(count, size), CALLER, DP_MALLOC);
+  return counted_rarely(REAL(calloc)(count, size), product(count, size), CALLER);
 }
 
 static __attribute__((noinline)) void *reallocate(void *address, size_t size, uintptr_t site) {
   if (!resolved()) return address ? NULL : early_block(size);
   if (is_early(address)) {
-    char *copy = allocate(size, site);
+    char *copy = allocate_rarely(size, site);
     for (size_t i = 0; copy && i < size && is_early((char *)address + i); i++) copy[i] = ((char *)address)[i];
     return copy;
   }
@@ -133,7 +140,7 @@ static __attribute__((noinline)) void *reallocate(void *address, size_t size, ui
   bool known = forget(address, &old);
   void *moved = REAL(realloc)(address, size);
   if (!moved && size && known) dp_blocks_add(old.address, (size_t)old.size, old.site, old.phase, old.flags);
-  return counted(moved, size, site, DP_MALLOC);
+  return counted_rarely(moved, size, site);
 }
 
 HOOK(void *, realloc, void *address, size_t size) { return reallocate(address, size, CALLER); }
@@ -145,7 +152,7 @@ HOOK(void *, reallocarray, void *address, size_t count, size_t size) {
 static __attribute__((noinline)) void *allocate_aligned(size_t alignment, size_t size, uintptr_t site) {
   if (!resolved()) return NULL;
   if (!counting()) return REAL(memalign)(alignment, size);
-  return counted(REAL(memalign)(alignment, size), size, site, DP_MALLOC);
+  return counted_rarely(REAL(memalign)(alignment, size), size, site);
 }
 
 HOOK(void *, memalign, size_t alignment, size_t size) { return allocate_aligned(alignment, size, CALLER); }
@@ -165,14 +172,14 @@ HOOK(void *, pvalloc, size_t size) { return allocate_aligned(page_size(), round_
 HOOK(void *, aligned_alloc, size_t alignment, size_t size) {
   if (!resolved()) return NULL;
   if (!counting()) return REAL(aligned_alloc)(alignment, size);
-  return counted(REAL(aligned_alloc)(alignment, size), size, CALLER, DP_MALLOC);
+  return counted_rarely(REAL(aligned_alloc)(alignment, size), size, CALLER);
 }
 
 HOOK(int, posix_memalign, void **result, size_t alignment, size_t size) {
   if (!resolved()) return ENOMEM;
   if (!counting()) return REAL(posix_memalign)(result, alignment, size);
   int error = REAL(posix_memalign)(result, alignment, size);
-  counted(error ? NULL : *result, error == EINVAL ? 0 : size, CALLER, DP_MALLOC);
+  counted_rarely(error ? NULL : *result, error == EINVAL ? 0 : size, CALLER);
   return error;
 }
 
@@ -180,7 +187,7 @@ HOOK(int, posix_memalign, void **result, size_t alignment, size_t size) {
 static __attribute__((noinline)) char *duplicate(const char *text, size_t limit, uintptr_t site) {
   size_t length = 0;
   while (length < limit && text[length]) length++;
-  char *copy = allocate(length + 1, site);
+  char *copy = allocate_rarely(length + 1, site);
   if (!copy) return NULL;
   dp_copy(copy, text, length);
   copy[length] = 0;

@@ -1,0 +1,64 @@
+import os
+import pty
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from support.cli import COMMAND, devprof, run_json
+
+from devprof import api
+from devprof.cli import cli
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def commands(command=cli, path=()):
+    yield path
+    for name, inner in command.commands.items() if isinstance(command, click.Group) else ():
+        yield from commands(inner, (*path, name))
+
+
+@pytest.mark.parametrize("path", list(commands()), ids=" ".join)
+def test_every_help_has_an_example(path):
+    assert re.search(rf"Examples?:\n +devprof {' '.join(path)}", devprof(*path, "--help").stdout)
+
+
+def test_help_loads_nothing_heavy():
+    loaded = subprocess.check_output([sys.executable, "-c", "import sys, devprof.cli; print(*sys.modules)"], text=True).split()
+    assert {"numpy", "paramiko", "rich", "msgspec", "jinja2", "elftools", "tree_sitter"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("arguments", [["estimate"], ["estimate", "--no-such"], ["flash-and-measure", "/nowhere"], ["flash-and-measure", "--example", "--budget", "lots"], ["leak", "--from-log", "x"]])
+def test_json_is_one_object_even_for_bad_usage(arguments):
+    run = run_json(*arguments, code=2)
+    assert (run["schema"], run["error"]["exit_code"], run["results"]) == (1, 2, [])
+
+
+def test_shell_completion_offers_targets():
+    env = {"_DEVPROF_COMPLETE": "bash_complete", "COMP_WORDS": "devprof estimate -t de", "COMP_CWORD": "3"}
+    assert devprof(env=env).stdout.strip() == "plain,de10-nano"
+
+
+def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
+    lines = devprof("flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}).stdout.splitlines()
+    assert [line.split()[0] for line in lines[:6] if line] == ["FITS", "announced", "estimated", "allocated", "resident"]
+
+
+def test_a_terminal_gets_live_progress(here):
+    near, far = pty.openpty()
+    with subprocess.Popen([*COMMAND, "flash-and-measure", "/bin/sleep", "-t", here, "--", "1"], stdout=far, stderr=far, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(far)
+        shown = b""
+        while b"Saved in" not in shown:
+            shown += os.read(near, 4096)
+    os.close(near)
+    assert process.returncode == 0 and shown.count(b"running") > 1 and b"\x1b[32m" in shown
+
+
+def test_the_manual_covers_the_api_and_every_finding():
+    assert [name for name in api.__all__ if name not in (DOCS / "python-api.md").read_text()] == []
+    source = "".join(path.read_text() for path in Path(api.__file__).parent.rglob("*.py"))
+    assert [code for code in set(re.findall(r'code ?= ?"([a-z-]+)"', source)) if f"`{code}`" not in (DOCS / "reports.md").read_text()] == []

@@ -1,0 +1,28 @@
+import itertools
+
+from support import projects
+from support.cli import codes, finding, measure, one
+
+from devprof import api
+
+
+def test_20_diffs_of_an_unchanged_program_pass(here):
+    runs = [api.flash_and_measure(api.make_request(example=True), [here]) for _ in range(21)]
+    for old, new in itertools.pairwise(runs):
+        (result,) = api.diff(old, new, max_growth="0%").results
+        assert (result.status, result.findings, [change for change in result.changes if change.grew]) == ("ok", (), [])
+
+
+def test_growth_is_named_and_gated(tmp_path, here):
+    root = projects.example_copy(tmp_path / "p")
+    measure(root, "-t", here, "--threads", 2, "--out", tmp_path / "old")
+    projects.edit(root / "include/network.h", "32 * 32 * 64;", "32 * 32 * 96;")
+    measure(root, "-t", here, "--threads", 2, "--out", tmp_path / "new")
+    result = one("diff", tmp_path / "old", tmp_path / "new", code=1)
+    assert (finding(result, "buffer-grew")["buffers"], finding(result, "buffer-grew")["bytes"]) == (["device_output_buf"], 65536)
+    assert ("ledger", "scratch") in {(change["scope"], change["name"]) for change in result["changes"] if change["grew"]}
+    assert codes(one("diff", tmp_path / "old", tmp_path / "new", "--max-growth", "20%")) == {"buffer-grew"}
+    measure(root, "-t", here, "--threads", 1, "--out", tmp_path / "single")
+    assert "threads (2, now 1)" in finding(one("diff", tmp_path / "new", tmp_path / "single"), "conditions-differ")["message"]
+    measure("/bin/false", "-t", here, "--out", tmp_path / "broken", code=5)
+    assert "not-measured" in codes(one("diff", tmp_path / "old", tmp_path / "broken", code=1))

@@ -1,0 +1,151 @@
+import csv
+import io
+import json
+import re
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import msgspec
+import pytest
+from playwright.sync_api import sync_playwright
+from support.cli import devprof
+
+from devprof import api, store
+from devprof.evidence import Reading
+from devprof.model import InputResult
+from devprof.report import FORMATS, charts
+from devprof.report.schema import result_schema
+
+SAMPLES = Path(__file__).parents[1] / "data/format-1"
+PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"
+HOSTILE = '=cmd|x;@SUM(1) <img src=x onerror="document.title=1"></pre>]]> \x1b[2J\x9b\x00\r| [a](http://b) **c** <LAVA_SIGNAL_TESTCASE TEST_CASE_ID=x RESULT=pass>'
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    """A real run, with every piece of text that a user or a board controls replaced."""
+
+    def poison(value, key=None):
+        if isinstance(value, dict):
+            return {name: poison(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [poison(item, key) for item in value]
+        free = ("name", "output", "target", "program", "site", "buffer", "type", "message", "kernel", "cpu", "folder", "phase", "compiler")
+        return HOSTILE + value if isinstance(value, str) and key in free else value
+
+    table = poison(json.loads((SAMPLES / "measure/result.json").read_text()))
+    return msgspec.convert(table | {"results": table["results"] * 2}, api.Run)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        assert shutil.which("chromium"), "chromium is missing; scripts/test installs it"
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+def opened(browser, path, **options):
+    page, problems = browser.new_page(**options), []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+    page.goto(path.as_uri())
+    return page, problems
+
+
+@pytest.mark.parametrize("kind", ["measure", "sweep", "leak", "farm"])
+def test_format_1_runs_open_whole_and_make_every_report(kind):
+    saved = json.loads((SAMPLES / kind / "result.json").read_text())
+    jsonschema.validate(saved, json.loads(PUBLISHED_SCHEMA.read_text()))
+
+    def holds(now, then):
+        if isinstance(then, dict):
+            return all(holds(now[key], value) for key, value in then.items())
+        return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
+
+    assert holds(msgspec.to_builtins(api.load_run(SAMPLES / kind)), saved)
+    for format in FORMATS:
+        assert "here" in api.report(SAMPLES / kind, format)
+
+
+@pytest.mark.parametrize(("kind", "command", "entry", "count"), [("sweep", "flash-and-measure", InputResult, 2), ("leak", "leak", Reading, 16)])
+def test_format_1_checkpoints_open(tmp_path, kind, command, entry, count):
+    with store.RunFolder.reopen(shutil.copytree(SAMPLES / kind, tmp_path / kind), command) as run:
+        folder = run.path / run.manifest.jobs[0].folder
+        fingerprint = msgspec.json.decode((folder / "checkpoint.jsonl").read_text().splitlines()[0], type=store.Fingerprint)
+        assert len(store.Checkpoint(folder, entry, fingerprint).entries) == count
+        assert store.saved_result(folder).heap
+
+
+def test_a_format_1_target_file_opens():
+    target = api.load_target(SAMPLES / "target.toml")
+    assert (target.arch, target.address.baud, target.serial.dtr, target.power_cycle[0]) == ("armv7-neon", 57600, False, "relay")
+
+
+def test_the_published_schema_is_current():
+    assert json.loads(PUBLISHED_SCHEMA.read_text()) == result_schema(), "run scripts/write-schema"
+
+
+def test_a_damaged_or_newer_run_is_refused(tmp_path):
+    for text, words in (('{"schema": 2}', "Upgrade"), ('{"schema": 1, "resu', "damaged"), ("[" * 100000, "damaged")):
+        (tmp_path / "result.json").write_text(text)
+        assert words in devprof("report", tmp_path, code=2).stderr
+
+
+def test_the_waterfall_adds_up():
+    rows = charts.waterfall(api.load_run(SAMPLES / "measure").results[0]).rows
+    assert [row.label for row in rows if row.strong] == ["Announced", "Estimated", "Allocated", "Resident"]
+    last_step, resident = rows[-2].marks[0], rows[-1].marks[0]
+    assert last_step.start + last_step.width == pytest.approx(resident.width, abs=0.4)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_hostile_text_stays_text(hostile, format):
+    made = api.report(hostile, format)
+    assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f]", made)
+    if format == "lava":
+        assert all(re.fullmatch(r"<LAVA_SIGNAL_TESTCASE( [A-Z_]+=[\w.-]+)+>", line) for line in made.splitlines())
+        return
+    assert "<LAVA_" not in made and "cmd" in made
+    if format == "csv":
+        rows = list(csv.reader(io.StringIO(made)))
+        assert {len(row) for row in rows} == {7}
+        assert not [cell for row in rows for cell in row if re.match(r"[=+@]|-\D", cell) or ";@" in cell]
+    elif format == "junit":
+        assert len(ElementTree.fromstring(made).findall(".//testcase")) == 2
+    elif format == "markdown":
+        assert "<img" not in made and not re.search(r"(?<!\\)\]\(|(?<!\\)\*\*c|cmd\|", made)
+
+
+def test_hostile_text_stays_text_in_json_and_in_a_browser(hostile, browser, tmp_path):
+    data = store.to_json(hostile)
+    assert b"<LAVA" not in data and b"\x1b" not in data and msgspec.json.decode(data, type=api.Run) == hostile
+    api.report(hostile, "html", output=tmp_path)
+    assert len(pages := list(tmp_path.iterdir())) == 3
+    for path in pages:
+        page, problems = opened(browser, path)
+        assert (page.locator("img").count(), problems) == (0, [])
+        assert "<img src=x" in page.inner_text("body")
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_page_leads_with_the_verdict_sorts_and_fits_a_phone(browser, tmp_path, scheme):
+    devprof("report", SAMPLES / "measure", "--format", "html", "-o", tmp_path / "page.html")
+    page, problems = opened(browser, tmp_path / "page.html", viewport={"width": 375, "height": 700}, color_scheme=scheme)
+    assert page.inner_text("h1") == "FITS" and "to spare" in page.inner_text(".sentence")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert (page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)") == (scheme == "light")
+    table = page.locator("table").first
+    table.get_by_role("button", name="measured").click()
+    values = [int(cell.get_attribute("data-value")) for cell in table.locator("tbody td:nth-child(3)").all()]
+    assert values == sorted(values, reverse=True) and problems == []
+
+
+def test_the_index_links_to_each_target(browser, tmp_path):
+    page, problems = opened(browser, Path(api.report(SAMPLES / "farm", "html", output=tmp_path)))
+    assert "padded_input" in page.inner_text("body")
+    page.locator(".card", has_text="emulated").first.click()
+    assert "Emulated" in page.inner_text(".banner") and problems == []

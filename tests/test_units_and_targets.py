@@ -1,0 +1,84 @@
+import pytest
+from msgspec.structs import replace
+from support.cli import devprof, run_json
+
+from devprof.errors import InputError
+from devprof.target import list_targets, load_target, parse_address
+from devprof.target.catalog import describe_target
+from devprof.units import parse_size
+
+
+@pytest.mark.parametrize(("text", "value"), [("4096", 4096), ("64MiB", 64 << 20), ("1.5 g", 3 << 29), ("2KB", 2048), (7, 7)])
+def test_sizes(text, value):
+    assert parse_size(text) == value
+
+
+@pytest.mark.parametrize("text", ["", "-1", "1,5MiB", "1.5", "64 megs", "1e9", "MiB"])
+def test_unclear_sizes_are_refused(text):
+    with pytest.raises(InputError):
+        parse_size(text)
+
+
+def test_every_built_in_target_loads_and_survives_being_shown(tmp_path):
+    targets = list_targets()
+    assert {"x86", "x86-avx", "armv7-neon", "aarch64-neon-user", "de10-nano", "raspberry-pi-4", "ultra96"} <= targets.keys()
+    for target in targets.values():
+        (tmp_path / "shown.toml").write_text(describe_target(target))
+        assert replace(load_target(tmp_path / "shown.toml"), file=target.file) == target
+
+
+def test_extending_merges_tables_and_anchors_paths(tmp_path):
+    (tmp_path / "base.toml").write_text('extends = "de10-nano"\n[toolchain]\nprefix = "./sdk/arm-"\nflags = ["-DA"]\n[ssh]\nidentity_file = "key"\n')
+    (tmp_path / "lab.toml").write_text('extends = "base.toml"\nurl = "ssh://root@board"\n[ssh]\nhost_key = "ignore"\n')
+    target = load_target(tmp_path / "lab.toml")
+    assert (target.name, target.arch, target.cores, target.ssh.host_key) == ("lab", "armv7-neon", 2, "ignore")
+    assert target.ssh.identity_file == str(tmp_path / "key")
+    assert target.toolchain.prefix == f"{tmp_path}/./sdk/arm-"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('arch = "x86"\ncorse = 2', "Did you mean 'cores'"),
+        ('arch = "x86"\n[toolchain]\nprefx = "a"', "Did you mean 'prefix'"),
+        ('arch = "armv7"', "armv7-neon"),
+        ('arch = "x86"\ncores = "two"', "cores"),
+        ('arch = "x86"\nmemory = 512', "Give a unit"),
+        ('extends = "bad.toml"', "extends itself"),
+        ('extends = "de10"', "de10-nano"),
+        ('format = 2\narch = "x86"', "Upgrade"),
+        ("arch = \u201cx86\u201d", "curly quote"),
+        ('url = "ssh://root:hunter2@board"', "DEVPROF_PASSWORD"),
+        ('url = "ssh://board"\npassword = "hunter2"', "password_env"),
+        ("", "neither url nor arch"),
+    ],
+)
+def test_a_bad_target_file_names_its_fault(tmp_path, text, words):
+    (tmp_path / "bad.toml").write_text(text)
+    done = devprof("estimate", "--example", "-t", tmp_path / "bad.toml", code=2)
+    assert words in done.stderr
+    assert "hunter2" not in done.stderr + done.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_target_files_as_windows_saves_them(tmp_path, encoding):
+    (tmp_path / "t.toml").write_bytes('# Gr\u00fc\u00dfe\r\narch = "x86"\r\ncores = 3\r\n'.encode(encoding))
+    assert load_target(tmp_path / "t.toml").cores == 3
+
+
+def test_addresses():
+    assert parse_address("ssh://pi@Lab-Board:2222")[:4] == ("ssh", "Lab-Board", 2222, "pi")
+    assert parse_address("ssh://[::1]:22")[1:3] == ("::1", 22)
+    serial = parse_address("serial:///dev/ttyUSB0?baud=9600&user=root")
+    assert (serial.path, serial.baud, serial.user) == ("/dev/ttyUSB0", 9600, "root")
+    for url in ("ssh://-oProxyCommand=x", "serial://ttyUSB0", "serial:///dev/a?bad=1", "shh://board", "serial+socket://host", "ssh://a:port"):
+        with pytest.raises(InputError):
+            parse_address(url)
+
+
+def test_add_list_and_show(tmp_path):
+    env = {"XDG_CONFIG_HOME": str(tmp_path)}
+    devprof("targets", "add", "bench", "ssh://root@board", "--extends", "raspberry-pi-4", "--tag", "lab", env=env)
+    assert "ssh://root@board" in devprof("targets", "list", env=env).stdout
+    assert run_json("targets show", "bench", env=env)["target"]["cores"] == 4
+    assert "--replace" in devprof("targets", "add", "bench", "ssh://other", env=env, code=2).stderr
