@@ -1,0 +1,1 @@
+"""devprof beside its peers, in one run. `scripts/benchmark` sets up and runs it."""

@@ -1,0 +1,33 @@
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import boards, hooks, host, serial_line
+from benchmarks.common import Setting
+from devprof.request import EXAMPLE
+
+GROUPS = {
+    "malloc": hooks.allocations,
+    "inference": hooks.inference,
+    "serial": serial_line.upload,
+    "warm": boards.nothing_changed,
+    "farm": boards.farm,
+    "build": host.cold_build,
+    "startup": host.start_up,
+    "scale": host.scale,
+}
+
+parser = argparse.ArgumentParser(prog="scripts/benchmark")
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")
+parser.add_argument("--project", type=Path, default=EXAMPLE, help="a project to use instead of the example")
+arguments = parser.parse_args()
+if unknown := set(arguments.groups) - GROUPS.keys():
+    parser.error(f"no such group: {', '.join(unknown)}")
+
+with tempfile.TemporaryDirectory() as scratch:
+    os.environ["XDG_STATE_HOME"] = f"{scratch}/state"
+    for name in arguments.groups or GROUPS:
+        (folder := Path(scratch, name)).mkdir()
+        for row in GROUPS[name](Setting(arguments.project.resolve(), folder)):
+            print(row, flush=True)

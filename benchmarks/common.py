@@ -1,0 +1,73 @@
+"""Timing, and the rows that are printed."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from devprof import api
+from devprof.arch import ARCHES
+from devprof.pipeline.cases import case_files, cases_of
+from devprof.pipeline.projects import open_project
+from devprof.project import Variant
+
+DEVPROF = str(Path(sys.executable).with_name("devprof"))
+
+
+class Setting(NamedTuple):
+    project: Path
+    folder: Path
+
+    def binary(self, target: str) -> Path:
+        (result,) = api.build(self.project, [target]).results
+        assert result.build, result.error
+        return Path(result.build.stripped_elf or "")
+
+    def inputs(self) -> list[Path]:
+        project = open_project(self.project)
+        (case,) = cases_of(api.make_request(self.project), project)
+        paths = [self.folder / "input.npy", self.folder / "expected.npy"]
+        for path, data in zip(paths, case_files(case, project.survey(Variant(ARCHES["x86"]), 1, 1)), strict=True):
+            path.write_bytes(data)
+        return paths
+
+
+class Row(NamedTuple):
+    work: str
+    ratio: float
+    detail: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def __str__(self) -> str:
+        target = f"<= {self.at_most:g}" if self.at_most else f">= {self.at_least:g}" if self.at_least else ""
+        met = (self.at_least or 0) <= self.ratio <= (self.at_most or self.ratio)
+        verdict = ("met" if met else "MISSED") if target else ""
+        return f"{self.work:<58} {self.ratio:7.3f}x  {target:<8} {verdict:<6}  {self.detail}"
+
+
+def command(*words: object, cwd: Path | None = None, **variables: object) -> Callable[[], str]:
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+
+    def run() -> str:
+        done = subprocess.run(list(map(str, words)), env=environment, cwd=cwd, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+        assert done.returncode == 0, (words, done.stderr[-2000:])
+        return done.stdout.decode(errors="replace")
+
+    return run
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def medians(rounds: int, works: Sequence[Callable[[], object]]) -> list[float]:
+    """The works take turns, so that a change in the machine's load falls on all alike."""
+    times = [[seconds(work) for work in works] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]

@@ -1,0 +1,68 @@
+"""Uploads at 115200 baud, to a shell on a pty behind a pacing relay."""
+
+import contextlib
+import functools
+import lzma
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from support.boards import SHELLS, console
+from support.relay import Relay
+
+from benchmarks.common import Row, Setting, command, seconds
+from devprof.measure.deploy import deploy
+from devprof.measure.session import open_session
+from devprof.pipeline.bench import agent_for
+from devprof.progress import Task
+from devprof.target import load_target
+
+_BYTES_A_SECOND = 11520
+
+
+@contextlib.contextmanager
+def _line(folder: Path, latency: float = 0, *tools: str) -> Iterator[Relay]:
+    folder.mkdir()
+    with console(SHELLS["dash"], folder, PS1="board# ") as board, Relay(board, baud=115200, latency=latency) as relay:
+        for tool in tools:
+            (folder / "applets" / tool).symlink_to(shutil.which(tool) or tool)
+        yield relay
+
+
+def _devprof(folder: Path, data: bytes, latency: float) -> float:
+    with _line(folder, latency) as relay:
+        target = load_target(f"{relay.url}&work_root={folder}")
+        with open_session(target, Task(""), functools.partial(agent_for, target)) as session:
+            return deploy(session, {"bin/program": data}).seconds
+
+
+def _zmodem(folder: Path, program: Path) -> float:
+    with _line(folder, 0, "rz") as relay, socket.create_connection(("127.0.0.1", relay.port)) as line:
+        line.sendall(b"rz -q\n")
+        taken = seconds(lambda: subprocess.run(["sz", "-q", program], stdin=line.fileno(), stdout=line.fileno(), check=True))
+    assert (folder / program.name).read_bytes() == program.read_bytes()
+    return taken
+
+
+def _labgrid(folder: Path, program: Path) -> float:
+    python = Path(sys.prefix).parent / ".venv-labgrid/bin/python"
+    with _line(folder, 0, "rx", "mktemp", "which") as relay:
+        taken = float(command(python, Path(__file__).with_name("labgrid_put.py"), relay.port, program, folder / "copy")())
+    assert (folder / "copy").read_bytes() == program.read_bytes()
+    return taken
+
+
+def upload(setting: Setting) -> Iterator[Row]:
+    program = setting.binary("armv7-neon")
+    data = program.read_bytes()
+    packed = len(lzma.compress(data))
+    for latency in (0.016, 0):
+        taken = _devprof(setting.folder / f"devprof-{latency}", data, latency)
+        detail = f"{taken:.1f} s for {len(data):,} B, {packed:,} as xz"
+        yield Row(f"serial upload, {latency * 1e3:.0f} ms latency, to the line rate on xz", packed / _BYTES_A_SECOND / taken, detail, at_least=0.9)
+    for name, peer in (("ZMODEM", _zmodem), ("labgrid", _labgrid)):
+        theirs = peer(setting.folder / name, program)
+        yield Row(f"serial upload, speed to that of {name}", theirs / taken, f"{name} {theirs:.1f} s")
