@@ -54,7 +54,9 @@ def command(*words: object, cwd: Path | None = None, **variables: object) -> Cal
     environment = os.environ | {name: str(value) for name, value in variables.items()}
 
     def run() -> str:
-        done = subprocess.run(list(map(str, words)), env=environment, cwd=cwd, capture_output=True, stdin=subprocess.DEVNULL, check=False)
+        done = subprocess.run(
+            list(map(str, words)), env=environment, cwd=cwd, capture_output=True, stdin=subprocess.DEVNULL, check=False
+        )
         assert done.returncode == 0, (words, done.stderr[-2000:])
         return done.stdout.decode(errors="replace")
 

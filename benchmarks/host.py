@@ -16,7 +16,10 @@ from devprof.pipeline.projects import open_project
 from devprof.project import Variant
 
 # A child inherits its parent's peak RSS, so a small parent stands in between.
-_PEAK = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+_PEAK = (
+    "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+    "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def time_and_memory(*words: object, **variables: object) -> tuple[float, float]:
@@ -41,17 +44,26 @@ def cold_build(setting: Setting) -> Iterator[Row]:
         for main in copy.glob("mains/*.cpp"):  # the least that makes a release compile with GCC 12
             main.write_text("#include <iterator>\n" + main.read_text())
         theirs.append(seconds(command("make", f"-j{len(os.sched_getaffinity(0))}", *recipe.arguments, cwd=copy)))
-    yield Row("a cold build, to make -j", min(ours) / min(theirs), f"{min(ours):.1f} and {min(theirs):.1f} s", at_most=1.15)
+    yield Row(
+        "a cold build, to make -j", min(ours) / min(theirs), f"{min(ours):.1f} and {min(theirs):.1f} s", at_most=1.15
+    )
     yield Row("files compiled after one source file changes", compiled, f"of {len(recipe.sources)}", at_most=1)
 
 
 def start_up(setting: Setting) -> Iterator[Row]:
     click, ours = medians(21, [command(sys.executable, "-c", "import click"), command(DEVPROF, "--help")])
-    yield Row("devprof --help, to importing click", ours / click, f"{ours * 1e3:.0f} and {click * 1e3:.0f} ms", at_most=3)
+    yield Row(
+        "devprof --help, to importing click", ours / click, f"{ours * 1e3:.0f} and {click * 1e3:.0f} ms", at_most=3
+    )
     estimate = (DEVPROF, "estimate", setting.project, "-t", "armv7-neon")
     caches = (setting.folder / str(number) for number in range(99))
     first, again = medians(7, [lambda: command(*estimate, XDG_CACHE_HOME=next(caches))(), command(*estimate)])
-    yield Row("estimate with nothing cached, to half a second", first / 0.5, f"{first:.2f} s; {again:.2f} s when repeated", at_most=1)
+    yield Row(
+        "estimate with nothing cached, to half a second",
+        first / 0.5,
+        f"{first:.2f} s; {again:.2f} s when repeated",
+        at_most=1,
+    )
 
 
 def scale(setting: Setting) -> Iterator[Row]:
@@ -60,10 +72,16 @@ def scale(setting: Setting) -> Iterator[Row]:
         folder = setting.folder / str(layers)
         root = projects.chain(folder / "net", [(1, 8, 8, 8)] * layers, owners=layers // 2)
         command(DEVPROF, "flash-and-measure", root, "--out", folder / "run")()
-        records = "".join(path.read_text() for name in ("capture", "output") for path in (folder / "run").glob(f"*/{name}.txt"))
+        records = "".join(
+            path.read_text() for name in ("capture", "output") for path in (folder / "run").glob(f"*/{name}.txt")
+        )
         noise = "[2026-01-01 10:00:00] eth0: a line of some other program, with=fields and 12345 numbers\r\n"
         (folder / "log").write_text(noise * (layers * 50_000 // len(noise)) + records)
-        works = {"estimate": ("estimate", root), "report": ("report", folder / "run", "--format", "html"), "reconcile --log": ("reconcile", "--log", folder / "log")}
+        works = {
+            "estimate": ("estimate", root),
+            "report": ("report", folder / "run", "--format", "html"),
+            "reconcile --log": ("reconcile", "--log", folder / "log"),
+        }
         for name, words in works.items():
             measured.setdefault(name, []).append(time_and_memory(DEVPROF, *words, XDG_CACHE_HOME=folder / "cache"))
     for name, ((small, _), (large, memory)) in measured.items():

@@ -42,7 +42,9 @@ def _devprof(folder: Path, data: bytes, latency: float) -> float:
 def _zmodem(folder: Path, program: Path) -> float:
     with _line(folder, 0, "rz") as relay, socket.create_connection(("127.0.0.1", relay.port)) as line:
         line.sendall(b"rz -q\n")
-        taken = seconds(lambda: subprocess.run(["sz", "-q", program], stdin=line.fileno(), stdout=line.fileno(), check=True))
+        taken = seconds(
+            lambda: subprocess.run(["sz", "-q", program], stdin=line.fileno(), stdout=line.fileno(), check=True)
+        )
     assert (folder / program.name).read_bytes() == program.read_bytes()
     return taken
 
@@ -50,7 +52,9 @@ def _zmodem(folder: Path, program: Path) -> float:
 def _labgrid(folder: Path, program: Path) -> float:
     python = Path(sys.prefix).parent / ".venv-labgrid/bin/python"
     with _line(folder, 0, "rx", "mktemp", "which") as relay:
-        taken = float(command(python, Path(__file__).with_name("labgrid_put.py"), relay.port, program, folder / "copy")())
+        taken = float(
+            command(python, Path(__file__).with_name("labgrid_put.py"), relay.port, program, folder / "copy")()
+        )
     assert (folder / "copy").read_bytes() == program.read_bytes()
     return taken
 
@@ -62,7 +66,12 @@ def upload(setting: Setting) -> Iterator[Row]:
     for latency in (0.016, 0):
         taken = _devprof(setting.folder / f"devprof-{latency}", data, latency)
         detail = f"{taken:.1f} s for {len(data):,} B, {packed:,} as xz"
-        yield Row(f"serial upload, {latency * 1e3:.0f} ms latency, to the line rate on xz", packed / _BYTES_A_SECOND / taken, detail, at_least=0.9)
+        yield Row(
+            f"serial upload, {latency * 1e3:.0f} ms latency, to the line rate on xz",
+            packed / _BYTES_A_SECOND / taken,
+            detail,
+            at_least=0.9,
+        )
     for name, peer in (("ZMODEM", _zmodem), ("labgrid", _labgrid)):
         theirs = peer(setting.folder / name, program)
         yield Row(f"serial upload, speed to that of {name}", theirs / taken, f"{name} {theirs:.1f} s")

@@ -213,7 +213,7 @@ def compare(
     project: Pathlike | None = None,
     tolerance: float = 1e-5,
 ) -> Run:
-    """Compares two folders of layer dumps or two runs; with `sequence`, the input dumps of a first and a resumed run."""
+    """Compares two folders of layer dumps, or two runs; with `sequence`, the inputs of a first and a resumed run."""
     from devprof.compare.layers import compare_dumps, find_dumps
     from devprof.compare.sequence import compare_sequences, read_streams
     from devprof.pipeline.projects import execution_order

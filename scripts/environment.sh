@@ -28,6 +28,7 @@ need_venv() {
   echo "Installing Python packages into $folder: $*"
   python3 -m venv "$folder"
   "$folder/bin/pip" install -q --disable-pip-version-check "$@"
+  "$folder/bin/python" -m compileall -q devprof
   touch "$stamp"
 }
 

@@ -6,8 +6,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.boards import virtual_board
 
-settings.register_profile("quick", max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("long", settings.get_profile("quick"), max_examples=int(os.environ.get("FUZZ_EXAMPLES", "20000")), derandomize=False)
+settings.register_profile(
+    "quick", max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile(
+    "long", settings.get_profile("quick"), max_examples=int(os.environ.get("FUZZ_EXAMPLES", "20000")), derandomize=False
+)
 settings.load_profile("quick")
 
 
@@ -45,7 +49,10 @@ def compile_c(tmp_path):
         path = tmp_path / f"{name}.{'cpp' if compiler.endswith('++') else 'c'}"
         path.write_text(source)
         include = Path(__file__).parent.parent / "firmware_hooks/include"
-        subprocess.run([compiler, "-g", "-O1", "-fno-builtin", f"-I{include}", path, "-o", tmp_path / name, "-pthread", *flags], check=True)
+        subprocess.run(
+            [compiler, "-g", "-O1", "-fno-builtin", f"-I{include}", path, "-o", tmp_path / name, "-pthread", *flags],
+            check=True,
+        )
         return tmp_path / name
 
     return compile_source

@@ -31,8 +31,17 @@ from devprof.transport import frames
 from devprof.transport.console import Console
 
 SAMPLE = Path(__file__).parent / "data/format-1/measure/here"
-FREE = b"$ free\n  total used free shared buff/cache available\nMem: 1000000 300000 500000 10 200000 650000\nSwap: 0 0 0\n"
-EDITS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), st.binary(max_size=4) | st.sampled_from([b"\n", b" ", b"0", b"9" * 30, b"-", b"(", b"=", b"\x1b["])), max_size=6)
+FREE = (
+    b"$ free\n  total used free shared buff/cache available\nMem: 1000000 300000 500000 10 200000 650000\nSwap: 0 0 0\n"
+)
+EDITS = st.lists(
+    st.tuples(
+        st.floats(0, 1),
+        st.integers(0, 12),
+        st.binary(max_size=4) | st.sampled_from([b"\n", b" ", b"0", b"9" * 30, b"-", b"(", b"=", b"\x1b["]),
+    ),
+    max_size=6,
+)
 
 
 def damaged(data, edits):
@@ -64,7 +73,16 @@ def test_frames_are_whole_or_absent(bodies, edits, chunk):
     assert not any(b"\n" in frames.encode(body) or b"\r" in frames.encode(body) for body in bodies)
 
 
-@given(st.lists(st.sampled_from(["\x1b[6n", "\x1b[?2004l\r", "\x1b]3008;start=a\x1b\\", "\x1b[1;32m", "[    1.234567] eth0: up\r\n", ""]), min_size=9, max_size=9), st.integers(1, 9))
+@given(
+    st.lists(
+        st.sampled_from(
+            ["\x1b[6n", "\x1b[?2004l\r", "\x1b]3008;start=a\x1b\\", "\x1b[1;32m", "[    1.234567] eth0: up\r\n", ""]
+        ),
+        min_size=9,
+        max_size=9,
+    ),
+    st.integers(1, 9),
+)
 def test_console_noise_never_shows_in_the_text(noise, chunk):
     stream = io.BytesIO("".join(n + letter for n, letter in zip(noise, "R1234-ok\n", strict=True)).encode())
     console = Console(type("Channel", (), {"read": lambda _, seconds: stream.read(chunk)})(), 1e6)
@@ -74,7 +92,10 @@ def test_console_noise_never_shows_in_the_text(noise, chunk):
 @given(EDITS, EDITS, EDITS)
 def test_any_capture_gives_a_result_that_adds_up(first, second, third):
     parts = zip(("output.txt", "capture.txt", "peak.txt"), (first, second, third), strict=True)
-    evidence = Evidence(Ending(1, 0, None, False, 1.0, 0), *(resealed(damaged((SAMPLE / name).read_bytes(), edits)) for name, edits in parts))
+    evidence = Evidence(
+        Ending(1, 0, None, False, 1.0, 0),
+        *(resealed(damaged((SAMPLE / name).read_bytes(), edits)) for name, edits in parts),
+    )
     result = assemble(Result(), evidence, Context(DIALECT), name_sites=True)
     if result.rss and result.rss.ledger:
         assert sum(row.bytes for row in result.rss.ledger) == result.rss.peak_bytes
@@ -115,10 +136,22 @@ def test_npy_headers(edits, array):
 @given(EDITS, EDITS)
 def test_damaged_source(first, second):
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DevprofError):
-        init = "for (int i = 0; i < N; i++) { if (i % 2) v.resize(std::max({N, i})); }\n#if N > 1\np = (float *)malloc(F(N));\n#endif\n"
-        root = projects.chain(Path(folder), [(1, 2, 2, 4)] * 2, init=init, members="std::vector<int> v; float *p;", header="#define N 3\n#define F(x) (x * 2)\n")
+        init = (
+            "for (int i = 0; i < N; i++) { if (i % 2) v.resize(std::max({N, i})); }\n#if N > 1\np = (float "
+            "*)malloc(F(N));\n#endif\n"
+        )
+        root = projects.chain(
+            Path(folder),
+            [(1, 2, 2, 4)] * 2,
+            init=init,
+            members="std::vector<int> v; float *p;",
+            header="#define N 3\n#define F(x) (x * 2)\n",
+        )
         for name, edits in (("src/network.cpp", first), ("include/network.h", second)):
             (root / name).write_bytes(damaged((root / name).read_bytes(), edits))
         project, variant = BlueoilProject(root), Variant(ARCHES["x86"])
-        assert all(buffer.estimated_bytes is None or buffer.estimated_bytes >= 0 for buffer in project.survey(variant, 2, 2).buffers)
+        assert all(
+            buffer.estimated_bytes is None or buffer.estimated_bytes >= 0
+            for buffer in project.survey(variant, 2, 2).buffers
+        )
         assert "src/network.cpp" in project.instrumented(variant, detailed=True)

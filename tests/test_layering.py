@@ -6,12 +6,26 @@ PACKAGE = Path(__file__).parent.parent / "devprof"
 ALLOWED = {
     "cli": {"api", "report", "store"},
     "api": {"pipeline", "build", "boards", "measure", "leak", "compare", "report", "store"},
-    "pipeline": {"blueoil", "boards", "build", "compare", "estimate", "leak", "measure", "reconcile", "report", "store"},
+    "pipeline": {
+        "blueoil",
+        "boards",
+        "build",
+        "compare",
+        "estimate",
+        "leak",
+        "measure",
+        "reconcile",
+        "report",
+        "store",
+    },
     "blueoil": {"cpp"},
     "measure": {"transport", "boards"},
     "__main__": {"cli"},
 }
-RESTRICTED = {path.name for path in PACKAGE.iterdir() if (path / "__init__.py").exists()} - {"target"} | {"api", "store"}
+RESTRICTED = {path.name for path in PACKAGE.iterdir() if (path / "__init__.py").exists()} - {"target"} | {
+    "api",
+    "store",
+}
 
 
 def modules():
@@ -32,5 +46,12 @@ def test_imports_follow_the_layers():
 
 
 def test_only_the_command_line_prints_or_exits():
-    calls = [(layer, ast.unparse(node.func)) for layer, _, tree in modules() for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    assert {layer for layer, name in calls if name in ("print", "sys.exit", "click.echo", "sys.stdout.write")} == {"cli"}
+    calls = [
+        (layer, ast.unparse(node.func))
+        for layer, _, tree in modules()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+    ]
+    assert {layer for layer, name in calls if name in ("print", "sys.exit", "click.echo", "sys.stdout.write")} == {
+        "cli"
+    }

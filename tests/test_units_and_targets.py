@@ -8,7 +8,9 @@ from devprof.target.catalog import describe_target
 from devprof.units import parse_size
 
 
-@pytest.mark.parametrize(("text", "value"), [("4096", 4096), ("64MiB", 64 << 20), ("1.5 g", 3 << 29), ("2KB", 2048), (7, 7)])
+@pytest.mark.parametrize(
+    ("text", "value"), [("4096", 4096), ("64MiB", 64 << 20), ("1.5 g", 3 << 29), ("2KB", 2048), (7, 7)]
+)
 def test_sizes(text, value):
     assert parse_size(text) == value
 
@@ -21,14 +23,24 @@ def test_unclear_sizes_are_refused(text):
 
 def test_every_built_in_target_loads_and_survives_being_shown(tmp_path):
     targets = list_targets()
-    assert {"x86", "x86-avx", "armv7-neon", "aarch64-neon-user", "de10-nano", "raspberry-pi-4", "ultra96"} <= targets.keys()
+    assert {
+        "x86",
+        "x86-avx",
+        "armv7-neon",
+        "aarch64-neon-user",
+        "de10-nano",
+        "raspberry-pi-4",
+        "ultra96",
+    } <= targets.keys()
     for target in targets.values():
         (tmp_path / "shown.toml").write_text(describe_target(target))
         assert replace(load_target(tmp_path / "shown.toml"), file=target.file) == target
 
 
 def test_extending_merges_tables_and_anchors_paths(tmp_path):
-    (tmp_path / "base.toml").write_text('extends = "de10-nano"\n[toolchain]\nprefix = "./sdk/arm-"\nflags = ["-DA"]\n[ssh]\nidentity_file = "key"\n')
+    (tmp_path / "base.toml").write_text(
+        'extends = "de10-nano"\n[toolchain]\nprefix = "./sdk/arm-"\nflags = ["-DA"]\n[ssh]\nidentity_file = "key"\n'
+    )
     (tmp_path / "lab.toml").write_text('extends = "base.toml"\nurl = "ssh://root@board"\n[ssh]\nhost_key = "ignore"\n')
     target = load_target(tmp_path / "lab.toml")
     assert (target.name, target.arch, target.cores, target.ssh.host_key) == ("lab", "armv7-neon", 2, "ignore")
@@ -71,7 +83,14 @@ def test_addresses():
     assert parse_address("ssh://[::1]:22")[1:3] == ("::1", 22)
     serial = parse_address("serial:///dev/ttyUSB0?baud=9600&user=root")
     assert (serial.path, serial.baud, serial.user) == ("/dev/ttyUSB0", 9600, "root")
-    for url in ("ssh://-oProxyCommand=x", "serial://ttyUSB0", "serial:///dev/a?bad=1", "shh://board", "serial+socket://host", "ssh://a:port"):
+    for url in (
+        "ssh://-oProxyCommand=x",
+        "serial://ttyUSB0",
+        "serial:///dev/a?bad=1",
+        "shh://board",
+        "serial+socket://host",
+        "ssh://a:port",
+    ):
         with pytest.raises(InputError):
             parse_address(url)
 

@@ -69,7 +69,8 @@ def dry_run(root: Path, files: Mapping[str, Path], arch: Arch, flags: tuple[str,
     """Runs `make -n` among links to the files, since even a dry run may write."""
     makefile = next(files[name] for name in NAMES if name in files)
     arguments = _arguments(makefile.read_text(errors="replace"), arch)
-    with tempfile.TemporaryDirectory(prefix="devprof-") as scratch:
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="devprof-", dir=in_memory) as scratch:
         for folder in sorted({os.path.dirname(name) for name in files}):
             os.makedirs(os.path.join(scratch, folder), exist_ok=True)
         for name, path in files.items():

@@ -21,7 +21,10 @@ _C_FLAGS = (
 _ANY_PAGE_SIZE = "-Wl,-z,max-page-size=65536,-z,noseparate-code"
 # Every allocation passes through these two; the rest is built for size.
 _HOT_FILES = ("allocator.c", "blocks.c")
-_WRAPPED = "malloc free calloc realloc reallocarray memalign valloc pvalloc aligned_alloc posix_memalign strdup strndup mmap mmap64 munmap mremap madvise"
+_WRAPPED = (
+    "malloc free calloc realloc reallocarray memalign valloc pvalloc aligned_alloc posix_memalign strdup strndup "
+    "mmap mmap64 munmap mremap madvise"
+)
 
 
 def source_folder() -> Path:

@@ -68,4 +68,6 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # unless under nohup
         signal.signal(signal.SIGHUP, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
-    sys.exit(_dispatch(sys.argv[1:]))
+    status = _dispatch(sys.argv[1:])
+    gc.freeze()  # spares the collection of them all at exit
+    sys.exit(status)

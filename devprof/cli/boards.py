@@ -84,7 +84,8 @@ def add(name: str, url: str, extends: str | None, tags: tuple[str, ...], replace
     from devprof.target import add_target
 
     say(
-        f"Wrote {add_target(name, url, extends=extends, tags=tags, replace=replace)}\nNext: devprof targets check {name}"
+        f"Wrote {add_target(name, url, extends=extends, tags=tags, replace=replace)}\nNext: devprof targets "
+        f"check {name}"
     )
 
 
@@ -159,7 +160,8 @@ def up(target: str, memory: str | None, as_json: bool) -> None:
         )
     else:
         say(
-            f"{target} is up.\n  SSH     {started.ssh}\n  serial  serial://{started.serial_socket}\n--json also prints its password."
+            f"{target} is up.\n  SSH     {started.ssh}\n  serial  serial://{started.serial_socket}\n--json also "
+            "prints its password."
         )
 
 

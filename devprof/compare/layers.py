@@ -53,7 +53,10 @@ def compare_arrays(name: str, a: Array, b: Array, tolerance: float) -> Differenc
         x, y = a.astype(np.float64), b.astype(np.float64)
         if (lone := np.isnan(x) != np.isnan(y)).any():
             index = _where(int(lone.argmax()), a)
-            detail = f"{int(lone.sum()):,} NaN on one side only, the first at {list(index)} in {'A' if np.isnan(x[index]) else 'B'}"
+            detail = (
+                f"{int(lone.sum()):,} NaN on one side only, the first at {list(index)} in "
+                f"{'A' if np.isnan(x[index]) else 'B'}"
+            )
             return Difference(name=name, verdict="nan", detail=detail, index=index)
         error = np.where((x == y) | np.isnan(x), 0.0, np.abs(x - y))
         whole = a.dtype.kind in "biu" and b.dtype.kind in "biu"
@@ -63,7 +66,10 @@ def compare_arrays(name: str, a: Array, b: Array, tolerance: float) -> Differenc
     index = _where(int(np.where(beyond, error + 1, 0).argmax() if beyond.any() else error.argmax()), a)
     largest = float(error[index]) if np.isfinite(error[index]) else None
     if beyond.any():
-        detail = f"{int(beyond.sum()):,} of {a.size:,} values differ; the largest error is {error[index]:.3g} at {list(index)} ({x[index]:.7g} against {y[index]:.7g})"
+        detail = (
+            f"{int(beyond.sum()):,} of {a.size:,} values differ; the largest error is {error[index]:.3g} at "
+            f"{list(index)} ({x[index]:.7g} against {y[index]:.7g})"
+        )
         return Difference(name=name, verdict="differs", detail=detail, max_error=largest, index=index)
     return Difference(
         name=name,

@@ -1,5 +1,6 @@
 """The target's built-in types, and C++ arithmetic on them, down to promotions and wrap-around."""
 
+import functools
 import math
 import operator
 import re
@@ -10,6 +11,7 @@ from typing import Any
 from devprof.cpp.values import Integer, Pointer, Real, Type, Unknown, Value, truth, why_unknown
 
 
+@functools.cache
 def integer_type(size: int, signed: bool) -> Type:
     return Type("integer", f"{'' if signed else 'u'}int{size * 8}_t", size, size, signed)
 
@@ -78,6 +80,8 @@ class DataModel:
         }.get(name)
 
     def literal(self, source: str) -> Value:
+        if source.isdecimal() and len(source) < 10 and source[0] != "0":
+            return Integer(int(source), INT)
         plain = source.replace("'", "").lower()
         if plain[:1] in ("-", "+"):
             return unary(plain[0], self.literal(plain[1:].strip()))
@@ -104,7 +108,9 @@ def _wrap(value: int, kind: Type) -> int:
 
 def convert(value: Value, kind: Type) -> Value:
     """Converts to an integer or real type."""
-    if kind == BOOL and (holds := truth(value)) is not None:
+    if isinstance(value, Integer) and value.type is kind:
+        return value
+    if kind is BOOL and (holds := truth(value)) is not None:
         return Integer(int(holds), BOOL)
     if not isinstance(value, Integer | Real):
         return Unknown(why_unknown(value).reason, kind)

@@ -8,7 +8,7 @@ from tree_sitter import Node
 from devprof.cpp.arithmetic import INT
 from devprof.cpp.library import Library
 from devprof.cpp.program import Unit
-from devprof.cpp.syntax import Declaration, Declarator, child, children, declarator, specifiers, text
+from devprof.cpp.syntax import Declaration, Declarator, child, children, declarator, remembered, specifiers, text
 from devprof.cpp.types import name_parts, parameter_name
 from devprof.cpp.values import (
     Integer,
@@ -27,11 +27,13 @@ Callee = tuple[Declaration, Unit]
 _MOST_OVERLOADS = 4
 
 
+@remembered
 def parameters(function: Declaration) -> list[Node]:
     layer = function.declarator.layer("function") if function.declarator else None
     return [parameter for parameter in children(child(layer, "parameters")) if text(parameter) != "void"]
 
 
+@remembered
 def _is_reference(parameter: Node) -> bool:
     return declarator(child(parameter, "declarator")).layer("reference") is not None
 
@@ -51,6 +53,12 @@ class Calls(Library):
         function, arguments = child(node, "function"), children(child(node, "arguments"))
         if function is not None and function.type == "field_expression":
             return self._call_method(node, function, arguments)
+        if function is not None and function.type in ("parenthesized_expression", "lambda_expression"):
+            # The grammar takes the cast `(T)(x)` for a call.
+            named = self.evaluate(function)
+            if isinstance(named, Type):
+                return self.construct(named, node, arguments, braces=False)
+            return self._unknown_call("a function object", arguments)
         parts = name_parts(function)
         name, template = parts[-1]
         qualifiers = tuple(part[0] for part in parts[:-1])

@@ -27,7 +27,7 @@ from devprof.cpp.values import (
     why_unknown,
 )
 
-_BRACKETED_NAME = re.compile(r"([\w>]\s*)?\(\s*([A-Za-z_][\w:]*)\s*\)\s*([-+*&])")
+_BRACKETED_NAME = re.compile(r"([\w>]\s*)?\(\s*([A-Za-z_][\w:]*(?:<[\w ]+>::\w+)?)\s*\)\s*([-+*&])")
 _NAMES = ("identifier", "qualified_identifier", "template_function", "type_identifier")
 
 

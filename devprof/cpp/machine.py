@@ -18,6 +18,7 @@ from devprof.cpp.syntax import (
     child,
     children,
     declarators,
+    remembered,
     specifiers,
     text,
 )
@@ -39,7 +40,16 @@ from devprof.cpp.values import (
 _FUEL = 200_000
 _MOST_ITERATIONS = 4096
 _NEW = re.compile(r"\b(new|make_unique)\b")
+_ASSIGNED = re.compile(r"\b([A-Za-z_]\w*)((?:\.\w+|\[[^\]]*\])*)\s*(?:[-+*/%&|^]?=(?!=)|<<=|>>=|\+\+|--)")
 _FAILURE = re.compile(r"return\s+false|throw\b|(std::)?(abort|exit)\s*\(|assert\s*\(\s*(false|0)")
+
+
+@remembered
+def _changes(node: Node) -> set[tuple[str, str]]:
+    """The variables that `node` may change, each with the member or index after its name."""
+    source = text(node)
+    stepped = re.findall(r"(?:\+\+|--|[(,]\s*&)\s*([A-Za-z_]\w*)", source)
+    return {*_ASSIGNED.findall(source), *((name, "") for name in stepped)}
 
 
 class _Jump(Exception):
@@ -54,7 +64,6 @@ class Machine(Calls):
         super().__init__(program, model, threads, cores)
         self._statics: dict[object, dict[str, Value]] = {}
         self._jumps_doubted: list[str] = []
-        self._for_value = 0
         # Called before each statement, by whoever wants to follow along.
         self.watcher: Callable[[Node], None] | None = None
 
@@ -184,7 +193,8 @@ class Machine(Calls):
         # What a function does to its own locals is certain, even if the call is not.
         pure = not self.program.may_allocate(function.name) and self.frame.this is None
         self.doubt = "" if pure else outer_doubt
-        self._for_value += "constexpr" in specifiers(function.node)
+        returns = text(child(function.node, "type")) != "void" or self.frame.this is not None
+        self.frame.computes = "constexpr" in specifiers(function.node) or (returns and self.phase != "run")
         try:
             self.execute(child(function.node, "body"))
             return Unknown(f"{function.name}() returns nothing that is known")
@@ -194,7 +204,6 @@ class Machine(Calls):
             kind = self.declared_type(function.node, function.declarator)
             return jump.value if isinstance(jump.value, Record | Items) else self.coerce(jump.value, kind)
         finally:
-            self._for_value -= "constexpr" in specifiers(function.node)
             self.doubt, self._jumps_doubted = outer_doubt, outer_jumps
 
     def execute(self, node: Node | None) -> None:
@@ -298,7 +307,7 @@ class Machine(Calls):
         reason = f"it depends on the loop at {self.frame.document.site(node)}"
         names = identifiers(text(node))
         matters = self.program.may_allocate(text(node)) or not names.isdisjoint(self._static_array_names())
-        if self.phase == "run" and not self._for_value and not matters:
+        if not self.frame.computes and not matters:
             self._forget_changes(node, reason)
             return
         with self._scope():
@@ -346,11 +355,7 @@ class Machine(Calls):
             self.suspect(node, reason)
 
     def _forget_changes(self, node: Node, reason: str) -> None:
-        """Only names that exist outside `node` matter, so a search of its text finds them cheaply."""
-        source = text(node)
-        changed = re.findall(r"\b([A-Za-z_]\w*)((?:\.\w+|\[[^\]]*\])*)\s*(?:[-+*/%&|^]?=(?!=)|<<=|>>=|\+\+|--)", source)
-        changed += [(name, "") for name in re.findall(r"(?:\+\+|--|[(,]\s*&)\s*([A-Za-z_]\w*)", source)]
-        for name, access in changed:
+        for name, access in _changes(node):
             holder = self.local(name)
             old = holder[name] if holder is not None else None
             if isinstance(old, Items) or (isinstance(old, Record) and access.startswith(".")):

@@ -12,18 +12,24 @@ from devprof.cpp.preprocess import Preprocessor
 from devprof.cpp.source import SourceFile, identifiers
 from devprof.cpp.syntax import Declaration, Document, Scope, child, children, text
 
-# Text that may allocate an array, or that declares a static one inside a function.
-_ALLOCATION = re.compile(
-    r"\bnew\b[^;\[]{0,200}\[|\bmake_(?:unique|shared)\w*\s*<[^;(]*\[\s*\]"
-    r"|\b(?:malloc|calloc|realloc|aligned_alloc|memalign|posix_memalign|valloc|_mm_malloc)\s*\("
-    r"|\bvector\s*<[^;(){}]*>\s*\w*\s*\(|(?:\.|->)\s*(?:resize|reserve|assign)\s*\("
-    r"|\bstatic\s[\w\s:<>]+\[[^\]]+\]\s*;"
-)
-_CLUES = ("new", "make_", "alloc", "memalign", "vector", "resize", "reserve", "assign", "static")
+# Text that may allocate an array, or that declares a static one. Each starts with a word, which makes it quick to find.
+_ALLOCATIONS = [
+    re.compile(pattern)
+    for pattern in (
+        r"new(?<!\wnew)\b[^;\[]{0,200}\[",
+        r"make_(?:unique|shared)\w*\s*<[^;(]*\[\s*\]",
+        r"alloc\s*\(",
+        r"memalign\s*\(",
+        r"vector\s*<[^;(){}]*>\s*\w*\s*\(",
+        r"res(?:ize|erve)\s*\(",
+        r"assign\s*\(",
+        r"static\s[\w\s:<>]+\[[^\]]+\]\s*;",
+    )
+]
 
 
 def allocates(code: str) -> bool:
-    return any(clue in code for clue in _CLUES) and bool(_ALLOCATION.search(code))
+    return any(pattern.search(code) for pattern in _ALLOCATIONS)
 
 
 class Compilation(NamedTuple):

@@ -27,6 +27,8 @@ class Frame:
     namespace: Scope
     this: Record | None = None
     scopes: list[dict[str, Value]] = field(default_factory=list)
+    # Whether a loop that allocates nothing may still decide a size, and so is worth following.
+    computes: bool = True
 
 
 class State(abc.ABC):

@@ -27,10 +27,16 @@ def parse(source: str) -> Node:
     return Parser(_LANGUAGE).parse(source.encode("latin-1", "replace")).root_node
 
 
+# The machine asks the same nodes the same questions for every layer.
+remembered = functools.lru_cache(maxsize=1 << 15)
+
+
+@remembered
 def text(node: Node | None) -> str:
     return (node.text or b"").decode("latin-1") if node else ""
 
 
+@remembered
 def child(node: Node | None, name: str) -> Node | None:
     return node.child_by_field_name(name) if node else None
 
@@ -70,6 +76,7 @@ class Declarator(NamedTuple):
         return next((layer for layer in self.layers if kind in layer.type), None)
 
 
+@remembered
 def declarator(node: Node | None, value: Node | None = None) -> Declarator:
     layers = []
     while node is not None and node.type.endswith("declarator"):
@@ -84,6 +91,7 @@ def declarator(node: Node | None, value: Node | None = None) -> Declarator:
     return Declarator("".join(text(node).split()), tuple(layers), value)
 
 
+@remembered
 def declarators(node: Node) -> list[Declarator]:
     """All that one declaration declares."""
     found: list[Declarator] = []
@@ -96,6 +104,7 @@ def declarators(node: Node) -> list[Declarator]:
     return found
 
 
+@remembered
 def specifiers(node: Node) -> set[str]:
     return {text(part) for part in node.children if part.type in ("storage_class_specifier", "type_qualifier")}
 

@@ -17,6 +17,7 @@ from devprof.cpp.syntax import (
     children,
     declarator,
     parse_expression,
+    remembered,
     text,
 )
 from devprof.cpp.values import Integer, Type, Unknown, Value, type_of
@@ -27,6 +28,7 @@ Parts = list[tuple[str, Node | None]]
 _TRANSPARENT = re.compile(r"(remove_(cv|const|volatile|reference)|decay|add_(const|volatile))(_t)?")
 
 
+@remembered
 def name_parts(node: Node | None) -> Parts:
     if node is None:
         return []

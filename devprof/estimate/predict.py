@@ -57,6 +57,9 @@ def predict(survey: Survey, arch: Arch, threads: int, baseline: Baseline | None)
     if not survey.unresolved:
         return result
     names = [f"{item.name} ({item.site})" for item in survey.unresolved]
-    message = f"The source does not give the size of {plural(len(names), 'allocation')}: {listing(names)}. A run measures them."
+    message = (
+        f"The source does not give the size of {plural(len(names), 'allocation')}: {listing(names)}. A run "
+        "measures them."
+    )
     buffers = tuple(item.name for item in survey.unresolved)
     return result.adding(Finding(code="estimate-unresolved", severity="warning", message=message, buffers=buffers))

@@ -19,7 +19,9 @@ PROJECT = Path(__file__).resolve().parent / "tinynet.prj"
 def _integers(seed: str, low: int, high: int, *shape: int) -> Array:
     """From Python's generator, whose `random()` is promised never to change."""
     generator = random.Random(seed)
-    return np.array([low + int(generator.random() * (high - low + 1)) for _ in range(int(np.prod(shape)))]).reshape(shape)
+    return np.array([low + int(generator.random() * (high - low + 1)) for _ in range(int(np.prod(shape)))]).reshape(
+        shape
+    )
 
 
 def weights() -> dict[str, Array]:
@@ -69,7 +71,12 @@ def weights_source() -> str:
         else:
             kind = "float" if array.dtype.kind == "f" else "std::int16_t"
             numbers = [f"{value:g}" for value in array.ravel().tolist()]
-        lines += ["", f"{kind} {name}[] = {{", textwrap.fill(", ".join(numbers), 116, initial_indent="    ", subsequent_indent="    "), "};"]
+        lines += [
+            "",
+            f"{kind} {name}[] = {{",
+            textwrap.fill(", ".join(numbers), 116, initial_indent="    ", subsequent_indent="    "),
+            "};",
+        ]
     return "\n".join(lines) + "\n"
 
 

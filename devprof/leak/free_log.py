@@ -79,7 +79,9 @@ def leak_from_log(path: Path, runs: int, unit: int | None) -> Result:
     findings = [
         Finding(
             code="log-read",
-            message=f"Read {len(tables)} snapshots, {plural(spacing, 'run')} apart. Memory in use is {tables[0].measure}.",
+            message=(
+                f"Read {len(tables)} snapshots, {plural(spacing, 'run')} apart. Memory in use is {tables[0].measure}."
+            ),
         )
     ]
     if source == "assumed":

@@ -12,13 +12,15 @@ from devprof.meminfo import FIELD
 
 _NUMBER = r"\d{1,18}(?:[.,]\d{1,3})?(?:[KMGT]i?B?|B)?"
 _MEMORY_LABEL = (
-    r"(?:Mem\.?|Speicher|Memoria|Memória|Pamięć|Minne|Пам\.?|Память|BNhớ|内存|記憶體|메모리|Geheugen|Bellek)\s*[:\uff1a]"
+    r"(?:Mem\.?|Speicher|Memoria|Memória|Pamięć|Minne|Пам\.?|Память|BNhớ|内存|記憶體|메모리|Geheugen|"
+    r"Bellek)\s*[:\uff1a]"
 )
 _MEMORY_ROW = re.compile(rf"(?<![\w.]){_MEMORY_LABEL}(.*)")
 _ANY_ROW = re.compile(rf"[^\W\d][^\s:\uff1a]{{0,20}}\s?[:\uff1a]((?:\s+{_NUMBER}){{5,7}})\s*$")
 _ONE_LINE = re.compile(rf"SwapUse\s+{_NUMBER}\s+CachUse\s+{_NUMBER}\s+MemUse\s+({_NUMBER})\s+MemFree\s+{_NUMBER}")
 _COMMAND = re.compile(
-    r"(?:[#$>%\]]|^\+?)\s*(?:sudo |LANG=\S+ |LC_ALL=\S+ |/\S*/|(busybox|toybox) )*free((?:\s+-[-\w]+(?:\s+\d+)?)*)\s*(?:[;|>&].*)?$"
+    r"(?:[#$>%\]]|^\+?)\s*(?:sudo |LANG=\S+ |LC_ALL=\S+ |/\S*/|(busybox|toybox) "
+    r")*free((?:\s+-[-\w]+(?:\s+\d+)?)*)\s*(?:[;|>&].*)?$"
 )
 _FLAG_UNITS = {
     "b": 0,

@@ -115,10 +115,16 @@ def _judge_system(series: _Series, growth: tuple[Growth, ...]) -> tuple[Leak, li
     others = series.trend(series.others)
     if verdict == "no-leak" and others.low > FLOOR_BYTES:
         verdict = "inconclusive"
-        message = f"Other processes grew by {size(others.slope)} a run. If the program talks to a service, that service may leak."
+        message = (
+            f"Other processes grew by {size(others.slope)} a run. If the program talks to a service, that "
+            "service may leak."
+        )
         findings.append(Finding(code="leak-inconclusive", severity="warning", message=message))
     elif verdict == "inconclusive":
-        message = f"Memory moved by {size(total.slope, signed=True)} a run, give or take {size(total.spread) if finite else 'any amount'}. Use more --runs, or a quieter board."
+        message = (
+            f"Memory moved by {size(total.slope, signed=True)} a run, give or take "
+            f"{size(total.spread) if finite else 'any amount'}. Use more --runs, or a quieter board."
+        )
         findings.append(Finding(code="leak-inconclusive", severity="warning", message=message))
     where = sorted(
         (Share(name=name, bytes=round(slope)) for name, slope in parts.items()), key=lambda share: -share.bytes
@@ -163,7 +169,10 @@ def judge_leak(result: Result, readings: Sequence[Reading], growth: tuple[Growth
         )
     if result.heap and result.heap.at_exit:
         held = sum(site.bytes for site in result.heap.at_exit)
-        message = f"{size(held)} is still allocated at exit, apart from the runtimes' own. The kernel takes it back, but a longer run may pile it up."
+        message = (
+            f"{size(held)} is still allocated at exit, apart from the runtimes' own. The kernel takes it back, but a "
+            "longer run may pile it up."
+        )
         findings.append(Finding(code="allocated-at-exit", message=message, bytes=held))
     if len({reading.boot_id for reading in readings if reading.kind == "run"}) > 1:
         findings.append(

@@ -108,7 +108,10 @@ def check_target(target: Target, progress: Progress) -> Result:
             )
             if empty := sizes[True]:
                 total = empty.anonymous_bytes + empty.file_bytes
-                message = f"An empty C++ program with two OpenMP threads is {size(total)} resident; `estimate` now starts from that."
+                message = (
+                    f"An empty C++ program with two OpenMP threads is {size(total)} resident; `estimate` now "
+                    "starts from that."
+                )
                 findings.append(Finding(code="baseline", message=message, bytes=total))
             else:
                 findings.append(

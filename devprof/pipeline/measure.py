@@ -72,7 +72,9 @@ def _extra_pass(
     (arguments,) = bench.send(case)  # the last run may have changed its files
     extra = {} if control else {"DEVPROF_TOUCH": "1"}
     execution = bench.execution(case, arguments, folder, dormant=control, watched=control, extra=extra)
-    evidence = bench.run(execution, "running with the hooks dormant" if control else "finding memory that is never touched")
+    evidence = bench.run(
+        execution, "running with the hooks dormant" if control else "finding memory that is never touched"
+    )
     if evidence.lost:
         return result.failing(evidence.lost, "run")
     if evidence.ending and result.run and evidence.ending.exit_status == result.run.exit_status:
@@ -150,7 +152,10 @@ def _worst_case(bench: Bench, entries: list[InputResult], folders: list[Path]) -
     summaries = [
         replace(
             cases[0][1],
-            message=f"{plural(len(cases), 'input')} of {len(entries)} ({listing([name for name, _ in cases])}). For {cases[0][0]}: {cases[0][1].message}",
+            message=(
+                f"{plural(len(cases), 'input')} of {len(entries)} ({listing([name for name, _ in cases])}). For "
+                f"{cases[0][0]}: {cases[0][1].message}"
+            ),
         )
         for cases in errors.values()
     ]

@@ -70,7 +70,10 @@ def combine(
         and heap.peak_bytes > announced.bytes + announced.tolerance_bytes
     ):
         beyond = heap.peak_bytes - announced.bytes
-        message = f"The peak heap is {exact(beyond)} more than the announcement; the runtime's own allocations are among that."
+        message = (
+            f"The peak heap is {exact(beyond)} more than the announcement; the runtime's own allocations "
+            "are among that."
+        )
         findings.append(Finding(code="announcement-incomplete", message=message, bytes=beyond))
     if transcript.comparison == "failed" and context.checked:
         details = f" ({'; '.join(transcript.details)})" if transcript.details else ""
@@ -149,12 +152,18 @@ def _with_rss(result: Result, evidence: Evidence, capture: Capture, subject: Sub
     ]
     findings = []
     if missed:
-        message = f"The kernel saw a peak {size(ledger.total - exact_peak)} above the last snapshot; that much is in `unexplained`."
+        message = (
+            f"The kernel saw a peak {size(ledger.total - exact_peak)} above the last snapshot; that much is in "
+            "`unexplained`."
+        )
         findings.append(
             Finding(code="peak-missed", severity="warning", message=message, bytes=ledger.total - exact_peak)
         )
     if ledger.huge:
-        message = f"{size(ledger.huge)} of RSS is in huge pages, which become resident whole; other kernels or settings will differ."
+        message = (
+            f"{size(ledger.huge)} of RSS is in huge pages, which become resident whole; other kernels or settings "
+            "will differ."
+        )
         findings.append(Finding(code="huge-pages", message=message, bytes=ledger.huge))
     if swapped := sum(record.number("swap") for record in snapshot if record.type == "map"):
         findings.append(

@@ -60,7 +60,10 @@ def _out_of_memory(evidence: Evidence, capture: Capture, needed: int | None, how
         message += f" That was after the phase {last.text('name')}."
     missing = needed - evidence.available_bytes if needed and evidence.available_bytes is not None else None
     if missing is not None and missing > 0:
-        message += f" It needs {size(needed)}, and the board had {size(evidence.available_bytes)} available: {size(missing)} is missing."
+        message += (
+            f" It needs {size(needed)}, and the board had {size(evidence.available_bytes)} available: "
+            f"{size(missing)} is missing."
+        )
     else:
         missing = None
         message += f" The board had {size(evidence.available_bytes)} available at the start."
@@ -107,7 +110,10 @@ def diagnose(
     """`needed` is the memory that the program is expected to take in all."""
     if ending.timed_out:
         phase = f" It had got past the phase {last.text('name')}." if (last := capture.last("phase")) else ""
-        message = f"The program was still running after {ending.seconds:.0f} s, and was killed.{phase} Raise --timeout if it needs longer."
+        message = (
+            f"The program was still running after {ending.seconds:.0f} s, and was killed.{phase} Raise --timeout if "
+            "it needs longer."
+        )
         return "timeout", Finding(code="timeout", severity="error", message=message)
     if ending.exit_status == 0:
         return None

@@ -148,7 +148,7 @@ class _Accounts:
         yield [Claim(bias + section.start, bias + section.end, code) for section in layout.code]
 
     def allocator(self) -> Iterator[Claim]:
-        """The brk heap, the pages around each block, and glibc's arenas: aligned, with the rest of their span barred."""
+        """The brk heap, the pages around each block, and glibc's arenas: aligned, with their unused part barred."""
         for record in self.records["block"]:
             start, end = record.number("at") - 16, record.number("at") + record.number("bytes") + 8
             yield Claim(start // self.page * self.page, -(-end // self.page) * self.page, _ALLOCATOR)

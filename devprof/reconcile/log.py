@@ -64,7 +64,10 @@ def reconcile_log(result: Result, transcript: Transcript, context: Context) -> R
         )
     cut = any(record.type == "debug-info" for record in transcript.records) and result.debug_info is None
     if transcript.damaged or cut:
-        message = f"The log is damaged or cut short ({plural(transcript.damaged, 'line')} with a wrong checksum); those figures are left out."
+        message = (
+            f"The log is damaged or cut short ({plural(transcript.damaged, 'line')} with a wrong checksum); those "
+            "figures are left out."
+        )
         findings.append(Finding(code="log-damaged", severity="warning", message=message))
     if transcript.runs > 1:
         findings.append(

@@ -40,7 +40,7 @@ def judge_fit(result: Result, available: int | None, limit: str, budget: int | N
         if available is None or budget < available:
             available, limit = budget, "the budget"
     # A program that ended early has shown only that it needs at least this much.
-    unsure = measured is not None and not finished and result.run is not None
+    unsure = result.run is not None and result.status not in ("ok", "failed")
     margin = available - needed if available is not None and needed is not None else None
     fits = margin is not None and margin >= 0
     fit = Fit(
@@ -65,10 +65,16 @@ def rank_savings(result: Result) -> Result:
     savings, threads = [], result.threads or 1
     idle = {b: (b.measured_bytes or 0) - b.touched_bytes for b in result.buffers if b.touched_bytes is not None}
     for buffer, unused in idle.items():
-        advice = f"Inference touches {size(buffer.touched_bytes)} of its {size(buffer.measured_bytes)}; size it for what it uses."
+        advice = (
+            f"Inference touches {size(buffer.touched_bytes)} of its {size(buffer.measured_bytes)}; size it for "
+            "what it uses."
+        )
         savings.append(Saving(kind="never-touched", name=buffer.name, bytes=unused, site=buffer.site, advice=advice))
     for buffer in result.buffers:
-        advice = f"It grows by {size(buffer.per_thread_bytes)} for each thread; this is what one thread instead of {threads} saves."
+        advice = (
+            f"It grows by {size(buffer.per_thread_bytes)} for each thread; this is what one thread instead of "
+            f"{threads} saves."
+        )
         savings.append(
             Saving(
                 kind="per-thread",
@@ -80,7 +86,10 @@ def rank_savings(result: Result) -> Result:
         )
     if result.estimate and (activations := result.estimate.activations):
         owned = [buffer for buffer in result.buffers if buffer.kind == "activation"]
-        advice = f"They take {size(activations.reused_bytes)}, but at most {size(activations.live_peak_bytes)} is alive at once; one arena could come close to that."
+        advice = (
+            f"They take {size(activations.reused_bytes)}, but at most {size(activations.live_peak_bytes)} is alive "
+            "at once; one arena could come close to that."
+        )
         spare = activations.reused_bytes - activations.live_peak_bytes
         savings.append(
             Saving(
@@ -104,5 +113,8 @@ def rank_savings(result: Result) -> Result:
         else ""
     )
     most = f"; most of it is in {names[0]}" if names and 2 * max(idle.values()) > total else ""
-    message = f"{exact(total)}{share} is never read or written during inference{most}. This holds for the inputs that were run."
+    message = (
+        f"{exact(total)}{share} is never read or written during inference{most}. This holds for the inputs "
+        "that were run."
+    )
     return result.adding(Finding(code="never-touched", message=message, bytes=total, buffers=names))

@@ -132,7 +132,7 @@ class Agent:
         make: Callable[[int, int], Request],
         on_done: Callable[[Request, Reply], None],
     ) -> None:
-        """Streams a request for each block of `ranges`; lost blocks go again, cut to the size that now suits the line."""
+        """Streams a request for each block of `ranges`; lost ones go again, in the size that now suits the line."""
         lengths: dict[int, int] = {}
 
         def requests(ranges: list[tuple[int, int]]) -> Iterator[Request]:

@@ -160,7 +160,7 @@ class Link:
         self, requests: Iterable[Request], on_reply: Callable[[Request, Reply], None], number: int | None
     ) -> list[Request]:
         waiting, pending, lost, pings = iter(requests), deque[_Sent](), list[Request](), 0
-        window = max(5000, self.rate * 0.4) if self.rate else 150_000
+        window = min(max(5000, self.rate * 0.4), 16_000) if self.rate else 150_000
         patience = None
         while True:
             while not pings and sum(sent.size for sent in pending) < window and (request := next(waiting, None)):

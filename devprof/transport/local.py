@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from devprof.deadline import Deadline
 from devprof.errors import LinkLost
-from devprof.transport.shell import Channel, CommandShell
+from devprof.transport.shell import MOST_REPLY, Channel, CommandShell
 
 # Passwords stay out of the program's reach, and MALLOC_ and OMP_ settings out of its figures.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
@@ -18,6 +18,7 @@ WRITE_SECONDS = 60
 class SocketChannel:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        self._early = b""
 
     def write(self, data: bytes) -> None:
         rest, deadline = memoryview(data), Deadline(WRITE_SECONDS)
@@ -28,11 +29,16 @@ class SocketChannel:
             try:
                 rest = rest[self.socket.send(rest) :]
             except TimeoutError:
-                continue
+                # The other end may be waiting for its own output to be taken.
+                earlier, self._early = self._early[-MOST_REPLY:], b""
+                self._early = earlier + self.read(0)
             except OSError as error:
                 raise LinkLost(f"The connection broke: {error.strerror}.") from error
 
     def read(self, seconds: float) -> bytes:
+        if early := self._early:
+            self._early = b""
+            return early
         self.socket.settimeout(max(seconds, 0.001))
         try:
             data = self.socket.recv(1 << 16)

@@ -86,7 +86,10 @@ class SerialShell(Shell):
         copies = f"#{script}'\n" * 2
         for attempt in range(_ATTEMPTS):
             mark = secrets.token_hex(2)
-            line = f' (echo "R""{mark}";read -r a;read -r b;[ "$a" = "$b" ]&&a=${{a#?}}&&eval "${{a%?}}";echo "E""{mark}")\n'
+            line = (
+                f' (echo "R""{mark}";read -r a;read -r b;[ "$a" = "$b" ]&&a=${{a#?}}&&eval "${{a%?}}";echo '
+                f'"E""{mark}")\n'
+            )
             patience = quiet * (1 + attempt / 4)
             self._busy = True
             console.type(line)
@@ -114,7 +117,7 @@ class SerialShell(Shell):
         lines = word(path + ".lines")
         packed = "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}")
         pieces = printf_pieces(gzip.compress(data, mtime=0) if packed else data)
-        self._send_pieces(lines, [f"#{number}:{number}:{piece}:_\n" for number, piece in enumerate(pieces)])
+        self._send_pieces(lines, [f"#{number}:{number}:{piece}:" for number, piece in enumerate(pieces)])
         # Of the copies of a piece, the last is the sound one. The number stands twice, so damage cannot change it.
         complaint = self.query(
             f'set -f;for w in $(cat {lines});do IFS=:;set -- $w;case $2 in ""|*[!0-9]*);;'
@@ -136,16 +139,17 @@ class SerialShell(Shell):
             f'echo L""{mark}$e;echo >>{file};cat >>{file};stty $s 2>&-'
         )
         end_of_input = None
-        for _ in range(_ATTEMPTS * len(lines) // _PIECES_AT_ONCE + _ATTEMPTS):
+        for turn in range(_ATTEMPTS * len(lines) // _PIECES_AT_ONCE + _ATTEMPTS):
             if end_of_input is None:
                 end_of_input = END_OF_PIECES if self._launch(receiver, rf"L{mark}(\d)\n")[1] == "1" else "\x04"
-            batch = waiting[:_PIECES_AT_ONCE]
-            console.type(text := KILL_LINE + "\n" + "".join(batch))
-            console.expect(re.escape(batch[-1][-16:]), 0.3, len(text))
+            # The turn's number tells this copy's echo from a late one of an earlier copy.
+            batch, end = waiting[:_PIECES_AT_ONCE], f"_{turn}\n"
+            console.type(text := KILL_LINE + "\n" + "".join(line + end for line in batch))
+            console.expect(re.escape(batch[-1][-16:] + end), 0.3, len(text))
             if "No space left" in (echo := console.text):
                 raise DiskFull("The board's disk is full.", "Free some space, or set work_root.")
             # A prompt between the lines, or no echo at all, means that `cat` is no longer reading.
-            arrived = [line for line in batch if "\n" + line in echo]
+            arrived = [line for line in batch if f"\n{line}{end}" in echo]
             waiting = [line for line in waiting if line not in arrived]
             self._task.advance(sum(map(len, lines)) - sum(map(len, waiting)), sum(map(len, lines)), "bytes")
             if not waiting or (not arrived and not console.expect(r"#", 0.3)) or re.search(r"\nE[0-9a-f]{4}\n", echo):
@@ -156,7 +160,9 @@ class SerialShell(Shell):
                 end_of_input = None
             if not waiting:
                 return
-        raise BoardError("The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate.")
+        raise BoardError(
+            "The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate."
+        )
 
     def start_agent(self, path: str) -> Channel:
         self._launch(f"{word(path)} serve", "devprof-agent-ready\n")

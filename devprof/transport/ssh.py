@@ -122,7 +122,8 @@ class SshShell(CommandShell):
             ) from error
         except _BROKEN as error:
             raise BoardError(
-                f"No SSH server answers at {endpoint.host} on port {endpoint.port}: {error or 'the connection closed'}.",
+                f"No SSH server answers at {endpoint.host} on port {endpoint.port}: "
+                f"{error or 'the connection closed'}.",
                 "Check the port, and that the board has finished booting.",
             ) from error
         if self._target.ssh.host_key == "check" or accept:

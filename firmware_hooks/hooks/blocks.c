@@ -76,7 +76,7 @@ static inline struct dp_block *find_slot(const struct shard *shard, uintptr_t ad
 }
 
 static __attribute__((noinline)) bool grow(struct shard *shard) {
-  size_t old_slots = shard->table.base ? shard->mask + 1 : 0, slots = old_slots ? old_slots * 2 : 128;
+  size_t old_slots = shard->table.base ? shard->mask + 1 : 0, slots = old_slots ? old_slots * 2 : 512;
   struct shard grown = {.mask = slots - 1, .shift = (unsigned)__builtin_clzl(slots) + 1};
   grown.table.base = dp_map(slots * sizeof(struct dp_block));
   if (!grown.table.base) return false;
@@ -109,7 +109,7 @@ bool dp_blocks_add(uintptr_t address, size_t size, uintptr_t site, unsigned phas
   struct shard *shard = shard_for(address);
   lock_shard(shard);
   /* Small tables stay sparse, for speed; large ones fill up, to keep the hooks' share of RSS low. */
-  size_t limit = shard->mask < 16384 ? shard->mask / 4 : shard->mask / 4 * 3;
+  size_t limit = shard->mask / 4 * (shard->mask < 512 ? 2 : shard->mask < 16384 ? 1 : 3);
   if (__builtin_expect(shard->used >= limit, 0) && !grow(shard)) {
     dp_unlock(&shard->lock);
     return false;

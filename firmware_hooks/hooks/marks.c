@@ -13,8 +13,15 @@ static uint64_t phase_peak;
 static bool deferring;
 static int deferred_phase = -1;
 
-static struct {
+/* Layers are written out in batches: formatting each at once would slow a small network by a percent. */
+static struct step {
   char name[NAME_SIZE];
+  uint64_t ns, count, extra;
+} steps[32];
+static unsigned step_count;
+
+static struct {
+  bool open;
   struct dp_heap heap;
   uint64_t started_ns, hooks_ns;
 } layer;
@@ -26,9 +33,23 @@ static void mark_heap(struct dp_heap *heap) {
   if (heap->window_peak > phase_peak) phase_peak = heap->window_peak;
 }
 
+static void write_steps(void) {
+  struct dp_out *out = &dp_session.out;
+  for (const struct step *step = steps; step < steps + step_count; step++) {
+    dp_begin(out, "step");
+    dp_text(out, "layer", step->name);
+    dp_number(out, "ns", step->ns);
+    dp_number(out, "count", step->count);
+    dp_number(out, "extra", step->extra);
+    dp_end(out);
+  }
+  step_count = 0;
+}
+
 static void write_rss(unsigned phase) {
   struct dp_out *out = &dp_session.out;
   struct dp_rss rss;
+  if (!layer.open) write_steps();
   if (!dp_session.emulated && !dp_session.touch_pass && dp_read_rss(0, &rss)) {
     dp_begin(out, "rss");
     dp_text(out, "phase", phase_names[phase]);
@@ -48,18 +69,16 @@ void dp_defer_rss(bool defer) {
 }
 
 static void close_layer(void) {
-  if (!layer.name[0]) return;
-  struct dp_out *out = &dp_session.out;
+  if (!layer.open) return;
+  struct step *step = &steps[step_count++];
   struct dp_heap heap;
   uint64_t elapsed = dp_now_ns() - layer.started_ns, in_hooks = dp_session.peak.spent_ns - layer.hooks_ns;
   mark_heap(&heap);
-  dp_begin(out, "step");
-  dp_text(out, "layer", layer.name);
-  dp_number(out, "ns", elapsed > in_hooks ? elapsed - in_hooks : 0);
-  dp_number(out, "count", heap.count - layer.heap.count);
-  dp_number(out, "extra", heap.window_peak - layer.heap.live);
-  dp_end(out);
-  layer.name[0] = 0;
+  step->ns = elapsed > in_hooks ? elapsed - in_hooks : 0;
+  step->count = heap.count - layer.heap.count;
+  step->extra = heap.window_peak - layer.heap.live;
+  layer.open = false;
+  if (step_count == sizeof steps / sizeof *steps) write_steps();
 }
 
 void dp_close_phase(void) {
@@ -145,7 +164,9 @@ DP_EXPORT void devprof_v1_layer(const char *name) {
   if (dp_session.repeating || !dp_enter()) return;
   close_layer();
   if (name && layers++ < MOST_LAYERS) {
-    dp_append(layer.name, sizeof layer.name, name);
+    steps[step_count].name[0] = 0;
+    dp_append(steps[step_count].name, NAME_SIZE, name);
+    layer.open = true;
     mark_heap(&layer.heap);
     layer.hooks_ns = dp_session.peak.spent_ns;
     layer.started_ns = dp_now_ns();

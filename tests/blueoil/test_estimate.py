@@ -7,7 +7,8 @@ from devprof.example import reference
 
 WAYS = {
     "members": """
-        float *a, *b, *c, *d, *e; std::vector<short> f, g; std::unique_ptr<int[]> h; float *rows[3]; float (*grid)[5]; Wide *wide;
+        float *a, *b, *c, *d, *e; std::vector<short> f, g; std::unique_ptr<int[]> h;
+        float *rows[3]; float (*grid)[5]; Wide *wide;
         std::vector<char> early = std::vector<char>(11); static constexpr int K = 6; int n = 0;""",
     "header": "#define N 10 + 2\nstruct alignas(64) Wide { char c; };\n",
     "kernels": """
@@ -34,7 +35,22 @@ WAYS = {
         wide = new Wide[3];
         auto passing = std::make_unique<char[]>(5000);""",
 }
-RIGHT = {"hidden": 800, "plain": 132, "early": 11, "a": 56, "b": 52, "c": 28, "d": 256, "e": 4000, "f": 100, "g": 26, "h": 24, "rows[i]": 12, "grid": 40, "wide": 192}
+RIGHT = {
+    "hidden": 800,
+    "plain": 132,
+    "early": 11,
+    "a": 56,
+    "b": 52,
+    "c": 28,
+    "d": 256,
+    "e": 4000,
+    "f": 100,
+    "g": 26,
+    "h": 24,
+    "rows[i]": 12,
+    "grid": 40,
+    "wide": 192,
+}
 
 
 def test_all_three_witnesses_agree_on_each_way_to_allocate(tmp_path, here):
@@ -54,7 +70,7 @@ def test_all_three_witnesses_agree_on_each_way_to_allocate(tmp_path, here):
         ("a = new float[4 / (2 - 2)];", "divides by zero"),
         ("a = (float *)new Mystery[4];", "Mystery"),
         ("[&] { a = new float[4]; }();", "cannot evaluate"),
-        ("int n = 4; scanf(\"%d\", &n); a = new float[n];", "address"),
+        ('int n = 4; scanf("%d", &n); a = new float[n];', "address"),
         ("int n = 4; while (rand()) n++; a = new float[n];", "loop"),
         ("switch (rand()) { case 1: a = new float[4]; }", "does not follow"),
         ("\n#ifdef __SOME_VENDOR_EXTENSION__\na = new float[4];\n#endif", "only the compiler"),
@@ -62,7 +78,12 @@ def test_all_three_witnesses_agree_on_each_way_to_allocate(tmp_path, here):
     ],
 )
 def test_what_cannot_be_evaluated_is_unresolved_with_its_line(tmp_path, init, reason):
-    root = projects.project(tmp_path, members="float *a, *b;", top="int forever(int n) { return forever(n + 1); }", init=f"b = new float[2];\n{init}")
+    root = projects.project(
+        tmp_path,
+        members="float *a, *b;",
+        top="int forever(int n) { return forever(n + 1); }",
+        init=f"b = new float[2];\n{init}",
+    )
     estimate = api.estimate(root, ["x86"]).results[0].estimate
     (unresolved,) = estimate.unresolved
     assert reason in unresolved.reason
@@ -72,8 +93,18 @@ def test_what_cannot_be_evaluated_is_unresolved_with_its_line(tmp_path, init, re
 
 
 def test_an_unresolved_buffer_is_still_announced_and_measured(tmp_path, here):
-    result = measure(projects.project(tmp_path / "p", members="float *a;", init='a = new float[atoi(getenv("N"))];'), "-t", here, "--env", "N=25")
-    assert (sizes(result, "estimated"), sizes(result, "announced"), sizes(result, "measured")) == ({"a": None}, {"a": 100}, {"a": 100})
+    result = measure(
+        projects.project(tmp_path / "p", members="float *a;", init='a = new float[atoi(getenv("N"))];'),
+        "-t",
+        here,
+        "--env",
+        "N=25",
+    )
+    assert (sizes(result, "estimated"), sizes(result, "announced"), sizes(result, "measured")) == (
+        {"a": None},
+        {"a": 100},
+        {"a": 100},
+    )
     assert "estimate-unresolved" in codes(result)
 
 
@@ -83,7 +114,12 @@ def test_the_example_by_threads_and_architecture():
     plain = one("estimate", "--example", "-t", "x86", "--threads", 4)
     assert sizes(plain, "estimated")["conv_tmp_buffer"] == 4096
     values = 3 * 32 * 32 * 32 + 2 * 32 * 32 * 64 + 2 * 16 * 16 * 32 + 32 + 20
-    assert plain["estimate"]["activations"] == {"float32_bytes": 4 * values, "quantized_bytes": 368848, "reused_bytes": 303272, "live_peak_bytes": 262144}
+    assert plain["estimate"]["activations"] == {
+        "float32_bytes": 4 * values,
+        "quantized_bytes": 368848,
+        "reused_bytes": 303272,
+        "live_peak_bytes": 262144,
+    }
     buffers = {buffer["name"]: buffer for buffer in plain["buffers"]}
     assert buffers["conv1_raw"]["layers"] == ["conv1", "conv3", "dense"]
     assert (buffers["padded_input"]["phase"], buffers["conv2_thresholds_converted"]["phase"]) == ("static", "construct")
@@ -106,9 +142,19 @@ def test_a_layer_with_several_outputs(tmp_path):
         {view} halves[] = {{left, right}};
         func_Split(whole, halves);
         func_Concat(std::make_tuple(left, right), joined);"""
-    root = projects.project(tmp_path, members="float *a_raw, *b_raw, *c_raw;", init="a_raw = new float[8]; b_raw = new float[4]; c_raw = new float[4];", run=run)
+    root = projects.project(
+        tmp_path,
+        members="float *a_raw, *b_raw, *c_raw;",
+        init="a_raw = new float[8]; b_raw = new float[4]; c_raw = new float[4];",
+        run=run,
+    )
     layers = api.estimate(root, ["x86"]).results[0].layers
-    assert [(x.name, x.first_step, x.last_step, x.reuses) for x in layers] == [("whole", 0, 1, False), ("left", 1, 2, False), ("right", 1, 2, False), ("joined", 2, 2, True)]
+    assert [(x.name, x.first_step, x.last_step, x.reuses) for x in layers] == [
+        ("whole", 0, 1, False),
+        ("left", 1, 2, False),
+        ("right", 1, 2, False),
+        ("joined", 2, 2, True),
+    ]
 
 
 def test_a_changed_source_is_read_again(tmp_path):
@@ -120,11 +166,18 @@ def test_a_changed_source_is_read_again(tmp_path):
 
 def test_a_macro_bomb_is_refused(tmp_path):
     header = "#define M0 1\n" + "".join(f"#define M{i + 1} M{i} + M{i}\n" for i in range(40))
-    assert "reasonable end" in devprof("estimate", projects.project(tmp_path, header=header, init="int n = M40;"), code=2).stderr
+    assert (
+        "reasonable end"
+        in devprof("estimate", projects.project(tmp_path, header=header, init="int n = M40;"), code=2).stderr
+    )
 
 
 def test_the_examples_files_are_what_its_reference_writes():
     import numpy as np
 
     assert (reference.PROJECT / "src/inputs/weights.cpp").read_text() == reference.weights_source()
-    assert np.allclose(np.load(reference.PROJECT / "sample/expected.npy"), reference.infer(np.load(reference.PROJECT / "sample/input.npy")), atol=1e-7)
+    assert np.allclose(
+        np.load(reference.PROJECT / "sample/expected.npy"),
+        reference.infer(np.load(reference.PROJECT / "sample/input.npy")),
+        atol=1e-7,
+    )

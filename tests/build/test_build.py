@@ -36,7 +36,9 @@ def test_only_what_changed_is_compiled_and_the_project_is_untouched(tmp_path, he
 
 
 def test_binaries_are_handed_over_and_run_by_hand(tmp_path):
-    root = projects.chain(tmp_path / "p", [(1, 2, 2, 4)], top="#include <sstream>\nstd::ostream_iterator<int> *unincluded;\n")
+    root = projects.chain(
+        tmp_path / "p", [(1, 2, 2, 4)], top="#include <sstream>\nstd::ostream_iterator<int> *unincluded;\n"
+    )
     build = one("build", root, "-t", "armv7-neon-user", "--out", tmp_path / "out")["build"]
     assert needs_of(Path(build["elf"])).has_symbols  # although the Makefile links with -s
     assert not needs_of(Path(build["stripped_elf"])).has_symbols
@@ -49,7 +51,9 @@ def test_binaries_are_handed_over_and_run_by_hand(tmp_path):
 
 
 def test_get_debug_info_can_be_called_by_the_program(tmp_path, here):
-    root = projects.chain(tmp_path / "p", [(1, 2, 2, 4)], announce='std::printf("[%zu]\\n", nn.get_debug_info().size());')
+    root = projects.chain(
+        tmp_path / "p", [(1, 2, 2, 4)], announce='std::printf("[%zu]\\n", nn.get_debug_info().size());'
+    )
     result = measure(root, "-t", here)
     assert f"[{len(result['debug_info'])}]" in result["run"]["output"]
 
@@ -63,7 +67,9 @@ def test_a_failed_build_shows_the_first_error_at_the_users_line(tmp_path, here):
 
 
 def test_source_that_resists_the_detailed_hooks_is_measured_without_them(tmp_path, here):
-    root = projects.project(tmp_path / "p", members="float *a;", init="struct Local { float x[2]; };\na = (float *)new Local[500];")
+    root = projects.project(
+        tmp_path / "p", members="float *a;", init="struct Local { float x[2]; };\na = (float *)new Local[500];"
+    )
     result = measure(root, "-t", here)
     assert sizes(result, "measured") == {"a": 4000}
     assert "hooks-limited" in codes(result)
@@ -72,12 +78,25 @@ def test_source_that_resists_the_detailed_hooks_is_measured_without_them(tmp_pat
 def test_a_missing_compiler_names_its_package(tmp_path):
     for tool in ("make", "sh"):
         (tmp_path / tool).symlink_to(shutil.which(tool))
-    assert "g++-aarch64-linux-gnu" in devprof("build", "--example", "-t", "ultra96", env={"PATH": str(tmp_path)}, code=3).stderr
+    assert (
+        "g++-aarch64-linux-gnu"
+        in devprof("build", "--example", "-t", "ultra96", env={"PATH": str(tmp_path)}, code=3).stderr
+    )
 
 
-@pytest.mark.parametrize("toolchain", ['sdk_env = "sdk"', 'cxx = "aarch64-linux-gnu-g++ -DCHOSEN=7"\nsysroot = "/"', 'prefix = "aarch64-linux-gnu-"\nflags = ["-DCHOSEN=7"]'])
+@pytest.mark.parametrize(
+    "toolchain",
+    [
+        'sdk_env = "sdk"',
+        'cxx = "aarch64-linux-gnu-g++ -DCHOSEN=7"\nsysroot = "/"',
+        'prefix = "aarch64-linux-gnu-"\nflags = ["-DCHOSEN=7"]',
+    ],
+)
 def test_each_kind_of_toolchain(tmp_path, toolchain):
-    (tmp_path / "sdk").write_text('[ -z "$LD_LIBRARY_PATH" ] || return 1\nexport CC=aarch64-linux-gnu-gcc CXX="aarch64-linux-gnu-g++ -DCHOSEN=7"\n')
+    (tmp_path / "sdk").write_text(
+        '[ -z "$LD_LIBRARY_PATH" ] || return 1\nexport CC=aarch64-linux-gnu-gcc CXX="aarch64-linux-gnu-g++ '
+        '-DCHOSEN=7"\n'
+    )
     (tmp_path / "t.toml").write_text(f'arch = "aarch64-neon"\n[toolchain]\n{toolchain}\n')
     root = projects.project(tmp_path / "p", top="static_assert(CHOSEN == 7);")
     build = one("build", root, "-t", tmp_path / "t.toml", env={"LD_LIBRARY_PATH": "/nowhere"})["build"]
@@ -104,9 +123,14 @@ def test_the_board_code_compiles_without_warnings(monkeypatch, tmp_path, isa):
 def test_an_installed_wheel_runs_the_example(tmp_path, here):
     pip = [sys.executable, "-m", "pip", "-q"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, REPOSITORY], check=True)
-    subprocess.run([*pip, "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
+    subprocess.run(
+        [*pip, "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True
+    )
     for folder, _, _ in os.walk(tmp_path / "site"):
         os.chmod(folder, 0o555)
     result = measure("--example", "-t", here, env={"PYTHONPATH": str(tmp_path / "site")}, cwd=tmp_path)
     assert result["run"]["output_check"] == "passed"
-    assert str(tmp_path / "site/devprof/data/firmware_hooks") in (Path(result["build"]["log"]).parent / "bin/devprof-cxx").read_text()
+    assert (
+        str(tmp_path / "site/devprof/data/firmware_hooks")
+        in (Path(result["build"]["log"]).parent / "bin/devprof-cxx").read_text()
+    )

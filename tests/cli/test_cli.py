@@ -27,11 +27,22 @@ def test_every_help_has_an_example(path):
 
 
 def test_help_loads_nothing_heavy():
-    loaded = subprocess.check_output([sys.executable, "-c", "import sys, devprof.cli; print(*sys.modules)"], text=True).split()
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import sys, devprof.cli; print(*sys.modules)"], text=True
+    ).split()
     assert {"numpy", "paramiko", "rich", "msgspec", "jinja2", "elftools", "tree_sitter"}.isdisjoint(loaded)
 
 
-@pytest.mark.parametrize("arguments", [["estimate"], ["estimate", "--no-such"], ["flash-and-measure", "/nowhere"], ["flash-and-measure", "--example", "--budget", "lots"], ["leak", "--from-log", "x"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["estimate"],
+        ["estimate", "--no-such"],
+        ["flash-and-measure", "/nowhere"],
+        ["flash-and-measure", "--example", "--budget", "lots"],
+        ["leak", "--from-log", "x"],
+    ],
+)
 def test_json_is_one_object_even_for_bad_usage(arguments):
     run = run_json(*arguments, code=2)
     assert (run["schema"], run["error"]["exit_code"], run["results"]) == (1, 2, [])
@@ -43,13 +54,26 @@ def test_shell_completion_offers_targets():
 
 
 def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
-    lines = devprof("flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}).stdout.splitlines()
-    assert [line.split()[0] for line in lines[:6] if line] == ["FITS", "announced", "estimated", "allocated", "resident"]
+    lines = devprof(
+        "flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    ).stdout.splitlines()
+    assert [line.split()[0] for line in lines[:6] if line] == [
+        "FITS",
+        "announced",
+        "estimated",
+        "allocated",
+        "resident",
+    ]
 
 
 def test_a_terminal_gets_live_progress(here):
     near, far = pty.openpty()
-    with subprocess.Popen([*COMMAND, "flash-and-measure", "/bin/sleep", "-t", here, "--", "1"], stdout=far, stderr=far, env=os.environ | {"TERM": "xterm"}) as process:
+    with subprocess.Popen(
+        [*COMMAND, "flash-and-measure", "/bin/sleep", "-t", here, "--", "1"],
+        stdout=far,
+        stderr=far,
+        env=os.environ | {"TERM": "xterm"},
+    ) as process:
         os.close(far)
         shown = b""
         while b"Saved in" not in shown:
@@ -61,4 +85,8 @@ def test_a_terminal_gets_live_progress(here):
 def test_the_manual_covers_the_api_and_every_finding():
     assert [name for name in api.__all__ if name not in (DOCS / "python-api.md").read_text()] == []
     source = "".join(path.read_text() for path in Path(api.__file__).parent.rglob("*.py"))
-    assert [code for code in set(re.findall(r'code ?= ?"([a-z-]+)"', source)) if f"`{code}`" not in (DOCS / "reports.md").read_text()] == []
+    assert [
+        code
+        for code in set(re.findall(r'code ?= ?"([a-z-]+)"', source))
+        if f"`{code}`" not in (DOCS / "reports.md").read_text()
+    ] == []

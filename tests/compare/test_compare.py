@@ -10,7 +10,10 @@ ORDER = ["stem", "block10", "block2", "head"]
 
 def dump(path, values):
     """As a debug build writes it: records, under a header that states no real length."""
-    header = "{'descr': [('data', '<f4'), ('scale', '<f4')], 'fortran_order': False, 'shape': (-2147483648,), }".ljust(117) + "\n"
+    header = (
+        "{'descr': [('data', '<f4'), ('scale', '<f4')], 'fortran_order': False, 'shape': (-2147483648,), }".ljust(117)
+        + "\n"
+    )
     records = np.stack([np.float32(values) / 2, np.full(len(values), 2, "f4")], axis=1)
     path.write_bytes(b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + records.tobytes())
 
@@ -39,7 +42,12 @@ def test_nans_missing_layers_and_shapes(sides):
     (sides[1] / "block100.npy").unlink()
     dump(sides[1] / "block20.npy", np.zeros(49))
     np.save(sides[1] / "head0.npy", np.linspace(0, 1, 50).reshape(5, 10))
-    assert [layer.verdict for layer in api.compare(*sides).results[0].comparison.layers] == ["nan", "missing", "shape-mismatch", "same"]
+    assert [layer.verdict for layer in api.compare(*sides).results[0].comparison.layers] == [
+        "nan",
+        "missing",
+        "shape-mismatch",
+        "same",
+    ]
 
 
 def test_nothing_is_unpickled(sides):
@@ -55,7 +63,9 @@ def test_two_runs_of_a_debug_project(tmp_path, here):
       FILE *file = std::fopen(path, "w");
       std::fwrite(header, 1, 64, file), std::fwrite(&value, 4, 1, file), std::fclose(file);
     }"""
-    root = projects.project(tmp_path / "p", top=top, run='save("debug/z", atof(getenv("V")));\nsave("debug/a", atof(getenv("V")));')
+    root = projects.project(
+        tmp_path / "p", top=top, run='save("debug/z", atof(getenv("V")));\nsave("debug/a", atof(getenv("V")));'
+    )
     for value in "12":
         measure(root, "-t", here, "--env", f"V={value}", "--out", tmp_path / value)
     assert one("compare", tmp_path / "1", tmp_path / "2", code=1)["comparison"]["first_difference"] == "z"
@@ -82,7 +92,11 @@ def series(folder, items, name="{}.png"):
 def test_sequences(tmp_path, first, second, reference, verdict, offset):
     order = reference and series(tmp_path / "r", reference)
     run = api.compare(series(tmp_path / "a", first), series(tmp_path / "b", second), sequence=True, reference=order)
-    assert (run.results[0].comparison.verdict, run.results[0].comparison.offset, run.exit_code) == (verdict, offset, verdict != "continued")
+    assert (run.results[0].comparison.verdict, run.results[0].comparison.offset, run.exit_code) == (
+        verdict,
+        offset,
+        verdict != "continued",
+    )
 
 
 def test_two_streams_that_drift_apart(tmp_path):

@@ -19,10 +19,18 @@ def test_growth_is_named_and_gated(tmp_path, here):
     projects.edit(root / "include/network.h", "32 * 32 * 64;", "32 * 32 * 96;")
     measure(root, "-t", here, "--threads", 2, "--out", tmp_path / "new")
     result = one("diff", tmp_path / "old", tmp_path / "new", code=1)
-    assert (finding(result, "buffer-grew")["buffers"], finding(result, "buffer-grew")["bytes"]) == (["device_output_buf"], 65536)
-    assert ("ledger", "scratch") in {(change["scope"], change["name"]) for change in result["changes"] if change["grew"]}
+    assert (finding(result, "buffer-grew")["buffers"], finding(result, "buffer-grew")["bytes"]) == (
+        ["device_output_buf"],
+        65536,
+    )
+    assert ("ledger", "scratch") in {
+        (change["scope"], change["name"]) for change in result["changes"] if change["grew"]
+    }
     assert codes(one("diff", tmp_path / "old", tmp_path / "new", "--max-growth", "20%")) == {"buffer-grew"}
     measure(root, "-t", here, "--threads", 1, "--out", tmp_path / "single")
-    assert "threads (2, now 1)" in finding(one("diff", tmp_path / "new", tmp_path / "single"), "conditions-differ")["message"]
+    assert (
+        "threads (2, now 1)"
+        in finding(one("diff", tmp_path / "new", tmp_path / "single"), "conditions-differ")["message"]
+    )
     measure("/bin/false", "-t", here, "--out", tmp_path / "broken", code=5)
     assert "not-measured" in codes(one("diff", tmp_path / "old", tmp_path / "broken", code=1))

@@ -13,13 +13,31 @@ HEADER = """
 #define SUM 3 + 4
 #define TWICE(x) ((x) * 2)
 constexpr std::size_t big = 70000;
-namespace a { namespace b { constexpr int n = 9; constexpr unsigned up(unsigned v, unsigned m) { return v + (m - v % m) % m; } } }
+namespace a { namespace b { constexpr int n = 9;
+constexpr unsigned up(unsigned v, unsigned m) { return v + (m - v % m) % m; } } }
 typedef short T16;
-template <typename W> class Word { W w; public: static constexpr std::size_t bits = sizeof(W) * CHAR_BIT; } __attribute__((packed));
+template <typename W> class Word { W w;
+public: static constexpr std::size_t bits = sizeof(W) * CHAR_BIT; } __attribute__((packed));
 struct Mixed { char c; long l; short s[3]; };
 enum Level { low = 2, high };
 """
-ATOMS = ["7", "3u", "0x100", "5L", "big", "(big)", "(a::b::n)", "SUM", "high", "sizeof(T16)", "sizeof(long)", "sizeof(Mixed)", "sizeof(Word<T16>)", "Word<long>::bits", "sizeof(void *)"]
+ATOMS = [
+    "7",
+    "3u",
+    "0x100",
+    "5L",
+    "big",
+    "(big)",
+    "(a::b::n)",
+    "SUM",
+    "high",
+    "sizeof(T16)",
+    "sizeof(long)",
+    "sizeof(Mixed)",
+    "sizeof(Word<T16>)",
+    "Word<long>::bits",
+    "sizeof(void *)",
+]
 
 
 def expression(generator, depth):
@@ -48,11 +66,25 @@ def test_every_resolved_size_is_the_compilers(tmp_path, target, compiler):
     generator = random.Random(1)
     sizes = [f"(unsigned long long)({expression(generator, 3)}) % 1000003" for _ in range(400)]
     members = "".join(f"char *b{i};\n" for i in range(len(sizes)))
-    root = projects.project(tmp_path, header=HEADER, members=members, init="".join(f"b{i} = new char[{size}];\n" for i, size in enumerate(sizes)))
+    root = projects.project(
+        tmp_path,
+        header=HEADER,
+        members=members,
+        init="".join(f"b{i} = new char[{size}];\n" for i, size in enumerate(sizes)),
+    )
     buffers = api.estimate(root, [target]).results[0].buffers
-    resolved = [(size, buffer.estimated_bytes) for size, buffer in zip(sizes, buffers, strict=True) if buffer.estimated_bytes is not None]
+    resolved = [
+        (size, buffer.estimated_bytes)
+        for size, buffer in zip(sizes, buffers, strict=True)
+        if buffer.estimated_bytes is not None
+    ]
     checks = "".join(f"static_assert({size} == {value});\n" for size, value in resolved)
-    done = subprocess.run([compiler, "-std=c++17", "-w", "-fsyntax-only", f"-I{root}/include", "-xc++", "-"], input=f'#include "network.h"\n{checks}', text=True, capture_output=True)
+    done = subprocess.run(
+        [compiler, "-std=c++17", "-w", "-fsyntax-only", f"-I{root}/include", "-xc++", "-"],
+        input=f'#include "network.h"\n{checks}',
+        text=True,
+        capture_output=True,
+    )
     assert [resolved[int(line) - 2] for line in re.findall(r"<stdin>:(\d+):\d+: error", done.stderr)] == []
     assert done.returncode == 0
     assert len(resolved) > 0.9 * len(sizes)  # the rest overflow or divide by zero

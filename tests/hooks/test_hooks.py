@@ -10,17 +10,25 @@ from support.cli import codes, finding, ledger, measure, sizes
 from devprof.build import firmware
 
 MIB = 1 << 20
-INCLUDES = "".join(f"#include <{name}.h>\n" for name in ("devprof", "malloc", "pthread", "stdio", "stdlib", "string", "sys/mman", "sys/wait", "unistd"))
+INCLUDES = "".join(
+    f"#include <{name}.h>\n"
+    for name in ("devprof", "malloc", "pthread", "stdio", "stdlib", "string", "sys/mman", "sys/wait", "unistd")
+)
 
-SPIKE = INCLUDES + """
+SPIKE = (
+    INCLUDES
+    + """
 int main(void) {
   char *a = malloc(32 << 20), *b = memalign(64, 4 << 20);
   char *c = mmap(0, 16 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   memset(a, 1, 8 << 20), memset(b, 1, 4 << 20), memset(c, 1, 16 << 20);
   free(a), free(b), munmap(c, 16 << 20);
 }"""
+)
 
-STRESS = INCLUDES + """
+STRESS = (
+    INCLUDES
+    + """
 static void *_Atomic shared[64];
 static pthread_barrier_t barrier;
 static void *work(void *seed) {
@@ -44,6 +52,7 @@ int main(void) {
   for (unsigned long i = 0; i < 32; i++) pthread_create(&threads[i], 0, work, (void *)i);
   for (int i = 0; i < 32; i++) pthread_join(threads[i], 0);
 }"""
+)
 
 
 def test_a_brief_peak_is_caught_and_explained(compile_c, here):
@@ -55,7 +64,10 @@ def test_a_brief_peak_is_caught_and_explained(compile_c, here):
     assert 28 * MIB < result["rss"]["peak_bytes"] < 31 * MIB or result["rss"]["huge_page_bytes"]
     assert abs(result["rss"]["control_peak_bytes"] - result["rss"]["peak_bytes"]) < 3 * MIB
     assert rows["devprof hooks"] < 128 << 10 and abs(rows["unexplained"]) < 32 << 10
-    assert (result["heap"]["sites"][0]["function"], result["heap"]["sites"][0]["source"].rpartition("/")[2]) == ("main", "program.c:12")
+    assert (result["heap"]["sites"][0]["function"], result["heap"]["sites"][0]["source"].rpartition("/")[2]) == (
+        "main",
+        "program.c:12",
+    )
 
 
 def test_a_static_program_has_rss_and_no_heap(compile_c, here):
@@ -66,24 +78,33 @@ def test_a_static_program_has_rss_and_no_heap(compile_c, here):
 
 
 def test_every_allocator_is_counted_and_sees_the_same_size(compile_c, here):
-    source = INCLUDES + """#include <new>
+    source = (
+        INCLUDES
+        + """#include <new>
     struct alignas(256) Wide { char c[256]; };
     int main() {
       void *p;
       devprof_phase("all");
-      void *blocks[] = {malloc(1), calloc(2, 5), realloc(malloc(7), 100), memalign(64, 1000), aligned_alloc(64, 6400), valloc(20000),
-                        reallocarray(0, 3, 10000), strdup("four"), new char[200000], new (std::nothrow) int, new Wide[3], new Wide};
+      void *blocks[] = {malloc(1), calloc(2, 5), realloc(malloc(7), 100), memalign(64, 1000),
+                        aligned_alloc(64, 6400), valloc(20000), reallocarray(0, 3, 10000), strdup("four"),
+                        new char[200000], new (std::nothrow) int, new Wide[3], new Wide};
       if (posix_memalign(&p, 32, 400000)) return 1;
       devprof_phase("after");
       for (void *block : blocks) printf("%zu ", malloc_usable_size(block));
       try { p = new char[size_t(1) << 60]; } catch (const std::bad_alloc &) { puts("refused"); }
     }"""
+    )
     program = compile_c(source, "-w", compiler="g++")
     result = measure(program, "-t", here)
     phases = {phase["name"]: phase for phase in result["heap"]["phases"]}
-    assert phases["all"]["heap_bytes"] - phases["main"]["heap_bytes"] == 1 + 10 + 100 + 1000 + 6400 + 20000 + 30000 + 5 + 200000 + 4 + 768 + 256 + 400000
+    assert (
+        phases["all"]["heap_bytes"] - phases["main"]["heap_bytes"]
+        == 1 + 10 + 100 + 1000 + 6400 + 20000 + 30000 + 5 + 200000 + 4 + 768 + 256 + 400000
+    )
     alone, hooked = subprocess.check_output([program], text=True).split(), result["run"]["output"].split()
-    assert [alone[i] for i in (0, 1, 2, 6, 7, 8, 9, -1)] == [hooked[i] for i in (0, 1, 2, 6, 7, 8, 9, -1)]  # aligned blocks vary with the address
+    assert [alone[i] for i in (0, 1, 2, 6, 7, 8, 9, -1)] == [
+        hooked[i] for i in (0, 1, 2, 6, 7, 8, 9, -1)
+    ]  # aligned blocks vary with the address
 
 
 def test_many_threads_leave_exact_totals(compile_c, here):
@@ -96,7 +117,10 @@ def test_many_threads_leave_exact_totals(compile_c, here):
 
 
 def test_the_hooks_under_the_undefined_behaviour_sanitizer(compile_c, tmp_path):
-    sources = [*firmware.source_folder().glob("hooks/*.c"), *(p for p in firmware.source_folder().glob("common/*.c") if p.stem != "freestanding")]
+    sources = [
+        *firmware.source_folder().glob("hooks/*.c"),
+        *(p for p in firmware.source_folder().glob("common/*.c") if p.stem != "freestanding"),
+    ]
     flags = ["-D_GNU_SOURCE", "-fsanitize=undefined,bounds-strict", "-fno-sanitize-recover=all"]
     environment = {"DEVPROF_CAPTURE": str(tmp_path / "capture"), "DEVPROF_PEAK": str(tmp_path / "peak")}
     done = subprocess.run([compile_c(STRESS, *flags, *sources)], env=environment, capture_output=True, text=True)
@@ -115,13 +139,15 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     void dp_watch_rss(void) {}
     void dp_lock_wait(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
     void *dp_map(size_t size) { return calloc(1, size); }
-    void dp_region_replace(struct dp_region *region, void *base, size_t size) { free(region->base); region->base = base; region->size = size; }
+    void dp_region_replace(struct dp_region *region, void *base, size_t size) {
+      free(region->base); region->base = base; region->size = size; }
     static pthread_barrier_t barrier;
     static void *work(void *number) {
       struct dp_block block;
       for (uintptr_t i = 1; i <= 5000; i++) dp_blocks_add(i % 5 << 26 | (i * 8 + (uintptr_t)number) << 4, 100, 0, 0, 0);
       pthread_barrier_wait(&barrier);
-      for (uintptr_t i = 1; i <= 5000; i++) if (!dp_blocks_remove(i % 5 << 26 | (i * 8 + (uintptr_t)number) << 4, &block)) abort();
+      for (uintptr_t i = 1; i <= 5000; i++)
+        if (!dp_blocks_remove(i % 5 << 26 | (i * 8 + (uintptr_t)number) << 4, &block)) abort();
       return 0;
     }
     int main(void) {
@@ -140,7 +166,9 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
 
 
 def test_the_public_header(compile_c, here, tmp_path):
-    source = INCLUDES + """
+    source = (
+        INCLUDES
+        + """
     static char table[1 << 18];
     int main(void) {
       devprof_phase("init");
@@ -155,22 +183,38 @@ def test_the_public_header(compile_c, here, tmp_path):
       devprof_phase("done");
       puts("arena: 1,024 KiB");
     }"""
+    )
     program = compile_c(source, "-Wall", "-Wextra", "-Werror", "-std=c99", "-D_GNU_SOURCE")
     assert subprocess.check_output([program]) == b"arena: 1,024 KiB\n"
-    (estimate := tmp_path / "e.json").write_text('{"buffers": [{"name": "used", "bytes": 262144}, {"name": "idle", "bytes": 786432}]}')
+    (estimate := tmp_path / "e.json").write_text(
+        '{"buffers": [{"name": "used", "bytes": 262144}, {"name": "idle", "bytes": 786432}]}'
+    )
     result = measure(program, "-t", here, "--deep", "--estimate", estimate)
     assert sizes(result, "touched") == {"used": 1 << 18, "idle": 4096}
     assert sizes(result, "resident") == sizes(result, "measured") == sizes(result, "estimated")
-    assert (result["announced"]["bytes"], result["layers"][0]["name"], result["savings"][0]["name"]) == (MIB, "only", "idle")
+    assert (result["announced"]["bytes"], result["layers"][0]["name"], result["savings"][0]["name"]) == (
+        MIB,
+        "only",
+        "idle",
+    )
     assert ledger(result)["static table"] == 1 << 18
     estimate.write_text('{"buffers": [{"name": "used", "bytes": 1}]}')
-    assert finding(measure(program, "-t", here, "--estimate", estimate, code=1), "estimate-mismatch")["buffers"] == ["used"]
+    assert finding(measure(program, "-t", here, "--estimate", estimate, code=1), "estimate-mismatch")["buffers"] == [
+        "used"
+    ]
     silent = compile_c(source, "-DDEVPROF_DISABLE", name="silent")
-    assert measure(silent, "-t", here, "--announce-pattern", r"arena: ([\d,]+)", "--announce-unit", "KiB")["announced"]["bytes"] == MIB
+    assert (
+        measure(silent, "-t", here, "--announce-pattern", r"arena: ([\d,]+)", "--announce-unit", "KiB")["announced"][
+            "bytes"
+        ]
+        == MIB
+    )
 
 
 def test_fork_is_left_out_and_exec_is_followed(compile_c, here):
-    source = INCLUDES + """
+    source = (
+        INCLUDES
+        + """
     int main(int argc, char **argv) {
       if (argc == 1) { memset(malloc(1000), 1, 1000); execl(argv[0], argv[0], "again", NULL); }
       if (!fork()) { memset(malloc(20 << 20), 1, 20 << 20); exit(0); }
@@ -178,6 +222,7 @@ def test_fork_is_left_out_and_exec_is_followed(compile_c, here):
       memset(malloc(77), 1, 77);
       _exit(0);
     }"""
+    )
     result = measure(compile_c(source), "-t", here)
     assert result["heap"]["peak_bytes"] == 77
     assert {"exec", "child-processes"} <= codes(result)
@@ -185,17 +230,43 @@ def test_fork_is_left_out_and_exec_is_followed(compile_c, here):
 
 
 def test_memory_that_is_only_read_is_not_resident(compile_c, here):
-    result = measure(compile_c(INCLUDES + "int main(void) { char *p = calloc(8, 1 << 20); int s = 0; for (int i = 0; i < 8 << 20; i += 4096) s += p[i]; free(p); return s; }"), "-t", here)
+    result = measure(
+        compile_c(
+            INCLUDES
+            + (
+                "int main(void) { char *p = calloc(8, 1 << 20); int s = 0; for (int i = 0; i < 8 << 20; i += 4096) s "
+                "+= p[i]; free(p); return s; }"
+            )
+        ),
+        "-t",
+        here,
+    )
     rows = ledger(result)
     assert rows["other heap"] < 3 * MIB and abs(rows["unexplained"]) < 32 << 10
 
 
-@pytest.mark.parametrize("command", [["xz", "-1", "-k", "data"], ["sqlite3", ":memory:", "select count(*) from (select randomblob(900) b from generate_series(1, 3000) order by b)"]], ids=lambda c: c[0])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["xz", "-1", "-k", "data"],
+        [
+            "sqlite3",
+            ":memory:",
+            "select count(*) from (select randomblob(900) b from generate_series(1, 3000) order by b)",
+        ],
+    ],
+    ids=lambda c: c[0],
+)
 def test_the_peak_heap_is_massifs(tmp_path, here, command):
     (tmp_path / "data").write_bytes(bytes(range(256)) * 200)
     result = measure(shutil.which(command[0]), "-t", here, "--", *command[1:], cwd=tmp_path)
     assert not (tmp_path / "data.xz").exists()
-    subprocess.run(["valgrind", "-q", "--tool=massif", "--peak-inaccuracy=0", "--massif-out-file=massif", *command], cwd=tmp_path, check=True, capture_output=True)
+    subprocess.run(
+        ["valgrind", "-q", "--tool=massif", "--peak-inaccuracy=0", "--massif-out-file=massif", *command],
+        cwd=tmp_path,
+        check=True,
+        capture_output=True,
+    )
     massif = max(map(int, re.findall(r"mem_heap_B=(\d+)", (tmp_path / "massif").read_text())))
     assert result["heap"]["peak_bytes"] == pytest.approx(massif, rel=0.01)
     assert abs(ledger(result)["unexplained"]) < result["rss"]["peak_bytes"] / 50

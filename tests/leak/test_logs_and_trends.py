@@ -21,16 +21,40 @@ def free(used, cached):
 
 MODERN = "  total used free shared buff/cache available\n"
 LAYOUTS = {
-    "old": lambda u, c: "  total used free shared buffers cached\n" + row("Mem:", TOTAL, u + BUFFERS + c, free(u, c), SHARED, BUFFERS, c) + row("-/+ buffers/cache:", u, TOTAL - u),
-    "middle": lambda u, c: MODERN + row("Mem:", TOTAL, u, free(u, c), SHARED, BUFFERS + c, TOTAL - u - 9000) + row("Total:", TOTAL, u, 0),
+    "old": lambda u, c: (
+        "  total used free shared buffers cached\n"
+        + row("Mem:", TOTAL, u + BUFFERS + c, free(u, c), SHARED, BUFFERS, c)
+        + row("-/+ buffers/cache:", u, TOTAL - u)
+    ),
+    "middle": lambda u, c: (
+        MODERN + row("Mem:", TOTAL, u, free(u, c), SHARED, BUFFERS + c, TOTAL - u - 9000) + row("Total:", TOTAL, u, 0)
+    ),
     "new": lambda u, c: MODERN + row("Mem:", TOTAL, u + 9000, free(u, c), SHARED, BUFFERS + c, TOTAL - u - 9000),
-    "wide": lambda u, c: "  total used free shared buffers cache available\n" + row("Mem:", TOTAL, u, free(u, c), SHARED, BUFFERS, c, TOTAL - u - 9000),
+    "wide": lambda u, c: (
+        "  total used free shared buffers cache available\n"
+        + row("Mem:", TOTAL, u, free(u, c), SHARED, BUFFERS, c, TOTAL - u - 9000)
+    ),
     "no available": lambda u, c: MODERN + row("Mem:", TOTAL, u, free(u, c), SHARED, BUFFERS + c, 0),
     "one line": lambda u, c: f"SwapUse 0 CachUse {c} MemUse {u} MemFree {free(u, c)}\n",
-    "meminfo": lambda u, c: f"MemTotal: {TOTAL} kB\nMemFree: {free(u, c)} kB\nMemAvailable: {TOTAL - u} kB\nCached: {c} kB\n",
+    "meminfo": lambda u, c: (
+        f"MemTotal: {TOTAL} kB\nMemFree: {free(u, c)} kB\nMemAvailable: {TOTAL - u} kB\nCached: {c} kB\n"
+    ),
     **{
-        label: lambda u, c, label=label: "  a b c d e f\n" + row(label, TOTAL, u, free(u, c), SHARED, BUFFERS + c, TOTAL - u) + row("\uc2a4  \uc651:", 1, 0, 1)
-        for label in ("Speicher:", "Pami\u0119\u0107:", "Mem.:", "\u041f\u0430\u043c.:", "BNh\u1edb:", "\u5185\u5b58\uff1a", "\uba54\ubaa8\ub9ac:", "Muisti:")
+        label: lambda u, c, label=label: (
+            "  a b c d e f\n"
+            + row(label, TOTAL, u, free(u, c), SHARED, BUFFERS + c, TOTAL - u)
+            + row("\uc2a4  \uc651:", 1, 0, 1)
+        )
+        for label in (
+            "Speicher:",
+            "Pami\u0119\u0107:",
+            "Mem.:",
+            "\u041f\u0430\u043c.:",
+            "BNh\u1edb:",
+            "\u5185\u5b58\uff1a",
+            "\uba54\ubaa8\ub9ac:",
+            "Muisti:",
+        )
     },
 }
 
@@ -52,7 +76,9 @@ def test_every_layout_gives_the_same_leak_and_ignores_the_cache(tmp_path, layout
 @pytest.mark.parametrize("snapshots", [31, 30])
 def test_many_snapshots_give_an_interval(tmp_path, snapshots):
     noise = random.Random(0)
-    leak = read(tmp_path, "".join(LAYOUTS["new"](1_000_000 + 64 * i + noise.randrange(40), 0) for i in range(snapshots)))
+    leak = read(
+        tmp_path, "".join(LAYOUTS["new"](1_000_000 + 64 * i + noise.randrange(40), 0) for i in range(snapshots))
+    )
     assert leak.verdict == "leak" and leak.interval_bytes[0] < 64 * KIB < leak.interval_bytes[1]
 
 
@@ -65,7 +91,10 @@ def test_units(tmp_path):
 
 
 def test_a_free_that_shows_no_cache_cannot_prove_a_leak(tmp_path):
-    tables = ("  total used free shared buffers\n" + row("  Mem:", TOTAL, used, TOTAL - used, 0, 10) for used in (1000, 900_000))
+    tables = (
+        "  total used free shared buffers\n" + row("  Mem:", TOTAL, used, TOTAL - used, 0, 10)
+        for used in (1000, 900_000)
+    )
     assert read(tmp_path, "".join(tables)).verdict == "inconclusive"
 
 
@@ -92,7 +121,11 @@ def judged(*sessions, idle=0):
         return Reading(kind=kind, boot_id=str(boot), sample=Sample(seconds=index, meminfo=memory))
 
     readings = [reading("idle" if i else "idle-start", 0, i, idle * i) for i in range(11)]
-    readings += [reading("run" if i else "start", boot, i, slab) for boot, series in enumerate(sessions) for i, slab in enumerate(series)]
+    readings += [
+        reading("run" if i else "start", boot, i, slab)
+        for boot, series in enumerate(sessions)
+        for i, slab in enumerate(series)
+    ]
     return judge_leak(Result(), readings, ()).leak
 
 
@@ -100,11 +133,19 @@ def test_drift_steps_and_wandering_noise_are_not_leaks():
     assert judged([1.8 * KIB * i for i in range(31)]).verdict == "no-leak"
     assert judged([(i > 15) * 400 * KIB for i in range(31)]).verdict != "leak"
     assert judged([64 * KIB * i for i in range(31)], idle=64 * KIB).verdict == "no-leak"
-    walks = [[sum(noise.gauss(0, 40 * KIB) for noise in [random.Random(seed)] for _ in range(i)) for i in range(31)] for seed in range(200)]
+    walks = [
+        [sum(noise.gauss(0, 40 * KIB) for noise in [random.Random(seed)] for _ in range(i)) for i in range(31)]
+        for seed in range(200)
+    ]
     assert sum(judged(walk).verdict == "leak" for walk in walks) <= 4
 
 
 def test_no_trend_crosses_a_reboot():
     assert judged([0] * 16, [50 << 20] * 16).bytes_per_run == 0
     leak = judged(*([level + 64 * KIB * i for i in range(16)] for level in (50 << 20, 0)))
-    assert (leak.verdict, leak.bytes_per_run, leak.segments, leak.where[0].name) == ("leak", 64 * KIB, (0, 16), "kernel slab")
+    assert (leak.verdict, leak.bytes_per_run, leak.segments, leak.where[0].name) == (
+        "leak",
+        64 * KIB,
+        (0, 16),
+        "kernel slab",
+    )

@@ -43,7 +43,10 @@ def test_a_planted_leak_is_found_and_placed(board, planted, kind):
 
 def test_a_process_left_behind_is_found_and_ended(board, planted):
     """A process costs its stack and page tables too, so the planted part is the difference from an empty one."""
-    full, empty = (one("leak", planted, "-t", board.target, "--runs", 12, "--", "process", *more, code=1)["leak"] for more in ([], ["empty"]))
+    full, empty = (
+        one("leak", planted, "-t", board.target, "--runs", 12, "--", "process", *more, code=1)["leak"]
+        for more in ([], ["empty"])
+    )
     assert full["where"][0]["name"] == "processes left behind"
     assert full["where"][0]["bytes"] - empty["where"][0]["bytes"] == pytest.approx(65536, rel=0.2)
     assert "program" not in board.sh("ps")
@@ -51,7 +54,9 @@ def test_a_process_left_behind_is_found_and_ended(board, planted):
 
 def test_a_clean_program_resumed_after_a_kill(board, planted, tmp_path):
     process = start("leak", planted, "-t", board.target, "--out", tmp_path / "run", "--", "clean")
-    wait_until(lambda: sum(path.read_text().count('"kind":"run"') for path in tmp_path.glob("run/*/checkpoint.jsonl")) >= 10)
+    wait_until(
+        lambda: sum(path.read_text().count('"kind":"run"') for path in tmp_path.glob("run/*/checkpoint.jsonl")) >= 10
+    )
     process.kill()
     process.communicate()
     result = one("leak", "--resume", tmp_path / "run")
@@ -64,10 +69,16 @@ def test_a_clean_program_resumed_after_a_kill(board, planted, tmp_path):
 
 def test_leaks_inside_the_process_are_traced_to_their_lines(board, tmp_path):
     root = projects.example_copy(tmp_path / "p")
-    projects.edit(root / "src/network.cpp", "  func_Relu(", "  static char *volatile lost; lost = new char[100]; (void)lost; func_Relu(")
+    projects.edit(
+        root / "src/network.cpp",
+        "  func_Relu(",
+        "  static char *volatile lost; lost = new char[100]; (void)lost; func_Relu(",
+    )
     projects.edit(root / "src/network.cpp", "  delete[] pool3_raw;\n", "\n")
     lines = (root / "src/network.cpp").read_text().splitlines()
-    run_line, init_line = (next(n for n, line in enumerate(lines, 1) if text in line) for text in ("lost =", "pool3_raw = new"))
+    run_line, init_line = (
+        next(n for n, line in enumerate(lines, 1) if text in line) for text in ("lost =", "pool3_raw = new")
+    )
     result = one("leak", root, "-t", board.target, "--runs", 4, code=1)
     found = {(item["work"], item["bytes_each"], item["site"]["source"]) for item in result["leak"]["in_process"]}
     assert found == {("inference", 100, f"src/network.cpp:{run_line}"), ("cycle", 128, f"src/network.cpp:{init_line}")}

@@ -18,10 +18,22 @@ def write_pairs(folder, count):
     return folder
 
 
-@pytest.mark.parametrize("forms", [("{}.input", "{}.expected"), ("input_{}", "expected_{}"), ("inputs/{}", "expected/{}"), ("{}/input", "{}/output"), ("{}", "{}-expected")])
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ("{}.input", "{}.expected"),
+        ("input_{}", "expected_{}"),
+        ("inputs/{}", "expected/{}"),
+        ("{}/input", "{}/output"),
+        ("{}", "{}-expected"),
+    ],
+)
 def test_pairs_go_by_name(tmp_path, forms):
     projects.write(tmp_path, {form.format(name) + ".npy": name for form in forms for name in ("cat10", "cat9")})
-    assert [(c.name, c.input.read_text(), c.expected.read_text()) for c in pair_inputs(tmp_path)] == [("cat9",) * 3, ("cat10",) * 3]
+    assert [(c.name, c.input.read_text(), c.expected.read_text()) for c in pair_inputs(tmp_path)] == [
+        ("cat9",) * 3,
+        ("cat10",) * 3,
+    ]
 
 
 def test_failed_inputs_are_named_and_lone_ones_stop_everything(tmp_path, here):
@@ -53,7 +65,9 @@ def test_killed_at_50_random_points_a_sweep_records_each_input_once(tmp_path, he
         process = start("flash-and-measure", "--resume", run)
     process.communicate()
     result = measure("--resume", run)
-    assert [(item["name"], item["output_check"]) for item in result["inputs"]] == [(f"img{n}", "passed") for n in range(150)]
+    assert [(item["name"], item["output_check"]) for item in result["inputs"]] == [
+        (f"img{n}", "passed") for n in range(150)
+    ]
 
 
 def test_resuming_refuses_changes_and_survives_a_torn_line(tmp_path, here):

@@ -12,7 +12,10 @@ from support.cli import codes, devprof, finding, ledger, measure, one, run_json,
 from devprof import api
 from devprof.cpp import arithmetic
 
-SLEEPER = '#include <stdio.h>\n#include <unistd.h>\nint main(int c, char **v) { if (fork()) return sleep(99); setsid(); FILE *f = fopen(v[1], "w"); fprintf(f, "%d\\n", getpid()); fclose(f); sleep(99); }'
+SLEEPER = (
+    "#include <stdio.h>\n#include <unistd.h>\nint main(int c, char **v) { if (fork()) return sleep(99); setsid(); "
+    'FILE *f = fopen(v[1], "w"); fprintf(f, "%d\\n", getpid()); fclose(f); sleep(99); }'
+)
 
 
 def is_running(pid_file):
@@ -33,7 +36,11 @@ def test_the_example_computes_and_reconciles(target):
 def test_the_ledger_the_prediction_and_idle_memory(here):
     first = measure("--example", "-t", here, "--deep", "--threads", 2)
     rows = ledger(first)
-    assert (rows["activations"], rows["scratch"], rows["weights"]) == (303272, 213248, first["estimate"]["weights_bytes"])
+    assert (rows["activations"], rows["scratch"], rows["weights"]) == (
+        303272,
+        213248,
+        first["estimate"]["weights_bytes"],
+    )
     assert abs(rows["unexplained"]) < first["rss"]["peak_bytes"] / 50
     assert first["estimate"]["rss_bytes"] == pytest.approx(first["rss"]["peak_bytes"], rel=0.1)
     assert first["savings"][0]["name"] == "padded_input"
@@ -47,22 +54,32 @@ def test_the_ledger_the_prediction_and_idle_memory(here):
 def test_a_detector_sized_network_with_a_seeded_input(tmp_path, here):
     shapes = [(1, 160, 160, 64), (1, 160, 160, 64), (1, 80, 80, 128), (1, 10, 10, 30), (1, 10, 10, 30)]
     result = measure(projects.chain(tmp_path / "p", shapes, owners=3), "-t", here)
-    assert sizes(result, "measured") == sizes(result, "estimated") == {"layer0_raw": 6553600, "layer1_raw": 6553600, "layer2_raw": 3276800}
+    assert (
+        sizes(result, "measured")
+        == sizes(result, "estimated")
+        == {"layer0_raw": 6553600, "layer1_raw": 6553600, "layer2_raw": 3276800}
+    )
     assert [layer["buffer"] for layer in result["layers"]][3:] == ["layer1_raw", "layer0_raw"]
-    assert result["layers"][0]["seconds"] > 100 * result["layers"][4]["seconds"] / 10  # the call is timed, not a line that names it
+    assert (
+        result["layers"][0]["seconds"] > 100 * result["layers"][4]["seconds"] / 10
+    )  # the call is timed, not a line that names it
     assert result["run"]["output_check"] == "not-checked" and "output-not-checked" in codes(result)
 
 
 def test_a_broken_estimator_is_caught(tmp_path, here, monkeypatch):
     monkeypatch.setitem(arithmetic._OPERATORS, "*", lambda a, b: a * b + 1)
-    run = api.flash_and_measure(api.make_request(projects.project(tmp_path / "p", members="char *a;", init="a = new char[6 * 7];")), [here])
+    run = api.flash_and_measure(
+        api.make_request(projects.project(tmp_path / "p", members="char *a;", init="a = new char[6 * 7];")), [here]
+    )
     (buffer,) = run.results[0].buffers
     assert (buffer.estimated_bytes, buffer.announced_bytes, buffer.measured_bytes) == (43, 42, 42)
     assert (run.exit_code, run.results[0].findings[0].code) == (1, "estimate-mismatch")
 
 
 def test_a_buffer_that_the_estimator_cannot_see_fails_the_run(tmp_path, here):
-    root = projects.project(tmp_path / "p", members="void *a;", init="void *(*volatile get)(size_t) = malloc;\na = get(50000);")
+    root = projects.project(
+        tmp_path / "p", members="void *a;", init="void *(*volatile get)(size_t) = malloc;\na = get(50000);"
+    )
     result = measure(root, "-t", here, code=1)
     assert finding(result, "estimate-mismatch")["bytes"] == 50000
     assert result["buffers"][0]["site"].endswith("src/network.cpp:5")
@@ -76,7 +93,14 @@ def test_the_programs_own_line_is_checked_against_its_source(tmp_path, here):
       return total;
     }"""
     line = 'std::printf("This network will try to allocate %g MB on the heap\\n", nn.memory() / 1024.0 / 1024.0);'
-    root = projects.chain(tmp_path / "p", [(1, 8, 8, 64)] * 3, top=memory, members="int memory();", announce=line, kernels="static auto hidden = std::make_unique<char[]>(700);")
+    root = projects.chain(
+        tmp_path / "p",
+        [(1, 8, 8, 64)] * 3,
+        top=memory,
+        members="int memory();",
+        announce=line,
+        kernels="static auto hidden = std::make_unique<char[]>(700);",
+    )
     result = measure(root, "-t", here)
     assert (result["announced"]["bytes"], result["announced"]["origin"]) == (32768, "program")
     assert result["run"]["output"].count("will try to allocate") == 1
@@ -86,12 +110,22 @@ def test_the_programs_own_line_is_checked_against_its_source(tmp_path, here):
 
 def test_a_wrong_output_fails_although_the_program_exits_0(tmp_path, here):
     np.save(tmp_path / "y.npy", np.zeros((1, 10), "f4"))
-    result = measure("--example", "-t", here, "--input", api.EXAMPLE / "sample/input.npy", "--expected", tmp_path / "y.npy", code=1)
+    result = measure(
+        "--example", "-t", here, "--input", api.EXAMPLE / "sample/input.npy", "--expected", tmp_path / "y.npy", code=1
+    )
     assert (result["run"]["exit_status"], result["status"]) == (0, "failed")
     assert "output-mismatch" in codes(result)
 
 
-@pytest.mark.parametrize(("array", "words"), [(np.zeros((1, 10), "f4"), "(1, 32, 32, 3)"), (np.zeros((1, 3, 32, 32), "f4"), "shape"), (np.zeros((1, 32, 32, 3)), "float32"), (np.array([{}]), "plain numbers")])
+@pytest.mark.parametrize(
+    ("array", "words"),
+    [
+        (np.zeros((1, 10), "f4"), "(1, 32, 32, 3)"),
+        (np.zeros((1, 3, 32, 32), "f4"), "shape"),
+        (np.zeros((1, 32, 32, 3)), "float32"),
+        (np.array([{}]), "plain numbers"),
+    ],
+)
 def test_a_bad_input_is_refused_before_anything_runs(tmp_path, array, words):
     np.save(tmp_path / "x.npy", array)
     result = measure("--example", "--input", tmp_path / "x.npy", code=2)
@@ -105,7 +139,7 @@ def test_a_bad_input_is_refused_before_anything_runs(tmp_path, array, words):
         ("*(volatile int *)0 = 1;", "crashed", "SIGSEGV"),
         ("__builtin_trap();", "crashed", "SIGILL"),
         ("exit(7);", "crashed", "status 7"),
-        ("for (;;) puts(\"on and on\");", "timeout", "still running"),
+        ('for (;;) puts("on and on");', "timeout", "still running"),
     ],
 )
 def test_a_failure_is_diagnosed_and_what_came_before_is_kept(tmp_path, here, body, status, words):
@@ -114,12 +148,14 @@ def test_a_failure_is_diagnosed_and_what_came_before_is_kept(tmp_path, here, bod
     assert result["status"] == status
     assert words in result["findings"][0]["message"]
     assert sizes(result, "measured") == {"layer0_raw": 64}
-    assert (result["heap"]["complete"], result["fit"]["verdict"]) == (False, "unknown")
+    assert (result["heap"]["complete"], result["fit"]["verdict"]) == (body == "exit(7);", "unknown")
     assert sum(path.stat().st_size for path in (tmp_path / "run").rglob("*")) < 3 << 20
 
 
 def test_bad_alloc_names_the_buffer(tmp_path, here):
-    root = projects.project(tmp_path / "p", members="char *small, *huge;", init="small = new char[8];\nhuge = new char[1L << 50];")
+    root = projects.project(
+        tmp_path / "p", members="char *small, *huge;", init="small = new char[8];\nhuge = new char[1L << 50];"
+    )
     result = measure(root, "-t", here, code=5)
     assert (result["status"], finding(result, "out-of-memory")["buffers"]) == ("out-of-memory", ["huge"])
     assert finding(result, "out-of-memory")["bytes"] > 1 << 49
@@ -129,7 +165,17 @@ def test_bad_alloc_names_the_buffer(tmp_path, here):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, "timeout"])
 def test_nothing_is_left_running(compile_c, tmp_path, here, how):
     pid_file = tmp_path / "pid"
-    process = start("flash-and-measure", compile_c(SLEEPER), "-t", here, "--json", "--timeout", 1 if how == "timeout" else 99, "--", pid_file)
+    process = start(
+        "flash-and-measure",
+        compile_c(SLEEPER),
+        "-t",
+        here,
+        "--json",
+        "--timeout",
+        1 if how == "timeout" else 99,
+        "--",
+        pid_file,
+    )
     wait_until(lambda: pid_file.exists() and pid_file.read_text())
     if how != "timeout":
         process.send_signal(how)
@@ -166,7 +212,11 @@ def test_an_earlier_run_in_the_same_folder_is_kept(tmp_path, here):
 
 def test_each_target_is_tried_and_the_highest_code_wins(here):
     run = run_json("flash-and-measure", "/bin/true", "-t", "ssh://127.0.0.1:1", "-t", here, "-t", "armv7-neon", code=4)
-    assert [(r["status"], r["error"] and r["error"]["exit_code"]) for r in run["results"]] == [("unreachable", 4), ("ok", None), ("failed", 2)]
+    assert [(r["status"], r["error"] and r["error"]["exit_code"]) for r in run["results"]] == [
+        ("unreachable", 4),
+        ("ok", None),
+        ("failed", 2),
+    ]
 
 
 def test_a_full_disk_and_a_user_who_is_not_root(tmp_path, here):
@@ -177,8 +227,14 @@ def test_a_full_disk_and_a_user_who_is_not_root(tmp_path, here):
     (target := tmp_path / "t.toml").write_text(f'extends = "x86"\nwork_root = "{tmp_path}/small"')
 
     def confined(options, *arguments):
-        script = f'mount -t tmpfs -o {options} none {tmp_path}/small && exec unshare --map-user=1234 --map-group=1234 "$@"'
-        return subprocess.run(["unshare", "-rm", "sh", "-c", script, "sh", *COMMAND, "flash-and-measure", "/bin/true", *arguments], capture_output=True, text=True)
+        script = (
+            f'mount -t tmpfs -o {options} none {tmp_path}/small && exec unshare --map-user=1234 --map-group=1234 "$@"'
+        )
+        return subprocess.run(
+            ["unshare", "-rm", "sh", "-c", script, "sh", *COMMAND, "flash-and-measure", "/bin/true", *arguments],
+            capture_output=True,
+            text=True,
+        )
 
     assert confined("size=9m", "-t", target).returncode == 0
     for done, code, words in (

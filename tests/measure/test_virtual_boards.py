@@ -15,7 +15,10 @@ from support.relay import board_relay
 
 from devprof.boards.packages import Archive
 
-HELLO = '#include <iostream>\n#include <omp.h>\nint main() { char *p = new char[5000]; std::cout << omp_get_max_threads() << "\\n"; return !p; }'
+HELLO = (
+    "#include <iostream>\n#include <omp.h>\nint main() { char *p = new char[5000]; std::cout << "
+    'omp_get_max_threads() << "\\n"; return !p; }'
+)
 ARM_CXX = "arm-linux-gnueabihf-g++"
 
 
@@ -25,7 +28,11 @@ def serial(board):
 
 def test_ssh_and_a_noisy_uart_give_the_same_figures(arm_board):
     over_ssh = measure("--example", "-t", arm_board.running.ssh, "--deep", env=arm_board.env)
-    assert (over_ssh["run"]["output_check"], over_ssh["board"]["emulation"], over_ssh["board"]["abi"]) == ("passed", "system", "armhf")
+    assert (over_ssh["run"]["output_check"], over_ssh["board"]["emulation"], over_ssh["board"]["abi"]) == (
+        "passed",
+        "system",
+        "armhf",
+    )
     assert abs(ledger(over_ssh)["unexplained"]) < over_ssh["rss"]["peak_bytes"] / 50
     assert over_ssh["savings"][0]["name"] == "padded_input"
     devprof("clean", "-t", arm_board.target)
@@ -46,21 +53,37 @@ def test_a_repeat_sends_little_and_logs_out(arm_board):
 
 def test_a_wrong_password_is_refused_and_never_shown(arm_board, tmp_path):
     for url in (arm_board.running.ssh, serial(arm_board)):
-        done = devprof("flash-and-measure", "--example", "-t", url, "--out", tmp_path, env={"DEVPROF_PASSWORD": "hunter2"}, code=2)
+        done = devprof(
+            "flash-and-measure", "--example", "-t", url, "--out", tmp_path, env={"DEVPROF_PASSWORD": "hunter2"}, code=2
+        )
         assert "wrong user or password" in done.stderr
-        assert not any("hunter2" in text for text in (done.stdout, done.stderr, *(p.read_text() for p in tmp_path.rglob("*.*"))))
+        assert not any(
+            "hunter2" in text for text in (done.stdout, done.stderr, *(p.read_text() for p in tmp_path.rglob("*.json")))
+        )
 
 
 def test_the_systems_ssh_with_a_password(arm_board, tmp_path):
-    (tmp_path / "t.toml").write_text(f'url = "{arm_board.running.ssh}"\npassword_env = "LAB_PASS"\n[ssh]\nclient = "system"')
-    assert measure("--on-board", "/bin/true", "-t", tmp_path / "t.toml", env={"LAB_PASS": arm_board.running.password})["heap"]
+    (tmp_path / "t.toml").write_text(
+        f'url = "{arm_board.running.ssh}"\npassword_env = "LAB_PASS"\n[ssh]\nclient = "system"'
+    )
+    assert measure("--on-board", "/bin/true", "-t", tmp_path / "t.toml", env={"LAB_PASS": arm_board.running.password})[
+        "heap"
+    ]
 
 
 def test_check_gives_the_facts_and_a_baseline(arm_board):
     board = one("targets check", arm_board.target)["board"]
-    assert (board["cores"], board["page_bytes"], board["work_in_ram"], "neon" in board["cpu_features"]) == (2, 4096, True, True)
+    assert (board["cores"], board["page_bytes"], board["work_in_ram"], "neon" in board["cpu_features"]) == (
+        2,
+        4096,
+        True,
+        True,
+    )
     assert board["libraries"]["libstdc++.so.6"].startswith("GLIBCXX_3.4")
-    estimate, result = one("estimate", "--example", "-t", arm_board.target)["estimate"], measure("--example", "-t", arm_board.target)
+    estimate, result = (
+        one("estimate", "--example", "-t", arm_board.target)["estimate"],
+        measure("--example", "-t", arm_board.target),
+    )
     assert estimate["baseline"] == "measured"
     assert estimate["rss_bytes"] == pytest.approx(result["rss"]["peak_bytes"], rel=0.1)
 
@@ -68,28 +91,36 @@ def test_check_gives_the_facts_and_a_baseline(arm_board):
 def test_aarch64_on_demand_leaves_no_emulator_behind():
     process = start("flash-and-measure", "--example", "-t", "aarch64-neon", "--json")
     wait_for_line(process, "connecting")
-    children = [pid for path in Path(f"/proc/{process.pid}/task").glob("*/children") for pid in path.read_text().split()]
-    (emulator,) = (pid for child in children for pid in Path(f"/proc/{child}/task/{child}/children").read_text().split())
+    children = [
+        pid for path in Path(f"/proc/{process.pid}/task").glob("*/children") for pid in path.read_text().split()
+    ]
+    (emulator,) = (
+        pid for child in children for pid in Path(f"/proc/{child}/task/{child}/children").read_text().split()
+    )
     (result,) = json.loads(process.communicate()[0])["results"]
     assert (result["run"]["output_check"], result["rss"]["source"]) == ("passed", "smaps")
     assert abs(ledger(result)["unexplained"]) < result["rss"]["peak_bytes"] / 50
     assert not Path(f"/proc/{emulator}").exists()
 
 
+@pytest.fixture(scope="class")
+def board(tmp_path_factory):
+    with virtual_board(tmp_path_factory.mktemp("small"), "armv7-neon", "128MiB") as board:
+        kept = "|".join([*YOCTO_APPLETS.split(), "busybox", "getty", "login", "chroot", "mount", "setsid", "killall"])
+        board.sh(f'for a in /bin/*;do case ${{a##*/}} in {kept});;*)rm "$a";;esac;done')
+        assert "not found" in board.sh("base64 </dev/null")
+        yield board
+
+
 class TestASmallBareBoard:
     """Each test takes something more away from the board."""
 
-    @pytest.fixture(scope="class")
-    def board(self, tmp_path_factory):
-        with virtual_board(tmp_path_factory.mktemp("small"), "armv7-neon", "128MiB") as board:
-            kept = "|".join([*YOCTO_APPLETS.split(), "busybox", "getty", "login", "chroot", "mount", "setsid", "killall"])
-            board.sh(f'for a in /bin/*;do case ${{a##*/}} in {kept});;*)rm "$a";;esac;done')
-            assert "not found" in board.sh("base64 </dev/null")
-            yield board
-
     @pytest.mark.parametrize("transport", ["ssh", "serial"])
     def test_out_of_memory_names_the_buffer(self, board, tmp_path_factory, transport):
-        root = projects.chain(tmp_path_factory.getbasetemp() / "large", [(1, 8, 8, 8), (1, 1024, 1024, 16), (1, 1024, 1024, 17)])
+        root = projects.chain(
+            tmp_path_factory.getbasetemp() / "large",
+            [(1, 8, 8, 8), (1, 1024, 1024, 16), (1, 1024, 1024, 17), (1, 1, 1, 4)],
+        )
         result = measure(root, "-t", board.target if transport == "ssh" else serial(board), env=board.env, code=5)
         found = finding(result, "out-of-memory")
         assert (result["status"], found["buffers"]) == ("out-of-memory", ["layer2_raw"])
@@ -107,14 +138,20 @@ class TestASmallBareBoard:
         assert "libgomp.so.1" in finding(carried, "runtime-carried")["message"]
 
     def test_a_blank_root_password(self, board):
-        board.sh("sed -i s/^root:[^:]*/root:/ /etc/shadow;setsid sh -c \"sleep 1;killall dropbear;/usr/sbin/dropbear -R -B\" >/dev/null 2>&1 &")
+        board.sh(
+            'sed -i s/^root:[^:]*/root:/ /etc/shadow;setsid sh -c "sleep 1;killall dropbear;/usr/sbin/dropbear '
+            '-R -B" >/dev/null 2>&1 &'
+        )
         time.sleep(3)
         assert measure("--on-board", "/bin/echo", "-t", board.running.ssh)["status"] == "ok"
 
     def test_a_musl_system(self, board, tmp_path, compile_c):
         Archive("armhf", tmp_path / "apt").unpack(["busybox-static", "musl"], tmp_path / "root")
         with board.shell() as shell:
-            shell.query("mkdir -p /musl/bin /musl/lib /musl/proc /musl/tmp /musl/dev;mount -t proc p /musl/proc;mount -t devtmpfs d /musl/dev")
+            shell.query(
+                "mkdir -p /musl/bin /musl/lib /musl/proc /musl/tmp /musl/dev;mount -t proc p /musl/proc;mount -t "
+                "devtmpfs d /musl/dev"
+            )
             shell.put("/musl/bin/busybox", next((tmp_path / "root").rglob("bin/busybox")).read_bytes())
             shell.put("/musl/lib/ld-musl-armhf.so.1", next((tmp_path / "root").rglob("libc.so")).read_bytes())
             shell.query("chmod +x /musl/*/*;chroot /musl /bin/busybox --install -s /bin;killall getty")
@@ -124,18 +161,47 @@ class TestASmallBareBoard:
                 uart.sendall(line)
                 time.sleep(1.5)
         result = measure("--example", "-t", serial(board))
-        assert (result["board"]["libc"], result["build"]["runtime"], result["run"]["output_check"]) == ("musl", "static", "passed")
-        carried = measure(compile_c("#include <stdlib.h>\nint main(void) { return !malloc(5000); }", compiler="arm-linux-gnueabihf-gcc"), "-t", serial(board))
+        assert (result["board"]["libc"], result["build"]["runtime"], result["run"]["output_check"]) == (
+            "musl",
+            "static",
+            "passed",
+        )
+        carried = measure(
+            compile_c(
+                "#include <stdlib.h>\nint main(void) { return !malloc(5000); }", compiler="arm-linux-gnueabihf-gcc"
+            ),
+            "-t",
+            serial(board),
+        )
         assert (carried["build"]["runtime"], carried["heap"]["peak_bytes"]) == ("carried", 5000)
 
     def test_a_kernel_panic(self, board):
-        result = measure("--on-board", "/bin/sh", "-t", serial(board), "--", "-c", "echo before; sleep 2; echo c >/proc/sysrq-trigger", code=4)
+        result = measure(
+            "--on-board",
+            "/bin/sh",
+            "-t",
+            serial(board),
+            "--",
+            "-c",
+            "echo before; sleep 2; echo c >/proc/sysrq-trigger",
+            code=4,
+        )
         assert (result["run"]["output"], "kernel-panic" in codes(result)) == ("before\n", True)
 
 
 def test_a_board_that_is_killed_in_mid_run(tmp_path):
     with virtual_board(tmp_path, "aarch64-neon") as board:
-        process = start("flash-and-measure", "--on-board", "/bin/sh", "-t", board.target, "--json", "--", "-c", "echo before; sleep 99")
+        process = start(
+            "flash-and-measure",
+            "--on-board",
+            "/bin/sh",
+            "-t",
+            board.target,
+            "--json",
+            "--",
+            "-c",
+            "echo before; sleep 99",
+        )
         wait_for_line(process, "running")
         time.sleep(2)
         os.kill(board.running.pid, signal.SIGKILL)

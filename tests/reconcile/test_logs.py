@@ -14,7 +14,9 @@ LINE = "This network will try to allocate {} MB on the heap\n"
 @pytest.fixture(scope="module")
 def log():
     program = api.build(api.EXAMPLE, ["x86-avx"]).results[0].build.stripped_elf
-    return subprocess.check_output([program, "input.npy", "expected.npy"], cwd=api.EXAMPLE / "sample", env={"OMP_NUM_THREADS": "5"}, text=True)
+    return subprocess.check_output(
+        [program, "input.npy", "expected.npy"], cwd=api.EXAMPLE / "sample", env={"OMP_NUM_THREADS": "5"}, text=True
+    )
 
 
 def stamped(log):
@@ -22,7 +24,9 @@ def stamped(log):
 
 
 def interrupted(log):
-    return log.replace("name=conv1_raw", "name=con[   12.345678] eth0: link up\nv1_raw").replace("allocate 0.", "allocate 0[   13.000000] x\n.")
+    return log.replace("name=conv1_raw", "name=con[   12.345678] eth0: link up\nv1_raw").replace(
+        "allocate 0.", "allocate 0[   13.000000] x\n."
+    )
 
 
 FORMS = {
@@ -57,12 +61,19 @@ def test_a_changed_digit_is_noticed_and_not_believed(tmp_path, log):
 
 def test_the_wrong_thread_count_is_a_mismatch(tmp_path, log):
     (tmp_path / "log").write_text(log)
-    assert finding(one("reconcile", api.EXAMPLE, "--log", tmp_path / "log", "--threads", 2, code=1), "estimate-mismatch")["buffers"] == ["conv_tmp_buffer"]
+    assert finding(
+        one("reconcile", api.EXAMPLE, "--log", tmp_path / "log", "--threads", 2, code=1), "estimate-mismatch"
+    )["buffers"] == ["conv_tmp_buffer"]
 
 
 @pytest.mark.parametrize(
     ("text", "code"),
-    [("Comparison: x  failed...\nFailed count: 9\n", 1), ("lm_x86.elf: a.cpp:1: Assertion `a' failed.\n", 5), ("Error: debug input shape should be 1*2 but got [3]", 2), ("nothing\n", 2)],
+    [
+        ("Comparison: x  failed...\nFailed count: 9\n", 1),
+        ("lm_x86.elf: a.cpp:1: Assertion `a' failed.\n", 5),
+        ("Error: debug input shape should be 1*2 but got [3]", 2),
+        ("nothing\n", 2),
+    ],
 )
 def test_failures_in_a_log(tmp_path, text, code):
     (tmp_path / "log").write_text(text)
@@ -71,7 +82,9 @@ def test_failures_in_a_log(tmp_path, text, code):
 
 def check(megabytes, *lengths):
     announced = read_announcement(DIALECT.announcement.search(LINE.format(megabytes)), DIALECT)
-    return check_announcement(announced, [Buffer(name=f"b{i}", estimated_bytes=n) for i, n in enumerate(lengths)], None)[1]
+    return check_announcement(
+        announced, [Buffer(name=f"b{i}", estimated_bytes=n) for i, n in enumerate(lengths)], None
+    )[1]
 
 
 def test_six_digits_are_allowed_for_and_no_more():

@@ -20,7 +20,10 @@ from devprof.report.schema import result_schema
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"
 PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"
-HOSTILE = '=cmd|x;@SUM(1) <img src=x onerror="document.title=1"></pre>]]> \x1b[2J\x9b\x00\r| [a](http://b) **c** <LAVA_SIGNAL_TESTCASE TEST_CASE_ID=x RESULT=pass>'
+HOSTILE = (
+    '=cmd|x;@SUM(1) <img src=x onerror="document.title=1"></pre>]]> \x1b[2J\x9b\x00\r| [a](http://b) **c** '
+    "<LAVA_SIGNAL_TESTCASE TEST_CASE_ID=x RESULT=pass>"
+)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +35,21 @@ def hostile():
             return {name: poison(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [poison(item, key) for item in value]
-        free = ("name", "output", "target", "program", "site", "buffer", "type", "message", "kernel", "cpu", "folder", "phase", "compiler")
+        free = (
+            "name",
+            "output",
+            "target",
+            "program",
+            "site",
+            "buffer",
+            "type",
+            "message",
+            "kernel",
+            "cpu",
+            "folder",
+            "phase",
+            "compiler",
+        )
         return HOSTILE + value if isinstance(value, str) and key in free else value
 
     table = poison(json.loads((SAMPLES / "measure/result.json").read_text()))
@@ -42,7 +59,13 @@ def hostile():
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        flags = [
+            "--disable-gpu",
+            "--disable-quic",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+        ]
         assert shutil.which("chromium"), "chromium is missing; scripts/test installs it"
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
@@ -71,22 +94,34 @@ def test_format_1_runs_open_whole_and_make_every_report(kind):
         assert "here" in api.report(SAMPLES / kind, format)
 
 
-@pytest.mark.parametrize(("kind", "command", "entry", "count"), [("sweep", "flash-and-measure", InputResult, 2), ("leak", "leak", Reading, 16)])
+@pytest.mark.parametrize(
+    ("kind", "command", "entry", "count"),
+    [("sweep", "flash-and-measure", InputResult, 2), ("leak", "leak", Reading, 16)],
+)
 def test_format_1_checkpoints_open(tmp_path, kind, command, entry, count):
     with store.RunFolder.reopen(shutil.copytree(SAMPLES / kind, tmp_path / kind), command) as run:
         folder = run.path / run.manifest.jobs[0].folder
-        fingerprint = msgspec.json.decode((folder / "checkpoint.jsonl").read_text().splitlines()[0], type=store.Fingerprint)
+        fingerprint = msgspec.json.decode(
+            (folder / "checkpoint.jsonl").read_text().splitlines()[0], type=store.Fingerprint
+        )
         assert len(store.Checkpoint(folder, entry, fingerprint).entries) == count
         assert store.saved_result(folder).heap
 
 
 def test_a_format_1_target_file_opens():
     target = api.load_target(SAMPLES / "target.toml")
-    assert (target.arch, target.address.baud, target.serial.dtr, target.power_cycle[0]) == ("armv7-neon", 57600, False, "relay")
+    assert (target.arch, target.address.baud, target.serial.dtr, target.power_cycle[0]) == (
+        "armv7-neon",
+        57600,
+        False,
+        "relay",
+    )
 
 
 def test_the_published_schema_is_current():
-    assert json.loads(PUBLISHED_SCHEMA.read_text()) == result_schema(), "run scripts/write-schema"
+    assert json.loads(PUBLISHED_SCHEMA.read_text()) == json.loads(json.dumps(result_schema())), (
+        "run scripts/write-schema"
+    )
 
 
 def test_a_damaged_or_newer_run_is_refused(tmp_path):
@@ -124,7 +159,8 @@ def test_hostile_text_stays_text_in_json_and_in_a_browser(hostile, browser, tmp_
     data = store.to_json(hostile)
     assert b"<LAVA" not in data and b"\x1b" not in data and msgspec.json.decode(data, type=api.Run) == hostile
     api.report(hostile, "html", output=tmp_path)
-    assert len(pages := list(tmp_path.iterdir())) == 3
+    pages = list(tmp_path.iterdir())
+    assert len(pages) == 3
     for path in pages:
         page, problems = opened(browser, path)
         assert (page.locator("img").count(), problems) == (0, [])
@@ -134,10 +170,14 @@ def test_hostile_text_stays_text_in_json_and_in_a_browser(hostile, browser, tmp_
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_a_page_leads_with_the_verdict_sorts_and_fits_a_phone(browser, tmp_path, scheme):
     devprof("report", SAMPLES / "measure", "--format", "html", "-o", tmp_path / "page.html")
-    page, problems = opened(browser, tmp_path / "page.html", viewport={"width": 375, "height": 700}, color_scheme=scheme)
+    page, problems = opened(
+        browser, tmp_path / "page.html", viewport={"width": 375, "height": 700}, color_scheme=scheme
+    )
     assert page.inner_text("h1") == "FITS" and "to spare" in page.inner_text(".sentence")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    assert (page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)") == (scheme == "light")
+    assert (page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)") == (
+        scheme == "light"
+    )
     table = page.locator("table").first
     table.get_by_role("button", name="measured").click()
     values = [int(cell.get_attribute("data-value")) for cell in table.locator("tbody td:nth-child(3)").all()]

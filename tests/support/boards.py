@@ -18,7 +18,10 @@ from devprof.transport import open_shell
 from support.cli import wait_until
 
 # The applets of a stock Yocto BusyBox that devprof could have a use for.
-YOCTO_APPLETS = "ash awk cat chmod cp cut dd df dmesg echo env expr grep gunzip gzip hexdump id kill ln ls md5sum mkdir mv od printf rm sed sh sha256sum sleep stat stty test tr uname"
+YOCTO_APPLETS = (
+    "ash awk cat chmod cp cut dd df dmesg echo env expr grep gunzip gzip hexdump id kill ln ls md5sum mkdir mv od "
+    "printf rm sed sh sha256sum sleep stat stty test tr uname"
+)
 
 
 class Board:
@@ -28,7 +31,9 @@ class Board:
 
     @contextlib.contextmanager
     def shell(self):
-        with contextlib.closing(open_shell(load_target(self.running.ssh), Task("test"), self.running.password)) as shell:
+        with contextlib.closing(
+            open_shell(load_target(self.running.ssh), Task("test"), self.running.password)
+        ) as shell:
             yield shell
 
     def sh(self, script):
@@ -58,7 +63,9 @@ def listening(port):
 
 @contextlib.contextmanager
 def serving(command, port, **options):
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+    ) as process:
         try:
             wait_until(lambda: port is None or listening(port))
             yield process
@@ -84,20 +91,37 @@ class Sshd:
         """With a new host key each time."""
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)
-        settings = [f"AuthorizedKeysFile={self.key}.pub", "StrictModes=no", "PidFile=none", "ListenAddress=127.0.0.1", "MaxStartups=200"]
-        settings += ["PasswordAuthentication=no", "KbdInteractiveAuthentication=no", "UsePAM=yes" if os.geteuid() == 0 else "UsePAM=no"]
+        settings = [
+            f"AuthorizedKeysFile={self.key}.pub",
+            "StrictModes=no",
+            "PidFile=none",
+            "ListenAddress=127.0.0.1",
+            "MaxStartups=200",
+        ]
+        settings += [
+            "PasswordAuthentication=no",
+            "KbdInteractiveAuthentication=no",
+            "UsePAM=yes" if os.geteuid() == 0 else "UsePAM=no",
+        ]
         # An empty home keeps the user's own start-up files, which can be slow, out of each command.
         settings += [f"SetEnv=HOME={self.folder}", *options]
         key = make_key(self.folder / "host_key", host_key)
-        return serving(["/usr/sbin/sshd", "-D", "-f", os.devnull, "-h", key, "-p", str(self.port), *(f"-o{s}" for s in settings)], self.port)
+        return serving(
+            ["/usr/sbin/sshd", "-D", "-f", os.devnull, "-h", key, "-p", str(self.port), *(f"-o{s}" for s in settings)],
+            self.port,
+        )
 
     def target(self, name="board", ssh=""):
         path = self.folder / f"{name}.toml"
-        path.write_text(f'url = "{self.url}"\nwork_root = "{self.folder}/{name}"\n[ssh]\nidentity_file = "user_key"\n{ssh}')
+        path.write_text(
+            f'url = "{self.url}"\nwork_root = "{self.folder}/{name}"\n[ssh]\nidentity_file = "user_key"\n{ssh}'
+        )
         return str(path)
 
 
-_TAKE_TERMINAL = "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY); os.execvp(sys.argv[1], sys.argv[1:])"
+_TAKE_TERMINAL = (
+    "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY); os.execvp(sys.argv[1], sys.argv[1:])"
+)
 SHELLS = {"ash": ["busybox", "ash", "-i"], "dash": ["dash", "-i"], "bash": ["bash", "--norc", "-i"]}
 
 
@@ -110,9 +134,16 @@ def console(command, folder, **env):
         for name in YOCTO_APPLETS.split():
             (tools / name).symlink_to(shutil.which("busybox"))
     near, far = pty.openpty()
-    variables = {"PATH": str(tools), "HOME": str(folder), "TERM": "xterm", "PS1": "\033[1;32mboard\033[0m \u2192 "} | env
+    variables = {
+        "PATH": str(tools),
+        "HOME": str(folder),
+        "TERM": "xterm",
+        "PS1": "\033[1;32mboard\033[0m \u2192 ",
+    } | env
     launch = [sys.executable, "-S", "-c", _TAKE_TERMINAL, shutil.which(command[0]), *command[1:]]
-    process = subprocess.Popen(launch, stdin=far, stdout=far, stderr=far, cwd=folder, env=variables, start_new_session=True)
+    process = subprocess.Popen(
+        launch, stdin=far, stdout=far, stderr=far, cwd=folder, env=variables, start_new_session=True
+    )
     os.close(far)
     try:
         time.sleep(0.1)

@@ -10,9 +10,19 @@ COMMAND = [sys.executable, "-m", "devprof"]
 
 
 def devprof(*arguments, code=0, env=None, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), stdin=subprocess.DEVNULL, timeout=400, **options)
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        timeout=400,
+        **options,
+    )
     assert "Traceback" not in done.stderr and "devprof itself failed" not in done.stderr, done.stderr
-    assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+    assert code is None or done.returncode == code, (
+        f"exit {done.returncode}\n{done.stdout[-1200:]}\n{done.stderr[-1500:]}"
+    )
     return done
 
 
@@ -30,7 +40,14 @@ def measure(*arguments, **options):
 
 
 def start(*arguments, env=None):
-    return subprocess.Popen([*COMMAND, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {}))
+    return subprocess.Popen(
+        [*COMMAND, *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | (env or {}),
+    )
 
 
 def wait_for_line(process, text):

@@ -24,7 +24,9 @@ class Labgrid:
 
     def client(self, *arguments):
         command = [_tool("labgrid-client"), *arguments]
-        return subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True, check=True, timeout=60).stdout
+        return subprocess.run(
+            command, env=os.environ | self.env, capture_output=True, text=True, check=True, timeout=60
+        ).stdout
 
     def holder(self, place):
         (line,) = (line for line in self.client("-p", place, "show").splitlines() if line.startswith("  acquired:"))
@@ -35,9 +37,23 @@ class Labgrid:
 def labgrid(folder, places):
     """`places` maps each name to its tag and its resources, as YAML."""
     port = free_port()
-    (folder / "exporter.yaml").write_text("".join(f"{name}:\n  {resources}\n" for name, (_, resources) in places.items()))
-    exporter = [_tool("labgrid-exporter"), "-c", f"127.0.0.1:{port}", "--hostname", "127.0.0.1", "-n", "lab", "exporter.yaml"]
-    with serving([_tool("labgrid-coordinator"), "-l", f"127.0.0.1:{port}"], port, cwd=folder), serving(exporter, None, cwd=folder):
+    (folder / "exporter.yaml").write_text(
+        "".join(f"{name}:\n  {resources}\n" for name, (_, resources) in places.items())
+    )
+    exporter = [
+        _tool("labgrid-exporter"),
+        "-c",
+        f"127.0.0.1:{port}",
+        "--hostname",
+        "127.0.0.1",
+        "-n",
+        "lab",
+        "exporter.yaml",
+    ]
+    with (
+        serving([_tool("labgrid-coordinator"), "-l", f"127.0.0.1:{port}"], port, cwd=folder),
+        serving(exporter, None, cwd=folder),
+    ):
         farm = Labgrid(port)
         for name, (tag, _) in places.items():
             for step in (["create"], ["add-match", f"*/{name}/*"], ["set-tags", tag]):

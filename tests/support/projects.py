@@ -47,13 +47,16 @@ def project(folder, *, init="", members="", top="", run="", kernels="", header="
             "mains/main.cpp": MAIN.format(announce=announce, values=values),
             "include/tensor_view.h": (EXAMPLE / "include/tensor_view.h").read_text(),
             "include/network.h": (
-                '#pragma once\n#include <algorithm>\n#include <cstdlib>\n#include <memory>\n#include <vector>\n#include "tensor_view.h"\n'
+                "#pragma once\n#include <algorithm>\n#include <cstdlib>\n#include <memory>\n#include <vector>\n"
+                '#include "tensor_view.h"\n'
                 f'#define PUBLIC __attribute__((visibility("default")))\n{header}\n'
-                f"class PUBLIC Network {{\n public:\n  bool init();\n  bool run(float *in, float *out);\n{members}\n}};\n"
+                "class PUBLIC Network "
+                f"{{\n public:\n  bool init();\n  bool run(float *in, float *out);\n{members}\n}};\n"
             ),
             "src/kernels.cpp": f'#include "network.h"\n{textwrap.dedent(kernels)}\n',
             "src/network.cpp": (
-                f'#include "network.h"\n{textwrap.dedent(top)}\nbool Network::init() {{\n{textwrap.dedent(init)}\n  return true;\n}}\n'
+                f'#include "network.h"\n{textwrap.dedent(top)}\nbool Network::init() '
+                f"{{\n{textwrap.dedent(init)}\n  return true;\n}}\n"
                 f"bool Network::run(float *in, float *out) {{\n{textwrap.dedent(run)}\n  return in && out;\n}}\n"
             ),
         },
@@ -64,7 +67,10 @@ def chain(folder, shapes, *, owners=None, **more):
     """A layer for each shape. Only the first `owners` have a buffer; the rest take turns to reuse the first two."""
     owners = owners or len(shapes)
     members = "".join(f"  float *layer{i}_raw = 0;\n" for i in range(owners))
-    members += f"  const int input_shape[2] = {{1, 4}};\n  const int output_shape[4] = {{{', '.join(map(str, shapes[-1]))}}};\n"
+    members += (
+        f"  const int input_shape[2] = {{1, 4}};\n  const int output_shape[4] = "
+        f"{{{', '.join(map(str, shapes[-1]))}}};\n"
+    )
     init = "".join(f"layer{i}_raw = new float[{'*'.join(map(str, shapes[i]))}]();\n" for i in range(owners))
     view, run = "TensorView<float, MemoryLayout::NHWC>", ""
     for i, shape in enumerate(shapes):
@@ -72,8 +78,18 @@ def chain(folder, shapes, *, owners=None, **more):
         run += f"{view} layer{i}(layer{i if i < owners else i % 2}_raw, layer{i}_shape);\n"
         run += f'name = "layer{i}";\nfunc_Step(layer{max(0, i - 1)}, layer{i});\n'
     signature = f"void func_Step(const {view} &a, const {view} &b)"
-    kernels = f"{signature} {{ for (std::size_t i = 0; i < b.extent(1) * b.extent(2) * b.extent(3); i++) b.data()[i] = a.data()[0] + 1; }}\n"
-    parts = {"members": members + "  const char *name;\n", "init": init, "run": run, "kernels": kernels, "header": signature + ";\n"}
+    kernels = (
+        f"{signature} "
+        f"{{ for (std::size_t i = 0; i < b.extent(1) * b.extent(2) * b.extent(3); i++)\n"
+        f"b.data()[i] = a.data()[0] + 1; }}\n"
+    )
+    parts = {
+        "members": members + "  const char *name;\n",
+        "init": init,
+        "run": run,
+        "kernels": kernels,
+        "header": signature + ";\n",
+    }
     return project(folder, **{key: parts.get(key, "") + more.get(key, "") for key in parts | more})
 
 

@@ -62,7 +62,10 @@ class Relay:
             self._server = self._closing.enter_context(socket.create_server(("127.0.0.1", port)))
             self.port = self._server.getsockname()[1]
             self.url = f"serial+socket://127.0.0.1:{self.port}?baud={baud or 3000000}"
-        self._threads = [threading.Thread(target=job, args=arguments, daemon=True) for job, *arguments in ((self._read,), (self._write, 0), (self._write, 1))]
+        self._threads = [
+            threading.Thread(target=job, args=arguments, daemon=True)
+            for job, *arguments in ((self._read,), (self._write, 0), (self._write, 1))
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -72,7 +75,9 @@ class Relay:
         step = 64 if self._rate else len(data) or 1
         for start in range(0, len(data), step):
             chunk = data[start : start + step]
-            self._free_at[direction] = max(self._free_at[direction], time.monotonic()) + (len(chunk) / self._rate if self._rate else 0)
+            self._free_at[direction] = max(self._free_at[direction], time.monotonic()) + (
+                len(chunk) / self._rate if self._rate else 0
+            )
             self._lines[direction].put((self._free_at[direction] + self._latency, chunk))
 
     def _read(self):

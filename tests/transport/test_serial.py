@@ -35,11 +35,19 @@ def scripted(folder, script):
 @pytest.mark.parametrize("shell", SHELLS)
 def test_seeded_transfers_through_a_noisy_line(tmp_path, shell):
     """67 for each shell, with a fault in about 4,000 bytes."""
-    with console(SHELLS[shell], tmp_path) as board, Relay(board, fault_every=4000, seed=len(shell) + 7) as relay, connect(relay, tmp_path) as session:
+    with (
+        console(SHELLS[shell], tmp_path) as board,
+        Relay(board, fault_every=4000, seed=len(shell) + 7) as relay,
+        connect(relay, tmp_path) as session,
+    ):
         data = b""
         for seed in range(67):
             generator = random.Random(seed)
-            data = data[: generator.randrange(9000)] + b"\ntouch escaped\n" + generator.randbytes(generator.randrange(6000))
+            data = (
+                data[: generator.randrange(9000)]
+                + b"\ntouch escaped\n"
+                + generator.randbytes(generator.randrange(6000))
+            )
             deploy(session, {"bin/file": data})
             assert (tmp_path / f"devprof-{os.getuid()}/bin/file").read_bytes() == data
             assert download(session.agent, f"{session.folder}/bin/file", 1 << 20) == data
@@ -65,7 +73,9 @@ def test_only_changed_or_missing_blocks_are_sent(tmp_path):
     assert (tmp_path / f"devprof-{os.getuid()}/bin/file").read_bytes() == new
 
 
-@pytest.mark.parametrize(("how", "sent"), [(signal.SIGKILL, 8000), (signal.SIGKILL, 90000), (signal.SIGINT, 8000), (signal.SIGINT, 90000)])
+@pytest.mark.parametrize(
+    ("how", "sent"), [(signal.SIGKILL, 8000), (signal.SIGKILL, 90000), (signal.SIGINT, 8000), (signal.SIGINT, 90000)]
+)
 def test_a_console_is_restored_or_recovered_after_an_interrupted_transfer(tmp_path, how, sent):
     """The smaller count stops it while the agent is sent, and the larger while the data is."""
     (tmp_path / "data").write_bytes(random.Random(0).randbytes(150000))
@@ -82,7 +92,10 @@ def test_a_console_is_restored_or_recovered_after_an_interrupted_transfer(tmp_pa
         assert measure(*arguments)["status"] == "ok"
         wait_until(lambda: termios.tcgetattr(board) == before, 5)
         os.write(board, b'echo "$PWD:$SHLVL:$a" >state\n')
-        assert wait_until(lambda: (tmp_path / "state").exists() and (tmp_path / "state").read_text(), 5) == f"{tmp_path}:1:\n"
+        assert (
+            wait_until(lambda: (tmp_path / "state").exists() and (tmp_path / "state").read_text(), 5)
+            == f"{tmp_path}:1:\n"
+        )
 
 
 def test_a_booting_board_is_left_alone_until_its_login(tmp_path):
@@ -102,7 +115,12 @@ print("\\nLast login: today\\n\\033[999;999H\\033[6n", end="", flush=True)
 if select.select([0], [], [], 3)[0]: os.read(0, 100)  # as resize does
 os.execvp("ash", ["ash", "-i"])"""
     with scripted(tmp_path, script) as board, Relay(board, device=True) as relay:
-        assert measure("/bin/true", "-t", f"{relay.url}&user=pi&work_root={tmp_path}", env={"DEVPROF_PASSWORD": "p a$s"})["status"] == "ok"
+        assert (
+            measure("/bin/true", "-t", f"{relay.url}&user=pi&work_root={tmp_path}", env={"DEVPROF_PASSWORD": "p a$s"})[
+                "status"
+            ]
+            == "ok"
+        )
 
 
 @pytest.mark.parametrize(
@@ -122,14 +140,31 @@ def test_a_console_that_is_no_linux_shell(tmp_path, script, words):
 
 def test_a_missing_or_busy_port(tmp_path):
     assert "does not exist" in measure("/bin/true", "-t", f"serial://{tmp_path}/ttyUSB9", code=4)["error"]["message"]
-    with console(SHELLS["dash"], tmp_path) as board, Relay(board, device=True) as relay, serial.Serial(load_target(relay.url).address.path, exclusive=True):
+    with (
+        console(SHELLS["dash"], tmp_path) as board,
+        Relay(board, device=True) as relay,
+        serial.Serial(load_target(relay.url).address.path, exclusive=True),
+    ):
         assert "busy" in measure("/bin/true", "-t", relay.url, code=4)["error"]["message"]
 
 
 def test_a_reboot_in_mid_run_is_named_and_nothing_more_is_typed(tmp_path):
     with console(SHELLS["dash"], tmp_path) as board, Relay(board) as relay:
-        script = r'echo before; sleep 1.5; printf "\r\nU-Boot 2020.01 (Jan 01)\r\n" >$(readlink /proc/$PPID/fd/1); sleep 9'
-        result = measure("--on-board", "/bin/sh", "-t", f"{relay.url}&work_root={tmp_path}", "--env", "PATH=/usr/bin:/bin", "--", "-c", script, code=4)
+        script = (
+            r'echo before; sleep 1.5; printf "\r\nU-Boot 2020.01 (Jan 01)\r\n" >$(readlink /proc/$PPID/fd/1); sleep 9'
+        )
+        result = measure(
+            "--on-board",
+            "/bin/sh",
+            "-t",
+            f"{relay.url}&work_root={tmp_path}",
+            "--env",
+            "PATH=/usr/bin:/bin",
+            "--",
+            "-c",
+            script,
+            code=4,
+        )
         assert (result["run"]["output"], "board-rebooted" in codes(result)) == ("before\n", True)
         assert relay.sent.endswith(b"#") and b"\n" not in relay.sent[-200:]
 
@@ -141,7 +176,10 @@ def test_an_rfc2217_console_server(tmp_path):
         def serve():
             with server.accept()[0] as client:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                manager = serial.rfc2217.PortManager(serial.serial_for_url("loop://"), type("Writer", (), {"write": lambda _, data: client.sendall(data)})())
+                manager = serial.rfc2217.PortManager(
+                    serial.serial_for_url("loop://"),
+                    type("Writer", (), {"write": lambda _, data: client.sendall(data)})(),
+                )
                 while True:
                     for ready in select.select([client, board], [], [])[0]:
                         if ready == board:

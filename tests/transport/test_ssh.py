@@ -27,7 +27,9 @@ def test_a_host_key_is_remembered_refused_when_changed_and_accepted_on_request(s
 
 def test_the_users_known_hosts_is_honoured_and_never_written(sshd, tmp_path):
     known = tmp_path / ".ssh/known_hosts"
-    known.write_text(f"@cert-authority *  ssh-rsa AAAA\n# note\n[127.0.0.1]:{sshd.port} {sshd.key.with_suffix('.pub').read_text()}")
+    known.write_text(
+        f"@cert-authority *  ssh-rsa AAAA\n# note\n[127.0.0.1]:{sshd.port} {sshd.key.with_suffix('.pub').read_text()}"
+    )
     before = known.read_text()
     with sshd.running():
         assert "has changed" in measure("/bin/true", "-t", sshd.target(), code=2)["error"]["message"]

@@ -32,7 +32,14 @@ def session(request, tmp_path_factory):
         elif kind == "dropbear":
             spec = request.getfixturevalue("arm_board").target
         elif kind in SHELLS:
-            relay = Relay(stack.enter_context(console(SHELLS[kind], folder)), baud=3000000, latency=0.002, fault_every=4000, seed=len(kind), device=kind == "bash")
+            relay = Relay(
+                stack.enter_context(console(SHELLS[kind], folder)),
+                baud=3000000,
+                latency=0.002,
+                fault_every=4000,
+                seed=len(kind),
+                device=kind == "bash",
+            )
             spec = f"{stack.enter_context(relay).url}&work_root={folder}"
         else:
             stack.enter_context((sshd := Sshd(folder)).running())
@@ -43,7 +50,9 @@ def session(request, tmp_path_factory):
 
 
 def run(session, script, *arguments, seconds=20):
-    return Execution(session, Launch(["/bin/sh", "-c", script, "sh", *arguments], {"GREETING": "a 'b'\n"}, seconds), None).run(None)
+    return Execution(
+        session, Launch(["/bin/sh", "-c", script, "sh", *arguments], {"GREETING": "a 'b'\n"}, seconds), None
+    ).run(None)
 
 
 @pytest.mark.parametrize("length", [0, 1, 1024, 70001])
@@ -70,7 +79,7 @@ def test_a_signal_and_a_timeout(session):
 def test_the_program_runs_once_however_the_line_behaves(session):
     deploy(session, {})
     for _ in range(15):
-        run(session, 'echo x >>count', "padding" * 300)
+        run(session, "echo x >>count", "padding" * 300)
     assert run(session, "cat count").output == "x\n" * 15
 
 

@@ -1,4 +1,5 @@
 // The debug binary: lm_ARCH.elf INPUT.npy EXPECTED.npy. Like Blueoil's, it exits 0 even if the comparison fails.
+#include <chrono>
 #include <cmath>
 #include <fstream>
 #include <iostream>
@@ -16,6 +17,15 @@ bool load(const char *path, std::size_t count, std::vector<float> &values) {
   values.resize(count);
   return file.read(reinterpret_cast<char *>(values.data()), count * sizeof(float)) && file.peek() == EOF;
 }
+
+struct Measurement {
+  using Clock = std::chrono::steady_clock;
+  static Clock::time_point started, stopped;
+  static void Start() { started = Clock::now(); }
+  static void Stop() { stopped = Clock::now(); }
+  static long microseconds() { return std::chrono::duration_cast<std::chrono::microseconds>(stopped - started).count(); }
+};
+Measurement::Clock::time_point Measurement::started, Measurement::stopped;
 
 }  // namespace
 
@@ -41,7 +51,11 @@ int main(int argc, char **argv) {
     return 255;
   }
   Network network;
-  if (!network.init() || !network.run(input.data(), output.data())) return 1;
+  if (!network.init()) return 1;
+  Measurement::Start();
+  network.run(input.data(), output.data());
+  Measurement::Stop();
   dlk_test::compare(output, expected);
+  std::cout << "TotalRunTime " << Measurement::microseconds() << " us" << std::endl;
   return 0;
 }
