@@ -38,7 +38,9 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
             hint = f"Line {text.count(chr(10), 0, odd.start()) + 1} has a curly quote or a no-break space; retype it."
         raise InputError(f"The {what} {path} is not valid TOML: {error}.", hint) from error
     version = table.pop("format", FORMAT)
-    if version != FORMAT or isinstance(version, bool):
+    if type(version) is not int or version < FORMAT:
+        raise InputError(f"The {what} {path} has format {version!r}.", f"Write: format = {FORMAT}")
+    if version > FORMAT:
         raise InputError(f"The {what} {path} has format {version!r}; this devprof reads {FORMAT}.", "Upgrade devprof.")
     return table
 

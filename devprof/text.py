@@ -66,7 +66,7 @@ def log_lines(path: Path) -> Iterator[str]:
             decoder = codecs.getincrementaldecoder(guess_encoding(chunk[:4096]))("replace")
             rest = ""
             while chunk:
-                text = (rest + decoder.decode(chunk)).replace("\0", "")
+                text = (rest + decoder.decode(chunk)).replace("\0", "").replace("\u00a0", " ")
                 whole = text.rstrip("\r")  # a line feed may follow in the next chunk
                 *lines, rest = re.sub(r"\r+\n?", "\n", strip_escapes(whole)).split("\n")
                 rest = rest[-MAX_LINE:] + text[len(whole) :][:1]
