@@ -59,6 +59,7 @@ def test_extending_merges_tables_and_anchors_paths(tmp_path):
         ('extends = "bad.toml"', "extends itself"),
         ('extends = "de10"', "de10-nano"),
         ('format = 2\narch = "x86"', "Upgrade"),
+        ('format = "1"\narch = "x86"', "Write: format = 1"),
         ("arch = \u201cx86\u201d", "curly quote"),
         ('url = "ssh://root:hunter2@board"', "DEVPROF_PASSWORD"),
         ('url = "ssh://board"\npassword = "hunter2"', "password_env"),

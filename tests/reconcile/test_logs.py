@@ -37,6 +37,7 @@ FORMS = {
     "utf-16 without a mark": lambda log: log.encode("utf-16-be"),
     "boot noise": lambda log: b"\xff\xfe"[::-1][:1] + b"\x80\x00U-Boot\n" + log.encode(),
     "colours": lambda log: log.replace("bytes=", "\x1b[1mbytes\x1b[0m=").replace("\n", "\x1b]3008;x\x1b\\\n").encode(),
+    "no-break spaces": lambda log: log.replace(" ", "\u00a0").encode(),
     "timestamps": lambda log: stamped(log).encode(),
     "kernel messages": lambda log: interrupted(log).encode(),
     "both": lambda log: stamped(interrupted(log)).encode(),
