@@ -134,7 +134,8 @@ class _Builder:
         done = host.run_tool(command, cwd=self.copy, env=environment, seconds=_BUILD_SECONDS, on_output=count)
         self.log.write_text(done.stdout, errors="replace")
         if done.returncode or not (self.copy / recipe.program).is_file():
-            raise BuildError(f"The build failed: {first_error(done.stdout)}", f"The whole log is in {self.log}")
+            complaint = first_error(done.stdout, self.project.root)
+            raise BuildError(f"The build failed: {complaint}", f"The whole log is in {self.log}")
 
     def _keep(self, recipe: Recipe) -> Build:
         """Moves the program to a folder of its own, where a later build cannot change it under a running job."""
@@ -166,17 +167,25 @@ class _Builder:
         )
 
 
-def first_error(log: str) -> str:
-    """The first complaint of the compiler or linker, with the source lines that it quotes."""
+def _quote(complaint: str, root: Path) -> str:
+    """The user's own line. The compiler quotes the private copy, whose lines the hooks have moved."""
+    if (place := re.match(r"(.+?):(\d+):", complaint)) and (root / place[1]).is_file():
+        number = int(place[2])
+        for line in (root / place[1]).read_text(errors="replace").split("\n")[number - 1 : number]:
+            return f"\n{number:5} | {line.strip()[:400]}"
+    return ""
+
+
+def first_error(log: str, root: Path) -> str:
+    """The first complaint of the compiler or linker, with the line of the project at `root` that it names."""
     lines = strip_escapes(log).splitlines()
     for pattern in (
         r"(?<!collect2): (fatal )?error\b|undefined reference|multiple definition|ld: cannot|Error: ",
         r"\*\*\*",
     ):
-        for index, line in enumerate(lines):
+        for line in lines:
             if re.search(pattern, line):
-                quoted = [near for near in lines[index + 1 : index + 3] if re.match(r"\s*\d*\s+\|", near)]
-                return "\n".join(part[:400] for part in (line, *quoted))
+                return line[:400] + _quote(line[:200], root)
     return "make left no program."
 
 

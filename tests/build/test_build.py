@@ -63,6 +63,7 @@ def test_a_failed_build_shows_the_first_error_at_the_users_line(tmp_path, here):
     result = measure(root, "-t", here, code=3)
     assert result["status"] == "build-failed"
     assert "src/network.cpp:5:1: error: 'undeclared' was not declared" in result["error"]["message"]
+    assert result["error"]["message"].endswith("5 | undeclared();")
     assert Path(result["error"]["hint"].split(" in ")[1]).is_file()
 
 
