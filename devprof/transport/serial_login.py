@@ -63,8 +63,8 @@ class Login:
         console = self._console
         boot, deadline = Deadline(self._target.serial.boot_timeout), Deadline(self._target.connect_timeout)
         failures = 0
-        if lost:
-            self._clear(interrupt=True)
+        if lost:  # Ctrl-C comes second: it ends a BusyBox ash that a script started in the background
+            self._clear(interrupt=False)
         elif not self._at_prompt():
             self._wake()
         while not deadline.passed:

@@ -119,9 +119,14 @@ class Sshd:
         return str(path)
 
 
-_TAKE_TERMINAL = (
-    "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY); os.execvp(sys.argv[1], sys.argv[1:])"
-)
+# As getty does. Tests that were started in the background would otherwise pass on an ignored SIGINT.
+_TAKE_TERMINAL = """
+import fcntl, os, signal, sys, termios
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGPIPE):
+    signal.signal(number, signal.SIG_DFL)
+fcntl.ioctl(0, termios.TIOCSCTTY)
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
 SHELLS = {"ash": ["busybox", "ash", "-i"], "dash": ["dash", "-i"], "bash": ["bash", "--norc", "-i"]}
 
 
