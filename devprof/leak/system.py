@@ -163,7 +163,7 @@ def judge_leak(result: Result, readings: Sequence[Reading], growth: tuple[Growth
     for item in growth[:5]:
         each = "inference" if item.work == "inference" else "construct-init-destroy cycle"
         place = " at ".join(filter(None, (item.site.function, item.site.source))) or "an unknown site"
-        message = f"The heap grows by {item.bytes_each:,.0f} B with each {each}, allocated in {place}."
+        message = f"With each {each}, {item.bytes_each:,.0f} B more is held by {place}."
         findings.append(
             Finding(code="leak-in-process", severity="error", message=message, bytes=round(item.bytes_each))
         )

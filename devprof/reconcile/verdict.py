@@ -1,5 +1,7 @@
 """Whether it fits, and what could be saved."""
 
+from typing import Literal
+
 from msgspec.structs import replace
 
 from devprof.model import Finding, Fit, Result, Saving
@@ -8,56 +10,48 @@ from devprof.units import KIB, exact, plural, size
 _WORTH_MENTIONING = 4 * KIB
 
 
+def _against_budget(result: Result, measured: int | None, needed: int | None, budget: int) -> list[Finding]:
+    """Without RSS, the prediction, or else what was really allocated, is the best there is to hold against it."""
+    heap = result.heap.peak_bytes if result.heap else None
+    figures = {"Peak RSS": measured, "Predicted peak RSS": needed, "The peak heap": heap}
+    what, known = next(((what, known) for what, known in figures.items() if known is not None), ("", 0))
+    if known > budget:
+        message = f"{what} is {size(known)}, which is {size(known - budget)} over the budget of {size(budget)}."
+        return [Finding(code="over-budget", severity="error", message=message, bytes=known - budget)]
+    if measured is None:
+        message = "RSS was not measured, so the budget is not assured."
+        return [Finding(code="budget-unchecked", severity="warning", message=message)]
+    return []
+
+
 def judge_fit(result: Result, available: int | None, limit: str, budget: int | None) -> Result:
     """By the measured peak if the program ran to its end, and else by the predicted one."""
-    finished = result.rss is not None and result.status in ("ok", "failed") and result.run is not None
+    finished = result.status in ("ok", "failed") and result.run is not None
     measured = result.rss.peak_bytes if result.rss and (finished or result.estimate is None) else None
-    needed = measured if measured is not None else result.estimate.rss_bytes if result.estimate else None
-    findings = []
-    if budget is not None:
-        # Without RSS, what was really allocated, or else the prediction, is the best there is to hold against it.
-        known = (
-            measured
-            if measured is not None
-            else needed
-            if needed is not None
-            else result.heap.peak_bytes
-            if result.heap
-            else None
-        )
-        what = "Peak RSS" if measured is not None else "Predicted peak RSS" if needed is not None else "The peak heap"
-        if known is not None and known > budget:
-            message = f"{what} is {size(known)}, which is {size(known - budget)} over the budget of {size(budget)}."
-            findings.append(Finding(code="over-budget", severity="error", message=message, bytes=known - budget))
-        elif measured is None:
-            findings.append(
-                Finding(
-                    code="budget-unchecked",
-                    severity="warning",
-                    message="RSS was not measured, so the budget is not assured.",
-                )
-            )
-        if available is None or budget < available:
-            available, limit = budget, "the budget"
-    # A program that ended early has shown only that it needs at least this much.
-    unsure = result.run is not None and result.status not in ("ok", "failed")
+    needed = result.estimate.rss_bytes if measured is None and result.estimate else measured
+    findings = [] if budget is None else _against_budget(result, measured, needed, budget)
+    if budget is not None and (available is None or budget < available):
+        available, limit = budget, "the budget"
     margin = available - needed if available is not None and needed is not None else None
-    fits = margin is not None and margin >= 0
+    # A program that ended early has shown only that it needs at least this much.
+    ended_early = result.status == "out-of-memory" or (result.run is not None and not finished)
+    if ended_early and margin is not None and margin >= 0:
+        margin = None
+    verdict: Literal["fits", "does-not-fit", "unknown"] = "unknown" if margin is None else "fits"
+    if result.status == "out-of-memory":
+        verdict = "does-not-fit"
+    elif margin is not None and margin < 0:
+        verdict = "does-not-fit"
+        message = f"It needs {size(needed)}, which is {size(-margin)} more than {limit}."
+        findings = findings or [Finding(code="does-not-fit", severity="warning", message=message, bytes=-margin)]
     fit = Fit(
-        verdict="does-not-fit"
-        if result.status == "out-of-memory" or (margin is not None and not fits)
-        else "fits"
-        if fits and not unsure
-        else "unknown",
+        verdict=verdict,
         needed_bytes=needed,
         available_bytes=available,
-        margin_bytes=None if fits and (unsure or result.status == "out-of-memory") else margin,
+        margin_bytes=margin,
         basis="measured" if measured is not None else "predicted",
         limit=limit,
     )
-    if margin is not None and not fits and not findings and result.status != "out-of-memory":
-        message = f"It needs {size(needed)}, which is {size(-margin)} more than {limit}."
-        findings.append(Finding(code="does-not-fit", severity="warning", message=message, bytes=-margin))
     return replace(result, fit=fit).adding(*findings)
 
 

@@ -45,12 +45,11 @@ def emulation_notice(result: Result) -> str | None:
 def _leak_verdict(leak: Leak) -> Verdict:
     outside = f"{size(leak.bytes_per_run, signed=True)} a run over {plural(leak.runs, 'run')}"
     if leak.in_process:
-        worst = leak.in_process[0]
-        return Verdict(
-            "LEAK",
-            "bad",
-            f"the heap grows by {worst.bytes_each:,.0f} B with each {worst.work}; outside the process, {outside}",
-        )
+        totals: dict[str, float] = {}
+        for growth in leak.in_process:
+            totals[growth.work] = totals.get(growth.work, 0) + growth.bytes_each
+        inside = " and ".join(f"{total:,.0f} B with each {work}" for work, total in totals.items())
+        return Verdict("LEAK", "bad", f"the heap grows by {inside}; outside the process, {outside}")
     if leak.verdict == "no-leak":
         return Verdict("NO LEAK", "good", f"{outside}; a leak of {size(leak.detectable_bytes)} a run would have shown")
     return Verdict("LEAK", "bad", outside) if leak.verdict == "leak" else Verdict("INCONCLUSIVE", "unsure", outside)

@@ -326,7 +326,7 @@ def setting(result: Result) -> Table:
             "page size": size(board.page_bytes),
             "huge pages": board.huge_pages,
             "loader": board.loader,
-            "C library": board.libc,
+            "C library": board.libc and board.libc.replace("glibc", "glibc with symbols up to"),
         }
         facts |= {name: version or "missing" for name, version in board.libraries.items()}
         facts["memory"] = f"{size(board.available_bytes)} available of {size(board.memory_bytes)}"

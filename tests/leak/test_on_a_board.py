@@ -3,7 +3,7 @@ import json
 import pytest
 from support import projects
 from support.boards import virtual_board
-from support.cli import finding, one, start, wait_until
+from support.cli import devprof, finding, one, start, wait_until
 
 PLANTED = """
 #include <fcntl.h>
@@ -74,12 +74,15 @@ def test_leaks_inside_the_process_are_traced_to_their_lines(board, tmp_path):
         "  func_Relu(",
         "  static char *volatile lost; lost = new char[100]; (void)lost; func_Relu(",
     )
+    projects.edit(root / "src/network.cpp", "  func_Softmax(", "  lost = new char[20]; func_Softmax(")
     projects.edit(root / "src/network.cpp", "  delete[] pool3_raw;\n", "\n")
     lines = (root / "src/network.cpp").read_text().splitlines()
-    run_line, init_line = (
-        next(n for n, line in enumerate(lines, 1) if text in line) for text in ("lost =", "pool3_raw = new")
+    first, second, init = (
+        next(f"src/network.cpp:{n}" for n, line in enumerate(lines, 1) if text in line)
+        for text in ("char[100]", "char[20]", "pool3_raw = new")
     )
-    result = one("leak", root, "-t", board.target, "--runs", 4, code=1)
+    result = one("leak", root, "-t", board.target, "--runs", 4, "--out", tmp_path / "run", code=1)
     found = {(item["work"], item["bytes_each"], item["site"]["source"]) for item in result["leak"]["in_process"]}
-    assert found == {("inference", 100, f"src/network.cpp:{run_line}"), ("cycle", 128, f"src/network.cpp:{init_line}")}
-    assert "with each" in finding(result, "leak-in-process")["message"]
+    assert found == {("inference", 100, first), ("inference", 20, second), ("cycle", 128, init)}
+    assert "With each" in finding(result, "leak-in-process")["message"]
+    assert "120 B with each inference" in devprof("report", tmp_path / "run").stdout
