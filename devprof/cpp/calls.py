@@ -5,7 +5,7 @@ import math
 
 from tree_sitter import Node
 
-from devprof.cpp.arithmetic import INT
+from devprof.cpp.arithmetic import BOOL, INT
 from devprof.cpp.library import Library
 from devprof.cpp.program import Unit
 from devprof.cpp.syntax import Declaration, Declarator, child, children, declarator, remembered, specifiers, text
@@ -20,6 +20,7 @@ from devprof.cpp.values import (
     Unknown,
     Value,
     copied,
+    element_of,
     type_of,
 )
 
@@ -139,11 +140,22 @@ class Calls(Library):
                 indirect = bool(part.layer("pointer") or part.layer("array"))
                 if indirect and (isinstance(value, Record) or (actual and actual.kind == "real")):
                     return None
-                if pattern is None or actual is None or indirect:
+                if pattern is None or indirect:
+                    continue
+                if element_of(value) and self._is_number(function, pattern):
+                    return None
+                if actual is None:
                     continue
                 if self.unify(function, pattern, actual, bindings) is False and isinstance(value, Record):
                     return None
         return bindings
+
+    def _is_number(self, function: Declaration, pattern: Node) -> bool:
+        """Whether a parameter of this type takes no array or pointer."""
+        if text(pattern) in map(parameter_name, children(function.template)):
+            return False
+        kind = self.resolve(pattern)
+        return kind.kind in ("integer", "real") and kind != BOOL
 
     def invoke(
         self, callees: list[Callee], arguments: list[Node], this: Record | None, explicit: tuple[Value, ...] = ()

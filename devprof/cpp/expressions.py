@@ -22,6 +22,7 @@ from devprof.cpp.values import (
     Unknown,
     Value,
     copied,
+    element_of,
     truth,
     type_of,
     why_unknown,
@@ -75,7 +76,7 @@ class Expressions(Types):
         if kind is None or (kind.kind == "unknown" and kind.name == "auto"):
             return copied(value)
         if isinstance(value, Items) and value.type and kind.kind == "pointer":
-            return Pointer()
+            return Pointer(element=kind.element)
         if isinstance(value, Items) and kind.kind in ("integer", "real", "pointer"):
             value = value.fields.get("0", Integer(0, INT))
         if kind.kind in ("integer", "real"):
@@ -83,7 +84,7 @@ class Expressions(Types):
         if kind.kind in ("pointer", "owner", "vector"):
             holder = None if kind.kind == "pointer" else kind
             if isinstance(value, Pointer):
-                return value._replace(holder=holder)
+                return value._replace(holder=holder, element=kind.element)
             return (
                 Pointer(None, not truth(value), holder)
                 if truth(value) is not None
@@ -278,7 +279,7 @@ class Expressions(Types):
         items, index = self.evaluate(child(node, "argument")), self._index(node)
         if isinstance(items, Items) and isinstance(index, Integer) and str(index.value) in items.fields:
             return items.fields[str(index.value)]
-        return Unknown(f"{text(node)} is not known")
+        return Unknown(f"{text(node)} is not known", element_of(items))
 
     def _pointer_expression(self, node: Node) -> Value:
         argument = child(node, "argument")

@@ -80,6 +80,7 @@ class Pointer(NamedTuple):
     target: "Allocation | StaticArray | Record | None" = None
     null: bool = False
     holder: Type | None = None
+    element: Type | None = None
 
 
 @dataclass(eq=False)
@@ -115,6 +116,14 @@ def type_of(value: Value) -> Type | None:
     if isinstance(value, Pointer):
         return value.holder
     return None if isinstance(value, Type) else value.type
+
+
+def element_of(value: Value) -> Type | None:
+    """The type of `value[i]`, for an array or a pointer."""
+    if isinstance(value, Pointer):
+        return value.element
+    kind = type_of(value)
+    return kind.element if kind and kind.kind in ("array", "pointer") else None
 
 
 def copied(value: Value) -> Value:

@@ -181,3 +181,14 @@ def test_the_examples_files_are_what_its_reference_writes():
         reference.infer(np.load(reference.PROJECT / "sample/input.npy")),
         atol=1e-7,
     )
+
+
+@pytest.mark.parametrize("parameter", ["const float scale[]", "const float *scale"])
+def test_overloads_for_an_array_and_for_one_of_its_numbers(tmp_path, parameter):
+    top = f"""
+        float scales[] = {{0.5f, 0.25f}};
+        void scaled(int count, const float scale) {{ auto copy = std::make_unique<float[]>(count); }}
+        void scaled(int count, {parameter}) {{ scaled(2 * count, scale[0]); }}"""
+    result = api.estimate(projects.project(tmp_path, top=top, run="scaled(5, scales);"), ["x86"]).results[0]
+    assert result.estimate.unresolved == ()
+    assert [(buffer.name, buffer.estimated_bytes) for buffer in result.buffers] == [("copy", 40)]
