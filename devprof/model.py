@@ -1,10 +1,12 @@
 """What devprof reports. These classes are `result.json`, key for key; sizes are bytes, and None is unknown."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
+from devprof import ranges
 from devprof.errors import DevprofError, Status
 
 SCHEMA = 1
@@ -99,7 +101,11 @@ class Fit(Value, frozen=True, kw_only=True):
 
 
 class Buffer(Value, frozen=True, kw_only=True):
-    """One of the network's buffers, as each witness saw it."""
+    """One of the network's buffers, as each witness saw it.
+
+    Those that a program names may overlap, as `address` shows. `idle_ranges` are the first 1,000 stretches that
+    inference never touched, each as its start and end offset.
+    """
 
     name: str
     kind: str = "scratch"
@@ -114,6 +120,17 @@ class Buffer(Value, frozen=True, kw_only=True):
     touched_bytes: int | None = None
     per_thread_bytes: int = 0
     layers: tuple[str, ...] = ()
+    address: int | None = None
+    idle_ranges: tuple[tuple[int, int], ...] = ()
+
+
+def shared_bytes(buffers: Iterable[Buffer]) -> int:
+    """What a sum of the persistent buffers' sizes counts more than once."""
+    return ranges.overlap(
+        (buffer.address, buffer.address + (buffer.measured_bytes or 0))
+        for buffer in buffers
+        if buffer.persistent and buffer.address is not None
+    )
 
 
 class Layer(Value, frozen=True, kw_only=True):

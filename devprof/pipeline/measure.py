@@ -12,7 +12,8 @@ from devprof.measure.execute import fetch_folder
 from devprof.model import Finding, InputResult, Result
 from devprof.pipeline.bench import Bench
 from devprof.pipeline.cases import Case
-from devprof.reconcile.assemble import assemble, with_control, with_touch_pass
+from devprof.reconcile.assemble import assemble, with_control
+from devprof.reconcile.touch import touched_in_either, with_touch_pass
 from devprof.reconcile.verdict import judge_fit, rank_savings
 from devprof.text import listing, slug
 from devprof.units import plural
@@ -132,15 +133,10 @@ def _worst_case(bench: Bench, entries: list[InputResult], folders: list[Path]) -
     )
     result = load(worst)
     buffers = result.buffers
-    if bench.request.deep:  # a page counts as touched if any one input touches it; this is the largest count
-        for other in (load(index).buffers for index in indexes):
-            touched = {(b.name, b.site): b.touched_bytes or 0 for b in other}
-            buffers = tuple(
-                b
-                if b.touched_bytes is None
-                else replace(b, touched_bytes=max(b.touched_bytes, touched.get((b.name, b.site), 0)))
-                for b in buffers
-            )
+    # An input that crashed had no touch pass, and is reported as such.
+    for other in (load(index).buffers for index in indexes if bench.request.deep and index != worst):
+        if any(buffer.touched_bytes is not None for buffer in other):
+            buffers = touched_in_either(buffers, other)
     errors: dict[str, list[tuple[str, Finding]]] = {}
     statuses = [(result.exit_code, result.status)]
     for index in (index for index in indexes if entries[index].status != "ok"):

@@ -46,11 +46,11 @@ def _announced(transcript: Transcript, capture: Capture, info: list[Record]) -> 
 
 def combine(
     result: Result, transcript: Transcript, capture: Capture, sites: Sites, context: Context, *, intact: bool
-) -> tuple[Result, dict[int, int]]:
+) -> Result:
     """Adds buffers, layers, heap and announcement. `intact` says that no record can have been lost."""
     info = Capture(transcript.records).debug_info()
     is_project = context.survey is not None or bool(info)
-    rows, by_address = pairing.merge_buffers(result.buffers, capture, info, sites, is_project=is_project)
+    rows = pairing.merge_buffers(result.buffers, capture, info, sites, is_project=is_project)
     findings = []
     if result.estimate:
         unresolved = {item.site for item in result.estimate.unresolved if item.persistent}
@@ -92,7 +92,7 @@ def combine(
         debug_info="".join(record.line + "\n" for record in info) or None,
         heap=heap,
     )
-    return result.adding(*findings), by_address
+    return result.adding(*findings)
 
 
 def own_output(output: str) -> str:
@@ -144,12 +144,7 @@ def _with_rss(result: Result, evidence: Evidence, capture: Capture, subject: Sub
         kernel_peak_bytes=kernel_peak,
         device_mappings=ledger.devices,
     )
-    seen = ledger.resident_by_buffer
-    alive = {subject.rows.get(r.number("at")) for r in snapshot if r.type == "block"} if subject.rows else set()
-    rows = [
-        replace(row, resident_bytes=seen.get(i, 0)) if i in seen or i in alive else row
-        for i, row in enumerate(result.buffers)
-    ]
+    rows = [replace(row, resident_bytes=ledger.resident_by_buffer.get(i)) for i, row in enumerate(result.buffers)]
     findings = []
     if missed:
         message = (
@@ -237,13 +232,11 @@ def assemble(result: Result, evidence: Evidence, context: Context, *, name_sites
         )
     )
     sites = Sites([*snapshot, *capture.records], context.locate)
-    result, by_address = combine(
+    result = combine(
         result, transcript, capture, sites, context, intact=evidence.lost is None and not evidence.disk_full
     )
     weights = frozenset(context.survey.weights if context.survey else ())
-    result = _with_rss(
-        result, evidence, capture, Subject(context.name, context.locate, result.buffers, by_address, weights)
-    )
+    result = _with_rss(result, evidence, capture, Subject(context.name, context.locate, result.buffers, weights))
     if name_sites:
         result = _with_sites(result, capture, snapshot, sites)
     ending, compared = evidence.ending, transcript.comparison if context.checked else None
@@ -264,24 +257,9 @@ def assemble(result: Result, evidence: Evidence, context: Context, *, name_sites
     ):
         return result
     needed = (result.estimate and result.estimate.rss_bytes) or (result.announced and result.announced.bytes) or None
-    if found := diagnosis.diagnose(evidence, ending, capture, needed, context.arch, result.board):
+    if found := diagnosis.diagnose(evidence, ending, capture, sites, needed, context.arch, result.board):
         return replace(result, status=found[0]).adding(found[1])
     return result
-
-
-def with_touch_pass(result: Result, evidence: Evidence) -> Result:
-    capture = Capture(parse_records(evidence.capture.splitlines()))
-    idle = {record.number("at"): record.number("idle") for record in capture.all("touch")}
-    if not idle or capture.end is None:
-        message = "Never-touched memory was not measured: that needs named buffers, and a `run` phase that ends."
-        return result.adding(Finding(code="touch-not-measured", message=message))
-    rows, by_address = pairing.merge_buffers(result.buffers, capture, [], Sites([], lambda _: None), is_project=False)
-    touched = {
-        index: (rows[index].measured_bytes or 0) - idle[address]
-        for address, index in by_address.items()
-        if address in idle
-    }
-    return replace(result, buffers=tuple(replace(row, touched_bytes=touched.get(i)) for i, row in enumerate(rows)))
 
 
 def with_control(result: Result, evidence: Evidence) -> Result:

@@ -96,8 +96,7 @@ def _untagged_blocks(capture: Capture, sites: Sites) -> list[Block]:
 
 def merge_buffers(
     estimated: Sequence[Buffer], capture: Capture, info: list[Record], sites: Sites, *, is_project: bool
-) -> tuple[list[Buffer], dict[int, int]]:
-    """Returns the rows, and the row of each block's address."""
+) -> list[Buffer]:
     rows = _with_announced(list(estimated), info)
     paired, rest = _pair(
         rows,
@@ -128,12 +127,9 @@ def merge_buffers(
         kind = block.kind if block.persistent or block.named else "temporary"
         rows.append(Buffer(name=block.name, kind=kind, phase=block.phase, site=block.site, persistent=block.persistent))
     for index, block in paired.items():
-        rows[index] = replace(
-            rows[index], measured_bytes=block.bytes, phase=block.phase if block.named else rows[index].phase
-        )
-    order = sorted(range(len(rows)), key=lambda i: _PHASES.index(rows[i].phase) if rows[i].phase in _PHASES else 3)
-    place = {old: new for new, old in enumerate(order)}
-    return [rows[index] for index in order], {block.address: place[index] for index, block in paired.items()}
+        phase = block.phase if block.named else rows[index].phase
+        rows[index] = replace(rows[index], measured_bytes=block.bytes, address=block.address, phase=phase)
+    return sorted(rows, key=lambda row: _PHASES.index(row.phase if row.phase in _PHASES else "main"))
 
 
 def mismatch_findings(

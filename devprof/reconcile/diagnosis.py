@@ -11,6 +11,7 @@ from devprof.evidence import Ending, Evidence
 from devprof.model import Board, Finding
 from devprof.project import Dialect
 from devprof.reconcile.capture import Capture
+from devprof.reconcile.sites import Sites
 from devprof.records import MARK, Record
 from devprof.units import exact, size
 
@@ -36,6 +37,15 @@ def _last_words(output: str) -> str:
     ]
     lines = [line for line in lines if not line.startswith("qemu: uncaught")]
     return f" Its last words: {lines[-1] if len(lines[-1]) < 400 else '...' + lines[-1][-400:]}" if lines else ""
+
+
+def _whereabouts(capture: Capture, sites: Sites, number: int) -> str:
+    fault = next((record for record in capture.all("fault") if record.number("signal") == number), None)
+    if fault is None:
+        return ""
+    place = f"layer {fault.text('layer')}" if fault.text("layer") else f"phase {fault.text('phase')}"
+    source = None if sites.is_runtime(fault) else sites.name([fault])[0].source
+    return f" That was in the {place}{', at ' + source if source else ''}."
 
 
 def _culprit(capture: Capture) -> tuple[Record | None, str]:
@@ -105,7 +115,13 @@ def obstacle(evidence: Evidence, dialect: Dialect) -> DevprofError | None:
 
 
 def diagnose(
-    evidence: Evidence, ending: Ending, capture: Capture, needed: int | None, arch: Arch | None, board: Board | None
+    evidence: Evidence,
+    ending: Ending,
+    capture: Capture,
+    sites: Sites,
+    needed: int | None,
+    arch: Arch | None,
+    board: Board | None,
 ) -> Diagnosis | None:
     """`needed` is the memory that the program is expected to take in all."""
     if ending.timed_out:
@@ -130,5 +146,6 @@ def diagnose(
     cause = (
         _illegal_instruction(arch, board) if name == "SIGILL" else _SIGNALS.get(getattr(signal, name, signal.SIGHUP))
     )
-    message = f"The program died of {name}{': ' + cause if cause else ''}.{_last_words(evidence.output)}"
+    message = f"The program died of {name}{': ' + cause if cause else ''}."
+    message += _whereabouts(capture, sites, ending.signal) + _last_words(evidence.output)
     return "crashed", Finding(code="signal", severity="error", message=message)

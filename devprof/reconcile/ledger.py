@@ -40,12 +40,11 @@ _BUFFER_ROWS = {"activation": "activations", "named": "named buffers", "temporar
 
 
 class Subject(NamedTuple):
-    """What is known of the program, apart from the snapshot. `rows` gives the buffer at each address."""
+    """What is known of the program, apart from the snapshot."""
 
     name: str
     locate: Locator
     buffers: Sequence[Buffer] = ()
-    rows: dict[int, int] | None = None
     weights: frozenset[str] = frozenset()
 
 
@@ -90,22 +89,25 @@ class _Accounts:
 
     def named_buffers(self) -> Iterator[Claim]:
         """The smallest first, since one may lie inside another."""
-        rows, buffers = self.subject.rows or {}, self.subject.buffers
-        live = {record.number("at") for record in self.records["block"] if record.number("tagged")}
-        for address, index in sorted(rows.items(), key=lambda item: buffers[item[1]].measured_bytes or 0):
-            if address not in live and buffers[index].site is None:
-                yield Claim(address, address + (buffers[index].measured_bytes or 0), self._buffer(index))
+        for index, buffer in sorted(enumerate(self.subject.buffers), key=lambda item: item[1].measured_bytes or 0):
+            if buffer.address is not None and buffer.site is None:
+                yield Claim(buffer.address, buffer.address + (buffer.measured_bytes or 0), self._buffer(index))
 
     def blocks(self) -> Iterator[Claim]:
-        rows = self.subject.rows or {}
+        rows = {(b.address, b.measured_bytes): index for index, b in enumerate(self.subject.buffers) if b.site}
         for record in self.records["block"]:
             address, size = record.number("at"), record.number("bytes")
-            index = rows.get(address)
-            known = index is not None and self.subject.buffers[index].measured_bytes == size
-            owner = self._buffer(index) if known and index is not None else _OTHER_HEAP
-            if not known and record.number("tagged"):
-                owner = Owner("buffers", "temporaries")
-            yield Claim(address, address + size, owner)
+            stranger = Owner("buffers", "temporaries") if record.number("tagged") else _OTHER_HEAP
+            index = rows.get((address, size))
+            yield Claim(address, address + size, stranger if index is None else self._buffer(index))
+
+    def resident_by_buffer(self) -> dict[int, int]:
+        """Unlike the ledger's rows, this gives a byte to every buffer in which it lies."""
+        return {
+            owner.buffer: self.resident.within(start, end)
+            for start, end, owner in (*self.named_buffers(), *self.blocks())
+            if isinstance(owner, Owner) and owner.buffer is not None
+        }
 
     def images(self) -> Iterator[list[Claim]]:
         """Rounds of claims on the program and its libraries, the most specific first."""
@@ -261,9 +263,7 @@ def make_ledger(records: list[Record], subject: Subject, at_least: int = 0) -> L
     return Ledger(
         total=total,
         rows=(*rows, _row("unexplained", "unexplained", *left, 0)),
-        resident_by_buffer={
-            owner.buffer: amounts[0] for owner, amounts in accounts.totals.items() if owner.buffer is not None
-        },
+        resident_by_buffer=accounts.resident_by_buffer(),
         anonymous=anonymous,
         huge=sum(mapping.huge for mapping in mappings),
         devices=tuple(

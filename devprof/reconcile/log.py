@@ -35,7 +35,7 @@ def threads_in(transcript: Transcript) -> int | None:
 
 def reconcile_log(result: Result, transcript: Transcript, context: Context) -> Result:
     capture = Capture(transcript.records)
-    result, _ = combine(result, transcript, capture, Sites(capture.records, context.locate), context, intact=False)
+    result = combine(result, transcript, capture, Sites(capture.records, context.locate), context, intact=False)
     check = {"failed": Execution(output_check="failed"), "succeeded": Execution(output_check="passed")}
     result = replace(result, run=check.get(transcript.comparison or ""))
     findings = []

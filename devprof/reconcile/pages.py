@@ -1,5 +1,6 @@
 """The resident pages of a snapshot, from which owners take their bytes one after another."""
 
+import bisect
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -71,7 +72,13 @@ def resident_stretches(mapping: Mapping, page: int) -> list[Stretch]:
 
 class Resident:
     def __init__(self, stretches: Iterable[Stretch]) -> None:
-        self.unclaimed = sorted(stretches)
+        self._all = self.unclaimed = sorted(stretches)
+
+    def within(self, start: int, end: int) -> int:
+        """Claimed or not."""
+        first = bisect.bisect_right(self._all, start, key=lambda stretch: stretch.end)
+        last = bisect.bisect_left(self._all, end, key=lambda stretch: stretch.start)
+        return sum(min(end, stretch.end) - max(start, stretch.start) for stretch in self._all[first:last])
 
     def take(self, claims: Iterable[Claim]) -> Iterator[tuple[Hashable, Stretch]]:
         """Hands out what is still unclaimed in each range. Where claims overlap, the one that starts first wins."""

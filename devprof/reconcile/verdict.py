@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from devprof.model import Finding, Fit, Result, Saving
+from devprof.reconcile.touch import never_touched
 from devprof.units import KIB, exact, plural, size
 
 _WORTH_MENTIONING = 4 * KIB
@@ -98,7 +99,7 @@ def rank_savings(result: Result) -> Result:
         (saving for saving in savings if saving.bytes >= _WORTH_MENTIONING), key=lambda saving: -saving.bytes
     )
     result = replace(result, savings=tuple(ranked))
-    if not (total := sum(idle.values())):
+    if not (total := never_touched(result.buffers)):
         return result
     names = tuple(saving.name for saving in ranked if saving.kind == "never-touched")
     share = (

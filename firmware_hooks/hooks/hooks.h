@@ -107,6 +107,8 @@ const char *dp_phase_name(unsigned phase);
 void dp_switch_phase(unsigned phase);
 void dp_close_phase(void);
 void dp_defer_rss(bool defer);
+/* Writes out the finished layers. Returns the name of the unfinished one, or NULL. */
+const char *dp_interrupt_layer(void);
 /* For busy callers. `address` is 0 if the allocation failed. */
 void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uintptr_t site);
 void dp_note_release(uintptr_t address);
@@ -132,6 +134,10 @@ void dp_touch_add(uintptr_t address, size_t size);
 void dp_touch_remove(uintptr_t address);
 void dp_touch_protect(void);
 void dp_touch_release(struct dp_out *out);
+
+/* ---- faults.c: where a crash happens */
+
+void dp_watch_faults(void);
 
 /* ---- allocator.c */
 

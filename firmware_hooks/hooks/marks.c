@@ -81,6 +81,13 @@ static void close_layer(void) {
   if (step_count == sizeof steps / sizeof *steps) write_steps();
 }
 
+const char *dp_interrupt_layer(void) {
+  const char *name = layer.open ? steps[step_count].name : NULL;
+  layer.open = false;
+  write_steps();
+  return name;
+}
+
 void dp_close_phase(void) {
   struct dp_out *out = &dp_session.out;
   struct dp_heap heap;
@@ -163,6 +170,7 @@ DP_EXPORT void devprof_v1_layer(const char *name) {
   static unsigned layers;
   if (dp_session.repeating || !dp_enter()) return;
   close_layer();
+  if (name && !layers) dp_watch_faults();
   if (name && layers++ < MOST_LAYERS) {
     steps[step_count].name[0] = 0;
     dp_append(steps[step_count].name, NAME_SIZE, name);

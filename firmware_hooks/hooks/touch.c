@@ -5,6 +5,9 @@
 
 #include "hooks.h"
 
+/* For one buffer. Its count of idle bytes is exact even beyond this. */
+#define MOST_IDLE_RANGES 1000
+
 struct watch {
   uintptr_t address, first_page;
   size_t size, pages, first_flag;
@@ -71,6 +74,20 @@ void dp_touch_protect(void) {
     if (!list[i].spoilt && set_access(list[i].first_page, list[i].pages, PROT_NONE)) list[i].spoilt = true;
 }
 
+static void write_idle_ranges(struct dp_out *out, const struct watch *watch) {
+  const char *touched = (const char *)flags.base + watch->first_flag;
+  size_t page = dp_session.peak.page_size, written = 0;
+  for (size_t first = 0, end; first < watch->pages && written < MOST_IDLE_RANGES; first = end + 1) {
+    for (end = first; end < watch->pages && !touched[end];) end++;
+    if (end == first) continue;
+    dp_begin(out, "idle");
+    dp_number(out, "offset", watch->first_page + first * page - watch->address);
+    dp_number(out, "bytes", (end - first) * page);
+    dp_end(out);
+    written++;
+  }
+}
+
 void dp_touch_release(struct dp_out *out) {
   const struct watch *list = watches.base;
   if (!protecting) return;
@@ -84,6 +101,7 @@ void dp_touch_release(struct dp_out *out) {
     dp_number(out, "bytes", list[i].size);
     dp_number(out, "idle", idle * dp_session.peak.page_size);
     dp_end(out);
+    write_idle_ranges(out, &list[i]);
   }
   protecting = false;
   sigaction(SIGSEGV, &previous, NULL);

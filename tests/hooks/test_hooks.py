@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support.cli import codes, finding, ledger, measure, sizes
+from support.cli import codes, devprof, finding, ledger, measure, sizes
 
 from devprof.build import firmware
 
@@ -270,3 +270,31 @@ def test_the_peak_heap_is_massifs(tmp_path, here, command):
     massif = max(map(int, re.findall(r"mem_heap_B=(\d+)", (tmp_path / "massif").read_text())))
     assert result["heap"]["peak_bytes"] == pytest.approx(massif, rel=0.01)
     assert abs(ledger(result)["unexplained"]) < result["rss"]["peak_bytes"] / 50
+
+
+def test_buffers_that_overlap_are_counted_once(compile_c, here, tmp_path):
+    source = (
+        INCLUDES
+        + """
+    int main(void) {
+      devprof_phase("init");
+      devprof_announce(1 << 20);
+      char *arena = aligned_alloc(4096, 1 << 20);
+      memset(arena, 1, 1 << 20);
+      devprof_buffer("arena", arena, 1 << 20);
+      devprof_buffer("first", arena, 1 << 19);
+      devprof_buffer("second", arena + (1 << 18), 1 << 19);
+      devprof_phase("run");
+      memset(arena, 2, (1 << 18) + 4096);
+      devprof_phase("done");
+    }"""
+    )
+    result = measure(compile_c(source), "-t", here, "--deep", "--out", tmp_path / "run")
+    assert sizes(result, "measured") == {"arena": MIB, "first": MIB // 2, "second": MIB // 2}
+    assert sizes(result, "resident") == sizes(result, "measured")
+    assert sizes(result, "touched") == {"arena": MIB // 4 + 4096, "first": MIB // 4 + 4096, "second": 4096}
+    assert finding(result, "never-touched")["bytes"] == MIB * 3 // 4 - 4096
+    assert ledger(result)["named buffers"] == MIB
+    assert "announcement-incomplete" not in codes(result)
+    text = devprof("report", tmp_path / "run", "--format", "text").stdout
+    assert "cover 1,048,576 B" in text and "2,097,152" not in text

@@ -83,3 +83,27 @@ def test_resuming_refuses_changes_and_survives_a_torn_line(tmp_path, here):
     projects.edit(root / "src/network.cpp", "1.0f / 64", "1.0f / 32")
     assert "program has changed" in devprof("flash-and-measure", "--resume", run, code=2).stderr
     assert (run / "result.json").read_bytes() == before
+
+
+def test_a_page_that_any_input_touches_is_touched(tmp_path, here):
+    root = projects.project(
+        tmp_path / "p",
+        members="char *table;",
+        top="#include <cstdio>\n#include <cstring>\nextern char **arguments;",
+        init="table = (char *)aligned_alloc(4096, 4 << 16);\nmemset(table, 1, 4 << 16);",
+        run='FILE *file = fopen(arguments[1], "r");\nfseek(file, 128, SEEK_SET);\n'
+        "float quarter = 0;\nif (fread(&quarter, 4, 1, file)) memset(table + ((int)quarter << 16), 2, 1 << 16);",
+    )
+    projects.edit(
+        root / "mains/main.cpp",
+        "int main(int, char **) {",
+        "char **arguments;\nint main(int, char **v) {arguments = v;",
+    )
+    (inputs := tmp_path / "inputs").mkdir()
+    for quarter in (0, 2):
+        for side in ("input", "expected"):
+            np.save(inputs / f"q{quarter}.{side}.npy", np.full(4, quarter, np.float32))
+    result = measure(root, "-t", here, "--inputs", inputs, "--deep")
+    (table,) = result["buffers"]
+    assert (table["touched_bytes"], table["idle_ranges"]) == (2 << 16, [[1 << 16, 2 << 16], [3 << 16, 4 << 16]])
+    assert finding(result, "never-touched")["bytes"] == 2 << 16

@@ -265,3 +265,12 @@ def test_waiting_for_a_board_has_a_limit(tmp_path, here):
     holder.kill()
     holder.communicate()
     assert measure("/bin/true", "-t", here)["status"] == "ok"
+
+
+@pytest.mark.parametrize("target", ["here", "armv7-neon-user", "aarch64-neon-user"])
+def test_a_crash_names_its_layer_and_line_and_keeps_the_layers_before(tmp_path, here, target):
+    root = projects.chain(tmp_path / "p", [(1, 2, 2, 4), (1, 2, 2, 3), (1, 2, 2, 2)])
+    projects.edit(root / "src/kernels.cpp", "{ for", "{\nif (b.extent(3) == 3)\n*(volatile int *)8 = 1;\nfor")
+    result = measure(root, "-t", here if target == "here" else target, code=5)
+    assert "in the layer layer1, at src/kernels.cpp:4." in finding(result, "signal")["message"]
+    assert [layer["seconds"] is not None for layer in result["layers"]] == [True, False, False]
