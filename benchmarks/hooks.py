@@ -1,7 +1,9 @@
 """What the hooks cost."""
 
+import math
 import re
 import statistics
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,7 +32,10 @@ def allocations(setting: Setting) -> Iterator[Row]:
 
 
 def inference(setting: Setting) -> Iterator[Row]:
-    """By the program's own clock. One thread, because waking a second one varies by more than 2%."""
+    """By the program's own clock. One thread, because waking a second one varies by more than 2%.
+
+    A machine's speed drifts by far more than that, so each run is held against its neighbour, in either order.
+    """
     words, folder = (setting.binary("x86-avx"), *setting.inputs()), setting.folder
     variables = {
         "OMP_NUM_THREADS": 1,
@@ -38,13 +43,17 @@ def inference(setting: Setting) -> Iterator[Row]:
         "DEVPROF_CAPTURE": folder / "capture",
         "DEVPROF_PEAK": folder / "peak",
     }
-    runs = [command(*words, cwd=folder, DEVPROF_HOOKS=state, **variables) for state in ("off", "on")]
-    times = [[re.findall(r"TotalRunTime (\d+)", run()) for run in runs] for _ in range(400)]
-    assert times[0][0], "the program does not print TotalRunTime"
-    dormant, active = (statistics.median(int(found[0]) for found in column) for column in zip(*times, strict=True))
-    yield Row(
-        "an inference, to one with the hooks dormant",
-        active / dormant,
-        f"{active:.0f} and {dormant:.0f} µs",
-        at_most=1.02,
-    )
+
+    def microseconds(state: str) -> int:
+        found = re.search(r"TotalRunTime (\d+)", command(*words, cwd=folder, DEVPROF_HOOKS=state, **variables)())
+        assert found, "the program does not print TotalRunTime"
+        return int(found[1])
+
+    pairs, until = [], time.monotonic() + 60
+    while len(pairs) < 20 or time.monotonic() < until:
+        pairs += [{state: microseconds(state) for state in order} for order in (("on", "off"), ("off", "on"))]
+    ratios = sorted(pair["on"] / pair["off"] for pair in pairs)
+    middle, reach = len(ratios) // 2, math.isqrt(len(ratios))  # the 95% interval of a median
+    dormant = statistics.median(pair["off"] for pair in pairs)
+    detail = f"between {ratios[middle - reach]:.3f} and {ratios[middle + reach]:.3f}; dormant {dormant:.0f} µs"
+    yield Row("an inference, to one with the hooks dormant", ratios[middle], detail, at_most=1.02)

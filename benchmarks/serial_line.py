@@ -26,7 +26,10 @@ _BYTES_A_SECOND = 11520
 @contextlib.contextmanager
 def _line(folder: Path, latency: float = 0, *tools: str) -> Iterator[Relay]:
     folder.mkdir()
-    with console(SHELLS["dash"], folder, PS1="board# ") as board, Relay(board, baud=115200, latency=latency) as relay:
+    with (
+        console(SHELLS["dash"], folder, PS1="board# ") as board,
+        Relay(board, baud=115200, latency=latency) as relay,
+    ):
         for tool in tools:
             (folder / "applets" / tool).symlink_to(shutil.which(tool) or tool)
         yield relay
@@ -51,7 +54,10 @@ def _zmodem(folder: Path, program: Path) -> float:
 
 def _labgrid(folder: Path, program: Path) -> float:
     python = Path(sys.prefix).parent / ".venv-labgrid/bin/python"
-    with _line(folder, 0, "rx", "mktemp", "which") as relay:
+    with _line(folder, 0, "rz", "which") as relay:
+        # labgrid has rz write to what mktemp gives, and Debian's rz refuses a name with a folder in it.
+        (mktemp := folder / "applets/mktemp").write_text("#!/bin/sh\necho upload\n")
+        mktemp.chmod(0o700)
         taken = float(
             command(python, Path(__file__).with_name("labgrid_put.py"), relay.port, program, folder / "copy")()
         )

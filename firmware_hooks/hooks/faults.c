@@ -1,6 +1,6 @@
 /* Records in which layer, and at which instruction, a fatal signal arrives, and then lets it do its work.
- * Runtimes act on whether a signal has a handler, so only a program that marks layers gets these,
- * and only for the signals that it has left alone. */
+ * Runtimes act on whether a signal has a handler, so only a project, or a program that marks layers,
+ * gets these, and only for the signals that it has left alone. */
 #include <signal.h>
 #include <ucontext.h>
 
@@ -42,6 +42,7 @@ static void on_fatal_signal(int signal, siginfo_t *info, void *context) {
 void dp_watch_faults(void) {
   static const unsigned char fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
   static struct sigaction action, previous;
+  if (action.sa_flags) return;
   action.sa_sigaction = on_fatal_signal;
   action.sa_flags = SA_SIGINFO;
   for (size_t i = 0; i < sizeof fatal; i++)

@@ -68,17 +68,26 @@ void dp_defer_rss(bool defer) {
   deferred_phase = -1;
 }
 
-static void close_layer(void) {
-  if (!layer.open) return;
-  struct step *step = &steps[step_count++];
+/* Ends the open layer, if there is one. The same readings serve as the start of the next. */
+static void mark_layer_boundary(void) {
   struct dp_heap heap;
-  uint64_t elapsed = dp_now_ns() - layer.started_ns, in_hooks = dp_session.peak.spent_ns - layer.hooks_ns;
+  uint64_t now = dp_now_ns();
   mark_heap(&heap);
-  step->ns = elapsed > in_hooks ? elapsed - in_hooks : 0;
-  step->count = heap.count - layer.heap.count;
-  step->extra = heap.window_peak - layer.heap.live;
-  layer.open = false;
-  if (step_count == sizeof steps / sizeof *steps) write_steps();
+  if (layer.open) {
+    struct step *step = &steps[step_count++];
+    uint64_t elapsed = now - layer.started_ns, in_hooks = dp_session.peak.spent_ns - layer.hooks_ns;
+    step->ns = elapsed > in_hooks ? elapsed - in_hooks : 0;
+    step->count = heap.count - layer.heap.count;
+    step->extra = heap.window_peak - layer.heap.live;
+    layer.open = false;
+  }
+  if (step_count == sizeof steps / sizeof *steps) {
+    write_steps();
+    now = dp_now_ns();
+  }
+  layer.heap = heap;
+  layer.started_ns = now;
+  layer.hooks_ns = dp_session.peak.spent_ns;
 }
 
 const char *dp_interrupt_layer(void) {
@@ -91,7 +100,7 @@ const char *dp_interrupt_layer(void) {
 void dp_close_phase(void) {
   struct dp_out *out = &dp_session.out;
   struct dp_heap heap;
-  close_layer();
+  if (layer.open) mark_layer_boundary();
   if (dp_session.touch_pass && dp_session.phase == DP_PHASE_RUN) dp_touch_release(out);
   if (dp_session.phase == DP_PHASE_INIT) dp_census_untagged(out);
   mark_heap(&heap);
@@ -169,15 +178,12 @@ DP_EXPORT void devprof_v1_phase(const char *name) {
 DP_EXPORT void devprof_v1_layer(const char *name) {
   static unsigned layers;
   if (dp_session.repeating || !dp_enter()) return;
-  close_layer();
-  if (name && !layers) dp_watch_faults();
+  dp_watch_faults();
+  mark_layer_boundary();
   if (name && layers++ < MOST_LAYERS) {
     steps[step_count].name[0] = 0;
     dp_append(steps[step_count].name, NAME_SIZE, name);
     layer.open = true;
-    mark_heap(&layer.heap);
-    layer.hooks_ns = dp_session.peak.spent_ns;
-    layer.started_ns = dp_now_ns();
   }
   dp_leave();
 }

@@ -36,6 +36,7 @@ int devprof_net_phase(int phase) {
   if (!dp_enter()) return DP_PHASE_MAIN;
   int previous = dp_session.phase;
   dp_thread.tag.name = NULL;
+  dp_watch_faults();
   dp_switch_phase((unsigned)phase);
   dp_leave();
   return previous;
