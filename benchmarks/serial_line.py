@@ -42,8 +42,8 @@ def _devprof(folder: Path, data: bytes, latency: float) -> float:
             return deploy(session, {"bin/program": data}).seconds
 
 
-def _zmodem(folder: Path, program: Path) -> float:
-    with _line(folder, 0, "rz") as relay, socket.create_connection(("127.0.0.1", relay.port)) as line:
+def _zmodem(folder: Path, program: Path, latency: float) -> float:
+    with _line(folder, latency, "rz") as relay, socket.create_connection(("127.0.0.1", relay.port)) as line:
         line.sendall(b"rz -q\n")
         taken = seconds(
             lambda: subprocess.run(["sz", "-q", program], stdin=line.fileno(), stdout=line.fileno(), check=True)
@@ -52,9 +52,9 @@ def _zmodem(folder: Path, program: Path) -> float:
     return taken
 
 
-def _labgrid(folder: Path, program: Path) -> float:
+def _labgrid(folder: Path, program: Path, latency: float) -> float:
     python = Path(sys.prefix).parent / ".venv-labgrid/bin/python"
-    with _line(folder, 0, "rz", "which") as relay:
+    with _line(folder, latency, "rz", "which") as relay:
         # labgrid has rz write to what mktemp gives, and Debian's rz refuses a name with a folder in it.
         (mktemp := folder / "applets/mktemp").write_text("#!/bin/sh\necho upload\n")
         mktemp.chmod(0o700)
@@ -69,7 +69,7 @@ def upload(setting: Setting) -> Iterator[Row]:
     program = setting.binary("armv7-neon")
     data = program.read_bytes()
     packed = len(lzma.compress(data))
-    for latency in (0.016, 0):
+    for latency in (0, 0.016):
         taken = _devprof(setting.folder / f"devprof-{latency}", data, latency)
         detail = f"{taken:.1f} s for {len(data):,} B, {packed:,} as xz"
         yield Row(
@@ -78,6 +78,6 @@ def upload(setting: Setting) -> Iterator[Row]:
             detail,
             at_least=0.9,
         )
-    for name, peer in (("ZMODEM", _zmodem), ("labgrid", _labgrid)):
-        theirs = peer(setting.folder / name, program)
-        yield Row(f"serial upload, speed to that of {name}", theirs / taken, f"{name} {theirs:.1f} s")
+        for name, peer in (("ZMODEM", _zmodem), ("labgrid", _labgrid)):
+            theirs = peer(setting.folder / f"{name}-{latency}", program, latency)
+            yield Row(f"  its speed to that of {name}", theirs / taken, f"{name} {theirs:.1f} s")

@@ -84,7 +84,8 @@ long op_select(struct message *request, struct message *reply) {
   if (dp_after(path, "/proc/") || dp_after(path, "/sys/")) {
     if (!(slurped = dp_map(SLURP_LIMIT))) return -ENOMEM;
     long got;
-    for (size = 0; (got = dp_read_at(selected, slurped + size, SLURP_LIMIT - (size_t)size, (uint64_t)size)) > 0;) size += got;
+    for (size = 0; (got = dp_read_at(selected, slurped + size, SLURP_LIMIT - (size_t)size, (uint64_t)size)) > 0;)
+      size += got;
     slurped_size = (size_t)size;
   }
   if (size < 0) return size;

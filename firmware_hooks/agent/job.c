@@ -45,7 +45,8 @@ static unsigned each_descendant(void (*visit)(long pid, void *), void *context) 
     for (long at = 0; at < got; at += entries[at + 16] | entries[at + 17] << 8) {
       const char *name = (const char *)entries + at + 19;
       long pid = (long)dp_parse(&name, 10), ancestor = pid;
-      for (int depth = 0; ancestor > 2 && ancestor != self && depth < 64; depth++) ancestor = (long)dp_stat_field(ancestor, 4);
+      for (int depth = 0; ancestor > 2 && ancestor != self && depth < 64; depth++)
+        ancestor = (long)dp_stat_field(ancestor, 4);
       if (ancestor != self || pid == self) continue;
       visit(pid, context);
       count++;

@@ -111,7 +111,9 @@ bool lzma_decode(unsigned properties, const uint8_t *input, size_t input_size, u
       chosen = distance(count);
       state = state < 7 ? 7 : 10;
     } else {
-      which = !bit(&model.past_first[state]) ? 0 : !bit(&model.past_second[state]) ? 1 : 2 + bit(&model.past_third[state]);
+      which = !bit(&model.past_first[state])    ? 0
+              : !bit(&model.past_second[state]) ? 1
+                                                : 2 + bit(&model.past_third[state]);
       chosen = recent[which];
       bool single = which == 0 && !bit(&model.is_long_repeat[state][position]);
       count = single ? 1 : length(&model.repeat_lengths, position);

@@ -14,7 +14,9 @@ static const uint32_t constants[64] = {
     0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3,
     0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2};
 
-static inline __attribute__((always_inline)) uint32_t turn(uint32_t x, int bits) { return x >> bits | x << (32 - bits); }
+static inline __attribute__((always_inline)) uint32_t turn(uint32_t x, int bits) {
+  return x >> bits | x << (32 - bits);
+}
 
 static void compress(struct sha256 *hash) {
   uint32_t w[64], *s = hash->state;

@@ -25,7 +25,9 @@ __attribute__((noinline)) long dp_syscall(long a, long b, long c, long d, long e
 #endif
 }
 
-__attribute__((noinline)) long dp_syscall3(long a, long b, long c, long number) { return dp_syscall(a, b, c, 0, 0, 0, number); }
+__attribute__((noinline)) long dp_syscall3(long a, long b, long c, long number) {
+  return dp_syscall(a, b, c, 0, 0, 0, number);
+}
 
 #ifdef __arm__
 /* A 64-bit argument takes an even pair of registers. */

@@ -22,7 +22,8 @@ long dp_syscall3(long a, long b, long c, long number);
   (count <= 3 ? dp_syscall3((long)(a), (long)(b), (long)(c), number) \
               : dp_syscall((long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f), number))
 #define DP_COUNT(a, b, c, d, e, f, count, ...) count
-#define DP_SYS(name, ...) DP_SYS_(__NR_##name, DP_COUNT(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), __VA_ARGS__, 0, 0, 0, 0, 0, 0)
+#define DP_SYS(name, ...) \
+  DP_SYS_(__NR_##name, DP_COUNT(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), __VA_ARGS__, 0, 0, 0, 0, 0, 0)
 
 static inline bool dp_failed(long result) { return (unsigned long)result > -4096UL; }
 static inline size_t dp_min(size_t a, size_t b) { return a < b ? a : b; }

@@ -208,7 +208,11 @@ static __attribute__((noinline)) void *try_new(size_t size, size_t alignment, ui
 }
 
 #ifdef DP_STATIC
-#define NEXT_NEW(symbol) ({ extern char __real_##symbol[] __attribute__((visibility("default"))); (void *)__real_##symbol; })
+#define NEXT_NEW(symbol)                                                  \
+  ({                                                                      \
+    extern char __real_##symbol[] __attribute__((visibility("default"))); \
+    (void *)__real_##symbol;                                              \
+  })
 #else
 void *dlopen(const char *name, int flags) __attribute__((visibility("default")));
 

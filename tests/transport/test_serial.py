@@ -2,6 +2,7 @@ import functools
 import os
 import random
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -193,3 +194,10 @@ def test_an_rfc2217_console_server(tmp_path):
         url = f"serial+rfc2217://127.0.0.1:{server.getsockname()[1]}?work_root={tmp_path}"
         assert measure("/bin/echo", "-t", url, "--", "hello")["run"]["output"] == "hello\n"
         thread.join(5)
+
+
+def test_an_ash_that_inherited_an_ignored_sigint_survives_a_noisy_first_contact(tmp_path):
+    """A script that starts a console in the background leaves it so, and Ctrl-C then ends the shell."""
+    command = ["dash", "-c", f"trap '' INT; exec {shutil.which('busybox')} ash -i"]
+    with console(command, tmp_path) as board, Relay(board, fault_every=4000, seed=3) as relay:
+        assert measure("/bin/true", "-t", f"{relay.url}&work_root={tmp_path}")["status"] == "ok"

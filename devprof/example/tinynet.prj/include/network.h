@@ -26,5 +26,6 @@ class Network {
   const int max_device_output_elems = 32 * 32 * 64;
   std::int16_t *device_output_buf = nullptr;
   std::unique_ptr<float[]> conv_tmp_buffer;
-  const std::unique_ptr<std::int16_t[]> conv2_thresholds_converted = std::make_unique<std::int16_t[]>(64 * THRESHOLDS_PER_CHANNEL);
+  const std::unique_ptr<std::int16_t[]> conv2_thresholds_converted =
+      std::make_unique<std::int16_t[]>(64 * THRESHOLDS_PER_CHANNEL);
 };

@@ -23,7 +23,9 @@ struct Measurement {
   static Clock::time_point started, stopped;
   static void Start() { started = Clock::now(); }
   static void Stop() { stopped = Clock::now(); }
-  static long microseconds() { return std::chrono::duration_cast<std::chrono::microseconds>(stopped - started).count(); }
+  static long microseconds() {
+    return std::chrono::duration_cast<std::chrono::microseconds>(stopped - started).count();
+  }
 };
 Measurement::Clock::time_point Measurement::started, Measurement::stopped;
 

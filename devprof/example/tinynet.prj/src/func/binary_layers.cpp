@@ -7,9 +7,9 @@
 
 namespace {
 
-// The input with a border of zeros, one bit plane after the other. Sized for the worst case, and
-// made before main: the network's init() knows nothing of it.
-constexpr std::size_t padded_words = ACTIVATION_BITS * (limits::WIDTH + 2) * (limits::WIDTH + 2) * limits::CHANNELS / 32;
+// The input with a border of zeros, plane by plane. Sized for the worst case and made before main, unknown to init().
+constexpr std::size_t padded_side = limits::WIDTH + 2;
+constexpr std::size_t padded_words = ACTIVATION_BITS * padded_side * padded_side * limits::CHANNELS / 32;
 const auto padded_input = std::make_unique<std::uint32_t[]>(padded_words);
 
 void convolve(const Bits &input, const std::uint32_t *kernel, int filters, std::int16_t *sums) {
@@ -18,7 +18,8 @@ void convolve(const Bits &input, const std::uint32_t *kernel, int filters, std::
   std::fill(padded_input.get(), padded_input.get() + ACTIVATION_BITS * plane, 0);
   for (int i = 0; i < height * width * groups; i++)
     for (int bit = 0; bit < ACTIVATION_BITS; bit++)
-      padded_input[bit * plane + (i / (width * groups) + 1) * stride + groups + i % (width * groups)] = input.data()[i * ACTIVATION_BITS + bit].bits;
+      padded_input[bit * plane + (i / (width * groups) + 1) * stride + groups + i % (width * groups)] =
+          input.data()[i * ACTIVATION_BITS + bit].bits;
 
 #ifdef _OPENMP
 #pragma omp parallel for
@@ -30,7 +31,8 @@ void convolve(const Bits &input, const std::uint32_t *kernel, int filters, std::
       const std::uint32_t *corner = &padded_input[bit * plane + pixel / width * stride + pixel % width * groups];
       for (int row = 0; row < 3; row++) std::copy_n(corner + row * stride, 3 * groups, window + row * 3 * groups);
       const int set = count_common_bits(window, window, taps);
-      for (int f = 0; f < filters; f++) sums[pixel * filters + f] += (2 * count_common_bits(window, kernel + f * taps, taps) - set) * (1 << bit);
+      for (int f = 0; f < filters; f++)
+        sums[pixel * filters + f] += (2 * count_common_bits(window, kernel + f * taps, taps) - set) * (1 << bit);
     }
   }
 }
@@ -50,14 +52,17 @@ void pack(const Bits &output, Level level) {
 }  // namespace
 
 void func_Quantize(const Image &input, const Bits &output) {
-  pack(output, [&](std::size_t i) { return static_cast<std::uint32_t>(std::min(std::max(input.data()[i] + 0.5f, 0.0f), 3.0f)); });
+  pack(output, [&](std::size_t i) {
+    return static_cast<std::uint32_t>(std::min(std::max(input.data()[i] + 0.5f, 0.0f), 3.0f));
+  });
 }
 
 void func_SpaceToDepth(const Bits &input, const Bits &output) {
   const std::size_t width = input.extent(1), words = input.extent(2) * ACTIVATION_BITS;
   for (std::size_t y = 0; y < input.extent(0); y++)
     for (std::size_t x = 0; x < width; x++)
-      std::copy_n(input.data() + (y * width + x) * words, words, output.data() + ((y / 2 * width / 2 + x / 2) * 4 + y % 2 * 2 + x % 2) * words);
+      std::copy_n(input.data() + (y * width + x) * words, words,
+                  output.data() + ((y / 2 * width / 2 + x / 2) * 4 + y % 2 * 2 + x % 2) * words);
 }
 
 void func_BinaryConv2DWithThreshold(const Bits &input, const std::uint32_t *kernel, const std::int16_t *thresholds,
@@ -70,7 +75,9 @@ void func_BinaryConv2DWithThreshold(const Bits &input, const std::uint32_t *kern
   });
 }
 
-void func_BinaryConv2D(const Bits &input, const std::uint32_t *kernel, float scale, const Image &output, std::int16_t *sums) {
+void func_BinaryConv2D(const Bits &input, const std::uint32_t *kernel, float scale, const Image &output,
+                       std::int16_t *sums) {
   convolve(input, kernel, output.extent(3), sums);
-  for (std::size_t i = 0; i < output.extent(1) * output.extent(2) * output.extent(3); i++) output.data()[i] = sums[i] * scale;
+  for (std::size_t i = 0; i < output.extent(1) * output.extent(2) * output.extent(3); i++)
+    output.data()[i] = sums[i] * scale;
 }

@@ -24,19 +24,22 @@ void func_Conv2D(const Image &input, const float *kernel, const Image &output, f
       for (int tap = 0; tap < 9; tap++) {
         const int row = y + tap / 3 - 1, column = x + tap % 3 - 1;
         const bool inside = row >= 0 && row < height && column >= 0 && column < width;
-        for (int c = 0; c < depth; c++) patch[tap * depth + c] = inside ? input.data()[(row * width + column) * depth + c] : 0;
+        for (int c = 0; c < depth; c++)
+          patch[tap * depth + c] = inside ? input.data()[(row * width + column) * depth + c] : 0;
       }
     }
     for (int x = 0; x < width; x++)
       for (int f = 0; f < filters; f++)
-        output.data()[(y * width + x) * filters + f] = dot(patches + x * limits::PATCH, kernel + f * limits::PATCH, limits::PATCH);
+        output.data()[(y * width + x) * filters + f] =
+            dot(patches + x * limits::PATCH, kernel + f * limits::PATCH, limits::PATCH);
   }
 }
 
 void func_BatchNormalization(const Image &input, const float *scale, const float *bias, const Image &output) {
   const std::size_t depth = input.extent(3);
   for (std::size_t i = 0; i < pixels(input); i++)
-    for (std::size_t c = 0; c < depth; c++) output.data()[i * depth + c] = input.data()[i * depth + c] * scale[c] + bias[c];
+    for (std::size_t c = 0; c < depth; c++)
+      output.data()[i * depth + c] = input.data()[i * depth + c] * scale[c] + bias[c];
 }
 
 void func_Relu(const Image &input, const Image &output) {
