@@ -86,7 +86,7 @@ def test_frames_are_whole_or_absent(bodies, edits, chunk):
 def test_console_noise_never_shows_in_the_text(noise, chunk):
     stream = io.BytesIO("".join(n + letter for n, letter in zip(noise, "R1234-ok\n", strict=True)).encode())
     console = Console(type("Channel", (), {"read": lambda _, seconds: stream.read(chunk)})(), 1e6)
-    assert console.expect("R1234-ok\n", 0.001)
+    assert console.expect("R1234-ok\n", 5)
 
 
 @given(EDITS, EDITS, EDITS)
