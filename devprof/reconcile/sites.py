@@ -80,3 +80,12 @@ class Sites:
             )
             for record, place, function in zip(records, places, functions, strict=True)
         ]
+
+    def name_own(self, stacks: list[list[Record]]) -> list[Site]:
+        """For each stack, its innermost frame in the program's own source; or else its first."""
+        named = iter(self.name([frame for stack in stacks for frame in stack]))
+        frames = [[next(named) for _ in stack] for stack in stacks]
+        return [
+            next((site for site in stack if site.source and not symbols.SYSTEM_HEADER.search(site.source)), stack[0])
+            for stack in frames
+        ]

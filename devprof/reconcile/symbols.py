@@ -16,7 +16,7 @@ from devprof import elf, host
 from devprof.errors import DevprofError
 from devprof.units import MIB
 
-_SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/")
+SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/")
 # pyelftools copies whole sections into memory.
 _MOST_DEBUG_INFO = 96 * MIB
 _EXECUTABLE = 4
@@ -161,9 +161,9 @@ class _Unit:
     def source(self, address: int) -> str | None:
         """The innermost line that is not in a system header."""
         place = next((self._place(file, line) for start, end, file, line in self._rows if start <= address < end), None)
-        if place and _SYSTEM_HEADER.search(place):
+        if place and SYSTEM_HEADER.search(place):
             callers = self._callers(self._unit.get_top_DIE(), address)
-            return next((caller for caller in callers if not _SYSTEM_HEADER.search(caller)), place)
+            return next((caller for caller in callers if not SYSTEM_HEADER.search(caller)), place)
         return place
 
 

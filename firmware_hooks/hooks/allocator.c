@@ -82,6 +82,9 @@ static __attribute__((noinline)) unsigned note(void *address, size_t size, uintp
 
 static inline void *counted(void *address, size_t size, uintptr_t site, unsigned flags) {
   if (__builtin_expect(dp_thread.tag.name || !address, 0)) flags |= note(address, size, site);
+#ifndef DP_PRELOAD
+  if (__builtin_expect(dp_session.repeating, 0)) site = dp_stack_site(site);
+#endif
   if (address && !dp_blocks_add((uintptr_t)address, size, site, dp_session.phase, flags)) dp_session.overflowed = true;
   dp_thread.busy = false;
   return address;

@@ -2,7 +2,8 @@
 #include "hooks.h"
 
 #define SITE_SLOTS_AT_FIRST 128
-#define MOST_SITES 200
+/* The leak test has a site for each stack. */
+#define MOST_SITES (dp_session.repeating ? 2000u : 200u)
 #define UNTAGGED_NOTICED_FROM 1024
 
 struct mapping {

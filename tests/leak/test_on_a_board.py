@@ -1,4 +1,5 @@
 import json
+import textwrap
 
 import pytest
 from support import projects
@@ -86,3 +87,24 @@ def test_leaks_inside_the_process_are_traced_to_their_lines(board, tmp_path):
     assert found == {("inference", 100, first), ("inference", 20, second), ("cycle", 128, init)}
     assert "With each" in finding(result, "leak-in-process")["message"]
     assert "120 B with each inference" in devprof("report", tmp_path / "run").stdout
+
+
+@pytest.mark.parametrize("where", ["here", "board"])
+def test_a_growing_container_is_traced_past_the_system_headers(request, tmp_path, where):
+    top = """
+        #include <list>
+        std::list<long long> kept, passing;
+        __attribute__((noinline)) void note(std::list<long long> &list) { list.push_back(1); }
+        std::vector<std::string> names;"""
+    run = "kept.push_back(1);\nnote(passing);\npassing.clear();\nnames.push_back(std::string(99, 0));"
+    root = projects.project(tmp_path / "p", top="#include <string>" + textwrap.dedent(top), run=run)
+    projects.edit(root / "Makefile", "-O1", "-O0")
+    target = request.getfixturevalue(where)
+    result = one("leak", root, "-t", getattr(target, "target", target), "--runs", 3, code=1)
+    lines = (root / "src/network.cpp").read_text().splitlines()
+    found = {
+        lines[int(item["site"]["source"].removeprefix("src/network.cpp:")) - 1]: item["bytes_each"]
+        for item in result["leak"]["in_process"]
+    }
+    node, string = (24, 32) if where == "here" else (16, 24)
+    assert found == {"kept.push_back(1);": node, "names.push_back(std::string(99, 0));": 100 + string}
