@@ -206,6 +206,8 @@ class Calls(Library):
         variables: dict[str, Value] = {}
         declared = [(parameter, declarator(child(parameter, "declarator"))) for parameter in parameters(function)]
         with self.inside(function, unit, (this.type.bindings if this else {}) | bindings, this):
+            if self.types_only:
+                return self.coerce(Integer(1, INT), self._return_type(function))
             self.frame.scopes.append(variables)
             for index, (parameter, part) in enumerate(declared):
                 default = child(parameter, "default_value")
@@ -223,6 +225,10 @@ class Calls(Library):
             if _is_output(parameter) and not isinstance(variables[part.name], Record | Items):
                 self.store(self.place(argument), variables[part.name], text(argument))
         return result
+
+    def _return_type(self, function: Declaration) -> Type:
+        kind = self.declared_type(function.node, function.declarator)
+        return Type("other", kind.name) if kind.kind == "unknown" else kind
 
     def initialise_members(self, record: Record, constructor: Declaration | None) -> None:
         declaration, unit = record.type.declaration, record.type.unit

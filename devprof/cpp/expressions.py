@@ -240,12 +240,25 @@ class Expressions(Types):
         if not truth(condition):
             chosen, other = other, chosen
         value = self.evaluate(chosen)
-        # The branch not taken still decides the type, if it can be looked at without effect.
-        if isinstance(value, Integer | Real) and other and not any(map(_has_effect, descendants(other))):
-            kind = type_of(self.evaluate(other))
-            if kind and kind.kind in ("integer", "real"):
-                return arithmetic.convert(value, arithmetic.common_type(value.type, kind))
-        return value
+        if not isinstance(value, Integer | Real):
+            return value
+        kind = self._type_without_effect(other)  # the branch not taken still decides the type
+        if kind and kind.kind in ("integer", "real"):
+            return arithmetic.convert(value, arithmetic.common_type(value.type, kind))
+        return value if value.value >= 0 else Unknown(f"the type of {text(other)} is not known")
+
+    def _type_without_effect(self, node: Node | None) -> Type | None:
+        if node is None or self.program.may_allocate(text(node)) or any(map(_has_effect, descendants(node))):
+            return None
+        outer = self.types_only, self.known_types
+        self.types_only, self.known_types = (
+            True,
+            dict(self.known_types),
+        )  # what is worked out from stand-ins is not kept
+        try:
+            return type_of(self.evaluate(node))
+        finally:
+            self.types_only, self.known_types = outer
 
     def _sizeof_expression(self, node: Node) -> Value:
         operand = child(node, "type") or child(node, "value")
@@ -315,4 +328,7 @@ class Expressions(Types):
 
 
 def _has_effect(node: Node) -> bool:
-    return node.type in ("call_expression", "assignment_expression", "update_expression", "new_expression")
+    """Apart from those inside the project's functions."""
+    if node.type == "call_expression":
+        return re.search(r"\.|->|\b(move|forward|free|omp_set_\w+)\b", text(child(node, "function"))) is not None
+    return node.type in ("assignment_expression", "update_expression", "new_expression", "delete_expression")

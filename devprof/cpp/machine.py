@@ -102,13 +102,13 @@ class Machine(Calls):
             slot = self._statics.setdefault((declaration, unit, *bindings.items()), {})
         if name not in slot:
             slot[name] = Unknown(f"{name} depends on itself")
-            outer = self.phase, self.step, self.doubt
-            self.phase, self.step, self.doubt = "static", None, ""
+            outer = self.phase, self.step, self.doubt, self.types_only
+            self.phase, self.step, self.doubt, self.types_only = "static", None, "", False
             try:
                 with self.inside(declaration, unit, bindings):
                     slot[name] = self._first_value(declaration)
             finally:
-                self.phase, self.step, self.doubt = outer
+                self.phase, self.step, self.doubt, self.types_only = outer
         return slot[name]
 
     def _first_value(self, declaration: Declaration) -> Value:

@@ -48,6 +48,8 @@ class State(abc.ABC):
         # Why the code being executed may not really run; empty when it surely does.
         self.doubt = ""
         self.fuel = 0
+        # Set while only an expression's type is wanted: calls are not entered, and give any value of their type.
+        self.types_only = False
         # Types already worked out, by whatever decides them.
         self.known_types: dict[object, Value] = {}
         self.appended: Counter[Node] = Counter()

@@ -19,6 +19,7 @@ typedef short T16;
 template <typename W> class Word { W w;
 public: static constexpr std::size_t bits = sizeof(W) * CHAR_BIT; } __attribute__((packed));
 struct Mixed { char c; long l; short s[3]; };
+constexpr int factorial(int n) { return n < 2 ? 1 : n * factorial(n - 1); }
 enum Level { low = 2, high };
 """
 ATOMS = [
@@ -37,6 +38,13 @@ ATOMS = [
     "sizeof(Word<T16>)",
     "Word<long>::bits",
     "sizeof(void *)",
+]
+# The branch that is not taken changes the type of the one that is.
+MIXED_BRANCHES = [
+    "1 ? -5 : a::b::up(7, 8)",
+    "(0 ? std::max<long long>(4, 2) : 16u) - 20",
+    "(1 ? 3 : std::size_t(2)) - 4",
+    "factorial(5)",
 ]
 
 
@@ -65,6 +73,7 @@ def expression(generator, depth):
 def test_every_resolved_size_is_the_compilers(tmp_path, target, compiler):
     generator = random.Random(1)
     sizes = [f"(unsigned long long)({expression(generator, 3)}) % 1000003" for _ in range(400)]
+    sizes += [f"(unsigned long long)({mixed}) % 1000003" for mixed in MIXED_BRANCHES]
     members = "".join(f"char *b{i};\n" for i in range(len(sizes)))
     root = projects.project(
         tmp_path,
@@ -87,4 +96,5 @@ def test_every_resolved_size_is_the_compilers(tmp_path, target, compiler):
     )
     assert [resolved[int(line) - 2] for line in re.findall(r"<stdin>:(\d+):\d+: error", done.stderr)] == []
     assert done.returncode == 0
+    assert all(buffer.estimated_bytes is not None for buffer in buffers[-len(MIXED_BRANCHES) :])
     assert len(resolved) > 0.9 * len(sizes)  # the rest overflow or divide by zero
