@@ -139,7 +139,7 @@ void dp_touch_release(struct dp_out *out);
 
 void dp_watch_faults(void);
 
-/* ---- ../project/stacks.c. For busy callers. */
+/* ---- stacks.c: the callers above an allocation. For busy callers. */
 
 /* A number for the stack above `site`, or `site` itself if there is none to be had. */
 uintptr_t dp_stack_site(uintptr_t site);

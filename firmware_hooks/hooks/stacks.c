@@ -1,9 +1,12 @@
 /* The callers above an allocation, for the leak test alone: the direct caller of a container's
  * allocation lies in a system header. Each distinct stack is written once, and its number then stands
  * for the site of its blocks. */
-#include <unwind.h>
+#include "hooks.h"
 
-#include "../hooks/hooks.h"
+/* A preloaded library repeats nothing, and cannot count on the unwinder's being there. */
+#ifndef DP_PRELOAD
+
+#include <unwind.h>
 
 #define DEPTH 8
 /* No code lies at an address this low, so a number is never taken for one. */
@@ -53,3 +56,5 @@ uintptr_t dp_stack_site(uintptr_t site) {
   dp_session_unlock();
   return site;
 }
+
+#endif
