@@ -124,7 +124,7 @@ class Buffer(Value, frozen=True, kw_only=True):
     idle_ranges: tuple[tuple[int, int], ...] = ()
 
 
-def shared_bytes(buffers: Iterable[Buffer]) -> int:
+def overlap_bytes(buffers: Iterable[Buffer]) -> int:
     """What a sum of the persistent buffers' sizes counts more than once."""
     return ranges.overlap(
         (buffer.address, buffer.address + (buffer.measured_bytes or 0))

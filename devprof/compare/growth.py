@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.errors import InputError
-from devprof.model import Change, Finding, Result, Run, shared_bytes
+from devprof.model import Change, Finding, Result, Run, overlap_bytes
 from devprof.text import listing
 from devprof.units import KIB, parse_size, size
 
@@ -71,7 +71,7 @@ def _totals(result: Result, *, measured: bool) -> dict[str, tuple[int | None, in
             _ANONYMOUS_NOISE + huge + ((rss.anonymous_bytes or 0) // 200 if rss else 0),
         ),
         "peak heap": (heap and heap.peak_bytes, _HEAP_NOISE),
-        "buffers": (sum(persistent) - shared_bytes(result.buffers) if persistent else None, 0),
+        "buffers": (sum(persistent) - overlap_bytes(result.buffers) if persistent else None, 0),
     }
 
 

@@ -251,10 +251,8 @@ class Expressions(Types):
         if node is None or self.program.may_allocate(text(node)) or any(map(_has_effect, descendants(node))):
             return None
         outer = self.types_only, self.known_types
-        self.types_only, self.known_types = (
-            True,
-            dict(self.known_types),
-        )  # what is worked out from stand-ins is not kept
+        self.types_only = True
+        self.known_types = dict(self.known_types)  # what is worked out from stand-ins is not kept
         try:
             return type_of(self.evaluate(node))
         finally:

@@ -8,7 +8,7 @@ from decimal import Decimal, InvalidOperation
 
 from msgspec.structs import replace
 
-from devprof.model import Announced, Buffer, Finding, shared_bytes
+from devprof.model import Announced, Buffer, Finding, overlap_bytes
 from devprof.project import Dialect, Survey, Term
 from devprof.text import listing
 from devprof.units import exact
@@ -111,8 +111,8 @@ def check_announcement(
 ) -> tuple[Announced, list[Finding]]:
     """Also sharpens a rounded figure, where the source's own sum or the buffers round to the same line."""
     buffers = [row for row in rows if row.persistent and _size(row) is not None]
-    shared = shared_bytes(buffers)
-    total, tolerance = sum(_size(buffer) or 0 for buffer in buffers) - shared, announced.tolerance_bytes
+    overlap = overlap_bytes(buffers)
+    total, tolerance = sum(_size(buffer) or 0 for buffer in buffers) - overlap, announced.tolerance_bytes
     if not buffers:
         return announced, []
     terms = survey.announcement if survey and announced.origin == "program" else None
@@ -138,7 +138,7 @@ def check_announcement(
     if announced.origin == "hooks":
         left_out = [buffer for buffer in buffers if buffer.announced_bytes is None] or None
     if left_out is None or abs(sum(_size(buffer) or 0 for buffer in left_out) - missing) > tolerance:
-        left_out = None if shared else _left_out_by_size(buffers, missing, tolerance)
+        left_out = None if overlap else _left_out_by_size(buffers, missing, tolerance)
     if left_out:
         missing = sum(_size(buffer) or 0 for buffer in left_out)
     where = f", summed at {survey.announcement_site}," if survey and terms else ""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from devprof.model import Buffer, Result, Site, shared_bytes
+from devprof.model import Buffer, Result, Site, overlap_bytes
 from devprof.report.summary import plain
 from devprof.text import listing
 from devprof.units import duration, size
@@ -96,8 +96,8 @@ def buffers(result: Result) -> Table:
     if not ran:
         columns["layers"] = lambda b: words(listing(list(b.layers), 4))
     persistent = [buffer for buffer in result.buffers if buffer.persistent]
-    if shared := shared_bytes(persistent):
-        covered = sum(buffer.measured_bytes or 0 for buffer in persistent) - shared
+    if overlap := overlap_bytes(persistent):
+        covered = sum(buffer.measured_bytes or 0 for buffer in persistent) - overlap
         note = f"Some overlap. Together the persistent ones cover {covered:,} B."
         return _table("Buffers, in bytes", result.buffers, columns, note=note)
     return _labelled(_table("Buffers, in bytes", result.buffers, columns, summed=persistent), "all persistent buffers")
