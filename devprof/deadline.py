@@ -1,7 +1,9 @@
 """Time limits, and the way that Ctrl-C reaches worker threads."""
 
+import contextlib
 import threading
 import time
+from collections.abc import Iterator
 
 _worker = threading.local()
 
@@ -19,6 +21,16 @@ def check_interrupt() -> None:
     if stop is not None and stop.is_set():
         _worker.stop = None
         raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For clean-up: an interrupt that comes meanwhile waits for the first check after the block."""
+    stop, _worker.stop = getattr(_worker, "stop", None), None
+    try:
+        yield
+    finally:
+        _worker.stop = stop
 
 
 class Deadline:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from devprof import host
 from devprof.arch import ARCHES, Isa, host_arch
-from devprof.deadline import Deadline, pause
+from devprof.deadline import Deadline, pause, uninterrupted
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
 from devprof.progress import Task
 from devprof.target import Target
@@ -141,8 +141,11 @@ class Session:
 @contextlib.contextmanager
 def open_session(target: Target, task: Task, agent_for: AgentSource, *, power_cycle: bool = False) -> Iterator[Session]:
     """Leaving the block ends all that devprof started on the board, and frees its lock."""
-    with contextlib.ExitStack() as stack:
-        yield Session(target, task, agent_for, stack, power_cycle=power_cycle)
+    with contextlib.ExitStack() as shield, contextlib.ExitStack() as stack:
+        try:
+            yield Session(target, task, agent_for, stack, power_cycle=power_cycle)
+        finally:
+            shield.enter_context(uninterrupted())
 
 
 def trust_host_key(target: Target, task: Task) -> None:

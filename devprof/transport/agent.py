@@ -103,11 +103,10 @@ class Agent:
     def close(self) -> None:
         """Also ends all that the agent started, and frees the board's lock."""
         self.link.stop()
-        with contextlib.suppress(DevprofError):
+        with contextlib.closing(self.link.channel), contextlib.suppress(DevprofError):
             self.kill_all()
             # No reply is awaited, since the agent could not repeat it. Closing the channel ends it in any case.
             self.link.send_and_forget(Request(Op.QUIT))
-        self.link.channel.close()
 
     # ---- files
 

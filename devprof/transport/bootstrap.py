@@ -81,8 +81,11 @@ def start_agent(shell: Shell, identity: Identity, program: bytes, task: Task) ->
                 f"devprof's agent does not run on the board: {output.strip()[:200]}", "Check the target's toolchain."
             )
     agent = Agent(shell.start_agent(path), shell.rate)
-    if sent and agent.digests({path: sent})[path] != (sent, digest):
-        agent.remove([path])
+    try:
+        if sent and agent.digests({path: sent})[path] != (sent, digest):
+            agent.remove([path])
+            raise BoardError("devprof's agent arrived damaged.", "Try again.")
+    except BaseException:
         agent.close()
-        raise BoardError("devprof's agent arrived damaged.", "Try again.")
+        raise
     return agent, path.removesuffix("/" + name), sent

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from devprof.deadline import POLL_SECONDS, Deadline, check_interrupt
+from devprof.deadline import POLL_SECONDS, Deadline, check_interrupt, obey
 from devprof.errors import DevprofError, LinkLost
 from devprof.transport import frames
 from devprof.transport.shell import Channel
@@ -67,20 +67,24 @@ class Link:
         self._losses = self._clean_bytes = 0
         self._panic: bytes | None = None
         self._closed = threading.Event()
-        threading.Thread(target=self._keep_alive, daemon=True).start()
+        self._heart = threading.Thread(target=self._keep_alive, daemon=True)
+        self._heart.start()
 
     def _keep_alive(self) -> None:
         """The agent ends by itself when the host falls silent, as it may during a build."""
+        obey(self._closed)
         while not self._closed.wait(_HEARTBEAT_SECONDS / 2) and not self.failure:
             if time.monotonic() - self._last_heard > _HEARTBEAT_SECONDS and self._lock.acquire(blocking=False):
                 try:
-                    with contextlib.suppress(DevprofError):
+                    with contextlib.suppress(DevprofError, KeyboardInterrupt):
                         self.call(Request(PING))
                 finally:
                     self._lock.release()
 
     def stop(self) -> None:
+        """Returns once no heartbeat is under way, so that the channel can be closed."""
         self._closed.set()
+        self._heart.join()
 
     def _next_number(self) -> int:
         self._number = self._number % 0x7FFF + 1

@@ -1,4 +1,4 @@
-"""Gets from whatever a console is doing to a Linux shell that listens."""
+"""Gets from whatever a console is doing to a Linux shell that listens, and back."""
 
 import re
 import secrets
@@ -28,6 +28,7 @@ _KERNEL_STARTED = re.compile(r"Starting kernel|Booting Linux|Linux version|\[ *\
 # A countdown prints once a second.
 _FIRST_LISTEN = 1.1
 _MOST_REFUSALS = 2
+_LEAVING_SECONDS = 10
 
 
 class Login:
@@ -37,7 +38,7 @@ class Login:
         self._name = port_name(target)
         self._refusals = 0
         self._heard = b""
-        self.logged_in = False
+        self._logged_in = self._shell_answered = False
 
     def listen_first(self) -> None:
         """Stays silent while a bootloader speaks, since any key would stop the boot."""
@@ -83,6 +84,7 @@ class Login:
                 console.type("\n")
                 console.expect(_LOGIN.pattern, 6)
             elif console.raw and self._probe():
+                self._shell_answered = True
                 return
             else:
                 failures += 1
@@ -96,6 +98,28 @@ class Login:
                     self._heard = (self._heard + console.raw)[-4096:]
                     self._clear(interrupt=lost or failures >= 4)
         raise self._give_up()
+
+    def leave(self, *, busy: bool) -> None:
+        """Puts the console back as it was found. `busy` says that one of devprof's commands may still be running."""
+        console = self._console
+        console.settle(0.1, 1)
+        if (busy or (self._logged_in and not self._shell_answered)) and not self._regain_shell():
+            return
+        console.type(KILL_LINE + (" exit\n" if self._logged_in else ""))
+        console.settle(0.1, 0.5)
+
+    def _regain_shell(self) -> bool:
+        """Only an answer shows that the shell is free: a slow board may start a command after its end was typed."""
+        deadline, attempts = Deadline(_LEAVING_SECONDS), 0
+        while not deadline.passed and not self._at_prompt():
+            if _PASSWORD.search(self._console.text):
+                self._console.type(INTERRUPT)
+                return False
+            self._clear(interrupt=attempts > 0)
+            if not self._at_prompt() and not _PASSWORD.search(self._console.text) and self._probe():
+                return True
+            attempts += 1
+        return False
 
     def _wake(self) -> None:
         self._console.type(KILL_LINE + "\n")
@@ -124,7 +148,7 @@ class Login:
 
     def _log_in(self) -> None:
         console, whose = self._console, f"{self._user} on {self._name}"
-        self.logged_in = True
+        self._logged_in, self._shell_answered = True, False
         console.type(self._user + "\n")
         console.expect(r"\n.*\S|assword", 6)
         console.settle(0.15, 2)
@@ -137,7 +161,7 @@ class Login:
             # Once more, in case the line damaged the name or the password.
             self._refusals += 1
             if self._refusals >= _MOST_REFUSALS:
-                self.logged_in = False
+                self._logged_in = False
                 raise self._passwords.refusal(whose)
             console.expect(_LOGIN.pattern, 6)
 

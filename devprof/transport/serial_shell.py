@@ -9,12 +9,13 @@ import gzip
 import re
 import secrets
 
+from devprof.deadline import uninterrupted
 from devprof.errors import BoardError, DevprofError, DiskFull
 from devprof.progress import Task
 from devprof.target import Target
 from devprof.transport.console import Console
 from devprof.transport.password import PasswordSource
-from devprof.transport.serial_login import END_OF_PIECES, INTERRUPT, KILL_LINE, QUIT_WORD, Login
+from devprof.transport.serial_login import END_OF_PIECES, KILL_LINE, QUIT_WORD, Login
 from devprof.transport.serial_port import open_port
 from devprof.transport.shell import Channel, Shell, word
 
@@ -40,7 +41,7 @@ def printf_pieces(data: bytes, length: int = _PIECE_CHARACTERS) -> list[str]:
 class _AgentChannel:
     """The console while the agent has it."""
 
-    def __init__(self, console: Console, shell: Shell) -> None:
+    def __init__(self, console: Console, shell: "SerialShell") -> None:
         self._console, self._shell = console, shell
 
     def write(self, data: bytes) -> None:
@@ -57,6 +58,7 @@ class _AgentChannel:
             if not self._console.expect("devprof-agent-gone", 0.4):
                 self._console.type(f"{KILL_LINE}{QUIT_WORD}\n")
                 self._console.expect("devprof-agent-gone", 1.5)
+        self._shell.busy = False
 
 
 class SerialShell(Shell):
@@ -66,12 +68,13 @@ class SerialShell(Shell):
         self.rate = target.address.baud / 10
         self._task = task
         self._stack = contextlib.ExitStack()
-        self._busy = False
+        # Whether something that devprof started may still have the console.
+        self.busy = False
         try:
             self._console = Console(open_port(target, task, self._stack), self.rate)
             self._login = Login(self._console, target, task, passwords)
-            self._stack.callback(self._leave)
             self._login.listen_first()
+            self._stack.callback(self._leave)  # no sooner, since a key would stop a bootloader's countdown
             self._login.reach_shell()
         except BaseException:
             self.close()
@@ -91,7 +94,7 @@ class SerialShell(Shell):
                 f'"E""{mark}")\n'
             )
             patience = quiet * (1 + attempt / 4)
-            self._busy = True
+            self.busy = True
             console.type(line)
             if console.expect(f"R{mark}\n", patience, len(line)):
                 console.type(copies)
@@ -109,7 +112,7 @@ class SerialShell(Shell):
         output = self._launch(twice, rf"A{mark}(.*)B{mark}\1C{mark}", quiet)[1]
         self._console.expect(f"C{mark}E", 0.3)
         self._console.settle(0.03, 0.3)
-        self._busy = False
+        self.busy = False
         return output
 
     def put(self, path: str, data: bytes) -> None:
@@ -134,9 +137,10 @@ class SerialShell(Shell):
     def _send_pieces(self, file: str, lines: list[str]) -> None:
         """The terminal's echo shows what really arrived, at no cost in time."""
         console, mark, waiting = self._console, secrets.token_hex(2), list(lines)
+        # Leaving line mode for a moment voids an end of input that came after `cat` had gone; dash would exit on it.
         receiver = (
             f"s=$(stty -g 2>&-);e=0;stty echo icanon -isig eof ^_ 2>&-&&e=1;"
-            f'echo L""{mark}$e;echo >>{file};cat >>{file};stty $s 2>&-'
+            f'echo L""{mark}$e;echo >>{file};cat >>{file};stty -icanon 2>&-;stty $s 2>&-'
         )
         end_of_input = None
         for turn in range(_ATTEMPTS * len(lines) // _PIECES_AT_ONCE + _ATTEMPTS):
@@ -166,21 +170,12 @@ class SerialShell(Shell):
 
     def start_agent(self, path: str) -> Channel:
         self._launch(f"{word(path)} serve", "devprof-agent-ready\n")
-        self._busy = False
         return _AgentChannel(self._console, self)
 
     def _leave(self) -> None:
-        console = self._console
-        if self.abandoned:
-            return
-        with contextlib.suppress(DevprofError):
-            if self._busy:
-                console.type(f"{KILL_LINE}{END_OF_PIECES}{KILL_LINE}{QUIT_WORD}\n")
-                console.settle(0.2, 2)
-                console.type(INTERRUPT)
-            console.settle(0.1, 1)
-            console.type(KILL_LINE + (" exit\n" if self._login.logged_in else ""))
-            console.settle(0.1, 0.5)
+        if not self.abandoned:
+            with uninterrupted(), contextlib.suppress(DevprofError):
+                self._login.leave(busy=self.busy)
 
     def close(self) -> None:
         self._stack.close()

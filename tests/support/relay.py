@@ -1,6 +1,7 @@
 """A serial line between devprof and a console: it paces, delays and damages bytes."""
 
 import contextlib
+import functools
 import os
 import pty
 import queue
@@ -10,6 +11,11 @@ import socket
 import threading
 import time
 import tty
+
+from devprof.measure.session import open_session
+from devprof.pipeline.bench import agent_for
+from devprof.progress import Task
+from devprof.target import load_target
 
 
 class Faults:
@@ -117,6 +123,11 @@ class Relay:
         for thread in self._threads:
             thread.join(2)
         self._closing.close()
+
+
+def connect(relay, folder, progress=None):
+    target = load_target(f"{relay.url}&work_root={folder}")
+    return open_session(target, Task("test", progress), functools.partial(agent_for, target))
 
 
 @contextlib.contextmanager

@@ -1,4 +1,3 @@
-import functools
 import os
 import random
 import select
@@ -14,19 +13,12 @@ import serial
 import serial.rfc2217
 from support.boards import SHELLS, console
 from support.cli import codes, measure, start, wait_until
-from support.relay import Relay
+from support.relay import Relay, connect
 
 from devprof.measure.deploy import deploy
-from devprof.measure.session import open_session
-from devprof.pipeline.bench import agent_for
-from devprof.progress import Progress, Task
+from devprof.progress import Progress
 from devprof.target import load_target
 from devprof.transport.transfer import download
-
-
-def connect(relay, folder, progress=None):
-    target = load_target(f"{relay.url}&work_root={folder}")
-    return open_session(target, Task("test", progress), functools.partial(agent_for, target))
 
 
 def scripted(folder, script):
@@ -82,6 +74,7 @@ def test_a_console_is_restored_or_recovered_after_an_interrupted_transfer(tmp_pa
     (tmp_path / "data").write_bytes(random.Random(0).randbytes(150000))
     osc = r'printf "\033]3008;start=1\033\\"'
     with console(SHELLS["bash"], tmp_path, PROMPT_COMMAND=osc) as board, Relay(board, baud=921600) as relay:
+        wait_until(lambda: b"board" in relay.received)  # bash has set the terminal up once it prompts
         before = termios.tcgetattr(board)
         arguments = ["/bin/true", "-t", f"{relay.url}&work_root={tmp_path}", "--file", tmp_path / "data"]
         process = start("flash-and-measure", *arguments)
