@@ -101,7 +101,8 @@ def _command(target: Target, folder: Path, memory: int, password: str, task: Tas
             str(memory // MIB),
         ),
         *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
-        *("-append", f"console={settings.console} quiet", "-device", f"virtio-rng-{settings.bus}"),
+        # Write-protecting the kernel's modules takes a third of an emulated boot, and changes nothing in a process.
+        *("-append", f"console={settings.console} quiet rodata=off", "-device", f"virtio-rng-{settings.bus}"),
         *("-netdev", "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-10.0.2.15:22"),
         *("-device", f"virtio-net-{settings.bus},netdev=net", "-serial", "chardev:console"),
         *("-chardev", f"socket,id=console,path={escaped}/serial,server=on,wait=off,logfile={escaped}/console.log"),
