@@ -33,8 +33,13 @@ need_venv() {
 }
 
 need_test_environment() {
-  need_packages $TEST_PACKAGES "$@"
-  need_venv .venv -e '.[test]'
+  need_packages python3-venv
+  need_venv .venv -e '.[test]' &
+  own=$!
   # labgrid brings its own fork of pyserial, so it lives apart.
-  need_venv .venv-labgrid labgrid
+  need_venv .venv-labgrid labgrid &
+  labgrid=$!
+  need_packages $TEST_PACKAGES "$@"
+  wait $own
+  wait $labgrid
 }
