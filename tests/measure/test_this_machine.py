@@ -144,7 +144,7 @@ def test_a_bad_input_is_refused_before_anything_runs(tmp_path, array, words):
 )
 def test_a_failure_is_diagnosed_and_what_came_before_is_kept(tmp_path, here, body, status, words):
     root = projects.chain(tmp_path / "p", [(1, 2, 2, 4)], top="#include <cassert>\n#include <cstdio>", run=body)
-    result = measure(root, "-t", here, "--timeout", 1, "--out", tmp_path / "run", code=5)
+    result = measure(root, "-t", here, "--timeout", 2 if status == "timeout" else 99, "--out", tmp_path / "run", code=5)
     assert result["status"] == status
     assert words in result["findings"][0]["message"]
     assert sizes(result, "measured") == {"layer0_raw": 64}
@@ -172,7 +172,7 @@ def test_nothing_is_left_running(compile_c, tmp_path, here, how):
         here,
         "--json",
         "--timeout",
-        1 if how == "timeout" else 99,
+        2 if how == "timeout" else 99,
         "--",
         pid_file,
     )

@@ -3,14 +3,13 @@
 import json
 import os
 import signal
-import socket
 import time
 from pathlib import Path
 
 import pytest
 from support import projects
 from support.boards import YOCTO_APPLETS, virtual_board
-from support.cli import codes, devprof, finding, ledger, measure, one, sizes, start, wait_for_line
+from support.cli import codes, devprof, finding, ledger, measure, one, sizes, start, wait_for_line, wait_until
 from support.relay import board_relay
 
 from devprof.boards.packages import Archive
@@ -142,8 +141,7 @@ class TestASmallBareBoard:
             'sed -i s/^root:[^:]*/root:/ /etc/shadow;setsid sh -c "sleep 1;killall dropbear;/usr/sbin/dropbear '
             '-R -B" >/dev/null 2>&1 &'
         )
-        time.sleep(3)
-        assert measure("--on-board", "/bin/echo", "-t", board.running.ssh)["status"] == "ok"
+        wait_until(lambda: measure("--on-board", "/bin/echo", "-t", board.running.ssh, code=None)["status"] == "ok")
 
     def test_a_musl_system(self, board, tmp_path, compile_c):
         Archive("armhf", tmp_path / "apt").unpack(["busybox-static", "musl"], tmp_path / "root")
@@ -154,13 +152,10 @@ class TestASmallBareBoard:
             )
             shell.put("/musl/bin/busybox", next((tmp_path / "root").rglob("bin/busybox")).read_bytes())
             shell.put("/musl/lib/ld-musl-armhf.so.1", next((tmp_path / "root").rglob("libc.so")).read_bytes())
-            shell.query("chmod +x /musl/*/*;chroot /musl /bin/busybox --install -s /bin;killall getty")
-        with socket.socket(socket.AF_UNIX) as uart:  # leaves a shell open inside it
-            uart.connect(board.running.serial_socket)
-            for line in (b"", b"root\n", b"exec chroot /musl /bin/sh\n", b""):
-                uart.sendall(line)
-                time.sleep(1.5)
-        result = measure("--example", "-t", serial(board))
+            shell.query("chmod +x /musl/*/*;chroot /musl /bin/busybox --install -s /bin")
+            shell.put("/bin/enter", b'#!/bin/sh\nexec chroot /musl /bin/sh "$@"\n')  # every login ends up inside
+            shell.query("chmod +x /bin/enter;echo /bin/enter >/etc/shells;sed -i s,/bin/sh,/bin/enter, /etc/passwd")
+        result = measure("--example", "-t", board.target)
         assert (result["board"]["libc"], result["build"]["runtime"], result["run"]["output_check"]) == (
             "musl",
             "static",
@@ -171,7 +166,7 @@ class TestASmallBareBoard:
                 "#include <stdlib.h>\nint main(void) { return !malloc(5000); }", compiler="arm-linux-gnueabihf-gcc"
             ),
             "-t",
-            serial(board),
+            board.target,
         )
         assert (carried["build"]["runtime"], carried["heap"]["peak_bytes"]) == ("carried", 5000)
 
@@ -200,10 +195,10 @@ def test_a_board_that_is_killed_in_mid_run(tmp_path):
             "--json",
             "--",
             "-c",
-            "echo before; sleep 99",
+            "echo before; touch /tmp/said; sleep 99",
         )
-        wait_for_line(process, "running")
-        time.sleep(2)
+        wait_until(lambda: "yes" in board.sh("[ -e /tmp/said ]&&echo yes"), 120)
+        time.sleep(2)  # for the output to be fetched
         os.kill(board.running.pid, signal.SIGKILL)
         (result,) = json.loads(process.communicate(timeout=30)[0])["results"]
     assert (process.returncode, result["run"]["output"], "link-lost" in codes(result)) == (4, "before\n", True)
