@@ -8,6 +8,7 @@ from devprof.text import strip_escapes
 from devprof.transport.shell import MOST_REPLY, Channel
 
 KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{3,}\](?:\[ *[TC]\d+\])? [^\n]*\n")
+_LONGEST_ECHO_SECONDS = 60
 
 
 class Console:
@@ -44,6 +45,12 @@ class Console:
     def settle(self, quiet: float, limit: float) -> None:
         deadline = Deadline(limit)
         while self.listen(min(quiet, deadline.remaining)) and not deadline.passed:
+            continue
+
+    def await_echo(self, length: int, quiet: float) -> None:
+        """Waits for `length` characters of any kind, or for `quiet` seconds of silence."""
+        limit = Deadline(_LONGEST_ECHO_SECONDS + length / self.rate)
+        while len(self.text) < length and not limit.passed and self.listen(quiet):
             continue
 
     def expect(self, pattern: str, quiet: float, sent: int = 0) -> re.Match[str] | None:

@@ -23,6 +23,7 @@ _ATTEMPTS = 25
 _PIECE_CHARACTERS = 400
 # Together they stay within the terminal's buffer of 4,095 bytes.
 _PIECES_AT_ONCE = 8
+_STALL_SECONDS = 3
 
 
 def printf_pieces(data: bytes, length: int = _PIECE_CHARACTERS) -> list[str]:
@@ -122,8 +123,9 @@ class SerialShell(Shell):
         pieces = printf_pieces(gzip.compress(data, mtime=0) if packed else data)
         self._send_pieces(lines, [f"#{number}:{number}:{piece}:" for number, piece in enumerate(pieces)])
         # Of the copies of a piece, the last is the sound one. The number stands twice, so damage cannot change it.
+        # bash would warn of a null byte that the line has added.
         complaint = self.query(
-            f'set -f;for w in $(cat {lines});do IFS=:;set -- $w;case $2 in ""|*[!0-9]*);;'
+            f'set -f;{{ l=$(cat {lines});}} 2>&-;for w in $l;do IFS=:;set -- $w;case $2 in ""|*[!0-9]*);;'
             '*)[ "${1#?}" = $2 ]&&eval "p$2=\\$3";;esac;done;'
             f'i=0;while [ $i -lt {len(pieces)} ];do eval "f=\\$p$i";printf "$f";i=$((i+1));done'
             f"{'|gzip -d' * packed}>{word(path)}",
@@ -142,14 +144,16 @@ class SerialShell(Shell):
             f"s=$(stty -g 2>&-);e=0;stty echo icanon -isig eof ^_ 2>&-&&e=1;"
             f'echo L""{mark}$e;echo >>{file};cat >>{file};stty -icanon 2>&-;stty $s 2>&-'
         )
-        end_of_input = None
+        end_of_input, last_arrival = None, 0
         for turn in range(_ATTEMPTS * len(lines) // _PIECES_AT_ONCE + _ATTEMPTS):
             if end_of_input is None:
                 end_of_input = END_OF_PIECES if self._launch(receiver, rf"L{mark}(\d)\n")[1] == "1" else "\x04"
             # The turn's number tells this copy's echo from a late one of an earlier copy.
             batch, end = waiting[:_PIECES_AT_ONCE], f"_{turn}\n"
             console.type(text := KILL_LINE + "\n" + "".join(line + end for line in batch))
-            console.expect(re.escape(batch[-1][-16:] + end), 0.3, len(text))
+            # Damage costs an echo a few bytes. One that lacks more is late, and typing on would lengthen the queue.
+            console.await_echo(len(text) - 16, _STALL_SECONDS)
+            console.expect(re.escape(batch[-1][-16:] + end), 0.3, 16)
             if "No space left" in (echo := console.text):
                 raise DiskFull("The board's disk is full.", "Free some space, or set work_root.")
             # A prompt between the lines, or no echo at all, means that `cat` is no longer reading.
@@ -164,6 +168,9 @@ class SerialShell(Shell):
                 end_of_input = None
             if not waiting:
                 return
+            last_arrival = turn if arrived else last_arrival
+            if turn - last_arrival > _ATTEMPTS:
+                break
         raise BoardError(
             "The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate."
         )

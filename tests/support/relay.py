@@ -47,9 +47,15 @@ class Faults:
 
 
 class Relay:
-    """Serves the console at `board` (a file descriptor) on a loopback port, or on a pty with `device`."""
+    """Serves the console at `board` (a file descriptor) on a loopback port, or on a pty with `device`.
 
-    def __init__(self, board, *, baud=None, latency=0.0, fault_every=None, seed=0, device=False, port=0):
+    With `stall_every`, the board stops reading for most of a second after so many bytes.
+    """
+
+    def __init__(
+        self, board, *, baud=None, latency=0.0, fault_every=None, seed=0, device=False, port=0, stall_every=None
+    ):
+        self._stall_every, self._since_stall = stall_every, 0
         self._board, self._rate, self._latency = board, baud and baud / 10, latency
         self.faults = [Faults(seed * 2 + n, fault_every, messages=n) for n in (0, 1)] if fault_every else []
         self.sent, self.received = bytearray(), bytearray()
@@ -78,12 +84,15 @@ class Relay:
     def _enqueue(self, direction, data):
         (self.sent, self.received)[direction].extend(data)
         data = self.faults[direction].apply(data) if self.faults else data
-        step = 64 if self._rate else len(data) or 1
+        step = 64 if self._rate or self._stall_every else len(data) or 1
         for start in range(0, len(data), step):
             chunk = data[start : start + step]
             self._free_at[direction] = max(self._free_at[direction], time.monotonic()) + (
                 len(chunk) / self._rate if self._rate else 0
             )
+            if self._stall_every and direction == 0:
+                stalls, self._since_stall = divmod(self._since_stall + len(chunk), self._stall_every)
+                self._free_at[0] += 0.7 * stalls
             self._lines[direction].put((self._free_at[direction] + self._latency, chunk))
 
     def _read(self):

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import random
 import select
@@ -16,8 +17,10 @@ from support.cli import codes, measure, start, wait_until
 from support.relay import Relay, connect
 
 from devprof.measure.deploy import deploy
-from devprof.progress import Progress
+from devprof.progress import Progress, Task
 from devprof.target import load_target
+from devprof.transport import open_shell
+from devprof.transport.local import SocketChannel
 from devprof.transport.transfer import download
 
 
@@ -90,6 +93,31 @@ def test_a_console_is_restored_or_recovered_after_an_interrupted_transfer(tmp_pa
             wait_until(lambda: (tmp_path / "state").exists() and (tmp_path / "state").read_text(), 5)
             == f"{tmp_path}:1:\n"
         )
+
+
+def test_a_board_that_stalls_is_not_sent_the_same_again(tmp_path):
+    data = random.Random(0).randbytes(3000)
+    with (
+        console(SHELLS["dash"], tmp_path) as board,
+        Relay(board, stall_every=1500) as relay,
+        contextlib.closing(open_shell(load_target(relay.url), Task("test"))) as shell,
+    ):
+        shell.put(str(tmp_path / "file"), data)
+    assert (tmp_path / "file").read_bytes() == data
+    assert relay.sent.count(b"#1:1:") == relay.sent.count(b"#12:12:") == 1
+
+
+def test_a_null_byte_from_the_line_is_no_write_error(tmp_path, monkeypatch):
+    """bash warns of one in a command's output."""
+    write = SocketChannel.write
+    monkeypatch.setattr(SocketChannel, "write", lambda line, data: write(line, data.replace(b"\n#0:", b"\n\0\n#0:")))
+    with (
+        console(SHELLS["bash"], tmp_path) as board,
+        Relay(board) as relay,
+        contextlib.closing(open_shell(load_target(relay.url), Task("test"))) as shell,
+    ):
+        shell.put(str(tmp_path / "file"), b"data")
+    assert b"\0" in relay.sent and (tmp_path / "file").read_bytes() == b"data"
 
 
 def test_a_booting_board_is_left_alone_until_its_login(tmp_path):
