@@ -20,6 +20,7 @@ from devprof.transport.serial_port import open_port
 from devprof.transport.shell import Channel, Shell, word
 
 _ATTEMPTS = 25
+_UPLOADS = 3
 _PIECE_CHARACTERS = 400
 # Together they stay within the terminal's buffer of 4,095 bytes.
 _PIECES_AT_ONCE = 8
@@ -87,7 +88,8 @@ class SerialShell(Shell):
         console = self._console
         # A copy that reaches the shell whole is a comment. The last part of one that a stray line
         # end has cut in two has an open quote, so the shell does not run that either.
-        copies = f"#{script}'\n" * 2
+        # A byte that strays into the typed line, next to the script, spoils only one of the idle commands.
+        copies = f"#:;{script};:'\n" * 2
         for attempt in range(_ATTEMPTS):
             mark = secrets.token_hex(2)
             line = (
@@ -117,7 +119,17 @@ class SerialShell(Shell):
         return output
 
     def put(self, path: str, data: bytes) -> None:
-        """The data goes to `cat` as numbered printf formats, never to the shell's parser."""
+        # A fault that its own echo happens to undo shows only in gzip's checksum.
+        for _ in range(_UPLOADS):
+            if not (complaint := self._upload(path, data)):
+                return
+            if "space" in complaint:
+                break
+        kind = DiskFull if "space" in complaint else BoardError
+        raise kind(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
+
+    def _upload(self, path: str, data: bytes) -> str:
+        """The data goes to `cat` as numbered printf formats, never to the shell's parser. Returns any complaint."""
         lines = word(path + ".lines")
         packed = "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}")
         pieces = printf_pieces(gzip.compress(data, mtime=0) if packed else data)
@@ -132,9 +144,7 @@ class SerialShell(Shell):
             quiet=5,
         ).strip()
         self.query(f"rm -f {lines}")
-        if complaint:
-            kind = DiskFull if "space" in complaint else BoardError
-            raise kind(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
+        return complaint
 
     def _send_pieces(self, file: str, lines: list[str]) -> None:
         """The terminal's echo shows what really arrived, at no cost in time."""

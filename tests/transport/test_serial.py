@@ -107,17 +107,35 @@ def test_a_board_that_stalls_is_not_sent_the_same_again(tmp_path):
     assert relay.sent.count(b"#1:1:") == relay.sent.count(b"#12:12:") == 1
 
 
-def test_a_null_byte_from_the_line_is_no_write_error(tmp_path, monkeypatch):
-    """bash warns of one in a command's output."""
-    write = SocketChannel.write
-    monkeypatch.setattr(SocketChannel, "write", lambda line, data: write(line, data.replace(b"\n#0:", b"\n\0\n#0:")))
+@pytest.mark.parametrize(
+    ("sent", "arrives", "echoed"),
+    [
+        pytest.param(b"\n#0:", b"\n\0\n#0:", None, id="a null byte, which bash warns of"),
+        pytest.param(b'"${a%', b'"x${a%', None, id="a byte before the script"),
+        pytest.param(b'%?}"', b'%?}x"', None, id="a byte after the script"),
+        pytest.param(b"#0:0:\\37\\213", b"#0:0:\\37\\212", b"\\37\\213", id="a fault that its echo undoes"),
+    ],
+)
+def test_unlucky_faults_at_first_contact(tmp_path, monkeypatch, sent, arrives, echoed):
+    faults, write, read = [], SocketChannel.write, SocketChannel.read
+
+    def damaging(line, data):
+        if sent in data and not (echoed and faults):
+            faults.append(data := data.replace(sent, arrives))
+        write(line, data)
+
+    monkeypatch.setattr(SocketChannel, "write", damaging)
+    if echoed:
+        monkeypatch.setattr(SocketChannel, "read", lambda *wait: read(*wait).replace(arrives[5:], echoed))
     with (
         console(SHELLS["bash"], tmp_path) as board,
         Relay(board) as relay,
         contextlib.closing(open_shell(load_target(relay.url), Task("test"))) as shell,
     ):
         shell.put(str(tmp_path / "file"), b"data")
-    assert b"\0" in relay.sent and (tmp_path / "file").read_bytes() == b"data"
+        assert shell.query(f"cat {tmp_path}/file") == "data"
+        assert shell.query("stty -a").count("eof = ^D") == 1
+    assert faults
 
 
 def test_a_booting_board_is_left_alone_until_its_login(tmp_path):
