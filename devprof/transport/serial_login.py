@@ -59,6 +59,10 @@ class Login:
         text = self._console.text
         return bool(_LOGIN.search(text) or _BOOT_PROMPT.search(text))
 
+    def _at_prompt_or_password(self) -> bool:
+        """Whatever is typed now would not reach a shell."""
+        return self._at_prompt() or bool(_PASSWORD.search(self._console.text))
+
     def reach_shell(self, *, lost: bool = False) -> None:
         """`lost` says that devprof's own typing has gone astray, so whatever runs may be interrupted."""
         console = self._console
@@ -90,11 +94,7 @@ class Login:
                 failures += 1
                 if failures >= 3 and self._is_noise():
                     break
-                if (
-                    not self._at_prompt()
-                    and not _PASSWORD.search(console.text)
-                    and not _BOOT_COMPLAINT.search(console.text)
-                ):
+                if not self._at_prompt_or_password() and not _BOOT_COMPLAINT.search(console.text):
                     self._heard = (self._heard + console.raw)[-4096:]
                     self._clear(interrupt=lost or failures >= 4)
         raise self._give_up()
@@ -116,7 +116,7 @@ class Login:
                 self._console.type(INTERRUPT)
                 return False
             self._clear(interrupt=attempts > 0)
-            if not self._at_prompt() and not _PASSWORD.search(self._console.text) and self._probe():
+            if not self._at_prompt_or_password() and self._probe():
                 return True
             attempts += 1
         return False
@@ -130,7 +130,7 @@ class Login:
         console = self._console
         console.type(f"{RESUME_OUTPUT}{KILL_LINE}{END_OF_PIECES}{KILL_LINE}{QUIT_WORD}\n")
         console.settle(0.2, 2)
-        if _PASSWORD.search(console.text) or self._at_prompt():
+        if self._at_prompt_or_password():
             return
         if interrupt:
             console.type(INTERRUPT)
