@@ -150,15 +150,15 @@ def open_session(target: Target, task: Task, agent_for: AgentSource, *, power_cy
 
 def trust_host_key(target: Target, task: Task) -> None:
     """Accepts whichever key the board's SSH server has now."""
+    from devprof.transport import system_ssh
     from devprof.transport.ssh import SshShell
 
     if target.address.scheme != "ssh":
         raise InputError(f"{target.name} is not an SSH target.", "Give the board's ssh:// URL.")
-    if target.ssh.client == "system" or target.ssh.legacy_algorithms:
+    if system_ssh.is_needed(target):
         from devprof.transport.password import PasswordSource
-        from devprof.transport.system_ssh import SystemSshShell
 
-        SystemSshShell(target, task, PasswordSource(target, task, None), accept=True).close()
+        system_ssh.SystemSshShell(target, task, PasswordSource(target, task, None), accept=True).close()
     else:
         SshShell(target, task, None).close()
 

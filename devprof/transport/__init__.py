@@ -15,11 +15,11 @@ def open_shell(target: Target, task: Task, password: str | None = None) -> Shell
 
     passwords = PasswordSource(target, task, password)
     scheme = target.address.scheme
-    if scheme == "ssh" and (target.ssh.client == "system" or target.ssh.legacy_algorithms):
-        from devprof.transport.system_ssh import SystemSshShell
-
-        return SystemSshShell(target, task, passwords)
     if scheme == "ssh":
+        from devprof.transport import system_ssh
+
+        if system_ssh.is_needed(target):
+            return system_ssh.SystemSshShell(target, task, passwords)
         from devprof.transport.ssh import SshShell
 
         return SshShell(target, task, passwords)

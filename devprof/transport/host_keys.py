@@ -12,6 +12,7 @@ from typing import NamedTuple
 from devprof import host
 from devprof.errors import AccessError
 from devprof.progress import Task
+from devprof.transport.ssh_config import Endpoint
 
 
 class HostKey(NamedTuple):
@@ -59,13 +60,23 @@ def _keys(path: Path, name: str, marker: str = "") -> list[HostKey]:
     return found
 
 
-def _user_files() -> list[Path]:
-    return [Path.home() / ".ssh/known_hosts", Path("/etc/ssh/ssh_known_hosts")]
+def _users_keys(endpoint: Endpoint, marker: str = "") -> list[HostKey]:
+    return [key for path in endpoint.known_hosts for key in _keys(path, endpoint.key_name, marker)]
 
 
-def known_keys(name: str) -> list[HostKey]:
-    """devprof's own entry wins, so that accepting a new key needs no change to the user's file."""
-    return _keys(store_path(), name) or [key for path in _user_files() for key in _keys(path, name)]
+def known_keys(endpoint: Endpoint) -> list[HostKey]:
+    """devprof's own entry wins, so that accepting a new key needs no change to the user's file.
+
+    Under strict checking it counts for nothing: it was trusted on first use, which that setting forbids.
+    """
+    if endpoint.strict:
+        return _users_keys(endpoint)
+    return _keys(store_path(), endpoint.key_name) or _users_keys(endpoint)
+
+
+def only_ssh_can_verify(endpoint: Endpoint) -> bool:
+    """Whether strict checking rests on a certificate, a command or a revocation list, which devprof does not read."""
+    return endpoint.strict and (endpoint.other_key_sources or bool(_users_keys(endpoint, "@cert-authority")))
 
 
 def replace_key(name: str, key: HostKey | None) -> None:
@@ -82,13 +93,25 @@ def changed_key_error(name: str, spec: str, detail: str = "") -> AccessError:
     )
 
 
-def verify(name: str, key: HostKey, spec: str, task: Task, *, accept: bool = False) -> None:
-    """Trusts an unknown host on first use. `spec` is how the user would name the target."""
-    if any(key in _keys(path, name, "@revoked") for path in _user_files()):
+def unpinned_key_error(endpoint: Endpoint, offered: str = "The host key") -> AccessError:
+    files = " or ".join(map(str, endpoint.known_hosts)) or "a known_hosts file"
+    return AccessError(
+        f"{offered} of {endpoint.key_name} is not pinned in {files}, and the SSH configuration says "
+        "StrictHostKeyChecking yes. No credentials were sent.",
+        "If that key is the right one, put it in the file, so that `ssh` logs in.",
+    )
+
+
+def verify(endpoint: Endpoint, key: HostKey, spec: str, task: Task, *, accept: bool = False) -> None:
+    """Trusts an unknown host on first use, unless checking is strict. `spec` is how the user would name the host."""
+    name = endpoint.key_name
+    if key in _users_keys(endpoint, "@revoked"):
         raise AccessError(f"The host key of {name} is marked as revoked in known_hosts.", "Give the board a new key.")
-    known = known_keys(name)
+    known = known_keys(endpoint)
     if key in known:
         return
+    if endpoint.strict:
+        raise unpinned_key_error(endpoint, f"The host key {key.fingerprint}")
     if known and not accept:
         raise changed_key_error(name, spec, f" from {known[0].fingerprint} to {key.fingerprint}")
     replace_key(name, key)

@@ -107,7 +107,7 @@ class SshShell(CommandShell):
         transport = paramiko.Transport(route)
         self._stack.callback(transport.close)
         seconds = transport.banner_timeout = transport.handshake_timeout = self._target.connect_timeout
-        known = {key.type.replace("ssh-rsa", "rsa-sha2") for key in host_keys.known_keys(endpoint.key_name)}
+        known = {key.type.replace("ssh-rsa", "rsa-sha2") for key in host_keys.known_keys(endpoint)}
         options = transport.get_security_options()
         options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(tuple(known)))
         try:
@@ -128,7 +128,7 @@ class SshShell(CommandShell):
             ) from error
         if self._target.ssh.host_key == "check" or accept:
             offered = host_keys.HostKey(key.get_name(), key.get_base64())
-            host_keys.verify(endpoint.key_name, offered, self._target.origin, self._task, accept=accept)
+            host_keys.verify(endpoint, offered, self._target.origin, self._task, accept=accept)
         return transport
 
     def _keys(self, endpoint: Endpoint) -> Iterator[paramiko.PKey]:

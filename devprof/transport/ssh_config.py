@@ -1,6 +1,7 @@
 """Resolves an address as `ssh` would."""
 
 import getpass
+import itertools
 import os
 import pwd
 import shutil
@@ -11,9 +12,17 @@ from devprof import host
 from devprof.errors import InputError
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+_DEFAULT_USER_FILES = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
+_DEFAULT_GLOBAL_FILES = "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"
 
 
 class Endpoint(NamedTuple):
+    """An SSH server, and what the user's configuration says about reaching it.
+
+    `strict` is StrictHostKeyChecking yes. `other_key_sources` says that a command or a list of revoked keys
+    has a say in the host key, beside the `known_hosts` files.
+    """
+
     host: str
     port: int
     user: str
@@ -21,6 +30,9 @@ class Endpoint(NamedTuple):
     jump: str | None
     proxy_command: str | None
     key_alias: str | None
+    known_hosts: tuple[Path, ...]
+    strict: bool
+    other_key_sources: bool
 
     @property
     def key_name(self) -> str:
@@ -31,20 +43,40 @@ class Endpoint(NamedTuple):
         return f"{self.user}@{self.host}:{self.port}"
 
 
+def _account_home() -> Path | None:
+    try:
+        return Path(pwd.getpwuid(os.getuid()).pw_dir)
+    except KeyError:
+        return None
+
+
 def config_arguments() -> list[str]:
     """ssh looks in the account's home folder; devprof follows $HOME."""
-    try:
-        usual = Path(pwd.getpwuid(os.getuid()).pw_dir) == Path.home()
-    except KeyError:
-        usual = False
+    if _account_home() == Path.home():
+        return []
     config = Path.home() / ".ssh/config"
-    return [] if usual else ["-F", str(config) if config.is_file() else os.devnull]
+    return ["-F", str(config) if config.is_file() else os.devnull]
+
+
+def _existing_files(listed: str) -> list[Path]:
+    """`ssh -G` joins paths with spaces and quotes none, so each run of words is tried as one path."""
+    words = listed.split(" ")
+    found = []
+    for start, end in itertools.combinations(range(len(words) + 1), 2):
+        path = os.path.expanduser(" ".join(words[start:end]).strip('"'))
+        if os.path.isfile(path):
+            found.append(Path(path))
+    return found
 
 
 def _settings(alias: str, port: int | None, user: str | None) -> dict[str, list[str]]:
     settings: dict[str, list[str]] = {}
     if ssh := shutil.which("ssh"):
-        given = ["-p", str(port)] * bool(port) + ["-l", str(user)] * bool(user)
+        given = []
+        if port:
+            given += ["-p", str(port)]
+        if user:
+            given += ["-l", user]
         done = host.run_tool([ssh, *config_arguments(), "-T", "-G", *given, "--", alias], seconds=30)
         if done.returncode:
             raise InputError(
@@ -88,6 +120,20 @@ def resolve(alias: str, port: int | None, user: str | None) -> Endpoint:
             text = text.replace(token, value)
         return text
 
-    keys = tuple(os.path.expanduser(expand(path)) for path in settings.get("identityfile", _DEFAULT_KEYS))
+    user_files = settings.get("userknownhostsfile", [_DEFAULT_USER_FILES])[0]
+    if user_files == _DEFAULT_USER_FILES.replace("~", str(_account_home())):
+        user_files = _DEFAULT_USER_FILES
+    global_files = settings.get("globalknownhostsfile", [_DEFAULT_GLOBAL_FILES])[0]
     command = first("proxycommand")
-    return Endpoint(name, port, user, keys, first("proxyjump"), command and expand(command), first("hostkeyalias"))
+    return Endpoint(
+        host=name,
+        port=port,
+        user=user,
+        identity_files=tuple(os.path.expanduser(expand(path)) for path in settings.get("identityfile", _DEFAULT_KEYS)),
+        jump=first("proxyjump"),
+        proxy_command=command and expand(command),
+        key_alias=first("hostkeyalias"),
+        known_hosts=(*_existing_files(expand(user_files)), *_existing_files(global_files)),
+        strict=(first("stricthostkeychecking") or "").lower() in ("yes", "true"),
+        other_key_sources=bool(first("knownhostscommand") or first("revokedhostkeys")),
+    )

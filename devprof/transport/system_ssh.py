@@ -22,62 +22,96 @@ _LEGACY = {
     "KexAlgorithms": "+diffie-hellman-group14-sha1,diffie-hellman-group1-sha1,diffie-hellman-group-exchange-sha1",
     "Ciphers": "+aes128-cbc",
 }
+_ASKPASS = b'#!/bin/sh\nprintf "%s\\n" "$DEVPROF_PASSWORD"\n'
+
+
+def is_needed(target: Target) -> bool:
+    """Whether the target asks for the system's client, or its host key can be checked by that alone."""
+    if target.ssh.client == "system" or target.ssh.legacy_algorithms:
+        return True
+    address = target.address
+    endpoint = resolve(address.host, address.port, address.user)
+    return target.ssh.host_key == "check" and host_keys.only_ssh_can_verify(endpoint)
 
 
 class SystemSshShell(CommandShell):
     kind = "ssh"
 
     def __init__(self, target: Target, task: Task, passwords: PasswordSource, *, accept: bool = False) -> None:
+        """With `accept`, the host's present key replaces the one that devprof knows."""
         address = target.address
         ssh = host.find_tool("ssh", "openssh-client")
-        endpoint = resolve(address.host, address.port, address.user)
+        self._target, self._passwords = target, passwords
+        self._endpoint = resolve(address.host, address.port, address.user)
         self._folder = Path(tempfile.mkdtemp(prefix="devprof-ssh-"))
-        # ssh sees the keys that devprof knows for this host, in a file of its own.
-        known, keys = self._folder / "known_hosts", [] if accept else host_keys.known_keys(endpoint.key_name)
-        checked = target.ssh.host_key == "check"
-        known.write_text("".join(f"{endpoint.key_name} {key.type} {key.base64}\n" for key in keys if checked))
-        # ssh reads a password from a terminal or from a program; this one passes on a variable.
-        host.write_atomically(self._folder / "askpass", b'#!/bin/sh\nprintf "%s\\n" "$DEVPROF_PASSWORD"\n', 0o700)
-        options = {
+        try:
+            # ssh reads a password from a terminal or from a program; this one passes on a variable.
+            host.write_atomically(self._folder / "askpass", _ASKPASS, 0o700)
+            key_options = self._host_key_options(accept=accept)
+            self._command = [ssh, *self._arguments(key_options)]
+            self._try_login()
+            if target.ssh.host_key == "check" and key_options.get("StrictHostKeyChecking") == "accept-new":
+                self._remember_host_key(task, accept=accept)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def _is_pinned(self) -> bool:
+        return self._target.ssh.host_key == "check" and self._endpoint.strict
+
+    def _host_key_options(self, *, accept: bool) -> dict[str, str]:
+        """ssh sees the keys that devprof knows for this host, in a file of its own. Strict checking is left to ssh."""
+        if self._is_pinned:
+            return {}
+        keys = []
+        if self._target.ssh.host_key == "check" and not accept:
+            keys = host_keys.known_keys(self._endpoint)
+        known = self._folder / "known_hosts"
+        known.write_text("".join(f"{self._endpoint.key_name} {key.type} {key.base64}\n" for key in keys))
+        return {
             "UserKnownHostsFile": f'"{known}"',
             "GlobalKnownHostsFile": os.devnull,
-            "StrictHostKeyChecking": "yes" if keys and checked else "accept-new",
+            "StrictHostKeyChecking": "yes" if keys else "accept-new",
             "HashKnownHosts": "no",
-            "UpdateHostKeys": "no",
             "CheckHostIP": "no",
+        }
+
+    def _arguments(self, key_options: dict[str, str]) -> list[str]:
+        target, endpoint = self._target, self._endpoint
+        options = key_options | {
+            "UpdateHostKeys": "no",
             "ControlPath": "none",
             "ConnectTimeout": str(max(1, round(target.connect_timeout))),
             "NumberOfPasswordPrompts": "1",
             "LogLevel": "INFO",
-        } | (_LEGACY if target.ssh.legacy_algorithms else {})
-        self._command = [ssh, *config_arguments(), "-T", *(f"-o{key}={value}" for key, value in options.items())]
-        self._command += ["-i", target.ssh.identity_file] if target.ssh.identity_file else []
-        self._command += ["-p", str(endpoint.port), "-l", endpoint.user, "--", address.host]
-        self._passwords = passwords
-        try:
-            self._try_login(target, str(endpoint), endpoint.key_name)
-            if checked and not keys and (words := known.read_text().split()):
-                host_keys.verify(endpoint.key_name, host_keys.HostKey(*words[1:3]), target.name, task, accept=accept)
-        except BaseException:
-            self.close()
-            raise
+        }
+        if target.ssh.legacy_algorithms:
+            options |= _LEGACY
+        arguments = [*config_arguments(), "-T", *(f"-o{key}={value}" for key, value in options.items())]
+        if target.ssh.identity_file:
+            arguments += ["-i", target.ssh.identity_file]
+        return [*arguments, "-p", str(endpoint.port), "-l", endpoint.user, "--", target.address.host]
+
+    def _remember_host_key(self, task: Task, *, accept: bool) -> None:
+        if words := (self._folder / "known_hosts").read_text().split():
+            host_keys.verify(self._endpoint, host_keys.HostKey(*words[1:3]), self._target.name, task, accept=accept)
 
     def _environment(self) -> dict[str, str]:
         askpass = {"SSH_ASKPASS": str(self._folder / "askpass"), "SSH_ASKPASS_REQUIRE": "force"}
         return dict(os.environ) | askpass | {"DEVPROF_PASSWORD": self._passwords.known or "", "LC_ALL": "C"}
 
-    def _try_login(self, target: Target, whose: str, key_name: str) -> None:
-        done = host.run_tool([*self._command, "true"], env=self._environment(), seconds=target.connect_timeout + 60)
-        if (
-            "Permission denied" in done.stdout
-            and self._passwords.known is None
-            and self._passwords.get(whose) is not None
-        ):
-            self._try_login(target, whose, key_name)
-        elif "Permission denied" in done.stdout:
-            raise self._passwords.refusal(whose)
+    def _try_login(self) -> None:
+        whose, seconds = str(self._endpoint), self._target.connect_timeout + 60
+        done = host.run_tool([*self._command, "true"], env=self._environment(), seconds=seconds)
+        if "Permission denied" in done.stdout:
+            if self._passwords.known is not None or self._passwords.get(whose) is None:
+                raise self._passwords.refusal(whose)
+            self._try_login()
         elif "Host key verification failed" in done.stdout:
-            raise host_keys.changed_key_error(key_name, target.origin)
+            if self._is_pinned:
+                raise host_keys.unpinned_key_error(self._endpoint)
+            raise host_keys.changed_key_error(self._endpoint.key_name, self._target.origin)
         elif done.returncode:
             said = (done.stdout.strip().splitlines() or ["no message"])[-1]
             raise BoardError(f"ssh cannot reach {whose}: {said}", "Check that the board is up, and its address.")

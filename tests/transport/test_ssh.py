@@ -1,7 +1,7 @@
 import subprocess
 
 import pytest
-from support.boards import Sshd, free_port, serving
+from support.boards import Sshd, free_port, make_key, serving
 from support.cli import devprof, measure, wait_until
 
 
@@ -66,3 +66,60 @@ def test_a_server_with_only_old_algorithms(sshd):
 def test_a_dead_host():
     result = measure("--example", "-t", f"ssh://root@127.0.0.1:{free_port()}", code=4)
     assert (result["status"], result["error"]["stage"]) == ("unreachable", "connect")
+
+
+def write_config(tmp_path, sshd, *lines):
+    settings = [f"Port {sshd.port}", "HostName 127.0.0.1", f"IdentityFile {sshd.key}", *lines]
+    (tmp_path / ".ssh/config").write_text("Host bench\n" + "".join(f"  {line}\n" for line in settings))
+
+
+def bench_target(tmp_path, *ssh_keys):
+    path = tmp_path / "bench.toml"
+    path.write_text(f'url = "ssh://bench"\nwork_root = "{tmp_path}/root"\n[ssh]\n' + "\n".join(ssh_keys))
+    return path
+
+
+def ssh_logs_in(tmp_path):
+    command = ["ssh", "-F", tmp_path / ".ssh/config", "-oBatchMode=yes", "-oUpdateHostKeys=no", "bench", "true"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("client", ["paramiko", "system"])
+def test_strict_checking_admits_only_the_pinned_key_as_ssh_does(sshd, tmp_path, client):
+    pins, target = tmp_path / "lab pins", bench_target(tmp_path, f'client = "{client}"')
+    name = f"[127.0.0.1]:{sshd.port}"
+    with sshd.running():
+        right, wrong = (tmp_path / "host_key.pub").read_text(), sshd.key.with_suffix(".pub").read_text()
+        # Neither a key that was trusted on first use, nor one in a file that ssh no longer reads, may count.
+        write_config(tmp_path, sshd)
+        measure("/bin/true", "-t", target)
+        (tmp_path / ".ssh/known_hosts").write_text(f"{name} {right}")
+        write_config(tmp_path, sshd, "StrictHostKeyChecking yes", f'UserKnownHostsFile /nowhere "{pins}"')
+        for pinned in ("", f"{name} {wrong}"):
+            pins.write_text(pinned)
+            assert not ssh_logs_in(tmp_path)
+            assert str(pins) in measure("/bin/true", "-t", target, code=2)["error"]["message"]
+        devprof("targets", "trust", target, code=2)
+        pins.write_text(f"{name} {right}")
+        assert ssh_logs_in(tmp_path)
+        assert measure("/bin/true", "-t", target)["status"] == "ok"
+
+
+def test_a_key_in_a_named_file_counts_without_strict_checking_too(sshd, tmp_path):
+    (tmp_path / "pins").write_text(f"[127.0.0.1]:{sshd.port} {sshd.key.with_suffix('.pub').read_text()}")
+    write_config(tmp_path, sshd, f"GlobalKnownHostsFile {tmp_path}/pins")
+    with sshd.running():
+        assert "has changed" in measure("/bin/true", "-t", bench_target(tmp_path), code=2)["error"]["message"]
+
+
+def test_strict_checking_by_a_certificate_authority(sshd, tmp_path):
+    authority, host_key = make_key(tmp_path / "authority"), make_key(tmp_path / "certified")
+    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "board", "-h", f"{host_key}.pub"], check=True)
+    (tmp_path / "pins").write_text(f"@cert-authority * {authority.with_suffix('.pub').read_text()}")
+    write_config(tmp_path, sshd, "StrictHostKeyChecking yes", f"UserKnownHostsFile {tmp_path}/pins")
+    with sshd.running(f"HostKey={host_key}", f"HostCertificate={host_key}-cert.pub"):
+        assert ssh_logs_in(tmp_path)
+        assert measure("/bin/true", "-t", bench_target(tmp_path))["status"] == "ok"
+    with sshd.running():
+        assert not ssh_logs_in(tmp_path)
+        measure("/bin/true", "-t", bench_target(tmp_path), code=2)
