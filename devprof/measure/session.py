@@ -158,7 +158,7 @@ def trust_host_key(target: Target, task: Task) -> None:
     if system_ssh.is_needed(target):
         from devprof.transport.password import PasswordSource
 
-        system_ssh.SystemSshShell(target, task, PasswordSource(target, task, None), accept=True).close()
+        system_ssh.SystemSshShell(target, task, PasswordSource.for_board(target, task), accept=True).close()
     else:
         SshShell(target, task, None).close()
 

@@ -13,7 +13,7 @@ def open_shell(target: Target, task: Task, password: str | None = None) -> Shell
     """Connects and logs in. `password` is one that devprof itself knows, such as a virtual board's."""
     from devprof.transport.password import PasswordSource
 
-    passwords = PasswordSource(target, task, password)
+    passwords = PasswordSource.for_board(target, task, password)
     scheme = target.address.scheme
     if scheme == "ssh":
         from devprof.transport import system_ssh

@@ -6,15 +6,31 @@ from devprof.errors import AccessError
 from devprof.progress import Task
 from devprof.target import Target
 
+BOARD_VARIABLE = "DEVPROF_PASSWORD"
+JUMP_VARIABLE = "DEVPROF_JUMP_PASSWORD"
+
 
 class PasswordSource:
-    """Asks the user at most once, and only when a password is really needed."""
+    """One host's password. It asks the user at most once, and only when a password is really needed."""
 
-    def __init__(self, target: Target, task: Task, known: str | None) -> None:
+    def __init__(self, task: Task, variable: str, known: str | None) -> None:
+        """`variable` is the one that an error tells the user to set."""
         self._task = task
-        self.variable = target.password_env or "DEVPROF_PASSWORD"
-        self.known = known if known is not None else os.environ.get(self.variable, os.environ.get("DEVPROF_PASSWORD"))
+        self.variable = variable
+        self.known = known
         self._asked = False
+
+    @classmethod
+    def for_board(cls, target: Target, task: Task, known: str | None = None) -> "PasswordSource":
+        variable = target.password_env or BOARD_VARIABLE
+        if known is None:
+            known = os.environ.get(variable, os.environ.get(BOARD_VARIABLE))
+        return cls(task, variable, known)
+
+    @classmethod
+    def for_jump_host(cls, task: Task) -> "PasswordSource":
+        """A jump host is another's machine, and must never see the board's password."""
+        return cls(task, JUMP_VARIABLE, os.environ.get(JUMP_VARIABLE))
 
     def get(self, whose: str) -> str | None:
         if self.known is None and not self._asked:

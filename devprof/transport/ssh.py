@@ -19,7 +19,7 @@ from devprof.transport import host_keys
 from devprof.transport.local import WRITE_SECONDS, ProcessChannel
 from devprof.transport.password import PasswordSource
 from devprof.transport.shell import Channel, CommandShell
-from devprof.transport.ssh_config import Endpoint, resolve
+from devprof.transport.ssh_config import Endpoint, jump_url, resolve
 
 # Without a handler, paramiko's thread prints tracebacks of errors that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -28,6 +28,7 @@ _BROKEN = (OSError, EOFError, paramiko.SSHException)
 _MOST_JUMPS = 8
 # Dropbear hangs up after ten attempts, and the password needs its turn.
 _MOST_KEYS = 4
+_PASSWORD_METHODS = {"password", "keyboard-interactive"}
 
 
 class _SshChannel:
@@ -64,17 +65,30 @@ class SshShell(CommandShell):
     def __init__(self, target: Target, task: Task, passwords: PasswordSource | None) -> None:
         """With no `passwords` it only accepts the host's present key, and does not log in."""
         self._target, self._task = target, task
-        self._passwords = passwords or PasswordSource(target, task, None)
         self._stack = contextlib.ExitStack()
         address = target.address
         try:
             endpoint = resolve(address.host, address.port, address.user)
-            self._transport = self._handshake(endpoint, self._route(endpoint, 0), accept=passwords is None)
+            self._transport = self._handshake(endpoint, self._route(endpoint, 0))
+            if target.ssh.host_key == "check" or passwords is None:
+                host_keys.verify(endpoint, _offered_key(self._transport), target.origin, task, accept=passwords is None)
             if passwords:
-                self._log_in(self._transport, endpoint)
+                self._log_in(self._transport, endpoint, passwords)
         except BaseException:
             self.close()
             raise
+
+    def _jump_host(self, jumps: str, depth: int) -> paramiko.Transport:
+        """Logs in to the last of `jumps`. The target's password and its `host_key` setting are the board's alone."""
+        earlier, _, last = jumps.rpartition(",")
+        url = jump_url(last)
+        address = parse_address(url)
+        hop = resolve(address.host, address.port, address.user)
+        hop = hop._replace(jump=earlier or hop.jump)
+        transport = self._handshake(hop, self._route(hop, depth + 1))
+        host_keys.verify(hop, _offered_key(transport), url, self._task)
+        self._log_in(transport, hop, PasswordSource.for_jump_host(self._task))
+        return transport
 
     def _route(self, endpoint: Endpoint, depth: int) -> Any:
         """Something like a socket that leads to `endpoint`."""
@@ -83,12 +97,7 @@ class SshShell(CommandShell):
             raise InputError(f"The jump hosts of {endpoint.host} form a loop.", "Correct ProxyJump in ~/.ssh/config.")
         try:
             if endpoint.jump:
-                earlier, _, last = endpoint.jump.rpartition(",")
-                address = parse_address(last if "://" in last else f"ssh://{last}")
-                hop = resolve(address.host, address.port, address.user)
-                hop = hop._replace(jump=earlier or hop.jump)
-                transport = self._handshake(hop, self._route(hop, depth + 1), accept=False)
-                self._log_in(transport, hop)
+                transport = self._jump_host(endpoint.jump, depth)
                 return transport.open_channel("direct-tcpip", (endpoint.host, endpoint.port), ("", 0), timeout=seconds)
             if endpoint.proxy_command:
                 proxy = ProcessChannel(["/bin/sh", "-c", f"exec {endpoint.proxy_command}"], None, subprocess.DEVNULL)
@@ -103,7 +112,7 @@ class SshShell(CommandShell):
                 "Check that the board is up, and its address and SSH server.",
             ) from error
 
-    def _handshake(self, endpoint: Endpoint, route: Any, *, accept: bool) -> paramiko.Transport:
+    def _handshake(self, endpoint: Endpoint, route: Any) -> paramiko.Transport:
         transport = paramiko.Transport(route)
         self._stack.callback(transport.close)
         seconds = transport.banner_timeout = transport.handshake_timeout = self._target.connect_timeout
@@ -112,7 +121,7 @@ class SshShell(CommandShell):
         options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(tuple(known)))
         try:
             transport.start_client(timeout=seconds + 1)
-            key = transport.get_remote_server_key()
+            transport.get_remote_server_key()  # raises if the handshake has not finished
         except paramiko.ssh_exception.IncompatiblePeer as error:
             raise InputError(
                 f"The SSH server on {endpoint.host} ({transport.remote_version}) offers only old algorithms such as "
@@ -126,46 +135,48 @@ class SshShell(CommandShell):
                 f"{error or 'the connection closed'}.",
                 "Check the port, and that the board has finished booting.",
             ) from error
-        if self._target.ssh.host_key == "check" or accept:
-            offered = host_keys.HostKey(key.get_name(), key.get_base64())
-            host_keys.verify(endpoint, offered, self._target.origin, self._task, accept=accept)
         return transport
 
     def _keys(self, endpoint: Endpoint) -> Iterator[paramiko.PKey]:
         chosen = self._target.ssh.identity_file
-        for path in (chosen,) * bool(chosen) + endpoint.identity_files:
+        for path in filter(None, (chosen, *endpoint.identity_files)):
             try:
-                yield paramiko.PKey.from_path(str(path))
+                yield paramiko.PKey.from_path(path)
             except (*_BROKEN, ValueError, TypeError, paramiko.pkey.UnknownKeyType) as error:
-                if path == chosen and not os.path.isfile(str(path)):
+                if path == chosen and not os.path.isfile(path):
                     raise InputError(f"The SSH key {path} does not exist.", "Correct identity_file.") from error
         with contextlib.suppress(*_BROKEN):
             yield from self._stack.enter_context(contextlib.closing(paramiko.Agent())).get_keys()
 
-    def _log_in(self, transport: paramiko.Transport, endpoint: Endpoint) -> None:
-        methods = ["publickey", "password"]
+    def _log_in(self, transport: paramiko.Transport, endpoint: Endpoint, passwords: PasswordSource) -> None:
         transport.auth_timeout = max(30, self._target.connect_timeout)
         try:
-            try:  # how Dropbear admits an account with a blank password
-                transport.auth_none(endpoint.user)
-            except paramiko.BadAuthenticationType as refusal:
-                methods = list(refusal.allowed_types)
-            except paramiko.AuthenticationException:
-                self._check_alive(transport)
-            for count, key in enumerate(self._keys(endpoint) if "publickey" in methods else ()):
-                if transport.is_authenticated() or (count >= _MOST_KEYS and self._passwords.known is not None):
-                    break
-                with contextlib.suppress(paramiko.AuthenticationException):
-                    transport.auth_publickey(endpoint.user, key)
-            if not transport.is_authenticated() and not {"password", "keyboard-interactive"}.isdisjoint(methods):
-                password = self._passwords.get(str(endpoint))
-                with contextlib.suppress(paramiko.AuthenticationException):
-                    if password is not None:
-                        transport.auth_password(endpoint.user, password, fallback=True)
+            methods = self._try_blank_password(transport, endpoint.user)
+            if "publickey" in methods:
+                self._try_keys(transport, endpoint, has_password=passwords.known is not None)
+            if not transport.is_authenticated() and not _PASSWORD_METHODS.isdisjoint(methods):
+                _try_password(transport, endpoint.user, passwords.get(str(endpoint)))
         except _BROKEN as error:
             raise BoardError(f"{endpoint.host} hung up during the login: {error}.", "Try again.") from error
         if not transport.is_authenticated():
-            raise self._passwords.refusal(str(endpoint), ", or offer a key through ssh-agent or identity_file")
+            raise passwords.refusal(str(endpoint), ", or offer a key through ssh-agent or identity_file")
+
+    def _try_blank_password(self, transport: paramiko.Transport, user: str) -> list[str]:
+        """That is how Dropbear admits an account without one. Returns the methods that are left to try."""
+        try:
+            transport.auth_none(user)
+        except paramiko.BadAuthenticationType as refusal:
+            return list(refusal.allowed_types)
+        except paramiko.AuthenticationException:
+            self._check_alive(transport)
+        return ["publickey", "password"]
+
+    def _try_keys(self, transport: paramiko.Transport, endpoint: Endpoint, *, has_password: bool) -> None:
+        for count, key in enumerate(self._keys(endpoint)):
+            if transport.is_authenticated() or (count >= _MOST_KEYS and has_password):
+                return
+            with contextlib.suppress(paramiko.AuthenticationException):
+                transport.auth_publickey(endpoint.user, key)
 
     @staticmethod
     def _check_alive(transport: paramiko.Transport) -> None:
@@ -195,6 +206,17 @@ class SshShell(CommandShell):
     def close(self) -> None:
         with contextlib.suppress(*_BROKEN, DevprofError):
             self._stack.close()
+
+
+def _offered_key(transport: paramiko.Transport) -> host_keys.HostKey:
+    key = transport.get_remote_server_key()
+    return host_keys.HostKey(key.get_name(), key.get_base64())
+
+
+def _try_password(transport: paramiko.Transport, user: str, password: str | None) -> None:
+    if password is not None:
+        with contextlib.suppress(paramiko.AuthenticationException):
+            transport.auth_password(user, password, fallback=True)
 
 
 def _exec_within(channel: paramiko.Channel, command: str, seconds: float) -> None:

@@ -4,6 +4,7 @@ import getpass
 import itertools
 import os
 import pwd
+import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -96,6 +97,12 @@ def _settings(alias: str, port: int | None, user: str | None) -> dict[str, list[
             ) from error
         settings = {key: [value] if isinstance(value, str) else value for key, value in found.items() if value}
     return settings
+
+
+def jump_url(jump: str) -> str:
+    """One entry of ProxyJump as a URL. `ssh -G` puts an IPv4 address in brackets, which a URL keeps for IPv6."""
+    jump = re.sub(r"\[([^:\]]*)\]", r"\1", jump)
+    return jump if "://" in jump else f"ssh://{jump}"
 
 
 def resolve(alias: str, port: int | None, user: str | None) -> Endpoint:

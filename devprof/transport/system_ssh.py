@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 
 from devprof import host
-from devprof.errors import BoardError
+from devprof.errors import AccessError, BoardError
 from devprof.progress import Task
 from devprof.target import Target
 from devprof.transport import host_keys
 from devprof.transport.local import ProcessChannel
-from devprof.transport.password import PasswordSource
+from devprof.transport.password import BOARD_VARIABLE, JUMP_VARIABLE, PasswordSource
 from devprof.transport.shell import Channel, CommandShell
 from devprof.transport.ssh_config import config_arguments, resolve
 
@@ -22,7 +22,14 @@ _LEGACY = {
     "KexAlgorithms": "+diffie-hellman-group14-sha1,diffie-hellman-group1-sha1,diffie-hellman-group-exchange-sha1",
     "Ciphers": "+aes128-cbc",
 }
-_ASKPASS = b'#!/bin/sh\nprintf "%s\\n" "$DEVPROF_PASSWORD"\n'
+# The ssh that reaches a jump host inherits this program, and a prompt's text is the server's to choose.
+# So the board's password goes only to the process that devprof itself started.
+_ASKPASS = f"""#!/bin/sh
+case $1 in *yes/no*) exit 1 ;; esac
+[ "$PPID" != "$DEVPROF_SSH_PID" ] || exec printenv {BOARD_VARIABLE}
+exec printenv {JUMP_VARIABLE}
+""".encode()
+_NOTING_PID = ("/bin/sh", "-c", 'export DEVPROF_SSH_PID=$$; exec "$@"', "sh")
 
 
 def is_needed(target: Target) -> bool:
@@ -32,6 +39,12 @@ def is_needed(target: Target) -> bool:
     address = target.address
     endpoint = resolve(address.host, address.port, address.user)
     return target.ssh.host_key == "check" and host_keys.only_ssh_can_verify(endpoint)
+
+
+def _failed_at_jump_host(said: str) -> bool:
+    """A refusal from the inner ssh, after which the outer one loses its connection before any key exchange."""
+    refused = "Permission denied" in said or "Host key verification failed" in said
+    return refused and ("_exchange_identification" in said or "closed by UNKNOWN" in said)
 
 
 class SystemSshShell(CommandShell):
@@ -48,7 +61,7 @@ class SystemSshShell(CommandShell):
             # ssh reads a password from a terminal or from a program; this one passes on a variable.
             host.write_atomically(self._folder / "askpass", _ASKPASS, 0o700)
             key_options = self._host_key_options(accept=accept)
-            self._command = [ssh, *self._arguments(key_options)]
+            self._command = [*_NOTING_PID, ssh, *self._arguments(key_options)]
             self._try_login()
             if target.ssh.host_key == "check" and key_options.get("StrictHostKeyChecking") == "accept-new":
                 self._remember_host_key(task, accept=accept)
@@ -99,11 +112,16 @@ class SystemSshShell(CommandShell):
 
     def _environment(self) -> dict[str, str]:
         askpass = {"SSH_ASKPASS": str(self._folder / "askpass"), "SSH_ASKPASS_REQUIRE": "force"}
-        return dict(os.environ) | askpass | {"DEVPROF_PASSWORD": self._passwords.known or "", "LC_ALL": "C"}
+        return dict(os.environ) | askpass | {BOARD_VARIABLE: self._passwords.known or "", "LC_ALL": "C"}
 
     def _try_login(self) -> None:
         whose, seconds = str(self._endpoint), self._target.connect_timeout + 60
         done = host.run_tool([*self._command, "true"], env=self._environment(), seconds=seconds)
+        if self._endpoint.jump and _failed_at_jump_host(done.stdout):
+            raise AccessError(
+                f"ssh cannot log in to the jump host {self._endpoint.jump}: {done.stdout.strip().splitlines()[0]}",
+                f"Log in there once with ssh, to accept its key. If it wants a password, set {JUMP_VARIABLE}.",
+            )
         if "Permission denied" in done.stdout:
             if self._passwords.known is not None or self._passwords.get(whose) is None:
                 raise self._passwords.refusal(whose)

@@ -3,6 +3,7 @@ import subprocess
 import pytest
 from support.boards import Sshd, free_port, make_key, serving
 from support.cli import devprof, measure, wait_until
+from support.gate import Gate
 
 
 @pytest.fixture
@@ -123,3 +124,39 @@ def test_strict_checking_by_a_certificate_authority(sshd, tmp_path):
     with sshd.running():
         assert not ssh_logs_in(tmp_path)
         measure("/bin/true", "-t", bench_target(tmp_path), code=2)
+
+
+@pytest.mark.parametrize("client", ["paramiko", "system"])
+def test_a_jump_host_is_never_offered_the_boards_password(sshd, tmp_path, client):
+    target, board = bench_target(tmp_path, f'client = "{client}"'), {"DEVPROF_PASSWORD": "the board's"}
+    with sshd.running(), Gate(sshd.port, "the gate's") as gate:
+        (tmp_path / "pins").write_text(gate.known_hosts_line)
+        write_config(tmp_path, sshd, f"ProxyJump 127.0.0.1:{gate.port}")
+        with (tmp_path / ".ssh/config").open("a") as config:
+            config.write(f"Host *\n  UserKnownHostsFile {tmp_path}/pins\n")
+        assert "DEVPROF_JUMP_PASSWORD" in measure("/bin/true", "-t", target, env=board, code=2)["error"]["hint"]
+        both = board | {"DEVPROF_JUMP_PASSWORD": gate.password}
+        assert measure("/bin/true", "-t", target, env=both)["status"] == "ok"
+    assert set(gate.offered) - {""} == {"the gate's"}
+
+
+@pytest.mark.parametrize("client", ["paramiko", "system"])
+def test_ignoring_the_boards_key_does_not_cover_a_jump_host(sshd, tmp_path, client):
+    target = bench_target(tmp_path, f'client = "{client}"', 'host_key = "ignore"')
+    with sshd.running(), Gate(sshd.port, "the gate's") as gate:
+        (tmp_path / "pins").write_text(f"[127.0.0.1]:{gate.port} {sshd.key.with_suffix('.pub').read_text()}")
+        write_config(tmp_path, sshd, f"ProxyJump 127.0.0.1:{gate.port}")
+        with (tmp_path / ".ssh/config").open("a") as config:
+            config.write(f"Host *\n  UserKnownHostsFile {tmp_path}/pins\n")
+        error = measure("/bin/true", "-t", target, env={"DEVPROF_JUMP_PASSWORD": gate.password}, code=2)["error"]
+    assert str(gate.port) in error["message"] and gate.offered == []
+
+
+def test_the_system_client_gives_the_board_its_own_password(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    with Gate(free_port(), "never right") as board:
+        url = f"ssh://root@127.0.0.1:{board.port}"
+        (target := tmp_path / "t.toml").write_text(f'url = "{url}"\n[ssh]\nclient = "system"\n')
+        env = {"DEVPROF_PASSWORD": "the board's", "DEVPROF_JUMP_PASSWORD": "the gate's"}
+        assert "wrong user or password" in measure("/bin/true", "-t", target, env=env, code=2)["error"]["message"]
+    assert board.offered == ["the board's"]
