@@ -1,0 +1,32 @@
+"""Programs that were written against a release keep working."""
+
+from pathlib import Path
+
+import pytest
+from support.surface import surface
+
+RELEASES = sorted((Path(__file__).parents[1] / "data/released").glob("*.txt"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
+def released(request):
+    return set(request.param.read_text().splitlines())
+
+
+def test_the_first_release_is_pinned():
+    assert "0d009ab" in [path.stem for path in RELEASES]
+
+
+def test_every_released_name_flag_and_key_is_still_there(released):
+    assert sorted(released - surface()) == []
+
+
+def test_nothing_released_has_gained_a_part_that_callers_must_give(released):
+    def owner(line):
+        name = line.partition(":")[0]
+        for mark in ("(", " argument", " -"):
+            if mark in name:
+                return name.partition(mark)[0]
+        return name.rpartition(".")[0]
+
+    assert [line for line in surface() - released if "required" in line and owner(line) in released] == []
