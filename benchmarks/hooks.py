@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.common import Row, Setting, command, medians, seconds
-from devprof.arch import host_arch
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
 from devprof.target import ToolchainSettings
+from devprof.target.arch import host_arch
 
 
 def allocations(setting: Setting) -> Iterator[Row]:

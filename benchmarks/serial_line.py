@@ -14,10 +14,10 @@ from support.boards import SHELLS, console
 from support.relay import Relay
 
 from benchmarks.common import Row, Setting, command, seconds
+from devprof.base.progress import Task
 from devprof.measure.deploy import deploy
 from devprof.measure.session import open_session
 from devprof.pipeline.bench import agent_for
-from devprof.progress import Task
 from devprof.target import load_target
 
 _BYTES_A_SECOND = 11520

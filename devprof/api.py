@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from devprof import __version__
+from devprof.base.progress import Interrupted, Progress, Task
+from devprof.base.text import slug
+from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import DevprofError, InputError
 from devprof.model import Result, Run
-from devprof.progress import Interrupted, Progress, Task
 from devprof.request import EXAMPLE, Pathlike, Request, make_request
 from devprof.target import Target, add_target, default_target, list_targets, load_target
-from devprof.text import slug
-from devprof.units import parse_size, unit_bytes
 
 if TYPE_CHECKING:
     from devprof.boards.virtual import VirtualBoard

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from devprof import ranges
+from devprof.base import ranges
 from devprof.errors import DevprofError, Status
 
 SCHEMA = 1

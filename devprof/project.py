@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from devprof.arch import Arch
 from devprof.model import Activations, Buffer, Layer, Unresolved, Value
+from devprof.target.arch import Arch
 
 
 class Term(Value, frozen=True, kw_only=True):

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import InputError
 from devprof.model import Value
 from devprof.target import Target
-from devprof.units import parse_size, unit_bytes
 
 EXAMPLE = Path(__file__).resolve().parent / "example" / "tinynet.prj"
 DEFAULT_TIMEOUT = 600.0

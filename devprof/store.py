@@ -11,12 +11,14 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from devprof import host
+from devprof.base.files import read_limited, write_atomically
+from devprof.base.folders import state_dir
+from devprof.base.locks import locked
+from devprof.base.text import listing, slug
+from devprof.base.units import MIB
 from devprof.errors import InputError, ResumeRefused
 from devprof.model import SCHEMA, Result, Run, Value
 from devprof.request import Job
-from devprof.text import listing, slug
-from devprof.units import MIB
 
 FORMAT = 1
 _MOST_BYTES = 512 * MIB
@@ -72,7 +74,7 @@ def _decode(data: bytes, kind: type[T], path: Path) -> T:
 
 
 def _load(path: Path, kind: type[T], what: str) -> T:
-    return _decode(host.read_limited(path, _MOST_BYTES, what), kind, path)
+    return _decode(read_limited(path, _MOST_BYTES, what), kind, path)
 
 
 def load_run(path: Path) -> Run:
@@ -90,7 +92,7 @@ def load_run(path: Path) -> Run:
 
 
 def save_result(folder: Path, result: Result) -> None:
-    host.write_atomically(folder / "job.json", to_json(result), durable=True)
+    write_atomically(folder / "job.json", to_json(result), durable=True)
 
 
 def saved_result(folder: Path) -> Result | None:
@@ -102,21 +104,21 @@ class RunFolder:
         self.path, self.manifest = path, manifest
 
     def save(self, run: Run) -> None:
-        host.write_atomically(self.path / "result.json", to_json(run), durable=True)
+        write_atomically(self.path / "result.json", to_json(run), durable=True)
 
     def save_manifest(self) -> None:
-        host.write_atomically(self.path / "run.json", to_json(self.manifest), durable=True)
+        write_atomically(self.path / "run.json", to_json(self.manifest), durable=True)
 
     @classmethod
     @contextlib.contextmanager
     def create(cls, out: Path | None, manifest: Manifest) -> Iterator["RunFolder"]:
         """An earlier run in `out` moves to `out/earlier/`, so that `out` is always the latest."""
         if out is None:
-            (runs := host.state_dir() / "runs").mkdir(parents=True, exist_ok=True)
+            (runs := state_dir() / "runs").mkdir(parents=True, exist_ok=True)
             name = slug(manifest.jobs[0].request.name) if manifest.command != "farm" else "farm"
             out = Path(tempfile.mkdtemp(prefix=f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-", dir=runs))
         folder = cls(Path(os.path.abspath(out)), manifest)
-        with host.locked(folder.path / ".lock", 0):
+        with locked(folder.path / ".lock", 0):
             folder._set_aside()
             folder.save_manifest()
             yield folder
@@ -147,7 +149,7 @@ class RunFolder:
             raise InputError(f"{path} is a run of `devprof {manifest.command}`.", "Resume it with that command.")
         if any(job.folder != slug(job.folder) for job in manifest.jobs):
             raise InputError(f"{path / 'run.json'} names a folder outside the run.", "Start a new run.")
-        with host.locked(path / ".lock", 2):
+        with locked(path / ".lock", 2):
             yield cls(Path(os.path.abspath(path)), manifest)
 
 
@@ -167,9 +169,9 @@ class Checkpoint(Generic[T]):
         self._path = folder / "checkpoint.jsonl"
         self.entries: list[T] = []
         if not self._path.exists():
-            host.write_atomically(self._path, msgspec.json.encode(fingerprint) + b"\n", durable=True)
+            write_atomically(self._path, msgspec.json.encode(fingerprint) + b"\n", durable=True)
             return
-        data = host.read_limited(self._path, _MOST_BYTES, "checkpoint")
+        data = read_limited(self._path, _MOST_BYTES, "checkpoint")
         # What follows the last line end is a write that a kill cut short.
         whole = data[: data.rfind(b"\n") + 1]
         first, *lines = whole.splitlines() or [b""]

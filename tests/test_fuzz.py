@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from support import projects
 
 from devprof import api
-from devprof.arch import ARCHES
 from devprof.blueoil.output import DIALECT
 from devprof.blueoil.project import BlueoilProject
 from devprof.compare.arrays import load_array
@@ -27,6 +26,7 @@ from devprof.project import Variant
 from devprof.reconcile.assemble import Context, assemble
 from devprof.report.write import render
 from devprof.store import to_json
+from devprof.target.arch import ARCHES
 from devprof.transport import frames
 from devprof.transport.console import Console
 

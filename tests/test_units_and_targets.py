@@ -2,10 +2,10 @@ import pytest
 from msgspec.structs import replace
 from support.cli import devprof, run_json
 
+from devprof.base.units import parse_size
 from devprof.errors import InputError
 from devprof.target import list_targets, load_target, parse_address
 from devprof.target.catalog import describe_target
-from devprof.units import parse_size
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import host
-from devprof.arch import AARCH64, ARM, X86_64, Arch
+from devprof.base.tools import find_make, make_environment, run_tool
 from devprof.cpp.macros import Macro, parse_definition
 from devprof.cpp.program import Compilation
 from devprof.errors import BuildError, InputError
 from devprof.project import Recipe
+from devprof.target.arch import AARCH64, ARM, X86_64, Arch
 
 NAMES = ("GNUmakefile", "makefile", "Makefile")
 
@@ -75,8 +75,8 @@ def dry_run(root: Path, files: Mapping[str, Path], arch: Arch, flags: tuple[str,
             os.makedirs(os.path.join(scratch, folder), exist_ok=True)
         for name, path in files.items():
             os.symlink(path, os.path.join(scratch, name))
-        command = [host.find_make(), "-n", *arguments, f"CXX={_COMPILER}", f"CC={_COMPILER}"]
-        done = host.run_tool(command, cwd=Path(scratch), env=host.make_environment(os.environ), seconds=60)
+        command = [find_make(), "-n", *arguments, f"CXX={_COMPILER}", f"CC={_COMPILER}"]
+        done = run_tool(command, cwd=Path(scratch), env=make_environment(os.environ), seconds=60)
     if done.returncode:
         reason = (done.stdout.strip().splitlines() or ["no message"])[-1]
         raise BuildError(

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from devprof import host
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_dir, cache_key
 from devprof.errors import InputError
 from devprof.project import Recipe, Survey, Variant
 
@@ -30,7 +31,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 def _reader_version() -> str:
     """Cached readings are void once the code that made them changes."""
     files = [*_PACKAGE.glob("cpp/*.py"), *_PACKAGE.glob("blueoil/*.py"), _PACKAGE / "model.py", _PACKAGE / "project.py"]
-    return host.digest([path.read_bytes() for path in sorted(files)])
+    return cache_key([path.read_bytes() for path in sorted(files)])
 
 
 class BlueoilProject:
@@ -74,12 +75,10 @@ class BlueoilProject:
     @functools.cached_property
     def _state(self) -> str:
         stats = [(name, path.stat()) for name, path in self._files.items()]
-        return host.digest(
-            _reader_version(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats]
-        )
+        return cache_key(_reader_version(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats])
 
     def _remembered(self, key: tuple[object, ...], kind: type[T], read: Callable[[], T]) -> T:
-        path = host.cache_dir() / "readings" / host.digest(self.root, key)
+        path = cache_dir() / "readings" / cache_key(self.root, key)
         with self._lock:
             try:
                 state, _, data = path.read_bytes().partition(b"\n")
@@ -94,7 +93,7 @@ class BlueoilProject:
             # Headers outside the project are not watched, so a reading that used one is not kept.
             if not any(n.startswith(("/", "..")) for p in self._programs.values() for n, _ in p.documents):
                 try:
-                    host.write_atomically(path, self._state.encode() + b"\n" + msgspec.msgpack.encode(value))
+                    write_atomically(path, self._state.encode() + b"\n" + msgspec.msgpack.encode(value))
                 except OSError:
                     return value
             return value

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from devprof.arch import X86_64, Arch
 from devprof.blueoil.layers import Graph, TensorView, read_graph
 from devprof.cpp.arithmetic import DataModel
 from devprof.cpp.calls import Callee
@@ -19,6 +18,7 @@ from devprof.cpp.syntax import child, children, descendants, text
 from devprof.cpp.values import Allocation, Integer, Items, Record, Type
 from devprof.errors import InputError
 from devprof.project import Term
+from devprof.target.arch import X86_64, Arch
 
 ANNOUNCEMENT = "will try to allocate"
 

@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import host
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_dir, cache_key
+from devprof.base.locks import locked
+from devprof.base.progress import Task
 from devprof.boards.packages import Archive
-from devprof.progress import Task
 from devprof.target.schema import VirtualSettings
 
 _PACKAGES = (
@@ -109,10 +111,10 @@ def _system_files(root: Path, kernel_tree: Path, console: str) -> Iterator[Entry
 
 
 def ensure_image(settings: VirtualSettings, task: Task) -> Image:
-    key = host.digest(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _INIT)
-    folder = host.cache_dir() / "boards" / f"{settings.debian_arch}-{key}"
+    key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _INIT)
+    folder = cache_dir() / "boards" / f"{settings.debian_arch}-{key}"
     image = Image(folder / "kernel", folder / "files.cpio")
-    with host.locked(folder / "lock"):
+    with locked(folder / "lock"):
         if not image.files.exists():
             task.stage("connect", f"making the virtual board from Debian's {settings.debian_arch} packages (once)")
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -120,6 +122,6 @@ def ensure_image(settings: VirtualSettings, task: Task) -> Image:
                 archive = Archive(settings.debian_arch, Path(scratch, "apt"))
                 archive.unpack(_PACKAGES.split(), root)
                 archive.unpack([archive.kernel_behind(settings.kernel_package)], kernel_tree)
-                host.write_atomically(image.kernel, next(kernel_tree.rglob("vmlinuz*")).read_bytes())
-                host.write_atomically(image.files, b"".join(cpio(_system_files(root, kernel_tree, settings.console))))
+                write_atomically(image.kernel, next(kernel_tree.rglob("vmlinuz*")).read_bytes())
+                write_atomically(image.files, b"".join(cpio(_system_files(root, kernel_tree, settings.console))))
     return image

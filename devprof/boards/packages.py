@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from devprof import host
+from devprof.base.tools import find_tool, make_environment, run_tool
 from devprof.errors import BuildError
 
 _HINT = "On a system other than Debian, set DEVPROF_APT_SOURCES to a sources.list for Debian; or use a -user target."
@@ -40,12 +40,10 @@ class Archive:
 
     def _apt(self, tool: str, *arguments: str, check: bool = True) -> str:
         try:
-            program = host.find_tool(tool, "apt")
+            program = find_tool(tool, "apt")
         except BuildError as error:
             raise BuildError(f"Virtual boards are made from Debian's packages, and {error.message}", _HINT) from None
-        done = host.run_tool(
-            [program, *self._options, *arguments], cwd=self._folder, env=host.make_environment(os.environ)
-        )
+        done = run_tool([program, *self._options, *arguments], cwd=self._folder, env=make_environment(os.environ))
         if check and done.returncode:
             raise BuildError(f"Cannot fetch the virtual board's packages: {done.stdout.strip()[-300:]}", _HINT)
         return done.stdout
@@ -59,7 +57,7 @@ class Archive:
     def unpack(self, packages: list[str], destination: Path) -> None:
         self._apt("apt-get", "download", *packages)
         for package in self._folder.glob("*.deb"):
-            done = host.run_tool([host.find_tool("dpkg-deb", "dpkg"), "-x", package, destination])
+            done = run_tool([find_tool("dpkg-deb", "dpkg"), "-x", package, destination])
             if done.returncode:
                 raise BuildError(
                     f"Cannot unpack {package.name}: {done.stdout.strip()[-200:]}", "Check the free disk space."

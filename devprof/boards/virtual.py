@@ -15,15 +15,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import host
-from devprof.arch import ARCHES
+from devprof.base.deadline import Deadline, pause
+from devprof.base.files import write_atomically
+from devprof.base.folders import state_dir
+from devprof.base.locks import locked
+from devprof.base.progress import Task
+from devprof.base.text import slug
+from devprof.base.tools import find_tool, make_environment
+from devprof.base.units import MIB, size
 from devprof.boards.image import cpio, ensure_image
-from devprof.deadline import Deadline, pause
 from devprof.errors import BoardError, InputError
-from devprof.progress import Task
 from devprof.target import Target
-from devprof.text import slug
-from devprof.units import MIB, size
+from devprof.target.arch import ARCHES
 
 _BOOT_SECONDS = 180
 _LEAST_MEMORY = 64 * MIB
@@ -61,7 +64,7 @@ class VirtualBoard(NamedTuple):
 
 
 def _record(name: str) -> Path:
-    return host.state_dir() / "boards" / f"{slug(name)}.json"
+    return state_dir() / "boards" / f"{slug(name)}.json"
 
 
 def running_board(name: str) -> VirtualBoard | None:
@@ -80,9 +83,7 @@ def _command(target: Target, folder: Path, memory: int, password: str, task: Tas
     if memory < _LEAST_MEMORY:
         raise InputError(f"A virtual board cannot boot in {size(memory)}.", f"Give it at least {size(_LEAST_MEMORY)}.")
     settings, isa = target.virtual, ARCHES[target.arch].isa
-    qemu = host.find_tool(
-        f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm"
-    )
+    qemu = find_tool(f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm")
     image = ensure_image(settings, task)
     # The password travels in a second archive, which keeps it off the command line.
     secret = b"".join(cpio([("etc/secret", stat.S_IFREG | 0o600, password.encode())]))
@@ -143,7 +144,7 @@ def _booted(
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                env=host.make_environment(os.environ),
+                env=make_environment(os.environ),
                 start_new_session=True,
             )
         stack.callback(process.wait)
@@ -177,7 +178,7 @@ def on_demand(target: Target, task: Task) -> Iterator[VirtualBoard]:
 
 def start(target: Target, memory: int | None, task: Task) -> VirtualBoard:
     """Starts a board that stays up, or returns the one that is."""
-    with host.locked(_record(target.name).with_suffix(".lock")):
+    with locked(_record(target.name).with_suffix(".lock")):
         if board := running_board(target.name):
             if memory and memory != board.memory_bytes:
                 raise InputError(
@@ -186,14 +187,14 @@ def start(target: Target, memory: int | None, task: Task) -> VirtualBoard:
                 )
             return board
         with _booted(target, memory, task, tied=False) as (board, stack):
-            host.write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
+            write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
             stack.pop_all()
         return board
 
 
 def stop(name: str) -> VirtualBoard | None:
     """Returns the board that was up."""
-    with host.locked(_record(name).with_suffix(".lock")):
+    with locked(_record(name).with_suffix(".lock")):
         board = running_board(name)
         if board:
             os.kill(board.pid, signal.SIGKILL)

@@ -5,11 +5,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from devprof import host
-from devprof.arch import AARCH64, abi_of
+from devprof.base.folders import cache_dir, cache_key, shipped
+from devprof.base.locks import locked
+from devprof.base.tools import run_tool
 from devprof.build.toolchain import Toolchain
-from devprof.elf import HOOKS_SECTION
 from devprof.errors import BuildError
+from devprof.formats.elf import HOOKS_SECTION
+from devprof.target.arch import AARCH64, abi_of
 
 WARNINGS = ("-Wall", "-Wextra")
 _C_FLAGS = (
@@ -28,7 +30,7 @@ _WRAPPED = (
 
 
 def source_folder() -> Path:
-    return host.shipped("firmware_hooks")
+    return shipped("firmware_hooks")
 
 
 def _sources(*patterns: str) -> list[Path]:
@@ -37,18 +39,18 @@ def _sources(*patterns: str) -> list[Path]:
 
 @functools.cache
 def version() -> str:
-    return host.digest([path.read_bytes() for path in _sources("**/*.[ch]*")], Path(__file__).read_bytes())
+    return cache_key([path.read_bytes() for path in _sources("**/*.[ch]*")], Path(__file__).read_bytes())
 
 
 def header_version() -> str:
     """Of the headers that a project's objects are compiled with."""
-    return host.digest([path.read_bytes() for path in _sources("project/devprof/*", "include/*")])
+    return cache_key([path.read_bytes() for path in _sources("project/devprof/*", "include/*")])
 
 
 def _cached(toolchain: Toolchain, name: str, make: Callable[[Path], object], *variant: object) -> Path:
-    path = host.cache_dir() / "firmware" / host.digest(toolchain.identity, version(), *variant) / name
+    path = cache_dir() / "firmware" / cache_key(toolchain.identity, version(), *variant) / name
     if not path.exists():
-        with host.locked(path.with_name(name + ".lock")), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        with locked(path.with_name(name + ".lock")), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             if not path.exists():
                 make(Path(scratch) / name)
                 with (Path(scratch) / name).open("rb") as file:
@@ -71,7 +73,7 @@ def _compiler(toolchain: Toolchain) -> list[str | Path]:
     # GCC 10 on calls libgcc for atomics, and that needs the C library.
     if (
         toolchain.isa == AARCH64
-        and host.run_tool([*toolchain.cc, "-mno-outline-atomics", "-E", "-xc", "/dev/null"]).returncode == 0
+        and run_tool([*toolchain.cc, "-mno-outline-atomics", "-E", "-xc", "/dev/null"]).returncode == 0
     ):
         command.append("-mno-outline-atomics")
     return command
@@ -139,9 +141,9 @@ def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Pat
 
 def stripped(toolchain: Toolchain, program: Path, digest: str) -> Path:
     """A copy of a prebuilt program without its symbols, or the program itself if strip refuses it."""
-    copy = host.cache_dir() / "programs" / digest[:16] / "stripped"
-    with host.locked(copy.with_name("lock")):
+    copy = cache_dir() / "programs" / digest[:16] / "stripped"
+    with locked(copy.with_name("lock")):
         draft = copy.with_name("draft")
-        if not copy.exists() and host.run_tool([toolchain.tool("strip"), "-o", draft, program]).returncode == 0:
+        if not copy.exists() and run_tool([toolchain.tool("strip"), "-o", draft, program]).returncode == 0:
             draft.replace(copy)
     return copy if copy.exists() else program

@@ -9,7 +9,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from devprof import host
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_key
 
 DEPENDENCIES = ".devprof-deps"
 _SOURCE_ENDINGS = (".cpp", ".cc", ".cxx", ".c", ".S")
@@ -17,7 +18,7 @@ _SOURCE_ENDINGS = (".cpp", ".cc", ".cxx", ".c", ".S")
 
 def _signature(source: Path | bytes) -> str:
     if isinstance(source, bytes):
-        return host.digest(source)
+        return cache_key(source)
     status = source.stat()
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
@@ -66,5 +67,5 @@ def synchronise(copy: Path, sources: Mapping[str, Path | bytes], products: list[
         else:
             source = sources[name]
             executable = isinstance(source, Path) and source.stat().st_mode & 0o100
-            host.write_atomically(copy / name, _contents(source), 0o777 if executable else 0o666)
-    host.write_atomically(manifest, json.dumps(wanted).encode())
+            write_atomically(copy / name, _contents(source), 0o777 if executable else 0o666)
+    write_atomically(manifest, json.dumps(wanted).encode())

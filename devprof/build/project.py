@@ -9,16 +9,19 @@ from pathlib import Path
 
 import msgspec
 
-from devprof import host
+from devprof.base.deadline import Deadline
+from devprof.base.files import file_sha256, write_atomically
+from devprof.base.folders import cache_dir, cache_key
+from devprof.base.locks import locked
+from devprof.base.progress import Task
+from devprof.base.text import strip_escapes
+from devprof.base.tools import find_make, run_tool
 from devprof.build import firmware, mirror
 from devprof.build.toolchain import Toolchain
-from devprof.deadline import Deadline
-from devprof.elf import needs_of
 from devprof.errors import BuildError
+from devprof.formats.elf import needs_of
 from devprof.model import Build, Finding, Value
-from devprof.progress import Task
 from devprof.project import Project, Recipe, Variant
-from devprof.text import strip_escapes
 
 _COMPILED = "devprof: compiled"
 _BUILD_SECONDS = 3600
@@ -50,8 +53,8 @@ class Built(Value, frozen=True, kw_only=True):
 class _Builder:
     def __init__(self, project: Project, variant: Variant, toolchain: Toolchain, static: bool, task: Task) -> None:
         self.project, self.variant, self.toolchain, self.static, self.task = project, variant, toolchain, static, task
-        key = host.digest(project.root, variant, toolchain.identity, firmware.header_version())
-        self.folder = host.cache_dir() / "builds" / f"{variant.arch.name}-{key}"
+        key = cache_key(project.root, variant, toolchain.identity, firmware.header_version())
+        self.folder = cache_dir() / "builds" / f"{variant.arch.name}-{key}"
         self.copy = self.folder / "project"
         self.log = self.folder / "build.log"
         self.compiled = 0
@@ -62,7 +65,7 @@ class _Builder:
             self.task.note("The build uses a `native` CPU flag, which describes this machine and not a board.")
         detailed = self.project.instrumented(self.variant, detailed=True)
         # Remembers that these very sources did not compile with the detailed hooks.
-        refused = self.folder / f"refused-{host.digest(sorted(detailed.items()))}"
+        refused = self.folder / f"refused-{cache_key(sorted(detailed.items()))}"
         if not refused.exists():
             try:
                 return Built(build=self._build(recipe, dict(detailed)))
@@ -98,7 +101,7 @@ class _Builder:
         finally:
             _one_at_a_time.release()
         build = self._keep(recipe)
-        host.write_atomically(stamp, msgspec.json.encode(build))
+        write_atomically(stamp, msgspec.json.encode(build))
         return msgspec.structs.replace(build, compiled_files=self.compiled)
 
     def _write_wrappers(self) -> None:
@@ -113,7 +116,7 @@ class _Builder:
                 dependencies=mirror.DEPENDENCIES,
                 compiled=_COMPILED,
             )
-            host.write_atomically(self.folder / "bin" / f"devprof-{name}", os.fsencode(script), 0o777)
+            write_atomically(self.folder / "bin" / f"devprof-{name}", os.fsencode(script), 0o777)
 
     def _make(self, recipe: Recipe) -> None:
         self._write_wrappers()
@@ -130,8 +133,8 @@ class _Builder:
         environment = self.toolchain.environment
         environment |= {"PATH": f"{self.folder / 'bin'}{os.pathsep}{environment['PATH']}", "PWD": str(self.copy)}
         jobs = f"-j{len(os.sched_getaffinity(0))}"
-        command = [host.find_make(), jobs, "--output-sync", *recipe.arguments, "CXX=devprof-cxx", "CC=devprof-cc"]
-        done = host.run_tool(command, cwd=self.copy, env=environment, seconds=_BUILD_SECONDS, on_output=count)
+        command = [find_make(), jobs, "--output-sync", *recipe.arguments, "CXX=devprof-cxx", "CC=devprof-cc"]
+        done = run_tool(command, cwd=self.copy, env=environment, seconds=_BUILD_SECONDS, on_output=count)
         self.log.write_text(done.stdout, errors="replace")
         if done.returncode or not (self.copy / recipe.program).is_file():
             complaint = first_error(done.stdout, self.project.root)
@@ -145,7 +148,7 @@ class _Builder:
                 f"The Makefile links {recipe.program} without $(CXX), so the hooks are missing.", "Link with $(CXX)."
             )
         outputs = self.folder / "outputs"
-        folder = outputs / host.file_sha256(program)[:16]
+        folder = outputs / file_sha256(program)[:16]
         (folder / "stripped").mkdir(parents=True, exist_ok=True)
         elf, stripped = program.replace(folder / program.name), folder / "stripped" / program.name
         if not stripped.exists():
@@ -156,7 +159,7 @@ class _Builder:
         for old in sorted(outputs.iterdir(), key=lambda path: path.stat().st_mtime)[:-_KEPT_OUTPUTS]:
             shutil.rmtree(old, ignore_errors=True)
         return Build(
-            sha256=host.file_sha256(stripped),
+            sha256=file_sha256(stripped),
             elf=str(elf),
             stripped_elf=str(stripped),
             compiler=self.toolchain.version,
@@ -193,5 +196,5 @@ def build_project(
     project: Project, variant: Variant, toolchain: Toolchain, task: Task, *, static: bool = False
 ) -> Built:
     builder = _Builder(project, variant, toolchain, static, task)
-    with host.locked(builder.folder / "lock", 2 * _BUILD_SECONDS):
+    with locked(builder.folder / "lock", 2 * _BUILD_SECONDS):
         return builder.build()

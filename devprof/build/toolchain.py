@@ -8,10 +8,11 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import host
-from devprof.arch import Isa, host_arch
+from devprof.base.folders import cache_key
+from devprof.base.tools import find_tool, make_environment, run_tool
 from devprof.errors import BuildError, InputError
 from devprof.target import ToolchainSettings
+from devprof.target.arch import Isa, host_arch
 
 
 class Toolchain(NamedTuple):
@@ -27,10 +28,10 @@ class Toolchain(NamedTuple):
 
     @property
     def environment(self) -> dict[str, str]:
-        return host.make_environment(os.environ) | {"PATH": self.path}
+        return make_environment(os.environ) | {"PATH": self.path}
 
     def run(self, command: list[str | Path], what: str, cwd: Path | None = None) -> str:
-        done = host.run_tool(command, env=self.environment, cwd=cwd)
+        done = run_tool(command, env=self.environment, cwd=cwd)
         if done.returncode:
             lines = done.stdout.strip().splitlines() or [f"exit status {done.returncode}"]
             reason = next((line for line in lines if "error" in line or "cannot" in line), lines[-1])
@@ -45,7 +46,7 @@ class Toolchain(NamedTuple):
         if self.cc[0].endswith("-gcc") and os.access(beside, os.X_OK):
             return beside
         found = self.run([*self.cc, f"-print-prog-name={name}"], f"find {name}").strip()
-        return host.find_tool(found, "binutils", self.path)
+        return find_tool(found, "binutils", self.path)
 
     def library(self, name: str) -> Path | None:
         """The toolchain's own copy of a shared library."""
@@ -57,7 +58,7 @@ def _source_sdk(script: str) -> dict[str, str]:
     if not os.path.isfile(script):
         raise InputError(f"The SDK environment file {script} does not exist.", "Correct sdk_env in the target file.")
     # The file gives up without setting anything when LD_LIBRARY_PATH is set.
-    clean = {name: value for name, value in host.make_environment(os.environ).items() if name != "LD_LIBRARY_PATH"}
+    clean = {name: value for name, value in make_environment(os.environ).items() if name != "LD_LIBRARY_PATH"}
     shell = shutil.which("bash") or "sh"
     try:
         done = subprocess.run(
@@ -107,7 +108,7 @@ def find_toolchain(settings: ToolchainSettings, isa: Isa) -> Toolchain:
         raise InputError(f"The sysroot {settings.sysroot} is not a folder.", "Correct it in the target file.")
     for command in (cxx, cc):
         try:
-            command[0] = host.find_tool(command[0], "g++" if native else isa.cross_package, path)
+            command[0] = find_tool(command[0], "g++" if native else isa.cross_package, path)
         except BuildError as error:
             chosen = settings.prefix or settings.cxx or settings.cc or settings.sdk_env
             raise BuildError(
@@ -117,6 +118,6 @@ def find_toolchain(settings: ToolchainSettings, isa: Isa) -> Toolchain:
                 else error.hint,
             ) from None
         command += [f"--sysroot={settings.sysroot}"] if settings.sysroot else []
-    version = (host.run_tool([cxx[0], "--version"], seconds=60).stdout.splitlines() or [""])[0]
+    version = (run_tool([cxx[0], "--version"], seconds=60).stdout.splitlines() or [""])[0]
     stats = [(status.st_size, status.st_mtime_ns) for status in (os.stat(cc[0]), os.stat(cxx[0]))]
-    return Toolchain(isa, tuple(cc), tuple(cxx), settings.flags, path, version, host.digest(cc, cxx, version, stats))
+    return Toolchain(isa, tuple(cc), tuple(cxx), settings.flags, path, version, cache_key(cc, cxx, version, stats))

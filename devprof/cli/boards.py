@@ -27,8 +27,8 @@ def list_(as_json: bool) -> None:
     Example:
       devprof targets list
     """
+    from devprof.base.text import one_line
     from devprof.target import Target, list_targets
-    from devprof.text import one_line
 
     found = list_targets()
     if as_json:
@@ -61,8 +61,8 @@ def show_(target: str, as_json: bool) -> None:
     Example:
       devprof targets show de10-nano
     """
+    from devprof.base.text import printable
     from devprof.target.catalog import describe_target, load_target
-    from devprof.text import printable
 
     loaded = load_target(target)
     say_json({"schema": 1, "target": loaded}) if as_json else say(printable(describe_target(loaded)))

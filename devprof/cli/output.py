@@ -34,7 +34,7 @@ def say_json(value: object) -> None:
 
 
 def _complain(failure: "Failure", target: str | None = None) -> None:
-    from devprof.text import printable
+    from devprof.base.text import printable
 
     where = f"{target}, {failure.stage}: " if target else ""
     say(_style("Error: ", "bad") + printable(f"{where}{failure.message}\n{failure.hint}".strip()), error=True)
@@ -84,8 +84,8 @@ def usage_error(error: click.ClickException, *, as_json: bool) -> None:
 
 
 def interrupted(error: BaseException, *, as_json: bool) -> int:
+    from devprof.base.progress import Interrupted
     from devprof.model import Failure
-    from devprof.progress import Interrupted
 
     bare = _failed_run(Failure(stage="run", message="Interrupted.", hint="", exit_code=130))
     return show(error.run if isinstance(error, Interrupted) else bare, as_json=as_json)

@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from devprof.base.progress import Progress
+from devprof.base.text import one_line
+from devprof.base.units import size
 from devprof.cli.output import say
-from devprof.progress import Progress
-from devprof.text import one_line
-from devprof.units import size
 
 if TYPE_CHECKING:
     import rich.progress

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from devprof import npy
 from devprof.errors import InputError
+from devprof.formats import npy
 
 Array = np.ndarray[Any, np.dtype[Any]]
 

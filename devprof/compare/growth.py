@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from devprof.base.text import listing
+from devprof.base.units import KIB, parse_size, size
 from devprof.errors import InputError
 from devprof.model import Change, Finding, Result, Run, overlap_bytes
-from devprof.text import listing
-from devprof.units import KIB, parse_size, size
 
 # How far each figure moves between runs of one binary. Pages of files come in by the 64 KiB around
 # each fault, so their number depends on where the libraries happen to be loaded.

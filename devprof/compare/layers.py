@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from devprof import npy
+from devprof.base.text import listing, natural_key
 from devprof.compare.arrays import Array, is_record, load_array
 from devprof.errors import InputError
+from devprof.formats import npy
 from devprof.model import Comparison, Difference, Finding, Result
-from devprof.text import listing, natural_key
 
 
 def _layer_name(path: Path) -> str:

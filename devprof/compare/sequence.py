@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from devprof import host
+from devprof.base.files import file_sha256
+from devprof.base.text import listing, natural_key
+from devprof.base.units import plural
 from devprof.compare.arrays import load_array
 from devprof.errors import InputError
 from devprof.model import Comparison, Finding, Result
-from devprof.text import listing, natural_key
-from devprof.units import plural
 
 Streams = dict[str, list[str]]
 
@@ -25,7 +25,7 @@ class _Outcome(NamedTuple):
 
 def _content(path: Path) -> str:
     if path.suffix != ".npy":
-        return host.file_sha256(path)
+        return file_sha256(path)
     array = load_array(path)
     return hashlib.sha256(array.astype("float64").tobytes()).hexdigest()
 

@@ -12,16 +12,7 @@ from devprof.cpp.expressions import Place
 from devprof.cpp.program import Program, Unit, allocates
 from devprof.cpp.source import identifiers, table_length
 from devprof.cpp.state import TooComplex
-from devprof.cpp.syntax import (
-    Declaration,
-    Declarator,
-    child,
-    children,
-    declarators,
-    remembered,
-    specifiers,
-    text,
-)
+from devprof.cpp.syntax import Declaration, Declarator, child, children, declarators, remembered, specifiers, text
 from devprof.cpp.types import name_parts
 from devprof.cpp.values import (
     Integer,

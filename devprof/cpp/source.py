@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.host import read_limited
-from devprof.units import GIB
+from devprof.base.files import read_limited
+from devprof.base.units import GIB
 
 IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
 STRING = r'"(?:[^"\\\n]|\\[\s\S])*"' + r"|(?<![0-9])'(?:[^'\\\n]|\\.){1,8}'"

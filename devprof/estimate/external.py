@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from devprof import strict
+from devprof.base import strict
+from devprof.base.files import read_limited
+from devprof.base.text import decode
+from devprof.base.units import MIB
 from devprof.errors import InputError
-from devprof.host import read_limited
 from devprof.model import Buffer, Estimate, Result, Value
-from devprof.text import decode
-from devprof.units import MIB
 
 
 class _Buffer(Value, frozen=True, kw_only=True):

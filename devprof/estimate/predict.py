@@ -1,11 +1,11 @@
 """Adds a survey of the source to a baseline. No earlier run of the project plays any part."""
 
-from devprof.arch import Arch
-from devprof.estimate.baseline import Baseline, default_baseline
+from devprof.base.text import listing
+from devprof.base.units import KIB, plural
 from devprof.model import Estimate, Finding, Result, Share
 from devprof.project import Survey
-from devprof.text import listing
-from devprof.units import KIB, plural
+from devprof.target.arch import Arch
+from devprof.target.baseline import Baseline, default_baseline
 
 # What a compiled network adds to the empty program, beyond anything that its source states. The
 # constants are fitted to Blueoil projects built by GCC 12, by the width of a pointer.

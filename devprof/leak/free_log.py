@@ -3,13 +3,13 @@
 import math
 from pathlib import Path
 
+from devprof.base.text import log_lines
+from devprof.base.units import GIB, KIB, MIB, plural, size
 from devprof.errors import InputError
-from devprof.leak.free_table import Table, read_tables
+from devprof.formats.free import Table, read_tables
 from devprof.leak.system import FLOOR_BYTES, Verdict, decide
 from devprof.leak.trend import Trend, fit
 from devprof.model import Finding, Leak, Result
-from devprof.text import log_lines
-from devprof.units import GIB, KIB, MIB, plural, size
 
 # A total in this range is taken as KiB when the log names no unit; outside it, MiB or bytes are as likely.
 _PLAUSIBLE_KIB = range(48 * MIB // KIB, 200 * GIB // KIB)

@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from devprof.base.units import KIB, size
 from devprof.evidence import Reading, Sample
 from devprof.leak.trend import Trend, fit
 from devprof.model import Finding, Growth, Leak, Result, Share
-from devprof.units import KIB, size
 
 # A kernel's own bookkeeping grows by about this much with each process for a while, whatever the program does.
 FLOOR_BYTES = 4 * KIB

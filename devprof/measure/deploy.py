@@ -4,12 +4,12 @@ import hashlib
 import time
 from collections.abc import Mapping
 
+from devprof.base.units import KIB, MIB, size
 from devprof.errors import DiskFull
 from devprof.measure.session import Session
 from devprof.model import Transfer
 from devprof.transport.agent import FOLDER
 from devprof.transport.transfer import upload
-from devprof.units import KIB, MIB, size
 
 # Programs and libraries of other jobs may stay, since they are slow to send; the folder is often RAM.
 _KEPT_FOR_LATER = 4 * MIB

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.deadline import Deadline
+from devprof.base.deadline import Deadline
+from devprof.base.units import GIB, KIB, MIB, size
 from devprof.errors import BoardError, LinkLost
 from devprof.evidence import Ending, Evidence
+from devprof.formats.meminfo import available, parse_meminfo
 from devprof.measure.session import Session
-from devprof.meminfo import available, parse_meminfo
 from devprof.transport.agent import FOLDER, JobStatus
 from devprof.transport.transfer import download
-from devprof.units import GIB, KIB, MIB, size
 
 # The most of each file that a board can make the host keep.
 _LIMITS = {"output": 3 * MIB, "capture": 17 * MIB, "peak": 32 * MIB}

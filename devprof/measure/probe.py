@@ -5,12 +5,14 @@ import posixpath
 import re
 from typing import IO, cast
 
-from devprof import elf, host
-from devprof.arch import Isa, abi_of, cpu_features
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_dir, cache_key
 from devprof.errors import InputError
+from devprof.formats import elf
+from devprof.formats.meminfo import available, parse_meminfo
 from devprof.measure.session import Session
-from devprof.meminfo import available, parse_meminfo
 from devprof.model import Board
+from devprof.target.arch import Isa, abi_of, cpu_features
 from devprof.transport.agent import RemoteFile
 
 _GLIBC_LOADERS = {
@@ -58,12 +60,12 @@ class Libraries:
             if (folder := posixpath.dirname(path)) in self._folders:  # the next one is likely here too
                 self._folders.sort(key=folder.__ne__)
             # The first bytes hold the build id, or at least the layout.
-            cached = host.cache_dir() / "libraries" / host.digest(path, size, start)
+            cached = cache_dir() / "libraries" / cache_key(path, size, start)
             try:
                 return frozenset(json.loads(cached.read_bytes()))
             except (OSError, ValueError):
                 versions = elf.defined_versions(cast("IO[bytes]", RemoteFile(agent, size)), f"The board's {path}")
-                host.write_atomically(cached, json.dumps(sorted(versions)).encode())
+                write_atomically(cached, json.dumps(sorted(versions)).encode())
                 return versions
         return None
 

@@ -3,8 +3,8 @@
 import time
 
 from devprof.evidence import Sample
+from devprof.formats.meminfo import parse_meminfo
 from devprof.measure.session import Session
-from devprof.meminfo import parse_meminfo
 
 
 def take_sample(session: Session) -> Sample:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from devprof import host
-from devprof.arch import ARCHES, Isa, host_arch
-from devprof.deadline import Deadline, pause, uninterrupted
+from devprof.base.deadline import Deadline, pause, uninterrupted
+from devprof.base.locks import holder_name, wait_for_turn
+from devprof.base.progress import Task
+from devprof.base.tools import run_tool
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
-from devprof.progress import Task
 from devprof.target import Target
+from devprof.target.arch import ARCHES, Isa, host_arch
 from devprof.transport import bootstrap, open_shell
 from devprof.transport.shell import Shell
 
@@ -70,7 +71,7 @@ class Session:
             self.reached, self._password = place.endpoint(target)
         if power_cycle and target.power_cycle:
             self.task.stage("connect", "cycling the board's power")
-            done = host.run_tool(target.power_cycle, seconds=120)
+            done = run_tool(target.power_cycle, seconds=120)
             if done.returncode:
                 raise BoardError(
                     f"The power-cycle command failed: {done.stdout.strip()[-200:]}", "Run it by hand to see why."
@@ -112,8 +113,8 @@ class Session:
         """Waits until the board is this session's alone."""
         if not self._locked:
             self.task.current = "lock"
-            attempt = functools.partial(self.agent.try_lock, self._lock_path, host.holder_name())
-            host.wait_for_turn(attempt, "the board", self.target.lock_timeout, self.task)
+            attempt = functools.partial(self.agent.try_lock, self._lock_path, holder_name())
+            wait_for_turn(attempt, "the board", self.target.lock_timeout, self.task)
             self._locked = True
 
     def console(self) -> str:

@@ -8,14 +8,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof import elf, host
-from devprof.arch import ARCHES, Arch, Isa, best_arch
+from devprof.base.files import file_sha256, read_limited, write_atomically
+from devprof.base.folders import cache_dir, cache_key
+from devprof.base.progress import Task
+from devprof.base.tools import find_tool
+from devprof.base.units import GIB, MIB, size
 from devprof.build import firmware
 from devprof.build.project import Built, build_project
 from devprof.build.toolchain import Toolchain, find_toolchain
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
 from devprof.estimate.external import read_estimate
 from devprof.evidence import Evidence
+from devprof.formats import elf
 from devprof.measure import probe
 from devprof.measure.deploy import deploy
 from devprof.measure.execute import Execution, Launch, fetch_file, output_path
@@ -24,12 +28,11 @@ from devprof.model import Build, Finding, Result, Transfer
 from devprof.model import Execution as RunFacts
 from devprof.pipeline import projects, runtime
 from devprof.pipeline.cases import Case, case_files, cases_of, check_cases
-from devprof.progress import Task
 from devprof.project import Dialect, Project, Variant
 from devprof.reconcile.assemble import Context
 from devprof.request import Request
 from devprof.target import Target, ToolchainSettings
-from devprof.units import GIB, MIB, size
+from devprof.target.arch import ARCHES, Arch, Isa, best_arch
 
 
 def agent_for(target: Target, isa: Isa) -> bytes:
@@ -159,7 +162,7 @@ class Bench:
             self._files[f"run/{project.dump_folder}/.keep"] = b""
 
     def _set_up_elf(self, program: Path, arch: Arch, libraries: probe.Libraries) -> None:
-        needs, digest = elf.needs_of(program), host.file_sha256(program)
+        needs, digest = elf.needs_of(program), file_sha256(program)
         self._check_isa(needs, arch.isa)
         self.result = replace(
             self.result, build=Build(sha256=digest, elf=str(program), runtime="board" if needs.loader else "static")
@@ -182,10 +185,10 @@ class Bench:
         self.result = replace(
             self.result, build=Build(sha256=digest.hex(), runtime="static" if needs and not needs.loader else "board")
         )
-        copy = host.cache_dir() / "programs" / digest.hex()[:16] / "installed"
+        copy = cache_dir() / "programs" / digest.hex()[:16] / "installed"
         if needs and needs.has_symbols and self.session.shell.kind == "ssh" and length <= 64 * MIB:
             if not copy.exists():
-                host.write_atomically(copy, fetch_file(self.session, path, 64 * MIB) or b"")
+                write_atomically(copy, fetch_file(self.session, path, 64 * MIB) or b"")
             self._on_host[posixpath.basename(path)] = copy
         self._hook(needs, libraries)
 
@@ -205,9 +208,9 @@ class Bench:
         in_place = self.session.shell.kind == "local" and not self.project and os.access(program, os.X_OK)
         self._command = [str(program) if in_place else f"{folder}/bin/{name}"]
         if not in_place:
-            self._files[f"bin/{name}"] = host.read_limited(sent, 2 * GIB - 1, "program")
+            self._files[f"bin/{name}"] = read_limited(sent, 2 * GIB - 1, "program")
         if self.target.scheme == "qemu-user":
-            qemu = host.find_tool(f"qemu-{self.toolchain.isa.qemu}", "qemu-user")
+            qemu = find_tool(f"qemu-{self.toolchain.isa.qemu}", "qemu-user")
             self._command[:0] = [qemu, "-L", runtime.emulator_root(needs, self.toolchain)]
         elif reasons and self.target.runtime == "board":
             raise BoardError(
@@ -261,9 +264,7 @@ class Bench:
         for given in map(Path, self.request.files):
             for path in sorted(given.rglob("*")) if given.is_dir() else [given]:
                 if path.is_file():
-                    self._files[f"run/{path.relative_to(given.parent)}"] = host.read_limited(
-                        path, 2 * GIB - 1, "data file"
-                    )
+                    self._files[f"run/{path.relative_to(given.parent)}"] = read_limited(path, 2 * GIB - 1, "data file")
             if ".so" in given.name:
                 self.variables["LD_LIBRARY_PATH"] = f"{self.session.folder}/run:{self.session.folder}/lib"
         for word in self.request.arguments:
@@ -271,14 +272,12 @@ class Bench:
             if on_host and not (word.startswith("/") and self.session.agent.select(word)):
                 word = os.path.normpath(word)
                 word = os.path.basename(word) if word.startswith(("/", "..")) else word
-                self._files[f"run/{word}"] = host.read_limited(Path(on_host), 2 * GIB - 1, "data file")
+                self._files[f"run/{word}"] = read_limited(Path(on_host), 2 * GIB - 1, "data file")
             self._arguments.append(word)
 
     def data_fingerprints(self) -> dict[str, str]:
         data = {
-            path.removeprefix("run/"): host.digest(data)
-            for path, data in self._files.items()
-            if path.startswith("run/")
+            path.removeprefix("run/"): cache_key(data) for path, data in self._files.items() if path.startswith("run/")
         }
         return data | {case.name: case.fingerprint() for case in self.cases}
 

@@ -8,23 +8,25 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof import elf, host
-from devprof.arch import ARCHES, best_arch
+from devprof.base.folders import cache_dir
+from devprof.base.progress import Progress, Task
+from devprof.base.tools import find_tool
+from devprof.base.units import size
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
 from devprof.errors import DevprofError
-from devprof.estimate.baseline import Baseline, Footprint, save_baseline
+from devprof.formats import elf
 from devprof.measure import probe
 from devprof.measure.deploy import empty_work_folder
 from devprof.measure.session import Session, open_session
 from devprof.model import Finding, Result
 from devprof.pipeline.bench import Bench, agent_for
 from devprof.pipeline.cases import Case
-from devprof.progress import Progress, Task
 from devprof.reconcile.assemble import assemble
 from devprof.request import make_request
 from devprof.target import Target
-from devprof.units import size
+from devprof.target.arch import ARCHES, best_arch
+from devprof.target.baseline import Baseline, Footprint, save_baseline
 
 # Where the libraries land decides how many neighbouring pages the kernel maps along, so RSS varies.
 _BASELINE_RUNS = 5
@@ -62,7 +64,7 @@ def check_target(target: Target, progress: Progress) -> Result:
             result = replace(result, board=board, threads=board.cores)
             arch = ARCHES[target.arch] if target.arch else best_arch(session.isa, board.cpu_features)
             if board.emulation == "user":
-                host.find_tool(f"qemu-{arch.isa.qemu}", "qemu-user")
+                find_tool(f"qemu-{arch.isa.qemu}", "qemu-user")
                 return result.adding(
                     Finding(
                         code="rss-not-measured",
@@ -141,8 +143,8 @@ def clean_target(target: Target, progress: Progress) -> Result:
 def clean_host() -> Result:
     """Run folders, targets and host keys are not caches, and stay."""
     freed = 0
-    for path in host.cache_dir().rglob("*"):
+    for path in cache_dir().rglob("*"):
         with contextlib.suppress(OSError):
             freed += path.lstat().st_size * path.is_file()
-    shutil.rmtree(host.cache_dir(), ignore_errors=True)
-    return Result().adding(Finding(code="cleaned", message=f"Freed {size(freed)} in {host.cache_dir()}.", bytes=freed))
+    shutil.rmtree(cache_dir(), ignore_errors=True)
+    return Result().adding(Finding(code="cleaned", message=f"Freed {size(freed)} in {cache_dir()}.", bytes=freed))

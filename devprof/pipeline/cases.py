@@ -7,12 +7,14 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import host, npy
+from devprof.base.files import file_sha256, read_limited
+from devprof.base.folders import cache_key
+from devprof.base.text import listing, natural_key
+from devprof.base.units import GIB, plural
 from devprof.errors import InputError
+from devprof.formats import npy
 from devprof.project import Project, Survey
 from devprof.request import Request
-from devprof.text import listing, natural_key
-from devprof.units import GIB, plural
 
 _ROLES = dict.fromkeys(("input", "inputs", "in"), "input") | dict.fromkeys(
     ("expected", "output", "outputs", "out"), "expected"
@@ -30,7 +32,7 @@ class Case(NamedTuple):
     expected: Path | None = None
 
     def fingerprint(self) -> str:
-        return host.digest([path and host.file_sha256(path) for path in (self.input, self.expected)])
+        return cache_key([path and file_sha256(path) for path in (self.input, self.expected)])
 
 
 def pair_inputs(folder: Path) -> list[Case]:
@@ -116,7 +118,7 @@ def _seeded(shape: tuple[int, ...]) -> bytes:
 
 def case_files(case: Case, survey: Survey | None) -> list[bytes]:
     """The contents of the files that the program is given, in the order of its arguments."""
-    given = [host.read_limited(path, 2 * GIB, "input") for path in (case.input, case.expected) if path]
+    given = [read_limited(path, 2 * GIB, "input") for path in (case.input, case.expected) if path]
     if survey is None:
         return given
     headers = [npy.parse_header(data, case.name) for data in given]

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof import store
-from devprof.deadline import pause
+from devprof.base.deadline import pause
 from devprof.evidence import Reading
 from devprof.leak.system import judge_leak
 from devprof.measure.sample import take_sample

@@ -5,7 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof import host, store
+from devprof import store
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_key
+from devprof.base.text import listing, slug
+from devprof.base.units import plural
 from devprof.errors import BoardError, InputError
 from devprof.evidence import Evidence
 from devprof.measure.execute import fetch_folder
@@ -15,8 +19,6 @@ from devprof.pipeline.cases import Case
 from devprof.reconcile.assemble import assemble, with_control
 from devprof.reconcile.touch import touched_in_either, with_touch_pass
 from devprof.reconcile.verdict import judge_fit, rank_savings
-from devprof.text import listing, slug
-from devprof.units import plural
 
 
 def ran_through(result: Result) -> bool:
@@ -44,7 +46,7 @@ def measure_case(bench: Bench, case: Case, folder: Path, *, doing: str = "runnin
         if bench.project and bench.context.survey and bench.context.survey.dumps and not evidence.lost:
             dumps = folder / bench.project.dump_folder
             if fetch_folder(bench.session, bench.project.dump_folder, dumps):
-                host.write_atomically(dumps / "order.txt", "\n".join(bench.context.survey.dumps).encode() + b"\n")
+                write_atomically(dumps / "order.txt", "\n".join(bench.context.survey.dumps).encode() + b"\n")
         if ran_through(result) and bench.request.deep:
             result = _deepen(bench, result, case, folder)
         elif ran_through(result) and any(buffer.measured_bytes for buffer in result.buffers):
@@ -86,7 +88,7 @@ def _extra_pass(
 
 def fingerprint(bench: Bench) -> store.Fingerprint:
     request, build = bench.request, bench.result.build
-    settings = host.digest(bench.result.threads, request.arguments, sorted(request.variables.items()), request.deep)
+    settings = cache_key(bench.result.threads, request.arguments, sorted(request.variables.items()), request.deep)
     return store.Fingerprint(program=build.sha256 if build else "", inputs=bench.data_fingerprints(), settings=settings)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from devprof import strict
+from devprof.base import strict
 from devprof.errors import InputError
 from devprof.model import Value
 from devprof.request import Request, make_request

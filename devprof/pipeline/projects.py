@@ -6,21 +6,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.arch import ARCHES, Arch, host_arch
+from devprof.base.files import read_limited
+from devprof.base.text import decode
+from devprof.base.units import MIB
 from devprof.blueoil.output import DIALECT
 from devprof.blueoil.project import BlueoilProject
 from devprof.errors import DevprofError, InputError
-from devprof.estimate.baseline import saved_baseline
 from devprof.estimate.predict import predict
-from devprof.host import read_limited
-from devprof.meminfo import available, parse_meminfo
+from devprof.formats.meminfo import available, parse_meminfo
 from devprof.model import Finding, Result
 from devprof.project import Dialect, Project, Survey, Variant
 from devprof.reconcile.verdict import judge_fit, rank_savings
 from devprof.request import EXAMPLE
 from devprof.target import Target, default_target, load_target
-from devprof.text import decode
-from devprof.units import MIB
+from devprof.target.arch import ARCHES, Arch, host_arch
+from devprof.target.baseline import saved_baseline
 
 DEFAULT_DIALECT: Dialect = DIALECT
 

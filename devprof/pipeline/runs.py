@@ -7,14 +7,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof import store
+from devprof.base.progress import Progress
+from devprof.base.text import slug
 from devprof.errors import InputError, ResumeRefused
 from devprof.model import Finding, Result, Run
 from devprof.pipeline.plan import read_plan, target_spec
 from devprof.pipeline.schedule import Scheduler
-from devprof.progress import Progress
 from devprof.request import Job, Request
 from devprof.target import Target, default_target, load_target
-from devprof.text import slug
 
 TargetLike = str | Path | Target
 

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import elf
-from devprof.arch import abi_of
 from devprof.build.toolchain import Toolchain
 from devprof.errors import BoardError
+from devprof.formats import elf
 from devprof.measure.probe import Libraries
+from devprof.target.arch import abi_of
 
 # These are made for each other and for their loader, so they travel together.
 _GLIBC = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|resolv|mvec)\.so")

@@ -8,10 +8,10 @@ from decimal import Decimal, InvalidOperation
 
 from msgspec.structs import replace
 
+from devprof.base.text import listing
+from devprof.base.units import exact
 from devprof.model import Announced, Buffer, Finding, overlap_bytes
 from devprof.project import Dialect, Survey, Term
-from devprof.text import listing
-from devprof.units import exact
 
 _MOST_SUMS = 200_000
 _GROUPS = {

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.arch import Arch
+from devprof.base.units import KIB, exact, size
 from devprof.evidence import Evidence
 from devprof.model import Announced, Execution, Finding, Result, Rss
 from devprof.project import Dialect, Survey
@@ -16,7 +16,7 @@ from devprof.reconcile.ledger import Subject, make_ledger
 from devprof.reconcile.sites import Locator, Sites
 from devprof.reconcile.transcript import Transcript, read_transcript
 from devprof.records import MARK, Record, parse_records
-from devprof.units import KIB, exact, size
+from devprof.target.arch import Arch
 
 _NAMED_SITES = 12
 _OUTPUT_KEPT = 64 * KIB

@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from devprof.base.text import listing
+from devprof.base.units import exact
 from devprof.model import Buffer, Finding, Layer
 from devprof.reconcile.capture import Block, Capture
 from devprof.reconcile.sites import Sites
 from devprof.records import Record
-from devprof.text import listing
-from devprof.units import exact
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 
-from devprof.arch import Arch
+from devprof.base.units import exact, size
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, Status
 from devprof.evidence import Ending, Evidence
 from devprof.model import Board, Finding
@@ -13,7 +13,7 @@ from devprof.project import Dialect
 from devprof.reconcile.capture import Capture
 from devprof.reconcile.sites import Sites
 from devprof.records import MARK, Record
-from devprof.units import exact, size
+from devprof.target.arch import Arch
 
 _SIGNALS = {
     signal.SIGABRT: "it aborted",

@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from devprof.base.units import KIB
+from devprof.formats import symbols
 from devprof.model import Buffer, LedgerRow, Share
-from devprof.reconcile import symbols
 from devprof.reconcile.pages import Claim, Mapping, Resident, read_mappings, resident_stretches
 from devprof.reconcile.sites import Locator
 from devprof.records import Record
-from devprof.units import KIB
 
 GROUPS = ("buffers", "heap", "program", "libraries", "other", "unexplained")
 _LARGE_SYMBOL = 64 * KIB

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from devprof.base.text import log_lines
+from devprof.base.units import plural
 from devprof.errors import InputError
 from devprof.model import Execution, Finding, Result, Rss
 from devprof.project import Dialect
@@ -11,8 +13,6 @@ from devprof.reconcile.assemble import Context, combine
 from devprof.reconcile.capture import Capture
 from devprof.reconcile.sites import Sites
 from devprof.reconcile.transcript import Transcript, read_transcript
-from devprof.text import log_lines
-from devprof.units import plural
 
 
 def read_log(path: Path, dialect: Dialect) -> Transcript:

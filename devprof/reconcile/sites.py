@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from devprof.formats import symbols
 from devprof.model import Site
-from devprof.reconcile import symbols
 from devprof.records import Record
 
 # The host's copy of a file on the board, if there is one.

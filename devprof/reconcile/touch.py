@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from devprof import ranges
+from devprof.base import ranges
 from devprof.evidence import Evidence
 from devprof.model import Buffer, Finding, Result
 from devprof.reconcile.buffers import merge_buffers

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from devprof.base.units import KIB, exact, plural, size
 from devprof.model import Finding, Fit, Result, Saving
 from devprof.reconcile.touch import never_touched
-from devprof.units import KIB, exact, plural, size
 
 _WORTH_MENTIONING = 4 * KIB
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from devprof.base.units import duration, size
 from devprof.model import Leak, Result
 from devprof.report.summary import plain
-from devprof.units import duration, size
 
 _MOST_ROWS = 60
 

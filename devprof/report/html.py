@@ -6,11 +6,11 @@ from typing import Any
 
 import jinja2
 
+from devprof.base.text import printable
+from devprof.base.units import exact, size
 from devprof.model import Result, Run
 from devprof.report import charts, summary
 from devprof.report.tables import Cell, Table, amount, count, tables, words
-from devprof.text import printable
-from devprof.units import exact, size
 
 
 @functools.cache

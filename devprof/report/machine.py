@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
+from devprof.base.text import printable
 from devprof.model import Result, Run
 from devprof.report import summary
 from devprof.report.summary import plain
-from devprof.text import printable
 
 
 def _totals(result: Result) -> dict[str, int]:

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+from devprof.base.text import one_line
+from devprof.base.units import plural, size
 from devprof.model import Leak, Result
-from devprof.text import one_line
-from devprof.units import plural, size
 
 Tone = Literal["good", "bad", "unsure"]
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from devprof.base.text import listing
+from devprof.base.units import duration, size
 from devprof.model import Buffer, Result, Site, overlap_bytes
 from devprof.report.summary import plain
-from devprof.text import listing
-from devprof.units import duration, size
 
 T = TypeVar("T")
 

@@ -3,12 +3,12 @@
 import textwrap
 from collections.abc import Callable, Iterator
 
+from devprof.base.text import printable
+from devprof.base.units import exact, size
 from devprof.model import Leak, Result, Run
 from devprof.report import summary
 from devprof.report.summary import plain
 from devprof.report.tables import Cell, Table, tables
-from devprof.text import printable
-from devprof.units import exact, size
 
 # Dresses text for a role: good, bad, unsure, title or quiet.
 Style = Callable[[str, str], str]

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from devprof import host, strict
+from devprof.base import strict
+from devprof.base.files import write_atomically
+from devprof.base.text import slug
 from devprof.errors import InputError
 from devprof.model import Run
 from devprof.report import FORMATS, machine, summary
 from devprof.report.markdown import render_markdown
 from devprof.report.text import render_text
-from devprof.text import slug
 
 _FILE_NAMES = {
     "text": "report.txt",
@@ -41,7 +42,7 @@ def _write(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():  # such as /dev/stdout
         path.write_text(text, errors="replace")
     else:
-        host.write_atomically(path, text.encode(errors="replace"))
+        write_atomically(path, text.encode(errors="replace"))
 
 
 def write_report(run: Run, format: str, path: Path) -> Path:

@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from devprof.base.strict import suggest
 from devprof.errors import InputError
-from devprof.strict import suggest
 
 _SERIAL_OPTIONS = ("baud", "user", "work_root")
 # None allows any option: for labgrid they are tags.

@@ -8,12 +8,14 @@ from typing import Any
 
 import msgspec
 
-from devprof import host, strict
-from devprof.arch import host_arch
+from devprof.base import strict
+from devprof.base.files import write_atomically
+from devprof.base.folders import config_dir, shipped
+from devprof.base.units import parse_size
 from devprof.errors import InputError
 from devprof.target.address import parse_address
+from devprof.target.arch import host_arch
 from devprof.target.schema import Target
-from devprof.units import parse_size
 
 _PATH_KEYS = (("toolchain", "sysroot"), ("toolchain", "sdk_env"), ("ssh", "identity_file"))
 _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cxx"))
@@ -29,11 +31,11 @@ def _files(*folders: Path) -> dict[str, Path]:
 
 
 def _built_in() -> dict[str, Path]:
-    return _files(host.shipped("targets"))
+    return _files(shipped("targets"))
 
 
 def _named() -> dict[str, Path]:
-    return _built_in() | _files(host.config_dir() / "targets")
+    return _built_in() | _files(config_dir() / "targets")
 
 
 def _locate(spec: str, folder: Path, child: Path | None = None) -> Path:
@@ -158,7 +160,7 @@ def add_target(
     """Saves a target under a name, and returns its file."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name) or name.lower().endswith(".toml"):
         raise InputError(f"{name!r} cannot name a target.", "Use letters, digits, dots and dashes.")
-    path = host.config_dir() / "targets" / f"{name}.toml"
+    path = config_dir() / "targets" / f"{name}.toml"
     if name in _named() and not replace:
         raise InputError(f"There is already a target named {name}.", "Choose another name, or add --replace.")
     parse_address(url)
@@ -167,5 +169,5 @@ def add_target(
         load_target(extends)
         table["extends"] = extends if extends in _named() else os.path.abspath(extends)
     table |= {"url": url} | ({"tags": tags} if tags else {})
-    host.write_atomically(path, to_toml(table).encode())
+    write_atomically(path, to_toml(table).encode())
     return path

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from devprof.arch import ArchName
+from devprof.base.units import parse_size
 from devprof.errors import InputError
 from devprof.target.address import Address, parse_address
-from devprof.units import parse_size
+from devprof.target.arch import ArchName
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 

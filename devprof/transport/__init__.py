@@ -4,7 +4,7 @@ A transport is a `Shell`: it runs a short script, stores one small file, and ope
 a program. That is enough to start the agent, through which all further work goes.
 """
 
-from devprof.progress import Task
+from devprof.base.progress import Task
 from devprof.target import Target
 from devprof.transport.shell import Shell
 

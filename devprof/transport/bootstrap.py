@@ -5,9 +5,9 @@ import re
 import secrets
 from typing import NamedTuple
 
-from devprof.arch import Abi, abi_of
+from devprof.base.progress import Task
 from devprof.errors import BoardError
-from devprof.progress import Task
+from devprof.target.arch import Abi, abi_of
 from devprof.transport.agent import Agent
 from devprof.transport.shell import Shell, word
 

@@ -3,8 +3,8 @@
 import re
 import time
 
-from devprof.deadline import Deadline
-from devprof.text import strip_escapes
+from devprof.base.deadline import Deadline
+from devprof.base.text import strip_escapes
 from devprof.transport.shell import MOST_REPLY, Channel
 
 KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{3,}\](?:\[ *[TC]\d+\])? [^\n]*\n")

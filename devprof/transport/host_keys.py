@@ -9,9 +9,11 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import host
+from devprof.base.files import write_atomically
+from devprof.base.folders import state_dir
+from devprof.base.locks import locked
+from devprof.base.progress import Task
 from devprof.errors import AccessError
-from devprof.progress import Task
 from devprof.transport.ssh_config import Endpoint
 
 
@@ -29,7 +31,7 @@ class HostKey(NamedTuple):
 
 
 def store_path() -> Path:
-    return host.state_dir() / "known_hosts"
+    return state_dir() / "known_hosts"
 
 
 def _lines(path: Path) -> list[str]:
@@ -80,10 +82,10 @@ def only_ssh_can_verify(endpoint: Endpoint) -> bool:
 
 
 def replace_key(name: str, key: HostKey | None) -> None:
-    with host.locked(store_path().with_suffix(".lock"), 60):
+    with locked(store_path().with_suffix(".lock"), 60):
         kept = [line for line in _lines(store_path()) if line.split() and not _matches(line.split()[0], name)]
         lines = kept + ([f"{name} {key.type} {key.base64}"] if key else [])
-        host.write_atomically(store_path(), "".join(line + "\n" for line in lines).encode(), 0o600)
+        write_atomically(store_path(), "".join(line + "\n" for line in lines).encode(), 0o600)
 
 
 def changed_key_error(name: str, spec: str, detail: str = "") -> AccessError:

@@ -18,10 +18,13 @@ import filelock
 import msgspec
 import yaml
 
-from devprof import host
-from devprof.deadline import Deadline, pause
+from devprof.base.deadline import Deadline, pause
+from devprof.base.files import write_atomically
+from devprof.base.folders import state_dir
+from devprof.base.locks import locked, wait_for_turn
+from devprof.base.progress import Task
+from devprof.base.tools import run_tool
 from devprof.errors import BoardError, BuildError, DevprofError, InputError
-from devprof.progress import Task
 from devprof.target import Target
 
 _OWN_OPTIONS = ("transport", "user", "work_root")
@@ -41,7 +44,7 @@ class Place:
             )
         environment = {key: value for key, value in os.environ.items() if key not in ("LG_PLACE", "LG_TOKEN", "LG_ENV")}
         try:
-            done = host.run_tool([program, *arguments], env=environment | self.variables, seconds=seconds)
+            done = run_tool([program, *arguments], env=environment | self.variables, seconds=seconds)
         except BuildError as error:
             raise BoardError(error.message, "Check LG_COORDINATOR.") from error
         return done.returncode == 0, done.stdout
@@ -96,7 +99,7 @@ def _failure(output: str) -> DevprofError:
 
 def _release_orphans() -> None:
     """An acquired place never lapses, so each job leaves a record that outlives a kill."""
-    for record in (host.state_dir() / "labgrid").glob("*.json"):
+    for record in (state_dir() / "labgrid").glob("*.json"):
         lock = record.with_suffix(".lock")
         with (
             contextlib.suppress(filelock.Timeout, OSError, ValueError, TypeError),
@@ -144,7 +147,7 @@ def borrow(target: Target, task: Task) -> Iterator[Place]:
     job = secrets.token_hex(4)
     variables = {"LG_USERNAME": f"{os.environ.get('LG_USERNAME') or os.environ.get('USER') or 'user'}-devprof-{job}"}
     variables |= {key: os.environ[key] for key in ("LG_COORDINATOR", "LG_HOSTNAME") if key in os.environ}
-    place, record = Place(variables, target.address.host), host.state_dir() / "labgrid" / f"{job}.json"
+    place, record = Place(variables, target.address.host), state_dir() / "labgrid" / f"{job}.json"
 
     def attempt() -> str | None:
         succeeded, output = place.client("-p", place.name, "acquire")
@@ -154,12 +157,12 @@ def borrow(target: Target, task: Task) -> Iterator[Place]:
             return holder[1] or "a reservation"
         raise _failure(output)
 
-    with host.locked(record.with_suffix(".lock")):
+    with locked(record.with_suffix(".lock")):
         try:
             if not place.name:
                 _reserve(place, [f"{k}={v}" for k, v in target.address.options if k not in _OWN_OPTIONS], target, task)
-            host.write_atomically(record, json.dumps(vars(place)).encode(), durable=True)
-            host.wait_for_turn(attempt, f"the labgrid place {place.name}", target.lock_timeout, task)
+            write_atomically(record, json.dumps(vars(place)).encode(), durable=True)
+            wait_for_turn(attempt, f"the labgrid place {place.name}", target.lock_timeout, task)
             yield place
         finally:
             with contextlib.suppress(DevprofError):

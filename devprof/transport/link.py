@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from devprof.deadline import POLL_SECONDS, Deadline, check_interrupt, obey
+from devprof.base.deadline import POLL_SECONDS, Deadline, check_interrupt, obey
 from devprof.errors import DevprofError, LinkLost
 from devprof.transport import frames
 from devprof.transport.shell import Channel

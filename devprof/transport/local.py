@@ -6,7 +6,7 @@ import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from devprof.deadline import Deadline
+from devprof.base.deadline import Deadline
 from devprof.errors import LinkLost
 from devprof.transport.shell import MOST_REPLY, Channel, CommandShell
 

@@ -2,8 +2,8 @@
 
 import os
 
+from devprof.base.progress import Task
 from devprof.errors import AccessError
-from devprof.progress import Task
 from devprof.target import Target
 
 BOARD_VARIABLE = "DEVPROF_PASSWORD"

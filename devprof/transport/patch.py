@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from devprof.arch import ARM, abi_of
+from devprof.target.arch import ARM, abi_of
 
 _LITERAL = 0xFFFFFFFF
 _SEGMENT_BYTES = 1 << 20

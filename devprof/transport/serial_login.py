@@ -3,9 +3,9 @@
 import re
 import secrets
 
-from devprof.deadline import Deadline
+from devprof.base.deadline import Deadline
+from devprof.base.progress import Task
 from devprof.errors import BoardError
-from devprof.progress import Task
 from devprof.target import Target
 from devprof.transport.console import KERNEL_MESSAGE, Console
 from devprof.transport.password import PasswordSource

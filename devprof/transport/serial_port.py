@@ -9,10 +9,11 @@ import warnings
 
 import serial
 
-from devprof import host
-from devprof.deadline import Deadline, pause
+from devprof.base.deadline import Deadline, pause
+from devprof.base.folders import cache_key
+from devprof.base.locks import claimed
+from devprof.base.progress import Task
 from devprof.errors import AccessError, BoardError, InputError, LinkLost
-from devprof.progress import Task
 from devprof.target import Target
 from devprof.transport.local import WRITE_SECONDS, SocketChannel
 from devprof.transport.shell import Channel
@@ -87,9 +88,7 @@ def open_port(target: Target, task: Task, stack: contextlib.ExitStack) -> Channe
     """Waits for any other devprof that has the port. `stack` closes and releases it."""
     address, name = target.address, port_name(target)
     identity = os.path.realpath(name) if address.scheme == "serial" else name
-    stack.enter_context(
-        host.claimed(f"port-{host.digest(identity)}", f"the serial port {name}", target.lock_timeout, task)
-    )
+    stack.enter_context(claimed(f"port-{cache_key(identity)}", f"the serial port {name}", target.lock_timeout, task))
     try:
         is_socket = address.scheme == "serial" and stat.S_ISSOCK(os.stat(name).st_mode)
         for last_try in (False, True):

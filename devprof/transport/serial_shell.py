@@ -9,9 +9,9 @@ import gzip
 import re
 import secrets
 
-from devprof.deadline import uninterrupted
+from devprof.base.deadline import uninterrupted
+from devprof.base.progress import Task
 from devprof.errors import BoardError, DevprofError, DiskFull
-from devprof.progress import Task
 from devprof.target import Target
 from devprof.transport.console import Console
 from devprof.transport.password import PasswordSource

@@ -5,7 +5,7 @@ import re
 import secrets
 from typing import Protocol
 
-from devprof.deadline import Deadline
+from devprof.base.deadline import Deadline
 from devprof.errors import BoardError, DiskFull, LinkLost
 
 AGENT_READY = b"devprof-agent-ready\n"

@@ -12,8 +12,8 @@ from typing import Any
 
 import paramiko
 
+from devprof.base.progress import Task
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
-from devprof.progress import Task
 from devprof.target import Target, parse_address
 from devprof.transport import host_keys
 from devprof.transport.local import WRITE_SECONDS, ProcessChannel

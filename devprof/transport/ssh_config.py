@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import host
+from devprof.base.tools import run_tool
 from devprof.errors import InputError
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
@@ -78,7 +78,7 @@ def _settings(alias: str, port: int | None, user: str | None) -> dict[str, list[
             given += ["-p", str(port)]
         if user:
             given += ["-l", user]
-        done = host.run_tool([ssh, *config_arguments(), "-T", "-G", *given, "--", alias], seconds=30)
+        done = run_tool([ssh, *config_arguments(), "-T", "-G", *given, "--", alias], seconds=30)
         if done.returncode:
             raise InputError(
                 f"ssh cannot read its configuration: {done.stdout.strip()[:300]}", "Correct ~/.ssh/config."

@@ -6,9 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from devprof import host
+from devprof.base.files import write_atomically
+from devprof.base.progress import Task
+from devprof.base.tools import find_tool, run_tool
 from devprof.errors import AccessError, BoardError
-from devprof.progress import Task
 from devprof.target import Target
 from devprof.transport import host_keys
 from devprof.transport.local import ProcessChannel
@@ -53,13 +54,13 @@ class SystemSshShell(CommandShell):
     def __init__(self, target: Target, task: Task, passwords: PasswordSource, *, accept: bool = False) -> None:
         """With `accept`, the host's present key replaces the one that devprof knows."""
         address = target.address
-        ssh = host.find_tool("ssh", "openssh-client")
+        ssh = find_tool("ssh", "openssh-client")
         self._target, self._passwords = target, passwords
         self._endpoint = resolve(address.host, address.port, address.user)
         self._folder = Path(tempfile.mkdtemp(prefix="devprof-ssh-"))
         try:
             # ssh reads a password from a terminal or from a program; this one passes on a variable.
-            host.write_atomically(self._folder / "askpass", _ASKPASS, 0o700)
+            write_atomically(self._folder / "askpass", _ASKPASS, 0o700)
             key_options = self._host_key_options(accept=accept)
             self._command = [*_NOTING_PID, ssh, *self._arguments(key_options)]
             self._try_login()
@@ -116,7 +117,7 @@ class SystemSshShell(CommandShell):
 
     def _try_login(self) -> None:
         whose, seconds = str(self._endpoint), self._target.connect_timeout + 60
-        done = host.run_tool([*self._command, "true"], env=self._environment(), seconds=seconds)
+        done = run_tool([*self._command, "true"], env=self._environment(), seconds=seconds)
         if self._endpoint.jump and _failed_at_jump_host(done.stdout):
             raise AccessError(
                 f"ssh cannot log in to the jump host {self._endpoint.jump}: {done.stdout.strip().splitlines()[0]}",

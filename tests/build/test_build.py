@@ -8,11 +8,11 @@ import pytest
 from support import projects
 from support.cli import codes, devprof, measure, one, sizes, start
 
-from devprof.arch import AARCH64, ARM, X86_64
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
-from devprof.elf import needs_of
+from devprof.formats.elf import needs_of
 from devprof.target import ToolchainSettings
+from devprof.target.arch import AARCH64, ARM, X86_64
 
 REPOSITORY = Path(__file__).parents[2]
 

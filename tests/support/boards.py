@@ -12,7 +12,7 @@ import sys
 import time
 
 from devprof import api
-from devprof.progress import Task
+from devprof.base.progress import Task
 from devprof.target import load_target
 from devprof.transport import open_shell
 from support.cli import wait_until

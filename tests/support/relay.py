@@ -12,9 +12,9 @@ import threading
 import time
 import tty
 
+from devprof.base.progress import Task
 from devprof.measure.session import open_session
 from devprof.pipeline.bench import agent_for
-from devprof.progress import Task
 from devprof.target import load_target
 
 

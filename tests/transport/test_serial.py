@@ -16,8 +16,8 @@ from support.boards import SHELLS, console
 from support.cli import codes, measure, start, wait_until
 from support.relay import Relay, connect
 
+from devprof.base.progress import Progress, Task
 from devprof.measure.deploy import deploy
-from devprof.progress import Progress, Task
 from devprof.target import load_target
 from devprof.transport import open_shell
 from devprof.transport.local import SocketChannel

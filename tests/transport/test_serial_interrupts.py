@@ -10,7 +10,7 @@ from support.boards import SHELLS, console
 from support.cli import wait_until
 from support.relay import Relay, connect
 
-from devprof import deadline
+from devprof.base import deadline
 from devprof.transport.local import SocketChannel
 
 

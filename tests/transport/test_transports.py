@@ -9,11 +9,11 @@ import pytest
 from support.boards import SHELLS, Sshd, console
 from support.relay import Relay
 
+from devprof.base.progress import Task
 from devprof.measure.deploy import deploy, empty_work_folder
 from devprof.measure.execute import Execution, Launch
 from devprof.measure.session import open_session
 from devprof.pipeline.bench import agent_for
-from devprof.progress import Task
 from devprof.target import load_target
 from devprof.transport.transfer import download
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from devprof.errors import InputError
-from devprof.meminfo import FIELD
+from devprof.formats.meminfo import FIELD
 
 _NUMBER = r"\d{1,18}(?:[.,]\d{1,3})?(?:[KMGT]i?B?|B)?"
 _MEMORY_LABEL = (

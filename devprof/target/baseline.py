@@ -4,11 +4,12 @@ from pathlib import Path
 
 import msgspec
 
-from devprof import host
-from devprof.arch import Arch
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_dir, cache_key
+from devprof.base.units import KIB
 from devprof.model import Value
 from devprof.target import Target
-from devprof.units import KIB
+from devprof.target.arch import Arch
 
 
 class Footprint(Value, frozen=True, kw_only=True):
@@ -40,9 +41,9 @@ def default_baseline(arch: Arch) -> Baseline:
 
 def _path(target: Target) -> Path:
     return (
-        host.cache_dir()
+        cache_dir()
         / "baselines"
-        / f"{host.digest(target.url, target.arch, target.memory, target.toolchain, target.runtime)}.json"
+        / f"{cache_key(target.url, target.arch, target.memory, target.toolchain, target.runtime)}.json"
     )
 
 
@@ -54,4 +55,4 @@ def saved_baseline(target: Target) -> Baseline | None:
 
 
 def save_baseline(target: Target, baseline: Baseline) -> None:
-    host.write_atomically(_path(target), msgspec.json.encode(baseline))
+    write_atomically(_path(target), msgspec.json.encode(baseline))

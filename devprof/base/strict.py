@@ -10,10 +10,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import msgspec.inspect
 
+from devprof.base.files import read_limited
+from devprof.base.text import decode
+from devprof.base.units import MIB
 from devprof.errors import InputError
-from devprof.host import read_limited
-from devprof.text import decode
-from devprof.units import MIB
 
 FORMAT = 1
 

@@ -12,9 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from devprof import elf, host
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_dir, cache_key
+from devprof.base.tools import run_tool
+from devprof.base.units import MIB
 from devprof.errors import DevprofError
-from devprof.units import MIB
+from devprof.formats import elf
 
 SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/")
 # pyelftools copies whole sections into memory.
@@ -46,7 +49,7 @@ def demangle(names: Sequence[str]) -> list[str]:
     for start in range(0, len(mangled) if tool else 0, 200):
         batch = mangled[start : start + 200]
         with contextlib.suppress(DevprofError):
-            readable |= zip(batch, host.run_tool([str(tool), "-p", *batch]).stdout.splitlines(), strict=False)
+            readable |= zip(batch, run_tool([str(tool), "-p", *batch]).stdout.splitlines(), strict=False)
     return [readable.get(name, name) for name in names]
 
 
@@ -189,7 +192,7 @@ def _look_up_sources(path: Path, addresses: list[int], found: dict[str, str | No
 
 def sources_of(path: Path, addresses: list[int]) -> dict[int, str | None]:
     """`file:line` for each address. Decoding is slow, so the answers are cached."""
-    cache = host.cache_dir() / "lines" / host.digest(path, _version(path))
+    cache = cache_dir() / "lines" / cache_key(path, _version(path))
     found: dict[str, str | None] = {}
     with contextlib.suppress(OSError, ValueError):
         found = json.loads(cache.read_bytes())
@@ -198,5 +201,5 @@ def sources_of(path: Path, addresses: list[int]) -> dict[int, str | None]:
         with contextlib.suppress(OSError, DevprofError, AttributeError, TypeError, NotImplementedError):
             _look_up_sources(path, missing, found)
         with contextlib.suppress(OSError):
-            host.write_atomically(cache, json.dumps(found).encode())
+            write_atomically(cache, json.dumps(found).encode())
     return {address: found[str(address)] for address in addresses}

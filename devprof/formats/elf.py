@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from devprof.arch import Abi, abi_of
 from devprof.errors import InputError
+from devprof.target.arch import Abi, abi_of
 
 HOOKS_SECTION = "devprof_text"
 

@@ -1,0 +1,31 @@
+"""devprof's own folders on the host, and names for what it caches there."""
+
+import hashlib
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def shipped(name: str) -> Path:
+    """`targets` or `firmware_hooks`: inside an installed package, or beside it in a checkout."""
+    installed = _PACKAGE / "data" / name
+    return installed if installed.is_dir() else _PACKAGE.parent / name
+
+
+def cache_dir() -> Path:
+    return platformdirs.user_cache_path("devprof")
+
+
+def state_dir() -> Path:
+    return platformdirs.user_state_path("devprof")
+
+
+def config_dir() -> Path:
+    return platformdirs.user_config_path("devprof")
+
+
+def cache_key(*parts: object) -> str:
+    """A short name for a cache entry that depends on `parts`."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

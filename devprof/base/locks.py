@@ -1,0 +1,79 @@
+"""Locks between devprof processes, and waiting for one's turn."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from devprof.base.deadline import Deadline, pause
+from devprof.base.progress import Task
+from devprof.errors import BoardError, InputError
+
+
+@contextlib.contextmanager
+def locked(path: Path, seconds: float = 3600) -> Iterator[None]:
+    """Holds a lock shared by all devprof processes and threads on this machine."""
+    import filelock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
+    deadline = Deadline(seconds)
+    while True:
+        try:
+            lock.acquire(blocking=False)
+            break
+        except filelock.Timeout:
+            if deadline.passed:
+                raise InputError(f"Another devprof is using {path.parent}.", "Wait for it to end.") from None
+            pause(0.05)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def holder_name() -> str:
+    """Who this process is, for others who wait on its locks."""
+    user = os.environ.get("USER") or os.environ.get("LOGNAME") or f"uid {os.getuid()}"
+    return f"{user}@{os.uname().nodename} (pid {os.getpid()}, since {time.strftime('%H:%M:%S')})"
+
+
+def wait_for_turn(attempt: Callable[[], str | None], what: str, seconds: float, task: Task) -> None:
+    """Repeats `attempt`, which returns None once it has the lock, and else who holds it."""
+    deadline, told = Deadline(seconds), None
+    while (holder := attempt()) is not None:
+        holder = holder or "another job"
+        if deadline.passed:
+            raise BoardError(
+                f"After {seconds:g} s, {what} is still held by {holder}.", "Try later, or raise lock_timeout."
+            )
+        if told != holder:
+            task.note(f"Waiting for {what}, which is held by {holder}.")
+            told = holder
+        pause(0.25)
+
+
+@contextlib.contextmanager
+def claimed(name: str, what: str, seconds: float, task: Task) -> Iterator[None]:
+    """Holds a lock that all users of this machine share. It is freed when its holder ends, in any way."""
+    path = os.path.join("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir(), f"devprof-{name}.lock")
+    with contextlib.suppress(FileExistsError):
+        created = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o666)
+        os.close(created)
+    with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW), "r+b", buffering=0) as file:
+
+        def attempt() -> str | None:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return os.pread(file.fileno(), 200, 0).decode(errors="replace")
+            return None
+
+        wait_for_turn(attempt, what, seconds, task)
+        file.truncate(0)
+        file.write(holder_name().encode())
+        yield

@@ -1,0 +1,1 @@
+"""Readers for files that others define: ELF, .npy, /proc/meminfo and the output of `free`."""
