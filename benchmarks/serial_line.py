@@ -15,8 +15,8 @@ from support.relay import Relay
 
 from benchmarks.common import Row, Setting, command, seconds
 from devprof.base.progress import Task
-from devprof.measure.deploy import deploy
-from devprof.measure.session import open_session
+from devprof.board.deploy import deploy
+from devprof.board.session import open_session
 from devprof.pipeline.bench import agent_for
 from devprof.target import load_target
 

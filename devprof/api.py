@@ -22,7 +22,7 @@ from devprof.request import EXAMPLE, Pathlike, Request, make_request
 from devprof.target import Target, add_target, default_target, list_targets, load_target
 
 if TYPE_CHECKING:
-    from devprof.boards.virtual import VirtualBoard
+    from devprof.board.providers.virtual.machine import VirtualBoard
 
 __all__ = [
     "EXAMPLE",
@@ -263,7 +263,7 @@ def check_target(target: TargetLike, *, progress: Progress | None = None) -> Run
 
 def trust_target(target: TargetLike, *, progress: Progress | None = None) -> None:
     """Accepts the SSH host key that the board has now."""
-    from devprof.measure.session import trust_host_key
+    from devprof.board.session import trust_host_key
 
     loaded = load_target(target)
     trust_host_key(loaded, Task(loaded.name, progress))
@@ -273,8 +273,8 @@ def board_up(
     target: TargetLike, *, memory: int | str | None = None, progress: Progress | None = None
 ) -> "VirtualBoard":
     """Starts a virtual board that stays up. It has `ssh`, `serial_socket`, `user` and `password`."""
-    from devprof.boards import virtual
-    from devprof.measure.session import forget_host_key
+    from devprof.board.providers.virtual import machine as virtual
+    from devprof.board.session import forget_host_key
 
     loaded = load_target(target)
     board = virtual.start(loaded, None if memory is None else parse_size(memory), Task(loaded.name, progress))
@@ -284,8 +284,8 @@ def board_up(
 
 def board_down(target: TargetLike) -> bool:
     """Stops a virtual board, and returns whether it was up."""
-    from devprof.boards import virtual
-    from devprof.measure.session import forget_host_key
+    from devprof.board.providers.virtual import machine as virtual
+    from devprof.board.session import forget_host_key
 
     if board := virtual.stop(load_target(target).name):
         forget_host_key(board.port)

@@ -18,6 +18,8 @@ from support import projects
 from devprof import api
 from devprof.blueoil.output import DIALECT
 from devprof.blueoil.project import BlueoilProject
+from devprof.board.agent import frames
+from devprof.board.transport.serial.console import Console
 from devprof.compare.arrays import load_array
 from devprof.errors import DevprofError
 from devprof.evidence import Ending, Evidence
@@ -27,8 +29,6 @@ from devprof.reconcile.assemble import Context, assemble
 from devprof.report.write import render
 from devprof.store import to_json
 from devprof.target.arch import ARCHES
-from devprof.transport import frames
-from devprof.transport.console import Console
 
 SAMPLE = Path(__file__).parent / "data/format-1/measure/here"
 FREE = (

@@ -13,6 +13,10 @@ from devprof.base.folders import cache_dir, cache_key
 from devprof.base.progress import Task
 from devprof.base.tools import find_tool
 from devprof.base.units import GIB, MIB, size
+from devprof.board import probe, runtime
+from devprof.board.deploy import deploy
+from devprof.board.execute import Execution, Launch, fetch_file, output_path
+from devprof.board.session import Session
 from devprof.build import firmware
 from devprof.build.project import Built, build_project
 from devprof.build.toolchain import Toolchain, find_toolchain
@@ -20,13 +24,9 @@ from devprof.errors import BoardError, DevprofError, InputError, LinkLost
 from devprof.estimate.external import read_estimate
 from devprof.evidence import Evidence
 from devprof.formats import elf
-from devprof.measure import probe
-from devprof.measure.deploy import deploy
-from devprof.measure.execute import Execution, Launch, fetch_file, output_path
-from devprof.measure.session import Session
 from devprof.model import Build, Finding, Result, Transfer
 from devprof.model import Execution as RunFacts
-from devprof.pipeline import projects, runtime
+from devprof.pipeline import projects
 from devprof.pipeline.cases import Case, case_files, cases_of, check_cases
 from devprof.project import Dialect, Project, Variant
 from devprof.reconcile.assemble import Context

@@ -12,13 +12,13 @@ from devprof.base.folders import cache_dir
 from devprof.base.progress import Progress, Task
 from devprof.base.tools import find_tool
 from devprof.base.units import size
+from devprof.board import probe
+from devprof.board.deploy import empty_work_folder
+from devprof.board.session import Session, open_session
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
 from devprof.errors import DevprofError
 from devprof.formats import elf
-from devprof.measure import probe
-from devprof.measure.deploy import empty_work_folder
-from devprof.measure.session import Session, open_session
 from devprof.model import Finding, Result
 from devprof.pipeline.bench import Bench, agent_for
 from devprof.pipeline.cases import Case
@@ -127,7 +127,7 @@ def check_target(target: Target, progress: Progress) -> Result:
 
 
 def clean_target(target: Target, progress: Progress) -> Result:
-    from devprof.boards.virtual import running_board
+    from devprof.board.providers.virtual.machine import running_board
 
     task, result, freed = Task(target.name, progress), Result(target=target.name), 0
     try:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from devprof import store
 from devprof.base.deadline import pause
+from devprof.board.sample import take_sample
 from devprof.evidence import Reading
 from devprof.leak.system import judge_leak
-from devprof.measure.sample import take_sample
 from devprof.model import Finding, Growth, Result
 from devprof.pipeline.bench import Bench
 from devprof.pipeline.measure import fingerprint, measure_case, ran_through

@@ -10,9 +10,9 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_key
 from devprof.base.text import listing, slug
 from devprof.base.units import plural
+from devprof.board.execute import fetch_folder
 from devprof.errors import BoardError, InputError
 from devprof.evidence import Evidence
-from devprof.measure.execute import fetch_folder
 from devprof.model import Finding, InputResult, Result
 from devprof.pipeline.bench import Bench
 from devprof.pipeline.cases import Case

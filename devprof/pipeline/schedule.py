@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from devprof import __version__, store
 from devprof.base import deadline
 from devprof.base.progress import Interrupted, Progress, Task
+from devprof.board.session import Session, open_session
 from devprof.errors import BoardError, DevprofError, ResumeRefused, from_os_error
-from devprof.measure.session import Session, open_session
 from devprof.model import Failure, Result, Run
 from devprof.pipeline.bench import Bench, agent_for
 from devprof.pipeline.leak import leak_test

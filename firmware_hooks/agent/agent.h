@@ -1,5 +1,5 @@
 /* The agent: one small static program that does all of devprof's work on a board.
- * The protocol is in docs/formats.md; devprof/transport/agent.py is its other end. */
+ * The protocol is in docs/formats.md; devprof/board/agent/client.py is its other end. */
 #ifndef DP_AGENT_H
 #define DP_AGENT_H
 

@@ -12,7 +12,7 @@ from support.boards import YOCTO_APPLETS, virtual_board
 from support.cli import codes, devprof, finding, ledger, measure, one, sizes, start, wait_for_line, wait_until
 from support.relay import board_relay
 
-from devprof.boards.packages import Archive
+from devprof.board.providers.virtual.packages import Archive
 
 HELLO = (
     "#include <iostream>\n#include <omp.h>\nint main() { char *p = new char[5000]; std::cout << "

@@ -13,8 +13,8 @@ import time
 
 from devprof import api
 from devprof.base.progress import Task
+from devprof.board.transport import open_shell
 from devprof.target import load_target
-from devprof.transport import open_shell
 from support.cli import wait_until
 
 # The applets of a stock Yocto BusyBox that devprof could have a use for.

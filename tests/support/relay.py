@@ -13,7 +13,7 @@ import time
 import tty
 
 from devprof.base.progress import Task
-from devprof.measure.session import open_session
+from devprof.board.session import open_session
 from devprof.pipeline.bench import agent_for
 from devprof.target import load_target
 

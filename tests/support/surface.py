@@ -13,7 +13,7 @@ import msgspec.inspect
 
 import devprof
 from devprof import api, errors, model
-from devprof.boards.virtual import VirtualBoard
+from devprof.board.providers.virtual.machine import VirtualBoard
 from devprof.cli import cli
 from devprof.pipeline.plan import Plan
 

@@ -17,11 +17,11 @@ from support.cli import codes, measure, start, wait_until
 from support.relay import Relay, connect
 
 from devprof.base.progress import Progress, Task
-from devprof.measure.deploy import deploy
+from devprof.board.agent.transfer import download
+from devprof.board.deploy import deploy
+from devprof.board.transport import open_shell
+from devprof.board.transport.local import SocketChannel
 from devprof.target import load_target
-from devprof.transport import open_shell
-from devprof.transport.local import SocketChannel
-from devprof.transport.transfer import download
 
 
 def scripted(folder, script):

@@ -11,7 +11,7 @@ from support.cli import wait_until
 from support.relay import Relay, connect
 
 from devprof.base import deadline
-from devprof.transport.local import SocketChannel
+from devprof.board.transport.local import SocketChannel
 
 
 @pytest.fixture

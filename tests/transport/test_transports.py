@@ -10,12 +10,12 @@ from support.boards import SHELLS, Sshd, console
 from support.relay import Relay
 
 from devprof.base.progress import Task
-from devprof.measure.deploy import deploy, empty_work_folder
-from devprof.measure.execute import Execution, Launch
-from devprof.measure.session import open_session
+from devprof.board.agent.transfer import download
+from devprof.board.deploy import deploy, empty_work_folder
+from devprof.board.execute import Execution, Launch
+from devprof.board.session import open_session
 from devprof.pipeline.bench import agent_for
 from devprof.target import load_target
-from devprof.transport.transfer import download
 
 
 def connect(spec):

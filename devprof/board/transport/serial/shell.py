@@ -11,13 +11,13 @@ import secrets
 
 from devprof.base.deadline import uninterrupted
 from devprof.base.progress import Task
+from devprof.board.transport.password import PasswordSource
+from devprof.board.transport.serial.console import Console
+from devprof.board.transport.serial.login import END_OF_PIECES, KILL_LINE, QUIT_WORD, Login
+from devprof.board.transport.serial.port import open_port
+from devprof.board.transport.shell import Channel, Shell, word
 from devprof.errors import BoardError, DevprofError, DiskFull
 from devprof.target import Target
-from devprof.transport.console import Console
-from devprof.transport.password import PasswordSource
-from devprof.transport.serial_login import END_OF_PIECES, KILL_LINE, QUIT_WORD, Login
-from devprof.transport.serial_port import open_port
-from devprof.transport.shell import Channel, Shell, word
 
 _ATTEMPTS = 25
 _UPLOADS = 3

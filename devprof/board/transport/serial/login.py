@@ -5,11 +5,11 @@ import secrets
 
 from devprof.base.deadline import Deadline
 from devprof.base.progress import Task
+from devprof.board.transport.password import PasswordSource
+from devprof.board.transport.serial.console import KERNEL_MESSAGE, Console
+from devprof.board.transport.serial.port import port_name
 from devprof.errors import BoardError
 from devprof.target import Target
-from devprof.transport.console import KERNEL_MESSAGE, Console
-from devprof.transport.password import PasswordSource
-from devprof.transport.serial_port import port_name
 
 KILL_LINE, INTERRUPT, RESUME_OUTPUT = "\x15", "\x03", "\x11"
 # These end an agent, and the `cat` that receives one, where a killed devprof left them. A shell ignores both.

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from devprof.board.probe import Libraries
 from devprof.build.toolchain import Toolchain
 from devprof.errors import BoardError
 from devprof.formats import elf
-from devprof.measure.probe import Libraries
 from devprof.target.arch import abi_of
 
 # These are made for each other and for their loader, so they travel together.

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from devprof.base.deadline import Deadline
 from devprof.base.units import GIB, KIB, MIB, size
+from devprof.board.agent.client import FOLDER, JobStatus
+from devprof.board.agent.transfer import download
+from devprof.board.session import Session
 from devprof.errors import BoardError, LinkLost
 from devprof.evidence import Ending, Evidence
 from devprof.formats.meminfo import available, parse_meminfo
-from devprof.measure.session import Session
-from devprof.transport.agent import FOLDER, JobStatus
-from devprof.transport.transfer import download
 
 # The most of each file that a board can make the host keep.
 _LIMITS = {"output": 3 * MIB, "capture": 17 * MIB, "peak": 32 * MIB}

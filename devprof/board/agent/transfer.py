@@ -6,10 +6,10 @@ import struct
 import zlib
 from collections.abc import Callable
 
+from devprof.board.agent.client import Agent, Op, checked, pack
+from devprof.board.agent.link import Reply, Request
+from devprof.board.agent.patch import Sums, block_size, make_patch
 from devprof.errors import BoardError
-from devprof.transport.agent import Agent, Op, checked, pack
-from devprof.transport.link import Reply, Request
-from devprof.transport.patch import Sums, block_size, make_patch
 
 OnProgress = Callable[[int, int], None]
 

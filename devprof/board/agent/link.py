@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from devprof.base.deadline import POLL_SECONDS, Deadline, check_interrupt, obey
+from devprof.board.agent import frames
+from devprof.board.transport.shell import Channel
 from devprof.errors import DevprofError, LinkLost
-from devprof.transport import frames
-from devprof.transport.shell import Channel
 
 PING = 0
 SILENCE_SECONDS = 15.0

@@ -2,9 +2,9 @@
 
 import time
 
+from devprof.board.session import Session
 from devprof.evidence import Sample
 from devprof.formats.meminfo import parse_meminfo
-from devprof.measure.session import Session
 
 
 def take_sample(session: Session) -> Sample:

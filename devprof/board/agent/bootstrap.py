@@ -6,10 +6,10 @@ import secrets
 from typing import NamedTuple
 
 from devprof.base.progress import Task
+from devprof.board.agent.client import Agent
+from devprof.board.transport.shell import Shell, word
 from devprof.errors import BoardError
 from devprof.target.arch import Abi, abi_of
-from devprof.transport.agent import Agent
-from devprof.transport.shell import Shell, word
 
 _USUAL_ROOTS = '/tmp /var/tmp "$HOME" /dev/shm /run'
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from devprof.base.files import write_atomically
 from devprof.base.progress import Task
 from devprof.base.tools import find_tool, run_tool
+from devprof.board.transport.local import ProcessChannel
+from devprof.board.transport.password import BOARD_VARIABLE, JUMP_VARIABLE, PasswordSource
+from devprof.board.transport.shell import Channel, CommandShell
+from devprof.board.transport.ssh import host_keys
+from devprof.board.transport.ssh.config import config_arguments, resolve
 from devprof.errors import AccessError, BoardError
 from devprof.target import Target
-from devprof.transport import host_keys
-from devprof.transport.local import ProcessChannel
-from devprof.transport.password import BOARD_VARIABLE, JUMP_VARIABLE, PasswordSource
-from devprof.transport.shell import Channel, CommandShell
-from devprof.transport.ssh_config import config_arguments, resolve
 
 _LEGACY = {
     "HostKeyAlgorithms": "+ssh-rsa",

@@ -9,9 +9,9 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from devprof.board.agent.link import Link, Reply, Request
+from devprof.board.transport.shell import Channel
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError
-from devprof.transport.link import Link, Reply, Request
-from devprof.transport.shell import Channel
 
 FOLDER = 0xFFFFFFFF
 _MOST_ENTRIES = 100_000

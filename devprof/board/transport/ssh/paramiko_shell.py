@@ -13,13 +13,13 @@ from typing import Any
 import paramiko
 
 from devprof.base.progress import Task
+from devprof.board.transport.local import WRITE_SECONDS, ProcessChannel
+from devprof.board.transport.password import PasswordSource
+from devprof.board.transport.shell import Channel, CommandShell
+from devprof.board.transport.ssh import host_keys
+from devprof.board.transport.ssh.config import Endpoint, jump_url, resolve
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
 from devprof.target import Target, parse_address
-from devprof.transport import host_keys
-from devprof.transport.local import WRITE_SECONDS, ProcessChannel
-from devprof.transport.password import PasswordSource
-from devprof.transport.shell import Channel, CommandShell
-from devprof.transport.ssh_config import Endpoint, jump_url, resolve
 
 # Without a handler, paramiko's thread prints tracebacks of errors that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())

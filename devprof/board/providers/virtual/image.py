@@ -13,7 +13,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
-from devprof.boards.packages import Archive
+from devprof.board.providers.virtual.packages import Archive
 from devprof.target.schema import VirtualSettings
 
 _PACKAGES = (

@@ -5,7 +5,7 @@ import time
 
 from devprof.base.deadline import Deadline
 from devprof.base.text import strip_escapes
-from devprof.transport.shell import MOST_REPLY, Channel
+from devprof.board.transport.shell import MOST_REPLY, Channel
 
 KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{3,}\](?:\[ *[TC]\d+\])? [^\n]*\n")
 _LONGEST_ECHO_SECONDS = 60

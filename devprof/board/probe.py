@@ -7,13 +7,13 @@ from typing import IO, cast
 
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
+from devprof.board.agent.client import RemoteFile
+from devprof.board.session import Session
 from devprof.errors import InputError
 from devprof.formats import elf
 from devprof.formats.meminfo import available, parse_meminfo
-from devprof.measure.session import Session
 from devprof.model import Board
 from devprof.target.arch import Isa, abi_of, cpu_features
-from devprof.transport.agent import RemoteFile
 
 _GLIBC_LOADERS = {
     "x86_64": "/lib64/ld-linux-x86-64.so.2",

@@ -13,8 +13,8 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
+from devprof.board.transport.ssh.config import Endpoint
 from devprof.errors import AccessError
-from devprof.transport.ssh_config import Endpoint
 
 
 class HostKey(NamedTuple):

@@ -12,14 +12,15 @@ from devprof.base.deadline import Deadline, pause, uninterrupted
 from devprof.base.locks import holder_name, wait_for_turn
 from devprof.base.progress import Task
 from devprof.base.tools import run_tool
+from devprof.board.agent import bootstrap
+from devprof.board.transport import open_shell
+from devprof.board.transport.shell import Shell
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
 from devprof.target import Target
 from devprof.target.arch import ARCHES, Isa, host_arch
-from devprof.transport import bootstrap, open_shell
-from devprof.transport.shell import Shell
 
 if TYPE_CHECKING:
-    from devprof.boards.virtual import VirtualBoard
+    from devprof.board.providers.virtual.machine import VirtualBoard
 
 # Builds the agent for an instruction set.
 AgentSource = Callable[[Isa], bytes]
@@ -56,7 +57,7 @@ class Session:
         """Brings up or borrows the board. Returns whether its power was cycled."""
         target, cycled = self.target, False
         if target.address.scheme == "virtual":
-            from devprof.boards.virtual import on_demand
+            from devprof.board.providers.virtual.machine import on_demand
             from devprof.target.schema import SshSettings
 
             self.virtual = stack.enter_context(on_demand(target, self.task))
@@ -64,7 +65,7 @@ class Session:
             self.reached = replace(target, url=self.virtual.ssh, ssh=SshSettings(host_key="ignore"), connect_timeout=60)
             self._password = self.virtual.password
         elif target.address.scheme == "labgrid":
-            from devprof.transport.labgrid import borrow
+            from devprof.board.providers.labgrid import borrow
 
             place = stack.enter_context(borrow(target, self.task))
             cycled = power_cycle and not target.power_cycle and place.power_cycle()
@@ -151,13 +152,13 @@ def open_session(target: Target, task: Task, agent_for: AgentSource, *, power_cy
 
 def trust_host_key(target: Target, task: Task) -> None:
     """Accepts whichever key the board's SSH server has now."""
-    from devprof.transport import system_ssh
-    from devprof.transport.ssh import SshShell
+    from devprof.board.transport.ssh import system_shell as system_ssh
+    from devprof.board.transport.ssh.paramiko_shell import SshShell
 
     if target.address.scheme != "ssh":
         raise InputError(f"{target.name} is not an SSH target.", "Give the board's ssh:// URL.")
     if system_ssh.is_needed(target):
-        from devprof.transport.password import PasswordSource
+        from devprof.board.transport.password import PasswordSource
 
         system_ssh.SystemSshShell(target, task, PasswordSource.for_board(target, task), accept=True).close()
     else:
@@ -166,6 +167,6 @@ def trust_host_key(target: Target, task: Task) -> None:
 
 def forget_host_key(port: int) -> None:
     """A virtual board's port may have been another board's before."""
-    from devprof.transport import host_keys
+    from devprof.board.transport.ssh import host_keys
 
     host_keys.replace_key(f"[127.0.0.1]:{port}", None)

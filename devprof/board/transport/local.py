@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from devprof.base.deadline import Deadline
+from devprof.board.transport.shell import MOST_REPLY, Channel, CommandShell
 from devprof.errors import LinkLost
-from devprof.transport.shell import MOST_REPLY, Channel, CommandShell
 
 # Passwords stay out of the program's reach, and MALLOC_ and OMP_ settings out of its figures.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "LD_LIBRARY_PATH")

@@ -23,7 +23,7 @@ from devprof.base.progress import Task
 from devprof.base.text import slug
 from devprof.base.tools import find_tool, make_environment
 from devprof.base.units import MIB, size
-from devprof.boards.image import cpio, ensure_image
+from devprof.board.providers.virtual.image import cpio, ensure_image
 from devprof.errors import BoardError, InputError
 from devprof.target import Target
 from devprof.target.arch import ARCHES

@@ -13,10 +13,10 @@ from devprof.base.deadline import Deadline, pause
 from devprof.base.folders import cache_key
 from devprof.base.locks import claimed
 from devprof.base.progress import Task
+from devprof.board.transport.local import WRITE_SECONDS, SocketChannel
+from devprof.board.transport.shell import Channel
 from devprof.errors import AccessError, BoardError, InputError, LinkLost
 from devprof.target import Target
-from devprof.transport.local import WRITE_SECONDS, SocketChannel
-from devprof.transport.shell import Channel
 
 
 class _PortChannel:

@@ -5,11 +5,11 @@ import time
 from collections.abc import Mapping
 
 from devprof.base.units import KIB, MIB, size
+from devprof.board.agent.client import FOLDER
+from devprof.board.agent.transfer import upload
+from devprof.board.session import Session
 from devprof.errors import DiskFull
-from devprof.measure.session import Session
 from devprof.model import Transfer
-from devprof.transport.agent import FOLDER
-from devprof.transport.transfer import upload
 
 # Programs and libraries of other jobs may stay, since they are slow to send; the folder is often RAM.
 _KEPT_FOR_LATER = 4 * MIB

@@ -1,0 +1,1 @@
+"""Boards that devprof brings up or borrows before it connects to them."""
