@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devprof import api
+from devprof.engines.interface import Variant
 from devprof.pipeline.cases import case_files, cases_of
 from devprof.pipeline.projects import open_project
-from devprof.project import Variant
 from devprof.target.arch import ARCHES
 
 DEVPROF = str(Path(sys.executable).with_name("devprof"))

@@ -11,8 +11,8 @@ from pathlib import Path
 from support import projects
 
 from benchmarks.common import DEVPROF, Row, Setting, command, medians, seconds
+from devprof.engines.interface import Variant
 from devprof.pipeline.projects import open_project
-from devprof.project import Variant
 from devprof.target.arch import ARCHES
 
 # A child inherits its parent's peak RSS, so a small parent stands in between.

@@ -170,8 +170,8 @@ def build(
     """Cross-builds with the hooks. With `out`, each target's binaries are copied to a folder of its name there."""
     from devprof.build.project import build_project
     from devprof.build.toolchain import find_toolchain
+    from devprof.engines.interface import Variant
     from devprof.pipeline import projects
-    from devprof.project import Variant
 
     opened = projects.open_project(Path(project))
 

@@ -11,7 +11,7 @@ from devprof.errors import InputError
 from devprof.model import Value
 from devprof.target import Target
 
-EXAMPLE = Path(__file__).resolve().parent / "example" / "tinynet.prj"
+EXAMPLE = Path(__file__).resolve().parent / "engines/blueoil/example/tinynet.prj"
 DEFAULT_TIMEOUT = 600.0
 
 Pathlike = str | os.PathLike[str]

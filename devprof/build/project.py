@@ -18,10 +18,10 @@ from devprof.base.text import strip_escapes
 from devprof.base.tools import find_make, run_tool
 from devprof.build import firmware, mirror
 from devprof.build.toolchain import Toolchain
+from devprof.engines.interface import Project, Recipe, Variant
 from devprof.errors import BuildError
 from devprof.formats.elf import needs_of
 from devprof.model import Build, Finding, Value
-from devprof.project import Project, Recipe, Variant
 
 _COMPILED = "devprof: compiled"
 _BUILD_SECONDS = 3600

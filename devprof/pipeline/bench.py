@@ -20,15 +20,15 @@ from devprof.board.session import Session
 from devprof.build import firmware
 from devprof.build.project import Built, build_project
 from devprof.build.toolchain import Toolchain, find_toolchain
+from devprof.engines.interface import Dialect, Project, Variant
+from devprof.engines.plain.stated import read_estimate
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
-from devprof.estimate.external import read_estimate
 from devprof.evidence import Evidence
 from devprof.formats import elf
 from devprof.model import Build, Finding, Result, Transfer
 from devprof.model import Execution as RunFacts
 from devprof.pipeline import projects
 from devprof.pipeline.cases import Case, case_files, cases_of, check_cases
-from devprof.project import Dialect, Project, Variant
 from devprof.reconcile.assemble import Context
 from devprof.request import Request
 from devprof.target import Target, ToolchainSettings

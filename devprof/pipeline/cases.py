@@ -11,9 +11,9 @@ from devprof.base.files import file_sha256, read_limited
 from devprof.base.folders import cache_key
 from devprof.base.text import listing, natural_key
 from devprof.base.units import GIB, plural
+from devprof.engines.interface import Project, Survey
 from devprof.errors import InputError
 from devprof.formats import npy
-from devprof.project import Project, Survey
 from devprof.request import Request
 
 _ROLES = dict.fromkeys(("input", "inputs", "in"), "input") | dict.fromkeys(

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from devprof.base.files import read_limited
 from devprof.base.text import decode
 from devprof.base.units import MIB
-from devprof.blueoil.output import DIALECT
-from devprof.blueoil.project import BlueoilProject
+from devprof.engines.blueoil.output import DIALECT
+from devprof.engines.blueoil.predict import predict
+from devprof.engines.blueoil.project import BlueoilProject
+from devprof.engines.interface import Dialect, Project, Survey, Variant
 from devprof.errors import DevprofError, InputError
-from devprof.estimate.predict import predict
 from devprof.formats.meminfo import available, parse_meminfo
 from devprof.model import Finding, Result
-from devprof.project import Dialect, Project, Survey, Variant
 from devprof.reconcile.verdict import judge_fit, rank_savings
 from devprof.request import EXAMPLE
 from devprof.target import Target, default_target, load_target

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from devprof.base.text import listing
 from devprof.base.units import exact
+from devprof.engines.interface import Dialect, Survey, Term
 from devprof.model import Announced, Buffer, Finding, overlap_bytes
-from devprof.project import Dialect, Survey, Term
 
 _MOST_SUMS = 200_000
 _GROUPS = {

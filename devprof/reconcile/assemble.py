@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.base.units import KIB, exact, size
+from devprof.engines.interface import Dialect, Survey
 from devprof.evidence import Evidence
 from devprof.model import Announced, Execution, Finding, Result, Rss
-from devprof.project import Dialect, Survey
 from devprof.reconcile import buffers as pairing
 from devprof.reconcile import diagnosis
 from devprof.reconcile.announcement import check_announcement

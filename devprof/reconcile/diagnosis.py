@@ -6,10 +6,10 @@ import re
 import signal
 
 from devprof.base.units import exact, size
+from devprof.engines.interface import Dialect
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, Status
 from devprof.evidence import Ending, Evidence
 from devprof.model import Board, Finding
-from devprof.project import Dialect
 from devprof.reconcile.capture import Capture
 from devprof.reconcile.sites import Sites
 from devprof.records import MARK, Record

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from devprof.base.text import log_lines
 from devprof.base.units import plural
+from devprof.engines.interface import Dialect
 from devprof.errors import InputError
 from devprof.model import Execution, Finding, Result, Rss
-from devprof.project import Dialect
 from devprof.reconcile.assemble import Context, combine
 from devprof.reconcile.capture import Capture
 from devprof.reconcile.sites import Sites

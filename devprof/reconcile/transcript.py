@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from devprof.engines.interface import Dialect
 from devprof.model import Announced
-from devprof.project import Dialect
 from devprof.reconcile.announcement import read_announcement
 from devprof.records import MARK, Record, parse_record
 

@@ -3,7 +3,7 @@ from support import projects
 from support.cli import codes, devprof, finding, measure, one, sizes
 
 from devprof import api
-from devprof.example import reference
+from devprof.engines.blueoil.example import reference
 
 WAYS = {
     "members": """

@@ -6,7 +6,7 @@ import pytest
 from support import projects
 from support.cli import devprof, finding, measure, start, wait_until
 
-from devprof.example import reference
+from devprof.engines.blueoil.example import reference
 from devprof.pipeline.cases import pair_inputs
 
 

@@ -10,7 +10,7 @@ from support import projects
 from support.cli import codes, devprof, finding, ledger, measure, one, run_json, sizes, start, wait_for_line, wait_until
 
 from devprof import api
-from devprof.cpp import arithmetic
+from devprof.engines.blueoil.cpp import arithmetic
 
 SLEEPER = (
     "#include <stdio.h>\n#include <unistd.h>\nint main(int c, char **v) { if (fork()) return sleep(99); setsid(); "

@@ -4,7 +4,7 @@ import pytest
 from support.cli import codes, devprof, finding, one, sizes
 
 from devprof import api
-from devprof.blueoil.output import DIALECT
+from devprof.engines.blueoil.output import DIALECT
 from devprof.model import Buffer
 from devprof.reconcile.announcement import check_announcement, read_announcement
 

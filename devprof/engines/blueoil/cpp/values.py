@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 from tree_sitter import Node
 
-from devprof.cpp.program import Unit
-from devprof.cpp.syntax import Declaration, Document
+from devprof.engines.blueoil.cpp.program import Unit
+from devprof.engines.blueoil.cpp.syntax import Declaration, Document
 
 
 @dataclass(frozen=True)

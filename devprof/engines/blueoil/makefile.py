@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devprof.base.tools import find_make, make_environment, run_tool
-from devprof.cpp.macros import Macro, parse_definition
-from devprof.cpp.program import Compilation
+from devprof.engines.blueoil.cpp.macros import Macro, parse_definition
+from devprof.engines.blueoil.cpp.program import Compilation
+from devprof.engines.interface import Recipe
 from devprof.errors import BuildError, InputError
-from devprof.project import Recipe
 from devprof.target.arch import AARCH64, ARM, X86_64, Arch
 
 NAMES = ("GNUmakefile", "makefile", "Makefile")

@@ -4,9 +4,9 @@ import functools
 
 from tree_sitter import Node
 
-from devprof.cpp import arithmetic
-from devprof.cpp.syntax import child, children, parse_expression, text
-from devprof.cpp.values import Integer, Unknown, Value, truth
+from devprof.engines.blueoil.cpp import arithmetic
+from devprof.engines.blueoil.cpp.syntax import child, children, parse_expression, text
+from devprof.engines.blueoil.cpp.values import Integer, Unknown, Value, truth
 
 _MODEL = arithmetic.DataModel(8, True)
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.cpp.macros import Macro
-from devprof.cpp.preprocess import Preprocessor
-from devprof.cpp.source import SourceFile, identifiers
-from devprof.cpp.syntax import Declaration, Document, Scope, child, children, text
+from devprof.engines.blueoil.cpp.macros import Macro
+from devprof.engines.blueoil.cpp.preprocess import Preprocessor
+from devprof.engines.blueoil.cpp.source import SourceFile, identifiers
+from devprof.engines.blueoil.cpp.syntax import Declaration, Document, Scope, child, children, text
 
 # Text that may allocate an array, or that declares a static one. Each starts with a word, which makes it quick to find.
 _ALLOCATIONS = [

@@ -6,15 +6,24 @@ from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
-from devprof.cpp.arithmetic import INT, DataModel
-from devprof.cpp.calls import Calls
-from devprof.cpp.expressions import Place
-from devprof.cpp.program import Program, Unit, allocates
-from devprof.cpp.source import identifiers, table_length
-from devprof.cpp.state import TooComplex
-from devprof.cpp.syntax import Declaration, Declarator, child, children, declarators, remembered, specifiers, text
-from devprof.cpp.types import name_parts
-from devprof.cpp.values import (
+from devprof.engines.blueoil.cpp.arithmetic import INT, DataModel
+from devprof.engines.blueoil.cpp.calls import Calls
+from devprof.engines.blueoil.cpp.expressions import Place
+from devprof.engines.blueoil.cpp.program import Program, Unit, allocates
+from devprof.engines.blueoil.cpp.source import identifiers, table_length
+from devprof.engines.blueoil.cpp.state import TooComplex
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Declarator,
+    child,
+    children,
+    declarators,
+    remembered,
+    specifiers,
+    text,
+)
+from devprof.engines.blueoil.cpp.types import name_parts
+from devprof.engines.blueoil.cpp.values import (
     Integer,
     Items,
     Pointer,

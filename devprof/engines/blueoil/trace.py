@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from devprof.blueoil.layers import Graph, TensorView, read_graph
-from devprof.cpp.arithmetic import DataModel
-from devprof.cpp.calls import Callee
-from devprof.cpp.machine import Machine
-from devprof.cpp.program import Program
-from devprof.cpp.source import table_length
-from devprof.cpp.syntax import child, children, descendants, text
-from devprof.cpp.values import Allocation, Integer, Items, Record, Type
+from devprof.engines.blueoil.cpp.arithmetic import DataModel
+from devprof.engines.blueoil.cpp.calls import Callee
+from devprof.engines.blueoil.cpp.machine import Machine
+from devprof.engines.blueoil.cpp.program import Program
+from devprof.engines.blueoil.cpp.source import table_length
+from devprof.engines.blueoil.cpp.syntax import child, children, descendants, text
+from devprof.engines.blueoil.cpp.values import Allocation, Integer, Items, Record, Type
+from devprof.engines.blueoil.layers import Graph, TensorView, read_graph
+from devprof.engines.interface import Term
 from devprof.errors import InputError
-from devprof.project import Term
 from devprof.target.arch import X86_64, Arch
 
 ANNOUNCEMENT = "will try to allocate"

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from tree_sitter import Node
 
-from devprof.cpp import arithmetic
-from devprof.cpp.arithmetic import DOUBLE, INT
-from devprof.cpp.expressions import Expressions
-from devprof.cpp.syntax import child, children, descendants, parse_expression, text
-from devprof.cpp.types import unknown_type
-from devprof.cpp.values import (
+from devprof.engines.blueoil.cpp import arithmetic
+from devprof.engines.blueoil.cpp.arithmetic import DOUBLE, INT
+from devprof.engines.blueoil.cpp.expressions import Expressions
+from devprof.engines.blueoil.cpp.syntax import child, children, descendants, parse_expression, text
+from devprof.engines.blueoil.cpp.types import unknown_type
+from devprof.engines.blueoil.cpp.values import (
     NULL,
     Allocation,
     Integer,

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from devprof.cpp.values import Integer, Pointer, Real, Type, Unknown, Value, truth, why_unknown
+from devprof.engines.blueoil.cpp.values import Integer, Pointer, Real, Type, Unknown, Value, truth, why_unknown
 
 
 @functools.cache

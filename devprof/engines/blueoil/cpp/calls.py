@@ -5,12 +5,21 @@ import math
 
 from tree_sitter import Node
 
-from devprof.cpp.arithmetic import BOOL, INT
-from devprof.cpp.library import Library
-from devprof.cpp.program import Unit
-from devprof.cpp.syntax import Declaration, Declarator, child, children, declarator, remembered, specifiers, text
-from devprof.cpp.types import name_parts, parameter_name
-from devprof.cpp.values import (
+from devprof.engines.blueoil.cpp.arithmetic import BOOL, INT
+from devprof.engines.blueoil.cpp.library import Library
+from devprof.engines.blueoil.cpp.program import Unit
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Declarator,
+    child,
+    children,
+    declarator,
+    remembered,
+    specifiers,
+    text,
+)
+from devprof.engines.blueoil.cpp.types import name_parts, parameter_name
+from devprof.engines.blueoil.cpp.values import (
     Integer,
     Items,
     Pointer,

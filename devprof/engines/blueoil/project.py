@@ -12,25 +12,25 @@ import msgspec
 
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
+from devprof.engines.interface import Recipe, Survey, Variant
 from devprof.errors import InputError
-from devprof.project import Recipe, Survey, Variant
 
 if TYPE_CHECKING:
-    from devprof.blueoil.makefile import DryRun
-    from devprof.blueoil.trace import Trace
-    from devprof.cpp.program import Program
+    from devprof.engines.blueoil.cpp.program import Program
+    from devprof.engines.blueoil.makefile import DryRun
+    from devprof.engines.blueoil.trace import Trace
 
 T = TypeVar("T")
 
 _PRODUCTS = re.compile(r"\.(o|d|elf|pyc|diff|npy|pb)$|^lib(dlk)?_\w+\.(a|so)$")
 _MOST_FILES = 100_000
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = Path(__file__).resolve().parents[2]
 
 
 @functools.cache
 def _reader_version() -> str:
     """Cached readings are void once the code that made them changes."""
-    files = [*_PACKAGE.glob("cpp/*.py"), *_PACKAGE.glob("blueoil/*.py"), _PACKAGE / "model.py", _PACKAGE / "project.py"]
+    files = [*_PACKAGE.glob("engines/blueoil/**/*.py"), *_PACKAGE.glob("engines/*.py"), _PACKAGE / "model.py"]
     return cache_key([path.read_bytes() for path in sorted(files)])
 
 
@@ -99,16 +99,16 @@ class BlueoilProject:
             return value
 
     def _dry_run(self, variant: Variant) -> "DryRun":
-        from devprof.blueoil.makefile import dry_run
+        from devprof.engines.blueoil.makefile import dry_run
 
         if variant not in self._dry_runs:
             self._dry_runs[variant] = dry_run(self.root, self._files, variant.arch, variant.flags)
         return self._dry_runs[variant]
 
     def _trace(self, variant: Variant, threads: int, cores: int | None, *, run: bool = True) -> "Trace":
-        from devprof.blueoil import trace
-        from devprof.cpp.conditions import evaluate_condition
-        from devprof.cpp.program import Program
+        from devprof.engines.blueoil import trace
+        from devprof.engines.blueoil.cpp.conditions import evaluate_condition
+        from devprof.engines.blueoil.cpp.program import Program
 
         if variant not in self._programs:
             self._programs[variant] = Program(self.root, self._dry_run(variant).compilations, evaluate_condition)
@@ -122,7 +122,7 @@ class BlueoilProject:
 
     def survey(self, variant: Variant, threads: int, cores: int | None) -> Survey:
         def read() -> Survey:
-            from devprof.blueoil.survey import summarise
+            from devprof.engines.blueoil.survey import summarise
 
             openmp = "-fopenmp" in self._dry_run(variant).recipe.flags
             more = self._trace(variant, threads + 1, cores, run=False)
@@ -132,7 +132,7 @@ class BlueoilProject:
 
     def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
         def read() -> dict[str, bytes]:
-            from devprof.blueoil.instrument import instrument
+            from devprof.engines.blueoil.instrument import instrument
 
             # With the thread count unknown, both sides of any test of it are marked.
             return instrument(self._trace(variant, 0, None), detailed=detailed)

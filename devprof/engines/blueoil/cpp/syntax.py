@@ -10,8 +10,8 @@ from typing import NamedTuple
 import tree_sitter_cpp
 from tree_sitter import Language, Node, Parser
 
-from devprof.cpp.preprocess import View
-from devprof.cpp.source import blank
+from devprof.engines.blueoil.cpp.preprocess import View
+from devprof.engines.blueoil.cpp.source import blank
 
 Scope = tuple[str, ...]
 

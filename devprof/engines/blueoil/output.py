@@ -2,7 +2,7 @@
 
 import re
 
-from devprof.project import Dialect
+from devprof.engines.interface import Dialect
 
 DIALECT = Dialect(
     announcement=re.compile(r"will try to allocate\s+(-?[0-9]{1,9}(?:[.,][0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?)\s+MB"),

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from tree_sitter import Node
 
-from devprof.blueoil.trace import Trace
-from devprof.cpp.calls import parameters
-from devprof.cpp.source import identifiers
-from devprof.cpp.syntax import Declaration, child, children, declarators, text
+from devprof.engines.blueoil.cpp.calls import parameters
+from devprof.engines.blueoil.cpp.source import identifiers
+from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, text
+from devprof.engines.blueoil.trace import Trace
 
 _BRANCHES = ("if", "ifdef", "ifndef", "elif", "else", "endif")
 

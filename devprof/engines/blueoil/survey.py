@@ -5,13 +5,13 @@ import math
 import re
 from collections import defaultdict
 
-from devprof.blueoil import trace as tracing
-from devprof.blueoil.trace import Trace
-from devprof.cpp.program import allocates
-from devprof.cpp.syntax import text
-from devprof.cpp.values import Allocation
+from devprof.engines.blueoil import trace as tracing
+from devprof.engines.blueoil.cpp.program import allocates
+from devprof.engines.blueoil.cpp.syntax import text
+from devprof.engines.blueoil.cpp.values import Allocation
+from devprof.engines.blueoil.trace import Trace
+from devprof.engines.interface import Survey
 from devprof.model import Activations, Buffer, Layer, Unresolved
-from devprof.project import Survey
 
 
 def name_of(allocation: Allocation) -> str:

@@ -8,12 +8,12 @@ from collections import defaultdict
 
 from tree_sitter import Node
 
-from devprof.blueoil.describe import describe_function, literal
-from devprof.blueoil.survey import name_of, type_name
-from devprof.blueoil.trace import ANNOUNCEMENT, Trace
-from devprof.cpp.calls import parameters
-from devprof.cpp.source import SourceFile
-from devprof.cpp.syntax import Declaration, Document, child, children, declarator, descendants, text
+from devprof.engines.blueoil.cpp.calls import parameters
+from devprof.engines.blueoil.cpp.source import SourceFile
+from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, declarator, descendants, text
+from devprof.engines.blueoil.describe import describe_function, literal
+from devprof.engines.blueoil.survey import name_of, type_name
+from devprof.engines.blueoil.trace import ANNOUNCEMENT, Trace
 
 _HOOKS = "::devprof_hooks::"
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from devprof.cpp import arithmetic
-from devprof.cpp.arithmetic import BOOL, INT
-from devprof.cpp.syntax import child, children, descendants, parse_expression, parse_type, text
-from devprof.cpp.types import Types, name_parts
-from devprof.cpp.values import (
+from devprof.engines.blueoil.cpp import arithmetic
+from devprof.engines.blueoil.cpp.arithmetic import BOOL, INT
+from devprof.engines.blueoil.cpp.syntax import child, children, descendants, parse_expression, parse_type, text
+from devprof.engines.blueoil.cpp.types import Types, name_parts
+from devprof.engines.blueoil.cpp.values import (
     NULL,
     Integer,
     Items,

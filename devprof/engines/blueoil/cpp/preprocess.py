@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.cpp.macros import Expander, Macro, parse_definition
-from devprof.cpp.source import Piece, SourceFile, identifiers
+from devprof.engines.blueoil.cpp.macros import Expander, Macro, parse_definition
+from devprof.engines.blueoil.cpp.source import Piece, SourceFile, identifiers
 from devprof.errors import InputError
 
 _MOST_INCLUDE_DEPTH = 100

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devprof.cpp.source import STRING
+from devprof.engines.blueoil.cpp.source import STRING
 from devprof.errors import InputError
 
 _TOKEN = re.compile(STRING + r"|\.?[0-9][\w.']*|([A-Za-z_]\w*)", re.ASCII)

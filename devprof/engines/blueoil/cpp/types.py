@@ -5,11 +5,11 @@ import re
 
 from tree_sitter import Node
 
-from devprof.cpp.arithmetic import INT
-from devprof.cpp.program import Unit
-from devprof.cpp.source import identifiers
-from devprof.cpp.state import State
-from devprof.cpp.syntax import (
+from devprof.engines.blueoil.cpp.arithmetic import INT
+from devprof.engines.blueoil.cpp.program import Unit
+from devprof.engines.blueoil.cpp.source import identifiers
+from devprof.engines.blueoil.cpp.state import State
+from devprof.engines.blueoil.cpp.syntax import (
     CLASS_NODES,
     Declaration,
     Declarator,
@@ -20,7 +20,7 @@ from devprof.cpp.syntax import (
     remembered,
     text,
 )
-from devprof.cpp.values import Integer, Type, Unknown, Value, type_of
+from devprof.engines.blueoil.cpp.values import Integer, Type, Unknown, Value, type_of
 
 # A qualified name: each part, with its template arguments if it has any.
 Parts = list[tuple[str, Node | None]]

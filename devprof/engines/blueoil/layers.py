@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from devprof.cpp.source import IDENTIFIER, STRING
-from devprof.cpp.syntax import Declaration, child, children, declarators, text
-from devprof.cpp.types import name_parts
+from devprof.engines.blueoil.cpp.source import IDENTIFIER, STRING
+from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, text
+from devprof.engines.blueoil.cpp.types import name_parts
 
 # A layer's name also stands in strings, and as a member of other scopes.
 _NOT_A_VIEW = re.compile(STRING + r"|(?:::|\.|->)\s*\w+")

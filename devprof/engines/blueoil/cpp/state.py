@@ -8,10 +8,20 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
-from devprof.cpp.arithmetic import DataModel
-from devprof.cpp.program import Program, Unit
-from devprof.cpp.syntax import Declaration, Document, Scope
-from devprof.cpp.values import Allocation, Integer, Pointer, Record, Site, StaticArray, Type, Value, why_unknown
+from devprof.engines.blueoil.cpp.arithmetic import DataModel
+from devprof.engines.blueoil.cpp.program import Program, Unit
+from devprof.engines.blueoil.cpp.syntax import Declaration, Document, Scope
+from devprof.engines.blueoil.cpp.values import (
+    Allocation,
+    Integer,
+    Pointer,
+    Record,
+    Site,
+    StaticArray,
+    Type,
+    Value,
+    why_unknown,
+)
 
 _MOST_DEPTH = 40
 

@@ -2,8 +2,8 @@
 
 from devprof.base.text import listing
 from devprof.base.units import KIB, plural
+from devprof.engines.interface import Survey
 from devprof.model import Estimate, Finding, Result, Share
-from devprof.project import Survey
 from devprof.target.arch import Arch
 from devprof.target.baseline import Baseline, default_baseline
 

@@ -1,1 +1,0 @@
-"""Predicts a network's memory on a target from its source alone."""
