@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import boards, hooks, host, serial_line
 from benchmarks.common import Setting
-from devprof.request import EXAMPLE
+from devprof.runs.request import EXAMPLE
 
 GROUPS = {
     "malloc": hooks.allocations,

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from devprof import api
 from devprof.engines.interface import Variant
-from devprof.pipeline.cases import case_files, cases_of
-from devprof.pipeline.projects import open_project
+from devprof.jobs.cases import case_files, cases_of
+from devprof.jobs.projects import open_project
 from devprof.target.arch import ARCHES
 
 DEVPROF = str(Path(sys.executable).with_name("devprof"))

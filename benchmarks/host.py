@@ -12,7 +12,7 @@ from support import projects
 
 from benchmarks.common import DEVPROF, Row, Setting, command, medians, seconds
 from devprof.engines.interface import Variant
-from devprof.pipeline.projects import open_project
+from devprof.jobs.projects import open_project
 from devprof.target.arch import ARCHES
 
 # A child inherits its parent's peak RSS, so a small parent stands in between.

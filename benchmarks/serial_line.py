@@ -17,7 +17,7 @@ from benchmarks.common import Row, Setting, command, seconds
 from devprof.base.progress import Task
 from devprof.board.deploy import deploy
 from devprof.board.session import open_session
-from devprof.pipeline.bench import agent_for
+from devprof.jobs.bench import agent_for
 from devprof.target import load_target
 
 _BYTES_A_SECOND = 11520

@@ -18,7 +18,7 @@ from devprof.base.text import slug
 from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import DevprofError, InputError
 from devprof.model import Result, Run
-from devprof.request import EXAMPLE, Pathlike, Request, make_request
+from devprof.runs.request import EXAMPLE, Pathlike, Request, make_request
 from devprof.target import Target, add_target, default_target, list_targets, load_target
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _measure(
     resume: Pathlike | None,
     progress: Progress | None,
 ) -> Run:
-    from devprof.pipeline import runs
+    from devprof.runs import start as runs
 
     if resume is not None:
         if out is not None and os.path.abspath(out) != os.path.abspath(resume):
@@ -126,7 +126,7 @@ def leak(
 
 def leak_from_log(log: Pathlike, runs: int, *, unit: str | None = None) -> Run:
     """The leak test on saved `free` or /proc/meminfo output that spans `runs` runs."""
-    from devprof.leak import free_log
+    from devprof.analysis.leak import free_log
 
     if runs < 1:
         raise InputError(f"A log cannot span {runs} runs.", "Give --runs 1 or more.")
@@ -141,7 +141,7 @@ def farm(
     progress: Progress | None = None,
 ) -> Run:
     """Works through a plan file, boards in parallel, and writes every report format into the run folder."""
-    from devprof.pipeline import runs
+    from devprof.runs import start as runs
 
     return runs.farm(_path(plan), _path(out), _path(resume), progress or Progress())
 
@@ -154,7 +154,7 @@ def estimate(
     budget: int | str | None = None,
 ) -> Run:
     """Predicts from the source alone: no compiler, and no board."""
-    from devprof.pipeline import projects
+    from devprof.jobs import projects
 
     opened, limit = projects.open_project(Path(project)), None if budget is None else parse_size(budget)
     return _for_each("estimate", targets, lambda target: projects.estimate_for(opened, target, threads, limit))
@@ -171,7 +171,7 @@ def build(
     from devprof.build.project import build_project
     from devprof.build.toolchain import find_toolchain
     from devprof.engines.interface import Variant
-    from devprof.pipeline import projects
+    from devprof.jobs import projects
 
     opened = projects.open_project(Path(project))
 
@@ -196,7 +196,7 @@ def reconcile(
     log: Pathlike, project: Pathlike | None = None, target: TargetLike | None = None, *, threads: int | None = None
 ) -> Run:
     """Reconciles a saved console log, with the project's estimate if the project is given."""
-    from devprof.pipeline.projects import reconcile_saved_log
+    from devprof.jobs.projects import reconcile_saved_log
 
     return _run(
         "reconcile",
@@ -216,7 +216,7 @@ def compare(
     """Compares two folders of layer dumps, or two runs; with `sequence`, the inputs of a first and a resumed run."""
     from devprof.compare.layers import compare_dumps, find_dumps
     from devprof.compare.sequence import compare_sequences, read_streams
-    from devprof.pipeline.projects import execution_order
+    from devprof.jobs.projects import execution_order
 
     if sequence:
         order = None if reference is None else read_streams(Path(reference))
@@ -233,7 +233,7 @@ def compare(
 
 def load_run(run: Pathlike) -> Run:
     """Opens a run folder, or a file that holds the output of `--json`."""
-    from devprof import store
+    from devprof.runs import store
 
     return store.load_run(Path(run))
 
@@ -256,7 +256,7 @@ def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") ->
 
 def check_target(target: TargetLike, *, progress: Progress | None = None) -> Run:
     """Examines a board, and measures the empty program from which `estimate` starts."""
-    from devprof.pipeline import boards
+    from devprof.jobs import boards
 
     return _run("targets check", [boards.check_target(load_target(target), progress or Progress())])
 
@@ -294,7 +294,7 @@ def board_down(target: TargetLike) -> bool:
 
 def clean(targets: Sequence[TargetLike] = (), *, progress: Progress | None = None) -> Run:
     """Empties each target's work folder; with no target, the host's caches."""
-    from devprof.pipeline import boards
+    from devprof.jobs import boards
 
     if not targets:
         return _run("clean", [boards.clean_host()])

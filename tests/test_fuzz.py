@@ -16,18 +16,18 @@ from hypothesis import strategies as st
 from support import projects
 
 from devprof import api
+from devprof.analysis.assemble import Context, assemble
 from devprof.board.agent import frames
 from devprof.board.transport.serial.console import Console
+from devprof.capture.evidence import Ending, Evidence
 from devprof.compare.arrays import load_array
 from devprof.engines.blueoil.output import DIALECT
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.interface import Variant
 from devprof.errors import DevprofError
-from devprof.evidence import Ending, Evidence
 from devprof.model import Result
-from devprof.reconcile.assemble import Context, assemble
 from devprof.report.write import render
-from devprof.store import to_json
+from devprof.runs.store import to_json
 from devprof.target.arch import ARCHES
 
 SAMPLE = Path(__file__).parent / "data/format-1/measure/here"

@@ -10,8 +10,8 @@ from devprof.base.units import GIB, KIB, MIB, size
 from devprof.board.agent.client import FOLDER, JobStatus
 from devprof.board.agent.transfer import download
 from devprof.board.session import Session
+from devprof.capture.evidence import Ending, Evidence
 from devprof.errors import BoardError, LinkLost
-from devprof.evidence import Ending, Evidence
 from devprof.formats.meminfo import available, parse_meminfo
 
 # The most of each file that a board can make the host keep.

@@ -3,7 +3,7 @@
 import time
 
 from devprof.board.session import Session
-from devprof.evidence import Sample
+from devprof.capture.evidence import Sample
 from devprof.formats.meminfo import parse_meminfo
 
 

@@ -8,7 +8,7 @@ import click
 from devprof.errors import InputError
 
 if TYPE_CHECKING:
-    from devprof.request import Request
+    from devprof.runs.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -80,7 +80,7 @@ def program(command: F) -> F:
 
 def request_from(words: tuple[str, ...], env: tuple[str, ...], *, resuming: bool, **options: Any) -> "Request | None":
     """None when a run is resumed with its own options."""
-    from devprof.request import make_request
+    from devprof.runs.request import make_request
 
     arguments: list[str] = click.get_current_context().obj or []
     programs = words[: len(words) - len(arguments)]
@@ -100,7 +100,7 @@ def request_from(words: tuple[str, ...], env: tuple[str, ...], *, resuming: bool
 
 
 def project_from(project: str | None, use_example: bool) -> str:
-    from devprof.request import EXAMPLE
+    from devprof.runs.request import EXAMPLE
 
     if (project is None) != use_example:
         raise InputError("Name exactly one project.", "Give a project folder or --example.")

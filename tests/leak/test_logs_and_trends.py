@@ -3,8 +3,8 @@ import random
 import pytest
 
 from devprof import api
-from devprof.evidence import Reading, Sample
-from devprof.leak.system import judge_leak
+from devprof.analysis.leak.system import judge_leak
+from devprof.capture.evidence import Reading, Sample
 from devprof.model import Result
 
 KIB = 1024

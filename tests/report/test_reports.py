@@ -12,11 +12,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 from support.cli import devprof
 
-from devprof import api, store
-from devprof.evidence import Reading
+from devprof import api
+from devprof.capture.evidence import Reading
 from devprof.model import InputResult
 from devprof.report import FORMATS, charts
 from devprof.report.schema import result_schema
+from devprof.runs import store
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"
 PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"

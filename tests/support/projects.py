@@ -3,7 +3,7 @@
 import shutil
 import textwrap
 
-from devprof.request import EXAMPLE
+from devprof.runs.request import EXAMPLE
 
 MAKEFILE = """\
 OBJ := mains/main.o src/network.o src/kernels.o

@@ -14,7 +14,7 @@ import tty
 
 from devprof.base.progress import Task
 from devprof.board.session import open_session
-from devprof.pipeline.bench import agent_for
+from devprof.jobs.bench import agent_for
 from devprof.target import load_target
 
 

@@ -15,7 +15,7 @@ import devprof
 from devprof import api, errors, model
 from devprof.board.providers.virtual.machine import VirtualBoard
 from devprof.cli import cli
-from devprof.pipeline.plan import Plan
+from devprof.runs.plan import Plan
 
 HEADER = Path(devprof.__file__).parent.parent / "firmware_hooks/include/devprof.h"
 

@@ -1,0 +1,1 @@
+"""From evidence to a result: buffers, the ledger, fit, diagnosis and leaks."""

@@ -1,1 +1,0 @@
-"""Sets the witnesses side by side: the announcement, the estimate, the allocator and the kernel."""

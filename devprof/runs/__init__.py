@@ -1,0 +1,1 @@
+"""A run: what was asked for, the order in which it is done, and the folder that keeps it."""
