@@ -2,53 +2,60 @@ import ast
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "devprof"
-# Besides the top-level modules and target/, which all may use.
+# What all may use.
+SHARED = {"__version__", "base", "errors", "model", "target"}
+# What else each part may use. A name stands for all below it, and the longest name that fits a module is its part.
 ALLOWED = {
-    "cli": {"api", "report", "store"},
-    "api": {"pipeline", "build", "boards", "measure", "leak", "compare", "report", "store"},
-    "pipeline": {
-        "blueoil",
-        "boards",
-        "build",
-        "compare",
-        "estimate",
-        "leak",
-        "measure",
-        "reconcile",
-        "report",
-        "store",
-    },
-    "blueoil": {"cpp"},
-    "measure": {"transport", "boards"},
+    "formats": set(),
+    "capture": {"formats"},
+    "build": {"formats", "engines.interface"},
+    "engines": {"formats"},
+    "board": {"formats", "build", "capture"},
+    "analysis": {"formats", "capture", "engines.interface"},
+    "compare": {"formats"},
+    "report": set(),
+    "runs.request": set(),
+    "runs.store": {"runs.request"},
+    "jobs": {"formats", "build", "engines", "board", "capture", "analysis", "runs.request", "runs.store"},
+    "runs": {"jobs", "board", "compare", "report"},
+    "api": {"runs", "jobs", "engines", "build", "board", "analysis", "compare", "report"},
+    "cli": {"api", "report", "runs.request", "runs.store"},
     "__main__": {"cli"},
-}
-RESTRICTED = {path.name for path in PACKAGE.iterdir() if (path / "__init__.py").exists()} - {"target"} | {
-    "api",
-    "store",
 }
 
 
 def modules():
     for path in PACKAGE.rglob("*.py"):
-        yield path.relative_to(PACKAGE).parts[0].removesuffix(".py"), path, ast.parse(path.read_text())
+        yield ".".join(path.relative_to(PACKAGE).with_suffix("").parts), ast.parse(path.read_text())
+
+
+def within(name, part):
+    return name == part or name.startswith(part + ".")
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
 
 
 def test_imports_follow_the_layers():
     wrong = []
-    for layer, path, tree in modules():
-        for node in ast.walk(tree):
-            names = [f"{node.module}.{a.name}" for a in node.names] if isinstance(node, ast.ImportFrom) else []
-            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            used = {name.split(".")[1] for name in names if name.startswith("devprof.")}
-            wrong += [f"{path} imports {name}" for name in used & RESTRICTED - ALLOWED.get(layer, set()) - {layer}]
-    assert "transport" in RESTRICTED
+    for module, tree in modules():
+        part = max((part for part in ALLOWED if within(module, part)), key=len, default=module)
+        usable = SHARED | ALLOWED.get(part, set()) | {part}
+        for name in imports(tree):
+            if within(name, "devprof") and not any(within(name, f"devprof.{other}") for other in usable):
+                wrong.append(f"{module} imports {name}")
     assert wrong == []
 
 
 def test_only_the_command_line_prints_or_exits():
     calls = [
-        (layer, ast.unparse(node.func))
-        for layer, _, tree in modules()
+        (module.partition(".")[0], ast.unparse(node.func))
+        for module, tree in modules()
         for node in ast.walk(tree)
         if isinstance(node, ast.Call)
     ]

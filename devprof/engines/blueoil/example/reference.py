@@ -1,4 +1,4 @@
-"""The example network in numpy. `python -m devprof.example.reference` rewrites its weights and its sample.
+"""The example network in numpy. Run as a module, it rewrites its weights and its sample.
 
 The weights are seeded, not trained. They and the sample are multiples of powers of two, so every sum
 before a quantizer is exact in float32, and no kernel's order of addition can flip a level.
@@ -63,7 +63,7 @@ def infer(batch: Array) -> Array:
 def weights_source() -> str:
     arrays = weights()
     arrays["conv1_kernel"] = np.pad(arrays["conv1_kernel"], ((0, 0), (0, 5)))
-    lines = ["// Written by devprof/example/reference.py.", '#include "inputs/weights.h"']
+    lines = ["// Written by example/reference.py.", '#include "inputs/weights.h"']
     for name, array in arrays.items():
         if name in ("conv2_kernel", "conv3_kernel"):
             kind, words = "std::uint32_t", np.packbits(array, bitorder="little").view("<u4")

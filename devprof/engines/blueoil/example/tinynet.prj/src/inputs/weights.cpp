@@ -1,4 +1,4 @@
-// Written by devprof/example/reference.py.
+// Written by example/reference.py.
 #include "inputs/weights.h"
 
 float conv1_kernel[] = {
