@@ -102,7 +102,9 @@ def preload_library(toolchain: Toolchain, *, needs_libdl: bool) -> Path:
 
     def make(output: Path) -> None:
         objects = _compile_hooks(toolchain, _sources("hooks/*.c", "common/*.c"), ["-DDP_PRELOAD"], output.parent)
-        libraries = ["-lgcc", *(["-Wl,--no-as-needed", "-l:libdl.so.2"] if needs_libdl else [])]
+        libraries = ["-lgcc"]
+        if needs_libdl:
+            libraries += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
         flags = ["-shared", "-s", "-Wl,-z,now", _ANY_PAGE_SIZE]
         toolchain.run([*toolchain.cc, "-nostdlib", *flags, *objects, *libraries, "-o", output], "link the hooks")
 
@@ -114,7 +116,7 @@ def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
 
     def make(output: Path) -> None:
         sources = [path for path in _sources("hooks/*.c", "project/*.c", "common/*.c") if path.name != "freestanding.c"]
-        objects = _compile_hooks(toolchain, sources, ["-DDP_STATIC"] * static, output.parent)
+        objects = _compile_hooks(toolchain, sources, ["-DDP_STATIC"] if static else [], output.parent)
         toolchain.run([*toolchain.cc, "-nostdlib", "-r", *objects, "-o", output], "link the hooks")
         # Sections of their own let the ledger tell the hooks from the program, even once it is stripped.
         names = {".text": HOOKS_SECTION, ".rodata": "devprof_rodata", ".data": "devprof_data", ".bss": "devprof_bss"}
@@ -131,7 +133,9 @@ def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
 
 def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Path:
     def make(output: Path) -> None:
-        flags = ["-O2", "-s", "-pthread", *WARNINGS, *["-fopenmp"] * openmp, *link_arguments(toolchain, static=static)]
+        flags = ["-O2", "-s", "-pthread", *WARNINGS, *link_arguments(toolchain, static=static)]
+        if openmp:
+            flags.append("-fopenmp")
         toolchain.run(
             [*toolchain.cxx, source_folder() / "baseline.cpp", *flags, "-o", output], "build the empty program"
         )

@@ -3,9 +3,11 @@
 Older Makefiles do not track headers, so the compiler's own dependency lists decide.
 """
 
+import filecmp
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,8 +25,25 @@ def _signature(source: Path | bytes) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
-def _contents(source: Path | bytes) -> bytes:
-    return source if isinstance(source, bytes) else source.read_bytes()
+def _holds(path: Path, source: Path | bytes) -> bool:
+    if not path.is_file():
+        return False
+    if isinstance(source, bytes):
+        return path.read_bytes() == source
+    filecmp.clear_cache()  # it would go by size and time
+    return filecmp.cmp(path, source, shallow=False)
+
+
+def _write(path: Path, source: Path | bytes) -> None:
+    """A copy that a kill cuts short is made again, since the manifest is written last."""
+    if isinstance(source, bytes):
+        write_atomically(path, source)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    shutil.copyfile(source, path)
+    if source.stat().st_mode & 0o100:
+        path.chmod(path.stat().st_mode | 0o100)
 
 
 def _dependencies(listing: Path) -> set[str]:
@@ -38,34 +57,37 @@ def _delete_outdated(copy: Path, changed: set[str], *, everything: bool) -> None
             listing.with_name(listing.name.removesuffix(DEPENDENCIES)).unlink(missing_ok=True)
 
 
+def _outdates_everything(changed: set[str], known: Mapping[str, str]) -> bool:
+    """Whether the rules have changed, or a new header may hide one of the same name."""
+    if any(re.search(r"(?i)makefile$|\.mk$", name) for name in changed):
+        return True
+    headers = {os.path.basename(name) for name in known if not name.endswith(_SOURCE_ENDINGS)}
+    return any(os.path.basename(name) in headers for name in changed - known.keys())
+
+
+def _read_manifest(path: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError):
+        return {}
+
+
 def synchronise(copy: Path, sources: Mapping[str, Path | bytes], products: list[Path]) -> None:
     """Makes `copy` hold `sources`. If anything changes, `products` are deleted first."""
     manifest = copy.with_name("manifest.json")
-    try:
-        known: dict[str, str] = json.loads(manifest.read_bytes())
-    except (OSError, ValueError):
-        known = {}
+    known = _read_manifest(manifest)
     wanted = {name: _signature(source) for name, source in sources.items()}
     if wanted == known:
         return
-    changed = {name for name in known if name not in wanted}
-    for name, source in sources.items():
-        path = copy / name
-        if known.get(name) != wanted[name] and not (path.is_file() and path.read_bytes() == _contents(source)):
-            changed.add(name)
-    if changed:
+    removed = known.keys() - wanted.keys()
+    suspect = [name for name in sources if known.get(name) != wanted[name]]
+    edited = {name for name in suspect if not _holds(copy / name, sources[name])}
+    if changed := removed | edited:
         for product in products:
             product.unlink(missing_ok=True)
-        # A new header may hide one of the same name.
-        headers = {os.path.basename(name) for name in known if not name.endswith(_SOURCE_ENDINGS)}
-        hides = any(name not in known and os.path.basename(name) in headers for name in changed)
-        rules = any(re.search(r"(?i)makefile$|\.mk$", name) for name in changed)
-        _delete_outdated(copy, changed, everything=hides or rules)
-    for name in changed:
-        if name not in sources:
-            (copy / name).unlink(missing_ok=True)
-        else:
-            source = sources[name]
-            executable = isinstance(source, Path) and source.stat().st_mode & 0o100
-            write_atomically(copy / name, _contents(source), 0o777 if executable else 0o666)
+        _delete_outdated(copy, changed, everything=_outdates_everything(changed, known))
+    for name in removed:
+        (copy / name).unlink(missing_ok=True)
+    for name in edited:
+        _write(copy / name, sources[name])
     write_atomically(manifest, json.dumps(wanted).encode())

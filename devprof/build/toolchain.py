@@ -42,16 +42,21 @@ class Toolchain(NamedTuple):
 
     def tool(self, name: str) -> str:
         """One of the binutils that belong to the compiler."""
-        beside = self.cc[0].removesuffix("gcc") + name
-        if self.cc[0].endswith("-gcc") and os.access(beside, os.X_OK):
-            return beside
-        found = self.run([*self.cc, f"-print-prog-name={name}"], f"find {name}").strip()
-        return find_tool(found, "binutils", self.path)
+        return _binutil(self, name)
 
     def library(self, name: str) -> Path | None:
         """The toolchain's own copy of a shared library."""
         path = Path(self.run([*self.cxx, f"-print-file-name={name}"], f"find {name}").strip())
         return path if path.is_absolute() and path.is_file() else None
+
+
+@functools.cache
+def _binutil(toolchain: Toolchain, name: str) -> str:
+    beside = toolchain.cc[0].removesuffix("gcc") + name
+    if toolchain.cc[0].endswith("-gcc") and os.access(beside, os.X_OK):
+        return beside
+    found = toolchain.run([*toolchain.cc, f"-print-prog-name={name}"], f"find {name}").strip()
+    return find_tool(found, "binutils", toolchain.path)
 
 
 def _source_sdk(script: str) -> dict[str, str]:
@@ -87,37 +92,61 @@ def _split(command: str) -> list[str]:
     return words
 
 
-@functools.cache
-def find_toolchain(settings: ToolchainSettings, isa: Isa) -> Toolchain:
-    native = isa == host_arch().isa
+class _Compilers(NamedTuple):
+    """Two commands as they were given, and the PATH on which to look for them."""
+
+    cc: list[str]
+    cxx: list[str]
+    path: str
+
+
+def _c_compiler_beside(cxx: list[str]) -> list[str]:
+    folder, name = os.path.split(cxx[0])
+    name = name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")
+    return [os.path.join(folder, name), *cxx[1:]]
+
+
+def _named_compilers(settings: ToolchainSettings, usual_prefix: str) -> _Compilers:
     path = os.environ.get("PATH", os.defpath)
-    prefix = settings.prefix if settings.prefix is not None else "" if native else isa.triplet + "-"
-    cxx = _split(settings.cxx) if settings.cxx else [prefix + "g++"]
-    if settings.cc:
-        cc = _split(settings.cc)
-    else:
-        folder, name = os.path.split(cxx[0])
-        cc = [
-            os.path.join(folder, name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc")),
-            *cxx[1:],
-        ]
     if settings.sdk_env:
         variables = _source_sdk(settings.sdk_env)
-        cc, cxx, path = _split(variables["CC"]), _split(variables["CXX"]), variables.get("PATH", path)
+        return _Compilers(_split(variables["CC"]), _split(variables["CXX"]), variables.get("PATH", path))
+    if settings.cxx:
+        cxx = _split(settings.cxx)
+    elif settings.prefix is not None:
+        cxx = [settings.prefix + "g++"]
+    else:
+        cxx = [usual_prefix + "g++"]
+    if settings.cc:
+        return _Compilers(_split(settings.cc), cxx, path)
+    return _Compilers(_c_compiler_beside(cxx), cxx, path)
+
+
+def _whole_command(words: list[str], settings: ToolchainSettings, package: str, path: str) -> tuple[str, ...]:
+    """With the compiler's full path, and the sysroot."""
+    try:
+        command = (find_tool(words[0], package, path), *words[1:])
+    except BuildError as error:
+        if not (settings.prefix or settings.cxx or settings.cc or settings.sdk_env):
+            raise
+        hint = f"Correct the target's toolchain, or remove it and use Debian's. {error.hint}"
+        raise BuildError(error.message, hint) from None
+    if settings.sysroot:
+        return (*command, f"--sysroot={settings.sysroot}")
+    return command
+
+
+@functools.cache
+def find_toolchain(settings: ToolchainSettings, isa: Isa) -> Toolchain:
+    if isa == host_arch().isa:
+        prefix, package = "", "g++"
+    else:
+        prefix, package = isa.triplet + "-", isa.cross_package
+    named = _named_compilers(settings, prefix)
     if settings.sysroot and not os.path.isdir(settings.sysroot):
         raise InputError(f"The sysroot {settings.sysroot} is not a folder.", "Correct it in the target file.")
-    for command in (cxx, cc):
-        try:
-            command[0] = find_tool(command[0], "g++" if native else isa.cross_package, path)
-        except BuildError as error:
-            chosen = settings.prefix or settings.cxx or settings.cc or settings.sdk_env
-            raise BuildError(
-                error.message,
-                f"Correct the target's toolchain, or remove it and use Debian's. {error.hint}"
-                if chosen
-                else error.hint,
-            ) from None
-        command += [f"--sysroot={settings.sysroot}"] if settings.sysroot else []
-    version = (run_tool([cxx[0], "--version"], seconds=60).stdout.splitlines() or [""])[0]
+    cxx = _whole_command(named.cxx, settings, package, named.path)
+    cc = _whole_command(named.cc, settings, package, named.path)
+    version = run_tool([cxx[0], "--version"], seconds=60).stdout.partition("\n")[0]
     stats = [(status.st_size, status.st_mtime_ns) for status in (os.stat(cc[0]), os.stat(cxx[0]))]
-    return Toolchain(isa, tuple(cc), tuple(cxx), settings.flags, path, version, cache_key(cc, cxx, version, stats))
+    return Toolchain(isa, cc, cxx, settings.flags, named.path, version, cache_key(cc, cxx, version, stats))
