@@ -9,10 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof import api
-from devprof.engines.interface import Variant
-from devprof.jobs.cases import case_files, cases_of
-from devprof.jobs.projects import open_project
+from devprof import api, engines
+from devprof.engines.interface import Machine
 from devprof.target.arch import ARCHES
 
 DEVPROF = str(Path(sys.executable).with_name("devprof"))
@@ -28,12 +26,10 @@ class Setting(NamedTuple):
         return Path(result.build.stripped_elf or "")
 
     def inputs(self) -> list[Path]:
-        project = open_project(self.project)
-        (case,) = cases_of(api.make_request(self.project), project)
-        paths = [self.folder / "input.npy", self.folder / "expected.npy"]
-        for path, data in zip(paths, case_files(case, project.survey(Variant(ARCHES["x86"]), 1, 1)), strict=True):
-            path.write_bytes(data)
-        return paths
+        network = engines.open_project(self.project)
+        assert network.estimator
+        forecast = network.estimator.estimate(Machine(ARCHES["x86"]))
+        return list(network.feeder.feed(network.feeder.default_case(), forecast, self.folder).files)
 
 
 class Row(NamedTuple):

@@ -11,8 +11,8 @@ from pathlib import Path
 from support import projects
 
 from benchmarks.common import DEVPROF, Row, Setting, command, medians, seconds
-from devprof.engines.interface import Variant
-from devprof.jobs.projects import open_project
+from devprof.build.recipe import Variant
+from devprof.engines.blueoil.project import BlueoilProject
 from devprof.target.arch import ARCHES
 
 # A child inherits its parent's peak RSS, so a small parent stands in between.
@@ -33,7 +33,7 @@ def cold_build(setting: Setting) -> Iterator[Row]:
     """Cold for the project. The hooks are compiled once for each toolchain, beforehand."""
     cache, theirs, ours = setting.folder / "cache", [], []
     command(DEVPROF, "build", "--example", "-t", "armv7-neon", XDG_CACHE_HOME=cache)()
-    recipe = open_project(setting.project).recipe(Variant(ARCHES["armv7-neon"]))
+    recipe = BlueoilProject(setting.project).recipe(Variant(ARCHES["armv7-neon"]))
     for number in range(2):
         copy = Path(shutil.copytree(setting.project, setting.folder / f"copy{number}"))
         build = command(DEVPROF, "build", copy, "-t", "armv7-neon", "--json", XDG_CACHE_HOME=cache)

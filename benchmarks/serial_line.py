@@ -1,7 +1,6 @@
 """Uploads at 115200 baud, to a shell on a pty behind a pacing relay."""
 
 import contextlib
-import functools
 import lzma
 import shutil
 import socket
@@ -10,14 +9,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from support.boards import SHELLS, console
+from support.boards import SHELLS, console, send
 from support.relay import Relay
 
 from benchmarks.common import Row, Setting, command, seconds
 from devprof.base.progress import Task
-from devprof.board.deploy import deploy
 from devprof.board.session import open_session
-from devprof.jobs.bench import agent_for
 from devprof.target import load_target
 
 _BYTES_A_SECOND = 11520
@@ -38,8 +35,8 @@ def _line(folder: Path, latency: float = 0, *tools: str) -> Iterator[Relay]:
 def _devprof(folder: Path, data: bytes, latency: float) -> float:
     with _line(folder, latency) as relay:
         target = load_target(f"{relay.url}&work_root={folder}")
-        with open_session(target, Task(""), functools.partial(agent_for, target)) as session:
-            return deploy(session, {"bin/program": data}).seconds
+        with open_session(target, Task("")) as session:
+            return send(session, {"bin/program": data}).seconds
 
 
 def _zmodem(folder: Path, program: Path, latency: float) -> float:

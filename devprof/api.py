@@ -5,16 +5,14 @@ target's result; what stops the whole command raises a `DevprofError`. Nothing h
 """
 
 import os
-import shutil
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from devprof import __version__
+from devprof import __version__, engines
 from devprof.base.progress import Interrupted, Progress, Task
-from devprof.base.text import slug
 from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import DevprofError, InputError
 from devprof.model import Result, Run
@@ -34,6 +32,7 @@ __all__ = [
     "Run",
     "Target",
     "add_target",
+    "analyse",
     "board_down",
     "board_up",
     "build",
@@ -74,9 +73,8 @@ def _for_each(command: str, targets: Sequence[TargetLike], work: Callable[[Targe
         except DevprofError as error:
             return Result(target=target.name).failing(error, command)
 
-    return _run(
-        command, [attempt(target) for target in [load_target(target) for target in targets] or [default_target()]]
-    )
+    loaded = [load_target(target) for target in targets] or [default_target()]
+    return _run(command, map(attempt, loaded))
 
 
 def _measure(
@@ -120,7 +118,10 @@ def leak(
     """Runs a program again and again, 30 times by default, and says whether memory leaks."""
     if runs is not None and not 2 <= runs <= 100_000:
         raise InputError(f"A leak test cannot have {runs} runs.", "Give from 2 to 100,000.")
-    request = request and replace(request, runs=runs or (DEFAULT_RUNS if resume is None else None))
+    if runs is None and resume is None:
+        runs = DEFAULT_RUNS
+    if request:
+        request = replace(request, runs=runs)
     return _measure("leak", request, targets, out, resume, progress)
 
 
@@ -143,7 +144,11 @@ def farm(
     """Works through a plan file, boards in parallel, and writes every report format into the run folder."""
     from devprof.runs import start as runs
 
-    return runs.farm(_path(plan), _path(out), _path(resume), progress or Progress())
+    if resume is not None:
+        return runs.resume_farm(Path(resume), _path(plan), progress or Progress())
+    if plan is None:
+        raise InputError("No plan was given.", "Give a plan file, or --resume RUN.")
+    return runs.start_farm(Path(plan), _path(out), progress or Progress())
 
 
 def estimate(
@@ -154,10 +159,11 @@ def estimate(
     budget: int | str | None = None,
 ) -> Run:
     """Predicts from the source alone: no compiler, and no board."""
-    from devprof.jobs import projects
+    from devprof.jobs.estimate import estimate_for
 
-    opened, limit = projects.open_project(Path(project)), None if budget is None else parse_size(budget)
-    return _for_each("estimate", targets, lambda target: projects.estimate_for(opened, target, threads, limit))
+    network = engines.open_project(Path(project))
+    limit = None if budget is None else parse_size(budget)
+    return _for_each("estimate", targets, lambda target: estimate_for(network, target, threads, limit))
 
 
 def build(
@@ -168,35 +174,19 @@ def build(
     progress: Progress | None = None,
 ) -> Run:
     """Cross-builds with the hooks. With `out`, each target's binaries are copied to a folder of its name there."""
-    from devprof.build.project import build_project
-    from devprof.build.toolchain import find_toolchain
-    from devprof.engines.interface import Variant
-    from devprof.jobs import projects
+    from devprof.jobs.build import build_for
 
-    opened = projects.open_project(Path(project))
-
-    def work(target: Target) -> Result:
-        arch, task = projects.require_arch(target), Task(target.name, progress)
-        variant, toolchain = Variant(arch, target.toolchain.flags), find_toolchain(target.toolchain, arch.isa)
-        built = build_project(opened, variant, toolchain, task, static=target.runtime == "static")
-        made, name = built.build, os.path.basename(built.build.elf or "")
-        if out is not None:
-            (folder := Path(out, slug(target.name)).absolute()).mkdir(parents=True, exist_ok=True)
-            stripped = shutil.copy(made.stripped_elf or "", folder / name)
-            made = replace(
-                made, stripped_elf=str(stripped), elf=str(shutil.copy(made.elf or "", folder / f"{name}.debug"))
-            )
-        task.progress.finish(target.name, "built")
-        return Result(target=target.name, program=opened.name, build=made).adding(*built.findings)
-
-    return _for_each("build", targets, work)
+    network = engines.open_project(Path(project))
+    return _for_each(
+        "build", targets, lambda target: build_for(network, target, _path(out), Task(target.name, progress))
+    )
 
 
 def reconcile(
     log: Pathlike, project: Pathlike | None = None, target: TargetLike | None = None, *, threads: int | None = None
 ) -> Run:
     """Reconciles a saved console log, with the project's estimate if the project is given."""
-    from devprof.jobs.projects import reconcile_saved_log
+    from devprof.jobs.saved_log import reconcile_saved_log
 
     return _run(
         "reconcile",
@@ -216,7 +206,7 @@ def compare(
     """Compares two folders of layer dumps, or two runs; with `sequence`, the inputs of a first and a resumed run."""
     from devprof.compare.layers import compare_dumps, find_dumps
     from devprof.compare.sequence import compare_sequences, read_streams
-    from devprof.jobs.projects import execution_order
+    from devprof.jobs.dump_order import execution_order
 
     if sequence:
         order = None if reference is None else read_streams(Path(reference))
@@ -238,6 +228,13 @@ def load_run(run: Pathlike) -> Run:
     return store.load_run(Path(run))
 
 
+def analyse(run: Pathlike) -> Run:
+    """Works out a run folder's results again from the evidence in it. The folder is not changed."""
+    from devprof.runs.again import analyse_run
+
+    return analyse_run(Path(run))
+
+
 def report(run: Run | Pathlike, format: str = "text", *, output: Pathlike | None = None) -> str:
     """Returns the report; with `output`, writes it there instead and returns the path of what to open."""
     from devprof.report import write
@@ -256,9 +253,9 @@ def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") ->
 
 def check_target(target: TargetLike, *, progress: Progress | None = None) -> Run:
     """Examines a board, and measures the empty program from which `estimate` starts."""
-    from devprof.jobs import boards
+    from devprof.jobs import check
 
-    return _run("targets check", [boards.check_target(load_target(target), progress or Progress())])
+    return _run("targets check", [check.check_target(load_target(target), progress or Progress())])
 
 
 def trust_target(target: TargetLike, *, progress: Progress | None = None) -> None:
@@ -294,8 +291,8 @@ def board_down(target: TargetLike) -> bool:
 
 def clean(targets: Sequence[TargetLike] = (), *, progress: Progress | None = None) -> Run:
     """Empties each target's work folder; with no target, the host's caches."""
-    from devprof.jobs import boards
+    from devprof.jobs.clean import clean_host, clean_target
 
     if not targets:
-        return _run("clean", [boards.clean_host()])
-    return _for_each("clean", targets, lambda target: boards.clean_target(target, progress or Progress()))
+        return _run("clean", [clean_host()])
+    return _for_each("clean", targets, lambda target: clean_target(target, progress or Progress()))

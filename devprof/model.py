@@ -75,7 +75,10 @@ class Share(Value, frozen=True, kw_only=True):
 
 
 class Estimate(Value, frozen=True, kw_only=True):
-    """The host's figures. `persistent_bytes` is None if a buffer is unresolved; `resolved_bytes` sums the rest."""
+    """The host's figures. `persistent_bytes` is None if a buffer is unresolved; `resolved_bytes` sums the rest.
+
+    `rss_bytes` is the sum of `rss_parts`, and may be off by `tolerance_bytes` either way.
+    """
 
     persistent_bytes: int | None
     resolved_bytes: int = 0
@@ -87,6 +90,7 @@ class Estimate(Value, frozen=True, kw_only=True):
     unresolved: tuple[Unresolved, ...] = ()
     rss_parts: tuple[Share, ...] = ()
     baseline: Literal["measured", "default"] | None = None
+    tolerance_bytes: int | None = None
 
 
 class Fit(Value, frozen=True, kw_only=True):

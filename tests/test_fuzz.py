@@ -1,4 +1,4 @@
-"""Each parser takes damaged input without crashing or inventing a figure.
+"""Each parser reads valid input rightly, and takes damaged input without crashing or inventing a figure.
 
 For a longer search: pytest tests/test_fuzz.py --hypothesis-profile=long
 """
@@ -11,23 +11,21 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import projects
+from support.evidence import analyse
 
 from devprof import api
-from devprof.analysis.assemble import Context, assemble
+from devprof.base.documents import to_json
 from devprof.board.agent import frames
 from devprof.board.transport.serial.console import Console
-from devprof.capture.evidence import Ending, Evidence
+from devprof.build.recipe import Variant
 from devprof.compare.arrays import load_array
 from devprof.engines.blueoil.output import DIALECT
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.interface import Variant
 from devprof.errors import DevprofError
-from devprof.model import Result
 from devprof.report.write import render
-from devprof.runs.store import to_json
 from devprof.target.arch import ARCHES
 
 SAMPLE = Path(__file__).parent / "data/format-1/measure/here"
@@ -51,15 +49,20 @@ def damaged(data, edits):
     return data
 
 
+def refusable(*edits):
+    """Only input that has been damaged may be refused."""
+    return contextlib.suppress(DevprofError) if any(edits) else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
-def saved(data, name="file"):
-    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DevprofError):
-        (path := Path(folder, name)).write_bytes(data)
+def saved(data, edits=()):
+    with tempfile.TemporaryDirectory() as folder, refusable(edits):
+        (path := Path(folder, "file")).write_bytes(damaged(data, edits))
         yield path
 
 
 def resealed(data):
-    """As a hostile board would send it: nonsense under a sound checksum."""
+    """As a faulty board would send it: nonsense under a sound checksum."""
     bodies = (line.removeprefix(b"devprof: ").rpartition(b" crc=")[0] for line in data.splitlines())
     return b"".join(b"devprof: %s crc=%08x\n" % (body, zlib.crc32(body)) for body in bodies).decode(errors="replace")
 
@@ -89,53 +92,85 @@ def test_console_noise_never_shows_in_the_text(noise, chunk):
     assert console.expect("R1234-ok\n", 5)
 
 
-@given(EDITS, EDITS, EDITS)
-def test_any_capture_gives_a_result_that_adds_up(first, second, third):
-    parts = zip(("output.txt", "capture.txt", "peak.txt"), (first, second, third), strict=True)
-    evidence = Evidence(
-        Ending(1, 0, None, False, 1.0, 0),
-        *(resealed(damaged((SAMPLE / name).read_bytes(), edits)) for name, edits in parts),
+def analyse_sample(output_edits, capture_edits, snapshot_edits):
+    output, capture, snapshot = (
+        resealed(damaged((SAMPLE / name).read_bytes(), edits))
+        for name, edits in (("output.txt", output_edits), ("capture.txt", capture_edits), ("peak.txt", snapshot_edits))
     )
-    result = assemble(Result(), evidence, Context(DIALECT), name_sites=True)
-    if result.rss and result.rss.ledger:
-        assert sum(row.bytes for row in result.rss.ledger) == result.rss.peak_bytes
+    return analyse(output=output, capture=capture, snapshot=snapshot, dialect=DIALECT)
+
+
+def test_the_sample_capture_gives_what_its_release_reported():
+    result, released = analyse_sample([], [], []), api.load_run(SAMPLE.parent).results[0]
+    assert (result.heap.peak_bytes, result.rss.peak_bytes) == (released.heap.peak_bytes, released.rss.peak_bytes)
+    assert [(b.name, b.measured_bytes, b.resident_bytes) for b in result.buffers if b.persistent] == [
+        (b.name, b.measured_bytes, b.resident_bytes) for b in released.buffers if b.persistent
+    ]
+    # The program's own rows need its symbols, which that release did not keep.
+    rows, released_rows = (
+        {row for row in r.rss.ledger if row.group not in ("program", "other")} for r in (result, released)
+    )
+    assert rows == released_rows and len(rows) > 8
+
+
+@given(EDITS, EDITS, EDITS)
+def test_any_capture_gives_a_result_that_can_be_reported(first, second, third):
+    result, whole = analyse_sample(first, second, third), analyse_sample([], [], [])
     assert to_json(result) and render(api.Run(results=(result,)), "html")
+    if result.rss and result.rss.ledger:
+        assert all(row.bytes > 0 for row in result.rss.ledger[:-1])
+    if not second and not third:
+        assert (result.heap.peak_bytes, result.rss.peak_bytes) == (whole.heap.peak_bytes, whole.rss.peak_bytes)
 
 
 @functools.cache
 def whole_log():
-    log = (SAMPLE / "capture.txt").read_bytes() + (SAMPLE / "output.txt").read_bytes()
-    with saved(log) as path:
-        return log, api.reconcile(path).results[0]
+    return (SAMPLE / "capture.txt").read_bytes() + (SAMPLE / "output.txt").read_bytes()
 
 
 @given(EDITS)
+@example([])
 def test_a_damaged_log_gives_right_buffers_or_none(edits):
-    log, whole = whole_log()
-    right = {buffer.name: buffer.measured_bytes for buffer in whole.buffers}
-    with saved(damaged(log, edits)) as path:
+    released = api.load_run(SAMPLE.parent).results[0]
+    right = {buffer.name: buffer.measured_bytes for buffer in released.buffers}
+    with saved(whole_log(), edits) as path:
         result = api.reconcile(path).results[0]
         for buffer in result.buffers:
             assert {buffer.measured_bytes, buffer.announced_bytes} <= {None, right[buffer.name]}
-        assert result.heap is None or not result.heap.complete or result.heap.peak_bytes == whole.heap.peak_bytes
+        assert result.heap is None or not result.heap.complete or result.heap.peak_bytes == released.heap.peak_bytes
+        if not edits:
+            assert {buffer.name: buffer.measured_bytes for buffer in result.buffers} == right
+            assert result.heap.complete
 
 
 @given(EDITS, st.sampled_from([FREE * 2, FREE * 4, b"MemTotal: 9000000 kB\nMemAvailable: 500 kB\n" * 2]))
+@example([], FREE * 4)
 def test_free_logs(edits, log):
-    with saved(damaged(log, edits)) as path:
-        assert api.leak_from_log(path, 6).results[0].leak.verdict in ("leak", "no-leak", "inconclusive")
+    with saved(log, edits) as path:
+        leak = api.leak_from_log(path, 6).results[0].leak
+        assert edits or (leak.verdict, leak.bytes_per_run) == ("no-leak", 0)
 
 
-@given(EDITS, st.sampled_from([np.zeros((2, 3), "f4"), np.zeros(3, [("data", "<f4"), ("scale", "<f4")])]))
-def test_npy_headers(edits, array):
+PLAIN_ARRAY = np.arange(6, dtype="f4").reshape(2, 3)
+RECORD_ARRAY = np.array([(1, 2), (3, 0.5)], [("data", "<f4"), ("scale", "<f4")])
+
+
+@given(EDITS, st.sampled_from([(PLAIN_ARRAY, [[0, 1, 2], [3, 4, 5]]), (RECORD_ARRAY, [2, 1.5])]))
+@example([], (PLAIN_ARRAY, [[0, 1, 2], [3, 4, 5]]))
+@example([], (RECORD_ARRAY, [2, 1.5]))
+def test_npy_headers(edits, sample):
+    array, values = sample
     np.save(file := io.BytesIO(), array)
-    with saved(damaged(file.getvalue(), edits)) as path:
-        assert load_array(path).size <= path.stat().st_size
+    with saved(file.getvalue(), edits) as path:
+        loaded = load_array(path)
+        assert loaded.size <= path.stat().st_size
+        assert edits or loaded.tolist() == values
 
 
-@given(EDITS, EDITS)
-def test_damaged_source(first, second):
-    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(DevprofError):
+@given(st.integers(2, 3), EDITS, EDITS)
+@example(3, [], [])
+def test_damaged_source(count, first, second):
+    with tempfile.TemporaryDirectory() as folder, refusable(first, second):
         init = (
             "for (int i = 0; i < N; i++) { if (i % 2) v.resize(std::max({N, i})); }\n#if N > 1\np = (float "
             "*)malloc(F(N));\n#endif\n"
@@ -145,13 +180,13 @@ def test_damaged_source(first, second):
             [(1, 2, 2, 4)] * 2,
             init=init,
             members="std::vector<int> v; float *p;",
-            header="#define N 3\n#define F(x) (x * 2)\n",
+            header=f"#define N {count}\n#define F(x) (x * 2)\n",
         )
         for name, edits in (("src/network.cpp", first), ("include/network.h", second)):
             (root / name).write_bytes(damaged((root / name).read_bytes(), edits))
         project, variant = BlueoilProject(root), Variant(ARCHES["x86"])
-        assert all(
-            buffer.estimated_bytes is None or buffer.estimated_bytes >= 0
-            for buffer in project.survey(variant, 2, 2).buffers
-        )
+        sizes = {buffer.name: buffer.estimated_bytes for buffer in project.survey(variant, 2, 2).buffers}
+        assert all(size is None or size >= 0 for size in sizes.values())
         assert "src/network.cpp" in project.instrumented(variant, detailed=True)
+        if not first and not second:
+            assert sizes == {"layer0_raw": 64, "layer1_raw": 64, "v": 4 * count, "p": 2 * count}

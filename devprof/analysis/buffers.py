@@ -1,188 +1,209 @@
-"""Pairs the buffers and layers of the estimate, the debug-info string and the allocator."""
+"""Pairs the buffers of the estimate, the debug-info string and the allocator."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from devprof.analysis.sites import Sites
+from devprof.analysis.heap import Block, allocated_blocks, named_blocks
+from devprof.analysis.sites import SiteNamer
 from devprof.base.text import listing
 from devprof.base.units import exact
-from devprof.capture.hooks import Block, Capture
-from devprof.capture.records import Record
-from devprof.model import Buffer, Finding, Layer
+from devprof.capture.hooks import Capture, DebugInfo
+from devprof.capture.records import BufferRecord, UntaggedRecord
+from devprof.model import Buffer, Finding
 
 T = TypeVar("T")
 
 _PHASES = ("static", "construct", "init", "main", "run")
 
 
-def _pair(
-    rows: Sequence[Buffer], items: list[T], keys: Iterable[tuple[Callable[[Buffer], object], Callable[[T], object]]]
-) -> tuple[dict[int, T], list[T]]:
-    """Gives each item to a row, by the first kind of key under which one is free. Returns the rest too."""
+@dataclass(frozen=True)
+class _Match(Generic[T]):
+    """One way in which a row and a witness's item can be the same buffer: their keys are equal."""
+
+    row_key: Callable[[Buffer], Hashable]
+    item_key: Callable[[T], Hashable]
+
+
+_ANNOUNCED_MATCHES: list[_Match[BufferRecord]] = [
+    _Match(lambda row: (row.site, row.name), lambda record: (record.site, record.name)),
+    _Match(lambda row: row.site, lambda record: record.site),
+    _Match(lambda row: row.name, lambda record: record.name),
+]
+# A block without a site matches no row by its site, not even a row without one.
+_TAGGED_MATCHES: list[_Match[Block]] = [
+    _Match(lambda row: (row.persistent, row.site, row.name), lambda block: (block.persistent, block.site, block.name)),
+    _Match(lambda row: (row.persistent, row.site), lambda block: (block.persistent, block.site or "")),
+    _Match(lambda row: row.name, lambda block: block.name),
+]
+_UNTAGGED_MATCHES: list[_Match[Block]] = [
+    _Match(lambda row: (row.phase, row.estimated_bytes), lambda block: (block.phase, block.bytes)),
+    _Match(lambda row: (row.phase, row.site), lambda block: (block.phase, block.site or "")),
+    # A row whose size is unresolved takes any block of its phase.
+    _Match(lambda row: (row.phase, row.estimated_bytes), lambda block: (block.phase, None)),
+]
+
+
+def _pair(rows: Mapping[int, Buffer], items: list[T], matches: list[_Match[T]]) -> tuple[dict[int, T], list[T]]:
+    """Gives each item to a row, by the first match under which one is free. Returns the items left over too."""
     paired: dict[int, T] = {}
-    for row_key, item_key in keys:
-        free: dict[object, deque[int]] = defaultdict(deque)
-        for index, row in enumerate(rows):
+    for match in matches:
+        free: dict[Hashable, deque[int]] = defaultdict(deque)
+        for index, row in rows.items():
             if index not in paired:
-                free[row_key(row)].append(index)
-        rest = []
+                free[match.row_key(row)].append(index)
+        left_over = []
         for item in items:
-            if free.get(key := item_key(item)):
-                paired[free[key].popleft()] = item
+            if candidates := free.get(match.item_key(item)):
+                paired[candidates.popleft()] = item
             else:
-                rest.append(item)
-        items = rest
+                left_over.append(item)
+        items = left_over
     return paired, items
 
 
-def _with_announced(rows: list[Buffer], info: list[Record]) -> list[Buffer]:
-    stated = [record for record in info if record.type == "buffer"]
-    paired, rest = _pair(
-        rows,
-        stated,
-        [
-            (lambda row: (row.persistent, row.site, row.name), lambda r: (True, r.text("site"), r.text("name"))),
-            (lambda row: (row.persistent, row.site), lambda r: (True, r.text("site"))),
-            (lambda row: (row.persistent, row.name), lambda r: (True, r.text("name"))),
-        ],
-    )
-    rows = [
-        replace(row, announced_bytes=paired[i].number("bytes")) if i in paired else row for i, row in enumerate(rows)
-    ]
-    return rows + [
-        Buffer(
-            name=r.text("name"),
-            kind=r.text("kind"),
-            phase=r.text("phase"),
-            site=r.text("site"),
-            type=r.text("type"),
-            announced_bytes=r.number("bytes"),
+def _persistent(rows: Sequence[Buffer]) -> dict[int, Buffer]:
+    return {index: row for index, row in enumerate(rows) if row.persistent}
+
+
+def with_announced(estimated: Sequence[Buffer], info: DebugInfo | None) -> list[Buffer]:
+    rows = list(estimated)
+    if info is None:
+        return rows
+    paired, unforeseen = _pair(_persistent(rows), info.buffers, _ANNOUNCED_MATCHES)
+    for index, record in paired.items():
+        rows[index] = replace(rows[index], announced_bytes=record.bytes)
+    for record in unforeseen:
+        rows.append(
+            Buffer(
+                name=record.name,
+                kind=record.kind,
+                phase=record.phase,
+                site=record.site,
+                type=record.type,
+                announced_bytes=record.bytes,
+            )
         )
-        for r in rest
-    ]
+    return rows
 
 
-def _measured_blocks(capture: Capture) -> list[Block]:
-    """Persistent blocks one by one, and temporaries at their largest for each site."""
-    largest: dict[object, Block] = {}
-    for block in capture.blocks:
-        key = id(block) if block.persistent or block.named else (block.site, block.phase)
+def _tagged_blocks(capture: Capture) -> list[Block]:
+    """Persistent blocks one by one, temporaries at their largest for each site, and then the named ranges."""
+    largest: dict[Hashable, Block] = {}
+    for number, block in enumerate(allocated_blocks(capture)):
+        key = number if block.persistent else (block.site, block.phase)
         if key not in largest or block.bytes > largest[key].bytes:
             largest[key] = block
-    return list(largest.values())
+    return [*largest.values(), *named_blocks(capture)]
 
 
-def _untagged_blocks(capture: Capture, sites: Sites) -> list[Block]:
+def untagged_blocks(capture: Capture, namer: SiteNamer) -> list[Block]:
     """What the program's own code kept from set-up without the hooks' being told its name."""
-    named = {block.address for block in capture.blocks if block.named}
-    first_census = {r.number("at"): r for r in capture.all("untagged") if r.number("at") not in named}
-    records = [record for record in first_census.values() if not sites.is_runtime(record)]
-    return [
-        Block(
-            site.function or "unnamed",
-            "scratch",
-            record.text("phase"),
-            site.source,
-            site.bytes,
-            record.number("at"),
-            True,
+    named = {block.address for block in named_blocks(capture)}
+    by_address = {record.address: record for record in capture.all(UntaggedRecord)}
+    blocks = []
+    for record in by_address.values():
+        if record.address in named or namer.is_runtime(record.caller, by_new=record.by_new):
+            continue
+        site = namer.site(record.caller)
+        blocks.append(
+            Block(
+                name=site.function or "unnamed",
+                kind="scratch",
+                phase=record.phase,
+                site=site.source,
+                bytes=record.bytes,
+                address=record.address,
+                persistent=True,
+            )
         )
-        for record, site in zip(records, sites.name(records), strict=True)
-    ]
+    return blocks
 
 
-def merge_buffers(
-    estimated: Sequence[Buffer], capture: Capture, info: list[Record], sites: Sites, *, is_project: bool
+def _measured(row: Buffer, block: Block) -> Buffer:
+    if block.named:
+        row = replace(row, phase=block.phase)
+    return replace(row, measured_bytes=block.bytes, address=block.address)
+
+
+def _row_for(block: Block) -> Buffer:
+    kind = block.kind if block.persistent or block.named else "temporary"
+    row = Buffer(name=block.name, kind=kind, phase=block.phase, site=block.site, persistent=block.persistent)
+    return _measured(row, block)
+
+
+def _phase_order(row: Buffer) -> int:
+    """A phase that the program made up counts as part of main."""
+    return _PHASES.index(row.phase if row.phase in _PHASES else "main")
+
+
+def with_measured(
+    known: Sequence[Buffer], capture: Capture, untagged: list[Block], *, list_untagged: bool
 ) -> list[Buffer]:
-    rows = _with_announced(list(estimated), info)
-    paired, rest = _pair(
-        rows,
-        _measured_blocks(capture),
-        [
-            (lambda row: (row.persistent, row.site, row.name), lambda b: (b.persistent, b.site, b.name)),
-            (lambda row: (row.persistent, row.site), lambda b: (b.persistent, b.site or "")),
-            (lambda row: row.name, lambda b: b.name),
-        ],
-    )
-    if is_project or estimated:
-        unmeasured = [
-            row if index not in paired and row.persistent else replace(row, phase="") for index, row in enumerate(rows)
-        ]
-        by_size, unknown = _pair(
-            unmeasured,
-            _untagged_blocks(capture, sites),
-            [
-                (lambda row: (row.phase, row.estimated_bytes), lambda b: (b.phase, b.bytes)),
-                (lambda row: (row.phase, row.site), lambda b: (b.phase, b.site or "")),
-                (lambda row: (row.phase, row.estimated_bytes), lambda b: (b.phase, None)),
-            ],
-        )
-        paired |= by_size
-        rest += unknown if is_project else []
-    for block in rest:
-        paired[len(rows)] = block
-        kind = block.kind if block.persistent or block.named else "temporary"
-        rows.append(Buffer(name=block.name, kind=kind, phase=block.phase, site=block.site, persistent=block.persistent))
-    for index, block in paired.items():
-        phase = block.phase if block.named else rows[index].phase
-        rows[index] = replace(rows[index], measured_bytes=block.bytes, address=block.address, phase=phase)
-    return sorted(rows, key=lambda row: _PHASES.index(row.phase if row.phase in _PHASES else "main"))
+    """Untagged blocks are matched to the rows that are left. The rest of them get rows only with `list_untagged`."""
+    rows = list(known)
+    paired, unforeseen = _pair(dict(enumerate(rows)), _tagged_blocks(capture), _TAGGED_MATCHES)
+    unmeasured = {index: row for index, row in _persistent(rows).items() if index not in paired}
+    by_size, strangers = _pair(unmeasured, untagged, _UNTAGGED_MATCHES)
+    for index, block in (paired | by_size).items():
+        rows[index] = _measured(rows[index], block)
+    rows += map(_row_for, unforeseen)
+    if list_untagged:
+        rows += map(_row_for, strangers)
+    return sorted(rows, key=_phase_order)
 
 
-def mismatch_findings(
-    rows: Sequence[Buffer], unresolved: set[str], *, all_seen: bool, exhaustive: bool
-) -> list[Finding]:
-    """`all_seen`: a buffer that was not measured was not allocated. `exhaustive`: the estimate claims to list all."""
-    wrong: list[tuple[Buffer, str]] = []
-    difference = 0
+class Coverage(NamedTuple):
+    """How much each side of a comparison claims to know."""
+
+    # A buffer that was not measured was not allocated.
+    all_measured: bool
+    # A buffer that is not in the estimate makes it wrong.
+    all_estimated: bool
+    # The sites at which the estimate admits that it does not know the size.
+    unresolved_sites: frozenset[str] = frozenset()
+
+
+def _seen_bytes(row: Buffer, coverage: Coverage) -> int | None:
+    if row.measured_bytes is None and not coverage.all_measured:
+        return row.announced_bytes
+    return row.measured_bytes
+
+
+def _should_be_estimated(row: Buffer, coverage: Coverage) -> bool:
+    # A block that nothing announced may be the one behind an unresolved site.
+    excused = bool(coverage.unresolved_sites) and row.announced_bytes is None
+    return coverage.all_estimated and row.kind != "named" and not excused
+
+
+def _mismatch(row: Buffer, coverage: Coverage) -> str | None:
+    seen, estimated = _seen_bytes(row, coverage), row.estimated_bytes
+    if not row.persistent or row.site in coverage.unresolved_sites or seen == estimated:
+        return None
+    if estimated is None:
+        if _should_be_estimated(row, coverage):
+            return f"{row.name} ({row.site or 'no source line'}) takes {exact(seen)} and is not in the estimate"
+        return None
+    if seen is not None:
+        return f"{row.name} is estimated at {exact(estimated)} and takes {exact(seen)}"
+    if coverage.all_measured and estimated:
+        return f"{row.name} is estimated at {exact(estimated)} and was never allocated"
+    return None
+
+
+def mismatch_findings(rows: Sequence[Buffer], coverage: Coverage) -> list[Finding]:
+    names, reasons, difference = [], [], 0
     for row in rows:
-        seen = row.measured_bytes if row.measured_bytes is not None or all_seen else row.announced_bytes
-        if not row.persistent or row.site in unresolved or seen == row.estimated_bytes:
-            continue
-        if (
-            row.estimated_bytes is None
-            and exhaustive
-            and row.kind != "named"
-            and not (unresolved and row.announced_bytes is None)
-        ):
-            wrong.append(
-                (row, f"{row.name} ({row.site or 'no source line'}) takes {exact(seen)} and is not in the estimate")
-            )
-        elif seen is None and all_seen and row.estimated_bytes:
-            wrong.append((row, f"{row.name} is estimated at {exact(row.estimated_bytes)} and was never allocated"))
-        elif seen is not None and row.estimated_bytes is not None:
-            wrong.append((row, f"{row.name} is estimated at {exact(row.estimated_bytes)} and takes {exact(seen)}"))
-        else:
-            continue
-        difference += (seen or 0) - (row.estimated_bytes or 0)
-    if not wrong:
+        if reason := _mismatch(row, coverage):
+            names.append(row.name)
+            reasons.append(reason)
+            difference += (_seen_bytes(row, coverage) or 0) - (row.estimated_bytes or 0)
+    if not names:
         return []
-    message = f"The estimate is wrong: {listing([text for _, text in wrong], 4)}."
-    names = tuple(row.name for row, _ in wrong)
-    return [Finding(code="estimate-mismatch", severity="error", message=message, bytes=difference, buffers=names)]
-
-
-def merge_layers(estimated: Sequence[Layer], capture: Capture, info: list[Record]) -> tuple[Layer, ...]:
-    """The sizes that the target's compiler computed replace those of the estimate."""
-    layers = {layer.name: layer for layer in estimated}
-    for record in info:
-        if record.type == "layer":
-            name, reused = record.text("name"), record.text("reuses")
-            known = layers.get(name) or Layer(
-                name=name, type=record.text("type"), buffer=reused or record.text("owns"), reuses=bool(reused)
-            )
-            layers[name] = replace(known, output_bytes=record.number("bytes"))
-    steps: dict[str, list[Record]] = defaultdict(list)
-    for record in capture.all("step"):
-        steps[record.text("layer")].append(record)
-    for name, records in steps.items():
-        layers[name] = replace(
-            layers.get(name) or Layer(name=name),
-            seconds=sum(record.number("ns") for record in records) / len(records) / 1e9,
-            allocations=max(record.number("count") for record in records),
-            temporary_bytes=max(record.number("extra") for record in records),
-        )
-    return tuple(layers.values())
+    message = f"The estimate is wrong: {listing(reasons, 4)}."
+    return [
+        Finding(code="estimate-mismatch", severity="error", message=message, bytes=difference, buffers=tuple(names))
+    ]

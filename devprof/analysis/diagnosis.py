@@ -4,18 +4,21 @@ import errno
 import os
 import re
 import signal
+from typing import NamedTuple
 
-from devprof.analysis.sites import Sites
+from devprof.analysis.heap import allocated_blocks
+from devprof.analysis.sites import SiteNamer
 from devprof.base.units import exact, size
 from devprof.capture.evidence import Ending, Evidence
+from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture
-from devprof.capture.records import MARK, Record
-from devprof.engines.interface import Dialect
+from devprof.capture.records import MARK, AllocRecord, FaultRecord, PhaseRecord, RefusedRecord
+from devprof.engines.dialect import Dialect
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, Status
-from devprof.model import Board, Finding
-from devprof.target.arch import Arch
+from devprof.model import Finding
+from devprof.target.arch import ARCHES
 
-_SIGNALS = {
+_CAUSES: dict[int, str] = {
     signal.SIGABRT: "it aborted",
     signal.SIGSEGV: "it used memory that it does not have",
     signal.SIGBUS: "it used misaligned memory, or a mapped file that has no room",
@@ -25,127 +28,165 @@ _SIGNALS = {
 _LOADER_ERROR = re.compile(
     r".*(error while loading shared libraries|version `\S+' not found|Error (loading|relocating) ).*"
 )
-
-Diagnosis = tuple[Status, Finding]
-
-
-def _last_words(output: str) -> str:
-    lines = [
-        line.strip()
-        for line in output.splitlines()[-400:]
-        if line.strip() and MARK not in line and "will try to" not in line
-    ]
-    lines = [line for line in lines if not line.startswith("qemu: uncaught")]
-    return f" Its last words: {lines[-1] if len(lines[-1]) < 400 else '...' + lines[-1][-400:]}" if lines else ""
+_USUAL_EXTENSION = re.compile(r"avx2?|avx512f|fma|sse4_2|neon|asimd\w*|vfpv[34]|idiv\w|sve2?|atomics")
+_LAST_WORDS_KEPT = 400
 
 
-def _whereabouts(capture: Capture, sites: Sites, number: int) -> str:
-    fault = next((record for record in capture.all("fault") if record.number("signal") == number), None)
-    if fault is None:
-        return ""
-    place = f"layer {fault.text('layer')}" if fault.text("layer") else f"phase {fault.text('phase')}"
-    source = None if sites.is_runtime(fault) else sites.name([fault])[0].source
-    return f" That was in the {place}{', at ' + source if source else ''}."
+class Diagnosis(NamedTuple):
+    status: Status
+    finding: Finding
 
 
-def _culprit(capture: Capture) -> tuple[Record | None, str]:
-    """The allocation that was refused, or else the one that set-up was filling when it was killed."""
-    refused = capture.all("refused")
-    if refused and (capture.end is None or not capture.finished("run")):
-        # operator new tries once more after a failure, without the buffer's name.
-        return next((record for record in refused[-3:] if record.text("name")), refused[-1]), "The allocator refused"
-    return None if capture.finished("init") else capture.last("alloc"), "It was filling"
-
-
-def _out_of_memory(evidence: Evidence, capture: Capture, needed: int | None, how: str) -> Diagnosis:
-    record, doing = _culprit(capture)
-    name = record.text("name") if record else ""
-    message = how
-    if record:
-        what = f"{name} ({record.text('site')})" if name else "a block"
-        message += f" {doing} {what}, of {exact(record.number('bytes'))}."
-        held = sum(block.bytes for block in capture.blocks if block.persistent)
-        needed = max(needed or 0, held + record.number("bytes") * (record.type == "refused"))
-    elif last := capture.last("phase"):
-        message += f" That was after the phase {last.text('name')}."
-    missing = needed - evidence.available_bytes if needed and evidence.available_bytes is not None else None
-    if missing is not None and missing > 0:
-        message += (
-            f" It needs {size(needed)}, and the board had {size(evidence.available_bytes)} available: "
-            f"{size(missing)} is missing."
-        )
-    else:
-        missing = None
-        message += f" The board had {size(evidence.available_bytes)} available at the start."
-    return "out-of-memory", Finding(
-        code="out-of-memory", severity="error", message=message, bytes=missing, buffers=(name,) * bool(name)
-    )
-
-
-def _illegal_instruction(arch: Arch | None, board: Board | None) -> str:
-    features = board.cpu_features if board else ()
-    if arch and (lacking := arch.lacking(features)):
-        return f"it used an instruction that this CPU lacks; a {arch.name} build needs {' and '.join(lacking)}"
-    notable = [
-        name
-        for name in features
-        if re.fullmatch(r"avx2?|avx512f|fma|sse4_2|neon|asimd\w*|vfpv[34]|idiv\w|sve2?|atomics", name)
-    ]
-    has = f"; of the usual extensions the CPU has {', '.join(notable) or 'none'}" if features else ""
-    return f"it used an instruction that this CPU lacks, or hit a trap. Check its -march, -mcpu and -mfpu flags{has}"
-
-
-def obstacle(evidence: Evidence, dialect: Dialect) -> DevprofError | None:
-    """A failure that is not the program's own."""
+def obstacle(evidence: Evidence, rejection: str | None) -> DevprofError | None:
+    """A failure that is not the program's own. `rejection` is its complaint about its input files."""
     ending = evidence.ending
-    if ending is None or evidence.lost:
-        return evidence.lost
+    if evidence.lost:
+        return evidence.lost.as_error()
+    if ending is None:
+        return None
     if ending.exec_errno:
         cause = "its loader is missing" if ending.exec_errno == errno.ENOENT else os.strerror(ending.exec_errno)
         return BoardError(f"The board cannot start the program: {cause}.", "Check it with `devprof targets check`.")
     if evidence.disk_full:
-        return DiskFull(
-            "The board's disk filled up during the run.", "Free some space, or set work_root to a larger file system."
-        )
-    if ending.exit_status in (1, 127) and (match := _LOADER_ERROR.search(evidence.output[:2000])):
-        return BoardError(f"The program cannot start: {match[0][:400]}", "Send the library along with --file.")
-    if ending.exit_status and dialect.rejection and (match := dialect.rejection.search(evidence.output)):
-        return InputError(f"The program rejects its input: {match[0]}", "Give float32 arrays of the network's shapes.")
+        hint = "Free some space, or set work_root to a larger file system."
+        return DiskFull("The board's disk filled up during the run.", hint)
+    loader_error = _LOADER_ERROR.search(evidence.output[:2000])
+    if loader_error and ending.exit_status in (1, 127):
+        return BoardError(f"The program cannot start: {loader_error[0][:400]}", "Send the library along with --file.")
+    if rejection and ending.exit_status:
+        return InputError(f"The program rejects its input: {rejection}", "Give float32 arrays of the network's shapes.")
     return None
 
 
-def diagnose(
-    evidence: Evidence,
-    ending: Ending,
-    capture: Capture,
-    sites: Sites,
-    needed: int | None,
-    arch: Arch | None,
-    board: Board | None,
-) -> Diagnosis | None:
-    """`needed` is the memory that the program is expected to take in all."""
-    if ending.timed_out:
-        phase = f" It had got past the phase {last.text('name')}." if (last := capture.last("phase")) else ""
-        message = (
-            f"The program was still running after {ending.seconds:.0f} s, and was killed.{phase} Raise --timeout if "
-            "it needs longer."
+def _is_own_words(line: str, dialect: Dialect) -> bool:
+    """Not the hooks' lines, which may include the announcement, nor qemu-user's."""
+    if not line or MARK in line or line.startswith("qemu: uncaught"):
+        return False
+    return dialect.announcement is None or not re.search(dialect.announcement, line)
+
+
+def _last_words(output: str, dialect: Dialect) -> str:
+    for line in reversed(output.splitlines()[-400:]):
+        words = line.strip()
+        if not _is_own_words(words, dialect):
+            continue
+        if len(words) >= _LAST_WORDS_KEPT:
+            words = "..." + words[-_LAST_WORDS_KEPT:]
+        return f" Its last words: {words}"
+    return ""
+
+
+def _whereabouts(capture: Capture, namer: SiteNamer, number: int) -> str:
+    fault = next((record for record in capture.all(FaultRecord) if record.signal == number), None)
+    if fault is None:
+        return ""
+    place = f"layer {fault.layer}" if fault.layer else f"phase {fault.phase}"
+    source = namer.site(fault.caller).source
+    if source and not namer.is_runtime(fault.caller):
+        place += f", at {source}"
+    return f" That was in the {place}."
+
+
+def _culprit(capture: Capture) -> AllocRecord | RefusedRecord | None:
+    """The allocation that was refused, or else the one that set-up was filling when it was killed."""
+    refused = capture.all(RefusedRecord)
+    if refused and (capture.end is None or not capture.finished("run")):
+        # operator new tries once more after a failure, without the buffer's name.
+        return next((record for record in refused[-3:] if record.name), refused[-1])
+    if capture.finished("init"):
+        return None
+    return capture.last(AllocRecord)
+
+
+def _describe_culprit(culprit: AllocRecord | RefusedRecord) -> str:
+    doing = "The allocator refused" if isinstance(culprit, RefusedRecord) else "It was filling"
+    what = f"{culprit.name} ({culprit.site})" if culprit.name else "a block"
+    return f" {doing} {what}, of {exact(culprit.bytes)}."
+
+
+def _heap_wanted(capture: Capture, culprit: AllocRecord | RefusedRecord) -> int:
+    held = sum(block.bytes for block in allocated_blocks(capture) if block.persistent)
+    if isinstance(culprit, RefusedRecord):
+        return held + culprit.bytes
+    return held
+
+
+def _out_of_memory(how: str, capture: Capture, needed: int, available: int | None) -> Diagnosis:
+    message, names, missing = how, [], None
+    if culprit := _culprit(capture):
+        message += _describe_culprit(culprit)
+        needed = max(needed, _heap_wanted(capture, culprit))
+        if culprit.name:
+            names.append(culprit.name)
+    elif last := capture.last(PhaseRecord):
+        message += f" That was after the phase {last.name}."
+    if available is not None and needed > available:
+        missing = needed - available
+        message += (
+            f" It needs {size(needed)}, and the board had {size(available)} available: {size(missing)} is missing."
         )
-        return "timeout", Finding(code="timeout", severity="error", message=message)
+    else:
+        message += f" The board had {size(available)} available at the start."
+    finding = Finding(code="out-of-memory", severity="error", message=message, bytes=missing, buffers=tuple(names))
+    return Diagnosis("out-of-memory", finding)
+
+
+def _lack_of_memory(evidence: Evidence, ending: Ending, capture: Capture) -> str | None:
+    """How the program ran out of memory, if it did."""
+    killed = ending.signal == signal.SIGKILL
+    if killed and f"Killed process {ending.pid} " in evidence.console:
+        return "The kernel killed the program for lack of memory."
+    if killed and evidence.oom_kills:
+        return "The kernel probably killed the program for lack of memory."
+    if "std::bad_alloc" in evidence.output[-2000:] or (capture.all(RefusedRecord) and not killed):
+        return "The program ran out of memory."
+    return None
+
+
+def _illegal_instruction(facts: Facts) -> str:
+    features = facts.board.cpu_features if facts.board else ()
+    if facts.compiled_for and (lacking := ARCHES[facts.compiled_for].lacking(features)):
+        needs = " and ".join(lacking)
+        return f"it used an instruction that this CPU lacks; a {facts.compiled_for} build needs {needs}"
+    cause = "it used an instruction that this CPU lacks, or hit a trap. Check its -march, -mcpu and -mfpu flags"
+    if features:
+        present = ", ".join(filter(_USUAL_EXTENSION.fullmatch, features))
+        cause += f"; of the usual extensions the CPU has {present or 'none'}"
+    return cause
+
+
+def _death(number: int, facts: Facts) -> str:
+    try:
+        name = signal.Signals(number).name
+    except ValueError:
+        name = f"signal {number}"
+    cause = _illegal_instruction(facts) if number == signal.SIGILL else _CAUSES.get(number)
+    if cause:
+        return f"The program died of {name}: {cause}."
+    return f"The program died of {name}."
+
+
+def _timeout(ending: Ending, capture: Capture) -> Diagnosis:
+    message = f"The program was still running after {ending.seconds:.0f} s, and was killed."
+    if last := capture.last(PhaseRecord):
+        message += f" It had got past the phase {last.name}."
+    message += " Raise --timeout if it needs longer."
+    return Diagnosis("timeout", Finding(code="timeout", severity="error", message=message))
+
+
+def diagnose(facts: Facts, evidence: Evidence, capture: Capture, namer: SiteNamer, needed: int) -> Diagnosis | None:
+    """None if the program ended well. `needed` is the memory that it was expected to take in all, or 0."""
+    ending = evidence.ending
+    assert ending
+    if ending.timed_out:
+        return _timeout(ending, capture)
     if ending.exit_status == 0:
         return None
-    if ending.signal == signal.SIGKILL and re.search(rf"Killed process {ending.pid} ", evidence.console):
-        return _out_of_memory(evidence, capture, needed, "The kernel killed the program for lack of memory.")
-    if ending.signal == signal.SIGKILL and evidence.oom_kills:
-        return _out_of_memory(evidence, capture, needed, "The kernel probably killed the program for lack of memory.")
-    if "std::bad_alloc" in evidence.output[-2000:] or (capture.all("refused") and ending.signal != signal.SIGKILL):
-        return _out_of_memory(evidence, capture, needed, "The program ran out of memory.")
+    if how := _lack_of_memory(evidence, ending, capture):
+        return _out_of_memory(how, capture, needed, evidence.available_bytes)
+    last_words = _last_words(evidence.output, facts.dialect)
     if ending.signal is None:
-        message = f"The program exited with status {ending.exit_status}.{_last_words(evidence.output)}"
-        return "crashed", Finding(code="exit-status", severity="error", message=message)
-    name = signal.Signals(ending.signal).name if ending.signal in set(signal.Signals) else f"signal {ending.signal}"
-    cause = (
-        _illegal_instruction(arch, board) if name == "SIGILL" else _SIGNALS.get(getattr(signal, name, signal.SIGHUP))
-    )
-    message = f"The program died of {name}{': ' + cause if cause else ''}."
-    message += _whereabouts(capture, sites, ending.signal) + _last_words(evidence.output)
-    return "crashed", Finding(code="signal", severity="error", message=message)
+        message = f"The program exited with status {ending.exit_status}.{last_words}"
+        return Diagnosis("crashed", Finding(code="exit-status", severity="error", message=message))
+    message = _death(ending.signal, facts) + _whereabouts(capture, namer, ending.signal) + last_words
+    return Diagnosis("crashed", Finding(code="signal", severity="error", message=message))

@@ -4,24 +4,27 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.analysis.assemble import Context, combine
-from devprof.analysis.sites import Sites
+from devprof.analysis.sites import SiteNamer
 from devprof.analysis.transcript import Transcript, read_transcript
+from devprof.analysis.witnesses import Reconciled, reconcile
 from devprof.base.text import log_lines
 from devprof.base.units import plural
+from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture
-from devprof.engines.interface import Dialect
+from devprof.capture.names import Names
+from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord, Records
+from devprof.engines.dialect import Dialect
 from devprof.errors import InputError
 from devprof.model import Execution, Finding, Result, Rss
 
 
 def read_log(path: Path, dialect: Dialect) -> Transcript:
     seen = read_transcript(log_lines(path), dialect)
-    if seen.rejection and not seen.comparison:
+    if seen.rejection and not seen.output_check:
         raise InputError(
             f"In {path} the program rejects its input: {seen.rejection}", "Run it with arrays of the right shapes."
         )
-    if not (seen.records or seen.announced or seen.comparison or seen.crash or seen.out_of_memory):
+    if not (seen.records or seen.announced or seen.output_check or seen.crash or seen.out_of_memory):
         raise InputError(
             f"{path} holds no announcement, debug-info string or comparison.",
             "Save the whole console output of a binary from `devprof build`.",
@@ -30,51 +33,73 @@ def read_log(path: Path, dialect: Dialect) -> Transcript:
 
 
 def threads_in(transcript: Transcript) -> int | None:
-    return next((record.maybe("threads") for record in transcript.records if record.type == "debug-info"), None)
+    return next((record.threads for record in Records(transcript.records).all(DebugInfoRecord)), None)
 
 
-def reconcile_log(result: Result, transcript: Transcript, context: Context) -> Result:
-    capture = Capture(transcript.records)
-    result = combine(result, transcript, capture, Sites(capture.records, context.locate), context, intact=False)
-    check = {"failed": Execution(output_check="failed"), "succeeded": Execution(output_check="passed")}
-    result = replace(result, run=check.get(transcript.comparison or ""))
+def buffer_sites_in(transcript: Transcript) -> set[str]:
+    return {record.site for record in Records(transcript.records).all(BufferRecord)}
+
+
+def _rss(capture: Capture) -> Rss | None:
+    if capture.end is None or not capture.end.peak_rss:
+        return None
+    return Rss(peak_bytes=capture.end.peak_rss, source="smaps", kernel_peak_bytes=capture.end.kernel_peak)
+
+
+def _missing_figures(witnesses: Reconciled, rss: Rss | None) -> list[Finding]:
     findings = []
-    if capture.end and capture.end.number("rss"):
-        result = replace(
-            result,
-            rss=Rss(peak_bytes=capture.end.number("rss"), source="smaps", kernel_peak_bytes=capture.end.maybe("hwm")),
-        )
-    else:
+    if rss is None:
         findings.append(Finding(code="rss-not-measured", message="The log holds no reading of a board's RSS."))
-    if result.heap is None:
-        findings.append(
-            Finding(
-                code="heap-not-tracked",
-                message="The log holds no heap figures; a binary from `devprof build` prints them.",
-            )
-        )
-    if result.announced is None:
+    if witnesses.heap is None:
+        message = "The log holds no heap figures; a binary from `devprof build` prints them."
+        findings.append(Finding(code="heap-not-tracked", message=message))
+    if witnesses.announced is None:
         findings.append(Finding(code="no-announcement", message="The log holds no announcement."))
-    elif not result.buffers:
-        findings.append(
-            Finding(
-                code="nothing-to-compare",
-                message="Give the project as well, to check the announcement against its source.",
-            )
-        )
-    cut = any(record.type == "debug-info" for record in transcript.records) and result.debug_info is None
-    if transcript.damaged or cut:
+    elif not witnesses.buffers:
+        message = "Give the project as well, to check the announcement against its source."
+        findings.append(Finding(code="nothing-to-compare", message=message))
+    return findings
+
+
+def _state_of_log(transcript: Transcript, witnesses: Reconciled) -> list[Finding]:
+    findings = []
+    has_half_a_string = witnesses.debug_info is None and Records(transcript.records).all(DebugInfoRecord)
+    if transcript.damaged_lines or has_half_a_string:
         message = (
-            f"The log is damaged or cut short ({plural(transcript.damaged, 'line')} with a wrong checksum); those "
-            "figures are left out."
+            f"The log is damaged or cut short ({plural(transcript.damaged_lines, 'line')} with a wrong checksum); "
+            "those figures are left out."
         )
         findings.append(Finding(code="log-damaged", severity="warning", message=message))
     if transcript.runs > 1:
-        findings.append(
-            Finding(code="several-runs", message=f"The log holds {transcript.runs} runs; this is the last.")
-        )
-    if transcript.comparison is None and (said := transcript.out_of_memory or transcript.crash):
-        result = replace(result, status="out-of-memory" if transcript.out_of_memory else "crashed")
-        code = "out-of-memory" if transcript.out_of_memory else "signal"
-        findings.append(Finding(code=code, severity="error", message=f"The program did not reach its end: {said}"))
-    return result.adding(*findings)
+        message = f"The log holds {transcript.runs} runs; this is the last."
+        findings.append(Finding(code="several-runs", message=message))
+    return findings
+
+
+def _with_ending(result: Result, transcript: Transcript) -> Result:
+    if transcript.output_check:
+        return replace(result, run=Execution(output_check=transcript.output_check))
+    message = f"The program did not reach its end: {transcript.out_of_memory or transcript.crash}"
+    if transcript.out_of_memory:
+        finding = Finding(code="out-of-memory", severity="error", message=message)
+        return replace(result, status="out-of-memory").adding(finding)
+    if transcript.crash:
+        return replace(result, status="crashed").adding(Finding(code="signal", severity="error", message=message))
+    return result
+
+
+def reconcile_log(facts: Facts, transcript: Transcript) -> Result:
+    capture = Capture(transcript.records)
+    witnesses = reconcile(facts, transcript, capture, SiteNamer(capture.all(CodeRecord), Names()), intact=False)
+    rss = _rss(capture)
+    result = replace(
+        facts.as_result(),
+        announced=witnesses.announced,
+        buffers=witnesses.buffers,
+        layers=witnesses.layers,
+        debug_info=witnesses.debug_info,
+        heap=witnesses.heap,
+        rss=rss,
+    )
+    findings = witnesses.findings + _missing_figures(witnesses, rss) + _state_of_log(transcript, witnesses)
+    return _with_ending(result.adding(*findings), transcript)

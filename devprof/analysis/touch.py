@@ -2,53 +2,70 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.buffers import merge_buffers
-from devprof.analysis.sites import Sites
+from devprof.analysis.buffers import with_measured
 from devprof.base import ranges
-from devprof.capture.evidence import Evidence
 from devprof.capture.hooks import Capture
-from devprof.capture.records import parse_records
+from devprof.capture.records import IdleRecord, TouchRecord
 from devprof.model import Buffer, Finding, Result
 
-
-def with_touch_pass(result: Result, evidence: Evidence) -> Result:
-    capture = Capture(parse_records(evidence.capture.splitlines()))
-    if not capture.all("touch") or capture.end is None:
-        message = "Never-touched memory was not measured: that needs named buffers, and a `run` phase that ends."
-        return result.adding(Finding(code="touch-not-measured", message=message))
-    # By address and size: the bytes touched, and the idle ranges, whose records follow the buffer's.
-    watched: dict[tuple[int | None, int | None], tuple[int, list[ranges.Range]]] = {}
-    idle: list[ranges.Range] = []
-    for record in capture.records:
-        if record.type == "touch":
-            idle = []
-            watched[record.number("at"), record.number("bytes")] = record.number("bytes") - record.number("idle"), idle
-        elif record.type == "idle":
-            idle.append((record.number("offset"), record.number("offset") + record.number("bytes")))
-
-    # This pass had addresses of its own.
-    unplaced = [replace(buffer, address=None) for buffer in result.buffers]
-    again = merge_buffers(unplaced, capture, [], Sites([], lambda _: None), is_project=False)
-    seen = _by_identity(again)
-    buffers = []
-    for identity, buffer in _by_identity(result.buffers).items():
-        address = seen[identity].address if identity in seen else None
-        touched, idle = watched.get((address, buffer.measured_bytes), (None, []))
-        buffers.append(replace(buffer, touched_bytes=touched, idle_ranges=tuple(idle)))
-    return replace(result, buffers=tuple(buffers))
+NOT_MEASURED = Finding(
+    code="touch-not-measured",
+    message="Never-touched memory was not measured: that needs named buffers, and a `run` phase that ends.",
+)
 
 
-def _by_identity(buffers: Iterable[Buffer]) -> dict[tuple[str, str | None, int], Buffer]:
-    """Keys that hold from one run to the next. A loop makes several buffers of one name and line."""
+class _BufferKey(NamedTuple):
+    """What stays the same of a buffer from one run to the next. A loop makes several of one name and line."""
+
+    name: str
+    site: str | None
+    occurrence: int
+
+
+class _Watch(NamedTuple):
+    touched_bytes: int
+    idle_ranges: list[ranges.Range]
+
+
+def _by_identity(buffers: Iterable[Buffer]) -> dict[_BufferKey, Buffer]:
     counts: Counter[tuple[str, str | None]] = Counter()
     found = {}
     for buffer in buffers:
-        found[buffer.name, buffer.site, counts[buffer.name, buffer.site]] = buffer
+        found[_BufferKey(buffer.name, buffer.site, counts[buffer.name, buffer.site])] = buffer
         counts[buffer.name, buffer.site] += 1
     return found
+
+
+def _watches(capture: Capture) -> dict[tuple[int | None, int | None], _Watch]:
+    """By address and size."""
+    watches: dict[tuple[int | None, int | None], _Watch] = {}
+    idle: list[ranges.Range] = []
+    for record in capture.in_order:
+        if isinstance(record, TouchRecord):
+            idle = []
+            watches[record.address, record.bytes] = _Watch(record.bytes - record.idle, idle)
+        elif isinstance(record, IdleRecord):
+            idle.append((record.offset, record.offset + record.bytes))
+    return watches
+
+
+def with_touch_pass(result: Result, capture: Capture) -> Result:
+    watches = _watches(capture)
+    if not watches or capture.end is None:
+        return result.adding(NOT_MEASURED)
+    # This pass had addresses of its own.
+    unplaced = [replace(buffer, address=None) for buffer in result.buffers]
+    placed = _by_identity(with_measured(unplaced, capture, [], list_untagged=False))
+    buffers = []
+    for identity, buffer in _by_identity(result.buffers).items():
+        if identity in placed and (watch := watches.get((placed[identity].address, buffer.measured_bytes))):
+            buffer = replace(buffer, touched_bytes=watch.touched_bytes, idle_ranges=tuple(watch.idle_ranges))
+        buffers.append(buffer)
+    return replace(result, buffers=tuple(buffers))
 
 
 def touched_in_either(buffers: Sequence[Buffer], others: Sequence[Buffer]) -> tuple[Buffer, ...]:
@@ -65,9 +82,19 @@ def touched_in_either(buffers: Sequence[Buffer], others: Sequence[Buffer]) -> tu
     return tuple(merged)
 
 
+def idle_bytes(buffer: Buffer) -> int:
+    """0 for a buffer that was not watched."""
+    if buffer.touched_bytes is None:
+        return 0
+    return (buffer.measured_bytes or 0) - buffer.touched_bytes
+
+
 def never_touched(buffers: Sequence[Buffer]) -> int:
     """Bytes that lie in several buffers count once."""
-    idle = [(b.address + start, b.address + end) for b in buffers if b.address for start, end in b.idle_ranges]
+    idle: list[ranges.Range] = []
+    for buffer in buffers:
+        if buffer.address:
+            idle += [(buffer.address + start, buffer.address + end) for start, end in buffer.idle_ranges]
     if ranges.overlap(idle):
         return ranges.length(ranges.union(idle))
-    return sum((b.measured_bytes or 0) - b.touched_bytes for b in buffers if b.touched_bytes is not None)
+    return sum(map(idle_bytes, buffers))

@@ -1,23 +1,27 @@
 """Reads a program's output, or a saved console log, in one pass."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from typing import Literal
 
-from devprof.analysis.announcement import read_announcement
-from devprof.capture.records import MARK, Record, parse_record
-from devprof.engines.interface import Dialect
+from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord, parse_record
+from devprof.engines.dialect import Dialect
 from devprof.model import Announced
 
 _MOST_RECORDS = 200_000
 _MOST_INTERRUPTIONS = 50
-_KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{6}\] (?!.*(?:devprof: |will try to allocate|Comparison: )).*")
+_MOST_DETAILS = 4
+_KERNEL_STAMP = re.compile(r"(?:<\d>)?\[ *\d+\.\d{6}\] ")
 # What a terminal program puts before each line.
 _TIMESTAMP = re.compile(r"\[[-\d:.+/ TZA-Za-z]{5,35}\] ?|\d[-\d:.+/T ]{7,28}Z? (?:-> )?")
+_HALF_A_RECORD = re.compile(r"devprof: [a-z-]+ [a-z]+=| crc=[0-9a-f]{8}")
 _CRASH = re.compile(
     r"Assertion .* failed|terminate called|Segmentation fault|Illegal instruction|Bus error|^Aborted|core dumped"
 )
-_OUT_OF_MEMORY = re.compile(r"std::bad_alloc|Out of memory: Kill(?:ed)? process \d+ \(lm_")
+# A line with none of these tells of no failure, and searching for them is much quicker.
 _CLUES = (
     "ssertion",
     "terminate c",
@@ -33,76 +37,186 @@ _CLUES = (
 
 @dataclass
 class Transcript:
-    """Of several runs in one log, the last."""
+    """What one run printed; of several in one log, the last.
+
+    `output_check` is the program's own verdict on its output, and `details` what it added to that.
+    """
 
     records: list[Record] = field(default_factory=list)
     announced: Announced | None = None
-    comparison: str | None = None
+    output_check: Literal["passed", "failed"] | None = None
     details: list[str] = field(default_factory=list)
     rejection: str | None = None
     crash: str | None = None
     out_of_memory: str | None = None
-    damaged: int = 0
+    damaged_lines: int = 0
     runs: int = 1
 
 
-class _Reader:
+def _written_number(text: str, dialect: Dialect) -> Decimal | None:
+    """A comma is a decimal point, unless the digits are grouped in threes by a program that may do that."""
+    if dialect.digits is None and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", text):
+        text = text.replace(",", "")
+    try:
+        number = Decimal(text.replace(",", "."))
+    except InvalidOperation:
+        return None
+    if not number.is_finite() or abs(number.adjusted()) > 30:
+        return None
+    return number
+
+
+def _rounding_bytes(number: Decimal, dialect: Dialect) -> int:
+    """Half a step of the last digit."""
+    if not number:
+        return 0
+    last_digit = number.adjusted() - dialect.digits + 1 if dialect.digits else int(number.as_tuple().exponent)
+    half_step = Decimal(10) ** last_digit * dialect.unit / 2
+    if half_step <= Decimal("0.5"):
+        return 0
+    return math.ceil(half_step)
+
+
+def _compiled(pattern: str | None) -> re.Pattern[str]:
+    """Without a pattern, one that matches nothing."""
+    return re.compile(r"\A(?!)" if pattern is None else pattern)
+
+
+class _LineReader:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
+        self._announcement = _compiled(dialect.announcement)
+        self._comparison = _compiled(dialect.comparison)
+        self._comparison_detail = _compiled(dialect.comparison_detail)
+        self._rejection = _compiled(dialect.rejection)
+        self._out_of_memory = re.compile("std::bad_alloc")
+        if dialect.process_name:
+            killed = rf"Out of memory: Kill(?:ed)? process \d+ \({re.escape(dialect.process_name)}"
+            self._out_of_memory = re.compile(f"std::bad_alloc|{killed}")
         self.transcript = Transcript()
+
+    def is_the_programs(self, text: str) -> bool:
+        return MARK in text or bool(self._announcement.search(text) or self._comparison.search(text))
 
     def _next_run(self) -> None:
         self.transcript = Transcript(runs=self.transcript.runs + 1)
 
-    def read(self, line: str) -> bool:
-        """False for a line that holds the start of something and no sound end."""
-        dialect, seen = self._dialect, self.transcript
-        if MARK in line and (record := parse_record(line)):
-            if record.type == "start" and (seen.records or seen.announced or seen.comparison):
-                self._next_run()
-            if len(self.transcript.records) < _MOST_RECORDS:
-                self.transcript.records.append(record)
-        elif (match := dialect.announcement.search(line)) and (announced := read_announcement(match, dialect)):
-            if seen.announced or seen.comparison:
-                self._next_run()
-            self.transcript.announced = announced
-        elif dialect.comparison and (match := dialect.comparison.search(line)):
-            if seen.comparison:
-                self._next_run()
-            self.transcript.comparison = match[1]
-        elif seen.comparison and dialect.comparison_detail and (match := dialect.comparison_detail.search(line)):
-            seen.details = [*seen.details, match[0]][:4]
-        elif dialect.rejection and (match := dialect.rejection.search(line)):
-            seen.rejection = match[0]
-        elif any(clue in line for clue in _CLUES):
-            seen.out_of_memory = line.strip()[-400:] if _OUT_OF_MEMORY.search(line) else seen.out_of_memory
-            seen.crash = seen.crash or (line.strip()[-400:] if _CRASH.search(line) else None)
-        else:
-            return not re.search(r"devprof: [a-z-]+ [a-z]+=| crc=[0-9a-f]{8}", line) if "=" in line else True
+    def _read_record(self, line: str) -> bool:
+        record, seen = parse_record(line), self.transcript
+        if record is None:
+            return False
+        if isinstance(record, StartRecord) and (seen.records or seen.announced or seen.output_check):
+            self._next_run()
+        if isinstance(record, MalformedRecord):
+            self.transcript.damaged_lines += 1
+        elif len(self.transcript.records) < _MOST_RECORDS:
+            self.transcript.records.append(record)
         return True
+
+    def _read_announcement(self, line: str) -> bool:
+        match = self._announcement.search(line)
+        if match is None:
+            return False
+        number = _written_number((match[1] or "").strip(), self._dialect)
+        if number is None:
+            return False
+        if self.transcript.announced or self.transcript.output_check:
+            self._next_run()
+        self.transcript.announced = Announced(
+            bytes=round(number * self._dialect.unit),
+            origin="program",
+            tolerance_bytes=_rounding_bytes(number, self._dialect),
+            line=line.strip()[:300],
+        )
+        return True
+
+    def _read_comparison(self, line: str) -> bool:
+        seen = self.transcript
+        if match := self._comparison.search(line):
+            if seen.output_check:
+                self._next_run()
+            self.transcript.output_check = "passed" if match["failed"] is None else "failed"
+            return True
+        if seen.output_check and (match := self._comparison_detail.search(line)):
+            seen.details = [*seen.details, match[0]][:_MOST_DETAILS]
+            return True
+        return False
+
+    def _read_failure(self, line: str) -> bool:
+        seen = self.transcript
+        if match := self._rejection.search(line):
+            seen.rejection = match[0]
+            return True
+        if not any(clue in line for clue in _CLUES):
+            return False
+        if self._out_of_memory.search(line):
+            seen.out_of_memory = line.strip()[-400:]
+        if seen.crash is None and _CRASH.search(line):
+            seen.crash = line.strip()[-400:]
+        return True
+
+    def read(self, line: str) -> bool:
+        """Returns whether the line meant anything."""
+        if MARK in line and self._read_record(line):
+            return True
+        return self._read_announcement(line) or self._read_comparison(line) or self._read_failure(line)
+
+    def read_whole(self, line: str) -> None:
+        """For a line to which nothing more will be joined, so that half a record in it is damage."""
+        if not self.read(line) and "=" in line and _HALF_A_RECORD.search(line):
+            self.transcript.damaged_lines += 1
+
+
+class _LineJoiner:
+    """A kernel message may land in the middle of a line; this joins the two halves again."""
+
+    def __init__(self, reader: _LineReader) -> None:
+        self._reader = reader
+        self._first_half = ""
+        self._interruptions = 0
+
+    def _kernel_message_at(self, line: str) -> int | None:
+        """Some terminal programs stamp every line as the kernel does, the program's own too."""
+        for stamp in _KERNEL_STAMP.finditer(line):
+            if not self._reader.is_the_programs(line[stamp.end() :]):
+                return stamp.start()
+        return None
+
+    def _unstamped(self, text: str) -> str:
+        """The rest of a line has a timestamp of its own, which must not end up in the middle."""
+        stamp = _TIMESTAMP.match(text) if self._first_half else None
+        return text[stamp.end() :] if stamp else text
+
+    def _hold(self, text: str) -> None:
+        held = self._first_half + self._unstamped(text)
+        if self._interruptions > _MOST_INTERRUPTIONS or _TIMESTAMP.fullmatch(held):
+            self._first_half, self._interruptions = "", 0
+        else:
+            self._first_half = held[-4096:]
+            self._interruptions += 1
+
+    def add(self, line: str) -> None:
+        if "] " in line and (start := self._kernel_message_at(line)) is not None:
+            self._reader.read(line[start:])
+            self._hold(line[:start])
+            return
+        if self._first_half:
+            line = self._unstamped(line)
+            if parse_record(line):  # a line of its own, so the first half has no second
+                self._reader.read_whole(self._first_half)
+            else:
+                line = self._first_half + line
+        self._reader.read_whole(line)
+        self._first_half, self._interruptions = "", 0
+
+    def finish(self) -> None:
+        self._reader.read(self._first_half)
 
 
 def read_transcript(lines: Iterable[str], dialect: Dialect) -> Transcript:
-    """A kernel message may land in the middle of a line; the two halves are then joined again."""
-    reader, start, skipped = _Reader(dialect), "", 0
+    reader = _LineReader(dialect)
+    joiner = _LineJoiner(reader)
     for line in lines:
-        message = _KERNEL_MESSAGE.search(line) if "] " in line else None
-        if message:
-            reader.read(message[0])
-            before = line[: message.start()]
-            start += _TIMESTAMP.sub("", before, count=1) if start and _TIMESTAMP.match(before) else before
-            start, skipped = (
-                ("", 0)
-                if skipped > _MOST_INTERRUPTIONS or _TIMESTAMP.fullmatch(start)
-                else (start[-4096:], skipped + 1)
-            )
-            continue
-        if start and (stamp := _TIMESTAMP.match(line)):
-            line = line[stamp.end() :]
-        whole = start and MARK in line and parse_record(line)
-        if whole:
-            reader.transcript.damaged += not reader.read(start)
-        reader.transcript.damaged += not reader.read(line if whole else start + line)
-        start, skipped = "", 0
-    reader.read(start)
+        joiner.add(line)
+    joiner.finish()
     return reader.transcript

@@ -13,6 +13,10 @@ GIB = 1 << 30
 _SCALES = {"": 1, "k": KIB, "m": MIB, "g": GIB, "t": 1 << 40}
 
 
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
 def unit_bytes(unit: str) -> int:
     """The bytes in one B, K, KB, KiB, M, ..., all of them binary."""
     match = re.fullmatch(r"(?:([kmgt])i?)?(?:b|bytes?)?", unit.strip().lower())

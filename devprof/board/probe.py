@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from typing import IO, cast
+from typing import IO, Literal, cast
 
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
@@ -24,8 +24,17 @@ RUNTIME_LIBRARIES = {"libc.so.6": "GLIBC", "libstdc++.so.6": "GLIBCXX", "libgcc_
 
 
 def _folders(isa: Isa) -> list[str]:
-    usual = [f"/lib/{isa.triplet}", f"/usr/lib/{isa.triplet}", *["/lib64", "/usr/lib64"] * (isa.pointer_bytes == 8)]
-    return [*usual, "/lib", "/usr/lib", "/usr/local/lib"]
+    folders = [f"/lib/{isa.triplet}", f"/usr/lib/{isa.triplet}"]
+    if isa.pointer_bytes == 8:
+        folders += ["/lib64", "/usr/lib64"]
+    return [*folders, "/lib", "/usr/lib", "/usr/local/lib"]
+
+
+def _is_part_of_loader(name: str, loader: str | None) -> bool:
+    """musl's loader is its C library too."""
+    if loader is None:
+        return False
+    return name == posixpath.basename(loader) or ("musl" in loader and name.startswith("libc."))
 
 
 class Libraries:
@@ -75,9 +84,7 @@ class Libraries:
             return {posixpath.basename(needs.loader): f"the board has no loader {needs.loader}"}
         found = {}
         for name, wanted in needs.libraries.items():
-            if needs.loader and (
-                name == posixpath.basename(needs.loader) or ("musl" in needs.loader and name.startswith("libc."))
-            ):
+            if _is_part_of_loader(name, needs.loader):
                 continue
             present = self.versions(name, tuple(folder for folder in needs.search_path if folder.startswith("/")))
             if present is None:
@@ -94,7 +101,27 @@ class Libraries:
 
     def newest(self, name: str) -> str | None:
         versions = self.versions(name)
-        return None if versions is None else elf.newest(versions, RUNTIME_LIBRARIES[name]) or "present"
+        if versions is None:
+            return None
+        return elf.newest(versions, RUNTIME_LIBRARIES[name]) or "present"
+
+
+def _emulation(session: Session, cpuinfo: str) -> Literal["system", "user"] | None:
+    if session.target.scheme == "qemu-user":
+        return "user"
+    if session.virtual or "QEMU" in cpuinfo:
+        return "system"
+    if "dummy-virt" in session.agent.text("/sys/firmware/devicetree/base/compatible"):
+        return "system"
+    return None
+
+
+def _c_library(libraries: Libraries, loader: str | None) -> str | None:
+    if version := libraries.newest("libc.so.6"):
+        return version.replace("GLIBC_", "glibc ")
+    if loader and "musl" in loader:
+        return "musl"
+    return None
 
 
 def examine(session: Session, libraries: Libraries) -> Board:
@@ -103,25 +130,23 @@ def examine(session: Session, libraries: Libraries) -> Board:
     memory = parse_meminfo(agent.text("/proc/meminfo"))
     huge = re.search(r"\[(\w+)\]", agent.text("/sys/kernel/mm/transparent_hugepage/enabled"))
     model = re.search(r"^(?:model name|Hardware|CPU part)\s*:\s*(.+)", cpuinfo, re.MULTILINE)
-    space, loader, libc = agent.space(session.folder), libraries.loader(), libraries.newest("libc.so.6")
-    user_mode = session.target.scheme == "qemu-user"
-    virtual = "dummy-virt" in agent.text("/sys/firmware/devicetree/base/compatible") or "QEMU" in cpuinfo
+    space, loader, emulation = agent.space(session.folder), libraries.loader(), _emulation(session, cpuinfo)
     return Board(
         abi=session.abi.name,
         kernel=agent.text("/proc/sys/kernel/osrelease").strip(),
         cores=max(1, agent.cores),
         page_bytes=agent.page_bytes,
         transport=session.shell.kind,
-        emulation="user" if user_mode else "system" if session.virtual or virtual else None,
+        emulation=emulation,
         cpu=model[1] if model else None,
-        cpu_features=() if user_mode else cpu_features(cpuinfo),
+        cpu_features=() if emulation == "user" else cpu_features(cpuinfo),
         huge_pages=huge[1] if huge else None,
         memory_bytes=memory.get("MemTotal"),
         available_bytes=available(memory),
         cma_bytes=memory.get("CmaTotal"),
         cma_free_bytes=memory.get("CmaFree"),
         loader=loader,
-        libc=libc.replace("GLIBC_", "glibc ") if libc else "musl" if loader and "musl" in loader else None,
+        libc=_c_library(libraries, loader),
         work_folder=session.folder,
         work_free_bytes=space.free_bytes,
         work_in_ram=space.in_ram,

@@ -17,13 +17,16 @@ _GLIBC = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|resolv|mvec)\.so")
 
 
 class Carried(NamedTuple):
-    """With a `loader`, the program is started through it and uses none of the board's libraries."""
+    """The libraries to send. With a `loader`, the program is started through it, and uses none of the board's."""
 
     libraries: dict[str, Path]
     loader: str | None = None
 
 
 def _find(name: str, program: Path, needs: elf.Needs, toolchain: Toolchain) -> Path | None:
+    """Where the program looks for it, beside the program, or in the toolchain."""
+    if "/" in name:
+        return None
     folders = [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in needs.search_path]
     for folder in (*folders, str(program.parent)):
         if os.path.isfile(path := Path(folder, name)):
@@ -33,42 +36,56 @@ def _find(name: str, program: Path, needs: elf.Needs, toolchain: Toolchain) -> P
     return toolchain.library(name)
 
 
-def carry(
-    program: Path,
-    needs: elf.Needs,
-    reasons: dict[str, str],
-    board: Libraries,
-    toolchain: Toolchain,
-    *,
-    everything: bool = False,
-) -> Carried:
-    """`reasons` says why the board's own copy of each library will not do."""
-    everything = everything or any(map(_GLIBC.match, reasons)) or posixpath.basename(needs.loader or "") in reasons
-    loader = posixpath.basename(needs.loader) if everything and needs.loader else None
-    waiting = [*filter(None, [loader]), *needs.libraries] if everything else list(reasons)
-    carried: dict[str, Path] = {}
-    for name in waiting:
-        if name in carried:
-            continue
-        if "/" in name or (path := _find(name, program, needs, toolchain)) is None:
-            why = "; ".join(reasons.values()) or "its libraries were to be carried"
-            raise BoardError(
-                f"The program cannot start: {why}, and the toolchain has no {name} to carry.",
-                "Put the library beside the program, install it on the board, or link statically.",
-            )
-        carried[name] = path
-        further = elf.needed_by_library(path)
-        lacking = further if everything else board.shortfalls(needs._replace(libraries=further))
-        if not everything and any(map(_GLIBC.match, lacking)):
-            return carry(program, needs, reasons, board, toolchain, everything=True)
-        waiting += lacking
-    return Carried(carried, loader)
+class _Collector:
+    """Finds the host's copies of a program's libraries."""
+
+    def __init__(self, program: Path, needs: elf.Needs, reasons: dict[str, str], toolchain: Toolchain) -> None:
+        self._program, self._needs, self._reasons, self._toolchain = program, needs, reasons, toolchain
+
+    def _require(self, name: str) -> Path:
+        if path := _find(name, self._program, self._needs, self._toolchain):
+            return path
+        why = "; ".join(self._reasons.values()) or "its libraries were to be carried"
+        raise BoardError(
+            f"The program cannot start: {why}, and the toolchain has no {name} to carry.",
+            "Put the library beside the program, install it on the board, or link statically.",
+        )
+
+    def lacking(self, board: Libraries) -> dict[str, Path] | None:
+        """Those that the board lacks, and those that they need in turn. None if a part of glibc is among them."""
+        waiting, found = list(self._reasons), dict[str, Path]()
+        for name in waiting:
+            if any(map(_GLIBC.match, waiting)):
+                return None
+            if name not in found:
+                found[name] = self._require(name)
+                waiting += board.shortfalls(self._needs._replace(libraries=elf.needed_by_library(found[name])))
+        return found
+
+    def everything(self, loader: str) -> dict[str, Path]:
+        waiting, found = [loader, *self._needs.libraries], dict[str, Path]()
+        for name in waiting:
+            if name not in found:
+                found[name] = self._require(name)
+                waiting += elf.needed_by_library(found[name])
+        return found
+
+
+def carry(program: Path, needs: elf.Needs, reasons: dict[str, str], board: Libraries, toolchain: Toolchain) -> Carried:
+    """`reasons` says why the board's own copy of each library will not do. With none, all are carried."""
+    assert needs.loader
+    loader, collector = posixpath.basename(needs.loader), _Collector(program, needs, reasons, toolchain)
+    if reasons and loader not in reasons and (lacking := collector.lacking(board)):
+        return Carried(lacking)
+    return Carried(collector.everything(loader), loader)
 
 
 def emulator_root(needs: elf.Needs, toolchain: Toolchain) -> str:
     """The folder under which qemu-user finds the program's loader."""
-    loader = toolchain.library(posixpath.basename(needs.loader or "")) if needs.loader else None
-    for folder in loader.resolve().parents if loader else ():
+    loader = toolchain.library(posixpath.basename(needs.loader)) if needs.loader else None
+    if loader is None:
+        return "/"
+    for folder in loader.resolve().parents:
         if os.path.exists(f"{folder}{needs.loader}"):
             return str(folder)
     return "/"

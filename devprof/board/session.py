@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -15,23 +15,29 @@ from devprof.base.tools import run_tool
 from devprof.board.agent import bootstrap
 from devprof.board.transport import open_shell
 from devprof.board.transport.shell import Shell
+from devprof.build import firmware
+from devprof.build.toolchain import find_toolchain
 from devprof.errors import BoardError, DevprofError, InputError, LinkLost
-from devprof.target import Target
+from devprof.target import Target, ToolchainSettings
 from devprof.target.arch import ARCHES, Isa, host_arch
 
 if TYPE_CHECKING:
     from devprof.board.providers.virtual.machine import VirtualBoard
 
-# Builds the agent for an instruction set.
-AgentSource = Callable[[Isa], bytes]
+
+def _agent_for(target: Target, isa: Isa) -> bytes:
+    """Under qemu-user the agent is this machine's, whatever the target's toolchain builds for."""
+    settings = ToolchainSettings() if target.scheme == "qemu-user" else target.toolchain
+    return firmware.agent(find_toolchain(settings, isa)).read_bytes()
 
 
 class Session:
-    """`reached` is the target with the address that finally leads to it."""
+    """A logged-in board with the agent running on it, in its work `folder`.
 
-    def __init__(
-        self, target: Target, task: Task, agent_for: AgentSource, stack: contextlib.ExitStack, *, power_cycle: bool
-    ):
+    `reached` is the target with the address that finally leads to it. `stack` undoes all that is set up here.
+    """
+
+    def __init__(self, target: Target, task: Task, stack: contextlib.ExitStack, *, power_cycle: bool) -> None:
         self.target = self.reached = target
         self.task = task
         self.virtual: VirtualBoard | None = None
@@ -47,7 +53,7 @@ class Session:
         self.abi = identity.abi
         self.isa = self._check_abi()
         self.agent, self.folder, self.helper_bytes = bootstrap.start_agent(
-            self.shell, identity, agent_for(self.isa), task
+            self.shell, identity, _agent_for(target, self.isa), task
         )
         stack.callback(self._end_agent)
         # Not in the work folder, which is one user's alone.
@@ -141,11 +147,11 @@ class Session:
 
 
 @contextlib.contextmanager
-def open_session(target: Target, task: Task, agent_for: AgentSource, *, power_cycle: bool = False) -> Iterator[Session]:
+def open_session(target: Target, task: Task, *, power_cycle: bool = False) -> Iterator[Session]:
     """Leaving the block ends all that devprof started on the board, and frees its lock."""
     with contextlib.ExitStack() as shield, contextlib.ExitStack() as stack:
         try:
-            yield Session(target, task, agent_for, stack, power_cycle=power_cycle)
+            yield Session(target, task, stack, power_cycle=power_cycle)
         finally:
             shield.enter_context(uninterrupted())
 

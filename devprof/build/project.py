@@ -17,8 +17,8 @@ from devprof.base.progress import Task
 from devprof.base.text import strip_escapes
 from devprof.base.tools import find_make, run_tool
 from devprof.build import firmware, mirror
+from devprof.build.recipe import MakeProject, Recipe, Variant
 from devprof.build.toolchain import Toolchain
-from devprof.engines.interface import Project, Recipe, Variant
 from devprof.errors import BuildError
 from devprof.formats.elf import needs_of
 from devprof.model import Build, Finding, Value
@@ -51,7 +51,7 @@ class Built(Value, frozen=True, kw_only=True):
 
 
 class _Builder:
-    def __init__(self, project: Project, variant: Variant, toolchain: Toolchain, static: bool, task: Task) -> None:
+    def __init__(self, project: MakeProject, variant: Variant, toolchain: Toolchain, static: bool, task: Task) -> None:
         self.project, self.variant, self.toolchain, self.static, self.task = project, variant, toolchain, static, task
         key = cache_key(project.root, variant, toolchain.identity, firmware.header_version())
         self.folder = cache_dir() / "builds" / f"{variant.arch.name}-{key}"
@@ -193,7 +193,7 @@ def first_error(log: str, root: Path) -> str:
 
 
 def build_project(
-    project: Project, variant: Variant, toolchain: Toolchain, task: Task, *, static: bool = False
+    project: MakeProject, variant: Variant, toolchain: Toolchain, task: Task, *, static: bool = False
 ) -> Built:
     builder = _Builder(project, variant, toolchain, static, task)
     with locked(builder.folder / "lock", 2 * _BUILD_SECONDS):

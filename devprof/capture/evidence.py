@@ -1,27 +1,48 @@
 """What one execution on a board leaves behind, before any of it is interpreted."""
 
-from typing import NamedTuple
+from typing import Literal
 
-from devprof.errors import BoardError
+from devprof.errors import LinkLost
 from devprof.model import Value
 
 
-class Ending(NamedTuple):
-    """`exec_errno` is set if the program never started, and `write_errno` if its output could not be kept."""
+class Ending(Value, frozen=True, kw_only=True):
+    """How a process ended, as the kernel told the agent.
+
+    `exec_errno` is set if the program never started, and `write_errno` if its output could not be kept.
+    """
 
     pid: int
     exit_status: int | None
-    signal: int | None
-    timed_out: bool
-    seconds: float
-    max_rss_bytes: int
+    signal: int | None = None
+    timed_out: bool = False
+    seconds: float = 0.0
+    max_rss_bytes: int = 0
     exec_errno: int = 0
     write_errno: int = 0
     output_bytes: int = 0
 
 
-class Evidence(NamedTuple):
-    """With no `ending`, the board was lost in mid-run, and `lost` says how."""
+class Loss(Value, frozen=True, kw_only=True):
+    """How the board was lost in mid-run."""
+
+    message: str
+    hint: str
+    code: str
+
+    @classmethod
+    def of(cls, error: LinkLost) -> "Loss":
+        return cls(message=error.message, hint=error.hint, code=error.code)
+
+    def as_error(self) -> LinkLost:
+        return LinkLost(self.message, self.hint, self.code)
+
+
+class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """All that came back from one execution. With no `ending`, the board was `lost` before the program ended.
+
+    `available_bytes` is the board's memory just before the start, and `oom_kills` the kernel's kills since then.
+    """
 
     ending: Ending | None
     output: str = ""
@@ -31,7 +52,7 @@ class Evidence(NamedTuple):
     available_bytes: int | None = None
     oom_kills: int = 0
     disk_full: bool = False
-    lost: BoardError | None = None
+    lost: Loss | None = None
 
 
 class Sample(Value, frozen=True, kw_only=True):
@@ -45,9 +66,12 @@ class Sample(Value, frozen=True, kw_only=True):
     own_bytes: int = 0
 
 
-class Reading(Value, frozen=True, kw_only=True):
-    """A line of the leak test's checkpoint. `kind` is idle-start, idle, start (of a session) or run."""
+ReadingKind = Literal["idle-start", "idle", "start", "run"]
 
-    kind: str
+
+class Reading(Value, frozen=True, kw_only=True):
+    """A line of the leak test's checkpoint. Each series of `idle` or `run` readings begins with its own start."""
+
+    kind: ReadingKind
     boot_id: str | None
     sample: Sample

@@ -88,6 +88,22 @@ def compare(
     )
 
 
+@click.command(short_help="Work out a saved run's results again from its evidence.")
+@click.argument("run", type=options.PATH)
+@options.as_json
+@options.verbose
+def analyse(run: str, as_json: bool, verbose: bool) -> int:
+    """Work out the results of RUN again, from its folder alone and with this version of devprof.
+
+    \b
+    Example:
+      devprof analyse runs/tonight --json >again.json
+    """
+    from devprof import api
+
+    return show(api.analyse(run), as_json=as_json, verbose=verbose)
+
+
 @click.command(short_help="Make a report from a saved run.")
 @click.argument("run", type=options.PATH)
 @click.option("--format", type=click.Choice(FORMATS), default="text", show_default=True)
@@ -128,4 +144,4 @@ def diff(old: str, new: str, max_growth: str, as_json: bool) -> int:
     return show(api.diff(old, new, max_growth=max_growth), as_json=as_json)
 
 
-COMMANDS = (estimate, reconcile, compare, report, diff)
+COMMANDS = (estimate, reconcile, compare, analyse, report, diff)

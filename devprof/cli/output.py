@@ -27,7 +27,7 @@ def say(text: str, *, error: bool = False) -> None:
 
 
 def say_json(value: object) -> None:
-    from devprof.runs.store import to_json
+    from devprof.base.documents import to_json
 
     sys.stdout.buffer.write(to_json(value))
     sys.stdout.flush()

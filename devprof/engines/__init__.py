@@ -1,1 +1,69 @@
-"""What runs a network."""
+"""What runs a network. An engine is one module with an `ENGINE`, and one line in the list here."""
+
+import functools
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from devprof.engines.dialect import Dialect
+from devprof.errors import InputError
+
+if TYPE_CHECKING:
+    from devprof.engines.interface import Engine, Network
+
+# The first that can open a path gets it.
+ENGINES = (
+    "devprof.engines.blueoil",
+    "devprof.engines.plain",
+)
+
+
+@functools.cache
+def _engines() -> list["Engine"]:
+    return [importlib.import_module(name).ENGINE for name in ENGINES]
+
+
+def find_network(path: Path) -> "Network | None":
+    for engine in _engines():
+        if network := engine.open(path):
+            return network
+    return None
+
+
+def open_network(path: Path) -> "Network":
+    if network := find_network(path):
+        return network
+    for engine in _engines():
+        if objection := engine.objection(path):
+            raise objection
+    raise _not_a_project(path)
+
+
+def open_project(path: Path) -> "Network":
+    """Opens a network that can be estimated: one that is more than a finished program."""
+    network = open_network(path) if path.is_dir() else find_network(path)
+    if network is None or network.estimator is None:
+        raise _not_a_project(path)
+    return network
+
+
+def _not_a_project(path: Path) -> InputError:
+    wanted = " or ".join(engine.estimates for engine in _engines() if engine.estimates)
+    return InputError(f"{path} is not a project folder.", f"Give {wanted}.")
+
+
+def job_name(file_name: str) -> str:
+    for engine in _engines():
+        if engine.suffix and file_name.endswith(engine.suffix):
+            return file_name.removesuffix(engine.suffix)
+    return file_name
+
+
+def usual_dialect() -> Dialect:
+    """For output whose engine is not known, since a prebuilt program or a saved log may be an engine's own."""
+    return next((engine.dialect for engine in _engines() if engine.dialect), Dialect())
+
+
+def example() -> Path:
+    """The bundled example."""
+    return next(engine.example for engine in _engines() if engine.example)

@@ -1,89 +1,139 @@
-"""What devprof needs to know about a network's source, whichever runtime generated it."""
+"""What an engine offers. It opens a path as a `Network`, which has a separate part for each role.
 
-import re
-from collections.abc import Mapping
+Only the preparer is required. See docs/architecture.md.
+"""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from devprof.model import Activations, Buffer, Layer, Unresolved, Value
+from devprof.base.progress import Task
+from devprof.engines.dialect import Dialect
+from devprof.engines.forecast import Forecast
+from devprof.errors import InputError
+from devprof.formats.elf import Needs
+from devprof.model import Build, Finding
 from devprof.target.arch import Arch
+from devprof.target.baseline import Baseline
+from devprof.target.schema import ToolchainSettings
 
 
-class Term(Value, frozen=True, kw_only=True):
-    """One amount that the program's own announcement adds up, and the text that it was written with."""
-
-    bytes: int
-    source: str
-
-
-class Survey(Value, frozen=True, kw_only=True):
-    """What the source says for one architecture and thread count. `buffers` are in allocation order."""
-
-    buffers: tuple[Buffer, ...] = ()
-    layers: tuple[Layer, ...] = ()
-    unresolved: tuple[Unresolved, ...] = ()
-    activations: Activations | None = None
-    temporary_bytes: int = 0
-    weights: dict[str, int] = {}
-    static_bytes: int = 0
-    # The length of the code that is compiled, without comments, blanks and tables of numbers.
-    source_bytes: int = 0
-    harness_bytes: int = 0
-    uses_openmp: bool = False
-    announcement: tuple[Term, ...] | None = None
-    announcement_site: str | None = None
-    # The names under which a debug build dumps its layers, in execution order.
-    dumps: tuple[str, ...] = ()
-    input_shape: tuple[int, ...] | None = None
-    output_shape: tuple[int, ...] | None = None
-
-
-class Recipe(NamedTuple):
-    """How to build with make: its arguments, and the program that it leaves. `sources` are relative paths."""
-
-    arguments: tuple[str, ...]
-    program: str
-    sources: tuple[str, ...]
-    flags: tuple[str, ...]
-
-
-class Variant(NamedTuple):
-    """An architecture, and the user's own compiler flags, which may define macros."""
+class Machine(NamedTuple):
+    """What a network is estimated and prepared for. `baseline` is what `targets check` measured there."""
 
     arch: Arch
-    flags: tuple[str, ...] = ()
+    threads: int = 1
+    cores: int | None = None
+    toolchain: ToolchainSettings = ToolchainSettings()
+    static: bool = False
+    baseline: Baseline | None = None
 
 
-class Dialect(NamedTuple):
-    """How to read a program's output. Group 1 of `announcement` is a number of `unit` bytes.
+class Estimator(Protocol):
+    """Predicts a network's memory, with no compiler and no board."""
 
-    `digits` are its significant digits, if trailing zeros are left out. Group 1 of `comparison`
-    is "failed" if the output was wrong; `rejection` matches a complaint about the input files.
+    def estimate(self, machine: Machine) -> Forecast: ...
+
+
+@dataclass(frozen=True)
+class Program:
+    """A program on the host, ready to be sent to a board."""
+
+    # With its symbols, if it has any.
+    executable: Path
+    build: Build
+    # The copy to send, if there is one already.
+    stripped: Path | None = None
+    # These go before the user's own arguments.
+    arguments: tuple[str, ...] = ()
+    # What it needs in its working folder, by name there.
+    files: Mapping[str, Path] = field(default_factory=dict)
+    # On this machine it is started where it lies, since it may find its libraries and data through its own path.
+    runs_in_place: bool = False
+    # Source lines are given relative to this folder.
+    source_root: Path | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+class InstalledProgram(NamedTuple):
+    """A program that is on the board already, by its path or its name there."""
+
+    path: str
+
+
+class Preparer(abc.ABC):
+    """Makes a network into a program for a machine."""
+
+    # Whether it compiles the program for the machine's architecture, thread count and link mode.
+    compiles = False
+    # What a program that is already built needs, so that a wrong target is refused before any connection.
+    prebuilt: Needs | None = None
+
+    @abc.abstractmethod
+    def prepare(self, machine: Machine, task: Task) -> Program | InstalledProgram: ...
+
+    def sources(self) -> Mapping[str, Path]:
+        """The user's files from which the program is made. They identify it when a run is resumed."""
+        return {}
+
+
+class Case(NamedTuple):
+    """One input of a job, with the output that it should give."""
+
+    name: str
+    input: Path | None = None
+    expected: Path | None = None
+
+
+class Feed(NamedTuple):
+    """The files that the program is given for a case, in the order of its arguments.
+
+    Unless `checked`, the expected output among them is a stand-in, and the program's verdict means nothing.
     """
 
-    announcement: re.Pattern[str]
-    unit: int
-    digits: int | None = None
-    comparison: re.Pattern[str] | None = None
-    comparison_detail: re.Pattern[str] | None = None
-    rejection: re.Pattern[str] | None = None
+    files: tuple[Path, ...]
+    checked: bool = True
 
 
-class Project(Protocol):
-    root: Path
+class Feeder:
+    """Turns cases into the program's input files. This one passes on what the user gave."""
+
+    def default_case(self) -> Case:
+        return Case("seeded")
+
+    def check(self, case: Case, forecast: Forecast) -> None:
+        """Raises InputError for files that the network cannot take."""
+
+    def feed(self, case: Case, forecast: Forecast | None, scratch: Path) -> Feed:
+        """`scratch` is a folder of this case's own, for files that have to be made."""
+        return Feed(tuple(path for path in (case.input, case.expected) if path))
+
+
+@dataclass(frozen=True)
+class Network:
+    """What a user names on the command line, opened by its engine."""
+
     name: str
-    # Where a debug build writes its layer dumps, relative to its working folder.
-    dump_folder: str
+    preparer: Preparer
+    estimator: Estimator | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    feeder: Feeder = field(default_factory=Feeder)
 
-    def files(self) -> Mapping[str, Path]:
-        """The files that a build may need, by relative path; no products of earlier builds."""
 
-    def recipe(self, variant: Variant) -> Recipe: ...
+@dataclass(frozen=True)
+class Engine:
+    """What runs a network. Its module offers one of these as `ENGINE`."""
 
-    def survey(self, variant: Variant, threads: int, cores: int | None) -> Survey: ...
-
-    def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
-        """The files that differ in the private copy. Without `detailed`, only the phases are marked."""
-
-    def sample(self) -> tuple[Path, Path] | None:
-        """An input and its expected output, if the project comes with them."""
+    # None for a path that is not this engine's, as told by its layout or its first bytes.
+    open: Callable[[Path], Network | None]
+    # Says what is amiss with a path that no engine could open, if it may have been meant for this one.
+    objection: Callable[[Path], InputError | None] = lambda path: None
+    # What a user gives it, as in "Give ...", if it can estimate that.
+    estimates: str | None = None
+    # The ending of such a path, which is left out of a job's name.
+    suffix: str = ""
+    # What its programs print, for one that comes prebuilt and for a saved log.
+    dialect: Dialect | None = None
+    example: Path | None = None

@@ -87,10 +87,7 @@ def _dynamic(elf: Any) -> tuple[dict[str, tuple[str, ...]], tuple[str, ...]]:
 def read_needs(stream: IO[bytes], name: str) -> Needs:
     abi = abi_of(stream.read(40))
     if abi is None:
-        raise InputError(
-            f"{name} is neither a project folder nor an ELF program.",
-            "For a script, measure its interpreter: --on-board /bin/sh -- SCRIPT",
-        )
+        raise InputError(f"{name} is not an ELF program.", "Give the linked program.")
     with opened(stream, name) as elf:
         if elf["e_type"] not in ("ET_EXEC", "ET_DYN") or not elf["e_entry"]:
             raise InputError(f"{name} is a library or an object file, not a program.", "Give the linked program.")
@@ -99,14 +96,24 @@ def read_needs(stream: IO[bytes], name: str) -> Needs:
         alignment = min((header["p_align"] for header in segments if header["p_type"] == "PT_LOAD"), default=0)
         libraries, search = _dynamic(elf)
         return Needs(
-            abi,
-            next(iter(loaders), None),
-            libraries,
-            search,
-            HOOKS_SECTION in sections,
-            ".symtab" in sections,
-            alignment,
+            abi=abi,
+            loader=next(iter(loaders), None),
+            libraries=libraries,
+            search_path=search,
+            has_hooks=HOOKS_SECTION in sections,
+            has_symbols=".symtab" in sections,
+            alignment=alignment,
         )
+
+
+def is_elf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as stream:
+            return abi_of(stream.read(40)) is not None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 
 
 def needs_of(path: Path) -> Needs:

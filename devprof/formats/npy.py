@@ -25,34 +25,50 @@ class Header(NamedTuple):
         return sum(int(kind[-1]) for _, kind in self.fields)
 
 
+class _UnusableError(Exception):
+    """Says why, in words for the user."""
+
+
 def _fields(description: Any) -> tuple[tuple[str, str], ...]:
     pairs = [("", description)] if isinstance(description, str) else description
     fields = tuple((name, kind) for name, kind in pairs)
     if not fields or len(dict(fields)) < len(fields):
-        raise ValueError("its fields are not valid")
+        raise _UnusableError("its fields are not valid")
     for name, kind in fields:
         if not isinstance(name, str) or not isinstance(kind, str) or not _PLAIN.fullmatch(kind):
-            raise ValueError(f"it holds {kind!r}, not plain numbers")
+            raise _UnusableError(f"it holds {kind!r}, not plain numbers")
     return fields
+
+
+def _header_text(start: bytes) -> tuple[str, int]:
+    """The header as a Python literal that is safe to evaluate, and the offset at which the data begins."""
+    if not start.startswith(MAGIC) or len(start) < 12 or start[6] not in (1, 2, 3):
+        raise _UnusableError("it does not start as one")
+    first = 10 if start[6] == 1 else 12
+    end = first + int.from_bytes(start[8:first], "little")
+    source = start[first:end].decode("latin-1").strip()
+    if end > min(len(start), _MOST_HEADER) or source.count("(") + source.count("[") > 100 or "\\" in source:
+        raise _UnusableError("its header is cut short or too long")
+    return re.sub(r"(\d)L\b", r"\1", source), end  # Python 2 wrote long integers with an L
+
+
+def _header(start: bytes) -> Header:
+    source, offset = _header_text(start)
+    try:
+        table = ast.literal_eval(source)
+        shape = tuple(table["shape"])
+        if len(shape) > 32 or not all(type(extent) is int for extent in shape):
+            raise _UnusableError("its shape is not valid")
+        return Header(_fields(table["descr"]), shape, table["fortran_order"] is True, offset)
+    except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError) as error:
+        raise _UnusableError("its header is damaged") from error
 
 
 def parse_header(start: bytes, name: str) -> Header:
     try:
-        if not start.startswith(MAGIC) or len(start) < 12 or start[6] not in (1, 2, 3):
-            raise ValueError("it does not start as one")
-        width = 2 if start[6] == 1 else 4
-        end = 8 + width + int.from_bytes(start[8 : 8 + width], "little")
-        source = start[8 + width : end].decode("latin-1").strip()
-        if end > min(len(start), _MOST_HEADER) or source.count("(") + source.count("[") > 100 or "\\" in source:
-            raise ValueError("its header is cut short or too long")
-        table = ast.literal_eval(re.sub(r"(\d)L\b", r"\1", source))
-        shape = tuple(table["shape"])
-        if len(shape) > 32 or not all(type(extent) is int for extent in shape):
-            raise ValueError("its shape is not valid")
-        return Header(_fields(table["descr"]), shape, table["fortran_order"] is True, end)
-    except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError) as error:
-        reason = str(error) if type(error) is ValueError and str(error).startswith("it") else "its header is damaged"
-        raise InputError(f"{name} is not a usable .npy file: {reason}.", "Save it again with numpy.save.") from error
+        return _header(start)
+    except _UnusableError as error:
+        raise InputError(f"{name} is not a usable .npy file: {error}.", "Save it again with numpy.save.") from error
 
 
 def read_header(path: Path) -> Header:
@@ -63,8 +79,8 @@ def read_header(path: Path) -> Header:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 
 
-def float32_file(shape: tuple[int, ...], data: bytes) -> bytes:
-    """Format 1.0, the only one that every harness reads."""
+def float32_header(shape: tuple[int, ...]) -> bytes:
+    """In format 1.0, the only one that every harness reads."""
     header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape!r}, }}"
     header += " " * (-(len(header) + 11) % 64) + "\n"
-    return MAGIC + b"\x01\x00" + len(header).to_bytes(2, "little") + header.encode() + data
+    return MAGIC + b"\x01\x00" + len(header).to_bytes(2, "little") + header.encode()

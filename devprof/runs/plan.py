@@ -25,7 +25,7 @@ class _Shared(Value, frozen=True, kw_only=True):
     deep: bool | None = None
 
 
-class _Job(_Shared, frozen=True, kw_only=True):
+class _PlannedJob(_Shared, frozen=True, kw_only=True):
     name: str | None = None
     project: str | None = None
     program: str | None = None
@@ -43,30 +43,49 @@ class _Job(_Shared, frozen=True, kw_only=True):
 
 
 class Plan(_Shared, frozen=True, kw_only=True):
-    job: tuple[_Job, ...] = ()
+    job: tuple[_PlannedJob, ...] = ()
     retries: Annotated[int, msgspec.Meta(ge=0, le=10)] = 1
     baseline: str | None = None
     max_growth: str = "5%"
 
 
-def _targets(job: _Job, plan: Plan, folder: Path) -> list[str]:
-    source = job if job.targets is not None or job.tags is not None else plan
+def _tagged_targets(tags: tuple[str, ...]) -> list[str]:
+    """The names of the targets that have an address and all of `tags`."""
+    usable: dict[str, Target] = {}
+    for name, found in list_targets().items():
+        if not isinstance(found, Target):
+            raise InputError(f"Cannot tell which targets have the tags. {found.message}", found.hint)
+        if found.url:
+            usable[name] = found
+    if tagged := [name for name, target in usable.items() if set(tags) <= set(target.tags)]:
+        return tagged
+    known = {tag for target in usable.values() for tag in target.tags}
+    raise InputError(f"No target has the tags {', '.join(tags)}.", strict.suggest(tags[0], known))
+
+
+def _targets(job: _PlannedJob, plan: Plan, folder: Path) -> list[str]:
+    source = plan if job.targets is None and job.tags is None else job
     specs = [target_spec(spec, folder) for spec in source.targets or ()]
     for spec in specs:
-        _ = load_target(spec).address
+        _ = load_target(spec).address  # a profile has none
     if source.tags:
-        named = list_targets()
-        if broken := [found for found in named.values() if not isinstance(found, Target)]:
-            raise InputError(f"Cannot tell which targets have the tags. {broken[0].message}", broken[0].hint)
-        usable = {name: found for name, found in named.items() if isinstance(found, Target) and found.url}
-        tagged = [name for name, target in usable.items() if set(source.tags) <= set(target.tags)]
-        if not tagged:
-            known = {tag for target in usable.values() for tag in target.tags}
-            raise InputError(f"No target has the tags {', '.join(source.tags)}.", strict.suggest(source.tags[0], known))
-        specs += tagged
+        specs += _tagged_targets(source.tags)
     if not specs:
         raise InputError("It has no target.", 'Add targets = ["x86-avx"], or tags.')
     return list(dict.fromkeys(specs))
+
+
+def _with_plans_defaults(job: _PlannedJob, plan: Plan) -> _PlannedJob:
+    unset = [key for key in ("threads", "budget", "timeout", "deep") if getattr(job, key) is None]
+    return msgspec.structs.replace(job, **{key: getattr(plan, key) for key in unset})
+
+
+def _thread_counts(threads: int | tuple[int, ...] | None) -> list[int | None]:
+    if not isinstance(threads, tuple):
+        return [threads]
+    if not threads:
+        raise InputError("Its list of threads is empty.", "Leave the key out to use all of the board's cores.")
+    return list(dict.fromkeys(threads))
 
 
 def target_spec(spec: str, folder: Path = Path()) -> str:
@@ -75,15 +94,11 @@ def target_spec(spec: str, folder: Path = Path()) -> str:
     return str((folder / Path(spec).expanduser()).absolute()) if is_file else spec
 
 
-def _requests(job: _Job, plan: Plan, folder: Path) -> list[Request]:
+def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
     if sum(map(bool, (job.project, job.program, job.on_board, job.example))) != 1:
         raise InputError(
-            "It needs exactly one of project, program, on_board and example.", 'An example: project = "net.prj"'
+            "It needs exactly one of project, program, on_board and example.", 'An example: project = "detector"'
         )
-    threads = job.threads if job.threads is not None else plan.threads
-    budget = job.budget if job.budget is not None else plan.budget
-    if threads == ():
-        raise InputError("Its list of threads is empty.", "Leave the key out to use all of the board's cores.")
     requests = [
         make_request(
             job.project or job.program,
@@ -93,9 +108,9 @@ def _requests(job: _Job, plan: Plan, folder: Path) -> list[Request]:
             expected=job.expected,
             inputs=job.inputs,
             threads=count,
-            budget=budget,
-            timeout=job.timeout if job.timeout is not None else plan.timeout,
-            deep=bool(job.deep if job.deep is not None else plan.deep),
+            budget=job.budget,
+            timeout=job.timeout,
+            deep=bool(job.deep),
             arguments=job.args,
             env=job.env,
             files=job.files,
@@ -104,7 +119,7 @@ def _requests(job: _Job, plan: Plan, folder: Path) -> list[Request]:
             estimate=job.estimate,
             folder=folder,
         )
-        for count in (dict.fromkeys(threads) if isinstance(threads, tuple) else [threads])
+        for count in _thread_counts(job.threads)
     ]
     return [msgspec.structs.replace(request, name=job.name or request.name) for request in requests]
 
@@ -113,11 +128,11 @@ def read_plan(path: Path) -> tuple[Plan, list[tuple[str, Request]]]:
     """The plan, and each of its jobs on each of its targets. Paths start from the plan's folder."""
     plan = strict.convert(strict.read_toml(path, "plan"), Plan, str(path))
     if not plan.job:
-        raise InputError(f"The plan {path} has no jobs.", 'Add a [[job]] table with, say, project = "net.prj".')
+        raise InputError(f"The plan {path} has no jobs.", 'Add a [[job]] table with, say, project = "detector".')
     work: list[tuple[str, Request]] = []
     for number, job in enumerate(plan.job, 1):
         try:
-            requests = _requests(job, plan, path.parent)
+            requests = _requests(_with_plans_defaults(job, plan), path.parent)
             work += [(target, request) for target in _targets(job, plan, path.parent) for request in requests]
         except InputError as error:
             raise InputError(f"{path}, job {number}: {error.message}", error.hint) from error

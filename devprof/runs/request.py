@@ -4,21 +4,25 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from devprof import engines
 from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import InputError
 from devprof.model import Value
 from devprof.target import Target
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "engines/blueoil/example/tinynet.prj"
+EXAMPLE = engines.example()
 DEFAULT_TIMEOUT = 600.0
 
 Pathlike = str | os.PathLike[str]
 
 
 class Request(Value, frozen=True, kw_only=True):
-    """Paths are absolute, and on the host, except that of an `on-board` program. `runs` makes it a leak test."""
+    """What to measure, and how.
+
+    Paths are absolute, and on the host, except that of an `on-board` program. `runs` makes it a leak test.
+    """
 
     kind: Literal["project", "elf", "on-board"]
     path: str
@@ -42,7 +46,10 @@ class Request(Value, frozen=True, kw_only=True):
 
 
 class Job(Value, frozen=True, kw_only=True):
-    """`target` is a name, a URL or an absolute path, unless a script gave a Target. `folder` is inside the run's."""
+    """One request on one target, and its `folder` inside the run's.
+
+    `target` is a name, a URL or an absolute path, unless a script gave a Target.
+    """
 
     target: str | Target
     request: Request
@@ -66,6 +73,58 @@ def _check_pattern(pattern: str) -> None:
         raise InputError(f"The announcement pattern is not a regular expression: {error}.", hint) from error
     if groups < 1:
         raise InputError("The announcement pattern has no group.", hint)
+
+
+def _check_inputs(input: Pathlike | None, expected: Pathlike | None, inputs: Pathlike | None) -> None:
+    if expected is not None and input is None:
+        raise InputError("An expected output was given without its input.", "Add --input.")
+    if inputs is not None and input is not None:
+        raise InputError("Both --input and --inputs were given.", "Keep one of them.")
+
+
+def _check_numbers(threads: int | None, timeout: float | None) -> None:
+    if threads is not None and not 1 <= threads <= 4096:
+        raise InputError(f"{threads} threads cannot be right.", "Give a number from 1 to 4096.")
+    if timeout is not None and not 0 < timeout <= 4e6:
+        raise InputError(f"A timeout of {timeout:g} s cannot be right.", "Give a number of seconds above 0.")
+
+
+def _check_command(words: Sequence[str], variables: Mapping[str, str]) -> None:
+    for name in variables:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise InputError(f"{name!r} cannot name an environment variable.", "Write NAME=VALUE.")
+    if any("\0" in text for text in (*words, *variables.values())):
+        raise InputError("An argument or variable holds a NUL character.", "Remove it.")
+
+
+class _Subject(NamedTuple):
+    kind: Literal["project", "elf", "on-board"]
+    path: str
+    name: str
+
+
+def _subject(program: Pathlike | None, on_board: str | None, folder: Path, *, example: bool) -> _Subject:
+    if [program is not None, example, on_board is not None].count(True) != 1:
+        raise InputError(
+            "Name exactly one thing to measure.", "Give a project folder, an ELF file, --example or --on-board PATH."
+        )
+    if example:
+        return _Subject("project", str(EXAMPLE), "example")
+    if path := _existing(program, "project or program", folder):
+        return _Subject("project" if os.path.isdir(path) else "elf", path, engines.job_name(os.path.basename(path)))
+    if not on_board:
+        raise InputError("--on-board needs the path of a program.", "An example: --on-board /usr/bin/xz")
+    return _Subject("on-board", on_board, os.path.basename(on_board))
+
+
+def _argument_files(arguments: Sequence[str], folder: Path) -> dict[str, str]:
+    """The kernel's files are the board's own, although the host has them too."""
+    found = {}
+    for word in arguments:
+        path = os.path.abspath(folder / word)
+        if len(word) < 255 and os.path.isfile(folder / word) and not path.startswith(("/proc/", "/sys/")):
+            found[word] = path
+    return found
 
 
 def make_request(
@@ -92,41 +151,21 @@ def make_request(
 
     `program` is a project folder or an ELF file. Relative paths start from `folder`.
     """
-    if (program is not None) + example + (on_board is not None) != 1:
-        raise InputError(
-            "Name exactly one thing to measure.", "Give a project folder, an ELF file, --example or --on-board PATH."
-        )
-    if expected is not None and input is None:
-        raise InputError("An expected output was given without its input.", "Add --input.")
-    if inputs is not None and input is not None:
-        raise InputError("Both --input and --inputs were given.", "Keep one of them.")
-    if threads is not None and not 1 <= threads <= 4096:
-        raise InputError(f"{threads} threads cannot be right.", "Give a number from 1 to 4096.")
-    if timeout is not None and not 0 < timeout <= 4e6:
-        raise InputError(f"A timeout of {timeout:g} s cannot be right.", "Give a number of seconds above 0.")
-    if bad := [name for name in env or () if not re.fullmatch(r"[A-Za-z_]\w*", name)]:
-        raise InputError(f"{bad[0]!r} cannot name an environment variable.", "Write NAME=VALUE.")
-    if any("\0" in text for text in (*arguments, *(env or {}).values(), on_board or "")):
-        raise InputError("An argument or variable holds a NUL character.", "Remove it.")
+    variables = dict(env or {})
+    subject = _subject(program, on_board, folder, example=example)
+    _check_inputs(input, expected, inputs)
+    _check_numbers(threads, timeout)
+    _check_command([subject.path, *arguments], variables)
     if announce_pattern is not None:
         _check_pattern(announce_pattern)
-    path = on_board or _existing(EXAMPLE if example else program, "project or program", folder)
-    if not path:
-        raise InputError("--on-board needs the path of a program.", "An example: --on-board /usr/bin/xz")
-    kind: Literal["project", "elf", "on-board"] = (
-        "on-board" if on_board else "project" if os.path.isdir(path) else "elf"
-    )
-    if kind == "project" and (arguments or estimate):
+    if subject.kind == "project" and (arguments or estimate):
         raise InputError(
             "A project takes no arguments or estimate file.", "Give its input with --input and --expected."
         )
-    on_host = {
-        word: os.path.abspath(folder / word) for word in arguments if len(word) < 255 and os.path.isfile(folder / word)
-    }
     return Request(
-        kind=kind,
-        path=path,
-        name="example" if example else os.path.basename(path).removesuffix(".prj"),
+        kind=subject.kind,
+        path=subject.path,
+        name=subject.name,
         input=_existing(input, "input", folder),
         expected=_existing(expected, "expected output", folder),
         inputs=_existing(inputs, "folder of inputs", folder),
@@ -135,8 +174,8 @@ def make_request(
         timeout=timeout or DEFAULT_TIMEOUT,
         deep=deep,
         arguments=tuple(arguments),
-        argument_files={word: full for word, full in on_host.items() if not full.startswith(("/proc/", "/sys/"))},
-        variables=dict(env or {}),
+        argument_files=_argument_files(arguments, folder),
+        variables=variables,
         files=tuple(str(_existing(file, "file", folder)) for file in files),
         announce_pattern=announce_pattern,
         announce_unit=unit_bytes(announce_unit),

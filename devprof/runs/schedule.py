@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,10 +12,9 @@ from devprof import __version__
 from devprof.base import deadline
 from devprof.base.progress import Interrupted, Progress, Task
 from devprof.board.session import Session, open_session
-from devprof.errors import BoardError, DevprofError, ResumeRefused, from_os_error
-from devprof.jobs.bench import Bench, agent_for
-from devprof.jobs.leak import leak_test
-from devprof.jobs.measure import measure_case, sweep
+from devprof.errors import AccessError, BoardError, DevprofError
+from devprof.jobs.job import first_facts, run_job
+from devprof.jobs.kinds import procedure_for
 from devprof.model import Failure, Result, Run
 from devprof.runs import store
 from devprof.runs.request import Job
@@ -22,21 +22,28 @@ from devprof.target import Target, load_target
 
 _CLEAN_UP_SECONDS = 30
 
+# Is given each result with its job's folder, and may add findings before it is saved.
+Review = Callable[[Result, Path], Result]
 
-class _Board:
-    """One thread's connection, kept from one job to the next."""
+
+class _Connection:
+    """One thread's session, kept from one job to the next."""
 
     def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
         self._session: Session | None = None
-        # For each target that could not be reached even with retries, why.
+        # For each target that is not to be tried again, why.
         self.dead: dict[str, DevprofError] = {}
 
     def session(self, target: Target, task: Task, *, power_cycle: bool) -> Session:
         if self._session is None or self._session.target != target:
             self.close()
-            opening = open_session(target, task, functools.partial(agent_for, target), power_cycle=power_cycle)
-            self._session = self._stack.enter_context(opening)
+            try:
+                self._session = self._stack.enter_context(open_session(target, task, power_cycle=power_cycle))
+            except AccessError as error:
+                self.dead[target.name] = error  # more wrong passwords could lock the account
+                raise
+        self._session.task = task
         return self._session
 
     def close(self) -> None:
@@ -44,24 +51,36 @@ class _Board:
         self._stack.close()
 
 
+def _queue_of(job: Job, target: Target) -> Hashable:
+    """Jobs with the same key run one after another."""
+    if procedure_for(job.request).takes_turns:
+        return None
+    if target.scheme in ("local", "qemu-user"):
+        return target.work_root, target.address.options
+    return target.url, target.arch, target.work_root
+
+
 class Scheduler:
+    """Runs the jobs of a run folder that are not finished, and saves each result as it comes."""
+
     def __init__(
-        self, folder: store.RunFolder, progress: Progress, review: Callable[[Result], Result] = lambda result: result
-    ):
-        """`review` may add findings to each result before it is saved."""
+        self, folder: store.RunFolder, progress: Progress, review: Review = lambda result, folder: result
+    ) -> None:
         self._folder, self._progress, self._review = folder, progress, review
         self._jobs = folder.manifest.jobs
-        self._results = {
-            i: saved for i, job in enumerate(self._jobs) if (saved := store.saved_result(folder.path / job.folder))
-        }
+        self._results: dict[int, Result] = {}
+        for index, job in enumerate(self._jobs):
+            if saved := store.saved_result(folder.path / job.folder):
+                self._results[index] = saved
         self._crash: BaseException | None = None
         self._lock = threading.Lock()
 
     def _is_finished(self, index: int) -> bool:
-        """A job with a checkpoint is opened again in any case, which checks that nothing has changed."""
-        result, job = self._results.get(index), self._jobs[index]
-        iterates = (job.request.inputs or job.request.runs) and self._folder.manifest.command != "farm"
-        return result is not None and result.error is None and not iterates
+        """Outside a farm, a job with a checkpoint is opened again in any case, to check that nothing has changed."""
+        result = self._results.get(index)
+        if result is None or result.error:
+            return False
+        return self._folder.manifest.command == "farm" or not procedure_for(self._jobs[index].request).iterates
 
     def _snapshot(self) -> Run:
         manifest, results = self._folder.manifest, tuple(self._results[index] for index in sorted(self._results))
@@ -74,24 +93,21 @@ class Scheduler:
             results=results,
         )
 
-    def run(self) -> Run:
-        boards: dict[object, list[tuple[int, Target]]] = {}
+    def _queues(self) -> list[list[tuple[int, Target]]]:
+        queues: dict[Hashable, list[tuple[int, Target]]] = {}
         for index, job in enumerate(self._jobs):
             if not self._is_finished(index):
                 target = load_target(job.target)
-                on_host = target.scheme in ("local", "qemu-user")
-                key = (
-                    (target.work_root, target.address.options)
-                    if on_host
-                    else (target.url, target.arch, target.work_root)
-                )
-                # Leak tests take turns, since one would disturb another's reading of this machine's memory.
-                boards.setdefault(None if job.request.runs else key, []).append((index, target))
+                queues.setdefault(_queue_of(job, target), []).append((index, target))
+        return list(queues.values())
+
+    def run(self) -> Run:
+        queues = self._queues()
         self._folder.save(self._snapshot())
         stop = threading.Event()
-        ended = [threading.Event() for _ in boards]
+        ended = [threading.Event() for _ in queues]
         try:
-            for jobs, event in zip(boards.values(), ended, strict=True):
+            for jobs, event in zip(queues, ended, strict=True):
                 threading.Thread(target=self._work, args=(jobs, stop, event), daemon=True).start()
             for event in ended:
                 event.wait()
@@ -112,11 +128,12 @@ class Scheduler:
     def _work(self, jobs: list[tuple[int, Target]], stop: threading.Event, ended: threading.Event) -> None:
         deadline.obey(stop)
         try:
-            with contextlib.closing(_Board()) as board:
+            with contextlib.closing(_Connection()) as connection:
                 for index, target in jobs:
                     deadline.check_interrupt()
                     job = self._jobs[index]
-                    result = self._review(replace(self._attempts(job, target, board), folder=job.folder))
+                    result = replace(self._attempts(job, target, connection), folder=job.folder)
+                    result = self._review(result, self._folder.path / job.folder)
                     with self._lock:
                         self._results[index] = result
                         store.save_result(self._folder.path / job.folder, result)
@@ -129,40 +146,18 @@ class Scheduler:
         finally:
             ended.set()
 
-    def _attempts(self, job: Job, target: Target, board: _Board) -> Result:
+    def _attempts(self, job: Job, target: Target, connection: _Connection) -> Result:
+        if target.name in connection.dead:
+            return first_facts(job.request, target).as_result().failing(connection.dead[target.name], "connect")
         task, retries = Task(target.name, self._progress), self._folder.manifest.retries
         for attempt in range(retries + 1):
-            result = self._attempt(job, target, board, task, power_cycle=attempt > 0)
-            if result.exit_code != BoardError.exit_code or target.name in board.dead:
+            connect = functools.partial(connection.session, target, task, power_cycle=attempt > 0)
+            result = run_job(job.request, target, connect, task, self._folder.path / job.folder)
+            if result.error is None or result.exit_code != BoardError.exit_code:
                 break
-            board.close()
-            assert result.error
+            connection.close()
             if attempt < retries:
                 task.note(f"{result.error.message} Trying again.")
             elif result.error.stage == "connect":
-                board.dead[target.name] = BoardError(result.error.message, result.error.hint)
+                connection.dead[target.name] = BoardError(result.error.message, result.error.hint)
         return result
-
-    def _attempt(self, job: Job, target: Target, board: _Board, task: Task, *, power_cycle: bool) -> Result:
-        bench, folder = Bench(job.request, target, task), self._folder.path / job.folder
-        try:
-            if target.name in board.dead:
-                return bench.result.failing(board.dead[target.name], "connect")
-            bench.check()
-            session = board.session(target, task, power_cycle=power_cycle)
-            bench.set_up(session)
-            if job.request.runs:
-                result = leak_test(bench, folder, job.request.runs)
-            else:
-                result = sweep(bench, folder) if job.request.inputs else measure_case(bench, bench.cases[0], folder)
-            if not session.agent.link.failure:
-                session.agent.kill_all()
-            return result
-        except ResumeRefused:
-            raise
-        except DevprofError as error:
-            if error.status == "unreachable" and error.exit_code != BoardError.exit_code:
-                board.dead[target.name] = error  # more wrong passwords could lock the account
-            return bench.result.failing(bench.explained(error), task.current)
-        except OSError as error:
-            return bench.result.failing(from_os_error(error), task.current)

@@ -1,7 +1,7 @@
 """Starts or resumes a run of `flash-and-measure`, `leak` or `farm`."""
 
 import datetime
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from devprof.base.progress import Progress
 from devprof.base.text import slug
 from devprof.errors import InputError, ResumeRefused
-from devprof.model import Finding, Result, Run
+from devprof.jobs.kinds import procedure_for
+from devprof.model import Run
 from devprof.runs import store
+from devprof.runs.gate import GrowthGate
 from devprof.runs.plan import read_plan, target_spec
 from devprof.runs.request import Job, Request
 from devprof.runs.schedule import Scheduler
@@ -23,26 +25,55 @@ def _spec(target: TargetLike) -> str | Target:
     return target if isinstance(target, Target) else target_spec(str(target))
 
 
+def _unused(name: str, taken: set[str]) -> str:
+    """Case is ignored, as it is by some file systems."""
+    option, number = name, 1
+    while option.lower() in taken:
+        number += 1
+        option = f"{name}-{number}"
+    taken.add(option.lower())
+    return option
+
+
+def _folder_name(command: str, spec: str | Target, request: Request) -> str:
+    name = slug(load_target(spec).name.split("?")[0][:40])
+    if command != "farm":
+        return name
+    if request.threads:
+        name += f"-{request.threads}t"
+    return slug(f"{request.name[:30]}-{name}")
+
+
 def _manifest(command: str, work: Sequence[tuple[str | Target, Request]]) -> store.Manifest:
-    jobs, taken = [], {"reports", "earlier", "run.json", "result.json"}
-    for spec, request in work:
-        name = slug(load_target(spec).name.split("?")[0][:40])
-        if command == "farm":
-            name = slug(f"{request.name[:30]}-{name}" + (f"-{request.threads}t" if request.threads else ""))
-        folder = next(
-            option for n in range(1, len(work) + 9) if (option := name + f"-{n}" * (n > 1)).lower() not in taken
-        )
-        taken.add(folder.lower())
-        jobs.append(Job(target=spec, request=request, folder=folder))
+    taken = {"reports", "earlier", "run.json", "result.json"}
+    jobs = [
+        Job(target=spec, request=request, folder=_unused(_folder_name(command, spec, request), taken))
+        for spec, request in work
+    ]
     started = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return store.Manifest(command=command, started=started, jobs=tuple(jobs))
 
 
-def start(command: str, request: Request, targets: Sequence[TargetLike], out: Path | None, progress: Progress) -> Run:
+def _default_spec() -> str | Target:
+    """By name, where this machine is a built-in target."""
     default = default_target()
-    specs = list(dict.fromkeys(map(_spec, targets))) or [default.name if default.arch == default.name else default]
+    return default.name if default.arch == default.name else default
+
+
+def start(command: str, request: Request, targets: Sequence[TargetLike], out: Path | None, progress: Progress) -> Run:
+    specs = list(dict.fromkeys(map(_spec, targets))) or [_default_spec()]
     with store.RunFolder.create(out, _manifest(command, [(spec, request) for spec in specs])) as folder:
         return Scheduler(folder, progress).run()
+
+
+def _repeated_request(given: Request, saved: Request) -> Request:
+    """A job that iterates has a checkpoint to say which changes matter. Any other may change only its time limit."""
+    given = replace(given, runs=given.runs or saved.runs)
+    if not procedure_for(saved).iterates and replace(given, timeout=saved.timeout) != saved:
+        raise ResumeRefused("The options differ from those with which this run began.", "Give --resume alone.")
+    if bool(saved.inputs) != bool(given.inputs):
+        raise ResumeRefused("The inputs differ from those with which this run began.", "Give --resume alone.")
+    return given
 
 
 def resume(command: str, path: Path, request: Request | None, targets: Sequence[TargetLike], progress: Progress) -> Run:
@@ -55,12 +86,7 @@ def resume(command: str, path: Path, request: Request | None, targets: Sequence[
                 "Give all of them, in order, or none.",
             )
         if request:
-            saved = jobs[0].request
-            request = replace(request, runs=request.runs or saved.runs)
-            if not (saved.inputs or saved.runs) and replace(request, timeout=saved.timeout) != saved:
-                raise ResumeRefused("The options differ from those with which this run began.", "Give --resume alone.")
-            if bool(saved.inputs) != bool(request.inputs):
-                raise ResumeRefused("The inputs differ from those with which this run began.", "Give --resume alone.")
+            request = _repeated_request(request, jobs[0].request)
         specs = [_spec(target) for target in targets] or [job.target for job in jobs]
         changed = [
             replace(job, target=spec, request=request or job.request) for job, spec in zip(jobs, specs, strict=True)
@@ -72,49 +98,35 @@ def resume(command: str, path: Path, request: Request | None, targets: Sequence[
         return run
 
 
-def _against_baseline(manifest: store.Manifest) -> Callable[[Result], Result]:
-    from devprof.compare.growth import Allowance, compare_results, counterpart
-
-    allowance = Allowance.parse(manifest.max_growth or "5%")
-    baseline = store.load_run(Path(manifest.baseline)) if manifest.baseline else None
-
-    def review(result: Result) -> Result:
-        if baseline is None or result.error:
-            return result
-        if (old := counterpart(result, baseline.results, alone=False)) is None:
-            return result.adding(
-                Finding(code="no-baseline", message="The baseline has no result for this program and target.")
-            )
-        changes, findings = compare_results(old, result, allowance)
-        return replace(result, changes=changes).adding(*findings)
-
-    return review
+def _farm_manifest(plan_path: Path) -> store.Manifest:
+    plan, work = read_plan(plan_path)
+    return replace(_manifest("farm", work), retries=plan.retries, baseline=plan.baseline, max_growth=plan.max_growth)
 
 
-def farm(plan_path: Path | None, out: Path | None, resumed: Path | None, progress: Progress) -> Run:
+def _run_farm(folder: store.RunFolder, gate: GrowthGate, progress: Progress) -> Run:
     from devprof.report.write import write_all
 
-    manifest = None
-    if plan_path:
-        plan, work = read_plan(plan_path)
-        manifest = replace(
-            _manifest("farm", work), retries=plan.retries, baseline=plan.baseline, max_growth=plan.max_growth
-        )
-        review = _against_baseline(manifest)  # before an earlier run in `out`, which may be the baseline, moves aside
-    if resumed:
-        opening = store.RunFolder.reopen(resumed, "farm")
-    elif manifest:
-        opening = store.RunFolder.create(out, manifest)
-    else:
-        raise InputError("No plan was given.", "Give a plan file, or --resume RUN.")
-    with opening as folder:
-        if manifest is None:
-            review = _against_baseline(folder.manifest)
-        elif manifest.jobs != folder.manifest.jobs:
+    run = Scheduler(folder, progress, gate.review).run()
+    write_all(run, folder.path / "reports")
+    return run
+
+
+def start_farm(plan_path: Path, out: Path | None, progress: Progress) -> Run:
+    manifest = _farm_manifest(plan_path)
+    gate = GrowthGate(manifest)
+    with store.RunFolder.create(out, manifest) as folder:
+        return _run_farm(folder, gate, progress)
+
+
+def resume_farm(path: Path, plan_path: Path | None, progress: Progress) -> Run:
+    planned = _farm_manifest(plan_path) if plan_path else None
+    with store.RunFolder.reopen(path, "farm") as folder:
+        if planned and planned.jobs != folder.manifest.jobs:
             raise ResumeRefused(
                 "The plan's jobs have changed since this run began.",
                 "Give --resume without the plan, or start a new run.",
             )
-        run = Scheduler(folder, progress, review).run()
-        write_all(run, folder.path / "reports")
-        return run
+        if planned:
+            folder.manifest = replace(folder.manifest, baseline=planned.baseline, max_growth=planned.max_growth)
+            folder.save_manifest()
+        return _run_farm(folder, GrowthGate(folder.manifest), progress)

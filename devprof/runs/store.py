@@ -1,35 +1,26 @@
-"""Run folders and their checkpoints. See docs/formats.md."""
+"""Run folders. See docs/formats.md."""
 
 import contextlib
+import datetime
 import os
-import re
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Generic, TypeVar
 
-import msgspec
-
-from devprof.base.files import read_limited, write_atomically
+from devprof.base.documents import StoredFile, damaged
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
 from devprof.base.text import listing, slug
-from devprof.base.units import MIB
-from devprof.errors import InputError, ResumeRefused
-from devprof.model import SCHEMA, Result, Run, Value
+from devprof.errors import InputError
+from devprof.model import Result, Run, Value
+from devprof.runs import migrations
 from devprof.runs.request import Job
-
-FORMAT = 1
-_MOST_BYTES = 512 * MIB
-
-T = TypeVar("T")
 
 
 class Manifest(Value, frozen=True, kw_only=True):
     """`run.json`: what was asked for."""
 
-    format: int = FORMAT
     command: str
     started: str
     jobs: tuple[Job, ...]
@@ -38,43 +29,9 @@ class Manifest(Value, frozen=True, kw_only=True):
     max_growth: str | None = None
 
 
-class _Versioned(Value, frozen=True, kw_only=True):
-    format: int = FORMAT
-    schema: int = SCHEMA
-
-
-def _mend(value: object) -> object:
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()
-    if isinstance(value, dict):
-        return {_mend(key): _mend(item) for key, item in value.items()}
-    return [_mend(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def to_json(value: object) -> bytes:
-    """Safe to print: a terminal or a LAVA shell finds nothing in it to act on."""
-    try:
-        data = msgspec.json.encode(value)
-    except UnicodeEncodeError:  # a file name that is not UTF-8
-        data = msgspec.json.encode(_mend(msgspec.to_builtins(value)))
-    data = msgspec.json.format(data, indent=1).replace(b"<LAVA", b"\\u003cLAVA")
-    return re.sub(rb"\x7f|\xc2[\x80-\x9f]", lambda match: b"\\u%04x" % match[0][-1], data) + b"\n"
-
-
-def _decode(data: bytes, kind: type[T], path: Path) -> T:
-    try:
-        version = msgspec.json.decode(data, type=_Versioned)
-        if (version.format, version.schema) != (FORMAT, SCHEMA):
-            raise InputError(f"{path} was written in a newer format.", "Upgrade devprof.")
-        return msgspec.json.decode(data, type=kind)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise InputError(
-            f"{path} is damaged, or is not devprof's: {error}.", "Give a folder that devprof wrote."
-        ) from error
-
-
-def _load(path: Path, kind: type[T], what: str) -> T:
-    return _decode(read_limited(path, _MOST_BYTES, what), kind, path)
+MANIFEST = StoredFile("run file", Manifest, (migrations.follow_the_example,))
+RUN = StoredFile("result file", Run, version_key="schema")
+RESULT = StoredFile("result file", Result, version_key="schema")
 
 
 def load_run(path: Path) -> Run:
@@ -85,29 +42,51 @@ def load_run(path: Path) -> Run:
             f"{path} is not a run folder: it has no result.json.",
             "Give the folder that devprof named at the end of the run.",
         )
-    run = _load(file, Run, "result file")
+    run = RUN.load(file)
     if not run.command:
         raise InputError(f"{file} is not the result of a devprof command.", "Give the run's own folder.")
     return run
 
 
+def load_manifest(path: Path) -> Manifest:
+    file = path / "run.json"
+    if not file.is_file():
+        raise InputError(f"{path} is not a run's own folder: it has no run.json.", "Give the run's folder.")
+    manifest = MANIFEST.load(file)
+    if any(job.folder != slug(job.folder) for job in manifest.jobs):
+        raise InputError(f"{file} names a folder outside the run.", "Start a new run.")
+    return manifest
+
+
+def start_time(path: Path) -> float:
+    """When the run in this folder began, in seconds since the epoch."""
+    try:
+        return datetime.datetime.fromisoformat(load_manifest(path).started).timestamp()
+    except ValueError as error:
+        raise damaged(path / "run.json", error) from error
+
+
 def save_result(folder: Path, result: Result) -> None:
-    write_atomically(folder / "job.json", to_json(result), durable=True)
+    RESULT.save(folder / "job.json", result, durable=True)
 
 
 def saved_result(folder: Path) -> Result | None:
-    return _load(folder / "job.json", Result, "result file") if (folder / "job.json").is_file() else None
+    if not (folder / "job.json").is_file():
+        return None
+    return RESULT.load(folder / "job.json")
 
 
 class RunFolder:
+    """The folder of a run that is under way, which this process has locked."""
+
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
 
     def save(self, run: Run) -> None:
-        write_atomically(self.path / "result.json", to_json(run), durable=True)
+        RUN.save(self.path / "result.json", run, durable=True)
 
     def save_manifest(self) -> None:
-        write_atomically(self.path / "run.json", to_json(self.manifest), durable=True)
+        MANIFEST.save(self.path / "run.json", self.manifest, durable=True)
 
     @classmethod
     @contextlib.contextmanager
@@ -126,15 +105,14 @@ class RunFolder:
     def _set_aside(self) -> None:
         ours = {"run.json", "result.json", "reports"}
         if (self.path / "run.json").exists():
-            earlier = _load(self.path / "run.json", Manifest, "run file")
+            earlier = MANIFEST.load(self.path / "run.json")
             (self.path / "earlier").mkdir(exist_ok=True)
             aside = Path(tempfile.mkdtemp(prefix=slug(earlier.started) + "-", dir=self.path / "earlier"))
             for name in sorted(ours | {slug(job.folder) for job in earlier.jobs}):
                 with contextlib.suppress(FileNotFoundError):
                     (self.path / name).rename(aside / name)
-        if taken := sorted(
-            name for name in ours | {job.folder for job in self.manifest.jobs} if (self.path / name).exists()
-        ):
+        needed = ours | {job.folder for job in self.manifest.jobs}
+        if taken := sorted(name for name in needed if (self.path / name).exists()):
             raise InputError(
                 f"{self.path} already holds {listing(taken)}, which a run would overwrite.", "Choose another --out."
             )
@@ -142,56 +120,8 @@ class RunFolder:
     @classmethod
     @contextlib.contextmanager
     def reopen(cls, path: Path, command: str) -> Iterator["RunFolder"]:
-        if not (path / "run.json").is_file():
-            raise InputError(f"{path} is not a run that can be resumed: it has no run.json.", "Give the run's folder.")
-        manifest = _load(path / "run.json", Manifest, "run file")
+        manifest = load_manifest(path)
         if manifest.command != command:
             raise InputError(f"{path} is a run of `devprof {manifest.command}`.", "Resume it with that command.")
-        if any(job.folder != slug(job.folder) for job in manifest.jobs):
-            raise InputError(f"{path / 'run.json'} names a folder outside the run.", "Start a new run.")
         with locked(path / ".lock", 2):
             yield cls(Path(os.path.abspath(path)), manifest)
-
-
-class Fingerprint(Value, frozen=True, kw_only=True):
-    """The first line of a checkpoint: what must not change between its sessions."""
-
-    format: int = FORMAT
-    program: str
-    inputs: dict[str, str]
-    settings: str
-
-
-class Checkpoint(Generic[T]):
-    """One line for each finished iteration, on disk before the next one starts. Their number is the cursor."""
-
-    def __init__(self, folder: Path, kind: type[T], fingerprint: Fingerprint) -> None:
-        self._path = folder / "checkpoint.jsonl"
-        self.entries: list[T] = []
-        if not self._path.exists():
-            write_atomically(self._path, msgspec.json.encode(fingerprint) + b"\n", durable=True)
-            return
-        data = read_limited(self._path, _MOST_BYTES, "checkpoint")
-        # What follows the last line end is a write that a kill cut short.
-        whole = data[: data.rfind(b"\n") + 1]
-        first, *lines = whole.splitlines() or [b""]
-        _check_unchanged(_decode(first, Fingerprint, self._path), fingerprint)
-        self.entries = [_decode(line, kind, self._path) for line in lines]
-        os.truncate(self._path, len(whole))
-
-    def append(self, entry: T) -> None:
-        with self._path.open("ab") as file:
-            file.write(msgspec.json.encode(entry) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        self.entries.append(entry)
-
-
-def _check_unchanged(old: Fingerprint, new: Fingerprint) -> None:
-    hint = "Put it back as it was, or start a new run without --resume."
-    if old.program != new.program:
-        raise ResumeRefused("The program has changed since this run began.", hint)
-    if changed := sorted(name for name in old.inputs | new.inputs if old.inputs.get(name) != new.inputs.get(name)):
-        raise ResumeRefused(f"The inputs have changed since this run began: {listing(changed)}.", hint)
-    if old.settings != new.settings:
-        raise ResumeRefused("The threads, arguments or environment have changed since this run began.", hint)

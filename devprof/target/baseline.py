@@ -13,12 +13,18 @@ from devprof.target.arch import Arch
 
 
 class Footprint(Value, frozen=True, kw_only=True):
+    """The resident memory of an empty program."""
+
     anonymous_bytes: int
     file_bytes: int
 
+    @property
+    def total_bytes(self) -> int:
+        return self.anonymous_bytes + self.file_bytes
+
 
 class Baseline(Value, frozen=True, kw_only=True):
-    """`openmp` is with two threads. The rest is what the board had when it was checked."""
+    """An empty program without OpenMP and with two threads, and what the board had when it was checked."""
 
     arch: str
     plain: Footprint | None
@@ -29,14 +35,18 @@ class Baseline(Value, frozen=True, kw_only=True):
     measured: bool = True
 
 
-# Anonymous and file-backed KiB without and with OpenMP: Debian 12, linked dynamically.
-_DEFAULTS_KIB = {"x86_64": (248, 3392, 272, 3652), "arm": (176, 2388, 192, 2616), "aarch64": (240, 3016, 256, 3344)}
+def _kib(anonymous: int, from_files: int) -> Footprint:
+    return Footprint(anonymous_bytes=anonymous * KIB, file_bytes=from_files * KIB)
+
+
+# Debian 12, linked dynamically.
+_DEFAULT_PLAIN = {"x86_64": _kib(248, 3392), "arm": _kib(176, 2388), "aarch64": _kib(240, 3016)}
+_DEFAULT_OPENMP = {"x86_64": _kib(272, 3652), "arm": _kib(192, 2616), "aarch64": _kib(256, 3344)}
 
 
 def default_baseline(arch: Arch) -> Baseline:
-    kib = _DEFAULTS_KIB[arch.isa.machine]
-    plain, openmp = (Footprint(anonymous_bytes=a * KIB, file_bytes=f * KIB) for a, f in (kib[:2], kib[2:]))
-    return Baseline(arch=arch.name, plain=plain, openmp=openmp, measured=False)
+    machine = arch.isa.machine
+    return Baseline(arch=arch.name, plain=_DEFAULT_PLAIN[machine], openmp=_DEFAULT_OPENMP[machine], measured=False)
 
 
 def _path(target: Target) -> Path:

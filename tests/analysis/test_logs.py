@@ -4,7 +4,8 @@ import pytest
 from support.cli import codes, devprof, finding, one, sizes
 
 from devprof import api
-from devprof.analysis.announcement import check_announcement, read_announcement
+from devprof.analysis.announcement import check_announcement
+from devprof.analysis.transcript import read_transcript
 from devprof.engines.blueoil.output import DIALECT
 from devprof.model import Buffer
 
@@ -82,10 +83,10 @@ def test_failures_in_a_log(tmp_path, text, code):
 
 
 def check(megabytes, *lengths):
-    announced = read_announcement(DIALECT.announcement.search(LINE.format(megabytes)), DIALECT)
+    announced = read_transcript([LINE.format(megabytes)], DIALECT).announced
     return check_announcement(
-        announced, [Buffer(name=f"b{i}", estimated_bytes=n) for i, n in enumerate(lengths)], None
-    )[1]
+        announced, [Buffer(name=f"b{i}", estimated_bytes=n) for i, n in enumerate(lengths)]
+    ).findings
 
 
 def test_six_digits_are_allowed_for_and_no_more():

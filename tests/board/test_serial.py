@@ -12,13 +12,12 @@ import threading
 import pytest
 import serial
 import serial.rfc2217
-from support.boards import SHELLS, console
+from support.boards import SHELLS, console, send
 from support.cli import codes, measure, start, wait_until
 from support.relay import Relay, connect
 
 from devprof.base.progress import Progress, Task
 from devprof.board.agent.transfer import download
-from devprof.board.deploy import deploy
 from devprof.board.transport import open_shell
 from devprof.board.transport.local import SocketChannel
 from devprof.target import load_target
@@ -44,7 +43,7 @@ def test_seeded_transfers_through_a_noisy_line(tmp_path, shell):
                 + b"\ntouch escaped\n"
                 + generator.randbytes(generator.randrange(6000))
             )
-            deploy(session, {"bin/file": data})
+            send(session, {"bin/file": data})
             assert (tmp_path / f"devprof-{os.getuid()}/bin/file").read_bytes() == data
             assert download(session.agent, f"{session.folder}/bin/file", 1 << 20) == data
         assert all(faults.count > 40 for faults in relay.faults)
@@ -62,10 +61,10 @@ def test_only_changed_or_missing_blocks_are_sent(tmp_path):
 
     with console(SHELLS["dash"], tmp_path) as board, Relay(board) as relay:
         with pytest.raises(KeyboardInterrupt), connect(relay, tmp_path, Stop()) as session:
-            deploy(session, {"bin/file": old})
+            send(session, {"bin/file": old})
         with connect(relay, tmp_path) as session:
-            assert deploy(session, {"bin/file": old}).bytes_sent < 0.55 * len(old)
-            assert deploy(session, {"bin/file": new}).bytes_sent < 30000
+            assert send(session, {"bin/file": old}).bytes_sent < 0.55 * len(old)
+            assert send(session, {"bin/file": new}).bytes_sent < 30000
     assert (tmp_path / f"devprof-{os.getuid()}/bin/file").read_bytes() == new
 
 

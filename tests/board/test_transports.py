@@ -1,26 +1,24 @@
 """One suite for every transport."""
 
 import contextlib
-import functools
 import hashlib
 import random
 
 import pytest
-from support.boards import SHELLS, Sshd, console
+from support.boards import SHELLS, Sshd, console, send
 from support.relay import Relay
 
 from devprof.base.progress import Task
 from devprof.board.agent.transfer import download
-from devprof.board.deploy import deploy, empty_work_folder
-from devprof.board.execute import Execution, Launch
+from devprof.board.deploy import empty_work_folder
+from devprof.board.execute import BoardProcess, Launch
 from devprof.board.session import open_session
-from devprof.jobs.bench import agent_for
 from devprof.target import load_target
 
 
 def connect(spec):
     target = load_target(spec)
-    return open_session(target, Task("test"), functools.partial(agent_for, target))
+    return open_session(target, Task("test"))
 
 
 @pytest.fixture(scope="module", params=["local", "openssh", "system-ssh", "dropbear", *SHELLS])
@@ -50,18 +48,18 @@ def session(request, tmp_path_factory):
 
 
 def run(session, script, *arguments, seconds=20):
-    return Execution(
-        session, Launch(["/bin/sh", "-c", script, "sh", *arguments], {"GREETING": "a 'b'\n"}, seconds), None
+    return BoardProcess(
+        session, Launch(["/bin/sh", "-c", script, "sh", *arguments], {"GREETING": "a 'b'\n"}, seconds)
     ).run(None)
 
 
 @pytest.mark.parametrize("length", [0, 1, 1024, 70001])
 def test_a_file_arrives_whole_and_is_not_sent_twice(session, length):
     data = (bytes(range(256)) + random.Random(length).randbytes(length))[:length]
-    assert deploy(session, {"run/a b": data}).files_sent == 1
+    assert send(session, {"run/a b": data}).files_sent == 1
     assert run(session, 'sha256sum <"a b"').output.split()[0] == hashlib.sha256(data).hexdigest()
     assert download(session.agent, f"{session.folder}/run/a b", 1 << 20) == data
-    assert deploy(session, {"run/a b": data}).bytes_sent == 0
+    assert send(session, {"run/a b": data}).bytes_sent == 0
 
 
 def test_arguments_status_and_both_streams(session):
@@ -77,7 +75,7 @@ def test_a_signal_and_a_timeout(session):
 
 
 def test_the_program_runs_once_however_the_line_behaves(session):
-    deploy(session, {})
+    send(session, {})
     for _ in range(15):
         run(session, "echo x >>count", "padding" * 300)
     assert run(session, "cat count").output == "x\n" * 15

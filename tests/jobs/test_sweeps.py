@@ -5,17 +5,10 @@ import numpy as np
 import pytest
 from support import projects
 from support.cli import devprof, finding, measure, start, wait_until
+from support.projects import write_pairs
 
 from devprof.engines.blueoil.example import reference
 from devprof.jobs.cases import pair_inputs
-
-
-def write_pairs(folder, count):
-    folder.mkdir()
-    for number in range(count):
-        np.save(folder / f"img{number}.input.npy", reference.image(number))
-        np.save(folder / f"img{number}.expected.npy", reference.infer(reference.image(number)))
-    return folder
 
 
 @pytest.mark.parametrize(

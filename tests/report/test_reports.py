@@ -13,8 +13,6 @@ from playwright.sync_api import sync_playwright
 from support.cli import devprof
 
 from devprof import api
-from devprof.capture.evidence import Reading
-from devprof.model import InputResult
 from devprof.report import FORMATS, charts
 from devprof.report.schema import result_schema
 from devprof.runs import store
@@ -93,20 +91,6 @@ def test_format_1_runs_open_whole_and_make_every_report(kind):
     assert holds(msgspec.to_builtins(api.load_run(SAMPLES / kind)), saved)
     for format in FORMATS:
         assert "here" in api.report(SAMPLES / kind, format)
-
-
-@pytest.mark.parametrize(
-    ("kind", "command", "entry", "count"),
-    [("sweep", "flash-and-measure", InputResult, 2), ("leak", "leak", Reading, 16)],
-)
-def test_format_1_checkpoints_open(tmp_path, kind, command, entry, count):
-    with store.RunFolder.reopen(shutil.copytree(SAMPLES / kind, tmp_path / kind), command) as run:
-        folder = run.path / run.manifest.jobs[0].folder
-        fingerprint = msgspec.json.decode(
-            (folder / "checkpoint.jsonl").read_text().splitlines()[0], type=store.Fingerprint
-        )
-        assert len(store.Checkpoint(folder, entry, fingerprint).entries) == count
-        assert store.saved_result(folder).heap
 
 
 def test_a_format_1_target_file_opens():

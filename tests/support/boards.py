@@ -9,10 +9,14 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 from devprof import api
 from devprof.base.progress import Task
+from devprof.board.agent.transfer import HostFile
+from devprof.board.deploy import deploy
 from devprof.board.transport import open_shell
 from devprof.target import load_target
 from support.cli import wait_until
@@ -49,6 +53,16 @@ def virtual_board(folder, kind, memory=None):
         yield Board(target, api.board_up(target, memory=memory))
     finally:
         api.board_down(target)
+
+
+def send(session, contents):
+    """Deploys files that hold the given bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = {}
+        for number, (name, data) in enumerate(contents.items()):
+            Path(folder, str(number)).write_bytes(data)
+            files[name] = HostFile.of(Path(folder, str(number)))
+        return deploy(session, files)
 
 
 def free_port():

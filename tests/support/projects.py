@@ -3,6 +3,9 @@
 import shutil
 import textwrap
 
+import numpy as np
+
+from devprof.engines.blueoil.example import reference
 from devprof.runs.request import EXAMPLE
 
 MAKEFILE = """\
@@ -95,6 +98,14 @@ def chain(folder, shapes, *, owners=None, **more):
 
 def example_copy(folder):
     return shutil.copytree(EXAMPLE, folder)
+
+
+def write_pairs(folder, count):
+    folder.mkdir()
+    for number in range(count):
+        np.save(folder / f"img{number}.input.npy", reference.image(number))
+        np.save(folder / f"img{number}.expected.npy", reference.infer(reference.image(number)))
+    return folder
 
 
 def edit(path, old, new):

@@ -1,7 +1,6 @@
 """A serial line between devprof and a console: it paces, delays and damages bytes."""
 
 import contextlib
-import functools
 import os
 import pty
 import queue
@@ -14,7 +13,6 @@ import tty
 
 from devprof.base.progress import Task
 from devprof.board.session import open_session
-from devprof.jobs.bench import agent_for
 from devprof.target import load_target
 
 
@@ -136,7 +134,7 @@ class Relay:
 
 def connect(relay, folder, progress=None):
     target = load_target(f"{relay.url}&work_root={folder}")
-    return open_session(target, Task("test", progress), functools.partial(agent_for, target))
+    return open_session(target, Task("test", progress))
 
 
 @contextlib.contextmanager

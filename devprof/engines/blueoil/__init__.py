@@ -1,1 +1,52 @@
-"""All that devprof knows of Blueoil. The rest of the package sees it through `devprof.project.Project`."""
+"""Blueoil's generated C++ projects. No other folder knows its phrases, formulas or file names."""
+
+from pathlib import Path
+
+from devprof.engines.blueoil.output import DIALECT
+from devprof.engines.interface import Engine, Network
+from devprof.errors import InputError
+
+EXAMPLE = Path(__file__).resolve().parent / "example" / "tinynet.prj"
+_SUFFIX = ".prj"
+_WANTED = "the NAME.prj folder that Blueoil generated"
+
+
+def _lacking(folder: Path) -> str | None:
+    """The file without which `folder` is no project."""
+    if not any((folder / name).is_file() for name in ("GNUmakefile", "makefile", "Makefile")):
+        return "Makefile"
+    if not (folder / "src/network.cpp").is_file():
+        return "src/network.cpp"
+    return None
+
+
+def _open(path: Path) -> Network | None:
+    if not path.is_dir() or _lacking(path):
+        return None
+    from devprof.engines.blueoil.feed import TensorFeeder
+    from devprof.engines.blueoil.predict import SourceEstimator
+    from devprof.engines.blueoil.prepare import MakePreparer
+    from devprof.engines.blueoil.project import BlueoilProject
+
+    root = path.resolve()
+    name = "example" if root == EXAMPLE else root.name.removesuffix(_SUFFIX)
+    project = BlueoilProject(root, name)
+    return Network(name, MakePreparer(project), SourceEstimator(project), DIALECT, TensorFeeder(root))
+
+
+def _objection(path: Path) -> InputError | None:
+    if not path.is_dir():
+        return None
+    inner = next(path.glob("*" + _SUFFIX), None)
+    hint = f"Did you mean {inner}?" if inner else f"Give {_WANTED}."
+    return InputError(f"{path} is not a project: it has no {_lacking(path)}.", hint)
+
+
+ENGINE = Engine(
+    open=_open,
+    objection=_objection,
+    estimates=_WANTED,
+    suffix=_SUFFIX,
+    dialect=DIALECT,
+    example=EXAMPLE,
+)

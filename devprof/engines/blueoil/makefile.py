@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devprof.base.tools import find_make, make_environment, run_tool
+from devprof.build.recipe import Recipe
 from devprof.engines.blueoil.cpp.macros import Macro, parse_definition
 from devprof.engines.blueoil.cpp.program import Compilation
-from devprof.engines.interface import Recipe
 from devprof.errors import BuildError, InputError
 from devprof.target.arch import AARCH64, ARM, X86_64, Arch
 

@@ -1,6 +1,8 @@
 """A generated Blueoil project, read once for each variant and remembered in the cache."""
 
+import contextlib
 import functools
+import inspect
 import os
 import re
 import threading
@@ -12,8 +14,11 @@ import msgspec
 
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
-from devprof.engines.interface import Recipe, Survey, Variant
+from devprof.build.recipe import Recipe, Variant
+from devprof.engines.blueoil.reading import Survey
 from devprof.errors import InputError
+from devprof.model import Buffer
+from devprof.target.arch import Arch
 
 if TYPE_CHECKING:
     from devprof.engines.blueoil.cpp.program import Program
@@ -24,50 +29,52 @@ T = TypeVar("T")
 
 _PRODUCTS = re.compile(r"\.(o|d|elf|pyc|diff|npy|pb)$|^lib(dlk)?_\w+\.(a|so)$")
 _MOST_FILES = 100_000
-_PACKAGE = Path(__file__).resolve().parents[2]
+
+
+def reader_sources() -> list[Path]:
+    """devprof's own files on which a cached reading depends: this folder, and the types that a reading is made of."""
+    others = [Path(inspect.getfile(kind)) for kind in (Buffer, Recipe, Arch)]
+    return sorted([*Path(__file__).parent.rglob("*.py"), *others])
 
 
 @functools.cache
 def _reader_version() -> str:
     """Cached readings are void once the code that made them changes."""
-    files = [*_PACKAGE.glob("engines/blueoil/**/*.py"), *_PACKAGE.glob("engines/*.py"), _PACKAGE / "model.py"]
-    return cache_key([path.read_bytes() for path in sorted(files)])
+    return cache_key([path.read_bytes() for path in reader_sources()])
+
+
+def _source_files(root: Path) -> dict[str, Path]:
+    """Every file but hidden folders, run folders and the products of builds. Links are followed, each folder once."""
+    found, visited = {}, set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in visited or {"run.json", "result.json"} <= set(names):
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            if not _PRODUCTS.search(name) and os.path.isfile(path):
+                found[os.path.relpath(path, root)] = Path(path)
+        if len(found) > _MOST_FILES:
+            raise InputError(f"{root} holds over {_MOST_FILES:,} files.", "Move data sets out of the project.")
+    return found
 
 
 class BlueoilProject:
-    dump_folder = "debug"
+    """A project's files, and what its Makefile and its source say for each variant."""
 
-    def __init__(self, root: Path, name: str | None = None) -> None:
+    def __init__(self, root: Path, name: str = "") -> None:
         self.root = root.resolve()
-        self.name = name or self.root.name.removesuffix(".prj")
+        self.name = name
         self._lock = threading.RLock()
         self._dry_runs: dict[Variant, DryRun] = {}
         self._programs: dict[Variant, Program] = {}
-        has_makefile = any((self.root / name).is_file() for name in ("GNUmakefile", "makefile", "Makefile"))
-        if not has_makefile or not (self.root / "src/network.cpp").is_file():
-            inner = next(self.root.glob("*.prj"), None)
-            raise InputError(
-                f"{root} is not a project: it has no {'src/network.cpp' if has_makefile else 'Makefile'}.",
-                f"Did you mean {root / inner.name}?" if inner else "Give the NAME.prj folder that Blueoil generated.",
-            )
 
     @functools.cached_property
     def _files(self) -> dict[str, Path]:
-        found, visited = {}, set()
-        for folder, folders, names in os.walk(self.root, followlinks=True):
-            real = os.path.realpath(folder)
-            is_run = "run.json" in names and "result.json" in names
-            folders[:] = [] if real in visited or is_run else sorted(name for name in folders if name[0] != ".")
-            if real in visited or is_run:
-                continue
-            visited.add(real)
-            for name in sorted(names):
-                path = os.path.join(folder, name)
-                if not _PRODUCTS.search(name) and os.path.isfile(path):
-                    found[os.path.relpath(path, self.root)] = Path(path)
-            if len(found) > _MOST_FILES:
-                raise InputError(f"{self.root} holds over {_MOST_FILES:,} files.", "Move data sets out of the project.")
-        return found
+        return _source_files(self.root)
 
     def files(self) -> Mapping[str, Path]:
         return self._files
@@ -80,23 +87,23 @@ class BlueoilProject:
     def _remembered(self, key: tuple[object, ...], kind: type[T], read: Callable[[], T]) -> T:
         path = cache_dir() / "readings" / cache_key(self.root, key)
         with self._lock:
-            try:
+            with contextlib.suppress(OSError, ValueError):
                 state, _, data = path.read_bytes().partition(b"\n")
-                if state.decode() == self._state:
+                if state == self._state.encode():
                     return msgspec.msgpack.decode(data, type=kind)
-            except (OSError, ValueError):
-                pass
             try:
                 value = read()
             except RecursionError:
                 raise InputError(f"The source in {self.root} nests too deeply to read.", "Simplify it.") from None
-            # Headers outside the project are not watched, so a reading that used one is not kept.
-            if not any(n.startswith(("/", "..")) for p in self._programs.values() for n, _ in p.documents):
-                try:
+            if not self._read_outside_headers():
+                with contextlib.suppress(OSError):
                     write_atomically(path, self._state.encode() + b"\n" + msgspec.msgpack.encode(value))
-                except OSError:
-                    return value
             return value
+
+    def _read_outside_headers(self) -> bool:
+        """Headers outside the project are not watched, so a reading that used one cannot be kept."""
+        names = (name for program in self._programs.values() for name, _ in program.documents)
+        return any(name.startswith(("/", "..")) for name in names)
 
     def _dry_run(self, variant: Variant) -> "DryRun":
         from devprof.engines.blueoil.makefile import dry_run
@@ -138,7 +145,3 @@ class BlueoilProject:
             return instrument(self._trace(variant, 0, None), detailed=detailed)
 
         return self._remembered(("instrumented", variant, detailed), dict[str, bytes], read)
-
-    def sample(self) -> tuple[Path, Path] | None:
-        pair = (self.root / "sample/input.npy", self.root / "sample/expected.npy")
-        return pair if all(path.is_file() for path in pair) else None

@@ -9,8 +9,8 @@ from devprof.engines.blueoil import trace as tracing
 from devprof.engines.blueoil.cpp.program import allocates
 from devprof.engines.blueoil.cpp.syntax import text
 from devprof.engines.blueoil.cpp.values import Allocation
+from devprof.engines.blueoil.reading import Survey
 from devprof.engines.blueoil.trace import Trace
-from devprof.engines.interface import Survey
 from devprof.model import Activations, Buffer, Layer, Unresolved
 
 

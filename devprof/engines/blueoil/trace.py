@@ -16,7 +16,7 @@ from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import child, children, descendants, text
 from devprof.engines.blueoil.cpp.values import Allocation, Integer, Items, Record, Type
 from devprof.engines.blueoil.layers import Graph, TensorView, read_graph
-from devprof.engines.interface import Term
+from devprof.engines.blueoil.reading import Term
 from devprof.errors import InputError
 from devprof.target.arch import X86_64, Arch
 

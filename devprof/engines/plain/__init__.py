@@ -1,1 +1,58 @@
-"""Any Linux program."""
+"""Any Linux program: an ELF file on the host, or a program that is installed on the board."""
+
+import os
+from pathlib import Path
+
+from devprof.base.files import file_sha256
+from devprof.base.progress import Task
+from devprof.engines import usual_dialect
+from devprof.engines.interface import Engine, InstalledProgram, Machine, Network, Preparer, Program
+from devprof.errors import InputError
+from devprof.formats import elf
+from devprof.model import Build
+
+
+class _Prebuilt(Preparer):
+    prebuilt: elf.Needs
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.prebuilt = elf.needs_of(path)
+
+    def prepare(self, machine: Machine, task: Task) -> Program:
+        build = Build(
+            sha256=file_sha256(self._path),
+            elf=str(self._path),
+            runtime="board" if self.prebuilt.loader else "static",
+        )
+        return Program(self._path, build, runs_in_place=os.access(self._path, os.X_OK))
+
+
+class _Installed(Preparer):
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def prepare(self, machine: Machine, task: Task) -> InstalledProgram:
+        return InstalledProgram(self._path)
+
+
+def open_installed(path: str) -> Network:
+    return Network(os.path.basename(path), _Installed(path), dialect=usual_dialect())
+
+
+def _open(path: Path) -> Network | None:
+    if not elf.is_elf(path):
+        return None
+    return Network(path.name, _Prebuilt(path), dialect=usual_dialect())
+
+
+def _objection(path: Path) -> InputError | None:
+    if path.is_dir():
+        return None
+    return InputError(
+        f"{path} is neither a project folder nor an ELF program.",
+        "For a script, measure its interpreter: --on-board /bin/sh -- SCRIPT",
+    )
+
+
+ENGINE = Engine(open=_open, objection=_objection)

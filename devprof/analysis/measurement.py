@@ -1,0 +1,72 @@
+"""The result of measuring one input: the measured execution, and the passes of --deep that lie beside it."""
+
+from pathlib import Path
+
+from devprof.analysis import touch
+from devprof.analysis.execution import analyse_execution
+from devprof.analysis.fit import Limit, with_measured_fit
+from devprof.analysis.rss import with_control
+from devprof.analysis.savings import with_savings
+from devprof.capture.evidence import Evidence
+from devprof.capture.facts import Facts
+from devprof.capture.folder import ExecutionFolder, SavedExecution
+from devprof.capture.hooks import Capture
+from devprof.capture.snapshot import Snapshot
+from devprof.model import Finding, Result
+
+# The folders of the extra passes, inside that of the measured execution.
+CONTROL_PASS, TOUCH_PASS = "control", "touch"
+
+
+def ran_through(result: Result) -> bool:
+    return result.error is None and result.status in ("ok", "failed")
+
+
+def has_measured_buffers(result: Result) -> bool:
+    return any(buffer.measured_bytes for buffer in result.buffers)
+
+
+def _limit(facts: Facts, evidence: Evidence) -> Limit:
+    if facts.under_qemu_user:
+        return Limit(facts.profile_bytes, "the profile's memory")
+    return Limit(evidence.available_bytes, "the board's available memory")
+
+
+def _with_unusable_pass(result: Result, name: str, evidence: Evidence) -> Result | None:
+    """None if the pass ended as the measured execution did, and so may be believed."""
+    if evidence.lost:
+        return result.failing(evidence.lost.as_error(), "run")
+    if evidence.ending and result.run and evidence.ending.exit_status == result.run.exit_status:
+        return None
+    message = f"The {name} pass ended differently from the measured run, and is left out; see {name}/output.txt."
+    return result.adding(Finding(code=f"{name}-not-measured", severity="warning", message=message))
+
+
+def _with_passes(result: Result, folder: Path) -> Result:
+    if (control := ExecutionFolder(folder / CONTROL_PASS)).is_whole:
+        evidence = control.load().evidence
+        unusable = _with_unusable_pass(result, CONTROL_PASS, evidence)
+        result = unusable or with_control(result, Snapshot.parse(evidence.snapshot))
+    if (touched := ExecutionFolder(folder / TOUCH_PASS)).is_whole:
+        evidence = touched.load().evidence
+        unusable = _with_unusable_pass(result, TOUCH_PASS, evidence)
+        return unusable or touch.with_touch_pass(result, Capture.parse(evidence.capture))
+    return result.adding(touch.NOT_MEASURED)
+
+
+def analyse_first_pass(saved: SavedExecution) -> Result:
+    """The measured execution alone, with its verdict."""
+    return with_measured_fit(analyse_execution(saved), _limit(saved.facts, saved.evidence), saved.facts.budget)
+
+
+def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
+    saved = ExecutionFolder(folder).load()
+    result = analyse_first_pass(saved)
+    if not ran_through(result):
+        return with_savings(result)
+    if saved.facts.deep and not saved.facts.unhooked:
+        result = _with_passes(result, folder)
+    if suggest_deep and not saved.facts.deep and has_measured_buffers(result):
+        message = "Add --deep to find the memory that inference never touches."
+        result = result.adding(Finding(code="deep-suggested", message=message))
+    return with_savings(result)

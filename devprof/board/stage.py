@@ -1,0 +1,222 @@
+"""Decides how a program gets onto a board: which files go where, and how it is started with the hooks."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from devprof.base.folders import cache_dir
+from devprof.base.locks import locked
+from devprof.base.tools import find_tool
+from devprof.base.units import MIB, size
+from devprof.board import probe, runtime
+from devprof.board.agent.transfer import HostFile, download_to
+from devprof.board.session import Session
+from devprof.build import firmware
+from devprof.build.toolchain import Toolchain
+from devprof.engines.interface import InstalledProgram, Program
+from devprof.errors import BoardError, InputError
+from devprof.formats import elf
+from devprof.model import Board, Build, Finding
+
+# An installed program up to this size is copied to the host, for its symbols.
+_MOST_FETCHED_BYTES = 64 * MIB
+# From this version of glibc on, dlsym is in the C library itself.
+_WITHOUT_LIBDL = (2, 34)
+
+
+class UserData(NamedTuple):
+    """What the user adds to a program: arguments, those of them that are files on the host, and more files."""
+
+    arguments: Sequence[str] = ()
+    argument_files: Mapping[str, str] = {}
+    files: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A program that is ready to be deployed and launched. Each step of staging gives a copy with more."""
+
+    command: tuple[str, ...]
+    # The name of the program's own file.
+    file_name: str
+    build: Build
+    arguments: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    # By path in the work folder.
+    files: Mapping[str, HostFile] = field(default_factory=dict)
+    # The host's copies, with symbols, by the name of the file on the board.
+    host_copies: Mapping[str, Path] = field(default_factory=dict)
+    source_root: Path | None = None
+    # The hooks' library, if they are not linked in.
+    preload: str | None = None
+    # Why there can be no hooks.
+    unhooked: str | None = None
+    findings: tuple[Finding, ...] = ()
+
+    def with_files(self, files: Mapping[str, Path]) -> "Staged":
+        return replace(self, files={**self.files, **{name: HostFile.of(path) for name, path in files.items()}})
+
+
+class Stager:
+    """Stages programs for one board, with the data that the user gave."""
+
+    def __init__(
+        self, session: Session, libraries: probe.Libraries, board: Board, toolchain: Toolchain, data: UserData
+    ) -> None:
+        self._session, self._libraries, self._board = session, libraries, board
+        self._toolchain, self._data = toolchain, data
+        self._is_local = session.shell.kind == "local"
+        self._is_emulated = session.target.scheme == "qemu-user"
+
+    def shortfalls(self, needs: elf.Needs) -> dict[str, str]:
+        """Why a program cannot start on the board as it is, for each library that stands in the way."""
+        if self._is_local:
+            return {}  # here the loader is the better judge; it knows every search path
+        sent = {os.path.basename(file) for file in self._data.files}
+        return {name: why for name, why in self._libraries.shortfalls(needs).items() if name not in sent}
+
+    def stage(self, program: Program | InstalledProgram) -> Staged:
+        if isinstance(program, InstalledProgram):
+            staged, needs = self._find_installed(program)
+        else:
+            needs = elf.needs_of(program.stripped or program.executable)
+            staged = self._with_runtime(self._place(program, needs), program, needs)
+        return self._with_data(self._with_hooks(staged, needs))
+
+    def _place(self, program: Program, needs: elf.Needs) -> Staged:
+        name, page = program.executable.name, self._board.page_bytes
+        if not self._is_emulated and 0 < needs.alignment < page:
+            raise InputError(
+                f"{name} is linked for {size(needs.alignment)} pages; the board's are {size(page)}.",
+                "Link it with -Wl,-z,max-page-size=65536.",
+            )
+        files = {f"run/{name}": path for name, path in program.files.items()}
+        if self._is_local and program.runs_in_place:
+            path = str(program.executable)
+        else:
+            path = f"{self._session.folder}/bin/{name}"
+            files[f"bin/{name}"] = self._copy_to_send(program, needs)
+        staged = Staged(
+            command=(path,),
+            file_name=name,
+            build=program.build,
+            arguments=program.arguments,
+            host_copies={name: program.executable},
+            source_root=program.source_root,
+            findings=program.findings,
+        )
+        return staged.with_files(files)
+
+    def _copy_to_send(self, program: Program, needs: elf.Needs) -> Path:
+        if program.stripped:
+            return program.stripped
+        if needs.has_symbols and not self._is_local:
+            return firmware.stripped(self._toolchain, program.executable, program.build.sha256)
+        return program.executable
+
+    def _with_runtime(self, staged: Staged, program: Program, needs: elf.Needs) -> Staged:
+        """Adds the emulator, or the libraries that the board lacks."""
+        if self._is_emulated:
+            qemu = find_tool(f"qemu-{self._toolchain.isa.qemu}", "qemu-user")
+            return replace(staged, command=(qemu, "-L", runtime.emulator_root(needs, self._toolchain), *staged.command))
+        reasons, wanted = self.shortfalls(needs), self._session.target.runtime
+        if reasons and wanted == "board":
+            raise BoardError(
+                f"The program cannot start: {'; '.join(reasons.values())}.",
+                'Build with the board\'s SDK, or set runtime = "auto".',
+            )
+        if needs.loader and (reasons or wanted == "carried"):
+            carried = runtime.carry(program.executable, needs, reasons, self._libraries, self._toolchain)
+            return self._with_carried(staged, carried, reasons)
+        return staged
+
+    def _with_carried(self, staged: Staged, carried: runtime.Carried, reasons: dict[str, str]) -> Staged:
+        folder = self._session.folder
+        if carried.loader:
+            loader = (f"{folder}/lib/{carried.loader}", "--library-path", f"{folder}/lib:{folder}/run")
+            staged = replace(staged, command=(*loader, *staged.command))
+        else:
+            staged = replace(staged, variables={**staged.variables, "LD_LIBRARY_PATH": f"{folder}/lib"})
+        message = f"Carried {', '.join(carried.libraries)} to the board"
+        if reasons:
+            message += f", since {'; '.join(reasons.values())}"
+        return replace(
+            staged.with_files({f"lib/{name}": path for name, path in carried.libraries.items()}),
+            host_copies={**staged.host_copies, **carried.libraries},
+            build=msgspec.structs.replace(staged.build, runtime="carried"),
+            findings=(*staged.findings, Finding(code="runtime-carried", message=f"{message}. That changes RSS.")),
+        )
+
+    def _find_installed(self, program: InstalledProgram) -> tuple[Staged, elf.Needs | None]:
+        """A script has no needs of its own."""
+        if self._is_emulated:
+            raise InputError(
+                "qemu-user has no board on which a program could be installed.", "Give the ELF file instead."
+            )
+        path, needs = probe.installed_program(self._session, program.path)
+        length, digest = self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
+        build = Build(sha256=digest.hex(), runtime="static" if needs and not needs.loader else "board")
+        staged = Staged(command=(path,), file_name=posixpath.basename(path), build=build)
+        if needs and needs.has_symbols and self._session.shell.kind == "ssh" and length <= _MOST_FETCHED_BYTES:
+            staged = replace(staged, host_copies={staged.file_name: self._fetch_program(path, length, digest)})
+        return staged, needs
+
+    def _fetch_program(self, path: str, length: int, digest: bytes) -> Path:
+        copy = cache_dir() / "programs" / digest.hex()[:16] / "installed"
+        with locked(copy.with_name("lock")):
+            if not copy.exists():
+                download_to(self._session.agent, path, length, copy.with_name("draft"))
+                copy.with_name("draft").replace(copy)
+        return copy
+
+    def _glibc_version(self, staged: Staged, needs: elf.Needs | None) -> str | None:
+        """Of the C library that the program will run with."""
+        uses_the_boards = "lib/libc.so.6" not in staged.files and not self._is_emulated
+        if uses_the_boards and (version := self._libraries.newest("libc.so.6")):
+            return version
+        if needs and "musl" in (needs.loader or ""):
+            return None
+        own = self._toolchain.library("libc.so.6")
+        if own is None:
+            return None
+        with own.open("rb") as file:
+            return elf.newest(elf.defined_versions(file, str(own)), "GLIBC")
+
+    def _with_hooks(self, staged: Staged, needs: elf.Needs | None) -> Staged:
+        if needs and needs.has_hooks:
+            return staged
+        if needs and not needs.loader:
+            return replace(staged, unhooked="the program is linked statically, so no hooks can be preloaded")
+        version = elf.version_key(self._glibc_version(staged, needs) or "")
+        library = firmware.preload_library(self._toolchain, needs_libdl=bool(version) and version < _WITHOUT_LIBDL)
+        folder = self._session.folder
+        if re.search(r"[\s:,]", folder):
+            folder = ".."  # LD_PRELOAD has no way to quote these; the program starts in run/
+        return replace(staged.with_files({"lib/devprof-hooks.so": library}), preload=f"{folder}/lib/devprof-hooks.so")
+
+    def _name_on_board(self, word: str) -> str | None:
+        """For an argument that is a file on the host, where its copy goes. A path that the board has stays its own."""
+        if word not in self._data.argument_files or (word.startswith("/") and self._session.agent.select(word)):
+            return None
+        name = os.path.normpath(word)
+        return os.path.basename(name) if name.startswith(("/", "..")) else name
+
+    def _with_data(self, staged: Staged) -> Staged:
+        files: dict[str, Path] = {}
+        arguments, variables = list(staged.arguments), dict(staged.variables)
+        for given in map(Path, self._data.files):
+            inside = sorted(given.rglob("*")) if given.is_dir() else [given]
+            files |= {f"run/{path.relative_to(given.parent)}": path for path in inside if path.is_file()}
+            if ".so" in given.name:
+                variables["LD_LIBRARY_PATH"] = f"{self._session.folder}/run:{self._session.folder}/lib"
+        for word in self._data.arguments:
+            if name := self._name_on_board(word):
+                files[f"run/{name}"] = Path(self._data.argument_files[word])
+            arguments.append(name or word)
+        return replace(staged.with_files(files), arguments=tuple(arguments), variables=variables)

@@ -1,0 +1,59 @@
+"""What the host knows of a job before its program runs."""
+
+from msgspec.structs import replace
+
+from devprof.engines.dialect import Dialect
+from devprof.engines.forecast import Forecast
+from devprof.model import Board, Build, Finding, Result, Transfer, Value
+from devprof.target.arch import ArchName
+
+
+class Facts(Value, frozen=True, kw_only=True):
+    """Each step of a job gives a copy with more filled in, so a job that fails can report all that it had learnt."""
+
+    target: str | None = None
+    program: str | None = None
+    threads: int | None = None
+    budget: int | None = None
+    deep: bool = False
+    # What the target's file says that the board has. It is the limit under qemu-user, where there is no board to ask.
+    profile_bytes: int | None = None
+    dialect: Dialect = Dialect()
+    forecast: Forecast | None = None
+    board: Board | None = None
+    build: Build | None = None
+    # The architecture that devprof compiled the program for, if it did.
+    compiled_for: ArchName | None = None
+    # The name of the program's file on the board.
+    file_name: str = ""
+    # Why the program has no hooks.
+    unhooked: str | None = None
+    findings: tuple[Finding, ...] = ()
+    transfer: Transfer | None = None
+    arguments: tuple[str, ...] = ()
+    # False if the expected output is a stand-in, so that the program's verdict on its output means nothing.
+    checked: bool = True
+
+    @property
+    def under_qemu_user(self) -> bool:
+        return self.board is not None and self.board.emulation == "user"
+
+    @property
+    def lists_every_buffer(self) -> bool:
+        return self.forecast is not None and self.forecast.exhaustive
+
+    def as_result(self) -> Result:
+        """The result of a job whose program has not run."""
+        forecast = self.forecast
+        result = Result(
+            target=self.target,
+            program=self.program,
+            threads=self.threads,
+            board=self.board,
+            build=self.build,
+            transfer=self.transfer,
+        )
+        if forecast:
+            result = replace(result, estimate=forecast.estimate, buffers=forecast.buffers, layers=forecast.layers)
+            result = result.adding(*forecast.findings)
+        return result.adding(*self.findings)

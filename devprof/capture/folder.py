@@ -1,0 +1,76 @@
+"""The folder that keeps one execution: all that its result is worked out from. See docs/formats.md."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from devprof.base.documents import MOST_BYTES, StoredFile
+from devprof.base.files import read_limited
+from devprof.capture.evidence import Evidence
+from devprof.capture.facts import Facts
+from devprof.capture.names import Names
+
+Stream = Literal["output", "capture", "peak", "console"]
+
+# Where an execution's folder keeps the program's layer dumps, and the list of their order inside that.
+DUMPS, DUMP_ORDER = "debug", "order.txt"
+
+FACTS = StoredFile("file of facts", Facts)
+NAMES = StoredFile("file of names", Names)
+EVIDENCE = StoredFile("file of evidence", Evidence)
+
+
+class SavedExecution(NamedTuple):
+    facts: Facts
+    evidence: Evidence
+    names: Names
+
+
+class ExecutionFolder:
+    """The facts are written first and the streams as they arrive. `evidence.json` comes last, and marks it whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def _stream_path(self, stream: Stream) -> Path:
+        return self.path / f"{stream}.txt"
+
+    def clear(self) -> None:
+        """Removes what an earlier attempt left, which would pass for this one's."""
+        for name in ("evidence.json", "names.json", "facts.json"):
+            (self.path / name).unlink(missing_ok=True)
+        for stream in get_args(Stream):
+            self._stream_path(stream).unlink(missing_ok=True)
+
+    def begin(self, facts: Facts) -> None:
+        self.clear()
+        FACTS.save(self.path / "facts.json", facts)
+
+    def keep(self, stream: Stream, data: bytes) -> None:
+        self._stream_path(stream).write_bytes(data)
+
+    def finish(self, evidence: Evidence, names: Names) -> None:
+        """The evidence's streams have been kept already."""
+        NAMES.save(self.path / "names.json", names)
+        EVIDENCE.save(self.path / "evidence.json", replace(evidence, output="", capture="", snapshot="", console=""))
+
+    @property
+    def is_whole(self) -> bool:
+        return (self.path / "evidence.json").is_file()
+
+    def _text(self, stream: Stream) -> str:
+        path = self._stream_path(stream)
+        if not path.exists():
+            return ""
+        return read_limited(path, MOST_BYTES, "file of evidence").decode(errors="replace")
+
+    def load(self) -> SavedExecution:
+        evidence = replace(
+            EVIDENCE.load(self.path / "evidence.json"),
+            output=self._text("output"),
+            capture=self._text("capture"),
+            snapshot=self._text("peak"),
+            console=self._text("console"),
+        )
+        return SavedExecution(FACTS.load(self.path / "facts.json"), evidence, NAMES.load(self.path / "names.json"))

@@ -1,0 +1,80 @@
+"""The names of the code and data that an execution's records point at.
+
+They are looked up while the program's files are at hand, and kept, so that analysis needs no ELF file and no tool.
+"""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from devprof.capture.records import CodeRecord
+from devprof.model import Value
+
+_RUNTIME_LIBRARY = re.compile(r"(ld|libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libgomp|libnss_\w+)[-.]")
+
+
+class InlineFrame(Value, frozen=True, kw_only=True):
+    """A line, as `file:line`, and the function in which it is written."""
+
+    function: str | None
+    source: str | None
+
+
+class CodeName(Value, frozen=True, kw_only=True):
+    """One instruction, at `address` in its file.
+
+    `symbol` is the mangled name of the function that holds it, and `function` the readable one. `frames` are its
+    own line, and then the call of each function that was inlined around it.
+    """
+
+    address: int
+    symbol: str | None = None
+    function: str | None = None
+    frames: tuple[InlineFrame, ...] = ()
+
+
+class StaticObject(Value, frozen=True, kw_only=True):
+    """A variable that is large or holds weights. `name` is its readable name."""
+
+    start: int
+    end: int
+    name: str
+    is_weights: bool = False
+
+
+class ProgramLayout(Value, frozen=True, kw_only=True):
+    """Where the program's file has its code, the hooks' sections and its notable variables, as address ranges."""
+
+    code: tuple[tuple[int, int], ...]
+    hooks: tuple[tuple[int, int], ...] = ()
+    objects: tuple[StaticObject, ...] = ()
+
+
+class Names(Value, frozen=True, kw_only=True):
+    """`code` is by a file's path on the board and the offset in it, for the files that the host had."""
+
+    code: dict[str, dict[int, CodeName]] = {}
+    program: ProgramLayout | None = None
+
+
+class FileOffset(NamedTuple):
+    """A place in the file that has this path on the board."""
+
+    path: str
+    offset: int
+
+
+def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset | None:
+    """Where the call that returns to `caller` lies. A later record of a mapping replaces an earlier one."""
+    # A return address lies after its call, and on ARM its low bit marks Thumb code.
+    address = (caller & ~1) - 1
+    for mapping in reversed(code):
+        if 0 <= address - mapping.start < mapping.size:
+            return FileOffset(mapping.path, address - mapping.start + mapping.offset)
+    return None
+
+
+def is_runtime_library(path: str) -> bool:
+    """Whether the file is one of the C or C++ runtime's."""
+    return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))

@@ -1,0 +1,102 @@
+"""The snapshot of a process's memory at its peak."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from devprof.capture.records import (
+    ImageRecord,
+    MalformedRecord,
+    MapRecord,
+    PagesRecord,
+    Record,
+    Records,
+    SnapshotRecord,
+    parse_records,
+)
+
+_PAGE_RUN = re.compile(r"(\d{1,12})([nazfs])")
+
+
+class PageRun(NamedTuple):
+    """Pages in a row that are alike.
+
+    `state` is n for absent; a or z for anonymous, exclusive or not; f or s for from a file, exclusive or not.
+    """
+
+    pages: int
+    state: str
+
+
+@dataclass(frozen=True)
+class MemoryMapping:
+    """One entry of smaps. `runs` describe its pages from the start, and are empty if pagemap could not be read."""
+
+    start: int
+    end: int
+    mode: str
+    path: str
+    rss: int
+    anonymous: int
+    shared: int
+    huge: int
+    device: bool
+    runs: list[PageRun] = field(default_factory=list)
+
+
+def _undeleted(path: str) -> str:
+    return path.removesuffix(" (deleted)")
+
+
+def image_name(image: ImageRecord) -> str:
+    return posixpath.basename(_undeleted(image.path))
+
+
+def program_name(images: Sequence[ImageRecord], expected: str) -> str | None:
+    """The name of the image that is the program. After exec it may be another than the one that was started."""
+    names = [image_name(image) for image in images]
+    if expected in names:
+        return expected
+    return next((name for name in names if ".so" not in name), None)
+
+
+def _mapping(record: MapRecord) -> MemoryMapping:
+    return MemoryMapping(
+        start=record.start,
+        end=record.start + record.size,
+        mode=record.mode,
+        path=_undeleted(record.path),
+        rss=record.rss,
+        anonymous=record.anonymous,
+        shared=record.shared,
+        huge=record.huge,
+        device=record.device,
+    )
+
+
+class Snapshot(Records):
+    """`closing` is its last record, which a snapshot that was cut short lacks."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        super().__init__(records)
+        self.closing = records[-1] if records and isinstance(records[-1], SnapshotRecord) else None
+        self.mappings: list[MemoryMapping] = []
+        for record in records:
+            if isinstance(record, MapRecord):
+                self.mappings.append(_mapping(record))
+            elif isinstance(record, PagesRecord) and self.mappings:
+                runs = _PAGE_RUN.findall(record.runs)
+                self.mappings[-1].runs.extend(PageRun(int(count), state) for count, state in runs)
+
+    @classmethod
+    def parse(cls, text: str) -> "Snapshot":
+        return cls(parse_records(text.splitlines()))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every record could be read, and the mappings add up to the total that the writer counted."""
+        if self.closing is None or not self.closing.page_bytes or not self.mappings or self.all(MalformedRecord):
+            return False
+        return sum(mapping.rss for mapping in self.mappings) == self.closing.rss

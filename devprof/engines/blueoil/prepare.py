@@ -1,0 +1,36 @@
+"""Builds a project's debug binary, with the hooks linked in."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from devprof.base.progress import Task
+from devprof.build.recipe import Variant
+from devprof.engines.blueoil.project import BlueoilProject
+from devprof.engines.interface import Machine, Preparer, Program
+
+
+class MakePreparer(Preparer):
+    compiles = True
+
+    def __init__(self, project: BlueoilProject) -> None:
+        self._project = project
+
+    def prepare(self, machine: Machine, task: Task) -> Program:
+        # An estimate needs neither of these.
+        from devprof.build.project import build_project
+        from devprof.build.toolchain import find_toolchain
+
+        toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
+        variant = Variant(machine.arch, machine.toolchain.flags)
+        built = build_project(self._project, variant, toolchain, task, static=machine.static)
+        assert built.build.elf and built.build.stripped_elf
+        return Program(
+            Path(built.build.elf),
+            built.build,
+            stripped=Path(built.build.stripped_elf),
+            source_root=self._project.root,
+            findings=built.findings,
+        )
+
+    def sources(self) -> Mapping[str, Path]:
+        return self._project.files()

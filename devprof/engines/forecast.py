@@ -1,0 +1,43 @@
+"""What an engine predicts of a network, on the host and before any run."""
+
+from devprof.model import Buffer, Estimate, Finding, Layer, Value
+
+
+class AnnouncedTerm(Value, frozen=True, kw_only=True):
+    """One amount that the program's own announcement adds up. `names` are the words beside it in the source."""
+
+    bytes: int
+    names: tuple[str, ...] = ()
+
+
+class AnnouncedSum(Value, frozen=True, kw_only=True):
+    """How the program works out its announcement, and where."""
+
+    terms: tuple[AnnouncedTerm, ...]
+    site: str
+
+
+class LayerDumps(Value, frozen=True, kw_only=True):
+    """The program writes its layers' outputs to `folder`, in its working folder. `order` is that of execution."""
+
+    folder: str
+    order: tuple[str, ...]
+
+
+class Forecast(Value, frozen=True, kw_only=True):
+    """An estimate, with its own parts and tolerance, and all that a run is later checked against.
+
+    `buffers` are in the order of allocation. If `exhaustive`, they are all the buffers, and any other that the
+    program keeps from set-up makes the estimate wrong. `weight_symbols` name the variables that hold weights.
+    """
+
+    estimate: Estimate
+    buffers: tuple[Buffer, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    exhaustive: bool = False
+    weight_symbols: tuple[str, ...] = ()
+    announced_sum: AnnouncedSum | None = None
+    dumps: LayerDumps | None = None
+    input_shape: tuple[int, ...] | None = None
+    output_shape: tuple[int, ...] | None = None

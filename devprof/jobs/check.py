@@ -1,0 +1,136 @@
+"""Examines a board, and measures the empty program from which estimates for it start."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.analysis.execution import analyse_execution
+from devprof.base.progress import Progress, Task
+from devprof.base.tools import find_tool
+from devprof.base.units import size
+from devprof.board import probe
+from devprof.board.session import Session, open_session
+from devprof.board.stage import Stager, UserData
+from devprof.build import firmware
+from devprof.build.toolchain import find_toolchain
+from devprof.capture.facts import Facts
+from devprof.capture.folder import ExecutionFolder
+from devprof.engines.interface import Case, Machine
+from devprof.errors import DevprofError
+from devprof.formats import elf
+from devprof.jobs.job import open_request, with_staged
+from devprof.jobs.machine import examined_machine
+from devprof.jobs.ready import Pass, Ready, execute, send
+from devprof.model import Board, Finding, Result
+from devprof.runs.request import make_request
+from devprof.target import Target
+from devprof.target.baseline import Baseline, Footprint, save_baseline
+
+# Where the libraries land decides how many neighbouring pages the kernel maps along, so RSS varies.
+_BASELINE_RUNS = 5
+_BASELINE_THREADS = 2
+
+
+class _Checker:
+    """Checks a board with a kernel of its own."""
+
+    def __init__(self, session: Session, libraries: probe.Libraries, board: Board, machine: Machine) -> None:
+        self._session, self._board, self._machine = session, board, machine
+        self._toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
+        self._stager = Stager(session, libraries, board, self._toolchain, UserData())
+        dynamic = firmware.baseline_program(self._toolchain, openmp=True, static=False)
+        self._shortfalls = libraries.shortfalls(elf.needs_of(dynamic))
+        self._static = machine.static or (bool(self._shortfalls) and session.target.runtime == "auto")
+
+    def build_findings(self) -> list[Finding]:
+        arch = self._machine.arch
+        findings = [
+            Finding(code="build", message=f"Projects are built for {arch.name} with {self._toolchain.version}.")
+        ]
+        if lacking := arch.lacking(self._board.cpu_features):
+            message = f"The CPU lacks {' and '.join(lacking)}."
+            findings.append(Finding(code="cpu-features", severity="error", message=message))
+        if self._shortfalls:
+            then = "Projects will be linked statically" if self._static else "Projects need the toolchain's runtime"
+            message = f"{then}: {'; '.join(self._shortfalls.values())}."
+            findings.append(Finding(code="runtime-lacking", severity="warning", message=message))
+        return findings
+
+    def _ready(self, scratch: Path, *, openmp: bool) -> Ready:
+        program = firmware.baseline_program(self._toolchain, openmp=openmp, static=self._static)
+        request = make_request(shutil.copy(program, scratch / "empty"), threads=_BASELINE_THREADS)
+        network = open_request(request)
+        staged = self._stager.stage(network.preparer.prepare(self._machine, self._session.task))
+        facts = with_staged(Facts(board=self._board, threads=request.threads), staged)
+        return Ready(request, network, [Case("none")], self._session, self._toolchain, staged, facts, scratch)
+
+    def _footprint(self, scratch: Path, *, openmp: bool) -> Footprint | None:
+        """Of the run with the median RSS. None if the program cannot be measured."""
+        ready = self._ready(scratch, openmp=openmp)
+        (sent,) = send(ready, ready.cases)
+        footprints = []
+        for _ in range(1 if self._session.shell.rate else _BASELINE_RUNS):
+            execute(ready, sent, Pass(), scratch / "run", "measuring an empty program")
+            result = analyse_execution(ExecutionFolder(scratch / "run").load())
+            if result.status != "ok" or result.rss is None or result.rss.anonymous_bytes is None:
+                return None
+            anonymous = result.rss.anonymous_bytes
+            footprints.append(Footprint(anonymous_bytes=anonymous, file_bytes=result.rss.peak_bytes - anonymous))
+        footprints.sort(key=lambda footprint: footprint.total_bytes)
+        return footprints[len(footprints) // 2]
+
+    def measure_baseline(self) -> Baseline:
+        with tempfile.TemporaryDirectory() as scratch:
+            # A static program takes a minute on a serial line; one of the two will do there.
+            if self._static and self._session.shell.rate:
+                plain = openmp = self._footprint(Path(scratch), openmp=True)
+            else:
+                plain = self._footprint(Path(scratch), openmp=False)
+                openmp = self._footprint(Path(scratch), openmp=True)
+        return Baseline(
+            arch=self._machine.arch.name,
+            plain=plain,
+            openmp=openmp,
+            page_bytes=self._board.page_bytes,
+            cores=self._board.cores,
+            available_bytes=self._board.available_bytes,
+        )
+
+
+def _baseline_finding(empty: Footprint | None) -> Finding:
+    if empty is None:
+        return Finding(code="no-baseline", severity="warning", message="An empty program's RSS could not be measured.")
+    message = (
+        f"An empty C++ program with two OpenMP threads is {size(empty.total_bytes)} resident; `estimate` now "
+        "starts from that."
+    )
+    return Finding(code="baseline", message=message, bytes=empty.total_bytes)
+
+
+def _check(session: Session, libraries: probe.Libraries, board: Board) -> list[Finding]:
+    machine = examined_machine(session.target, session.isa, board, None)
+    if board.emulation == "user":
+        find_tool(f"qemu-{machine.arch.isa.qemu}", "qemu-user")
+        message = "These are this machine's facts; qemu-user has no RSS of its own."
+        return [Finding(code="rss-not-measured", message=message)]
+    checker = _Checker(session, libraries, board, machine)
+    baseline = checker.measure_baseline()
+    save_baseline(session.target, baseline)
+    return [*checker.build_findings(), _baseline_finding(baseline.openmp)]
+
+
+def check_target(target: Target, progress: Progress) -> Result:
+    task, result = Task(target.name, progress), Result(target=target.name)
+    try:
+        with open_session(target, task) as session:
+            session.lock()
+            task.stage("check", "examining the board")
+            libraries = probe.Libraries(session)
+            board = probe.examine(session, libraries)
+            board = replace(board, libraries={name: libraries.newest(name) for name in probe.RUNTIME_LIBRARIES})
+            result = replace(result, board=board, threads=board.cores)
+            return result.adding(*_check(session, libraries, board))
+    except DevprofError as error:
+        return result.failing(error, task.current)

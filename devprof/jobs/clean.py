@@ -1,0 +1,38 @@
+"""Empties a board's work folder, or the host's caches."""
+
+import contextlib
+import shutil
+
+from devprof.base.folders import cache_dir
+from devprof.base.progress import Progress, Task
+from devprof.base.units import size
+from devprof.board.deploy import empty_work_folder
+from devprof.board.session import open_session
+from devprof.errors import DevprofError
+from devprof.model import Finding, Result
+from devprof.target import Target
+
+
+def clean_target(target: Target, progress: Progress) -> Result:
+    from devprof.board.providers.virtual.machine import running_board
+
+    task, result, freed = Task(target.name, progress), Result(target=target.name), 0
+    try:
+        if target.scheme != "virtual" or running_board(target.name):
+            with open_session(target, task) as session:
+                session.lock()
+                freed = empty_work_folder(session)
+    except DevprofError as error:
+        return result.failing(error, task.current)
+    return result.adding(Finding(code="cleaned", message=f"Freed {size(freed)} on {target.name}.", bytes=freed))
+
+
+def clean_host() -> Result:
+    """Run folders, targets and host keys are not caches, and stay."""
+    freed = 0
+    for path in cache_dir().rglob("*"):
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                freed += path.lstat().st_size
+    shutil.rmtree(cache_dir(), ignore_errors=True)
+    return Result().adding(Finding(code="cleaned", message=f"Freed {size(freed)} in {cache_dir()}.", bytes=freed))

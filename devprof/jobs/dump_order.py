@@ -1,0 +1,33 @@
+"""Finds the order in which a network's layers are executed, for comparing their dumps."""
+
+from pathlib import Path
+
+from devprof import engines
+from devprof.base.files import read_limited
+from devprof.base.text import decode
+from devprof.base.units import MIB
+from devprof.capture.folder import DUMP_ORDER
+from devprof.engines.interface import Machine, Network
+from devprof.target.arch import host_arch
+
+
+def _order_of(network: Network) -> list[str]:
+    if network.estimator is None:
+        return []
+    forecast = network.estimator.estimate(Machine(host_arch()))
+    if forecast.dumps:
+        return list(forecast.dumps.order)
+    return [layer.name for layer in forecast.layers]
+
+
+def execution_order(project: Path | None, folders: list[Path]) -> list[str]:
+    """From the project that was given, a run's own list, or the project in which a folder of dumps lies."""
+    if project:
+        return _order_of(engines.open_project(project))
+    for folder in folders:
+        if (folder / DUMP_ORDER).is_file():
+            return decode(read_limited(folder / DUMP_ORDER, 16 * MIB, "list of layers")).split()
+    for folder in reversed(folders):
+        if network := engines.find_network(folder.parent):
+            return _order_of(network)
+    return []

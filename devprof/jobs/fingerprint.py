@@ -1,0 +1,132 @@
+"""Says what must stay the same between the sessions of a job, and refuses to go on if it has not."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from devprof.base.files import file_sha256
+from devprof.base.folders import cache_key
+from devprof.base.text import listing
+from devprof.base.units import MIB
+from devprof.engines.interface import Case
+from devprof.errors import ResumeRefused
+from devprof.jobs.ready import Ready
+from devprof.model import Result
+from devprof.runs import store
+from devprof.runs.checkpoint import Checkpoint, Fingerprint
+from devprof.runs.request import EXAMPLE
+
+T = TypeVar("T")
+
+_HINT = "Put it back as it was, or start a new run without --resume."
+# A run's start is stored in whole seconds.
+_CLOCK_STEP = 1
+
+
+def _source_hash(ready: Ready) -> str | None:
+    """Of the user's own files and build settings. devprof's hooks, which are linked in, play no part."""
+    sources = ready.network.preparer.sources()
+    if not sources:
+        return None
+    files = sorted((name, file_sha256(path)) for name, path in sources.items())
+    build = ready.staged.build
+    return cache_key(files, ready.facts.compiled_for, build.flags, build.runtime)
+
+
+def _case_hash(case: Case) -> str:
+    return cache_key([file_sha256(path) if path else None for path in (case.input, case.expected)])
+
+
+def _data_files(ready: Ready) -> dict[str, str]:
+    """The path in the work folder of each file that the program is given, by its name for the program."""
+    return {path.removeprefix("run/"): path for path in ready.staged.files if path.startswith("run/")}
+
+
+def _fingerprint(ready: Ready) -> Fingerprint:
+    request = ready.request
+    data = {name: ready.staged.files[path].sha256.hex()[:16] for name, path in _data_files(ready).items()}
+    return Fingerprint(
+        program=ready.staged.build.sha256,
+        source=_source_hash(ready),
+        inputs=data | {case.name: _case_hash(case) for case in ready.cases},
+        settings=cache_key(ready.facts.threads, request.arguments, sorted(request.variables.items()), request.deep),
+    )
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(MIB):
+            yield piece
+
+
+def format_1_data_hash(path: Path) -> str:
+    """What format 1 stored for a data file: `cache_key` of its contents, here without holding them all."""
+    has_single = any(b"'" in piece for piece in _pieces(path))
+    has_double = any(b'"' in piece for piece in _pieces(path))
+    # repr chooses its quotes by the whole text. A quote put first makes it choose the same for a piece.
+    quote, first = (b'"', b"'") if has_single and not has_double else (b"'", b'"')
+    sha256 = hashlib.sha256(b"(b" + quote)
+    for piece in _pieces(path):
+        sha256.update(repr(first + piece)[3:-1].encode())
+    sha256.update(quote + b",)")
+    return sha256.hexdigest()[:16]
+
+
+def _changed_inputs(ready: Ready, old: Fingerprint, new: Fingerprint) -> list[str]:
+    now = dict(new.inputs)
+    if old.from_format_1:
+        cases = {case.name for case in ready.cases}
+        for name, path in _data_files(ready).items():
+            if name not in cases:
+                now[name] = format_1_data_hash(ready.staged.files[path].path)
+    return sorted(name for name in old.inputs | now if old.inputs.get(name) != now.get(name))
+
+
+def _is_like(earlier: Result, ready: Ready) -> bool:
+    """Whether a result from an earlier session is of a network with these layers, built in this way."""
+    now = ready.facts.as_result()
+    if earlier.build is None or now.build is None:
+        return False
+    if (earlier.build.flags, earlier.build.runtime) != (now.build.flags, now.build.runtime):
+        return False
+    then = {layer.name: layer.shape for layer in earlier.layers}
+    return all(layer.name in then and then[layer.name] == layer.shape for layer in now.layers)
+
+
+def _check_format_1_source(ready: Ready, folder: Path, first_result: Path) -> None:
+    """Format 1 stored only the hash of the binary, hooks included, so all that can tell is the files' times."""
+    preparer, began = ready.network.preparer, store.start_time(folder.parent) + _CLOCK_STEP
+    # The bundled example has the times of devprof's own installation.
+    sources = {} if Path(ready.request.path) == EXAMPLE else preparer.sources()
+    if newer := sorted(name for name, path in sources.items() if path.stat().st_mtime > began):
+        raise ResumeRefused(
+            f"The program has changed since this run began: {listing(newer)}.",
+            "Put the files back as they were, with their times, or start a new run without --resume.",
+        )
+    earlier = store.saved_result(first_result)
+    if earlier and not _is_like(earlier, ready):
+        raise ResumeRefused("The program has changed since this run began.", _HINT)
+    ready.session.task.note("An earlier devprof began this run. No file of the project is newer, so it goes on.")
+
+
+def _check_program(ready: Ready, old: Fingerprint, new: Fingerprint, folder: Path, first_result: Path) -> None:
+    if old.program == new.program or (new.source is not None and old.source == new.source):
+        return
+    if not (old.from_format_1 and new.source is not None):
+        raise ResumeRefused("The program has changed since this run began.", _HINT)
+    _check_format_1_source(ready, folder, first_result)
+
+
+def open_checkpoint(ready: Ready, folder: Path, entry: type[T], first_result: Path) -> Checkpoint[T]:
+    """`first_result` is the folder in which the job saves its first result."""
+    new = _fingerprint(ready)
+
+    def check_unchanged(old: Fingerprint) -> None:
+        _check_program(ready, old, new, folder, first_result)
+        if changed := _changed_inputs(ready, old, new):
+            raise ResumeRefused(f"The inputs have changed since this run began: {listing(changed)}.", _HINT)
+        if old.settings != new.settings:
+            raise ResumeRefused("The threads, arguments or environment have changed since this run began.", _HINT)
+
+    return Checkpoint(folder, entry, new, check_unchanged)

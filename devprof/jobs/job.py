@@ -1,0 +1,202 @@
+"""One job, from a request to a result. `run_job` is the order in which things are done."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof import engines
+from devprof.base.progress import Task
+from devprof.board import probe
+from devprof.board.session import Session
+from devprof.board.stage import Staged, Stager, UserData
+from devprof.build.toolchain import find_toolchain
+from devprof.capture.facts import Facts
+from devprof.engines.dialect import Dialect
+from devprof.engines.forecast import Forecast
+from devprof.engines.interface import Case, InstalledProgram, Machine, Network, Program
+from devprof.engines.plain import open_installed
+from devprof.engines.plain.stated import StatedEstimator
+from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_error
+from devprof.formats import elf
+from devprof.jobs.cases import cases_of
+from devprof.jobs.kinds import procedure_for
+from devprof.jobs.machine import examined_machine, expected_machine
+from devprof.jobs.ready import Ready, failure
+from devprof.model import Board, Finding, Result
+from devprof.runs.request import Request
+from devprof.target import Target
+from devprof.target.arch import ARCHES, Isa
+
+
+def open_request(request: Request) -> Network:
+    """The network, with what the user has said of its estimate and its output in place of its engine's own."""
+    if request.kind == "on-board":
+        network = open_installed(request.path)
+    else:
+        network = engines.open_network(Path(request.path))
+    if request.estimate_file:
+        network = dataclasses.replace(network, estimator=StatedEstimator(Path(request.estimate_file)))
+    if request.announce_pattern:
+        dialect = Dialect(announcement=request.announce_pattern, unit=request.announce_unit)
+        network = dataclasses.replace(network, dialect=dialect)
+    return network
+
+
+def _check_isa(network: Network, target: Target, isa: Isa | None) -> None:
+    """Refuses a prebuilt program that cannot run there. `isa` is None if it is not known yet."""
+    needs = network.preparer.prebuilt
+    if needs is None or (needs.abi.isa and isa in (None, needs.abi.isa)):
+        return
+    runs = f"{target.name} runs {isa.machine}" if isa else "devprof does not support that"
+    raise InputError(f"{network.name} is built for {needs.abi.name}, but {runs}.", "Choose a matching target with -t.")
+
+
+def _check_cpu(network: Network, target: Target, machine: Machine, board: Board) -> None:
+    _check_isa(network, target, machine.arch.isa)
+    lacking = machine.arch.lacking(board.cpu_features)
+    if network.preparer.compiles and lacking:
+        raise InputError(
+            f"The board's CPU lacks {' and '.join(lacking)}, which a {machine.arch.name} build needs.",
+            "Choose another arch.",
+        )
+
+
+def _with_forecast(facts: Facts, network: Network, machine: Machine | None, task: Task) -> Facts:
+    if network.estimator is None or machine is None:
+        return facts
+    task.stage("estimate", "estimating")
+    return replace(facts, forecast=network.estimator.estimate(machine), threads=machine.threads)
+
+
+def _check_cases(network: Network, cases: Sequence[Case], forecast: Forecast | None, task: Task) -> None:
+    if forecast:
+        task.current = "input"
+        for case in cases:
+            network.feeder.check(case, forecast)
+
+
+def _compiled_files(program: Program | InstalledProgram) -> int:
+    if isinstance(program, InstalledProgram):
+        return 0
+    return program.build.compiled_files or 0
+
+
+def _build_early(network: Network, target: Target, machine: Machine | None, task: Task) -> int:
+    """A board that others wait for is not held through the build. Returns the number of files compiled."""
+    if machine is None or target.arch is None:
+        return 0
+    find_toolchain(target.toolchain, machine.arch.isa)
+    if not network.preparer.compiles or target.scheme == "ssh":  # over SSH, a dead host should show first
+        return 0
+    task.current = "build"
+    return _compiled_files(network.preparer.prepare(machine, task))
+
+
+def _prepare_and_stage(network: Network, machine: Machine, stager: Stager, session: Session, compiled: int) -> Staged:
+    """A program that the board's libraries will not do for is linked again, statically, if the target allows."""
+    if not network.preparer.compiles:
+        return stager.stage(network.preparer.prepare(machine, session.task))
+    session.task.current = "build"
+    program = network.preparer.prepare(machine, session.task)
+    assert isinstance(program, Program)
+    compiled += _compiled_files(program)
+    reasons = stager.shortfalls(elf.needs_of(program.stripped or program.executable))
+    findings = []
+    if reasons and session.target.runtime == "auto":
+        program = network.preparer.prepare(machine._replace(static=True), session.task)
+        compiled += _compiled_files(program)
+        message = f"Linked statically, since {'; '.join(reasons.values())}. That changes RSS."
+        findings.append(Finding(code="linked-statically", message=message))
+    staged = stager.stage(program)
+    build = replace(staged.build, compiled_files=compiled)
+    return dataclasses.replace(staged, build=build, findings=(*findings, *staged.findings))
+
+
+def _with_dump_folder(staged: Staged, forecast: Forecast | None, scratch: Path) -> Staged:
+    """A program does not make the folder into which it dumps its layers."""
+    if forecast is None or forecast.dumps is None:
+        return staged
+    (scratch / "empty").touch()
+    return staged.with_files({f"run/{forecast.dumps.folder}/.keep": scratch / "empty"})
+
+
+@contextlib.contextmanager
+def _scratch_folder(folder: Path) -> Iterator[Path]:
+    """In the job's own folder: the temporary one may be RAM, and what a kill leaves here goes at the next resume."""
+    scratch = folder / ".scratch"
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def with_staged(facts: Facts, staged: Staged) -> Facts:
+    return replace(
+        facts, build=staged.build, file_name=staged.file_name, unhooked=staged.unhooked, findings=staged.findings
+    )
+
+
+def first_facts(request: Request, target: Target) -> Facts:
+    return Facts(
+        target=target.name,
+        program=request.name,
+        threads=request.threads,
+        budget=request.budget,
+        deep=request.deep,
+        profile_bytes=target.available_bytes or target.memory_bytes,
+    )
+
+
+def run_job(request: Request, target: Target, connect: Callable[[], Session], task: Task, folder: Path) -> Result:
+    """What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised."""
+    facts, session = first_facts(request, target), None
+    try:
+        # All that can be wrong is found before the board is touched.
+        _ = target.address  # a profile has none
+        network = open_request(request)
+        _check_isa(network, target, ARCHES[target.arch].isa if target.arch else None)
+        cases = cases_of(request, network.feeder)
+        expected = expected_machine(target, request.threads)
+        facts = _with_forecast(replace(facts, dialect=network.dialect), network, expected, task)
+        _check_cases(network, cases, facts.forecast, task)
+        compiled = _build_early(network, target, expected, task)
+
+        # The board may have another architecture or core count than was expected.
+        session = connect()
+        task.stage("check", "examining the board")
+        libraries = probe.Libraries(session)
+        board = probe.examine(session, libraries)
+        machine = examined_machine(target, session.isa, board, request.threads)
+        facts = replace(facts, board=board, threads=machine.threads)
+        toolchain = find_toolchain(target.toolchain, machine.arch.isa)
+        _check_cpu(network, target, machine, board)
+        if machine != expected:
+            facts = _with_forecast(facts, network, machine, task)
+            _check_cases(network, cases, facts.forecast, task)
+
+        data = UserData(request.arguments, request.argument_files, request.files)
+        stager = Stager(session, libraries, board, toolchain, data)
+        staged = _prepare_and_stage(network, machine, stager, session, compiled)
+        facts = with_staged(facts, staged)
+        if network.preparer.compiles:
+            facts = replace(facts, compiled_for=machine.arch.name)
+
+        session.lock()
+        with _scratch_folder(folder) as scratch:
+            staged = _with_dump_folder(staged, facts.forecast, scratch)
+            ready = Ready(request, network, cases, session, toolchain, staged, facts, scratch)
+            result = procedure_for(request).perform(ready, folder)
+        if not session.agent.link.failure:
+            session.agent.kill_all()
+        return result
+    except ResumeRefused:
+        raise
+    except DevprofError as error:
+        return failure(facts, error, session, task.current)
+    except OSError as error:
+        return failure(facts, from_os_error(error), session, task.current)

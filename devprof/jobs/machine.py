@@ -1,0 +1,56 @@
+"""The machine that a job is for: as far as the host knows it, and as the board tells it."""
+
+import os
+
+from devprof.engines.interface import Machine
+from devprof.errors import InputError
+from devprof.model import Board
+from devprof.target import Target
+from devprof.target.arch import ARCHES, Arch, Isa, best_arch, host_arch
+from devprof.target.baseline import Baseline, saved_baseline
+
+
+def _machine(target: Target, arch: Arch, threads: int, cores: int | None, baseline: Baseline | None) -> Machine:
+    return Machine(arch, threads, cores, target.toolchain, target.runtime == "static", baseline)
+
+
+def _known_arch(target: Target, baseline: Baseline | None) -> Arch | None:
+    if target.arch:
+        return ARCHES[target.arch]
+    if target.scheme == "local":
+        return host_arch()
+    return ARCHES.get(baseline.arch) if baseline else None
+
+
+def _known_cores(target: Target, baseline: Baseline | None) -> int | None:
+    if target.scheme == "local":
+        return len(os.sched_getaffinity(0))
+    if baseline and baseline.cores:
+        return baseline.cores
+    return target.cores
+
+
+def expected_machine(target: Target, threads: int | None) -> Machine | None:
+    """From the target's file and its last check, without asking the board. None if those name no architecture."""
+    baseline = saved_baseline(target)
+    arch, cores = _known_arch(target, baseline), _known_cores(target, baseline)
+    if arch is None:
+        return None
+    return _machine(target, arch, threads or cores or 1, cores, baseline)
+
+
+def require_machine(target: Target, threads: int | None) -> Machine:
+    """For a command that does not connect."""
+    if machine := expected_machine(target, threads):
+        return machine
+    raise InputError(
+        f"The architecture of {target.name} is not known, and this command does not connect to it.",
+        f"Run `devprof targets check {target.name}` once, or use a target file with `arch`.",
+    )
+
+
+def examined_machine(target: Target, isa: Isa, board: Board, threads: int | None) -> Machine:
+    arch = ARCHES[target.arch] if target.arch else best_arch(isa, board.cpu_features)
+    if threads is None and board.emulation == "user":
+        threads = target.cores  # the board's cores are this machine's
+    return _machine(target, arch, threads or board.cores, board.cores, saved_baseline(target))

@@ -1,0 +1,24 @@
+"""What each kind of job offers."""
+
+import abc
+from pathlib import Path
+from typing import ClassVar
+
+from devprof.jobs.ready import Ready
+from devprof.model import Result
+
+
+class Procedure(abc.ABC):
+    """What a job does once its program is staged: it gathers evidence in a folder, and concludes from that."""
+
+    # It keeps a checkpoint, from which it goes on after it was cut short.
+    iterates: ClassVar[bool] = False
+    # It reads a whole machine's memory, so two of its kind would disturb each other.
+    takes_turns: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def perform(self, ready: Ready, folder: Path) -> Result: ...
+
+    @abc.abstractmethod
+    def conclude(self, folder: Path) -> Result | None:
+        """The result, worked out again from `folder` alone. None if that does not hold the evidence for it."""

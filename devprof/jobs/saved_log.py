@@ -1,0 +1,53 @@
+"""Reconciles a saved console log, with an estimate for the target that it is from."""
+
+import contextlib
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof import engines
+from devprof.analysis import log
+from devprof.analysis.savings import with_savings
+from devprof.analysis.transcript import Transcript
+from devprof.capture.facts import Facts
+from devprof.engines.interface import Machine, Network
+from devprof.errors import DevprofError
+from devprof.jobs.estimate import forecast_facts
+from devprof.jobs.machine import require_machine
+from devprof.model import Finding, Result
+from devprof.target import Target, default_target, load_target
+from devprof.target.arch import ARCHES
+
+
+def _likely_target(network: Network, transcript: Transcript, threads: int) -> Target:
+    """The architecture whose buffers lie at exactly the log's source lines. NEON builds are alike in both widths."""
+    sites = log.buffer_sites_in(transcript)
+    if not sites or network.estimator is None:
+        return default_target()
+    for name, arch in ARCHES.items():
+        with contextlib.suppress(DevprofError):
+            buffers = network.estimator.estimate(Machine(arch, threads)).buffers
+            if sites == {buffer.site for buffer in buffers if buffer.persistent}:
+                return load_target(name)
+    return default_target()
+
+
+def _with_estimate(network: Network, transcript: Transcript, target: Target | None, threads: int | None) -> Facts:
+    if target:
+        return forecast_facts(network, target, require_machine(target, threads))
+    likely = _likely_target(network, transcript, threads or 1)
+    message = f"No target was given, so the estimate is for {likely.name}. If the log is another's, give -t."
+    facts = forecast_facts(network, likely, require_machine(likely, threads))
+    return replace(facts, findings=(Finding(code="target-assumed", message=message),))
+
+
+def reconcile_saved_log(path: Path, project: Path | None, target: Target | None, threads: int | None) -> Result:
+    network = engines.open_project(project) if project else None
+    dialect = network.dialect if network else engines.usual_dialect()
+    transcript = log.read_log(path, dialect)
+    threads = threads or log.threads_in(transcript)
+    if network:
+        facts = _with_estimate(network, transcript, target, threads)
+    else:
+        facts = Facts(target=target.name if target else None, program=path.name, threads=threads, dialect=dialect)
+    return with_savings(log.reconcile_log(facts, transcript))

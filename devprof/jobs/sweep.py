@@ -1,0 +1,72 @@
+"""Measures a program on each of many inputs."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.analysis.sweep import summarise_input, worst_case
+from devprof.base.text import slug
+from devprof.errors import DevprofError, InputError
+from devprof.jobs.fingerprint import open_checkpoint
+from devprof.jobs.measure import Measurement, measure_case
+from devprof.jobs.procedure import Procedure
+from devprof.jobs.ready import Ready, failure
+from devprof.model import InputResult, Result
+from devprof.runs import store
+from devprof.runs.checkpoint import read_entries
+
+
+def _input_folder(folder: Path, index: int, name: str) -> Path:
+    return folder / "inputs" / f"{index + 1}-{slug(name)}"
+
+
+def _saved_result(folder: Path) -> Result:
+    if result := store.saved_result(folder):
+        return result
+    raise InputError(f"{folder} has lost its result.", "Start a new run without --resume.")
+
+
+class Sweep(Procedure):
+    """Runs every input that the checkpoint does not have yet, and reports the worst case."""
+
+    iterates = True
+
+    def __init__(self, *, deep: bool) -> None:
+        self._deep = deep
+
+    def perform(self, ready: Ready, folder: Path) -> Result:
+        cases = ready.cases
+        checkpoint = open_checkpoint(ready, folder, InputResult, _input_folder(folder, 0, cases[0].name))
+        for index in range(len(checkpoint.entries), len(cases)):
+            case, place = cases[index], _input_folder(folder, index, cases[index].name)
+            ready.session.task.advance(index, len(cases), "runs")
+            try:
+                result = measure_case(ready, case, place, f"running {case.name} ({index + 1} of {len(cases)})")
+            except DevprofError as error:
+                result = failure(ready.facts, error, ready.session, ready.session.task.current)
+            if result.error:  # not this input's doing, so it is run again on resuming
+                return replace(result, inputs=tuple(checkpoint.entries))
+            store.save_result(place, result)
+            checkpoint.append(summarise_input(case.name, result))
+            ready = dataclasses.replace(ready, facts=replace(ready.facts, transfer=result.transfer))
+        return self._worst_of_saved(folder, checkpoint.entries)
+
+    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult]) -> Result:
+        def load(index: int) -> Result:
+            return _saved_result(_input_folder(folder, index, entries[index].name))
+
+        return worst_case(entries, load, deep=self._deep)
+
+    def conclude(self, folder: Path) -> Result | None:
+        names = [entry.name for entry in read_entries(folder, InputResult)]
+        if not names:
+            return None
+
+        def load(index: int) -> Result:
+            place = _input_folder(folder, index, names[index])
+            return Measurement().conclude(place) or _saved_result(place)
+
+        entries = [summarise_input(name, load(index)) for index, name in enumerate(names)]
+        return worst_case(entries, load, deep=self._deep)

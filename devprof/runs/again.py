@@ -1,0 +1,35 @@
+"""Works out a run's results again, from its folder alone: no board, no project, no cache and no tool."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof import __version__
+from devprof.jobs.kinds import procedure_for
+from devprof.model import Finding, Result, Run
+from devprof.runs import store
+from devprof.runs.gate import review_again
+from devprof.runs.request import Job
+
+_AS_SAVED = Finding(
+    code="not-analysed", message="The run folder does not hold this job's evidence, so this is its saved result."
+)
+
+
+def _analyse_job(manifest: store.Manifest, job: Job, folder: Path, saved: Result) -> Result:
+    if saved.error:
+        return saved  # what stopped it happened on the host, and left no evidence
+    result = procedure_for(job.request).conclude(folder)
+    if result is None:
+        return saved.adding(_AS_SAVED)
+    return review_again(manifest, replace(result, folder=job.folder), folder)
+
+
+def analyse_run(path: Path) -> Run:
+    manifest, run = store.load_manifest(path), store.load_run(path)
+    results = []
+    for job in manifest.jobs:
+        if saved := store.saved_result(path / job.folder):
+            results.append(_analyse_job(manifest, job, path / job.folder, saved))
+    return replace(run, devprof=__version__, run_dir=os.path.abspath(path), results=tuple(results))
