@@ -1,0 +1,218 @@
+"""From evidence that is written out by hand to a result."""
+
+import signal
+
+import pytest
+from support.evidence import analyse, codes_of, execution, finding_of, sealed
+
+from devprof.analysis.leak.growth import growth_by_site
+from devprof.analysis.measurement import analyse_first_pass
+from devprof.analysis.savings import with_savings
+from devprof.analysis.touch import with_touch_pass
+from devprof.capture.evidence import Ending, Loss
+from devprof.capture.hooks import Capture
+from devprof.capture.names import CodeName, InlineFrame, Names
+from devprof.engines.dialect import Dialect
+from devprof.engines.forecast import AnnouncedSum, AnnouncedTerm, Forecast
+from devprof.model import Buffer, Estimate, Unresolved
+
+START = "start version=1 page=4096 emulated=0\n"
+ALLOC = "alloc name={} kind=scratch site=n.cpp:{} phase={} bytes={} at={}\n"
+INIT_DONE = "phase name=init live=300 peak=350 count=3 requested=350\n"
+END = "end peak=900 count=5 mapped=0 overflowed=0\n"
+TWO_BUFFERS = START + ALLOC.format("a", 1, "init", 100, 0x1000) + ALLOC.format("b", 2, "init", 200, 0x2000)
+CODE = "code start=0x400000 size=4096 offset=0 path=/bin/net\ncode start=0x700000 size=4096 offset=0 path=/libc.so.6\n"
+
+
+def at_lines(function, *sources):
+    frames = tuple(InlineFrame(function=function, source=source) for source in sources)
+    return CodeName(address=0, symbol=function, function=function, frames=frames)
+
+
+# The callers 0x400010, 0x400020 and 0x400030.
+NAMES = Names(
+    code={
+        "/bin/net": {
+            0x0F: at_lines("grow", "/usr/include/c++/12/vector:9", "n.cpp:7"),
+            0x1F: at_lines("push_back", "/usr/include/c++/12/vector:3"),
+            0x2F: at_lines("log_frame", "n.cpp:40"),
+        }
+    }
+)
+
+
+def forecast(*, rss=None, unresolved=(), announced_sum=None, **sizes):
+    buffers = tuple(
+        Buffer(name=name, site=f"n.cpp:{line}", estimated_bytes=size)
+        for line, (name, size) in enumerate(sizes.items(), 1)
+    )
+    estimate = Estimate(persistent_bytes=None, rss_bytes=rss, unresolved=unresolved)
+    return Forecast(estimate=estimate, buffers=buffers, exhaustive=True, announced_sum=announced_sum)
+
+
+def died(number, **more):
+    return Ending(pid=7, exit_status=None, signal=number, **more)
+
+
+def test_only_what_outlives_set_up_is_persistent_and_a_temporary_counts_at_its_largest():
+    capture = TWO_BUFFERS + "free at=0x2000\n" + INIT_DONE + "free at=0x1000\n"
+    capture += ALLOC.format("t", 3, "run", 10, 0x3000) + ALLOC.format("t", 3, "run", 30, 0x4000) + END
+    result = analyse(capture=sealed(capture))
+    assert [(b.name, b.kind, b.persistent, b.measured_bytes) for b in result.buffers] == [
+        ("a", "scratch", True, 100),
+        ("b", "temporary", False, 200),
+        ("t", "temporary", False, 30),
+    ]
+    assert (result.heap.peak_bytes, result.heap.complete, result.status) == (900, True, "ok")
+
+
+@pytest.mark.parametrize(
+    ("estimated", "names", "difference"),
+    [
+        ({"a": 100, "b": 200}, None, None),
+        ({"a": 100, "b": 150}, ("b",), 50),
+        ({"a": 100}, ("b",), 200),
+        ({"a": 100, "b": 200, "c": 70}, ("c",), -70),
+    ],
+)
+def test_the_estimate_is_held_against_the_allocator(estimated, names, difference):
+    result = analyse(capture=sealed(TWO_BUFFERS + INIT_DONE + END), forecast=forecast(**estimated))
+    found = [(item.buffers, item.bytes) for item in result.findings if item.code == "estimate-mismatch"]
+    assert found == ([(names, difference)] if names else [])
+    assert result.status == ("failed" if names else "ok")
+
+
+def test_an_unresolved_buffer_takes_the_untagged_block_and_the_runtimes_own_are_left_out():
+    untagged = "untagged phase=init bytes={} at={} caller={} new=0\n"
+    capture = START + CODE + untagged.format(5000, 0x5000, 0x400010) + untagged.format(9000, 0x9000, 0x700010)
+    open_size = (Unresolved(name="a", site="n.cpp:1", source="", reason=""),)
+    given = {"capture": sealed(capture + INIT_DONE + END), "names": NAMES}
+    result = analyse(forecast=forecast(a=None, unresolved=open_size), **given)
+    assert [(b.name, b.measured_bytes) for b in result.buffers] == [("a", 5000)] and result.status == "ok"
+    assert (
+        "grow (n.cpp:7) takes 5,000 B" in finding_of(analyse(forecast=forecast(), **given), "estimate-mismatch").message
+    )
+
+
+@pytest.mark.parametrize("line", ["end pek=900 count=5 mapped=0 overflowed=0", END.replace("900", "9oo")])
+def test_a_missing_or_garbled_figure_is_unknown_and_not_zero(line):
+    result = analyse(capture=sealed(START + line))
+    assert result.heap is None
+    assert "`peak`" in finding_of(result, "records-malformed").message
+
+
+def test_a_record_that_cannot_be_read_does_not_make_the_estimate_wrong():
+    capture = TWO_BUFFERS.replace("bytes=200", "size=200") + INIT_DONE + END
+    result = analyse(capture=sealed(capture), forecast=forecast(a=100, b=200))
+    assert [b.measured_bytes for b in result.buffers] == [100, None]
+    assert "estimate-mismatch" not in codes_of(result)
+
+
+def test_only_the_last_image_counts():
+    result = analyse(capture=sealed(TWO_BUFFERS + START + END))
+    assert result.buffers == () and "exec" in codes_of(result)
+
+
+def test_the_sources_own_sum_names_what_an_announcement_leaves_out():
+    terms = (AnnouncedTerm(bytes=100, names=("total", "b")),)
+    known = forecast(a=100, b=100, announced_sum=AnnouncedSum(terms=terms, site="n.cpp:9"))
+    dialect = Dialect(announcement=r"need ([\d.]+) KiB", unit=1024)
+    result = analyse(output="need 0.1 KiB\n", dialect=dialect, forecast=known)
+    assert (result.announced.bytes, result.announced.tolerance_bytes) == (100, 0)
+    missing = finding_of(result, "announcement-incomplete")
+    assert (missing.bytes, missing.buffers) == (100, ("a",))
+
+
+def test_sites_are_named_past_system_headers_and_the_runtimes_are_not_blamed_at_exit():
+    site = "site moment={} caller={} bytes={} blocks=2 new=0\n"
+    snapshot = CODE + site.format("peak", 0x400010, 800) + site.format("peak", 0x700020, 64)
+    capture = START + CODE + site.format("exit", 0x700020, 64) + site.format("exit", 0x400031, 16) + END
+    heap = analyse(snapshot=sealed(snapshot), capture=sealed(capture), names=NAMES).heap
+    assert [(s.function, s.source, s.bytes) for s in heap.sites] == [
+        ("grow", "n.cpp:7", 800),
+        ("libc.so.6+0x1f", None, 64),
+    ]
+    assert [(s.function, s.bytes) for s in heap.at_exit] == [("log_frame", 16)]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "status", "words"),
+    [
+        (
+            {"ending": Ending(pid=7, exit_status=3), "output": "no model\n"},
+            "crashed",
+            "status 3. Its last words: no model",
+        ),
+        ({"ending": died(signal.SIGKILL)}, "crashed", "something on the board killed it"),
+        ({"ending": died(signal.SIGKILL), "console": "Killed process 77 (x)"}, "crashed", "SIGKILL"),
+        ({"ending": died(signal.SIGKILL), "console": "Killed process 7 (x)"}, "out-of-memory", "filling b (n.cpp:2)"),
+        ({"ending": died(signal.SIGKILL), "oom_kills": 1}, "out-of-memory", "probably"),
+        ({"ending": died(signal.SIGKILL, timed_out=True, seconds=5.0)}, "timeout", "after 5 s"),
+        ({"ending": Ending(pid=7, exit_status=127, exec_errno=2)}, "unreachable", "its loader is missing"),
+        ({"ending": None, "lost": Loss(message="Gone.", hint="Look.", code="kernel-panic")}, "unreachable", "Gone."),
+    ],
+)
+def test_how_a_program_ended(evidence, status, words):
+    result = analyse(capture=sealed(TWO_BUFFERS), **evidence)
+    assert result.status == status and words in result.findings[0].message
+    assert [buffer.measured_bytes for buffer in result.buffers] == [100, 200]
+
+
+def test_a_refused_allocation_says_how_much_is_missing():
+    refused = "refused name=c kind=scratch site=n.cpp:3 phase=init bytes=5000 caller=0x1\n"
+    capture = sealed(TWO_BUFFERS + refused + "refused phase=init bytes=5000 caller=0x1")
+    found = finding_of(analyse(capture=capture, ending=died(signal.SIGABRT), available_bytes=1000), "out-of-memory")
+    assert (found.buffers, found.bytes) == (("c",), 300 + 5000 - 1000)
+
+
+def test_a_crash_is_placed_in_its_layer_and_line():
+    capture = sealed(START + CODE + "fault signal=11 phase=run layer=conv2 caller=0x400030")
+    result = analyse(capture=capture, ending=died(signal.SIGSEGV), names=NAMES)
+    assert finding_of(result, "signal").message.endswith("That was in the layer conv2, at n.cpp:40.")
+
+
+@pytest.mark.parametrize(
+    ("status", "rss", "predicted", "budget", "verdict", "margin", "code"),
+    [
+        (0, 600, None, None, "fits", 400, None),
+        (0, 600, None, 600, "fits", 0, None),
+        (0, 600, None, 599, "does-not-fit", -1, "over-budget"),
+        (0, 1200, None, 5000, "does-not-fit", -200, "does-not-fit"),
+        (9, 600, None, None, "unknown", None, None),
+        (9, 600, 1500, None, "does-not-fit", -500, "does-not-fit"),
+        (0, 0, None, 950, "unknown", None, "budget-unchecked"),
+        (0, 0, None, 899, "unknown", None, "over-budget"),
+    ],
+)
+def test_the_fit_on_a_board_with_1000_bytes(status, rss, predicted, budget, verdict, margin, code):
+    saved = execution(
+        ending=Ending(pid=7, exit_status=status, max_rss_bytes=rss),
+        capture=sealed(START + END),
+        available_bytes=1000,
+        budget=budget,
+        forecast=forecast(rss=predicted) if predicted else None,
+    )
+    result = analyse_first_pass(saved)
+    assert (result.fit.verdict, result.fit.margin_bytes) == (verdict, margin)
+    assert codes_of(result) & {"over-budget", "does-not-fit", "budget-unchecked"} == ({code} - {None})
+
+
+def test_a_touch_pass_is_matched_by_name_although_its_addresses_differ():
+    first = analyse(capture=sealed(START + ALLOC.format("a", 1, "init", 20000, 0x10000) + INIT_DONE + END))
+    touch = ALLOC.format("a", 1, "init", 20000, 0x90000) + INIT_DONE
+    touch += "touch at=0x90000 bytes=20000 idle=12288\nidle offset=4096 bytes=12288\n"
+    result = with_savings(with_savings(with_touch_pass(first, Capture.parse(sealed(START + touch + END)))))
+    assert (result.buffers[0].touched_bytes, result.buffers[0].idle_ranges) == (7712, ((4096, 16384),))
+    assert finding_of(result, "never-touched").bytes == result.savings[0].bytes == 12288
+    assert "touch-not-measured" in codes_of(with_touch_pass(first, Capture.parse(sealed(START + touch))))
+
+
+def test_growth_is_what_rises_between_every_two_censuses():
+    capture = START + CODE + "frame stack=1 caller=0x400020\nframe stack=1 caller=0x400030\n"
+    for done, leaking, cache in ((2, 200, 0), (6, 600, 512), (10, 1000, 512)):
+        capture += f"checkpoint work=inference done={done}\n"
+        capture += f"site moment=checkpoint caller=0x1 bytes={leaking} blocks={done} new=1\n"
+        capture += f"site moment=checkpoint caller=0x400010 bytes={cache} blocks=1 new=1\n"
+    growth, tested = growth_by_site(Capture.parse(sealed(capture + "checkpoint work=cycle done=1")), NAMES)
+    assert [(g.bytes_each, g.site.source, g.site.bytes) for g in growth] == [(100, "n.cpp:40", 1000)]
+    assert tested == {"inference"}

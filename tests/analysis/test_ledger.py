@@ -1,0 +1,224 @@
+"""Small snapshots, written out by hand, whose right rows are known to the byte."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.evidence import analyse, codes_of, finding_of, sealed
+
+from devprof.analysis.ledger import make_ledger
+from devprof.analysis.pages import Claim, Owner, ResidentPages, Stretch
+from devprof.capture.evidence import Ending
+from devprof.capture.names import ProgramLayout, StaticObject
+from devprof.capture.snapshot import Snapshot
+from devprof.model import Buffer
+
+PAGE = 4096
+HEAP = """
+    map start=0x10000 size=16384 mode=rw-p rss=12288 anon=12288 path=[heap]
+    pages runs=3a1n
+"""
+PROGRAM = """
+    map start=0x400000 size=8192 mode=r-xp rss=8192 path=/bin/net
+    pages runs=2f
+    image start=0x400000 end=0x404f00 bias=0x400000 path=/bin/net
+    map start=0x402000 size=4096 mode=rw-p rss=4096 path=/bin/net
+    pages runs=1f
+    map start=0x403000 size=8192 mode=rw-p rss=8192 anon=8192
+    pages runs=2a
+"""
+
+
+def snapshot_text(records, *, hooked=True):
+    total = sum(int(word[4:]) for word in records.split() if word.startswith("rss="))
+    moment = "moment phase=run" if hooked else ""
+    return sealed(records) + sealed(f"{moment}\nsnapshot rss={total} page={PAGE}")
+
+
+def ledger_of(records, *, hooked=True, **known):
+    snapshot = Snapshot.parse(snapshot_text(records, hooked=hooked))
+    assert snapshot.is_whole
+    return make_ledger(snapshot, snapshot.closing.rss, **known)
+
+
+def rows_of(records, **options):
+    return {row.name: row.bytes for row in ledger_of(records, **options).rows}
+
+
+def test_a_heap_is_shared_between_a_buffer_other_blocks_and_the_allocator():
+    blocks = "block at=0x10010 bytes=5000 tagged=1\nblock at=0x12000 bytes=8000\nsmall map=0x10000 bytes=300"
+    buffer = Buffer(name="a", kind="activation", site="n.cpp:1", address=0x10010, measured_bytes=5000)
+    ledger = ledger_of(HEAP + blocks, buffers=[buffer])
+    assert {row.name: row.bytes for row in ledger.rows} == {
+        "activations": 5000,
+        "other heap": PAGE + 300,  # the large block's second page was never touched
+        "allocator overhead and freed memory": 2 * PAGE - 5000 - 300,
+        "unexplained": 0,
+    }
+    assert ledger.buffers[0].resident_bytes == 5000
+
+
+def test_a_buffer_that_was_freed_before_the_peak_owns_nothing():
+    freed = Buffer(name="a", site="n.cpp:1", address=0x10010, measured_bytes=5000, persistent=False)
+    ledger = ledger_of(HEAP + "block at=0x10010 bytes=700 tagged=1", buffers=[freed])
+    assert {row.name: row.bytes for row in ledger.rows}["temporaries"] == 700
+    assert ledger.buffers[0].resident_bytes is None
+
+
+def test_named_ranges_that_overlap_count_once_in_the_rows_and_whole_each():
+    arena = Buffer(name="arena", kind="named", address=0x10000, measured_bytes=4 * PAGE)
+    inner = Buffer(name="inner", kind="named", address=0x12800, measured_bytes=PAGE)
+    ledger = ledger_of(HEAP, buffers=[arena, inner])
+    assert [(row.name, row.bytes) for row in ledger.rows] == [("named buffers", 3 * PAGE), ("unexplained", 0)]
+    assert [buffer.resident_bytes for buffer in ledger.buffers] == [3 * PAGE, PAGE // 2]
+
+
+def test_the_program_is_divided_by_its_sections_and_symbols():
+    layout = ProgramLayout(
+        code=((0x100, 0x1000),),
+        hooks=((0x1000, 0x1200),),
+        objects=(
+            StaticObject(start=0x2000, end=0x2800, name="w", is_weights=True),
+            StaticObject(start=0x3000, end=0x4000, name="(anonymous namespace)::Pool<int, 4>::slots"),
+        ),
+    )
+    assert rows_of(PROGRAM, file_name="net", layout=layout) == {
+        "program code": 0xF00,
+        "devprof hooks": 0x200,
+        "weights": 0x800,
+        "static Pool::slots": PAGE,
+        "program static data": 5 * PAGE - 0xF00 - 0x200 - 0x800 - PAGE,
+        "unexplained": 0,
+    }
+
+
+def test_without_symbols_the_programs_code_is_its_executable_mappings():
+    assert rows_of(PROGRAM) == {"program code": 2 * PAGE, "program static data": 3 * PAGE, "unexplained": 0}
+
+
+def test_a_library_owns_its_unnamed_bss_and_its_kinds_of_page_are_told_apart():
+    library = """
+        map start=0x700000 size=16384 mode=r-xp rss=12288 shared=8192 path=/lib/libz.so.1
+        pages runs=2s1f1n
+        image start=0x700000 end=0x704010 bias=0x700000 path=/lib/libz.so.1
+        map start=0x704000 size=4096 mode=rw-p rss=4096 anon=4096
+        pages runs=1a
+    """
+    row, _ = ledger_of(library).rows
+    assert (row.group, row.name, row.bytes) == ("libraries", "libz.so.1", 4 * PAGE)
+    assert (row.anonymous_bytes, row.file_bytes) == (PAGE, 3 * PAGE)
+    assert (row.private_bytes, row.shared_bytes) == (2 * PAGE, 2 * PAGE)
+
+
+@pytest.mark.parametrize(
+    ("path", "row"),
+    [
+        ("[stack]", "stacks"),
+        ("[vdso]", "kernel pages"),
+        ("/dev/shm/ring", "shared memory"),
+        ("/data/model.bin%20(deleted)", "mapped file model.bin"),
+    ],
+)
+def test_a_mapping_is_known_by_its_name(path, row):
+    records = f"map start=0x1000 size=8192 mode=rw-p rss=4096 path={path}\npages runs=1n1f"
+    assert rows_of(records) == {row: PAGE, "unexplained": 0}
+
+
+def test_unnamed_mappings_are_known_by_their_shape_or_by_the_hooks():
+    records = """
+        map start=0x20000 size=4096 mode=---p rss=0
+        map start=0x21000 size=65536 mode=rw-p rss=4096 anon=4096
+        pages runs=15n1a
+        map start=0x50000 size=24576 mode=rw-p rss=24576 anon=24576
+        pages runs=6a
+        range owner=hooks start=0x50000 size=4096
+        range owner=program start=0x51000 size=8192
+        range owner=loader start=0x53000 size=12288
+        map start=0x100000 size=20480 mode=rw-p rss=20480 anon=20480
+        pages runs=5a
+        map start=0x105000 size=1028096 mode=---p rss=0
+    """
+    assert rows_of(records) == {
+        "stacks": PAGE,
+        "devprof hooks": PAGE,
+        "direct anonymous mappings": 2 * PAGE,
+        "loader and thread-local data": 3 * PAGE,
+        "allocator overhead and freed memory": 5 * PAGE,
+        "unexplained": 0,
+    }
+
+
+def test_what_nothing_claims_is_unexplained_and_not_guessed():
+    stranger = "map start=0x51000 size=8192 mode=rw-p rss=8192 anon=8192\npages runs=2a"
+    assert rows_of(stranger) == {"unexplained": 2 * PAGE}
+    assert rows_of(HEAP + stranger, hooked=False) == {
+        "malloc heap": 3 * PAGE,
+        "anonymous mappings": 2 * PAGE,
+        "unexplained": 0,
+    }
+
+
+def test_pages_that_disagree_with_smaps_show_as_a_signed_remainder():
+    records = "map start=0x10000 size=16384 mode=rw-p rss=8192 anon=8192 path=[heap]\npages runs=3a1n"
+    assert rows_of(records) == {"allocator overhead and freed memory": 3 * PAGE, "unexplained": -PAGE}
+
+
+def test_the_zero_page_is_present_but_not_resident():
+    records = "map start=0x10000 size=40960 mode=rw-p rss=4096 anon=4096 path=[heap]\npages runs=1a9z"
+    assert rows_of(records + "\nblock at=0x10000 bytes=40000") == {"other heap": PAGE, "unexplained": 0}
+
+
+def test_without_pagemap_each_mapping_is_given_whole():
+    records = "map start=0x10000 size=16384 mode=rw-p rss=12288 anon=12288 path=[heap]"
+    assert rows_of(records) == {"malloc heap": 3 * PAGE, "unexplained": 0}
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: text.rpartition("devprof: snapshot")[0],
+        lambda text: text.replace("rss=12288 anon", "rss=12289 anon"),
+        lambda text: sealed("block at=0x10010 byte=5000") + text,
+    ],
+    ids=["cut short", "a line lost", "a key misspelt"],
+)
+def test_a_snapshot_that_is_not_whole_gives_no_ledger(spoil):
+    result = analyse(snapshot=spoil(snapshot_text(HEAP)), ending=Ending(pid=7, exit_status=0, max_rss_bytes=3 * PAGE))
+    assert (result.rss.peak_bytes, result.rss.ledger) == (3 * PAGE, ())
+    assert "no-ledger" in codes_of(result)
+
+
+@pytest.mark.parametrize(("above", "missed"), [(512 << 10, 0), (513 << 10, 513 << 10)])
+def test_a_higher_peak_of_the_kernels_counts_once_it_is_beyond_its_error(above, missed):
+    end = sealed(f"end peak=0 count=0 mapped=0 overflowed=0 hwm={3 * PAGE + above}")
+    result = analyse(snapshot=snapshot_text(HEAP), capture=end)
+    assert (result.rss.peak_bytes, result.rss.ledger[-1].bytes) == (3 * PAGE + missed, missed)
+    assert ("peak-missed" in codes_of(result), result.rss.source) == ((True, "VmHWM") if missed else (False, "smaps"))
+
+
+def test_swap_huge_pages_and_devices_are_reported_beside_the_ledger():
+    records = """
+        map start=0x200000 size=4194304 mode=rw-p rss=2097152 anon=2097152 huge=2097152 swap=8192 path=[heap]
+        pages runs=512a512n
+        map start=0x900000 size=65536 mode=rw-s rss=0 device=1 path=/dev/udmabuf0
+    """
+    result = analyse(snapshot=snapshot_text(records))
+    assert (finding_of(result, "swapped").bytes, finding_of(result, "huge-pages").bytes) == (8192, 2 << 20)
+    assert [(share.name, share.bytes) for share in result.rss.device_mappings] == [("/dev/udmabuf0", 65536)]
+
+
+RANGES = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), max_size=5)
+
+
+@given(st.sets(st.integers(0, 63)), st.lists(RANGES, max_size=4))
+def test_each_byte_goes_to_the_first_claim_on_it(resident, rounds):
+    pages = ResidentPages(Stretch(at, at + 1, True, False) for at in resident)
+    got, right = {}, {}
+    for number, ranges in enumerate(rounds):
+        claims = [Claim(start, start + length, Owner(str(number), f"{start}+{length}")) for start, length in ranges]
+        for owner, stretch in pages.take(claims):
+            assert stretch.start not in got
+            got[stretch.start] = owner
+        for claim in sorted(claims):
+            for at in resident & set(range(claim.start, claim.end)):
+                right.setdefault(at, claim.owner)
+    assert got == right
