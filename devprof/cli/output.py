@@ -47,7 +47,7 @@ def show(run: "Run", *, as_json: bool, verbose: bool = False) -> int:
     if as_json:
         say_json(run)
     elif run.results and (any(result.run or not result.error for result in run.results) or len(run.results) > 1):
-        from devprof.report.text import render_text
+        from devprof.report.text import render
 
         width = min(120, max(60, shutil.get_terminal_size((110, 24)).columns))
         style = (lambda text, _: text) if os.environ.get("NO_COLOR") else _style
@@ -55,7 +55,7 @@ def show(run: "Run", *, as_json: bool, verbose: bool = False) -> int:
             replace(r, findings=tuple(f for f in r.findings if not r.error or r.error.message not in f.message))
             for r in run.results
         )
-        say(render_text(replace(run, results=told), full=verbose, style=style, width=width))
+        say(render(replace(run, results=told), full=verbose, style=style, width=width))
     for result in run.results:
         if result.error:
             _complain(result.error, result.target)

@@ -1,3 +1,27 @@
-"""Reports, made from a saved run alone. `summary` and `tables` decide what is said; one module a format says it."""
+"""Reports, made from a saved run alone. `summary` and `tables` decide what is said; one module a format says it.
 
-FORMATS = ("text", "html", "markdown", "csv", "junit", "lava")
+A format is one module and one line below. The module offers `render(run) -> str`. If it writes several files, it
+also offers `pages(run, name)`, which yields the name and text of each; `name` is that of the one to open.
+"""
+
+from typing import NamedTuple
+
+
+class ReportFormat(NamedTuple):
+    """`module` is imported only when the format is used. `file_name` is the report's name in a folder of reports."""
+
+    name: str
+    module: str
+    file_name: str
+
+
+REPORT_FORMATS = (
+    ReportFormat("text", "devprof.report.text", "report.txt"),
+    ReportFormat("html", "devprof.report.html", "index.html"),
+    ReportFormat("markdown", "devprof.report.markdown", "report.md"),
+    ReportFormat("csv", "devprof.report.csv", "report.csv"),
+    ReportFormat("junit", "devprof.report.junit", "junit.xml"),
+    ReportFormat("lava", "devprof.report.lava", "lava.txt"),
+)
+
+FORMATS = tuple(entry.name for entry in REPORT_FORMATS)

@@ -1,12 +1,13 @@
 """Self-contained pages: one for each result, and an index that sets them side by side."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
 
-from devprof.base.text import printable
+from devprof.base.text import printable, slug
 from devprof.base.units import exact, size
 from devprof.model import Result, Run
 from devprof.report import charts, summary
@@ -75,13 +76,43 @@ def _side_by_side(results: Sequence[Result]) -> list[Table]:
     return found
 
 
-def render_page(run: Run, result: Result, index: str | None = None) -> str:
-    return _template().render(run=run, views=[_view(result, "")], index=None, back=index, embed=True)
+def _page(run: Run, result: Result, index_name: str | None = None) -> str:
+    return _template().render(run=run, views=[_view(result, "")], index=None, back=index_name, embed=True)
 
 
-def render_index(run: Run, links: Sequence[str] | None = None) -> str:
-    """Without `links` to pages of their own, the results follow on the same page."""
-    views = [
-        _view(result, links[number] if links else f"#result-{number + 1}") for number, result in enumerate(run.results)
-    ]
-    return _template().render(run=run, views=views, index=_side_by_side(run.results), back=None, embed=links is None)
+def _index(run: Run, links: Sequence[str], *, embed: bool) -> str:
+    """A card for each result. With `embed`, the results follow on the same page."""
+    views = [_view(result, link) for result, link in zip(run.results, links, strict=True)]
+    return _template().render(run=run, views=views, index=_side_by_side(run.results), back=None, embed=embed)
+
+
+def _page_names(run: Run, index_name: str) -> list[str]:
+    """A file name for each result, unlike the others and the index's."""
+    stem = PurePath(index_name).stem
+    prefix = "" if stem == "index" else f"{slug(stem)}-"
+    names: list[str] = []
+    for number, result in enumerate(run.results, 1):
+        name = f"{prefix}{slug(result.folder or summary.title(result))}.html"
+        if name in names or name == index_name:
+            name = f"{number}-{name}"
+        names.append(name)
+    return names
+
+
+def render(run: Run) -> str:
+    """The whole run on one page."""
+    if len(run.results) == 1:
+        return _page(run, run.results[0])
+    anchors = [f"#result-{number}" for number in range(1, len(run.results) + 1)]
+    return _index(run, anchors, embed=True)
+
+
+def pages(run: Run, name: str) -> Iterator[tuple[str, str]]:
+    """The name and text of each file. With several results, `name` is the index and each has a page of its own."""
+    if len(run.results) == 1:
+        yield name, render(run)
+        return
+    links = _page_names(run, name)
+    for result, link in zip(run.results, links, strict=True):
+        yield link, _page(run, result, name)
+    yield name, _index(run, links, embed=False)

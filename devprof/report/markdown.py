@@ -33,7 +33,7 @@ def _table(table: Table) -> Iterator[str]:
     yield from ("", escape(table.note), "") if table.note else ("",)
 
 
-def render_markdown(run: Run) -> str:
+def render(run: Run) -> str:
     lines = ["## devprof", "", *_table(overview(run))] if len(run.results) > 1 else []
     for result in run.results:
         verdict = summary.verdict(result)

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from devprof.base.text import one_line
 from devprof.base.units import plural, size
-from devprof.model import Leak, Result
+from devprof.model import Finding, Leak, LedgerRow, Result
 
 Tone = Literal["good", "bad", "unsure"]
 
@@ -29,6 +29,39 @@ def plain(text: object, limit: int = 2000) -> str:
 def title(result: Result) -> str:
     threads = f", {plural(result.threads, 'thread')}" if result.threads and result.program else ""
     return plain(" on ".join(filter(None, (result.program, result.target))) + threads)
+
+
+def errors(result: Result) -> list[Finding]:
+    return [finding for finding in result.findings if finding.severity == "error"]
+
+
+def ledger_rows(result: Result) -> tuple[LedgerRow, ...]:
+    if result.rss is None:
+        return ()
+    return result.rss.ledger
+
+
+def totals(result: Result) -> dict[str, int]:
+    """The known totals in bytes, under the names by which other programs follow them."""
+    found: dict[str, int | None] = {}
+    if result.announced:
+        found["announced"] = result.announced.bytes
+    if result.estimate:
+        found["estimated"] = result.estimate.persistent_bytes
+        found["predicted-rss"] = result.estimate.rss_bytes
+    if result.heap:
+        found["peak-heap"] = result.heap.peak_bytes
+    if result.rss:
+        found["peak-rss"] = result.rss.peak_bytes
+    if result.fit:
+        found["margin"] = result.fit.margin_bytes
+    if result.leak:
+        found["leak-per-run"] = result.leak.bytes_per_run
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def is_emulated(result: Result) -> bool:
+    return result.board is not None and result.board.emulation is not None
 
 
 def emulation_notice(result: Result) -> str | None:

@@ -107,7 +107,7 @@ def overview(run: Run) -> Table:
     return Table("All results", ("peak heap", "peak RSS", "margin", "verdict", "job"), rows)
 
 
-def render_text(run: Run, *, full: bool = True, style: Style = lambda text, _: text, width: int = 110) -> str:
+def render(run: Run, *, full: bool = True, style: Style = lambda text, _: text, width: int = 110) -> str:
     """Unless `full`, a farm shows only the findings that need a look."""
     lines: list[str] = []
     for result in run.results:

@@ -1,41 +1,27 @@
-"""Chooses the format, and writes the files."""
+"""Finds a format's module, and writes its files."""
 
+import importlib
 from pathlib import Path
 
 from devprof.base import strict
 from devprof.base.files import write_atomically
-from devprof.base.text import slug
 from devprof.errors import InputError
 from devprof.model import Run
-from devprof.report import FORMATS, machine, summary
-from devprof.report.markdown import render_markdown
-from devprof.report.text import render_text
+from devprof.report import FORMATS, REPORT_FORMATS, ReportFormat
 
-_FILE_NAMES = {
-    "text": "report.txt",
-    "html": "index.html",
-    "markdown": "report.md",
-    "csv": "report.csv",
-    "junit": "junit.xml",
-    "lava": "lava.txt",
-}
+
+def _find(format: str) -> ReportFormat:
+    for entry in REPORT_FORMATS:
+        if entry.name == format:
+            return entry
+    raise InputError(f"There is no report format {format!r}.", strict.suggest(format, FORMATS))
 
 
 def render(run: Run, format: str) -> str:
-    if format not in FORMATS:
-        raise InputError(f"There is no report format {format!r}.", strict.suggest(format, FORMATS))
-    if format == "html":
-        from devprof.report import html
-
-        return html.render_page(run, run.results[0]) if len(run.results) == 1 else html.render_index(run)
-    if format == "text":
-        return render_text(run)
-    return {
-        "markdown": render_markdown,
-        "csv": machine.render_csv,
-        "junit": machine.render_junit,
-        "lava": machine.render_lava,
-    }[format](run)
+    """The whole report, as one text."""
+    module = importlib.import_module(_find(format).module)
+    text: str = module.render(run)
+    return text
 
 
 def _write(path: Path, text: str) -> None:
@@ -46,24 +32,21 @@ def _write(path: Path, text: str) -> None:
 
 
 def write_report(run: Run, format: str, path: Path) -> Path:
-    """For HTML of several results, `path` is the index and their pages go beside it."""
-    if path.is_dir() and format in FORMATS:
-        path /= _FILE_NAMES[format]
-    if format != "html" or len(run.results) == 1:
-        _write(path, render(run, format))
-        return path
-    from devprof.report import html
-
-    prefix, names = "" if path.stem == "index" else f"{slug(path.stem)}-", list[str]()
-    for number, result in enumerate(run.results, 1):
-        name = f"{prefix}{slug(result.folder or summary.title(result))}.html"
-        names.append(name if name not in (*names, path.name) else f"{number}-{name}")
-        _write(path.with_name(names[-1]), html.render_page(run, result, path.name))
-    _write(path, html.render_index(run, names))
+    """Writes to `path`, a file or a folder, and returns the file to open. Any further pages go beside that."""
+    entry = _find(format)
+    if path.is_dir():
+        path /= entry.file_name
+    module = importlib.import_module(entry.module)
+    if hasattr(module, "pages"):
+        for name, text in module.pages(run, path.name):
+            _write(path.with_name(name), text)
+    else:
+        _write(path, module.render(run))
     return path
 
 
 def write_all(run: Run, folder: Path) -> None:
+    """Writes the report in every format."""
     folder.mkdir(exist_ok=True)
     for format in FORMATS:
         write_report(run, format, folder)

@@ -1,0 +1,64 @@
+"""The report for a spreadsheet: one measurement a row."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devprof.model import Buffer, InputResult, Layer, Result, Run
+from devprof.report import summary
+
+_BUFFER_KEYS = ("estimated_bytes", "announced_bytes", "measured_bytes", "resident_bytes", "touched_bytes")
+_LAYER_KEYS = ("output_bytes", "live_bytes", "temporary_bytes", "seconds")
+_INPUT_KEYS = ("status", "heap_peak_bytes", "rss_peak_bytes")
+
+
+class _Measurement(NamedTuple):
+    section: str
+    name: str
+    metric: str
+    value: object
+
+
+def _fields(section: str, item: Buffer | Layer | InputResult, keys: tuple[str, ...]) -> list[_Measurement]:
+    return [_Measurement(section, item.name, key, getattr(item, key)) for key in keys]
+
+
+def _measurements(result: Result) -> Iterator[_Measurement]:
+    yield _Measurement("result", "status", "text", result.status)
+    if result.board:
+        yield _Measurement("result", "emulation", "text", result.board.emulation)
+    for name, value in summary.totals(result).items():
+        yield _Measurement("total", name, "bytes", value)
+    for buffer in result.buffers:
+        yield from _fields("buffer", buffer, _BUFFER_KEYS)
+    for layer in result.layers:
+        yield from _fields("layer", layer, _LAYER_KEYS)
+    for row in summary.ledger_rows(result):
+        yield _Measurement("ledger", row.name, "bytes", row.bytes)
+    for item in result.inputs:
+        yield from _fields("input", item, _INPUT_KEYS)
+    for change in result.changes:
+        yield _Measurement("change", change.name, "bytes", change.new_bytes - change.old_bytes)
+    for finding in result.findings:
+        yield _Measurement("finding", finding.code, finding.severity, finding.message)
+
+
+def _inert(value: object) -> object:
+    """The value, with a quote before whatever a spreadsheet would take for a formula."""
+    if not isinstance(value, str):
+        return value
+    # In some locales a semicolon starts a new cell.
+    return re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", summary.plain(value))
+
+
+def render(run: Run) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(("target", "program", "threads", "section", "name", "metric", "value"))
+    for result in run.results:
+        for measurement in _measurements(result):
+            if measurement.value is not None:
+                writer.writerow(map(_inert, (result.target, result.program, result.threads, *measurement)))
+    return text.getvalue()

@@ -1,0 +1,43 @@
+"""The report for a LAVA job: a test-case signal for each result, and one for each of its totals."""
+
+import re
+
+from devprof.model import Result, Run
+from devprof.report import summary
+
+# The code of the finding that fails each total.
+_FAILED_BY = {
+    "peak-rss": "over-budget",
+    "margin": "over-budget",
+    "estimated": "estimate-mismatch",
+    "leak-per-run": "leak",
+}
+
+
+def _case_id(result: Result) -> str:
+    label = result.folder or summary.title(result)
+    name = re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-") or "devprof"
+    if summary.is_emulated(result):
+        return f"{name}-emulated"
+    return name
+
+
+def _outcome(result: Result, total: str) -> str:
+    codes = {finding.code for finding in summary.errors(result)}
+    if _FAILED_BY.get(total) in codes:
+        return "fail"
+    if result.status in ("ok", "failed"):
+        return "pass"
+    return "unknown"
+
+
+def render(run: Run) -> str:
+    signals = []
+    for result in run.results:
+        case = _case_id(result)
+        overall = "fail" if result.exit_code else "pass"
+        signals.append(f"TEST_CASE_ID={case} RESULT={overall}")
+        for total, value in summary.totals(result).items():
+            outcome = _outcome(result, total)
+            signals.append(f"TEST_CASE_ID={case}-{total} RESULT={outcome} UNITS=bytes MEASUREMENT={value}")
+    return "".join(f"<LAVA_SIGNAL_TESTCASE {signal}>\n" for signal in signals)
