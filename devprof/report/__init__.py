@@ -1,4 +1,4 @@
-"""Reports, made from a saved run alone. `summary` and `tables` decide what is said; one module a format says it.
+"""Reports, made from a saved run alone. `verdict`, `summary` and `tables` decide what is said; a format says it.
 
 A format is one module and one line below. The module offers `render(run) -> str`. If it writes several files, it
 also offers `pages(run, name)`, which yields the name and text of each; `name` is that of the one to open.

@@ -1,16 +1,31 @@
-"""The geometry of the HTML report's charts. Positions are percentages, so that they fit any width."""
+"""The geometry of the charts. Positions are percentages, so that they fit any width."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from devprof.base.units import duration, size
-from devprof.model import Leak, Result
-from devprof.report.summary import plain
+from devprof.base.units import KIB, duration, size
+from devprof.model import Buffer, Heap, Leak, LedgerRow, Result
+from devprof.report.summary import ledger_rows, plain
 
 _MOST_ROWS = 60
+_MOST_IDLE_BUFFERS = 12
+_THINNEST_MARK = 0.3
+_LEDGER_GROUPS = ("buffers", "heap", "program", "libraries", "other", "unexplained")
+# The ledger's row for the blocks that the program asked for and that are not buffers.
+_OTHER_HEAP = "other heap"
+# The waterfall's step for each group of ledger rows, less what the program asked for.
+_GROUP_STEPS = {
+    "heap": "allocator overhead and direct mappings",
+    "program": "weights, code and static data",
+    "libraries": "shared libraries",
+    "other": "stacks, hooks and other mappings",
+}
 
 
 class Mark(NamedTuple):
+    """A bar. `start` and `width` are in the chart's own unit until it is scaled."""
+
     start: float
     width: float
     colour: str
@@ -18,199 +33,187 @@ class Mark(NamedTuple):
 
 
 class Row(NamedTuple):
+    """A labelled line of bars. When there are too many, those of least `weight` are left out."""
+
     label: str
     value: str
     marks: list[Mark]
     strong: bool = False
+    weight: float = 0
 
 
 class Chart(NamedTuple):
+    """A bar chart. `legend` gives the meaning of each colour."""
+
     title: str
     caption: str
     rows: list[Row]
     legend: dict[str, str]
 
 
-def _scaled(rows: Iterable[Row]) -> list[Row]:
-    rows = list(rows)
-    extent = max((mark.start + mark.width for row in rows for mark in row.marks), default=0) or 1
+def _scaled_mark(mark: Mark, extent: float) -> Mark:
+    width = max(_THINNEST_MARK, 100 * mark.width / extent)
+    start = min(max(0.0, 100 * mark.start / extent), 100 - width)
+    return mark._replace(start=round(start, 2), width=round(width, 2))
 
-    def scale(mark: Mark) -> Mark:
-        width = max(0.3, 100 * mark.width / extent)
-        return mark._replace(
-            start=round(min(max(0.0, 100 * mark.start / extent), 100 - width), 2), width=round(width, 2)
-        )
 
-    return [
-        row._replace(label=plain(row.label, 120), marks=[scale(mark) for mark in row.marks if mark.width > 0])
-        for row in rows
-    ]
+def _scaled(rows: list[Row]) -> list[Row]:
+    """The rows with their marks in percent of the furthest end, and without those of no width."""
+    ends = [mark.start + mark.width for row in rows for mark in row.marks]
+    extent = max(ends, default=0) or 1
+    scaled = []
+    for row in rows:
+        marks = [_scaled_mark(mark, extent) for mark in row.marks if mark.width > 0]
+        scaled.append(row._replace(label=plain(row.label, 120), marks=marks))
+    return scaled
+
+
+class _Waterfall:
+    """The rows of a waterfall: totals, and the steps that lead from each to the next."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+        self._level = 0
+
+    def step(self, label: str, change: int, colour: str) -> None:
+        """Adds nothing before the first total, as there is no level to start from."""
+        if not self.rows or not change:
+            return
+        if change < 0:
+            colour = "less"
+        mark = Mark(min(self._level, self._level + change), abs(change), colour)
+        self.rows.append(Row(label, size(change, signed=True), [mark]))
+        self._level += change
+
+    def step_to(self, label: str, level: int, colour: str) -> None:
+        self.step(label, level - self._level, colour)
+
+    def total(self, label: str, level: int) -> None:
+        self.rows.append(Row(label, size(level), [Mark(0, level, "total")], strong=True))
+        self._level = level
+
+
+def _step_through_ledger(fall: _Waterfall, heap: Heap, rows: Sequence[LedgerRow]) -> None:
+    requested = sum(row.bytes for row in rows if row.group == "buffers" or row.name == _OTHER_HEAP)
+    fall.step("heap that is not resident at the peak", requested - heap.peak_bytes, "heap")
+    for group, label in _GROUP_STEPS.items():
+        fall.step(label, sum(row.bytes for row in rows if row.group == group and row.name != _OTHER_HEAP), group)
 
 
 def waterfall(result: Result) -> Chart:
-    """Each step is the difference between two witnesses, or a group of ledger rows, so the steps add up."""
-    rows: list[Row] = []
-    level: int | None = None
-
-    def step(label: str, change: int, colour: str) -> None:
-        nonlocal level
-        if level is not None and change:
-            rows.append(
-                Row(
-                    label,
-                    size(change, signed=True),
-                    [Mark(min(level, level + change), abs(change), colour if change > 0 else "less")],
-                )
-            )
-            level += change
-
-    def total(label: str, value: int, why: str, colour: str) -> None:
-        nonlocal level
-        step(why, value - (level or 0), colour)
-        rows.append(Row(label, size(value), [Mark(0, value, "total")], strong=True))
-        level = value
-
-    if result.announced and result.announced.bytes > 0:
-        total("Announced", result.announced.bytes, "", "")
-    if result.estimate and result.estimate.persistent_bytes:
-        total("Estimated", result.estimate.persistent_bytes, "buffers that the announcement leaves out", "buffers")
-    if result.heap:
-        total("Allocated", result.heap.peak_bytes, "temporaries and the runtime's heap", "heap")
-    if result.rss:
-        ledger = result.rss.ledger
-        requested = sum(row.bytes for row in ledger if row.group == "buffers" or row.name == "other heap")
-        if ledger and result.heap:
-            step("heap that is not resident at the peak", requested - result.heap.peak_bytes, "heap")
-            labels = {
-                "heap": "allocator overhead and direct mappings",
-                "program": "weights, code and static data",
-                "libraries": "shared libraries",
-            }
-            for group, label in (labels | {"other": "stacks, hooks and other mappings"}).items():
-                step(label, sum(row.bytes for row in ledger if row.group == group and row.name != "other heap"), group)
-        total(
-            "Resident",
-            result.rss.peak_bytes,
-            "unexplained" if ledger and result.heap else "code, libraries and the rest",
-            "other",
-        )
-    return Chart(
-        "From announced to resident",
-        "Four independent figures, and what lies between them.",
-        _scaled(rows) if len(rows) > 1 else [],
-        {},
-    )
+    """The four figures. Each step is the difference of two of them, or a group of ledger rows, so the steps add up."""
+    announced, estimate, heap, rss = result.announced, result.estimate, result.heap, result.rss
+    fall = _Waterfall()
+    if announced and announced.bytes > 0:
+        fall.total("Announced", announced.bytes)
+    if estimate and estimate.persistent_bytes:
+        fall.step_to("buffers that the announcement leaves out", estimate.persistent_bytes, "buffers")
+        fall.total("Estimated", estimate.persistent_bytes)
+    if heap:
+        fall.step_to("temporaries and the runtime's heap", heap.peak_bytes, "heap")
+        fall.total("Allocated", heap.peak_bytes)
+    if rss:
+        if heap and rss.ledger:
+            _step_through_ledger(fall, heap, rss.ledger)
+            fall.step_to("unexplained", rss.peak_bytes, "other")
+        else:
+            fall.step_to("code, libraries and the rest", rss.peak_bytes, "other")
+        fall.total("Resident", rss.peak_bytes)
+    rows = _scaled(fall.rows) if len(fall.rows) > 1 else []
+    return Chart("From announced to resident", "Four independent figures, and what lies between them.", rows, {})
 
 
 def ledger(result: Result) -> Chart:
-    rows = [
-        Row(
-            row.name,
-            size(row.bytes),
-            [
-                Mark(0, row.anonymous_bytes, row.group, "anonymous"),
-                Mark(max(0, row.anonymous_bytes), row.file_bytes, f"{row.group} pale", "from files"),
-            ],
-        )
-        for row in (result.rss.ledger if result.rss else ())
-        if row.group in ("buffers", "heap", "program", "libraries", "other", "unexplained")
-    ]
-    return Chart(
-        "Where every resident byte goes",
-        "Solid bars are anonymous memory; pale ones come from files.",
-        _scaled(rows[:_MOST_ROWS]),
-        {},
-    )
+    rows = []
+    for row in ledger_rows(result):
+        if row.group in _LEDGER_GROUPS:
+            anonymous = Mark(0, row.anonymous_bytes, row.group, "anonymous")
+            from_files = Mark(max(0, row.anonymous_bytes), row.file_bytes, f"{row.group} pale", "from files")
+            rows.append(Row(row.name, size(row.bytes), [anonymous, from_files]))
+    caption = "Solid bars are anonymous memory; pale ones come from files."
+    return Chart("Where every resident byte goes", caption, _scaled(rows[:_MOST_ROWS]), {})
+
+
+def _idle_row(buffer: Buffer, touched: int) -> Row:
+    idle = (buffer.measured_bytes or 0) - touched
+    marks = [Mark(0, touched, "buffers"), Mark(touched, idle, "idle")]
+    return Row(buffer.name, f"{size(idle)} idle", marks, weight=idle)
 
 
 def untouched(result: Result) -> Chart:
-    idle = [(b, (b.measured_bytes or 0) - b.touched_bytes) for b in result.buffers if b.touched_bytes is not None]
-    rows = [
-        Row(
-            buffer.name,
-            f"{size(unused)} idle",
-            [Mark(0, buffer.touched_bytes or 0, "buffers"), Mark(buffer.touched_bytes or 0, unused, "idle")],
-        )
-        for buffer, unused in sorted(idle, key=lambda pair: -pair[1])[:12]
-        if unused
-    ]
-    return Chart(
-        "Memory that inference never touches",
-        "For the inputs that were run.",
-        _scaled(rows),
-        {"buffers": "touched", "idle": "never touched"},
-    )
+    rows = [_idle_row(buffer, buffer.touched_bytes) for buffer in result.buffers if buffer.touched_bytes is not None]
+    rows.sort(key=lambda row: -row.weight)
+    shown = [row for row in rows[:_MOST_IDLE_BUFFERS] if row.weight]
+    legend = {"buffers": "touched", "idle": "never touched"}
+    return Chart("Memory that inference never touches", "For the inputs that were run.", _scaled(shown), legend)
 
 
-def _top(rows: list[tuple[float, Row]]) -> tuple[list[Row], str]:
-    """The largest rows, in their own order."""
-    kept = sorted(sorted(range(len(rows)), key=lambda index: -rows[index][0])[:_MOST_ROWS])
-    return _scaled(rows[index][1] for index in kept), f" The largest {_MOST_ROWS} of {len(rows):,}." * (
-        len(rows) > _MOST_ROWS
-    )
+def _chart_of_largest(title: str, caption: str, rows: list[Row], legend: dict[str, str]) -> Chart:
+    """A chart of the rows of most weight, in their own order."""
+    if len(rows) > _MOST_ROWS:
+        caption += f" The largest {_MOST_ROWS} of {len(rows):,}."
+        by_weight = sorted(range(len(rows)), key=lambda index: -rows[index].weight)
+        rows = [rows[index] for index in sorted(by_weight[:_MOST_ROWS])]
+    return Chart(title, caption, _scaled(rows), legend)
 
 
 def memory_by_layer(result: Result) -> Chart:
     rows = []
     for layer in result.layers:
-        own, temporary = layer.output_bytes or 0, layer.temporary_bytes or layer.estimated_temporary_bytes or 0
+        own = layer.output_bytes or 0
         alive = max(own, layer.live_bytes or 0)
-        marks = [Mark(0, own, "buffers"), Mark(own, alive - own, "buffers pale"), Mark(alive, temporary, "heap")]
-        rows += [(float(alive + temporary), Row(layer.name, size(alive + temporary), marks))] * bool(alive + temporary)
-    shown, cut = _top(rows)
-    return Chart(
-        "Memory by layer",
-        f"What each layer needs while it runs.{cut}",
-        shown,
-        {"buffers": "its output", "buffers pale": "other activations", "heap": "temporaries"},
-    )
+        temporary = layer.temporary_bytes or layer.estimated_temporary_bytes or 0
+        needed = alive + temporary
+        if needed:
+            marks = [Mark(0, own, "buffers"), Mark(own, alive - own, "buffers pale"), Mark(alive, temporary, "heap")]
+            rows.append(Row(layer.name, size(needed), marks, weight=needed))
+    legend = {"buffers": "its output", "buffers pale": "other activations", "heap": "temporaries"}
+    return _chart_of_largest("Memory by layer", "What each layer needs while it runs.", rows, legend)
 
 
 def time_by_layer(result: Result) -> Chart:
-    shown, cut = _top(
-        [
-            (layer.seconds, Row(layer.name, duration(layer.seconds), [Mark(0, layer.seconds, "program")]))
-            for layer in result.layers
-            if layer.seconds
-        ]
-    )
-    return Chart("Time by layer", f"One inference, the first after init().{cut}", shown, {})
+    rows = [
+        Row(layer.name, duration(layer.seconds), [Mark(0, layer.seconds, "program")], weight=layer.seconds)
+        for layer in result.layers
+        if layer.seconds
+    ]
+    return _chart_of_largest("Time by layer", "One inference, the first after init().", rows, {})
 
 
 def lifetimes(result: Result) -> Chart:
     spans: dict[str, list[Mark]] = {}
     for layer in result.layers:
         if layer.buffer and layer.first_step is not None and layer.last_step is not None:
-            mark = Mark(layer.first_step, layer.last_step - layer.first_step + 0.85, "buffers", plain(layer.name, 120))
-            spans.setdefault(layer.buffer, []).append(mark)
+            # Short of a whole step, so that a gap shows before the buffer's next use.
+            width = layer.last_step - layer.first_step + 0.85
+            spans.setdefault(layer.buffer, []).append(Mark(layer.first_step, width, "buffers", plain(layer.name, 120)))
     sizes = {buffer.name: buffer.measured_bytes or buffer.estimated_bytes for buffer in result.buffers}
-    shown, cut = _top(
-        [(sizes.get(name) or 0, Row(name, size(sizes.get(name)), marks)) for name, marks in spans.items()]
-    )
-    return Chart(
-        "Buffer lifetimes",
-        f"From the first layer to the last: when each buffer holds something that is still needed.{cut}",
-        shown,
-        {},
-    )
+    rows = [Row(name, size(sizes.get(name)), marks, weight=sizes.get(name) or 0) for name, marks in spans.items()]
+    caption = "From the first layer to the last: when each buffer holds something that is still needed."
+    return _chart_of_largest("Buffer lifetimes", caption, rows, {})
 
 
-class Line(NamedTuple):
-    """Points in a box of 100 by 100, one list for each session."""
+class LeakLine(NamedTuple):
+    """A line chart in a box of 100 by 100: the points of each session, and the size that its height stands for."""
 
     segments: list[str]
     span: str
 
 
-def leak_line(leak: Leak | None) -> Line | None:
+def leak_span(series: Sequence[int]) -> int:
+    """The bytes that a leak chart's height stands for: at least 256 KiB, so that noise looks small."""
+    return max(max(series) - min(series), 256 * KIB)
+
+
+def leak_line(leak: Leak | None) -> LeakLine | None:
     if leak is None or len(leak.series) < 2:
         return None
-    low, span = min(leak.series), max(max(leak.series) - min(leak.series), 256 << 10)
-    points = [
-        f"{100 * i / (len(leak.series) - 1):.2f},{96 - 92 * (value - low) / span:.2f}"
-        for i, value in enumerate(leak.series)
-    ]
-    starts = [*leak.segments] or [0]
-    return Line(
-        [" ".join(points[start:end]) for start, end in zip(starts, [*starts[1:], len(points)], strict=True)], size(span)
-    )
+    low, span = min(leak.series), leak_span(leak.series)
+    points = []
+    for index, value in enumerate(leak.series):
+        x = 100 * index / (len(leak.series) - 1)
+        y = 96 - 92 * (value - low) / span
+        points.append(f"{x:.2f},{y:.2f}")
+    starts = leak.segments or (0,)
+    segments = [" ".join(points[start:end]) for start, end in itertools.pairwise((*starts, len(points)))]
+    return LeakLine(segments, size(span))

@@ -1,7 +1,9 @@
 """Self-contained pages: one for each result, and an index that sets them side by side."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -9,9 +11,11 @@ import jinja2
 
 from devprof.base.text import printable, slug
 from devprof.base.units import exact, size
-from devprof.model import Result, Run
+from devprof.model import Fit, Result, Run
 from devprof.report import charts, summary
-from devprof.report.tables import Cell, Table, amount, count, tables, words
+from devprof.report.cells import Cell, Table, amount, count, words
+from devprof.report.tables import tables
+from devprof.report.verdict import verdict_of
 
 
 @functools.cache
@@ -27,53 +31,80 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
+def _percent_used(fit: Fit | None) -> float | None:
+    if fit is None or not fit.needed_bytes or not fit.available_bytes:
+        return None
+    return 100 * fit.needed_bytes / fit.available_bytes
+
+
 def _view(result: Result, link: str) -> dict[str, Any]:
-    fit = result.fit
-    used = 100 * fit.needed_bytes / fit.available_bytes if fit and fit.needed_bytes and fit.available_bytes else None
-    leading = (charts.waterfall, charts.ledger, charts.untouched)
-    following = (charts.memory_by_layer, charts.time_by_layer, charts.lifetimes)
+    """What the template shows of one result."""
+    leading = [charts.waterfall(result), charts.ledger(result), charts.untouched(result)]
+    following = [charts.memory_by_layer(result), charts.time_by_layer(result), charts.lifetimes(result)]
     return {
         "result": result,
         "link": link,
         "title": summary.title(result),
-        "verdict": summary.verdict(result),
+        "verdict": verdict_of(result),
         "notice": summary.emulation_notice(result),
         "figures": summary.figures(result),
-        "used": used,
-        "leading": [chart for make in leading if (chart := make(result)).rows],
-        "following": [chart for make in following if (chart := make(result)).rows],
+        "used": _percent_used(result.fit),
+        "leading": [chart for chart in leading if chart.rows],
+        "following": [chart for chart in following if chart.rows],
         "leak_line": charts.leak_line(result.leak),
         "tables": tables(result),
     }
 
 
+def _resident_sizes(result: Result) -> Counter[str]:
+    """The ledger's rows, with the libraries as one, since their names differ from target to target."""
+    sizes: Counter[str] = Counter()
+    for row in summary.ledger_rows(result):
+        name = "shared libraries" if row.group == "libraries" else row.name
+        sizes[name] += row.bytes
+    return sizes
+
+
+def _buffer_sizes(result: Result) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for buffer in result.buffers:
+        value = buffer.measured_bytes if result.run else buffer.estimated_bytes
+        if value is not None:
+            sizes[buffer.name] += value
+    return sizes
+
+
+def _by_target(
+    title: str, results: list[Result], sizes_of: Callable[[Result], Counter[str]], cell: Callable[[int | None], Cell]
+) -> Table:
+    """A column for each result, and a row for each name that any of them has a size for."""
+    headings = ["what"]
+    for result in results:
+        heading = summary.plain(result.target)
+        if result.threads:
+            heading += f" ({result.threads}t)"
+        headings.append(heading)
+    columns = [sizes_of(result) for result in results]
+    rows: list[tuple[Cell, ...]] = []
+    for name in dict.fromkeys(itertools.chain(*columns)):
+        cells = [cell(column.get(name)) for column in columns]
+        rows.append((words(name), *cells))
+    return Table(title, tuple(headings), rows)
+
+
 def _side_by_side(results: Sequence[Result]) -> list[Table]:
-    """For each program, a column for each target."""
+    """For each program, its ledger and its buffers on each target."""
     by_program: dict[str | None, list[Result]] = {}
     for result in results:
-        by_program.setdefault(result.program, []).append(result)
+        group = by_program.setdefault(result.program, [])
+        if result.heap or result.rss or not result.error:
+            group.append(result)
     found = []
     for program, group in by_program.items():
-        group = [result for result in group if result.heap or result.rss or not result.error]
-        headings = tuple(
-            summary.plain(result.target) + f" ({result.threads}t)" * bool(result.threads) for result in group
-        )
-        buffers: dict[str, dict[int, int]] = {}
-        ledgers: dict[str, dict[int, int]] = {}
-        for column, result in enumerate(group):
-            for buffer in result.buffers:
-                if (value := buffer.measured_bytes if result.run else buffer.estimated_bytes) is not None:
-                    cells = buffers.setdefault(buffer.name, {})
-                    cells[column] = cells.get(column, 0) + value
-            for row in result.rss.ledger if result.rss else ():
-                name = "shared libraries" if row.group == "libraries" else row.name
-                ledgers.setdefault(name, {})[column] = ledgers.get(name, {}).get(column, 0) + row.bytes
-        for title, rows, cell in (("resident memory", ledgers, amount), ("buffers, in bytes", buffers, count)):
-            body: list[tuple[Cell, ...]] = [
-                (words(name), *(cell(row.get(i)) for i in range(len(group)))) for name, row in rows.items()
-            ]
-            found += [Table(f"{summary.plain(program)}: {title}", ("what", *headings), body)] * bool(body)
-    return found
+        name = summary.plain(program)
+        found.append(_by_target(f"{name}: resident memory", group, _resident_sizes, amount))
+        found.append(_by_target(f"{name}: buffers, in bytes", group, _buffer_sizes, count))
+    return [table for table in found if table.rows]
 
 
 def _page(run: Run, result: Result, index_name: str | None = None) -> str:

@@ -1,21 +1,15 @@
-"""The verdict of a result, and its four figures."""
+"""What every report says first about a result: its title, its totals and its four figures."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from devprof.base.text import one_line
 from devprof.base.units import plural, size
-from devprof.model import Finding, Leak, LedgerRow, Result
-
-Tone = Literal["good", "bad", "unsure"]
-
-
-class Verdict(NamedTuple):
-    word: str
-    tone: Tone
-    sentence: str
+from devprof.model import Announced, Estimate, Finding, Heap, LedgerRow, Result, Rss
 
 
 class Figure(NamedTuple):
+    """A headline size. `witness` says who counted it, or why it is unknown."""
+
     name: str
     bytes: int | None
     witness: str
@@ -27,8 +21,10 @@ def plain(text: object, limit: int = 2000) -> str:
 
 
 def title(result: Result) -> str:
-    threads = f", {plural(result.threads, 'thread')}" if result.threads and result.program else ""
-    return plain(" on ".join(filter(None, (result.program, result.target))) + threads)
+    text = " on ".join(filter(None, (result.program, result.target)))
+    if result.threads and result.program:
+        text += f", {plural(result.threads, 'thread')}"
+    return plain(text)
 
 
 def errors(result: Result) -> list[Finding]:
@@ -65,108 +61,61 @@ def is_emulated(result: Result) -> bool:
 
 
 def emulation_notice(result: Result) -> str | None:
-    emulation = result.board.emulation if result.board else None
-    if emulation == "user":
+    if result.board is None or result.board.emulation is None:
+        return None
+    if result.board.emulation == "user":
         return "Emulated by qemu-user: the heap is exact, RSS is not measured, and times are not a board's."
-    return (
-        "Emulated board: memory is counted by a real kernel under QEMU, and times are not a board's."
-        if emulation
-        else None
-    )
+    return "Emulated board: memory is counted by a real kernel under QEMU, and times are not a board's."
 
 
-def _leak_verdict(leak: Leak) -> Verdict:
-    outside = f"{size(leak.bytes_per_run, signed=True)} a run over {plural(leak.runs, 'run')}"
-    if leak.in_process:
-        totals: dict[str, float] = {}
-        for growth in leak.in_process:
-            totals[growth.work] = totals.get(growth.work, 0) + growth.bytes_each
-        inside = " and ".join(f"{total:,.0f} B with each {work}" for work, total in totals.items())
-        return Verdict("LEAK", "bad", f"the heap grows by {inside}; outside the process, {outside}")
-    if leak.verdict == "no-leak":
-        return Verdict("NO LEAK", "good", f"{outside}; a leak of {size(leak.detectable_bytes)} a run would have shown")
-    return Verdict("LEAK", "bad", outside) if leak.verdict == "leak" else Verdict("INCONCLUSIVE", "unsure", outside)
+def _predictions(estimate: Estimate) -> list[Figure]:
+    scope = "alive when init() returns"
+    if estimate.persistent_bytes is None:
+        scope = f"at least {size(estimate.resolved_bytes)}; some are unresolved"
+    basis = "a default baseline (`targets check` measures it)"
+    if estimate.baseline == "measured":
+        basis = "the target's measured baseline"
+    return [
+        Figure("buffers", estimate.persistent_bytes, scope),
+        Figure("peak RSS", estimate.rss_bytes, f"predicted, from {basis}"),
+    ]
 
 
-def _fit_sentence(result: Result) -> str:
-    fit = result.fit
-    if fit is None or fit.needed_bytes is None:
-        return f"peak heap {size(result.heap.peak_bytes)}" if result.heap else ""
-    needs = f"{'peak' if fit.basis == 'measured' else 'predicted peak'} RSS {size(fit.needed_bytes)}"
-    if fit.margin_bytes is None:
-        return needs
-    margin = f"{size(fit.margin_bytes)} to spare" if fit.margin_bytes >= 0 else f"{size(-fit.margin_bytes)} too much"
-    return f"{needs}, {margin} ({fit.limit} is {size(fit.available_bytes)})"
+def _announced(announced: Announced | None) -> Figure:
+    if announced is None:
+        return Figure("announced", None, "nothing was announced")
+    return Figure("announced", announced.bytes, f"by the {announced.origin}, before init()")
 
 
-def verdict(result: Result) -> Verdict:
-    errors = [finding.code for finding in result.findings if finding.severity == "error"]
-    if result.error or result.status not in ("ok", "failed"):
-        stage = f"at the {result.error.stage} stage" if result.error else ""
-        return Verdict(result.status.replace("-", " ").upper(), "bad", stage)
-    if result.leak and (result.leak.verdict == "leak" or not errors):
-        return _leak_verdict(result.leak)
-    if comparison := result.comparison:
-        at = f"first at {plain(comparison.first_difference)}" if comparison.first_difference else ""
-        agree = f"all {plural(len(comparison.layers), 'layer')} agree" if comparison.verdict == "same" else at
-        return Verdict(comparison.verdict.upper(), "bad" if errors else "good", agree)
-    if errors:
-        word = plain(errors[0]).replace("-", " ").upper()
-        return Verdict(word if errors[0] == "over-budget" else f"FAILED: {word}", "bad", _fit_sentence(result))
-    if result.fit and result.fit.verdict != "unknown":
-        fits, hedge = result.fit.verdict == "fits", result.fit.basis == "predicted"
-        word = ("SHOULD FIT" if hedge else "FITS") if fits else ("WILL NOT FIT" if hedge else "DOES NOT FIT")
-        return Verdict(word, "good" if fits else "bad", _fit_sentence(result))
-    if result.fit:
-        return Verdict("MEASURED" if result.heap or result.rss else "FIT UNKNOWN", "unsure", _fit_sentence(result))
-    return Verdict(
-        "NO GROWTH" if result.changes else "OK",
-        "good",
-        "within the allowance" if result.changes else _fit_sentence(result),
-    )
+def _estimated(estimate: Estimate | None) -> Figure:
+    if estimate is None:
+        return Figure("estimated", None, "no estimate was given")
+    witness = "buffers, by the host"
+    if estimate.rss_bytes:
+        witness += f"; predicted RSS {size(estimate.rss_bytes)}"
+    return Figure("estimated", estimate.persistent_bytes, witness)
+
+
+def _allocated(heap: Heap | None) -> Figure:
+    if heap is None:
+        return Figure("allocated", None, "not measured")
+    witness = "peak heap, by the hooks"
+    if not heap.complete:
+        witness += " until the run broke off"
+    return Figure("allocated", heap.peak_bytes, witness)
+
+
+def _resident(rss: Rss | None) -> Figure:
+    if rss is None:
+        return Figure("resident", None, "not measured")
+    return Figure("resident", rss.peak_bytes, f"peak RSS, by the kernel ({plain(rss.source)})")
 
 
 def figures(result: Result) -> list[Figure]:
-    """Empty for a result that is not about one run's memory."""
-    announced, estimate, heap, rss = result.announced, result.estimate, result.heap, result.rss
-    if not (announced or estimate or heap or rss):
+    """The headline sizes: four for a run, two for an estimate alone, and none for any other result."""
+    if not (result.announced or result.estimate or result.heap or result.rss):
         return []
-    if estimate and not (result.run or announced or heap):
-        lower = (
-            f"at least {size(estimate.resolved_bytes)}; some are unresolved"
-            if estimate.persistent_bytes is None
-            else "alive when init() returns"
-        )
-        basis = (
-            "the target's measured baseline"
-            if estimate.baseline == "measured"
-            else "a default baseline (`targets check` measures it)"
-        )
-        return [
-            Figure("buffers", estimate.persistent_bytes, lower),
-            Figure("peak RSS", estimate.rss_bytes, f"predicted, from {basis}"),
-        ]
-    who = "the hooks" if announced and announced.origin == "hooks" else "the program"
-    predicted = f"; predicted RSS {size(estimate.rss_bytes)}" if estimate and estimate.rss_bytes else ""
-    return [
-        Figure(
-            "announced",
-            announced.bytes if announced else None,
-            f"by {who}, before init()" if announced else "nothing was announced",
-        ),
-        Figure(
-            "estimated",
-            estimate.persistent_bytes if estimate else None,
-            f"buffers, by the host{predicted}" if estimate else "no estimate was given",
-        ),
-        Figure(
-            "allocated",
-            heap.peak_bytes if heap else None,
-            ("peak heap, by the hooks" + " until the run broke off" * (not heap.complete)) if heap else "not measured",
-        ),
-        Figure(
-            "resident",
-            rss.peak_bytes if rss else None,
-            f"peak RSS, by the kernel ({plain(rss.source)})" if rss else "not measured",
-        ),
-    ]
+    ran = result.run or result.announced or result.heap
+    if result.estimate and not ran:
+        return _predictions(result.estimate)
+    return [_announced(result.announced), _estimated(result.estimate), _allocated(result.heap), _resident(result.rss)]

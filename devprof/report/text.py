@@ -5,125 +5,159 @@ from collections.abc import Callable, Iterator
 
 from devprof.base.text import printable
 from devprof.base.units import exact, size
-from devprof.model import Leak, Result, Run
+from devprof.model import Finding, Leak, Result, Run
 from devprof.report import summary
+from devprof.report.cells import Cell, Table
+from devprof.report.charts import leak_span
 from devprof.report.summary import plain
-from devprof.report.tables import Cell, Table, tables
+from devprof.report.tables import overview, tables
+from devprof.report.verdict import verdict_of
 
 # Dresses text for a role: good, bad, unsure, title or quiet.
 Style = Callable[[str, str], str]
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 60
+_LAST_OUTPUT_LINES = 10
 _TONES = {"error": "bad", "warning": "unsure", "info": "quiet"}
+_EXIT_WORTH_A_RETRY = 4
+_EXIT_PROGRAM_BROKE_OFF = 5
+
+
+def unstyled(text: str, role: str) -> str:
+    return text
+
+
+def _aligned(table: Table, rows: list[tuple[Cell, ...]]) -> list[str]:
+    """A line for each of `rows`, with the table's columns of numbers aligned right."""
+    columns = []
+    for index, column in enumerate(zip(*rows, strict=True)):
+        width = max(len(cell.text) for cell in column)
+        pad = str.rjust if table.is_numeric(index) else str.ljust
+        columns.append([pad(cell.text, width) for cell in column])
+    return ["  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
 def _table(table: Table, style: Style, *, full: bool) -> Iterator[str]:
-    numeric = [table.is_numeric(column) for column in range(len(table.headings))]
     shown = table.rows if full else table.rows[:_MOST_ROWS]
-    rows = [tuple(map(Cell, table.headings)), *shown, *([table.total] if table.total else [])]
-    widths = [max(len(row[column].text) for row in rows) for column in range(len(numeric))]
-
-    def line(row: tuple[Cell, ...]) -> str:
-        cells = (
-            cell.text.rjust(width) if right else cell.text.ljust(width)
-            for cell, width, right in zip(row, widths, numeric, strict=True)
-        )
-        return "  " + "  ".join(cells).rstrip()
-
-    yield ""
+    rows = [tuple(map(Cell, table.headings)), *shown]
+    if table.total:
+        rows.append(table.total)
+    headings, *lines = _aligned(table, rows)
     yield style(table.title, "title")
     if len(table.headings) > 2:
-        yield style(line(rows[0]), "quiet")
-    yield from map(line, shown)
+        yield style(headings, "quiet")
+    yield from lines[: len(shown)]
     if len(shown) < len(table.rows):
         yield style(f"  ... and {len(table.rows) - len(shown):,} more; --verbose shows them", "quiet")
     if table.total:
-        yield style(line(table.total), "title")
+        yield style(lines[-1], "title")
     if table.note:
         yield style("  " + table.note, "quiet")
 
 
-def _chart(leak: Leak) -> str:
-    """A full bar is at least 256 KiB, so that noise looks small."""
+def _headline(result: Result, style: Style) -> Iterator[str]:
+    verdict = verdict_of(result)
+    about = ": ".join(filter(None, (summary.title(result), plain(verdict.sentence))))
+    yield f"{style(verdict.word, verdict.tone)}  {about}"
+    if notice := summary.emulation_notice(result):
+        yield style(notice, "unsure")
+
+
+def _leak_chart(leak: Leak | None) -> Iterator[str]:
+    if leak is None or len(leak.series) <= 2:
+        return
     series = leak.series[:: max(1, len(leak.series) // 60)]
-    low, span = min(series), max(max(series) - min(series), 256 << 10)
+    low, span = min(series), leak_span(series)
     bars = "".join(_BARS[(value - low) * (len(_BARS) - 1) // span] for value in series)
-    return f"  {bars}  memory in use after each run; a full bar is {size(span)}"
+    yield f"  {bars}  memory in use after each run; a full bar is {size(span)}"
+
+
+def _figures(result: Result, style: Style) -> Iterator[str]:
+    if result.error and not result.run:
+        return
+    for figure in summary.figures(result):
+        rounded, to_the_byte = "-", ""
+        if figure.bytes is not None:
+            rounded, to_the_byte = size(figure.bytes), exact(figure.bytes)
+        sizes = style(f"{rounded:>10}  {to_the_byte:>15}", "title")
+        yield f"  {figure.name:<9}  {sizes}  {figure.witness}"
+
+
+def _output(result: Result, style: Style, *, full: bool) -> Iterator[str]:
+    """What the program printed. Unless `full`, only its end, and only if it broke off or no buffers are known."""
+    if result.run is None or not result.run.output:
+        return
+    if not full and result.buffers and result.exit_code != _EXIT_PROGRAM_BROKE_OFF:
+        return
+    lines = printable(result.run.output).splitlines()
+    title = "Output"
+    if not full and len(lines) > _LAST_OUTPUT_LINES:
+        title, lines = "The end of the output", lines[-_LAST_OUTPUT_LINES:]
+    longest = 2000 if full else 200
+    yield style(title, "title")
+    for line in lines:
+        yield "  " + plain(line, longest)
+
+
+def _findings(findings: tuple[Finding, ...], style: Style, width: int) -> Iterator[str]:
+    if not findings:
+        return
+    indent = "    "
+    wrapper = textwrap.TextWrapper(
+        width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    yield style("Findings", "title")
+    for finding in findings:
+        first, *quoted = finding.message.split("\n")
+        yield style(f"  {finding.severity}: {plain(finding.code)}", _TONES[finding.severity])
+        yield from wrapper.wrap(plain(first, 4000))
+        for line in quoted[:10]:
+            yield indent + plain(line)
 
 
 def _result(result: Result, style: Style, width: int, *, full: bool) -> Iterator[str]:
-    verdict = summary.verdict(result)
-    yield (
-        style(verdict.word, verdict.tone)
-        + "  "
-        + ": ".join(filter(None, (summary.title(result), plain(verdict.sentence))))
-    )
-    if notice := summary.emulation_notice(result):
-        yield style(notice, "unsure")
-    if result.leak and len(result.leak.series) > 2:
-        yield from ("", _chart(result.leak))
-    if (figures := summary.figures(result)) and (result.run or not result.error):
-        yield ""
-        for name, count, witness in figures:
-            sizes = f"{size(count):>10}  {exact(count):>15}" if count is not None else f"{'-':>10}  {'':15}"
-            yield f"  {name:<9}  {style(sizes, 'title')}  {witness}"
-    for table in tables(result):
-        if full or not table.detail:
-            yield from _table(table, style, full=full)
-    output = printable(result.run.output).splitlines() if result.run else []
-    if output and (full or result.exit_code == 5 or not result.buffers):
-        yield from ("", style("Output" if full or len(output) <= 10 else "The end of the output", "title"))
-        yield from ("  " + plain(line, 2000 if full else 200) for line in (output if full else output[-10:]))
-    if result.findings:
-        yield from ("", style("Findings", "title"))
-    for finding in result.findings:
-        first, *quoted = finding.message.split("\n")
-        heading = f"  {finding.severity}: {plain(finding.code)}"
-        yield style(heading, _TONES[finding.severity])
-        yield from textwrap.wrap(
-            plain(first, 4000),
-            width,
-            initial_indent="    ",
-            subsequent_indent="    ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        yield from ("    " + plain(line) for line in quoted[:10])
+    """Each section that has something to say, and an empty line after it."""
+    shown = [table for table in tables(result) if full or not table.detail]
+    sections = [
+        _headline(result, style),
+        _leak_chart(result.leak),
+        _figures(result, style),
+        *(_table(table, style, full=full) for table in shown),
+        _output(result, style, full=full),
+        _findings(result.findings, style, width),
+    ]
+    for section in sections:
+        if lines := list(section):
+            yield from (*lines, "")
 
 
-def overview(run: Run) -> Table:
-    """One row for each result."""
-    rows = []
+def _errors(run: Run, style: Style) -> Iterator[str]:
     for result in run.results:
-        peaks = (
-            result.heap and result.heap.peak_bytes,
-            result.rss and result.rss.peak_bytes,
-            result.fit and result.fit.margin_bytes,
-        )
-        sizes = (Cell("-") if peak is None else Cell(size(peak), peak) for peak in peaks)
-        emulated = " (emulated)" if summary.emulation_notice(result) else ""
-        rows.append((*sizes, Cell(summary.verdict(result).word), Cell(summary.title(result) + emulated)))
-    return Table("All results", ("peak heap", "peak RSS", "margin", "verdict", "job"), rows)
+        for finding in summary.errors(result):
+            yield f"{style(summary.title(result), 'bad')}: {plain(finding.message)}"
 
 
-def render(run: Run, *, full: bool = True, style: Style = lambda text, _: text, width: int = 110) -> str:
-    """Unless `full`, a farm shows only the findings that need a look."""
+def _where_saved(run: Run, style: Style) -> str:
+    text = f"Saved in {plain(run.run_dir)}"
+    worth_a_retry = any(result.exit_code == _EXIT_WORTH_A_RETRY for result in run.results)
+    if not run.complete and (run.error or worth_a_retry):
+        text += "; --resume runs what is missing"
+    return style(text, "quiet")
+
+
+def render(run: Run, *, full: bool = True, style: Style = unstyled, width: int = 110) -> str:
+    """The report, with findings wrapped at `width`. Unless `full`, a farm shows only the findings that need a look."""
     lines: list[str] = []
-    for result in run.results:
-        if full or run.command != "farm":
-            lines += [*_result(result, style, width, full=full), ""]
-        else:
-            lines += [
-                f"{style(summary.title(result), 'bad')}: {plain(f.message)}"
-                for f in result.findings
-                if f.severity == "error"
-            ]
+    if full or run.command != "farm":
+        for result in run.results:
+            lines += _result(result, style, width, full=full)
+    else:
+        lines += _errors(run, style)
     if len(run.results) > 1 and run.run_dir:
-        lines += [*list(_table(overview(run), style, full=True))[not lines or not lines[-1] :], ""]
+        if lines and lines[-1]:
+            lines.append("")
+        lines += [*_table(overview(run), style, full=True), ""]
     if run.run_dir:
-        resumable = not run.complete and (run.error or any(result.exit_code == 4 for result in run.results))
-        lines.append(
-            style(f"Saved in {plain(run.run_dir)}" + "; --resume runs what is missing" * bool(resumable), "quiet")
-        )
+        lines.append(_where_saved(run, style))
     return "\n".join(lines).rstrip() + "\n"
