@@ -11,32 +11,47 @@ from devprof.formats import npy
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
+# A writer that does not know the length in advance leaves this there, as a signed or unsigned number.
+_UNKNOWN_LENGTH = 1 << 31
+_LONGEST_AXIS = 1 << 40
+
 
 def is_record(header: npy.Header) -> bool:
     return "data" in dict(header.fields)
 
 
-def load_array(path: Path) -> Array:
-    header = npy.read_header(path)
-    if len(header.fields) > 1 and not is_record(header):
-        raise InputError(f"{path} holds records without a `data` field.", "Dump plain arrays.")
-    count, rest = divmod(path.stat().st_size - header.offset, header.item_bytes)
-    # A writer that does not know the length in advance leaves 2^31 there, as a signed or unsigned number.
-    open_ended = is_record(header) and len(header.shape) == 1 and abs(header.shape[0]) == 1 << 31
-    shape = (count,) if open_ended else header.shape
-    if rest or min(shape, default=0) < 0 or math.prod(shape) != count or max(shape, default=0) > 1 << 40:
-        raise InputError(
-            f"{path} is cut short, or does not hold the shape {header.shape} that it states.", "Dump it again."
-        )
-    kind = np.dtype(list(header.fields)) if is_record(header) else np.dtype(header.fields[0][1])
+def _true_shape(path: Path, header: npy.Header) -> tuple[int, ...]:
+    """The shape of what the file holds, checked against its size."""
+    count, spare_bytes = divmod(path.stat().st_size - header.offset, header.item_bytes)
+    shape = header.shape
+    if is_record(header) and shape in ((_UNKNOWN_LENGTH,), (-_UNKNOWN_LENGTH,)):
+        shape = (count,)
+    plausible = all(0 <= extent <= _LONGEST_AXIS for extent in shape)
+    if spare_bytes or not plausible or math.prod(shape) != count:
+        message = f"{path} is cut short, or does not hold the shape {header.shape} that it states."
+        raise InputError(message, "Dump it again.")
+    return shape
+
+
+def _read(path: Path, header: npy.Header, kind: np.dtype[Any]) -> Array:
+    shape = _true_shape(path, header)
     try:
-        array: Array = np.fromfile(path, kind, count, offset=header.offset).reshape(
-            shape, order="F" if header.fortran_order else "C"
-        )
+        flat = np.fromfile(path, kind, math.prod(shape), offset=header.offset)
+        return flat.reshape(shape, order="F" if header.fortran_order else "C")
     except ValueError as error:
         raise InputError(f"{path} states an impossible shape, {header.shape}.", "Dump it again.") from error
+
+
+def load_array(path: Path) -> Array:
+    """The values of a dump. Those of records are `data` times `scale`, as float64."""
+    header = npy.read_header(path)
     if not is_record(header):
-        return array
+        if len(header.fields) > 1:
+            raise InputError(f"{path} holds records without a `data` field.", "Dump plain arrays.")
+        _, kind = header.fields[0]
+        return _read(path, header, np.dtype(kind))
+    records = _read(path, header, np.dtype(list(header.fields)))
+    scale = records["scale"] if "scale" in dict(header.fields) else 1
     with np.errstate(all="ignore"):
-        values: Array = array["data"].astype(np.float64) * (array["scale"] if "scale" in dict(header.fields) else 1)
+        values: Array = records["data"].astype(np.float64) * scale
     return values

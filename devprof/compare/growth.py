@@ -2,23 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from devprof.base.text import listing
-from devprof.base.units import KIB, parse_size, size
+from devprof.base.units import KIB, MIB, parse_size, size
 from devprof.errors import InputError
-from devprof.model import Change, Finding, Result, Run, overlap_bytes
+from devprof.model import Change, Finding, LedgerRow, Result, Rss, Run, overlap_bytes
 
 # How far each figure moves between runs of one binary. Pages of files come in by the 64 KiB around
 # each fault, so their number depends on where the libraries happen to be loaded.
 _FILE_NOISE = 512 * KIB
-_FILE_ROW_NOISE = 320 * KIB
+_LIBRARY_ROW_NOISE = 320 * KIB
+_FILE_ROW_NOISE = 64 * KIB
 _ANONYMOUS_NOISE = 40 * KIB
 _HEAP_NOISE = 8 * KIB
+_HUGE_PAGE_NOISE = 2 * MIB
+
+_CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode")
 
 
 class Allowance(NamedTuple):
+    """How much a total may grow: a share of its old size, or a number of bytes."""
+
     share: float
     bytes: int
 
@@ -31,160 +39,212 @@ class Allowance(NamedTuple):
         return cls(0, parse_size(text))
 
     def __str__(self) -> str:
-        return size(self.bytes) if self.bytes else f"{self.share * 100:g}%"
+        if self.bytes:
+            return size(self.bytes)
+        return f"{self.share * 100:g}%"
+
+
+class _Total(NamedTuple):
+    """One of a result's totals, and how far it moves by chance; both in bytes."""
+
+    bytes: int | None
+    noise: int
 
 
 def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Result | None:
-    """`alone` says that `result` is its target's only one, so that a renamed program can be matched too."""
+    """The one of `others` to compare `result` with.
+
+    `alone` says that `result` is its target's only one, so that a renamed program can be matched too.
+    """
     same_target = [other for other in others if other.target == result.target]
     same_program = [other for other in same_target if other.program == result.program]
-    exact = [other for other in same_program if other.threads == result.threads]
-    return next(
-        iter(
-            exact or same_program[:1] * (len(same_program) == 1) or same_target[:1] * (alone and len(same_target) == 1)
-        ),
-        None,
-    )
+    for other in same_program:
+        if other.threads == result.threads:
+            return other
+    if len(same_program) == 1:
+        return same_program[0]
+    if alone and len(same_target) == 1:
+        return same_target[0]
+    return None
 
 
-def _buffers(result: Result, *, measured: bool) -> Counter[str]:
+def _broke_off(result: Result) -> bool:
+    return result.error is not None or result.status not in ("ok", "failed")
+
+
+def _is_measured(result: Result) -> bool:
+    return result.heap is not None or result.rss is not None
+
+
+def _estimated_totals(result: Result) -> dict[str, _Total]:
+    if result.estimate is None:
+        return {}
+    return {
+        "estimated buffers": _Total(result.estimate.persistent_bytes, noise=0),
+        "predicted RSS": _Total(result.estimate.rss_bytes, _FILE_NOISE),
+    }
+
+
+def _resident_totals(rss: Rss) -> dict[str, _Total]:
+    huge_page_noise = _HUGE_PAGE_NOISE if rss.huge_page_bytes else 0
+    peak_noise = _FILE_NOISE + huge_page_noise + rss.peak_bytes // 100
+    anonymous_noise = _ANONYMOUS_NOISE + huge_page_noise + (rss.anonymous_bytes or 0) // 200
+    return {
+        "peak RSS": _Total(rss.peak_bytes, peak_noise),
+        "anonymous RSS": _Total(rss.anonymous_bytes, anonymous_noise),
+    }
+
+
+def _measured_totals(result: Result) -> dict[str, _Total]:
+    totals: dict[str, _Total] = {}
+    if result.rss:
+        totals |= _resident_totals(result.rss)
+    if result.heap:
+        totals["peak heap"] = _Total(result.heap.peak_bytes, _HEAP_NOISE)
+    persistent = [buffer.measured_bytes or 0 for buffer in result.buffers if buffer.persistent]
+    if persistent:
+        totals["buffers"] = _Total(sum(persistent) - overlap_bytes(result.buffers), noise=0)
+    return totals
+
+
+def _total_changes(old: dict[str, _Total], new: dict[str, _Total], allowance: Allowance) -> Iterator[Change]:
+    """A change for each total that both sides know."""
+    for name, now in new.items():
+        then = old.get(name)
+        if then is None or then.bytes is None or now.bytes is None:
+            continue
+        allowed = max(now.noise, allowance.bytes, allowance.share * then.bytes)
+        grew = now.bytes - then.bytes > allowed
+        yield Change(scope="total", name=name, old_bytes=then.bytes, new_bytes=now.bytes, grew=grew)
+
+
+def _buffer_sizes(result: Result, *, measured: bool) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for buffer in result.buffers:
-        sizes[buffer.name] += (buffer.measured_bytes if measured else buffer.estimated_bytes) or 0
+        value = buffer.measured_bytes if measured else buffer.estimated_bytes
+        sizes[buffer.name] += value or 0
     return sizes
 
 
-def _totals(result: Result, *, measured: bool) -> dict[str, tuple[int | None, int]]:
-    """Each figure and its noise."""
-    rss, heap, estimate = result.rss, result.heap, result.estimate
-    persistent = [buffer.measured_bytes or 0 for buffer in result.buffers if buffer.persistent]
-    huge = 2048 * KIB if rss and rss.huge_page_bytes else 0
-    if not measured:
-        return {
-            "estimated buffers": (estimate and estimate.persistent_bytes, 0),
-            "predicted RSS": (estimate and estimate.rss_bytes, _FILE_NOISE),
-        }
-    return {
-        "peak RSS": (rss and rss.peak_bytes, _FILE_NOISE + huge + (rss.peak_bytes // 100 if rss else 0)),
-        "anonymous RSS": (
-            rss and rss.anonymous_bytes,
-            _ANONYMOUS_NOISE + huge + ((rss.anonymous_bytes or 0) // 200 if rss else 0),
-        ),
-        "peak heap": (heap and heap.peak_bytes, _HEAP_NOISE),
-        "buffers": (sum(persistent) - overlap_bytes(result.buffers) if persistent else None, 0),
-    }
+def _buffer_changes(old: Result, new: Result, *, measured: bool) -> Iterator[Change]:
+    old_sizes = _buffer_sizes(old, measured=measured)
+    new_sizes = _buffer_sizes(new, measured=measured)
+    for name in {**old_sizes, **new_sizes}:
+        then, now = old_sizes[name], new_sizes[name]
+        if now != then:
+            yield Change(scope="buffer", name=name, old_bytes=then, new_bytes=now, grew=now > then)
+
+
+def _row_noise(row: LedgerRow) -> int:
+    if row.group == "libraries":
+        return _LIBRARY_ROW_NOISE
+    if row.file_bytes:
+        return _FILE_ROW_NOISE
+    return _ANONYMOUS_NOISE
+
+
+def _ledger_changes(old: Rss | None, new: Rss | None) -> Iterator[Change]:
+    """A change for each row that moved by more than its noise, if both sides have a ledger."""
+    if old is None or new is None or not old.ledger or not new.ledger:
+        return
+    old_sizes = {row.name: row.bytes for row in old.ledger}
+    new_sizes = {row.name: row.bytes for row in new.ledger}
+    noises = {row.name: _row_noise(row) for row in (*old.ledger, *new.ledger)}
+    for name, noise in noises.items():
+        then, now = old_sizes.get(name, 0), new_sizes.get(name, 0)
+        if abs(now - then) > noise:
+            yield Change(scope="ledger", name=name, old_bytes=then, new_bytes=now, grew=now > then)
+
+
+def _gain(change: Change) -> int:
+    return change.new_bytes - change.old_bytes
+
+
+def _describe(changes: list[Change]) -> str:
+    return listing([f"{change.name} by {size(_gain(change))}" for change in changes], 5)
+
+
+def _growth_findings(totals: list[Change], buffers: list[Change], allowance: Allowance) -> Iterator[Finding]:
+    if over := [change for change in totals if change.grew]:
+        message = f"Grew by more than {allowance}: {_describe(over)}."
+        yield Finding(code="growth", severity="error", message=message)
+    if grown := [change for change in buffers if change.grew]:
+        message = f"Buffers that grew: {_describe(grown)}."
+        names = tuple(change.name for change in grown)
+        yield Finding(code="buffer-grew", message=message, buffers=names, bytes=sum(map(_gain, grown)))
 
 
 def _conditions(result: Result) -> dict[str, object]:
-    board = result.board
-    return {
-        "kernel": board and board.kernel,
-        "threads": result.threads,
-        "huge pages": board and board.huge_pages,
-        "page size": board and board.page_bytes,
-        "architecture": board and board.abi,
-        "link mode": result.build and result.build.runtime,
-    }
+    """What moves the figures, apart from the program."""
+    conditions: dict[str, object] = dict.fromkeys(_CONDITIONS)
+    conditions["threads"] = result.threads
+    if result.board:
+        conditions["kernel"] = result.board.kernel
+        conditions["huge pages"] = result.board.huge_pages
+        conditions["page size"] = result.board.page_bytes
+        conditions["architecture"] = result.board.abi
+    if result.build:
+        conditions["link mode"] = result.build.runtime
+    return conditions
+
+
+def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
+    then, now = _conditions(old), _conditions(new)
+    differing = [f"{name} ({then[name]}, now {now[name]})" for name in _CONDITIONS if then[name] != now[name]]
+    if differing:
+        message = f"The runs differ in {listing(differing)}, which moves the figures too."
+        yield Finding(code="conditions-differ", severity="warning", message=message)
 
 
 def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tuple[Change, ...], list[Finding]]:
-    """The totals decide; buffers and ledger rows say where a change lies."""
-    if old.error or old.status not in ("ok", "failed"):
-        return (), [
-            Finding(
-                code="no-baseline",
-                severity="warning",
-                message=f"The older run ended as {old.status}, so there is nothing to compare with.",
-            )
-        ]
-    measured = all(result.heap or result.rss for result in (old, new))
-    changes, before = [], _totals(old, measured=measured)
-    for name, (now, noise) in _totals(new, measured=measured).items():
-        if now is not None and (then := before[name][0]) is not None:
-            grew = now - then > max(noise, allowance.bytes, allowance.share * then)
-            changes.append(Change(scope="total", name=name, old_bytes=then, new_bytes=now, grew=grew))
-    if not changes:
-        return (), [
-            Finding(code="nothing-to-compare", severity="error", message="The two results have no figure in common.")
-        ]
-    was, is_now = _buffers(old, measured=measured), _buffers(new, measured=measured)
-    details = [
-        Change(scope="buffer", name=n, old_bytes=was[n], new_bytes=is_now[n], grew=is_now[n] > was[n])
-        for n in {**was, **is_now}
-        if was[n] != is_now[n]
-    ]
-    if old.rss and new.rss and old.rss.ledger and new.rss.ledger:
-        rows = [{row.name: row for row in result.ledger} for result in (old.rss, new.rss)]
-        for name, row in (rows[0] | rows[1]).items():
-            then, now = (side[name].bytes if name in side else 0 for side in rows)
-            if abs(now - then) > (
-                _FILE_ROW_NOISE if row.group == "libraries" else 64 * KIB if row.file_bytes else _ANONYMOUS_NOISE
-            ):
-                details.append(Change(scope="ledger", name=name, old_bytes=then, new_bytes=now, grew=now > then))
-    details.sort(key=lambda change: (change.scope, change.old_bytes - change.new_bytes))
+    """What changed, and what to say of it. The totals decide; buffers and ledger rows say where a change lies."""
+    if _broke_off(old):
+        message = f"The older run ended as {old.status}, so there is nothing to compare with."
+        return (), [Finding(code="no-baseline", severity="warning", message=message)]
+    measured = _is_measured(old) and _is_measured(new)
+    totals_of = _measured_totals if measured else _estimated_totals
+    totals = list(_total_changes(totals_of(old), totals_of(new), allowance))
+    if not totals:
+        message = "The two results have no figure in common."
+        return (), [Finding(code="nothing-to-compare", severity="error", message=message)]
+    buffers = sorted(_buffer_changes(old, new, measured=measured), key=_gain, reverse=True)
+    ledger = sorted(_ledger_changes(old.rss, new.rss), key=_gain, reverse=True)
+    findings = [*_growth_findings(totals, buffers, allowance), *_condition_findings(old, new)]
+    return (*totals, *buffers, *ledger), findings
 
-    def describe(selected: list[Change]) -> str:
-        return listing([f"{change.name} by {size(change.new_bytes - change.old_bytes)}" for change in selected], 5)
 
-    findings = []
-    if over := [change for change in changes if change.grew]:
-        findings.append(
-            Finding(code="growth", severity="error", message=f"Grew by more than {allowance}: {describe(over)}.")
-        )
-    if grown := [change for change in details if change.scope == "buffer" and change.grew]:
-        names, total = (
-            tuple(change.name for change in grown),
-            sum(change.new_bytes - change.old_bytes for change in grown),
-        )
-        findings.append(
-            Finding(code="buffer-grew", message=f"Buffers that grew: {describe(grown)}.", buffers=names, bytes=total)
-        )
-    earlier = _conditions(old)
-    if differing := [
-        f"{name} ({earlier[name]}, now {value})" for name, value in _conditions(new).items() if value != earlier[name]
-    ]:
-        findings.append(
-            Finding(
-                code="conditions-differ",
-                severity="warning",
-                message=f"The runs differ in {listing(differing)}, which moves the figures too.",
-            )
-        )
-    return (*changes, *details), findings
+def _older_result(result: Result, old: Run, new: Run) -> Result | None:
+    """The counterpart of one of `new`'s results. Two runs of one result each always match."""
+    if len(old.results) == len(new.results) == 1:
+        return old.results[0]
+    on_its_target = [other for other in new.results if other.target == result.target]
+    return counterpart(result, old.results, alone=len(on_its_target) == 1)
+
+
+def _bare(result: Result) -> Result:
+    """A result that only names the same job."""
+    return Result(target=result.target, program=result.program, threads=result.threads)
+
+
+def _diff(old: Result | None, new: Result, allowance: Allowance) -> Result:
+    if _broke_off(new):
+        message = f"The newer run ended as {new.status}."
+        return _bare(new).adding(Finding(code="not-measured", severity="error", message=message))
+    if old is None:
+        message = "The older run has no result for this program and target."
+        return _bare(new).adding(Finding(code="no-baseline", message=message))
+    changes, findings = compare_results(old, new, allowance)
+    return replace(_bare(new), changes=changes).adding(*findings)
 
 
 def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
-    results, matched = [], []
-    for result in new.results:
-        shell = Result(target=result.target, program=result.program, threads=result.threads)
-        alone = sum(other.target == result.target for other in new.results) == 1
-        earlier = (
-            old.results[0]
-            if len(old.results) == len(new.results) == 1
-            else counterpart(result, old.results, alone=alone)
-        )
-        matched.append(earlier)
-        if result.error or result.status not in ("ok", "failed"):
-            shell = shell.adding(
-                Finding(code="not-measured", severity="error", message=f"The newer run ended as {result.status}.")
-            )
-        elif earlier is None:
-            shell = shell.adding(
-                Finding(code="no-baseline", message="The older run has no result for this program and target.")
-            )
-        else:
-            changes, findings = compare_results(earlier, result, allowance)
-            shell = Result(
-                target=result.target, program=result.program, threads=result.threads, changes=changes
-            ).adding(*findings)
-        results.append(shell)
-    if not any(matched):
+    """A result for each of `new`'s, and then one for each of `old`'s that is gone."""
+    matches = [_older_result(result, old, new) for result in new.results]
+    if not any(matches):
         raise InputError("The two runs have no program and target in common.", "Compare runs of the same targets.")
-    gone = Finding(
-        code="not-measured", severity="warning", message="The newer run has no result for this program and target."
-    )
-    return results + [
-        Result(target=r.target, program=r.program, threads=r.threads).adding(gone)
-        for r in old.results
-        if not any(r is m for m in matched)
-    ]
+    results = [_diff(match, result, allowance) for match, result in zip(matches, new.results, strict=True)]
+    message = "The newer run has no result for this program and target."
+    for result in old.results:
+        if not any(result is match for match in matches):
+            results.append(_bare(result).adding(Finding(code="not-measured", severity="warning", message=message)))
+    return results

@@ -13,114 +13,149 @@ from devprof.model import Comparison, Difference, Finding, Result
 
 
 def _layer_name(path: Path) -> str:
-    """A record dump is named after its layer and the number of the output."""
-    if is_record(npy.read_header(path)) and path.stem[-1:].isdecimal() and len(path.stem) > 1:
-        return path.stem[:-1] + ("" if path.stem[-1] == "0" else f":{path.stem[-1]}")
-    return path.stem
+    """The name of a dump's layer. A record dump's file name adds the number of the output, in one digit."""
+    layer, output = path.stem[:-1], path.stem[-1:]
+    if not (is_record(npy.read_header(path)) and layer and output.isdecimal()):
+        return path.stem
+    if output == "0":
+        return layer
+    return f"{layer}:{output}"
+
+
+def _holds_dumps(folder: Path) -> bool:
+    return any(folder.glob("*.npy"))
+
+
+def _dump_folders(folder: Path) -> list[Path]:
+    # The arrays at the top of a project are its inputs.
+    if _holds_dumps(folder) and not (folder / "Makefile").exists():
+        return [folder]
+    candidates = [folder / "debug", *sorted(folder.glob("*/debug"))]
+    return list(filter(_holds_dumps, candidates))
 
 
 def find_dumps(folder: Path) -> tuple[Path, dict[str, Path]]:
-    """`folder` may also be a run, one target's folder in a run, or a project."""
+    """The folder of the dumps, and each by its stem. `folder` may also be a run, a target in a run, or a project."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Give two folders of .npy dumps, or two runs.")
-    places = [folder] if any(folder.glob("*.npy")) and not (folder / "Makefile").exists() else []
-    places = places or [
-        place for place in (folder / "debug", *sorted(folder.glob("*/debug"))) if any(place.glob("*.npy"))
-    ]
+    places = _dump_folders(folder)
     if not places:
         raise InputError(f"{folder} holds no .npy dumps.", "Generate the project with its debug option, and run it.")
     if len(places) > 1:
-        raise InputError(
-            f"{folder} holds the dumps of several targets.",
-            f"Give one of: {listing([str(place.parent) for place in places])}",
-        )
-    return places[0], {path.stem: path for path in places[0].glob("*.npy") if path.is_file()}
+        choices = listing([str(place.parent) for place in places])
+        raise InputError(f"{folder} holds the dumps of several targets.", f"Give one of: {choices}")
+    (place,) = places
+    return place, {path.stem: path for path in place.glob("*.npy") if path.is_file()}
 
 
-def _where(flat: int, array: Array) -> tuple[int, ...]:
-    return tuple(int(axis) for axis in np.unravel_index(flat, array.shape))
+def _index_of_largest(array: Array) -> tuple[int, ...]:
+    """The first, if several are as large."""
+    return tuple(int(axis) for axis in np.unravel_index(array.argmax(), array.shape))
+
+
+def _lone_nans(name: str, a: Array, b: Array) -> Difference | None:
+    """The difference that a NaN on one side only makes."""
+    lone = np.isnan(a) != np.isnan(b)
+    if not lone.any():
+        return None
+    index = _index_of_largest(lone)
+    side = "A" if np.isnan(a[index]) else "B"
+    detail = f"{int(lone.sum()):,} NaN on one side only, the first at {list(index)} in {side}"
+    return Difference(name=name, verdict="nan", detail=detail, index=index)
+
+
+def _is_whole(array: Array) -> bool:
+    return array.dtype.kind in "biu"
+
+
+def _compare_values(name: str, a: Array, b: Array, tolerance: float) -> Difference:
+    """For arrays of one shape, with any NaN in the same places."""
+    with np.errstate(all="ignore"):
+        x, y = a.astype(np.float64), b.astype(np.float64)
+        error = np.where((x == y) | np.isnan(x), 0.0, np.abs(x - y))
+        if _is_whole(a) and _is_whole(b):
+            differing = a != b
+        else:
+            allowed = tolerance * np.maximum(1, np.maximum(np.abs(x), np.abs(y)))
+            differing = np.isinf(error) | (error > allowed)
+    if not differing.any():
+        index = _index_of_largest(error)
+        detail = "NaN in the same places of both" if np.isnan(x).any() else ""
+        return Difference(name=name, verdict="same", detail=detail, max_error=float(error[index]), index=index)
+    # Two large integers can differ and still be the same float, so an error of 0 must outrank the values that agree.
+    index = _index_of_largest(np.where(differing, error + 1, 0))
+    largest = float(error[index]) if np.isfinite(error[index]) else None
+    detail = (
+        f"{int(differing.sum()):,} of {a.size:,} values differ; the largest error is {error[index]:.3g} at "
+        f"{list(index)} ({x[index]:.7g} against {y[index]:.7g})"
+    )
+    return Difference(name=name, verdict="differs", detail=detail, max_error=largest, index=index)
 
 
 def compare_arrays(name: str, a: Array, b: Array, tolerance: float) -> Difference:
-    """Values agree within `tolerance` times the larger of 1 and their size; integers must be equal."""
+    """How two arrays differ. Values agree within `tolerance` times the larger of 1 and their size; integers exactly."""
+    if a.size == b.size:  # a flat dump has no shape to differ in
+        if a.ndim == 1:
+            a = a.reshape(b.shape)
+        elif b.ndim == 1:
+            b = b.reshape(a.shape)
     if a.shape != b.shape:
-        if a.size != b.size or 1 not in (a.ndim, b.ndim):  # a flat dump has no shape to differ in
-            return Difference(name=name, verdict="shape-mismatch", detail=f"shape {a.shape} against {b.shape}")
-        a, b = (a.reshape(b.shape), b) if a.ndim == 1 else (a, b.reshape(a.shape))
+        return Difference(name=name, verdict="shape-mismatch", detail=f"shape {a.shape} against {b.shape}")
     if not a.size:
         return Difference(name=name, verdict="same", max_error=0.0)
-    with np.errstate(all="ignore"):
-        x, y = a.astype(np.float64), b.astype(np.float64)
-        if (lone := np.isnan(x) != np.isnan(y)).any():
-            index = _where(int(lone.argmax()), a)
-            detail = (
-                f"{int(lone.sum()):,} NaN on one side only, the first at {list(index)} in "
-                f"{'A' if np.isnan(x[index]) else 'B'}"
-            )
-            return Difference(name=name, verdict="nan", detail=detail, index=index)
-        error = np.where((x == y) | np.isnan(x), 0.0, np.abs(x - y))
-        whole = a.dtype.kind in "biu" and b.dtype.kind in "biu"
-        beyond = (
-            a != b if whole else np.isinf(error) | (error > tolerance * np.maximum(1, np.maximum(np.abs(x), np.abs(y))))
-        )
-    index = _where(int(np.where(beyond, error + 1, 0).argmax() if beyond.any() else error.argmax()), a)
-    largest = float(error[index]) if np.isfinite(error[index]) else None
-    if beyond.any():
-        detail = (
-            f"{int(beyond.sum()):,} of {a.size:,} values differ; the largest error is {error[index]:.3g} at "
-            f"{list(index)} ({x[index]:.7g} against {y[index]:.7g})"
-        )
-        return Difference(name=name, verdict="differs", detail=detail, max_error=largest, index=index)
-    return Difference(
-        name=name,
-        verdict="same",
-        detail="NaN in the same places of both" * bool(np.isnan(x).any()),
-        max_error=largest,
-        index=index,
+    return _lone_nans(name, a, b) or _compare_values(name, a, b, tolerance)
+
+
+def _position(name: str, positions: dict[str, int]) -> int:
+    """When the layer is executed. One that is not known comes last."""
+    layer = name.partition(":")[0]
+    if layer in positions:
+        return positions[layer]
+    # A view is named after its layer and, in later releases, its output.
+    for view, position in positions.items():
+        if view.rpartition("_")[0] == layer:
+            return position
+    return len(positions)
+
+
+def _comparison_result(layers: list[Difference], *, in_execution_order: bool) -> Result:
+    order = "execution" if in_execution_order else "name"
+    differing = [layer for layer in layers if layer.verdict != "same"]
+    if not differing:
+        return Result(comparison=Comparison(verdict="same", order=order, layers=tuple(layers)))
+    first = differing[0]
+    message = (
+        f"The first difference is in {first.name}: {first.detail}. "
+        f"In all, {len(differing)} of {len(layers)} layers differ."
     )
+    findings = [Finding(code="dumps-differ", severity="error", message=message)]
+    if not in_execution_order:
+        message = "The order of execution is not known, so the layers go by name. Give --project."
+        findings.append(Finding(code="order-unknown", message=message))
+    comparison = Comparison(verdict="differs", first_difference=first.name, order=order, layers=tuple(layers))
+    return Result(comparison=comparison).adding(*findings)
 
 
 def compare_dumps(a: dict[str, Path], b: dict[str, Path], order: Sequence[str], tolerance: float) -> Result:
-    """`order` names the layers as they are executed; without it they go by name."""
+    """Compares each layer. `order` names the layers as they are executed; without it they go by name."""
     names = {stem: _layer_name(path) for stem, path in (b | a).items()}
     positions = {name: index for index, name in enumerate(order)}
-
-    def position(stem: str) -> int:
-        name = names[stem].partition(":")[0]
-        # A view is named after its layer and, in later releases, its output.
-        return positions.get(
-            name, next((index for view, index in positions.items() if view.rpartition("_")[0] == name), len(positions))
-        )
-
     layers = []
-    for stem in sorted(names, key=lambda stem: (position(stem), natural_key(stem))):
-        if stem in a and stem in b:
-            layers.append(compare_arrays(names[stem], load_array(a[stem]), load_array(b[stem]), tolerance))
+    nan_on_both_sides = []
+    for stem in sorted(names, key=lambda stem: (_position(names[stem], positions), natural_key(stem))):
+        name = names[stem]
+        if stem not in a:
+            layers.append(Difference(name=name, verdict="missing", detail="missing from A"))
+        elif stem not in b:
+            layers.append(Difference(name=name, verdict="missing", detail="missing from B"))
         else:
-            layers.append(
-                Difference(name=names[stem], verdict="missing", detail=f"missing from {'B' if stem in a else 'A'}")
-            )
-    first = next((layer for layer in layers if layer.verdict != "same"), None)
-    findings = []
-    if first:
-        count = sum(layer.verdict != "same" for layer in layers)
-        message = (
-            f"The first difference is in {first.name}: {first.detail}. In all, {count} of {len(layers)} layers differ."
-        )
-        findings.append(Finding(code="dumps-differ", severity="error", message=message))
-    if first and not order:
-        findings.append(
-            Finding(
-                code="order-unknown",
-                message="The order of execution is not known, so the layers go by name. Give --project.",
-            )
-        )
-    if both := [layer.name for layer in layers if layer.verdict == "same" and layer.detail]:
-        findings.append(Finding(code="nan", severity="warning", message=f"Both sides hold NaN in {listing(both)}."))
-    comparison = Comparison(
-        verdict="differs" if first else "same",
-        first_difference=first.name if first else None,
-        order="execution" if order else "name",
-        layers=tuple(layers),
-    )
-    return Result(comparison=comparison).adding(*findings)
+            values = load_array(a[stem])
+            layer = compare_arrays(name, values, load_array(b[stem]), tolerance)
+            layers.append(layer)
+            if layer.verdict == "same" and np.isnan(values).any():
+                nan_on_both_sides.append(name)
+    result = _comparison_result(layers, in_execution_order=bool(order))
+    if nan_on_both_sides:
+        message = f"Both sides hold NaN in {listing(nan_on_both_sides)}."
+        return result.adding(Finding(code="nan", severity="warning", message=message))
+    return result

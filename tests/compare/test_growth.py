@@ -1,0 +1,48 @@
+"""What counts as growth, on results made by hand."""
+
+import pytest
+
+from devprof.compare.growth import Allowance, compare_results, counterpart, diff_runs
+from devprof.model import Heap, LedgerRow, Result, Rss, Run
+
+KIB, MIB = 1 << 10, 1 << 20
+NOTHING = Allowance.parse("0%")
+
+
+def job(program="net", target="board", threads=1, heap=MIB):
+    return Result(program=program, target=target, threads=threads, heap=Heap(peak_bytes=heap))
+
+
+@pytest.mark.parametrize(("allowance", "most"), [("0%", 8 * KIB), ("25%", 256 * KIB), ("64KiB", 64 * KIB)])
+def test_a_total_may_grow_by_its_noise_or_the_allowance(allowance, most):
+    for gain, codes in ((most, []), (most + 1, ["growth"])):
+        _, findings = compare_results(job(), job(heap=MIB + gain), Allowance.parse(allowance))
+        assert [finding.code for finding in findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("row", "noise"), [({"group": "libraries"}, 320 * KIB), ({"file_bytes": 1}, 64 * KIB), ({}, 40 * KIB)]
+)
+def test_a_ledger_row_is_listed_beyond_its_noise(row, noise):
+    def resident(size):
+        return Result(rss=Rss(peak_bytes=9 * MIB, source="", ledger=(LedgerRow(name="row", bytes=size, **row),)))
+
+    for gain, scopes in ((noise, ["total"]), (noise + 1, ["total", "ledger"]), (-noise - 1, ["total", "ledger"])):
+        changes, findings = compare_results(resident(MIB), resident(MIB + gain), NOTHING)
+        assert ([change.scope for change in changes], findings) == (scopes, [])
+
+
+def test_a_counterpart_is_the_closest_match_that_is_not_ambiguous():
+    one, two, renamed = job(threads=1), job(threads=2), job("other")
+    assert counterpart(job(threads=2), [one, two], alone=False) is two
+    assert counterpart(job(threads=4), [renamed, one], alone=False) is one
+    assert counterpart(job(threads=4), [one, two], alone=True) is None
+    assert counterpart(job(), [renamed], alone=True) is renamed
+    assert counterpart(job(), [renamed], alone=False) is None
+    assert counterpart(job(), [job(target="elsewhere")], alone=True) is None
+
+
+def test_a_diff_names_the_jobs_that_are_new_and_gone():
+    old, new = (Run(results=(job(), job(target=target))) for target in ("gone", "new"))
+    found = [(result.target, [finding.code for finding in result.findings]) for result in diff_runs(old, new, NOTHING)]
+    assert found == [("board", []), ("new", ["no-baseline"]), ("gone", ["not-measured"])]
