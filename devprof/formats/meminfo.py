@@ -11,7 +11,9 @@ def parse_meminfo(text: str) -> dict[str, int]:
 
 
 def available(memory: dict[str, int]) -> int | None:
-    """Kernels before 3.14 have no MemAvailable."""
-    if "MemAvailable" in memory or "MemFree" not in memory:
-        return memory.get("MemAvailable")
+    """The bytes that a new program could have, or None. Estimated for kernels before 3.14, which do not say."""
+    if "MemAvailable" in memory:
+        return memory["MemAvailable"]
+    if "MemFree" not in memory:
+        return None
     return memory["MemFree"] + memory.get("Buffers", 0) + memory.get("Cached", 0) - memory.get("Shmem", 0)

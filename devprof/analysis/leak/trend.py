@@ -12,7 +12,7 @@ _T = (math.inf, 12.71, 4.30, 3.18, 2.78, 2.57)
 
 
 class Trend(NamedTuple):
-    """`spread` is half the width of the 95% interval: infinite when there are too few readings to tell."""
+    """A slope and its 95% interval. `spread` is half the interval's width: infinite with too few readings to tell."""
 
     slope: float
     spread: float
@@ -25,6 +25,34 @@ class Trend(NamedTuple):
     def high(self) -> float:
         return self.slope + self.spread
 
+    @property
+    def is_bounded(self) -> bool:
+        return math.isfinite(self.spread)
+
+    def rounded_interval(self) -> tuple[int, int] | None:
+        if not self.is_bounded:
+            return None
+        return round(self.low), round(self.high)
+
+
+def _least_squares_slope(segments: Sequence[Sequence[float]]) -> float:
+    covariance = variance = 0.0
+    for segment in filter(None, segments):
+        middle = (len(segment) - 1) / 2
+        mean = statistics.fmean(segment)
+        covariance += sum((index - middle) * (value - mean) for index, value in enumerate(segment))
+        variance += sum((index - middle) ** 2 for index in range(len(segment)))
+    return covariance / variance
+
+
+def _spread(steps: list[float], slope: float) -> float:
+    """Half the 95% interval of `slope`, from how far the mean step of each stretch lies from it."""
+    count = min(_BLOCKS, len(steps))
+    bounds = [len(steps) * index // count for index in range(count + 1)]
+    slopes = [statistics.fmean(steps[start:end]) for start, end in itertools.pairwise(bounds)]
+    scatter = math.sqrt(sum((value - slope) ** 2 for value in slopes) / (count - 1))
+    return _T[count - 1] * scatter / math.sqrt(count)
+
 
 def fit(segments: Sequence[Sequence[float]]) -> Trend:
     """Least squares, with a level of its own for each segment: no two readings of different ones are compared.
@@ -32,18 +60,10 @@ def fit(segments: Sequence[Sequence[float]]) -> Trend:
     A kernel's memory drifts and steps, so neighbouring readings are alike and the usual error of a
     regression is far too small. The interval comes from how much stretches of the series disagree.
     """
-    covariance = variance = 0.0
-    for segment in filter(None, segments):
-        middle, mean = (len(segment) - 1) / 2, statistics.fmean(segment)
-        covariance += sum((index - middle) * (value - mean) for index, value in enumerate(segment))
-        variance += sum((index - middle) ** 2 for index in range(len(segment)))
     steps = [after - before for segment in segments for before, after in itertools.pairwise(segment)]
-    if len(steps) < 2:
-        return Trend(steps[0] if steps else 0.0, math.inf)
-    count, slope = min(_BLOCKS, len(steps)), covariance / variance
-    slopes = [
-        statistics.fmean(steps[len(steps) * index // count : len(steps) * (index + 1) // count])
-        for index in range(count)
-    ]
-    scatter = math.sqrt(sum((value - slope) ** 2 for value in slopes) / (count - 1))
-    return Trend(slope, _T[count - 1] * scatter / math.sqrt(count))
+    if not steps:
+        return Trend(0.0, math.inf)
+    if len(steps) == 1:
+        return Trend(steps[0], math.inf)
+    slope = _least_squares_slope(segments)
+    return Trend(slope, _spread(steps, slope))
