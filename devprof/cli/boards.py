@@ -1,9 +1,15 @@
 """The commands that manage targets, virtual boards and caches."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from devprof.cli import options
 from devprof.cli.output import say, say_json, show
+from devprof.errors import DevprofError
+
+if TYPE_CHECKING:
+    from devprof.target import Target
 
 _target = click.argument("target", shell_complete=options.target_names)
 
@@ -18,6 +24,24 @@ def targets() -> None:
     """
 
 
+def _json_entry(name: str, target: "Target | DevprofError") -> object:
+    if isinstance(target, DevprofError):
+        return {"name": name, "error": str(target)}
+    return target
+
+
+def _about(target: "Target | DevprofError") -> str:
+    """A target's architecture, and where or what it is; or what is wrong with its file."""
+    if isinstance(target, DevprofError):
+        return f"{'broken':<13} {target.message}"
+    about = target.description
+    if not target.url:
+        about += " (a profile to extend)"
+    elif target.scheme not in (None, "local", "virtual", "qemu-user"):
+        about = target.url
+    return f"{target.arch or 'detected':<13} {about}"
+
+
 @targets.command("list")
 @options.as_json
 def list_(as_json: bool) -> None:
@@ -28,27 +52,15 @@ def list_(as_json: bool) -> None:
       devprof targets list
     """
     from devprof.base.text import one_line
-    from devprof.target import Target, list_targets
+    from devprof.target import list_targets
 
     found = list_targets()
     if as_json:
-        say_json(
-            {
-                "schema": 1,
-                "targets": [t if isinstance(t, Target) else {"name": n, "error": str(t)} for n, t in found.items()],
-            }
-        )
+        say_json({"schema": 1, "targets": [_json_entry(name, target) for name, target in found.items()]})
         return
     width = max(map(len, found))
     for name, target in found.items():
-        if isinstance(target, Target):
-            address = target.url if target.scheme not in (None, "local", "virtual", "qemu-user") else None
-            about = f"{target.arch or 'detected':<13} {address or target.description}" + " (a profile to extend)" * (
-                not target.url
-            )
-        else:
-            about = f"{'broken':<13} {target.message}"
-        say(one_line(f"{name:<{width}}  {about}"))
+        say(one_line(f"{name:<{width}}  {_about(target)}"))
 
 
 @targets.command("show")
@@ -65,7 +77,10 @@ def show_(target: str, as_json: bool) -> None:
     from devprof.target.catalog import describe_target, load_target
 
     loaded = load_target(target)
-    say_json({"schema": 1, "target": loaded}) if as_json else say(printable(describe_target(loaded)))
+    if as_json:
+        say_json({"schema": 1, "target": loaded})
+    else:
+        say(printable(describe_target(loaded)))
 
 
 @targets.command()
@@ -83,10 +98,8 @@ def add(name: str, url: str, extends: str | None, tags: tuple[str, ...], replace
     """
     from devprof.target import add_target
 
-    say(
-        f"Wrote {add_target(name, url, extends=extends, tags=tags, replace=replace)}\nNext: devprof targets "
-        f"check {name}"
-    )
+    path = add_target(name, url, extends=extends, tags=tags, replace=replace)
+    say(f"Wrote {path}\nNext: devprof targets check {name}")
 
 
 @targets.command()
@@ -159,10 +172,8 @@ def up(target: str, memory: str | None, as_json: bool) -> None:
             }
         )
     else:
-        say(
-            f"{target} is up.\n  SSH     {started.ssh}\n  serial  serial://{started.serial_socket}\n--json also "
-            "prints its password."
-        )
+        addresses = f"  SSH     {started.ssh}\n  serial  serial://{started.serial_socket}"
+        say(f"{target} is up.\n{addresses}\n--json also prints its password.")
 
 
 @board.command()
@@ -176,7 +187,10 @@ def down(target: str) -> None:
     """
     from devprof import api
 
-    say(f"{target} is stopped." if api.board_down(target) else f"{target} was not up.")
+    if api.board_down(target):
+        say(f"{target} is stopped.")
+    else:
+        say(f"{target} was not up.")
 
 
 @click.command(short_help="Empty a board's work folder, or the host's caches.")

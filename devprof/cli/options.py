@@ -73,35 +73,55 @@ _PROGRAM = (
 
 
 def program(command: F) -> F:
+    """Gives a command the options that say what to run, and where."""
     for option in reversed(_PROGRAM):
         command = option(command)
     return command
 
 
+def _program_path(words: tuple[str, ...], arguments: list[str]) -> str | None:
+    """The one word before the program's own `arguments`, with which click ends `words`."""
+    paths = words[: len(words) - len(arguments)]
+    if len(paths) > 1:
+        raise InputError(f"Unexpected argument {paths[1]!r}.", "Put the program's own arguments after `--`.")
+    return next(iter(paths), None)
+
+
+def _variables(pairs: tuple[str, ...]) -> dict[str, str]:
+    variables = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--env {pair} has no value.", "Write NAME=VALUE.")
+        variables[name] = value
+    return variables
+
+
+def _any_given(options: dict[str, Any]) -> bool:
+    # --announce-unit has a default, so it is always there.
+    return any(value for name, value in options.items() if name != "announce_unit")
+
+
 def request_from(words: tuple[str, ...], env: tuple[str, ...], *, resuming: bool, **options: Any) -> "Request | None":
-    """None when a run is resumed with its own options."""
+    """The request that the `program` options make; None when a run is resumed with its own."""
     from devprof.runs.request import make_request
 
     arguments: list[str] = click.get_current_context().obj or []
-    programs = words[: len(words) - len(arguments)]
-    if len(programs) > 1:
-        raise InputError(f"Unexpected argument {programs[1]!r}.", "Put the program's own arguments after `--`.")
-    if resuming and not (programs or options["example"] or options["on_board"]):
-        if arguments or env or any(value for name, value in options.items() if name != "announce_unit"):
-            raise InputError(
-                "A resumed run keeps its own options.", "Give --resume alone, or repeat the whole command."
-            )
-        return None
-    if bad := [pair for pair in env if "=" not in pair]:
-        raise InputError(f"--env {bad[0]} has no value.", "Write NAME=VALUE.")
-    return make_request(
-        next(iter(programs), None), arguments=arguments, env=dict(pair.split("=", 1) for pair in env), **options
-    )
+    path = _program_path(words, arguments)
+    names_a_program = path is not None or options["example"] or options["on_board"]
+    if names_a_program or not resuming:
+        return make_request(path, arguments=arguments, env=_variables(env), **options)
+    if arguments or env or _any_given(options):
+        raise InputError("A resumed run keeps its own options.", "Give --resume alone, or repeat the whole command.")
+    return None
 
 
 def project_from(project: str | None, use_example: bool) -> str:
+    """The folder of the one project that was named."""
     from devprof.runs.request import EXAMPLE
 
-    if (project is None) != use_example:
+    both = project is not None and use_example
+    neither = project is None and not use_example
+    if both or neither:
         raise InputError("Name exactly one project.", "Give a project folder or --example.")
     return project or str(EXAMPLE)

@@ -11,7 +11,7 @@ from devprof import __version__
 from devprof.errors import DevprofError, InputError
 
 if TYPE_CHECKING:
-    from devprof.model import Failure, Run
+    from devprof.model import Failure, Result, Run
 
 _COLOURS = {"good": "green", "bad": "red", "unsure": "yellow"}
 
@@ -21,8 +21,9 @@ def _style(text: str, role: str) -> str:
 
 
 def say(text: str, *, error: bool = False) -> None:
-    """For a terminal that may not be able to show every character."""
-    encoding = (sys.stderr if error else sys.stdout).encoding or "utf-8"
+    """Prints a line, with `?` for any character that the terminal cannot show."""
+    stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
     click.echo(text.encode(encoding, "replace").decode(encoding), nl=not text.endswith("\n"), err=error)
 
 
@@ -36,26 +37,47 @@ def say_json(value: object) -> None:
 def _complain(failure: "Failure", target: str | None = None) -> None:
     from devprof.base.text import printable
 
-    where = f"{target}, {failure.stage}: " if target else ""
-    say(_style("Error: ", "bad") + printable(f"{where}{failure.message}\n{failure.hint}".strip()), error=True)
+    text = f"{failure.message}\n{failure.hint}"
+    if target:
+        text = f"{target}, {failure.stage}: {text}"
+    say(_style("Error: ", "bad") + printable(text.strip()), error=True)
+
+
+def _without_failure_finding(result: "Result") -> "Result":
+    """The result without the finding that `Result.failing` made of its failure."""
+    from msgspec.structs import replace
+
+    if result.error is None:
+        return result
+    restated = str(DevprofError(result.error.message, result.error.hint))
+    return replace(result, findings=tuple(finding for finding in result.findings if finding.message != restated))
+
+
+def _has_report(run: "Run") -> bool:
+    """Whether there is more to tell than one failure."""
+    if len(run.results) > 1:
+        return True
+    return any(result.run or not result.error for result in run.results)
+
+
+def _say_report(run: "Run", *, verbose: bool) -> None:
+    """Leaves out the failures, which stderr is about to get."""
+    from msgspec.structs import replace
+
+    from devprof.report import text
+
+    width = min(120, max(60, shutil.get_terminal_size((110, 24)).columns))
+    style = text.unstyled if os.environ.get("NO_COLOR") else _style
+    results = tuple(map(_without_failure_finding, run.results))
+    say(text.render(replace(run, results=results), full=verbose, style=style, width=width))
 
 
 def show(run: "Run", *, as_json: bool, verbose: bool = False) -> int:
-    """Returns the exit code. What stopped a job goes to stderr as well, where scripts look for it."""
-    from msgspec.structs import replace
-
+    """Prints a run and returns its exit code. What stopped a job goes to stderr, where scripts look for it."""
     if as_json:
         say_json(run)
-    elif run.results and (any(result.run or not result.error for result in run.results) or len(run.results) > 1):
-        from devprof.report.text import render
-
-        width = min(120, max(60, shutil.get_terminal_size((110, 24)).columns))
-        style = (lambda text, _: text) if os.environ.get("NO_COLOR") else _style
-        told = tuple(
-            replace(r, findings=tuple(f for f in r.findings if not r.error or r.error.message not in f.message))
-            for r in run.results
-        )
-        say(render(replace(run, results=told), full=verbose, style=style, width=width))
+    elif _has_report(run):
+        _say_report(run, verbose=verbose)
     for result in run.results:
         if result.error:
             _complain(result.error, result.target)
@@ -87,5 +109,7 @@ def interrupted(error: BaseException, *, as_json: bool) -> int:
     from devprof.base.progress import Interrupted
     from devprof.model import Failure
 
-    bare = _failed_run(Failure(stage="run", message="Interrupted.", hint="", exit_code=130))
-    return show(error.run if isinstance(error, Interrupted) else bare, as_json=as_json)
+    if isinstance(error, Interrupted):
+        return show(error.run, as_json=as_json)
+    failure = Failure(stage="run", message="Interrupted.", hint="", exit_code=130)
+    return show(_failed_run(failure), as_json=as_json)

@@ -21,21 +21,25 @@ _LINE_EVERY_SECONDS = 5
 
 
 class _Meter:
+    """One stage's clock: when it started, and when its progress was last told."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.started = self.told = time.monotonic()
 
     def describe(self, done: int, total: int, unit: str) -> str:
         rate = done / max(time.monotonic() - self.started, 1e-3)
-        left = f", {(total - done) / rate:.0f} s left" if rate and done < total else ""
-        return (
-            f"{size(done)} of {size(total)}, {size(rate)}/s{left}"
-            if unit == "bytes"
-            else f"{done} of {total} {unit}{left}"
-        )
+        left = ""
+        if rate and done < total:
+            left = f", {(total - done) / rate:.0f} s left"
+        if unit == "bytes":
+            return f"{size(done)} of {size(total)}, {size(rate)}/s{left}"
+        return f"{done} of {total} {unit}{left}"
 
 
 class Lines(Progress):
+    """Progress as plain lines: one for each stage, and one every few seconds while a stage lasts."""
+
     def __init__(self) -> None:
         self._meters: dict[str, _Meter] = {}
         self._asking = threading.Lock()
@@ -73,6 +77,8 @@ class Lines(Progress):
 
 
 class Live(Lines):
+    """Progress as a table that is redrawn in place, with a row for each target."""
+
     def __init__(self, display: "rich.progress.Progress") -> None:
         super().__init__()
         self._display = display
@@ -90,9 +96,8 @@ class Live(Lines):
 
     def advance(self, target: str, done: int, total: int, unit: str) -> None:
         if target in self._rows and target in self._meters:
-            self._display.update(
-                self._rows[target], completed=done, total=total, detail=self._meters[target].describe(done, total, unit)
-            )
+            detail = self._meters[target].describe(done, total, unit)
+            self._display.update(self._rows[target], completed=done, total=total, detail=detail)
 
     def finish(self, target: str, text: str) -> None:
         super().finish(target, text)

@@ -11,6 +11,9 @@ from support.cli import COMMAND, devprof, run_json
 
 from devprof import api
 from devprof.cli import cli
+from devprof.cli.output import show
+from devprof.errors import LinkLost
+from devprof.model import Execution, Finding, Result, Run
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -64,6 +67,15 @@ def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
         "allocated",
         "resident",
     ]
+
+
+def test_a_failure_is_told_once_and_hides_no_other_finding(capsys):
+    other = Finding(code="other", message="The first pass ended so: No answer.")
+    result = Result(run=Execution()).adding(other).failing(LinkLost("No answer.", "Check the cable."), "run")
+    assert show(Run(results=(result,)), as_json=False) == 4
+    report, complaint = capsys.readouterr()
+    assert other.message in report and "Check the cable." not in report
+    assert complaint == "Error: No answer.\nCheck the cable.\n"
 
 
 def test_a_terminal_gets_live_progress(here):
