@@ -14,7 +14,7 @@ from devprof.engines.blueoil.cpp.machine import Machine
 from devprof.engines.blueoil.cpp.program import Program
 from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import child, children, descendants, text
-from devprof.engines.blueoil.cpp.values import Allocation, Integer, Items, Record, Type
+from devprof.engines.blueoil.cpp.values import Allocation, Instance, Integer, Items, Type
 from devprof.engines.blueoil.layers import Graph, TensorView, read_graph
 from devprof.engines.blueoil.reading import Term
 from devprof.errors import InputError
@@ -36,7 +36,7 @@ def find_method(program: Program, name: str) -> Callee | None:
 @dataclass
 class Trace:
     machine: Machine
-    network: Record
+    network: Instance
     init: Callee
     run: Callee | None
     graph: Graph = field(default_factory=Graph)
@@ -68,7 +68,7 @@ class Trace:
         return None
 
 
-def _call(machine: Machine, callee: Callee, network: Record) -> None:
+def _call(machine: Machine, callee: Callee, network: Instance) -> None:
     with machine.inside(callee[0], callee[1], {}, network), machine.guarded(callee[0].node):
         machine.invoke([callee], [], network)
 
@@ -84,11 +84,11 @@ def set_up(program: Program, root: Path, arch: Arch, threads: int, cores: int | 
     machine = Machine(program, DataModel(arch.isa.pointer_bytes, arch.isa == X86_64), threads, cores)
     machine.start_up()
     machine.phase = "construct"
-    network = Record(Type("class", "Network"))
+    network = Instance(Type("class", "Network"))
     with machine.inside(init[0], init[1], {}), machine.guarded(init[0].node):
         kind = machine.meaning([(name, None) for name in init[0].scope])
         made = machine.construct(kind, init[0].node, [], braces=False) if isinstance(kind, Type) else None
-        network = made if isinstance(made, Record) else network
+        network = made if isinstance(made, Instance) else network
     machine.phase = "init"
     _call(machine, init, network)
     for allocation in machine.allocations:

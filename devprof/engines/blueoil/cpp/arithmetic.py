@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from devprof.engines.blueoil.cpp.values import Integer, Pointer, Real, Type, Unknown, Value, truth, why_unknown
+from devprof.engines.blueoil.cpp.values import CppValue, Integer, Pointer, Real, Type, Unknown, truth, why_unknown
 
 
 @functools.cache
@@ -79,7 +79,7 @@ class DataModel:
             "void": Type("other", "void"),
         }.get(name)
 
-    def literal(self, source: str) -> Value:
+    def literal(self, source: str) -> CppValue:
         if source.isdecimal() and len(source) < 10 and source[0] != "0":
             return Integer(int(source), INT)
         plain = source.replace("'", "").lower()
@@ -106,7 +106,7 @@ def _wrap(value: int, kind: Type) -> int:
     return value - (1 << bits) if kind.signed and value >> bits - 1 else value
 
 
-def convert(value: Value, kind: Type) -> Value:
+def convert(value: CppValue, kind: Type) -> CppValue:
     """Converts to an integer or real type."""
     if isinstance(value, Integer) and value.type is kind:
         return value
@@ -133,13 +133,13 @@ def common_type(a: Type, b: Type) -> Type:
     return max(_promoted(a), _promoted(b), key=lambda kind: (kind.kind == "real", kind.size, not kind.signed))
 
 
-def _checked(value: int, kind: Type) -> Value:
+def _checked(value: int, kind: Type) -> CppValue:
     if kind.signed and _wrap(value, kind) != value:
         return Unknown(f"{value:,} overflows a signed {(kind.size or 0) * 8}-bit integer", kind)
     return Integer(_wrap(value, kind), kind)
 
 
-def unary(symbol: str, value: Value) -> Value:
+def unary(symbol: str, value: CppValue) -> CppValue:
     if symbol in ("!", "not"):
         holds = truth(value)
         return why_unknown(value) if holds is None else Integer(int(not holds), BOOL)
@@ -151,7 +151,7 @@ def unary(symbol: str, value: Value) -> Value:
     return _checked(result, _promoted(value.type))
 
 
-def _on_pointer(symbol: str, left: Value, right: Value) -> Value:
+def _on_pointer(symbol: str, left: CppValue, right: CppValue) -> CppValue:
     if symbol in ("+", "-") and isinstance(left, Pointer) and not isinstance(right, Pointer):
         return Pointer(left.target, left.null)
     a, b = truth(left), truth(right)
@@ -160,7 +160,7 @@ def _on_pointer(symbol: str, left: Value, right: Value) -> Value:
     return why_unknown(left, right)
 
 
-def binary(symbol: str, left: Value, right: Value) -> Value:
+def binary(symbol: str, left: CppValue, right: CppValue) -> CppValue:
     if not isinstance(left, Integer | Real) or not isinstance(right, Integer | Real):
         return _on_pointer(symbol, left, right)
     if symbol in ("<<", ">>") and isinstance(left, Integer) and isinstance(right, Integer):

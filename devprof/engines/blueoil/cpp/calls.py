@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import BOOL, INT
 from devprof.engines.blueoil.cpp.library import Library
-from devprof.engines.blueoil.cpp.program import Unit
+from devprof.engines.blueoil.cpp.program import TranslationUnit
 from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
     Declarator,
@@ -20,20 +20,20 @@ from devprof.engines.blueoil.cpp.syntax import (
 )
 from devprof.engines.blueoil.cpp.types import name_parts, parameter_name
 from devprof.engines.blueoil.cpp.values import (
+    CppValue,
+    Instance,
     Integer,
     Items,
     Pointer,
-    Record,
     StaticArray,
     Type,
     Unknown,
-    Value,
     copied,
     element_of,
     type_of,
 )
 
-Callee = tuple[Declaration, Unit]
+Callee = tuple[Declaration, TranslationUnit]
 _MOST_OVERLOADS = 4
 
 
@@ -54,12 +54,12 @@ def _is_output(parameter: Node) -> bool:
 
 class Calls(Library):
     @abc.abstractmethod
-    def run_body(self, function: Declaration) -> Value: ...
+    def run_body(self, function: Declaration) -> CppValue: ...
 
     @abc.abstractmethod
-    def initial_value(self, node: Node, part: Declarator) -> Value: ...
+    def initial_value(self, node: Node, part: Declarator) -> CppValue: ...
 
-    def call(self, node: Node) -> Value:
+    def call(self, node: Node) -> CppValue:
         function, arguments = child(node, "function"), children(child(node, "arguments"))
         if function is not None and function.type == "field_expression":
             return self._call_method(node, function, arguments)
@@ -103,16 +103,16 @@ class Calls(Library):
         inner = kind.declaration.inner if kind.declaration else None
         return [callee for callee in self.program.functions(name, kind.unit) if callee[0].scope == inner]
 
-    def _call_method(self, node: Node, function: Node, arguments: list[Node]) -> Value:
+    def _call_method(self, node: Node, function: Node, arguments: list[Node]) -> CppValue:
         owner, name = child(function, "argument"), name_parts(child(function, "field"))[-1][0]
         value = self.evaluate(owner)
         if text(child(function, "operator")) == "." or isinstance(value, Items):
             known = self.standard_method(node, owner, value, name, arguments)
             if known is not None:
                 return known
-        record = value.target if isinstance(value, Pointer) else value
-        if isinstance(record, Record) and (callees := self.methods(record.type, name)):
-            return self.invoke(callees, arguments, record)
+        instance = value.target if isinstance(value, Pointer) else value
+        if isinstance(instance, Instance) and (callees := self.methods(instance.type, name)):
+            return self.invoke(callees, arguments, instance)
         if self.program.may_allocate(name):
             with self.doubting(f"devprof cannot tell which {name}() is called"):
                 for callee in filter(self._is_method, self.program.functions(name, self.frame.unit)):
@@ -121,7 +121,7 @@ class Calls(Library):
             self.suspect(node, f"the type of {text(owner)} is not known")
         return self._unknown_call(name, arguments)
 
-    def _unknown_call(self, name: str, arguments: list[Node]) -> Value:
+    def _unknown_call(self, name: str, arguments: list[Node]) -> CppValue:
         if name != "assert":
             for argument in arguments:
                 self.evaluate(argument)
@@ -137,7 +137,9 @@ class Calls(Library):
         outputs = any(_is_output(parameter) for callee, _ in callees for parameter in parameters(callee))
         return outputs or function.type == "field_expression" or "&" in text(node) or "free" in name
 
-    def _deduce(self, callee: Callee, values: list[Value], explicit: tuple[Value, ...]) -> dict[str, Value] | None:
+    def _deduce(
+        self, callee: Callee, values: list[CppValue], explicit: tuple[CppValue, ...]
+    ) -> dict[str, CppValue] | None:
         """The template's bindings, or None if the arguments cannot be this function's."""
         function, unit = callee
         names = map(parameter_name, children(function.template))
@@ -147,7 +149,7 @@ class Calls(Library):
                 pattern, actual = child(parameter, "type"), type_of(value)
                 part = declarator(child(parameter, "declarator"))
                 indirect = bool(part.layer("pointer") or part.layer("array"))
-                if indirect and (isinstance(value, Record) or (actual and actual.kind == "real")):
+                if indirect and (isinstance(value, Instance) or (actual and actual.kind == "real")):
                     return None
                 if pattern is None or indirect:
                     continue
@@ -155,7 +157,7 @@ class Calls(Library):
                     return None
                 if actual is None:
                     continue
-                if self.unify(function, pattern, actual, bindings) is False and isinstance(value, Record):
+                if self.unify(function, pattern, actual, bindings) is False and isinstance(value, Instance):
                     return None
         return bindings
 
@@ -167,19 +169,19 @@ class Calls(Library):
         return kind.kind in ("integer", "real") and kind != BOOL
 
     def invoke(
-        self, callees: list[Callee], arguments: list[Node], this: Record | None, explicit: tuple[Value, ...] = ()
-    ) -> Value:
+        self, callees: list[Callee], arguments: list[Node], this: Instance | None, explicit: tuple[CppValue, ...] = ()
+    ) -> CppValue:
         values = [self.argument(argument) for argument in arguments]
         return self._dispatch(callees, values, arguments, this, explicit)
 
     def _dispatch(
         self,
         callees: list[Callee],
-        values: list[Value],
+        values: list[CppValue],
         arguments: list[Node],
-        this: Record | None,
-        explicit: tuple[Value, ...],
-    ) -> Value:
+        this: Instance | None,
+        explicit: tuple[CppValue, ...],
+    ) -> CppValue:
         name = callees[0][0].name
         exact = [callee for callee in callees if len(parameters(callee[0])) == len(values)]
         exact.sort(key=lambda callee: "..." in text(child(callee[0].node, "declarator")))
@@ -206,13 +208,13 @@ class Calls(Library):
     def _enter(
         self,
         callee: Callee,
-        bindings: dict[str, Value],
-        values: list[Value],
+        bindings: dict[str, CppValue],
+        values: list[CppValue],
         arguments: list[Node],
-        this: Record | None,
-    ) -> Value:
+        this: Instance | None,
+    ) -> CppValue:
         function, unit = callee
-        variables: dict[str, Value] = {}
+        variables: dict[str, CppValue] = {}
         declared = [(parameter, declarator(child(parameter, "declarator"))) for parameter in parameters(function)]
         with self.inside(function, unit, (this.type.bindings if this else {}) | bindings, this):
             if self.types_only:
@@ -221,7 +223,7 @@ class Calls(Library):
             for index, (parameter, part) in enumerate(declared):
                 default = child(parameter, "default_value")
                 value = values[index] if index < len(values) else self.evaluate(default)
-                if isinstance(value, Record | Items) or (isinstance(value, Pointer) and _is_reference(parameter)):
+                if isinstance(value, Instance | Items) or (isinstance(value, Pointer) and _is_reference(parameter)):
                     variables[part.name] = (
                         value if _is_reference(parameter) or isinstance(value, Items) else copied(value)
                     )
@@ -231,16 +233,16 @@ class Calls(Library):
                 self.initialise_members(this, function)
             result = self.run_body(function)
         for (parameter, part), argument in zip(declared, arguments, strict=False):
-            if _is_output(parameter) and not isinstance(variables[part.name], Record | Items):
-                self.store(self.place(argument), variables[part.name], text(argument))
+            if _is_output(parameter) and not isinstance(variables[part.name], Instance | Items):
+                self.store(self.lvalue(argument), variables[part.name], text(argument))
         return result
 
     def _return_type(self, function: Declaration) -> Type:
         kind = self.declared_type(function.node, function.declarator)
         return Type("other", kind.name) if kind.kind == "unknown" else kind
 
-    def initialise_members(self, record: Record, constructor: Declaration | None) -> None:
-        declaration, unit = record.type.declaration, record.type.unit
+    def initialise_members(self, instance: Instance, constructor: Declaration | None) -> None:
+        declaration, unit = instance.type.declaration, instance.type.unit
         if declaration is None or unit is None:
             return
         lists = (
@@ -251,24 +253,24 @@ class Calls(Library):
         given = {text(children(item)[0]): children(item)[-1] for item in (children(lists[0]) if lists else ())}
         for member in declaration.members:
             if member.name in given:
-                kind = self.member_type(record, member.name) or Type("unknown", "auto")
+                kind = self.member_type(instance, member.name) or Type("unknown", "auto")
                 braces = given[member.name].type == "initializer_list"
                 value = self.construct(
                     kind, given[member.name], children(given[member.name]), braces=braces, name=member.name
                 )
             else:
                 assert member.declarator
-                with self.inside(member, unit, record.type.bindings, record):
+                with self.inside(member, unit, instance.type.bindings, instance):
                     value = self.initial_value(member.node, member.declarator)
             self.christen(value, member.name, for_good=self.phase != "run")
-            record.fields[member.name] = value
+            instance.fields[member.name] = value
         for base in (part for part in children(declaration.node) if part.type == "base_class_clause"):
-            with self.inside(declaration, unit, record.type.bindings):
+            with self.inside(declaration, unit, instance.type.bindings):
                 for name in children(base):
                     made = self.construct(self.resolve(name), name, children(given.get(text(name))), braces=False)
-                    record.fields = (made.fields if isinstance(made, Record) else {}) | record.fields
+                    instance.fields = (made.fields if isinstance(made, Instance) else {}) | instance.fields
 
-    def construct(self, kind: Type, node: Node, arguments: list[Node], *, braces: bool, name: str = "") -> Value:
+    def construct(self, kind: Type, node: Node, arguments: list[Node], *, braces: bool, name: str = "") -> CppValue:
         if kind.kind == "vector" and not braces:
             spelled = name_parts(child(node, "type") or child(node, "function"))
             element = children(spelled[-1][1]) if spelled and spelled[-1][0] == "vector" else []
@@ -283,20 +285,20 @@ class Calls(Library):
             if braces and kind.kind == "array":
                 return self.coerce(Items({str(index): value for index, value in enumerate(values)}), kind)
             return self.coerce(values[0] if values else Integer(0, INT), kind)
-        if len(values) == 1 and isinstance(values[0], Record) and values[0].type.name == kind.name:
+        if len(values) == 1 and isinstance(values[0], Instance) and values[0].type.name == kind.name:
             return copied(values[0])
         _note_view(values)
-        record = Record(kind)
+        instance = Instance(kind)
         if constructors := [c for c in self.methods(kind, kind.name) if values or not parameters(c[0]) or not braces]:
-            self._dispatch(constructors, values, arguments, record, ())
-        if not record.fields:
-            self.initialise_members(record, None)
+            self._dispatch(constructors, values, arguments, instance, ())
+        if not instance.fields:
+            self.initialise_members(instance, None)
             given = self.coerce(Items({str(index): value for index, value in enumerate(values)}), kind)
-            record.fields |= given.fields if isinstance(given, Record) and not constructors else {}
-        return record
+            instance.fields |= given.fields if isinstance(given, Instance) and not constructors else {}
+        return instance
 
 
-def _note_view(values: list[Value]) -> None:
+def _note_view(values: list[CppValue]) -> None:
     """An object made from a static array, rows and columns uses that much of the array."""
     array = values[0].target if len(values) == 3 and isinstance(values[0], Pointer) else None
     if isinstance(array, StaticArray):

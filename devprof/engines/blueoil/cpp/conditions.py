@@ -6,12 +6,12 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp import arithmetic
 from devprof.engines.blueoil.cpp.syntax import child, children, parse_expression, text
-from devprof.engines.blueoil.cpp.values import Integer, Unknown, Value, truth
+from devprof.engines.blueoil.cpp.values import CppValue, Integer, Unknown, truth
 
 _MODEL = arithmetic.DataModel(8, True)
 
 
-def _value(node: Node | None) -> Value:
+def _value(node: Node | None) -> CppValue:
     kind = node.type if node else ""
     symbol = text(child(node, "operator"))
     if kind == "number_literal":

@@ -14,14 +14,14 @@ from devprof.engines.blueoil.cpp.types import unknown_type
 from devprof.engines.blueoil.cpp.values import (
     NULL,
     Allocation,
+    CppValue,
+    Instance,
     Integer,
     Items,
     Pointer,
     Real,
-    Record,
     Type,
     Unknown,
-    Value,
     why_unknown,
 )
 
@@ -34,7 +34,7 @@ _ROUNDINGS: dict[str, Callable[[float], int]] = {"ceil": math.ceil, "floor": mat
 
 
 class Library(Expressions):
-    def argument(self, node: Node) -> Value:
+    def argument(self, node: Node) -> CppValue:
         """In `T x(a, b);` the grammar takes the arguments for parameters."""
         return self.evaluate(parse_expression(text(node)) if "parameter" in node.type else node)
 
@@ -44,7 +44,7 @@ class Library(Expressions):
             value = arithmetic.convert(value, self.model.size_t)
         return self.allocate(node, count, value, element, element_text)
 
-    def new(self, node: Node) -> Value:
+    def new(self, node: Node) -> CppValue:
         kind, shape = self.resolve(child(node, "type")), child(node, "declarator")
         if (placement := child(node, "placement")) and not re.search("nothrow|align_val_t", text(placement)):
             return Pointer()
@@ -62,9 +62,9 @@ class Library(Expressions):
         made = self.construct(kind, node, arguments, braces=False)
         if (kind.size or 0) >= NOTICED_FROM:
             return Pointer(self.allocate(node, node, Integer(1, INT), kind, ""))
-        return Pointer(made if isinstance(made, Record) else None)
+        return Pointer(made if isinstance(made, Instance) else None)
 
-    def make_vector(self, kind: Type, node: Node, arguments: list[Node], element_text: str) -> Value:
+    def make_vector(self, kind: Type, node: Node, arguments: list[Node], element_text: str) -> CppValue:
         """A vector made with round brackets."""
         if not arguments:
             return Pointer(None, True, kind)
@@ -76,16 +76,16 @@ class Library(Expressions):
             element = unknown_type(f"an element of this vector of {element.name}")
         return Pointer(self.allocate(node, arguments[0], first, element, element_text), holder=kind)
 
-    def _take(self, node: Node | None) -> Value:
+    def _take(self, node: Node | None) -> CppValue:
         """Moves out of a smart pointer."""
-        value, place = self.evaluate(node), self.place(node)
-        if place and isinstance(value, Pointer) and value.holder:
-            place.holder[place.key] = Pointer(None, True, value.holder)
+        value, lvalue = self.evaluate(node), self.lvalue(node)
+        if lvalue and isinstance(value, Pointer) and value.holder:
+            lvalue.holder[lvalue.key] = Pointer(None, True, value.holder)
         return value
 
     def standard_method(
-        self, node: Node, owner: Node | None, value: Value, name: str, arguments: list[Node]
-    ) -> Value | None:
+        self, node: Node, owner: Node | None, value: CppValue, name: str, arguments: list[Node]
+    ) -> CppValue | None:
         if isinstance(value, Items):
             whole = value.type and value.type.size and value.type.element and value.type.element.size
             if name == "size" and whole and value.type and value.type.element:
@@ -93,31 +93,31 @@ class Library(Expressions):
             return Pointer() if name == "data" else None
         if not isinstance(value, Pointer) or value.holder is None:
             return None
-        place, holder = self.place(owner), value.holder
+        lvalue, holder = self.lvalue(owner), value.holder
         if name in ("get", "data", "begin"):
             return value._replace(holder=None)
         if holder.kind == "owner" and name == "release":
             return self.coerce(self._take(owner), self.model.pointer_to(_BYTE))
         if holder.kind == "owner" and name == "reset":
-            return self.store(place, self.evaluate(arguments[0]) if arguments else NULL, text(owner))
+            return self.store(lvalue, self.evaluate(arguments[0]) if arguments else NULL, text(owner))
         if holder.kind == "vector" and name in ("resize", "reserve", "assign") and arguments:
             with self.doubting("" if value.null else "a vector that is resized again grows by the library's own rule"):
                 element = f"typename std::remove_reference<decltype({text(owner)})>::type::value_type"
                 made = self.make_vector(holder, node, arguments, element)
-            return self.store(place, made, text(owner))
+            return self.store(lvalue, made, text(owner))
         if holder.kind == "vector" and name in ("push_back", "emplace_back") and arguments:
             added = self.evaluate(arguments[0])
             self.christen(added, text(owner), for_good=True)
             self.appended[node] += (holder.element and holder.element.size) or self.model.pointer_bytes
             grown = self.doubt or 2 * self.appended[node] >= NOTICED_FROM
-            if grown and value.target is None and place and self.phase != "run":
+            if grown and value.target is None and lvalue and self.phase != "run":
                 reason = Unknown("a vector that is appended to grows by the library's own rule")
-                place.holder[place.key] = Pointer(self.allocate(node, node, reason, _BYTE, ""), holder=holder)
-                self.christen(place.holder[place.key], text(owner), for_good=place.lasting)
+                lvalue.holder[lvalue.key] = Pointer(self.allocate(node, node, reason, _BYTE, ""), holder=holder)
+                self.christen(lvalue.holder[lvalue.key], text(owner), for_good=lvalue.lasting)
             return NULL
         return None
 
-    def standard_function(self, node: Node, name: str, template: Node | None, arguments: list[Node]) -> Value | None:
+    def standard_function(self, node: Node, name: str, template: Node | None, arguments: list[Node]) -> CppValue | None:
         """None if `name` is not one that is known."""
         given = children(template)
         if name.endswith("_cast") and given and arguments:
@@ -137,7 +137,7 @@ class Library(Expressions):
             )
         return self._thread_function(name, arguments) or self._c_allocator(node, name, arguments)
 
-    def _make_owner(self, node: Node, name: str, made: Node, arguments: list[Node]) -> Value:
+    def _make_owner(self, node: Node, name: str, made: Node, arguments: list[Node]) -> CppValue:
         kind = self.resolve(made)
         holder = Type("owner", "unique_ptr", element=kind)
         if kind.kind != "array" or not arguments or kind.element is None:
@@ -146,7 +146,7 @@ class Library(Expressions):
         with self.doubting("make_shared adds a header of the library's own" if "shared" in name else ""):
             return Pointer(self._array(node, arguments[0], kind.element, element_text), holder=holder)
 
-    def _extreme(self, name: str, kind: Type | None, arguments: list[Node]) -> Value:
+    def _extreme(self, name: str, kind: Type | None, arguments: list[Node]) -> CppValue:
         values = [self.evaluate(argument) for argument in arguments]
         if len(values) == 1 and isinstance(values[0], Items):
             values = list(values[0].fields.values())
@@ -155,7 +155,7 @@ class Library(Expressions):
             return why_unknown(*values)
         return (max if name == "max" else min)(numbers, key=lambda number: number.value)
 
-    def _thread_function(self, name: str, arguments: list[Node]) -> Value | None:
+    def _thread_function(self, name: str, arguments: list[Node]) -> CppValue | None:
         if name == "omp_get_max_threads":
             return Integer(self.threads, INT) if self.threads else Unknown("the number of threads is set at run time")
         if name == "omp_set_num_threads" and arguments:
@@ -166,7 +166,7 @@ class Library(Expressions):
             return Integer(self.cores, INT if name.startswith("omp") else arithmetic.integer_type(4, False))
         return None
 
-    def _c_allocator(self, node: Node, name: str, arguments: list[Node]) -> Value | None:
+    def _c_allocator(self, node: Node, name: str, arguments: list[Node]) -> CppValue | None:
         if name in ("free", "_mm_free", "realloc") and arguments:
             self.release(self.evaluate(arguments[0]))
             if name != "realloc":
@@ -182,7 +182,7 @@ class Library(Expressions):
             address = next((part for part in descendants(arguments[0]) if text(part).startswith("&")), None)
             holder = child(address, "argument")
             self.store(
-                self.place(holder),
+                self.lvalue(holder),
                 Pointer(self._array(node, arguments[2], _BYTE, "char")),
                 text(holder or arguments[0]),
             )

@@ -8,8 +8,8 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import INT, DataModel
 from devprof.engines.blueoil.cpp.calls import Calls
-from devprof.engines.blueoil.cpp.expressions import Place
-from devprof.engines.blueoil.cpp.program import Program, Unit, allocates
+from devprof.engines.blueoil.cpp.expressions import Lvalue
+from devprof.engines.blueoil.cpp.program import Program, TranslationUnit, allocates
 from devprof.engines.blueoil.cpp.source import identifiers, table_length
 from devprof.engines.blueoil.cpp.state import TooComplex
 from devprof.engines.blueoil.cpp.syntax import (
@@ -24,14 +24,14 @@ from devprof.engines.blueoil.cpp.syntax import (
 )
 from devprof.engines.blueoil.cpp.types import name_parts
 from devprof.engines.blueoil.cpp.values import (
+    CppValue,
+    Instance,
     Integer,
     Items,
     Pointer,
-    Record,
     StaticArray,
     Type,
     Unknown,
-    Value,
     truth,
     type_of,
     why_unknown,
@@ -55,14 +55,14 @@ def _changes(node: Node) -> set[tuple[str, str]]:
 class _Jump(Exception):
     """A return, break or continue."""
 
-    def __init__(self, kind: str, value: Value) -> None:
+    def __init__(self, kind: str, value: CppValue) -> None:
         self.kind, self.value = kind, value
 
 
 class Machine(Calls):
     def __init__(self, program: Program, model: DataModel, threads: int, cores: int | None) -> None:
         super().__init__(program, model, threads, cores)
-        self._statics: dict[object, dict[str, Value]] = {}
+        self._statics: dict[object, dict[str, CppValue]] = {}
         self._jumps_doubted: list[str] = []
         # Called before each statement, by whoever wants to follow along.
         self.watcher: Callable[[Node], None] | None = None
@@ -83,12 +83,12 @@ class Machine(Calls):
 
     # ---- variables
 
-    def _static_slot(self, declaration: Declaration, unit: Unit) -> dict[str, Value]:
+    def _static_slot(self, declaration: Declaration, unit: TranslationUnit) -> dict[str, CppValue]:
         # A static or const variable in a header exists once in each unit that includes it.
         own = declaration.private or not specifiers(declaration.node).isdisjoint(("static", "const", "constexpr"))
         return self._statics.setdefault((declaration, unit if own else None), {})
 
-    def static_value(self, declaration: Declaration, unit: Unit, bindings: dict[str, Value]) -> Value:
+    def static_value(self, declaration: Declaration, unit: TranslationUnit, bindings: dict[str, CppValue]) -> CppValue:
         if "extern" in specifiers(declaration.node) and not (declaration.declarator and declaration.declarator.value):
             for other, home in self.program.definitions.get(declaration.name, ()):
                 defines = "extern" not in specifiers(other.node) or (other.declarator and other.declarator.value)
@@ -111,7 +111,7 @@ class Machine(Calls):
                 self.phase, self.step, self.doubt, self.types_only = outer
         return slot[name]
 
-    def _first_value(self, declaration: Declaration) -> Value:
+    def _first_value(self, declaration: Declaration) -> CppValue:
         node, name = declaration.node, declaration.name
         if declaration.kind == "enumerator":
             offset = 0
@@ -126,7 +126,7 @@ class Machine(Calls):
             return Unknown(f"{name} is changed at run time", value.type)
         return value
 
-    def _static_variable(self, node: Node, part: Declarator) -> Value:
+    def _static_variable(self, node: Node, part: Declarator) -> CppValue:
         if part.layer("array") and (part.value is None or len(text(part.value)) < 5):
             kind = self.declared_type(node, part)
             element = self.resolve(child(node, "type"))
@@ -140,16 +140,16 @@ class Machine(Calls):
             return Pointer(null=True)
         return value
 
-    def static_place(self, node: Node) -> Place | None:
+    def static_lvalue(self, node: Node) -> Lvalue | None:
         path = tuple(part[0] for part in name_parts(node))
         found = [item for item in self.frame.unit.look_up(path, self.frame.namespace) if item.kind == "variable"]
         if not found:
             return None
         value = self.static_value(found[-1], self.frame.unit, {})
         slot = self._static_slot(found[-1], self.frame.unit)
-        return Place(slot, path[-1], True, type_of(value)) if path[-1] in slot else None
+        return Lvalue(slot, path[-1], True, type_of(value)) if path[-1] in slot else None
 
-    def initial_value(self, node: Node, part: Declarator) -> Value:
+    def initial_value(self, node: Node, part: Declarator) -> CppValue:
         kind, given = self.declared_type(node, part), part.value
         if vexing := part.layer("function"):
             given = child(vexing, "parameters")
@@ -174,7 +174,7 @@ class Machine(Calls):
     def _declare(self, node: Node) -> None:
         for part in declarators(node):
             if node.type == "type_definition":
-                value: Value = self.declared_type(node, part)
+                value: CppValue = self.declared_type(node, part)
             elif specifiers(node).isdisjoint(("static", "thread_local")):
                 value = self.initial_value(node, part)
                 self.christen(value, part.name, for_good=False)
@@ -188,7 +188,7 @@ class Machine(Calls):
 
     # ---- statements
 
-    def run_body(self, function: Declaration) -> Value:
+    def run_body(self, function: Declaration) -> CppValue:
         outer_doubt, outer_jumps, self._jumps_doubted = self.doubt, self._jumps_doubted, []
         # What a function does to its own locals is certain, even if the call is not.
         pure = not self.program.may_allocate(function.name) and self.frame.this is None
@@ -202,7 +202,7 @@ class Machine(Calls):
             if self._jumps_doubted:
                 return Unknown(self._jumps_doubted[0])
             kind = self.declared_type(function.node, function.declarator)
-            return jump.value if isinstance(jump.value, Record | Items) else self.coerce(jump.value, kind)
+            return jump.value if isinstance(jump.value, Instance | Items) else self.coerce(jump.value, kind)
         finally:
             self.doubt, self._jumps_doubted = outer_doubt, outer_jumps
 
@@ -268,8 +268,8 @@ class Machine(Calls):
     def _jump(self, node: Node) -> None:
         operand = next(iter(children(node)), None) if node.type == "return_statement" else None
         value = self._take(operand) if operand and operand.type == "identifier" else self.evaluate(operand)
-        if isinstance(value, Record) and operand and operand.type == "identifier":
-            value = Record(value.type, dict(value.fields))
+        if isinstance(value, Instance) and operand and operand.type == "identifier":
+            value = Instance(value.type, dict(value.fields))
             if (holder := self.local(text(operand))) is not None and holder is not getattr(
                 self.frame.this, "fields", None
             ):
@@ -358,9 +358,9 @@ class Machine(Calls):
         for name, access in _changes(node):
             holder = self.local(name)
             old = holder[name] if holder is not None else None
-            if isinstance(old, Items) or (isinstance(old, Record) and access.startswith(".")):
-                old.fields.pop(access[1:].split(".")[0], None) if isinstance(old, Record) else old.fields.clear()
-            elif holder is not None and old is not None and not isinstance(old, Pointer | Record | Type):
+            if isinstance(old, Items) or (isinstance(old, Instance) and access.startswith(".")):
+                old.fields.pop(access[1:].split(".")[0], None) if isinstance(old, Instance) else old.fields.clear()
+            elif holder is not None and old is not None and not isinstance(old, Pointer | Instance | Type):
                 holder[name] = Unknown(f"{name} is not known: {reason}", type_of(old))
 
     def start_up(self) -> None:

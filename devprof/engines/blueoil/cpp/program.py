@@ -38,7 +38,7 @@ class Compilation(NamedTuple):
     include_folders: tuple[str, ...]
 
 
-class Unit:
+class TranslationUnit:
     """A source file and its headers."""
 
     def __init__(self, documents: list[Document]) -> None:
@@ -71,15 +71,15 @@ class Program:
     def __init__(self, root: Path, compilations: Iterable[Compilation], evaluate: Callable[[str], int | None]) -> None:
         self.preprocessor = Preprocessor(root, evaluate)
         self._verdicts: dict[str, bool] = {}
-        self.units: list[Unit] = []
+        self.units: list[TranslationUnit] = []
         self.documents: dict[tuple[str, str], Document] = {}
-        self.definitions: dict[str, list[tuple[Declaration, Unit]]] = defaultdict(list)
+        self.definitions: dict[str, list[tuple[Declaration, TranslationUnit]]] = defaultdict(list)
         for compilation in compilations:
             if source := self.preprocessor.open(compilation.source):
                 self._add_unit(source, compilation)
 
     def _add_unit(self, source: SourceFile, compilation: Compilation) -> None:
-        unit = Unit([])
+        unit = TranslationUnit([])
         for view in self.preprocessor.unit(source, compilation.macros, compilation.include_folders):
             key = (view.file.name, view.text)
             if key not in self.documents:
@@ -92,7 +92,7 @@ class Program:
         if unit.documents:
             self.units.append(unit)
 
-    def functions(self, name: str, unit: Unit | None = None) -> list[tuple[Declaration, Unit]]:
+    def functions(self, name: str, unit: TranslationUnit | None = None) -> list[tuple[Declaration, TranslationUnit]]:
         """The definitions that `unit` can call by this name, each with a unit in which to read it."""
         own = [(item, unit) for item in unit.named(name) if item.kind == "function"] if unit else []
         seen = {item.site for item, _ in own}

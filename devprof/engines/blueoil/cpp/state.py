@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
-from devprof.engines.blueoil.cpp.program import Program, Unit
+from devprof.engines.blueoil.cpp.program import Program, TranslationUnit
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document, Scope
 from devprof.engines.blueoil.cpp.values import (
     Allocation,
+    AllocationSite,
+    CppValue,
+    Instance,
     Integer,
     Pointer,
-    Record,
-    Site,
     StaticArray,
     Type,
-    Value,
     why_unknown,
 )
 
@@ -32,11 +32,11 @@ class TooComplex(Exception):
 
 @dataclass
 class Frame:
-    unit: Unit
+    unit: TranslationUnit
     document: Document
     namespace: Scope
-    this: Record | None = None
-    scopes: list[dict[str, Value]] = field(default_factory=list)
+    this: Instance | None = None
+    scopes: list[dict[str, CppValue]] = field(default_factory=list)
     # Whether a loop that allocates nothing may still decide a size, and so is worth following.
     computes: bool = True
 
@@ -61,20 +61,26 @@ class State(abc.ABC):
         # Set while only an expression's type is wanted: calls are not entered, and give any value of their type.
         self.types_only = False
         # Types already worked out, by whatever decides them.
-        self.known_types: dict[object, Value] = {}
+        self.known_types: dict[object, CppValue] = {}
         self.appended: Counter[Node] = Counter()
         self._run_live = 0
         self._depth = 0
 
     @abc.abstractmethod
-    def evaluate(self, node: Node | None) -> Value: ...
+    def evaluate(self, node: Node | None) -> CppValue: ...
 
     @abc.abstractmethod
-    def static_value(self, declaration: Declaration, unit: Unit, bindings: dict[str, Value]) -> Value: ...
+    def static_value(
+        self, declaration: Declaration, unit: TranslationUnit, bindings: dict[str, CppValue]
+    ) -> CppValue: ...
 
     @contextlib.contextmanager
     def inside(
-        self, declaration: Declaration, unit: Unit, bindings: dict[str, Value], this: Record | None = None
+        self,
+        declaration: Declaration,
+        unit: TranslationUnit,
+        bindings: dict[str, CppValue],
+        this: Instance | None = None,
     ) -> Iterator[None]:
         """Reads names as they are read at `declaration`."""
         if self._depth > _MOST_DEPTH:
@@ -103,7 +109,7 @@ class State(abc.ABC):
         if self.fuel < 0:
             raise TooComplex
 
-    def allocate(self, node: Node, count_node: Node, count: Value, element: Type, element_text: str) -> Allocation:
+    def allocate(self, node: Node, count_node: Node, count: CppValue, element: Type, element_text: str) -> Allocation:
         size, reason = None, self.doubt
         if not isinstance(count, Integer):
             reason = why_unknown(count).reason
@@ -113,7 +119,7 @@ class State(abc.ABC):
             reason = f"{count.value:,} elements do not fit in the target's address space"
         elif not reason:
             size = count.value * element.size
-        site = Site(self.frame.document, node, count_node, element_text)
+        site = AllocationSite(self.frame.document, node, count_node, element_text)
         allocation = Allocation(site, size, reason, self.phase, self.step)
         self.allocations.append(allocation)
         if self.phase == "run" and self.step is not None:
@@ -121,10 +127,10 @@ class State(abc.ABC):
             self.step_peaks[self.step] = max(self.step_peaks.get(self.step, 0), self._run_live)
         return allocation
 
-    def release(self, value: Value) -> None:
+    def release(self, value: CppValue) -> None:
         """Frees what a pointer points at."""
         target = value.target if isinstance(value, Pointer) else None
-        if isinstance(target, Record):
+        if isinstance(target, Instance):
             self.drop(target)
         if not isinstance(target, Allocation) or target.freed:
             return
@@ -135,19 +141,19 @@ class State(abc.ABC):
         if target.phase == "run" and target.step is not None:
             self._run_live -= target.size or 0
 
-    def drop(self, value: Value) -> None:
+    def drop(self, value: CppValue) -> None:
         """Ends the life of a value, which frees what it owns."""
         if isinstance(value, Pointer) and value.holder:
             self.release(value)
-        elif isinstance(value, Record):
+        elif isinstance(value, Instance):
             fields, value.fields = value.fields, {}
             for item in fields.values():
-                if isinstance(item, Record) or (isinstance(item, Pointer) and item.holder):
+                if isinstance(item, Instance) or (isinstance(item, Pointer) and item.holder):
                     self.drop(item)
             value.fields = fields
 
     @staticmethod
-    def christen(value: Value, name: str, *, for_good: bool) -> None:
+    def christen(value: CppValue, name: str, *, for_good: bool) -> None:
         """An allocation takes the name of the first member or static that holds it, else of its first holder."""
         target = value.target if isinstance(value, Pointer) else None
         if isinstance(target, Allocation) and not target.named_for_good and (for_good or not target.name):

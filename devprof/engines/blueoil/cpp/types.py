@@ -6,7 +6,7 @@ import re
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import INT
-from devprof.engines.blueoil.cpp.program import Unit
+from devprof.engines.blueoil.cpp.program import TranslationUnit
 from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.state import State
 from devprof.engines.blueoil.cpp.syntax import (
@@ -20,7 +20,7 @@ from devprof.engines.blueoil.cpp.syntax import (
     remembered,
     text,
 )
-from devprof.engines.blueoil.cpp.values import Integer, Type, Unknown, Value, type_of
+from devprof.engines.blueoil.cpp.values import CppValue, Integer, Type, Unknown, type_of
 
 # A qualified name: each part, with its template arguments if it has any.
 Parts = list[tuple[str, Node | None]]
@@ -52,7 +52,7 @@ def unknown_type(name: str) -> Type:
 
 
 class Types(State):
-    def local(self, name: str) -> dict[str, Value] | None:
+    def local(self, name: str) -> dict[str, CppValue] | None:
         """The scope or object that holds `name`."""
         for scope in reversed(self.frame.scopes):
             if name in scope:
@@ -60,7 +60,7 @@ class Types(State):
         this = self.frame.this
         return this.fields if this and name in this.fields else None
 
-    def meaning(self, parts: Parts) -> Value:
+    def meaning(self, parts: Parts) -> CppValue:
         """What a name stands for, be it a type or a value."""
         name = parts[0][0] if parts else ""
         holder = self.local(name)
@@ -76,7 +76,7 @@ class Types(State):
                 return self._within(value, parts[count:])
         return self._standard(parts[1:] if name == "std" else parts) or Unknown(f"{'::'.join(names)} is not declared")
 
-    def _within(self, outer: Value, parts: Parts) -> Value:
+    def _within(self, outer: CppValue, parts: Parts) -> CppValue:
         for name, arguments in parts:
             found = []
             if isinstance(outer, Type) and outer.declaration and outer.unit:
@@ -87,10 +87,10 @@ class Types(State):
             outer = self._declared(found, outer.unit, outer.bindings, arguments)
         return outer
 
-    def template_arguments(self, arguments: Node | None) -> tuple[Value, ...]:
+    def template_arguments(self, arguments: Node | None) -> tuple[CppValue, ...]:
         return tuple(self.type_or_value(argument) for argument in children(arguments))
 
-    def type_or_value(self, node: Node) -> Value:
+    def type_or_value(self, node: Node) -> CppValue:
         if node.type != "type_descriptor":
             return self.evaluate(node)
         kind = self.resolve(node)
@@ -99,9 +99,9 @@ class Types(State):
             return kind if isinstance(value, Unknown) else value
         return kind
 
-    def bind(self, declaration: Declaration, unit: Unit, given: tuple[Value, ...]) -> dict[str, Value]:
+    def bind(self, declaration: Declaration, unit: TranslationUnit, given: tuple[CppValue, ...]) -> dict[str, CppValue]:
         """Pairs a template's parameters with their arguments or defaults."""
-        bindings: dict[str, Value] = {}
+        bindings: dict[str, CppValue] = {}
         for index, parameter in enumerate(children(declaration.template)):
             name = parameter_name(parameter)
             if index < len(given):
@@ -114,7 +114,9 @@ class Types(State):
                     bindings[name] = self.evaluate(default)
         return bindings
 
-    def _declared(self, found: list[Declaration], unit: Unit, outer: dict[str, Value], arguments: Node | None) -> Value:
+    def _declared(
+        self, found: list[Declaration], unit: TranslationUnit, outer: dict[str, CppValue], arguments: Node | None
+    ) -> CppValue:
         item = found[-1]
         given = self.template_arguments(arguments)
         if classes := [other for other in found if other.kind == "class"]:
@@ -132,13 +134,13 @@ class Types(State):
                 return dataclasses.replace(base, declaration=item, unit=unit)
             return self.declared_type(item.node, item.declarator)
 
-    def _instantiate(self, classes: list[Declaration], unit: Unit, given: tuple[Value, ...]) -> Type:
+    def _instantiate(self, classes: list[Declaration], unit: TranslationUnit, given: tuple[CppValue, ...]) -> Type:
         primary = chosen = next((item for item in classes if "<" not in item.inner[-1]), classes[0])
         bindings = self.bind(primary, unit, given)
         arguments = tuple(bindings.values())
         for special in classes:
             patterns = children(child(child(special.node, "name"), "arguments"))
-            deduced: dict[str, Value] = {}
+            deduced: dict[str, CppValue] = {}
             if patterns and len(patterns) <= len(arguments):
                 with self.inside(special, unit, {}):
                     fits = [self.unify(special, *pair, deduced) for pair in zip(patterns, arguments, strict=False)]
@@ -149,7 +151,9 @@ class Types(State):
         kind = Type("class", primary.name, arguments=arguments, declaration=chosen, unit=unit, bindings=bindings)
         return self._laid_out(kind, chosen, unit)
 
-    def unify(self, template: Declaration, pattern: Node, actual: Value, bindings: dict[str, Value]) -> bool | None:
+    def unify(
+        self, template: Declaration, pattern: Node, actual: CppValue, bindings: dict[str, CppValue]
+    ) -> bool | None:
         """Whether `actual` fits `pattern`, or None if that cannot be told. Fills `bindings`."""
         names = {parameter_name(parameter) for parameter in children(template.template)}
         plain = pattern.type == "type_descriptor" and not child(pattern, "declarator")
@@ -175,7 +179,7 @@ class Types(State):
         ]
         return False if False in fits else None if None in fits else True
 
-    def _laid_out(self, kind: Type, item: Declaration, unit: Unit) -> Type:
+    def _laid_out(self, kind: Type, item: Declaration, unit: TranslationUnit) -> Type:
         """The size stays unknown for all but plain classes: with a destructor, `new[]` adds a header too."""
         body = text(child(item.node, "body"))
         heading = text(item.node).replace(body, "")
@@ -206,7 +210,7 @@ class Types(State):
         value = self.evaluate(parse_expression(match[1] or "?"))
         return max(natural, value.value) if isinstance(value, Integer) else None
 
-    def _standard(self, parts: Parts) -> Value | None:
+    def _standard(self, parts: Parts) -> CppValue | None:
         """The little of the standard library that sizes are written with."""
         name, arguments = parts[0] if parts else ("", None)
         if arguments is None:
@@ -225,7 +229,7 @@ class Types(State):
         return None
 
     @staticmethod
-    def _array_of(element: Type, count: Value) -> Type:
+    def _array_of(element: Type, count: CppValue) -> Type:
         size = element.size * count.value if element.size is not None and isinstance(count, Integer) else None
         return Type("array", element.name + "[]", size, element.align, element=element)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.program import Unit
+from devprof.engines.blueoil.cpp.program import TranslationUnit
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document
 
 
@@ -19,10 +19,10 @@ class Type:
     align: int = 1
     signed: bool = False
     element: "Type | None" = None
-    arguments: tuple["Value", ...] = ()
+    arguments: tuple["CppValue", ...] = ()
     declaration: Declaration | None = field(default=None, compare=False)
-    unit: Unit | None = field(default=None, compare=False)
-    bindings: dict[str, "Value"] = field(default_factory=dict, compare=False)
+    unit: TranslationUnit | None = field(default=None, compare=False)
+    bindings: dict[str, "CppValue"] = field(default_factory=dict, compare=False)
 
 
 class Integer(NamedTuple):
@@ -40,7 +40,7 @@ class Unknown(NamedTuple):
     type: Type | None = None
 
 
-class Site(NamedTuple):
+class AllocationSite(NamedTuple):
     """Where an allocation is written. Its size is `length` times that of `element`, both as source text."""
 
     document: Document
@@ -53,7 +53,7 @@ class Site(NamedTuple):
 class Allocation:
     """`size` is None when the source does not give it; `reason` then says why."""
 
-    site: Site
+    site: AllocationSite
     size: int | None
     reason: str
     phase: str
@@ -77,34 +77,34 @@ class StaticArray:
 class Pointer(NamedTuple):
     """Also a smart pointer or a vector, if `holder` is its type; it then frees its target."""
 
-    target: "Allocation | StaticArray | Record | None" = None
+    target: "Allocation | StaticArray | Instance | None" = None
     null: bool = False
     holder: Type | None = None
     element: Type | None = None
 
 
 @dataclass(eq=False)
-class Record:
+class Instance:
     """An object of class type."""
 
     type: Type
-    fields: dict[str, "Value"] = field(default_factory=dict)
+    fields: dict[str, "CppValue"] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
 class Items:
     """An array or a braced list, keyed by its indexes as text."""
 
-    fields: dict[str, "Value"]
+    fields: dict[str, "CppValue"]
     type: Type | None = None
 
 
-Value: TypeAlias = Integer | Real | Unknown | Pointer | Record | Items | Type
+CppValue: TypeAlias = Integer | Real | Unknown | Pointer | Instance | Items | Type
 
 NULL = Pointer(null=True)
 
 
-def truth(value: Value) -> bool | None:
+def truth(value: CppValue) -> bool | None:
     if isinstance(value, Integer | Real):
         return bool(value.value)
     if isinstance(value, Pointer):
@@ -112,13 +112,13 @@ def truth(value: Value) -> bool | None:
     return True if isinstance(value, Items) else None
 
 
-def type_of(value: Value) -> Type | None:
+def type_of(value: CppValue) -> Type | None:
     if isinstance(value, Pointer):
         return value.holder
     return None if isinstance(value, Type) else value.type
 
 
-def element_of(value: Value) -> Type | None:
+def element_of(value: CppValue) -> Type | None:
     """The type of `value[i]`, for an array or a pointer."""
     if isinstance(value, Pointer):
         return value.element
@@ -126,12 +126,12 @@ def element_of(value: Value) -> Type | None:
     return kind.element if kind and kind.kind in ("array", "pointer") else None
 
 
-def copied(value: Value) -> Value:
-    if isinstance(value, Record):
-        return Record(value.type, {name: copied(item) for name, item in value.fields.items()})
+def copied(value: CppValue) -> CppValue:
+    if isinstance(value, Instance):
+        return Instance(value.type, {name: copied(item) for name, item in value.fields.items()})
     return Items(dict(value.fields), value.type) if isinstance(value, Items) else value
 
 
-def why_unknown(*values: Value) -> Unknown:
+def why_unknown(*values: CppValue) -> Unknown:
     """The first unknown among `values`, without its type."""
     return Unknown(next((value.reason for value in values if isinstance(value, Unknown)), "it is not a number"))
