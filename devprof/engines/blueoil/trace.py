@@ -9,9 +9,8 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
-from devprof.engines.blueoil.cpp.calls import Callee
 from devprof.engines.blueoil.cpp.machine import Machine
-from devprof.engines.blueoil.cpp.program import Program
+from devprof.engines.blueoil.cpp.program import Callee, Program
 from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import child, children, descendants, text
 from devprof.engines.blueoil.cpp.values import Allocation, Instance, Integer, Items, Type

@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import BOOL, INT
 from devprof.engines.blueoil.cpp.library import Library
-from devprof.engines.blueoil.cpp.program import TranslationUnit
+from devprof.engines.blueoil.cpp.program import Callee
 from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
     Declarator,
@@ -33,7 +33,6 @@ from devprof.engines.blueoil.cpp.values import (
     type_of,
 )
 
-Callee = tuple[Declaration, TranslationUnit]
 _MOST_OVERLOADS = 4
 
 

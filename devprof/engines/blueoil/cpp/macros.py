@@ -16,19 +16,25 @@ _MOST_DEPTH = 100
 
 
 class Macro(NamedTuple):
+    """A definition. `parameters` is None for a macro that is used without brackets."""
+
     parameters: tuple[str, ...] | None
     body: str
 
 
 def parse_definition(text: str) -> tuple[str, Macro] | None:
+    """The name and macro that the text after `#define` gives."""
     match = re.match(r"(\w+)(?:\(([^)]*)\))?([\s\S]*)", text)
     if not match:
         return None
-    names = None if match[2] is None else tuple(re.findall(r"\w+|\.\.\.", match[2]))
-    return match[1], Macro(names, match[3].strip())
+    name, parameters, body = match.groups()
+    if parameters is None:
+        return name, Macro(None, body.strip())
+    return name, Macro(tuple(re.findall(r"\w+|\.\.\.", parameters)), body.strip())
 
 
 def _arguments(text: str, start: int) -> tuple[list[str], int] | None:
+    """The arguments in the brackets at `start`, and the offset after them; None if there are no brackets."""
     opening = _OPENING.match(text, start)
     if not opening:
         return None
@@ -39,12 +45,20 @@ def _arguments(text: str, start: int) -> tuple[list[str], int] | None:
             at = mark.end()
             if mark[0] == ")":
                 return found, at
-        else:
-            depth += (mark[0] == "(") - (mark[0] == ")")
+        elif mark[0] == "(":
+            depth += 1
+        elif mark[0] == ")":
+            depth -= 1
     return None
 
 
+def _is_pasted(tokens: list[str], index: int) -> bool:
+    return any(near.strip() == "##" for near in tokens[max(0, index - 1) : index + 2])
+
+
 class Expander:
+    """Replaces the macros in a text. `hidden` names those being replaced, which do not expand in themselves."""
+
     def __init__(self, macros: dict[str, Macro]) -> None:
         self._macros = macros
         self._work = 0
@@ -56,19 +70,27 @@ class Expander:
         at = 0
         while match := _TOKEN.search(text, at):
             at, name = match.end(), match[1]
-            macro = self._macros.get(name) if name not in hidden else None
-            if macro is None:
+            macro = self._macros.get(name)
+            if macro is None or name in hidden:
                 continue
-            self._work = self._work + len(macro.body) + 16 if depth else 0
-            if depth > _MOST_DEPTH or self._work > _MOST_TEXT:
-                raise InputError(f"The macro {name} expands without a reasonable end.", "Check its definition.")
+            self._count_work(name, macro, depth)
             body = macro.body
             if macro.parameters is not None:
                 call = _arguments(text, at)
                 if call is None:
                     continue
-                body, at = self._substitute(macro.parameters, body, call[0], hidden, depth), call[1]
+                arguments, at = call
+                body = self._substitute(macro.parameters, body, arguments, hidden, depth)
             yield match.start(), at, self.expand(body, hidden | {name}, depth + 1)
+
+    def _count_work(self, name: str, macro: Macro, depth: int) -> None:
+        """Each use in the source has an allowance of its own, which all that it expands to shares."""
+        if depth == 0:
+            self._work = 0
+        else:
+            self._work += len(macro.body) + 16
+        if depth > _MOST_DEPTH or self._work > _MOST_TEXT:
+            raise InputError(f"The macro {name} expands without a reasonable end.", "Check its definition.")
 
     def expand(self, text: str, hidden: frozenset[str] = frozenset(), depth: int = 0) -> str:
         parts, at = [], 0
@@ -91,9 +113,10 @@ class Expander:
                 continue
             if token[0] == "#":
                 parts.append('"..."')  # the contents of a string never decide a size
-            elif token in given:
-                pasted = any(near.strip() == "##" for near in tokens[max(0, index - 1) : index + 2])
-                parts.append(given[token] if pasted else self.expand(given[token], hidden, depth + 1))
-            else:
+            elif token not in given:
                 parts.append(token)
+            elif _is_pasted(tokens, index):
+                parts.append(given[token])
+            else:
+                parts.append(self.expand(given[token], hidden, depth + 1))
         return "".join(parts)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devprof.engines.blueoil.cpp.macros import Expander, Macro, parse_definition
-from devprof.engines.blueoil.cpp.source import Piece, SourceFile, identifiers
+from devprof.engines.blueoil.cpp.source import CONDITIONALS, Piece, SourceFile, identifiers
 from devprof.errors import InputError
 
 _MOST_INCLUDE_DEPTH = 100
@@ -41,13 +41,19 @@ class View:
         self._parts: list[str] = []
         self._length = 0
 
-    def add(self, text: str, start: int, end: int, *, expanded: bool = False) -> None:
-        if expanded:
-            self._parts.append(" ")
-            self._length += 1
-        self.spans.append(Span(self._length, start, end, expanded))
-        self._parts.append(text + " " * expanded)
-        self._length += len(text) + expanded
+    def add(self, text: str, start: int, end: int) -> None:
+        """Appends the file's own text from [start, end)."""
+        self.spans.append(Span(self._length, start, end, expanded=False))
+        self._append(text)
+
+    def add_expansion(self, text: str, start: int, end: int) -> None:
+        """Appends what the macro at [start, end) stands for, with blanks that keep it apart from its neighbours."""
+        self.spans.append(Span(self._length + 1, start, end, expanded=True))
+        self._append(f" {text} ")
+
+    def _append(self, text: str) -> None:
+        self._parts.append(text)
+        self._length += len(text)
 
     def mark_parallel(self) -> None:
         self.parallel_at.add(self._length)
@@ -61,7 +67,9 @@ class View:
     def near(self, offset: int) -> int:
         """The file offset of the text at `offset`, or of the macro that it came from."""
         span = self._span(offset)
-        return span.start if span.expanded else span.start + offset - span.at
+        if span.expanded:
+            return span.start
+        return span.start + offset - span.at
 
     def original(self, start: int, end: int) -> tuple[int, int] | None:
         """The file offsets of exactly this text; None if it starts or ends inside a macro."""
@@ -71,8 +79,12 @@ class View:
         if not last.expanded:
             return self.near(start), last.start + end - last.at
         following = bisect.bisect_right(self.spans, last.at, key=lambda span: span.at)
-        limit = self.spans[following].at if following < len(self.spans) else len(self.text)
-        return None if self.text[end:limit].strip() else (self.near(start), last.end)
+        limit = len(self.text)
+        if following < len(self.spans):
+            limit = self.spans[following].at
+        if self.text[end:limit].strip():
+            return None
+        return self.near(start), last.end
 
 
 class Doubt(NamedTuple):
@@ -84,14 +96,35 @@ class Doubt(NamedTuple):
 
 
 class _Branch:
+    """An open `#if`. Once it is `taken`, none of its later branches is active."""
+
     def __init__(self, outer_active: bool) -> None:
         self.active = False
         self.taken = not outer_active
         self.doubted_from: int | None = None
 
 
+class _Inclusion(NamedTuple):
+    """What including a header gave, and the state that it left."""
+
+    views: list[View]
+    macros: dict[str, Macro]
+    once: set[str]
+
+
+def _guard(file: SourceFile) -> str | None:
+    """The macro of the `#ifndef` that the file starts with."""
+    if file.pieces and file.pieces[0].directive == "ifndef":
+        return file.pieces[0].text
+    return None
+
+
+def _is_active(branches: list[_Branch]) -> bool:
+    return not branches or branches[-1].active
+
+
 class Preprocessor:
-    """`evaluate` gives the value of an integer expression, or None."""
+    """Reads the files under `root`. `evaluate` gives the value of an integer expression, or None."""
 
     def __init__(self, root: Path, evaluate: Callable[[str], int | None]) -> None:
         self.root = root
@@ -106,7 +139,7 @@ class Preprocessor:
         # Names the state reached so far. Most units start with the same includes, which are then read once.
         self._history = 0
         self._histories: dict[object, int] = {}
-        self._included: dict[tuple[int, str], tuple[list[View], dict[str, Macro], set[str]]] = {}
+        self._included: dict[tuple[int, str], _Inclusion] = {}
 
     def _extend_history(self, event: object) -> None:
         self._history = self._histories.setdefault((self._history, event), len(self._histories) + 1)
@@ -115,95 +148,129 @@ class Preprocessor:
         if name not in self._files:
             normal = os.path.normpath(name)
             if normal not in self._files:
-                exists = os.path.isfile(os.path.join(self.root, normal))
-                self._files[normal] = SourceFile(self.root / normal, normal) if exists else None
+                self._files[normal] = self._read(normal)
             self._files[name] = self._files[normal]
         return self._files[name]
 
+    def _read(self, name: str) -> SourceFile | None:
+        if not os.path.isfile(os.path.join(self.root, name)):
+            return None
+        return SourceFile(self.root / name, name)
+
     def unit(self, source: SourceFile, macros: dict[str, Macro], folders: tuple[str, ...]) -> list[View]:
         """The views of a source file and of all that it includes, the source file last."""
-        self._macros, self._folders, self._views, self._once, self._includes = dict(macros), folders, [], set(), 0
+        self._macros = dict(macros)
+        self._folders = folders
+        self._views = []
+        self._once = set()
+        self._includes = 0
         self._history = 0
         self._extend_history((*macros.items(), *folders))
         self._walk(source, 0)
         return self._views
 
     def _include(self, file: SourceFile, depth: int) -> None:
-        key, start = (self._history, file.name), len(self._views)
+        history, start = self._history, len(self._views)
+        key = (history, file.name)
         if depth == 1 and key in self._included:
-            views, macros, once = self._included[key]
-            self._views += views
-            self._macros, self._once = dict(macros), set(once)
+            earlier = self._included[key]
+            self._views += earlier.views
+            self._macros, self._once = dict(earlier.macros), set(earlier.once)
         else:
             self._walk(file, depth)
             if depth == 1 and start < 50:
-                self._included[key] = (self._views[start:], dict(self._macros), set(self._once))
-        self._history = key[0]
+                self._included[key] = _Inclusion(self._views[start:], dict(self._macros), set(self._once))
+        self._history = history
         self._extend_history(file.name)
 
     def _walk(self, file: SourceFile, depth: int) -> None:
-        self._includes += 1
-        if depth > _MOST_INCLUDE_DEPTH or self._includes > _MOST_INCLUDES:
-            raise InputError(f"{file.name} includes itself without end.", "Give it an include guard.")
-        first, last = file.pieces[:1], file.pieces[-1:]
-        guarded = first and first[0].directive == "ifndef" and first[0].text in self._macros
-        if guarded and last[0].directive == "endif" and file.name in self._once:
+        self._count_include(file, depth)
+        if self._is_guarded_out(file):
             return
         view = View(file)
         branches: list[_Branch] = []
         for piece in file.pieces:
-            if piece.directive in ("if", "ifdef", "ifndef", "elif", "else", "endif"):
+            if piece.directive in CONDITIONALS:
                 self._branch(file, piece, branches)
-                if not branches and piece is last[0] and first[0].directive == "ifndef":
-                    self._once.add(file.name)
-            elif branches and not branches[-1].active:
+            elif not _is_active(branches):
                 continue
             elif piece.directive is None:
                 self._code(view, piece)
-            elif piece.directive == "pragma" and piece.text == "once":
+            elif (piece.directive, piece.text) == ("pragma", "once"):
                 if file.name in self._once:
                     return
                 self._once.add(file.name)
             else:
                 self._directive(view, piece, depth)
+        if not branches:
+            self._note_guard(file)
         view.close()
         if view.spans:
             self._views.append(view)
+
+    def _count_include(self, file: SourceFile, depth: int) -> None:
+        self._includes += 1
+        if depth > _MOST_INCLUDE_DEPTH or self._includes > _MOST_INCLUDES:
+            raise InputError(f"{file.name} includes itself without end.", "Give it an include guard.")
+
+    def _note_guard(self, file: SourceFile) -> None:
+        if _guard(file) is not None and file.pieces[-1].directive in CONDITIONALS:
+            self._once.add(file.name)
+
+    def _is_guarded_out(self, file: SourceFile) -> bool:
+        """Whether the file was read before, and its include guard would now leave nothing of it."""
+        return file.name in self._once and _guard(file) in self._macros and file.pieces[-1].directive == "endif"
 
     def _code(self, view: View, piece: Piece) -> None:
         at = 0
         if not identifiers(piece.text).isdisjoint(self._macros):
             for start, end, replacement in Expander(self._macros).expansions(piece.text):
                 view.add(piece.text[at:start], piece.start + at, piece.start + start)
-                view.add(replacement, piece.start + start, piece.start + end, expanded=True)
+                view.add_expansion(replacement, piece.start + start, piece.start + end)
                 at = end
         view.add(piece.text[at:], piece.start + at, piece.end)
 
     def _directive(self, view: View, piece: Piece, depth: int) -> None:
-        if piece.directive == "define" and (definition := parse_definition(piece.text)):
-            self._macros[definition[0]] = definition[1]
-            self._extend_history(definition)
+        if piece.directive == "define":
+            if definition := parse_definition(piece.text):
+                name, macro = definition
+                self._macros[name] = macro
+                self._extend_history(definition)
         elif piece.directive == "undef":
             self._macros.pop(piece.text, None)
             self._extend_history(piece)
-        elif piece.directive == "pragma" and "_OPENMP" in self._macros and re.match(r"omp\s+parallel", piece.text):
-            view.mark_parallel()
-        elif piece.directive == "include" and (match := re.match(r'(["<])([^">\0]+)', piece.text)):
-            beside = (os.path.dirname(view.file.name),) if match[1] == '"' else ()
-            for folder in beside + self._folders:
-                if included := self.open(os.path.join(folder, match[2])):
-                    self._include(included, depth + 1)
-                    break
+        elif piece.directive == "pragma":
+            if "_OPENMP" in self._macros and re.match(r"omp\s+parallel", piece.text):
+                view.mark_parallel()
+        elif piece.directive == "include":
+            header = self._find_header(view.file, piece.text)
+            if header:
+                self._include(header, depth + 1)
+
+    def _find_header(self, includer: SourceFile, operand: str) -> SourceFile | None:
+        """The file that `#include operand` means; None for one of the system's."""
+        match = re.match(r'(["<])([^">\0]+)', operand)
+        if not match:
+            return None
+        quote, name = match.groups()
+        folders = self._folders
+        if quote == '"':
+            folders = (os.path.dirname(includer.name), *folders)
+        for folder in folders:
+            if header := self.open(os.path.join(folder, name)):
+                return header
+        return None
 
     def _branch(self, file: SourceFile, piece: Piece, branches: list[_Branch]) -> None:
         if piece.directive in ("if", "ifdef", "ifndef"):
-            branches.append(_Branch(not branches or branches[-1].active))
+            branches.append(_Branch(_is_active(branches)))
         if not branches:
             return
         branch = branches[-1]
         if piece.directive == "endif":
             branches.pop()
-            if (start := branch.doubted_from) is not None:
+            start = branch.doubted_from
+            if start is not None:
                 self.doubts[file.name, start] = Doubt(file, start, file.code[start : piece.start])
         elif branch.taken:
             branch.active = False
@@ -221,10 +288,12 @@ class Preprocessor:
         if piece.directive == "else":
             return True, True
         if piece.directive in ("ifdef", "ifndef"):
-            return (piece.text in self._macros) == (piece.directive == "ifdef"), self._is_decided(piece.text)
+            defined, wanted = piece.text in self._macros, piece.directive == "ifdef"
+            return defined == wanted, self._is_decided(piece.text)
         text = _DEFINED.sub(lambda match: str(int((match[1] or match[2]) in self._macros)), piece.text)
         text = Expander(self._macros).expand(text)
         certain = all(map(self._is_decided, identifiers(piece.text) | identifiers(text)))
+        # A name that is left counts as 0, and all arithmetic is in the widest type.
         text = re.sub(r"\b[A-Za-z_]\w*", lambda match: str(int(match[0] == "true")), text)
         value = self._evaluate(re.sub(r"\b(\d+)\b", r"\1LL", text))
         return bool(value), certain and value is not None

@@ -10,7 +10,15 @@ from typing import NamedTuple
 from devprof.engines.blueoil.cpp.macros import Macro
 from devprof.engines.blueoil.cpp.preprocess import Preprocessor
 from devprof.engines.blueoil.cpp.source import SourceFile, identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, Document, Scope, child, children, text
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Document,
+    Scope,
+    children,
+    children_of_type,
+    scope_of,
+    text,
+)
 
 # Text that may allocate an array, or that declares a static one. Each starts with a word, which makes it quick to find.
 _ALLOCATIONS = [
@@ -33,6 +41,8 @@ def allocates(code: str) -> bool:
 
 
 class Compilation(NamedTuple):
+    """One run of the compiler: the source file, and what its flags define and search."""
+
     source: str
     macros: dict[str, Macro]
     include_folders: tuple[str, ...]
@@ -52,8 +62,9 @@ class TranslationUnit:
 
     @functools.cached_property
     def _used(self) -> list[Scope]:
+        """What the unit's `using` declarations name."""
         paths = (text(children(using.node)[-1]) for using in self.named("") if using.kind == "using")
-        return [tuple(filter(None, path.replace(" ", "").split("::"))) for path in paths]
+        return [scope_of(path) for path in paths]
 
     def look_up(self, path: Scope, scope: Scope) -> list[Declaration]:
         """The innermost types or variables that the qualified name `path` means inside `scope`."""
@@ -63,11 +74,39 @@ class TranslationUnit:
         for depth in range(len(scope), -1, -1):
             if found := [item for item in candidates if item.scope == scope[:depth] + path[:-1]]:
                 return found
-        wanted = [used + path[:-1] for used in self._used] + [used[:-1] for used in self._used if used[-1:] == path]
-        return [item for item in candidates if any(end and item.scope[-len(end) :] == end for end in wanted)]
+        return self._through_using(path, candidates)
+
+    def _through_using(self, path: Scope, candidates: list[Declaration]) -> list[Declaration]:
+        """The candidates that a `using` of their namespace, or of their own name, makes visible as `path`."""
+        endings = [used + path[:-1] for used in self._used]
+        endings += [used[:-1] for used in self._used if used[-1:] == path]
+        return [item for item in candidates if any(ends_with(item.scope, ending) for ending in endings)]
+
+
+def ends_with(scope: Scope, ending: Scope) -> bool:
+    """False for an empty `ending`."""
+    return bool(ending) and scope[-len(ending) :] == ending
+
+
+class Callee(NamedTuple):
+    """The definition of a function, and a unit in which to read it."""
+
+    function: Declaration
+    unit: TranslationUnit
+
+
+def _executed_code(item: Declaration) -> str:
+    """The text that runs when a function is called, or when the members of a class are made."""
+    parts = [member.node for member in item.members] or children_of_type(item.node, "field_initializer_list")
+    code = " ".join(map(text, parts))
+    if item.kind == "function":
+        code += text(item.body)
+    return code
 
 
 class Program:
+    """All that one build compiles. `documents` are keyed by file name and preprocessed text."""
+
     def __init__(self, root: Path, compilations: Iterable[Compilation], evaluate: Callable[[str], int | None]) -> None:
         self.preprocessor = Preprocessor(root, evaluate)
         self._verdicts: dict[str, bool] = {}
@@ -92,15 +131,17 @@ class Program:
         if unit.documents:
             self.units.append(unit)
 
-    def functions(self, name: str, unit: TranslationUnit | None = None) -> list[tuple[Declaration, TranslationUnit]]:
-        """The definitions that `unit` can call by this name, each with a unit in which to read it."""
-        own = [(item, unit) for item in unit.named(name) if item.kind == "function"] if unit else []
-        seen = {item.site for item, _ in own}
+    def functions(self, name: str, unit: TranslationUnit | None = None) -> list[Callee]:
+        """The definitions that `unit` can call by this name, its own first."""
+        found = []
+        if unit:
+            found = [Callee(item, unit) for item in unit.named(name) if item.kind == "function"]
+        seen = {callee.function.site for callee in found}
         for item, home in self.definitions.get(name, ()):
             if item.kind == "function" and not item.private and item.site not in seen:
                 seen.add(item.site)
-                own.append((item, home))
-        return own
+                found.append(Callee(item, home))
+        return found
 
     @functools.cached_property
     def _allocating(self) -> set[str]:
@@ -111,10 +152,7 @@ class Program:
             for item, _ in definitions:
                 if item.kind == "variable":
                     continue
-                parts = [member.node for member in item.members] or [
-                    part for part in children(item.node) if part.type == "field_initializer_list"
-                ]
-                body = " ".join(map(text, parts)) + (text(child(item.node, "body")) if item.kind == "function" else "")
+                body = _executed_code(item)
                 if allocates(body):
                     pending.append(name)
                 for used in identifiers(body):

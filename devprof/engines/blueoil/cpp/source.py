@@ -12,6 +12,8 @@ from devprof.base.units import GIB
 IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
 STRING = r'"(?:[^"\\\n]|\\[\s\S])*"' + r"|(?<![0-9])'(?:[^'\\\n]|\\.){1,8}'"
 
+CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "else", "endif")
+
 _COMMENT = re.compile(r"//(?:[^\n\\]|\\\r?\n|\\)*|/\*[\s\S]*?(?:\*/|\Z)|" + STRING)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n\\]|\\\r?\n|\\)*)", re.MULTILINE)
 _TABLE_START = re.compile(r"\{[-+0-9.,a-fA-FxXuUlL\s]{256}")
@@ -31,6 +33,13 @@ def blank(text: str) -> str:
     return re.sub(r"[^\n]", " ", text)
 
 
+def _blank_comment(match: re.Match[str]) -> str:
+    """Strings are matched too, and kept, because they may hold what looks like a comment."""
+    if match[0].startswith("/"):
+        return blank(match[0])
+    return match[0]
+
+
 @functools.lru_cache(maxsize=8192)
 def identifiers(text: str) -> frozenset[str]:
     return frozenset(IDENTIFIER.findall(text))
@@ -39,18 +48,23 @@ def identifiers(text: str) -> frozenset[str]:
 def table_length(identifier: str) -> int | None:
     """How many numbers a placeholder stands for."""
     match = _TABLE.match(identifier)
-    return int(match[2]) if match else None
+    if match is None:
+        return None
+    return int(match[2])
 
 
 class SourceFile:
-    """Long lists of numbers, which are most of a project's text, become one placeholder each."""
+    """A file's `text`, the same without comments as `code`, and the `pieces` of that.
+
+    Long lists of numbers, which are most of a project's text, become one placeholder each.
+    """
 
     def __init__(self, path: Path, name: str) -> None:
         self.name = name
         self._tables: list[str] = []
         data = read_limited(path, GIB, "source file").removeprefix(b"\xef\xbb\xbf")
         self.text = self._fold_tables(data.decode("latin-1"))
-        self.code = _COMMENT.sub(lambda m: blank(m[0]) if m[0][0] == "/" else m[0], self.text)
+        self.code = _COMMENT.sub(_blank_comment, self.text)
         self.pieces: list[Piece] = []
         at = 0
         for match in _DIRECTIVE.finditer(self.code):
@@ -74,7 +88,7 @@ class SourceFile:
             body, search = text[match.start() + 1 : end], end
             if any(mark in body for mark in '{(#/"'):
                 continue
-            count = body.count(",") + (not body.rstrip().endswith(","))
+            count = body.rstrip().removesuffix(",").count(",") + 1
             parts += [text[at : match.start() + 1], f"__devprof_table_{len(self._tables)}_{count}_"]
             parts.append("\n" * body.count("\n"))
             self._tables.append(body)
@@ -98,7 +112,9 @@ class SourceFile:
     def line_from(self, offset: int) -> str:
         """The rest of the line, comments included."""
         end = self.text.find("\n", offset)
-        return self.text[offset : end if end >= 0 else None].strip()
+        if end < 0:
+            end = len(self.text)
+        return self.text[offset:end].strip()
 
     def line_at(self, offset: int) -> str:
         return self.line_from(self._line_starts[self.line_number(offset) - 1])

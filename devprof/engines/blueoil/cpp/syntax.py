@@ -33,22 +33,52 @@ remembered = functools.lru_cache(maxsize=1 << 15)
 
 @remembered
 def text(node: Node | None) -> str:
-    return (node.text or b"").decode("latin-1") if node else ""
+    if node is None:
+        return ""
+    return (node.text or b"").decode("latin-1")
 
 
 @remembered
 def child(node: Node | None, name: str) -> Node | None:
-    return node.child_by_field_name(name) if node else None
+    if node is None:
+        return None
+    return node.child_by_field_name(name)
 
 
 def children(node: Node | None) -> list[Node]:
-    return node.named_children if node else []
+    if node is None:
+        return []
+    return node.named_children
+
+
+def first_child(node: Node | None) -> Node | None:
+    return next(iter(children(node)), None)
+
+
+def children_of_type(node: Node | None, *types: str) -> list[Node]:
+    return [part for part in children(node) if part.type in types]
+
+
+def node_type(node: Node | None) -> str:
+    if node is None:
+        return ""
+    return node.type
+
+
+def on_one_line(source: str) -> str:
+    return " ".join(source.split())
+
+
+def scope_of(path: str) -> Scope:
+    """The names in `a::b::c`."""
+    return tuple(filter(None, path.replace(" ", "").split("::")))
 
 
 def descendants(node: Node) -> Iterator[Node]:
     stack = [node]
     while stack:
-        yield (current := stack.pop())
+        current = stack.pop()
+        yield current
         stack += reversed(current.named_children)
 
 
@@ -56,24 +86,39 @@ def descendants(node: Node) -> Iterator[Node]:
 def parse_expression(source: str) -> Node | None:
     """For text that the grammar, which cannot tell types from values, took for a type."""
     root = parse(f"auto x = {source};")
-    return None if root.has_error else child(child(root.named_children[0], "declarator"), "value")
+    if root.has_error:
+        return None
+    return child(child(root.named_children[0], "declarator"), "value")
 
 
 @functools.lru_cache(maxsize=4096)
 def parse_type(source: str) -> Node | None:
     root = parse(f"using x = {source};")
-    return None if root.has_error else child(root.named_children[0], "type")
+    if root.has_error:
+        return None
+    return child(root.named_children[0], "type")
 
 
 class Declarator(NamedTuple):
-    """`layers` are the pointers, arrays and parameter lists around the name, outermost first."""
+    """A declared name and its value.
+
+    `layers` are the pointers, arrays and parameter lists around the name, outermost first.
+    """
 
     name: str
     layers: tuple[Node, ...]
     value: Node | None
 
     def layer(self, kind: str) -> Node | None:
-        return next((layer for layer in self.layers if kind in layer.type), None)
+        for layer in self.layers:
+            if kind in layer.type:
+                return layer
+        return None
+
+    @property
+    def is_function(self) -> bool:
+        """A pointer to a function is not one."""
+        return self.layer("function") is not None and self.layer("parenthesized") is None
 
 
 @remembered
@@ -86,7 +131,7 @@ def declarator(node: Node | None, value: Node | None = None) -> Declarator:
             layers.append(node)
         inner = child(node, "declarator")
         if inner is None and ("reference" in node.type or node.type.startswith(("parenthesized", "attributed"))):
-            inner = next(iter(node.named_children), None)
+            inner = first_child(node)
         node = inner
     return Declarator("".join(text(node).split()), tuple(layers), value)
 
@@ -111,7 +156,10 @@ def specifiers(node: Node) -> set[str]:
 
 @dataclass(eq=False)
 class Declaration:
-    """`kind` is variable, member, alias, class, enum, enumerator, function or using."""
+    """A name that a file declares.
+
+    `kind` is variable, member, alias, class, enum, enumerator, function or using.
+    """
 
     kind: str
     name: str
@@ -129,6 +177,16 @@ class Declaration:
     def site(self) -> str:
         return self.document.site(self.node)
 
+    @property
+    def initialiser(self) -> Node | None:
+        if self.declarator is None:
+            return None
+        return self.declarator.value
+
+    @property
+    def body(self) -> Node | None:
+        return child(self.node, "body")
+
 
 class Document:
     """A parsed view of one file."""
@@ -138,7 +196,7 @@ class Document:
         self.root = parse(_VISIBILITY.sub(lambda match: blank(match[0]), view.text))
         self.declarations: list[Declaration] = []
         self.by_name: dict[str, list[Declaration]] = defaultdict(list)
-        self._anonymous = 0
+        self._in_unnamed_namespace = False
         self._collect(self.root, (), None, None)
 
     def offset(self, node: Node) -> int:
@@ -153,15 +211,19 @@ class Document:
     def source(self, node: Node) -> str:
         """The node on one line, as its author wrote it if that can be told."""
         span = self.original(node)
-        written = self.view.file.code[span[0] : span[1]] if span else "#"
-        return " ".join((text(node) if "#" in written else written).split())
+        if span:
+            start, end = span
+            written = self.view.file.code[start:end]
+            if "#" not in written:
+                return on_one_line(written)
+        return on_one_line(text(node))
 
     def _add(
         self, kind: str, name: str, scope: Scope, node: Node, template: Node | None, part: Declarator | None = None
     ) -> Declaration:
         *qualifiers, name = name.split("::")
         scope += tuple(qualifier.split("<")[0] for qualifier in qualifiers if qualifier)
-        declaration = Declaration(kind, name, scope, node, self, part, template, private=self._anonymous > 0)
+        declaration = Declaration(kind, name, scope, node, self, part, template, private=self._in_unnamed_namespace)
         self.declarations.append(declaration)
         self.by_name[name].append(declaration)
         return declaration
@@ -170,10 +232,11 @@ class Document:
         for node in children(parent):
             kind = node.type
             if kind == "namespace_definition":
-                names = tuple(filter(None, text(child(node, "name")).replace(" ", "").split("::")))
-                self._anonymous += not names
+                names = scope_of(text(child(node, "name")))
+                outer = self._in_unnamed_namespace
+                self._in_unnamed_namespace = outer or not names
                 self._collect(child(node, "body"), scope + names, None, None)
-                self._anonymous -= not names
+                self._in_unnamed_namespace = outer
             elif kind in ("linkage_specification", "declaration_list", "ERROR"):
                 self._collect(node, scope, owner, None)
             elif kind == "template_declaration":
@@ -194,7 +257,8 @@ class Document:
         part = declarator(child(node, "declarator"))
         if part.layer("function") and child(node, "body"):
             function = self._add("function", part.name, scope, node, template, part)
-            function.private |= owner is None and "static" in specifiers(node)
+            if owner is None and "static" in specifiers(node):
+                function.private = True
         elif owner and not part.layer("function") and not child(node, "body"):
             # The grammar takes `int *p = 0;` in a class for a pure virtual function, now and then.
             owner.members.append(self._add("member", part.name, scope, node, None, part))
@@ -203,10 +267,10 @@ class Document:
         for part in declarators(node):
             if node.type == "type_definition":
                 self._add("alias", part.name, scope, node, None, part)
-            elif part.layer("function") and not part.layer("parenthesized") and not _may_be_object(node):
+            elif part.is_function and not _may_be_object(node):
                 continue
             elif owner and "static" not in specifiers(node):
-                if not part.layer("function") or part.layer("parenthesized"):
+                if not part.is_function:
                     owner.members.append(self._add("member", part.name, scope, node, None, part))
             else:
                 self._add("variable", part.name, scope, node, template, part)
@@ -218,14 +282,22 @@ class Document:
         name = "".join(text(child(node, "name")).split()) or f"unnamed{node.start_byte}"
         if node.type in CLASS_NODES:
             declaration = self._add("class", name.split("<")[0], scope, node, template)
-            declaration.inner = (*declaration.scope, name if "<" in name else declaration.name)
+            if "<" in name:
+                declaration.inner = (*declaration.scope, name)
+            else:
+                declaration.inner = (*declaration.scope, declaration.name)
             self._collect(body, declaration.inner, declaration, None)
         elif node.type == "enum_specifier":
-            self._add("enum", name, scope, node, None)
-            scoped = any(part.type in ("class", "struct") for part in node.children)
-            for enumerator in children(body):
-                for where in [(*scope, name)] + ([] if scoped else [scope]):
-                    self._add("enumerator", text(child(enumerator, "name")), where, enumerator, None)
+            self._enum(node, name, scope)
+
+    def _enum(self, node: Node, name: str, scope: Scope) -> None:
+        self._add("enum", name, scope, node, None)
+        scoped = any(part.type in ("class", "struct") for part in node.children)
+        for enumerator in children(child(node, "body")):
+            own_name = text(child(enumerator, "name"))
+            self._add("enumerator", own_name, (*scope, name), enumerator, None)
+            if not scoped:
+                self._add("enumerator", own_name, scope, enumerator, None)
 
 
 def _may_be_object(node: Node) -> bool:
