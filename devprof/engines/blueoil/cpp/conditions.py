@@ -5,14 +5,14 @@ import functools
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp import arithmetic
-from devprof.engines.blueoil.cpp.syntax import child, children, parse_expression, text
+from devprof.engines.blueoil.cpp.syntax import child, children, node_type, parse_expression, text
 from devprof.engines.blueoil.cpp.values import CppValue, Integer, Unknown, truth
 
 _MODEL = arithmetic.DataModel(8, True)
 
 
 def _value(node: Node | None) -> CppValue:
-    kind = node.type if node else ""
+    kind = node_type(node)
     symbol = text(child(node, "operator"))
     if kind == "number_literal":
         return _MODEL.literal(text(node))
@@ -20,21 +20,28 @@ def _value(node: Node | None) -> CppValue:
         return _value(children(node)[0])
     if kind == "unary_expression":
         return arithmetic.unary(symbol, _value(child(node, "argument")))
-    if kind == "conditional_expression" and (holds := truth(_value(child(node, "condition")))) is not None:
-        return _value(child(node, "consequence" if holds else "alternative"))
+    if kind == "conditional_expression":
+        holds = truth(_value(child(node, "condition")))
+        if holds is not None:
+            return _value(child(node, "consequence" if holds else "alternative"))
     if kind == "binary_expression":
         left = _value(child(node, "left"))
         if symbol not in ("&&", "||"):
             return arithmetic.binary(symbol, left, _value(child(node, "right")))
-        decisive = left if truth(left) in (None, symbol == "||") else _value(child(node, "right"))
-        return arithmetic.convert(decisive, arithmetic.BOOL)
+        settling = symbol == "||"
+        if truth(left) in (None, settling):
+            return arithmetic.convert(left, arithmetic.BOOL)
+        return arithmetic.convert(_value(child(node, "right")), arithmetic.BOOL)
     return Unknown("")
 
 
 @functools.lru_cache(maxsize=1024)
 def evaluate_condition(source: str) -> int | None:
+    """The value of an expression of numbers and operators; None if it has none."""
     try:
         value = _value(parse_expression(source))
     except RecursionError:
         return None
-    return value.value if isinstance(value, Integer) else None
+    if isinstance(value, Integer):
+        return value.value
+    return None

@@ -1,7 +1,7 @@
 """The types and values that the machine computes with."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 from tree_sitter import Node
 
@@ -11,7 +11,10 @@ from devprof.engines.blueoil.cpp.syntax import Declaration, Document
 
 @dataclass(frozen=True)
 class Type:
-    """`kind` is integer, real, pointer, array, class, owner (a smart pointer), vector, other or unknown."""
+    """A C++ type. `size` and `align` are in bytes, and `size` is None if it is not known.
+
+    `kind` is integer, real, pointer, array, class, owner (a smart pointer), vector, other or unknown.
+    """
 
     kind: str
     name: str
@@ -23,6 +26,10 @@ class Type:
     declaration: Declaration | None = field(default=None, compare=False)
     unit: TranslationUnit | None = field(default=None, compare=False)
     bindings: dict[str, "CppValue"] = field(default_factory=dict, compare=False)
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("integer", "real")
 
 
 class Integer(NamedTuple):
@@ -36,6 +43,8 @@ class Real(NamedTuple):
 
 
 class Unknown(NamedTuple):
+    """A value that the source does not give. `reason` is shown to the user."""
+
     reason: str
     type: Type | None = None
 
@@ -51,7 +60,7 @@ class AllocationSite(NamedTuple):
 
 @dataclass(eq=False)
 class Allocation:
-    """`size` is None when the source does not give it; `reason` then says why."""
+    """One block on the heap. `size` is in bytes, or None when the source does not give it; `reason` then says why."""
 
     site: AllocationSite
     size: int | None
@@ -75,7 +84,7 @@ class StaticArray:
 
 
 class Pointer(NamedTuple):
-    """Also a smart pointer or a vector, if `holder` is its type; it then frees its target."""
+    """A pointer. Also a smart pointer or a vector, if `holder` is its type; it then frees its target."""
 
     target: "Allocation | StaticArray | Instance | None" = None
     null: bool = False
@@ -100,22 +109,33 @@ class Items:
 
 
 CppValue: TypeAlias = Integer | Real | Unknown | Pointer | Instance | Items | Type
+Number: TypeAlias = Integer | Real
+Aggregate: TypeAlias = Instance | Items
 
 NULL = Pointer(null=True)
 
 
+def listed(values: list[CppValue]) -> Items:
+    return Items({str(index): value for index, value in enumerate(values)})
+
+
 def truth(value: CppValue) -> bool | None:
-    if isinstance(value, Integer | Real):
+    """Whether the value holds as a condition; None if that is not known."""
+    if isinstance(value, Number):
         return bool(value.value)
     if isinstance(value, Pointer):
         return not value.null
-    return True if isinstance(value, Items) else None
+    if isinstance(value, Items):
+        return True
+    return None
 
 
 def type_of(value: CppValue) -> Type | None:
     if isinstance(value, Pointer):
         return value.holder
-    return None if isinstance(value, Type) else value.type
+    if isinstance(value, Type):
+        return None
+    return value.type
 
 
 def element_of(value: CppValue) -> Type | None:
@@ -123,15 +143,57 @@ def element_of(value: CppValue) -> Type | None:
     if isinstance(value, Pointer):
         return value.element
     kind = type_of(value)
-    return kind.element if kind and kind.kind in ("array", "pointer") else None
+    if kind is not None and kind.kind in ("array", "pointer"):
+        return kind.element
+    return None
+
+
+def element_size(kind: Type | None) -> int | None:
+    """The bytes of one element of an array, pointer or vector, if they are known."""
+    if kind is None or kind.element is None:
+        return None
+    return kind.element.size
+
+
+def target_of(value: CppValue | None) -> Allocation | StaticArray | Instance | None:
+    if isinstance(value, Pointer):
+        return value.target
+    return None
+
+
+def instance_behind(value: CppValue) -> Instance | None:
+    """The object that `value` is, or points at."""
+    if isinstance(value, Instance):
+        return value
+    target = target_of(value)
+    if isinstance(target, Instance):
+        return target
+    return None
+
+
+def is_owner(value: CppValue | None) -> TypeGuard[Pointer]:
+    """Whether it is a smart pointer or a vector."""
+    return isinstance(value, Pointer) and value.holder is not None
+
+
+def borrowed(value: CppValue) -> CppValue:
+    """The same value, except that it frees nothing."""
+    if isinstance(value, Pointer):
+        return value._replace(holder=None)
+    return value
 
 
 def copied(value: CppValue) -> CppValue:
     if isinstance(value, Instance):
         return Instance(value.type, {name: copied(item) for name, item in value.fields.items()})
-    return Items(dict(value.fields), value.type) if isinstance(value, Items) else value
+    if isinstance(value, Items):
+        return Items(dict(value.fields), value.type)
+    return value
 
 
 def why_unknown(*values: CppValue) -> Unknown:
     """The first unknown among `values`, without its type."""
-    return Unknown(next((value.reason for value in values if isinstance(value, Unknown)), "it is not a number"))
+    for value in values:
+        if isinstance(value, Unknown):
+            return Unknown(value.reason)
+    return Unknown("it is not a number")
