@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.source import IDENTIFIER, STRING
 from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, text
-from devprof.engines.blueoil.cpp.types import name_parts
+from devprof.engines.blueoil.cpp.types import NamePart, name_parts
 
 # A layer's name also stands in strings, and as a member of other scopes.
 _NOT_A_VIEW = re.compile(STRING + r"|(?:::|\.|->)\s*\w+")
@@ -77,7 +77,7 @@ def _declare(
     views: dict[str, list[TensorView]],
     lists: dict[str, Node],
 ) -> None:
-    kind, template = (name_parts(child(statement, "type")) or [("", None)])[-1]
+    kind, template = (name_parts(child(statement, "type")) or [NamePart("")])[-1]
     for part in declarators(statement):
         arguments = children(part.value or child(part.layer("function"), "parameters"))
         if kind != "TensorView" or part.layer("array") or not arguments or not children(template):

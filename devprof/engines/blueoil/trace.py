@@ -9,10 +9,12 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
+from devprof.engines.blueoil.cpp.calls import CallArguments
 from devprof.engines.blueoil.cpp.machine import Machine
 from devprof.engines.blueoil.cpp.program import Callee, Program
 from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import child, children, descendants, text
+from devprof.engines.blueoil.cpp.types import NamePart
 from devprof.engines.blueoil.cpp.values import Allocation, Instance, Integer, Items, Type
 from devprof.engines.blueoil.layers import Graph, TensorView, read_graph
 from devprof.engines.blueoil.reading import Term
@@ -69,7 +71,7 @@ class Trace:
 
 def _call(machine: Machine, callee: Callee, network: Instance) -> None:
     with machine.inside(callee[0], callee[1], {}, network), machine.guarded(callee[0].node):
-        machine.invoke([callee], [], network)
+        machine.invoke([callee], CallArguments([], []), network)
 
 
 def set_up(program: Program, root: Path, arch: Arch, threads: int, cores: int | None) -> Trace:
@@ -85,7 +87,7 @@ def set_up(program: Program, root: Path, arch: Arch, threads: int, cores: int | 
     machine.phase = "construct"
     network = Instance(Type("class", "Network"))
     with machine.inside(init[0], init[1], {}), machine.guarded(init[0].node):
-        kind = machine.meaning([(name, None) for name in init[0].scope])
+        kind = machine.meaning([NamePart(name) for name in init[0].scope])
         made = machine.construct(kind, init[0].node, [], braces=False) if isinstance(kind, Type) else None
         network = made if isinstance(made, Instance) else network
     machine.phase = "init"

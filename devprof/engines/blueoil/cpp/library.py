@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp import arithmetic
-from devprof.engines.blueoil.cpp.arithmetic import DOUBLE, INT
+from devprof.engines.blueoil.cpp.arithmetic import DOUBLE, INT, ONE, ZERO
 from devprof.engines.blueoil.cpp.expressions import Expressions
-from devprof.engines.blueoil.cpp.syntax import child, children, descendants, parse_expression, text
-from devprof.engines.blueoil.cpp.types import unknown_type
+from devprof.engines.blueoil.cpp.storage import Lvalue
+from devprof.engines.blueoil.cpp.syntax import child, children, descendants, first_child, parse_expression, text
+from devprof.engines.blueoil.cpp.types import array_of, unknown_type
 from devprof.engines.blueoil.cpp.values import (
     NULL,
     Allocation,
@@ -18,10 +20,14 @@ from devprof.engines.blueoil.cpp.values import (
     Instance,
     Integer,
     Items,
+    Number,
     Pointer,
     Real,
     Type,
     Unknown,
+    borrowed,
+    element_size,
+    is_owner,
     why_unknown,
 )
 
@@ -31,12 +37,40 @@ _BYTE = arithmetic.integer_type(1, False)
 # The argument that holds the size.
 _C_ALLOCATORS = {"malloc": 0, "valloc": 0, "_mm_malloc": 0, "realloc": 1, "aligned_alloc": 1, "memalign": 1}
 _ROUNDINGS: dict[str, Callable[[float], int]] = {"ceil": math.ceil, "floor": math.floor, "trunc": math.trunc}
+_EXTREMES: dict[str, Callable[..., Number]] = {"max": max, "min": min}
+RESIZING_METHODS = ("resize", "reserve", "assign")
+
+
+def _rounded(value: CppValue, rounding: Callable[[float], int]) -> CppValue:
+    real = arithmetic.convert(value, DOUBLE)
+    if isinstance(real, Real):
+        return Real(float(rounding(real.value)), DOUBLE)
+    return real
+
+
+class _Receiver(NamedTuple):
+    """The smart pointer or vector whose method is called: its expression, value and type, and where it is kept."""
+
+    node: Node | None
+    pointer: Pointer
+    type: Type
+    lvalue: Lvalue | None
 
 
 class Library(Expressions):
+    """The layer of the machine that stands in for the standard library, whose headers are not read."""
+
     def argument(self, node: Node) -> CppValue:
-        """In `T x(a, b);` the grammar takes the arguments for parameters."""
-        return self.evaluate(parse_expression(text(node)) if "parameter" in node.type else node)
+        """The value of an argument. In `T x(a, b);` the grammar takes the arguments for parameters."""
+        if "parameter" in node.type:
+            return self.evaluate(parse_expression(text(node)))
+        return self.evaluate(node)
+
+    def argument_values(self, nodes: list[Node]) -> list[CppValue]:
+        values = []
+        for node in nodes:  # a comprehension would take one more stack frame for each nested call
+            values.append(self.argument(node))
+        return values
 
     def _array(self, node: Node, count: Node, element: Type, element_text: str) -> Allocation:
         value = self.argument(count)
@@ -44,16 +78,17 @@ class Library(Expressions):
             value = arithmetic.convert(value, self.model.size_t)
         return self.allocate(node, count, value, element, element_text)
 
-    def new(self, node: Node) -> CppValue:
+    def _new_expression(self, node: Node) -> CppValue:
         kind, shape = self.resolve(child(node, "type")), child(node, "declarator")
-        if (placement := child(node, "placement")) and not re.search("nothrow|align_val_t", text(placement)):
+        placement = child(node, "placement")
+        if placement and not re.search("nothrow|align_val_t", text(placement)):
             return Pointer()
         if shape is None:
             return self._single(kind, node, children(child(node, "arguments")))
         element_text = self.frame.document.source(child(node, "type") or node)
         for inner in list(descendants(shape))[1:]:
             if inner.type == "new_declarator":
-                kind = self._array_of(kind, self.evaluate(child(inner, "length")))
+                kind = array_of(kind, self.evaluate(child(inner, "length")))
                 element_text += f"[{text(child(inner, 'length'))}]"
         return Pointer(self._array(node, child(shape, "length") or shape, kind, element_text))
 
@@ -61,15 +96,17 @@ class Library(Expressions):
         """One object on the heap, which counts as a buffer if it is large."""
         made = self.construct(kind, node, arguments, braces=False)
         if (kind.size or 0) >= NOTICED_FROM:
-            return Pointer(self.allocate(node, node, Integer(1, INT), kind, ""))
-        return Pointer(made if isinstance(made, Instance) else None)
+            return Pointer(self.allocate(node, node, ONE, kind, ""))
+        if isinstance(made, Instance):
+            return Pointer(made)
+        return Pointer()
 
     def make_vector(self, kind: Type, node: Node, arguments: list[Node], element_text: str) -> CppValue:
         """A vector made with round brackets."""
         if not arguments:
-            return Pointer(None, True, kind)
+            return Pointer(null=True, holder=kind)
         first = self.argument(arguments[0])
-        if isinstance(first, Pointer) and first.holder and "move" in text(arguments[0]):
+        if is_owner(first) and "move" in text(arguments[0]):
             return first
         element = kind.element or _BYTE
         if element == arithmetic.BOOL or len(kind.arguments) > 1:
@@ -79,63 +116,89 @@ class Library(Expressions):
     def _take(self, node: Node | None) -> CppValue:
         """Moves out of a smart pointer."""
         value, lvalue = self.evaluate(node), self.lvalue(node)
-        if lvalue and isinstance(value, Pointer) and value.holder:
-            lvalue.holder[lvalue.key] = Pointer(None, True, value.holder)
+        if lvalue and is_owner(value):
+            lvalue.holder[lvalue.key] = Pointer(null=True, holder=value.holder)
         return value
 
     def standard_method(
         self, node: Node, owner: Node | None, value: CppValue, name: str, arguments: list[Node]
     ) -> CppValue | None:
+        """Calls a method of an array, a smart pointer or a vector. None if `name` is not one that is known."""
         if isinstance(value, Items):
-            whole = value.type and value.type.size and value.type.element and value.type.element.size
-            if name == "size" and whole and value.type and value.type.element:
-                return Integer((value.type.size or 0) // (value.type.element.size or 1), self.model.size_t)
-            return Pointer() if name == "data" else None
+            return self._array_method(value.type, name)
         if not isinstance(value, Pointer) or value.holder is None:
             return None
-        lvalue, holder = self.lvalue(owner), value.holder
+        receiver = _Receiver(owner, value, value.holder, self.lvalue(owner))
         if name in ("get", "data", "begin"):
-            return value._replace(holder=None)
-        if holder.kind == "owner" and name == "release":
-            return self.coerce(self._take(owner), self.model.pointer_to(_BYTE))
-        if holder.kind == "owner" and name == "reset":
-            return self.store(lvalue, self.evaluate(arguments[0]) if arguments else NULL, text(owner))
-        if holder.kind == "vector" and name in ("resize", "reserve", "assign") and arguments:
-            with self.doubting("" if value.null else "a vector that is resized again grows by the library's own rule"):
-                element = f"typename std::remove_reference<decltype({text(owner)})>::type::value_type"
-                made = self.make_vector(holder, node, arguments, element)
-            return self.store(lvalue, made, text(owner))
-        if holder.kind == "vector" and name in ("push_back", "emplace_back") and arguments:
-            added = self.evaluate(arguments[0])
-            self.christen(added, text(owner), for_good=True)
-            self.appended[node] += (holder.element and holder.element.size) or self.model.pointer_bytes
-            grown = self.doubt or 2 * self.appended[node] >= NOTICED_FROM
-            if grown and value.target is None and lvalue and self.phase != "run":
-                reason = Unknown("a vector that is appended to grows by the library's own rule")
-                lvalue.holder[lvalue.key] = Pointer(self.allocate(node, node, reason, _BYTE, ""), holder=holder)
-                self.christen(lvalue.holder[lvalue.key], text(owner), for_good=lvalue.lasting)
-            return NULL
+            return borrowed(value)
+        if receiver.type.kind == "owner":
+            return self._owner_method(receiver, name, arguments)
+        if name in RESIZING_METHODS and arguments:
+            return self._resize(node, receiver, arguments)
+        if name in ("push_back", "emplace_back") and arguments:
+            return self._append(node, receiver, arguments[0])
         return None
 
+    def _array_method(self, kind: Type | None, name: str) -> CppValue | None:
+        if name == "data":
+            return Pointer()
+        if name != "size" or kind is None:
+            return None
+        each = element_size(kind)
+        if not kind.size or not each:
+            return None
+        return Integer(kind.size // each, self.model.size_t)
+
+    def _owner_method(self, owner: _Receiver, name: str, arguments: list[Node]) -> CppValue | None:
+        if name == "release":
+            return self.coerce(self._take(owner.node), self.model.pointer_to(_BYTE))
+        if name == "reset":
+            value = self.evaluate(arguments[0]) if arguments else NULL
+            return self.store(owner.lvalue, value, text(owner.node))
+        return None
+
+    def _resize(self, node: Node, vector: _Receiver, arguments: list[Node]) -> CppValue:
+        name = text(vector.node)
+        element_text = f"typename std::remove_reference<decltype({name})>::type::value_type"
+        doubt = ""
+        if not vector.pointer.null:
+            doubt = "a vector that is resized again grows by the library's own rule"
+        with self.doubting(doubt):
+            made = self.make_vector(vector.type, node, arguments, element_text)
+        return self.store(vector.lvalue, made, name)
+
+    def _append(self, node: Node, vector: _Receiver, added: Node) -> CppValue:
+        """A vector with no room set aside becomes an unresolved buffer once it may be large enough to be noticed."""
+        name, lvalue = text(vector.node), vector.lvalue
+        self.christen(self.evaluate(added), name, for_good=True)
+        self.appended[node] += element_size(vector.type) or self.model.pointer_bytes
+        if lvalue is None or vector.pointer.target is not None or self.phase == "run":
+            return NULL
+        if self.doubt or 2 * self.appended[node] >= NOTICED_FROM:
+            count = Unknown("a vector that is appended to grows by the library's own rule")
+            grown = Pointer(self.allocate(node, node, count, _BYTE, ""), holder=vector.type)
+            lvalue.holder[lvalue.key] = grown
+            self.christen(grown, name, for_good=lvalue.lasting)
+        return NULL
+
     def standard_function(self, node: Node, name: str, template: Node | None, arguments: list[Node]) -> CppValue | None:
-        """None if `name` is not one that is known."""
-        given = children(template)
-        if name.endswith("_cast") and given and arguments:
-            return self.coerce(self.evaluate(arguments[0]), self.resolve(given[0]))
-        if re.fullmatch(r"make_(unique|shared)(_for_overwrite)?", name) and given:
-            return self._make_owner(node, name, given[0], arguments)
+        """Calls a function of the C or C++ library, or of OpenMP. None if `name` is not one that is known."""
+        given = first_child(template)
+        if given and re.fullmatch(r"make_(unique|shared)(_for_overwrite)?", name):
+            return self._make_owner(node, name, given, arguments)
+        if name in _EXTREMES:
+            return self._extreme(name, given, arguments)
+        if not arguments:
+            return self._thread_query(name)
+        if given and name.endswith("_cast"):
+            return self.coerce(self.evaluate(arguments[0]), self.resolve(given))
         if name in ("move", "forward") and len(arguments) == 1:
             return self._take(arguments[0])
-        if name in ("max", "min"):
-            return self._extreme(name, self.resolve(given[0]) if given else None, arguments)
-        if name.removesuffix("f") in _ROUNDINGS and arguments:
-            value = arithmetic.convert(self.evaluate(arguments[0]), DOUBLE)
-            return (
-                Real(float(_ROUNDINGS[name.removesuffix("f")](value.value)), DOUBLE)
-                if isinstance(value, Real)
-                else value
-            )
-        return self._thread_function(name, arguments) or self._c_allocator(node, name, arguments)
+        if rounding := _ROUNDINGS.get(name.removesuffix("f")):
+            return _rounded(self.evaluate(arguments[0]), rounding)
+        if name == "omp_set_num_threads":
+            return self._set_threads(arguments[0])
+        return self._thread_query(name) or self._c_allocator(node, name, arguments)
 
     def _make_owner(self, node: Node, name: str, made: Node, arguments: list[Node]) -> CppValue:
         kind = self.resolve(made)
@@ -143,48 +206,69 @@ class Library(Expressions):
         if kind.kind != "array" or not arguments or kind.element is None:
             return self._single(kind, node, arguments)._replace(holder=holder)
         element_text = re.sub(r"\s*\[\s*\]", "", self.frame.document.source(made), count=1)
-        with self.doubting("make_shared adds a header of the library's own" if "shared" in name else ""):
+        doubt = ""
+        if "shared" in name:
+            doubt = "make_shared adds a header of the library's own"
+        with self.doubting(doubt):
             return Pointer(self._array(node, arguments[0], kind.element, element_text), holder=holder)
 
-    def _extreme(self, name: str, kind: Type | None, arguments: list[Node]) -> CppValue:
+    def _extreme(self, name: str, given_type: Node | None, arguments: list[Node]) -> CppValue:
+        """The `max` or `min` of the arguments, or of one braced list."""
+        kind = self.resolve(given_type) if given_type else None
         values = [self.evaluate(argument) for argument in arguments]
         if len(values) == 1 and isinstance(values[0], Items):
             values = list(values[0].fields.values())
-        numbers = [number for value in values if isinstance(number := self.coerce(value, kind), Integer | Real)]
+        converted = [self.coerce(value, kind) for value in values]
+        numbers = [value for value in converted if isinstance(value, Number)]
         if not values or len(numbers) < len(values):
             return why_unknown(*values)
-        return (max if name == "max" else min)(numbers, key=lambda number: number.value)
+        return _EXTREMES[name](numbers, key=lambda number: number.value)
 
-    def _thread_function(self, name: str, arguments: list[Node]) -> CppValue | None:
+    def _thread_query(self, name: str) -> CppValue | None:
         if name == "omp_get_max_threads":
-            return Integer(self.threads, INT) if self.threads else Unknown("the number of threads is set at run time")
-        if name == "omp_set_num_threads" and arguments:
-            count = self.evaluate(arguments[0])
-            self.threads = count.value if isinstance(count, Integer) and not self.doubt else 0
-            return NULL
-        if name in ("omp_get_num_procs", "hardware_concurrency") and self.cores:
-            return Integer(self.cores, INT if name.startswith("omp") else arithmetic.integer_type(4, False))
+            if not self.threads:
+                return Unknown("the number of threads is set at run time")
+            return Integer(self.threads, INT)
+        if name == "omp_get_num_procs" and self.cores:
+            return Integer(self.cores, INT)
+        if name == "hardware_concurrency" and self.cores:
+            return Integer(self.cores, arithmetic.integer_type(4, False))
         return None
+
+    def _set_threads(self, argument: Node) -> CppValue:
+        count = self.evaluate(argument)
+        if isinstance(count, Integer) and not self.doubt:
+            self.threads = count.value
+        else:
+            self.threads = 0
+        return NULL
 
     def _c_allocator(self, node: Node, name: str, arguments: list[Node]) -> CppValue | None:
-        if name in ("free", "_mm_free", "realloc") and arguments:
+        """Takes a call that has at least one argument."""
+        if name in ("free", "_mm_free"):
             self.release(self.evaluate(arguments[0]))
-            if name != "realloc":
-                return NULL
-        if len(arguments) > _C_ALLOCATORS.get(name, len(arguments)):
+            return NULL
+        if name == "realloc":
+            self.release(self.evaluate(arguments[0]))
+        if name in _C_ALLOCATORS and _C_ALLOCATORS[name] < len(arguments):
             return Pointer(self._array(node, arguments[_C_ALLOCATORS[name]], _BYTE, "char"))
         if name == "calloc" and len(arguments) == 2:
-            element = self._array_of(_BYTE, self.evaluate(arguments[1]))
-            each = text(arguments[1])
-            constant = re.fullmatch(r"\s*(sizeof\s*\([^()]*\)|\d+)\s*", each)
-            return Pointer(self._array(node, arguments[0], element, f"char[{each}]" if constant else ""))
+            return self._calloc(node, count=arguments[0], each=arguments[1])
         if name == "posix_memalign" and len(arguments) == 3:
-            address = next((part for part in descendants(arguments[0]) if text(part).startswith("&")), None)
-            holder = child(address, "argument")
-            self.store(
-                self.lvalue(holder),
-                Pointer(self._array(node, arguments[2], _BYTE, "char")),
-                text(holder or arguments[0]),
-            )
-            return Integer(0, INT)
+            return self._posix_memalign(node, result=arguments[0], size=arguments[2])
         return None
+
+    def _calloc(self, node: Node, count: Node, each: Node) -> CppValue:
+        element = array_of(_BYTE, self.evaluate(each))
+        element_text = ""
+        # Only a constant can be written as the length of an array type.
+        if re.fullmatch(r"\s*(sizeof\s*\([^()]*\)|\d+)\s*", text(each)):
+            element_text = f"char[{text(each)}]"
+        return Pointer(self._array(node, count, element, element_text))
+
+    def _posix_memalign(self, node: Node, result: Node, size: Node) -> CppValue:
+        address = next((part for part in descendants(result) if text(part).startswith("&")), None)
+        variable = child(address, "argument")
+        lvalue = self.lvalue(variable)
+        self.store(lvalue, Pointer(self._array(node, size, _BYTE, "char")), text(variable or result))
+        return ZERO

@@ -60,6 +60,9 @@ class TranslationUnit:
             self._found[name] = [item for document in self.documents for item in document.by_name.get(name, ())]
         return self._found[name]
 
+    def has_class(self, name: str) -> bool:
+        return any(item.kind == "class" for item in self.named(name))
+
     @functools.cached_property
     def _used(self) -> list[Scope]:
         """What the unit's `using` declarations name."""

@@ -17,9 +17,10 @@ from devprof.engines.blueoil.cpp.values import (
     CppValue,
     Instance,
     Integer,
-    Pointer,
     StaticArray,
     Type,
+    is_owner,
+    target_of,
     why_unknown,
 )
 
@@ -32,6 +33,8 @@ class TooComplex(Exception):
 
 @dataclass
 class Frame:
+    """Where the machine is reading. `scopes` start with a template's bindings and the function's statics."""
+
     unit: TranslationUnit
     document: Document
     namespace: Scope
@@ -42,6 +45,8 @@ class Frame:
 
 
 class State(abc.ABC):
+    """The lowest layer of the machine. `threads` is 0 when the count is not known."""
+
     frame: Frame
 
     def __init__(self, program: Program, model: DataModel, threads: int, cores: int | None) -> None:
@@ -98,6 +103,7 @@ class State(abc.ABC):
 
     @contextlib.contextmanager
     def doubting(self, reason: str) -> Iterator[None]:
+        """Executes code that may not really run. An empty reason adds no doubt, and an earlier one is kept."""
         outer, self.doubt = self.doubt, self.doubt or reason
         try:
             yield
@@ -105,17 +111,20 @@ class State(abc.ABC):
             self.doubt = outer
 
     def burn(self) -> None:
+        """Counts one step of work against the allowance."""
         self.fuel -= 1
         if self.fuel < 0:
             raise TooComplex
 
     def allocate(self, node: Node, count_node: Node, count: CppValue, element: Type, element_text: str) -> Allocation:
+        """Notes a block of `count` elements, whose size is known only if the code surely runs."""
         size, reason = None, self.doubt
+        address_bits = self.model.pointer_bytes * 8
         if not isinstance(count, Integer):
             reason = why_unknown(count).reason
         elif element.size is None:
             reason = f"the size of {element.name} is not known"
-        elif not 0 <= count.value * element.size < 1 << self.model.pointer_bytes * 8 - 1:
+        elif not 0 <= count.value * element.size < 1 << (address_bits - 1):
             reason = f"{count.value:,} elements do not fit in the target's address space"
         elif not reason:
             size = count.value * element.size
@@ -129,12 +138,15 @@ class State(abc.ABC):
 
     def release(self, value: CppValue) -> None:
         """Frees what a pointer points at."""
-        target = value.target if isinstance(value, Pointer) else None
+        target = target_of(value)
         if isinstance(target, Instance):
             self.drop(target)
-        if not isinstance(target, Allocation) or target.freed:
-            return
-        if self.doubt and target.size is not None and target.phase == self.phase != "run":
+        elif isinstance(target, Allocation) and not target.freed:
+            self._free(target)
+
+    def _free(self, target: Allocation) -> None:
+        in_same_set_up_phase = target.phase == self.phase and self.phase != "run"
+        if self.doubt and target.size is not None and in_same_set_up_phase:
             target.size, target.reason = None, f"it may be freed again: {self.doubt}"
             return
         target.freed = True
@@ -143,18 +155,21 @@ class State(abc.ABC):
 
     def drop(self, value: CppValue) -> None:
         """Ends the life of a value, which frees what it owns."""
-        if isinstance(value, Pointer) and value.holder:
+        if is_owner(value):
             self.release(value)
         elif isinstance(value, Instance):
+            # The fields are taken away meanwhile, since they may lead back to the object.
             fields, value.fields = value.fields, {}
             for item in fields.values():
-                if isinstance(item, Instance) or (isinstance(item, Pointer) and item.holder):
+                if isinstance(item, Instance) or is_owner(item):
                     self.drop(item)
             value.fields = fields
 
     @staticmethod
     def christen(value: CppValue, name: str, *, for_good: bool) -> None:
         """An allocation takes the name of the first member or static that holds it, else of its first holder."""
-        target = value.target if isinstance(value, Pointer) else None
-        if isinstance(target, Allocation) and not target.named_for_good and (for_good or not target.name):
+        target = target_of(value)
+        if not isinstance(target, Allocation) or target.named_for_good:
+            return
+        if for_good or not target.name:
             target.name, target.named_for_good = name, for_good
