@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.source import IDENTIFIER, STRING
-from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, text
-from devprof.engines.blueoil.cpp.types import NamePart, name_parts
+from devprof.engines.blueoil.cpp.syntax import Declaration, Declarator, child, children, declarators, text
+from devprof.engines.blueoil.cpp.types import name_parts
 
 # A layer's name also stands in strings, and as a member of other scopes.
 _NOT_A_VIEW = re.compile(STRING + r"|(?:::|\.|->)\s*\w+")
@@ -16,7 +17,10 @@ _NOT_A_VIEW = re.compile(STRING + r"|(?:::|\.|->)\s*\w+")
 
 @dataclass
 class TensorView:
-    """`declaration` is its statement, `element` its type's node, and `extents` the braced list of its shape."""
+    """A layer's output, as run() declares it over a buffer.
+
+    `declaration` is its statement, `element` its type's node, and `extents` the braced list of its shape.
+    """
 
     name: str
     buffer: str
@@ -31,14 +35,24 @@ class TensorView:
     def bits_axis(self) -> int | None:
         """In a layout such as ChHWBCl, the axis B counts the bits of one value."""
         axes = re.findall(r"[A-Z][a-z]?", self.layout)
-        return axes.index("B") if "B" in axes else None
+        if "B" not in axes:
+            return None
+        return axes.index("B")
+
+
+class GraphStep(NamedTuple):
+    """The statement that computes one step, and the first output that it writes."""
+
+    statement: Node
+    output: TensorView
 
 
 @dataclass
 class Graph:
+    """The outputs in the order that they are first written, and the steps that write them."""
+
     views: list[TensorView] = field(default_factory=list)
-    # The statement that computes each step, and the first output that it writes.
-    steps: list[tuple[Node, TensorView]] = field(default_factory=list)
+    steps: list[GraphStep] = field(default_factory=list)
 
 
 def _statements(block: Node | None) -> Iterator[Node]:
@@ -49,50 +63,88 @@ def _statements(block: Node | None) -> Iterator[Node]:
             yield statement
 
 
-def read_graph(run: Declaration, buffers: set[str]) -> Graph:
-    graph = Graph()
-    views: dict[str, list[TensorView]] = {}  # an array of views stands for all of them
-    lists: dict[str, Node] = {}
-    for statement in _statements(child(run.node, "body")):
+def _view_parameters(statement: Node) -> list[Node]:
+    """The template arguments of a declaration's type, if that is a TensorView."""
+    spelled = name_parts(child(statement, "type"))
+    if spelled and spelled[-1].name == "TensorView":
+        return children(spelled[-1].arguments)
+    return []
+
+
+class _GraphReader:
+    """Builds the graph from the statements of run(), in their order."""
+
+    def __init__(self, buffers: set[str]) -> None:
+        self.graph = Graph()
+        self._buffers = buffers
+        # The views that each variable stands for; an array of views stands for all of them.
+        self._views: dict[str, list[TensorView]] = {}
+        # The variables that are given a braced list, which may be a shape.
+        self._lists: dict[str, Node] = {}
+
+    def read(self, statement: Node) -> None:
         source = _NOT_A_VIEW.sub("", text(statement))
-        mentioned = [view for name in IDENTIFIER.findall(source) for view in views.get(name, ())]
+        mentioned = [view for name in IDENTIFIER.findall(source) for view in self._views.get(name, ())]
         if statement.type == "declaration":
-            _declare(statement, mentioned, buffers, graph, views, lists)
-            continue
+            self._declare(statement, mentioned)
+        else:
+            self._use(statement, mentioned)
+
+    def _use(self, statement: Node, mentioned: list[TensorView]) -> None:
+        """A statement that is the first to use a view computes it, and so starts a step."""
         fresh = [view for view in mentioned if view.first_step is None]
         if fresh:
-            graph.steps.append((statement, fresh[0]))
+            self.graph.steps.append(GraphStep(statement, fresh[0]))
+        step = len(self.graph.steps) - 1
+        for view in fresh:
+            view.first_step = step
         for view in mentioned:
-            view.last_step = len(graph.steps) - 1
-            view.first_step = view.last_step if view.first_step is None else view.first_step
-    graph.views.sort(key=lambda view: len(graph.steps) if view.first_step is None else view.first_step)
-    return graph
+            view.last_step = step
 
+    def _declare(self, statement: Node, mentioned: list[TensorView]) -> None:
+        parameters = _view_parameters(statement)
+        for part in declarators(statement):
+            arguments = children(part.value or child(part.layer("function"), "parameters"))
+            if parameters and arguments and not part.layer("array"):
+                self._add_view(statement, part.name, parameters, arguments)
+            else:
+                self._add_other(part, mentioned)
 
-def _declare(
-    statement: Node,
-    mentioned: list[TensorView],
-    buffers: set[str],
-    graph: Graph,
-    views: dict[str, list[TensorView]],
-    lists: dict[str, Node],
-) -> None:
-    kind, template = (name_parts(child(statement, "type")) or [NamePart("")])[-1]
-    for part in declarators(statement):
-        arguments = children(part.value or child(part.layer("function"), "parameters"))
-        if kind != "TensorView" or part.layer("array") or not arguments or not children(template):
-            if part.value and part.value.type == "initializer_list":
-                lists[part.name] = part.value
-            if mentioned:
-                views[part.name] = mentioned
-            continue
-        buffer = next(
-            (name for name in IDENTIFIER.findall(text(arguments[0])) if name in buffers or name.endswith("_raw")), None
-        )
+    def _add_view(self, statement: Node, name: str, parameters: list[Node], arguments: list[Node]) -> None:
+        """Reads `TensorView<element, layout> name(buffer, shape)`."""
+        buffer = self._buffer_in(arguments[0])
         if buffer is None:
-            continue  # the network's input, or a constant
-        shape = arguments[-1]
-        element, layout = children(template)[0], text(children(template)[-1]).split("::")[-1].strip()
-        extents = shape if shape.type == "initializer_list" else lists.get(text(shape))
-        graph.views.append(TensorView(part.name, buffer, statement, element, layout, extents))
-        views[part.name] = graph.views[-1:]
+            return  # the network's input, or a constant
+        element = parameters[0]
+        layout = text(parameters[-1]).split("::")[-1].strip()
+        view = TensorView(name, buffer, statement, element, layout, self._extents(arguments[-1]))
+        self.graph.views.append(view)
+        self._views[name] = [view]
+
+    def _add_other(self, part: Declarator, mentioned: list[TensorView]) -> None:
+        if part.value and part.value.type == "initializer_list":
+            self._lists[part.name] = part.value
+        if mentioned:
+            self._views[part.name] = mentioned
+
+    def _buffer_in(self, argument: Node) -> str | None:
+        for name in IDENTIFIER.findall(text(argument)):
+            if name in self._buffers or name.endswith("_raw"):
+                return str(name)
+        return None
+
+    def _extents(self, shape: Node) -> Node | None:
+        if shape.type == "initializer_list":
+            return shape
+        return self._lists.get(text(shape))
+
+
+def read_graph(run: Declaration, buffers: set[str]) -> Graph:
+    """The layers of run(). `buffers` are the names of what was allocated before it."""
+    reader = _GraphReader(buffers)
+    for statement in _statements(run.body):
+        reader.read(statement)
+    graph = reader.graph
+    never = len(graph.steps)
+    graph.views.sort(key=lambda view: never if view.first_step is None else view.first_step)
+    return graph

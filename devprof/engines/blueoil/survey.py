@@ -3,15 +3,19 @@
 import itertools
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from devprof.engines.blueoil import trace as tracing
+from devprof.engines.blueoil.cpp.preprocess import Doubt
 from devprof.engines.blueoil.cpp.program import allocates
 from devprof.engines.blueoil.cpp.syntax import text
 from devprof.engines.blueoil.cpp.values import Allocation
 from devprof.engines.blueoil.reading import Survey
 from devprof.engines.blueoil.trace import Trace
 from devprof.model import Activations, Buffer, Layer, Unresolved
+
+_PHASES = ("static", "construct", "init", "run")
+_FLOAT32_BYTES = 4
 
 
 def name_of(allocation: Allocation) -> str:
@@ -24,39 +28,88 @@ def _site(allocation: Allocation) -> str:
 
 def type_name(allocation: Allocation) -> str:
     element = allocation.site.element
-    return "unknown" if not element or "decltype" in element else element
+    if not element or "decltype" in element:
+        return "unknown"
+    return element
+
+
+def _live_bytes(trace: Trace) -> dict[int | None, int]:
+    """For each step, the bytes of the outputs that are still needed. Empty unless every output's size is known."""
+    views = trace.graph.views
+    if len(trace.tensors) != len(views):
+        return {}
+    changes = [0] * (len(trace.graph.steps) + 1)
+    for view in views:
+        if view.first_step is not None and view.last_step is not None:
+            changes[view.first_step] += trace.tensors[view.name].bytes
+            changes[view.last_step + 1] -= trace.tensors[view.name].bytes
+    return dict(enumerate(itertools.accumulate(changes)))
+
+
+def _temporary_bytes(trace: Trace) -> dict[int | None, int]:
+    """The peak of the temporaries, for each step in which all their sizes are known."""
+    unknown = {allocation.step for allocation in trace.allocations if allocation.size is None}
+    steps = range(len(trace.graph.steps))
+    return {step: trace.machine.step_peaks.get(step, 0) for step in steps if step not in unknown}
 
 
 def _layers(trace: Trace) -> tuple[Layer, ...]:
-    views, steps = trace.graph.views, len(trace.graph.steps)
-    changes = [0] * (steps + 1)
-    for view in views:
-        if view.first_step is not None and view.last_step is not None and view.name in trace.tensors:
-            changes[view.first_step] += trace.tensors[view.name].bytes
-            changes[view.last_step + 1] -= trace.tensors[view.name].bytes
-    live = list(itertools.accumulate(changes))
-    complete = len(trace.tensors) == len(views)
-    unknown_steps = {allocation.step for allocation in trace.allocations if allocation.size is None}
+    if trace.run is None:
+        return ()
+    live, temporary = _live_bytes(trace), _temporary_bytes(trace)
     layers, owned = [], set()
-    for view in views:
-        tensor, step = trace.tensors.get(view.name), view.first_step
-        known = step is not None and step not in unknown_steps
-        layers.append(
-            Layer(
-                name=view.name,
-                output_bytes=tensor.bytes if tensor else None,
-                buffer=view.buffer,
-                type=trace.run[0].document.source(view.element) if trace.run else None,
-                shape=tensor.shape if tensor else None,
-                reuses=view.buffer in owned,
-                first_step=step,
-                last_step=view.last_step,
-                live_bytes=live[step] if step is not None and complete else None,
-                estimated_temporary_bytes=trace.machine.step_peaks.get(step or 0, 0) if known else None,
-            )
+    for view in trace.graph.views:
+        output_bytes, shape = None, None
+        if tensor := trace.tensors.get(view.name):
+            output_bytes, shape = tensor.bytes, tensor.shape
+        layer = Layer(
+            name=view.name,
+            output_bytes=output_bytes,
+            buffer=view.buffer,
+            type=trace.run.function.document.source(view.element),
+            shape=shape,
+            reuses=view.buffer in owned,
+            first_step=view.first_step,
+            last_step=view.last_step,
+            live_bytes=live.get(view.first_step),
+            estimated_temporary_bytes=temporary.get(view.first_step),
         )
+        layers.append(layer)
         owned.add(view.buffer)
     return tuple(layers)
+
+
+def _persistent_bytes(trace: Trace) -> Counter[tuple[str, str]]:
+    """The known bytes that outlast init(), by name and site."""
+    totals: Counter[tuple[str, str]] = Counter()
+    for allocation in trace.allocations:
+        if allocation.persistent:
+            totals[name_of(allocation), _site(allocation)] += allocation.size or 0
+    return totals
+
+
+def _grouped(allocations: list[Allocation]) -> list[list[Allocation]]:
+    """The allocations behind each buffer: a persistent one alone, and temporaries by their site and phase."""
+    groups: dict[object, list[Allocation]] = defaultdict(list)
+    for allocation in allocations:
+        if allocation.persistent:
+            groups[allocation].append(allocation)
+        else:
+            groups[_site(allocation), allocation.phase].append(allocation)
+    return list(groups.values())
+
+
+def _largest(group: list[Allocation]) -> int | None:
+    """None unless every size is known."""
+    sizes = [allocation.size for allocation in group if allocation.size is not None]
+    if len(sizes) < len(group):
+        return None
+    return max(sizes)
+
+
+def _allocating_layers(trace: Trace, group: list[Allocation]) -> list[str]:
+    steps = {allocation.step for allocation in group if allocation.step is not None}
+    return [trace.graph.steps[step].output.name for step in sorted(steps)]
 
 
 def _buffers(trace: Trace, with_another_thread: Trace) -> tuple[Buffer, ...]:
@@ -64,33 +117,40 @@ def _buffers(trace: Trace, with_another_thread: Trace) -> tuple[Buffer, ...]:
     for view in trace.graph.views:
         sharing[view.buffer].append(view.name)
     viewed = set(sharing)
-    grown: dict[str, int] = defaultdict(int)
-    for sign, source in ((1, with_another_thread), (-1, trace)):
-        for allocation in source.allocations:
-            grown[name_of(allocation) + _site(allocation)] += sign * (allocation.size or 0) * allocation.persistent
-
-    # A temporary is listed once for its site, at its largest.
-    groups: dict[object, list[Allocation]] = defaultdict(list)
-    for allocation in trace.allocations:
-        groups[allocation if allocation.persistent else (_site(allocation), allocation.phase)].append(allocation)
+    growth = _persistent_bytes(with_another_thread)
+    growth.subtract(_persistent_bytes(trace))
     buffers = []
-    for group in groups.values():
-        first, sizes = group[0], [allocation.size for allocation in group if allocation.size is not None]
-        steps = sorted({allocation.step for allocation in group if allocation.step is not None})
-        buffers.append(
-            Buffer(
-                name=name_of(first),
-                kind=trace.kind_of(first, viewed),
-                phase=first.phase,
-                site=_site(first),
-                type=type_name(first),
-                persistent=first.persistent,
-                estimated_bytes=max(sizes) if len(sizes) == len(group) else None,
-                per_thread_bytes=grown.pop(name_of(first) + _site(first), 0),
-                layers=tuple(sharing.get(first.name) or (trace.graph.steps[step][1].name for step in steps)),
-            )
+    for group in _grouped(trace.allocations):
+        first = group[0]
+        name, site = name_of(first), _site(first)
+        buffer = Buffer(
+            name=name,
+            kind=trace.kind_of(first, viewed),
+            phase=first.phase,
+            site=site,
+            type=type_name(first),
+            persistent=first.persistent,
+            estimated_bytes=_largest(group),
+            # Of the buffers with one name and site, the first carries the growth of them all.
+            per_thread_bytes=growth.pop((name, site), 0),
+            layers=tuple(sharing.get(first.name) or _allocating_layers(trace, group)),
         )
-    return tuple(sorted(buffers, key=lambda buffer: ("static", "construct", "init", "run").index(buffer.phase)))
+        buffers.append(buffer)
+    return tuple(sorted(buffers, key=lambda buffer: _PHASES.index(buffer.phase)))
+
+
+def _size_expressions(trace: Trace) -> str:
+    """The source text of the length and element type of every persistent buffer."""
+    sites = [allocation.site for allocation in trace.allocations if allocation.persistent]
+    return " ".join(f"{site.document.source(site.length)} {site.element}" for site in sites)
+
+
+def _may_change_a_size(doubt: Doubt, size_expressions: str) -> bool:
+    """Whether the code under a conditional allocates, or sets a name that a size is written with."""
+    if allocates(doubt.guarded):
+        return True
+    settings = re.findall(r"(?:#\s*define\s+(\w+)|(\w+)\s*=[^=])", doubt.guarded)
+    return any(re.search(rf"\b{macro or variable}\b", size_expressions) for macro, variable in settings)
 
 
 def _unresolved(trace: Trace) -> tuple[Unresolved, ...]:
@@ -106,12 +166,9 @@ def _unresolved(trace: Trace) -> tuple[Unresolved, ...]:
                 reason=allocation.reason,
                 persistent=allocation.persistent,
             )
-    sizes = " ".join(
-        a.site.document.source(a.site.length) + " " + a.site.element for a in trace.allocations if a.persistent
-    )
+    size_expressions = _size_expressions(trace)
     for doubt in trace.machine.program.preprocessor.doubts.values():
-        defined = re.findall(r"(?:#\s*define\s+(\w+)|(\w+)\s*=[^=])", doubt.guarded)
-        if allocates(doubt.guarded) or any(re.search(rf"\b{a or b}\b", sizes) for a, b in defined):
+        if _may_change_a_size(doubt, size_expressions):
             site = doubt.file.site(doubt.offset)
             reason = "only the compiler can decide this condition"
             found[site] = Unresolved(name="#if", site=site, source=doubt.file.line_at(doubt.offset), reason=reason)
@@ -122,15 +179,45 @@ def _activations(trace: Trace, buffers: tuple[Buffer, ...], layers: tuple[Layer,
     sizes = [buffer.estimated_bytes for buffer in buffers if buffer.kind == "activation"]
     if not layers or len(trace.tensors) < len(layers) or None in sizes:
         return None
+    tensors = trace.tensors.values()
     return Activations(
-        float32_bytes=sum(tensor.values * 4 for tensor in trace.tensors.values()),
-        quantized_bytes=sum(tensor.bytes for tensor in trace.tensors.values()),
-        reused_bytes=sum(size or 0 for size in sizes),
+        float32_bytes=_FLOAT32_BYTES * sum(tensor.values for tensor in tensors),
+        quantized_bytes=sum(tensor.bytes for tensor in tensors),
+        reused_bytes=sum(filter(None, sizes)),
         live_peak_bytes=max(layer.live_bytes or 0 for layer in layers),
     )
 
 
+def _static_bytes(trace: Trace) -> int:
+    """Of an array that has matrix views, only what they span is touched."""
+    return sum(array.size if array.spanned is None else array.spanned for array in trace.machine.static_arrays)
+
+
+def _harness_bytes(input_shape: tuple[int, ...] | None, output_shape: tuple[int, ...] | None) -> int:
+    """The debug binary holds its input, the expected output and its own output, as float32."""
+    values = 0
+    if input_shape:
+        values += math.prod(input_shape)
+    if output_shape:
+        values += 2 * math.prod(output_shape)
+    return _FLOAT32_BYTES * values
+
+
+def _source_bytes(trace: Trace) -> int:
+    """The length of the code without blanks. A file that units see differently counts once, as last seen."""
+    code_by_file = dict(trace.machine.program.documents.keys())
+    return sum(len("".join(code.split())) for code in code_by_file.values())
+
+
+def _dumps(trace: Trace) -> tuple[str, ...]:
+    if trace.run is None:
+        return ()
+    names = re.findall(r'"debug/([^"/]+)"', text(trace.run.function.node))
+    return tuple(dict.fromkeys(names))
+
+
 def summarise(trace: Trace, with_another_thread: Trace, uses_openmp: bool) -> Survey:
+    """The survey of a trace. `with_another_thread` is the same set-up with one thread more."""
     buffers, layers = _buffers(trace, with_another_thread), _layers(trace)
     terms, site = tracing.announcement_terms(trace) or (None, None)
     given, result = trace.shape_of("input"), trace.shape_of("output")
@@ -141,16 +228,13 @@ def summarise(trace: Trace, with_another_thread: Trace, uses_openmp: bool) -> Su
         activations=_activations(trace, buffers, layers),
         temporary_bytes=max(trace.machine.step_peaks.values(), default=0),
         weights=tracing.weights(trace),
-        static_bytes=sum(
-            array.size if array.spanned is None else array.spanned for array in trace.machine.static_arrays
-        ),
-        # The debug binary holds its input, the expected output and its own output, as float32.
-        harness_bytes=4 * (math.prod(given or (0,)) + 2 * math.prod(result or (0,))),
-        source_bytes=sum(len("".join(code.split())) for code in dict(trace.machine.program.documents.keys()).values()),
+        static_bytes=_static_bytes(trace),
+        harness_bytes=_harness_bytes(given, result),
+        source_bytes=_source_bytes(trace),
         uses_openmp=uses_openmp,
         announcement=terms,
         announcement_site=site,
-        dumps=tuple(dict.fromkeys(re.findall(r'"debug/([^"/]+)"', text(trace.run[0].node) if trace.run else ""))),
+        dumps=_dumps(trace),
         input_shape=given,
         output_shape=result,
     )

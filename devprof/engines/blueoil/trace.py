@@ -13,9 +13,9 @@ from devprof.engines.blueoil.cpp.calls import CallArguments
 from devprof.engines.blueoil.cpp.machine import Machine
 from devprof.engines.blueoil.cpp.program import Callee, Program
 from devprof.engines.blueoil.cpp.source import table_length
-from devprof.engines.blueoil.cpp.syntax import child, children, descendants, text
-from devprof.engines.blueoil.cpp.types import NamePart
-from devprof.engines.blueoil.cpp.values import Allocation, Instance, Integer, Items, Type
+from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, descendants, text
+from devprof.engines.blueoil.cpp.types import NamePart, round_up
+from devprof.engines.blueoil.cpp.values import Allocation, CppValue, Instance, Integer, Items, Type
 from devprof.engines.blueoil.layers import Graph, TensorView, read_graph
 from devprof.engines.blueoil.reading import Term
 from devprof.errors import InputError
@@ -25,17 +25,33 @@ ANNOUNCEMENT = "will try to allocate"
 
 
 class Tensor(NamedTuple):
+    """The size of a layer's output. `values` counts its numbers, however few bits each is packed into."""
+
     shape: tuple[int, ...]
     bytes: int
     values: int
 
 
 def find_method(program: Program, name: str) -> Callee | None:
-    return next((callee for callee in program.functions(name) if callee[0].scope[-1:] == ("Network",)), None)
+    """The definition of `Network::name`."""
+    for callee in program.functions(name):
+        if callee.function.scope[-1:] == ("Network",):
+            return callee
+    return None
+
+
+def _known_extents(extents: list[CppValue]) -> tuple[int, ...] | None:
+    """None unless every one is known."""
+    known = tuple(extent.value for extent in extents if isinstance(extent, Integer))
+    if len(known) < len(extents):
+        return None
+    return known
 
 
 @dataclass
 class Trace:
+    """What the machine has seen of a network. `graph` and `tensors` are empty until run() is followed."""
+
     machine: Machine
     network: Instance
     init: Callee
@@ -48,21 +64,24 @@ class Trace:
         return self.machine.allocations
 
     def kind_of(self, allocation: Allocation, viewed: set[str]) -> str:
+        """The kind of buffer that it is. `viewed` names the buffers that hold a layer's output."""
         if not allocation.persistent:
             return "temporary"
         if allocation.name in viewed or allocation.name.endswith("_raw"):
             return "activation"
         if allocation.name.startswith("device_"):
             return "device"
-        return "table" if "threshold" in allocation.name else "scratch"
+        if "threshold" in allocation.name:
+            return "table"
+        return "scratch"
 
     def shape_of(self, side: str) -> tuple[int, ...] | None:
         """The shape of the `input` or `output`: from the class, or else from the message with which main checks it."""
         value = self.network.fields.get(f"{side}_shape")
-        extents = list(value.fields.values()) if isinstance(value, Items) else []
-        known = tuple(extent.value for extent in extents if isinstance(extent, Integer))
-        if known and len(known) == len(extents):
-            return known
+        if isinstance(value, Items):
+            shape = _known_extents(list(value.fields.values()))
+            if shape:
+                return shape
         for _, code in self.machine.program.documents:
             if match := re.search(rf"{side} shape should be (\d+(?:\*\d+)*)", code):
                 return tuple(map(int, match[1].split("*")))
@@ -70,26 +89,33 @@ class Trace:
 
 
 def _call(machine: Machine, callee: Callee, network: Instance) -> None:
-    with machine.inside(callee[0], callee[1], {}, network), machine.guarded(callee[0].node):
+    with machine.inside(callee.function, callee.unit, {}, network), machine.guarded(callee.function.node):
         machine.invoke([callee], CallArguments([], []), network)
+
+
+def _construct_network(machine: Machine, init: Callee) -> Instance:
+    """An object of the class that init() belongs to; one without members if that class cannot be read."""
+    function = init.function
+    with machine.inside(function, init.unit, {}), machine.guarded(function.node):
+        kind = machine.meaning([NamePart(name) for name in function.scope])
+        if isinstance(kind, Type):
+            made = machine.construct(kind, function.node, [], braces=False)
+            if isinstance(made, Instance):
+                return made
+    return Instance(Type("class", "Network"))
 
 
 def set_up(program: Program, root: Path, arch: Arch, threads: int, cores: int | None) -> Trace:
     """Executes everything up to the end of init()."""
     init = find_method(program, "init")
     if init is None:
-        raise InputError(
-            f"{root / 'src/network.cpp'} does not define Network::init().",
-            "Give the NAME.prj folder that Blueoil generated.",
-        )
-    machine = Machine(program, DataModel(arch.isa.pointer_bytes, arch.isa == X86_64), threads, cores)
+        message = f"{root / 'src/network.cpp'} does not define Network::init()."
+        raise InputError(message, "Give the NAME.prj folder that Blueoil generated.")
+    model = DataModel(arch.isa.pointer_bytes, char_is_signed=arch.isa == X86_64)
+    machine = Machine(program, model, threads, cores)
     machine.start_up()
     machine.phase = "construct"
-    network = Instance(Type("class", "Network"))
-    with machine.inside(init[0], init[1], {}), machine.guarded(init[0].node):
-        kind = machine.meaning([NamePart(name) for name in init[0].scope])
-        made = machine.construct(kind, init[0].node, [], braces=False) if isinstance(kind, Type) else None
-        network = made if isinstance(made, Instance) else network
+    network = _construct_network(machine, init)
     machine.phase = "init"
     _call(machine, init, network)
     for allocation in machine.allocations:
@@ -102,8 +128,8 @@ def follow_run(trace: Trace) -> None:
     if trace.run is None:
         return
     machine = trace.machine
-    trace.graph = read_graph(trace.run[0], {allocation.name for allocation in trace.allocations})
-    steps = {statement: index for index, (statement, _) in enumerate(trace.graph.steps)}
+    trace.graph = read_graph(trace.run.function, {allocation.name for allocation in trace.allocations})
+    steps = {step.statement: index for index, step in enumerate(trace.graph.steps)}
     declared: dict[Node, list[TensorView]] = {}
     for view in trace.graph.views:
         declared.setdefault(view.declaration, []).append(view)
@@ -121,48 +147,70 @@ def follow_run(trace: Trace) -> None:
 
 def _measure(machine: Machine, view: TensorView) -> Tensor | None:
     element = machine.resolve(view.element)
-    extents = [machine.evaluate(extent) for extent in children(view.extents)]
-    shape = tuple(extent.value for extent in extents if isinstance(extent, Integer))
-    if view.extents is None or len(shape) < len(extents) or not element.size:
+    shape = _known_extents([machine.evaluate(extent) for extent in children(view.extents)])
+    if view.extents is None or shape is None or not element.size:
         return None
     count = math.prod(shape)
     if element.kind != "class":
-        return Tensor(shape, count * element.size, count)
-    bits = shape[view.bits_axis] if view.bits_axis is not None and view.bits_axis < len(shape) else 1
-    return Tensor(shape, -(-count // (element.size * 8)) * element.size, count // max(bits, 1))
+        return Tensor(shape, bytes=count * element.size, values=count)
+    # A class is a packed word, and the shape then counts bits.
+    bits_per_value = 1
+    if view.bits_axis is not None and view.bits_axis < len(shape):
+        bits_per_value = max(shape[view.bits_axis], 1)
+    return Tensor(shape, bytes=round_up(count, element.size * 8) // 8, values=count // bits_per_value)
+
+
+def _announcing_method(program: Program) -> Callee | None:
+    """The method whose result the program prints in its own line."""
+    for _, code in program.documents:
+        if match := re.search(ANNOUNCEMENT + r"[^;]*?(\w+)\s*\(\s*\)", code):
+            callee = find_method(program, match[1])
+            if callee is not None:
+                return callee
+    return None
 
 
 def announcement_terms(trace: Trace) -> tuple[tuple[Term, ...], str] | None:
     """What the method behind the program's own line adds up, and where that method is."""
     machine = trace.machine
-    for _, code in machine.program.documents:
-        match = re.search(ANNOUNCEMENT + r"[^;]*?(\w+)\s*\(\s*\)", code)
-        callee = find_method(machine.program, match[1]) if match else None
-        if callee is None:
-            continue
-        document, terms = callee[0].document, []
-        with machine.inside(callee[0], callee[1], {}, trace.network), machine.guarded(callee[0].node):
-            for node in descendants(callee[0].node):
-                if node.type == "assignment_expression" and text(child(node, "operator")) == "+=":
-                    value = machine.evaluate(child(node, "right"))
-                    if not isinstance(value, Integer):
-                        return None
-                    terms.append(Term(bytes=value.value, source=document.view.file.line_from(document.offset(node))))
-        return (tuple(terms), callee[0].site) if terms else None
-    return None
+    callee = _announcing_method(machine.program)
+    if callee is None:
+        return None
+    function, unit = callee
+    document, terms = function.document, []
+    with machine.inside(function, unit, {}, trace.network), machine.guarded(function.node):
+        for node in descendants(function.node):
+            if node.type == "assignment_expression" and text(child(node, "operator")) == "+=":
+                value = machine.evaluate(child(node, "right"))
+                if not isinstance(value, Integer):
+                    return None
+                terms.append(Term(bytes=value.value, source=document.view.file.line_from(document.offset(node))))
+    if not terms:
+        return None
+    return tuple(terms), function.site
+
+
+def _is_listed_array(item: Declaration) -> bool:
+    if item.kind != "variable" or item.declarator is None:
+        return False
+    return item.declarator.layer("array") is not None and bool(children(item.initialiser))
+
+
+def _array_bytes(kind: Type, elements: list[Node]) -> int | None:
+    """The size of an array with these elements; None for one of pointers, or of a type that is not known."""
+    if kind.element is None or not kind.element.size or kind.element.kind == "pointer":
+        return None
+    count = table_length(text(elements[0])) or len(elements)
+    return kind.size or count * kind.element.size
 
 
 def weights(trace: Trace) -> dict[str, int]:
-    """The static arrays of numbers that the compiled files define, by name."""
+    """The bytes of each static array of numbers that the compiled files define, by name."""
     machine, found = trace.machine, {}
     for unit in machine.program.units:
-        for item in unit.documents[-1].declarations:
-            part = item.declarator
-            if item.kind != "variable" or not part or not part.layer("array") or not children(part.value):
-                continue
+        for item in filter(_is_listed_array, unit.documents[-1].declarations):
             with machine.inside(item, unit, {}), machine.guarded(item.node):
-                kind = machine.declared_type(item.node, part)
-                count = table_length(text(children(part.value)[0])) or len(children(part.value))
-                if kind.element and kind.element.size and kind.element.kind != "pointer":
-                    found[item.name] = kind.size or count * kind.element.size
+                size = _array_bytes(machine.declared_type(item.node, item.declarator), children(item.initialiser))
+                if size is not None:
+                    found[item.name] = size
     return found
