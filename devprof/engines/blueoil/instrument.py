@@ -5,79 +5,122 @@ It also adds <iterator>, which every release uses and none includes; GCC 12 no l
 
 import re
 from collections import defaultdict
+from typing import NamedTuple
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.calls import parameters
+from devprof.engines.blueoil.cpp.calls import parameter_declarator, parameters
 from devprof.engines.blueoil.cpp.source import SourceFile
-from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, declarator, descendants, text
+from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, descendants, text
 from devprof.engines.blueoil.describe import describe_function, literal
 from devprof.engines.blueoil.survey import name_of, type_name
 from devprof.engines.blueoil.trace import ANNOUNCEMENT, Trace
 
 _HOOKS = "::devprof_hooks::"
+# At one offset, what closes comes before what opens, and both so that a longer node encloses a shorter.
+_OPENING_BITS = 40
+_LAST = 1 << (_OPENING_BITS + 1)
+
+
+class _Insertion(NamedTuple):
+    """Text to add to a file. `order` ranks the insertions at one offset."""
+
+    offset: int
+    order: int
+    code: str
+
+
+def _edited(file: SourceFile, headers: list[str], insertions: set[_Insertion]) -> bytes:
+    parts = [f"#include {header}\n" for header in headers]
+    parts.append("#line 1\n")
+    at = 0
+    for insertion in sorted(insertions):
+        parts += [file.text[at : insertion.offset], insertion.code]
+        at = insertion.offset
+    parts.append(file.text[at:])
+    return file.unfold("".join(parts))
 
 
 class _Edits:
+    """The insertions to be made in each file. One that is asked for twice is made once."""
+
     def __init__(self) -> None:
-        # For each file: the offset, an order among the insertions there, and the text.
-        self._insertions: dict[SourceFile, set[tuple[int, int, str]]] = defaultdict(set)
+        self._insertions: dict[SourceFile, set[_Insertion]] = defaultdict(set)
 
     def around(self, document: Document, node: Node, before: str, after: str = "") -> None:
-        """Does nothing to text that lies inside a macro."""
-        if span := document.original(node):
-            length = span[1] - span[0]
-            self._insertions[document.view.file] |= {
-                (span[0], 1 << 40 - length.bit_length(), before),
-                (span[1], length, after),
-            }
+        """Puts text on either side of a node, unless that lies inside a macro."""
+        span = document.original(node)
+        if span is None:
+            return
+        start, end = span
+        length = end - start
+        insertions = self._insertions[document.view.file]
+        insertions.add(_Insertion(start, 1 << (_OPENING_BITS - length.bit_length()), before))
+        insertions.add(_Insertion(end, length, after))
 
     def enter(self, document: Document, block: Node | None, code: str) -> None:
+        """Puts text after the opening brace of a block."""
         if block:
             self.around(document, block.children[0], "", code)
 
     def append(self, file: SourceFile, code: str) -> None:
-        self._insertions[file].add((len(file.text), 1 << 41, "\n" + code))
+        self._insertions[file].add(_Insertion(len(file.text), _LAST, "\n" + code))
 
     def apply(self, others: set[SourceFile]) -> dict[str, bytes]:
+        """The new contents of the project's files that were edited, and of those `others` that lack a header."""
         files = {}
         for file in others | self._insertions.keys():
             insertions = self._insertions.get(file, set())
-            headers = ["<devprof/network.hpp>"] * bool(insertions) + ["<iterator>"] * ("stream_iterator" in file.code)
-            if not headers:
-                continue
-            parts, at = [*(f"#include {header}\n" for header in headers), "#line 1\n"], 0
-            for offset, _, code in sorted(insertions):
-                parts += [file.text[at:offset], code]
-                at = offset
-            if not file.name.startswith(("/", "..")):
-                files[file.name] = file.unfold("".join([*parts, file.text[at:]]))
+            headers = []
+            if insertions:
+                headers.append("<devprof/network.hpp>")
+            if "stream_iterator" in file.code:
+                headers.append("<iterator>")
+            if headers and not file.name.startswith(("/", "..")):
+                files[file.name] = _edited(file, headers, insertions)
         return files
 
 
+def _phase_guard(phase: str) -> str:
+    return f"{_HOOKS}scope devprof_scope({_HOOKS}in_{phase});"
+
+
+def _leak_test(run: Declaration) -> str:
+    """Code that repeats run() when the host asks for it; empty if a parameter has no name to pass on."""
+    names = [parameter_declarator(parameter).name for parameter in parameters(run)]
+    if not all(names):
+        return ""
+    again = f"[&] {{ this->run({', '.join(names)}); }}"
+    return f"if (unsigned devprof_n = devprof_net_repeats()) {_HOOKS}leak_test<Network>(devprof_n, {again});"
+
+
 def _mark_phases(trace: Trace, edits: _Edits, *, detailed: bool) -> None:
-    program = trace.machine.program
+    def start_with(function: Declaration, code: str) -> None:
+        edits.enter(function.document, function.body, code)
 
-    def scope(function: Declaration, phase: str, before: str = "", after: str = "") -> None:
-        guard = f"{_HOOKS}scope devprof_scope({_HOOKS}in_{phase});"
-        edits.enter(function.document, child(function.node, "body"), before + guard + after)
-
-    for main, _ in program.functions("main"):
-        edits.enter(main.document, child(main.node, "body"), f"devprof_net_phase({_HOOKS}in_main);")
+    for main, _ in trace.machine.program.functions("main"):
+        start_with(main, f"devprof_net_phase({_HOOKS}in_main);")
         _spare_timing(main, edits)
-        for call in descendants(main.node):
-            if call.type == "call_expression" and text(child(call, "function")) == "dlk_test::compare":
-                edits.around(
-                    main.document, call, f"(devprof_net_unchecked() ? decltype({main.document.source(call)})() : ", ")"
-                )
+        _make_comparison_optional(main, edits)
     for constructor, _ in trace.machine.methods(trace.network.type, "Network"):
-        scope(constructor, "construct")
-    scope(trace.init[0], "init", after="devprof_describe(0, 0);" if detailed else "")
+        start_with(constructor, _phase_guard("construct"))
+    init_code = _phase_guard("init")
+    if detailed:
+        init_code += "devprof_describe(0, 0);"
+    start_with(trace.init.function, init_code)
     if trace.run:
-        names = [declarator(child(parameter, "declarator")).name for parameter in parameters(trace.run[0])]
-        again = f"[&] {{ this->run({', '.join(names)}); }}"
-        repeats = f"if (unsigned devprof_n = devprof_net_repeats()) {_HOOKS}leak_test<Network>(devprof_n, {again});"
-        scope(trace.run[0], "run", before=repeats if detailed and all(names) else "")
+        run_code = _phase_guard("run")
+        if detailed:
+            run_code = _leak_test(trace.run.function) + run_code
+        start_with(trace.run.function, run_code)
+
+
+def _make_comparison_optional(main: Declaration, edits: _Edits) -> None:
+    """Lets the hooks skip the comparison with the expected output."""
+    for call in descendants(main.node):
+        if call.type == "call_expression" and text(child(call, "function")) == "dlk_test::compare":
+            skipped = f"decltype({main.document.source(call)})()"
+            edits.around(main.document, call, f"(devprof_net_unchecked() ? {skipped} : ", ")")
 
 
 def _spare_timing(main: Declaration, edits: _Edits) -> None:
@@ -93,10 +136,11 @@ def _spare_timing(main: Declaration, edits: _Edits) -> None:
 
 
 def _extend_class(trace: Trace, edits: _Edits, *, detailed: bool) -> None:
+    """Marks where the members of Network begin and end, and declares the methods that describe it."""
     network = trace.network.type.declaration
-    body = child(network.node, "body") if network else None
-    if network is None or body is None:
+    if network is None or network.body is None:
         return
+    body = network.body
     edits.enter(network.document, body, f"{_HOOKS}members_begin devprof_begin_;")
     members = f"private: {_HOOKS}members_end devprof_end_{{devprof_begin_}};"
     if detailed:
@@ -110,7 +154,7 @@ def _extend_class(trace: Trace, edits: _Edits, *, detailed: bool) -> None:
 
 
 def _tag_allocations(trace: Trace, edits: _Edits) -> dict[Node, str]:
-    """Returns the name, kind, type and site of each allocation, as C++ arguments."""
+    """Wraps each allocation's length in a hook. Returns its name, kind, type and site, as C++ arguments."""
     viewed = {view.buffer for view in trace.graph.views}
     labels: dict[Node, str] = {}
     done = set()
@@ -120,25 +164,33 @@ def _tag_allocations(trace: Trace, edits: _Edits) -> dict[Node, str]:
             continue
         values = (name_of(allocation), trace.kind_of(allocation, viewed), type_name(allocation), document.site(node))
         label = labels.setdefault(count, ", ".join(map(literal, values)))
-        if (place := (document.view.file.name, document.original(count))) not in done:
-            done.add(place)
+        # A header is parsed again for each way that it is preprocessed, but is edited once.
+        written_at = (document.view.file.name, document.original(count))
+        if written_at not in done:
+            done.add(written_at)
             edits.around(document, count, f"{_HOOKS}tag<{element}>({label}, (", "))")
     return labels
 
 
+def _mark_layers(trace: Trace, edits: _Edits) -> None:
+    if trace.run is None:
+        return
+    for step in trace.graph.steps:
+        before = f"devprof_net_layer({literal(step.output.name)});"
+        edits.around(trace.run.function.document, step.statement, before, "devprof_net_layer(0);")
+
+
 def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
     """The changed files, by relative path."""
+    documents = trace.machine.program.documents
     edits = _Edits()
     described = detailed and trace.network.type.declaration is not None
     _mark_phases(trace, edits, detailed=described)
     _extend_class(trace, edits, detailed=described)
     if described:
         labels = _tag_allocations(trace, edits)
-        for statement, view in trace.graph.steps:
-            assert trace.run
-            edits.around(
-                trace.run[0].document, statement, f"devprof_net_layer({literal(view.name)});", "devprof_net_layer(0);"
-            )
-        announces = any(ANNOUNCEMENT in code for _, code in trace.machine.program.documents)
-        edits.append(trace.init[0].document.view.file, describe_function(trace, labels, announce=not announces))
-    return edits.apply({document.view.file for document in trace.machine.program.documents.values()})
+        _mark_layers(trace, edits)
+        announces = any(ANNOUNCEMENT in code for _, code in documents)
+        definition = describe_function(trace, labels, announce=not announces)
+        edits.append(trace.init.function.document.view.file, definition)
+    return edits.apply({document.view.file for document in documents.values()})
