@@ -4,6 +4,7 @@ The weights are seeded, not trained. They and the sample are multiples of powers
 before a quantizer is exact in float32, and no kernel's order of addition can flip a level.
 """
 
+import math
 import random
 import textwrap
 from pathlib import Path
@@ -17,11 +18,10 @@ PROJECT = Path(__file__).resolve().parent / "tinynet.prj"
 
 
 def _integers(seed: str, low: int, high: int, *shape: int) -> Array:
-    """From Python's generator, whose `random()` is promised never to change."""
+    """Integers from `low` to `high`, by Python's generator, whose `random()` is promised never to change."""
     generator = random.Random(seed)
-    return np.array([low + int(generator.random() * (high - low + 1)) for _ in range(int(np.prod(shape)))]).reshape(
-        shape
-    )
+    numbers = [low + int(generator.random() * (high - low + 1)) for _ in range(math.prod(shape))]
+    return np.array(numbers).reshape(shape)
 
 
 def weights() -> dict[str, Array]:
@@ -48,19 +48,32 @@ def _convolve(values: Array, kernel: Array) -> Array:
     return sums
 
 
-def infer(batch: Array) -> Array:
-    w = weights()
-    normalised = _convolve(batch[0].astype(np.float64), w["conv1_kernel"]) * w["norm1_scale"] + w["norm1_bias"]
-    levels = np.floor(np.clip(normalised + 0.5, 0, 3))
-    levels = (_convolve(levels, 2.0 * w["conv2_kernel"] - 1)[..., None] >= w["conv2_thresholds"]).sum(axis=3)
-    deep = levels.reshape(16, 2, 16, 2, 64).transpose(0, 2, 1, 3, 4).reshape(16, 16, 256)
-    scores = np.maximum(_convolve(deep, 2.0 * w["conv3_kernel"] - 1) / 64, 0).mean(axis=(0, 1)) @ w["dense_kernel"]
+def _binary_convolve(levels: Array, bits: Array) -> Array:
+    """Convolves with a kernel whose bits stand for -1 and 1."""
+    return _convolve(levels, 2.0 * bits - 1)
+
+
+def _softmax(scores: Array) -> Array:
     odds = np.exp(scores - scores.max())
-    probabilities: Array = (odds / odds.sum()).astype(np.float32)[None]
+    probabilities: Array = odds / odds.sum()
     return probabilities
 
 
+def infer(batch: Array) -> Array:
+    """The probabilities of the ten classes, for a batch of one image."""
+    w = weights()
+    normalised = _convolve(batch[0].astype(np.float64), w["conv1_kernel"]) * w["norm1_scale"] + w["norm1_bias"]
+    quantized = np.floor(np.clip(normalised + 0.5, 0, 3))
+    sums = _binary_convolve(quantized, w["conv2_kernel"])
+    levels = (sums[..., None] >= w["conv2_thresholds"]).sum(axis=3)
+    deep = levels.reshape(16, 2, 16, 2, 64).transpose(0, 2, 1, 3, 4).reshape(16, 16, 256)
+    rectified = np.maximum(_binary_convolve(deep, w["conv3_kernel"]) / 64, 0)
+    scores = rectified.mean(axis=(0, 1)) @ w["dense_kernel"]
+    return _softmax(scores).astype(np.float32)[None]
+
+
 def weights_source() -> str:
+    """The text of the example's src/inputs/weights.cpp."""
     arrays = weights()
     arrays["conv1_kernel"] = np.pad(arrays["conv1_kernel"], ((0, 0), (0, 5)))
     lines = ["// Written by example/reference.py.", '#include "inputs/weights.h"']
