@@ -8,7 +8,7 @@ from tree_sitter import Language
 from devprof.engines.blueoil import trace
 from devprof.engines.blueoil.cpp.conditions import evaluate_condition
 from devprof.engines.blueoil.cpp.expressions import Expressions
-from devprof.engines.blueoil.cpp.machine import Machine
+from devprof.engines.blueoil.cpp.machine import CppMachine
 from devprof.engines.blueoil.cpp.program import Compilation, Program
 from devprof.target.arch import ARCHES
 
@@ -81,5 +81,5 @@ def test_no_helper_is_taken_for_the_evaluator_of_a_node():
     language = Language(tree_sitter_cpp.language())
     for index in range(language.node_kind_count):
         method = f"_{language.node_kind_for_id(index)}"
-        if language.node_kind_is_named(index) and hasattr(Machine, method):
+        if language.node_kind_is_named(index) and hasattr(CppMachine, method):
             assert method in vars(Expressions)

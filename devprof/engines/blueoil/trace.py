@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
 from devprof.engines.blueoil.cpp.calls import CallArguments
-from devprof.engines.blueoil.cpp.machine import Machine
+from devprof.engines.blueoil.cpp.machine import CppMachine
 from devprof.engines.blueoil.cpp.program import Callee, Program
 from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, descendants, text
@@ -52,7 +52,7 @@ def _known_extents(extents: list[CppValue]) -> tuple[int, ...] | None:
 class Trace:
     """What the machine has seen of a network. `graph` and `tensors` are empty until run() is followed."""
 
-    machine: Machine
+    machine: CppMachine
     network: Instance
     init: Callee
     run: Callee | None
@@ -88,12 +88,12 @@ class Trace:
         return None
 
 
-def _call(machine: Machine, callee: Callee, network: Instance) -> None:
+def _call(machine: CppMachine, callee: Callee, network: Instance) -> None:
     with machine.inside(callee.function, callee.unit, {}, network), machine.guarded(callee.function.node):
         machine.invoke([callee], CallArguments([], []), network)
 
 
-def _construct_network(machine: Machine, init: Callee) -> Instance:
+def _construct_network(machine: CppMachine, init: Callee) -> Instance:
     """An object of the class that init() belongs to; one without members if that class cannot be read."""
     function = init.function
     with machine.inside(function, init.unit, {}), machine.guarded(function.node):
@@ -112,7 +112,7 @@ def set_up(program: Program, root: Path, arch: Arch, threads: int, cores: int | 
         message = f"{root / 'src/network.cpp'} does not define Network::init()."
         raise InputError(message, "Give the NAME.prj folder that Blueoil generated.")
     model = DataModel(arch.isa.pointer_bytes, char_is_signed=arch.isa == X86_64)
-    machine = Machine(program, model, threads, cores)
+    machine = CppMachine(program, model, threads, cores)
     machine.start_up()
     machine.phase = "construct"
     network = _construct_network(machine, init)
@@ -145,7 +145,7 @@ def follow_run(trace: Trace) -> None:
     machine.watcher = machine.step = None
 
 
-def _measure(machine: Machine, view: TensorView) -> Tensor | None:
+def _measure(machine: CppMachine, view: TensorView) -> Tensor | None:
     element = machine.resolve(view.element)
     shape = _known_extents([machine.evaluate(extent) for extent in children(view.extents)])
     if view.extents is None or shape is None or not element.size:

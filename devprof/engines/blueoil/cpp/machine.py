@@ -86,7 +86,7 @@ def _gives_up(node: Node) -> bool:
     return _FAILURE.match(text(last)) is not None
 
 
-class Machine(Variables):
+class CppMachine(Variables):
     """Executes C++ on values that may be unknown, and notes what it allocates."""
 
     def __init__(self, program: Program, model: DataModel, threads: int, cores: int | None) -> None:
@@ -304,7 +304,7 @@ class Machine(Variables):
             elif not isinstance(old, Pointer | Type):
                 holder[name] = Unknown(f"{name} is not known: {reason}", type_of(old))
 
-    _STATEMENTS: dict[str, Callable[["Machine", Node], None]] = {
+    _STATEMENTS: dict[str, Callable[["CppMachine", Node], None]] = {
         "expression_statement": _evaluate_for_effect,
         "alias_declaration": _alias,
         "compound_statement": _block,
