@@ -10,6 +10,7 @@ from pathlib import Path
 
 from devprof.base.deadline import Deadline, pause
 from devprof.base.progress import Task
+from devprof.base.text import decode_output
 from devprof.errors import BoardError, InputError
 
 
@@ -70,7 +71,7 @@ def claimed(name: str, what: str, seconds: float, task: Task) -> Iterator[None]:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                return os.pread(file.fileno(), 200, 0).decode(errors="replace")
+                return decode_output(os.pread(file.fileno(), 200, 0))
             return None
 
         wait_for_turn(attempt, what, seconds, task)

@@ -28,7 +28,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
-    text = decode(read_limited(path, MIB, what))
+    text = decode(read_limited(path, MIB, what), path)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

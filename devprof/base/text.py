@@ -1,13 +1,17 @@
 """Text from consoles, logs and people: decoding it, and making it safe to show."""
 
 import codecs
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from devprof.errors import InputError
 
 MAX_LINE = 65536
+_CHUNK_BYTES = 1 << 20
+_SAMPLE_BYTES = 1 << 14
 
 _ESCAPES = re.compile(
     r"\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"  # OSC
@@ -16,13 +20,7 @@ _ESCAPES = re.compile(
 )
 # Control characters, those that reorder text, and those that XML forbids.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
 
 
 def strip_escapes(text: str) -> str:
@@ -39,42 +37,89 @@ def one_line(text: str, limit: int = 2000) -> str:
     return shown if len(shown) <= limit else shown[: limit - 3] + "..."
 
 
-def guess_encoding(start: bytes) -> str:
-    for mark, encoding in _BOMS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) // 3 and min(even, odd) < len(start) // 8:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+def _unicode_encoding(start: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with a mark or without, as the first four bytes show.
+
+    Not a statistical detector: charset-normalizer and chardet take some clean files for another encoding, silently.
+    """
+    return json.detect_encoding(start)
 
 
-def decode(data: bytes) -> str:
-    """Decodes a file that a person saved, as UTF-8, UTF-16 or Windows-1252, with plain line ends."""
+def decode_output(data: bytes) -> str:
+    """What a board or a tool printed. It never fails: a byte that is not UTF-8 becomes U+FFFD."""
+    return data.decode("utf-8", "replace")
+
+
+def decode(data: bytes, origin: str | Path) -> str:
+    """The text of a file that a person saved, in Unicode or Windows-1252, with plain line ends.
+
+    A file that is neither throughout is an InputError, which names it by `origin`.
+    """
+    encoding = _unicode_encoding(data)
+    if encoding == "utf-8" and data.decode(encoding, "ignore").isascii():
+        encoding = "cp1252"  # no character needs UTF-8, so any byte beyond ASCII stands alone
     try:
-        text = data.decode(guess_encoding(data[:4096]))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
+        return _plain_line_ends(data.decode(encoding))
+    except UnicodeDecodeError as error:
+        raise _unreadable(error, origin) from error
+
+
+def _plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def log_lines(path: Path) -> Iterator[str]:
-    """Streams a console log of any size, encoding and line ends, without its escape codes."""
+def _unreadable(error: UnicodeDecodeError, origin: str | Path) -> InputError:
+    encoding = "Windows-1252" if error.encoding == "charmap" else error.encoding.upper()
+    before = error.object[: error.start].decode(encoding, "replace")
+    line = _plain_line_ends(before).count("\n") + 1
+    message = (
+        f"{origin} is damaged or mixes encodings: it looks like {encoding}, "
+        f"but the byte 0x{error.object[error.start]:02X} on line {line} is not."
+    )
+    return InputError(message, "Retype that character, and save the file as UTF-8.")
+
+
+def _log_encoding(start: bytes) -> str:
+    """A log may begin with noise. Unless it has a mark, its plain characters decide, four bytes at a time."""
+    first = _unicode_encoding(start)
+    if first in _MARKED_ENCODINGS:
+        return first
+    votes: Counter[str] = Counter()
+    for at in range(0, len(start), 4):
+        group = start[at : at + 4]
+        characters = group.replace(b"\0", b"")
+        if characters.isalnum() or characters.isspace():
+            votes[_unicode_encoding(group)] += len(characters)
+    return max(votes, key=votes.__getitem__, default="utf-8")
+
+
+def _log_chunks(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
-            chunk = file.read(1 << 20)
-            decoder = codecs.getincrementaldecoder(guess_encoding(chunk[:4096]))("replace")
-            rest = ""
+            chunk = file.read(_CHUNK_BYTES)
+            decoder = codecs.getincrementaldecoder(_log_encoding(chunk[:_SAMPLE_BYTES]))("replace")
             while chunk:
-                text = (rest + decoder.decode(chunk)).replace("\0", "").replace("\u00a0", " ")
-                whole = text.rstrip("\r")  # a line feed may follow in the next chunk
-                *lines, rest = re.sub(r"\r+\n?", "\n", strip_escapes(whole)).split("\n")
-                rest = rest[-MAX_LINE:] + text[len(whole) :][:1]
-                yield from (line[-MAX_LINE:] for line in lines)
-                chunk = file.read(1 << 20)
-            yield rest.rstrip("\r")
+                yield decoder.decode(chunk)
+                chunk = file.read(_CHUNK_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read the log {path}: {error.strerror}.", "Check the path.") from error
+
+
+def log_lines(path: Path) -> Iterator[str]:
+    """The lines of a console log of any size, streamed, without escape codes or NULs.
+
+    Damaged bytes become U+FFFD, and a line keeps its last MAX_LINE characters.
+    """
+    rest = ""
+    for chunk in _log_chunks(path):
+        text = (rest + chunk).replace("\0", "").replace("\u00a0", " ")
+        *lines, rest = re.sub(r"\r+\n?", "\n", strip_escapes(text.rstrip("\r"))).split("\n")
+        rest = rest[-MAX_LINE:]
+        if text.endswith("\r"):  # a line feed may follow in the next chunk
+            rest += "\r"
+        for line in lines:
+            yield line[-MAX_LINE:]
+    yield rest.rstrip("\r")
 
 
 def slug(name: str) -> str:

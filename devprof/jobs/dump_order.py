@@ -26,7 +26,7 @@ def execution_order(project: Path | None, folders: list[Path]) -> list[str]:
         return _order_of(engines.open_project(project))
     for folder in folders:
         if (folder / DUMP_ORDER).is_file():
-            return decode(read_limited(folder / DUMP_ORDER, 16 * MIB, "list of layers")).split()
+            return decode(read_limited(folder / DUMP_ORDER, 16 * MIB, "list of layers"), folder / DUMP_ORDER).split()
     for folder in reversed(folders):
         if network := engines.find_network(folder.parent):
             return _order_of(network)

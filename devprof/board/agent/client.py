@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from devprof.base.text import decode_output
 from devprof.board.agent.link import Link, Reply, Request
 from devprof.board.transport.shell import Channel
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError
@@ -162,7 +163,7 @@ class Agent:
         return first[:limit] + self.read_selected(start + len(first), min(size, limit))
 
     def text(self, path: str, limit: int = 1 << 16) -> str:
-        return (self.read(path, limit) or b"").decode(errors="replace")
+        return decode_output(self.read(path, limit) or b"")
 
     def entries(self, folder: str) -> dict[str, int]:
         """Each entry's size, or FOLDER. Empty if there is no such folder."""
@@ -209,13 +210,13 @@ class Agent:
 
     def kernel_log(self) -> str:
         size = 1500 if self.link.rate else 16000
-        return self.call(Op.LOG, size, reply_bytes=size).data.decode(errors="replace")
+        return decode_output(self.call(Op.LOG, size, reply_bytes=size).data)
 
     def try_lock(self, path: str, holder: str) -> str | None:
         """None once the lock is ours; else who has it."""
         reply = self.call(Op.LOCK, path, holder, reply_bytes=200)
         if reply.errno == errno.EAGAIN:
-            return reply.data.decode(errors="replace")
+            return decode_output(reply.data)
         checked(reply, f"lock {path}")
         return None
 

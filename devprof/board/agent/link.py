@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from devprof.base.deadline import POLL_SECONDS, Deadline, check_interrupt, obey
+from devprof.base.text import decode_output
 from devprof.board.agent import frames
 from devprof.board.transport.shell import Channel
 from devprof.errors import DevprofError, LinkLost
@@ -122,7 +123,7 @@ class Link:
         timer, longest = Deadline(quiet), Deadline(quiet + 2)
         while not self._inbox:
             if self._panic and time.monotonic() - self._last_heard > 3:
-                message = f"The board's kernel has stopped: {self._panic.decode(errors='replace')}"
+                message = f"The board's kernel has stopped: {decode_output(self._panic)}"
                 raise LinkLost(
                     message, "Power-cycle the board; console.txt in the run folder has its last words.", "kernel-panic"
                 )

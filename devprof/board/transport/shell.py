@@ -6,6 +6,7 @@ import secrets
 from typing import Protocol
 
 from devprof.base.deadline import Deadline
+from devprof.base.text import decode_output
 from devprof.errors import BoardError, DiskFull, LinkLost
 
 AGENT_READY = b"devprof-agent-ready\n"
@@ -73,7 +74,7 @@ class CommandShell(Shell):
             reply = _read_until(channel, re.compile(rf"{mark}\n(.*){mark}\n".encode(), re.DOTALL))
         finally:
             channel.close()
-        return reply[1].decode(errors="replace")
+        return decode_output(reply[1])
 
     def query(self, script: str) -> str:
         return self._run(script)
@@ -97,7 +98,7 @@ class CommandShell(Shell):
 def _read_until(channel: Channel, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
     received, deadline = b"", Deadline(SCRIPT_SECONDS)
     while not (match := pattern.search(received)):
-        said = f" It said: {received[-200:].decode(errors='replace').strip()}" if received.strip() else ""
+        said = f" It said: {decode_output(received[-200:]).strip()}" if received.strip() else ""
         if deadline.passed or len(received) > MOST_REPLY:
             raise BoardError(
                 f"The board's shell did not finish a short command.{said}", "Check that a login gives a POSIX shell."

@@ -32,7 +32,7 @@ class StatedEstimator:
 
     def __init__(self, path: Path) -> None:
         try:
-            table = json.loads(decode(read_limited(path, 16 * MIB, "estimate file")))
+            table = json.loads(decode(read_limited(path, 16 * MIB, "estimate file"), path))
         except (ValueError, RecursionError) as error:
             raise InputError(f"The estimate file {path} is not valid JSON: {error}.", "Correct it.") from error
         self._file = file = strict.convert(table, _EstimateFile, str(path))

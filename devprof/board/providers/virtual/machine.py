@@ -20,7 +20,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
-from devprof.base.text import slug
+from devprof.base.text import decode_output, slug
 from devprof.base.tools import find_tool, make_environment
 from devprof.base.units import MIB, size
 from devprof.board.providers.virtual.image import cpio, ensure_image
@@ -53,7 +53,7 @@ class VirtualBoard(NamedTuple):
     def console_log(self) -> str:
         with contextlib.suppress(OSError), open(os.path.join(self.folder, "console.log"), "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 16)))
-            return log.read().decode(errors="replace")
+            return decode_output(log.read())
         return ""
 
     def is_alive(self) -> bool:
@@ -151,7 +151,7 @@ def _booted(
         stack.callback(process.stdin.close if process.stdin else process.kill)
         board, deadline = VirtualBoard(process.pid, str(folder), 0, password, memory), Deadline(_BOOT_SECONDS)
         while "login:" not in (console := board.console_log()):
-            complaint = (folder / "qemu.log").read_text(errors="replace").strip()
+            complaint = decode_output((folder / "qemu.log").read_bytes()).strip()
             fatal = complaint and "warning" not in complaint.splitlines()[-1]
             if fatal or process.poll() is not None or "Kernel panic" in console or deadline.passed:
                 said = complaint or next(iter(re.findall(r"Kernel panic.*", console)), console[-200:])

@@ -4,7 +4,7 @@ import re
 import time
 
 from devprof.base.deadline import Deadline
-from devprof.base.text import strip_escapes
+from devprof.base.text import decode_output, strip_escapes
 from devprof.board.transport.shell import MOST_REPLY, Channel
 
 KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{3,}\](?:\[ *[TC]\d+\])? [^\n]*\n")
@@ -29,9 +29,7 @@ class Console:
     @property
     def text(self) -> str:
         """What has come since the last typing, without escape codes or kernel messages."""
-        return KERNEL_MESSAGE.sub(
-            "", strip_escapes(self._raw.decode(errors="replace")).replace("\r", "").replace("\0", "")
-        )
+        return KERNEL_MESSAGE.sub("", strip_escapes(decode_output(self._raw)).replace("\r", "").replace("\0", ""))
 
     def listen(self, seconds: float) -> bool:
         """Whether anything arrived within `seconds`."""

@@ -5,6 +5,7 @@ import secrets
 
 from devprof.base.deadline import Deadline
 from devprof.base.progress import Task
+from devprof.base.text import decode_output
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import KERNEL_MESSAGE, Console
 from devprof.board.transport.serial.port import port_name
@@ -45,7 +46,7 @@ class Login:
         console, boot = self._console, Deadline(self._target.serial.boot_timeout)
         chatter = Deadline(8)
         while not boot.passed and not self._at_prompt():
-            said = console.raw.decode(errors="replace")
+            said = decode_output(console.raw)
             marks = [match.end() for match in _BOOTLOADER.finditer(said)]
             in_bootloader = bool(marks) and not _KERNEL_STARTED.search(said, marks[-1])
             if in_bootloader:
@@ -76,7 +77,7 @@ class Login:
             text = console.text
             self._heard = (self._heard + console.raw)[-4096:]
             if not boot.passed and (
-                KERNEL_MESSAGE.search(console.raw.decode(errors="replace").replace("\r", "")) or "[  OK  ]" in text
+                KERNEL_MESSAGE.search(decode_output(console.raw).replace("\r", "")) or "[  OK  ]" in text
             ):
                 deadline = Deadline(max(self._target.connect_timeout, min(30, boot.remaining)))
             if _BOOT_PROMPT.search(text) or _BOOT_COMPLAINT.search(text):
@@ -166,7 +167,7 @@ class Login:
             console.expect(_LOGIN.pattern, 6)
 
     def _is_noise(self) -> bool:
-        text = self._heard.decode(errors="replace")
+        text = decode_output(self._heard)
         odd = sum(char == "\ufffd" or (char < " " and char not in "\r\n\t\x1b\x08\x07") for char in text)
         return len(text) >= 4 and odd > len(text) / 4
 
@@ -187,7 +188,7 @@ class Login:
             return BoardError(
                 f"The console on {self._name} is silent.", f"Check the power, the wiring and the baud rate ({baud})."
             )
-        last = self._heard.decode(errors="replace").strip().splitlines()[-1][-120:]
+        last = decode_output(self._heard).strip().splitlines()[-1][-120:]
         if self._passwords.known:
             last = last.replace(self._passwords.known, "...")
         return BoardError(

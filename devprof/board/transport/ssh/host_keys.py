@@ -13,6 +13,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
+from devprof.base.text import decode_output
 from devprof.board.transport.ssh.config import Endpoint
 from devprof.errors import AccessError
 
@@ -36,7 +37,7 @@ def store_path() -> Path:
 
 def _lines(path: Path) -> list[str]:
     try:
-        return path.read_text(errors="replace").splitlines()
+        return decode_output(path.read_bytes()).splitlines()
     except OSError:
         return []
 

@@ -1,0 +1,91 @@
+import json
+import random
+
+import pytest
+from support.cli import devprof
+
+from devprof.base.text import MAX_LINE, decode, decode_output, log_lines
+from devprof.engines.plain.stated import read_estimate
+from devprof.errors import InputError
+from devprof.target import load_target
+
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+LABELS = ["Speicher:", "Pami\u0119\u0107:", "\u041f\u0430\u043c.:", "\u5185\u5b58\uff1a"]
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+@pytest.mark.parametrize("letter", "e\u00e9\u00df\u00c2\u00b0\u00ae\u20ac\u0153")
+def test_one_accented_letter_in_a_path(tmp_path, encoding, letter):
+    (tmp_path / "t.toml").write_bytes(f'arch = "x86"\r\nwork_root = "/home/jos{letter}"\r\n'.encode(encoding))
+    assert load_target(tmp_path / "t.toml").work_root == f"/home/jos{letter}"
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "cp1252"])
+def test_an_estimate_file(tmp_path, encoding):
+    text = json.dumps({"buffers": [{"name": "Gr\u00f6\u00dfe", "bytes": 4096}]}, ensure_ascii=False)
+    (tmp_path / "e.json").write_bytes(text.encode(encoding))
+    (buffer,) = read_estimate(tmp_path / "e.json").buffers
+    assert (buffer.name, buffer.estimated_bytes) == ("Gr\u00f6\u00dfe", 4096)
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
+@pytest.mark.parametrize("text", ["", "a", "#\u4e00\n", "# \u30dc\u30fc\u30c9 \U0001f600\na = 1\n"])
+def test_short_files_and_other_scripts(encoding, text):
+    assert decode(text.encode(encoding), "f") == text
+
+
+def test_line_ends():
+    assert decode(b"a\r\nb\rc\n", "f") == "a\nb\nc\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b'a = "jos\xc3\xa9"\r\n\r\n# caf\xe9\r\n', "UTF-8, but the byte 0xE9 on line 3"),
+        (b"\xef\xbb\xbfa\n\xe9\n", "UTF-8, but the byte 0xE9 on line 2"),
+        (b"a\rb \x81", "Windows-1252, but the byte 0x81 on line 2"),
+        ("a\nb".encode("utf-16")[:-1], "UTF-16-LE, but the byte 0x62 on line 2"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_by_line(data, words):
+    with pytest.raises(InputError, match=f"^lab.toml .*{words}.* save the file as UTF-8"):
+        decode(data, "lab.toml")
+
+
+def test_a_plan_that_mixes_encodings(tmp_path):
+    (tmp_path / "plan.toml").write_bytes(b'# caf\xe9\n[[job]]\nprogram = "jos\xc3\xa9"\n')
+    said = devprof("farm", tmp_path / "plan.toml", code=2).stderr
+    assert "plan.toml" in said and "line 1" in said
+
+
+def test_output_never_fails():
+    assert decode_output(b"\xc3\xa9 \xe9\0\r\n") == "\u00e9 \ufffd\0\r\n"
+
+
+def lines_of(tmp_path, data):
+    (tmp_path / "log").write_bytes(data)
+    return list(log_lines(tmp_path / "log"))
+
+
+@pytest.mark.parametrize("label", LABELS)
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_a_log_in_any_language_and_encoding(tmp_path, label, encoding):
+    text = f"{label} 8000000 100\r\n" * 2
+    assert lines_of(tmp_path, text.encode(encoding)) == [f"{label} 8000000 100"] * 2 + [""]
+
+
+@pytest.mark.parametrize("label", LABELS)
+@pytest.mark.parametrize(
+    "noise",
+    [b"\0", b"x\0", b"\xe9", b"\xfe\x80\0", bytes(41), bytes(50000), b"\0\x80" * 900, random.Random(0).randbytes(5000)],
+    ids=len,
+)
+def test_noise_does_not_change_what_follows_it(tmp_path, label, noise):
+    text = f"\n total used free\n{label} 8000000 100"
+    assert lines_of(tmp_path, noise + text.encode())[-1] == f"{label} 8000000 100"
+
+
+@pytest.mark.parametrize("cut", range(1, 5))
+def test_a_letter_or_a_line_end_across_two_reads(tmp_path, cut):
+    lines = lines_of(tmp_path, b"a" * ((1 << 20) - cut) + "\u5185\r\nb".encode())
+    assert lines == ["a" * (MAX_LINE - 1) + "\u5185", "b"]
