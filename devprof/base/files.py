@@ -1,12 +1,15 @@
 """Reads and writes files on the host."""
 
 import hashlib
+import io
 import os
 import threading
 from pathlib import Path
 
 from devprof.base.units import size
 from devprof.errors import InputError
+
+_PIECE_BYTES = 1 << 18
 
 
 def file_sha256(path: Path) -> str:
@@ -16,14 +19,17 @@ def file_sha256(path: Path) -> str:
 
 def read_limited(path: Path, limit: int, what: str) -> bytes:
     """Reads a user's file, refusing one that is implausibly large for `what` it should be."""
+    contents = io.BytesIO()
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # In pieces, since a read allocates all that it asks for, and a pipe does not tell its size.
+            while contents.tell() <= limit and (piece := file.read(_PIECE_BYTES)):
+                contents.write(piece)
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}.", "Check the path.") from error
-    if len(data) > limit:
+    if contents.tell() > limit:
         raise InputError(f"{path} is larger than {size(limit)}, the limit for a {what}.", "Check the path.")
-    return data
+    return contents.getvalue()
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666, *, durable: bool = False) -> None:
