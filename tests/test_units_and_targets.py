@@ -102,3 +102,14 @@ def test_add_list_and_show(tmp_path):
     assert "ssh://root@board" in devprof("targets", "list", env=env).stdout
     assert run_json("targets show", "bench", env=env)["target"]["cores"] == 4
     assert "--replace" in devprof("targets", "add", "bench", "ssh://other", env=env, code=2).stderr
+
+
+def test_awkward_characters_survive_add_and_show(tmp_path):
+    env = {"XDG_CONFIG_HOME": str(tmp_path)}
+    tags = ['"a" \\ b\'', "\t\r\n\x1b[0m\x7f\x85", "\u00e9\u2028\u202e\U0001f600", "# = [x]", "\\<LAVA_SIGNAL>", ""]
+    devprof("targets", "add", "odd", "ssh://root@board", *(f"--tag={tag}" for tag in tags), env=env)
+    assert run_json("targets show", "odd", env=env)["target"]["tags"] == tags
+    shown = devprof("targets", "show", "odd", env=env).stdout
+    assert "\x1b" not in shown and "<LAVA_" not in shown
+    (tmp_path / "shown.toml").write_text(shown)
+    assert list(load_target(tmp_path / "shown.toml").tags) == tags

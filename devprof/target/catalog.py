@@ -1,12 +1,12 @@
 """Finds targets by name, file or URL, and follows what they extend."""
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import tomli_w
 
 from devprof.base import strict
 from devprof.base.files import write_atomically
@@ -20,6 +20,8 @@ from devprof.target.schema import Target
 _PATH_KEYS = (("toolchain", "sysroot"), ("toolchain", "sdk_env"), ("ssh", "identity_file"))
 _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cxx"))
 _MOST_ANCESTORS = 32
+# What `printable` would rewrite on its way to a terminal, in a form that TOML does not read back.
+_UNSAFE_TO_SHOW = re.compile("[\x80-\x9f]|<(?=LAVA_)")
 
 
 class _File(Target, frozen=True, kw_only=True):
@@ -139,14 +141,10 @@ def list_targets() -> dict[str, Target | InputError]:
 
 
 def to_toml(table: dict[str, Any]) -> str:
-    def assignments(values: dict[str, Any]) -> list[str]:
-        return [f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in values.items() if not isinstance(v, dict)]
-
-    lines = assignments({"format": strict.FORMAT} | table)
-    for key, value in table.items():
-        if isinstance(value, dict) and value:
-            lines += ["", f"[{key}]", *assignments(value)]
-    return "\n".join(lines) + "\n"
+    """The text of a target file, without its empty sections."""
+    filled = {key: value for key, value in table.items() if value != {}}
+    text = tomli_w.dumps({"format": strict.FORMAT} | filled)
+    return _UNSAFE_TO_SHOW.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def describe_target(target: Target) -> str:
