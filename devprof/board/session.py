@@ -156,21 +156,6 @@ def open_session(target: Target, task: Task, *, power_cycle: bool = False) -> It
             shield.enter_context(uninterrupted())
 
 
-def trust_host_key(target: Target, task: Task) -> None:
-    """Accepts whichever key the board's SSH server has now."""
-    from devprof.board.transport.ssh import system_shell as system_ssh
-    from devprof.board.transport.ssh.paramiko_shell import SshShell
-
-    if target.address.scheme != "ssh":
-        raise InputError(f"{target.name} is not an SSH target.", "Give the board's ssh:// URL.")
-    if system_ssh.is_needed(target):
-        from devprof.board.transport.password import PasswordSource
-
-        system_ssh.SystemSshShell(target, task, PasswordSource.for_board(target, task), accept=True).close()
-    else:
-        SshShell(target, task, None).close()
-
-
 def forget_host_key(port: int) -> None:
     """A virtual board's port may have been another board's before."""
     from devprof.board.transport.ssh import host_keys

@@ -6,22 +6,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from devprof.base.strict import suggest
 from devprof.errors import InputError
-
-_SERIAL_OPTIONS = ("baud", "user", "work_root")
-# None allows any option: for labgrid they are tags.
-_SCHEMES: dict[str, tuple[str, ...] | None] = {
-    "local": ("work_root",),
-    "qemu-user": ("work_root",),
-    "virtual": (),
-    "ssh": ("work_root",),
-    "serial": _SERIAL_OPTIONS,
-    "serial+socket": _SERIAL_OPTIONS,
-    "serial+rfc2217": _SERIAL_OPTIONS,
-    "labgrid": None,
-}
+from devprof.target.schemes import SCHEMES
 
 
 class Address(NamedTuple):
+    """A target's URL in parts, with percent signs decoded."""
+
     scheme: str
     host: str = ""
     port: int | None = None
@@ -44,6 +34,7 @@ def without_password(url: str) -> str:
 
 
 def parse_address(url: str) -> Address:
+    """Raises InputError for a URL that is unknown, incomplete or unsafe, or that holds a password."""
     shown = without_password(url)
     if shown != url:
         raise InputError(
@@ -55,32 +46,33 @@ def parse_address(url: str) -> Address:
         port = parts.port
     except ValueError as error:
         raise InputError(f"{url} is not a valid URL: {error}.", "An example: ssh://root@board.local:22") from error
-    if parts.scheme not in _SCHEMES:
-        raise InputError(f"{url!r} does not start with a known scheme.", suggest(parts.scheme, _SCHEMES))
+    if parts.scheme not in SCHEMES:
+        raise InputError(f"{url!r} does not start with a known scheme.", suggest(parts.scheme, SCHEMES))
     options = tuple(parse_qsl(parts.query, keep_blank_values=True))
-    allowed = _SCHEMES[parts.scheme]
-    for key, _ in options:
-        if allowed is not None and key not in allowed:
-            raise InputError(f"{url}: unknown option {key!r}.", suggest(key, allowed) if allowed else "Remove it.")
     # Not `hostname`, which lowers the case of SSH aliases and place names.
-    host = unquote(re.sub(r":\d*$", "", parts.netloc.rpartition("@")[2]).strip("[]"))
-    user = unquote(parts.username) if parts.username else dict(options).get("user")
+    host_and_port = parts.netloc.rpartition("@")[2]
+    host = unquote(re.sub(r":\d*$", "", host_and_port).strip("[]"))
+    user = unquote(parts.username or "") or dict(options).get("user")
     address = Address(parts.scheme, host, port, user, unquote(parts.path), options)
-    _check(address, url)
+    _check_options(address, url)
+    _check_place(address, url)
     return address
 
 
-def _check(address: Address, url: str) -> None:
-    if not re.fullmatch(r"[1-9][0-9]{2,7}", address.option("baud") or "115200"):
+def _check_options(address: Address, url: str) -> None:
+    allowed = SCHEMES[address.scheme].options
+    for key, _ in address.options:
+        if allowed is not None and key not in allowed:
+            hint = suggest(key, allowed) if allowed else "Remove it."
+            raise InputError(f"{url}: unknown option {key!r}.", hint)
+    baud = address.option("baud")
+    if baud and not re.fullmatch(r"[1-9][0-9]{2,7}", baud):
         raise InputError(f"{url}: the baud rate is not a usable number.", "An example: ?baud=115200")
+
+
+def _check_place(address: Address, url: str) -> None:
     if any(re.search(r"^-|[\s\x00-\x1f]", word) for word in (address.host, address.user or "")):
         raise InputError(f"{url}: the host or user starts with a dash or holds a space.", "Correct the URL.")
-    complete, example = {
-        "ssh": (address.host and address.path in ("", "/"), "ssh://root@board.local"),
-        "serial": (address.path and not address.host, "serial:///dev/ttyUSB0?baud=115200&user=root"),
-        "serial+socket": (address.host and address.port, "serial+socket://console.local:7001"),
-        "serial+rfc2217": (address.host and address.port, "serial+rfc2217://console.local:7001"),
-        "labgrid": (address.host or address.options, "labgrid://place or labgrid://?board=de10"),
-    }.get(address.scheme, (True, ""))
-    if not complete:
-        raise InputError(f"{url} is not a complete address.", f"An example: {example}")
+    scheme = SCHEMES[address.scheme]
+    if not scheme.is_complete(address):
+        raise InputError(f"{url} is not a complete address.", f"An example: {scheme.example}")

@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 
 import pytest
@@ -160,3 +162,14 @@ def test_the_system_client_gives_the_board_its_own_password(tmp_path, monkeypatc
         env = {"DEVPROF_PASSWORD": "the board's", "DEVPROF_JUMP_PASSWORD": "the gate's"}
         assert "wrong user or password" in measure("/bin/true", "-t", target, env=env, code=2)["error"]["message"]
     assert board.offered == ["the board's"]
+
+
+@pytest.mark.parametrize("client", ["paramiko", "system"])
+def test_the_configuration_is_read_once(sshd, tmp_path, client):
+    (spy := tmp_path / "bin/ssh").parent.mkdir()
+    spy.write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\nexec {shutil.which("ssh")} "$@"\n')
+    spy.chmod(0o755)
+    with sshd.running():
+        target = sshd.target(ssh=f'client = "{client}"')
+        measure("/bin/true", "-t", target, env={"PATH": f"{spy.parent}:{os.environ['PATH']}"})
+    assert (tmp_path / "calls").read_text().count(" -G ") == 1

@@ -7,8 +7,11 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from devprof.base.deadline import Deadline
+from devprof.base.progress import Task
+from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.shell import MOST_REPLY, Channel, CommandShell
 from devprof.errors import LinkLost
+from devprof.target import Target
 
 # Passwords stay out of the program's reach, and MALLOC_ and OMP_ settings out of its figures.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
@@ -94,3 +97,8 @@ class LocalShell(CommandShell):
 
     def close(self) -> None:
         """There is no connection to end."""
+
+
+def connect(target: Target, task: Task, passwords: PasswordSource) -> LocalShell:
+    """This machine needs no address and no login."""
+    return LocalShell()

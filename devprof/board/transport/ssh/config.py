@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from devprof.base.tools import run_tool
 from devprof.errors import InputError
+from devprof.target import Address
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _DEFAULT_USER_FILES = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
@@ -105,7 +106,8 @@ def jump_url(jump: str) -> str:
     return jump if "://" in jump else f"ssh://{jump}"
 
 
-def resolve(alias: str, port: int | None, user: str | None) -> Endpoint:
+def resolve(address: Address) -> Endpoint:
+    alias, port, user = address.host, address.port, address.user
     settings = _settings(alias, port, user)
 
     def first(key: str) -> str | None:

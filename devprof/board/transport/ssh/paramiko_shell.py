@@ -62,13 +62,11 @@ class _SshChannel:
 class SshShell(CommandShell):
     kind = "ssh"
 
-    def __init__(self, target: Target, task: Task, passwords: PasswordSource | None) -> None:
+    def __init__(self, target: Target, endpoint: Endpoint, task: Task, passwords: PasswordSource | None) -> None:
         """With no `passwords` it only accepts the host's present key, and does not log in."""
         self._target, self._task = target, task
         self._stack = contextlib.ExitStack()
-        address = target.address
         try:
-            endpoint = resolve(address.host, address.port, address.user)
             self._transport = self._handshake(endpoint, self._route(endpoint, 0))
             if target.ssh.host_key == "check" or passwords is None:
                 host_keys.verify(endpoint, _offered_key(self._transport), target.origin, task, accept=passwords is None)
@@ -82,8 +80,7 @@ class SshShell(CommandShell):
         """Logs in to the last of `jumps`. The target's password and its `host_key` setting are the board's alone."""
         earlier, _, last = jumps.rpartition(",")
         url = jump_url(last)
-        address = parse_address(url)
-        hop = resolve(address.host, address.port, address.user)
+        hop = resolve(parse_address(url))
         hop = hop._replace(jump=earlier or hop.jump)
         transport = self._handshake(hop, self._route(hop, depth + 1))
         host_keys.verify(hop, _offered_key(transport), url, self._task)

@@ -13,7 +13,7 @@ from devprof.board.transport.local import ProcessChannel
 from devprof.board.transport.password import BOARD_VARIABLE, JUMP_VARIABLE, PasswordSource
 from devprof.board.transport.shell import Channel, CommandShell
 from devprof.board.transport.ssh import host_keys
-from devprof.board.transport.ssh.config import config_arguments, resolve
+from devprof.board.transport.ssh.config import Endpoint, config_arguments
 from devprof.errors import AccessError, BoardError
 from devprof.target import Target
 
@@ -33,15 +33,6 @@ exec printenv {JUMP_VARIABLE}
 _NOTING_PID = ("/bin/sh", "-c", 'export DEVPROF_SSH_PID=$$; exec "$@"', "sh")
 
 
-def is_needed(target: Target) -> bool:
-    """Whether the target asks for the system's client, or its host key can be checked by that alone."""
-    if target.ssh.client == "system" or target.ssh.legacy_algorithms:
-        return True
-    address = target.address
-    endpoint = resolve(address.host, address.port, address.user)
-    return target.ssh.host_key == "check" and host_keys.only_ssh_can_verify(endpoint)
-
-
 def _failed_at_jump_host(said: str) -> bool:
     """A refusal from the inner ssh, after which the outer one loses its connection before any key exchange."""
     refused = "Permission denied" in said or "Host key verification failed" in said
@@ -51,12 +42,13 @@ def _failed_at_jump_host(said: str) -> bool:
 class SystemSshShell(CommandShell):
     kind = "ssh"
 
-    def __init__(self, target: Target, task: Task, passwords: PasswordSource, *, accept: bool = False) -> None:
+    def __init__(
+        self, target: Target, endpoint: Endpoint, task: Task, passwords: PasswordSource, *, accept: bool = False
+    ) -> None:
         """With `accept`, the host's present key replaces the one that devprof knows."""
-        address = target.address
         ssh = find_tool("ssh", "openssh-client")
         self._target, self._passwords = target, passwords
-        self._endpoint = resolve(address.host, address.port, address.user)
+        self._endpoint = endpoint
         self._folder = Path(tempfile.mkdtemp(prefix="devprof-ssh-"))
         try:
             # ssh reads a password from a terminal or from a program; this one passes on a variable.
