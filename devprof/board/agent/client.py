@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from devprof.base.text import decode_output
-from devprof.board.agent.link import Link, Reply, Request
+from devprof.board.agent.link import AgentRequest, Link, Reply
 from devprof.board.transport.shell import Channel
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError
 
@@ -99,7 +99,7 @@ class Agent:
             raise
 
     def call(self, operation: Op, *values: int | str | bytes, reply_bytes: int = 32, work_bytes: int = 0) -> Reply:
-        return self.link.call(Request(operation, pack(*values), reply_bytes, work_bytes / _BYTES_A_SECOND))
+        return self.link.call(AgentRequest(operation, pack(*values), reply_bytes, work_bytes / _BYTES_A_SECOND))
 
     def close(self) -> None:
         """Also ends all that the agent started, and frees the board's lock."""
@@ -107,14 +107,14 @@ class Agent:
         with contextlib.closing(self.link.channel), contextlib.suppress(DevprofError):
             self.kill_all()
             # No reply is awaited, since the agent could not repeat it. Closing the channel ends it in any case.
-            self.link.send_and_forget(Request(Op.QUIT))
+            self.link.send_and_forget(AgentRequest(Op.QUIT))
 
     # ---- files
 
     def digests(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, bytes] | None]:
         """The size and SHA-256 of each file; `sizes` are the expected ones."""
         replies = self.link.calls(
-            [Request(Op.DIGEST, pack(path), 44, size / _BYTES_A_SECOND) for path, size in sizes.items()]
+            [AgentRequest(Op.DIGEST, pack(path), 44, size / _BYTES_A_SECOND) for path, size in sizes.items()]
         )
         found = (None if reply.errno else unpack("<I32s", reply.data) for reply in replies)
         return {path: pair and (pair[0], pair[1]) for path, pair in zip(sizes, found, strict=True)}
@@ -129,13 +129,13 @@ class Agent:
     def each_block(
         self,
         ranges: list[tuple[int, int]],
-        make: Callable[[int, int], Request],
-        on_done: Callable[[Request, Reply], None],
+        make: Callable[[int, int], AgentRequest],
+        on_done: Callable[[AgentRequest, Reply], None],
     ) -> None:
         """Streams a request for each block of `ranges`; lost ones go again, in the size that now suits the line."""
         lengths: dict[int, int] = {}
 
-        def requests(ranges: list[tuple[int, int]]) -> Iterator[Request]:
+        def requests(ranges: list[tuple[int, int]]) -> Iterator[AgentRequest]:
             for start, end in ranges:
                 while start < end:
                     lengths[start] = min(self.link.block_bytes, end - start)
@@ -148,10 +148,10 @@ class Agent:
     def read_selected(self, start: int, end: int) -> bytes:
         blocks: dict[int, bytes] = {}
 
-        def keep(request: Request, reply: Reply) -> None:
+        def keep(request: AgentRequest, reply: Reply) -> None:
             blocks[request.key] = checked(reply, "read a file")[: request.reply_bytes]
 
-        self.each_block([(start, end)], lambda at, length: Request(Op.READ, pack(at, length), length), keep)
+        self.each_block([(start, end)], lambda at, length: AgentRequest(Op.READ, pack(at, length), length), keep)
         return b"".join(blocks[at] for at in sorted(blocks))
 
     def read(self, path: str, limit: int, start: int = 0) -> bytes | None:
@@ -192,7 +192,9 @@ class Agent:
 
     def remove(self, paths: Sequence[str]) -> None:
         """Files, and folders that are empty by their turn."""
-        for path, reply in zip(paths, self.link.calls([Request(Op.REMOVE, pack(path)) for path in paths]), strict=True):
+        for path, reply in zip(
+            paths, self.link.calls([AgentRequest(Op.REMOVE, pack(path)) for path in paths]), strict=True
+        ):
             if reply.errno:
                 self.call(Op.REMOVE, path)
 

@@ -31,7 +31,7 @@ _REBOOT = re.compile(
 _PANIC = re.compile(rb"Kernel panic[^\r\n]{0,160}")
 
 
-class Request(NamedTuple):
+class AgentRequest(NamedTuple):
     """`reply_bytes` and `seconds` say how long a reply may take. `key` is the caller's own."""
 
     operation: int
@@ -48,7 +48,7 @@ class Reply(NamedTuple):
 
 class _Sent(NamedTuple):
     number: int
-    request: Request
+    request: AgentRequest
     size: int
 
 
@@ -78,7 +78,7 @@ class Link:
             if time.monotonic() - self._last_heard > _HEARTBEAT_SECONDS and self._lock.acquire(blocking=False):
                 try:
                     with contextlib.suppress(DevprofError, KeyboardInterrupt):
-                        self.call(Request(PING))
+                        self.call(AgentRequest(PING))
                 finally:
                     self._lock.release()
 
@@ -91,7 +91,7 @@ class Link:
         self._number = self._number % 0x7FFF + 1
         return self._number
 
-    def _send(self, request: Request, number: int) -> _Sent:
+    def _send(self, request: AgentRequest, number: int) -> _Sent:
         frame = frames.encode(number.to_bytes(2, "little") + bytes([request.operation]) + request.payload)
         self.channel.write(frame)
         self.bytes_written += len(frame)
@@ -149,8 +149,11 @@ class Link:
             self.block_bytes, self._clean_bytes = min(2048, self.block_bytes * 3 // 2), 0
 
     def stream(
-        self, requests: Iterable[Request], on_reply: Callable[[Request, Reply], None], number: int | None = None
-    ) -> list[Request]:
+        self,
+        requests: Iterable[AgentRequest],
+        on_reply: Callable[[AgentRequest, Reply], None],
+        number: int | None = None,
+    ) -> list[AgentRequest]:
         """Sends without waiting for each reply, and returns the requests that got none."""
         with self._lock:
             if self.failure:
@@ -162,9 +165,9 @@ class Link:
                 raise
 
     def _stream(
-        self, requests: Iterable[Request], on_reply: Callable[[Request, Reply], None], number: int | None
-    ) -> list[Request]:
-        waiting, pending, lost, pings = iter(requests), deque[_Sent](), list[Request](), 0
+        self, requests: Iterable[AgentRequest], on_reply: Callable[[AgentRequest, Reply], None], number: int | None
+    ) -> list[AgentRequest]:
+        waiting, pending, lost, pings = iter(requests), deque[_Sent](), list[AgentRequest](), 0
         window = min(max(5000, self.rate * 0.4), 16_000) if self.rate else 150_000
         patience = None
         while True:
@@ -176,7 +179,7 @@ class Link:
             patience = patience or Deadline(SILENCE_SECONDS + allowance)
             if not self._await_frame(pending, pings, patience):
                 pings += 1
-                pending.append(self._send(Request(PING, key=-1, reply_bytes=9), self._next_number()))
+                pending.append(self._send(AgentRequest(PING, key=-1, reply_bytes=9), self._next_number()))
                 continue
             frame = self._inbox.popleft()
             answered = int.from_bytes(frame[:2], "little") & 0x7FFF
@@ -192,7 +195,7 @@ class Link:
             if all(sent.request.key < 0 for sent in pending) and not pings:
                 pending.clear()
 
-    def call(self, request: Request) -> Reply:
+    def call(self, request: AgentRequest) -> Reply:
         """Carried out exactly once: the agent knows a repeated request by its number."""
         replies: list[Reply] = []
         with self._lock:
@@ -201,11 +204,11 @@ class Link:
                 continue
         return replies[0]
 
-    def send_and_forget(self, request: Request) -> None:
+    def send_and_forget(self, request: AgentRequest) -> None:
         with self._lock:
             self._send(request, self._next_number())
 
-    def calls(self, requests: list[Request]) -> list[Reply]:
+    def calls(self, requests: list[AgentRequest]) -> list[Reply]:
         """Several requests in one round trip. Each must be safe to repeat, in any order."""
         replies: dict[int, Reply] = {}
         waiting = [request._replace(key=index) for index, request in enumerate(requests)]

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from devprof.base.units import MIB
 from devprof.board.agent.client import Agent, Op, checked, pack
-from devprof.board.agent.link import Reply, Request
+from devprof.board.agent.link import AgentRequest, Reply
 from devprof.board.agent.patch import BLOCK_SUMS, block_size, read_at, write_patch
 from devprof.errors import BoardError, InputError
 
@@ -42,7 +42,7 @@ def _sums(agent: Agent, path: str, block: int, size: int) -> bytes:
     """BLOCK_SUMS for each whole block in the first `size` bytes of a file on the board."""
     each = max(1, agent.link.block_bytes // BLOCK_SUMS.size)
     requests = [
-        Request(Op.SUMS, pack(path, block, first, each), BLOCK_SUMS.size * each, each * block / 1e6)
+        AgentRequest(Op.SUMS, pack(path, block, first, each), BLOCK_SUMS.size * each, each * block / 1e6)
         for first in range(0, size // block, each)
     ]
     sums = b"".join(reply.data for reply in agent.link.calls(requests))
@@ -76,10 +76,10 @@ def _fill(agent: Agent, spool: str, payload: IO[bytes], size: int, on_progress: 
     ranges = _missing_ranges(agent, spool, payload, size)
     total, done = sum(end - start for start, end in ranges), 0
 
-    def write(at: int, length: int) -> Request:
-        return Request(Op.WRITE, pack(at, read_at(payload, at, length)), 9)
+    def write(at: int, length: int) -> AgentRequest:
+        return AgentRequest(Op.WRITE, pack(at, read_at(payload, at, length)), 9)
 
-    def written(request: Request, reply: Reply) -> None:
+    def written(request: AgentRequest, reply: Reply) -> None:
         nonlocal done
         checked(reply, "store the upload")
         done += len(request.payload) - 4
