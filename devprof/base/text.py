@@ -37,6 +37,12 @@ def one_line(text: str, limit: int = 2000) -> str:
     return shown if len(shown) <= limit else shown[: limit - 3] + "..."
 
 
+def without_password(url: str) -> str:
+    """A URL that may be shown, even if it was typed with a password."""
+    url = re.sub(r"(://[^:/@]*):.*@", r"\1@", url)
+    return re.sub(r"(?i)([?&]pass\w*=)[^&]*", r"\1...", url)
+
+
 def _unicode_encoding(start: bytes) -> str:
     """UTF-8, UTF-16 or UTF-32, with a mark or without, as the first four bytes show.
 

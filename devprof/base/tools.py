@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from devprof.base.deadline import Deadline
+from devprof.base.debug_log import log_command, log_event
 from devprof.errors import BuildError
 
 
@@ -38,8 +39,13 @@ def run_tool(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     on_output: Callable[[str], None] | None = None,
+    private: bool = False,
 ) -> subprocess.CompletedProcess[str]:
-    """Runs a host tool, with stderr merged into stdout. On an interrupt, its whole process group ends."""
+    """Runs a host tool, with stderr merged into stdout. On an interrupt, its whole process group ends.
+
+    The debug log gets neither its output nor its environment, nor the arguments of a `private` command.
+    """
+    log_command(command, private=private)
     lines: list[str] = []
     try:
         process = subprocess.Popen(
@@ -83,4 +89,6 @@ def run_tool(
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, number)
                 reader.join(2)
-    return subprocess.CompletedProcess(command, process.wait(), "".join(lines))
+    status = process.wait()
+    log_event("exit status %d", status)
+    return subprocess.CompletedProcess(command, status, "".join(lines))

@@ -78,7 +78,7 @@ class Session:
             self.reached, self._password = place.endpoint(target)
         if power_cycle and target.power_cycle:
             self.task.stage("connect", "cycling the board's power")
-            done = run_tool(target.power_cycle, seconds=120)
+            done = run_tool(target.power_cycle, seconds=120, private=True)
             if done.returncode:
                 raise BoardError(
                     f"The power-cycle command failed: {done.stdout.strip()[-200:]}", "Run it by hand to see why."

@@ -11,7 +11,7 @@ import sys
 import click
 
 from devprof import __version__
-from devprof.cli import analyse, boards, measure, output
+from devprof.cli import analyse, boards, debug, measure, output
 from devprof.errors import DevprofError, InputError, from_os_error
 
 
@@ -28,6 +28,7 @@ def cli() -> None:
 
 for _command in (*measure.COMMANDS, *analyse.COMMANDS, *boards.COMMANDS):
     cli.add_command(_command)
+debug.add_option(cli)
 
 
 def _interrupt(*_: object) -> None:
@@ -53,7 +54,7 @@ def _dispatch(arguments: list[str]) -> int:
     except OSError as error:
         return output.failed(from_os_error(error), as_json=as_json)
     except Exception as error:
-        if os.environ.get("DEVPROF_DEBUG"):
+        if debug.wants_traces():
             raise
         fault = InputError(
             f"devprof itself failed: {error!r}.", "Please report it, with the trace that DEVPROF_DEBUG=1 prints."

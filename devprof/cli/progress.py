@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from devprof.base.progress import Progress
 from devprof.base.text import one_line
 from devprof.base.units import size
+from devprof.cli.debug import is_logging
 from devprof.cli.output import say
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class Live(Lines):
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb" or is_logging():
         yield Lines()
         return
     import termios

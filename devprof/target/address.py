@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from devprof.base.strict import suggest
+from devprof.base.text import without_password
 from devprof.errors import InputError
 from devprof.target.schemes import SCHEMES
 
@@ -25,12 +26,6 @@ class Address(NamedTuple):
     @property
     def baud(self) -> int:
         return int(self.option("baud") or 115200)
-
-
-def without_password(url: str) -> str:
-    """A URL that may be shown, even if it was typed with a password."""
-    url = re.sub(r"(://[^:/@]*):.*@", r"\1@", url)
-    return re.sub(r"(?i)([?&]pass\w*=)[^&]*", r"\1...", url)
 
 
 def parse_address(url: str) -> Address:

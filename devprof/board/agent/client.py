@@ -5,10 +5,12 @@ import enum
 import errno
 import io
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from devprof.base.debug_log import conceal
 from devprof.base.text import decode_output
 from devprof.board.agent.link import AgentRequest, Link, Reply
 from devprof.board.transport.shell import Channel
@@ -19,6 +21,8 @@ _MOST_ENTRIES = 100_000
 _MOST_COMMAND_BYTES = 32_000
 # The slowest that a board is expected to hash or unpack.
 _BYTES_A_SECOND = 200_000
+# A run of a value that a frame leaves unescaped. Masking shorter ones, such as a count of threads, would shred the log.
+_VALUE_PIECE = re.compile(r"[^=#\x00-\x1f\x7f]{4,}")
 
 
 class Op(enum.IntEnum):
@@ -84,6 +88,13 @@ def checked(reply: Reply, doing: str) -> bytes:
             f"The board cannot {doing}: {os.strerror(reply.errno)}.", "Check the work folder and the login's rights."
         )
     return reply.data
+
+
+def _conceal_values(variables: Mapping[str, str]) -> None:
+    """Requests are logged without their contents, but a board may print or echo a value on its console."""
+    for value in variables.values():
+        for piece in _VALUE_PIECE.findall(value):
+            conceal(piece)
 
 
 class Agent:
@@ -239,6 +250,7 @@ class Agent:
         seconds: float,
         trace_to: str = "",
     ) -> None:
+        _conceal_values(variables)
         assignments = [f"{name}={value}" for name, value in variables.items()]
         payload = pack(min(round(seconds * 1000), FOLDER), len(command), len(assignments), output, folder, trace_to)
         payload += pack(command[0], *command, *assignments)

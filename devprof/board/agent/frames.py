@@ -5,6 +5,8 @@ import zlib
 
 _CONTROL = re.compile(rb"[\x00-\x1f\x7f]")
 _ESCAPED = re.compile(rb"=(.)", re.DOTALL)
+_KERNEL_STAMP = re.compile(rb"\[ *\d+\.\d+\]")
+_PRINTABLE = re.compile(rb"[ -~\t\r\x1b]*")
 _LARGEST = 80_000
 
 
@@ -37,3 +39,14 @@ class Decoder:
         end = len(self._pending) if len(self._pending) > _LARGEST else self._pending.rfind(b"\n") + 1
         other, self._pending = other + self._pending[:end], self._pending[end:]
         return frames, other
+
+
+def console_lines(other: bytes) -> list[bytes]:
+    """The lines of plain text in what was no sound frame. The rest may be a damaged frame, with a user's data in it."""
+    lines = []
+    for line in other.split(b"\n")[:-1]:
+        if stamp := _KERNEL_STAMP.search(line):
+            lines.append(line[stamp.start() :] + b"\n")
+        elif _PRINTABLE.fullmatch(line):
+            lines.append(line + b"\n")
+    return lines

@@ -6,6 +6,8 @@ and never sent at all to a board whose agent has stopped answering.
 """
 
 import contextlib
+import enum
+import errno
 import random
 import re
 import threading
@@ -14,13 +16,13 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from devprof.base import debug_log
 from devprof.base.deadline import POLL_SECONDS, Deadline, check_interrupt, obey
 from devprof.base.text import decode_output
 from devprof.board.agent import frames
 from devprof.board.transport.shell import Channel
 from devprof.errors import DevprofError, LinkLost
 
-PING = 0
 SILENCE_SECONDS = 15.0
 _HEARTBEAT_SECONDS = 2.0
 _MOST_LOSSES_IN_A_ROW = 100
@@ -31,10 +33,16 @@ _REBOOT = re.compile(
 _PANIC = re.compile(rb"Kernel panic[^\r\n]{0,160}")
 
 
+class _LinkOp(enum.IntEnum):
+    """The one operation that the link sends by itself."""
+
+    PING = 0
+
+
 class AgentRequest(NamedTuple):
     """`reply_bytes` and `seconds` say how long a reply may take. `key` is the caller's own."""
 
-    operation: int
+    operation: enum.IntEnum
     payload: bytes = b""
     reply_bytes: int = 32
     seconds: float = 0
@@ -50,6 +58,20 @@ class _Sent(NamedTuple):
     number: int
     request: AgentRequest
     size: int
+
+
+def _log_reply(sent: _Sent, reply: Reply) -> None:
+    if debug_log.is_on():
+        outcome = errno.errorcode.get(reply.errno, reply.errno) or "ok"
+        name = sent.request.operation.name
+        debug_log.log_event("agent < %s #%d, %s, %d bytes", name, sent.number, outcome, len(reply.data))
+
+
+def _log_other(other: bytes) -> None:
+    if debug_log.is_on():
+        debug_log.log_event("agent < %d bytes that are no sound frame", len(other))
+        for line in frames.console_lines(other):
+            debug_log.log_bytes("console <", line)
 
 
 class Link:
@@ -78,7 +100,7 @@ class Link:
             if time.monotonic() - self._last_heard > _HEARTBEAT_SECONDS and self._lock.acquire(blocking=False):
                 try:
                     with contextlib.suppress(DevprofError, KeyboardInterrupt):
-                        self.call(AgentRequest(PING))
+                        self.call(AgentRequest(_LinkOp.PING))
                 finally:
                     self._lock.release()
 
@@ -93,6 +115,7 @@ class Link:
 
     def _send(self, request: AgentRequest, number: int) -> _Sent:
         frame = frames.encode(number.to_bytes(2, "little") + bytes([request.operation]) + request.payload)
+        debug_log.log_event("agent > %s #%d, %d bytes", request.operation.name, number, len(request.payload))
         self.channel.write(frame)
         self.bytes_written += len(frame)
         return _Sent(number, request, len(frame) + request.reply_bytes)
@@ -107,6 +130,7 @@ class Link:
                 self._inbox.append(frame)
                 self._last_heard, self._panic = time.monotonic(), None
         if other:
+            _log_other(other)
             recent = self.console[-200:] + other
             self.console = (self.console + other)[-_CONSOLE_KEPT:]
             if _REBOOT.search(recent) and not self._panic and not _PANIC.search(recent):
@@ -179,7 +203,7 @@ class Link:
             patience = patience or Deadline(SILENCE_SECONDS + allowance)
             if not self._await_frame(pending, pings, patience):
                 pings += 1
-                pending.append(self._send(AgentRequest(PING, key=-1, reply_bytes=9), self._next_number()))
+                pending.append(self._send(AgentRequest(_LinkOp.PING, key=-1, reply_bytes=9), self._next_number()))
                 continue
             frame = self._inbox.popleft()
             answered = int.from_bytes(frame[:2], "little") & 0x7FFF
@@ -189,8 +213,11 @@ class Link:
                     continue
                 self._adapt(sent, lost=sent.number != answered)
                 if sent.number == answered:
-                    on_reply(sent.request, Reply(frame[2], frame[3:]))
+                    reply = Reply(frame[2], frame[3:])
+                    _log_reply(sent, reply)
+                    on_reply(sent.request, reply)
                 else:
+                    debug_log.log_event("agent: %s #%d or its reply was lost", sent.request.operation.name, sent.number)
                     lost.append(sent.request)
             if all(sent.request.key < 0 for sent in pending) and not pings:
                 pending.clear()

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from devprof.base.deadline import Deadline
+from devprof.base.debug_log import log_command
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.shell import MOST_REPLY, Channel, CommandShell
@@ -60,7 +61,15 @@ class SocketChannel:
 class ProcessChannel(SocketChannel):
     """In a session of its own: Ctrl-C reaches devprof alone, which then ends things in order."""
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None, errors: int = subprocess.STDOUT) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str] | None,
+        errors: int = subprocess.STDOUT,
+        *,
+        private: bool = False,
+    ) -> None:
+        log_command(command, private=private)
         ours, theirs = socket.socketpair()
         super().__init__(ours)
         with theirs:

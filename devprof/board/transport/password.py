@@ -2,6 +2,7 @@
 
 import os
 
+from devprof.base.debug_log import conceal
 from devprof.base.progress import Task
 from devprof.errors import AccessError
 from devprof.target import Target
@@ -19,6 +20,7 @@ class PasswordSource:
         self.variable = variable
         self.known = known
         self._asked = False
+        conceal(known or "")
 
     @classmethod
     def for_board(cls, target: Target, task: Task, known: str | None = None) -> "PasswordSource":
@@ -36,6 +38,7 @@ class PasswordSource:
         if self.known is None and not self._asked:
             self._asked = True
             self.known = self._task.progress.ask_password(f"Password for {whose}")
+            conceal(self.known or "")
         return self.known
 
     def refusal(self, whose: str, alternative: str = "") -> AccessError:

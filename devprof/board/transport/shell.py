@@ -6,6 +6,7 @@ import secrets
 from typing import Protocol
 
 from devprof.base.deadline import Deadline
+from devprof.base.debug_log import log_text
 from devprof.base.text import decode_output
 from devprof.errors import BoardError, DiskFull, LinkLost
 
@@ -65,6 +66,7 @@ class CommandShell(Shell):
     def end_input(self, channel: Channel) -> None: ...
 
     def _run(self, script: str, data: bytes = b"") -> str:
+        log_text("script", script)
         # The marks leave out whatever a login script prints.
         mark = secrets.token_hex(4)
         channel = self.spawn(f"echo {mark};({script}) 2>&1;echo {mark}")
@@ -74,7 +76,9 @@ class CommandShell(Shell):
             reply = _read_until(channel, re.compile(rf"{mark}\n(.*){mark}\n".encode(), re.DOTALL))
         finally:
             channel.close()
-        return decode_output(reply[1])
+        output = decode_output(reply[1])
+        log_text("output", output)
+        return output
 
     def query(self, script: str) -> str:
         return self._run(script)
@@ -86,7 +90,9 @@ class CommandShell(Shell):
             )
 
     def start_agent(self, path: str) -> Channel:
-        channel = self.spawn(f"exec {word(path)} serve")
+        script = f"exec {word(path)} serve"
+        log_text("script", script)
+        channel = self.spawn(script)
         try:
             _read_until(channel, re.compile(AGENT_READY))
         except BaseException:

@@ -4,6 +4,7 @@ import re
 import time
 
 from devprof.base.deadline import Deadline
+from devprof.base.debug_log import StreamLog, log_event
 from devprof.base.text import decode_output, strip_escapes
 from devprof.board.transport.shell import MOST_REPLY, Channel
 
@@ -12,15 +13,38 @@ _LONGEST_ECHO_SECONDS = 60
 
 
 class Console:
+    """A serial line to a terminal, with what has come since the last typing. `rate` is in bytes a second."""
+
     def __init__(self, channel: Channel, rate: float) -> None:
         self.channel = channel
         self.rate = rate
         self._raw = b""
+        self._sent_log = StreamLog("console >")
+        self._received_log = StreamLog("console <")
+        self._may_echo_password = False
 
     def type(self, text: str) -> None:
         """Forgets what has been received so far."""
+        self._received_log.flush()
+        self._sent_log.add(text.encode())
+        self._sent_log.close()
+        self._may_echo_password = False
+        self._write(text)
+
+    def type_password(self, password: str) -> None:
+        """Types it as a line. The answer is not logged either: a damaged echo could not be recognised."""
+        self._received_log.flush()
+        log_event("console > (a password; neither it nor the answer is shown)")
+        self._may_echo_password = True
+        self._write(password + "\n")
+
+    def _write(self, text: str) -> None:
         self._raw = b""
         self.channel.write(text.encode())
+
+    def end_log(self) -> None:
+        """Logs the last unfinished line."""
+        self._received_log.close()
 
     @property
     def raw(self) -> bytes:
@@ -35,8 +59,11 @@ class Console:
         """Whether anything arrived within `seconds`."""
         deadline = Deadline(seconds)
         while not (data := self.channel.read(deadline.slice)):
+            self._received_log.flush()
             if deadline.passed:
                 return False
+        if not self._may_echo_password:
+            self._received_log.add(data)
         self._raw = (self._raw + data)[-MOST_REPLY:]
         return True
 

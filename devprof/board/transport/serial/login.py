@@ -4,6 +4,7 @@ import re
 import secrets
 
 from devprof.base.deadline import Deadline
+from devprof.base.debug_log import log_event
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
 from devprof.board.transport.password import PasswordSource
@@ -155,10 +156,11 @@ class Login:
         console.settle(0.15, 2)
         if _PASSWORD.search(console.text):
             password = self._passwords.get(whose)
-            console.type((password or "") + "\n")
+            console.type_password(password or "")
             console.expect(r"\n.*\S", 10)
             console.settle(0.15, 2)
         if _REFUSED.search(console.text) or _LOGIN.search(console.text):
+            log_event("the login was refused")
             # Once more, in case the line damaged the name or the password.
             self._refusals += 1
             if self._refusals >= _MOST_REFUSALS:

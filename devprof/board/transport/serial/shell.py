@@ -10,6 +10,7 @@ import re
 import secrets
 
 from devprof.base.deadline import uninterrupted
+from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import Console
@@ -74,6 +75,7 @@ class SerialShell(Shell):
         self.busy = False
         try:
             self._console = Console(open_port(target, task, self._stack), self.rate)
+            self._stack.callback(self._console.end_log)
             self._login = Login(self._console, target, task, passwords)
             self._login.listen_first()
             self._stack.callback(self._leave)  # no sooner, since a key would stop a bootloader's countdown
@@ -85,6 +87,7 @@ class SerialShell(Shell):
     def _launch(self, script: str, awaited: str, quiet: float = 1.5) -> re.Match[str]:
         """Starts `script`, again if need be, until `awaited` shows in its output."""
         assert "'" not in script
+        log_text("script", script)
         console = self._console
         # A copy that reaches the shell whole is a comment. The last part of one that a stray line
         # end has cut in two has an open quote, so the shell does not run that either.

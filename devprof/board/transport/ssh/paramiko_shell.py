@@ -12,6 +12,7 @@ from typing import Any
 
 import paramiko
 
+from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.board.transport.local import WRITE_SECONDS, ProcessChannel
 from devprof.board.transport.password import PasswordSource
@@ -97,7 +98,8 @@ class SshShell(CommandShell):
                 transport = self._jump_host(endpoint.jump, depth)
                 return transport.open_channel("direct-tcpip", (endpoint.host, endpoint.port), ("", 0), timeout=seconds)
             if endpoint.proxy_command:
-                proxy = ProcessChannel(["/bin/sh", "-c", f"exec {endpoint.proxy_command}"], None, subprocess.DEVNULL)
+                command = ["/bin/sh", "-c", f"exec {endpoint.proxy_command}"]
+                proxy = ProcessChannel(command, None, subprocess.DEVNULL, private=True)
                 self._stack.callback(proxy.close)
                 return proxy.socket
             connection = self._stack.enter_context(socket.create_connection((endpoint.host, endpoint.port), seconds))
@@ -110,6 +112,7 @@ class SshShell(CommandShell):
             ) from error
 
     def _handshake(self, endpoint: Endpoint, route: Any) -> paramiko.Transport:
+        log_text("ssh handshake with", str(endpoint))
         transport = paramiko.Transport(route)
         self._stack.callback(transport.close)
         seconds = transport.banner_timeout = transport.handshake_timeout = self._target.connect_timeout
@@ -146,6 +149,7 @@ class SshShell(CommandShell):
             yield from self._stack.enter_context(contextlib.closing(paramiko.Agent())).get_keys()
 
     def _log_in(self, transport: paramiko.Transport, endpoint: Endpoint, passwords: PasswordSource) -> None:
+        log_text("ssh login at", transport.remote_version)
         transport.auth_timeout = max(30, self._target.connect_timeout)
         try:
             methods = self._try_blank_password(transport, endpoint.user)
