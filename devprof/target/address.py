@@ -28,6 +28,11 @@ class Address(NamedTuple):
         return int(self.option("baud") or 115200)
 
 
+def url_host(host: str) -> str:
+    """A host as it stands in a URL, where an IPv6 address has brackets."""
+    return f"[{host}]" if ":" in host else host
+
+
 def parse_address(url: str) -> Address:
     """Raises InputError for a URL that is unknown, incomplete or unsafe, or that holds a password."""
     shown = without_password(url)

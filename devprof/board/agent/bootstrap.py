@@ -15,7 +15,10 @@ _USUAL_ROOTS = '/tmp /var/tmp "$HOME" /dev/shm /run'
 
 
 class Identity(NamedTuple):
-    """`roots` are the writable candidates for the work folder's parent; `agents` the paths of those installed."""
+    """What a board's shell tells of it.
+
+    `roots` are the writable candidates for the work folder's parent; `agents` the paths of those installed.
+    """
 
     abi: Abi
     uid: str
@@ -23,29 +26,42 @@ class Identity(NamedTuple):
     agents: list[str]
 
 
-def identify(shell: Shell, work_root: str | None) -> Identity:
-    """The ABI is that of /bin/sh: `uname` describes the kernel, which may be 64-bit under a 32-bit system."""
-    roots = word(work_root) if work_root else _USUAL_ROOTS
-    output = shell.query(
+def _identity_script(work_root: str | None) -> str:
+    """Prints the ELF header of /bin/sh in octal, then lines that start with `uid`, `root` and `agent`."""
+    script = (
         "dd if=/bin/sh bs=40 count=1 2>&-|(od -v -b||hexdump -v -b);"
         'while read k u x&&[ $k != Uid: ];do :;done</proc/self/status;echo "uid $u";'
-        + (f"mkdir -p {roots};" if work_root else "")
-        + f'for r in {roots};do [ -d "$r" -a -w "$r" ]&&echo "root $r";d=$r/devprof-$u;'
+    )
+    roots = _USUAL_ROOTS
+    if work_root:
+        roots = word(work_root)
+        script += f"mkdir -p {roots};"
+    return script + (
+        f'for r in {roots};do [ -d "$r" -a -w "$r" ]&&echo "root $r";d=$r/devprof-$u;'
         'for a in "$d"/agent-*;do [ -O "$d" -a ! -L "$d" -a -x "$a" ]&&echo "agent $a";done;done'
     )
-    dump = [value for line in re.findall(r"^[0-9a-f]{7} (.*)", output, re.MULTILINE) for value in line.split()]
-    abi = abi_of(bytes(int(value, 8) for value in dump if re.fullmatch("[0-3][0-7]{2}", value)))
+
+
+def _dumped_bytes(output: str) -> bytes:
+    """The bytes that `od -b` or `hexdump -b` shows."""
+    rows = re.findall(r"^[0-9a-f]{7} (.*)", output, re.MULTILINE)
+    return bytes(int(value, 8) for value in " ".join(rows).split() if re.fullmatch("[0-3][0-7]{2}", value))
+
+
+def identify(shell: Shell, work_root: str | None) -> Identity:
+    """The ABI is that of /bin/sh: `uname` describes the kernel, which may be 64-bit under a 32-bit system."""
+    output = shell.query(_identity_script(work_root))
+    abi = abi_of(_dumped_bytes(output))
     uid = re.search(r"^uid (\d+)", output, re.MULTILINE)
     if abi is None or uid is None:
-        raise BoardError(
-            f"Cannot tell what the board is; its shell said: {output.strip()[:300]}", "It needs /proc, dd and od."
-        )
-    found = {kind: re.findall(rf"^{kind} (/.*)", output, re.MULTILINE) for kind in ("root", "agent")}
-    if not found["root"]:
-        raise BoardError(
-            f"The login cannot write to {work_root or _USUAL_ROOTS}.", "Set work_root to a folder that it can write to."
-        )
-    return Identity(abi, uid[1], list(dict.fromkeys(found["root"])), found["agent"])
+        message = f"Cannot tell what the board is; its shell said: {output.strip()[:300]}"
+        raise BoardError(message, "It needs /proc, dd and od.")
+    roots = re.findall(r"^root (/.*)", output, re.MULTILINE)
+    if not roots:
+        message = f"The login cannot write to {work_root or _USUAL_ROOTS}."
+        raise BoardError(message, "Set work_root to a folder that it can write to.")
+    agents = re.findall(r"^agent (/.*)", output, re.MULTILINE)
+    return Identity(abi, uid[1], list(dict.fromkeys(roots)), agents)
 
 
 def _choose_folder(shell: Shell, identity: Identity) -> str:
@@ -63,23 +79,29 @@ def _choose_folder(shell: Shell, identity: Identity) -> str:
     )
 
 
+def _install(shell: Shell, program: bytes, folder: str, name: str) -> str:
+    """The agent gets its name only once it has run, so that no later session finds half of one. Returns its path."""
+    path, draft = f"{folder}/{name}", f"{folder}/new-{secrets.token_hex(4)}"
+    shell.put(draft, program)
+    output = shell.query(
+        f'd={word(draft)};p={word(path)};chmod 700 "$d"&&"$d"&&mv "$d" "$p";rm -f "$d";"$p"&&echo works'
+    )
+    if "works" not in output.split():
+        message = f"devprof's agent does not run on the board: {output.strip()[:200]}"
+        raise BoardError(message, "Check the target's toolchain.")
+    return path
+
+
 def start_agent(shell: Shell, identity: Identity, program: bytes, task: Task) -> tuple[Agent, str, int]:
     """Returns the agent, the work folder, and the size of the agent if it had to be sent."""
     digest = hashlib.sha256(program).digest()
     name = f"agent-{digest.hex()[:8]}"
-    path, sent = next((path for path in identity.agents if path.endswith("/" + name)), None), 0
+    path = next((path for path in identity.agents if path.endswith("/" + name)), None)
+    sent = 0
     if path is None:
         task.stage("connect", "sending the agent")
-        path, sent = f"{_choose_folder(shell, identity)}/{name}", len(program)
-        draft = f"{path.removesuffix(name)}new-{secrets.token_hex(4)}"
-        shell.put(draft, program)
-        output = shell.query(
-            f'd={word(draft)};p={word(path)};chmod 700 "$d"&&"$d"&&mv "$d" "$p";rm -f "$d";"$p"&&echo works'
-        )
-        if "works" not in output.split():
-            raise BoardError(
-                f"devprof's agent does not run on the board: {output.strip()[:200]}", "Check the target's toolchain."
-            )
+        path = _install(shell, program, _choose_folder(shell, identity), name)
+        sent = len(program)
     agent = Agent(shell.start_agent(path), shell.rate)
     try:
         if sent and agent.digests({path: sent})[path] != (sent, digest):

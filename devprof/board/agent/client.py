@@ -11,13 +11,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from devprof.base.debug_log import conceal
+from devprof.base.ranges import Range
 from devprof.base.text import decode_output
-from devprof.board.agent.link import AgentRequest, Link, Reply
+from devprof.board.agent.link import AgentRequest, Link, OnReply, Reply
 from devprof.board.transport.shell import Channel
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError
 
 FOLDER = 0xFFFFFFFF
 _MOST_ENTRIES = 100_000
+_MOST_READ = 1 << 20
+_TMPFS, _RAMFS = 0x01021994, 0x858458F6
 _MOST_COMMAND_BYTES = 32_000
 # The slowest that a board is expected to hash or unpack.
 _BYTES_A_SECOND = 200_000
@@ -26,6 +29,8 @@ _VALUE_PIECE = re.compile(r"[^=#\x00-\x1f\x7f]{4,}")
 
 
 class Op(enum.IntEnum):
+    """The agent's operations, in the order of its own list."""
+
     HELLO = 1
     QUIT = enum.auto()
     DIGEST = enum.auto()
@@ -47,11 +52,15 @@ class Op(enum.IntEnum):
 
 
 class Space(NamedTuple):
+    """A file system on the board. `free_bytes` is None if it has no limit of its own."""
+
     in_ram: bool
     free_bytes: int | None
 
 
 class JobStatus(NamedTuple):
+    """The state of the program that the agent started last."""
+
     running: bool
     timed_out: bool
     write_errno: int
@@ -64,11 +73,17 @@ class JobStatus(NamedTuple):
     microseconds: int
 
 
+def _packed(value: int | str | bytes) -> bytes:
+    if isinstance(value, int):
+        return struct.pack("<I", value)
+    if isinstance(value, str):
+        return os.fsencode(value) + b"\0"
+    return value
+
+
 def pack(*values: int | str | bytes) -> bytes:
-    return b"".join(
-        struct.pack("<I", v) if isinstance(v, int) else os.fsencode(v) + b"\0" if isinstance(v, str) else v
-        for v in values
-    )
+    """A payload: numbers in 32 bits, strings ended by a NUL, and bytes as they are."""
+    return b"".join(map(_packed, values))
 
 
 def unpack(layout: str, data: bytes) -> tuple[Any, ...]:
@@ -78,6 +93,7 @@ def unpack(layout: str, data: bytes) -> tuple[Any, ...]:
 
 
 def checked(reply: Reply, doing: str) -> bytes:
+    """The reply's data, or an error that says that the board cannot do `doing`."""
     if reply.errno in (errno.ENOSPC, errno.EDQUOT):
         raise DiskFull(
             f"The board's disk is full: cannot {doing}.",
@@ -90,6 +106,15 @@ def checked(reply: Reply, doing: str) -> bytes:
     return reply.data
 
 
+def _listed(data: bytes) -> Iterator[tuple[str, int]]:
+    """The names and sizes in a reply to LIST, but for names that would lead out of the folder."""
+    while len(data) > 4:
+        name, _, rest = data[4:].partition(b"\0")
+        if name not in (b"", b".", b"..") and b"/" not in name:
+            yield os.fsdecode(name), unpack("<I", data)[0]
+        data = rest
+
+
 def _conceal_values(variables: Mapping[str, str]) -> None:
     """Requests are logged without their contents, but a board may print or echo a value on its console."""
     for value in variables.values():
@@ -98,6 +123,8 @@ def _conceal_values(variables: Mapping[str, str]) -> None:
 
 
 class Agent:
+    """A running agent on a board. `rate` is that of a slow line, in bytes a second."""
+
     def __init__(self, channel: Channel, rate: float | None) -> None:
         self.link = Link(channel, rate)
         # A killed devprof closes an SSH connection, but says nothing on a serial line.
@@ -124,11 +151,13 @@ class Agent:
 
     def digests(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, bytes] | None]:
         """The size and SHA-256 of each file; `sizes` are the expected ones."""
-        replies = self.link.calls(
-            [AgentRequest(Op.DIGEST, pack(path), 44, size / _BYTES_A_SECOND) for path, size in sizes.items()]
-        )
-        found = (None if reply.errno else unpack("<I32s", reply.data) for reply in replies)
-        return {path: pair and (pair[0], pair[1]) for path, pair in zip(sizes, found, strict=True)}
+        requests = [AgentRequest(Op.DIGEST, pack(path), 44, size / _BYTES_A_SECOND) for path, size in sizes.items()]
+        found: dict[str, tuple[int, bytes] | None] = dict.fromkeys(sizes)
+        for path, reply in zip(sizes, self.link.calls(requests), strict=True):
+            if not reply.errno:
+                size, digest = unpack("<I32s", reply.data)
+                found[path] = size, digest
+        return found
 
     def select(self, path: str, *, writable: bool = False, wanted: int = 0) -> tuple[int, bytes] | None:
         """Chooses the file for `read_selected` and for writes. Returns its size and first bytes."""
@@ -137,24 +166,22 @@ class Agent:
             return None
         return unpack("<I", checked(reply, f"create {path}"))[0], reply.data[4:]
 
-    def each_block(
-        self,
-        ranges: list[tuple[int, int]],
-        make: Callable[[int, int], AgentRequest],
-        on_done: Callable[[AgentRequest, Reply], None],
-    ) -> None:
-        """Streams a request for each block of `ranges`; lost ones go again, in the size that now suits the line."""
-        lengths: dict[int, int] = {}
+    def each_block(self, ranges: list[Range], make: Callable[[int, int], AgentRequest], on_done: OnReply) -> None:
+        """Streams a request for each block of `ranges`; lost ones go again, in the size that now suits the line.
 
-        def requests(ranges: list[tuple[int, int]]) -> Iterator[AgentRequest]:
+        `make` gets a block's start and length, which `on_done` finds in the request's `key` and `length`.
+        """
+
+        def requests(ranges: list[Range]) -> Iterator[AgentRequest]:
             for start, end in ranges:
                 while start < end:
-                    lengths[start] = min(self.link.block_bytes, end - start)
-                    yield make(start, lengths[start])._replace(key=start)
-                    start += lengths[start]
+                    length = min(self.link.block_bytes, end - start)
+                    yield make(start, length)._replace(key=start, length=length)
+                    start += length
 
         while ranges:
-            ranges = [(lost.key, lost.key + lengths[lost.key]) for lost in self.link.stream(requests(ranges), on_done)]
+            lost = self.link.stream(requests(ranges), on_done)
+            ranges = [(request.key, request.key + request.length) for request in lost]
 
     def read_selected(self, start: int, end: int) -> bytes:
         blocks: dict[int, bytes] = {}
@@ -181,14 +208,10 @@ class Agent:
         entries: dict[str, int] = {}
         for _ in range(_MOST_ENTRIES):
             room, before = self.link.block_bytes - 64, len(entries)
-            data = self.call(Op.LIST, folder, len(entries), room, reply_bytes=room).data
-            more = len(data) + 3 >= room
-            while len(data) > 4:
-                name, _, rest = data[4:].partition(b"\0")
-                if name not in (b"", b".", b"..") and b"/" not in name:
-                    entries[os.fsdecode(name)] = unpack("<I", data)[0]
-                data = rest
-            if not more or len(entries) == before or len(entries) > _MOST_ENTRIES:
+            data = self.call(Op.LIST, folder, before, room, reply_bytes=room).data
+            entries.update(_listed(data))
+            reply_was_full = len(data) + 3 >= room
+            if not reply_was_full or len(entries) == before or len(entries) > _MOST_ENTRIES:
                 break
         return entries
 
@@ -203,23 +226,26 @@ class Agent:
 
     def remove(self, paths: Sequence[str]) -> None:
         """Files, and folders that are empty by their turn."""
-        for path, reply in zip(
-            paths, self.link.calls([AgentRequest(Op.REMOVE, pack(path)) for path in paths]), strict=True
-        ):
+        replies = self.link.calls([AgentRequest(Op.REMOVE, pack(path)) for path in paths])
+        for path, reply in zip(paths, replies, strict=True):
             if reply.errno:
                 self.call(Op.REMOVE, path)
 
     def space(self, path: str) -> Space:
         kind, block, blocks, free = unpack("<4Q", checked(self.call(Op.SPACE, path), f"examine {path}"))
-        # tmpfs and ramfs; ramfs has no limit of its own, and reports no blocks.
-        return Space(kind & 0xFFFFFFFF in (0x01021994, 0x858458F6), block * free if blocks else None)
+        in_ram = (kind & 0xFFFFFFFF) in (_TMPFS, _RAMFS)
+        if not blocks:  # as on ramfs
+            return Space(in_ram, None)
+        return Space(in_ram, block * free)
 
     # ---- the system
 
     def field(self, path: str, key: str) -> int | None:
         """The sum of the numbers after `key` in a file."""
         reply = self.call(Op.FIELD, path, key)
-        return None if reply.errno else int(unpack("<Q", reply.data)[0])
+        if reply.errno:
+            return None
+        return int(unpack("<Q", reply.data)[0])
 
     def kernel_log(self) -> str:
         size = 1500 if self.link.rate else 16000
@@ -276,19 +302,30 @@ class RemoteFile(io.RawIOBase):
         self._blocks: dict[int, bytes] = {}
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, (0, self._at, self._size)[whence] + offset)
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._at, os.SEEK_END: self._size}
+        self._at = max(0, origins[whence] + offset)
         return self._at
 
     def tell(self) -> int:
         return self._at
 
     def read(self, size: int | None = -1) -> bytes:
-        end = min(self._size, self._at + (size if size is not None and 0 <= size < 1 << 20 else 1 << 20))
-        numbers = range(self._at // self._block, -(-end // self._block))
+        """At most 1 MiB at a time."""
+        if size is None or not 0 <= size < _MOST_READ:
+            size = _MOST_READ
+        end = min(self._size, self._at + size)
+        first, skipped = divmod(self._at, self._block)
+        numbers = range(first, (end + self._block - 1) // self._block)
         if missing := [number for number in numbers if number not in self._blocks]:
-            data = self._agent.read_selected(missing[0] * self._block, min(self._size, (missing[-1] + 1) * self._block))
-            for index, number in enumerate(range(missing[0], missing[-1] + 1)):
-                self._blocks[number] = data[index * self._block : (index + 1) * self._block]
-        data = b"".join(self._blocks[number] for number in numbers)[self._at % self._block :][: max(0, end - self._at)]
+            self._fetch(missing[0], missing[-1])
+        whole_blocks = b"".join(self._blocks[number] for number in numbers)
+        data = whole_blocks[skipped : skipped + max(0, end - self._at)]
         self._at += len(data)
         return data
+
+    def _fetch(self, first: int, last: int) -> None:
+        """Fetches a run of blocks, by their numbers, in one stream."""
+        data = self._agent.read_selected(first * self._block, min(self._size, (last + 1) * self._block))
+        for number in range(first, last + 1):
+            start = (number - first) * self._block
+            self._blocks[number] = data[start : start + self._block]

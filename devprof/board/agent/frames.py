@@ -10,14 +10,27 @@ _PRINTABLE = re.compile(rb"[ -~\t\r\x1b]*")
 _LARGEST = 80_000
 
 
+def _escape(byte: int) -> bytes:
+    return bytes([ord("="), byte ^ 0x40])
+
+
 def encode(body: bytes) -> bytes:
     data = body + zlib.crc32(body).to_bytes(4, "little")
     for special in b"=#\r\n":
-        data = data.replace(bytes([special]), bytes([ord("="), special ^ 0x40]))
+        data = data.replace(bytes([special]), _escape(special))
     # Short frames are the ones that could reach a shell, where control characters act.
     if len(body) < 64:
-        data = _CONTROL.sub(lambda match: bytes([ord("="), match[0][0] ^ 0x40]), data)
+        data = _CONTROL.sub(lambda match: _escape(match[0][0]), data)
     return b"#" + data + b"#"
+
+
+def _sound_body(part: bytes) -> bytes | None:
+    """The body of what stood between two '#'; None if it is no frame, or a damaged one."""
+    data = _ESCAPED.sub(lambda match: bytes([match[1][0] ^ 0x40]), part)
+    body, checksum = data[:-4], data[-4:]
+    if len(body) >= 3 and zlib.crc32(body) == int.from_bytes(checksum, "little"):
+        return body
+    return None
 
 
 class Decoder:
@@ -27,18 +40,23 @@ class Decoder:
         self._pending = b""
 
     def feed(self, data: bytes) -> tuple[list[bytes], bytes]:
+        """The bodies of the frames that `data` completes, and the bytes that are now known to be none."""
         *parts, self._pending = (self._pending + data).split(b"#")
         frames, other = [], b""
         for part in filter(None, parts):
-            body = _ESCAPED.sub(lambda match: bytes([match[1][0] ^ 0x40]), part)
-            if len(body) >= 7 and zlib.crc32(body[:-4]) == int.from_bytes(body[-4:], "little"):
-                frames.append(body[:-4])
+            if body := _sound_body(part):
+                frames.append(body)
             else:
                 other += part + b"#"
-        # No frame holds a line end, so all up to the last one is console text.
-        end = len(self._pending) if len(self._pending) > _LARGEST else self._pending.rfind(b"\n") + 1
-        other, self._pending = other + self._pending[:end], self._pending[end:]
-        return frames, other
+        return frames, other + self._take_console_text()
+
+    def _take_console_text(self) -> bytes:
+        """No frame holds a line end, so all up to the last one is console text."""
+        end = self._pending.rfind(b"\n") + 1
+        if len(self._pending) > _LARGEST:
+            end = len(self._pending)
+        text, self._pending = self._pending[:end], self._pending[end:]
+        return text
 
 
 def console_lines(other: bytes) -> list[bytes]:

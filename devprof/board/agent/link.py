@@ -13,7 +13,7 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from devprof.base import debug_log
@@ -27,6 +27,11 @@ SILENCE_SECONDS = 15.0
 _HEARTBEAT_SECONDS = 2.0
 _MOST_LOSSES_IN_A_ROW = 100
 _CONSOLE_KEPT = 1 << 16
+_PANIC_SECONDS = 3
+_SMALLEST_BLOCK, _LARGEST_SLOW_BLOCK, _FAST_BLOCK = 128, 2048, 32768
+# A reply has its request's number, with the top bit set. Number 0 is the agent's own news.
+_NUMBER_BITS = 0x7FFF
+_NEWS = b"\0\x80"
 _REBOOT = re.compile(
     rb"\n\r?(U-Boot (SPL )?20\d\d|(\[[ \d.]+\] )?(Booting Linux|Linux version \d|reboot: Restarting))[^\n]*\n"
 )
@@ -40,24 +45,82 @@ class _LinkOp(enum.IntEnum):
 
 
 class AgentRequest(NamedTuple):
-    """`reply_bytes` and `seconds` say how long a reply may take. `key` is the caller's own."""
+    """An operation for the agent. `reply_bytes` and `seconds` say how long its reply may take.
+
+    `key` and `length` are the caller's own, by which it knows a request that comes back to it.
+    """
 
     operation: enum.IntEnum
     payload: bytes = b""
     reply_bytes: int = 32
     seconds: float = 0
     key: int = 0
+    length: int = 0
 
 
 class Reply(NamedTuple):
+    """The agent's answer. `errno` is 0 on success."""
+
     errno: int
     data: bytes
 
 
+OnReply = Callable[[AgentRequest, Reply], None]
+
+# Sent when nothing comes, for the sake of any reply at all. No caller hears of it.
+_NUDGE = AgentRequest(_LinkOp.PING, reply_bytes=9)
+
+
 class _Sent(NamedTuple):
+    """A request under way. `size` is the bytes that it and its reply put on the line."""
+
     number: int
     request: AgentRequest
     size: int
+
+
+class _InFlight:
+    """The unanswered requests of one stream, oldest first."""
+
+    def __init__(self, rate: float | None) -> None:
+        self.pending: deque[_Sent] = deque()
+        # How many have been sent since the last reply.
+        self.nudges = 0
+        self._rate = rate
+        self._patience: Deadline | None = None
+        self._window = min(max(5000, rate * 0.4), 16_000) if rate else 150_000
+
+    @property
+    def _size(self) -> int:
+        return sum(sent.size for sent in self.pending)
+
+    @property
+    def has_room(self) -> bool:
+        return not self.nudges and self._size < self._window
+
+    @property
+    def quiet_seconds(self) -> float:
+        """The silence after which a nudge is due."""
+        travel = self._size / self._rate if self._rate else 2
+        return min(0.1 * 2.0**self.nudges, 1.5) + travel
+
+    def patience(self) -> Deadline:
+        """When the board counts as dead. It runs from the first wait after a reply."""
+        if self._patience is None:
+            rate = self._rate or 50_000
+            allowance = sum(sent.request.seconds + sent.size / rate for sent in self.pending)
+            self._patience = Deadline(SILENCE_SECONDS + allowance)
+        return self._patience
+
+    def take_through(self, number: int) -> Iterator[_Sent]:
+        """Removes and yields the caller's requests up to the one with `number`, if that is under way."""
+        while any(sent.number == number for sent in self.pending):
+            sent = self.pending.popleft()
+            self._patience, self.nudges = None, 0
+            if sent.request is not _NUDGE:
+                yield sent
+        if not self.nudges and all(sent.request is _NUDGE for sent in self.pending):
+            self.pending.clear()
 
 
 def _log_reply(sent: _Sent, reply: Reply) -> None:
@@ -75,16 +138,18 @@ def _log_other(other: bytes) -> None:
 
 
 class Link:
+    """The host's end of the line to an agent. `rate` is in bytes a second, or None for a fast and reliable line."""
+
     def __init__(self, channel: Channel, rate: float | None) -> None:
         self.channel, self.rate = channel, rate
-        self.block_bytes = 2048 if rate else 32768
+        self.block_bytes = _LARGEST_SLOW_BLOCK if rate else _FAST_BLOCK
         self.bytes_written = 0
         # Everything on the line that was no frame, such as kernel messages.
         self.console = b""
         self.failure: LinkLost | None = None
         self._decoder = frames.Decoder()
         self._inbox: deque[bytes] = deque()
-        self._number = random.randrange(1, 0x7FFF)
+        self._number = random.randrange(1, _NUMBER_BITS)
         self._lock = threading.RLock()
         self._last_heard = time.monotonic()
         self._losses = self._clean_bytes = 0
@@ -110,7 +175,7 @@ class Link:
         self._heart.join()
 
     def _next_number(self) -> int:
-        self._number = self._number % 0x7FFF + 1
+        self._number = self._number % _NUMBER_BITS + 1
         return self._number
 
     def _send(self, request: AgentRequest, number: int) -> _Sent:
@@ -130,97 +195,109 @@ class Link:
                 self._inbox.append(frame)
                 self._last_heard, self._panic = time.monotonic(), None
         if other:
-            _log_other(other)
-            recent = self.console[-200:] + other
-            self.console = (self.console + other)[-_CONSOLE_KEPT:]
-            if _REBOOT.search(recent) and not self._panic and not _PANIC.search(recent):
-                raise LinkLost("The board rebooted.", "Check its power supply and its watchdog.", "board-rebooted")
-            if b"\ndevprof-agent-gone" in recent:
-                raise LinkLost("devprof's agent on the board has ended.", "Try again.")
-            if match := _PANIC.search(recent):
-                self._panic = match[0]
+            self._watch_console(other)
         return bool(data)
 
-    def _await_frame(self, pending: deque[_Sent], pings: int, patience: Deadline) -> bool:
-        travel = sum(sent.size for sent in pending) / self.rate if self.rate else 2
-        quiet = min(0.1 * 2**pings, 1.5) + travel
+    def _watch_console(self, other: bytes) -> None:
+        """Keeps what was no frame, and looks there for the end of the board or its agent."""
+        _log_other(other)
+        recent = self.console[-200:] + other
+        self.console = (self.console + other)[-_CONSOLE_KEPT:]
+        panic = _PANIC.search(recent)
+        if _REBOOT.search(recent) and not self._panic and not panic:
+            raise LinkLost("The board rebooted.", "Check its power supply and its watchdog.", "board-rebooted")
+        if b"\ndevprof-agent-gone" in recent:
+            raise LinkLost("devprof's agent on the board has ended.", "Try again.")
+        if panic:
+            self._panic = panic[0]
+
+    def _check_alive(self, patience: Deadline) -> None:
+        if self._panic and time.monotonic() - self._last_heard > _PANIC_SECONDS:
+            message = f"The board's kernel has stopped: {decode_output(self._panic)}"
+            hint = "Power-cycle the board; console.txt in the run folder has its last words."
+            raise LinkLost(message, hint, "kernel-panic")
+        if patience.passed:
+            raise LinkLost(f"The board has not answered for {patience.seconds:.0f} s.")
+
+    def _await_frame(self, flight: _InFlight) -> bool:
+        """False once the line has been quiet, or busy with other things, for too long."""
+        patience, quiet = flight.patience(), flight.quiet_seconds
         timer, longest = Deadline(quiet), Deadline(quiet + 2)
         while not self._inbox:
-            if self._panic and time.monotonic() - self._last_heard > 3:
-                message = f"The board's kernel has stopped: {decode_output(self._panic)}"
-                raise LinkLost(
-                    message, "Power-cycle the board; console.txt in the run folder has its last words.", "kernel-panic"
-                )
-            if patience.passed:
-                raise LinkLost(f"The board has not answered for {patience.seconds:.0f} s.")
+            self._check_alive(patience)
             if timer.passed or longest.passed:
                 return False
             if self._receive(timer.slice):
                 timer = Deadline(quiet)
         return True
 
-    def _adapt(self, sent: _Sent, *, lost: bool) -> None:
-        """Smaller blocks after a loss, larger ones after a clean stretch."""
-        self._losses = self._losses + 1 if lost else 0
+    def _count_loss(self, sent: _Sent) -> None:
+        """A slow line gets smaller blocks after each loss."""
+        debug_log.log_event("agent: %s #%d or its reply was lost", sent.request.operation.name, sent.number)
+        self._losses += 1
         if self._losses > _MOST_LOSSES_IN_A_ROW:
-            raise LinkLost(
-                "The line damages nearly everything that is sent.", "Check the cable, or lower the baud rate."
-            )
-        self._clean_bytes = 0 if lost else self._clean_bytes + sent.size
-        if self.rate and lost:
-            self.block_bytes = max(128, self.block_bytes * 3 // 4)
-        elif self.rate and self._clean_bytes > 8 * self.block_bytes:
-            self.block_bytes, self._clean_bytes = min(2048, self.block_bytes * 3 // 2), 0
+            hint = "Check the cable, or lower the baud rate."
+            raise LinkLost("The line damages nearly everything that is sent.", hint)
+        self._clean_bytes = 0
+        if self.rate:
+            self.block_bytes = max(_SMALLEST_BLOCK, self.block_bytes * 3 // 4)
+
+    def _count_success(self, sent: _Sent) -> None:
+        """A slow line gets larger blocks after a clean stretch."""
+        self._losses = 0
+        self._clean_bytes += sent.size
+        if self.rate and self._clean_bytes > 8 * self.block_bytes:
+            self.block_bytes = min(_LARGEST_SLOW_BLOCK, self.block_bytes * 3 // 2)
+            self._clean_bytes = 0
 
     def stream(
-        self,
-        requests: Iterable[AgentRequest],
-        on_reply: Callable[[AgentRequest, Reply], None],
-        number: int | None = None,
+        self, requests: Iterable[AgentRequest], on_reply: OnReply, number: int | None = None
     ) -> list[AgentRequest]:
         """Sends without waiting for each reply, and returns the requests that got none."""
         with self._lock:
             if self.failure:
                 raise self.failure
             try:
-                return self._stream(requests, on_reply, number)
+                return self._stream(iter(requests), on_reply, number)
             except LinkLost as error:
                 self.failure = error
                 raise
 
-    def _stream(
-        self, requests: Iterable[AgentRequest], on_reply: Callable[[AgentRequest, Reply], None], number: int | None
-    ) -> list[AgentRequest]:
-        waiting, pending, lost, pings = iter(requests), deque[_Sent](), list[AgentRequest](), 0
-        window = min(max(5000, self.rate * 0.4), 16_000) if self.rate else 150_000
-        patience = None
+    def _stream(self, waiting: Iterator[AgentRequest], on_reply: OnReply, number: int | None) -> list[AgentRequest]:
+        flight = _InFlight(self.rate)
+        lost: list[AgentRequest] = []
         while True:
-            while not pings and sum(sent.size for sent in pending) < window and (request := next(waiting, None)):
-                pending.append(self._send(request, number or self._next_number()))
-            if not pending:
+            self._fill_window(flight, waiting, number)
+            if not flight.pending:
                 return lost
-            allowance = sum(sent.request.seconds + sent.size / (self.rate or 50_000) for sent in pending)
-            patience = patience or Deadline(SILENCE_SECONDS + allowance)
-            if not self._await_frame(pending, pings, patience):
-                pings += 1
-                pending.append(self._send(AgentRequest(_LinkOp.PING, key=-1, reply_bytes=9), self._next_number()))
-                continue
-            frame = self._inbox.popleft()
-            answered = int.from_bytes(frame[:2], "little") & 0x7FFF
-            while any(sent.number == answered for sent in pending):
-                sent, patience, pings = pending.popleft(), None, 0
-                if sent.request.key < 0:
-                    continue
-                self._adapt(sent, lost=sent.number != answered)
-                if sent.number == answered:
-                    reply = Reply(frame[2], frame[3:])
-                    _log_reply(sent, reply)
-                    on_reply(sent.request, reply)
-                else:
-                    debug_log.log_event("agent: %s #%d or its reply was lost", sent.request.operation.name, sent.number)
-                    lost.append(sent.request)
-            if all(sent.request.key < 0 for sent in pending) and not pings:
-                pending.clear()
+            if self._await_frame(flight):
+                lost += self._take_reply(flight, on_reply)
+            else:
+                flight.nudges += 1
+                flight.pending.append(self._send(_NUDGE, self._next_number()))
+
+    def _fill_window(self, flight: _InFlight, waiting: Iterator[AgentRequest], number: int | None) -> None:
+        while flight.has_room:
+            request = next(waiting, None)
+            if request is None:
+                return
+            flight.pending.append(self._send(request, number or self._next_number()))
+
+    def _take_reply(self, flight: _InFlight, on_reply: OnReply) -> list[AgentRequest]:
+        """Hands on the next reply, and returns the earlier requests, which it shows to be lost."""
+        frame = self._inbox.popleft()
+        answered = int.from_bytes(frame[:2], "little") & _NUMBER_BITS
+        lost = []
+        for sent in flight.take_through(answered):
+            if sent.number == answered:
+                self._count_success(sent)
+                reply = Reply(frame[2], frame[3:])
+                _log_reply(sent, reply)
+                on_reply(sent.request, reply)
+            else:
+                self._count_loss(sent)
+                lost.append(sent.request)
+        return lost
 
     def call(self, request: AgentRequest) -> Reply:
         """Carried out exactly once: the agent knows a repeated request by its number."""
@@ -238,9 +315,13 @@ class Link:
     def calls(self, requests: list[AgentRequest]) -> list[Reply]:
         """Several requests in one round trip. Each must be safe to repeat, in any order."""
         replies: dict[int, Reply] = {}
+
+        def keep(request: AgentRequest, reply: Reply) -> None:
+            replies[request.key] = reply
+
         waiting = [request._replace(key=index) for index, request in enumerate(requests)]
         while waiting:
-            waiting = self.stream(waiting, lambda request, reply: replies.__setitem__(request.key, reply))
+            waiting = self.stream(waiting, keep)
         return [replies[index] for index in range(len(requests))]
 
     def wait_for_news(self, seconds: float) -> None:
@@ -248,7 +329,7 @@ class Link:
         deadline = Deadline(seconds)
         with self._lock:
             try:
-                while not deadline.passed and not any(frame[:2] == b"\0\x80" for frame in self._inbox):
+                while not deadline.passed and not any(frame.startswith(_NEWS) for frame in self._inbox):
                     self._receive(deadline.slice)
             except LinkLost as error:
                 self.failure = error

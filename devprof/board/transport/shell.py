@@ -30,11 +30,27 @@ def word(text: str) -> str:
     """Quotes for a script. Scripts are one line with no single quote, which a serial console relies on."""
     if re.fullmatch(r"[\w/.,+=@:-]+", text, re.ASCII):
         return text
-    escaped = "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}" for b in text.encode())
+    escaped = "".join(map(_printf_character, text.encode()))
     return f'"$(printf "{escaped}")"'
 
 
+def _printf_character(byte: int) -> str:
+    if bytes([byte]).isalnum():
+        return chr(byte)
+    return f"\\{byte:03o}"
+
+
+def write_failure(path: str, complaint: str) -> BoardError:
+    """The error for what a board's shell said when it could not store a file."""
+    message, hint = f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root."
+    if "space" in complaint:
+        return DiskFull(message, hint)
+    return BoardError(message, hint)
+
+
 class Shell(abc.ABC):
+    """A POSIX shell on a board, logged in. `kind` names the transport in results."""
+
     kind: str
     # Bytes a second on a slow line that may damage them; None on a fast and reliable one.
     rate: float | None = None
@@ -85,9 +101,7 @@ class CommandShell(Shell):
 
     def put(self, path: str, data: bytes) -> None:
         if complaint := self._run(f"cat >{word(path)}", data).strip():
-            raise (DiskFull if "space" in complaint else BoardError)(
-                f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root."
-            )
+            raise write_failure(path, complaint)
 
     def start_agent(self, path: str) -> Channel:
         script = f"exec {word(path)} serve"
@@ -101,16 +115,21 @@ class CommandShell(Shell):
         return channel
 
 
+def _last_words(received: bytes) -> str:
+    """A sentence to add to an error, if anything was said."""
+    if not received.strip():
+        return ""
+    return f" It said: {decode_output(received[-200:]).strip()}"
+
+
 def _read_until(channel: Channel, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
     received, deadline = b"", Deadline(SCRIPT_SECONDS)
     while not (match := pattern.search(received)):
-        said = f" It said: {decode_output(received[-200:]).strip()}" if received.strip() else ""
         if deadline.passed or len(received) > MOST_REPLY:
-            raise BoardError(
-                f"The board's shell did not finish a short command.{said}", "Check that a login gives a POSIX shell."
-            )
+            message = "The board's shell did not finish a short command." + _last_words(received)
+            raise BoardError(message, "Check that a login gives a POSIX shell.")
         try:
             received += channel.read(deadline.slice)
         except LinkLost as error:
-            raise LinkLost(error.message + said, error.hint) from None
+            raise LinkLost(error.message + _last_words(received), error.hint) from None
     return match

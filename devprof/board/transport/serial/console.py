@@ -53,7 +53,8 @@ class Console:
     @property
     def text(self) -> str:
         """What has come since the last typing, without escape codes or kernel messages."""
-        return KERNEL_MESSAGE.sub("", strip_escapes(decode_output(self._raw)).replace("\r", "").replace("\0", ""))
+        plain = strip_escapes(decode_output(self._raw)).replace("\r", "").replace("\0", "")
+        return KERNEL_MESSAGE.sub("", plain)
 
     def listen(self, seconds: float) -> bool:
         """Whether anything arrived within `seconds`."""
@@ -68,6 +69,7 @@ class Console:
         return True
 
     def settle(self, quiet: float, limit: float) -> None:
+        """Listens until the line has been silent for `quiet` seconds, or for `limit` seconds in all."""
         deadline = Deadline(limit)
         while self.listen(min(quiet, deadline.remaining)) and not deadline.passed:
             continue

@@ -29,11 +29,21 @@ _BOOTLOADER = re.compile(r"U-Boot|autoboot|Hit any key|barebox|GNU GRUB")
 _KERNEL_STARTED = re.compile(r"Starting kernel|Booting Linux|Linux version|\[ *\d+\.\d{6}\] |login:")
 # A countdown prints once a second.
 _FIRST_LISTEN = 1.1
+_BOOTLOADER_LISTEN = 10
 _MOST_REFUSALS = 2
+_FAILURES_BEFORE_NOISE = 3
+_FAILURES_BEFORE_INTERRUPT = 4
 _LEAVING_SECONDS = 10
 
 
+def _bootloader_spoke_last(said: str) -> bool:
+    ends = [match.end() for match in _BOOTLOADER.finditer(said)]
+    return bool(ends) and not _KERNEL_STARTED.search(said, ends[-1])
+
+
 class Login:
+    """Finds a shell on a console, logging in if need be, and leaves the console as it was found."""
+
     def __init__(self, console: Console, target: Target, task: Task, passwords: PasswordSource) -> None:
         self._console, self._target, self._task, self._passwords = console, target, task, passwords
         self._user = target.address.user or "root"
@@ -48,13 +58,13 @@ class Login:
         chatter = Deadline(8)
         while not boot.passed and not self._at_prompt():
             said = decode_output(console.raw)
-            marks = [match.end() for match in _BOOTLOADER.finditer(said)]
-            in_bootloader = bool(marks) and not _KERNEL_STARTED.search(said, marks[-1])
-            if in_bootloader:
+            quiet = _FIRST_LISTEN
+            if _bootloader_spoke_last(said):
+                quiet = _BOOTLOADER_LISTEN
                 self._task.stage("connect", "waiting for the board to boot")
             elif chatter.passed or len(KERNEL_MESSAGE.findall(said)) > 2:
                 return
-            if not console.listen(10 if in_bootloader else _FIRST_LISTEN):
+            if not console.listen(quiet):
                 return
 
     def _at_prompt(self) -> bool:
@@ -66,48 +76,81 @@ class Login:
         return self._at_prompt() or bool(_PASSWORD.search(self._console.text))
 
     def reach_shell(self, *, lost: bool = False) -> None:
-        """`lost` says that devprof's own typing has gone astray, so whatever runs may be interrupted."""
-        console = self._console
+        """Returns once a Linux shell has answered.
+
+        `lost` says that devprof's own typing has gone astray, so whatever runs may be interrupted.
+        """
         boot, deadline = Deadline(self._target.serial.boot_timeout), Deadline(self._target.connect_timeout)
         failures = 0
-        if lost:  # Ctrl-C comes second: it ends a BusyBox ash that a script started in the background
-            self._clear(interrupt=False)
-        elif not self._at_prompt():
-            self._wake()
+        self._get_attention(lost=lost)
         while not deadline.passed:
-            text = console.text
-            self._heard = (self._heard + console.raw)[-4096:]
-            if not boot.passed and (
-                KERNEL_MESSAGE.search(decode_output(console.raw).replace("\r", "")) or "[  OK  ]" in text
-            ):
-                deadline = Deadline(max(self._target.connect_timeout, min(30, boot.remaining)))
-            if _BOOT_PROMPT.search(text) or _BOOT_COMPLAINT.search(text):
-                raise self._at_bootloader()
-            if _LOGIN.search(text):
+            self._remember()
+            deadline = self._allowing_for_boot(deadline, boot)
+            self._refuse_bootloader()
+            if _LOGIN.search(self._console.text):
                 self._log_in()
-                deadline = Deadline(deadline.seconds) if not boot.passed else deadline
-            elif _PASSWORD.search(text):  # for a user name that someone else typed
-                console.type("\n")
-                console.expect(_LOGIN.pattern, 6)
-            elif console.raw and self._probe():
+                if not boot.passed:
+                    deadline = Deadline(deadline.seconds)
+            elif _PASSWORD.search(self._console.text):
+                self._skip_password()
+            elif self._console.raw and self._probe():
                 self._shell_answered = True
                 return
             else:
                 failures += 1
-                if failures >= 3 and self._is_noise():
-                    break
-                if not self._at_prompt_or_password() and not _BOOT_COMPLAINT.search(console.text):
-                    self._heard = (self._heard + console.raw)[-4096:]
-                    self._clear(interrupt=lost or failures >= 4)
+                self._recover(failures, lost=lost)
         raise self._give_up()
+
+    def _get_attention(self, *, lost: bool) -> None:
+        if lost:  # Ctrl-C comes second: it ends a BusyBox ash that a script started in the background
+            self._clear(interrupt=False)
+        elif not self._at_prompt():
+            self._wake()
+
+    def _remember(self) -> None:
+        """Keeps what was heard, to explain a failure with."""
+        self._heard = (self._heard + self._console.raw)[-4096:]
+
+    def _allowing_for_boot(self, deadline: Deadline, boot: Deadline) -> Deadline:
+        """A new deadline while the kernel or systemd still prints, and else the same."""
+        if boot.passed:
+            return deadline
+        said = decode_output(self._console.raw).replace("\r", "")
+        if KERNEL_MESSAGE.search(said) or "[  OK  ]" in self._console.text:
+            return Deadline(max(self._target.connect_timeout, min(30, boot.remaining)))
+        return deadline
+
+    def _refuse_bootloader(self) -> None:
+        text = self._console.text
+        if _BOOT_PROMPT.search(text) or _BOOT_COMPLAINT.search(text):
+            message = f"The console on {self._name} is at a bootloader prompt, not in Linux."
+            raise BoardError(message, "Type `boot` there, or power-cycle the board.")
+
+    def _skip_password(self) -> None:
+        """Gets past the prompt for a user name that someone else typed."""
+        self._console.type("\n")
+        self._console.expect(_LOGIN.pattern, 6)
+
+    def _recover(self, failures: int, *, lost: bool) -> None:
+        """Clears the way after no shell has answered, unless there is now a prompt to deal with."""
+        if failures >= _FAILURES_BEFORE_NOISE and self._is_noise():
+            raise self._give_up()
+        if self._at_prompt_or_password() or _BOOT_COMPLAINT.search(self._console.text):
+            return
+        self._remember()
+        self._clear(interrupt=lost or failures >= _FAILURES_BEFORE_INTERRUPT)
 
     def leave(self, *, busy: bool) -> None:
         """Puts the console back as it was found. `busy` says that one of devprof's commands may still be running."""
         console = self._console
         console.settle(0.1, 1)
-        if (busy or (self._logged_in and not self._shell_answered)) and not self._regain_shell():
+        login_unfinished = self._logged_in and not self._shell_answered
+        if (busy or login_unfinished) and not self._regain_shell():
             return
-        console.type(KILL_LINE + (" exit\n" if self._logged_in else ""))
+        if self._logged_in:
+            console.type(KILL_LINE + " exit\n")
+        else:
+            console.type(KILL_LINE)
         console.settle(0.1, 0.5)
 
     def _regain_shell(self) -> bool:
@@ -173,12 +216,6 @@ class Login:
         odd = sum(char == "\ufffd" or (char < " " and char not in "\r\n\t\x1b\x08\x07") for char in text)
         return len(text) >= 4 and odd > len(text) / 4
 
-    def _at_bootloader(self) -> BoardError:
-        return BoardError(
-            f"The console on {self._name} is at a bootloader prompt, not in Linux.",
-            "Type `boot` there, or power-cycle the board.",
-        )
-
     def _give_up(self) -> BoardError:
         baud = self._target.address.baud
         if self._is_noise():
@@ -193,7 +230,5 @@ class Login:
         last = decode_output(self._heard).strip().splitlines()[-1][-120:]
         if self._passwords.known:
             last = last.replace(self._passwords.known, "...")
-        return BoardError(
-            f"No Linux shell answers on {self._name}; it may be a bootloader or a program. Its last line was: {last}",
-            "Look at the console with a terminal program.",
-        )
+        message = f"No Linux shell answers on {self._name}; it may be a bootloader or a program."
+        return BoardError(f"{message} Its last line was: {last}", "Look at the console with a terminal program.")

@@ -17,9 +17,14 @@ from devprof.board.transport.local import WRITE_SECONDS, SocketChannel
 from devprof.board.transport.shell import Channel
 from devprof.errors import AccessError, BoardError, InputError, LinkLost
 from devprof.target import Target
+from devprof.target.address import url_host
+
+_BUSY = (errno.EBUSY, errno.EAGAIN)
 
 
 class _PortChannel:
+    """A pyserial port as a channel."""
+
     def __init__(self, port: serial.Serial) -> None:
         self._port = port
 
@@ -35,7 +40,9 @@ class _PortChannel:
         try:
             while not (data := self._port.read(1)) and not deadline.passed:
                 continue
-            return data + self._port.read(self._port.in_waiting) if data else b""
+            if data:
+                data += self._port.read(self._port.in_waiting)
+            return data
         except OSError as error:
             hint = "The adapter was unplugged, the board is off, or another terminal program is reading the port."
             raise LinkLost(f"The serial port failed: {error}.", hint) from error
@@ -48,8 +55,9 @@ class _PortChannel:
 def _open_device(target: Target) -> Channel:
     address = target.address
     remote = address.scheme == "serial+rfc2217"
-    name = f"[{address.host}]" if ":" in address.host else address.host
-    url = f"rfc2217://{name}:{address.port}?ign_set_control" if remote else address.path
+    url = address.path
+    if remote:
+        url = f"rfc2217://{url_host(address.host)}:{address.port}?ign_set_control"
     port = serial.serial_for_url(
         url, do_not_open=True, baudrate=address.baud, timeout=0.01, rtscts=target.serial.rtscts
     )
@@ -79,33 +87,44 @@ def _open_socket(target: Target) -> Channel:
     return SocketChannel(connection)
 
 
-def port_name(target: Target) -> str:
+def _open_once(target: Target) -> Channel:
     address = target.address
-    return address.path if address.scheme == "serial" else f"{address.host}:{address.port}"
+    is_unix_socket = address.scheme == "serial" and stat.S_ISSOCK(os.stat(address.path).st_mode)
+    if is_unix_socket or address.scheme == "serial+socket":
+        return _open_socket(target)
+    return _open_device(target)
+
+
+def _open_patiently(target: Target) -> Channel:
+    """A port that is busy gets a second try."""
+    try:
+        return _open_once(target)
+    except OSError as error:
+        if error.errno not in _BUSY:
+            raise
+    pause(0.5)
+    return _open_once(target)
+
+
+def port_name(target: Target) -> str:
+    """The device's path, or the console server's host and port."""
+    address = target.address
+    if address.scheme == "serial":
+        return address.path
+    return f"{address.host}:{address.port}"
 
 
 def open_port(target: Target, task: Task, stack: contextlib.ExitStack) -> Channel:
     """Waits for any other devprof that has the port. `stack` closes and releases it."""
-    address, name = target.address, port_name(target)
-    identity = os.path.realpath(name) if address.scheme == "serial" else name
+    name, local = port_name(target), target.address.scheme == "serial"
+    identity = os.path.realpath(name) if local else name
     stack.enter_context(claimed(f"port-{cache_key(identity)}", f"the serial port {name}", target.lock_timeout, task))
     try:
-        is_socket = address.scheme == "serial" and stat.S_ISSOCK(os.stat(name).st_mode)
-        for last_try in (False, True):
-            try:
-                channel = (
-                    _open_socket(target) if is_socket or address.scheme == "serial+socket" else _open_device(target)
-                )
-            except OSError as error:
-                if last_try or error.errno not in (errno.EBUSY, errno.EAGAIN):
-                    raise
-                pause(0.5)
-            else:
-                break
+        channel = _open_patiently(target)
     except ValueError as error:
         raise InputError(f"Cannot set up the serial port {name}: {error}.", "Check the baud rate.") from error
     except OSError as error:
-        raise _explain(name, error, local=address.scheme == "serial") from error
+        raise _explain(name, error, local=local) from error
     stack.callback(channel.close)
     return channel
 
@@ -124,7 +143,7 @@ def _explain(name: str, error: OSError, *, local: bool) -> Exception:
         return AccessError(
             f"You have no permission to open {name}.", "Join its group (usually dialout) and log in again."
         )
-    if error.errno in (errno.EBUSY, errno.EAGAIN):
+    if error.errno in _BUSY:
         return BoardError(
             f"The serial port {name} is busy.", "Close the program that has it, such as minicom or screen."
         )

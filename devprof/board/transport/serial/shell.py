@@ -14,31 +14,15 @@ from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import Console
-from devprof.board.transport.serial.login import END_OF_PIECES, KILL_LINE, QUIT_WORD, Login
+from devprof.board.transport.serial.login import KILL_LINE, QUIT_WORD, Login
+from devprof.board.transport.serial.pieces import PieceSender, joining_script, printf_pieces
 from devprof.board.transport.serial.port import open_port
-from devprof.board.transport.shell import Channel, Shell, word
-from devprof.errors import BoardError, DevprofError, DiskFull
+from devprof.board.transport.shell import Channel, Shell, word, write_failure
+from devprof.errors import BoardError, DevprofError
 from devprof.target import Target
 
 _ATTEMPTS = 25
 _UPLOADS = 3
-_PIECE_CHARACTERS = 400
-# Together they stay within the terminal's buffer of 4,095 bytes.
-_PIECES_AT_ONCE = 8
-_STALL_SECONDS = 3
-
-
-def printf_pieces(data: bytes, length: int = _PIECE_CHARACTERS) -> list[str]:
-    """Formats for printf that write `data`. They hold letters, digits and backslashes, and nothing else."""
-    pieces = [""]
-    for index, byte in enumerate(data):
-        if len(pieces[-1]) > length:
-            pieces.append("")
-        if bytes([byte]).isalnum():
-            pieces[-1] += chr(byte)
-        else:
-            pieces[-1] += f"\\{byte:03o}" if data[index + 1 : index + 2].isdigit() else f"\\{byte:o}"
-    return pieces
 
 
 class _AgentChannel:
@@ -65,6 +49,8 @@ class _AgentChannel:
 
 
 class SerialShell(Shell):
+    """The transport for every serial scheme. Making one opens the port and reaches a shell."""
+
     kind = "serial"
 
     def __init__(self, target: Target, task: Task, passwords: PasswordSource) -> None:
@@ -124,69 +110,23 @@ class SerialShell(Shell):
     def put(self, path: str, data: bytes) -> None:
         # A fault that its own echo happens to undo shows only in gzip's checksum.
         for _ in range(_UPLOADS):
-            if not (complaint := self._upload(path, data)):
+            complaint = self._upload(path, data)
+            if not complaint:
                 return
             if "space" in complaint:
                 break
-        kind = DiskFull if "space" in complaint else BoardError
-        raise kind(f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root.")
+        raise write_failure(path, complaint)
 
     def _upload(self, path: str, data: bytes) -> str:
-        """The data goes to `cat` as numbered printf formats, never to the shell's parser. Returns any complaint."""
-        lines = word(path + ".lines")
-        packed = "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}")
-        pieces = printf_pieces(gzip.compress(data, mtime=0) if packed else data)
-        self._send_pieces(lines, [f"#{number}:{number}:{piece}:" for number, piece in enumerate(pieces)])
-        # Of the copies of a piece, the last is the sound one. The number stands twice, so damage cannot change it.
-        # bash would warn of a null byte that the line has added.
-        complaint = self.query(
-            f'set -f;{{ l=$(cat {lines});}} 2>&-;for w in $l;do IFS=:;set -- $w;case $2 in ""|*[!0-9]*);;'
-            '*)[ "${1#?}" = $2 ]&&eval "p$2=\\$3";;esac;done;'
-            f'i=0;while [ $i -lt {len(pieces)} ];do eval "f=\\$p$i";printf "$f";i=$((i+1));done'
-            f"{'|gzip -d' * packed}>{word(path)}",
-            quiet=5,
-        ).strip()
+        """Returns any complaint of the board's."""
+        lines, unpacking = word(path + ".lines"), ""
+        if "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}"):
+            data, unpacking = gzip.compress(data, mtime=0), "|gzip -d"
+        pieces = printf_pieces(data)
+        PieceSender(self._console, self._login, self._launch, lines).send(pieces, self._task)
+        complaint = self.query(f"{joining_script(lines, len(pieces))}{unpacking}>{word(path)}", quiet=5).strip()
         self.query(f"rm -f {lines}")
         return complaint
-
-    def _send_pieces(self, file: str, lines: list[str]) -> None:
-        """The terminal's echo shows what really arrived, at no cost in time."""
-        console, mark, waiting = self._console, secrets.token_hex(2), list(lines)
-        # Leaving line mode for a moment voids an end of input that came after `cat` had gone; dash would exit on it.
-        receiver = (
-            f"s=$(stty -g 2>&-);e=0;stty echo icanon -isig eof ^_ 2>&-&&e=1;"
-            f'echo L""{mark}$e;echo >>{file};cat >>{file};stty -icanon 2>&-;stty $s 2>&-'
-        )
-        end_of_input, last_arrival = None, 0
-        for turn in range(_ATTEMPTS * len(lines) // _PIECES_AT_ONCE + _ATTEMPTS):
-            if end_of_input is None:
-                end_of_input = END_OF_PIECES if self._launch(receiver, rf"L{mark}(\d)\n")[1] == "1" else "\x04"
-            # The turn's number tells this copy's echo from a late one of an earlier copy.
-            batch, end = waiting[:_PIECES_AT_ONCE], f"_{turn}\n"
-            console.type(text := KILL_LINE + "\n" + "".join(line + end for line in batch))
-            # Damage costs an echo a few bytes. One that lacks more is late, and typing on would lengthen the queue.
-            console.await_echo(len(text) - 16, _STALL_SECONDS)
-            console.expect(re.escape(batch[-1][-16:] + end), 0.3, 16)
-            if "No space left" in (echo := console.text):
-                raise DiskFull("The board's disk is full.", "Free some space, or set work_root.")
-            # A prompt between the lines, or no echo at all, means that `cat` is no longer reading.
-            arrived = [line for line in batch if f"\n{line}{end}" in echo]
-            waiting = [line for line in waiting if line not in arrived]
-            self._task.advance(sum(map(len, lines)) - sum(map(len, waiting)), sum(map(len, lines)), "bytes")
-            if not waiting or (not arrived and not console.expect(r"#", 0.3)) or re.search(r"\nE[0-9a-f]{4}\n", echo):
-                console.type(f"{KILL_LINE}\n{end_of_input}")
-                if not console.expect(r"E\w{4}\n", 1):
-                    self._login.reach_shell(lost=True)
-                console.settle(0.03, 0.3)
-                end_of_input = None
-            if not waiting:
-                return
-            last_arrival = turn if arrived else last_arrival
-            if turn - last_arrival > _ATTEMPTS:
-                break
-        raise BoardError(
-            "The console does not echo what is sent to it intact.", "Check the cable, or lower the baud rate."
-        )
 
     def start_agent(self, path: str) -> Channel:
         self._launch(f"{word(path)} serve", "devprof-agent-ready\n")

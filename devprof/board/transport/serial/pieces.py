@@ -1,0 +1,119 @@
+"""Types a small file into a console, as numbered printf formats that go to `cat` and never to the shell's parser."""
+
+import re
+import secrets
+from collections.abc import Callable
+
+from devprof.base.progress import Task
+from devprof.board.transport.serial.console import Console
+from devprof.board.transport.serial.login import END_OF_PIECES, KILL_LINE, Login
+from devprof.errors import BoardError, DiskFull
+
+_PIECE_CHARACTERS = 400
+# Together they stay within the terminal's buffer of 4,095 bytes.
+_PIECES_AT_ONCE = 8
+_ATTEMPTS = 25
+_STALL_SECONDS = 3
+_USUAL_END_OF_INPUT = "\x04"
+
+# Starts a script, and waits for a pattern in its output.
+Launcher = Callable[[str, str], re.Match[str]]
+
+
+def printf_pieces(data: bytes, length: int = _PIECE_CHARACTERS) -> list[str]:
+    """Formats for printf that write `data`. They hold letters, digits and backslashes, and nothing else."""
+    pieces = [""]
+    for index, byte in enumerate(data):
+        if len(pieces[-1]) > length:
+            pieces.append("")
+        if bytes([byte]).isalnum():
+            pieces[-1] += chr(byte)
+        elif data[index + 1 : index + 2].isdigit():  # which a shorter escape would take in
+            pieces[-1] += f"\\{byte:03o}"
+        else:
+            pieces[-1] += f"\\{byte:o}"
+    return pieces
+
+
+def joining_script(file: str, count: int) -> str:
+    """A script that prints the data whose `count` pieces a `PieceSender` has put in `file`."""
+    # Of the copies of a piece, the last is the sound one. The number stands twice, so damage cannot change it.
+    # bash would warn of a null byte that the line has added.
+    return (
+        f'set -f;{{ l=$(cat {file});}} 2>&-;for w in $l;do IFS=:;set -- $w;case $2 in ""|*[!0-9]*);;'
+        '*)[ "${1#?}" = $2 ]&&eval "p$2=\\$3";;esac;done;'
+        f'i=0;while [ $i -lt {count} ];do eval "f=\\$p$i";printf "$f";i=$((i+1));done'
+    )
+
+
+class PieceSender:
+    """Appends pieces to `file` on the board until each has arrived intact.
+
+    The terminal's echo shows what really arrived, at no cost in time.
+    """
+
+    def __init__(self, console: Console, login: Login, launch: Launcher, file: str) -> None:
+        self._console, self._login, self._launch, self._file = console, login, launch, file
+        self._mark = secrets.token_hex(2)
+        # The key that ends the `cat` which is receiving; None while none is.
+        self._end_of_input: str | None = None
+
+    def send(self, pieces: list[str], task: Task) -> None:
+        waiting = [f"#{number}:{number}:{piece}:" for number, piece in enumerate(pieces)]
+        total, last_arrival = sum(map(len, waiting)), 0
+        for turn in range(_ATTEMPTS * len(pieces) // _PIECES_AT_ONCE + _ATTEMPTS):
+            arrived = self._type_batch(waiting[:_PIECES_AT_ONCE], turn)
+            waiting = [line for line in waiting if line not in arrived]
+            task.advance(total - sum(map(len, waiting)), total, "bytes")
+            if not waiting:
+                self._end_receiver()
+                return
+            if self._receiver_has_gone(any_arrived=bool(arrived)):
+                self._end_receiver()
+            if arrived:
+                last_arrival = turn
+            if turn - last_arrival > _ATTEMPTS:
+                break
+        hint = "Check the cable, or lower the baud rate."
+        raise BoardError("The console does not echo what is sent to it intact.", hint)
+
+    def _start_receiver(self) -> None:
+        # Leaving line mode for a moment voids an end of input that came after `cat` had gone; dash would exit on it.
+        script = (
+            "s=$(stty -g 2>&-);e=0;stty echo icanon -isig eof ^_ 2>&-&&e=1;"
+            f'echo L""{self._mark}$e;echo >>{self._file};cat >>{self._file};stty -icanon 2>&-;stty $s 2>&-'
+        )
+        stty_worked = self._launch(script, rf"L{self._mark}(\d)\n")[1] == "1"
+        self._end_of_input = END_OF_PIECES if stty_worked else _USUAL_END_OF_INPUT
+
+    def _type_batch(self, batch: list[str], turn: int) -> list[str]:
+        """Returns the lines that arrived."""
+        console = self._console
+        if self._end_of_input is None:
+            self._start_receiver()
+        # The turn's number tells this copy's echo from a late one of an earlier copy.
+        end = f"_{turn}\n"
+        text = KILL_LINE + "\n" + "".join(line + end for line in batch)
+        console.type(text)
+        # Damage costs an echo a few bytes. One that lacks more is late, and typing on would lengthen the queue.
+        console.await_echo(len(text) - 16, _STALL_SECONDS)
+        console.expect(re.escape(batch[-1][-16:] + end), 0.3, 16)
+        echo = console.text
+        if "No space left" in echo:
+            raise DiskFull("The board's disk is full.", "Free some space, or set work_root.")
+        # A line with a prompt before it went to the shell.
+        return [line for line in batch if f"\n{line}{end}" in echo]
+
+    def _receiver_has_gone(self, *, any_arrived: bool) -> bool:
+        """No echo at all, or the mark that ends a script, means that `cat` is no longer reading."""
+        echo = self._console.text
+        if not any_arrived and not self._console.expect(r"#", 0.3):
+            return True
+        return bool(re.search(r"\nE[0-9a-f]{4}\n", echo))
+
+    def _end_receiver(self) -> None:
+        self._console.type(f"{KILL_LINE}\n{self._end_of_input}")
+        if not self._console.expect(r"E\w{4}\n", 1):
+            self._login.reach_shell(lost=True)
+        self._console.settle(0.03, 0.3)
+        self._end_of_input = None
