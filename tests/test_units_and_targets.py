@@ -2,9 +2,9 @@ import pytest
 from msgspec.structs import replace
 from support.cli import devprof, run_json
 
-from devprof.base.units import parse_size
+from devprof.base.units import duration, parse_size, plural, size
 from devprof.errors import InputError
-from devprof.target import list_targets, load_target, parse_address
+from devprof.target import ToolchainSettings, list_targets, load_target, parse_address
 from devprof.target.catalog import describe_target
 
 
@@ -113,3 +113,27 @@ def test_awkward_characters_survive_add_and_show(tmp_path):
     assert "\x1b" not in shown and "<LAVA_" not in shown
     (tmp_path / "shown.toml").write_text(shown)
     assert list(load_target(tmp_path / "shown.toml").tags) == tags
+
+
+def test_amounts_as_they_are_shown():
+    counts = (None, 0, 1023, 1024, 10239, 10240, (1 << 20) - 1, -(3 << 29))
+    shown = ["unknown", "0 B", "1023 B", "1.00 KiB", "10.00 KiB", "10.0 KiB", "1024.0 KiB", "-1.50 GiB"]
+    assert [size(count) for count in counts] == shown
+    assert [size(count, signed=True) for count in (-1, 0, 1)] == ["-1 B", "0 B", "+1 B"]
+    assert [duration(seconds) for seconds in (1, 0.001, 0.0005)] == ["1.0 s", "1.00 ms", "500 µs"]
+    assert [plural(1, "pass"), plural(2, "pass"), plural(1000, "run")] == ["1 pass", "2 passes", "1,000 runs"]
+
+
+def test_what_is_not_inherited(tmp_path):
+    def load(text):
+        (tmp_path / "child.toml").write_text(text)
+        return load_target(tmp_path / "child.toml")
+
+    real = load('extends = "armv7-neon"\nurl = "ssh://board"')
+    assert (real.arch, real.virtual, real.cores, real.memory, real.tags) == ("armv7-neon", None, None, None, ())
+    assert load('extends = "armv7-neon"\ncores = 1').virtual == load_target("armv7-neon").virtual
+    (tmp_path / "base.toml").write_text(
+        'arch = "x86"\navailable_memory = "9MiB"\n[toolchain]\nprefix = "a-"\nsysroot = "/s"\nflags = ["-DA"]'
+    )
+    child = load('extends = "base.toml"\nmemory = "20MiB"\n[toolchain]\ncxx = "clang++"')
+    assert (child.available_memory, child.toolchain) == (None, ToolchainSettings(cxx="clang++", flags=("-DA",)))

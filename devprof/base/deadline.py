@@ -16,7 +16,7 @@ def obey(stop: threading.Event) -> None:
 
 
 def check_interrupt() -> None:
-    """Raises once only, like a signal, so that the clean-up which follows can still wait."""
+    """Raises KeyboardInterrupt if this thread is to stop: once only, so that the clean-up can still wait."""
     stop = getattr(_worker, "stop", None)
     if stop is not None and stop.is_set():
         _worker.stop = None
@@ -34,6 +34,8 @@ def uninterrupted() -> Iterator[None]:
 
 
 class Deadline:
+    """The moment `seconds` from now."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._end = time.monotonic() + seconds
@@ -55,6 +57,7 @@ class Deadline:
 
 
 def pause(seconds: float) -> None:
+    """Sleeps, open to an interrupt."""
     deadline = Deadline(seconds)
     while not deadline.passed:
         time.sleep(deadline.slice)

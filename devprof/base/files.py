@@ -33,7 +33,7 @@ def read_limited(path: Path, limit: int, what: str) -> bytes:
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666, *, durable: bool = False) -> None:
-    """A reader sees the old contents or the new. `durable` also outlasts a power cut."""
+    """Replaces a file so that a reader sees the old contents or the new. `durable` also outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     try:

@@ -57,10 +57,17 @@ def wait_for_turn(attempt: Callable[[], str | None], what: str, seconds: float, 
         pause(0.25)
 
 
+def _shared_folder() -> str:
+    """Not TMPDIR if it can be helped, since that may differ between users."""
+    if os.access("/tmp", os.W_OK):
+        return "/tmp"
+    return tempfile.gettempdir()
+
+
 @contextlib.contextmanager
 def claimed(name: str, what: str, seconds: float, task: Task) -> Iterator[None]:
     """Holds a lock that all users of this machine share. It is freed when its holder ends, in any way."""
-    path = os.path.join("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir(), f"devprof-{name}.lock")
+    path = os.path.join(_shared_folder(), f"devprof-{name}.lock")
     with contextlib.suppress(FileExistsError):
         created = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         os.fchmod(created, 0o666)

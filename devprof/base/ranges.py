@@ -10,7 +10,7 @@ def length(ranges: Iterable[Range]) -> int:
 
 
 def union(ranges: Iterable[Range]) -> list[Range]:
-    """Sorted and disjoint."""
+    """The same bytes, as sorted and disjoint ranges."""
     merged: list[Range] = []
     for start, end in sorted(ranges):
         if merged and start <= merged[-1][1]:

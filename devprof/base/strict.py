@@ -22,21 +22,29 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    """A hint for a misspelt word: the nearest choice, or else all of them."""
     names = sorted(choices)
-    near = difflib.get_close_matches(word.lower(), names, n=1)
-    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(names)}."
+    if near := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean {near[0]!r}?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def _syntax_hint(text: str) -> str:
+    """Word processors and web pages put in characters that look right and are not."""
+    odd = re.search("[\u2018\u2019\u201c\u201d\u00a0]", text)
+    if not odd:
+        return "Correct that line."
+    line = text.count("\n", 0, odd.start()) + 1
+    return f"Line {line} has a curly quote or a no-break space; retype it."
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
+    """The file's table, without its `format`, which is checked. `what` names the kind of file in messages."""
     text = decode(read_limited(path, MIB, what), path)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        odd = re.search("[\u2018\u2019\u201c\u201d\u00a0]", text)
-        hint = "Correct that line."
-        if odd:
-            hint = f"Line {text.count(chr(10), 0, odd.start()) + 1} has a curly quote or a no-break space; retype it."
-        raise InputError(f"The {what} {path} is not valid TOML: {error}.", hint) from error
+        raise InputError(f"The {what} {path} is not valid TOML: {error}.", _syntax_hint(text)) from error
     version = table.pop("format", FORMAT)
     if type(version) is not int or version < FORMAT:
         raise InputError(f"The {what} {path} has format {version!r}.", f"Write: format = {FORMAT}")
@@ -46,20 +54,26 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
 
 
 def _check_keys(value: Any, shape: msgspec.inspect.Type, where: str, origin: str) -> None:
-    if isinstance(shape, msgspec.inspect.UnionType):
-        for option in shape.types:
-            _check_keys(value, option, where, origin)
-    elif isinstance(shape, msgspec.inspect.CollectionType) and isinstance(value, list):
-        for item in value:
-            _check_keys(item, shape.item_type, where, origin)
-    elif isinstance(shape, msgspec.inspect.LiteralType) and isinstance(value, str) and value not in shape.values:
-        raise InputError(f"{origin}: {where[:-1]} cannot be {value!r}.", suggest(value, map(str, shape.values)))
-    elif isinstance(shape, msgspec.inspect.StructType) and isinstance(value, dict):
-        fields = {field.encode_name: field.type for field in shape.fields}
-        for key, item in value.items():
-            if key not in fields:
-                raise InputError(f"{origin}: unknown key {where + key!r}.", suggest(key, fields))
-            _check_keys(item, fields[key], f"{where}{key}.", origin)
+    """Finds misspelt keys and fixed words, for which msgspec suggests nothing. `where` is a prefix such as `ssh.`."""
+    match shape, value:
+        case msgspec.inspect.UnionType() as union, _:
+            for option in union.types:
+                _check_keys(value, option, where, origin)
+        case msgspec.inspect.CollectionType() as collection, list():
+            for item in value:
+                _check_keys(item, collection.item_type, where, origin)
+        case msgspec.inspect.LiteralType() as literal, str() if value not in literal.values:
+            raise InputError(f"{origin}: {where[:-1]} cannot be {value!r}.", suggest(value, map(str, literal.values)))
+        case msgspec.inspect.StructType() as struct, dict():
+            _check_section(value, struct, where, origin)
+
+
+def _check_section(table: dict[str, Any], shape: msgspec.inspect.StructType, where: str, origin: str) -> None:
+    fields = {field.encode_name: field.type for field in shape.fields}
+    for key, item in table.items():
+        if key not in fields:
+            raise InputError(f"{origin}: unknown key {where + key!r}.", suggest(key, fields))
+        _check_keys(item, fields[key], f"{where}{key}.", origin)
 
 
 def convert(table: dict[str, Any], kind: type[T], origin: str) -> T:

@@ -24,7 +24,10 @@ _MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
 
 
 def strip_escapes(text: str) -> str:
-    return _ESCAPES.sub("", text) if "\x1b" in text else text
+    """Removes a terminal's escape codes."""
+    if "\x1b" not in text:
+        return text
+    return _ESCAPES.sub("", text)
 
 
 def printable(text: str) -> str:
@@ -33,8 +36,11 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 2000) -> str:
+    """Printable text on one line, of at most `limit` characters."""
     shown = printable(text).replace("\n", " ").replace("\t", " ")
-    return shown if len(shown) <= limit else shown[: limit - 3] + "..."
+    if len(shown) > limit:
+        return shown[: limit - 3] + "..."
+    return shown
 
 
 def without_password(url: str) -> str:
@@ -135,8 +141,18 @@ def slug(name: str) -> str:
 
 def natural_key(name: str) -> list[tuple[int, str]]:
     """Sorts `in2` before `in10`."""
-    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d{1,18})", name.lower())]
+    key = []
+    for part in re.split(r"(\d{1,18})", name.lower()):
+        if part.isdecimal():
+            key.append((int(part), ""))
+        else:
+            key.append((-1, part))
+    return key
 
 
 def listing(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """The first `most` names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most} more"
+    return shown

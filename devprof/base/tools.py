@@ -16,6 +16,7 @@ from devprof.errors import BuildError
 
 
 def find_tool(name: str, package: str, path: str | None = None) -> str:
+    """The absolute path of a program. `package` is the Debian package that an error tells the user to install."""
     found = shutil.which(name, path=path)
     if not found:
         raise BuildError(f"{name} is not installed.", f"On Debian or Ubuntu: apt-get install {package}")
@@ -23,13 +24,21 @@ def find_tool(name: str, package: str, path: str | None = None) -> str:
 
 
 def make_environment(base: Mapping[str, str]) -> dict[str, str]:
-    """Without the variables that a Makefile would pick up from whatever called devprof."""
+    """An environment for make, without the variables that a Makefile would pick up from whatever called devprof."""
     dropped = re.compile(r"MAKE\w*|MFLAGS|(C|CXX|CPP|LD)?FLAGS|ARCH|TYPE|USE_FPGA|CC|CXX|\w*PASSWORD\w*")
     return {name: value for name, value in base.items() if not dropped.fullmatch(name)} | {"LC_ALL": "C"}
 
 
 def find_make() -> str:
     return find_tool("make", "make", os.environ.get("PATH", "") + os.pathsep + os.defpath)
+
+
+def _end_group(group: int, reader: threading.Thread) -> None:
+    """SIGTERM first: make then removes the half-written target."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(group, number)
+        reader.join(2)
 
 
 def run_tool(
@@ -84,11 +93,7 @@ def run_tool(
                 break
     finally:
         if process.poll() is None:
-            # SIGTERM first: make then removes the half-written target.
-            for number in (signal.SIGTERM, signal.SIGKILL):
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, number)
-                reader.join(2)
+            _end_group(process.pid, reader)
     status = process.wait()
     log_event("exit status %d", status)
     return subprocess.CompletedProcess(command, status, "".join(lines))

@@ -37,28 +37,49 @@ def size(count: float | None, *, signed: bool = False) -> str:
     """A size in binary units, to three or four digits."""
     if count is None:
         return "unknown"
-    sign = "-" if count < 0 else "+" if signed and count else ""
-    amount = abs(count)
+    return _sign(count, plus=signed) + _magnitude(abs(count))
+
+
+def _sign(count: float, *, plus: bool) -> str:
+    if count < 0:
+        return "-"
+    if plus and count:
+        return "+"
+    return ""
+
+
+def _magnitude(amount: float) -> str:
     for unit, scale in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
-        if amount >= scale:
-            value = amount / scale
-            return f"{sign}{value:.{2 if value < 10 else 1}f} {unit}"
-    return f"{sign}{amount:.0f} B"
+        value = amount / scale
+        if value >= 10:
+            return f"{value:.1f} {unit}"
+        if value >= 1:
+            return f"{value:.2f} {unit}"
+    return f"{amount:.0f} B"
 
 
 def exact(count: int | None) -> str:
     """A size to the byte."""
-    return "unknown" if count is None else f"{count:,} B"
+    if count is None:
+        return "unknown"
+    return f"{count:,} B"
 
 
 def duration(seconds: float | None) -> str:
+    """A time in seconds, milliseconds or microseconds."""
     if seconds is None:
         return "unknown"
     if seconds >= 1:
         return f"{seconds:.1f} s"
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
+    if seconds >= 1e-3:
+        return f"{seconds * 1e3:.2f} ms"
+    return f"{seconds * 1e6:.0f} µs"
 
 
 def plural(count: int, noun: str) -> str:
-    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
-    return f"{count:,} {noun}{ending}"
+    """A count with its noun, as in `2 passes`."""
+    if count == 1:
+        return f"{count:,} {noun}"
+    if noun.endswith("s"):
+        return f"{count:,} {noun}es"
+    return f"{count:,} {noun}s"

@@ -35,11 +35,20 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """devprof's own arguments, and the program's, which follow `--`."""
+    if "--" not in arguments:
+        return arguments, []
+    end = arguments.index("--")
+    return arguments[:end], arguments[end + 1 :]
+
+
 def _dispatch(arguments: list[str]) -> int:
-    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    """Runs a command, reports whatever stops it, and returns the exit code."""
+    own, programs = _split(arguments)
     as_json = "--json" in own
     try:
-        status = cli.main(arguments, "devprof", standalone_mode=False, obj=arguments[len(own) + 1 :])
+        status = cli.main(arguments, "devprof", standalone_mode=False, obj=programs)
         return status if isinstance(status, int) else 0
     except click.ClickException as error:
         output.usage_error(error, as_json=as_json)

@@ -9,8 +9,13 @@ from typing import Literal, NamedTuple
 
 ArchName = Literal["x86", "x86-avx", "armv7-neon", "aarch64-neon"]
 
+_LITTLE_ENDIAN = 1
+_ARM_SOFT_FLOAT = 0x200
+
 
 class Isa(NamedTuple):
+    """An instruction set, with its names in ELF, in GCC and in QEMU."""
+
     machine: str
     elf_machine: int
     pointer_bytes: int
@@ -28,6 +33,8 @@ AARCH64 = Isa("aarch64", 183, 8, "aarch64-linux-gnu", "aarch64")
 
 
 class Arch(NamedTuple):
+    """A build: an instruction set, and the CPU features that it needs."""
+
     name: ArchName
     isa: Isa
     features: tuple[str, ...]
@@ -35,7 +42,9 @@ class Arch(NamedTuple):
     def lacking(self, cpu_features: tuple[str, ...]) -> list[str]:
         """The features that this build needs and the CPU does not list. AArch64 kernels call NEON `asimd`."""
         present = {"neon" if feature == "asimd" else feature for feature in cpu_features}
-        return [feature for feature in self.features if feature not in present] if present else []
+        if not present:  # nothing is known of this CPU
+            return []
+        return [feature for feature in self.features if feature not in present]
 
 
 # For each instruction set, the better build comes first.
@@ -62,27 +71,52 @@ def abi_of(header: bytes) -> Abi | None:
     if len(header) < 40 or header[:4] != b"\x7fELF":
         return None
     (machine,) = struct.unpack_from("<H", header, 18)
+    (flags,) = struct.unpack_from("<I", header, 36)  # where a 32-bit header has them
+    pointer_bytes, byte_order = header[4] * 4, header[5]
     for isa in (X86_64, ARM, AARCH64):
-        if (machine, header[4] * 4, header[5]) == (isa.elf_machine, isa.pointer_bytes, 1):
-            if isa is ARM:
-                return Abi(isa, "armel" if struct.unpack_from("<I", header, 36)[0] & 0x200 else "armhf")
-            return Abi(isa, isa.machine)
-    return Abi(None, f"ELF machine {machine}, {header[4] * 32}-bit")
+        if (machine, pointer_bytes, byte_order) == (isa.elf_machine, isa.pointer_bytes, _LITTLE_ENDIAN):
+            return Abi(isa, _abi_name(isa, flags))
+    return Abi(None, f"ELF machine {machine}, {pointer_bytes * 8}-bit")
+
+
+def _abi_name(isa: Isa, flags: int) -> str:
+    if isa is not ARM:
+        return isa.machine
+    if flags & _ARM_SOFT_FLOAT:
+        return "armel"
+    return "armhf"
 
 
 def cpu_features(cpuinfo: str) -> tuple[str, ...]:
+    """The first CPU's features in the text of /proc/cpuinfo."""
     match = re.search(r"^(?:flags|Features)\s*:(.*)$", cpuinfo, re.MULTILINE)
-    return tuple(match[1].split()) if match else ()
+    if not match:
+        return ()
+    return tuple(match[1].split())
 
 
 def best_arch(isa: Isa, features: tuple[str, ...]) -> Arch:
+    """The best build that a CPU can run; the plainest if its features are unknown."""
     builds = [arch for arch in ARCHES.values() if arch.isa == isa]
-    return next((arch for arch in builds if features and not arch.lacking(features)), builds[-1])
+    for arch in builds:
+        if features and not arch.lacking(features):
+            return arch
+    return builds[-1]
+
+
+def _host_isa() -> Isa:
+    machine = platform.machine()
+    if machine in ("aarch64", "arm64"):
+        return AARCH64
+    if machine.startswith("arm"):
+        return ARM
+    return X86_64
 
 
 @functools.cache
 def host_arch() -> Arch:
-    machine = platform.machine()
-    isa = AARCH64 if machine in ("aarch64", "arm64") else ARM if machine.startswith("arm") else X86_64
+    """The best build for this machine."""
     cpuinfo = Path("/proc/cpuinfo")
-    return best_arch(isa, cpu_features(cpuinfo.read_text()) if cpuinfo.exists() else ())
+    if not cpuinfo.exists():
+        return best_arch(_host_isa(), ())
+    return best_arch(_host_isa(), cpu_features(cpuinfo.read_text()))

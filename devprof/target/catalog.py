@@ -11,7 +11,7 @@ import tomli_w
 from devprof.base import strict
 from devprof.base.files import write_atomically
 from devprof.base.folders import config_dir, shipped
-from devprof.base.units import parse_size
+from devprof.base.units import MIB, parse_size
 from devprof.errors import InputError
 from devprof.target.address import parse_address
 from devprof.target.arch import host_arch
@@ -19,12 +19,18 @@ from devprof.target.schema import Target
 
 _PATH_KEYS = (("toolchain", "sysroot"), ("toolchain", "sdk_env"), ("ssh", "identity_file"))
 _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cxx"))
+# Each of these chooses the compilers, so a toolchain has at most one.
+_COMPILER_KEYS = ("prefix", "cxx", "sdk_env")
+# A real board does not inherit the virtual one's size or labels.
+_VIRTUAL_KEYS = ("virtual", "cores", "memory", "available_memory", "tags", "description")
 _MOST_ANCESTORS = 32
 # What `printable` would rewrite on its way to a terminal, in a form that TOML does not read back.
 _UNSAFE_TO_SHOW = re.compile("[\x80-\x9f]|<(?=LAVA_)")
 
 
-class _File(Target, frozen=True, kw_only=True):
+class _TargetFile(Target, frozen=True, kw_only=True):
+    """One file's own keys, before what it extends is merged in."""
+
     extends: str | None = None
 
 
@@ -41,6 +47,7 @@ def _named() -> dict[str, Path]:
 
 
 def _locate(spec: str, folder: Path, child: Path | None = None) -> Path:
+    """The file that a name or a path stands for. `child` is the file that extends it."""
     if spec.lower().endswith(".toml") or "/" in spec:
         return folder / os.path.expanduser(spec)
     named = _named()
@@ -55,52 +62,83 @@ def _locate(spec: str, folder: Path, child: Path | None = None) -> Path:
 def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
     """Makes the paths in a file relative to that file."""
     for section, key in _PATH_KEYS + _COMMAND_KEYS:
-        value = table.get(section, {}).get(key)
-        if value and ((section, key) in _PATH_KEYS or value.startswith(("./", "../", "~"))):
+        value = table.get(section, {}).get(key) or ""
+        is_path = (section, key) in _PATH_KEYS or value.startswith(("./", "../", "~"))
+        if value and is_path:
             table[section][key] = os.path.join(folder, os.path.expanduser(value))
 
 
-def _check_values(file: Target, path: Path) -> None:
-    try:
-        if file.url is not None:
-            parse_address(file.url)
-        for key, value in (("memory", file.memory), ("available_memory", file.available_memory)):
-            if value is not None and parse_size(value) < 1 << 20:
-                raise InputError(f"{key} is {value!r}, which is under 1 MiB.", 'Give a unit, as in "512MiB".')
-    except InputError as error:
-        raise InputError(f"{path}: {error.message}", error.hint) from error
+def _check_memory(key: str, value: str | int | None) -> None:
+    if value is not None and parse_size(value) < MIB:
+        raise InputError(f"{key} is {value!r}, which is under 1 MiB.", 'Give a unit, as in "512MiB".')
+
+
+def _check_values(file: Target) -> None:
+    if file.url is not None:
+        parse_address(file.url)
+    _check_memory("memory", file.memory)
+    _check_memory("available_memory", file.available_memory)
     if file.work_root is not None and not file.work_root.startswith("/"):
-        raise InputError(f"{path}: work_root must be an absolute path on the board.", 'An example: "/var/tmp"')
-    chosen = [key for key in ("prefix", "cxx", "sdk_env") if getattr(file.toolchain, key) is not None]
+        raise InputError("work_root must be an absolute path on the board.", 'An example: "/var/tmp"')
+    chosen = [key for key in _COMPILER_KEYS if getattr(file.toolchain, key) is not None]
     if len(chosen) > 1:
-        raise InputError(f"{path}: the toolchain has both {' and '.join(chosen)}.", "Keep one of them.")
+        raise InputError(f"the toolchain has both {' and '.join(chosen)}.", "Keep one of them.")
 
 
-def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    if path.resolve() in children or len(children) > _MOST_ANCESTORS:
-        raise InputError(f"{path} extends itself, directly or through others.", "Correct its `extends` key.")
+def _read_own(path: Path) -> dict[str, Any]:
+    """One file's table, checked, with absolute paths."""
     table = strict.read_toml(path, "target file")
     if "password" in table:
         raise InputError(f"{path}: a target file must not hold a password.", "Name a variable with password_env.")
-    file = strict.convert(table, _File, str(path))
-    _check_values(file, path)
+    file = strict.convert(table, _TargetFile, str(path))
+    try:
+        _check_values(file)
+    except InputError as error:
+        raise InputError(f"{path}: {error.message}", error.hint) from error
     _anchor_paths(table, path.resolve().parent)
-    table.pop("extends", None)
-    if file.extends is None:
+    return table
+
+
+def _is_virtual(table: dict[str, Any]) -> bool:
+    url: str = table.get("url", "")
+    return url.startswith("virtual:")
+
+
+def _inherited(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
+    """The parent's keys, but for those that no longer hold beside the child's."""
+    dropped = ["name"]
+    if _is_virtual(parent) and "url" in child and not _is_virtual(child):
+        dropped += _VIRTUAL_KEYS
+    if "memory" in child:
+        dropped.append("available_memory")
+    kept = {key: value for key, value in parent.items() if key not in dropped}
+    if child.get("toolchain", {}).keys() & _COMPILER_KEYS:
+        kept["toolchain"] = {"flags": parent.get("toolchain", {}).get("flags", [])}
+    return kept
+
+
+def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A file's table with all that it extends merged in. `children` are the files that led to it."""
+    if path.resolve() in children or len(children) > _MOST_ANCESTORS:
+        raise InputError(f"{path} extends itself, directly or through others.", "Correct its `extends` key.")
+    table = _read_own(path)
+    extends = table.pop("extends", None)
+    if extends is None:
         return table
-    merged = _read(_locate(file.extends, path.parent, path), (*children, path.resolve()))
-    merged.pop("name", None)
-    if "url" in table and str(merged.get("url")).startswith("virtual:") and not table["url"].startswith("virtual:"):
-        # A real board does not inherit the virtual one's size or labels.
-        for key in ("virtual", "cores", "memory", "available_memory", "tags", "description"):
-            merged.pop(key, None)
-    if table.get("toolchain", {}).keys() & {"prefix", "cxx", "sdk_env"}:
-        merged["toolchain"] = {"flags": merged.get("toolchain", {}).get("flags", [])}
-    if "memory" in table:
-        merged.pop("available_memory", None)
+    parent = _read(_locate(extends, path.parent, path), (*children, path.resolve()))
+    merged = _inherited(parent, table)
     for key, value in table.items():
-        merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            merged[key] = merged.get(key, {}) | value
+        else:
+            merged[key] = value
     return merged
+
+
+def _lacks_emulator(target: Target) -> bool:
+    if target.scheme == "virtual":
+        return target.arch is None or target.virtual is None
+    return target.scheme == "qemu-user" and target.arch is None
 
 
 def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
@@ -114,9 +152,7 @@ def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
     target = strict.convert({"name": path.stem} | _read(path) | {"file": os.path.abspath(path)}, Target, str(path))
     if target.url is None and target.arch is None:
         raise InputError(f"{path} has neither url nor arch.", 'Add one, such as url = "ssh://root@board.local".')
-    if target.scheme in ("virtual", "qemu-user") and not (
-        target.arch and (target.virtual or target.scheme != "virtual")
-    ):
+    if _lacks_emulator(target):
         raise InputError(f"{path} does not say what to emulate.", 'Extend a built-in target: extends = "armv7-neon".')
     return target
 
@@ -166,6 +202,8 @@ def add_target(
     if extends:
         load_target(extends)
         table["extends"] = extends if extends in _named() else os.path.abspath(extends)
-    table |= {"url": url} | ({"tags": tags} if tags else {})
+    table["url"] = url
+    if tags:
+        table["tags"] = tags
     write_atomically(path, to_toml(table).encode())
     return path

@@ -12,11 +12,13 @@ from devprof.target.arch import ArchName
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
 
-class _Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
+class _Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A table of a target file."""
 
 
-class ToolchainSettings(_Table, frozen=True, kw_only=True):
+class ToolchainSettings(_Section, frozen=True, kw_only=True):
+    """Where the compilers are, if they are not Debian's."""
+
     prefix: str | None = None
     cc: str | None = None
     cxx: str | None = None
@@ -25,21 +27,27 @@ class ToolchainSettings(_Table, frozen=True, kw_only=True):
     flags: tuple[str, ...] = ()
 
 
-class SshSettings(_Table, frozen=True, kw_only=True):
+class SshSettings(_Section, frozen=True, kw_only=True):
+    """How to log in over SSH, and how to check the host."""
+
     identity_file: str | None = None
     host_key: Literal["check", "ignore"] = "check"
     client: Literal["paramiko", "system"] = "paramiko"
     legacy_algorithms: bool = False
 
 
-class SerialSettings(_Table, frozen=True, kw_only=True):
+class SerialSettings(_Section, frozen=True, kw_only=True):
+    """A serial port's lines, where None leaves one as the driver sets it."""
+
     dtr: bool | None = None
     rts: bool | None = None
     rtscts: bool = False
     boot_timeout: Seconds = 120.0
 
 
-class VirtualSettings(_Table, frozen=True, kw_only=True):
+class VirtualSettings(_Section, frozen=True, kw_only=True):
+    """What a virtual board is made of, in Debian's and QEMU's names."""
+
     debian_arch: str
     kernel_package: str
     machine: str
@@ -48,7 +56,7 @@ class VirtualSettings(_Table, frozen=True, kw_only=True):
     bus: Literal["device", "pci"] = "device"
 
 
-class Target(_Table, frozen=True, kw_only=True):
+class Target(_Section, frozen=True, kw_only=True):
     """A target file with all that it extends merged in."""
 
     name: str = ""
