@@ -6,6 +6,7 @@ import os
 import pwd
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +40,11 @@ class Endpoint(NamedTuple):
     @property
     def key_name(self) -> str:
         """Its name in a known_hosts file."""
-        return self.key_alias or (self.host if self.port == 22 else f"[{self.host}]:{self.port}")
+        if self.key_alias:
+            return self.key_alias
+        if self.port == 22:
+            return self.host
+        return f"[{self.host}]:{self.port}"
 
     def __str__(self) -> str:
         return f"{self.user}@{self.host}:{self.port}"
@@ -53,7 +58,7 @@ def _account_home() -> Path | None:
 
 
 def config_arguments() -> list[str]:
-    """ssh looks in the account's home folder; devprof follows $HOME."""
+    """The arguments that make ssh read the configuration in $HOME; by itself it looks in the account's home folder."""
     if _account_home() == Path.home():
         return []
     config = Path.home() / ".ssh/config"
@@ -71,33 +76,60 @@ def _existing_files(listed: str) -> list[Path]:
     return found
 
 
-def _settings(alias: str, port: int | None, user: str | None) -> dict[str, list[str]]:
-    settings: dict[str, list[str]] = {}
-    if ssh := shutil.which("ssh"):
-        given = []
-        if port:
-            given += ["-p", str(port)]
-        if user:
-            given += ["-l", user]
-        done = run_tool([ssh, *config_arguments(), "-T", "-G", *given, "--", alias], seconds=30)
-        if done.returncode:
-            raise InputError(
-                f"ssh cannot read its configuration: {done.stdout.strip()[:300]}", "Correct ~/.ssh/config."
-            )
-        for line in done.stdout.splitlines():
-            key, _, value = line.partition(" ")
-            settings.setdefault(key, []).append(value)
-    elif (config := Path.home() / ".ssh/config").is_file():
-        import paramiko
+class _HostSettings:
+    """What the SSH configuration says of one host: the values of each keyword, which is in lower case."""
 
-        try:
-            found = paramiko.SSHConfig.from_path(str(config)).lookup(alias)
-        except (paramiko.SSHException, ValueError) as error:
-            raise InputError(
-                f"Cannot read {config}: {error}.", "Install openssh-client, which reads all of it."
-            ) from error
-        settings = {key: [value] if isinstance(value, str) else value for key, value in found.items() if value}
-    return settings
+    def __init__(self, values: dict[str, list[str]]) -> None:
+        self._values = values
+
+    def every(self, keyword: str, default: Sequence[str]) -> Sequence[str]:
+        return self._values.get(keyword, default)
+
+    def text(self, keyword: str, default: str) -> str:
+        return self.every(keyword, [default])[0]
+
+    def get(self, keyword: str) -> str | None:
+        """None if it is unset, or set to `none`."""
+        value = self.text(keyword, "none")
+        if value == "none":
+            return None
+        return value
+
+
+def _ask_ssh(ssh: str, address: Address) -> _HostSettings:
+    command = [ssh, *config_arguments(), "-T", "-G"]
+    if address.port:
+        command += ["-p", str(address.port)]
+    if address.user:
+        command += ["-l", address.user]
+    done = run_tool([*command, "--", address.host], seconds=30)
+    if done.returncode:
+        raise InputError(f"ssh cannot read its configuration: {done.stdout.strip()[:300]}", "Correct ~/.ssh/config.")
+    values: dict[str, list[str]] = {}
+    for line in done.stdout.splitlines():
+        keyword, _, value = line.partition(" ")
+        values.setdefault(keyword, []).append(value)
+    return _HostSettings(values)
+
+
+def _ask_paramiko(config: Path, alias: str) -> _HostSettings:
+    import paramiko
+
+    try:
+        found = paramiko.SSHConfig.from_path(str(config)).lookup(alias)
+    except (paramiko.SSHException, ValueError) as error:
+        hint = "Install openssh-client, which reads all of it."
+        raise InputError(f"Cannot read {config}: {error}.", hint) from error
+    return _HostSettings({key: [value] if isinstance(value, str) else value for key, value in found.items() if value})
+
+
+def _settings(address: Address) -> _HostSettings:
+    if ssh := shutil.which("ssh"):
+        return _ask_ssh(ssh, address)
+    config = Path.home() / ".ssh/config"
+    if config.is_file():
+        return _ask_paramiko(config, address.host)
+    return _HostSettings({})
 
 
 def jump_url(jump: str) -> str:
@@ -106,43 +138,40 @@ def jump_url(jump: str) -> str:
     return jump if "://" in jump else f"ssh://{jump}"
 
 
-def resolve(address: Address) -> Endpoint:
-    alias, port, user = address.host, address.port, address.user
-    settings = _settings(alias, port, user)
+def _expand(text: str, tokens: dict[str, str]) -> str:
+    for token, value in tokens.items():
+        text = text.replace(token, value)
+    return text
 
-    def first(key: str) -> str | None:
-        value = settings.get(key, ["none"])[0]
-        return None if value == "none" else value
 
-    name, user = first("hostname") or alias, user or first("user") or getpass.getuser()
-    port = port or int(first("port") or 22)
-
-    def expand(text: str) -> str:
-        for token, value in {
-            "%h": name,
-            "%p": str(port),
-            "%r": user,
-            "%n": alias,
-            "%d": str(Path.home()),
-            "%%": "%",
-        }.items():
-            text = text.replace(token, value)
-        return text
-
-    user_files = settings.get("userknownhostsfile", [_DEFAULT_USER_FILES])[0]
+def _known_hosts(settings: _HostSettings, tokens: dict[str, str]) -> tuple[Path, ...]:
+    user_files = settings.text("userknownhostsfile", _DEFAULT_USER_FILES)
     if user_files == _DEFAULT_USER_FILES.replace("~", str(_account_home())):
-        user_files = _DEFAULT_USER_FILES
-    global_files = settings.get("globalknownhostsfile", [_DEFAULT_GLOBAL_FILES])[0]
-    command = first("proxycommand")
+        user_files = _DEFAULT_USER_FILES  # which then follow $HOME
+    global_files = settings.text("globalknownhostsfile", _DEFAULT_GLOBAL_FILES)
+    return (*_existing_files(_expand(user_files, tokens)), *_existing_files(global_files))
+
+
+def resolve(address: Address) -> Endpoint:
+    """The server that `ssh` would reach for an address, whose host may be an alias."""
+    settings = _settings(address)
+    host = settings.get("hostname") or address.host
+    user = address.user or settings.get("user") or getpass.getuser()
+    port = address.port or int(settings.get("port") or 22)
+    tokens = {"%h": host, "%p": str(port), "%r": user, "%n": address.host, "%d": str(Path.home()), "%%": "%"}
+    keys = settings.every("identityfile", _DEFAULT_KEYS)
+    proxy_command = settings.get("proxycommand")
+    if proxy_command:
+        proxy_command = _expand(proxy_command, tokens)
     return Endpoint(
-        host=name,
+        host=host,
         port=port,
         user=user,
-        identity_files=tuple(os.path.expanduser(expand(path)) for path in settings.get("identityfile", _DEFAULT_KEYS)),
-        jump=first("proxyjump"),
-        proxy_command=command and expand(command),
-        key_alias=first("hostkeyalias"),
-        known_hosts=(*_existing_files(expand(user_files)), *_existing_files(global_files)),
-        strict=(first("stricthostkeychecking") or "").lower() in ("yes", "true"),
-        other_key_sources=bool(first("knownhostscommand") or first("revokedhostkeys")),
+        identity_files=tuple(os.path.expanduser(_expand(path, tokens)) for path in keys),
+        jump=settings.get("proxyjump"),
+        proxy_command=proxy_command,
+        key_alias=settings.get("hostkeyalias"),
+        known_hosts=_known_hosts(settings, tokens),
+        strict=settings.text("stricthostkeychecking", "no").lower() in ("yes", "true"),
+        other_key_sources=bool(settings.get("knownhostscommand") or settings.get("revokedhostkeys")),
     )

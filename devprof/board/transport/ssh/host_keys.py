@@ -19,6 +19,8 @@ from devprof.errors import AccessError
 
 
 class HostKey(NamedTuple):
+    """A server's public key, as a known_hosts line has it."""
+
     type: str
     base64: str
 
@@ -42,22 +44,35 @@ def _lines(path: Path) -> list[str]:
         return []
 
 
+def _matches_hash(hashed: str, name: str) -> bool:
+    try:
+        salt, digest = map(base64.b64decode, hashed.split("|"))
+    except ValueError:
+        return False
+    return hmac.digest(salt, name.encode(), "sha1") == digest
+
+
+def _matches_wildcard(pattern: str, name: str) -> bool:
+    """A bracket is a plain character here, as in `[host]:2222`."""
+    return fnmatch.fnmatch(name.lower(), pattern.lower().replace("[", "[[]"))
+
+
 def _matches(patterns: str, name: str) -> bool:
+    """Whether the first field of a known_hosts line covers `name`."""
     if patterns.startswith("|1|"):
-        try:
-            salt, digest = map(base64.b64decode, patterns[3:].split("|"))
-        except ValueError:
-            return False
-        return hmac.digest(salt, name.encode(), "sha1") == digest
-    hits = [p for p in patterns.split(",") if fnmatch.fnmatch(name.lower(), p.lstrip("!").lower().replace("[", "[[]"))]
+        return _matches_hash(patterns.removeprefix("|1|"), name)
+    hits = [pattern for pattern in patterns.split(",") if _matches_wildcard(pattern.lstrip("!"), name)]
     return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
 
 
 def _keys(path: Path, name: str, marker: str = "") -> list[HostKey]:
+    """The keys for `name` in a file, on the lines that have just this `marker`, such as `@revoked`."""
     found = []
     for line in _lines(path):
         words = line.split()
-        marked = words.pop(0) if words and words[0][0] in "@#" else ""
+        marked = ""
+        if words and words[0].startswith(("@", "#")):
+            marked = words.pop(0)
         if marked == marker and len(words) >= 3 and _matches(words[0], name):
             found.append(HostKey(words[1], words[2]))
     return found
@@ -68,8 +83,9 @@ def _users_keys(endpoint: Endpoint, marker: str = "") -> list[HostKey]:
 
 
 def known_keys(endpoint: Endpoint) -> list[HostKey]:
-    """devprof's own entry wins, so that accepting a new key needs no change to the user's file.
+    """The keys that the host may have.
 
+    devprof's own entry wins, so that accepting a new key needs no change to the user's file.
     Under strict checking it counts for nothing: it was trusted on first use, which that setting forbids.
     """
     if endpoint.strict:
@@ -83,9 +99,11 @@ def only_ssh_can_verify(endpoint: Endpoint) -> bool:
 
 
 def replace_key(name: str, key: HostKey | None) -> None:
+    """Makes `key` the only one for `name` in devprof's own file; None forgets the host."""
     with locked(store_path().with_suffix(".lock"), 60):
-        kept = [line for line in _lines(store_path()) if line.split() and not _matches(line.split()[0], name)]
-        lines = kept + ([f"{name} {key.type} {key.base64}"] if key else [])
+        lines = [line for line in _lines(store_path()) if line.split() and not _matches(line.split()[0], name)]
+        if key:
+            lines.append(f"{name} {key.type} {key.base64}")
         write_atomically(store_path(), "".join(line + "\n" for line in lines).encode(), 0o600)
 
 
@@ -98,11 +116,11 @@ def changed_key_error(name: str, spec: str, detail: str = "") -> AccessError:
 
 def unpinned_key_error(endpoint: Endpoint, offered: str = "The host key") -> AccessError:
     files = " or ".join(map(str, endpoint.known_hosts)) or "a known_hosts file"
-    return AccessError(
+    message = (
         f"{offered} of {endpoint.key_name} is not pinned in {files}, and the SSH configuration says "
-        "StrictHostKeyChecking yes. No credentials were sent.",
-        "If that key is the right one, put it in the file, so that `ssh` logs in.",
+        "StrictHostKeyChecking yes. No credentials were sent."
     )
+    return AccessError(message, "If that key is the right one, put it in the file, so that `ssh` logs in.")
 
 
 def verify(endpoint: Endpoint, key: HostKey, spec: str, task: Task, *, accept: bool = False) -> None:

@@ -33,6 +33,8 @@ _PASSWORD_METHODS = {"password", "keyboard-interactive"}
 
 
 class _SshChannel:
+    """A paramiko channel as devprof's."""
+
     def __init__(self, channel: paramiko.Channel) -> None:
         self.channel = channel
 
@@ -61,6 +63,8 @@ class _SshChannel:
 
 
 class SshShell(CommandShell):
+    """One SSH connection, with a channel for each command."""
+
     kind = "ssh"
 
     def __init__(self, target: Target, endpoint: Endpoint, task: Task, passwords: PasswordSource | None) -> None:
@@ -69,8 +73,9 @@ class SshShell(CommandShell):
         self._stack = contextlib.ExitStack()
         try:
             self._transport = self._handshake(endpoint, self._route(endpoint, 0))
-            if target.ssh.host_key == "check" or passwords is None:
-                host_keys.verify(endpoint, _offered_key(self._transport), target.origin, task, accept=passwords is None)
+            accept = passwords is None
+            if target.ssh.host_key == "check" or accept:
+                host_keys.verify(endpoint, _offered_key(self._transport), target.origin, task, accept=accept)
             if passwords:
                 self._log_in(self._transport, endpoint, passwords)
         except BaseException:
@@ -106,35 +111,25 @@ class SshShell(CommandShell):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return connection
         except (*_BROKEN, UnicodeError) as error:
-            raise BoardError(
-                f"Cannot reach {endpoint.host} on port {endpoint.port}: {getattr(error, 'strerror', None) or error}.",
-                "Check that the board is up, and its address and SSH server.",
-            ) from error
+            reason = getattr(error, "strerror", None) or error
+            message = f"Cannot reach {endpoint.host} on port {endpoint.port}: {reason}."
+            raise BoardError(message, "Check that the board is up, and its address and SSH server.") from error
 
     def _handshake(self, endpoint: Endpoint, route: Any) -> paramiko.Transport:
         log_text("ssh handshake with", str(endpoint))
         transport = paramiko.Transport(route)
         self._stack.callback(transport.close)
         seconds = transport.banner_timeout = transport.handshake_timeout = self._target.connect_timeout
-        known = {key.type.replace("ssh-rsa", "rsa-sha2") for key in host_keys.known_keys(endpoint)}
-        options = transport.get_security_options()
-        options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(tuple(known)))
+        _prefer_known_key_types(transport, endpoint)
         try:
             transport.start_client(timeout=seconds + 1)
             transport.get_remote_server_key()  # raises if the handshake has not finished
         except paramiko.ssh_exception.IncompatiblePeer as error:
-            raise InputError(
-                f"The SSH server on {endpoint.host} ({transport.remote_version}) offers only old algorithms such as "
-                f"ssh-rsa, which paramiko no longer has ({error}).",
-                "Put legacy_algorithms = true under [ssh] in the target file to use the system's ssh; "
-                "or give the board an ECDSA host key, or use its serial console.",
-            ) from error
+            raise _old_algorithms_error(endpoint, transport.remote_version, error) from error
         except _BROKEN as error:
-            raise BoardError(
-                f"No SSH server answers at {endpoint.host} on port {endpoint.port}: "
-                f"{error or 'the connection closed'}.",
-                "Check the port, and that the board has finished booting.",
-            ) from error
+            reason = str(error) or "the connection closed"
+            message = f"No SSH server answers at {endpoint.host} on port {endpoint.port}: {reason}."
+            raise BoardError(message, "Check the port, and that the board has finished booting.") from error
         return transport
 
     def _keys(self, endpoint: Endpoint) -> Iterator[paramiko.PKey]:
@@ -163,7 +158,7 @@ class SshShell(CommandShell):
             raise passwords.refusal(str(endpoint), ", or offer a key through ssh-agent or identity_file")
 
     def _try_blank_password(self, transport: paramiko.Transport, user: str) -> list[str]:
-        """That is how Dropbear admits an account without one. Returns the methods that are left to try."""
+        """Logs in as Dropbear allows for an account without a password. Returns the methods that are left to try."""
         try:
             transport.auth_none(user)
         except paramiko.BadAuthenticationType as refusal:
@@ -209,6 +204,25 @@ class SshShell(CommandShell):
             self._stack.close()
 
 
+def _prefer_known_key_types(transport: paramiko.Transport, endpoint: Endpoint) -> None:
+    """A server with several keys would otherwise offer another one, which would look like a change."""
+    known = tuple(key.type.replace("ssh-rsa", "rsa-sha2") for key in host_keys.known_keys(endpoint))
+    options = transport.get_security_options()
+    options.key_types = sorted(options.key_types, key=lambda name: not name.startswith(known))
+
+
+def _old_algorithms_error(endpoint: Endpoint, version: str, error: Exception) -> InputError:
+    message = (
+        f"The SSH server on {endpoint.host} ({version}) offers only old algorithms such as ssh-rsa, "
+        f"which paramiko no longer has ({error})."
+    )
+    hint = (
+        "Put legacy_algorithms = true under [ssh] in the target file to use the system's ssh; "
+        "or give the board an ECDSA host key, or use its serial console."
+    )
+    return InputError(message, hint)
+
+
 def _offered_key(transport: paramiko.Transport) -> host_keys.HostKey:
     key = transport.get_remote_server_key()
     return host_keys.HostKey(key.get_name(), key.get_base64())
@@ -221,7 +235,7 @@ def _try_password(transport: paramiko.Transport, user: str, password: str | None
 
 
 def _exec_within(channel: paramiko.Channel, command: str, seconds: float) -> None:
-    """paramiko waits for the server's answer without any limit."""
+    """Starts a command, or closes the connection: paramiko waits for the server's answer without any limit."""
     timer = threading.Timer(seconds, channel.get_transport().close)
     timer.daemon = True
     timer.start()

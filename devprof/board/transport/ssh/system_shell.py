@@ -40,6 +40,8 @@ def _failed_at_jump_host(said: str) -> bool:
 
 
 class SystemSshShell(CommandShell):
+    """Runs `ssh` once for each command."""
+
     kind = "ssh"
 
     def __init__(
@@ -111,10 +113,9 @@ class SystemSshShell(CommandShell):
         whose, seconds = str(self._endpoint), self._target.connect_timeout + 60
         done = run_tool([*self._command, "true"], env=self._environment(), seconds=seconds)
         if self._endpoint.jump and _failed_at_jump_host(done.stdout):
-            raise AccessError(
-                f"ssh cannot log in to the jump host {self._endpoint.jump}: {done.stdout.strip().splitlines()[0]}",
-                f"Log in there once with ssh, to accept its key. If it wants a password, set {JUMP_VARIABLE}.",
-            )
+            message = f"ssh cannot log in to the jump host {self._endpoint.jump}: {done.stdout.strip().splitlines()[0]}"
+            hint = f"Log in there once with ssh, to accept its key. If it wants a password, set {JUMP_VARIABLE}."
+            raise AccessError(message, hint)
         if "Permission denied" in done.stdout:
             if self._passwords.known is not None or self._passwords.get(whose) is None:
                 raise self._passwords.refusal(whose)
