@@ -64,7 +64,9 @@ def test_memory_does_not_grow_with_the_number_of_blocks(connect):
     def peak(blocks):
         tracemalloc.start()
         try:
-            agent.each_block([(0, 2048 * blocks)], lambda at, _: AgentRequest(Op.WRITE, pack(at), 4000), lambda *_: None)
+            agent.each_block(
+                [(0, 2048 * blocks)], lambda at, _: AgentRequest(Op.WRITE, pack(at), 4000), lambda *_: None
+            )
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -9,9 +9,8 @@ import os
 import re
 import secrets
 import shutil
-import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import filelock
@@ -25,18 +24,27 @@ from devprof.base.locks import locked, wait_for_turn
 from devprof.base.progress import Task
 from devprof.base.tools import run_tool
 from devprof.errors import BoardError, BuildError, DevprofError, InputError
-from devprof.target import Target
+from devprof.target import Address, Target
+from devprof.target.address import url_host
 
 _OWN_OPTIONS = ("transport", "user", "work_root")
 
 
-class Place:
-    """Each job has a user name of its own, so that it can only ever release what it acquired itself."""
+class _ClientOutput(NamedTuple):
+    succeeded: bool
+    text: str
+
+
+class BorrowedPlace:
+    """One job's hold on a place: its `name` once known, and the `token` of its reservation if it made one.
+
+    `variables` give each job a user name of its own, so that it can only ever release what it acquired itself.
+    """
 
     def __init__(self, variables: dict[str, str], name: str = "", token: str = "") -> None:
         self.variables, self.name, self.token = variables, name, token
 
-    def client(self, *arguments: str, seconds: float = 60) -> tuple[bool, str]:
+    def client(self, *arguments: str, seconds: float = 60) -> _ClientOutput:
         program = os.environ.get("DEVPROF_LABGRID_CLIENT") or shutil.which("labgrid-client")
         if not program:
             raise BuildError(
@@ -47,107 +55,150 @@ class Place:
             done = run_tool([program, *arguments], env=environment | self.variables, seconds=seconds)
         except BuildError as error:
             raise BoardError(error.message, "Check LG_COORDINATOR.") from error
-        return done.returncode == 0, done.stdout
+        return _ClientOutput(done.returncode == 0, done.stdout)
 
     def require(self, *arguments: str) -> str:
+        """The output of a command that has to succeed."""
         succeeded, output = self.client(*arguments)
         if not succeeded:
             raise _failure(output)
         return output
 
     def release(self) -> bool:
-        """Whether the coordinator was reached."""
-        outputs = [self.client("-p", self.name, "release")[1]] if self.name else []
-        outputs += [self.client("cancel-reservation", self.token)[1]] if self.token else []
+        """Gives back the place and its reservation. Returns whether the coordinator was reached."""
+        outputs = []
+        if self.name:
+            outputs.append(self.client("-p", self.name, "release").text)
+        if self.token:
+            outputs.append(self.client("cancel-reservation", self.token).text)
         return not any("connect" in output.lower() for output in outputs)
 
     def power_cycle(self) -> bool:
         """False if the place has no power control."""
-        return self.client("-p", self.name, "power", "cycle", seconds=120)[0]
+        return self.client("-p", self.name, "power", "cycle", seconds=120).succeeded
 
     def endpoint(self, target: Target) -> tuple[Target, str | None]:
         """The target with the place's SSH or serial address, and the password that the farm gives for it."""
+        resources = self._resources()
+        service, console = resources.get("NetworkService") or {}, resources.get("NetworkSerialPort")
+        address = target.address
+        user = address.option("user") or service.get("username") or "root"
+        wanted = address.option("transport")
+        if service and wanted != "serial":
+            url = _ssh_url(service, user, address)
+        elif console and wanted != "ssh":
+            url = _serial_url(console, user, address)
+        else:
+            message = f"The place {self.name} offers no SSH or serial endpoint to use."
+            raise BoardError(message, "Check that its exporter is running.")
+        return msgspec.structs.replace(target, url=url), service.get("password") or None
+
+    def _resources(self) -> dict[str, dict[str, Any]]:
+        """The place's first resource of each class."""
         output = self.require("-p", self.name, "env")
+        description = output[max(0, output.find("targets:")) :]
         resources: dict[str, dict[str, Any]] = {}
         with contextlib.suppress(yaml.YAMLError, LookupError, TypeError, AttributeError):
-            for entry in yaml.safe_load(output[max(0, output.find("targets:")) :])["targets"][self.name]["resources"]:
+            for entry in yaml.safe_load(description)["targets"][self.name]["resources"]:
                 resources = entry | resources
-        address = target.address
-        options = {"work_root": root} if (root := address.option("work_root")) else {}
-        service, console = resources.get("NetworkService"), resources.get("NetworkSerialPort")
-        user = address.option("user") or (service or {}).get("username") or "root"
-        if service and address.option("transport") != "serial":
-            name = f"[{service['address']}]" if ":" in service["address"] else service["address"]
-            url = f"ssh://{quote(user)}@{name}:{service.get('port', 22)}?{urlencode(options)}"
-        elif console and address.option("transport") != "ssh":
-            scheme = "serial+socket" if console.get("protocol") == "raw" else "serial+rfc2217"
-            query = urlencode(options | {"baud": console.get("speed", 115200), "user": user})
-            url = f"{scheme}://{console['host']}:{console['port']}?{query}"
-        else:
-            raise BoardError(
-                f"The place {self.name} offers no SSH or serial endpoint to use.", "Check that its exporter is running."
-            )
-        return msgspec.structs.replace(target, url=url.rstrip("?")), (service or {}).get("password") or None
+        return resources
+
+
+def _kept_options(address: Address) -> dict[str, str]:
+    """The options of a labgrid URL that hold for the board's own address too."""
+    if root := address.option("work_root"):
+        return {"work_root": root}
+    return {}
+
+
+def _ssh_url(service: dict[str, Any], user: str, address: Address) -> str:
+    url = f"ssh://{quote(user)}@{url_host(service['address'])}:{service.get('port', 22)}"
+    if options := _kept_options(address):
+        url += f"?{urlencode(options)}"
+    return url
+
+
+def _serial_url(console: dict[str, Any], user: str, address: Address) -> str:
+    scheme = "serial+socket" if console.get("protocol") == "raw" else "serial+rfc2217"
+    query = urlencode(_kept_options(address) | {"baud": console.get("speed", 115200), "user": user})
+    return f"{scheme}://{console['host']}:{console['port']}?{query}"
 
 
 def _failure(output: str) -> DevprofError:
-    said = (output.strip().splitlines() or ["no message"])[-1 if "Traceback" in output else 0]
+    lines = output.strip().splitlines() or ["no message"]
+    said = lines[-1] if "Traceback" in output else lines[0]
     if re.search("matches nothing|matches multiple|not a valid", output):
         return InputError(f"labgrid says: {said}", "`labgrid-client places` lists the places.")
     return BoardError(f"labgrid says: {said}", "Check LG_COORDINATOR and the coordinator.")
 
 
 def _release_orphans() -> None:
-    """An acquired place never lapses, so each job leaves a record that outlives a kill."""
+    """Releases the places of killed jobs. An acquired place never lapses, so each job leaves a record of its own."""
     for record in (state_dir() / "labgrid").glob("*.json"):
         lock = record.with_suffix(".lock")
         with (
             contextlib.suppress(filelock.Timeout, OSError, ValueError, TypeError),
             filelock.FileLock(lock, blocking=False),
         ):
-            if Place(**json.loads(record.read_bytes())).release():
+            if BorrowedPlace(**json.loads(record.read_bytes())).release():
                 record.unlink()
                 lock.unlink(missing_ok=True)
 
 
-def _reserve(place: Place, tags: list[str], target: Target, task: Task) -> None:
-    token = re.search(r"LG_TOKEN=(\w+)", place.require("reserve", "--shell", *tags))
-    place.token = token[1] if token else ""
-    deadline, told = Deadline(target.lock_timeout), False
-    while True:
-        listing = place.require("reservations")
-        own = listing.partition(place.token)[2].partition("Reservation '")[0]
-        if allocated := re.search(r"allocations:\s+main: (\S+)", own):
-            place.name = allocated[1]
+def _allocated_place(place: BorrowedPlace) -> str | None:
+    """The place that the reservation has been given, once it has one."""
+    own = place.require("reservations").partition(place.token)[2].partition("Reservation '")[0]
+    if allocated := re.search(r"allocations:\s+main: (\S+)", own):
+        return allocated[1]
+    return None
+
+
+def _check_tags_exist(place: BorrowedPlace, tags: list[str]) -> None:
+    for line in re.findall(r"tags: (.*)", place.require("-v", "places")):
+        if set(tags) <= set(line.split(", ")):
             return
+    raise InputError(f"No labgrid place has the tags {' '.join(tags)}.", "`labgrid-client -v places` lists them.")
+
+
+def _wait_a_while(place: BorrowedPlace, deadline: Deadline) -> None:
+    """`wait` refreshes the reservation, which would lapse after a minute."""
+    shortest = Deadline(0.5)
+    with contextlib.suppress(BoardError):
+        place.client("wait", place.token, seconds=min(10, max(1, deadline.remaining)))
+    pause(shortest.remaining)
+
+
+def _reserve(place: BorrowedPlace, target: Target, task: Task) -> None:
+    """Waits for any place with the address's tags, and notes its name in `place`."""
+    tags = [f"{key}={value}" for key, value in target.address.options if key not in _OWN_OPTIONS]
+    if token := re.search(r"LG_TOKEN=(\w+)", place.require("reserve", "--shell", *tags)):
+        place.token = token[1]
+    deadline, told, shown = Deadline(target.lock_timeout), False, " ".join(tags)
+    while not (name := _allocated_place(place)):
         if not told:
-            shown = place.require("-v", "places")
-            tag_lists = [set(line.split(", ")) for line in re.findall(r"tags: (.*)", shown)]
-            if not any(set(tags) <= present for present in tag_lists):
-                raise InputError(
-                    f"No labgrid place has the tags {' '.join(tags)}.", "`labgrid-client -v places` lists them."
-                )
-            task.note(f"Waiting for a free labgrid place with {' '.join(tags)}.")
+            _check_tags_exist(place, tags)
+            task.note(f"Waiting for a free labgrid place with {shown}.")
             told = True
         if deadline.passed:
-            raise BoardError(
-                f"No labgrid place with {' '.join(tags)} came free in {deadline.seconds:g} s.", "Try later."
-            )
-        # `wait` refreshes the reservation, which would lapse after a minute.
-        started = time.monotonic()
-        with contextlib.suppress(BoardError):
-            place.client("wait", place.token, seconds=min(10, max(1, deadline.remaining)))
-        pause(max(0, started + 0.5 - time.monotonic()))
+            raise BoardError(f"No labgrid place with {shown} came free in {deadline.seconds:g} s.", "Try later.")
+        _wait_a_while(place, deadline)
+    place.name = name
+
+
+def _job_variables(job: str) -> dict[str, str]:
+    user = os.environ.get("LG_USERNAME") or os.environ.get("USER") or "user"
+    inherited = {key: os.environ[key] for key in ("LG_COORDINATOR", "LG_HOSTNAME") if key in os.environ}
+    return {"LG_USERNAME": f"{user}-devprof-{job}"} | inherited
 
 
 @contextlib.contextmanager
-def borrow(target: Target, task: Task) -> Iterator[Place]:
+def borrow(target: Target, task: Task) -> Iterator[BorrowedPlace]:
+    """Holds the target's place, or one with its tags, for the length of the block."""
     task.stage("connect", "acquiring a labgrid place")
     _release_orphans()
     job = secrets.token_hex(4)
-    variables = {"LG_USERNAME": f"{os.environ.get('LG_USERNAME') or os.environ.get('USER') or 'user'}-devprof-{job}"}
-    variables |= {key: os.environ[key] for key in ("LG_COORDINATOR", "LG_HOSTNAME") if key in os.environ}
-    place, record = Place(variables, target.address.host), state_dir() / "labgrid" / f"{job}.json"
+    place = BorrowedPlace(_job_variables(job), target.address.host)
+    record = state_dir() / "labgrid" / f"{job}.json"
 
     def attempt() -> str | None:
         succeeded, output = place.client("-p", place.name, "acquire")
@@ -160,7 +211,7 @@ def borrow(target: Target, task: Task) -> Iterator[Place]:
     with locked(record.with_suffix(".lock")):
         try:
             if not place.name:
-                _reserve(place, [f"{k}={v}" for k, v in target.address.options if k not in _OWN_OPTIONS], target, task)
+                _reserve(place, target, task)
             write_atomically(record, json.dumps(vars(place)).encode(), durable=True)
             wait_for_turn(attempt, f"the labgrid place {place.name}", target.lock_timeout, task)
             yield place

@@ -13,6 +13,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
+from devprof.base.text import decode_output
 from devprof.board.providers.virtual.packages import Archive
 from devprof.target.schema import VirtualSettings
 
@@ -49,33 +50,63 @@ echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
 exec init
 """
 
-# A path, its mode, and its contents or link target.
-Entry = tuple[str, int, bytes]
+
+class _Member(NamedTuple):
+    """A file in an archive. `data` is its contents, or a link's target."""
+
+    name: str
+    mode: int
+    data: bytes = b""
 
 
 class Image(NamedTuple):
+    """What QEMU boots: a kernel, and the archive that becomes its root file system."""
+
     kernel: Path
     files: Path
 
 
-def cpio(entries: Iterable[Entry]) -> Iterator[bytes]:
+def _padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 4)
+
+
+def _cpio(members: Iterable[_Member]) -> bytes:
     """An archive in the newc format, owned by root."""
-    for number, (name, mode, data) in enumerate([*entries, ("TRAILER!!!", 0, b"")]):
-        path = os.fsencode(name) + b"\0"
-        fields = (number + 1, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(path), 0)
-        header = b"070701" + b"".join(b"%08X" % field for field in fields) + path
-        yield header + bytes(-len(header) % 4) + data + bytes(-len(data) % 4)
+    parts = []
+    for inode, member in enumerate([*members, _Member("TRAILER!!!", 0)], start=1):
+        path = os.fsencode(member.name) + b"\0"
+        # Inode, mode, user, group, links, time, size, four device numbers, the name's length and a checksum.
+        fields = (inode, member.mode, 0, 0, 1, 0, len(member.data), 0, 0, 0, 0, len(path), 0)
+        header = b"070701" + b"".join(b"%08X" % field for field in fields)
+        parts += [_padded(header + path), _padded(member.data)]
+    return b"".join(parts)
 
 
-def _tree(root: Path) -> Iterator[Entry]:
+def password_archive(password: str) -> bytes:
+    """A second archive, to follow the image's, which keeps root's password off QEMU's command line."""
+    return _cpio([_Member("etc/secret", stat.S_IFREG | 0o600, password.encode())])
+
+
+def _contents(path: Path) -> bytes:
+    if path.is_symlink():
+        return os.fsencode(path.readlink())
+    if path.is_file():
+        return path.read_bytes()
+    return b""
+
+
+def _tree(root: Path) -> Iterator[_Member]:
     for path in sorted(root.rglob("*")):
-        name, mode = str(path.relative_to(root)), path.lstat().st_mode
+        name = str(path.relative_to(root))
         if not _LEFT_OUT.match(name):
-            yield (
-                name,
-                mode,
-                os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else b"",
-            )
+            yield _Member(name, path.lstat().st_mode, _contents(path))
+
+
+def _dependencies(module: bytes) -> list[str]:
+    needed = re.search(rb"\0depends=([^\0]*)", module)
+    if not needed:
+        return []
+    return decode_output(needed[1]).split(",")
 
 
 def _modules(kernel_tree: Path) -> list[bytes]:
@@ -84,33 +115,38 @@ def _modules(kernel_tree: Path) -> list[bytes]:
     ordered: dict[str, bytes] = {}
 
     def add(name: str) -> None:
-        path = files.get(name := name.replace("-", "_"))
-        if path and name not in ordered:
-            data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
-            needed = re.search(rb"\0depends=([^\0]*)", data)
-            for other in needed[1].decode().split(",") if needed else ():
-                add(other)
-            ordered[name] = data
+        name = name.replace("-", "_")
+        if name not in files or name in ordered:
+            return
+        data = files[name].read_bytes()
+        if files[name].suffix == ".xz":
+            data = lzma.decompress(data)
+        for other in _dependencies(data):
+            add(other)
+        ordered[name] = data
 
     for name in _MODULES:
         add(name)
     return list(ordered.values())
 
 
-def _system_files(root: Path, kernel_tree: Path, console: str) -> Iterator[Entry]:
+def _system_files(root: Path, kernel_tree: Path, console: str) -> Iterator[_Member]:
     folder, plain = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644
     busybox = "/bin/busybox" if (root / "bin/busybox").exists() else "/usr/bin/busybox"
     yield from _tree(root)
     if not (root / "lib").exists():
-        yield "lib", stat.S_IFLNK | 0o777, b"usr/lib"
-    yield from [("etc", folder, b""), ("modules", folder, b"")]
-    yield from ((f"modules/{index:02}.ko", plain, data) for index, data in enumerate(_modules(kernel_tree)))
-    yield "etc/passwd", plain, b"root:x:0:0:root:/root:/bin/sh\n"
-    yield "etc/group", plain, b"root:x:0:\n"
-    yield "init", stat.S_IFREG | 0o755, _INIT.format(busybox=busybox, console=console).encode()
+        yield _Member("lib", stat.S_IFLNK | 0o777, b"usr/lib")
+    yield _Member("etc", folder)
+    yield _Member("modules", folder)
+    for index, data in enumerate(_modules(kernel_tree)):
+        yield _Member(f"modules/{index:02}.ko", plain, data)
+    yield _Member("etc/passwd", plain, b"root:x:0:0:root:/root:/bin/sh\n")
+    yield _Member("etc/group", plain, b"root:x:0:\n")
+    yield _Member("init", stat.S_IFREG | 0o755, _INIT.format(busybox=busybox, console=console).encode())
 
 
 def ensure_image(settings: VirtualSettings, task: Task) -> Image:
+    """The image from the cache, where it is made first if need be."""
     key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _INIT)
     folder = cache_dir() / "boards" / f"{settings.debian_arch}-{key}"
     image = Image(folder / "kernel", folder / "files.cpio")
@@ -123,5 +159,5 @@ def ensure_image(settings: VirtualSettings, task: Task) -> Image:
                 archive.unpack(_PACKAGES.split(), root)
                 archive.unpack([archive.kernel_behind(settings.kernel_package)], kernel_tree)
                 write_atomically(image.kernel, next(kernel_tree.rglob("vmlinuz*")).read_bytes())
-                write_atomically(image.files, b"".join(cpio(_system_files(root, kernel_tree, settings.console))))
+                write_atomically(image.files, _cpio(_system_files(root, kernel_tree, settings.console)))
     return image

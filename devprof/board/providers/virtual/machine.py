@@ -8,7 +8,6 @@ import secrets
 import shutil
 import signal
 import socket
-import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devprof.base.deadline import Deadline, pause
+from devprof.base.debug_log import log_command
 from devprof.base.files import write_atomically
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
@@ -23,18 +23,21 @@ from devprof.base.progress import Task
 from devprof.base.text import decode_output, slug
 from devprof.base.tools import find_tool, make_environment
 from devprof.base.units import MIB, size
-from devprof.board.providers.virtual.image import cpio, ensure_image
+from devprof.board.providers.virtual.image import ensure_image, password_archive
 from devprof.errors import BoardError, InputError
 from devprof.target import Target
 from devprof.target.arch import ARCHES
 
 _BOOT_SECONDS = 180
 _LEAST_MEMORY = 64 * MIB
+_USUAL_MEMORY = 448 * MIB
 # QEMU ends when this shell's input closes, so that even a killed devprof leaves no board behind.
 _LIFELINE = 'folder=$1; shift; "$@" </dev/null & read -r line; kill -9 $!; wait; rm -rf "$folder"'
 
 
 class VirtualBoard(NamedTuple):
+    """A board that runs under QEMU. `folder` holds its sockets and logs, and `port` leads to its SSH server."""
+
     pid: int
     folder: str
     port: int
@@ -51,13 +54,14 @@ class VirtualBoard(NamedTuple):
         return os.path.join(self.folder, "serial")
 
     def console_log(self) -> str:
+        """The last 64 KiB that its console has shown."""
         with contextlib.suppress(OSError), open(os.path.join(self.folder, "console.log"), "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 16)))
             return decode_output(log.read())
         return ""
 
     def is_alive(self) -> bool:
-        """The command line tells the board from a later process with the same number."""
+        """Whether it still runs. The command line tells the board from a later process with the same number."""
         with contextlib.suppress(OSError):
             return os.fsencode(self.folder) in Path(f"/proc/{self.pid}/cmdline").read_bytes()
         return False
@@ -78,6 +82,7 @@ def running_board(name: str) -> VirtualBoard | None:
 
 
 def _command(target: Target, folder: Path, memory: int, password: str, task: Task) -> list[str]:
+    """QEMU's command line. The root file system that it names is written to `folder`."""
     if target.virtual is None or target.arch is None:
         raise InputError(f"{target.name} is not a virtual board.", "Use armv7-neon or aarch64-neon.")
     if memory < _LEAST_MEMORY:
@@ -85,22 +90,12 @@ def _command(target: Target, folder: Path, memory: int, password: str, task: Tas
     settings, isa = target.virtual, ARCHES[target.arch].isa
     qemu = find_tool(f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm")
     image = ensure_image(settings, task)
-    # The password travels in a second archive, which keeps it off the command line.
-    secret = b"".join(cpio([("etc/secret", stat.S_IFREG | 0o600, password.encode())]))
-    (folder / "files").write_bytes(image.files.read_bytes() + secret)
+    (folder / "files").write_bytes(image.files.read_bytes() + password_archive(password))
     escaped = str(folder).replace(",", ",,")
     return [
-        *(
-            qemu,
-            "-machine",
-            settings.machine,
-            "-cpu",
-            settings.cpu,
-            "-smp",
-            str(target.cores or 2),
-            "-m",
-            str(memory // MIB),
-        ),
+        qemu,
+        *("-machine", settings.machine, "-cpu", settings.cpu),
+        *("-smp", str(target.cores or 2), "-m", str(memory // MIB)),
         *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
         # Write-protecting the kernel's modules takes a third of an emulated boot, and changes nothing in a process.
         *("-append", f"console={settings.console} quiet rodata=off", "-device", f"virtio-rng-{settings.bus}"),
@@ -124,56 +119,82 @@ def _forwarded_port(folder: Path) -> int | None:
     return None
 
 
-@contextlib.contextmanager
-def _booted(
-    target: Target, memory: int | None, task: Task, *, tied: bool
-) -> Iterator[tuple[VirtualBoard, contextlib.ExitStack]]:
-    with contextlib.ExitStack() as stack:
-        # A socket's path is limited to 108 bytes.
-        folder = Path(
-            tempfile.mkdtemp(prefix="devprof-board-", dir=None if len(tempfile.gettempdir()) < 60 else "/tmp")
+def _make_folder(stack: contextlib.ExitStack) -> Path:
+    parent = tempfile.gettempdir()
+    if len(parent) >= 60:  # a socket's path is limited to 108 bytes
+        parent = "/tmp"
+    folder = Path(tempfile.mkdtemp(prefix="devprof-board-", dir=parent))
+    stack.callback(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _start_qemu(
+    command: list[str], folder: Path, stack: contextlib.ExitStack, *, tied: bool
+) -> subprocess.Popen[bytes]:
+    stdin = subprocess.DEVNULL
+    if tied:
+        command, stdin = ["/bin/sh", "-c", _LIFELINE, "sh", str(folder), *command], subprocess.PIPE
+    log_command(command)
+    with (folder / "qemu.log").open("wb") as log:
+        process = subprocess.Popen(
+            command,
+            stdin=stdin,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            env=make_environment(os.environ),
+            start_new_session=True,
         )
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        memory, password = memory or target.memory_bytes or 448 * MIB, secrets.token_hex(8)
-        command = _command(target, folder, memory, password, task)
-        task.stage("connect", "booting the virtual board")
-        with (folder / "qemu.log").open("wb") as log:
-            process = subprocess.Popen(
-                ["/bin/sh", "-c", _LIFELINE, "sh", str(folder), *command] if tied else command,
-                stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                env=make_environment(os.environ),
-                start_new_session=True,
-            )
-        stack.callback(process.wait)
-        stack.callback(process.stdin.close if process.stdin else process.kill)
-        board, deadline = VirtualBoard(process.pid, str(folder), 0, password, memory), Deadline(_BOOT_SECONDS)
-        while "login:" not in (console := board.console_log()):
-            complaint = decode_output((folder / "qemu.log").read_bytes()).strip()
-            fatal = complaint and "warning" not in complaint.splitlines()[-1]
-            if fatal or process.poll() is not None or "Kernel panic" in console or deadline.passed:
-                said = complaint or next(iter(re.findall(r"Kernel panic.*", console)), console[-200:])
-                raise BoardError(
-                    f"The virtual board did not boot: {said.strip()}", "Give it more memory, or run `devprof clean`."
-                )
-            pause(0.05)
-        port = _forwarded_port(folder)
-        if port is None:
-            raise BoardError("QEMU did not say which port leads to the virtual board.", "Try again.")
-        (folder / "files").unlink()
-        yield board._replace(port=port), stack
+    stack.callback(process.wait)
+    if process.stdin:
+        stack.callback(process.stdin.close)
+    else:
+        stack.callback(process.kill)
+    return process
+
+
+def _boot_failure(complaint: str, console: str) -> BoardError:
+    """Gives QEMU's own complaint, or else the kernel's panic, or else the console's last words."""
+    said = console[-200:]
+    if complaint:
+        said = complaint
+    elif panic := re.search(r"Kernel panic.*", console):
+        said = panic[0]
+    return BoardError(f"The virtual board did not boot: {said.strip()}", "Give it more memory, or run `devprof clean`.")
+
+
+def _await_login(board: VirtualBoard, process: subprocess.Popen[bytes]) -> None:
+    deadline = Deadline(_BOOT_SECONDS)
+    while "login:" not in (console := board.console_log()):
+        complaint = decode_output(Path(board.folder, "qemu.log").read_bytes()).strip()
+        qemu_failed = bool(complaint) and "warning" not in complaint.splitlines()[-1]
+        if qemu_failed or process.poll() is not None or "Kernel panic" in console or deadline.passed:
+            raise _boot_failure(complaint, console)
+        pause(0.05)
+
+
+def _boot(target: Target, memory: int | None, task: Task, stack: contextlib.ExitStack, *, tied: bool) -> VirtualBoard:
+    """Boots a board, which `stack` stops. A `tied` one also ends with this process, however that ends."""
+    folder = _make_folder(stack)
+    memory = memory or target.memory_bytes or _USUAL_MEMORY
+    password = secrets.token_hex(8)
+    command = _command(target, folder, memory, password, task)
+    task.stage("connect", "booting the virtual board")
+    process = _start_qemu(command, folder, stack, tied=tied)
+    board = VirtualBoard(process.pid, str(folder), port=0, password=password, memory_bytes=memory)
+    _await_login(board, process)
+    port = _forwarded_port(folder)
+    if port is None:
+        raise BoardError("QEMU did not say which port leads to the virtual board.", "Try again.")
+    (folder / "files").unlink()
+    return board._replace(port=port)
 
 
 @contextlib.contextmanager
 def on_demand(target: Target, task: Task) -> Iterator[VirtualBoard]:
     """The board that is up under the target's name, or else one that lasts as long as the block."""
-    if board := running_board(target.name):
-        yield board
-    else:
-        with _booted(target, None, task, tied=True) as (board, _):
-            yield board
+    with contextlib.ExitStack() as stack:
+        yield running_board(target.name) or _boot(target, None, task, stack, tied=True)
 
 
 def start(target: Target, memory: int | None, task: Task) -> VirtualBoard:
@@ -186,14 +207,15 @@ def start(target: Target, memory: int | None, task: Task) -> VirtualBoard:
                     f"First run: devprof board down {target.name}",
                 )
             return board
-        with _booted(target, memory, task, tied=False) as (board, stack):
+        with contextlib.ExitStack() as stack:
+            board = _boot(target, memory, task, stack, tied=False)
             write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
             stack.pop_all()
         return board
 
 
 def stop(name: str) -> VirtualBoard | None:
-    """Returns the board that was up."""
+    """Stops the board that is up under this name, and returns it."""
     with locked(_record(name).with_suffix(".lock")):
         board = running_board(name)
         if board:

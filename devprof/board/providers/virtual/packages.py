@@ -12,6 +12,8 @@ _HINT = "On a system other than Debian, set DEVPROF_APT_SOURCES to a sources.lis
 
 
 class Archive:
+    """Debian's archive for one architecture, through an apt whose whole state is in `folder`."""
+
     def __init__(self, architecture: str, folder: Path) -> None:
         self._folder = folder
         for name in ("lists/partial", "cache/archives/partial", "none"):
