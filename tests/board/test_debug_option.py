@@ -10,6 +10,7 @@ import click
 import pytest
 from support.boards import Sshd, console
 from support.cli import devprof
+from support.farm import labgrid
 from support.gate import Gate
 from support.relay import Relay
 
@@ -119,3 +120,14 @@ def test_where_the_option_may_stand(here):
     done = devprof("flash-and-measure", "/bin/echo", "-t", here, "--json", "--", "--debug")
     assert not RECORD.search(done.stderr)
     assert json.loads(done.stdout)["results"][0]["run"]["output"] == "--debug\n"
+
+
+def test_the_password_of_a_virtual_board_and_of_a_labgrid_place(arm_board, tmp_path):
+    board = arm_board.running
+    service = (
+        f"NetworkService: {{address: 127.0.0.1, port: {board.port}, username: root, password: '{board.password}'}}"
+    )
+    with labgrid(tmp_path, {"pi": ("board=pi4", service)}) as farm:
+        for target, expected in ((arm_board.target, "ssh login"), ("labgrid://pi", "-p pi env")):
+            log = devprof("flash-and-measure", "--on-board", "/bin/true", "-t", target, "--debug", env=farm.env).stderr
+            assert expected in log and board.password not in log
