@@ -1,5 +1,9 @@
 import ast
+import re
+from collections import defaultdict
 from pathlib import Path
+
+from devprof.engines.blueoil.project import reader_sources
 
 PACKAGE = Path(__file__).parent.parent / "devprof"
 # What all may use.
@@ -7,21 +11,33 @@ SHARED = {"__version__", "base", "errors", "model", "target"}
 # What else each part may use. A name stands for all below it, and the longest name that fits a module is its part.
 ALLOWED = {
     "formats": set(),
-    "capture": {"formats"},
-    "build": {"formats", "engines.interface"},
-    "engines": {"formats"},
-    "board": {"formats", "build", "capture"},
-    "analysis": {"formats", "capture", "engines.interface"},
+    "build": {"formats"},
+    "engines": {"formats", "build"},
+    "capture": {"formats", "engines.dialect", "engines.forecast"},
+    "board": {"formats", "build", "capture", "engines.interface"},
+    "analysis": {"formats.free", "capture", "engines.dialect", "engines.forecast"},
     "compare": {"formats"},
     "report": set(),
-    "runs.request": set(),
-    "runs.store": {"runs.request"},
-    "jobs": {"formats", "build", "engines", "board", "capture", "analysis", "runs.request", "runs.store"},
-    "runs": {"jobs", "board", "compare", "report"},
-    "api": {"runs", "jobs", "engines", "build", "board", "analysis", "compare", "report"},
-    "cli": {"api", "report", "runs.request", "runs.store"},
+    # What was asked for, and what is stored of it. Jobs use these; the rest of runs/ uses jobs.
+    "runs.request": {"engines"},
+    "runs.migrations": {"runs.request"},
+    "runs.store": {"runs.request", "runs.migrations"},
+    "runs.checkpoint": {"runs.migrations"},
+    "jobs": {
+        *("formats", "build", "engines", "capture", "board", "analysis"),
+        *("runs.request", "runs.store", "runs.checkpoint"),
+    },
+    "runs": {"jobs", "board.session", "compare", "report"},
+    "api": {"runs", "jobs", "engines", "board", "analysis", "compare", "report"},
+    "cli": {"api", "report", "runs.request"},
     "__main__": {"cli"},
 }
+BLUEOIL = "engines.blueoil"
+# Its name, its phrases, the files of its projects and the constants of its formulas.
+BLUEOIL_WORDS = re.compile(
+    r"[Bb]lueoil|will try to|Comparison: |succeeded!|Failed count|debug (input|output|data)\b|network\.(cpp|h)\b"
+    r"|\.prj|\blm_|[a-z)=]_raw\b|conv_tmp|TensorView|USE_FPGA|tinynet|source_bytes|harness_bytes|uses_openmp"
+)
 
 
 def modules():
@@ -50,6 +66,40 @@ def test_imports_follow_the_layers():
             if within(name, "devprof") and not any(within(name, f"devprof.{other}") for other in usable):
                 wrong.append(f"{module} imports {name}")
     assert wrong == []
+
+
+def code_of(tree, *, with_docstrings):
+    """Without comments, which may cite where a case was met."""
+    for node in ast.walk(tree):
+        if not with_docstrings and isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+            node.body[0] = ast.Pass()
+    return ast.unparse(tree)
+
+
+def test_only_its_own_folder_knows_blueoil():
+    known = {}
+    for module, tree in modules():
+        # A command's help shows examples, as a user would type them.
+        code = code_of(tree, with_docstrings=not within(module, "cli"))
+        if words := [match[0] for match in BLUEOIL_WORDS.finditer(code)]:
+            known[module] = words
+    assert {f"{BLUEOIL}.output", f"{BLUEOIL}.predict", f"{BLUEOIL}.makefile"} <= known.keys()
+    outside = {module: words for module, words in known.items() if not within(module, BLUEOIL)}
+    assert outside == {"engines.__init__": ["blueoil"]}  # its line in the list of engines
+
+
+def test_a_class_name_means_one_thing():
+    places = defaultdict(list)
+    for module, tree in modules():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef):
+                places[node.name.lstrip("_")].append(module)
+    assert {name: found for name, found in places.items() if len(found) > 1} == {}
+
+
+def test_cached_readings_depend_on_every_file_of_the_reader():
+    watched = {path.relative_to(PACKAGE).as_posix() for path in reader_sources()}
+    assert {"engines/blueoil/cpp/machine.py", "engines/blueoil/survey.py", "model.py", "build/recipe.py"} <= watched
 
 
 def test_only_the_command_line_prints_or_exits():

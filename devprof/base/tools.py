@@ -25,7 +25,7 @@ def find_tool(name: str, package: str, path: str | None = None) -> str:
 
 def make_environment(base: Mapping[str, str]) -> dict[str, str]:
     """An environment for make, without the variables that a Makefile would pick up from whatever called devprof."""
-    dropped = re.compile(r"MAKE\w*|MFLAGS|(C|CXX|CPP|LD)?FLAGS|ARCH|TYPE|USE_FPGA|CC|CXX|\w*PASSWORD\w*")
+    dropped = re.compile(r"MAKE\w*|MFLAGS|(C|CXX|CPP|LD)?FLAGS|ARCH|TYPE|CC|CXX|\w*PASSWORD\w*")
     return {name: value for name, value in base.items() if not dropped.fullmatch(name)} | {"LC_ALL": "C"}
 
 

@@ -14,35 +14,35 @@ _LAYER_KEYS = ("output_bytes", "live_bytes", "temporary_bytes", "seconds")
 _INPUT_KEYS = ("status", "heap_peak_bytes", "rss_peak_bytes")
 
 
-class _Measurement(NamedTuple):
+class _CsvFigure(NamedTuple):
     section: str
     name: str
     metric: str
     value: object
 
 
-def _fields(section: str, item: Buffer | Layer | InputResult, keys: tuple[str, ...]) -> list[_Measurement]:
-    return [_Measurement(section, item.name, key, getattr(item, key)) for key in keys]
+def _fields(section: str, item: Buffer | Layer | InputResult, keys: tuple[str, ...]) -> list[_CsvFigure]:
+    return [_CsvFigure(section, item.name, key, getattr(item, key)) for key in keys]
 
 
-def _measurements(result: Result) -> Iterator[_Measurement]:
-    yield _Measurement("result", "status", "text", result.status)
+def _measurements(result: Result) -> Iterator[_CsvFigure]:
+    yield _CsvFigure("result", "status", "text", result.status)
     if result.board:
-        yield _Measurement("result", "emulation", "text", result.board.emulation)
+        yield _CsvFigure("result", "emulation", "text", result.board.emulation)
     for name, value in summary.totals(result).items():
-        yield _Measurement("total", name, "bytes", value)
+        yield _CsvFigure("total", name, "bytes", value)
     for buffer in result.buffers:
         yield from _fields("buffer", buffer, _BUFFER_KEYS)
     for layer in result.layers:
         yield from _fields("layer", layer, _LAYER_KEYS)
     for row in summary.ledger_rows(result):
-        yield _Measurement("ledger", row.name, "bytes", row.bytes)
+        yield _CsvFigure("ledger", row.name, "bytes", row.bytes)
     for item in result.inputs:
         yield from _fields("input", item, _INPUT_KEYS)
     for change in result.changes:
-        yield _Measurement("change", change.name, "bytes", change.new_bytes - change.old_bytes)
+        yield _CsvFigure("change", change.name, "bytes", change.new_bytes - change.old_bytes)
     for finding in result.findings:
-        yield _Measurement("finding", finding.code, finding.severity, finding.message)
+        yield _CsvFigure("finding", finding.code, finding.severity, finding.message)
 
 
 def _inert(value: object) -> object:

@@ -9,7 +9,7 @@ from devprof.engines.blueoil import trace
 from devprof.engines.blueoil.cpp.conditions import evaluate_condition
 from devprof.engines.blueoil.cpp.expressions import Expressions
 from devprof.engines.blueoil.cpp.machine import CppMachine
-from devprof.engines.blueoil.cpp.program import Compilation, Program
+from devprof.engines.blueoil.cpp.program import Compilation, CppProgram
 from devprof.target.arch import ARCHES
 
 
@@ -17,7 +17,7 @@ def kept(folder, top, init):
     """The sizes of what is still allocated after init(); None for one that is not known."""
     source = f"{top}\nstruct Network {{ char *a; void init(); }};\nvoid Network::init() {{ {init} }}\n"
     projects.write(folder, {"network.cpp": source})
-    program = Program(folder, [Compilation("network.cpp", {}, ())], evaluate_condition)
+    program = CppProgram(folder, [Compilation("network.cpp", {}, ())], evaluate_condition)
     traced = trace.set_up(program, folder, ARCHES["x86"], threads=3, cores=4)
     return [allocation.size for allocation in traced.allocations if allocation.persistent]
 

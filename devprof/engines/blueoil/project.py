@@ -21,7 +21,7 @@ from devprof.model import Buffer
 from devprof.target.arch import Arch
 
 if TYPE_CHECKING:
-    from devprof.engines.blueoil.cpp.program import Program
+    from devprof.engines.blueoil.cpp.program import CppProgram
     from devprof.engines.blueoil.makefile import DryRun
     from devprof.engines.blueoil.trace import Trace
 
@@ -70,7 +70,7 @@ class BlueoilProject:
         self.name = name
         self._lock = threading.RLock()
         self._dry_runs: dict[Variant, DryRun] = {}
-        self._programs: dict[Variant, Program] = {}
+        self._programs: dict[Variant, CppProgram] = {}
 
     @functools.cached_property
     def _files(self) -> dict[str, Path]:
@@ -115,10 +115,10 @@ class BlueoilProject:
     def _trace(self, variant: Variant, threads: int, cores: int | None, *, run: bool = True) -> "Trace":
         from devprof.engines.blueoil import trace
         from devprof.engines.blueoil.cpp.conditions import evaluate_condition
-        from devprof.engines.blueoil.cpp.program import Program
+        from devprof.engines.blueoil.cpp.program import CppProgram
 
         if variant not in self._programs:
-            self._programs[variant] = Program(self.root, self._dry_run(variant).compilations, evaluate_condition)
+            self._programs[variant] = CppProgram(self.root, self._dry_run(variant).compilations, evaluate_condition)
         traced = trace.set_up(self._programs[variant], self.root, variant.arch, threads, cores)
         if run:
             trace.follow_run(traced)

@@ -11,7 +11,7 @@ from tree_sitter import Node
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
 from devprof.engines.blueoil.cpp.calls import CallArguments
 from devprof.engines.blueoil.cpp.machine import CppMachine
-from devprof.engines.blueoil.cpp.program import Callee, Program
+from devprof.engines.blueoil.cpp.program import Callee, CppProgram
 from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, descendants, text
 from devprof.engines.blueoil.cpp.types import NamePart, round_up
@@ -32,7 +32,7 @@ class Tensor(NamedTuple):
     values: int
 
 
-def find_method(program: Program, name: str) -> Callee | None:
+def find_method(program: CppProgram, name: str) -> Callee | None:
     """The definition of `Network::name`."""
     for callee in program.functions(name):
         if callee.function.scope[-1:] == ("Network",):
@@ -105,7 +105,7 @@ def _construct_network(machine: CppMachine, init: Callee) -> Instance:
     return Instance(Type("class", "Network"))
 
 
-def set_up(program: Program, root: Path, arch: Arch, threads: int, cores: int | None) -> Trace:
+def set_up(program: CppProgram, root: Path, arch: Arch, threads: int, cores: int | None) -> Trace:
     """Executes everything up to the end of init()."""
     init = find_method(program, "init")
     if init is None:
@@ -160,7 +160,7 @@ def _measure(machine: CppMachine, view: TensorView) -> Tensor | None:
     return Tensor(shape, bytes=round_up(count, element.size * 8) // 8, values=count // bits_per_value)
 
 
-def _announcing_method(program: Program) -> Callee | None:
+def _announcing_method(program: CppProgram) -> Callee | None:
     """The method whose result the program prints in its own line."""
     for _, code in program.documents:
         if match := re.search(ANNOUNCEMENT + r"[^;]*?(\w+)\s*\(\s*\)", code):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
-from devprof.engines.blueoil.cpp.program import Program, allocates
+from devprof.engines.blueoil.cpp.program import CppProgram, allocates
 from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
@@ -89,7 +89,7 @@ def _gives_up(node: Node) -> bool:
 class CppMachine(Variables):
     """Executes C++ on values that may be unknown, and notes what it allocates."""
 
-    def __init__(self, program: Program, model: DataModel, threads: int, cores: int | None) -> None:
+    def __init__(self, program: CppProgram, model: DataModel, threads: int, cores: int | None) -> None:
         super().__init__(program, model, threads, cores)
         # Why the present function may already have returned, or left a loop.
         self._jumps_doubted: list[str] = []

@@ -107,7 +107,7 @@ def _executed_code(item: Declaration) -> str:
     return code
 
 
-class Program:
+class CppProgram:
     """All that one build compiles. `documents` are keyed by file name and preprocessed text."""
 
     def __init__(self, root: Path, compilations: Iterable[Compilation], evaluate: Callable[[str], int | None]) -> None:

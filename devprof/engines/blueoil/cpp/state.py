@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
-from devprof.engines.blueoil.cpp.program import Program, TranslationUnit
+from devprof.engines.blueoil.cpp.program import CppProgram, TranslationUnit
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document, Scope
 from devprof.engines.blueoil.cpp.values import (
     Allocation,
@@ -49,7 +49,7 @@ class State(abc.ABC):
 
     frame: Frame
 
-    def __init__(self, program: Program, model: DataModel, threads: int, cores: int | None) -> None:
+    def __init__(self, program: CppProgram, model: DataModel, threads: int, cores: int | None) -> None:
         self.program = program
         self.model = model
         self.threads = threads

@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import INT, ZERO, DataModel
 from devprof.engines.blueoil.cpp.objects import Objects
-from devprof.engines.blueoil.cpp.program import Program, TranslationUnit
+from devprof.engines.blueoil.cpp.program import CppProgram, TranslationUnit
 from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.state import TooComplex
 from devprof.engines.blueoil.cpp.storage import Lvalue
@@ -80,7 +80,7 @@ def _unset(name: str, kind: Type) -> CppValue:
 class Variables(Objects):
     """The layer of the machine that declares variables and keeps the static ones."""
 
-    def __init__(self, program: Program, model: DataModel, threads: int, cores: int | None) -> None:
+    def __init__(self, program: CppProgram, model: DataModel, threads: int, cores: int | None) -> None:
         super().__init__(program, model, threads, cores)
         self._statics: dict[object, dict[str, CppValue]] = {}
 
