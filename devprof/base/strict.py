@@ -40,11 +40,16 @@ def _syntax_hint(text: str) -> str:
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
     """The file's table, without its `format`, which is checked. `what` names the kind of file in messages."""
-    text = decode(read_limited(path, MIB, what), path)
+    data = read_limited(path, MIB, what)
+    # A stray byte in a comment does no harm. Anywhere else it is refused, by decoding again.
+    text = decode(data, path, "replace")
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
+        decode(data, path)
         raise InputError(f"The {what} {path} is not valid TOML: {error}.", _syntax_hint(text)) from error
+    if "\ufffd" in str(table):
+        decode(data, path)
     version = table.pop("format", FORMAT)
     if type(version) is not int or version < FORMAT:
         raise InputError(f"The {what} {path} has format {version!r}.", f"Write: format = {FORMAT}")

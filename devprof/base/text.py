@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from devprof.errors import InputError
 
 MAX_LINE = 65536
 _CHUNK_BYTES = 1 << 20
-_SAMPLE_BYTES = 1 << 14
 
 _ESCAPES = re.compile(
     r"\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"  # OSC
@@ -49,7 +47,7 @@ def without_password(url: str) -> str:
     return re.sub(r"(?i)([?&]pass\w*=)[^&]*", r"\1...", url)
 
 
-def _unicode_encoding(start: bytes) -> str:
+def _encoding(start: bytes) -> str:
     """UTF-8, UTF-16 or UTF-32, with a mark or without, as the first four bytes show.
 
     Not a statistical detector: charset-normalizer and chardet take some clean files for another encoding, silently.
@@ -62,16 +60,16 @@ def decode_output(data: bytes) -> str:
     return data.decode("utf-8", "replace")
 
 
-def decode(data: bytes, origin: str | Path) -> str:
+def decode(data: bytes, origin: str | Path, errors: str = "strict") -> str:
     """The text of a file that a person saved, in Unicode or Windows-1252, with plain line ends.
 
-    A file that is neither throughout is an InputError, which names it by `origin`.
+    Unless `errors` is "replace", a file that is neither throughout is an InputError, which names it by `origin`.
     """
-    encoding = _unicode_encoding(data)
+    encoding = _encoding(data)
     if encoding == "utf-8" and data.decode(encoding, "ignore").isascii():
         encoding = "cp1252"  # no character needs UTF-8, so any byte beyond ASCII stands alone
     try:
-        return _plain_line_ends(data.decode(encoding))
+        return _plain_line_ends(data.decode(encoding, errors))
     except UnicodeDecodeError as error:
         raise _unreadable(error, origin) from error
 
@@ -92,24 +90,18 @@ def _unreadable(error: UnicodeDecodeError, origin: str | Path) -> InputError:
 
 
 def _log_encoding(start: bytes) -> str:
-    """A log may begin with noise. Unless it has a mark, its plain characters decide, four bytes at a time."""
-    first = _unicode_encoding(start)
-    if first in _MARKED_ENCODINGS:
-        return first
-    votes: Counter[str] = Counter()
-    for at in range(0, len(start), 4):
-        group = start[at : at + 4]
-        characters = group.replace(b"\0", b"")
-        if characters.isalnum() or characters.isspace():
-            votes[_unicode_encoding(group)] += len(characters)
-    return max(votes, key=votes.__getitem__, default="utf-8")
+    """A console log may begin with stray NULs, which look like a wide encoding. Its line ends then disagree."""
+    encoding = _encoding(start)
+    if encoding in _MARKED_ENCODINGS or 2 * start.count("\n".encode(encoding)) > start.count(b"\n"):
+        return encoding
+    return "utf-8"
 
 
 def _log_chunks(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
             chunk = file.read(_CHUNK_BYTES)
-            decoder = codecs.getincrementaldecoder(_log_encoding(chunk[:_SAMPLE_BYTES]))("replace")
+            decoder = codecs.getincrementaldecoder(_log_encoding(chunk))("replace")
             while chunk:
                 yield decoder.decode(chunk)
                 chunk = file.read(_CHUNK_BYTES)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.base.deadline import Deadline
+from devprof.base.text import decode_output
 from devprof.base.units import GIB, KIB, MIB, size
 from devprof.board.agent.client import FOLDER, JobStatus
 from devprof.board.agent.transfer import download, download_to
@@ -108,9 +109,9 @@ class BoardProcess:
         self._received("console", console.encode())
         return Evidence(
             ending=ending,
-            output=self._streams["output"].decode(errors="replace"),
-            capture=self._streams["capture"].decode(errors="replace"),
-            snapshot=self._streams["peak"].decode(errors="replace"),
+            output=decode_output(self._streams["output"]),
+            capture=decode_output(self._streams["capture"]),
+            snapshot=decode_output(self._streams["peak"]),
             console=console,
             available_bytes=self._available,
         )

@@ -7,6 +7,7 @@ from typing import IO, Literal, cast
 
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
+from devprof.base.text import decode_output
 from devprof.board.agent.client import RemoteFile
 from devprof.board.session import Session
 from devprof.errors import InputError
@@ -55,7 +56,7 @@ class Libraries:
             if found is None:
                 cache = self._session.agent.read("/etc/ld.so.cache", 1 << 18) or b""
                 paths = re.findall(rb"\0(/[!-~]*/" + re.escape(name.encode()) + rb")(?=\0)", cache)
-                found = self._search([path.decode() for path in paths])
+                found = self._search([decode_output(path) for path in paths])
             self._found[name] = found
         return self._found[name]
 

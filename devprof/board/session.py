@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from devprof.base.deadline import Deadline, pause, uninterrupted
 from devprof.base.locks import holder_name, wait_for_turn
 from devprof.base.progress import Task
+from devprof.base.text import decode_output
 from devprof.base.tools import run_tool
 from devprof.board.agent import bootstrap
 from devprof.board.transport import open_shell
@@ -126,7 +127,7 @@ class Session:
 
     def console(self) -> str:
         """What the kernel has printed, where there is a console to see it on."""
-        text = self.virtual.console_log() if self.virtual else self.agent.link.console.decode(errors="replace")
+        text = self.virtual.console_log() if self.virtual else decode_output(self.agent.link.console)
         return text.replace("\r", "")
 
     def explain(self, lost: LinkLost, boot_id: str | None) -> LinkLost:

@@ -14,7 +14,7 @@ from devprof.base.files import file_sha256, write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
-from devprof.base.text import strip_escapes
+from devprof.base.text import decode_output, strip_escapes
 from devprof.base.tools import find_make, run_tool
 from devprof.build import firmware, mirror
 from devprof.build.recipe import MakeProject, Recipe, Variant
@@ -174,7 +174,7 @@ def _quote(complaint: str, root: Path) -> str:
     """The user's own line. The compiler quotes the private copy, whose lines the hooks have moved."""
     if (place := re.match(r"(.+?):(\d+):", complaint)) and (root / place[1]).is_file():
         number = int(place[2])
-        for line in (root / place[1]).read_text(errors="replace").split("\n")[number - 1 : number]:
+        for line in decode_output((root / place[1]).read_bytes()).split("\n")[number - 1 : number]:
             return f"\n{number:5} | {line.strip()[:400]}"
     return ""
 

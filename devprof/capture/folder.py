@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from devprof.base.documents import MOST_BYTES, StoredFile
 from devprof.base.files import read_limited
+from devprof.base.text import decode_output
 from devprof.capture.evidence import Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.names import Names
@@ -63,7 +64,7 @@ class ExecutionFolder:
         path = self._stream_path(stream)
         if not path.exists():
             return ""
-        return read_limited(path, MOST_BYTES, "file of evidence").decode(errors="replace")
+        return decode_output(read_limited(path, MOST_BYTES, "file of evidence"))
 
     def load(self) -> SavedExecution:
         evidence = replace(

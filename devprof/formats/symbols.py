@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from devprof.base.text import decode_output
 from devprof.errors import DevprofError
 from devprof.formats import elf
 
@@ -75,7 +76,7 @@ def _add_symbols(table: SymbolTable, file: Any, header: Any) -> None:
     for name_offset, kind, start, size in _entries(file, header):
         if not size or not start or kind not in (_FUNCTION, _OBJECT):
             continue
-        name = names[name_offset : names.find(b"\0", name_offset)].decode(errors="replace")
+        name = decode_output(names[name_offset : names.find(b"\0", name_offset)])
         if kind == _OBJECT:
             table.objects.append(Symbol(start, start + size, name))
             continue

@@ -4,8 +4,9 @@ import random
 import pytest
 from support.cli import devprof
 
+from devprof import api
 from devprof.base.text import MAX_LINE, decode, decode_output, log_lines
-from devprof.engines.plain.stated import read_estimate
+from devprof.engines.plain.stated import StatedEstimator
 from devprof.errors import InputError
 from devprof.target import load_target
 
@@ -24,7 +25,7 @@ def test_one_accented_letter_in_a_path(tmp_path, encoding, letter):
 def test_an_estimate_file(tmp_path, encoding):
     text = json.dumps({"buffers": [{"name": "Gr\u00f6\u00dfe", "bytes": 4096}]}, ensure_ascii=False)
     (tmp_path / "e.json").write_bytes(text.encode(encoding))
-    (buffer,) = read_estimate(tmp_path / "e.json").buffers
+    (buffer,) = StatedEstimator(tmp_path / "e.json").estimate(None).buffers
     assert (buffer.name, buffer.estimated_bytes) == ("Gr\u00f6\u00dfe", 4096)
 
 
@@ -52,10 +53,17 @@ def test_an_ambiguous_file_is_refused_by_line(data, words):
         decode(data, "lab.toml")
 
 
-def test_a_plan_that_mixes_encodings(tmp_path):
-    (tmp_path / "plan.toml").write_bytes(b'# caf\xe9\n[[job]]\nprogram = "jos\xc3\xa9"\n')
+def test_a_plan_whose_values_mix_encodings(tmp_path):
+    (tmp_path / "plan.toml").write_bytes(b'[[job]]\nname = "caf\xe9"\nprogram = "jos\xc3\xa9"\n')
     said = devprof("farm", tmp_path / "plan.toml", code=2).stderr
-    assert "plan.toml" in said and "line 1" in said
+    assert "plan.toml" in said and "line 2" in said
+
+
+@pytest.mark.parametrize("comment", [b"caf\xe9", "\u30dc\u30fc\u30c9\u3001".encode("shift-jis")])
+@pytest.mark.parametrize("folder", ["/jose", "/jos\u00e9"])
+def test_a_comment_in_another_encoding_changes_nothing(tmp_path, comment, folder):
+    (tmp_path / "t.toml").write_bytes(b"# " + comment + f'\narch = "x86"\nwork_root = "{folder}"\n'.encode())
+    assert load_target(tmp_path / "t.toml").work_root == folder
 
 
 def test_output_never_fails():
@@ -70,8 +78,17 @@ def lines_of(tmp_path, data):
 @pytest.mark.parametrize("label", LABELS)
 @pytest.mark.parametrize("encoding", UNICODE)
 def test_a_log_in_any_language_and_encoding(tmp_path, label, encoding):
-    text = f"{label} 8000000 100\r\n" * 2
-    assert lines_of(tmp_path, text.encode(encoding)) == [f"{label} 8000000 100"] * 2 + [""]
+    text = "$ free\r\n" + f"{label} 8000000 100\r\n" * 2
+    assert lines_of(tmp_path, text.encode(encoding)) == ["$ free", *[f"{label} 8000000 100"] * 2, ""]
+
+
+@pytest.mark.parametrize("label", ["Mem:", *LABELS])
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_a_free_log_gives_its_figure_in_any_language_and_encoding(tmp_path, label, encoding):
+    table = "  a  b  c  d  e  f\r\n" + label + " 1000000 {} {} 10 200000 {}\r\n"
+    text = table.format(300000, 500000, 650000) + table.format(306000, 494000, 644000)
+    (tmp_path / "log").write_bytes(text.encode(encoding))
+    assert api.leak_from_log(tmp_path / "log", 6).results[0].leak.bytes_per_run == 1000 * 1024
 
 
 @pytest.mark.parametrize("label", LABELS)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from devprof.base.text import decode_output
 from devprof.base.tools import find_make, make_environment, run_tool
 from devprof.build.recipe import Recipe
 from devprof.engines.blueoil.cpp.macros import Macro, parse_definition
@@ -140,7 +141,7 @@ def _network_flags(commands: list[list[str]]) -> tuple[str, ...]:
 def dry_run(root: Path, files: Mapping[str, Path], arch: Arch, flags: tuple[str, ...]) -> DryRun:
     """Reads what `make -n` prints. `flags` are the user's own, which follow the Makefile's."""
     makefile = next(files[name] for name in NAMES if name in files)
-    arguments = _arguments(makefile.read_text(errors="replace"), arch)
+    arguments = _arguments(decode_output(makefile.read_bytes()), arch)
     commands = list(_compiler_commands(_ask_make(root, files, arguments, arch)))
     compilations = []
     for words in commands:
