@@ -1,0 +1,64 @@
+"""Files travel by path, and are streamed."""
+
+import hashlib
+import tracemalloc
+
+import pytest
+
+from devprof import api
+from devprof.base.progress import Task
+from devprof.board.agent.transfer import HostFile, download_to
+from devprof.board.deploy import deploy
+from devprof.board.session import open_session
+from devprof.errors import InputError
+
+MIB = 1 << 20
+
+
+def sparse_file(path, size):
+    with path.open("wb") as file:
+        file.seek(size - 3)
+        file.write(b"end")
+    return path
+
+
+@pytest.fixture
+def session(here):
+    with open_session(api.load_target(here), Task("test")) as session:
+        yield session
+
+
+def peak_of(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_data_file_is_never_in_memory_whole(tmp_path, here):
+    model = sparse_file(tmp_path / "model.bin", 64 * MIB)
+    request = api.make_request(on_board="sha256sum", arguments=[str(model)])
+    api.leak(api.make_request("/bin/true"), [here], runs=2)  # imports and builds all that is needed
+    run, peak = peak_of(lambda: api.leak(request, [here], runs=2))
+    assert run.results[0].run.output.split()[0] == hashlib.sha256(model.read_bytes()).hexdigest()
+    assert peak < 16 * MIB
+
+
+def test_a_large_file_is_fetched_in_pieces(tmp_path, session):
+    dump = sparse_file(tmp_path / "dump", 48 * MIB + 5)
+    _, peak = peak_of(lambda: download_to(session.agent, str(dump), 48 * MIB + 5, tmp_path / "copy"))
+    assert (tmp_path / "copy").read_bytes() == dump.read_bytes() and peak < 16 * MIB
+
+
+def test_a_file_that_changes_meanwhile_is_named(tmp_path, session):
+    (tmp_path / "model").write_bytes(b"one")
+    looked_at = HostFile.of(tmp_path / "model")
+    (tmp_path / "model").write_bytes(b"two")
+    with pytest.raises(InputError, match="model has changed"):
+        deploy(session, {"run/model": looked_at})
+
+
+def test_a_file_beyond_the_agents_reach_is_refused_before_it_is_sent(tmp_path, session):
+    with pytest.raises(InputError, match=r"larger than 4\.00 GiB"):
+        deploy(session, {"run/model": HostFile(tmp_path / "model", 4 << 30, b"", False)})
