@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from devprof.base.debug_log import log_command
 from devprof.base.folders import cache_key
 from devprof.base.tools import find_tool, make_environment, run_tool
 from devprof.errors import BuildError, InputError
@@ -65,9 +66,11 @@ def _source_sdk(script: str) -> dict[str, str]:
     # The file gives up without setting anything when LD_LIBRARY_PATH is set.
     clean = {name: value for name, value in make_environment(os.environ).items() if name != "LD_LIBRARY_PATH"}
     shell = shutil.which("bash") or "sh"
+    command = [shell, "-c", '. "$1" >&2 && exec env -0', "sh", script]
+    log_command(command)
     try:
         done = subprocess.run(
-            [shell, "-c", '. "$1" >&2 && exec env -0', "sh", script],
+            command,
             env=clean,
             capture_output=True,
             timeout=60,
