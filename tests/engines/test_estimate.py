@@ -192,3 +192,10 @@ def test_overloads_for_an_array_and_for_one_of_its_numbers(tmp_path, parameter):
     result = api.estimate(projects.project(tmp_path, top=top, run="scaled(5, scales);"), ["x86"]).results[0]
     assert result.estimate.unresolved == ()
     assert [(buffer.name, buffer.estimated_bytes) for buffer in result.buffers] == [("copy", 40)]
+
+
+def test_a_damaged_initialiser_list_is_no_crash(tmp_path):
+    root = projects.chain(tmp_path / "p", [(1, 2, 2, 4)])
+    projects.edit(root / "include/tensor_view.h", "data_(data), ", "data_(data),}")
+    (result,) = api.estimate(root, ["x86"]).results
+    assert {buffer.name: buffer.estimated_bytes for buffer in result.buffers}["layer0_raw"] == 64

@@ -38,7 +38,7 @@ def _initialisers(constructor: Declaration | None) -> dict[str, Node]:
     lists = children_of_type(constructor.node, "field_initializer_list")
     if not lists:
         return {}
-    return {text(children(item)[0]): children(item)[-1] for item in children(lists[0])}
+    return {text(children(item)[0]): children(item)[-1] for item in children(lists[0]) if children(item)}
 
 
 def _inherit(instance: Instance, base: CppValue) -> None:
