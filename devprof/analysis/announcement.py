@@ -156,6 +156,28 @@ def _has_wrapped(announced: Announced, true_sum: int, sum_bits: int | None) -> b
     return announced.bytes < 1 << (sum_bits - 1) <= true_sum
 
 
+def _wrapped(announced: Announced, total: int, sum_bits: int | None) -> Finding:
+    message = (
+        f"The announcement is summed in a {sum_bits or 32}-bit int, which has wrapped around; the buffers take "
+        f"{exact(total)}."
+    )
+    return Finding(code="announcement-incomplete", severity="warning", message=message, bytes=total - announced.bytes)
+
+
+def _difference(
+    announced: Announced, buffers: list[Buffer], source: AnnouncedSum | None, terms: Sequence[AnnouncedTerm]
+) -> list[Finding]:
+    total = _total(buffers) - overlap_bytes(buffers)
+    missing = total - announced.bytes
+    if abs(missing) <= announced.tolerance_bytes:
+        return []
+    if missing < 0:
+        message = f"The announcement is {exact(-missing)} more than the {exact(total)} that the known buffers take."
+        return [Finding(code="announcement-excess", message=message, bytes=-missing)]
+    left_out = _left_out(announced, buffers, terms, missing)
+    return [_incomplete(left_out, missing, rounded=announced.tolerance_bytes > 0, source=source)]
+
+
 def check_announcement(
     announced: Announced, rows: Sequence[Buffer], source: AnnouncedSum | None = None, sum_bits: int | None = None
 ) -> CheckedAnnouncement:
@@ -166,24 +188,10 @@ def check_announcement(
     total = _total(buffers) - overlap_bytes(buffers)
     if announced.origin != "program":
         source = None
-    stated = sum(term.bytes for term in source.terms) if source else total
+    stated = source.total_bytes if source else total
     if _has_wrapped(announced, stated, sum_bits):
-        message = (
-            f"The announcement is summed in a {sum_bits or 32}-bit int, which has wrapped around; the buffers take "
-            f"{exact(total)}."
-        )
-        missing = total - announced.bytes
-        finding = Finding(code="announcement-incomplete", severity="warning", message=message, bytes=missing)
-        return CheckedAnnouncement(announced, [finding])
+        return CheckedAnnouncement(announced, [_wrapped(announced, total, sum_bits)])
     terms: Sequence[AnnouncedTerm] = ()
     if source and abs(stated - announced.bytes) <= announced.tolerance_bytes:
         announced, terms = replace(announced, bytes=stated, tolerance_bytes=0), source.terms
-    missing = total - announced.bytes
-    if abs(missing) <= announced.tolerance_bytes:
-        return CheckedAnnouncement(announced, [])
-    if missing < 0:
-        message = f"The announcement is {exact(-missing)} more than the {exact(total)} that the known buffers take."
-        return CheckedAnnouncement(announced, [Finding(code="announcement-excess", message=message, bytes=-missing)])
-    left_out = _left_out(announced, buffers, terms, missing)
-    finding = _incomplete(left_out, missing, rounded=announced.tolerance_bytes > 0, source=source)
-    return CheckedAnnouncement(announced, [finding])
+    return CheckedAnnouncement(announced, _difference(announced, buffers, source, terms))

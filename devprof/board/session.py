@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import posixpath
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -48,9 +49,12 @@ class Session:
         self.shell = self._connect(Deadline(target.serial.boot_timeout if cycled else 0))
         stack.callback(self.shell.close)
 
-        local = self.shell.kind == "local"
-        self._root = target.work_root or self.reached.address.option("work_root")
-        identity = bootstrap.identify(self.shell, self._root or (os.environ.get("TMPDIR") if local else None))
+        chosen_root = target.work_root or self.reached.address.option("work_root")
+        work_root = lock_folder = chosen_root
+        if self.shell.kind == "local" and not chosen_root:
+            # TMPDIR is one user's choice, and all users of this machine must find the same lock.
+            work_root, lock_folder = os.environ.get("TMPDIR"), "/tmp"
+        identity = bootstrap.identify(self.shell, work_root)
         self.abi = identity.abi
         self.isa = self._check_abi()
         self.agent, self.folder, self.helper_bytes = bootstrap.start_agent(
@@ -58,7 +62,7 @@ class Session:
         )
         stack.callback(self._end_agent)
         # Not in the work folder, which is one user's alone.
-        self._lock_path = f"{(self._root or ('/tmp' if local else identity.roots[0])).rstrip('/')}/devprof.lock"
+        self._lock_path = posixpath.join(lock_folder or identity.roots[0], "devprof.lock")
 
     def _prepare(self, stack: contextlib.ExitStack, *, power_cycle: bool) -> bool:
         """Brings up or borrows the board. Returns whether its power was cycled."""

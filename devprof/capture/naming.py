@@ -29,8 +29,8 @@ from devprof.capture.records import (
     parse_records,
 )
 from devprof.capture.snapshot import image_name, program_name
-from devprof.formats.binutils import SourceLine, ToolFinder, demangle, source_lines
-from devprof.formats.symbols import symbols_of, variable_name
+from devprof.formats.binutils import InlineChains, SourceLine, ToolFinder, demangle, source_lines
+from devprof.formats.symbols import SymbolTable, symbols_of, variable_name
 
 _LARGE_OBJECT = 64 * KIB
 # A snapshot may have megabytes of other records.
@@ -68,25 +68,38 @@ def _frame(line: SourceLine, readable: dict[str, str], root: Path | None) -> Inl
     return InlineFrame(function=readable.get(line.symbol or ""), source=source)
 
 
-def _name_code(file: Path, offsets: set[int], copies: HostCopies, *, with_lines: bool) -> dict[int, CodeName]:
+def _function_symbol(table: SymbolTable, address: int, chain: list[SourceLine]) -> str | None:
+    if symbol := table.function_at(address):
+        return symbol
+    if chain:  # a stripped file, whose debug file has been found
+        return chain[-1].symbol
+    return None
+
+
+def _name_addresses(file: Path, addresses: set[int], copies: HostCopies, *, with_lines: bool) -> dict[int, CodeName]:
     table = symbols_of(file)
-    addresses = {offset: address for offset in sorted(offsets) if (address := table.address_of(offset)) is not None}
-    chains = source_lines(copies.find_tool, file, addresses.values()) if addresses and with_lines else {}
-    symbols = {address: table.function_at(address) for address in addresses.values()}
-    for address, chain in chains.items():
-        if chain and symbols[address] is None:  # a stripped file, whose debug file has been found
-            symbols[address] = chain[-1].symbol
+    chains: InlineChains = {address: [] for address in addresses}
+    if with_lines:
+        chains = source_lines(copies.find_tool, file, addresses)
+    symbols = {address: _function_symbol(table, address, chain) for address, chain in chains.items()}
     inlined = [line.symbol for chain in chains.values() for line in chain]
     readable = demangle(copies.find_tool, set(filter(None, [*symbols.values(), *inlined])))
-    return {
-        offset: CodeName(
-            address=address,
-            symbol=symbols[address],
-            function=readable.get(symbols[address] or ""),
-            frames=tuple(_frame(line, readable, copies.source_root) for line in chains.get(address, ())),
-        )
-        for offset, address in addresses.items()
-    }
+    names = {}
+    for address, symbol in symbols.items():
+        frames = tuple(_frame(line, readable, copies.source_root) for line in chains[address])
+        names[address] = CodeName(address=address, symbol=symbol, function=readable.get(symbol or ""), frames=frames)
+    return names
+
+
+def _name_offsets(file: Path, offsets: set[int], copies: HostCopies, *, with_lines: bool) -> dict[int, CodeName]:
+    table, addresses = symbols_of(file), {}
+    for offset in sorted(offsets):
+        if (address := table.address_of(offset)) is not None:
+            addresses[offset] = address
+    if not addresses:
+        return {}
+    names = _name_addresses(file, set(addresses.values()), copies, with_lines=with_lines)
+    return {offset: names[address] for offset, address in addresses.items()}
 
 
 def _program_file(images: list[ImageRecord], copies: HostCopies) -> Path | None:
@@ -123,6 +136,6 @@ def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
     for path, offsets in sorted(_offsets_by_file(records).items()):
         if file := copies.locate(path):
             # The runtimes' own lines would mean nothing to the user, and their debug files are large.
-            code[path] = _name_code(file, offsets, copies, with_lines=not is_runtime_library(path))
+            code[path] = _name_offsets(file, offsets, copies, with_lines=not is_runtime_library(path))
     program = _program_file(records.all(ImageRecord), copies)
     return Names(code=code, program=_program_layout(program, copies) if program else None)

@@ -16,6 +16,10 @@ class AnnouncedSum(Value, frozen=True, kw_only=True):
     terms: tuple[AnnouncedTerm, ...]
     site: str
 
+    @property
+    def total_bytes(self) -> int:
+        return sum(term.bytes for term in self.terms)
+
 
 class LayerDumps(Value, frozen=True, kw_only=True):
     """The program writes its layers' outputs to `folder`, in its working folder. `order` is that of execution."""
