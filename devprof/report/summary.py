@@ -93,6 +93,8 @@ def _estimated(estimate: Estimate | None) -> Figure:
     witness = "buffers, by the host"
     if estimate.rss_bytes:
         witness += f"; predicted RSS {size(estimate.rss_bytes)}"
+    if estimate.rss_bytes and estimate.tolerance_bytes:
+        witness += f" ± {size(estimate.tolerance_bytes)}"
     return Figure("estimated", estimate.persistent_bytes, witness)
 
 
