@@ -16,6 +16,7 @@ GROUPS = {
     "build": host.cold_build,
     "startup": host.start_up,
     "scale": host.scale,
+    "large": host.large_file,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")

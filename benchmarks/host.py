@@ -87,3 +87,19 @@ def scale(setting: Setting) -> Iterator[Row]:
     for name, ((small, _), (large, memory)) in measured.items():
         yield Row(f"{name} at ten times the size, to once", large / small, f"{large:.2f} and {small:.2f} s", at_most=12)
         yield Row(f"{name} at ten times the size, memory to 300 MB", memory / 300, f"{memory:.0f} MB", at_most=1)
+
+
+def large_file(setting: Setting) -> Iterator[Row]:
+    """The program only looks at the file's size, so this is the cost of bringing it to the board."""
+    target = setting.folder / "here.toml"
+    target.write_text(f'extends = "x86"\nwork_root = "{setting.folder}/board"\n')
+    model, measured = setting.folder / "model.bin", []
+    for size in (1, 3 << 20, 3 << 30):  # the first fills the caches
+        with model.open("wb") as file:
+            file.truncate(size)
+        words = ("flash-and-measure", "--on-board", "test", "-t", target, "--file", model, "--", "-s", model.name)
+        measured.append(time_and_memory(DEVPROF, *words))
+    shutil.rmtree(setting.folder)
+    _, (_, small), (elapsed, large) = measured
+    detail = f"{large:.0f} and {small:.0f} MB; {elapsed:.0f} s"
+    yield Row("the host's memory for a 3 GiB file, to a 3 MiB one", large / small, detail, at_most=1.1)
