@@ -15,7 +15,7 @@ from devprof import __version__, engines
 from devprof.base.progress import Interrupted, Progress, Task
 from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import DevprofError, InputError
-from devprof.model import Result, Run
+from devprof.model import BudgetOn, Result, Run
 from devprof.runs.request import EXAMPLE, Pathlike, Request, make_request
 from devprof.target import Target, add_target, default_target, list_targets, load_target
 
@@ -157,13 +157,14 @@ def estimate(
     *,
     threads: int | None = None,
     budget: int | str | None = None,
+    budget_on: BudgetOn = "rss",
 ) -> Run:
     """Predicts from the source alone: no compiler, and no board."""
     from devprof.jobs.estimate import estimate_for
 
     network = engines.open_project(Path(project))
     limit = None if budget is None else parse_size(budget)
-    return _for_each("estimate", targets, lambda target: estimate_for(network, target, threads, limit))
+    return _for_each("estimate", targets, lambda target: estimate_for(network, target, threads, limit, budget_on))
 
 
 def build(

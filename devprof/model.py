@@ -11,6 +11,8 @@ from devprof.errors import DevprofError, Status
 
 SCHEMA = 1
 
+BudgetOn = Literal["rss", "anonymous", "heap"]
+
 
 class Value(msgspec.Struct, frozen=True, kw_only=True):
     def __bool__(self) -> Literal[True]:
@@ -94,7 +96,12 @@ class Estimate(Value, frozen=True, kw_only=True):
 
 
 class Fit(Value, frozen=True, kw_only=True):
-    """Whether the peak RSS fits in the memory available, or in the budget."""
+    """Whether the whole job fits in the memory that the kernel will give it, and in the budget.
+
+    `needed_bytes` is the figure that was held against `limit`. `needs` are the parts of what the kernel must find,
+    and `gives` the signed parts of what it has. Of the job's memory, it can drop `droppable_bytes` and read them
+    again. A `tight` fit is so near the edge that another run may fail.
+    """
 
     verdict: Literal["fits", "does-not-fit", "unknown"]
     needed_bytes: int | None
@@ -102,6 +109,11 @@ class Fit(Value, frozen=True, kw_only=True):
     margin_bytes: int | None
     basis: Literal["measured", "predicted"]
     limit: str
+    needs: tuple[Share, ...] = ()
+    gives: tuple[Share, ...] = ()
+    firm_bytes: int | None = None
+    droppable_bytes: int | None = None
+    tight: bool = False
 
 
 class Buffer(Value, frozen=True, kw_only=True):
@@ -214,6 +226,48 @@ class Rss(Value, frozen=True, kw_only=True):
     device_mappings: tuple[Share, ...] = ()
 
 
+class JobMemory(Value, frozen=True, kw_only=True):
+    """The whole job at its peak: every process, a shared page once, and none of devprof's own memory.
+
+    `rss_bytes` and `swap_bytes` are from the moment at which their sum was highest. The others are each at their
+    own peak, and `anonymous_bytes` includes what was in swap. `shared_bytes` is shared memory and mapped files that
+    lie in RAM. Unless `complete`, the job was not watched to its end, and took at least this much.
+    """
+
+    rss_bytes: int | None = None
+    anonymous_bytes: int | None = None
+    swap_bytes: int | None = None
+    heap_bytes: int | None = None
+    shared_bytes: int | None = None
+    page_table_bytes: int | None = None
+    complete: bool = True
+
+
+class Process(Value, frozen=True, kw_only=True):
+    """One process of a job, at its own peak. A forked one's heap is what it allocated itself."""
+
+    pid: int
+    command: str
+    peak_rss_bytes: int | None = None
+    peak_heap_bytes: int | None = None
+
+
+class Trial(Value, frozen=True, kw_only=True):
+    """One run under a limit on its memory."""
+
+    limit_bytes: int
+    outcome: Literal["ok", "killed", "failed", "thrashed"]
+    seconds: float | None = None
+
+
+class Minimum(Value, frozen=True, kw_only=True):
+    """The smallest limit under which the job ended rightly, and the largest below it under which it did not."""
+
+    bytes: int
+    fails_at_bytes: int | None
+    trials: tuple[Trial, ...] = ()
+
+
 class Saving(Value, frozen=True, kw_only=True):
     kind: Literal["never-touched", "reuse", "per-thread"]
     name: str
@@ -309,6 +363,7 @@ class InputResult(Value, frozen=True, kw_only=True):
     output_check: str
     heap_peak_bytes: int | None = None
     rss_peak_bytes: int | None = None
+    job_peak_bytes: int | None = None
 
 
 class Difference(Value, frozen=True, kw_only=True):
@@ -366,6 +421,9 @@ class Result(Value, frozen=True, kw_only=True):
     changes: tuple[Change, ...] = ()
     findings: tuple[Finding, ...] = ()
     folder: str | None = None
+    job: JobMemory | None = None
+    processes: tuple[Process, ...] = ()
+    minimum: Minimum | None = None
 
     @property
     def exit_code(self) -> int:

@@ -18,11 +18,11 @@ from devprof.model import Buffer
 OTHER_HEAP = Owner("heap", "other heap")
 ALLOCATOR = Owner("heap", "allocator overhead and freed memory")
 _MALLOC_HEAP = Owner("heap", "malloc heap")
-_HOOKS = Owner("other", "devprof hooks")
+HOOKS = Owner("other", "devprof hooks")
 _STACKS = Owner("other", "stacks")
 _CODE = Owner("program", "program code")
 _RANGE_OWNERS = {
-    "hooks": _HOOKS,
+    "hooks": HOOKS,
     "program": Owner("heap", "direct anonymous mappings"),
     "loader": Owner("libraries", "loader and thread-local data"),
 }
@@ -145,7 +145,7 @@ class Claims:
             inside = [mapping for mapping in self._mappings if image.start <= mapping.start < image.end]
             yield [_whole(mapping, _CODE) for mapping in inside if "x" in mapping.mode]
             return
-        yield [Claim(bias + start, bias + end, _HOOKS) for start, end in layout.hooks]
+        yield [Claim(bias + start, bias + end, HOOKS) for start, end in layout.hooks]
         yield [Claim(bias + item.start, bias + item.end, _object_owner(item)) for item in layout.objects]
         yield [Claim(bias + start, bias + end, _CODE) for start, end in layout.code]
 
@@ -154,7 +154,7 @@ class Claims:
         if name == self._program:
             owner = Owner("program", "program static data")
         elif name.startswith("devprof-hooks"):
-            owner = _HOOKS
+            owner = HOOKS
         else:
             owner = Owner("libraries", name)
         return Claim(image.start, round_up(image.end, self._page), owner)

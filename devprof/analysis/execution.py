@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from devprof.analysis import diagnosis
 from devprof.analysis.heap import with_sites
+from devprof.analysis.job import job_memory
 from devprof.analysis.rss import read_rss
 from devprof.analysis.sites import SiteNamer
 from devprof.analysis.transcript import Transcript, read_transcript
@@ -121,6 +122,7 @@ def analyse_execution(saved: SavedExecution) -> Result:
         debug_info=witnesses.debug_info,
         heap=heap,
         rss=residency.rss,
+        job=job_memory(residency.rss, heap),
         run=_execution(facts, evidence, transcript),
     ).adding(*findings)
 

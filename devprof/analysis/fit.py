@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from devprof.base.units import size
+from devprof.capture.folder import SavedExecution
 from devprof.model import Finding, Fit, Result
 
 _UNCHECKED = Finding(
@@ -102,8 +103,13 @@ def _judge(result: Result, need: _Need, limit: Limit, budget: int | None, *, sho
     return result
 
 
-def with_measured_fit(result: Result, limit: Limit, budget: int | None) -> Result:
-    return _judge(result, _need_of_run(result), limit, budget, should_be_measured=True)
+def with_measured_fit(result: Result, saved: SavedExecution) -> Result:
+    facts = saved.facts
+    if facts.under_qemu_user:
+        limit = Limit(facts.profile_bytes, "the profile's memory")
+    else:
+        limit = Limit(saved.evidence.available_bytes, "the board's available memory")
+    return _judge(result, _need_of_run(result), limit, facts.budget, should_be_measured=True)
 
 
 def with_predicted_fit(result: Result, limit: Limit, budget: int | None) -> Result:

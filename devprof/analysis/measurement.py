@@ -4,11 +4,10 @@ from pathlib import Path
 
 from devprof.analysis import touch
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.fit import Limit, with_measured_fit
+from devprof.analysis.fit import with_measured_fit
 from devprof.analysis.rss import with_control
 from devprof.analysis.savings import with_savings
 from devprof.capture.evidence import Evidence
-from devprof.capture.facts import Facts
 from devprof.capture.folder import ExecutionFolder, SavedExecution
 from devprof.capture.hooks import Capture
 from devprof.capture.snapshot import Snapshot
@@ -24,12 +23,6 @@ def ran_through(result: Result) -> bool:
 
 def has_measured_buffers(result: Result) -> bool:
     return any(buffer.measured_bytes for buffer in result.buffers)
-
-
-def _limit(facts: Facts, evidence: Evidence) -> Limit:
-    if facts.under_qemu_user:
-        return Limit(facts.profile_bytes, "the profile's memory")
-    return Limit(evidence.available_bytes, "the board's available memory")
 
 
 def _with_unusable_pass(result: Result, name: str, evidence: Evidence) -> Result | None:
@@ -56,7 +49,7 @@ def _with_passes(result: Result, folder: Path) -> Result:
 
 def analyse_first_pass(saved: SavedExecution) -> Result:
     """The measured execution alone, with its verdict."""
-    return with_measured_fit(analyse_execution(saved), _limit(saved.facts, saved.evidence), saved.facts.budget)
+    return with_measured_fit(analyse_execution(saved), saved)
 
 
 def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:

@@ -13,11 +13,13 @@ from devprof.base.text import decode_output
 from devprof.base.units import GIB, KIB, MIB, size
 from devprof.board.agent.client import FOLDER, JobStatus
 from devprof.board.agent.transfer import download, download_to
+from devprof.board.headroom import read_headroom
 from devprof.board.session import Session
 from devprof.capture.evidence import Ending, Evidence, Loss
 from devprof.capture.folder import Stream
+from devprof.capture.headroom import Headroom
 from devprof.errors import BoardError, LinkLost
-from devprof.formats.meminfo import available, parse_meminfo
+from devprof.formats.meminfo import available
 
 # The most of each file that a board can make the host keep.
 _LIMITS: dict[Stream, int] = {"output": 3 * MIB, "capture": 17 * MIB, "peak": 32 * MIB}
@@ -62,7 +64,7 @@ class BoardProcess:
     ) -> None:
         self._session, self._agent, self._launch, self._keep = session, session.agent, launch, keep
         self._streams = dict.fromkeys(_LIMITS, b"")
-        self._available: int | None = None
+        self._headroom: Headroom | None = None
         self._earlier_kills: int | None = None
 
     def _received(self, stream: Stream, data: bytes) -> None:
@@ -113,7 +115,8 @@ class BoardProcess:
             capture=decode_output(self._streams["capture"]),
             snapshot=decode_output(self._streams["peak"]),
             console=console,
-            available_bytes=self._available,
+            available_bytes=available(self._headroom.meminfo) if self._headroom else None,
+            headroom=self._headroom,
         )
 
     def _kill_count(self) -> int | None:
@@ -144,7 +147,7 @@ class BoardProcess:
     def run(self, boot_id: str | None) -> Evidence:
         """Waits and collects. If the board is lost meanwhile, the evidence says how, and has all that came before."""
         self.clear()
-        self._available = available(parse_meminfo(self._agent.text("/proc/meminfo")))
+        self._headroom = read_headroom(self._session)
         self._earlier_kills = self._kill_count()
         ending = None
         try:

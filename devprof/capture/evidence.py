@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from devprof.capture.headroom import Headroom
 from devprof.errors import LinkLost
 from devprof.model import Value
 
@@ -53,6 +54,7 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     oom_kills: int = 0
     disk_full: bool = False
     lost: Loss | None = None
+    headroom: Headroom | None = None
 
 
 class Sample(Value, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
-from devprof.model import Board, Build, Finding, Result, Transfer, Value
+from devprof.model import Board, BudgetOn, Build, Finding, Result, Transfer, Value
 from devprof.target.arch import ArchName
 
 
@@ -15,6 +15,7 @@ class Facts(Value, frozen=True, kw_only=True):
     program: str | None = None
     threads: int | None = None
     budget: int | None = None
+    budget_on: BudgetOn = "rss"
     deep: bool = False
     # What the target's file says that the board has. It is the limit under qemu-user, where there is no board to ask.
     profile_bytes: int | None = None

@@ -1,10 +1,15 @@
 """The commands that need no board."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from devprof.cli import options
 from devprof.cli.output import say, show
 from devprof.report import FORMATS
+
+if TYPE_CHECKING:
+    from devprof.model import BudgetOn
 
 
 @click.command(short_help="Predict the memory from the source alone.")
@@ -13,6 +18,7 @@ from devprof.report import FORMATS
 @options.targets
 @options.threads
 @options.budget
+@options.budget_on
 @options.as_json
 @options.verbose
 def estimate(
@@ -21,6 +27,7 @@ def estimate(
     targets: tuple[str, ...],
     threads: int | None,
     budget: str | None,
+    budget_on: "BudgetOn",
     as_json: bool,
     verbose: bool,
 ) -> int:
@@ -32,7 +39,9 @@ def estimate(
     """
     from devprof import api
 
-    run = api.estimate(options.project_from(project, example), targets, threads=threads, budget=budget)
+    run = api.estimate(
+        options.project_from(project, example), targets, threads=threads, budget=budget, budget_on=budget_on
+    )
     return show(run, as_json=as_json, verbose=verbose)
 
 

@@ -14,6 +14,9 @@ from devprof.errors import InputError
 @click.option(
     "--deep", is_flag=True, help="Two more passes: a control with the hooks dormant, and never-touched memory."
 )
+@click.option(
+    "--find-minimum", is_flag=True, help="About eight more runs, to find the least memory in which the job ends well."
+)
 def flash_and_measure(
     targets: tuple[str, ...], out: str | None, resume: str | None, as_json: bool, verbose: bool, **given: Any
 ) -> int:

@@ -27,7 +27,14 @@ example = click.option("--example", is_flag=True, help="Use the bundled example 
 threads = click.option(
     "--threads", type=click.IntRange(1, 4096), metavar="N", help="OpenMP threads.  [default: the board's cores]"
 )
-budget = click.option("--budget", metavar="SIZE", help="Fail if peak RSS is over this, such as 64MiB.")
+budget = click.option("--budget", metavar="SIZE", help="Fail if the job takes more than this, such as 64MiB.")
+budget_on = click.option(
+    "--budget-on",
+    type=click.Choice(("rss", "anonymous", "heap")),
+    default="rss",
+    show_default=True,
+    help="What the budget limits. The first two include swap.",
+)
 out = click.option(
     "--out", type=PATH, metavar="DIR", help="The run's folder.  [default: a new one in devprof's state folder]"
 )
@@ -42,7 +49,7 @@ targets = click.option(
 )
 
 _PROGRAM = (
-    click.argument("words", nargs=-1, type=PATH, metavar="[PROJECT | ELF] [-- ARGS]"),
+    click.argument("words", nargs=-1, type=PATH, metavar="[PROJECT | PROGRAM] [-- ARGS]"),
     example,
     click.option("--on-board", metavar="PATH", help="A program that is installed on the board."),
     targets,
@@ -51,6 +58,7 @@ _PROGRAM = (
     click.option("--inputs", type=PATH, metavar="DIR", help="Every NAME.input.npy in DIR, with its NAME.expected.npy."),
     threads,
     budget,
+    budget_on,
     click.option(
         "--timeout", type=float, metavar="SECONDS", help="The limit for one run of the program.  [default: 600]"
     ),
@@ -64,6 +72,13 @@ _PROGRAM = (
         "--announce-pattern", metavar="REGEX", help="Finds the program's own announcement; group 1 is the number."
     ),
     click.option("--announce-unit", default="B", show_default=True, metavar="UNIT", help="The unit of that number."),
+    click.option("--announce-sum", is_flag=True, help="Add up the numbers of all the lines that match."),
+    click.option(
+        "--rerun/--no-rerun",
+        default=True,
+        show_default=True,
+        help="Run a program that fails a second time, without the hooks, to see if they were the cause.",
+    ),
     click.option("--estimate", type=PATH, metavar="FILE", help="A JSON estimate for a program that is not a project."),
     out,
     resume,
@@ -98,8 +113,8 @@ def _variables(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def _any_given(options: dict[str, Any]) -> bool:
-    # --announce-unit has a default, so it is always there.
-    return any(value for name, value in options.items() if name != "announce_unit")
+    context = click.get_current_context()
+    return any(context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT for name in options)
 
 
 def request_from(words: tuple[str, ...], env: tuple[str, ...], *, resuming: bool, **options: Any) -> "Request | None":

@@ -8,7 +8,7 @@ from devprof.capture.facts import Facts
 from devprof.engines.interface import Machine, Network
 from devprof.formats.meminfo import available, parse_meminfo
 from devprof.jobs.machine import require_machine
-from devprof.model import Finding, Result
+from devprof.model import BudgetOn, Finding, Result
 from devprof.target import Target
 
 
@@ -33,7 +33,9 @@ def forecast_facts(network: Network, target: Target, machine: Machine) -> Facts:
     )
 
 
-def estimate_for(network: Network, target: Target, threads: int | None, budget: int | None) -> Result:
+def estimate_for(
+    network: Network, target: Target, threads: int | None, budget: int | None, budget_on: BudgetOn
+) -> Result:
     machine = require_machine(target, threads)
     result = forecast_facts(network, target, machine).as_result()
     if not threads and not machine.cores:

@@ -147,6 +147,7 @@ def first_facts(request: Request, target: Target) -> Facts:
         program=request.name,
         threads=request.threads,
         budget=request.budget,
+        budget_on=request.budget_on,
         deep=request.deep,
         profile_bytes=target.available_bytes or target.memory_bytes,
     )

@@ -49,13 +49,15 @@ class Pass(NamedTuple):
     """One way of running the program.
 
     With `dormant` the hooks do nothing. With `watched`, RSS is read from outside; that of a program without hooks
-    always is, unless it is `dormant`. The time limit is multiplied by `lengths`.
+    always is, unless it is `dormant`. The time limit is multiplied by `lengths`. A `launcher` is a command that
+    ends by executing its further arguments, which are the program's.
     """
 
     dormant: bool = False
     watched: bool = False
     variables: Mapping[str, str] = {}
-    lengths: int = 1
+    lengths: float = 1
+    launcher: tuple[str, ...] = ()
 
 
 class SentCase(NamedTuple):
@@ -112,7 +114,7 @@ def launch_of(ready: Ready, sent: SentCase, how: Pass) -> Launch:
         else:
             variables["LD_PRELOAD"] = preload
     watched = how.watched or (staged.unhooked is not None and not how.dormant)
-    return Launch(command, variables, ready.request.timeout * how.lengths, watched and not emulated)
+    return Launch([*how.launcher, *command], variables, ready.request.timeout * how.lengths, watched and not emulated)
 
 
 def _host_copies(ready: Ready) -> HostCopies:

@@ -7,7 +7,7 @@ import msgspec
 
 from devprof.base import strict
 from devprof.errors import InputError
-from devprof.model import Value
+from devprof.model import BudgetOn, Value
 from devprof.runs.request import Request, make_request
 from devprof.target import Target, list_targets, load_target
 
@@ -23,6 +23,9 @@ class _Shared(Value, frozen=True, kw_only=True):
     budget: str | int | None = None
     timeout: float | None = None
     deep: bool | None = None
+    budget_on: BudgetOn | None = None
+    rerun: bool | None = None
+    find_minimum: bool | None = None
 
 
 class _PlannedJob(_Shared, frozen=True, kw_only=True):
@@ -39,6 +42,7 @@ class _PlannedJob(_Shared, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
     announce_pattern: str | None = None
     announce_unit: str = "B"
+    announce_sum: bool = False
     estimate: str | None = None
 
 
@@ -76,7 +80,9 @@ def _targets(job: _PlannedJob, plan: Plan, folder: Path) -> list[str]:
 
 
 def _with_plans_defaults(job: _PlannedJob, plan: Plan) -> _PlannedJob:
-    unset = [key for key in ("threads", "budget", "timeout", "deep") if getattr(job, key) is None]
+    # `targets` and `tags` go together, so a job that has either takes neither from the plan.
+    keys = set(_Shared.__struct_fields__) - {"targets", "tags"}
+    unset = [key for key in keys if getattr(job, key) is None]
     return msgspec.structs.replace(job, **{key: getattr(plan, key) for key in unset})
 
 
@@ -117,6 +123,10 @@ def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
             announce_pattern=job.announce_pattern,
             announce_unit=job.announce_unit,
             estimate=job.estimate,
+            budget_on=job.budget_on or "rss",
+            rerun=job.rerun is not False,
+            find_minimum=bool(job.find_minimum),
+            announce_sum=job.announce_sum,
             folder=folder,
         )
         for count in _thread_counts(job.threads)

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from devprof import engines
 from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import InputError
-from devprof.model import Value
+from devprof.model import BudgetOn, Value
 from devprof.target import Target
 
 EXAMPLE = engines.example()
@@ -43,6 +43,12 @@ class Request(Value, frozen=True, kw_only=True):
     announce_unit: int = 1
     estimate_file: str | None = None
     runs: int | None = None
+    budget_on: BudgetOn = "rss"
+    # Whether a program that fails with the hooks may be run a second time without them.
+    rerun: bool = True
+    find_minimum: bool = False
+    # Whether the figures of all the lines that match `announce_pattern` are added up.
+    announce_sum: bool = False
 
 
 class Job(Value, frozen=True, kw_only=True):
@@ -145,6 +151,10 @@ def make_request(
     announce_pattern: str | None = None,
     announce_unit: str = "B",
     estimate: Pathlike | None = None,
+    budget_on: BudgetOn = "rss",
+    rerun: bool = True,
+    find_minimum: bool = False,
+    announce_sum: bool = False,
     folder: Path = Path(),
 ) -> Request:
     """Checks and gathers the options of `flash-and-measure`, which these keywords mirror.
@@ -158,6 +168,10 @@ def make_request(
     _check_command([subject.path, *arguments], variables)
     if announce_pattern is not None:
         _check_pattern(announce_pattern)
+    elif announce_sum:
+        raise InputError("There is no announcement pattern whose figures could be added up.", "Add --announce-pattern.")
+    if budget_on not in get_args(BudgetOn):
+        raise InputError(f"A budget cannot be on {budget_on!r}.", "Choose rss, anonymous or heap.")
     if subject.kind == "project" and (arguments or estimate):
         raise InputError(
             "A project takes no arguments or estimate file.", "Give its input with --input and --expected."
@@ -180,4 +194,8 @@ def make_request(
         announce_pattern=announce_pattern,
         announce_unit=unit_bytes(announce_unit),
         estimate_file=_existing(estimate, "estimate file", folder),
+        budget_on=budget_on,
+        rerun=rerun,
+        find_minimum=find_minimum,
+        announce_sum=announce_sum,
     )
