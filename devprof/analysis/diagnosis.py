@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from devprof.analysis.heap import allocated_blocks
 from devprof.analysis.sites import SiteNamer
-from devprof.base.units import exact, size
+from devprof.base.text import listing
+from devprof.base.units import exact, plural, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture
-from devprof.capture.records import MARK, AllocRecord, FaultRecord, PhaseRecord, RefusedRecord
+from devprof.capture.records import MARK, AllocRecord, FaultRecord, PhaseRecord, ProcessRecord, RefusedRecord
 from devprof.engines.dialect import Dialect
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, Status
 from devprof.model import Finding
@@ -45,7 +46,11 @@ def obstacle(evidence: Evidence, rejection: str | None) -> DevprofError | None:
     if ending is None:
         return None
     if ending.exec_errno:
-        cause = "its loader is missing" if ending.exec_errno == errno.ENOENT else os.strerror(ending.exec_errno)
+        cause = (
+            "its loader is missing, or a script's interpreter"
+            if ending.exec_errno == errno.ENOENT
+            else os.strerror(ending.exec_errno)
+        )
         return BoardError(f"The board cannot start the program: {cause}.", "Check it with `devprof targets check`.")
     if evidence.disk_full:
         hint = "Free some space, or set work_root to a larger file system."
@@ -141,6 +146,34 @@ def _lack_of_memory(evidence: Evidence, ending: Ending, capture: Capture) -> str
     if "std::bad_alloc" in evidence.output[-2000:] or (capture.all(RefusedRecord) and not killed):
         return "The program ran out of memory."
     return None
+
+
+def _victims(evidence: Evidence, capture: Capture, first_pid: int) -> tuple[list[ProcessRecord], str]:
+    """The processes other than the first that were killed for memory, and how sure that is."""
+    others = [process for process in capture.all(ProcessRecord) if process.pid != first_pid and not process.running]
+    logged = {int(pid) for pid in re.findall(r"Killed process (\d+) ", evidence.console)}
+    if logged:
+        return [process for process in others if process.pid in logged], "killed"
+    # Without the kernel's log, its count of kills is the only sign. The job's processes are its first choice.
+    unfinished = [process for process in others if not process.finished and process.rss]
+    unfinished.sort(key=lambda process: -process.rss)
+    return unfinished[: evidence.oom_kills], "probably killed"
+
+
+def killed_beside_the_first(evidence: Evidence, capture: Capture) -> Diagnosis | None:
+    """A job of which any process was killed for memory has run out of it, however its first process ends."""
+    ending = evidence.ending
+    if ending is None or (ending.signal == signal.SIGKILL and not ending.timed_out):
+        return None
+    victims, verb = _victims(evidence, capture, ending.pid)
+    if not victims:
+        return None
+    named = [f"{victim.command or 'a process'} (pid {victim.pid}, at {size(victim.rss)})" for victim in victims]
+    message = (
+        f"The kernel {verb} {plural(len(victims), 'process')} of the job for lack of memory: {listing(named, 4)}. "
+        f"The board had {size(evidence.available_bytes)} available at the start."
+    )
+    return Diagnosis("out-of-memory", Finding(code="out-of-memory", severity="error", message=message))
 
 
 def _illegal_instruction(facts: Facts) -> str:

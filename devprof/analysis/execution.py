@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from devprof.analysis import diagnosis
 from devprof.analysis.heap import with_sites
-from devprof.analysis.job import job_memory
+from devprof.analysis.job import read_job
 from devprof.analysis.rss import read_rss
 from devprof.analysis.sites import SiteNamer
 from devprof.analysis.transcript import Transcript, read_transcript
@@ -14,9 +14,9 @@ from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture
-from devprof.capture.records import MARK, CodeRecord, ForkRecord, MalformedRecord
+from devprof.capture.records import MARK, CodeRecord, MalformedRecord, OwnAllocatorRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Execution, Finding, Result, Rss
+from devprof.model import Execution, Finding, Heap, Result
 
 _OUTPUT_KEPT = 64 * KIB
 
@@ -39,29 +39,71 @@ def _execution(facts: Facts, evidence: Evidence, transcript: Transcript) -> Exec
     return execution
 
 
-def _why_no_heap(facts: Facts, capture: Capture) -> str:
+def _first_process(capture: Capture, ending: Ending | None) -> ProcessRecord | None:
+    return next((process for process in capture.all(ProcessRecord) if ending and process.pid == ending.pid), None)
+
+
+def _why_heap_is_not_followed(facts: Facts, capture: Capture, first: ProcessRecord | None) -> str | None:
     if facts.unhooked:
         return facts.unhooked
+    if capture.all(OwnAllocatorRecord):
+        return "the program has a malloc of its own"
+    if first and first.replaced:
+        return "the program replaced itself with one that did not load the hooks, being static or started without them"
+    return None
+
+
+def _why_no_figures(capture: Capture, ending: Ending | None) -> str:
     if capture.end:
         return "their table ran out of memory"
     if capture.all(MalformedRecord):
         return "the hooks' records cannot be read"
-    if capture.images:
-        return "the program did not reach its end"
-    return "the hooks did not load"
+    if not capture.images:
+        return "the hooks did not load"
+    if ending and ending.exit_status is not None:
+        return "the program left without running its exit handlers"
+    return "the program did not reach its end"
 
 
-def _other_processes(capture: Capture, ending: Ending | None, rss: Rss | None) -> list[Finding]:
+def _with_last_known_peak(
+    heap: Heap | None, capture: Capture, first: ProcessRecord | None, ending: Ending | None
+) -> Heap | None:
+    """The roster keeps the peak also of a process that was killed, or left without running its exit handlers."""
+    if capture.end or capture.images != 1 or first is None or first.heap is None:
+        return heap
+    exited = ending is not None and ending.exit_status is not None
+    return replace(heap or Heap(peak_bytes=0), peak_bytes=first.heap, complete=exited)
+
+
+def _heap(
+    saved: SavedExecution, counted: Heap | None, capture: Capture, snapshot: Snapshot, namer: SiteNamer
+) -> tuple[Heap | None, list[Finding]]:
+    ending = saved.evidence.ending
+    first = _first_process(capture, ending)
+    heap, reason = (
+        _with_last_known_peak(counted, capture, first, ending),
+        _why_heap_is_not_followed(saved.facts, capture, first),
+    )
+    if reason or heap is None:
+        message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
+        return None, [Finding(code="heap-not-tracked", message=message)]
+    if saved.facts.lists_every_buffer:  # the buffers then say more than the sites would
+        return heap, []
+    return with_sites(heap, capture, snapshot, namer), []
+
+
+def _capture_findings(capture: Capture) -> list[Finding]:
     findings = []
     if capture.images > 1:
-        message = "The program replaced itself through exec; the figures are those of its last image."
+        message = (
+            "The program replaced itself through exec. The job has all its images; the ledger and the heap, the last."
+        )
         findings.append(Finding(code="exec", message=message))
-    message = "The program started other processes, which are not in these figures."
-    if ending and rss and ending.max_rss_bytes > rss.peak_bytes * 1.1 + 512 * KIB:
-        message += f" One of them, or an earlier image, reached {size(ending.max_rss_bytes)}."
-        findings.append(Finding(code="child-processes", severity="warning", message=message))
-    elif capture.all(ForkRecord):
-        findings.append(Finding(code="child-processes", message=message))
+    if capture.end and capture.end.cut:
+        message = (
+            "The hooks wrote more records than are kept, so buffers, layers and phases are missing. Totals are whole."
+        )
+        findings.append(Finding(code="records-cut", severity="warning", message=message))
     return findings
 
 
@@ -101,18 +143,14 @@ def analyse_execution(saved: SavedExecution) -> Result:
     transcript = read_transcript(evidence.output.splitlines(), facts.dialect)
     capture, snapshot = Capture.parse(evidence.capture), Snapshot.parse(evidence.snapshot)
     namer = SiteNamer([*snapshot.all(CodeRecord), *capture.all(CodeRecord)], names)
-    intact = not (evidence.lost or evidence.disk_full or capture.all(MalformedRecord))
+    was_cut = capture.end is not None and capture.end.cut
+    intact = not (evidence.lost or evidence.disk_full or was_cut or capture.all(MalformedRecord))
 
     witnesses = reconcile(facts, transcript, capture, namer, intact=intact)
     residency = read_rss(facts, evidence.ending, capture, snapshot, names, witnesses.buffers)
-    findings = witnesses.findings + residency.findings
-    heap = witnesses.heap
-    if heap is None:
-        message = f"The heap was not measured: {_why_no_heap(facts, capture)}."
-        findings.append(Finding(code="heap-not-tracked", message=message))
-    elif not facts.lists_every_buffer:  # where it does, the buffers say more than the sites would
-        heap = with_sites(heap, capture, snapshot, namer)
-    findings += _other_processes(capture, evidence.ending, residency.rss)
+    heap, heap_findings = _heap(saved, witnesses.heap, capture, snapshot, namer)
+    job = read_job(evidence.ending, capture, snapshot, residency.rss, heap)
+    findings = witnesses.findings + residency.findings + heap_findings + _capture_findings(capture) + job.findings
     findings += _gaps(facts, evidence, [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)])
     result = replace(
         facts.as_result(),
@@ -122,12 +160,15 @@ def analyse_execution(saved: SavedExecution) -> Result:
         debug_info=witnesses.debug_info,
         heap=heap,
         rss=residency.rss,
-        job=job_memory(residency.rss, heap),
+        job=job.memory,
+        processes=job.processes,
         run=_execution(facts, evidence, transcript),
     ).adding(*findings)
 
     if error := diagnosis.obstacle(evidence, transcript.rejection):
         return result.failing(error, "run")
+    if found := diagnosis.killed_beside_the_first(evidence, capture):
+        return replace(result, status=found.status).adding(found.finding)
     if evidence.ending is None or _status_is_a_verdict(evidence.ending, facts, transcript, capture):
         return result
     if found := diagnosis.diagnose(facts, evidence, capture, namer, _expected_bytes(result)):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from devprof.analysis.claims import ALLOCATOR, OTHER_HEAP, Claims
 from devprof.analysis.pages import Owner, ResidentPages, Stretch, resident_stretches
+from devprof.base import ranges
 from devprof.capture.names import ProgramLayout
 from devprof.capture.records import SmallRecord
 from devprof.capture.snapshot import Snapshot
@@ -76,12 +77,17 @@ def _settle(snapshot: Snapshot, claims: Claims, resident: ResidentPages) -> dict
     return amounts
 
 
-def _with_resident_bytes(buffers: Sequence[Buffer], claims: Claims, resident: ResidentPages) -> tuple[Buffer, ...]:
+def _with_resident_bytes(
+    buffers: Sequence[Buffer], snapshot: Snapshot, claims: Claims, resident: ResidentPages
+) -> tuple[Buffer, ...]:
+    """Where a mapping's pages could not be read, nothing says which of its buffers are resident."""
+    unread = [(mapping.start, mapping.end) for mapping in snapshot.mappings if mapping.rss and not mapping.runs]
     live, rows = set(claims.live_buffers()), []
     for buffer in buffers:
         if buffer in live and buffer.address is not None:
-            end = buffer.address + (buffer.measured_bytes or 0)
-            buffer = replace(buffer, resident_bytes=resident.within(buffer.address, end))
+            extent = (buffer.address, buffer.address + (buffer.measured_bytes or 0))
+            if not ranges.intersection([extent], unread):
+                buffer = replace(buffer, resident_bytes=resident.within(*extent))
         rows.append(buffer)
     return tuple(rows)
 
@@ -101,8 +107,10 @@ def make_ledger(
     amounts = _settle(snapshot, claims, resident)
     rows = [amount.as_row(owner) for owner, amount in amounts.items() if amount.total]
     rows.sort(key=lambda row: (_GROUPS.index(row.group), -row.bytes))
-    unexplained = _Amount(peak_bytes, anonymous=sum(mapping.anonymous for mapping in snapshot.mappings))
+    # Pages from files leave through munmap, which is never missed; so a peak above the snapshot was anonymous.
+    missed = peak_bytes - snapshot.closing.rss
+    unexplained = _Amount(peak_bytes, anonymous=missed + sum(mapping.anonymous for mapping in snapshot.mappings))
     for row in rows:
         unexplained.add(-row.bytes, anonymous=-row.anonymous_bytes)
     rows.append(unexplained.as_row(Owner("unexplained", "unexplained")))
-    return Ledger(tuple(rows), _with_resident_bytes(buffers, claims, resident))
+    return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, claims, resident))

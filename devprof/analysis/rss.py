@@ -110,7 +110,7 @@ def read_rss(
         source=peak.source,
         ledger=ledger.rows,
         phase=moment.phase if moment else None,
-        anonymous_bytes=sum(mapping.anonymous for mapping in snapshot.mappings),
+        anonymous_bytes=sum(row.anonymous_bytes for row in ledger.rows),
         huge_page_bytes=sum(mapping.huge for mapping in snapshot.mappings),
         kernel_peak_bytes=kernel_bytes,
         device_mappings=_devices(snapshot),

@@ -26,15 +26,22 @@ _LIMITS: dict[Stream, int] = {"output": 3 * MIB, "capture": 17 * MIB, "peak": 32
 _FOLLOWED: tuple[Stream, ...] = ("capture", "output")
 _MOST_DUMP_BYTES = 2 * GIB
 _POLL_SECONDS = 0.4
+# The file through which the processes of a job and the agent share their figures.
+ROSTER = "roster"
 
 
 class Launch(NamedTuple):
-    """How to start a program. With `watched`, the agent reads RSS from outside, as there are no hooks to do it."""
+    """How to start a program.
+
+    With `watched`, the agent reads RSS from outside, as there are no hooks to do it. With `followed`, it keeps track
+    of every process that the program starts, and waits for those that go on in the background.
+    """
 
     command: Sequence[str]
     variables: Mapping[str, str]
     seconds: float
     watched: bool = False
+    followed: bool = False
 
 
 def output_path(session: Session, name: str) -> str:
@@ -74,7 +81,7 @@ class BoardProcess:
 
     def clear(self) -> None:
         """Removes the streams from the board."""
-        self._agent.remove([output_path(self._session, name) for name in (*_LIMITS, "peak.new")])
+        self._agent.remove([output_path(self._session, name) for name in (*_LIMITS, "peak.new", ROSTER)])
 
     def _follow(self) -> None:
         for stream in _FOLLOWED:
@@ -93,6 +100,8 @@ class BoardProcess:
             output=output_path(session, "output"),
             seconds=launch.seconds,
             trace_to=output_path(session, "peak") if launch.watched else "",
+            roster=output_path(session, ROSTER) if launch.followed else "",
+            capture=output_path(session, "capture"),
         )
         deadline = Deadline(launch.seconds + 60)
         while True:
@@ -122,27 +131,35 @@ class BoardProcess:
     def _kill_count(self) -> int | None:
         return self._agent.field("/proc/vmstat", "oom_kill ")
 
-    def _new_kills(self) -> int:
+    def _new_kills(self) -> int | None:
+        """None on a kernel before 4.13, which does not count them."""
         now = self._kill_count()
         if now is None or self._earlier_kills is None:
-            return 0
+            return None
         return now - self._earlier_kills
 
-    def _kernel_messages(self, pid: int) -> str:
-        about_it = [line + "\n" for line in self._agent.kernel_log().splitlines() if f" {pid} " in line]
-        return self._session.console() + "".join(about_it)
+    def _kernel_messages(self, pid: int, kills: int | None) -> str:
+        """What the log says of the first process, and of the latest kills."""
+        lines = self._agent.kernel_log().splitlines()
+        of_kills = [line for line in lines if "Killed process " in line]
+        if kills is not None:
+            of_kills = of_kills[len(of_kills) - kills :] if kills < len(of_kills) else of_kills
+        kept = [line + "\n" for line in lines if f" {pid} " in line or line in of_kills]
+        return self._session.console() + "".join(kept)
 
     def collect(self, ending: Ending) -> Evidence:
         for stream, limit in _LIMITS.items():
             data = download(self._agent, output_path(self._session, stream), limit, self._streams[stream])
             self._received(stream, data or b"")
-        console, kills = "", 0
-        if ending.signal and not ending.timed_out:
-            kills, console = self._new_kills(), self._kernel_messages(ending.pid)
+        console, kills = "", self._new_kills()
+        died = ending.signal is not None and not ending.timed_out
+        may_hide_a_kill = kills is None and self._streams["capture"].count(b"devprof: process ") > 1
+        if died or kills or may_hide_a_kill:
+            console = self._kernel_messages(ending.pid, kills)
         free = self._agent.space(self._session.folder).free_bytes
         full = ending.write_errno == errno.ENOSPC or (free is not None and free < 16 * KIB)
         self.clear()
-        return replace(self._evidence(ending, console), oom_kills=kills, disk_full=full)
+        return replace(self._evidence(ending, console), oom_kills=kills or 0, disk_full=full)
 
     def run(self, boot_id: str | None) -> Evidence:
         """Waits and collects. If the board is lost meanwhile, the evidence says how, and has all that came before."""

@@ -97,18 +97,21 @@ def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], 
     return sorted(folder.glob("*.o"))
 
 
-def preload_library(toolchain: Toolchain, *, needs_libdl: bool) -> Path:
+def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators: bool = False) -> Path:
     """It names no C library and no symbol version. Before glibc 2.34, dlsym lives in libdl."""
 
     def make(output: Path) -> None:
-        objects = _compile_hooks(toolchain, _sources("hooks/*.c", "common/*.c"), ["-DDP_PRELOAD"], output.parent)
+        macros = ["-DDP_PRELOAD"]
+        if other_allocators:
+            macros.append("-DDP_OTHER_ALLOCATORS")
+        objects = _compile_hooks(toolchain, _sources("hooks/*.c", "common/*.c"), macros, output.parent)
         libraries = ["-lgcc"]
         if needs_libdl:
             libraries += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
         flags = ["-shared", "-s", "-Wl,-z,now", _ANY_PAGE_SIZE]
         toolchain.run([*toolchain.cc, "-nostdlib", *flags, *objects, *libraries, "-o", output], "link the hooks")
 
-    return _cached(toolchain, "devprof-hooks.so", make, needs_libdl)
+    return _cached(toolchain, "devprof-hooks.so", make, needs_libdl, other_allocators)
 
 
 def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:

@@ -17,6 +17,7 @@ class Facts(Value, frozen=True, kw_only=True):
     budget: int | None = None
     budget_on: BudgetOn = "rss"
     deep: bool = False
+    rerun: bool = True
     # What the target's file says that the board has. It is the limit under qemu-user, where there is no board to ask.
     profile_bytes: int | None = None
     dialect: Dialect = Dialect()

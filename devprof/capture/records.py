@@ -51,18 +51,26 @@ class StartRecord(Record, frozen=True, kw_only=True, tag="start"):
 
 
 class EndRecord(Record, frozen=True, kw_only=True, tag="end"):
-    """The totals at exit. `overflowed` says that the table of blocks ran out of memory."""
+    """The totals at exit.
+
+    `overflowed` says that the table of blocks ran out of memory, and `cut` that earlier records were left out.
+    """
 
     peak_heap: int = field(name="peak")
     allocations: int = field(name="count")
     peak_mapped: int = field(name="mapped")
     overflowed: bool
+    cut: bool = False
     peak_rss: int | None = field(name="rss", default=None)
     kernel_peak: int | None = field(name="hwm", default=None)
 
 
 class ForkRecord(Record, frozen=True, kw_only=True, tag="fork"):
     """The program has started another process."""
+
+
+class OwnAllocatorRecord(Record, frozen=True, kw_only=True, tag="own-allocator"):
+    """The program has a malloc of its own, which the hooks do not hear."""
 
 
 class FaultRecord(Record, frozen=True, kw_only=True, tag="fault"):
@@ -100,6 +108,50 @@ class StepRecord(Record, frozen=True, kw_only=True, tag="step"):
     nanoseconds: int = field(name="ns")
     allocations: int = field(name="count")
     extra: int
+
+
+# ---- The whole job, from the agent's monitor
+
+
+class ProcessRecord(Record, frozen=True, kw_only=True, tag="process"):
+    """One process at its own peaks, without the hooks' `table`.
+
+    It was watched from the inside or traced if `hooked`, and to its end if `finished`. If `replaced`, its last image
+    had no hooks. `order` is that in which the processes were found.
+    """
+
+    pid: int
+    order: int
+    command: str
+    rss: int
+    swap: int
+    anonymous: int = field(name="anon")
+    shared: int
+    page_tables: int = field(name="tables")
+    table: int
+    hooked: bool
+    finished: bool
+    replaced: bool
+    running: bool
+    heap: int | None = None
+
+
+class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
+    """The peaks of the moments with several processes, each shared page once.
+
+    `largest` is the highest RSS that was read of one process, and `kernel_peak` the kernel's word on that.
+    """
+
+    rss: int
+    swap: int
+    anonymous: int = field(name="anon")
+    shared: int
+    page_tables: int = field(name="tables")
+    processes: int
+    largest: int
+    kernel_peak: int = field(name="maxrss")
+    overrun: bool
+    heap: int | None = None
 
 
 # ---- Buffers
@@ -313,10 +365,11 @@ class MomentRecord(Record, frozen=True, kw_only=True, tag="moment"):
 
 
 class SnapshotRecord(Record, frozen=True, kw_only=True, tag="snapshot"):
-    """The last line of a whole snapshot."""
+    """The last line of a whole snapshot. `table` is the part of `rss` that is the hooks' table of blocks."""
 
     rss: int
     page_bytes: int = field(name="page")
+    table: int = 0
 
 
 RECORD_TYPES: dict[str, type[Record]] = {

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from devprof.board.agent.transfer import HostFile
 from devprof.board.deploy import deploy, total_transfer
-from devprof.board.execute import BoardProcess, Launch, output_path
+from devprof.board.execute import ROSTER, BoardProcess, Launch, output_path
 from devprof.board.session import Session
 from devprof.board.stage import Staged
 from devprof.build.toolchain import Toolchain
@@ -50,7 +50,8 @@ class Pass(NamedTuple):
 
     With `dormant` the hooks do nothing. With `watched`, RSS is read from outside; that of a program without hooks
     always is, unless it is `dormant`. The time limit is multiplied by `lengths`. A `launcher` is a command that
-    ends by executing its further arguments, which are the program's.
+    ends by executing its further arguments, which are the program's. All the job's processes are followed and waited
+    for, except in a pass that is `dormant` and neither `watched` nor `followed`.
     """
 
     dormant: bool = False
@@ -58,6 +59,7 @@ class Pass(NamedTuple):
     variables: Mapping[str, str] = {}
     lengths: float = 1
     launcher: tuple[str, ...] = ()
+    followed: bool = False
 
 
 class SentCase(NamedTuple):
@@ -114,7 +116,11 @@ def launch_of(ready: Ready, sent: SentCase, how: Pass) -> Launch:
         else:
             variables["LD_PRELOAD"] = preload
     watched = how.watched or (staged.unhooked is not None and not how.dormant)
-    return Launch([*how.launcher, *command], variables, ready.request.timeout * how.lengths, watched and not emulated)
+    followed = how.followed or how.watched or not how.dormant
+    if followed and not emulated:
+        variables["DEVPROF_ROSTER"] = output_path(ready.session, ROSTER)
+    seconds = ready.request.timeout * how.lengths
+    return Launch([*how.launcher, *command], variables, seconds, watched and not emulated, followed and not emulated)
 
 
 def _host_copies(ready: Ready) -> HostCopies:

@@ -1,5 +1,5 @@
 /* The agent: one small static program that does all of devprof's work on a board.
- * The protocol is in docs/formats.md; devprof/board/agent/client.py is its other end. */
+ * The protocol is in docs/board-protocol.md; devprof/board/agent/client.py is its other end. */
 #ifndef DP_AGENT_H
 #define DP_AGENT_H
 
@@ -45,11 +45,32 @@ bool job_running(void);
 void kill_descendants(void);
 long fork_process(void);
 void make_parents(const char *path);
+/* Visits each process below `root`, and returns their number. */
+unsigned each_descendant(long root, void (*visit)(long pid, void *), void *context);
+
+/* ---- monitor.c */
+
+struct watch {
+  struct dp_roster *roster;
+  /* The program's parent, which is devprof's own, and the file for the records. */
+  long waiter;
+  const char *capture_path;
+  uint64_t deadline_ns;
+};
+/* Follows all the processes of a job, in their subreaper, and writes their records once the job has ended. */
+void monitor_job(const struct watch *watch);
+
+/* ---- joint.c: the memory of several processes at one moment, with each shared page counted once */
+
+void joint_begin(void);
+void joint_add(long pid);
+/* Fills in `rss`, `anonymous` and `swap`. */
+void joint_total(struct dp_memory *total);
 
 /* ---- trace.c */
 
 /* Runs a traced child to its end, keeping the snapshot of its RSS peak in `path`. */
-void trace_child(long pid, const char *path, int *status, long usage[18]);
+void trace_child(long pid, const char *path, struct dp_roster *roster, int *status, long usage[18]);
 
 /* ---- sha256.c and lzma.c */
 

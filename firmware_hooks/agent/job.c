@@ -35,19 +35,18 @@ int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds) 
 
 bool job_running(void) { return job.running; }
 
-/* Each descendant of the agent, orphans included: as their subreaper it adopts them. */
-static unsigned each_descendant(void (*visit)(long pid, void *), void *context) {
+/* Orphans are among them, since the agent and the monitor adopt those as their subreapers. */
+unsigned each_descendant(long root, void (*visit)(long pid, void *), void *context) {
   uint8_t entries[2048];
   unsigned count = 0;
-  long self = DP_SYS(getpid, 0);
   int folder = dp_open("/proc", O_RDONLY | O_DIRECTORY);
   for (long got; (got = DP_SYS(getdents64, folder, entries, sizeof entries)) > 0;) {
     for (long at = 0; at < got; at += entries[at + 16] | entries[at + 17] << 8) {
       const char *name = (const char *)entries + at + 19;
       long pid = (long)dp_parse(&name, 10), ancestor = pid;
-      for (int depth = 0; ancestor > 2 && ancestor != self && depth < 64; depth++)
+      for (int depth = 0; ancestor > 2 && ancestor != root && depth < 64; depth++)
         ancestor = (long)dp_stat_field(ancestor, 4);
-      if (ancestor != self || pid == self) continue;
+      if (ancestor != root || pid == root) continue;
       visit(pid, context);
       count++;
     }
@@ -70,21 +69,21 @@ static void kill_one(long pid, void *unused) {
 
 void kill_descendants(void) {
   for (int round = 0; round < 200 && reap(); round++) {
-    each_descendant(kill_one, NULL);
+    each_descendant(DP_SYS(getpid, 0), kill_one, NULL);
     wait_readable(NULL, 0, 5);
   }
 }
 
 static void add_anonymous(long pid, void *total) {
-  struct dp_rss rss;
-  if (dp_read_rss(pid, &rss)) *(uint64_t *)total += rss.anonymous;
+  struct dp_memory memory;
+  if (dp_read_memory(pid, &memory)) *(uint64_t *)total += memory.anonymous;
 }
 
 /* How many processes earlier programs left behind, and their anonymous memory. */
 long op_strays(struct message *request, struct message *reply) {
   (void)request;
   uint64_t values[2] = {0, 0};
-  if (reap()) values[0] = each_descendant(add_anonymous, &values[1]);
+  if (reap()) values[0] = each_descendant(DP_SYS(getpid, 0), add_anonymous, &values[1]);
   put_bytes(reply, values, sizeof values);
   return 0;
 }
@@ -150,7 +149,8 @@ void job_tend(void) {
 }
 
 struct launch {
-  const char *folder, *trace_path, *program;
+  const char *folder, *trace_path, *roster_path, *capture_path, *program;
+  struct dp_roster *roster;
   const char *arguments[MAX_STRINGS], *variables[MAX_STRINGS];
 };
 
@@ -195,7 +195,7 @@ static void supervise(struct launch *launch, int output, int outcomes) {
     dp_write_all(outcomes, &outcome, sizeof outcome);
     DP_SYS(read, errors[0], &error, sizeof error);
     if (*launch->trace_path && !error)
-      trace_child(pid, launch->trace_path, &status, usage);
+      trace_child(pid, launch->trace_path, launch->roster, &status, usage);
     else
       while (DP_SYS(wait4, pid, &status, 0, usage) == -EINTR) continue;
   }
@@ -203,6 +203,19 @@ static void supervise(struct launch *launch, int output, int outcomes) {
   outcome = (struct outcome){outcome.pid,        1, (uint32_t)status, (uint32_t)-error, (uint32_t)usage[4],
                              (uint32_t)microseconds, (uint32_t)(microseconds >> 32)};
   dp_write_all(outcomes, &outcome, sizeof outcome);
+  if (launch->roster) dp_futex_wake(&launch->roster->asked); /* so that the monitor looks at once */
+  DP_SYS(exit_group, status != 0 || error != 0);
+}
+
+/* With a roster, a monitor stands between the agent and the program's parent. The job lasts as long as it does. */
+static void start(struct launch *launch, int output, int outcomes, uint64_t deadline_ns) {
+  launch->roster = *launch->roster_path ? dp_roster_open(launch->roster_path, true) : NULL;
+  if (*launch->roster_path) DP_SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
+  long waiter = *launch->roster_path ? fork_process() : 0;
+  if (waiter <= 0) supervise(launch, output, outcomes);
+  DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
+  dp_close(output);
+  monitor_job(&(struct watch){launch->roster, waiter, launch->capture_path, deadline_ns});
   DP_SYS(exit_group, 0);
 }
 
@@ -221,6 +234,8 @@ long op_spawn(struct message *request, struct message *reply) {
   const char *output_path = take_string(request);
   launch.folder = take_string(request);
   launch.trace_path = take_string(request);
+  launch.roster_path = take_string(request);
+  launch.capture_path = take_string(request);
   launch.program = take_string(request);
   for (uint32_t i = 0; i <= arguments; i++) launch.arguments[i] = i < arguments ? take_string(request) : NULL;
   while (count <= given) launch.variables[count++] = take_string(request);
@@ -236,7 +251,8 @@ long op_spawn(struct message *request, struct message *reply) {
   if ((job.output_file = dp_open(output_path, O_WRONLY | O_CREAT | O_TRUNC)) < 0) return job.output_file;
   long result = DP_SYS(pipe2, output, O_CLOEXEC);
   if (result || (result = DP_SYS(pipe2, outcomes, O_CLOEXEC)) || (result = fork_process()) < 0) return result;
-  if (result == 0) supervise(&launch, output[1], outcomes[1]);
+  job.deadline_ns = dp_now_ns() + limit_ms * (uint64_t)1000000;
+  if (result == 0) start(&launch, output[1], outcomes[1], job.deadline_ns);
   dp_close(output[1]);
   dp_close(outcomes[1]);
   DP_SYS(fcntl, job.output_pipe = output[0], F_SETFL, O_NONBLOCK);
@@ -245,7 +261,6 @@ long op_spawn(struct message *request, struct message *reply) {
   job.output_size = 0;
   job.write_error = 0;
   job.timed_out = false;
-  job.deadline_ns = dp_now_ns() + limit_ms * (uint64_t)1000000;
   job.running = true;
   return 0;
 }

@@ -3,7 +3,7 @@
 #include "agent.h"
 
 enum { SYSCALL = 24, SETOPTIONS = 0x4200, GETREGSET = 0x4204 };
-enum { SYSGOOD = 1, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40, EVENT_EXIT = 6 };
+enum { SYSGOOD = 1, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40, EVENT_EXEC = 4, EVENT_EXIT = 6 };
 enum { SIGTRAP = 5, SIGSTOP = 19, WALL = 0x40000000 };
 
 #if defined(__x86_64__)
@@ -23,11 +23,22 @@ static bool may_release(long thread) {
          number == __NR_execve;
 }
 
-void trace_child(long pid, const char *path, int *status, long usage[18]) {
+static void take_last_reading(struct dp_peak *peak) {
+  struct dp_memory memory;
+  if (!dp_read_memory(peak->pid, &memory)) return;
+  dp_peak_offer(peak, &memory);
+  dp_usage_allow_for(&peak->member->peaks, memory.high_water);
+  peak->member->flags |= DP_FINISHED;
+}
+
+void trace_child(long pid, const char *path, struct dp_roster *roster, int *status, long usage[18]) {
   static struct dp_peak peak;
+  static struct dp_member unlisted;
   bool first = true;
   peak.page_size = dp_auxv(DP_AT_PAGESZ);
   dp_append(peak.path, sizeof peak.path, path);
+  peak.member = roster ? dp_roster_join(roster, pid) : &unlisted;
+  peak.member->flags = DP_HEAP_UNKNOWN;
   for (;;) {
     long thread = DP_SYS(wait4, -1, status, WALL, usage);
     if (thread == -EINTR) continue;
@@ -35,14 +46,16 @@ void trace_child(long pid, const char *path, int *status, long usage[18]) {
     if (thread < 0 || (thread == pid && !stopped)) return;
     if (!stopped) continue;
     int signal = *status >> 8 & 0xff, event = *status >> 16;
-    struct dp_rss rss;
+    bool releasing = event == EVENT_EXIT || (signal == (SIGTRAP | 0x80) && may_release(thread));
     peak.pid = thread;
     if (first)
       DP_SYS(ptrace, SETOPTIONS, pid, 0, SYSGOOD | TRACECLONE | TRACEEXEC | TRACEEXIT);
-    else if (event == EVENT_EXIT && thread == pid && dp_read_rss(thread, &rss))
-      dp_peak_offer(&peak, rss.total);
-    else if (event == EVENT_EXIT || (signal == (SIGTRAP | 0x80) && may_release(thread)))
+    else if (event == EVENT_EXIT && thread == pid)
+      take_last_reading(&peak);
+    else if (releasing)
       dp_peak_check(&peak);
+    if (first || event == EVENT_EXEC) dp_read_command(pid, peak.member->command);
+    if (releasing && roster) dp_roster_ask(roster);
     /* Pass on the program's own signals, and none of those that tracing causes. */
     bool ours = first || event || signal == (SIGTRAP | 0x80) || signal == SIGSTOP;
     DP_SYS(ptrace, SYSCALL, thread, 0, ours ? 0 : signal);

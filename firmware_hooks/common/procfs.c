@@ -60,17 +60,24 @@ bool dp_sum_field(const char *path, const char *key, uint64_t *sum) {
   return found;
 }
 
-uint64_t dp_stat_field(long pid, int index) {
-  uint64_t value = 0;
+bool dp_read_stat(long pid, uint64_t fields[DP_STAT_FIELDS]) {
+  bool found = false;
   dp_lines_open(dp_proc_path(pid, "stat"));
-  for (const char *line; (line = dp_lines_next());) {
+  for (const char *line; (line = dp_lines_next()); found = true) {
     /* The name in field 2 may itself hold spaces and brackets. */
     const char *at = line + dp_length(line);
     while (at > line && *at != ')') at--;
-    for (int field = 2; field < index && *at; at++) field += *at == ' ';
-    value = dp_parse(&at, 10);
+    for (int field = 2; field < DP_STAT_FIELDS; field++) {
+      fields[field] = dp_parse(&at, 10);
+      while (*at && *at++ != ' ') continue;
+    }
   }
-  return value;
+  return found;
+}
+
+uint64_t dp_stat_field(long pid, int index) {
+  uint64_t fields[DP_STAT_FIELDS];
+  return dp_read_stat(pid, fields) ? fields[index] : 0;
 }
 
 unsigned long dp_auxv(unsigned long type) {
@@ -82,20 +89,32 @@ unsigned long dp_auxv(unsigned long type) {
   return value;
 }
 
-static bool sum_rss(const char *path, const char *total, const char *anonymous, struct dp_rss *rss) {
-  rss->total = rss->anonymous = 0;
+/* Sums the KiB after each of `count` keys into the figures at the start of `memory`. False if there is no RSS. */
+static bool sum_figures(const char *path, const char keys[][12], int count, struct dp_memory *memory) {
+  uint64_t sums[6] = {0};
   dp_lines_open(path);
-  for (const char *line, *rest; (line = dp_lines_next());) {
-    if ((rest = dp_after(line, total))) rss->total += dp_parse(&rest, 10) * 1024;
-    if ((rest = dp_after(line, anonymous))) rss->anonymous += dp_parse(&rest, 10) * 1024;
-  }
-  return rss->total != 0;
+  for (const char *line, *rest; (line = dp_lines_next());)
+    for (int i = 0; i < count; i++)
+      if ((rest = dp_after(line, keys[i]))) sums[i] += dp_parse(&rest, 10) * 1024;
+  if (sums[0]) dp_copy(memory, sums, (size_t)count * sizeof *sums);
+  return sums[0] != 0;
 }
 
-bool dp_read_rss(long pid, struct dp_rss *rss) {
-  rss->source = "smaps";
-  if (sum_rss(dp_proc_path(pid, "smaps_rollup"), "Rss:", "Anonymous:", rss)) return true;
-  if (sum_rss(dp_proc_path(pid, "smaps"), "Rss:", "Anonymous:", rss)) return true;
-  rss->source = "status";
-  return sum_rss(dp_proc_path(pid, "status"), "VmRSS:", "RssAnon:", rss);
+bool dp_read_status(long pid, struct dp_memory *memory) {
+  static const char keys[][12] = {"VmRSS:", "RssAnon:", "VmSwap:", "RssShmem:", "VmPTE:", "VmHWM:"};
+  *memory = (struct dp_memory){.source = "status"};
+  return sum_figures(dp_proc_path(pid, "status"), keys, 6, memory);
+}
+
+void dp_refine(long pid, struct dp_memory *memory) {
+  static const char keys[][12] = {"Rss:", "Anonymous:", "Swap:"};
+  if (sum_figures(dp_proc_path(pid, "smaps_rollup"), keys, 3, memory) ||
+      sum_figures(dp_proc_path(pid, "smaps"), keys, 3, memory))
+    memory->source = "smaps";
+}
+
+bool dp_read_memory(long pid, struct dp_memory *memory) {
+  dp_read_status(pid, memory);
+  dp_refine(pid, memory);
+  return memory->rss != 0;
 }

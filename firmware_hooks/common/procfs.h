@@ -14,18 +14,28 @@ const char *dp_lines_next(void);
 /* Sums the number after `key` over the lines that start with it. False if there is none. */
 bool dp_sum_field(const char *path, const char *key, uint64_t *sum);
 
-/* Field `index` of /proc/PID/stat, numbered as in proc(5), from 4 up. */
+/* The fields of /proc/PID/stat, numbered as in proc(5), from 4 up. False if the process is gone. */
+#define DP_STAT_FIELDS 24
+bool dp_read_stat(long pid, uint64_t fields[DP_STAT_FIELDS]);
+/* One of them, or 0. */
 uint64_t dp_stat_field(long pid, int index);
 
 /* The value of one entry of this process's auxiliary vector, or 0. */
 unsigned long dp_auxv(unsigned long type);
 #define DP_AT_PAGESZ 6
+#define DP_AT_RANDOM 25
 
-struct dp_rss {
-  uint64_t total, anonymous;
-  /* "smaps" is exact; "status" is the kernel's running count, for kernels that lack smaps. */
+/* A process's memory at one moment, in bytes. */
+struct dp_memory {
+  uint64_t rss, anonymous, swap, shared, page_tables, high_water;
+  /* "smaps" is exact; "status" is the kernel's running count. */
   const char *source;
 };
-bool dp_read_rss(long pid, struct dp_rss *rss);
+/* Cheap, but rough. False if the process has no memory any more. */
+bool dp_read_status(long pid, struct dp_memory *memory);
+/* Makes the first three figures exact, where the kernel has smaps. */
+void dp_refine(long pid, struct dp_memory *memory);
+/* Both of those. */
+bool dp_read_memory(long pid, struct dp_memory *memory);
 
 #endif

@@ -1,4 +1,4 @@
-/* Writes records: `devprof: TYPE key=value ... crc=HEX`, one to a line. See docs/formats.md. */
+/* Writes records: `devprof: TYPE key=value ... crc=HEX`, one to a line. See docs/board-protocol.md. */
 #ifndef DP_RECORD_H
 #define DP_RECORD_H
 

@@ -2,6 +2,8 @@
 
 #include <elf.h>
 
+#include "smaps.h"
+
 #if __SIZEOF_POINTER__ == 8
 typedef Elf64_Ehdr elf_header;
 typedef Elf64_Phdr elf_segment;
@@ -10,42 +12,13 @@ typedef Elf32_Ehdr elf_header;
 typedef Elf32_Phdr elf_segment;
 #endif
 
-enum { RSS, ANONYMOUS, SHARED_CLEAN, SHARED_DIRTY, HUGE_PAGES, SWAP, FIELDS };
-static const char field_names[FIELDS][16] = {
-    "Rss:", "Anonymous:", "Shared_Clean:", "Shared_Dirty:", "AnonHugePages:", "Swap:"};
-
-static struct {
-  uint64_t start, end, offset, field[FIELDS];
-  bool device;
-  char permissions[5];
-  char path[DP_PATH_MAX];
-} mapping;
-
-static void parse_heading(const char *line) {
-  mapping.start = dp_parse(&line, 16);
-  line++;
-  mapping.end = dp_parse(&line, 16);
-  dp_copy(mapping.permissions, line + 1, 4);
-  line += 5;
-  mapping.offset = dp_parse(&line, 16);
-  for (int skipped = 0; skipped < 2; skipped++) { /* the device and the inode */
-    while (*line == ' ') line++;
-    while (*line && *line != ' ') line++;
-  }
-  while (*line == ' ') line++;
-  mapping.path[0] = 0;
-  dp_append(mapping.path, sizeof mapping.path, line);
-  for (int i = 0; i < FIELDS; i++) mapping.field[i] = 0;
-  mapping.device = false;
-}
-
-static void parse_field(const char *line) {
-  const char *rest;
-  for (int i = 0; i < FIELDS; i++)
-    if ((rest = dp_after(line, field_names[i]))) mapping.field[i] = dp_parse(&rest, 10) * 1024;
-  if ((rest = dp_after(line, "VmFlags:")))
-    for (; *rest; rest++) mapping.device |= dp_after(rest, " pf") || dp_after(rest, " io");
-}
+/* What writing the mappings of one snapshot needs. `total` is the RSS so far. */
+struct writer {
+  const struct dp_peak *peak;
+  struct dp_out *out;
+  int pagemap, memory;
+  uint64_t total;
+};
 
 /* n: absent; a, z: anonymous, exclusive or not; f, s: from a file, exclusive or not. */
 static char page_state(uint64_t entry) {
@@ -60,14 +33,14 @@ static void put_run(struct dp_out *out, uint64_t count, char state) {
 }
 
 /* Returns whether the first page is resident. */
-static bool write_pages(struct dp_out *out, int pagemap, size_t page_size) {
+static bool write_pages(const struct dp_mapping *mapping, struct dp_out *out, int pagemap, size_t page_size) {
   static uint64_t entries[256];
-  uint64_t page = mapping.start / page_size, end = mapping.end / page_size, run = 0;
+  uint64_t page = mapping->start / page_size, end = mapping->end / page_size, run = 0;
   char state = 0;
   bool first_resident = false;
   int runs = 0;
   /* Sanitizers and language runtimes reserve terabytes; walking those would take minutes. */
-  if (mapping.end - mapping.start > 64 * mapping.field[RSS] + ((uint64_t)4 << 30)) return false;
+  if (mapping->end - mapping->start > 64 * mapping->field[DP_RSS] + ((uint64_t)4 << 30)) return false;
   while (page < end) {
     long got = dp_read_at(pagemap, entries, dp_min(256, (size_t)(end - page)) * 8, page * 8);
     if (got < 8) break;
@@ -95,15 +68,15 @@ static bool write_pages(struct dp_out *out, int pagemap, size_t page_size) {
 }
 
 /* The load address and extent of an ELF image: its .bss is an unnamed mapping in smaps. */
-static void write_image(struct dp_out *out, int memory, size_t page_size) {
+static void write_image(const struct dp_mapping *mapping, struct dp_out *out, int memory, size_t page_size) {
   elf_header header;
   elf_segment segment;
   uint64_t low = UINT64_MAX, high = 0;
-  if (dp_read_at(memory, &header, sizeof header, mapping.start) != sizeof header) return;
+  if (dp_read_at(memory, &header, sizeof header, mapping->start) != sizeof header) return;
   if (!dp_after((const char *)header.e_ident, ELFMAG)) return;
   if (header.e_phoff + header.e_phnum * sizeof segment > page_size) return;
   for (unsigned i = 0; i < header.e_phnum; i++) {
-    uint64_t at = mapping.start + header.e_phoff + i * sizeof segment;
+    uint64_t at = mapping->start + header.e_phoff + i * sizeof segment;
     if (dp_read_at(memory, &segment, sizeof segment, at) != sizeof segment) return;
     if (segment.p_type != PT_LOAD) continue;
     if (segment.p_vaddr < low) low = segment.p_vaddr & ~(uint64_t)(page_size - 1);
@@ -111,58 +84,48 @@ static void write_image(struct dp_out *out, int memory, size_t page_size) {
   }
   if (!high) return;
   dp_begin(out, "image");
-  dp_address(out, "start", mapping.start);
-  dp_address(out, "end", mapping.start + high - low);
-  dp_address(out, "bias", mapping.start - low);
-  dp_text(out, "path", mapping.path);
+  dp_address(out, "start", mapping->start);
+  dp_address(out, "end", mapping->start + high - low);
+  dp_address(out, "bias", mapping->start - low);
+  dp_text(out, "path", mapping->path);
   dp_end(out);
 }
 
-static void write_mapping(const struct dp_peak *peak, struct dp_out *out, int pagemap, int memory) {
-  uint64_t shared = mapping.field[SHARED_CLEAN] + mapping.field[SHARED_DIRTY];
+static void write_mapping(const struct dp_mapping *mapping, void *context) {
+  struct writer *writer = context;
+  const struct dp_peak *peak = writer->peak;
+  struct dp_out *out = writer->out;
+  writer->total += mapping->field[DP_RSS];
+  uint64_t shared = mapping->field[DP_SHARED_CLEAN] + mapping->field[DP_SHARED_DIRTY];
   dp_begin(out, "map");
-  dp_address(out, "start", mapping.start);
-  dp_number(out, "size", mapping.end - mapping.start);
-  dp_text(out, "mode", mapping.permissions);
-  dp_number(out, "rss", mapping.field[RSS]);
-  if (mapping.field[ANONYMOUS]) dp_number(out, "anon", mapping.field[ANONYMOUS]);
+  dp_address(out, "start", mapping->start);
+  dp_number(out, "size", mapping->end - mapping->start);
+  dp_text(out, "mode", mapping->permissions);
+  dp_number(out, "rss", mapping->field[DP_RSS]);
+  if (mapping->field[DP_ANONYMOUS]) dp_number(out, "anon", mapping->field[DP_ANONYMOUS]);
   if (shared) dp_number(out, "shared", shared);
-  if (mapping.field[HUGE_PAGES]) dp_number(out, "huge", mapping.field[HUGE_PAGES]);
-  if (mapping.field[SWAP]) dp_number(out, "swap", mapping.field[SWAP]);
-  if (mapping.device) dp_number(out, "device", 1);
-  if (mapping.path[0]) dp_text(out, "path", mapping.path);
+  if (mapping->field[DP_HUGE]) dp_number(out, "huge", mapping->field[DP_HUGE]);
+  if (mapping->field[DP_SWAP]) dp_number(out, "swap", mapping->field[DP_SWAP]);
+  if (mapping->device) dp_number(out, "device", 1);
+  if (mapping->path[0]) dp_text(out, "path", mapping->path);
   dp_end(out);
-  if (peak->on_mapping) peak->on_mapping((uintptr_t)mapping.start, (uintptr_t)mapping.end);
-  if (!mapping.field[RSS] || mapping.device) return;
+  if (peak->on_mapping) peak->on_mapping((uintptr_t)mapping->start, (uintptr_t)mapping->end);
+  if (!mapping->field[DP_RSS] || mapping->device) return;
   /* Reading an absent page would make it resident. */
-  bool readable = pagemap < 0 || write_pages(out, pagemap, peak->page_size);
-  if (readable && !mapping.offset && mapping.path[0] == '/' && mapping.permissions[3] == 'p')
-    write_image(out, memory, peak->page_size);
+  bool readable = writer->pagemap < 0 || write_pages(mapping, out, writer->pagemap, peak->page_size);
+  if (readable && !mapping->offset && mapping->path[0] == '/' && mapping->permissions[3] == 'p')
+    write_image(mapping, out, writer->memory, peak->page_size);
 }
 
-uint64_t dp_write_mappings(const struct dp_peak *peak, struct dp_out *out) {
-  int pagemap = dp_open(dp_proc_path(peak->pid, "pagemap"), O_RDONLY);
-  int memory = dp_open(dp_proc_path(peak->pid, "mem"), O_RDONLY);
-  uint64_t total = 0;
-  bool pending = false;
-  dp_lines_open(dp_proc_path(peak->pid, "smaps"));
-  for (;;) {
-    const char *line = dp_lines_next();
-    if (line && *line >= 'A' && *line <= 'Z') {
-      parse_field(line);
-      continue;
-    }
-    if (pending) {
-      total += mapping.field[RSS];
-      write_mapping(peak, out, pagemap, memory);
-    }
-    if (!line) break;
-    parse_heading(line);
-    pending = true;
-  }
-  dp_close(pagemap);
-  dp_close(memory);
-  return total;
+/* Writes `map`, `pages` and `image` records, and returns the RSS that they add up to. */
+static uint64_t write_mappings(const struct dp_peak *peak, struct dp_out *out) {
+  struct writer writer = {peak, out, 0, 0, 0};
+  writer.pagemap = dp_open(dp_proc_path(peak->pid, "pagemap"), O_RDONLY);
+  writer.memory = dp_open(dp_proc_path(peak->pid, "mem"), O_RDONLY);
+  dp_each_mapping(peak->pid, write_mapping, &writer);
+  dp_close(writer.pagemap);
+  dp_close(writer.memory);
+  return writer.total;
 }
 
 /* Returns the RSS that was saved, or 0. A rename keeps the last good one through a crash. */
@@ -175,11 +138,12 @@ static uint64_t save_snapshot(const struct dp_peak *peak) {
   out.fd = dp_open(draft, O_WRONLY | O_CREAT | O_TRUNC);
   if (out.fd < 0) return 0;
   out.failed = false;
-  uint64_t total = dp_write_mappings(peak, &out);
+  uint64_t total = write_mappings(peak, &out);
   if (peak->on_done) peak->on_done(&out);
   dp_begin(&out, "snapshot");
   dp_number(&out, "rss", total);
   dp_number(&out, "page", peak->page_size);
+  dp_number(&out, "table", peak->member->own);
   dp_end(&out);
   dp_flush(&out);
   dp_close(out.fd);
@@ -190,27 +154,33 @@ static uint64_t save_snapshot(const struct dp_peak *peak) {
   return DP_SYS(renameat, AT_FDCWD, draft, AT_FDCWD, peak->path) ? 0 : total;
 }
 
-void dp_peak_offer(struct dp_peak *peak, uint64_t rss) {
-  if (rss <= peak->best) return;
+void dp_peak_offer(struct dp_peak *peak, const struct dp_memory *memory) {
+  dp_usage_offer(&peak->member->peaks, memory, peak->member->own);
+  if (memory->rss <= peak->best) return;
   uint64_t saved = peak->path[0] ? save_snapshot(peak) : 0;
-  peak->best = saved ? saved : rss;
+  peak->best = saved ? saved : memory->rss;
+}
+
+/* Whether a rough figure may be a new peak. The kernel's running count can lag by 64 pages for each thread or core.
+ * Once exact readings are `costly`, only growth of 1/128 earns another. */
+static bool may_pass(const struct dp_peak *peak, uint64_t rough, uint64_t best, bool costly) {
+  if (costly) return rough > best + (best >> 7);
+  return rough + 256 * (uint64_t)peak->page_size + (best >> 6) >= best;
 }
 
 void dp_peak_check(struct dp_peak *peak) {
-  /* The kernel's running count is cheap, but can lag by 64 pages for each thread or core. */
-  const uint64_t lag = 256 * (uint64_t)peak->page_size;
-  uint64_t begun = dp_now_ns(), rough = 0;
+  const struct dp_member *member = peak->member;
+  const struct dp_usage *peaks = &member->peaks;
+  struct dp_memory now;
+  uint64_t begun = dp_now_ns();
   if (!peak->started_ns) peak->started_ns = begun;
-  dp_lines_open(dp_proc_path(peak->pid, "statm"));
-  for (const char *line; (line = dp_lines_next());) {
-    dp_parse(&line, 10);
-    rough = dp_parse(&line, 10) * peak->page_size;
-  }
-  if (rough + lag + (peak->best >> 6) < peak->best) return;
-  /* Once exact readings have taken a tenth of the time, only growth of 1/128 earns another. */
+  if (!dp_read_status(peak->pid, &now)) return;
   bool costly = peak->spent_ns > 100000000 + (begun - peak->started_ns) / 10;
-  if (costly && rough <= peak->best + (peak->best >> 7)) return;
-  struct dp_rss rss;
-  if (dp_read_rss(peak->pid, &rss)) dp_peak_offer(peak, rss.total);
+  if (!may_pass(peak, now.rss, peak->best, costly) &&
+      !may_pass(peak, now.rss + now.swap, peaks->rss + peaks->swap + member->own, costly) &&
+      !may_pass(peak, now.anonymous + now.swap, peaks->anonymous + member->own, costly))
+    return;
+  dp_refine(peak->pid, &now);
+  dp_peak_offer(peak, &now);
   peak->spent_ns += dp_now_ns() - begun;
 }

@@ -2,8 +2,8 @@
 #ifndef DP_SNAPSHOT_H
 #define DP_SNAPSHOT_H
 
-#include "procfs.h"
 #include "record.h"
+#include "roster.h"
 
 struct dp_peak {
   long pid;
@@ -13,6 +13,8 @@ struct dp_peak {
   /* Optional: told of each mapping, and asked for further records after the last one. */
   void (*on_mapping)(uintptr_t start, uintptr_t end);
   void (*on_done)(struct dp_out *out);
+  /* Where the process's peaks are kept, and how much of its memory is the hooks' table. Never NULL. */
+  struct dp_member *member;
 
   uint64_t best, started_ns, spent_ns;
 };
@@ -21,9 +23,6 @@ struct dp_peak {
 void dp_peak_check(struct dp_peak *peak);
 
 /* Offers an exact reading; takes a snapshot if it is a new peak. */
-void dp_peak_offer(struct dp_peak *peak, uint64_t rss);
-
-/* Writes `map`, `pages` and `image` records, and returns the RSS that they add up to. */
-uint64_t dp_write_mappings(const struct dp_peak *peak, struct dp_out *out);
+void dp_peak_offer(struct dp_peak *peak, const struct dp_memory *memory);
 
 #endif

@@ -1,4 +1,4 @@
-/* Stands in front of the malloc family and operator new. Sizes reach the real allocator unchanged. */
+/* Stands in front of the malloc family. Sizes reach the real allocator unchanged. */
 #include "hooks.h"
 
 #define CALLER ((uintptr_t)__builtin_return_address(0))
@@ -32,6 +32,27 @@ REAL_FUNCTIONS(DECLARE)
 
 void *dlsym(void *handle, const char *name) __attribute__((visibility("default")));
 void *dp_next_symbol(const char *name) { return dlsym((void *)-1 /* RTLD_NEXT */, name); }
+
+void *dp_next_cached(void **cache, const char *name) {
+  void *const missing = (void *)1;
+  void *found = __atomic_load_n(cache, __ATOMIC_RELAXED);
+  if (!found) {
+    bool was_busy = dp_thread.busy;
+    dp_thread.busy = true;
+    found = dp_next_symbol(name);
+    dp_thread.busy = was_busy;
+    __atomic_store_n(cache, found ? found : missing, __ATOMIC_RELAXED);
+  }
+  return found == missing ? NULL : found;
+}
+
+void *dlopen(const char *name, int flags) __attribute__((visibility("default")));
+
+void *dp_symbol_in(const char *library, const char *name) {
+  void *handle = dlopen(library, 1 /* RTLD_LAZY */), *found = handle ? dlsym(handle, name) : NULL;
+  if (!found) __builtin_trap();
+  return found;
+}
 
 static bool resolving, ready;
 
@@ -80,7 +101,21 @@ static __attribute__((noinline)) unsigned note(void *address, size_t size, uintp
   return tagged ? DP_TAGGED : 0;
 }
 
+/* An operator new may round its size up, or add a header. */
+#define MOST_ADDED_BY_NEW 4096
+
 static inline void *counted(void *address, size_t size, uintptr_t site, unsigned flags) {
+  struct dp_new_call *call = &dp_thread.new_call;
+  if (__builtin_expect(call->site != 0, 0)) {
+    call->block_start = (uintptr_t)address;
+    call->block_end = (uintptr_t)address + size;
+    if (size - call->size <= MOST_ADDED_BY_NEW) {
+      size = call->size;
+      site = call->site;
+      flags = call->via;
+      call->site = 0;
+    }
+  }
   if (__builtin_expect(dp_thread.tag.name || !address, 0)) flags |= note(address, size, site);
 #ifndef DP_PRELOAD
   if (__builtin_expect(dp_session.repeating, 0)) site = dp_stack_site(site);
@@ -91,9 +126,15 @@ static inline void *counted(void *address, size_t size, uintptr_t site, unsigned
 }
 
 /* For the rarer calls, where the size of the code matters more than its speed. */
-static __attribute__((noinline)) void *counted_rarely(void *address, size_t size, uintptr_t site) {
-  return counted(address, size, site, DP_MALLOC);
+__attribute__((noinline)) void *dp_count(void *address, size_t size, uintptr_t site, unsigned flags) {
+  return counted(address, size, site, flags);
 }
+
+static void *counted_rarely(void *address, size_t size, uintptr_t site) {
+  return dp_count(address, size, site, DP_MALLOC);
+}
+
+bool dp_counting(void) { return counting(); }
 
 /* A block leaves the table before it is freed: afterwards another thread may own the address. */
 static inline bool forget(void *address, struct dp_block *block) {
@@ -101,6 +142,8 @@ static inline bool forget(void *address, struct dp_block *block) {
   if (__builtin_expect((block->flags & DP_TAGGED) || dp_session.touch_pass, 0)) dp_note_release(block->address);
   return true;
 }
+
+bool dp_forget(void *address, struct dp_block *block) { return forget(address, block); }
 
 static inline void *allocate(size_t size, uintptr_t site) {
   if (!resolved()) return early_block(size);
@@ -142,7 +185,7 @@ static __attribute__((noinline)) void *reallocate(void *address, size_t size, ui
   struct dp_block old;
   bool known = forget(address, &old);
   void *moved = REAL(realloc)(address, size);
-  if (!moved && size && known) dp_blocks_add(old.address, (size_t)old.size, old.site, old.phase, old.flags);
+  if (!moved && size && known) dp_blocks_add(old.address, old.size, old.site, old.phase, old.flags);
   return counted_rarely(moved, size, site);
 }
 
@@ -200,55 +243,20 @@ static __attribute__((noinline)) char *duplicate(const char *text, size_t limit,
 HOOK(char *, strdup, const char *text) { return duplicate(text, SIZE_MAX, CALLER); }
 HOOK(char *, strndup, const char *text, size_t limit) { return duplicate(text, limit, CALLER); }
 
-/* ---- operator new. operator delete needs no hook: it calls free. */
+#ifdef DP_PRELOAD
+static void *own_malloc(size_t size) __attribute__((alias("malloc")));
 
-static __attribute__((noinline)) void *try_new(size_t size, size_t alignment, uintptr_t site, unsigned via) {
-  resolved();
-  bool count = counting();
-  size_t asked = size ? size : 1;
-  void *address = alignment ? REAL(aligned_alloc)(alignment, round_up(asked, alignment)) : REAL(malloc)(asked);
-  return count ? counted(address, size, site, via) : address;
+/* A program's own malloc comes before a preloaded one. Its address may also differ because the program is not
+ * position-independent, or has these hooks linked in; only a call tells. */
+bool dp_hears_malloc(void) {
+  void *(*volatile programs_malloc)(size_t) = dp_malloc;
+  if (programs_malloc == own_malloc) return true;
+  /* If it comes here, it passes for a new of 0 bytes. */
+  dp_thread.new_call = (struct dp_new_call){.site = 1};
+  void *block = programs_malloc(1);
+  bool heard = !dp_thread.new_call.site;
+  dp_thread.new_call.site = 0;
+  dp_free(block);
+  return heard;
 }
-
-#ifdef DP_STATIC
-#define NEXT_NEW(symbol)                                                  \
-  ({                                                                      \
-    extern char __real_##symbol[] __attribute__((visibility("default"))); \
-    (void *)__real_##symbol;                                              \
-  })
-#else
-void *dlopen(const char *name, int flags) __attribute__((visibility("default")));
-
-/* A C program may have opened the C++ runtime privately, where RTLD_NEXT does not see it. */
-static __attribute__((noinline)) void *next_new(const char *symbol) {
-  void *found = dp_next_symbol(symbol);
-  void *runtime = found ? NULL : dlopen("libstdc++.so.6", 1 /* RTLD_LAZY */);
-  if (runtime) found = dlsym(runtime, symbol);
-  if (!found) __builtin_trap();
-  return found;
-}
-#define NEXT_NEW(symbol) next_new(#symbol)
-#endif
-
-/* On failure the runtime's own operator takes over: it runs the new-handler and throws. The hooks
- * are weak so that a program's own operator new wins; its calls to malloc are counted instead. */
-#define NEW_HOOK(symbol, via, aligned)                                                                     \
-  DP_EXPORT __attribute__((weak)) void *dp_##symbol(size_t, size_t, size_t) __asm__(DP_SYMBOL(symbol));      \
-  void *dp_##symbol(size_t size, size_t second, size_t third) {                                            \
-    void *address = try_new(size, aligned ? second : 0, CALLER, via);                                      \
-    return address ? address : ((void *(*)(size_t, size_t, size_t))NEXT_NEW(symbol))(size, second, third); \
-  }
-
-#define NEW_HOOKS(size_code)                                                 \
-  NEW_HOOK(_Znw##size_code, DP_NEW, false)                                   \
-  NEW_HOOK(_Zna##size_code, DP_NEW_ARRAY, false)                             \
-  NEW_HOOK(_Znw##size_code##RKSt9nothrow_t, DP_NEW, false)                   \
-  NEW_HOOK(_Zna##size_code##RKSt9nothrow_t, DP_NEW_ARRAY, false)             \
-  NEW_HOOK(_Znw##size_code##St11align_val_t, DP_NEW, true)                   \
-  NEW_HOOK(_Zna##size_code##St11align_val_t, DP_NEW_ARRAY, true)
-
-#if __SIZEOF_POINTER__ == 8
-NEW_HOOKS(m)
-#else
-NEW_HOOKS(j)
 #endif

@@ -46,7 +46,7 @@ static void list_block(const struct dp_block *block, void *context) {
   bool small = block->size + 32 < dp_session.peak.page_size && !(block->flags & DP_TAGGED);
   struct mapping *mapping = mapping_at(block->address);
   if (small && mapping) {
-    mapping->small_bytes += (size_t)block->size;
+    mapping->small_bytes += block->size;
     mapping->blocks++;
   } else if (!small) {
     dp_begin(out, "block");
@@ -56,6 +56,8 @@ static void list_block(const struct dp_block *block, void *context) {
     dp_end(out);
   }
 }
+
+static void census_sites_at_peak(struct dp_out *out);
 
 void dp_census_peak(struct dp_out *out) {
   dp_blocks_visit(list_block, out);
@@ -68,7 +70,7 @@ void dp_census_peak(struct dp_out *out) {
     dp_end(out);
   }
   mapping_count = 0;
-  dp_census_sites(out, "peak");
+  census_sites_at_peak(out);
   dp_mappings_write(out);
   dp_mappings_write_code(out);
   dp_regions_write(out);
@@ -85,20 +87,53 @@ static void count_site(const struct dp_block *block, void *unused) {
   while (slots[i].blocks && slots[i].address != block->site) i = (i + 1) & (site_slots - 1);
   site_count += !slots[i].blocks++;
   slots[i].address = block->site;
-  slots[i].bytes += (size_t)block->size;
+  slots[i].bytes += block->size;
   slots[i].via = block->flags & DP_VIA_MASK;
 }
 
-void dp_census_sites(struct dp_out *out, const char *moment) {
+/* Returns the bytes of all live blocks. */
+static size_t count_sites(void) {
   if (!site_slots) site_slots = SITE_SLOTS_AT_FIRST;
   for (;; site_slots *= 2) {
-    if (!dp_region_reserve(&sites, site_slots * sizeof(struct site))) return;
-    for (size_t i = 0; i < site_slots; i++) ((struct site *)sites.base)[i] = (struct site){0, 0, 0, 0};
     site_count = 0;
+    if (!dp_region_reserve(&sites, site_slots * sizeof(struct site))) return 0;
+    for (size_t i = 0; i < site_slots; i++) ((struct site *)sites.base)[i] = (struct site){0, 0, 0, 0};
     dp_blocks_visit(count_site, NULL);
     if (site_count <= site_slots / 4 * 3) break;
   }
-  /* The largest first; whatever is left goes out as one site at address 0. */
+  size_t total = 0;
+  for (size_t i = 0; i < site_slots; i++) total += ((struct site *)sites.base)[i].bytes;
+  return total;
+}
+
+static void write_site(struct dp_out *out, const char *moment, const struct site *site) {
+  dp_begin(out, "site");
+  dp_text(out, "moment", moment);
+  dp_address(out, "caller", site->address);
+  dp_number(out, "bytes", site->bytes);
+  dp_number(out, "blocks", site->blocks);
+  dp_number(out, "new", site->via != DP_MALLOC);
+  dp_end(out);
+}
+
+/* The sites of the fullest heap that any snapshot has seen. The last may stand for all the rest. */
+static struct {
+  size_t total, count;
+  struct site sites[32];
+} fullest;
+
+static void remember_site(const struct site *site) {
+  const size_t room = sizeof fullest.sites / sizeof *fullest.sites;
+  if (fullest.count < room) {
+    fullest.sites[fullest.count++] = *site;
+    return;
+  }
+  struct site *rest = &fullest.sites[room - 1];
+  *rest = (struct site){0, rest->bytes + site->bytes, rest->blocks + site->blocks, DP_MALLOC};
+}
+
+/* The largest first; whatever is left goes out as one site at address 0. */
+static void write_sites(struct dp_out *out, const char *moment, bool remember) {
   struct site *slots = sites.base;
   for (size_t written = 0; written < site_count && written <= MOST_SITES; written++) {
     struct site *largest = NULL, rest = {0, 0, 0, 0};
@@ -109,15 +144,27 @@ void dp_census_sites(struct dp_out *out, const char *moment) {
       rest.blocks += slots[i].blocks;
     }
     if (written == MOST_SITES) largest = &rest;
-    dp_begin(out, "site");
-    dp_text(out, "moment", moment);
-    dp_address(out, "caller", largest->address);
-    dp_number(out, "bytes", largest->bytes);
-    dp_number(out, "blocks", largest->blocks);
-    dp_number(out, "new", largest->via != DP_MALLOC);
-    dp_end(out);
+    write_site(out, moment, largest);
+    if (remember) remember_site(largest);
     largest->blocks = 0;
   }
+}
+
+void dp_census_sites(struct dp_out *out, const char *moment) {
+  count_sites();
+  write_sites(out, moment, false);
+}
+
+/* The allocator keeps freed memory, so RSS often creeps to its peak after the heap has had its own. */
+static void census_sites_at_peak(struct dp_out *out) {
+  size_t total = count_sites();
+  bool is_fullest = total >= fullest.total;
+  if (is_fullest) {
+    fullest.total = total;
+    fullest.count = 0;
+  }
+  write_sites(out, "peak", is_fullest);
+  for (size_t i = 0; !is_fullest && i < fullest.count; i++) write_site(out, "heap", &fullest.sites[i]);
 }
 
 static void list_untagged(const struct dp_block *block, void *context) {

@@ -28,12 +28,15 @@ struct dp_region {
   void *base;
   size_t size;
   struct dp_region *next;
+  bool listed;
 };
 /* Makes room for `size` bytes, keeping the contents, which may move. */
 bool dp_region_reserve(struct dp_region *region, size_t size);
 /* Swaps in fresh pages from dp_map and releases the old ones. */
 void dp_region_replace(struct dp_region *region, void *base, size_t size);
 void dp_regions_write(struct dp_out *out);
+/* False if another thread was changing a region when this process was forked. */
+bool dp_regions_are_sound(void);
 
 /* ---- blocks.c: every live heap block, and the exact peak of their total */
 
@@ -43,7 +46,9 @@ enum dp_via { DP_MALLOC, DP_NEW, DP_NEW_ARRAY };
 
 struct dp_block {
   uintptr_t address, site;
-  uint64_t size : 48, phase : 8, flags : 8;
+  size_t size;
+  /* One of the phases of set-up, or else DP_PHASE_MAIN. */
+  unsigned phase, flags;
 };
 
 struct dp_heap {
@@ -57,6 +62,8 @@ bool dp_blocks_add(uintptr_t address, size_t size, uintptr_t site, unsigned phas
 bool dp_blocks_remove(uintptr_t address, struct dp_block *removed);
 void dp_blocks_mark(struct dp_heap *heap);
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context);
+/* In a forked child, which has one thread: the blocks that it inherits are its parent's. */
+void dp_blocks_start_afresh(void);
 
 /* ---- session.c: the state of the run and its capture */
 
@@ -67,10 +74,20 @@ struct dp_tag {
   size_t bytes;
 };
 
+/* A call of operator new that is under way, and the block that it has had from malloc. */
+struct dp_new_call {
+  /* 0 if there is none, or once malloc has counted it. */
+  uintptr_t site;
+  size_t size;
+  unsigned via;
+  uintptr_t block_start, block_end;
+};
+
 struct dp_thread {
   /* Set while this thread is inside the hooks or the real allocator. */
   bool busy;
   struct dp_tag tag;
+  struct dp_new_call new_call;
 };
 extern DP_THREAD_LOCAL struct dp_thread dp_thread;
 
@@ -98,6 +115,24 @@ void dp_session_lock(void);
 void dp_session_unlock(void);
 /* For a busy caller that is about to release memory. */
 void dp_watch_rss(void);
+/* The same for a caller that is not busy. */
+void dp_before_release(void);
+/* Whether this is the process that the session began in, and not a vfork child that shares its memory. */
+bool dp_is_own_process(void);
+/* Reads RSS, and has the whole job read. Needs the session lock. */
+void dp_take_last_reading(void);
+
+/* ---- member.c: this process's place in the job's roster */
+
+/* False if other hooks in this image have taken it: those that are linked in, where these are preloaded. */
+bool dp_member_join(const char *roster_path);
+void dp_member_join_after_fork(void);
+bool dp_member_is_listed(void);
+void dp_member_set(unsigned flag);
+/* For busy callers. */
+void dp_member_move_heap(ptrdiff_t change);
+/* Has the monitor read the whole job. Unless `always`, only while that takes little of the program's time. */
+void dp_member_ask(bool always);
 
 /* ---- marks.c: phases, layers and named buffers */
 
@@ -146,9 +181,23 @@ uintptr_t dp_stack_site(uintptr_t site);
 
 /* ---- allocator.c */
 
+/* True if this call is to be counted. The thread is then busy, until dp_count or until the caller ends that. */
+bool dp_counting(void);
+/* Returns `address`, which is NULL if the allocation failed. */
+void *dp_count(void *address, size_t size, uintptr_t site, unsigned flags);
+/* For busy callers, before the block is freed. False if it is unknown. */
+bool dp_forget(void *address, struct dp_block *block);
+/* Whether the program's calls of malloc come to the hooks at all. */
+bool dp_hears_malloc(void);
+
 #ifndef DP_STATIC
 /* The definition of `name` that the hooks hide. */
 void *dp_next_symbol(const char *name);
+/* The same, looked up once into `cache`, which starts as NULL. What dlsym allocates is not counted. */
+void *dp_next_cached(void **cache, const char *name);
+#define DP_NEXT(name) ({ static void *cache; dp_next_cached(&cache, name); })
+/* A definition in a library that the program may have opened privately, where RTLD_NEXT does not see it. */
+void *dp_symbol_in(const char *library, const char *name);
 #endif
 
 #endif

@@ -48,16 +48,16 @@ static void write_steps(void) {
 
 static void write_rss(unsigned phase) {
   struct dp_out *out = &dp_session.out;
-  struct dp_rss rss;
+  struct dp_memory memory;
   if (!layer.open) write_steps();
-  if (!dp_session.emulated && !dp_session.touch_pass && dp_read_rss(0, &rss)) {
+  if (!dp_session.emulated && !dp_session.touch_pass && dp_read_memory(0, &memory)) {
     dp_begin(out, "rss");
     dp_text(out, "phase", phase_names[phase]);
-    dp_number(out, "bytes", rss.total);
-    dp_number(out, "anon", rss.anonymous);
-    dp_text(out, "source", rss.source);
+    dp_number(out, "bytes", memory.rss);
+    dp_number(out, "anon", memory.anonymous);
+    dp_text(out, "source", memory.source);
     dp_end(out);
-    dp_peak_offer(&dp_session.peak, rss.total);
+    dp_peak_offer(&dp_session.peak, &memory);
   }
   dp_flush(out);
 }

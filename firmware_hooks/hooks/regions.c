@@ -17,9 +17,9 @@ void dp_lock_wait(int *lock) {
 
 void dp_region_replace(struct dp_region *region, void *base, size_t size) {
   dp_lock(&regions_lock);
-  if (region->base) {
-    DP_SYS(munmap, region->base, region->size);
-  } else {
+  if (region->base) DP_SYS(munmap, region->base, region->size);
+  if (!region->listed) {
+    region->listed = true;
     region->next = regions;
     regions = region;
   }
@@ -41,9 +41,12 @@ bool dp_region_reserve(struct dp_region *region, size_t size) {
   return true;
 }
 
+bool dp_regions_are_sound(void) { return !regions_lock; }
+
 void dp_regions_write(struct dp_out *out) {
   dp_lock(&regions_lock);
   for (const struct dp_region *region = regions; region; region = region->next) {
+    if (!region->base) continue;
     dp_begin(out, "range");
     dp_text(out, "owner", "hooks");
     dp_address(out, "start", (uintptr_t)region->base);

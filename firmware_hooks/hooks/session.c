@@ -11,9 +11,11 @@ static int session_lock;
 static long own_pid;
 static char capture_path[DP_PATH_MAX];
 static size_t capture_size;
+static bool finishing;
 
 #define IMPORTED __attribute__((visibility("default")))
 extern char **environ IMPORTED;
+int __cxa_at_quick_exit(void (*handler)(void *), void *module) IMPORTED __attribute__((weak));
 int __cxa_atexit(void (*handler)(void *), void *argument, void *module) IMPORTED;
 /* glibc exports the first and musl the second. */
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) IMPORTED __attribute__((weak));
@@ -33,12 +35,25 @@ static uint64_t number_variable(const char *prefix) {
 /* Opened for each write, because programs close descriptors that they do not know. */
 static void append_to_capture(void *unused, const char *text, size_t size) {
   (void)unused;
-  if (capture_size > CAPTURE_LIMIT) return;
+  if (capture_size > CAPTURE_LIMIT && !finishing) return;
   capture_size += size;
   int fd = dp_open(capture_path, O_WRONLY | O_CREAT | O_APPEND);
   if (fd >= 0) dp_write_all(fd, text, size);
   dp_close(fd);
 }
+
+/* For any process but the first, whose figures go to the roster alone. */
+static void discard(void *unused, const char *text, size_t size) { (void)unused, (void)text, (void)size; }
+
+static void follow_only(void) {
+  dp_session.out.used = 0;
+  dp_session.out.sink = discard;
+  dp_session.peak.path[0] = capture_path[0] = 0;
+  dp_session.peak.best = 0;
+  dp_session.repeats = 0;
+}
+
+bool dp_is_own_process(void) { return DP_SYS(getpid, 0) == own_pid; }
 
 void dp_session_lock(void) { dp_lock(&session_lock); }
 void dp_session_unlock(void) { dp_unlock(&session_lock); }
@@ -65,8 +80,26 @@ void dp_watch_rss(void) {
   if (usage[8] + usage[9] == __atomic_load_n(&faults_seen, __ATOMIC_RELAXED)) return;
   dp_session_lock();
   dp_peak_check(&dp_session.peak);
+  dp_member_ask(false);
   __atomic_store_n(&faults_seen, usage[8] + usage[9], __ATOMIC_RELAXED);
   dp_session_unlock();
+}
+
+void dp_before_release(void) {
+  if (dp_session.state != DP_ACTIVE || dp_thread.busy) return;
+  dp_thread.busy = true;
+  dp_watch_rss();
+  dp_thread.busy = false;
+}
+
+void dp_take_last_reading(void) {
+  struct dp_member *member = dp_session.peak.member;
+  struct dp_memory memory;
+  if (dp_session.emulated || !dp_read_memory(0, &memory)) return;
+  if (!dp_session.touch_pass) dp_peak_offer(&dp_session.peak, &memory);
+  if (memory.high_water > member->own) dp_usage_allow_for(&member->peaks, memory.high_water - member->own);
+  if (dp_session.overflowed) dp_member_set(DP_HEAP_UNKNOWN);
+  dp_member_ask(true);
 }
 
 void dp_start(void) {
@@ -74,7 +107,9 @@ void dp_start(void) {
   dp_session.state = DP_DORMANT;
   own_pid = DP_SYS(getpid, 0);
   uint64_t wanted_pid = number_variable("DEVPROF_PID=");
-  if (dp_same(dp_variable("DEVPROF_HOOKS="), "off") || (wanted_pid && wanted_pid != (uint64_t)own_pid)) return;
+  bool is_first = !wanted_pid || wanted_pid == (uint64_t)own_pid;
+  if (dp_same(dp_variable("DEVPROF_HOOKS="), "off") || !dp_member_join(dp_variable("DEVPROF_ROSTER="))) return;
+  if (!is_first && !dp_member_is_listed()) return;
 
   struct dp_peak *peak = &dp_session.peak;
   struct dp_out *out = &dp_session.out;
@@ -84,12 +119,13 @@ void dp_start(void) {
   peak->on_done = dp_census_peak;
   /* qemu-user makes up /proc/self/stat with a virtual size of 0; its smaps is the emulator's. */
   dp_session.emulated = dp_stat_field(0, 23) == 0;
-  dp_session.touch_pass = number_variable("DEVPROF_TOUCH=");
+  dp_session.touch_pass = is_first && number_variable("DEVPROF_TOUCH=");
   dp_session.repeats = (unsigned)number_variable("DEVPROF_REPEAT=");
   dp_append(capture_path, sizeof capture_path, dp_variable("DEVPROF_CAPTURE="));
   dp_append(peak->path, sizeof peak->path, dp_variable("DEVPROF_PEAK="));
   out->fd = 1;
   if (capture_path[0]) out->sink = append_to_capture;
+  if (!is_first) follow_only();
   dp_mappings_start();
 
   dp_begin(out, "start");
@@ -102,13 +138,17 @@ void dp_start(void) {
 }
 
 void dp_finish(void) {
-  /* A vfork child shares this memory, but is not the measured process. */
-  if (DP_SYS(getpid, 0) != own_pid || !dp_enter()) return;
+  if (!dp_is_own_process() || !dp_enter()) return;
   struct dp_out *out = &dp_session.out;
   struct dp_heap heap;
   uint64_t high_water = 0;
   dp_defer_rss(false);
   dp_close_phase();
+  dp_take_last_reading();
+  dp_flush(out);
+  bool cut = capture_size > CAPTURE_LIMIT;
+  finishing = true;
+  if (cut) dp_more(out, "\n"); /* ends the line that the limit cut */
   if (capture_path[0]) {
     dp_census_sites(out, "exit");
     dp_mappings_write_code(out);
@@ -119,11 +159,13 @@ void dp_finish(void) {
   dp_number(out, "count", heap.count);
   dp_number(out, "mapped", dp_mappings_peak());
   dp_number(out, "overflowed", dp_session.overflowed);
+  if (cut) dp_number(out, "cut", 1);
   if (dp_session.peak.best) dp_number(out, "rss", dp_session.peak.best);
   if (!dp_session.emulated && dp_sum_field("/proc/self/status", "VmHWM:", &high_water))
     dp_number(out, "hwm", high_water * 1024);
   dp_end(out);
   dp_flush(out);
+  dp_member_set(DP_FINISHED);
   dp_session.state = DP_DORMANT;
   dp_leave();
 }
@@ -133,7 +175,18 @@ static void at_exit(void *unused) {
   dp_finish();
 }
 
-static void in_forked_child(void) { dp_session.state = DP_DORMANT; }
+/* No lock is held across the fork, since that could deadlock with the program's own handlers. A child that finds
+ * another thread's work half done leaves itself to the monitor. */
+static void in_forked_child(void) {
+  bool sound = dp_session.state == DP_ACTIVE && !session_lock && dp_regions_are_sound() && !dp_session.touch_pass;
+  dp_session.state = DP_DORMANT;
+  if (!sound || !dp_member_is_listed()) return;
+  own_pid = DP_SYS(getpid, 0);
+  follow_only();
+  dp_blocks_start_afresh();
+  dp_member_join_after_fork();
+  if (dp_member_is_listed()) dp_session.state = DP_ACTIVE;
+}
 
 static void in_forking_parent(void) {
   static bool told;
@@ -150,6 +203,7 @@ __attribute__((constructor(101))) static void install(void) {
   if (dp_session.state != DP_ACTIVE) return;
   dp_thread.busy = true;
   __cxa_atexit(at_exit, NULL, NULL);
+  if (__cxa_at_quick_exit) __cxa_at_quick_exit(at_exit, NULL);
   if (__register_atfork)
     __register_atfork(NULL, in_forking_parent, in_forked_child, NULL);
   else if (pthread_atfork)
@@ -157,6 +211,12 @@ __attribute__((constructor(101))) static void install(void) {
   dp_thread.busy = false;
 #ifdef DP_PRELOAD
   dp_session.phase = DP_PHASE_MAIN;
+  if (dp_hears_malloc() || !dp_enter()) return;
+  dp_member_set(DP_HEAP_UNKNOWN);
+  dp_begin(&dp_session.out, "own-allocator");
+  dp_end(&dp_session.out);
+  dp_flush(&dp_session.out);
+  dp_leave();
 #endif
 }
 

@@ -56,9 +56,10 @@ def written_by_the_board_code():
     """The keys of each type of record, from the C source."""
     keys = {}
     for path in firmware.source_folder().rglob("*.c"):
-        for begin, body in re.findall(
-            r"dp_begin\(([^;{]*)\);(.*?)(?=dp_end|dp_begin|\n})", path.read_text(), re.DOTALL
-        ):
+        source = path.read_text()
+        if shared_keys := re.search(r"void write_usage\(.*?{(.*?)\n}", source, re.DOTALL):
+            source = re.sub(r"  write_usage\(.*", lambda _, keys=shared_keys[1]: keys, source)
+        for begin, body in re.findall(r"dp_begin\(([^;{]*)\);(.*?)(?=dp_end|dp_begin|\n})", source, re.DOTALL):
             calls = re.findall(r"dp_(?:number|address|text)\([^,]*,([^,]*),", body)
             for type_name in re.findall(r'"([a-z-]+)"', begin):
                 keys.setdefault(type_name, set()).update(re.findall(r'"([a-z]+)"', " ".join(calls)))

@@ -63,7 +63,7 @@ def test_a_brief_peak_is_caught_and_explained(compile_c, here):
     assert 12 * MIB <= rows["other heap"] <= 12 * MIB + 8192 or result["rss"]["huge_page_bytes"]
     assert 28 * MIB < result["rss"]["peak_bytes"] < 31 * MIB or result["rss"]["huge_page_bytes"]
     assert abs(result["rss"]["control_peak_bytes"] - result["rss"]["peak_bytes"]) < 3 * MIB
-    assert rows["devprof hooks"] < 128 << 10 and abs(rows["unexplained"]) < 32 << 10
+    assert rows["devprof hooks"] < 160 << 10 and abs(rows["unexplained"]) < 32 << 10
     assert (result["heap"]["sites"][0]["function"], result["heap"]["sites"][0]["source"].rpartition("/")[2]) == (
         "main",
         "program.c:12",
@@ -136,7 +136,10 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     #include <stdlib.h>
     #include "hooks/hooks.h"
     struct dp_session dp_session;
+    static struct dp_member member;
     void dp_watch_rss(void) {}
+    void dp_member_move_heap(ptrdiff_t change) { (void)change; }
+    long dp_syscall3(long a, long b, long c, long number) { return 0; }
     void dp_lock_wait(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
     void *dp_map(size_t size) { return calloc(1, size); }
     void dp_region_replace(struct dp_region *region, void *base, size_t size) {
@@ -153,6 +156,7 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     int main(void) {
       pthread_t threads[8];
       struct dp_heap heap;
+      dp_session.peak.member = &member;
       pthread_barrier_init(&barrier, 0, 8);
       for (uintptr_t i = 0; i < 8; i++) pthread_create(&threads[i], 0, work, (void *)i);
       for (int i = 0; i < 8; i++) pthread_join(threads[i], 0);
@@ -211,7 +215,7 @@ def test_the_public_header(compile_c, here, tmp_path):
     )
 
 
-def test_fork_is_left_out_and_exec_is_followed(compile_c, here):
+def test_the_ledger_and_heap_are_those_of_the_first_process_after_its_last_exec(compile_c, here):
     source = (
         INCLUDES
         + """

@@ -275,10 +275,13 @@ class Agent:
         output: str,
         seconds: float,
         trace_to: str = "",
+        roster: str = "",
+        capture: str = "",
     ) -> None:
         _conceal_values(variables)
         assignments = [f"{name}={value}" for name, value in variables.items()]
-        payload = pack(min(round(seconds * 1000), FOLDER), len(command), len(assignments), output, folder, trace_to)
+        payload = pack(min(round(seconds * 1000), FOLDER), len(command), len(assignments))
+        payload += pack(output, folder, trace_to, roster, capture)
         payload += pack(command[0], *command, *assignments)
         if len(payload) > _MOST_COMMAND_BYTES or len(command) > 1000 or len(assignments) > 500:
             raise InputError(

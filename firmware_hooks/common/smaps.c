@@ -1,0 +1,50 @@
+#include "smaps.h"
+
+static const char field_names[DP_FIELDS][16] = {"Rss:",          "Pss:",           "Anonymous:", "Shared_Clean:",
+                                                "Shared_Dirty:", "AnonHugePages:", "Swap:",      "SwapPss:"};
+
+static struct dp_mapping mapping;
+
+static void parse_heading(const char *line) {
+  mapping.start = dp_parse(&line, 16);
+  line++;
+  mapping.end = dp_parse(&line, 16);
+  dp_copy(mapping.permissions, line + 1, 4);
+  line += 5;
+  mapping.offset = dp_parse(&line, 16);
+  uint64_t major = dp_parse(&line, 16);
+  line++;
+  uint64_t minor = dp_parse(&line, 16);
+  mapping.file = major << 56 ^ minor << 44 ^ dp_parse(&line, 10);
+  while (*line == ' ') line++;
+  mapping.path[0] = 0;
+  dp_append(mapping.path, sizeof mapping.path, line);
+  for (int i = 0; i < DP_FIELDS; i++) mapping.field[i] = 0;
+  mapping.device = mapping.has_swap_pss = false;
+}
+
+static void parse_field(const char *line) {
+  const char *rest;
+  for (int i = 0; i < DP_FIELDS; i++) {
+    if (!(rest = dp_after(line, field_names[i]))) continue;
+    mapping.field[i] = dp_parse(&rest, 10) * 1024;
+    mapping.has_swap_pss |= i == DP_SWAP_PSS;
+  }
+  if ((rest = dp_after(line, "VmFlags:")))
+    for (; *rest; rest++) mapping.device |= dp_after(rest, " pf") || dp_after(rest, " io");
+}
+
+void dp_each_mapping(long pid, void (*visit)(const struct dp_mapping *, void *), void *context) {
+  dp_lines_open(dp_proc_path(pid, "smaps"));
+  for (bool pending = false;;) {
+    const char *line = dp_lines_next();
+    if (line && *line >= 'A' && *line <= 'Z') {
+      parse_field(line);
+      continue;
+    }
+    if (pending) visit(&mapping, context);
+    if (!line) return;
+    parse_heading(line);
+    pending = true;
+  }
+}

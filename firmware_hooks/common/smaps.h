@@ -1,0 +1,20 @@
+/* A process's mappings, from smaps. */
+#ifndef DP_SMAPS_H
+#define DP_SMAPS_H
+
+#include "procfs.h"
+
+enum { DP_RSS, DP_PSS, DP_ANONYMOUS, DP_SHARED_CLEAN, DP_SHARED_DIRTY, DP_HUGE, DP_SWAP, DP_SWAP_PSS, DP_FIELDS };
+
+struct dp_mapping {
+  /* `file` is made of the device and the inode. The fields are bytes. */
+  uint64_t start, end, offset, file, field[DP_FIELDS];
+  bool device, has_swap_pss;
+  char permissions[5];
+  char path[DP_PATH_MAX];
+};
+
+/* `visit` must not read lines of another file. */
+void dp_each_mapping(long pid, void (*visit)(const struct dp_mapping *, void *), void *context);
+
+#endif

@@ -1,0 +1,113 @@
+/* Two more ways in which memory goes without a call of free or munmap: exec, and the end of a thread. */
+#include <stdarg.h>
+
+#include "hooks.h"
+
+#ifdef DP_PRELOAD
+
+#define WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d
+#define PASS a, b, c, d
+typedef int call(WORDS);
+
+#define HOOK(name, ...)                                     \
+  DP_EXPORT int dp_hook_##name(__VA_ARGS__) __asm__(#name); \
+  int dp_hook_##name(__VA_ARGS__)
+
+/* ---- exec. The C library's forms do not go through each other's symbols, so each has a hook. */
+
+static int replace_image(WORDS, call *next) {
+  bool noted = dp_is_own_process() && dp_enter();
+  if (noted) {
+    dp_take_last_reading();
+    dp_member_set(DP_REPLACED);
+    dp_leave();
+  }
+  int result = next(PASS);
+  if (noted) dp_session.peak.member->flags &= ~(unsigned)DP_REPLACED;
+  return result;
+}
+
+/* Looked up beforehand: a vfork child, or the child of a threaded program, may not call dlsym. */
+enum { EXECVE, EXECV, EXECVP, EXECVPE, FEXECVE, FORMS };
+static const char form_names[FORMS][8] = {"execve", "execv", "execvp", "execvpe", "fexecve"};
+static void *forms[FORMS];
+
+static call *form(int which) { return (call *)dp_next_cached(&forms[which], form_names[which]); }
+
+__attribute__((constructor(101))) static void find_forms(void) {
+  for (int which = 0; which < FORMS; which++) form(which);
+}
+
+HOOK(execve, WORDS) { return replace_image(PASS, form(EXECVE)); }
+HOOK(execv, WORDS) { return replace_image(PASS, form(EXECV)); }
+HOOK(execvp, WORDS) { return replace_image(PASS, form(EXECVP)); }
+HOOK(execvpe, WORDS) { return replace_image(PASS, form(EXECVPE)); }
+HOOK(fexecve, WORDS) { return replace_image(PASS, form(FEXECVE)); }
+
+/* For execle, the environment follows the NULL that ends the arguments. */
+static int replace_with_list(const char *path, const char *first, va_list rest, int which) {
+  va_list counting;
+  size_t count = 1;
+  va_copy(counting, rest);
+  for (const char *word = first; word; word = va_arg(counting, const char *)) count++;
+  va_end(counting);
+  const char *words[count];
+  words[0] = first;
+  for (size_t i = 1; i < count; i++) words[i] = va_arg(rest, const char *);
+  uintptr_t environment = which == EXECVE ? va_arg(rest, uintptr_t) : 0;
+  return replace_image((uintptr_t)path, (uintptr_t)words, environment, 0, form(which));
+}
+
+#define LIST_HOOK(name, which)                                \
+  HOOK(name, const char *path, const char *first, ...) {      \
+    va_list rest;                                             \
+    va_start(rest, first);                                    \
+    int result = replace_with_list(path, first, rest, which); \
+    va_end(rest);                                             \
+    return result;                                            \
+  }
+LIST_HOOK(execl, EXECV)
+LIST_HOOK(execlp, EXECVP)
+LIST_HOOK(execle, EXECVE)
+
+/* ---- threads. The C library gives a thread's stack back by itself, with system calls of its own. */
+
+struct start {
+  void *(*routine)(void *);
+  void *argument;
+};
+/* A thread that finds no free place here starts without being watched. */
+static struct start starts[32];
+
+static void *run_thread(void *place) {
+  struct start start = *(struct start *)place;
+  __atomic_store_n(&((struct start *)place)->routine, NULL, __ATOMIC_RELEASE);
+  void *result = start.routine(start.argument);
+  dp_before_release();
+  return result;
+}
+
+static call *thread_call(void *next, const char *name) {
+  return (call *)(next ? next : dp_symbol_in("libpthread.so.0", name));
+}
+
+HOOK(pthread_create, uintptr_t thread, uintptr_t attributes, void *(*routine)(void *), void *argument) {
+  call *next = thread_call(DP_NEXT("pthread_create"), "pthread_create");
+  for (struct start *place = starts; place < starts + sizeof starts / sizeof *starts; place++) {
+    void *(*free_place)(void *) = NULL;
+    if (!__atomic_compare_exchange_n(&place->routine, &free_place, routine, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
+      continue;
+    place->argument = argument;
+    int error = next(thread, attributes, (uintptr_t)run_thread, (uintptr_t)place);
+    if (error) __atomic_store_n(&place->routine, NULL, __ATOMIC_RELEASE);
+    return error;
+  }
+  return next(thread, attributes, (uintptr_t)routine, (uintptr_t)argument);
+}
+
+HOOK(pthread_exit, WORDS) {
+  dp_before_release();
+  return thread_call(DP_NEXT("pthread_exit"), "pthread_exit")(PASS);
+}
+
+#endif
