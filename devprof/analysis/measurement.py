@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from devprof.analysis import touch
+from devprof.analysis import alone, touch
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.fit import with_measured_fit
 from devprof.analysis.rss import with_control
@@ -14,7 +14,7 @@ from devprof.capture.snapshot import Snapshot
 from devprof.model import Finding, Result
 
 # The folders of the extra passes, inside that of the measured execution.
-CONTROL_PASS, TOUCH_PASS = "control", "touch"
+CONTROL_PASS, TOUCH_PASS, ALONE_PASS = "control", "touch", "alone"
 
 
 def ran_through(result: Result) -> bool:
@@ -52,11 +52,22 @@ def analyse_first_pass(saved: SavedExecution) -> Result:
     return with_measured_fit(analyse_execution(saved), saved)
 
 
+def _with_run_alone(hooked: Result, saved: SavedExecution, second: ExecutionFolder) -> Result:
+    if not second.is_whole:
+        if not saved.facts.rerun and alone.may_be_the_hooks_doing(hooked, saved):
+            return alone.not_tried_alone(hooked)
+        return hooked
+    result = analyse_first_pass(second.load())
+    if ran_through(result):
+        return alone.measured_alone(hooked, saved, result)
+    return alone.failed_alone_too(hooked, result)
+
+
 def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
     saved = ExecutionFolder(folder).load()
     result = analyse_first_pass(saved)
     if not ran_through(result):
-        return with_savings(result)
+        return with_savings(_with_run_alone(result, saved, ExecutionFolder(folder / ALONE_PASS)))
     if saved.facts.deep and not saved.facts.unhooked:
         result = _with_passes(result, folder)
     if suggest_deep and not saved.facts.deep and has_measured_buffers(result):

@@ -2,7 +2,11 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from devprof.analysis import alone
 from devprof.analysis.measurement import (
+    ALONE_PASS,
     CONTROL_PASS,
     TOUCH_PASS,
     analyse_first_pass,
@@ -45,14 +49,31 @@ def _run_deep_passes(ready: Ready, case: Case, folder: Path) -> None:
         _run_again(ready, case, _TOUCH, folder / TOUCH_PASS, "finding memory that is never touched")
 
 
+def _may_have_failed(evidence: Evidence) -> bool:
+    """Spares a run that went well from being analysed twice."""
+    return evidence.ending is not None and (evidence.ending.exit_status != 0 or bool(evidence.oom_kills))
+
+
+def _run_alone_if_in_doubt(ready: Ready, case: Case, folder: Path) -> None:
+    saved = ExecutionFolder(folder).load()
+    if not alone.may_be_the_hooks_doing(analyse_first_pass(saved), saved):
+        return
+    ready.session.agent.kill_all()  # what the first run left would take the second one's memory
+    (sent,) = send(ready, [case])
+    sent = sent._replace(facts=replace(sent.facts, unhooked=alone.WITHOUT_HOOKS))
+    execute(ready, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
+
+
 def measure_case(ready: Ready, case: Case, folder: Path, doing: str, *, suggest_deep: bool = True) -> Result:
-    for name in (CONTROL_PASS, TOUCH_PASS):
+    for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS):
         ExecutionFolder(folder / name).clear()
     (sent,) = send(ready, [case])
     evidence = execute(ready, sent, Pass(), folder, doing)
     try:
         if not evidence.lost:
             _fetch_dumps(ready, folder)
+        if ready.request.rerun and _may_have_failed(evidence):
+            _run_alone_if_in_doubt(ready, case, folder)
         if ready.request.deep:
             _run_deep_passes(ready, case, folder)
     except BoardError as error:
