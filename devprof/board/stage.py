@@ -36,6 +36,8 @@ class UserData(NamedTuple):
     arguments: Sequence[str] = ()
     argument_files: Mapping[str, str] = {}
     files: Sequence[str] = ()
+    # The value that the user gave LD_PRELOAD.
+    preloaded: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,30 @@ class Staged:
         return replace(self, files={**self.files, **{name: HostFile.of(path) for name, path in files.items()}})
 
 
+def _without_hooks(staged: Staged, own_heap: elf.OwnHeap) -> Staged:
+    """For a program that is then traced from outside."""
+    if own_heap == "go":
+        return replace(staged, unhooked="the program is written in Go, whose heap does not come from malloc")
+    if own_heap == "allocator":
+        return replace(staged, unhooked="the program has an allocator of its own linked in")
+    # LeakSanitizer traces the program itself, and fails if something else does.
+    variables = {**staged.variables, "LSAN_OPTIONS": "detect_leaks=0"}
+    reason = (
+        "the program is built with a sanitizer, which has its own allocator and adds much memory; "
+        "its leak check was off"
+    )
+    return replace(staged, unhooked=reason, variables=variables)
+
+
+def _free_name(name: str, path: Path, taken: Mapping[str, Path]) -> str:
+    """Two files of one name go into numbered folders, so that each keeps its name."""
+    option, number = name, 1
+    while taken.get(f"run/{option}", path) != path:
+        number += 1
+        option = f"{number}/{name}"
+    return option
+
+
 class Stager:
     """Stages programs for one board, with the data that the user gave."""
 
@@ -84,14 +110,22 @@ class Stager:
     def stage(self, program: Program | InstalledProgram) -> Staged:
         if isinstance(program, InstalledProgram):
             staged, needs = self._find_installed(program)
+        elif not elf.is_elf(program.executable):
+            self._refuse_under_emulation("has no shell that could run a script")
+            staged, needs = self._place(program, None), None
         else:
             needs = elf.needs_of(program.stripped or program.executable)
             staged = self._with_runtime(self._place(program, needs), program, needs)
         return self._with_data(self._with_hooks(staged, needs))
 
-    def _place(self, program: Program, needs: elf.Needs) -> Staged:
+    def _refuse_under_emulation(self, why: str) -> None:
+        if self._is_emulated:
+            raise InputError(f"qemu-user {why}.", "Give the ELF file instead, or use a virtual board.")
+
+    def _place(self, program: Program, needs: elf.Needs | None) -> Staged:
+        """A script has no `needs`."""
         name, page = program.executable.name, self._board.page_bytes
-        if not self._is_emulated and 0 < needs.alignment < page:
+        if needs and not self._is_emulated and 0 < needs.alignment < page:
             raise InputError(
                 f"{name} is linked for {size(needs.alignment)} pages; the board's are {size(page)}.",
                 "Link it with -Wl,-z,max-page-size=65536.",
@@ -113,10 +147,10 @@ class Stager:
         )
         return staged.with_files(files)
 
-    def _copy_to_send(self, program: Program, needs: elf.Needs) -> Path:
+    def _copy_to_send(self, program: Program, needs: elf.Needs | None) -> Path:
         if program.stripped:
             return program.stripped
-        if needs.has_symbols and not self._is_local:
+        if needs and needs.has_symbols and not self._is_local:
             return firmware.stripped(self._toolchain, program.executable, program.build.sha256)
         return program.executable
 
@@ -155,10 +189,7 @@ class Stager:
 
     def _find_installed(self, program: InstalledProgram) -> tuple[Staged, elf.Needs | None]:
         """A script has no needs of its own."""
-        if self._is_emulated:
-            raise InputError(
-                "qemu-user has no board on which a program could be installed.", "Give the ELF file instead."
-            )
+        self._refuse_under_emulation("has no board on which a program could be installed")
         path, needs = probe.installed_program(self._session, program.path)
         length, digest = self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
         build = Build(sha256=digest.hex(), runtime="static" if needs and not needs.loader else "board")
@@ -193,8 +224,15 @@ class Stager:
             return staged
         if needs and not needs.loader:
             return replace(staged, unhooked="the program is linked statically, so no hooks can be preloaded")
+        if needs and needs.own_heap:
+            return _without_hooks(staged, needs.own_heap)
         version = elf.version_key(self._glibc_version(staged, needs) or "")
-        library = firmware.preload_library(self._toolchain, needs_libdl=bool(version) and version < _WITHOUT_LIBDL)
+        named = [*(needs.libraries if needs else ()), *self._data.files, self._data.preloaded]
+        library = firmware.preload_library(
+            self._toolchain,
+            needs_libdl=bool(version) and version < _WITHOUT_LIBDL,
+            other_allocators=any(map(elf.OTHER_ALLOCATOR.search, named)),
+        )
         folder = self._session.folder
         if re.search(r"[\s:,]", folder):
             folder = ".."  # LD_PRELOAD has no way to quote these; the program starts in run/
@@ -215,8 +253,11 @@ class Stager:
             files |= {f"run/{path.relative_to(given.parent)}": path for path in inside if path.is_file()}
             if ".so" in given.name:
                 variables["LD_LIBRARY_PATH"] = f"{self._session.folder}/run:{self._session.folder}/lib"
-        for word in self._data.arguments:
-            if name := self._name_on_board(word):
-                files[f"run/{name}"] = Path(self._data.argument_files[word])
-            arguments.append(name or word)
+        names = {word: name for word in self._data.arguments if (name := self._name_on_board(word))}
+        # Those that are inside the working folder come first, and keep the name that the user gave them.
+        for word in sorted(names, key=lambda word: names[word] != os.path.normpath(word)):
+            path = Path(self._data.argument_files[word])
+            names[word] = _free_name(names[word], path, files)
+            files[f"run/{names[word]}"] = path
+        arguments += [names.get(word, word) for word in self._data.arguments]
         return replace(staged.with_files(files), arguments=tuple(arguments), variables=variables)

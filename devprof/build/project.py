@@ -24,6 +24,7 @@ from devprof.formats.elf import needs_of
 from devprof.model import Build, Finding, Value
 
 _COMPILED = "devprof: compiled"
+_WANTS_STATIC = "devprof: the Makefile links statically"
 _BUILD_SECONDS = 3600
 _KEPT_OUTPUTS = 4
 # Each build uses every core already.
@@ -31,15 +32,16 @@ _one_at_a_time = threading.Lock()
 
 # Stands in for $(CXX) or $(CC). It drops -s, since the host needs the symbols.
 _WRAPPER = """#!/bin/sh
-link=yes output= previous=
+link=yes output= previous= static=
 for word do
   shift
-  case $word in -s) continue ;; -c | -E | -S | -M | -MM) link= ;; esac
+  case $word in -s) continue ;; -c | -E | -S | -M | -MM) link= ;; -static | -static-pie) static=yes ;; esac
   [ "$previous" = -o ] && output=$word
   previous=$word
   set -- "$@" "$word"
 done
 [ -n "$output" ] || exec {compiler} {first} "$@" {flags}
+[ -z "$link" ] || [ -z "$static" ] || {{ {if_static}; }}
 [ -z "$link" ] || exec {compiler} {first} "$@" {flags} {link}
 {compiler} {first} "$@" {flags} -MMD -MF "$output"{dependencies} && echo '{compiled}'
 """
@@ -104,7 +106,14 @@ class _Builder:
         write_atomically(stamp, msgspec.json.encode(build))
         return msgspec.structs.replace(build, compiled_files=self.compiled)
 
-    def _write_wrappers(self) -> None:
+    def _static_link(self, compiler: str, first: str, *, asked_for: bool) -> str:
+        """What the wrapper does with a link that is static by the project's own choice. That needs other hooks."""
+        if not asked_for:
+            return f"echo '{_WANTS_STATIC}'; exit 1"
+        link = [word for word in firmware.link_arguments(self.toolchain, static=True) if word != "-static"]
+        return f'exec {compiler} {first} "$@" {shlex.join([*self.toolchain.flags, *link])}'
+
+    def _write_wrappers(self, *, links_statically: bool) -> None:
         includes = [f"-I{firmware.source_folder() / name}" for name in ("project", "include")]
         first = ["-g", f"-fdebug-prefix-map={self.copy}={self.project.root}", *includes]
         for name, compiler in (("cxx", self.toolchain.cxx), ("cc", self.toolchain.cc)):
@@ -112,14 +121,17 @@ class _Builder:
                 compiler=shlex.join(compiler),
                 first=shlex.join(first),
                 flags=shlex.join(self.toolchain.flags),
-                link=shlex.join(firmware.link_arguments(self.toolchain, static=self.static)),
+                link=shlex.join(
+                    firmware.link_arguments(self.toolchain, static=self.static or "-static" in self.toolchain.flags)
+                ),
+                if_static=self._static_link(shlex.join(compiler), shlex.join(first), asked_for=links_statically),
                 dependencies=mirror.DEPENDENCIES,
                 compiled=_COMPILED,
             )
             write_atomically(self.folder / "bin" / f"devprof-{name}", os.fsencode(script), 0o777)
 
-    def _make(self, recipe: Recipe) -> None:
-        self._write_wrappers()
+    def _make(self, recipe: Recipe, *, links_statically: bool = False) -> None:
+        self._write_wrappers(links_statically=links_statically)
         (self.copy / recipe.program).unlink(missing_ok=True)
         objects = [self.copy / Path(source).with_suffix(".o") for source in recipe.sources]
         total = self.compiled + sum(not path.exists() for path in objects)
@@ -135,6 +147,9 @@ class _Builder:
         jobs = f"-j{len(os.sched_getaffinity(0))}"
         command = [find_make(), jobs, "--output-sync", *recipe.arguments, "CXX=devprof-cxx", "CC=devprof-cc"]
         done = run_tool(command, cwd=self.copy, env=environment, seconds=_BUILD_SECONDS, on_output=count)
+        if _WANTS_STATIC in done.stdout and not links_statically:
+            self._make(recipe, links_statically=True)
+            return
         self.log.write_text(done.stdout, errors="replace")
         if done.returncode or not (self.copy / recipe.program).is_file():
             complaint = first_error(done.stdout, self.project.root)
@@ -143,7 +158,8 @@ class _Builder:
     def _keep(self, recipe: Recipe) -> Build:
         """Moves the program to a folder of its own, where a later build cannot change it under a running job."""
         program = self.copy / recipe.program
-        if not needs_of(program).has_hooks:
+        needs = needs_of(program)
+        if not needs.has_hooks:
             raise BuildError(
                 f"The Makefile links {recipe.program} without $(CXX), so the hooks are missing.", "Link with $(CXX)."
             )
@@ -164,7 +180,7 @@ class _Builder:
             stripped_elf=str(stripped),
             compiler=self.toolchain.version,
             flags=recipe.flags + self.toolchain.flags,
-            runtime="static" if self.static else "board",
+            runtime="board" if needs.loader else "static",
             compiled_files=0,
             log=str(self.log),
         )

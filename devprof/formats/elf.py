@@ -3,18 +3,31 @@
 import contextlib
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 from devprof.errors import InputError
 from devprof.target.arch import Abi, abi_of
 
 HOOKS_SECTION = "devprof_text"
 
+# Libraries that have entry points of their own beside the malloc family.
+OTHER_ALLOCATOR = re.compile(r"lib(jemalloc|tcmalloc|mimalloc)")
+
+OwnHeap = Literal["sanitizer", "go", "allocator"]
+_SANITIZER_LIBRARY = re.compile(r"lib(clang_rt\.)?(a|t|l|m|hwa)san")
+_SANITIZER_SYMBOLS = (b"__asan_init", b"__tsan_init", b"__lsan_init", b"__msan_init", b"__hwasan_init")
+# Allocators that are linked in under names of their own, as in Rust programs.
+_ALLOCATOR_SYMBOLS = (b"_rjem_malloc", b"je_malloc", b"je_mallocx", b"mi_heap_malloc", b"rpmalloc", b"dlmalloc")
+
 
 class Needs(NamedTuple):
-    """`libraries` maps each needed library to the symbol versions wanted from it."""
+    """What a program needs in order to run, and what stands in the way of hooking it.
+
+    `libraries` maps each needed library to the symbol versions wanted from it. `own_heap` says what keeps the
+    program's heap from malloc, if anything does.
+    """
 
     abi: Abi
     loader: str | None
@@ -23,6 +36,7 @@ class Needs(NamedTuple):
     has_hooks: bool
     has_symbols: bool
     alignment: int
+    own_heap: OwnHeap | None = None
 
 
 @contextlib.contextmanager
@@ -84,7 +98,27 @@ def _dynamic(elf: Any) -> tuple[dict[str, tuple[str, ...]], tuple[str, ...]]:
     return libraries, tuple(filter(None, search))
 
 
-def read_needs(stream: IO[bytes], name: str) -> Needs:
+def _own_heap(elf: Any, sections: dict[str, Any], libraries: Iterable[str], *, by_symbols: bool) -> OwnHeap | None:
+    if any(map(_SANITIZER_LIBRARY.match, libraries)):
+        return "sanitizer"
+    if ".go.buildinfo" in sections or ".note.go.buildid" in sections:
+        return "go"
+    table = sections.get(".strtab") or sections.get(".dynstr")
+    if table is None or not by_symbols:
+        return None
+    elf.stream.seek(table["sh_offset"])
+    names = elf.stream.read(table["sh_size"])
+    if any(b"\0%s\0" % symbol in names for symbol in _SANITIZER_SYMBOLS):
+        return "sanitizer"
+    if not any(map(OTHER_ALLOCATOR.search, libraries)) and any(
+        b"\0%s\0" % name in names for name in _ALLOCATOR_SYMBOLS
+    ):
+        return "allocator"
+    return None
+
+
+def read_needs(stream: IO[bytes], name: str, *, by_symbols: bool = False) -> Needs:
+    """`by_symbols` reads the names of all symbols too, which is slow over a serial line."""
     abi = abi_of(stream.read(40))
     if abi is None:
         raise InputError(f"{name} is not an ELF program.", "Give the linked program.")
@@ -103,6 +137,7 @@ def read_needs(stream: IO[bytes], name: str) -> Needs:
             has_hooks=HOOKS_SECTION in sections,
             has_symbols=".symtab" in sections,
             alignment=alignment,
+            own_heap=_own_heap(elf, sections, libraries, by_symbols=by_symbols),
         )
 
 
@@ -119,7 +154,7 @@ def is_elf(path: Path) -> bool:
 def needs_of(path: Path) -> Needs:
     try:
         with path.open("rb") as stream:
-            return read_needs(stream, str(path))
+            return read_needs(stream, str(path), by_symbols=True)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 

@@ -149,6 +149,7 @@ def first_facts(request: Request, target: Target) -> Facts:
         budget=request.budget,
         budget_on=request.budget_on,
         deep=request.deep,
+        rerun=request.rerun,
         profile_bytes=target.available_bytes or target.memory_bytes,
     )
 
@@ -180,12 +181,16 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
             facts = _with_forecast(facts, network, machine, task)
             _check_cases(network, cases, facts.forecast, task)
 
-        data = UserData(request.arguments, request.argument_files, request.files)
+        data = UserData(
+            request.arguments, request.argument_files, request.files, request.variables.get("LD_PRELOAD", "")
+        )
         stager = Stager(session, libraries, board, toolchain, data)
         staged = _prepare_and_stage(network, machine, stager, session, compiled)
         facts = with_staged(facts, staged)
         if network.preparer.compiles:
             facts = replace(facts, compiled_for=machine.arch.name)
+            if staged.build.runtime == "static" and not machine.static:
+                facts = _with_forecast(facts, network, machine._replace(static=True), task)
 
         session.lock()
         with _scratch_folder(folder) as scratch:

@@ -1,6 +1,7 @@
-"""Any Linux program: an ELF file on the host, or a program that is installed on the board."""
+"""Any Linux program: an ELF file or a script on the host, or a program that is installed on the board."""
 
 import os
+import re
 from pathlib import Path
 
 from devprof.base.files import file_sha256
@@ -28,6 +29,14 @@ class _Prebuilt(Preparer):
         return Program(self._path, build, runs_in_place=os.access(self._path, os.X_OK))
 
 
+class _Script(Preparer):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def prepare(self, machine: Machine, task: Task) -> Program:
+        return Program(self._path, Build(sha256=file_sha256(self._path)), runs_in_place=os.access(self._path, os.X_OK))
+
+
 class _Installed(Preparer):
     def __init__(self, path: str) -> None:
         self._path = path
@@ -40,18 +49,30 @@ def open_installed(path: str) -> Network:
     return Network(os.path.basename(path), _Installed(path), dialect=usual_dialect())
 
 
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(1024)
+
+
 def _open(path: Path) -> Network | None:
-    if not elf.is_elf(path):
-        return None
-    return Network(path.name, _Prebuilt(path), dialect=usual_dialect())
+    if elf.is_elf(path):
+        return Network(path.name, _Prebuilt(path), dialect=usual_dialect())
+    if path.is_file() and re.fullmatch(rb"#![^\r]*", _first_line(path)):
+        return Network(path.name, _Script(path), dialect=usual_dialect())
+    return None
 
 
 def _objection(path: Path) -> InputError | None:
     if path.is_dir():
         return None
+    if path.is_file() and b"#!" in _first_line(path).replace(b"\0", b"")[:5]:
+        return InputError(
+            f"Linux cannot start the script {path}: it has Windows line ends, or a byte order mark.",
+            "Save it as UTF-8 without a mark and with LF line ends, as dos2unix does.",
+        )
     return InputError(
-        f"{path} is neither a project folder nor an ELF program.",
-        "For a script, measure its interpreter: --on-board /bin/sh -- SCRIPT",
+        f"{path} is neither a project folder nor an ELF program, nor a script.",
+        "A script must begin with a line such as #!/bin/sh",
     )
 
 
