@@ -13,9 +13,9 @@ from playwright.sync_api import sync_playwright
 from support.cli import devprof
 
 from devprof import api
+from devprof.base.documents import to_json
 from devprof.report import FORMATS, charts
 from devprof.report.schema import result_schema
-from devprof.runs import store
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"
 PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"
@@ -141,7 +141,7 @@ def test_hostile_text_stays_text(hostile, format):
 
 
 def test_hostile_text_stays_text_in_json_and_in_a_browser(hostile, browser, tmp_path):
-    data = store.to_json(hostile)
+    data = to_json(hostile)
     assert b"<LAVA" not in data and b"\x1b" not in data and msgspec.json.decode(data, type=api.Run) == hostile
     api.report(hostile, "html", output=tmp_path)
     pages = list(tmp_path.iterdir())
