@@ -172,6 +172,13 @@ def test_without_pagemap_each_mapping_is_given_whole():
     assert rows_of(records) == {"malloc heap": 3 * PAGE, "unexplained": 0}
 
 
+def test_without_pagemap_a_buffers_resident_size_is_unknown():
+    records = "map start=0x10000 size=16384 mode=rw-p rss=12288 anon=12288 path=[heap]"
+    buffer = Buffer(name="a", kind="activation", site="n.cpp:1", address=0x10010, measured_bytes=5000)
+    ledger = ledger_of(records + "\nblock at=0x10010 bytes=5000 tagged=1", buffers=[buffer])
+    assert ledger.buffers[0].resident_bytes is None
+
+
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -192,6 +199,7 @@ def test_a_higher_peak_of_the_kernels_counts_once_it_is_beyond_its_error(above, 
     end = sealed(f"end peak=0 count=0 mapped=0 overflowed=0 hwm={3 * PAGE + above}")
     result = analyse(snapshot=snapshot_text(HEAP), capture=end)
     assert (result.rss.peak_bytes, result.rss.ledger[-1].bytes) == (3 * PAGE + missed, missed)
+    assert result.rss.anonymous_bytes == 3 * PAGE + missed
     assert ("peak-missed" in codes_of(result), result.rss.source) == ((True, "VmHWM") if missed else (False, "smaps"))
 
 

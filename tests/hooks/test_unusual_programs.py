@@ -175,6 +175,13 @@ def test_quick_exit_is_an_end(compile_c, here):
     assert (result["heap"]["peak_bytes"], result["heap"]["complete"]) == (5 * MIB, True)
 
 
+def test_a_go_program_is_known_by_its_section(compile_c, here):
+    marked = '__attribute__((section(".go.buildinfo"), used)) static char info[32] = "Go";\n' + main("fill(9);")
+    result = measure(compile_c(marked), "-t", here)
+    assert result["heap"] is None and "written in Go" in all_findings(result)
+    assert "did not reach its end" not in all_findings(result) and result["job"]["rss_bytes"] > 9 * MIB
+
+
 def test_an_exec_that_drops_the_hooks_is_given_as_the_reason(compile_c, here):
     body = 'char *none[] = {0}; if (argc == 1) execle(argv[0], argv[0], "x", NULL, none); fill(20);'
     result = measure(compile_c(main(body)), "-t", here)
