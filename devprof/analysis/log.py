@@ -19,7 +19,7 @@ from devprof.model import Execution, Finding, Result, Rss
 
 
 def read_log(path: Path, dialect: Dialect) -> Transcript:
-    seen = read_transcript(log_lines(path), dialect)
+    seen = read_transcript(log_lines(path), dialect, several_runs=True)
     if seen.rejection and not seen.output_check:
         raise InputError(
             f"In {path} the program rejects its input: {seen.rejection}", "Run it with arrays of the right shapes."
@@ -73,6 +73,9 @@ def _state_of_log(transcript: Transcript, witnesses: Reconciled) -> list[Finding
     if transcript.runs > 1:
         message = f"The log holds {transcript.runs} runs; this is the last."
         findings.append(Finding(code="several-runs", message=message))
+    if transcript.earlier_wrong_outputs:
+        message = f"The output was wrong in {plural(transcript.earlier_wrong_outputs, 'earlier run')} of the log."
+        findings.append(Finding(code="earlier-output-mismatch", severity="warning", message=message))
     return findings
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from typing import Literal
 
+from devprof.base.units import KIB
+from devprof.capture.evidence import Evidence
 from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord, parse_record
 from devprof.engines.dialect import Dialect
 from devprof.model import Announced
@@ -39,11 +41,13 @@ _CLUES = (
 class Transcript:
     """What one run printed; of several in one log, the last.
 
-    `output_check` is the program's own verdict on its output, and `details` what it added to that.
+    `output_check` is the program's own verdict on its output, and `details` what it added to that. `announced` is
+    the last of `announcements` lines, or their sum. If `is_cut`, the middle of the output was not kept.
     """
 
     records: list[Record] = field(default_factory=list)
     announced: Announced | None = None
+    announcements: int = 0
     output_check: Literal["passed", "failed"] | None = None
     details: list[str] = field(default_factory=list)
     rejection: str | None = None
@@ -51,6 +55,8 @@ class Transcript:
     out_of_memory: str | None = None
     damaged_lines: int = 0
     runs: int = 1
+    earlier_wrong_outputs: int = 0
+    is_cut: bool = False
 
 
 def _written_number(text: str, dialect: Dialect) -> Decimal | None:
@@ -83,8 +89,10 @@ def _compiled(pattern: str | None) -> re.Pattern[str]:
 
 
 class _LineReader:
-    def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
+    """Fills a transcript. With `several_runs`, a line that a run prints only once begins the next run."""
+
+    def __init__(self, dialect: Dialect, *, several_runs: bool) -> None:
+        self._dialect, self._several_runs = dialect, several_runs
         self._announcement = _compiled(dialect.announcement)
         self._comparison = _compiled(dialect.comparison)
         self._comparison_detail = _compiled(dialect.comparison_detail)
@@ -99,7 +107,13 @@ class _LineReader:
         return MARK in text or bool(self._announcement.search(text) or self._comparison.search(text))
 
     def _next_run(self) -> None:
-        self.transcript = Transcript(runs=self.transcript.runs + 1)
+        if not self._several_runs:
+            return
+        ended = self.transcript
+        wrong = ended.earlier_wrong_outputs
+        if ended.output_check == "failed":
+            wrong += 1
+        self.transcript = Transcript(runs=ended.runs + 1, earlier_wrong_outputs=wrong)
 
     def _read_record(self, line: str) -> bool:
         record, seen = parse_record(line), self.transcript
@@ -122,12 +136,13 @@ class _LineReader:
             return False
         if self.transcript.announced or self.transcript.output_check:
             self._next_run()
-        self.transcript.announced = Announced(
-            bytes=round(number * self._dialect.unit),
-            origin="program",
-            tolerance_bytes=_rounding_bytes(number, self._dialect),
-            line=line.strip()[:300],
-        )
+        seen = self.transcript
+        amount, tolerance = round(number * self._dialect.unit), _rounding_bytes(number, self._dialect)
+        if seen.announced and self._dialect.announcement_summed:
+            amount += seen.announced.bytes
+            tolerance += seen.announced.tolerance_bytes
+        seen.announced = Announced(bytes=amount, origin="program", tolerance_bytes=tolerance, line=line.strip()[:300])
+        seen.announcements += 1
         return True
 
     def _read_comparison(self, line: str) -> bool:
@@ -135,7 +150,10 @@ class _LineReader:
         if match := self._comparison.search(line):
             if seen.output_check:
                 self._next_run()
-            self.transcript.output_check = "passed" if match["failed"] is None else "failed"
+            if match["failed"] is not None:
+                self.transcript.output_check = "failed"
+            elif self.transcript.output_check is None:  # a later success does not undo a failure
+                self.transcript.output_check = "passed"
             return True
         if seen.output_check and (match := self._comparison_detail.search(line)):
             seen.details = [*seen.details, match[0]][:_MOST_DETAILS]
@@ -213,10 +231,19 @@ class _LineJoiner:
         self._reader.read(self._first_half)
 
 
-def read_transcript(lines: Iterable[str], dialect: Dialect) -> Transcript:
-    reader = _LineReader(dialect)
+def read_transcript(lines: Iterable[str], dialect: Dialect, *, several_runs: bool = False) -> Transcript:
+    """All that the lines say. A saved log may hold `several_runs`, of which the last is given."""
+    reader = _LineReader(dialect, several_runs=several_runs)
     joiner = _LineJoiner(reader)
     for line in lines:
         joiner.add(line)
     joiner.finish()
     return reader.transcript
+
+
+def transcript_of(evidence: Evidence, dialect: Dialect) -> Transcript:
+    """What the program printed in one execution."""
+    transcript = read_transcript(evidence.output.splitlines(), dialect)
+    if evidence.ending:
+        transcript.is_cut = evidence.ending.output_bytes > len(evidence.output.encode()) + KIB
+    return transcript

@@ -14,6 +14,7 @@ from devprof.base.units import exact
 from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture, DebugInfo, read_debug_info
 from devprof.capture.records import AnnounceRecord, DebugInfoEndRecord, NamedRecord, Records
+from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
 from devprof.model import Announced, Buffer, Estimate, Finding, Heap, Layer
 
@@ -31,16 +32,48 @@ class Reconciled(NamedTuple):
     findings: list[Finding]
 
 
-def _announced(transcript: Transcript, capture: Capture, info: DebugInfo | None) -> Announced | None:
-    """A record is exact, so it counts before the rounded line."""
-    printed = transcript.announced
+def _recorded_announcement(printed: Announced | None, capture: Capture, info: DebugInfo | None) -> Announced | None:
     if info and info.end.announces:
         return Announced(bytes=info.end.bytes, origin="hooks", line=printed.line if printed else None)
     if record := capture.last(AnnounceRecord):
         return Announced(bytes=record.bytes, origin="program")
-    if printed and any(end.announces for end in Records(transcript.records).all(DebugInfoEndRecord)):
+    return None
+
+
+def _announced(transcript: Transcript, dialect: Dialect, capture: Capture, info: DebugInfo | None) -> Announced | None:
+    """A record is exact, so it counts before the rounded line, unless the user has pointed to another figure."""
+    printed = transcript.announced
+    if dialect.announcement_summed and transcript.is_cut:
+        return None
+    recorded = _recorded_announcement(printed, capture, info)
+    if printed is None:
+        return recorded
+    if recorded:
+        is_another_figure = abs(printed.bytes - recorded.bytes) > printed.tolerance_bytes
+        return printed if dialect.announcement_given and is_another_figure else recorded
+    if any(end.announces for end in Records(transcript.records).all(DebugInfoEndRecord)):
         return replace(printed, origin="hooks")
     return printed
+
+
+def _how_it_was_announced(transcript: Transcript, dialect: Dialect) -> Finding | None:
+    """What there is to say unless exactly one line was the announcement."""
+    count = transcript.announcements
+    if dialect.announcement_summed and transcript.is_cut:
+        message = "The middle of the output was not kept, so the lines that match the pattern cannot be added up."
+        return Finding(code="no-announcement", severity="warning", message=message)
+    if count == 0 and dialect.announcement_given:
+        message = "No line of the output has a number that matches the announcement pattern."
+        return Finding(code="no-announcement", severity="warning", message=message)
+    if count < 2:
+        return None
+    if dialect.announcement_summed:
+        message = f"The announcement is the sum of {count:,} lines."
+        return Finding(code="several-announcements", message=message)
+    message = f"{count:,} lines match the announcement, and only the last is taken."
+    if dialect.announcement_given:
+        message += " Add --announce-sum to add them up, or narrow the pattern."
+    return Finding(code="several-announcements", severity="warning", message=message)
 
 
 def _coverage(forecast: Forecast, capture: Capture, *, tags_buffers: bool, intact: bool) -> buffers.Coverage:
@@ -65,11 +98,24 @@ def _heap_beyond_announcement(announced: Announced, heap: Heap | None) -> list[F
     return [Finding(code="announcement-incomplete", message=message, bytes=beyond)]
 
 
-def _output_mismatch(transcript: Transcript) -> Finding:
+def output_mismatch(transcript: Transcript) -> Finding:
+    """The finding for a transcript whose comparison failed."""
     message = "The network's output differs from the expected one"
     if transcript.details:
         message += f" ({'; '.join(transcript.details)})"
     return Finding(code="output-mismatch", severity="error", message=message + ".")
+
+
+def _output_findings(facts: Facts, transcript: Transcript, capture: Capture) -> list[Finding]:
+    if not facts.checked:
+        return []
+    if transcript.output_check == "failed":
+        return [output_mismatch(transcript)]
+    should_have_compared = facts.compiled_for is not None and capture.finished("run") and capture.end is not None
+    if transcript.output_check is None and should_have_compared:
+        message = "The output was not checked: the program printed no verdict on it."
+        return [Finding(code="output-not-checked", severity="warning", message=message)]
+    return []
 
 
 def reconcile(facts: Facts, transcript: Transcript, capture: Capture, namer: SiteNamer, *, intact: bool) -> Reconciled:
@@ -84,14 +130,15 @@ def reconcile(facts: Facts, transcript: Transcript, capture: Capture, namer: Sit
         findings += buffers.mismatch_findings(
             rows, _coverage(forecast, capture, tags_buffers=tags_buffers, intact=intact)
         )
-    announced = _announced(transcript, capture, info)
+    announced = _announced(transcript, facts.dialect, capture, info)
+    if remark := _how_it_was_announced(transcript, facts.dialect):
+        findings.append(remark)
     if announced and any(row.persistent for row in rows):
         checked = check_announcement(announced, rows, forecast.announced_sum, facts.dialect.sum_bits)
         announced = checked.announced
         findings += checked.findings
     elif announced:
         findings += _heap_beyond_announcement(announced, heap)
-    if facts.checked and transcript.output_check == "failed":
-        findings.append(_output_mismatch(transcript))
+    findings += _output_findings(facts, transcript, capture)
     layers = merge_layers(forecast.layers, capture, info)
     return Reconciled(announced, tuple(rows), layers, info.text if info else None, heap, findings)

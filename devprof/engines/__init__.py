@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,8 +61,16 @@ def job_name(file_name: str) -> str:
 
 
 def usual_dialect() -> Dialect:
-    """For output whose engine is not known, since a prebuilt program or a saved log may be an engine's own."""
+    """For a saved log that comes without its project."""
     return next((engine.dialect for engine in _engines() if engine.dialect), Dialect())
+
+
+def dialect_of_program(file_name: str) -> Dialect:
+    """For a finished program. Under any name it may be an engine's own, or a script that starts one."""
+    dialect = usual_dialect()
+    if dialect.file_name and re.fullmatch(dialect.file_name, file_name):
+        return dialect
+    return dialect.unmistakable or Dialect()
 
 
 def example() -> Path:

@@ -1,5 +1,7 @@
 """How to read what a program prints. It is data, so that a run folder can keep it."""
 
+from msgspec.structs import replace
+
 from devprof.model import Value
 
 
@@ -20,3 +22,22 @@ class Dialect(Value, frozen=True, kw_only=True):
     rejection: str | None = None
     # The start of the program's name in the kernel's messages.
     process_name: str | None = None
+    # The whole file name of a program that is known to speak this dialect.
+    file_name: str | None = None
+    # For a program of any other name, which may be the engine's or not: only phrases that no other program prints.
+    unmistakable: "Dialect | None" = None
+    # Whether the user gave the announcement's pattern, and asked for the lines that match it to be added up.
+    announcement_given: bool = False
+    announcement_summed: bool = False
+
+    def announcing(self, pattern: str, unit: int, *, summed: bool) -> "Dialect":
+        """With the user's announcement in place of the engine's. The output is judged as before."""
+        return replace(
+            self,
+            announcement=pattern,
+            unit=unit,
+            digits=None,
+            sum_bits=None,
+            announcement_given=True,
+            announcement_summed=summed,
+        )
