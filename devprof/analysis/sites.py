@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from devprof.base.units import KIB
 from devprof.capture.names import CodeName, Names, calling_instruction, is_runtime_library
-from devprof.capture.records import CodeRecord
+from devprof.capture.records import CodeRecord, SiteRecord
 from devprof.model import Site
 
 _SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/")
@@ -14,7 +15,16 @@ _SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/
 _RUNTIME_FUNCTION = re.compile(
     r"eh_alloc|^_IO_|^_+dl_|^__libc|^gomp|^GOMP|^_nl_|^__gconv|allocate_dtv|^initialize_env|^__cxa|^_*tz|^__fopen"
     r"|^__new_exitfn|^_ZNSt13basic_filebuf|^__register_atfork|^init_object|^start_fde_sort|^htab_"
+    r"|^_*kmp|^_Z\w*?\d_*kmp_|^_ZNSt3__113basic_filebuf"
 )
+# The libraries whose functions also allocate for their callers, as asprintf and std::string do.
+_SERVING_LIBRARY = re.compile(r"(libc|ld-musl|libstdc\+\+|libc\+\+)[-.]")
+_SERVING_FUNCTION = re.compile(r"asprintf|getdelim|realpath|getcwd|scandir|wcsdup|tempnam|backtrace_symbols")
+# What one site of those libraries keeps for itself, such as stream buffers and the pool for exceptions, is less.
+_MOST_OWN_BYTES = 256 * KIB
+_MOST_OWN_BLOCKS = 64
+# sync_with_stdio(false) gives the three narrow and the three wide streams a buffer each, by new.
+_STREAM_BUFFERS = {(3, 3 * 8192), (3, 3 * 8192 * 4)}
 
 
 class _Call(NamedTuple):
@@ -57,6 +67,25 @@ class SiteNamer:
         if call.name and _RUNTIME_FUNCTION.search(call.name.symbol or ""):
             return True
         return is_runtime_library(call.module)
+
+    def is_runtimes_own(self, held: SiteRecord) -> bool:
+        """Whether a runtime keeps these blocks for itself, and did not allocate them at the program's request.
+
+        Only the direct caller is known, and often not even its name, so the amount has to tell too.
+        """
+        if not self.is_runtime(held.caller, by_new=held.by_new):
+            return False
+        call = self._call(held.caller)
+        if call and is_runtime_library(call.module) and not _SERVING_LIBRARY.match(call.module):
+            return True
+        if held.bytes > _MOST_OWN_BYTES or held.blocks > _MOST_OWN_BLOCKS:
+            return False
+        symbol = (call.name.symbol or "") if call and call.name else ""
+        if _SERVING_FUNCTION.search(symbol):
+            return False
+        if _RUNTIME_FUNCTION.search(symbol) or (held.blocks, held.bytes) in _STREAM_BUFFERS:
+            return True
+        return not held.by_new
 
     def site(self, caller: int, size: int = 0, blocks: int = 1) -> Site:
         call = self._call(caller)

@@ -11,7 +11,11 @@ from typing import NamedTuple
 from devprof.capture.records import CodeRecord
 from devprof.model import Value
 
-_RUNTIME_LIBRARY = re.compile(r"(ld|libc|libm|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libgomp|libnss_\w+)[-.]")
+_RUNTIME_LIBRARY = re.compile(
+    r"(ld|libc|libm|libdl|librt|libpthread|libnss_\w+"
+    r"|libgcc_s|libstdc\+\+|libgomp"  # GCC's
+    r"|libunwind|libc\+\+|libc\+\+abi|libomp|libomp5|libiomp5|libarcher)[-.]"  # LLVM's
+)
 
 
 class InlineFrame(Value, frozen=True, kw_only=True):
@@ -76,5 +80,5 @@ def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset |
 
 
 def is_runtime_library(path: str) -> bool:
-    """Whether the file is one of the C or C++ runtime's."""
+    """Whether the file is one of the C, C++ or OpenMP runtime's."""
     return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))

@@ -1,0 +1,103 @@
+"""Whose blocks a site holds, and lists of sites that add up."""
+
+import pytest
+from support.cli import measure
+from support.evidence import analyse, sealed
+
+from devprof.capture.names import CodeName, Names
+from devprof.engines.forecast import Forecast
+from devprof.model import Estimate
+
+START = "start version=1 page=4096 emulated=0\n"
+END = "end peak=900 count=5 mapped=0 overflowed=0\n"
+CODE = "code start=0x400000 size=4096 offset=0 path=/bin/net\n"
+LIBRARY = "code start=0x700000 size=4096 offset=0 path=/lib/{}\n"
+SITE = "site moment={} caller={} bytes={} blocks={} new={}\n"
+
+
+def named(path, symbol):
+    return Names(code={path: {0x0F: CodeName(address=0, symbol=symbol, function=symbol)}})
+
+
+def status_with_untagged_block(code, caller, names=None):
+    records = f"untagged phase=init bytes=9000 at=0x9000 caller={caller} new=1\n"
+    records += "phase name=init live=1 peak=1 count=1 requested=1\n"
+    forecast = Forecast(estimate=Estimate(persistent_bytes=0), exhaustive=True)
+    return analyse(capture=sealed(START + code + records + END), forecast=forecast, names=names).status
+
+
+@pytest.mark.parametrize(
+    ("library", "status"),
+    [
+        *((name, "ok") for name in ("libomp.so.5", "libiomp5.so", "libc++.so.1.0", "libc++abi.so.1", "libgomp.so.1")),
+        *((name, "failed") for name in ("libompl.so.1", "libcamera.so.0")),
+    ],
+)
+def test_the_blocks_of_clangs_runtimes_are_not_buffers(library, status):
+    assert status_with_untagged_block(CODE + LIBRARY.format(library), 0x700010) == status
+
+
+@pytest.mark.parametrize(
+    ("symbol", "status"), [("___kmp_allocate", "ok"), ("_ZL15__kmp_str_buf_resv", "ok"), ("make_kmp_table", "failed")]
+)
+def test_nor_are_they_when_linked_statically(symbol, status):
+    assert status_with_untagged_block(CODE, 0x400010, named("/bin/net", symbol)) == status
+
+
+def test_a_list_that_is_cut_ends_with_its_remainder():
+    def sites(moment):
+        own = "".join(SITE.format(moment, 0x400010 + 16 * number, 10_000, 1, 0) for number in range(30))
+        return own + SITE.format(moment, 0, 50_000, 40, 0)
+
+    code = CODE + LIBRARY.format("libc.so.6")
+    heap = analyse(capture=sealed(START + code + sites("exit") + END), snapshot=sealed(code + sites("peak"))).heap
+    for listed in (heap.sites, heap.at_exit):
+        assert sum(site.bytes for site in listed) == 350_000 and sum(site.blocks for site in listed) == 70
+        assert (len(listed), listed[-1].function) == (13, None)
+
+
+def test_the_sites_of_the_heaps_own_peak_come_before_those_of_the_rss_peak():
+    snapshot = CODE + SITE.format("peak", 0x400010, 4096, 1, 0) + SITE.format("heap", 0x400020, 20_000_000, 2000, 0)
+    heap = analyse(capture=sealed(START + END), snapshot=sealed(snapshot)).heap
+    assert [site.bytes for site in heap.sites] == [20_000_000]
+
+
+@pytest.mark.parametrize(
+    ("library", "symbol", "size", "blocks", "by_new", "is_the_programs"),
+    [
+        ("libc.so.6", None, 4096, 1, 0, False),
+        ("libc.so.6", None, 10_001_000, 1000, 0, True),
+        ("libc.so.6", None, 3000, 300, 0, True),
+        ("libc.so.6", "__vasprintf_internal", 30, 1, 0, True),
+        ("ld-musl-armhf.so.1", None, 1 << 20, 1, 0, True),
+        ("libstdc++.so.6", None, 72_704, 1, 0, False),
+        ("libstdc++.so.6", None, 3 * 8192, 3, 1, False),
+        ("libstdc++.so.6", None, 10_001, 1, 1, True),
+        ("libomp.so.5", None, 1 << 20, 500, 0, False),
+        ("ld-linux-armhf.so.3", None, 30_000, 128, 0, False),
+    ],
+)
+def test_what_a_runtime_allocates_for_the_program_is_the_programs(
+    library, symbol, size, blocks, by_new, is_the_programs
+):
+    capture = START + CODE + LIBRARY.format(library) + SITE.format("exit", 0x700010, size, blocks, by_new) + END
+    heap = analyse(capture=sealed(capture), names=named(f"/lib/{library}", symbol) if symbol else None).heap
+    assert [site.bytes for site in heap.at_exit] == ([size] if is_the_programs else [])
+
+
+def test_blocks_lost_through_the_libraries_are_counted_and_their_own_are_not(compile_c, here):
+    source = """
+        #include <cstdio>
+        #include <iostream>
+        #include <string>
+        int main() {
+          std::ios::sync_with_stdio(false);
+          std::puts("start");
+          for (int i = 0; i < 500; i++) {
+            char *text;
+            (new std::string)->append(3000, 'x');
+            if (asprintf(&text, "%5000d", i) < 0) return 1;
+          }
+        }"""
+    at_exit = measure(compile_c(source, compiler="g++"), "-t", here)["heap"]["at_exit"]
+    assert sum(site["bytes"] for site in at_exit) == 500 * (32 + 3001 + 5001)
