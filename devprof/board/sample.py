@@ -18,6 +18,7 @@ def take_sample(session: Session) -> Sample:
         memory = parse_meminfo(agent.text("/proc/meminfo"))
         if agent.field("/proc/zoneinfo", "count:") == listed:
             break
+    compressed_pages = agent.field("/proc/vmstat", "nr_zspages ")
     own = 0
     if session.shell.kind == "local":
         with open("/proc/self/status") as status:
@@ -29,4 +30,5 @@ def take_sample(session: Session) -> Sample:
         strays=strays,
         stray_bytes=stray_bytes,
         own_bytes=own,
+        compressed_bytes=(compressed_pages or 0) * agent.page_bytes,
     )

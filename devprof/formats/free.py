@@ -5,7 +5,7 @@ Translations change every word but no column's place, so a table is known by its
 
 import enum
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from devprof.base.units import KIB
@@ -19,9 +19,14 @@ _MEMORY_LABEL = (
 )
 _MEMORY_ROW = re.compile(rf"(?<![\w.]){_MEMORY_LABEL}(.*)")
 _ANY_ROW = re.compile(rf"[^\W\d][^\s:\uff1a]{{0,20}}\s?[:\uff1a]((?:\s+{_NUMBER}){{5,7}})\s*$")
+# Total, used and free: the row of swap, or one that -l, -t or -v adds.
+_SHORT_ROW = re.compile(rf"[^\W\d]\.?\s*[:\uff1a]\s*({_NUMBER})\s+({_NUMBER})\s+({_NUMBER})\s*$")
+_NOT_SWAP = re.compile(r"\b(?:Low|High|Total|Comm):")
+# A kernel's message may come between the rows of a table.
+_MOST_LINES_OF_A_TABLE = 10
 # The summary line of top has words between its numbers.
 _TOP_SUMMARY = re.compile(r"\d\w? +(total|used|free)\b")
-_ONE_LINE = re.compile(rf"SwapUse\s+{_NUMBER}\s+CachUse\s+{_NUMBER}\s+MemUse\s+({_NUMBER})\s+MemFree\s+{_NUMBER}")
+_ONE_LINE = re.compile(rf"SwapUse\s+({_NUMBER})\s+CachUse\s+{_NUMBER}\s+MemUse\s+({_NUMBER})\s+MemFree\s+{_NUMBER}")
 _COMMAND = re.compile(
     r"(?:[#$>%\]]|^\+?)\s*(?:sudo |LANG=\S+ |LC_ALL=\S+ |/\S*/|(busybox|toybox) "
     r")*free((?:\s+-[-\w]+(?:\s+\d+)?)*)\s*(?:[;|>&].*)?$"
@@ -57,10 +62,18 @@ class UsageLayout(enum.Enum):
     MEMINFO_WITHOUT_AVAILABLE = "MemTotal less free, buffers and cache, plus Shmem"
 
 
+class SwapUse(NamedTuple):
+    """Swap in use, in its table's own unit, and the step that it is rounded to."""
+
+    used: float
+    step: float
+
+
 class Usage(NamedTuple):
     """Memory in use, as the table at `line` of a log gives it.
 
     `total` and `used` are in the table's own unit, rounded to `step`. `unit` is in bytes, if the log shows it.
+    `used` is of RAM alone. `fields` are those of /proc/meminfo, in KiB.
     """
 
     line: int
@@ -69,6 +82,8 @@ class Usage(NamedTuple):
     used: float
     step: float
     unit: float | None
+    swap: SwapUse | None = None
+    fields: Mapping[str, int] = {}
 
     @property
     def measure(self) -> str:
@@ -220,6 +235,15 @@ class _MeminfoCopy(NamedTuple):
     fields: dict[str, int]
 
     def usage(self) -> Usage:
+        return self._in_ram()._replace(swap=self._swap(), fields=self.fields)
+
+    def _swap(self) -> SwapUse | None:
+        fields = self.fields
+        if "SwapTotal" not in fields or "SwapFree" not in fields:
+            return None
+        return SwapUse(fields["SwapTotal"] - fields["SwapFree"] - fields.get("SwapCached", 0), step=1)
+
+    def _in_ram(self) -> Usage:
         fields = self.fields
         total = fields["MemTotal"]
         if "MemAvailable" in fields:
@@ -231,13 +255,56 @@ class _MeminfoCopy(NamedTuple):
         return Usage(self.line, UsageLayout.MEMINFO_WITHOUT_AVAILABLE, total, used, step=1, unit=KIB)
 
 
+class _ShortRow(NamedTuple):
+    """A row of `free` that has only a total and its two parts."""
+
+    total: _Rounded
+    used: _Rounded
+    free: _Rounded
+
+    @property
+    def slack(self) -> float:
+        return sum(number.step for number in self)
+
+
+class _FreeTable:
+    """A table of `free` whose memory row has been read, and whose further rows may still come."""
+
+    def __init__(self, memory: Usage) -> None:
+        self._memory = memory
+        self._rows: list[_ShortRow] = []
+
+    def add(self, number: int, line: str, *, si: bool) -> None:
+        match = _SHORT_ROW.search(line)
+        if match is None or _NOT_SWAP.search(line) or number > self._memory.line + _MOST_LINES_OF_A_TABLE:
+            return
+        row = _ShortRow(*(_read_number(word, si=si) for word in match.groups()))
+        if abs(row.total.value - row.used.value - row.free.value) <= row.slack:
+            self._rows.append(row)
+
+    def _starts_with_low_and_high(self) -> bool:
+        """In any language, those two rows add up to the memory."""
+        if len(self._rows) < 3:
+            return False
+        low, high, *_ = self._rows
+        missing = (self._memory.total or 0) - low.total.value - high.total.value
+        return low.total.value > 0 and abs(missing) <= low.slack + high.slack
+
+    def usage(self) -> Usage:
+        rows = self._rows[2:] if self._starts_with_low_and_high() else self._rows
+        if not rows:
+            return self._memory
+        return self._memory._replace(swap=SwapUse(rows[0].used.value, rows[0].used.step))
+
+
 class _UsageScanner:
-    """Reads a log line by line, and keeps what a later line needs: the command, the heading and any open meminfo."""
+    """Reads a log line by line, and keeps what a later line needs: the command, the heading and any open table."""
 
     def __init__(self) -> None:
         self._flags = _FreeFlags()
         self._previous_line = ""
         self._meminfo: _MeminfoCopy | None = None
+        self._table: _FreeTable | None = None
 
     def feed(self, number: int, line: str) -> Usage | None:
         """The table that this line completes, if any."""
@@ -249,9 +316,23 @@ class _UsageScanner:
             self._flags = _read_flags(command[1], command[2])
             return None
         if "MemUse" in line and (short := _ONE_LINE.search(line)):
-            return self._one_line(number, short[1])
+            return self._one_line(number, short[1], short[2])
         if ":" in line or "\uff1a" in line:
-            return self._labelled_row(number, line, heading)
+            return self._row_of_free(number, line, heading)
+        return None
+
+    def finish_table(self) -> Usage | None:
+        """A table of `free`, too, ends only where the next one starts, or with the log."""
+        if self._table is None:
+            return None
+        return self._table.usage()
+
+    def _row_of_free(self, number: int, line: str, heading: str) -> Usage | None:
+        if memory := self._labelled_row(number, line, heading):
+            finished, self._table = self.finish_table(), _FreeTable(memory)
+            return finished
+        if self._table is not None:
+            self._table.add(number, line, si=self._flags.si)
         return None
 
     def finish_meminfo(self) -> Usage | None:
@@ -269,10 +350,10 @@ class _UsageScanner:
             self._meminfo.fields.setdefault(name, value)
         return finished
 
-    def _one_line(self, number: int, word: str) -> Usage:
-        used = _read_number(word, si=self._flags.si)
+    def _one_line(self, number: int, swap_word: str, word: str) -> Usage:
+        used, swap = _read_number(word, si=self._flags.si), _read_number(swap_word, si=self._flags.si)
         unit = self._flags.unit if word.isdecimal() else 1
-        return Usage(number, UsageLayout.ONE_LINE, None, used.value, used.step, unit)
+        return Usage(number, UsageLayout.ONE_LINE, None, used.value, used.step, unit, SwapUse(*swap))
 
     def _labelled_row(self, number: int, line: str, heading: str) -> Usage | None:
         row = _MEMORY_ROW.search(line)
@@ -306,5 +387,4 @@ def read_usages(lines: Iterable[str]) -> Iterator[Usage]:
             if count > _MOST_TABLES:
                 raise InputError(f"The log holds over {_MOST_TABLES:,} tables.", "Cut it down.")
             yield usage
-    if usage := scanner.finish_meminfo():
-        yield usage
+    yield from filter(None, (scanner.finish_table(), scanner.finish_meminfo()))

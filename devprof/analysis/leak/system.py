@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from devprof.analysis.leak.trend import Trend, fit
-from devprof.base.units import KIB, size
+from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Reading, Sample
 from devprof.model import Finding, Growth, Leak, Result, Share, Site
 
@@ -18,6 +18,8 @@ FLOOR_BYTES = 4 * KIB
 USEFUL_BYTES = 48 * KIB
 MEASURE = "MemTotal less free memory (per-CPU lists included), page cache, reclaimable slab and other processes"
 _MOST_GROWTH_FINDINGS = 5
+# A field that is added to a sample's meminfo: what other processes have lost to swap since its segment began.
+_OTHERS_IN_SWAP = "OthersInSwap"
 
 LeakVerdict = Literal["leak", "no-leak", "inconclusive"]
 Measure = Callable[[Sample], int]
@@ -41,6 +43,34 @@ def _process_overhead(sample: Sample) -> int:
     return _sum(sample, "PageTables", "KernelStack")
 
 
+def _swap_slots(sample: Sample) -> int:
+    return _sum(sample, "SwapTotal") - _sum(sample, "SwapFree")
+
+
+def _swapped(sample: Sample) -> int:
+    """The memory that is in swap alone. A page that is in RAM as well is counted there."""
+    return _swap_slots(sample) - _sum(sample, "SwapCached")
+
+
+def _others_in_swap(start: Sample, sample: Sample) -> int:
+    """What processes that are not the program's have moved to swap since `start`; negative if they took it back.
+
+    The kernel does not say whose pages are in swap. They are theirs as far as their RAM fell while swap filled.
+    """
+    lost = (_sum(start, "AnonPages") - start.stray_bytes) - (_sum(sample, "AnonPages") - sample.stray_bytes)
+    swap_gains = [measure(sample) - measure(start) for measure in (_swap_slots, _swapped)]
+    if lost > 0:
+        return min(lost, max(0, *swap_gains))
+    return max(lost, min(0, *swap_gains))
+
+
+def _with_others_in_swap(segment: list[Sample]) -> list[Sample]:
+    return [
+        replace(sample, meminfo=sample.meminfo | {_OTHERS_IN_SWAP: _others_in_swap(segment[0], sample)})
+        for sample in segment
+    ]
+
+
 def decide(trend: Trend, floor: float) -> LeakVerdict:
     """The verdict on a trend in bytes a run, where a gain of up to `floor` is no leak."""
     if trend.low > floor:
@@ -60,7 +90,7 @@ def _segments(readings: Sequence[Reading], start: str, rest: str) -> list[list[S
             segments.append([reading.sample])
         elif reading.kind == rest and segments:
             segments[-1].append(reading.sample)
-    return [segment for segment in segments if len(segment) > 1]
+    return [_with_others_in_swap(segment) for segment in segments if len(segment) > 1]
 
 
 def _fit(segments: list[list[Sample]], measure: Measure) -> Trend:
@@ -108,13 +138,20 @@ class _Series:
 
     def others(self, sample: Sample) -> int:
         """The memory of the processes that are neither devprof's nor the program's."""
-        return _sum(sample, "AnonPages") + _process_overhead(sample) - sample.own_bytes - self.left_behind(sample)
+        anonymous = _sum(sample, "AnonPages", _OTHERS_IN_SWAP)
+        return anonymous + _process_overhead(sample) - sample.own_bytes - self.left_behind(sample)
+
+    def others_gain(self) -> Trend:
+        """What those processes gain with each run. A move to or from swap would show in only one of these two."""
+        in_ram = self.trend(lambda sample: self.others(sample) - _sum(sample, _OTHERS_IN_SWAP))
+        return min(in_ram, self.trend(self.others), key=lambda trend: trend.low)
 
     def used(self, sample: Sample) -> int:
         """The memory that the verdict is about; `MEASURE` says it in words."""
         kept = _classic(sample) - sample.per_cpu_free_bytes + _shared(sample) - _sum(sample, "SReclaimable")
-        swapped = _sum(sample, "SwapTotal") - _sum(sample, "SwapFree")
-        return kept + swapped - sample.own_bytes - self.others(sample)
+        # Swap that is compressed in RAM counts once, at its full size.
+        compressed = max(sample.compressed_bytes, _sum(sample, "Zswap"))
+        return kept - compressed + _swapped(sample) - sample.own_bytes - self.others(sample)
 
 
 class _SystemGain(NamedTuple):
@@ -127,6 +164,17 @@ class _SystemGain(NamedTuple):
 def _combined(trends: Collection[Trend]) -> Trend:
     """The sum of independent trends."""
     return Trend(sum(trend.slope for trend in trends), math.hypot(*(trend.spread for trend in trends)))
+
+
+def shares_of_gain(total: float, places: Mapping[str, float], cma_taken: float) -> tuple[Share, ...]:
+    """Where a gain of `total` went, the largest share first. All are bytes a run."""
+    parts = dict(places)
+    # The page cache may borrow CMA, so only what nothing else explains is put there.
+    rest = total - sum(parts.values())
+    parts["CMA"] = max(0.0, min(rest, cma_taken))
+    parts["unaccounted"] = rest - parts["CMA"]
+    shares = [Share(name=name, bytes=round(slope)) for name, slope in parts.items()]
+    return tuple(sorted(shares, key=lambda share: -share.bytes))
 
 
 def _gain(series: _Series) -> _SystemGain:
@@ -142,14 +190,12 @@ def _gain(series: _Series) -> _SystemGain:
         total, places = certain_total, certain
     else:
         places = counted | {"kernel slab": series.trend(lambda sample: _sum(sample, "SUnreclaim"))}
-    parts = {name: trend.slope for name, trend in places.items()}
-    # The page cache may borrow CMA, so only what nothing else explains is put there.
-    rest = total.slope - sum(parts.values())
+        if any(_swap_slots(sample) for segment in series.runs for sample in segment):
+            in_swap = series.trend(lambda sample: _swapped(sample) - _sum(sample, _OTHERS_IN_SWAP))
+            places["swap"] = in_swap._replace(slope=max(0.0, in_swap.slope))
+    slopes = {name: trend.slope for name, trend in places.items()}
     cma_taken = series.trend(lambda sample: -_sum(sample, "CmaFree"))
-    parts["CMA"] = max(0.0, min(rest, cma_taken.slope))
-    parts["unaccounted"] = rest - parts["CMA"]
-    shares = [Share(name=name, bytes=round(slope)) for name, slope in parts.items()]
-    return _SystemGain(total, tuple(sorted(shares, key=lambda share: -share.bytes)))
+    return _SystemGain(total, shares_of_gain(total.slope, slopes, cma_taken.slope))
 
 
 def _judge_system(series: _Series, gain: _SystemGain) -> tuple[LeakVerdict, list[Finding]]:
@@ -160,7 +206,7 @@ def _judge_system(series: _Series, gain: _SystemGain) -> tuple[LeakVerdict, list
         place = gain.where[0].name
         message = f"Each run leaves {size(total.slope)} behind (± {size(total.spread)}), most of it in: {place}."
         return verdict, [Finding(code="leak", severity="error", message=message, bytes=round(total.slope))]
-    others = series.trend(series.others)
+    others = series.others_gain()
     if verdict == "inconclusive":
         spread = size(total.spread) if total.is_bounded else "any amount"
         message = (
@@ -202,11 +248,21 @@ def _leak(series: _Series, gain: _SystemGain, verdict: LeakVerdict, growth: tupl
     )
 
 
-def _growth_finding(growth: Growth) -> Finding:
-    each = "inference" if growth.work == "inference" else "construct-init-destroy cycle"
-    place = " at ".join(filter(None, (growth.site.function, growth.site.source))) or "an unknown site"
-    message = f"With each {each}, {growth.bytes_each:,.0f} B more is held by {place}."
-    return Finding(code="leak-in-process", severity="error", message=message, bytes=round(growth.bytes_each))
+def _growth_finding(work: str, bytes_each: float, holder: str) -> Finding:
+    each = "inference" if work == "inference" else "construct-init-destroy cycle"
+    message = f"With each {each}, {bytes_each:,.0f} B more is held by {holder}."
+    return Finding(code="leak-in-process", severity="error", message=message, bytes=round(bytes_each))
+
+
+def _growth_findings(growth: Sequence[Growth]) -> Iterator[Finding]:
+    """One for each of the fastest sites, and then one for the rest of each kind of work."""
+    for item in growth[:_MOST_GROWTH_FINDINGS]:
+        place = " at ".join(filter(None, (item.site.function, item.site.source)))
+        yield _growth_finding(item.work, item.bytes_each, place or "the process, at no known site")
+    rest = growth[_MOST_GROWTH_FINDINGS:]
+    for work in dict.fromkeys(item.work for item in rest):
+        rates = [item.bytes_each for item in rest if item.work == work]
+        yield _growth_finding(work, sum(rates), plural(len(rates), "other site"))
 
 
 def _at_exit_finding(sites: Sequence[Site]) -> Finding:
@@ -227,7 +283,7 @@ def judge_leak(result: Result, readings: Sequence[Reading], growth: tuple[Growth
     verdict, findings = _judge_system(series, gain)
     if growth:
         verdict = "leak"
-        findings += map(_growth_finding, growth[:_MOST_GROWTH_FINDINGS])
+        findings += _growth_findings(growth)
     if result.heap and result.heap.at_exit:
         findings.append(_at_exit_finding(result.heap.at_exit))
     boots = {reading.boot_id for reading in readings if reading.kind == "run"}
