@@ -5,26 +5,31 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.leak.growth import growth_by_site
+from devprof.analysis.leak.in_process import unless_repeats_broke_off, with_growth_inside_process
+from devprof.analysis.leak.outputs import with_wrong_outputs
 from devprof.analysis.leak.system import judge_leak
 from devprof.analysis.measurement import analyse_measurement, ran_through
 from devprof.base.deadline import pause
+from devprof.base.files import write_atomically
+from devprof.base.text import log_lines, natural_key
 from devprof.board.execute import BoardProcess
 from devprof.board.sample import take_sample
-from devprof.capture.evidence import Ending, Reading, ReadingKind
-from devprof.capture.folder import ExecutionFolder
-from devprof.capture.hooks import Capture
+from devprof.capture.evidence import Reading, ReadingKind
+from devprof.capture.folder import ExecutionFolder, SavedExecution, Stream
+from devprof.capture.names import Names
+from devprof.engines.dialect import Dialect
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import measure_case
 from devprof.jobs.procedure import Procedure
-from devprof.jobs.ready import Pass, Ready, execute, launch_of, save_evidence, send
+from devprof.jobs.ready import Pass, Ready, SentCase, execute, launch_of, save_evidence, send
 from devprof.model import Finding, Result
 from devprof.runs import store
 from devprof.runs.checkpoint import Checkpoint, read_entries
 
 # The folders of the measured run, of the one that repeats its work inside the process, and of a run that failed.
 _FIRST, _REPEATS, _FAILURE = "first", "repeats", "failure"
-_REPEATED_WORK = ("inference", "cycle")
+# The folder that keeps what each run printed whose output was wrong.
+_WRONG_OUTPUTS = "wrong-outputs"
 _WARM_UP_RUNS = 3
 _IDLE_READINGS = 10
 # The kernel frees a dead process's structures after a grace period.
@@ -45,54 +50,63 @@ def _repeat_inside_process(ready: Ready, first: Result, folder: Path) -> None:
         raise evidence.lost.as_error()
 
 
-def _with_growth_inside_process(first: Result, repeats: ExecutionFolder) -> Result:
-    if not repeats.is_whole:
-        return judge_leak(first, [], ())
-    saved = repeats.load()
-    growth, tested = growth_by_site(Capture.parse(saved.evidence.capture), saved.names)
-    result = judge_leak(first, [], growth)
-    if missing := [work for work in _REPEATED_WORK if work not in tested]:
-        message = f"Repeating the {' and the '.join(missing)} inside one process did not work; see repeats/output.txt."
-        return result.adding(Finding(code="in-process-not-tested", severity="warning", message=message))
-    return result
+def _saved_repeats(folder: Path) -> SavedExecution | None:
+    repeats = ExecutionFolder(folder / _REPEATS)
+    return repeats.load() if repeats.is_whole else None
 
 
-def _verdict(first: Result, readings: Sequence[Reading], failure: ExecutionFolder) -> Result:
+def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> Result:
+    failure = ExecutionFolder(folder / _FAILURE)
     if failure.is_whole:
         done = _finished_runs(readings)
         message = f"That was in run {done + 1} of the leak test; {done} runs are kept for --resume."
         stopped = Finding(code="leak-test-stopped", severity="error", message=message)
         return analyse_execution(failure.load()).adding(stopped)
-    return judge_leak(first, readings, first.leak.in_process if first.leak else ())
+    result = judge_leak(first, readings, first.leak.in_process if first.leak else ())
+    return unless_repeats_broke_off(result, _saved_repeats(folder))
+
+
+def _verdict(first: Result, readings: Sequence[Reading], folder: Path, dialect: Dialect) -> Result:
+    result = _leak_verdict(first, readings, folder)
+    wrong = sorted((folder / _WRONG_OUTPUTS).glob("*.txt"), key=lambda path: natural_key(path.name))
+    if not wrong:
+        return result
+    return with_wrong_outputs(result, [path.stem for path in wrong], log_lines(wrong[0]), dialect)
 
 
 class _Runner:
     """Runs the program again and again with its hooks dormant, and adds one session's readings to the checkpoint."""
 
-    def __init__(self, ready: Ready, runs: int, checkpoint: Checkpoint[Reading], failure: ExecutionFolder) -> None:
-        self._ready, self._runs, self._checkpoint, self._failure = ready, runs, checkpoint, failure
+    def __init__(self, ready: Ready, runs: int, checkpoint: Checkpoint[Reading], folder: Path, first: Result) -> None:
+        self._ready, self._runs, self._checkpoint, self._folder = ready, runs, checkpoint, folder
         self._task = ready.session.task
         self._cases = send(ready, ready.cases[:runs])
-        self._usual_status: int | None = None
+        self._first_status = first.run.exit_status if first.run else None
 
-    def _is_usual(self, ending: Ending) -> bool:
-        """Some harnesses exit with 1 for a wrong output, which is fine if they do so every time."""
-        if self._usual_status is None and ending.exit_status in (0, 1):
-            self._usual_status = ending.exit_status
-        return ending.exit_status is not None and ending.exit_status == self._usual_status
+    def _ended_well(self, result: Result, sent: SentCase) -> bool:
+        """Some harnesses exit with 1 when they have no expected output. Only the measured run could tell that."""
+        if ran_through(result):
+            return True
+        status = result.run.exit_status if result.run else None
+        return not sent.facts.checked and status == self._first_status == 1
 
-    def _run(self, index: int) -> bool:
-        """False if the program failed; its evidence is then saved."""
+    def _run(self, index: int, name: str) -> bool:
+        """False if the program failed; its evidence is then saved. A wrong output is saved, and the test goes on."""
         sent = self._cases[index % len(self._cases)]
-        process = BoardProcess(
-            self._ready.session, launch_of(self._ready, sent, Pass(dormant=True)), self._failure.keep
-        )
-        ending = process.wait(follow=False)
-        if not self._is_usual(ending):
-            self._failure.begin(sent.facts)
-            save_evidence(self._ready, process.collect(ending), self._failure)
+        streams: dict[Stream, bytes] = {}
+        launch = launch_of(self._ready, sent, Pass(dormant=True))
+        process = BoardProcess(self._ready.session, launch, streams.__setitem__)
+        evidence = process.collect(process.wait(follow=False))
+        result = analyse_execution(SavedExecution(sent.facts, evidence, Names()))
+        if not self._ended_well(result, sent):
+            failure = ExecutionFolder(self._folder / _FAILURE)
+            failure.begin(sent.facts)
+            for stream, data in streams.items():
+                failure.keep(stream, data)
+            save_evidence(self._ready, evidence, failure)
             return False
-        process.clear()
+        if result.run and result.run.output_check == "failed":
+            write_atomically(self._folder / _WRONG_OUTPUTS / f"{name}.txt", evidence.output.encode(), durable=True)
         pause(_SETTLE_SECONDS)
         return True
 
@@ -112,8 +126,8 @@ class _Runner:
         done = _finished_runs(self._checkpoint.entries)
         self._task.stage("run", "warming up")
         started = time.monotonic()
-        for _ in range(_WARM_UP_RUNS):
-            if not self._run(done):
+        for number in range(1, _WARM_UP_RUNS + 1):
+            if not self._run(done, f"warm-up-{number}"):
                 return
         if not any(reading.kind == "start" for reading in self._checkpoint.entries):
             self._watch_idle_board(min((time.monotonic() - started) / _WARM_UP_RUNS, 1))
@@ -121,7 +135,7 @@ class _Runner:
         self._task.stage("run", f"running {self._runs} times")
         for index in range(done, self._runs):
             self._task.advance(index, self._runs, "runs")
-            if not self._run(index):
+            if not self._run(index, f"run-{index + 1}"):
                 return
             self._read("run")
 
@@ -137,8 +151,7 @@ class LeakTest(Procedure):
 
     def perform(self, ready: Ready, folder: Path) -> Result:
         checkpoint = open_checkpoint(ready, folder, Reading, folder / _FIRST)
-        failure = ExecutionFolder(folder / _FAILURE)
-        failure.clear()
+        ExecutionFolder(folder / _FAILURE).clear()
         first = store.saved_result(folder / _FIRST)
         if first is None:
             first = measure_case(ready, ready.cases[0], folder / _FIRST, "measuring one run", suggest_deep=False)
@@ -146,11 +159,11 @@ class LeakTest(Procedure):
                 return first
             if first.debug_info is not None:  # only a program that devprof built can repeat its work
                 _repeat_inside_process(ready, first, folder / _REPEATS)
-            first = _with_growth_inside_process(first, ExecutionFolder(folder / _REPEATS))
+            first = with_growth_inside_process(first, _saved_repeats(folder))
             store.save_result(folder / _FIRST, first)
         if _finished_runs(checkpoint.entries) < self._runs:
-            _Runner(ready, self._runs, checkpoint, failure).run_the_rest()
-        return _verdict(first, checkpoint.entries, failure)
+            _Runner(ready, self._runs, checkpoint, folder, first).run_the_rest()
+        return _verdict(first, checkpoint.entries, folder, ready.facts.dialect)
 
     def conclude(self, folder: Path) -> Result | None:
         if not ExecutionFolder(folder / _FIRST).is_whole:
@@ -158,5 +171,6 @@ class LeakTest(Procedure):
         first = analyse_measurement(folder / _FIRST, suggest_deep=False)
         if not ran_through(first):
             return first
-        first = _with_growth_inside_process(first, ExecutionFolder(folder / _REPEATS))
-        return _verdict(first, read_entries(folder, Reading), ExecutionFolder(folder / _FAILURE))
+        first = with_growth_inside_process(first, _saved_repeats(folder))
+        dialect = ExecutionFolder(folder / _FIRST).load().facts.dialect
+        return _verdict(first, read_entries(folder, Reading), folder, dialect)

@@ -7,21 +7,23 @@ struct range {
   uintptr_t start, end;
   /* 0 for a mapping that was there before the program's first allocation. */
   uintptr_t site;
+  /* A file's mapping is followed only while the leak test repeats the work, and only for that test. */
+  bool of_file;
 };
 static struct dp_region ranges;
 static size_t range_count;
 static uint64_t mapped, mapped_peak;
 
-static void append(uintptr_t start, uintptr_t end, uintptr_t site) {
+static void append(uintptr_t start, uintptr_t end, uintptr_t site, bool of_file) {
   if (!dp_region_reserve(&ranges, (range_count + 1) * sizeof(struct range))) return;
-  ((struct range *)ranges.base)[range_count++] = (struct range){start, end, site};
-  if (site) mapped += end - start;
+  ((struct range *)ranges.base)[range_count++] = (struct range){start, end, site, of_file};
+  if (site && !of_file) mapped += end - start;
   if (mapped > mapped_peak) mapped_peak = mapped;
 }
 
-/* Forgets [start, end), and returns the site of a range that it overlapped, or 0. */
-static uintptr_t cut(uintptr_t start, uintptr_t end) {
-  uintptr_t site = 0;
+/* Forgets [start, end), and returns a range of the program's that it overlapped, or one whose site is 0. */
+static struct range cut(uintptr_t start, uintptr_t end) {
+  struct range overlapped = {0, 0, 0, false};
   for (size_t i = 0; i < range_count;) {
     struct range *list = ranges.base, old = list[i];
     if (old.end <= start || old.start >= end) {
@@ -29,11 +31,12 @@ static uintptr_t cut(uintptr_t start, uintptr_t end) {
       continue;
     }
     list[i] = list[--range_count];
-    if (old.site) mapped -= old.end - old.start, site = old.site;
-    if (old.start < start) append(old.start, start, old.site);
-    if (old.end > end) append(end, old.end, old.site);
+    if (old.site) overlapped = old;
+    if (old.site && !old.of_file) mapped -= old.end - old.start;
+    if (old.start < start) append(old.start, start, old.site, old.of_file);
+    if (old.end > end) append(end, old.end, old.site, old.of_file);
   }
-  return site;
+  return overlapped;
 }
 
 void dp_mappings_start(void) {
@@ -44,13 +47,14 @@ void dp_mappings_start(void) {
     for (const char *at = line; *at; at++) named |= *at == '/' || *at == '[';
     uintptr_t start = (uintptr_t)dp_parse(&line, 16);
     line++;
-    if (!named) append(start, (uintptr_t)dp_parse(&line, 16), 0);
+    if (!named) append(start, (uintptr_t)dp_parse(&line, 16), 0, false);
   }
 }
 
 void dp_mappings_write(struct dp_out *out) {
   for (size_t i = 0; i < range_count; i++) {
     const struct range *range = (struct range *)ranges.base + i;
+    if (range->of_file) continue;
     dp_begin(out, "range");
     dp_text(out, "owner", range->site ? "program" : "loader");
     dp_address(out, "start", range->start);
@@ -58,6 +62,35 @@ void dp_mappings_write(struct dp_out *out) {
     dp_end(out);
   }
 }
+
+#ifndef DP_PRELOAD
+static bool is_first_of_its_site(size_t index) {
+  const struct range *list = ranges.base;
+  for (size_t i = 0; i < index; i++)
+    if (list[i].site == list[index].site) return false;
+  return true;
+}
+
+void dp_mappings_write_sites(struct dp_out *out) {
+  const struct range *list = ranges.base;
+  for (size_t first = 0; first < range_count; first++) {
+    if (!list[first].site || !is_first_of_its_site(first)) continue;
+    uint64_t bytes = 0, count = 0;
+    for (size_t i = first; i < range_count; i++) {
+      if (list[i].site != list[first].site) continue;
+      bytes += list[i].end - list[i].start;
+      count++;
+    }
+    dp_begin(out, "site");
+    dp_text(out, "moment", "mapped");
+    dp_address(out, "caller", list[first].site);
+    dp_number(out, "bytes", bytes);
+    dp_number(out, "blocks", count);
+    dp_number(out, "new", 0);
+    dp_end(out);
+  }
+}
+#endif
 
 void dp_mappings_write_code(struct dp_out *out) {
   dp_lines_open("/proc/self/maps");
@@ -120,7 +153,8 @@ static uintptr_t map(call real, uintptr_t site, WORDS) {
   uintptr_t start = real(PASS);
   if (start != (uintptr_t)MAP_FAILED && dp_enter()) {
     cut(start, page_end(start, b));
-    if (d & MAP_ANONYMOUS) append(start, page_end(start, b), site);
+    bool of_file = !(d & MAP_ANONYMOUS);
+    if (!of_file || dp_session.repeating) append(start, page_end(start, b), site, of_file);
     dp_leave();
   }
   return start;
@@ -145,8 +179,10 @@ HOOK(mremap) {
   if (c < b) before_release();
   if (!dp_enter()) return real(PASS);
   uintptr_t start = real(PASS);
-  uintptr_t site = start == (uintptr_t)MAP_FAILED ? 0 : cut(a, page_end(a, b));
-  if (site) append(start, page_end(start, c), site);
+  if (start != (uintptr_t)MAP_FAILED) {
+    struct range moved = cut(a, page_end(a, b));
+    if (moved.site) append(start, page_end(start, c), moved.site, moved.of_file);
+  }
   dp_leave();
   return start;
 }

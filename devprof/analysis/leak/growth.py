@@ -1,5 +1,6 @@
-"""Finds the allocation sites whose live heap grows as the same work is repeated inside one process."""
+"""Finds the sites whose live heap or mappings grow as the same work is repeated inside one process."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,12 +8,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.sites import SiteNamer
+from devprof.base.units import KIB
 from devprof.capture.hooks import Capture
 from devprof.capture.names import Names
 from devprof.capture.records import CheckpointRecord, CodeRecord, FrameRecord, SiteRecord
-from devprof.model import Growth
+from devprof.model import Growth, Site
 
 _CENSUSES_FOR_EACH_WORK = 3
+# The moments of a census's records: heap blocks, and calls of mmap.
+_MOMENTS = ("checkpoint", "mapped")
+# A process that gains less with each repeat may only be settling into its allocator's free space.
+_LEAST_PROCESS_GAIN = 4 * KIB
 
 
 class InProcessGrowth(NamedTuple):
@@ -23,10 +29,14 @@ class InProcessGrowth(NamedTuple):
 
 
 class _Census(NamedTuple):
-    """The sites that hold memory once the work has been `done` so many times, by caller or stack number."""
+    """The sites that hold memory at a checkpoint, by caller or stack number."""
 
-    done: int
+    checkpoint: CheckpointRecord
     sites: dict[int, SiteRecord]
+
+    @property
+    def done(self) -> int:
+        return self.checkpoint.done
 
     def held_by(self, site: int) -> int:
         return self.sites[site].bytes if site in self.sites else 0
@@ -56,8 +66,8 @@ def _censuses_by_work(capture: Capture) -> dict[str, list[_Census]]:
     for record in capture.in_order:
         if isinstance(record, CheckpointRecord):
             sites = {}
-            by_work[record.work].append(_Census(record.done, sites))
-        elif isinstance(record, SiteRecord) and record.moment == "checkpoint":
+            by_work[record.work].append(_Census(record, sites))
+        elif isinstance(record, SiteRecord) and record.moment in _MOMENTS:
             sites[record.caller] = record
     return {
         work: censuses
@@ -87,6 +97,27 @@ def _gains(censuses: list[_Census], stacks: _Stacks) -> Iterator[_Gain]:
             yield _Gain(each * change / sum(gained.values()), last.sites[site])
 
 
+def _grows_steadily(censuses: list[_Census], sizes: list[int | None]) -> bool:
+    """Whether the sizes rise at much the same rate from each census to the next, and not in one step."""
+    rates = []
+    for (earlier, before), (later, after) in itertools.pairwise(zip(censuses, sizes, strict=True)):
+        if before is None or after is None or later.done <= earlier.done:
+            return False
+        rates.append((after - before) / (later.done - earlier.done))
+    return min(rates) >= max(_LEAST_PROCESS_GAIN, max(rates) / 2)
+
+
+def _growth_past_the_hooks(work: str, censuses: list[_Census]) -> Growth | None:
+    """What the kernel saw the process gain. Its address space must grow too: filling a buffer bit by bit is no leak."""
+    resident = [census.checkpoint.resident for census in censuses]
+    virtual = [census.checkpoint.virtual for census in censuses]
+    if not (_grows_steadily(censuses, resident) and _grows_steadily(censuses, virtual)):
+        return None
+    gained = (resident[-1] or 0) - (resident[0] or 0)
+    nowhere = Site(function=None, source=None, module=None, bytes=gained, blocks=0)
+    return Growth(work=work, bytes_each=round(gained / (censuses[-1].done - censuses[0].done)), site=nowhere)
+
+
 def growth_by_site(capture: Capture, names: Names) -> InProcessGrowth:
     """A site must grow between each two of three censuses, which a cache that fills once does not."""
     by_work, stacks = _censuses_by_work(capture), _Stacks(capture)
@@ -100,5 +131,10 @@ def growth_by_site(capture: Capture, names: Names) -> InProcessGrowth:
                 each += earlier.bytes_each
                 site = replace(site, bytes=site.bytes + earlier.site.bytes, blocks=site.blocks + earlier.site.blocks)
             by_line[line] = Growth(work=work, bytes_each=round(each, 6), site=site)
-    fastest_first = sorted(by_line.values(), key=lambda growth: -growth.bytes_each)
+    found = list(by_line.values())
+    for work, censuses in by_work.items():
+        has_a_site = any(growth.work == work for growth in found)
+        if not has_a_site and (unplaced := _growth_past_the_hooks(work, censuses)):
+            found.append(unplaced)
+    fastest_first = sorted(found, key=lambda growth: -growth.bytes_each)
     return InProcessGrowth(tuple(fastest_first), set(by_work))

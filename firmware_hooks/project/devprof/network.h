@@ -30,7 +30,7 @@ int devprof_net_unchecked(void);
 
 /* How often the leak test wants the work repeated. Non-zero only once. */
 unsigned devprof_net_repeats(void);
-/* Records the heap by site after `done` repeats of `work`; NULL ends the repeats. */
+/* Records the heap and the mappings by site after `done` repeats of `work`; NULL ends the repeats. */
 void devprof_net_checkpoint(const char *work, unsigned done);
 
 #ifdef __cplusplus
