@@ -2,17 +2,40 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.measurement import ran_through
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import touched_in_either
 from devprof.base.text import listing
-from devprof.base.units import plural
-from devprof.model import Buffer, Finding, InputResult, Result
+from devprof.base.units import plural, size
+from devprof.model import BudgetOn, Buffer, Finding, InputResult, JobMemory, Result
 
 # Gives the whole result of the input with this index. There may be too many to hold at once.
 Loader = Callable[[int], Result]
+
+
+class _Peaks(NamedTuple):
+    """One input's peaks, under the names of what a budget can be on. `rss` is the whole job's, with its swap."""
+
+    rss: int | None
+    anonymous: int | None
+    heap: int | None
+
+
+class _Standing(NamedTuple):
+    """What decides whether an input is the worst case. The higher its `gravity`, the worse its verdict."""
+
+    gravity: int
+    peaks: _Peaks
+
+
+def _job_peak(result: Result) -> int | None:
+    if result.job is None or result.job.rss_bytes is None:
+        return None
+    return result.job.rss_bytes + (result.job.swap_bytes or 0)
 
 
 def summarise_input(name: str, result: Result) -> InputResult:
@@ -22,11 +45,75 @@ def summarise_input(name: str, result: Result) -> InputResult:
         output_check=result.run.output_check if result.run else "not-checked",
         heap_peak_bytes=result.heap.peak_bytes if result.heap else None,
         rss_peak_bytes=result.rss.peak_bytes if result.rss else None,
+        job_peak_bytes=_job_peak(result),
     )
 
 
-def _badness(entry: InputResult) -> tuple[bool, int, int]:
-    return entry.status == "out-of-memory", entry.rss_peak_bytes or 0, entry.heap_peak_bytes or 0
+def _first_known(*figures: int | None) -> int | None:
+    return next((figure for figure in figures if figure is not None), None)
+
+
+def _gravity(result: Result) -> int:
+    """An input that broke off has no verdict to give, and is reported with the errors."""
+    verdict = result.fit.verdict if result.fit else "unknown"
+    if result.status == "out-of-memory":
+        return 3
+    if verdict == "does-not-fit":
+        return 2
+    if verdict == "unknown" and ran_through(result):
+        return 1
+    return 0
+
+
+def _standing(entry: InputResult, result: Result) -> _Standing:
+    """A result that an earlier release saved has no whole job, and stands with its first process."""
+    job = result.job or JobMemory()
+    peaks = _Peaks(
+        rss=_first_known(entry.job_peak_bytes, entry.rss_peak_bytes),
+        anonymous=_first_known(job.anonymous_bytes, result.rss.anonymous_bytes if result.rss else None),
+        heap=_first_known(job.heap_bytes, entry.heap_peak_bytes),
+    )
+    return _Standing(_gravity(result), peaks)
+
+
+def _worst(standings: Sequence[_Standing], judged_by: BudgetOn) -> int:
+    def badness(index: int) -> tuple[int, ...]:
+        gravity, peaks = standings[index]
+        return gravity, getattr(peaks, judged_by) or 0, peaks.rss or 0, peaks.heap or 0
+
+    return max(range(len(standings)), key=badness)
+
+
+def _highest(figures: Sequence[int | None], worst: int) -> int:
+    """The input with the highest figure; of equal ones, the worst case."""
+    return max(range(len(figures)), key=lambda index: (figures[index] or 0, index == worst))
+
+
+def _with_highest_peaks(
+    result: Result, entries: Sequence[InputResult], peaks: Sequence[_Peaks], worst: int, load: Loader
+) -> Result:
+    """The worst case with each peak from the input that has the highest, and a finding that says which that is."""
+    of_rss = _highest([each.rss for each in peaks], worst)
+    of_anonymous = _highest([each.anonymous for each in peaks], worst)
+    of_heap = _highest([each.heap for each in peaks], worst)
+    resident, allocated = load(of_rss), load(of_heap)
+    job = resident.job
+    if job:
+        heap_bytes = allocated.job.heap_bytes if allocated.job else None
+        job = replace(job, anonymous_bytes=peaks[of_anonymous].anonymous, heap_bytes=heap_bytes)
+    result = replace(result, rss=resident.rss, processes=resident.processes, job=job, heap=allocated.heap)
+
+    worst_of = f"{entries[worst].name}, the worst case of {plural(len(entries), 'input')}"
+    if of_rss == of_anonymous == of_heap == worst:
+        return result.adding(Finding(code="worst-case", message=f"These are the figures of {worst_of}."))
+    highest = [
+        ("RSS", of_rss, peaks[of_rss].rss),
+        ("anonymous memory", of_anonymous, peaks[of_anonymous].anonymous),
+        ("the heap", of_heap, peaks[of_heap].heap),
+    ]
+    sources = [f"{what} with {entries[index].name} ({size(peak)})" for what, index, peak in highest if peak is not None]
+    message = f"The verdict is that of {worst_of}. Each peak is the highest of any input: {listing(sources)}."
+    return result.adding(Finding(code="worst-case", message=message))
 
 
 def _touched_by_any_input(worst: int, count: int, load: Loader) -> tuple[Buffer, ...]:
@@ -41,10 +128,11 @@ def _touched_by_any_input(worst: int, count: int, load: Loader) -> tuple[Buffer,
     return buffers
 
 
-def _with_errors_of_all(result: Result, entries: Sequence[InputResult], load: Loader) -> Result:
+def _with_errors_of_all(result: Result, entries: Sequence[InputResult], worst: int, load: Loader) -> Result:
     """One finding for each kind of error, which names the inputs that had it, in place of the worst case's own."""
     names: dict[str, list[str]] = defaultdict(list)
-    first_of_kind: dict[str, Finding] = {}
+    # For each kind, the input that is quoted and its finding: the worst case if it had one, or else the first.
+    quoted: dict[str, tuple[str, Finding]] = {}
     gravest = (result.exit_code, result.status)
     for index, entry in enumerate(entries):
         if entry.status == "ok":
@@ -52,27 +140,26 @@ def _with_errors_of_all(result: Result, entries: Sequence[InputResult], load: Lo
         failed = load(index)
         gravest = max(gravest, (failed.exit_code, failed.status))
         for finding in failed.findings:
-            if finding.severity == "error":
-                names[finding.code].append(entry.name)
-                first_of_kind.setdefault(finding.code, finding)
+            if finding.severity != "error":
+                continue
+            names[finding.code].append(entry.name)
+            if index == worst or finding.code not in quoted:
+                quoted[finding.code] = entry.name, finding
     findings = [finding for finding in result.findings if finding.severity != "error"]
     summaries = []
-    for code, finding in first_of_kind.items():
+    for code, (name, finding) in quoted.items():
         which = f"{plural(len(names[code]), 'input')} of {len(entries)} ({listing(names[code])})"
-        summaries.append(replace(finding, message=f"{which}. For {names[code][0]}: {finding.message}"))
+        summaries.append(replace(finding, message=f"{which}. For {name}: {finding.message}"))
     return replace(result, status=gravest[1], findings=tuple(findings)).adding(*summaries)
 
 
-def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool) -> Result:
-    indexes = range(len(entries))
-    worst = max(indexes, key=lambda index: _badness(entries[index]))
-    largest_heap = max(indexes, key=lambda index: entries[index].heap_peak_bytes or 0)
+def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool, judged_by: BudgetOn = "rss") -> Result:
+    """The verdict is that of the input with the gravest one; of those, the highest in the figure `judged_by`."""
+    standings = [_standing(entry, load(index)) for index, entry in enumerate(entries)]
+    worst = _worst(standings, judged_by)
     # Each input's transfer includes that of the inputs before it.
-    result = replace(
-        load(worst), heap=load(largest_heap).heap, inputs=tuple(entries), transfer=load(indexes[-1]).transfer
-    )
+    result = replace(load(worst), inputs=tuple(entries), transfer=load(len(entries) - 1).transfer)
     if deep:
         result = replace(result, buffers=_touched_by_any_input(worst, len(entries), load))
-    result = with_savings(_with_errors_of_all(result, entries, load))
-    note = f"These are the figures of {entries[worst].name}, the worst case of {plural(len(entries), 'input')}."
-    return result.adding(Finding(code="worst-case", message=note))
+    result = with_savings(_with_errors_of_all(result, entries, worst, load))
+    return _with_highest_peaks(result, entries, [standing.peaks for standing in standings], worst, load)

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from devprof.analysis.sweep import summarise_input, worst_case
 from devprof.base.text import slug
+from devprof.capture.facts import Facts
+from devprof.capture.folder import ExecutionFolder
 from devprof.errors import DevprofError, InputError
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import Measurement, measure_case
 from devprof.jobs.procedure import Procedure
 from devprof.jobs.ready import Ready, failure
-from devprof.model import InputResult, Result
+from devprof.model import BudgetOn, InputResult, Result
 from devprof.runs import store
 from devprof.runs.checkpoint import read_entries
 
@@ -26,6 +28,10 @@ def _saved_result(folder: Path) -> Result:
     if result := store.saved_result(folder):
         return result
     raise InputError(f"{folder} has lost its result.", "Start a new run without --resume.")
+
+
+def _judged_by(facts: Facts) -> BudgetOn:
+    return "rss" if facts.budget is None else facts.budget_on
 
 
 class Sweep(Procedure):
@@ -51,13 +57,13 @@ class Sweep(Procedure):
             store.save_result(place, result)
             checkpoint.append(summarise_input(case.name, result))
             ready = dataclasses.replace(ready, facts=replace(ready.facts, transfer=result.transfer))
-        return self._worst_of_saved(folder, checkpoint.entries)
+        return self._worst_of_saved(folder, checkpoint.entries, ready.facts)
 
-    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult]) -> Result:
+    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult], facts: Facts) -> Result:
         def load(index: int) -> Result:
             return _saved_result(_input_folder(folder, index, entries[index].name))
 
-        return worst_case(entries, load, deep=self._deep)
+        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(facts))
 
     def conclude(self, folder: Path) -> Result | None:
         names = [entry.name for entry in read_entries(folder, InputResult)]
@@ -69,4 +75,6 @@ class Sweep(Procedure):
             return Measurement().conclude(place) or _saved_result(place)
 
         entries = [summarise_input(name, load(index)) for index, name in enumerate(names)]
-        return worst_case(entries, load, deep=self._deep)
+        last = ExecutionFolder(_input_folder(folder, len(names) - 1, names[-1]))
+        facts = last.load().facts if last.is_whole else Facts()  # an earlier release kept none
+        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(facts))

@@ -1,0 +1,65 @@
+"""Which input of a sweep gives the verdict, and which each peak."""
+
+from support.evidence import finding_of
+
+from devprof.analysis.sweep import summarise_input, worst_case
+from devprof.model import Finding, Fit, Heap, JobMemory, Result, Rss
+
+MIB = 1 << 20
+
+
+def measured(*, first=1, job=None, swap=0, anonymous=1, heap=1, verdict="fits", margin=0):
+    """Sizes are MiB. `margin` only marks whose verdict it is."""
+    whole = None
+    if job is not None:
+        whole = JobMemory(
+            rss_bytes=job * MIB, swap_bytes=swap * MIB, anonymous_bytes=anonymous * MIB, heap_bytes=heap * MIB
+        )
+    fit = Fit(verdict=verdict, needed_bytes=0, available_bytes=0, margin_bytes=margin, basis="measured", limit="")
+    return Result(rss=Rss(peak_bytes=first * MIB, source="smaps"), heap=Heap(peak_bytes=heap * MIB), job=whole, fit=fit)
+
+
+def swept(judged_by="rss", **results):
+    entries = [summarise_input(name, result) for name, result in results.items()]
+    return worst_case(entries, list(results.values()).__getitem__, deep=False, judged_by=judged_by)
+
+
+THREE = {
+    "wide": measured(job=30, anonymous=5, heap=2, margin=1),
+    "deep": measured(job=20, anonymous=18, heap=3, margin=2),
+    "sparse": measured(job=10, anonymous=4, heap=50, margin=3),
+}
+
+
+def test_the_worst_case_goes_by_the_whole_job_and_its_swap():
+    result = swept(large=measured(first=20, job=20, margin=1), forks=measured(first=2, job=15, swap=10, margin=2))
+    assert [entry.job_peak_bytes for entry in result.inputs] == [20 * MIB, 25 * MIB]
+    assert result.fit.margin_bytes == 2 and "figures of forks" in finding_of(result, "worst-case").message
+
+
+def test_results_that_an_earlier_release_saved_go_by_their_first_process():
+    assert swept(small=measured(first=2, margin=1), large=measured(first=9, margin=2)).fit.margin_bytes == 2
+
+
+def test_the_verdict_follows_the_budgets_figure_and_each_peak_is_named_with_its_input():
+    for judged_by, margin in (("rss", 1), ("anonymous", 2), ("heap", 3)):
+        result = swept(judged_by, **THREE)
+        assert result.fit.margin_bytes == margin
+        job = result.job
+        assert (job.rss_bytes, job.anonymous_bytes, job.heap_bytes) == (30 * MIB, 18 * MIB, 50 * MIB)
+        message = finding_of(result, "worst-case").message
+        assert all(words in message for words in ("RSS with wide", "memory with deep", "heap with sparse"))
+
+
+def test_an_input_that_does_not_fit_or_was_not_measured_is_not_hidden_by_a_larger_one():
+    for verdict in ("does-not-fit", "unknown"):
+        assert swept("heap", **THREE, odd=measured(job=1, verdict=verdict)).fit.verdict == verdict
+
+
+def test_the_excess_that_is_quoted_is_the_worst():
+    def over(job):
+        excess = Finding(code="over-budget", severity="error", message="Over.", bytes=job - 5)
+        return measured(job=job, verdict="does-not-fit").adding(excess)
+
+    found = finding_of(swept(slightly=over(6), far=over(40)), "over-budget")
+    assert found.bytes == 35 and "2 inputs of 2" in found.message and "For far" in found.message
