@@ -9,7 +9,7 @@ from devprof import __version__
 from devprof.jobs.kinds import procedure_for
 from devprof.model import Finding, Result, Run
 from devprof.runs import store
-from devprof.runs.gate import review_again
+from devprof.runs.gate import review_again, sum_up_again
 from devprof.runs.request import Job
 
 _AS_SAVED = Finding(
@@ -32,4 +32,5 @@ def analyse_run(path: Path) -> Run:
     for job in manifest.jobs:
         if saved := store.saved_result(path / job.folder):
             results.append(_analyse_job(manifest, job, path / job.folder, saved))
-    return replace(run, devprof=__version__, run_dir=os.path.abspath(path), results=tuple(results))
+    run = replace(run, devprof=__version__, run_dir=os.path.abspath(path), results=tuple(results))
+    return sum_up_again(manifest, run, path)

@@ -71,6 +71,13 @@ def _repeated_request(given: Request, saved: Request) -> Request:
     given = replace(given, runs=given.runs or saved.runs)
     if not procedure_for(saved).iterates and replace(given, timeout=saved.timeout) != saved:
         raise ResumeRefused("The options differ from those with which this run began.", "Give --resume alone.")
+    if given.budget is None:
+        given = replace(given, budget=saved.budget, budget_on=saved.budget_on)
+    if (given.budget, given.budget_on) != (saved.budget, saved.budget_on):
+        raise ResumeRefused(
+            "The budget differs from the one that the finished runs were held against.",
+            "Give --resume alone, or start a new run.",
+        )
     if bool(saved.inputs) != bool(given.inputs):
         raise ResumeRefused("The inputs differ from those with which this run began.", "Give --resume alone.")
     return given
@@ -106,7 +113,9 @@ def _farm_manifest(plan_path: Path) -> store.Manifest:
 def _run_farm(folder: store.RunFolder, gate: GrowthGate, progress: Progress) -> Run:
     from devprof.report.write import write_all
 
-    run = Scheduler(folder, progress, gate.review).run()
+    gate.keep_baseline(folder.path)
+    run = gate.sum_up(Scheduler(folder, progress, gate.review).run())
+    folder.save(run)
     write_all(run, folder.path / "reports")
     return run
 
@@ -129,4 +138,4 @@ def resume_farm(path: Path, plan_path: Path | None, progress: Progress) -> Run:
         if planned:
             folder.manifest = replace(folder.manifest, baseline=planned.baseline, max_growth=planned.max_growth)
             folder.save_manifest()
-        return _run_farm(folder, GrowthGate(folder.manifest), progress)
+        return _run_farm(folder, GrowthGate(folder.manifest, folder.path), progress)
