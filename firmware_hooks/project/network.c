@@ -125,24 +125,29 @@ unsigned devprof_net_repeats(void) {
 }
 
 /* The kernel's own count shows what passes no hook: brk, threads' stacks, shmat and raw system calls. */
-static void write_process_size(struct dp_out *out) {
+static bool read_process_size(uint64_t *virtual, uint64_t *resident) {
   struct dp_rss rss;
   uint64_t virtual_kib, swapped_kib;
-  if (dp_session.emulated || !dp_read_rss(0, &rss)) return;
-  if (!dp_sum_field("/proc/self/status", "VmSize:", &virtual_kib)) return;
+  if (dp_session.emulated || !dp_read_rss(0, &rss)) return false;
+  if (!dp_sum_field("/proc/self/status", "VmSize:", &virtual_kib)) return false;
   dp_sum_field("/proc/self/status", "VmSwap:", &swapped_kib);
-  dp_number(out, "virtual", virtual_kib * 1024);
-  dp_number(out, "resident", rss.total + swapped_kib * 1024);
+  *virtual = virtual_kib * 1024;
+  *resident = rss.total + swapped_kib * 1024;
+  return true;
 }
 
 void devprof_net_checkpoint(const char *work, unsigned done) {
   if (!dp_enter()) return;
   dp_session.repeating = work != NULL;
   if (work) {
+    uint64_t virtual, resident;
     dp_begin(&dp_session.out, "checkpoint");
     dp_text(&dp_session.out, "work", work);
     dp_number(&dp_session.out, "done", done);
-    write_process_size(&dp_session.out);
+    if (read_process_size(&virtual, &resident)) {
+      dp_number(&dp_session.out, "virtual", virtual);
+      dp_number(&dp_session.out, "resident", resident);
+    }
     dp_end(&dp_session.out);
     dp_census_sites(&dp_session.out, "checkpoint");
     dp_mappings_write_sites(&dp_session.out);
