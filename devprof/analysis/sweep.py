@@ -84,9 +84,9 @@ def _worst(standings: Sequence[_Standing], judged_by: BudgetOn) -> int:
     return max(range(len(standings)), key=badness)
 
 
-def _highest(figures: Sequence[int | None], worst: int) -> int:
-    """The input with the highest figure; of equal ones, the worst case."""
-    return max(range(len(figures)), key=lambda index: (figures[index] or 0, index == worst))
+def _highest(figures: Sequence[int | None], preferred: int) -> int:
+    """The input with the highest figure; of equal ones, the `preferred` one, or else the first."""
+    return max(range(len(figures)), key=lambda index: (figures[index] or 0, index == preferred))
 
 
 def _with_highest_peaks(
@@ -95,7 +95,8 @@ def _with_highest_peaks(
     """The worst case with each peak from the input that has the highest, and a finding that says which that is."""
     of_rss = _highest([each.rss for each in peaks], worst)
     of_anonymous = _highest([each.anonymous for each in peaks], worst)
-    of_heap = _highest([each.heap for each in peaks], worst)
+    # Of equal heaps the first, so that a stored sweep keeps its figures when it is analysed again.
+    of_heap = _highest([each.heap for each in peaks], 0)
     resident, allocated = load(of_rss), load(of_heap)
     job = resident.job
     if job:

@@ -32,7 +32,7 @@ THREE = {
 
 
 def test_the_worst_case_goes_by_the_whole_job_and_its_swap():
-    result = swept(large=measured(first=20, job=20, margin=1), forks=measured(first=2, job=15, swap=10, margin=2))
+    result = swept(large=measured(first=20, job=20, margin=1), forks=measured(job=15, swap=10, heap=2, margin=2))
     assert [entry.job_peak_bytes for entry in result.inputs] == [20 * MIB, 25 * MIB]
     assert result.fit.margin_bytes == 2 and "figures of forks" in finding_of(result, "worst-case").message
 
