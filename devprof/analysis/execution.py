@@ -7,7 +7,7 @@ from devprof.analysis.heap import with_sites
 from devprof.analysis.job import job_memory
 from devprof.analysis.rss import read_rss
 from devprof.analysis.sites import SiteNamer
-from devprof.analysis.transcript import Transcript, read_transcript
+from devprof.analysis.transcript import Transcript, transcript_of
 from devprof.analysis.witnesses import reconcile
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending, Evidence
@@ -87,7 +87,7 @@ def _status_is_a_verdict(ending: Ending, facts: Facts, transcript: Transcript, c
     """Some harnesses exit with 1 to say that the output was wrong, which is no crash."""
     if ending.exit_status != 1:
         return False
-    return transcript.output_check is not None or (not facts.checked and capture.finished("run"))
+    return transcript.output_check == "failed" or (not facts.checked and capture.finished("run"))
 
 
 def _expected_bytes(result: Result) -> int:
@@ -98,7 +98,7 @@ def _expected_bytes(result: Result) -> int:
 
 def analyse_execution(saved: SavedExecution) -> Result:
     facts, evidence, names = saved
-    transcript = read_transcript(evidence.output.splitlines(), facts.dialect)
+    transcript = transcript_of(evidence, facts.dialect)
     capture, snapshot = Capture.parse(evidence.capture), Snapshot.parse(evidence.snapshot)
     namer = SiteNamer([*snapshot.all(CodeRecord), *capture.all(CodeRecord)], names)
     intact = not (evidence.lost or evidence.disk_full or capture.all(MalformedRecord))

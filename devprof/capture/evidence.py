@@ -66,6 +66,8 @@ class Sample(Value, frozen=True, kw_only=True):
     strays: int = 0
     stray_bytes: int = 0
     own_bytes: int = 0
+    # The RAM in which zram holds what was swapped out.
+    compressed_bytes: int = 0
 
 
 ReadingKind = Literal["idle-start", "idle", "start", "run"]

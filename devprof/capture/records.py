@@ -187,7 +187,7 @@ class CodeRecord(Record, frozen=True, kw_only=True, tag="code"):
 
 
 class SiteRecord(Record, frozen=True, kw_only=True, tag="site"):
-    """The live blocks of one caller. `moment` is peak, exit or checkpoint."""
+    """The live blocks of one caller. `moment` is peak, exit or checkpoint; or mapped, for a checkpoint's mappings."""
 
     moment: str
     caller: int
@@ -204,10 +204,15 @@ class FrameRecord(Record, frozen=True, kw_only=True, tag="frame"):
 
 
 class CheckpointRecord(Record, frozen=True, kw_only=True, tag="checkpoint"):
-    """`work` has been repeated `done` times. The sites of that moment follow."""
+    """`work` has been repeated `done` times. The sites of that moment follow.
+
+    `virtual` is the process's address space and `resident` its RSS plus swap, if the kernel's figures could be read.
+    """
 
     work: str
     done: int
+    virtual: int | None = None
+    resident: int | None = None
 
 
 # ---- The debug-info string

@@ -15,7 +15,6 @@ from devprof.board.session import Session
 from devprof.board.stage import Staged, Stager, UserData
 from devprof.build.toolchain import find_toolchain
 from devprof.capture.facts import Facts
-from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Case, InstalledProgram, Machine, Network, Program
 from devprof.engines.plain import open_installed
@@ -41,7 +40,9 @@ def open_request(request: Request) -> Network:
     if request.estimate_file:
         network = dataclasses.replace(network, estimator=StatedEstimator(Path(request.estimate_file)))
     if request.announce_pattern:
-        dialect = Dialect(announcement=request.announce_pattern, unit=request.announce_unit)
+        dialect = network.dialect.announcing(
+            request.announce_pattern, request.announce_unit, summed=request.announce_sum
+        )
         network = dataclasses.replace(network, dialect=dialect)
     return network
 

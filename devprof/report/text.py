@@ -136,6 +136,10 @@ def _errors(run: Run, style: Style) -> Iterator[str]:
     for result in run.results:
         for finding in summary.errors(result):
             yield f"{style(summary.title(result), 'bad')}: {plain(finding.message)}"
+    for result in run.results:
+        for finding in result.findings:
+            if finding.code == "not-compared":
+                yield style(plain(finding.message, len(finding.message)), "unsure")
 
 
 def _where_saved(run: Run, style: Style) -> str:

@@ -22,16 +22,19 @@ def _capitals(code: str) -> str:
     return plain(code).replace("-", " ").upper()
 
 
-def _leak_verdict(leak: Leak) -> Verdict:
+def _leak_verdict(leak: Leak, *, inside_tested: bool) -> Verdict:
     outside = f"{size(leak.bytes_per_run, signed=True)} a run over {plural(leak.runs, 'run')}"
     if leak.in_process:
         totals: dict[str, float] = {}
         for growth in leak.in_process:
             totals[growth.work] = totals.get(growth.work, 0) + growth.bytes_each
         inside = " and ".join(f"{total:,.0f} B with each {work}" for work, total in totals.items())
-        return Verdict("LEAK", "bad", f"the heap grows by {inside}; outside the process, {outside}")
+        return Verdict("LEAK", "bad", f"memory grows by {inside}; outside the process, {outside}")
     if leak.verdict == "no-leak":
-        return Verdict("NO LEAK", "good", f"{outside}; a leak of {size(leak.detectable_bytes)} a run would have shown")
+        sentence = f"{outside}; a leak of {size(leak.detectable_bytes)} a run would have shown"
+        if not inside_tested:
+            return Verdict("NO LEAK", "unsure", f"{sentence}; growth while it runs was not tested")
+        return Verdict("NO LEAK", "good", sentence)
     if leak.verdict == "leak":
         return Verdict("LEAK", "bad", outside)
     return Verdict("INCONCLUSIVE", "unsure", outside)
@@ -93,7 +96,8 @@ def verdict_of(result: Result) -> Verdict:
         return Verdict(_capitals(result.status), "bad", "")
     errors = summary.errors(result)
     if result.leak and (result.leak.verdict == "leak" or not errors):
-        return _leak_verdict(result.leak)
+        inside_tested = all(finding.code != "in-process-not-tested" for finding in result.findings)
+        return _leak_verdict(result.leak, inside_tested=inside_tested)
     if result.comparison:
         return _comparison_verdict(result.comparison, failed=bool(errors))
     if errors:

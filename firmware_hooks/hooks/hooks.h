@@ -124,6 +124,8 @@ void dp_census_untagged(struct dp_out *out);
 
 void dp_mappings_start(void);
 void dp_mappings_write(struct dp_out *out);
+/* The program's mappings summed by caller, for the leak test. */
+void dp_mappings_write_sites(struct dp_out *out);
 /* Where each file's code lies, by which the host names allocation sites. */
 void dp_mappings_write_code(struct dp_out *out);
 uint64_t dp_mappings_peak(void);

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from devprof.base.files import file_sha256
 from devprof.base.progress import Task
-from devprof.engines import usual_dialect
+from devprof.engines import dialect_of_program
 from devprof.engines.interface import Engine, InstalledProgram, Machine, Network, Preparer, Program
 from devprof.errors import InputError
 from devprof.formats import elf
@@ -37,13 +37,13 @@ class _Installed(Preparer):
 
 
 def open_installed(path: str) -> Network:
-    return Network(os.path.basename(path), _Installed(path), dialect=usual_dialect())
+    return Network(os.path.basename(path), _Installed(path), dialect=dialect_of_program(os.path.basename(path)))
 
 
 def _open(path: Path) -> Network | None:
     if not elf.is_elf(path):
         return None
-    return Network(path.name, _Prebuilt(path), dialect=usual_dialect())
+    return Network(path.name, _Prebuilt(path), dialect=dialect_of_program(path.name))
 
 
 def _objection(path: Path) -> InputError | None:
