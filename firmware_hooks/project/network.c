@@ -124,15 +124,33 @@ unsigned devprof_net_repeats(void) {
   return repeats;
 }
 
+/* The kernel's own count shows what passes no hook: brk, threads' stacks, shmat and raw system calls. */
+static bool read_process_size(uint64_t *virtual, uint64_t *resident) {
+  struct dp_rss rss;
+  uint64_t virtual_kib, swapped_kib;
+  if (dp_session.emulated || !dp_read_rss(0, &rss)) return false;
+  if (!dp_sum_field("/proc/self/status", "VmSize:", &virtual_kib)) return false;
+  dp_sum_field("/proc/self/status", "VmSwap:", &swapped_kib);
+  *virtual = virtual_kib * 1024;
+  *resident = rss.total + swapped_kib * 1024;
+  return true;
+}
+
 void devprof_net_checkpoint(const char *work, unsigned done) {
   if (!dp_enter()) return;
   dp_session.repeating = work != NULL;
   if (work) {
+    uint64_t virtual, resident;
     dp_begin(&dp_session.out, "checkpoint");
     dp_text(&dp_session.out, "work", work);
     dp_number(&dp_session.out, "done", done);
+    if (read_process_size(&virtual, &resident)) {
+      dp_number(&dp_session.out, "virtual", virtual);
+      dp_number(&dp_session.out, "resident", resident);
+    }
     dp_end(&dp_session.out);
     dp_census_sites(&dp_session.out, "checkpoint");
+    dp_mappings_write_sites(&dp_session.out);
     dp_flush(&dp_session.out);
   }
   dp_leave();
