@@ -67,6 +67,7 @@ class Target(_Section, frozen=True, kw_only=True):
     cores: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
     memory: str | int | None = None
     available_memory: str | int | None = None
+    swap: str | int | None = None
     work_root: str | None = None
     password_env: str | None = None
     runtime: Literal["auto", "board", "carried", "static"] = "auto"
@@ -101,6 +102,11 @@ class Target(_Section, frozen=True, kw_only=True):
     @property
     def memory_bytes(self) -> int | None:
         return None if self.memory is None else parse_size(self.memory)
+
+    @property
+    def swap_bytes(self) -> int:
+        """A virtual board's swap."""
+        return parse_size(self.swap or 0)
 
     @property
     def available_bytes(self) -> int | None:

@@ -75,7 +75,7 @@ def test_check_gives_the_facts_and_a_baseline(arm_board):
     assert (board["cores"], board["page_bytes"], board["work_in_ram"], "neon" in board["cpu_features"]) == (
         2,
         4096,
-        True,
+        False,
         True,
     )
     assert board["libraries"]["libstdc++.so.6"].startswith("GLIBCXX_3.4")
@@ -202,3 +202,27 @@ def test_a_board_that_is_killed_in_mid_run(tmp_path):
         os.kill(board.running.pid, signal.SIGKILL)
         (result,) = json.loads(process.communicate(timeout=30)[0])["results"]
     assert (process.returncode, result["run"]["output"], "link-lost" in codes(result)) == (4, "before\n", True)
+
+
+class TestTheDisk:
+    def test_files_lie_on_it_but_for_those_in_tmp(self, arm_board):
+        kinds = arm_board.sh("stat -f -c %T /usr/lib /var/tmp /tmp").split()
+        assert kinds == ["ext2/ext3", "ext2/ext3", "tmpfs"]
+        assert "memory" in arm_board.sh("cat /sys/fs/cgroup/cgroup.subtree_control")
+        assert "/dev" not in arm_board.sh("cat /proc/swaps")
+
+    def test_it_has_no_name_on_the_host(self, arm_board):
+        assert sum(path.stat().st_size for path in Path(arm_board.running.folder).iterdir()) < 1 << 20
+
+    @pytest.mark.parametrize(
+        ("text", "complaint"),
+        [
+            ('extends = "armv7-neon"\nswap = 64', "under 1 MiB"),
+            ('extends = "armv7-neon"\nswap = "lots"', "not a size"),
+            ('extends = "armv7-neon"\nswap = "65GiB"', "cannot have"),
+            ('extends = "x86"\nswap = "64MiB"', "only a virtual board"),
+        ],
+    )
+    def test_swap_that_cannot_be_given(self, tmp_path, text, complaint):
+        (tmp_path / "t.toml").write_text(text)
+        assert complaint in devprof("board", "up", tmp_path / "t.toml", code=2).stderr

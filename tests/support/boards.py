@@ -46,9 +46,9 @@ class Board:
 
 
 @contextlib.contextmanager
-def virtual_board(folder, kind, memory=None):
+def virtual_board(folder, kind, memory=None, swap=None):
     target = folder / f"{folder.name}.toml"
-    target.write_text(f'extends = "{kind}"\n')
+    target.write_text(f'extends = "{kind}"\nswap = "{swap or 0}"\n')
     try:
         yield Board(target, api.board_up(target, memory=memory))
     finally:

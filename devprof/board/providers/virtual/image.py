@@ -1,4 +1,4 @@
-"""Makes a virtual board's kernel and RAM file system, once."""
+"""Makes a virtual board's kernel and the archive of its files, once."""
 
 import lzma
 import os
@@ -20,24 +20,47 @@ from devprof.target.schema import VirtualSettings
 _PACKAGES = (
     "busybox dropbear-bin libc6 libcrypt1 libtomcrypt1 libtommath1 libgmp10 zlib1g libstdc++6 libgcc-s1 libgomp1"
 )
-_MODULES = ("virtio_mmio", "virtio_pci", "virtio_net", "virtio-rng")
+# ext4 needs crc32c, but does not list it among its dependencies.
+_MODULES = ("virtio_mmio", "virtio_pci", "virtio_net", "virtio-rng", "virtio_blk", "crc32c_generic", "ext4")
 _LEFT_OUT = re.compile(r"usr/share|.*/gconv|etc")
 
-_INIT = """#!{busybox} sh
-{busybox} mkdir -p /bin /sbin /usr/bin /usr/sbin /proc /sys /dev /tmp /run /root /var/log /var/run /etc/dropbear
+# The board formats its own disk and moves onto it, so the host needs neither root nor a tool for file systems.
+# Any failure ends the script, and with it the kernel, which the host sees at once.
+_MOVE_TO_DISK = """#!{busybox} sh
+set -e
+{busybox} mkdir -p /bin /sbin /usr/bin /usr/sbin /proc /sys /dev /disk
 {busybox} --install -s /bin
 export PATH=/bin:/sbin:/usr/bin:/usr/sbin
 mount -t devtmpfs dev /dev
 exec </dev/console >/dev/console 2>&1
-mkdir -p /dev/pts /dev/shm
 mount -t proc proc /proc
 mount -t sysfs sys /sys
+for module in /modules/*; do insmod "$module" || :; done
+for disk in /sys/block/vd*; do
+  read -r role <$disk/serial || :
+  case $role in
+    root) root=/dev/${{disk##*/}};;
+    swap) mkswap /dev/${{disk##*/}} >/dev/null; swapon /dev/${{disk##*/}};;
+  esac
+done
+mke2fs -b 4096 -i 524288 -m 0 $root >/dev/null
+mount -t ext4 -o noatime $root /disk
+cp -a /bin /etc /lib* /sbin /usr /disk
+cd /disk
+mkdir -p dev proc sys tmp run root var/log var/run var/tmp etc/dropbear
+for folder in dev proc sys; do mount -o move /$folder $folder; done
+exec switch_root /disk /bin/sh /etc/start
+"""
+
+_START = """mkdir -p /dev/pts /dev/shm
 mount -t devpts pts /dev/pts
 mount -t tmpfs tmp /tmp
 mount -t tmpfs shm /dev/shm
+mount -t cgroup2 cgroup /sys/fs/cgroup
+echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 chmod 700 /root
-for module in /modules/*; do insmod "$module"; done
-rm -r /modules
+chmod 1777 /var/tmp
+echo /var/tmp >/etc/devprof-root
 hostname board
 ip link set lo up
 ip link set eth0 up
@@ -47,6 +70,7 @@ rm /etc/secret
 chmod 600 /etc/shadow
 dropbear -R -W 262144
 echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
+sync
 exec init
 """
 
@@ -60,7 +84,7 @@ class _Member(NamedTuple):
 
 
 class Image(NamedTuple):
-    """What QEMU boots: a kernel, and the archive that becomes its root file system."""
+    """What QEMU boots: a kernel, and the archive of the files that it copies to its disk."""
 
     kernel: Path
     files: Path
@@ -142,12 +166,13 @@ def _system_files(root: Path, kernel_tree: Path, console: str) -> Iterator[_Memb
         yield _Member(f"modules/{index:02}.ko", plain, data)
     yield _Member("etc/passwd", plain, b"root:x:0:0:root:/root:/bin/sh\n")
     yield _Member("etc/group", plain, b"root:x:0:\n")
-    yield _Member("init", stat.S_IFREG | 0o755, _INIT.format(busybox=busybox, console=console).encode())
+    yield _Member("etc/start", plain, _START.format(console=console).encode())
+    yield _Member("init", stat.S_IFREG | 0o755, _MOVE_TO_DISK.format(busybox=busybox).encode())
 
 
 def ensure_image(settings: VirtualSettings, task: Task) -> Image:
     """The image from the cache, where it is made first if need be."""
-    key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _INIT)
+    key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _MOVE_TO_DISK, _START)
     folder = cache_dir() / "boards" / f"{settings.debian_arch}-{key}"
     image = Image(folder / "kernel", folder / "files.cpio")
     with locked(folder / "lock"):

@@ -22,7 +22,7 @@ from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output, slug
 from devprof.base.tools import find_tool, make_environment
-from devprof.base.units import MIB, size
+from devprof.base.units import GIB, MIB, size
 from devprof.board.providers.virtual.image import ensure_image, password_archive
 from devprof.errors import BoardError, InputError
 from devprof.target import Target
@@ -31,8 +31,17 @@ from devprof.target.arch import ARCHES
 _BOOT_SECONDS = 180
 _LEAST_MEMORY = 64 * MIB
 _USUAL_MEMORY = 448 * MIB
+_DISK_BYTES = 8 * GIB
+_LEAST_SWAP, _MOST_SWAP = MIB, 64 * GIB
 # QEMU ends when this shell's input closes, so that even a killed devprof leaves no board behind.
 _LIFELINE = 'folder=$1; shift; "$@" </dev/null & read -r line; kill -9 $!; wait; rm -rf "$folder"'
+
+
+class Sizes(NamedTuple):
+    """The memory and the swap that were asked for, in bytes. None leaves one to the target's file."""
+
+    memory: int | None = None
+    swap: int | None = None
 
 
 class VirtualBoard(NamedTuple):
@@ -44,6 +53,7 @@ class VirtualBoard(NamedTuple):
     password: str
     memory_bytes: int
     user: str = "root"
+    swap_bytes: int = 0
 
     @property
     def ssh(self) -> str:
@@ -75,25 +85,52 @@ def running_board(name: str) -> VirtualBoard | None:
     """The board that `board up` started under this name."""
     try:
         saved = json.loads(_record(name).read_bytes())
-        board = VirtualBoard(**{key: saved[key] for key in VirtualBoard._fields})
-    except (OSError, ValueError, LookupError):
+        board = VirtualBoard(**{key: saved[key] for key in VirtualBoard._fields if key in saved})
+    except (OSError, ValueError, TypeError):
         return None
     return board if board.is_alive() else None
 
 
-def _command(target: Target, folder: Path, memory: int, password: str, task: Task) -> list[str]:
-    """QEMU's command line. The root file system that it names is written to `folder`."""
+def _disk(folder: Path, role: str, length: int, bus: str) -> list[str]:
+    """Makes an empty disk, which takes room only as it is written, and returns QEMU's options for it."""
+    try:
+        with (folder / role).open("wb") as disk:
+            disk.truncate(length)
+    except OSError as error:
+        raise BoardError(
+            f"Cannot make the virtual board's disk in {folder.parent}: {error.strerror}.",
+            f"Point TMPDIR at a folder that allows a sparse file of {size(length)}.",
+        ) from error
+    escaped = str(folder / role).replace(",", ",,")
+    return [
+        # The disk ends with the board, so nothing needs to reach the host's own. If that is full, writes fail.
+        *("-drive", f"id={role},if=none,format=raw,cache=unsafe,werror=report,file={escaped}"),
+        *("-device", f"virtio-blk-{bus},drive={role},serial={role}"),
+    ]
+
+
+def _command(target: Target, folder: Path, memory: int, swap: int, password: str, task: Task) -> list[str]:
+    """QEMU's command line. The archive and the disks that it names are written to `folder`."""
     if target.virtual is None or target.arch is None:
         raise InputError(f"{target.name} is not a virtual board.", "Use armv7-neon or aarch64-neon.")
     if memory < _LEAST_MEMORY:
         raise InputError(f"A virtual board cannot boot in {size(memory)}.", f"Give it at least {size(_LEAST_MEMORY)}.")
+    if swap and not _LEAST_SWAP <= swap <= _MOST_SWAP:
+        raise InputError(
+            f"A virtual board cannot have {size(swap)} of swap.",
+            f"Give it from {size(_LEAST_SWAP)} to {size(_MOST_SWAP)}, or 0 for none.",
+        )
     settings, isa = target.virtual, ARCHES[target.arch].isa
     qemu = find_tool(f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm")
     image = ensure_image(settings, task)
     (folder / "files").write_bytes(image.files.read_bytes() + password_archive(password))
+    disks = _disk(folder, "root", _DISK_BYTES, settings.bus)
+    if swap:
+        disks += _disk(folder, "swap", swap, settings.bus)
     escaped = str(folder).replace(",", ",,")
     return [
         qemu,
+        *disks,
         *("-machine", settings.machine, "-cpu", settings.cpu),
         *("-smp", str(target.cores or 2), "-m", str(memory // MIB)),
         *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
@@ -173,20 +210,23 @@ def _await_login(board: VirtualBoard, process: subprocess.Popen[bytes]) -> None:
         pause(0.05)
 
 
-def _boot(target: Target, memory: int | None, task: Task, stack: contextlib.ExitStack, *, tied: bool) -> VirtualBoard:
+def _boot(target: Target, sizes: Sizes, task: Task, stack: contextlib.ExitStack, *, tied: bool) -> VirtualBoard:
     """Boots a board, which `stack` stops. A `tied` one also ends with this process, however that ends."""
     folder = _make_folder(stack)
-    memory = memory or target.memory_bytes or _USUAL_MEMORY
+    memory = sizes.memory or target.memory_bytes or _USUAL_MEMORY
+    swap = target.swap_bytes if sizes.swap is None else sizes.swap
     password = secrets.token_hex(8)
-    command = _command(target, folder, memory, password, task)
+    command = _command(target, folder, memory, swap, password, task)
     task.stage("connect", "booting the virtual board")
     process = _start_qemu(command, folder, stack, tied=tied)
-    board = VirtualBoard(process.pid, str(folder), port=0, password=password, memory_bytes=memory)
+    board = VirtualBoard(process.pid, str(folder), port=0, password=password, memory_bytes=memory, swap_bytes=swap)
     _await_login(board, process)
     port = _forwarded_port(folder)
     if port is None:
         raise BoardError("QEMU did not say which port leads to the virtual board.", "Try again.")
-    (folder / "files").unlink()
+    # QEMU holds the disks open. Without names, their room is freed however it ends.
+    for name in ("files", "root", "swap"):
+        (folder / name).unlink(missing_ok=True)
     return board._replace(port=port)
 
 
@@ -194,21 +234,26 @@ def _boot(target: Target, memory: int | None, task: Task, stack: contextlib.Exit
 def on_demand(target: Target, task: Task) -> Iterator[VirtualBoard]:
     """The board that is up under the target's name, or else one that lasts as long as the block."""
     with contextlib.ExitStack() as stack:
-        yield running_board(target.name) or _boot(target, None, task, stack, tied=True)
+        yield running_board(target.name) or _boot(target, Sizes(), task, stack, tied=True)
 
 
-def start(target: Target, memory: int | None, task: Task) -> VirtualBoard:
+def _check_same_sizes(name: str, board: VirtualBoard, sizes: Sizes) -> None:
+    hint = f"First run: devprof board down {name}"
+    if sizes.memory and sizes.memory != board.memory_bytes:
+        raise InputError(f"{name} is already up, with {size(board.memory_bytes)}.", hint)
+    if sizes.swap is not None and sizes.swap != board.swap_bytes:
+        raise InputError(f"{name} is already up, with {size(board.swap_bytes)} of swap.", hint)
+
+
+def start(target: Target, memory: int | None, task: Task, *, swap: int | None = None) -> VirtualBoard:
     """Starts a board that stays up, or returns the one that is."""
+    sizes = Sizes(memory, swap)
     with locked(_record(target.name).with_suffix(".lock")):
         if board := running_board(target.name):
-            if memory and memory != board.memory_bytes:
-                raise InputError(
-                    f"{target.name} is already up, with {size(board.memory_bytes)}.",
-                    f"First run: devprof board down {target.name}",
-                )
+            _check_same_sizes(target.name, board, sizes)
             return board
         with contextlib.ExitStack() as stack:
-            board = _boot(target, memory, task, stack, tied=False)
+            board = _boot(target, sizes, task, stack, tied=False)
             write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
             stack.pop_all()
         return board
