@@ -1,7 +1,8 @@
-"""Makes a virtual board's kernel and the archive of its files, once."""
+"""Makes a virtual board's kernel and the archives of its files, once."""
 
 import lzma
 import os
+import posixpath
 import re
 import stat
 import tempfile
@@ -23,41 +24,45 @@ _PACKAGES = (
 # ext4 needs crc32c, but does not list it among its dependencies.
 _MODULES = ("virtio_mmio", "virtio_pci", "virtio_net", "virtio-rng", "virtio_blk", "crc32c_generic", "ext4")
 _LEFT_OUT = re.compile(r"usr/share|.*/gconv|etc")
+# BusyBox and its libraries.
+_NEEDED_TO_BOOT = re.compile(r"busybox|ld-|lib(c|m|resolv)[.-]")
+_SIGNATURE_MARK = b"~Module signature appended~\n"
+_FOLDER, _PLAIN = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644
 
 # The board formats its own disk and moves onto it, so the host needs neither root nor a tool for file systems.
 # Any failure ends the script, and with it the kernel, which the host sees at once.
 _MOVE_TO_DISK = """#!{busybox} sh
 set -e
-{busybox} mkdir -p /bin /sbin /usr/bin /usr/sbin /proc /sys /dev /disk
+{busybox} mkdir -p /dev /sys /disk
+{busybox} mount -t devtmpfs dev /dev
+exec </dev/console >/dev/console 2>&1
+{busybox} mount -t sysfs sys /sys
+for module in /modules/*; do {busybox} insmod "$module" || :; done
+for disk in /sys/block/vd*; do
+  read -r role <$disk/serial || :
+  export "${{role}}_disk=/dev/${{disk##*/}}"
+done
+{busybox} mke2fs -b 4096 -i 524288 -m 0 $root_disk >/dev/null
+{busybox} mount -t ext4 -o noatime $root_disk /disk
+cd /disk
+{busybox} cpio -i <$system_disk 2>/dev/null
+{busybox} cp /etc/secret etc
+exec {busybox} switch_root /disk {busybox} sh /etc/start
+"""
+
+_START = """{busybox} mkdir -p /bin /sbin /usr/bin /usr/sbin /proc /sys /dev /tmp /run /root /etc/dropbear
 {busybox} --install -s /bin
 export PATH=/bin:/sbin:/usr/bin:/usr/sbin
 mount -t devtmpfs dev /dev
-exec </dev/console >/dev/console 2>&1
+mkdir -p /dev/pts /dev/shm /var/log /var/run /var/tmp
 mount -t proc proc /proc
 mount -t sysfs sys /sys
-for module in /modules/*; do insmod "$module" || :; done
-for disk in /sys/block/vd*; do
-  read -r role <$disk/serial || :
-  case $role in
-    root) root=/dev/${{disk##*/}};;
-    swap) mkswap /dev/${{disk##*/}} >/dev/null; swapon /dev/${{disk##*/}};;
-  esac
-done
-mke2fs -b 4096 -i 524288 -m 0 $root >/dev/null
-mount -t ext4 -o noatime $root /disk
-cp -a /bin /etc /lib* /sbin /usr /disk
-cd /disk
-mkdir -p dev proc sys tmp run root var/log var/run var/tmp etc/dropbear
-for folder in dev proc sys; do mount -o move /$folder $folder; done
-exec switch_root /disk /bin/sh /etc/start
-"""
-
-_START = """mkdir -p /dev/pts /dev/shm
 mount -t devpts pts /dev/pts
 mount -t tmpfs tmp /tmp
 mount -t tmpfs shm /dev/shm
 mount -t cgroup2 cgroup /sys/fs/cgroup
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+[ -z "$swap_disk" ] || {{ mkswap $swap_disk >/dev/null; swapon $swap_disk; }}
 chmod 700 /root
 chmod 1777 /var/tmp
 echo /var/tmp >/etc/devprof-root
@@ -84,10 +89,11 @@ class _Member(NamedTuple):
 
 
 class Image(NamedTuple):
-    """What QEMU boots: a kernel, and the archive of the files that it copies to its disk."""
+    """What QEMU boots: a kernel, the archive that it starts from, and the one that it unpacks on its disk."""
 
     kernel: Path
-    files: Path
+    boot: Path
+    system: Path
 
 
 def _padded(data: bytes) -> bytes:
@@ -133,6 +139,11 @@ def _dependencies(module: bytes) -> list[str]:
     return decode_output(needed[1]).split(",")
 
 
+def _unsigned(module: bytes) -> bytes:
+    """The kernel looks for a signature only behind this mark. Under emulation, checking them takes a tenth of a boot."""
+    return module.removesuffix(_SIGNATURE_MARK)
+
+
 def _modules(kernel_tree: Path) -> list[bytes]:
     """The wanted modules that are not built in, each after those that it depends on."""
     files = {path.name.split(".")[0].replace("-", "_"): path for path in kernel_tree.rglob("*.ko*")}
@@ -154,29 +165,42 @@ def _modules(kernel_tree: Path) -> list[bytes]:
     return list(ordered.values())
 
 
-def _system_files(root: Path, kernel_tree: Path, console: str) -> Iterator[_Member]:
-    folder, plain = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644
-    busybox = "/bin/busybox" if (root / "bin/busybox").exists() else "/usr/bin/busybox"
+def _with_lib(root: Path) -> Iterator[_Member]:
     yield from _tree(root)
     if not (root / "lib").exists():
         yield _Member("lib", stat.S_IFLNK | 0o777, b"usr/lib")
-    yield _Member("etc", folder)
-    yield _Member("modules", folder)
+    yield _Member("etc", _FOLDER)
+
+
+def _busybox(root: Path) -> str:
+    return "/bin/busybox" if (root / "bin/busybox").exists() else "/usr/bin/busybox"
+
+
+def _boot_files(root: Path, kernel_tree: Path) -> Iterator[_Member]:
+    """Only what it takes to reach the disk, since a small board must hold it in RAM twice over."""
+    for member in _with_lib(root):
+        if not stat.S_ISREG(member.mode) or _NEEDED_TO_BOOT.match(posixpath.basename(member.name)):
+            yield member
+    yield _Member("modules", _FOLDER)
     for index, data in enumerate(_modules(kernel_tree)):
-        yield _Member(f"modules/{index:02}.ko", plain, data)
-    yield _Member("etc/passwd", plain, b"root:x:0:0:root:/root:/bin/sh\n")
-    yield _Member("etc/group", plain, b"root:x:0:\n")
-    yield _Member("etc/start", plain, _START.format(console=console).encode())
-    yield _Member("init", stat.S_IFREG | 0o755, _MOVE_TO_DISK.format(busybox=busybox).encode())
+        yield _Member(f"modules/{index:02}.ko", _PLAIN, _unsigned(data))
+    yield _Member("init", stat.S_IFREG | 0o755, _MOVE_TO_DISK.format(busybox=_busybox(root)).encode())
+
+
+def _system_files(root: Path, console: str) -> Iterator[_Member]:
+    yield from _with_lib(root)
+    yield _Member("etc/passwd", _PLAIN, b"root:x:0:0:root:/root:/bin/sh\n")
+    yield _Member("etc/group", _PLAIN, b"root:x:0:\n")
+    yield _Member("etc/start", _PLAIN, _START.format(busybox=_busybox(root), console=console).encode())
 
 
 def ensure_image(settings: VirtualSettings, task: Task) -> Image:
     """The image from the cache, where it is made first if need be."""
     key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _MOVE_TO_DISK, _START)
     folder = cache_dir() / "boards" / f"{settings.debian_arch}-{key}"
-    image = Image(folder / "kernel", folder / "files.cpio")
+    image = Image(folder / "kernel", folder / "boot.cpio", folder / "system.cpio")
     with locked(folder / "lock"):
-        if not image.files.exists():
+        if not image.system.exists():
             task.stage("connect", f"making the virtual board from Debian's {settings.debian_arch} packages (once)")
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 root, kernel_tree = Path(scratch, "root"), Path(scratch, "kernel")
@@ -184,5 +208,6 @@ def ensure_image(settings: VirtualSettings, task: Task) -> Image:
                 archive.unpack(_PACKAGES.split(), root)
                 archive.unpack([archive.kernel_behind(settings.kernel_package)], kernel_tree)
                 write_atomically(image.kernel, next(kernel_tree.rglob("vmlinuz*")).read_bytes())
-                write_atomically(image.files, _cpio(_system_files(root, kernel_tree, settings.console)))
+                write_atomically(image.boot, _cpio(_boot_files(root, kernel_tree)))
+                write_atomically(image.system, _cpio(_system_files(root, settings.console)))
     return image

@@ -33,6 +33,9 @@ _LEAST_MEMORY = 64 * MIB
 _USUAL_MEMORY = 448 * MIB
 _DISK_BYTES = 8 * GIB
 _LEAST_SWAP, _MOST_SWAP = MIB, 64 * GIB
+# Write-protecting the kernel's modules and testing its ciphers take nearly half of an emulated boot, and change
+# nothing in a process.
+_FASTER_BOOT = "rodata=off cryptomgr.notests"
 # QEMU ends when this shell's input closes, so that even a killed devprof leaves no board behind.
 _LIFELINE = 'folder=$1; shift; "$@" </dev/null & read -r line; kill -9 $!; wait; rm -rf "$folder"'
 
@@ -91,7 +94,16 @@ def running_board(name: str) -> VirtualBoard | None:
     return board if board.is_alive() else None
 
 
-def _disk(folder: Path, role: str, length: int, bus: str) -> list[str]:
+def _drive(path: Path, role: str, bus: str, options: str) -> list[str]:
+    """QEMU's options for a disk. The board tells its `role` by its serial number."""
+    escaped = str(path).replace(",", ",,")
+    return [
+        *("-drive", f"id={role},if=none,format=raw,{options},file={escaped}"),
+        *("-device", f"virtio-blk-{bus},drive={role},serial={role}"),
+    ]
+
+
+def _empty_disk(folder: Path, role: str, length: int, bus: str) -> list[str]:
     """Makes an empty disk, which takes room only as it is written, and returns QEMU's options for it."""
     try:
         with (folder / role).open("wb") as disk:
@@ -101,12 +113,8 @@ def _disk(folder: Path, role: str, length: int, bus: str) -> list[str]:
             f"Cannot make the virtual board's disk in {folder.parent}: {error.strerror}.",
             f"Point TMPDIR at a folder that allows a sparse file of {size(length)}.",
         ) from error
-    escaped = str(folder / role).replace(",", ",,")
-    return [
-        # The disk ends with the board, so nothing needs to reach the host's own. If that is full, writes fail.
-        *("-drive", f"id={role},if=none,format=raw,cache=unsafe,werror=report,file={escaped}"),
-        *("-device", f"virtio-blk-{bus},drive={role},serial={role}"),
-    ]
+    # The disk ends with the board, so nothing needs to reach the host's own. If that is full, writes fail.
+    return _drive(folder / role, role, bus, "cache=unsafe,werror=report")
 
 
 def _command(target: Target, folder: Path, memory: int, swap: int, password: str, task: Task) -> list[str]:
@@ -123,10 +131,11 @@ def _command(target: Target, folder: Path, memory: int, swap: int, password: str
     settings, isa = target.virtual, ARCHES[target.arch].isa
     qemu = find_tool(f"qemu-system-{isa.qemu}", "qemu-system-x86" if isa.machine == "x86_64" else "qemu-system-arm")
     image = ensure_image(settings, task)
-    (folder / "files").write_bytes(image.files.read_bytes() + password_archive(password))
-    disks = _disk(folder, "root", _DISK_BYTES, settings.bus)
+    (folder / "files").write_bytes(image.boot.read_bytes() + password_archive(password))
+    disks = _drive(image.system, "system", settings.bus, "readonly=on,file.locking=off")
+    disks += _empty_disk(folder, "root", _DISK_BYTES, settings.bus)
     if swap:
-        disks += _disk(folder, "swap", swap, settings.bus)
+        disks += _empty_disk(folder, "swap", swap, settings.bus)
     escaped = str(folder).replace(",", ",,")
     return [
         qemu,
@@ -134,8 +143,7 @@ def _command(target: Target, folder: Path, memory: int, swap: int, password: str
         *("-machine", settings.machine, "-cpu", settings.cpu),
         *("-smp", str(target.cores or 2), "-m", str(memory // MIB)),
         *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
-        # Write-protecting the kernel's modules takes a third of an emulated boot, and changes nothing in a process.
-        *("-append", f"console={settings.console} quiet rodata=off", "-device", f"virtio-rng-{settings.bus}"),
+        *("-append", f"console={settings.console} quiet {_FASTER_BOOT}", "-device", f"virtio-rng-{settings.bus}"),
         *("-netdev", "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-10.0.2.15:22"),
         *("-device", f"virtio-net-{settings.bus},netdev=net", "-serial", "chardev:console"),
         *("-chardev", f"socket,id=console,path={escaped}/serial,server=on,wait=off,logfile={escaped}/console.log"),
