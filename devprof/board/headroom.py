@@ -1,9 +1,210 @@
-"""Asks a board's kernel what memory it has to give."""
+"""Asks a board's kernel what memory it has to give.
 
+This comes before every run, on a UART too, so the agent sums the long files and the questions go in batches.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Protocol
+
+from devprof.base.text import decode_output
+from devprof.base.units import KIB
+from devprof.board.agent.client import Agent, Op, pack, unpack
+from devprof.board.agent.link import AgentRequest
 from devprof.board.session import Session
-from devprof.capture.headroom import Headroom
+from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
 from devprof.formats.meminfo import parse_meminfo
+
+# Version 1 writes "no limit" as the largest number of pages, which on a 32-bit kernel is a page short of 8 TiB.
+_NO_LIMIT_FROM = 1 << 42
+
+
+class _Field(NamedTuple):
+    """The sum of the numbers that follow `key` at the start of a file's lines. A word, such as `max`, counts as 0."""
+
+    path: str
+    key: str = ""
+
+
+class _Kernel(Protocol):
+    """Reads a kernel's files. One that is missing has no text, and a field that is missing is None."""
+
+    page_bytes: int
+
+    def text(self, path: str) -> str: ...
+
+    def fields(self, wanted: Sequence[_Field]) -> list[int | None]: ...
+
+
+class _BoardKernel:
+    """A board's, as the agent sees it. The program will be the agent's child, and so in its cgroups."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self.page_bytes = agent, agent.page_bytes
+
+    def text(self, path: str) -> str:
+        return self._agent.text(path)
+
+    def fields(self, wanted: Sequence[_Field]) -> list[int | None]:
+        replies = self._agent.link.calls([AgentRequest(Op.FIELD, pack(*field)) for field in wanted])
+        return [None if reply.errno else unpack("<Q", reply.data)[0] for reply in replies]
+
+
+class _HostKernel:
+    """This machine's, with no agent."""
+
+    page_bytes = os.sysconf("SC_PAGESIZE")
+
+    def text(self, path: str) -> str:
+        try:
+            return decode_output(Path(path).read_bytes())
+        except OSError:
+            return ""
+
+    def _field(self, field: _Field) -> int | None:
+        numbers = re.findall(rf"^ *(?=\S){re.escape(field.key)} *(\d*)", self.text(field.path), re.MULTILINE)
+        return sum(int(number or 0) for number in numbers) if numbers else None
+
+    def fields(self, wanted: Sequence[_Field]) -> list[int | None]:
+        return [self._field(field) for field in wanted]
+
+
+def _watermarks(kernel: _Kernel, meminfo: dict[str, int]) -> Watermarks | None:
+    levels = [_Field("/proc/zoneinfo", key) for key in ("min ", "low ", "high ", "boost ")]
+    least, low, high, boost, factor = kernel.fields([*levels, _Field("/proc/sys/vm/watermark_boost_factor")])
+    if least is None or low is None or high is None:
+        return None
+    # A line for each zone: four words that name it, and a count for each order of block.
+    zones = kernel.text("/proc/buddyinfo").splitlines()
+    if not zones:
+        return None
+    page, boost = kernel.page_bytes, boost or 0
+    largest_block = page << max(0, min(len(zones[0].split()) - 5, 20))
+    return Watermarks(
+        least=(least - boost) * page,
+        low=(low - boost) * page,
+        high=(high - boost) * page,
+        zones=len(zones),
+        boost_factor=factor or 0,
+        block_bytes=min(largest_block, meminfo.get("Hugepagesize") or largest_block),
+    )
+
+
+def _unused_dentries(kernel: _Kernel) -> float | None:
+    counts = re.match(r"([1-9]\d{0,18})\s+(\d{1,19})", kernel.text("/proc/sys/fs/dentry-state"))
+    if counts is None:
+        return None
+    return min(1.0, round(int(counts[2]) / int(counts[1]), 3))
+
+
+class _Controller(NamedTuple):
+    """One version of the memory controller: its file system, where that usually is, and the names in it."""
+
+    file_system: str
+    usual_mount: str
+    limits: tuple[str, ...]
+    usage: str
+    cache_keys: tuple[str, ...]
+
+
+_VERSION_1 = _Controller(
+    "cgroup",
+    "/sys/fs/cgroup/memory",
+    ("memory.limit_in_bytes",),
+    "memory.usage_in_bytes",
+    ("total_active_file ", "total_inactive_file "),
+)
+# Above memory.high nothing is killed, but the job is slowed almost to a halt.
+_VERSION_2 = _Controller(
+    "cgroup2", "/sys/fs/cgroup", ("memory.max", "memory.high"), "memory.current", ("active_file ", "inactive_file ")
+)
+
+
+class _Mount(NamedTuple):
+    """A folder that shows the hierarchy from the cgroup `root` down."""
+
+    folder: str
+    root: PurePosixPath
+
+    def file(self, group: PurePosixPath, name: str) -> str:
+        return str(self.folder / group.relative_to(self.root) / name)
+
+
+def _membership(kernel: _Kernel) -> tuple[_Controller, PurePosixPath] | None:
+    text = kernel.text("/proc/self/cgroup")
+    if found := re.search(r"^\d+:(?:[^:]*,)?memory(?:,[^:]*)?:(/.*)", text, re.MULTILINE):
+        return _VERSION_1, PurePosixPath(found[1])
+    if found := re.search(r"^0::(/.*)", text, re.MULTILINE):
+        return _VERSION_2, PurePosixPath(found[1])
+    return None
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda found: chr(int(found[1], 8)), path)
+
+
+def _listed_mount(kernel: _Kernel, controller: _Controller, group: PurePosixPath) -> _Mount | None:
+    line = rf"^\S+ \S+ \S+ (\S+) (\S+) .* - {controller.file_system} \S+ (\S+)"
+    for root, folder, options in re.findall(line, kernel.text("/proc/self/mountinfo"), re.MULTILINE):
+        has_memory = controller is _VERSION_2 or "memory" in options.split(",")
+        if has_memory and group.is_relative_to(_unescaped(root)):
+            return _Mount(_unescaped(folder), PurePosixPath(_unescaped(root)))
+    return None
+
+
+def _mount_of(kernel: _Kernel, controller: _Controller, group: PurePosixPath) -> _Mount | None:
+    """The list of mounts is long, so it is read only if the cgroup is not in its usual place."""
+    usual = _Mount(controller.usual_mount, PurePosixPath("/"))
+    if group == usual.root or kernel.fields([_Field(usual.file(group, "cgroup.procs"))]) != [None]:
+        return usual
+    return _listed_mount(kernel, controller, group)
+
+
+def _cgroup_limits(kernel: _Kernel) -> tuple[CgroupLimit, ...]:
+    """Of the program's own cgroup and of each above it. In a container, even the root may have one."""
+    membership = _membership(kernel)
+    if membership is None:
+        return ()
+    controller, own = membership
+    mount = _mount_of(kernel, controller, own)
+    if mount is None:
+        return ()
+    groups = [group for group in (own, *own.parents) if group.is_relative_to(mount.root)]
+    settings = [(group, name) for group in groups for name in controller.limits]
+    values = kernel.fields([_Field(mount.file(group, name)) for group, name in settings])
+    found = []
+    for (group, _), limit in zip(settings, values, strict=True):
+        if not limit or limit >= _NO_LIMIT_FROM:
+            continue
+        caches = [_Field(mount.file(group, "memory.stat"), key) for key in controller.cache_keys]
+        used, *cached = (value or 0 for value in kernel.fields([_Field(mount.file(group, controller.usage)), *caches]))
+        found.append(CgroupLimit(path=str(group), limit_bytes=limit, used_bytes=used, cache_bytes=sum(cached)))
+    return tuple(found)
+
+
+def _headroom(kernel: _Kernel) -> Headroom:
+    meminfo = parse_meminfo(kernel.text("/proc/meminfo"))
+    return Headroom(
+        meminfo=meminfo,
+        watermarks=_watermarks(kernel, meminfo),
+        unused_dentries=_unused_dentries(kernel),
+        cgroups=_cgroup_limits(kernel),
+    )
 
 
 def read_headroom(session: Session) -> Headroom:
-    return Headroom(meminfo=parse_meminfo(session.agent.text("/proc/meminfo")))
+    return _headroom(_BoardKernel(session.agent))
+
+
+def left_in_ram(session: Session, before: Headroom | None) -> int:
+    """How much the files and shared memory in RAM have grown. What a program only wrote there is in no RSS."""
+    kibibytes = session.agent.field("/proc/meminfo", "Shmem:")
+    if before is None or kibibytes is None or "Shmem" not in before.meminfo:
+        return 0
+    return max(0, kibibytes * KIB - before.meminfo["Shmem"])
+
+
+def host_headroom() -> Headroom:
+    return _headroom(_HostKernel())

@@ -7,10 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.execution import analyse_execution
+from devprof.analysis.margin import supply_of
 from devprof.base.progress import Progress, Task
 from devprof.base.tools import find_tool
 from devprof.base.units import size
 from devprof.board import probe
+from devprof.board.headroom import read_headroom
 from devprof.board.session import Session, open_session
 from devprof.board.stage import Stager, UserData
 from devprof.build import firmware
@@ -89,14 +91,19 @@ class _Checker:
             else:
                 plain = self._footprint(Path(scratch), openmp=False)
                 openmp = self._footprint(Path(scratch), openmp=True)
-        return Baseline(
+        baseline = Baseline(
             arch=self._machine.arch.name,
             plain=plain,
             openmp=openmp,
             page_bytes=self._board.page_bytes,
             cores=self._board.cores,
             available_bytes=self._board.available_bytes,
+            work_in_ram=self._board.work_in_ram,
         )
+        if supply := supply_of(read_headroom(self._session), self._board.kernel, "the memory available"):
+            limit = f"{supply.name} at the last check"
+            return replace(baseline, limit=limit, gives=supply.parts, swap_bytes=supply.unsure_bytes)
+        return baseline
 
 
 def _baseline_finding(empty: Footprint | None) -> Finding:

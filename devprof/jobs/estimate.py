@@ -1,25 +1,37 @@
 """Says what an engine predicts for a target, without connecting to it."""
 
-from pathlib import Path
+import os
 
-from devprof.analysis.fit import Limit, with_predicted_fit
+from devprof.analysis.fit import Budget, Destination, with_predicted_fit
+from devprof.analysis.margin import Supply, supply_of, supply_of_profile
 from devprof.analysis.savings import with_savings
+from devprof.board.headroom import host_headroom
 from devprof.capture.facts import Facts
 from devprof.engines.interface import Machine, Network
-from devprof.formats.meminfo import available, parse_meminfo
 from devprof.jobs.machine import require_machine
-from devprof.model import BudgetOn, Finding, Result
+from devprof.model import BudgetOn, Finding, Result, Share
 from devprof.target import Target
+from devprof.target.baseline import Baseline
 
 
-def _limit(target: Target, machine: Machine) -> Limit:
+def _supply_at_check(baseline: Baseline, target: Target) -> Supply | None:
+    if baseline.gives:
+        return Supply(baseline.limit, baseline.gives, baseline.swap_bytes)
+    if not baseline.available_bytes:
+        return None
+    # An earlier release kept only the kernel's own figure.
+    stated = Share(name="available, as the kernel states it", bytes=baseline.available_bytes)
+    return Supply("the memory available at the last check", (stated,)).adding("CMA", -target.cma_bytes)
+
+
+def _destination(target: Target, machine: Machine) -> Destination:
     if target.available_memory is None and target.scheme == "local":
-        return Limit(available(parse_meminfo(Path("/proc/meminfo").read_text())), "this machine's available memory")
-    if machine.baseline and machine.baseline.available_bytes:
-        return Limit(machine.baseline.available_bytes, "the memory available at the last check")
-    if target.available_memory is not None:
-        return Limit(target.available_bytes, "the profile's available memory")
-    return Limit(target.memory_bytes, "the board's whole memory")
+        supply = supply_of(host_headroom(), os.uname().release, "this machine's available memory")
+        return Destination(supply, os.sysconf("SC_PAGESIZE"))
+    baseline = machine.baseline
+    if baseline and (supply := _supply_at_check(baseline, target)):
+        return Destination(supply, baseline.page_bytes, baseline.work_in_ram)
+    return Destination(supply_of_profile(target))
 
 
 def forecast_facts(network: Network, target: Target, machine: Machine) -> Facts:
@@ -41,4 +53,5 @@ def estimate_for(
     if not threads and not machine.cores:
         message = "The target does not say how many cores it has, so this is for one thread. Give --threads."
         result = result.adding(Finding(code="threads-assumed", severity="warning", message=message))
-    return with_savings(with_predicted_fit(result, _limit(target, machine), budget))
+    allowed = None if budget is None else Budget(budget, budget_on)
+    return with_savings(with_predicted_fit(result, _destination(target, machine), allowed))

@@ -7,7 +7,7 @@ import msgspec
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.units import KIB
-from devprof.model import Value
+from devprof.model import Share, Value
 from devprof.target import Target
 from devprof.target.arch import Arch
 
@@ -24,7 +24,10 @@ class Footprint(Value, frozen=True, kw_only=True):
 
 
 class Baseline(Value, frozen=True, kw_only=True):
-    """An empty program without OpenMP and with two threads, and what the board had when it was checked."""
+    """An empty program without OpenMP and with two threads, and what the board had when it was checked.
+
+    `gives` are the parts of the memory that a job could count on, and `limit` their name. Older checks lack them.
+    """
 
     arch: str
     plain: Footprint | None
@@ -33,6 +36,10 @@ class Baseline(Value, frozen=True, kw_only=True):
     cores: int | None = None
     available_bytes: int | None = None
     measured: bool = True
+    limit: str = ""
+    gives: tuple[Share, ...] = ()
+    swap_bytes: int = 0
+    work_in_ram: bool = False
 
 
 def _kib(anonymous: int, from_files: int) -> Footprint:

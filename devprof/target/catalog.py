@@ -22,7 +22,7 @@ _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cx
 # Each of these chooses the compilers, so a toolchain has at most one.
 _COMPILER_KEYS = ("prefix", "cxx", "sdk_env")
 # A real board does not inherit the virtual one's size or labels.
-_VIRTUAL_KEYS = ("virtual", "cores", "memory", "available_memory", "swap", "tags", "description")
+_VIRTUAL_KEYS = ("virtual", "cores", "memory", "available_memory", "cma", "swap", "tags", "description")
 _MOST_ANCESTORS = 32
 # What `printable` would rewrite on its way to a terminal, in a form that TOML does not read back.
 _UNSAFE_TO_SHOW = re.compile("[\x80-\x9f]|<(?=LAVA_)")
@@ -78,6 +78,8 @@ def _check_values(file: Target) -> None:
         parse_address(file.url)
     _check_memory("memory", file.memory)
     _check_memory("available_memory", file.available_memory)
+    if file.cma_bytes:
+        _check_memory("cma", file.cma)
     if file.swap_bytes:
         _check_memory("swap", file.swap)
     if file.work_root is not None and not file.work_root.startswith("/"):
@@ -156,6 +158,8 @@ def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
         raise InputError(f"{path} has neither url nor arch.", 'Add one, such as url = "ssh://root@board.local".')
     if _lacks_emulator(target):
         raise InputError(f"{path} does not say what to emulate.", 'Extend a built-in target: extends = "armv7-neon".')
+    if target.memory_bytes and target.cma_bytes >= target.memory_bytes:
+        raise InputError(f"{path}: cma is {target.cma!r}, which leaves none of the memory.", "Set a smaller `cma`.")
     if target.swap_bytes and target.scheme != "virtual":
         raise InputError(f"{path} asks for swap, which only a virtual board can be given.", "Remove the `swap` key.")
     return target

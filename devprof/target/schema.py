@@ -67,6 +67,7 @@ class Target(_Section, frozen=True, kw_only=True):
     cores: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
     memory: str | int | None = None
     available_memory: str | int | None = None
+    cma: str | int | None = None
     swap: str | int | None = None
     work_root: str | None = None
     password_env: str | None = None
@@ -102,6 +103,11 @@ class Target(_Section, frozen=True, kw_only=True):
     @property
     def memory_bytes(self) -> int | None:
         return None if self.memory is None else parse_size(self.memory)
+
+    @property
+    def cma_bytes(self) -> int:
+        """The part of `memory` that is set aside as CMA."""
+        return parse_size(self.cma or 0)
 
     @property
     def swap_bytes(self) -> int:

@@ -140,7 +140,7 @@ def _dependencies(module: bytes) -> list[str]:
 
 
 def _unsigned(module: bytes) -> bytes:
-    """The kernel looks for a signature only behind this mark. Under emulation, checking them takes a tenth of a boot."""
+    """The kernel looks for a signature only behind this mark. Under emulation, checking them slows the boot."""
     return module.removesuffix(_SIGNATURE_MARK)
 
 

@@ -1,0 +1,226 @@
+"""Verdicts and margins, from figures that are written out by hand."""
+
+import pytest
+from msgspec.structs import replace
+from support.evidence import codes_of, execution, finding_of, sealed
+
+from devprof.analysis.fit import Budget, Destination, with_measured_fit, with_predicted_fit
+from devprof.analysis.margin import shortage_in_words, supply_of, supply_of_profile
+from devprof.base.units import KIB, MIB
+from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
+from devprof.model import Board, Estimate, JobMemory, Process, Result, Unresolved
+from devprof.target import Target, load_target
+
+ROOMY = Headroom(meminfo={"MemAvailable": 100 * MIB, "SwapTotal": 0})
+BOARD = Board(abi="armhf", kernel="6.1.0", cores=2, page_bytes=4096, work_folder="/tmp/devprof-0")
+QEMU_USER = replace(BOARD, emulation="user")
+MARKS = Watermarks(least=4 * MIB, low=5 * MIB, high=6 * MIB, zones=1, boost_factor=0, block_bytes=2 * MIB)
+UNRESOLVED = Estimate(persistent_bytes=MIB, unresolved=(Unresolved(name="t", site="n.cpp:1", source="", reason=""),))
+
+
+def job(anonymous, files=0, swap=0, **more):
+    """In MiB; `swap` is part of `anonymous`."""
+    rss = (anonymous + files - swap) * MIB
+    sizes = {"rss_bytes": rss, "anonymous_bytes": anonymous * MIB, "swap_bytes": swap * MIB, "page_table_bytes": 0}
+    return JobMemory(**sizes | more)
+
+
+def judged(memory, status="ok", estimate=None, processes=(), **given):
+    result = Result(job=memory, status=status, estimate=estimate, processes=processes)
+    result = with_measured_fit(result, execution(**{"headroom": ROOMY, "board": BOARD} | given))
+    fit = result.fit
+    if fit.margin_bytes is not None:
+        assert fit.available_bytes - fit.needed_bytes == fit.margin_bytes
+    if fit.needs and fit.limit != "the budget":
+        assert sum(part.bytes for part in fit.needs) == fit.needed_bytes == fit.firm_bytes + fit.droppable_bytes
+    if fit.gives and fit.limit != "the budget":
+        assert sum(part.bytes for part in fit.gives) == fit.available_bytes
+    return result
+
+
+def prediction(anonymous, files=0, tolerance=0):
+    return Estimate(
+        persistent_bytes=anonymous * MIB,
+        rss_bytes=(anonymous + files) * MIB,
+        anonymous_bytes=anonymous * MIB,
+        tolerance_bytes=tolerance * MIB,
+    )
+
+
+def estimated(estimate, budget=None, on="rss", **target):
+    supply = supply_of_profile(Target(**target or {"available_memory": "100MiB"}))
+    return with_predicted_fit(Result(estimate=estimate), Destination(supply), budget and Budget(budget * MIB, on))
+
+
+@pytest.mark.parametrize(
+    ("memory", "status", "verdict", "tight", "codes"),
+    [
+        (job(60), "ok", "fits", False, set()),
+        (job(97), "ok", "fits", True, {"tight"}),
+        (job(102), "ok", "fits", True, {"tight"}),
+        (job(130, swap=35), "ok", "fits", True, {"tight"}),
+        (job(10, files=95), "ok", "fits", False, {"files-fill-memory"}),
+        (job(60, complete=False), "ok", "unknown", False, set()),
+        (job(60), "crashed", "unknown", False, set()),
+        (job(10, files=95), "timeout", "unknown", False, set()),
+        (job(60), "out-of-memory", "does-not-fit", False, set()),
+        (JobMemory(heap_bytes=MIB), "ok", "unknown", False, set()),
+    ],
+)
+def test_the_verdict_on_a_board_with_100_mib(memory, status, verdict, tight, codes):
+    result = judged(memory, status)
+    assert (result.fit.verdict, result.fit.tight, codes_of(result)) == (verdict, tight, codes)
+    assert verdict == "fits" or (result.fit.margin_bytes or 0) <= 0
+
+
+def test_the_margin_leaves_room_for_its_own_page_tables():
+    fit = judged(job(40, files=8, page_table_bytes=MIB)).fit
+    assert (fit.firm_bytes, fit.droppable_bytes) == (41 * MIB, 8 * MIB)
+    assert fit.margin_bytes + fit.margin_bytes // 512 == pytest.approx(51 * MIB, abs=2)
+
+
+def test_what_is_not_known_is_not_free():
+    fit = judged(job(40, files=8, page_table_bytes=None, anonymous_bytes=None)).fit
+    assert fit.firm_bytes > 48 * MIB + 96 * KIB
+    with_swap = Headroom(meminfo=ROOMY.meminfo | {"SwapTotal": MIB})
+    assert judged(job(40, swap_bytes=None), headroom=with_swap).fit.verdict == "unknown"
+    assert judged(job(40, swap_bytes=None)).fit.verdict == "fits"
+
+
+@pytest.mark.parametrize(
+    ("memory", "on", "needed", "verdict", "code"),
+    [
+        (job(20, files=9), "rss", 29, "fits", None),
+        (job(20, files=11), "rss", 31, "does-not-fit", "over-budget"),
+        (job(40, swap=25), "rss", 40, "does-not-fit", "over-budget"),
+        (job(20, files=11), "anonymous", 20, "fits", None),
+        (job(20, heap_bytes=31 * MIB), "heap", 31, "does-not-fit", "over-budget"),
+        (job(20), "heap", None, "unknown", "budget-unchecked"),
+        (job(20, anonymous_bytes=None), "anonymous", None, "unknown", "budget-unchecked"),
+        (job(20, complete=False), "rss", 20, "unknown", "budget-unchecked"),
+        (job(31, complete=False), "rss", 31, "does-not-fit", "over-budget"),
+        (JobMemory(heap_bytes=MIB), "rss", None, "unknown", "budget-unchecked"),
+        (JobMemory(heap_bytes=31 * MIB), "rss", None, "unknown", "over-budget"),
+    ],
+)
+def test_a_budget_of_30_mib(memory, on, needed, verdict, code):
+    result = judged(memory, budget=30 * MIB, budget_on=on)
+    assert (result.fit.needed_bytes, result.fit.verdict) == (needed and needed * MIB, verdict)
+    assert (codes_of(result), result.exit_code) == ({code} - {None}, 1 if code else 0)
+
+
+def test_the_tighter_of_the_budget_and_the_board_is_named():
+    assert judged(job(20), budget=30 * MIB).fit.limit == "the budget"
+    assert judged(job(20), budget=300 * MIB).fit.limit == "the board's available memory"
+
+
+def test_a_prediction_stands_in_only_under_qemu_user():
+    given = {"memory": JobMemory(heap_bytes=MIB), "estimate": prediction(20), "budget": 30 * MIB}
+    emulated, real = judged(board=QEMU_USER, **given), judged(**given)
+    assert (emulated.fit.verdict, emulated.fit.basis, emulated.exit_code) == ("fits", "predicted", 0)
+    assert finding_of(emulated, "budget-unchecked").severity == "warning"
+    assert (real.fit.verdict, real.exit_code) == ("unknown", 1)
+    assert "over-budget" in codes_of(judged(board=QEMU_USER, **given | {"budget": 19 * MIB}))
+
+
+def test_a_run_that_was_cut_short_is_judged_by_its_prediction():
+    assert judged(job(60), "crashed", prediction(150)).fit.verdict == "does-not-fit"
+    assert judged(job(60), "crashed", prediction(70)).fit.verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("release", "marks", "more", "withheld"),
+    [
+        ("6.1.0", MARKS, {}, 0),
+        ("6.1.0", replace(MARKS, boost_factor=15000), {}, 4 + 9 - 6),
+        ("6.1.0", replace(MARKS, boost_factor=15000, block_bytes=16 * MIB), {}, 4 + 16 - 6),
+        ("6.1.0", MARKS, {"SReclaimable": 20 * MIB}, 4 + 20 - 5 - 6 - 5),
+        ("6.1.0", MARKS, {"CmaFree": 16 * MIB}, 4),
+        ("4.14.130-ltsi", MARKS, {"CmaFree": 16 * MIB}, 16),
+        ("6.1.0", None, {"CmaFree": 16 * MIB}, 16),
+    ],
+)
+def test_what_the_kernel_keeps_of_100_mib(release, marks, more, withheld):
+    headroom = Headroom(meminfo=ROOMY.meminfo | more, watermarks=marks, unused_dentries=0.5)
+    assert supply_of(headroom, release, "RAM").total_bytes == (100 - withheld) * MIB
+
+
+def test_evidence_from_an_earlier_release_loses_its_cma():
+    board = replace(BOARD, cma_free_bytes=16 * MIB)
+    fit = judged(job(30), headroom=None, available_bytes=100 * MIB, board=board).fit
+    assert 53 * MIB < fit.margin_bytes < 54 * MIB
+
+
+def test_the_cgroup_with_the_least_room_binds_whatever_its_limit():
+    inner = CgroupLimit(path="/a/b", limit_bytes=32 * MIB, used_bytes=MIB, cache_bytes=0)
+    outer = CgroupLimit(path="/a", limit_bytes=64 * MIB, used_bytes=50 * MIB, cache_bytes=10 * MIB)
+    supply = supply_of(replace(ROOMY, cgroups=(inner, outer)), "6.1", "RAM")
+    assert supply.total_bytes == 24 * MIB
+    assert "cgroup /a " in shortage_in_words(supply, 0)
+    assert shortage_in_words(supply, 30 * MIB).endswith("6.00 MiB is missing.")
+    assert supply_of(replace(ROOMY, cgroups=(replace(inner, limit_bytes=900 * MIB),)), "6.1", "RAM").name == "RAM"
+
+
+@pytest.mark.parametrize(
+    ("path", "mode", "work_in_ram", "shared", "firm", "droppable"),
+    [
+        ("/tmp/devprof-0/run/model", "r--p", True, None, 10, 0),
+        ("/tmp/devprof-0/run/model", "rw-s", True, 30, 10, 0),
+        ("/var/volatile/tmp/devprof-0/run/model", "r--s", True, 30, 10, 0),
+        ("/tmp/devprof-0/run/made", "r--s", True, 30, 40, 0),
+        ("/tmp/devprof-0/run/model", "r--p", False, 0, 10, 30),
+        ("/run/installed", "r--p", False, 30, 10, 0),
+        ("/dev/shm/ring", "rw-s", True, None, 40, 0),
+        ("/memfd:ring", "r--s", True, 30, 40, 0),
+    ],
+)
+def test_a_mapping_of_30_mib_beside_10_anonymous(path, mode, work_in_ram, shared, firm, droppable):
+    fit = judged(
+        job(10, files=30, shared_bytes=shared and shared * MIB),
+        snapshot=sealed(f"map start=0x1000 size={30 * MIB} mode={mode} rss={30 * MIB} path={path}"),
+        board=replace(BOARD, work_in_ram=work_in_ram),
+        uploads=("run/model",),
+    ).fit
+    assert (fit.firm_bytes, fit.droppable_bytes) == (firm * MIB, droppable * MIB)
+
+
+def test_another_processs_shared_memory_is_not_taken_for_a_file():
+    fit = judged(
+        job(10, files=60, shared_bytes=30 * MIB),
+        snapshot=sealed(f"map start=0x1000 size={30 * MIB} mode=r--p rss={30 * MIB} path=/opt/model"),
+        processes=(Process(pid=7, command="first"), Process(pid=8, command="worker")),
+    ).fit
+    assert (fit.firm_bytes, fit.droppable_bytes) == (40 * MIB, 30 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "budget", "verdict", "codes", "exit_code"),
+    [
+        (prediction(60, tolerance=3), None, "fits", set(), 0),
+        (prediction(98, tolerance=3), None, "unknown", {"tight"}, 0),
+        (prediction(102, tolerance=3), None, "unknown", {"tight"}, 0),
+        (prediction(110, tolerance=3), None, "does-not-fit", {"does-not-fit"}, 0),
+        (prediction(60, files=50, tolerance=3), None, "unknown", {"tight"}, 0),
+        (prediction(60, tolerance=3), 70, "fits", set(), 0),
+        (prediction(60, tolerance=3), 61, "unknown", {"tight"}, 0),
+        (prediction(60, tolerance=3), 59, "unknown", {"over-budget"}, 1),
+        (prediction(60, tolerance=3), 50, "does-not-fit", {"over-budget"}, 1),
+        (UNRESOLVED, None, "unknown", set(), 0),
+        (replace(UNRESOLVED, rss_bytes=MIB), 50, "unknown", {"budget-unchecked"}, 1),
+    ],
+)
+def test_an_estimate_for_a_board_with_100_mib(estimate, budget, verdict, codes, exit_code):
+    result = estimated(estimate, budget)
+    assert (result.fit.verdict, codes_of(result), result.exit_code) == (verdict, codes, exit_code)
+
+
+@pytest.mark.parametrize(("on", "needed"), [("rss", 28), ("anonymous", 20), ("heap", 17)])
+def test_an_estimate_is_held_to_the_chosen_figure(on, needed):
+    estimate = replace(prediction(20, files=8), persistent_bytes=15 * MIB, temporary_bytes=2 * MIB)
+    assert estimated(estimate, 40, on).fit.needed_bytes == needed * MIB
+
+
+def test_a_profile_never_promises_its_cma_or_its_whole_memory():
+    assert supply_of_profile(load_target("de10-nano")).total_bytes == 320 * MIB
+    verdicts = [estimated(prediction(need), memory="512MiB", cma="128MiB").fit.verdict for need in (250, 370, 400)]
+    assert verdicts == ["fits", "unknown", "does-not-fit"]
