@@ -7,15 +7,17 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from devprof.base.text import decode_output
 from devprof.base.units import KIB
 from devprof.board.agent.client import Agent, Op, pack, unpack
 from devprof.board.agent.link import AgentRequest
-from devprof.board.session import Session
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
 from devprof.formats.meminfo import parse_meminfo
+
+if TYPE_CHECKING:  # `estimate` starts faster without the transports
+    from devprof.board.session import Session
 
 # Version 1 writes "no limit" as the largest number of pages, which on a 32-bit kernel is a page short of 8 TiB.
 _NO_LIMIT_FROM = 1 << 42
@@ -53,13 +55,14 @@ class _BoardKernel:
 
 
 class _HostKernel:
-    """This machine's, with no agent."""
+    """This machine's, with no agent. Its files lie under `root`."""
 
-    page_bytes = os.sysconf("SC_PAGESIZE")
+    def __init__(self, root: Path) -> None:
+        self._root, self.page_bytes = root, os.sysconf("SC_PAGESIZE")
 
     def text(self, path: str) -> str:
         try:
-            return decode_output(Path(path).read_bytes())
+            return decode_output((self._root / path.lstrip("/")).read_bytes())
         except OSError:
             return ""
 
@@ -194,11 +197,21 @@ def _headroom(kernel: _Kernel) -> Headroom:
     )
 
 
-def read_headroom(session: Session) -> Headroom:
+def read_headroom(session: "Session") -> Headroom:
     return _headroom(_BoardKernel(session.agent))
 
 
-def left_in_ram(session: Session, before: Headroom | None) -> int:
+def memory_summary(session: "Session") -> dict[str, int]:
+    """The few fields of /proc/meminfo that describe a board, in bytes. The whole takes a UART a seventh of a second."""
+    names = ("MemTotal", "MemAvailable", "CmaTotal", "CmaFree")
+    values = _BoardKernel(session.agent).fields([_Field("/proc/meminfo", f"{name}:") for name in names])
+    found = {name: value * KIB for name, value in zip(names, values, strict=True) if value is not None}
+    if "MemAvailable" in found:
+        return found
+    return parse_meminfo(session.agent.text("/proc/meminfo"))
+
+
+def left_in_ram(session: "Session", before: Headroom | None) -> int:
     """How much the files and shared memory in RAM have grown. What a program only wrote there is in no RSS."""
     kibibytes = session.agent.field("/proc/meminfo", "Shmem:")
     if before is None or kibibytes is None or "Shmem" not in before.meminfo:
@@ -206,5 +219,5 @@ def left_in_ram(session: Session, before: Headroom | None) -> int:
     return max(0, kibibytes * KIB - before.meminfo["Shmem"])
 
 
-def host_headroom() -> Headroom:
-    return _headroom(_HostKernel())
+def host_headroom(root: Path = Path("/")) -> Headroom:
+    return _headroom(_HostKernel(root))

@@ -9,10 +9,11 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.text import decode_output
 from devprof.board.agent.client import RemoteFile
+from devprof.board.headroom import memory_summary
 from devprof.board.session import Session
 from devprof.errors import InputError
 from devprof.formats import elf
-from devprof.formats.meminfo import available, parse_meminfo
+from devprof.formats.meminfo import available
 from devprof.model import Board
 from devprof.target.arch import Isa, abi_of, cpu_features
 
@@ -128,7 +129,7 @@ def _c_library(libraries: Libraries, loader: str | None) -> str | None:
 def examine(session: Session, libraries: Libraries) -> Board:
     agent = session.agent
     cpuinfo = agent.text("/proc/cpuinfo", 4096)
-    memory = parse_meminfo(agent.text("/proc/meminfo"))
+    memory = memory_summary(session)
     huge = re.search(r"\[(\w+)\]", agent.text("/sys/kernel/mm/transparent_hugepage/enabled"))
     model = re.search(r"^(?:model name|Hardware|CPU part)\s*:\s*(.+)", cpuinfo, re.MULTILINE)
     space, loader, emulation = agent.space(session.folder), libraries.loader(), _emulation(session, cpuinfo)

@@ -79,10 +79,10 @@ def test_check_gives_the_facts_and_a_baseline(arm_board):
         True,
     )
     assert board["libraries"]["libstdc++.so.6"].startswith("GLIBCXX_3.4")
-    estimate, result = (
-        one("estimate", "--example", "-t", arm_board.target)["estimate"],
-        measure("--example", "-t", arm_board.target),
-    )
+    predicted = one("estimate", "--example", "-t", arm_board.target)
+    estimate, result = predicted["estimate"], measure("--example", "-t", arm_board.target)
+    assert [part["name"] for part in predicted["fit"]["gives"]] == [part["name"] for part in result["fit"]["gives"]]
+    assert predicted["fit"]["margin_bytes"] == pytest.approx(result["fit"]["margin_bytes"], abs=4 << 20)
     assert estimate["baseline"] == "measured"
     assert estimate["rss_bytes"] == pytest.approx(result["rss"]["peak_bytes"], rel=0.1)
 

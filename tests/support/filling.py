@@ -35,10 +35,12 @@ class Filler:
         return kib + self.measure(kib)["fit"]["margin_bytes"] // 1024
 
     def survivals(self, kib, runs=1):
+        """At the very edge the kernel may drop and read the same few pages for minutes, which is no survival."""
+        script = f"timeout -s KILL 40 fill {kib} && echo survived"
         with self.board.shell() as shell:
-            return sum("survived" in shell.query(f"fill {kib} && echo survived") for _ in range(runs))
+            return sum("survived" in shell.query(script) for _ in range(runs))
 
-    def truth(self, survives, dies, step=256):
+    def truth(self, survives, dies, step=512):
         """The most that it was seen to survive, by bisection."""
         while dies - survives > step:
             middle = (survives + dies) // 2

@@ -1,0 +1,88 @@
+"""The margin, against the kernel of a 128 MiB ARMv7 board, of which 16 MiB are CMA."""
+
+import contextlib
+
+import pytest
+from support.boards import virtual_board
+from support.cli import codes, finding, measure
+from support.filling import Filler
+
+MIB = 1 << 20
+# Reads a file through a mapping, and copies some KiB of it to a second file.
+MAPPER = """
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int main(int count, char **words) {
+  int file = open(words[1], O_RDONLY), sum = 0;
+  long size = lseek(file, 0, SEEK_END);
+  char *model = mmap(0, size, PROT_READ, MAP_PRIVATE, file, 0);
+  for (long at = 0; at < size; at += 4096) sum += ((volatile char *)model)[at];
+  return count > 2 ? write(creat(words[2], 0600), model, atoi(words[3]) << 10) < 0 : sum;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def filler(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("margin")
+    with virtual_board(folder, "armv7-neon", "128MiB", swap="64MiB") as board:
+        assert "65532" in board.sh("cat /proc/swaps")
+        board.sh("awk '/dev/{print $1}' /proc/swaps >/etc/swap; swapoff $(cat /etc/swap)")
+        yield Filler(board, "armv7-neon", folder)
+
+
+@contextlib.contextmanager
+def changed(board, change, undo):
+    assert "done" in board.sh(f"{change} && echo done")
+    try:
+        yield
+    finally:
+        board.sh(undo)
+
+
+def logins_into(cgroup):
+    return f"cat /var/run/dropbear.pid >{cgroup}/cgroup.procs"
+
+
+def test_a_program_that_takes_the_margin_survives_and_a_tenth_of_the_board_more_does_not(filler):
+    promise = filler.promise(30_000)
+    assert filler.survivals(promise, runs=2) == 2
+    assert filler.survivals(promise + 128 * 1024 // 10) == 0
+
+
+def test_the_limit_of_a_cgroup_further_up(filler):
+    top = "/sys/fs/cgroup"
+    limit = f"mkdir -p {top}/app/worker && echo 32M >{top}/app/memory.max && {logins_into(f'{top}/app/worker')}"
+    with changed(filler.board, limit, f"{logins_into(top)}; echo max >{top}/app/memory.max"):
+        fit = filler.measure(20 * 1024)["fit"]
+        assert "cgroup /app " in fit["limit"] and 9 * MIB < fit["margin_bytes"] < 12 * MIB
+        assert filler.survivals(20 * 1024 + fit["margin_bytes"] // 1024) == 1
+        killed = finding(filler.measure(40 * 1024, code=5), "out-of-memory")
+        assert "32.0 MiB limit of the cgroup /app " in killed["message"]
+
+
+def test_a_mapped_model_is_charged_once_wherever_it_lies(filler, compile_c, tmp_path):
+    program = compile_c(MAPPER, compiler="arm-linux-gnueabihf-gcc")
+    (tmp_path / "model").write_bytes(bytes(8 * MIB))
+    board = filler.board
+
+    def fit_in(root, *more):
+        url = f"{board.running.ssh}?work_root={root}"
+        return measure(program, "-t", url, "--", tmp_path / "model", *more, env=board.env)["fit"]
+
+    on_disk = fit_in("/var/tmp")
+    with changed(board, "true", "rm -rf /tmp/devprof-0 /tmp/copy"):
+        in_ram = fit_in("/tmp")
+        writing = fit_in("/tmp", "/tmp/copy", 6 * 1024)
+    assert on_disk["droppable_bytes"] > 8 * MIB > 2 * MIB > in_ram["needed_bytes"]
+    assert in_ram["margin_bytes"] == pytest.approx(on_disk["margin_bytes"], abs=2 * MIB)
+    assert writing["firm_bytes"] - in_ram["firm_bytes"] == pytest.approx(6 * MIB, abs=MIB / 4)
+
+
+def test_swap_hides_nothing_from_a_budget(filler):
+    with changed(filler.board, "swapon $(cat /etc/swap)", "swapoff $(cat /etc/swap)"):
+        result = filler.measure(110 * 1024, "--budget", "100MiB", code=1)
+    assert result["job"]["rss_bytes"] < 100 * MIB < 110 * MIB < result["fit"]["needed_bytes"] < 113 * MIB
+    assert {"over-budget", "tight"} <= codes(result)
