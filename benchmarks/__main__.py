@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import boards, hooks, host, serial_line
+from benchmarks import boards, hooks, host, margin, serial_line
 from benchmarks.common import Setting
 from devprof.runs.request import EXAMPLE
 
@@ -16,6 +16,7 @@ GROUPS = {
     "build": host.cold_build,
     "startup": host.start_up,
     "scale": host.scale,
+    "margin": margin.promised_margin,
     "large": host.large_file,
 }
 

@@ -268,14 +268,20 @@ def trust_target(target: TargetLike, *, progress: Progress | None = None) -> Non
 
 
 def board_up(
-    target: TargetLike, *, memory: int | str | None = None, progress: Progress | None = None
+    target: TargetLike,
+    *,
+    memory: int | str | None = None,
+    swap: int | str | None = None,
+    progress: Progress | None = None,
 ) -> "VirtualBoard":
     """Starts a virtual board that stays up. It has `ssh`, `serial_socket`, `user` and `password`."""
     from devprof.board.providers.virtual import machine as virtual
     from devprof.board.session import forget_host_key
 
     loaded = load_target(target)
-    board = virtual.start(loaded, None if memory is None else parse_size(memory), Task(loaded.name, progress))
+    memory_bytes = None if memory is None else parse_size(memory)
+    swap_bytes = None if swap is None else parse_size(swap)
+    board = virtual.start(loaded, memory_bytes, Task(loaded.name, progress), swap=swap_bytes)
     forget_host_key(board.port)
     return board
 

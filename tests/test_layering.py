@@ -15,7 +15,7 @@ ALLOWED = {
     "engines": {"formats", "build"},
     "capture": {"formats", "engines.dialect", "engines.forecast"},
     "board": {"formats", "build", "capture", "engines.interface"},
-    "analysis": {"formats.free", "capture", "engines.dialect", "engines.forecast"},
+    "analysis": {"formats.free", "formats.meminfo", "capture", "engines.dialect", "engines.forecast"},
     "compare": {"formats"},
     "report": set(),
     # What was asked for, and what is stored of it. Jobs use these; the rest of runs/ uses jobs.

@@ -7,8 +7,9 @@ import signal
 from typing import NamedTuple
 
 from devprof.analysis.heap import allocated_blocks
+from devprof.analysis.margin import Supply, shortage_in_words, supply_of_run
 from devprof.analysis.sites import SiteNamer
-from devprof.base.units import exact, size
+from devprof.base.units import exact
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture
@@ -111,7 +112,7 @@ def _heap_wanted(capture: Capture, culprit: AllocRecord | RefusedRecord) -> int:
     return held
 
 
-def _out_of_memory(how: str, capture: Capture, needed: int, available: int | None) -> Diagnosis:
+def _out_of_memory(how: str, capture: Capture, needed: int, supply: Supply | None) -> Diagnosis:
     message, names, missing = how, [], None
     if culprit := _culprit(capture):
         message += _describe_culprit(culprit)
@@ -120,13 +121,9 @@ def _out_of_memory(how: str, capture: Capture, needed: int, available: int | Non
             names.append(culprit.name)
     elif last := capture.last(PhaseRecord):
         message += f" That was after the phase {last.name}."
-    if available is not None and needed > available:
-        missing = needed - available
-        message += (
-            f" It needs {size(needed)}, and the board had {size(available)} available: {size(missing)} is missing."
-        )
-    else:
-        message += f" The board had {size(available)} available at the start."
+    if supply and needed > supply.total_bytes:
+        missing = needed - supply.total_bytes
+    message += f" {shortage_in_words(supply, needed)}"
     finding = Finding(code="out-of-memory", severity="error", message=message, bytes=missing, buffers=tuple(names))
     return Diagnosis("out-of-memory", finding)
 
@@ -183,7 +180,7 @@ def diagnose(facts: Facts, evidence: Evidence, capture: Capture, namer: SiteName
     if ending.exit_status == 0:
         return None
     if how := _lack_of_memory(evidence, ending, capture):
-        return _out_of_memory(how, capture, needed, evidence.available_bytes)
+        return _out_of_memory(how, capture, needed, supply_of_run(facts, evidence))
     last_words = _last_words(evidence.output, facts.dialect)
     if ending.signal is None:
         message = f"The program exited with status {ending.exit_status}.{last_words}"

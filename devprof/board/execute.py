@@ -13,7 +13,7 @@ from devprof.base.text import decode_output
 from devprof.base.units import GIB, KIB, MIB, size
 from devprof.board.agent.client import FOLDER, JobStatus
 from devprof.board.agent.transfer import download, download_to
-from devprof.board.headroom import read_headroom
+from devprof.board.headroom import left_in_ram, read_headroom
 from devprof.board.session import Session
 from devprof.capture.evidence import Ending, Evidence, Loss
 from devprof.capture.folder import Stream
@@ -142,7 +142,8 @@ class BoardProcess:
         free = self._agent.space(self._session.folder).free_bytes
         full = ending.write_errno == errno.ENOSPC or (free is not None and free < 16 * KIB)
         self.clear()
-        return replace(self._evidence(ending, console), oom_kills=kills, disk_full=full)
+        left = left_in_ram(self._session, self._headroom)
+        return replace(self._evidence(ending, console), oom_kills=kills, disk_full=full, left_in_ram_bytes=left)
 
     def run(self, boot_id: str | None) -> Evidence:
         """Waits and collects. If the board is lost meanwhile, the evidence says how, and has all that came before."""

@@ -55,6 +55,8 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     disk_full: bool = False
     lost: Loss | None = None
     headroom: Headroom | None = None
+    # How much more lay in folders in RAM after the run than before it.
+    left_in_ram_bytes: int = 0
 
 
 class Sample(Value, frozen=True, kw_only=True):

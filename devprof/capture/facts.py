@@ -31,6 +31,8 @@ class Facts(Value, frozen=True, kw_only=True):
     unhooked: str | None = None
     findings: tuple[Finding, ...] = ()
     transfer: Transfer | None = None
+    # The files that were sent, by path in the work folder.
+    uploads: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
     # False if the expected output is a stand-in, so that the program's verdict on its output means nothing.
     checked: bool = True

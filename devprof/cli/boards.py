@@ -149,8 +149,9 @@ def board() -> None:
 @board.command()
 @_target
 @click.option("--memory", metavar="SIZE", help="Its RAM, such as 128MiB.")
+@click.option("--swap", metavar="SIZE", help="Give it this much swap, on a disk.")
 @options.as_json
-def up(target: str, memory: str | None, as_json: bool) -> None:
+def up(target: str, memory: str | None, swap: str | None, as_json: bool) -> None:
     """Start a virtual board, and print how to reach it.
 
     \b
@@ -161,7 +162,7 @@ def up(target: str, memory: str | None, as_json: bool) -> None:
     from devprof.cli.progress import showing_progress
 
     with showing_progress() as progress:
-        started = api.board_up(target, memory=memory, progress=progress)
+        started = api.board_up(target, memory=memory, swap=swap, progress=progress)
     if as_json:
         say_json(
             {

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof import engines
+from devprof.analysis.margin import supply_of_profile
 from devprof.base.progress import Task
 from devprof.board import probe
 from devprof.board.session import Session
@@ -142,6 +143,7 @@ def with_staged(facts: Facts, staged: Staged) -> Facts:
 
 
 def first_facts(request: Request, target: Target) -> Facts:
+    profile = supply_of_profile(target)
     return Facts(
         target=target.name,
         program=request.name,
@@ -149,7 +151,7 @@ def first_facts(request: Request, target: Target) -> Facts:
         budget=request.budget,
         budget_on=request.budget_on,
         deep=request.deep,
-        profile_bytes=target.available_bytes or target.memory_bytes,
+        profile_bytes=profile.total_bytes if profile else None,
     )
 
 

@@ -86,7 +86,8 @@ def send(ready: Ready, cases: Sequence[Case]) -> list[SentCase]:
         facts.append(replace(ready.facts, arguments=(*ready.staged.arguments, *names), checked=feed.checked))
     ready.session.task.current = "deploy"
     transfer = total_transfer(ready.facts.transfer, deploy(ready.session, files))
-    return [SentCase(case, replace(known, transfer=transfer)) for case, known in zip(cases, facts, strict=True)]
+    facts = [replace(known, transfer=transfer, uploads=tuple(files)) for known in facts]
+    return [SentCase(case, known) for case, known in zip(cases, facts, strict=True)]
 
 
 def _variables(ready: Ready, sent: SentCase, how: Pass) -> dict[str, str]:

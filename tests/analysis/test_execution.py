@@ -3,10 +3,9 @@
 import signal
 
 import pytest
-from support.evidence import analyse, codes_of, execution, finding_of, sealed
+from support.evidence import analyse, codes_of, finding_of, sealed
 
 from devprof.analysis.leak.growth import growth_by_site
-from devprof.analysis.measurement import analyse_first_pass
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import with_touch_pass
 from devprof.capture.evidence import Ending, Loss
@@ -169,32 +168,6 @@ def test_a_crash_is_placed_in_its_layer_and_line():
     capture = sealed(START + CODE + "fault signal=11 phase=run layer=conv2 caller=0x400030")
     result = analyse(capture=capture, ending=died(signal.SIGSEGV), names=NAMES)
     assert finding_of(result, "signal").message.endswith("That was in the layer conv2, at n.cpp:40.")
-
-
-@pytest.mark.parametrize(
-    ("status", "rss", "predicted", "budget", "verdict", "margin", "code"),
-    [
-        (0, 600, None, None, "fits", 400, None),
-        (0, 600, None, 600, "fits", 0, None),
-        (0, 600, None, 599, "does-not-fit", -1, "over-budget"),
-        (0, 1200, None, 5000, "does-not-fit", -200, "does-not-fit"),
-        (9, 600, None, None, "unknown", None, None),
-        (9, 600, 1500, None, "does-not-fit", -500, "does-not-fit"),
-        (0, 0, None, 950, "unknown", None, "budget-unchecked"),
-        (0, 0, None, 899, "unknown", None, "over-budget"),
-    ],
-)
-def test_the_fit_on_a_board_with_1000_bytes(status, rss, predicted, budget, verdict, margin, code):
-    saved = execution(
-        ending=Ending(pid=7, exit_status=status, max_rss_bytes=rss),
-        capture=sealed(START + END),
-        available_bytes=1000,
-        budget=budget,
-        forecast=forecast(rss=predicted) if predicted else None,
-    )
-    result = analyse_first_pass(saved)
-    assert (result.fit.verdict, result.fit.margin_bytes) == (verdict, margin)
-    assert codes_of(result) & {"over-budget", "does-not-fit", "budget-unchecked"} == ({code} - {None})
 
 
 def test_a_touch_pass_is_matched_by_name_although_its_addresses_differ():

@@ -130,7 +130,7 @@ def test_the_verdict_before_any_run(tmp_path):
     root = projects.chain(tmp_path, [(1, 1024, 1024, 100)])
     small, large = (one("estimate", root, "-t", name) for name in ("de10-nano", "raspberry-pi-4"))
     assert (small["fit"]["verdict"], large["fit"]["verdict"]) == ("does-not-fit", "fits")
-    assert small["fit"]["margin_bytes"] == (320 << 20) - small["estimate"]["rss_bytes"]
+    assert small["fit"]["margin_bytes"] == (320 << 20) - small["fit"]["needed_bytes"]
     assert finding(small, "does-not-fit")["bytes"] > 80 << 20
 
 

@@ -6,8 +6,10 @@ from support.cli import measure
 
 SOURCE = """
 #include <stdlib.h>
+#include <unistd.h>
 int main(int count, char **words) {
   size_t bytes = strtoul(words[count - 1], 0, 10) << 10;
+  alarm(40);
   volatile char *block = malloc(bytes);
   if (!block) return 1;
   for (size_t at = 0; at < bytes; at += 4096) block[at] = 1;
@@ -35,8 +37,8 @@ class Filler:
         return kib + self.measure(kib)["fit"]["margin_bytes"] // 1024
 
     def survivals(self, kib, runs=1):
-        """At the very edge the kernel may drop and read the same few pages for minutes, which is no survival."""
-        script = f"timeout -s KILL 40 fill {kib} && echo survived"
+        """At the very edge the kernel may drop and read the same few pages until the alarm: that is no survival."""
+        script = f"fill {kib} && echo survived"
         with self.board.shell() as shell:
             return sum("survived" in shell.query(script) for _ in range(runs))
 

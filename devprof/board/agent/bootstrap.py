@@ -32,7 +32,8 @@ def _identity_script(work_root: str | None) -> str:
         "dd if=/bin/sh bs=40 count=1 2>&-|(od -v -b||hexdump -v -b);"
         'while read k u x&&[ $k != Uid: ];do :;done</proc/self/status;echo "uid $u";'
     )
-    roots = _USUAL_ROOTS
+    # A board's image may name a folder that comes first, as a virtual board names one on its disk.
+    roots = f"$(cat /etc/devprof-root 2>&-) {_USUAL_ROOTS}"
     if work_root:
         roots = word(work_root)
         script += f"mkdir -p {roots};"
