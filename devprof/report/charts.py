@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from devprof.base.units import KIB, duration, size
 from devprof.model import Buffer, Heap, Leak, LedgerRow, Result
+from devprof.report import peaks
 from devprof.report.summary import ledger_rows, plain
 
 _MOST_ROWS = 60
@@ -100,6 +101,19 @@ def _step_through_ledger(fall: _Waterfall, heap: Heap, rows: Sequence[LedgerRow]
         fall.step(label, sum(row.bytes for row in rows if row.group == group and row.name != _OTHER_HEAP), group)
 
 
+def _step_to_whole_job(fall: _Waterfall, result: Result, first_process: int) -> None:
+    """From the first process's RSS, as it was seen, to the headline's figure."""
+    whole = peaks.resident(result)
+    if result.job is None or whole is None:
+        fall.total("Resident", first_process)
+        return
+    fall.step("devprof's own memory, left out", -peaks.hooks_share(result), "other")
+    fall.step("in swap", peaks.swap(result) or 0, "other")
+    others = "other processes" if peaks.has_several_processes(result) else "the job's peak, at another moment"
+    fall.step_to(others, whole, "other")
+    fall.total("Resident", whole)
+
+
 def waterfall(result: Result) -> Chart:
     """The four figures. Each step is the difference of two of them, or a group of ledger rows, so the steps add up."""
     announced, estimate, heap, rss = result.announced, result.estimate, result.heap, result.rss
@@ -111,14 +125,16 @@ def waterfall(result: Result) -> Chart:
         fall.total("Estimated", estimate.persistent_bytes)
     if heap:
         fall.step_to("temporaries and the runtime's heap", heap.peak_bytes, "heap")
-        fall.total("Allocated", heap.peak_bytes)
+        fall.total(
+            "Allocated by the first process" if peaks.has_several_processes(result) else "Allocated", heap.peak_bytes
+        )
     if rss:
         if heap and rss.ledger:
             _step_through_ledger(fall, heap, rss.ledger)
             fall.step_to("unexplained", rss.peak_bytes, "other")
         else:
             fall.step_to("code, libraries and the rest", rss.peak_bytes, "other")
-        fall.total("Resident", rss.peak_bytes)
+        _step_to_whole_job(fall, result, rss.peak_bytes)
     rows = _scaled(fall.rows) if len(fall.rows) > 1 else []
     return Chart("From announced to resident", "Four independent figures, and what lies between them.", rows, {})
 
@@ -131,6 +147,8 @@ def ledger(result: Result) -> Chart:
             from_files = Mark(max(0, row.anonymous_bytes), row.file_bytes, f"{row.group} pale", "from files")
             rows.append(Row(row.name, size(row.bytes), [anonymous, from_files]))
     caption = "Solid bars are anonymous memory; pale ones come from files."
+    if peaks.has_several_processes(result):
+        caption = f"In the first process. {caption}"
     return Chart("Where every resident byte goes", caption, _scaled(rows[:_MOST_ROWS]), {})
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from devprof.model import Buffer, InputResult, Layer, Result, Run
-from devprof.report import summary
+from devprof.report import peaks, summary
 
 _BUFFER_KEYS = ("estimated_bytes", "announced_bytes", "measured_bytes", "resident_bytes", "touched_bytes")
 _LAYER_KEYS = ("output_bytes", "live_bytes", "temporary_bytes", "seconds")
-_INPUT_KEYS = ("status", "heap_peak_bytes", "rss_peak_bytes")
+_INPUT_KEYS = ("status", "heap_peak_bytes", "rss_peak_bytes", "job_peak_bytes")
 
 
 class _CsvFigure(NamedTuple):
@@ -25,12 +25,31 @@ def _fields(section: str, item: Buffer | Layer | InputResult, keys: tuple[str, .
     return [_CsvFigure(section, item.name, key, getattr(item, key)) for key in keys]
 
 
+def _whole_job(result: Result) -> Iterator[_CsvFigure]:
+    yield _CsvFigure("result", "budget-on", "text", result.budget_on)
+    if peaks.has_several_processes(result):
+        for number, process in enumerate(result.processes, 1):  # unlike its pid, the same in every run
+            name = f"{number} {process.command}"
+            yield _CsvFigure("process", name, "peak_rss_bytes", process.peak_rss_bytes)
+            yield _CsvFigure("process", name, "peak_heap_bytes", process.peak_heap_bytes)
+    if result.fit:
+        for share in result.fit.needs:
+            yield _CsvFigure("needs", share.name, "bytes", share.bytes)
+        for share in result.fit.gives:
+            yield _CsvFigure("gives", share.name, "bytes", share.bytes)
+    if result.minimum:
+        for number, trial in enumerate(result.minimum.trials, 1):
+            yield _CsvFigure("trial", str(number), "limit_bytes", trial.limit_bytes)
+            yield _CsvFigure("trial", str(number), "outcome", trial.outcome)
+
+
 def _measurements(result: Result) -> Iterator[_CsvFigure]:
     yield _CsvFigure("result", "status", "text", result.status)
     if result.board:
         yield _CsvFigure("result", "emulation", "text", result.board.emulation)
     for name, value in summary.totals(result).items():
         yield _CsvFigure("total", name, "bytes", value)
+    yield from _whole_job(result)
     for buffer in result.buffers:
         yield from _fields("buffer", buffer, _BUFFER_KEYS)
     for layer in result.layers:

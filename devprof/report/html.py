@@ -12,7 +12,7 @@ import jinja2
 from devprof.base.text import printable, slug
 from devprof.base.units import exact, size
 from devprof.model import Fit, Result, Run
-from devprof.report import charts, summary
+from devprof.report import charts, peaks, summary
 from devprof.report.cells import Cell, Table, amount, count, words
 from devprof.report.tables import tables
 from devprof.report.verdict import verdict_of
@@ -62,6 +62,8 @@ def _resident_sizes(result: Result) -> Counter[str]:
     for row in summary.ledger_rows(result):
         name = "shared libraries" if row.group == "libraries" else row.name
         sizes[name] += row.bytes
+    if peaks.has_several_processes(result) and (whole := peaks.resident(result)):
+        sizes["the whole job; the other rows are its first process"] = whole
     return sizes
 
 

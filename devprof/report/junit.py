@@ -6,6 +6,7 @@ from devprof.base.text import printable
 from devprof.model import Result, Run
 from devprof.report import summary
 from devprof.report.summary import plain
+from devprof.report.verdict import verdict_of
 
 
 def _problem(result: Result) -> Element:
@@ -20,7 +21,8 @@ def _problem(result: Result) -> Element:
 
 
 def _system_out(result: Result) -> str:
-    lines = []
+    verdict = verdict_of(result)
+    lines = [plain(f"{verdict.word} {verdict.sentence}").strip()]
     if notice := summary.emulation_notice(result):
         lines.append(notice)
     for finding in result.findings:

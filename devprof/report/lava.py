@@ -5,9 +5,10 @@ import re
 from devprof.model import Result, Run
 from devprof.report import summary
 
-# The code of the finding that fails each total.
+# The total that each kind of budget limits.
+_BUDGETED = {"rss": "peak-rss", "anonymous": "peak-anonymous", "heap": "peak-heap"}
+# The code of the finding that fails each of the other totals.
 _FAILED_BY = {
-    "peak-rss": "over-budget",
     "margin": "over-budget",
     "estimated": "estimate-mismatch",
     "leak-per-run": "leak",
@@ -25,6 +26,8 @@ def _case_id(result: Result) -> str:
 def _outcome(result: Result, total: str) -> str:
     codes = {finding.code for finding in summary.errors(result)}
     if _FAILED_BY.get(total) in codes:
+        return "fail"
+    if "over-budget" in codes and total == _BUDGETED[result.budget_on or "rss"]:
         return "fail"
     if result.status in ("ok", "failed"):
         return "pass"

@@ -1,10 +1,11 @@
-"""What every report says first about a result: its title, its totals and its four figures."""
+"""What every report says first about a result: its title, its totals and its headline figures."""
 
 from typing import NamedTuple
 
 from devprof.base.text import one_line
 from devprof.base.units import plural, size
-from devprof.model import Announced, Estimate, Finding, Heap, LedgerRow, Result, Rss
+from devprof.model import Announced, Estimate, Finding, LedgerRow, Minimum, Result
+from devprof.report import peaks
 
 
 class Figure(NamedTuple):
@@ -45,12 +46,17 @@ def totals(result: Result) -> dict[str, int]:
     if result.estimate:
         found["estimated"] = result.estimate.persistent_bytes
         found["predicted-rss"] = result.estimate.rss_bytes
-    if result.heap:
-        found["peak-heap"] = result.heap.peak_bytes
-    if result.rss:
-        found["peak-rss"] = result.rss.peak_bytes
+    found["peak-heap"] = peaks.heap(result)
+    found["peak-rss"] = peaks.resident(result)
+    if result.job:
+        found["peak-anonymous"] = result.job.anonymous_bytes
+        found["swap"] = result.job.swap_bytes
     if result.fit:
         found["margin"] = result.fit.margin_bytes
+    if result.fit and result.fit.needs:
+        found["needed"] = result.fit.needed_bytes
+    if result.minimum:
+        found["minimum"] = result.minimum.bytes
     if result.leak:
         found["leak-per-run"] = result.leak.bytes_per_run
     return {name: value for name, value in found.items() if value is not None}
@@ -98,26 +104,52 @@ def _estimated(estimate: Estimate | None) -> Figure:
     return Figure("estimated", estimate.persistent_bytes, witness)
 
 
-def _allocated(heap: Heap | None) -> Figure:
-    if heap is None:
+def _allocated(result: Result) -> Figure:
+    peak = peaks.heap(result)
+    if peak is None and result.heap:
+        return Figure("allocated", None, f"not known of every process; the first took {size(result.heap.peak_bytes)}")
+    if peak is None:
         return Figure("allocated", None, "not measured")
     witness = "peak heap, by the hooks"
-    if not heap.complete:
+    if peaks.has_several_processes(result):
+        witness = "peak heap of the whole job, by the hooks"
+    if peaks.is_lower_bound(result) or (result.heap and not result.heap.complete):
         witness += " until the run broke off"
-    return Figure("allocated", heap.peak_bytes, witness)
+    return Figure("allocated", peak, witness)
 
 
-def _resident(rss: Rss | None) -> Figure:
-    if rss is None:
+def _resident(result: Result) -> Figure:
+    peak = peaks.resident(result)
+    if peak is None:
         return Figure("resident", None, "not measured")
-    return Figure("resident", rss.peak_bytes, f"peak RSS, by the kernel ({plain(rss.source)})")
+    witness = "peak RSS, by the kernel"
+    if peaks.has_several_processes(result):
+        witness = f"peak RSS of {plural(len(result.processes), 'process')} together, by the kernel"
+    elif result.rss:
+        witness += f" ({plain(result.rss.source)})"
+    if swap := peaks.swap(result):
+        witness += f"; {size(swap)} of it in swap"
+    if peaks.is_lower_bound(result):
+        witness += "; not watched to its end"
+    return Figure("resident", peak, witness)
+
+
+def _minimum(result: Result, minimum: Minimum) -> Figure:
+    witness = "smallest limit that will do, by the kernel"
+    if result.fit and result.fit.needs:
+        witness += f"; predicted need {size(sum(share.bytes for share in result.fit.needs))}"
+    return Figure("minimum", minimum.bytes, witness)
 
 
 def figures(result: Result) -> list[Figure]:
-    """The headline sizes: four for a run, two for an estimate alone, and none for any other result."""
-    if not (result.announced or result.estimate or result.heap or result.rss):
+    """The headline sizes: four for a run, and its minimum; two for an estimate alone; none for any other result."""
+    measured = result.heap or result.rss or peaks.resident(result) or peaks.heap(result)
+    if not (result.announced or result.estimate or measured):
         return []
-    ran = result.run or result.announced or result.heap
+    ran = result.run or result.announced or measured
     if result.estimate and not ran:
         return _predictions(result.estimate)
-    return [_announced(result.announced), _estimated(result.estimate), _allocated(result.heap), _resident(result.rss)]
+    found = [_announced(result.announced), _estimated(result.estimate), _allocated(result), _resident(result)]
+    if result.minimum:
+        found.append(_minimum(result, result.minimum))
+    return found

@@ -22,7 +22,7 @@ from devprof.model import (
     Unresolved,
     overlap_bytes,
 )
-from devprof.report import summary
+from devprof.report import peaks, summary
 from devprof.report.cells import (
     BLANK,
     Cell,
@@ -36,9 +36,10 @@ from devprof.report.cells import (
     with_total,
     words,
 )
+from devprof.report.job_tables import job_tables
 from devprof.report.setting import setting
 from devprof.report.summary import plain
-from devprof.report.verdict import verdict_of
+from devprof.report.verdict import qualified_word
 
 _MOST_SAVINGS = 8
 
@@ -78,11 +79,19 @@ def _buffers(result: Result) -> Table:
     return with_total(table, "all persistent buffers", persistent, columns)
 
 
+def _of_first_process(title: str, result: Result) -> str:
+    if peaks.has_several_processes(result):
+        return f"{title}, in the first process"
+    return title
+
+
 def _ledger_note(result: Result) -> str:
     rss, board = result.rss, result.board
     sentences = []
     if rss and rss.phase:
         sentences.append(f"Taken in the phase {plain(rss.phase)}.")
+    if result.job and (own := peaks.hooks_share(result)):
+        sentences.append(f"The hooks' {size(own)} is devprof's own, and counts in no verdict.")
     if rss and rss.device_mappings:
         devices = [f"{plain(share.name)} ({size(share.bytes)})" for share in rss.device_mappings]
         sentences.append(f"Outside RSS: {listing(devices)}.")
@@ -102,8 +111,10 @@ def _ledger(result: Result) -> Table:
         "what": lambda row: words(row.name),
     }
     rows = summary.ledger_rows(result)
-    table = tabulate("Resident memory at its peak", rows, columns, note=_ledger_note(result))
-    return with_total(table, "peak RSS", rows, columns)
+    title = _of_first_process("Resident memory at its peak", result)
+    table = tabulate(title, rows, columns, note=_ledger_note(result))
+    label = "peak RSS, with the hooks" if peaks.hooks_share(result) else "peak RSS"
+    return with_total(table, label, rows, columns)
 
 
 def _temporary(layer: Layer) -> Cell:
@@ -194,7 +205,7 @@ def _heap_tables(result: Result) -> list[Table]:
         "phase": lambda phase: words(phase.name),
     }
     return [
-        _sites("The heap at the RSS peak, by site", heap.sites),
+        _sites(_of_first_process("The heap at the RSS peak, by site", result), heap.sites),
         _sites("Still allocated at exit", heap.at_exit, detail=not result.leak),
         tabulate("Phases", heap.phases, columns, detail=True),
     ]
@@ -249,10 +260,17 @@ def _changes(result: Result) -> Table:
     return tabulate("Changes", result.changes, columns)
 
 
+def _input_peak(item: InputResult) -> Cell:
+    """The whole job's, where the result has it."""
+    if item.job_peak_bytes is None:
+        return amount(item.rss_peak_bytes)
+    return amount(item.job_peak_bytes)
+
+
 def _inputs(result: Result) -> Table:
     columns: Columns[InputResult] = {
         "peak heap": lambda item: amount(item.heap_peak_bytes),
-        "peak RSS": lambda item: amount(item.rss_peak_bytes),
+        "peak RSS": _input_peak,
         "input": lambda item: words(item.name),
         "status": lambda item: words(item.status),
         "output": lambda item: words(item.output_check),
@@ -263,7 +281,7 @@ def _inputs(result: Result) -> Table:
 
 def tables(result: Result) -> list[Table]:
     """Every table that has rows, in the order of a report."""
-    memory = [_buffers(result), *_estimate_tables(result), _ledger(result), _savings(result)]
+    memory = [*job_tables(result), _buffers(result), *_estimate_tables(result), _ledger(result), _savings(result)]
     never_ran = result.error is not None and result.run is None
     if result.leak or never_ran:
         memory = [table._replace(detail=True) for table in memory]
@@ -282,12 +300,15 @@ def tables(result: Result) -> list[Table]:
 
 def overview(run: Run) -> Table:
     """One row for each result."""
+    shown = {"peak heap": "peak-heap", "peak RSS": "peak-rss", "margin": "margin"}
+    if any(result.minimum for result in run.results):
+        shown["minimum"] = "minimum"
     rows: list[tuple[Cell, ...]] = []
     for result in run.results:
         totals = summary.totals(result)
-        sizes = [amount(totals.get(name)) for name in ("peak-heap", "peak-rss", "margin")]
+        sizes = [amount(totals.get(name)) for name in shown.values()]
         job = summary.title(result)
         if summary.is_emulated(result):
             job += " (emulated)"
-        rows.append((*sizes, Cell(verdict_of(result).word), Cell(job)))
-    return Table("All results", ("peak heap", "peak RSS", "margin", "verdict", "job"), rows)
+        rows.append((*sizes, Cell(qualified_word(result)), Cell(job)))
+    return Table("All results", (*shown, "verdict", "job"), rows)

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from devprof.base.units import plural, size
 from devprof.model import Comparison, Fit, Leak, Result
-from devprof.report import summary
+from devprof.report import peaks, summary
 from devprof.report.summary import plain
 
 Tone = Literal["good", "bad", "unsure"]
@@ -50,33 +50,87 @@ def _comparison_verdict(comparison: Comparison, *, failed: bool) -> Verdict:
     return Verdict(comparison.verdict.upper(), tone, sentence)
 
 
-def _fit_sentence(result: Result) -> str:
-    fit = result.fit
-    if fit is None or fit.needed_bytes is None:
-        return f"peak heap {size(result.heap.peak_bytes)}" if result.heap else ""
-    needs = f"peak RSS {size(fit.needed_bytes)}"
-    if fit.basis == "predicted":
-        needs = f"predicted {needs}"
-    if fit.margin_bytes is None:
-        return needs
+class _LeadingFigure(NamedTuple):
+    """The figure with which a sentence begins."""
+
+    name: str
+    bytes: int | None
+
+
+def _measured_peak(result: Result) -> _LeadingFigure:
+    """The figure that a budget is on; else RSS, or the heap where RSS is not known."""
+    heap, resident = _LeadingFigure("peak heap", peaks.heap(result)), peaks.resident(result)
+    if result.budget_on == "anonymous" and peaks.anonymous(result) is not None:
+        return _LeadingFigure("peak anonymous memory", peaks.anonymous(result))
+    if resident is None or (result.budget_on == "heap" and heap.bytes is not None):
+        return heap
+    if peaks.swap(result):
+        return _LeadingFigure("peak RSS and swap", resident)
+    return _LeadingFigure("peak RSS", resident)
+
+
+def _predicted_peak(result: Result, fit: Fit) -> _LeadingFigure:
+    if result.estimate is None:
+        return _LeadingFigure("predicted peak RSS", fit.needed_bytes)
+    if result.budget_on == "anonymous":
+        return _LeadingFigure("predicted anonymous memory", result.estimate.anonymous_bytes)
+    return _LeadingFigure("predicted peak RSS", result.estimate.rss_bytes)
+
+
+def _size_clauses(result: Result) -> list[str]:
+    """The job's peak, and the figure that was held against the limit if that is another."""
+    fit, peak = result.fit, _measured_peak(result)
+    bound = "at least " if peaks.is_lower_bound(result) else ""
+    if fit and fit.basis == "predicted" and fit.needed_bytes is not None:
+        peak, bound = _predicted_peak(result, fit), ""
+    clauses = []
+    if peak.bytes is not None:
+        clauses.append(f"{peak.name} {bound}{size(peak.bytes)}")
+    if fit and fit.needed_bytes not in (None, peak.bytes):
+        clauses.append(f"needs {bound}{size(fit.needed_bytes)}")
+    return clauses
+
+
+def _margin_clause(fit: Fit, margin: int) -> str:
     limit = f"{fit.limit} is {size(fit.available_bytes)}"
-    if fit.margin_bytes < 0:
-        return f"{needs}, {size(-fit.margin_bytes)} too much ({limit})"
-    return f"{needs}, {size(fit.margin_bytes)} to spare ({limit})"
+    if margin < 0:
+        return f"{size(-margin)} too much ({limit})"
+    return f"{size(margin)} to spare ({limit})"
+
+
+def _is_static(result: Result) -> bool:
+    if result.build and result.build.runtime == "static":
+        return True
+    return any(finding.code == "linked-statically" for finding in result.findings)
+
+
+def _fit_sentence(result: Result) -> str:
+    clauses, fit = _size_clauses(result), result.fit
+    if not clauses:
+        return ""
+    if fit and fit.margin_bytes is not None:
+        clauses.append(_margin_clause(fit, fit.margin_bytes))
+    remarks = [", ".join(clauses)]
+    if fit and fit.tight:
+        remarks.append("tight, so another run may end otherwise")
+    if _is_static(result):
+        remarks.append("a static link")
+    return "; ".join(remarks)
 
 
 def _fit_verdict(result: Result, fit: Fit) -> Verdict:
     sentence = _fit_sentence(result)
+    tone_if_it_fits: Tone = "unsure" if fit.tight else "good"
     match fit.verdict, fit.basis:
         case "fits", "measured":
-            return Verdict("FITS", "good", sentence)
+            return Verdict("FITS", tone_if_it_fits, sentence)
         case "fits", "predicted":
-            return Verdict("SHOULD FIT", "good", sentence)
+            return Verdict("SHOULD FIT", tone_if_it_fits, sentence)
         case "does-not-fit", "measured":
             return Verdict("DOES NOT FIT", "bad", sentence)
         case "does-not-fit", "predicted":
             return Verdict("WILL NOT FIT", "bad", sentence)
-    if result.heap or result.rss:
+    if result.heap or result.rss or peaks.resident(result):
         return Verdict("MEASURED", "unsure", sentence)
     return Verdict("FIT UNKNOWN", "unsure", sentence)
 
@@ -86,6 +140,12 @@ def _failed_check_verdict(result: Result, code: str) -> Verdict:
     if code != "over-budget":
         word = f"FAILED: {word}"
     return Verdict(word, "bad", _fit_sentence(result))
+
+
+def _no_growth_verdict(result: Result) -> Verdict:
+    if any(finding.code == "partly-compared" for finding in result.findings):
+        return Verdict("NO GROWTH", "unsure", "within the allowance, but not all could be compared")
+    return Verdict("NO GROWTH", "good", "within the allowance")
 
 
 def verdict_of(result: Result) -> Verdict:
@@ -105,5 +165,16 @@ def verdict_of(result: Result) -> Verdict:
     if result.fit:
         return _fit_verdict(result, result.fit)
     if result.changes:
-        return Verdict("NO GROWTH", "good", "within the allowance")
+        return _no_growth_verdict(result)
     return Verdict("OK", "good", _fit_sentence(result))
+
+
+def qualified_word(result: Result) -> str:
+    """The verdict where there is no room for its sentence, with what must not be lost of that."""
+    remarks = []
+    if result.fit and result.fit.tight:
+        remarks.append("tight")
+    if _is_static(result):
+        remarks.append("static")
+    word = verdict_of(result).word
+    return f"{word} ({', '.join(remarks)})" if remarks else word
