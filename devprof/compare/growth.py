@@ -8,18 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.base.text import listing
-from devprof.base.units import KIB, MIB, parse_size, size
+from devprof.base.units import KIB, parse_size, size
+from devprof.compare.totals import ANONYMOUS_NOISE, Totals, former_table_bytes, pair_totals
 from devprof.errors import InputError
-from devprof.model import Change, Finding, LedgerRow, Result, Rss, Run, overlap_bytes
+from devprof.model import HOOKS_ROW, Change, Finding, LedgerRow, Result, Run
 
-# How far each figure moves between runs of one binary. Pages of files come in by the 64 KiB around
-# each fault, so their number depends on where the libraries happen to be loaded.
-_FILE_NOISE = 512 * KIB
+# How far a ledger's row moves between runs of one binary.
 _LIBRARY_ROW_NOISE = 320 * KIB
 _FILE_ROW_NOISE = 64 * KIB
-_ANONYMOUS_NOISE = 40 * KIB
-_HEAP_NOISE = 8 * KIB
-_HUGE_PAGE_NOISE = 2 * MIB
 
 _CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode")
 
@@ -44,13 +40,6 @@ class Allowance(NamedTuple):
         return f"{self.share * 100:g}%"
 
 
-class _Total(NamedTuple):
-    """One of a result's totals, and how far it moves by chance; both in bytes."""
-
-    bytes: int | None
-    noise: int
-
-
 def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Result | None:
     """The one of `others` to compare `result` with.
 
@@ -72,42 +61,7 @@ def _broke_off(result: Result) -> bool:
     return result.error is not None or result.status not in ("ok", "failed")
 
 
-def _is_measured(result: Result) -> bool:
-    return result.heap is not None or result.rss is not None
-
-
-def _estimated_totals(result: Result) -> dict[str, _Total]:
-    if result.estimate is None:
-        return {}
-    return {
-        "estimated buffers": _Total(result.estimate.persistent_bytes, noise=0),
-        "predicted RSS": _Total(result.estimate.rss_bytes, _FILE_NOISE),
-    }
-
-
-def _resident_totals(rss: Rss) -> dict[str, _Total]:
-    huge_page_noise = _HUGE_PAGE_NOISE if rss.huge_page_bytes else 0
-    peak_noise = _FILE_NOISE + huge_page_noise + rss.peak_bytes // 100
-    anonymous_noise = _ANONYMOUS_NOISE + huge_page_noise + (rss.anonymous_bytes or 0) // 200
-    return {
-        "peak RSS": _Total(rss.peak_bytes, peak_noise),
-        "anonymous RSS": _Total(rss.anonymous_bytes, anonymous_noise),
-    }
-
-
-def _measured_totals(result: Result) -> dict[str, _Total]:
-    totals: dict[str, _Total] = {}
-    if result.rss:
-        totals |= _resident_totals(result.rss)
-    if result.heap:
-        totals["peak heap"] = _Total(result.heap.peak_bytes, _HEAP_NOISE)
-    persistent = [buffer.measured_bytes or 0 for buffer in result.buffers if buffer.persistent]
-    if persistent:
-        totals["buffers"] = _Total(sum(persistent) - overlap_bytes(result.buffers), noise=0)
-    return totals
-
-
-def _total_changes(old: dict[str, _Total], new: dict[str, _Total], allowance: Allowance) -> Iterator[Change]:
+def _total_changes(old: Totals, new: Totals, allowance: Allowance) -> Iterator[Change]:
     """A change for each total that both sides know."""
     for name, now in new.items():
         then = old.get(name)
@@ -140,16 +94,27 @@ def _row_noise(row: LedgerRow) -> int:
         return _LIBRARY_ROW_NOISE
     if row.file_bytes:
         return _FILE_ROW_NOISE
-    return _ANONYMOUS_NOISE
+    return ANONYMOUS_NOISE
 
 
-def _ledger_changes(old: Rss | None, new: Rss | None) -> Iterator[Change]:
+def _programs_rows(result: Result) -> list[LedgerRow]:
+    """The ledger, without devprof's own memory."""
+    rows = []
+    for row in result.rss.ledger if result.rss else ():
+        if row.group == "unexplained":
+            rows.append(replace(row, bytes=row.bytes - former_table_bytes(result)))
+        elif row.name != HOOKS_ROW:
+            rows.append(row)
+    return rows
+
+
+def _ledger_changes(old: list[LedgerRow], new: list[LedgerRow]) -> Iterator[Change]:
     """A change for each row that moved by more than its noise, if both sides have a ledger."""
-    if old is None or new is None or not old.ledger or not new.ledger:
+    if not old or not new:
         return
-    old_sizes = {row.name: row.bytes for row in old.ledger}
-    new_sizes = {row.name: row.bytes for row in new.ledger}
-    noises = {row.name: _row_noise(row) for row in (*old.ledger, *new.ledger)}
+    old_sizes = {row.name: row.bytes for row in old}
+    new_sizes = {row.name: row.bytes for row in new}
+    noises = {row.name: _row_noise(row) for row in (*old, *new)}
     for name, noise in noises.items():
         then, now = old_sizes.get(name, 0), new_sizes.get(name, 0)
         if abs(now - then) > noise:
@@ -201,15 +166,14 @@ def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tup
     if _broke_off(old):
         message = f"The older run ended as {old.status}, so there is nothing to compare with."
         return (), [Finding(code="no-baseline", severity="warning", message=message)]
-    measured = _is_measured(old) and _is_measured(new)
-    totals_of = _measured_totals if measured else _estimated_totals
-    totals = list(_total_changes(totals_of(old), totals_of(new), allowance))
+    pairing = pair_totals(old, new)
+    totals = list(_total_changes(pairing.old, pairing.new, allowance))
     if not totals:
         message = "The two results have no figure in common."
         return (), [Finding(code="nothing-to-compare", severity="error", message=message)]
-    buffers = sorted(_buffer_changes(old, new, measured=measured), key=_gain, reverse=True)
-    ledger = sorted(_ledger_changes(old.rss, new.rss), key=_gain, reverse=True)
-    findings = [*_growth_findings(totals, buffers, allowance), *_condition_findings(old, new)]
+    buffers = sorted(_buffer_changes(old, new, measured=pairing.measured), key=_gain, reverse=True)
+    ledger = sorted(_ledger_changes(_programs_rows(old), _programs_rows(new)), key=_gain, reverse=True)
+    findings = [*_growth_findings(totals, buffers, allowance), *pairing.findings, *_condition_findings(old, new)]
     return (*totals, *buffers, *ledger), findings
 
 
