@@ -1,0 +1,152 @@
+"""Measures as usual, and then searches under a cgroup's limit for the least memory that will do."""
+
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.analysis import minimum
+from devprof.analysis.measurement import ran_through
+from devprof.base.deadline import Deadline, pause
+from devprof.base.units import size
+from devprof.board.cgroup import Cgroup, NoCgroup, empty_file_cache, own_cgroup
+from devprof.board.execute import BoardProcess
+from devprof.capture.folder import ExecutionFolder
+from devprof.capture.names import Names
+from devprof.capture.trials import SEARCH, CgroupCounts, LimitedRun, Search, run_path, search_path
+from devprof.engines.interface import Case
+from devprof.errors import BoardError, DiskFull
+from devprof.jobs.procedure import Procedure
+from devprof.jobs.ready import Pass, Ready, launch_of, send
+from devprof.model import Result
+
+_USE_A_VIRTUAL_BOARD = "A virtual board has one: use -t armv7-neon or -t aarch64-neon."
+_POLL_SECONDS = 0.2
+
+
+class _Searcher:
+    """Runs the job under one limit after another, as it runs alone: with its hooks dormant, and unwatched."""
+
+    def __init__(self, ready: Ready, case: Case, cgroup: Cgroup, folder: Path) -> None:
+        self._ready, self._case, self._cgroup, self._folder = ready, case, cgroup, folder
+        self._runs: list[LimitedRun] = []
+        # The counts at which the present run was cut short.
+        self._last_counts: CgroupCounts | None = None
+
+    def _cut_short_if_lost(self) -> None:
+        """A run that thrashes could take hours, and one that has lost a process may wait for it for ever."""
+        if self._last_counts:
+            return
+        counts = self._cgroup.counts()
+        unlimited = self._runs[0].counts if self._runs else counts
+        if counts.oom_kills or minimum.is_thrashing(counts, unlimited):
+            self._last_counts = counts
+            self._ready.session.agent.kill_all()
+
+    def _outlives(self, deadline: Deadline) -> bool:
+        """Waits for the processes that went into the background. Returns whether some are still there."""
+        while not self._cgroup.is_empty():
+            if deadline.passed:
+                return True
+            self._cut_short_if_lost()
+            pause(_POLL_SECONDS)
+        return False
+
+    def _run(self, limit_bytes: int | None) -> None:
+        ready, folder = self._ready, ExecutionFolder(run_path(self._folder, len(self._runs)))
+        (sent,) = send(ready, [self._case])  # the last run may have changed its files
+        limit = "no limit" if limit_bytes is None else f"a limit of {size(limit_bytes)}"
+        ready.session.task.stage("run", f"finding the minimum: running with {limit}")
+        launch = launch_of(ready, sent, Pass(dormant=True, launcher=self._cgroup.launcher))
+        folder.begin(sent.facts)
+        self._last_counts = None
+        with self._cgroup.made(limit_bytes):
+            cold = empty_file_cache(ready.session)
+            deadline = Deadline(launch.seconds)
+            evidence = BoardProcess(ready.session, launch, folder.keep).run(ready.boot_id, self._cut_short_if_lost)
+            folder.finish(evidence, Names())
+            if evidence.lost:
+                raise evidence.lost.as_error()
+            if evidence.disk_full:
+                raise DiskFull("The board's disk filled up during a run.", "Free some space, or set work_root.")
+            overran = self._outlives(deadline)
+            counts = self._last_counts or self._cgroup.counts()
+        self._runs.append(LimitedRun(limit_bytes=limit_bytes, counts=counts, cold=cold, overran=overran))
+
+    def search(self, measured: Result) -> tuple[LimitedRun, ...]:
+        """The first run has no limit. It shows how much of its files the job reads when it reads each once."""
+        self._run(None)
+        if minimum.judge(measured, self._runs, 0, self._folder).outcome == "ok":
+            guesses = minimum.guesses_of(measured, self._runs[0].counts)
+            while limit := minimum.next_limit(minimum.trials_of(measured, self._runs, self._folder), guesses):
+                self._run(limit)
+        return tuple(self._runs)
+
+
+def _ram_file_bytes(ready: Ready) -> int:
+    """What the program and its data take where they were sent, if that is RAM."""
+    if ready.facts.board is None or not ready.facts.board.work_in_ram:
+        return 0
+    folder, staged = ready.session.folder, ready.staged
+    return sum(file.size for path, file in staged.files.items() if f"{folder}/{path}" != staged.preload)
+
+
+def _search(ready: Ready, case: Case, measured: Result, folder: Path) -> Search:
+    if ready.facts.under_qemu_user:
+        return Search(obstacle=f"qemu-user has no kernel whose cgroup could limit the job. {_USE_A_VIRTUAL_BOARD}")
+    ready.session.task.stage("run", "finding the minimum: making a cgroup")
+    try:
+        with own_cgroup(ready.session) as cgroup:
+            runs = _Searcher(ready, case, cgroup, folder).search(measured)
+    except NoCgroup as reason:
+        return Search(obstacle=f"it takes a cgroup, and on this board {reason}. {_USE_A_VIRTUAL_BOARD}")
+    return Search(runs=runs, ram_file_bytes=_ram_file_bytes(ready))
+
+
+def _unsearchable(measured: Result) -> Result:
+    if measured.error:
+        return measured
+    return minimum.not_found(measured, "the job must first run to its end without a limit.")
+
+
+class MinimumOfOneInput(Procedure):
+    """The result of `measurement`, and then the search."""
+
+    def __init__(self, measurement: Procedure) -> None:
+        self._measurement = measurement
+
+    def _gather(self, ready: Ready, measured: Result, folder: Path) -> Search:
+        return _search(ready, ready.cases[0], measured, folder)
+
+    def perform(self, ready: Ready, folder: Path) -> Result:
+        measured = self._measurement.perform(ready, folder)
+        shutil.rmtree(search_path(folder).parent, ignore_errors=True)  # an earlier attempt's would pass for this one's
+        if not ran_through(measured):
+            return _unsearchable(measured)
+        try:
+            search = self._gather(ready, measured, folder)
+        except BoardError as error:
+            return measured.failing(error, ready.session.task.current)
+        SEARCH.save(search_path(folder), search)
+        return minimum.with_minimum(measured, search, folder)
+
+    def conclude(self, folder: Path) -> Result | None:
+        measured = self._measurement.conclude(folder)
+        if measured is None:
+            return None
+        if not ran_through(measured):
+            return _unsearchable(measured)
+        if not search_path(folder).is_file():
+            return None
+        return minimum.with_minimum(measured, SEARCH.load(search_path(folder)), folder)
+
+
+class MinimumOfSweep(MinimumOfOneInput):
+    """A sweep, and then the search on the input with the highest peak. Resuming repeats the search."""
+
+    iterates = True
+
+    def _gather(self, ready: Ready, measured: Result, folder: Path) -> Search:
+        peaks = [entry.job_peak_bytes or entry.rss_peak_bytes or 0 for entry in measured.inputs]
+        case = ready.cases[peaks.index(max(peaks))]
+        return replace(_search(ready, case, measured, folder), input=case.name)
