@@ -15,9 +15,10 @@ from devprof.model import Execution, Finding, Minimum, Result, Trial
 
 Outcome = Literal["ok", "killed", "failed", "thrashed"]
 
-# A job thrashes once it has read again this share of the files that it uses, and at least this much.
+# A job thrashes once it has read again this share of the files that it uses, and at least this much. Each
+# fault on a library reads far around it, so a few of them make a MiB; real thrashing soon passes any such amount.
 _THRASHING_SHARE = 0.25
-_THRASHING_BYTES = MIB
+_THRASHING_BYTES = 4 * MIB
 # The search ends when a limit that fails is this near to one that will do.
 _PRECISION_SHARE = 0.025
 _PRECISION_BYTES = 64 * KIB
@@ -64,37 +65,51 @@ def is_thrashing(counts: CgroupCounts, unlimited: CgroupCounts) -> bool:
     return reread_bytes(counts, unlimited) > max(_THRASHING_BYTES, _THRASHING_SHARE * _file_bytes(unlimited))
 
 
-def _ended_alike(run: Execution | None, measured: Execution | None) -> bool:
-    if run is None or measured is None or run.exit_status is None:
+def _execution(folder: Path, index: int) -> Execution:
+    return analyse_execution(ExecutionFolder(run_path(folder, index)).load()).run or Execution()
+
+
+def _ended_alike(run: Execution, other: Execution) -> bool:
+    if run.exit_status is None:  # it died of a signal, or was killed at the time limit
         return False
-    return (run.exit_status, run.output_check) == (measured.exit_status, measured.output_check)
+    return (run.exit_status, run.output_check) == (other.exit_status, other.output_check)
 
 
-class Judged(NamedTuple):
-    outcome: Outcome
-    seconds: float | None
-
-
-def judge(measured: Result, runs: Sequence[LimitedRun], index: int, folder: Path) -> Judged:
-    """How one of a search's runs went. A process that the kernel killed counts even if the job never noticed."""
-    run, result = runs[index], analyse_execution(ExecutionFolder(run_path(folder, index)).load())
-    outcome: Outcome = "ok"
+def _outcome(run: LimitedRun, unlimited: LimitedRun, *, ended_rightly: bool) -> Outcome:
+    """A process that the kernel killed counts even if the job never noticed."""
     if run.counts.oom_kills:
-        outcome = "killed"
-    elif is_thrashing(run.counts, runs[0].counts):
-        outcome = "thrashed"
-    elif run.overran or result.status == "timeout" or not _ended_alike(result.run, measured.run):
-        outcome = "failed"
-    seconds = result.run.seconds if result.run else None
-    return Judged(outcome, seconds or None)  # a run that was cut short has no time
+        return "killed"
+    if is_thrashing(run.counts, unlimited.counts):
+        return "thrashed"
+    return "ok" if ended_rightly and not run.overran else "failed"
 
 
-def trials_of(measured: Result, runs: Sequence[LimitedRun], folder: Path) -> list[Trial]:
-    trials = []
+def highest_input(sweep: Result) -> int:
+    """The index of the input on which a sweep's minimum is sought."""
+    peaks = [entry.job_peak_bytes or entry.rss_peak_bytes or 0 for entry in sweep.inputs]
+    return peaks.index(max(peaks))
+
+
+def _ended_as_measured(run: Execution, measured: Result) -> bool:
+    """A sweep keeps no exit status for each input. Those that it lets pass are 0, and a harness's verdict of 1."""
+    if measured.inputs:
+        return run.exit_status in (0, 1) and run.output_check == measured.inputs[highest_input(measured)].output_check
+    return measured.run is not None and _ended_alike(run, measured.run)
+
+
+def outcome_without_limit(measured: Result, unlimited: LimitedRun, folder: Path) -> Outcome:
+    return _outcome(unlimited, unlimited, ended_rightly=_ended_as_measured(_execution(folder, 0), measured))
+
+
+def trials_of(runs: Sequence[LimitedRun], folder: Path) -> list[Trial]:
+    """Each run under a limit, held against the first, which had none."""
+    trials, right = [], _execution(folder, 0)
     for index, run in enumerate(runs):
         if run.limit_bytes is not None:
-            judged = judge(measured, runs, index, folder)
-            trials.append(Trial(limit_bytes=run.limit_bytes, outcome=judged.outcome, seconds=judged.seconds))
+            execution = _execution(folder, index)
+            outcome = _outcome(run, runs[0], ended_rightly=_ended_alike(execution, right))
+            seconds = execution.seconds or None  # a run that was cut short has no time
+            trials.append(Trial(limit_bytes=run.limit_bytes, outcome=outcome, seconds=seconds))
     return trials
 
 
@@ -191,7 +206,7 @@ def not_found(measured: Result, why: str) -> Result:
     return measured.adding(Finding(code="minimum-not-found", severity="warning", message=message))
 
 
-def _about_the_limit(search: Search, minimum: Minimum) -> Finding:
+def _about_the_limit(measured: Result, search: Search, minimum: Minimum) -> Finding:
     message = f"The job ends rightly under a limit of {size(minimum.bytes)}, with no swap"
     if minimum.fails_at_bytes is not None:
         message += f", and not under {size(minimum.fails_at_bytes)}"
@@ -199,22 +214,30 @@ def _about_the_limit(search: Search, minimum: Minimum) -> Finding:
         ". The limit covers its own memory, the kernel's for it, and the files that it brings into memory. It leaves "
         "out files that are there anyway: those in a file system in RAM, and libraries that other programs are using."
     )
-    if search.input:
-        message += f" That is for {search.input}, the input with the highest peak."
+    if measured.inputs:
+        message += f" That is for {measured.inputs[highest_input(measured)].name}, the input with the highest peak."
     return Finding(code="minimum", message=message, bytes=minimum.bytes)
+
+
+def _mapped_from_ram(measured: Result, unlimited: CgroupCounts) -> int:
+    """Files in RAM and shared memory that the job used, but that were made, and so paid for, by somebody else."""
+    job = measured.job
+    if job is None or not job.shared_bytes or unlimited.peak_bytes is None:
+        return 0
+    charged = unlimited.peak_bytes - _file_bytes(unlimited)
+    beyond = min(job.shared_bytes, (job.anonymous_bytes or 0) + job.shared_bytes - charged)
+    return beyond if beyond > _KERNELS_SHARE else 0
 
 
 def _uncharged(measured: Result, search: Search) -> list[Finding]:
     """What the job needs beyond its limit, because the kernel had charged it to another cgroup."""
     findings = []
-    if search.ram_file_bytes:
+    if in_ram := max(search.ram_file_bytes, _mapped_from_ram(measured, search.runs[0].counts)):
         message = (
-            f"The work folder is in RAM, so the job's own files take {size(search.ram_file_bytes)} on top of the "
-            "minimum. Set work_root to a disk, to see how much of them it needs at once."
+            f"The job's files lie in a file system in RAM, where they take {size(in_ram)} on top of the minimum. "
+            "Put them on a disk, with work_root for those that are sent, to see how much of them it needs at once."
         )
-        findings.append(
-            Finding(code="minimum-without-files", severity="warning", message=message, bytes=search.ram_file_bytes)
-        )
+        findings.append(Finding(code="minimum-without-files", severity="warning", message=message, bytes=in_ram))
     if not all(run.cold for run in search.runs):
         job, mapped = measured.job, None
         if job and job.rss_bytes is not None and job.anonymous_bytes is not None:
@@ -231,19 +254,19 @@ def with_minimum(measured: Result, search: Search, folder: Path) -> Result:
     """The measurement, with what the search in its `folder` found."""
     if search.obstacle:
         return not_found(measured, search.obstacle)
-    if (outcome := judge(measured, search.runs, 0, folder).outcome) != "ok":
+    if (outcome := outcome_without_limit(measured, search.runs[0], folder)) != "ok":
         why = {
             "killed": "the kernel killed it, so the board cannot hold it without swap",
             "thrashed": "it thrashed, so the board itself is too small for it",
             "failed": "it ended otherwise than the measured run",
         }[outcome]
         return not_found(measured, f"even with no limit, {why}. See minimum/0/output.txt.")
-    trials = trials_of(measured, search.runs, folder)
+    trials = trials_of(search.runs, folder)
     fails, works = _bracket(trials)
     if works is None:
         return not_found(measured, f"the job did not end rightly under any limit up to {size(fails)}. See minimum/.")
     minimum = Minimum(bytes=works, fails_at_bytes=fails, trials=tuple(trials))
-    findings = [_about_the_limit(search, minimum), *_uncharged(measured, search)]
+    findings = [_about_the_limit(measured, search, minimum), *_uncharged(measured, search)]
     if fails is None or not _is_narrow(fails, works):
         message = f"The search ended after {len(trials)} runs, so less than {size(works)} may do."
         findings.append(Finding(code="minimum-rough", severity="warning", message=message))

@@ -34,12 +34,11 @@ class LimitedRun(Value, frozen=True, kw_only=True):
 class Search(Value, frozen=True, kw_only=True):
     """The runs of a search, in order; the first has no limit. `obstacle` says why the board allows none.
 
-    `input` is the one of a sweep that was run, and `ram_file_bytes` what the job's own files take in a folder in RAM.
+    `ram_file_bytes` is what the job's own files take in a folder in RAM.
     """
 
     runs: tuple[LimitedRun, ...] = ()
     obstacle: str | None = None
-    input: str | None = None
     ram_file_bytes: int = 0
 
 

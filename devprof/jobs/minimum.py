@@ -3,12 +3,11 @@
 import shutil
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from devprof.analysis import minimum
 from devprof.analysis.measurement import ran_through
 from devprof.base.deadline import Deadline, pause
 from devprof.base.units import size
+from devprof.board.agent.client import FOLDER
 from devprof.board.cgroup import Cgroup, NoCgroup, empty_file_cache, own_cgroup
 from devprof.board.execute import BoardProcess
 from devprof.capture.folder import ExecutionFolder
@@ -76,9 +75,9 @@ class _Searcher:
     def search(self, measured: Result) -> tuple[LimitedRun, ...]:
         """The first run has no limit. It shows how much of its files the job reads when it reads each once."""
         self._run(None)
-        if minimum.judge(measured, self._runs, 0, self._folder).outcome == "ok":
+        if minimum.outcome_without_limit(measured, self._runs[0], self._folder) == "ok":
             guesses = minimum.guesses_of(measured, self._runs[0].counts)
-            while limit := minimum.next_limit(minimum.trials_of(measured, self._runs, self._folder), guesses):
+            while limit := minimum.next_limit(minimum.trials_of(self._runs, self._folder), guesses):
                 self._run(limit)
         return tuple(self._runs)
 
@@ -88,12 +87,15 @@ def _ram_file_bytes(ready: Ready) -> int:
     if ready.facts.board is None or not ready.facts.board.work_in_ram:
         return 0
     folder, staged = ready.session.folder, ready.staged
-    return sum(file.size for path, file in staged.files.items() if f"{folder}/{path}" != staged.preload)
+    sizes = {path: file.size for path, file in staged.files.items() if f"{folder}/{path}" != staged.preload}
+    sizes |= {f"run/{path}": length for path, length in ready.session.agent.walk(f"{folder}/run").items()}
+    return sum(length for length in sizes.values() if length != FOLDER)
 
 
-def _search(ready: Ready, case: Case, measured: Result, folder: Path) -> Search:
+def _search(ready: Ready, measured: Result, folder: Path) -> Search:
     if ready.facts.under_qemu_user:
         return Search(obstacle=f"qemu-user has no kernel whose cgroup could limit the job. {_USE_A_VIRTUAL_BOARD}")
+    case = ready.cases[minimum.highest_input(measured) if measured.inputs else 0]
     ready.session.task.stage("run", "finding the minimum: making a cgroup")
     try:
         with own_cgroup(ready.session) as cgroup:
@@ -115,16 +117,13 @@ class MinimumOfOneInput(Procedure):
     def __init__(self, measurement: Procedure) -> None:
         self._measurement = measurement
 
-    def _gather(self, ready: Ready, measured: Result, folder: Path) -> Search:
-        return _search(ready, ready.cases[0], measured, folder)
-
     def perform(self, ready: Ready, folder: Path) -> Result:
         measured = self._measurement.perform(ready, folder)
         shutil.rmtree(search_path(folder).parent, ignore_errors=True)  # an earlier attempt's would pass for this one's
         if not ran_through(measured):
             return _unsearchable(measured)
         try:
-            search = self._gather(ready, measured, folder)
+            search = _search(ready, measured, folder)
         except BoardError as error:
             return measured.failing(error, ready.session.task.current)
         SEARCH.save(search_path(folder), search)
@@ -145,8 +144,3 @@ class MinimumOfSweep(MinimumOfOneInput):
     """A sweep, and then the search on the input with the highest peak. Resuming repeats the search."""
 
     iterates = True
-
-    def _gather(self, ready: Ready, measured: Result, folder: Path) -> Search:
-        peaks = [entry.job_peak_bytes or entry.rss_peak_bytes or 0 for entry in measured.inputs]
-        case = ready.cases[peaks.index(max(peaks))]
-        return replace(_search(ready, case, measured, folder), input=case.name)

@@ -27,8 +27,11 @@ def _outcome(result: Result, total: str) -> str:
     codes = {finding.code for finding in summary.errors(result)}
     if _FAILED_BY.get(total) in codes:
         return "fail"
-    if "over-budget" in codes and total == _BUDGETED[result.budget_on or "rss"]:
+    is_budgeted = total == _BUDGETED[result.budget_on or "rss"]
+    if is_budgeted and "over-budget" in codes:
         return "fail"
+    if is_budgeted and "budget-unchecked" in codes:
+        return "unknown"
     if result.status in ("ok", "failed"):
         return "pass"
     return "unknown"

@@ -72,6 +72,9 @@ def _measured_peak(result: Result) -> _LeadingFigure:
 def _predicted_peak(result: Result, fit: Fit) -> _LeadingFigure:
     if result.estimate is None:
         return _LeadingFigure("predicted peak RSS", fit.needed_bytes)
+    held_against_the_board = fit.needed_bytes == sum(share.bytes for share in fit.needs)
+    if result.budget_on == "heap" and not held_against_the_board:
+        return _LeadingFigure("predicted peak heap", fit.needed_bytes)
     if result.budget_on == "anonymous":
         return _LeadingFigure("predicted anonymous memory", result.estimate.anonymous_bytes)
     return _LeadingFigure("predicted peak RSS", result.estimate.rss_bytes)
