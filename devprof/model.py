@@ -13,6 +13,9 @@ SCHEMA = 1
 
 BudgetOn = Literal["rss", "anonymous", "heap"]
 
+# The name of the ledger's row for devprof's own memory. Stored results have it, so it cannot change.
+HOOKS_ROW = "devprof hooks"
+
 
 class Value(msgspec.Struct, frozen=True, kw_only=True):
     def __bool__(self) -> Literal[True]:
@@ -424,6 +427,7 @@ class Result(Value, frozen=True, kw_only=True):
     job: JobMemory | None = None
     processes: tuple[Process, ...] = ()
     minimum: Minimum | None = None
+    budget_on: BudgetOn | None = None  # None if there was no budget
 
     @property
     def exit_code(self) -> int:

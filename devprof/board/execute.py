@@ -90,7 +90,7 @@ class BoardProcess:
             if more := self._agent.read(output_path(self._session, stream), limit, len(known)):
                 self._received(stream, known + more)
 
-    def wait(self, *, follow: bool = True) -> Ending:
+    def wait(self, *, follow: bool = True, meanwhile: Callable[[], None] = lambda: None) -> Ending:
         """Starts the program, and returns once it has ended. With `follow`, its streams are fetched meanwhile."""
         session, launch = self._session, self._launch
         self._agent.spawn(
@@ -113,6 +113,7 @@ class BoardProcess:
                 raise BoardError(
                     "The program is past its time limit, and the kernel cannot kill it.", "Power-cycle the board."
                 )
+            meanwhile()
             if follow:
                 self._follow()
 
@@ -162,14 +163,14 @@ class BoardProcess:
         left = left_in_ram(self._session, self._headroom)
         return replace(self._evidence(ending, console), oom_kills=kills or 0, disk_full=full, left_in_ram_bytes=left)
 
-    def run(self, boot_id: str | None) -> Evidence:
+    def run(self, boot_id: str | None, meanwhile: Callable[[], None] = lambda: None) -> Evidence:
         """Waits and collects. If the board is lost meanwhile, the evidence says how, and has all that came before."""
         self.clear()
         self._headroom = read_headroom(self._session)
         self._earlier_kills = self._kill_count()
         ending = None
         try:
-            ending = self.wait()
+            ending = self.wait(meanwhile=meanwhile)
             return self.collect(ending)
         except LinkLost as error:
             lost = Loss.of(self._session.explain(error, boot_id))

@@ -56,6 +56,7 @@ class Facts(Value, frozen=True, kw_only=True):
             board=self.board,
             build=self.build,
             transfer=self.transfer,
+            budget_on=None if self.budget is None else self.budget_on,
         )
         if forecast:
             result = replace(result, estimate=forecast.estimate, buffers=forecast.buffers, layers=forecast.layers)
