@@ -1,7 +1,7 @@
 """Finds the layers in `Network::run()`: a TensorView for each output, and the call that first uses it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ class TensorView:
     """A layer's output, as run() declares it over a buffer.
 
     `declaration` is its statement, `element` its type's node, and `extents` the braced list of its shape.
+    `start` is the expression for its first element.
     """
 
     name: str
@@ -28,6 +29,7 @@ class TensorView:
     element: Node
     layout: str
     extents: Node | None
+    start: Node
     first_step: int | None = None
     last_step: int | None = None
 
@@ -74,9 +76,9 @@ def _view_parameters(statement: Node) -> list[Node]:
 class _GraphReader:
     """Builds the graph from the statements of run(), in their order."""
 
-    def __init__(self, buffers: set[str]) -> None:
+    def __init__(self, buffers: Mapping[str, str]) -> None:
         self.graph = Graph()
-        self._buffers = buffers
+        self._buffers = dict(buffers)
         # The views that each variable stands for; an array of views stands for all of them.
         self._views: dict[str, list[TensorView]] = {}
         # The variables that are given a braced list, which may be a shape.
@@ -108,7 +110,7 @@ class _GraphReader:
             if parameters and arguments and not part.layer("array"):
                 self._add_view(statement, part.name, parameters, arguments)
             else:
-                self._add_other(part, mentioned)
+                self._add_other(statement, part, mentioned)
 
     def _add_view(self, statement: Node, name: str, parameters: list[Node], arguments: list[Node]) -> None:
         """Reads `TensorView<element, layout> name(buffer, shape)`."""
@@ -117,20 +119,26 @@ class _GraphReader:
             return  # the network's input, or a constant
         element = parameters[0]
         layout = text(parameters[-1]).split("::")[-1].strip()
-        view = TensorView(name, buffer, statement, element, layout, self._extents(arguments[-1]))
+        view = TensorView(name, buffer, statement, element, layout, self._extents(arguments[-1]), arguments[0])
         self.graph.views.append(view)
         self._views[name] = [view]
 
-    def _add_other(self, part: Declarator, mentioned: list[TensorView]) -> None:
+    def _add_other(self, statement: Node, part: Declarator, mentioned: list[TensorView]) -> None:
         if part.value and part.value.type == "initializer_list":
             self._lists[part.name] = part.value
         if mentioned:
             self._views[part.name] = mentioned
+        elif part.value and (part.layer("pointer") or "auto" in text(child(statement, "type"))):
+            self._add_pointer(part.name, part.value)
+
+    def _add_pointer(self, name: str, value: Node) -> None:
+        if buffer := self._buffer_in(value):
+            self._buffers[name] = buffer
 
     def _buffer_in(self, argument: Node) -> str | None:
         for name in IDENTIFIER.findall(text(argument)):
             if name in self._buffers or name.endswith("_raw"):
-                return str(name)
+                return self._buffers.get(name, str(name))
         return None
 
     def _extents(self, shape: Node) -> Node | None:
@@ -139,8 +147,8 @@ class _GraphReader:
         return self._lists.get(text(shape))
 
 
-def read_graph(run: Declaration, buffers: set[str]) -> Graph:
-    """The layers of run(). `buffers` are the names of what was allocated before it."""
+def read_graph(run: Declaration, buffers: Mapping[str, str]) -> Graph:
+    """The layers of run(). `buffers` gives, for each name that points into a block, the name of that block."""
     reader = _GraphReader(buffers)
     for statement in _statements(run.body):
         reader.read(statement)

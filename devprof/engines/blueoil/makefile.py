@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +12,11 @@ from typing import NamedTuple
 from devprof.base.text import decode_output
 from devprof.base.tools import find_make, make_environment, run_tool
 from devprof.build.recipe import Recipe
+from devprof.engines.blueoil import commands as known
 from devprof.engines.blueoil.cpp.macros import Macro, parse_definition
-from devprof.engines.blueoil.cpp.program import Compilation
+from devprof.engines.blueoil.cpp.preprocess import Compilation
 from devprof.errors import BuildError, InputError
+from devprof.model import Unresolved
 from devprof.target.arch import AARCH64, ARM, X86_64, Arch
 
 NAMES = ("GNUmakefile", "makefile", "Makefile")
@@ -30,13 +33,18 @@ _MACROS_BY_FLAG = {
     "-mfma": ["__FMA__"],
     "-mfpu=neon": ["__ARM_NEON", "__ARM_NEON__"],
 }
+# These define no macro of a CPU's features, other than the above.
+_PLAIN_CPU_FLAGS = re.compile(r"-m(thumb|arm|tune=.*|cpu=cortex-a9|float-abi=hard|64)")
+_STATIC_FLAGS = ("-static", "-static-pie")
 
 
 class DryRun(NamedTuple):
-    """What make would do: how to build the project, and each run of the compiler."""
+    """What make would do: how to build the project, each run of the compiler, and what else is not understood."""
 
     recipe: Recipe
     compilations: list[Compilation]
+    links_statically: bool
+    unresolved: list[Unresolved]
 
 
 def _arguments(makefile: str, arch: Arch) -> tuple[str, ...]:
@@ -75,18 +83,22 @@ def _define(macros: dict[str, Macro], option: str) -> None:
 
 def _compilation(source: str, words: list[str], arch: Arch) -> Compilation:
     macros: dict[str, Macro] = {}
-    folders = []
+    values: dict[str, list[str]] = defaultdict(list)
     for option in _predefined(arch, words):
         _define(macros, option)
-    # The value of -D, -U or -I is the rest of its word, or else the next word.
-    for letter, value in re.findall(r"\0-([DUI])\0?([^\0]+)", "\0" + "\0".join(words)):
-        if letter == "D":
+    # The value of such a flag is the rest of its word, or else the next word.
+    with_value = r"\0-([DUI]|include|imacros|iquote|isystem|idirafter)\0?([^\0]+)"
+    for flag, value in re.findall(with_value, "\0" + "\0".join(words)):
+        if flag == "D":
             _define(macros, value)
-        elif letter == "U":
+        elif flag == "U":
             macros.pop(value, None)
         else:
-            folders.append(value)
-    return Compilation(source, macros, tuple(folders))
+            values[flag].append(value)
+    folders = (*values["iquote"], *values["I"], *values["isystem"], *values["idirafter"])
+    cpu_flags = [word for word in words if word.startswith("-m") and word not in _MACROS_BY_FLAG]
+    cpu_is_known = all(map(_PLAIN_CPU_FLAGS.fullmatch, cpu_flags))
+    return Compilation(source, macros, folders, (*values["imacros"], *values["include"]), cpu_is_known)
 
 
 def _ask_make(root: Path, files: Mapping[str, Path], arguments: tuple[str, ...], arch: Arch) -> str:
@@ -106,9 +118,22 @@ def _ask_make(root: Path, files: Mapping[str, Path], arguments: tuple[str, ...],
     return done.stdout.replace("\\\n", " ").replace(scratch + "/", "")
 
 
-def _compiler_commands(commands: str) -> Iterator[list[str]]:
+def _simple_commands(printed: str) -> list[str]:
+    """The commands up to the last run of the compiler. What follows the link cannot change the program's memory."""
+    found = []
+    for line in printed.splitlines():
+        if "&&" in line or ";" in line:
+            found += re.findall(r"""(?:"[^"]*"|'[^']*'|[^;&]|(?<=>)&)+""", line)
+        else:
+            found.append(line)
+    while found and _COMPILER not in found[-1]:
+        found.pop()
+    return found
+
+
+def _compiler_commands(commands: list[str]) -> Iterator[list[str]]:
     """The words of each command that runs the compiler."""
-    for line in commands.splitlines():
+    for line in commands:
         if _COMPILER not in line:
             continue
         command = line[line.index(_COMPILER) :]
@@ -138,18 +163,62 @@ def _network_flags(commands: list[list[str]]) -> tuple[str, ...]:
     return ()
 
 
+def _strangers(files: Mapping[str, Path], printed: list[str], commands: list[list[str]]) -> Iterator[tuple[str, str]]:
+    """Each word of the build that is not understood, and why it matters."""
+    for line in printed:
+        if _COMPILER not in line and (program := known.strange_program(line)):
+            yield (
+                program,
+                f"devprof does not follow `{' '.join(line.split())[:100]}`, and reads only what $(CXX) compiles",
+            )
+    made = {os.path.normpath(words[words.index("-o") + 1]) for words in commands if "-o" in words[:-1]}
+    for flags in {tuple(word for word in words if not word.endswith((".o", ".cpp"))) for words in commands}:
+        for flag in known.strange_flags([word for word in flags if word != "-o"]):
+            yield flag, f"devprof does not know what {flag} does to memory"
+    for words in commands:
+        for name in map(os.path.normpath, known.operands(words)):
+            if "-c" in words and "-o" not in words:
+                made.add(os.path.splitext(os.path.basename(name))[0] + ".o")
+            if name not in made and not _is_read(name, files):
+                yield name, f"devprof cannot read {name}"
+
+
+def _is_read(name: str, files: Mapping[str, Path]) -> bool:
+    """Whether an input of the compiler is source that the reader sees, or assembly that holds only code."""
+    if name.endswith((".S", ".s")) and name in files:
+        return not known.reserves_space(decode_output(files[name].read_bytes()))
+    return _SOURCE.search(name) is not None and (name in files or name.startswith(("/", "..")))
+
+
+def _in_makefile(name: str, makefile: str, word: str, reason: str) -> Unresolved:
+    """With the line that has the word, a recipe's before any other; or else the first line."""
+    lines = makefile.splitlines() or [""]
+    pattern = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w+-])")
+    numbers = [number for number, line in enumerate(lines) if pattern.search(line.partition("#")[0])]
+    number = next((number for number in numbers if lines[number].startswith("\t")), numbers[0] if numbers else 0)
+    return Unresolved(name=word, site=f"{name}:{number + 1}", source=lines[number].strip()[:300], reason=reason)
+
+
 def dry_run(root: Path, files: Mapping[str, Path], arch: Arch, flags: tuple[str, ...]) -> DryRun:
     """Reads what `make -n` prints. `flags` are the user's own, which follow the Makefile's."""
-    makefile = next(files[name] for name in NAMES if name in files)
-    arguments = _arguments(decode_output(makefile.read_bytes()), arch)
-    commands = list(_compiler_commands(_ask_make(root, files, arguments, arch)))
+    name = next(name for name in NAMES if name in files)
+    makefile = decode_output(files[name].read_bytes())
+    arguments = _arguments(makefile, arch)
+    printed = _simple_commands(_ask_make(root, files, arguments, arch))
+    commands = list(_compiler_commands(printed))
     compilations = []
     for words in commands:
-        for source in filter(_SOURCE.search, words):
+        for source in filter(_SOURCE.search, known.operands(words)):
             compilations.append(_compilation(os.path.normpath(source), [*words, *flags], arch))
     sources = tuple(compilation.source for compilation in compilations)
     if "src/network.cpp" not in sources:
         message = f"`make {' '.join(arguments)}` would not compile src/network.cpp with $(CXX) in {root}."
         raise InputError(message, f"Check that the Makefile supports {arch.name}.")
     program, seen_flags = _linked_program(commands, arch), _network_flags(commands)
-    return DryRun(Recipe(arguments, program, sources, seen_flags), compilations)
+    strangers = dict(_strangers(files, printed, [*commands, [_COMPILER, *flags]]))
+    return DryRun(
+        Recipe(arguments, program, sources, seen_flags),
+        compilations,
+        links_statically=any(flag in _STATIC_FLAGS for flag in (*commands[-1], *flags)),
+        unresolved=[_in_makefile(name, makefile, word, reason) for word, reason in sorted(strangers.items())],
+    )

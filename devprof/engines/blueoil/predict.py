@@ -1,6 +1,7 @@
 """Adds a survey of the source to a baseline. No earlier run of the project plays any part."""
 
 import re
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -8,11 +9,11 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, plural, round_up
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.reading import Survey, Term
+from devprof.engines.blueoil.reading import Amount, Survey, Term
 from devprof.engines.forecast import AnnouncedSum, AnnouncedTerm, Forecast, LayerDumps
 from devprof.engines.interface import Machine
 from devprof.model import Estimate, Finding, Share
-from devprof.target.baseline import Baseline, Footprint, default_baseline
+from devprof.target.baseline import Footprint, default_baseline
 
 # What a compiled network adds to the empty program, beyond anything that its source states. The
 # constants are fitted to Blueoil projects built by GCC 12, by the width of a pointer.
@@ -27,7 +28,18 @@ _MAPPED_FROM = 128 * KIB
 _BLOCK_OVERHEAD = 16
 # How far predicted RSS may be off, either way: see docs/method.md.
 _TOLERANCE = 0.05
+# The kernel maps a file's pages 64 KiB at a time, so even the smallest program varies by this much.
+_LEAST_TOLERANCE_BYTES = 160 * KIB
 _DUMP_FOLDER = "debug"
+
+
+def _kib(anonymous: int, from_files: int) -> Footprint:
+    return Footprint(anonymous_bytes=anonymous * KIB, file_bytes=from_files * KIB)
+
+
+# The empty program of Debian 12, linked statically, without the hooks.
+_STATIC_PLAIN = {"x86_64": _kib(96, 1384), "arm": _kib(68, 928), "aarch64": _kib(88, 1260)}
+_STATIC_OPENMP = {"x86_64": _kib(112, 1576), "arm": _kib(80, 1056), "aarch64": _kib(100, 1388)}
 
 
 def _with_overhead(size: int, page: int) -> int:
@@ -40,61 +52,93 @@ def _persistent_sizes(survey: Survey) -> list[int]:
     return [buffer.estimated_bytes or 0 for buffer in survey.buffers if buffer.persistent]
 
 
-def _empty_program(baseline: Baseline, survey: Survey) -> Footprint:
-    if survey.uses_openmp and baseline.openmp:
-        return baseline.openmp
-    assert baseline.plain
-    return baseline.plain
+class _Runtime(NamedTuple):
+    """What the C and C++ libraries take, linked as the project will be, and whether a board has shown it."""
+
+    empty: Footprint
+    page_bytes: int
+    measured: bool
 
 
-def _anonymous_parts(survey: Survey, machine: Machine, baseline: Baseline) -> dict[str, int]:
-    runtime = _empty_program(baseline, survey).anonymous_bytes + _BOOKKEEPING_BYTES[machine.arch.isa.pointer_bytes]
+def _runtime(survey: Survey, machine: Machine) -> _Runtime:
+    """A baseline that was measured with the other link mode says nothing of this one."""
+    saved = machine.baseline
+    static = machine.static or survey.links_statically or (saved is not None and saved.static)
+    baseline = default_baseline(machine.arch)
+    page_bytes = saved.page_bytes if saved else baseline.page_bytes
+    if saved is not None and saved.plain is not None and saved.static == static:
+        baseline = saved
+    elif static:
+        footprints = _STATIC_OPENMP if survey.uses_openmp else _STATIC_PLAIN
+        return _Runtime(footprints[machine.arch.isa.machine], page_bytes, measured=False)
+    empty = baseline.openmp if survey.uses_openmp and baseline.openmp else baseline.plain
+    assert empty
+    return _Runtime(empty, page_bytes, baseline.measured)
+
+
+def _buffers(survey: Survey, page_bytes: int) -> Amount:
+    total = Amount()
+    for amount in survey.resident_buffers:
+        most = _with_overhead(amount.most, page_bytes)
+        total += Amount(least=most - amount.spread, most=most)
+    return total
+
+
+def _temporaries(survey: Survey) -> Amount:
+    """At a peak during set-up, the weights and the static arrays may not have been touched yet."""
+    untouched = sum(survey.weights.values()) + survey.static_arrays.least
+    return survey.run_peak.or_more(survey.set_up_peak - Amount(least=untouched))
+
+
+def _anonymous_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Amount]:
+    own = runtime.empty.anonymous_bytes + _BOOKKEEPING_BYTES[machine.arch.isa.pointer_bytes]
     if survey.uses_openmp:
-        runtime += _THREAD_BYTES * (machine.threads - _BASELINE_THREADS)
+        own += _THREAD_BYTES * ((survey.own_threads or machine.threads) - _BASELINE_THREADS)
     return {
-        "buffers": sum(_with_overhead(size, baseline.page_bytes) for size in _persistent_sizes(survey)),
-        "temporaries": survey.temporary_bytes,
-        "static arrays": survey.static_bytes,
-        "input and output": survey.harness_bytes,
-        "runtime data and stacks": runtime,
+        "buffers": _buffers(survey, runtime.page_bytes),
+        "temporaries": _temporaries(survey),
+        "static arrays": survey.static_arrays,
+        "input and output": survey.harness,
+        "runtime data and stacks": Amount.exactly(own),
     }
 
 
-def _file_parts(survey: Survey, machine: Machine, baseline: Baseline) -> dict[str, int]:
+def _file_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Amount]:
+    weights = sum(survey.weights.values())
+    code = round(survey.source_bytes * _CODE_PER_SOURCE_BYTE[machine.arch.isa.pointer_bytes])
     return {
-        "weights": sum(survey.weights.values()),
-        "program code": round(survey.source_bytes * _CODE_PER_SOURCE_BYTE[machine.arch.isa.pointer_bytes]),
-        "libraries": _empty_program(baseline, survey).file_bytes,
+        "weights": Amount(least=weights - survey.other_table_bytes, most=weights),
+        "program code": Amount.exactly(code),
+        "libraries": Amount.exactly(runtime.empty.file_bytes),
     }
 
 
 def _estimate(survey: Survey, machine: Machine) -> Estimate:
-    baseline = machine.baseline
-    if baseline is None or baseline.plain is None:
-        baseline = default_baseline(machine.arch)
-    anonymous = _anonymous_parts(survey, machine, baseline)
-    parts = anonymous | _file_parts(survey, machine, baseline)
+    """Each part is given at the top of its range, so that a verdict errs on the safe side."""
+    runtime = _runtime(survey, machine)
+    anonymous = _anonymous_parts(survey, machine, runtime)
+    parts = anonymous | _file_parts(survey, machine, runtime)
     resolved = sum(_persistent_sizes(survey))
+    buffers_known = not any(item.persistent for item in survey.unresolved)
     temporaries_known = all(item.persistent for item in survey.unresolved)
     partial = Estimate(
-        persistent_bytes=None,
+        persistent_bytes=resolved if buffers_known else None,
         resolved_bytes=resolved,
         temporary_bytes=survey.temporary_bytes if temporaries_known else None,
-        weights_bytes=parts["weights"],
+        weights_bytes=parts["weights"].most,
         activations=survey.activations,
         unresolved=survey.unresolved,
-        rss_parts=tuple(Share(name=name, bytes=size) for name, size in parts.items() if size),
-        baseline="measured" if baseline.measured else "default",
+        rss_parts=tuple(Share(name=name, bytes=amount.most) for name, amount in parts.items() if amount.most),
+        baseline="measured" if runtime.measured else "default",
     )
-    if any(item.persistent for item in survey.unresolved):
+    if survey.unresolved:
         return partial
-    rss = sum(parts.values())
+    rss = sum(parts.values(), Amount())
     return replace(
         partial,
-        persistent_bytes=resolved,
-        rss_bytes=rss,
-        tolerance_bytes=round(rss * _TOLERANCE),
-        anonymous_bytes=sum(anonymous.values()),
+        rss_bytes=rss.most,
+        tolerance_bytes=max(round(rss.most * _TOLERANCE), _LEAST_TOLERANCE_BYTES) + rss.spread,
+        anonymous_bytes=sum(amount.most for amount in anonymous.values()),
     )
 
 
@@ -103,8 +147,8 @@ def _unresolved_findings(survey: Survey) -> tuple[Finding, ...]:
         return ()
     places = [f"{item.name} ({item.site})" for item in survey.unresolved]
     message = (
-        f"The source does not give the size of {plural(len(places), 'allocation')}: {listing(places)}. A run "
-        "measures them."
+        f"The source does not give the memory that is taken in {plural(len(places), 'place')}: {listing(places)}. "
+        "So RSS is not predicted; a run measures it."
     )
     names = tuple(item.name for item in survey.unresolved)
     return (Finding(code="estimate-unresolved", severity="warning", message=message, buffers=names),)

@@ -131,9 +131,10 @@ class BlueoilProject:
         def read() -> Survey:
             from devprof.engines.blueoil.survey import summarise
 
-            openmp = "-fopenmp" in self._dry_run(variant).recipe.flags
-            more = self._trace(variant, threads + 1, cores, run=False)
-            return summarise(self._trace(variant, threads, cores), more, openmp)
+            more = traced = self._trace(variant, threads, cores)
+            if traced.machine.asked_for_threads:
+                more = self._trace(variant, threads + 1, cores, run=False)
+            return summarise(traced, more, self._dry_run(variant), threads)
 
         return self._remembered(("survey", variant, threads, cores), Survey, read)
 

@@ -3,19 +3,30 @@
 import itertools
 import math
 import re
+import sys
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
+from devprof.base.ranges import Range, intersection
+from devprof.engines.blueoil import stock
 from devprof.engines.blueoil import trace as tracing
+from devprof.engines.blueoil.audit import audit, unresolved_at
 from devprof.engines.blueoil.cpp.preprocess import Doubt
-from devprof.engines.blueoil.cpp.program import allocates
 from devprof.engines.blueoil.cpp.syntax import text
 from devprof.engines.blueoil.cpp.values import Allocation
-from devprof.engines.blueoil.reading import Survey
-from devprof.engines.blueoil.trace import Trace
+from devprof.engines.blueoil.harness import follow_main
+from devprof.engines.blueoil.makefile import DryRun
+from devprof.engines.blueoil.reading import Amount, Survey
+from devprof.engines.blueoil.residency import heap_peaks, resident, static_resident
+from devprof.engines.blueoil.trace import Tensor, Trace
 from devprof.model import Activations, Buffer, Layer, Unresolved
 
 _PHASES = ("static", "construct", "init", "run")
 _FLOAT32_BYTES = 4
+_GENERATED_TABLES = re.compile(r"src/(inputs/|thresholds\.|scaling_factors\.)")
+_INERT_DIRECTIVE = re.compile(
+    r"^\s*#\s*(if|el|error|warning|include\s*<|pragma\s+(GCC|clang))(.*\\\n)*.*", re.MULTILINE
+)
 
 
 def name_of(allocation: Allocation) -> str:
@@ -53,29 +64,38 @@ def _temporary_bytes(trace: Trace) -> dict[int | None, int]:
     return {step: trace.machine.step_peaks.get(step, 0) for step in steps if step not in unknown}
 
 
+def _span(tensor: Tensor | None) -> Range:
+    """The bytes of its buffer that an output lies in; all of them if that is not known."""
+    if tensor is None or tensor.offset is None:
+        return (0, sys.maxsize)
+    return (tensor.offset, tensor.offset + tensor.bytes)
+
+
 def _layers(trace: Trace) -> tuple[Layer, ...]:
     if trace.run is None:
         return ()
     live, temporary = _live_bytes(trace), _temporary_bytes(trace)
-    layers, owned = [], set()
+    layers = []
+    used: dict[str, list[Range]] = defaultdict(list)
     for view in trace.graph.views:
         output_bytes, shape = None, None
         if tensor := trace.tensors.get(view.name):
             output_bytes, shape = tensor.bytes, tensor.shape
+        span = _span(tensor)
         layer = Layer(
             name=view.name,
             output_bytes=output_bytes,
             buffer=view.buffer,
             type=trace.run.function.document.source(view.element),
             shape=shape,
-            reuses=view.buffer in owned,
+            reuses=bool(intersection(used[view.buffer], [span])),
             first_step=view.first_step,
             last_step=view.last_step,
             live_bytes=live.get(view.first_step),
             estimated_temporary_bytes=temporary.get(view.first_step),
         )
         layers.append(layer)
-        owned.add(view.buffer)
+        used[view.buffer].append(span)
     return tuple(layers)
 
 
@@ -139,45 +159,40 @@ def _buffers(trace: Trace, with_another_thread: Trace) -> tuple[Buffer, ...]:
     return tuple(sorted(buffers, key=lambda buffer: _PHASES.index(buffer.phase)))
 
 
-def _size_expressions(trace: Trace) -> str:
-    """The source text of the length and element type of every persistent buffer."""
-    sites = [allocation.site for allocation in trace.allocations if allocation.persistent]
-    return " ".join(f"{site.document.source(site.length)} {site.element}" for site in sites)
-
-
-def _may_change_a_size(doubt: Doubt, size_expressions: str) -> bool:
-    """Whether the code under a conditional allocates, or sets a name that a size is written with."""
-    if allocates(doubt.guarded):
+def _may_change_memory(doubt: Doubt) -> bool:
+    """Only a conditional around nothing but the system's headers and messages is known not to."""
+    if doubt.guarded is None:
         return True
-    settings = re.findall(r"(?:#\s*define\s+(\w+)|(\w+)\s*=[^=])", doubt.guarded)
-    return any(re.search(rf"\b{macro or variable}\b", size_expressions) for macro, variable in settings)
+    if stock.is_byte_order_test(doubt.file.name, doubt.guarded):
+        return False
+    return bool(_INERT_DIRECTIVE.sub("", doubt.guarded).strip())
 
 
-def _unresolved(trace: Trace) -> tuple[Unresolved, ...]:
+def _unsized(blocks: list[Allocation]) -> Iterator[Unresolved]:
+    for block in blocks:
+        if block.size is None:
+            site = block.site
+            yield unresolved_at(site.document, site.node, name_of(block), block.reason, persistent=block.persistent)
+
+
+def _undecided(trace: Trace) -> Iterator[Unresolved]:
+    for doubt in filter(_may_change_memory, trace.machine.program.preprocessor.doubts.values()):
+        line = doubt.file.line_at(doubt.offset)[:300]
+        name = "#if" if doubt.guarded is not None else "".join(line.split()[:1])
+        yield Unresolved(name=name, site=doubt.file.site(doubt.offset), source=line, reason=doubt.reason)
+
+
+def _one_for_each_line(items: list[Unresolved]) -> tuple[Unresolved, ...]:
+    """The first of those on each line."""
     found: dict[str, Unresolved] = {}
-    for allocation in trace.allocations:
-        if allocation.size is None:
-            document, site = allocation.site.document, _site(allocation)
-            line = document.view.file.line_at(document.offset(allocation.site.node))[:300]
-            found[site] = Unresolved(
-                name=name_of(allocation),
-                site=site,
-                source=line,
-                reason=allocation.reason,
-                persistent=allocation.persistent,
-            )
-    size_expressions = _size_expressions(trace)
-    for doubt in trace.machine.program.preprocessor.doubts.values():
-        if _may_change_a_size(doubt, size_expressions):
-            site = doubt.file.site(doubt.offset)
-            reason = "only the compiler can decide this condition"
-            found[site] = Unresolved(name="#if", site=site, source=doubt.file.line_at(doubt.offset), reason=reason)
+    for item in items:
+        found.setdefault(item.site, item)
     return tuple(found.values())
 
 
 def _activations(trace: Trace, buffers: tuple[Buffer, ...], layers: tuple[Layer, ...]) -> Activations | None:
     sizes = [buffer.estimated_bytes for buffer in buffers if buffer.kind == "activation"]
-    if not layers or len(trace.tensors) < len(layers) or None in sizes:
+    if not layers or len(trace.tensors) < len(layers) or not sizes or None in sizes:
         return None
     tensors = trace.tensors.values()
     return Activations(
@@ -188,19 +203,27 @@ def _activations(trace: Trace, buffers: tuple[Buffer, ...], layers: tuple[Layer,
     )
 
 
-def _static_bytes(trace: Trace) -> int:
-    """Of an array that has matrix views, only what they span is touched."""
-    return sum(array.size if array.spanned is None else array.spanned for array in trace.machine.static_arrays)
+def _harness(trace: Trace, blocks: list[Allocation]) -> Amount:
+    """The debug binary holds its input, the expected output and its own output, as float32, and any other blocks."""
+    given, result = trace.shape_of("input"), trace.shape_of("output")
+    tensors = [_FLOAT32_BYTES * math.prod(shape) for shape in (given, result, result) if shape]
+    total = Amount.exactly(sum(tensors))
+    for block in blocks:
+        if block.size in tensors:
+            tensors.remove(block.size)
+        else:
+            # It may be gone before the network's peak, or made after it.
+            total += Amount(least=0, most=resident(trace.machine.program, block).most)
+    return total
 
 
-def _harness_bytes(input_shape: tuple[int, ...] | None, output_shape: tuple[int, ...] | None) -> int:
-    """The debug binary holds its input, the expected output and its own output, as float32."""
-    values = 0
-    if input_shape:
-        values += math.prod(input_shape)
-    if output_shape:
-        values += 2 * math.prod(output_shape)
-    return _FLOAT32_BYTES * values
+def _other_table_bytes(trace: Trace, weights: dict[str, int]) -> int:
+    total = 0
+    for name, size in weights.items():
+        files = [item.document.view.file.name for item, _ in trace.machine.program.definitions.get(name, ())]
+        if not any(map(_GENERATED_TABLES.match, files)):
+            total += size
+    return total
 
 
 def _source_bytes(trace: Trace) -> int:
@@ -216,25 +239,47 @@ def _dumps(trace: Trace) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def summarise(trace: Trace, with_another_thread: Trace, uses_openmp: bool) -> Survey:
-    """The survey of a trace. `with_another_thread` is the same set-up with one thread more."""
+def _temporary_peak(trace: Trace) -> int:
+    """The most that run() has allocated at once."""
+    live = peak = 0
+    for block, freed in trace.machine.heap_events:
+        if block.phase == "run":
+            live += -(block.size or 0) if freed else block.size or 0
+            peak = max(peak, live)
+    return peak
+
+
+def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: int) -> Survey:
+    """The survey of a trace with so many threads. `with_another_thread` is the same set-up with one more."""
+    machine, program = trace.machine, trace.machine.program
     buffers, layers = _buffers(trace, with_another_thread), _layers(trace)
     terms, site = tracing.announcement_terms(trace) or (None, None)
-    given, result = trace.shape_of("input"), trace.shape_of("output")
+    harness, weights = follow_main(trace), tracing.weights(trace)
+    unresolved = [*_undecided(trace), *_unsized([*trace.allocations, *harness.blocks]), *harness.unresolved]
+    peaks = heap_peaks(program, machine.heap_events)
+    kept = [resident(program, block) for block in trace.allocations if block.persistent]
+    static_arrays = sum((static_resident(program, array) for array in machine.static_arrays), Amount())
+    unresolved += audit(machine, set(weights))
     return Survey(
         buffers=buffers,
         layers=layers,
-        unresolved=_unresolved(trace),
+        unresolved=(*build.unresolved, *_one_for_each_line(unresolved)),
         activations=_activations(trace, buffers, layers),
-        temporary_bytes=max(trace.machine.step_peaks.values(), default=0),
-        weights=tracing.weights(trace),
-        static_bytes=_static_bytes(trace),
-        harness_bytes=_harness_bytes(given, result),
+        temporary_bytes=_temporary_peak(trace),
+        weights=weights,
+        resident_buffers=tuple(kept),
+        set_up_peak=peaks.set_up,
+        run_peak=peaks.run,
+        static_arrays=static_arrays,
+        other_table_bytes=_other_table_bytes(trace, weights),
+        links_statically=build.links_statically,
+        own_threads=machine.threads if machine.threads != threads else None,
+        harness=_harness(trace, harness.blocks),
         source_bytes=_source_bytes(trace),
-        uses_openmp=uses_openmp,
+        uses_openmp="-fopenmp" in build.recipe.flags,
         announcement=terms,
         announcement_site=site,
         dumps=_dumps(trace),
-        input_shape=given,
-        output_shape=result,
+        input_shape=trace.shape_of("input"),
+        output_shape=trace.shape_of("output"),
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
+from devprof.engines.blueoil import stock
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
 from devprof.engines.blueoil.cpp.calls import CallArguments
 from devprof.engines.blueoil.cpp.machine import CppMachine
@@ -15,7 +16,7 @@ from devprof.engines.blueoil.cpp.program import Callee, CppProgram
 from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, descendants, text
 from devprof.engines.blueoil.cpp.types import NamePart, round_up
-from devprof.engines.blueoil.cpp.values import Allocation, CppValue, Instance, Integer, Items, Type
+from devprof.engines.blueoil.cpp.values import Allocation, CppValue, Instance, Integer, Items, Pointer, Type, target_of
 from devprof.engines.blueoil.layers import Graph, TensorView, read_graph
 from devprof.engines.blueoil.reading import Term
 from devprof.errors import InputError
@@ -25,11 +26,15 @@ ANNOUNCEMENT = "will try to allocate"
 
 
 class Tensor(NamedTuple):
-    """The size of a layer's output. `values` counts its numbers, however few bits each is packed into."""
+    """The size of a layer's output. `values` counts its numbers, however few bits each is packed into.
+
+    `offset` is where it starts in its buffer, if that is known.
+    """
 
     shape: tuple[int, ...]
     bytes: int
     values: int
+    offset: int | None = None
 
 
 def find_method(program: CppProgram, name: str) -> Callee | None:
@@ -38,6 +43,10 @@ def find_method(program: CppProgram, name: str) -> Callee | None:
         if callee.function.scope[-1:] == ("Network",):
             return callee
     return None
+
+
+def is_network(item: Declaration) -> bool:
+    return (item.kind, item.name) == ("class", "Network")
 
 
 def _known_extents(extents: list[CppValue]) -> tuple[int, ...] | None:
@@ -113,7 +122,14 @@ def set_up(program: CppProgram, root: Path, arch: Arch, threads: int, cores: int
         raise InputError(message, "Give the NAME.prj folder that Blueoil generated.")
     model = DataModel(arch.isa.pointer_bytes, char_is_signed=arch.isa == X86_64)
     machine = CppMachine(program, model, threads, cores)
+
+    def only_keeps_books(item: Declaration) -> bool:
+        return item.kind == "function" and stock.is_support(item) and not program.may_allocate(item.name)
+
+    # A static Network is the one that is made below.
+    machine.spares = lambda item: is_network(item) or only_keeps_books(item)
     machine.start_up()
+    machine.spares = only_keeps_books
     machine.phase = "construct"
     network = _construct_network(machine, init)
     machine.phase = "init"
@@ -123,12 +139,22 @@ def set_up(program: CppProgram, root: Path, arch: Arch, threads: int, cores: int
     return Trace(machine, network, init, find_method(program, "run"))
 
 
+def _buffer_names(trace: Trace) -> dict[str, str]:
+    """The name of each block, by that name and by those of the members that point into it."""
+    names = {allocation.name: allocation.name for allocation in trace.allocations}
+    for member, value in trace.network.fields.items():
+        block = target_of(value)
+        if isinstance(block, Allocation):
+            names[member] = block.name
+    return names
+
+
 def follow_run(trace: Trace) -> None:
     """Reads the layers, and executes run() for their shapes and temporaries."""
     if trace.run is None:
         return
     machine = trace.machine
-    trace.graph = read_graph(trace.run.function, {allocation.name for allocation in trace.allocations})
+    trace.graph = read_graph(trace.run.function, _buffer_names(trace))
     steps = {step.statement: index for index, step in enumerate(trace.graph.steps)}
     declared: dict[Node, list[TensorView]] = {}
     for view in trace.graph.views:
@@ -138,11 +164,21 @@ def follow_run(trace: Trace) -> None:
         machine.step = steps.get(statement, machine.step)
         for view in declared.get(statement, ()):
             if tensor := _measure(machine, view):
-                trace.tensors[view.name] = tensor
+                trace.tensors[view.name] = _placed(machine, view, tensor)
 
     machine.phase, machine.watcher = "run", watch
     _call(machine, trace.run, trace.network)
     machine.watcher = machine.step = None
+
+
+def _placed(machine: CppMachine, view: TensorView, tensor: Tensor) -> Tensor:
+    """The tensor with its offset. A layer writes all of its output, so that much of the buffer is resident."""
+    start = machine.argument(view.start)
+    if not isinstance(start, Pointer) or not isinstance(start.target, Allocation) or start.offset is None:
+        return tensor
+    if view.first_step is not None:
+        start.target.write(start.offset, tensor.bytes)
+    return tensor._replace(offset=start.offset)
 
 
 def _measure(machine: CppMachine, view: TensorView) -> Tensor | None:
@@ -207,10 +243,11 @@ def _array_bytes(kind: Type, elements: list[Node]) -> int | None:
 def weights(trace: Trace) -> dict[str, int]:
     """The bytes of each static array of numbers that the compiled files define, by name."""
     machine, found = trace.machine, {}
+    zeroed = {array.name for array in machine.static_arrays}
     for unit in machine.program.units:
         for item in filter(_is_listed_array, unit.documents[-1].declarations):
             with machine.inside(item, unit, {}), machine.guarded(item.node):
                 size = _array_bytes(machine.declared_type(item.node, item.declarator), children(item.initialiser))
-                if size is not None:
+                if size is not None and item.name not in zeroed:
                     found[item.name] = size
     return found

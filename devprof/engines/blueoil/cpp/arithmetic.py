@@ -260,7 +260,9 @@ def binary(symbol: str, left: CppValue, right: CppValue) -> CppValue:
 
 def _on_pointer(symbol: str, left: CppValue, right: CppValue) -> CppValue:
     if symbol in ("+", "-") and isinstance(left, Pointer) and not isinstance(right, Pointer):
-        return Pointer(left.target, left.null)
+        if not isinstance(right, Integer):
+            return left.advanced(None)
+        return left.advanced(right.value if symbol == "+" else -right.value)
     truths = (truth(left), truth(right))
     # Addresses are not known, so a pointer can be compared only with null.
     if symbol in ("==", "!=") and None not in truths and False in truths:

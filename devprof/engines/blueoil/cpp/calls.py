@@ -24,17 +24,21 @@ from devprof.engines.blueoil.cpp.syntax import (
 from devprof.engines.blueoil.cpp.types import name_parts, template_parameters
 from devprof.engines.blueoil.cpp.values import (
     Aggregate,
+    Allocation,
     CppValue,
     Instance,
     Items,
+    Number,
     Pointer,
     Type,
     Unknown,
     copied,
     element_of,
     instance_behind,
+    is_owner,
     type_of,
 )
+from devprof.engines.blueoil.cpp.vocabulary import SETS_ITS_ARGUMENTS
 
 _MOST_OVERLOADS = 4
 
@@ -117,6 +121,12 @@ def _ambiguous(name: str) -> str:
     return f"devprof cannot tell which {name}() is called"
 
 
+def _forget_numbers(instance: Instance, reason: str) -> None:
+    for name, value in instance.fields.items():
+        if isinstance(value, Number):
+            instance.fields[name] = Unknown(f"{name} is not known: {reason}", value.type)
+
+
 class Calls(Library):
     """The layer of the machine that finds the function that a call means, and enters it."""
 
@@ -125,6 +135,11 @@ class Calls(Library):
 
     @abc.abstractmethod
     def initialise_members(self, instance: Instance, constructor: Declaration | None) -> None: ...
+
+    def follow_type(self, spelled: Node | None, kind: Type) -> None:
+        """Notes that an object of this type is made here, if it is a type whose making the machine follows."""
+        if kind.kind in ("class", "vector"):
+            self.coverage.follow(spelled)
 
     # ---- what is called
 
@@ -147,12 +162,17 @@ class Calls(Library):
         if not callees:
             known = self.standard_function(node, name, template, arguments)
             if known is not None:
+                self.coverage.follow(function)
                 return known
         if not callees or _is_constructor(callees[0].function):
             kind = self.resolve(function)
             if kind.kind != "unknown":
+                self.follow_type(function, kind)
                 return self.construct(kind, node, arguments, braces=False)
         if not callees:
+            return self._unknown_call(name, arguments)
+        self.coverage.follow(function)
+        if self.spare(callees[0].function, node, len(arguments)):
             return self._unknown_call(name, arguments)
         this = None
         if callees[0].function.scope == self.frame.namespace:
@@ -184,12 +204,17 @@ class Calls(Library):
         if text(child(function, "operator")) == "." or isinstance(value, Items):
             known = self.standard_method(node, owner, value, name, arguments)
             if known is not None:
+                self.coverage.follow(child(function, "field"))
                 return known
         instance = instance_behind(value)
         if instance is not None:
             callees = self.methods(instance.type, name)
             if callees:
+                self.coverage.follow(child(function, "field"))
+                if self.spare(callees[0].function, node, len(arguments)):
+                    return self._unknown_call(name, arguments)
                 return self.invoke(callees, CallArguments(arguments, self.argument_values(arguments)), instance)
+            _forget_numbers(instance, f"devprof does not follow the inherited {name}()")
         if self.program.may_allocate(name):
             self._try_every_method(name, arguments)
         elif name in RESIZING_METHODS and self.phase != "run":
@@ -206,6 +231,9 @@ class Calls(Library):
         if name != "assert":
             for argument in arguments:
                 self.evaluate(argument)
+        if name in SETS_ITS_ARGUMENTS:
+            for argument in arguments:
+                self.forget(argument, f"is changed by {name}()")
         return Unknown(f"{name}() is known only at run time")
 
     def matters(self, node: Node) -> bool:
@@ -283,6 +311,8 @@ class Calls(Library):
             results.append(self._enter(overload, arguments, this))
             allocated.append([(made.site.node, made.size) for made in self.allocations[before:]])
         if 0 < len(overloads) <= _MOST_OVERLOADS and _all_equal(allocated):
+            repeats = self.allocations[start + len(allocated[0]) :]
+            self.heap_events = [event for event in self.heap_events if event.allocation not in repeats]
             del self.allocations[start + len(allocated[0]) :]
             if _all_equal(results):
                 return results[0]
@@ -299,12 +329,23 @@ class Calls(Library):
         with self.inside(function, unit, class_bindings | overload.bindings, this):
             if self.types_only:
                 return self.coerce(ONE, self._return_type(function))
+            self.coverage.entered.setdefault(function, self.phase)
+            taken = self.memory_taken
             variables = self._bind_parameters(function, arguments.values)
             if this is not None and function.name == this.type.name:
                 self.initialise_members(this, function)
             result = self.run_body(function)
+        if self.memory_taken > taken:
+            self.coverage.took_memory.add(function)
         self._write_back(function, variables, arguments.nodes)
+        self._free_unheld(arguments.values)
         return result
+
+    def _free_unheld(self, values: list[CppValue]) -> None:
+        """Frees the vectors and smart pointers that were made only to be passed."""
+        for value in values:
+            if is_owner(value) and isinstance(value.target, Allocation) and not value.target.holders:
+                self.release(value)
 
     def _bind_parameters(self, function: Declaration, values: list[CppValue]) -> dict[str, CppValue]:
         """Opens the scope of the parameters, and returns it."""

@@ -57,6 +57,10 @@ class Expressions(Storage):
     def suspect(self, node: Node, reason: str) -> None:
         """Reports whatever `node` allocates as unresolved."""
 
+    @abc.abstractmethod
+    def forget_changes(self, node: Node, reason: str) -> None:
+        """Makes unknown whatever `node` may assign to."""
+
     def evaluate(self, node: Node | None) -> CppValue:
         if node is None:
             return Unknown("it is missing")
@@ -68,6 +72,7 @@ class Expressions(Storage):
             return method(node)
         reason = f"devprof cannot evaluate `{on_one_line(text(node))[:60]}`"
         self.suspect(node, reason)
+        self.forget_changes(node, reason)
         return Unknown(reason)
 
     def _number_literal(self, node: Node) -> CppValue:
@@ -108,11 +113,15 @@ class Expressions(Storage):
         if fixed := self._reparsed(node):
             return self.evaluate(fixed)
         symbol, left = text(child(node, "operator")), self.evaluate(child(node, "left"))
+        if symbol == ">>" and not isinstance(left, Number):
+            self._may_read_into(child(node, "right"), left)
         if symbol not in ("&&", "||", "and", "or"):
             return arithmetic.binary(symbol, left, self.evaluate(child(node, "right")))
         settling = symbol in ("||", "or")  # the truth of one side that makes the other irrelevant
         if truth(left) == settling:
+            self.coverage.skip(child(node, "right"))
             return boolean(settling)
+        self.coverage.executed.add(child(node, "right") or node)
         if truth(left) is not None:
             return arithmetic.convert(self.evaluate(child(node, "right")), BOOL)
         with self.doubting(why_unknown(left).reason):
@@ -120,6 +129,12 @@ class Expressions(Storage):
         if truth(right) != settling:
             return why_unknown(left)
         return arithmetic.convert(right, BOOL)
+
+    def _may_read_into(self, operand: Node | None, source: CppValue) -> None:
+        """`source >> operand` is input from a stream, unless the source is known to be a number."""
+        kind = type_of(source)
+        if kind is None or not kind.is_number:
+            self.forget(operand, "may be read from a stream")
 
     def _reparsed(self, node: Node) -> Node | None:
         """The expression with brackets rewritten, if any need it: the grammar cannot tell `(n) - 1` from `(T) - 1`."""
@@ -149,12 +164,15 @@ class Expressions(Storage):
         condition = self.evaluate(child(node, "condition"))
         chosen, other = child(node, "consequence"), child(node, "alternative")
         if truth(condition) is None:
+            self.coverage.executed.update(filter(None, (chosen, other)))
             with self.doubting(why_unknown(condition).reason):
                 self.evaluate(chosen)
                 self.evaluate(other)
             return why_unknown(condition)
         if not truth(condition):
             chosen, other = other, chosen
+        self.coverage.skip(other)
+        self.coverage.executed.add(chosen or node)
         value = self.evaluate(chosen)
         if not isinstance(value, Number):
             return value
@@ -199,7 +217,10 @@ class Expressions(Storage):
         return self.coerce(self.evaluate(child(node, "value")), self.resolve(child(node, "type")))
 
     def _compound_literal_expression(self, node: Node) -> CppValue:
-        return self.construct(self.resolve(child(node, "type")), node, children(child(node, "value")), braces=True)
+        kind = self.resolve(child(node, "type"))
+        if kind.kind in ("class", "vector"):
+            self.coverage.follow(child(node, "type"))
+        return self.construct(kind, node, children(child(node, "value")), braces=True)
 
     def _field_expression(self, node: Node) -> CppValue:
         instance = instance_behind(self.evaluate(child(node, "argument")))
@@ -216,12 +237,27 @@ class Expressions(Storage):
 
     def _pointer_expression(self, node: Node) -> CppValue:
         argument = child(node, "argument")
+        if text(child(node, "operator")) == "&" and (address := self._address_of_element(argument)):
+            return address
         instance = instance_behind(self.evaluate(argument))
         if text(child(node, "operator")) == "*":
             return instance or Unknown(f"{text(node)} is not known")
         if argument and argument.type != "subscript_expression":
             self.forget(argument, "may be changed through its address")
         return Pointer(instance)
+
+    def _address_of_element(self, element: Node | None) -> Pointer | None:
+        """The value of `&block[index]`, where `block` is the name of a pointer."""
+        if element is None or element.type != "subscript_expression":
+            return None
+        name = child(element, "argument")
+        if name is None or name.type != "identifier":
+            return None
+        block = self.evaluate(name)
+        if not isinstance(block, Pointer):
+            return None
+        index = self._index(element)
+        return block.advanced(index.value if isinstance(index, Integer) else None)
 
     def _assignment_expression(self, node: Node) -> CppValue:
         left, symbol = child(node, "left"), text(child(node, "operator"))
@@ -239,7 +275,10 @@ class Expressions(Storage):
         return old
 
     def _delete_expression(self, node: Node) -> CppValue:
-        self.release(self.evaluate(children(node)[-1]))
+        pointer = self.evaluate(children(node)[-1])
+        if isinstance(pointer, Pointer):
+            self.coverage.follow(next(part for part in node.children if part.type == "delete"))
+        self.release(pointer)
         return NULL
 
 

@@ -28,6 +28,7 @@ from devprof.engines.blueoil.cpp.values import (
     borrowed,
     element_size,
     is_owner,
+    truth,
     why_unknown,
 )
 
@@ -81,22 +82,29 @@ class Library(Expressions):
     def _new_expression(self, node: Node) -> CppValue:
         kind, shape = self.resolve(child(node, "type")), child(node, "declarator")
         placement = child(node, "placement")
+        self.coverage.follow(next(part for part in node.children if part.type == "new"))
         if placement and not re.search("nothrow|align_val_t", text(placement)):
             return Pointer()
         if shape is None:
-            return self._single(kind, node, children(child(node, "arguments")))
+            return self._single(kind, node, child(node, "type"), children(child(node, "arguments")))
         element_text = self.frame.document.source(child(node, "type") or node)
         for inner in list(descendants(shape))[1:]:
             if inner.type == "new_declarator":
                 kind = array_of(kind, self.evaluate(child(inner, "length")))
                 element_text += f"[{text(child(inner, 'length'))}]"
-        return Pointer(self._array(node, child(shape, "length") or shape, kind, element_text))
+        block = self._array(node, child(shape, "length") or shape, kind, element_text)
+        if child(node, "arguments"):
+            block.write_all()
+        return Pointer(block, element=kind)
 
-    def _single(self, kind: Type, node: Node, arguments: list[Node]) -> Pointer:
+    def _single(self, kind: Type, node: Node, spelled: Node | None, arguments: list[Node]) -> Pointer:
         """One object on the heap, which counts as a buffer if it is large."""
         made = self.construct(kind, node, arguments, braces=False)
-        if (kind.size or 0) >= NOTICED_FROM:
+        if kind.kind in ("class", "vector"):
+            self.coverage.follow(spelled)
+        if (kind.size or 0) >= NOTICED_FROM or kind.kind == "unknown":
             return Pointer(self.allocate(node, node, ONE, kind, ""))
+        self.coverage.leave_unlisted(node, kind.size or NOTICED_FROM)
         if isinstance(made, Instance):
             return Pointer(made)
         return Pointer()
@@ -111,7 +119,11 @@ class Library(Expressions):
         element = kind.element or _BYTE
         if element == arithmetic.BOOL or len(kind.arguments) > 1:
             element = unknown_type(f"an element of this vector of {element.name}")
-        return Pointer(self.allocate(node, arguments[0], first, element, element_text), holder=kind)
+        block = self.allocate(node, arguments[0], first, element, element_text)
+        if not re.search(r"\breserve\s*$", text(child(node, "function"))):
+            block.write_all()
+            block.filled = block.size or 0
+        return Pointer(block, holder=kind, element=element)
 
     def _take(self, node: Node | None) -> CppValue:
         """Moves out of a smart pointer."""
@@ -131,6 +143,8 @@ class Library(Expressions):
         receiver = _Receiver(owner, value, value.holder, self.lvalue(owner))
         if name in ("get", "data", "begin"):
             return borrowed(value)
+        if receiver.lvalue is None and name not in ("release", "reset"):
+            return None  # what it grows to could not be kept
         if receiver.type.kind == "owner":
             return self._owner_method(receiver, name, arguments)
         if name in RESIZING_METHODS and arguments:
@@ -172,14 +186,49 @@ class Library(Expressions):
         name, lvalue = text(vector.node), vector.lvalue
         self.christen(self.evaluate(added), name, for_good=True)
         self.appended[node] += element_size(vector.type) or self.model.pointer_bytes
-        if lvalue is None or vector.pointer.target is not None or self.phase == "run":
-            return NULL
-        if self.doubt or 2 * self.appended[node] >= NOTICED_FROM:
+        element = vector.type.element
+        if element is None or element.size is None or self.program.may_allocate(element.name):
+            self.coverage.abandon(node)  # the element may hold memory of its own
+        elif isinstance(vector.pointer.target, Allocation):
+            self._append_within(node, vector.pointer.target, element.size)
+        elif lvalue is None or (not self.doubt and 2 * self.appended[node] < NOTICED_FROM):
+            self.coverage.leave_unlisted(node, element.size)
+        else:
             count = Unknown("a vector that is appended to grows by the library's own rule")
             grown = Pointer(self.allocate(node, node, count, _BYTE, ""), holder=vector.type)
             lvalue.holder[lvalue.key] = grown
             self.christen(grown, name, for_good=lvalue.lasting)
         return NULL
+
+    def _append_within(self, node: Node, block: Allocation, each: int) -> None:
+        """Uses room that was set aside. Beyond it, the vector grows by the library's own rule."""
+        if block.size is None:
+            return
+        if self.doubt or block.filled + each > block.size:
+            self.coverage.abandon(node)
+            return
+        block.write(block.filled, each)
+        block.filled += each
+        self.coverage.leave_unlisted(node, 0)  # so that a loop which is not followed to its end takes this back
+
+    def _fill(self, name: str, arguments: list[Node]) -> CppValue:
+        """Notes what `memset`, `fill` or `fill_n` surely writes."""
+        start, second, third = self.argument_values(arguments)
+        if not isinstance(start, Pointer) or not isinstance(start.target, Allocation) or start.offset is None:
+            return Unknown(f"{name}() is known only at run time")
+        end: int | None = None
+        if name == "memset" and isinstance(third, Integer):
+            end = start.offset + third.value
+        elif name == "fill_n" and isinstance(second, Integer):
+            end = start.advanced(second.value).offset
+        elif name == "fill" and isinstance(second, Pointer) and second.target is start.target:
+            end = second.offset
+        value = second if name == "memset" else third
+        # The compiler turns malloc() and a fill with zeros into calloc(), which touches nothing.
+        may_be_calloc = "malloc" in text(start.target.site.node) and not truth(value)
+        if end is not None and not self.doubt and not may_be_calloc:
+            start.target.write(start.offset, end - start.offset)
+        return start
 
     def standard_function(self, node: Node, name: str, template: Node | None, arguments: list[Node]) -> CppValue | None:
         """Calls a function of the C or C++ library, or of OpenMP. None if `name` is not one that is known."""
@@ -196,21 +245,26 @@ class Library(Expressions):
             return self._take(arguments[0])
         if rounding := _ROUNDINGS.get(name.removesuffix("f")):
             return _rounded(self.evaluate(arguments[0]), rounding)
+        if name in ("memset", "fill", "fill_n") and len(arguments) == 3:
+            return self._fill(name, arguments)
         if name == "omp_set_num_threads":
-            return self._set_threads(arguments[0])
+            return self._set_threads(node, arguments[0])
         return self._thread_query(name) or self._c_allocator(node, name, arguments)
 
     def _make_owner(self, node: Node, name: str, made: Node, arguments: list[Node]) -> CppValue:
         kind = self.resolve(made)
         holder = Type("owner", "unique_ptr", element=kind)
         if kind.kind != "array" or not arguments or kind.element is None:
-            return self._single(kind, node, arguments)._replace(holder=holder)
+            return self._single(kind, node, child(made, "type"), arguments)._replace(holder=holder)
         element_text = re.sub(r"\s*\[\s*\]", "", self.frame.document.source(made), count=1)
         doubt = ""
         if "shared" in name:
             doubt = "make_shared adds a header of the library's own"
         with self.doubting(doubt):
-            return Pointer(self._array(node, arguments[0], kind.element, element_text), holder=holder)
+            block = self._array(node, arguments[0], kind.element, element_text)
+        if not name.endswith("_for_overwrite"):
+            block.write_all()
+        return Pointer(block, holder=holder, element=kind.element)
 
     def _extreme(self, name: str, given_type: Node | None, arguments: list[Node]) -> CppValue:
         """The `max` or `min` of the arguments, or of one braced list."""
@@ -226,6 +280,7 @@ class Library(Expressions):
 
     def _thread_query(self, name: str) -> CppValue | None:
         if name == "omp_get_max_threads":
+            self.asked_for_threads = True
             if not self.threads:
                 return Unknown("the number of threads is set at run time")
             return Integer(self.threads, INT)
@@ -235,19 +290,21 @@ class Library(Expressions):
             return Integer(self.cores, arithmetic.integer_type(4, False))
         return None
 
-    def _set_threads(self, argument: Node) -> CppValue:
+    def _set_threads(self, call: Node, argument: Node) -> CppValue:
         count = self.evaluate(argument)
         if isinstance(count, Integer) and not self.doubt:
             self.threads = count.value
         else:
             self.threads = 0
+            self.coverage.abandon(call)
         return NULL
 
     def _c_allocator(self, node: Node, name: str, arguments: list[Node]) -> CppValue | None:
         """Takes a call that has at least one argument."""
         if name in ("free", "_mm_free"):
-            self.release(self.evaluate(arguments[0]))
-            return NULL
+            pointer = self.evaluate(arguments[0])
+            self.release(pointer)
+            return NULL if isinstance(pointer, Pointer) else None
         if name == "realloc":
             self.release(self.evaluate(arguments[0]))
         if name in _C_ALLOCATORS and _C_ALLOCATORS[name] < len(arguments):

@@ -13,6 +13,7 @@ from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
     child,
     children,
+    children_of_type,
     first_child,
     node_type,
     remembered,
@@ -78,11 +79,13 @@ def _statements_in(body: Node | None) -> list[Node]:
     return statements
 
 
-def _gives_up(node: Node) -> bool:
+def _gives_up(node: Node, *, in_main: bool) -> bool:
     """Whether a branch ends in failure, which is what a network that fits does not do."""
     last = node
     if node.type == "compound_statement" and children(node):
         last = children(node)[-1]
+    if in_main and re.match(r"return\s*(-?\s*\d+|EXIT_\w+)\s*;", text(last)):
+        return True
     return _FAILURE.match(text(last)) is not None
 
 
@@ -120,6 +123,8 @@ class CppMachine(Variables):
     def _may_decide_a_size(self, function: Declaration) -> bool:
         if "constexpr" in specifiers(function.node):
             return True
+        if self.phase == "main":
+            return False
         has_result = text(child(function.node, "type")) != "void" or self.frame.this is not None
         return has_result and self.phase != "run"
 
@@ -127,6 +132,7 @@ class CppMachine(Variables):
         if node is None:
             return
         self.burn()
+        self.coverage.executed.add(node)
         if self.watcher:
             self.watcher(node)
         kind = node.type
@@ -134,6 +140,7 @@ class CppMachine(Variables):
             with self.doubting("it is inside an OpenMP parallel region"):
                 self.execute(node)
         elif kind == "try_statement":
+            self.coverage.skip(*children_of_type(node, "catch_clause"))
             self.execute(child(node, "body"))
         elif kind in ("declaration", "type_definition") and not node.has_error:
             self.declare(node)
@@ -164,12 +171,18 @@ class CppMachine(Variables):
     def _block(self, node: Node) -> None:
         """Each outermost statement has an allowance of its own, so one that is too complex does not hide the rest."""
         with self._scope():
-            for statement in children(node):
-                if self._depth > 2 or len(self.frame.scopes) > 3:
-                    self.execute(statement)
-                else:
-                    with self.guarded(statement):
+            statements = children(node)
+            for index, statement in enumerate(statements):
+                try:
+                    if self._depth > 2 or len(self.frame.scopes) > 3:
                         self.execute(statement)
+                    else:
+                        with self.guarded(statement):
+                            self.execute(statement)
+                except _Jump:
+                    if not self.doubt:
+                        self.coverage.skip(*statements[index + 1 :])
+                    raise
 
     @contextlib.contextmanager
     def _scope(self) -> Iterator[None]:
@@ -179,8 +192,9 @@ class CppMachine(Variables):
             yield
         finally:
             doubt, self.doubt = self.doubt, ""
-            for value in frame.scopes.pop().values():
-                self.drop(value)
+            for name, value in frame.scopes.pop().items():
+                if name not in frame.references:
+                    self.drop(value)
             self.doubt = doubt
 
     def _jump(self, node: Node) -> None:
@@ -204,7 +218,11 @@ class CppMachine(Variables):
 
     def _perhaps(self, node: Node | None, reason: str) -> None:
         """Executes code that may or may not run. If it may jump, the rest of the function is in doubt too."""
-        if node is None or _gives_up(node):
+        if node is None:
+            return
+        if _gives_up(node, in_main=self.phase == "main"):
+            if not allocates(text(node)):
+                self.coverage.skip(node)
             return
         jumps = len(self._jumps_doubted)
         try:
@@ -216,6 +234,7 @@ class CppMachine(Variables):
             self.doubt = self.doubt or reason
 
     def _if(self, node: Node) -> None:
+        self.execute(first_child(child(child(node, "condition"), "initializer")))
         condition = self.evaluate(child(node, "condition"))
         consequence, otherwise = child(node, "consequence"), first_child(child(node, "alternative"))
         holds = truth(condition)
@@ -225,8 +244,10 @@ class CppMachine(Variables):
             self._perhaps(consequence, reason)
             self._perhaps(otherwise, reason)
         elif holds:
+            self.coverage.skip(otherwise)
             self.execute(consequence)
         else:
+            self.coverage.skip(consequence)
             self.execute(otherwise)
 
     def _loop(self, node: Node) -> None:
@@ -234,8 +255,9 @@ class CppMachine(Variables):
         reason = f"it depends on the loop at {self.frame.document.site(node)}"
         turns = self._turns_to_follow(node)
         if not turns:
-            self._forget_changes(node, reason)
+            self.forget_changes(node, reason)
             return
+        unlisted = self.coverage.unlisted_bytes
         with self._scope():
             self._start_loop(child(node, "initializer"))
             for _ in range(turns):
@@ -243,6 +265,7 @@ class CppMachine(Variables):
                 if holds is None or self.doubt:
                     break
                 if not holds:
+                    self.coverage.skip(child(node, "body"))
                     return
                 try:
                     self.execute(child(node, "body"))
@@ -253,6 +276,8 @@ class CppMachine(Variables):
                         raise
                 self.evaluate(child(node, "update"))
             self._unfollowed(node, reason)
+            if self.coverage.unlisted_bytes > unlisted:
+                self.coverage.abandon(node)
 
     def _turns_to_follow(self, loop: Node) -> int:
         source = text(loop)
@@ -275,22 +300,24 @@ class CppMachine(Variables):
 
     def _unfollowed(self, node: Node, reason: str) -> None:
         """Stands in for a statement: what it changes is unknown, and what it allocates is unresolved."""
-        self._forget_changes(node, reason)
+        self.forget_changes(node, reason)
         source = text(node)
         if re.search(r"\breturn\b(?!\s+false)|\bgoto\b", source):
             self._jumps_doubted.append(reason)
             self.doubt = self.doubt or reason
         if not self.program.may_allocate(source):
             return
-        before = len(self.allocations)
+        before, unlisted = len(self.allocations), self.coverage.unlisted_bytes
         with self.doubting(reason), self._scope():
             for statement in _statements_in(child(node, "body")):
                 with contextlib.suppress(_Jump):
                     self.execute(statement)
         if len(self.allocations) == before and allocates(source):
             self.suspect(node, reason)
+        if self.coverage.unlisted_bytes > unlisted:
+            self.coverage.abandon(node)
 
-    def _forget_changes(self, node: Node, reason: str) -> None:
+    def forget_changes(self, node: Node, reason: str) -> None:
         for name, access in _changes(node):
             holder = self.local(name)
             if holder is None:

@@ -68,11 +68,11 @@ class Expander:
     ) -> Iterator[tuple[int, int, str]]:
         """The start, end and replacement of each use of a macro in `text`."""
         at = 0
-        while match := _TOKEN.search(text, at):
-            at, name = match.end(), match[1]
-            macro = self._macros.get(name)
-            if macro is None or name in hidden:
+        for match in _TOKEN.finditer(text):
+            name = match[1]
+            if name not in self._macros or name in hidden or match.start() < at:
                 continue
+            at, macro = match.end(), self._macros[name]
             self._count_work(name, macro, depth)
             body = macro.body
             if macro.parameters is not None:

@@ -1,13 +1,17 @@
 """Makes objects: by a constructor, from braces, or member by member."""
 
 import abc
+import functools
 import math
+import re
 
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import ZERO
 from devprof.engines.blueoil.cpp.calls import CallArguments, Calls, parameters
+from devprof.engines.blueoil.cpp.library import NOTICED_FROM
 from devprof.engines.blueoil.cpp.program import Callee
+from devprof.engines.blueoil.cpp.source import table_length
 from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
     Declarator,
@@ -26,6 +30,7 @@ from devprof.engines.blueoil.cpp.values import (
     StaticArray,
     Type,
     copied,
+    element_size,
     listed,
     target_of,
 )
@@ -75,21 +80,53 @@ class Objects(Calls):
         if kind.kind == "vector" and not braces:
             return self.make_vector(kind, node, arguments, self._element_text(node, name))
         values = self.argument_values(arguments)
+        if kind.kind == "vector" and values:
+            self._list_elements(kind, node, arguments, values)
         if kind.kind != "class":
             return self._without_constructor(kind, values, braces=braces)
         if _is_copy(kind, values):
             return copied(values[0])
         _note_view(values)
+        return self._make_object(kind, node, CallArguments(arguments, values), braces=braces)
+
+    def _make_object(self, kind: Type, node: Node, given: CallArguments, *, braces: bool) -> Instance:
+        arguments, values, _ = given
         instance = Instance(kind)
+        if kind.declaration and self.spare(kind.declaration, node, len(arguments)):
+            return instance
+        taken = self.memory_taken
         constructors = self._constructors(kind, empty_braces=braces and not values)
         if constructors:
-            self.invoke(constructors, CallArguments(arguments, values), instance)
+            self.invoke(constructors, given, instance)
         if not instance.fields:
             self.initialise_members(instance, None)
-            given = self.coerce(listed(values), kind)
-            if isinstance(given, Instance) and not constructors:
-                instance.fields |= given.fields
+            aggregate = self.coerce(listed(values), kind)
+            if isinstance(aggregate, Instance) and not constructors:
+                instance.fields |= aggregate.fields
+        if kind.declaration:
+            self.coverage.entered.setdefault(kind.declaration, self.phase)
+            if self.memory_taken > taken:
+                self.coverage.took_memory.add(kind.declaration)
         return instance
+
+    def _list_elements(self, kind: Type, node: Node, arguments: list[Node], values: list[CppValue]) -> None:
+        """A vector of a few values in braces is too small to list. Two iterators may span anything."""
+        each = element_size(kind)
+        is_range = len(values) == 2 and re.search(r"begin|end\b|\+", text(arguments[1])) is not None
+        if is_range or table_length(text(arguments[0])):
+            self.coverage.abandon(node)
+        self.coverage.leave_unlisted(node, len(values) * (each or NOTICED_FROM))
+
+    def destruct(self, instance: Instance) -> None:
+        """Runs the object's destructor, once."""
+        destructors = self.methods(instance.type, "~" + instance.type.name)
+        if destructors and instance.fields and instance not in self._destructed:
+            self._destructed.add(instance)
+            self.invoke(destructors, CallArguments([], []), instance)
+
+    @functools.cached_property
+    def _destructed(self) -> set[Instance]:
+        return set()
 
     def _element_text(self, node: Node, member: str) -> str:
         """C++ text for the element type of the vector that `node` makes; empty if there is none."""
@@ -128,6 +165,8 @@ class Objects(Calls):
             if brackets := given.get(member.name):
                 kind = self.member_type(instance, member.name) or unknown_type("auto")
                 braces = brackets.type == "initializer_list"
+                self.follow_type(child(member.node, "type"), kind)
+                self.follow_type(brackets.prev_named_sibling, kind)
                 value = self.construct(kind, brackets, children(brackets), braces=braces, name=member.name)
             else:
                 assert member.declarator
@@ -138,5 +177,8 @@ class Objects(Calls):
         for bases in children_of_type(declaration.node, "base_class_clause"):
             with self.inside(declaration, unit, instance.type.bindings):
                 for base in children(bases):
-                    made = self.construct(self.resolve(base), base, children(given.get(text(base))), braces=False)
+                    kind, brackets = self.resolve(base), given.get(text(base))
+                    self.follow_type(base, kind)
+                    self.follow_type(brackets.prev_named_sibling if brackets else None, kind)
+                    made = self.construct(kind, base, children(brackets), braces=False)
                     _inherit(instance, made)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from devprof.engines.blueoil.cpp import system
 from devprof.engines.blueoil.cpp.macros import Expander, Macro, parse_definition
 from devprof.engines.blueoil.cpp.source import CONDITIONALS, Piece, SourceFile, identifiers
 from devprof.errors import InputError
@@ -14,11 +15,29 @@ from devprof.errors import InputError
 _MOST_INCLUDE_DEPTH = 100
 _MOST_INCLUDES = 50_000
 _DEFINED = re.compile(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))")
+_TAKES_MEMORY = re.compile(r"\b(num_threads|\w*private|push_macro|pop_macro)\s*\(|reduction.*\[")
 # Reserved names that are known to be undefined unless the target defines them.
 _DECIDED = re.compile(
-    r"__(x86_64|amd64|i386|arm|aarch64|ARM_NEON|thumb2?|AVX\w*|FMA|LP64|APPLE|clang|CYGWIN|ANDROID|MINGW32)(__)?$"
+    r"__(x86_64|amd64|i386|arm|aarch64|SSE2|LP64|APPLE|CYGWIN|ANDROID|MINGW32)(__)?$"
     r"|_OPENMP|_WIN\d+|_MSC_VER|_M_\w+|__cpp_lib_byte|\w*_H(PP)?(_INCLUDED)?_*$"
 )
+# These are known as well, for as long as each flag that chooses a CPU is.
+_CPU_FEATURES = re.compile(r"__(ARM_NEON|AVX\w*|FMA)(__)?$")
+# Whichever compiler is used defines these, with a value of its own.
+_VERSIONS = frozenset({"__GNUC__"})
+
+
+class Compilation(NamedTuple):
+    """One run of the compiler: the source file, and what its flags define, search and include first.
+
+    Unless `cpu_is_known`, a flag may have defined the macro of any feature of a CPU.
+    """
+
+    source: str
+    macros: dict[str, Macro]
+    include_folders: tuple[str, ...]
+    forced_includes: tuple[str, ...] = ()
+    cpu_is_known: bool = True
 
 
 class Span(NamedTuple):
@@ -88,11 +107,12 @@ class View:
 
 
 class Doubt(NamedTuple):
-    """A conditional that only the compiler can decide, and the text under it."""
+    """A directive whose effect only the compiler knows. `guarded` is the text under it, if it is a conditional."""
 
     file: SourceFile
     offset: int
-    guarded: str
+    reason: str
+    guarded: str | None = None
 
 
 class _Branch:
@@ -110,6 +130,7 @@ class _Inclusion(NamedTuple):
     views: list[View]
     macros: dict[str, Macro]
     once: set[str]
+    unread_header: bool
 
 
 def _guard(file: SourceFile) -> str | None:
@@ -117,6 +138,13 @@ def _guard(file: SourceFile) -> str | None:
     if file.pieces and file.pieces[0].directive == "ifndef":
         return file.pieces[0].text
     return None
+
+
+def _is_own_guard(file: SourceFile, piece: Piece) -> bool:
+    """Whether this is the `#ifndef X` of a header that starts with it and `#define X`."""
+    if piece is not file.pieces[0] or len(file.pieces) < 2:
+        return False
+    return (file.pieces[1].directive, file.pieces[1].text) == ("define", _guard(file))
 
 
 def _is_active(branches: list[_Branch]) -> bool:
@@ -132,7 +160,9 @@ class Preprocessor:
         self._evaluate = evaluate
         self._files: dict[str, SourceFile | None] = {}
         self._macros: dict[str, Macro] = {}
-        self._folders: tuple[str, ...] = ()
+        self._compilation = Compilation("", {}, ())
+        # Whether the unit includes a library's header, which may define any macro at all.
+        self._unread_header = False
         self._views: list[View] = []
         self._once: set[str] = set()
         self._includes = 0
@@ -157,15 +187,18 @@ class Preprocessor:
             return None
         return SourceFile(self.root / name, name)
 
-    def unit(self, source: SourceFile, macros: dict[str, Macro], folders: tuple[str, ...]) -> list[View]:
+    def unit(self, source: SourceFile, compilation: Compilation) -> list[View]:
         """The views of a source file and of all that it includes, the source file last."""
-        self._macros = dict(macros)
-        self._folders = folders
+        self._macros = dict(compilation.macros)
+        self._compilation = compilation
+        self._unread_header = False
         self._views = []
         self._once = set()
         self._includes = 0
         self._history = 0
-        self._extend_history((*macros.items(), *folders))
+        self._extend_history((*compilation.macros.items(), *compilation.include_folders, compilation.cpu_is_known))
+        for name in compilation.forced_includes:
+            self._include_named(source, 0, f'"{name}"', 0, beside="")
         self._walk(source, 0)
         return self._views
 
@@ -176,10 +209,13 @@ class Preprocessor:
             earlier = self._included[key]
             self._views += earlier.views
             self._macros, self._once = dict(earlier.macros), set(earlier.once)
+            self._unread_header = earlier.unread_header
         else:
             self._walk(file, depth)
             if depth == 1 and start < 50:
-                self._included[key] = _Inclusion(self._views[start:], dict(self._macros), set(self._once))
+                self._included[key] = _Inclusion(
+                    self._views[start:], dict(self._macros), set(self._once), self._unread_header
+                )
         self._history = history
         self._extend_history(file.name)
 
@@ -242,24 +278,36 @@ class Preprocessor:
         elif piece.directive == "pragma":
             if "_OPENMP" in self._macros and re.match(r"omp\s+parallel", piece.text):
                 view.mark_parallel()
+            if _TAKES_MEMORY.search(piece.text):
+                self._doubt(view.file, piece.start, "devprof does not follow this pragma")
         elif piece.directive == "include":
-            header = self._find_header(view.file, piece.text)
-            if header:
-                self._include(header, depth + 1)
+            self._include_named(view.file, piece.start, piece.text, depth, beside=os.path.dirname(view.file.name))
+        elif piece.directive not in ("", "error", "warning", "line"):
+            self._doubt(view.file, piece.start, f"devprof does not follow #{piece.directive}")
 
-    def _find_header(self, includer: SourceFile, operand: str) -> SourceFile | None:
-        """The file that `#include operand` means; None for one of the system's."""
+    def _doubt(self, file: SourceFile, offset: int, reason: str, guarded: str | None = None) -> None:
+        self.doubts[file.name, offset] = Doubt(file, offset, reason, guarded)
+
+    def _include_named(self, includer: SourceFile, offset: int, operand: str, depth: int, *, beside: str) -> None:
+        """Does what `#include operand` does. A name in quotes is first looked for in the folder `beside`."""
         match = re.match(r'(["<])([^">\0]+)', operand)
         if not match:
-            return None
+            self._doubt(includer, offset, "devprof does not follow a header that a macro names")
+            return
         quote, name = match.groups()
-        folders = self._folders
+        folders = self._compilation.include_folders
         if quote == '"':
-            folders = (os.path.dirname(includer.name), *folders)
+            folders = (beside, *folders)
         for folder in folders:
             if header := self.open(os.path.join(folder, name)):
-                return header
-        return None
+                self._include(header, depth + 1)
+                return
+        if name in system.HEADERS or name.startswith("devprof/"):
+            return
+        self._unread_header = True
+        self._extend_history(name)
+        if quote == '"':
+            self._doubt(includer, offset, f"{name} is not among the project's files")
 
     def _branch(self, file: SourceFile, piece: Piece, branches: list[_Branch]) -> None:
         if piece.directive in ("if", "ifdef", "ifndef"):
@@ -271,17 +319,24 @@ class Preprocessor:
             branches.pop()
             start = branch.doubted_from
             if start is not None:
-                self.doubts[file.name, start] = Doubt(file, start, file.code[start : piece.start])
+                self._doubt(file, start, "only the compiler can decide this condition", file.code[start : piece.start])
         elif branch.taken:
             branch.active = False
         else:
             holds, certain = self._condition(piece)
             branch.active = branch.taken = holds
-            if not certain and branch.doubted_from is None:
+            if not certain and not _is_own_guard(file, piece) and branch.doubted_from is None:
                 branch.doubted_from = piece.start
 
     def _is_decided(self, name: str) -> bool:
-        return name in self._macros or not re.match(r"_[_A-Z]", name) or bool(_DECIDED.match(name))
+        """Whether it is known if the macro is defined. The headers of the system and of libraries are not read."""
+        if name in self._macros or name in ("defined", "true", "false"):
+            return True
+        if _CPU_FEATURES.match(name):
+            return self._compilation.cpu_is_known
+        if re.match(r"_[_A-Z]", name):
+            return bool(_DECIDED.match(name))
+        return not self._unread_header and name not in system.macros()
 
     def _condition(self, piece: Piece) -> tuple[bool, bool]:
         """Whether it holds, and whether that is certain."""
@@ -291,8 +346,9 @@ class Preprocessor:
             defined, wanted = piece.text in self._macros, piece.directive == "ifdef"
             return defined == wanted, self._is_decided(piece.text)
         text = _DEFINED.sub(lambda match: str(int((match[1] or match[2]) in self._macros)), piece.text)
+        needs_version = not _VERSIONS.isdisjoint(identifiers(text))
         text = Expander(self._macros).expand(text)
-        certain = all(map(self._is_decided, identifiers(piece.text) | identifiers(text)))
+        certain = not needs_version and all(map(self._is_decided, identifiers(piece.text) | identifiers(text)))
         # A name that is left counts as 0, and all arithmetic is in the widest type.
         text = re.sub(r"\b[A-Za-z_]\w*", lambda match: str(int(match[0] == "true")), text)
         value = self._evaluate(re.sub(r"\b(\d+)\b", r"\1LL", text))

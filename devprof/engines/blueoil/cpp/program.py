@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.engines.blueoil.cpp.macros import Macro
-from devprof.engines.blueoil.cpp.preprocess import Preprocessor
+from devprof.engines.blueoil.cpp.preprocess import Compilation, Preprocessor
 from devprof.engines.blueoil.cpp.source import SourceFile, identifiers
 from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
@@ -38,14 +37,6 @@ _ALLOCATIONS = [
 
 def allocates(code: str) -> bool:
     return any(pattern.search(code) for pattern in _ALLOCATIONS)
-
-
-class Compilation(NamedTuple):
-    """One run of the compiler: the source file, and what its flags define and search."""
-
-    source: str
-    macros: dict[str, Macro]
-    include_folders: tuple[str, ...]
 
 
 class TranslationUnit:
@@ -122,7 +113,7 @@ class CppProgram:
 
     def _add_unit(self, source: SourceFile, compilation: Compilation) -> None:
         unit = TranslationUnit([])
-        for view in self.preprocessor.unit(source, compilation.macros, compilation.include_folders):
+        for view in self.preprocessor.unit(source, compilation):
             key = (view.file.name, view.text)
             if key not in self.documents:
                 self.documents[key] = Document(view)

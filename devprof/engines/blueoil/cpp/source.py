@@ -10,11 +10,12 @@ from devprof.base.files import read_limited
 from devprof.base.units import GIB
 
 IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
+_WORD = re.compile(r"\w+", re.ASCII)
 STRING = r'"(?:[^"\\\n]|\\[\s\S])*"' + r"|(?<![0-9])'(?:[^'\\\n]|\\.){1,8}'"
 
 CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "else", "endif")
 
-_COMMENT = re.compile(r"//(?:[^\n\\]|\\\r?\n|\\)*|/\*[\s\S]*?(?:\*/|\Z)|" + STRING)
+_COMMENT = re.compile(r"//(?:[^\n\\]|\\\r?\n|\\)*|/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/|\Z)|" + STRING)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n\\]|\\\r?\n|\\)*)", re.MULTILINE)
 _TABLE_START = re.compile(r"\{[-+0-9.,a-fA-FxXuUlL\s]{256}")
 _TABLE = re.compile(r"__devprof_table_(\d+)_(\d+)_\n*")
@@ -30,7 +31,7 @@ class Piece(NamedTuple):
 
 
 def blank(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)
+    return "\n".join(" " * len(line) for line in text.split("\n"))
 
 
 def _blank_comment(match: re.Match[str]) -> str:
@@ -42,7 +43,8 @@ def _blank_comment(match: re.Match[str]) -> str:
 
 @functools.lru_cache(maxsize=8192)
 def identifiers(text: str) -> frozenset[str]:
-    return frozenset(IDENTIFIER.findall(text))
+    words = set(_WORD.findall(" ".join(set(text.split()))))  # quicker than a search of the text as it stands
+    return frozenset(word for word in words if not word[0].isdigit())
 
 
 def table_length(identifier: str) -> int | None:

@@ -3,12 +3,14 @@
 import abc
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
+from devprof.engines.blueoil.cpp.coverage import Coverage
 from devprof.engines.blueoil.cpp.program import CppProgram, TranslationUnit
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document, Scope
 from devprof.engines.blueoil.cpp.values import (
@@ -42,6 +44,25 @@ class Frame:
     scopes: list[dict[str, CppValue]] = field(default_factory=list)
     # Whether a loop that allocates nothing may still decide a size, and so is worth following.
     computes: bool = True
+    # The local variables that only refer to an object, and so do not end its life.
+    references: set[str] = field(default_factory=set)
+
+
+class HeapEvent(NamedTuple):
+    """A block is allocated, or else `freed`."""
+
+    allocation: Allocation
+    freed: bool
+
+
+class SparedUse(NamedTuple):
+    """A call or a construction that the machine was told to pass over. It is `certain` to happen just once there."""
+
+    declaration: Declaration
+    document: Document
+    node: Node
+    argument_count: int
+    certain: bool
 
 
 class State(abc.ABC):
@@ -54,6 +75,7 @@ class State(abc.ABC):
         self.model = model
         self.threads = threads
         self.cores = cores
+        self.asked_for_threads = False
         self.phase = "static"
         self.step: int | None = None
         self.allocations: list[Allocation] = []
@@ -68,6 +90,11 @@ class State(abc.ABC):
         # Types already worked out, by whatever decides them.
         self.known_types: dict[object, CppValue] = {}
         self.appended: Counter[Node] = Counter()
+        self.coverage = Coverage()
+        self.heap_events: list[HeapEvent] = []
+        # Chooses the functions and classes that are not to be executed, since the caller accounts for them.
+        self.spares: Callable[[Declaration], bool] = lambda declaration: False
+        self.spared_uses: list[SparedUse] = []
         self._run_live = 0
         self._depth = 0
 
@@ -78,6 +105,21 @@ class State(abc.ABC):
     def static_value(
         self, declaration: Declaration, unit: TranslationUnit, bindings: dict[str, CppValue]
     ) -> CppValue: ...
+
+    @abc.abstractmethod
+    def destruct(self, instance: Instance) -> None: ...
+
+    def spare(self, declaration: Declaration, node: Node, argument_count: int) -> bool:
+        """Whether to pass over this use of a function or a class, which is then noted."""
+        if not self.spares(declaration):
+            return False
+        self.spared_uses.append(SparedUse(declaration, self.frame.document, node, argument_count, not self.doubt))
+        return True
+
+    @property
+    def memory_taken(self) -> int:
+        """A figure that rises whenever memory is taken, be it listed or not."""
+        return len(self.allocations) + self.coverage.unlisted_bytes
 
     @contextlib.contextmanager
     def inside(
@@ -131,6 +173,7 @@ class State(abc.ABC):
         site = AllocationSite(self.frame.document, node, count_node, element_text)
         allocation = Allocation(site, size, reason, self.phase, self.step)
         self.allocations.append(allocation)
+        self.heap_events.append(HeapEvent(allocation, freed=False))
         if self.phase == "run" and self.step is not None:
             self._run_live += size or 0
             self.step_peaks[self.step] = max(self.step_peaks.get(self.step, 0), self._run_live)
@@ -145,11 +188,13 @@ class State(abc.ABC):
             self._free(target)
 
     def _free(self, target: Allocation) -> None:
-        in_same_set_up_phase = target.phase == self.phase and self.phase != "run"
-        if self.doubt and target.size is not None and in_same_set_up_phase:
+        if self.doubt and target.size is not None:
+            if target.phase != self.phase:
+                return  # it may as well stay
             target.size, target.reason = None, f"it may be freed again: {self.doubt}"
             return
         target.freed = True
+        self.heap_events.append(HeapEvent(target, freed=True))
         if target.phase == "run" and target.step is not None:
             self._run_live -= target.size or 0
 
@@ -158,6 +203,7 @@ class State(abc.ABC):
         if is_owner(value):
             self.release(value)
         elif isinstance(value, Instance):
+            self.destruct(value)
             # The fields are taken away meanwhile, since they may lead back to the object.
             fields, value.fields = value.fields, {}
             for item in fields.values():
@@ -169,7 +215,10 @@ class State(abc.ABC):
     def christen(value: CppValue, name: str, *, for_good: bool) -> None:
         """An allocation takes the name of the first member or static that holds it, else of its first holder."""
         target = target_of(value)
-        if not isinstance(target, Allocation) or target.named_for_good:
+        if not isinstance(target, Allocation):
+            return
+        target.holders.add(name)
+        if target.named_for_good:
             return
         if for_good or not target.name:
             target.name, target.named_for_good = name, for_good

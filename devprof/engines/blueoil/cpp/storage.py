@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp import arithmetic
-from devprof.engines.blueoil.cpp.syntax import child, children, first_child, text
-from devprof.engines.blueoil.cpp.types import Types
+from devprof.engines.blueoil.cpp.syntax import child, children, first_child, specifiers, text
+from devprof.engines.blueoil.cpp.types import Types, name_parts
 from devprof.engines.blueoil.cpp.values import (
     Aggregate,
     CppValue,
@@ -43,7 +43,10 @@ def _as_pointer(value: CppValue, kind: Type) -> CppValue:
     """Converts to a pointer, a smart pointer or a vector."""
     holder = None if kind.kind == "pointer" else kind
     if isinstance(value, Pointer):
-        return value._replace(holder=holder, element=kind.element)
+        element = kind.element
+        if holder and element and element.kind == "array" and kind.kind == "owner":
+            element = element.element  # unique_ptr<T[]> points at T
+        return value._replace(holder=holder, element=element)
     holds = truth(value)
     if holds is None:
         return Unknown(why_unknown(value).reason, kind)
@@ -166,12 +169,18 @@ class Storage(Types):
         lvalue.holder[lvalue.key] = stored
         return stored
 
+    def _is_static_constant(self, node: Node | None) -> bool:
+        if node is None or node.type not in NAME_EXPRESSIONS or self.local(text(node)) is not None:
+            return False
+        found = self.frame.unit.named(name_parts(node)[-1].name)
+        return any(not specifiers(item.node).isdisjoint(("const", "constexpr")) for item in found)
+
     def forget(self, node: Node | None, reason: str) -> None:
         """Makes a number or a null pointer unknown, since code that is not followed may change it."""
         lvalue = self.lvalue(node)
-        if lvalue is None:
+        if lvalue is None or self._is_static_constant(node):
             return
         old = lvalue.holder.get(lvalue.key)
-        if isinstance(old, Aggregate) or (isinstance(old, Pointer) and not old.null):
+        if isinstance(old, Type | Aggregate) or (isinstance(old, Pointer) and not old.null):
             return
         lvalue.holder[lvalue.key] = Unknown(f"{text(node)} {reason}", lvalue.type)

@@ -196,6 +196,8 @@ class Document:
         self.root = parse(_VISIBILITY.sub(lambda match: blank(match[0]), view.text))
         self.declarations: list[Declaration] = []
         self.by_name: dict[str, list[Declaration]] = defaultdict(list)
+        # Those like `T name(a);`, which declare an object if `a` is a value. They are not among `declarations`.
+        self.prototypes: list[Node] = []
         self._in_unnamed_namespace = False
         self._collect(self.root, (), None, None)
 
@@ -268,7 +270,8 @@ class Document:
             if node.type == "type_definition":
                 self._add("alias", part.name, scope, node, None, part)
             elif part.is_function and not _may_be_object(node):
-                continue
+                if owner is None:
+                    self.prototypes.append(node)
             elif owner and "static" not in specifiers(node):
                 if not part.is_function:
                     owner.members.append(self._add("member", part.name, scope, node, None, part))

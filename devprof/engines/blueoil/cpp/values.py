@@ -60,7 +60,10 @@ class AllocationSite(NamedTuple):
 
 @dataclass(eq=False)
 class Allocation:
-    """One block on the heap. `size` is in bytes, or None when the source does not give it; `reason` then says why."""
+    """One block on the heap. `size` is in bytes, or None when the source does not give it; `reason` then says why.
+
+    `written` are the stretches that are surely written to, and so resident. `holders` name all that held it.
+    """
 
     site: AllocationSite
     size: int | None
@@ -71,6 +74,17 @@ class Allocation:
     named_for_good: bool = False
     freed: bool = False
     persistent: bool = False
+    holders: set[str] = field(default_factory=set)
+    written: list[tuple[int, int]] = field(default_factory=list)
+    # For a vector: the bytes of it that hold elements.
+    filled: int = 0
+
+    def write(self, start: int, length: int) -> None:
+        if self.size is not None and 0 <= start < self.size and length > 0:
+            self.written.append((start, min(start + length, self.size)))
+
+    def write_all(self) -> None:
+        self.write(0, self.size or 0)
 
 
 @dataclass(eq=False)
@@ -84,12 +98,23 @@ class StaticArray:
 
 
 class Pointer(NamedTuple):
-    """A pointer. Also a smart pointer or a vector, if `holder` is its type; it then frees its target."""
+    """A pointer. Also a smart pointer or a vector, if `holder` is its type; it then frees its target.
+
+    `offset` is in bytes from the start of the target, or None if that is not known.
+    """
 
     target: "Allocation | StaticArray | Instance | None" = None
     null: bool = False
     holder: Type | None = None
     element: Type | None = None
+    offset: int | None = 0
+
+    def advanced(self, elements: int | None) -> "Pointer":
+        """The address so many elements further on."""
+        offset = None
+        if elements is not None and self.offset is not None and self.element and self.element.size:
+            offset = self.offset + elements * self.element.size
+        return Pointer(self.target, self.null, element=self.element, offset=offset)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from tree_sitter import Node
 from devprof.engines.blueoil.cpp.arithmetic import INT, ZERO, DataModel
 from devprof.engines.blueoil.cpp.objects import Objects
 from devprof.engines.blueoil.cpp.program import CppProgram, TranslationUnit
-from devprof.engines.blueoil.cpp.source import table_length
+from devprof.engines.blueoil.cpp.source import identifiers, table_length
 from devprof.engines.blueoil.cpp.state import TooComplex
 from devprof.engines.blueoil.cpp.storage import Lvalue
 from devprof.engines.blueoil.cpp.syntax import (
@@ -37,7 +37,8 @@ from devprof.engines.blueoil.cpp.values import (
 )
 
 _FUEL = 200_000
-_NEW = re.compile(r"\b(new|make_unique)\b")
+_SINGLE_OBJECTS = frozenset({"new", "make_unique"})
+_ZEROED_ARRAY = re.compile(r"\]\s*(;|=?\s*\{0?\})")
 _ROUND_BRACKETS = ("argument_list", "parameter_list")
 
 
@@ -92,6 +93,8 @@ class Variables(Objects):
             yield
         except (TooComplex, RecursionError):
             self.fuel = _FUEL
+            self.coverage.abandon(node)
+            self.forget_changes(node, "the code that sets it runs too long for devprof to follow")
             self.suspect(node, "the code is too deeply nested or runs too long for devprof to follow")
 
     def suspect(self, node: Node, reason: str) -> None:
@@ -115,10 +118,13 @@ class Variables(Objects):
                 self.frame.scopes[0] = self.frame.scopes[0] | {part.name: slot[part.name]}
                 continue
             self.frame.scopes[-1][part.name] = value
+            if part.layer("reference"):
+                self.frame.references.add(part.name)
 
     def initial_value(self, node: Node, part: Declarator) -> CppValue:
         """The value that the declaration `node` gives to one of its variables."""
         kind, given = self.declared_type(node, part), _initialiser(part)
+        self.follow_type(child(node, "type"), kind)
         if given is None:
             if kind.kind in ("class", "owner", "vector"):
                 return self.construct(kind, node, [], braces=False)
@@ -127,12 +133,19 @@ class Variables(Objects):
         if kind.kind == "array" and _are_weights(arguments):
             return Items({}, kind)
         if part.layer("reference"):
-            return borrowed(self.argument(_referred(given)))
+            return self._bind_reference(node, _referred(given))
         if given.type in (*_ROUND_BRACKETS, "initializer_list") and kind.kind != "unknown":
             return self.construct(kind, node, arguments, braces=given.type == "initializer_list")
         if given.type in _ROUND_BRACKETS:
             return self._of_unknown_type(kind, self.argument_values(arguments))
         return self.coerce(self.evaluate(given), kind)
+
+    def _bind_reference(self, declaration: Node, referred: Node) -> CppValue:
+        """The machine gives a reference to a number or a pointer a copy, so it no longer trusts the original."""
+        value = self.argument(referred)
+        if "const" not in specifiers(declaration):
+            self.forget(referred, "may be changed through a reference")
+        return borrowed(value)
 
     def _of_unknown_type(self, kind: Type, values: list[CppValue]) -> CppValue:
         if len(values) == 1:
@@ -211,7 +224,9 @@ class Variables(Objects):
             element = self.resolve(child(node, "type"))
             if kind.size and element.size:
                 self.static_arrays.append(StaticArray(part.name, kind.size, element.size))
-                return Pointer(self.static_arrays[-1])
+                if "thread_local" not in specifiers(node):
+                    self.coverage.follow(part.layer("array"))
+                return Pointer(self.static_arrays[-1], element=element)
         doubt = ""
         if "thread_local" in specifiers(node):
             doubt = "each thread has its own"
@@ -238,7 +253,7 @@ class Variables(Objects):
         for unit in self.program.units:
             for document in unit.documents:
                 code = document.view.text
-                if "];" not in code and not self._may_take_memory(code):
+                if not _ZEROED_ARRAY.search(code) and not self._may_take_memory(code):
                     continue
                 for item in filter(self._matters_at_start_up, document.declarations):
                     with self.inside(item, unit, {}), self.guarded(item.node):
@@ -246,12 +261,12 @@ class Variables(Objects):
 
     def _may_take_memory(self, code: str) -> bool:
         """Counts single objects too, which `may_allocate` does not."""
-        return self.program.may_allocate(code) or _NEW.search(code) is not None
+        return self.program.may_allocate(code) or not _SINGLE_OBJECTS.isdisjoint(identifiers(code))
 
     def _matters_at_start_up(self, item: Declaration) -> bool:
         part = item.declarator
         if item.kind != "variable" or part is None or item.template or "extern" in specifiers(item.node):
             return False
-        if part.layer("array") and part.value is None:
+        if part.layer("array") and text(part.value) in ("", "{}", "{0}"):
             return True
         return self._may_take_memory(text(item.node))
