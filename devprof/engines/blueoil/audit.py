@@ -13,7 +13,7 @@ from devprof.engines.blueoil import stock
 from devprof.engines.blueoil.cpp.arrays import ArrayFinder
 from devprof.engines.blueoil.cpp.copies import CopyFinder
 from devprof.engines.blueoil.cpp.machine import CppMachine
-from devprof.engines.blueoil.cpp.marks import Mark, MarkFinder, is_scope, only_refers, whole_name, words
+from devprof.engines.blueoil.cpp.marks import MarkFinder, SourceMark, is_scope, only_refers, whole_name, words
 from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, children_of_type, node_type, text
 from devprof.engines.blueoil.cpp.types import name_parts
@@ -73,7 +73,7 @@ class _Audit:
         self._arrays = ArrayFinder(
             machine, {item.name for item in aliases if re.search(r"\[|\barray\b", text(item.node))}
         )
-        self._marks: dict[Declaration, list[Mark]] = {}
+        self._marks: dict[Declaration, list[SourceMark]] = {}
         self._risky: set[str] = set()
         self._checked: set[Declaration] = set()
 
@@ -125,7 +125,7 @@ class _Audit:
                 self._risky.add(name)
                 marked += users[name]
 
-    def _find_marks(self, item: Declaration) -> Iterator[Mark]:
+    def _find_marks(self, item: Declaration) -> Iterator[SourceMark]:
         if item.kind == "class" or item.name in self._weights:
             return
         if stock.may_use_containers(item):
@@ -161,7 +161,9 @@ class _Audit:
                 targets = self._by_name[text(word)]
                 pending += targets
                 if not self._coverage.took_memory.isdisjoint(targets):
-                    marks.append(Mark(word, f"devprof does not follow this use of {text(word)}, which takes memory"))
+                    marks.append(
+                        SourceMark(word, f"devprof does not follow this use of {text(word)}, which takes memory")
+                    )
             for word, reason in marks:
                 name = "".join(text(word).split("[")[0].split()[-1:]).rstrip(";")
                 yield unresolved_at(current.document, word, name, reason, persistent=persistent)

@@ -9,7 +9,7 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, plural, round_up
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.reading import Amount, Survey, Term
+from devprof.engines.blueoil.reading import Bounds, Survey, Term
 from devprof.engines.forecast import AnnouncedSum, AnnouncedTerm, Forecast, LayerDumps
 from devprof.engines.interface import Machine
 from devprof.model import Estimate, Finding, Share
@@ -30,6 +30,8 @@ _BLOCK_OVERHEAD = 16
 _TOLERANCE = 0.05
 # The kernel maps a file's pages 64 KiB at a time, so even the smallest program varies by this much.
 _LEAST_TOLERANCE_BYTES = 160 * KIB
+# The share of the libraries' pages that is first used after set-up, for mathematics and for output.
+_LIBRARIES_USED_LATE = 0.125
 _DUMP_FOLDER = "debug"
 
 
@@ -76,40 +78,41 @@ def _runtime(survey: Survey, machine: Machine) -> _Runtime:
     return _Runtime(empty, page_bytes, baseline.measured)
 
 
-def _buffers(survey: Survey, page_bytes: int) -> Amount:
-    total = Amount()
+def _buffers(survey: Survey, page_bytes: int) -> Bounds:
+    total = Bounds()
     for amount in survey.resident_buffers:
         most = _with_overhead(amount.most, page_bytes)
-        total += Amount(least=most - amount.spread, most=most)
+        total += Bounds(least=most - amount.spread, most=most)
     return total
 
 
-def _temporaries(survey: Survey) -> Amount:
-    """At a peak during set-up, the weights and the static arrays may not have been touched yet."""
+def _temporaries(survey: Survey, runtime: _Runtime) -> Bounds:
+    """At an early peak, the weights, the static arrays and some of the libraries may not have been touched yet."""
     untouched = sum(survey.weights.values()) + survey.static_arrays.least
-    return survey.run_peak.or_more(survey.set_up_peak - Amount(least=untouched))
+    untouched += round(runtime.empty.file_bytes * _LIBRARIES_USED_LATE)
+    return survey.run_peak.or_more(survey.set_up_peak - Bounds(least=untouched))
 
 
-def _anonymous_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Amount]:
+def _anonymous_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Bounds]:
     own = runtime.empty.anonymous_bytes + _BOOKKEEPING_BYTES[machine.arch.isa.pointer_bytes]
     if survey.uses_openmp:
         own += _THREAD_BYTES * ((survey.own_threads or machine.threads) - _BASELINE_THREADS)
     return {
         "buffers": _buffers(survey, runtime.page_bytes),
-        "temporaries": _temporaries(survey),
+        "temporaries": _temporaries(survey, runtime),
         "static arrays": survey.static_arrays,
         "input and output": survey.harness,
-        "runtime data and stacks": Amount.exactly(own),
+        "runtime data and stacks": Bounds.exactly(own),
     }
 
 
-def _file_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Amount]:
+def _file_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Bounds]:
     weights = sum(survey.weights.values())
     code = round(survey.source_bytes * _CODE_PER_SOURCE_BYTE[machine.arch.isa.pointer_bytes])
     return {
-        "weights": Amount(least=weights - survey.other_table_bytes, most=weights),
-        "program code": Amount.exactly(code),
-        "libraries": Amount.exactly(runtime.empty.file_bytes),
+        "weights": Bounds(least=weights - survey.other_table_bytes, most=weights),
+        "program code": Bounds.exactly(code),
+        "libraries": Bounds.exactly(runtime.empty.file_bytes),
     }
 
 
@@ -133,7 +136,7 @@ def _estimate(survey: Survey, machine: Machine) -> Estimate:
     )
     if survey.unresolved:
         return partial
-    rss = sum(parts.values(), Amount())
+    rss = sum(parts.values(), Bounds())
     return replace(
         partial,
         rss_bytes=rss.most,

@@ -10,29 +10,29 @@ class Term(Value, frozen=True, kw_only=True):
     source: str
 
 
-class Amount(Value, frozen=True, kw_only=True):
+class Bounds(Value, frozen=True, kw_only=True):
     """Resident bytes that the source puts only within a range."""
 
     least: int = 0
     most: int = 0
 
     @classmethod
-    def exactly(cls, size: int) -> "Amount":
+    def exactly(cls, size: int) -> "Bounds":
         return cls(least=size, most=size)
 
     @property
     def spread(self) -> int:
         return abs(self.most - self.least)
 
-    def __add__(self, other: "Amount") -> "Amount":
-        return Amount(least=self.least + other.least, most=self.most + other.most)
+    def __add__(self, other: "Bounds") -> "Bounds":
+        return Bounds(least=self.least + other.least, most=self.most + other.most)
 
-    def __sub__(self, other: "Amount") -> "Amount":
-        return Amount(least=self.least - other.least, most=self.most - other.most)
+    def __sub__(self, other: "Bounds") -> "Bounds":
+        return Bounds(least=self.least - other.least, most=self.most - other.most)
 
-    def or_more(self, other: "Amount") -> "Amount":
+    def or_more(self, other: "Bounds") -> "Bounds":
         """The range of whichever is the larger."""
-        return Amount(least=max(self.least, other.least), most=max(self.most, other.most))
+        return Bounds(least=max(self.least, other.least), most=max(self.most, other.most))
 
 
 class Survey(Value, frozen=True, kw_only=True):
@@ -45,10 +45,10 @@ class Survey(Value, frozen=True, kw_only=True):
     temporary_bytes: int = 0
     weights: dict[str, int] = {}
     # What is resident: of each persistent buffer, of all else on the heap at its peaks, and of zeroed static arrays.
-    resident_buffers: tuple[Amount, ...] = ()
-    set_up_peak: Amount = Amount()
-    run_peak: Amount = Amount()
-    static_arrays: Amount = Amount()
+    resident_buffers: tuple[Bounds, ...] = ()
+    set_up_peak: Bounds = Bounds()
+    run_peak: Bounds = Bounds()
+    static_arrays: Bounds = Bounds()
     # Of the weights, the tables that the generator did not write, and that a run may not read.
     other_table_bytes: int = 0
     links_statically: bool = False
@@ -56,7 +56,7 @@ class Survey(Value, frozen=True, kw_only=True):
     own_threads: int | None = None
     # The length of the code that is compiled, without comments, blanks and tables of numbers.
     source_bytes: int = 0
-    harness: Amount = Amount()
+    harness: Bounds = Bounds()
     uses_openmp: bool = False
     announcement: tuple[Term, ...] | None = None
     announcement_site: str | None = None

@@ -12,7 +12,7 @@ from devprof.engines.blueoil.cpp.source import IDENTIFIER
 from devprof.engines.blueoil.cpp.state import HeapEvent
 from devprof.engines.blueoil.cpp.syntax import child, node_type, text
 from devprof.engines.blueoil.cpp.values import Allocation, StaticArray
-from devprof.engines.blueoil.reading import Amount
+from devprof.engines.blueoil.reading import Bounds
 
 # Smaller blocks share their pages with others, and are taken as resident.
 _OWN_PAGES_FROM = 32 * 1024
@@ -24,8 +24,8 @@ _KEEPING_CALL = re.compile(r"\w+_cast\s*<.*|.*(\.|->)reset|\(.*\)|posix_memalign
 class HeapPeaks(NamedTuple):
     """The most that is resident beyond the persistent buffers, during set-up and during a run."""
 
-    set_up: Amount
-    run: Amount
+    set_up: Bounds
+    run: Bounds
 
 
 def _reaches_no_contents(word: Node) -> bool:
@@ -70,33 +70,33 @@ def _may_be_used(program: CppProgram, block: Allocation) -> bool:
     return any(_is_ever_used(program, name) for holder in block.holders for name in IDENTIFIER.findall(holder))
 
 
-def resident(program: CppProgram, block: Allocation) -> Amount:
+def resident(program: CppProgram, block: Allocation) -> Bounds:
     """At least what is surely written, and at most all that any code could reach."""
     size = block.size or 0
     if size < _OWN_PAGES_FROM:
-        return Amount.exactly(size)
+        return Bounds.exactly(size)
     written = ranges.length(ranges.union(block.written))
     if not block.persistent and not _may_be_used(program, block):
-        return Amount(least=0, most=max(written, _PAGE_BYTES))  # the compiler may leave it out
+        return Bounds(least=0, most=max(written, _PAGE_BYTES))  # the compiler may leave it out
     if written == size or _may_be_used(program, block):
-        return Amount(least=written, most=size)
-    return Amount.exactly(max(written, _PAGE_BYTES))
+        return Bounds(least=written, most=size)
+    return Bounds.exactly(max(written, _PAGE_BYTES))
 
 
-def static_resident(program: CppProgram, array: StaticArray) -> Amount:
+def static_resident(program: CppProgram, array: StaticArray) -> Bounds:
     """Of an array that has matrix views, only what they span is touched."""
     if array.spanned is not None:
-        return Amount.exactly(array.spanned)
+        return Bounds.exactly(array.spanned)
     if array.size < _OWN_PAGES_FROM:
-        return Amount.exactly(array.size)
-    return Amount(least=0, most=array.size if _is_ever_used(program, array.name) else 0)
+        return Bounds.exactly(array.size)
+    return Bounds(least=0, most=array.size if _is_ever_used(program, array.name) else 0)
 
 
 def heap_peaks(program: CppProgram, events: list[HeapEvent]) -> HeapPeaks:
     """Replays the heap. A block that is freed before the buffers are made adds only what it exceeds them by."""
     amounts = {event.allocation: resident(program, event.allocation) for event in events if not event.freed}
-    live = Amount() - sum((amount for block, amount in amounts.items() if block.persistent), Amount())
-    set_up = run = Amount()
+    live = Bounds() - sum((amount for block, amount in amounts.items() if block.persistent), Bounds())
+    set_up = run = Bounds()
     for block, freed in events:
         if freed:
             live -= amounts[block]

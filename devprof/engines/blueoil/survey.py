@@ -16,7 +16,7 @@ from devprof.engines.blueoil.cpp.syntax import text
 from devprof.engines.blueoil.cpp.values import Allocation
 from devprof.engines.blueoil.harness import follow_main
 from devprof.engines.blueoil.makefile import DryRun
-from devprof.engines.blueoil.reading import Amount, Survey
+from devprof.engines.blueoil.reading import Bounds, Survey
 from devprof.engines.blueoil.residency import heap_peaks, resident, static_resident
 from devprof.engines.blueoil.trace import Tensor, Trace
 from devprof.model import Activations, Buffer, Layer, Unresolved
@@ -203,17 +203,17 @@ def _activations(trace: Trace, buffers: tuple[Buffer, ...], layers: tuple[Layer,
     )
 
 
-def _harness(trace: Trace, blocks: list[Allocation]) -> Amount:
+def _harness(trace: Trace, blocks: list[Allocation]) -> Bounds:
     """The debug binary holds its input, the expected output and its own output, as float32, and any other blocks."""
     given, result = trace.shape_of("input"), trace.shape_of("output")
     tensors = [_FLOAT32_BYTES * math.prod(shape) for shape in (given, result, result) if shape]
-    total = Amount.exactly(sum(tensors))
+    total = Bounds.exactly(sum(tensors))
     for block in blocks:
         if block.size in tensors:
             tensors.remove(block.size)
         else:
             # It may be gone before the network's peak, or made after it.
-            total += Amount(least=0, most=resident(trace.machine.program, block).most)
+            total += Bounds(least=0, most=resident(trace.machine.program, block).most)
     return total
 
 
@@ -258,7 +258,7 @@ def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: 
     unresolved = [*_undecided(trace), *_unsized([*trace.allocations, *harness.blocks]), *harness.unresolved]
     peaks = heap_peaks(program, machine.heap_events)
     kept = [resident(program, block) for block in trace.allocations if block.persistent]
-    static_arrays = sum((static_resident(program, array) for array in machine.static_arrays), Amount())
+    static_arrays = sum((static_resident(program, array) for array in machine.static_arrays), Bounds())
     unresolved += audit(machine, set(weights))
     return Survey(
         buffers=buffers,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.machine import CppMachine
-from devprof.engines.blueoil.cpp.marks import Mark
+from devprof.engines.blueoil.cpp.marks import SourceMark
 from devprof.engines.blueoil.cpp.program import TranslationUnit
 from devprof.engines.blueoil.cpp.source import identifiers, table_length
 from devprof.engines.blueoil.cpp.syntax import Declaration, Declarator, child, children, declarators, specifiers, text
@@ -64,7 +64,7 @@ class ArrayFinder:
         self._machine = machine
         self._aliases = aliases
 
-    def marks(self, item: Declaration, unit: TranslationUnit, excused: frozenset[str]) -> Iterator[Mark]:
+    def marks(self, item: Declaration, unit: TranslationUnit, excused: frozenset[str]) -> Iterator[SourceMark]:
         """The large arrays that a function, a member or a variable declares, but for those of an `excused` name."""
         for declaration in self._declarations(item.node):
             for part in declarators(declaration):
@@ -76,12 +76,16 @@ class ArrayFinder:
                     continue
                 size = self._size(item, unit, declaration, part)
                 if size is None:
-                    yield Mark(part.layer("array") or declaration, f"the size of the array {part.name} is not known")
+                    yield SourceMark(
+                        part.layer("array") or declaration, f"the size of the array {part.name} is not known"
+                    )
                 elif size and _calls_itself(item, unit):
-                    yield Mark(part.layer("array") or declaration, f"each level of a recursion has its own {part.name}")
+                    yield SourceMark(
+                        part.layer("array") or declaration, f"each level of a recursion has its own {part.name}"
+                    )
                 elif size >= LARGE_FROM:
                     reason = f"devprof does not know how much of the {size:,} bytes of {part.name} is used, or when"
-                    yield Mark(part.layer("array") or declaration, reason)
+                    yield SourceMark(part.layer("array") or declaration, reason)
 
     def _declarations(self, code: Node) -> list[Node]:
         source = text(code)

@@ -11,7 +11,7 @@ _BLOCK_BYTES = 32
 _PARTS_OF_A_NAME = ("qualified_identifier", "template_type", "template_function", "template_method", "type_descriptor")
 
 
-class Coverage:
+class SourceCoverage:
     """A record of one execution, by syntax node."""
 
     def __init__(self) -> None:

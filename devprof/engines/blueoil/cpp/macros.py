@@ -1,5 +1,6 @@
 """Macro definitions and their expansion."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Macro(NamedTuple):
     body: str
 
 
+@functools.lru_cache(maxsize=4096)
 def parse_definition(text: str) -> tuple[str, Macro] | None:
     """The name and macro that the text after `#define` gives."""
     match = re.match(r"(\w+)(?:\(([^)]*)\))?([\s\S]*)", text)

@@ -27,7 +27,7 @@ _NAME_WRAPPERS = ("qualified_identifier", "template_type", "template_function", 
 _DECLARATIONS = ("declaration", "field_declaration")
 
 
-class Mark(NamedTuple):
+class SourceMark(NamedTuple):
     """A word that could take memory, and what to tell the user unless the machine has accounted for it."""
 
     word: Node
@@ -119,14 +119,14 @@ class MarkFinder:
             names.update(part.name for node in document.prototypes for part in declarators(node))
         return names
 
-    def raw_allocations(self, code: Node) -> Iterator[Mark]:
+    def raw_allocations(self, code: Node) -> Iterator[SourceMark]:
         """Only the calls of the allocators themselves."""
         for word in words(code, identifiers(text(code)) & ALLOCATORS):
             is_single = text(word) == "new" and not child(word.parent, "declarator")
             if not is_single and not text(word).startswith("make_"):
                 yield _unfollowed(word)
 
-    def marks(self, item: Declaration) -> Iterator[Mark]:
+    def marks(self, item: Declaration) -> Iterator[SourceMark]:
         source = text(item.node)
         mentioned = identifiers(source)
         for word in words(item.node, mentioned & _ALWAYS):
@@ -140,7 +140,7 @@ class MarkFinder:
                 yield _unfollowed(word)
         yield from self._foreign(item.node, source)
 
-    def _foreign(self, code: Node, source: str) -> Iterator[Mark]:
+    def _foreign(self, code: Node, source: str) -> Iterator[SourceMark]:
         """The functions and types that are neither the project's nor known."""
         from_std = set(_FROM_STD.findall(source))
         candidates = ((identifiers(source) - self._own_names) | from_std) - _MARKED_OTHERWISE
@@ -166,9 +166,9 @@ def _local_names(source: str) -> set[str]:
     return {name for pattern in (_LOCAL_TYPE, _LOCAL_VARIABLE) for match in pattern.findall(source) for name in match}
 
 
-def _unfollowed(word: Node) -> Mark:
-    return Mark(word, f"devprof does not follow this use of {text(word)}")
+def _unfollowed(word: Node) -> SourceMark:
+    return SourceMark(word, f"devprof does not follow this use of {text(word)}")
 
 
-def _unknown(word: Node) -> Mark:
-    return Mark(word, f"devprof does not know what {text(word)} does to memory")
+def _unknown(word: Node) -> SourceMark:
+    return SourceMark(word, f"devprof does not know what {text(word)} does to memory")

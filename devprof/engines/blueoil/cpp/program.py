@@ -104,6 +104,8 @@ class CppProgram:
     def __init__(self, root: Path, compilations: Iterable[Compilation], evaluate: Callable[[str], int | None]) -> None:
         self.preprocessor = Preprocessor(root, evaluate)
         self._verdicts: dict[str, bool] = {}
+        # The static variables of each file that may take memory. Every unit and every machine asks for them.
+        self.made_at_start_up: dict[Document, list[Declaration]] = {}
         self.units: list[TranslationUnit] = []
         self.documents: dict[tuple[str, str], Document] = {}
         self.definitions: dict[str, list[tuple[Declaration, TranslationUnit]]] = defaultdict(list)

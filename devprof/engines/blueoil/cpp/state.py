@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
-from devprof.engines.blueoil.cpp.coverage import Coverage
+from devprof.engines.blueoil.cpp.coverage import SourceCoverage
 from devprof.engines.blueoil.cpp.program import CppProgram, TranslationUnit
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document, Scope
 from devprof.engines.blueoil.cpp.values import (
@@ -90,7 +90,7 @@ class State(abc.ABC):
         # Types already worked out, by whatever decides them.
         self.known_types: dict[object, CppValue] = {}
         self.appended: Counter[Node] = Counter()
-        self.coverage = Coverage()
+        self.coverage = SourceCoverage()
         self.heap_events: list[HeapEvent] = []
         # Chooses the functions and classes that are not to be executed, since the caller accounts for them.
         self.spares: Callable[[Declaration], bool] = lambda declaration: False

@@ -1,7 +1,6 @@
 """Gives variables their first values: locals where they are declared, and statics when they are first needed."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 
 from tree_sitter import Node
@@ -15,6 +14,7 @@ from devprof.engines.blueoil.cpp.storage import Lvalue
 from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
     Declarator,
+    Document,
     child,
     children,
     declarators,
@@ -38,7 +38,6 @@ from devprof.engines.blueoil.cpp.values import (
 
 _FUEL = 200_000
 _SINGLE_OBJECTS = frozenset({"new", "make_unique"})
-_ZEROED_ARRAY = re.compile(r"\]\s*(;|=?\s*\{0?\})")
 _ROUND_BRACKETS = ("argument_list", "parameter_list")
 
 
@@ -252,12 +251,15 @@ class Variables(Objects):
         """Runs the initialisers of the static variables that may allocate, in link order."""
         for unit in self.program.units:
             for document in unit.documents:
-                code = document.view.text
-                if not _ZEROED_ARRAY.search(code) and not self._may_take_memory(code):
-                    continue
-                for item in filter(self._matters_at_start_up, document.declarations):
+                for item in self._made_at_start_up(document):
                     with self.inside(item, unit, {}), self.guarded(item.node):
                         self.static_value(item, unit, {})
+
+    def _made_at_start_up(self, document: Document) -> list[Declaration]:
+        known = self.program.made_at_start_up
+        if document not in known:
+            known[document] = list(filter(self._matters_at_start_up, document.declarations))
+        return known[document]
 
     def _may_take_memory(self, code: str) -> bool:
         """Counts single objects too, which `may_allocate` does not."""

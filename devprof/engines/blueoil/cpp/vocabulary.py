@@ -27,16 +27,17 @@ _MATHEMATICS = """
     ldexp llround log log10 log1p log2 lrint lround modf nearbyint pow rint round sin sinh sqrt tan tanh trunc
 """
 _FUNCTIONS = """
-    abort accumulate advance align all_of any_of assert atof atoi atol begin cerr cin clamp clock clock_gettime clog
-    close copy copy_backward copy_if copy_n count count_if cout cref dec distance end endl epsilon equal exchange exit
-    fclose fflush fill fill_n find find_if fixed flush fopen for_each forward fprintf fputs fread fseek ftell fwrite
-    generate get getenv getpid gettimeofday hardware_concurrency hex infinity inner_product iota isfinite isinf isnan
-    labs lower_bound lowest make_pair make_tuple max max_element memcmp memcpy memmove memset min min_element minmax
-    minmax_element move next none_of now nth_element offsetof omp_get_max_threads omp_get_num_procs omp_get_num_threads
-    omp_get_thread_num omp_get_wtime open partial_sort partial_sum perror prev printf putchar puts quiet_NaN rand read
-    ref reverse rotate scanf setfill setprecision setw signbit size sleep sleep_for snprintf sort sprintf srand sscanf
-    stod stof stoi stol stoul strchr strcmp strcpy strerror strlen strncmp strncpy strstr strtod strtof strtol strtoul
-    swap swap_ranges sysconf tie time to_string transform upper_bound usleep write
+    abort access accumulate advance align all_of any_of assert atof atoi atol begin cerr cin clamp clock clock_gettime
+    clog close copy copy_backward copy_if copy_n count count_if cout cref dec distance end endl epsilon equal exchange
+    exit fclose fflush fill fill_n find find_if fixed flush fopen for_each forward fprintf fputs fread fseek fstat ftell
+    fwrite generate get getenv getpid gettimeofday hardware_concurrency hex infinity inner_product iota isfinite isinf
+    isnan labs lower_bound lowest make_pair make_tuple max max_element memcmp memcpy memmove memset min min_element
+    minmax minmax_element mkdir move next none_of now nth_element offsetof omp_get_max_threads omp_get_num_procs
+    omp_get_num_threads omp_get_thread_num omp_get_wtime open partial_sort partial_sum perror prev printf putchar puts
+    quiet_NaN rand read ref reverse rotate S_ISDIR S_ISREG scanf setfill setprecision setw signbit size sleep sleep_for
+    snprintf sort sprintf srand sscanf stat stod stof stoi stol stoul strchr strcmp strcpy strerror strlen strncmp
+    strncpy strstr strtod strtof strtol strtoul swap swap_ranges sysconf tie time to_string transform unlink upper_bound
+    usleep write
 """
 _METHODS = """
     at back c_str capacity cbegin cend clear data empty eof fail fetch_add front gcount good ignore imag is_open length
