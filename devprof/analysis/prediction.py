@@ -1,0 +1,32 @@
+"""Holds a run's peak RSS against what was predicted for it."""
+
+from devprof.base.units import size
+from devprof.model import Finding, Result
+
+# A run is far from its prediction when it lies outside the tolerance by this share of the prediction.
+_FAR = 0.10
+# For an estimate that states none.
+_DEFAULT_TOLERANCE = 0.05
+
+
+def prediction_findings(result: Result) -> list[Finding]:
+    """A run that did not finish can show only that the prediction was too low."""
+    estimate, job = result.estimate, result.job
+    if estimate is None or not estimate.rss_bytes or job is None or job.rss_bytes is None:
+        return []
+    predicted, measured = estimate.rss_bytes, job.rss_bytes + (job.swap_bytes or 0)
+    tolerance = estimate.tolerance_bytes
+    if tolerance is None:
+        tolerance = round(predicted * _DEFAULT_TOLERANCE)
+    difference = measured - predicted
+    finished = job.complete and result.status in ("ok", "failed")
+    if abs(difference) <= tolerance + predicted * _FAR or (difference < 0 and not finished):
+        return []
+    amount = size(measured) if finished else f"at least {size(measured)}"
+    message = (
+        f"The job took {amount}, which is {measured / predicted:.2f} times the predicted {size(predicted)} "
+        f"± {size(tolerance)}. Go by the run, whose ledger shows where the memory is."
+    )
+    if estimate.baseline == "default":
+        message += " If the board's libraries differ from Debian 12's, `devprof targets check` corrects the prediction."
+    return [Finding(code="prediction-off", severity="warning", message=message, bytes=difference)]
