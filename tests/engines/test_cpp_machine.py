@@ -9,7 +9,8 @@ from devprof.engines.blueoil import trace
 from devprof.engines.blueoil.cpp.conditions import evaluate_condition
 from devprof.engines.blueoil.cpp.expressions import Expressions
 from devprof.engines.blueoil.cpp.machine import CppMachine
-from devprof.engines.blueoil.cpp.program import Compilation, CppProgram
+from devprof.engines.blueoil.cpp.preprocess import Compilation
+from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.target.arch import ARCHES
 
 

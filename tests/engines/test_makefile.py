@@ -16,7 +16,8 @@ lm_arm:
 
 def test_sources_macros_and_the_program(tmp_path):
     projects.write(tmp_path, {"Makefile": MAKEFILE})
-    recipe, (network, main) = dry_run(tmp_path, {"Makefile": tmp_path / "Makefile"}, ARCHES["armv7-neon"], ("-DB=3",))
+    build = dry_run(tmp_path, {"Makefile": tmp_path / "Makefile"}, ARCHES["armv7-neon"], ("-DB=3",))
+    recipe, (network, main) = build.recipe, build.compilations
     assert (recipe.arguments, recipe.program) == (("lm_arm",), "net.elf")
     assert recipe.sources == ("src/network.cpp", "main.cc")
     assert network.include_folders == ("include",)
