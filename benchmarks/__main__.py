@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import boards, hooks, host, serial_line
+from benchmarks import boards, edits, hooks, host, serial_line
 from benchmarks.common import Setting
 from devprof.runs.request import EXAMPLE
 
@@ -17,6 +17,7 @@ GROUPS = {
     "startup": host.start_up,
     "scale": host.scale,
     "large": host.large_file,
+    "edits": edits.hand_edits,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")

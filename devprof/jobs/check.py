@@ -96,6 +96,7 @@ class _Checker:
             page_bytes=self._board.page_bytes,
             cores=self._board.cores,
             available_bytes=self._board.available_bytes,
+            static=self._static,
         )
 
 

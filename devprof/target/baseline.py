@@ -33,6 +33,7 @@ class Baseline(Value, frozen=True, kw_only=True):
     cores: int | None = None
     available_bytes: int | None = None
     measured: bool = True
+    static: bool = False
 
 
 def _kib(anonymous: int, from_files: int) -> Footprint:
