@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import boards, hooks, host, margin, serial_line
+from benchmarks import boards, edits, hooks, host, margin, serial_line
 from benchmarks.common import Setting
 from devprof.runs.request import EXAMPLE
 
@@ -18,6 +18,7 @@ GROUPS = {
     "scale": host.scale,
     "margin": margin.promised_margin,
     "large": host.large_file,
+    "edits": edits.hand_edits,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")

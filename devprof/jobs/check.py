@@ -99,6 +99,7 @@ class _Checker:
             cores=self._board.cores,
             available_bytes=self._board.available_bytes,
             work_in_ram=self._board.work_in_ram,
+            static=self._static,
         )
         if supply := supply_of(read_headroom(self._session), self._board.kernel, "the memory available"):
             limit = f"{supply.name} at the last check"

@@ -40,6 +40,7 @@ class Baseline(Value, frozen=True, kw_only=True):
     gives: tuple[Share, ...] = ()
     swap_bytes: int = 0
     work_in_ram: bool = False
+    static: bool = False
 
 
 def _kib(anonymous: int, from_files: int) -> Footprint:

@@ -1,5 +1,6 @@
 """Macro definitions and their expansion."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Macro(NamedTuple):
     body: str
 
 
+@functools.lru_cache(maxsize=4096)
 def parse_definition(text: str) -> tuple[str, Macro] | None:
     """The name and macro that the text after `#define` gives."""
     match = re.match(r"(\w+)(?:\(([^)]*)\))?([\s\S]*)", text)
@@ -68,11 +70,11 @@ class Expander:
     ) -> Iterator[tuple[int, int, str]]:
         """The start, end and replacement of each use of a macro in `text`."""
         at = 0
-        while match := _TOKEN.search(text, at):
-            at, name = match.end(), match[1]
-            macro = self._macros.get(name)
-            if macro is None or name in hidden:
+        for match in _TOKEN.finditer(text):
+            name = match[1]
+            if name not in self._macros or name in hidden or match.start() < at:
                 continue
+            at, macro = match.end(), self._macros[name]
             self._count_work(name, macro, depth)
             body = macro.body
             if macro.parameters is not None:

@@ -1,7 +1,6 @@
 """Gives variables their first values: locals where they are declared, and statics when they are first needed."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 
 from tree_sitter import Node
@@ -9,12 +8,13 @@ from tree_sitter import Node
 from devprof.engines.blueoil.cpp.arithmetic import INT, ZERO, DataModel
 from devprof.engines.blueoil.cpp.objects import Objects
 from devprof.engines.blueoil.cpp.program import CppProgram, TranslationUnit
-from devprof.engines.blueoil.cpp.source import table_length
+from devprof.engines.blueoil.cpp.source import identifiers, table_length
 from devprof.engines.blueoil.cpp.state import TooComplex
 from devprof.engines.blueoil.cpp.storage import Lvalue
 from devprof.engines.blueoil.cpp.syntax import (
     Declaration,
     Declarator,
+    Document,
     child,
     children,
     declarators,
@@ -37,7 +37,7 @@ from devprof.engines.blueoil.cpp.values import (
 )
 
 _FUEL = 200_000
-_NEW = re.compile(r"\b(new|make_unique)\b")
+_SINGLE_OBJECTS = frozenset({"new", "make_unique"})
 _ROUND_BRACKETS = ("argument_list", "parameter_list")
 
 
@@ -92,6 +92,8 @@ class Variables(Objects):
             yield
         except (TooComplex, RecursionError):
             self.fuel = _FUEL
+            self.coverage.abandon(node)
+            self.forget_changes(node, "the code that sets it runs too long for devprof to follow")
             self.suspect(node, "the code is too deeply nested or runs too long for devprof to follow")
 
     def suspect(self, node: Node, reason: str) -> None:
@@ -115,10 +117,13 @@ class Variables(Objects):
                 self.frame.scopes[0] = self.frame.scopes[0] | {part.name: slot[part.name]}
                 continue
             self.frame.scopes[-1][part.name] = value
+            if part.layer("reference"):
+                self.frame.references.add(part.name)
 
     def initial_value(self, node: Node, part: Declarator) -> CppValue:
         """The value that the declaration `node` gives to one of its variables."""
         kind, given = self.declared_type(node, part), _initialiser(part)
+        self.follow_type(child(node, "type"), kind)
         if given is None:
             if kind.kind in ("class", "owner", "vector"):
                 return self.construct(kind, node, [], braces=False)
@@ -127,12 +132,19 @@ class Variables(Objects):
         if kind.kind == "array" and _are_weights(arguments):
             return Items({}, kind)
         if part.layer("reference"):
-            return borrowed(self.argument(_referred(given)))
+            return self._bind_reference(node, _referred(given))
         if given.type in (*_ROUND_BRACKETS, "initializer_list") and kind.kind != "unknown":
             return self.construct(kind, node, arguments, braces=given.type == "initializer_list")
         if given.type in _ROUND_BRACKETS:
             return self._of_unknown_type(kind, self.argument_values(arguments))
         return self.coerce(self.evaluate(given), kind)
+
+    def _bind_reference(self, declaration: Node, referred: Node) -> CppValue:
+        """The machine gives a reference to a number or a pointer a copy, so it no longer trusts the original."""
+        value = self.argument(referred)
+        if "const" not in specifiers(declaration):
+            self.forget(referred, "may be changed through a reference")
+        return borrowed(value)
 
     def _of_unknown_type(self, kind: Type, values: list[CppValue]) -> CppValue:
         if len(values) == 1:
@@ -211,7 +223,9 @@ class Variables(Objects):
             element = self.resolve(child(node, "type"))
             if kind.size and element.size:
                 self.static_arrays.append(StaticArray(part.name, kind.size, element.size))
-                return Pointer(self.static_arrays[-1])
+                if "thread_local" not in specifiers(node):
+                    self.coverage.follow(part.layer("array"))
+                return Pointer(self.static_arrays[-1], element=element)
         doubt = ""
         if "thread_local" in specifiers(node):
             doubt = "each thread has its own"
@@ -237,21 +251,24 @@ class Variables(Objects):
         """Runs the initialisers of the static variables that may allocate, in link order."""
         for unit in self.program.units:
             for document in unit.documents:
-                code = document.view.text
-                if "];" not in code and not self._may_take_memory(code):
-                    continue
-                for item in filter(self._matters_at_start_up, document.declarations):
+                for item in self._made_at_start_up(document):
                     with self.inside(item, unit, {}), self.guarded(item.node):
                         self.static_value(item, unit, {})
 
+    def _made_at_start_up(self, document: Document) -> list[Declaration]:
+        known = self.program.made_at_start_up
+        if document not in known:
+            known[document] = list(filter(self._matters_at_start_up, document.declarations))
+        return known[document]
+
     def _may_take_memory(self, code: str) -> bool:
         """Counts single objects too, which `may_allocate` does not."""
-        return self.program.may_allocate(code) or _NEW.search(code) is not None
+        return self.program.may_allocate(code) or not _SINGLE_OBJECTS.isdisjoint(identifiers(code))
 
     def _matters_at_start_up(self, item: Declaration) -> bool:
         part = item.declarator
         if item.kind != "variable" or part is None or item.template or "extern" in specifiers(item.node):
             return False
-        if part.layer("array") and part.value is None:
+        if part.layer("array") and text(part.value) in ("", "{}", "{0}"):
             return True
         return self._may_take_memory(text(item.node))
