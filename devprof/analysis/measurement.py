@@ -5,6 +5,7 @@ from pathlib import Path
 from devprof.analysis import alone, touch
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.fit import with_measured_fit
+from devprof.analysis.prediction import prediction_findings
 from devprof.analysis.rss import with_control
 from devprof.analysis.savings import with_savings
 from devprof.capture.evidence import Evidence
@@ -49,7 +50,8 @@ def _with_passes(result: Result, folder: Path) -> Result:
 
 def analyse_first_pass(saved: SavedExecution) -> Result:
     """The measured execution alone, with its verdict."""
-    return with_measured_fit(analyse_execution(saved), saved)
+    result = with_measured_fit(analyse_execution(saved), saved)
+    return result.adding(*prediction_findings(result))
 
 
 def _with_run_alone(hooked: Result, saved: SavedExecution, second: ExecutionFolder) -> Result:

@@ -205,7 +205,7 @@ def _heap_tables(result: Result) -> list[Table]:
         "phase": lambda phase: words(phase.name),
     }
     return [
-        _sites(_of_first_process("The heap at the RSS peak, by site", result), heap.sites),
+        _sites(_of_first_process("The heap at its peak, by site", result), heap.sites),
         _sites("Still allocated at exit", heap.at_exit, detail=not result.leak),
         tabulate("Phases", heap.phases, columns, detail=True),
     ]

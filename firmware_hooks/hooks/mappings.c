@@ -141,15 +141,8 @@ static uintptr_t page_end(uintptr_t start, uintptr_t size) {
   return (start + size + dp_session.peak.page_size - 1) & ~(uintptr_t)(dp_session.peak.page_size - 1);
 }
 
-static void before_release(void) {
-  if (dp_session.state != DP_ACTIVE || dp_thread.busy) return;
-  dp_thread.busy = true;
-  dp_watch_rss();
-  dp_thread.busy = false;
-}
-
 static uintptr_t map(call real, uintptr_t site, WORDS) {
-  if (d & MAP_FIXED) before_release();
+  if (d & MAP_FIXED) dp_before_release();
   uintptr_t start = real(PASS);
   if (start != (uintptr_t)MAP_FAILED && dp_enter()) {
     cut(start, page_end(start, b));
@@ -166,7 +159,7 @@ HOOK(mmap64) { return map(REAL(mmap64), (uintptr_t)__builtin_return_address(0), 
 /* The lock spans the call: afterwards another thread may be given the same addresses. */
 HOOK(munmap) {
   call real = REAL(munmap);
-  before_release();
+  dp_before_release();
   if (!dp_enter()) return real(PASS);
   uintptr_t result = real(PASS);
   if (!(int)result) cut(a, page_end(a, b));
@@ -176,7 +169,7 @@ HOOK(munmap) {
 
 HOOK(mremap) {
   call real = REAL(mremap);
-  if (c < b) before_release();
+  if (c < b) dp_before_release();
   if (!dp_enter()) return real(PASS);
   uintptr_t start = real(PASS);
   if (start != (uintptr_t)MAP_FAILED) {
@@ -188,6 +181,6 @@ HOOK(mremap) {
 }
 
 HOOK(madvise) {
-  if ((int)c == MADV_DONTNEED || (int)c == MADV_REMOVE) before_release();
+  if ((int)c == MADV_DONTNEED || (int)c == MADV_REMOVE) dp_before_release();
   return REAL(madvise)(PASS);
 }

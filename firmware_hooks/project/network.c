@@ -126,13 +126,12 @@ unsigned devprof_net_repeats(void) {
 
 /* The kernel's own count shows what passes no hook: brk, threads' stacks, shmat and raw system calls. */
 static bool read_process_size(uint64_t *virtual, uint64_t *resident) {
-  struct dp_rss rss;
-  uint64_t virtual_kib, swapped_kib;
-  if (dp_session.emulated || !dp_read_rss(0, &rss)) return false;
+  struct dp_memory memory;
+  uint64_t virtual_kib;
+  if (dp_session.emulated || !dp_read_memory(0, &memory)) return false;
   if (!dp_sum_field("/proc/self/status", "VmSize:", &virtual_kib)) return false;
-  dp_sum_field("/proc/self/status", "VmSwap:", &swapped_kib);
   *virtual = virtual_kib * 1024;
-  *resident = rss.total + swapped_kib * 1024;
+  *resident = memory.rss + memory.swap;
   return true;
 }
 
