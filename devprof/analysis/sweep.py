@@ -17,7 +17,7 @@ from devprof.model import BudgetOn, Buffer, Finding, InputResult, JobMemory, Res
 Loader = Callable[[int], Result]
 
 
-class _Peaks(NamedTuple):
+class _Figures(NamedTuple):
     """One input's peaks, under the names of what a budget can be on. `rss` is the whole job's, with its swap."""
 
     rss: int | None
@@ -29,7 +29,7 @@ class _Standing(NamedTuple):
     """What decides whether an input is the worst case. The higher its `gravity`, the worse its verdict."""
 
     gravity: int
-    peaks: _Peaks
+    peaks: _Figures
 
 
 def _job_peak(result: Result) -> int | None:
@@ -68,7 +68,7 @@ def _gravity(result: Result) -> int:
 def _standing(entry: InputResult, result: Result) -> _Standing:
     """A result that an earlier release saved has no whole job, and stands with its first process."""
     job = result.job or JobMemory()
-    peaks = _Peaks(
+    peaks = _Figures(
         rss=_first_known(entry.job_peak_bytes, entry.rss_peak_bytes),
         anonymous=_first_known(job.anonymous_bytes, result.rss.anonymous_bytes if result.rss else None),
         heap=_first_known(job.heap_bytes, entry.heap_peak_bytes),
@@ -90,7 +90,7 @@ def _highest(figures: Sequence[int | None], preferred: int) -> int:
 
 
 def _with_highest_peaks(
-    result: Result, entries: Sequence[InputResult], peaks: Sequence[_Peaks], worst: int, load: Loader
+    result: Result, entries: Sequence[InputResult], peaks: Sequence[_Figures], worst: int, load: Loader
 ) -> Result:
     """The worst case with each peak from the input that has the highest, and a finding that says which that is."""
     of_rss = _highest([each.rss for each in peaks], worst)
