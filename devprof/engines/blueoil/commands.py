@@ -4,8 +4,9 @@ import itertools
 import re
 from collections.abc import Iterator
 
-_UNDERSTOOD_FLAGS = re.compile(
-    r"""-(
+# Those of a generated Makefile. The pattern for the rest takes milliseconds to compile, so that is put off.
+_USUAL_FLAGS = re.compile(r"-([DI].*|[cgs]|O\d|std=.*|pthread|ldl|MMD|MP|fopenmp|m(avx2|fma|thumb|cpu=.*|fpu=.*))")
+_UNDERSTOOD_FLAGS = r"""-(
         [DUI].* | [cswv] | g.* | O.* | W(?![alp],).* | std=.* | pedantic.* | pipe | M[A-Z]* | i(system|quote|dirafter).*
       | pthread | l(dl|m|pthread|rt|gomp|atomic|stdc\+\+) | L.* | static(-pie)? | (no-)?pie | rdynamic
       | -(sysroot|target|gcc-toolchain)=.* | B.*
@@ -20,9 +21,7 @@ _UNDERSTOOD_FLAGS = re.compile(
             --(no-)?(as-needed|gc-sections|undefined) | -s | -O\d | -z,(now|relro|noexecstack) | --build-id[^,]*
           | (-rpath(-link)?|-Map|--hash-style|--dynamic-linker)[,=][^,]*
         ))+
-    )""",
-    re.VERBOSE,
-)
+    )"""
 # The next word belongs to these.
 _WITH_VALUE = frozenset(
     [
@@ -63,7 +62,7 @@ def strange_flags(words: list[str]) -> Iterator[str]:
             yield word
         elif previous in _WITH_VALUE or word in _WITH_VALUE or not word.startswith("-"):
             continue
-        elif not _UNDERSTOOD_FLAGS.fullmatch(word):
+        elif not _USUAL_FLAGS.fullmatch(word) and not re.fullmatch(_UNDERSTOOD_FLAGS, word, re.VERBOSE):
             yield word
 
 

@@ -32,6 +32,8 @@ _TOLERANCE = 0.05
 _LEAST_TOLERANCE_BYTES = 160 * KIB
 # The share of the libraries' pages that is first used after set-up, for mathematics and for output.
 _LIBRARIES_USED_LATE = 0.125
+# A static program holds only the library code that it calls, which may be this much less than the empty one's.
+_MAYBE_NOT_LINKED = 128 * KIB
 _DUMP_FOLDER = "debug"
 
 
@@ -60,6 +62,7 @@ class _Runtime(NamedTuple):
     empty: Footprint
     page_bytes: int
     measured: bool
+    static: bool
 
 
 def _runtime(survey: Survey, machine: Machine) -> _Runtime:
@@ -72,10 +75,10 @@ def _runtime(survey: Survey, machine: Machine) -> _Runtime:
         baseline = saved
     elif static:
         footprints = _STATIC_OPENMP if survey.uses_openmp else _STATIC_PLAIN
-        return _Runtime(footprints[machine.arch.isa.machine], page_bytes, measured=False)
+        return _Runtime(footprints[machine.arch.isa.machine], page_bytes, measured=False, static=True)
     empty = baseline.openmp if survey.uses_openmp and baseline.openmp else baseline.plain
     assert empty
-    return _Runtime(empty, page_bytes, baseline.measured)
+    return _Runtime(empty, page_bytes, baseline.measured, static)
 
 
 def _buffers(survey: Survey, page_bytes: int) -> Bounds:
@@ -108,11 +111,12 @@ def _anonymous_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dic
 
 def _file_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Bounds]:
     weights = sum(survey.weights.values())
+    libraries = runtime.empty.file_bytes
     code = round(survey.source_bytes * _CODE_PER_SOURCE_BYTE[machine.arch.isa.pointer_bytes])
     return {
         "weights": Bounds(least=weights - survey.other_table_bytes, most=weights),
         "program code": Bounds.exactly(code),
-        "libraries": Bounds.exactly(runtime.empty.file_bytes),
+        "libraries": Bounds(least=libraries - (_MAYBE_NOT_LINKED if runtime.static else 0), most=libraries),
     }
 
 

@@ -12,7 +12,7 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.cpp.source import identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, node_type, text
+from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, node_type, on_one_line, text
 from devprof.engines.blueoil.cpp.vocabulary import ALLOCATORS, GROWING_METHODS, HOLDING_TYPES, is_harmless
 
 # A name that is called, qualified, or followed by what it declares.
@@ -143,10 +143,11 @@ class MarkFinder:
     def _foreign(self, code: Node, source: str) -> Iterator[SourceMark]:
         """The functions and types that are neither the project's nor known."""
         from_std = set(_FROM_STD.findall(source))
-        candidates = ((identifiers(source) - self._own_names) | from_std) - _MARKED_OTHERWISE
+        source = on_one_line(source)  # the patterns are slow on the blanks that stand for comments
+        candidates = ((identifiers(text(code)) - self._own_names) | from_std) - _MARKED_OTHERWISE
         candidates = frozenset(name for name in candidates if not is_harmless(name))
         if candidates:
-            candidates &= from_std.union(_IN_USE.findall(" ".join(source.split())))
+            candidates &= from_std.union(_IN_USE.findall(source))
         for word in words(code, candidates):
             name, spelled = text(word), whole_name(word)
             if name in from_std and _FROM_STD.findall(text(spelled))[:1] == [name]:

@@ -1,6 +1,7 @@
 """Follows includes and conditionals. Each file keeps its own text, and a way back to its source offsets."""
 
 import bisect
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -131,6 +132,12 @@ class _Inclusion(NamedTuple):
     macros: dict[str, Macro]
     once: set[str]
     unread_header: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def _path_in(folder: str, name: str) -> str:
+    """Remembered, since every unit looks for the same headers."""
+    return os.path.join(folder, name)
 
 
 def _guard(file: SourceFile) -> str | None:
@@ -299,7 +306,7 @@ class Preprocessor:
         if quote == '"':
             folders = (beside, *folders)
         for folder in folders:
-            if header := self.open(os.path.join(folder, name)):
+            if header := self.open(_path_in(folder, name)):
                 self._include(header, depth + 1)
                 return
         if name in system.HEADERS or name.startswith("devprof/"):
