@@ -108,8 +108,9 @@ def test_a_user_needs_a_cgroup_of_their_own_and_is_told_what_stayed_cached(progr
     )
     arguments = (program, "-t", board.running.ssh.replace("root@", "guest@"), "--find-minimum", "--", "fill", 24)
     assert "this user may not make one" in finding(measure(*arguments, env=board.env), "minimum-not-found")["message"]
-    board.sh("cd /sys/fs/cgroup; chown guest . cgroup.procs")
+    board.sh("cd /sys/fs/cgroup; chown guest . cgroup.procs; chmod u+w .")
     result = measure(*arguments, env=board.env)
+    assert result["minimum"], result["findings"]
     assert 24 * MIB < result["minimum"]["bytes"] <= 24 * MIB * 1.05
     assert "minimum-with-warm-cache" in codes(result)
 

@@ -163,24 +163,34 @@ def _network_flags(commands: list[list[str]]) -> tuple[str, ...]:
     return ()
 
 
-def _strangers(files: Mapping[str, Path], printed: list[str], commands: list[list[str]]) -> Iterator[tuple[str, str]]:
-    """Each word of the build that is not understood, and why it matters."""
+def _strange_programs(printed: list[str]) -> Iterator[tuple[str, str]]:
     for line in printed:
         if _COMPILER not in line and (program := known.strange_program(line)):
-            yield (
-                program,
-                f"devprof does not follow `{' '.join(line.split())[:100]}`, and reads only what $(CXX) compiles",
-            )
-    made = {os.path.normpath(words[words.index("-o") + 1]) for words in commands if "-o" in words[:-1]}
+            command = " ".join(line.split())[:100]
+            yield program, f"devprof does not follow `{command}`, and reads only what $(CXX) compiles"
+
+
+def _strange_flags(commands: list[list[str]]) -> Iterator[tuple[str, str]]:
     for flags in {tuple(word for word in words if not word.endswith((".o", ".cpp"))) for words in commands}:
         for flag in known.strange_flags([word for word in flags if word != "-o"]):
             yield flag, f"devprof does not know what {flag} does to memory"
+
+
+def _strange_inputs(files: Mapping[str, Path], commands: list[list[str]]) -> Iterator[tuple[str, str]]:
+    made = {os.path.normpath(words[words.index("-o") + 1]) for words in commands if "-o" in words[:-1]}
     for words in commands:
         for name in map(os.path.normpath, known.operands(words)):
             if "-c" in words and "-o" not in words:
                 made.add(os.path.splitext(os.path.basename(name))[0] + ".o")
             if name not in made and not _is_read(name, files):
                 yield name, f"devprof cannot read {name}"
+
+
+def _strangers(files: Mapping[str, Path], printed: list[str], commands: list[list[str]]) -> Iterator[tuple[str, str]]:
+    """Each word of the build that is not understood, and why it matters."""
+    yield from _strange_programs(printed)
+    yield from _strange_flags(commands)
+    yield from _strange_inputs(files, commands)
 
 
 def _is_read(name: str, files: Mapping[str, Path]) -> bool:
