@@ -234,7 +234,8 @@ class JobMemory(Value, frozen=True, kw_only=True):
 
     `rss_bytes` and `swap_bytes` are from the moment at which their sum was highest. The others are each at their
     own peak, and `anonymous_bytes` includes what was in swap. `shared_bytes` is shared memory and mapped files that
-    lie in RAM. Unless `complete`, the job was not watched to its end, and took at least this much.
+    lie in RAM. `ram_file_bytes` is by how much such memory rose on the whole board, mapped or not. Unless `complete`,
+    the job was not watched to its end, and took at least this much.
     """
 
     rss_bytes: int | None = None
@@ -243,6 +244,7 @@ class JobMemory(Value, frozen=True, kw_only=True):
     heap_bytes: int | None = None
     shared_bytes: int | None = None
     page_table_bytes: int | None = None
+    ram_file_bytes: int | None = None
     complete: bool = True
 
 

@@ -9,12 +9,14 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
-from devprof.capture.records import ForkRecord, JobRecord, ProcessRecord
+from devprof.capture.records import ForkRecord, JobRecord, MapRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Finding, Heap, JobMemory, Process, Rss
 
 # The kernel's own peak is a running count, which can be off by some hundreds of KiB.
 _COUNTING_ERROR = 512 * KIB
+# devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
+_OWN_FILES = 512 * KIB
 
 
 class WholeJob(NamedTuple):
@@ -120,15 +122,16 @@ def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int) ->
     return findings
 
 
-def _from_first_process(capture: Capture, rss: Rss | None, heap: Heap | None) -> WholeJob:
+def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None) -> WholeJob:
     """Without the monitor's records: under qemu-user, or when the board was lost."""
     alone = not capture.all(ForkRecord) and capture.images < 2
     memory = JobMemory(heap_bytes=heap.peak_bytes if heap and alone else None, complete=alone)
     if rss:
         share = _hooks_share(rss)
-        memory = replace(memory, rss_bytes=rss.peak_bytes - share.rss, swap_bytes=0)
+        swap = sum(record.swap for record in snapshot.all(MapRecord))
+        memory = replace(memory, rss_bytes=rss.peak_bytes - share.rss, swap_bytes=swap)
         if rss.anonymous_bytes is not None:
-            memory = replace(memory, anonymous_bytes=rss.anonymous_bytes - share.anonymous)
+            memory = replace(memory, anonymous_bytes=rss.anonymous_bytes - share.anonymous + swap)
     findings = []
     if capture.all(ForkRecord):
         message = "The program started other processes, which could not be followed and are not in these figures."
@@ -166,7 +169,7 @@ def read_job(
     """`rss` and `heap` are those of the first process."""
     job = capture.last(JobRecord)
     if job is None or ending is None:
-        return _from_first_process(capture, rss, heap)
+        return _from_first_process(capture, snapshot, rss, heap)
     processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
     share = _fixed_share(rss, snapshot)
     peaks = _highest([_peaks(job, _HooksShare()), *(_own_peaks(process, share) for process in processes)])
@@ -177,6 +180,7 @@ def read_job(
         heap_bytes=_job_heap(job, processes, heap),
         shared_bytes=peaks.shared,
         page_table_bytes=peaks.page_tables,
+        ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILES else 0,
         complete=not job.overrun and not any(process.running for process in processes),
     )
     listed = tuple(_listed(process, share, job) for process in processes)

@@ -290,7 +290,7 @@ def measured_demand(result: Result, facts: Facts, snapshots: Sequence[Snapshot],
     if page_tables is None:
         page_tables = _page_tables(total, page_size(facts.board), max(1, len(result.processes)))
     files = max(0, total - anonymous - shared - in_ram.before)
-    return Demand(anonymous, max(shared, left_in_ram), page_tables, files)
+    return Demand(anonymous, max(shared, left_in_ram, job.ram_file_bytes or 0), page_tables, files)
 
 
 def predicted_demand(rss_bytes: int, anonymous_bytes: int | None, page_bytes: int, *, files_in_ram: bool) -> Demand:

@@ -140,6 +140,7 @@ class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
     """The peaks of the moments with several processes, each shared page once.
 
     `largest` is the highest RSS that was read of one process, and `kernel_peak` the kernel's word on that.
+    `ram_files` is the highest rise of the board's `Shmem`.
     """
 
     rss: int
@@ -151,6 +152,7 @@ class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
     largest: int
     kernel_peak: int = field(name="maxrss")
     overrun: bool
+    ram_files: int = field(name="shmem", default=0)
     heap: int | None = None
 
 

@@ -35,6 +35,8 @@ static struct {
   uint64_t largest;
   uint64_t faults, activity, faults_at_reading;
   uint64_t started_ns, spent_ns;
+  /* The board's shared memory and files in RAM, at the first reading and at their most. */
+  uint64_t first_shmem_kib, most_shmem_kib;
 } job;
 
 static uint64_t total_of(const struct dp_usage *usage) { return usage->rss + usage->swap; }
@@ -219,6 +221,14 @@ static void take_reading(bool asked) {
   }
 }
 
+/* A file that is written to a folder in RAM takes memory that is in no process's RSS. */
+static void read_shmem(bool is_first) {
+  uint64_t now;
+  if (!dp_sum_field("/proc/meminfo", "Shmem:", &now)) return;
+  if (is_first) job.first_shmem_kib = now;
+  if (now > job.most_shmem_kib) job.most_shmem_kib = now;
+}
+
 /* ---- the records */
 
 static void write_usage(struct dp_out *out, const struct dp_usage *usage) {
@@ -262,6 +272,7 @@ static void write_records(void) {
   dp_number(&out, "largest", job.largest);
   dp_number(&out, "maxrss", (uint64_t)usage[4] * 1024);
   dp_number(&out, "overrun", job.overrun);
+  dp_number(&out, "shmem", (job.most_shmem_kib - job.first_shmem_kib) * 1024);
   dp_end(&out);
   dp_flush(&out);
 }
@@ -285,11 +296,13 @@ void monitor_job(const struct watch *given) {
   enum waiter_state state = RUNNING;
   uint64_t last_activity = 0, active_ns = job.started_ns = dp_now_ns();
   watch = given;
+  read_shmem(true);
   for (;;) {
     uint64_t begun = dp_now_ns();
     int32_t asked = __atomic_load_n(&roster->asked, __ATOMIC_SEQ_CST);
     bool has_children = reap(&state);
     take_reading(asked != roster->taken);
+    read_shmem(false);
     if (asked != roster->taken) {
       __atomic_store_n(&roster->taken, asked, __ATOMIC_SEQ_CST);
       dp_futex_wake(&roster->taken);

@@ -81,6 +81,13 @@ def test_a_mapped_model_is_charged_once_wherever_it_lies(filler, compile_c, tmp_
     assert writing["firm_bytes"] - in_ram["firm_bytes"] == pytest.approx(6 * MIB, abs=MIB / 4)
 
 
+def test_a_file_that_lies_in_ram_only_for_a_while_is_firm(filler, tmp_path):
+    script = tmp_path / "brief.sh"
+    script.write_text("#!/bin/sh\ndd if=/dev/zero of=/tmp/brief bs=64k count=160\nsleep 1\nrm /tmp/brief\n")
+    fit = measure(script, "-t", filler.board.running.ssh, env=filler.board.env)["fit"]
+    assert 9 * MIB < fit["firm_bytes"] < 12 * MIB
+
+
 def test_swap_hides_nothing_from_a_budget(filler):
     with changed(filler.board, "swapon $(cat /etc/swap)", "swapoff $(cat /etc/swap)"):
         result = filler.measure(110 * 1024, "--budget", "100MiB", code=1)
