@@ -13,12 +13,12 @@ from devprof.base.units import KIB, round_up
 from devprof.capture.names import ProgramLayout, StaticObject
 from devprof.capture.records import BlockRecord, ImageRecord, MomentRecord, RangeRecord, SmallRecord
 from devprof.capture.snapshot import MemoryMapping, Snapshot, image_name, program_name
-from devprof.model import Buffer
+from devprof.model import HOOKS_ROW, Buffer
 
 OTHER_HEAP = Owner("heap", "other heap")
 ALLOCATOR = Owner("heap", "allocator overhead and freed memory")
 _MALLOC_HEAP = Owner("heap", "malloc heap")
-HOOKS = Owner("other", "devprof hooks")
+HOOKS = Owner("other", HOOKS_ROW)
 _STACKS = Owner("other", "stacks")
 _CODE = Owner("program", "program code")
 _RANGE_OWNERS = {

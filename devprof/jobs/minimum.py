@@ -56,7 +56,7 @@ class _Searcher:
         (sent,) = send(ready, [self._case])  # the last run may have changed its files
         limit = "no limit" if limit_bytes is None else f"a limit of {size(limit_bytes)}"
         ready.session.task.stage("run", f"finding the minimum: running with {limit}")
-        launch = launch_of(ready, sent, Pass(dormant=True, launcher=self._cgroup.launcher))
+        launch = launch_of(ready, sent, Pass(dormant=True, followed=True, launcher=self._cgroup.launcher))
         folder.begin(sent.facts)
         self._last_counts = None
         with self._cgroup.made(limit_bytes):
