@@ -136,7 +136,8 @@ def test_the_heaps_peak_keeps_its_sites_when_rss_peaks_later(compile_c, here):
     }"""
     )
     top = measure(compile_c(source), "-t", here)["heap"]["sites"][0]
-    assert (top["function"], top["bytes"]) == ("piece", 20_000_000)
+    # The blocks are counted once 64 KiB have been freed.
+    assert (top["function"], top["bytes"]) == ("piece", pytest.approx(20_000_000, abs=64 * KIB))
 
 
 def test_a_thread_stack_that_is_gone_at_the_end_is_anonymous(compile_c, here):

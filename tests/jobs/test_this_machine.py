@@ -78,12 +78,13 @@ def test_a_broken_estimator_is_caught(tmp_path, here, monkeypatch):
     assert (run.exit_code, run.results[0].findings[0].code) == (1, "estimate-mismatch")
 
 
-def test_a_buffer_that_the_estimator_cannot_see_fails_the_run(tmp_path, here):
+def test_a_buffer_that_the_estimator_cannot_see_is_unresolved_and_measured(tmp_path, here):
     root = projects.project(
         tmp_path / "p", members="void *a;", init="void *(*volatile get)(size_t) = malloc;\na = get(50000);"
     )
-    result = measure(root, "-t", here, code=1)
-    assert finding(result, "estimate-mismatch")["bytes"] == 50000
+    result = measure(root, "-t", here)
+    assert finding(result, "estimate-unresolved") and result["estimate"]["rss_bytes"] is None
+    assert result["buffers"][0]["measured_bytes"] == 50000
     assert result["buffers"][0]["site"].endswith("src/network.cpp:5")
 
 

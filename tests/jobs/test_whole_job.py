@@ -28,7 +28,7 @@ def program(body):
 @pytest.mark.parametrize("how", LAUNCHERS)
 def test_memory_in_another_process_or_image_counts(compile_c, here, how):
     result = measure(compile_c(program(LAUNCHERS[how])), "-t", here, "--budget", "16MiB", code=1)
-    assert result["fit"]["verdict"] == "over-budget"
+    assert result["fit"]["verdict"] == "does-not-fit" and "over-budget" in codes(result)
     assert 63 * MIB < result["job"]["rss_bytes"] < 64 * MIB + BASE
     assert 63 * MIB < result["job"]["anonymous_bytes"] < 65 * MIB
 
