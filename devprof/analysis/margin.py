@@ -266,7 +266,9 @@ def _in_ram(result: Result, facts: Facts, snapshots: Sequence[Snapshot]) -> _InR
     shared = result.job.shared_bytes if result.job else None
     if shared is None:
         return _InRam(before=uploads, new=mapped.shared_memory)
-    before = min(uploads, shared)
+    # The kernel's running count can lag by some MiB, and the mappings are exact.
+    shared = max(shared, uploads + mapped.shared_memory)
+    before = uploads
     if len(result.processes) <= len(snapshots):
         # With every mapping known, the rest can only be files that it reads, on some other file system in RAM.
         before += min(mapped.read_only, max(0, shared - before - mapped.shared_memory))

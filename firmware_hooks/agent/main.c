@@ -78,7 +78,11 @@ static void handle(uint8_t *frame, size_t size) {
   last_heard_ns = dp_now_ns();
 }
 
+/* On a board that is short of memory, the kernel would drop the agent's code and it would fall silent. */
+static void stay_resident(void) { DP_SYS(mlockall, 1 /* MCL_CURRENT */ | 4 /* MCL_ONFAULT */); }
+
 static void serve(void) {
+  stay_resident();
   DP_SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
   dp_write_all(1, "devprof-agent-ready\n", 20);
   last_heard_ns = dp_now_ns();

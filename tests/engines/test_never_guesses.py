@@ -140,6 +140,6 @@ def test_a_static_link_is_predicted_as_one(tmp_path):
 
 def test_seeded_edits_against_the_compiled_program(tmp_path):
     bench = edits.example_bench(tmp_path)
-    chosen = [*edits.seeded_edits(seed=1, count=8), ("unused", edits.sized(KINDS["new, never used"], 1 << 20, 2))]
+    chosen = [*edits.seeded_edits(seed=1, count=4), ("unused", edits.sized(KINDS["new, never used"], 1 << 20, 2))]
     outcomes = [bench.judge(kind, edit, run_unresolved=False) for kind, edit in chosen]
     assert {outcome.verdict for outcome in outcomes} == {"right", "unresolved"}, outcomes

@@ -112,7 +112,7 @@ def test_a_programs_own_failure_and_a_refused_login_are_not_retried(tmp_path, he
     with (sshd := Sshd(tmp_path)).running():
         text = (
             f'retries = 3\ntargets = ["{here}", "{sshd.url}"]\n[[job]]\non_board = "sh"\nargs = ["-c", "echo '
-            f'>>{tmp_path}/ran; exit 9"]'
+            f'>>{tmp_path}/ran; exit 9"]\nrerun = false'
         )
         done = devprof("farm", plan(tmp_path, text), code=5)
     assert (tmp_path / "ran").read_text() == "\n" and "Trying again" not in done.stderr and "refused" in done.stderr

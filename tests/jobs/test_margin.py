@@ -6,8 +6,8 @@ import pytest
 from support.boards import virtual_board
 from support.cli import codes, finding, measure
 from support.filling import Filler
+from support.programs import MIB, PRELUDE, SMALL_BLOCKS
 
-MIB = 1 << 20
 # Reads a file through a mapping, and copies some KiB of it to a second file.
 MAPPER = """
 #include <fcntl.h>
@@ -93,3 +93,20 @@ def test_swap_hides_nothing_from_a_budget(filler):
         result = filler.measure(110 * 1024, "--budget", "100MiB", code=1)
     assert result["job"]["rss_bytes"] < 100 * MIB < 110 * MIB < result["fit"]["needed_bytes"] < 113 * MIB
     assert {"over-budget", "tight"} <= codes(result)
+
+
+def on_board(filler, binary, *arguments, **options):
+    return measure(binary, "-t", filler.board.running.ssh, *arguments, env=filler.board.env, **options)
+
+
+def test_workers_that_the_kernel_kills_are_out_of_memory(filler, compile_c):
+    body = "for (int i = 0; i < 4; i++) if (!fork()) { fill(50); sleep(3); return 0; } while (wait(0) > 0) {}"
+    workers = compile_c(f"{PRELUDE} int main(void) {{ {body} }}", compiler="arm-linux-gnueabihf-gcc")
+    result = on_board(filler, workers, code=5)
+    assert (result["status"], result["fit"]["verdict"]) == ("out-of-memory", "does-not-fit")
+
+
+def test_a_job_that_only_the_hooks_table_kills_is_measured_without_them(filler, compile_c):
+    result = on_board(filler, compile_c(SMALL_BLOCKS, compiler="arm-linux-gnueabihf-gcc"), "--", 2_000_000)
+    assert (result["status"], result["heap"]) == ("ok", None) and "measured-alone" in codes(result)
+    assert 61 * MIB < result["job"]["rss_bytes"] < 65 * MIB

@@ -1,7 +1,6 @@
 """Jobs of several processes, whose joint peak is known."""
 
 import pytest
-from support.boards import virtual_board
 from support.cli import codes, devprof, finding, measure
 from support.programs import HOLDER, KIB, MIB, PRELUDE, SMALL_BLOCKS, rss_alone
 
@@ -111,26 +110,3 @@ def test_arguments_of_one_name_stay_apart(compile_c, here, tmp_path):
     )
     result = measure(compile_c(source), "-t", here, "--", "../a/m.bin", "../b/m.bin", cwd=tmp_path / "a")
     assert result["status"] == "ok"
-
-
-@pytest.fixture(scope="module")
-def small_board(tmp_path_factory, own_folders):
-    with virtual_board(tmp_path_factory.mktemp("small"), "armv7-neon", "128MiB") as board:
-        yield board
-
-
-def on_board(board, binary, *arguments, **options):
-    return measure(binary, "-t", board.running.ssh, *arguments, env=board.env, **options)
-
-
-def test_workers_that_the_kernel_kills_are_out_of_memory(compile_c, small_board):
-    body = "for (int i = 0; i < 4; i++) if (!fork()) { fill(50); sleep(3); return 0; } while (wait(0) > 0) {}"
-    result = on_board(small_board, compile_c(program(body), compiler="arm-linux-gnueabihf-gcc"), code=5)
-    assert (result["status"], result["fit"]["verdict"]) == ("out-of-memory", "does-not-fit")
-
-
-def test_a_job_that_only_the_hooks_table_kills_is_measured_without_them(compile_c, small_board):
-    holder = compile_c(SMALL_BLOCKS, compiler="arm-linux-gnueabihf-gcc")
-    result = on_board(small_board, holder, "--", 1_700_000)
-    assert (result["status"], result["heap"]) == ("ok", None) and "measured-alone" in codes(result)
-    assert 52 * MIB < result["job"]["rss_bytes"] < 52 * MIB + BASE

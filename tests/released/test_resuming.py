@@ -84,7 +84,7 @@ def test_a_sweep(released, later, tmp_path, here):
     (result,) = json.loads(resumed.stdout)["results"]
     assert checkpoint_of(run)[0]["program"] != first["program"]
     assert resumed.stderr.count("running img") == 30 - len(done)
-    assert result["inputs"][: len(done)] == done
+    assert result["inputs"][: len(done)] == [item | {"job_peak_bytes": None} for item in done]
     assert [(item["name"], item["output_check"]) for item in result["inputs"]] == [
         (f"img{n}", "passed") for n in range(30)
     ]

@@ -73,7 +73,10 @@ ip address add 10.0.2.15/24 dev eth0
 echo "root:$(mkpasswd -m md5 </etc/secret):19000:0:99999:7:::" >/etc/shadow
 rm /etc/secret
 chmod 600 /etc/shadow
-dropbear -R -W 262144
+# The SSH server runs from RAM. From the disk it would thrash with a job that fills the memory, and fall silent.
+mount -t tmpfs run /run
+cp $(which dropbear) $(LD_TRACE_LOADED_OBJECTS=1 dropbear | awk '/=>/ {{ print $3 }}') /run
+LD_LIBRARY_PATH=/run /run/dropbear -R -W 262144
 echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
 sync
 exec init
