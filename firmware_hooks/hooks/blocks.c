@@ -12,6 +12,7 @@
 #include "hooks.h"
 
 #define SHARDS 16
+#define ARENA_NUMBERS 256
 #define ARENA_SHIFT (sizeof(void *) == 8 ? 26 : 20)
 /* glibc gives memory back to the kernel only when at least this much has come free. */
 #define TRIM_BYTES 65536
@@ -20,7 +21,7 @@
 #define DENSE_FROM 8192
 #define SLOTS_IN_A_PIECE 4096
 
-/* Addresses have 48 bits, and those of blocks end in three zeros. */
+/* Addresses have 48 bits, and those of blocks end in three zeros. The rest of each word holds part of the size. */
 struct entry {
   uint64_t key : 45, size_low : 19;
   uint64_t site : 48, size_high : 11, phase : 2, flags : 3;
@@ -46,7 +47,7 @@ struct shard {
 } __attribute__((aligned(128)));
 
 static struct shard shards[SHARDS];
-static uint8_t shard_of_arena[256];
+static struct shard *shard_of_arena[ARENA_NUMBERS];
 static unsigned arenas_seen;
 /* Guards arenas_seen and both peaks; taken before any shard's lock. */
 static int pool_lock;
@@ -60,18 +61,19 @@ static inline void lock_shard(struct shard *shard) {
   if (threaded()) dp_lock(&shard->lock);
 }
 
-static __attribute__((noinline)) unsigned assign_shard(size_t arena) {
+static __attribute__((noinline)) struct shard *assign_shard(size_t arena) {
   dp_lock(&pool_lock);
-  if (!shard_of_arena[arena]) __atomic_store_n(&shard_of_arena[arena], arenas_seen++ % SHARDS + 1, __ATOMIC_RELAXED);
-  unsigned number = shard_of_arena[arena];
+  if (!shard_of_arena[arena])
+    __atomic_store_n(&shard_of_arena[arena], &shards[arenas_seen++ % SHARDS], __ATOMIC_RELAXED);
+  struct shard *shard = shard_of_arena[arena];
   dp_unlock(&pool_lock);
-  return number;
+  return shard;
 }
 
 static inline struct shard *shard_for(uintptr_t address) {
-  size_t arena = (address >> ARENA_SHIFT) % sizeof shard_of_arena;
-  unsigned number = __atomic_load_n(&shard_of_arena[arena], __ATOMIC_RELAXED);
-  return &shards[(number ? number : assign_shard(arena)) - 1];
+  size_t arena = (address >> ARENA_SHIFT) % ARENA_NUMBERS;
+  struct shard *shard = __atomic_load_n(&shard_of_arena[arena], __ATOMIC_RELAXED);
+  return shard ? shard : assign_shard(arena);
 }
 
 static unsigned lock_all(void) {
@@ -185,6 +187,14 @@ static __attribute__((noinline)) bool make_room(struct shard *shard, uint64_t ke
   return place != NULL;
 }
 
+/* A block was freed behind our back, from a signal handler. */
+static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct entry *slot) {
+  size_t size = take_size(slot);
+  shard->credit += size;
+  shard->drift -= (ptrdiff_t)size;
+  shard->used--;
+}
+
 bool dp_blocks_add(uintptr_t address, size_t size, uintptr_t site, unsigned phase, unsigned flags) {
   struct shard *shard = shard_for(address);
   uint64_t key = key_of(address);
@@ -194,13 +204,8 @@ bool dp_blocks_add(uintptr_t address, size_t size, uintptr_t site, unsigned phas
     return false;
   }
   struct entry *slot = find_slot(shard->table.base, shard->slots, key);
-  if (__builtin_expect(slot->key != 0, 0)) {
-    size_t stale = take_size(slot); /* freed behind our back, from a signal handler */
-    shard->credit += stale;
-    shard->drift -= (ptrdiff_t)stale;
-  } else {
-    shard->used++;
-  }
+  if (__builtin_expect(slot->key != 0, 0)) drop_stale(shard, slot);
+  shard->used++;
   size_t packed = dp_min(size, HUGE_SIZE);
   *slot = (struct entry){key, packed, site, packed >> 19, phase > DP_PHASE_INIT ? DP_PHASE_MAIN : phase, flags};
   shard->count++;
@@ -234,19 +239,21 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   lock_shard(shard);
   struct entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
   bool known = slot && slot->key;
-  if (known && __builtin_expect((shard->dropped += size_of(slot)) >= TRIM_BYTES, 0)) {
+  size_t size = known ? size_of(slot) : 0;
+  if (__builtin_expect((shard->dropped += size) >= TRIM_BYTES, 0)) {
     shard->dropped = 0;
     dp_unlock(&shard->lock);
     dp_watch_rss(); /* while the block is still in the table */
     lock_shard(shard);
     slot = find_slot(shard->table.base, shard->slots, key);
     known = slot->key != 0;
+    size = known ? take_size(slot) : 0; /* a huge block always comes this way */
   }
   if (known) {
-    *removed = unpack(slot, take_size(slot));
-    shard->credit += removed->size;
-    if (__builtin_expect((shard->drift -= (ptrdiff_t)removed->size) <= -TRIM_BYTES, 0)) report_drift(shard);
+    *removed = unpack(slot, size);
+    shard->credit += size;
     erase(shard, slot);
+    if (__builtin_expect((shard->drift -= (ptrdiff_t)size) <= -TRIM_BYTES, 0)) report_drift(shard);
   }
   dp_unlock(&shard->lock);
   return known;
