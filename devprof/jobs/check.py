@@ -76,10 +76,11 @@ class _Checker:
         for _ in range(1 if self._session.shell.rate else _BASELINE_RUNS):
             execute(ready, sent, Pass(), scratch / "run", "measuring an empty program")
             result = analyse_execution(ExecutionFolder(scratch / "run").load())
-            if result.status != "ok" or result.rss is None or result.rss.anonymous_bytes is None:
+            job = result.job
+            if result.status != "ok" or job is None or job.rss_bytes is None or job.anonymous_bytes is None:
                 return None
-            anonymous = result.rss.anonymous_bytes
-            footprints.append(Footprint(anonymous_bytes=anonymous, file_bytes=result.rss.peak_bytes - anonymous))
+            from_files = job.rss_bytes - job.anonymous_bytes
+            footprints.append(Footprint(anonymous_bytes=job.anonymous_bytes, file_bytes=from_files))
         footprints.sort(key=lambda footprint: footprint.total_bytes)
         return footprints[len(footprints) // 2]
 

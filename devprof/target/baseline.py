@@ -47,9 +47,9 @@ def _kib(anonymous: int, from_files: int) -> Footprint:
     return Footprint(anonymous_bytes=anonymous * KIB, file_bytes=from_files * KIB)
 
 
-# Debian 12, linked dynamically.
-_DEFAULT_PLAIN = {"x86_64": _kib(248, 3392), "arm": _kib(176, 2388), "aarch64": _kib(240, 3016)}
-_DEFAULT_OPENMP = {"x86_64": _kib(272, 3652), "arm": _kib(192, 2616), "aarch64": _kib(256, 3344)}
+# Debian 12, linked dynamically, without the hooks.
+_DEFAULT_PLAIN = {"x86_64": _kib(184, 3368), "arm": _kib(112, 2364), "aarch64": _kib(176, 2992)}
+_DEFAULT_OPENMP = {"x86_64": _kib(208, 3628), "arm": _kib(128, 2592), "aarch64": _kib(192, 3320)}
 
 
 def default_baseline(arch: Arch) -> Baseline:
