@@ -93,8 +93,10 @@ def test_the_hooks_table_is_small_and_no_part_of_the_job(compile_c, here, blocks
     holder = compile_c(SMALL_BLOCKS)
     truth = rss_alone(holder, blocks)
     result = measure(holder, "-t", here, "--", blocks)
-    assert result["job"]["rss_bytes"] == pytest.approx(truth, rel=0.02, abs=200 * KIB)
-    assert result["rss"]["peak_bytes"] - truth < 24 * blocks + 300 * KIB
+    # One run's pages of the C library differ from another's by up to some hundreds of KiB.
+    assert result["job"]["rss_bytes"] == pytest.approx(truth, abs=600 * KIB)
+    assert result["job"]["anonymous_bytes"] == pytest.approx(32 * blocks, abs=200 * KIB)
+    assert result["rss"]["peak_bytes"] - result["job"]["rss_bytes"] < 24 * blocks
 
 
 def test_arguments_of_one_name_stay_apart(compile_c, here, tmp_path):
