@@ -73,9 +73,11 @@ ip address add 10.0.2.15/24 dev eth0
 echo "root:$(mkpasswd -m md5 </etc/secret):19000:0:99999:7:::" >/etc/shadow
 rm /etc/secret
 chmod 600 /etc/shadow
-# The SSH server runs from RAM. From the disk it would thrash with a job that fills the memory, and fall silent.
+# The SSH server and the C library run from RAM. When a job fills the memory, the kernel would otherwise drop and read
+# their pages for minutes before it kills the job, and the board would fall silent.
 mount -t tmpfs run /run
 cp $(which dropbear) $(LD_TRACE_LOADED_OBJECTS=1 dropbear | awk '/=>/ {{ print $3 }}') /run
+mount --bind /run/libc.so.6 /lib/*/libc.so.6
 LD_LIBRARY_PATH=/run /run/dropbear -R -W 262144
 echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
 sync
