@@ -35,7 +35,7 @@ def test_failed_inputs_are_named_and_lone_ones_stop_everything(tmp_path, here):
     result = measure("--example", "-t", here, "--inputs", inputs, code=1)
     assert [item["output_check"] for item in result["inputs"]] == ["passed", "failed", "passed"]
     assert "img1" in finding(result, "output-mismatch")["message"]
-    assert result["rss"]["peak_bytes"] == max(item["rss_peak_bytes"] for item in result["inputs"])
+    assert result["job"]["rss_bytes"] == max(item["job_peak_bytes"] for item in result["inputs"])
     (inputs / "img0.expected.npy").unlink()
     result = measure("--example", "-t", here, "--inputs", inputs, code=2)
     assert "img0.input.npy has no expected output" in result["error"]["message"] and result["board"] is None
