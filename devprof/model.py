@@ -171,13 +171,64 @@ class Layer(Value, frozen=True, kw_only=True):
 
 
 class Site(Value, frozen=True, kw_only=True):
-    """The live heap blocks that one place in the code allocated."""
+    """The live heap blocks, or the direct mappings, of one place in the code.
+
+    It is named by the first frame of their stacks that is past containers and thin wrappers. One without a
+    `function` ends a list that was cut, and stands for all the rest. `resident_bytes` is given if the site held as
+    much when RSS peaked.
+    """
 
     function: str | None
     source: str | None
     module: str | None
     bytes: int
     blocks: int
+    resident_bytes: int | None = None
+
+
+class Frame(Value, frozen=True, kw_only=True):
+    """A function in a stack, with the line from which it called the next. One that has no name is `module+0x1234`."""
+
+    function: str
+    source: str | None = None
+    module: str | None = None
+
+
+class Stack(Value, frozen=True, kw_only=True):
+    """What one call stack held, as `stacks.json` has it. `frames` begin with the outermost; the rest have none.
+
+    `bytes` and `blocks` are from the peak of the process's heap, and so 0 for a mapping. `requested_bytes` and
+    `resident_bytes` are from the peak of its RSS, and None where there is no snapshot of that. `site` is the index of
+    the frame that names it. `process` is set in a job that has several.
+    """
+
+    frames: tuple[Frame, ...]
+    kind: Literal["heap", "mapping"] = "heap"
+    bytes: int = 0
+    blocks: int = 0
+    requested_bytes: int | None = None
+    resident_bytes: int | None = None
+    site: int | None = None
+    process: str | None = None
+
+
+class Stacks(Value, frozen=True, kw_only=True):
+    """`stacks.json`, which `Result.stacks_file` names."""
+
+    stacks: tuple[Stack, ...] = ()
+
+
+class Holder(Value, frozen=True, kw_only=True):
+    """One of the largest owners of a job's memory. `bytes` is resident, and None if only `requested_bytes` is known.
+
+    A `row` is a row of the ledger, or what is left of one. The `rest` ends the list, and stands for all others.
+    """
+
+    name: str
+    kind: Literal["site", "mapping", "buffer", "row", "process", "rest"]
+    bytes: int | None
+    requested_bytes: int | None = None
+    source: str | None = None
 
 
 class Phase(Value, frozen=True, kw_only=True):
@@ -192,7 +243,11 @@ class Phase(Value, frozen=True, kw_only=True):
 
 
 class Heap(Value, frozen=True, kw_only=True):
-    """Bytes requested from the malloc family and new. If not `complete`, the peak is that seen before a crash."""
+    """Bytes requested from the malloc family and new. If not `complete`, the peak is that seen before a crash.
+
+    `sites` are from the heap's own peak, and `mappings` from that of RSS. `at_exit` is what the program held when
+    it ended, or was killed.
+    """
 
     peak_bytes: int
     complete: bool = True
@@ -201,6 +256,7 @@ class Heap(Value, frozen=True, kw_only=True):
     phases: tuple[Phase, ...] = ()
     sites: tuple[Site, ...] = ()
     at_exit: tuple[Site, ...] = ()
+    mappings: tuple[Site, ...] = ()
 
 
 class LedgerRow(Value, frozen=True, kw_only=True):
@@ -255,6 +311,54 @@ class Process(Value, frozen=True, kw_only=True):
     command: str
     peak_rss_bytes: int | None = None
     peak_heap_bytes: int | None = None
+    sites: tuple[Site, ...] = ()
+
+
+class TimelinePoint(Value, frozen=True, kw_only=True):
+    """The whole job at its highest since the point before, counted as in `JobMemory`. `seconds` are from its start."""
+
+    seconds: float
+    rss_bytes: int | None
+    anonymous_bytes: int | None
+    heap_bytes: int | None
+
+
+class Mark(Value, frozen=True, kw_only=True):
+    """An event on the timeline: a phase begins, a process starts or ends, or devprof tells the program to stop."""
+
+    seconds: float
+    kind: Literal["phase", "start", "end", "stop"]
+    name: str
+
+
+class GrowingSite(Value, frozen=True, kw_only=True):
+    """A site that gains memory while the program runs. `stack` is its fastest one, outermost function first.
+
+    `bytes_each` is the gain for each block that it adds; None if it grows by enlarging its blocks.
+    """
+
+    site: Site
+    bytes_per_second: float
+    bytes_each: int | None = None
+    stack: tuple[str, ...] = ()
+
+
+class SteadyGrowth(Value, frozen=True, kw_only=True):
+    """Whether memory kept rising between `from_seconds` and `to_seconds`.
+
+    `bytes_per_second` is the slope of the `measure`. At that rate `limit` is reached in `seconds_until_full`, counted
+    from the end. With `no-growth`, a rate of `detectable_bytes_per_second` would have shown.
+    """
+
+    verdict: Literal["grows", "no-growth", "inconclusive"]
+    from_seconds: float
+    to_seconds: float
+    measure: Literal["heap", "anonymous"] | None = None
+    bytes_per_second: float | None = None
+    detectable_bytes_per_second: float | None = None
+    seconds_until_full: float | None = None
+    limit: str | None = None
+    sites: tuple[GrowingSite, ...] = ()
 
 
 class Trial(Value, frozen=True, kw_only=True):
@@ -291,12 +395,16 @@ class Transfer(Value, frozen=True, kw_only=True):
 
 
 class Execution(Value, frozen=True, kw_only=True):
+    """How the program ended. It was `stopped` at the end of --duration, or only `attached` to, and left running."""
+
     exit_status: int | None = None
     signal: int | None = None
     seconds: float | None = None
     output: str = ""
     output_check: Literal["passed", "failed", "not-checked"] = "not-checked"
     arguments: tuple[str, ...] = ()
+    stopped: bool = False
+    attached: bool = False
 
 
 class Build(Value, frozen=True, kw_only=True):
@@ -392,11 +500,12 @@ class Comparison(Value, frozen=True, kw_only=True):
 class Change(Value, frozen=True, kw_only=True):
     """One figure in two runs. `grew` means beyond both the allowance and the noise."""
 
-    scope: Literal["total", "buffer", "ledger"]
+    scope: Literal["total", "buffer", "ledger", "site"]
     name: str
     old_bytes: int
     new_bytes: int
     grew: bool
+    source: str | None = None
 
 
 class Result(Value, frozen=True, kw_only=True):
@@ -430,6 +539,11 @@ class Result(Value, frozen=True, kw_only=True):
     processes: tuple[Process, ...] = ()
     minimum: Minimum | None = None
     budget_on: BudgetOn | None = None  # None if there was no budget
+    owners: tuple[Holder, ...] = ()  # the largest first
+    timeline: tuple[TimelinePoint, ...] = ()
+    marks: tuple[Mark, ...] = ()
+    growth: SteadyGrowth | None = None
+    stacks_file: str | None = None  # relative to `folder`
 
     @property
     def exit_code(self) -> int:
