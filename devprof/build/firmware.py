@@ -21,8 +21,8 @@ _C_FLAGS = (
 )
 # Loadable on kernels with 16 or 64 KiB pages.
 _ANY_PAGE_SIZE = "-Wl,-z,max-page-size=65536,-z,noseparate-code"
-# Every allocation passes through these two; the rest is built for size.
-_HOT_FILES = ("allocator.c", "blocks.c")
+# Every allocation passes through these; the rest is built for size.
+_HOT_FILES = ("allocator.c", "blocks.c", "stacks.c")
 _WRAPPED = (
     "malloc free calloc realloc reallocarray memalign valloc pvalloc aligned_alloc posix_memalign strdup strndup "
     "mmap mmap64 munmap mremap madvise"
@@ -90,7 +90,7 @@ def agent(toolchain: Toolchain) -> Path:
 
 
 def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], folder: Path) -> list[Path]:
-    # Unwind tables, because std::bad_alloc is thrown through the hooks.
+    # Unwind tables, because each stack is walked through the hooks, and std::bad_alloc is thrown through them.
     command = [*_compiler(toolchain), "-fPIC", "-funwind-tables", *flags, "-c"]
     toolchain.run([*command, *(path for path in sources if path.name not in _HOT_FILES)], "build the hooks", folder)
     toolchain.run([*command, "-O2", *(path for path in sources if path.name in _HOT_FILES)], "build the hooks", folder)
@@ -108,7 +108,7 @@ def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators
         libraries = ["-lgcc"]
         if needs_libdl:
             libraries += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
-        flags = ["-shared", "-s", "-Wl,-z,now", _ANY_PAGE_SIZE]
+        flags = ["-shared", "-s", "-Wl,-z,now,--eh-frame-hdr", _ANY_PAGE_SIZE]
         toolchain.run([*toolchain.cc, "-nostdlib", *flags, *objects, *libraries, "-o", output], "link the hooks")
 
     return _cached(toolchain, "devprof-hooks.so", make, needs_libdl, other_allocators)
@@ -131,7 +131,12 @@ def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
         return [*arguments, "-ldl"]
     size = "m" if toolchain.isa.pointer_bytes == 8 else "j"
     operators = [f"_Zn{kind}{size}{rest}" for kind in "wa" for rest in ("", "RKSt9nothrow_t", "St11align_val_t")]
-    return [*arguments, "-static", "-Wl," + ",".join(f"--wrap={name}" for name in _WRAPPED.split() + operators)]
+    # A static link gets no index of its unwind tables unless it asks.
+    return [
+        *arguments,
+        "-static",
+        "-Wl,--eh-frame-hdr," + ",".join(f"--wrap={name}" for name in _WRAPPED.split() + operators),
+    ]
 
 
 def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Path:

@@ -31,6 +31,12 @@ class Toolchain(NamedTuple):
     def environment(self) -> dict[str, str]:
         return make_environment(os.environ) | {"PATH": self.path}
 
+    @property
+    def sysroot(self) -> Path | None:
+        """The one that the target's file or its SDK gives."""
+        given = [word.removeprefix("--sysroot=") for word in self.cc if word.startswith("--sysroot=")]
+        return Path(given[-1]) if given else None
+
     def run(self, command: list[str | Path], what: str, cwd: Path | None = None) -> str:
         done = run_tool(command, env=self.environment, cwd=cwd)
         if done.returncode:

@@ -22,7 +22,7 @@ void put_bytes(struct message *reply, const void *data, size_t size);
 /* Each returns 0 or a negative errno. */
 typedef long operation(struct message *request, struct message *reply);
 operation op_digest, op_sums, op_read, op_write, op_install, op_list, op_remove, op_select, op_space, op_lock;
-operation op_spawn, op_status, op_kill, op_strays;
+operation op_spawn, op_status, op_kill, op_strays, op_stop;
 
 /* ---- link.c */
 
@@ -50,15 +50,24 @@ unsigned each_descendant(long root, void (*visit)(long pid, void *), void *conte
 
 /* ---- monitor.c */
 
+enum { SIGKILL = 9, SIGUSR1 = 10, SIGTERM = 15 };
+
 struct watch {
   struct dp_roster *roster;
-  /* The program's parent, which is devprof's own, and the file for the records. */
-  long waiter;
-  const char *capture_path;
-  uint64_t deadline_ns;
+  /* The folder for the job's records. */
+  const char *folder;
+  /* The program's parent, which is devprof's own; or else the process that is only `attached` to. */
+  long waiter, attached;
+  /* How long the job has between SIGTERM and SIGKILL when it is stopped. With 0 it gets SIGKILL at once. */
+  uint32_t grace_ms;
+  /* Under qemu-user, where the kernel's figures are the emulator's. */
+  bool emulated;
 };
-/* Follows all the processes of a job, in their subreaper, and writes their records once the job has ended. */
-void monitor_job(const struct watch *watch);
+/* To be called before the program starts. */
+void monitor_prepare(const struct watch *watch);
+/* Follows all the processes of a job, in their subreaper, and writes their records once the job has ended.
+ * SIGUSR1 makes it take its last readings and stop the job. */
+void monitor_job(void);
 
 /* ---- joint.c: the memory of several processes at one moment, with each shared page counted once */
 

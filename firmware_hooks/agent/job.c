@@ -3,7 +3,6 @@
 
 #include "agent.h"
 
-#define SIGKILL 9
 #define SIGCHLD 17
 #define WNOHANG 1
 #define WALL 0x40000000
@@ -12,13 +11,18 @@
 /* Of endless output, the start and the end are kept. */
 #define HEAD_BYTES (2u << 20)
 #define TAIL_BYTES 16384u
+/* How long the monitor has for its last readings, before the job is killed without it. */
+#define LAST_READINGS_MS 20000
 
 struct outcome {
   uint32_t pid, done, status, exec_error, max_rss_kib, microseconds_low, microseconds_high;
 };
 
 static struct {
-  bool running, timed_out;
+  bool running, timed_out, attached;
+  /* The monitor, if there is one. */
+  long monitor;
+  uint32_t grace_ms;
   int output_pipe, outcome_pipe, output_file;
   long write_error;
   uint64_t deadline_ns, output_size;
@@ -133,24 +137,46 @@ void job_watch(struct poll_entry entries[2]) {
   entries[1] = (struct poll_entry){job.running ? job.outcome_pipe : -1, 1, 0};
 }
 
+static void signal_program(int signal) {
+  if (!job.attached && DP_SYS(kill, -(long)job.outcome.pid, signal)) DP_SYS(kill, job.outcome.pid, signal);
+}
+
+/* At the first deadline the job is stopped, through the monitor if there is one; at the second it is killed. */
+static void pass_deadline(void) {
+  uint64_t more_ms = job.grace_ms + (job.monitor ? LAST_READINGS_MS : 0);
+  if (job.timed_out || !more_ms)
+    signal_program(SIGKILL);
+  else if (job.monitor)
+    DP_SYS(kill, job.monitor, SIGUSR1);
+  else
+    signal_program(SIGTERM);
+  job.deadline_ns = job.timed_out ? UINT64_MAX : dp_now_ns() + more_ms * 1000000;
+  job.timed_out = true;
+}
+
 void job_tend(void) {
   reap();
   if (!job.running) return;
   pump_output();
   long got;
   while ((got = DP_SYS(read, job.outcome_pipe, &job.outcome, sizeof job.outcome)) > 0) continue;
-  if (got == 0) {
+  if (got == 0)
     finish();
-  } else if (job.outcome.pid && !job.timed_out && dp_now_ns() > job.deadline_ns) {
-    job.timed_out = true;
-    DP_SYS(kill, -(long)job.outcome.pid, SIGKILL);
-    DP_SYS(kill, job.outcome.pid, SIGKILL);
-  }
+  else if (job.outcome.pid && dp_now_ns() > job.deadline_ns)
+    pass_deadline();
+}
+
+/* Brings the time limit forward to now. */
+long op_stop(struct message *request, struct message *reply) {
+  (void)request, (void)reply;
+  if (!job.timed_out) job.deadline_ns = 0;
+  return 0;
 }
 
 struct launch {
-  const char *folder, *trace_path, *roster_path, *capture_path, *program;
-  struct dp_roster *roster;
+  const char *folder, *trace_path, *program;
+  /* Its folder is empty for a job that is not followed. */
+  struct watch watch;
   const char *arguments[MAX_STRINGS], *variables[MAX_STRINGS];
 };
 
@@ -176,6 +202,14 @@ static void become_program(struct launch *launch, int output, int errors) {
   DP_SYS(exit_group, 127);
 }
 
+static void report_end(int outcomes, struct outcome outcome, uint64_t started_ns) {
+  uint64_t microseconds = (dp_now_ns() - started_ns) / 1000;
+  outcome.done = 1;
+  outcome.microseconds_low = (uint32_t)microseconds;
+  outcome.microseconds_high = (uint32_t)(microseconds >> 32);
+  dp_write_all(outcomes, &outcome, sizeof outcome);
+}
+
 /* The program's parent: tiny, because a child inherits its parent's peak RSS in wait4's figure. */
 static void supervise(struct launch *launch, int output, int outcomes) {
   struct outcome outcome = {0};
@@ -195,28 +229,44 @@ static void supervise(struct launch *launch, int output, int outcomes) {
     dp_write_all(outcomes, &outcome, sizeof outcome);
     DP_SYS(read, errors[0], &error, sizeof error);
     if (*launch->trace_path && !error)
-      trace_child(pid, launch->trace_path, launch->roster, &status, usage);
+      trace_child(pid, launch->trace_path, launch->watch.roster, &status, usage);
     else
       while (DP_SYS(wait4, pid, &status, 0, usage) == -EINTR) continue;
   }
-  uint64_t microseconds = (dp_now_ns() - started) / 1000;
-  outcome = (struct outcome){outcome.pid,        1, (uint32_t)status, (uint32_t)-error, (uint32_t)usage[4],
-                             (uint32_t)microseconds, (uint32_t)(microseconds >> 32)};
-  dp_write_all(outcomes, &outcome, sizeof outcome);
-  if (launch->roster) dp_futex_wake(&launch->roster->asked); /* so that the monitor looks at once */
+  outcome.status = (uint32_t)status;
+  outcome.exec_error = (uint32_t)-error;
+  outcome.max_rss_kib = (uint32_t)usage[4];
+  report_end(outcomes, outcome, started);
+  if (launch->watch.roster) dp_futex_wake(&launch->watch.roster->asked); /* so that the monitor looks at once */
   DP_SYS(exit_group, status != 0 || error != 0);
 }
 
-/* With a roster, a monitor stands between the agent and the program's parent. The job lasts as long as it does. */
-static void start(struct launch *launch, int output, int outcomes, uint64_t deadline_ns) {
-  launch->roster = *launch->roster_path ? dp_roster_open(launch->roster_path, true) : NULL;
-  if (*launch->roster_path) DP_SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
-  long waiter = *launch->roster_path ? fork_process() : 0;
-  if (waiter <= 0) supervise(launch, output, outcomes);
+static void watch_only(struct watch *watch, int outcomes) {
+  struct outcome outcome = {.pid = (uint32_t)watch->attached};
+  uint64_t started = dp_now_ns();
+  dp_write_all(outcomes, &outcome, sizeof outcome);
+  monitor_prepare(watch);
+  monitor_job();
+  report_end(outcomes, outcome, started);
+}
+
+/* In a job that is followed, a monitor stands between the agent and the program's parent. The job lasts as long as
+ * it does. */
+static void start(struct launch *launch, int output, int outcomes) {
+  static char roster_path[DP_PATH_MAX];
+  struct watch *watch = &launch->watch;
+  if (!*watch->folder) supervise(launch, output, outcomes);
   DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
+  if (watch->attached) return watch_only(watch, outcomes);
+  dp_append(roster_path, sizeof roster_path, watch->folder);
+  dp_append(roster_path, sizeof roster_path, "/roster");
+  watch->roster = dp_roster_open(roster_path, true);
+  DP_SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
+  monitor_prepare(watch);
+  watch->waiter = fork_process();
+  if (watch->waiter <= 0) supervise(launch, output, outcomes);
   dp_close(output);
-  monitor_job(&(struct watch){launch->roster, waiter, launch->capture_path, deadline_ns});
-  DP_SYS(exit_group, 0);
+  monitor_job();
 }
 
 static bool same_name(const char *a, const char *b) {
@@ -231,11 +281,13 @@ long op_spawn(struct message *request, struct message *reply) {
   if (job.running) return -EBUSY;
   uint32_t limit_ms = take_u32(request), arguments = take_u32(request), given = take_u32(request), count = 1;
   if (arguments >= MAX_STRINGS || given >= MAX_STRINGS / 2) return -E2BIG;
+  launch.watch = (struct watch){.grace_ms = take_u32(request)};
+  launch.watch.attached = (long)take_u32(request);
+  launch.watch.emulated = take_u32(request);
   const char *output_path = take_string(request);
   launch.folder = take_string(request);
   launch.trace_path = take_string(request);
-  launch.roster_path = take_string(request);
-  launch.capture_path = take_string(request);
+  launch.watch.folder = take_string(request);
   launch.program = take_string(request);
   for (uint32_t i = 0; i <= arguments; i++) launch.arguments[i] = i < arguments ? take_string(request) : NULL;
   while (count <= given) launch.variables[count++] = take_string(request);
@@ -252,7 +304,13 @@ long op_spawn(struct message *request, struct message *reply) {
   long result = DP_SYS(pipe2, output, O_CLOEXEC);
   if (result || (result = DP_SYS(pipe2, outcomes, O_CLOEXEC)) || (result = fork_process()) < 0) return result;
   job.deadline_ns = dp_now_ns() + limit_ms * (uint64_t)1000000;
-  if (result == 0) start(&launch, output[1], outcomes[1], job.deadline_ns);
+  if (result == 0) {
+    start(&launch, output[1], outcomes[1]);
+    DP_SYS(exit_group, 0);
+  }
+  job.monitor = *launch.watch.folder ? result : 0;
+  job.attached = launch.watch.attached != 0;
+  job.grace_ms = launch.watch.grace_ms;
   dp_close(output[1]);
   dp_close(outcomes[1]);
   DP_SYS(fcntl, job.output_pipe = output[0], F_SETFL, O_NONBLOCK);

@@ -67,6 +67,7 @@ static bool ends_with(const char *text, const char *ending) {
 
 static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
   if (ends_with(mapping->path, "/devprof-hooks.so") || ends_with(mapping->path, "/out/roster")) return;
+  if (ends_with(mapping->path, DP_PROFILES_NAME " (deleted)")) return;
   const uint64_t *field = mapping->field, from_files = field[DP_RSS] - field[DP_ANONYMOUS];
   uint64_t anonymous = field[DP_PSS];
   if (from_files) {

@@ -51,7 +51,7 @@ static long op_log(struct message *request, struct message *reply) {
 static operation *const operations[] = {op_ping,  op_hello,   op_quit,  op_digest, op_sums,  op_read,
                                         op_write, op_install, op_list,  op_remove, op_select, op_space,
                                         op_lock,  op_field,   op_log,   op_spawn,  op_status, op_kill,
-                                        op_strays};
+                                        op_strays, op_stop};
 
 /* A request is its 16-bit number, the operation and the arguments; a reply is the number, an errno
  * and the results. A request that comes again gets the same reply, and is not carried out twice. */
@@ -126,8 +126,8 @@ static void serve_on_terminal(const struct termios *saved) {
 __attribute__((used, noreturn)) void agent_main(long *stack) {
   environment = (char **)(stack + stack[0] + 2);
   if (stack[0] == 2) { /* with no argument it only shows that it can run here */
-    /* Blocked and not ignored, so that the program inherits nothing: HUP, INT, PIPE and XFSZ. */
-    uint64_t blocked = 1 << 0 | 1 << 1 | 1 << 12 | 1 << 24;
+    /* Blocked and not ignored, so that the program inherits nothing: HUP, INT, USR1, PIPE and XFSZ. */
+    uint64_t blocked = 1 << 0 | 1 << 1 | 1 << 9 | 1 << 12 | 1 << 24;
     struct termios saved;
     DP_SYS(rt_sigprocmask, 0, &blocked, 0, 8);
     if (DP_SYS(ioctl, 0, TCGETS, &saved) == 0)

@@ -3,7 +3,7 @@
  * A process with hooks keeps its own peaks in the roster, and waits for a reading before it gives memory back.
  * Any other is sampled. No process is traced or stopped from here, so each behaves as it does alone.
  */
-#include "agent.h"
+#include "monitor.h"
 
 #define MOST_PROCESSES 512
 #define MOST_LISTED 200
@@ -12,20 +12,9 @@
 enum { PARENT = 4, FLAGS = 9, MINOR_FAULTS = 10, MAJOR_FAULTS = 12, USER_TIME = 14, SYSTEM_TIME = 15, THREADS = 20 };
 enum { FORKED_WITHOUT_EXEC = 0x40, WNOHANG = 1, WALL = 0x40000000, KCMP_VM = 1 };
 
-struct process {
-  long pid;
-  /* The order in which the processes were found. */
-  unsigned number;
-  bool ended, listed, has_memory, forked;
-  /* From the roster, if it is listed there; else from samples. */
-  struct dp_member figures;
-  struct dp_usage sampled;
-  struct dp_memory now;
-};
-
 static struct process processes[MOST_PROCESSES];
 static size_t process_count;
-static const struct watch *watch;
+const struct watch *watch;
 
 static struct {
   struct dp_usage peaks;
@@ -34,12 +23,30 @@ static struct {
   /* The highest RSS of any one process, the hooks included. */
   uint64_t largest;
   uint64_t faults, activity, faults_at_reading;
-  uint64_t started_ns, spent_ns;
+  uint64_t started_ns, spent_ns, ms;
+  /* The last reading of several processes together, and the plain sum of their RSS at that time. */
+  struct dp_usage together;
+  uint64_t sum_at_reading;
+  /* The highest figures that the timeline has had. */
+  uint64_t highest_total, highest_heap;
   /* The board's shared memory and files in RAM, at the first reading and at their most. */
   uint64_t first_shmem_kib, most_shmem_kib;
 } job;
 
 static uint64_t total_of(const struct dp_usage *usage) { return usage->rss + usage->swap; }
+
+const char *records_path(const char *name) {
+  static char path[DP_PATH_MAX];
+  path[0] = 0;
+  dp_append(path, sizeof path, watch->folder);
+  dp_append(path, sizeof path, "/");
+  dp_append(path, sizeof path, name);
+  return path;
+}
+
+void open_records(struct dp_out *out, const char *name) {
+  out->fd = dp_open(records_path(name), O_WRONLY | O_CREAT | O_APPEND);
+}
 
 /* ---- finding processes */
 
@@ -58,11 +65,11 @@ static struct process *free_entry(void) {
 
 static void note_process(long pid, void *unused) {
   (void)unused;
-  if (pid == watch->waiter) return;
+  if (pid == watch->waiter || pid == DP_SYS(getpid, 0)) return;
   for (size_t i = 0; i < process_count; i++)
     if (processes[i].pid == pid && !processes[i].ended) return;
   struct process *process = free_entry();
-  if (process) *process = (struct process){.pid = pid, .number = job.found++};
+  if (process) *process = (struct process){.pid = pid, .number = job.found++, .found_ms = job.ms};
   job.overrun |= !process;
 }
 
@@ -86,7 +93,9 @@ static void find_processes(void) {
   }
   for (uint32_t i = 0; watch->roster && i < watch->roster->used; i++)
     if (watch->roster->members[i].pid) note_process(watch->roster->members[i].pid, NULL);
-  if (changed || !last_number[0]) each_descendant(DP_SYS(getpid, 0), note_if_alive, NULL);
+  if (watch->attached && !job.found) note_process(watch->attached, NULL);
+  long root = watch->attached ? watch->attached : DP_SYS(getpid, 0);
+  if (changed || !last_number[0]) each_descendant(root, note_if_alive, NULL);
 }
 
 /* ---- one process */
@@ -104,14 +113,17 @@ static void conclude(struct process *process) {
   /* A child that shared its parent's memory until it ended has had no heap of its own. */
   bool unhooked = !process->listed && total_of(&figures->peaks);
   if (unhooked || (figures->flags & DP_REPLACED)) figures->flags |= DP_HEAP_UNKNOWN;
-  job.heap_unknown |= (figures->flags & DP_HEAP_UNKNOWN) != 0;
-  uint64_t with_hooks = total_of(&figures->peaks) + figures->own;
+  uint64_t with_hooks = total_of(&figures->peaks) + figures->own.all;
   if (with_hooks > job.largest) job.largest = with_hooks;
+  if (process->profile && process->profile->overflowed) figures->flags |= DP_HEAP_UNKNOWN;
+  job.heap_unknown |= (figures->flags & DP_HEAP_UNKNOWN) != 0;
+  profile_conclude(process);
 }
 
 static void retire(struct process *process, struct dp_member *member) {
-  conclude(process);
   process->ended = true;
+  process->ended_ms = job.ms;
+  conclude(process);
   process->has_memory = false;
   if (!member) return;
   *member = (struct dp_member){.pid = member->pid};
@@ -139,6 +151,7 @@ static void look_at(struct process *process) {
   if (member) {
     process->listed = true;
     process->figures = *member;
+    profile_of(process, member);
   }
   if (!alive) return retire(process, member);
   job.running++;
@@ -146,6 +159,7 @@ static void look_at(struct process *process) {
   job.activity += stat[USER_TIME] + stat[SYSTEM_TIME];
   process->forked = (stat[FLAGS] & FORKED_WITHOUT_EXEC) != 0;
   process->has_memory = dp_read_status(process->pid, &process->now);
+  if (process->pid == watch->attached) process->forked = false; /* a daemon, or one worker of a server */
   if (process->forked && !member) {
     /* The first process is a copy of the agent until it calls exec. */
     bool borrowed = (long)stat[PARENT] == watch->waiter || borrows_memory(process, (long)stat[PARENT]);
@@ -155,12 +169,14 @@ static void look_at(struct process *process) {
   if (!member || (member->flags & DP_REPLACED)) {
     dp_read_command(process->pid, process->figures.command);
     if (member) dp_copy(member->command, process->figures.command, DP_COMMAND_BYTES);
-    process->figures.own = 0;
+    process->figures.own = (struct dp_own){0, 0};
   }
   /* The table is counted before it grows, so a later figure for it is never too small. */
-  uint64_t own = member && !(member->flags & DP_REPLACED) ? member->own : 0;
-  dp_usage_offer(&process->sampled, &process->now, own);
-  if (process->now.high_water > own) dp_usage_allow_for(&process->sampled, process->now.high_water - own);
+  if (member && !(member->flags & DP_REPLACED)) process->figures.own = member->own;
+  uint64_t high_water = process->now.high_water, own = process->figures.own.all;
+  dp_usage_offer(&process->sampled, &process->now, process->figures.own);
+  if (watch->attached && !process->found_ms && !process->earlier_peak) process->earlier_peak = high_water;
+  if (high_water > own && high_water > process->earlier_peak) dp_usage_allow_for(&process->sampled, high_water - own);
 }
 
 /* ---- all of them together */
@@ -176,15 +192,18 @@ static bool are_unchanged(void) {
   return true;
 }
 
-/* Returns false if the reading was spoilt. */
-static bool read_together(bool asked) {
+enum reading { NOT_READ, READ, SPOILT };
+
+/* If READ, the job's memory at this moment is in `now`. */
+static enum reading read_together(bool asked, struct dp_usage *now) {
   struct dp_memory sum = {0};
-  uint64_t own = 0;
+  struct dp_own own = {0, 0};
   unsigned count = 0;
   for (const struct process *process = processes; process < processes + process_count; process++) {
     if (!process->has_memory) continue;
     count++;
-    own += process->figures.own;
+    own.all += process->figures.own.all;
+    own.shared += process->figures.own.shared;
     sum.rss += process->now.rss;
     sum.anonymous += process->now.anonymous;
     sum.swap += process->now.swap;
@@ -192,40 +211,92 @@ static bool read_together(bool asked) {
     sum.page_tables += process->now.page_tables;
   }
   /* The plain sum counts shared pages again, so it is an upper bound. Nothing grows without a page fault. */
-  bool may_be_peak = sum.rss + sum.swap > total_of(&job.peaks) + own;
-  may_be_peak |= sum.anonymous + sum.swap > job.peaks.anonymous + own;
-  if (count < 2 || !may_be_peak || job.faults == job.faults_at_reading) return true;
-  uint64_t begun = dp_now_ns();
-  if (!asked && job.spent_ns > 200000000 + (begun - job.started_ns) / 10) return true;
+  struct dp_usage bound = *now = dp_usage_of(&sum, own);
+  if (count < 2) return count ? READ : NOT_READ;
+  *now = job.together;
+  if (job.faults == job.faults_at_reading && sum.rss == job.sum_at_reading) return READ;
+  bool may_be_peak = total_of(&bound) > total_of(&job.peaks) || bound.anonymous > job.peaks.anonymous;
+  uint64_t begun = dp_now_ns(), plain_sum = sum.rss, elapsed = begun - job.started_ns;
+  /* A reading for the timeline alone leaves half of the time for those that may be a peak. */
+  bool is_wanted = may_be_peak && (asked || job.spent_ns < 200000000 + elapsed / 10);
+  if (!is_wanted && !(timeline_is_due(job.ms) && job.spent_ns < 50000000 + elapsed / 20)) return NOT_READ;
   joint_begin();
   for (const struct process *process = processes; process < processes + process_count; process++)
     if (process->has_memory) joint_add(process->pid);
   joint_total(&sum);
   job.spent_ns += dp_now_ns() - begun;
-  if (!are_unchanged()) return false;
-  if (sum.shared > sum.rss - sum.anonymous) sum.shared = sum.rss - sum.anonymous;
-  dp_usage_offer(&job.peaks, &sum, own);
+  if (!are_unchanged()) return SPOILT;
+  /* The joint figures leave the profiles out by themselves. */
+  sum.shared = bound.shared < sum.rss - sum.anonymous ? bound.shared : sum.rss - sum.anonymous;
+  *now = job.together = dp_usage_of(&sum, (struct dp_own){own.all - own.shared, 0});
+  dp_usage_raise(&job.peaks, now);
   job.faults_at_reading = job.faults;
-  return true;
+  job.sum_at_reading = plain_sum;
+  return READ;
 }
 
-static void take_reading(bool asked) {
-  for (int attempt = 0; attempt < 3; attempt++) {
+/* A peak that came and went between two samples is in the processes' own figures, and stands in for this sample. */
+static void allow_for_peaks(struct sample *sample, const struct process *process) {
+  const struct dp_usage *peaks = &process->figures.peaks;
+  if (!process->ended && total_of(&process->sampled) > total_of(peaks)) peaks = &process->sampled;
+  if (total_of(peaks) > job.highest_total && total_of(peaks) > total_of(&sample->usage)) {
+    sample->usage = *peaks;
+    sample->with_hooks = process->listed;
+  }
+  if (process->figures.peak_heap > job.highest_heap && process->figures.peak_heap > sample->heap) {
+    sample->heap = process->figures.peak_heap;
+    sample->has_heap |= !job.running && !job.heap_unknown;
+  }
+}
+
+static void add_to_timeline(const struct dp_usage *now) {
+  struct sample sample = {.ms = job.ms, .has_heap = true};
+  unsigned count = 0;
+  for (struct process *process = processes; process < processes + process_count; process++) {
+    if (!process->has_memory) continue;
+    struct dp_profile *profile = profile_of(process, NULL);
+    sample.has_heap &= profile && !(process->figures.flags & (DP_HEAP_UNKNOWN | DP_REPLACED));
+    sample.with_hooks = !count++ && process->listed;
+    if (sample.has_heap) sample.heap += dp_profile_total(profile, DP_HEAP_NOW);
+  }
+  sample.has_heap &= count != 0;
+  if (now) sample.usage = *now;
+  for (const struct process *process = processes; process < processes + process_count; process++)
+    allow_for_peaks(&sample, process);
+  if (!total_of(&sample.usage)) return;
+  if (total_of(&sample.usage) > job.highest_total) job.highest_total = total_of(&sample.usage);
+  if (sample.has_heap && sample.heap > job.highest_heap) job.highest_heap = sample.heap;
+  timeline_add(&sample);
+}
+
+/* The `last` one before the job is stopped takes a snapshot and a census, however recent the ones before. */
+static void take_reading(bool asked, bool last) {
+  struct dp_usage now;
+  enum reading reading = SPOILT;
+  job.ms = (dp_now_ns() - job.started_ns) / 1000000;
+  for (int attempts = asked ? 3 : 1; attempts && reading == SPOILT; attempts--) {
     find_processes();
     job.running = 0;
     job.faults = job.activity = 0;
     for (struct process *process = processes; process < processes + process_count; process++)
       if (!process->ended) look_at(process);
     if (watch->roster && job.running > 1) watch->roster->crowded = 1;
-    if (read_together(asked) || !asked) return;
+    reading = read_together(asked, &now);
   }
+  add_to_timeline(reading == READ ? &now : NULL);
+  if (process_count && !watch->emulated) outside_consider(processes, last);
+  if (!timeline_begins_census(job.ms, last)) return;
+  for (struct process *process = processes; process < processes + process_count; process++)
+    if (profile_of(process, NULL) && job.ms - process->found_ms > job.ms / 8) timeline_census(process);
 }
 
-/* A file that is written to a folder in RAM takes memory that is in no process's RSS. */
+/* A file that is written to a folder in RAM takes memory that is in no process's RSS. The profiles are such a file. */
 static void read_shmem(bool is_first) {
   uint64_t now;
   if (!dp_sum_field("/proc/meminfo", "Shmem:", &now)) return;
   if (is_first) job.first_shmem_kib = now;
+  for (uint32_t i = 0; watch->roster && i < watch->roster->used; i++)
+    now -= dp_min((size_t)now, (size_t)(watch->roster->members[i].own.shared >> 10));
   if (now > job.most_shmem_kib) job.most_shmem_kib = now;
 }
 
@@ -246,19 +317,24 @@ static void write_process(struct dp_out *out, const struct process *process) {
   dp_number(out, "order", process->number);
   dp_text(out, "command", figures->command);
   write_usage(out, &figures->peaks);
-  dp_number(out, "table", figures->own);
+  dp_number(out, "table", figures->own.all);
   if (!(figures->flags & DP_HEAP_UNKNOWN)) dp_number(out, "heap", figures->peak_heap);
   dp_number(out, "hooked", process->listed);
   dp_number(out, "finished", (figures->flags & DP_FINISHED) != 0);
   dp_number(out, "replaced", (figures->flags & DP_REPLACED) != 0);
   dp_number(out, "running", !process->ended);
+  dp_number(out, "from", process->found_ms);
+  if (process->ended) dp_number(out, "until", process->ended_ms);
+  if (process->earlier_peak) dp_number(out, "earlier", process->earlier_peak);
   dp_end(out);
 }
 
 static void write_records(void) {
   static struct dp_out out;
   long usage[18];
-  out.fd = dp_open(watch->capture_path, O_WRONLY | O_CREAT | O_APPEND);
+  timeline_mark("over", job.ms);
+  if (process_count) outside_conclude(processes);
+  open_records(&out, "capture");
   dp_more(&out, "\n"); /* a kill may have cut the last line short */
   for (struct process *process = processes; process < processes + process_count; process++) {
     if (!process->ended) conclude(process);
@@ -290,29 +366,61 @@ static bool reap(enum waiter_state *state) {
   return pid == 0;
 }
 
-void monitor_job(const struct watch *given) {
-  static struct dp_roster no_roster;
-  struct dp_roster *roster = given->roster ? given->roster : &no_roster;
-  enum waiter_state state = RUNNING;
-  uint64_t last_activity = 0, active_ns = job.started_ns = dp_now_ns();
+/* SIGUSR1 is blocked, so it waits to be taken. */
+static bool is_told_to_stop(void) {
+  const uint64_t wanted = 1 << (SIGUSR1 - 1);
+  const long no_time[2] = {0, 0};
+  return DP_SYS(rt_sigtimedwait, &wanted, 0, no_time, 8) == SIGUSR1;
+}
+
+static void signal_all(int signal) {
+  timeline_mark(signal == SIGKILL ? "kill" : "stop", job.ms);
+  for (const struct process *process = processes; process < processes + process_count; process++)
+    if (!process->ended) DP_SYS(kill, process->pid, signal);
+}
+
+/* Returns false once it is no use waiting for the job any longer. */
+static bool go_on_stopping(uint64_t stopped_ns, uint64_t now) {
+  static bool asked, killed;
+  uint64_t waited_ns = now - stopped_ns, grace_ns = watch->grace_ms * (uint64_t)1000000;
+  if (watch->attached) return false;
+  if (grace_ns && !asked) signal_all(SIGTERM);
+  asked = true;
+  if (waited_ns < grace_ns) return true;
+  if (!killed) signal_all(SIGKILL);
+  killed = true;
+  return waited_ns < grace_ns + 1000000000;
+}
+
+void monitor_prepare(const struct watch *given) {
   watch = given;
+  if (watch->roster) profiles_create(watch->roster);
   read_shmem(true);
+  timeline_start(job.started_ns = dp_now_ns());
+}
+
+void monitor_job(void) {
+  static struct dp_roster no_roster;
+  struct dp_roster *roster = watch->roster ? watch->roster : &no_roster;
+  enum waiter_state state = RUNNING;
+  uint64_t last_activity = 0, active_ns = job.started_ns, stopped_ns = 0;
   for (;;) {
     uint64_t begun = dp_now_ns();
     int32_t asked = __atomic_load_n(&roster->asked, __ATOMIC_SEQ_CST);
-    bool has_children = reap(&state);
-    take_reading(asked != roster->taken);
+    bool has_children = reap(&state), is_last = !stopped_ns && is_told_to_stop();
     read_shmem(false);
+    take_reading(asked != roster->taken || is_last, is_last);
     if (asked != roster->taken) {
       __atomic_store_n(&roster->taken, asked, __ATOMIC_SEQ_CST);
       dp_futex_wake(&roster->taken);
     }
     uint64_t now = dp_now_ns();
-    if (state == RUNNING || job.activity + job.faults != last_activity) active_ns = now;
+    if (is_last) stopped_ns = now;
+    /* A service may go into the background and sleep there. */
+    if (state == RUNNING || watch->grace_ms || job.activity + job.faults != last_activity) active_ns = now;
     last_activity = job.activity + job.faults;
-    /* A little after the time limit, so that the agent has seen it pass. */
-    bool gives_up = state == FAILED || now - active_ns > QUIET_NS || now > watch->deadline_ns + 300000000;
-    if (state != RUNNING && (!has_children || gives_up)) break;
+    if (watch->attached ? processes->ended : state != RUNNING && !has_children) break;
+    if (stopped_ns ? !go_on_stopping(stopped_ns, now) : state == FAILED || now - active_ns > QUIET_NS) break;
     /* Sampling takes a tenth of one core at most, and less while there is only one process. */
     uint32_t busy_ms = (uint32_t)((now - begun) >> 20);
     uint32_t pause_ms = job.running == 1 ? 10 + 20 * busy_ms : 2 + 9 * busy_ms;

@@ -24,6 +24,11 @@ bool dp_lines_open(const char *path) {
   return lines.fd >= 0;
 }
 
+void dp_lines_close(void) {
+  dp_close(lines.fd);
+  lines.fd = -1;
+}
+
 const char *dp_lines_next(void) {
   size_t length = 0;
   while (lines.fd >= 0) {
@@ -31,8 +36,7 @@ const char *dp_lines_next(void) {
       long n = DP_SYS(read, lines.fd, lines.chunk, sizeof lines.chunk);
       if (n == -EINTR) continue;
       if (n <= 0) {
-        dp_close(lines.fd);
-        lines.fd = -1;
+        dp_lines_close();
         break;
       }
       lines.at = 0;

@@ -10,6 +10,8 @@ const char *dp_proc_path(long pid, const char *name);
 bool dp_lines_open(const char *path);
 /* The next line, or NULL at the end, which also closes the file. Long lines are cut. */
 const char *dp_lines_next(void);
+/* For a reader that stops before the end. */
+void dp_lines_close(void);
 
 /* Sums the number after `key` over the lines that start with it. False if there is none. */
 bool dp_sum_field(const char *path, const char *key, uint64_t *sum);

@@ -23,11 +23,16 @@ void dp_usage_raise(struct dp_usage *peaks, const struct dp_usage *now) {
   raise_to(&peaks->page_tables, now->page_tables);
 }
 
-void dp_usage_offer(struct dp_usage *peaks, const struct dp_memory *memory, uint64_t own) {
+struct dp_usage dp_usage_of(const struct dp_memory *memory, struct dp_own own) {
   /* Part of the table may be in swap. */
-  uint64_t own_in_swap = less(own, memory->anonymous);
-  struct dp_usage now = {less(memory->rss, own - own_in_swap), less(memory->swap, own_in_swap),
-                         less(memory->anonymous + memory->swap, own), memory->shared, memory->page_tables};
+  uint64_t own_anonymous = less(own.all, own.shared), own_in_swap = less(own_anonymous, memory->anonymous);
+  return (struct dp_usage){less(memory->rss, own.all - own_in_swap), less(memory->swap, own_in_swap),
+                           less(memory->anonymous + memory->swap, own_anonymous), less(memory->shared, own.shared),
+                           memory->page_tables};
+}
+
+void dp_usage_offer(struct dp_usage *peaks, const struct dp_memory *memory, struct dp_own own) {
+  struct dp_usage now = dp_usage_of(memory, own);
   dp_usage_raise(peaks, &now);
 }
 
@@ -54,15 +59,18 @@ struct dp_roster *dp_roster_open(const char *path, bool create) {
   long result = 0;
   for (size_t done = 0; create && !result && done < DP_ROSTER_BYTES; done += sizeof zeros)
     result = dp_write_all(fd, zeros, sizeof zeros);
-#ifdef __arm__
-  if (!result) result = DP_SYS(mmap2, 0, DP_ROSTER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-#else
-  if (!result) result = DP_SYS(mmap, 0, DP_ROSTER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-#endif
+  struct dp_roster *roster = result ? NULL : dp_map_as(DP_ROSTER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   dp_close(fd);
-  if (!dp_failed(result)) return (struct dp_roster *)result;
-  if (create) DP_SYS(unlinkat, AT_FDCWD, path, 0);
-  return NULL;
+  if (create && !roster) DP_SYS(unlinkat, AT_FDCWD, path, 0);
+  return roster;
+}
+
+struct dp_profile *dp_roster_profile(const struct dp_roster *roster, const struct dp_member *member) {
+  int fd = dp_open(roster->profiles, O_RDWR);
+  uint64_t offset = (uint64_t)(member - roster->members) * DP_PROFILE_BYTES;
+  struct dp_profile *profile = dp_map_as(DP_PROFILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+  dp_close(fd);
+  return profile;
 }
 
 void dp_read_command(long pid, char command[DP_COMMAND_BYTES]) {

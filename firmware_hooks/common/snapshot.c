@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include "census.h"
 #include "smaps.h"
 
 #if __SIZEOF_POINTER__ == 8
@@ -109,7 +110,7 @@ static void write_mapping(const struct dp_mapping *mapping, void *context) {
   if (mapping->device) dp_number(out, "device", 1);
   if (mapping->path[0]) dp_text(out, "path", mapping->path);
   dp_end(out);
-  if (peak->on_mapping) peak->on_mapping((uintptr_t)mapping->start, (uintptr_t)mapping->end);
+  if (peak->profile) dp_census_mapping(mapping->start, mapping->end);
   if (!mapping->field[DP_RSS] || mapping->device) return;
   /* Reading an absent page would make it resident. */
   bool readable = writer->pagemap < 0 || write_pages(mapping, out, writer->pagemap, peak->page_size);
@@ -117,48 +118,66 @@ static void write_mapping(const struct dp_mapping *mapping, void *context) {
     write_image(mapping, out, writer->memory, peak->page_size);
 }
 
-/* Writes `map`, `pages` and `image` records, and returns the RSS that they add up to. */
-static uint64_t write_mappings(const struct dp_peak *peak, struct dp_out *out) {
+/* A process that is read from outside may be dying, and have lost mappings or pages meanwhile. */
+static bool has_kept_its_memory(long pid, uint64_t total) {
+  struct dp_memory after;
+  return dp_read_memory(pid, &after) && after.rss + (total >> 4) >= total;
+}
+
+/* Writes all the records but the last. Returns the RSS that they add up to, or 0 if they cannot be believed. */
+static uint64_t write_process(const struct dp_peak *peak, struct dp_out *out) {
   struct writer writer = {peak, out, 0, 0, 0};
   writer.pagemap = dp_open(dp_proc_path(peak->pid, "pagemap"), O_RDONLY);
   writer.memory = dp_open(dp_proc_path(peak->pid, "mem"), O_RDONLY);
   dp_each_mapping(peak->pid, write_mapping, &writer);
+  bool sound = true;
+  if (peak->freeze) {
+    peak->freeze(true);
+    dp_census_write(peak->profile, DP_THIS_PROCESS, peak->page_size, out);
+    peak->freeze(false);
+  } else {
+    if (peak->profile) sound = dp_census_write(peak->profile, writer.memory, peak->page_size, out);
+    sound = sound && has_kept_its_memory(peak->pid, writer.total);
+  }
   dp_close(writer.pagemap);
   dp_close(writer.memory);
-  return writer.total;
+  return sound ? writer.total : 0;
 }
 
-/* Returns the RSS that was saved, or 0. A rename keeps the last good one through a crash. */
-static uint64_t save_snapshot(const struct dp_peak *peak) {
+/* A rename keeps the last good one through a crash. */
+bool dp_peak_save(struct dp_peak *peak) {
   static struct dp_out out;
   static char draft[DP_PATH_MAX + 8];
   draft[0] = 0;
   dp_append(draft, sizeof draft, peak->path);
   dp_append(draft, sizeof draft, ".new");
   out.fd = dp_open(draft, O_WRONLY | O_CREAT | O_TRUNC);
-  if (out.fd < 0) return 0;
+  if (out.fd < 0) return false;
   out.failed = false;
-  uint64_t total = write_mappings(peak, &out);
-  if (peak->on_done) peak->on_done(&out);
+  uint64_t total = write_process(peak, &out);
   dp_begin(&out, "snapshot");
   dp_number(&out, "rss", total);
   dp_number(&out, "page", peak->page_size);
-  dp_number(&out, "table", peak->member->own);
+  dp_number(&out, "table", peak->member->own.all);
+  dp_number(&out, "profile", peak->member->own.shared);
   dp_end(&out);
   dp_flush(&out);
   dp_close(out.fd);
-  if (out.failed || total <= peak->best) {
+  if (out.failed || total <= peak->best || DP_SYS(renameat, AT_FDCWD, draft, AT_FDCWD, peak->path)) {
     DP_SYS(unlinkat, AT_FDCWD, draft, 0);
-    return 0;
+    return false;
   }
-  return DP_SYS(renameat, AT_FDCWD, draft, AT_FDCWD, peak->path) ? 0 : total;
+  peak->best = total;
+  return true;
 }
 
 void dp_peak_offer(struct dp_peak *peak, const struct dp_memory *memory) {
   dp_usage_offer(&peak->member->peaks, memory, peak->member->own);
   if (memory->rss <= peak->best) return;
-  uint64_t saved = peak->path[0] ? save_snapshot(peak) : 0;
-  peak->best = saved ? saved : memory->rss;
+  if (peak->path[0] && dp_peak_save(peak))
+    peak->member->snapshot_rss = peak->best;
+  else
+    peak->best = memory->rss;
 }
 
 /* Whether a rough figure may be a new peak. The kernel's running count can lag by 64 pages for each thread or core.
@@ -177,8 +196,8 @@ void dp_peak_check(struct dp_peak *peak) {
   if (!dp_read_status(peak->pid, &now)) return;
   bool costly = peak->spent_ns > 100000000 + (begun - peak->started_ns) / 10;
   if (!may_pass(peak, now.rss, peak->best, costly) &&
-      !may_pass(peak, now.rss + now.swap, peaks->rss + peaks->swap + member->own, costly) &&
-      !may_pass(peak, now.anonymous + now.swap, peaks->anonymous + member->own, costly))
+      !may_pass(peak, now.rss + now.swap, peaks->rss + peaks->swap + member->own.all, costly) &&
+      !may_pass(peak, now.anonymous + now.swap, peaks->anonymous + member->own.all - member->own.shared, costly))
     return;
   dp_refine(peak->pid, &now);
   dp_peak_offer(peak, &now);

@@ -10,9 +10,9 @@ struct dp_peak {
   size_t page_size;
   /* The file that holds the best snapshot; empty to keep the figure alone. */
   char path[DP_PATH_MAX];
-  /* Optional: told of each mapping, and asked for further records after the last one. */
-  void (*on_mapping)(uintptr_t start, uintptr_t end);
-  void (*on_done)(struct dp_out *out);
+  /* The profile, if the process has hooks. In the process itself, `freeze` keeps their tables still meanwhile. */
+  struct dp_profile *profile;
+  void (*freeze)(bool frozen);
   /* Where the process's peaks are kept, and how much of its memory is the hooks' table. Never NULL. */
   struct dp_member *member;
 
@@ -21,6 +21,9 @@ struct dp_peak {
 
 /* To be called before anything that may lower RSS. Cheap unless RSS is near its peak. */
 void dp_peak_check(struct dp_peak *peak);
+
+/* Takes a snapshot, and keeps it if it is the highest. False if it was not, or the process changed under it. */
+bool dp_peak_save(struct dp_peak *peak);
 
 /* Offers an exact reading; takes a snapshot if it is a new peak. */
 void dp_peak_offer(struct dp_peak *peak, const struct dp_memory *memory);

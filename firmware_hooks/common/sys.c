@@ -33,8 +33,10 @@ __attribute__((noinline)) long dp_syscall3(long a, long b, long c, long number) 
 /* A 64-bit argument takes an even pair of registers. */
 #define OFFSET(value) 0, (uint32_t)(value), (uint32_t)((value) >> 32)
 #define __NR_mmap __NR_mmap2
+#define MAP_OFFSET(value) (uint32_t)((value) >> 12)
 #else
 #define OFFSET(value) (value)
+#define MAP_OFFSET(value) (value)
 #endif
 
 int dp_open(const char *path, int flags) {
@@ -68,9 +70,17 @@ long dp_write_all(int fd, const void *data, size_t size) {
   return 0;
 }
 
-void *dp_map(size_t size) {
-  long at = DP_SYS(mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+void *dp_map_as(size_t size, int protection, int flags, int fd, uint64_t offset) {
+  long at = DP_SYS(mmap, 0, size, protection, flags, fd, MAP_OFFSET(offset));
   return dp_failed(at) ? NULL : (void *)at;
+}
+
+void *dp_map(size_t size) { return dp_map_as(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+
+void *dp_map_small_pages(size_t size) {
+  void *pages = dp_map(size);
+  if (pages) DP_SYS(madvise, pages, size, MADV_NOHUGEPAGE);
+  return pages;
 }
 
 uint64_t dp_now_ns(void) {

@@ -33,8 +33,12 @@ void dp_close(int fd);
 long dp_read_at(int fd, void *data, size_t size, uint64_t offset);
 long dp_write_at(int fd, const void *data, size_t size, uint64_t offset);
 long dp_write_all(int fd, const void *data, size_t size);
-/* Zeroed private pages, or NULL. */
+/* These return NULL on failure. The offset is a multiple of the page size. */
+void *dp_map_as(size_t size, int protection, int flags, int fd, uint64_t offset);
+/* Zeroed private pages. */
 void *dp_map(size_t size);
+/* The same for a table: a huge page would make a small one cost megabytes of RSS. */
+void *dp_map_small_pages(size_t size);
 uint64_t dp_now_ns(void);
 
 size_t dp_length(const char *text);

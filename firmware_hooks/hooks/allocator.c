@@ -89,22 +89,24 @@ static inline bool counting(void) {
     if (dp_session.state == DP_UNSTARTED) dp_start();
     if (dp_session.state != DP_ACTIVE) return false;
   }
-  if (dp_thread.busy) return false;
+  if (dp_thread.busy || !dp_may_count()) return false;
   return dp_thread.busy = true;
 }
 
-static __attribute__((noinline)) unsigned note(void *address, size_t size, uintptr_t site) {
+/* Returns whether the block is a tagged buffer. */
+static __attribute__((noinline)) bool note(const struct dp_block *block) {
   /* A tag is stale if its expression turned out not to allocate, as a resize may not. */
-  bool tagged = dp_thread.tag.name && size >= dp_thread.tag.bytes;
-  if (tagged || (!address && size)) dp_note_allocation(tagged ? &dp_thread.tag : NULL, (uintptr_t)address, size, site);
+  bool tagged = dp_thread.tag.name && block->size >= dp_thread.tag.bytes;
+  if (tagged || (!block->address && block->size))
+    dp_note_allocation(tagged ? &dp_thread.tag : NULL, block->address, block->size, block->tally);
   dp_thread.tag.name = NULL;
-  return tagged ? DP_TAGGED : 0;
+  return tagged;
 }
 
 /* An operator new may round its size up, or add a header. */
 #define MOST_ADDED_BY_NEW 4096
 
-static inline void *counted(void *address, size_t size, uintptr_t site, unsigned flags) {
+static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_kind kind) {
   struct dp_new_call *call = &dp_thread.new_call;
   if (__builtin_expect(call->site != 0, 0)) {
     call->block_start = (uintptr_t)address;
@@ -112,22 +114,21 @@ static inline void *counted(void *address, size_t size, uintptr_t site, unsigned
     if (size - call->size <= MOST_ADDED_BY_NEW) {
       size = call->size;
       site = call->site;
-      flags = call->via;
+      kind = call->kind;
       call->site = 0;
     }
   }
-  if (__builtin_expect(dp_thread.tag.name || !address, 0)) flags |= note(address, size, site);
-#ifndef DP_PRELOAD
-  if (__builtin_expect(dp_session.repeating, 0)) site = dp_stack_site(site);
-#endif
-  if (address && !dp_blocks_add((uintptr_t)address, size, site, dp_session.phase, flags)) dp_session.overflowed = true;
+  struct dp_block block = {(uintptr_t)address, size, 0, dp_session.phase, false};
+  if (address || size) block.tally = dp_stack_tally(site, kind, address ? dp_shard_of(block.address) : 0, size);
+  if (__builtin_expect(dp_thread.tag.name || !address, 0)) block.tagged = note(&block);
+  if (address && !(block.tally && dp_blocks_add(&block))) dp_session.peak.profile->overflowed = true;
   dp_thread.busy = false;
   return address;
 }
 
 /* For the rarer calls, where the size of the code matters more than its speed. */
-__attribute__((noinline)) void *dp_count(void *address, size_t size, uintptr_t site, unsigned flags) {
-  return counted(address, size, site, flags);
+__attribute__((noinline)) void *dp_count(void *address, size_t size, uintptr_t site, enum dp_kind kind) {
+  return counted(address, size, site, kind);
 }
 
 static void *counted_rarely(void *address, size_t size, uintptr_t site) {
@@ -139,7 +140,7 @@ bool dp_counting(void) { return counting(); }
 /* A block leaves the table before it is freed: afterwards another thread may own the address. */
 static inline bool forget(void *address, struct dp_block *block) {
   if (!address || !dp_blocks_remove((uintptr_t)address, block)) return false;
-  if (__builtin_expect((block->flags & DP_TAGGED) || dp_session.touch_pass, 0)) dp_note_release(block->address);
+  if (__builtin_expect(block->tagged || dp_session.touch_pass, 0)) dp_note_release(block->address);
   return true;
 }
 
@@ -185,7 +186,7 @@ static __attribute__((noinline)) void *reallocate(void *address, size_t size, ui
   struct dp_block old;
   bool known = forget(address, &old);
   void *moved = REAL(realloc)(address, size);
-  if (!moved && size && known) dp_blocks_add(old.address, old.size, old.site, old.phase, old.flags);
+  if (!moved && size && known) dp_blocks_add(&old);
   return counted_rarely(moved, size, site);
 }
 

@@ -21,20 +21,6 @@
 #define DENSE_FROM 8192
 #define SLOTS_IN_A_PIECE 4096
 
-/* Addresses have 48 bits, and those of blocks end in three zeros. The rest of each word holds part of the size. */
-struct entry {
-  uint64_t key : 45, size_low : 19;
-  uint64_t site : 48, size_high : 11, phase : 2, flags : 3;
-};
-/* A block of this size or more has its real size in `huge`. */
-#define HUGE_SIZE ((1u << 30) - 1)
-
-static struct {
-  uint64_t key;
-  size_t size;
-} huge[64];
-static int huge_lock;
-
 struct shard {
   int lock;
   size_t slots, limit, used, credit;
@@ -51,7 +37,7 @@ static struct shard *shard_of_arena[ARENA_NUMBERS];
 static unsigned arenas_seen;
 /* Guards arenas_seen and both peaks; taken before any shard's lock. */
 static int pool_lock;
-static size_t window_peak, overall_peak;
+static size_t window_peak;
 
 extern char __libc_single_threaded __attribute__((weak, visibility("default")));
 
@@ -76,6 +62,8 @@ static inline struct shard *shard_for(uintptr_t address) {
   return shard ? shard : assign_shard(arena);
 }
 
+unsigned dp_shard_of(uintptr_t address) { return (unsigned)(shard_for(address) - shards); }
+
 static unsigned lock_all(void) {
   dp_lock(&pool_lock);
   unsigned count = (unsigned)dp_min(arenas_seen, SHARDS);
@@ -90,33 +78,21 @@ static void unlock_all(unsigned count) {
 
 static inline uint64_t key_of(uintptr_t address) { return (uint64_t)(address >> 3) & (((uint64_t)1 << 45) - 1); }
 
-/* The place in `huge` that has `key`, which is 0 for a free one; it then gets `new_key`. */
-static __attribute__((noinline)) size_t *huge_size(uint64_t key, uint64_t new_key) {
-  size_t *size = NULL;
-  dp_lock(&huge_lock);
-  for (size_t i = 0; !size && i < sizeof huge / sizeof *huge; i++) {
-    if (huge[i].key != key) continue;
-    huge[i].key = new_key;
-    size = &huge[i].size;
+static inline struct dp_block unpack(const struct dp_entry *entry) {
+  return (struct dp_block){(uintptr_t)entry->key << 3, (size_t)entry->size, entry->tally, entry->phase, entry->tagged};
+}
+
+/* Each store leaves the profile sound, for a kill may come after any of them. */
+static inline void change_tally(uint32_t number, uint64_t by) {
+  struct dp_profile *profile = dp_session.peak.profile;
+  struct dp_tally *tally = dp_tally_at(profile, number);
+  if (tally->epoch != profile->epoch) {
+    tally->at_peak = tally->now;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    tally->epoch = profile->epoch;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
   }
-  dp_unlock(&huge_lock);
-  return size;
-}
-
-static inline size_t size_of(const struct entry *entry) {
-  size_t size = (size_t)entry->size_high << 19 | entry->size_low;
-  return __builtin_expect(size == HUGE_SIZE, 0) ? *huge_size(entry->key, entry->key) : size;
-}
-
-/* The same, for an entry that is about to go. */
-static inline size_t take_size(const struct entry *entry) {
-  size_t size = size_of(entry);
-  if (__builtin_expect(size >= HUGE_SIZE, 0)) huge_size(entry->key, 0);
-  return size;
-}
-
-static inline struct dp_block unpack(const struct entry *entry, size_t size) {
-  return (struct dp_block){(uintptr_t)entry->key << 3, (uintptr_t)entry->site, size, entry->phase, entry->flags};
+  __atomic_store_n(&tally->now, tally->now + by, __ATOMIC_RELAXED);
 }
 
 /* It rises with the hash for any number of slots, so entries keep their order when a table grows. */
@@ -128,7 +104,7 @@ static inline size_t home_slot(size_t slots, uint64_t key) {
 static inline size_t next_slot(size_t slots, size_t i) { return i + 1 == slots ? 0 : i + 1; }
 
 /* The slot that holds `key`, or the empty one where it belongs. */
-static inline struct entry *find_slot(struct entry *table, size_t slots, uint64_t key) {
+static inline struct dp_entry *find_slot(struct dp_entry *table, size_t slots, uint64_t key) {
   size_t i = home_slot(slots, key);
   while (table[i].key && table[i].key != key) i = next_slot(slots, i);
   return &table[i];
@@ -142,36 +118,19 @@ static size_t grown_slots(size_t slots) {
 /* The new table fills from its start while the old one is given back, so the two are never resident together. */
 static __attribute__((noinline)) bool grow(struct shard *shard) {
   size_t slots = grown_slots(shard->slots);
-  struct entry *old = shard->table.base, *table = dp_map(slots * sizeof *table);
+  struct dp_entry *old = shard->table.base, *table = dp_map_small_pages(slots * sizeof *table);
   if (!table) return false;
-  DP_SYS(madvise, table, slots * sizeof *table, MADV_NOHUGEPAGE);
-  __atomic_add_fetch(&dp_session.peak.member->own, (slots - shard->slots) * sizeof *table, __ATOMIC_RELAXED);
+  dp_member_own((slots - shard->slots) * sizeof *table, 0);
   for (size_t i = 0; i < shard->slots; i++) {
     if (old[i].key) *find_slot(table, slots, old[i].key) = old[i];
     if ((i + 1) % SLOTS_IN_A_PIECE == 0)
       DP_SYS(madvise, old + i + 1 - SLOTS_IN_A_PIECE, SLOTS_IN_A_PIECE * sizeof *old, MADV_DONTNEED);
   }
+  shard->table.role = DP_BLOCK_TABLE;
   dp_region_replace(&shard->table, table, slots * sizeof *table);
   shard->slots = slots;
   shard->limit = slots >= DENSE_FROM ? slots / 256 * 215 : slots == 512 ? 256 : slots / 4;
   return true;
-}
-
-static __attribute__((noinline)) void borrow(struct shard *needy, size_t size) {
-  unsigned count = lock_all();
-  size_t pooled = 0, lenders = 0;
-  for (unsigned i = 0; i < count; i++) {
-    pooled += shards[i].credit;
-    lenders += &shards[i] != needy && shards[i].credit;
-  }
-  if (pooled < size) window_peak += size - pooled;
-  if (window_peak > dp_session.peak.member->peak_heap) dp_session.peak.member->peak_heap = window_peak;
-  /* Share out what is left, or two busy threads would take it from each other at every call. */
-  size_t left = pooled > size ? pooled - size : 0, share = left / (lenders + 1);
-  for (unsigned i = 0; i < count; i++)
-    if (shards[i].credit) shards[i].credit = share;
-  needy->credit = left - share * lenders;
-  unlock_all(count);
 }
 
 static __attribute__((noinline)) void report_drift(struct shard *shard) {
@@ -179,49 +138,82 @@ static __attribute__((noinline)) void report_drift(struct shard *shard) {
   shard->drift = 0;
 }
 
-static __attribute__((noinline)) bool make_room(struct shard *shard, uint64_t key, size_t size) {
-  if (shard->used >= shard->limit && !grow(shard)) return false;
-  if (size < HUGE_SIZE) return true;
-  size_t *place = huge_size(0, key);
-  if (place) *place = size;
-  return place != NULL;
-}
-
 /* A block was freed behind our back, from a signal handler. */
-static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct entry *slot) {
-  size_t size = take_size(slot);
-  shard->credit += size;
-  shard->drift -= (ptrdiff_t)size;
+static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct dp_entry *slot) {
+  change_tally(slot->tally, -(DP_BLOCK + slot->size));
+  shard->credit += (size_t)slot->size;
+  shard->drift -= (ptrdiff_t)slot->size;
   shard->used--;
 }
 
-bool dp_blocks_add(uintptr_t address, size_t size, uintptr_t site, unsigned phase, unsigned flags) {
-  struct shard *shard = shard_for(address);
-  uint64_t key = key_of(address);
-  lock_shard(shard);
-  if (__builtin_expect(shard->used >= shard->limit || size >= HUGE_SIZE, 0) && !make_room(shard, key, size)) {
-    dp_unlock(&shard->lock);
-    return false;
-  }
-  struct entry *slot = find_slot(shard->table.base, shard->slots, key);
+static inline bool insert(struct shard *shard, const struct dp_block *block) {
+  uint64_t key = key_of(block->address);
+  size_t size = block->size;
+  if (__builtin_expect(shard->used >= shard->limit, 0) && !grow(shard)) return false;
+  struct dp_entry *slot = find_slot(shard->table.base, shard->slots, key);
   if (__builtin_expect(slot->key != 0, 0)) drop_stale(shard, slot);
   shard->used++;
-  size_t packed = dp_min(size, HUGE_SIZE);
-  *slot = (struct entry){key, packed, site, packed >> 19, phase > DP_PHASE_INIT ? DP_PHASE_MAIN : phase, flags};
+  unsigned phase = block->phase > DP_PHASE_INIT ? DP_PHASE_MAIN : block->phase;
+  *slot = (struct dp_entry){key, phase, block->tagged, size, block->tally};
+  change_tally(block->tally, DP_BLOCK + size);
   shard->count++;
   shard->requested += size;
   shard->dropped -= dp_min(shard->dropped, size);
   if (__builtin_expect((shard->drift += (ptrdiff_t)size) >= TRIM_BYTES, 0)) report_drift(shard);
-  bool covered = shard->credit >= size;
-  if (covered) shard->credit -= size;
-  dp_unlock(&shard->lock);
-  if (!covered) borrow(shard, size);
   return true;
 }
 
+static void raise_peak(size_t by) {
+  struct dp_profile *profile = dp_session.peak.profile;
+  window_peak += by;
+  if (window_peak <= profile->peak) return;
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  profile->epoch++;
+  profile->peak = window_peak;
+  if (window_peak > dp_session.peak.member->peak_heap) dp_session.peak.member->peak_heap = window_peak;
+}
+
+/* The first `count` shards are locked. */
+static void borrow(struct shard *needy, size_t size, unsigned count) {
+  size_t pooled = 0, lenders = 0;
+  for (unsigned i = 0; i < count; i++) {
+    pooled += shards[i].credit;
+    lenders += &shards[i] != needy && shards[i].credit;
+  }
+  if (pooled < size) raise_peak(size - pooled);
+  /* Share out what is left, or two busy threads would take it from each other at every call. */
+  size_t left = pooled > size ? pooled - size : 0, share = left / (lenders + 1);
+  for (unsigned i = 0; i < count; i++)
+    if (shards[i].credit) shards[i].credit = share;
+  needy->credit = left - share * lenders;
+}
+
+/* With every shard locked, so that the tallies at a new peak add up to it. */
+static __attribute__((noinline)) bool add_on_loan(struct shard *shard, const struct dp_block *block) {
+  if ((uint64_t)block->size / (DP_BLOCK / 2)) return false; /* too large for a tally */
+  unsigned count = lock_all();
+  bool added = insert(shard, block);
+  if (added) borrow(shard, block->size, count);
+  unlock_all(count);
+  return added;
+}
+
+bool dp_blocks_add(const struct dp_block *block) {
+  struct shard *shard = shard_for(block->address);
+  lock_shard(shard);
+  if (shard->credit < block->size) {
+    dp_unlock(&shard->lock);
+    return add_on_loan(shard, block);
+  }
+  bool added = insert(shard, block);
+  if (added) shard->credit -= block->size;
+  dp_unlock(&shard->lock);
+  return added;
+}
+
 /* Closes the gap by moving later entries back, so that the table needs no tombstones. */
-static inline void erase(struct shard *shard, struct entry *slot) {
-  struct entry *table = shard->table.base;
+static inline void erase(struct shard *shard, struct dp_entry *slot) {
+  struct dp_entry *table = shard->table.base;
   size_t slots = shard->slots, gap = (size_t)(slot - table);
   for (size_t i = next_slot(slots, gap); table[i].key; i = next_slot(slots, i)) {
     /* In unsigned distances back from i, which also order rightly across the table's end. */
@@ -229,7 +221,7 @@ static inline void erase(struct shard *shard, struct entry *slot) {
     table[gap] = table[i];
     gap = i;
   }
-  table[gap] = (struct entry){0};
+  table[gap] = (struct dp_entry){0};
   shard->used--;
 }
 
@@ -237,9 +229,9 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   struct shard *shard = shard_for(address);
   uint64_t key = key_of(address);
   lock_shard(shard);
-  struct entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
+  struct dp_entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
   bool known = slot && slot->key;
-  size_t size = known ? size_of(slot) : 0;
+  size_t size = known ? (size_t)slot->size : 0;
   if (__builtin_expect((shard->dropped += size) >= TRIM_BYTES, 0)) {
     shard->dropped = 0;
     dp_unlock(&shard->lock);
@@ -247,10 +239,11 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
     lock_shard(shard);
     slot = find_slot(shard->table.base, shard->slots, key);
     known = slot->key != 0;
-    size = known ? take_size(slot) : 0; /* a huge block always comes this way */
+    size = known ? (size_t)slot->size : 0;
   }
   if (known) {
-    *removed = unpack(slot, size);
+    *removed = unpack(slot);
+    change_tally(slot->tally, -(DP_BLOCK + size));
     shard->credit += size;
     erase(shard, slot);
     if (__builtin_expect((shard->drift -= (ptrdiff_t)size) <= -TRIM_BYTES, 0)) report_drift(shard);
@@ -261,8 +254,7 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
 
 void dp_blocks_mark(struct dp_heap *heap) {
   unsigned count = lock_all();
-  if (window_peak > overall_peak) overall_peak = window_peak;
-  *heap = (struct dp_heap){.window_peak = window_peak, .peak = overall_peak};
+  *heap = (struct dp_heap){.window_peak = window_peak, .peak = dp_session.peak.profile->peak};
   for (unsigned i = 0; i < count; i++) {
     window_peak -= shards[i].credit;
     shards[i].credit = 0;
@@ -273,13 +265,21 @@ void dp_blocks_mark(struct dp_heap *heap) {
   unlock_all(count);
 }
 
+void dp_blocks_freeze(bool frozen) {
+  static unsigned count;
+  if (frozen)
+    count = lock_all();
+  else
+    unlock_all(count);
+}
+
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context) {
   unsigned count = lock_all();
   for (unsigned i = 0; i < count; i++) {
-    const struct entry *table = shards[i].table.base;
+    const struct dp_entry *table = shards[i].table.base;
     for (size_t slot = 0; slot < shards[i].slots; slot++) {
       if (!table[slot].key) continue;
-      struct dp_block block = unpack(&table[slot], size_of(&table[slot]));
+      struct dp_block block = unpack(&table[slot]);
       visit(&block, context);
     }
   }
@@ -291,7 +291,6 @@ void dp_blocks_start_afresh(void) {
     if (shard->table.base) dp_region_replace(&shard->table, NULL, 0);
     *shard = (struct shard){.table = shard->table};
   }
-  for (size_t i = 0; i < sizeof huge / sizeof *huge; i++) huge[i].key = 0;
-  pool_lock = huge_lock = 0;
-  window_peak = overall_peak = 0;
+  pool_lock = 0;
+  window_peak = 0;
 }

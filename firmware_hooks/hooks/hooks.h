@@ -27,28 +27,26 @@ static inline void dp_unlock(int *lock) { __atomic_store_n(lock, 0, __ATOMIC_REL
 struct dp_region {
   void *base;
   size_t size;
+  enum dp_role role;
   struct dp_region *next;
   bool listed;
 };
 /* Makes room for `size` bytes, keeping the contents, which may move. */
 bool dp_region_reserve(struct dp_region *region, size_t size);
-/* Swaps in fresh pages from dp_map and releases the old ones. */
+/* Swaps in fresh pages and releases the old ones. The profile is told where all the regions are. */
 void dp_region_replace(struct dp_region *region, void *base, size_t size);
-void dp_regions_write(struct dp_out *out);
 /* False if another thread was changing a region when this process was forked. */
 bool dp_regions_are_sound(void);
 
 /* ---- blocks.c: every live heap block, and the exact peak of their total */
 
-enum dp_via { DP_MALLOC, DP_NEW, DP_NEW_ARRAY };
-#define DP_VIA_MASK 3u
-#define DP_TAGGED 4u
-
 struct dp_block {
-  uintptr_t address, site;
+  uintptr_t address;
   size_t size;
+  uint32_t tally;
   /* One of the phases of set-up, or else DP_PHASE_MAIN. */
-  unsigned phase, flags;
+  unsigned phase;
+  bool tagged;
 };
 
 struct dp_heap {
@@ -56,11 +54,14 @@ struct dp_heap {
   uint64_t live, window_peak, peak, count, requested;
 };
 
-/* False if the table could not grow. */
-bool dp_blocks_add(uintptr_t address, size_t size, uintptr_t site, unsigned phase, unsigned flags);
+/* The number of the shard in which a block at this address is kept. */
+unsigned dp_shard_of(uintptr_t address);
+/* Its tally is one of that shard's. False if the table could not grow. */
+bool dp_blocks_add(const struct dp_block *block);
 /* False if the block is unknown. Checks RSS first if the heap may be about to shrink. */
 bool dp_blocks_remove(uintptr_t address, struct dp_block *removed);
 void dp_blocks_mark(struct dp_heap *heap);
+void dp_blocks_freeze(bool frozen);
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context);
 /* In a forked child, which has one thread: the blocks that it inherits are its parent's. */
 void dp_blocks_start_afresh(void);
@@ -79,8 +80,14 @@ struct dp_new_call {
   /* 0 if there is none, or once malloc has counted it. */
   uintptr_t site;
   size_t size;
-  unsigned via;
+  enum dp_kind kind;
   uintptr_t block_start, block_end;
+};
+
+/* Addresses of this thread's stack that are known to be readable. */
+struct dp_known_stack {
+  uintptr_t start;
+  size_t size;
 };
 
 struct dp_thread {
@@ -88,6 +95,7 @@ struct dp_thread {
   bool busy;
   struct dp_tag tag;
   struct dp_new_call new_call;
+  struct dp_known_stack known_stack;
 };
 extern DP_THREAD_LOCAL struct dp_thread dp_thread;
 
@@ -95,9 +103,11 @@ struct dp_session {
   enum dp_state state;
   /* Repeats of the same work, for the leak test, write no phase, layer or buffer records. */
   bool repeating;
-  bool touch_pass, emulated, overflowed;
+  bool touch_pass, emulated;
   unsigned repeats;
   uint8_t phase;
+  /* How long the monitor has held the program back. */
+  uint64_t held_ns;
   struct dp_peak peak;
   struct dp_out out;
 };
@@ -129,6 +139,10 @@ bool dp_member_join(const char *roster_path);
 void dp_member_join_after_fork(void);
 bool dp_member_is_listed(void);
 void dp_member_set(unsigned flag);
+/* The hooks' tables are about to grow by `all` bytes, of which `shared` are in the profile. */
+void dp_member_own(size_t all, size_t shared);
+/* This process's part of the monitor's file of profiles, emptied and barred. NULL if there is none to be had. */
+struct dp_profile *dp_member_map_profile(void);
 /* For busy callers. */
 void dp_member_move_heap(ptrdiff_t change);
 /* Has the monitor read the whole job. Unless `always`, only while that takes little of the program's time. */
@@ -140,30 +154,22 @@ enum { DP_PHASE_STATIC, DP_PHASE_MAIN, DP_PHASE_CONSTRUCT, DP_PHASE_INIT, DP_PHA
 const char *dp_phase_name(unsigned phase);
 /* These need the session lock. */
 void dp_switch_phase(unsigned phase);
+void dp_publish_phase(void);
 void dp_close_phase(void);
 void dp_defer_rss(bool defer);
 /* Writes out the finished layers. Returns the name of the unfinished one, or NULL. */
 const char *dp_interrupt_layer(void);
 /* For busy callers. `address` is 0 if the allocation failed. */
-void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uintptr_t site);
+void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t tally);
 void dp_note_release(uintptr_t address);
 
-/* ---- census.c: the live blocks, summed for the host. All need the session lock. */
-
-void dp_census_mapping(uintptr_t start, uintptr_t end);
-void dp_census_peak(struct dp_out *out);
-void dp_census_sites(struct dp_out *out, const char *moment);
-void dp_census_untagged(struct dp_out *out);
-
-/* ---- mappings.c: anonymous memory that does not come from malloc. All need the session lock. */
+/* ---- mappings.c: memory that does not come from malloc. All need the session lock. */
 
 void dp_mappings_start(void);
-void dp_mappings_write(struct dp_out *out);
-/* The program's mappings summed by caller, for the leak test. */
-void dp_mappings_write_sites(struct dp_out *out);
-/* Where each file's code lies, by which the host names allocation sites. */
+/* In a forked child: the mappings that it inherits are its parent's. */
+void dp_mappings_start_afresh(void);
+/* Where each file's code lies, by which the host names a `caller`. */
 void dp_mappings_write_code(struct dp_out *out);
-uint64_t dp_mappings_peak(void);
 
 /* ---- touch.c: which pages of each buffer an inference uses. All need the session lock. */
 
@@ -176,17 +182,41 @@ void dp_touch_release(struct dp_out *out);
 
 void dp_watch_faults(void);
 
-/* ---- stacks.c: the callers above an allocation. For busy callers. */
+/* ---- tallies.c: this process's profile */
 
-/* A number for the stack above `site`, or `site` itself if there is none to be had. */
-uintptr_t dp_stack_site(uintptr_t site);
+/* It points at NULL before the start, and in a forked child until that has a profile of its own. */
+extern struct dp_profile **dp_own_profile;
+/* Starts it afresh, in a process that has one thread. */
+bool dp_profile_start(void);
+/* The return address of a tally's innermost frame. */
+uintptr_t dp_tally_caller(uint32_t number);
+/* Its count of blocks is about to overflow, so the stack needs another. */
+static inline bool dp_tally_is_full(const struct dp_tally *tally) {
+  return __atomic_load_n(&tally->now, __ATOMIC_RELAXED) >> 63;
+}
+
+bool dp_wait_for_monitor(void);
+/* False if this process has no profile. Waits while the monitor is reading the tables. */
+static inline bool dp_may_count(void) {
+  const struct dp_profile *profile = *dp_own_profile;
+  return __builtin_expect(profile && !__atomic_load_n(&profile->held, __ATOMIC_RELAXED), 1) || dp_wait_for_monitor();
+}
+
+/* ---- stacks.c: the callers above an allocation */
+
+bool dp_stacks_start(void);
+/* The tally of the stack from the return address `site` outwards; 0 if none can be had. For busy callers that do not
+ * hold the session lock. */
+uint32_t dp_stack_tally(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size);
+/* A library may have been unloaded. Needs the session lock. */
+void dp_stacks_forget_code(void);
 
 /* ---- allocator.c */
 
 /* True if this call is to be counted. The thread is then busy, until dp_count or until the caller ends that. */
 bool dp_counting(void);
 /* Returns `address`, which is NULL if the allocation failed. */
-void *dp_count(void *address, size_t size, uintptr_t site, unsigned flags);
+void *dp_count(void *address, size_t size, uintptr_t site, enum dp_kind kind);
 /* For busy callers, before the block is freed. False if it is unknown. */
 bool dp_forget(void *address, struct dp_block *block);
 /* Whether the program's calls of malloc come to the hooks at all. */

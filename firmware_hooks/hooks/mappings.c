@@ -1,42 +1,54 @@
-/* Anonymous memory that does not come from malloc: the loader's, and the program's own mmap calls. */
+/* Memory that does not come from malloc: the loader's anonymous mappings, and the program's own mmap calls. */
 #include <sys/mman.h>
 
 #include "hooks.h"
 
-struct range {
-  uintptr_t start, end;
-  /* 0 for a mapping that was there before the program's first allocation. */
-  uintptr_t site;
-  /* A file's mapping is followed only while the leak test repeats the work, and only for that test. */
-  bool of_file;
-};
-static struct dp_region ranges;
+static struct dp_region ranges = {.role = DP_RANGE_LIST};
 static size_t range_count;
-static uint64_t mapped, mapped_peak;
+/* The bytes of the program's anonymous mappings. */
+static uint64_t mapped;
 
-static void append(uintptr_t start, uintptr_t end, uintptr_t site, bool of_file) {
-  if (!dp_region_reserve(&ranges, (range_count + 1) * sizeof(struct range))) return;
-  ((struct range *)ranges.base)[range_count++] = (struct range){start, end, site, of_file};
-  if (site && !of_file) mapped += end - start;
-  if (mapped > mapped_peak) mapped_peak = mapped;
+static void count(const struct dp_range *range, int64_t sign) {
+  struct dp_profile *profile = dp_session.peak.profile;
+  uint64_t size = range->end - range->start;
+  if (!range->tally) return;
+  __atomic_add_fetch(&dp_tally_at(profile, range->tally)->now, (uint64_t)sign * (DP_BLOCK + size / DP_MAPPING_UNIT),
+                     __ATOMIC_RELAXED);
+  if (!range->of_file) mapped += (uint64_t)sign * size;
+  if (mapped > profile->mapped_peak) profile->mapped_peak = mapped;
 }
 
-/* Forgets [start, end), and returns a range of the program's that it overlapped, or one whose site is 0. */
-static struct range cut(uintptr_t start, uintptr_t end) {
-  struct range overlapped = {0, 0, 0, false};
+/* Adds [start, end), as a range of the same origin as `like`. */
+static void append(uint64_t start, uint64_t end, struct dp_range like) {
+  if (!dp_region_reserve(&ranges, (range_count + 1) * sizeof like)) return;
+  struct dp_range *range = (struct dp_range *)ranges.base + range_count++;
+  *range = (struct dp_range){start, end, like.tally, like.of_file};
+  count(range, 1);
+}
+
+/* Forgets [start, end), and returns a range of the program's that it overlapped, or one whose tally is 0. */
+static struct dp_range cut(uintptr_t start, uintptr_t end) {
+  struct dp_range overlapped = {0};
   for (size_t i = 0; i < range_count;) {
-    struct range *list = ranges.base, old = list[i];
+    struct dp_range *list = ranges.base, old = list[i];
     if (old.end <= start || old.start >= end) {
       i++;
       continue;
     }
     list[i] = list[--range_count];
-    if (old.site) overlapped = old;
-    if (old.site && !old.of_file) mapped -= old.end - old.start;
-    if (old.start < start) append(old.start, start, old.site, old.of_file);
-    if (old.end > end) append(end, old.end, old.site, old.of_file);
+    list[range_count] = (struct dp_range){0};
+    if (old.tally) overlapped = old;
+    count(&old, -1);
+    if (old.start < start) append(old.start, start, old);
+    if (old.end > end) append(end, old.end, old);
   }
   return overlapped;
+}
+
+void dp_mappings_start_afresh(void) {
+  if (ranges.base) dp_region_replace(&ranges, NULL, 0);
+  range_count = 0;
+  mapped = 0;
 }
 
 void dp_mappings_start(void) {
@@ -47,50 +59,9 @@ void dp_mappings_start(void) {
     for (const char *at = line; *at; at++) named |= *at == '/' || *at == '[';
     uintptr_t start = (uintptr_t)dp_parse(&line, 16);
     line++;
-    if (!named) append(start, (uintptr_t)dp_parse(&line, 16), 0, false);
+    if (!named) append(start, dp_parse(&line, 16), (struct dp_range){0});
   }
 }
-
-void dp_mappings_write(struct dp_out *out) {
-  for (size_t i = 0; i < range_count; i++) {
-    const struct range *range = (struct range *)ranges.base + i;
-    if (range->of_file) continue;
-    dp_begin(out, "range");
-    dp_text(out, "owner", range->site ? "program" : "loader");
-    dp_address(out, "start", range->start);
-    dp_number(out, "size", range->end - range->start);
-    dp_end(out);
-  }
-}
-
-#ifndef DP_PRELOAD
-static bool is_first_of_its_site(size_t index) {
-  const struct range *list = ranges.base;
-  for (size_t i = 0; i < index; i++)
-    if (list[i].site == list[index].site) return false;
-  return true;
-}
-
-void dp_mappings_write_sites(struct dp_out *out) {
-  const struct range *list = ranges.base;
-  for (size_t first = 0; first < range_count; first++) {
-    if (!list[first].site || !is_first_of_its_site(first)) continue;
-    uint64_t bytes = 0, count = 0;
-    for (size_t i = first; i < range_count; i++) {
-      if (list[i].site != list[first].site) continue;
-      bytes += list[i].end - list[i].start;
-      count++;
-    }
-    dp_begin(out, "site");
-    dp_text(out, "moment", "mapped");
-    dp_address(out, "caller", list[first].site);
-    dp_number(out, "bytes", bytes);
-    dp_number(out, "blocks", count);
-    dp_number(out, "new", 0);
-    dp_end(out);
-  }
-}
-#endif
 
 void dp_mappings_write_code(struct dp_out *out) {
   dp_lines_open("/proc/self/maps");
@@ -111,8 +82,6 @@ void dp_mappings_write_code(struct dp_out *out) {
     dp_end(out);
   }
 }
-
-uint64_t dp_mappings_peak(void) { return mapped_peak; }
 
 /* Arguments pass through as words: the width of off_t differs between 32-bit C libraries. */
 #define WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, uintptr_t g, uintptr_t h
@@ -144,12 +113,13 @@ static uintptr_t page_end(uintptr_t start, uintptr_t size) {
 static uintptr_t map(call real, uintptr_t site, WORDS) {
   if (d & MAP_FIXED) dp_before_release();
   uintptr_t start = real(PASS);
-  if (start != (uintptr_t)MAP_FAILED && dp_enter()) {
-    cut(start, page_end(start, b));
-    bool of_file = !(d & MAP_ANONYMOUS);
-    if (!of_file || dp_session.repeating) append(start, page_end(start, b), site, of_file);
-    dp_leave();
-  }
+  if (start == (uintptr_t)MAP_FAILED || !dp_counting()) return start;
+  bool of_file = !(d & MAP_ANONYMOUS);
+  uint32_t tally = dp_stack_tally(site, of_file ? DP_FILE_MAPPING : DP_ANONYMOUS_MAPPING, 0, b);
+  dp_session_lock();
+  cut(start, page_end(start, b));
+  append(start, page_end(start, b), (struct dp_range){.tally = tally, .of_file = of_file});
+  dp_leave();
   return start;
 }
 
@@ -173,8 +143,8 @@ HOOK(mremap) {
   if (!dp_enter()) return real(PASS);
   uintptr_t start = real(PASS);
   if (start != (uintptr_t)MAP_FAILED) {
-    struct range moved = cut(a, page_end(a, b));
-    if (moved.site) append(start, page_end(start, c), moved.site, moved.of_file);
+    struct dp_range moved = cut(a, page_end(a, b));
+    if (moved.tally) append(start, page_end(start, c), moved);
   }
   dp_leave();
   return start;
@@ -184,3 +154,17 @@ HOOK(madvise) {
   if ((int)c == MADV_DONTNEED || (int)c == MADV_REMOVE) dp_before_release();
   return REAL(madvise)(PASS);
 }
+
+#ifndef DP_STATIC
+/* Another library may be loaded where this one was. */
+HOOK(dlclose) {
+  call real = (call)DP_NEXT("dlclose");
+  dp_before_release();
+  uintptr_t result = (real ? real : (call)dp_symbol_in("libdl.so.2", "dlclose"))(PASS);
+  if (dp_enter()) {
+    dp_stacks_forget_code();
+    dp_leave();
+  }
+  return result;
+}
+#endif

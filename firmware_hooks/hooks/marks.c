@@ -6,6 +6,7 @@
 /* Each reading of smaps takes about a millisecond. */
 #define MOST_BOUNDARIES 1000
 #define MOST_LAYERS 50000
+#define UNTAGGED_NOTICED_FROM 1024
 
 static char phase_names[PHASES][32] = {"static", "main", "construct", "init", "run"};
 static struct dp_heap phase_start;
@@ -27,6 +28,13 @@ static struct {
 } layer;
 
 const char *dp_phase_name(unsigned phase) { return phase_names[phase]; }
+
+void dp_publish_phase(void) {
+  dp_copy(dp_session.peak.profile->phase, phase_names[dp_session.phase], sizeof phase_names[0]);
+}
+
+/* The time that the program has lost to snapshots. */
+static uint64_t lost_ns(void) { return dp_session.peak.spent_ns + dp_session.held_ns; }
 
 static void mark_heap(struct dp_heap *heap) {
   dp_blocks_mark(heap);
@@ -75,7 +83,7 @@ static void mark_layer_boundary(void) {
   mark_heap(&heap);
   if (layer.open) {
     struct step *step = &steps[step_count++];
-    uint64_t elapsed = now - layer.started_ns, in_hooks = dp_session.peak.spent_ns - layer.hooks_ns;
+    uint64_t elapsed = now - layer.started_ns, in_hooks = lost_ns() - layer.hooks_ns;
     step->ns = elapsed > in_hooks ? elapsed - in_hooks : 0;
     step->count = heap.count - layer.heap.count;
     step->extra = heap.window_peak - layer.heap.live;
@@ -87,7 +95,7 @@ static void mark_layer_boundary(void) {
   }
   layer.heap = heap;
   layer.started_ns = now;
-  layer.hooks_ns = dp_session.peak.spent_ns;
+  layer.hooks_ns = lost_ns();
 }
 
 const char *dp_interrupt_layer(void) {
@@ -97,12 +105,29 @@ const char *dp_interrupt_layer(void) {
   return name;
 }
 
+static void list_untagged(const struct dp_block *block, void *context) {
+  struct dp_out *out = context;
+  unsigned kind = dp_tally_at(dp_session.peak.profile, block->tally)->kind;
+  bool set_up = block->phase != DP_PHASE_MAIN && block->phase <= DP_PHASE_INIT;
+  if (!set_up || block->tagged || (kind != DP_NEW_ARRAY && block->size < UNTAGGED_NOTICED_FROM)) return;
+  dp_begin(out, "untagged");
+  dp_text(out, "phase", dp_phase_name(block->phase));
+  dp_number(out, "bytes", block->size);
+  dp_address(out, "at", block->address);
+  dp_address(out, "caller", dp_tally_caller(block->tally));
+  dp_number(out, "new", kind != DP_MALLOC);
+  dp_end(out);
+}
+
 void dp_close_phase(void) {
   struct dp_out *out = &dp_session.out;
   struct dp_heap heap;
   if (layer.open) mark_layer_boundary();
   if (dp_session.touch_pass && dp_session.phase == DP_PHASE_RUN) dp_touch_release(out);
-  if (dp_session.phase == DP_PHASE_INIT) dp_census_untagged(out);
+  if (dp_session.phase == DP_PHASE_INIT) {
+    dp_blocks_visit(list_untagged, out);
+    dp_mappings_write_code(out);
+  }
   mark_heap(&heap);
   dp_begin(out, "phase");
   dp_text(out, "name", phase_names[dp_session.phase]);
@@ -123,12 +148,19 @@ void dp_switch_phase(unsigned phase) {
   static unsigned boundaries;
   if (phase == dp_session.phase) return;
   bool recorded = !dp_session.repeating && boundaries++ < MOST_BOUNDARIES;
-  if (recorded) dp_close_phase();
+  if (recorded) {
+    dp_begin(&dp_session.out, "enter");
+    dp_text(&dp_session.out, "phase", phase_names[phase]);
+    dp_number(&dp_session.out, "ns", dp_now_ns());
+    dp_end(&dp_session.out);
+    dp_close_phase();
+  }
   dp_session.phase = (uint8_t)phase;
+  dp_publish_phase();
   if (recorded && dp_session.touch_pass && phase == DP_PHASE_RUN) dp_touch_protect();
 }
 
-void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uintptr_t site) {
+void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t tally) {
   struct dp_out *out = &dp_session.out;
   if (dp_session.repeating && address) return;
   dp_session_lock();
@@ -140,7 +172,8 @@ void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size
   }
   dp_text(out, "phase", phase_names[dp_session.phase]);
   dp_number(out, "bytes", size);
-  dp_address(out, address ? "at" : "caller", address ? address : site);
+  dp_address(out, address ? "at" : "caller", address ? address : dp_tally_caller(tally));
+  if (!address) dp_profile_name_stack(dp_session.peak.profile, out, tally);
   dp_end(out);
   bool set_up = dp_session.phase != DP_PHASE_RUN;
   if (address && set_up && dp_session.touch_pass) dp_touch_add(address, size);

@@ -18,20 +18,20 @@ static bool pools_on_malloc;
 static bool bypasses_malloc;
 
 /* The thread is not busy meanwhile: the operator may throw, and nothing here would see that. */
-static __attribute__((noinline)) void *call_new(WORDS, new_operator *next, uintptr_t site, unsigned via) {
+static __attribute__((noinline)) void *call_new(WORDS, new_operator *next, uintptr_t site, enum dp_kind kind) {
   struct dp_new_call *call = &dp_thread.new_call;
   /* One form of the operator calls another. */
   bool nested = call->site && call->size == first && !call->block_start;
   if (nested || !dp_counting()) return next(PASS);
   dp_thread.busy = false;
-  *call = (struct dp_new_call){.site = site, .size = first, .via = via};
+  *call = (struct dp_new_call){.site = site, .size = first, .kind = kind};
   void *address = next(PASS);
   if (!call->site) return address; /* malloc has counted it */
   call->site = 0;
   if ((uintptr_t)address - call->block_start < call->block_end - call->block_start) pools_on_malloc = true;
   if (pools_on_malloc || !dp_counting()) return address;
   if (address && !bypasses_malloc) bypasses_malloc = true;
-  return dp_count(address, first, site, via);
+  return dp_count(address, first, site, kind);
 }
 
 #define DECLARE(type, symbol) \
@@ -40,10 +40,10 @@ static __attribute__((noinline)) void *call_new(WORDS, new_operator *next, uintp
 #ifdef DP_STATIC
 
 /* Every delete ends in free, which is wrapped. */
-#define NEW_HOOK(symbol, via, stand_in) \
+#define NEW_HOOK(symbol, kind, stand_in) \
   DECLARE(void *, symbol);              \
   void *__real_##symbol(WORDS);         \
-  void *dp_##symbol(WORDS) { return call_new(PASS, __real_##symbol, CALLER, via); }
+  void *dp_##symbol(WORDS) { return call_new(PASS, __real_##symbol, CALLER, kind); }
 #define DELETE_HOOK(symbol, stand_in)
 #define STAND_INS(size_code)
 
@@ -59,11 +59,11 @@ static __attribute__((noinline)) void call_delete(WORDS, delete_operator *next) 
 }
 
 /* There is no next definition where the C++ runtime is linked statically, or has been opened privately. */
-#define NEW_HOOK(symbol, via, stand_in)                               \
+#define NEW_HOOK(symbol, kind, stand_in)                              \
   DECLARE(void *, symbol);                                            \
   void *dp_##symbol(WORDS) {                                          \
     new_operator *next = (new_operator *)DP_NEXT(#symbol);            \
-    return call_new(PASS, next ? next : stand_in, CALLER, via);       \
+    return call_new(PASS, next ? next : stand_in, CALLER, kind);      \
   }
 #define DELETE_HOOK(symbol, stand_in)                                 \
   DECLARE(void, symbol);                                              \

@@ -25,7 +25,7 @@ static void *reallocate(WORDS, entry_point *next, uintptr_t site) {
   struct dp_block old;
   bool known = dp_forget((void *)a, &old);
   void *moved = next(PASS);
-  if (!moved && b && known) dp_blocks_add(old.address, old.size, old.site, old.phase, old.flags);
+  if (!moved && b && known) dp_blocks_add(&old);
   return dp_count(moved, b, site, DP_MALLOC);
 }
 
@@ -60,7 +60,8 @@ HOOK(void *, xallocx) {
   struct dp_block old;
   bool known = dp_forget((void *)a, &old);
   size_t size = (size_t)next(PASS);
-  if (known) dp_blocks_add(old.address, size < b ? old.size : b, old.site, old.phase, old.flags);
+  if (size >= b) old.size = b;
+  if (known) dp_blocks_add(&old);
   dp_thread.busy = false;
   return (void *)size;
 }

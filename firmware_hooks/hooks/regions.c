@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include "hooks.h"
 
 static struct dp_region *regions;
@@ -15,6 +13,12 @@ void dp_lock_wait(int *lock) {
   }
 }
 
+static void publish(struct dp_profile *profile) {
+  struct dp_extent *place = profile->regions, *end = place + DP_MOST_REGIONS;
+  for (const struct dp_region *region = regions; region && place < end; region = region->next)
+    *place++ = (struct dp_extent){(uintptr_t)region->base, region->size, region->role};
+}
+
 void dp_region_replace(struct dp_region *region, void *base, size_t size) {
   dp_lock(&regions_lock);
   if (region->base) DP_SYS(munmap, region->base, region->size);
@@ -25,8 +29,7 @@ void dp_region_replace(struct dp_region *region, void *base, size_t size) {
   }
   region->base = base;
   region->size = size;
-  /* A huge page would make a small table cost megabytes of RSS. */
-  DP_SYS(madvise, base, size, MADV_NOHUGEPAGE);
+  if (*dp_own_profile) publish(*dp_own_profile);
   dp_unlock(&regions_lock);
 }
 
@@ -34,7 +37,7 @@ bool dp_region_reserve(struct dp_region *region, size_t size) {
   if (size <= region->size) return true;
   size_t grown = region->size ? region->size : dp_session.peak.page_size;
   while (grown < size) grown *= 2;
-  void *base = dp_map(grown);
+  void *base = dp_map_small_pages(grown);
   if (!base) return false;
   dp_copy(base, region->base, region->size);
   dp_region_replace(region, base, grown);
@@ -42,16 +45,3 @@ bool dp_region_reserve(struct dp_region *region, size_t size) {
 }
 
 bool dp_regions_are_sound(void) { return !regions_lock; }
-
-void dp_regions_write(struct dp_out *out) {
-  dp_lock(&regions_lock);
-  for (const struct dp_region *region = regions; region; region = region->next) {
-    if (!region->base) continue;
-    dp_begin(out, "range");
-    dp_text(out, "owner", "hooks");
-    dp_address(out, "start", (uintptr_t)region->base);
-    dp_number(out, "size", region->size);
-    dp_end(out);
-  }
-  dp_unlock(&regions_lock);
-}

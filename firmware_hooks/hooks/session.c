@@ -60,7 +60,7 @@ void dp_session_unlock(void) { dp_unlock(&session_lock); }
 
 bool dp_enter(void) {
   if (dp_session.state == DP_UNSTARTED) dp_start();
-  if (dp_session.state != DP_ACTIVE || dp_thread.busy) return false;
+  if (dp_session.state != DP_ACTIVE || dp_thread.busy || !dp_may_count()) return false;
   dp_thread.busy = true;
   dp_session_lock();
   return true;
@@ -86,7 +86,7 @@ void dp_watch_rss(void) {
 }
 
 void dp_before_release(void) {
-  if (dp_session.state != DP_ACTIVE || dp_thread.busy) return;
+  if (dp_session.state != DP_ACTIVE || dp_thread.busy || !dp_may_count()) return;
   dp_thread.busy = true;
   dp_watch_rss();
   dp_thread.busy = false;
@@ -95,10 +95,10 @@ void dp_before_release(void) {
 void dp_take_last_reading(void) {
   struct dp_member *member = dp_session.peak.member;
   struct dp_memory memory;
+  if (dp_session.peak.profile->overflowed) dp_member_set(DP_HEAP_UNKNOWN);
   if (dp_session.emulated || !dp_read_memory(0, &memory)) return;
   if (!dp_session.touch_pass) dp_peak_offer(&dp_session.peak, &memory);
-  if (memory.high_water > member->own) dp_usage_allow_for(&member->peaks, memory.high_water - member->own);
-  if (dp_session.overflowed) dp_member_set(DP_HEAP_UNKNOWN);
+  if (memory.high_water > member->own.all) dp_usage_allow_for(&member->peaks, memory.high_water - member->own.all);
   dp_member_ask(true);
 }
 
@@ -115,8 +115,7 @@ void dp_start(void) {
   struct dp_out *out = &dp_session.out;
   peak->page_size = dp_auxv(DP_AT_PAGESZ);
   if (!peak->page_size) peak->page_size = 4096;
-  peak->on_mapping = dp_census_mapping;
-  peak->on_done = dp_census_peak;
+  peak->freeze = dp_blocks_freeze;
   /* qemu-user makes up /proc/self/stat with a virtual size of 0; its smaps is the emulator's. */
   dp_session.emulated = dp_stat_field(0, 23) == 0;
   dp_session.touch_pass = is_first && number_variable("DEVPROF_TOUCH=");
@@ -126,6 +125,9 @@ void dp_start(void) {
   out->fd = 1;
   if (capture_path[0]) out->sink = append_to_capture;
   if (!is_first) follow_only();
+  /* The snapshot of an earlier image names stacks that are gone. */
+  if (peak->path[0]) DP_SYS(unlinkat, AT_FDCWD, peak->path, 0);
+  if (!dp_profile_start()) return dp_member_set(DP_HEAP_UNKNOWN);
   dp_mappings_start();
 
   dp_begin(out, "start");
@@ -149,16 +151,18 @@ void dp_finish(void) {
   bool cut = capture_size > CAPTURE_LIMIT;
   finishing = true;
   if (cut) dp_more(out, "\n"); /* ends the line that the limit cut */
-  if (capture_path[0]) {
-    dp_census_sites(out, "exit");
-    dp_mappings_write_code(out);
+  struct dp_profile *profile = dp_session.peak.profile;
+  if (capture_path[0] && !(dp_session.peak.member->flags & DP_SHARES_PROFILE)) {
+    dp_blocks_freeze(true);
+    dp_profile_write(profile, out, own_pid, 0);
+    dp_blocks_freeze(false);
   }
   dp_blocks_mark(&heap);
   dp_begin(out, "end");
   dp_number(out, "peak", heap.peak);
   dp_number(out, "count", heap.count);
-  dp_number(out, "mapped", dp_mappings_peak());
-  dp_number(out, "overflowed", dp_session.overflowed);
+  dp_number(out, "mapped", profile->mapped_peak);
+  dp_number(out, "overflowed", profile->overflowed);
   if (cut) dp_number(out, "cut", 1);
   if (dp_session.peak.best) dp_number(out, "rss", dp_session.peak.best);
   if (!dp_session.emulated && dp_sum_field("/proc/self/status", "VmHWM:", &high_water))
@@ -183,9 +187,11 @@ static void in_forked_child(void) {
   if (!sound || !dp_member_is_listed()) return;
   own_pid = DP_SYS(getpid, 0);
   follow_only();
+  *dp_own_profile = NULL;
   dp_blocks_start_afresh();
+  dp_mappings_start_afresh();
   dp_member_join_after_fork();
-  if (dp_member_is_listed()) dp_session.state = DP_ACTIVE;
+  if (dp_member_is_listed() && dp_profile_start()) dp_session.state = DP_ACTIVE;
 }
 
 static void in_forking_parent(void) {
@@ -211,6 +217,7 @@ __attribute__((constructor(101))) static void install(void) {
   dp_thread.busy = false;
 #ifdef DP_PRELOAD
   dp_session.phase = DP_PHASE_MAIN;
+  dp_publish_phase();
   if (dp_hears_malloc() || !dp_enter()) return;
   dp_member_set(DP_HEAP_UNKNOWN);
   dp_begin(&dp_session.out, "own-allocator");

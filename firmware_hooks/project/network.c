@@ -3,6 +3,9 @@
 
 #include "../hooks/hooks.h"
 
+/* In a list of the leak test. */
+#define MOST_SITES 2000
+
 #define IMPORTED __attribute__((visibility("default")))
 int snprintf(char *to, size_t size, const char *format, ...) IMPORTED;
 int omp_get_max_threads(void) IMPORTED __attribute__((weak));
@@ -148,8 +151,10 @@ void devprof_net_checkpoint(const char *work, unsigned done) {
       dp_number(&dp_session.out, "resident", resident);
     }
     dp_end(&dp_session.out);
-    dp_census_sites(&dp_session.out, "checkpoint");
-    dp_mappings_write_sites(&dp_session.out);
+    dp_blocks_freeze(true);
+    dp_profile_write_sites(dp_session.peak.profile, &dp_session.out, "checkpoint", DP_HEAP_NOW, MOST_SITES);
+    dp_profile_write_sites(dp_session.peak.profile, &dp_session.out, "mapped", DP_MAPPED, MOST_SITES);
+    dp_blocks_freeze(false);
     dp_flush(&dp_session.out);
   }
   dp_leave();

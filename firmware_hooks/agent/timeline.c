@@ -1,0 +1,93 @@
+/* The job's memory over time. Each point is the highest of a stretch that is 1/100 of the time so far, so that no peak
+ * is lost, nothing is kept in memory, and a month takes some 1,600 points. */
+#include "monitor.h"
+
+#define SHORTEST_STRETCH_MS 10
+#define FIRST_CENSUS_MS 400
+#define MOST_CHANGED_SITES 24
+
+static struct dp_out out;
+static uint64_t stretch_end_ms, next_census_ms = FIRST_CENSUS_MS;
+/* The point that is under way; the one before, which has been held back if `repeats` its predecessor. */
+static struct sample highest, last;
+static bool under_way, repeats;
+
+void timeline_start(uint64_t started_ns) {
+  open_records(&out, "timeline");
+  dp_begin(&out, "clock");
+  dp_number(&out, "ns", started_ns);
+  dp_end(&out);
+}
+
+static void write_point(const struct sample *point) {
+  dp_begin(&out, "point");
+  dp_number(&out, "ms", point->ms);
+  dp_number(&out, "rss", point->usage.rss);
+  dp_number(&out, "anon", point->usage.anonymous);
+  if (point->usage.swap) dp_number(&out, "swap", point->usage.swap);
+  if (watch->attached) dp_number(&out, "shared", point->usage.shared);
+  if (point->has_heap) dp_number(&out, "heap", point->heap);
+  if (!point->with_hooks) dp_number(&out, "hooks", 0);
+  dp_end(&out);
+}
+
+/* Of a level stretch only the two ends are written. */
+static void end_point(bool may_hold_back) {
+  if (under_way) {
+    bool same = highest.usage.rss == last.usage.rss && highest.usage.anonymous == last.usage.anonymous &&
+                highest.heap == last.heap;
+    if (repeats && !same) write_point(&last);
+    last = highest;
+    repeats = same;
+    under_way = false;
+    if (!repeats) write_point(&last);
+  }
+  if (repeats && !may_hold_back) write_point(&last);
+  repeats &= may_hold_back;
+  dp_flush(&out);
+}
+
+bool timeline_is_due(uint64_t ms) { return ms >= stretch_end_ms; }
+
+void timeline_add(const struct sample *sample) {
+  if (!under_way) highest = (struct sample){0};
+  under_way = true;
+  if (sample->usage.rss + sample->usage.swap >= highest.usage.rss + highest.usage.swap) {
+    highest.ms = sample->ms;
+    highest.with_hooks = sample->with_hooks;
+  }
+  dp_usage_raise(&highest.usage, &sample->usage);
+  highest.has_heap |= sample->has_heap;
+  if (sample->has_heap && sample->heap > highest.heap) highest.heap = sample->heap;
+  if (!timeline_is_due(sample->ms)) return;
+  end_point(true);
+  uint64_t stretch_ms = sample->ms / 100;
+  stretch_end_ms = sample->ms + (stretch_ms < SHORTEST_STRETCH_MS ? SHORTEST_STRETCH_MS : stretch_ms);
+}
+
+static void write_moment(const char *type, uint64_t ms) {
+  dp_begin(&out, type);
+  dp_number(&out, "ms", ms);
+  dp_end(&out);
+}
+
+void timeline_mark(const char *type, uint64_t ms) {
+  end_point(false);
+  write_moment(type, ms);
+  dp_flush(&out);
+}
+
+bool timeline_begins_census(uint64_t ms, bool now) {
+  if (ms < next_census_ms && !now) return false;
+  next_census_ms = ms + ms / 8;
+  write_moment("census", ms);
+  return true;
+}
+
+void timeline_census(const struct process *process) {
+  dp_begin(&out, "changes");
+  dp_number(&out, "pid", (uint64_t)process->pid);
+  dp_number(&out, "image", (uint32_t)process->figures.image);
+  dp_end(&out);
+  dp_profile_write_sites(process->profile, &out, "now", DP_CHANGED, MOST_CHANGED_SITES);
+}

@@ -1,0 +1,130 @@
+#include "census.h"
+
+struct mapping {
+  uint64_t start, end, small_bytes;
+};
+static struct mapping *mappings;
+static size_t mapping_count, mappings_size;
+
+struct census {
+  struct dp_profile *profile;
+  struct dp_out *out;
+  int memory;
+  size_t page_size;
+  /* The bytes of the blocks that have been seen. */
+  uint64_t total;
+};
+
+void dp_census_mapping(uint64_t start, uint64_t end) {
+  if ((mapping_count + 1) * sizeof *mappings > mappings_size) {
+    size_t size = mappings_size ? 4 * mappings_size : 65536;
+    struct mapping *larger = dp_map_small_pages(size);
+    if (!larger) return;
+    dp_copy(larger, mappings, mappings_size);
+    if (mappings) DP_SYS(munmap, mappings, mappings_size);
+    mappings = larger;
+    mappings_size = size;
+  }
+  mappings[mapping_count++] = (struct mapping){start, end, 0};
+}
+
+static struct mapping *mapping_at(uint64_t address) {
+  for (size_t low = 0, high = mapping_count; low < high;) {
+    size_t middle = (low + high) / 2;
+    if (address < mappings[middle].start)
+      high = middle;
+    else if (address >= mappings[middle].end)
+      low = middle + 1;
+    else
+      return &mappings[middle];
+  }
+  return NULL;
+}
+
+static void list_block(struct census *census, const struct dp_entry *entry) {
+  uint64_t address = (uint64_t)entry->key << 3, size = entry->size;
+  census->total += size;
+  /* A block smaller than a page is resident: the allocator has written to both ends of it. */
+  if (size + 32 < census->page_size && !entry->tagged) {
+    struct mapping *mapping = mapping_at(address);
+    if (mapping) mapping->small_bytes += size;
+    return;
+  }
+  dp_begin(census->out, "block");
+  dp_address(census->out, "at", address);
+  dp_number(census->out, "bytes", size);
+  /* Its frames are written only if it is among the largest sites. */
+  dp_number(census->out, "stack", entry->tally);
+  if (entry->tagged) dp_number(census->out, "tagged", 1);
+  dp_end(census->out);
+}
+
+static void begin_range(struct dp_out *out, const char *owner, uint64_t start, uint64_t size) {
+  dp_begin(out, "range");
+  dp_text(out, "owner", owner);
+  dp_address(out, "start", start);
+  dp_number(out, "size", size);
+}
+
+static void write_own_range(struct dp_out *out, uint64_t start, uint64_t size) {
+  begin_range(out, "hooks", start, size);
+  dp_end(out);
+}
+
+static void list_range(struct census *census, const struct dp_range *range) {
+  const char *owner = range->of_file ? "file" : "program";
+  begin_range(census->out, range->tally ? owner : "loader", range->start, range->end - range->start);
+  if (range->tally) dp_profile_name_stack(census->profile, census->out, range->tally);
+  dp_end(census->out);
+}
+
+/* A piece of the process's memory, which may be a copy that lasts until the next call. NULL if it is gone. */
+#define PIECE_BYTES (128 * sizeof(struct dp_entry) * sizeof(struct dp_range) / 8)
+static const void *peek(const struct census *census, uint64_t address, size_t size) {
+  static uint64_t copy[PIECE_BYTES / 8];
+  if (census->memory == DP_THIS_PROCESS) return (const void *)(uintptr_t)address;
+  return dp_read_at(census->memory, copy, size, address) == (long)size ? copy : NULL;
+}
+
+static bool list_region(struct census *census, uint64_t start, uint64_t size, uint64_t role) {
+  for (uint64_t done = 0; role != DP_OTHER_REGION && done < size; done += PIECE_BYTES) {
+    size_t length = dp_min(PIECE_BYTES, (size_t)(size - done));
+    const struct dp_entry *entries = peek(census, start + done, length);
+    const struct dp_range *ranges = (const void *)entries;
+    if (!entries) return false;
+    for (size_t i = 0; role == DP_BLOCK_TABLE && i < length / sizeof *entries; i++)
+      if (entries[i].key) list_block(census, &entries[i]);
+    for (size_t i = 0; role == DP_RANGE_LIST && i < length / sizeof *ranges; i++) {
+      if (!ranges[i].end) return true;
+      list_range(census, &ranges[i]);
+    }
+  }
+  return true;
+}
+
+bool dp_census_write(struct dp_profile *profile, int memory, size_t page_size, struct dp_out *out) {
+  struct census census = {profile, out, memory, page_size, 0};
+  bool readable = true;
+  for (unsigned i = 0; i < DP_MOST_REGIONS; i++) {
+    uint64_t start = profile->regions[i].start, size = profile->regions[i].size;
+    if (!start) continue;
+    readable &= list_region(&census, start, size, profile->regions[i].role);
+    write_own_range(out, start, size);
+  }
+  write_own_range(out, profile->address, DP_PROFILE_BYTES);
+  if (memory == DP_THIS_PROCESS) profile->census_list = (struct dp_extent){(uintptr_t)mappings, mappings_size, 0};
+  if (profile->census_list.start) write_own_range(out, profile->census_list.start, profile->census_list.size);
+  for (const struct mapping *mapping = mappings; mapping < mappings + mapping_count; mapping++) {
+    if (!mapping->small_bytes) continue;
+    dp_begin(out, "small");
+    dp_address(out, "map", mapping->start);
+    dp_number(out, "bytes", mapping->small_bytes);
+    dp_end(out);
+  }
+  mapping_count = 0;
+  dp_profile_write_sites(profile, out, "peak", DP_HEAP_NOW, DP_MOST_SITES);
+  dp_begin(out, "moment");
+  dp_text(out, "phase", profile->phase);
+  dp_end(out);
+  return readable && census.total == dp_profile_total(profile, DP_HEAP_NOW);
+}

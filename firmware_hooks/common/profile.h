@@ -1,0 +1,107 @@
+/* A process's profile: each call stack that has allocated, and what it holds now and held at the heap's peak.
+ *
+ * It lies in memory that the agent's monitor shares, so it outlasts a SIGKILL, and it is sound after any single
+ * store. It has one layout on every architecture, since under qemu-user the monitor's is another.
+ *
+ * Frames form a tree that grows up from the header, in units of 16 bytes. Tallies grow down from the end.
+ */
+#ifndef DP_PROFILE_H
+#define DP_PROFILE_H
+
+#include "record.h"
+
+#define DP_PROFILE_BYTES (8u << 20)
+#define DP_MOST_FRAMES 128
+#define DP_MOST_REGIONS 28
+
+/* How the memory was asked for. */
+enum dp_kind { DP_MALLOC, DP_NEW, DP_NEW_ARRAY, DP_ANONYMOUS_MAPPING, DP_FILE_MAPPING };
+
+/* A call at `address` in a file; the links are numbers of units. File 0 stands for frames that were left out. */
+struct dp_node {
+  uint64_t address : 48, file : 16;
+  uint64_t parent : 20, child : 20, sibling : 20;
+};
+/* A leaf of this file has a tally as its `child`, and the innermost return address as its `address`. */
+#define DP_LEAF 0xffff
+
+struct dp_file {
+  uint32_t number, earlier;
+  char build_id[41];
+  char path[];
+};
+
+/* An amount has bytes below this bit and blocks from it on, so that one store changes both. */
+#define DP_BLOCK ((uint64_t)1 << 40)
+/* Mappings are counted in these, since some reserve terabytes. */
+#define DP_MAPPING_UNIT 4096
+
+/* What one stack holds in one shard of the table of blocks, whose lock guards it.
+ *
+ * Each new peak of the heap starts an epoch. The first change after that saves `now` as `at_peak`; until then they
+ * are the same. So the peak is kept for every stack, at no cost to those that do not change.
+ */
+struct dp_tally {
+  uint64_t now, at_peak;
+  uint32_t epoch, leaf;
+  /* The low bits of its bytes when the monitor last reported them. */
+  uint32_t reported;
+  uint8_t kind, shard;
+  /* Some record has named it, so its frames must be written. */
+  uint8_t listed;
+};
+
+enum dp_role { DP_OTHER_REGION, DP_BLOCK_TABLE, DP_RANGE_LIST };
+struct dp_extent {
+  uint64_t start, size, role;
+};
+
+struct dp_profile {
+  /* A futex. While the monitor has it set, the hooks let no allocation or release begin. */
+  int32_t held;
+  uint32_t epoch, units, tallies, root, last_file;
+  /* Some stacks were shortened to keep the profile small; the table of blocks ran out of memory. */
+  uint32_t shortened, overflowed;
+  uint64_t address, peak, mapped_peak;
+  char phase[32];
+  /* The hooks' private memory in the process. */
+  struct dp_extent regions[DP_MOST_REGIONS], census_list;
+};
+
+/* An entry of a DP_BLOCK_TABLE. Addresses have 48 bits, and those of blocks end in three zeros. */
+struct dp_entry {
+  uint64_t key : 45, phase : 2, tagged : 1;
+  uint64_t size : 40, tally : 24;
+};
+
+/* An entry of a DP_RANGE_LIST, which ends at one that is empty. `tally` is 0 for the loader's mappings. */
+struct dp_range {
+  uint64_t start, end;
+  uint32_t tally, of_file;
+};
+
+static inline struct dp_node *dp_node_at(struct dp_profile *profile, uint32_t unit) {
+  return (struct dp_node *)profile + unit % (DP_PROFILE_BYTES / sizeof(struct dp_node));
+}
+
+/* Numbers start at 1. */
+static inline struct dp_tally *dp_tally_at(struct dp_profile *profile, uint32_t number) {
+  return (struct dp_tally *)((char *)profile + DP_PROFILE_BYTES) - number;
+}
+
+/* Which of the tallies' amounts: the heap now or at its peak, the mappings, or either where it has changed. */
+enum dp_view { DP_HEAP_NOW, DP_HEAP_AT_PEAK, DP_MAPPED, DP_CHANGED };
+
+uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view);
+/* Writes a `site` record for each of the `most` largest stacks, and one for all the rest. */
+void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, const char *moment, enum dp_view view,
+                            unsigned most);
+/* Adds the key `stack` to a record, and sees to it that its frames are written in the end. */
+void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t tally);
+/* The last word on a process: its sites at the heap's peak and now, and the frames of all that have been named. */
+void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, uint32_t image);
+
+/* The most sites in a list of a peak. */
+#define DP_MOST_SITES 1000
+
+#endif

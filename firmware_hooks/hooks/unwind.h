@@ -1,0 +1,138 @@
+/* Unwinding without a library and without frame pointers.
+ *
+ * For each return address, the file that holds it says once how to find the caller's frame. That rule is kept, so
+ * that a walk is two loads for each frame. Files are read with pread: reading their tables through the program's
+ * own mappings would make those resident, and raise its RSS.
+ *
+ * All but dp_lookup_get and dp_read_stack need the session lock.
+ */
+#ifndef DP_UNWIND_H
+#define DP_UNWIND_H
+
+#include "hooks.h"
+
+/* The registers that a walk follows. The frame pointer is rbp, x29 or r7; ARM code outside Thumb uses r11. */
+struct dp_frame {
+  uintptr_t pc, sp, fp, r11;
+};
+
+#ifdef __arm__
+#define DP_THUMB_BIT 1
+#else
+#define DP_THUMB_BIT 0
+#endif
+
+enum dp_base {
+  DP_NO_RULE,
+  DP_OUTERMOST, /* its caller cannot be found */
+  DP_NO_FILE,   /* it is in no file, so it cannot be named either */
+  DP_FROM_SP,
+  DP_FROM_FP,
+  DP_FROM_R11,
+  DP_THROUGH_FP, /* x86 code that realigns its stack keeps the caller's sp in its frame, and its rbp where rbp points */
+};
+
+/* The caller's sp is `base` plus `offset`. The return address lies at `return_at` from that, and the saved frame
+ * pointers at `fp_at` and `r11_at` from the return address, or nowhere for 0. All are in units of 4 bytes. */
+union dp_rule {
+  struct {
+    int64_t offset : 24, return_at : 22, fp_at : 7, r11_at : 7;
+    uint64_t base : 3;
+  };
+  uint64_t bits;
+};
+#define DP_RULE(kind) ((union dp_rule){.base = kind})
+
+/* From offsets in bytes, the last three from the caller's sp. DP_OUTERMOST if they do not fit. */
+union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long r11_at);
+
+/* Reads a word of this thread's stack, at or above `sp`. False if there is none: a wrong rule must not crash. */
+bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word);
+
+/* ---- lookup.c: a table from keys to values, neither of them 0, which is read without a lock */
+
+struct dp_pair {
+  uint64_t key, value;
+};
+
+struct dp_lookup {
+  /* The address of the pairs, with the logarithm of their number in its low bits. */
+  uintptr_t table;
+  size_t used;
+  struct dp_region region;
+};
+
+static inline size_t dp_lookup_slot(uint64_t key, unsigned bits) {
+  return (uint32_t)key * 0x9e3779b1u >> (32 - bits);
+}
+
+/* 0 if the key is not there, and now and then while the table is being changed. */
+static inline uint64_t dp_lookup_get(uintptr_t table, uint64_t key) {
+  const struct dp_pair *pairs = (const struct dp_pair *)(table & ~(uintptr_t)63);
+  unsigned bits = table & 63;
+  for (size_t i = dp_lookup_slot(key, bits);; i = (i + 1) & (((size_t)1 << bits) - 1)) {
+    uint64_t found = __atomic_load_n(&pairs[i].key, __ATOMIC_RELAXED);
+    if (__builtin_expect(found == key, 1)) return __atomic_load_n(&pairs[i].value, __ATOMIC_RELAXED);
+    if (!found) return 0;
+  }
+}
+
+/* Starts it afresh, in a process that has one thread. */
+bool dp_lookup_start(struct dp_lookup *lookup);
+void dp_lookup_put(struct dp_lookup *lookup, uint64_t key, uint64_t value);
+void dp_lookup_clear(struct dp_lookup *lookup);
+
+/* ---- images.c: the files that hold the process's code */
+
+/* One mapping of a file. Its addresses are those of the file plus `bias`. */
+struct dp_image {
+  uintptr_t start, end, bias;
+  /* The unwind table, if `table_size` is not 0, by its address in the file. */
+  uintptr_t table, table_size;
+  /* What to add to an address in the file for its offset there, in the code and in the unwind table. */
+  uintptr_t code_shift, table_shift;
+  const struct dp_file *file;
+};
+
+/* False if no file is mapped at `address`. */
+bool dp_image_at(uintptr_t address, struct dp_image *image);
+/* Up to 8 bytes at `offset` in the image's file; zeros if they cannot be read. */
+uint64_t dp_image_read(const struct dp_image *image, uintptr_t offset, unsigned size);
+/* Closes the file that was read last. The program must not find a descriptor of ours. */
+void dp_images_close(void);
+void dp_images_forget(void);
+
+/* ---- dwarf.c, or exidx.c and arm_code.c */
+
+/* The rule for `frame`, whose pc is a return address in `image`. */
+union dp_rule dp_rule_from_table(const struct dp_image *image, const struct dp_frame *frame);
+
+#ifdef __arm__
+/* How far a function's return has been followed: sp is `base` plus `offset`, and so is each register's place. */
+struct dp_return {
+  enum dp_base base;
+  long offset, r7_at, r11_at, return_at;
+  /* A bit for each register that has been popped. */
+  unsigned popped;
+};
+#define DP_LR (1u << 14)
+#define DP_PC (1u << 15)
+void dp_pop(struct dp_return *state, unsigned registers);
+union dp_rule dp_rule_of_return(const struct dp_return *state);
+/* For code without tables, as C is unless it was built with -funwind-tables. */
+union dp_rule dp_rule_from_code(const struct dp_image *image, const struct dp_frame *frame);
+#endif
+
+/* ---- tallies.c */
+
+/* The file's entry in the profile, which is made if need be. NULL if there is no room. */
+const struct dp_file *dp_profile_file(const char *path, const char *build_id);
+/* The tally of a stack, which is made if need be; 0 if there is no room. `calls` are return addresses, innermost
+ * first. If `cut`, the outer ones are missing. */
+uint32_t dp_profile_tally(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard);
+/* One without frames, from room that is kept for that. */
+uint32_t dp_profile_spare_tally(enum dp_kind kind, unsigned shard);
+/* Whether a new stack of small blocks may still be kept whole. */
+bool dp_profile_has_room(void);
+
+#endif
