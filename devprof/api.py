@@ -16,7 +16,7 @@ from devprof.base.progress import Interrupted, Progress, Task
 from devprof.base.units import parse_size, unit_bytes
 from devprof.errors import DevprofError, InputError
 from devprof.model import BudgetOn, Result, Run
-from devprof.runs.request import EXAMPLE, Pathlike, Request, make_request
+from devprof.runs.request import EXAMPLE, Pathlike, Request, attachment_request, make_request
 from devprof.target import Target, add_target, default_target, list_targets, load_target
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ __all__ = [
     "Target",
     "add_target",
     "analyse",
+    "attach",
     "board_down",
     "board_up",
     "build",
@@ -104,6 +105,21 @@ def flash_and_measure(
 ) -> Run:
     """Builds, deploys, runs and reconciles on each target, and saves the run. `request` may be None with `resume`."""
     return _measure("flash-and-measure", request, targets, out, resume, progress)
+
+
+def attach(
+    process: int | str,
+    target: TargetLike | None = None,
+    *,
+    duration: float | None = None,
+    budget: int | str | None = None,
+    budget_on: BudgetOn = "rss",
+    out: Pathlike | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Watches a running process, given by its number or name, and its children, for 10 s by default."""
+    request = attachment_request(process, duration, budget, budget_on)
+    return _measure("attach", request, [] if target is None else [target], out, None, progress)
 
 
 def leak(

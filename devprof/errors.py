@@ -22,6 +22,13 @@ class InputError(DevprofError):
     """Bad usage or a bad input file. A retry will not help."""
 
 
+class RunInterrupted(DevprofError):
+    """Ctrl-C came while the program ran. It is never raised, but is the error of a result that was cut short so."""
+
+    exit_code = 130
+    code = "interrupted"
+
+
 class AccessError(DevprofError):
     """A refused login or a changed host key. A retry will not help."""
 

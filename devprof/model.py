@@ -334,7 +334,7 @@ class Mark(Value, frozen=True, kw_only=True):
 class GrowingSite(Value, frozen=True, kw_only=True):
     """A site that gains memory while the program runs. `stack` is its fastest one, outermost function first.
 
-    `bytes_each` is the gain for each block that it adds; None if it grows by enlarging its blocks.
+    `bytes_each` is the gain for each block that this stack adds; None if it grows by enlarging its blocks.
     """
 
     site: Site
@@ -346,8 +346,9 @@ class GrowingSite(Value, frozen=True, kw_only=True):
 class SteadyGrowth(Value, frozen=True, kw_only=True):
     """Whether memory kept rising between `from_seconds` and `to_seconds`.
 
-    `bytes_per_second` is the slope of the `measure`. At that rate `limit` is reached in `seconds_until_full`, counted
-    from the end. With `no-growth`, a rate of `detectable_bytes_per_second` would have shown.
+    `bytes_per_second` is the slope of the `measure`, and `resident_bytes_per_second` that of anonymous memory, if it
+    rises steadily. At that rate, or else at the first, `limit` is reached in `seconds_until_full`, counted from the
+    end. With `no-growth`, a rate of `detectable_bytes_per_second` would have shown.
     """
 
     verdict: Literal["grows", "no-growth", "inconclusive"]
@@ -355,6 +356,7 @@ class SteadyGrowth(Value, frozen=True, kw_only=True):
     to_seconds: float
     measure: Literal["heap", "anonymous"] | None = None
     bytes_per_second: float | None = None
+    resident_bytes_per_second: float | None = None
     detectable_bytes_per_second: float | None = None
     seconds_until_full: float | None = None
     limit: str | None = None

@@ -36,7 +36,7 @@ _LARGEST_GUARD = 128 * KIB
 
 def _buffer_claim(buffer: Buffer) -> Claim:
     assert buffer.address is not None
-    owner = Owner("buffers", _BUFFER_ROWS.get(buffer.kind, "scratch"))
+    owner = Owner("buffers", _BUFFER_ROWS.get(buffer.kind, "scratch"), buffer.name)
     return Claim(buffer.address, buffer.address + (buffer.measured_bytes or 0), owner)
 
 
@@ -128,7 +128,7 @@ class Claims:
 
     def _ranges(self, owner: str) -> list[Claim]:
         return [
-            Claim(record.start, record.start + record.size, _RANGE_OWNERS[owner])
+            Claim(record.start, record.start + record.size, _RANGE_OWNERS[owner]._replace(part=record.stack))
             for record in self._snapshot.all(RangeRecord)
             if record.owner == owner
         ]
@@ -137,7 +137,7 @@ class Claims:
         if buffer := self._buffer_at.get((record.address, record.bytes)):
             return _buffer_claim(buffer)
         owner = Owner("buffers", "temporaries") if record.tagged else OTHER_HEAP
-        return Claim(record.address, record.address + record.bytes, owner)
+        return Claim(record.address, record.address + record.bytes, owner._replace(part=record.stack))
 
     def _inside_program(self, image: ImageRecord) -> Iterator[list[Claim]]:
         layout, bias = self._layout, image.bias

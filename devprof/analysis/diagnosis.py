@@ -4,11 +4,14 @@ import errno
 import os
 import re
 import signal
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.analysis.heap import allocated_blocks
 from devprof.analysis.margin import Supply, shortage_in_words, supply_of_run
+from devprof.analysis.owners import place_of
 from devprof.analysis.sites import SiteNamer
+from devprof.analysis.stacks import StackNamer
 from devprof.base.text import listing
 from devprof.base.units import exact, plural, size
 from devprof.capture.evidence import Ending, Evidence
@@ -16,8 +19,8 @@ from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture
 from devprof.capture.records import MARK, AllocRecord, FaultRecord, PhaseRecord, ProcessRecord, RefusedRecord
 from devprof.engines.dialect import Dialect
-from devprof.errors import BoardError, DevprofError, DiskFull, InputError, Status
-from devprof.model import Finding
+from devprof.errors import BoardError, DevprofError, DiskFull, InputError, RunInterrupted, Status
+from devprof.model import Finding, Holder, Result
 from devprof.target.arch import ARCHES
 
 _CAUSES: dict[int, str] = {
@@ -46,6 +49,8 @@ def obstacle(evidence: Evidence, rejection: str | None) -> DevprofError | None:
         return evidence.lost.as_error()
     if ending is None:
         return None
+    if evidence.interrupted:
+        return RunInterrupted(f"Interrupted after {ending.seconds:.1f} s.", "The figures are those up to then.")
     if ending.exec_errno:
         cause = (
             "its loader is missing, or a script's interpreter"
@@ -104,9 +109,12 @@ def _culprit(capture: Capture) -> AllocRecord | RefusedRecord | None:
     return capture.last(AllocRecord)
 
 
-def _describe_culprit(culprit: AllocRecord | RefusedRecord) -> str:
+def _describe_culprit(culprit: AllocRecord | RefusedRecord, stacks: StackNamer) -> str:
     doing = "The allocator refused" if isinstance(culprit, RefusedRecord) else "It was filling"
     what = f"{culprit.name} ({culprit.site})" if culprit.name else "a block"
+    if isinstance(culprit, RefusedRecord) and culprit.stack and not culprit.name:
+        site = stacks.site_of_stack(culprit.stack)
+        what += f" for {site.function} ({place_of(site)})" if site.function else ""
     return f" {doing} {what}, of {exact(culprit.bytes)}."
 
 
@@ -117,10 +125,26 @@ def _heap_wanted(capture: Capture, culprit: AllocRecord | RefusedRecord) -> int:
     return held
 
 
-def _out_of_memory(how: str, capture: Capture, needed: int, supply: Supply | None) -> Diagnosis:
-    message, names, missing = how, [], None
+def _who_took_it(owners: Sequence[Holder]) -> str:
+    if not owners or owners[0].kind not in ("site", "mapping", "process"):
+        return ""
+    top = owners[0]
+    amounts = {"resident": top.bytes, "requested": top.requested_bytes}
+    held = " and ".join(f"{size(amount)} {how}" for how, amount in amounts.items() if amount)
+    return f" {top.name} ({top.source}) held the most: {held}." if top.source else f" {top.name} held the most: {held}."
+
+
+def _expected_bytes(result: Result) -> int:
+    """The memory that the program was expected to take in all, or 0."""
+    if result.estimate and result.estimate.rss_bytes:
+        return result.estimate.rss_bytes
+    return result.announced.bytes if result.announced else 0
+
+
+def _out_of_memory(how: str, result: Result, capture: Capture, stacks: StackNamer, supply: Supply | None) -> Diagnosis:
+    message, names, missing, needed = how + _who_took_it(result.owners), [], None, _expected_bytes(result)
     if culprit := _culprit(capture):
-        message += _describe_culprit(culprit)
+        message += _describe_culprit(culprit, stacks)
         needed = max(needed, _heap_wanted(capture, culprit))
         if culprit.name:
             names.append(culprit.name)
@@ -135,7 +159,7 @@ def _out_of_memory(how: str, capture: Capture, needed: int, supply: Supply | Non
 
 def _lack_of_memory(evidence: Evidence, ending: Ending, capture: Capture) -> str | None:
     """How the program ran out of memory, if it did."""
-    killed = ending.signal == signal.SIGKILL
+    killed = ending.signal == signal.SIGKILL or (ending.exit_status is None and ending.signal is None)
     if killed and f"Killed process {ending.pid} " in evidence.console:
         return "The kernel killed the program for lack of memory."
     if killed and evidence.oom_kills:
@@ -200,20 +224,24 @@ def _timeout(ending: Ending, capture: Capture) -> Diagnosis:
     message = f"The program was still running after {ending.seconds:.0f} s, and was killed."
     if last := capture.last(PhaseRecord):
         message += f" It had got past the phase {last.name}."
-    message += " Raise --timeout if it needs longer."
+    message += " Raise --timeout if it needs longer, or give --duration if it is a service."
     return Diagnosis("timeout", Finding(code="timeout", severity="error", message=message))
 
 
-def diagnose(facts: Facts, evidence: Evidence, capture: Capture, namer: SiteNamer, needed: int) -> Diagnosis | None:
-    """None if the program ended well. `needed` is the memory that it was expected to take in all, or 0."""
+def diagnose(
+    facts: Facts, evidence: Evidence, result: Result, capture: Capture, namer: SiteNamer, stacks: StackNamer
+) -> Diagnosis | None:
+    """None if the program ended well, or ran for its whole duration. `result` is all that was measured."""
     ending = evidence.ending
     assert ending
     if ending.timed_out:
-        return _timeout(ending, capture)
+        return _timeout(ending, capture) if facts.duration is None else None
     if ending.exit_status == 0:
         return None
     if how := _lack_of_memory(evidence, ending, capture):
-        return _out_of_memory(how, capture, needed, supply_of_run(facts, evidence))
+        return _out_of_memory(how, result, capture, stacks, supply_of_run(facts, evidence))
+    if facts.attached:
+        return None
     last_words = _last_words(evidence.output, facts.dialect)
     if ending.signal is None:
         message = f"The program exited with status {ending.exit_status}.{last_words}"

@@ -1,24 +1,35 @@
 """The result of one execution: a pure function of what its folder keeps."""
 
+import posixpath
+
 from msgspec.structs import replace
 
 from devprof.analysis import diagnosis
-from devprof.analysis.heap import with_sites
-from devprof.analysis.job import read_job
+from devprof.analysis.holdings import Holdings, largest_sites
+from devprof.analysis.job import fixed_share, read_job
+from devprof.analysis.owners import with_owners
 from devprof.analysis.rss import read_rss
+from devprof.analysis.service import service_findings, was_stopped
 from devprof.analysis.sites import SiteNamer
+from devprof.analysis.stacks import StackNamer
+from devprof.analysis.steady_growth import steady_growth
+from devprof.analysis.timeline import marks_of, points_of, shown_timeline
 from devprof.analysis.transcript import Transcript, transcript_of
 from devprof.analysis.witnesses import reconcile
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.facts import Facts
-from devprof.capture.folder import SavedExecution
+from devprof.capture.folder import STACKS_FILE, SavedExecution
 from devprof.capture.hooks import Capture
+from devprof.capture.parsing import Records, parse_records
+from devprof.capture.profiles import read_profiles
 from devprof.capture.records import MARK, CodeRecord, MalformedRecord, OwnAllocatorRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Execution, Finding, Heap, Result
+from devprof.model import Execution, Finding, Heap, Process, Result, Stack
 
 _OUTPUT_KEPT = 64 * KIB
+# Of the sites at exit, and of those of each process.
+_MOST_LISTED = 12
 
 
 def _own_output(output: str) -> str:
@@ -34,6 +45,9 @@ def _execution(facts: Facts, evidence: Evidence, transcript: Transcript) -> Exec
     execution = Execution(arguments=facts.arguments, output=_own_output(evidence.output))
     if facts.checked and transcript.output_check:
         execution = replace(execution, output_check=transcript.output_check)
+    execution = replace(execution, attached=facts.attached)
+    if was_stopped(facts, evidence.ending) and not (facts.attached or evidence.interrupted):
+        execution = replace(execution, stopped=True)
     if ending := evidence.ending:
         execution = replace(execution, exit_status=ending.exit_status, signal=ending.signal, seconds=ending.seconds)
     return execution
@@ -65,31 +79,34 @@ def _why_no_figures(capture: Capture, ending: Ending | None) -> str:
     return "the program did not reach its end"
 
 
-def _with_last_known_peak(
-    heap: Heap | None, capture: Capture, first: ProcessRecord | None, ending: Ending | None
-) -> Heap | None:
-    """The roster keeps the peak also of a process that was killed, or left without running its exit handlers."""
-    if capture.end or capture.images != 1 or first is None or first.heap is None:
+def _with_last_known_peak(heap: Heap | None, saved: SavedExecution, capture: Capture, first: Holdings) -> Heap | None:
+    """The profile keeps the peak also of a process that was killed, or left without running its exit handlers."""
+    ending = saved.evidence.ending
+    if capture.end or first.profile is None:
         return heap
-    exited = ending is not None and ending.exit_status is not None
-    return replace(heap or Heap(peak_bytes=0), peak_bytes=first.heap, complete=exited)
+    header = first.profile.header
+    if header.overflowed:
+        return None
+    complete = ending is not None and (ending.exit_status is not None or was_stopped(saved.facts, ending))
+    heap = heap or Heap(peak_bytes=0)
+    return replace(heap, peak_bytes=header.peak_heap, mapped_peak_bytes=header.peak_mapped, complete=complete)
 
 
 def _heap(
-    saved: SavedExecution, counted: Heap | None, capture: Capture, snapshot: Snapshot, namer: SiteNamer
+    saved: SavedExecution, counted: Heap | None, capture: Capture, first: Holdings
 ) -> tuple[Heap | None, list[Finding]]:
     ending = saved.evidence.ending
-    first = _first_process(capture, ending)
-    heap, reason = (
-        _with_last_known_peak(counted, capture, first, ending),
-        _why_heap_is_not_followed(saved.facts, capture, first),
-    )
+    heap = _with_last_known_peak(counted, saved, capture, first)
+    reason = _why_heap_is_not_followed(saved.facts, capture, _first_process(capture, ending))
     if reason or heap is None:
         message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
         return None, [Finding(code="heap-not-tracked", message=message)]
-    if saved.facts.lists_every_buffer:  # the buffers then say more than the sites would
-        return heap, []
-    return with_sites(heap, capture, snapshot, namer), []
+    at_exit = largest_sites(first.at_the_end(), _MOST_LISTED)
+    heap = replace(heap, sites=first.heap_sites(), mappings=first.mapping_sites(), at_exit=at_exit)
+    if first.profile and first.profile.header.shortened:
+        message = "The program has so many stacks that the later ones of small blocks keep only their innermost frames."
+        return heap, [Finding(code="stacks-cut", message=message)]
+    return heap, []
 
 
 def _capture_findings(capture: Capture) -> list[Finding]:
@@ -132,26 +149,71 @@ def _status_is_a_verdict(ending: Ending, facts: Facts, transcript: Transcript, c
     return transcript.output_check == "failed" or (not facts.checked and capture.finished("run"))
 
 
-def _expected_bytes(result: Result) -> int:
-    if result.estimate and result.estimate.rss_bytes:
-        return result.estimate.rss_bytes
-    return result.announced.bytes if result.announced else 0
+class _Reading:
+    """An execution's records, and the names for them."""
+
+    def __init__(self, saved: SavedExecution) -> None:
+        evidence, names = saved.evidence, saved.names
+        self.capture, self.snapshot = Capture.parse(evidence.capture), Snapshot.parse(evidence.snapshot)
+        self.timeline = Records(parse_records(evidence.timeline.splitlines()))
+        self.namer = SiteNamer([*self.snapshot.all(CodeRecord), *self.capture.all(CodeRecord)], names)
+        profiles = read_profiles(evidence.stacks, self.capture)
+        first_pid = evidence.ending.pid if evidence.ending else 0
+        profile = profiles.pop(first_pid, None)
+        self.first = Holdings(profile, StackNamer(profile, names, self.namer), self.snapshot, self.capture)
+        # By process number, the first before the others.
+        self.holdings = {first_pid: self.first} | {
+            pid: Holdings(other, StackNamer(other, names, self.namer), Snapshot([]), other)
+            for pid, other in profiles.items()
+        }
+
+    def with_sites(self, process: Process) -> Process:
+        if process.pid not in self.holdings or process.peak_heap_bytes is None:
+            return process
+        return replace(process, sites=self.holdings[process.pid].heap_sites(_MOST_LISTED))
 
 
-def analyse_execution(saved: SavedExecution) -> Result:
+def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
+    """Of every process whose heap was followed."""
+    reading = _Reading(saved)
+    processes = {process.pid: process for process in reading.capture.all(ProcessRecord)}
+    stacks = []
+    for pid, holdings in reading.holdings.items():
+        process = processes.get(pid)
+        if holdings.profile and (process is None or process.heap is not None):
+            name = f"{posixpath.basename(process.command)} (pid {pid})" if process and len(processes) > 1 else None
+            stacks += holdings.stacks(name)
+    return tuple(stacks)
+
+
+def _with_timeline(result: Result, saved: SavedExecution, reading: _Reading) -> Result:
+    facts, ending = saved.facts, saved.evidence.ending
+    share = fixed_share(result.rss, reading.snapshot)
+    points = points_of(reading.timeline, share, has_rss=not facts.under_qemu_user, has_heap=not facts.unhooked)
+    result = replace(
+        result, timeline=shown_timeline(points, result.job), marks=marks_of(reading.timeline, reading.capture)
+    )
+    if facts.duration is None and ending and ending.exit_status is not None:
+        return result
+    growth = steady_growth(reading.timeline, points, reading.holdings)
+    if facts.duration is None and growth.verdict != "grows":
+        return result
+    return replace(result, growth=growth)
+
+
+def _measured(saved: SavedExecution, transcript: Transcript, reading: _Reading) -> Result:
     facts, evidence, names = saved
-    transcript = transcript_of(evidence, facts.dialect)
-    capture, snapshot = Capture.parse(evidence.capture), Snapshot.parse(evidence.snapshot)
-    namer = SiteNamer([*snapshot.all(CodeRecord), *capture.all(CodeRecord)], names)
+    capture, snapshot = reading.capture, reading.snapshot
     was_cut = capture.end is not None and capture.end.cut
     intact = not (evidence.lost or evidence.disk_full or was_cut or capture.all(MalformedRecord))
 
-    witnesses = reconcile(facts, transcript, capture, namer, intact=intact)
+    witnesses = reconcile(facts, transcript, capture, reading.namer, intact=intact)
     residency = read_rss(facts, evidence.ending, capture, snapshot, names, witnesses.buffers)
-    heap, heap_findings = _heap(saved, witnesses.heap, capture, snapshot, namer)
-    job = read_job(evidence.ending, capture, snapshot, residency.rss, heap)
+    heap, heap_findings = _heap(saved, witnesses.heap, capture, reading.first)
+    job = read_job(facts, evidence.ending, capture, snapshot, residency.rss, heap)
     findings = witnesses.findings + residency.findings + heap_findings + _capture_findings(capture) + job.findings
     findings += _gaps(facts, evidence, [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)])
+    has_stacks = any(holdings.profile for holdings in reading.holdings.values())
     result = replace(
         facts.as_result(),
         announced=witnesses.announced,
@@ -161,16 +223,26 @@ def analyse_execution(saved: SavedExecution) -> Result:
         heap=heap,
         rss=residency.rss,
         job=job.memory,
-        processes=job.processes,
+        processes=tuple(map(reading.with_sites, job.processes)) if len(job.processes) > 1 else job.processes,
         run=_execution(facts, evidence, transcript),
+        stacks_file=STACKS_FILE if has_stacks and (heap or len(job.processes) > 1) else None,
     ).adding(*findings)
+    was_killed = capture.end is None and evidence.ending is not None and evidence.ending.signal is not None
+    return _with_timeline(with_owners(result, residency.parts, reading.first, was_killed=was_killed), saved, reading)
 
+
+def analyse_execution(saved: SavedExecution) -> Result:
+    facts, evidence, _ = saved
+    transcript, reading = transcript_of(evidence, facts.dialect), _Reading(saved)
+    result, capture, ending = _measured(saved, transcript, reading), reading.capture, evidence.ending
     if error := diagnosis.obstacle(evidence, transcript.rejection):
         return result.failing(error, "run")
     if found := diagnosis.killed_beside_the_first(evidence, capture):
         return replace(result, status=found.status).adding(found.finding)
-    if evidence.ending is None or _status_is_a_verdict(evidence.ending, facts, transcript, capture):
+    if ending is None or _status_is_a_verdict(ending, facts, transcript, capture):
         return result
-    if found := diagnosis.diagnose(facts, evidence, capture, namer, _expected_bytes(result)):
+    if found := diagnosis.diagnose(facts, evidence, result, capture, reading.namer, reading.first.namer):
         return replace(result, status=found.status).adding(found.finding)
+    if facts.duration is not None:
+        return result.adding(*service_findings(result, facts, ending, capture, reading.timeline))
     return result

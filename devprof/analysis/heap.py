@@ -1,18 +1,13 @@
-"""The heap as the hooks counted it: its totals, its phases, its sites, and the blocks that are buffers."""
+"""The heap as the hooks counted it: its totals, its phases, and the blocks that are buffers."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from devprof.analysis.sites import SiteNamer
 from devprof.capture.hooks import Capture
-from devprof.capture.records import AllocRecord, FreeRecord, NamedRecord, PhaseRecord, Records, RssRecord, SiteRecord
-from devprof.capture.snapshot import Snapshot
-from devprof.model import Heap, Phase, Site
+from devprof.capture.records import AllocRecord, FreeRecord, NamedRecord, PhaseRecord, RssRecord
+from devprof.model import Heap, Phase
 
 _SET_UP_PHASES = ("static", "construct", "init")
-_MOST_SITES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,31 +113,3 @@ def read_heap(capture: Capture) -> Heap | None:
         return None
     held = sum(block.bytes for block in allocated_blocks(capture) if block.persistent)
     return Heap(peak_bytes=max(held, *(phase.peak_heap_bytes for phase in phases)), complete=False, phases=phases)
-
-
-def _is_remainder(record: SiteRecord) -> bool:
-    """The hooks cut their own list too, and give the rest as one site at address 0."""
-    return record.caller == 0
-
-
-def _largest_sites(records: list[SiteRecord], namer: SiteNamer) -> tuple[Site, ...]:
-    """The largest sites, and then one without a name for all the rest, so that the list adds up to the total."""
-    by_size = sorted((record for record in records if not _is_remainder(record)), key=lambda record: -record.bytes)
-    sites = [namer.site(record.caller, record.bytes, record.blocks) for record in by_size[:_MOST_SITES]]
-    if rest := [*by_size[_MOST_SITES:], *filter(_is_remainder, records)]:
-        held, blocks = sum(record.bytes for record in rest), sum(record.blocks for record in rest)
-        sites.append(Site(function=None, source=None, module=None, bytes=held, blocks=blocks))
-    return tuple(sites)
-
-
-def _at_moment(records: Records, moment: str) -> list[SiteRecord]:
-    return [record for record in records.all(SiteRecord) if record.moment == moment]
-
-
-def with_sites(heap: Heap, capture: Capture, snapshot: Snapshot, namer: SiteNamer) -> Heap:
-    """Adds the sites at the heap's own peak, or else at that of RSS, and the program's that held memory at exit."""
-    at_peak = _at_moment(snapshot, "heap") or _at_moment(snapshot, "peak")
-    at_exit = [
-        record for record in _at_moment(capture, "exit") if _is_remainder(record) or not namer.is_runtimes_own(record)
-    ]
-    return replace(heap, sites=_largest_sites(at_peak, namer), at_exit=_largest_sites(at_exit, namer))

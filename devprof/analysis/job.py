@@ -8,6 +8,7 @@ from devprof.analysis.claims import HOOKS
 from devprof.base.text import listing
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending
+from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture
 from devprof.capture.records import ForkRecord, JobRecord, MapRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
@@ -39,34 +40,34 @@ class _Peaks(NamedTuple):
         return self.rss + self.swap
 
 
-class _HooksShare(NamedTuple):
+class HooksShare(NamedTuple):
     """Resident bytes that are the hooks', and how many of them are anonymous."""
 
     rss: int = 0
     anonymous: int = 0
 
 
-def _hooks_share(rss: Rss | None) -> _HooksShare:
+def _hooks_share(rss: Rss | None) -> HooksShare:
     for row in rss.ledger if rss else ():
         if row.name == HOOKS.name:
-            return _HooksShare(row.bytes, row.anonymous_bytes)
-    return _HooksShare()
+            return HooksShare(row.bytes, row.anonymous_bytes)
+    return HooksShare()
 
 
-def _fixed_share(rss: Rss | None, snapshot: Snapshot) -> _HooksShare:
+def fixed_share(rss: Rss | None, snapshot: Snapshot) -> HooksShare:
     """The hooks' code and variables, which are alike in every process. The board leaves out their table itself."""
     whole = _hooks_share(rss)
-    table = snapshot.closing.table if snapshot.closing else 0
-    return _HooksShare(max(0, whole.rss - table), max(0, whole.anonymous - table))
+    table, profile = (snapshot.closing.table, snapshot.closing.profile) if snapshot.closing else (0, 0)
+    return HooksShare(max(0, whole.rss - table), max(0, whole.anonymous - table + profile))
 
 
-def _peaks(record: ProcessRecord | JobRecord, share: _HooksShare) -> _Peaks:
+def _peaks(record: ProcessRecord | JobRecord, share: HooksShare) -> _Peaks:
     rss, anonymous = max(0, record.rss - share.rss), max(0, record.anonymous - share.anonymous)
     return _Peaks(rss, record.swap, anonymous, record.shared, record.page_tables)
 
 
-def _own_peaks(record: ProcessRecord, share: _HooksShare) -> _Peaks:
-    return _peaks(record, share if record.hooked else _HooksShare())
+def _own_peaks(record: ProcessRecord, share: HooksShare) -> _Peaks:
+    return _peaks(record, share if record.hooked else HooksShare())
 
 
 def _highest(candidates: list[_Peaks]) -> _Peaks:
@@ -78,11 +79,13 @@ def _highest(candidates: list[_Peaks]) -> _Peaks:
     )
 
 
-def _unseen_peak(job: JobRecord) -> int | None:
-    """The kernel's peak for the largest process, if no reading came near it."""
-    if job.kernel_peak > job.largest + max(_COUNTING_ERROR, job.largest // 50):
-        return job.kernel_peak
-    return None
+def _unseen_peak(job: JobRecord, processes: list[ProcessRecord], share: HooksShare) -> int | None:
+    """The kernel's peak for the largest process, without its hooks, if no reading came near it."""
+    if job.kernel_peak <= job.largest + max(_COUNTING_ERROR, job.largest // 50):
+        return None
+    if job.processes == 1 and processes and processes[0].hooked:
+        return job.kernel_peak - processes[0].table - share.rss
+    return job.kernel_peak
 
 
 def _job_heap(job: JobRecord, processes: list[ProcessRecord], first: Heap | None) -> int | None:
@@ -95,21 +98,21 @@ def _named(processes: list[ProcessRecord]) -> str:
     return listing([f"{process.command or 'a process'} (pid {process.pid})" for process in processes], 4)
 
 
-def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int) -> list[Finding]:
+def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *, attached: bool) -> list[Finding]:
     findings = []
     if job.processes > 1:
         message = (
             f"The job had {plural(job.processes, 'process')}. The verdict is on all of them together; the ledger "
-            "and the heap's sites are those of the first."
+            "is that of the first."
         )
         findings.append(Finding(code="child-processes", message=message))
-    if running := [process for process in processes if process.running]:
+    if running := [process for process in processes if process.running and not attached]:
         message = (
             f"{_named(running)} was still there after the program had ended, and was not watched to its end. The "
             "job takes at least this much."
         )
         findings.append(Finding(code="still-running", severity="warning", message=message))
-    unwatched = [process for process in processes if process.replaced or not process.hooked]
+    unwatched = [process for process in processes if (process.replaced or not process.hooked) and not attached]
     if sampled := [process for process in unwatched if process.rss and (process.replaced or process.pid != first_pid)]:
         message = (
             f"{_named(sampled)} ran without the hooks, so the job's heap is unknown. Its memory was sampled every few "
@@ -156,23 +159,23 @@ def _with_unseen_peak(whole: WholeJob, unseen: int, processes: int) -> WholeJob:
     return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
 
 
-def _listed(record: ProcessRecord, share: _HooksShare, job: JobRecord) -> Process:
+def _listed(record: ProcessRecord, share: HooksShare, job: JobRecord) -> Process:
     rss = _own_peaks(record, share).rss
     if job.processes == 1:
-        rss = _unseen_peak(job) or rss
+        rss = _unseen_peak(job, [record], share) or rss
     return Process(pid=record.pid, command=record.command, peak_rss_bytes=rss or None, peak_heap_bytes=record.heap)
 
 
 def read_job(
-    ending: Ending | None, capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None
+    facts: Facts, ending: Ending | None, capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None
 ) -> WholeJob:
     """`rss` and `heap` are those of the first process."""
     job = capture.last(JobRecord)
-    if job is None or ending is None:
+    if job is None or ending is None or facts.under_qemu_user:
         return _from_first_process(capture, snapshot, rss, heap)
     processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
-    share = _fixed_share(rss, snapshot)
-    peaks = _highest([_peaks(job, _HooksShare()), *(_own_peaks(process, share) for process in processes)])
+    share = fixed_share(rss, snapshot)
+    peaks = _highest([_peaks(job, HooksShare()), *(_own_peaks(process, share) for process in processes)])
     memory = JobMemory(
         rss_bytes=peaks.rss,
         anonymous_bytes=peaks.anonymous,
@@ -181,11 +184,11 @@ def read_job(
         shared_bytes=peaks.shared,
         page_table_bytes=peaks.page_tables,
         ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILES else 0,
-        complete=not job.overrun and not any(process.running for process in processes),
+        complete=not job.overrun and (facts.attached or not any(process.running for process in processes)),
     )
     listed = tuple(_listed(process, share, job) for process in processes)
-    whole = WholeJob(memory, listed, _findings(job, processes, ending.pid))
-    if unseen := _unseen_peak(job):
+    whole = WholeJob(memory, listed, _findings(job, processes, ending.pid, attached=facts.attached))
+    if unseen := _unseen_peak(job, processes, share):
         return _with_unseen_peak(whole, unseen, job.processes)
     if not peaks.total:
         return whole._replace(memory=JobMemory(heap_bytes=memory.heap_bytes, complete=False))

@@ -54,11 +54,13 @@ class _Amount:
 class Ledger(NamedTuple):
     """`buffers` are those that were given, with their resident bytes.
 
-    Unlike the rows, those figures give a byte to every buffer in which it lies.
+    Unlike the rows, those figures give a byte to every buffer in which it lies. `parts` are the rows but the
+    last, divided among their buffers and stacks.
     """
 
     rows: tuple[LedgerRow, ...]
     buffers: tuple[Buffer, ...]
+    parts: dict[Owner, int]
 
 
 def _settle(snapshot: Snapshot, claims: Claims, resident: ResidentPages) -> dict[Owner, _Amount]:
@@ -75,6 +77,13 @@ def _settle(snapshot: Snapshot, claims: Claims, resident: ResidentPages) -> dict
     amounts[ALLOCATOR].add(-small, anonymous=-small)
     amounts[OTHER_HEAP].add(small, anonymous=small)
     return amounts
+
+
+def _by_row(parts: dict[Owner, _Amount]) -> dict[Owner, _Amount]:
+    rows: dict[Owner, _Amount] = defaultdict(_Amount)
+    for owner, amount in parts.items():
+        rows[owner._replace(part=None)].add(amount.total, anonymous=amount.anonymous, shared=amount.shared)
+    return rows
 
 
 def _with_resident_bytes(
@@ -104,8 +113,8 @@ def make_ledger(
     page = snapshot.closing.page_bytes
     claims = Claims(snapshot, page, buffers, file_name, layout)
     resident = ResidentPages(stretch for mapping in snapshot.mappings for stretch in resident_stretches(mapping, page))
-    amounts = _settle(snapshot, claims, resident)
-    rows = [amount.as_row(owner) for owner, amount in amounts.items() if amount.total]
+    parts = _settle(snapshot, claims, resident)
+    rows = [amount.as_row(owner) for owner, amount in _by_row(parts).items() if amount.total]
     rows.sort(key=lambda row: (_GROUPS.index(row.group), -row.bytes))
     # Pages from files leave through munmap, which is never missed; so a peak above the snapshot was anonymous.
     missed = peak_bytes - snapshot.closing.rss
@@ -113,4 +122,5 @@ def make_ledger(
     for row in rows:
         unexplained.add(-row.bytes, anonymous=-row.anonymous_bytes)
     rows.append(unexplained.as_row(Owner("unexplained", "unexplained")))
-    return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, claims, resident))
+    sizes = {owner: amount.total for owner, amount in parts.items()}
+    return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, claims, resident), sizes)

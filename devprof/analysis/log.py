@@ -12,7 +12,8 @@ from devprof.base.units import plural
 from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture
 from devprof.capture.names import Names
-from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord, Records
+from devprof.capture.parsing import Records
+from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord
 from devprof.engines.dialect import Dialect
 from devprof.errors import InputError
 from devprof.model import Execution, Finding, Result, Rss

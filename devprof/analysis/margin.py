@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from devprof.analysis.claims import HOOKS
 from devprof.base.units import MIB, size
 from devprof.capture.evidence import Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
+from devprof.capture.parsing import Records, parse_records
+from devprof.capture.records import PointRecord
 from devprof.capture.snapshot import MemoryMapping, Snapshot
 from devprof.formats.meminfo import available
 from devprof.model import Board, Result, Share
@@ -21,6 +22,7 @@ _ENTRY_BYTES = 8
 # The upper levels of a process's tables, and the partly used ones around its program, libraries and stack.
 _TABLE_PAGES_A_PROCESS = 12
 _SHARED_MEMORY = ("/dev/shm/", "/dev/zero", "/memfd:", "/SYSV")
+_HOOKS_OWN_FILE = re.compile(r"(/devprof-hooks\.so|/out/roster|devprof-profiles)$")
 # From this release, programs draw on CMA whenever it is over half of all free memory. Before, it came last.
 _CMA_BALANCED_FROM = (5, 7)
 # What an idle system is taken to use, where a target's file gives only the whole memory.
@@ -158,11 +160,20 @@ def _recalled_headroom(evidence: Evidence, board: Board | None) -> Headroom:
     return Headroom(meminfo={name: amount for name, amount in meminfo.items() if amount is not None})
 
 
+def _held_at_first(evidence: Evidence) -> int:
+    """The memory of a running job that the kernel did not count as available."""
+    first = next(iter(Records(parse_records(evidence.timeline.splitlines()[:8])).all(PointRecord)), None)
+    return first.anonymous - first.swap + first.shared if first else 0
+
+
 def supply_of_run(facts: Facts, evidence: Evidence) -> Supply | None:
     """What the program could count on as it started, with its files already on the board. None if unknown."""
     if not facts.under_qemu_user:
         headroom = evidence.headroom or _recalled_headroom(evidence, facts.board)
-        return supply_of(headroom, facts.board.kernel if facts.board else "", "the board's available memory")
+        supply = supply_of(headroom, facts.board.kernel if facts.board else "", "the board's available memory")
+        if supply and facts.attached:
+            return supply.adding("what the job held already", _held_at_first(evidence))
+        return supply
     if facts.profile_bytes is None:
         return None
     return Supply("the profile's memory", _shares({"available, by the target's file": facts.profile_bytes}))
@@ -227,6 +238,8 @@ def _writes_through(mapping: MemoryMapping) -> bool:
 def _kind_of_file(mapping: MemoryMapping, facts: Facts) -> str:
     """The field of `_MappedFiles` that it belongs to, if any."""
     board = facts.board
+    if _HOOKS_OWN_FILE.search(mapping.path):
+        return ""
     if board and board.work_in_ram and (inside := _path_in_work_folder(mapping.path, board)):
         was_sent = inside in facts.uploads if facts.uploads else not _writes_through(mapping)
         return "uploads" if was_sent else "shared_memory"
@@ -260,12 +273,12 @@ class _InRam(NamedTuple):
 
 def _in_ram(result: Result, facts: Facts, snapshots: Sequence[Snapshot]) -> _InRam:
     mapped = _mapped_files(snapshots, facts)
-    ledger = result.rss.ledger if result.rss else ()
-    # The hooks are uploaded too, but are no part of the job.
-    uploads = max(0, mapped.uploads - sum(row.file_bytes for row in ledger if row.name == HOOKS.name))
+    uploads = mapped.uploads
     shared = result.job.shared_bytes if result.job else None
     if shared is None:
         return _InRam(before=uploads, new=mapped.shared_memory)
+    if facts.attached:  # the supply has all of it, as held already
+        return _InRam(before=0, new=shared)
     # The kernel's running count can lag by some MiB, and the mappings are exact.
     shared = max(shared, uploads + mapped.shared_memory)
     before = uploads

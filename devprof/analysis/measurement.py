@@ -8,11 +8,12 @@ from devprof.analysis.fit import with_measured_fit
 from devprof.analysis.prediction import prediction_findings
 from devprof.analysis.rss import with_control
 from devprof.analysis.savings import with_savings
-from devprof.capture.evidence import Evidence
+from devprof.analysis.steady_growth import with_time_until_full
+from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import ExecutionFolder, SavedExecution
 from devprof.capture.hooks import Capture
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Finding, Result
+from devprof.model import Execution, Finding, Result
 
 # The folders of the extra passes, inside that of the measured execution.
 CONTROL_PASS, TOUCH_PASS, ALONE_PASS = "control", "touch", "alone"
@@ -26,11 +27,17 @@ def has_measured_buffers(result: Result) -> bool:
     return any(buffer.measured_bytes for buffer in result.buffers)
 
 
+def _ended_alike(ending: Ending, measured: Execution) -> bool:
+    if measured.stopped:
+        return ending.timed_out
+    return ending.exit_status == measured.exit_status
+
+
 def _with_unusable_pass(result: Result, name: str, evidence: Evidence) -> Result | None:
     """None if the pass ended as the measured execution did, and so may be believed."""
     if evidence.lost:
         return result.failing(evidence.lost.as_error(), "run")
-    if evidence.ending and result.run and evidence.ending.exit_status == result.run.exit_status:
+    if evidence.ending and result.run and _ended_alike(evidence.ending, result.run):
         return None
     message = f"The {name} pass ended differently from the measured run, and is left out; see {name}/output.txt."
     return result.adding(Finding(code=f"{name}-not-measured", severity="warning", message=message))
@@ -50,7 +57,7 @@ def _with_passes(result: Result, folder: Path) -> Result:
 
 def analyse_first_pass(saved: SavedExecution) -> Result:
     """The measured execution alone, with its verdict."""
-    result = with_measured_fit(analyse_execution(saved), saved)
+    result = with_time_until_full(with_measured_fit(analyse_execution(saved), saved))
     return result.adding(*prediction_findings(result))
 
 

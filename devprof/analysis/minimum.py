@@ -70,6 +70,8 @@ def _execution(folder: Path, index: int) -> Execution:
 
 
 def _ended_alike(run: Execution, other: Execution) -> bool:
+    if other.stopped:
+        return run.stopped
     if run.exit_status is None:  # it died of a signal, or was killed at the time limit
         return False
     return (run.exit_status, run.output_check) == (other.exit_status, other.output_check)

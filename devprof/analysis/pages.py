@@ -17,10 +17,11 @@ class Stretch(NamedTuple):
 
 
 class Owner(NamedTuple):
-    """A row of the ledger."""
+    """A row of the ledger, or a `part` of one: a buffer by its name, or a stack by its id."""
 
     group: str
     name: str
+    part: str | int | None = None
 
 
 class Claim(NamedTuple):

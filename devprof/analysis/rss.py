@@ -1,10 +1,12 @@
 """The fourth witness: peak RSS, as the kernel counted it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from devprof.analysis.ledger import make_ledger
+from devprof.analysis.pages import Owner
 from devprof.base.units import KIB, size
 from devprof.capture.evidence import Ending
 from devprof.capture.facts import Facts
@@ -16,14 +18,20 @@ from devprof.model import Buffer, Finding, Result, Rss, Share
 
 # The kernel's own peak is a running count, which can be off by some hundreds of KiB.
 _COUNTING_ERROR = 512 * KIB
+_NO_LEDGER = Finding(code="no-ledger", message="No snapshot of the peak was taken, so RSS has no ledger.")
+_NOT_ALLOWED = (
+    "The process's mappings could not be read, so there is no ledger, and RSS is the kernel's running count. "
+    "Log in as its user, or as root."
+)
 
 
 class Residency(NamedTuple):
-    """`buffers` are those that were given, with their resident bytes where there is a ledger."""
+    """`buffers` are those that were given, with their resident bytes where there is a ledger, and `parts` its."""
 
     rss: Rss | None
     buffers: tuple[Buffer, ...]
     findings: list[Finding]
+    parts: Mapping[Owner, int] = {}
 
 
 class _Peak(NamedTuple):
@@ -92,11 +100,12 @@ def read_rss(
     kernel_bytes = kernel.bytes if kernel else None
     if not snapshot.is_whole or snapshot.closing is None:
         peak = _peak_without_snapshot(capture, reading, kernel)
+        if facts.attached:
+            return _not_measured(buffers, _NOT_ALLOWED)
         if peak is None:
             return _not_measured(buffers, "The program ended, or the board was lost, before RSS was read.")
-        finding = Finding(code="no-ledger", message="No snapshot of the peak was taken, so RSS has no ledger.")
         rss = Rss(peak_bytes=peak.bytes, source=peak.source, kernel_peak_bytes=kernel_bytes)
-        return Residency(rss, buffers, [finding])
+        return Residency(rss, buffers, [_NO_LEDGER])
 
     peak, findings = _Peak(snapshot.closing.rss, "smaps"), []
     if kernel and _is_clearly_above(kernel, reading):
@@ -115,7 +124,7 @@ def read_rss(
         kernel_peak_bytes=kernel_bytes,
         device_mappings=_devices(snapshot),
     )
-    return Residency(rss, ledger.buffers, findings + _snapshot_findings(snapshot, rss))
+    return Residency(rss, ledger.buffers, findings + _snapshot_findings(snapshot, rss), ledger.parts)
 
 
 def with_control(result: Result, control: Snapshot) -> Result:

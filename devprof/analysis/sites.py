@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from devprof.analysis.plumbing import SYSTEM_HEADER
 from devprof.base.units import KIB
 from devprof.capture.names import CodeName, Names, calling_instruction, is_runtime_library
 from devprof.capture.records import CodeRecord, SiteRecord
 from devprof.model import Site
 
-_SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/")
 # The runtimes' code, when it is linked statically.
 _RUNTIME_FUNCTION = re.compile(
     r"eh_alloc|^_IO_|^_+dl_|^__libc|^gomp|^GOMP|^_nl_|^__gconv|allocate_dtv|^initialize_env|^__cxa|^_*tz|^__fopen"
@@ -27,7 +27,7 @@ _MOST_OWN_BLOCKS = 64
 _STREAM_BUFFERS = {(3, 3 * 8192), (3, 3 * 8192 * 4)}
 
 
-class _Call(NamedTuple):
+class Caller(NamedTuple):
     """A call at `offset` in the file `module`. It has a `name` only if the host had that file."""
 
     module: str
@@ -36,7 +36,7 @@ class _Call(NamedTuple):
 
 
 def _is_own(source: str | None) -> bool:
-    return source is not None and not _SYSTEM_HEADER.search(source)
+    return source is not None and not SYSTEM_HEADER.search(source)
 
 
 def _telling_line(name: CodeName) -> str | None:
@@ -50,32 +50,33 @@ class SiteNamer:
 
     def __init__(self, code: Sequence[CodeRecord], names: Names) -> None:
         self._code, self._names = code, names
-        self._has_runtime_libraries = any(is_runtime_library(mapping.path) for mapping in code)
+        self._has_runtime_libraries = any(is_runtime_library(mapping.path) for mapping in code) or not code
 
-    def _call(self, caller: int) -> _Call | None:
+    def caller_at(self, caller: int) -> Caller | None:
         place = calling_instruction(caller, self._code)
         if place is None:
             return None
         name = self._names.code.get(place.path, {}).get(place.offset)
-        return _Call(posixpath.basename(place.path), place.offset, name)
+        return Caller(posixpath.basename(place.path), place.offset, name)
 
-    def is_runtime(self, caller: int, *, by_new: bool = False) -> bool:
-        """Whether the C or C++ runtime made the call for itself."""
-        call = self._call(caller)
+    def _is_runtimes(self, call: Caller | None, *, by_new: bool) -> bool:
         if call is None or (call.name is None and not self._has_runtime_libraries):
             return not by_new  # no way to tell, but the runtimes use malloc
         if call.name and _RUNTIME_FUNCTION.search(call.name.symbol or ""):
             return True
         return is_runtime_library(call.module)
 
-    def is_runtimes_own(self, held: SiteRecord) -> bool:
-        """Whether a runtime keeps these blocks for itself, and did not allocate them at the program's request.
+    def is_runtime(self, caller: int, *, by_new: bool = False) -> bool:
+        """Whether the C or C++ runtime made the call for itself."""
+        return self._is_runtimes(self.caller_at(caller), by_new=by_new)
 
-        Only the direct caller is known, and often not even its name, so the amount has to tell too.
+    def is_runtimes_own(self, call: Caller | None, held: SiteRecord) -> bool:
+        """Whether a runtime keeps the blocks of this innermost `call` for itself.
+
+        Often not even the name of its function is known, so the amount has to tell too.
         """
-        if not self.is_runtime(held.caller, by_new=held.by_new):
+        if not self._is_runtimes(call, by_new=held.by_new):
             return False
-        call = self._call(held.caller)
         if call and is_runtime_library(call.module) and not _SERVING_LIBRARY.match(call.module):
             return True
         if held.bytes > _MOST_OWN_BYTES or held.blocks > _MOST_OWN_BLOCKS:
@@ -88,14 +89,9 @@ class SiteNamer:
         return not held.by_new
 
     def site(self, caller: int, size: int = 0, blocks: int = 1) -> Site:
-        call = self._call(caller)
+        call = self.caller_at(caller)
         if call is None:
             return Site(function=None, source=None, module=None, bytes=size, blocks=blocks)
         name = call.name or CodeName(address=call.offset)
         function = name.function or f"{call.module}+{name.address:#x}"
         return Site(function=function, source=_telling_line(name), module=call.module, bytes=size, blocks=blocks)
-
-    def own_site(self, stack: Sequence[int]) -> Site:
-        """The innermost frame of `stack` that is in the program's own source; or else its innermost."""
-        sites = [self.site(caller) for caller in stack]
-        return next((site for site in sites if _is_own(site.source)), sites[0])

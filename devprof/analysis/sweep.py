@@ -103,6 +103,13 @@ def _with_highest_peaks(
         heap_bytes = allocated.job.heap_bytes if allocated.job else None
         job = replace(job, anonymous_bytes=peaks[of_anonymous].anonymous, heap_bytes=heap_bytes)
     result = replace(result, rss=resident.rss, processes=resident.processes, job=job, heap=allocated.heap)
+    result = replace(
+        result,
+        owners=resident.owners,
+        timeline=resident.timeline,
+        marks=resident.marks,
+        stacks_file=allocated.stacks_file,
+    )
 
     worst_of = f"{entries[worst].name}, the worst case of {plural(len(entries), 'input')}"
     if of_rss == of_anonymous == of_heap == worst:

@@ -9,7 +9,8 @@ from typing import Literal
 
 from devprof.base.units import KIB
 from devprof.capture.evidence import Evidence
-from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord, parse_record
+from devprof.capture.parsing import parse_record
+from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord
 from devprof.engines.dialect import Dialect
 from devprof.model import Announced
 

@@ -13,7 +13,8 @@ from devprof.analysis.transcript import Transcript
 from devprof.base.units import exact
 from devprof.capture.facts import Facts
 from devprof.capture.hooks import Capture, DebugInfo, read_debug_info
-from devprof.capture.records import AnnounceRecord, DebugInfoEndRecord, NamedRecord, Records
+from devprof.capture.parsing import Records
+from devprof.capture.records import AnnounceRecord, DebugInfoEndRecord, NamedRecord
 from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
 from devprof.model import Announced, Buffer, Estimate, Finding, Heap, Layer

@@ -83,3 +83,11 @@ def plural(count: int, noun: str) -> str:
     if noun.endswith("s"):
         return f"{count:,} {noun}es"
     return f"{count:,} {noun}s"
+
+
+def long_duration(seconds: float) -> str:
+    """Roughly, in the largest unit of which there are two or more."""
+    for unit, length in (("years", 365 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"

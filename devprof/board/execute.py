@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from devprof.base.deadline import Deadline
 from devprof.base.text import decode_output
 from devprof.base.units import GIB, KIB, MIB, size
-from devprof.board.agent.client import FOLDER, JobStatus
+from devprof.board.agent.client import FOLDER, JobStatus, Watch
 from devprof.board.agent.transfer import download, download_to
 from devprof.board.headroom import left_in_ram, read_headroom
 from devprof.board.session import Session
@@ -22,19 +22,29 @@ from devprof.errors import BoardError, LinkLost
 from devprof.formats.meminfo import available
 
 # The most of each file that a board can make the host keep.
-_LIMITS: dict[Stream, int] = {"output": 3 * MIB, "capture": 17 * MIB, "peak": 32 * MIB}
-_FOLLOWED: tuple[Stream, ...] = ("capture", "output")
+_LIMITS: dict[Stream, int] = {
+    "output": 3 * MIB,
+    "capture": 17 * MIB,
+    "peak": 32 * MIB,
+    "stacks": 32 * MIB,
+    "timeline": 8 * MIB,
+}
+_FOLLOWED: tuple[Stream, ...] = ("capture", "output", "timeline")
+_DRAFTS = ("peak.new", "outside", "outside.new")
 _MOST_DUMP_BYTES = 2 * GIB
 _POLL_SECONDS = 0.4
 # The file through which the processes of a job and the agent share their figures.
 ROSTER = "roster"
+# How long a program that is stopped politely has between SIGTERM and SIGKILL.
+GRACE_SECONDS = 5
 
 
 class Launch(NamedTuple):
     """How to start a program.
 
     With `watched`, the agent reads RSS from outside, as there are no hooks to do it. With `followed`, it keeps track
-    of every process that the program starts, and waits for those that go on in the background.
+    of every process that the program starts, and waits for those that go on in the background. After `seconds` the
+    job is killed, or stopped `politely`. A process that is `attached` to is watched in place of a command.
     """
 
     command: Sequence[str]
@@ -42,13 +52,19 @@ class Launch(NamedTuple):
     seconds: float
     watched: bool = False
     followed: bool = False
+    politely: bool = False
+    emulated: bool = False
+    attached: int = 0
 
 
 def output_path(session: Session, name: str) -> str:
     return f"{session.folder}/out/{name}"
 
 
-def _ending(status: JobStatus) -> Ending:
+def _ending(status: JobStatus, launch: Launch) -> Ending:
+    if launch.attached:  # only its parent can learn how it ended
+        seconds = status.microseconds / 1e6
+        return Ending(pid=status.pid, exit_status=None, timed_out=bool(status.timed_out), seconds=seconds)
     killed_by = status.wait_status & 0x7F if status.done else signal.SIGKILL.value
     return Ending(
         pid=status.pid,
@@ -73,6 +89,7 @@ class BoardProcess:
         self._streams = dict.fromkeys(_LIMITS, b"")
         self._headroom: Headroom | None = None
         self._earlier_kills: int | None = None
+        self._interrupted = False
 
     def _received(self, stream: Stream, data: bytes) -> None:
         if data and data != self._streams.get(stream):
@@ -81,7 +98,7 @@ class BoardProcess:
 
     def clear(self) -> None:
         """Removes the streams from the board."""
-        self._agent.remove([output_path(self._session, name) for name in (*_LIMITS, "peak.new", ROSTER)])
+        self._agent.remove([output_path(self._session, name) for name in (*_LIMITS, *_DRAFTS, ROSTER)])
 
     def _follow(self) -> None:
         for stream in _FOLLOWED:
@@ -90,9 +107,14 @@ class BoardProcess:
             if more := self._agent.read(output_path(self._session, stream), limit, len(known)):
                 self._received(stream, known + more)
 
-    def wait(self, *, follow: bool = True, meanwhile: Callable[[], None] = lambda: None) -> Ending:
-        """Starts the program, and returns once it has ended. With `follow`, its streams are fetched meanwhile."""
+    def _start(self) -> None:
         session, launch = self._session, self._launch
+        watch = Watch(
+            folder=f"{session.folder}/out" if launch.followed else "",
+            grace_seconds=GRACE_SECONDS if launch.politely else 0,
+            attached=launch.attached,
+            emulated=launch.emulated,
+        )
         self._agent.spawn(
             launch.command,
             launch.variables,
@@ -100,15 +122,21 @@ class BoardProcess:
             output=output_path(session, "output"),
             seconds=launch.seconds,
             trace_to=output_path(session, "peak") if launch.watched else "",
-            roster=output_path(session, ROSTER) if launch.followed else "",
-            capture=output_path(session, "capture"),
+            watch=watch,
         )
-        deadline = Deadline(launch.seconds + 60)
+
+    def wait(self, *, follow: bool = True, meanwhile: Callable[[], None] = lambda: None) -> Ending:
+        """Starts the program, and returns once it has ended. With `follow`, its streams are fetched meanwhile."""
+        self._start()
+        return self._await_end(self._launch.seconds, follow=follow, meanwhile=meanwhile)
+
+    def _await_end(self, seconds: float, *, follow: bool, meanwhile: Callable[[], None] = lambda: None) -> Ending:
+        deadline = Deadline(seconds + 60)
         while True:
             self._agent.link.wait_for_news(_POLL_SECONDS)
             status = self._agent.status()
             if not status.running:
-                return _ending(status)
+                return _ending(status, self._launch)
             if deadline.passed:
                 raise BoardError(
                     "The program is past its time limit, and the kernel cannot kill it.", "Power-cycle the board."
@@ -125,6 +153,9 @@ class BoardProcess:
             capture=decode_output(self._streams["capture"]),
             snapshot=decode_output(self._streams["peak"]),
             console=console,
+            stacks=decode_output(self._streams["stacks"]),
+            timeline=decode_output(self._streams["timeline"]),
+            interrupted=self._interrupted,
             available_bytes=available(self._headroom.meminfo) if self._headroom else None,
             headroom=self._headroom,
         )
@@ -153,7 +184,7 @@ class BoardProcess:
             data = download(self._agent, output_path(self._session, stream), limit, self._streams[stream])
             self._received(stream, data or b"")
         console, kills = "", self._new_kills()
-        died = ending.signal is not None and not ending.timed_out
+        died = ending.exit_status is None and not ending.timed_out
         may_hide_a_kill = kills is None and self._streams["capture"].count(b"devprof: process ") > 1
         if died or kills or may_hide_a_kill:
             console = self._kernel_messages(ending.pid, kills)
@@ -163,14 +194,29 @@ class BoardProcess:
         left = left_in_ram(self._session, self._headroom)
         return replace(self._evidence(ending, console), oom_kills=kills or 0, disk_full=full, left_in_ram_bytes=left)
 
-    def run(self, boot_id: str | None, meanwhile: Callable[[], None] = lambda: None) -> Evidence:
-        """Waits and collects. If the board is lost meanwhile, the evidence says how, and has all that came before."""
+    def _end_or_interrupt(self, meanwhile: Callable[[], None]) -> Ending:
+        self._start()
+        try:
+            return self._await_end(self._launch.seconds, follow=True, meanwhile=meanwhile)
+        except KeyboardInterrupt:
+            self._interrupted = True
+            self._session.task.stage("collect", "stopping, and fetching what was measured so far")
+            self._agent.stop()
+            return self._await_end(0, follow=False)
+
+    def run(
+        self, boot_id: str | None, meanwhile: Callable[[], None] = lambda: None, *, outlasts_interrupt: bool = False
+    ) -> Evidence:
+        """Waits and collects. If the board is lost meanwhile, the evidence says how, and has all that came before.
+
+        With `outlasts_interrupt`, Ctrl-C ends the program and gives evidence that is `interrupted`.
+        """
         self.clear()
-        self._headroom = read_headroom(self._session)
+        self._headroom = read_headroom(self._session, self._launch.attached)
         self._earlier_kills = self._kill_count()
         ending = None
         try:
-            ending = self.wait(meanwhile=meanwhile)
+            ending = self._end_or_interrupt(meanwhile) if outlasts_interrupt else self.wait(meanwhile=meanwhile)
             return self.collect(ending)
         except LinkLost as error:
             lost = Loss.of(self._session.explain(error, boot_id))

@@ -135,8 +135,8 @@ class _Mount(NamedTuple):
         return str(self.folder / group.relative_to(self.root) / name)
 
 
-def _membership(kernel: _Kernel) -> tuple[_Controller, PurePosixPath] | None:
-    text = kernel.text("/proc/self/cgroup")
+def _membership(kernel: _Kernel, pid: int) -> tuple[_Controller, PurePosixPath] | None:
+    text = kernel.text(f"/proc/{pid or 'self'}/cgroup")
     if found := re.search(r"^\d+:(?:[^:]*,)?memory(?:,[^:]*)?:(/.*)", text, re.MULTILINE):
         return _VERSION_1, PurePosixPath(found[1])
     if found := re.search(r"^0::(/.*)", text, re.MULTILINE):
@@ -165,9 +165,9 @@ def _mount_of(kernel: _Kernel, controller: _Controller, group: PurePosixPath) ->
     return _listed_mount(kernel, controller, group)
 
 
-def _cgroup_limits(kernel: _Kernel) -> tuple[CgroupLimit, ...]:
+def _cgroup_limits(kernel: _Kernel, pid: int) -> tuple[CgroupLimit, ...]:
     """Of the program's own cgroup and of each above it. In a container, even the root may have one."""
-    membership = _membership(kernel)
+    membership = _membership(kernel, pid)
     if membership is None:
         return ()
     controller, own = membership
@@ -187,18 +187,19 @@ def _cgroup_limits(kernel: _Kernel) -> tuple[CgroupLimit, ...]:
     return tuple(found)
 
 
-def _headroom(kernel: _Kernel) -> Headroom:
+def _headroom(kernel: _Kernel, pid: int = 0) -> Headroom:
     meminfo = parse_meminfo(kernel.text("/proc/meminfo"))
     return Headroom(
         meminfo=meminfo,
         watermarks=_watermarks(kernel, meminfo),
         unused_dentries=_unused_dentries(kernel),
-        cgroups=_cgroup_limits(kernel),
+        cgroups=_cgroup_limits(kernel, pid),
     )
 
 
-def read_headroom(session: "Session") -> Headroom:
-    return _headroom(_BoardKernel(session.agent))
+def read_headroom(session: "Session", pid: int = 0) -> Headroom:
+    """For a program that the agent is about to start, or else for the process `pid`."""
+    return _headroom(_BoardKernel(session.agent), pid)
 
 
 def memory_summary(session: "Session") -> dict[str, int]:

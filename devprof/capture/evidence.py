@@ -50,6 +50,8 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     capture: str = ""
     snapshot: str = ""
     console: str = ""
+    stacks: str = ""
+    timeline: str = ""
     available_bytes: int | None = None
     oom_kills: int = 0
     disk_full: bool = False
@@ -57,6 +59,8 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     headroom: Headroom | None = None
     # How much more lay in folders in RAM after the run than before it.
     left_in_ram_bytes: int = 0
+    # The user cut the run short.
+    interrupted: bool = False
 
 
 class Sample(Value, frozen=True, kw_only=True):

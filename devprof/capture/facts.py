@@ -18,6 +18,9 @@ class Facts(Value, frozen=True, kw_only=True):
     budget_on: BudgetOn = "rss"
     deep: bool = False
     rerun: bool = True
+    # After so many seconds the program is stopped, or the watch of one that was only `attached` to ends.
+    duration: float | None = None
+    attached: bool = False
     # What the target's file says that the board has. It is the limit under qemu-user, where there is no board to ask.
     profile_bytes: int | None = None
     dialect: Dialect = Dialect()

@@ -11,15 +11,19 @@ from devprof.base.text import decode_output
 from devprof.capture.evidence import Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.names import Names
+from devprof.model import Stacks
 
-Stream = Literal["output", "capture", "peak", "console"]
+Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]
 
 # Where an execution's folder keeps the program's layer dumps, and the list of their order inside that.
 DUMPS, DUMP_ORDER = "debug", "order.txt"
+# What each stack held, by name. Unlike the rest, it is worked out from the evidence.
+STACKS_FILE = "stacks.json"
 
 FACTS = StoredFile("file of facts", Facts)
 NAMES = StoredFile("file of names", Names)
 EVIDENCE = StoredFile("file of evidence", Evidence)
+STACKS = StoredFile("file of stacks", Stacks)
 
 
 class SavedExecution(NamedTuple):
@@ -39,7 +43,7 @@ class ExecutionFolder:
 
     def clear(self) -> None:
         """Removes what an earlier attempt left, which would pass for this one's."""
-        for name in ("evidence.json", "names.json", "facts.json"):
+        for name in ("evidence.json", "names.json", "facts.json", STACKS_FILE):
             (self.path / name).unlink(missing_ok=True)
         for stream in get_args(Stream):
             self._stream_path(stream).unlink(missing_ok=True)
@@ -54,7 +58,8 @@ class ExecutionFolder:
     def finish(self, evidence: Evidence, names: Names) -> None:
         """The evidence's streams have been kept already."""
         NAMES.save(self.path / "names.json", names)
-        EVIDENCE.save(self.path / "evidence.json", replace(evidence, output="", capture="", snapshot="", console=""))
+        rest = replace(evidence, output="", capture="", snapshot="", console="", stacks="", timeline="")
+        EVIDENCE.save(self.path / "evidence.json", rest)
 
     @property
     def is_whole(self) -> bool:
@@ -73,5 +78,7 @@ class ExecutionFolder:
             capture=self._text("capture"),
             snapshot=self._text("peak"),
             console=self._text("console"),
+            stacks=self._text("stacks"),
+            timeline=self._text("timeline"),
         )
         return SavedExecution(FACTS.load(self.path / "facts.json"), evidence, NAMES.load(self.path / "names.json"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from devprof.capture.parsing import Records, parse_records
 from devprof.capture.records import (
     BufferRecord,
     DebugInfoEndRecord,
@@ -11,9 +12,7 @@ from devprof.capture.records import (
     LayerRecord,
     PhaseRecord,
     Record,
-    Records,
     StartRecord,
-    parse_records,
 )
 
 

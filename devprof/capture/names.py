@@ -25,17 +25,22 @@ class InlineFrame(Value, frozen=True, kw_only=True):
     source: str | None
 
 
-class CodeName(Value, frozen=True, kw_only=True):
+class CodeName(Value, frozen=True, kw_only=True, omit_defaults=True):
     """One instruction, at `address` in its file.
 
     `symbol` is the mangled name of the function that holds it, and `function` the readable one. `frames` are its
-    own line, and then the call of each function that was inlined around it.
+    own line, and then the call of each function that was inlined around it. If the instruction calls a function
+    of the same file directly, that is its `callee`.
     """
 
     address: int
     symbol: str | None = None
     function: str | None = None
     frames: tuple[InlineFrame, ...] = ()
+    # The addresses of the function's start and end.
+    extent: tuple[int, int] | None = None
+    in_hooks: bool = False
+    callee: "CodeName | None" = None
 
 
 class StaticObject(Value, frozen=True, kw_only=True):
@@ -56,9 +61,13 @@ class ProgramLayout(Value, frozen=True, kw_only=True):
 
 
 class Names(Value, frozen=True, kw_only=True):
-    """`code` is by a file's path on the board and the offset in it, for the files that the host had."""
+    """For the files that the host had, by their path on the board.
+
+    `code` is by the offset in the file, and `calls`, which are the frames of stacks, by the return address.
+    """
 
     code: dict[str, dict[int, CodeName]] = {}
+    calls: dict[str, dict[int, CodeName]] = {}
     program: ProgramLayout | None = None
 
 
@@ -82,3 +91,7 @@ def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset |
 def is_runtime_library(path: str) -> bool:
     """Whether the file is one of the C, C++ or OpenMP runtime's."""
     return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))
+
+
+def is_hooks_library(path: str) -> bool:
+    return posixpath.basename(path).startswith("devprof-hooks")

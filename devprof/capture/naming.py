@@ -1,10 +1,14 @@
 """Looks up the names for an execution's records, in the host's copies of the program's files."""
 
+import itertools
+import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from devprof.base.units import KIB
 from devprof.capture.evidence import Evidence
@@ -16,32 +20,32 @@ from devprof.capture.names import (
     ProgramLayout,
     StaticObject,
     calling_instruction,
+    is_hooks_library,
     is_runtime_library,
 )
-from devprof.capture.records import (
-    CodeRecord,
-    FaultRecord,
-    FrameRecord,
-    ImageRecord,
-    Records,
-    SiteRecord,
-    UntaggedRecord,
-    parse_records,
-)
+from devprof.capture.parsing import Records, parse_records
+from devprof.capture.profiles import Profile, read_profiles
+from devprof.capture.records import CodeRecord, FaultRecord, FrameRecord, ImageRecord, SiteRecord, UntaggedRecord
 from devprof.capture.snapshot import image_name, program_name
 from devprof.formats.binutils import InlineChains, SourceLine, ToolFinder, demangle, source_lines
+from devprof.formats.calls import CALL_BYTES, called_address, end_of_call
 from devprof.formats.symbols import SymbolTable, symbols_of, variable_name
 
 _LARGE_OBJECT = 64 * KIB
 # A snapshot may have megabytes of other records.
-_WITH_ADDRESSES = re.compile(r"devprof: (?:start|code|image|site|untagged|fault|frame) .*")
+_WITH_ADDRESSES = re.compile(r"devprof: (?:start|code|image|site|untagged|fault|frame|profile|file|stack)\b.*")
+# What a compiler adds to the name of a function's copy or part.
+_CLONE_SUFFIX = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias|\d+))+$")
 
 
 class HostCopies(NamedTuple):
-    """What the host has of a program. `locate` gives its copy of a file on the board, if there is one."""
+    """What the host has of a program.
+
+    `locate` gives its copies and debug files of a file on the board, from the path there and the build id, if known.
+    """
 
     file_name: str
-    locate: Callable[[str], Path | None]
+    locate: Callable[[str, str], list[Path]]
     find_tool: ToolFinder
     weight_symbols: Collection[str] = ()
     source_root: Path | None = None
@@ -52,7 +56,7 @@ def _offsets_by_file(records: Records) -> dict[str, set[int]]:
     callers = {
         record.caller
         for record in records.in_order
-        if isinstance(record, SiteRecord | UntaggedRecord | FaultRecord | FrameRecord)
+        if isinstance(record, SiteRecord | UntaggedRecord | FaultRecord | FrameRecord) and record.caller
     }
     offsets: dict[str, set[int]] = defaultdict(set)
     for caller in callers:
@@ -68,9 +72,13 @@ def _frame(line: SourceLine, readable: dict[str, str], root: Path | None) -> Inl
     return InlineFrame(function=readable.get(line.symbol or ""), source=source)
 
 
+def _plain_symbol(symbol: str | None) -> str | None:
+    return _CLONE_SUFFIX.sub("", symbol) if symbol else None
+
+
 def _function_symbol(table: SymbolTable, address: int, chain: list[SourceLine]) -> str | None:
     if symbol := table.function_at(address):
-        return symbol
+        return _plain_symbol(symbol.name)
     if chain:  # a stripped file, whose debug file has been found
         return chain[-1].symbol
     return None
@@ -80,15 +88,71 @@ def _name_addresses(file: Path, addresses: set[int], copies: HostCopies, *, with
     table = symbols_of(file)
     chains: InlineChains = {address: [] for address in addresses}
     if with_lines:
-        chains = source_lines(copies.find_tool, file, addresses)
+        for address, chain in source_lines(copies.find_tool, file, addresses).items():
+            chains[address] = [line._replace(symbol=_plain_symbol(line.symbol)) for line in chain]
     symbols = {address: _function_symbol(table, address, chain) for address, chain in chains.items()}
     inlined = [line.symbol for chain in chains.values() for line in chain]
     readable = demangle(copies.find_tool, set(filter(None, [*symbols.values(), *inlined])))
     names = {}
     for address, symbol in symbols.items():
-        frames = tuple(_frame(line, readable, copies.source_root) for line in chains[address])
-        names[address] = CodeName(address=address, symbol=symbol, function=readable.get(symbol or ""), frames=frames)
+        function = table.function_at(address)
+        names[address] = CodeName(
+            address=address,
+            symbol=symbol,
+            function=readable.get(symbol or ""),
+            frames=tuple(_frame(line, readable, copies.source_root) for line in chains[address]),
+            extent=(function.start, function.end) if function else None,
+            in_hooks=any(section.start <= address < section.end for section in table.hooks),
+        )
     return names
+
+
+def _called_addresses(files: list[Path], return_addresses: set[int]) -> dict[int, int]:
+    """Where each direct call goes, if one of the files has the instructions."""
+    file = next((file for file in files if symbols_of(file).has_instructions), None)
+    if file is None:
+        return {}
+    table, called = symbols_of(file), {}
+    with file.open("rb") as stream:
+        for address in return_addresses:
+            offset = table.offset_of(end_of_call(table.machine, address) - CALL_BYTES)
+            code = os.pread(stream.fileno(), CALL_BYTES, offset) if offset is not None else b""
+            target = called_address(table.machine, code, address)
+            if target is not None and table.offset_of(target) is not None:
+                called[address] = target
+    return called
+
+
+def _starts_a_function(name: CodeName) -> bool:
+    if name.extent:
+        return name.extent[0] == name.address
+    return bool(name.frames)
+
+
+def _name_calls(files: list[Path], return_addresses: set[int], copies: HostCopies, path: str) -> dict[int, CodeName]:
+    richest = max(files, key=lambda file: symbols_of(file).is_whole)
+    instructions = {address: end_of_call(symbols_of(richest).machine, address) - 1 for address in return_addresses}
+    called = _called_addresses(files, return_addresses)
+    wanted = {*instructions.values(), *called.values()}
+    names = _name_addresses(richest, wanted, copies, with_lines=not is_runtime_library(path))
+    calls = {address: names[instruction] for address, instruction in instructions.items()}
+    for address, target in called.items():
+        if _starts_a_function(names[target]):
+            calls[address] = replace(calls[address], callee=names[target])
+    return calls
+
+
+def _names_of_calls(profiles: Iterable[Profile], copies: HostCopies) -> dict[str, dict[int, CodeName]]:
+    addresses: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for profile in profiles:
+        for call in itertools.chain.from_iterable(profile.calls.values()):
+            if call.file and not is_hooks_library(call.file.path):
+                addresses[call.file.path, call.file.build_id].add(call.address)
+    return {
+        path: _name_calls(files, wanted, copies, path)
+        for (path, build_id), wanted in sorted(addresses.items())
+        if (files := copies.locate(path, build_id))
+    }
 
 
 def _name_offsets(file: Path, offsets: set[int], copies: HostCopies, *, with_lines: bool) -> dict[int, CodeName]:
@@ -106,7 +170,7 @@ def _program_file(images: list[ImageRecord], copies: HostCopies) -> Path | None:
     name = program_name(images, copies.file_name)
     for image in images:
         if image_name(image) == name:
-            return copies.locate(image.path)
+            return next(iter(copies.locate(image.path, "")), None)
     return None
 
 
@@ -134,8 +198,9 @@ def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
     records = Records([*snapshot, *capture.in_order])
     code = {}
     for path, offsets in sorted(_offsets_by_file(records).items()):
-        if file := copies.locate(path):
+        if files := copies.locate(path, ""):
             # The runtimes' own lines would mean nothing to the user, and their debug files are large.
-            code[path] = _name_offsets(file, offsets, copies, with_lines=not is_runtime_library(path))
+            code[path] = _name_offsets(files[0], offsets, copies, with_lines=not is_runtime_library(path))
     program = _program_file(records.all(ImageRecord), copies)
-    return Names(code=code, program=_program_layout(program, copies) if program else None)
+    calls = _names_of_calls(read_profiles(evidence.stacks, capture).values(), copies)
+    return Names(code=code, calls=calls, program=_program_layout(program, copies) if program else None)

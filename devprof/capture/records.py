@@ -1,23 +1,12 @@
-"""The records that the hooks and the agent write: `devprof: TYPE key=value ... crc=HEX`. See docs/formats.md.
+"""The records of the hooks and the agent: `devprof: TYPE key=value ... crc=HEX`. See docs/board-protocol.md.
 
 Each type is a class. A field without a default must be in the line, so a missing key never reads as 0.
 """
-
-import functools
-import re
-import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote
 
 import msgspec
 from msgspec import field
 
 MARK = "devprof: "
-
-_LINE = re.compile(r"devprof: ([a-z-]+(?: [a-z]+=[!-~]*)*) crc=([0-9a-f]{8})")
-_NUMBER = re.compile(r"0x[0-9a-f]{1,16}|[0-9]{1,20}")
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, tag_field="record"):
@@ -82,6 +71,13 @@ class FaultRecord(Record, frozen=True, kw_only=True, tag="fault"):
     layer: str | None = None
 
 
+class EnterRecord(Record, frozen=True, kw_only=True, tag="enter"):
+    """A phase begins, by the board's monotonic clock."""
+
+    phase: str
+    nanoseconds: int = field(name="ns")
+
+
 class PhaseRecord(Record, frozen=True, kw_only=True, tag="phase"):
     """The heap during a phase that has just ended."""
 
@@ -117,7 +113,8 @@ class ProcessRecord(Record, frozen=True, kw_only=True, tag="process"):
     """One process at its own peaks, without the hooks' `table`.
 
     It was watched from the inside or traced if `hooked`, and to its end if `finished`. If `replaced`, its last image
-    had no hooks. `order` is that in which the processes were found.
+    had no hooks. `order` is that in which the processes were found. `earlier_peak` is the kernel's, from before an
+    attachment.
     """
 
     pid: int
@@ -134,6 +131,9 @@ class ProcessRecord(Record, frozen=True, kw_only=True, tag="process"):
     replaced: bool
     running: bool
     heap: int | None = None
+    found_ms: int | None = field(name="from", default=None)
+    ended_ms: int | None = field(name="until", default=None)
+    earlier_peak: int | None = field(name="earlier", default=None)
 
 
 class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
@@ -154,6 +154,58 @@ class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
     overrun: bool
     ram_files: int = field(name="shmem", default=0)
     heap: int | None = None
+
+
+# ---- The timeline, from the monitor. Its times are from the job's start.
+
+
+class ClockRecord(Record, frozen=True, kw_only=True, tag="clock"):
+    """The job's start, by the board's monotonic clock."""
+
+    nanoseconds: int = field(name="ns")
+
+
+class PointRecord(Record, frozen=True, kw_only=True, tag="point"):
+    """The job at its highest since the point before, without the hooks' tables, but `with_hooks` their code."""
+
+    ms: int
+    rss: int
+    anonymous: int = field(name="anon")
+    swap: int = 0
+    shared: int = 0
+    heap: int | None = None
+    with_hooks: bool = field(name="hooks", default=True)
+
+
+class StopRecord(Record, frozen=True, kw_only=True, tag="stop"):
+    """The monitor has sent SIGTERM to the job."""
+
+    ms: int
+
+
+class KillRecord(Record, frozen=True, kw_only=True, tag="kill"):
+    """The monitor has sent SIGKILL to the job."""
+
+    ms: int
+
+
+class OverRecord(Record, frozen=True, kw_only=True, tag="over"):
+    """The end of the watch."""
+
+    ms: int
+
+
+class CensusRecord(Record, frozen=True, kw_only=True, tag="census"):
+    """The `changes` of this moment follow."""
+
+    ms: int
+
+
+class ChangesRecord(Record, frozen=True, kw_only=True, tag="changes"):
+    """The sites of this process that have changed most since they were last given follow."""
+
+    pid: int
+    image: int
 
 
 # ---- Buffers
@@ -179,6 +231,7 @@ class RefusedRecord(Record, frozen=True, kw_only=True, tag="refused"):
     name: str | None = None
     kind: str | None = None
     site: str | None = None
+    stack: int | None = None
 
 
 class FreeRecord(Record, frozen=True, kw_only=True, tag="free"):
@@ -241,20 +294,64 @@ class CodeRecord(Record, frozen=True, kw_only=True, tag="code"):
 
 
 class SiteRecord(Record, frozen=True, kw_only=True, tag="site"):
-    """The live blocks of one caller. `moment` is peak, exit or checkpoint; or mapped, for a checkpoint's mappings."""
+    """The live blocks or mappings of one `stack` at some moment. Stack 0 is the rest of a list that was cut.
+
+    A program that has the hooks of release 0.1 linked in gives a `caller` instead, and 0 for the rest.
+    """
 
     moment: str
-    caller: int
     bytes: int
     blocks: int
     by_new: bool = field(name="new")
+    stack: int | None = None
+    caller: int | None = None
+
+    @property
+    def is_remainder(self) -> bool:
+        return not self.stack and not self.caller
 
 
 class FrameRecord(Record, frozen=True, kw_only=True, tag="frame"):
-    """A frame of a numbered stack, innermost first. In a leak test, that number is a site's `caller`."""
+    """From those older hooks, in a leak test: a frame, innermost first, of the stack whose number is a `caller`."""
 
     stack: int
     caller: int
+
+
+class ProfileRecord(Record, frozen=True, kw_only=True, tag="profile"):
+    """The sites, files and stacks of a process follow. `image` differs with each exec."""
+
+    pid: int
+    image: int
+    peak_heap: int = field(name="peak")
+    peak_mapped: int = field(name="mapped")
+    shortened: bool
+    overflowed: bool
+
+
+class FileRecord(Record, frozen=True, kw_only=True, tag="file"):
+    """A file that holds code."""
+
+    id: int
+    build_id: str = field(name="build")
+    path: str
+
+
+class StackRecord(Record, frozen=True, kw_only=True, tag="stack"):
+    """Return addresses such as `2:1a4c,1:730`, innermost first, and then the `shared` outermost of the one it `joins`.
+
+    Each is the id of a file and an address in it. Kinds from 3 up are mappings.
+    """
+
+    id: int
+    kind: int
+    calls: str
+    joins: int | None = None
+    shared: int = 0
+
+
+class ProfileEndRecord(Record, frozen=True, kw_only=True, tag="profile-end"):
+    """The last line of a whole profile."""
 
 
 class CheckpointRecord(Record, frozen=True, kw_only=True, tag="checkpoint"):
@@ -348,6 +445,7 @@ class BlockRecord(Record, frozen=True, kw_only=True, tag="block"):
     address: int = field(name="at")
     bytes: int
     tagged: bool = False
+    stack: int | None = None
 
 
 class SmallRecord(Record, frozen=True, kw_only=True, tag="small"):
@@ -358,11 +456,12 @@ class SmallRecord(Record, frozen=True, kw_only=True, tag="small"):
 
 
 class RangeRecord(Record, frozen=True, kw_only=True, tag="range"):
-    """Anonymous memory that was mapped directly. `owner` is program, loader or hooks."""
+    """Memory that was mapped directly. `owner` is program, loader or hooks; or file, for the program's of a file."""
 
     owner: str
     start: int
     size: int
+    stack: int | None = None
 
 
 class MomentRecord(Record, frozen=True, kw_only=True, tag="moment"):
@@ -372,98 +471,9 @@ class MomentRecord(Record, frozen=True, kw_only=True, tag="moment"):
 
 
 class SnapshotRecord(Record, frozen=True, kw_only=True, tag="snapshot"):
-    """The last line of a whole snapshot. `table` is the part of `rss` that is the hooks' table of blocks."""
+    """The last line of a whole snapshot. `table` is the hooks' tables in `rss`, and `profile` their shared part."""
 
     rss: int
     page_bytes: int = field(name="page")
     table: int = 0
-
-
-RECORD_TYPES: dict[str, type[Record]] = {
-    str(kind.__struct_config__.tag): kind
-    for kind in Record.__subclasses__()
-    if kind not in (UnknownRecord, MalformedRecord)
-}
-
-
-def _number(text: str) -> int:
-    if not _NUMBER.fullmatch(text):
-        raise ValueError(text)
-    return int(text, 16 if text.startswith("0x") else 10)
-
-
-def _flag(text: str) -> bool:
-    return _number(text) != 0
-
-
-_READERS: dict[object, Callable[[str], object]] = {
-    int: _number,
-    int | None: _number,
-    bool: _flag,
-    str: unquote,
-    str | None: unquote,
-}
-
-
-class _Key(NamedTuple):
-    written: str
-    attribute: str
-    read: Callable[[str], object]
-    required: bool
-
-
-@functools.cache
-def _keys(type_name: str) -> list[_Key]:
-    return [
-        _Key(field.encode_name, field.name, _READERS[field.type], field.required)
-        for field in msgspec.structs.fields(RECORD_TYPES[type_name])
-        if field.name != "line"
-    ]
-
-
-def _typed(type_name: str, written: dict[str, str], line: str) -> Record:
-    values: dict[str, Any] = {}
-    for key in _keys(type_name):
-        if key.written in written:
-            try:
-                values[key.attribute] = key.read(written[key.written])
-            except ValueError:
-                return MalformedRecord(problem=f"`{key.written}` of `{type_name}` is not a number", line=line)
-        elif key.required:
-            return MalformedRecord(problem=f"`{type_name}` has no `{key.written}`", line=line)
-    return RECORD_TYPES[type_name](line=line, **values)
-
-
-def parse_record(line: str) -> Record | None:
-    """The record in `line`, whatever stands before or after it, if its checksum holds."""
-    start = line.rfind(MARK)
-    match = _LINE.match(line, start) if start >= 0 else None
-    if match is None or zlib.crc32(match[1].encode()) != int(match[2], 16):
-        return None
-    type_name, *pairs = match[1].split(" ")
-    if type_name not in RECORD_TYPES:
-        return UnknownRecord(line=match[0])
-    return _typed(type_name, dict(pair.split("=", 1) for pair in pairs), match[0])
-
-
-R = TypeVar("R", bound=Record)
-
-
-class Records:
-    """Records in their order, which can also be asked for by type."""
-
-    def __init__(self, records: Iterable[Record]) -> None:
-        self.in_order = list(records)
-        self._by_type: dict[type[Record], list[Any]] = defaultdict(list)
-        for record in self.in_order:
-            self._by_type[type(record)].append(record)
-
-    def all(self, kind: type[R]) -> list[R]:
-        return self._by_type.get(kind, [])
-
-    def last(self, kind: type[R]) -> R | None:
-        return next(reversed(self.all(kind)), None)
-
-
-def parse_records(lines: Iterable[str]) -> list[Record]:
-    return [record for record in map(parse_record, lines) if record is not None]
+    profile: int = 0

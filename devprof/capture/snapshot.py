@@ -3,19 +3,13 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from devprof.capture.records import (
-    ImageRecord,
-    MalformedRecord,
-    MapRecord,
-    PagesRecord,
-    Record,
-    Records,
-    SnapshotRecord,
-    parse_records,
-)
+import msgspec
+
+from devprof.capture.parsing import Records, parse_records
+from devprof.capture.records import ImageRecord, MalformedRecord, MapRecord, PagesRecord, Record, SnapshotRecord
 
 _PAGE_RUN = re.compile(r"(\d{1,12})([nazfs])")
 
@@ -76,6 +70,14 @@ def _mapping(record: MapRecord) -> MemoryMapping:
     )
 
 
+def _as_it_grew(mapping: MemoryMapping, page: int) -> MemoryMapping:
+    """A program that is running fills pages between the reading of smaps and that of pagemap. The later one counts."""
+    grown = page * sum(run.pages for run in mapping.runs if run.state == "a") - mapping.anonymous
+    if grown <= 0 or mapping.rss + grown > mapping.end - mapping.start:
+        return mapping
+    return replace(mapping, rss=mapping.rss + grown, anonymous=mapping.anonymous + grown)
+
+
 class Snapshot(Records):
     """`closing` is its last record, which a snapshot that was cut short lacks."""
 
@@ -89,6 +91,13 @@ class Snapshot(Records):
             elif isinstance(record, PagesRecord) and self.mappings:
                 runs = _PAGE_RUN.findall(record.runs)
                 self.mappings[-1].runs.extend(PageRun(int(count), state) for count, state in runs)
+        self._adds_up = self.closing is not None and self.closing.rss == self._total()
+        if self.closing and self._adds_up:
+            self.mappings = [_as_it_grew(mapping, self.closing.page_bytes) for mapping in self.mappings]
+            self.closing = msgspec.structs.replace(self.closing, rss=self._total())
+
+    def _total(self) -> int:
+        return sum(mapping.rss for mapping in self.mappings)
 
     @classmethod
     def parse(cls, text: str) -> "Snapshot":
@@ -99,4 +108,4 @@ class Snapshot(Records):
         """Whether every record could be read, and the mappings add up to the total that the writer counted."""
         if self.closing is None or not self.closing.page_bytes or not self.mappings or self.all(MalformedRecord):
             return False
-        return sum(mapping.rss for mapping in self.mappings) == self.closing.rss
+        return self._adds_up

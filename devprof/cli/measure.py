@@ -37,6 +37,33 @@ def flash_and_measure(
     return show(run, as_json=as_json, verbose=verbose)
 
 
+@click.command(short_help="Watch a process that is already running.")
+@click.argument("process", metavar="PID | NAME")
+@click.option(
+    "-t", "--target", shell_complete=options.target_names, help="A name, a TOML file or a URL.  [default: this machine]"
+)
+@click.option("--duration", type=float, metavar="SECONDS", help="How long to watch it.  [default: 10]")
+@options.budget
+@options.budget_on
+@options.out
+@options.as_json
+@options.verbose
+def attach(process: str, target: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
+    """Watch a running process and its children, without stopping or changing them: timeline, ledger, growth and
+    verdict. Its heap and stacks cannot be seen; for those, start it with flash-and-measure --duration.
+
+    \b
+    Example:
+      devprof attach camera -t ssh://root@board.local --duration 60
+    """
+    from devprof import api
+    from devprof.cli.progress import showing_progress
+
+    with showing_progress() as progress:
+        run = api.attach(process, target, progress=progress, **given)
+    return show(run, as_json=as_json, verbose=verbose)
+
+
 @click.command(short_help="Test for leaks over repeated runs.")
 @options.program
 @click.option("--runs", type=int, metavar="N", help="How many runs, or how many the log spans.  [default: 30]")
@@ -123,4 +150,4 @@ def build(project: str | None, example: bool, targets: tuple[str, ...], out: str
     return show(run, as_json=as_json)
 
 
-COMMANDS = (flash_and_measure, leak, farm, build)
+COMMANDS = (flash_and_measure, attach, leak, farm, build)

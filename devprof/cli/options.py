@@ -63,6 +63,12 @@ _PROGRAM = (
         "--timeout", type=float, metavar="SECONDS", help="The limit for one run of the program.  [default: 600]"
     ),
     click.option(
+        "--duration",
+        type=float,
+        metavar="SECONDS",
+        help="For a service: run for this long, look for growth, and then stop it with SIGTERM.",
+    ),
+    click.option(
         "--env", multiple=True, metavar="NAME=VALUE", help="An environment variable for the program; may be repeated."
     ),
     click.option(

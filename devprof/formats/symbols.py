@@ -17,6 +17,8 @@ from devprof.formats import elf
 
 _EXECUTABLE_SECTION = 4
 _OBJECT, _FUNCTION = 1, 2
+# The hooks keep no more of a build id than this.
+_NOTE_HEADER_BYTES, _LONGEST_BUILD_ID = 16, 20
 
 
 class Symbol(NamedTuple):
@@ -35,10 +37,17 @@ class Segment(NamedTuple):
     address: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class SymbolTable:
-    """`functions` and `objects` are sorted by address. `code` and `hooks` are sections."""
+    """`functions` and `objects` are sorted by address. `code` and `hooks` are sections.
 
+    Unless it `is_whole`, it has the exported symbols alone. A separate debug file has no instructions.
+    """
+
+    machine: str = ""
+    build_id: str = ""
+    is_whole: bool = False
+    has_instructions: bool = False
     functions: list[Symbol] = field(default_factory=list)
     objects: list[Symbol] = field(default_factory=list)
     code: list[Symbol] = field(default_factory=list)
@@ -51,10 +60,16 @@ class SymbolTable:
                 return segment.address + offset - segment.offset
         return None
 
-    def function_at(self, address: int) -> str | None:
+    def offset_of(self, address: int) -> int | None:
+        for segment in self.segments:
+            if 0 <= address - segment.address < segment.size:
+                return segment.offset + address - segment.address
+        return None
+
+    def function_at(self, address: int) -> Symbol | None:
         index = bisect.bisect_right(self.functions, address, key=lambda symbol: symbol.start) - 1
         if index >= 0 and address < self.functions[index].end:
-            return self.functions[index].name
+            return self.functions[index]
         return None
 
 
@@ -107,6 +122,11 @@ def _read_table(path: Path, version: object) -> SymbolTable:
                 table.hooks.append(extent)
             elif header["sh_flags"] & _EXECUTABLE_SECTION:
                 table.code.append(extent)
+                table.has_instructions |= header["sh_type"] != "SHT_NOBITS"
+        table.machine, table.is_whole = file["e_machine"], ".symtab" in sections
+        if header := sections.get(".note.gnu.build-id"):
+            stream.seek(header["sh_offset"] + _NOTE_HEADER_BYTES)
+            table.build_id = stream.read(min(header["sh_size"] - _NOTE_HEADER_BYTES, _LONGEST_BUILD_ID)).hex()
         if header := sections.get(".symtab") or sections.get(".dynsym"):
             _add_symbols(table, file, header)
     return table

@@ -46,11 +46,14 @@ def _data_files(ready: Ready) -> dict[str, str]:
 def _fingerprint(ready: Ready) -> Fingerprint:
     request = ready.request
     data = {name: ready.staged.files[path].sha256.hex()[:16] for name, path in _data_files(ready).items()}
+    settings: list[object] = [ready.facts.threads, request.arguments, sorted(request.variables.items()), request.deep]
+    if request.duration:
+        settings.append(request.duration)
     return Fingerprint(
         program=ready.staged.build.sha256,
         source=_source_hash(ready),
         inputs=data | {case.name: _case_hash(case) for case in ready.cases},
-        settings=cache_key(ready.facts.threads, request.arguments, sorted(request.variables.items()), request.deep),
+        settings=cache_key(*settings),
     )
 
 

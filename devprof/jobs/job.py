@@ -22,6 +22,7 @@ from devprof.engines.plain import open_installed
 from devprof.engines.plain.stated import StatedEstimator
 from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_error
 from devprof.formats import elf
+from devprof.jobs.attach import run_attachment
 from devprof.jobs.cases import cases_of
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
@@ -153,6 +154,7 @@ def first_facts(request: Request, target: Target) -> Facts:
         budget_on=request.budget_on,
         deep=request.deep,
         rerun=request.rerun,
+        duration=request.duration,
         profile_bytes=profile.total_bytes if profile else None,
     )
 
@@ -160,6 +162,8 @@ def first_facts(request: Request, target: Target) -> Facts:
 def run_job(request: Request, target: Target, connect: Callable[[], Session], task: Task, folder: Path) -> Result:
     """What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised."""
     facts, session = first_facts(request, target), None
+    if request.kind == "process":
+        return run_attachment(request, facts, target, connect, task, folder)
     try:
         # All that can be wrong is found before the board is touched.
         _ = target.address  # a profile has none

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.leak.in_process import unless_repeats_broke_off, with_growth_inside_process
 from devprof.analysis.leak.outputs import with_wrong_outputs
@@ -19,7 +21,7 @@ from devprof.capture.folder import ExecutionFolder, SavedExecution, Stream
 from devprof.capture.names import Names
 from devprof.engines.dialect import Dialect
 from devprof.jobs.fingerprint import open_checkpoint
-from devprof.jobs.measure import measure_case
+from devprof.jobs.measure import measure_case, seen_from
 from devprof.jobs.procedure import Procedure
 from devprof.jobs.ready import Pass, Ready, SentCase, execute, launch_of, save_evidence, send
 from devprof.model import Finding, Result
@@ -61,7 +63,7 @@ def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> R
         done = _finished_runs(readings)
         message = f"That was in run {done + 1} of the leak test; {done} runs are kept for --resume."
         stopped = Finding(code="leak-test-stopped", severity="error", message=message)
-        return analyse_execution(failure.load()).adding(stopped)
+        return replace(analyse_execution(failure.load()), stacks_file=None).adding(stopped)
     result = judge_leak(first, readings, first.leak.in_process if first.leak else ())
     return unless_repeats_broke_off(result, _saved_repeats(folder))
 
@@ -155,6 +157,7 @@ class LeakTest(Procedure):
         first = store.saved_result(folder / _FIRST)
         if first is None:
             first = measure_case(ready, ready.cases[0], folder / _FIRST, "measuring one run", suggest_deep=False)
+            first = seen_from(folder, folder / _FIRST, first)
             if not ran_through(first):
                 return first
             if first.debug_info is not None:  # only a program that devprof built can repeat its work
@@ -168,7 +171,7 @@ class LeakTest(Procedure):
     def conclude(self, folder: Path) -> Result | None:
         if not ExecutionFolder(folder / _FIRST).is_whole:
             return None
-        first = analyse_measurement(folder / _FIRST, suggest_deep=False)
+        first = seen_from(folder, folder / _FIRST, analyse_measurement(folder / _FIRST, suggest_deep=False))
         if not ran_through(first):
             return first
         first = with_growth_inside_process(first, _saved_repeats(folder))

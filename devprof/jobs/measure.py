@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis import alone
+from devprof.analysis.execution import stacks_of
 from devprof.analysis.measurement import (
     ALONE_PASS,
     CONTROL_PASS,
@@ -17,12 +18,12 @@ from devprof.analysis.measurement import (
 from devprof.base.files import write_atomically
 from devprof.board.execute import fetch_folder
 from devprof.capture.evidence import Evidence
-from devprof.capture.folder import DUMP_ORDER, DUMPS, ExecutionFolder
+from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS, STACKS_FILE, ExecutionFolder
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
 from devprof.jobs.procedure import Procedure
 from devprof.jobs.ready import Pass, Ready, execute, send
-from devprof.model import Result
+from devprof.model import Result, Stacks
 
 _CONTROL = Pass(dormant=True, watched=True)
 _TOUCH = Pass(variables={"DEVPROF_TOUCH": "1"})
@@ -64,11 +65,26 @@ def _run_alone_if_in_doubt(ready: Ready, case: Case, folder: Path) -> None:
     execute(ready, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
 
 
+def save_stacks(folder: Path) -> None:
+    if stacks := stacks_of(ExecutionFolder(folder).load()):
+        STACKS.save(folder / STACKS_FILE, Stacks(stacks=stacks))
+
+
+def seen_from(job_folder: Path, place: Path, result: Result) -> Result:
+    """A result that was measured in `place`, as that of the job: the path of its stacks starts from its folder."""
+    if result.stacks_file is None:
+        return result
+    return replace(result, stacks_file=str(place.relative_to(job_folder) / result.stacks_file))
+
+
 def measure_case(ready: Ready, case: Case, folder: Path, doing: str, *, suggest_deep: bool = True) -> Result:
     for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS):
         ExecutionFolder(folder / name).clear()
     (sent,) = send(ready, [case])
-    evidence = execute(ready, sent, Pass(), folder, doing)
+    evidence = execute(ready, sent, Pass(outlasts_interrupt=True), folder, doing)
+    save_stacks(folder)
+    if evidence.interrupted:
+        return analyse_measurement(folder, suggest_deep=False)
     try:
         if not evidence.lost:
             _fetch_dumps(ready, folder)

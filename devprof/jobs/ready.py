@@ -1,7 +1,5 @@
 """A staged program on a locked board, and the steps of running it there."""
 
-import os
-import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.board.agent.transfer import HostFile
+from devprof.board.copies import host_copies
 from devprof.board.deploy import deploy, total_transfer
 from devprof.board.execute import ROSTER, BoardProcess, Launch, output_path
 from devprof.board.session import Session
@@ -18,7 +17,7 @@ from devprof.build.toolchain import Toolchain
 from devprof.capture.evidence import Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.folder import ExecutionFolder
-from devprof.capture.naming import HostCopies, look_up_names
+from devprof.capture.naming import look_up_names
 from devprof.engines.interface import Case, Network
 from devprof.errors import DevprofError, LinkLost
 from devprof.model import Result
@@ -51,7 +50,8 @@ class Pass(NamedTuple):
     With `dormant` the hooks do nothing. With `watched`, RSS is read from outside; that of a program without hooks
     always is, unless it is `dormant`. The time limit is multiplied by `lengths`. A `launcher` is a command that
     ends by executing its further arguments, which are the program's. All the job's processes are followed and waited
-    for, except in a pass that is `dormant` and neither `watched` nor `followed`.
+    for, except in a pass that is `dormant` and neither `watched` nor `followed`. One that `outlasts_interrupt` keeps
+    what it has measured when Ctrl-C comes.
     """
 
     dormant: bool = False
@@ -60,6 +60,7 @@ class Pass(NamedTuple):
     lengths: float = 1
     launcher: tuple[str, ...] = ()
     followed: bool = False
+    outlasts_interrupt: bool = False
 
 
 class SentCase(NamedTuple):
@@ -118,28 +119,23 @@ def launch_of(ready: Ready, sent: SentCase, how: Pass) -> Launch:
             variables["LD_PRELOAD"] = preload
     watched = how.watched or (staged.unhooked is not None and not how.dormant)
     followed = how.followed or how.watched or not how.dormant
-    if followed and not emulated:
+    if followed:
         variables["DEVPROF_ROSTER"] = output_path(ready.session, ROSTER)
-    seconds = ready.request.timeout * how.lengths
-    return Launch([*how.launcher, *command], variables, seconds, watched and not emulated, followed and not emulated)
-
-
-def _host_copies(ready: Ready) -> HostCopies:
-    staged, forecast = ready.staged, ready.facts.forecast
-
-    def locate(path: str) -> Path | None:
-        if copy := staged.host_copies.get(posixpath.basename(path)):
-            return copy
-        if ready.session.shell.kind == "local" and os.path.isfile(path):
-            return Path(path)
-        return None
-
-    weight_symbols = forecast.weight_symbols if forecast else ()
-    return HostCopies(staged.file_name, locate, ready.toolchain.tool, weight_symbols, staged.source_root)
+    return Launch(
+        [*how.launcher, *command],
+        variables,
+        seconds=ready.request.duration or ready.request.timeout * how.lengths,
+        watched=watched and not emulated,
+        followed=followed,
+        politely=ready.request.duration is not None,
+        emulated=emulated,
+    )
 
 
 def save_evidence(ready: Ready, evidence: Evidence, folder: ExecutionFolder) -> None:
-    folder.finish(evidence, look_up_names(evidence, _host_copies(ready)))
+    forecast = ready.facts.forecast
+    copies = host_copies(ready.session, ready.toolchain, ready.staged, forecast.weight_symbols if forecast else ())
+    folder.finish(evidence, look_up_names(evidence, copies))
 
 
 def execute(ready: Ready, sent: SentCase, how: Pass, path: Path, doing: str) -> Evidence:
@@ -147,6 +143,7 @@ def execute(ready: Ready, sent: SentCase, how: Pass, path: Path, doing: str) -> 
     ready.session.task.stage("run", doing)
     folder = ExecutionFolder(path)
     folder.begin(sent.facts)
-    evidence = BoardProcess(ready.session, launch_of(ready, sent, how), folder.keep).run(ready.boot_id)
+    process = BoardProcess(ready.session, launch_of(ready, sent, how), folder.keep)
+    evidence = process.run(ready.boot_id, outlasts_interrupt=how.outlasts_interrupt)
     save_evidence(ready, evidence, folder)
     return evidence

@@ -12,7 +12,7 @@ from devprof.capture.facts import Facts
 from devprof.capture.folder import ExecutionFolder
 from devprof.errors import DevprofError, InputError
 from devprof.jobs.fingerprint import open_checkpoint
-from devprof.jobs.measure import Measurement, measure_case
+from devprof.jobs.measure import Measurement, measure_case, seen_from
 from devprof.jobs.procedure import Procedure
 from devprof.jobs.ready import Ready, failure
 from devprof.model import BudgetOn, InputResult, Result
@@ -53,7 +53,7 @@ class Sweep(Procedure):
             except DevprofError as error:
                 result = failure(ready.facts, error, ready.session, ready.session.task.current)
             if result.error:  # not this input's doing, so it is run again on resuming
-                return replace(result, inputs=tuple(checkpoint.entries))
+                return replace(seen_from(folder, place, result), inputs=tuple(checkpoint.entries))
             store.save_result(place, result)
             checkpoint.append(summarise_input(case.name, result))
             ready = dataclasses.replace(ready, facts=replace(ready.facts, transfer=result.transfer))
@@ -61,7 +61,8 @@ class Sweep(Procedure):
 
     def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult], facts: Facts) -> Result:
         def load(index: int) -> Result:
-            return _saved_result(_input_folder(folder, index, entries[index].name))
+            place = _input_folder(folder, index, entries[index].name)
+            return seen_from(folder, place, _saved_result(place))
 
         return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(facts))
 
@@ -72,7 +73,7 @@ class Sweep(Procedure):
 
         def load(index: int) -> Result:
             place = _input_folder(folder, index, names[index])
-            return Measurement().conclude(place) or _saved_result(place)
+            return seen_from(folder, place, Measurement().conclude(place) or _saved_result(place))
 
         entries = [summarise_input(name, load(index)) for index, name in enumerate(names)]
         last = ExecutionFolder(_input_folder(folder, len(names) - 1, names[-1]))

@@ -26,6 +26,7 @@ class _Shared(Value, frozen=True, kw_only=True):
     budget_on: BudgetOn | None = None
     rerun: bool | None = None
     find_minimum: bool | None = None
+    duration: float | None = None
 
 
 class _PlannedJob(_Shared, frozen=True, kw_only=True):
@@ -127,6 +128,7 @@ def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
             rerun=job.rerun is not False,
             find_minimum=bool(job.find_minimum),
             announce_sum=job.announce_sum,
+            duration=job.duration,
             folder=folder,
         )
         for count in _thread_counts(job.threads)

@@ -14,6 +14,7 @@ from devprof.target import Target
 
 EXAMPLE = engines.example()
 DEFAULT_TIMEOUT = 600.0
+DEFAULT_WATCH_SECONDS = 10.0
 
 Pathlike = str | os.PathLike[str]
 
@@ -21,10 +22,11 @@ Pathlike = str | os.PathLike[str]
 class Request(Value, frozen=True, kw_only=True):
     """What to measure, and how.
 
-    Paths are absolute, and on the host, except that of an `on-board` program. `runs` makes it a leak test.
+    Paths are absolute, and on the host, except that of an `on-board` program. That of a running `process` is its
+    number or name. `runs` makes it a leak test.
     """
 
-    kind: Literal["project", "elf", "on-board"]
+    kind: Literal["project", "elf", "on-board", "process"]
     path: str
     name: str
     input: str | None = None
@@ -49,6 +51,8 @@ class Request(Value, frozen=True, kw_only=True):
     find_minimum: bool = False
     # Whether the figures of all the lines that match `announce_pattern` are added up.
     announce_sum: bool = False
+    # After so many seconds the program is stopped, and that counts as success.
+    duration: float | None = None
 
 
 class Job(Value, frozen=True, kw_only=True):
@@ -93,6 +97,20 @@ def _check_numbers(threads: int | None, timeout: float | None) -> None:
         raise InputError(f"{threads} threads cannot be right.", "Give a number from 1 to 4096.")
     if timeout is not None and not 0 < timeout <= 4e6:
         raise InputError(f"A timeout of {timeout:g} s cannot be right.", "Give a number of seconds above 0.")
+
+
+def _check_duration(duration: float | None, timeout: float | None = None) -> None:
+    if duration is None:
+        return
+    if not 0 < duration <= 4e6:
+        raise InputError(f"A duration of {duration:g} s cannot be right.", "Give seconds above 0, up to 4 million.")
+    if timeout is not None and timeout < duration:
+        raise InputError("The timeout is shorter than the duration.", "Leave out --timeout: the duration ends the run.")
+
+
+def _check_budget_figure(budget_on: str) -> None:
+    if budget_on not in get_args(BudgetOn):
+        raise InputError(f"A budget cannot be on {budget_on!r}.", "Choose rss, anonymous or heap.")
 
 
 def _check_command(words: Sequence[str], variables: Mapping[str, str]) -> None:
@@ -155,6 +173,7 @@ def make_request(
     rerun: bool = True,
     find_minimum: bool = False,
     announce_sum: bool = False,
+    duration: float | None = None,
     folder: Path = Path(),
 ) -> Request:
     """Checks and gathers the options of `flash-and-measure`, which these keywords mirror.
@@ -165,13 +184,13 @@ def make_request(
     subject = _subject(program, on_board, folder, example=example)
     _check_inputs(input, expected, inputs)
     _check_numbers(threads, timeout)
+    _check_duration(duration, timeout)
     _check_command([subject.path, *arguments], variables)
     if announce_pattern is not None:
         _check_pattern(announce_pattern)
     elif announce_sum:
         raise InputError("There is no announcement pattern whose figures could be added up.", "Add --announce-pattern.")
-    if budget_on not in get_args(BudgetOn):
-        raise InputError(f"A budget cannot be on {budget_on!r}.", "Choose rss, anonymous or heap.")
+    _check_budget_figure(budget_on)
     if subject.kind == "project" and (arguments or estimate):
         raise InputError(
             "A project takes no arguments or estimate file.", "Give its input with --input and --expected."
@@ -198,4 +217,27 @@ def make_request(
         rerun=rerun,
         find_minimum=find_minimum,
         announce_sum=announce_sum,
+        duration=duration,
+    )
+
+
+def attachment_request(
+    process: int | str, duration: float | None, budget: int | str | None, budget_on: BudgetOn
+) -> Request:
+    """The request of `attach`."""
+    name = str(process).strip()
+    if not name or "\0" in name:
+        raise InputError("No process was named.", "Give its number, or its name as `ps` shows it.")
+    if budget_on == "heap":
+        raise InputError("The heap of a running process cannot be seen.", "Put the budget on rss or anonymous.")
+    _check_budget_figure(budget_on)
+    _check_duration(duration)
+    return Request(
+        kind="process",
+        path=str(int(name)) if name.isdecimal() and len(name) < 20 else name,
+        name=name,
+        duration=duration or DEFAULT_WATCH_SECONDS,
+        budget=None if budget is None else parse_size(budget),
+        budget_on=budget_on,
+        rerun=False,
     )

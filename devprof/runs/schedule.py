@@ -12,7 +12,7 @@ from devprof import __version__
 from devprof.base import deadline
 from devprof.base.progress import Interrupted, Progress, Task
 from devprof.board.session import Session, open_session
-from devprof.errors import AccessError, BoardError, DevprofError
+from devprof.errors import AccessError, BoardError, DevprofError, RunInterrupted
 from devprof.jobs.job import first_facts, run_job
 from devprof.jobs.kinds import procedure_for
 from devprof.model import Failure, Result, Run
@@ -139,6 +139,8 @@ class Scheduler:
                         store.save_result(self._folder.path / job.folder, result)
                         self._folder.save(self._snapshot())
                     self._progress.finish(target.name, f"{job.request.name}: {result.status}")
+                    if result.exit_code == RunInterrupted.exit_code:
+                        break
         except KeyboardInterrupt:
             pass
         except Exception as error:  # raised again by the main thread, once the other boards have finished

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from devprof.base.documents import StoredFile, damaged
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
@@ -45,6 +47,8 @@ def load_run(path: Path) -> Run:
     run = RUN.load(file)
     if not run.command:
         raise InputError(f"{file} is not the result of a devprof command.", "Give the run's own folder.")
+    if run.run_dir and (file.parent / "run.json").is_file():  # the folder may have been moved
+        return replace(run, run_dir=os.path.abspath(file.parent))
     return run
 
 

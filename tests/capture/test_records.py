@@ -10,7 +10,8 @@ from support.evidence import sealed
 
 from devprof.board.agent.client import Op
 from devprof.build import firmware
-from devprof.capture.records import RECORD_TYPES, MalformedRecord, UnknownRecord, parse_record
+from devprof.capture.parsing import RECORD_TYPES, parse_record
+from devprof.capture.records import MalformedRecord, UnknownRecord
 
 MANUAL = (Path(__file__).parents[2] / "docs/board-protocol.md").read_text()
 VALUES = {int: st.integers(0, 2**64 - 1), bool: st.booleans(), str: st.text(max_size=12)}

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.sites import SiteNamer
+from devprof.analysis.sites import Caller, SiteNamer
+from devprof.analysis.stacks import StackNamer
 from devprof.base.units import KIB
+from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture
-from devprof.capture.names import Names
+from devprof.capture.profiles import read_profiles
 from devprof.capture.records import CheckpointRecord, CodeRecord, FrameRecord, SiteRecord
 from devprof.model import Growth, Site
 
@@ -29,7 +31,7 @@ class InProcessGrowth(NamedTuple):
 
 
 class _Census(NamedTuple):
-    """The sites that hold memory at a checkpoint, by caller or stack number."""
+    """The sites that hold memory at a checkpoint, by the id of their stack."""
 
     checkpoint: CheckpointRecord
     sites: dict[int, SiteRecord]
@@ -47,18 +49,6 @@ class _Gain(NamedTuple):
     at_the_end: SiteRecord
 
 
-class _Stacks:
-    """A site is a stack's number, or else the one caller that is known."""
-
-    def __init__(self, capture: Capture) -> None:
-        self._callers: dict[int, list[int]] = defaultdict(list)
-        for frame in capture.all(FrameRecord):
-            self._callers[frame.stack].append(frame.caller)
-
-    def callers(self, site: int) -> list[int]:
-        return self._callers.get(site, [site])
-
-
 def _censuses_by_work(capture: Capture) -> dict[str, list[_Census]]:
     """Only of the work that was repeated to the end."""
     by_work: dict[str, list[_Census]] = defaultdict(list)
@@ -68,7 +58,7 @@ def _censuses_by_work(capture: Capture) -> dict[str, list[_Census]]:
             sites = {}
             by_work[record.work].append(_Census(record, sites))
         elif isinstance(record, SiteRecord) and record.moment in _MOMENTS:
-            sites[record.caller] = record
+            sites[record.stack or record.caller or 0] = record
     return {
         work: censuses
         for work, censuses in by_work.items()
@@ -76,16 +66,16 @@ def _censuses_by_work(capture: Capture) -> dict[str, list[_Census]]:
     }
 
 
-def _gains(censuses: list[_Census], stacks: _Stacks) -> Iterator[_Gain]:
+def _gains(censuses: list[_Census], stacks: StackNamer) -> Iterator[_Gain]:
     """Growth is judged by the direct caller, since a container's block moves to whichever stack last enlarged it.
 
     It is then shared among the stacks that gained.
     """
     first, _, last = censuses
-    by_caller: dict[int, set[int]] = defaultdict(set)
+    by_caller: dict[Caller | None, set[int]] = defaultdict(set)
     for census in censuses:
-        for site in census.sites:
-            by_caller[stacks.callers(site)[0]].add(site)
+        for site, record in census.sites.items():
+            by_caller[next(iter(stacks.callers(record)), None)].add(site)
     for group in by_caller.values():
         at_first, in_between, at_last = (sum(map(census.held_by, group)) for census in censuses)
         if not at_first < in_between < at_last:
@@ -118,14 +108,16 @@ def _growth_past_the_hooks(work: str, censuses: list[_Census]) -> Growth | None:
     return Growth(work=work, bytes_each=round(gained / (censuses[-1].done - censuses[0].done)), site=nowhere)
 
 
-def growth_by_site(capture: Capture, names: Names) -> InProcessGrowth:
+def growth_by_site(repeats: SavedExecution) -> InProcessGrowth:
     """A site must grow between each two of three censuses, which a cache that fills once does not."""
-    by_work, stacks = _censuses_by_work(capture), _Stacks(capture)
-    namer = SiteNamer(capture.all(CodeRecord), names)
+    capture, ending = Capture.parse(repeats.evidence.capture), repeats.evidence.ending
+    profile = read_profiles(repeats.evidence.stacks, capture).get(ending.pid if ending else 0)
+    namer = SiteNamer(capture.all(CodeRecord), repeats.names)
+    by_work, stacks = _censuses_by_work(capture), StackNamer(profile, repeats.names, namer, capture.all(FrameRecord))
     by_line: dict[tuple[str, str | None, str | None], Growth] = {}
     for work, censuses in by_work.items():
         for each, record in _gains(censuses, stacks):
-            site = replace(namer.own_site(stacks.callers(record.caller)), bytes=record.bytes, blocks=record.blocks)
+            site = stacks.site(record)
             line = (work, site.function, site.source)
             if earlier := by_line.get(line):
                 each += earlier.bytes_each

@@ -49,6 +49,7 @@ class Op(enum.IntEnum):
     STATUS = enum.auto()
     KILL = enum.auto()
     STRAYS = enum.auto()
+    STOP = enum.auto()
 
 
 class Space(NamedTuple):
@@ -56,6 +57,19 @@ class Space(NamedTuple):
 
     in_ram: bool
     free_bytes: int | None
+
+
+class Watch(NamedTuple):
+    """How the agent's monitor follows a job. With no `folder` for its records there is no monitor.
+
+    At the time limit a job has `grace_seconds` between SIGTERM and SIGKILL; with 0 it gets SIGKILL at once. A process
+    that is `attached` to is watched in place of a program, and gets no signal.
+    """
+
+    folder: str = ""
+    grace_seconds: float = 0
+    attached: int = 0
+    emulated: bool = False
 
 
 class JobStatus(NamedTuple):
@@ -275,13 +289,13 @@ class Agent:
         output: str,
         seconds: float,
         trace_to: str = "",
-        roster: str = "",
-        capture: str = "",
+        watch: Watch,
     ) -> None:
         _conceal_values(variables)
         assignments = [f"{name}={value}" for name, value in variables.items()]
         payload = pack(min(round(seconds * 1000), FOLDER), len(command), len(assignments))
-        payload += pack(output, folder, trace_to, roster, capture)
+        payload += pack(round(watch.grace_seconds * 1000), watch.attached, watch.emulated)
+        payload += pack(output, folder, trace_to, watch.folder)
         payload += pack(command[0], *command, *assignments)
         if len(payload) > _MOST_COMMAND_BYTES or len(command) > 1000 or len(assignments) > 500:
             raise InputError(
@@ -291,6 +305,10 @@ class Agent:
 
     def status(self) -> JobStatus:
         return JobStatus(*unpack("<IIIQIIIIIQ", self.call(Op.STATUS, reply_bytes=56).data))
+
+    def stop(self) -> None:
+        """Brings the program's time limit forward to now."""
+        self.call(Op.STOP)
 
     def kill_all(self) -> None:
         self.call(Op.KILL)

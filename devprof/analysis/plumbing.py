@@ -1,0 +1,56 @@
+"""Which frames of a stack say nothing to the user: those of runtimes, containers and wrappers around malloc."""
+
+import functools
+import re
+
+from devprof.capture.names import is_runtime_library
+from devprof.model import Frame
+
+SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/|^/rustc/")
+_LIBRARY_FUNCTION = re.compile(
+    r"<?(std|__gnu_cxx|__cxxabiv1|boost|absl|Eigen|llvm|gsl|alloc|core|hashbrown|google::protobuf|flatbuffers)::"
+    r"|operator new|__rust_|__rdl_|cv::(U?Mat|_OutputArray|AutoBuffer)\b|_start$|__libc_|__clone|start_thread$"
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
+# A name that has one of these anywhere is a wrapper's: xmalloc, av_malloc, sqlite3MemRealloc.
+_C_LIBRARY_NAME = re.compile(r"malloc|calloc|realloc|memalign|strn?dup|memdup", re.IGNORECASE)
+_ALLOCATING_WORD = re.compile(r"[xzpe]?(alloc|allocate|mmap)")
+_ALLOCATOR_CLASS = re.compile(r"alloc|arena|pool", re.IGNORECASE)
+# The words that may stand beside those in a name which still does not say what the memory is for.
+_EMPTY_WORD = re.compile(
+    r"aligned|align|array|block|buffer|bytes|checked|cpu|data|default|die|do|fast|from|heap|impl|internal|mem|memory"
+    r"|must|my|n|or|raw|safe|sys|try|with|x|zero|zeroed"
+)
+
+
+def _without_templates(name: str) -> str:
+    while (shorter := re.sub(r"<[^<>]*>", "", name)) != name:
+        name = shorter
+    return name
+
+
+@functools.lru_cache(maxsize=4096)
+def is_wrapper_name(function: str) -> bool:
+    """`xalloc`, `lzma_alloc` and `Arena::Alloc` only pass a size on. `alloc_frames` says what the memory is for."""
+    scope, _, name = _without_templates(function).rpartition("::")
+    if _C_LIBRARY_NAME.search(name):
+        return True
+    words = [word.lower() for word in _WORD.findall(name)]
+    allocating = [index for index, word in enumerate(words) if _ALLOCATING_WORD.fullmatch(word)]
+    if _ALLOCATOR_CLASS.search(scope.rpartition("::")[2]):
+        return True
+    if not allocating:
+        return False
+    # One word before it may be a library's prefix.
+    others = words[: allocating[0]][1:] + words[allocating[0] + 1 :]
+    return all(map(_EMPTY_WORD.fullmatch, others))
+
+
+def is_runtime(frame: Frame) -> bool:
+    return frame.module is not None and is_runtime_library(frame.module)
+
+
+def is_plumbing(frame: Frame) -> bool:
+    if is_runtime(frame) or SYSTEM_HEADER.search(frame.source or ""):
+        return True
+    return bool(_LIBRARY_FUNCTION.match(frame.function)) or is_wrapper_name(frame.function)

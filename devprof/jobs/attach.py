@@ -1,0 +1,104 @@
+"""Watches a process that is already running, without stopping or changing it."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from devprof.analysis.measurement import analyse_measurement
+from devprof.base.progress import Task
+from devprof.base.text import listing
+from devprof.board import probe
+from devprof.board.copies import host_copies
+from devprof.board.execute import BoardProcess, Launch
+from devprof.board.session import Session
+from devprof.board.stage import Staged
+from devprof.build.toolchain import find_toolchain
+from devprof.capture.facts import Facts
+from devprof.capture.folder import ExecutionFolder
+from devprof.capture.naming import look_up_names
+from devprof.errors import DevprofError, InputError, from_os_error
+from devprof.jobs.ready import failure
+from devprof.model import Build, Result
+from devprof.runs.request import Request
+from devprof.target import Target
+
+_NO_HOOKS = (
+    "the process was started without the hooks. For its heap and stacks, have devprof start it: "
+    "`devprof flash-and-measure --on-board PROGRAM --duration SECONDS`"
+)
+# The kernel keeps this much of a process's name.
+_NAME_LENGTH = 15
+# Prints the line of /proc/PID/stat of each process whose name or number is $1. It needs no applet.
+_FIND = """for p in /proc/[0-9]*; do { read -r s <"$p/stat"; } 2>/dev/null || continue
+case "$s" in "$1 ("* | *" ($1) "*) printf '%s\\n' "$s";; esac; done"""
+_STAT = re.compile(r"^(\d+) \((.*)\) (\S) (\d+)(?: -?\d+){18} (\d+) ", re.MULTILINE)
+_SEARCH_SECONDS = 60
+
+
+class _Candidate(NamedTuple):
+    pid: int
+    name: str
+    parent: int
+
+
+def _candidates(session: Session, wanted: str) -> list[_Candidate]:
+    """Zombies and the kernel's own threads have no memory to watch."""
+    word = wanted if wanted.isdecimal() else posixpath.basename(wanted)[:_NAME_LENGTH]
+    search = BoardProcess(session, Launch(["/bin/sh", "-c", _FIND, "sh", word], {}, _SEARCH_SECONDS))
+    ending = search.wait(follow=False)
+    ours = {ending.pid, os.getpid() if session.shell.kind == "local" else 0}
+    found = []
+    for pid, name, _, parent, virtual_bytes in _STAT.findall(search.collect(ending).output):
+        if word == (pid if wanted.isdecimal() else name) and int(virtual_bytes) and int(pid) not in ours:
+            found.append(_Candidate(int(pid), name, int(parent)))
+    return found
+
+
+def _find_process(session: Session, wanted: str) -> _Candidate:
+    """Of a server and the workers that it has forked, the server: its children are watched with it."""
+    found = _candidates(session, wanted)
+    tops = [process for process in found if process.parent not in {other.pid for other in found}]
+    if not tops:
+        what = "has the number" if wanted.isdecimal() else "is called"
+        raise InputError(f"No running program on {session.target.name} {what} {wanted}.", "See `ps` there.")
+    if len(tops) > 1:
+        numbers = listing([str(process.pid) for process in tops], 8)
+        raise InputError(f"{len(tops)} processes are called {wanted}: {numbers}.", "Give the number of one.")
+    return tops[0]
+
+
+def _watch(session: Session, pid: int, facts: Facts, folder: Path) -> Result:
+    assert facts.board and facts.duration
+    session.task.stage("run", f"watching process {pid} for {facts.duration:g} s")
+    execution = ExecutionFolder(folder)
+    execution.begin(facts)
+    launch = Launch([""], {}, facts.duration, followed=True, attached=pid)
+    evidence = BoardProcess(session, launch, execution.keep).run(facts.board.boot_id, outlasts_interrupt=True)
+    nothing_sent = Staged(command=(), file_name=facts.file_name, build=Build(sha256=""))
+    copies = host_copies(session, find_toolchain(session.target.toolchain, session.isa), nothing_sent)
+    execution.finish(evidence, look_up_names(evidence, copies))
+    return analyse_measurement(folder)
+
+
+def run_attachment(
+    request: Request, facts: Facts, target: Target, connect: Callable[[], Session], task: Task, folder: Path
+) -> Result:
+    facts, session = replace(facts, attached=True, unhooked=_NO_HOOKS), None
+    try:
+        if target.address.scheme == "qemu-user":
+            raise InputError("qemu-user has no board on which a process could be running.", "Choose another target.")
+        session = connect()
+        task.stage("check", "examining the board")
+        facts = replace(facts, board=probe.examine(session, probe.Libraries(session)))
+        session.lock()
+        process = _find_process(session, request.path)
+        return _watch(session, process.pid, replace(facts, program=process.name, file_name=process.name), folder)
+    except DevprofError as error:
+        return failure(facts, error, session, task.current)
+    except OSError as error:
+        return failure(facts, from_os_error(error), session, task.current)
