@@ -113,7 +113,7 @@ def _describe_culprit(culprit: AllocRecord | RefusedRecord, stacks: StackNamer) 
     doing = "The allocator refused" if isinstance(culprit, RefusedRecord) else "It was filling"
     what = f"{culprit.name} ({culprit.site})" if culprit.name else "a block"
     if isinstance(culprit, RefusedRecord) and culprit.stack and not culprit.name:
-        site = stacks.site_of_stack(culprit.stack)
+        site = stacks.named_by_id(culprit.stack).as_site(culprit.bytes, 1)
         what += f" for {site.function} ({place_of(site)})" if site.function else ""
     return f" {doing} {what}, of {exact(culprit.bytes)}."
 

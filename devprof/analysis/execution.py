@@ -195,7 +195,7 @@ def _with_timeline(result: Result, saved: SavedExecution, reading: _Reading) -> 
     )
     if facts.duration is None and ending and ending.exit_status is not None:
         return result
-    growth = steady_growth(reading.timeline, points, reading.holdings)
+    growth = steady_growth(reading.timeline, points, reading.holdings.values())
     if facts.duration is None and growth.verdict != "grows":
         return result
     return replace(result, growth=growth)

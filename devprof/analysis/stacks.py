@@ -173,8 +173,8 @@ class StackNamer:
     def site(self, record: SiteRecord) -> Site:
         return self.named(record).as_site(record.bytes, record.blocks)
 
-    def site_of_stack(self, stack: int) -> Site:
-        return self.site(SiteRecord(moment="", stack=stack, bytes=0, blocks=0, by_new=False))
+    def named_by_id(self, stack: int) -> NamedStack:
+        return self.named(SiteRecord(moment="", stack=stack, bytes=0, blocks=0, by_new=False))
 
     def is_runtimes_own(self, record: SiteRecord) -> bool:
         """Whether a runtime keeps these blocks for itself, and did not allocate them at the program's request."""

@@ -202,10 +202,11 @@ class CensusRecord(Record, frozen=True, kw_only=True, tag="census"):
 
 
 class ChangesRecord(Record, frozen=True, kw_only=True, tag="changes"):
-    """The sites of this process that have changed most since they were last given follow."""
+    """The sites of this process that have changed most since they were last given follow. It has so many `stacks`."""
 
     pid: int
     image: int
+    stacks: int
 
 
 # ---- Buffers

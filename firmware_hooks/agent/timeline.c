@@ -88,6 +88,7 @@ void timeline_census(const struct process *process) {
   dp_begin(&out, "changes");
   dp_number(&out, "pid", (uint64_t)process->pid);
   dp_number(&out, "image", (uint32_t)process->figures.image);
+  dp_number(&out, "stacks", process->profile->tallies);
   dp_end(&out);
   dp_profile_write_sites(process->profile, &out, "now", DP_CHANGED, MOST_CHANGED_SITES);
 }
