@@ -7,7 +7,7 @@ target's result; what stops the whole command raises a `DevprofError`. Nothing h
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
@@ -189,13 +189,19 @@ def build(
     *,
     out: Pathlike | None = None,
     progress: Progress | None = None,
+    library: Literal["static", "shared"] | None = None,
 ) -> Run:
-    """Cross-builds with the hooks. With `out`, each target's binaries are copied to a folder of its name there."""
+    """Cross-builds with the hooks; or a `library`, without them.
+
+    With `out`, each target's binaries are copied to a folder of its name there.
+    """
     from devprof.jobs.build import build_for
 
+    if library not in (None, "static", "shared"):
+        raise InputError(f"There is no {library!r} kind of library.", "Choose static or shared.")
     network = engines.open_project(Path(project))
     return _for_each(
-        "build", targets, lambda target: build_for(network, target, _path(out), Task(target.name, progress))
+        "build", targets, lambda target: build_for(network, target, _path(out), library, Task(target.name, progress))
     )
 
 

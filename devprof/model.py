@@ -332,7 +332,7 @@ class Mark(Value, frozen=True, kw_only=True):
 
 
 class GrowingSite(Value, frozen=True, kw_only=True):
-    """A site that gains memory while the program runs. `stack` is its fastest one, outermost function first.
+    """A site that gains memory while the program runs. `stack` leads to it, by its fastest way, from `main` on.
 
     `bytes_each` is the gain for each block that this stack adds; None if it grows by enlarging its blocks.
     """

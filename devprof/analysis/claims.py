@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from devprof.analysis.pages import Claim, Owner
 from devprof.base.units import KIB, round_up
-from devprof.capture.names import ProgramLayout, StaticObject
+from devprof.capture.names import Names, StaticObject
 from devprof.capture.records import BlockRecord, ImageRecord, MomentRecord, RangeRecord, SmallRecord
 from devprof.capture.snapshot import MemoryMapping, Snapshot, image_name, program_name
 from devprof.model import HOOKS_ROW, Buffer
@@ -53,10 +53,9 @@ def _short(name: str) -> str:
     return kept.rpartition(" ")[2]
 
 
-def _object_owner(item: StaticObject) -> Owner:
-    if item.is_weights:
-        return Owner("program", "weights")
-    return Owner("program", f"static {_short(item.name)}")
+def _object_claim(item: StaticObject, image: ImageRecord) -> Claim:
+    owner = Owner("program", "weights" if item.is_weights else f"static {_short(item.name)}")
+    return Claim(image.bias + item.start, image.bias + item.end, owner)
 
 
 def _is_barred(mapping: MemoryMapping) -> bool:
@@ -91,10 +90,8 @@ def _file_owner(path: str) -> Owner:
 class Claims:
     """The claims on one whole snapshot."""
 
-    def __init__(
-        self, snapshot: Snapshot, page: int, buffers: Sequence[Buffer], file_name: str, layout: ProgramLayout | None
-    ) -> None:
-        self._snapshot, self._page, self._buffers, self._layout = snapshot, page, buffers, layout
+    def __init__(self, snapshot: Snapshot, page: int, buffers: Sequence[Buffer], file_name: str, names: Names) -> None:
+        self._snapshot, self._page, self._buffers, self._names = snapshot, page, buffers, names
         self._mappings = snapshot.mappings
         self._program = program_name(snapshot.all(ImageRecord), file_name)
         self._hooked = snapshot.last(MomentRecord) is not None
@@ -111,6 +108,8 @@ class Claims:
         for image in self._snapshot.all(ImageRecord):
             if image_name(image) == self._program:
                 yield from self._inside_program(image)
+            elif weights := self._names.library_weights.get(image.path):
+                yield [_object_claim(item, image) for item in weights]
         yield [self._whole_image(image) for image in self._snapshot.all(ImageRecord)]
         yield self._ranges("program")
         yield [*self._pages_around_blocks(), *self._heaps()]
@@ -140,13 +139,13 @@ class Claims:
         return Claim(record.address, record.address + record.bytes, owner._replace(part=record.stack))
 
     def _inside_program(self, image: ImageRecord) -> Iterator[list[Claim]]:
-        layout, bias = self._layout, image.bias
+        layout, bias = self._names.program, image.bias
         if layout is None:
             inside = [mapping for mapping in self._mappings if image.start <= mapping.start < image.end]
             yield [_whole(mapping, _CODE) for mapping in inside if "x" in mapping.mode]
             return
         yield [Claim(bias + start, bias + end, HOOKS) for start, end in layout.hooks]
-        yield [Claim(bias + item.start, bias + item.end, _object_owner(item)) for item in layout.objects]
+        yield [_object_claim(item, image) for item in layout.objects]
         yield [Claim(bias + start, bias + end, _CODE) for start, end in layout.code]
 
     def _whole_image(self, image: ImageRecord) -> Claim:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from devprof.analysis import diagnosis
 from devprof.analysis.holdings import Holdings, largest_sites
 from devprof.analysis.job import fixed_share, read_job
+from devprof.analysis.linked_network import LinkedBuffers, linked_buffers
 from devprof.analysis.owners import with_owners
 from devprof.analysis.rss import read_rss
 from devprof.analysis.service import service_findings, was_stopped
@@ -149,7 +150,7 @@ def _status_is_a_verdict(ending: Ending, facts: Facts, transcript: Transcript, c
     return transcript.output_check == "failed" or (not facts.checked and capture.finished("run"))
 
 
-class _Reading:
+class _Parsed:
     """An execution's records, and the names for them."""
 
     def __init__(self, saved: SavedExecution) -> None:
@@ -175,10 +176,10 @@ class _Reading:
 
 def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
     """Of every process whose heap was followed."""
-    reading = _Reading(saved)
-    processes = {process.pid: process for process in reading.capture.all(ProcessRecord)}
+    parsed = _Parsed(saved)
+    processes = {process.pid: process for process in parsed.capture.all(ProcessRecord)}
     stacks = []
-    for pid, holdings in reading.holdings.items():
+    for pid, holdings in parsed.holdings.items():
         process = processes.get(pid)
         if holdings.profile and (process is None or process.heap is not None):
             name = f"{posixpath.basename(process.command)} (pid {pid})" if process and len(processes) > 1 else None
@@ -186,34 +187,48 @@ def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
     return tuple(stacks)
 
 
-def _with_timeline(result: Result, saved: SavedExecution, reading: _Reading) -> Result:
+def _with_timeline(result: Result, saved: SavedExecution, parsed: _Parsed) -> Result:
     facts, ending = saved.facts, saved.evidence.ending
-    share = fixed_share(result.rss, reading.snapshot)
-    points = points_of(reading.timeline, share, has_rss=not facts.under_qemu_user, has_heap=not facts.unhooked)
+    share = fixed_share(result.rss, parsed.snapshot)
+    points = points_of(parsed.timeline, share, has_rss=not facts.under_qemu_user, has_heap=not facts.unhooked)
     result = replace(
-        result, timeline=shown_timeline(points, result.job), marks=marks_of(reading.timeline, reading.capture)
+        result, timeline=shown_timeline(points, result.job), marks=marks_of(parsed.timeline, parsed.capture)
     )
     if facts.duration is None and ending and ending.exit_status is not None:
         return result
-    growth = steady_growth(reading.timeline, points, reading.holdings.values())
+    growth = steady_growth(parsed.timeline, points, parsed.holdings.values())
     if facts.duration is None and growth.verdict != "grows":
         return result
     return replace(result, growth=growth)
 
 
-def _measured(saved: SavedExecution, transcript: Transcript, reading: _Reading) -> Result:
+def _linked_buffers(saved: SavedExecution, parsed: _Parsed, *, intact: bool) -> LinkedBuffers | None:
+    facts, ending = saved.facts, saved.evidence.ending
+    if facts.forecast is None or not facts.links_a_network:
+        return None
+    linked = linked_buffers(facts.forecast, parsed.capture, parsed.first)
+    if facts.unhooked:
+        message = f"The project's buffers could not be measured: {facts.unhooked}."
+        return linked._replace(findings=[Finding(code="network-not-found", severity="error", message=message)])
+    # A program that was cut short may have been in the middle of its set-up.
+    ran_through = ending is not None and (ending.exit_status == 0 or was_stopped(facts, ending))
+    return linked._replace(all_seen=linked.all_seen and intact and ran_through)
+
+
+def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) -> Result:
     facts, evidence, names = saved
-    capture, snapshot = reading.capture, reading.snapshot
+    capture, snapshot = parsed.capture, parsed.snapshot
     was_cut = capture.end is not None and capture.end.cut
     intact = not (evidence.lost or evidence.disk_full or was_cut or capture.all(MalformedRecord))
 
-    witnesses = reconcile(facts, transcript, capture, reading.namer, intact=intact)
+    linked = _linked_buffers(saved, parsed, intact=intact)
+    witnesses = reconcile(facts, transcript, capture, parsed.namer, intact=intact, linked=linked)
     residency = read_rss(facts, evidence.ending, capture, snapshot, names, witnesses.buffers)
-    heap, heap_findings = _heap(saved, witnesses.heap, capture, reading.first)
+    heap, heap_findings = _heap(saved, witnesses.heap, capture, parsed.first)
     job = read_job(facts, evidence.ending, capture, snapshot, residency.rss, heap)
     findings = witnesses.findings + residency.findings + heap_findings + _capture_findings(capture) + job.findings
     findings += _gaps(facts, evidence, [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)])
-    has_stacks = any(holdings.profile for holdings in reading.holdings.values())
+    has_stacks = any(holdings.profile for holdings in parsed.holdings.values())
     result = replace(
         facts.as_result(),
         announced=witnesses.announced,
@@ -223,26 +238,26 @@ def _measured(saved: SavedExecution, transcript: Transcript, reading: _Reading) 
         heap=heap,
         rss=residency.rss,
         job=job.memory,
-        processes=tuple(map(reading.with_sites, job.processes)) if len(job.processes) > 1 else job.processes,
+        processes=tuple(map(parsed.with_sites, job.processes)) if len(job.processes) > 1 else job.processes,
         run=_execution(facts, evidence, transcript),
         stacks_file=STACKS_FILE if has_stacks and (heap or len(job.processes) > 1) else None,
     ).adding(*findings)
     was_killed = capture.end is None and evidence.ending is not None and evidence.ending.signal is not None
-    return _with_timeline(with_owners(result, residency.parts, reading.first, was_killed=was_killed), saved, reading)
+    return _with_timeline(with_owners(result, residency.parts, parsed.first, was_killed=was_killed), saved, parsed)
 
 
 def analyse_execution(saved: SavedExecution) -> Result:
     facts, evidence, _ = saved
-    transcript, reading = transcript_of(evidence, facts.dialect), _Reading(saved)
-    result, capture, ending = _measured(saved, transcript, reading), reading.capture, evidence.ending
+    transcript, parsed = transcript_of(evidence, facts.dialect), _Parsed(saved)
+    result, capture, ending = _measured(saved, transcript, parsed), parsed.capture, evidence.ending
     if error := diagnosis.obstacle(evidence, transcript.rejection):
         return result.failing(error, "run")
     if found := diagnosis.killed_beside_the_first(evidence, capture):
         return replace(result, status=found.status).adding(found.finding)
     if ending is None or _status_is_a_verdict(ending, facts, transcript, capture):
         return result
-    if found := diagnosis.diagnose(facts, evidence, result, capture, reading.namer, reading.first.namer):
+    if found := diagnosis.diagnose(facts, evidence, result, capture, parsed.namer, parsed.first.namer):
         return replace(result, status=found.status).adding(found.finding)
     if facts.duration is not None:
-        return result.adding(*service_findings(result, facts, ending, capture, reading.timeline))
+        return result.adding(*service_findings(result, facts, ending, capture, parsed.timeline))
     return result

@@ -19,7 +19,7 @@ _MOST_SITES = 8
 _LEAST_SHARE_OF_FASTEST = 0.05
 
 
-class _Census(NamedTuple):
+class _Changes(NamedTuple):
     """The stacks of one process that had changed at some moment. It had none with an id above `last_stack`."""
 
     seconds: float
@@ -48,7 +48,7 @@ class _History(NamedTuple):
         return sum(step > 0 for step in steps) >= 2 and self.gain > 1.2 * max(map(abs, steps))
 
 
-def _censuses(timeline: Records, pid: int, image: int, end: float) -> list[_Census]:
+def _censuses(timeline: Records, pid: int, image: int, end: float) -> list[_Changes]:
     """Those of an image that exec has replaced are left out."""
     censuses, seconds, changed = [], 0.0, list[SiteRecord]()
     for record in timeline.in_order:
@@ -57,13 +57,13 @@ def _censuses(timeline: Records, pid: int, image: int, end: float) -> list[_Cens
         elif isinstance(record, ChangesRecord):
             changed = []
             if (record.pid, record.image) == (pid, image) and seconds <= end:
-                censuses.append(_Census(seconds, record.stacks, changed))
+                censuses.append(_Changes(seconds, record.stacks, changed))
         elif isinstance(record, SiteRecord):
             changed.append(record)
     return censuses
 
 
-def _histories(censuses: list[_Census], first: int) -> dict[int, _History]:
+def _histories(censuses: list[_Changes], first: int) -> dict[int, _History]:
     """From the census of the index `first` on, by stack.
 
     Each census gives only the largest changes, so the first word of an old stack may come late. That is no gain.
@@ -94,7 +94,7 @@ def _growing_site(stacks: dict[NamedStack, _History], seconds: float) -> Growing
         site=stack.as_site(whole.bytes[-1], whole.blocks[-1]),
         bytes_per_second=round(whole.gain / seconds, 1),
         bytes_each=round(fastest.gain / more_blocks) if more_blocks > 1 else None,
-        stack=tuple(frame.function for frame in stack.frames),
+        stack=tuple(frame.function for frame in stack.frames[: (stack.site or 0) + 1]),
     )
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from devprof.analysis.claims import ALLOCATOR, OTHER_HEAP, Claims
 from devprof.analysis.pages import Owner, ResidentPages, Stretch, resident_stretches
 from devprof.base import ranges
-from devprof.capture.names import ProgramLayout
+from devprof.capture.names import Names
 from devprof.capture.records import SmallRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Buffer, LedgerRow
@@ -106,12 +106,12 @@ def make_ledger(
     peak_bytes: int,
     buffers: Sequence[Buffer] = (),
     file_name: str = "",
-    layout: ProgramLayout | None = None,
+    names: Names | None = None,
 ) -> Ledger:
     """The rows add up to `peak_bytes`, which may be above the snapshot's own total. The snapshot must be whole."""
     assert snapshot.closing
     page = snapshot.closing.page_bytes
-    claims = Claims(snapshot, page, buffers, file_name, layout)
+    claims = Claims(snapshot, page, buffers, file_name, names or Names())
     resident = ResidentPages(stretch for mapping in snapshot.mappings for stretch in resident_stretches(mapping, page))
     parts = _settle(snapshot, claims, resident)
     rows = [amount.as_row(owner) for owner, amount in _by_row(parts).items() if amount.total]

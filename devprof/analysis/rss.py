@@ -112,7 +112,7 @@ def read_rss(
         peak, missed = kernel, kernel.bytes - reading
         message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
         findings.append(Finding(code="peak-missed", severity="warning", message=message, bytes=missed))
-    ledger = make_ledger(snapshot, peak.bytes, buffers, facts.file_name, names.program)
+    ledger = make_ledger(snapshot, peak.bytes, buffers, facts.file_name, names)
     moment = snapshot.last(MomentRecord)
     rss = Rss(
         peak_bytes=peak.bytes,

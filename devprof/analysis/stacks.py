@@ -44,7 +44,7 @@ class NamedStack(NamedTuple):
 
 def _is_devprofs(function: str | None) -> bool:
     """The calls that are written into a project's private copy."""
-    return function is not None and function.startswith(("devprof::", "devprof_"))
+    return function is not None and function.startswith("devprof_")
 
 
 def _steps_at(name: CodeName, module: str) -> list[_Step]:
@@ -101,6 +101,10 @@ def _steps_of(callers: Sequence[Caller | None]) -> list[_Step]:
             steps += _steps_at(caller.name or CodeName(address=caller.offset), caller.module)
         inner = caller
     return _without_starters(steps)
+
+
+def _only_its_id(stack: int) -> SiteRecord:
+    return SiteRecord(moment="", stack=stack, bytes=0, blocks=0, by_new=False)
 
 
 class StackNamer:
@@ -170,11 +174,16 @@ class StackNamer:
             return NamedStack((), None)
         return NamedStack(tuple(step.frame for step in reversed(steps)), len(steps) - 1 - self._telling_step(steps))
 
+    def calls_inside(self, stack: int, frames: int) -> tuple[tuple[Frame, int], ...]:
+        """So many of a stack's innermost frames, each with its address."""
+        steps = self._steps_for(_only_its_id(stack))
+        return tuple((step.frame, step.address) for step in steps[:frames])
+
     def site(self, record: SiteRecord) -> Site:
         return self.named(record).as_site(record.bytes, record.blocks)
 
     def named_by_id(self, stack: int) -> NamedStack:
-        return self.named(SiteRecord(moment="", stack=stack, bytes=0, blocks=0, by_new=False))
+        return self.named(_only_its_id(stack))
 
     def is_runtimes_own(self, record: SiteRecord) -> bool:
         """Whether a runtime keeps these blocks for itself, and did not allocate them at the program's request."""

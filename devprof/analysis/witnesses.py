@@ -8,6 +8,7 @@ from devprof.analysis import buffers
 from devprof.analysis.announcement import check_announcement
 from devprof.analysis.heap import read_heap
 from devprof.analysis.layers import merge_layers
+from devprof.analysis.linked_network import LinkedBuffers
 from devprof.analysis.sites import SiteNamer
 from devprof.analysis.transcript import Transcript
 from devprof.base.units import exact
@@ -119,18 +120,44 @@ def _output_findings(facts: Facts, transcript: Transcript, capture: Capture) -> 
     return []
 
 
-def reconcile(facts: Facts, transcript: Transcript, capture: Capture, namer: SiteNamer, *, intact: bool) -> Reconciled:
-    """`intact` says that no record can have been lost."""
-    forecast, info, heap = facts.forecast or _NO_FORECAST, read_debug_info(transcript.records), read_heap(capture)
+def _of_own_program(
+    facts: Facts, capture: Capture, info: DebugInfo | None, namer: SiteNamer, *, intact: bool
+) -> tuple[list[Buffer], list[Finding]]:
+    forecast = facts.forecast or _NO_FORECAST
     # Only a program that devprof built has a debug-info string, and there every buffer should have had a tag.
     tags_buffers = forecast.exhaustive or info is not None
     rows = buffers.with_announced(forecast.buffers, info)
     rows = buffers.with_measured(rows, capture, buffers.untagged_blocks(capture, namer), list_untagged=tags_buffers)
-    findings = []
-    if facts.forecast:
-        findings += buffers.mismatch_findings(
-            rows, _coverage(forecast, capture, tags_buffers=tags_buffers, intact=intact)
-        )
+    if facts.forecast is None:
+        return rows, []
+    return rows, buffers.mismatch_findings(rows, _coverage(forecast, capture, tags_buffers=tags_buffers, intact=intact))
+
+
+def _of_application(forecast: Forecast, capture: Capture, linked: LinkedBuffers) -> tuple[list[Buffer], list[Finding]]:
+    rows = buffers.with_measured(linked.rows, capture, [], list_untagged=False)
+    if not linked.found:
+        return rows, list(linked.findings)
+    coverage = _coverage(forecast, capture, tags_buffers=True, intact=False)._replace(all_measured=linked.all_seen)
+    hint = " Check that the library was built from this project, for the target's arch."
+    mismatches = [replace(found, message=found.message + hint) for found in buffers.mismatch_findings(rows, coverage)]
+    return rows, linked.findings + mismatches
+
+
+def reconcile(
+    facts: Facts,
+    transcript: Transcript,
+    capture: Capture,
+    namer: SiteNamer,
+    *,
+    intact: bool,
+    linked: LinkedBuffers | None = None,
+) -> Reconciled:
+    """`intact` says that no record can have been lost. An application has the buffers of the `linked` network."""
+    forecast, info, heap = facts.forecast or _NO_FORECAST, read_debug_info(transcript.records), read_heap(capture)
+    if linked:
+        rows, findings = _of_application(forecast, capture, linked)
+    else:
+        rows, findings = _of_own_program(facts, capture, info, namer, intact=intact)
     announced = _announced(transcript, facts.dialect, capture, info)
     if remark := _how_it_was_announced(transcript, facts.dialect):
         findings.append(remark)

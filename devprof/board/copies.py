@@ -24,6 +24,12 @@ def _sent_copies(path: str, session: Session, staged: Staged) -> Iterator[Path]:
         yield Path(path)
 
 
+def _debug_files_beside(copy: Path, build_id: str) -> Iterator[Path]:
+    for name in (f"{copy.name}.debug", f".debug/{copy.name}", f".debug/{copy.name}.debug"):
+        yield copy.parent / name
+    yield copy.parent / ".build-id" / build_id[:2] / f"{build_id[2:]}.debug"
+
+
 def _installed_copies(path: str, build_id: str, toolchain: Toolchain) -> Iterator[Path]:
     """Where the sysroot, or this machine, may have the same build, or its debug file."""
     for root in filter(None, (toolchain.sysroot, Path("/"))):
@@ -41,6 +47,7 @@ def host_copies(
         found = list(_sent_copies(path, session, staged))
         if build_id.isalnum():
             found += _installed_copies(path, build_id, toolchain)
+            found += [debug for copy in found for debug in _debug_files_beside(copy, build_id)]
         files = [file for file in dict.fromkeys(found) if os.path.isfile(file)]
         return [file for file in files if not build_id or symbols_of(file).build_id == build_id]
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from devprof.base.deadline import Deadline
 from devprof.base.text import decode_output
 from devprof.base.units import GIB, KIB, MIB, size
-from devprof.board.agent.client import FOLDER, JobStatus, Watch
+from devprof.board.agent.client import FOLDER, JobStatus, Monitoring
 from devprof.board.agent.transfer import download, download_to
 from devprof.board.headroom import left_in_ram, read_headroom
 from devprof.board.session import Session
@@ -109,7 +109,7 @@ class BoardProcess:
 
     def _start(self) -> None:
         session, launch = self._session, self._launch
-        watch = Watch(
+        watch = Monitoring(
             folder=f"{session.folder}/out" if launch.followed else "",
             grace_seconds=GRACE_SECONDS if launch.politely else 0,
             attached=launch.attached,

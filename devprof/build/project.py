@@ -1,4 +1,4 @@
-"""Builds a project with its own Makefile, in a private copy, with the hooks linked in."""
+"""Builds a project with its own Makefile, in a private copy, with the hooks linked in; or its library."""
 
 import os
 import re
@@ -66,6 +66,8 @@ class _Builder:
         if any(re.fullmatch(r"-m(arch|cpu)=native", flag) for flag in self.toolchain.flags + recipe.flags):
             self.task.note("The build uses a `native` CPU flag, which describes this machine and not a board.")
         detailed = self.project.instrumented(self.variant, detailed=True)
+        if self.variant.library:
+            return Built(build=self._build(recipe, dict(detailed)))
         # Remembers that these very sources did not compile with the detailed hooks.
         refused = self.folder / f"refused-{cache_key(sorted(detailed.items()))}"
         if not refused.exists():
@@ -113,6 +115,11 @@ class _Builder:
         link = [word for word in firmware.link_arguments(self.toolchain, static=True) if word != "-static"]
         return f'exec {compiler} {first} "$@" {shlex.join([*self.toolchain.flags, *link])}'
 
+    def _hooks(self) -> list[str]:
+        if self.variant.library:
+            return []
+        return firmware.link_arguments(self.toolchain, static=self.static or "-static" in self.toolchain.flags)
+
     def _write_wrappers(self, *, links_statically: bool) -> None:
         includes = [f"-I{firmware.source_folder() / name}" for name in ("project", "include")]
         first = ["-g", f"-fdebug-prefix-map={self.copy}={self.project.root}", *includes]
@@ -121,9 +128,7 @@ class _Builder:
                 compiler=shlex.join(compiler),
                 first=shlex.join(first),
                 flags=shlex.join(self.toolchain.flags),
-                link=shlex.join(
-                    firmware.link_arguments(self.toolchain, static=self.static or "-static" in self.toolchain.flags)
-                ),
+                link=shlex.join(self._hooks()),
                 if_static=self._static_link(shlex.join(compiler), shlex.join(first), asked_for=links_statically),
                 dependencies=mirror.DEPENDENCIES,
                 compiled=_COMPILED,
@@ -146,6 +151,8 @@ class _Builder:
         environment |= {"PATH": f"{self.folder / 'bin'}{os.pathsep}{environment['PATH']}", "PWD": str(self.copy)}
         jobs = f"-j{len(os.sched_getaffinity(0))}"
         command = [find_make(), jobs, "--output-sync", *recipe.arguments, "CXX=devprof-cxx", "CC=devprof-cc"]
+        if self.variant.library == "static":
+            command.append(f"AR={shlex.quote(self.toolchain.tool('ar'))}")
         done = run_tool(command, cwd=self.copy, env=environment, seconds=_BUILD_SECONDS, on_output=count)
         if _WANTS_STATIC in done.stdout and not links_statically:
             self._make(recipe, links_statically=True)
@@ -158,8 +165,8 @@ class _Builder:
     def _keep(self, recipe: Recipe) -> Build:
         """Moves the program to a folder of its own, where a later build cannot change it under a running job."""
         program = self.copy / recipe.program
-        needs = needs_of(program)
-        if not needs.has_hooks:
+        needs = None if self.variant.library else needs_of(program)
+        if needs and not needs.has_hooks:
             raise BuildError(
                 f"The Makefile links {recipe.program} without $(CXX), so the hooks are missing.", "Link with $(CXX)."
             )
@@ -168,9 +175,9 @@ class _Builder:
         (folder / "stripped").mkdir(parents=True, exist_ok=True)
         elf, stripped = program.replace(folder / program.name), folder / "stripped" / program.name
         if not stripped.exists():
-            self.toolchain.run(
-                [self.toolchain.tool("strip"), "-R", ".comment", "-o", program, elf], "strip the program"
-            )
+            # An archive keeps its symbols, since it is yet to be linked.
+            options = ["--strip-debug"] if self.variant.library == "static" else ["-R", ".comment"]
+            self.toolchain.run([self.toolchain.tool("strip"), *options, "-o", program, elf], "strip the program")
             program.replace(stripped)
         for old in sorted(outputs.iterdir(), key=lambda path: path.stat().st_mtime)[:-_KEPT_OUTPUTS]:
             shutil.rmtree(old, ignore_errors=True)
@@ -180,7 +187,7 @@ class _Builder:
             stripped_elf=str(stripped),
             compiler=self.toolchain.version,
             flags=recipe.flags + self.toolchain.flags,
-            runtime="board" if needs.loader else "static",
+            runtime="static" if needs and not needs.loader else "board",
             compiled_files=0,
             log=str(self.log),
         )

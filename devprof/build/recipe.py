@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from devprof.target.arch import Arch
+
+LibraryKind = Literal["static", "shared"]
 
 
 class Recipe(NamedTuple):
@@ -17,10 +19,11 @@ class Recipe(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """An architecture, and the user's own compiler flags, which may define macros."""
+    """An architecture, and the user's own compiler flags, which may define macros. A `library` gets no hooks."""
 
     arch: Arch
     flags: tuple[str, ...] = ()
+    library: LibraryKind | None = None
 
 
 class MakeProject(Protocol):
@@ -33,4 +36,7 @@ class MakeProject(Protocol):
     def recipe(self, variant: Variant) -> Recipe: ...
 
     def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
-        """The files that differ in the private copy. Without `detailed`, only the phases are marked."""
+        """The files that differ in the private copy. Without `detailed`, only the phases are marked.
+
+        Those of a library have no more than they need in order to compile.
+        """

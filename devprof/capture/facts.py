@@ -49,6 +49,10 @@ class Facts(Value, frozen=True, kw_only=True):
     def lists_every_buffer(self) -> bool:
         return self.forecast is not None and self.forecast.exhaustive
 
+    @property
+    def links_a_network(self) -> bool:
+        return self.forecast is not None and bool(self.forecast.set_up_functions)
+
     def as_result(self) -> Result:
         """The result of a job whose program has not run."""
         forecast = self.forecast

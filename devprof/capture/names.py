@@ -69,6 +69,8 @@ class Names(Value, frozen=True, kw_only=True):
     code: dict[str, dict[int, CodeName]] = {}
     calls: dict[str, dict[int, CodeName]] = {}
     program: ProgramLayout | None = None
+    # The weights in each library that has any.
+    library_weights: dict[str, tuple[StaticObject, ...]] = {}
 
 
 class FileOffset(NamedTuple):

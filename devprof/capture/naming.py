@@ -166,12 +166,29 @@ def _name_offsets(file: Path, offsets: set[int], copies: HostCopies, *, with_lin
     return {offset: names[address] for offset, address in addresses.items()}
 
 
+def _richest_copy(path: str, copies: HostCopies) -> Path | None:
+    """The file itself, or its debug file if it has been stripped."""
+    files = copies.locate(path, "")
+    if files and (build_id := symbols_of(files[0]).build_id):
+        files = copies.locate(path, build_id)
+    return max(files, key=lambda file: symbols_of(file).is_whole, default=None)
+
+
 def _program_file(images: list[ImageRecord], copies: HostCopies) -> Path | None:
     name = program_name(images, copies.file_name)
-    for image in images:
-        if image_name(image) == name:
-            return next(iter(copies.locate(image.path, "")), None)
-    return None
+    return next((_richest_copy(image.path, copies) for image in images if image_name(image) == name), None)
+
+
+def _library_weights(images: list[ImageRecord], copies: HostCopies) -> dict[str, tuple[StaticObject, ...]]:
+    program, found = program_name(images, copies.file_name), {}
+    for image in images if copies.weight_symbols else ():
+        if image_name(image) == program or is_runtime_library(image.path) or is_hooks_library(image.path):
+            continue
+        file = _richest_copy(image.path, copies)
+        layout = _program_layout(file, copies) if file else None
+        if layout and (weights := tuple(item for item in layout.objects if item.is_weights)):
+            found[image.path] = weights
+    return found
 
 
 def _program_layout(file: Path, copies: HostCopies) -> ProgramLayout | None:
@@ -203,4 +220,9 @@ def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
             code[path] = _name_offsets(files[0], offsets, copies, with_lines=not is_runtime_library(path))
     program = _program_file(records.all(ImageRecord), copies)
     calls = _names_of_calls(read_profiles(evidence.stacks, capture).values(), copies)
-    return Names(code=code, calls=calls, program=_program_layout(program, copies) if program else None)
+    return Names(
+        code=code,
+        calls=calls,
+        program=_program_layout(program, copies) if program else None,
+        library_weights=_library_weights(records.all(ImageRecord), copies),
+    )

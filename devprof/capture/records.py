@@ -267,6 +267,15 @@ class UntaggedRecord(Record, frozen=True, kw_only=True, tag="untagged"):
     by_new: bool = field(name="new")
 
 
+class FirstRecord(Record, frozen=True, kw_only=True, tag="first"):
+    """With --project: the first block of a stack that is from new[], or of 1 KiB or more."""
+
+    stack: int
+    bytes: int
+    address: int = field(name="at")
+    is_array: bool = field(name="array")
+
+
 class TouchRecord(Record, frozen=True, kw_only=True, tag="touch"):
     """How much of a buffer an inference left alone. Its idle ranges follow."""
 

@@ -134,8 +134,13 @@ def farm(plan: str | None, resume: str | None, out: str | None, as_json: bool, v
 @options.example
 @options.targets
 @click.option("--out", type=options.PATH, metavar="DIR", help="Copy the binaries here, in a folder for each target.")
+@click.option(
+    "--library",
+    type=click.Choice(("static", "shared")),
+    help="Build the library that an application links, with no hooks.",
+)
 @options.as_json
-def build(project: str | None, example: bool, targets: tuple[str, ...], out: str | None, as_json: bool) -> int:
+def build(project: str | None, example: bool, targets: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Cross-build PROJECT with the hooks, in a private copy, and hand over the binaries.
 
     \b
@@ -146,7 +151,7 @@ def build(project: str | None, example: bool, targets: tuple[str, ...], out: str
     from devprof.cli.progress import showing_progress
 
     with showing_progress() as progress:
-        run = api.build(options.project_from(project, example), targets, out=out, progress=progress)
+        run = api.build(options.project_from(project, example), targets, progress=progress, **given)
     return show(run, as_json=as_json)
 
 

@@ -85,6 +85,7 @@ _PROGRAM = (
         show_default=True,
         help="Run a program that fails a second time, without the hooks, to see if they were the cause.",
     ),
+    click.option("--project", type=PATH, metavar="PROJECT", help="The project whose library the program links."),
     click.option("--estimate", type=PATH, metavar="FILE", help="A JSON estimate for a program that is not a project."),
     out,
     resume,

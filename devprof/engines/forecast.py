@@ -33,6 +33,7 @@ class Forecast(Value, frozen=True, kw_only=True):
 
     `buffers` are in the order of allocation. If `exhaustive`, they are all the buffers, and any other that the
     program keeps from set-up makes the estimate wrong. `weight_symbols` name the variables that hold weights.
+    A network that an application links has `set_up_functions`: those that make its buffers, each with its phase.
     """
 
     estimate: Estimate
@@ -45,3 +46,4 @@ class Forecast(Value, frozen=True, kw_only=True):
     dumps: LayerDumps | None = None
     input_shape: tuple[int, ...] | None = None
     output_shape: tuple[int, ...] | None = None
+    set_up_functions: dict[str, str] = {}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from devprof.base.progress import Task
+from devprof.build.recipe import LibraryKind
 from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
 from devprof.errors import InputError
@@ -79,6 +80,12 @@ class Preparer(abc.ABC):
         return {}
 
 
+class Library(Estimator, Protocol):
+    """A network as the library that an application links. Its estimate is of the library's part alone."""
+
+    def build(self, machine: Machine, kind: LibraryKind, task: Task) -> Program: ...
+
+
 class Case(NamedTuple):
     """One input of a job, with the output that it should give."""
 
@@ -120,6 +127,7 @@ class Network:
     estimator: Estimator | None = None
     dialect: Dialect = field(default_factory=Dialect)
     feeder: Feeder = field(default_factory=Feeder)
+    library: Library | None = None
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,14 @@ from devprof.target import Target
 from devprof.target.arch import ARCHES, Isa
 
 
+def _linking(application: Network, linked: Network) -> Network:
+    if linked.library is None:
+        raise InputError(f"{linked.name} is not a network that a program can link.", "Leave out --project.")
+    if application.preparer.prebuilt and application.preparer.prebuilt.has_hooks:
+        raise InputError(f"{application.name} is a debug binary with the hooks in it.", "Measure its project instead.")
+    return dataclasses.replace(application, estimator=linked.library)
+
+
 def open_request(request: Request) -> Network:
     """The network, with what the user has said of its estimate and its output in place of its engine's own."""
     if request.kind == "on-board":
@@ -41,6 +49,8 @@ def open_request(request: Request) -> Network:
         network = engines.open_network(Path(request.path))
     if request.estimate_file:
         network = dataclasses.replace(network, estimator=StatedEstimator(Path(request.estimate_file)))
+    if request.project:
+        network = _linking(network, engines.open_project(Path(request.project)))
     if request.announce_pattern:
         dialect = network.dialect.announcing(
             request.announce_pattern, request.announce_unit, summed=request.announce_sum

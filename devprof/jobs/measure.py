@@ -66,8 +66,7 @@ def _run_alone_if_in_doubt(ready: Ready, case: Case, folder: Path) -> None:
 
 
 def save_stacks(folder: Path) -> None:
-    if stacks := stacks_of(ExecutionFolder(folder).load()):
-        STACKS.save(folder / STACKS_FILE, Stacks(stacks=stacks))
+    STACKS.save(folder / STACKS_FILE, Stacks(stacks=stacks_of(ExecutionFolder(folder).load())))
 
 
 def seen_from(job_folder: Path, place: Path, result: Result) -> Result:

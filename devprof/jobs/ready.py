@@ -97,6 +97,8 @@ def _variables(ready: Ready, sent: SentCase, how: Pass) -> dict[str, str]:
     variables = dict(ready.staged.variables)
     if ready.network.preparer.compiles or ready.request.threads:
         variables["OMP_NUM_THREADS"] = str(ready.facts.threads)
+    if ready.request.project:
+        variables["DEVPROF_FIRSTS"] = "1"
     return {
         **variables,
         **ready.request.variables,

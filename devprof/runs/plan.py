@@ -102,13 +102,16 @@ def target_spec(spec: str, folder: Path = Path()) -> str:
 
 
 def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
-    if sum(map(bool, (job.project, job.program, job.on_board, job.example))) != 1:
+    # Beside a program, a project is the one whose library that links.
+    linked = job.project if job.program or job.on_board else None
+    if sum(map(bool, (job.project and not linked, job.program, job.on_board, job.example))) != 1:
         raise InputError(
             "It needs exactly one of project, program, on_board and example.", 'An example: project = "detector"'
         )
     requests = [
         make_request(
-            job.project or job.program,
+            job.program if linked else job.project or job.program,
+            project=linked,
             example=job.example,
             on_board=job.on_board,
             input=job.input,

@@ -53,6 +53,8 @@ class Request(Value, frozen=True, kw_only=True):
     announce_sum: bool = False
     # After so many seconds the program is stopped, and that counts as success.
     duration: float | None = None
+    # The project whose library the program links.
+    project: str | None = None
 
 
 class Job(Value, frozen=True, kw_only=True):
@@ -141,6 +143,21 @@ def _subject(program: Pathlike | None, on_board: str | None, folder: Path, *, ex
     return _Subject("on-board", on_board, os.path.basename(on_board))
 
 
+def _check_companions(
+    subject: _Subject, arguments: Sequence[str], estimate: Pathlike | None, project: Pathlike | None
+) -> None:
+    if subject.kind == "project" and (arguments or estimate):
+        raise InputError(
+            "A project takes no arguments or estimate file.", "Give its input with --input and --expected."
+        )
+    if project is not None and subject.kind == "project":
+        raise InputError(
+            "--project goes with an application that links its library.", "Give that program, or leave it out."
+        )
+    if project is not None and estimate is not None:
+        raise InputError("Both --project and --estimate were given.", "Keep one of them.")
+
+
 def _argument_files(arguments: Sequence[str], folder: Path) -> dict[str, str]:
     """The kernel's files are the board's own, although the host has them too."""
     found = {}
@@ -174,6 +191,7 @@ def make_request(
     find_minimum: bool = False,
     announce_sum: bool = False,
     duration: float | None = None,
+    project: Pathlike | None = None,
     folder: Path = Path(),
 ) -> Request:
     """Checks and gathers the options of `flash-and-measure`, which these keywords mirror.
@@ -191,10 +209,9 @@ def make_request(
     elif announce_sum:
         raise InputError("There is no announcement pattern whose figures could be added up.", "Add --announce-pattern.")
     _check_budget_figure(budget_on)
-    if subject.kind == "project" and (arguments or estimate):
-        raise InputError(
-            "A project takes no arguments or estimate file.", "Give its input with --input and --expected."
-        )
+    _check_companions(subject, arguments, estimate, project)
+    if project is not None and threads is None and re.fullmatch(r"[1-9]\d{0,2}", variables.get("OMP_NUM_THREADS", "")):
+        threads = int(variables["OMP_NUM_THREADS"])  # the library's scratch depends on it
     return Request(
         kind=subject.kind,
         path=subject.path,
@@ -218,6 +235,7 @@ def make_request(
         find_minimum=find_minimum,
         announce_sum=announce_sum,
         duration=duration,
+        project=_existing(project, "project", folder),
     )
 
 

@@ -49,6 +49,8 @@ struct dp_tally {
   uint8_t kind, shard;
   /* Some record has named it, so its frames must be written. */
   uint8_t listed;
+  /* Its first block has had a record. */
+  uint8_t noted;
 };
 
 enum dp_role { DP_OTHER_REGION, DP_BLOCK_TABLE, DP_RANGE_LIST };

@@ -122,6 +122,7 @@ static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_
   if (address || size) block.tally = dp_stack_tally(site, kind, address ? dp_shard_of(block.address) : 0, size);
   if (__builtin_expect(dp_thread.tag.name || !address, 0)) block.tagged = note(&block);
   if (address && !(block.tally && dp_blocks_add(&block))) dp_session.peak.profile->overflowed = true;
+  if (__builtin_expect(dp_session.notes_firsts, 0) && address && block.tally) dp_note_first(&block);
   dp_thread.busy = false;
   return address;
 }

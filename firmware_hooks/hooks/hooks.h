@@ -104,6 +104,8 @@ struct dp_session {
   /* Repeats of the same work, for the leak test, write no phase, layer or buffer records. */
   bool repeating;
   bool touch_pass, emulated;
+  /* The host wants the first block of each stack, to find the buffers of a network that has no tags. */
+  bool notes_firsts;
   unsigned repeats;
   uint8_t phase;
   /* How long the monitor has held the program back. */
@@ -161,6 +163,7 @@ void dp_defer_rss(bool defer);
 const char *dp_interrupt_layer(void);
 /* For busy callers. `address` is 0 if the allocation failed. */
 void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t tally);
+void dp_note_first(const struct dp_block *block);
 void dp_note_release(uintptr_t address);
 
 /* ---- mappings.c: memory that does not come from malloc. All need the session lock. */

@@ -6,6 +6,8 @@
 /* Each reading of smaps takes about a millisecond. */
 #define MOST_BOUNDARIES 1000
 #define MOST_LAYERS 50000
+/* Of new[], and as many of the rest. */
+#define MOST_FIRSTS 4000
 #define UNTAGGED_NOTICED_FROM 1024
 
 static char phase_names[PHASES][32] = {"static", "main", "construct", "init", "run"};
@@ -179,6 +181,25 @@ void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size
   if (address && set_up && dp_session.touch_pass) dp_touch_add(address, size);
   /* The caller is about to fill the block, which is when the kernel may kill it. */
   if (set_up || !address || size >= 1u << 20) dp_flush(out);
+  dp_session_unlock();
+}
+
+void dp_note_first(const struct dp_block *block) {
+  static unsigned noted[2];
+  struct dp_out *out = &dp_session.out;
+  struct dp_tally *tally = dp_tally_at(dp_session.peak.profile, block->tally);
+  bool is_array = tally->kind == DP_NEW_ARRAY;
+  if (tally->noted || noted[is_array] >= MOST_FIRSTS || (!is_array && block->size < UNTAGGED_NOTICED_FROM)) return;
+  dp_session_lock();
+  tally->noted = true;
+  noted[is_array]++;
+  dp_begin(out, "first");
+  dp_profile_name_stack(dp_session.peak.profile, out, block->tally);
+  dp_number(out, "bytes", block->size);
+  dp_address(out, "at", block->address);
+  dp_number(out, "array", is_array);
+  dp_end(out);
+  dp_flush(out);
   dp_session_unlock();
 }
 

@@ -51,6 +51,7 @@ static void follow_only(void) {
   dp_session.peak.path[0] = capture_path[0] = 0;
   dp_session.peak.best = 0;
   dp_session.repeats = 0;
+  dp_session.notes_firsts = false;
 }
 
 bool dp_is_own_process(void) { return DP_SYS(getpid, 0) == own_pid; }
@@ -119,6 +120,7 @@ void dp_start(void) {
   /* qemu-user makes up /proc/self/stat with a virtual size of 0; its smaps is the emulator's. */
   dp_session.emulated = dp_stat_field(0, 23) == 0;
   dp_session.touch_pass = is_first && number_variable("DEVPROF_TOUCH=");
+  dp_session.notes_firsts = is_first && number_variable("DEVPROF_FIRSTS=");
   dp_session.repeats = (unsigned)number_variable("DEVPROF_REPEAT=");
   dp_append(capture_path, sizeof capture_path, dp_variable("DEVPROF_CAPTURE="));
   dp_append(peak->path, sizeof peak->path, dp_variable("DEVPROF_PEAK="));

@@ -59,7 +59,7 @@ class Space(NamedTuple):
     free_bytes: int | None
 
 
-class Watch(NamedTuple):
+class Monitoring(NamedTuple):
     """How the agent's monitor follows a job. With no `folder` for its records there is no monitor.
 
     At the time limit a job has `grace_seconds` between SIGTERM and SIGKILL; with 0 it gets SIGKILL at once. A process
@@ -289,7 +289,7 @@ class Agent:
         output: str,
         seconds: float,
         trace_to: str = "",
-        watch: Watch,
+        watch: Monitoring,
     ) -> None:
         _conceal_values(variables)
         assignments = [f"{name}={value}" for name, value in variables.items()]

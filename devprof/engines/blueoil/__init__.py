@@ -24,6 +24,7 @@ def _open(path: Path) -> Network | None:
     if not path.is_dir() or _lacking(path):
         return None
     from devprof.engines.blueoil.feed import TensorFeeder
+    from devprof.engines.blueoil.library import ProjectLibrary
     from devprof.engines.blueoil.predict import SourceEstimator
     from devprof.engines.blueoil.prepare import MakePreparer
     from devprof.engines.blueoil.project import BlueoilProject
@@ -31,7 +32,9 @@ def _open(path: Path) -> Network | None:
     root = path.resolve()
     name = "example" if root == EXAMPLE else root.name.removesuffix(_SUFFIX)
     project = BlueoilProject(root, name)
-    return Network(name, MakePreparer(project), SourceEstimator(project), DIALECT, TensorFeeder(root))
+    return Network(
+        name, MakePreparer(project), SourceEstimator(project), DIALECT, TensorFeeder(root), ProjectLibrary(project)
+    )
 
 
 def _objection(path: Path) -> InputError | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 _USUAL_FLAGS = re.compile(r"-([DI].*|[cgs]|O\d|std=.*|pthread|ldl|MMD|MP|fopenmp|m(avx2|fma|thumb|cpu=.*|fpu=.*))")
 _UNDERSTOOD_FLAGS = r"""-(
         [DUI].* | [cswv] | g.* | O.* | W(?![alp],).* | std=.* | pedantic.* | pipe | M[A-Z]* | i(system|quote|dirafter).*
-      | pthread | l(dl|m|pthread|rt|gomp|atomic|stdc\+\+) | L.* | static(-pie)? | (no-)?pie | rdynamic
+      | pthread | l(dl|m|pthread|rt|gomp|atomic|stdc\+\+) | L.* | shared | static(-pie)? | (no-)?pie | rdynamic
       | -(sysroot|target|gcc-toolchain)=.* | B.*
       | m(?!(16|32|x32)$|abi=|.*struct|.*long-double|.*align).*
       | f(no-)?(

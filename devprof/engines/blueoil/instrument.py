@@ -194,3 +194,8 @@ def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
         definition = describe_function(trace, labels, announce=not announces)
         edits.append(trace.init.function.document.view.file, definition)
     return edits.apply({document.view.file for document in documents.values()})
+
+
+def mended(trace: Trace) -> dict[str, bytes]:
+    """Only the files that lack a header, and with no hooks."""
+    return _Edits().apply({document.view.file for document in trace.machine.program.documents.values()})

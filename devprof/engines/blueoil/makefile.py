@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from devprof.base.text import decode_output
 from devprof.base.tools import find_make, make_environment, run_tool
-from devprof.build.recipe import Recipe
+from devprof.build.recipe import LibraryKind, Recipe, Variant
 from devprof.engines.blueoil import commands as known
 from devprof.engines.blueoil.cpp.macros import Macro, parse_definition
 from devprof.engines.blueoil.cpp.preprocess import Compilation
@@ -22,6 +22,8 @@ from devprof.target.arch import AARCH64, ARM, X86_64, Arch
 NAMES = ("GNUmakefile", "makefile", "Makefile")
 
 _ARCH_NAMES = {"x86": "x86", "x86-avx": "x86_avx", "armv7-neon": "arm", "aarch64-neon": "aarch64"}
+_TYPES = {None: "executable", "static": "static", "shared": "dynamic"}
+_GOALS = {None: "lm", "static": "ar", "shared": "lib"}
 _COMPILER = "devprof-compiler"
 _SOURCE = re.compile(r"\.(cpp|cc|cxx|c|C)$")
 _STANDARDS = {"11": 201103, "0x": 201103, "14": 201402, "1y": 201402, "17": 201703, "1z": 201703}
@@ -47,12 +49,22 @@ class DryRun(NamedTuple):
     unresolved: list[Unresolved]
 
 
-def _arguments(makefile: str, arch: Arch) -> tuple[str, ...]:
+def _arguments(makefile: str, variant: Variant) -> tuple[str, ...]:
     """What to ask make for. Newer Makefiles have one goal and variables, older ones a goal for each binary."""
-    name = _ARCH_NAMES[arch.name]
+    name = _ARCH_NAMES[variant.arch.name]
     if re.search(r"^build\s*:", makefile, re.MULTILINE) and re.search(r"\$[({]ARCH[)}]", makefile):
-        return ("build", f"ARCH={name}", "TYPE=executable", "USE_FPGA=disable")
-    return (f"lm_{name}",)
+        return ("build", f"ARCH={name}", f"TYPE={_TYPES[variant.library]}", "USE_FPGA=disable")
+    return (f"{_GOALS[variant.library]}_{name}",)
+
+
+def _library_file(printed: str, kind: LibraryKind, arguments: tuple[str, ...]) -> str:
+    """The last file of its kind that make's commands name."""
+    names = re.findall(r"(?<!\S)[\w./+-]+\.a(?!\S)" if kind == "static" else r"(?<=-o )\S+\.so(?!\S)", printed)
+    if not names:
+        raise InputError(
+            f"`make {' '.join(arguments)}` would make no {kind} library.", "Add a rule for it to the Makefile."
+        )
+    return str(names[-1])
 
 
 def _predefined(arch: Arch, flags: list[str]) -> list[str]:
@@ -209,12 +221,14 @@ def _in_makefile(name: str, makefile: str, word: str, reason: str) -> Unresolved
     return Unresolved(name=word, site=f"{name}:{number + 1}", source=lines[number].strip()[:300], reason=reason)
 
 
-def dry_run(root: Path, files: Mapping[str, Path], arch: Arch, flags: tuple[str, ...]) -> DryRun:
-    """Reads what `make -n` prints. `flags` are the user's own, which follow the Makefile's."""
+def dry_run(root: Path, files: Mapping[str, Path], variant: Variant) -> DryRun:
+    """Reads what `make -n` prints. The user's own flags follow the Makefile's."""
+    arch, flags, library = variant
     name = next(name for name in NAMES if name in files)
     makefile = decode_output(files[name].read_bytes())
-    arguments = _arguments(makefile, arch)
-    printed = _simple_commands(_ask_make(root, files, arguments, arch))
+    arguments = _arguments(makefile, variant)
+    output = _ask_make(root, files, arguments, arch)
+    printed = _simple_commands(output)
     commands = list(_compiler_commands(printed))
     compilations = []
     for words in commands:
@@ -224,10 +238,10 @@ def dry_run(root: Path, files: Mapping[str, Path], arch: Arch, flags: tuple[str,
     if "src/network.cpp" not in sources:
         message = f"`make {' '.join(arguments)}` would not compile src/network.cpp with $(CXX) in {root}."
         raise InputError(message, f"Check that the Makefile supports {arch.name}.")
-    program, seen_flags = _linked_program(commands, arch), _network_flags(commands)
+    program = _library_file(output, library, arguments) if library else _linked_program(commands, arch)
     strangers = dict(_strangers(files, printed, [*commands, [_COMPILER, *flags]]))
     return DryRun(
-        Recipe(arguments, program, sources, seen_flags),
+        Recipe(arguments, program, sources, _network_flags(commands)),
         compilations,
         links_statically=any(flag in _STATIC_FLAGS for flag in (*commands[-1], *flags)),
         unresolved=[_in_makefile(name, makefile, word, reason) for word, reason in sorted(strangers.items())],

@@ -173,6 +173,21 @@ def _announced_sum(survey: Survey) -> AnnouncedSum | None:
     return AnnouncedSum(terms=tuple(map(_announced_term, survey.announcement)), site=survey.announcement_site)
 
 
+def forecast_of(survey: Survey, machine: Machine) -> Forecast:
+    return Forecast(
+        estimate=_estimate(survey, machine),
+        buffers=survey.buffers,
+        layers=survey.layers,
+        findings=_unresolved_findings(survey),
+        exhaustive=True,
+        weight_symbols=tuple(survey.weights),
+        announced_sum=_announced_sum(survey),
+        dumps=LayerDumps(folder=_DUMP_FOLDER, order=survey.dumps) if survey.dumps else None,
+        input_shape=survey.input_shape,
+        output_shape=survey.output_shape,
+    )
+
+
 class SourceEstimator:
     """Estimates a project from its source."""
 
@@ -180,16 +195,5 @@ class SourceEstimator:
         self._project = project
 
     def estimate(self, machine: Machine) -> Forecast:
-        survey = self._project.survey(Variant(machine.arch, machine.toolchain.flags), machine.threads, machine.cores)
-        return Forecast(
-            estimate=_estimate(survey, machine),
-            buffers=survey.buffers,
-            layers=survey.layers,
-            findings=_unresolved_findings(survey),
-            exhaustive=True,
-            weight_symbols=tuple(survey.weights),
-            announced_sum=_announced_sum(survey),
-            dumps=LayerDumps(folder=_DUMP_FOLDER, order=survey.dumps) if survey.dumps else None,
-            input_shape=survey.input_shape,
-            output_shape=survey.output_shape,
-        )
+        variant = Variant(machine.arch, machine.toolchain.flags)
+        return forecast_of(self._project.survey(variant, machine.threads, machine.cores), machine)

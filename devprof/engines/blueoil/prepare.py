@@ -9,6 +9,23 @@ from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.interface import Machine, Preparer, Program
 
 
+def make(project: BlueoilProject, variant: Variant, machine: Machine, task: Task) -> Program:
+    # An estimate needs neither of these.
+    from devprof.build.project import build_project
+    from devprof.build.toolchain import find_toolchain
+
+    toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
+    built = build_project(project, variant, toolchain, task, static=machine.static)
+    assert built.build.elf and built.build.stripped_elf
+    return Program(
+        Path(built.build.elf),
+        built.build,
+        stripped=Path(built.build.stripped_elf),
+        source_root=project.root,
+        findings=built.findings,
+    )
+
+
 class MakePreparer(Preparer):
     compiles = True
 
@@ -16,21 +33,7 @@ class MakePreparer(Preparer):
         self._project = project
 
     def prepare(self, machine: Machine, task: Task) -> Program:
-        # An estimate needs neither of these.
-        from devprof.build.project import build_project
-        from devprof.build.toolchain import find_toolchain
-
-        toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
-        variant = Variant(machine.arch, machine.toolchain.flags)
-        built = build_project(self._project, variant, toolchain, task, static=machine.static)
-        assert built.build.elf and built.build.stripped_elf
-        return Program(
-            Path(built.build.elf),
-            built.build,
-            stripped=Path(built.build.stripped_elf),
-            source_root=self._project.root,
-            findings=built.findings,
-        )
+        return make(self._project, Variant(machine.arch, machine.toolchain.flags), machine, task)
 
     def sources(self) -> Mapping[str, Path]:
         return self._project.files()

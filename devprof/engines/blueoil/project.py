@@ -109,7 +109,7 @@ class BlueoilProject:
         from devprof.engines.blueoil.makefile import dry_run
 
         if variant not in self._dry_runs:
-            self._dry_runs[variant] = dry_run(self.root, self._files, variant.arch, variant.flags)
+            self._dry_runs[variant] = dry_run(self.root, self._files, variant)
         return self._dry_runs[variant]
 
     def _trace(self, variant: Variant, threads: int, cores: int | None, *, run: bool = True) -> "Trace":
@@ -140,8 +140,10 @@ class BlueoilProject:
 
     def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
         def read() -> dict[str, bytes]:
-            from devprof.engines.blueoil.instrument import instrument
+            from devprof.engines.blueoil.instrument import instrument, mended
 
+            if variant.library:
+                return mended(self._trace(variant, 0, None))
             # With the thread count unknown, both sides of any test of it are marked.
             return instrument(self._trace(variant, 0, None), detailed=detailed)
 

@@ -34,7 +34,7 @@ class TooComplex(Exception):
 
 
 @dataclass
-class Frame:
+class CallFrame:
     """Where the machine is reading. `scopes` start with a template's bindings and the function's statics."""
 
     unit: TranslationUnit
@@ -68,7 +68,7 @@ class SparedUse(NamedTuple):
 class State(abc.ABC):
     """The lowest layer of the machine. `threads` is 0 when the count is not known."""
 
-    frame: Frame
+    frame: CallFrame
 
     def __init__(self, program: CppProgram, model: DataModel, threads: int, cores: int | None) -> None:
         self.program = program
@@ -134,7 +134,7 @@ class State(abc.ABC):
             raise TooComplex
         outer = getattr(self, "frame", None)
         namespace = declaration.inner or declaration.scope
-        self.frame = Frame(unit, declaration.document, namespace, this, [bindings])
+        self.frame = CallFrame(unit, declaration.document, namespace, this, [bindings])
         self._depth += 1
         try:
             yield

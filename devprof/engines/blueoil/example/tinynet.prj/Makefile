@@ -1,4 +1,4 @@
-# make build ARCH={x86, x86_avx, arm, aarch64} TYPE=executable
+# make build ARCH={x86, x86_avx, arm, aarch64} TYPE={executable, static, dynamic}
 
 CXXFLAGS := -I./include -O3 -std=c++14 -g -Wall -Wextra -MMD -MP
 SRC := mains/main.cpp src/network.cpp src/inputs/weights.cpp src/func/float_layers.cpp src/func/binary_layers.cpp
@@ -23,18 +23,31 @@ CXXFLAGS += -DUSE_NEON -fopenmp
 SRC += src/func/arm_neon/kernels.cpp
 endif
 
+NAME := lm_$(ARCH).elf
+ifneq ($(filter static dynamic, $(TYPE)),)
+CXXFLAGS += -fPIC
+SRC := $(filter-out mains/main.cpp, $(SRC))
+NAME := libdlk_$(ARCH).$(if $(filter static, $(TYPE)),a,so)
+endif
+
 OBJ := $(SRC:.cpp=.o)
 
 .PHONY: build clean
-build: lm_$(ARCH).elf
+build: $(NAME)
 
 lm_$(ARCH).elf: $(OBJ)
 	$(CXX) $(OBJ) -o $@ $(CXXFLAGS) $(LDFLAGS) -pthread
+
+libdlk_$(ARCH).so: $(OBJ)
+	$(CXX) $(OBJ) -o $@ $(CXXFLAGS) -shared -pthread
+
+libdlk_$(ARCH).a: $(OBJ)
+	$(AR) -rcs $@ $(OBJ)
 
 %.o: %.cpp
 	$(CXX) -c $< -o $@ $(CXXFLAGS)
 
 clean:
-	rm -f *.elf mains/*.[od] src/*.[od] src/*/*.[od] src/*/*/*.[od]
+	rm -f *.elf *.a *.so mains/*.[od] src/*.[od] src/*/*.[od] src/*/*/*.[od]
 
 -include $(OBJ:.o=.d)

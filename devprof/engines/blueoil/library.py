@@ -1,0 +1,39 @@
+"""A project as the static or shared library that an application links."""
+
+from msgspec.structs import replace
+
+from devprof.base.progress import Task
+from devprof.build.recipe import LibraryKind, Variant
+from devprof.engines.blueoil.predict import forecast_of
+from devprof.engines.blueoil.prepare import make
+from devprof.engines.blueoil.project import BlueoilProject
+from devprof.engines.forecast import Forecast
+from devprof.engines.interface import Machine, Program
+from devprof.errors import DevprofError
+
+_SET_UP_FUNCTIONS = {"Network::Network": "construct", "Network::init": "init"}
+
+
+class ProjectLibrary:
+    def __init__(self, project: BlueoilProject) -> None:
+        self._project = project
+
+    def _variant(self, machine: Machine) -> Variant:
+        """Older Makefiles give a library other flags than the binary. One may also have been built without make."""
+        variant = Variant(machine.arch, machine.toolchain.flags, "shared")
+        try:
+            self._project.recipe(variant)
+        except DevprofError:
+            return variant._replace(library=None)
+        return variant
+
+    def estimate(self, machine: Machine) -> Forecast:
+        """What the application itself takes is not in the project, so RSS is not predicted."""
+        forecast = forecast_of(self._project.survey(self._variant(machine), machine.threads, machine.cores), machine)
+        estimate = replace(
+            forecast.estimate, rss_bytes=None, anonymous_bytes=None, rss_parts=(), tolerance_bytes=None, baseline=None
+        )
+        return replace(forecast, estimate=estimate, set_up_functions=_SET_UP_FUNCTIONS, dumps=None)
+
+    def build(self, machine: Machine, kind: LibraryKind, task: Task) -> Program:
+        return make(self._project, Variant(machine.arch, machine.toolchain.flags, kind), machine, task)
