@@ -1,5 +1,6 @@
 """What grew between two runs."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from devprof.base.text import listing
 from devprof.base.units import KIB, parse_size, size
+from devprof.compare.sites import site_changes
 from devprof.compare.totals import ANONYMOUS_NOISE, Totals, former_table_bytes, pair_totals
 from devprof.errors import InputError
 from devprof.model import HOOKS_ROW, Change, Finding, LedgerRow, Result, Run
@@ -17,6 +19,7 @@ from devprof.model import HOOKS_ROW, Change, Finding, LedgerRow, Result, Run
 _LIBRARY_ROW_NOISE = 320 * KIB
 _FILE_ROW_NOISE = 64 * KIB
 
+_MOST_SITES_NAMED = 3
 _CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode")
 
 
@@ -129,10 +132,21 @@ def _describe(changes: list[Change]) -> str:
     return listing([f"{change.name} by {size(_gain(change))}" for change in changes], 5)
 
 
-def _growth_findings(totals: list[Change], buffers: list[Change], allowance: Allowance) -> Iterator[Finding]:
+def _site_sentence(change: Change) -> str:
+    grew = f"{change.name} grew {size(_gain(change))}"
+    if change.source:
+        return f"{grew}, {posixpath.basename(change.source)}."
+    return f"{grew}."
+
+
+def _growth_findings(
+    totals: list[Change], sites: list[Change], buffers: list[Change], allowance: Allowance
+) -> Iterator[Finding]:
     if over := [change for change in totals if change.grew]:
-        message = f"Grew by more than {allowance}: {_describe(over)}."
-        yield Finding(code="growth", severity="error", message=message)
+        sentences = [_site_sentence(change) for change in sites[:_MOST_SITES_NAMED] if change.grew]
+        sentences.append(f"Grew by more than {allowance}: {_describe(over)}.")
+        sentences.append("If that is meant, take this run as the new baseline.")
+        yield Finding(code="growth", severity="error", message=" ".join(sentences))
     if grown := [change for change in buffers if change.grew]:
         message = f"Buffers that grew: {_describe(grown)}."
         names = tuple(change.name for change in grown)
@@ -162,7 +176,7 @@ def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
 
 
 def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tuple[Change, ...], list[Finding]]:
-    """What changed, and what to say of it. The totals decide; buffers and ledger rows say where a change lies."""
+    """What changed, and what to say of it. The totals decide; sites, buffers and ledger rows say where it lies."""
     if _broke_off(old):
         message = f"The older run ended as {old.status}, so there is nothing to compare with."
         return (), [Finding(code="no-baseline", severity="warning", message=message)]
@@ -173,8 +187,9 @@ def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tup
         return (), [Finding(code="nothing-to-compare", severity="error", message=message)]
     buffers = sorted(_buffer_changes(old, new, measured=pairing.measured), key=_gain, reverse=True)
     ledger = sorted(_ledger_changes(_programs_rows(old), _programs_rows(new)), key=_gain, reverse=True)
-    findings = [*_growth_findings(totals, buffers, allowance), *pairing.findings, *_condition_findings(old, new)]
-    return (*totals, *buffers, *ledger), findings
+    sites = sorted(site_changes(old, new, buffers), key=_gain, reverse=True)
+    findings = [*_growth_findings(totals, sites, buffers, allowance), *pairing.findings, *_condition_findings(old, new)]
+    return (*totals, *sites, *buffers, *ledger), findings
 
 
 def _older_result(result: Result, old: Run, new: Run) -> Result | None:

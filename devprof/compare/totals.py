@@ -9,7 +9,7 @@ from devprof.model import HOOKS_ROW, Finding, JobMemory, Result, Rss, overlap_by
 # each fault, so their number depends on where the libraries happen to be loaded.
 _FILE_NOISE = 512 * KIB
 ANONYMOUS_NOISE = 40 * KIB
-_HEAP_NOISE = 8 * KIB
+HEAP_NOISE = 8 * KIB
 _HUGE_PAGE_NOISE = 2 * MIB
 
 
@@ -59,7 +59,7 @@ def _measured_totals(result: Result, memory: JobMemory) -> Totals:
     totals = {
         "peak RSS": Total(resident, _FILE_NOISE + huge_page_noise + (resident or 0) // 100),
         "anonymous RSS": Total(anonymous, ANONYMOUS_NOISE + huge_page_noise + (anonymous or 0) // 200),
-        "peak heap": Total(memory.heap_bytes, _HEAP_NOISE),
+        "peak heap": Total(memory.heap_bytes, HEAP_NOISE),
     }
     persistent = [buffer.measured_bytes or 0 for buffer in result.buffers if buffer.persistent]
     if persistent:
