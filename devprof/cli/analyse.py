@@ -121,8 +121,9 @@ def report(run: str, format: str, output: str | None) -> None:
     """Make a report from RUN, a run folder. With several targets, HTML is an index with a page for each beside it.
 
     \b
-    Example:
+    Examples:
       devprof report runs/tonight --format html -o report.html
+      devprof report runs/tonight --format folded | flamegraph.pl >heap.svg
     """
     from devprof import api
 
@@ -142,7 +143,7 @@ def report(run: str, format: str, output: str | None) -> None:
 )
 @options.as_json
 def diff(old: str, new: str, max_growth: str, as_json: bool) -> int:
-    """Show what grew from the run OLD to the run NEW, by target, buffer and ledger row.
+    """Show what grew from the run OLD to the run NEW, by target, function, buffer and ledger row.
 
     \b
     Example:

@@ -55,9 +55,9 @@ def _without_failure_finding(result: "Result") -> "Result":
 
 def _has_report(run: "Run") -> bool:
     """Whether there is more to tell than one failure."""
-    if len(run.results) > 1:
-        return True
-    return any(result.run or not result.error for result in run.results)
+    from devprof.report.summary import never_ran
+
+    return len(run.results) > 1 or not all(map(never_ran, run.results))
 
 
 def _say_report(run: "Run", *, verbose: bool) -> None:

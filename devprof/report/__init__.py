@@ -1,7 +1,9 @@
-"""Reports, made from a saved run alone. `verdict`, `summary` and `tables` decide what is said; a format says it.
+"""Reports, made from a saved run alone.
+
+`verdict`, `owners`, `advice`, `summary` and `tables` decide what is said, in that order; a format says it.
 
 A format is one module and one line below. The module offers `render(run) -> str`. If it writes several files, it
-also offers `pages(run, name)`, which yields the name and text of each; `name` is that of the one to open.
+also offers `pages(run, name)`, which yields the name and text of each; `name`, if among them, is the one to open.
 """
 
 from typing import NamedTuple
@@ -22,6 +24,8 @@ REPORT_FORMATS = (
     ReportFormat("csv", "devprof.report.csv", "report.csv"),
     ReportFormat("junit", "devprof.report.junit", "junit.xml"),
     ReportFormat("lava", "devprof.report.lava", "lava.txt"),
+    ReportFormat("folded", "devprof.report.folded", "heap.folded"),
+    ReportFormat("massif", "devprof.report.massif", "massif.out"),
 )
 
 FORMATS = tuple(entry.name for entry in REPORT_FORMATS)

@@ -1,5 +1,6 @@
 """Cells, and the tables that are made of them, for whichever format shows them."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -7,6 +8,10 @@ from devprof.base.units import duration, size
 from devprof.report.summary import plain
 
 T = TypeVar("T")
+
+_FEWEST_UNFOLDED = 3
+_MOST_UNFOLDED = 10
+_SMALL_SHARE = 0.01
 
 
 class Cell(NamedTuple):
@@ -28,6 +33,14 @@ UNKNOWN = Cell("-")
 Columns = dict[str, Callable[[T], Cell]]
 
 
+class Fold(NamedTuple):
+    """The small rows of a table, from `start` to before `end`, and the one `row` that stands for them."""
+
+    start: int
+    end: int
+    row: tuple[Cell, ...]
+
+
 class Table(NamedTuple):
     """Rows of cells under their headings. A `detail` table is left out of the short forms of the report."""
 
@@ -37,9 +50,23 @@ class Table(NamedTuple):
     total: tuple[Cell, ...] | None = None
     note: str = ""
     detail: bool = False
+    fold: Fold | None = None
 
     def is_numeric(self, column: int) -> bool:
         return any(row[column].value is not None for row in self.rows)
+
+    @property
+    def folded_rows(self) -> list[tuple[Cell, ...]]:
+        """The rows, with one in place of the small ones."""
+        if self.fold is None:
+            return self.rows
+        return [*self.rows[: self.fold.start], self.fold.row, *self.rows[self.fold.end :]]
+
+    @property
+    def wording(self) -> str:
+        """What may hold a term that needs explaining."""
+        cells = [cell.text for row in self.folded_rows for cell in row if cell.value is None]
+        return "\n".join((self.title, *self.headings, *cells, self.note))
 
 
 def words(text: object) -> Cell:
@@ -94,11 +121,37 @@ def _sum(column: list[Cell]) -> Cell:
     return count(int(value))
 
 
+def _summed(table: Table, label: str, columns: list[list[Cell]]) -> tuple[Cell, ...]:
+    """A row of the sums of `columns`, with `label` in the table's first column of words."""
+    row = [_sum(column) for column in columns]
+    label_column = next((column for column in range(len(row)) if not table.is_numeric(column)), None)
+    if label_column is not None:
+        row[label_column] = Cell(label)
+    return tuple(row)
+
+
 def with_total(table: Table, label: str, items: Sequence[T], columns: Columns[T]) -> Table:
-    """The table with a last row that adds up `items`, if there are any. `label` goes in its first column of words."""
+    """The table with a last row that adds up `items`, if there are any."""
     if not items:
         return table
-    total = [_sum([columns[heading](item) for item in items]) for heading in table.headings]
-    label_column = next(column for column in range(len(total)) if not table.is_numeric(column))
-    total[label_column] = Cell(label)
-    return table._replace(total=tuple(total))
+    cells = [[columns[heading](item) for item in items] for heading in table.headings]
+    return table._replace(total=_summed(table, label, cells))
+
+
+def rows_worth_showing(sizes: Sequence[int], most: int = _MOST_UNFOLDED) -> int:
+    """How many of `sizes`, which begin with the largest, come before the fold. One row alone is never folded."""
+    small = _SMALL_SHARE * sum(sizes)
+    large = list(itertools.takewhile(lambda value: value >= small, sizes[:most]))
+    shown = max(len(large), min(_FEWEST_UNFOLDED, most))
+    if len(sizes) - shown < 2:
+        return len(sizes)
+    return shown
+
+
+def with_fold(table: Table, sizes: Sequence[int], label: str | None = None) -> Table:
+    """The table with its small rows folded. `sizes` are those of its first rows; any further rows always show."""
+    start, end = rows_worth_showing(sizes), len(sizes)
+    if start == end or not table.rows:
+        return table
+    cells = [list(column) for column in zip(*table.rows[start:end], strict=True)]
+    return table._replace(fold=Fold(start, end, _summed(table, label or f"{end - start:,} smaller ones", cells)))

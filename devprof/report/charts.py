@@ -7,12 +7,13 @@ from typing import NamedTuple
 from devprof.base.units import KIB, duration, size
 from devprof.model import Buffer, Heap, Leak, LedgerRow, Result
 from devprof.report import peaks
-from devprof.report.summary import ledger_rows, plain
+from devprof.report.cells import rows_worth_showing
+from devprof.report.summary import ledger_by_size, plain
 
 _MOST_ROWS = 60
 _MOST_IDLE_BUFFERS = 12
 _THINNEST_MARK = 0.3
-_LEDGER_GROUPS = ("buffers", "heap", "program", "libraries", "other", "unexplained")
+_GROUPS = ("buffers", "heap", "program", "libraries")
 # The ledger's row for the blocks that the program asked for and that are not buffers.
 _OTHER_HEAP = "other heap"
 # The waterfall's step for each group of ledger rows, less what the program asked for.
@@ -24,7 +25,7 @@ _GROUP_STEPS = {
 }
 
 
-class Mark(NamedTuple):
+class Bar(NamedTuple):
     """A bar. `start` and `width` are in the chart's own unit until it is scaled."""
 
     start: float
@@ -38,7 +39,7 @@ class Row(NamedTuple):
 
     label: str
     value: str
-    marks: list[Mark]
+    marks: list[Bar]
     strong: bool = False
     weight: float = 0
 
@@ -51,8 +52,13 @@ class Chart(NamedTuple):
     rows: list[Row]
     legend: dict[str, str]
 
+    @property
+    def wording(self) -> str:
+        """What may hold a term that needs explaining."""
+        return "\n".join((self.title, self.caption, *self.legend.values(), *(row.label for row in self.rows)))
 
-def _scaled_mark(mark: Mark, extent: float) -> Mark:
+
+def _scaled_mark(mark: Bar, extent: float) -> Bar:
     width = max(_THINNEST_MARK, 100 * mark.width / extent)
     start = min(max(0.0, 100 * mark.start / extent), 100 - width)
     return mark._replace(start=round(start, 2), width=round(width, 2))
@@ -82,7 +88,7 @@ class _Waterfall:
             return
         if change < 0:
             colour = "less"
-        mark = Mark(min(self._level, self._level + change), abs(change), colour)
+        mark = Bar(min(self._level, self._level + change), abs(change), colour)
         self.rows.append(Row(label, size(change, signed=True), [mark]))
         self._level += change
 
@@ -90,7 +96,7 @@ class _Waterfall:
         self.step(label, level - self._level, colour)
 
     def total(self, label: str, level: int) -> None:
-        self.rows.append(Row(label, size(level), [Mark(0, level, "total")], strong=True))
+        self.rows.append(Row(label, size(level), [Bar(0, level, "total")], strong=True))
         self._level = level
 
 
@@ -135,26 +141,35 @@ def waterfall(result: Result) -> Chart:
         else:
             fall.step_to("code, libraries and the rest", rss.peak_bytes, "other")
         _step_to_whole_job(fall, result, rss.peak_bytes)
-    rows = _scaled(fall.rows) if len(fall.rows) > 1 else []
-    return Chart("From announced to resident", "Four independent figures, and what lies between them.", rows, {})
+    figures = [row.label.split()[0].lower() for row in fall.rows if row.strong]
+    if len(figures) < 2:
+        return Chart("", "", [], {})
+    caption = "Independent figures, and what lies between them."
+    return Chart(f"From {figures[0]} to {figures[-1]}", caption, _scaled(fall.rows), {})
+
+
+def _ledger_row(name: str, group: str, rows: Sequence[LedgerRow]) -> Row:
+    anonymous, from_files = sum(row.anonymous_bytes for row in rows), sum(row.file_bytes for row in rows)
+    marks = [Bar(0, anonymous, group, "anonymous"), Bar(max(0, anonymous), from_files, f"{group} pale", "from files")]
+    return Row(name, size(sum(row.bytes for row in rows)), marks)
 
 
 def ledger(result: Result) -> Chart:
-    rows = []
-    for row in ledger_rows(result):
-        if row.group in _LEDGER_GROUPS:
-            anonymous = Mark(0, row.anonymous_bytes, row.group, "anonymous")
-            from_files = Mark(max(0, row.anonymous_bytes), row.file_bytes, f"{row.group} pale", "from files")
-            rows.append(Row(row.name, size(row.bytes), [anonymous, from_files]))
-    caption = "Solid bars are anonymous memory; pale ones come from files."
+    owned, unexplained = ledger_by_size(result)
+    shown = rows_worth_showing([row.bytes for row in owned])
+    rows = [_ledger_row(row.name, row.group if row.group in _GROUPS else "other", [row]) for row in owned[:shown]]
+    if small := owned[shown:]:
+        rows.append(_ledger_row(f"{len(small):,} smaller ones", "other", small))
+    rows += [_ledger_row(row.name, "other", [row]) for row in unexplained]
+    caption = "The ledger. Solid bars are anonymous memory; pale ones come from files."
     if peaks.has_several_processes(result):
-        caption = f"In the first process. {caption}"
-    return Chart("Where every resident byte goes", caption, _scaled(rows[:_MOST_ROWS]), {})
+        caption += " This is the first process."
+    return Chart("Where every resident byte goes", caption, _scaled(rows), {})
 
 
 def _idle_row(buffer: Buffer, touched: int) -> Row:
     idle = (buffer.measured_bytes or 0) - touched
-    marks = [Mark(0, touched, "buffers"), Mark(touched, idle, "idle")]
+    marks = [Bar(0, touched, "buffers"), Bar(touched, idle, "idle")]
     return Row(buffer.name, f"{size(idle)} idle", marks, weight=idle)
 
 
@@ -183,7 +198,7 @@ def memory_by_layer(result: Result) -> Chart:
         temporary = layer.temporary_bytes or layer.estimated_temporary_bytes or 0
         needed = alive + temporary
         if needed:
-            marks = [Mark(0, own, "buffers"), Mark(own, alive - own, "buffers pale"), Mark(alive, temporary, "heap")]
+            marks = [Bar(0, own, "buffers"), Bar(own, alive - own, "buffers pale"), Bar(alive, temporary, "heap")]
             rows.append(Row(layer.name, size(needed), marks, weight=needed))
     legend = {"buffers": "its output", "buffers pale": "other activations", "heap": "temporaries"}
     return _chart_of_largest("Memory by layer", "What each layer needs while it runs.", rows, legend)
@@ -191,7 +206,7 @@ def memory_by_layer(result: Result) -> Chart:
 
 def time_by_layer(result: Result) -> Chart:
     rows = [
-        Row(layer.name, duration(layer.seconds), [Mark(0, layer.seconds, "program")], weight=layer.seconds)
+        Row(layer.name, duration(layer.seconds), [Bar(0, layer.seconds, "program")], weight=layer.seconds)
         for layer in result.layers
         if layer.seconds
     ]
@@ -199,12 +214,12 @@ def time_by_layer(result: Result) -> Chart:
 
 
 def lifetimes(result: Result) -> Chart:
-    spans: dict[str, list[Mark]] = {}
+    spans: dict[str, list[Bar]] = {}
     for layer in result.layers:
         if layer.buffer and layer.first_step is not None and layer.last_step is not None:
             # Short of a whole step, so that a gap shows before the buffer's next use.
             width = layer.last_step - layer.first_step + 0.85
-            spans.setdefault(layer.buffer, []).append(Mark(layer.first_step, width, "buffers", plain(layer.name, 120)))
+            spans.setdefault(layer.buffer, []).append(Bar(layer.first_step, width, "buffers", plain(layer.name, 120)))
     sizes = {buffer.name: buffer.measured_bytes or buffer.estimated_bytes for buffer in result.buffers}
     rows = [Row(name, size(sizes.get(name)), marks, weight=sizes.get(name) or 0) for name, marks in spans.items()]
     caption = "From the first layer to the last: when each buffer holds something that is still needed."

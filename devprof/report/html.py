@@ -11,11 +11,17 @@ import jinja2
 
 from devprof.base.text import printable, slug
 from devprof.base.units import exact, size
-from devprof.model import Fit, Result, Run
-from devprof.report import charts, peaks, summary
+from devprof.model import Result, Run
+from devprof.report import charts, peaks, summary, timeline
+from devprof.report.advice import other_findings, what_to_do
 from devprof.report.cells import Cell, Table, amount, count, words
-from devprof.report.tables import tables
-from devprof.report.verdict import verdict_of
+from devprof.report.flame import FlameGraph, flame_graph
+from devprof.report.owners import kind_in_words, largest_owners, percentage
+from devprof.report.phrases import short_source
+from devprof.report.stacks import NoStacks, load_stacks
+from devprof.report.tables import leading_tables, tables
+from devprof.report.terms import Glossary
+from devprof.report.verdict import share_used, verdict_of
 
 
 @functools.cache
@@ -27,31 +33,48 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"size": size, "exact": exact, "printable": printable}
+    environment.filters |= {"size": size, "exact": exact, "printable": printable, "plain": summary.plain}
+    environment.filters |= {"kind": kind_in_words, "percentage": percentage, "short_source": short_source}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html")
 
 
-def _percent_used(fit: Fit | None) -> float | None:
-    if fit is None or not fit.needed_bytes or not fit.available_bytes:
-        return None
-    return 100 * fit.needed_bytes / fit.available_bytes
-
-
-def _view(result: Result, link: str) -> dict[str, Any]:
-    """What the template shows of one result."""
-    leading = [charts.waterfall(result), charts.ledger(result), charts.untouched(result)]
-    following = [charts.memory_by_layer(result), charts.time_by_layer(result), charts.lifetimes(result)]
+def _card(result: Result, link: str) -> dict[str, Any]:
+    """What the index shows of one result."""
     return {
         "result": result,
         "link": link,
         "title": summary.title(result),
         "verdict": verdict_of(result),
         "notice": summary.emulation_notice(result),
+        "used": share_used(result),
+    }
+
+
+def _flame_graph(run: Run, result: Result) -> FlameGraph | None:
+    """The rest of the page needs only the result, so it is made even if the stacks have been lost."""
+    try:
+        return flame_graph(load_stacks(run, result))
+    except NoStacks:
+        return None
+
+
+def _view(run: Run, result: Result, link: str) -> dict[str, Any]:
+    """What the template shows of one result."""
+    leading = [charts.ledger(result), charts.waterfall(result), charts.untouched(result)]
+    following = [charts.memory_by_layer(result), charts.time_by_layer(result), charts.lifetimes(result)]
+    return _card(result, link) | {
+        "glossary": Glossary(),
+        "leak_line": charts.leak_line(result.leak),
+        "leading_tables": leading_tables(result),
+        "ranking": largest_owners(result),
+        "advice": what_to_do(result),
+        "plot": timeline.plot(result),
         "figures": summary.figures(result),
-        "used": _percent_used(result.fit),
+        "flame": _flame_graph(run, result),
         "leading": [chart for chart in leading if chart.rows],
         "following": [chart for chart in following if chart.rows],
-        "leak_line": charts.leak_line(result.leak),
+        "findings": other_findings(result),
         "tables": tables(result),
     }
 
@@ -88,7 +111,8 @@ def _by_target(
         headings.append(heading)
     columns = [sizes_of(result) for result in results]
     rows: list[tuple[Cell, ...]] = []
-    for name in dict.fromkeys(itertools.chain(*columns)):
+    names = dict.fromkeys(itertools.chain(*columns))
+    for name in sorted(names, key=lambda name: -max(column[name] for column in columns)):
         cells = [cell(column.get(name)) for column in columns]
         rows.append((words(name), *cells))
     return Table(title, tuple(headings), rows)
@@ -110,12 +134,13 @@ def _side_by_side(results: Sequence[Result]) -> list[Table]:
 
 
 def _page(run: Run, result: Result, index_name: str | None = None) -> str:
-    return _template().render(run=run, views=[_view(result, "")], index=None, back=index_name, embed=True)
+    return _template().render(run=run, views=[_view(run, result, "")], index=None, back=index_name, embed=True)
 
 
 def _index(run: Run, links: Sequence[str], *, embed: bool) -> str:
     """A card for each result. With `embed`, the results follow on the same page."""
-    views = [_view(result, link) for result, link in zip(run.results, links, strict=True)]
+    view_of = functools.partial(_view, run) if embed else _card
+    views = [view_of(result, link) for result, link in zip(run.results, links, strict=True)]
     return _template().render(run=run, views=views, index=_side_by_side(run.results), back=None, embed=embed)
 
 

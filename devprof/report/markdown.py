@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from devprof.model import Result, Run
 from devprof.report import summary
+from devprof.report.advice import Advice, other_findings, what_to_do
 from devprof.report.cells import BLANK, Cell, Table, amount, count, words
-from devprof.report.tables import overview, tables
+from devprof.report.owners import largest_owners, owners_table
+from devprof.report.tables import leading_tables, overview, tables
+from devprof.report.terms import Glossary
 from devprof.report.verdict import verdict_of
 
 _MOST_ROWS = 100
@@ -53,27 +56,63 @@ def _figures(figures: list[summary.Figure]) -> Table:
     return Table("", ("figure", "size", "bytes", "witness"), rows)
 
 
-def _result(result: Result) -> list[str]:
+def _terms(glossary: Glossary, *texts: str) -> list[str]:
+    if aside := glossary.aside(*texts):
+        return [f"<sub>{escape(aside)}</sub>", ""]
+    return []
+
+
+def _open_table(table: Table, glossary: Glossary) -> list[str]:
+    """A table that is always in view, and so is folded."""
+    heading = [f"**{escape(table.title)}**", ""] if table.title else []
+    return [*heading, *_table(table._replace(rows=table.folded_rows)), *_terms(glossary, table.wording)]
+
+
+def _inert_html(text: str) -> str:
+    """Inside a tag, where a backslash would show, markup is defused as character references."""
+    return _MARKUP.sub(lambda match: _REPLACEMENTS.get(match[0]) or f"&#{ord(match[0])};", summary.plain(text))
+
+
+def _closed_table(table: Table, glossary: Glossary) -> list[str]:
+    opening = f"<details><summary>{_inert_html(table.title)}</summary>"
+    return [opening, "", *_table(table), *_terms(glossary, table.wording), "</details>", ""]
+
+
+def _advice(title: str, items: list[Advice], glossary: Glossary) -> list[str]:
+    if not items:
+        return []
+    lines = [f"**{title}**", ""]
+    for item in items:
+        heading = item.heading or f"{item.severity}, {item.code}"
+        lines.append(f"- **{escape(heading)}:** {escape(item.text)}")
+    return [*lines, "", *_terms(glossary, *(item.text for item in items))]
+
+
+def _result(result: Result, glossary: Glossary) -> list[str]:
     verdict = verdict_of(result)
     lines = [f"### {escape(verdict.word)}: {escape(summary.title(result))}", ""]
     if verdict.sentence:
-        lines += [escape(verdict.sentence[0].upper() + verdict.sentence[1:]) + ".", ""]
+        lines += [escape(verdict.as_sentence), "", *_terms(glossary, verdict.sentence)]
     if notice := summary.emulation_notice(result):
         lines += [f"> {notice}", ""]
+    for table in leading_tables(result):
+        lines += _open_table(table, glossary)
+    if ranking := largest_owners(result):
+        lines += _open_table(owners_table(ranking), glossary)
+    lines += _advice("What to do", what_to_do(result), glossary)
     if figures := summary.figures(result):
-        lines += _table(_figures(figures))
-    for finding in result.findings:
-        lines.append(f"- **{finding.severity}, {escape(finding.code)}:** {escape(finding.message)}")
-    lines.append("")
+        lines += _open_table(_figures(figures), glossary)
+    lines += _advice("Findings", other_findings(result), glossary)
     for table in tables(result):
-        lines += [f"<details><summary>{table.title}</summary>", "", *_table(table), "</details>", ""]
+        lines += _closed_table(table, glossary)
     return lines
 
 
 def render(run: Run) -> str:
     lines = []
+    glossary = Glossary()
     if len(run.results) > 1:
         lines += ["## devprof", "", *_table(overview(run))]
     for result in run.results:
-        lines += _result(result)
+        lines += _result(result, glossary)
     return "\n".join(lines).rstrip() + "\n"

@@ -32,10 +32,27 @@ def errors(result: Result) -> list[Finding]:
     return [finding for finding in result.findings if finding.severity == "error"]
 
 
+def has_error(result: Result, code: str) -> bool:
+    return any(finding.code == code for finding in errors(result))
+
+
+def never_ran(result: Result) -> bool:
+    """Whether a job failed before there was anything to measure."""
+    measured = result.run or result.heap or result.rss or result.owners or result.timeline
+    return result.error is not None and not measured
+
+
 def ledger_rows(result: Result) -> tuple[LedgerRow, ...]:
     if result.rss is None:
         return ()
     return result.rss.ledger
+
+
+def ledger_by_size(result: Result) -> tuple[list[LedgerRow], list[LedgerRow]]:
+    """The rows that have an owner, the largest first whatever their group; and the unexplained, which ends them."""
+    rows = ledger_rows(result)
+    owned = sorted((row for row in rows if row.group != "unexplained"), key=lambda row: -row.bytes)
+    return owned, [row for row in rows if row.group == "unexplained"]
 
 
 def totals(result: Result) -> dict[str, int]:
@@ -87,15 +104,11 @@ def _predictions(estimate: Estimate) -> list[Figure]:
     ]
 
 
-def _announced(announced: Announced | None) -> Figure:
-    if announced is None:
-        return Figure("announced", None, "nothing was announced")
+def _announced(announced: Announced) -> Figure:
     return Figure("announced", announced.bytes, f"by the {announced.origin}, before init()")
 
 
-def _estimated(estimate: Estimate | None) -> Figure:
-    if estimate is None:
-        return Figure("estimated", None, "no estimate was given")
+def _estimated(estimate: Estimate) -> Figure:
     witness = "buffers, by the host"
     if estimate.rss_bytes:
         witness += f"; predicted RSS {size(estimate.rss_bytes)}"
@@ -142,14 +155,20 @@ def _minimum(result: Result, minimum: Minimum) -> Figure:
 
 
 def figures(result: Result) -> list[Figure]:
-    """The headline sizes: four for a run, and its minimum; two for an estimate alone; none for any other result."""
+    """The headline sizes: those of a run that apply to its program, and its minimum; or two for an estimate alone."""
     measured = result.heap or result.rss or peaks.resident(result) or peaks.heap(result)
-    if not (result.announced or result.estimate or measured):
+    if never_ran(result) or not (result.announced or result.estimate or measured):
         return []
     ran = result.run or result.announced or measured
     if result.estimate and not ran:
         return _predictions(result.estimate)
-    found = [_announced(result.announced), _estimated(result.estimate), _allocated(result), _resident(result)]
+    found = []
+    if result.announced:
+        found.append(_announced(result.announced))
+    if result.estimate:
+        found.append(_estimated(result.estimate))
+    if result.run or measured:
+        found += [_allocated(result), _resident(result)]
     if result.minimum:
         found.append(_minimum(result, result.minimum))
     return found

@@ -2,27 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from devprof.base.text import listing
-from devprof.base.units import size
 from devprof.model import (
     Activations,
-    Buffer,
     Change,
     Difference,
+    GrowingSite,
     Growth,
     InputResult,
     Layer,
-    LedgerRow,
-    Phase,
     Result,
     Run,
     Saving,
     Share,
-    Site,
     Unresolved,
-    overlap_bytes,
 )
-from devprof.report import peaks, summary
+from devprof.report import summary
+from devprof.report.advice import advised_savings
+from devprof.report.causes import gain
 from devprof.report.cells import (
     BLANK,
     Cell,
@@ -33,15 +29,15 @@ from devprof.report.cells import (
     roughly,
     seconds,
     tabulate,
-    with_total,
+    with_fold,
     words,
 )
 from devprof.report.job_tables import job_tables
+from devprof.report.memory_tables import buffer_tables, heap_tables, ledger_table
+from devprof.report.owners import largest_owners
+from devprof.report.phrases import rate, short_source
 from devprof.report.setting import setting
-from devprof.report.summary import plain
 from devprof.report.verdict import qualified_word
-
-_MOST_SAVINGS = 8
 
 
 def _shares(title: str, shares: Sequence[Share], *, signed: bool = False, detail: bool = False) -> Table:
@@ -54,67 +50,6 @@ def _shares(title: str, shares: Sequence[Share], *, signed: bool = False, detail
 
 def _known(sizes: Mapping[str, int | None]) -> list[Share]:
     return [Share(name=name, bytes=value) for name, value in sizes.items() if value is not None]
-
-
-def _buffers(result: Result) -> Table:
-    columns: Columns[Buffer] = {
-        "estimated": lambda buffer: count(buffer.estimated_bytes),
-        "announced": lambda buffer: count(buffer.announced_bytes),
-        "measured": lambda buffer: count(buffer.measured_bytes),
-        "resident": lambda buffer: count(buffer.resident_bytes),
-        "touched": lambda buffer: count(buffer.touched_bytes),
-        "buffer": lambda buffer: words(buffer.name),
-        "kind": lambda buffer: words(buffer.kind),
-        "phase": lambda buffer: words(buffer.phase),
-        "source": lambda buffer: words(buffer.site),
-    }
-    ran = any(buffer.measured_bytes is not None or buffer.announced_bytes is not None for buffer in result.buffers)
-    if not ran:
-        columns["layers"] = lambda buffer: words(listing(list(buffer.layers), 4))
-    table = tabulate("Buffers, in bytes", result.buffers, columns)
-    persistent = [buffer for buffer in result.buffers if buffer.persistent]
-    if overlap := overlap_bytes(persistent):
-        covered = sum(buffer.measured_bytes or 0 for buffer in persistent) - overlap
-        return table._replace(note=f"Some overlap. Together the persistent ones cover {covered:,} B.")
-    return with_total(table, "all persistent buffers", persistent, columns)
-
-
-def _of_first_process(title: str, result: Result) -> str:
-    if peaks.has_several_processes(result):
-        return f"{title}, in the first process"
-    return title
-
-
-def _ledger_note(result: Result) -> str:
-    rss, board = result.rss, result.board
-    sentences = []
-    if rss and rss.phase:
-        sentences.append(f"Taken in the phase {plain(rss.phase)}.")
-    if result.job and (own := peaks.hooks_share(result)):
-        sentences.append(f"The hooks' {size(own)} is devprof's own, and counts in no verdict.")
-    if rss and rss.device_mappings:
-        devices = [f"{plain(share.name)} ({size(share.bytes)})" for share in rss.device_mappings]
-        sentences.append(f"Outside RSS: {listing(devices)}.")
-    if board and board.cma_bytes:
-        sentences.append(f"CMA, also outside RSS: {size(board.cma_free_bytes)} free of {size(board.cma_bytes)}.")
-    if rss and rss.control_peak_bytes:
-        sentences.append(f"With the hooks dormant the peak is {size(rss.control_peak_bytes)}.")
-    return " ".join(sentences)
-
-
-def _ledger(result: Result) -> Table:
-    columns: Columns[LedgerRow] = {
-        "resident": lambda row: amount(row.bytes),
-        "anonymous": lambda row: amount(row.anonymous_bytes),
-        "from files": lambda row: amount(row.file_bytes),
-        "shared": lambda row: amount(row.shared_bytes),
-        "what": lambda row: words(row.name),
-    }
-    rows = summary.ledger_rows(result)
-    title = _of_first_process("Resident memory at its peak", result)
-    table = tabulate(title, rows, columns, note=_ledger_note(result))
-    label = "peak RSS, with the hooks" if peaks.hooks_share(result) else "peak RSS"
-    return with_total(table, label, rows, columns)
 
 
 def _temporary(layer: Layer) -> Cell:
@@ -153,7 +88,8 @@ def _savings(result: Result) -> Table:
         "source": lambda saving: words(saving.site),
         "why": lambda saving: words(saving.advice),
     }
-    return tabulate("What could be saved", result.savings[:_MOST_SAVINGS], columns)
+    all_are_advised = len(advised_savings(result)) == len(result.savings)
+    return tabulate("What could be saved", () if all_are_advised else result.savings, columns, detail=True)
 
 
 def _activation_stages(activations: Activations) -> list[Share]:
@@ -179,36 +115,10 @@ def _estimate_tables(result: Result) -> list[Table]:
     if estimate.activations:
         found.append(_shares("Activations", _activation_stages(estimate.activations), detail=ran))
     if estimate.rss_bytes:
-        found.append(_shares("Predicted peak RSS", estimate.rss_parts, detail=ran))
+        found.append(
+            _shares("Predicted peak RSS", sorted(estimate.rss_parts, key=lambda part: -part.bytes), detail=True)
+        )
     return found
-
-
-def _sites(title: str, sites: Sequence[Site], *, detail: bool = False) -> Table:
-    columns: Columns[Site] = {
-        "size": lambda site: amount(site.bytes),
-        "blocks": lambda site: count(site.blocks),
-        "function": lambda site: words(site.function or "other sites"),
-        "source": lambda site: words(site.source or site.module),
-    }
-    return tabulate(title, sites, columns, detail=detail)
-
-
-def _heap_tables(result: Result) -> list[Table]:
-    heap = result.heap
-    if heap is None:
-        return []
-    columns: Columns[Phase] = {
-        "peak heap": lambda phase: amount(phase.peak_heap_bytes),
-        "heap at its end": lambda phase: amount(phase.heap_bytes),
-        "RSS at its end": lambda phase: amount(phase.rss_bytes),
-        "allocations": lambda phase: count(phase.allocations),
-        "phase": lambda phase: words(phase.name),
-    }
-    return [
-        _sites(_of_first_process("The heap at its peak, by site", result), heap.sites),
-        _sites("Still allocated at exit", heap.at_exit, detail=not result.leak),
-        tabulate("Phases", heap.phases, columns, detail=True),
-    ]
 
 
 def _leak_tables(result: Result) -> list[Table]:
@@ -249,15 +159,32 @@ def _comparison_tables(result: Result) -> list[Table]:
 
 
 def _changes(result: Result) -> Table:
+    """Where the change lies comes first, then the totals, and the ledger's rows, which say the same more coarsely."""
     columns: Columns[Change] = {
+        "change": lambda change: amount(gain(change), signed=True),
         "before": lambda change: amount(change.old_bytes),
         "now": lambda change: amount(change.new_bytes),
-        "change": lambda change: amount(change.new_bytes - change.old_bytes, signed=True),
         "what": lambda change: words(change.name),
         "of": lambda change: words(change.scope),
         "verdict": lambda change: words("grew") if change.grew else BLANK,
+        "source": lambda change: words(short_source(change.source)),
     }
-    return tabulate("Changes", result.changes, columns)
+    places = [change for change in result.changes if change.scope in ("site", "buffer")]
+    places.sort(key=lambda change: (not change.grew, -abs(gain(change))))
+    others = [change for change in result.changes if change.scope in ("total", "ledger")]
+    return with_fold(tabulate("Changes", places + others, columns), [abs(gain(change)) for change in places])
+
+
+def _growing_sites(result: Result) -> Table:
+    columns: Columns[GrowingSite] = {
+        "gains": lambda growing: Cell(rate(growing.bytes_per_second), growing.bytes_per_second),
+        "each block": lambda growing: amount(growing.bytes_each),
+        "holds": lambda growing: amount(growing.site.bytes),
+        "function": lambda growing: words(growing.site.function or "other sites"),
+        "source": lambda growing: words(growing.site.source or growing.site.module),
+    }
+    sites = result.growth.sites if result.growth else ()
+    return tabulate("Sites that keep growing", sites, columns, detail=len(sites) == 1)
 
 
 def _input_peak(item: InputResult) -> Cell:
@@ -279,22 +206,32 @@ def _inputs(result: Result) -> Table:
     return tabulate("Inputs", failures_first, columns)
 
 
+def _changes_lead(result: Result) -> bool:
+    return summary.has_error(result, "growth") or largest_owners(result) is None
+
+
+def leading_tables(result: Result) -> list[Table]:
+    """The tables that back up a verdict on something other than size. They come before the largest owners."""
+    found = [*_leak_tables(result), *_comparison_tables(result)]
+    if _changes_lead(result):
+        found.append(_changes(result))
+    return [table for table in found if table.rows]
+
+
 def tables(result: Result) -> list[Table]:
-    """Every table that has rows, in the order of a report."""
-    memory = [*job_tables(result), _buffers(result), *_estimate_tables(result), _ledger(result), _savings(result)]
-    never_ran = result.error is not None and result.run is None
-    if result.leak or never_ran:
-        memory = [table._replace(detail=True) for table in memory]
-    found = [
-        *_leak_tables(result),
-        *_comparison_tables(result),
-        _changes(result),
-        _inputs(result),
-        *memory,
-        *_heap_tables(result),
-        _layers(result),
-        setting(result),
+    """Every other table that has rows, in the order of a report."""
+    memory = [
+        _savings(result),
+        *job_tables(result),
+        *buffer_tables(result),
+        *_estimate_tables(result),
+        ledger_table(result),
     ]
+    if result.leak or summary.never_ran(result):
+        memory = [table._replace(detail=True) for table in memory]
+    found = [_growing_sites(result), _inputs(result), *memory, *heap_tables(result), _layers(result), setting(result)]
+    if not _changes_lead(result):
+        found.insert(0, _changes(result))
     return [table for table in found if table.rows]
 
 

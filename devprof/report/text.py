@@ -3,23 +3,28 @@
 import textwrap
 from collections.abc import Callable, Iterator
 
-from devprof.base.text import printable
+from devprof.base.text import printable, strip_escapes
 from devprof.base.units import exact, size
-from devprof.model import Finding, Leak, Result, Run
-from devprof.report import summary
+from devprof.model import Leak, Result, Run
+from devprof.report import summary, timeline
+from devprof.report.advice import Advice, other_findings, what_to_do
 from devprof.report.cells import Cell, Table
 from devprof.report.charts import leak_span
+from devprof.report.owners import largest_owners, owners_table
+from devprof.report.phrases import time_span
 from devprof.report.summary import plain
-from devprof.report.tables import overview, tables
+from devprof.report.tables import leading_tables, overview, tables
+from devprof.report.terms import Glossary
 from devprof.report.verdict import verdict_of
 
 # Dresses text for a role: good, bad, unsure, title or quiet.
 Style = Callable[[str, str], str]
 
-_BARS = "▁▂▃▄▅▆▇█"
 _MOST_ROWS = 60
+_WIDEST_CELL = 56
+_SPARKLINE_COLUMNS = 48
 _LAST_OUTPUT_LINES = 10
-_TONES = {"error": "bad", "warning": "unsure", "info": "quiet"}
+_TONES = {"error": "bad", "warning": "unsure", "saving": "good", "info": "quiet"}
 _EXIT_WORTH_A_RETRY = 4
 _EXIT_PROGRAM_BROKE_OFF = 5
 
@@ -38,8 +43,14 @@ def _aligned(table: Table, rows: list[tuple[Cell, ...]]) -> list[str]:
     return ["  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
+def _narrowed(row: tuple[Cell, ...]) -> tuple[Cell, ...]:
+    """One long name would push the later columns of every row off the screen."""
+    return (*(cell._replace(text=plain(cell.text, _WIDEST_CELL)) for cell in row[:-1]), row[-1])
+
+
 def _table(table: Table, style: Style, *, full: bool) -> Iterator[str]:
-    shown = table.rows if full else table.rows[:_MOST_ROWS]
+    listed = table.rows if full else table.folded_rows
+    shown = listed if full else list(map(_narrowed, listed[:_MOST_ROWS]))
     rows = [tuple(map(Cell, table.headings)), *shown]
     if table.total:
         rows.append(table.total)
@@ -48,8 +59,8 @@ def _table(table: Table, style: Style, *, full: bool) -> Iterator[str]:
     if len(table.headings) > 2:
         yield style(headings, "quiet")
     yield from lines[: len(shown)]
-    if len(shown) < len(table.rows):
-        yield style(f"  ... and {len(table.rows) - len(shown):,} more; --verbose shows them", "quiet")
+    if len(shown) < len(listed):
+        yield style(f"  ... and {len(listed) - len(shown):,} more; --verbose shows them", "quiet")
     if table.total:
         yield style(lines[-1], "title")
     if table.note:
@@ -69,13 +80,23 @@ def _leak_chart(leak: Leak | None) -> Iterator[str]:
         return
     series = leak.series[:: max(1, len(leak.series) // 60)]
     low, span = min(series), leak_span(series)
-    bars = "".join(_BARS[(value - low) * (len(_BARS) - 1) // span] for value in series)
+    bars = "".join(timeline.BARS[(value - low) * (len(timeline.BARS) - 1) // span] for value in series)
     yield f"  {bars}  memory in use after each run; a full bar is {size(span)}"
 
 
-def _figures(result: Result, style: Style) -> Iterator[str]:
-    if result.error and not result.run:
+def _sparklines(result: Result, style: Style) -> Iterator[str]:
+    """For a program that was watched for a while, or that did not end well."""
+    watched = result.growth or (result.run and (result.run.stopped or result.run.attached))
+    broke_off = result.error or result.exit_code == _EXIT_PROGRAM_BROKE_OFF
+    lines = timeline.sparklines(result, _SPARKLINE_COLUMNS)
+    if not lines or not (watched or broke_off):
         return
+    yield style(f"Memory over {time_span(timeline.length_in_seconds(result))}", "title")
+    for line in lines:
+        yield f"  {line.name:<9}  {line.bars}  up to {size(line.peak_bytes)}"
+
+
+def _figures(result: Result, style: Style) -> Iterator[str]:
     for figure in summary.figures(result):
         rounded, to_the_byte = "-", ""
         if figure.bytes is not None:
@@ -100,36 +121,54 @@ def _output(result: Result, style: Style, *, full: bool) -> Iterator[str]:
         yield "  " + plain(line, longest)
 
 
-def _findings(findings: tuple[Finding, ...], style: Style, width: int) -> Iterator[str]:
-    if not findings:
+def _wrapped(text: str, width: int, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _advice(title: str, items: list[Advice], style: Style, width: int) -> Iterator[str]:
+    if not items:
         return
     indent = "    "
-    wrapper = textwrap.TextWrapper(
-        width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
-    yield style("Findings", "title")
-    for finding in findings:
-        first, *quoted = finding.message.split("\n")
-        yield style(f"  {finding.severity}: {plain(finding.code)}", _TONES[finding.severity])
-        yield from wrapper.wrap(plain(first, 4000))
+    yield style(title, "title")
+    for item in items:
+        first, *quoted = item.text.split("\n")
+        heading = item.heading or f"{item.severity}: {item.code}"
+        yield style(f"  {plain(heading)}", _TONES[item.severity])
+        yield from _wrapped(plain(first, 4000), width, indent)
         for line in quoted[:10]:
             yield indent + plain(line)
 
 
-def _result(result: Result, style: Style, width: int, *, full: bool) -> Iterator[str]:
-    """Each section that has something to say, and an empty line after it."""
+def _answer(result: Result, style: Style, width: int, *, full: bool) -> Iterator[Iterator[str]]:
+    """The sections of the first screen: the verdict, who owns the memory, and what to do."""
+    yield _headline(result, style)
+    yield _leak_chart(result.leak)
+    for table in leading_tables(result):
+        yield _table(table, style, full=full)
+    ranking = largest_owners(result)
+    if ranking and (full or not result.leak):
+        yield _table(owners_table(ranking), style, full=full)
+    yield _advice("What to do", what_to_do(result), style, width)
+
+
+def _result(result: Result, style: Style, width: int, glossary: Glossary, *, full: bool) -> Iterator[str]:
+    """Each section that has something to say, the terms that are new in it, and an empty line."""
     shown = [table for table in tables(result) if full or not table.detail]
     sections = [
-        _headline(result, style),
-        _leak_chart(result.leak),
+        *_answer(result, style, width, full=full),
+        _sparklines(result, style),
         _figures(result, style),
         *(_table(table, style, full=full) for table in shown),
-        _output(result, style, full=full),
-        _findings(result.findings, style, width),
+        _advice("Findings", other_findings(result), style, width),
     ]
     for section in sections:
         if lines := list(section):
-            yield from (*lines, "")
+            terms = glossary.aside(*map(strip_escapes, lines))
+            yield from (*lines, *(style(line, "quiet") for line in _wrapped(terms, width, "  ")), "")
+    if output := list(_output(result, style, full=full)):
+        yield from (*output, "")
 
 
 def _errors(run: Run, style: Style) -> Iterator[str]:
@@ -150,18 +189,26 @@ def _where_saved(run: Run, style: Style) -> str:
     return style(text, "quiet")
 
 
+def _has_more(result: Result) -> bool:
+    """Whether the full report shows more of a result's memory than the short one."""
+    return bool(summary.figures(result)) and any(table.detail or table.fold for table in tables(result))
+
+
 def render(run: Run, *, full: bool = True, style: Style = unstyled, width: int = 110) -> str:
-    """The report, with findings wrapped at `width`. Unless `full`, a farm shows only the findings that need a look."""
+    """The report, with sentences wrapped at `width`. Unless `full`, a farm shows only the findings that need a look."""
     lines: list[str] = []
+    glossary = Glossary()
     if full or run.command != "farm":
         for result in run.results:
-            lines += _result(result, style, width, full=full)
+            lines += _result(result, style, width, glossary, full=full)
     else:
         lines += _errors(run, style)
     if len(run.results) > 1 and run.run_dir:
         if lines and lines[-1]:
             lines.append("")
         lines += [*_table(overview(run), style, full=True), ""]
+    if not full and run.command != "farm" and any(map(_has_more, run.results)):
+        lines.append(style("--verbose unfolds the small rows, and adds the other tables.", "quiet"))
     if run.run_dir:
         lines.append(_where_saved(run, style))
     return "\n".join(lines).rstrip() + "\n"

@@ -3,19 +3,34 @@
 from typing import Literal, NamedTuple
 
 from devprof.base.units import plural, size
-from devprof.model import Comparison, Fit, Leak, Result
-from devprof.report import peaks, summary
+from devprof.model import Comparison, Failure, Fit, Leak, Result, SteadyGrowth
+from devprof.report import causes, peaks, summary
 from devprof.report.summary import plain
 
 Tone = Literal["good", "bad", "unsure"]
 
+_EXIT_INTERRUPTED = 130
+
 
 class Verdict(NamedTuple):
-    """A result in a word or two. `sentence` backs it up, and may be empty."""
+    """A result in a word or two. `sentence` backs it up, and may be empty.
+
+    If that `begins_with_a_name`, such as a function's, its first letter must stay as it is.
+    """
 
     word: str
     tone: Tone
     sentence: str
+    begins_with_a_name: bool = False
+
+    @property
+    def as_sentence(self) -> str:
+        """With a capital and a full stop, for where it stands alone."""
+        if not self.sentence:
+            return ""
+        if self.begins_with_a_name:
+            return f"{self.sentence}."
+        return f"{self.sentence[0].upper()}{self.sentence[1:]}."
 
 
 def _capitals(code: str) -> str:
@@ -107,10 +122,10 @@ def _is_static(result: Result) -> bool:
     return any(finding.code == "linked-statically" for finding in result.findings)
 
 
-def _fit_sentence(result: Result) -> str:
+def _fit_remarks(result: Result) -> list[str]:
     clauses, fit = _size_clauses(result), result.fit
     if not clauses:
-        return ""
+        return []
     if fit and fit.margin_bytes is not None:
         clauses.append(_margin_clause(fit, fit.margin_bytes))
     remarks = [", ".join(clauses)]
@@ -118,7 +133,47 @@ def _fit_sentence(result: Result) -> str:
         remarks.append("tight, so another run may end otherwise")
     if _is_static(result):
         remarks.append("a static link")
-    return "; ".join(remarks)
+    return remarks
+
+
+def _fit_sentence(result: Result) -> str:
+    return "; ".join(_fit_remarks(result) + causes.growth_remarks(result.growth))
+
+
+def _peak_clauses(result: Result) -> list[str]:
+    """The measured peak alone, for a verdict that room to spare would belie."""
+    peak = _measured_peak(result)
+    if peak.bytes is None:
+        return []
+    bound = "at least " if peaks.is_lower_bound(result) else ""
+    return [f"{peak.name} {bound}{size(peak.bytes)}"]
+
+
+def _growing(result: Result) -> SteadyGrowth | None:
+    if result.growth and result.growth.verdict == "grows":
+        return result.growth
+    return None
+
+
+def _post_mortem(result: Result) -> list[str]:
+    """What is known of a program that did not end well. If it lacked memory, who took that comes first."""
+    peak, owner = _peak_clauses(result), causes.who_took_the_memory(result)
+    clauses = owner + peak if result.status == "out-of-memory" else peak + owner
+    if growth := _growing(result):
+        clauses += causes.steady_growth(growth)
+    return clauses
+
+
+def _failure_verdict(result: Result, failure: Failure) -> Verdict:
+    word = "INTERRUPTED" if failure.exit_code == _EXIT_INTERRUPTED else _capitals(result.status)
+    return Verdict(word, "bad", "; ".join([f"at the {failure.stage} stage", *_post_mortem(result)]))
+
+
+def _broke_off_verdict(result: Result) -> Verdict:
+    word, clauses = _capitals(result.status), _post_mortem(result)
+    if result.status == "out-of-memory":
+        return Verdict(word, "bad", "; ".join(clauses), begins_with_a_name=bool(causes.who_took_the_memory(result)))
+    return Verdict(word, "bad", "; ".join(causes.how_it_ended(result.status, result.run) + clauses))
 
 
 def _fit_verdict(result: Result, fit: Fit) -> Verdict:
@@ -142,21 +197,37 @@ def _failed_check_verdict(result: Result, code: str) -> Verdict:
     word = _capitals(code)
     if code != "over-budget":
         word = f"FAILED: {word}"
-    return Verdict(word, "bad", _fit_sentence(result))
+    if not summary.has_error(result, "growth"):
+        return Verdict(word, "bad", _fit_sentence(result))
+    clauses = causes.what_grew(result)
+    if summary.has_error(result, "over-budget"):
+        clauses += _fit_remarks(result)
+    return Verdict(word, "bad", "; ".join(clauses), begins_with_a_name=bool(causes.places_that_grew(result)))
 
 
 def _no_growth_verdict(result: Result) -> Verdict:
     if any(finding.code == "partly-compared" for finding in result.findings):
         return Verdict("NO GROWTH", "unsure", "within the allowance, but not all could be compared")
-    return Verdict("NO GROWTH", "good", "within the allowance")
+    return Verdict("NO GROWTH", "good", "; ".join(["within the allowance", *causes.places_that_grew(result)]))
+
+
+def _passed_verdict(result: Result) -> Verdict:
+    growth, fit = _growing(result), result.fit
+    if growth and not (fit and fit.verdict == "does-not-fit"):
+        return Verdict("GROWS", "unsure", "; ".join(causes.steady_growth(growth) + _peak_clauses(result)))
+    if fit:
+        return _fit_verdict(result, fit)
+    if result.changes:
+        return _no_growth_verdict(result)
+    return Verdict("OK", "good", _fit_sentence(result))
 
 
 def verdict_of(result: Result) -> Verdict:
     """The gravest thing that there is to say of a result."""
     if result.error:
-        return Verdict(_capitals(result.status), "bad", f"at the {result.error.stage} stage")
+        return _failure_verdict(result, result.error)
     if result.status not in ("ok", "failed"):
-        return Verdict(_capitals(result.status), "bad", "")
+        return _broke_off_verdict(result)
     errors = summary.errors(result)
     if result.leak and (result.leak.verdict == "leak" or not errors):
         inside_tested = all(finding.code != "in-process-not-tested" for finding in result.findings)
@@ -165,11 +236,19 @@ def verdict_of(result: Result) -> Verdict:
         return _comparison_verdict(result.comparison, failed=bool(errors))
     if errors:
         return _failed_check_verdict(result, errors[0].code)
-    if result.fit:
-        return _fit_verdict(result, result.fit)
-    if result.changes:
-        return _no_growth_verdict(result)
-    return Verdict("OK", "good", _fit_sentence(result))
+    return _passed_verdict(result)
+
+
+def share_used(result: Result) -> float | None:
+    """How much of the limit the job needs. None where the verdict is on something else, which this would belie."""
+    fit = result.fit
+    if fit is None or not fit.needed_bytes or not fit.available_bytes:
+        return None
+    if result.error or result.leak or result.status not in ("ok", "failed"):
+        return None
+    if fit.verdict != "does-not-fit" and (_growing(result) or summary.has_error(result, "growth")):
+        return None
+    return fit.needed_bytes / fit.available_bytes
 
 
 def qualified_word(result: Result) -> str:

@@ -1,5 +1,6 @@
 """Finds a format's module, and writes its files."""
 
+import contextlib
 import importlib
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from devprof.base.files import write_atomically
 from devprof.errors import InputError
 from devprof.model import Run
 from devprof.report import FORMATS, REPORT_FORMATS, ReportFormat
+from devprof.report.stacks import NoStacks
 
 
 def _find(format: str) -> ReportFormat:
@@ -37,16 +39,19 @@ def write_report(run: Run, format: str, path: Path) -> Path:
     if path.is_dir():
         path /= entry.file_name
     module = importlib.import_module(entry.module)
-    if hasattr(module, "pages"):
-        for name, text in module.pages(run, path.name):
-            _write(path.with_name(name), text)
-    else:
+    if not hasattr(module, "pages"):
         _write(path, module.render(run))
-    return path
+        return path
+    written = []
+    for name, text in module.pages(run, path.name):
+        written.append(path.with_name(name))
+        _write(written[-1], text)
+    return path if path in written else written[0]
 
 
 def write_all(run: Run, folder: Path) -> None:
-    """Writes the report in every format."""
+    """Writes the report in every format that the run has the data for."""
     folder.mkdir(exist_ok=True)
     for format in FORMATS:
-        write_report(run, format, folder)
+        with contextlib.suppress(NoStacks):
+            write_report(run, format, folder)

@@ -2,32 +2,33 @@ import csv
 import io
 import json
 import re
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
 import msgspec
 import pytest
-from playwright.sync_api import sync_playwright
+from msgspec.structs import replace
+from report.samples import GROWING, RADIO_STACKS, opened, saved
 from support.cli import devprof
 
 from devprof import api
 from devprof.base.documents import to_json
+from devprof.model import Stack
 from devprof.report import FORMATS, charts
 from devprof.report.schema import result_schema
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"
 PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"
 HOSTILE = (
-    '=cmd|x;@SUM(1) <img src=x onerror="document.title=1"></pre>]]> \x1b[2J\x9b\x00\r| [a](http://b) **c** '
+    '=cmd|x;@SUM(1) <img src=x onerror="document.title=1"></pre></script>]]> \x1b[2J\x9b\x00\r| [a](http://b) **c** '
     "<LAVA_SIGNAL_TESTCASE TEST_CASE_ID=x RESULT=pass>"
 )
 
 
 @pytest.fixture(scope="module")
-def hostile():
-    """A real run, with every piece of text that a user or a board controls replaced."""
+def hostile(tmp_path_factory):
+    """A real run and a service's, with every piece of text that a user or a board controls replaced."""
 
     def poison(value, key=None):
         if isinstance(value, dict):
@@ -48,48 +49,34 @@ def hostile():
             "folder",
             "phase",
             "compiler",
+            "function",
+            "source",
+            "module",
+            "process",
+            "limit",
+            "stack",
         )
         return HOSTILE + value if isinstance(value, str) and key in free else value
 
     table = poison(json.loads((SAMPLES / "measure/result.json").read_text()))
-    return msgspec.convert(table | {"results": table["results"] * 2}, api.Run)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = [
-            "--disable-gpu",
-            "--disable-quic",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-        ]
-        assert shutil.which("chromium"), "chromium is missing; scripts/test installs it"
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-def opened(browser, path, **options):
-    page, problems = browser.new_page(**options), []
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-    page.goto(path.as_uri())
-    return page, problems
+    (project,) = msgspec.convert(table, api.Run).results
+    service = replace(msgspec.convert(poison(msgspec.json.decode(to_json(GROWING))), api.Result), folder="service")
+    stacks = msgspec.convert(poison(msgspec.json.decode(to_json(RADIO_STACKS))), tuple[Stack, ...])
+    return saved(tmp_path_factory.mktemp("hostile"), project, service, stacks=stacks)
 
 
 @pytest.mark.parametrize("kind", ["measure", "sweep", "leak", "farm"])
 def test_format_1_runs_open_whole_and_make_every_report(kind):
-    saved = json.loads((SAMPLES / kind / "result.json").read_text())
-    jsonschema.validate(saved, json.loads(PUBLISHED_SCHEMA.read_text()))
+    stored = json.loads((SAMPLES / kind / "result.json").read_text())
+    jsonschema.validate(stored, json.loads(PUBLISHED_SCHEMA.read_text()))
 
     def holds(now, then):
         if isinstance(then, dict):
             return all(holds(now[key], value) for key, value in then.items())
         return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
-    assert holds(msgspec.to_builtins(api.load_run(SAMPLES / kind)), saved)
-    for format in FORMATS:
+    assert holds(msgspec.to_builtins(api.load_run(SAMPLES / kind)), stored)
+    for format in set(FORMATS) - {"folded", "massif"}:
         assert "here" in api.report(SAMPLES / kind, format)
 
 

@@ -6,6 +6,9 @@ for (const heading of document.querySelectorAll("th")) {
     const descending = before ? before === "ascending" : numeric;
     for (const other of heading.parentElement.children) other.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+    // Small rows do not stay together once they are sorted.
+    body.querySelector("tr.fold")?.remove();
+    for (const row of body.rows) row.classList.remove("small");
     const cell = (row) => row.cells[heading.cellIndex];
     const number = (row) => Number(cell(row).dataset.value ?? -Number.MAX_SAFE_INTEGER);
     const compare = numeric
@@ -14,3 +17,8 @@ for (const heading of document.querySelectorAll("th")) {
     body.append(...[...body.rows].sort((a, b) => (descending ? compare(b, a) : compare(a, b))));
   });
 }
+
+// Paper cannot be clicked.
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+});

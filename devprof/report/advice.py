@@ -1,0 +1,103 @@
+"""What to do about a result, the most pressing first, and the findings that only inform."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from devprof.base.units import size
+from devprof.model import Finding, GrowingSite, Result, Saving
+from devprof.report.owners import largest_owners, percentage
+from devprof.report.phrases import place, rate
+
+_MOST_SAVINGS = 3
+_MOST_GROWING_SITES = 3
+_MOST_CALLERS = 6
+# Findings that only inform, and yet end with a step to take.
+_WITH_A_NEXT_STEP = ("attached", "deep-suggested")
+_SEVERITY_ORDER = ("error", "warning", "saving", "info")
+
+
+class Advice(NamedTuple):
+    """One thing to do or to know. It has a `heading` of its own, or else the `code` of the finding that it is."""
+
+    severity: Literal["error", "warning", "saving", "info"]
+    text: str
+    heading: str = ""
+    code: str = ""
+
+
+def _of_finding(finding: Finding) -> Advice:
+    return Advice(finding.severity, finding.message, code=finding.code)
+
+
+def _growing_sites(result: Result) -> tuple[GrowingSite, ...]:
+    if result.growth is None or result.growth.verdict != "grows":
+        return ()
+    return tuple(growing for growing in result.growth.sites if growing.site.function)
+
+
+def _calls_for_a_step(finding: Finding, result: Result) -> bool:
+    if finding.code == "steady-growth":
+        return not _growing_sites(result)  # each of those has advice of its own
+    return finding.severity != "info" or finding.code in _WITH_A_NEXT_STEP
+
+
+def _callers(growing: GrowingSite) -> str:
+    """The stack as far as the site; what lies below that is containers and wrappers."""
+    functions = list(growing.stack)
+    if growing.site.function in functions:
+        functions = functions[: functions.index(growing.site.function) + 1]
+    if len(functions) < 2:
+        return ""
+    return f" Its stack: {' > '.join(place(function, None) for function in functions[-_MOST_CALLERS:])}."
+
+
+def _of_growing_site(growing: GrowingSite) -> Advice:
+    how = "by enlarging its blocks"
+    if growing.bytes_each:
+        how = f"in blocks of {size(growing.bytes_each)}"
+    heading = f"Free or limit what {place(growing.site.function or '', growing.site.source)} keeps"
+    return Advice("warning", f"It gains {rate(growing.bytes_per_second)}, {how}.{_callers(growing)}", heading)
+
+
+def _is_short_of_memory(result: Result) -> bool:
+    if result.status == "out-of-memory":
+        return True
+    return result.fit is not None and result.fit.verdict == "does-not-fit"
+
+
+def _where_to_start(result: Result) -> Iterator[Advice]:
+    """The largest owner that is a place in the program, if it is large enough to matter."""
+    ranking = largest_owners(result)
+    if ranking is None or not _is_short_of_memory(result):
+        return
+    holder = next((holder for holder in ranking.holders if holder.kind not in ("row", "rest")), None)
+    if holder is None or 10 * ranking.size_of(holder) < ranking.total:
+        return
+    text = f"It takes {size(ranking.size_of(holder))}"
+    if share := ranking.share(holder):
+        text += f", {percentage(share)} of the whole"
+    yield Advice("error", f"{text}.", f"Make {place(holder.name, holder.source)} take less")
+
+
+def advised_savings(result: Result) -> tuple[Saving, ...]:
+    """None for a leak test, which asks another question."""
+    return () if result.leak else result.savings[:_MOST_SAVINGS]
+
+
+def _of_saving(saving: Saving) -> Advice:
+    return Advice("saving", saving.advice, f"Save up to {size(saving.bytes)} in {place(saving.name, saving.site)}")
+
+
+def what_to_do(result: Result) -> list[Advice]:
+    found = [
+        *_where_to_start(result),
+        *map(_of_growing_site, _growing_sites(result)[:_MOST_GROWING_SITES]),
+        *(_of_finding(finding) for finding in result.findings if _calls_for_a_step(finding, result)),
+        *map(_of_saving, advised_savings(result)),
+    ]
+    return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))
+
+
+def other_findings(result: Result) -> list[Advice]:
+    """Those that `what_to_do` does not have."""
+    return [_of_finding(finding) for finding in result.findings if not _calls_for_a_step(finding, result)]
