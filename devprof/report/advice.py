@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from devprof.base.units import size
 from devprof.model import Finding, GrowingSite, Result, Saving
 from devprof.report.owners import largest_owners, percentage
-from devprof.report.phrases import place, rate
+from devprof.report.phrases import place, rate, short_source
 
 _MOST_SAVINGS = 3
 _MOST_GROWING_SITES = 3
@@ -85,7 +85,10 @@ def advised_savings(result: Result) -> tuple[Saving, ...]:
 
 
 def _of_saving(saving: Saving) -> Advice:
-    return Advice("saving", saving.advice, f"Save up to {size(saving.bytes)} in {place(saving.name, saving.site)}")
+    text = saving.advice
+    if saving.site:
+        text += f" See {short_source(saving.site)}."
+    return Advice("saving", text, f"Save up to {size(saving.bytes)} in {saving.name}")
 
 
 def what_to_do(result: Result) -> list[Advice]:

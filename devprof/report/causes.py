@@ -79,7 +79,7 @@ def who_took_the_memory(result: Result) -> list[str]:
     name, held = place(holder.name, holder.source), ranking.size_of(holder)
     if ranking.basis == "requested":
         return [f"{name} had asked for {size(held)}"]
-    if holder.requested_bytes and holder.requested_bytes > 1.1 * held:
+    if ranking.asked_for_more(holder):
         return [f"{name} held {size(held)} of the {size(holder.requested_bytes)} that it asked for"]
     return [f"{name} held {size(held)}"]
 

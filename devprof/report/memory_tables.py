@@ -81,7 +81,7 @@ def ledger_table(result: Result) -> Table:
     }
     owned, unexplained = summary.ledger_by_size(result)
     rows = owned + unexplained
-    title = _of_first_process("The ledger of resident memory at its peak", result)
+    title = _of_first_process("Resident memory at its peak (the ledger)", result)
     table = with_fold(tabulate(title, rows, columns, note=_ledger_note(result)), [row.bytes for row in owned])
     label = "peak RSS, with the hooks" if peaks.hooks_share(result) else "peak RSS"
     return with_total(table, label, rows, columns)

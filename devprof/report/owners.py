@@ -71,7 +71,7 @@ class Ranking(NamedTuple):
         texts = [self.caption]
         for holder in self.shown:
             texts += [holder.name, kind_in_words(holder)]
-            if self.requested_beside(holder):
+            if self.asked_for_more(holder):
                 texts.append("requested")
         return "\n".join(texts)
 
@@ -86,6 +86,10 @@ class Ranking(NamedTuple):
         if self.basis != "resident" or holder.kind == "rest":
             return None
         return holder.requested_bytes
+
+    def asked_for_more(self, holder: Holder) -> bool:
+        """Whether clearly less of it is resident than it requested."""
+        return (self.requested_beside(holder) or 0) > 1.1 * self.size_of(holder)
 
 
 def _ranked(holders: Sequence[Holder], basis: Basis, *, add_up: bool = True) -> Ranking:

@@ -33,6 +33,12 @@ def unstyled(text: str, role: str) -> str:
     return text
 
 
+def _wrapped(text: str, width: int, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
 def _aligned(table: Table, rows: list[tuple[Cell, ...]]) -> list[str]:
     """A line for each of `rows`, with the table's columns of numbers aligned right."""
     columns = []
@@ -48,7 +54,7 @@ def _narrowed(row: tuple[Cell, ...]) -> tuple[Cell, ...]:
     return (*(cell._replace(text=plain(cell.text, _WIDEST_CELL)) for cell in row[:-1]), row[-1])
 
 
-def _table(table: Table, style: Style, *, full: bool) -> Iterator[str]:
+def _table(table: Table, style: Style, width: int, *, full: bool) -> Iterator[str]:
     listed = table.rows if full else table.folded_rows
     shown = listed if full else list(map(_narrowed, listed[:_MOST_ROWS]))
     rows = [tuple(map(Cell, table.headings)), *shown]
@@ -64,7 +70,7 @@ def _table(table: Table, style: Style, *, full: bool) -> Iterator[str]:
     if table.total:
         yield style(lines[-1], "title")
     if table.note:
-        yield style("  " + table.note, "quiet")
+        yield from (style(line, "quiet") for line in _wrapped(table.note, width, "  "))
 
 
 def _headline(result: Result, style: Style) -> Iterator[str]:
@@ -121,12 +127,6 @@ def _output(result: Result, style: Style, *, full: bool) -> Iterator[str]:
         yield "  " + plain(line, longest)
 
 
-def _wrapped(text: str, width: int, indent: str) -> list[str]:
-    return textwrap.wrap(
-        text, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
-
-
 def _advice(title: str, items: list[Advice], style: Style, width: int) -> Iterator[str]:
     if not items:
         return
@@ -146,10 +146,10 @@ def _answer(result: Result, style: Style, width: int, *, full: bool) -> Iterator
     yield _headline(result, style)
     yield _leak_chart(result.leak)
     for table in leading_tables(result):
-        yield _table(table, style, full=full)
+        yield _table(table, style, width, full=full)
     ranking = largest_owners(result)
     if ranking and (full or not result.leak):
-        yield _table(owners_table(ranking), style, full=full)
+        yield _table(owners_table(ranking), style, width, full=full)
     yield _advice("What to do", what_to_do(result), style, width)
 
 
@@ -160,7 +160,7 @@ def _result(result: Result, style: Style, width: int, glossary: Glossary, *, ful
         *_answer(result, style, width, full=full),
         _sparklines(result, style),
         _figures(result, style),
-        *(_table(table, style, full=full) for table in shown),
+        *(_table(table, style, width, full=full) for table in shown),
         _advice("Findings", other_findings(result), style, width),
     ]
     for section in sections:
@@ -206,7 +206,7 @@ def render(run: Run, *, full: bool = True, style: Style = unstyled, width: int =
     if len(run.results) > 1 and run.run_dir:
         if lines and lines[-1]:
             lines.append("")
-        lines += [*_table(overview(run), style, full=True), ""]
+        lines += [*_table(overview(run), style, width, full=True), ""]
     if not full and run.command != "farm" and any(map(_has_more, run.results)):
         lines.append(style("--verbose unfolds the small rows, and adds the other tables.", "quiet"))
     if run.run_dir:
