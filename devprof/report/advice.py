@@ -93,9 +93,9 @@ def _of_saving(saving: Saving) -> Advice:
 
 def what_to_do(result: Result) -> list[Advice]:
     found = [
-        *_where_to_start(result),
         *map(_of_growing_site, _growing_sites(result)[:_MOST_GROWING_SITES]),
         *(_of_finding(finding) for finding in result.findings if _calls_for_a_step(finding, result)),
+        *_where_to_start(result),
         *map(_of_saving, advised_savings(result)),
     ]
     return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))

@@ -82,7 +82,10 @@ def test_no_growth_is_a_clause_of_the_usual_verdict():
 def test_out_of_memory_leads_with_who_took_it():
     sentence = "decode (radio.c:7) held 12.0 MiB of the 400.0 MiB that it asked for; peak RSS 12.0 MiB."
     assert verdict_of(KILLED).as_sentence == sentence
-    assert what_to_do(KILLED)[0].heading == "Make decode (radio.c:7) take less"
+    assert [item.code or item.heading for item in what_to_do(KILLED)] == [
+        "out-of-memory",
+        "Make decode (radio.c:7) take less",
+    ]
 
 
 @pytest.mark.parametrize(
