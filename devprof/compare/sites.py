@@ -45,17 +45,13 @@ def _can_be_compared(old: Result, new: Result) -> bool:
 
 
 def _unlisted(result: Result) -> _Unlisted:
-    # Stacks for which the board had no room are in the remainder, however large they are.
-    cut_by_size = all(finding.code != "stacks-cut" for finding in result.findings)
     each, together = 0, 0
     for sites in _site_lists(result):
         remainder = sum(site.bytes for site in sites if site.function is None)
         if result.heap and not result.stacks_file and len(sites) >= _MOST_DIRECT_CALLERS:
             remainder = max(remainder, result.heap.peak_bytes)
-        bounds = [remainder]
-        if cut_by_size:
-            bounds += [site.bytes for site in sites if site.function]
-        each = max(each, min(bounds))
+        listed = [site.bytes for site in sites if site.function]
+        each = max(each, min([remainder, *listed]))
         together += remainder
     return _Unlisted(each, together)
 

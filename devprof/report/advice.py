@@ -76,6 +76,10 @@ def _where_to_start(result: Result) -> Iterator[Advice]:
     text = f"It takes {size(ranking.size_of(holder))}"
     if share := ranking.share(holder):
         text += f", {percentage(share)} of the whole"
+    # A job that was killed had not yet taken all that it needs.
+    margin = result.fit.margin_bytes if result.fit and result.status != "out-of-memory" else None
+    if margin and margin < 0:
+        text += f"; the job must lose {size(-margin)}"
     yield Advice("error", f"{text}.", f"Make {place(holder.name, holder.source)} take less")
 
 

@@ -41,20 +41,25 @@ def what_grew(result: Result) -> list[str]:
     return clauses
 
 
-def steady_growth(growth: SteadyGrowth) -> list[str]:
-    """How fast memory grows and where, and when it will run out."""
+def rate_and_site(growth: SteadyGrowth) -> str:
     clause = f"{_MEASURES[growth.measure]} grows"
     if growth.bytes_per_second is not None:
         clause += f" {rate(growth.bytes_per_second)}"
     if site := next((growing.site for growing in growth.sites if growing.site.function), None):
         where = "at" if len(growth.sites) == 1 else "most at"
         clause += f", {where} {place(site.function or '', site.source)}"
+    return clause
+
+
+def steady_growth(growth: SteadyGrowth) -> list[str]:
+    """How fast memory grows and where, and when it will run out."""
+    clause = rate_and_site(growth)
     if growth.seconds_until_full is None:
         return [clause]
     limit = plain(growth.limit or "the limit")
     if growth.seconds_until_full <= 0:
-        return [clause, f"it has reached {limit}"]
-    return [clause, f"it will reach {limit} in {time_span(growth.seconds_until_full)}"]
+        return [clause, f"it has used up {limit}"]
+    return [clause, f"it will use up {limit} in {time_span(growth.seconds_until_full)}"]
 
 
 def growth_remarks(growth: SteadyGrowth | None) -> list[str]:

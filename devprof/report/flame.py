@@ -32,26 +32,24 @@ _REQUESTED_AT_RSS_PEAK = FlameMeasure(
 
 @dataclass
 class _FlameFrame:
-    """A function, reached by one path. `role` is call, site, mapping or plain, and chooses its colour."""
+    """A function, reached by one path. Of its `roles` and `sources`, those with the most bytes are shown."""
 
     name: str
-    role: str
     sizes: list[int]
+    roles: Counter[str] = field(default_factory=Counter)
     sources: Counter[str] = field(default_factory=Counter)
     callees: dict[str, "_FlameFrame"] = field(default_factory=dict)
 
-    def add(self, sizes: Sequence[int], source: str | None) -> None:
+    def add(self, sizes: Sequence[int], role: str, source: str | None = None) -> None:
         self.sizes = [ours + theirs for ours, theirs in zip(self.sizes, sizes, strict=True)]
+        self.roles[role] += max(sizes)
         if source:
             self.sources[source] += max(sizes)
 
-    def callee(self, name: str, role: str) -> "_FlameFrame":
+    def callee(self, name: str) -> "_FlameFrame":
         if name not in self.callees:
-            self.callees[name] = _FlameFrame(name, role, [0] * len(self.sizes))
-        found = self.callees[name]
-        if found.role == "call":
-            found.role = role
-        return found
+            self.callees[name] = _FlameFrame(name, [0] * len(self.sizes))
+        return self.callees[name]
 
 
 class FlameGraph(NamedTuple):
@@ -73,27 +71,35 @@ def _measures(stacks: Sequence[Stack]) -> list[FlameMeasure]:
     return [measure for measure in measures if any(map(measure.bytes_of, stacks))]
 
 
+def _role(stack: Stack, index: int) -> str:
+    """What chooses a frame's colour. Below the site lie only containers and wrappers."""
+    if stack.site is None or index < stack.site:
+        return "call"
+    if index > stack.site:
+        return "wrapper"
+    return "mapping" if stack.kind == "mapping" else "site"
+
+
 def _frames_with_roles(stack: Stack) -> Iterator[tuple[Frame, str]]:
     if stack.process:
-        yield Frame(function=stack.process), "plain"
+        yield Frame(function=stack.process), "call"
     if not stack.frames:
-        yield Frame(function=OTHER_STACKS), "plain"
-    site_role = "mapping" if stack.kind == "mapping" else "site"
+        yield Frame(function=OTHER_STACKS), "wrapper"
     for index, frame in enumerate(stack.frames):
-        yield frame, site_role if index == stack.site else "call"
+        yield frame, _role(stack, index)
 
 
 def _tree(stacks: Sequence[Stack], measures: Sequence[FlameMeasure]) -> _FlameFrame:
-    root = _FlameFrame("all", "plain", [0] * len(measures))
+    root = _FlameFrame("all", [0] * len(measures))
     for stack in stacks:
         sizes = [max(0, measure.bytes_of(stack) or 0) for measure in measures]
         if not any(sizes):
             continue
         node = root
-        node.add(sizes, None)
+        node.add(sizes, "call")
         for frame, role in _frames_with_roles(stack):
-            node = node.callee(frame.function, role)
-            node.add(sizes, frame.source or frame.module)
+            node = node.callee(frame.function)
+            node.add(sizes, role, frame.source or frame.module)
     return root
 
 
@@ -103,6 +109,10 @@ def _largest_first(root: _FlameFrame) -> list[tuple[_FlameFrame, _FlameFrame]]:
     for node, _ in found:
         found += [(callee, node) for callee in node.callees.values()]
     return sorted(found, key=lambda pair: -max(pair[0].sizes))
+
+
+def _heaviest(weights: Counter[str]) -> str:
+    return max(weights, key=weights.__getitem__, default="")
 
 
 def flame_graph(stacks: Sequence[Stack]) -> FlameGraph | None:
@@ -115,8 +125,7 @@ def flame_graph(stacks: Sequence[Stack]) -> FlameGraph | None:
     rows: list[list[int | str]] = []
     for node, caller in frames[:_MOST_FRAMES]:
         positions[id(node)] = len(rows)
-        source = max(node.sources, key=node.sources.__getitem__, default="")
         name_index = texts.setdefault(plain(node.name, 400), len(texts))
-        source_index = texts.setdefault(plain(source, 400), len(texts))
-        rows.append([positions[id(caller)], name_index, source_index, node.role, *node.sizes])
+        source_index = texts.setdefault(plain(_heaviest(node.sources), 400), len(texts))
+        rows.append([positions[id(caller)], name_index, source_index, _heaviest(node.roles), *node.sizes])
     return FlameGraph(measures, {"texts": list(texts), "frames": rows}, len(frames) - len(rows))

@@ -60,8 +60,8 @@ def job_tables(result: Result) -> list[Table]:
     if peaks.has_several_processes(result):
         found.append(_processes(result))
     if result.fit:
-        has_room = result.fit.verdict == "fits" and not result.fit.tight
-        found += [table._replace(detail=has_room) for table in (_needs(result.fit), _gives(result.fit))]
+        is_short = result.fit.verdict == "does-not-fit" or result.fit.tight
+        found += [table._replace(detail=not is_short) for table in (_needs(result.fit), _gives(result.fit))]
     if result.minimum:
         found.append(_trials(result.minimum))
     return found

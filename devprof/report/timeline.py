@@ -1,6 +1,5 @@
 """Memory over time: the geometry of its chart, in percentages, and its sparklines."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -88,22 +87,21 @@ def _can_be_drawn(result: Result) -> bool:
 
 
 def _curve(name: str, points: Sequence[TimelinePoint], axes: _Axes) -> Curve:
-    """The line breaks where the figure is unknown."""
-    value_of = _SERIES[name]
+    """A point is the highest since the one before, so it is a step back to that one. The line breaks where unknown."""
     line, area = "", ""
-    for is_known, group in itertools.groupby(points, key=lambda point: value_of(point) is not None):
-        if not is_known:
-            continue
-        stretch = list(group)
-        corners = " ".join(f"{axes.x(point.seconds)},{axes.y(value_of(point) or 0)}" for point in stretch)
-        line += f"M{corners}h0"
-        area += f"M{axes.x(stretch[0].seconds)},100 {corners}V100Z"
+    left, is_joined = 0.0, False
+    for point in points:
+        value, right = _SERIES[name](point), axes.x(point.seconds)
+        if value is not None:
+            line += f"{'L' if is_joined else 'M'}{left},{axes.y(value)}H{right}"
+            area += f"M{left},100V{axes.y(value)}H{right}V100Z"
+        left, is_joined = right, value is not None
     return Curve(name, line, area)
 
 
 def _levels(axes: _Axes) -> list[PlotLabel]:
-    """From two to four lines, at multiples of a power of two."""
-    step = 2 ** max(0, math.ceil(math.log2(axes.bytes / 4)))
+    """From two to five lines, at multiples of a power of two."""
+    step = 2 ** max(0, math.ceil(math.log2(axes.bytes / 6)))
     return [PlotLabel(size(level), y=axes.y(level)) for level in range(step, math.ceil(axes.bytes), step)]
 
 

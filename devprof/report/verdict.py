@@ -3,13 +3,12 @@
 from typing import Literal, NamedTuple
 
 from devprof.base.units import plural, size
+from devprof.errors import RunInterrupted
 from devprof.model import Comparison, Failure, Fit, Leak, Result, SteadyGrowth
 from devprof.report import causes, peaks, summary
 from devprof.report.summary import plain
 
 Tone = Literal["good", "bad", "unsure"]
-
-_EXIT_INTERRUPTED = 130
 
 
 class Verdict(NamedTuple):
@@ -160,12 +159,12 @@ def _post_mortem(result: Result) -> list[str]:
     peak, owner = _peak_clauses(result), causes.who_took_the_memory(result)
     clauses = owner + peak if result.status == "out-of-memory" else peak + owner
     if growth := _growing(result):
-        clauses += causes.steady_growth(growth)
+        clauses.append(causes.rate_and_site(growth))
     return clauses
 
 
 def _failure_verdict(result: Result, failure: Failure) -> Verdict:
-    word = "INTERRUPTED" if failure.exit_code == _EXIT_INTERRUPTED else _capitals(result.status)
+    word = "INTERRUPTED" if failure.exit_code == RunInterrupted.exit_code else _capitals(result.status)
     return Verdict(word, "bad", "; ".join([f"at the {failure.stage} stage", *_post_mortem(result)]))
 
 

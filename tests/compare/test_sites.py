@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from devprof.compare.growth import Allowance, diff_runs
-from devprof.model import Buffer, Finding, Heap, Process, Result, Run, Site
+from devprof.model import Buffer, Heap, Process, Result, Run, Site
 from devprof.report.verdict import verdict_of
 
 KIB = 1 << 10
@@ -76,7 +76,6 @@ def test_a_site_that_a_cut_list_lacks_held_at_most_its_smallest():
     larger = job(site("big", 900), site("new", 300), site("last", 100), site(None, 400))
     assert (gains(cut, larger), gains(larger, cut)) == ({"new": 200}, {"new": -200})
     assert gains(job(site("big", 900), site("last", 100)), larger) == {"new": 300}
-    assert gains(cut.adding(Finding(code="stacks-cut", message="")), larger) == {}
 
 
 def test_sites_of_the_earlier_release_are_compared_only_with_their_own_kind():

@@ -54,7 +54,7 @@ def test_a_growing_service_leads_with_the_rate_the_site_and_the_time_left():
     assert verdict_of(GROWING)[:3] == (
         "GROWS",
         "unsure",
-        "the heap grows 300.0 KiB/s, at remember (radio.c:18); it will reach the budget in 3.0 min; peak RSS 12.0 MiB",
+        "the heap grows 300.0 KiB/s, at remember (radio.c:18); it will use up the budget in 3.0 min; peak RSS 12.0 MiB",
     )
     (advice,) = what_to_do(GROWING)
     assert "remember (radio.c:18)" in advice.heading and advice.text.endswith("main > serve > remember.")
@@ -63,7 +63,7 @@ def test_a_growing_service_leads_with_the_rate_the_site_and_the_time_left():
 
 def test_growth_without_a_site_is_advised_on_by_its_finding():
     attached = replace(GROWING, growth=replace(GROWTH, sites=(), measure="anonymous"))
-    assert verdict_of(attached).sentence.startswith("anonymous memory grows 300.0 KiB/s; it will reach")
+    assert verdict_of(attached).sentence.startswith("anonymous memory grows 300.0 KiB/s; it will use up")
     assert ([advice.code for advice in what_to_do(attached)], other_findings(attached)) == (["steady-growth"], [])
 
 

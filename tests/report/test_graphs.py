@@ -96,6 +96,15 @@ def test_small_owners_and_rows_unfold(browser, page, tmp_path):
     assert small.is_visible()
 
 
+def test_labels_leave_out_template_arguments(browser, tmp_path):
+    run = saved(tmp_path, RADIO, stacks=[stack("operator<< vector<pair<int,int>>::resize", MIB)])
+    page, problems = opened(browser, Path(api.report(run, "html", output=tmp_path)))
+    assert (page.locator(".frames button").all_inner_texts(), problems) == (
+        ["all", "operator<<", "vector<…>::resize"],
+        [],
+    )
+
+
 def test_a_line_breaks_where_its_figure_is_unknown():
     points = list(RADIO.timeline)
     points[5] = replace(points[5], heap_bytes=None)

@@ -10,6 +10,18 @@ function sizeText(bytes) {
   return `${bytes} B`;
 }
 
+// `std::vector<int, std::allocator<int> >::resize` becomes `std::vector<…>::resize`.
+function withoutTemplateArguments(name) {
+  let short = "";
+  let depth = 0;
+  for (const character of name) {
+    if (character === ">" && depth > 0) depth -= 1;
+    if (depth === 0) short += character === "<" ? "<…" : character;
+    if (character === "<") depth += 1;
+  }
+  return depth === 0 ? short : name;
+}
+
 // The frames, each after its caller. The first is the root.
 function readFrames(data) {
   const frames = [];
@@ -52,12 +64,13 @@ class FlameGraph {
   }
 
   description(frame) {
-    const place = frame.source ? `${frame.name} (${frame.source})` : frame.name;
-    return `${place}: ${this.withShare(this.size(frame))}`;
+    return `${frame.name}: ${this.withShare(this.size(frame))} ${frame.source}`.trim();
   }
 
   tell(frame) {
-    this.part(".chosen").textContent = this.description(frame);
+    this.part(".chosen b").textContent = withoutTemplateArguments(frame.name);
+    this.part(".chosen .size").textContent = this.withShare(this.size(frame));
+    this.part(".chosen .source").textContent = frame.source.split("/").at(-1);
   }
 
   setMeasure(index) {
@@ -108,7 +121,7 @@ class FlameGraph {
     button.classList.toggle("match", Boolean(frame.isMatch));
     button.classList.toggle("above", frame.depth < this.zoomed.depth);
     button.style.cssText = `left: ${100 * left}%; width: ${100 * width}%; --depth: ${frame.depth}`;
-    if (width * this.pixels >= NARROWEST_LABEL_PIXELS) button.textContent = frame.name;
+    if (width * this.pixels >= NARROWEST_LABEL_PIXELS) button.textContent = withoutTemplateArguments(frame.name);
     button.title = button.ariaLabel = this.description(frame);
     button.tabIndex = -1;
     button.addEventListener("click", () => this.zoom(frame));
