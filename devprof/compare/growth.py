@@ -19,7 +19,7 @@ from devprof.model import HOOKS_ROW, Change, Finding, LedgerRow, Result, Run
 _LIBRARY_ROW_NOISE = 320 * KIB
 _FILE_ROW_NOISE = 64 * KIB
 
-_MOST_SITES_NAMED = 3
+_MOST_PLACES_NAMED = 3
 _CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode")
 
 
@@ -132,7 +132,7 @@ def _describe(changes: list[Change]) -> str:
     return listing([f"{change.name} by {size(_gain(change))}" for change in changes], 5)
 
 
-def _site_sentence(change: Change) -> str:
+def _place_sentence(change: Change) -> str:
     grew = f"{change.name} grew {size(_gain(change))}"
     if change.source:
         return f"{grew}, {posixpath.basename(change.source)}."
@@ -143,7 +143,8 @@ def _growth_findings(
     totals: list[Change], sites: list[Change], buffers: list[Change], allowance: Allowance
 ) -> Iterator[Finding]:
     if over := [change for change in totals if change.grew]:
-        sentences = [_site_sentence(change) for change in sites[:_MOST_SITES_NAMED] if change.grew]
+        places = sorted([*sites, *buffers], key=_gain, reverse=True)[:_MOST_PLACES_NAMED]
+        sentences = [_place_sentence(change) for change in places if change.grew]
         sentences.append(f"Grew by more than {allowance}: {_describe(over)}.")
         sentences.append("If that is meant, take this run as the new baseline.")
         yield Finding(code="growth", severity="error", message=" ".join(sentences))

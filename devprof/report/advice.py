@@ -5,14 +5,12 @@ from typing import Literal, NamedTuple
 
 from devprof.base.units import size
 from devprof.model import Finding, GrowingSite, Result, Saving
-from devprof.report.owners import largest_owners, percentage
+from devprof.report.owners import largest_owners, owner_in_words, percentage
 from devprof.report.phrases import place, rate, short_source
 
 _MOST_SAVINGS = 3
 _MOST_GROWING_SITES = 3
 _MOST_CALLERS = 6
-# Findings that only inform, and yet end with a step to take.
-_WITH_A_NEXT_STEP = ("attached", "deep-suggested")
 _SEVERITY_ORDER = ("error", "warning", "saving", "info")
 
 
@@ -38,7 +36,9 @@ def _growing_sites(result: Result) -> tuple[GrowingSite, ...]:
 def _calls_for_a_step(finding: Finding, result: Result) -> bool:
     if finding.code == "steady-growth":
         return not _growing_sites(result)  # each of those has advice of its own
-    return finding.severity != "info" or finding.code in _WITH_A_NEXT_STEP
+    if finding.code == "heap-not-tracked" and result.run and result.run.attached:
+        return True  # it says how to get the heap
+    return finding.severity != "info" or finding.code == "deep-suggested"
 
 
 def _callers(growing: GrowingSite) -> str:
@@ -80,7 +80,7 @@ def _where_to_start(result: Result) -> Iterator[Advice]:
     margin = result.fit.margin_bytes if result.fit and result.status != "out-of-memory" else None
     if margin and margin < 0:
         text += f"; the job must lose {size(-margin)}"
-    yield Advice("error", f"{text}.", f"Make {place(holder.name, holder.source)} take less")
+    yield Advice("error", f"{text}.", f"Make {owner_in_words(holder)} take less")
 
 
 def advised_savings(result: Result) -> tuple[Saving, ...]:

@@ -4,7 +4,7 @@ import signal
 
 from devprof.base.units import size
 from devprof.model import Change, Execution, Result, SteadyGrowth
-from devprof.report.owners import largest_owners
+from devprof.report.owners import largest_owners, owner_in_words
 from devprof.report.phrases import file_and_line, place, rate, time_span
 from devprof.report.summary import plain
 
@@ -81,7 +81,7 @@ def who_took_the_memory(result: Result) -> list[str]:
     if ranking is None or ranking.largest is None or ranking.basis == "predicted":
         return []
     holder = ranking.largest
-    name, held = place(holder.name, holder.source), ranking.size_of(holder)
+    name, held = owner_in_words(holder), ranking.size_of(holder)
     if ranking.basis == "requested":
         return [f"{name} had asked for {size(held)}"]
     if ranking.asked_for_more(holder):

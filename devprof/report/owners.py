@@ -7,7 +7,7 @@ from devprof.base.units import size
 from devprof.model import HOOKS_ROW, Buffer, Estimate, Holder, LedgerRow, Result, overlap_bytes
 from devprof.report import peaks, summary
 from devprof.report.cells import BLANK, Cell, Columns, Fold, Table, amount, rows_worth_showing, tabulate, words
-from devprof.report.phrases import short_source
+from devprof.report.phrases import place, short_source
 
 Basis = Literal["resident", "requested", "predicted"]
 
@@ -63,7 +63,7 @@ class Ranking(NamedTuple):
     def caption(self) -> str:
         if self.add_up:
             return f"of {size(self.total)} {self.basis}"
-        return f"{self.basis}; they do not add up"
+        return f"{self.basis}; not to be added up"
 
     @property
     def wording(self) -> str:
@@ -161,7 +161,9 @@ def _from_estimate(result: Result, estimate: Estimate) -> Ranking:
 def _best_ranking(result: Result) -> Ranking | None:
     if result.owners:
         is_resident = any(holder.bytes is not None for holder in result.owners)
-        return Ranking(result.owners, "resident" if is_resident else "requested")
+        # Processes are each at their own peak, and may share pages.
+        has_processes = any(holder.kind == "process" for holder in result.owners)
+        return Ranking(result.owners, "resident" if is_resident else "requested", add_up=not has_processes)
     if peaks.has_several_processes(result):
         return _from_processes(result)
     if ledger := summary.ledger_rows(result):
@@ -186,6 +188,13 @@ def kind_in_words(holder: Holder) -> str:
     return _KINDS.get(holder.kind, "")
 
 
+def owner_in_words(holder: Holder) -> str:
+    """The `source` of a process is no file and line, but words on its largest site."""
+    if holder.kind == "process" and holder.source:
+        return f"{summary.plain(holder.name, 80)} ({short_source(holder.source)})"
+    return place(holder.name, holder.source)
+
+
 def percentage(share: float | None) -> str:
     if share is None:
         return ""
@@ -208,7 +217,10 @@ def owners_table(ranking: Ranking) -> Table:
     columns["owner"] = lambda holder: words(holder.name)
     columns["kind"] = lambda holder: words(kind_in_words(holder))
     columns["source"] = lambda holder: words(short_source(holder.source))
-    table = tabulate("Largest owners", ranking.holders, columns)
+    note = ""
+    if any(holder.kind == "process" for holder in ranking.holders):
+        note = "Each process is at its own peak, so these do not add up to the job's."
+    table = tabulate("Largest owners", ranking.holders, columns, note=note)
     if not ranking.folded:
         return table
     rest = ranking.as_one(ranking.folded)

@@ -1,11 +1,13 @@
 """The wording of places, rates and times, which the verdict, the advice and the tables share."""
 
 import posixpath
+import re
 
 from devprof.base.units import duration, size
 from devprof.report.summary import plain
 
 _LONGEST_NAME = 80
+_FOLDERS_FROM_THE_ROOT = re.compile(r"(?<= )/\S*/")
 _LONG_UNITS = ((365 * 86400, "years"), (86400, "days"), (3600, "h"), (60, "min"))
 
 
@@ -19,7 +21,7 @@ def short_source(source: str | None) -> str:
         return ""
     if source.startswith(("/", "..")):
         return file_and_line(source)
-    return plain(source, 200)
+    return plain(_FOLDERS_FROM_THE_ROOT.sub("", source), 200)
 
 
 def place(name: str, source: str | None) -> str:

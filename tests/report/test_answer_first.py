@@ -102,6 +102,13 @@ def test_a_post_mortem_gives_the_peak_the_owner_and_a_sparkline(status, run, how
     assert re.search(r"heap +▁[▁-▇]+ +up to 10.0 MiB", made) and "to spare" not in made
 
 
+def test_processes_are_named_with_their_site_and_have_no_shares():
+    worker = Holder(name="worker", kind="process", bytes=9 * MIB, source="8.00 MiB in decode, /src/radio.c:7")
+    result = replace(KILLED, owners=(worker, replace(worker, name="sh", bytes=MIB, source=None)))
+    assert verdict_of(result).sentence.startswith("worker (8.00 MiB in decode, radio.c:7) held 9.00 MiB")
+    assert "share" not in owners_table(largest_owners(result)).headings
+
+
 def test_a_program_that_simply_ends_has_no_sparkline():
     assert "Memory over" not in short(replace(RADIO, run=Execution(exit_status=0)))
 
