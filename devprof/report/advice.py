@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from devprof.base.units import size
-from devprof.model import Finding, GrowingSite, Result, Saving
-from devprof.report.owners import largest_owners, owner_in_words, percentage
+from devprof.model import Finding, GrowingSite, Holder, Result, Saving
+from devprof.report.owners import Ranking, largest_owners, owner_in_words, percentage
 from devprof.report.phrases import place, rate, short_source
 
 _MOST_SAVINGS = 3
 _MOST_GROWING_SITES = 3
 _MOST_CALLERS = 6
+_WORTH_STARTING_WITH = 0.1
 _SEVERITY_ORDER = ("error", "warning", "saving", "info")
 
 
@@ -65,17 +66,27 @@ def _is_short_of_memory(result: Result) -> bool:
     return result.fit is not None and result.fit.verdict == "does-not-fit"
 
 
+def _what_it_takes(ranking: Ranking, holder: Holder) -> str:
+    text = f"It takes {size(ranking.size_of(holder))}"
+    if share := ranking.share(holder):
+        text += f", {percentage(share)} of the whole"
+    return text
+
+
 def _where_to_start(result: Result) -> Iterator[Advice]:
     """The largest owner that is a place in the program, if it is large enough to matter."""
     ranking = largest_owners(result)
     if ranking is None or not _is_short_of_memory(result):
         return
     holder = next((holder for holder in ranking.holders if holder.kind not in ("row", "rest")), None)
-    if holder is None or 10 * ranking.size_of(holder) < ranking.total:
+    if holder is None:
         return
-    text = f"It takes {size(ranking.size_of(holder))}"
-    if share := ranking.share(holder):
-        text += f", {percentage(share)} of the whole"
+    if ranking.is_ranked_by_request(holder):
+        taken, text = holder.requested_bytes or 0, f"It asks for {size(holder.requested_bytes)}"
+    else:
+        taken, text = ranking.size_of(holder), _what_it_takes(ranking, holder)
+    if taken < _WORTH_STARTING_WITH * ranking.total:
+        return
     # A job that was killed had not yet taken all that it needs.
     margin = result.fit.margin_bytes if result.fit and result.status != "out-of-memory" else None
     if margin and margin < 0:

@@ -82,8 +82,8 @@ def who_took_the_memory(result: Result) -> list[str]:
         return []
     holder = ranking.largest
     name, held = owner_in_words(holder), ranking.size_of(holder)
-    if ranking.basis == "requested":
-        return [f"{name} had asked for {size(held)}"]
+    if ranking.is_ranked_by_request(holder):
+        return [f"{name} had asked for {size(holder.requested_bytes)}"]
     if ranking.asked_for_more(holder):
         return [f"{name} held {size(held)} of the {size(holder.requested_bytes)} that it asked for"]
     return [f"{name} held {size(held)}"]

@@ -1,6 +1,5 @@
 """Cells, and the tables that are made of them, for whichever format shows them."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -141,8 +140,8 @@ def with_total(table: Table, label: str, items: Sequence[T], columns: Columns[T]
 def rows_worth_showing(sizes: Sequence[int], most: int = _MOST_UNFOLDED) -> int:
     """How many of `sizes`, which begin with the largest, come before the fold. One row alone is never folded."""
     small = _SMALL_SHARE * sum(sizes)
-    large = list(itertools.takewhile(lambda value: value >= small, sizes[:most]))
-    shown = max(len(large), min(_FEWEST_UNFOLDED, most))
+    large = [number for number, value in enumerate(sizes[:most], 1) if value >= small]
+    shown = max([_FEWEST_UNFOLDED, *large])
     if len(sizes) - shown < 2:
         return len(sizes)
     return shown

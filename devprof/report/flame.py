@@ -63,12 +63,24 @@ class FlameGraph(NamedTuple):
     frames_left_out: int
 
 
+def _with_its_processes(measure: FlameMeasure, stacks: Sequence[Stack]) -> FlameMeasure:
+    """In a job of several processes, the caption says what the graph holds of them."""
+    processes = {stack.process for stack in stacks}
+    if len(processes) < 2:
+        return measure
+    known = {stack.process for stack in stacks if measure.bytes_of(stack) is not None}
+    remark = "Each process is at its own."
+    if known != processes:
+        remark = f"This is known of only {len(known)} of the {len(processes)} processes."
+    return measure._replace(caption=f"{measure.caption} {remark}")
+
+
 def _measures(stacks: Sequence[Stack]) -> list[FlameMeasure]:
     """Those that are known, and that would not draw the same graph as the heap."""
     measures = [_HEAP, _RESIDENT]
     if any((stack.requested_bytes or 0) != stack.bytes for stack in stacks):
         measures.append(_REQUESTED_AT_RSS_PEAK)
-    return [measure for measure in measures if any(map(measure.bytes_of, stacks))]
+    return [_with_its_processes(measure, stacks) for measure in measures if any(map(measure.bytes_of, stacks))]
 
 
 def _role(stack: Stack, index: int) -> str:

@@ -1,5 +1,6 @@
 """The largest owners of a result's memory. Where the result does not list them, they come from what it does have."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -26,10 +27,11 @@ class Ranking(NamedTuple):
     basis: Basis
     add_up: bool = True
 
+    def known_size_of(self, holder: Holder) -> int | None:
+        return holder.requested_bytes if self.basis == "requested" else holder.bytes
+
     def size_of(self, holder: Holder) -> int:
-        if self.basis == "requested":
-            return holder.requested_bytes or 0
-        return holder.bytes or 0
+        return self.known_size_of(holder) or 0
 
     @property
     def total(self) -> int:
@@ -40,7 +42,7 @@ class Ranking(NamedTuple):
         return next((holder for holder in self.holders if holder.kind != "rest"), None)
 
     def share(self, holder: Holder) -> float | None:
-        if not self.add_up or self.total <= 0:
+        if not self.add_up or self.total <= 0 or self.known_size_of(holder) is None:
             return None
         return self.size_of(holder) / self.total
 
@@ -86,6 +88,14 @@ class Ranking(NamedTuple):
         if self.basis != "resident" or holder.kind == "rest":
             return None
         return holder.requested_bytes
+
+    def is_ranked_by_request(self, holder: Holder) -> bool:
+        """Whether its request says more than its size: a killed program may have filled it after the last reading."""
+        if self.basis == "requested":
+            return True
+        later = itertools.dropwhile(lambda other: other is not holder, self.holders)
+        outranks_a_larger = any(self.size_of(other) > self.size_of(holder) for other in later if other.kind != "rest")
+        return self.asked_for_more(holder) and (outranks_a_larger or not holder.bytes)
 
     def asked_for_more(self, holder: Holder) -> bool:
         """Whether clearly less of it is resident than it requested."""
@@ -209,7 +219,7 @@ def owners_table(ranking: Ranking) -> Table:
         return BLANK if value is None else amount(value)
 
     columns: Columns[Holder] = {
-        ranking.basis: lambda holder: amount(ranking.size_of(holder)),
+        ranking.basis: lambda holder: amount(ranking.known_size_of(holder)),
         "share": lambda holder: Cell(percentage(ranking.share(holder)), ranking.share(holder)),
     }
     if ranking.basis == "resident":

@@ -102,6 +102,15 @@ def test_a_post_mortem_gives_the_peak_the_owner_and_a_sparkline(status, run, how
     assert re.search(r"heap +▁[▁-▇]+ +up to 10.0 MiB", made) and "to spare" not in made
 
 
+@pytest.mark.parametrize("resident", [None, 4 * KIB])
+def test_a_block_that_was_filled_after_the_last_reading_is_told_by_its_request(resident):
+    filled = Holder(name="filled after the last snapshot", kind="row", bytes=12 * MIB)
+    result = replace(KILLED, owners=(replace(KILLED.owners[0], bytes=resident), filled))
+    assert verdict_of(result).sentence.startswith("decode (radio.c:7) had asked for 400.0 MiB")
+    assert what_to_do(result)[-1].text == "It asks for 400.0 MiB."
+    assert owners_table(largest_owners(result)).rows[0][0].value == resident
+
+
 def test_processes_are_named_with_their_site_and_have_no_shares():
     worker = Holder(name="worker", kind="process", bytes=9 * MIB, source="8.00 MiB in decode, /src/radio.c:7")
     result = replace(KILLED, owners=(worker, replace(worker, name="sh", bytes=MIB, source=None)))

@@ -118,6 +118,12 @@ def test_only_known_measures_are_offered():
     assert flame.flame_graph([]) is None
 
 
+def test_a_measure_says_if_it_lacks_some_processes():
+    stacks = [stack("main", MIB, resident_bytes=MIB, process="first"), stack("main", MIB, process="second")]
+    requested, resident = flame.flame_graph(stacks).measures
+    assert "Each process" in requested.caption and "only 1 of the 2 processes" in resident.caption
+
+
 def test_a_huge_tree_loses_its_smallest_frames_and_keeps_its_total(monkeypatch):
     monkeypatch.setattr(flame, "_MOST_FRAMES", 4)
     graph = flame.flame_graph(RADIO_STACKS)

@@ -75,7 +75,7 @@ def test_format_1_runs_open_whole_and_make_every_report(kind):
             return all(holds(now[key], value) for key, value in then.items())
         return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
-    assert holds(msgspec.to_builtins(api.load_run(SAMPLES / kind)), stored)
+    assert holds(msgspec.to_builtins(api.load_run(SAMPLES / kind)), stored | {"run_dir": str(SAMPLES / kind)})
     for format in set(FORMATS) - {"folded", "massif"}:
         assert "here" in api.report(SAMPLES / kind, format)
 
