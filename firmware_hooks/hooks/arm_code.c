@@ -8,8 +8,8 @@
 
 #ifdef __arm__
 
-#define MOST_PATHS 64
-#define MOST_STEPS 8000
+#define MOST_PATHS 256
+#define MOST_STEPS 20000
 #define LONGEST_FUNCTION 16384
 #define LONGEST_PROLOGUE 40
 
@@ -137,8 +137,10 @@ static bool follows_call(uintptr_t address) {
   return false;
 }
 
+/* The ABI keeps sp a multiple of 8 at every call. */
 static bool is_borne_out(const struct dp_return *state, const struct dp_frame *frame) {
   uintptr_t base = state->base == DP_FROM_SP ? frame->sp : state->base == DP_FROM_FP ? frame->fp : frame->r11, caller;
+  if (state->base == DP_FROM_SP && state->offset % 8) return false;
   return dp_rule_of_return(state).base != DP_OUTERMOST &&
          dp_read_stack(frame->sp, base + (uintptr_t)state->return_at, &caller) && follows_call(caller);
 }
@@ -201,12 +203,21 @@ static bool find_return(const struct dp_image *image, const struct dp_frame *fra
 
 /* ---- backwards, to the prologue */
 
+/* Constants lie among the instructions, and may look like a push. A real one saves r4 and those above it in a row, or
+ * else only a frame pointer; it may add some of r0 to r3 to make room. */
+static bool is_usual_push(struct instruction push) {
+  unsigned saved = (push.registers >> 4) & 255;
+  bool in_a_row = !(saved & (saved + 1)) || saved == 1u << (7 - 4) || saved == 1u << (11 - 4);
+  unsigned room = push.registers & 15;
+  return push.action == PUSH && (push.registers & DP_LR) && in_a_row && (!(room & (room + 1)) || room == 8);
+}
+
 static bool find_prologue(const struct dp_image *image, const struct dp_frame *frame, struct dp_return *state) {
   uintptr_t step = frame->pc & 1 ? 2 : 4;
   for (uintptr_t back = 2 * step; back < LONGEST_FUNCTION; back += step) {
     uintptr_t at = frame->pc - back;
     struct instruction push = decode(image, &at);
-    if (push.action != PUSH || !(push.registers & DP_LR)) continue;
+    if (!is_usual_push(push)) continue;
     *state = (struct dp_return){.base = DP_FROM_SP};
     for (unsigned i = 0; i < LONGEST_PROLOGUE; i++) {
       struct instruction next = decode(image, &at);
@@ -214,7 +225,7 @@ static bool find_prologue(const struct dp_image *image, const struct dp_frame *f
       if (next.action == MOVE_SP && next.amount < 0) state->offset -= next.amount;
     }
     dp_pop(state, push.registers);
-    return is_borne_out(state, frame);
+    if (state->offset % 8 == 0) return is_borne_out(state, frame);
   }
   return false;
 }
