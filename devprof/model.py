@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from devprof.base import ranges
+from devprof.base.documents import StoredFile
 from devprof.errors import DevprofError, Status
 
 SCHEMA = 1
@@ -216,6 +217,9 @@ class Stacks(Value, frozen=True, kw_only=True):
     """`stacks.json`, which `Result.stacks_file` names."""
 
     stacks: tuple[Stack, ...] = ()
+
+
+STACKS = StoredFile("file of stacks", Stacks)
 
 
 class Holder(Value, frozen=True, kw_only=True):

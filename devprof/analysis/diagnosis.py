@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from devprof.analysis.heap import allocated_blocks
 from devprof.analysis.margin import Supply, shortage_in_words, supply_of_run
-from devprof.analysis.owners import place_of
+from devprof.analysis.owners import in_words, place_of
 from devprof.analysis.sites import SiteNamer
 from devprof.analysis.stacks import StackNamer
 from devprof.base.text import listing
@@ -114,7 +114,7 @@ def _describe_culprit(culprit: AllocRecord | RefusedRecord, stacks: StackNamer) 
     what = f"{culprit.name} ({culprit.site})" if culprit.name else "a block"
     if isinstance(culprit, RefusedRecord) and culprit.stack and not culprit.name:
         site = stacks.named_by_id(culprit.stack).as_site(culprit.bytes, 1)
-        what += f" for {site.function} ({place_of(site)})" if site.function else ""
+        what += f" for {in_words(site.function, place_of(site))}" if site.function else ""
     return f" {doing} {what}, of {exact(culprit.bytes)}."
 
 
@@ -131,7 +131,7 @@ def _who_took_it(owners: Sequence[Holder]) -> str:
     top = owners[0]
     amounts = {"resident": top.bytes, "requested": top.requested_bytes}
     held = " and ".join(f"{size(amount)} {how}" for how, amount in amounts.items() if amount)
-    return f" {top.name} ({top.source}) held the most: {held}." if top.source else f" {top.name} held the most: {held}."
+    return f" {in_words(top.name, top.source)} held the most: {held}."
 
 
 def _expected_bytes(result: Result) -> int:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from devprof.analysis import diagnosis
 from devprof.analysis.holdings import Holdings, largest_sites
-from devprof.analysis.job import fixed_share, read_job
+from devprof.analysis.job import fixed_share, hooks_share, read_job
 from devprof.analysis.linked_network import LinkedBuffers, linked_buffers
 from devprof.analysis.owners import with_owners
 from devprof.analysis.rss import read_rss
@@ -14,7 +14,7 @@ from devprof.analysis.service import service_findings, was_stopped
 from devprof.analysis.sites import SiteNamer
 from devprof.analysis.stacks import StackNamer
 from devprof.analysis.steady_growth import steady_growth
-from devprof.analysis.timeline import marks_of, points_of, shown_timeline
+from devprof.analysis.timeline import marks_of, points_between_phases, points_of, shown_timeline
 from devprof.analysis.transcript import Transcript, transcript_of
 from devprof.analysis.witnesses import reconcile
 from devprof.base.units import KIB, plural, size
@@ -89,6 +89,7 @@ def _with_last_known_peak(heap: Heap | None, saved: SavedExecution, capture: Cap
     if header.overflowed:
         return None
     complete = ending is not None and (ending.exit_status is not None or was_stopped(saved.facts, ending))
+    complete = complete and not saved.evidence.interrupted
     heap = heap or Heap(peak_bytes=0)
     return replace(heap, peak_bytes=header.peak_heap, mapped_peak_bytes=header.peak_mapped, complete=complete)
 
@@ -191,8 +192,11 @@ def _with_timeline(result: Result, saved: SavedExecution, parsed: _Parsed) -> Re
     facts, ending = saved.facts, saved.evidence.ending
     share = fixed_share(result.rss, parsed.snapshot)
     points = points_of(parsed.timeline, share, has_rss=not facts.under_qemu_user, has_heap=not facts.unhooked)
+    shown = list(points)
+    if len(result.processes) == 1 and result.heap:
+        shown += points_between_phases(parsed.timeline, parsed.capture, hooks_share(result.rss))
     result = replace(
-        result, timeline=shown_timeline(points, result.job), marks=marks_of(parsed.timeline, parsed.capture)
+        result, timeline=shown_timeline(shown, result.job), marks=marks_of(parsed.timeline, parsed.capture)
     )
     if facts.duration is None and ending and ending.exit_status is not None:
         return result
@@ -250,6 +254,8 @@ def analyse_execution(saved: SavedExecution) -> Result:
     facts, evidence, _ = saved
     transcript, parsed = transcript_of(evidence, facts.dialect), _Parsed(saved)
     result, capture, ending = _measured(saved, transcript, parsed), parsed.capture, evidence.ending
+    if evidence.interrupted and result.job:
+        result = replace(result, job=replace(result.job, complete=False))
     if error := diagnosis.obstacle(evidence, transcript.rejection):
         return result.failing(error, "run")
     if found := diagnosis.killed_beside_the_first(evidence, capture):

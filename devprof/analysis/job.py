@@ -47,7 +47,7 @@ class HooksShare(NamedTuple):
     anonymous: int = 0
 
 
-def _hooks_share(rss: Rss | None) -> HooksShare:
+def hooks_share(rss: Rss | None) -> HooksShare:
     for row in rss.ledger if rss else ():
         if row.name == HOOKS.name:
             return HooksShare(row.bytes, row.anonymous_bytes)
@@ -56,7 +56,7 @@ def _hooks_share(rss: Rss | None) -> HooksShare:
 
 def fixed_share(rss: Rss | None, snapshot: Snapshot) -> HooksShare:
     """The hooks' code and variables, which are alike in every process. The board leaves out their table itself."""
-    whole = _hooks_share(rss)
+    whole = hooks_share(rss)
     table, profile = (snapshot.closing.table, snapshot.closing.profile) if snapshot.closing else (0, 0)
     return HooksShare(max(0, whole.rss - table), max(0, whole.anonymous - table + profile))
 
@@ -130,7 +130,7 @@ def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, h
     alone = not capture.all(ForkRecord) and capture.images < 2
     memory = JobMemory(heap_bytes=heap.peak_bytes if heap and alone else None, complete=alone)
     if rss:
-        share = _hooks_share(rss)
+        share = hooks_share(rss)
         swap = sum(record.swap for record in snapshot.all(MapRecord))
         memory = replace(memory, rss_bytes=rss.peak_bytes - share.rss, swap_bytes=swap)
         if rss.anonymous_bytes is not None:

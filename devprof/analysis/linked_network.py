@@ -22,7 +22,7 @@ from devprof.model import Buffer, Finding, Frame
 _NOTICED_FROM = KIB
 
 
-class _Allocation(NamedTuple):
+class _Origin(NamedTuple):
     """The first block from one place in the code. Its `phase` is None unless that lies in the network's set-up."""
 
     first: FirstRecord
@@ -59,7 +59,7 @@ class _Places:
     """The places that have allocated, in the order in which they first did."""
 
     def __init__(self, capture: Capture, holdings: Holdings, forecast: Forecast) -> None:
-        self.allocations: dict[object, _Allocation] = {}
+        self.origins: dict[object, _Origin] = {}
         self.has_mixed_sizes = False
         self._key_of_stack: dict[int | None, object] = {}
         for first in capture.all(FirstRecord):
@@ -71,7 +71,7 @@ class _Places:
             # Without lines, the calls in one function differ only in their addresses.
             key = self._key_of_stack[first.stack] = (holdings.namer.calls_inside(first.stack, len(frames)), first.bytes)
             site = stack.frames[stack.site] if stack.site is not None else None
-            self.allocations.setdefault(key, _Allocation(first, phase, site, alive=0))
+            self.origins.setdefault(key, _Origin(first, phase, site, alive=0))
         for records in _seen_alive(holdings):
             self._count_alive([record for record in records if record.stack in self._key_of_stack])
 
@@ -79,27 +79,27 @@ class _Places:
         alive: Counter[object] = Counter()
         for record in records:
             key = self._key_of_stack[record.stack]
-            allocation = self.allocations[key]
+            origin = self.origins[key]
             alive[key] += record.blocks
-            if allocation.phase and record.bytes != record.blocks * allocation.first.bytes:
+            if origin.phase and record.bytes != record.blocks * origin.first.bytes:
                 self.has_mixed_sizes = True
         for key, blocks in alive.items():
-            self.allocations[key] = self.allocations[key]._replace(alive=max(blocks, self.allocations[key].alive))
+            self.origins[key] = self.origins[key]._replace(alive=max(blocks, self.origins[key].alive))
 
 
-def _same_line(row: Buffer, allocation: _Allocation) -> bool:
-    source = allocation.site.source if allocation.site else None
+def _same_line(row: Buffer, origin: _Origin) -> bool:
+    source = origin.site.source if origin.site else None
     return bool(row.site and source and f"/{source}".endswith(f"/{row.site}"))
 
 
-def _same_size(row: Buffer, allocation: _Allocation) -> bool:
-    return row.estimated_bytes == allocation.first.bytes
+def _same_size(row: Buffer, origin: _Origin) -> bool:
+    return row.estimated_bytes == origin.first.bytes
 
 
-def _pairs(rows: Sequence[Buffer], allocations: list[_Allocation]) -> dict[int, _Allocation]:
+def _pairs(rows: Sequence[Buffer], origins: list[_Origin]) -> dict[int, _Origin]:
     """By the index of the row, from the surest evidence to the least. Both are in the order of allocation."""
-    phases_seen = {allocation.phase for allocation in allocations}
-    matches: list[Callable[[Buffer, _Allocation], bool]] = [
+    phases_seen = {origin.phase for origin in origins}
+    matches: list[Callable[[Buffer, _Origin], bool]] = [
         lambda row, made: _same_line(row, made) and _same_size(row, made),
         lambda row, made: row.phase == made.phase and _same_size(row, made),
         lambda row, made: _same_line(row, made) and made.alive > 0,
@@ -107,8 +107,8 @@ def _pairs(rows: Sequence[Buffer], allocations: list[_Allocation]) -> dict[int, 
         # Static initialisers, and all of a stripped program, have no frame that says whose they are.
         lambda row, made: row.phase not in phases_seen and made.first.is_array and _same_size(row, made),
     ]
-    pairs: dict[int, _Allocation] = {}
-    free = list(allocations)
+    pairs: dict[int, _Origin] = {}
+    free = list(origins)
     for match in matches:
         for index, row in enumerate(rows):
             if index in pairs or not row.persistent:
@@ -119,13 +119,13 @@ def _pairs(rows: Sequence[Buffer], allocations: list[_Allocation]) -> dict[int, 
     return pairs
 
 
-def _unforeseen(allocation: _Allocation) -> Buffer | None:
-    first, site = allocation.first, allocation.site
-    if not (allocation.phase and allocation.alive and site and (first.is_array or first.bytes >= _NOTICED_FROM)):
+def _unforeseen(origin: _Origin) -> Buffer | None:
+    first, site = origin.first, origin.site
+    if not (origin.phase and origin.alive and site and (first.is_array or first.bytes >= _NOTICED_FROM)):
         return None
     source = site.source or site.module
     return Buffer(
-        name=site.function, phase=allocation.phase, site=source, measured_bytes=first.bytes, address=first.address
+        name=site.function, phase=origin.phase, site=source, measured_bytes=first.bytes, address=first.address
     )
 
 
@@ -141,15 +141,15 @@ _NOT_FOUND = Finding(
 
 def linked_buffers(forecast: Forecast, capture: Capture, holdings: Holdings) -> LinkedBuffers:
     places, rows = _Places(capture, holdings, forecast), list(forecast.buffers)
-    allocations = list(places.allocations.values())
-    pairs = _pairs(rows, allocations)
-    has_frames = any(allocation.phase for allocation in allocations)
+    origins = list(places.origins.values())
+    pairs = _pairs(rows, origins)
+    has_frames = any(origin.phase for origin in origins)
     # By their sizes alone, a few may have matched by chance.
     if not has_frames and 2 * len(pairs) <= sum(row.persistent for row in rows):
         return LinkedBuffers(rows, found=False, all_seen=False, findings=[_NOT_FOUND])
     for index, made in pairs.items():
         rows[index] = replace(rows[index], measured_bytes=made.first.bytes, address=made.first.address)
-    rows += filter(None, (_unforeseen(made) for made in allocations if made not in pairs.values()))
+    rows += filter(None, (_unforeseen(made) for made in origins if made not in pairs.values()))
     findings = []
     if not has_frames:
         message = "The program has no symbols, so its blocks were matched to the project's buffers by size alone."

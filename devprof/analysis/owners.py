@@ -1,5 +1,6 @@
 """The largest owners of a job's memory, in one list: sites, buffers, rows of the ledger and other processes."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -12,11 +13,18 @@ from devprof.base.units import size
 from devprof.model import Buffer, Holder, Process, Result, Site
 
 _MOST_OWNERS = 12
+# A smaller site says little of its process.
+_TELLING_SHARE = 0.1
 _SINCE_THE_SNAPSHOT = "filled after the last snapshot"
 
 
 def place_of(site: Site) -> str | None:
     return site.source or site.module
+
+
+def in_words(name: str | None, source: str | None) -> str:
+    """As in `make_ring (camera.cpp:17)`."""
+    return f"{name} ({posixpath.basename(source)})" if source else str(name)
 
 
 def _of_site(site: Site, resident: int | None, requested: int, *, is_mapping: bool = False) -> Holder:
@@ -104,10 +112,9 @@ def _from_heap(result: Result) -> list[Holder]:
 
 
 def _of_process(process: Process) -> Holder:
-    source = None
-    if process.sites and process.sites[0].function:
-        site = process.sites[0]
-        source = f"{size(site.bytes)} in {site.function}, {place_of(site)}"
+    source, site = None, next(iter(process.sites), None)
+    if site and site.function and site.bytes >= _TELLING_SHARE * (process.peak_rss_bytes or 0):
+        source = f"{size(site.bytes)} in {site.function}, {posixpath.basename(place_of(site) or '')}"
     name = f"{process.command or 'a process'} (pid {process.pid})"
     return Holder(
         name=name, kind="process", bytes=process.peak_rss_bytes, requested_bytes=process.peak_heap_bytes, source=source

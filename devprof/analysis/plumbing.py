@@ -13,9 +13,9 @@ _LIBRARY_FUNCTION = re.compile(
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
 # A name that has one of these anywhere is a wrapper's: xmalloc, av_malloc, sqlite3MemRealloc.
-_C_LIBRARY_NAME = re.compile(r"malloc|calloc|realloc|memalign|strn?dup|memdup", re.IGNORECASE)
-_ALLOCATING_WORD = re.compile(r"[xzpe]?(alloc|allocate|mmap)")
-_ALLOCATOR_CLASS = re.compile(r"alloc|arena|pool", re.IGNORECASE)
+_C_LIBRARY_NAME = re.compile(r"(m|c|re)alloc(?!at)|memalign|strn?dup|memdup", re.IGNORECASE)
+_ALLOCATING_WORD = re.compile(r"[xzpe]?((re)?alloc(ate)?|mmap)")
+_ALLOCATOR_CLASS = re.compile(r".*(alloc(ator)?|arena|(^|mem|memory|object|block|buffer)_?pool)", re.IGNORECASE)
 # The words that may stand beside those in a name which still does not say what the memory is for.
 _EMPTY_WORD = re.compile(
     r"aligned|align|array|block|buffer|bytes|checked|cpu|data|default|die|do|fast|from|heap|impl|internal|mem|memory"
@@ -37,7 +37,7 @@ def is_wrapper_name(function: str) -> bool:
         return True
     words = [word.lower() for word in _WORD.findall(name)]
     allocating = [index for index, word in enumerate(words) if _ALLOCATING_WORD.fullmatch(word)]
-    if _ALLOCATOR_CLASS.search(scope.rpartition("::")[2]):
+    if _ALLOCATOR_CLASS.fullmatch(scope.rpartition("::")[2]):
         return True
     if not allocating:
         return False

@@ -9,36 +9,47 @@ from typing import Literal, NamedTuple
 _STRETCHES, _SAMPLES_IN_EACH = 6, 16
 # Each stretch must gain at least this share of the mean gain: one step, or a rise that levels off, is not steady.
 _LEAST_SHARE = 0.2
+# Samples meet the highs and lows of memory that comes and goes only to within this share of its swing.
+_SWING_MISSED = 0.05
 
 Series = Sequence[tuple[float, int]]
+Summary = Callable[[list[int]], float]
 
 
 class Rise(NamedTuple):
+    """A `level` series may hide a slope below `detectable`. Both slopes are bytes a second."""
+
     shape: Literal["steady", "level", "unclear"]
     bytes_per_second: float
+    detectable: float = 0
 
 
-def _stretches(series: Series, start: float, end: float) -> list[list[int]]:
-    """The series at even times, each value holding until the next."""
-    count, times = _STRETCHES * _SAMPLES_IN_EACH, [time for time, _ in series]
-    moments = [start + (end - start) * (index + 0.5) / count for index in range(count)]
-    values = [series[max(0, bisect.bisect_right(times, moment) - 1)][1] for moment in moments]
-    return [values[first : first + _SAMPLES_IN_EACH] for first in range(0, count, _SAMPLES_IN_EACH)]
+def _stretches(series: Series, start: float, end: float, count: int) -> list[list[int]]:
+    """The values of each equal stretch: its own points, and the series at even times, each holding until the next."""
+    times, length, stretches = [time for time, _ in series], (end - start) / count, []
+    for begins in (start + length * index for index in range(count)):
+        moments = [begins + length * (index + 0.5) / _SAMPLES_IN_EACH for index in range(_SAMPLES_IN_EACH)]
+        held = [series[max(0, bisect.bisect_right(times, moment) - 1)] for moment in moments]
+        own = series[bisect.bisect_left(times, begins) : bisect.bisect_left(times, begins + length)]
+        stretches.append([value for _, value in (*held, *own)])
+    return stretches
 
 
-def _is_steady(levels: Sequence[float], least_gain: int) -> bool:
-    gain = levels[-1] - levels[0]
-    steps = [after - before for before, after in itertools.pairwise(levels)]
-    return gain >= least_gain and min(steps) >= _LEAST_SHARE * gain / len(steps)
+def _steps(stretches: list[list[int]], summary: Summary) -> list[float]:
+    return [summary(after) - summary(before) for before, after in itertools.pairwise(stretches)]
 
 
-def _is_level(stretches: list[list[int]], least_gain: int) -> bool:
-    """Neither its highs nor its lows are above those of the time before."""
-    middle = len(stretches) // 2
-    early, late = list(itertools.chain(*stretches[:middle])), list(itertools.chain(*stretches[middle:]))
-    if max(late) - min(late) < least_gain / 2:  # it has settled
-        return True
-    return max(max(late) - max(early), min(late) - min(early)) < least_gain / 2
+def _is_steady(stretches: list[list[int]], halves: list[list[int]], summary: Summary, least_gain: int) -> bool:
+    """Noise now and then rises five times in a row, but then it falls between the halves of the stretches."""
+    steps = _steps(stretches, summary)
+    if sum(steps) < least_gain or min(steps) < _LEAST_SHARE * statistics.fmean(steps):
+        return False
+    return sum(step < 0 for step in _steps(halves, summary)) <= 1
+
+
+def _slope(stretches: list[list[int]], summary: Summary, seconds: float) -> float:
+    times = [seconds * index / len(stretches) for index in range(len(stretches))]
+    return statistics.linear_regression(times, [summary(stretch) for stretch in stretches]).slope
 
 
 def rise_of(series: Series, start: float, end: float, least_gain: int) -> Rise:
@@ -46,12 +57,16 @@ def rise_of(series: Series, start: float, end: float, least_gain: int) -> Rise:
 
     Memory that comes and goes with each frame hides a slow rise from the medians, but not from the lows or highs.
     """
-    stretches = _stretches(series, start, end)
-    times = [(end - start) * index / _STRETCHES for index in range(_STRETCHES)]
-    summaries: tuple[Callable[[list[int]], float], ...] = (min, statistics.median, max)
+    stretches, halves = (_stretches(series, start, end, count) for count in (_STRETCHES, 2 * _STRETCHES))
+    summaries: tuple[Summary, ...] = (min, statistics.median, max)
     for summary in summaries:
-        levels = [summary(stretch) for stretch in stretches]
-        if _is_steady(levels, least_gain):
-            return Rise("steady", statistics.linear_regression(times, levels).slope)
-    slope = statistics.linear_regression(times, [statistics.median(stretch) for stretch in stretches]).slope
-    return Rise("level" if _is_level(stretches, least_gain) else "unclear", slope)
+        if _is_steady(stretches, halves, summary, least_gain):
+            return Rise("steady", _slope(stretches, summary, end - start))
+    middle = _STRETCHES // 2
+    early, late = list(itertools.chain(*stretches[:middle])), list(itertools.chain(*stretches[middle:]))
+    swing = max(late) - min(late)
+    noise = max(least_gain / 2, _SWING_MISSED * min(swing, max(early) - min(early)))
+    # It has settled, or else neither its highs nor its lows are above those of the time before.
+    is_level = swing < least_gain / 2 or max(max(late) - max(early), min(late) - min(early)) < noise
+    slope = _slope(stretches, statistics.median, end - start)
+    return Rise("level" if is_level else "unclear", slope, detectable=2 * noise / (end - start))

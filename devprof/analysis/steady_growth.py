@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from devprof.analysis.growing_sites import growing_sites
 from devprof.analysis.holdings import Holdings
-from devprof.analysis.owners import place_of
+from devprof.analysis.owners import in_words, place_of
 from devprof.analysis.rise import Rise, rise_of
 from devprof.base.units import KIB, long_duration, size
 from devprof.capture.parsing import Records
@@ -64,7 +64,8 @@ def with_time_until_full(result: Result) -> Result:
     if growth.sites:
         top = growth.sites[0]
         each = f", in blocks of {size(top.bytes_each)}" if top.bytes_each else ""
-        message += f" {top.site.function} ({place_of(top.site)}) gains {size(top.bytes_per_second)} a second{each}."
+        name = in_words(top.site.function, place_of(top.site))
+        message += f" {name} gains {size(top.bytes_per_second)} a second{each}."
     elif result.heap and growth.measure == "anonymous":
         message += " No site gains: it may be filling memory that it already has, or its heap may be fragmenting."
     if (room := _room_left(result)) is not None:
@@ -91,7 +92,7 @@ def steady_growth(timeline: Records, points: Sequence[TimelinePoint], holdings: 
         measure = "anonymous"
     growth = replace(growth, measure=measure, bytes_per_second=round(rises[measure].bytes_per_second, 1))
     if all(rise.shape == "level" for rise in rises.values()):
-        detectable = round(_LEAST_GAIN[measure] / (end - start) * 1.2, 1)
+        detectable = round(rises[measure].detectable, 1)
         return replace(growth, verdict="no-growth", detectable_bytes_per_second=detectable)
     growth = replace(growth, sites=growing_sites(timeline, holdings, start, end))
     if "anonymous" in steady:

@@ -12,8 +12,10 @@ from devprof.capture.records import (
     ClockRecord,
     EnterRecord,
     KillRecord,
+    PhaseRecord,
     PointRecord,
     ProcessRecord,
+    RssRecord,
     StopRecord,
 )
 from devprof.model import JobMemory, Mark, TimelinePoint
@@ -21,6 +23,10 @@ from devprof.model import JobMemory, Mark, TimelinePoint
 MOST_POINTS = 500
 _MOST_MARKS = 100
 _FIGURES = ("rss_bytes", "anonymous_bytes", "heap_bytes")
+
+
+def _seconds_of(entered: EnterRecord, clock: ClockRecord) -> float:
+    return max(0.0, round((entered.nanoseconds - clock.nanoseconds) / 1e9, 4))
 
 
 def points_of(timeline: Records, share: HooksShare, *, has_rss: bool, has_heap: bool) -> list[TimelinePoint]:
@@ -37,6 +43,24 @@ def points_of(timeline: Records, share: HooksShare, *, has_rss: bool, has_heap: 
             )
         )
     return [point for point in points if point.rss_bytes is not None or point.heap_bytes is not None]
+
+
+def points_between_phases(timeline: Records, capture: Capture, hooks: HooksShare) -> list[TimelinePoint]:
+    """The hooks' own readings at the end of each phase, which give a run of some milliseconds a timeline too."""
+    clock, points = timeline.last(ClockRecord), []
+    seconds, closed = None, None
+    for record in capture.in_order if clock else ():
+        if clock and isinstance(record, EnterRecord):
+            seconds = _seconds_of(record, clock)
+        elif isinstance(record, PhaseRecord):
+            closed = record
+        elif isinstance(record, RssRecord) and seconds is not None and closed:
+            rss, anonymous = max(0, record.bytes - hooks.rss), max(0, record.anonymous - hooks.anonymous)
+            points.append(
+                TimelinePoint(seconds=seconds, rss_bytes=rss, anonymous_bytes=anonymous, heap_bytes=closed.live)
+            )
+            seconds = None
+    return points
 
 
 def _highest(points: Sequence[TimelinePoint], figure: str) -> int | None:
@@ -69,7 +93,7 @@ def _with_peak(points: list[TimelinePoint], figure: str, peak: int | None) -> li
 
 
 def shown_timeline(points: list[TimelinePoint], job: JobMemory | None) -> tuple[TimelinePoint, ...]:
-    points = _thinned(points)
+    points = _thinned(sorted(points, key=lambda point: point.seconds))
     for figure in _FIGURES if job else ():
         # With swap, RSS need not be at its highest when the job is.
         if figure != "rss_bytes" or not (job and job.swap_bytes):
@@ -82,7 +106,7 @@ def _process_marks(processes: Sequence[ProcessRecord]) -> Iterator[Mark]:
     others = sorted((process for process in processes if process.order), key=lambda process: -process.rss)
     for process in others[: _MOST_MARKS // 4]:
         name = f"{process.command or 'a process'} (pid {process.pid})"
-        if process.found_ms:
+        if process.found_ms is not None and process.earlier_peak is None:  # else it was there before the watch
             yield Mark(seconds=process.found_ms / 1000, kind="start", name=name)
         if process.ended_ms is not None:
             yield Mark(seconds=process.ended_ms / 1000, kind="end", name=name)
@@ -92,8 +116,7 @@ def marks_of(timeline: Records, capture: Capture) -> tuple[Mark, ...]:
     marks = list(_process_marks(capture.all(ProcessRecord)))
     if clock := timeline.last(ClockRecord):
         for entered in capture.all(EnterRecord)[: _MOST_MARKS // 2 - 2]:
-            seconds = round((entered.nanoseconds - clock.nanoseconds) / 1e9, 4)
-            marks.append(Mark(seconds=max(0.0, seconds), kind="phase", name=entered.phase))
+            marks.append(Mark(seconds=_seconds_of(entered, clock), kind="phase", name=entered.phase))
     if stop := timeline.last(StopRecord):
         marks.append(Mark(seconds=stop.ms / 1000, kind="stop", name="SIGTERM"))
     if kill := timeline.last(KillRecord):

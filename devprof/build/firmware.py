@@ -101,14 +101,14 @@ def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators
     """It names no C library and no symbol version. Before glibc 2.34, dlsym lives in libdl."""
 
     def make(output: Path) -> None:
-        macros = ["-DDP_PRELOAD"]
+        macros = ["-DDP_PRELOAD", "-ffunction-sections"]
         if other_allocators:
             macros.append("-DDP_OTHER_ALLOCATORS")
         objects = _compile_hooks(toolchain, _sources("hooks/*.c", "common/*.c"), macros, output.parent)
         libraries = ["-lgcc"]
         if needs_libdl:
             libraries += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
-        flags = ["-shared", "-s", "-Wl,-z,now,--eh-frame-hdr", _ANY_PAGE_SIZE]
+        flags = ["-shared", "-s", "-Wl,-z,now,--eh-frame-hdr,--gc-sections", _ANY_PAGE_SIZE]
         toolchain.run([*toolchain.cc, "-nostdlib", *flags, *objects, *libraries, "-o", output], "link the hooks")
 
     return _cached(toolchain, "devprof-hooks.so", make, needs_libdl, other_allocators)

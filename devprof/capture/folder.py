@@ -11,7 +11,6 @@ from devprof.base.text import decode_output
 from devprof.capture.evidence import Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.names import Names
-from devprof.model import Stacks
 
 Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]
 
@@ -23,7 +22,6 @@ STACKS_FILE = "stacks.json"
 FACTS = StoredFile("file of facts", Facts)
 NAMES = StoredFile("file of names", Names)
 EVIDENCE = StoredFile("file of evidence", Evidence)
-STACKS = StoredFile("file of stacks", Stacks)
 
 
 class SavedExecution(NamedTuple):

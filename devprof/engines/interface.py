@@ -80,7 +80,7 @@ class Preparer(abc.ABC):
         return {}
 
 
-class Library(Estimator, Protocol):
+class Linkable(Estimator, Protocol):
     """A network as the library that an application links. Its estimate is of the library's part alone."""
 
     def build(self, machine: Machine, kind: LibraryKind, task: Task) -> Program: ...
@@ -127,7 +127,7 @@ class Network:
     estimator: Estimator | None = None
     dialect: Dialect = field(default_factory=Dialect)
     feeder: Feeder = field(default_factory=Feeder)
-    library: Library | None = None
+    library: Linkable | None = None
 
 
 @dataclass(frozen=True)

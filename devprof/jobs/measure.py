@@ -18,12 +18,12 @@ from devprof.analysis.measurement import (
 from devprof.base.files import write_atomically
 from devprof.board.execute import fetch_folder
 from devprof.capture.evidence import Evidence
-from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS, STACKS_FILE, ExecutionFolder
+from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
 from devprof.jobs.procedure import Procedure
 from devprof.jobs.ready import Pass, Ready, execute, send
-from devprof.model import Result, Stacks
+from devprof.model import STACKS, Result, Stacks
 
 _CONTROL = Pass(dormant=True, watched=True)
 _TOUCH = Pass(variables={"DEVPROF_TOUCH": "1"})

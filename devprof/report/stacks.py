@@ -2,12 +2,9 @@
 
 from pathlib import Path
 
-from devprof.base.documents import StoredFile
 from devprof.errors import InputError
-from devprof.model import Result, Run, Stack, Stacks
+from devprof.model import STACKS, Result, Run, Stack
 from devprof.report.summary import plain, title
-
-STACKS = StoredFile("file of stacks", Stacks)
 
 # The name of the stack without frames, which stands for all that were not kept.
 OTHER_STACKS = "[other stacks]"

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support.evidence import analyse, codes_of, finding_of, sealed
+from support.evidence import analyse, codes_of, execution, finding_of, sealed
 
 from devprof.analysis.leak.growth import growth_by_site
 from devprof.analysis.savings import with_savings
@@ -186,6 +186,6 @@ def test_growth_is_what_rises_between_every_two_censuses():
         capture += f"checkpoint work=inference done={done}\n"
         capture += f"site moment=checkpoint caller=0x1 bytes={leaking} blocks={done} new=1\n"
         capture += f"site moment=checkpoint caller=0x400010 bytes={cache} blocks=1 new=1\n"
-    growth, tested = growth_by_site(Capture.parse(sealed(capture + "checkpoint work=cycle done=1")), NAMES)
+    growth, tested = growth_by_site(execution(capture=sealed(capture + "checkpoint work=cycle done=1"), names=NAMES))
     assert [(g.bytes_each, g.site.source, g.site.bytes) for g in growth] == [(100, "n.cpp:40", 1000)]
     assert tested == {"inference"}

@@ -8,7 +8,7 @@ from support.evidence import analyse, codes_of, finding_of, sealed
 from devprof.analysis.ledger import make_ledger
 from devprof.analysis.pages import Claim, Owner, ResidentPages, Stretch
 from devprof.capture.evidence import Ending
-from devprof.capture.names import ProgramLayout, StaticObject
+from devprof.capture.names import Names, ProgramLayout, StaticObject
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Buffer
 
@@ -81,7 +81,7 @@ def test_the_program_is_divided_by_its_sections_and_symbols():
             StaticObject(start=0x3000, end=0x4000, name="(anonymous namespace)::Pool<int, 4>::slots"),
         ),
     )
-    assert rows_of(PROGRAM, file_name="net", layout=layout) == {
+    assert rows_of(PROGRAM, file_name="net", names=Names(program=layout)) == {
         "program code": 0xF00,
         "devprof hooks": 0x200,
         "weights": 0x800,
@@ -158,8 +158,13 @@ def test_what_nothing_claims_is_unexplained_and_not_guessed():
 
 
 def test_pages_that_disagree_with_smaps_show_as_a_signed_remainder():
+    records = "map start=0x10000 size=16384 mode=rw-p rss=12288 anon=12288 path=[heap]\npages runs=2a2n"
+    assert rows_of(records) == {"allocator overhead and freed memory": 2 * PAGE, "unexplained": PAGE}
+
+
+def test_pages_that_a_running_program_filled_while_they_were_read_are_resident():
     records = "map start=0x10000 size=16384 mode=rw-p rss=8192 anon=8192 path=[heap]\npages runs=3a1n"
-    assert rows_of(records) == {"allocator overhead and freed memory": 3 * PAGE, "unexplained": -PAGE}
+    assert rows_of(records) == {"allocator overhead and freed memory": 3 * PAGE, "unexplained": 0}
 
 
 def test_the_zero_page_is_present_but_not_resident():

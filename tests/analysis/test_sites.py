@@ -46,14 +46,15 @@ def test_nor_are_they_when_linked_statically(symbol, status):
 
 def test_a_list_that_is_cut_ends_with_its_remainder():
     def sites(moment):
-        own = "".join(SITE.format(moment, 0x400010 + 16 * number, 10_000, 1, 0) for number in range(30))
+        own = "".join(SITE.format(moment, 0x400010 + 16 * number, 10_000, 1, 0) for number in range(60))
         return own + SITE.format(moment, 0, 50_000, 40, 0)
 
     code = CODE + LIBRARY.format("libc.so.6")
     heap = analyse(capture=sealed(START + code + sites("exit") + END), snapshot=sealed(code + sites("peak"))).heap
     for listed in (heap.sites, heap.at_exit):
-        assert sum(site.bytes for site in listed) == 350_000 and sum(site.blocks for site in listed) == 70
-        assert (len(listed), listed[-1].function) == (13, None)
+        assert sum(site.bytes for site in listed) == 650_000 and sum(site.blocks for site in listed) == 100
+        assert listed[-1].function is None
+    assert (len(heap.sites), len(heap.at_exit)) == (51, 13)
 
 
 def test_the_sites_of_the_heaps_own_peak_come_before_those_of_the_rss_peak():

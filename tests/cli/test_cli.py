@@ -60,13 +60,8 @@ def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
     lines = devprof(
         "flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
     ).stdout.splitlines()
-    assert [line.split()[0] for line in lines[:6] if line] == [
-        "FITS",
-        "announced",
-        "estimated",
-        "allocated",
-        "resident",
-    ]
+    wanted = ["FITS", "Largest", "What", "announced", "estimated", "allocated", "resident"]
+    assert [word for line in lines if line and (word := line.split()[0]) in wanted][:7] == wanted
 
 
 def test_a_failure_is_told_once_and_hides_no_other_finding(capsys):

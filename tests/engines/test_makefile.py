@@ -2,6 +2,7 @@
 
 from support import projects
 
+from devprof.build.recipe import Variant
 from devprof.engines.blueoil.makefile import dry_run
 from devprof.target.arch import ARCHES
 
@@ -16,7 +17,7 @@ lm_arm:
 
 def test_sources_macros_and_the_program(tmp_path):
     projects.write(tmp_path, {"Makefile": MAKEFILE})
-    build = dry_run(tmp_path, {"Makefile": tmp_path / "Makefile"}, ARCHES["armv7-neon"], ("-DB=3",))
+    build = dry_run(tmp_path, {"Makefile": tmp_path / "Makefile"}, Variant(ARCHES["armv7-neon"], ("-DB=3",)))
     recipe, (network, main) = build.recipe, build.compilations
     assert (recipe.arguments, recipe.program) == (("lm_arm",), "net.elf")
     assert recipe.sources == ("src/network.cpp", "main.cc")

@@ -48,9 +48,8 @@ def test_a_mixed_farm_with_a_dead_board(tmp_path, here, arm_board, lab):
     assert [result["board"]["abi"] for result in run["results"][:3]] == ["x86_64", "armhf", "aarch64"]
     assert (tmp_path / "cycled").read_text() == "\n"
     names = {path.name for path in (tmp_path / "run/reports").iterdir()}
-    assert {"index.html", "report.txt", "report.md", "report.csv", "junit.xml", "lava.txt"} < names and len(
-        names
-    ) == 6 + 8
+    assert {"index.html", "report.txt", "report.md", "report.csv", "junit.xml", "lava.txt", "heap.folded"} < names
+    assert sum(name.endswith(".html") for name in names) == 1 + 8
     assert lab.holder("pi") is None and "Reservation" not in lab.client("reservations")
 
 

@@ -63,7 +63,7 @@ def test_a_brief_peak_is_caught_and_explained(compile_c, here):
     assert 12 * MIB <= rows["other heap"] <= 12 * MIB + 8192 or result["rss"]["huge_page_bytes"]
     assert 28 * MIB < result["rss"]["peak_bytes"] < 31 * MIB or result["rss"]["huge_page_bytes"]
     assert abs(result["rss"]["control_peak_bytes"] - result["rss"]["peak_bytes"]) < 3 * MIB
-    assert rows["devprof hooks"] < 160 << 10 and abs(rows["unexplained"]) < 32 << 10
+    assert rows["devprof hooks"] < 256 << 10 and abs(rows["unexplained"]) < 32 << 10
     assert (result["heap"]["sites"][0]["function"], result["heap"]["sites"][0]["source"].rpartition("/")[2]) == (
         "main",
         "program.c:12",
@@ -141,13 +141,17 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     void dp_member_move_heap(ptrdiff_t change) { (void)change; }
     long dp_syscall3(long a, long b, long c, long number) { return 0; }
     void dp_lock_wait(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
-    void *dp_map(size_t size) { return calloc(1, size); }
+    void dp_member_own(size_t all, size_t shared) {}
+    void *dp_map_small_pages(size_t size) { return calloc(1, size); }
     void dp_region_replace(struct dp_region *region, void *base, size_t size) {
       free(region->base); region->base = base; region->size = size; }
     static pthread_barrier_t barrier;
     static void *work(void *number) {
       struct dp_block block;
-      for (uintptr_t i = 1; i <= 5000; i++) dp_blocks_add(i % 5 << 26 | (i * 8 + (uintptr_t)number) << 4, 100, 0, 0, 0);
+      for (uintptr_t i = 1; i <= 5000; i++) {
+        uintptr_t address = i % 5 << 26 | (i * 8 + (uintptr_t)number) << 4;
+        dp_blocks_add(&(struct dp_block){address, 100, 1 + dp_shard_of(address)});
+      }
       pthread_barrier_wait(&barrier);
       for (uintptr_t i = 1; i <= 5000; i++)
         if (!dp_blocks_remove(i % 5 << 26 | (i * 8 + (uintptr_t)number) << 4, &block)) abort();
@@ -156,17 +160,21 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     int main(void) {
       pthread_t threads[8];
       struct dp_heap heap;
+      struct dp_profile *profile = dp_session.peak.profile = calloc(1, DP_PROFILE_BYTES);
+      profile->tallies = 5;
       dp_session.peak.member = &member;
       pthread_barrier_init(&barrier, 0, 8);
       for (uintptr_t i = 0; i < 8; i++) pthread_create(&threads[i], 0, work, (void *)i);
       for (int i = 0; i < 8; i++) pthread_join(threads[i], 0);
       dp_blocks_mark(&heap);
-      printf("%lu %lu", heap.peak, heap.live);
+      uint64_t at_peak = 0;
+      for (int i = 1; i <= 5; i++) at_peak += dp_tally_at(profile, i)->at_peak % DP_BLOCK;
+      printf("%lu %lu %lu", heap.peak, heap.live, at_peak);
     }"""
     folder = firmware.source_folder()
     program = compile_c(source, f"-fsanitize={sanitizer}", "-D_GNU_SOURCE", f"-I{folder}", folder / "hooks/blocks.c")
     done = subprocess.run(["setarch", "-R", program], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("4000000 0", "")
+    assert (done.stdout, done.stderr) == ("4000000 0 4000000", "")
 
 
 def test_the_public_header(compile_c, here, tmp_path):

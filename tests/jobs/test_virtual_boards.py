@@ -125,6 +125,21 @@ class TestASmallBareBoard:
         assert (result["status"], found["buffers"]) == ("out-of-memory", ["layer2_raw"])
         assert "The kernel killed" in found["message"] and 30 << 20 < found["bytes"] < 100 << 20
 
+    @pytest.mark.parametrize("transport", ["ssh", "serial"])
+    def test_out_of_memory_is_traced_to_its_function(self, board, compile_c, transport):
+        source = """#include <stdlib.h>
+        #include <string.h>
+        void *volatile kept;
+        __attribute__((noipa)) void *xalloc(size_t size) { return memset(malloc(size), 1, size); }
+        __attribute__((noipa)) void load_model(void) { kept = xalloc(20 << 20); }
+        __attribute__((noipa)) void queue_frame(void) { kept = xalloc(1 << 20); }
+        int main(void) { load_model(); for (;;) queue_frame(); }"""
+        program = compile_c(source, "-O2", compiler="arm-linux-gnueabihf-gcc")
+        result = measure(program, "-t", board.target if transport == "ssh" else serial(board), env=board.env, code=5)
+        assert "queue_frame (program.c:6) held the most" in finding(result, "out-of-memory")["message"]
+        assert [site["function"] for site in result["heap"]["sites"]] == ["queue_frame", "load_model"]
+        assert ledger(result)["other heap"] > result["job"]["rss_bytes"] / 2 and len(result["timeline"]) > 3
+
     def test_without_the_cpp_runtime(self, board, compile_c):
         with_runtime = measure("--example", "-t", board.target)
         board.sh("rm /usr/lib/*/libstdc++* /usr/lib/*/libgomp*")

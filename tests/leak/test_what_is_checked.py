@@ -9,8 +9,6 @@ from devprof.analysis.leak.growth import growth_by_site
 from devprof.analysis.leak.in_process import unless_repeats_broke_off
 from devprof.analysis.leak.system import judge_leak
 from devprof.capture.evidence import Reading, Sample
-from devprof.capture.hooks import Capture
-from devprof.capture.names import Names
 from devprof.model import Growth, Heap, Result, Site
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -96,7 +94,7 @@ def test_only_a_steady_growth_of_the_process_counts(virtual, resident, each):
         f"checkpoint work=inference done={done} virtual={(9000 + space) * KIB} resident={(5000 + held) * KIB}\n"
         for done, space, held in zip((8, 16, 32), virtual, resident, strict=True)
     )
-    assert [item.bytes_each for item in growth_by_site(Capture.parse(sealed(capture)), Names()).growth] == each
+    assert [item.bytes_each for item in growth_by_site(execution(capture=sealed(capture))).growth] == each
 
 
 def test_a_network_whose_repeats_broke_off_is_not_cleared():

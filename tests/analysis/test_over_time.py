@@ -1,0 +1,85 @@
+"""The timeline and steady growth, from series whose shape is known."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.evidence import analyse, codes_of, sealed
+
+from devprof.analysis.rise import rise_of
+from devprof.analysis.timeline import shown_timeline
+from devprof.capture.evidence import Ending
+from devprof.capture.names import CodeName, Names
+from devprof.model import JobMemory, TimelinePoint
+
+SHAPES = {
+    "a ramp": (lambda t, noise: 500 * t, "steady"),
+    "small steps": (lambda t, noise: 5000 * (t // 10), "steady"),
+    "a ramp under a buffer that comes and goes": (lambda t, noise: 500 * t + 9e6 * (noise > 0.5), "steady"),
+    "level": (lambda t, noise: 9e6, "level"),
+    "a buffer that comes and goes": (lambda t, noise: 9e6 * (noise > 0.5), "level"),
+    "a cache that has filled": (lambda t, noise: 9000 * min(t, 55), "level"),
+    "a sawtooth": (lambda t, noise: 9000 * (round(t, 1) % 10), "level"),
+    "a cache that has only just filled": (lambda t, noise: 9000 * min(t, 75), "unclear"),
+    "one late step": (lambda t, noise: 9e6 * (t > 80), "unclear"),
+    "a curve that flattens": (lambda t, noise: 9e6 * (1 - math.exp(-t / 20)), "unclear"),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_only_a_rise_that_goes_on_is_steady(name):
+    shape, expected = SHAPES[name]
+    noise = random.Random(name)
+    rise = rise_of([(tick / 10, round(shape(tick / 10, noise.random()))) for tick in range(1001)], 25, 100, 2048)
+    assert rise.shape == expected
+    assert expected != "steady" or rise.bytes_per_second == pytest.approx(500, rel=0.1)
+
+
+def test_noise_is_next_to_never_taken_for_growth():
+    noise = random.Random(1)
+    series = ([(tick, noise.randrange(1 << 20)) for tick in range(100)] for _ in range(500))
+    assert sum(rise_of(one, 25, 100, 2048).shape == "steady" for one in series) <= 1
+
+
+@given(st.lists(st.integers(1, 1 << 40), min_size=1, max_size=30), st.integers(1, 80), st.integers(-5000, 5000))
+def test_a_timeline_has_at_most_500_points_and_the_peak(values, repeats, error):
+    values = [value + index for index in range(repeats) for value in values]
+    points = [TimelinePoint(seconds=at, rss_bytes=v, anonymous_bytes=v, heap_bytes=None) for at, v in enumerate(values)]
+    peak = max(1, max(values) + error)
+    shown = shown_timeline(points, JobMemory(rss_bytes=peak, anonymous_bytes=max(values)))
+    assert len(shown) == min(500, len(values)) and sorted(shown, key=lambda point: point.seconds) == list(shown)
+    assert (max(p.rss_bytes for p in shown), max(p.anonymous_bytes for p in shown)) == (peak, max(values))
+
+
+def test_a_site_grows_across_its_stacks_and_a_late_first_word_is_no_gain():
+    """Stacks 1 and 4 are one, in two shards. 2 and 3 are old and level, and the first censuses had no room for them."""
+    timeline = "clock ns=0\n"
+    for second in range(11):
+        stack, held = (1, second) if second <= 5 else (2, second - 5)
+        timeline += f"point ms={second * 1000} rss=9000000 anon=8000000 heap={7000000 + 4000 * second}\n"
+        timeline += f"census ms={second * 1000}\nchanges pid=7 image=1 stacks={3 if stack == 1 else 4}\n"
+        timeline += f"site moment=now stack={4 if stack == 2 else 1} bytes={4000 * held} blocks={4 * held} new=0\n"
+        if second in (6, 8):
+            timeline += f"site moment=now stack={second // 2 - 1} bytes=3000000 blocks=1 new=0\n"
+    stacks = """
+        profile pid=7 image=1 peak=7040000 mapped=0 shortened=0 overflowed=0
+        file id=1 build= path=/bin/net
+        stack id=1 kind=0 calls=1:10
+        stack id=2 kind=0 calls=1:20
+        stack id=3 kind=0 calls=1:20
+        stack id=4 kind=0 calls= joins=1 shared=1
+        profile-end
+    """
+    calls = {0x10: CodeName(address=0xF, function="log"), 0x20: CodeName(address=0x1F, function="load")}
+    result = analyse(
+        timeline=sealed(timeline + "stop ms=10000"),
+        stacks=sealed(stacks),
+        names=Names(calls={"/bin/net": calls}),
+        ending=Ending(pid=7, exit_status=None, signal=15, timed_out=True),
+        duration=10,
+    )
+    (site,) = result.growth.sites
+    assert (site.site.function, site.bytes_per_second, site.bytes_each) == ("log", 4000, 1000)
+    assert (result.status, result.growth.verdict) == ("ok", "grows") and "stopped" in codes_of(result)

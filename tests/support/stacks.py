@@ -1,0 +1,27 @@
+"""Reads the stacks of a measured program."""
+
+import json
+from pathlib import Path
+
+from support.cli import run_json
+
+
+def measure_stacks(*arguments, **options):
+    """The result, and its stacks, each with a `path` such as `main;load;xalloc`."""
+    run = run_json("flash-and-measure", *arguments, **options)
+    (result,) = run["results"]
+    stacks = json.loads(Path(run["run_dir"], result["folder"], result["stacks_file"]).read_text())["stacks"]
+    for stack in stacks:
+        stack["path"] = ";".join(frame["function"] for frame in stack["frames"])
+    return result, stacks
+
+
+def paths_by_size(stacks):
+    return {stack["bytes"]: stack["path"] for stack in stacks}
+
+
+def site_sizes(sites):
+    sizes = {}
+    for site in sites:
+        sizes[site["function"]] = sizes.get(site["function"], 0) + site["bytes"]
+    return sizes
