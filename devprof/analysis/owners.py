@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from devprof.analysis.claims import HOOKS, OTHER_HEAP
+from devprof.analysis.claims import ALLOCATOR, HOOKS, OTHER_HEAP
 from devprof.analysis.holdings import Holdings, SiteKey, key_of, largest_sites
 from devprof.analysis.pages import Owner
 from devprof.base.units import size
@@ -71,6 +71,18 @@ class _Sites:
         ]
 
 
+def _of_row(name: str, amount: int, result: Result, holdings: Holdings) -> Holder:
+    """The allocator keeps what is freed, so RSS may peak after the heap has. Its row then says whose that was."""
+    row = Holder(name=name, kind="row", bytes=amount)
+    if name != ALLOCATOR.name or result.heap is None or not result.heap.sites:
+        return row
+    largest = result.heap.sites[0]
+    still_held = sum(held.record.bytes for held in holdings.at_rss_peak.values() if held.kind == "heap")
+    if largest.function and holdings.at_rss_peak and largest.bytes - still_held > amount / 2:
+        return replace(row, source=f"mostly freed from {in_words(largest.function, place_of(largest))}")
+    return row
+
+
 def _from_ledger(result: Result, parts: Mapping[Owner, int], holdings: Holdings, *, was_killed: bool) -> list[Holder]:
     """Each resident byte once. A part of a row goes to its buffer or its stack, where it has one with a name."""
     buffers = {buffer.name: buffer for buffer in result.buffers}
@@ -95,7 +107,7 @@ def _from_ledger(result: Result, parts: Mapping[Owner, int], holdings: Holdings,
     if was_killed and not result.buffers:
         sites.raise_to(holdings.at_the_end(), is_mapping=False)
         sites.raise_to(holdings.mapped_at_the_end(), is_mapping=True)
-    return holders + sites.holders() + [Holder(name=name, kind="row", bytes=amount) for name, amount in rows.items()]
+    return holders + sites.holders() + [_of_row(name, amount, result, holdings) for name, amount in rows.items()]
 
 
 def _from_heap(result: Result) -> list[Holder]:

@@ -1,8 +1,9 @@
 """Turns a process's stacks into frames with names, and chooses the frame that names each site."""
 
+import functools
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from devprof.analysis import plumbing
@@ -47,6 +48,7 @@ def _is_devprofs(function: str | None) -> bool:
     return function is not None and function.startswith("devprof_")
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _steps_at(name: CodeName, module: str) -> list[_Step]:
     """Innermost first: the functions that were inlined there, and then the one that holds the instruction."""
     if name.in_hooks:
@@ -157,22 +159,26 @@ class StackNamer:
                 sizes[steps[0].frame.function].setdefault(steps[1].address, record.bytes // record.blocks)
         return {function for function, by_caller in sizes.items() if len(set(by_caller.values())) > 1}
 
+    def _says_something(self, step: _Step) -> bool:
+        return step.frame is not LEFT_OUT and not self._is_wrapper(step) and not plumbing.is_plumbing(step.frame)
+
     def _telling_step(self, steps: list[_Step]) -> int:
         """The innermost that has a name and is no plumbing; or else the best that there is."""
-        own = [
-            index
-            for index, step in enumerate(steps)
-            if step.frame is not LEFT_OUT and not plumbing.is_plumbing(step.frame) and not self._is_wrapper(step)
-        ]
-        named = [index for index in own if steps[index].has_name]
-        outside_runtimes = [index for index, step in enumerate(steps) if not plumbing.is_runtime(step.frame)]
-        return (named or own or outside_runtimes or [0])[0]
+        choices: tuple[Callable[[_Step], bool], ...] = (
+            lambda step: step.has_name and self._says_something(step),
+            self._says_something,
+            lambda step: step.frame is not LEFT_OUT and not plumbing.is_runtime(step.frame),
+        )
+        return next((index for suits in choices for index, step in enumerate(steps) if suits(step)), 0)
 
     def named(self, record: SiteRecord) -> NamedStack:
         steps = self._steps_for(record)
         if not steps:
             return NamedStack((), None)
         return NamedStack(tuple(step.frame for step in reversed(steps)), len(steps) - 1 - self._telling_step(steps))
+
+    def named_by_id(self, stack: int) -> NamedStack:
+        return self.named(_only_its_id(stack))
 
     def calls_inside(self, stack: int, frames: int) -> tuple[tuple[Frame, int], ...]:
         """So many of a stack's innermost frames, each with its address."""
@@ -181,9 +187,6 @@ class StackNamer:
 
     def site(self, record: SiteRecord) -> Site:
         return self.named(record).as_site(record.bytes, record.blocks)
-
-    def named_by_id(self, stack: int) -> NamedStack:
-        return self.named(_only_its_id(stack))
 
     def is_runtimes_own(self, record: SiteRecord) -> bool:
         """Whether a runtime keeps these blocks for itself, and did not allocate them at the program's request."""

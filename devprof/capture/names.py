@@ -3,6 +3,7 @@
 They are looked up while the program's files are at hand, and kept, so that analysis needs no ELF file and no tool.
 """
 
+import functools
 import posixpath
 import re
 from collections.abc import Sequence
@@ -90,10 +91,12 @@ def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset |
     return None
 
 
+@functools.lru_cache(maxsize=1024)
 def is_runtime_library(path: str) -> bool:
     """Whether the file is one of the C, C++ or OpenMP runtime's."""
     return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))
 
 
+@functools.lru_cache(maxsize=1024)
 def is_hooks_library(path: str) -> bool:
     return posixpath.basename(path).startswith("devprof-hooks")

@@ -1,4 +1,9 @@
-/* Walks the stack above each allocation, and finds its tally. See unwind.h. */
+/* Walks the stack above each allocation, and finds its tally. See unwind.h.
+ *
+ * A stack is known by a hash of the words that the walk read, and of where it read them. So a later allocation from
+ * the same caller and depth need not walk: it reads the same places, which do not depend on each other, and if that
+ * hash is known, a walk would have read just those. With 63 bits, a million stacks collide once in 18 million runs.
+ */
 #include "unwind.h"
 
 /* The frames of the hooks, and of an operator new, lie between the walk and the caller that it starts from. */
@@ -7,6 +12,8 @@
 #define SHORT_STACK 4
 #define ALWAYS_WHOLE_FROM 16384
 #define LARGEST_FRAME (64u << 20)
+/* On AArch64 a return address may be signed in its top bits. */
+#define ADDRESS_MASK ((uintptr_t)0xffffffffffffu)
 
 /* By return address, and by the hash of a stack. */
 static struct dp_lookup rules, tallies;
@@ -72,27 +79,99 @@ static __attribute__((noinline)) uint64_t learn_rule(uintptr_t pc, uintptr_t sp,
   return rule.bits;
 }
 
-/* Moves on to the caller's frame. False if there is none. */
-static inline bool step(struct dp_frame *frame, union dp_rule rule) {
-  uintptr_t sp = frame->sp, base = sp;
-  if (__builtin_expect(rule.base != DP_FROM_SP, 0)) {
-    if (rule.base < DP_FROM_SP) return false;
+/* Where a walk read, in words from its first sp. Threads share these without a lock: a torn one only misses. */
+#define POINTS_INTO_STACK 0x8000u
+#define MOST_PLACES 61
+struct route {
+  uint32_t check;
+  uint16_t length, places[MOST_PLACES];
+};
+static struct route routes[128];
+
+struct walk {
+  uintptr_t first_sp;
+  uint64_t hash;
+  /* Where the frame pointers were read; 0 while they are still the registers' own. */
+  uintptr_t fp_at, r11_at;
+  /* Its length is above MOST_PLACES if it cannot be followed again. */
+  struct route route;
+};
+
+static inline uint64_t mix(uint64_t hash, uintptr_t place, uintptr_t word) {
+  return (hash << 7 | hash >> 57) + ((uint64_t)word ^ (uint64_t)place << 44) * 0x9e3779b97f4a7c15u;
+}
+
+/* A pointer counts from the first sp, so that threads have the same stacks. */
+static void note_word(struct walk *walk, uintptr_t address, uintptr_t word, unsigned kind) {
+  uintptr_t place = (address - walk->first_sp) / sizeof word;
+  walk->hash = mix(walk->hash, place, kind ? word - walk->first_sp : word);
+  if (place >= POINTS_INTO_STACK) walk->route.length = MOST_PLACES + 1;
+  if (walk->route.length < MOST_PLACES) walk->route.places[walk->route.length] = (uint16_t)(place | kind);
+  walk->route.length++;
+}
+
+/* The caller's sp. */
+static bool find_frame(struct walk *walk, struct dp_frame *frame, union dp_rule rule, uintptr_t *sp) {
+  uintptr_t base = frame->sp;
+  if (rule.base != DP_FROM_SP) {
     base = rule.base == DP_FROM_R11 ? frame->r11 : frame->fp;
+    uintptr_t read_at = rule.base == DP_FROM_R11 ? walk->r11_at : walk->fp_at;
+    note_word(walk, read_at ? read_at : walk->first_sp - sizeof base, base, POINTS_INTO_STACK);
   }
-  frame->sp = base + (uintptr_t)(4 * (long)rule.offset);
-#ifdef __x86_64__
-  if (__builtin_expect(rule.base == DP_THROUGH_FP, 0))
-    if (!read_stack(sp, frame->sp, &frame->sp) || !read_stack(sp, base, &frame->fp)) return false;
-#endif
-  uintptr_t return_at = frame->sp + (uintptr_t)(4 * (long)rule.return_at);
-  if (frame->sp <= sp || !read_stack(sp, return_at, &frame->pc)) return false;
-  if (rule.fp_at && !read_stack(sp, return_at + (uintptr_t)(4 * (long)rule.fp_at), &frame->fp)) return false;
-#ifdef __arm__
-  if (rule.r11_at && !read_stack(sp, return_at + (uintptr_t)(4 * (long)rule.r11_at), &frame->r11)) return false;
-#elif defined(__aarch64__)
-  frame->pc &= ((uintptr_t)1 << 48) - 1; /* without its signature */
-#endif
+  uintptr_t address = *sp = base + (uintptr_t)(4 * (long)rule.offset);
+  if (rule.base != DP_THROUGH_FP) return true;
+  if (!dp_read_stack(frame->sp, address, sp) || !dp_read_stack(frame->sp, base, &frame->fp)) return false;
+  note_word(walk, address, *sp, POINTS_INTO_STACK);
+  walk->fp_at = base;
+  return true;
+}
+
+/* Moves on to the caller's frame. False if there is none. */
+static inline bool step(struct walk *walk, struct dp_frame *frame, union dp_rule rule) {
+  uintptr_t sp = frame->sp, callers_sp;
+  if (rule.base < DP_FROM_SP || !find_frame(walk, frame, rule, &callers_sp) || callers_sp <= sp) return false;
+  uintptr_t return_at = callers_sp + (uintptr_t)(4 * (long)rule.return_at);
+  if (!read_stack(sp, return_at, &frame->pc)) return false;
+  frame->pc &= ADDRESS_MASK;
+  frame->sp = callers_sp;
+  note_word(walk, return_at, frame->pc, 0);
+  if (rule.fp_at && !read_stack(sp, walk->fp_at = return_at + (uintptr_t)(4 * (long)rule.fp_at), &frame->fp))
+    return false;
+  if (rule.r11_at && !read_stack(sp, walk->r11_at = return_at + (uintptr_t)(4 * (long)rule.r11_at), &frame->r11))
+    return false;
   return frame->pc != 0;
+}
+
+/* Fills in the return addresses from `site` outwards, and returns their number. */
+static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t site, uintptr_t *calls) {
+  unsigned count = 0, own = 0;
+  union dp_rule rule;
+  do {
+    rule.bits = dp_lookup_get(__atomic_load_n(&rules.table, __ATOMIC_ACQUIRE), frame.pc);
+    if (!rule.bits) rule.bits = learn_rule(frame.pc, frame.sp, frame.fp, frame.r11);
+    if (count || frame.pc == site) {
+      if (rule.base == DP_NO_FILE) break;
+      calls[count++] = frame.pc;
+    } else if (++own == MOST_OWN_FRAMES) {
+      break;
+    }
+  } while (count < DP_MOST_FRAMES && step(walk, &frame, rule));
+  if (!count) calls[count++] = site;
+  return count;
+}
+
+/* The hash that a walk would give if it went this way; 0 if the way leads off the stack. */
+static inline uint64_t follow_route(const struct route *route, uintptr_t sp, uint64_t hash) {
+  const struct dp_known_stack *known = &dp_thread.known_stack;
+  if (sp - known->start >= known->size) return 0;
+  size_t words = (known->start + known->size - sp) / sizeof sp, length = dp_min(route->length, MOST_PLACES);
+  for (size_t i = 0; i < length; i++) {
+    unsigned noted = __atomic_load_n(&route->places[i], __ATOMIC_RELAXED), place = noted % POINTS_INTO_STACK;
+    if (place >= words) return 0;
+    uintptr_t word = ((const uintptr_t *)sp)[place];
+    hash = mix(hash, place, noted & POINTS_INTO_STACK ? word - sp : word & ADDRESS_MASK);
+  }
+  return hash;
 }
 
 /* Clobbering the link register makes the compiler set up its frame first. */
@@ -111,58 +190,70 @@ static inline __attribute__((always_inline)) struct dp_frame this_frame(void) {
   return frame;
 }
 
-static inline uint64_t mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15u;
-  return hash ^ hash >> 29;
-}
+static inline uint64_t key_of(uint64_t hash) { return (hash ^ hash >> 32) | (uint64_t)1 << 63; }
 
 /* 0 unless the stack has been seen before. */
 static inline uint32_t known_tally(uint64_t hash) {
-  uint32_t number = (uint32_t)dp_lookup_get(__atomic_load_n(&tallies.table, __ATOMIC_ACQUIRE), hash | 1ull << 63);
+  uint32_t number = (uint32_t)dp_lookup_get(__atomic_load_n(&tallies.table, __ATOMIC_ACQUIRE), key_of(hash));
   return number && !dp_tally_is_full(dp_tally_at(dp_session.peak.profile, number)) ? number : 0;
 }
 
-/* The hash of the frames is taken for the stack: with 63 bits, a million of them collide once in 18 million runs. */
-static __attribute__((noinline)) uint32_t new_tally(const uintptr_t *calls, unsigned count, uint64_t hash,
-                                                    enum dp_kind kind, unsigned shard, size_t size) {
+static uint32_t new_tally(const uintptr_t *calls, unsigned count, uint64_t hash, enum dp_kind kind, unsigned shard,
+                          size_t size) {
   bool cut = count == DP_MOST_FRAMES;
   if (count > SHORT_STACK && size < ALWAYS_WHOLE_FROM && !dp_profile_has_room()) {
     dp_session.peak.profile->shortened = cut = true;
     count = SHORT_STACK;
-    hash = mix(~(uint64_t)kind, shard);
-    for (unsigned i = 0; i < count; i++) hash = mix(hash, calls[i]);
+    hash = mix(~(uint64_t)0, kind, shard);
+    for (unsigned i = 0; i < count; i++) hash = mix(hash, i, calls[i]);
   }
   uint32_t number = known_tally(hash);
   if (number) return number;
   dp_session_lock();
+  /* A function that calls alloca gives one stack a hash for each size. */
+  if (tallies.used > 2 * dp_session.peak.profile->tallies + 4096) dp_lookup_clear(&tallies);
   number = dp_profile_tally(calls, count, cut, kind, shard);
-  if (number) dp_lookup_put(&tallies, hash | 1ull << 63, number);
+  if (number) dp_lookup_put(&tallies, key_of(hash), number);
   if (!number) number = dp_profile_spare_tally(kind, shard);
   dp_images_close();
   dp_session_unlock();
   return number;
 }
 
+struct request {
+  uintptr_t site;
+  enum dp_kind kind;
+  unsigned shard;
+  size_t size;
+};
+
+/* The route is kept from the second time on, since most stacks come only once. */
+static __attribute__((noinline)) uint32_t walk_to_tally(struct dp_frame frame, struct request request, uint64_t seed,
+                                                        struct route *route, uint32_t check) {
+  uintptr_t calls[DP_MOST_FRAMES];
+  struct walk walk;
+  walk.first_sp = frame.sp;
+  walk.hash = seed;
+  walk.fp_at = walk.r11_at = walk.route.length = 0;
+  unsigned count = walk_from(&walk, frame, request.site, calls);
+  uint32_t number = known_tally(walk.hash);
+  if (!number) return new_tally(calls, count, walk.hash, request.kind, request.shard, request.size);
+  if (walk.route.length > MOST_PLACES) return number;
+  for (unsigned i = 0; i < walk.route.length; i++)
+    __atomic_store_n(&route->places[i], walk.route.places[i], __ATOMIC_RELAXED);
+  route->length = walk.route.length;
+  route->check = check;
+  return number;
+}
+
 uint32_t dp_stack_tally(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size) {
-  uintptr_t calls[DP_MOST_FRAMES], table = __atomic_load_n(&rules.table, __ATOMIC_ACQUIRE);
-  uint64_t hash = (uint64_t)(kind + 1) << 56 | (uint64_t)shard << 48;
-  unsigned count = 0, own = 0;
-  union dp_rule rule;
   struct dp_frame frame = this_frame();
-  do {
-    rule.bits = dp_lookup_get(table, frame.pc);
-    if (__builtin_expect(!rule.bits, 0)) {
-      rule.bits = learn_rule(frame.pc, frame.sp, frame.fp, frame.r11);
-      table = __atomic_load_n(&rules.table, __ATOMIC_ACQUIRE);
-    }
-    if (count || frame.pc == site) {
-      if (rule.base == DP_NO_FILE) break;
-      hash = mix(hash, calls[count++] = frame.pc);
-    } else if (++own == MOST_OWN_FRAMES) {
-      break;
-    }
-  } while (count < DP_MOST_FRAMES && step(&frame, rule));
-  if (__builtin_expect(!count, 0)) hash = mix(hash, calls[count++] = site);
-  uint32_t number = known_tally(hash);
-  return number ? number : new_tally(calls, count, hash, kind, shard, size);
+  uint64_t seed = mix(0, 8 * shard + kind, site), hash;
+  uint32_t check = (uint32_t)(site * 31 + frame.sp) * 0x9e3779b1u, number;
+  struct route *route = &routes[check >> 25];
+  if (route->check == check && (hash = follow_route(route, frame.sp, seed)) && (number = known_tally(hash)))
+    return number;
+  number = walk_to_tally(frame, (struct request){site, kind, shard, size}, seed, route, check);
+  __asm__ volatile("" : : : "memory"); /* no tail call: the walk starts from this frame */
+  return number;
 }

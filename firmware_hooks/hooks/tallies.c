@@ -8,7 +8,7 @@
 #endif
 
 #define UNIT sizeof(struct dp_node)
-/* New stacks of small blocks are kept whole while the profile is below this, plus 1/16 of the heap's peak. */
+/* New stacks of small blocks are kept whole while the profile is below this, plus 1/64 of the heap's peak. */
 #define ROOM_FOR_ANY (1u << 20)
 /* A monitor that holds the process for this long has been stopped or killed. */
 #define MOST_WAITS 100
@@ -110,7 +110,7 @@ uintptr_t dp_tally_caller(uint32_t number) {
 
 bool dp_profile_has_room(void) {
   size_t used = low_bytes + high_bytes;
-  return used < ROOM_FOR_ANY + profile->peak / 16 && used < DP_PROFILE_BYTES / 4 * 3;
+  return used < ROOM_FOR_ANY + profile->peak / 64 && used < DP_PROFILE_BYTES / 4 * 3;
 }
 
 const struct dp_file *dp_profile_file(const char *path, const char *build_id) {
