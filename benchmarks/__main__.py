@@ -9,6 +9,7 @@ from devprof.runs.request import EXAMPLE
 
 GROUPS = {
     "malloc": hooks.allocations,
+    "stacks": hooks.stacks,
     "inference": hooks.inference,
     "serial": serial_line.upload,
     "warm": boards.nothing_changed,

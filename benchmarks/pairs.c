@@ -1,5 +1,5 @@
 /* 3 million malloc/free pairs of mixed sizes, with 1,024 blocks alive in each of argv[1] threads. With argv[2], each
- * malloc lies 15 frames deep, by one of 16 ways. */
+ * malloc lies 15 frames deep, by one of 16 ways; argv[3] gives another number of millions. */
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -45,7 +45,7 @@ static void *work(void *unused) {
 int main(int argc, char **argv) {
   pthread_t threads[8];
   int count = argc > 1 ? atoi(argv[1]) : 1;
-  each = 3000000 / count;
+  each = (argc > 3 ? atol(argv[3]) : 3) * 1000000 / count;
   deep = argc > 2;
   for (int i = 1; i < count; i++) pthread_create(&threads[i], NULL, work, NULL);
   work(NULL);

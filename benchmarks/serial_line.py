@@ -15,7 +15,10 @@ from support.relay import Relay
 from benchmarks.common import Row, Setting, command, seconds
 from devprof.base.progress import Task
 from devprof.board.session import open_session
-from devprof.target import load_target
+from devprof.build import firmware
+from devprof.build.toolchain import find_toolchain
+from devprof.target import ToolchainSettings, load_target
+from devprof.target.arch import host_arch
 
 _BYTES_A_SECOND = 11520
 
@@ -62,7 +65,25 @@ def _labgrid(folder: Path, program: Path, latency: float) -> float:
     return taken
 
 
+def _first_contact(folder: Path) -> Row:
+    """What a board that has never seen devprof is sent before a program of its own can be measured."""
+    toolchain = find_toolchain(ToolchainSettings(), host_arch().isa)
+    agent, hooks = firmware.agent(toolchain), firmware.preload_library(toolchain, needs_libdl=False)
+    with _line(folder) as relay:
+        target = load_target(f"{relay.url}&work_root={folder}")
+
+        def connect_and_send() -> None:
+            with open_session(target, Task("")) as session:
+                send(session, {"lib/hooks.so": hooks.read_bytes()})
+
+        first, again = seconds(connect_and_send), seconds(connect_and_send)
+    packed = sum(len(lzma.compress(path.read_bytes())) for path in (agent, hooks))
+    detail = f"{first - again:.1f} s more than a later one, for {packed:,} B as xz"
+    return Row("first contact, to the line rate on xz", packed / _BYTES_A_SECOND / (first - again), detail)
+
+
 def upload(setting: Setting) -> Iterator[Row]:
+    yield _first_contact(setting.folder / "first-contact")
     program = setting.binary("armv7-neon")
     data = program.read_bytes()
     packed = len(lzma.compress(data))

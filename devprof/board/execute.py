@@ -29,10 +29,10 @@ _LIMITS: dict[Stream, int] = {
     "stacks": 32 * MIB,
     "timeline": 8 * MIB,
 }
-_FOLLOWED: tuple[Stream, ...] = ("capture", "output", "timeline")
 _DRAFTS = ("peak.new", "outside", "outside.new")
 _MOST_DUMP_BYTES = 2 * GIB
 _POLL_SECONDS = 0.4
+_POLLS_FOR_EACH_TIMELINE = 5
 # The file through which the processes of a job and the agent share their figures.
 ROSTER = "roster"
 # How long a program that is stopped politely has between SIGTERM and SIGKILL.
@@ -100,8 +100,13 @@ class BoardProcess:
         """Removes the streams from the board."""
         self._agent.remove([output_path(self._session, name) for name in (*_LIMITS, *_DRAFTS, ROSTER)])
 
-    def _follow(self) -> None:
-        for stream in _FOLLOWED:
+    def _follow(self, status: JobStatus, polls: int) -> None:
+        streams: list[Stream] = ["capture"]
+        if min(status.output_bytes, _LIMITS["output"]) > len(self._streams["output"]):
+            streams.append("output")
+        if polls % _POLLS_FOR_EACH_TIMELINE == 0:
+            streams.append("timeline")
+        for stream in streams:
             known = self._streams[stream]
             limit = min(_LIMITS[stream], len(known) + 16 * self._agent.link.block_bytes)
             if more := self._agent.read(output_path(self._session, stream), limit, len(known)):
@@ -131,8 +136,9 @@ class BoardProcess:
         return self._await_end(self._launch.seconds, follow=follow, meanwhile=meanwhile)
 
     def _await_end(self, seconds: float, *, follow: bool, meanwhile: Callable[[], None] = lambda: None) -> Ending:
-        deadline = Deadline(seconds + 60)
+        deadline, polls = Deadline(seconds + 60), 0
         while True:
+            polls += 1
             self._agent.link.wait_for_news(_POLL_SECONDS)
             status = self._agent.status()
             if not status.running:
@@ -143,7 +149,7 @@ class BoardProcess:
                 )
             meanwhile()
             if follow:
-                self._follow()
+                self._follow(status, polls)
 
     def _evidence(self, ending: Ending | None, console: str) -> Evidence:
         self._received("console", console.encode())

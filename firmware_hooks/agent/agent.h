@@ -45,8 +45,8 @@ bool job_running(void);
 void kill_descendants(void);
 long fork_process(void);
 void make_parents(const char *path);
-/* Visits each process below `root`, and returns their number. */
-unsigned each_descendant(long root, void (*visit)(long pid, void *), void *context);
+/* Visits each process below `root` whose number is `least` or more, and returns how many there are. */
+unsigned each_descendant(long root, long least, void (*visit)(long pid, void *), void *context);
 
 /* ---- monitor.c */
 

@@ -40,7 +40,7 @@ int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds) 
 bool job_running(void) { return job.running; }
 
 /* Orphans are among them, since the agent and the monitor adopt those as their subreapers. */
-unsigned each_descendant(long root, void (*visit)(long pid, void *), void *context) {
+unsigned each_descendant(long root, long least, void (*visit)(long pid, void *), void *context) {
   uint8_t entries[2048];
   unsigned count = 0;
   int folder = dp_open("/proc", O_RDONLY | O_DIRECTORY);
@@ -48,6 +48,7 @@ unsigned each_descendant(long root, void (*visit)(long pid, void *), void *conte
     for (long at = 0; at < got; at += entries[at + 16] | entries[at + 17] << 8) {
       const char *name = (const char *)entries + at + 19;
       long pid = (long)dp_parse(&name, 10), ancestor = pid;
+      if (pid < least) continue;
       for (int depth = 0; ancestor > 2 && ancestor != root && depth < 64; depth++)
         ancestor = (long)dp_stat_field(ancestor, 4);
       if (ancestor != root || pid == root) continue;
@@ -73,7 +74,7 @@ static void kill_one(long pid, void *unused) {
 
 void kill_descendants(void) {
   for (int round = 0; round < 200 && reap(); round++) {
-    each_descendant(DP_SYS(getpid, 0), kill_one, NULL);
+    each_descendant(DP_SYS(getpid, 0), 0, kill_one, NULL);
     wait_readable(NULL, 0, 5);
   }
 }
@@ -87,7 +88,7 @@ static void add_anonymous(long pid, void *total) {
 long op_strays(struct message *request, struct message *reply) {
   (void)request;
   uint64_t values[2] = {0, 0};
-  if (reap()) values[0] = each_descendant(DP_SYS(getpid, 0), add_anonymous, &values[1]);
+  if (reap()) values[0] = each_descendant(DP_SYS(getpid, 0), 0, add_anonymous, &values[1]);
   put_bytes(reply, values, sizeof values);
   return 0;
 }

@@ -9,6 +9,8 @@
 #define MOST_LISTED 200
 /* Processes that outlive the first are followed until they have done nothing for this long. */
 #define QUIET_NS 5000000000u
+/* A single process that has done nothing for this long is sampled less often. */
+#define IDLE_NS 200000000u
 enum { PARENT = 4, FLAGS = 9, MINOR_FAULTS = 10, MAJOR_FAULTS = 12, USER_TIME = 14, SYSTEM_TIME = 15, THREADS = 20 };
 enum { FORKED_WITHOUT_EXEC = 0x40, WNOHANG = 1, WALL = 0x40000000, KCMP_VM = 1 };
 
@@ -79,23 +81,32 @@ static void note_if_alive(long pid, void *unused) {
   if (dp_read_stat(pid, stat) && (stat[23] || stat[THREADS] > 1)) note_process(pid, unused);
 }
 
-/* Going through /proc is slow, and needed only when the kernel has given out another process number. */
-static void find_processes(void) {
-  static char last_number[24];
-  bool changed = false;
+/* The process number that the kernel gave out last; 0 if it does not say. */
+static long last_number(void) {
+  long number = 0;
   dp_lines_open("/proc/loadavg");
   for (const char *line; (line = dp_lines_next());) {
     const char *word = line + dp_length(line);
     while (word > line && word[-1] != ' ') word--;
-    changed = !dp_same(word, last_number) || dp_same(word, "0");
-    last_number[0] = 0;
-    dp_append(last_number, sizeof last_number, word);
+    number = (long)dp_parse(&word, 10);
   }
+  return number;
+}
+
+/* Going through /proc is slow, so only the numbers that are new are looked at. Each is looked at twice, since a
+ * process has its number a moment before it can be seen. */
+static void find_processes(void) {
+  static long previous, before_that;
+  if (!job.found && !watch->attached) previous = before_that = DP_SYS(getpid, 0);
+  long latest = last_number(), least = latest < previous || previous < before_that ? 0 : before_that + 1;
+  bool may_have_new = !latest || latest != before_that || latest != previous;
+  before_that = previous;
+  previous = latest;
   for (uint32_t i = 0; watch->roster && i < watch->roster->used; i++)
     if (watch->roster->members[i].pid) note_process(watch->roster->members[i].pid, NULL);
   if (watch->attached && !job.found) note_process(watch->attached, NULL);
   long root = watch->attached ? watch->attached : DP_SYS(getpid, 0);
-  if (changed || !last_number[0]) each_descendant(root, note_if_alive, NULL);
+  if (may_have_new) each_descendant(root, least, note_if_alive, NULL);
 }
 
 /* ---- one process */
@@ -403,7 +414,7 @@ void monitor_job(void) {
   static struct dp_roster no_roster;
   struct dp_roster *roster = watch->roster ? watch->roster : &no_roster;
   enum waiter_state state = RUNNING;
-  uint64_t last_activity = 0, active_ns = job.started_ns, stopped_ns = 0;
+  uint64_t last_activity = 0, active_ns = job.started_ns, busy_ns = active_ns, stopped_ns = 0;
   for (;;) {
     uint64_t begun = dp_now_ns();
     int32_t asked = __atomic_load_n(&roster->asked, __ATOMIC_SEQ_CST);
@@ -417,13 +428,15 @@ void monitor_job(void) {
     uint64_t now = dp_now_ns();
     if (is_last) stopped_ns = now;
     /* A service may go into the background and sleep there. */
-    if (state == RUNNING || watch->grace_ms || job.activity + job.faults != last_activity) active_ns = now;
+    if (job.activity + job.faults != last_activity) busy_ns = now;
+    if (state == RUNNING || watch->grace_ms || busy_ns == now) active_ns = now;
     last_activity = job.activity + job.faults;
     if (watch->attached ? processes->ended : state != RUNNING && !has_children) break;
     if (stopped_ns ? !go_on_stopping(stopped_ns, now) : state == FAILED || now - active_ns > QUIET_NS) break;
     /* Sampling takes a tenth of one core at most, and less while there is only one process. */
     uint32_t busy_ms = (uint32_t)((now - begun) >> 20);
-    uint32_t pause_ms = job.running == 1 ? 10 + 20 * busy_ms : 2 + 9 * busy_ms;
+    uint32_t alone_ms = now - busy_ns > IDLE_NS ? 40 : 10;
+    uint32_t pause_ms = job.running == 1 ? alone_ms + 20 * busy_ms : 2 + 9 * busy_ms;
     dp_futex_wait(&roster->asked, asked, pause_ms < 100 ? pause_ms : 100);
   }
   roster->closed = 1;

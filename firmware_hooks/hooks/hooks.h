@@ -108,8 +108,8 @@ struct dp_session {
   bool notes_firsts;
   unsigned repeats;
   uint8_t phase;
-  /* How long the monitor has held the program back. */
-  uint64_t held_ns;
+  /* How long the program has been held back by the monitor, and by learning its stacks. */
+  uint64_t lost_ns;
   struct dp_peak peak;
   struct dp_out out;
 };

@@ -61,11 +61,12 @@ static const struct piece *piece_at(const struct dp_file *file, uintptr_t start)
 }
 
 uint64_t dp_image_read(const struct dp_image *image, uintptr_t offset, unsigned size) {
-  const struct piece *piece = NULL;
+  static const struct piece *last = pieces;
   uint64_t value = 0;
-  for (uintptr_t at = offset + size; at-- != offset;) {
-    if (!piece || at - piece->start >= PIECE_BYTES) piece = piece_at(image->file, at - at % PIECE_BYTES);
-    value = value << 8 | piece->data[at % PIECE_BYTES];
+  for (unsigned done = 0; done < size;) {
+    uintptr_t at = (offset + done) % PIECE_BYTES, start = offset + done - at;
+    if (last->file != image->file || last->start != start) last = piece_at(image->file, start);
+    for (; at < PIECE_BYTES && done < size; done++) value |= (uint64_t)last->data[at++] << 8 * done;
   }
   return value;
 }

@@ -35,8 +35,8 @@ void dp_publish_phase(void) {
   dp_copy(dp_session.peak.profile->phase, phase_names[dp_session.phase], sizeof phase_names[0]);
 }
 
-/* The time that the program has lost to snapshots. */
-static uint64_t lost_ns(void) { return dp_session.peak.spent_ns + dp_session.held_ns; }
+/* The time that the program has lost to the hooks' slow work. */
+static uint64_t lost_ns(void) { return dp_session.peak.spent_ns + dp_session.lost_ns; }
 
 static void mark_heap(struct dp_heap *heap) {
   dp_blocks_mark(heap);

@@ -12,8 +12,11 @@
 #define SHORT_STACK 4
 #define ALWAYS_WHOLE_FROM 16384
 #define LARGEST_FRAME (64u << 20)
-/* On AArch64 a return address may be signed in its top bits. */
-#define ADDRESS_MASK ((uintptr_t)0xffffffffffffu)
+#ifdef __aarch64__
+#define ADDRESS_MASK (((uintptr_t)1 << 48) - 1) /* a return address may be signed in its top bits */
+#else
+#define ADDRESS_MASK UINTPTR_MAX
+#endif
 
 /* By return address, and by the hash of a stack. */
 static struct dp_lookup rules, tallies;
@@ -67,15 +70,26 @@ bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word) { return re
 
 /* ---- the walk */
 
+/* What is learnt is learnt once, so its time is no part of a layer's. */
+static uint64_t begin_learning(void) {
+  dp_session_lock();
+  return dp_now_ns();
+}
+
+static void end_learning(uint64_t begun) {
+  dp_images_close();
+  dp_session.lost_ns += dp_now_ns() - begun;
+  dp_session_unlock();
+}
+
 static __attribute__((noinline)) uint64_t learn_rule(uintptr_t pc, uintptr_t sp, uintptr_t fp, uintptr_t r11) {
   struct dp_frame frame = {pc, sp, fp, r11};
   struct dp_image image;
-  dp_session_lock();
+  uint64_t begun = begin_learning();
   union dp_rule rule = DP_RULE(DP_NO_FILE);
   if (dp_image_at((pc & ~(uintptr_t)DP_THUMB_BIT) - 1, &image)) rule = dp_rule_from_table(&image, &frame);
-  dp_images_close();
   dp_lookup_put(&rules, pc, rule.bits);
-  dp_session_unlock();
+  end_learning(begun);
   return rule.bits;
 }
 
@@ -98,7 +112,7 @@ struct walk {
 };
 
 static inline uint64_t mix(uint64_t hash, uintptr_t place, uintptr_t word) {
-  return (hash << 7 | hash >> 57) + ((uint64_t)word ^ (uint64_t)place << 44) * 0x9e3779b97f4a7c15u;
+  return (hash << 7 | hash >> 57) + place + (uint64_t)word * 0x9e3779b97f4a7c15u;
 }
 
 /* A pointer counts from the first sp, so that threads have the same stacks. */
@@ -164,12 +178,16 @@ static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t si
 static inline uint64_t follow_route(const struct route *route, uintptr_t sp, uint64_t hash) {
   const struct dp_known_stack *known = &dp_thread.known_stack;
   if (sp - known->start >= known->size) return 0;
-  size_t words = (known->start + known->size - sp) / sizeof sp, length = dp_min(route->length, MOST_PLACES);
-  for (size_t i = 0; i < length; i++) {
-    unsigned noted = __atomic_load_n(&route->places[i], __ATOMIC_RELAXED), place = noted % POINTS_INTO_STACK;
-    if (place >= words) return 0;
-    uintptr_t word = ((const uintptr_t *)sp)[place];
-    hash = mix(hash, place, noted & POINTS_INTO_STACK ? word - sp : word & ADDRESS_MASK);
+  const uintptr_t *stack = (const uintptr_t *)sp;
+  size_t words = dp_min((known->start + known->size - sp) / sizeof sp, POINTS_INTO_STACK);
+  for (const uint16_t *at = route->places, *end = at + dp_min(route->length, MOST_PLACES); at < end; at++) {
+    size_t place = __atomic_load_n(at, __ATOMIC_RELAXED);
+    if (__builtin_expect(place < words, 1))
+      hash = mix(hash, place, stack[place] & ADDRESS_MASK);
+    else if ((place -= POINTS_INTO_STACK) < words)
+      hash = mix(hash, place, stack[place] - sp);
+    else
+      return 0;
   }
   return hash;
 }
@@ -198,34 +216,39 @@ static inline uint32_t known_tally(uint64_t hash) {
   return number && !dp_tally_is_full(dp_tally_at(dp_session.peak.profile, number)) ? number : 0;
 }
 
-static uint32_t new_tally(const uintptr_t *calls, unsigned count, uint64_t hash, enum dp_kind kind, unsigned shard,
-                          size_t size) {
-  bool cut = count == DP_MOST_FRAMES;
-  if (count > SHORT_STACK && size < ALWAYS_WHOLE_FROM && !dp_profile_has_room()) {
-    dp_session.peak.profile->shortened = cut = true;
-    count = SHORT_STACK;
-    hash = mix(~(uint64_t)0, kind, shard);
-    for (unsigned i = 0; i < count; i++) hash = mix(hash, i, calls[i]);
-  }
-  uint32_t number = known_tally(hash);
-  if (number) return number;
-  dp_session_lock();
-  /* A function that calls alloca gives one stack a hash for each size. */
-  if (tallies.used > 2 * dp_session.peak.profile->tallies + 4096) dp_lookup_clear(&tallies);
-  number = dp_profile_tally(calls, count, cut, kind, shard);
-  if (number) dp_lookup_put(&tallies, key_of(hash), number);
-  if (!number) number = dp_profile_spare_tally(kind, shard);
-  dp_images_close();
-  dp_session_unlock();
-  return number;
-}
-
 struct request {
   uintptr_t site;
   enum dp_kind kind;
   unsigned shard;
   size_t size;
 };
+
+static uint32_t tally_of(const uintptr_t *calls, unsigned count, bool cut, uint64_t hash, struct request request) {
+  uint32_t number = known_tally(hash);
+  if (number) return number;
+  uint64_t begun = begin_learning();
+  /* A function that calls alloca gives one stack a hash for each size. */
+  if (tallies.used > 2 * dp_session.peak.profile->tallies + 4096) dp_lookup_clear(&tallies);
+  number = dp_profile_tally(calls, count, cut, request.kind, request.shard);
+  if (number) dp_lookup_put(&tallies, key_of(hash), number);
+  if (!number) number = dp_profile_spare_tally(request.kind, request.shard);
+  end_learning(begun);
+  return number;
+}
+
+static __attribute__((noinline)) uint32_t tally_of_innermost(const uintptr_t *calls, unsigned count,
+                                                             struct request request) {
+  uint64_t hash = mix(~(uint64_t)0, 8 * request.shard + request.kind, 0);
+  for (unsigned i = 0; i < count; i++) hash = mix(hash, 0, calls[i]);
+  return tally_of(calls, count, true, hash, request);
+}
+
+static uint32_t new_tally(const uintptr_t *calls, unsigned count, uint64_t hash, struct request request) {
+  if (count <= SHORT_STACK || request.size >= ALWAYS_WHOLE_FROM || dp_profile_has_room())
+    return tally_of(calls, count, count == DP_MOST_FRAMES, hash, request);
+  dp_session.peak.profile->shortened = true;
+  return tally_of_innermost(calls, SHORT_STACK, request);
+}
 
 /* The route is kept from the second time on, since most stacks come only once. */
 static __attribute__((noinline)) uint32_t walk_to_tally(struct dp_frame frame, struct request request, uint64_t seed,
@@ -237,7 +260,7 @@ static __attribute__((noinline)) uint32_t walk_to_tally(struct dp_frame frame, s
   walk.fp_at = walk.r11_at = walk.route.length = 0;
   unsigned count = walk_from(&walk, frame, request.site, calls);
   uint32_t number = known_tally(walk.hash);
-  if (!number) return new_tally(calls, count, walk.hash, request.kind, request.shard, request.size);
+  if (!number) return new_tally(calls, count, walk.hash, request);
   if (walk.route.length > MOST_PLACES) return number;
   for (unsigned i = 0; i < walk.route.length; i++)
     __atomic_store_n(&route->places[i], walk.route.places[i], __ATOMIC_RELAXED);
@@ -247,6 +270,11 @@ static __attribute__((noinline)) uint32_t walk_to_tally(struct dp_frame frame, s
 }
 
 uint32_t dp_stack_tally(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size) {
+#ifndef DP_PRELOAD
+  /* A debug binary times its one inference, and its timer allocates. Learning those stacks would take 0.5 ms. */
+  if (dp_session.phase == DP_PHASE_RUN && !dp_session.repeating && size < ALWAYS_WHOLE_FROM)
+    return tally_of_innermost(&site, 1, (struct request){site, kind, shard, size});
+#endif
   struct dp_frame frame = this_frame();
   uint64_t seed = mix(0, 8 * shard + kind, site), hash;
   uint32_t check = (uint32_t)(site * 31 + frame.sp) * 0x9e3779b1u, number;

@@ -164,6 +164,6 @@ bool dp_wait_for_monitor(void) {
     if (waits == MOST_WAITS) profile->held = 0;
     dp_futex_wait(&profile->held, 1, 100);
   }
-  dp_session.held_ns += dp_now_ns() - begun;
+  dp_session.lost_ns += dp_now_ns() - begun;
   return true;
 }
