@@ -33,6 +33,8 @@ _DRAFTS = ("peak.new", "outside", "outside.new")
 _MOST_DUMP_BYTES = 2 * GIB
 _POLL_SECONDS = 0.4
 _POLLS_FOR_EACH_TIMELINE = 5
+# Before the kernel kills a job that fills the board, it drops the SSH server's code and reads it again and again.
+_THRASHING_SECONDS = 75
 # The file through which the processes of a job and the agent share their figures.
 ROSTER = "roster"
 # How long a program that is stopped politely has between SIGTERM and SIGKILL.
@@ -135,7 +137,25 @@ class BoardProcess:
         self._start()
         return self._await_end(self._launch.seconds, follow=follow, meanwhile=meanwhile)
 
+    def _allow_for_thrashing(self) -> None:
+        """A board that falls silent after half its memory has gone is more likely busy than dead."""
+        at_start = available(self._headroom.meminfo) if self._headroom else None
+        if self._session.shell.kind != "ssh" or at_start is None:
+            return
+        now_kib = self._agent.field("/proc/meminfo", "MemAvailable:")
+        is_short = now_kib is not None and 2 * now_kib * KIB < at_start
+        self._agent.link.stall_seconds = _THRASHING_SECONDS if is_short else 0
+
     def _await_end(self, seconds: float, *, follow: bool, meanwhile: Callable[[], None] = lambda: None) -> Ending:
+        # A job may fill the board before the first look at it.
+        if self._session.shell.kind == "ssh":
+            self._agent.link.stall_seconds = _THRASHING_SECONDS
+        try:
+            return self._poll(seconds, follow=follow, meanwhile=meanwhile)
+        finally:
+            self._agent.link.stall_seconds = 0
+
+    def _poll(self, seconds: float, *, follow: bool, meanwhile: Callable[[], None]) -> Ending:
         deadline, polls = Deadline(seconds + 60), 0
         while True:
             polls += 1
@@ -147,6 +167,7 @@ class BoardProcess:
                 raise BoardError(
                     "The program is past its time limit, and the kernel cannot kill it.", "Power-cycle the board."
                 )
+            self._allow_for_thrashing()
             meanwhile()
             if follow:
                 self._follow(status, polls)

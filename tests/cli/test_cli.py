@@ -61,7 +61,8 @@ def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
         "flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
     ).stdout.splitlines()
     wanted = ["FITS", "Largest", "What", "announced", "estimated", "allocated", "resident"]
-    assert [word for line in lines if line and (word := line.split()[0]) in wanted][:7] == wanted
+    first_words = [line.split()[0] for line in lines if line and not line.startswith("   ")]
+    assert [word for word in first_words if word in wanted][:7] == wanted
 
 
 def test_a_failure_is_told_once_and_hides_no_other_finding(capsys):

@@ -1,12 +1,18 @@
 """The margin, against the kernel of a 128 MiB ARMv7 board, of which 16 MiB are CMA."""
 
 import contextlib
+import json
+import os
+import signal
+import time
 
 import pytest
 from support.boards import virtual_board
-from support.cli import codes, finding, measure
+from support.cli import codes, finding, measure, start, wait_until
 from support.filling import Filler
 from support.programs import MIB, PRELUDE, SMALL_BLOCKS
+
+from devprof.board.agent.link import SILENCE_SECONDS
 
 # Reads a file through a mapping, and copies some KiB of it to a second file.
 MAPPER = """
@@ -104,6 +110,22 @@ def test_workers_that_the_kernel_kills_are_out_of_memory(filler, compile_c):
     workers = compile_c(f"{PRELUDE} int main(void) {{ {body} }}", compiler="arm-linux-gnueabihf-gcc")
     result = on_board(filler, workers, code=5)
     assert (result["status"], result["fit"]["verdict"]) == ("out-of-memory", "does-not-fit")
+
+
+def test_a_full_board_may_be_silent_for_longer_than_any_other(filler, compile_c):
+    body = 'fill(60); fclose(fopen("/tmp/full", "w")); sleep(5); remove("/tmp/full");'
+    program = compile_c(f"{PRELUDE} int main(void) {{ {body} }}", compiler="arm-linux-gnueabihf-gcc")
+    board = filler.board
+    process = start("flash-and-measure", "--json", program, "-t", board.running.ssh, env=board.env)
+    wait_until(lambda: "yes" in board.sh("[ -e /tmp/full ]&&echo yes"), 120)
+    time.sleep(1)  # for devprof to see it
+    os.kill(board.running.pid, signal.SIGSTOP)
+    try:
+        time.sleep(SILENCE_SECONDS + 4)
+    finally:
+        os.kill(board.running.pid, signal.SIGCONT)
+    (result,) = json.loads(process.communicate(timeout=60)[0])["results"]
+    assert result["status"] == "ok"
 
 
 def test_a_job_that_only_the_hooks_table_kills_is_measured_without_them(filler, compile_c):

@@ -82,7 +82,8 @@ class _Sent(NamedTuple):
 class _InFlight:
     """The unanswered requests of one stream, oldest first."""
 
-    def __init__(self, rate: float | None) -> None:
+    def __init__(self, rate: float | None, stall_seconds: float) -> None:
+        self._silence_seconds = SILENCE_SECONDS + stall_seconds
         self.pending: deque[_Sent] = deque()
         # How many have been sent since the last reply.
         self.nudges = 0
@@ -109,7 +110,7 @@ class _InFlight:
         if self._patience is None:
             rate = self._rate or 50_000
             allowance = sum(sent.request.seconds + sent.size / rate for sent in self.pending)
-            self._patience = Deadline(SILENCE_SECONDS + allowance)
+            self._patience = Deadline(self._silence_seconds + allowance)
         return self._patience
 
     def take_through(self, number: int) -> Iterator[_Sent]:
@@ -147,6 +148,8 @@ class Link:
         # Everything on the line that was no frame, such as kernel messages.
         self.console = b""
         self.failure: LinkLost | None = None
+        # How much longer than usual the board may be silent, for now.
+        self.stall_seconds = 0.0
         self._decoder = frames.Decoder()
         self._inbox: deque[bytes] = deque()
         self._number = random.randrange(1, _NUMBER_BITS)
@@ -264,7 +267,7 @@ class Link:
                 raise
 
     def _stream(self, waiting: Iterator[AgentRequest], on_reply: OnReply, number: int | None) -> list[AgentRequest]:
-        flight = _InFlight(self.rate)
+        flight = _InFlight(self.rate, self.stall_seconds)
         lost: list[AgentRequest] = []
         while True:
             self._fill_window(flight, waiting, number)
