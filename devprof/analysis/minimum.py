@@ -222,12 +222,17 @@ def _about_the_limit(measured: Result, search: Search, minimum: Minimum) -> Find
 
 
 def _mapped_from_ram(measured: Result, unlimited: CgroupCounts) -> int:
-    """Files in RAM and shared memory that the job used, but that were made, and so paid for, by somebody else."""
+    """Files in RAM and shared memory that the job used, but that were made, and so paid for, by somebody else.
+
+    The system's libraries do not count: they are there anyway, and the user cannot move them.
+    """
     job = measured.job
     if job is None or not job.shared_bytes or unlimited.peak_bytes is None:
         return 0
     charged = unlimited.peak_bytes - _file_bytes(unlimited)
     beyond = min(job.shared_bytes, (job.anonymous_bytes or 0) + job.shared_bytes - charged)
+    if measured.rss:
+        beyond -= sum(row.shared_bytes for row in measured.rss.ledger if row.group == "libraries")
     return beyond if beyond > _KERNELS_SHARE else 0
 
 

@@ -81,6 +81,7 @@ def test_a_known_size_is_found_despite_swap_and_the_board_is_left_as_it_was(prog
 def test_a_file_that_is_read_once_needs_little_of_its_rss(program, board):
     result = find(program, board, "read", 1, "/root/model")
     assert result["job"]["rss_bytes"] > 24 * MIB and result["minimum"]["bytes"] < 4 * MIB
+    assert "minimum-without-files" not in codes(result)  # though the C library lies in RAM
 
 
 def test_a_file_in_constant_use_is_needed_whole_although_it_was_cached(program, board):
