@@ -13,6 +13,7 @@ from devprof.errors import DevprofError, Status
 SCHEMA = 1
 
 BudgetOn = Literal["rss", "anonymous", "heap"]
+SavingKind = Literal["never-touched", "reuse", "per-thread", "in-place", "bands", "staging"]
 
 # The name of the ledger's row for devprof's own memory. Stored results have it, so it cannot change.
 HOOKS_ROW = "devprof hooks"
@@ -124,7 +125,8 @@ class Buffer(Value, frozen=True, kw_only=True):
     """One of the network's buffers, as each witness saw it.
 
     Those that a program names may overlap, as `address` shows. `idle_ranges` are the first 1,000 stretches that
-    inference never touched, each as its start and end offset.
+    inference never touched, each as its start and end offset. With `end_written`, it changed the bytes that come
+    after the buffer's last whole page.
     """
 
     name: str
@@ -142,6 +144,7 @@ class Buffer(Value, frozen=True, kw_only=True):
     layers: tuple[str, ...] = ()
     address: int | None = None
     idle_ranges: tuple[tuple[int, int], ...] = ()
+    end_written: bool = False
 
 
 def overlap_bytes(buffers: Iterable[Buffer]) -> int:
@@ -154,7 +157,10 @@ def overlap_bytes(buffers: Iterable[Buffer]) -> int:
 
 
 class Layer(Value, frozen=True, kw_only=True):
-    """One output of a layer. It is written at step `first_step` and last read at `last_step`."""
+    """One output of a layer. It is written at step `first_step` and last read at `last_step`.
+
+    It starts `offset` bytes into its `buffer`.
+    """
 
     name: str
     output_bytes: int | None = None
@@ -169,6 +175,7 @@ class Layer(Value, frozen=True, kw_only=True):
     temporary_bytes: int | None = None
     allocations: int | None = None
     seconds: float | None = None
+    offset: int | None = None
 
 
 class Site(Value, frozen=True, kw_only=True):
@@ -384,11 +391,72 @@ class Minimum(Value, frozen=True, kw_only=True):
 
 
 class Saving(Value, frozen=True, kw_only=True):
-    kind: Literal["never-touched", "reuse", "per-thread"]
+    """Memory that could be given back. Those with a `step` are what `shrink` would do, and add up to its result."""
+
+    kind: SavingKind
     name: str
     bytes: int
     site: str | None
     advice: str
+    step: str | None = None
+
+
+class ShrinkStep(Value, frozen=True, kw_only=True):
+    """One kind of change, and the heap that it saves after those before it; or why it was `not_taken`."""
+
+    name: str
+    bytes: int
+    description: str = ""
+    not_taken: str | None = None
+
+
+class ShrinkCheck(Value, frozen=True, kw_only=True):
+    """One part of the proof. `detail` says what was tried, or what went wrong."""
+
+    name: str
+    passed: bool
+    detail: str = ""
+
+
+class ShrinkFigures(Value, frozen=True, kw_only=True):
+    """The peaks of a run as measured, and the time of one inference."""
+
+    heap_bytes: int | None = None
+    rss_bytes: int | None = None
+    seconds: float | None = None
+
+
+class ArenaSlot(Value, frozen=True, kw_only=True):
+    """A place in the arena, in use from `first_step` to `last_step`. It may be the same memory as one it `shares`."""
+
+    name: str
+    kind: Literal["activation", "scratch"]
+    offset: int
+    bytes: int
+    first_step: int
+    last_step: int
+    shares: str | None = None
+
+
+class Shrink(Value, frozen=True, kw_only=True):
+    """What `shrink` did for one target. `project` and `patch` are None unless the copy passed on every target.
+
+    `left` says what stays as it was, and why. `proved` and `not_proved` say how far the checks go. `layers` name the
+    steps of `arena`.
+    """
+
+    project: str | None = None
+    patch: str | None = None
+    settings: dict[str, str] = {}
+    before: ShrinkFigures = ShrinkFigures()
+    after: ShrinkFigures = ShrinkFigures()
+    steps: tuple[ShrinkStep, ...] = ()
+    checks: tuple[ShrinkCheck, ...] = ()
+    left: tuple[str, ...] = ()
+    proved: str = ""
+    not_proved: str = ""
+    arena: tuple[ArenaSlot, ...] = ()
+    layers: tuple[str, ...] = ()
 
 
 class Transfer(Value, frozen=True, kw_only=True):
@@ -550,6 +618,7 @@ class Result(Value, frozen=True, kw_only=True):
     marks: tuple[Mark, ...] = ()
     growth: SteadyGrowth | None = None
     stacks_file: str | None = None  # relative to `folder`
+    shrink: Shrink | None = None
 
     @property
     def exit_code(self) -> int:

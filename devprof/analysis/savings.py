@@ -1,4 +1,4 @@
-"""What could be saved, largest first."""
+"""What could be saved, largest first: the engine's own plan, and what a run has shown of the buffers that it leaves."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,17 +12,53 @@ _WORTH_MENTIONING = 4 * KIB
 _NEVER_TOUCHED = "never-touched"
 
 
-def _idle_savings(buffers: Sequence[Buffer]) -> Iterator[Saving]:
-    for buffer in buffers:
-        advice = (
-            f"Inference touches {size(buffer.touched_bytes)} of its {size(buffer.measured_bytes)}; size it for "
-            "what it uses."
-        )
-        yield Saving(kind="never-touched", name=buffer.name, bytes=idle_bytes(buffer), site=buffer.site, advice=advice)
+def _idle_tail(buffer: Buffer, page_bytes: int) -> int:
+    """From the last byte that was touched to the end. A part of a page there could not be watched, and is let pass."""
+    if not buffer.idle_ranges or buffer.measured_bytes is None:
+        return 0
+    start, end = buffer.idle_ranges[-1]
+    if buffer.measured_bytes - end >= page_bytes or buffer.end_written:
+        return 0
+    return buffer.measured_bytes - start
+
+
+def _tail_advice(buffer: Buffer, tail: int, threads: int | None) -> str:
+    used = (buffer.measured_bytes or 0) - tail
+    given = "these inputs" if not threads else f"these inputs and {plural(threads, 'thread')}"
+    return (
+        f"With {given}, inference stays within its first {exact(used)} of {exact(buffer.measured_bytes)}. If set-up "
+        "and other inputs need no more either, make it that size."
+    )
+
+
+def _holes_advice(buffer: Buffer) -> str:
+    return (
+        f"Inference touches {size(buffer.touched_bytes)} of its {size(buffer.measured_bytes)}, with gaps between, so "
+        "keep its size. Do not fill it with zeros: pages from mmap, or from a large calloc, read as zeros and take "
+        "no memory until they are written."
+    )
+
+
+def _idle_savings(buffer: Buffer, result: Result) -> Iterator[Saving]:
+    """Only bytes that are surely resident count, and where in a buffer those lie is not known."""
+    if buffer.resident_bytes is None or buffer.touched_bytes is None or buffer.measured_bytes is None:
+        return
+    absent = buffer.measured_bytes - buffer.resident_bytes
+    idle = idle_bytes(buffer) - absent
+    tail = _idle_tail(buffer, result.board.page_bytes if result.board else 4 * KIB)
+    in_tail = max(0, min(tail - absent, idle))
+    for saved, advice in (
+        (in_tail, _tail_advice(buffer, tail, result.threads)),
+        (idle - in_tail, _holes_advice(buffer)),
+    ):
+        yield Saving(kind="never-touched", name=buffer.name, bytes=saved, site=buffer.site, advice=advice)
 
 
 def _thread_savings(buffers: Sequence[Buffer], threads: int) -> Iterator[Saving]:
+    """Of scratch, which grows evenly; an arena may not."""
     for buffer in buffers:
+        if buffer.kind == "activation":
+            continue
         advice = (
             f"It grows by {size(buffer.per_thread_bytes)} for each thread; this is what one thread instead of "
             f"{threads} saves."
@@ -31,43 +67,35 @@ def _thread_savings(buffers: Sequence[Buffer], threads: int) -> Iterator[Saving]
         yield Saving(kind="per-thread", name=buffer.name, bytes=saved, site=buffer.site, advice=advice)
 
 
-def _reuse_savings(result: Result) -> Iterator[Saving]:
-    if result.estimate is None or result.estimate.activations is None:
-        return
-    activations = result.estimate.activations
-    sites = [buffer.site for buffer in result.buffers if buffer.kind == "activation"]
-    advice = (
-        f"They take {size(activations.reused_bytes)}, but at most {size(activations.live_peak_bytes)} is alive "
-        "at once; one arena could come close to that."
-    )
-    saved = activations.reused_bytes - activations.live_peak_bytes
-    name = plural(len(sites), "activation buffer")
-    yield Saving(kind="reuse", name=name, bytes=saved, site=next(iter(sites), None), advice=advice)
+def _other_savings(result: Result, planned: Sequence[Saving]) -> Iterator[Saving]:
+    """None of them overlaps the plan."""
+    in_plan = {saving.name for saving in planned}
+    for buffer in result.buffers:
+        if not planned or (buffer.kind != "activation" and buffer.name not in in_plan):
+            yield from _idle_savings(buffer, result)
+    if not planned:
+        yield from _thread_savings(result.buffers, result.threads or 1)
 
 
-def _never_touched_findings(result: Result, savings: list[Saving]) -> list[Finding]:
+def _never_touched_findings(result: Result) -> list[Finding]:
     total = never_touched(result.buffers)
     if not total:
         return []
-    idle = [saving for saving in savings if saving.kind == "never-touched"]
+    idle = sorted((item for item in result.buffers if idle_bytes(item) >= _WORTH_MENTIONING), key=idle_bytes)[::-1]
     message = exact(total)
     if result.heap and total <= result.heap.peak_bytes:
         message += f", {total / result.heap.peak_bytes:.0%} of the peak heap,"
     message += " is never read or written during inference"
-    if idle and 2 * idle[0].bytes > total:
+    if idle and 2 * idle_bytes(idle[0]) > total:
         message += f"; most of it is in {idle[0].name}"
     message += ". This holds for the inputs that were run."
-    return [Finding(code=_NEVER_TOUCHED, message=message, bytes=total, buffers=tuple(saving.name for saving in idle))]
+    return [Finding(code=_NEVER_TOUCHED, message=message, bytes=total, buffers=tuple(item.name for item in idle))]
 
 
 def with_savings(result: Result) -> Result:
-    """Works out the savings and their finding afresh, in place of any that `result` has."""
-    candidates = [
-        *_idle_savings(result.buffers),
-        *_thread_savings(result.buffers, result.threads or 1),
-        *_reuse_savings(result),
-    ]
-    savings = [saving for saving in candidates if saving.bytes >= _WORTH_MENTIONING]
+    """Keeps the savings of the plan, and works out the others and their finding afresh."""
+    planned = [saving for saving in result.savings if saving.step]
+    savings = planned + [saving for saving in _other_savings(result, planned) if saving.bytes >= _WORTH_MENTIONING]
     savings.sort(key=lambda saving: -saving.bytes)
     others = tuple(finding for finding in result.findings if finding.code != _NEVER_TOUCHED)
-    return replace(result, savings=tuple(savings), findings=others).adding(*_never_touched_findings(result, savings))
+    return replace(result, savings=tuple(savings), findings=others).adding(*_never_touched_findings(result))

@@ -67,5 +67,5 @@ class Facts(Value, frozen=True, kw_only=True):
         )
         if forecast:
             result = replace(result, estimate=forecast.estimate, buffers=forecast.buffers, layers=forecast.layers)
-            result = result.adding(*forecast.findings)
+            result = replace(result, savings=forecast.savings).adding(*forecast.findings)
         return result.adding(*self.findings)

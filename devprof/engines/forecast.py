@@ -1,6 +1,6 @@
 """What an engine predicts of a network, on the host and before any run."""
 
-from devprof.model import Buffer, Estimate, Finding, Layer, Value
+from devprof.model import Buffer, Estimate, Finding, Layer, Saving, Value
 
 
 class AnnouncedTerm(Value, frozen=True, kw_only=True):
@@ -34,6 +34,7 @@ class Forecast(Value, frozen=True, kw_only=True):
     `buffers` are in the order of allocation. If `exhaustive`, they are all the buffers, and any other that the
     program keeps from set-up makes the estimate wrong. `weight_symbols` name the variables that hold weights.
     A network that an application links has `set_up_functions`: those that make its buffers, each with its phase.
+    `savings` are those that `shrink` would deliver.
     """
 
     estimate: Estimate
@@ -47,3 +48,4 @@ class Forecast(Value, frozen=True, kw_only=True):
     input_shape: tuple[int, ...] | None = None
     output_shape: tuple[int, ...] | None = None
     set_up_functions: dict[str, str] = {}
+    savings: tuple[Saving, ...] = ()

@@ -57,10 +57,11 @@ class Graph:
     steps: list[GraphStep] = field(default_factory=list)
 
 
-def _statements(block: Node | None) -> Iterator[Node]:
+def statements_of(block: Node | None) -> Iterator[Node]:
+    """Those of a block, and of the bare blocks in it."""
     for statement in children(block):
         if statement.type == "compound_statement":
-            yield from _statements(statement)
+            yield from statements_of(statement)
         else:
             yield statement
 
@@ -150,7 +151,7 @@ class _GraphReader:
 def read_graph(run: Declaration, buffers: Mapping[str, str]) -> Graph:
     """The layers of run(). `buffers` gives, for each name that points into a block, the name of that block."""
     reader = _GraphReader(buffers)
-    for statement in _statements(run.body):
+    for statement in statements_of(run.body):
         reader.read(statement)
     graph = reader.graph
     never = len(graph.steps)

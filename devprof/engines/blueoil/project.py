@@ -6,7 +6,7 @@ import inspect
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -23,6 +23,7 @@ from devprof.target.arch import Arch
 if TYPE_CHECKING:
     from devprof.engines.blueoil.cpp.program import CppProgram
     from devprof.engines.blueoil.makefile import DryRun
+    from devprof.engines.blueoil.shrink.outline import Outline
     from devprof.engines.blueoil.trace import Trace
 
 T = TypeVar("T")
@@ -32,9 +33,11 @@ _MOST_FILES = 100_000
 
 
 def reader_sources() -> list[Path]:
-    """devprof's own files on which a cached reading depends: this folder, and the types that a reading is made of."""
+    """devprof's own files on which a cached reading depends: this folder, the planner, and its types."""
     others = [Path(inspect.getfile(kind)) for kind in (Buffer, Recipe, Arch)]
-    return sorted([*Path(__file__).parent.rglob("*.py"), *others])
+    folder = Path(__file__).parent
+    planner = folder.with_name("arena").glob("*.py")
+    return sorted([*folder.rglob("*.py"), *folder.rglob("*.txt"), *planner, *others])
 
 
 @functools.cache
@@ -43,9 +46,9 @@ def _reader_version() -> str:
     return cache_key([path.read_bytes() for path in reader_sources()])
 
 
-def _source_files(root: Path) -> dict[str, Path]:
-    """Every file but hidden folders, run folders and the products of builds. Links are followed, each folder once."""
-    found, visited = {}, set()
+def all_files(root: Path) -> Iterator[tuple[str, Path]]:
+    """Every file but those of hidden folders and run folders, by its name. Links are followed, each folder once."""
+    visited = set()
     for folder, folders, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
         if real in visited or {"run.json", "result.json"} <= set(names):
@@ -55,8 +58,16 @@ def _source_files(root: Path) -> dict[str, Path]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             path = os.path.join(folder, name)
-            if not _PRODUCTS.search(name) and os.path.isfile(path):
-                found[os.path.relpath(path, root)] = Path(path)
+            if os.path.isfile(path):
+                yield os.path.relpath(path, root), Path(path)
+
+
+def _source_files(root: Path) -> dict[str, Path]:
+    """Without data, and the products of builds."""
+    found = {}
+    for name, path in all_files(root):
+        if not _PRODUCTS.search(path.name):
+            found[name] = path
         if len(found) > _MOST_FILES:
             raise InputError(f"{root} holds over {_MOST_FILES:,} files.", "Move data sets out of the project.")
     return found
@@ -127,16 +138,36 @@ class BlueoilProject:
     def recipe(self, variant: Variant) -> Recipe:
         return self._remembered(("recipe", variant), Recipe, lambda: self._dry_run(variant).recipe)
 
+    def _read(self, variant: Variant, threads: int, cores: int | None) -> tuple["Trace", Survey]:
+        from devprof.engines.blueoil.survey import summarise
+
+        more = traced = self._trace(variant, threads, cores)
+        if traced.machine.asked_for_threads:
+            more = self._trace(variant, threads + 1, cores, run=False)
+        return traced, summarise(traced, more, self._dry_run(variant), threads)
+
     def survey(self, variant: Variant, threads: int, cores: int | None) -> Survey:
         def read() -> Survey:
-            from devprof.engines.blueoil.survey import summarise
+            from devprof.engines.blueoil.shrink.advice import with_advice
+            from devprof.engines.blueoil.shrink.outline import CannotShrink
+            from devprof.engines.blueoil.shrink.reader import read_outline
 
-            more = traced = self._trace(variant, threads, cores)
-            if traced.machine.asked_for_threads:
-                more = self._trace(variant, threads + 1, cores, run=False)
-            return summarise(traced, more, self._dry_run(variant), threads)
+            traced, survey = self._read(variant, threads, cores)
+            try:
+                outline = read_outline(traced, survey, self._dry_run(variant), variant.arch.name, threads)
+            except CannotShrink:
+                return survey
+            return with_advice(survey, outline)
 
         return self._remembered(("survey", variant, threads, cores), Survey, read)
+
+    def outline(self, variant: Variant, threads: int, cores: int | None) -> "Outline":
+        """What shrinking works from. Raises CannotShrink."""
+        from devprof.engines.blueoil.shrink.reader import read_outline
+
+        with self._lock:
+            traced, survey = self._read(variant, threads, cores)
+            return read_outline(traced, survey, self._dry_run(variant), variant.arch.name, threads)
 
     def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
         def read() -> dict[str, bytes]:

@@ -1,6 +1,6 @@
 """What reading a project's source gives."""
 
-from devprof.model import Activations, Buffer, Layer, Unresolved, Value
+from devprof.model import Activations, Buffer, Finding, Layer, Saving, Unresolved, Value
 
 
 class Term(Value, frozen=True, kw_only=True):
@@ -64,3 +64,6 @@ class Survey(Value, frozen=True, kw_only=True):
     dumps: tuple[str, ...] = ()
     input_shape: tuple[int, ...] | None = None
     output_shape: tuple[int, ...] | None = None
+    # From the plan for shrinking it.
+    savings: tuple[Saving, ...] = ()
+    findings: tuple[Finding, ...] = ()

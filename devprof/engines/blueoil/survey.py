@@ -78,9 +78,9 @@ def _layers(trace: Trace) -> tuple[Layer, ...]:
     layers = []
     used: dict[str, list[Range]] = defaultdict(list)
     for view in trace.graph.views:
-        output_bytes, shape = None, None
+        output_bytes, shape, offset = None, None, None
         if tensor := trace.tensors.get(view.name):
-            output_bytes, shape = tensor.bytes, tensor.shape
+            output_bytes, shape, offset = tensor.bytes, tensor.shape, tensor.offset
         span = _span(tensor)
         layer = Layer(
             name=view.name,
@@ -93,6 +93,7 @@ def _layers(trace: Trace) -> tuple[Layer, ...]:
             last_step=view.last_step,
             live_bytes=live.get(view.first_step),
             estimated_temporary_bytes=temporary.get(view.first_step),
+            offset=offset,
         )
         layers.append(layer)
         used[view.buffer].append(span)

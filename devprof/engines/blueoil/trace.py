@@ -14,9 +14,19 @@ from devprof.engines.blueoil.cpp.calls import CallArguments
 from devprof.engines.blueoil.cpp.machine import CppMachine
 from devprof.engines.blueoil.cpp.program import Callee, CppProgram
 from devprof.engines.blueoil.cpp.source import table_length
-from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, descendants, text
+from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, descendants, first_child, text
 from devprof.engines.blueoil.cpp.types import NamePart, round_up
-from devprof.engines.blueoil.cpp.values import Allocation, CppValue, Instance, Integer, Items, Pointer, Type, target_of
+from devprof.engines.blueoil.cpp.values import (
+    Allocation,
+    CppValue,
+    Instance,
+    Integer,
+    Items,
+    Pointer,
+    Type,
+    copied,
+    target_of,
+)
 from devprof.engines.blueoil.layers import Graph, TensorView, read_graph
 from devprof.engines.blueoil.reading import Term
 from devprof.errors import InputError
@@ -59,7 +69,10 @@ def _known_extents(extents: list[CppValue]) -> tuple[int, ...] | None:
 
 @dataclass
 class Trace:
-    """What the machine has seen of a network. `graph` and `tensors` are empty until run() is followed."""
+    """What the machine has seen of a network. The rest is empty until run() is followed.
+
+    `parameters` are the members of the structure that each step's call ends with, as they were then.
+    """
 
     machine: CppMachine
     network: Instance
@@ -67,6 +80,7 @@ class Trace:
     run: Callee | None
     graph: Graph = field(default_factory=Graph)
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    parameters: dict[int, dict[str, CppValue]] = field(default_factory=dict)
 
     @property
     def allocations(self) -> list[Allocation]:
@@ -161,7 +175,9 @@ def follow_run(trace: Trace) -> None:
         declared.setdefault(view.declaration, []).append(view)
 
     def watch(statement: Node) -> None:
-        machine.step = steps.get(statement, machine.step)
+        if statement in steps:
+            machine.step = steps[statement]
+            trace.parameters[machine.step] = _last_argument(machine, statement)
         for view in declared.get(statement, ()):
             if tensor := _measure(machine, view):
                 trace.tensors[view.name] = _placed(machine, view, tensor)
@@ -169,6 +185,16 @@ def follow_run(trace: Trace) -> None:
     machine.phase, machine.watcher = "run", watch
     _call(machine, trace.run, trace.network)
     machine.watcher = machine.step = None
+
+
+def _last_argument(machine: CppMachine, statement: Node) -> dict[str, CppValue]:
+    """The members of a call's last argument, if that is a local object."""
+    arguments = children(child(first_child(statement), "arguments"))
+    name = text(arguments[-1]) if arguments else ""
+    for scope in reversed(machine.frame.scopes):
+        if name in scope and isinstance(value := copied(scope[name]), Instance):
+            return value.fields
+    return {}
 
 
 def _placed(machine: CppMachine, view: TensorView, tensor: Tensor) -> Tensor:
@@ -196,7 +222,7 @@ def _measure(machine: CppMachine, view: TensorView) -> Tensor | None:
     return Tensor(shape, bytes=round_up(count, element.size * 8) // 8, values=count // bits_per_value)
 
 
-def _announcing_method(program: CppProgram) -> Callee | None:
+def announcing_method(program: CppProgram) -> Callee | None:
     """The method whose result the program prints in its own line."""
     for _, code in program.documents:
         if match := re.search(ANNOUNCEMENT + r"[^;]*?(\w+)\s*\(\s*\)", code):
@@ -209,7 +235,7 @@ def _announcing_method(program: CppProgram) -> Callee | None:
 def announcement_terms(trace: Trace) -> tuple[tuple[Term, ...], str] | None:
     """What the method behind the program's own line adds up, and where that method is."""
     machine = trace.machine
-    callee = _announcing_method(machine.program)
+    callee = announcing_method(machine.program)
     if callee is None:
         return None
     function, unit = callee

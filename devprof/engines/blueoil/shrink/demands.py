@@ -1,0 +1,179 @@
+"""The scratch that each known kernel needs for one layer, in bytes."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from devprof.base.units import round_up
+
+Flavour = Literal["plain", "avx", "neon"]
+Role = Literal["scratch", "device_input", "device_output"]
+
+# The project's constants on which the formulas rest.
+MOST_CHANNELS = "MAX_IN_C"
+COLUMN_BLOCK = "MAX_SIZE_KN2ROW_COL_BLOCK"
+LARGEST_KERNEL = "MAX_SIZE_KERNELS_PER_LAYER"
+LARGEST_SUMS = "MAX_SIZE_KN2ROW_BUFFER_PER_LAYER"
+CONSTANTS = (MOST_CHANNELS, COLUMN_BLOCK, LARGEST_KERNEL, LARGEST_SUMS)
+
+# Up to v0.16, these are static variables of the kernels' own files.
+PACKING_STATIC = "B_buf"
+QUANTIZER_STATIC = "output_not_packed"
+SUMS_STATIC = "kn2row_buf"
+
+_FLOAT = 4
+_SUM = 2
+_ACTIVATION_BITS = 2
+# The rows of the kernel that a thread of the matrix product takes at a time.
+_ROWS_AT_A_TIME = {"avx": 16, "neon": 8}
+# The AVX product aligns each of its areas to this, wherever they begin.
+_AVX_ALIGNMENT = 32
+
+
+class KernelSetting(NamedTuple):
+    """How the kernels are compiled. `statics` names the buffers that are made before main."""
+
+    flavour: Flavour
+    threads: int
+    constants: Mapping[str, int]
+    statics: frozenset[str]
+
+
+class ConvShape(NamedTuple):
+    """A convolution, as its parameters describe it. `pixels` is height times width."""
+
+    pixels: int
+    inputs: int
+    outputs: int
+    kernel_height: int
+    kernel_width: int
+    padding: int
+    has_thresholds: bool
+
+    @property
+    def kernel_area(self) -> int:
+        return self.kernel_height * self.kernel_width
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.kernel_area == 1 and self.padding == 0
+
+    @property
+    def keeps_its_size(self) -> bool:
+        """Whether it is square and padded on all sides, which is what the fast way takes."""
+        side = self.kernel_height
+        return side == self.kernel_width and 3 <= side <= 5 and self.padding == side // 2
+
+
+class KernelCall(NamedTuple):
+    """One layer. `values` counts the numbers in its output, which may be `packed` into bits."""
+
+    values: int
+    packed: bool
+    convolution: ConvShape | None = None
+
+    def part(self, parts: int) -> "KernelCall":
+        """The same layer on one of so many equal bands."""
+        convolution = self.convolution
+        if convolution:
+            convolution = convolution._replace(pixels=convolution.pixels // parts)
+        return KernelCall(self.values // parts, self.packed, convolution)
+
+
+class ScratchDemand(NamedTuple):
+    """Scratch for one thread, and for each further one. It is a `static` variable, or else run() passes it.
+
+    `reach` is how far into its buffer the kernel goes as it was generated, if that is not `bytes`.
+    """
+
+    role: Role
+    bytes: int
+    per_thread: int = 0
+    static: str | None = None
+    reach: int | None = None
+
+
+class _Packing(NamedTuple):
+    """What the matrix product needs: its right side packed, and some rows of its left side for each thread."""
+
+    right: int = 0
+    left: int = 0
+    stride: int = 0
+    slack: int = 0
+    busy_threads: int = 1
+
+
+def _packing(shape: ConvShape, columns: int, setting: KernelSetting) -> _Packing:
+    rows = shape.kernel_area * shape.outputs
+    if setting.flavour == "plain":
+        return _Packing()
+    if setting.flavour == "neon" and shape.inputs == 3 and rows % 4 == 0:
+        return _Packing(left=_FLOAT * rows * shape.inputs)  # the whole kernel, transposed once
+    at_a_time = _ROWS_AT_A_TIME[setting.flavour]
+    depth, slack = shape.inputs, 0
+    if setting.flavour == "avx":
+        depth, slack = round_up(depth, 4), _AVX_ALIGNMENT
+    return _Packing(
+        right=_FLOAT * depth * round_up(columns, 4),
+        left=_FLOAT * at_a_time * depth,
+        stride=_FLOAT * at_a_time * setting.constants[MOST_CHANNELS],
+        slack=slack,
+        busy_threads=min(setting.threads, round_up(rows, at_a_time) // at_a_time),
+    )
+
+
+def float_convolution(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+    """In a row: the kernel reordered, partial sums for a block of pixels, and the product's packing."""
+    shape, constants = call.convolution, setting.constants
+    assert shape
+    if shape.is_pointwise:
+        columns, before_packing = shape.pixels, 0
+        generated_offset = _FLOAT * constants[LARGEST_KERNEL]
+    elif shape.keeps_its_size:
+        columns = min(shape.pixels, constants[COLUMN_BLOCK])
+        before_packing = _FLOAT * shape.kernel_area * shape.outputs * (shape.inputs + columns)
+        generated_offset = _FLOAT * (constants[LARGEST_KERNEL] + constants[LARGEST_SUMS])
+    else:
+        return [ScratchDemand("scratch", 0)]
+    packing = _packing(shape, columns, setting)
+    if PACKING_STATIC in setting.statics:  # the other parts are then temporaries, a static array, or on the stack
+        return [ScratchDemand("scratch", packing.right + packing.slack, static=PACKING_STATIC, reach=packing.right)]
+    touched = packing.right + packing.left + packing.stride * (packing.busy_threads - 1)
+    needed = before_packing + packing.right + packing.left + 2 * packing.slack
+    return [ScratchDemand("scratch", needed, packing.stride, reach=generated_offset + touched if touched else 0)]
+
+
+def quantizer(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+    """A byte for each value, until they are packed."""
+    static = QUANTIZER_STATIC if QUANTIZER_STATIC in setting.statics else None
+    return [ScratchDemand("scratch", call.values if call.packed else 0, static=static)]
+
+
+def _plain_scratch(shape: ConvShape, sums: int, packed: int, setting: KernelSetting) -> ScratchDemand:
+    partial_sums = 0
+    if shape.kernel_area > 1:
+        partial_sums = _SUM * shape.kernel_area * shape.outputs * min(shape.pixels, setting.constants[COLUMN_BLOCK])
+    if SUMS_STATIC in setting.statics:
+        return ScratchDemand("scratch", partial_sums, static=SUMS_STATIC)
+    reordered = packed if shape.has_thresholds else sums
+    return ScratchDemand("scratch", max(partial_sums, reordered))
+
+
+def binary_convolution(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+    """Copies of the input and the output, as for the FPGA. With AVX and NEON, thresholds are applied on the way."""
+    shape = call.convolution
+    assert shape
+    channels = round_up(shape.outputs, 32)
+    sums, packed = _SUM * channels * shape.pixels, channels * shape.pixels * _ACTIVATION_BITS // 8
+    staged_input = ScratchDemand("device_input", round_up(shape.inputs, 32) * shape.pixels * _ACTIVATION_BITS // 8)
+    if setting.flavour == "plain":
+        return [staged_input, ScratchDemand("device_output", sums), _plain_scratch(shape, sums, packed, setting)]
+    return [
+        staged_input,
+        ScratchDemand("device_output", packed if shape.has_thresholds else sums),
+        ScratchDemand("scratch", 0),
+    ]
+
+
+def example_sums(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+    """The example's binary convolution keeps a sum for each value of its output."""
+    return [ScratchDemand("scratch", _SUM * call.values)]
