@@ -1,0 +1,142 @@
+"""What is read from the source and planned, with no compiler."""
+
+import pytest
+from support.projects import edit
+from support.stripenet import STRIPENET, contents, outline_of, recognising, stripenet
+
+from devprof.engines.blueoil.cpp.source import SourceFile
+from devprof.engines.blueoil.shrink import demands
+from devprof.engines.blueoil.shrink.accounts import bytes_by_step, foreseen_overruns
+from devprof.engines.blueoil.shrink.copy import patch_for
+from devprof.engines.blueoil.shrink.kernels import fingerprint
+from devprof.engines.blueoil.shrink.outline import CannotShrink
+from devprof.engines.blueoil.shrink.plan import make_plan
+from devprof.engines.blueoil.shrink.rewrite import rewrite
+
+CONSTANTS = {
+    demands.MOST_CHANNELS: 1024,
+    demands.COLUMN_BLOCK: 256,
+    demands.LARGEST_KERNEL: 2359296,
+    demands.LARGEST_SUMS: 294912,
+}
+
+
+@pytest.fixture(autouse=True)
+def known():
+    with recognising():
+        yield
+
+
+def needs(kernel, flavour, *shape, thresholds=False, statics=()):
+    setting = demands.KernelSetting(flavour, 2, CONSTANTS, frozenset(statics))
+    call = demands.KernelCall(0, False, demands.ConvShape(*shape, thresholds))
+    return [(demand.bytes, demand.per_thread) for demand in kernel(call, setting)]
+
+
+@pytest.mark.parametrize(
+    ("flavour", "shape", "expected"),
+    [
+        ("avx", (1024, 3, 32, 3, 3, 1), (3456 + 294912 + 4096 + 64 + 256, 65536)),
+        ("avx", (100, 256, 125, 1, 1, 0), (102400 + 64 + 16384, 65536)),
+        ("neon", (25, 6, 10, 1, 1, 0), (4 * 6 * 28 + 32 * 6, 32768)),
+        ("neon", (1024, 3, 32, 1, 1, 0), (12 * 32, 0)),
+        ("plain", (1024, 3, 32, 3, 3, 1), (3456 + 294912, 0)),
+        ("avx", (1024, 3, 32, 7, 7, 3), (0, 0)),
+    ],
+)
+def test_what_a_float_convolution_needs(flavour, shape, expected):
+    assert needs(demands.float_convolution, flavour, *shape) == [expected]
+
+
+def test_what_a_binary_convolution_needs():
+    shape = (1024, 32, 64, 3, 3, 1)
+    assert needs(demands.binary_convolution, "neon", *shape, thresholds=True) == [(8192, 0), (16384, 0), (0, 0)]
+    assert needs(demands.binary_convolution, "avx", *shape) == [(8192, 0), (131072, 0), (0, 0)]
+    assert needs(demands.binary_convolution, "plain", *shape)[1:] == [(131072, 0), (294912, 0)]
+
+
+def test_the_bytes_of_each_step():
+    (plan,) = make_plan([outline_of(STRIPENET)]).targets
+    band, packed = 8 * 64 * 32 * 4, 64 * 64 * 8
+    assert plan.arena_bytes == packed + band + band // 4
+    saved = bytes_by_step(plan)
+    assert (saved["staging"], saved["bands"]) == (
+        4 * packed - plan.arena_bytes,
+        8 * band + 2 * band + packed - 4 * packed,
+    )
+    assert foreseen_overruns(plan.outline) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "buffer", "reason"),
+    [
+        ("include/network.h", "int memory();", "float *peek() { return conv4_raw; }", "conv4_raw", "also used"),
+        (
+            "src/network.cpp",
+            "  conv4_raw =",
+            "#ifdef DUMP\nf(conv5_raw);\n#endif\nconv4_raw =",
+            "conv5_raw",
+            "also used",
+        ),
+        ("include/network.h", "  float *conv5_raw", "public:\n  float *conv5_raw", "conv5_raw", "not private"),
+        ("include/network.h", "float *conv4_raw = 0;", "float *conv4_raw;", "conv4_raw", "no first value"),
+        ("src/network.cpp", "conv5(conv5_raw,", "conv5(conv4_raw + 0,", "conv4_raw", "not simply a view"),
+        ("src/network.cpp", "  conv4_raw = new", "  if (true) conv4_raw = new", "conv4_raw", "plain statement"),
+        ("src/product.cpp", "float sum = 0;", "float sum = 1;", "conv_tmp_buffer", "src/product.cpp"),
+        ("include/basics.h", "#define MAX_IN_C 64", "#define MAX_IN_C (32 + 32)", "conv_tmp_buffer", "does not know"),
+    ],
+)
+def test_a_buffer_stays_unless_every_use_is_understood(tmp_path, file, old, new, buffer, reason):
+    project = stripenet(tmp_path)
+    edit(project / file, old, new)
+    outline = outline_of(project)
+    assert reason in outline.fixed[buffer] and "conv2_raw" in outline.movable
+
+
+def test_a_view_that_only_another_build_reads_stays_alive(tmp_path):
+    project = stripenet(tmp_path)
+    edit(project / "src/network.cpp", "  std::copy(sum", "#ifdef DUMP\n  show(norm1);\n#endif\n  std::copy(sum")
+    plan = make_plan([outline_of(project)])
+    assert plan.targets[0].outline.outputs["norm1"].last == 9 and plan.changes.band is None
+
+
+def test_a_buffer_that_one_target_needs_as_it_is_stays_on_all(tmp_path):
+    project = stripenet(tmp_path)
+    edit(project / "src/network.cpp", "  conv4_raw = new", "#ifdef USE_NEON\n  if (true)\n#endif\n  conv4_raw = new")
+    assert "conv4_raw" in make_plan([outline_of(project)]).changes.moved
+    assert "conv4_raw" not in make_plan([outline_of(project), outline_of(project, "armv7-neon")]).changes.moved
+
+
+def test_a_build_for_the_fpga_is_refused(tmp_path):
+    project = stripenet(tmp_path)
+    edit(project / "Makefile", "-fPIC", "-fPIC -DRUN_ON_FPGA")
+    with pytest.raises(CannotShrink, match="FPGA"):
+        outline_of(project)
+
+
+def test_a_fingerprint_ignores_layout_and_nothing_else(tmp_path):
+    def of(text):
+        (tmp_path / "k.cpp").write_bytes(text)
+        return fingerprint(SourceFile(tmp_path / "k.cpp", "k.cpp"))
+
+    plain = of(b"int f() { return 1; }\n")
+    assert of(b"\xef\xbb\xbf#include <iterator>\r\n// \xe9\r\nint f()\r\n{\r\n\treturn 1; /* one */\r\n}") == plain
+    assert of(b"int f() { return 2; }\n") != plain != of(b"#define return\nint f() { return 1; }\n")
+
+
+def test_files_from_windows_give_the_same_copy_with_their_own_line_ends(tmp_path):
+    project = stripenet(tmp_path)
+    expected = rewrite(make_plan([outline_of(project)]))
+    for name, text in contents(project).items():
+        if name != "Makefile":
+            (project / name).write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
+    changed = rewrite(make_plan([outline_of(project)]))
+    assert changed.pop("include/network_arena.h") == expected.pop("include/network_arena.h")
+    assert changed == {name: text.replace(b"\n", b"\r\n") for name, text in expected.items()}
+
+
+def test_a_patch_marks_a_last_line_without_an_end(tmp_path):
+    (tmp_path / "a").write_bytes(b"one\rstill one\ntwo")
+    assert patch_for(tmp_path, {"a": b"one\rstill one\ntwo\n"}) == (
+        b"--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n one\rstill one\n-two\n\\ No newline at end of file\n+two\n"
+    )
