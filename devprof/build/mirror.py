@@ -15,6 +15,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_key
 
 DEPENDENCIES = ".devprof-deps"
+_MANIFEST = "manifest.json"
 _SOURCE_ENDINGS = (".cpp", ".cc", ".cxx", ".c", ".S")
 
 
@@ -72,9 +73,15 @@ def _read_manifest(path: Path) -> dict[str, str]:
         return {}
 
 
+def duplicate(copy: Path, destination: Path) -> None:
+    """With its objects and their times, and what is known of its sources."""
+    shutil.copytree(copy, destination)
+    shutil.copyfile(copy.with_name(_MANIFEST), destination.with_name(_MANIFEST))
+
+
 def synchronise(copy: Path, sources: Mapping[str, Path | bytes], products: list[Path]) -> None:
     """Makes `copy` hold `sources`. If anything changes, `products` are deleted first."""
-    manifest = copy.with_name("manifest.json")
+    manifest = copy.with_name(_MANIFEST)
     known = _read_manifest(manifest)
     wanted = {name: _signature(source) for name, source in sources.items()}
     if wanted == known:

@@ -52,11 +52,15 @@ class Built(Value, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
 
 
+def _build_folder(project: MakeProject, variant: Variant, toolchain: Toolchain) -> Path:
+    key = cache_key(project.root, variant, toolchain.identity, firmware.header_version())
+    return cache_dir() / "builds" / f"{variant.arch.name}-{key}"
+
+
 class _Builder:
     def __init__(self, project: MakeProject, variant: Variant, toolchain: Toolchain, static: bool, task: Task) -> None:
         self.project, self.variant, self.toolchain, self.static, self.task = project, variant, toolchain, static, task
-        key = cache_key(project.root, variant, toolchain.identity, firmware.header_version())
-        self.folder = cache_dir() / "builds" / f"{variant.arch.name}-{key}"
+        self.folder = _build_folder(project, variant, toolchain)
         self.copy = self.folder / "project"
         self.log = self.folder / "build.log"
         self.compiled = 0
@@ -221,3 +225,18 @@ def build_project(
     builder = _Builder(project, variant, toolchain, static, task)
     with locked(builder.folder / "lock", 2 * _BUILD_SECONDS):
         return builder.build()
+
+
+def forget_builds(project: MakeProject, variant: Variant, toolchain: Toolchain) -> None:
+    shutil.rmtree(_build_folder(project, variant, toolchain), ignore_errors=True)
+
+
+def reuse_objects(built: MakeProject, project: MakeProject, variant: Variant, toolchain: Toolchain) -> None:
+    """Starts the first build of a project from that of a similar one, so that only what differs is compiled."""
+    source, folder = _build_folder(built, variant, toolchain), _build_folder(project, variant, toolchain)
+    if source == folder:
+        return
+    forget_builds(project, variant, toolchain)
+    with locked(source / "lock", 2 * _BUILD_SECONDS):
+        if (source / "project").is_dir():
+            mirror.duplicate(source / "project", folder / "project")

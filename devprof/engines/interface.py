@@ -13,6 +13,7 @@ from devprof.base.progress import Task
 from devprof.build.recipe import LibraryKind
 from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
+from devprof.engines.lab import Shrinker
 from devprof.errors import InputError
 from devprof.formats.elf import Needs
 from devprof.model import Build, Finding
@@ -128,6 +129,8 @@ class Network:
     dialect: Dialect = field(default_factory=Dialect)
     feeder: Feeder = field(default_factory=Feeder)
     library: Linkable | None = None
+    # It is made on demand, since no other command needs its code.
+    shrinker: Callable[[], Shrinker] | None = None
 
 
 @dataclass(frozen=True)

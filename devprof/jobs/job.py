@@ -68,10 +68,9 @@ def _check_isa(network: Network, target: Target, isa: Isa | None) -> None:
     raise InputError(f"{network.name} is built for {needs.abi.name}, but {runs}.", "Choose a matching target with -t.")
 
 
-def _check_cpu(network: Network, target: Target, machine: Machine, board: Board) -> None:
-    _check_isa(network, target, machine.arch.isa)
-    lacking = machine.arch.lacking(board.cpu_features)
-    if network.preparer.compiles and lacking:
+def check_cpu(machine: Machine, board: Board) -> None:
+    """Refuses a board that cannot run what is compiled for the machine."""
+    if lacking := machine.arch.lacking(board.cpu_features):
         raise InputError(
             f"The board's CPU lacks {' and '.join(lacking)}, which a {machine.arch.name} build needs.",
             "Choose another arch.",
@@ -109,7 +108,9 @@ def _build_early(network: Network, target: Target, machine: Machine | None, task
     return _compiled_files(network.preparer.prepare(machine, task))
 
 
-def _prepare_and_stage(network: Network, machine: Machine, stager: Stager, session: Session, compiled: int) -> Staged:
+def prepare_and_stage(
+    network: Network, machine: Machine, stager: Stager, session: Session, compiled: int = 0
+) -> Staged:
     """A program that the board's libraries will not do for is linked again, statically, if the target allows."""
     if not network.preparer.compiles:
         return stager.stage(network.preparer.prepare(machine, session.task))
@@ -193,7 +194,9 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
         machine = examined_machine(target, session.isa, board, request.threads)
         facts = replace(facts, board=board, threads=machine.threads)
         toolchain = find_toolchain(target.toolchain, machine.arch.isa)
-        _check_cpu(network, target, machine, board)
+        _check_isa(network, target, machine.arch.isa)
+        if network.preparer.compiles:
+            check_cpu(machine, board)
         if machine != expected:
             facts = _with_forecast(facts, network, machine, task)
             _check_cases(network, cases, facts.forecast, task)
@@ -202,7 +205,7 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
             request.arguments, request.argument_files, request.files, request.variables.get("LD_PRELOAD", "")
         )
         stager = Stager(session, libraries, board, toolchain, data)
-        staged = _prepare_and_stage(network, machine, stager, session, compiled)
+        staged = prepare_and_stage(network, machine, stager, session, compiled)
         facts = with_staged(facts, staged)
         if network.preparer.compiles:
             facts = replace(facts, compiled_for=machine.arch.name)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from devprof.engines.blueoil.output import DIALECT
 from devprof.engines.interface import Engine, Network
+from devprof.engines.lab import Shrinker
 from devprof.errors import InputError
 
 EXAMPLE = Path(__file__).resolve().parent / "example" / "tinynet.prj"
@@ -32,9 +33,14 @@ def _open(path: Path) -> Network | None:
     root = path.resolve()
     name = "example" if root == EXAMPLE else root.name.removesuffix(_SUFFIX)
     project = BlueoilProject(root, name)
-    return Network(
-        name, MakePreparer(project), SourceEstimator(project), DIALECT, TensorFeeder(root), ProjectLibrary(project)
-    )
+
+    def shrinker() -> Shrinker:
+        from devprof.engines.blueoil.shrink.shrinker import ProjectShrinker
+
+        return ProjectShrinker(project)
+
+    estimator, library = SourceEstimator(project), ProjectLibrary(project)
+    return Network(name, MakePreparer(project), estimator, DIALECT, TensorFeeder(root), library, shrinker)
 
 
 def _objection(path: Path) -> InputError | None:

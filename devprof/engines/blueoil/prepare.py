@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from devprof.base.progress import Task
-from devprof.build.recipe import Variant
+from devprof.build.recipe import MakeProject, Variant
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.interface import Machine, Preparer, Program
 
 
-def make(project: BlueoilProject, variant: Variant, machine: Machine, task: Task) -> Program:
+def make(project: MakeProject, variant: Variant, machine: Machine, task: Task) -> Program:
     # An estimate needs neither of these.
     from devprof.build.project import build_project
     from devprof.build.toolchain import find_toolchain

@@ -1,0 +1,143 @@
+"""The order of shrinking: plan, write a copy, prove it on every target, and leave out what fails until all pass."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.base.files import write_atomically
+from devprof.engines.blueoil.project import BlueoilProject
+from devprof.engines.blueoil.shrink import accounts
+from devprof.engines.blueoil.shrink.blame import blame
+from devprof.engines.blueoil.shrink.copy import patch_for, write_copy
+from devprof.engines.blueoil.shrink.outline import CannotShrink
+from devprof.engines.blueoil.shrink.plan import Ruling, ShrinkPlan, TargetPlan, make_plan
+from devprof.engines.blueoil.shrink.proof import Refuted, coverage
+from devprof.engines.blueoil.shrink.rewrite import rewrite
+from devprof.engines.blueoil.shrink.trial import TargetTrial
+from devprof.engines.lab import Lab, Workshop
+from devprof.model import ArenaSlot, Finding, Result, Shrink
+
+_MOST_COPIES = 10
+
+
+def _arena_slots(plan: TargetPlan) -> tuple[ArenaSlot, ...]:
+    return tuple(
+        ArenaSlot(
+            name=slot.name,
+            kind="activation" if slot.name in plan.outline.outputs else "scratch",
+            offset=plan.layout.offsets[slot.name],
+            bytes=slot.bytes_for(plan.outline.setting.threads),
+            first_step=slot.first,
+            last_step=slot.last,
+            shares=slot.shares,
+        )
+        for slot in plan.layout.slots
+    )
+
+
+def _findings(plan: ShrinkPlan, trial: TargetTrial) -> list[Finding]:
+    found = []
+    for ruling in plan.rulings:
+        what = (
+            f"The step {ruling.step} was" if ruling.step else f"The change of {', '.join(sorted(ruling.buffers))} was"
+        )
+        message = f"{what} dropped, since {ruling.reason}."
+        found.append(Finding(code="step-dropped", severity="warning", message=message))
+    for overrun in accounts.foreseen_overruns(trial.outline):
+        if overrun.buffer.name in plan.changes.moved:
+            message = f"The original overruns {overrun.buffer.name} in the layer {overrun.layer}. The copy does not."
+            found.append(Finding(code="overrun-mended", message=message, buffers=(overrun.buffer.name,)))
+    return found
+
+
+def _shrunk(plan: ShrinkPlan, trial: TargetTrial, project: Path, patch: Path) -> Result:
+    target = plan.target(trial.outline)
+    proved, not_proved = coverage(trial.outline, banded=plan.changes.band is not None)
+    shrink = Shrink(
+        project=str(project),
+        patch=str(patch),
+        before=trial.before_figures,
+        after=trial.after_figures,
+        steps=accounts.steps_of(plan, target),
+        checks=tuple(trial.checks),
+        left=accounts.what_is_left(plan, target),
+        proved=proved,
+        not_proved=not_proved,
+        arena=_arena_slots(target),
+        layers=tuple(operation.name for operation in trial.outline.operations),
+    )
+    return replace(trial.measured_copy(), shrink=shrink).adding(*_findings(plan, trial))
+
+
+def _refused(lab: Lab, name: str, reason: CannotShrink, trials: Sequence[TargetTrial]) -> Result:
+    shrink = Shrink()
+    for trial in trials:
+        if trial.lab is lab:
+            shrink = Shrink(before=trial.before_figures, checks=tuple(trial.checks))
+    result = Result(target=lab.name, program=name, threads=lab.machine.threads, shrink=shrink)
+    return result.adding(Finding(code="not-shrunk", severity="error", message=str(reason)))
+
+
+def _worthwhile_plan(trials: Sequence[TargetTrial], rulings: Sequence[Ruling]) -> ShrinkPlan:
+    plan = make_plan([trial.outline for trial in trials], rulings)
+    first = plan.targets[0]
+    if not any(accounts.saved_bytes(target) > 0 or accounts.mends_an_overrun(target) for target in plan.targets):
+        left = " ".join(accounts.what_is_left(plan, first))
+        raise CannotShrink(f"No change that devprof can prove would save memory. {left}".strip())
+    return plan
+
+
+def _first_objection(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[TargetTrial]) -> Ruling | None:
+    """None if the copy passes on every target."""
+    for trial in trials:
+        try:
+            with trial.lab.visit():
+                trial.prove(plan, copy)
+        except Refuted as refuted:
+            ruling = blame(plan.target(trial.outline), refuted)
+            if ruling is None or len(plan.rulings) + 1 >= _MOST_COPIES:
+                raise CannotShrink(f"No copy passed the proof on {trial.lab.name}. In the last, {refuted}.") from None
+            trial.lab.task.note(f"Trying again with less, since {ruling.reason}.")
+            return ruling
+    return None
+
+
+class ProjectShrinker:
+    def __init__(self, project: BlueoilProject) -> None:
+        self._project = project
+
+    def products(self) -> tuple[str, ...]:
+        name = self._project.root.name
+        return name, name.removesuffix(".prj") + ".patch"
+
+    def _proved_copy(self, trials: Sequence[TargetTrial], draft: Path) -> tuple[ShrinkPlan, dict[str, bytes]]:
+        rulings: list[Ruling] = []
+        while True:
+            plan = _worthwhile_plan(trials, rulings)
+            changed = rewrite(plan)
+            write_copy(self._project.root, draft, changed)
+            ruling = _first_objection(plan, BlueoilProject(draft, self._project.name), trials)
+            if ruling is None:
+                return plan, changed
+            rulings.append(ruling)
+
+    def shrink(self, labs: Sequence[Lab], workshop: Workshop) -> list[Result]:
+        """The copy is made among the scratch files, and is moved into sight only once it has passed."""
+        copy, patch = (workshop.out / name for name in self.products())
+        draft = workshop.scratch / "draft" / copy.name
+        trials: list[TargetTrial] = []
+        try:
+            for number, lab in enumerate(labs):
+                lab.task.stage("estimate", "planning")
+                trials.append(TargetTrial(self._project, lab, workshop.scratch / str(number), workshop.input))
+            plan, changed = self._proved_copy(trials, draft)
+            write_atomically(patch, patch_for(self._project.root, changed))
+            draft.rename(copy)
+            results = [_shrunk(plan, trial, copy, patch) for trial in trials]
+        except CannotShrink as reason:
+            results = [_refused(lab, self._project.name, reason, trials) for lab in labs]
+        # After an error they stay, with the log that it names.
+        for trial in trials:
+            trial.clean_up()
+        return results

@@ -1,0 +1,57 @@
+"""What an engine is lent in order to shrink a network: the targets to try things on, and somewhere to put them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from devprof.base.progress import Task
+from devprof.model import Result
+
+if TYPE_CHECKING:
+    from devprof.engines.interface import Case, Machine, Preparer
+
+
+class LabRun(NamedTuple):
+    """What a program printed. `how_it_ended` goes on from its name, as in "exited with 0"."""
+
+    output: str
+    how_it_ended: str
+
+
+class Lab(Protocol):
+    """One target. Its methods work during a `visit`, and raise a DevprofError if the build or the board fails."""
+
+    name: str
+    machine: "Machine"
+    task: Task
+
+    def visit(self) -> AbstractContextManager[None]:
+        """Holds the board. Two targets may be the same board, so there is one visit at a time."""
+
+    def run(self, preparer: "Preparer", files: Mapping[str, Path], variables: Mapping[str, str]) -> LabRun:
+        """Runs a program unmeasured, with `files` in its working folder."""
+
+    def fetch(self, name: str, destination: Path) -> None:
+        """Copies a file that the last program left in its working folder."""
+
+    def measure(self, network: Path, case: "Case", *, before: bool) -> Result:
+        """Measures as `flash-and-measure` does, and keeps the evidence: as that from `before`, or from after."""
+
+
+class Workshop(NamedTuple):
+    """What is handed over goes into `out`. `scratch` is on the same disk, and is removed. `input` is the user's."""
+
+    out: Path
+    scratch: Path
+    input: Path | None = None
+
+
+class Shrinker(Protocol):
+    """Makes a network take less memory, and proves that it still gives the same output."""
+
+    def products(self) -> tuple[str, ...]:
+        """The names of what it leaves in `out`."""
+
+    def shrink(self, labs: Sequence[Lab], workshop: Workshop) -> list[Result]:
+        """A result for each lab, with its `shrink`. Nothing is left in `out` unless it has passed on them all."""

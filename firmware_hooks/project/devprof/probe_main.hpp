@@ -1,0 +1,190 @@
+// The main program of a probe: it runs a network on several inputs, and prints a hash of every layer.
+//
+// PROBE_MODE says where the slots lie: "own" (where the program has them), "arena", "poison", "after" or "before".
+// With "time" it only times inferences. PROBE_INPUTS has a digit for each inference: 0 is probe-input.npy, and the
+// others are drawn from its values. The output for 0 is left in probe-output. See docs/shrinking.md for the lines.
+#ifndef DEVPROF_PROBE_MAIN_HPP
+#define DEVPROF_PROBE_MAIN_HPP
+
+#include <signal.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include "probe.hpp"
+#include "probe_memory.hpp"
+
+namespace devprof_probe {
+namespace {
+
+constexpr std::uint64_t hash_start = 14695981039346656037u, hash_factor = 1099511628211u;
+constexpr double seconds_of_timing = 0.25;
+constexpr int most_timed_inferences = 50;
+
+std::unique_ptr<Memory> memory;
+bool hashing = false;
+int present_step = -1;
+// In the order in which the layers were first written.
+std::vector<std::pair<std::string, std::uint64_t>> hashes;
+std::map<std::string, std::size_t> hash_index;
+
+std::string setting(const char *name) {
+  const char *value = std::getenv(name);
+  if (!value) give_up("to find its settings");
+  return value;
+}
+
+// A layer that comes in bands, which are whole words, has the hash of the whole.
+std::uint64_t hashed(std::uint64_t hash, const unsigned char *data, std::size_t bytes) {
+  std::size_t at = 0;
+  for (std::uint32_t word; at + sizeof word <= bytes; at += sizeof word) {
+    std::memcpy(&word, data + at, sizeof word);
+    hash = (hash ^ word) * hash_factor;
+  }
+  for (; at < bytes; at++) hash = (hash ^ data[at]) * hash_factor;
+  return hash;
+}
+
+void on_fault(int signal, siginfo_t *info, void *) {
+  static std::atomic_flag reported = ATOMIC_FLAG_INIT;
+  while (reported.test_and_set()) pause();  // another thread is about to end the process
+  const unsigned char *address = static_cast<unsigned char *>(info->si_addr);
+  const Slot *slot = memory && signal == SIGSEGV ? memory->nearest(address, present_step) : nullptr;
+  char line[1200];
+  const int length = std::snprintf(line, sizeof line, "\nprobe: fault %d %d %s %td\n", signal, present_step,
+                                   slot ? slot->name.c_str() : "-", slot ? address - slot->data : 0);
+  _exit(write(1, line, length) < 0 ? 4 : 3);
+}
+
+void catch_faults() {
+  struct sigaction action = {};
+  action.sa_sigaction = on_fault;
+  action.sa_flags = SA_SIGINFO;
+  for (int signal : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE}) sigaction(signal, &action, nullptr);
+}
+
+std::vector<float> given_input(std::size_t count) {
+  std::vector<float> values(count);
+  std::FILE *file = std::fopen("probe-input.npy", "rb");
+  const long bytes = count * sizeof(float);
+  if (!file || std::fseek(file, -bytes, SEEK_END) || std::fread(values.data(), bytes, 1, file) != 1) {
+    give_up("to read the input");
+  }
+  std::fclose(file);
+  return values;
+}
+
+// Values in the range that the network expects, whatever that is, and the same for the same seed.
+std::vector<float> drawn_from(const std::vector<float> &given, unsigned seed) {
+  std::vector<float> values(given.size());
+  std::uint64_t state = seed;
+  for (float &value : values) {
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    value = given[static_cast<std::uint32_t>(state >> 32) % given.size()];
+  }
+  return values;
+}
+
+void save_output(const std::vector<float> &output) {
+  std::FILE *file = std::fopen("probe-output", "wb");
+  if (!file || std::fwrite(output.data(), output.size() * sizeof(float), 1, file) != 1 || std::fclose(file)) {
+    give_up("to write the output");
+  }
+}
+
+void place_slots(const std::string &mode) {
+  const std::map<std::string, Placing> placings = {{"arena", Placing::arena},
+                                                   {"poison", Placing::poisoned_arena},
+                                                   {"after", Placing::guard_after},
+                                                   {"before", Placing::guard_before}};
+  if (!placings.count(mode)) return;
+  memory.reset(new Memory("probe-plan.txt", placings.at(mode), std::atoi(setting("PROBE_POISON").c_str())));
+}
+
+template <typename Network>
+void infer(Network &network, std::vector<float> input, std::vector<float> &output) {
+  hashes.clear();
+  hash_index.clear();
+  present_step = -1;
+  std::fill(output.begin(), output.end(), 0.0f);
+  network.run(input.data(), output.data());
+  present_step = -1;
+  std::printf("\nprobe: inference\n");
+  for (const auto &layer : hashes) {
+    std::printf("probe: layer %s %016llx\n", layer.first.c_str(), static_cast<unsigned long long>(layer.second));
+  }
+  const auto *bytes = reinterpret_cast<const unsigned char *>(output.data());
+  const unsigned long long hash = hashed(hash_start, bytes, output.size() * sizeof(float));
+  std::printf("probe: output %016llx\n", hash);
+  std::fflush(stdout);
+}
+
+// The shortest time is the one that the rest of the board disturbed least.
+template <typename Network>
+void time_inferences(Network &network, std::vector<float> input, std::vector<float> &output) {
+  double total = 0, shortest = 0;
+  for (int count = 0; count < most_timed_inferences && (count < 2 || total < seconds_of_timing); count++) {
+    const auto start = std::chrono::steady_clock::now();
+    network.run(input.data(), output.data());
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    shortest = count ? std::min(shortest, seconds) : seconds;
+    total += seconds;
+  }
+  std::printf("\nprobe: seconds %.9f\n", shortest);
+}
+
+}  // namespace
+
+void arena_has(std::size_t bytes) {
+  if (memory && bytes != memory->arena_bytes) std::printf("\nprobe: compiled arena %zu\n", bytes);
+}
+
+unsigned char *slot(const char *name, unsigned char *arena, std::size_t offset) {
+  if (!memory) return arena + offset;
+  const Slot *planned = memory->find(name);
+  if (!planned) return nullptr;  // only another architecture has a use for it
+  if (planned->offset != offset) std::printf("\nprobe: compiled %s %zu\n", name, offset);
+  return planned->data;
+}
+
+void step(int number) {
+  if (memory) memory->enter(number, present_step);
+  present_step = number;
+}
+
+void layer(const char *name, const volatile void *data, std::size_t bytes) {
+  if (!hashing) return;
+  const auto known = hash_index.emplace(name, hashes.size());
+  if (known.second) hashes.emplace_back(name, hash_start);
+  std::uint64_t &hash = hashes[known.first->second].second;
+  hash = hashed(hash, static_cast<const unsigned char *>(const_cast<const void *>(data)), bytes);
+}
+
+template <typename Network>
+int run(std::size_t input_values, std::size_t output_values) {
+  const std::string mode = setting("PROBE_MODE");
+  const std::vector<float> given = given_input(input_values);
+  std::vector<float> output(output_values);
+  catch_faults();
+  place_slots(mode);
+  // It is never destroyed, since an overrun in the original may have spoilt the heap.
+  Network &network = *new Network;
+  if (!network.init()) give_up("to set up the network");
+  if (mode == "time") {
+    time_inferences(network, given, output);
+  } else {
+    hashing = true;
+    for (char digit : setting("PROBE_INPUTS")) {
+      infer(network, digit == '0' ? given : drawn_from(given, digit - '0'), output);
+      if (digit == '0' && mode == "own") save_output(output);
+    }
+  }
+  std::printf("probe: done\n");
+  return 0;
+}
+
+}  // namespace devprof_probe
+
+#endif

@@ -1,0 +1,85 @@
+"""Plans that are broken on purpose, run by the probe that proves the real one."""
+
+import pytest
+from support.stripenet import recognising, stripenet, target_here
+
+from devprof import api
+from devprof.base.progress import Task
+from devprof.engines.arena.layout import Layout
+from devprof.engines.arena.planner import plan_arena
+from devprof.engines.blueoil.project import BlueoilProject
+from devprof.engines.blueoil.shrink.observation import Experiment
+from devprof.engines.blueoil.shrink.plan import make_plan
+from devprof.engines.blueoil.shrink.proof import Refuted, check_overlaps
+from devprof.engines.blueoil.shrink.trial import TargetTrial
+from devprof.jobs.lab import BoardLab
+
+
+@pytest.fixture(scope="module")
+def prover(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("proof")
+    project = stripenet(folder)
+    lab = BoardLab(api.make_request(project, threads=2), api.load_target(target_here(folder)), Task("test"), folder)
+    with recognising(), lab.visit():
+        trial = TargetTrial(BlueoilProject(project), lab, folder / "scratch", None)
+        yield trial.prover(make_plan([trial.outline]))
+
+
+def replanned(prover, name, **changes):
+    """Nothing is shared, so that no other slot covers up for this one."""
+    slots = [slot._replace(shares=None) for slot in prover.layout.slots]
+    slots = [slot._replace(**changes) if slot.name == name else slot for slot in slots]
+    return prover._replace(layout=plan_arena(slots, 2))
+
+
+def refutation(check):
+    with pytest.raises(Refuted) as refuted:
+        check()
+    return refuted.value
+
+
+def test_the_real_plan_passes_and_so_does_one_that_shares_nothing(prover):
+    assert all(check().passed for check in (prover.check_guard_pages, prover.check_poison, prover.check_layers))
+    apart = replanned(prover, None)
+    assert apart.check_guard_pages().passed and apart.check_poison().passed
+    assert "otherwise" in str(refutation(apart.check_layers))  # it is not the plan that was compiled
+
+
+def test_every_slot_that_is_short_is_caught_at_its_guard(prover):
+    assert len(prover.layout.slots) == 18
+    for slot in prover.layout.slots:
+        # The product's scratch has 64 B for alignment, and the 1x1 layer with 8 filters fills half of its 16 rows.
+        short = {"conv4_scratch": 64 + 1024 + 4}.get(slot.name, 68 if slot.per_thread else 4)
+        refuted = refutation(replanned(prover, slot.name, bytes=slot.bytes - short).check_guard_pages)
+        assert (refuted.slot, "reaches past" in str(refuted)) == (slot.name, True)
+
+
+def test_every_lifetime_that_is_short_is_caught_by_guards_and_by_poison(prover):
+    lasting = [slot for slot in prover.layout.slots if slot.last > slot.first]
+    assert len(lasting) == 9
+    for slot in lasting:
+        broken = replanned(prover, slot.name, last=slot.last - 1)
+        refuted = refutation(broken.check_guard_pages)
+        assert (refuted.slot, refuted.step, "not alive" in str(refuted)) == (slot.name, slot.last, True)
+        assert "differs" in str(refutation(broken.check_poison))
+
+
+def test_every_overlap_is_caught_before_anything_runs(prover):
+    layout = prover.layout
+    pairs = [(one, other) for one in layout.slots for other in layout.slots if one.first < other.first <= one.last]
+    assert len(pairs) > 20
+    for one, other in pairs:
+        broken = Layout(layout.slots, {**layout.offsets, other.name: layout.offsets[one.name] + one.bytes - 64})
+        assert refutation(lambda broken=broken: check_overlaps(broken)).check.name == "overlaps"
+
+
+def test_scratch_that_is_sized_for_two_threads_passes_with_two_and_is_caught(prover):
+    (slot,) = [slot for slot in prover.layout.slots if slot.name == "conv5_scratch"]
+    broken = replanned(prover, slot.name, bytes=slot.bytes_for(2), per_thread=0)
+    assert broken.probe.observe(Experiment("after", 2), broken.layout).trouble is None
+    assert "with 3 threads" in str(refutation(broken.check_guard_pages))
+
+
+def test_a_result_that_is_born_too_late_is_caught(prover):
+    """The bands' packed output must be alive from the loop's first step."""
+    assert "differs" in str(refutation(replanned(prover, "quantize1", first=2).check_poison))
