@@ -52,6 +52,7 @@ __all__ = [
     "make_request",
     "reconcile",
     "report",
+    "shrink",
     "trust_target",
 ]
 
@@ -203,6 +204,26 @@ def build(
     return _for_each(
         "build", targets, lambda target: build_for(network, target, _path(out), library, Task(target.name, progress))
     )
+
+
+def shrink(
+    project: Pathlike,
+    targets: Sequence[TargetLike] = (),
+    *,
+    out: Pathlike,
+    threads: int | None = None,
+    input: Pathlike | None = None,
+    max_slowdown: str | None = None,
+    timeout: float | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Writes a copy of a project that takes less memory into `out`, once it has passed the proof on every target."""
+    from devprof.runs import shrink as runs
+
+    request = make_request(project, input=input, threads=threads, timeout=timeout)
+    if Path(request.path) == EXAMPLE:
+        request = replace(request, name="example")
+    return runs.shrink(request, targets, Path(out), max_slowdown, progress or Progress())
 
 
 def reconcile(

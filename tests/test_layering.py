@@ -27,7 +27,7 @@ ALLOWED = {
         *("formats", "build", "engines", "capture", "board", "analysis"),
         *("runs.request", "runs.store", "runs.checkpoint"),
     },
-    "runs": {"jobs", "board.session", "compare", "report"},
+    "runs": {"jobs", "engines", "board.session", "compare", "report"},
     "api": {"runs", "jobs", "engines", "board", "analysis", "compare", "report"},
     "cli": {"api", "report", "runs.request"},
     "__main__": {"cli"},

@@ -155,4 +155,33 @@ def build(project: str | None, example: bool, targets: tuple[str, ...], as_json:
     return show(run, as_json=as_json)
 
 
-COMMANDS = (flash_and_measure, attach, leak, farm, build)
+@click.command(short_help="Write a copy of a project that takes less memory, and prove it.")
+@click.argument("project", type=options.PATH, required=False)
+@options.example
+@options.targets
+@click.option("--out", type=options.PATH, required=True, metavar="DIR", help="For the copy, its patch and the report.")
+@options.threads
+@click.option("--input", type=options.PATH, metavar="X.npy", help="An input for the proof.  [default: a seeded one]")
+@click.option("--max-slowdown", metavar="SHARE", help="Fail if an inference is slower by more than this, such as 5%.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one run of a program.  [default: 600]")
+@options.as_json
+@options.verbose
+def shrink(
+    project: str | None, example: bool, targets: tuple[str, ...], as_json: bool, verbose: bool, **given: Any
+) -> int:
+    """Write a copy of PROJECT that gives the same output, bit for bit, in less memory. It is handed over only if
+    it passes five checks on every target. Other architectures keep the original code.
+
+    \b
+    Example:
+      devprof shrink net.prj -t x86-avx -t armv7-neon --out small
+    """
+    from devprof import api
+    from devprof.cli.progress import showing_progress
+
+    with showing_progress() as progress:
+        run = api.shrink(options.project_from(project, example), targets, progress=progress, **given)
+    return show(run, as_json=as_json, verbose=verbose)
+
+
+COMMANDS = (flash_and_measure, attach, leak, farm, build, shrink)

@@ -1,5 +1,6 @@
 """What to do about a result, the most pressing first, and the findings that only inform."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -95,8 +96,30 @@ def _where_to_start(result: Result) -> Iterator[Advice]:
 
 
 def advised_savings(result: Result) -> tuple[Saving, ...]:
-    """None for a leak test, which asks another question."""
-    return () if result.leak else result.savings[:_MOST_SAVINGS]
+    """Those that have advice of their own. None for a leak test, which asks another question."""
+    return () if result.leak else tuple(saving for saving in result.savings if not saving.step)[:_MOST_SAVINGS]
+
+
+def _shrinking(result: Result) -> Iterator[Advice]:
+    """One command delivers all the savings of the plan."""
+    planned = [saving for saving in result.savings if saving.step]
+    if not planned or result.leak:
+        return
+    by_step: Counter[str | None] = Counter()
+    for saving in planned:
+        by_step[saving.step] += saving.bytes
+    steps = ", ".join(f"{step} {size(saved)}" for step, saved in by_step.most_common())
+    text = (
+        f"`devprof shrink PROJECT -t {result.target} --out DIR` writes a copy that gives the same output, and proves "
+        f"it. By step: {steps}."
+    )
+    yield Advice("saving", text, f"Save {size(by_step.total())} of heap with devprof shrink")
+
+
+def _using_the_copy(result: Result) -> Iterator[Advice]:
+    if result.shrink and result.shrink.project:
+        text = f"Build {result.shrink.project} with its own Makefile, or apply {result.shrink.patch} with `patch -p1`."
+        yield Advice("saving", text, "Use the copy in place of the project")
 
 
 def _of_saving(saving: Saving) -> Advice:
@@ -111,6 +134,8 @@ def what_to_do(result: Result) -> list[Advice]:
         *map(_of_growing_site, _growing_sites(result)[:_MOST_GROWING_SITES]),
         *(_of_finding(finding) for finding in result.findings if _calls_for_a_step(finding, result)),
         *_where_to_start(result),
+        *_using_the_copy(result),
+        *_shrinking(result),
         *map(_of_saving, advised_savings(result)),
     ]
     return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))

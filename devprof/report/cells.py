@@ -41,7 +41,10 @@ class Fold(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Rows of cells under their headings. A `detail` table is left out of the short forms of the report."""
+    """Rows of cells under their headings. A `detail` table is left out of the short forms of the report.
+
+    With `has_prose`, the last column holds sentences, which a terminal wraps.
+    """
 
     title: str
     headings: tuple[str, ...]
@@ -50,6 +53,7 @@ class Table(NamedTuple):
     note: str = ""
     detail: bool = False
     fold: Fold | None = None
+    has_prose: bool = False
 
     def is_numeric(self, column: int) -> bool:
         return any(row[column].value is not None for row in self.rows)

@@ -18,6 +18,7 @@ from devprof.report.cells import Cell, Table, amount, count, words
 from devprof.report.flame import FlameGraph, flame_graph
 from devprof.report.owners import kind_in_words, largest_owners, percentage
 from devprof.report.phrases import short_source
+from devprof.report.shrink import arena_picture
 from devprof.report.stacks import NoStacks, load_stacks
 from devprof.report.tables import leading_tables, tables
 from devprof.report.terms import Glossary
@@ -67,6 +68,7 @@ def _view(run: Run, result: Result, link: str) -> dict[str, Any]:
         "glossary": Glossary(),
         "leak_line": charts.leak_line(result.leak),
         "leading_tables": leading_tables(result),
+        "arena": arena_picture(result.shrink),
         "ranking": largest_owners(result),
         "advice": what_to_do(result),
         "plot": timeline.plot(result),

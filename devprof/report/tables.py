@@ -37,6 +37,7 @@ from devprof.report.memory_tables import buffer_tables, heap_tables, ledger_tabl
 from devprof.report.owners import largest_owners
 from devprof.report.phrases import rate, short_source
 from devprof.report.setting import setting
+from devprof.report.shrink import arena_table, shrink_tables
 from devprof.report.verdict import qualified_word
 
 
@@ -59,15 +60,19 @@ def _temporary(layer: Layer) -> Cell:
     return amount(layer.temporary_bytes)
 
 
-def _buffer_use(layer: Layer) -> Cell:
+def _buffer_use(layer: Layer, shared: set[str | None]) -> Cell:
+    """`shared` are the buffers that hold layers at more than one offset."""
     if not layer.buffer:
         return BLANK
+    if layer.buffer in shared and layer.offset is not None:
+        return words(f"{layer.buffer} at {layer.offset:,}")
     if layer.reuses:
         return words(f"reuses {layer.buffer}")
     return words(f"owns {layer.buffer}")
 
 
 def _layers(result: Result) -> Table:
+    shared = {layer.buffer for layer in result.layers if layer.offset}
     columns: Columns[Layer] = {
         "output": lambda layer: amount(layer.output_bytes),
         "alive": lambda layer: amount(layer.live_bytes),
@@ -75,7 +80,7 @@ def _layers(result: Result) -> Table:
         "time": lambda layer: seconds(layer.seconds),
         "layer": lambda layer: words(layer.name),
         "type": lambda layer: words(layer.type),
-        "buffer": _buffer_use,
+        "buffer": lambda layer: _buffer_use(layer, shared),
     }
     note = "`alive` is all the activations that are needed while the layer runs."
     return tabulate("Layers", result.layers, columns, note=note, detail=True)
@@ -89,7 +94,8 @@ def _savings(result: Result) -> Table:
         "why": lambda saving: words(saving.advice),
     }
     all_are_advised = len(advised_savings(result)) == len(result.savings)
-    return tabulate("What could be saved", () if all_are_advised else result.savings, columns, detail=True)
+    shown = () if all_are_advised else result.savings
+    return tabulate("What could be saved", shown, columns, detail=True)
 
 
 def _activation_stages(activations: Activations) -> list[Share]:
@@ -212,7 +218,7 @@ def _changes_lead(result: Result) -> bool:
 
 def leading_tables(result: Result) -> list[Table]:
     """The tables that back up a verdict on something other than size. They come before the largest owners."""
-    found = [*_leak_tables(result), *_comparison_tables(result)]
+    found = [*_leak_tables(result), *_comparison_tables(result), *shrink_tables(result.shrink)]
     if _changes_lead(result):
         found.append(_changes(result))
     return [table for table in found if table.rows]
@@ -222,12 +228,13 @@ def tables(result: Result) -> list[Table]:
     """Every other table that has rows, in the order of a report."""
     memory = [
         _savings(result),
+        arena_table(result.shrink),
         *job_tables(result),
         *buffer_tables(result),
         *_estimate_tables(result),
         ledger_table(result),
     ]
-    if result.leak or summary.never_ran(result):
+    if result.leak or result.shrink or summary.never_ran(result):
         memory = [table._replace(detail=True) for table in memory]
     found = [_growing_sites(result), _inputs(result), *memory, *heap_tables(result), _layers(result), setting(result)]
     if not _changes_lead(result):

@@ -12,6 +12,7 @@ from devprof.report.cells import Cell, Table
 from devprof.report.charts import leak_span
 from devprof.report.owners import largest_owners, owners_table
 from devprof.report.phrases import time_span
+from devprof.report.shrink import arena_lines
 from devprof.report.summary import plain
 from devprof.report.tables import leading_tables, overview, tables
 from devprof.report.terms import Glossary
@@ -54,6 +55,12 @@ def _narrowed(row: tuple[Cell, ...]) -> tuple[Cell, ...]:
     return (*(cell._replace(text=plain(cell.text, _WIDEST_CELL)) for cell in row[:-1]), row[-1])
 
 
+def _with_last_cell_wrapped(line: str, last: Cell, width: int) -> list[str]:
+    before = line.removesuffix(last.text)
+    first, *further = _wrapped(last.text, max(width, len(before) + 30), " " * len(before)) or [before]
+    return [before + first[len(before) :], *further]
+
+
 def _table(table: Table, style: Style, width: int, *, full: bool) -> Iterator[str]:
     listed = table.rows if full else table.folded_rows
     shown = listed if full else list(map(_narrowed, listed[:_MOST_ROWS]))
@@ -64,7 +71,8 @@ def _table(table: Table, style: Style, width: int, *, full: bool) -> Iterator[st
     yield style(table.title, "title")
     if len(table.headings) > 2:
         yield style(headings, "quiet")
-    yield from lines[: len(shown)]
+    for row, line in zip(shown, lines, strict=False):
+        yield from _with_last_cell_wrapped(line, row[-1], width) if table.has_prose else [line]
     if len(shown) < len(listed):
         yield style(f"  ... and {len(listed) - len(shown):,} more; --verbose shows them", "quiet")
     if table.total:
@@ -100,6 +108,12 @@ def _sparklines(result: Result, style: Style) -> Iterator[str]:
     yield style(f"Memory over {time_span(timeline.length_in_seconds(result))}", "title")
     for line in lines:
         yield f"  {line.name:<9}  {line.bars}  up to {size(line.peak_bytes)}"
+
+
+def _arena(result: Result, style: Style) -> Iterator[str]:
+    if lines := list(arena_lines(result.shrink)):
+        yield style("The arena over the layers", "title")
+        yield from lines
 
 
 def _figures(result: Result, style: Style) -> Iterator[str]:
@@ -147,8 +161,9 @@ def _answer(result: Result, style: Style, width: int, *, full: bool) -> Iterator
     yield _leak_chart(result.leak)
     for table in leading_tables(result):
         yield _table(table, style, width, full=full)
+    yield _arena(result, style)
     ranking = largest_owners(result)
-    if ranking and (full or not result.leak):
+    if ranking and (full or not (result.leak or result.shrink)):
         yield _table(owners_table(ranking), style, width, full=full)
     yield _advice("What to do", what_to_do(result), style, width)
 

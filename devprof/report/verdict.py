@@ -6,6 +6,7 @@ from devprof.base.units import plural, size
 from devprof.errors import RunInterrupted
 from devprof.model import Comparison, Failure, Fit, Leak, Result, SteadyGrowth
 from devprof.report import causes, peaks, summary
+from devprof.report.shrink import shrink_clauses
 from devprof.report.summary import plain
 
 Tone = Literal["good", "bad", "unsure"]
@@ -233,6 +234,10 @@ def verdict_of(result: Result) -> Verdict:
         return _leak_verdict(result.leak, inside_tested=inside_tested)
     if result.comparison:
         return _comparison_verdict(result.comparison, failed=bool(errors))
+    if result.shrink and result.shrink.project is None:
+        return Verdict("NOT SHRUNK", "bad", "")
+    if result.shrink and not errors:
+        return Verdict("SHRUNK", "good", "; ".join(shrink_clauses(result.shrink)))
     if errors:
         return _failed_check_verdict(result, errors[0].code)
     return _passed_verdict(result)
@@ -243,7 +248,7 @@ def share_used(result: Result) -> float | None:
     fit = result.fit
     if fit is None or not fit.needed_bytes or not fit.available_bytes:
         return None
-    if result.error or result.leak or result.status not in ("ok", "failed"):
+    if result.error or result.leak or result.shrink or result.status not in ("ok", "failed"):
         return None
     if fit.verdict != "does-not-fit" and (_growing(result) or summary.has_error(result, "growth")):
         return None

@@ -20,6 +20,8 @@ _AS_SAVED = Finding(
 def _analyse_job(manifest: store.Manifest, job: Job, folder: Path, saved: Result) -> Result:
     if saved.error:
         return saved  # what stopped it happened on the host, and left no evidence
+    if saved.shrink:
+        return saved.adding(_AS_SAVED)  # the checks leave only their verdicts
     result = procedure_for(job.request).conclude(folder)
     if result is None:
         return saved.adding(_AS_SAVED)

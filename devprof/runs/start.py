@@ -60,9 +60,14 @@ def _default_spec() -> str | Target:
     return default.name if default.arch == default.name else default
 
 
-def start(command: str, request: Request, targets: Sequence[TargetLike], out: Path | None, progress: Progress) -> Run:
+def manifest_for(command: str, request: Request, targets: Sequence[TargetLike]) -> store.Manifest:
+    """Of one request on each of the targets, or on this machine."""
     specs = list(dict.fromkeys(map(_spec, targets))) or [_default_spec()]
-    with store.RunFolder.create(out, _manifest(command, [(spec, request) for spec in specs])) as folder:
+    return _manifest(command, [(spec, request) for spec in specs])
+
+
+def start(command: str, request: Request, targets: Sequence[TargetLike], out: Path | None, progress: Progress) -> Run:
+    with store.RunFolder.create(out, manifest_for(command, request, targets)) as folder:
         return Scheduler(folder, progress).run()
 
 

@@ -21,7 +21,7 @@ from devprof.runs.request import Job
 
 
 class Manifest(Value, frozen=True, kw_only=True):
-    """`run.json`: what was asked for."""
+    """`run.json`: what was asked for. `products` name what else the command leaves in the run's folder."""
 
     command: str
     started: str
@@ -29,6 +29,7 @@ class Manifest(Value, frozen=True, kw_only=True):
     retries: int = 0
     baseline: str | None = None
     max_growth: str | None = None
+    products: tuple[str, ...] = ()
 
 
 MANIFEST = StoredFile("run file", Manifest, (migrations.follow_the_example,))
@@ -112,10 +113,11 @@ class RunFolder:
             earlier = MANIFEST.load(self.path / "run.json")
             (self.path / "earlier").mkdir(exist_ok=True)
             aside = Path(tempfile.mkdtemp(prefix=slug(earlier.started) + "-", dir=self.path / "earlier"))
-            for name in sorted(ours | {slug(job.folder) for job in earlier.jobs}):
+            products = {path.name for path in self.path.iterdir()}.intersection(earlier.products)
+            for name in sorted(ours | products | {slug(job.folder) for job in earlier.jobs}):
                 with contextlib.suppress(FileNotFoundError):
                     (self.path / name).rename(aside / name)
-        needed = ours | {job.folder for job in self.manifest.jobs}
+        needed = {*ours, *self.manifest.products, *(job.folder for job in self.manifest.jobs)}
         if taken := sorted(name for name in needed if (self.path / name).exists()):
             raise InputError(
                 f"{self.path} already holds {listing(taken)}, which a run would overwrite.", "Choose another --out."

@@ -1,0 +1,120 @@
+"""A run of `shrink`. Its targets are taken in turn, since one copy must pass on them all."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof import __version__, engines
+from devprof.base.progress import Progress, Task
+from devprof.base.units import duration
+from devprof.engines.lab import Shrinker, Workshop
+from devprof.errors import DevprofError, InputError, from_os_error
+from devprof.jobs.lab import BoardLab
+from devprof.model import Finding, Result, Run
+from devprof.report.write import write_report
+from devprof.runs import store
+from devprof.runs.request import Request
+from devprof.runs.start import TargetLike, manifest_for
+from devprof.target import load_target
+
+REPORT = "report.html"
+
+
+class _LatestTask(Progress):
+    """Passes all on, and remembers which target was last worked on, to which an error then belongs."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.target: str | None = None
+
+    def stage(self, target: str, text: str) -> None:
+        self.target = target
+        self._progress.stage(target, text)
+
+    def advance(self, target: str, done: int, total: int, unit: str) -> None:
+        self._progress.advance(target, done, total, unit)
+
+    def note(self, target: str, text: str) -> None:
+        self._progress.note(target, text)
+
+    def ask_password(self, prompt: str) -> str | None:
+        return self._progress.ask_password(prompt)
+
+
+def _check_out(network: Path, out: Path) -> None:
+    network, out = network.resolve(), out.resolve()
+    if out.is_relative_to(network):
+        raise InputError(f"{out} lies in the project, which devprof never changes.", "Choose another --out.")
+    if network.is_relative_to(out / network.name):
+        raise InputError(f"The copy would take the place of {network} itself.", "Choose another --out.")
+
+
+def _results(shrinker: Shrinker, request: Request, folder: store.RunFolder, progress: Progress) -> list[Result]:
+    """After an error there is only the result of the target that it came from."""
+    jobs, latest = folder.manifest.jobs, _LatestTask(progress)
+    tasks = [Task(load_target(job.target).name, latest) for job in jobs]
+    workshop = Workshop(folder.path, folder.path / ".scratch", Path(request.input) if request.input else None)
+    try:
+        labs = []
+        for job, task in zip(jobs, tasks, strict=True):
+            latest.target = task.target
+            labs.append(BoardLab(request, load_target(job.target), task, folder.path / job.folder))
+        results = shrinker.shrink(labs, workshop)
+        return [replace(result, folder=job.folder) for result, job in zip(results, jobs, strict=True)]
+    except (DevprofError, OSError) as error:
+        job, task = next((job, task) for job, task in zip(jobs, tasks, strict=True) if task.target == latest.target)
+        cause = from_os_error(error) if isinstance(error, OSError) else error
+        return [Result(target=task.target, program=request.name, folder=job.folder).failing(cause, task.current)]
+    finally:
+        shutil.rmtree(workshop.scratch, ignore_errors=True)
+
+
+def _share(text: str) -> float:
+    match = re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,6})?)\s*%\s*", text)
+    if match is None:
+        raise InputError(f"{text!r} is not an allowed slowdown.", "Give a share such as 5%.")
+    return float(match[1]) / 100
+
+
+def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
+    if allowed is None or result.shrink is None or result.shrink.project is None:
+        return result
+    if result.board and result.board.emulation:
+        message = "--max-slowdown was not applied, since the times of an emulator are not a board's."
+        return result.adding(Finding(code="slowdown-not-checked", severity="warning", message=message))
+    before, after = result.shrink.before.seconds, result.shrink.after.seconds
+    if before and after and after <= before * (1 + allowed):
+        return result
+    message = f"An inference takes {duration(after)}, against {duration(before)} before; {allowed:.0%} more is allowed."
+    return result.adding(Finding(code="too-slow", severity="error", message=message))
+
+
+def shrink(
+    request: Request, targets: Sequence[TargetLike], out: Path, max_slowdown: str | None, progress: Progress
+) -> Run:
+    network = engines.open_project(Path(request.path))
+    if network.shrinker is None:
+        raise InputError(f"devprof cannot shrink {network.name}.", "Give a project.")
+    _check_out(Path(request.path), out)
+    allowed = None if max_slowdown is None else _share(max_slowdown)
+    shrinker = network.shrinker()
+    manifest = replace(manifest_for("shrink", request, targets), products=(*shrinker.products(), REPORT))
+    with store.RunFolder.create(out, manifest) as folder:
+        results = [_held_to_slowdown(result, allowed) for result in _results(shrinker, request, folder, progress)]
+        for result in results:
+            assert result.folder and result.target
+            store.save_result(folder.path / result.folder, result)
+            progress.finish(result.target, f"{request.name}: {result.status}")
+        run = Run(
+            command="shrink",
+            devprof=__version__,
+            started=manifest.started,
+            run_dir=str(folder.path),
+            results=tuple(results),
+        )
+        folder.save(run)
+        write_report(run, "html", folder.path / REPORT)
+        return run

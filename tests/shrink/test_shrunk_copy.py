@@ -1,0 +1,164 @@
+"""One project that takes every step, shrunk for two architectures, and then used as its owner would."""
+
+import os
+import shutil
+import subprocess
+from typing import NamedTuple
+
+import pytest
+from support.stripenet import contents, output_hash, plain_make, recognising, stripenet, target_here
+
+from devprof import api
+
+APPLICATION = """
+#include <omp.h>
+#include <cstring>
+#include <thread>
+#include "network.h"
+static float inputs[2][64 * 64 * 3], alone[2][512], together[2][512];
+int main() {
+  for (int i = 0; i < 2 * 64 * 64 * 3; i++) inputs[i % 2][i / 2] = weight(i) / 2 + 0.5f;
+  omp_set_num_threads(1);
+  Network *networks = new Network[2];
+  for (int n = 0; n < 2; n++) networks[n].init(), networks[n].run(inputs[n], alone[n]);
+  bool same = std::memcmp(alone[0], alone[1], sizeof alone[0]) != 0;
+  auto work = [&](int n) {
+    omp_set_num_threads(7);  // more than init() saw
+    for (int turn = 0; turn < 20; turn++) {
+      networks[n].run(inputs[n], together[n]);
+      if (std::memcmp(alone[n], together[n], sizeof alone[n])) same = false;
+    }
+  };
+  std::thread other(work, 1);
+  work(0);
+  other.join();
+  delete[] networks;
+  return !same;
+}
+"""
+
+
+class Shrunk(NamedTuple):
+    original: object
+    before: dict
+    targets: list
+    run: object
+
+    @property
+    def copy(self):
+        return self.original.parent / "out/stripenet.prj"
+
+
+@pytest.fixture(scope="module", params=[False, True], ids=["passed-scratch", "static-scratch"])
+def shrunk(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shrunk")
+    project = stripenet(folder, static_scratch=request.param)
+    (project / "notes.npy").write_text("data")
+    (project / "src/network.o").write_text("a stale object")
+    before = contents(project)
+    targets = [target_here(folder), target_here(folder, "armv7-neon-user" if request.param else "x86")]
+    with recognising():
+        yield Shrunk(project, before, targets, api.shrink(project, targets, out=folder / "out", threads=2))
+
+
+def test_every_step_saves_and_every_check_passes(shrunk):
+    assert shrunk.run.exit_code == 0
+    avx = shrunk.run.results[0].shrink
+    assert [step.name for step in avx.steps if step.bytes > 0] == ["scratch", "arena", "in-place", "bands", "staging"]
+    for result in shrunk.run.results:
+        assert [check.passed for check in result.shrink.checks] == [True] * 5
+        assert (result.shrink.project, result.shrink.left) == (str(shrunk.copy), ())
+        assert result.shrink.before.seconds > 0 and result.shrink.after.seconds > 0
+
+
+def test_the_steps_add_up_to_the_measured_saving_and_to_the_advice(shrunk):
+    for result in shrunk.run.results:
+        shrink = result.shrink
+        saved = shrink.before.heap_bytes - shrink.after.heap_bytes
+        assert abs(sum(step.bytes for step in shrink.steps) - saved) <= 64  # thread-local storage
+        assert shrink.after.heap_bytes < shrink.before.heap_bytes / 4
+    (estimate,) = api.estimate(shrunk.original, shrunk.targets[:1], threads=2).results
+    steps = shrunk.run.results[0].shrink.steps
+    assert sum(saving.bytes for saving in estimate.savings) == sum(step.bytes for step in steps)
+    assert all("devprof shrink" in saving.advice for saving in estimate.savings)
+
+
+def test_the_copy_is_whole_and_the_original_untouched(shrunk):
+    assert contents(shrunk.original) == shrunk.before
+    assert contents(shrunk.copy).keys() == shrunk.before.keys() - {"src/network.o"} | {"include/network_arena.h"}
+    assert not any(b"devprof" in text for name, text in contents(shrunk.copy).items() if "network." in name)
+    assert not (shrunk.copy.parent / ".scratch").exists()
+
+
+def test_the_patch_makes_the_copy(shrunk, tmp_path):
+    patched = shutil.copytree(shrunk.original, tmp_path / "patched", ignore=shutil.ignore_patterns("*.o"))
+    subprocess.run(["git", "apply", shrunk.run.results[0].shrink.patch], cwd=patched, check=True)
+    assert contents(patched) == contents(shrunk.copy)
+
+
+def test_plain_make_gives_the_same_output_with_any_number_of_threads(shrunk, tmp_path):
+    (shrunk.original / "src/network.o").rename(tmp_path / "stale")
+    try:
+        original = plain_make(shrunk.original, tmp_path / "original", "ARCH=x86_avx") / "lm_x86_avx.elf"
+    finally:
+        (tmp_path / "stale").rename(shrunk.original / "src/network.o")
+    copy = plain_make(shrunk.copy, tmp_path / "copy", "ARCH=x86_avx") / "lm_x86_avx.elf"
+    counts = (1, 2, 3, 4, 8, 21)
+    expected = [output_hash(original, threads, seed=threads) for threads in counts]
+    assert [output_hash(copy, threads, seed=threads) for threads in counts] == expected
+    assert len(set(expected)) == len(counts)
+
+
+def test_two_networks_of_the_library_run_at_once_with_more_threads_than_at_init(shrunk, tmp_path):
+    flags = "CXX=g++ -fsanitize=address"
+    library = plain_make(shrunk.copy, tmp_path / "library", "ARCH=x86_avx", "TYPE=dynamic", flags)
+    source = APPLICATION
+    if b"-fPIC -DSTATIC_SCRATCH" in shrunk.before["Makefile"]:  # its static array of sums is shared, as it always was
+        source = source.replace("std::thread other(work, 1);", "work(1);").replace("other.join();", "")
+    (library / "application.cpp").write_text(source)
+    # As applications are, it is compiled without the library's own macros.
+    command = "g++ -fsanitize=address -fopenmp -Iinclude application.cpp ./libdlk_x86_avx.so -o application"
+    subprocess.run(command.split(), cwd=library, check=True)
+    variables = os.environ | {"OMP_WAIT_POLICY": "passive", "ASAN_OPTIONS": "detect_leaks=0"}
+    subprocess.run(["./application"], cwd=library, check=True, env=variables)
+
+
+@pytest.mark.parametrize(
+    "compiler", ["aarch64-linux-gnu-g++ -DUSE_NEON", "arm-linux-gnueabihf-g++ -DUSE_NEON -DRUN_ON_FPGA"]
+)
+def test_other_builds_compile_the_original_code(shrunk, compiler):
+    def code(project):
+        command = [
+            *compiler.split(),
+            "-E",
+            "-P",
+            "-Iinclude",
+            *sorted(f"src/{p.name}" for p in project.glob("src/*.cpp")),
+        ]
+        return subprocess.check_output(command, cwd=project).split()
+
+    assert code(shrunk.copy) == code(shrunk.original)
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_devprof_reads_the_copy_to_the_byte(shrunk, threads):
+    request = api.make_request(shrunk.copy, threads=threads)
+    (result,) = api.flash_and_measure(request, shrunk.targets[:1]).results
+    (arena,) = [buffer for buffer in result.buffers if buffer.persistent]
+    assert (arena.name, result.estimate.unresolved, result.savings) == ("arena", (), ())
+    assert arena.estimated_bytes == arena.announced_bytes == arena.measured_bytes == result.announced.bytes
+    assert result.announced.origin == "program" and result.status == "ok"
+    assert not [item for item in result.findings if item.code.startswith(("announcement", "hooks", "overrun"))]
+    planned = {slot.name: slot.offset for slot in shrunk.run.results[0].shrink.arena if slot.kind == "activation"}
+    assert {layer.name: layer.offset for layer in result.layers} == planned
+
+
+def test_the_report_leads_with_before_and_after(shrunk):
+    out = shrunk.copy.parent
+    text = api.report(out)
+    assert text.startswith("SHRUNK  stripenet on x86-avx-here, 2 threads: peak heap from ")
+    order = ["As measured", "time for an inference", "Steps", "The proof", "The arena over the layers"]
+    assert [text.index(words) for words in order] == sorted(text.index(words) for words in order)
+    pages = "".join(path.read_text() for path in out.glob("*.html"))
+    assert 'class="slot-scratch"' in pages and "<title>quantize1: 32.0 KiB at " in pages
+    assert api.load_run(out) == shrunk.run
