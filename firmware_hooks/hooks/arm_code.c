@@ -127,7 +127,7 @@ static struct instruction decode(const struct dp_image *image, uintptr_t *addres
   return is_thumb ? decode_long_thumb(half, word >> 16) : decode_arm(word);
 }
 
-static bool follows_call(uintptr_t address) {
+bool dp_follows_call(uintptr_t address) {
   struct dp_image image;
   if ((address & 3) == 2 || !dp_image_at(address - 2, &image)) return false;
   for (uintptr_t back = 4; back >= (address & 1 ? 2 : 4); back -= 2) {
@@ -142,7 +142,7 @@ static bool is_borne_out(const struct dp_return *state, const struct dp_frame *f
   uintptr_t base = state->base == DP_FROM_SP ? frame->sp : state->base == DP_FROM_FP ? frame->fp : frame->r11, caller;
   if (state->base == DP_FROM_SP && state->offset % 8) return false;
   return dp_rule_of_return(state).base != DP_OUTERMOST &&
-         dp_read_stack(frame->sp, base + (uintptr_t)state->return_at, &caller) && follows_call(caller);
+         dp_read_stack(frame->sp, base + (uintptr_t)state->return_at, &caller) && dp_follows_call(caller);
 }
 
 /* ---- forwards, to a return */

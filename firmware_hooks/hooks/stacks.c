@@ -12,11 +12,6 @@
 #define SHORT_STACK 4
 #define ALWAYS_WHOLE_FROM 16384
 #define LARGEST_FRAME (64u << 20)
-#ifdef __aarch64__
-#define ADDRESS_MASK (((uintptr_t)1 << 48) - 1) /* a return address may be signed in its top bits */
-#else
-#define ADDRESS_MASK UINTPTR_MAX
-#endif
 
 /* By return address, and by the hash of a stack. */
 static struct dp_lookup rules, tallies;
@@ -36,6 +31,9 @@ union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long 
   long fp = fp_at ? (fp_at - return_at) / 4 : 0, r11 = r11_at ? (r11_at - return_at) / 4 : 0;
   union dp_rule rule = {{offset / 4, return_at / 4, fp, r11, base}};
   bool fits = rule.offset * 4 == offset && rule.return_at * 4 == return_at && rule.fp_at == fp && rule.r11_at == r11;
+#if defined(__aarch64__) && !defined(DP_PRELOAD)
+  if (fits && !return_at && base == DP_FROM_SP) return (union dp_rule){.offset = rule.offset, .base = DP_OUTERMOST};
+#endif
   return fits && return_at ? rule : DP_RULE(DP_OUTERMOST);
 }
 
@@ -146,7 +144,7 @@ static inline bool step(struct walk *walk, struct dp_frame *frame, union dp_rule
   if (rule.base < DP_FROM_SP || !find_frame(walk, frame, rule, &callers_sp) || callers_sp <= sp) return false;
   uintptr_t return_at = callers_sp + (uintptr_t)(4 * (long)rule.return_at);
   if (!read_stack(sp, return_at, &frame->pc)) return false;
-  frame->pc &= ADDRESS_MASK;
+  frame->pc &= DP_ADDRESS_MASK;
   frame->sp = callers_sp;
   note_word(walk, return_at, frame->pc, 0);
   if (rule.fp_at && !read_stack(sp, walk->fp_at = return_at + (uintptr_t)(4 * (long)rule.fp_at), &frame->fp))
@@ -174,6 +172,18 @@ static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t si
   return count;
 }
 
+#ifndef DP_PRELOAD
+unsigned dp_walk(struct dp_frame frame, uintptr_t *calls) {
+  struct walk walk = {.first_sp = frame.sp};
+  return walk_from(&walk, frame, frame.pc, calls);
+}
+
+size_t dp_leaf_frame_size(uintptr_t pc) {
+  union dp_rule rule = {.bits = dp_lookup_get(__atomic_load_n(&rules.table, __ATOMIC_ACQUIRE), pc)};
+  return rule.base == DP_OUTERMOST ? 4 * (size_t)rule.offset : 0;
+}
+#endif
+
 /* The hash that a walk would give if it went this way; 0 if the way leads off the stack. */
 static inline uint64_t follow_route(const struct route *route, uintptr_t sp, uint64_t hash) {
   const struct dp_known_stack *known = &dp_thread.known_stack;
@@ -183,7 +193,7 @@ static inline uint64_t follow_route(const struct route *route, uintptr_t sp, uin
   for (const uint16_t *at = route->places, *end = at + dp_min(route->length, MOST_PLACES); at < end; at++) {
     size_t place = __atomic_load_n(at, __ATOMIC_RELAXED);
     if (__builtin_expect(place < words, 1))
-      hash = mix(hash, place, stack[place] & ADDRESS_MASK);
+      hash = mix(hash, place, stack[place] & DP_ADDRESS_MASK);
     else if ((place -= POINTS_INTO_STACK) < words)
       hash = mix(hash, place, stack[place] - sp);
     else

@@ -4,7 +4,7 @@
  * that a walk is two loads for each frame. Files are read with pread: reading their tables through the program's
  * own mappings would make those resident, and raise its RSS.
  *
- * All but dp_lookup_get and dp_read_stack need the session lock.
+ * All but dp_lookup_get, dp_read_stack, dp_walk and dp_leaf_frame_size need the session lock.
  */
 #ifndef DP_UNWIND_H
 #define DP_UNWIND_H
@@ -20,6 +20,12 @@ struct dp_frame {
 #define DP_THUMB_BIT 1
 #else
 #define DP_THUMB_BIT 0
+#endif
+
+#ifdef __aarch64__
+#define DP_ADDRESS_MASK (((uintptr_t)1 << 48) - 1) /* a return address may be signed in its top bits */
+#else
+#define DP_ADDRESS_MASK UINTPTR_MAX
 #endif
 
 enum dp_base {
@@ -48,6 +54,12 @@ union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long 
 
 /* Reads a word of this thread's stack, at or above `sp`. False if there is none: a wrong rule must not crash. */
 bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word);
+
+/* For a walk from a signal's context; not in the preloaded hooks. For busy callers that do not hold the session lock.
+ * Fills in from 1 to DP_MOST_FRAMES addresses, the first being the frame's pc, and returns their number. */
+unsigned dp_walk(struct dp_frame frame, uintptr_t *calls);
+/* On AArch64, after a walk that ended at `pc` because the return address is in a register: that frame's bytes. */
+size_t dp_leaf_frame_size(uintptr_t pc);
 
 /* ---- lookup.c: a table from keys to values, neither of them 0, which is read without a lock */
 
@@ -119,6 +131,8 @@ struct dp_return {
 #define DP_PC (1u << 15)
 void dp_pop(struct dp_return *state, unsigned registers);
 union dp_rule dp_rule_of_return(const struct dp_return *state);
+/* Whether the instruction before `address` is a call. */
+bool dp_follows_call(uintptr_t address);
 /* For code without tables, as C is unless it was built with -funwind-tables. */
 union dp_rule dp_rule_from_code(const struct dp_image *image, const struct dp_frame *frame);
 #endif

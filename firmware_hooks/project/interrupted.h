@@ -1,0 +1,19 @@
+/* What a thread was doing when it faulted, from the context that its signal handler is given. */
+#ifndef DP_INTERRUPTED_H
+#define DP_INTERRUPTED_H
+
+#include <ucontext.h>
+
+#include "../hooks/unwind.h"
+
+#define DP_MOST_INTERRUPTED_CALLS (DP_MOST_FRAMES + 1)
+
+/* An emulator may not tell. */
+enum dp_access { DP_READ, DP_WRITE, DP_UNTOLD, DP_ACCESSES };
+enum dp_access dp_interrupted_access(const ucontext_t *context);
+
+/* Fills in return addresses, innermost first, and returns their number. The first stands for the instruction itself.
+ * For busy callers that do not hold the session lock. */
+unsigned dp_interrupted_calls(const ucontext_t *context, uintptr_t calls[DP_MOST_INTERRUPTED_CALLS]);
+
+#endif
