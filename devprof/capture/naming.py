@@ -25,7 +25,15 @@ from devprof.capture.names import (
 )
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.profiles import Profile, read_profiles
-from devprof.capture.records import CodeRecord, FaultRecord, FrameRecord, ImageRecord, SiteRecord, UntaggedRecord
+from devprof.capture.records import (
+    CodeRecord,
+    FaultRecord,
+    FrameRecord,
+    ImageRecord,
+    OverrunCallRecord,
+    SiteRecord,
+    UntaggedRecord,
+)
 from devprof.capture.snapshot import image_name, program_name
 from devprof.formats.binutils import InlineChains, SourceLine, ToolFinder, demangle, source_lines
 from devprof.formats.calls import CALL_BYTES, called_address, end_of_call
@@ -33,7 +41,9 @@ from devprof.formats.symbols import SymbolTable, symbols_of, variable_name
 
 _LARGE_OBJECT = 64 * KIB
 # A snapshot may have megabytes of other records.
-_WITH_ADDRESSES = re.compile(r"devprof: (?:start|code|image|site|untagged|fault|frame|profile|file|stack)\b.*")
+_WITH_ADDRESSES = re.compile(
+    r"devprof: (?:start|code|image|site|untagged|fault|overrun-call|frame|profile|file|stack)\b.*"
+)
 # What a compiler adds to the name of a function's copy or part.
 _CLONE_SUFFIX = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias|\d+))+$")
 
@@ -56,7 +66,8 @@ def _offsets_by_file(records: Records) -> dict[str, set[int]]:
     callers = {
         record.caller
         for record in records.in_order
-        if isinstance(record, SiteRecord | UntaggedRecord | FaultRecord | FrameRecord) and record.caller
+        if isinstance(record, SiteRecord | UntaggedRecord | FaultRecord | FrameRecord | OverrunCallRecord)
+        and record.caller
     }
     offsets: dict[str, set[int]] = defaultdict(set)
     for caller in callers:

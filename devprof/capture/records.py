@@ -291,6 +291,44 @@ class IdleRecord(Record, frozen=True, kw_only=True, tag="idle"):
     bytes: int
 
 
+# ---- The guard passes
+
+
+class GuardRecord(Record, frozen=True, kw_only=True, tag="guard"):
+    """A buffer has been put between guards."""
+
+    name: str
+
+
+class OverrunRecord(Record, frozen=True, kw_only=True, tag="overrun"):
+    """An access after the end of a buffer of so many `bytes`, or `before` its start, with `gap` bytes between them.
+
+    `access` is read or write, if the CPU tells. Its calls follow, unless it was a canary that showed it.
+    """
+
+    name: str
+    bytes: int
+    before: bool
+    gap: int
+    phase: str
+    access: str | None = None
+    layer: str | None = None
+
+
+class OverrunCallRecord(Record, frozen=True, kw_only=True, tag="overrun-call"):
+    """A frame of the overrun before it, innermost first."""
+
+    caller: int
+
+
+class ReachRecord(Record, frozen=True, kw_only=True, tag="reach"):
+    """So far, accesses have gone at least so many `bytes` outside a buffer."""
+
+    name: str
+    before: bool
+    bytes: int
+
+
 # ---- Code
 
 

@@ -147,9 +147,20 @@ static inline bool forget(void *address, struct dp_block *block) {
 
 bool dp_forget(void *address, struct dp_block *block) { return forget(address, block); }
 
+/* NULL unless this is a guard pass and the block is a buffer. An `alignment` of 0 is malloc's. For busy callers. */
+static inline void *guarded(size_t size, size_t alignment) {
+  return __builtin_expect(dp_guard_pass, 0) ? dp_guard_allocate(size, alignment) : NULL;
+}
+
+static inline void release(void *address) {
+  if (__builtin_expect(dp_guard_pass, 0) && dp_guard_free(address)) return;
+  REAL(free)(address);
+}
+
 static inline void *allocate(size_t size, uintptr_t site) {
   if (!resolved()) return early_block(size);
-  return counting() ? counted(REAL(malloc)(size), size, site, DP_MALLOC) : REAL(malloc)(size);
+  if (!counting()) return REAL(malloc)(size);
+  return counted(guarded(size, 0) ?: REAL(malloc)(size), size, site, DP_MALLOC);
 }
 
 HOOK(void *, malloc, size_t size) { return allocate(size, CALLER); }
@@ -158,10 +169,10 @@ static __attribute__((noinline)) void *allocate_rarely(size_t size, uintptr_t si
 
 HOOK(void, free, void *address) {
   if (!address || is_early(address) || !resolved()) return;
-  if (!counting()) return REAL(free)(address);
+  if (!counting()) return release(address);
   struct dp_block block;
   forget(address, &block);
-  REAL(free)(address);
+  release(address);
   dp_thread.busy = false;
 }
 
@@ -173,7 +184,17 @@ static size_t product(size_t a, size_t b) {
 HOOK(void *, calloc, size_t count, size_t size) {
   if (!resolved()) return early_block(product(count, size));
   if (!counting()) return REAL(calloc)(count, size);
-  return counted_rarely(REAL(calloc)(count, size), product(count, size), CALLER);
+  size_t bytes = product(count, size);
+  return counted_rarely(guarded(bytes, 0) ?: REAL(calloc)(count, size), bytes, CALLER);
+}
+
+/* The real realloc does not know a guarded block. */
+static void *move_guarded(void *address, size_t old_size, size_t size, uintptr_t site) {
+  void *moved = allocate_rarely(size, site);
+  if (!moved) return NULL;
+  dp_copy(moved, address, dp_min(old_size, size));
+  dp_free(address);
+  return moved;
 }
 
 static __attribute__((noinline)) void *reallocate(void *address, size_t size, uintptr_t site) {
@@ -183,6 +204,9 @@ static __attribute__((noinline)) void *reallocate(void *address, size_t size, ui
     for (size_t i = 0; copy && i < size && is_early((char *)address + i); i++) copy[i] = ((char *)address)[i];
     return copy;
   }
+  size_t old_size = 0;
+  if (dp_guard_pass && (!address || dp_guard_size(address, &old_size)))
+    return move_guarded(address, old_size, size, site);
   if (!counting()) return REAL(realloc)(address, size);
   struct dp_block old;
   bool known = forget(address, &old);
@@ -200,7 +224,7 @@ HOOK(void *, reallocarray, void *address, size_t count, size_t size) {
 static __attribute__((noinline)) void *allocate_aligned(size_t alignment, size_t size, uintptr_t site) {
   if (!resolved()) return NULL;
   if (!counting()) return REAL(memalign)(alignment, size);
-  return counted_rarely(REAL(memalign)(alignment, size), size, site);
+  return counted_rarely(guarded(size, alignment) ?: REAL(memalign)(alignment, size), size, site);
 }
 
 HOOK(void *, memalign, size_t alignment, size_t size) { return allocate_aligned(alignment, size, CALLER); }
@@ -220,13 +244,15 @@ HOOK(void *, pvalloc, size_t size) { return allocate_aligned(page_size(), round_
 HOOK(void *, aligned_alloc, size_t alignment, size_t size) {
   if (!resolved()) return NULL;
   if (!counting()) return REAL(aligned_alloc)(alignment, size);
-  return counted_rarely(REAL(aligned_alloc)(alignment, size), size, CALLER);
+  return counted_rarely(guarded(size, alignment) ?: REAL(aligned_alloc)(alignment, size), size, CALLER);
 }
 
 HOOK(int, posix_memalign, void **result, size_t alignment, size_t size) {
   if (!resolved()) return ENOMEM;
   if (!counting()) return REAL(posix_memalign)(result, alignment, size);
-  int error = REAL(posix_memalign)(result, alignment, size);
+  void *buffer = guarded(size, alignment);
+  if (buffer) *result = buffer;
+  int error = buffer ? 0 : REAL(posix_memalign)(result, alignment, size);
   counted_rarely(error ? NULL : *result, error == EINVAL ? 0 : size, CALLER);
   return error;
 }

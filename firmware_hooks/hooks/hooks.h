@@ -159,6 +159,8 @@ void dp_switch_phase(unsigned phase);
 void dp_publish_phase(void);
 void dp_close_phase(void);
 void dp_defer_rss(bool defer);
+/* The name of the layer that is running, or NULL. */
+const char *dp_open_layer(void);
 /* Writes out the finished layers. Returns the name of the unfinished one, or NULL. */
 const char *dp_interrupt_layer(void);
 /* For busy callers. `address` is 0 if the allocation failed. */
@@ -180,6 +182,26 @@ void dp_touch_add(uintptr_t address, size_t size);
 void dp_touch_remove(uintptr_t address);
 void dp_touch_protect(void);
 void dp_touch_release(struct dp_out *out);
+
+/* ---- project/guards.c: accesses outside a project's buffers. The preloaded hooks have none of it. */
+
+#ifdef DP_PRELOAD
+#define dp_guard_pass false
+#else
+extern bool dp_guard_pass;
+#endif
+void dp_guard_start(void);
+/* The rest are for a guard pass only. */
+/* Zeroed memory between guards, if this thread's tag is that of a persistent buffer; else NULL. For busy callers. */
+void *dp_guard_allocate(size_t size, size_t alignment);
+/* These two are false for a block that is not from dp_guard_allocate. */
+bool dp_guard_size(const void *address, size_t *size);
+bool dp_guard_free(void *address);
+/* Looks at the canaries. Needs the session lock. */
+void dp_guard_check(void);
+
+/* A pass that protects pages has an RSS that means nothing. */
+static inline bool dp_protects_pages(void) { return dp_session.touch_pass || dp_guard_pass; }
 
 /* ---- faults.c: where a crash happens */
 

@@ -60,7 +60,7 @@ static void write_rss(unsigned phase) {
   struct dp_out *out = &dp_session.out;
   struct dp_memory memory;
   if (!layer.open) write_steps();
-  if (!dp_session.emulated && !dp_session.touch_pass && dp_read_memory(0, &memory)) {
+  if (!dp_session.emulated && !dp_protects_pages() && dp_read_memory(0, &memory)) {
     dp_begin(out, "rss");
     dp_text(out, "phase", phase_names[phase]);
     dp_number(out, "bytes", memory.rss);
@@ -100,8 +100,10 @@ static void mark_layer_boundary(void) {
   layer.hooks_ns = lost_ns();
 }
 
+const char *dp_open_layer(void) { return layer.open ? steps[step_count].name : NULL; }
+
 const char *dp_interrupt_layer(void) {
-  const char *name = layer.open ? steps[step_count].name : NULL;
+  const char *name = dp_open_layer();
   layer.open = false;
   write_steps();
   return name;
@@ -124,6 +126,7 @@ static void list_untagged(const struct dp_block *block, void *context) {
 void dp_close_phase(void) {
   struct dp_out *out = &dp_session.out;
   struct dp_heap heap;
+  if (dp_guard_pass) dp_guard_check();
   if (layer.open) mark_layer_boundary();
   if (dp_session.touch_pass && dp_session.phase == DP_PHASE_RUN) dp_touch_release(out);
   if (dp_session.phase == DP_PHASE_INIT) {
@@ -233,6 +236,7 @@ DP_EXPORT void devprof_v1_layer(const char *name) {
   static unsigned layers;
   if (dp_session.repeating || !dp_enter()) return;
   dp_watch_faults();
+  if (dp_guard_pass) dp_guard_check();
   mark_layer_boundary();
   if (name && layers++ < MOST_LAYERS) {
     steps[step_count].name[0] = 0;

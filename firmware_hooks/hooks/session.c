@@ -74,7 +74,7 @@ void dp_leave(void) {
 
 void dp_watch_rss(void) {
   static long faults_seen;
-  if (dp_session.emulated || dp_session.touch_pass) return;
+  if (dp_session.emulated || dp_protects_pages()) return;
   /* RSS cannot have grown without a page fault. Fields 8 and 9 of rusage count them. */
   long usage[18];
   DP_SYS(getrusage, 0, usage);
@@ -98,7 +98,7 @@ void dp_take_last_reading(void) {
   struct dp_memory memory;
   if (dp_session.peak.profile->overflowed) dp_member_set(DP_HEAP_UNKNOWN);
   if (dp_session.emulated || !dp_read_memory(0, &memory)) return;
-  if (!dp_session.touch_pass) dp_peak_offer(&dp_session.peak, &memory);
+  if (!dp_protects_pages()) dp_peak_offer(&dp_session.peak, &memory);
   if (memory.high_water > member->own.all) dp_usage_allow_for(&member->peaks, memory.high_water - member->own.all);
   dp_member_ask(true);
 }
@@ -131,6 +131,9 @@ void dp_start(void) {
   if (peak->path[0]) DP_SYS(unlinkat, AT_FDCWD, peak->path, 0);
   if (!dp_profile_start()) return dp_member_set(DP_HEAP_UNKNOWN);
   dp_mappings_start();
+#ifndef DP_PRELOAD
+  if (is_first) dp_guard_start();
+#endif
 
   dp_begin(out, "start");
   dp_number(out, "version", 1);
@@ -184,7 +187,7 @@ static void at_exit(void *unused) {
 /* No lock is held across the fork, since that could deadlock with the program's own handlers. A child that finds
  * another thread's work half done leaves itself to the monitor. */
 static void in_forked_child(void) {
-  bool sound = dp_session.state == DP_ACTIVE && !session_lock && dp_regions_are_sound() && !dp_session.touch_pass;
+  bool sound = dp_session.state == DP_ACTIVE && !session_lock && dp_regions_are_sound() && !dp_protects_pages();
   dp_session.state = DP_DORMANT;
   if (!sound || !dp_member_is_listed()) return;
   own_pid = DP_SYS(getpid, 0);

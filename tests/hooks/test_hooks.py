@@ -119,6 +119,7 @@ def test_many_threads_leave_exact_totals(compile_c, here):
 def test_the_hooks_under_the_undefined_behaviour_sanitizer(compile_c, tmp_path):
     sources = [
         *firmware.source_folder().glob("hooks/*.c"),
+        *firmware.source_folder().glob("project/*.c"),
         *(p for p in firmware.source_folder().glob("common/*.c") if p.stem != "freestanding"),
     ]
     flags = ["-D_GNU_SOURCE", "-fsanitize=undefined,bounds-strict", "-fno-sanitize-recover=all"]
