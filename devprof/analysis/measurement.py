@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from devprof.analysis import alone, touch
+from devprof.analysis import alone, guards, touch
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.fit import with_measured_fit
 from devprof.analysis.prediction import prediction_findings
@@ -74,12 +74,14 @@ def _with_run_alone(hooked: Result, saved: SavedExecution, second: ExecutionFold
 
 def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
     saved = ExecutionFolder(folder).load()
-    result = analyse_first_pass(saved)
-    if not ran_through(result):
-        return with_savings(_with_run_alone(result, saved, ExecutionFolder(folder / ALONE_PASS)))
-    if saved.facts.deep and not saved.facts.unhooked:
-        result = _with_passes(result, folder)
-    if suggest_deep and not saved.facts.deep and has_measured_buffers(result):
+    result = first = analyse_first_pass(saved)
+    if not ran_through(first):
+        result = _with_run_alone(first, saved, ExecutionFolder(folder / ALONE_PASS))
+    elif saved.facts.deep and not saved.facts.unhooked:
+        result = _with_passes(first, folder)
+    elif suggest_deep and not saved.facts.deep and has_measured_buffers(first):
         message = "Add --deep to find the memory that inference never touches."
-        result = result.adding(Finding(code="deep-suggested", message=message))
+        result = first.adding(Finding(code="deep-suggested", message=message))
+    if saved.facts.deep and result.error is None:
+        result = guards.with_guard_passes(result, first, saved, folder)
     return with_savings(result)

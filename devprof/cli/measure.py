@@ -12,7 +12,10 @@ from devprof.errors import InputError
 @click.command("flash-and-measure", short_help="Build, deploy, run, and say where every byte goes.")
 @options.program
 @click.option(
-    "--deep", is_flag=True, help="Two more passes: a control with the hooks dormant, and never-touched memory."
+    "--deep",
+    is_flag=True,
+    help="Up to four more passes: a control with the hooks dormant, never-touched memory, and two with guard pages "
+    "that find overruns of a project's buffers.",
 )
 @click.option(
     "--find-minimum", is_flag=True, help="About eight more runs, to find the least memory in which the job ends well."

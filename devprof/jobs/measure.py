@@ -1,10 +1,11 @@
 """Measures a program on one input."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.analysis import alone
+from devprof.analysis import alone, guards
 from devprof.analysis.execution import stacks_of
 from devprof.analysis.measurement import (
     ALONE_PASS,
@@ -18,7 +19,7 @@ from devprof.analysis.measurement import (
 from devprof.base.files import write_atomically
 from devprof.board.execute import fetch_folder
 from devprof.capture.evidence import Evidence
-from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder
+from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder, SavedExecution
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
 from devprof.jobs.procedure import Procedure
@@ -40,14 +41,25 @@ def _run_again(ready: Ready, case: Case, how: Pass, folder: Path, doing: str) ->
     return execute(ready, sent, how, folder, doing)
 
 
+def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[Pass, str, str]]:
+    """Those that are worth running after the `first`, each with its folder and what to show meanwhile."""
+    if ran_through(first) and first.rss:
+        yield _CONTROL, CONTROL_PASS, "running with the hooks dormant"
+    if ran_through(first) and has_measured_buffers(first):
+        yield _TOUCH, TOUCH_PASS, "finding memory that is never touched"
+    if guards.why_not_run(first, saved) is None:
+        for side, name in guards.PASSES.items():
+            yield Pass(variables={"DEVPROF_GUARD": side}), name, f"guarding the {side} of each buffer"
+
+
 def _run_deep_passes(ready: Ready, case: Case, folder: Path) -> None:
-    first = analyse_first_pass(ExecutionFolder(folder).load())
-    if not ran_through(first) or ready.staged.unhooked:
+    saved = ExecutionFolder(folder).load()
+    first = analyse_first_pass(saved)
+    if ready.staged.unhooked:
         return
-    if first.rss and _run_again(ready, case, _CONTROL, folder / CONTROL_PASS, "running with the hooks dormant").lost:
-        return
-    if has_measured_buffers(first):
-        _run_again(ready, case, _TOUCH, folder / TOUCH_PASS, "finding memory that is never touched")
+    for how, name, doing in _deep_passes(first, saved):
+        if _run_again(ready, case, how, folder / name, doing).lost:
+            return
 
 
 def _may_have_failed(evidence: Evidence) -> bool:
@@ -55,14 +67,14 @@ def _may_have_failed(evidence: Evidence) -> bool:
     return evidence.ending is not None and (evidence.ending.exit_status != 0 or bool(evidence.oom_kills))
 
 
-def _run_alone_if_in_doubt(ready: Ready, case: Case, folder: Path) -> None:
+def _run_alone_if_in_doubt(ready: Ready, case: Case, folder: Path) -> Evidence | None:
     saved = ExecutionFolder(folder).load()
     if not alone.may_be_the_hooks_doing(analyse_first_pass(saved), saved):
-        return
+        return None
     ready.session.agent.kill_all()  # what the first run left would take the second one's memory
     (sent,) = send(ready, [case])
     sent = sent._replace(facts=replace(sent.facts, unhooked=alone.WITHOUT_HOOKS))
-    execute(ready, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
+    return execute(ready, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
 
 
 def save_stacks(folder: Path) -> None:
@@ -77,7 +89,7 @@ def seen_from(job_folder: Path, place: Path, result: Result) -> Result:
 
 
 def measure_case(ready: Ready, case: Case, folder: Path, doing: str, *, suggest_deep: bool = True) -> Result:
-    for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS):
+    for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS, *guards.PASSES.values()):
         ExecutionFolder(folder / name).clear()
     (sent,) = send(ready, [case])
     evidence = execute(ready, sent, Pass(outlasts_interrupt=True), folder, doing)
@@ -88,8 +100,8 @@ def measure_case(ready: Ready, case: Case, folder: Path, doing: str, *, suggest_
         if not evidence.lost:
             _fetch_dumps(ready, folder)
         if ready.request.rerun and _may_have_failed(evidence):
-            _run_alone_if_in_doubt(ready, case, folder)
-        if ready.request.deep:
+            evidence = _run_alone_if_in_doubt(ready, case, folder) or evidence
+        if ready.request.deep and not evidence.lost:
             _run_deep_passes(ready, case, folder)
     except BoardError as error:
         return analyse_measurement(folder, suggest_deep=False).failing(error, ready.session.task.current)
@@ -97,7 +109,7 @@ def measure_case(ready: Ready, case: Case, folder: Path, doing: str, *, suggest_
 
 
 class Measurement(Procedure):
-    """One run on one input; with --deep, two more."""
+    """One run on one input; with --deep, up to four more."""
 
     def perform(self, ready: Ready, folder: Path) -> Result:
         return measure_case(ready, ready.cases[0], folder, "running")

@@ -10,6 +10,7 @@ import pytest
 from support import projects
 from support.boards import YOCTO_APPLETS, virtual_board
 from support.cli import codes, devprof, finding, ledger, measure, one, sizes, start, wait_for_line, wait_until
+from support.overruns import check_every_kind
 from support.relay import board_relay
 
 from devprof.board.providers.virtual.packages import Archive
@@ -33,13 +34,21 @@ def test_ssh_and_a_noisy_uart_give_the_same_figures(arm_board):
         "armhf",
     )
     assert abs(ledger(over_ssh)["unexplained"]) < over_ssh["rss"]["peak_bytes"] / 50
-    assert over_ssh["savings"][0]["name"] == "padded_input"
+    assert over_ssh["savings"][0]["name"] == "padded_input" and "no-overrun" in codes(over_ssh)
     devprof("clean", "-t", arm_board.target)
     with board_relay(arm_board.running.serial_socket, fault_every=4000, seed=5) as relay:
         over_uart = measure("--example", "-t", relay.url, env=arm_board.env)
         assert sum(faults.count for faults in relay.faults) > 10
     assert sizes(over_uart, "measured") == sizes(over_ssh, "measured") == sizes(over_ssh, "estimated")
     assert over_uart["heap"]["peak_bytes"] == over_ssh["heap"]["peak_bytes"]
+
+
+def test_overruns_on_armv7(arm_board, tmp_path):
+    check_every_kind(tmp_path / "p", lambda root: measure(root, "-t", arm_board.target, "--deep", code=None))
+
+
+def test_overruns_on_aarch64(tmp_path):
+    check_every_kind(tmp_path / "p", lambda root: measure(root, "-t", "aarch64-neon", "--deep", code=None))
 
 
 def test_a_repeat_sends_little_and_logs_out(arm_board):
