@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.guards import with_checks_of_all
 from devprof.analysis.measurement import ran_through
+from devprof.analysis.overruns import OVERRUN
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import touched_in_either
 from devprof.base.text import listing
@@ -30,6 +32,13 @@ class _Standing(NamedTuple):
 
     gravity: int
     peaks: _Figures
+
+
+class _ErrorKind(NamedTuple):
+    """Errors that one finding can stand for. Overruns of different `buffers` are different faults."""
+
+    code: str
+    buffers: tuple[str, ...] = ()
 
 
 def _job_peak(result: Result) -> int | None:
@@ -136,11 +145,17 @@ def _touched_by_any_input(worst: int, count: int, load: Loader) -> tuple[Buffer,
     return buffers
 
 
+def _kind_of(error: Finding) -> _ErrorKind:
+    if error.code == OVERRUN:
+        return _ErrorKind(error.code, error.buffers)
+    return _ErrorKind(error.code)
+
+
 def _with_errors_of_all(result: Result, entries: Sequence[InputResult], worst: int, load: Loader) -> Result:
     """One finding for each kind of error, which names the inputs that had it, in place of the worst case's own."""
-    names: dict[str, list[str]] = defaultdict(list)
+    names: dict[_ErrorKind, list[str]] = defaultdict(list)
     # For each kind, the input that is quoted and its finding: the worst case if it had one, or else the first.
-    quoted: dict[str, tuple[str, Finding]] = {}
+    quoted: dict[_ErrorKind, tuple[str, Finding]] = {}
     gravest = (result.exit_code, result.status)
     for index, entry in enumerate(entries):
         if entry.status == "ok":
@@ -150,13 +165,15 @@ def _with_errors_of_all(result: Result, entries: Sequence[InputResult], worst: i
         for finding in failed.findings:
             if finding.severity != "error":
                 continue
-            names[finding.code].append(entry.name)
-            if index == worst or finding.code not in quoted:
-                quoted[finding.code] = entry.name, finding
+            kind = _kind_of(finding)
+            if entry.name not in names[kind][-1:]:
+                names[kind].append(entry.name)
+            if index == worst or kind not in quoted:
+                quoted[kind] = entry.name, finding
     findings = [finding for finding in result.findings if finding.severity != "error"]
     summaries = []
-    for code, (name, finding) in quoted.items():
-        which = f"{plural(len(names[code]), 'input')} of {len(entries)} ({listing(names[code])})"
+    for kind, (name, finding) in quoted.items():
+        which = f"{plural(len(names[kind]), 'input')} of {len(entries)} ({listing(names[kind])})"
         summaries.append(replace(finding, message=f"{which}. For {name}: {finding.message}"))
     return replace(result, status=gravest[1], findings=tuple(findings)).adding(*summaries)
 
@@ -169,5 +186,6 @@ def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool, judg
     result = replace(load(worst), inputs=tuple(entries), transfer=load(len(entries) - 1).transfer)
     if deep:
         result = replace(result, buffers=_touched_by_any_input(worst, len(entries), load))
+        result = with_checks_of_all(result, {entry.name: load(index).findings for index, entry in enumerate(entries)})
     result = with_savings(_with_errors_of_all(result, entries, worst, load))
     return _with_highest_peaks(result, entries, [standing.peaks for standing in standings], worst, load)

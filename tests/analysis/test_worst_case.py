@@ -1,6 +1,6 @@
 """Which input of a sweep gives the verdict, and which each peak."""
 
-from support.evidence import finding_of
+from support.evidence import codes_of, finding_of
 
 from devprof.analysis.sweep import summarise_input, worst_case
 from devprof.model import Finding, Fit, Heap, JobMemory, Result, Rss
@@ -19,9 +19,9 @@ def measured(*, first=1, job=None, swap=0, anonymous=1, heap=1, verdict="fits", 
     return Result(rss=Rss(peak_bytes=first * MIB, source="smaps"), heap=Heap(peak_bytes=heap * MIB), job=whole, fit=fit)
 
 
-def swept(judged_by="rss", **results):
+def swept(judged_by="rss", guarded=False, **results):
     entries = [summarise_input(name, result) for name, result in results.items()]
-    return worst_case(entries, list(results.values()).__getitem__, deep=False, judged_by=judged_by)
+    return worst_case(entries, list(results.values()).__getitem__, deep=guarded, judged_by=judged_by)
 
 
 THREE = {
@@ -63,3 +63,27 @@ def test_the_excess_that_is_quoted_is_the_worst():
 
     found = finding_of(swept(slightly=over(6), far=over(40)), "over-budget")
     assert found.bytes == 35 and "2 inputs of 2" in found.message and "For far" in found.message
+
+
+CLEAN = Finding(code="no-overrun", message="None.")
+
+
+def overrun(buffer):
+    return Finding(code="overrun", severity="error", message=f"Of {buffer}.", buffers=(buffer,))
+
+
+def test_a_sweep_is_free_of_overruns_only_if_every_input_was_checked():
+    clean, unchecked = measured(job=9).adding(CLEAN), Finding(code="overruns-not-checked", message="Broke off.")
+    assert "no-overrun" in codes_of(swept(guarded=True, a=clean, b=clean))
+    result = swept(guarded=True, a=clean, b=measured(job=1).adding(unchecked))
+    assert "no-overrun" not in codes_of(result)
+    assert finding_of(result, "overruns-not-checked").message.endswith("1 input: b.")
+
+
+def test_a_sweep_keeps_the_overrun_of_each_buffer():
+    faulty = measured(job=1).adding(overrun("x"), overrun("x"), overrun("y"))
+    result = swept(guarded=True, a=measured(job=9).adding(CLEAN), b=faulty)
+    assert [finding.message for finding in result.findings if "overrun" in finding.code] == [
+        "1 input of 2 (b). For b: Of x.",
+        "1 input of 2 (b). For b: Of y.",
+    ]
