@@ -126,6 +126,17 @@ def _capture_findings(capture: Capture) -> list[Finding]:
     return findings
 
 
+def _damage(snapshot: Snapshot) -> list[Finding]:
+    """One such block may be real, and have been freed by another thread while the snapshot was taken."""
+    if snapshot.impossible_blocks < 2:
+        return []
+    message = (
+        "The program has written over the hooks' table, so it writes outside its own memory, and the heap's figures "
+        "may be off. RSS is the kernel's, and stands. For a project, --deep finds such a write."
+    )
+    return [Finding(code="hooks-overwritten", severity="warning", message=message)]
+
+
 def _gaps(facts: Facts, evidence: Evidence, malformed: list[MalformedRecord]) -> list[Finding]:
     """What is missing from the evidence, or was not checked."""
     findings = []
@@ -232,6 +243,7 @@ def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) ->
     job = read_job(facts, evidence.ending, capture, snapshot, residency.rss, heap)
     findings = witnesses.findings + residency.findings + heap_findings + _capture_findings(capture) + job.findings
     findings += _gaps(facts, evidence, [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)])
+    findings += _damage(snapshot)
     has_stacks = any(holdings.profile for holdings in parsed.holdings.values())
     result = replace(
         facts.as_result(),

@@ -13,7 +13,7 @@ _NEVER_TOUCHED = "never-touched"
 
 
 def _idle_tail(buffer: Buffer, page_bytes: int) -> int:
-    """From the last byte that was touched to the end. A part of a page there could not be watched, and is let pass."""
+    """From the last byte that was touched to the end. In a part of a page there, only writes are seen."""
     if not buffer.idle_ranges or buffer.measured_bytes is None:
         return 0
     start, end = buffer.idle_ranges[-1]

@@ -29,6 +29,7 @@ class _BufferKey(NamedTuple):
 class _Watch(NamedTuple):
     touched_bytes: int
     idle_ranges: list[ranges.Range]
+    end_written: bool
 
 
 def _by_identity(buffers: Iterable[Buffer]) -> dict[_BufferKey, Buffer]:
@@ -47,7 +48,7 @@ def _watches(capture: Capture) -> dict[tuple[int | None, int | None], _Watch]:
     for record in capture.in_order:
         if isinstance(record, TouchRecord):
             idle = []
-            watches[record.address, record.bytes] = _Watch(record.bytes - record.idle, idle)
+            watches[record.address, record.bytes] = _Watch(record.bytes - record.idle, idle, record.end_written)
         elif isinstance(record, IdleRecord):
             idle.append((record.offset, record.offset + record.bytes))
     return watches
@@ -63,7 +64,8 @@ def with_touch_pass(result: Result, capture: Capture) -> Result:
     buffers = []
     for identity, buffer in _by_identity(result.buffers).items():
         if identity in placed and (watch := watches.get((placed[identity].address, buffer.measured_bytes))):
-            buffer = replace(buffer, touched_bytes=watch.touched_bytes, idle_ranges=tuple(watch.idle_ranges))
+            idle = tuple(watch.idle_ranges)
+            buffer = replace(buffer, touched_bytes=watch.touched_bytes, idle_ranges=idle, end_written=watch.end_written)
         buffers.append(buffer)
     return replace(result, buffers=tuple(buffers))
 
@@ -78,7 +80,8 @@ def touched_in_either(buffers: Sequence[Buffer], others: Sequence[Buffer]) -> tu
         else:
             idle = tuple(ranges.intersection(buffer.idle_ranges, other.idle_ranges))
             touched = (buffer.measured_bytes or 0) - ranges.length(idle)
-            merged.append(replace(buffer, touched_bytes=touched, idle_ranges=idle))
+            end_written = buffer.end_written or other.end_written
+            merged.append(replace(buffer, touched_bytes=touched, idle_ranges=idle, end_written=end_written))
     return tuple(merged)
 
 

@@ -282,6 +282,7 @@ class TouchRecord(Record, frozen=True, kw_only=True, tag="touch"):
     address: int = field(name="at")
     bytes: int
     idle: int
+    end_written: bool = field(name="end", default=False)
 
 
 class IdleRecord(Record, frozen=True, kw_only=True, tag="idle"):

@@ -9,7 +9,15 @@ from typing import NamedTuple
 import msgspec
 
 from devprof.capture.parsing import Records, parse_records
-from devprof.capture.records import ImageRecord, MalformedRecord, MapRecord, PagesRecord, Record, SnapshotRecord
+from devprof.capture.records import (
+    BlockRecord,
+    ImageRecord,
+    MalformedRecord,
+    MapRecord,
+    PagesRecord,
+    Record,
+    SnapshotRecord,
+)
 
 _PAGE_RUN = re.compile(r"(\d{1,12})([nazfs])")
 
@@ -79,10 +87,18 @@ def _as_it_grew(mapping: MemoryMapping, page: int) -> MemoryMapping:
 
 
 class Snapshot(Records):
-    """`closing` is its last record, which a snapshot that was cut short lacks."""
+    """`closing` is its last record, which a snapshot that was cut short lacks.
+
+    `impossible_blocks` counts those that were left out for being larger than all the mappings together. They come
+    from a program that has written over the hooks' table.
+    """
 
     def __init__(self, records: Sequence[Record]) -> None:
-        super().__init__(records)
+        mapped = sum(record.size for record in records if isinstance(record, MapRecord))
+        super().__init__(
+            record for record in records if not (isinstance(record, BlockRecord) and record.bytes > mapped)
+        )
+        self.impossible_blocks = len(records) - len(self.in_order)
         self.closing = records[-1] if records and isinstance(records[-1], SnapshotRecord) else None
         self.mappings: list[MemoryMapping] = []
         for record in records:

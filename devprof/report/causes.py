@@ -2,6 +2,7 @@
 
 import signal
 
+from devprof.base.text import listing
 from devprof.base.units import size
 from devprof.model import Change, Execution, Result, SteadyGrowth
 from devprof.report.owners import largest_owners, owner_in_words
@@ -108,3 +109,9 @@ def how_it_ended(status: str, run: Execution | None) -> list[str]:
     if run.exit_status:
         return [f"exit status {run.exit_status}{after}"]
     return []
+
+
+def overrun_buffers(result: Result) -> str | None:
+    """What the guard pages of --deep have caught."""
+    names = [name for finding in result.findings if finding.code == "overrun" for name in finding.buffers]
+    return f"it overruns {plain(listing(list(dict.fromkeys(names)), 3))}" if names else None

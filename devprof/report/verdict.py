@@ -171,6 +171,8 @@ def _failure_verdict(result: Result, failure: Failure) -> Verdict:
 
 def _broke_off_verdict(result: Result) -> Verdict:
     word, clauses = _capitals(result.status), _post_mortem(result)
+    if overrun := causes.overrun_buffers(result):
+        clauses = [overrun]
     if result.status == "out-of-memory":
         return Verdict(word, "bad", "; ".join(clauses), begins_with_a_name=bool(causes.who_took_the_memory(result)))
     return Verdict(word, "bad", "; ".join(causes.how_it_ended(result.status, result.run) + clauses))

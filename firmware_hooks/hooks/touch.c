@@ -11,6 +11,7 @@
 struct watch {
   uintptr_t address, first_page;
   size_t size, pages, first_flag;
+  uint32_t end_hash;
   bool spoilt;
 };
 static struct dp_region watches, flags;
@@ -30,7 +31,7 @@ void dp_touch_add(uintptr_t address, size_t size) {
   size_t pages = end > first ? end - first : 0;
   if (protecting || !dp_region_reserve(&watches, (watch_count + 1) * sizeof(struct watch))) return;
   if (!dp_region_reserve(&flags, flag_count + pages + 1)) return;
-  ((struct watch *)watches.base)[watch_count++] = (struct watch){address, first * page, size, pages, flag_count, false};
+  ((struct watch *)watches.base)[watch_count++] = (struct watch){address, first * page, size, pages, flag_count, 0, false};
   flag_count += pages;
 }
 
@@ -63,12 +64,24 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
   if (!ours) sigaction(signal, &previous, NULL); /* a real crash: let it happen again */
 }
 
+/* Of the bytes after a buffer's last whole page. A read of them cannot be seen, but a change can. */
+static uint32_t hash_of_end(const struct watch *watch) {
+  uint32_t hash = 0;
+  uintptr_t end = watch->address + watch->size;
+  if (!watch->pages) return 0;
+  for (uintptr_t at = watch->first_page + watch->pages * dp_session.peak.page_size; at < end; at++)
+    hash = hash * 31 + *(const uint8_t *)at;
+  return hash;
+}
+
 void dp_touch_protect(void) {
   static struct sigaction action;
   struct watch *list = watches.base;
   action.sa_sigaction = on_fault;
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   if (sigaction(SIGSEGV, &action, &previous)) return;
+  for (size_t i = 0; i < watch_count; i++)
+    if (!list[i].spoilt) list[i].end_hash = hash_of_end(&list[i]);
   protecting = true;
   for (size_t i = 0; i < watch_count; i++)
     if (!list[i].spoilt && set_access(list[i].first_page, list[i].pages, PROT_NONE)) list[i].spoilt = true;
@@ -91,15 +104,17 @@ static void write_idle_ranges(struct dp_out *out, const struct watch *watch) {
 void dp_touch_release(struct dp_out *out) {
   const struct watch *list = watches.base;
   if (!protecting) return;
+  for (size_t i = 0; i < watch_count; i++) /* all first, since one's end may lie in another's pages */
+    if (!list[i].spoilt) set_access(list[i].first_page, list[i].pages, PROT_READ | PROT_WRITE);
   for (size_t i = 0; i < watch_count; i++) {
     if (list[i].spoilt) continue;
     size_t idle = 0;
-    set_access(list[i].first_page, list[i].pages, PROT_READ | PROT_WRITE);
     for (size_t page = 0; page < list[i].pages; page++) idle += !((char *)flags.base)[list[i].first_flag + page];
     dp_begin(out, "touch");
     dp_address(out, "at", list[i].address);
     dp_number(out, "bytes", list[i].size);
     dp_number(out, "idle", idle * dp_session.peak.page_size);
+    if (hash_of_end(&list[i]) != list[i].end_hash) dp_number(out, "end", 1);
     dp_end(out);
     write_idle_ranges(out, &list[i]);
   }

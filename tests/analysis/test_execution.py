@@ -176,7 +176,8 @@ def test_a_touch_pass_is_matched_by_name_although_its_addresses_differ():
     touch += "touch at=0x90000 bytes=20000 idle=12288\nidle offset=4096 bytes=12288\n"
     result = with_savings(with_savings(with_touch_pass(first, Capture.parse(sealed(START + touch + END)))))
     assert (result.buffers[0].touched_bytes, result.buffers[0].idle_ranges) == (7712, ((4096, 16384),))
-    assert finding_of(result, "never-touched").bytes == result.savings[0].bytes == 12288
+    assert finding_of(result, "never-touched").bytes == 12288
+    assert result.savings == ()  # nothing shows that any of it is resident
     assert "touch-not-measured" in codes_of(with_touch_pass(first, Capture.parse(sealed(START + touch))))
 
 

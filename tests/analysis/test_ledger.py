@@ -57,6 +57,14 @@ def test_a_heap_is_shared_between_a_buffer_other_blocks_and_the_allocator():
     assert ledger.buffers[0].resident_bytes == 5000
 
 
+def test_blocks_from_a_table_that_the_program_overwrote_own_nothing():
+    real = HEAP + "block at=0x10010 bytes=5000\n"
+    spoilt = real + "block at=0x10 bytes=1091984480473 tagged=1\n" * 2
+    assert rows_of(spoilt) == rows_of(real)
+    assert "hooks-overwritten" in codes_of(analyse(snapshot=snapshot_text(spoilt)))
+    assert "hooks-overwritten" not in codes_of(analyse(snapshot=snapshot_text(real)))
+
+
 def test_a_buffer_that_was_freed_before_the_peak_owns_nothing():
     freed = Buffer(name="a", site="n.cpp:1", address=0x10010, measured_bytes=5000, persistent=False)
     ledger = ledger_of(HEAP + "block at=0x10010 bytes=700 tagged=1", buffers=[freed])

@@ -45,7 +45,7 @@ def test_the_ledger_the_prediction_and_idle_memory(here):
     assert first["estimate"]["rss_bytes"] == pytest.approx(first["rss"]["peak_bytes"], rel=0.1)
     assert first["estimate"]["tolerance_bytes"] == round(first["estimate"]["rss_bytes"] / 20)
     assert sum(part["bytes"] for part in first["estimate"]["rss_parts"]) == first["estimate"]["rss_bytes"]
-    assert first["savings"][0]["name"] == "padded_input"
+    assert [saving["step"] or saving["name"] for saving in first["savings"]] == ["arena", "in-place", "padded_input"]
     # Of its 73,984 B, the largest layer uses 2 planes of 18 x 18 x 8 words.
     assert 20736 <= sizes(first, "touched")["padded_input"] <= 20736 + 2 * 4096
     second = measure("--example", "-t", here, "--budget", "1MiB", code=1)

@@ -34,7 +34,7 @@ def test_ssh_and_a_noisy_uart_give_the_same_figures(arm_board):
         "armhf",
     )
     assert abs(ledger(over_ssh)["unexplained"]) < over_ssh["rss"]["peak_bytes"] / 50
-    assert over_ssh["savings"][0]["name"] == "padded_input" and "no-overrun" in codes(over_ssh)
+    assert over_ssh["savings"][-1]["name"] == "padded_input" and "no-overrun" in codes(over_ssh)
     devprof("clean", "-t", arm_board.target)
     with board_relay(arm_board.running.serial_socket, fault_every=4000, seed=5) as relay:
         over_uart = measure("--example", "-t", relay.url, env=arm_board.env)
@@ -226,6 +226,13 @@ def test_a_board_that_is_killed_in_mid_run(tmp_path):
         os.kill(board.running.pid, signal.SIGKILL)
         (result,) = json.loads(process.communicate(timeout=30)[0])["results"]
     assert (process.returncode, result["run"]["output"], "link-lost" in codes(result)) == (4, "before\n", True)
+
+
+def test_the_example_is_shrunk_on_a_board(arm_board, tmp_path):
+    shrink = one("shrink", "--example", "-t", arm_board.running.ssh, "--out", tmp_path, env=arm_board.env)["shrink"]
+    assert [check["passed"] for check in shrink["checks"]] == [True] * 5
+    assert shrink["before"]["heap_bytes"] - shrink["after"]["heap_bytes"] == 278696
+    assert shrink["before"]["rss_bytes"] - shrink["after"]["rss_bytes"] > 150_000
 
 
 class TestTheDisk:

@@ -2,7 +2,7 @@
 //
 // PROBE_MODE says where the slots lie: "own" (where the program has them), "arena", "poison", "after" or "before".
 // With "time" it only times inferences. PROBE_INPUTS has a digit for each inference: 0 is probe-input.npy, and the
-// others are drawn from its values. The output for 0 is left in probe-output. See docs/shrinking.md for the lines.
+// others are drawn from its values. The output for 0 is left in probe-output.
 #ifndef DEVPROF_PROBE_MAIN_HPP
 #define DEVPROF_PROBE_MAIN_HPP
 
