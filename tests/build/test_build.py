@@ -121,6 +121,17 @@ def test_the_board_code_compiles_without_warnings(monkeypatch, tmp_path, isa):
     assert needs_of(firmware.baseline_program(toolchain, openmp=True, static=True)).has_hooks
 
 
+@pytest.mark.parametrize("compiler", ["g++", "arm-linux-gnueabihf-g++", "aarch64-linux-gnu-g++"])
+def test_the_probe_compiles_without_warnings(compile_c, compiler):
+    source = """
+        struct Network { bool init() { return true; } void run(float *, float *) {} };
+        #include <devprof/probe_main.hpp>
+        int main() { return devprof_probe::run<Network>(1, 1); }
+    """
+    flags = ("-std=c++11", "-Wall", "-Wextra", "-Werror", f"-I{firmware.source_folder() / 'project'}")
+    assert compile_c(source, *flags, compiler=compiler).exists()
+
+
 def test_an_installed_wheel_runs_the_example(tmp_path, here):
     pip = [sys.executable, "-m", "pip", "-q"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, REPOSITORY], check=True)

@@ -1,7 +1,7 @@
 # A detector in small, whose kernels take their scratch as those of generated projects do.
 # With -DSTATIC_SCRATCH they keep it in static buffers, as up to v0.16.
 
-CXXFLAGS := -Iinclude -O1 -std=c++14 -Wall -Wno-unknown-pragmas -fPIC
+CXXFLAGS := -Iinclude -O1 -std=c++14 -Wall -Werror -Wno-unknown-pragmas -fPIC
 SRC := src/network.cpp src/conv.cpp src/product.cpp src/quantizer.cpp src/elementwise.cpp src/subsample.cpp
 
 ifeq ($(ARCH), x86_avx)

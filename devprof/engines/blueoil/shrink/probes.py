@@ -7,7 +7,6 @@ from pathlib import Path
 
 from devprof.build.recipe import MakeProject, Recipe, Variant
 from devprof.engines.arena.layout import Layout, owners
-from devprof.engines.blueoil.cpp.syntax import child
 from devprof.engines.blueoil.describe import literal
 from devprof.engines.blueoil.shrink.accounts import foreseen_overruns
 from devprof.engines.blueoil.shrink.edits import Rewrites, TextEdit
@@ -19,6 +18,10 @@ from devprof.engines.blueoil.shrink.run_text import Weaver, written_by
 from devprof.engines.blueoil.survey import name_of
 
 _INCLUDE = b"#include <devprof/probe.hpp>\n#line 1\n"
+# What only the project's own main() used is now unused, which a Makefile may make an error.
+_NO_WARNINGS = "".join(
+    f'#pragma GCC diagnostic ignored "-Wunused-{kind}"\n' for kind in ("function", "variable", "const-variable")
+)
 # The original gets this much beyond an overrun that is foreseen, so that more threads have room too.
 _MORE_ROOM = 2 << 20
 
@@ -49,18 +52,17 @@ def tensor_shapes(outline: Outline) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 def _replace_main(outline: Outline, rewrites: Rewrites) -> None:
+    """The rest of its file stays, since other files may need it."""
     given, result = tensor_shapes(outline)
     for main, _ in outline.trace.machine.program.functions("main")[:1]:
-        file, name = main.document.view.file, child(child(main.node, "declarator"), "declarator")
-        assert name
+        file = main.document.view.file
         if file is outline.network:
             raise CannotShrink(f"The proof needs a main() of its own. Move that of {file.name} to another file.")
         own_main = (
             "\n#include <devprof/probe_main.hpp>\n"
             f"int main() {{ return devprof_probe::run<Network>({math.prod(given)}, {math.prod(result)}); }}\n"
         )
-        end = len(file.text)
-        rewrites.add(file, TextEdit(*place_of(main.document, name), "devprof_unused"), TextEdit(end, end, own_main))
+        rewrites.add(file, TextEdit(0, 0, _NO_WARNINGS), TextEdit(*place_of(main.document, main.node), own_main))
 
 
 def _make_room(outline: Outline, rewrites: Rewrites) -> None:
