@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support import projects
-from support.cli import codes, finding, measure, run_json, sizes
+from support.cli import codes, devprof, finding, measure, run_json, sizes
 from support.overruns import check_every_kind, overruns, place_of, planted
 
 
@@ -55,6 +55,7 @@ def test_a_crash_is_explained_now_and_when_analysed_again(tmp_path, here):
     assert "in the phase run, by Network::run at src/network.cpp:" in overrun["message"]
     assert overrun["message"].endswith("so this is the likely cause.")
     assert 5000 - 4096 <= overrun["bytes"] <= 5000
+    assert "; it overruns small" in devprof("report", tmp_path / "run", code=None).stdout.splitlines()[0]
     saved = json.loads((tmp_path / "run/result.json").read_text())["results"]
     assert run_json("analyse", tmp_path / "run", env={"PATH": ""}, code=5)["results"] == saved
 
