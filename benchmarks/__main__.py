@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import boards, edits, hooks, host, margin, serial_line
+from benchmarks import boards, edits, hooks, host, margin, serial_line, shrink
 from benchmarks.common import Setting
 from devprof.runs.request import EXAMPLE
 
@@ -15,6 +15,7 @@ GROUPS = {
     "warm": boards.nothing_changed,
     "farm": boards.farm,
     "build": host.cold_build,
+    "shrink": shrink.shrinking,
     "startup": host.start_up,
     "scale": host.scale,
     "margin": margin.promised_margin,
