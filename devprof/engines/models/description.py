@@ -1,0 +1,62 @@
+"""A model file as its engine's reader gives it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from devprof.engines.interface import Machine
+from devprof.model import Activations, Finding, Layer, Unresolved
+
+Shape = tuple[int, ...]
+
+
+class Port(NamedTuple):
+    """An input or output of a model, by the name under which its engine offers it.
+
+    `element` is numpy's name for its type, or the format's own word for one that is no plain number. A dynamic
+    dimension is given by its name, or as "?", and `shape` is None if even the rank is open. An input of indexes,
+    such as tokens, has the number of rows that it chooses from as `below`.
+    """
+
+    name: str
+    element: str
+    shape: tuple[int | str, ...] | None
+    below: int | None = None
+    # What the engine takes for the dynamic dimensions unless it is told otherwise, if that is a usable shape.
+    default_shape: Shape | None = None
+
+
+class Reckoning(NamedTuple):
+    """What a model will take at the peak of RSS.
+
+    `parts` are resident bytes, by the names in `engines/terms.py`, and their sum may be off by `tolerance_bytes`
+    either way. `requested` gives the rows of the heap that are asked for with more than becomes resident. `layers`
+    are the tensors that the operators write, and a step is an operator's index in the file. With anything
+    `unresolved`, the parts are only what is known.
+    """
+
+    parts: Mapping[str, int]
+    tolerance_bytes: int
+    weights_bytes: int
+    layers: tuple[Layer, ...]
+    requested: Mapping[str, int] = {}
+    activations: Activations | None = None
+    unresolved: tuple[Unresolved, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+class Description(Protocol):
+    """What `read_model(path)` of an engine's `reader` returns. That raises InputError for a file that is no use."""
+
+    @property
+    def inputs(self) -> tuple[Port, ...]: ...
+
+    @property
+    def outputs(self) -> tuple[Port, ...]: ...
+
+    @property
+    def external_files(self) -> Mapping[str, Path]:
+        """The files that hold its weights, by their paths from the model's own folder."""
+
+    def reckon(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
+        """`shapes` has every input's. `settings` are checked, and have only what differs from the defaults."""

@@ -1,0 +1,54 @@
+"""Puts an engine's reckoning of a model in the form that every estimate has."""
+
+from msgspec.structs import replace
+
+from devprof.base.text import listing
+from devprof.base.units import plural
+from devprof.engines import terms
+from devprof.engines.forecast import Forecast
+from devprof.engines.models.description import Reckoning
+from devprof.model import Buffer, Estimate, Finding, Share
+
+
+def _buffers(reckoning: Reckoning) -> tuple[Buffer, ...]:
+    sizes = {**reckoning.parts, **reckoning.requested}
+    return tuple(
+        Buffer(name=name, kind=kind, estimated_bytes=sizes[name])
+        for name, kind in terms.KIND_OF_HEAP_ROW.items()
+        if sizes.get(name)
+    )
+
+
+def _unresolved_finding(reckoning: Reckoning) -> Finding:
+    names = tuple(item.name for item in reckoning.unresolved)
+    places = [f"{item.name} ({item.reason})" for item in reckoning.unresolved]
+    message = (
+        f"The file does not give the memory that is taken in {plural(len(places), 'place')}: {listing(places)}. "
+        "So RSS is not predicted; a run measures it."
+    )
+    return Finding(code="estimate-unresolved", severity="warning", message=message, buffers=names[:100])
+
+
+def forecast_of(reckoning: Reckoning) -> Forecast:
+    buffers, findings = _buffers(reckoning), reckoning.findings
+    heap = sum(buffer.estimated_bytes or 0 for buffer in buffers)
+    estimate = Estimate(
+        persistent_bytes=None,
+        resolved_bytes=heap,
+        weights_bytes=reckoning.weights_bytes,
+        activations=reckoning.activations,
+        unresolved=reckoning.unresolved,
+        rss_parts=tuple(Share(name=name, bytes=amount) for name, amount in reckoning.parts.items() if amount),
+        baseline="default",
+    )
+    if reckoning.unresolved:
+        findings = (_unresolved_finding(reckoning), *findings)
+    else:
+        estimate = replace(
+            estimate,
+            persistent_bytes=heap,
+            rss_bytes=sum(reckoning.parts.values()),
+            anonymous_bytes=sum(amount for name, amount in reckoning.parts.items() if name not in terms.FROM_FILES),
+            tolerance_bytes=reckoning.tolerance_bytes,
+        )
+    return Forecast(estimate=estimate, buffers=buffers, layers=reckoning.layers, findings=findings)

@@ -1,0 +1,192 @@
+/* The life of a model, phase by phase. The ledger tells a block's phase by the function of this file in its stack. */
+#include <errno.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "../include/devprof.h"
+#include "runner.h"
+
+#define IN_EVERY_STACK __attribute__((noinline))
+
+/* The leak test's calls, which the preloaded hooks offer. */
+DEVPROF_OPTIONAL unsigned devprof_net_repeats(void);
+DEVPROF_OPTIONAL void devprof_net_checkpoint(const char *work, unsigned done);
+
+static struct options options;
+static struct bundle given, expected;
+static struct tensors inputs;
+static FILE *saved;
+static volatile sig_atomic_t told_to_stop;
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static struct tensor with_shape(struct tensor tensor, const char *text) {
+  char *end = (char *)text;
+  for (tensor.rank = 0; *end && tensor.rank < MOST_RANK; end += *end != 0)
+    tensor.shape[tensor.rank++] = strtoll(end, &end, 10);
+  return tensor;
+}
+
+/* A model that declares no rank takes any shape. */
+static void settle_shape(struct tensor *input, const struct tensor *wanted) {
+  bool suits = input->rank == wanted->rank || input->rank == 0;
+  for (size_t axis = 0; suits && axis < input->rank; axis++)
+    suits = input->shape[axis] == DYNAMIC || input->shape[axis] == wanted->shape[axis];
+  if (!suits) refuse("the input %s is %s, and cannot be %s", input->name, shape_in_words(input), shape_in_words(wanted));
+  input->rank = wanted->rank;
+  memcpy(input->shape, wanted->shape, sizeof input->shape);
+}
+
+static void settle_given_inputs(void) {
+  size_t count = 0;
+  for (; next_entry(&given, 0); count++) {
+    struct tensor *input = tensor_for_entry(&given, inputs, "input");
+    if (input->element != given.entry.element)
+      refuse("the input %s takes %s, and was given %s", input->name, input->element->name, given.entry.element->name);
+    settle_shape(input, &given.entry);
+  }
+  if (count < inputs.count) refuse("the model has %zu inputs, and was given %zu", inputs.count, count);
+}
+
+static void settle_seeded_inputs(void) {
+  for (size_t i = 0; i < options.shapes.count; i++) {
+    struct bundle naming = {.entry.name = options.shapes.items[i].key};
+    struct tensor *input = tensor_for_entry(&naming, inputs, "input");
+    struct tensor wanted = with_shape(*input, options.shapes.items[i].value);
+    settle_shape(input, &wanted);
+  }
+  for (struct tensor *input = inputs.items; input < inputs.items + inputs.count; input++)
+    if (strchr(shape_in_words(input), '?')) refuse("the input %s is %s, and needs --shape", input->name, shape_in_words(input));
+}
+
+static void fill_inputs(unsigned inference) {
+  if (given.file && (inference == 0 || !options.vary)) {
+    while (next_entry(&given, 0)) {
+      struct tensor *input = tensor_for_entry(&given, inputs, "input");
+      read_entry(&given, input->data, tensor_bytes(input));
+    }
+    return;
+  }
+  for (size_t i = 0; i < inputs.count; i++) {
+    const char *below = value_of(options.bounds, inputs.items[i].name);
+    fill_seeded(&inputs.items[i], inference * inputs.count + i, below ? strtoull(below, NULL, 10) : 0);
+  }
+}
+
+IN_EVERY_STACK static void start_engine(void) { engine_start(&options); }
+
+IN_EVERY_STACK static void load_model(void) { inputs = engine_load(&options); }
+
+IN_EVERY_STACK static void allocate_tensors(void) {
+  for (size_t i = 0; i < inputs.count; i++)
+    if (!inputs.items[i].element) refuse("the input %s is not an array of plain numbers", inputs.items[i].name);
+  if (given.file) settle_given_inputs();
+  else settle_seeded_inputs();
+  engine_allocate(inputs);
+}
+
+/* Returns its time in seconds. */
+IN_EVERY_STACK static double run_inference(unsigned inference) {
+  fill_inputs(inference);
+  double started = now();
+  struct tensors outputs = engine_run(inference == 1);
+  double seconds = now() - started;
+  if (inference < options.inferences) {
+    compare_outputs(&expected, inference, outputs);
+    if (saved) write_entries(saved, inference, outputs);
+  }
+  return seconds;
+}
+
+static void run_steadily(void) {
+  double quickest = 1e9, started = now();
+  unsigned inference = 1;
+  while (!told_to_stop && (inference < options.inferences || now() - started < options.seconds)) {
+    double seconds = run_inference(inference++);
+    if (seconds < quickest) quickest = seconds;
+  }
+  if (inference > 1) printf("inference: %.9f s, the quickest of %u\n", quickest, inference - 1);
+}
+
+static void infer_again(void) { run_inference(options.inferences); }
+
+static void live_again(void) {
+  engine_unload();
+  load_model();
+  allocate_tensors();
+  infer_again();
+}
+
+/* Checkpoints at doubling counts also catch a container that grows by doubling. */
+static void repeat(const char *name, unsigned repeats, void (*work)(void)) {
+  for (unsigned done = 1; done <= repeats; done++) {
+    work();
+    if (done == repeats / 4 || done == repeats / 2 || done == repeats) devprof_net_checkpoint(name, done);
+  }
+}
+
+static void repeat_for_leak_test(void) {
+  unsigned repeats = devprof_net_repeats ? devprof_net_repeats() : 0;
+  if (!repeats) return;
+  repeat("inference", repeats, infer_again);
+  repeat("cycle", repeats, live_again);
+  devprof_net_checkpoint(NULL, 0);
+}
+
+static void print_kernels_figures(void) {
+  char line[256];
+  unsigned long long figure;
+  FILE *status = fopen("/proc/self/status", "r");
+  while (status && fgets(line, sizeof line, status)) {
+    if (sscanf(line, "VmHWM: %llu", &figure) == 1) printf("statistic: peak_rss_bytes %llu\n", figure * 1024);
+    if (sscanf(line, "Threads: %llu", &figure) == 1) printf("statistic: threads %llu\n", figure);
+  }
+  if (status) fclose(status);
+}
+
+static void set_allocator_threshold(void) {
+  const char *threshold = value_of(options.settings, "malloc_mmap_threshold");
+  if (!threshold) return;
+#ifdef M_MMAP_THRESHOLD
+  if (mallopt(M_MMAP_THRESHOLD, atoi(threshold))) return;
+#endif
+  refuse("this C library does not take a malloc_mmap_threshold of %s", threshold);
+}
+
+static void stop_soon(int number) { told_to_stop = number; }
+
+int main(int count, char **words) {
+  setvbuf(stdout, NULL, _IOLBF, 0);
+  options = parse_options(count, words);
+  set_allocator_threshold();
+  given = open_bundle(options.input);
+  expected = open_bundle(options.expected);
+  if (options.save && !(saved = fopen(options.save, "wb"))) refuse("%s: %s", options.save, strerror(errno));
+
+  devprof_phase("start-up");
+  start_engine();
+  devprof_phase("loading");
+  load_model();
+  allocate_tensors();
+  engine_print_statistics("loaded");
+  devprof_phase("first inference");
+  run_inference(0);
+  devprof_phase("steady inference");
+  signal(SIGTERM, stop_soon);
+  run_steadily();
+  engine_print_statistics("steady");
+  print_agreement();
+  print_kernels_figures();
+  devprof_phase("unloading");
+  repeat_for_leak_test();
+  engine_unload();
+  engine_stop();
+  return 0;
+}

@@ -1,0 +1,84 @@
+/* The command line, and the ways in which the runner gives up. */
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runner.h"
+
+#define USAGE                                                                                                \
+  "usage: RUNNER LIBRARY MODEL [--threads N] [--set KEY VALUE] [--shape INPUT 1x2x3] [--below INPUT N]\n"    \
+  "       [--inferences N] [--seconds S] [--vary] [--save FILE] [--expect FILE] [INPUTS [EXPECTED]]\n"
+
+void refuse(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fputs("refused: ", stdout);
+  char message[2000];
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  for (const char *letter = message; *letter; letter++) putchar(*letter == '\n' ? ' ' : *letter);
+  putchar('\n');
+  exit(2);
+}
+
+void out_of_memory(const char *doing) {
+  printf("std::bad_alloc: there was no memory to %s\n", doing);
+  exit(3);
+}
+
+void *allocate(size_t count, size_t size) {
+  void *block = calloc(count ? count : 1, size);
+  if (!block) out_of_memory("hold the inputs and outputs");
+  return block;
+}
+
+const char *value_of(struct pairs pairs, const char *key) {
+  for (size_t i = 0; i < pairs.count; i++)
+    if (!strcmp(pairs.items[i].key, key)) return pairs.items[i].value;
+  return NULL;
+}
+
+static void usage(void) {
+  fputs(USAGE, stderr);
+  exit(64);
+}
+
+static const char *take(char ***next) {
+  if (!**next) usage();
+  return *(*next)++;
+}
+
+static void take_pair(char ***next, struct pairs *pairs) {
+  pairs->items[pairs->count].key = take(next);
+  pairs->items[pairs->count++].value = take(next);
+}
+
+static void take_option(char ***next, struct options *options) {
+  const char *word = take(next);
+  if (!strcmp(word, "--threads")) options->threads = atoi(take(next));
+  else if (!strcmp(word, "--set")) take_pair(next, &options->settings);
+  else if (!strcmp(word, "--shape")) take_pair(next, &options->shapes);
+  else if (!strcmp(word, "--below")) take_pair(next, &options->bounds);
+  else if (!strcmp(word, "--inferences")) options->inferences = (unsigned)atoi(take(next));
+  else if (!strcmp(word, "--seconds")) options->seconds = atof(take(next));
+  else if (!strcmp(word, "--vary")) options->vary = true;
+  else if (!strcmp(word, "--save")) options->save = take(next);
+  else if (!strcmp(word, "--expect")) options->expected = take(next);
+  else if (word[0] != '-' && !options->input) options->input = word;
+  else if (word[0] != '-' && !options->expected) options->expected = word;
+  else usage();
+}
+
+struct options parse_options(int count, char **words) {
+  /* An engine may plan its memory anew after the first inference, so the peak can come in the second. */
+  struct options options = {.threads = 1, .inferences = 3};
+  options.settings.items = allocate((size_t)count, sizeof(struct pair));
+  options.shapes.items = allocate((size_t)count, sizeof(struct pair));
+  options.bounds.items = allocate((size_t)count, sizeof(struct pair));
+  char **next = words + 1;
+  options.library = take(&next);
+  options.model = take(&next);
+  while (*next) take_option(&next, &options);
+  if (options.threads < 1 || options.inferences < 2) usage();
+  return options;
+}
