@@ -1,0 +1,183 @@
+"""Small .tflite models with seeded weights, built with the schema's object API."""
+
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
+RELU = schema.ActivationFunctionType.RELU
+TOKENS, VOCABULARY = 16, 1000
+ACTIVATION_SCALE = 1 / 32
+
+
+def filled(table, **fields):
+    for name, value in fields.items():
+        assert hasattr(table, name), name
+        setattr(table, name, value)
+    return table
+
+
+class Net:
+    """A graph under construction. Tensors are named by index, and -1 in a shape is a dynamic dimension."""
+
+    def __init__(self, parent=None):
+        """With a `parent`, it is a further subgraph of that one's model."""
+        self.random = np.random.default_rng(0)
+        self.model = parent.model if parent else self._new_model()
+        self.graph = filled(schema.SubGraphT(), tensors=[], operators=[], inputs=[], outputs=[])
+        self.index = len(self.model.subgraphs)
+        self.model.subgraphs.append(self.graph)
+
+    @staticmethod
+    def _new_model():
+        return filled(schema.ModelT(), version=3, buffers=[schema.BufferT()], operatorCodes=[], subgraphs=[])
+
+    def tensor(self, name, shape, element="float32", scale=None, stored_shape=None):
+        tensor = filled(schema.TensorT(), name=name, type=getattr(schema.TensorType, element.upper()))
+        tensor.shape = list(stored_shape or [1 if extent == -1 else extent for extent in shape])
+        if -1 in shape:
+            tensor.shapeSignature = list(shape)
+        if scale:
+            tensor.quantization = filled(schema.QuantizationParametersT(), scale=[scale], zeroPoint=[0])
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def input(self, *arguments, **keywords):
+        self.graph.inputs.append(self.tensor(*arguments, **keywords))
+        return self.graph.inputs[-1]
+
+    def constant(self, values, scale=None):
+        """A list is of int32."""
+        array = values if isinstance(values, np.ndarray) else np.array(values, np.int32)
+        index = self.tensor(f"constant_{len(self.graph.tensors)}", array.shape, array.dtype.name, scale)
+        self.graph.tensors[index].buffer = len(self.model.buffers)
+        self.model.buffers.append(filled(schema.BufferT(), data=np.frombuffer(array.tobytes(), np.uint8)))
+        return index
+
+    def weights(self, *shape, element="float32"):
+        return self.constant(self.random.normal(0, 0.1, shape).astype(element))
+
+    def operator(self, kind, inputs, outputs, options=None, custom_options=None):
+        """A `kind` that the schema does not know is a custom one. Returns the first output."""
+        number = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
+        code = filled(schema.OperatorCodeT(), builtinCode=number, deprecatedBuiltinCode=min(number, 127))
+        if number == schema.BuiltinOperator.CUSTOM:
+            code.customCode = kind
+        operator = filled(schema.OperatorT(), opcodeIndex=len(self.model.operatorCodes), inputs=inputs, outputs=outputs)
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+            operator.builtinOptions = options
+        if custom_options:
+            operator.customOptions = list(custom_options)
+        self.model.operatorCodes.append(code)
+        self.graph.operators.append(operator)
+        return outputs[0]
+
+    def sign(self, inputs, outputs):
+        """Gives the model a signature, from tensors by their names in it."""
+
+        def aliases(tensors):
+            return [filled(schema.TensorMapT(), name=name, tensorIndex=index) for name, index in tensors.items()]
+
+        signature = filled(schema.SignatureDefT(), signatureKey="serving_default", subgraphIndex=self.index)
+        self.model.signatureDefs = [filled(signature, inputs=aliases(inputs), outputs=aliases(outputs))]
+
+    def save(self, path, *outputs):
+        self.graph.outputs = list(outputs)
+        builder = flatbuffers.Builder()
+        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
+        Path(path).write_bytes(builder.Output())
+        return Path(path)
+
+
+def _filter_and_bias(net, shape, outputs, quantized):
+    fan_in = np.prod(shape) / outputs
+    values = net.random.normal(0, np.sqrt(2 / fan_in), shape)
+    if not quantized:
+        return [net.constant(values.astype(np.float32)), net.weights(outputs)]
+    scale = np.abs(values).max() / 127
+    bias = net.random.integers(-100, 100, outputs, np.int32)
+    return [net.constant(np.round(values / scale).astype(np.int8), scale), net.constant(bias, scale * ACTIVATION_SCALE)]
+
+
+def conv_net(path, size=32, channels=16, quantized=False, dynamic_batch=False, dynamic_size=False):
+    """From "image", 1 x size x size x 3, to "mask", 1 x size x size x 4. Both are int8 if it is quantized.
+
+    It halves the image, and resizes it to `size` whatever it was given. `size` is even.
+    """
+    net = Net()
+    element, scale = ("int8", ACTIVATION_SCALE) if quantized else ("float32", None)
+    batch = -1 if dynamic_batch else 1
+
+    def picture(name, side, depth, is_open=dynamic_size):
+        extent = -1 if is_open else side
+        return net.tensor(name, [batch, extent, extent, depth], element, scale, stored_shape=[1, side, side, depth])
+
+    def convolve(source, depth_in, target, depth, stride=1, activation=RELU):
+        options = filled(schema.Conv2DOptionsT(), strideW=stride, strideH=stride, fusedActivationFunction=activation)
+        weights = _filter_and_bias(net, (depth, 3, 3, depth_in), depth, quantized)
+        return net.operator("CONV_2D", [source, *weights], [target], options)
+
+    half = size // 2
+    image = picture("image", size, 3)
+    net.graph.inputs.append(image)
+    first = convolve(image, 3, picture("first", size, channels), channels)
+    halved = convolve(first, channels, picture("halved", half, channels), channels, stride=2)
+    depthwise = net.operator(
+        "DEPTHWISE_CONV_2D",
+        [halved, *_filter_and_bias(net, (1, 3, 3, channels), channels, quantized)],
+        [picture("depthwise", half, channels)],
+        filled(schema.DepthwiseConv2DOptionsT(), strideW=1, strideH=1, depthMultiplier=1),
+    )
+    resized = net.operator(
+        "RESIZE_BILINEAR",
+        [depthwise, net.constant([size, size])],
+        [picture("resized", size, channels, is_open=False)],
+        schema.ResizeBilinearOptionsT(),
+    )
+    return net.save(path, convolve(resized, channels, picture("mask", size, 4, is_open=False), 4, activation=0))
+
+
+def two_inputs(path, width=8):
+    """From "tokens" (int32, 1x16, below 1000) and "offsets" (1x16xwidth) to "sum" (the same) and "scores" (1x16x4).
+
+    These are its signature's names, which lists them in another order than the graph does.
+    """
+    net = Net()
+    tokens = net.input("serving_default_tokens:0", [1, TOKENS], "int32")
+    offsets = net.input("serving_default_offsets:0", [1, TOKENS, width])
+    flat = net.operator("RESHAPE", [tokens, net.constant([TOKENS])], [net.tensor("flat", [TOKENS], "int32")])
+    table = net.weights(VOCABULARY, width)
+    rows = net.operator("GATHER", [table, flat], [net.tensor("rows", [TOKENS, width])], schema.GatherOptionsT())
+    total = net.operator("ADD", [rows, offsets], [net.tensor("call:0", [1, TOKENS, width])], schema.AddOptionsT())
+    scores = net.operator(
+        "FULLY_CONNECTED",
+        [total, net.weights(4, width), net.weights(4)],
+        [net.tensor("call:1", [1, TOKENS, 4])],
+        filled(schema.FullyConnectedOptionsT(), keepNumDims=True),
+    )
+    net.sign({"offsets": offsets, "tokens": tokens}, {"scores": scores, "sum": total})
+    return net.save(path, total, scores)
+
+
+def one_operator(path, kind):
+    """From "x" to "y", both 1x8."""
+    net = Net()
+    return net.save(path, net.operator(kind, [net.input("x", [1, 8])], [net.tensor("y", [1, 8])]))
+
+
+def for_accelerator(path, operator="edgetpu-custom-op"):
+    return one_operator(path, operator)
+
+
+def rejected(path):
+    """LiteRT refuses it with "quantized_dimension must be in range [0, 1). Was 3."."""
+    net = Net()
+    source = net.input("x", [1, 8], "int8", ACTIVATION_SCALE)
+    weights, bias = _filter_and_bias(net, (4, 8), 4, quantized=True)
+    filled(net.graph.tensors[bias].quantization, scale=[0.01] * 4, zeroPoint=[0] * 4, quantizedDimension=3)
+    target = net.tensor("y", [1, 4], "int8", ACTIVATION_SCALE)
+    net.operator("FULLY_CONNECTED", [source, weights, bias], [target], schema.FullyConnectedOptionsT())
+    return net.save(path, target)
