@@ -5,7 +5,7 @@ target's result; what stops the whole command raises a `DevprofError`. Nothing h
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from devprof import __version__, engines
 from devprof.base.progress import Interrupted, Progress, Task
 from devprof.base.units import parse_size, unit_bytes
+from devprof.engines.models.typed import ShapeLike
 from devprof.errors import DevprofError, InputError
 from devprof.model import BudgetOn, Result, Run
 from devprof.runs.request import EXAMPLE, Pathlike, Request, attachment_request, make_request
@@ -175,11 +176,18 @@ def estimate(
     threads: int | None = None,
     budget: int | str | None = None,
     budget_on: BudgetOn = "rss",
+    shapes: Mapping[str, ShapeLike] | None = None,
+    settings: Mapping[str, object] | None = None,
+    engine_library: Pathlike | None = None,
 ) -> Run:
-    """Predicts from the source alone: no compiler, and no board."""
+    """Predicts from a project's source or a model's file alone: no compiler, no engine and no board."""
+    from devprof.jobs.configuration import configured
     from devprof.jobs.estimate import estimate_for
 
     network = engines.open_project(Path(project))
+    network = configured(
+        network, make_request(project, shapes=shapes, settings=settings, engine_library=engine_library)
+    )
     limit = None if budget is None else parse_size(budget)
     return _for_each("estimate", targets, lambda target: estimate_for(network, target, threads, limit, budget_on))
 
@@ -216,11 +224,25 @@ def shrink(
     max_slowdown: str | None = None,
     timeout: float | None = None,
     progress: Progress | None = None,
+    shapes: Mapping[str, ShapeLike] | None = None,
+    settings: Mapping[str, object] | None = None,
+    engine_library: Pathlike | None = None,
 ) -> Run:
-    """Writes a copy of a project that takes less memory into `out`, once it has passed the proof on every target."""
+    """Writes a copy of a project that takes less memory into `out`, once it has passed the proof on every target.
+
+    For a model, it writes the settings that take the least on each target, and any files that those need.
+    """
     from devprof.runs import shrink as runs
 
-    request = make_request(project, input=input, threads=threads, timeout=timeout)
+    request = make_request(
+        project,
+        input=input,
+        threads=threads,
+        timeout=timeout,
+        shapes=shapes,
+        settings=settings,
+        engine_library=engine_library,
+    )
     if Path(request.path) == EXAMPLE:
         request = replace(request, name="example")
     return runs.shrink(request, targets, Path(out), max_slowdown, progress or Progress())

@@ -438,11 +438,23 @@ class ArenaSlot(Value, frozen=True, kw_only=True):
     shares: str | None = None
 
 
+class TriedSettings(Value, frozen=True, kw_only=True):
+    """One run of a model under `shrink`, without the hooks. `changes` name its steps; the first run has none."""
+
+    changes: tuple[str, ...]
+    settings: dict[str, str]
+    outcome: Literal["start", "taken", "no-gain", "too-slow", "differs", "failed"]
+    rss_bytes: int | None = None
+    seconds: float | None = None
+    detail: str = ""
+
+
 class Shrink(Value, frozen=True, kw_only=True):
     """What `shrink` did for one target. `project` and `patch` are None unless the copy passed on every target.
 
     `left` says what stays as it was, and why. `proved` and `not_proved` say how far the checks go. `layers` name the
-    steps of `arena`.
+    steps of `arena`. For a model, `project` is the file to load, `settings` are as --set takes them, and `snippets`
+    set them in each language. Those and any converted files lie in `folder`.
     """
 
     project: str | None = None
@@ -457,6 +469,22 @@ class Shrink(Value, frozen=True, kw_only=True):
     not_proved: str = ""
     arena: tuple[ArenaSlot, ...] = ()
     layers: tuple[str, ...] = ()
+    tried: tuple[TriedSettings, ...] = ()
+    snippets: dict[str, str] = {}
+    folder: str | None = None
+
+
+class EngineUse(Value, frozen=True, kw_only=True):
+    """The engine that runs a model, with the settings that the user gave it.
+
+    `seconds` is the quickest steady inference. `statistics` are the runner's and the engine's own figures.
+    """
+
+    name: str
+    version: str
+    settings: dict[str, str] = {}
+    seconds: float | None = None
+    statistics: dict[str, int] = {}
 
 
 class Transfer(Value, frozen=True, kw_only=True):
@@ -619,6 +647,7 @@ class Result(Value, frozen=True, kw_only=True):
     growth: SteadyGrowth | None = None
     stacks_file: str | None = None  # relative to `folder`
     shrink: Shrink | None = None
+    engine: EngineUse | None = None
 
     @property
     def exit_code(self) -> int:

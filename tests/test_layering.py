@@ -13,9 +13,17 @@ ALLOWED = {
     "formats": set(),
     "build": {"formats"},
     "engines": {"formats", "build"},
-    "capture": {"formats", "engines.dialect", "engines.forecast"},
+    "capture": {"formats", "engines.dialect", "engines.forecast", "engines.terms"},
     "board": {"formats", "build", "capture", "engines.interface"},
-    "analysis": {"formats.free", "formats.meminfo", "capture", "engines.dialect", "engines.forecast"},
+    "analysis": {
+        "formats.free",
+        "formats.meminfo",
+        "capture",
+        "engines.dialect",
+        "engines.forecast",
+        "engines.terms",
+        "engines.runner_output",
+    },
     "compare": {"formats"},
     "report": set(),
     # What was asked for, and what is stored of it. Jobs use these; the rest of runs/ uses jobs.
@@ -29,7 +37,7 @@ ALLOWED = {
     },
     "runs": {"jobs", "engines", "board.session", "compare", "report"},
     "api": {"runs", "jobs", "engines", "board", "analysis", "compare", "report"},
-    "cli": {"api", "report", "runs.request"},
+    "cli": {"api", "report", "runs.request", "engines.models.typed"},
     "__main__": {"cli"},
 }
 BLUEOIL = "engines.blueoil"

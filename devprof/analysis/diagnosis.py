@@ -12,6 +12,7 @@ from devprof.analysis.margin import Supply, shortage_in_words, supply_of_run
 from devprof.analysis.owners import in_words, place_of
 from devprof.analysis.sites import SiteNamer
 from devprof.analysis.stacks import StackNamer
+from devprof.analysis.transcript import Transcript
 from devprof.base.text import listing
 from devprof.base.units import exact, plural, size
 from devprof.capture.evidence import Ending, Evidence
@@ -42,8 +43,17 @@ class Diagnosis(NamedTuple):
     finding: Finding
 
 
-def obstacle(evidence: Evidence, rejection: str | None) -> DevprofError | None:
-    """A failure that is not the program's own. `rejection` is its complaint about its input files."""
+def _rejected(rejection: str, reasons: Sequence[str], dialect: Dialect) -> InputError:
+    if dialect.rejection_hint is None:
+        return InputError(f"The program rejects its input: {rejection}", "Give float32 arrays of the network's shapes.")
+    message = f"{rejection[0].upper()}{rejection[1:].rstrip(' .')}."
+    if reasons:
+        message += f' It says: "{" ".join(reasons)}"'
+    return InputError(message, dialect.rejection_hint)
+
+
+def obstacle(evidence: Evidence, transcript: Transcript, dialect: Dialect) -> DevprofError | None:
+    """A failure that is not the program's own."""
     ending = evidence.ending
     if evidence.lost:
         return evidence.lost.as_error()
@@ -64,8 +74,8 @@ def obstacle(evidence: Evidence, rejection: str | None) -> DevprofError | None:
     loader_error = _LOADER_ERROR.search(evidence.output[:2000])
     if loader_error and ending.exit_status in (1, 127):
         return BoardError(f"The program cannot start: {loader_error[0][:400]}", "Send the library along with --file.")
-    if rejection and ending.exit_status:
-        return InputError(f"The program rejects its input: {rejection}", "Give float32 arrays of the network's shapes.")
+    if transcript.rejection and ending.exit_status:
+        return _rejected(transcript.rejection, transcript.reasons, dialect)
     return None
 
 

@@ -5,6 +5,8 @@ import posixpath
 from msgspec.structs import replace
 
 from devprof.analysis import diagnosis
+from devprof.analysis.engine_figures import with_engine_figures
+from devprof.analysis.engine_rows import EngineRows
 from devprof.analysis.holdings import Holdings, largest_sites
 from devprof.analysis.job import fixed_share, hooks_share, read_job
 from devprof.analysis.linked_network import LinkedBuffers, linked_buffers
@@ -26,6 +28,7 @@ from devprof.capture.parsing import Records, parse_records
 from devprof.capture.profiles import read_profiles
 from devprof.capture.records import MARK, CodeRecord, MalformedRecord, OwnAllocatorRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
+from devprof.engines.runner_output import read_runner_output
 from devprof.model import Execution, Finding, Heap, Process, Result, Stack
 
 _OUTPUT_KEPT = 64 * KIB
@@ -238,7 +241,9 @@ def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) ->
 
     linked = _linked_buffers(saved, parsed, intact=intact)
     witnesses = reconcile(facts, transcript, capture, parsed.namer, intact=intact, linked=linked)
-    residency = read_rss(facts, evidence.ending, capture, snapshot, names, witnesses.buffers)
+    said = read_runner_output(evidence.output if facts.terms else "")
+    rows = EngineRows(facts.terms, parsed.first, snapshot, capture, said.blank) if facts.terms else None
+    residency = read_rss(facts, evidence.ending, capture, snapshot, names, witnesses.buffers, rows)
     heap, heap_findings = _heap(saved, witnesses.heap, capture, parsed.first)
     job = read_job(facts, evidence.ending, capture, snapshot, residency.rss, heap)
     findings = witnesses.findings + residency.findings + heap_findings + _capture_findings(capture) + job.findings
@@ -258,6 +263,8 @@ def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) ->
         run=_execution(facts, evidence, transcript),
         stacks_file=STACKS_FILE if has_stacks and (heap or len(job.processes) > 1) else None,
     ).adding(*findings)
+    if rows:
+        result = with_engine_figures(result, rows, said)
     was_killed = capture.end is None and evidence.ending is not None and evidence.ending.signal is not None
     return _with_timeline(with_owners(result, residency.parts, parsed.first, was_killed=was_killed), saved, parsed)
 
@@ -268,7 +275,9 @@ def analyse_execution(saved: SavedExecution) -> Result:
     result, capture, ending = _measured(saved, transcript, parsed), parsed.capture, evidence.ending
     if evidence.interrupted and result.job:
         result = replace(result, job=replace(result.job, complete=False))
-    if error := diagnosis.obstacle(evidence, transcript.rejection):
+    if error := diagnosis.obstacle(evidence, transcript, facts.dialect):
+        if facts.terms and transcript.rejection:  # what a model took before it was refused says nothing of it
+            result = replace(facts.as_result(), run=result.run, engine=result.engine)
         return result.failing(error, "run")
     if found := diagnosis.killed_beside_the_first(evidence, capture):
         return replace(result, status=found.status).adding(found.finding)

@@ -35,6 +35,9 @@ def merge_layers(estimated: Sequence[Layer], capture: Capture, info: DebugInfo |
     steps_by_layer: dict[str, list[StepRecord]] = defaultdict(list)
     for step in capture.all(StepRecord):
         steps_by_layer[step.layer].append(step)
-    for name, steps in steps_by_layer.items():
+    # A model's runner knows a layer only by its place in the file.
+    by_place = {f"#{layer.first_step}": layer.name for layer in reversed(estimated)}
+    for marked, steps in steps_by_layer.items():
+        name = marked if marked in layers else by_place.get(marked, marked)
         layers[name] = _timed(layers.get(name, Layer(name=name)), steps)
     return tuple(layers.values())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.claims import ALLOCATOR, OTHER_HEAP, Claims
+from devprof.analysis.engine_rows import EngineRows
 from devprof.analysis.pages import Owner, ResidentPages, Stretch, resident_stretches
 from devprof.base import ranges
 from devprof.capture.names import Names
@@ -73,9 +74,26 @@ def _settle(snapshot: Snapshot, claims: Claims, resident: ResidentPages) -> dict
         if not mapping.runs and mapping.rss and (whole_owner := claims.owner_by_name(mapping)):
             amounts[whole_owner].add(mapping.rss, anonymous=mapping.anonymous, shared=mapping.shared)
     # Small blocks come as one sum; they lie in the pages that the allocator was given above.
-    small = min(sum(record.bytes for record in snapshot.all(SmallRecord)), amounts[ALLOCATOR].anonymous)
-    amounts[ALLOCATOR].add(-small, anonymous=-small)
-    amounts[OTHER_HEAP].add(small, anonymous=small)
+    small = sum(record.bytes for record in snapshot.all(SmallRecord))
+    _move(amounts, ALLOCATOR, OTHER_HEAP, small)
+    return amounts
+
+
+def _move(amounts: dict[Owner, _Amount], source: Owner, destination: Owner, most: int) -> None:
+    moved = min(most, amounts[source].anonymous)
+    amounts[source].add(-moved, anonymous=-moved)
+    amounts[destination].add(moved, anonymous=moved)
+
+
+def _in_engines_words(parts: dict[Owner, _Amount], engine: EngineRows) -> dict[Owner, _Amount]:
+    amounts: dict[Owner, _Amount] = defaultdict(_Amount)
+    for owner, amount in parts.items():
+        amounts[engine.owner_of(owner)].add(amount.total, anonymous=amount.anonymous, shared=amount.shared)
+    for owner, size in engine.small_blocks().items():
+        _move(amounts, OTHER_HEAP, owner, size)
+    freed = engine.freed(amounts[ALLOCATOR].anonymous)
+    for owner, size in freed.items():
+        _move(amounts, ALLOCATOR, owner, size)
     return amounts
 
 
@@ -107,6 +125,7 @@ def make_ledger(
     buffers: Sequence[Buffer] = (),
     file_name: str = "",
     names: Names | None = None,
+    engine: EngineRows | None = None,
 ) -> Ledger:
     """The rows add up to `peak_bytes`, which may be above the snapshot's own total. The snapshot must be whole."""
     assert snapshot.closing
@@ -114,6 +133,8 @@ def make_ledger(
     claims = Claims(snapshot, page, buffers, file_name, names or Names())
     resident = ResidentPages(stretch for mapping in snapshot.mappings for stretch in resident_stretches(mapping, page))
     parts = _settle(snapshot, claims, resident)
+    if engine:
+        parts = _in_engines_words(parts, engine)
     rows = [amount.as_row(owner) for owner, amount in _by_row(parts).items() if amount.total]
     rows.sort(key=lambda row: (_GROUPS.index(row.group), -row.bytes))
     # Pages from files leave through munmap, which is never missed; so a peak above the snapshot was anonymous.

@@ -24,7 +24,8 @@ def ran_through(result: Result) -> bool:
 
 
 def has_measured_buffers(result: Result) -> bool:
-    return any(buffer.measured_bytes for buffer in result.buffers)
+    """A model's are sums of many blocks, and have no address at which to watch them."""
+    return result.engine is None and any(buffer.measured_bytes for buffer in result.buffers)
 
 
 def _ended_alike(ending: Ending, measured: Execution) -> bool:

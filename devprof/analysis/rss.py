@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.engine_rows import EngineRows
+from devprof.analysis.job import hooks_share
 from devprof.analysis.ledger import make_ledger
 from devprof.analysis.pages import Owner
 from devprof.base.units import KIB, size
@@ -92,7 +94,13 @@ def _not_measured(buffers: tuple[Buffer, ...], why: str) -> Residency:
 
 
 def read_rss(
-    facts: Facts, ending: Ending | None, capture: Capture, snapshot: Snapshot, names: Names, buffers: tuple[Buffer, ...]
+    facts: Facts,
+    ending: Ending | None,
+    capture: Capture,
+    snapshot: Snapshot,
+    names: Names,
+    buffers: tuple[Buffer, ...],
+    engine: EngineRows | None = None,
 ) -> Residency:
     if facts.under_qemu_user:
         return _not_measured(buffers, "RSS is not measured under qemu-user: it would be the emulator's.")
@@ -112,7 +120,7 @@ def read_rss(
         peak, missed = kernel, kernel.bytes - reading
         message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
         findings.append(Finding(code="peak-missed", severity="warning", message=message, bytes=missed))
-    ledger = make_ledger(snapshot, peak.bytes, buffers, facts.file_name, names)
+    ledger = make_ledger(snapshot, peak.bytes, buffers, facts.file_name, names, engine)
     moment = snapshot.last(MomentRecord)
     rss = Rss(
         peak_bytes=peak.bytes,
@@ -128,11 +136,11 @@ def read_rss(
 
 
 def with_control(result: Result, control: Snapshot) -> Result:
-    """Compares RSS with that of the same program with its hooks dormant."""
+    """Compares RSS, less the hooks' own, with that of the same program with its hooks dormant."""
     if result.rss is None or control.closing is None or not control.closing.rss:
         return result
     dormant = control.closing.rss
-    excess = result.rss.peak_bytes - dormant
+    excess = result.rss.peak_bytes - hooks_share(result.rss) - dormant
     result = replace(result, rss=replace(result.rss, control_peak_bytes=dormant))
     if abs(excess) <= max(_COUNTING_ERROR, dormant // 20):
         return result

@@ -17,6 +17,7 @@ from devprof.model import Announced
 _MOST_RECORDS = 200_000
 _MOST_INTERRUPTIONS = 50
 _MOST_DETAILS = 4
+_MOST_REASONS = 3
 _KERNEL_STAMP = re.compile(r"(?:<\d>)?\[ *\d+\.\d{6}\] ")
 # What a terminal program puts before each line.
 _TIMESTAMP = re.compile(r"\[[-\d:.+/ TZA-Za-z]{5,35}\] ?|\d[-\d:.+/T ]{7,28}Z? (?:-> )?")
@@ -43,7 +44,8 @@ class Transcript:
     """What one run printed; of several in one log, the last.
 
     `output_check` is the program's own verdict on its output, and `details` what it added to that. `announced` is
-    the last of `announcements` lines, or their sum. If `is_cut`, the middle of the output was not kept.
+    the last of `announcements` lines, or their sum. If `is_cut`, the middle of the output was not kept. `reasons` are
+    the first errors that its engine logged.
     """
 
     records: list[Record] = field(default_factory=list)
@@ -52,6 +54,7 @@ class Transcript:
     output_check: Literal["passed", "failed"] | None = None
     details: list[str] = field(default_factory=list)
     rejection: str | None = None
+    reasons: list[str] = field(default_factory=list)
     crash: str | None = None
     out_of_memory: str | None = None
     damaged_lines: int = 0
@@ -98,6 +101,7 @@ class _LineReader:
         self._comparison = _compiled(dialect.comparison)
         self._comparison_detail = _compiled(dialect.comparison_detail)
         self._rejection = _compiled(dialect.rejection)
+        self._rejection_reason = _compiled(dialect.rejection_reason)
         self._out_of_memory = re.compile("std::bad_alloc")
         if dialect.process_name:
             killed = rf"Out of memory: Kill(?:ed)? process \d+ \({re.escape(dialect.process_name)}"
@@ -155,6 +159,8 @@ class _LineReader:
                 self.transcript.output_check = "failed"
             elif self.transcript.output_check is None:  # a later success does not undo a failure
                 self.transcript.output_check = "passed"
+            if detail := match.groupdict().get("detail"):
+                self.transcript.details = [detail]
             return True
         if seen.output_check and (match := self._comparison_detail.search(line)):
             seen.details = [*seen.details, match[0]][:_MOST_DETAILS]
@@ -166,6 +172,8 @@ class _LineReader:
         if match := self._rejection.search(line):
             seen.rejection = match[0]
             return True
+        if (match := self._rejection_reason.search(line)) and match[1] not in seen.reasons:
+            seen.reasons = [*seen.reasons, match[1]][:_MOST_REASONS]
         if not any(clue in line for clue in _CLUES):
             return False
         if self._out_of_memory.search(line):

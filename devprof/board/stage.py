@@ -80,6 +80,17 @@ def _without_hooks(staged: Staged, own_heap: elf.OwnHeap) -> Staged:
     return replace(staged, unhooked=reason, variables=variables)
 
 
+def _needs_of(program: Program) -> elf.Needs:
+    """With those of the libraries that it opens, whose own may lie beside them."""
+    needs = elf.needs_of(program.stripped or program.executable)
+    libraries, folders = dict(needs.libraries), list(needs.search_path)
+    for path in program.libraries.values():
+        folders.append(str(path.parent))
+        for name, versions in elf.needed_by_library(path).items():
+            libraries[name] = tuple(dict.fromkeys((*libraries.get(name, ()), *versions)))
+    return needs._replace(libraries=libraries, search_path=tuple(folders))
+
+
 def _free_name(name: str, path: Path, taken: Mapping[str, Path]) -> str:
     """Two files of one name go into numbered folders, so that each keeps its name."""
     option, number = name, 1
@@ -114,7 +125,7 @@ class Stager:
             self._refuse_under_emulation("has no shell that could run a script")
             staged, needs = self._place(program, None), None
         else:
-            needs = elf.needs_of(program.stripped or program.executable)
+            needs = _needs_of(program)
             staged = self._with_runtime(self._place(program, needs), program, needs)
         return self._with_data(self._with_hooks(staged, needs))
 
@@ -131,6 +142,7 @@ class Stager:
                 "Link it with -Wl,-z,max-page-size=65536.",
             )
         files = {f"run/{name}": path for name, path in program.files.items()}
+        files |= {f"lib/{name}": path for name, path in program.libraries.items()}
         if self._is_local and program.runs_in_place:
             path = str(program.executable)
         else:

@@ -151,6 +151,18 @@ def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Pat
     return _cached(toolchain, "baseline", make, openmp, static)
 
 
+def model_runner(toolchain: Toolchain, engine: str) -> Path:
+    """With its symbols, and a frame for each function, by which the ledger tells a block's phase."""
+
+    def make(output: Path) -> None:
+        flags = ["-std=gnu11", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-O1", "-g", "-funwind-tables", "-fPIE"]
+        flags += ["-pie", "-fno-optimize-sibling-calls", *WARNINGS, _ANY_PAGE_SIZE]
+        sources = _sources("runner/*.c", f"runner/engines/{engine}.c")
+        toolchain.run([*toolchain.cc, *flags, *sources, "-ldl", "-lm", "-o", output], "build the model's runner")
+
+    return _cached(toolchain, f"devprof-{engine}", make)
+
+
 def stripped(toolchain: Toolchain, program: Path, digest: str) -> Path:
     """A copy of a prebuilt program without its symbols, or the program itself if strip refuses it."""
     copy = cache_dir() / "programs" / digest[:16] / "stripped"

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
-from devprof.model import Board, BudgetOn, Build, Finding, Result, Transfer, Value
+from devprof.engines.terms import Terms
+from devprof.model import Board, BudgetOn, Build, EngineUse, Finding, Result, Transfer, Value
 from devprof.target.arch import ArchName
 
 
@@ -25,6 +26,8 @@ class Facts(Value, frozen=True, kw_only=True):
     profile_bytes: int | None = None
     dialect: Dialect = Dialect()
     forecast: Forecast | None = None
+    # Only a model has them.
+    terms: Terms | None = None
     board: Board | None = None
     build: Build | None = None
     # The architecture that devprof compiled the program for, if it did.
@@ -65,6 +68,9 @@ class Facts(Value, frozen=True, kw_only=True):
             transfer=self.transfer,
             budget_on=None if self.budget is None else self.budget_on,
         )
+        if terms := self.terms:
+            engine = EngineUse(name=terms.name, version=terms.version, settings=terms.settings)
+            result = replace(result, engine=engine)
         if forecast:
             result = replace(result, estimate=forecast.estimate, buffers=forecast.buffers, layers=forecast.layers)
             result = replace(result, savings=forecast.savings).adding(*forecast.findings)

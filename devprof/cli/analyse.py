@@ -1,6 +1,6 @@
 """The commands that need no board."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
@@ -8,40 +8,30 @@ from devprof.cli import options
 from devprof.cli.output import say, show
 from devprof.report import FORMATS
 
-if TYPE_CHECKING:
-    from devprof.model import BudgetOn
 
-
-@click.command(short_help="Predict the memory from the source alone.")
-@click.argument("project", type=options.PATH, required=False)
+@click.command(short_help="Predict the memory from a project's source or a model's file alone.")
+@click.argument("project", type=options.PATH, required=False, metavar="[PROJECT | MODEL]")
 @options.example
 @options.targets
+@options.model
 @options.threads
 @options.budget
 @options.budget_on
 @options.as_json
 @options.verbose
 def estimate(
-    project: str | None,
-    example: bool,
-    targets: tuple[str, ...],
-    threads: int | None,
-    budget: str | None,
-    budget_on: "BudgetOn",
-    as_json: bool,
-    verbose: bool,
+    project: str | None, example: bool, targets: tuple[str, ...], as_json: bool, verbose: bool, **given: Any
 ) -> int:
-    """List PROJECT's buffers and predict its peak RSS, with no compiler and no board.
+    """List the buffers of PROJECT or MODEL and predict its peak RSS, with no compiler, engine or board.
 
     \b
-    Example:
+    Examples:
       devprof estimate net.prj -t de10-nano -t raspberry-pi-4
+      devprof estimate detector.onnx --shape image=1x3x320x320 -t raspberry-pi-4
     """
     from devprof import api
 
-    run = api.estimate(
-        options.project_from(project, example), targets, threads=threads, budget=budget, budget_on=budget_on
-    )
+    run = api.estimate(options.project_from(project, example), targets, **given)
     return show(run, as_json=as_json, verbose=verbose)
 
 

@@ -23,12 +23,13 @@ from devprof.errors import InputError
 def flash_and_measure(
     targets: tuple[str, ...], out: str | None, resume: str | None, as_json: bool, verbose: bool, **given: Any
 ) -> int:
-    """Build a project or take a program, run it on each target, and reconcile what was announced,
+    """Build a project or take a model or a program, run it on each target, and reconcile what was announced,
     estimated, allocated and resident.
 
     \b
     Examples:
       devprof flash-and-measure net.prj -t ssh://root@board.local --input x.npy --expected y.npy
+      devprof flash-and-measure detector.tflite -t aarch64-neon --set kernel_mode=builtin
       devprof flash-and-measure ./benchmark -t armv7-neon --budget 64MiB -- --model model.bin
     """
     from devprof import api
@@ -158,14 +159,19 @@ def build(project: str | None, example: bool, targets: tuple[str, ...], as_json:
     return show(run, as_json=as_json)
 
 
-@click.command(short_help="Write a copy of a project that takes less memory, and prove it.")
-@click.argument("project", type=options.PATH, required=False)
+@click.command(short_help="Make a project or a model take less memory, and prove it.")
+@click.argument("project", type=options.PATH, required=False, metavar="[PROJECT | MODEL]")
 @options.example
 @options.targets
+@options.model
 @click.option("--out", type=options.PATH, required=True, metavar="DIR", help="For the copy, its patch and the report.")
 @options.threads
 @click.option("--input", type=options.PATH, metavar="X.npy", help="An input for the proof.  [default: a seeded one]")
-@click.option("--max-slowdown", metavar="SHARE", help="Fail if an inference is slower by more than this, such as 5%.")
+@click.option(
+    "--max-slowdown",
+    metavar="SHARE",
+    help="How much slower an inference may be.  [default: 5% for a model, any for a project]",
+)
 @click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one run of a program.  [default: 600]")
 @options.as_json
 @options.verbose
@@ -173,11 +179,13 @@ def shrink(
     project: str | None, example: bool, targets: tuple[str, ...], as_json: bool, verbose: bool, **given: Any
 ) -> int:
     """Write a copy of PROJECT that gives the same output, bit for bit, in less memory. It is handed over only if
-    it passes five checks on every target. Other architectures keep the original code.
+    it passes five checks on every target. Other architectures keep the original code. For MODEL, find the
+    engine's settings that take the least memory on each target and give the same output.
 
     \b
-    Example:
+    Examples:
       devprof shrink net.prj -t x86-avx -t armv7-neon --out small
+      devprof shrink segmenter.tflite --max-slowdown 100% --out small
     """
     from devprof import api
     from devprof.cli.progress import showing_progress

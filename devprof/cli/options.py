@@ -25,7 +25,10 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show every table: layers, phases and the setting too.")
 example = click.option("--example", is_flag=True, help="Use the bundled example project.")
 threads = click.option(
-    "--threads", type=click.IntRange(1, 4096), metavar="N", help="OpenMP threads.  [default: the board's cores]"
+    "--threads",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="Threads for an inference.  [default: the board's cores]",
 )
 budget = click.option("--budget", metavar="SIZE", help="Fail if the job takes more than this, such as 64MiB.")
 budget_on = click.option(
@@ -48,14 +51,49 @@ targets = click.option(
     help="A name, a TOML file or a URL; may be repeated.  [default: this machine]",
 )
 
+
+def _pairs(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, str]:
+    from devprof.engines.models.typed import split_pairs
+
+    return split_pairs(typed, parameter.opts[0], parameter.metavar or "")
+
+
+_MODEL = (
+    click.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        callback=_pairs,
+        metavar="NAME=1x3x320x320",
+        help="The shape of a model's input, or the size of a named dimension; may be repeated.",
+    ),
+    click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        callback=_pairs,
+        metavar="KEY=VALUE",
+        help="A setting of the model's engine; may be repeated.",
+    ),
+    click.option(
+        "--engine-library", type=PATH, metavar="FILE", help="Your own build of that engine.  [default: its makers']"
+    ),
+)
+
 _PROGRAM = (
-    click.argument("words", nargs=-1, type=PATH, metavar="[PROJECT | PROGRAM] [-- ARGS]"),
+    click.argument("words", nargs=-1, type=PATH, metavar="[PROJECT | MODEL | PROGRAM] [-- ARGS]"),
     example,
     click.option("--on-board", metavar="PATH", help="A program that is installed on the board."),
     targets,
-    click.option("--input", type=PATH, metavar="X.npy", help="The network's input.  [default: a seeded one]"),
+    click.option(
+        "--input",
+        type=PATH,
+        metavar="X.npy",
+        help="The network's input; a model's several in a .npz file.  [default: a seeded one]",
+    ),
     click.option("--expected", type=PATH, metavar="Y.npy", help="The output that it should give."),
     click.option("--inputs", type=PATH, metavar="DIR", help="Every NAME.input.npy in DIR, with its NAME.expected.npy."),
+    *_MODEL,
     threads,
     budget,
     budget_on,
@@ -97,6 +135,13 @@ _PROGRAM = (
 def program(command: F) -> F:
     """Gives a command the options that say what to run, and where."""
     for option in reversed(_PROGRAM):
+        command = option(command)
+    return command
+
+
+def model(command: F) -> F:
+    """Gives a command the options that only a model file takes."""
+    for option in reversed(_MODEL):
         command = option(command)
     return command
 
@@ -145,5 +190,5 @@ def project_from(project: str | None, use_example: bool) -> str:
     both = project is not None and use_example
     neither = project is None and not use_example
     if both or neither:
-        raise InputError("Name exactly one project.", "Give a project folder or --example.")
+        raise InputError("Name exactly one project.", "Give a project folder, a model file or --example.")
     return project or str(EXAMPLE)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # The first that can open a path gets it.
 ENGINES = (
     "devprof.engines.blueoil",
+    "devprof.engines.litert",
+    "devprof.engines.onnx",
     "devprof.engines.plain",
 )
 
@@ -34,23 +36,31 @@ def find_network(path: Path) -> "Network | None":
 def open_network(path: Path) -> "Network":
     if network := find_network(path):
         return network
-    for engine in _engines():
+    raise _objection(path, _engines())
+
+
+def _objection(path: Path, engines: list["Engine"]) -> InputError:
+    for engine in engines:
         if objection := engine.objection(path):
-            raise objection
-    raise _not_a_project(path)
+            return objection
+    return _not_a_project(path)
 
 
 def open_project(path: Path) -> "Network":
     """Opens a network that can be estimated: one that is more than a finished program."""
-    network = open_network(path) if path.is_dir() else find_network(path)
-    if network is None or network.estimator is None:
+    network = find_network(path)
+    if network is None:
+        raise _objection(path, [engine for engine in _engines() if engine.estimates])
+    if network.estimator is None:
         raise _not_a_project(path)
     return network
 
 
 def _not_a_project(path: Path) -> InputError:
-    wanted = " or ".join(engine.estimates for engine in _engines() if engine.estimates)
-    return InputError(f"{path} is not a project folder.", f"Give {wanted}.")
+    wanted = ", or ".join(engine.estimates for engine in _engines() if engine.estimates)
+    if not path.exists():
+        return InputError(f"{path} is not a project folder or a model: it does not exist.", "Check the path.")
+    return InputError(f"{path} is not a project folder or a model.", f"Give {wanted}.")
 
 
 def job_name(file_name: str) -> str:

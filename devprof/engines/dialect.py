@@ -15,11 +15,15 @@ class Dialect(Value, frozen=True, kw_only=True):
     digits: int | None = None
     # The width of the signed integer in which the program sums it, if that is known to overflow.
     sum_bits: int | None = None
-    # The program's own verdict on its output. The group `failed` takes part in the match if that was wrong.
+    # The program's own verdict on its output. The group `failed` takes part in the match if that was wrong,
+    # and a group `detail` may say more.
     comparison: str | None = None
     comparison_detail: str | None = None
     # A complaint about the input files.
     rejection: str | None = None
+    # Group 1 is what an engine logged before that. With a hint, the complaint is a sentence of its own.
+    rejection_reason: str | None = None
+    rejection_hint: str | None = None
     # The start of the program's name in the kernel's messages.
     process_name: str | None = None
     # The whole file name of a program that is known to speak this dialect.

@@ -14,6 +14,7 @@ from devprof.build.recipe import LibraryKind
 from devprof.engines.dialect import Dialect
 from devprof.engines.forecast import Forecast
 from devprof.engines.lab import Shrinker
+from devprof.engines.terms import Terms
 from devprof.errors import InputError
 from devprof.formats.elf import Needs
 from devprof.model import Build, Finding
@@ -31,6 +32,12 @@ class Machine(NamedTuple):
     toolchain: ToolchainSettings = ToolchainSettings()
     static: bool = False
     baseline: Baseline | None = None
+
+
+class NoEstimate(InputError):
+    """This installation cannot estimate the network. It can still be measured."""
+
+    code = "no-estimate"
 
 
 class Estimator(Protocol):
@@ -52,6 +59,8 @@ class Program:
     arguments: tuple[str, ...] = ()
     # What it needs in its working folder, by name there.
     files: Mapping[str, Path] = field(default_factory=dict)
+    # Libraries that it opens itself, by their names in ../lib from there. The board must meet their needs too.
+    libraries: Mapping[str, Path] = field(default_factory=dict)
     # On this machine it is started where it lies, since it may find its libraries and data through its own path.
     runs_in_place: bool = False
     # Source lines are given relative to this folder.
@@ -70,6 +79,10 @@ class Preparer(abc.ABC):
 
     # Whether it compiles the program for the machine's architecture, thread count and link mode.
     compiles = False
+    # Whether such a program can do without the board's libraries.
+    links_statically = True
+    # Whether it repeats its work for the leak test, though it has no debug-info string.
+    repeats = False
     # What a program that is already built needs, so that a wrong target is refused before any connection.
     prebuilt: Needs | None = None
 
@@ -99,14 +112,20 @@ class Feed(NamedTuple):
     """The files that the program is given for a case, in the order of its arguments.
 
     Unless `checked`, the expected output among them is a stand-in, and the program's verdict means nothing.
+    `arguments` go before their names, which end in `suffix` on the board.
     """
 
     files: tuple[Path, ...]
     checked: bool = True
+    arguments: tuple[str, ...] = ()
+    suffix: str = ".npy"
 
 
 class Feeder:
     """Turns cases into the program's input files. This one passes on what the user gave."""
+
+    # Those of the files that count in a folder of inputs.
+    suffixes: tuple[str, ...] = (".npy",)
 
     def default_case(self) -> Case:
         return Case("seeded")
@@ -117,6 +136,21 @@ class Feeder:
     def feed(self, case: Case, forecast: Forecast | None, scratch: Path) -> Feed:
         """`scratch` is a folder of this case's own, for files that have to be made."""
         return Feed(tuple(path for path in (case.input, case.expected) if path))
+
+
+class ModelOptions(NamedTuple):
+    """What the user says of a model file.
+
+    `shapes` are by the name of an input or a dimension. `files` are the host's paths of the settings that name a
+    file. `inputs` are all the given ones, whose shapes count. With `until_stopped`, inference goes on and on.
+    """
+
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    settings: Mapping[str, str] = {}
+    library: Path | None = None
+    files: Mapping[str, str] = {}
+    inputs: tuple[Path, ...] = ()
+    until_stopped: bool = False
 
 
 @dataclass(frozen=True)
@@ -131,6 +165,9 @@ class Network:
     library: Linkable | None = None
     # It is made on demand, since no other command needs its code.
     shrinker: Callable[[], Shrinker] | None = None
+    # Only a model file has these two.
+    configure: Callable[[ModelOptions], "Network"] | None = None
+    terms: Callable[[], Terms] | None = None
 
 
 @dataclass(frozen=True)

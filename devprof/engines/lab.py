@@ -19,6 +19,13 @@ class LabRun(NamedTuple):
     how_it_ended: str
 
 
+class Tuned(NamedTuple):
+    """A model's settings in place of the user's, and the files that those or the model name, by that name."""
+
+    settings: Mapping[str, str]
+    files: Mapping[str, Path]
+
+
 class Lab(Protocol):
     """One target. Its methods work during a `visit`, and raise a DevprofError if the build or the board fails."""
 
@@ -26,32 +33,49 @@ class Lab(Protocol):
     machine: "Machine"
     task: Task
 
+    @property
+    def emulation(self) -> str | None:
+        """As a `Board` has it. It is known during a visit."""
+
     def visit(self) -> AbstractContextManager[None]:
         """Holds the board. Two targets may be the same board, so there is one visit at a time."""
 
-    def run(self, preparer: "Preparer", files: Mapping[str, Path], variables: Mapping[str, str]) -> LabRun:
-        """Runs a program unmeasured, with `files` in its working folder."""
+    def run(
+        self,
+        preparer: "Preparer",
+        files: Mapping[str, Path],
+        variables: Mapping[str, str],
+        arguments: Sequence[str] = (),
+    ) -> LabRun:
+        """Runs a program unmeasured, with `files` in its working folder, and `arguments` after its own."""
 
     def fetch(self, name: str, destination: Path) -> None:
         """Copies a file that the last program left in its working folder."""
 
-    def measure(self, network: Path, case: "Case", *, before: bool) -> Result:
+    def measure(self, network: Path, case: "Case", *, before: bool, tuned: Tuned | None = None) -> Result:
         """Measures as `flash-and-measure` does, and keeps the evidence: as that from `before`, or from after."""
 
 
 class Workshop(NamedTuple):
-    """What is handed over goes into `out`. `scratch` is on the same disk, and is removed. `input` is the user's."""
+    """What is handed over goes into `out`. `scratch` is on the same disk, and is removed. `input` is the user's.
+
+    `slowdown` is the share by which an inference may take longer.
+    """
 
     out: Path
     scratch: Path
     input: Path | None = None
+    slowdown: float | None = None
 
 
 class Shrinker(Protocol):
     """Makes a network take less memory, and proves that it still gives the same output."""
 
+    # The slowdown that is allowed unless the user says otherwise. None leaves the time unchecked.
+    usual_slowdown: float | None
+
     def products(self) -> tuple[str, ...]:
         """The names of what it leaves in `out`."""
 
     def shrink(self, labs: Sequence[Lab], workshop: Workshop) -> list[Result]:
-        """A result for each lab, with its `shrink`. Nothing is left in `out` unless it has passed on them all."""
+        """A result for each lab, with its `shrink`. Nothing is left in `out` for a lab unless it has passed there."""

@@ -6,6 +6,7 @@ ENGINE_CODE = "engine code"
 WEIGHTS_MAPPED = "weights mapped"
 WEIGHTS_COPIED = "weights copied or repacked"
 ARENA = "arena"
+TENSORS = "tensors, with no arena"
 SCRATCH = "kernel scratch and tables"
 INPUTS_AND_OUTPUTS = "inputs and outputs"
 ENGINE_STATE = "graph and engine state"
@@ -18,6 +19,7 @@ RUNTIME_DATA = "runtime data and stacks"
 KIND_OF_HEAP_ROW = {
     WEIGHTS_COPIED: "weights",
     ARENA: "activation",
+    TENSORS: "activation",
     SCRATCH: "scratch",
     INPUTS_AND_OUTPUTS: "activation",
     ENGINE_STATE: "table",
@@ -28,8 +30,8 @@ FROM_FILES = (ENGINE_CODE, WEIGHTS_MAPPED, LIBRARIES)
 class Terms(Value, frozen=True, kw_only=True):
     """What a run of a model is told of its engine. It is data, so that a run folder can keep it.
 
-    `library` and `weight_files` are names of files on the board. `while_planning` is the row of the large blocks
-    that the engine makes and fills once it has the inputs' shapes, and `while_running` of those made in an inference.
+    `library` and `weight_files` are names of files on the board. `while_running` is the row of the large blocks that
+    an inference allocates. `version` is empty for the user's own library, until that has told it.
     """
 
     name: str
@@ -37,5 +39,4 @@ class Terms(Value, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     library: str
     weight_files: tuple[str, ...] = ()
-    while_planning: str = SCRATCH
     while_running: str = SCRATCH

@@ -26,10 +26,10 @@ _MOST_INPUTS = 100_000
 _HINT = "Name each pair NAME.input.npy and NAME.expected.npy."
 
 
-def _arrays(folder: Path) -> Iterator[Path]:
+def _arrays(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.suffix.lower() == ".npy" and path.is_file() and not is_hidden:
+        if path.suffix.lower() in suffixes and path.is_file() and not is_hidden:
             yield path
 
 
@@ -54,11 +54,11 @@ def _check_partners(folder: Path, pairs: list[dict[str, Path]]) -> None:
         raise InputError(f"{plural(len(alone), 'file')} without a partner in {folder}: {listing(alone)}.", _HINT)
 
 
-def pair_inputs(folder: Path) -> list[Case]:
+def pair_inputs(folder: Path, suffixes: tuple[str, ...] = Feeder.suffixes) -> list[Case]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Use --input for a single file.")
     pairs: dict[str, dict[str, Path]] = defaultdict(dict)
-    for path in _arrays(folder):
+    for path in _arrays(folder, suffixes):
         name, role = _name_and_role(path.relative_to(folder))
         if role in pairs[name]:
             raise InputError(f"Both {pairs[name][role]} and {path} are the {role} of {name!r}.", "Rename one of them.")
@@ -73,7 +73,9 @@ def pair_inputs(folder: Path) -> list[Case]:
 
 def cases_of(request: Request, feeder: Feeder) -> list[Case]:
     if request.inputs:
-        return pair_inputs(Path(request.inputs))
+        return pair_inputs(Path(request.inputs), feeder.suffixes)
     if request.input:
         return [Case("input", Path(request.input), Path(request.expected) if request.expected else None)]
+    if request.expected:  # only `shrink` knows what a seeded input should give
+        return [Case("seeded", None, Path(request.expected))]
     return [feeder.default_case()]

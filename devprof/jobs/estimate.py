@@ -41,6 +41,7 @@ def forecast_facts(network: Network, target: Target, machine: Machine) -> Facts:
         program=network.name,
         threads=machine.threads,
         dialect=network.dialect,
+        terms=network.terms() if network.terms else None,
         forecast=network.estimator.estimate(machine),
     )
 

@@ -49,6 +49,9 @@ def _fingerprint(ready: Ready) -> Fingerprint:
     settings: list[object] = [ready.facts.threads, request.arguments, sorted(request.variables.items()), request.deep]
     if request.duration:
         settings.append(request.duration)
+    if ready.network.configure:
+        library = request.engine_library and file_sha256(Path(request.engine_library))
+        settings += [sorted(request.shapes.items()), sorted(request.settings.items()), library]
     return Fingerprint(
         program=ready.staged.build.sha256,
         source=_source_hash(ready),

@@ -17,13 +17,14 @@ from devprof.board.stage import Staged, Stager, UserData
 from devprof.build.toolchain import find_toolchain
 from devprof.capture.facts import Facts
 from devprof.engines.forecast import Forecast
-from devprof.engines.interface import Case, InstalledProgram, Machine, Network, Program
+from devprof.engines.interface import Case, InstalledProgram, Machine, Network, NoEstimate, Program
 from devprof.engines.plain import open_installed
 from devprof.engines.plain.stated import StatedEstimator
 from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_error
 from devprof.formats import elf
 from devprof.jobs.attach import run_attachment
 from devprof.jobs.cases import cases_of
+from devprof.jobs.configuration import configured
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
 from devprof.jobs.ready import Ready, failure
@@ -47,6 +48,7 @@ def open_request(request: Request) -> Network:
         network = open_installed(request.path)
     else:
         network = engines.open_network(Path(request.path))
+    network = configured(network, request)
     if request.estimate_file:
         network = dataclasses.replace(network, estimator=StatedEstimator(Path(request.estimate_file)))
     if request.project:
@@ -81,7 +83,11 @@ def _with_forecast(facts: Facts, network: Network, machine: Machine | None, task
     if network.estimator is None or machine is None:
         return facts
     task.stage("estimate", "estimating")
-    return replace(facts, forecast=network.estimator.estimate(machine), threads=machine.threads)
+    try:
+        return replace(facts, forecast=network.estimator.estimate(machine), threads=machine.threads)
+    except NoEstimate as error:
+        message = f"There is no estimate, and files that the model names are not sent along. {error}"
+        return replace(facts, findings=(Finding(code=error.code, severity="warning", message=message),))
 
 
 def _check_cases(network: Network, cases: Sequence[Case], forecast: Forecast | None, task: Task) -> None:
@@ -120,7 +126,7 @@ def prepare_and_stage(
     compiled += _compiled_files(program)
     reasons = stager.shortfalls(elf.needs_of(program.stripped or program.executable))
     findings = []
-    if reasons and session.target.runtime == "auto":
+    if reasons and session.target.runtime == "auto" and network.preparer.links_statically:
         program = network.preparer.prepare(machine._replace(static=True), session.task)
         compiled += _compiled_files(program)
         message = f"Linked statically, since {'; '.join(reasons.values())}. That changes RSS."
@@ -150,9 +156,8 @@ def _scratch_folder(folder: Path) -> Iterator[Path]:
 
 
 def with_staged(facts: Facts, staged: Staged) -> Facts:
-    return replace(
-        facts, build=staged.build, file_name=staged.file_name, unhooked=staged.unhooked, findings=staged.findings
-    )
+    findings = (*facts.findings, *staged.findings)
+    return replace(facts, build=staged.build, file_name=staged.file_name, unhooked=staged.unhooked, findings=findings)
 
 
 def first_facts(request: Request, target: Target) -> Facts:
@@ -182,7 +187,8 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
         _check_isa(network, target, ARCHES[target.arch].isa if target.arch else None)
         cases = cases_of(request, network.feeder)
         expected = expected_machine(target, request.threads)
-        facts = _with_forecast(replace(facts, dialect=network.dialect), network, expected, task)
+        facts = replace(facts, dialect=network.dialect, terms=network.terms() if network.terms else None)
+        facts = _with_forecast(facts, network, expected, task)
         _check_cases(network, cases, facts.forecast, task)
         compiled = _build_early(network, target, expected, task)
 

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from devprof.board.stage import Staged, Stager, UserData
 from devprof.build.toolchain import find_toolchain
 from devprof.capture.evidence import Evidence
 from devprof.engines.interface import Case, Machine, Network, Preparer
-from devprof.engines.lab import LabRun
+from devprof.engines.lab import LabRun, Tuned
 from devprof.errors import BoardError, BuildError, DevprofError, InputError, RunInterrupted
 from devprof.jobs.job import check_cpu, prepare_and_stage, run_job
 from devprof.jobs.machine import examined_machine, expected_machine
@@ -86,20 +86,25 @@ class BoardLab:
             finally:
                 self._session = None
 
+    @property
+    def emulation(self) -> str | None:
+        return self._board.emulation
+
     def _connected(self) -> Session:
         assert self._session, "only during a visit"
         return self._session
 
-    def run(self, preparer: Preparer, files: Mapping[str, Path], variables: Mapping[str, str]) -> LabRun:
+    def run(
+        self, preparer: Preparer, files: Mapping[str, Path], variables: Mapping[str, str], arguments: Sequence[str] = ()
+    ) -> LabRun:
         session = self._connected()
         if preparer not in self._staged:
             self._staged[preparer] = prepare_and_stage(Network("", preparer), self.machine, self._stager, session)
         staged = self._staged[preparer].with_files({f"run/{name}": path for name, path in files.items()})
         deploy(session, staged.files)
         self.task.current = "run"
-        launch = Launch(
-            staged.command, {**staged.variables, **variables, "DEVPROF_HOOKS": "off"}, self._request.timeout
-        )
+        command = (*staged.command, *staged.arguments, *arguments)
+        launch = Launch(command, {**staged.variables, **variables, "DEVPROF_HOOKS": "off"}, self._request.timeout)
         evidence = BoardProcess(session, launch).run(self._board.boot_id)
         if evidence.lost:
             raise evidence.lost.as_error()
@@ -110,7 +115,7 @@ class BoardLab:
         size = session.agent.entries(f"{session.folder}/run").get(name, 0)
         download_to(session.agent, f"{session.folder}/run/{name}", size, destination)
 
-    def measure(self, network: Path, case: Case, *, before: bool) -> Result:
+    def measure(self, network: Path, case: Case, *, before: bool, tuned: Tuned | None = None) -> Result:
         request = replace(
             self._request,
             path=str(network),
@@ -119,6 +124,14 @@ class BoardLab:
             expected=str(case.expected) if case.expected else None,
             rerun=False,
         )
+        if tuned:
+            files = {name: str(path) for name, path in tuned.files.items()}
+            request = replace(
+                request,
+                settings=dict(tuned.settings),
+                argument_files=request.argument_files | files,
+                files=tuple(files.values()),
+            )
         folder = self._folder / BEFORE if before else self._folder
         result = run_job(request, self._target, self._connected, self.task, folder)
         if result.error:

@@ -160,7 +160,7 @@ class LeakTest(Procedure):
             first = seen_from(folder, folder / _FIRST, first)
             if not ran_through(first):
                 return first
-            if first.debug_info is not None:  # only a program that devprof built can repeat its work
+            if first.debug_info is not None or ready.network.preparer.repeats:  # only devprof's own builds can
                 _repeat_inside_process(ready, first, folder / _REPEATS)
             first = with_growth_inside_process(first, _saved_repeats(folder))
             store.save_result(folder / _FIRST, first)

@@ -84,9 +84,10 @@ def send(ready: Ready, cases: Sequence[Case]) -> list[SentCase]:
         scratch = ready.scratch / f"case-{number}"
         scratch.mkdir(exist_ok=True)
         feed = ready.network.feeder.feed(case, ready.facts.forecast, scratch)
-        names = [f"{role}{number or ''}.npy" for role in _ROLES[: len(feed.files)]]
+        names = [f"{role}{number or ''}{feed.suffix}" for role in _ROLES[: len(feed.files)]]
         files |= {f"run/{name}": HostFile.of(path) for name, path in zip(names, feed.files, strict=True)}
-        facts.append(replace(ready.facts, arguments=(*ready.staged.arguments, *names), checked=feed.checked))
+        arguments = (*ready.staged.arguments, *feed.arguments, *names)
+        facts.append(replace(ready.facts, arguments=arguments, checked=feed.checked))
     ready.session.task.current = "deploy"
     transfer = total_transfer(ready.facts.transfer, deploy(ready.session, files))
     facts = [replace(known, transfer=transfer, uploads=tuple(files)) for known in facts]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from devprof.base.units import size
-from devprof.model import Finding, GrowingSite, Holder, Result, Saving
+from devprof.model import Finding, GrowingSite, Holder, Result, Saving, Shrink
 from devprof.report.owners import Ranking, largest_owners, owner_in_words, percentage
 from devprof.report.phrases import place, rate, short_source
 
@@ -116,8 +116,23 @@ def _shrinking(result: Result) -> Iterator[Advice]:
     yield Advice("saving", text, f"Save {size(by_step.total())} of heap with devprof shrink")
 
 
+def _tuning(result: Result) -> Iterator[Advice]:
+    if result.engine and not (result.shrink or result.leak or result.error):
+        text = f"`devprof shrink MODEL -t {result.target} --out DIR` tries them there, and shows memory against time."
+        yield Advice("saving", text, "The engine's settings may save memory")
+
+
+def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
+    flags = " ".join(f"--set {key}={value}" for key, value in shrink.settings.items())
+    text = f"These lines and any converted files are in {shrink.folder}. For devprof, they are {flags}."
+    yield Advice("saving", f"{text}\n{shrink.snippets['c']}", f"Load {shrink.project} like this in C")
+    yield Advice("saving", f"In the same folder:\n{shrink.snippets['python']}", "Or in Python")
+
+
 def _using_the_copy(result: Result) -> Iterator[Advice]:
-    if result.shrink and result.shrink.project:
+    if result.shrink and result.shrink.snippets:
+        yield from _using_the_settings(result.shrink)
+    elif result.shrink and result.shrink.project:
         text = f"Build {result.shrink.project} with its own Makefile, or apply {result.shrink.patch} with `patch -p1`."
         yield Advice("saving", text, "Use the copy in place of the project")
 
@@ -136,6 +151,7 @@ def what_to_do(result: Result) -> list[Advice]:
         *_where_to_start(result),
         *_using_the_copy(result),
         *_shrinking(result),
+        *_tuning(result),
         *map(_of_saving, advised_savings(result)),
     ]
     return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))

@@ -35,7 +35,9 @@ def buffer_tables(result: Result) -> list[Table]:
         "source": lambda buffer: words(buffer.site),
     }
     ran = any(buffer.measured_bytes is not None or buffer.announced_bytes is not None for buffer in result.buffers)
-    if not ran:
+    if result.engine:
+        del columns["phase"]  # a model's are sums, of blocks from any phase
+    elif not ran:
         columns["layers"] = lambda buffer: words(listing(list(buffer.layers), 4))
     persistent = [buffer for buffer in result.buffers if buffer.persistent]
     table = _buffers("Buffers, in bytes", persistent, columns)

@@ -58,6 +58,10 @@ def _facts(result: Result) -> Facts:
     facts: Facts = {}
     if result.program:
         facts["threads"] = result.threads
+    if engine := result.engine:
+        facts["engine"] = f"{engine.name} {engine.version}"
+        facts["its settings"] = " ".join(f"{key}={value}" for key, value in engine.settings.items())
+        facts["an inference"] = engine.seconds and duration(engine.seconds)
     if result.run:
         facts["arguments"] = " ".join(result.run.arguments)
     if result.build:

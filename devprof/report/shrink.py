@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from devprof.base.units import plural, size
-from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep
+from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep, TriedSettings
 from devprof.report.cells import UNKNOWN, Cell, Columns, Table, amount, seconds, tabulate, with_total, words
 from devprof.report.summary import plain
 
@@ -12,6 +12,14 @@ _THINNEST_SLOT = 0.4
 _TEXT_ROWS = 8
 _MOST_TEXT_COLUMNS = 90
 _SYMBOLS = {"activation": "#", "scratch": "+"}
+_OUTCOMES = {
+    "start": "as given",
+    "taken": "passes",
+    "no-gain": "no gain",
+    "too-slow": "too slow",
+    "differs": "output differs",
+    "failed": "failed",
+}
 
 
 def _from_to(name: str, before: int | None, after: int | None) -> list[str]:
@@ -24,6 +32,8 @@ def shrink_clauses(shrink: Shrink) -> list[str]:
     before, after = shrink.before, shrink.after
     sizes = _from_to("peak heap", before.heap_bytes, after.heap_bytes)
     sizes += _from_to("peak RSS", before.rss_bytes, after.rss_bytes)
+    if shrink.tried:
+        return [", ".join(reversed(sizes)), f"{_change(before.seconds, after.seconds).text} in time; the output agrees"]
     return [*filter(None, [", ".join(sizes)]), f"the same output, by {plural(len(shrink.checks), 'check')}"]
 
 
@@ -68,12 +78,28 @@ def _checks(shrink: Shrink) -> Table:
     return tabulate("The proof", shrink.checks, columns, note=f"{shrink.proved} {shrink.not_proved}".strip())
 
 
+def _settings_tried(shrink: Shrink) -> Table:
+    """Memory against time, the smallest first."""
+    start = shrink.tried[0] if shrink.tried else None
+    chosen = [tried for tried in shrink.tried if tried.outcome == "taken"][-1:]
+    columns: Columns[TriedSettings] = {
+        "peak RSS": lambda tried: amount(tried.rss_bytes),
+        "of memory": lambda tried: _change(start and start.rss_bytes, tried.rss_bytes),
+        "inference": lambda tried: seconds(tried.seconds),
+        "of time": lambda tried: _change(start and start.seconds, tried.seconds),
+        "outcome": lambda tried: words("chosen" if tried in chosen else _OUTCOMES[tried.outcome]),
+        "steps": lambda tried: words(" + ".join(tried.changes) or "none"),
+    }
+    smallest_first = sorted(shrink.tried, key=lambda tried: (tried.rss_bytes is None, tried.rss_bytes))
+    return tabulate("Memory against time, without the hooks", smallest_first, columns)._replace(has_prose=True)
+
+
 def shrink_tables(shrink: Shrink | None) -> list[Table]:
     if shrink is None:
         return []
     left = Table("Left as it was", ("why",), [(Cell(plain(sentence)),) for sentence in shrink.left])
     worded = [table._replace(has_prose=True) for table in (_steps(shrink), _checks(shrink), left)]
-    return [_before_and_after(shrink), *worded]
+    return [_before_and_after(shrink), _settings_tried(shrink), *worded]
 
 
 def arena_table(shrink: Shrink | None) -> Table:

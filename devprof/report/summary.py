@@ -23,6 +23,8 @@ def plain(text: object, limit: int = 2000) -> str:
 
 def title(result: Result) -> str:
     text = " on ".join(filter(None, (result.program, result.target)))
+    if result.engine:
+        text += f", {result.engine.name} {result.engine.version}".rstrip()
     if result.threads and result.program:
         text += f", {plural(result.threads, 'thread')}"
     return plain(text)
@@ -38,7 +40,7 @@ def has_error(result: Result, code: str) -> bool:
 
 def never_ran(result: Result) -> bool:
     """Whether a job failed before there was anything to measure."""
-    measured = result.run or result.heap or result.rss or result.owners or result.timeline
+    measured = (result.run and not result.engine) or result.heap or result.rss or result.owners or result.timeline
     return result.error is not None and not measured
 
 
@@ -89,6 +91,16 @@ def emulation_notice(result: Result) -> str | None:
     if result.board.emulation == "user":
         return "Emulated by qemu-user: the heap is exact, RSS is not measured, and times are not a board's."
     return "Emulated board: memory is counted by a real kernel under QEMU, and times are not a board's."
+
+
+def _predictions_for_model(estimate: Estimate) -> list[Figure]:
+    if estimate.rss_bytes is None:
+        return [Figure("heap", None, f"at least {size(estimate.resolved_bytes)}; some of it is unresolved")]
+    return [
+        Figure("weights", estimate.weights_bytes, "as the file has them"),
+        Figure("heap", estimate.persistent_bytes, "predicted, when RSS peaks"),
+        Figure("peak RSS", estimate.rss_bytes, f"predicted, ± {size(estimate.tolerance_bytes)}"),
+    ]
 
 
 def _predictions(estimate: Estimate) -> list[Figure]:
@@ -161,7 +173,7 @@ def figures(result: Result) -> list[Figure]:
         return []
     ran = result.run or result.announced or measured
     if result.estimate and not ran:
-        return _predictions(result.estimate)
+        return _predictions_for_model(result.estimate) if result.engine else _predictions(result.estimate)
     found = []
     if result.announced:
         found.append(_announced(result.announced))

@@ -25,6 +25,7 @@ _MOST_ROWS = 60
 _WIDEST_CELL = 56
 _SPARKLINE_COLUMNS = 48
 _LAST_OUTPUT_LINES = 10
+_MOST_QUOTED_LINES = 16
 _TONES = {"error": "bad", "warning": "unsure", "saving": "good", "info": "quiet"}
 _EXIT_WORTH_A_RETRY = 4
 _EXIT_PROGRAM_BROKE_OFF = 5
@@ -151,7 +152,7 @@ def _advice(title: str, items: list[Advice], style: Style, width: int) -> Iterat
         heading = item.heading or f"{item.severity}: {item.code}"
         yield style(f"  {plain(heading)}", _TONES[item.severity])
         yield from _wrapped(plain(first, 4000), width, indent)
-        for line in quoted[:10]:
+        for line in quoted[:_MOST_QUOTED_LINES]:
             yield indent + plain(line)
 
 

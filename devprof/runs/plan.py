@@ -1,11 +1,12 @@
 """Farm plans. See docs/farms.md."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from devprof.base import strict
+from devprof.engines.models.typed import split_pairs
 from devprof.errors import InputError
 from devprof.model import BudgetOn, Value
 from devprof.runs.request import Request, make_request
@@ -32,6 +33,7 @@ class _Shared(Value, frozen=True, kw_only=True):
 class _PlannedJob(_Shared, frozen=True, kw_only=True):
     name: str | None = None
     project: str | None = None
+    model: str | None = None
     program: str | None = None
     on_board: str | None = None
     example: bool = False
@@ -45,6 +47,10 @@ class _PlannedJob(_Shared, frozen=True, kw_only=True):
     announce_unit: str = "B"
     announce_sum: bool = False
     estimate: str | None = None
+    # Each is a table, or a list of NAME=VALUE.
+    shape: dict[str, str | int | tuple[int, ...]] | tuple[str, ...] = ()
+    set: dict[str, Any] | tuple[str, ...] = ()
+    engine_library: str | None = None
 
 
 class Plan(_Shared, frozen=True, kw_only=True):
@@ -104,13 +110,13 @@ def target_spec(spec: str, folder: Path = Path()) -> str:
 def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
     # Beside a program, a project is the one whose library that links.
     linked = job.project if job.program or job.on_board else None
-    if sum(map(bool, (job.project and not linked, job.program, job.on_board, job.example))) != 1:
+    if sum(map(bool, (job.project and not linked, job.model, job.program, job.on_board, job.example))) != 1:
         raise InputError(
-            "It needs exactly one of project, program, on_board and example.", 'An example: project = "detector"'
+            "It needs exactly one of project, model, program, on_board and example.", 'An example: project = "detector"'
         )
     requests = [
         make_request(
-            job.program if linked else job.project or job.program,
+            job.program if linked else job.project or job.model or job.program,
             project=linked,
             example=job.example,
             on_board=job.on_board,
@@ -133,6 +139,9 @@ def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
             announce_sum=job.announce_sum,
             duration=job.duration,
             folder=folder,
+            shapes=job.shape if isinstance(job.shape, dict) else split_pairs(job.shape, "shape", "NAME=1x3x320x320"),
+            settings=job.set if isinstance(job.set, dict) else split_pairs(job.set, "set", "KEY=VALUE"),
+            engine_library=job.engine_library,
         )
         for count in _thread_counts(job.threads)
     ]

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, get_args
 
 from devprof import engines
 from devprof.base.units import parse_size, unit_bytes
+from devprof.engines.models.typed import ShapeLike, parse_shape, settings_as_text
 from devprof.errors import InputError
 from devprof.model import BudgetOn, Value
 from devprof.target import Target
@@ -37,7 +38,7 @@ class Request(Value, frozen=True, kw_only=True):
     timeout: float = DEFAULT_TIMEOUT
     deep: bool = False
     arguments: tuple[str, ...] = ()
-    # Arguments that are files on the host, with their absolute paths.
+    # Arguments and settings that are files on the host, with their absolute paths.
     argument_files: dict[str, str] = {}
     variables: dict[str, str] = {}
     files: tuple[str, ...] = ()
@@ -55,6 +56,10 @@ class Request(Value, frozen=True, kw_only=True):
     duration: float | None = None
     # The project whose library the program links.
     project: str | None = None
+    # For a model file.
+    shapes: dict[str, tuple[int, ...]] = {}
+    settings: dict[str, str] = {}
+    engine_library: str | None = None
 
 
 class Job(Value, frozen=True, kw_only=True):
@@ -132,7 +137,8 @@ class _Subject(NamedTuple):
 def _subject(program: Pathlike | None, on_board: str | None, folder: Path, *, example: bool) -> _Subject:
     if [program is not None, example, on_board is not None].count(True) != 1:
         raise InputError(
-            "Name exactly one thing to measure.", "Give a project folder, an ELF file, --example or --on-board PATH."
+            "Name exactly one thing to measure.",
+            "Give a project folder, a model, an ELF file, --example or --on-board PATH.",
         )
     if example:
         return _Subject("project", str(EXAMPLE), "example")
@@ -193,17 +199,20 @@ def make_request(
     duration: float | None = None,
     project: Pathlike | None = None,
     folder: Path = Path(),
+    shapes: Mapping[str, ShapeLike] | None = None,
+    settings: Mapping[str, object] | None = None,
+    engine_library: Pathlike | None = None,
 ) -> Request:
     """Checks and gathers the options of `flash-and-measure`, which these keywords mirror.
 
-    `program` is a project folder or an ELF file. Relative paths start from `folder`.
+    `program` is a project folder, a model file or an ELF file. Relative paths start from `folder`.
     """
-    variables = dict(env or {})
+    variables, chosen = dict(env or {}), settings_as_text(settings or {})
     subject = _subject(program, on_board, folder, example=example)
     _check_inputs(input, expected, inputs)
     _check_numbers(threads, timeout)
     _check_duration(duration, timeout)
-    _check_command([subject.path, *arguments], variables)
+    _check_command([subject.path, *arguments, *(shapes or {}), *chosen, *chosen.values()], variables)
     if announce_pattern is not None:
         _check_pattern(announce_pattern)
     elif announce_sum:
@@ -224,7 +233,7 @@ def make_request(
         timeout=timeout or DEFAULT_TIMEOUT,
         deep=deep,
         arguments=tuple(arguments),
-        argument_files=_argument_files(arguments, folder),
+        argument_files=_argument_files([*arguments, *chosen.values()], folder),
         variables=variables,
         files=tuple(str(_existing(file, "file", folder)) for file in files),
         announce_pattern=announce_pattern,
@@ -236,6 +245,9 @@ def make_request(
         announce_sum=announce_sum,
         duration=duration,
         project=_existing(project, "project", folder),
+        shapes={name: parse_shape(name, shape) for name, shape in (shapes or {}).items()},
+        settings=chosen,
+        engine_library=_existing(engine_library, "engine's library", folder),
     )
 
 

@@ -12,6 +12,7 @@ from devprof.base.progress import Progress, Task
 from devprof.base.units import duration
 from devprof.engines.lab import Shrinker, Workshop
 from devprof.errors import DevprofError, InputError, from_os_error
+from devprof.jobs.configuration import configured
 from devprof.jobs.lab import BoardLab
 from devprof.model import Finding, Result, Run
 from devprof.report.write import write_report
@@ -48,15 +49,17 @@ def _check_out(network: Path, out: Path) -> None:
     network, out = network.resolve(), out.resolve()
     if out.is_relative_to(network):
         raise InputError(f"{out} lies in the project, which devprof never changes.", "Choose another --out.")
-    if network.is_relative_to(out / network.name):
+    if network.is_dir() and network.is_relative_to(out / network.name):
         raise InputError(f"The copy would take the place of {network} itself.", "Choose another --out.")
 
 
-def _results(shrinker: Shrinker, request: Request, folder: store.RunFolder, progress: Progress) -> list[Result]:
+def _results(
+    shrinker: Shrinker, request: Request, allowed: float | None, folder: store.RunFolder, progress: Progress
+) -> list[Result]:
     """After an error there is only the result of the target that it came from."""
     jobs, latest = folder.manifest.jobs, _LatestTask(progress)
     tasks = [Task(load_target(job.target).name, latest) for job in jobs]
-    workshop = Workshop(folder.path, folder.path / ".scratch", Path(request.input) if request.input else None)
+    workshop = Workshop(folder.path, folder.path / ".scratch", Path(request.input) if request.input else None, allowed)
     try:
         labs = []
         for job, task in zip(jobs, tasks, strict=True):
@@ -95,15 +98,18 @@ def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
 def shrink(
     request: Request, targets: Sequence[TargetLike], out: Path, max_slowdown: str | None, progress: Progress
 ) -> Run:
-    network = engines.open_project(Path(request.path))
+    network = configured(engines.open_project(Path(request.path)), request)
     if network.shrinker is None:
-        raise InputError(f"devprof cannot shrink {network.name}.", "Give a project.")
+        raise InputError(f"devprof cannot shrink {network.name}.", "Give a project or a model.")
     _check_out(Path(request.path), out)
-    allowed = None if max_slowdown is None else _share(max_slowdown)
     shrinker = network.shrinker()
+    if any(Path(request.path).resolve().is_relative_to(out.resolve() / name) for name in shrinker.products()):
+        raise InputError(f"The result would take the place of {request.path} itself.", "Choose another --out.")
+    allowed = shrinker.usual_slowdown if max_slowdown is None else _share(max_slowdown)
     manifest = replace(manifest_for("shrink", request, targets), products=(*shrinker.products(), REPORT))
     with store.RunFolder.create(out, manifest) as folder:
-        results = [_held_to_slowdown(result, allowed) for result in _results(shrinker, request, folder, progress)]
+        results = _results(shrinker, request, allowed, folder, progress)
+        results = [_held_to_slowdown(result, allowed) for result in results]
         for result in results:
             assert result.folder and result.target
             store.save_result(folder.path / result.folder, result)

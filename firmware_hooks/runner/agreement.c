@@ -19,7 +19,7 @@ struct distance {
 
 static bool all_identical = true;
 static size_t compared;
-static char disagreement[600], largest_deviation[400];
+static char largest_deviation[600];
 static double largest_share_of_limit;
 
 static void add_value(struct distance *distance, double expected, double seen) {
@@ -60,15 +60,14 @@ static void judge(const struct tensor *output, struct distance distance) {
   double deviation = distance.largest_error, limit = allowed_error(output->element, distance);
   if (holds_labels(output->element)) {
     deviation = (double)distance.different;
-    limit = floor(SHARE_OF_LABELS * (double)distance.count);
+    limit = SHARE_OF_LABELS * (double)distance.count;
     snprintf(words, sizeof words, "%zu of the %zu labels of %.200s differ, and %.0f may", distance.different,
-             distance.count, output->name, limit);
+             distance.count, output->name, floor(limit));
   } else {
     snprintf(words, sizeof words, "%.200s is off by up to %.3g, and may be by %.3g", output->name, deviation, limit);
   }
   all_identical = false;
-  if (deviation > limit && !*disagreement) strcpy(disagreement, words);
-  if (deviation <= limit && deviation / limit >= largest_share_of_limit) {
+  if (deviation / limit >= largest_share_of_limit) {
     largest_share_of_limit = deviation / limit;
     strcpy(largest_deviation, words);
   }
@@ -90,9 +89,10 @@ void compare_outputs(struct bundle *expected, unsigned inference, struct tensors
     if (!output->element) refuse("the output %s is not an array of numbers, so it cannot be compared", output->name);
     compared++;
     if (!is_shaped_alike(output, &expected->entry)) {
-      if (!*disagreement)
-        snprintf(disagreement, sizeof disagreement, "%.200s has the shape %s, and %s was expected", output->name,
-                 shape_in_words(output), shape_in_words(&expected->entry));
+      all_identical = false;
+      largest_share_of_limit = INFINITY;
+      snprintf(largest_deviation, sizeof largest_deviation, "%.200s has the shape %s, and %s was expected",
+               output->name, shape_in_words(output), shape_in_words(&expected->entry));
       continue;
     }
     struct distance distance = measure(expected, output);
@@ -102,7 +102,7 @@ void compare_outputs(struct bundle *expected, unsigned inference, struct tensors
 
 void print_agreement(void) {
   if (!compared) return;
-  if (*disagreement) printf("outputs differ: %s\n", disagreement);
-  else if (all_identical) printf("outputs agree: every value is the same\n");
-  else printf("outputs agree: %s\n", largest_deviation);
+  if (all_identical) printf("outputs agree: every value is the same\n");
+  else printf("outputs %s: %s\n", largest_share_of_limit > 1 ? "differ" : "agree", largest_deviation);
+  printf("statistic: deviation_percent_of_limit %.0f\n", fmin(ceil(100 * largest_share_of_limit), 1e12));
 }

@@ -10,6 +10,8 @@
 #include "runner.h"
 
 #define IN_EVERY_STACK __attribute__((noinline))
+#define MOST_INFERENCES_FOR_TABLES 200
+#define MOST_SECONDS_FOR_TABLES 30
 
 /* The leak test's calls, which the preloaded hooks offer. */
 DEVPROF_OPTIONAL unsigned devprof_net_repeats(void);
@@ -95,6 +97,7 @@ IN_EVERY_STACK static void allocate_tensors(void) {
 /* Returns its time in seconds. */
 IN_EVERY_STACK static double run_inference(unsigned inference) {
   fill_inputs(inference);
+  for (size_t i = 0; options.nudge && i < inputs.count; i++) nudge(&inputs.items[i]);
   double started = now();
   struct tensors outputs = engine_run(inference == 1);
   double seconds = now() - started;
@@ -105,10 +108,38 @@ IN_EVERY_STACK static double run_inference(unsigned inference) {
   return seconds;
 }
 
+/* The pages from files that are resident. */
+static unsigned long mapped_pages(void) {
+  unsigned long pages = 0;
+  FILE *figures = fopen("/proc/self/statm", "r");
+  if (figures && fscanf(figures, "%*u %*u %lu", &pages) != 1) pages = 0;
+  if (figures) fclose(figures);
+  return pages;
+}
+
+/* A table that is mapped from a file becomes resident as the indexes vary, so a few inferences would flatter it. */
+static bool is_still_reading_tables(unsigned inference) {
+  static unsigned long two_ago, one_ago;
+  if (!options.bounds.count || (given.file && !options.vary)) return false;
+  unsigned long pages = mapped_pages(), before = inference > 2 ? two_ago : pages;
+  two_ago = one_ago;
+  one_ago = pages;
+  return pages > before + pages / 256;
+}
+
+static bool goes_on(unsigned inference, double seconds) {
+  bool is_rising = is_still_reading_tables(inference);
+  if (told_to_stop) return false;
+  if (inference < options.inferences || seconds < options.seconds) return true;
+  if (is_rising && inference < MOST_INFERENCES_FOR_TABLES && seconds < MOST_SECONDS_FOR_TABLES) return true;
+  if (is_rising) printf("statistic: still_rising 1\n");
+  return false;
+}
+
 static void run_steadily(void) {
   double quickest = 1e9, started = now();
   unsigned inference = 1;
-  while (!told_to_stop && (inference < options.inferences || now() - started < options.seconds)) {
+  while (goes_on(inference, now() - started)) {
     double seconds = run_inference(inference++);
     if (seconds < quickest) quickest = seconds;
   }
@@ -160,13 +191,22 @@ static void set_allocator_threshold(void) {
   refuse("this C library does not take a malloc_mmap_threshold of %s", threshold);
 }
 
+/* An empty file only keeps the place of the argument after it. */
+static void open_given_inputs(void) {
+  given = open_bundle(options.input);
+  if (!given.file || fgetc(given.file) != EOF) return;
+  fclose(given.file);
+  given.file = NULL;
+  options.input = NULL;
+}
+
 static void stop_soon(int number) { told_to_stop = number; }
 
 int main(int count, char **words) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   options = parse_options(count, words);
   set_allocator_threshold();
-  given = open_bundle(options.input);
+  open_given_inputs();
   expected = open_bundle(options.expected);
   if (options.save && !(saved = fopen(options.save, "wb"))) refuse("%s: %s", options.save, strerror(errno));
 
@@ -176,6 +216,7 @@ int main(int count, char **words) {
   load_model();
   allocate_tensors();
   engine_print_statistics("loaded");
+  if (devprof_v1_phase) print_blank_ranges();
   devprof_phase("first inference");
   run_inference(0);
   devprof_phase("steady inference");

@@ -45,6 +45,8 @@ const char *shape_in_words(const struct tensor *tensor);
 double value_at(const struct element *element, const void *data, size_t index);
 /* The same numbers for the same seed. Integers wider than a byte are all 1, or else from 0 to `below`. */
 void fill_seeded(const struct tensor *tensor, uint64_t seed, uint64_t below);
+/* Moves about half of the numbers by the smallest step that an 8-bit sensor has. Wider integers stay as they are. */
+void nudge(const struct tensor *tensor);
 
 /* ---- bundles.c: files of tensors, each marked with the inference that it belongs to */
 
@@ -66,9 +68,14 @@ void write_entries(FILE *file, unsigned inference, struct tensors tensors);
 
 /* ---- agreement.c */
 
-/* Compares an inference's outputs with the expected ones. Only the first that does not agree is remembered. */
+/* Compares an inference's outputs with the expected ones. The one that is furthest off is remembered. */
 void compare_outputs(struct bundle *expected, unsigned inference, struct tensors outputs);
 void print_agreement(void);
+
+/* ---- blank.c */
+
+/* Prints the anonymous memory that holds only zeros, by which the ledger tells an arena. */
+void print_blank_ranges(void);
 
 /* ---- options.c */
 
@@ -91,6 +98,8 @@ struct options {
   double seconds;
   /* Inferences after the first get seeded inputs, also if the first had given ones. */
   bool vary;
+  /* Every input is nudged, to see how much that alone changes the outputs. */
+  bool nudge;
 };
 struct options parse_options(int count, char **words);
 /* NULL if there is no such key. */
@@ -101,7 +110,7 @@ void refuse(const char *format, ...) __attribute__((noreturn, format(printf, 1, 
 void out_of_memory(const char *doing) __attribute__((noreturn));
 void *allocate(size_t count, size_t size);
 
-/* ---- litert.c or onnx.c. Each refuses what it cannot do. */
+/* ---- engines/. Each refuses what it cannot do. */
 
 void engine_start(const struct options *options);
 /* Returns the inputs, as the model declares them. */

@@ -108,3 +108,26 @@ void fill_seeded(const struct tensor *tensor, uint64_t seed, uint64_t below) {
     memcpy((char *)tensor->data + index * element->bytes, bits, element->bytes);
   }
 }
+
+static float range_of(const float *values, size_t count) {
+  float least = INFINITY, most = -INFINITY;
+  for (size_t index = 0; index < count; index++) {
+    least = fminf(least, values[index]);
+    most = fmaxf(most, values[index]);
+  }
+  return most - least;
+}
+
+void nudge(const struct tensor *tensor) {
+  const struct element *element = tensor->element;
+  bool is_byte = element->bytes == 1 && element->kind != BOOLEAN;
+  bool is_float = element->bytes == 4 && element->kind == REAL;
+  size_t count = element_count(tensor);
+  float step = is_float ? range_of(tensor->data, count) / 256 : 0;
+  uint64_t state = 1;
+  for (size_t index = 0; index < count; index++) {
+    uint32_t random = next_random(&state);
+    if (is_byte) ((uint8_t *)tensor->data)[index] ^= (uint8_t)(random >> 31);
+    if (is_float && random >> 31) ((float *)tensor->data)[index] += random >> 30 & 1 ? step : -step;
+  }
+}

@@ -6,8 +6,10 @@ from devprof.base.text import listing
 from devprof.base.units import plural
 from devprof.engines import terms
 from devprof.engines.forecast import Forecast
+from devprof.engines.interface import Machine
 from devprof.engines.models.description import Reckoning
 from devprof.model import Buffer, Estimate, Finding, Share
+from devprof.target.baseline import default_baseline
 
 
 def _buffers(reckoning: Reckoning) -> tuple[Buffer, ...]:
@@ -29,7 +31,18 @@ def _unresolved_finding(reckoning: Reckoning) -> Finding:
     return Finding(code="estimate-unresolved", severity="warning", message=message, buffers=names[:100])
 
 
-def forecast_of(reckoning: Reckoning) -> Forecast:
+def _with_boards_libraries(reckoning: Reckoning, machine: Machine) -> Reckoning | None:
+    """A reckoning is for Debian 12's. None unless `targets check` has measured the board's own."""
+    measured, usual = machine.baseline, default_baseline(machine.arch).plain
+    if measured is None or measured.plain is None or measured.static or usual is None:
+        return None
+    libraries = reckoning.parts.get(terms.LIBRARIES, 0) + measured.plain.file_bytes - usual.file_bytes
+    return reckoning._replace(parts={**reckoning.parts, terms.LIBRARIES: max(0, libraries)})
+
+
+def forecast_of(reckoning: Reckoning, machine: Machine) -> Forecast:
+    on_this_board = _with_boards_libraries(reckoning, machine)
+    reckoning = on_this_board or reckoning
     buffers, findings = _buffers(reckoning), reckoning.findings
     heap = sum(buffer.estimated_bytes or 0 for buffer in buffers)
     estimate = Estimate(
@@ -39,7 +52,7 @@ def forecast_of(reckoning: Reckoning) -> Forecast:
         activations=reckoning.activations,
         unresolved=reckoning.unresolved,
         rss_parts=tuple(Share(name=name, bytes=amount) for name, amount in reckoning.parts.items() if amount),
-        baseline="default",
+        baseline="measured" if on_this_board else "default",
     )
     if reckoning.unresolved:
         findings = (_unresolved_finding(reckoning), *findings)

@@ -104,6 +104,8 @@ def _first_objection(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[Ta
 
 
 class ProjectShrinker:
+    usual_slowdown: float | None = None
+
     def __init__(self, project: BlueoilProject) -> None:
         self._project = project
 

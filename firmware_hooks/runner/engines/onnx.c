@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runner.h"
+#include "../runner.h"
 
 #define OLDEST_INTERFACE 16
 #define INTERFACE_WITH_STATISTICS 23

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../include/devprof.h"
-#include "runner.h"
+#include "../../include/devprof.h"
+#include "../runner.h"
 
 #define NO_MEMORY_STATUS 2
 #define ON_THE_CPU 1
@@ -25,7 +25,7 @@ struct tensor_type {
   struct layout layout;
 };
 
-/* The result, the name after "LiteRt", and the parameters. The host reads the names from this list too. */
+/* The result, the name after "LiteRt", and the parameters. */
 #define FUNCTIONS(F)                                                                                     \
   F(status, CreateEnvironment, (int, const void *, handle *))                                            \
   F(status, CreateModelFromFile, (handle, const char *, handle *))                                       \
@@ -103,7 +103,12 @@ static void *function_named(void *library, const char *name) {
 /* A function of the same name may take other parameters in another release. */
 static void check_interface(void *library) {
   const char *version = "";
-  status (*get_version)(const char **) = function_named(library, "LiteRtGetRuntimeAbiVersion");
+  function_named(library, "LiteRtCreateModelFromFile");
+  /* This came with release 2.1.6, as did the first parameter of the one above. */
+  if (!dlsym(library, "LiteRtCreateModelFromFd"))
+    refuse("the library is older than LiteRT 2.1.6, and its interface is not the one that devprof knows");
+  status (*get_version)(const char **) = dlsym(library, "LiteRtGetRuntimeAbiVersion");
+  if (!get_version) return;
   if (get_version(&version) || strncmp(version, "1.", 2))
     refuse("the library has version %s of LiteRT's interface, and devprof knows version 1", version);
   printf("engine version: interface %s\n", version);
@@ -119,7 +124,7 @@ void engine_start(const struct options *options) {
 }
 
 /* They are a TOML text under a name. What LiteRT does not know it ignores, so their effect is checked later. */
-static void set_cpu_options(const struct options *options) {
+static void set_cpu_options(const struct options *options, const char *name) {
   const char *mode = value_of(options->settings, "kernel_mode");
   char *text;
   size_t length;
@@ -132,7 +137,7 @@ static void set_cpu_options(const struct options *options) {
   if (mode) fprintf(toml, "kernel_mode = \"%s\"\n", mode);
   if (weight_cache) fprintf(toml, "weight_cache_file_path = \"%s\"\n", weight_cache);
   fclose(toml);
-  check(litert.CreateOpaqueOptions("cpu_options", text, free, &opaque), "take the options");
+  check(litert.CreateOpaqueOptions(name, text, free, &opaque), "take the options");
   check(litert.AddOpaqueOptions(compilation, opaque), "take the options");
 }
 
@@ -190,7 +195,8 @@ struct tensors engine_load(const struct options *options) {
   assume_batch_of_one(options);
   check(litert.CreateOptions(&compilation), "make options");
   check(litert.SetOptionsHardwareAccelerators(compilation, ON_THE_CPU), "choose the CPU");
-  set_cpu_options(options);
+  set_cpu_options(options, "cpu_options");
+  set_cpu_options(options, "xnnpack"); /* its name before release 2.4 */
   check(litert.CreateCompiledModel(environment, model, compilation, &compiled), "load the model");
   check(litert.SetCompiledModelCancellationFunction(compiled, NULL, before_node), "report its nodes");
   if (weight_cache && access(weight_cache, R_OK)) refuse("LiteRT has made no weight cache for this model");

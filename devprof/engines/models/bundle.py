@@ -1,0 +1,59 @@
+"""Files of tensors, as firmware_hooks/runner/bundles.c has them: each a header, a name and the data."""
+
+import hashlib
+import math
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+SUFFIX = ".tensors"
+MOST_RANK = 8
+# The inference, the length of the name, the type, the rank and the shape.
+_HEADER = struct.Struct(f"<II12sI{MOST_RANK}q")
+
+
+class BundleEntry(NamedTuple):
+    """`span` is where the whole entry lies in its file, and `digest` is of its data."""
+
+    inference: int
+    span: range
+    digest: bytes
+
+
+def write_array(file: IO[bytes], name: str, array: "NDArray[Any]") -> None:
+    """For the first inference. An array without a name goes by its position."""
+    encoded, extents = name.encode(), [*array.shape, *[0] * (MOST_RANK - array.ndim)]
+    file.write(_HEADER.pack(0, len(encoded), array.dtype.name.encode(), array.ndim, *extents) + encoded)
+    file.write(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+
+
+def _element_bytes(name: bytes) -> int:
+    return int(bytes(filter(lambda letter: chr(letter).isdigit(), name)) or b"8") // 8
+
+
+def entries(path: Path) -> Iterator[BundleEntry]:
+    with path.open("rb") as file:
+        while len(header := file.read(_HEADER.size)) == _HEADER.size:
+            start = file.tell() - _HEADER.size
+            inference, name_bytes, element, rank, *extents = _HEADER.unpack(header)
+            file.read(name_bytes)
+            data = file.read(math.prod(extents[:rank]) * _element_bytes(element))
+            yield BundleEntry(inference, range(start, file.tell()), hashlib.sha256(data).digest())
+
+
+def copy_first_inference(source: Path, destination: Path) -> None:
+    length = max((entry.span.stop for entry in entries(source) if entry.inference == 0), default=0)
+    with source.open("rb") as file:
+        destination.write_bytes(file.read(length))
+
+
+def distinct_inferences(path: Path) -> int:
+    """How many different results the file holds."""
+    results: dict[int, bytes] = {}
+    for entry in entries(path):
+        results[entry.inference] = results.get(entry.inference, b"") + entry.digest
+    return len(set(results.values()))

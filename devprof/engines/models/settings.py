@@ -1,0 +1,80 @@
+"""Checks what --set says. The engines ignore what they do not know, so nothing unknown is passed on."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from devprof.base import strict
+from devprof.base.units import MIB, parse_size, size
+from devprof.errors import InputError
+
+THRESHOLD = "malloc_mmap_threshold"
+# glibc takes no more on a 64-bit board.
+_LARGEST_THRESHOLD = 32 * MIB
+_TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
+
+
+class Knob(NamedTuple):
+    """One setting. A `switch` has its words for off and on as `choices`; an `alias` stands for one of them."""
+
+    kind: Literal["choice", "switch", "size", "file"]
+    default: str | None = None
+    choices: tuple[str, ...] = ()
+    aliases: Mapping[str, str] = {}
+
+
+class Settings(NamedTuple):
+    """An engine's knobs by their keys. A key that matches `passed_on` goes to the engine as it is."""
+
+    knobs: Mapping[str, Knob]
+    passed_on: str | None = None
+
+    def _all(self) -> dict[str, Knob]:
+        return {**self.knobs, THRESHOLD: Knob("size")}
+
+    def checked(self, given: Mapping[str, str], title: str) -> dict[str, str]:
+        """In the runner's own spelling."""
+        knobs, found = self._all(), {}
+        for key, value in given.items():
+            if key in knobs:
+                found[key] = _checked_value(key, value, knobs[key])
+            elif self.passed_on and re.fullmatch(self.passed_on, key):
+                found[key] = value
+            elif "threads" in key:
+                raise InputError(f"{key} is not set with --set.", "Give --threads.")
+            else:
+                hint = f"{strict.suggest(key, knobs)} Its settings are {', '.join(knobs)}."
+                raise InputError(f"{title} has no setting {key!r}.", hint.strip())
+        return found
+
+    def changed(self, settings: Mapping[str, str]) -> dict[str, str]:
+        """Without those that are at their default."""
+        knobs = self._all()
+        return {key: value for key, value in settings.items() if key not in knobs or value != knobs[key].default}
+
+    def files(self, settings: Mapping[str, str]) -> list[str]:
+        """The keys whose values name a file."""
+        return [key for key, knob in self.knobs.items() if knob.kind == "file" and key in settings]
+
+    def unchecked(self, settings: Mapping[str, str]) -> list[str]:
+        return [key for key in settings if key not in self._all()]
+
+
+def _checked_size(key: str, value: str) -> str:
+    amount = int(value) if value.isdecimal() and len(value) < 20 else parse_size(value)
+    if not 0 < amount <= _LARGEST_THRESHOLD:
+        raise InputError(f"{key} cannot be {value}.", f"Give up to {size(_LARGEST_THRESHOLD)}, such as 64KiB.")
+    return str(amount)
+
+
+def _checked_value(key: str, value: str, knob: Knob) -> str:
+    word = value.strip().lower()
+    if knob.kind == "size":
+        return _checked_size(key, value.strip())
+    if knob.kind == "file" and word:
+        return value
+    if knob.kind == "switch" and word in _TRUTH:
+        return knob.choices[_TRUTH[word]]
+    if knob.aliases.get(word, word) in knob.choices:
+        return knob.aliases.get(word, word)
+    raise InputError(f"{key} cannot be {value!r}.", f"Give {' or '.join(knob.choices) or 'the name of a file'}.")

@@ -1,0 +1,29 @@
+"""Gives a model file the options of a request, and refuses them for anything else."""
+
+from pathlib import Path
+
+from devprof.engines.interface import ModelOptions, Network
+from devprof.errors import InputError
+from devprof.jobs.cases import cases_of
+from devprof.runs.request import Request
+
+
+def configured(network: Network, request: Request) -> Network:
+    if network.configure is None:
+        if request.shapes or request.settings or request.engine_library:
+            raise InputError(
+                f"--shape, --set and --engine-library are for a model file, and {network.name} is none.",
+                "Leave them out.",
+            )
+        return network
+    if request.arguments or request.project:
+        raise InputError("A model takes no arguments, and no --project.", "Give its engine's settings with --set.")
+    options = ModelOptions(
+        shapes=request.shapes,
+        settings=request.settings,
+        library=Path(request.engine_library) if request.engine_library else None,
+        files=request.argument_files,
+        inputs=tuple(case.input for case in cases_of(request, network.feeder) if case.input),
+        until_stopped=request.duration is not None,
+    )
+    return network.configure(options)
