@@ -140,7 +140,7 @@ def with_control(result: Result, control: Snapshot) -> Result:
     if result.rss is None or control.closing is None or not control.closing.rss:
         return result
     dormant = control.closing.rss
-    excess = result.rss.peak_bytes - hooks_share(result.rss) - dormant
+    excess = result.rss.peak_bytes - hooks_share(result.rss).rss - dormant
     result = replace(result, rss=replace(result.rss, control_peak_bytes=dormant))
     if abs(excess) <= max(_COUNTING_ERROR, dormant // 20):
         return result
