@@ -439,13 +439,17 @@ class ArenaSlot(Value, frozen=True, kw_only=True):
 
 
 class TriedSettings(Value, frozen=True, kw_only=True):
-    """One run of a model under `shrink`, without the hooks. `changes` name its steps; the first run has none."""
+    """One run of a model under `shrink`, without the hooks. `changes` name its steps; the first run has none.
+
+    `seconds_before` is the time of the settings as they were given, from the runs nearest to this one.
+    """
 
     changes: tuple[str, ...]
     settings: dict[str, str]
     outcome: Literal["start", "taken", "no-gain", "too-slow", "differs", "failed"]
     rss_bytes: int | None = None
     seconds: float | None = None
+    seconds_before: float | None = None
     detail: str = ""
 
 

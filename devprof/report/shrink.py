@@ -86,7 +86,7 @@ def _settings_tried(shrink: Shrink) -> Table:
         "peak RSS": lambda tried: amount(tried.rss_bytes),
         "of memory": lambda tried: _change(start and start.rss_bytes, tried.rss_bytes),
         "inference": lambda tried: seconds(tried.seconds),
-        "of time": lambda tried: _change(start and start.seconds, tried.seconds),
+        "of time": lambda tried: _change(tried.seconds_before, tried.seconds),
         "outcome": lambda tried: words("chosen" if tried in chosen else _OUTCOMES[tried.outcome]),
         "steps": lambda tried: words(" + ".join(tried.changes) or "none"),
     }

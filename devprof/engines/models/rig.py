@@ -17,7 +17,7 @@ from devprof.engines.runner_output import RunnerOutput, read_runner_output
 
 # Each has another input.
 COMPARED_INFERENCES = 4
-_TIMED_SECONDS = 1
+_TIMED_SECONDS = 0.5
 _OUTPUTS, _REFERENCE = "outputs.tensors", "reference.tensors"
 
 

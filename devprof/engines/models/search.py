@@ -13,18 +13,22 @@ Outcome = Literal["taken", "no-gain", "too-slow", "differs", "failed"]
 _LEAST_GAIN, _LEAST_GAIN_SHARE = 256 * KIB, 0.01
 # A deviation is in percent of what the runner allows. Noise in the input excuses up to this much of it.
 AGREES, _MOST_EXCUSED, _MARGIN_OVER_NOISE = 100, 1500, 1.5
-_MOST_TIMINGS = 4
-# A first timing that is this far over the limit is not noise.
+_FEWEST_TURNS, _MOST_TURNS = 2, 5
+# A timing that is this far over the limit is not noise.
 _CLEARLY_SLOWER = 1.6
 
 
 class Attempt(NamedTuple):
-    """One run with some moves made. With a `failure`, it has no figures."""
+    """One run with some moves made. With a `failure`, it has no figures.
+
+    `seconds_before` is the time with no moves, as taken beside it.
+    """
 
     moves: tuple[Move, ...]
     settings: Mapping[str, str]
     rss_bytes: int = 0
     seconds: float = 0
+    seconds_before: float = 0
     deviation: int = 0
     agreement: str = ""
     failure: str | None = None
@@ -44,7 +48,7 @@ class Search:
 
     def __init__(self, rig: Rig, start: Attempt, slowdown: float | None) -> None:
         self._rig, self._slowdown = rig, slowdown
-        self.start = self.best = start
+        self.start = self.best = start._replace(seconds_before=start.seconds)
         self.noise: Attempt | None = None
         self.tried: list[TriedSettings] = []
         # The last word on each move, and what each that is in `best` has saved.
@@ -61,19 +65,19 @@ class Search:
         return attempt.deviation <= _MARGIN_OVER_NOISE * self.noise.deviation
 
     def _is_in_time(self, attempt: Attempt, factor: float = 1) -> bool:
-        return self._slowdown is None or attempt.seconds <= factor * (1 + self._slowdown) * self.start.seconds
-
-    def _quicker(self, attempt: Attempt) -> Attempt:
-        again = self._rig.attempt(attempt.moves)
-        return attempt if again.failure else attempt._replace(seconds=min(attempt.seconds, again.seconds))
+        return self._slowdown is None or attempt.seconds <= factor * (1 + self._slowdown) * attempt.seconds_before
 
     def _timed_in_turns(self, attempt: Attempt) -> Attempt:
-        """Other work on the board only ever adds time, so the quickest of each counts."""
-        if self._slowdown is None or not self._is_in_time(attempt, _CLEARLY_SLOWER):
+        """A board's speed drifts, and other work only ever adds time. So the two take turns, and the quickest count."""
+        if self._slowdown is None:
             return attempt
-        for _ in range(_MOST_TIMINGS - 1):
-            self.start, attempt = self._quicker(self.start), self._quicker(attempt)
-            if self._is_in_time(attempt):
+        own, before = [attempt.seconds], list[float]()
+        for _ in range(_MOST_TURNS):
+            before.append(self._rig.attempt(()).seconds or self.start.seconds)
+            own.append(self._rig.attempt(attempt.moves).seconds or attempt.seconds)
+            attempt = attempt._replace(seconds=min(own), seconds_before=min(before))
+            is_in_doubt = self._is_in_time(attempt, _CLEARLY_SLOWER) and not self._is_in_time(attempt)
+            if len(before) >= _FEWEST_TURNS and not is_in_doubt:
                 break
         return attempt
 
@@ -91,7 +95,7 @@ class Search:
             return attempt, "differs", f"the output differs: {attempt.agreement}"
         attempt = self._timed_in_turns(attempt)
         if not self._is_in_time(attempt):
-            slower = attempt.seconds / self.start.seconds - 1
+            slower = attempt.seconds / attempt.seconds_before - 1
             return attempt, "too-slow", f"it would save {size(gain)}, but an inference is {slower:.0%} slower"
         return attempt, "taken", ""
 
@@ -105,7 +109,7 @@ class Search:
 
     def _try(self, move: Move) -> None:
         moves = (*(made for made in self.best.moves if made.group != move.group), move)
-        attempt, outcome, why = self._judged(self._rig.attempt(moves))
+        attempt, outcome, why = self._judged(self._rig.attempt(moves)._replace(seconds_before=self.start.seconds))
         self.tried.append(as_tried(attempt, outcome, why))
         self.verdicts[move.name] = why
         if outcome == "taken":
@@ -130,5 +134,6 @@ def as_tried(attempt: Attempt, outcome: Outcome | Literal["start"], why: str = "
         outcome=outcome,
         rss_bytes=None if attempt.failure else attempt.rss_bytes,
         seconds=None if attempt.failure else attempt.seconds,
+        seconds_before=None if attempt.failure else attempt.seconds_before,
         detail=why,
     )

@@ -124,7 +124,7 @@ class _OnOneTarget:
         search = Search(self._rig, start, None if self._lab.emulation else self._workshop.slowdown)
         search.run(self._model.open_moves())
         shrink = Shrink(
-            before=_figures(before, search.start.seconds),
+            before=_figures(before, search.best.seconds_before),
             steps=self._steps(search),
             tried=(as_tried(search.start, "start"), *search.tried),
             proved=self._times_were_taken(),
