@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from devprof.analysis import alone, guards, touch
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.fit import with_measured_fit
@@ -13,10 +15,11 @@ from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import ExecutionFolder, SavedExecution
 from devprof.capture.hooks import Capture
 from devprof.capture.snapshot import Snapshot
+from devprof.engines.runner_output import profiled_layers
 from devprof.model import Execution, Finding, Result
 
 # The folders of the extra passes, inside that of the measured execution.
-CONTROL_PASS, TOUCH_PASS, ALONE_PASS = "control", "touch", "alone"
+CONTROL_PASS, TOUCH_PASS, ALONE_PASS, LAYERS_PASS = "control", "touch", "alone", "layers"
 
 
 def ran_through(result: Result) -> bool:
@@ -49,6 +52,12 @@ def _with_passes(result: Result, folder: Path) -> Result:
         evidence = control.load().evidence
         unusable = _with_unusable_pass(result, CONTROL_PASS, evidence)
         result = unusable or with_control(result, Snapshot.parse(evidence.snapshot))
+    if (profiled := ExecutionFolder(folder / LAYERS_PASS)).is_whole:
+        evidence = profiled.load().evidence
+        unusable = _with_unusable_pass(result, LAYERS_PASS, evidence)
+        result = unusable or replace(result, layers=profiled_layers(evidence.output) or result.layers)
+    if result.engine:
+        return result
     if (touched := ExecutionFolder(folder / TOUCH_PASS)).is_whole:
         evidence = touched.load().evidence
         unusable = _with_unusable_pass(result, TOUCH_PASS, evidence)
@@ -83,6 +92,9 @@ def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
     elif suggest_deep and not saved.facts.deep and has_measured_buffers(first):
         message = "Add --deep to find the memory that inference never touches."
         result = first.adding(Finding(code="deep-suggested", message=message))
-    if saved.facts.deep and result.error is None:
+    elif suggest_deep and saved.facts.terms and saved.facts.terms.profiles_layers:
+        message = "Add --deep for the layers as the engine runs them, each with its time."
+        result = first.adding(Finding(code="layers-not-timed", message=message))
+    if saved.facts.deep and result.error is None and not result.engine:
         result = guards.with_guard_passes(result, first, saved, folder)
     return with_savings(result)

@@ -3,7 +3,10 @@
 import re
 from typing import NamedTuple
 
+from devprof.model import Layer
+
 _STATISTIC = re.compile(r"^statistic: (\w{1,60}) (\d{1,18})$", re.MULTILINE)
+_LAYER = re.compile(r"^layer: (\d{1,15}) us, (\d{1,18}) B, ([^,\n]{1,100}), (.{0,300})", re.MULTILINE)
 _RANGE = re.compile(r" ([0-9a-f]{1,16})-([0-9a-f]{1,16})")
 
 
@@ -33,4 +36,12 @@ def read_runner_output(output: str) -> RunnerOutput:
         blank=tuple((int(start, 16), int(end, 16)) for start, end in ranges),
         agreement=_after("outputs (?:agree|differ): ", output),
         refusal=_after("refused: ", output),
+    )
+
+
+def profiled_layers(output: str) -> tuple[Layer, ...]:
+    """The nodes of the graph as the engine has optimised it, in the order in which they ran."""
+    return tuple(
+        Layer(name=name, type=operator, output_bytes=int(size), first_step=step, seconds=int(microseconds) / 1e6)
+        for step, (microseconds, size, operator, name) in enumerate(_LAYER.findall(output))
     )

@@ -31,7 +31,8 @@ class Terms(Value, frozen=True, kw_only=True):
     """What a run of a model is told of its engine. It is data, so that a run folder can keep it.
 
     `library` and `weight_files` are names of files on the board. `while_running` is the row of the large blocks that
-    an inference allocates. `version` is empty for the user's own library, until that has told it.
+    an inference allocates. `version` is empty for the user's own library, until that has told it. An engine that
+    `profiles_layers` shows them only in a run of their own.
     """
 
     name: str
@@ -40,3 +41,4 @@ class Terms(Value, frozen=True, kw_only=True):
     library: str
     weight_files: tuple[str, ...] = ()
     while_running: str = SCRATCH
+    profiles_layers: bool = False

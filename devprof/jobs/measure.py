@@ -10,6 +10,7 @@ from devprof.analysis.execution import stacks_of
 from devprof.analysis.measurement import (
     ALONE_PASS,
     CONTROL_PASS,
+    LAYERS_PASS,
     TOUCH_PASS,
     analyse_first_pass,
     analyse_measurement,
@@ -27,6 +28,7 @@ from devprof.jobs.ready import Pass, Ready, execute, send
 from devprof.model import STACKS, Result, Stacks
 
 _CONTROL = Pass(dormant=True, watched=True)
+_LAYERS = Pass(dormant=True, variables={"DEVPROF_LAYERS": "1"})
 _TOUCH = Pass(variables={"DEVPROF_TOUCH": "1"})
 
 
@@ -45,6 +47,8 @@ def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[Pass, s
     """Those that are worth running after the `first`, each with its folder and what to show meanwhile."""
     if ran_through(first) and first.rss:
         yield _CONTROL, CONTROL_PASS, "running with the hooks dormant"
+    if ran_through(first) and saved.facts.terms and saved.facts.terms.profiles_layers:
+        yield _LAYERS, LAYERS_PASS, "running with the engine's own profile"
     if ran_through(first) and has_measured_buffers(first):
         yield _TOUCH, TOUCH_PASS, "finding memory that is never touched"
     if guards.why_not_run(first, saved) is None:
@@ -89,7 +93,7 @@ def seen_from(job_folder: Path, place: Path, result: Result) -> Result:
 
 
 def measure_case(ready: Ready, case: Case, folder: Path, doing: str, *, suggest_deep: bool = True) -> Result:
-    for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS, *guards.PASSES.values()):
+    for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS, LAYERS_PASS, *guards.PASSES.values()):
         ExecutionFolder(folder / name).clear()
     (sent,) = send(ready, [case])
     evidence = execute(ready, sent, Pass(outlasts_interrupt=True), folder, doing)

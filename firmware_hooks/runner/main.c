@@ -223,6 +223,7 @@ int main(int count, char **words) {
   signal(SIGTERM, stop_soon);
   run_steadily();
   engine_print_statistics("steady");
+  engine_print_layers();
   print_agreement();
   print_kernels_figures();
   devprof_phase("unloading");

@@ -121,6 +121,8 @@ void engine_allocate(struct tensors inputs);
 struct tensors engine_run(bool marks_layers);
 /* Prints what the engine says of its own memory at this `moment`. */
 void engine_print_statistics(const char *moment);
+/* With DEVPROF_LAYERS set, prints what the engine's own profile says of each node. */
+void engine_print_layers(void);
 void engine_unload(void);
 void engine_stop(void);
 

@@ -119,6 +119,7 @@ def test_the_board_code_compiles_without_warnings(monkeypatch, tmp_path, isa):
     assert firmware.agent(toolchain).stat().st_size < 36 << 10
     assert b"GLIBC_" not in firmware.preload_library(toolchain, needs_libdl=False).read_bytes()
     assert needs_of(firmware.baseline_program(toolchain, openmp=True, static=True)).has_hooks
+    assert all(needs_of(firmware.model_runner(toolchain, engine)).loader for engine in ("litert", "onnx"))
 
 
 @pytest.mark.parametrize("compiler", ["g++", "arm-linux-gnueabihf-g++", "aarch64-linux-gnu-g++"])

@@ -62,5 +62,6 @@ class ModelEngine:
     # By `Isa.machine`.
     wheels: Mapping[str, Wheel]
     library: str
+    profiles_layers: bool = False
     # The ledger's row for the large blocks that an inference allocates, under these settings.
     row_while_running: Callable[[Mapping[str, str]], str] = lambda settings: SCRATCH

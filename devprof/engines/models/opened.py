@@ -98,6 +98,7 @@ class OpenedModel:
             library=self.engine.library,
             weight_files=tuple(Path(name).name for name in (*self.files, *made)),
             while_running=self.engine.row_while_running(self.settings),
+            profiles_layers=self.engine.profiles_layers,
         )
 
     def estimate(self, machine: Machine) -> Forecast:

@@ -51,5 +51,6 @@ ONNX_RUNTIME = ModelEngine(
         ),
     },
     library="libonnxruntime.so",
+    profiles_layers=True,
     row_while_running=_row_while_running,
 )

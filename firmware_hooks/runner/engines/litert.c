@@ -257,6 +257,9 @@ void engine_print_statistics(const char *moment) {
   else printf("statistic: operators %zu\n", nodes.operators);
 }
 
+/* They have been marked instead. */
+void engine_print_layers(void) {}
+
 static void release_side(struct side side) {
   for (size_t i = 0; i < side.tensors.count; i++) litert.DestroyTensorBuffer(side.buffers[i]);
   free(side.buffers);

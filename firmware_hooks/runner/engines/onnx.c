@@ -96,6 +96,8 @@ struct side {
 
 static handle environment, session, memory, strings;
 static struct side in, out;
+/* The engine's own profile takes memory, so it has a run of its own. */
+static bool is_profiled;
 
 static void check(status result, const char *doing) {
   if (!result) return;
@@ -176,6 +178,8 @@ struct tensors engine_load(const struct options *options) {
   check(ort.CreateSessionOptions(&settings), "make options");
   check(ort.SetIntraOpNumThreads(settings, options->threads), "set the number of threads");
   for (size_t i = 0; i < options->settings.count; i++) check(apply(settings, options->settings.items[i]), "take a setting");
+  is_profiled = getenv("DEVPROF_LAYERS");
+  if (is_profiled) check(ort.EnableProfiling(settings, "profile"), "start its profile");
   check(ort.CreateSession(environment, options->model, settings, &session), "load the model");
   ort.ReleaseSessionOptions(settings);
   in = named_side(ort.SessionGetInputCount, ort.SessionGetInputName);
@@ -248,6 +252,39 @@ void engine_print_statistics(const char *moment) {
   }
   ort.ReleaseKeyValuePairs(figures);
   ort.ReleaseAllocator(allocator);
+}
+
+/* Where the number or the string for a key begins in a line of JSON. It is "" if the line has no such key. */
+static const char *value_in(const char *line, const char *quoted_key) {
+  const char *value = strstr(line, quoted_key);
+  if (!value) return "";
+  value += strlen(quoted_key);
+  return value + strspn(value, " :\"");
+}
+
+static void print_layer(const char *event) {
+  const char *name = value_in(event, "\"name\""), *operator = value_in(event, "\"op_name\"");
+  const char *name_end = strstr(name, "_kernel_time\"");
+  if (!name_end || !*operator) return;
+  printf("layer: %lld us, %lld B, %.*s, %.*s\n", atoll(value_in(event, "\"dur\"")),
+         atoll(value_in(event, "\"output_size\"")), (int)strcspn(operator, "\""), operator, (int)(name_end - name), name);
+}
+
+/* The profile has a line for each node, and one that ends each inference. The second inference is printed. */
+void engine_print_layers(void) {
+  char *path, *event = NULL;
+  size_t room = 0;
+  if (!is_profiled) return;
+  check(ort.SessionEndProfiling(session, strings, &path), "end its profile");
+  FILE *profile = fopen(path, "r");
+  for (int inference = 0; profile && inference < 2 && getline(&event, &room, profile) > 0;) {
+    if (strstr(event, "\"model_run\"")) inference++;
+    else if (inference == 1) print_layer(event);
+  }
+  if (profile) fclose(profile);
+  remove(path);
+  free(event);
+  check(ort.AllocatorFree(strings, path), "free a name");
 }
 
 static void release_side(struct side side) {
