@@ -37,6 +37,7 @@ class Net:
     def tensor(self, name, shape, element="float32", scale=None, stored_shape=None):
         tensor = filled(schema.TensorT(), name=name, type=getattr(schema.TensorType, element.upper()))
         tensor.shape = list(stored_shape or [1 if extent == -1 else extent for extent in shape])
+        tensor.hasRank = True
         if -1 in shape:
             tensor.shapeSignature = list(shape)
         if scale:

@@ -38,7 +38,7 @@ class LiteTensor:
     """`shape` is the stored one, and `signature` the same with `OPEN` for each dynamic dimension.
 
     A constant has the place of its bytes in the file as `stored`, and a small one has its `values` too. `scales` is
-    the number of its quantization scales.
+    the number of its quantization scales, and `quantization` the first of them with its zero point.
     """
 
     name: str
@@ -48,7 +48,9 @@ class LiteTensor:
     stored: Range | None = None
     values: tuple[float, ...] | None = None
     scales: int = 0
+    quantization: tuple[float, int] | None = None
     is_variable: bool = False
+    has_rank: bool = True
 
 
 @dataclass(frozen=True)

@@ -77,8 +77,9 @@ def _custom_options(kind: str, operator: Any) -> dict[str, int]:
         return {}
     data = bytes(integers(operator, "CustomOptions"))
     if kind == TRANSPOSE_CONV_WITH_BIAS:
-        _, stride_width, stride_height = struct.unpack_from("<3i", data)
-        return {"StrideW": stride_width, "StrideH": stride_height}
+        padding, stride_width, stride_height = struct.unpack_from("<3i", data)
+        # It has the C interface's number for the padding, which is one more than the schema's.
+        return {"Padding": padding - 1, "StrideW": stride_width, "StrideH": stride_height}
     options = flexbuffers.GetRoot(data).AsMap
     return {name: options[name].AsInt for name in _DETECTION_OPTIONS}
 

@@ -119,7 +119,18 @@ class _FlatbufferWalk:
         scales = quantization.ScaleLength() if quantization else 0
         if 4 * scales > len(self._data):
             raise _Malformed("a tensor has more scales than the file can hold")
-        return LiteTensor(name, element, shape, signature, stored, values, scales, tensor.IsVariable())
+        return LiteTensor(
+            name=name,
+            element=element,
+            shape=shape,
+            signature=signature,
+            stored=stored,
+            values=values,
+            scales=scales,
+            quantization=(quantization.Scale(0), quantization.ZeroPoint(0)) if scales else None,
+            is_variable=tensor.IsVariable(),
+            has_rank=tensor.HasRank(),
+        )
 
     def _graph(self, subgraph: Any) -> LiteGraph:
         tensors = tuple(self._tensor(tensor) for tensor in self._tables(subgraph, "Tensors"))

@@ -52,6 +52,9 @@ def _default_shape(tensor: LiteTensor) -> Shape | None:
 
 
 def _port(name: str, tensor: LiteTensor, below: int | None = None) -> Port:
+    if not tensor.has_rank and OPEN not in tensor.shape:
+        # Older converters do not set that flag, and without it LiteRT offers the stored shape alone.
+        return Port(name, tensor.element, tensor.shape, below, tensor.shape)
     shape = tuple("?" if extent == OPEN else extent for extent in tensor.signature)
     return Port(name, tensor.element, shape, below, _default_shape(tensor))
 

@@ -1,14 +1,101 @@
-"""A first, rough reckoning."""
+"""A model's peak RSS under LiteRT, and how far off that may be."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from devprof.base import ranges
+from devprof.base.text import listing
+from devprof.base.units import KIB, MIB
 from devprof.engines import terms
 from devprof.engines.interface import Machine
 from devprof.engines.litert.graph import LiteFile
+from devprof.engines.litert.layers import activations_of, layers_of
+from devprof.engines.litert.life import ModelLife
+from devprof.engines.litert.packing import CONVOLUTIONS
+from devprof.engines.litert.processors import LiteSetup, setup_of
+from devprof.engines.litert.sizing import size_graph
 from devprof.engines.models.description import Reckoning, Shape
+from devprof.model import Finding
+from devprof.target.arch import ARM
+
+_CONVOLUTION_CODE_BYTES = 220 * KIB
+# Which pages of the libraries are resident varies with the kernels that run, and with how the files are cached.
+_CODE_DOUBT_BYTES = 800 * KIB
+# The share of each row by which it may be off, beside the doubts that have a known cause.
+_SHARE_IN_DOUBT = {
+    terms.WEIGHTS_MAPPED: 0.01,
+    terms.WEIGHTS_COPIED: 0.03,
+    terms.ARENA: 0.10,
+    terms.SCRATCH: 0.05,
+    terms.ENGINE_STATE: 0.30,
+    terms.FREED: 1.0,
+}
+# For a library of the user's own building.
+_OWN_BUILD_DOUBT_BYTES = 3 * MIB
+_OWN_BUILD_SHARE_IN_DOUBT = 0.10
+
+
+def _fixed_parts(file: LiteFile, setup: LiteSetup) -> dict[str, int]:
+    build = setup.build
+    code = build.code_bytes
+    if setup.uses_xnnpack:
+        code += build.xnnpack_code_bytes
+    if any(operator.kind in CONVOLUTIONS for operator in file.main.operators):
+        code += _CONVOLUTION_CODE_BYTES
+    return {
+        terms.ENGINE_CODE: code,
+        terms.LIBRARIES: build.libraries_bytes,
+        terms.RUNTIME_DATA: build.data_bytes,
+    }
+
+
+def _tolerance(life: ModelLife, machine: Machine) -> int:
+    peak = life.heap.peak
+    tolerance = _CODE_DOUBT_BYTES + life.doubts.total()
+    tolerance += sum(round(peak[row] * share) for row, share in _SHARE_IN_DOUBT.items())
+    if machine.arch.isa is ARM:
+        tolerance += _OWN_BUILD_DOUBT_BYTES + round(peak.total() * _OWN_BUILD_SHARE_IN_DOUBT)
+    return tolerance
+
+
+def _findings(file: LiteFile, machine: Machine, setup: LiteSetup) -> Iterator[Finding]:
+    variables = [tensor.name for graph in file.graphs for tensor in graph.tensors if tensor.is_variable]
+    if variables:
+        message = (
+            f"The model keeps its state in variable tensors ({listing(variables)}), as a fused LSTM or SVDF does. "
+            "LiteRT 2.4 refuses to load those through its C interface, so this estimate cannot be held against a run."
+        )
+        yield Finding(code="variable-tensors", severity="warning", message=message)
+    if machine.arch.isa is ARM:
+        message = (
+            "LiteRT's makers ship no library for ARMv7, and devprof's figures were not measured on one. "
+            "The size of the engine's code is scaled from AArch64, and the tolerance is wider."
+        )
+        yield Finding(code="estimate-unmeasured-engine", message=message)
+    if setup.has_weight_cache:
+        message = (
+            "The estimate is for a run that finds the weight cache already there. "
+            "The first run, which writes it, may lie outside the tolerance."
+        )
+        yield Finding(code="estimate-weight-cache", message=message)
 
 
 def reckon(file: LiteFile, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
-    size = file.file_bytes
-    parts = {terms.ENGINE_CODE: 5600 << 10, terms.LIBRARIES: 3400 << 10, terms.WEIGHTS_MAPPED: size}
-    return Reckoning({**parts, terms.WEIGHTS_COPIED: size}, 8 << 20, size, ())
+    setup = setup_of(machine, settings)
+    main, unresolved = size_graph(file, file.entry, [shapes[name] for name in file.input_names])
+    life = ModelLife(file, main, setup)
+    life.play()
+    parts = _fixed_parts(file, setup) | {row: amount for row, amount in life.heap.peak.items() if amount}
+    requested = {}
+    if life.unwritten_arena_bytes:
+        requested[terms.ARENA] = life.heap.peak[terms.ARENA] + life.unwritten_arena_bytes
+    plan = life.plans[file.entry]
+    return Reckoning(
+        parts=parts,
+        tolerance_bytes=_tolerance(life, machine),
+        weights_bytes=ranges.length(ranges.union(file.weights)),
+        layers=layers_of(plan),
+        requested=requested,
+        activations=None if unresolved else activations_of(plan),
+        unresolved=tuple(unresolved),
+        findings=tuple(_findings(file, machine, setup)),
+    )

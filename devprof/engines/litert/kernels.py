@@ -1,0 +1,189 @@
+"""What LiteRT's builtin kernels take, beside their inputs and outputs."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from devprof.base.units import KIB, MIB, round_up
+from devprof.engines.litert.graph import BITS, LiteOperator, SizedGraph, bytes_of
+from devprof.engines.litert.operators import DETECTION
+from devprof.engines.litert.packing import is_pointwise
+from devprof.engines.litert.processors import LiteSetup
+from devprof.engines.litert.shape_rules import has_rule
+
+# Eigen cuts a product by the sizes of the caches: its depth, then its columns, or failing both its rows.
+_EIGEN_MOST_DEPTH = 1016
+_EIGEN_MOST_COLUMNS = 288
+_EIGEN_MOST_ROWS_BYTES = 512 * KIB
+_RUY_TILE = 16
+_RUY_DEPTH_TILE = 4
+
+
+class KernelNeeds(NamedTuple):
+    """Sizes in bytes.
+
+    `temporaries` lie in the arena while it runs, as do the `unused` ones, which it never writes. What is `kept` has
+    memory of its own for good. `passing` blocks are allocated and freed in each inference, and `for_ruy` are asked
+    of that library's own allocator. All of it may be off by `doubt`.
+    """
+
+    temporaries: tuple[int, ...] = ()
+    unused: tuple[int, ...] = ()
+    kept: int = 0
+    passing: tuple[int, ...] = ()
+    for_ruy: tuple[int, ...] = ()
+    doubt: int = 0
+
+
+def _eigen_product(rows: int, depth: int, columns: int) -> KernelNeeds:
+    cut = depth // max(1, math.ceil(depth / _EIGEN_MOST_DEPTH))
+    left, right = 4 * cut * rows, 4 * cut * min(columns, _EIGEN_MOST_COLUMNS)
+    if cut == depth and columns <= _EIGEN_MOST_COLUMNS:
+        left = min(left, _EIGEN_MOST_ROWS_BYTES)
+    return KernelNeeds(passing=(left, right), doubt=(left + right) // 2)
+
+
+def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup) -> KernelNeeds:
+    """For weights of `rows` by `depth`, applied to so many columns. Both sides are copied in the kernel's order."""
+    is_float = element == "float32"
+    if setup.mode == "reference" or columns == 1:
+        return KernelNeeds()
+    if is_float and setup.build.floats_by_eigen:
+        return _eigen_product(rows, depth, columns)
+    blocks = []
+    for extent in (rows, columns):
+        padded = round_up(extent, _RUY_TILE)
+        if is_float:
+            blocks.append(4 * padded * depth)
+        else:
+            blocks += [bytes_of(element, padded * round_up(depth, _RUY_DEPTH_TILE)), 4 * padded]
+    return KernelNeeds(for_ruy=tuple(blocks), doubt=sum(blocks) // 4)
+
+
+def _is_hybrid(sized: SizedGraph, source: int, weights: int) -> bool:
+    """Whether floats meet integer weights. They are then quantized first."""
+    return sized.element(source) == "float32" and BITS[sized.element(weights)] <= 8
+
+
+def _convolution(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    source, weights, output = operator.inputs[0], operator.inputs[1], operator.outputs[0]
+    channels, depth = sized.shapes[weights][0], math.prod(sized.shapes[weights][1:])
+    pixels = math.prod(sized.shapes[output][:3])
+    is_hybrid = _is_hybrid(sized, source, weights)
+    element = "int8" if is_hybrid else sized.element(source)
+    is_dilated = (operator.options["DilationHFactor"], operator.options["DilationWFactor"]) != (1, 1)
+    # A copy of each output pixel's window turns the convolution into a product of matrices.
+    windows = 0 if is_pointwise(sized, operator) and not is_dilated else bytes_of(element, pixels * depth)
+    product = _product(element, channels, depth, pixels, setup)
+    if is_hybrid:
+        sums = 4 * sized.count(output)
+        return product._replace(temporaries=(windows, sized.count(source), sums), doubt=product.doubt + sums)
+    if setup.mode == "reference":
+        return KernelNeeds()
+    if sized.shapes[source][3] != sized.shapes[weights][3]:  # groups are left to the reference kernel
+        return KernelNeeds(unused=(windows,))
+    if element == "float32" and setup.threads > 1 and not is_dilated:
+        # Eigen's threads read the windows in place, from a transposed copy of the weights.
+        pieces = min(4 * depth * (pixels + channels), setup.threads * MIB)
+        return KernelNeeds(kept=sized.bytes(weights), passing=(pieces,), doubt=pieces + sized.bytes(output) // 4)
+    return product._replace(temporaries=(windows,))
+
+
+def _depthwise(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    source, weights = operator.inputs[:2]
+    return KernelNeeds(temporaries=(sized.count(source),) if _is_hybrid(sized, source, weights) else ())
+
+
+def _fully_connected(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    source, weights = operator.inputs[:2]
+    rows, depth = sized.shapes[weights]
+    columns = sized.count(source) // depth
+    # Weights of less than a byte are widened first.
+    widened = sized.count(weights) if BITS[sized.element(weights)] < 8 else 0
+    if _is_hybrid(sized, source, weights):
+        temporaries = (sized.count(source), 4 * rows * columns)
+        return KernelNeeds(temporaries, kept=4 * rows, passing=(widened,), doubt=widened + (rows + columns) * depth)
+    product = _product(sized.element(source), rows, depth, columns, setup)
+    return product._replace(kept=widened, doubt=product.doubt + widened)
+
+
+def _batch_matmul(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    """It has room for a transposed copy of each side, and fills those that it needs."""
+    left, right = operator.inputs[:2]
+    rows, columns = sized.shapes[operator.outputs[0]][-2:]
+    left_is_transposed, right_is_transposed = operator.options.get("AdjX"), operator.options.get("AdjY")
+    depth = sized.shapes[left][-2 if left_is_transposed else -1]
+    temporaries: list[int] = []
+    unused: list[int] = []
+    (temporaries if left_is_transposed else unused).append(sized.bytes(left))
+    kept = 0
+    if not sized.graph.tensors[right].stored:
+        (unused if right_is_transposed else temporaries).append(sized.bytes(right))
+    elif not right_is_transposed:
+        kept = sized.bytes(right)
+    if _is_hybrid(sized, left, right):
+        temporaries.append(sized.count(left))
+    product = _product(sized.element(right), columns, depth, rows, setup)
+    return product._replace(temporaries=tuple(temporaries), unused=tuple(unused), kept=kept)
+
+
+def _transpose_convolution(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    weights, source, output = operator.inputs[1], operator.inputs[2], operator.outputs[0]
+    sums = 0 if sized.element(source) == "float32" else 4 * sized.count(output)
+    if setup.mode == "reference":
+        return KernelNeeds(kept=sums)
+    rows, pixels = math.prod(sized.shapes[weights][:3]), math.prod(sized.shapes[source][1:3])
+    product = _product(sized.element(source), rows, sized.shapes[source][3], pixels, setup)
+    return product._replace(kept=4 * rows * pixels + sized.bytes(weights) + sums)
+
+
+def _summing(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    return KernelNeeds(temporaries=(4 * sized.count(operator.outputs[0]),))
+
+
+def _dequantize(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    source = operator.inputs[0]
+    return KernelNeeds(passing=(sized.bytes(source),) if sized.element(source) == "float16" else ())
+
+
+def _detection(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    """It decodes the boxes, turns the scores into floats, and sorts the classes of each box."""
+    boxes, scores = operator.inputs[:2]
+    decoded, per_score = 16 * sized.shapes[boxes][1], 4 * sized.count(scores)
+    if sized.element(scores) == "float32":
+        return KernelNeeds((decoded,), unused=(per_score,), passing=(per_score,), doubt=per_score)
+    return KernelNeeds((decoded, per_score), passing=(per_score,), doubt=per_score)
+
+
+def _fourier(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    """It transforms one slice at a time, in double precision."""
+    return KernelNeeds(passing=(16 * math.prod(sized.shapes[operator.outputs[0]][-2:]),))
+
+
+def _assign_variable(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    value_bytes = sized.operand_bytes(operator)
+    return KernelNeeds(kept=value_bytes, doubt=value_bytes)
+
+
+_NEEDS: dict[str, Callable[[SizedGraph, LiteOperator, LiteSetup], KernelNeeds]] = {
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "FULLY_CONNECTED": _fully_connected,
+    "BATCH_MATMUL": _batch_matmul,
+    "TRANSPOSE_CONV": _transpose_convolution,
+    "MEAN": _summing,
+    "SUM": _summing,
+    "DEQUANTIZE": _dequantize,
+    "RFFT2D": _fourier,
+    "ASSIGN_VARIABLE": _assign_variable,
+    DETECTION: _detection,
+}
+
+
+def kernel_needs(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    """A kernel that is not known here may take as much again as its tensors, and twice that in wider numbers."""
+    if operator.kind in _NEEDS:
+        return _NEEDS[operator.kind](sized, operator, setup)
+    if has_rule(operator.kind):
+        return KernelNeeds()
+    return KernelNeeds(doubt=2 * sized.operand_bytes(operator))

@@ -1,0 +1,200 @@
+"""Plays a model's life through, block by block: loading, planning and inference."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from devprof.base.units import KIB
+from devprof.engines import terms
+from devprof.engines.litert.allocator import GlibcBlock, GlibcHeap, RuyBuffer
+from devprof.engines.litert.delegation import LiteNode, expands_weights
+from devprof.engines.litert.graph import LiteFile, LiteOperator, SizedGraph
+from devprof.engines.litert.mapping import MappedWeights
+from devprof.engines.litert.packing import CONVOLUTIONS, WITH_FILTERS, packed_bytes, table_bytes
+from devprof.engines.litert.plan import GraphPlan, expansions, plan_graph
+from devprof.engines.litert.ports import table_and_indexes
+from devprof.engines.litert.processors import LiteSetup
+from devprof.engines.litert.sizing import size_as_stored
+
+_INFERENCES = 3
+# The engine's small blocks, as measured: for any model, and for each part of one.
+_STATE_BYTES = 190 * KIB
+_STATE_OF_TENSOR = 700
+_STATE_OF_OPERATOR = 400
+_STATE_OF_SCALE = 14
+_STATE_OF_DELEGATED_OPERATOR = 3500
+_STATE_OF_THREAD = 30 * KIB
+
+
+def _graphs_run(sized: SizedGraph, found: dict[int, SizedGraph]) -> dict[int, SizedGraph]:
+    if sized.index not in found:
+        found[sized.index] = sized
+        for callees in sized.callees.values():
+            for callee in callees:
+                _graphs_run(callee, found)
+    return found
+
+
+def _delegated_operators(plan: GraphPlan) -> list[LiteOperator]:
+    operators = [operator for node in plan.nodes if node.is_delegated for operator in node.operators]
+    return [operator for operator in operators if not expands_weights(plan.sized, operator)]
+
+
+def _is_widened_while_packing(sized: SizedGraph, index: int) -> bool:
+    """XNNPACK takes float16 filters as they are, and has a float32 copy of each only while it packs it."""
+    writer = sized.graph.writers.get(index)
+    if writer is None or writer.kind != "DEQUANTIZE" or sized.element(writer.inputs[0]) != "float16":
+        return False
+    readers = sized.graph.readers.get(index, ())
+    return all(reader.kind in (*CONVOLUTIONS, "FULLY_CONNECTED") and reader.inputs[0] != index for reader in readers)
+
+
+class ModelLife:
+    """`heap` has the peak of all that depends on the model, and `doubts` what is unsure in it, by its cause."""
+
+    def __init__(self, file: LiteFile, main: SizedGraph, setup: LiteSetup) -> None:
+        self._file, self._setup = file, setup
+        self._weights = MappedWeights(file)
+        self._workspace = GlibcBlock(terms.ARENA, 0, None)
+        self._cached: set[tuple[object, ...]] = set()
+        self.heap = GlibcHeap(setup.pointer_bytes, setup.mmap_threshold)
+        self._ruy = RuyBuffer(self.heap)
+        self.doubts: Counter[str] = Counter()
+        self.unwritten_arena_bytes = 0
+        self.plans: Mapping[int, GraphPlan] = {
+            index: plan_graph(sized, setup, is_main=index == file.entry)
+            for index, sized in _graphs_run(main, {}).items()
+        }
+
+    def _idle_plans(self) -> list[GraphPlan]:
+        """XNNPACK packs the weights of every graph, such as those of the other signatures."""
+        if not self._setup.uses_xnnpack:
+            return []
+        idle = [index for index in range(len(self._file.graphs)) if index not in self.plans]
+        return [plan_graph(size_as_stored(self._file, index), self._setup, is_main=False) for index in idle]
+
+    def _state_bytes(self, plans: list[GraphPlan]) -> int:
+        state = _STATE_BYTES + _STATE_OF_THREAD * (self._setup.threads - 1)
+        for graph in self._file.graphs:
+            state += _STATE_OF_OPERATOR * len(graph.operators)
+            state += sum(_STATE_OF_TENSOR + _STATE_OF_SCALE * tensor.scales for tensor in graph.tensors)
+        return state + _STATE_OF_DELEGATED_OPERATOR * sum(len(_delegated_operators(plan)) for plan in plans)
+
+    def _read(self, sized: SizedGraph, index: int) -> None:
+        """Reads a weight, or the one that it is expanded from."""
+        while index in sized.graph.expanded_weights and not sized.graph.tensors[index].stored:
+            source = sized.graph.writers[index].given_inputs[0]
+            if source == index or sized.graph.writers[index].kind == "DENSIFY":
+                break
+            index = source
+        if stored := sized.graph.tensors[index].stored:
+            self.heap.add(terms.WEIGHTS_MAPPED, self._weights.read(stored))
+
+    def _read_inputs(self, sized: SizedGraph, operator: LiteOperator) -> None:
+        table, indexes = table_and_indexes(operator) or (None, None)
+        for index in operator.given_inputs:
+            stored = sized.graph.tensors[index].stored
+            if stored and index == table and indexes is not None and not operator.options.get("Axis"):
+                rows = sized.count(indexes)
+                row_bytes = sized.bytes(index) // max(1, *sized.shapes[index][:1], 1)
+                self.heap.add(terms.WEIGHTS_MAPPED, self._weights.read_rows(stored, rows * _INFERENCES, row_bytes))
+            elif stored:
+                self._read(sized, index)
+
+    def _pack(self, sized: SizedGraph, operator: LiteOperator) -> None:
+        weights = operator.inputs[1]
+        size, doubt = packed_bytes(sized, operator, self._setup)
+        is_widened = _is_widened_while_packing(sized, weights)
+        if is_widened or not self._setup.has_weight_cache:
+            self._read(sized, weights)
+        widened = self.heap.allocate(terms.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
+        self.doubts["packing"] += doubt
+        if widened.start is not None:  # the holes that these leave are not all filled again
+            self.doubts["holes"] = max(self.doubts["holes"], widened.bytes)
+        if not self._setup.has_weight_cache:
+            self.heap.allocate(terms.WEIGHTS_COPIED, size)
+        self.heap.free(widened)
+
+    def _load(self, plan: GraphPlan) -> None:
+        sized = plan.sized
+        for operator in expansions(plan, delegated=True):
+            if not _is_widened_while_packing(sized, operator.outputs[0]):
+                self._read_inputs(sized, operator)
+                self.heap.allocate(terms.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
+        for operator in _delegated_operators(plan):
+            if _has_filter_to_pack(sized, operator):
+                self._pack(sized, operator)
+
+    def _prepare_delegated(self, plan: GraphPlan, step: int) -> None:
+        for operator in plan.nodes[step].operators:
+            for size in table_bytes(plan.sized, operator, self._setup):
+                self.heap.allocate(terms.SCRATCH, size)
+        # All the nodes share one workspace. A larger one is filled with zeros before the old one is freed.
+        if (size := plan.workspaces[step].least_bytes) > self._workspace.bytes:
+            outgrown, self._workspace = self._workspace, self.heap.allocate(terms.ARENA, size)
+            self.heap.free(outgrown)
+
+    def _prepare(self, plan: GraphPlan) -> None:
+        for step in plan.workspaces:
+            self._prepare_delegated(plan, step)
+
+    def _allocate_tensors(self, plan: GraphPlan) -> None:
+        sized = plan.sized
+        arena = self.heap.allocate(terms.ARENA, plan.arena.least_bytes, plan.arena_written_bytes)
+        self.unwritten_arena_bytes += max(0, plan.arena.least_bytes - arena.bytes)
+        expanded = sum(sized.bytes(operator.outputs[0]) for operator in expansions(plan, delegated=False))
+        self.heap.allocate(terms.WEIGHTS_COPIED, expanded)
+        self.heap.allocate(terms.SCRATCH, sum(needs.kept for needs in plan.needs.values()))
+        if sized.index == self._file.entry:
+            for index in (*sized.graph.inputs, *sized.graph.outputs):
+                if index in sized.shapes:
+                    self.heap.allocate(terms.INPUTS_AND_OUTPUTS, sized.bytes(index))
+
+    def _run_delegated(self, sized: SizedGraph, node: LiteNode) -> None:
+        for operator in node.operators:
+            if not _has_filter_to_pack(sized, operator):
+                self._read_inputs(sized, operator)
+            elif self._setup.has_weight_cache:
+                key = operator.kind, sized.graph.tensors[operator.inputs[1]].stored or (sized.index, operator.index)
+                if key not in self._cached:
+                    self._cached.add(key)
+                    self.heap.add(terms.WEIGHTS_MAPPED, packed_bytes(sized, operator, self._setup)[0])
+
+    def _run(self, plan: GraphPlan, *, is_first: bool) -> None:
+        for step, node in enumerate(plan.nodes):
+            if node.is_delegated:
+                if is_first:
+                    self._run_delegated(plan.sized, node)
+            elif is_first or not expands_weights(plan.sized, node.operators[0]):
+                self._read_inputs(plan.sized, node.operators[0])
+                self._ruy.multiply(plan.needs[step].for_ruy)
+                for block in [self.heap.allocate(terms.SCRATCH, size) for size in plan.needs[step].passing]:
+                    self.heap.free(block)
+
+    def _note_doubts(self, plan: GraphPlan) -> None:
+        sized = plan.sized
+        self.doubts["kernels"] += max((needs.doubt for needs in plan.needs.values()), default=0)
+        # A tensor that is sized late has a block of its own, and the arena is planned in pieces around it.
+        if sized.late:
+            self.doubts["late shapes"] += sum(map(sized.bytes, sized.late)) + plan.arena.least_bytes // 2
+        if sized.index != self._file.entry:
+            self.doubts["control flow"] += plan.arena.least_bytes
+
+    def play(self) -> None:
+        plans = dict(sorted(self.plans.items()))
+        loaded = sorted([*plans.values(), *self._idle_plans()], key=lambda plan: plan.sized.index)
+        self.heap.add(terms.WEIGHTS_MAPPED, self._weights.structure_bytes)
+        self.heap.add(terms.ENGINE_STATE, self._state_bytes(loaded))
+        for plan in loaded:
+            self._load(plan)
+        for plan in plans.values():
+            self._prepare(plan)
+            self._allocate_tensors(plan)
+            self._note_doubts(plan)
+        for inference in range(_INFERENCES):
+            for plan in plans.values():
+                self._run(plan, is_first=inference == 0)
+        self.doubts["mapping"] += self._weights.doubt_bytes
+
+
+def _has_filter_to_pack(sized: SizedGraph, operator: LiteOperator) -> bool:
+    return operator.kind in WITH_FILTERS and sized.graph.is_weight(operator.inputs[1])

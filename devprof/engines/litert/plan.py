@@ -1,0 +1,105 @@
+"""How LiteRT lays a graph out: its nodes, its arena, and XNNPACK's workspace for each node that is delegated."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from devprof.engines.arena.layout import Layout, Slot
+from devprof.engines.litert.delegation import LiteNode, expands_weights, nodes_of
+from devprof.engines.litert.graph import LiteOperator, SizedGraph
+from devprof.engines.litert.kernels import KernelNeeds, kernel_needs
+from devprof.engines.litert.placement import place_largest_first, written_bytes
+from devprof.engines.litert.processors import LiteSetup
+from devprof.engines.litert.workspace import inner_tensors, plan_workspace
+
+# The builtin kernels whose output is their input under a new shape, and those that may write over an input.
+_RENAMING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
+_OVERWRITABLE_INPUTS = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "DYNAMIC_UPDATE_SLICE": 1}
+
+
+@dataclass(frozen=True)
+class GraphPlan:
+    """`needs` and `workspaces` are by a node's place in `nodes`. A tensor's slot is named by its index."""
+
+    sized: SizedGraph
+    nodes: list[LiteNode]
+    needs: Mapping[int, KernelNeeds]
+    workspaces: Mapping[int, Layout]
+    arena: Layout
+    arena_written_bytes: int
+
+
+class _ArenaSlots:
+    """The tensors that pass from node to node. The caller has buffers of its own for the `outside` ones."""
+
+    def __init__(self, sized: SizedGraph, nodes: list[LiteNode], outside: set[int]) -> None:
+        self._sized, self._outside = sized, outside
+        self._slots: dict[int, Slot] = {}
+        self._owners: dict[int, int] = {}
+        self._last: dict[int, int] = {}
+        self._reads: Counter[int] = Counter()
+        for step, node in enumerate(nodes):
+            read = [index for operator in node.operators for index in operator.given_inputs]
+            self._reads.update(set(read) if node.is_delegated else read)
+            self._last.update(dict.fromkeys(read, step))
+        lasting = [index for index, tensor in enumerate(sized.graph.tensors) if tensor.is_variable]
+        lasting += sized.graph.inputs
+        self._last.update(dict.fromkeys((*lasting, *sized.graph.outputs), len(nodes)))
+        self._reads.update(sized.graph.outputs)
+        for index in lasting:
+            self._add(index, 0)
+        for step, node in enumerate(nodes):
+            self._add_outputs(node, step)
+
+    def _add(self, index: int, step: int, shared: int | None = None) -> None:
+        if index in self._outside or index not in self._sized.shapes or self._sized.graph.is_weight(index):
+            return
+        self._owners[index] = index if shared is None else self._owners[shared]
+        last, shares = max(step, self._last.get(index, step)), None if shared is None else str(shared)
+        self._slots[index] = Slot(str(index), self._sized.bytes(index), step, last, shares=shares)
+
+    def _shared(self, operator: LiteOperator, output: int) -> int | None:
+        is_renaming = operator.kind in _RENAMING
+        for index in operator.inputs[: 1 if is_renaming else _OVERWRITABLE_INPUTS.get(operator.kind, 0)]:
+            if index not in self._slots or index in self._sized.graph.inputs:
+                continue
+            is_free = self._reads[index] == self._reads[self._owners[index]] == 1
+            if self._slots[index].bytes == self._sized.bytes(output) and (is_renaming or is_free):
+                return index
+        return None
+
+    def _add_outputs(self, node: LiteNode, step: int) -> None:
+        inner = inner_tensors(self._sized, node) if node.is_delegated else set()
+        for operator in node.operators:
+            for index in operator.outputs:
+                if index not in inner:
+                    self._add(index, step, None if node.is_delegated else self._shared(operator, index))
+
+    def slots(self) -> list[Slot]:
+        return list(self._slots.values())
+
+
+def _temporary_slots(label: str, step: int, sizes: tuple[int, ...]) -> list[Slot]:
+    return [Slot(f"{label} {number} of {step}", size, step, step) for number, size in enumerate(sizes) if size]
+
+
+def plan_graph(sized: SizedGraph, setup: LiteSetup, *, is_main: bool) -> GraphPlan:
+    nodes = nodes_of(sized, with_xnnpack=setup.uses_xnnpack)
+    outside = {*sized.graph.inputs, *sized.graph.outputs} if is_main else set()
+    slots = _ArenaSlots(sized, nodes, outside).slots()
+    needs, workspaces, unused = {}, {}, []
+    for step, node in enumerate(nodes):
+        if node.is_delegated:
+            workspaces[step] = plan_workspace(sized, node, setup)
+        else:
+            needs[step] = kernel_needs(sized, node.operators[0], setup)
+            slots += _temporary_slots("temporary", step, needs[step].temporaries)
+            unused += _temporary_slots("unused", step, needs[step].unused)
+    arena = place_largest_first(sorted(slots + unused, key=lambda slot: slot.first))
+    return GraphPlan(sized, nodes, needs, workspaces, arena, written_bytes(arena, {slot.name for slot in unused}))
+
+
+def expansions(plan: GraphPlan, *, delegated: bool) -> list[LiteOperator]:
+    """The operators that expand weights, in XNNPACK or in the builtin kernels."""
+    operators = [operator for node in plan.nodes if node.is_delegated == delegated for operator in node.operators]
+    return [operator for operator in operators if expands_weights(plan.sized, operator)]

@@ -1,0 +1,77 @@
+"""What differs between the builds of LiteRT, and between the processors under one build."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from devprof.base.units import KIB
+from devprof.engines.interface import Machine
+
+
+class PackingTile(NamedTuple):
+    """XNNPACK pads packed weights to whole tiles: of `outputs` channels, `depth` inputs, or depthwise `channels`."""
+
+    outputs: int
+    depth: int
+    channels: int
+
+
+class LiteBuild(NamedTuple):
+    """The library for an instruction set.
+
+    The resident code was measured on Debian 12: with the builtin kernels, and what XNNPACK adds to that. The tiles
+    are those of a usual processor, and then of the ones that pad least and most.
+    """
+
+    code_bytes: int
+    xnnpack_code_bytes: int
+    libraries_bytes: int
+    data_bytes: int
+    float_tiles: tuple[PackingTile, ...]
+    integer_tiles: tuple[PackingTile, ...]
+    # Which library multiplies floats in the builtin kernels. Integers always go to ruy.
+    floats_by_eigen: bool
+
+
+_NEON_FLOAT = (PackingTile(8, 1, 8), PackingTile(8, 1, 4), PackingTile(8, 1, 16))
+_NEON_INTEGER = (PackingTile(16, 4, 16), PackingTile(8, 1, 8), PackingTile(16, 8, 16))
+_BUILDS = {
+    "x86_64": LiteBuild(
+        code_bytes=4840 * KIB,
+        xnnpack_code_bytes=520 * KIB,
+        libraries_bytes=3430 * KIB,
+        data_bytes=240 * KIB,
+        float_tiles=(PackingTile(16, 1, 16), PackingTile(8, 1, 8), PackingTile(32, 1, 32)),
+        integer_tiles=(PackingTile(16, 8, 32), PackingTile(4, 8, 8), PackingTile(64, 4, 32)),
+        floats_by_eigen=True,
+    ),
+    "aarch64": LiteBuild(4400 * KIB, 500 * KIB, 3100 * KIB, 240 * KIB, _NEON_FLOAT, _NEON_INTEGER, False),
+    # Its makers ship no library for ARMv7. These are AArch64's figures, scaled as an empty C++ program is.
+    "arm": LiteBuild(3500 * KIB, 400 * KIB, 2450 * KIB, 160 * KIB, _NEON_FLOAT, _NEON_INTEGER, False),
+}
+
+
+class LiteSetup(NamedTuple):
+    """How a model is run. `mode` is delegate (XNNPACK), builtin or reference."""
+
+    build: LiteBuild
+    pointer_bytes: int
+    threads: int
+    mode: str
+    has_weight_cache: bool
+    mmap_threshold: int | None
+
+    @property
+    def uses_xnnpack(self) -> bool:
+        return self.mode == "delegate"
+
+
+def setup_of(machine: Machine, settings: Mapping[str, str]) -> LiteSetup:
+    mode, threshold = settings.get("kernel_mode", "delegate"), settings.get("malloc_mmap_threshold")
+    return LiteSetup(
+        build=_BUILDS[machine.arch.isa.machine],
+        pointer_bytes=machine.arch.isa.pointer_bytes,
+        threads=machine.threads,
+        mode=mode,
+        has_weight_cache=mode == "delegate" and "weight_cache_file_path" in settings,
+        mmap_threshold=None if threshold is None else int(threshold),
+    )
