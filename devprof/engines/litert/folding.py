@@ -1,10 +1,12 @@
 """Works out the small tensors from which a graph computes its own shapes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from devprof.engines.litert.graph import MOST_VALUES
 from devprof.engines.litert.operands import LiteOperands, Numbers, ValueOnlyAtRunTime
 from devprof.engines.models.description import Shape
 
@@ -37,6 +39,13 @@ def _all_values(given: LiteOperands) -> list[Numbers]:
     return [given.value(position) for position in given.positions]
 
 
+def _vector(numbers: Numbers) -> Numbers:
+    """The pieces of a vector keep its order, which is not so with more dimensions."""
+    if numbers.ndim != 1:
+        raise ValueOnlyAtRunTime
+    return numbers
+
+
 def _slice(given: LiteOperands) -> Any:
     bounds = zip(given.integers(1), given.integers(2), strict=True)
     return given.value(0)[tuple(slice(begin, None if size == -1 else begin + size) for begin, size in bounds)]
@@ -49,6 +58,8 @@ _FOLDS: dict[str, Callable[[LiteOperands], Any]] = {
     "RANK": lambda given: len(given.shape(0)),
     "STRIDED_SLICE": lambda given: given.value(0)[given.slices()],
     "SLICE": _slice,
+    "SPLIT": lambda given: _vector(given.value(1)),
+    "SPLIT_V": lambda given: _vector(given.value(0)),
     "PACK": lambda given: np.stack(_all_values(given), given.option("Axis")),
     "UNPACK": lambda given: np.moveaxis(given.value(0), given.option("Axis"), 0),
     "CONCATENATION": lambda given: np.concatenate(_all_values(given), given.option("Axis")),
@@ -62,18 +73,26 @@ _FOLDS: dict[str, Callable[[LiteOperands], Any]] = {
 }
 
 
-def folded(given: LiteOperands, element: str, shape: Shape) -> list[Numbers] | None:
-    """The numbers of each output, if they follow from what is known. All have that type and that small shape."""
+def _numbers(given: LiteOperands) -> Any:
+    """Those of all the outputs, one after the other."""
+    kind = given.operator.kind
+    if kind in _FOLDS:
+        return _FOLDS[kind](given)
+    return _ELEMENTWISE[kind](*_all_values(given))
+
+
+def folded(given: LiteOperands, element: str, shapes: list[Shape]) -> list[Numbers]:
+    """The numbers of each output, if they are few and follow from what is known. Otherwise the list is empty."""
     kind = given.operator.kind
     if element not in _ELEMENTS or (kind not in _ELEMENTWISE and kind not in _FOLDS):
-        return None
+        return []
+    counts = [math.prod(shape) for shape in shapes]
+    if sum(counts) > MOST_VALUES:
+        return []
     try:
         with np.errstate(all="ignore"):
-            if kind in _FOLDS:
-                numbers = _FOLDS[kind](given)
-            else:
-                numbers = _ELEMENTWISE[kind](*_all_values(given))
-            together = np.asarray(numbers).astype(element).reshape(given.output_count, *shape)
+            numbers = np.asarray(_numbers(given)).astype(element).ravel()
+        pieces = np.split(numbers, np.cumsum(counts[:-1], dtype=int))
+        return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
     except (ValueOnlyAtRunTime, ValueError, TypeError, LookupError, ArithmeticError):
-        return None
-    return [np.asarray(each) for each in together]
+        return []

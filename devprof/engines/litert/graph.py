@@ -38,7 +38,8 @@ class LiteTensor:
     """`shape` is the stored one, and `signature` the same with `OPEN` for each dynamic dimension.
 
     A constant has the place of its bytes in the file as `stored`, and a small one has its `values` too. `scales` is
-    the number of its quantization scales, and `quantization` the first of them with its zero point.
+    the number of its quantization scales, and `quantization` the first of them with its zero point. A sparse one
+    has `sparse_indexes` numbers that say where its weights belong.
     """
 
     name: str
@@ -49,6 +50,7 @@ class LiteTensor:
     values: tuple[float, ...] | None = None
     scales: int = 0
     quantization: tuple[float, int] | None = None
+    sparse_indexes: int = 0
     is_variable: bool = False
     has_rank: bool = True
 
@@ -109,6 +111,12 @@ class LiteGraph:
 
     def is_weight(self, index: int) -> bool:
         return self.tensors[index].stored is not None or index in self.expanded_weights
+
+    def is_kept_by_builtin_kernels(self, index: int) -> bool:
+        """They expand a stored weight once. What needs a second step is made again in every inference."""
+        if index in self.expanded_weights:
+            index = self.writers[index].given_inputs[0]
+        return self.tensors[index].stored is not None
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ def _convolution(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) ->
         return KernelNeeds()
     if sized.shapes[source][3] != sized.shapes[weights][3]:  # groups are left to the reference kernel
         return KernelNeeds(unused=(windows,))
-    if element == "float32" and setup.threads > 1 and not is_dilated:
+    is_threaded = setup.threads > 1 and not is_dilated and sized.graph.is_kept_by_builtin_kernels(weights)
+    if element == "float32" and is_threaded:
         # Eigen's threads read the windows in place, from a transposed copy of the weights.
         pieces = min(4 * depth * (pixels + channels), setup.threads * MIB)
         return KernelNeeds(kept=sized.bytes(weights), passing=(pieces,), doubt=pieces + sized.bytes(output) // 4)

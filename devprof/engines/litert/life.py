@@ -21,6 +21,7 @@ _STATE_BYTES = 190 * KIB
 _STATE_OF_TENSOR = 700
 _STATE_OF_OPERATOR = 400
 _STATE_OF_SCALE = 14
+_STATE_OF_SPARSE_INDEX = 4
 _STATE_OF_DELEGATED_OPERATOR = 3500
 _STATE_OF_THREAD = 30 * KIB
 
@@ -77,15 +78,13 @@ class ModelLife:
         for graph in self._file.graphs:
             state += _STATE_OF_OPERATOR * len(graph.operators)
             state += sum(_STATE_OF_TENSOR + _STATE_OF_SCALE * tensor.scales for tensor in graph.tensors)
+            state += sum(_STATE_OF_SPARSE_INDEX * tensor.sparse_indexes for tensor in graph.tensors)
         return state + _STATE_OF_DELEGATED_OPERATOR * sum(len(_delegated_operators(plan)) for plan in plans)
 
     def _read(self, sized: SizedGraph, index: int) -> None:
-        """Reads a weight, or the one that it is expanded from."""
-        while index in sized.graph.expanded_weights and not sized.graph.tensors[index].stored:
-            source = sized.graph.writers[index].given_inputs[0]
-            if source == index or sized.graph.writers[index].kind == "DENSIFY":
-                break
-            index = source
+        """Reads a weight, or the stored one that it is expanded from."""
+        if index in sized.graph.expanded_weights:
+            index = sized.graph.writers[index].given_inputs[0]
         if stored := sized.graph.tensors[index].stored:
             self.heap.add(terms.WEIGHTS_MAPPED, self._weights.read(stored))
 
@@ -141,8 +140,9 @@ class ModelLife:
         sized = plan.sized
         arena = self.heap.allocate(terms.ARENA, plan.arena.least_bytes, plan.arena_written_bytes)
         self.unwritten_arena_bytes += max(0, plan.arena.least_bytes - arena.bytes)
-        expanded = sum(sized.bytes(operator.outputs[0]) for operator in expansions(plan, delegated=False))
-        self.heap.allocate(terms.WEIGHTS_COPIED, expanded)
+        expanded = [operator.outputs[0] for operator in expansions(plan, delegated=False)]
+        kept = filter(sized.graph.is_kept_by_builtin_kernels, expanded)
+        self.heap.allocate(terms.WEIGHTS_COPIED, sum(map(sized.bytes, kept)))
         self.heap.allocate(terms.SCRATCH, sum(needs.kept for needs in plan.needs.values()))
         if sized.index == self._file.entry:
             for index in (*sized.graph.inputs, *sized.graph.outputs):
@@ -176,6 +176,11 @@ class ModelLife:
         # A tensor that is sized late has a block of its own, and the arena is planned in pieces around it.
         if sized.late:
             self.doubts["late shapes"] += sum(map(sized.bytes, sized.late)) + plan.arena.least_bytes // 2
+        # Only DENSIFY is followed. Another reader of sparse weights may use them as they are, or make them dense.
+        for operator in sized.operators:
+            sparse = [index for index in operator.given_inputs if sized.graph.tensors[index].sparse_indexes]
+            if operator.kind != "DENSIFY":
+                self.doubts["sparse weights"] += sum(map(sized.bytes, sparse))
         if sized.index != self._file.entry:
             self.doubts["control flow"] += plan.arena.least_bytes
 

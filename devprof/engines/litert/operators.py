@@ -46,6 +46,15 @@ def integers(table: Any, field: str) -> tuple[int, ...]:
     return tuple(getattr(table, f"{field}AsNumpy")().tolist())
 
 
+def union_table(name: str | None, table: Any) -> Any:
+    """The member of a union, as the schema's class of that name. None if there is none."""
+    if table is None or name is None or name == "NONE":
+        return None
+    member = getattr(schema, name)()
+    member.Init(table.Bytes, table.Pos)
+    return member
+
+
 def kind_of(code: Any) -> tuple[str, bool]:
     """The name of an operator code, and whether it is a custom one."""
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
@@ -57,14 +66,9 @@ def kind_of(code: Any) -> tuple[str, bool]:
 
 
 def _options_table(operator: Any) -> Any:
-    name, table = _OPTION_TABLES.get(operator.BuiltinOptionsType()), operator.BuiltinOptions()
-    if table is None:
-        name, table = _LATER_OPTION_TABLES.get(operator.BuiltinOptions2Type()), operator.BuiltinOptions2()
-    if table is None or name is None or name == "NONE":
-        return None
-    options = getattr(schema, name)()
-    options.Init(table.Bytes, table.Pos)
-    return options
+    if operator.BuiltinOptionsType():
+        return union_table(_OPTION_TABLES.get(operator.BuiltinOptionsType()), operator.BuiltinOptions())
+    return union_table(_LATER_OPTION_TABLES.get(operator.BuiltinOptions2Type()), operator.BuiltinOptions2())
 
 
 @functools.cache

@@ -20,10 +20,11 @@ from devprof.engines.litert.graph import (
     LiteTensor,
     bytes_of,
 )
-from devprof.engines.litert.operators import integers, kind_of, names_by_number, read_operator
+from devprof.engines.litert.operators import integers, kind_of, names_by_number, read_operator, union_table
 from devprof.errors import InputError
 
 _ELEMENTS = {number: name.lower() for number, name in names_by_number(schema.TensorType).items()}
+_INDEX_VECTORS = names_by_number(schema.SparseIndexVector)
 _STRUCT_CODES = {"int32": "i", "int64": "q", "float32": "f"}
 _MOST_RANK = 16
 _MOST_TEXT_BYTES = 1 << 20
@@ -102,6 +103,16 @@ class _FlatbufferWalk:
             return None
         return struct.unpack_from(f"<{count}{_STRUCT_CODES[element]}", self._data, stored[0])
 
+    def _sparse_indexes(self, sparsity: Any) -> int:
+        count = 0
+        for axis in self._tables(sparsity, "DimMetadata"):
+            segments = union_table(_INDEX_VECTORS.get(axis.ArraySegmentsType()), axis.ArraySegments())
+            indexes = union_table(_INDEX_VECTORS.get(axis.ArrayIndicesType()), axis.ArrayIndices())
+            count += sum(vector.ValuesLength() for vector in (segments, indexes) if vector)
+        if count > len(self._data):
+            raise _Malformed("a sparse tensor has more indexes than the file can hold")
+        return count
+
     def _tensor(self, tensor: Any) -> LiteTensor:
         name, shape = _text(tensor.Name()), integers(tensor, "Shape")
         signature = integers(tensor, "ShapeSignature") or shape
@@ -110,8 +121,8 @@ class _FlatbufferWalk:
             raise _Malformed("a tensor has an impossible shape")
         element = _ELEMENTS.get(tensor.Type(), f"type {tensor.Type()}")
         stored = self._buffers[tensor.Buffer()] if tensor.Buffer() else None
-        values = None
-        if stored and element in BITS and tensor.Sparsity() is None:
+        sparsity, values = tensor.Sparsity(), None
+        if stored and element in BITS and sparsity is None:
             if OPEN in shape or bytes_of(element, math.prod(shape)) > stored[1] - stored[0]:
                 raise _Malformed("a tensor has fewer weights than its shape needs")
             values = self._values(element, math.prod(shape), stored)
@@ -128,6 +139,7 @@ class _FlatbufferWalk:
             values=values,
             scales=scales,
             quantization=(quantization.Scale(0), quantization.ZeroPoint(0)) if scales else None,
+            sparse_indexes=self._sparse_indexes(sparsity) if sparsity else 0,
             is_variable=tensor.IsVariable(),
             has_rank=tensor.HasRank(),
         )

@@ -52,7 +52,7 @@ class _ArenaSlots:
             self._add_outputs(node, step)
 
     def _add(self, index: int, step: int, shared: int | None = None) -> None:
-        if index in self._outside or index not in self._sized.shapes or self._sized.graph.is_weight(index):
+        if index in self._outside or index not in self._sized.shapes:
             return
         self._owners[index] = index if shared is None else self._owners[shared]
         last, shares = max(step, self._last.get(index, step)), None if shared is None else str(shared)
@@ -70,10 +70,13 @@ class _ArenaSlots:
 
     def _add_outputs(self, node: LiteNode, step: int) -> None:
         inner = inner_tensors(self._sized, node) if node.is_delegated else set()
+        graph = self._sized.graph
         for operator in node.operators:
             for index in operator.outputs:
-                if index not in inner:
-                    self._add(index, step, None if node.is_delegated else self._shared(operator, index))
+                if node.is_delegated and index not in inner and not graph.is_weight(index):
+                    self._add(index, step)
+                elif not node.is_delegated and not graph.is_kept_by_builtin_kernels(index):
+                    self._add(index, step, self._shared(operator, index))
 
     def slots(self) -> list[Slot]:
         return list(self._slots.values())

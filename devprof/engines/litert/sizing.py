@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from devprof.engines.litert.folding import folded
-from devprof.engines.litert.graph import ABSENT, BITS, MOST_VALUES, OPEN, LiteFile, LiteOperator, SizedGraph
+from devprof.engines.litert.graph import ABSENT, BITS, OPEN, LiteFile, LiteOperator, SizedGraph
 from devprof.engines.litert.operands import LiteOperands, Numbers, ValueOnlyAtRunTime
 from devprof.engines.litert.shape_rules import has_rule, output_shapes
 from devprof.engines.models.description import Shape
@@ -20,11 +20,11 @@ _CALLERS = ("WHILE", "IF", "CALL_ONCE", "STABLEHLO_COMPOSITE")
 _UNKNOWN_CALLERS = ("CALL", "STABLEHLO_WHILE", "STABLEHLO_CASE")
 # These have no rule, but XNNPACK runs them.
 POOLING_WITH_INDEXES = ("MaxPoolingWithArgmax2D", "MaxUnpooling2D")
-# The position of the input that gives the output's shape. If it is computed, the output is sized late.
-_SHAPE_INPUT = {
-    **dict.fromkeys(("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TILE", "BROADCAST_TO", "PAD"), 1),
-    **dict.fromkeys(("TRANSPOSE_CONV", "FILL"), 0),
-    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), 2),
+# The positions of the inputs that give the output's shape. If one is computed, the output is sized late.
+_SHAPE_INPUTS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TILE", "BROADCAST_TO", "PAD"), (1,)),
+    **dict.fromkeys(("TRANSPOSE_CONV", "FILL"), (0,)),
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"), (1, 2)),
 }
 _MOST_ELEMENTS = 1 << 48
 _MOST_NESTING = 8
@@ -79,6 +79,8 @@ class _ShapeWalk:
             self._shapes[index] = shape
             if tensor.values is not None and index not in given:
                 self._values[index] = np.array(tensor.values, tensor.element).reshape(shape)
+            elif shape == (0,):  # such as the shape of a single number, which has no bytes to store
+                self._values[index] = np.array((), int)
 
     def _stored_shapes(self, operator: LiteOperator, otherwise: str, *, open_batch: bool = False) -> list[Shape]:
         """The converter's own word, which holds as long as the inputs are as it saw them."""
@@ -145,13 +147,20 @@ class _ShapeWalk:
             if index in self._shapes:
                 raise _CannotSize("it writes a tensor that is already there")
         self._shapes.update(zip(operator.outputs, shapes, strict=True))
-        given = LiteOperands(operator, self._shapes, self._values)
-        position = _SHAPE_INPUT.get(operator.kind)
-        if position is not None and given.has(position) and not self._graph.is_weight(operator.inputs[position]):
+        if self._is_sized_late(operator):
             self._late.update(operator.outputs)
-        if shapes and max(math.prod(shapes[0]), *shapes[0], 0) <= MOST_VALUES:
-            numbers = folded(given, self._graph.tensors[operator.outputs[0]].element, shapes[0])
-            self._values.update(zip(operator.outputs, numbers or (), strict=False))
+        if operator.outputs:
+            given, element = (
+                LiteOperands(operator, self._shapes, self._values),
+                self._graph.tensors[operator.outputs[0]].element,
+            )
+            self._values.update(zip(operator.outputs, folded(given, element, shapes), strict=False))
+
+    def _is_sized_late(self, operator: LiteOperator) -> bool:
+        shape_inputs = [
+            operator.inputs[place] for place in _SHAPE_INPUTS.get(operator.kind, ()) if place < len(operator.inputs)
+        ]
+        return any(index in self._graph.writers or index in self._graph.inputs for index in shape_inputs)
 
     def _visit(self, operator: LiteOperator) -> bool:
         """Whether it has been sized. One that only inherits an unknown shape is not reported again."""
