@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from typing import NamedTuple
 
-from devprof.engines.litert.graph import ABSENT, LiteOperator, SizedGraph
+from devprof.engines.litert.graph import ABSENT, LiteOperator, SizedSubgraph
 from devprof.engines.litert.operators import TRANSPOSE_CONV_WITH_BIAS
 from devprof.engines.litert.shape_rules import BINARY, UNARY
 from devprof.engines.litert.sizing import POOLING_WITH_INDEXES
@@ -36,7 +36,7 @@ def data_input(operator: LiteOperator) -> int:
     return operator.inputs[_DATA_POSITION.get(operator.kind, 0)]
 
 
-def _has_constant_parameters(sized: SizedGraph, operator: LiteOperator) -> bool:
+def _has_constant_parameters(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     if operator.kind in _ALL_DATA:
         return True
     if operator.kind == "FULLY_CONNECTED" and sized.element(operator.inputs[1]) == "float32":
@@ -44,17 +44,17 @@ def _has_constant_parameters(sized: SizedGraph, operator: LiteOperator) -> bool:
     return all(sized.graph.is_weight(index) for index in operator.given_inputs if index != data_input(operator))
 
 
-def _is_plain_slice(sized: SizedGraph, operator: LiteOperator) -> bool:
+def _is_plain_slice(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     masks = [operator.options.get(name) for name in ("EllipsisMask", "NewAxisMask", "ShrinkAxisMask")]
     strides = sized.graph.tensors[operator.inputs[3]].values
     return not any(masks) and strides == (1,) * len(sized.shapes[operator.inputs[0]])
 
 
-def _are_quantized_alike(sized: SizedGraph, tensors: tuple[int, ...]) -> bool:
+def _are_quantized_alike(sized: SizedSubgraph, tensors: tuple[int, ...]) -> bool:
     return len({sized.graph.tensors[index].quantization for index in tensors}) == 1
 
 
-def _meets_own_conditions(sized: SizedGraph, operator: LiteOperator) -> bool:
+def _meets_own_conditions(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     source, target = sized.element(data_input(operator)), sized.element(operator.outputs[0])
     has_bias = len(operator.inputs) == 3 and ABSENT not in operator.inputs
     match operator.kind:
@@ -77,7 +77,7 @@ def _meets_own_conditions(sized: SizedGraph, operator: LiteOperator) -> bool:
     return source == target
 
 
-def _is_supported(sized: SizedGraph, operator: LiteOperator) -> bool:
+def _is_supported(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     if operator.kind in _FOR_FLOATS_AND_BYTES:
         elements: tuple[str, ...] = (*FLOATS, *_BYTES)
     elif operator.kind in _FOR_FLOATS:
@@ -90,11 +90,11 @@ def _is_supported(sized: SizedGraph, operator: LiteOperator) -> bool:
     return _has_constant_parameters(sized, operator) and _meets_own_conditions(sized, operator)
 
 
-def expands_weights(sized: SizedGraph, operator: LiteOperator) -> bool:
+def expands_weights(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     return bool(operator.outputs) and operator.outputs[0] in sized.graph.expanded_weights
 
 
-def _taken(sized: SizedGraph) -> set[int]:
+def _taken(sized: SizedSubgraph) -> set[int]:
     """The operators' indexes. Weights are expanded by XNNPACK if it has all their readers."""
     taken: set[int] = set()
     for operator in reversed(sized.operators):
@@ -132,7 +132,7 @@ def _stretches(operators: tuple[LiteOperator, ...], taken: set[int]) -> list[Lit
     return stretches
 
 
-def nodes_of(sized: SizedGraph, *, with_xnnpack: bool) -> list[LiteNode]:
+def nodes_of(sized: SizedSubgraph, *, with_xnnpack: bool) -> list[LiteNode]:
     """In the order in which they run."""
     nodes = []
     for stretch in _stretches(sized.operators, _taken(sized) if with_xnnpack else set()):

@@ -139,7 +139,7 @@ class LiteFile:
 
 
 @dataclass(frozen=True)
-class SizedGraph:
+class SizedSubgraph:
     """A graph with the shapes that its tensors take for given inputs. Those that cannot be known are left out.
 
     `operators` are those whose tensors all have a size. The shapes of the `late` tensors are computed from other
@@ -151,7 +151,7 @@ class SizedGraph:
     shapes: Mapping[int, Shape]
     operators: tuple[LiteOperator, ...]
     late: frozenset[int]
-    callees: Mapping[int, tuple["SizedGraph", ...]]
+    callees: Mapping[int, tuple["SizedSubgraph", ...]]
 
     def element(self, index: int) -> str:
         return self.graph.tensors[index].element

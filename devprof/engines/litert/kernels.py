@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from devprof.base.units import KIB, MIB, round_up
-from devprof.engines.litert.graph import BITS, LiteOperator, SizedGraph, bytes_of
+from devprof.engines.litert.graph import BITS, LiteOperator, SizedSubgraph, bytes_of
 from devprof.engines.litert.operators import DETECTION
 from devprof.engines.litert.packing import is_pointwise
 from devprof.engines.litert.processors import LiteSetup
@@ -60,12 +60,12 @@ def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup
     return KernelNeeds(for_ruy=tuple(blocks), doubt=sum(blocks) // 4)
 
 
-def _is_hybrid(sized: SizedGraph, source: int, weights: int) -> bool:
+def _is_hybrid(sized: SizedSubgraph, source: int, weights: int) -> bool:
     """Whether floats meet integer weights. They are then quantized first."""
     return sized.element(source) == "float32" and BITS[sized.element(weights)] <= 8
 
 
-def _convolution(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     source, weights, output = operator.inputs[0], operator.inputs[1], operator.outputs[0]
     channels, depth = sized.shapes[weights][0], math.prod(sized.shapes[weights][1:])
     pixels = math.prod(sized.shapes[output][:3])
@@ -90,12 +90,12 @@ def _convolution(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) ->
     return product._replace(temporaries=(windows,))
 
 
-def _depthwise(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _depthwise(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     source, weights = operator.inputs[:2]
     return KernelNeeds(temporaries=(sized.count(source),) if _is_hybrid(sized, source, weights) else ())
 
 
-def _fully_connected(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _fully_connected(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     source, weights = operator.inputs[:2]
     rows, depth = sized.shapes[weights]
     columns = sized.count(source) // depth
@@ -108,7 +108,7 @@ def _fully_connected(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup
     return product._replace(kept=widened, doubt=product.doubt + widened)
 
 
-def _batch_matmul(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _batch_matmul(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     """It has room for a transposed copy of each side, and fills those that it needs."""
     left, right = operator.inputs[:2]
     rows, columns = sized.shapes[operator.outputs[0]][-2:]
@@ -128,7 +128,7 @@ def _batch_matmul(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -
     return product._replace(temporaries=tuple(temporaries), unused=tuple(unused), kept=kept)
 
 
-def _transpose_convolution(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _transpose_convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     weights, source, output = operator.inputs[1], operator.inputs[2], operator.outputs[0]
     sums = 0 if sized.element(source) == "float32" else 4 * sized.count(output)
     if setup.mode == "reference":
@@ -138,16 +138,16 @@ def _transpose_convolution(sized: SizedGraph, operator: LiteOperator, setup: Lit
     return product._replace(kept=4 * rows * pixels + sized.bytes(weights) + sums)
 
 
-def _summing(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _summing(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     return KernelNeeds(temporaries=(4 * sized.count(operator.outputs[0]),))
 
 
-def _dequantize(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _dequantize(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     source = operator.inputs[0]
     return KernelNeeds(passing=(sized.bytes(source),) if sized.element(source) == "float16" else ())
 
 
-def _detection(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _detection(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     """It decodes the boxes, turns the scores into floats, and sorts the classes of each box."""
     boxes, scores = operator.inputs[:2]
     decoded, per_score = 16 * sized.shapes[boxes][1], 4 * sized.count(scores)
@@ -156,17 +156,17 @@ def _detection(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> K
     return KernelNeeds((decoded, per_score), passing=(per_score,), doubt=per_score)
 
 
-def _fourier(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _fourier(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     """It transforms one slice at a time, in double precision."""
     return KernelNeeds(passing=(16 * math.prod(sized.shapes[operator.outputs[0]][-2:]),))
 
 
-def _assign_variable(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _assign_variable(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     value_bytes = sized.operand_bytes(operator)
     return KernelNeeds(kept=value_bytes, doubt=value_bytes)
 
 
-_NEEDS: dict[str, Callable[[SizedGraph, LiteOperator, LiteSetup], KernelNeeds]] = {
+_NEEDS: dict[str, Callable[[SizedSubgraph, LiteOperator, LiteSetup], KernelNeeds]] = {
     "CONV_2D": _convolution,
     "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _fully_connected,
@@ -181,7 +181,7 @@ _NEEDS: dict[str, Callable[[SizedGraph, LiteOperator, LiteSetup], KernelNeeds]] 
 }
 
 
-def kernel_needs(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def kernel_needs(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     """A kernel that is not known here may take as much again as its tensors, and twice that in wider numbers."""
     if operator.kind in _NEEDS:
         return _NEEDS[operator.kind](sized, operator, setup)

@@ -5,26 +5,26 @@ from collections.abc import Iterator
 
 from devprof.engines import terms
 from devprof.engines.arena.layout import Slot
-from devprof.engines.litert.graph import ABSENT, SizedGraph
+from devprof.engines.litert.graph import ABSENT, SizedSubgraph
 from devprof.engines.litert.plan import GraphPlan
 from devprof.model import Activations, Layer
 
 _FLOAT32_BYTES = 4
 
 
-def _last_step(sized: SizedGraph, index: int, first: int) -> int:
+def _last_step(sized: SizedSubgraph, index: int, first: int) -> int:
     if index in sized.graph.outputs:
         return len(sized.graph.operators) - 1
     return max([first, *(reader.index for reader in sized.graph.readers.get(index, ()))])
 
 
-def _activations(sized: SizedGraph) -> Iterator[tuple[int, int]]:
+def _activations(sized: SizedSubgraph) -> Iterator[tuple[int, int]]:
     """Each tensor of known size that is computed from the inputs, with the step that writes it."""
     for operator in sized.operators:
         yield from ((index, operator.index) for index in operator.outputs if not sized.graph.is_weight(index))
 
 
-def _live_bytes(sized: SizedGraph) -> list[int]:
+def _live_bytes(sized: SizedSubgraph) -> list[int]:
     """At each step, as if the operators ran in the file's order and none in place."""
     changes = [0] * (len(sized.graph.operators) + 1)
     for index, first in _activations(sized):
@@ -42,7 +42,7 @@ def _places(plan: GraphPlan) -> dict[str, tuple[Slot, int]]:
     return places
 
 
-def _buffer_outside_arena(sized: SizedGraph, index: int) -> str | None:
+def _buffer_outside_arena(sized: SizedSubgraph, index: int) -> str | None:
     """None for a tensor that is never made, since its operator is fused into the next."""
     if index in sized.graph.outputs:
         return terms.INPUTS_AND_OUTPUTS

@@ -7,7 +7,7 @@ from devprof.base.units import KIB
 from devprof.engines import terms
 from devprof.engines.litert.allocator import GlibcBlock, GlibcHeap, RuyBuffer
 from devprof.engines.litert.delegation import LiteNode, expands_weights
-from devprof.engines.litert.graph import LiteFile, LiteOperator, SizedGraph
+from devprof.engines.litert.graph import LiteFile, LiteOperator, SizedSubgraph
 from devprof.engines.litert.mapping import MappedWeights
 from devprof.engines.litert.packing import CONVOLUTIONS, WITH_FILTERS, packed_bytes, table_bytes
 from devprof.engines.litert.plan import GraphPlan, expansions, plan_graph
@@ -26,7 +26,7 @@ _STATE_OF_DELEGATED_OPERATOR = 3500
 _STATE_OF_THREAD = 30 * KIB
 
 
-def _graphs_run(sized: SizedGraph, found: dict[int, SizedGraph]) -> dict[int, SizedGraph]:
+def _graphs_run(sized: SizedSubgraph, found: dict[int, SizedSubgraph]) -> dict[int, SizedSubgraph]:
     if sized.index not in found:
         found[sized.index] = sized
         for callees in sized.callees.values():
@@ -40,7 +40,7 @@ def _delegated_operators(plan: GraphPlan) -> list[LiteOperator]:
     return [operator for operator in operators if not expands_weights(plan.sized, operator)]
 
 
-def _is_widened_while_packing(sized: SizedGraph, index: int) -> bool:
+def _is_widened_while_packing(sized: SizedSubgraph, index: int) -> bool:
     """XNNPACK takes float16 filters as they are, and has a float32 copy of each only while it packs it."""
     writer = sized.graph.writers.get(index)
     if writer is None or writer.kind != "DEQUANTIZE" or sized.element(writer.inputs[0]) != "float16":
@@ -52,7 +52,7 @@ def _is_widened_while_packing(sized: SizedGraph, index: int) -> bool:
 class ModelLife:
     """`heap` has the peak of all that depends on the model, and `doubts` what is unsure in it, by its cause."""
 
-    def __init__(self, file: LiteFile, main: SizedGraph, setup: LiteSetup) -> None:
+    def __init__(self, file: LiteFile, main: SizedSubgraph, setup: LiteSetup) -> None:
         self._file, self._setup = file, setup
         self._weights = MappedWeights(file)
         self._workspace = GlibcBlock(terms.ARENA, 0, None)
@@ -81,14 +81,14 @@ class ModelLife:
             state += sum(_STATE_OF_SPARSE_INDEX * tensor.sparse_indexes for tensor in graph.tensors)
         return state + _STATE_OF_DELEGATED_OPERATOR * sum(len(_delegated_operators(plan)) for plan in plans)
 
-    def _read(self, sized: SizedGraph, index: int) -> None:
+    def _read(self, sized: SizedSubgraph, index: int) -> None:
         """Reads a weight, or the stored one that it is expanded from."""
         if index in sized.graph.expanded_weights:
             index = sized.graph.writers[index].given_inputs[0]
         if stored := sized.graph.tensors[index].stored:
             self.heap.add(terms.WEIGHTS_MAPPED, self._weights.read(stored))
 
-    def _read_inputs(self, sized: SizedGraph, operator: LiteOperator) -> None:
+    def _read_inputs(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         table, indexes = table_and_indexes(operator) or (None, None)
         for index in operator.given_inputs:
             stored = sized.graph.tensors[index].stored
@@ -99,7 +99,7 @@ class ModelLife:
             elif stored:
                 self._read(sized, index)
 
-    def _pack(self, sized: SizedGraph, operator: LiteOperator) -> None:
+    def _pack(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         weights = operator.inputs[1]
         size, doubt = packed_bytes(sized, operator, self._setup)
         is_widened = _is_widened_while_packing(sized, weights)
@@ -149,7 +149,7 @@ class ModelLife:
                 if index in sized.shapes:
                     self.heap.allocate(terms.INPUTS_AND_OUTPUTS, sized.bytes(index))
 
-    def _run_delegated(self, sized: SizedGraph, node: LiteNode) -> None:
+    def _run_delegated(self, sized: SizedSubgraph, node: LiteNode) -> None:
         for operator in node.operators:
             if not _has_filter_to_pack(sized, operator):
                 self._read_inputs(sized, operator)
@@ -201,5 +201,5 @@ class ModelLife:
         self.doubts["mapping"] += self._weights.doubt_bytes
 
 
-def _has_filter_to_pack(sized: SizedGraph, operator: LiteOperator) -> bool:
+def _has_filter_to_pack(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     return operator.kind in WITH_FILTERS and sized.graph.is_weight(operator.inputs[1])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from devprof.base.units import round_up
 from devprof.engines.litert.delegation import FLOATS, data_input
-from devprof.engines.litert.graph import BITS, LiteOperator, SizedGraph
+from devprof.engines.litert.graph import BITS, LiteOperator, SizedSubgraph
 from devprof.engines.litert.operators import TRANSPOSE_CONV_WITH_BIAS
 from devprof.engines.litert.processors import LiteSetup, PackingTile
 from devprof.engines.litert.shape_rules import SAME_PADDING
@@ -32,7 +32,7 @@ class _Filter(NamedTuple):
         return self.outputs == self.depth == 1 and self.taps <= _DEPTHWISE_TAPS[-1]
 
 
-def _filter_of(sized: SizedGraph, operator: LiteOperator) -> _Filter:
+def _filter_of(sized: SizedSubgraph, operator: LiteOperator) -> _Filter:
     shape = sized.shapes[operator.inputs[1]]
     if operator.kind == "FULLY_CONNECTED":
         return _Filter(1, shape[0], 1, shape[1])
@@ -47,7 +47,7 @@ def _filter_of(sized: SizedGraph, operator: LiteOperator) -> _Filter:
     return _Filter(groups, outputs // groups, height * width, depth)
 
 
-def _bytes_beside_each_channel(sized: SizedGraph, operator: LiteOperator) -> int:
+def _bytes_beside_each_channel(sized: SizedSubgraph, operator: LiteOperator) -> int:
     """A bias; for signed weights a scale too; and for those that meet floats, their sum as well."""
     weights = sized.element(operator.inputs[1])
     if weights in (*FLOATS, "uint8"):
@@ -55,7 +55,7 @@ def _bytes_beside_each_channel(sized: SizedGraph, operator: LiteOperator) -> int
     return 12 if sized.element(data_input(operator)) in FLOATS else 8
 
 
-def _packed_for(sized: SizedGraph, operator: LiteOperator, tile: PackingTile) -> int:
+def _packed_for(sized: SizedSubgraph, operator: LiteOperator, tile: PackingTile) -> int:
     shape, element = _filter_of(sized, operator), sized.element(operator.inputs[1])
     bits, beside = BITS[element], _bytes_beside_each_channel(sized, operator)
     if shape.is_depthwise:
@@ -68,7 +68,7 @@ def _packed_for(sized: SizedGraph, operator: LiteOperator, tile: PackingTile) ->
     return shape.groups * round_up(shape.outputs, width) * channel_bytes
 
 
-def packed_bytes(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> tuple[int, int]:
+def packed_bytes(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> tuple[int, int]:
     """The packed weights of one of `WITH_FILTERS`, and by how much another processor's may differ."""
     is_float = sized.element(operator.inputs[1]) in FLOATS
     tiles = setup.build.float_tiles if is_float else setup.build.integer_tiles
@@ -79,7 +79,7 @@ def packed_bytes(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) ->
     return usual, doubt
 
 
-def is_pointwise(sized: SizedGraph, operator: LiteOperator) -> bool:
+def is_pointwise(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     """Such a convolution is a plain product of matrices."""
     strides = operator.options["StrideH"], operator.options["StrideW"]
     return sized.shapes[operator.inputs[1]][1:3] == strides == (1, 1)
@@ -92,7 +92,7 @@ def _pointers_in_a_row(operator: LiteOperator, window: tuple[int, ...], outputs:
     return height * width + max(outputs - 1, 0) * step * height
 
 
-def _convolution_pointers(sized: SizedGraph, operator: LiteOperator) -> int:
+def _convolution_pointers(sized: SizedSubgraph, operator: LiteOperator) -> int:
     _, height, width, _ = sized.shapes[operator.outputs[0]]
     shape = _filter_of(sized, operator)
     if operator.kind in TRANSPOSED:
@@ -106,7 +106,7 @@ def _convolution_pointers(sized: SizedGraph, operator: LiteOperator) -> int:
     return height * width * shape.taps
 
 
-def _pooling_tables(sized: SizedGraph, operator: LiteOperator, pointer_bytes: int) -> list[int]:
+def _pooling_tables(sized: SizedSubgraph, operator: LiteOperator, pointer_bytes: int) -> list[int]:
     _, height, width, _ = sized.shapes[operator.outputs[0]]
     window = operator.options["FilterHeight"], operator.options["FilterWidth"]
     row_bytes = _pointers_in_a_row(operator, window, width) * pointer_bytes
@@ -118,7 +118,7 @@ def _pooling_tables(sized: SizedGraph, operator: LiteOperator, pointer_bytes: in
     return [min(height, window[0]) * row_bytes, 4 * height * width]
 
 
-def table_bytes(sized: SizedGraph, operator: LiteOperator, setup: LiteSetup) -> list[int]:
+def table_bytes(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> list[int]:
     """The blocks that are filled once the shapes are known. They serve every picture of a batch."""
     if operator.kind in (*CONVOLUTIONS, *TRANSPOSED):
         return [_convolution_pointers(sized, operator) * setup.pointer_bytes]

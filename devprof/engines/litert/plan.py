@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from devprof.engines.arena.layout import Layout, Slot
 from devprof.engines.litert.delegation import LiteNode, expands_weights, nodes_of
-from devprof.engines.litert.graph import LiteOperator, SizedGraph
+from devprof.engines.litert.graph import LiteOperator, SizedSubgraph
 from devprof.engines.litert.kernels import KernelNeeds, kernel_needs
 from devprof.engines.litert.placement import place_largest_first, written_bytes
 from devprof.engines.litert.processors import LiteSetup
@@ -21,7 +21,7 @@ _OVERWRITABLE_INPUTS = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "D
 class GraphPlan:
     """`needs` and `workspaces` are by a node's place in `nodes`. A tensor's slot is named by its index."""
 
-    sized: SizedGraph
+    sized: SizedSubgraph
     nodes: list[LiteNode]
     needs: Mapping[int, KernelNeeds]
     workspaces: Mapping[int, Layout]
@@ -32,7 +32,7 @@ class GraphPlan:
 class _ArenaSlots:
     """The tensors that pass from node to node. The caller has buffers of its own for the `outside` ones."""
 
-    def __init__(self, sized: SizedGraph, nodes: list[LiteNode], outside: set[int]) -> None:
+    def __init__(self, sized: SizedSubgraph, nodes: list[LiteNode], outside: set[int]) -> None:
         self._sized, self._outside = sized, outside
         self._slots: dict[int, Slot] = {}
         self._owners: dict[int, int] = {}
@@ -86,7 +86,7 @@ def _temporary_slots(label: str, step: int, sizes: tuple[int, ...]) -> list[Slot
     return [Slot(f"{label} {number} of {step}", size, step, step) for number, size in enumerate(sizes) if size]
 
 
-def plan_graph(sized: SizedGraph, setup: LiteSetup, *, is_main: bool) -> GraphPlan:
+def plan_graph(sized: SizedSubgraph, setup: LiteSetup, *, is_main: bool) -> GraphPlan:
     nodes = nodes_of(sized, with_xnnpack=setup.uses_xnnpack)
     outside = {*sized.graph.inputs, *sized.graph.outputs} if is_main else set()
     slots = _ArenaSlots(sized, nodes, outside).slots()

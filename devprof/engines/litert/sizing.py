@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from devprof.engines.litert.folding import folded
-from devprof.engines.litert.graph import ABSENT, BITS, OPEN, LiteFile, LiteOperator, SizedGraph
+from devprof.engines.litert.graph import ABSENT, BITS, OPEN, LiteFile, LiteOperator, SizedSubgraph
 from devprof.engines.litert.operands import LiteOperands, Numbers, ValueOnlyAtRunTime
 from devprof.engines.litert.shape_rules import has_rule, output_shapes
 from devprof.engines.models.description import Shape
@@ -41,13 +41,13 @@ def _in_words(shape: Shape) -> str:
 class _ShapeWalk:
     """One pass over a graph, which lies `depth` calls below the main one. `sized` is shared by all the passes."""
 
-    def __init__(self, file: LiteFile, index: int, sized: dict[int, SizedGraph], depth: int) -> None:
+    def __init__(self, file: LiteFile, index: int, sized: dict[int, SizedSubgraph], depth: int) -> None:
         self._file, self._index, self._sized, self._depth = file, index, sized, depth
         self._graph = file.graphs[index]
         self._shapes: dict[int, Shape] = {}
         self._values: dict[int, Numbers] = {}
         self._late: set[int] = set()
-        self._callees: dict[int, tuple[SizedGraph, ...]] = {}
+        self._callees: dict[int, tuple[SizedSubgraph, ...]] = {}
         self.unresolved: list[Unresolved] = []
 
     def _report(self, name: str, tensor: int | None, place: str, reason: str) -> None:
@@ -91,7 +91,7 @@ class _ShapeWalk:
             raise _CannotSize(otherwise)
         return [tensors[index].shape for index in operator.outputs]
 
-    def _called(self, index: int, input_shapes: list[Shape]) -> SizedGraph:
+    def _called(self, index: int, input_shapes: list[Shape]) -> SizedSubgraph:
         if self._depth == _MOST_NESTING or len(input_shapes) != len(self._file.graphs[index].inputs):
             raise _CannotSize(f"it calls subgraph {index} in a way that cannot be followed")
         if index not in self._sized:
@@ -175,7 +175,7 @@ class _ShapeWalk:
         self._size_outputs(operator)
         return True
 
-    def over(self, input_shapes: Sequence[Shape]) -> SizedGraph:
+    def over(self, input_shapes: Sequence[Shape]) -> SizedSubgraph:
         self._start(input_shapes)
         known = []
         for operator in self._graph.operators:
@@ -185,17 +185,17 @@ class _ShapeWalk:
             except _CannotSize as error:
                 output = next(iter(operator.outputs), None)
                 self._report(operator.kind, output, f"operator {operator.index}", str(error))
-        sized = SizedGraph(self._index, self._graph, self._shapes, tuple(known), frozenset(self._late), self._callees)
+        sized = SizedSubgraph(self._index, self._graph, self._shapes, tuple(known), frozenset(self._late), self._callees)
         self._sized[self._index] = sized
         return sized
 
 
-def size_graph(file: LiteFile, index: int, input_shapes: Sequence[Shape]) -> tuple[SizedGraph, list[Unresolved]]:
+def size_graph(file: LiteFile, index: int, input_shapes: Sequence[Shape]) -> tuple[SizedSubgraph, list[Unresolved]]:
     """The graph with those that it calls, and the places that cannot be sized."""
     walk = _ShapeWalk(file, index, {}, depth=0)
     return walk.over(input_shapes), walk.unresolved
 
 
-def size_as_stored(file: LiteFile, index: int) -> SizedGraph:
+def size_as_stored(file: LiteFile, index: int) -> SizedSubgraph:
     graph = file.graphs[index]
     return size_graph(file, index, [graph.tensors[port].shape for port in graph.inputs])[0]

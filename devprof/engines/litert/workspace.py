@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from devprof.engines.arena.layout import Layout, Slot
 from devprof.engines.litert.delegation import FLOATS, LiteNode, data_input, expands_weights
-from devprof.engines.litert.graph import LiteOperator, SizedGraph
+from devprof.engines.litert.graph import LiteOperator, SizedSubgraph
 from devprof.engines.litert.packing import CONVOLUTIONS, WITH_FILTERS, is_pointwise, packed_bytes
 from devprof.engines.litert.placement import place_largest_first
 from devprof.engines.litert.processors import LiteSetup
@@ -17,7 +17,7 @@ _CLAMP_THEIR_OUTPUT = {*WITH_FILTERS, "AVERAGE_POOL_2D", "MAX_POOL_2D"} - {"BATC
 _SLACK_BYTES = 16
 
 
-def inner_tensors(sized: SizedGraph, node: LiteNode) -> set[int]:
+def inner_tensors(sized: SizedSubgraph, node: LiteNode) -> set[int]:
     """Those that a delegated node writes, and nothing else reads."""
     members = {operator.index for operator in node.operators}
     return {
@@ -32,7 +32,7 @@ def inner_tensors(sized: SizedGraph, node: LiteNode) -> set[int]:
 class _WorkspacePlan:
     """The slots of one node, after XNNPACK has fused what it can. A tensor's slot is named by its index."""
 
-    def __init__(self, sized: SizedGraph, node: LiteNode, setup: LiteSetup) -> None:
+    def __init__(self, sized: SizedSubgraph, node: LiteNode, setup: LiteSetup) -> None:
         self._sized, self._graph, self._setup = sized, sized.graph, setup
         self._operators = [operator for operator in node.operators if not expands_weights(sized, operator)]
         self._inner = inner_tensors(sized, node) - sized.graph.expanded_weights
@@ -105,5 +105,5 @@ class _WorkspacePlan:
         return slots
 
 
-def plan_workspace(sized: SizedGraph, node: LiteNode, setup: LiteSetup) -> Layout:
+def plan_workspace(sized: SizedSubgraph, node: LiteNode, setup: LiteSetup) -> Layout:
     return place_largest_first(_WorkspacePlan(sized, node, setup).slots())

@@ -43,7 +43,7 @@ class Rig(Protocol):
         """With no moves, and every input nudged by its smallest step."""
 
 
-class Search:
+class SettingSearch:
     """`slowdown` is None where times cannot be trusted. `best` is the smallest so far that passes."""
 
     def __init__(self, rig: Rig, start: Attempt, slowdown: float | None) -> None:

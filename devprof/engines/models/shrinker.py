@@ -14,7 +14,7 @@ from devprof.engines.lab import Lab, Tuned, Workshop
 from devprof.engines.models import bundle
 from devprof.engines.models.opened import OpenedModel
 from devprof.engines.models.rig import COMPARED_INFERENCES, Arrangement, LabRig
-from devprof.engines.models.search import AGREES, Search, as_tried
+from devprof.engines.models.search import AGREES, SettingSearch, as_tried
 from devprof.errors import InputError
 from devprof.model import Finding, Result, Shrink, ShrinkCheck, ShrinkFigures, ShrinkStep
 
@@ -34,7 +34,7 @@ def _not_shrunk(result: Result, shrink: Shrink, why: str) -> Result:
     return replace(result, shrink=shrink).adding(Finding(code="not-shrunk", severity="error", message=why))
 
 
-def _why_nothing_was_taken(search: Search) -> str:
+def _why_nothing_was_taken(search: SettingSearch) -> str:
     if any(tried.outcome == "too-slow" for tried in search.tried):
         return "Every setting that saves memory is slower than is allowed. Raise --max-slowdown."
     return "None of the settings that were tried saves memory and gives the same output."
@@ -55,7 +55,7 @@ class _OnOneTarget:
         tuned = Tuned(arrangement.settings, arrangement.made)
         return self._lab.measure(arrangement.path, self._case._replace(expected=expected), before=before, tuned=tuned)
 
-    def _steps(self, search: Search) -> tuple[ShrinkStep, ...]:
+    def _steps(self, search: SettingSearch) -> tuple[ShrinkStep, ...]:
         steps = []
         for move in self._model.engine.tuning.moves:
             step = ShrinkStep(name=move.name, bytes=search.gains.get(move.name, 0), description=move.description)
@@ -64,7 +64,7 @@ class _OnOneTarget:
             steps.append(step)
         return tuple(steps)
 
-    def _checks(self, search: Search, after: Result) -> tuple[ShrinkCheck, ...]:
+    def _checks(self, search: SettingSearch, after: Result) -> tuple[ShrinkCheck, ...]:
         best, inputs = search.best, plural(COMPARED_INFERENCES, "input")
         agreement = f"on {inputs}, {best.agreement}"
         if search.noise and best.deviation > AGREES:
@@ -75,7 +75,7 @@ class _OnOneTarget:
             ShrinkCheck(name="handed-over", passed=passed, detail="these files and settings give that output again"),
         )
 
-    def _doubts(self, search: Search) -> list[Finding]:
+    def _doubts(self, search: SettingSearch) -> list[Finding]:
         if search.best.deviation > AGREES:
             message = (
                 "The kernels round differently, and this model's output changes with that, though no more than with "
@@ -101,7 +101,7 @@ class _OnOneTarget:
             return f"Times were taken under emulation on {self._lab.name}, and played no part in the choice."
         return f"Times were taken on {self._lab.name}."
 
-    def _shrunk(self, search: Search, shrink: Shrink, folder: Path) -> Result:
+    def _shrunk(self, search: SettingSearch, shrink: Shrink, folder: Path) -> Result:
         outputs = self._scratch / f"chosen{bundle.SUFFIX}"
         if failure := self._rig.saving(search.best.moves, outputs).failure:
             raise InputError(f"The chosen settings failed in a second run: {failure}.", "Run it again.")
@@ -121,7 +121,7 @@ class _OnOneTarget:
             why = f"With the settings as they are, {start.failure}. Shrink it on a like board with more memory."
             return _not_shrunk(failed, Shrink(), why)
         before = self._measured(as_given, self._rig.reference, before=True)
-        search = Search(self._rig, start, None if self._lab.emulation else self._workshop.slowdown)
+        search = SettingSearch(self._rig, start, None if self._lab.emulation else self._workshop.slowdown)
         search.run(self._model.open_moves())
         shrink = Shrink(
             before=_figures(before, search.best.seconds_before),
