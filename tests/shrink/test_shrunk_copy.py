@@ -153,6 +153,16 @@ def test_devprof_reads_the_copy_to_the_byte(shrunk, threads):
     assert {layer.name: layer.offset for layer in result.layers} == planned
 
 
+def test_a_layer_in_place_is_alive_once(shrunk):
+    (result,) = api.estimate(shrunk.copy, shrunk.targets[:1], threads=2).results
+    slots = [slot for slot in shrunk.run.results[0].shrink.arena if slot.kind == "activation"]
+    last_in_place = [slot for slot in slots if slot.shares][-1]
+    step = last_in_place.first_step
+    places = {slot.offset: slot.bytes for slot in slots if slot.first_step <= step <= slot.last_step}
+    (layer,) = [layer for layer in result.layers if layer.name == last_in_place.name]
+    assert layer.live_bytes == sum(places.values())
+
+
 def test_the_report_leads_with_before_and_after(shrunk):
     out = shrunk.copy.parent
     text = api.report(out)

@@ -44,6 +44,18 @@ def type_name(allocation: Allocation) -> str:
     return element
 
 
+def _bytes_in_place(trace: Trace) -> Counter[int | None]:
+    """For each step, the bytes that its outputs share with the inputs that they overwrite."""
+    dying: dict[tuple[str, int, int | None], int] = {}
+    shared: Counter[int | None] = Counter()
+    for view in trace.graph.views:
+        tensor = trace.tensors[view.name]
+        if tensor.offset is not None:
+            shared[view.first_step] += min(tensor.bytes, dying.get((view.buffer, tensor.offset, view.first_step), 0))
+            dying[view.buffer, tensor.offset, view.last_step] = tensor.bytes
+    return shared
+
+
 def _live_bytes(trace: Trace) -> dict[int | None, int]:
     """For each step, the bytes of the outputs that are still needed. Empty unless every output's size is known."""
     views = trace.graph.views
@@ -54,7 +66,8 @@ def _live_bytes(trace: Trace) -> dict[int | None, int]:
         if view.first_step is not None and view.last_step is not None:
             changes[view.first_step] += trace.tensors[view.name].bytes
             changes[view.last_step + 1] -= trace.tensors[view.name].bytes
-    return dict(enumerate(itertools.accumulate(changes)))
+    shared = _bytes_in_place(trace)
+    return {step: live - shared[step] for step, live in enumerate(itertools.accumulate(changes))}
 
 
 def _temporary_bytes(trace: Trace) -> dict[int | None, int]:
