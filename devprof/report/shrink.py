@@ -8,7 +8,8 @@ from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep, TriedSetti
 from devprof.report.cells import UNKNOWN, Cell, Columns, Table, amount, seconds, tabulate, with_total, words
 from devprof.report.summary import plain
 
-_THINNEST_SLOT = 0.4
+# In percent of the picture. A thinner one would vanish under its own outline.
+_THINNEST_SLOT = 1.2
 _TEXT_ROWS = 8
 _MOST_TEXT_COLUMNS = 90
 _SYMBOLS = {"activation": "#", "scratch": "+"}
