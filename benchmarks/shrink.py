@@ -2,13 +2,29 @@
 
 import json
 import re
+import resource
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.common import DEVPROF, Row, Setting, command, seconds
 from devprof import api
-from devprof.base.units import size
+from devprof.base.units import exact
+
+
+class _Cost(NamedTuple):
+    """Other work on the machine moves `processor_seconds` far less than `seconds`."""
+
+    seconds: float
+    processor_seconds: float
+
+
+def _cost(work: Callable[[], object]) -> _Cost:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    elapsed = seconds(work)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return _Cost(elapsed, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
 
 
 def _instructions(setting: Setting, project: Path) -> int:
@@ -30,11 +46,14 @@ def shrinking(setting: Setting) -> Iterator[Row]:
     # Each copy is new to the cache, so nothing of it has been compiled.
     first, second = (shutil.copytree(setting.project, setting.folder / name / setting.project.name) for name in "ab")
     api.build(api.EXAMPLE, ["x86-avx"])  # the hooks are compiled once for each toolchain
-    cold = seconds(command(DEVPROF, "build", first, "-t", "x86-avx"))
+    cold = _cost(command(DEVPROF, "build", first, "-t", "x86-avx"))
     out = setting.folder / "out"
-    whole = seconds(command(DEVPROF, "shrink", second, "-t", "x86-avx", "--threads", 2, "--out", out))
+    whole = _cost(command(DEVPROF, "shrink", second, "-t", "x86-avx", "--threads", 2, "--out", out))
     (result,) = json.loads((out / "result.json").read_text())["results"]
-    before, after = (size(result["shrink"][when]["heap_bytes"]) for when in ("before", "after"))
-    yield Row("shrink, to a cold build", whole / cold, f"{whole:.1f} s and {cold:.1f} s; heap {before} to {after}", 4)
+    before, after = (exact(result["shrink"][when]["heap_bytes"]) for when in ("before", "after"))
+    detail = f"{whole.seconds:.1f} s and {cold.seconds:.1f} s; heap {before} to {after}"
+    yield Row("shrink, to a cold build", whole.seconds / cold.seconds, detail, at_most=4)
+    detail = f"{whole.processor_seconds:.1f} s and {cold.processor_seconds:.1f} s"
+    yield Row("  the same in processor time", whole.processor_seconds / cold.processor_seconds, detail)
     old, new = _instructions(setting, first), _instructions(setting, out / setting.project.name)
     yield Row("instructions for an inference, after shrink to before", new / old, f"{new:,} and {old:,}", 1.02)
