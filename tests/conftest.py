@@ -2,6 +2,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import platformdirs
 import pytest
 from hypothesis import HealthCheck, settings
 from support.boards import virtual_board
@@ -21,6 +22,10 @@ def own_folders(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
     with pytest.MonkeyPatch.context() as patch:
+        # The engines' libraries are downloaded as the user's pip would.
+        if (pip_settings := platformdirs.user_config_path("pip") / "pip.conf").exists():
+            patch.setenv("PIP_CONFIG_FILE", os.environ.get("PIP_CONFIG_FILE", str(pip_settings)))
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         patch.setenv("XDG_CACHE_HOME", os.environ.get("TEST_CACHE", str(shared / "cache")))
         for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME", "HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from devprof.analysis.engine_rows import EngineRows
+from devprof.base.units import plural
 from devprof.engines.runner_output import RunnerOutput
 from devprof.engines.terms import KIND_OF_HEAP_ROW
 from devprof.model import Buffer, Finding, Result
@@ -26,8 +27,8 @@ def _layer_findings(said: RunnerOutput) -> list[Finding]:
     if not nodes or not operators or nodes >= operators:
         return []
     message = (
-        f"XNNPACK runs the {operators} operators in {nodes} pieces, so the layers have no times of their own. "
-        "With --set kernel_mode=builtin they do."
+        f"XNNPACK runs the {operators} operators in {plural(nodes, 'piece')}, so the layers have no times of their "
+        "own. With --set kernel_mode=builtin they do."
     )
     return [Finding(code="layers-not-timed", message=message)]
 

@@ -185,7 +185,9 @@ class _ShapeWalk:
             except _CannotSize as error:
                 output = next(iter(operator.outputs), None)
                 self._report(operator.kind, output, f"operator {operator.index}", str(error))
-        sized = SizedSubgraph(self._index, self._graph, self._shapes, tuple(known), frozenset(self._late), self._callees)
+        sized = SizedSubgraph(
+            self._index, self._graph, self._shapes, tuple(known), frozenset(self._late), self._callees
+        )
         self._sized[self._index] = sized
         return sized
 
