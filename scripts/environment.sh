@@ -4,7 +4,7 @@ cd "$(dirname "$0")/.."
 
 RUN_PACKAGES="ca-certificates g++ g++-arm-linux-gnueabihf make python3-venv qemu-system-arm"
 TEST_PACKAGES="$RUN_PACKAGES busybox chromium g++-aarch64-linux-gnu libjemalloc-dev libmimalloc2.0 libtcmalloc-minimal4"
-TEST_PACKAGES="$TEST_PACKAGES openssh-client openssh-server qemu-user sqlite3 strace util-linux valgrind xz-utils"
+TEST_PACKAGES="$TEST_PACKAGES openssh-client openssh-server qemu-user sqlite3 strace time util-linux valgrind xz-utils"
 
 need_packages() {
   missing=

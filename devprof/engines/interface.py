@@ -143,6 +143,7 @@ class ModelOptions(NamedTuple):
 
     `shapes` are by the name of an input or a dimension. `files` are the host's paths of the settings that name a
     file. `inputs` are all the given ones, whose shapes count. With `until_stopped`, inference goes on and on.
+    With `unloads`, the model is released at the end, so that what remains is a leak.
     """
 
     shapes: Mapping[str, tuple[int, ...]] = {}
@@ -151,6 +152,7 @@ class ModelOptions(NamedTuple):
     files: Mapping[str, str] = {}
     inputs: tuple[Path, ...] = ()
     until_stopped: bool = False
+    unloads: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,5 +25,6 @@ def configured(network: Network, request: Request) -> Network:
         files=request.argument_files,
         inputs=tuple(case.input for case in cases_of(request, network.feeder) if case.input),
         until_stopped=request.duration is not None,
+        unloads=request.runs is not None,
     )
     return network.configure(options)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "../include/devprof.h"
 #include "runner.h"
@@ -226,6 +227,9 @@ int main(int count, char **words) {
   engine_print_layers();
   print_agreement();
   print_kernels_figures();
+  if (saved && fclose(saved)) refuse("%s: %s", options.save, strerror(errno));
+  /* Unloading reads more of the engine's code, which would put a small model's peak where its memory is all freed. */
+  if (!options.unload) _exit(0);
   devprof_phase("unloading");
   repeat_for_leak_test();
   engine_unload();

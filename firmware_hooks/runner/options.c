@@ -7,7 +7,8 @@
 
 #define USAGE                                                                                                \
   "usage: RUNNER LIBRARY MODEL [--threads N] [--set KEY VALUE] [--shape INPUT 1x2x3] [--below INPUT N]\n"    \
-  "       [--inferences N] [--seconds S] [--vary] [--nudge] [--save FILE] [--expect FILE] [INPUTS [EXPECTED]]\n"
+  "       [--inferences N] [--seconds S] [--vary] [--nudge] [--unload] [--save FILE] [--expect FILE]\n"  \
+  "       [INPUTS [EXPECTED]]\n"
 
 void refuse(const char *format, ...) {
   va_list arguments;
@@ -63,6 +64,7 @@ static void take_option(char ***next, struct options *options) {
   else if (!strcmp(word, "--seconds")) options->seconds = atof(take(next));
   else if (!strcmp(word, "--vary")) options->vary = true;
   else if (!strcmp(word, "--nudge")) options->nudge = true;
+  else if (!strcmp(word, "--unload")) options->unload = true;
   else if (!strcmp(word, "--save")) options->save = take(next);
   else if (!strcmp(word, "--expect")) options->expected = take(next);
   else if (word[0] != '-' && !options->input) options->input = word;

@@ -100,6 +100,8 @@ struct options {
   bool vary;
   /* Every input is nudged, to see how much that alone changes the outputs. */
   bool nudge;
+  /* The model and the engine are released at the end, for a leak test. */
+  bool unload;
 };
 struct options parse_options(int count, char **words);
 /* NULL if there is no such key. */

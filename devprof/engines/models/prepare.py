@@ -55,6 +55,8 @@ class RunnerPreparer(Preparer):
             arguments += ["--set", key, value]
         if model.options.until_stopped:
             arguments += ["--seconds", _FOR_EVER]
+        if model.options.unloads:
+            arguments.append("--unload")
         return tuple(arguments)
 
     def prepare(self, machine: Machine, task: Task) -> Program:
