@@ -168,16 +168,38 @@ static unsigned run_common_entry(struct machine *machine, struct cursor cursor) 
   return address_size;
 }
 
+/* Every search of a table starts with the same few pairs. A large library's are kept, by their `turn` in the search,
+ * which saves two thirds of the reads from its file. */
+#define LARGE_TABLE_BYTES 65536
+static struct kept_pair {
+  uintptr_t table;
+  uint64_t pair;
+} kept_pairs[512];
+
+void dp_tables_forget(void) {
+  if (kept_pairs[1].table) __builtin_memset(kept_pairs, 0, sizeof kept_pairs);
+}
+
+static uint64_t pair_at(const struct dp_image *image, uintptr_t offset, size_t turn) {
+  bool is_kept = image->table_size > LARGE_TABLE_BYTES && turn < sizeof kept_pairs / sizeof *kept_pairs;
+  if (!is_kept) return dp_image_read(image, offset, 8);
+  uintptr_t table = image->bias + image->table;
+  if (kept_pairs[turn].table != table) kept_pairs[turn] = (struct kept_pair){table, dp_image_read(image, offset, 8)};
+  return kept_pairs[turn].pair;
+}
+
 /* The offset of the entry for the last function that starts at or before `call`; 0 if there is none. */
 static uintptr_t find_entry(const struct dp_image *image, long call, long *function) {
   uintptr_t header = image->table + image->table_shift, entry = 0;
   if (!image->table_size || dp_image_read(image, header, 4) != USUAL_HEADER) return 0;
-  for (size_t low = 0, high = (size_t)dp_image_read(image, header + 8, 4); low < high;) {
+  for (size_t low = 0, high = (size_t)dp_image_read(image, header + 8, 4), turn = 1; low < high;) {
     size_t middle = (low + high) / 2;
-    uint64_t pair = dp_image_read(image, header + 12 + 8 * middle, 8);
+    uint64_t pair = pair_at(image, header + 12 + 8 * middle, turn);
+    turn *= 2;
     if ((int32_t)pair > call) {
       high = middle;
     } else {
+      turn++;
       low = middle + 1;
       *function = (int32_t)pair;
       entry = header + (uintptr_t)(int32_t)(pair >> 32);

@@ -42,6 +42,9 @@ void dp_images_close(void) {
 void dp_images_forget(void) {
   image_count = 0;
   for (unsigned i = 0; i < PIECES; i++) pieces[i].file = NULL;
+#ifndef __arm__
+  dp_tables_forget();
+#endif
 }
 
 static const struct piece *piece_at(const struct dp_file *file, uintptr_t start) {

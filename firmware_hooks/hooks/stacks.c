@@ -68,15 +68,15 @@ bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word) { return re
 
 /* ---- the walk */
 
-/* What is learnt is learnt once, so its time is no part of a layer's. */
+/* What is learnt is learnt once, so its time is no part of a layer's. Outside a layer, the clock need not be read. */
 static uint64_t begin_learning(void) {
   dp_session_lock();
-  return dp_now_ns();
+  return dp_open_layer() ? dp_now_ns() : 0;
 }
 
 static void end_learning(uint64_t begun) {
   dp_images_close();
-  dp_session.lost_ns += dp_now_ns() - begun;
+  if (begun) dp_session.lost_ns += dp_now_ns() - begun;
   dp_session_unlock();
 }
 

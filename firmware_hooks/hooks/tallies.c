@@ -85,8 +85,12 @@ static uint32_t tally_below(uint32_t parent, uintptr_t caller, enum dp_kind kind
   return leaf ? add_tally(leaf, kind, shard) : 0;
 }
 
+/* A node of file 0 stands for the frames that were left out. Any function may come next, and children are a list, so
+ * there are many such nodes: with one, an engine's start-up would spend most of its time going through that list. */
+static uint32_t root_for_cut_stack(uintptr_t outermost) { return child_of(profile->root, 0, outermost % 127); }
+
 uint32_t dp_profile_tally(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard) {
-  uint32_t unit = cut ? child_of(profile->root, 0, 0) : profile->root;
+  uint32_t unit = cut ? root_for_cut_stack(calls[count - 1]) : profile->root;
   for (unsigned i = count; i--;) {
     struct dp_image image;
     /* A return address lies after its call, and on ARM its low bit marks Thumb code. */

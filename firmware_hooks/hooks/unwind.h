@@ -119,7 +119,10 @@ void dp_images_forget(void);
 /* The rule for `frame`, whose pc is a return address in `image`. */
 union dp_rule dp_rule_from_table(const struct dp_image *image, const struct dp_frame *frame);
 
-#ifdef __arm__
+#ifndef __arm__
+/* Forgets what was kept of the tables, since other code may now lie at their addresses. */
+void dp_tables_forget(void);
+#else
 /* How far a function's return has been followed: sp is `base` plus `offset`, and so is each register's place. */
 struct dp_return {
   enum dp_base base;
