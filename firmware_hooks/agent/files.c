@@ -25,10 +25,21 @@ static int create(const char *path, int flags) {
   return dp_open(path, O_RDWR | O_CREAT | flags);
 }
 
+/* Reading ahead fills the page cache with folios of up to 2 MiB. A program that maps the file then gets each whole, so
+ * its RSS would depend on whether the agent had been the one to read it. */
+static void do_not_read_ahead(int fd) {
+#ifdef __arm__
+  DP_SYS(arm_fadvise64_64, fd, POSIX_FADV_RANDOM, 0, 0, 0, 0);
+#else
+  DP_SYS(fadvise64, fd, 0, 0, POSIX_FADV_RANDOM);
+#endif
+}
+
 /* Returns the size, or a negative errno. */
 static long hash_file(const char *path, uint8_t digest[32]) {
   struct sha256 hash;
   int fd = open_to_read(path);
+  do_not_read_ahead(fd);
   long got = fd;
   sha256_start(&hash);
   while (fd >= 0 && (got = DP_SYS(read, fd, block, sizeof block)) > 0) sha256_add(&hash, block, (size_t)got);
