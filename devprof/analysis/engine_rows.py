@@ -71,7 +71,8 @@ class EngineRows:
         if function is None:
             return None
         if self._waited_for_an_inference(stack):
-            return terms.ARENA
+            has_arena = self._terms.while_running != terms.TENSORS
+            return terms.ARENA if has_arena else terms.ENGINE_STATE
         return terms.WEIGHTS_COPIED if function == _LOADING else terms.SCRATCH
 
     def owner_of(self, owner: Owner) -> Owner:
