@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import projects
+from support import projects, tflite_models
 from support.cli import codes, devprof, measure, one, sizes, start
 
 from devprof.build import firmware
@@ -133,7 +133,7 @@ def test_the_probe_compiles_without_warnings(compile_c, compiler):
     assert compile_c(source, *flags, compiler=compiler).exists()
 
 
-def test_an_installed_wheel_runs_the_example(tmp_path, here):
+def test_an_installed_wheel_runs_the_example_and_a_model(tmp_path, here):
     pip = [sys.executable, "-m", "pip", "-q"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, REPOSITORY], check=True)
     subprocess.run(
@@ -147,3 +147,6 @@ def test_an_installed_wheel_runs_the_example(tmp_path, here):
         str(tmp_path / "site/devprof/data/firmware_hooks")
         in (Path(result["build"]["log"]).parent / "bin/devprof-cxx").read_text()
     )
+    model = tflite_models.conv_net(tmp_path / "net.tflite")
+    result = measure(model, "-t", here, env={"PYTHONPATH": str(tmp_path / "site")}, cwd=tmp_path)
+    assert result["engine"]["statistics"]["operators"] == 5

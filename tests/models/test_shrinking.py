@@ -1,0 +1,84 @@
+"""`shrink` on a model, and what it hands over used as its owner would."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import onnx_models, tflite_models
+from support.cli import devprof, finding, measure, one
+from support.runners import makers_library, outputs_of, rss_alone
+
+ANY_TIME = ("--max-slowdown", "10000%")
+
+# The lines that are handed over go where the comment is.
+LITERT_PROGRAM = """
+#include <malloc.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+typedef void *LiteRtOpaqueOptions;
+int main(void) {
+  void *environment, *options, *model, *compiled;
+  bool delegated;
+  LiteRtCreateEnvironment(0, NULL, &environment);
+  LiteRtCreateOptions(&options);
+  LiteRtSetOptionsHardwareAccelerators(options, 1);
+  /* settings */
+  if (LiteRtCompiledModelIsFullyAccelerated(compiled, &delegated)) return 1;
+  puts(delegated ? "XNNPACK" : "builtin");
+}"""
+
+
+@pytest.fixture
+def segmenter(tmp_path):
+    """XNNPACK's tables for it are larger than its tensors."""
+    return tflite_models.conv_net(tmp_path / "net.tflite", size=256, channels=4)
+
+
+def test_litert_saves_what_it_says_with_the_lines_that_it_gives(tmp_path, here, segmenter, compile_c):
+
+    result = one("shrink", segmenter, "-t", here, "--threads", 1, "--out", tmp_path / "out", *ANY_TIME)
+    shrink = result["shrink"]
+    assert shrink["settings"]["kernel_mode"] == "builtin"
+    assert all(check["passed"] for check in shrink["checks"])
+    assert shrink["after"]["rss_bytes"] == pytest.approx(rss_alone(result, segmenter), rel=0.05)
+    assert shrink["after"]["rss_bytes"] < 0.9 * shrink["before"]["rss_bytes"]
+    assert "builtin-kernels" in (tmp_path / "out/report.html").read_text()
+
+    folder, library = Path(shrink["folder"]), makers_library(".tflite")
+    source = LITERT_PROGRAM.replace("/* settings */", (folder / "settings.c").read_text())
+    program = compile_c(source, "-w", library, f"-Wl,-rpath,{library.parent}")
+    assert subprocess.run([program], cwd=tmp_path, capture_output=True, text=True).stdout == "builtin\n"
+    script = (folder / "settings.py").read_text() + "print(model.is_fully_accelerated())"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "False\n", done.stderr
+
+
+def test_onnx_runtime_gets_a_converted_model_that_gives_the_same_output(tmp_path, here):
+    model = onnx_models.encoder(tmp_path / "net.onnx", rows=20_000, width=256)
+    inputs = {"tokens": np.arange(8).reshape(1, 8), "mask": np.ones((1, 8), np.int64)}
+    np.savez(tmp_path / "x.npz", **inputs)
+    given = ("-t", here, "--threads", 1, "--input", tmp_path / "x.npz")
+    settled = ("--set", "graph_optimization_level=all", "--set", "enable_cpu_mem_arena=true")
+    shrink = one("shrink", model, *given, *settled, "--out", tmp_path / "out", *ANY_TIME)["shrink"]
+    steps = {step["name"]: step for step in shrink["steps"]}
+    assert steps["external-data"]["bytes"] > 10 << 20
+    assert steps["no-arena"]["not_taken"] == "--set has decided it"
+
+    np.save(tmp_path / "y.npy", outputs_of(model, inputs)["encoded"])
+    settings = [word for pair in shrink["settings"].items() for word in ("--set", "=".join(pair))]
+    again = measure(shrink["project"], *given, *settings, "--expected", tmp_path / "y.npy")
+    assert again["run"]["output_check"] == "passed"
+    assert again["job"]["rss_bytes"] == pytest.approx(shrink["after"]["rss_bytes"], rel=0.05)
+
+
+def test_nothing_is_handed_over_where_nothing_helps(tmp_path, here):
+    model = tflite_models.one_operator(tmp_path / "net.tflite", "LOGISTIC")
+    settled = ("--set", "kernel_mode=builtin")
+    result = one("shrink", model, "-t", here, *settled, "--out", tmp_path / "out", code=1)
+    assert "None of the settings" in finding(result, "not-shrunk")["message"]
+    assert not (tmp_path / "out/net.shrunk").exists()
+    assert "allocator-threshold" in devprof("report", tmp_path / "out").stdout

@@ -1,0 +1,60 @@
+"""The truth about a model: its runner with nothing of devprof's around it, and outputs from other implementations."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from devprof.base.progress import Task
+from devprof.engines.litert.library import LITERT
+from devprof.engines.models.library import library_for
+from devprof.engines.onnx.library import ONNX_RUNTIME
+from devprof.target.arch import X86_64
+from support import onnx_models, tflite_models
+
+ENGINES = {".tflite": LITERT, ".onnx": ONNX_RUNTIME}
+BUILDERS = {".tflite": tflite_models, ".onnx": onnx_models}
+
+
+def makers_library(suffix, isa=X86_64):
+    return library_for(ENGINES[suffix], None, isa, Task("test"))
+
+
+def command_alone(result, model):
+    """What the board ran, with this machine's paths and no given tensors."""
+    options = [word for word in result["run"]["arguments"][2:] if not word.endswith(".tensors")]
+    return [result["build"]["elf"], str(makers_library(model.suffix)), str(model), *options]
+
+
+def rss_alone(result, model):
+    """GNU time's way: the kernel's own peak for a process, read when it has ended."""
+    with tempfile.TemporaryDirectory() as folder:
+        runner, library, *arguments = command_alone(result, model)
+        # How many of a file's pages are mapped depends on how it came into the page cache. A board's copy is fresh.
+        with open(library, "rb") as source, Path(folder, "engine.so").open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+        report = Path(folder, "peak")
+        command = ["/usr/bin/time", "-f", "%M", "-o", report, runner, "./engine.so", *arguments]
+        subprocess.run(command, check=True, capture_output=True, cwd=folder)
+        return int(report.read_text()) * 1024
+
+
+def outputs_of(model, inputs):
+    """By name. ONNX's come from its evaluator in numpy, and LiteRT's from its older interface's plainest kernels."""
+    if model.suffix == ".onnx":
+        from onnx.reference import ReferenceEvaluator
+
+        evaluator = ReferenceEvaluator(str(model))
+        return dict(zip(evaluator.output_names, evaluator.run(None, inputs), strict=True))
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    if interpreter.get_signature_list():
+        return interpreter.get_signature_runner()(**inputs)
+    for port in interpreter.get_input_details():
+        interpreter.resize_tensor_input(port["index"], inputs[port["name"]].shape)
+    interpreter.allocate_tensors()
+    for port in interpreter.get_input_details():
+        interpreter.set_tensor(port["index"], inputs[port["name"]])
+    interpreter.invoke()
+    return {port["name"]: interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()}
