@@ -135,6 +135,15 @@ def test_files_from_windows_give_the_same_copy_with_their_own_line_ends(tmp_path
     assert changed == {name: text.replace(b"\n", b"\r\n") for name, text in expected.items()}
 
 
+def test_a_carriage_return_alone_ends_a_line_as_it_does_for_the_compiler(tmp_path):
+    project = stripenet(tmp_path)
+    expected = rewrite(make_plan([outline_of(project)]))
+    for name, text in contents(project).items():
+        if name != "Makefile":
+            (project / name).write_bytes(text.replace(b"\n", b"\r"))
+    assert rewrite(make_plan([outline_of(project)])) == expected
+
+
 def test_a_patch_marks_a_last_line_without_an_end(tmp_path):
     (tmp_path / "a").write_bytes(b"one\rstill one\ntwo")
     assert patch_for(tmp_path, {"a": b"one\rstill one\ntwo\n"}) == (

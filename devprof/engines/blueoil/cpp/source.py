@@ -17,6 +17,8 @@ CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "else", "endif")
 
 _COMMENT = re.compile(r"//(?:[^\n\\]|\\\r?\n|\\)*|/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/|\Z)|" + STRING)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n\\]|\\\r?\n|\\)*)", re.MULTILINE)
+# The compiler takes it for a line end, so it ends a comment or a directive.
+_LONE_RETURN = re.compile(r"\r(?!\n)")
 _TABLE_START = re.compile(r"\{[-+0-9.,a-fA-FxXuUlL\s]{256}")
 _TABLE = re.compile(r"__devprof_table_(\d+)_(\d+)_\n*")
 
@@ -65,7 +67,7 @@ class SourceFile:
         self.name = name
         self._tables: list[str] = []
         data = read_limited(path, GIB, "source file").removeprefix(b"\xef\xbb\xbf")
-        self.text = self._fold_tables(data.decode("latin-1"))
+        self.text = self._fold_tables(_LONE_RETURN.sub("\n", data.decode("latin-1")))
         self.code = _COMMENT.sub(_blank_comment, self.text)
         self.pieces: list[Piece] = []
         at = 0
