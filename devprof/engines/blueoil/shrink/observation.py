@@ -75,12 +75,16 @@ def read_observation(run: LabRun) -> Observation:
 
 
 class Experiment(NamedTuple):
-    """One run of a probe. `inputs` has a digit for each inference."""
+    """One run of a probe. `inputs` has a digit for each inference.
+
+    Waiting threads sleep, since there may be more of them than cores, unless they `may_spin` as they usually do.
+    """
 
     mode: Mode
     threads: int
     inputs: str = "0"
     poison: int = POISONS[0]
+    may_spin: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,6 @@ class Probe:
             "PROBE_POISON": str(experiment.poison),
             "OMP_NUM_THREADS": str(experiment.threads),
         }
-        if experiment.mode != "time":
-            variables["OMP_WAIT_POLICY"] = "passive"  # there may be more threads than cores
+        if not experiment.may_spin:
+            variables["OMP_WAIT_POLICY"] = "passive"
         return read_observation(self.lab.run(self.preparer, files, variables))

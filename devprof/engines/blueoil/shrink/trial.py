@@ -14,18 +14,16 @@ from devprof.engines.blueoil.feed import TensorFeeder
 from devprof.engines.blueoil.prepare import make
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.shrink.accounts import foreseen_overruns
-from devprof.engines.blueoil.shrink.observation import Experiment, Probe
+from devprof.engines.blueoil.shrink.observation import Probe
 from devprof.engines.blueoil.shrink.plan import ShrinkPlan
 from devprof.engines.blueoil.shrink.probes import ProbeProject, copy_probe, original_probe, tensor_shapes
 from devprof.engines.blueoil.shrink.proof import Prover, Refuted, check_binary, check_overlaps
 from devprof.engines.blueoil.shrink.reference import Reference
+from devprof.engines.blueoil.shrink.timing import InferenceTimes, time_both
 from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Case, Machine, Preparer, Program
 from devprof.engines.lab import Lab
 from devprof.model import Estimate, Result, ShrinkCheck, ShrinkFigures
-
-_TIMING_ROUNDS = 3
-_TIMED_ONCE_FROM_SECONDS = 0.5
 
 
 class _ProbePreparer(Preparer):
@@ -57,8 +55,7 @@ class TargetTrial:
         self._input = self._first_input(given)
         self._reference: Reference | None = None
         self._before: Result | None = None
-        self._seconds_before: float | None = None
-        self._seconds_after: float | None = None
+        self._times: InferenceTimes | None = None
         self.after: Result | None = None
         self.checks: list[ShrinkCheck] = []
 
@@ -101,18 +98,6 @@ class TargetTrial:
         self.after = self.lab.measure(copy.root, case, before=False)
         return check_binary(self._before, self.after, original_overruns=bool(foreseen_overruns(self.outline)))
 
-    def _time(self, original: Probe, copy: Probe) -> None:
-        """They take turns, so that a busy moment does not fall on one alone. The best time of each counts."""
-        self.lab.task.stage("prove", "timing an inference")
-        times: dict[Probe, list[float]] = {original: [], copy: []}
-        for _ in range(_TIMING_ROUNDS):
-            for probe, found in times.items():
-                if (seconds := probe.observe(Experiment("time", self.outline.setting.threads)).seconds) is not None:
-                    found.append(seconds)
-            if max(times[original], default=0) > _TIMED_ONCE_FROM_SECONDS:
-                break
-        self._seconds_before, self._seconds_after = (min(found, default=None) for found in times.values())
-
     def prove(self, plan: ShrinkPlan, copy: BlueoilProject) -> None:
         """Raises Refuted at the first check that fails."""
         self.checks, self.after = [], None
@@ -121,7 +106,8 @@ class TargetTrial:
             prover = self.prover(plan)
             for check in (prover.check_guard_pages, prover.check_poison, prover.check_layers):
                 self.checks.append(check())
-            self._time(prover.reference.probe, prover.probe)
+            self.lab.task.stage("prove", "timing an inference")
+            self._times = time_both(prover.reference.probe.observe, prover.probe.observe, self.outline.setting.threads)
             self.checks.append(self._measure_both(copy, prover))
         except Refuted as refuted:
             self.checks.append(refuted.check)
@@ -129,11 +115,11 @@ class TargetTrial:
 
     @property
     def before_figures(self) -> ShrinkFigures:
-        return _figures(self._before, self._seconds_before)
+        return _figures(self._before, self._times.before if self._times else None)
 
     @property
     def after_figures(self) -> ShrinkFigures:
-        return _figures(self.after, self._seconds_after)
+        return _figures(self.after, self._times.after if self._times else None)
 
     def measured_copy(self) -> Result:
         """Without the paths of its build, which does not outlast the command."""
