@@ -23,7 +23,7 @@ _DEFINITIONS = (
     Definition("hooks", "devprof's code inside the program", r"hooks"),
     Definition("activations", "the outputs of the layers", r"[Aa]ctivations?"),
     Definition("arena", "one block that the layers take turns in", r"arena"),
-    Definition("slot", "a place in it", r"slots?"),
+    Definition("slot", "a place in the arena", r"slots?"),
     Definition("touched", "read or written by an inference", r"touched"),
     Definition("page tables", "the kernel's map of a process's memory", r"page tables"),
     Definition("CMA", "memory set aside for devices", r"CMA"),

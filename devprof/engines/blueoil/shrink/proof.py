@@ -122,7 +122,9 @@ def check_binary(before: Result, after: Result, *, original_overruns: bool) -> S
     """Each debug binary was given the original's output as the one to expect."""
     ran_through = after.run is not None and after.run.exit_status is not None
     if ran_through and _ending(after) == _ending(before):
-        return ShrinkCheck(name="binary", passed=True, detail=f"the copy's own binary {_ending(after)}, as that does")
+        return ShrinkCheck(
+            name="binary", passed=True, detail=f"like the original's, the copy's binary {_ending(after)}"
+        )
     detail = f"the copy's own binary {_ending(after)}, and the original's {_ending(before)}"
     if original_overruns and after.run and (after.run.exit_status, after.run.output_check) == (0, "passed"):
         return ShrinkCheck(name="binary", passed=True, detail=f"{detail}, for it overruns a buffer")
