@@ -91,7 +91,8 @@ def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
     before, after = result.shrink.before.seconds, result.shrink.after.seconds
     if before and after and after <= before * (1 + allowed):
         return result
-    message = f"An inference takes {duration(after)}, against {duration(before)} before; {allowed:.0%} more is allowed."
+    times = f"An inference takes {duration(after)}, against {duration(before)} before"
+    message = f"{times}; {allowed * 100:g}% more is allowed."
     return result.adding(Finding(code="too-slow", severity="error", message=message))
 
 

@@ -1,9 +1,11 @@
-"""Which of the times that the probes print are reported."""
+"""Which of the times that the probes print are reported, and how they are judged."""
 
 import pytest
 
 from devprof.engines.blueoil.shrink.observation import Observation
 from devprof.engines.blueoil.shrink.timing import time_both
+from devprof.model import Result, Shrink, ShrinkFigures
+from devprof.runs.shrink import _held_to_slowdown
 
 
 def program(sleeping, *spinning):
@@ -25,3 +27,11 @@ def program(sleeping, *spinning):
 )
 def test_both_times_come_from_one_way_of_waiting(original, copy, expected):
     assert time_both(program(*original), program(*copy), 2) == expected
+
+
+@pytest.mark.parametrize(("after", "exit_code"), [(0.0102, 0), (0.0103, 1)])
+def test_a_copy_is_held_to_the_allowed_slowdown(after, exit_code):
+    shrink = Shrink(project="net.prj", before=ShrinkFigures(seconds=0.01), after=ShrinkFigures(seconds=after))
+    result = _held_to_slowdown(Result(shrink=shrink), 0.025)
+    assert result.exit_code == exit_code
+    assert ["2.5% more is allowed" in finding.message for finding in result.findings] == [True] * exit_code
