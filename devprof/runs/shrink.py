@@ -89,7 +89,10 @@ def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
         message = "--max-slowdown was not applied, since the times of an emulator are not a board's."
         return result.adding(Finding(code="slowdown-not-checked", severity="warning", message=message))
     before, after = result.shrink.before.seconds, result.shrink.after.seconds
-    if before and after and after <= before * (1 + allowed):
+    if before is None or after is None:
+        message = "--max-slowdown was not applied, since an inference could not be timed."
+        return result.adding(Finding(code="slowdown-not-checked", severity="warning", message=message))
+    if after <= before * (1 + allowed):
         return result
     times = f"An inference takes {duration(after)}, against {duration(before)} before"
     message = f"{times}; {allowed * 100:g}% more is allowed."

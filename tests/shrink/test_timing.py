@@ -8,10 +8,10 @@ from devprof.model import Result, Shrink, ShrinkFigures
 from devprof.runs.shrink import _held_to_slowdown
 
 
-def program(sleeping, *spinning):
+def program(sleeping, *spinning, processor_seconds=3.0):
     """Stands in for a probe that prints these times, and fails if it is run more often."""
     times = {False: [sleeping], True: list(spinning)}
-    return lambda experiment: Observation(seconds=times[experiment.may_spin].pop(0))
+    return lambda run: Observation(seconds=times[run.may_spin].pop(0), processor_seconds=processor_seconds)
 
 
 @pytest.mark.parametrize(
@@ -22,11 +22,22 @@ def program(sleeping, *spinning):
         pytest.param((0.0015, 0.0010, 0.25), (0.0014, 0.24, 0.243), (0.0015, 0.0014), id="copy-starved"),
         pytest.param((0.002, 0.001, 0.001), (0.004, 0.003, 0.003), (0.001, 0.003), id="copy-really-slower"),
         pytest.param((2.0,), (1.9,), (2.0, 1.9), id="long-is-timed-once"),
-        pytest.param((0.1, 0.1, 0.1), (None, None, None), None, id="no-time"),
+        pytest.param((0.1,), (None,), None, id="no-time"),
     ],
 )
 def test_both_times_come_from_one_way_of_waiting(original, copy, expected):
     assert time_both(program(*original), program(*copy), 2) == expected
+
+
+def test_there_is_no_time_if_an_inference_waited_for_a_core():
+    starved = program(0.2, processor_seconds=0.02)
+    assert time_both(starved, program(0.011, processor_seconds=0.02), 2) is None
+    assert time_both(program(0.011, processor_seconds=0.02), program(0.2, processor_seconds=0.02), 2) is None
+
+
+def test_a_copy_that_was_not_timed_is_not_called_too_slow():
+    result = _held_to_slowdown(Result(shrink=Shrink(project="net.prj")), 0.025)
+    assert (result.exit_code, [finding.code for finding in result.findings]) == (0, ["slowdown-not-checked"])
 
 
 @pytest.mark.parametrize(("after", "exit_code"), [(0.0102, 0), (0.0103, 1)])

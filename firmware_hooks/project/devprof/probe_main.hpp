@@ -11,6 +11,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <memory>
 
 #include "probe.hpp"
@@ -121,18 +122,21 @@ void infer(Network &network, std::vector<float> input, std::vector<float> &outpu
   std::fflush(stdout);
 }
 
-// The shortest time is the one that the rest of the board disturbed least.
+// The shortest time is the one that the rest of the board disturbed least. The mean processor time follows it.
 template <typename Network>
 void time_inferences(Network &network, std::vector<float> input, std::vector<float> &output) {
   double total = 0, shortest = 0;
-  for (int count = 0; count < most_timed_inferences && (count < 2 || total < seconds_of_timing); count++) {
+  int count = 0;
+  const std::clock_t first_tick = std::clock();
+  for (; count < most_timed_inferences && (count < 2 || total < seconds_of_timing); count++) {
     const auto start = std::chrono::steady_clock::now();
     network.run(input.data(), output.data());
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     shortest = count ? std::min(shortest, seconds) : seconds;
     total += seconds;
   }
-  std::printf("\nprobe: seconds %.9f\n", shortest);
+  const double processor = static_cast<double>(std::clock() - first_tick) / CLOCKS_PER_SEC / count;
+  std::printf("\nprobe: seconds %.9f %.9f\n", shortest, processor);
 }
 
 }  // namespace

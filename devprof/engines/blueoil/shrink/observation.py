@@ -43,6 +43,7 @@ class Observation:
     signalled: Signalled | None = None
     miscompiled: set[str] = field(default_factory=set)
     seconds: float | None = None
+    processor_seconds: float = 0
     trouble: str | None = None
 
 
@@ -66,7 +67,7 @@ def read_observation(run: LabRun) -> Observation:
         elif kind == "compiled":
             seen.miscompiled.add(words[0])
         elif kind == "seconds":
-            seen.seconds = float(words[0])
+            seen.seconds, seen.processor_seconds = map(float, words)
         elif kind == "unable":
             seen.trouble = f"was unable {rest}"
         elif kind == "done":

@@ -48,6 +48,9 @@ def _findings(plan: ShrinkPlan, trial: TargetTrial) -> list[Finding]:
         if overrun.buffer.name in plan.changes.moved:
             message = f"The original overruns {overrun.buffer.name} in the layer {overrun.layer}. The copy does not."
             found.append(Finding(code="overrun-mended", message=message, buffers=(overrun.buffer.name,)))
+    if trial.after_figures.seconds is None:
+        message = "An inference could not be timed, since other work kept it from the target's cores."
+        found.append(Finding(code="not-timed", severity="warning", message=message))
     return found
 
 
