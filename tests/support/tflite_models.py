@@ -182,3 +182,38 @@ def rejected(path):
     target = net.tensor("y", [1, 4], "int8", ACTIVATION_SCALE)
     net.operator("FULLY_CONNECTED", [source, weights, bias], [target], schema.FullyConnectedOptionsT())
     return net.save(path, target)
+
+
+def convolve(net, source, outputs, taps=3, stride=1, padding=SAME, filters=None):
+    """Adds a CONV_2D of a square picture. Its filters are float32 unless they are given."""
+    batch, side, _, depth = net.graph.tensors[source].shape
+    reach = 1 if padding == SAME else taps
+    side = (side - reach) // stride + 1
+    if filters is None:
+        filters = net.weights(outputs, taps, taps, depth)
+    target = net.tensor(f"conv_{len(net.graph.operators)}", [batch, side, side, outputs])
+    options = filled(schema.Conv2DOptionsT(), strideW=stride, strideH=stride, padding=padding)
+    return net.operator("CONV_2D", [source, filters, net.weights(outputs)], [target], options)
+
+
+def elementwise(net, kind, *sources):
+    """Adds an operator whose output has the shape of its first input."""
+    target = net.tensor(f"{kind.lower()}_{len(net.graph.operators)}", net.graph.tensors[sources[0]].shape)
+    return net.operator(kind, list(sources), [target])
+
+
+def dense(net, source, weights):
+    """Adds a FULLY_CONNECTED with no bias."""
+    shape = [net.graph.tensors[source].shape[0], net.graph.tensors[weights].shape[0]]
+    target = net.tensor(f"dense_{len(net.graph.operators)}", shape)
+    return net.operator("FULLY_CONNECTED", [source, weights, -1], [target], schema.FullyConnectedOptionsT())
+
+
+def half_weights(net, *shape):
+    """Weights that are stored as float16, and read as float32."""
+    return elementwise(net, "DEQUANTIZE", net.weights(*shape, element="float16"))
+
+
+def byte_weights(net, *shape):
+    """Weights of int8, as a model that is quantized to a dynamic range has them."""
+    return net.constant(net.random.integers(-127, 128, shape, np.int8), scale=0.001)

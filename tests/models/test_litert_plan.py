@@ -1,0 +1,148 @@
+"""Which operators XNNPACK takes, and where each tensor lies."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.litert_plans import BUILTIN, planned
+from support.tflite_models import VALID, Net, convolve, dense, elementwise, half_weights
+
+from devprof.engines.arena.layout import Slot, owners
+from devprof.engines.litert.placement import place_largest_first
+
+PICTURE = [1, 16, 16, 8]
+PICTURE_BYTES = 4 * 16 * 16 * 8
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tflite"
+
+
+def kinds(plan):
+    return [([operator.kind for operator in node.operators], node.is_delegated) for node in plan.nodes]
+
+
+def whole_pictures(layout):
+    return layout.least_bytes // PICTURE_BYTES
+
+
+def chain(net, *operators):
+    tensor = net.input("x", PICTURE)
+    for kind in operators:
+        tensor = elementwise(net, kind, tensor)
+    return tensor
+
+
+def test_an_operator_that_xnnpack_lacks_cuts_the_graph(path):
+    net = Net()
+    plan = planned(net.save(path, chain(net, "ABS", "TANH", "SIGN", "NEG")))
+    assert kinds(plan) == [(["ABS", "TANH"], True), (["SIGN"], False), (["NEG"], True)]
+    assert whole_pictures(plan.arena) == 2
+
+
+def test_xnnpack_runs_ahead_on_a_branch_of_its_own(path):
+    net = Net()
+    first = chain(net, "ABS")
+    plan = planned(net.save(path, elementwise(net, "SIGN", first), elementwise(net, "NEG", first)))
+    assert kinds(plan) == [(["ABS", "NEG"], True), (["SIGN"], False)]
+
+
+def test_builtin_kernels_run_one_by_one_and_take_turns_with_two_buffers(path):
+    net = Net()
+    plan = planned(net.save(path, chain(net, "ABS", "TANH", "NEG", "ABS", "NEG")), BUILTIN)
+    assert [node.is_delegated for node in plan.nodes] == [False] * 5
+    assert plan.arena.least_bytes == 2 * PICTURE_BYTES
+
+
+def test_xnnpack_works_in_place(path):
+    net = Net()
+    plan = planned(net.save(path, chain(net, "ABS", "TANH", "NEG", "ABS")))
+    assert whole_pictures(plan.workspaces[0]) == 1
+
+
+def test_a_tensor_that_is_read_again_later_is_not_written_over(path):
+    net = Net()
+    kept = chain(net, "ABS")
+    plan = planned(net.save(path, elementwise(net, "ADD", kept, elementwise(net, "TANH", kept))))
+    assert whole_pictures(plan.workspaces[0]) == 2
+
+
+def test_padding_is_fused_into_a_convolution(path):
+    net = Net()
+    margins = net.constant([[0, 0], [1, 1], [1, 1], [0, 0]])
+    padded = net.operator("PAD", [net.input("x", PICTURE), margins], [net.tensor("padded", [1, 18, 18, 8])])
+    assert planned(net.save(path, convolve(net, padded, 8, padding=VALID))).workspaces[0].least_bytes == 0
+
+
+def test_float16_weights_go_with_their_reader(path):
+    net = Net()
+    plan = planned(net.save(path, dense(net, net.input("x", [1, 8]), half_weights(net, 4, 8))))
+    assert kinds(plan) == [(["DEQUANTIZE", "FULLY_CONNECTED"], True)]
+
+
+def assert_live_slots_are_apart(layout):
+    owner = owners(layout.slots)
+    for one, other in itertools.combinations(layout.slots, 2):
+        if one.first <= other.last and other.first <= one.last and owner[one.name] != owner[other.name]:
+            start, other_start = layout.offsets[one.name], layout.offsets[other.name]
+            assert start + one.bytes <= other_start or other_start + other.bytes <= start, (one, other)
+
+
+@given(st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 12), st.integers(0, 5)), max_size=25))
+def test_slots_that_live_together_never_overlap(needs):
+    slots = [Slot(str(name), size, first, first + life) for name, (size, first, life) in enumerate(needs)]
+    assert_live_slots_are_apart(place_largest_first(slots))
+
+
+def random_graph(path, steps):
+    net = Net()
+    tensors = [net.input("x", [1, 8, 8, 4])]
+    for kind, one, other in steps:
+        one, other = tensors[one % len(tensors)], tensors[other % len(tensors)]
+        shape = net.graph.tensors[one].shape
+        if kind == "CONV_2D":
+            tensors.append(convolve(net, one, 4 + 4 * (other % 2)))
+        elif kind == "RESHAPE":
+            tensors.append(elementwise(net, kind, one, net.constant(shape)))
+        elif kind == "ADD" and shape == net.graph.tensors[other].shape:
+            tensors.append(elementwise(net, kind, one, other))
+        else:
+            tensors.append(elementwise(net, "SIGN" if kind == "SIGN" else "TANH", one))
+    return net.save(path, tensors[-1])
+
+
+def assert_nothing_is_lost(layout, nodes):
+    """Runs the nodes on a memory that remembers which tensor was last written to each byte."""
+    memory = {}
+    sizes = {int(slot.name): slot.bytes for slot in layout.slots if slot.name.isdigit()}
+
+    def place(index):
+        return range(layout.offsets[str(index)], layout.offsets[str(index)] + sizes[index], 64)
+
+    same_numbers = {}
+    for operators in nodes:
+        written = {index for operator in operators for index in operator.outputs}
+        for index in {index for operator in operators for index in operator.inputs} & sizes.keys() - written:
+            assert {memory[address] for address in place(index)} == {same_numbers.get(index, index)}
+        for operator in operators:
+            (output,) = operator.outputs
+            if operator.kind == "RESHAPE":
+                same_numbers[output] = same_numbers.get(operator.inputs[0], operator.inputs[0])
+            if output in sizes:
+                memory |= dict.fromkeys(place(output), same_numbers.get(output, output))
+
+
+STEPS = st.tuples(st.sampled_from(["CONV_2D", "RESHAPE", "ADD", "SIGN", "TANH"]), st.integers(0, 9), st.integers(0, 9))
+
+
+@settings(max_examples=60)
+@given(steps=st.lists(STEPS, min_size=2, max_size=12), mode=st.sampled_from([None, BUILTIN]))
+def test_no_tensor_is_written_over_before_its_last_reader(path, steps, mode):
+    plan = planned(random_graph(path, steps), mode)
+    assert_live_slots_are_apart(plan.arena)
+    assert_nothing_is_lost(plan.arena, [node.operators for node in plan.nodes])
+    for step, workspace in plan.workspaces.items():
+        assert_live_slots_are_apart(workspace)
+        assert_nothing_is_lost(workspace, [[operator] for operator in plan.nodes[step].operators])

@@ -1,0 +1,82 @@
+"""Each of the engine's own terms in the estimate, on a model where it can be counted by hand."""
+
+import pytest
+from support.litert_plans import ARM64, BUILTIN, CACHED, reckoned, setup, sized
+from support.tflite_models import Net, conv_net, convolve, dense
+
+from devprof.base.units import KIB, MIB
+from devprof.engines import terms
+from devprof.engines.litert.allocator import GlibcHeap
+from devprof.engines.litert.kernels import kernel_needs
+from devprof.engines.litert.packing import packed_bytes, table_bytes
+
+POINTER = 8
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tflite"
+
+
+def of_last_operator(term, path, *arguments, **machine):
+    graph = sized(path)
+    return term(graph, graph.operators[-1], setup(*arguments, **machine))
+
+
+def one_convolution(path, side=10, depth=3, outputs=20, **options):
+    net = Net()
+    return net.save(path, convolve(net, net.input("x", [1, side, side, depth]), outputs, **options))
+
+
+def test_packed_filters_are_padded_to_the_processors_tiles(path):
+    one_convolution(path, depth=3, outputs=20)
+    channel_bytes = 4 * (9 * 3 + 1)
+    assert of_last_operator(packed_bytes, path) == (32 * channel_bytes, 8 * channel_bytes)
+    assert of_last_operator(packed_bytes, path, arch=ARM64) == (24 * channel_bytes, 0)
+
+
+def test_a_convolution_has_a_pointer_for_each_tap_unless_it_is_pointwise(path):
+    assert of_last_operator(table_bytes, one_convolution(path, side=10)) == [10 * 10 * 9 * POINTER]
+    assert of_last_operator(table_bytes, one_convolution(path, side=10, taps=1, stride=2)) == [5 * 5 * POINTER]
+    assert of_last_operator(table_bytes, one_convolution(path, side=10, taps=1)) == [0]
+
+
+def test_depthwise_windows_share_pointers_and_resizing_has_four_a_pixel(path):
+    graph = sized(conv_net(path, size=32))
+    depthwise, resize = graph.operators[2:4]
+    assert table_bytes(graph, depthwise, setup()) == [16 * (9 + 15 * 3) * POINTER]
+    assert table_bytes(graph, resize, setup()) == [32 * 32 * 4 * POINTER, 32 * 32 * 2 * 4]
+
+
+def test_a_builtin_convolution_copies_each_window(path):
+    one_convolution(path, side=10, depth=3)
+    assert of_last_operator(kernel_needs, path, BUILTIN).temporaries == (10 * 10 * 9 * 3 * 4,)
+
+
+def test_weights_are_held_twice_by_xnnpack_and_once_otherwise(path):
+    net = Net()
+    net.save(path, dense(net, net.input("x", [1, 1024]), net.weights(1024, 1024)))
+
+    def mebibytes(settings):
+        parts = reckoned(path, settings).parts
+        return parts[terms.WEIGHTS_MAPPED] // MIB, parts.get(terms.WEIGHTS_COPIED, 0) // MIB
+
+    assert [mebibytes(None), mebibytes(BUILTIN), mebibytes(CACHED)] == [(4, 4), (4, 0), (4, 0)]
+
+
+def test_a_large_block_goes_back_but_the_next_of_its_size_stays():
+    heap = GlibcHeap(POINTER)
+    heap.free(heap.allocate(terms.SCRATCH, 2 * MIB))
+    assert heap.rows.total() == 0
+    second = heap.allocate(terms.SCRATCH, MIB)
+    heap.allocate(terms.ARENA, KIB)
+    heap.free(second)
+    assert heap.rows[terms.FREED] == MIB
+    assert heap.peak.total() == 2 * MIB
+
+
+def test_a_set_threshold_does_not_rise():
+    heap = GlibcHeap(POINTER, threshold=64 * KIB)
+    for size in (2 * MIB, MIB):
+        heap.free(heap.allocate(terms.SCRATCH, size))
+    assert heap.rows.total() == 0

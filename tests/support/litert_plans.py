@@ -1,0 +1,32 @@
+"""Short ways from a .tflite file to each stage of its estimate."""
+
+from devprof.engines.interface import Machine
+from devprof.engines.litert.parse import parse_file
+from devprof.engines.litert.plan import plan_graph
+from devprof.engines.litert.processors import setup_of
+from devprof.engines.litert.reader import read_model
+from devprof.engines.litert.sizing import size_as_stored
+from devprof.target.arch import AARCH64, X86_64, best_arch
+
+X86 = best_arch(X86_64, ("avx", "avx2"))
+ARM64 = best_arch(AARCH64, ("asimd",))
+BUILTIN = {"kernel_mode": "builtin"}
+CACHED = {"weight_cache_file_path": "weights.cache"}
+
+
+def setup(settings=None, threads=1, arch=X86):
+    return setup_of(Machine(arch, threads), settings or {})
+
+
+def sized(path):
+    return size_as_stored(parse_file(path), 0)
+
+
+def planned(path, settings=None, **machine):
+    return plan_graph(sized(path), setup(settings, **machine), is_main=True)
+
+
+def reckoned(path, settings=None, threads=1, arch=X86, shapes=None):
+    model = read_model(path)
+    shapes = shapes or {port.name: port.default_shape for port in model.inputs}
+    return model.reckon(Machine(arch, threads), shapes, settings or {})
