@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.litert_plans import BUILTIN, planned
-from support.tflite_models import VALID, Net, convolve, dense, elementwise, half_weights
+from support.tflite_models import VALID, Net, byte_weights, convolve, dense, elementwise, half_weights
 
 from devprof.engines.arena.layout import Slot, owners
 from devprof.engines.litert.placement import place_largest_first
@@ -146,3 +146,23 @@ def test_no_tensor_is_written_over_before_its_last_reader(path, steps, mode):
     for step, workspace in plan.workspaces.items():
         assert_live_slots_are_apart(workspace)
         assert_nothing_is_lost(workspace, [[operator] for operator in plan.nodes[step].operators])
+
+
+def test_one_operator_may_read_a_tensor_twice_and_still_be_its_only_reader(path):
+    net = Net()
+    tensor = chain(net, "ABS", "TANH")
+    plan = planned(net.save(path, elementwise(net, "MUL", tensor, tensor)))
+    assert whole_pictures(plan.workspaces[0]) == 1
+
+
+def test_floats_are_free_once_they_are_quantized_for_a_convolution(path):
+    net = Net()
+    tensor = convolve(net, chain(net, "ABS"), 8, filters=byte_weights(net, 8, 3, 3, 8))
+    plan = planned(net.save(path, elementwise(net, "TANH", tensor)))
+    assert plan.workspaces[0].least_bytes == pytest.approx(1.25 * PICTURE_BYTES, abs=64)
+
+
+def test_xnnpack_leaves_a_dense_layer_whose_weights_are_computed(path):
+    net = Net()
+    plan = planned(net.save(path, dense(net, net.input("x", [1, 8]), net.input("weights", [4, 8]))))
+    assert kinds(plan) == [(["FULLY_CONNECTED"], False)]

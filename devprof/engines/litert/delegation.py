@@ -39,8 +39,6 @@ def data_input(operator: LiteOperator) -> int:
 def _has_constant_parameters(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     if operator.kind in _ALL_DATA:
         return True
-    if operator.kind == "FULLY_CONNECTED" and sized.element(operator.inputs[1]) == "float32":
-        return True
     return all(sized.graph.is_weight(index) for index in operator.given_inputs if index != data_input(operator))
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from devprof.engines.arena.layout import Layout, Slot
 from devprof.engines.litert.delegation import FLOATS, LiteNode, data_input, expands_weights
 from devprof.engines.litert.graph import LiteOperator, SizedSubgraph
-from devprof.engines.litert.packing import CONVOLUTIONS, WITH_FILTERS, is_pointwise, packed_bytes
+from devprof.engines.litert.packing import CONVOLUTIONS, TRANSPOSED, WITH_FILTERS, is_pointwise, packed_bytes
 from devprof.engines.litert.placement import place_largest_first
 from devprof.engines.litert.processors import LiteSetup
-from devprof.engines.litert.shape_rules import BINARY, SAME_PADDING, UNARY
+from devprof.engines.litert.shape_rules import BINARY, REDUCTIONS, SAME_PADDING, UNARY
 
 _IN_PLACE = {*UNARY, *BINARY, "SOFTMAX", "RESHAPE"}
 _CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
@@ -36,16 +36,17 @@ class _WorkspacePlan:
         self._sized, self._graph, self._setup = sized, sized.graph, setup
         self._operators = [operator for operator in node.operators if not expands_weights(sized, operator)]
         self._inner = inner_tensors(sized, node) - sized.graph.expanded_weights
-        self._steps = {operator.index: step for step, operator in enumerate(self._operators)}
+        # The step before each operator's is for quantizing its input.
+        self._steps = {operator.index: 2 * place + 1 for place, operator in enumerate(self._operators)}
 
     def _has_one_reader(self, index: int) -> bool:
-        return index in self._inner and len(self._graph.readers.get(index, ())) == 1
+        return index in self._inner and len({reader.index for reader in self._graph.readers.get(index, ())}) == 1
 
     def _is_fused_padding(self, operator: LiteOperator) -> bool:
         """A convolution pads the picture for itself, and then reads the padding's input."""
         if operator.kind != "PAD" or not self._has_one_reader(operator.outputs[0]):
             return False
-        (reader,) = self._graph.readers[operator.outputs[0]]
+        reader = self._graph.readers[operator.outputs[0]][0]
         if reader.kind not in CONVOLUTIONS or reader.options["Padding"] == SAME_PADDING:
             return False
         before, after = self._sized.shapes[operator.inputs[0]], self._sized.shapes[operator.outputs[0]]
@@ -53,19 +54,20 @@ class _WorkspacePlan:
         return keeps_batch_and_channels and not is_pointwise(self._sized, reader) and not self._quantizes(reader)
 
     def _quantizes(self, operator: LiteOperator) -> bool:
-        """Floats that meet integer weights are first quantized."""
-        if operator.kind not in WITH_FILTERS:
+        """Floats that meet integer filters are first quantized. A product of matrices does that a piece at a time."""
+        if operator.kind not in (*CONVOLUTIONS, *TRANSPOSED):
             return False
         source, weights = data_input(operator), operator.inputs[1]
         return self._sized.element(source) in FLOATS and self._sized.element(weights) not in FLOATS
 
+    def _step_that_reads(self, reader: LiteOperator) -> int:
+        if self._is_fused_padding(reader):
+            reader = self._graph.readers[reader.outputs[0]][0]
+        step = self._steps.get(reader.index, 0)
+        return step - 1 if self._quantizes(reader) else step
+
     def _last_step(self, index: int, first: int) -> int:
-        last = first
-        for reader in self._graph.readers.get(index, ()):
-            if self._is_fused_padding(reader):
-                (reader,) = self._graph.readers[reader.outputs[0]]
-            last = max(last, self._steps.get(reader.index, first))
-        return last
+        return max([first, *map(self._step_that_reads, self._graph.readers.get(index, ()))])
 
     def _overwritten(self, operator: LiteOperator) -> int | None:
         """The input whose memory its output takes."""
@@ -81,11 +83,9 @@ class _WorkspacePlan:
 
     def _scratch_bytes(self, operator: LiteOperator) -> int:
         scratch = 0
-        if self._quantizes(operator):
-            scratch += self._sized.count(data_input(operator))
         if operator.kind in WITH_FILTERS and not self._graph.is_weight(operator.inputs[1]):
             scratch += packed_bytes(self._sized, operator, self._setup)[0]
-        if operator.kind in ("MEAN", "SUM") and self._sized.element(operator.outputs[0]) != "float32":
+        if operator.kind in REDUCTIONS and self._sized.element(operator.outputs[0]) != "float32":
             scratch += 4 * self._sized.count(operator.outputs[0])
         return scratch
 
@@ -99,7 +99,10 @@ class _WorkspacePlan:
 
     def slots(self) -> list[Slot]:
         slots = list(self._tensor_slots())
-        for step, operator in enumerate(self._operators):
+        for operator in self._operators:
+            step = self._steps[operator.index]
+            if self._quantizes(operator):
+                slots.append(Slot(f"quantized {step}", self._sized.count(data_input(operator)), step - 1, step))
             if scratch := self._scratch_bytes(operator):
                 slots.append(Slot(f"scratch {step}", scratch, step, step))
         return slots
