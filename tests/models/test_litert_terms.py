@@ -80,3 +80,10 @@ def test_a_set_threshold_does_not_rise():
     for size in (2 * MIB, MIB):
         heap.free(heap.allocate(terms.SCRATCH, size))
     assert heap.rows.total() == 0
+
+
+def test_few_outputs_get_a_narrow_tile_which_differs_between_processors(path):
+    one_convolution(path, depth=3, outputs=1)
+    channel_bytes = 4 * (9 * 3 + 1)
+    assert of_last_operator(packed_bytes, path) == (8 * channel_bytes, 8 * channel_bytes)
+    assert of_last_operator(packed_bytes, path, arch=ARM64)[0] == 2 * channel_bytes

@@ -15,8 +15,6 @@ CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 WITH_FILTERS = (*CONVOLUTIONS, *TRANSPOSED, "FULLY_CONNECTED", "BATCH_MATMUL")
 # The depthwise kernels have these numbers of taps. A larger window is run as a grouped convolution.
 _DEPTHWISE_TAPS = (3, 9, 25)
-# Floats with fewer output channels than a tile has get a narrow kernel.
-_NARROW_OUTPUTS = 8
 
 
 class _Filter(NamedTuple):
@@ -62,8 +60,8 @@ def _packed_for(sized: SizedSubgraph, operator: LiteOperator, tile: PackingTile)
         taps = min(taps for taps in _DEPTHWISE_TAPS if taps >= shape.taps)
         return round_up(shape.groups, tile.channels) * (taps * bits // 8 + beside)
     width = tile.outputs
-    if element in FLOATS and shape.outputs < width:
-        width = _NARROW_OUTPUTS
+    if tile.few_outputs and shape.outputs < width:
+        width = tile.few_outputs
     channel_bytes = shape.taps * round_up(shape.depth, tile.depth) * bits // 8 + beside
     return shape.groups * round_up(shape.outputs, width) * channel_bytes
 

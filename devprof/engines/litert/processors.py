@@ -8,11 +8,15 @@ from devprof.engines.interface import Machine
 
 
 class PackingTile(NamedTuple):
-    """XNNPACK pads packed weights to whole tiles: of `outputs` channels, `depth` inputs, or depthwise `channels`."""
+    """XNNPACK pads packed weights to whole tiles: of `outputs` channels, `depth` inputs, or depthwise `channels`.
+
+    Floats with fewer output channels than a tile has get a kernel for `few_outputs`.
+    """
 
     outputs: int
     depth: int
     channels: int
+    few_outputs: int | None = None
 
 
 class LiteBuild(NamedTuple):
@@ -32,7 +36,7 @@ class LiteBuild(NamedTuple):
     floats_by_eigen: bool
 
 
-_NEON_FLOAT = (PackingTile(8, 1, 8), PackingTile(8, 1, 4), PackingTile(8, 1, 16))
+_NEON_FLOAT = (PackingTile(8, 1, 8, 2), PackingTile(8, 1, 4, 2), PackingTile(8, 1, 16, 8))
 _NEON_INTEGER = (PackingTile(16, 4, 16), PackingTile(8, 1, 8), PackingTile(16, 8, 16))
 _BUILDS = {
     "x86_64": LiteBuild(
@@ -40,7 +44,7 @@ _BUILDS = {
         xnnpack_code_bytes=520 * KIB,
         libraries_bytes=3430 * KIB,
         data_bytes=240 * KIB,
-        float_tiles=(PackingTile(16, 1, 16), PackingTile(8, 1, 8), PackingTile(32, 1, 32)),
+        float_tiles=(PackingTile(16, 1, 16, 8), PackingTile(8, 1, 8, 8), PackingTile(32, 1, 32, 16)),
         integer_tiles=(PackingTile(16, 8, 32), PackingTile(4, 8, 8), PackingTile(64, 4, 32)),
         floats_by_eigen=True,
     ),
