@@ -1,13 +1,14 @@
 """Each of the engine's own terms in the estimate, on a model where it can be counted by hand."""
 
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from support.litert_plans import ARM64, BUILTIN, CACHED, reckoned, setup, sized
-from support.tflite_models import Net, conv_net, convolve, dense
+from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, elementwise, filled
 
 from devprof.base.units import KIB, MIB
 from devprof.engines import terms
 from devprof.engines.litert.allocator import GlibcHeap
-from devprof.engines.litert.kernels import kernel_needs
+from devprof.engines.litert.kernels import KernelNeeds, kernel_needs
 from devprof.engines.litert.packing import packed_bytes, table_bytes
 
 POINTER = 8
@@ -87,3 +88,31 @@ def test_few_outputs_get_a_narrow_tile_which_differs_between_processors(path):
     channel_bytes = 4 * (9 * 3 + 1)
     assert of_last_operator(packed_bytes, path) == (8 * channel_bytes, 8 * channel_bytes)
     assert of_last_operator(packed_bytes, path, arch=ARM64)[0] == 2 * channel_bytes
+
+
+def test_threads_convolve_with_no_copy_of_the_windows_on_x86_alone(path):
+    one_convolution(path, side=48, depth=128, outputs=16)
+    on_x86 = of_last_operator(kernel_needs, path, BUILTIN, threads=2)
+    assert (on_x86.temporaries, on_x86.kept) == ((), 16 * 9 * 128 * 4)
+    assert on_x86.passing == (2 * 320 * (48 * 48 + 16) * 4,)
+    assert of_last_operator(kernel_needs, path, BUILTIN, threads=2, arch=ARM64).temporaries == (48 * 48 * 9 * 128 * 4,)
+
+
+def test_a_convolution_of_int16_leaves_its_room_for_windows_unwritten(path):
+    net = Net()
+    inputs = [net.input("x", [1, 10, 10, 3], "int16"), byte_weights(net, 4, 3, 3, 3), net.weights(4, element="int64")]
+    options = filled(schema.Conv2DOptionsT(), strideW=1, strideH=1)
+    net.save(path, net.operator("CONV_2D", inputs, [net.tensor("y", [1, 10, 10, 4], "int16")], options))
+    assert of_last_operator(kernel_needs, path) == KernelNeeds(unused=(10 * 10 * 9 * 3 * 2,))
+
+
+def test_a_builtin_batch_of_products_takes_only_a_transposed_copy(path):
+    net = Net()
+    net.save(path, elementwise(net, "BATCH_MATMUL", net.input("x", [2, 8, 16]), net.weights(16, 16)))
+    assert of_last_operator(kernel_needs, path, BUILTIN) == KernelNeeds(unused=(2 * 8 * 16 * 4,), kept=16 * 16 * 4)
+
+
+def test_a_sum_of_many_has_a_buffer_for_each_thread_that_has_work(path):
+    net = Net()
+    net.save(path, elementwise(net, "ADD_N", *[net.input("x", [100])] * 4))
+    assert [of_last_operator(kernel_needs, path, threads=count).temporaries for count in (1, 4)] == [(400,), (800,)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from devprof.base.units import KIB, MIB, round_up
+from devprof.base.units import KIB, round_up
 from devprof.engines.litert.graph import BITS, LiteOperator, SizedSubgraph, bytes_of
 from devprof.engines.litert.operators import DETECTION
 from devprof.engines.litert.packing import is_pointwise
@@ -15,6 +15,12 @@ from devprof.engines.litert.shape_rules import has_rule
 _EIGEN_MOST_DEPTH = 1016
 _EIGEN_MOST_COLUMNS = 288
 _EIGEN_MOST_ROWS_BYTES = 512 * KIB
+# With threads, it packs two slices of the depth at a time, in blocks of a quarter of the second-level cache.
+_EIGEN_SLICE_DEPTH = 320
+_EIGEN_USUAL_BLOCK_BYTES = 300 * KIB
+_EIGEN_LARGEST_BLOCK_BYTES = 512 * KIB
+# From this many blocks for each thread, a thread packs one at a time for itself.
+_EIGEN_MANY_BLOCKS = 8
 _RUY_TILE = 16
 _RUY_DEPTH_TILE = 4
 
@@ -43,6 +49,18 @@ def _eigen_product(rows: int, depth: int, columns: int) -> KernelNeeds:
     return KernelNeeds(passing=(left, right), doubt=(left + right) // 2)
 
 
+def _threaded_eigen_product(rows: int, depth: int, columns: int, threads: int) -> KernelNeeds:
+    slices = 1 if depth <= _EIGEN_SLICE_DEPTH else 2
+    shorter, longer = sorted(4 * min(depth, _EIGEN_SLICE_DEPTH) * extent for extent in (rows, columns))
+    many = _EIGEN_MANY_BLOCKS * threads
+    if longer < many * _EIGEN_USUAL_BLOCK_BYTES:
+        usual = slices * longer
+    else:
+        usual = threads * _EIGEN_USUAL_BLOCK_BYTES
+    most = slices * min(longer, many * _EIGEN_LARGEST_BLOCK_BYTES)
+    return KernelNeeds(passing=(slices * shorter + usual,), doubt=max(usual, most - usual))
+
+
 def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup) -> KernelNeeds:
     """For weights of `rows` by `depth`, applied to so many columns. Both sides are copied in the kernel's order."""
     is_float = element == "float32"
@@ -65,6 +83,11 @@ def _is_hybrid(sized: SizedSubgraph, source: int, weights: int) -> bool:
     return sized.element(source) == "float32" and BITS[sized.element(weights)] <= 8
 
 
+def _has_wide_sums(sized: SizedSubgraph, operator: LiteOperator) -> bool:
+    """Activations of int16 with a bias of int64, for which there are only reference kernels."""
+    return sized.element(operator.outputs[0]) == "int16" and sized.element(operator.given_inputs[-1]) == "int64"
+
+
 def _convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     source, weights, output = operator.inputs[0], operator.inputs[1], operator.outputs[0]
     channels, depth = sized.shapes[weights][0], math.prod(sized.shapes[weights][1:])
@@ -72,6 +95,7 @@ def _convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup)
     is_hybrid = _is_hybrid(sized, source, weights)
     element = "int8" if is_hybrid else sized.element(source)
     is_dilated = (operator.options["DilationHFactor"], operator.options["DilationWFactor"]) != (1, 1)
+    is_grouped = sized.shapes[source][3] != sized.shapes[weights][3]
     # A copy of each output pixel's window turns the convolution into a product of matrices.
     windows = 0 if is_pointwise(sized, operator) and not is_dilated else bytes_of(element, pixels * depth)
     product = _product(element, channels, depth, pixels, setup)
@@ -80,13 +104,12 @@ def _convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup)
         return product._replace(temporaries=(windows, sized.count(source), sums), doubt=product.doubt + sums)
     if setup.mode == "reference":
         return KernelNeeds()
-    if sized.shapes[source][3] != sized.shapes[weights][3]:  # groups are left to the reference kernel
+    if is_grouped or _has_wide_sums(sized, operator):  # these are left to the reference kernel
         return KernelNeeds(unused=(windows,))
     is_threaded = setup.threads > 1 and not is_dilated and sized.graph.is_kept_by_builtin_kernels(weights)
-    if element == "float32" and is_threaded:
+    if element == "float32" and is_threaded and setup.build.floats_by_eigen:
         # Eigen's threads read the windows in place, from a transposed copy of the weights.
-        pieces = min(4 * depth * (pixels + channels), setup.threads * MIB)
-        return KernelNeeds(kept=sized.bytes(weights), passing=(pieces,), doubt=pieces + sized.bytes(output) // 4)
+        return _threaded_eigen_product(channels, depth, pixels, setup.threads)._replace(kept=sized.bytes(weights))
     return product._replace(temporaries=(windows,))
 
 
@@ -102,8 +125,12 @@ def _fully_connected(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSe
     # Weights of less than a byte are widened first.
     widened = sized.count(weights) if BITS[sized.element(weights)] < 8 else 0
     if _is_hybrid(sized, source, weights):
-        temporaries = (sized.count(source), 4 * rows * columns)
-        return KernelNeeds(temporaries, kept=4 * rows, passing=(widened,), doubt=widened + (rows + columns) * depth)
+        # Only some processors' kernels use the room for the sums, and pack the weights.
+        sums, repacked = 4 * rows * columns, sized.bytes(weights) if widened else 0
+        doubt = sums + widened + (rows + columns) * depth
+        return KernelNeeds((sized.count(source),), unused=(sums,), kept=4 * rows + repacked, doubt=doubt)
+    if _has_wide_sums(sized, operator):
+        return KernelNeeds(passing=(widened,))
     product = _product(sized.element(source), rows, depth, columns, setup)
     return product._replace(kept=widened, doubt=product.doubt + widened)
 
@@ -111,9 +138,7 @@ def _fully_connected(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSe
 def _batch_matmul(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     """It has room for a transposed copy of each side, and fills those that it needs."""
     left, right = operator.inputs[:2]
-    rows, columns = sized.shapes[operator.outputs[0]][-2:]
     left_is_transposed, right_is_transposed = operator.options.get("AdjX"), operator.options.get("AdjY")
-    depth = sized.shapes[left][-2 if left_is_transposed else -1]
     temporaries: list[int] = []
     unused: list[int] = []
     (temporaries if left_is_transposed else unused).append(sized.bytes(left))
@@ -124,13 +149,16 @@ def _batch_matmul(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup
         kept = sized.bytes(right)
     if _is_hybrid(sized, left, right):
         temporaries.append(sized.count(left))
-    product = _product(sized.element(right), columns, depth, rows, setup)
-    return product._replace(temporaries=tuple(temporaries), unused=tuple(unused), kept=kept)
+    return KernelNeeds(tuple(temporaries), tuple(unused), kept)
 
 
 def _transpose_convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
     weights, source, output = operator.inputs[1], operator.inputs[2], operator.outputs[0]
+    if _is_hybrid(sized, source, weights):
+        return KernelNeeds(temporaries=(sized.count(source),), kept=sized.bytes(weights))
     sums = 0 if sized.element(source) == "float32" else 4 * sized.count(output)
+    if _has_wide_sums(sized, operator):
+        return KernelNeeds(kept=2 * sums + sized.bytes(weights))
     if setup.mode == "reference":
         return KernelNeeds(kept=sums)
     rows, pixels = math.prod(sized.shapes[weights][:3]), math.prod(sized.shapes[source][1:3])
@@ -139,21 +167,33 @@ def _transpose_convolution(sized: SizedSubgraph, operator: LiteOperator, setup: 
 
 
 def _summing(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
-    return KernelNeeds(temporaries=(4 * sized.count(operator.outputs[0]),))
+    """It has room for wider sums, which floats seldom need."""
+    sums = 4 * sized.count(operator.outputs[0])
+    if sized.element(operator.outputs[0]) == "float32":
+        return KernelNeeds(unused=(sums,), doubt=sums)
+    return KernelNeeds(temporaries=(sums,))
+
+
+def _add_many(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    """Each thread has a sum of its own, of at least two inputs."""
+    threads = min(max(1, len(operator.inputs) // 2), setup.threads)
+    return KernelNeeds(temporaries=(threads * sized.bytes(operator.outputs[0]),))
 
 
 def _dequantize(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+    """It clears room to unpack its input in, whether that is packed or not."""
     source = operator.inputs[0]
-    return KernelNeeds(passing=(sized.bytes(source),) if sized.element(source) == "float16" else ())
+    return KernelNeeds(passing=(max(sized.bytes(source), sized.count(source)),))
 
 
 def _detection(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
-    """It decodes the boxes, turns the scores into floats, and sorts the classes of each box."""
+    """It decodes the boxes, turns the scores into floats, sorts the classes of each box, and then the boxes."""
     boxes, scores = operator.inputs[:2]
-    decoded, per_score = 16 * sized.shapes[boxes][1], 4 * sized.count(scores)
+    per_box, per_score = 16 * sized.shapes[boxes][1], 4 * sized.count(scores)
+    needs = KernelNeeds(passing=(per_score, per_box), doubt=per_score + per_box)
     if sized.element(scores) == "float32":
-        return KernelNeeds((decoded,), unused=(per_score,), passing=(per_score,), doubt=per_score)
-    return KernelNeeds((decoded, per_score), passing=(per_score,), doubt=per_score)
+        return needs._replace(temporaries=(per_box,), unused=(per_score,))
+    return needs._replace(temporaries=(per_box, per_score))
 
 
 def _fourier(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
@@ -174,6 +214,8 @@ _NEEDS: dict[str, Callable[[SizedSubgraph, LiteOperator, LiteSetup], KernelNeeds
     "TRANSPOSE_CONV": _transpose_convolution,
     "MEAN": _summing,
     "SUM": _summing,
+    "REDUCE_PROD": _summing,
+    "ADD_N": _add_many,
     "DEQUANTIZE": _dequantize,
     "RFFT2D": _fourier,
     "ASSIGN_VARIABLE": _assign_variable,
