@@ -3,10 +3,11 @@
 import itertools
 
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.litert_plans import BUILTIN, planned
-from support.tflite_models import VALID, Net, byte_weights, convolve, dense, elementwise, half_weights
+from support.tflite_models import VALID, Net, byte_weights, convolve, dense, elementwise, filled, half_weights
 
 from devprof.engines.arena.layout import Slot, owners
 from devprof.engines.litert.placement import place_largest_first
@@ -166,3 +167,19 @@ def test_xnnpack_leaves_a_dense_layer_whose_weights_are_computed(path):
     net = Net()
     plan = planned(net.save(path, dense(net, net.input("x", [1, 8]), net.input("weights", [4, 8]))))
     assert kinds(plan) == [(["FULLY_CONNECTED"], False)]
+
+
+@pytest.mark.parametrize(("stride", "nodes", "pictures"), [(1, 1, 1), (2, 3, 0)])
+def test_pooling_of_one_pixel_is_a_clamp_or_is_left_to_the_builtin_kernel(path, stride, nodes, pictures):
+    net = Net()
+    options = filled(schema.Pool2DOptionsT(), filterWidth=1, filterHeight=1, strideW=stride, strideH=stride)
+    pooled = net.operator("MAX_POOL_2D", [chain(net, "ABS")], [net.tensor("pooled", [1, -1, -1, 8])], options)
+    plan = planned(net.save(path, elementwise(net, "TANH", pooled)))
+    assert (len(plan.nodes), whole_pictures(plan.workspaces[0])) == (nodes, pictures)
+
+
+def test_a_pointwise_convolution_quantizes_its_input_piece_by_piece(path):
+    net = Net()
+    tensor = convolve(net, chain(net, "ABS"), 8, taps=1, filters=byte_weights(net, 8, 1, 1, 8))
+    plan = planned(net.save(path, elementwise(net, "TANH", tensor)))
+    assert plan.workspaces[0].least_bytes == pytest.approx(2 * PICTURE_BYTES, abs=128)

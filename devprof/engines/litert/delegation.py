@@ -36,6 +36,11 @@ def data_input(operator: LiteOperator) -> int:
     return operator.inputs[_DATA_POSITION.get(operator.kind, 0)]
 
 
+def pools_one_pixel(operator: LiteOperator) -> bool:
+    """XNNPACK runs that as a clamp, and only without a stride."""
+    return operator.options.get("FilterHeight") == operator.options.get("FilterWidth") == 1
+
+
 def _has_constant_parameters(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     if operator.kind in _ALL_DATA:
         return True
@@ -68,6 +73,8 @@ def _meets_own_conditions(sized: SizedSubgraph, operator: LiteOperator) -> bool:
             return source in FLOATS or _are_quantized_alike(sized, (*operator.given_inputs, *operator.outputs))
         case "RESHAPE":
             return source in FLOATS or _are_quantized_alike(sized, (operator.inputs[0], *operator.outputs))
+        case "MAX_POOL_2D" | "AVERAGE_POOL_2D" if pools_one_pixel(operator):
+            return operator.options["StrideH"] == operator.options["StrideW"] == 1
         case "STRIDED_SLICE":
             return _is_plain_slice(sized, operator)
         case "PAD" | "MEAN" | "SUM" | "REDUCE_MAX" | "REDUCE_MIN":

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from devprof.base.units import round_up
-from devprof.engines.litert.delegation import FLOATS, data_input
+from devprof.engines.litert.delegation import FLOATS, data_input, pools_one_pixel
 from devprof.engines.litert.graph import BITS, LiteOperator, SizedSubgraph
 from devprof.engines.litert.operators import TRANSPOSE_CONV_WITH_BIAS
 from devprof.engines.litert.processors import LiteSetup, PackingTile
@@ -120,7 +120,7 @@ def table_bytes(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) 
     """The blocks that are filled once the shapes are known. They serve every picture of a batch."""
     if operator.kind in (*CONVOLUTIONS, *TRANSPOSED):
         return [_convolution_pointers(sized, operator) * setup.pointer_bytes]
-    if operator.kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D") and "Padding" in operator.options:
+    if operator.kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D") and not pools_one_pixel(operator):
         return _pooling_tables(sized, operator, setup.pointer_bytes)
     if operator.kind == "RESIZE_BILINEAR":
         pixels = math.prod(sized.shapes[operator.outputs[0]][1:3])

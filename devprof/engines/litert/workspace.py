@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from devprof.engines.arena.layout import Layout, Slot
-from devprof.engines.litert.delegation import FLOATS, LiteNode, data_input, expands_weights
+from devprof.engines.litert.delegation import FLOATS, LiteNode, data_input, expands_weights, pools_one_pixel
 from devprof.engines.litert.graph import LiteOperator, SizedSubgraph
 from devprof.engines.litert.packing import CONVOLUTIONS, TRANSPOSED, WITH_FILTERS, is_pointwise, packed_bytes
 from devprof.engines.litert.placement import place_largest_first
 from devprof.engines.litert.processors import LiteSetup
-from devprof.engines.litert.shape_rules import BINARY, REDUCTIONS, SAME_PADDING, UNARY
+from devprof.engines.litert.shape_rules import BINARY, SAME_PADDING, UNARY
 
-_IN_PLACE = {*UNARY, *BINARY, "SOFTMAX", "RESHAPE"}
+_IN_PLACE = {*UNARY, *BINARY, "SOFTMAX", "RESHAPE", "EXPAND_DIMS"}
 _CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 _CLAMP_THEIR_OUTPUT = {*WITH_FILTERS, "AVERAGE_POOL_2D", "MAX_POOL_2D"} - {"BATCH_MATMUL"}
 # Its kernels may read past a tensor's end.
@@ -57,6 +57,8 @@ class _WorkspacePlan:
         """Floats that meet integer filters are first quantized. A product of matrices does that a piece at a time."""
         if operator.kind not in (*CONVOLUTIONS, *TRANSPOSED):
             return False
+        if operator.kind == "CONV_2D" and is_pointwise(self._sized, operator):
+            return False
         source, weights = data_input(operator), operator.inputs[1]
         return self._sized.element(source) in FLOATS and self._sized.element(weights) not in FLOATS
 
@@ -71,7 +73,7 @@ class _WorkspacePlan:
 
     def _overwritten(self, operator: LiteOperator) -> int | None:
         """The input whose memory its output takes."""
-        if operator.kind not in _IN_PLACE:
+        if operator.kind not in _IN_PLACE and not pools_one_pixel(operator):
             return None
         output = operator.outputs[0]
         for index in operator.given_inputs:
@@ -85,7 +87,7 @@ class _WorkspacePlan:
         scratch = 0
         if operator.kind in WITH_FILTERS and not self._graph.is_weight(operator.inputs[1]):
             scratch += packed_bytes(self._sized, operator, self._setup)[0]
-        if operator.kind in REDUCTIONS and self._sized.element(operator.outputs[0]) != "float32":
+        if operator.kind in ("MEAN", "SUM") and self._sized.element(operator.outputs[0]) != "float32":
             scratch += 4 * self._sized.count(operator.outputs[0])
         return scratch
 
