@@ -139,3 +139,13 @@ def test_a_loop_is_sized_unless_its_tensors_grow(path):
     assert reckoned(loop(path, body_copies=1)).layers[0].shape == (4,)
     (item,) = reckoned(loop(path, body_copies=2)).unresolved
     assert item.reason == "its tensors change shape from one turn of the loop to the next"
+
+
+def test_tokens_that_may_count_from_the_end_have_a_bound_too(path):
+    net = Net()
+    tokens = net.input("tokens", [4], "int32")
+    is_negative = net.operator("LESS", [tokens, net.constant([0])], [net.tensor("is_negative", [4], "bool")])
+    wrapped = net.operator("ADD", [tokens, net.constant([50])], [net.tensor("wrapped", [4], "int32")])
+    indexes = net.operator("SELECT_V2", [is_negative, wrapped, tokens], [net.tensor("indexes", [4], "int32")])
+    net.save(path, net.operator("GATHER", [net.weights(50, 2), indexes], [net.tensor("rows", [4, 2])]))
+    assert read_model(path).inputs[0].below == 50

@@ -32,13 +32,20 @@ def _rows_chosen_by(graph: LiteGraph, operator: LiteOperator, index: int) -> int
     return None
 
 
+def _passes_numbers_on(operator: LiteOperator, index: int) -> bool:
+    """Keras lets an index count from the end, by a SELECT between it and its sum with the number of rows."""
+    if operator.kind in ("SELECT", "SELECT_V2"):
+        return index in operator.inputs[1:]
+    return operator.kind in _PASS_NUMBERS_ON and operator.inputs[0] == index
+
+
 def _rows_below(graph: LiteGraph, source: int) -> int | None:
     """The rows of the smallest table that a tensor's numbers choose from."""
     carriers, rows = {source}, []
     for operator in graph.operators:
         for index in carriers.intersection(operator.inputs):
             rows.append(_rows_chosen_by(graph, operator, index))
-            if operator.kind in _PASS_NUMBERS_ON and operator.inputs[0] == index:
+            if _passes_numbers_on(operator, index):
                 carriers.update(operator.outputs)
     return min(filter(None, rows), default=None)
 
