@@ -116,3 +116,11 @@ def test_a_sum_of_many_has_a_buffer_for_each_thread_that_has_work(path):
     net = Net()
     net.save(path, elementwise(net, "ADD_N", *[net.input("x", [100])] * 4))
     assert [of_last_operator(kernel_needs, path, threads=count).temporaries for count in (1, 4)] == [(400,), (800,)]
+
+
+def test_a_table_comes_to_be_resident_but_may_hardly_be_read(path):
+    net = Net()
+    inputs = [net.weights(8192, 256), net.input("tokens", [4], "int32")]
+    reckoning = reckoned(net.save(path, net.operator("GATHER", inputs, [net.tensor("rows", [4, 256])])))
+    assert reckoning.parts[terms.WEIGHTS_MAPPED] == pytest.approx(8 * MIB, rel=0.01)
+    assert reckoning.tolerance_bytes > 8 * MIB

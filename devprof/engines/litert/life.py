@@ -95,7 +95,7 @@ class ModelLife:
             if stored and index == table and indexes is not None and not operator.options.get("Axis"):
                 rows = sized.count(indexes)
                 row_bytes = sized.bytes(index) // max(1, *sized.shapes[index][:1], 1)
-                self.heap.add(terms.WEIGHTS_MAPPED, self._weights.read_rows(stored, rows * _INFERENCES, row_bytes))
+                self.heap.add(terms.WEIGHTS_MAPPED, self._weights.read_rows(stored, rows, row_bytes))
             elif stored:
                 self._read(sized, index)
 

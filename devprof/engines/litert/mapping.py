@@ -9,6 +9,8 @@ from devprof.engines.litert.graph import LiteFile
 # With a page of a file that is touched, Linux maps those around it. Newer kernels map the whole folio.
 _WINDOW_BYTES = 64 * KIB
 _LARGEST_FOLIO_BYTES = 2 * MIB
+# A run goes on with new indexes while its tables still become resident, for at most so many inferences.
+_INFERENCES_FOR_TABLES = 200
 
 
 class MappedWeights:
@@ -38,14 +40,14 @@ class MappedWeights:
         return self._take(stored, self._unread[stored])
 
     def read_rows(self, stored: ranges.Range, lookups: int, row_bytes: int) -> int:
-        """The same for a table, of which so many rows are chosen at random."""
+        """The same for a table, of which each inference chooses so many rows at random."""
         unread = self._unread[stored]
         if not unread:
             return 0
-        reached = lookups * (_WINDOW_BYTES + row_bytes)
+        reached = _INFERENCES_FOR_TABLES * lookups * (_WINDOW_BYTES + row_bytes)
         expected = round(unread * -math.expm1(-reached / unread))
-        # Each row may lie in a folio of its own, or all of them in one window.
-        self._by_chance += max(expected, min(unread, lookups * _LARGEST_FOLIO_BYTES) - expected)
+        # The rows may all lie in one window, or come to be the whole table.
+        self._by_chance += max(expected, unread - expected)
         amount = self._take(stored, expected)
         self._unread[stored] = 0
         return amount
