@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
@@ -183,3 +184,28 @@ def test_a_pointwise_convolution_quantizes_its_input_piece_by_piece(path):
     tensor = convolve(net, chain(net, "ABS"), 8, taps=1, filters=byte_weights(net, 8, 1, 1, 8))
     plan = planned(net.save(path, elementwise(net, "TANH", tensor)))
     assert plan.workspaces[0].least_bytes == pytest.approx(2 * PICTURE_BYTES, abs=128)
+
+
+def reshaped_by(net, kind):
+    """The picture under its own shape, as SHAPE gives that or as PACK puts it together again."""
+    tensor = chain(net, "ABS")
+    shape = net.operator("SHAPE", [tensor], [net.tensor("shape", [4], "int32")])
+    if kind == "PACK":
+        extents = [net.constant(np.array(extent, np.int32)) for extent in PICTURE]
+        shape = net.operator("PACK", extents, [net.tensor("packed", [4], "int32")])
+    return elementwise(net, "RESHAPE", tensor, shape)
+
+
+@pytest.mark.parametrize(("kind", "pieces"), [("SHAPE", [range(4)]), ("PACK", [range(4), range(4, 5)])])
+def test_a_shape_from_pack_is_learnt_late_and_cuts_the_planning(path, kind, pieces):
+    net = Net()
+    assert planned(net.save(path, elementwise(net, "TANH", reshaped_by(net, kind))), BUILTIN).pieces == pieces
+
+
+def test_float16_weights_for_a_later_node_take_room_that_is_never_written(path):
+    net = Net()
+    plan = planned(
+        net.save(path, convolve(net, chain(net, "ABS", "SIGN"), 512, filters=half_weights(net, 512, 3, 3, 8)))
+    )
+    assert plan.arena.least_bytes == 512 * 9 * 8 * 4 + 2 * PICTURE_BYTES
+    assert sum(end - start for places in plan.writes.values() for start, end in places) == 2 * PICTURE_BYTES

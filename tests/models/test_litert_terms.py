@@ -3,11 +3,11 @@
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from support.litert_plans import ARM64, BUILTIN, CACHED, reckoned, setup, sized
-from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, elementwise, filled
+from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, elementwise, filled, half_weights
 
 from devprof.base.units import KIB, MIB
 from devprof.engines import terms
-from devprof.engines.litert.allocator import GlibcHeap
+from devprof.engines.litert.allocator import GlibcHeap, GrowingArena
 from devprof.engines.litert.kernels import KernelNeeds, kernel_needs
 from devprof.engines.litert.packing import packed_bytes, table_bytes
 
@@ -124,3 +124,22 @@ def test_a_table_comes_to_be_resident_but_may_hardly_be_read(path):
     reckoning = reckoned(net.save(path, net.operator("GATHER", inputs, [net.tensor("rows", [4, 256])])))
     assert reckoning.parts[terms.WEIGHTS_MAPPED] == pytest.approx(8 * MIB, rel=0.01)
     assert reckoning.tolerance_bytes > 8 * MIB
+
+
+def test_the_peak_has_only_what_the_kernels_have_kept_by_then(path):
+    """The room in which the weights are widened is freed before their transposed copy is made."""
+    net = Net()
+    net.save(path, elementwise(net, "BATCH_MATMUL", net.input("x", [1, 4, 1024]), half_weights(net, 1024, 1024)))
+    parts = reckoned(path, BUILTIN).parts
+    assert parts[terms.WEIGHTS_COPIED] == 4 * MIB
+    assert parts.get(terms.SCRATCH, 0) + parts[terms.ARENA] == pytest.approx(4 * MIB, rel=0.02)
+
+
+def test_a_growing_arena_makes_its_unwritten_part_resident():
+    heap = GlibcHeap(POINTER)
+    arena = GrowingArena(heap)
+    arena.grow(10 * MIB)
+    arena.write([(0, MIB), (5 * MIB, 6 * MIB)])
+    assert (heap.rows.total(), arena.unwritten_bytes) == (2 * MIB, 8 * MIB)
+    arena.grow(11 * MIB)
+    assert (heap.rows.total(), heap.peak.total()) == (10 * MIB, 12 * MIB)

@@ -4,6 +4,7 @@ import bisect
 from collections import Counter
 from typing import NamedTuple
 
+from devprof.base import ranges
 from devprof.base.ranges import Range
 from devprof.base.units import KIB, MIB, round_up
 from devprof.engines import terms
@@ -16,11 +17,12 @@ _MOST_THRESHOLD = {4: 512 * KIB, 8: 32 * MIB}
 
 
 class GlibcBlock(NamedTuple):
-    """`start` is its place in the heap, or None if it has a mapping of its own."""
+    """`bytes` of its `size` are resident. `start` is its place in the heap, or None if it has a mapping of its own."""
 
     row: str
-    bytes: int
-    start: int | None
+    size: int = 0
+    bytes: int = 0
+    start: int | None = None
 
 
 class GlibcHeap:
@@ -67,14 +69,21 @@ class GlibcHeap:
         return start
 
     def allocate(self, row: str, size: int, written: int | None = None) -> GlibcBlock:
-        """`written` is how much of it is ever written, if not all. That spares only a block with its own mapping."""
+        """`written` is how much of it is written now, if not all. That spares only a block with its own mapping."""
         start = self._from_hole(size) if size else None
         if start is None and size:
             start = self._from_top(size)
+        resident = size
         if start is None:
-            size = round_up(size if written is None else written, _PAGE_BYTES)
-        self.add(row, size)
-        return GlibcBlock(row, size, start)
+            resident = round_up(size if written is None else written, _PAGE_BYTES)
+        self.add(row, resident)
+        return GlibcBlock(row, size, resident, start)
+
+    def write(self, block: GlibcBlock, written: int) -> GlibcBlock:
+        """The block once so many of its bytes have been written in all."""
+        resident = max(block.bytes, written)
+        self.add(block.row, resident - block.bytes)
+        return block._replace(bytes=resident)
 
     def _leave_hole(self, start: int, end: int) -> None:
         place = bisect.bisect(self._holes, (start, end))
@@ -91,8 +100,8 @@ class GlibcHeap:
     def free(self, block: GlibcBlock) -> None:
         self.rows[block.row] -= block.bytes
         if block.start is None:
-            if self._threshold < block.bytes <= self._most_threshold:
-                self._threshold, self._trim_threshold = block.bytes, 2 * block.bytes
+            if self._threshold < block.size <= self._most_threshold:
+                self._threshold, self._trim_threshold = block.size, 2 * block.size
             return
         self.rows[terms.FREED] += block.bytes
         self._leave_hole(block.start, block.start + block.bytes)
@@ -100,6 +109,30 @@ class GlibcHeap:
         if spare >= self._trim_threshold and spare > _TOP_PAD:
             self.rows[terms.FREED] -= spare - _TOP_PAD
             self._end = self._top + _TOP_PAD
+
+
+class GrowingArena:
+    """LiteRT's arena. It grows by a copy of the whole, which makes even the unwritten parts resident."""
+
+    def __init__(self, heap: GlibcHeap) -> None:
+        self._heap = heap
+        self._block = GlibcBlock(terms.ARENA)
+        self._written: list[Range] = []
+
+    @property
+    def unwritten_bytes(self) -> int:
+        return max(0, self._block.size - self._block.bytes)
+
+    def grow(self, size: int) -> None:
+        outgrown = self._block
+        if size > outgrown.size:
+            self._block = self._heap.allocate(terms.ARENA, size, written=outgrown.size)
+            self._written = [(0, outgrown.size)]
+            self._heap.free(outgrown)
+
+    def write(self, places: list[Range]) -> None:
+        self._written = ranges.union([*self._written, *places])
+        self._block = self._heap.write(self._block, ranges.length(self._written))
 
 
 class RuyBuffer:
@@ -111,7 +144,7 @@ class RuyBuffer:
 
     def __init__(self, heap: GlibcHeap) -> None:
         self._heap = heap
-        self._block = GlibcBlock(terms.SCRATCH, 0, None)
+        self._block = GlibcBlock(terms.SCRATCH)
         self._capacity = 0
 
     def multiply(self, sizes: tuple[int, ...]) -> None:
@@ -121,9 +154,7 @@ class RuyBuffer:
                 used += size
             else:
                 overflow.append(size)
-        if used > self._block.bytes:
-            self._heap.add(terms.SCRATCH, used - self._block.bytes)
-            self._block = self._block._replace(bytes=used)
+        self._block = self._heap.write(self._block, used)
         if overflow:
             blocks = [self._heap.allocate(terms.SCRATCH, size) for size in overflow]
             self._capacity += sum(overflow)

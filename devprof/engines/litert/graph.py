@@ -143,7 +143,7 @@ class SizedSubgraph:
     """A graph with the shapes that its tensors take for given inputs. Those that cannot be known are left out.
 
     `operators` are those whose tensors all have a size. The shapes of the `late` tensors are computed from other
-    tensors, so the engine may learn them only as it runs. `callees` are by the calling operator's index.
+    tensors, so the engine learns them only as it runs. `callees` are by the calling operator's index.
     """
 
     index: int
@@ -161,6 +161,10 @@ class SizedSubgraph:
 
     def bytes(self, index: int) -> int:
         return bytes_of(self.element(index), self.count(index))
+
+    def has_own_block(self, index: int) -> bool:
+        """A late tensor lies outside the arena, unless it is only another's under a new shape."""
+        return index in self.late and self.graph.writers[index].kind != "RESHAPE"
 
     def operand_bytes(self, operator: LiteOperator) -> int:
         return sum(self.bytes(index) for index in (*operator.given_inputs, *operator.outputs))

@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
+from devprof.base import ranges
 from devprof.engines import terms
 from devprof.engines.arena.layout import Slot
 from devprof.engines.litert.graph import ABSENT, SizedSubgraph
-from devprof.engines.litert.plan import GraphPlan
+from devprof.engines.litert.plan import GraphPlan, delegated_expansions
 from devprof.model import Activations, Layer
 
 _FLOAT32_BYTES = 4
@@ -36,6 +37,8 @@ def _live_bytes(sized: SizedSubgraph) -> list[int]:
 def _places(plan: GraphPlan) -> dict[str, tuple[Slot, int]]:
     """Each slot with its offset. XNNPACK's workspace is counted on from the end of LiteRT's own arena."""
     places = {slot.name: (slot, plan.arena.offsets[slot.name]) for slot in plan.arena.slots}
+    for operator in delegated_expansions(plan):  # their slots are never written
+        places.pop(str(operator.outputs[0]), None)
     for workspace in plan.workspaces.values():
         for slot in workspace.slots:
             places[slot.name] = slot, plan.arena.least_bytes + workspace.offsets[slot.name]
@@ -46,6 +49,8 @@ def _buffer_outside_arena(sized: SizedSubgraph, index: int) -> str | None:
     """None for a tensor that is never made, since its operator is fused into the next."""
     if index in sized.graph.outputs:
         return terms.INPUTS_AND_OUTPUTS
+    if sized.has_own_block(index):
+        return terms.TENSORS
     return terms.WEIGHTS_COPIED if sized.graph.is_weight(index) else None
 
 
@@ -79,10 +84,11 @@ def activations_of(plan: GraphPlan) -> Activations:
     sized = plan.sized
     tensors = [index for index, _ in _activations(sized)]
     workspace = max((layout.least_bytes for layout in plan.workspaces.values()), default=0)
-    outputs = sum(sized.bytes(index) for index in tensors if index in sized.graph.outputs)
+    outside = sum(sized.bytes(index) for index in tensors if _buffer_outside_arena(sized, index))
+    written = ranges.length(ranges.union(itertools.chain(*plan.writes.values())))
     return Activations(
         float32_bytes=_FLOAT32_BYTES * sum(map(sized.count, tensors)),
         quantized_bytes=sum(map(sized.bytes, tensors)),
-        reused_bytes=plan.arena.least_bytes + workspace + outputs,
+        reused_bytes=written + workspace + outside,
         live_peak_bytes=max(_live_bytes(sized)),
     )

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 from devprof.base.units import KIB
 from devprof.engines import terms
-from devprof.engines.litert.allocator import GlibcBlock, GlibcHeap, RuyBuffer
+from devprof.engines.litert.allocator import GlibcBlock, GlibcHeap, GrowingArena, RuyBuffer
 from devprof.engines.litert.delegation import LiteNode, expands_weights
 from devprof.engines.litert.graph import LiteFile, LiteOperator, SizedSubgraph
 from devprof.engines.litert.mapping import MappedWeights
-from devprof.engines.litert.packing import CONVOLUTIONS, WITH_FILTERS, packed_bytes, table_bytes
-from devprof.engines.litert.plan import GraphPlan, expansions, plan_graph
+from devprof.engines.litert.packing import CONVOLUTIONS, TRANSPOSED, WITH_FILTERS, packed_bytes, table_bytes
+from devprof.engines.litert.plan import GraphPlan, delegated_expansions, plan_graph
 from devprof.engines.litert.ports import table_and_indexes
 from devprof.engines.litert.processors import LiteSetup
 from devprof.engines.litert.sizing import size_as_stored
@@ -49,22 +49,42 @@ def _is_widened_while_packing(sized: SizedSubgraph, index: int) -> bool:
     return all(reader.kind in (*CONVOLUTIONS, "FULLY_CONNECTED") and reader.inputs[0] != index for reader in readers)
 
 
+def _kept_weights_bytes(sized: SizedSubgraph, operator: LiteOperator) -> int:
+    if expands_weights(sized, operator) and sized.graph.is_kept_by_builtin_kernels(operator.outputs[0]):
+        return sized.bytes(operator.outputs[0])
+    return 0
+
+
+def _lasting_bytes(plan: GraphPlan, steps: range) -> int:
+    """What the builtin kernels keep in LiteRT's second arena. A transposed convolution has blocks of its own."""
+    total = 0
+    for step in steps:
+        operator = plan.nodes[step].operators[0]
+        if step in plan.needs and operator.kind not in TRANSPOSED:
+            total += plan.needs[step].kept + _kept_weights_bytes(plan.sized, operator)
+    return total
+
+
 class ModelLife:
     """`heap` has the peak of all that depends on the model, and `doubts` what is unsure in it, by its cause."""
 
     def __init__(self, file: LiteFile, main: SizedSubgraph, setup: LiteSetup) -> None:
         self._file, self._setup = file, setup
         self._weights = MappedWeights(file)
-        self._workspace = GlibcBlock(terms.ARENA, 0, None)
+        self._workspace = GlibcBlock(terms.ARENA)
         self._cached: set[tuple[object, ...]] = set()
         self.heap = GlibcHeap(setup.pointer_bytes, setup.mmap_threshold)
         self._ruy = RuyBuffer(self.heap)
         self.doubts: Counter[str] = Counter()
-        self.unwritten_arena_bytes = 0
         self.plans: Mapping[int, GraphPlan] = {
             index: plan_graph(sized, setup, is_main=index == file.entry)
             for index, sized in _graphs_run(main, {}).items()
         }
+        self._arenas = {index: GrowingArena(self.heap) for index in self.plans}
+
+    @property
+    def unwritten_arena_bytes(self) -> int:
+        return sum(arena.unwritten_bytes for arena in self._arenas.values())
 
     def _idle_plans(self) -> list[GraphPlan]:
         """XNNPACK packs the weights of every graph, such as those of the other signatures."""
@@ -115,7 +135,7 @@ class ModelLife:
 
     def _load(self, plan: GraphPlan) -> None:
         sized = plan.sized
-        for operator in expansions(plan, delegated=True):
+        for operator in delegated_expansions(plan):
             if not _is_widened_while_packing(sized, operator.outputs[0]):
                 self._read_inputs(sized, operator)
                 self.heap.allocate(terms.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
@@ -132,22 +152,19 @@ class ModelLife:
             outgrown, self._workspace = self._workspace, self.heap.allocate(terms.ARENA, size)
             self.heap.free(outgrown)
 
-    def _prepare(self, plan: GraphPlan) -> None:
-        for step in plan.workspaces:
-            self._prepare_delegated(plan, step)
+    def _prepare(self, plan: GraphPlan, piece: range) -> None:
+        for step in piece:
+            if step in plan.workspaces:
+                self._prepare_delegated(plan, step)
+        self._arenas[plan.sized.index].grow(plan.arena_bytes_before(piece.stop))
+        if piece.start and _lasting_bytes(plan, piece):  # that arena, too, grows by a copy
+            self.heap.free(self.heap.allocate(terms.SCRATCH, _lasting_bytes(plan, range(piece.start))))
 
-    def _allocate_tensors(self, plan: GraphPlan) -> None:
-        sized = plan.sized
-        arena = self.heap.allocate(terms.ARENA, plan.arena.least_bytes, plan.arena_written_bytes)
-        self.unwritten_arena_bytes += max(0, plan.arena.least_bytes - arena.bytes)
-        expanded = [operator.outputs[0] for operator in expansions(plan, delegated=False)]
-        kept = filter(sized.graph.is_kept_by_builtin_kernels, expanded)
-        self.heap.allocate(terms.WEIGHTS_COPIED, sum(map(sized.bytes, kept)))
-        self.heap.allocate(terms.SCRATCH, sum(needs.kept for needs in plan.needs.values()))
-        if sized.index == self._file.entry:
-            for index in (*sized.graph.inputs, *sized.graph.outputs):
-                if index in sized.shapes:
-                    self.heap.allocate(terms.INPUTS_AND_OUTPUTS, sized.bytes(index))
+    def _allocate_inputs_and_outputs(self) -> None:
+        sized = self.plans[self._file.entry].sized
+        for index in (*sized.graph.inputs, *sized.graph.outputs):
+            if index in sized.shapes:
+                self.heap.allocate(terms.INPUTS_AND_OUTPUTS, sized.bytes(index))
 
     def _run_delegated(self, sized: SizedSubgraph, node: LiteNode) -> None:
         for operator in node.operators:
@@ -159,23 +176,40 @@ class ModelLife:
                     self._cached.add(key)
                     self.heap.add(terms.WEIGHTS_MAPPED, packed_bytes(sized, operator, self._setup)[0])
 
-    def _run(self, plan: GraphPlan, *, is_first: bool) -> None:
-        for step, node in enumerate(plan.nodes):
-            if node.is_delegated:
-                if is_first:
-                    self._run_delegated(plan.sized, node)
-            elif is_first or not expands_weights(plan.sized, node.operators[0]):
-                self._read_inputs(plan.sized, node.operators[0])
-                self._ruy.multiply(plan.needs[step].for_ruy)
-                for block in [self.heap.allocate(terms.SCRATCH, size) for size in plan.needs[step].passing]:
-                    self.heap.free(block)
+    def _keep(self, plan: GraphPlan, step: int) -> None:
+        """What a builtin kernel keeps becomes resident when it first runs."""
+        sized, (operator,) = plan.sized, plan.nodes[step].operators
+        self.heap.add(terms.SCRATCH, plan.needs[step].kept)
+        self.heap.add(terms.WEIGHTS_COPIED, _kept_weights_bytes(sized, operator))
+        for index in filter(sized.has_own_block, operator.outputs):
+            self.heap.allocate(terms.TENSORS, sized.bytes(index))
+
+    def _run_builtin(self, plan: GraphPlan, step: int) -> None:
+        self._read_inputs(plan.sized, plan.nodes[step].operators[0])
+        self._ruy.multiply(plan.needs[step].for_ruy)
+        for block in [self.heap.allocate(terms.SCRATCH, size) for size in plan.needs[step].passing]:
+            self.heap.free(block)
+
+    def _run_first(self, plan: GraphPlan, piece: range) -> None:
+        for step in piece:
+            self._arenas[plan.sized.index].write(plan.writes.get(step, []))
+            if plan.nodes[step].is_delegated:
+                self._run_delegated(plan.sized, plan.nodes[step])
+            else:
+                self._keep(plan, step)
+                self._run_builtin(plan, step)
+
+    def _run_again(self, plan: GraphPlan) -> None:
+        for step in plan.needs:
+            if not expands_weights(plan.sized, plan.nodes[step].operators[0]):
+                self._run_builtin(plan, step)
 
     def _note_doubts(self, plan: GraphPlan) -> None:
         sized = plan.sized
         self.doubts["kernels"] += max((needs.doubt for needs in plan.needs.values()), default=0)
-        # A tensor that is sized late has a block of its own, and the arena is planned in pieces around it.
-        if sized.late:
-            self.doubts["late shapes"] += sum(map(sized.bytes, sized.late)) + plan.arena.least_bytes // 2
+        if sized.late:  # which of the outgrown arenas leave holes depends on the order of small blocks too
+            lasting = _lasting_bytes(plan, range(len(plan.nodes)))
+            self.doubts["late shapes"] += (plan.arena.least_bytes + lasting) // 4
         # Only DENSIFY is followed. Another reader of sparse weights may use them as they are, or make them dense.
         for operator in sized.operators:
             sparse = [index for index in operator.given_inputs if sized.graph.tensors[index].sparse_indexes]
@@ -192,12 +226,17 @@ class ModelLife:
         for plan in loaded:
             self._load(plan)
         for plan in plans.values():
-            self._prepare(plan)
-            self._allocate_tensors(plan)
+            self._prepare(plan, plan.pieces[0])
             self._note_doubts(plan)
-        for inference in range(_INFERENCES):
+        self._allocate_inputs_and_outputs()
+        for plan in plans.values():
+            self._run_first(plan, plan.pieces[0])
+            for piece in plan.pieces[1:]:
+                self._prepare(plan, piece)
+                self._run_first(plan, piece)
+        for _ in range(_INFERENCES - 1):
             for plan in plans.values():
-                self._run(plan, is_first=inference == 0)
+                self._run_again(plan)
         self.doubts["mapping"] += self._weights.doubt_bytes
 
 

@@ -1,5 +1,6 @@
 """Places tensors in an arena as LiteRT and XNNPACK both do, which is not always the best way."""
 
+import bisect
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,10 +29,13 @@ def _tightest_gap(taken: list[ranges.Range], size: int) -> int:
     return min(gaps)[1] if gaps else reached
 
 
-def place_largest_first(slots: Sequence[Slot]) -> Layout:
-    """Each goes in the tightest gap among those alive with it. Slots of one size keep their order."""
+def place_largest_first(slots: Sequence[Slot], cuts: Sequence[int] = ()) -> Layout:
+    """Each goes in the tightest gap among those alive with it. Slots of one size keep their order.
+
+    Those that begin before a step of `cuts` are all placed before any later one is known.
+    """
     owner_of = owners(slots)
-    order = sorted(_merged(slots, owner_of), key=lambda slot: -slot.bytes)
+    order = sorted(_merged(slots, owner_of), key=lambda slot: (bisect.bisect(cuts, slot.first), -slot.bytes))
     firsts, lasts = np.array([slot.first for slot in order]), np.array([slot.last for slot in order])
     places: list[ranges.Range] = []
     for count, slot in enumerate(order):
@@ -41,10 +45,3 @@ def place_largest_first(slots: Sequence[Slot]) -> Layout:
         places.append((start, start + size))
     starts = {slot.name: start for slot, (start, _) in zip(order, places, strict=True)}
     return Layout(slots, {name: starts[owner] for name, owner in owner_of.items()})
-
-
-def written_bytes(layout: Layout, unused: set[str]) -> int:
-    """How much of an arena is ever written, if the slots of those names never are."""
-    used = [slot for slot in layout.slots if slot.name not in unused]
-    places = [(layout.offsets[slot.name], layout.offsets[slot.name] + slot.bytes) for slot in used]
-    return ranges.length(ranges.union(places))

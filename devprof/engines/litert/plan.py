@@ -1,14 +1,16 @@
 """How LiteRT lays a graph out: its nodes, its arena, and XNNPACK's workspace for each node that is delegated."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from devprof.base.ranges import Range
 from devprof.engines.arena.layout import Layout, Slot
 from devprof.engines.litert.delegation import LiteNode, expands_weights, nodes_of
 from devprof.engines.litert.graph import LiteOperator, SizedSubgraph
 from devprof.engines.litert.kernels import KernelNeeds, kernel_needs
-from devprof.engines.litert.placement import place_largest_first, written_bytes
+from devprof.engines.litert.placement import place_largest_first
 from devprof.engines.litert.processors import LiteSetup
 from devprof.engines.litert.workspace import inner_tensors, plan_workspace
 
@@ -19,14 +21,22 @@ _OVERWRITABLE_INPUTS = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "D
 
 @dataclass(frozen=True)
 class GraphPlan:
-    """`needs` and `workspaces` are by a node's place in `nodes`. A tensor's slot is named by its index."""
+    """`needs`, `workspaces` and `writes` are by step, which is a node's place in `nodes`.
+
+    A tensor's slot is named by its index, and `writes` are the places in the arena that a node fills. The engine plans
+    one of the `pieces` of steps at a time, since it must run a node with a late tensor before it can go on.
+    """
 
     sized: SizedSubgraph
     nodes: list[LiteNode]
     needs: Mapping[int, KernelNeeds]
     workspaces: Mapping[int, Layout]
     arena: Layout
-    arena_written_bytes: int
+    writes: Mapping[int, list[Range]]
+    pieces: list[range]
+
+    def arena_bytes_before(self, step: int) -> int:
+        return Layout([slot for slot in self.arena.slots if slot.first < step], self.arena.offsets).least_bytes
 
 
 class _ArenaSlots:
@@ -35,6 +45,8 @@ class _ArenaSlots:
     def __init__(self, sized: SizedSubgraph, nodes: list[LiteNode], outside: set[int]) -> None:
         self._sized, self._outside = sized, outside
         self._slots: dict[int, Slot] = {}
+        # Weights that XNNPACK expands for itself have a slot all the same, if a later node reads them.
+        self.unwritten: set[str] = set()
         self._owners: dict[int, int] = {}
         self._last: dict[int, int] = {}
         self._reads: Counter[int] = Counter()
@@ -52,7 +64,7 @@ class _ArenaSlots:
             self._add_outputs(node, step)
 
     def _add(self, index: int, step: int, shared: int | None = None) -> None:
-        if index in self._outside or index not in self._sized.shapes:
+        if index in self._outside or index not in self._sized.shapes or self._sized.has_own_block(index):
             return
         self._owners[index] = index if shared is None else self._owners[shared]
         last, shares = max(step, self._last.get(index, step)), None if shared is None else str(shared)
@@ -73,8 +85,10 @@ class _ArenaSlots:
         graph = self._sized.graph
         for operator in node.operators:
             for index in operator.outputs:
-                if node.is_delegated and index not in inner and not graph.is_weight(index):
+                if node.is_delegated and index not in inner:
                     self._add(index, step)
+                    if graph.is_weight(index):
+                        self.unwritten.add(str(index))
                 elif not node.is_delegated and not graph.is_kept_by_builtin_kernels(index):
                     self._add(index, step, self._shared(operator, index))
 
@@ -86,10 +100,25 @@ def _temporary_slots(label: str, step: int, sizes: tuple[int, ...]) -> list[Slot
     return [Slot(f"{label} {number} of {step}", size, step, step) for number, size in enumerate(sizes) if size]
 
 
+def _pieces(sized: SizedSubgraph, nodes: list[LiteNode]) -> list[range]:
+    cuts = [step + 1 for step, node in enumerate(nodes) if sized.late.intersection(node.operators[0].outputs)]
+    return list(itertools.starmap(range, itertools.pairwise([0, *cuts, len(nodes)])))
+
+
+def _writes(arena: Layout, unwritten: set[str]) -> dict[int, list[Range]]:
+    writes: dict[int, list[Range]] = defaultdict(list)
+    for slot in arena.slots:
+        if slot.name not in unwritten:
+            start = arena.offsets[slot.name]
+            writes[slot.first].append((start, start + slot.bytes))
+    return writes
+
+
 def plan_graph(sized: SizedSubgraph, setup: LiteSetup, *, is_main: bool) -> GraphPlan:
     nodes = nodes_of(sized, with_xnnpack=setup.uses_xnnpack)
     outside = {*sized.graph.inputs, *sized.graph.outputs} if is_main else set()
-    slots = _ArenaSlots(sized, nodes, outside).slots()
+    tensors = _ArenaSlots(sized, nodes, outside)
+    slots = tensors.slots()
     needs, workspaces, unused = {}, {}, []
     for step, node in enumerate(nodes):
         if node.is_delegated:
@@ -98,11 +127,13 @@ def plan_graph(sized: SizedSubgraph, setup: LiteSetup, *, is_main: bool) -> Grap
             needs[step] = kernel_needs(sized, node.operators[0], setup)
             slots += _temporary_slots("temporary", step, needs[step].temporaries)
             unused += _temporary_slots("unused", step, needs[step].unused)
-    arena = place_largest_first(sorted(slots + unused, key=lambda slot: slot.first))
-    return GraphPlan(sized, nodes, needs, workspaces, arena, written_bytes(arena, {slot.name for slot in unused}))
+    pieces = _pieces(sized, nodes)
+    arena = place_largest_first(sorted(slots + unused, key=lambda slot: slot.first), [piece.stop for piece in pieces])
+    writes = _writes(arena, tensors.unwritten | {slot.name for slot in unused})
+    return GraphPlan(sized, nodes, needs, workspaces, arena, writes, pieces)
 
 
-def expansions(plan: GraphPlan, *, delegated: bool) -> list[LiteOperator]:
-    """The operators that expand weights, in XNNPACK or in the builtin kernels."""
-    operators = [operator for node in plan.nodes if node.is_delegated == delegated for operator in node.operators]
+def delegated_expansions(plan: GraphPlan) -> list[LiteOperator]:
+    """The operators that expand weights in XNNPACK."""
+    operators = [operator for node in plan.nodes if node.is_delegated for operator in node.operators]
     return [operator for operator in operators if expands_weights(plan.sized, operator)]

@@ -25,6 +25,7 @@ _SHARE_IN_DOUBT = {
     terms.WEIGHTS_MAPPED: 0.01,
     terms.WEIGHTS_COPIED: 0.03,
     terms.ARENA: 0.10,
+    terms.TENSORS: 0.10,
     terms.SCRATCH: 0.05,
     terms.ENGINE_STATE: 0.30,
     terms.FREED: 1.0,

@@ -7,6 +7,7 @@ import numpy as np
 
 from devprof.engines.litert.folding import folded
 from devprof.engines.litert.graph import ABSENT, BITS, OPEN, LiteFile, LiteOperator, SizedSubgraph
+from devprof.engines.litert.late import late_tensors
 from devprof.engines.litert.operands import LiteOperands, Numbers, ValueOnlyAtRunTime
 from devprof.engines.litert.shape_rules import has_rule, output_shapes
 from devprof.engines.models.description import Shape
@@ -20,12 +21,6 @@ _CALLERS = ("WHILE", "IF", "CALL_ONCE", "STABLEHLO_COMPOSITE")
 _UNKNOWN_CALLERS = ("CALL", "STABLEHLO_WHILE", "STABLEHLO_CASE")
 # These have no rule, but XNNPACK runs them.
 POOLING_WITH_INDEXES = ("MaxPoolingWithArgmax2D", "MaxUnpooling2D")
-# The positions of the inputs that give the output's shape. If one is computed, the output is sized late.
-_SHAPE_INPUTS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys(("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TILE", "BROADCAST_TO", "PAD"), (1,)),
-    **dict.fromkeys(("TRANSPOSE_CONV", "FILL"), (0,)),
-    **dict.fromkeys(("SLICE", "STRIDED_SLICE", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"), (1, 2)),
-}
 _MOST_ELEMENTS = 1 << 48
 _MOST_NESTING = 8
 
@@ -46,7 +41,6 @@ class _ShapeWalk:
         self._graph = file.graphs[index]
         self._shapes: dict[int, Shape] = {}
         self._values: dict[int, Numbers] = {}
-        self._late: set[int] = set()
         self._callees: dict[int, tuple[SizedSubgraph, ...]] = {}
         self.unresolved: list[Unresolved] = []
 
@@ -147,20 +141,10 @@ class _ShapeWalk:
             if index in self._shapes:
                 raise _CannotSize("it writes a tensor that is already there")
         self._shapes.update(zip(operator.outputs, shapes, strict=True))
-        if self._is_sized_late(operator):
-            self._late.update(operator.outputs)
         if operator.outputs:
-            given, element = (
-                LiteOperands(operator, self._shapes, self._values),
-                self._graph.tensors[operator.outputs[0]].element,
-            )
+            given = LiteOperands(operator, self._shapes, self._values)
+            element = self._graph.tensors[operator.outputs[0]].element
             self._values.update(zip(operator.outputs, folded(given, element, shapes), strict=False))
-
-    def _is_sized_late(self, operator: LiteOperator) -> bool:
-        shape_inputs = [
-            operator.inputs[place] for place in _SHAPE_INPUTS.get(operator.kind, ()) if place < len(operator.inputs)
-        ]
-        return any(index in self._graph.writers or index in self._graph.inputs for index in shape_inputs)
 
     def _visit(self, operator: LiteOperator) -> bool:
         """Whether it has been sized. One that only inherits an unknown shape is not reported again."""
@@ -185,9 +169,8 @@ class _ShapeWalk:
             except _CannotSize as error:
                 output = next(iter(operator.outputs), None)
                 self._report(operator.kind, output, f"operator {operator.index}", str(error))
-        sized = SizedSubgraph(
-            self._index, self._graph, self._shapes, tuple(known), frozenset(self._late), self._callees
-        )
+        late = late_tensors(self._graph, known)
+        sized = SizedSubgraph(self._index, self._graph, self._shapes, tuple(known), late, self._callees)
         self._sized[self._index] = sized
         return sized
 
