@@ -66,6 +66,8 @@ class OnnxTensor:
     constant: bool = False
     # Its contents are in an external file.
     mapped: bool = False
+    # What its contents take once parsed, if that is more than their size.
+    parsed_bytes: int = 0
     # The shape depends on the data, and this is the largest that it can be.
     bounded: bool = False
 
@@ -110,7 +112,7 @@ class SizedGraph:
     """Branches and bodies are laid flat among `nodes`, which are in an order that can be run.
 
     `stored` are the tensors whose contents the file gives, in its own order. Of those, `in_nodes` are the values of
-    Constant operators, and `nested` belong to a branch or a body.
+    Constant operators, and `depths` says in how many branches and bodies one lies, if in any.
     """
 
     inputs: list[OnnxTensor] = field(default_factory=list)
@@ -118,10 +120,15 @@ class SizedGraph:
     nodes: list[OnnxNode] = field(default_factory=list)
     stored: list[OnnxTensor] = field(default_factory=list)
     in_nodes: set[OnnxTensor] = field(default_factory=set)
-    nested: set[OnnxTensor] = field(default_factory=set)
+    depths: dict[OnnxTensor, int] = field(default_factory=dict)
     unresolved: list[Unresolved] = field(default_factory=list)
+    # Where a size that depends on the data was given its largest value.
+    bounded: list[Unresolved] = field(default_factory=list)
     # Operators in the file, with those of every branch.
     file_nodes: int = 0
+    file_bytes: int = 0
+    # What the file holds besides weights: names, shapes and the exporter's notes.
+    text_bytes: int = 0
     opset: int = 0
 
 
@@ -131,7 +138,3 @@ def readers_of(nodes: Iterable[OnnxNode]) -> defaultdict[OnnxTensor, list[OnnxNo
         for tensor in node.inputs:
             readers[tensor].append(node)
     return readers
-
-
-def writers_of(nodes: Iterable[OnnxNode]) -> dict[OnnxTensor, OnnxNode]:
-    return {tensor: node for node in nodes for tensor in node.outputs}

@@ -72,9 +72,3 @@ def layers_of(graph: SizedGraph) -> tuple[tuple[Layer, ...], Activations | None]
         reused_bytes=pattern.size,
         live_peak_bytes=max(live_at.values()),
     )
-
-
-def most_bounded_bytes(graph: SizedGraph) -> int:
-    """The most that is alive at once of the tensors whose sizes depend on the data."""
-    _, live_at = _laid_out([life for life in _lives(graph) if life.tensor.bounded])
-    return max(live_at.values(), default=0)

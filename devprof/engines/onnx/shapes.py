@@ -12,7 +12,7 @@ from devprof.engines.models.description import Shape
 from devprof.engines.onnx.folding import fold
 from devprof.engines.onnx.graph import ABSENT, OnnxNode, OnnxTensor, Outline, SizedGraph, is_numeric
 from devprof.engines.onnx.inference import NotSized, ShapeMisfit, ShapeRules, outline_of
-from devprof.engines.onnx.parsing import all_nodes, branches_of, stored_names
+from devprof.engines.onnx.parsing import all_nodes, all_tensors, branches_of, stored_names
 from devprof.engines.onnx.stored import attributes_of, dense_tensor, stored_tensor, tensor_of_constant
 from devprof.model import Unresolved
 
@@ -22,6 +22,10 @@ _Scope = ChainMap[str, OnnxTensor]
 _MOST_ATTRIBUTE_BYTES = 64 * 1024
 # A larger limit is how an exporter writes a loop that ends by its condition.
 _MOST_TRIPS = 100_000
+# From this version of the format on, a weight that is also listed as an input is only that input's default.
+_IR_WITH_DEFAULTS = 4
+# Before this version, a softmax takes all the axes from the given one on as a single last one.
+_OPSET_WITH_SOFTMAX_AXIS = 13
 
 
 def _declared(info: ValueInfoProto) -> Outline | None:
@@ -49,10 +53,19 @@ def _take_form(tensor: OnnxTensor, source: OnnxTensor) -> None:
     tensor.bounded = source.bounded
 
 
+def _is_bounded(tensors: Sequence[OnnxTensor]) -> bool:
+    return any(tensor.sized and tensor.bounded for tensor in tensors)
+
+
 def _number_in(tensor: OnnxTensor) -> int | None:
     if tensor.value is None or tensor.value.size != 1 or tensor.value.dtype.kind not in "biu":
         return None
     return int(tensor.value.item())
+
+
+def _depth_inside(outer: _Scope) -> int:
+    """Of a graph that takes this scope. It is 0 for the main one."""
+    return len(outer.maps) - 1
 
 
 def _branch_named(proto: NodeProto, name: str) -> GraphProto:
@@ -67,33 +80,41 @@ class _GraphSizer:
     def __init__(self, model: ModelProto, path: Path) -> None:
         self.rules = ShapeRules(model)
         self.path = path
+        self.overridable = {info.name for info in model.graph.input if model.ir_version >= _IR_WITH_DEFAULTS}
         # Those of the unresolved at which the engine itself would stop.
         self.misfits: set[Unresolved] = set()
-        self.graph = SizedGraph(file_nodes=sum(1 for _ in all_nodes(model.graph.node)), opset=self.rules.versions[""])
+        self.graph = SizedGraph(
+            file_nodes=sum(1 for _ in all_nodes(model.graph.node)),
+            file_bytes=path.stat().st_size,
+            text_bytes=model.ByteSize() - sum(tensor.ByteSize() for tensor in all_tensors(model.graph)),
+            opset=self.rules.versions[""],
+        )
 
-    def _stored_in(self, graph: GraphProto, *, nested: bool) -> dict[str, OnnxTensor]:
+    def _stored_in(self, graph: GraphProto, depth: int) -> dict[str, OnnxTensor]:
         folder = self.path.parent
         in_nodes = [tensor_of_constant(node, folder) for node in graph.node if _is_constant_operator(node)]
         listed = [stored_tensor(proto.name, proto, folder) for proto in graph.initializer]
         listed += [dense_tensor(proto.values.name, proto) for proto in graph.sparse_initializer]
+        for tensor in listed:
+            tensor.constant = depth > 0 or tensor.name not in self.overridable
         self.graph.stored += in_nodes + listed
         self.graph.in_nodes.update(in_nodes)
-        if nested:
-            self.graph.nested.update(in_nodes + listed)
+        if depth:
+            self.graph.depths.update(dict.fromkeys(in_nodes + listed, depth))
         return {tensor.name: tensor for tensor in in_nodes + listed}
 
-    def _only_load(self, graph: GraphProto) -> None:
+    def _only_load(self, graph: GraphProto, depth: int) -> None:
         """A branch that is not taken still has its weights."""
-        self._stored_in(graph, nested=True)
+        self._stored_in(graph, depth)
         for node in graph.node:
             for branch in branches_of(node):
-                self._only_load(branch)
+                self._only_load(branch, depth + 1)
 
     def walk(
         self, graph: GraphProto, outer: _Scope, inputs: Mapping[str, OnnxTensor], step: int | None
     ) -> list[OnnxTensor]:
         """Returns the graph's outputs. A branch or body is given the `step` of its operator."""
-        scope = outer.new_child({**self._stored_in(graph, nested=step is not None), **inputs})
+        scope = outer.new_child({**self._stored_in(graph, _depth_inside(outer)), **inputs})
         declared = {info.name: info for info in (*graph.value_info, *graph.output)}
         for index, proto in enumerate(graph.node):
             if _is_constant_operator(proto):
@@ -101,6 +122,8 @@ class _GraphSizer:
             node = self._node_of(proto, scope, index if step is None else step)
             self._size(proto, node, scope)
             self.graph.nodes.append(node)
+            if _is_bounded(node.outputs) and not _is_bounded(node.inputs):
+                self.graph.bounded.append(self._at_operator(node, "writes a shape that depends on the data"))
             for tensor in node.outputs:
                 scope[tensor.name] = tensor
                 if tensor.name in declared:
@@ -110,11 +133,14 @@ class _GraphSizer:
     def _node_of(self, proto: NodeProto, scope: _Scope, step: int) -> OnnxNode:
         if proto.domain == "ai.onnx":
             proto.domain = ""
+        attributes = attributes_of(proto, self.path.parent)
+        if proto.op_type in ("Softmax", "LogSoftmax") and self.graph.opset < _OPSET_WITH_SOFTMAX_AXIS:
+            attributes["axis"] = -1
         return OnnxNode(
             proto.op_type,
             inputs=[scope.get(name, ABSENT) if name else ABSENT for name in proto.input],
             outputs=[OnnxTensor(name, sized=False) for name in proto.output or [""]],
-            attributes=attributes_of(proto, self.path.parent),
+            attributes=attributes,
             domain=proto.domain,
             step=step,
         )
@@ -138,16 +164,18 @@ class _GraphSizer:
         except NotSized as reason:
             for tensor in node.outputs:
                 tensor.sized = False
-            self.report(node.output.name or node.op, f"operator {node.step}", node.op, f"{node.op} {reason}")
+            self.graph.unresolved.append(self._at_operator(node, str(reason)))
             if isinstance(reason, ShapeMisfit):
                 self.misfits.add(self.graph.unresolved[-1])
 
-    def report(self, name: str, place: str, source: str, reason: str) -> None:
+    def _at_operator(self, node: OnnxNode, reason: str) -> Unresolved:
+        return self.at(node.output.name or node.op, f"operator {node.step}", node.op, f"{node.op} {reason}")
+
+    def at(self, name: str, place: str, source: str, reason: str) -> Unresolved:
         site = f"{self.path.name}: {place}"
-        item = Unresolved(
+        return Unresolved(
             name=one_line(name, 200), site=site, source=one_line(source, 200), reason=one_line(reason, 300)
         )
-        self.graph.unresolved.append(item)
 
     def _size_choice(self, proto: NodeProto, node: OnnxNode, scope: _Scope) -> None:
         branches = [_branch_named(proto, "then_branch"), _branch_named(proto, "else_branch")]
@@ -155,7 +183,7 @@ class _GraphSizer:
             raise NotSized("has branches that do not match its outputs")
         condition = _number_in(node.input(0))
         if condition is not None:
-            self._only_load(branches.pop(1 if condition else 0))
+            self._only_load(branches.pop(1 if condition else 0), _depth_inside(scope))
         results = self._possible_results(branches, node, scope)
         for tensor, choices in zip(node.outputs, zip(*results, strict=True), strict=True):
             node.inputs += choices
@@ -219,7 +247,8 @@ def size_graph(model: ModelProto, path: Path, shapes: Mapping[str, Shape]) -> Si
         sized = is_numeric(element) and info.name in shapes
         inputs[info.name] = OnnxTensor(info.name, element, shapes.get(info.name, ()), sized, _declared(info))
         if not sized:
-            sizer.report(info.name, "inputs", "input", "the input is not an array of numbers with a shape")
+            reason = "the input is not an array of numbers with a shape"
+            sizer.graph.unresolved.append(sizer.at(info.name, "inputs", "input", reason))
     sizer.graph.inputs = list(inputs.values())
     sizer.graph.outputs = sizer.walk(model.graph, ChainMap(), inputs, None)
     return sizer.graph

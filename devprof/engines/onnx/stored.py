@@ -23,6 +23,8 @@ _ELEMENT_OF_ATTRIBUTE = {
     AttributeProto.FLOATS: TensorProto.FLOAT,
 }
 _MOST_EXTERNAL_BYTES_READ = 1024
+# Contents that are a list of numbers, and not raw bytes, take at least a word for each.
+_LEAST_LISTED_BYTES = 4
 
 
 def _value_of(proto: TensorProto, folder: Path) -> Numbers | None:
@@ -40,10 +42,12 @@ def _value_of(proto: TensorProto, folder: Path) -> Numbers | None:
 
 
 def stored_tensor(name: str, proto: TensorProto, folder: Path) -> OnnxTensor:
-    shape, value = tuple(proto.dims), _value_of(proto, folder)
-    return OnnxTensor(
-        name, proto.data_type, shape, outline=shape, value=value, constant=True, mapped=is_external(proto)
-    )
+    shape = tuple(proto.dims)
+    tensor = OnnxTensor(name, proto.data_type, shape, outline=shape, constant=True, mapped=is_external(proto))
+    tensor.value = _value_of(proto, folder)
+    if not proto.HasField("raw_data"):
+        tensor.parsed_bytes = max(tensor.bytes, _LEAST_LISTED_BYTES * tensor.count)
+    return tensor
 
 
 def dense_tensor(name: str, proto: SparseTensorProto) -> OnnxTensor:
