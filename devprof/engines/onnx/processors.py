@@ -45,9 +45,9 @@ _BUILDS = {
         state_bytes=7700 * KIB,
         processors=(_AVX512, _AVX2),
     ),
-    "aarch64": OnnxBuild(8000 * KIB, 14000 * KIB, 3100 * KIB, 1100 * KIB, 7700 * KIB, (_NEON, _NEON_WITH_HALF)),
+    "aarch64": OnnxBuild(9300 * KIB, 16600 * KIB, 3400 * KIB, 1100 * KIB, 7700 * KIB, (_NEON, _NEON_WITH_HALF)),
     # Its makers ship no library for ARMv7. These are AArch64's figures, scaled as an empty C++ program is.
-    "arm": OnnxBuild(6400 * KIB, 11200 * KIB, 2450 * KIB, 700 * KIB, 5400 * KIB, (_NEON,)),
+    "arm": OnnxBuild(7400 * KIB, 13300 * KIB, 2450 * KIB, 700 * KIB, 5400 * KIB, (_NEON,)),
 }
 
 

@@ -24,7 +24,7 @@ _LEAST_MOVED_BYTES = 128
 # The small blocks of a graph: for each operator in the file, and for each byte of names, shapes and notes.
 _STATE_BYTES_PER_NODE = 2400
 _STATE_BYTES_PER_TEXT_BYTE = 3
-_CODE_BYTES_PER_KIND_OF_KERNEL = 60 * KIB
+_CODE_BYTES_PER_KIND_OF_KERNEL = 80 * KIB
 _BYTES_PER_THREAD = 100 * KIB
 # A fault maps the cached pages of a file in a window of this size.
 _FAULT_WINDOW = 64 * KIB
