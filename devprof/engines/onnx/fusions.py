@@ -10,7 +10,7 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from devprof.engines.onnx.draft import GraphDraft
-from devprof.engines.onnx.graph import ABSENT, OnnxNode, OnnxTensor
+from devprof.engines.onnx.graph import ABSENT, NCHWC, OnnxNode, OnnxTensor
 
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid")
 # Functions of one tensor that exporters spell out, with the longer spellings first.
@@ -227,10 +227,12 @@ def fuse_operands(draft: GraphDraft) -> None:
 
 
 def fuse_residuals(draft: GraphDraft) -> None:
-    """A convolution can add its result to another tensor, and then apply an activation."""
+    """A plain convolution can add its result to another tensor, and then apply an activation."""
     taken = set()
     for node in draft.nodes:
-        total = draft.only_reader(node.output, "Add") if node.op == "Conv" and len(node.inputs) == 3 else None
+        if node.op != "Conv" or node.domain == NCHWC or len(node.inputs) != 3:
+            continue
+        total = draft.only_reader(node.output, "Add")
         if not total or total in taken or not all(t.is_static and t.shape == total.output.shape for t in total.inputs):
             continue
         taken.add(total)
