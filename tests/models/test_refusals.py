@@ -96,6 +96,11 @@ def test_a_model_that_its_engine_rejects_has_the_engines_reason(tmp_path, here, 
     assert result["fit"] is None or result["fit"]["verdict"] != "fits"
 
 
+def test_an_output_that_litert_cannot_hand_over_is_named_as_the_cause(tmp_path, here):
+    result = measure(tflite_models.open_output(tmp_path / "net.tflite"), "-t", here, code=2)
+    assert "an output's size is settled only while it runs" in result["error"]["message"]
+
+
 OLD_LITERT = "int LiteRtCreateModelFromFile(const char *path, void **model) { return 0; }"
 OLD_ONNX_RUNTIME = """
 static void *table(unsigned version) { return 0; }

@@ -173,6 +173,12 @@ def for_accelerator(path, operator="edgetpu-custom-op"):
     return one_operator(path, operator)
 
 
+def open_output(path):
+    """The size of its output is known only once it has run."""
+    net = Net()
+    return net.save(path, net.operator("WHERE", [net.input("x", [8], "bool")], [net.tensor("places", [1, 1], "int64")]))
+
+
 def rejected(path):
     """LiteRT refuses it with "quantized_dimension must be in range [0, 1). Was 3."."""
     net = Net()

@@ -8,6 +8,7 @@
 #include "../runner.h"
 
 #define NO_MEMORY_STATUS 2
+#define FAILURE_STATUS 3
 #define ON_THE_CPU 1
 #define FIRST_SIGNATURE 0
 
@@ -244,8 +245,12 @@ void engine_allocate(struct tensors inputs) {
 struct tensors engine_run(bool marks_layers) {
   nodes.marked = marks_layers && nodes.in_last_inference == nodes.operators;
   nodes.so_far = 0;
-  check(litert.RunCompiledModel(compiled, FIRST_SIGNATURE, in.tensors.count, in.buffers, out.tensors.count, out.buffers),
-        "run the model");
+  status result =
+      litert.RunCompiledModel(compiled, FIRST_SIGNATURE, in.tensors.count, in.buffers, out.tensors.count, out.buffers);
+  if (result == FAILURE_STATUS && !nodes.so_far)
+    refuse("LiteRT cannot start an inference, as happens if an output's size is settled only while it runs; "
+           "convert the model with a fixed batch and fixed sizes");
+  check(result, "run the model");
   if (nodes.marked) devprof_layer(NULL);
   nodes.in_last_inference = nodes.so_far;
   if (wants_single_kernels && nodes.so_far < nodes.operators) refuse("this library has ignored kernel_mode");
