@@ -32,6 +32,8 @@ class Machine(NamedTuple):
     toolchain: ToolchainSettings = ToolchainSettings()
     static: bool = False
     baseline: Baseline | None = None
+    # Transparent ones, which a program gets without asking. Only the board can rule them out.
+    may_have_huge_pages: bool = True
 
 
 class NoEstimate(InputError):

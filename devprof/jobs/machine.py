@@ -53,4 +53,5 @@ def examined_machine(target: Target, isa: Isa, board: Board, threads: int | None
     arch = ARCHES[target.arch] if target.arch else best_arch(isa, board.cpu_features)
     if threads is None and board.emulation == "user":
         threads = target.cores  # the board's cores are this machine's
-    return _machine(target, arch, threads or board.cores, board.cores, saved_baseline(target))
+    machine = _machine(target, arch, threads or board.cores, board.cores, saved_baseline(target))
+    return machine._replace(may_have_huge_pages=board.huge_pages == "always")

@@ -3,13 +3,15 @@
 from msgspec.structs import replace
 
 from devprof.base.text import listing
-from devprof.base.units import plural
+from devprof.base.units import MIB, plural
 from devprof.engines import terms
 from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Machine
 from devprof.engines.models.description import Reckoning
 from devprof.model import Buffer, Estimate, Finding, Share
 from devprof.target.baseline import default_baseline
+
+_HUGE_PAGE = 2 * MIB
 
 
 def _buffers(reckoning: Reckoning) -> tuple[Buffer, ...]:
@@ -40,6 +42,15 @@ def _with_boards_libraries(reckoning: Reckoning, machine: Machine) -> Reckoning 
     return reckoning._replace(parts={**reckoning.parts, terms.LIBRARIES: max(0, libraries)})
 
 
+def _huge_page_doubt(reckoning: Reckoning, machine: Machine) -> int:
+    """By the chance of addresses, one may back the top of a thread's stack, and one what is unwritten in an arena."""
+    if not machine.may_have_huge_pages:
+        return 0
+    unwritten = sum(amount - reckoning.parts.get(row, 0) for row, amount in reckoning.requested.items())
+    of_a_stack = _HUGE_PAGE if machine.threads > 1 else 0
+    return of_a_stack + min(unwritten, _HUGE_PAGE)
+
+
 def forecast_of(reckoning: Reckoning, machine: Machine) -> Forecast:
     on_this_board = _with_boards_libraries(reckoning, machine)
     reckoning = on_this_board or reckoning
@@ -62,6 +73,6 @@ def forecast_of(reckoning: Reckoning, machine: Machine) -> Forecast:
             persistent_bytes=heap,
             rss_bytes=sum(reckoning.parts.values()),
             anonymous_bytes=sum(amount for name, amount in reckoning.parts.items() if name not in terms.FROM_FILES),
-            tolerance_bytes=reckoning.tolerance_bytes,
+            tolerance_bytes=reckoning.tolerance_bytes + _huge_page_doubt(reckoning, machine),
         )
     return Forecast(estimate=estimate, buffers=buffers, layers=reckoning.layers, findings=findings)
