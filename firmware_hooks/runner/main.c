@@ -172,15 +172,25 @@ static void repeat_for_leak_test(void) {
   devprof_net_checkpoint(NULL, 0);
 }
 
-static void print_kernels_figures(void) {
+/* 0 if the file, or the line, is not there. */
+static unsigned long long kernels_figure(const char *path, const char *key) {
   char line[256];
-  unsigned long long figure;
-  FILE *status = fopen("/proc/self/status", "r");
-  while (status && fgets(line, sizeof line, status)) {
-    if (sscanf(line, "VmHWM: %llu", &figure) == 1) printf("statistic: peak_rss_bytes %llu\n", figure * 1024);
-    if (sscanf(line, "Threads: %llu", &figure) == 1) printf("statistic: threads %llu\n", figure);
-  }
-  if (status) fclose(status);
+  unsigned long long figure = 0;
+  FILE *file = fopen(path, "r");
+  while (file && fgets(line, sizeof line, file))
+    if (!strncmp(line, key, strlen(key))) figure = strtoull(line + strlen(key), NULL, 10);
+  if (file) fclose(file);
+  return figure;
+}
+
+/* VmHWM leaves out the latest page faults, which were 2 MiB on Linux 6.1. The present RSS can be had exactly. */
+static void print_kernels_figures(void) {
+  unsigned long long peak = kernels_figure("/proc/self/status", "VmHWM:");
+  unsigned long long present = kernels_figure("/proc/self/smaps_rollup", "Rss:");
+  if (present > peak) peak = present;
+  if (!peak) return;
+  printf("statistic: peak_rss_bytes %llu\n", peak * 1024);
+  printf("statistic: threads %llu\n", kernels_figure("/proc/self/status", "Threads:"));
 }
 
 static void set_allocator_threshold(void) {

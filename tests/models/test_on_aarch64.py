@@ -22,4 +22,6 @@ def test_a_model_gives_the_right_output_and_the_predicted_rss(board, tmp_path, s
     result = measure(model, "-t", board.target, "--input", tmp_path / "x.npy", "--expected", tmp_path / "y.npz")
     assert (result["board"]["abi"], result["run"]["output_check"]) == ("aarch64", "passed")
     assert ledger(result)["engine code"] > 3 << 20
+    # Shrink goes by the runner's own figure, for which this kernel's VmHWM would be too low.
+    assert result["engine"]["statistics"]["peak_rss_bytes"] == pytest.approx(result["rss"]["peak_bytes"], rel=0.02)
     assert abs(result["job"]["rss_bytes"] - result["estimate"]["rss_bytes"]) <= result["estimate"]["tolerance_bytes"]
