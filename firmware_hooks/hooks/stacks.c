@@ -50,7 +50,8 @@ static __attribute__((noinline)) bool widen_known_stack(uintptr_t sp, uintptr_t 
   struct dp_known_stack *known = &dp_thread.known_stack;
   size_t page = dp_session.peak.page_size;
   if (address - sp > LARGEST_FRAME) return false;
-  if (sp - known->start >= known->size) *known = (struct dp_known_stack){sp & ~(page - 1), page};
+  /* A caller's sp may be the very end of what is known, and is then still on the same stack. */
+  if (sp - known->start > known->size) *known = (struct dp_known_stack){sp & ~(page - 1), page};
   for (; address - known->start >= known->size; known->size += page)
     if (!is_readable(known->start + known->size)) return false;
   return true;
@@ -268,6 +269,8 @@ static __attribute__((noinline)) uint32_t walk_to_tally(struct dp_frame frame, s
   walk.first_sp = frame.sp;
   walk.hash = seed;
   walk.fp_at = walk.r11_at = walk.route.length = 0;
+  /* A route can be followed only from a known page, and the walk's first word may lie in the next. */
+  widen_known_stack(frame.sp, frame.sp);
   unsigned count = walk_from(&walk, frame, request.site, calls);
   uint32_t number = known_tally(walk.hash);
   if (!number) return new_tally(calls, count, walk.hash, request);

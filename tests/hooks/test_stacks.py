@@ -8,6 +8,11 @@ from support.cli import codes, ledger, measure
 from support.programs import KIB, MIB, PRELUDE
 from support.stacks import measure_stacks, paths_by_size, site_sizes
 
+from devprof.build import firmware
+from devprof.build.toolchain import find_toolchain
+from devprof.target import ToolchainSettings
+from devprof.target.arch import host_arch
+
 # Each function has a frame of another shape, and a block whose size tells which it is.
 SHAPES = """
 #include <alloca.h>
@@ -262,3 +267,24 @@ def test_reading_the_unwind_tables_does_not_make_them_resident(compile_c, here):
     calls = "".join(f"f{n}();" for n in range(1000))
     program = compile_c(f"{PRELUDE}{functions}int main(void) {{ {calls} }}", "-O0", "-g0")
     assert ledger(measure(program, "-t", here))["program static data"] < 200 * KIB
+
+
+AT_EVERY_OFFSET = """
+#include <alloca.h>
+#include <stdlib.h>
+#define APART __attribute__((noipa))
+void *volatile kept;
+APART void inner(void) { kept = malloc(8); free(kept); kept = 0; }
+APART void outer(void) { inner(); kept = 0; }
+APART void lowered(int by) { kept = alloca(by); for (int i = 0; i < 100; i++) outer(); }
+int main(void) { for (int by = 16; by <= 8192; by += 16) lowered(by); }
+"""
+
+
+def test_a_frame_that_ends_with_its_page_costs_no_system_call_for_each_block(compile_c, tmp_path):
+    """The hooks try a page of the stack with a futex call."""
+    hooks = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa), needs_libdl=False)
+    variables = [f"LD_PRELOAD={hooks}", "DEVPROF_UNCHECKED=1", "DEVPROF_CAPTURE=capture", "DEVPROF_PEAK=peak"]
+    tracing = ["strace", "-o", "trace", "-e", "trace=futex", "env", *variables]
+    subprocess.run([*tracing, compile_c(AT_EVERY_OFFSET)], cwd=tmp_path, check=True)
+    assert 0 < (tmp_path / "trace").read_text().count("futex(") < 50
