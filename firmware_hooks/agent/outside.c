@@ -8,6 +8,8 @@ static struct dp_peak peak;
 static struct dp_member figures;
 /* The RSS at the last snapshot, by the kernel's rough count; when one was last tried; and what all have taken. */
 static uint64_t rough_best, tried_ns, spent_ns;
+/* The last snapshot came after much growth, and may have caught it half done. */
+static bool may_be_early;
 
 /* The more it has grown the sooner, so that a short run is not disturbed, and a long one by under 1% of its time. */
 static bool has_earned_one(uint64_t rss, uint64_t best, uint64_t now_ns) {
@@ -15,6 +17,7 @@ static bool has_earned_one(uint64_t rss, uint64_t best, uint64_t now_ns) {
   uint64_t growth = rss - best, waited_ns = now_ns - tried_ns;
   if (growth > best / 4 && growth > 6u << 20) return true;
   if (growth > best / 16 && waited_ns > 200 * MS) return true;
+  if (growth > best / 256 && waited_ns > 200 * MS && may_be_early) return true;
   return growth > best / 256 && waited_ns > 500 * MS && spent_ns < (now_ns - peak.started_ns) / 128;
 }
 
@@ -41,6 +44,7 @@ void outside_consider(struct process *first, bool now) {
     __atomic_store_n(&peak.profile->held, 0, __ATOMIC_SEQ_CST);
     dp_futex_wake(&peak.profile->held);
   }
+  may_be_early = first->now.rss > best + best / 16;
   if (first->now.rss > best) rough_best = saved ? first->now.rss : best + (first->now.rss - best) / 2;
   tried_ns = dp_now_ns();
   spent_ns += tried_ns - begun;
