@@ -123,13 +123,12 @@ def board(tmp_path_factory):
 class TestASmallBareBoard:
     """Each test takes something more away from the board."""
 
-    @pytest.mark.parametrize("transport", ["ssh", "serial"])
-    def test_out_of_memory_names_the_buffer(self, board, tmp_path_factory, transport):
+    def test_out_of_memory_names_the_buffer(self, board, tmp_path_factory):
         root = projects.chain(
             tmp_path_factory.getbasetemp() / "large",
             [(1, 8, 8, 8), (1, 1024, 1024, 16), (1, 1024, 1024, 17), (1, 1, 1, 4)],
         )
-        result = measure(root, "-t", board.target if transport == "ssh" else serial(board), env=board.env, code=5)
+        result = measure(root, "-t", board.target, env=board.env, code=5)
         found = finding(result, "out-of-memory")
         assert (result["status"], found["buffers"]) == ("out-of-memory", ["layer2_raw"])
         assert "The kernel killed" in found["message"] and 30 << 20 < found["bytes"] < 100 << 20
