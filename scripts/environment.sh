@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 RUN_PACKAGES="ca-certificates g++ g++-arm-linux-gnueabihf make python3-venv qemu-system-arm"
 TEST_PACKAGES="$RUN_PACKAGES busybox chromium g++-aarch64-linux-gnu libjemalloc-dev libmimalloc2.0 libtcmalloc-minimal4"
 TEST_PACKAGES="$TEST_PACKAGES openssh-client openssh-server qemu-user sqlite3 strace time util-linux valgrind xz-utils"
+TEST_PACKAGES="$TEST_PACKAGES dropbear-bin fish login ser2net tcsh zsh"
 
 need_packages() {
   missing=
@@ -38,9 +39,12 @@ need_test_environment() {
   need_venv .venv -e '.[test]' &
   own=$!
   # labgrid brings its own fork of pyserial, so it lives apart.
-  need_venv .venv-labgrid labgrid &
+  need_venv .venv-labgrid 'labgrid==26.*' &
   labgrid=$!
+  need_venv .venv-labgrid25 'labgrid==25.*' &
+  older_labgrid=$!
   need_packages $TEST_PACKAGES "$@"
   wait $own
   wait $labgrid
+  wait $older_labgrid
 }
