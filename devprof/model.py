@@ -527,7 +527,10 @@ class Build(Value, frozen=True, kw_only=True):
 
 
 class Board(Value, frozen=True, kw_only=True):
-    """What the board said of itself. `emulation` is `system` for a virtual board and `user` for qemu-user."""
+    """What the board said of itself. `emulation` is `system` for a virtual board and `user` for qemu-user.
+
+    `image` says what a virtual board was made of.
+    """
 
     abi: str
     kernel: str
@@ -549,6 +552,7 @@ class Board(Value, frozen=True, kw_only=True):
     work_free_bytes: int | None = None
     work_in_ram: bool = False
     boot_id: str | None = None
+    image: str | None = None
 
 
 class Growth(Value, frozen=True, kw_only=True):

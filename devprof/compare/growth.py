@@ -20,7 +20,7 @@ _LIBRARY_ROW_NOISE = 320 * KIB
 _FILE_ROW_NOISE = 64 * KIB
 
 _MOST_PLACES_NAMED = 3
-_CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode")
+_CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode", "board image")
 
 
 class Allowance(NamedTuple):
@@ -163,15 +163,21 @@ def _conditions(result: Result) -> dict[str, object]:
         conditions["huge pages"] = result.board.huge_pages
         conditions["page size"] = result.board.page_bytes
         conditions["architecture"] = result.board.abi
+        conditions["board image"] = result.board.image
     if result.build:
         conditions["link mode"] = result.build.runtime
     return conditions
 
 
-def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
+def differing_conditions(old: Result, new: Result) -> list[str]:
+    """Each as in `threads (2, now 1)`."""
     then, now = _conditions(old), _conditions(new)
-    differing = [f"{name} ({then[name]}, now {now[name]})" for name in _CONDITIONS if then[name] != now[name]]
-    if differing:
+    names = [name for name in _CONDITIONS if then[name] != now[name]]
+    return [f"{name} ({then[name] or 'unknown'}, now {now[name] or 'unknown'})" for name in names]
+
+
+def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
+    if differing := differing_conditions(old, new):
         message = f"The runs differ in {listing(differing)}, which moves the figures too."
         yield Finding(code="conditions-differ", severity="warning", message=message)
 

@@ -1,9 +1,10 @@
 """What counts as growth, on results made by hand."""
 
 import pytest
+from msgspec.structs import replace
 
 from devprof.compare.growth import Allowance, compare_results, counterpart, diff_runs
-from devprof.model import Heap, LedgerRow, Result, Rss, Run
+from devprof.model import Board, Heap, LedgerRow, Result, Rss, Run
 
 KIB, MIB = 1 << 10, 1 << 20
 NOTHING = Allowance.parse("0%")
@@ -46,3 +47,12 @@ def test_a_diff_names_the_jobs_that_are_new_and_gone():
     old, new = (Run(results=(job(), job(target=target))) for target in ("gone", "new"))
     found = [(result.target, [finding.code for finding in result.findings]) for result in diff_runs(old, new, NOTHING)]
     assert found == [("board", []), ("new", ["no-baseline"]), ("gone", ["not-measured"])]
+
+
+def test_another_image_of_a_virtual_board_is_named():
+    def on(image):
+        return replace(job(), board=Board(abi="armhf", kernel="6.1", cores=2, page_bytes=4096, image=image))
+
+    assert compare_results(on("libc 1"), on("libc 1"), NOTHING)[1] == []
+    (finding,) = compare_results(on("libc 1"), on("libc 2"), NOTHING)[1]
+    assert (finding.code, "board image (libc 1, now libc 2)" in finding.message) == ("conditions-differ", True)
