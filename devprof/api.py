@@ -118,9 +118,10 @@ def attach(
     budget_on: BudgetOn = "rss",
     out: Pathlike | None = None,
     progress: Progress | None = None,
+    label: str | None = None,
 ) -> Run:
     """Watches a running process, given by its number or name, and its children, for 10 s by default."""
-    request = attachment_request(process, duration, budget, budget_on)
+    request = attachment_request(process, duration, budget, budget_on, label)
     return _measure("attach", request, [] if target is None else [target], out, None, progress)
 
 
@@ -158,6 +159,7 @@ def farm(
     out: Pathlike | None = None,
     resume: Pathlike | None = None,
     progress: Progress | None = None,
+    label: str | None = None,
 ) -> Run:
     """Works through a plan file, boards in parallel, and writes every report format into the run folder."""
     from devprof.runs import start as runs
@@ -166,7 +168,7 @@ def farm(
         return runs.resume_farm(Path(resume), _path(plan), progress or Progress())
     if plan is None:
         raise InputError("No plan was given.", "Give a plan file, or --resume RUN.")
-    return runs.start_farm(Path(plan), _path(out), progress or Progress())
+    return runs.start_farm(Path(plan), _path(out), progress or Progress(), label=label)
 
 
 def estimate(

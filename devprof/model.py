@@ -656,6 +656,9 @@ class Result(Value, frozen=True, kw_only=True):
     stacks_file: str | None = None  # relative to `folder`
     shrink: Shrink | None = None
     engine: EngineUse | None = None
+    label: str | None = None
+    commit: str | None = None  # of the git repository in which the project, model or program lay
+    uncommitted: bool = False  # whether its tracked files differed from that commit
 
     @property
     def exit_code(self) -> int:
@@ -686,6 +689,7 @@ class Run(Value, frozen=True, kw_only=True):
     complete: bool = True
     error: Failure | None = None
     results: tuple[Result, ...] = ()
+    label: str | None = None  # if all its jobs have the same
 
     @property
     def exit_code(self) -> int:

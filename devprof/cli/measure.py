@@ -49,6 +49,7 @@ def flash_and_measure(
 @click.option("--duration", type=float, metavar="SECONDS", help="How long to watch it.  [default: 10]")
 @options.budget
 @options.budget_on
+@options.label
 @options.out
 @options.as_json
 @options.verbose
@@ -114,11 +115,12 @@ def leak(
 
 @click.command(short_help="Run a plan on many boards at once.")
 @click.argument("plan", type=options.PATH, required=False)
+@options.label
 @options.resume
 @options.out
 @options.as_json
 @options.verbose
-def farm(plan: str | None, resume: str | None, out: str | None, as_json: bool, verbose: bool) -> int:
+def farm(plan: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
     """Run every job of PLAN, a TOML file, with the boards in parallel, and write all reports.
 
     \b
@@ -129,7 +131,7 @@ def farm(plan: str | None, resume: str | None, out: str | None, as_json: bool, v
     from devprof.cli.progress import showing_progress
 
     with showing_progress() as progress:
-        run = api.farm(plan, out=out, resume=resume, progress=progress)
+        run = api.farm(plan, progress=progress, **given)
     return show(run, as_json=as_json, verbose=verbose)
 
 

@@ -41,6 +41,7 @@ budget_on = click.option(
 out = click.option(
     "--out", type=PATH, metavar="DIR", help="The run's folder.  [default: a new one in devprof's state folder]"
 )
+label = click.option("--label", metavar="TEXT", help="A name for this run in a history, such as a version.")
 resume = click.option("--resume", type=PATH, metavar="RUN", help="Go on with a run that was cut short.")
 targets = click.option(
     "-t",
@@ -125,6 +126,7 @@ _PROGRAM = (
     ),
     click.option("--project", type=PATH, metavar="PROJECT", help="The project whose library the program links."),
     click.option("--estimate", type=PATH, metavar="FILE", help="A JSON estimate for a program that is not a project."),
+    label,
     out,
     resume,
     as_json,

@@ -25,7 +25,8 @@ def _analyse_job(manifest: store.Manifest, job: Job, folder: Path, saved: Result
     result = procedure_for(job.request).conclude(folder)
     if result is None:
         return saved.adding(_AS_SAVED)
-    return review_again(manifest, replace(result, folder=job.folder), folder)
+    result = replace(result, folder=job.folder, label=saved.label, commit=saved.commit, uncommitted=saved.uncommitted)
+    return review_again(manifest, result, folder)
 
 
 def analyse_run(path: Path) -> Run:

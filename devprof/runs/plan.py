@@ -28,6 +28,7 @@ class _Shared(Value, frozen=True, kw_only=True):
     rerun: bool | None = None
     find_minimum: bool | None = None
     duration: float | None = None
+    label: str | None = None
 
 
 class _PlannedJob(_Shared, frozen=True, kw_only=True):
@@ -142,6 +143,7 @@ def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
             shapes=job.shape if isinstance(job.shape, dict) else split_pairs(job.shape, "shape", "NAME=1x3x320x320"),
             settings=job.set if isinstance(job.set, dict) else split_pairs(job.set, "set", "KEY=VALUE"),
             engine_library=job.engine_library,
+            label=job.label,
         )
         for count in _thread_counts(job.threads)
     ]

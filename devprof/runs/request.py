@@ -16,6 +16,7 @@ from devprof.target import Target
 EXAMPLE = engines.example()
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_WATCH_SECONDS = 10.0
+_LONGEST_LABEL = 1000
 
 Pathlike = str | os.PathLike[str]
 
@@ -60,6 +61,7 @@ class Request(Value, frozen=True, kw_only=True):
     shapes: dict[str, tuple[int, ...]] = {}
     settings: dict[str, str] = {}
     engine_library: str | None = None
+    label: str | None = None
 
 
 class Job(Value, frozen=True, kw_only=True):
@@ -164,6 +166,13 @@ def _check_companions(
         raise InputError("Both --project and --estimate were given.", "Keep one of them.")
 
 
+def checked_label(label: str | None) -> str | None:
+    """An empty one, as an unset shell variable gives, is none."""
+    if label and len(label) > _LONGEST_LABEL:
+        raise InputError(f"The label has {len(label):,} characters.", f"Keep it to {_LONGEST_LABEL}.")
+    return label or None
+
+
 def _argument_files(arguments: Sequence[str], folder: Path) -> dict[str, str]:
     """The kernel's files are the board's own, although the host has them too."""
     found = {}
@@ -202,6 +211,7 @@ def make_request(
     shapes: Mapping[str, ShapeLike] | None = None,
     settings: Mapping[str, object] | None = None,
     engine_library: Pathlike | None = None,
+    label: str | None = None,
 ) -> Request:
     """Checks and gathers the options of `flash-and-measure`, which these keywords mirror.
 
@@ -248,11 +258,12 @@ def make_request(
         shapes={name: parse_shape(name, shape) for name, shape in (shapes or {}).items()},
         settings=chosen,
         engine_library=_existing(engine_library, "engine's library", folder),
+        label=checked_label(label),
     )
 
 
 def attachment_request(
-    process: int | str, duration: float | None, budget: int | str | None, budget_on: BudgetOn
+    process: int | str, duration: float | None, budget: int | str | None, budget_on: BudgetOn, label: str | None
 ) -> Request:
     """The request of `attach`."""
     name = str(process).strip()
@@ -270,4 +281,5 @@ def attachment_request(
         budget=None if budget is None else parse_size(budget),
         budget_on=budget_on,
         rerun=False,
+        label=checked_label(label),
     )

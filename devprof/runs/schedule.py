@@ -17,6 +17,7 @@ from devprof.jobs.job import first_facts, run_job
 from devprof.jobs.kinds import procedure_for
 from devprof.model import Failure, Result, Run
 from devprof.runs import store
+from devprof.runs.commit import checkout_of
 from devprof.runs.request import Job
 from devprof.target import Target, load_target
 
@@ -91,6 +92,7 @@ class Scheduler:
             run_dir=str(self._folder.path),
             complete=len(results) == len(self._jobs) and not any(result.error for result in results),
             results=results,
+            label=manifest.common_label,
         )
 
     def _queues(self) -> list[list[tuple[int, Target]]]:
@@ -132,7 +134,14 @@ class Scheduler:
                 for index, target in jobs:
                     deadline.check_interrupt()
                     job = self._jobs[index]
-                    result = replace(self._attempts(job, target, connection), folder=job.folder)
+                    checkout = checkout_of(job.request)
+                    result = replace(
+                        self._attempts(job, target, connection),
+                        folder=job.folder,
+                        label=self._folder.manifest.label_of(job),
+                        commit=checkout.commit,
+                        uncommitted=checkout.uncommitted,
+                    )
                     result = self._review(result, self._folder.path / job.folder)
                     with self._lock:
                         self._results[index] = result

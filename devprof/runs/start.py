@@ -14,7 +14,7 @@ from devprof.model import Run
 from devprof.runs import store
 from devprof.runs.gate import GrowthGate
 from devprof.runs.plan import read_plan, target_spec
-from devprof.runs.request import Job, Request
+from devprof.runs.request import Job, Request, checked_label
 from devprof.runs.schedule import Scheduler
 from devprof.target import Target, default_target, load_target
 
@@ -72,8 +72,11 @@ def start(command: str, request: Request, targets: Sequence[TargetLike], out: Pa
 
 
 def _repeated_request(given: Request, saved: Request) -> Request:
-    """A job that iterates has a checkpoint to say which changes matter. Any other may change only its time limit."""
-    given = replace(given, runs=given.runs or saved.runs)
+    """A job that iterates has a checkpoint to say which changes matter. Any other may change only its time limit.
+
+    The run keeps its label, which a script may have made of the date.
+    """
+    given = replace(given, runs=given.runs or saved.runs, label=saved.label)
     if not procedure_for(saved).iterates and replace(given, timeout=saved.timeout) != saved:
         raise ResumeRefused("The options differ from those with which this run began.", "Give --resume alone.")
     if given.budget is None:
@@ -125,8 +128,8 @@ def _run_farm(folder: store.RunFolder, gate: GrowthGate, progress: Progress) -> 
     return run
 
 
-def start_farm(plan_path: Path, out: Path | None, progress: Progress) -> Run:
-    manifest = _farm_manifest(plan_path)
+def start_farm(plan_path: Path, out: Path | None, progress: Progress, *, label: str | None) -> Run:
+    manifest = replace(_farm_manifest(plan_path), label=checked_label(label))
     gate = GrowthGate(manifest)
     with store.RunFolder.create(out, manifest) as folder:
         return _run_farm(folder, gate, progress)

@@ -21,7 +21,10 @@ from devprof.runs.request import Job
 
 
 class Manifest(Value, frozen=True, kw_only=True):
-    """`run.json`: what was asked for. `products` name what else the command leaves in the run's folder."""
+    """`run.json`: what was asked for. `products` name what else the command leaves in the run's folder.
+
+    A farm's `label` takes the place of its jobs' own.
+    """
 
     command: str
     started: str
@@ -30,6 +33,15 @@ class Manifest(Value, frozen=True, kw_only=True):
     baseline: str | None = None
     max_growth: str | None = None
     products: tuple[str, ...] = ()
+    label: str | None = None
+
+    def label_of(self, job: Job) -> str | None:
+        return self.label or job.request.label
+
+    @property
+    def common_label(self) -> str | None:
+        labels = {self.label_of(job) for job in self.jobs}
+        return labels.pop() if len(labels) == 1 else None
 
 
 MANIFEST = StoredFile("run file", Manifest, (migrations.follow_the_example,))
