@@ -1,5 +1,8 @@
 """Farm plans. See docs/farms.md."""
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -75,13 +78,12 @@ def _tagged_targets(tags: tuple[str, ...]) -> list[str]:
     raise InputError(f"No target has the tags {', '.join(tags)}.", strict.suggest(tags[0], known))
 
 
-def _targets(job: _PlannedJob, plan: Plan, folder: Path) -> list[str]:
-    source = plan if job.targets is None and job.tags is None else job
-    specs = [target_spec(spec, folder) for spec in source.targets or ()]
+def _targets(names: tuple[str, ...] | None, tags: tuple[str, ...] | None, folder: Path) -> list[str]:
+    specs = [target_spec(spec, folder) for spec in names or ()]
     for spec in specs:
         _ = load_target(spec).address  # a profile has none
-    if source.tags:
-        specs += _tagged_targets(source.tags)
+    if tags:
+        specs += _tagged_targets(tags)
     if not specs:
         raise InputError("It has no target.", 'Add targets = ["x86-avx"], or tags.')
     return list(dict.fromkeys(specs))
@@ -89,7 +91,9 @@ def _targets(job: _PlannedJob, plan: Plan, folder: Path) -> list[str]:
 
 def _with_plans_defaults(job: _PlannedJob, plan: Plan) -> _PlannedJob:
     # `targets` and `tags` go together, so a job that has either takes neither from the plan.
-    keys = set(_Shared.__struct_fields__) - {"targets", "tags"}
+    keys = set(_Shared.__struct_fields__)
+    if job.targets is not None or job.tags is not None:
+        keys -= {"targets", "tags"}
     unset = [key for key in keys if getattr(job, key) is None]
     return msgspec.structs.replace(job, **{key: getattr(plan, key) for key in unset})
 
@@ -150,19 +154,36 @@ def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
     return [msgspec.structs.replace(request, name=job.name or request.name) for request in requests]
 
 
+@contextlib.contextmanager
+def _blaming(path: Path, number: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}, job {number}: {error.message}", error.hint) from error
+
+
+def _check_count(count: int, path: Path) -> None:
+    if count > _MOST_JOBS:
+        raise InputError(f"The plan {path} comes to over {_MOST_JOBS:,} jobs.", "Split it.")
+
+
 def read_plan(path: Path) -> tuple[Plan, list[tuple[str, Request]]]:
     """The plan, and each of its jobs on each of its targets. Paths start from the plan's folder."""
     plan = strict.convert(strict.read_toml(path, "plan"), Plan, str(path))
     if not plan.job:
         raise InputError(f"The plan {path} has no jobs.", 'Add a [[job]] table with, say, project = "detector".')
+    _check_count(len(plan.job), path)
+    jobs = [_with_plans_defaults(job, plan) for job in plan.job]
+    targets_of = functools.cache(functools.partial(_targets, folder=path.parent))
+    count = 0
+    for number, job in enumerate(jobs, 1):  # before any project is looked at, which takes far longer
+        with _blaming(path, number):
+            count += len(targets_of(job.targets, job.tags)) * len(_thread_counts(job.threads))
+        _check_count(count, path)
     work: list[tuple[str, Request]] = []
-    for number, job in enumerate(plan.job, 1):
-        try:
-            requests = _requests(_with_plans_defaults(job, plan), path.parent)
-            work += [(target, request) for target in _targets(job, plan, path.parent) for request in requests]
-        except InputError as error:
-            raise InputError(f"{path}, job {number}: {error.message}", error.hint) from error
-        if len(work) > _MOST_JOBS:
-            raise InputError(f"The plan {path} comes to over {_MOST_JOBS:,} jobs.", "Split it.")
+    for number, job in enumerate(jobs, 1):
+        with _blaming(path, number):
+            requests = _requests(job, path.parent)
+        work += [(target, request) for target in targets_of(job.targets, job.tags) for request in requests]
     baseline = plan.baseline and str((path.parent / Path(plan.baseline).expanduser()).absolute())
     return msgspec.structs.replace(plan, baseline=baseline), work

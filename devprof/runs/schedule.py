@@ -97,9 +97,10 @@ class Scheduler:
 
     def _queues(self) -> list[list[tuple[int, Target]]]:
         queues: dict[Hashable, list[tuple[int, Target]]] = {}
+        target_of = functools.cache(load_target)
         for index, job in enumerate(self._jobs):
             if not self._is_finished(index):
-                target = load_target(job.target)
+                target = target_of(job.target)
                 queues.setdefault(_queue_of(job, target), []).append((index, target))
         return list(queues.values())
 

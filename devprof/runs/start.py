@@ -1,7 +1,9 @@
 """Starts or resumes a run of `flash-and-measure`, `leak` or `farm`."""
 
 import datetime
-from collections.abc import Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -25,18 +27,21 @@ def _spec(target: TargetLike) -> str | Target:
     return target if isinstance(target, Target) else target_spec(str(target))
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    """Case is ignored, as it is by some file systems."""
-    option, number = name, 1
-    while option.lower() in taken:
-        number += 1
-        option = f"{name}-{number}"
-    taken.add(option.lower())
-    return option
+def _distinct(names: Iterable[str]) -> Iterator[str]:
+    """Each name, with a number if it is taken. Case is ignored, as it is by some file systems."""
+    taken = {"reports", "earlier", "run.json", "result.json"}
+    numbers: dict[str, int] = defaultdict(lambda: 1)
+    for name in names:
+        option = name
+        while option.lower() in taken:
+            numbers[name] += 1
+            option = f"{name}-{numbers[name]}"
+        taken.add(option.lower())
+        yield option
 
 
-def _folder_name(command: str, spec: str | Target, request: Request) -> str:
-    name = slug(load_target(spec).name.split("?")[0][:40])
+def _folder_name(command: str, target: Target, request: Request) -> str:
+    name = slug(target.name.split("?")[0][:40])
     if command != "farm":
         return name
     if request.threads:
@@ -45,11 +50,9 @@ def _folder_name(command: str, spec: str | Target, request: Request) -> str:
 
 
 def _manifest(command: str, work: Sequence[tuple[str | Target, Request]]) -> store.Manifest:
-    taken = {"reports", "earlier", "run.json", "result.json"}
-    jobs = [
-        Job(target=spec, request=request, folder=_unused(_folder_name(command, spec, request), taken))
-        for spec, request in work
-    ]
+    target_of = functools.cache(load_target)
+    folders = _distinct(_folder_name(command, target_of(spec), request) for spec, request in work)
+    jobs = [Job(target=spec, request=request, folder=name) for (spec, request), name in zip(work, folders, strict=True)]
     started = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return store.Manifest(command=command, started=started, jobs=tuple(jobs))
 
