@@ -58,6 +58,7 @@ __all__ = [
 ]
 
 TargetLike = str | Path | Target
+Targets = TargetLike | Sequence[TargetLike]
 DEFAULT_RUNS = 30
 
 
@@ -69,21 +70,28 @@ def _path(path: Pathlike | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _for_each(command: str, targets: Sequence[TargetLike], work: Callable[[Target], Result]) -> Run:
+def _listed(targets: Targets) -> Sequence[TargetLike]:
+    """A name is a sequence too, of letters."""
+    if isinstance(targets, str | os.PathLike | Target):
+        return [targets]
+    return list(targets)
+
+
+def _for_each(command: str, targets: Targets, work: Callable[[Target], Result]) -> Run:
     def attempt(target: Target) -> Result:
         try:
             return work(target)
         except DevprofError as error:
             return Result(target=target.name).failing(error, command)
 
-    loaded = [load_target(target) for target in targets] or [default_target()]
+    loaded = [load_target(target) for target in _listed(targets)] or [default_target()]
     return _run(command, map(attempt, loaded))
 
 
 def _measure(
     command: str,
     request: Request | None,
-    targets: Sequence[TargetLike],
+    targets: Targets,
     out: Pathlike | None,
     resume: Pathlike | None,
     progress: Progress | None,
@@ -93,13 +101,13 @@ def _measure(
     if resume is not None:
         if out is not None and os.path.abspath(out) != os.path.abspath(resume):
             raise InputError("A resumed run stays in its own folder.", "Leave out --out.")
-        return runs.resume(command, Path(resume), request, targets, progress or Progress())
-    return runs.start(command, request or make_request(), targets, _path(out), progress or Progress())
+        return runs.resume(command, Path(resume), request, _listed(targets), progress or Progress())
+    return runs.start(command, request or make_request(), _listed(targets), _path(out), progress or Progress())
 
 
 def flash_and_measure(
     request: Request | None,
-    targets: Sequence[TargetLike] = (),
+    targets: Targets = (),
     *,
     out: Pathlike | None = None,
     resume: Pathlike | None = None,
@@ -127,7 +135,7 @@ def attach(
 
 def leak(
     request: Request | None,
-    targets: Sequence[TargetLike] = (),
+    targets: Targets = (),
     *,
     runs: int | None = None,
     out: Pathlike | None = None,
@@ -173,7 +181,7 @@ def farm(
 
 def estimate(
     project: Pathlike,
-    targets: Sequence[TargetLike] = (),
+    targets: Targets = (),
     *,
     threads: int | None = None,
     budget: int | str | None = None,
@@ -196,7 +204,7 @@ def estimate(
 
 def build(
     project: Pathlike,
-    targets: Sequence[TargetLike] = (),
+    targets: Targets = (),
     *,
     out: Pathlike | None = None,
     progress: Progress | None = None,
@@ -218,7 +226,7 @@ def build(
 
 def shrink(
     project: Pathlike,
-    targets: Sequence[TargetLike] = (),
+    targets: Targets = (),
     *,
     out: Pathlike,
     threads: int | None = None,
@@ -247,7 +255,7 @@ def shrink(
     )
     if Path(request.path) == EXAMPLE:
         request = replace(request, name="example")
-    return runs.shrink(request, targets, Path(out), max_slowdown, progress or Progress())
+    return runs.shrink(request, _listed(targets), Path(out), max_slowdown, progress or Progress())
 
 
 def reconcile(
@@ -363,10 +371,10 @@ def board_down(target: TargetLike) -> bool:
     return board is not None
 
 
-def clean(targets: Sequence[TargetLike] = (), *, progress: Progress | None = None) -> Run:
+def clean(targets: Targets = (), *, progress: Progress | None = None) -> Run:
     """Empties each target's work folder; with no target, the host's caches."""
     from devprof.jobs.clean import clean_host, clean_target
 
-    if not targets:
+    if not _listed(targets):
         return _run("clean", [clean_host()])
     return _for_each("clean", targets, lambda target: clean_target(target, progress or Progress()))

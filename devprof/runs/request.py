@@ -197,7 +197,7 @@ def make_request(
     deep: bool = False,
     arguments: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
-    files: Sequence[Pathlike] = (),
+    files: Pathlike | Sequence[Pathlike] = (),
     announce_pattern: str | None = None,
     announce_unit: str = "B",
     estimate: Pathlike | None = None,
@@ -217,6 +217,10 @@ def make_request(
 
     `program` is a project folder, a model file or an ELF file. Relative paths start from `folder`.
     """
+    if isinstance(arguments, str):
+        raise InputError(f"The arguments {arguments!r} are one string.", "Give a list of words, as shlex.split does.")
+    if isinstance(files, str | os.PathLike):
+        files = [files]
     variables, chosen = dict(env or {}), settings_as_text(settings or {})
     subject = _subject(program, on_board, folder, example=example)
     _check_inputs(input, expected, inputs)

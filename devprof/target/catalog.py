@@ -197,7 +197,7 @@ def describe_target(target: Target) -> str:
 
 
 def add_target(
-    name: str, url: str, *, extends: str | None = None, tags: tuple[str, ...] = (), replace: bool = False
+    name: str, url: str, *, extends: str | None = None, tags: str | tuple[str, ...] = (), replace: bool = False
 ) -> Path:
     """Saves a target under a name, and returns its file."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name) or name.lower().endswith(".toml"):
@@ -212,6 +212,6 @@ def add_target(
         table["extends"] = extends if extends in _named() else os.path.abspath(extends)
     table["url"] = url
     if tags:
-        table["tags"] = tags
+        table["tags"] = [tags] if isinstance(tags, str) else tags
     write_atomically(path, to_toml(table).encode())
     return path
