@@ -1,11 +1,12 @@
 """Makes a virtual board's kernel and the archives of its files, once."""
 
+import hashlib
 import lzma
 import os
 import posixpath
 import re
+import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
+from devprof.board.providers.virtual.mirrors import USUAL_RELEASE, board_release
 from devprof.board.providers.virtual.packages import Archive
 from devprof.target.schema import VirtualSettings
 
@@ -94,11 +96,15 @@ class _Member(NamedTuple):
 
 
 class Image(NamedTuple):
-    """What QEMU boots: a kernel, the archive that it starts from, and the one that it unpacks on its disk."""
+    """What QEMU boots: a kernel, the archive that it starts from, and the one that it unpacks on its disk.
+
+    The file `identity` holds a line that differs whenever they do.
+    """
 
     kernel: Path
     boot: Path
     system: Path
+    identity: Path
 
 
 def _padded(data: bytes) -> bytes:
@@ -199,20 +205,55 @@ def _system_files(root: Path, console: str) -> Iterator[_Member]:
     yield _Member("etc/start", _PLAIN, _START.format(busybox=_busybox(root), console=console).encode())
 
 
-def ensure_image(settings: VirtualSettings, task: Task) -> Image:
-    """The image from the cache, where it is made first if need be."""
+def _digest(contents: Iterable[bytes]) -> str:
+    """Tells images apart by all that is in them, devprof's own scripts too."""
+    digest = hashlib.sha256()
+    for data in contents:
+        digest.update(data)
+    return f"files {digest.hexdigest()[:8]}"
+
+
+def _make(image: Image, settings: VirtualSettings, scratch: Path) -> None:
+    root, kernel_tree = scratch / "root", scratch / "kernel"
+    archive = Archive(settings.debian_arch, scratch / "apt")
+    kernel = archive.kernel_behind(settings.kernel_package)
+    versions = archive.unpack(_PACKAGES.split(), root) | archive.unpack([kernel], kernel_tree)
+    files = {
+        image.kernel: next(kernel_tree.rglob("vmlinuz*")).read_bytes(),
+        image.boot: _cpio(_boot_files(root, kernel_tree)),
+        image.system: _cpio(_system_files(root, settings.console)),
+    }
+    parts = [f"linux {versions[kernel]}", *(f"{name} {versions[name]}" for name in ("libc6", "libstdc++6"))]
+    write_atomically(image.identity, ", ".join([*parts, _digest(files.values())]).encode())
+    for path, data in files.items():
+        write_atomically(path, data)
+
+
+def _folder(settings: VirtualSettings) -> Path:
     key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _MOVE_TO_DISK, _START)
-    folder = cache_dir() / "boards" / f"{settings.debian_arch}-{key}"
-    image = Image(folder / "kernel", folder / "boot.cpio", folder / "system.cpio")
+    name = f"{settings.debian_arch}-{key}"
+    if (release := board_release()) != USUAL_RELEASE:
+        name += f"-{release}"
+    return cache_dir() / "boards" / name
+
+
+def ensure_image(settings: VirtualSettings, task: Task) -> Image:
+    """The image from the cache, where it is made first if need be. Once made, it never follows Debian or the host."""
+    folder = _folder(settings)
+    image = Image(folder / "kernel", folder / "boot.cpio", folder / "system.cpio", folder / "identity")
+    files, scratch = (image.kernel, image.boot, image.system), folder / "scratch"
     with locked(folder / "lock"):
-        if not image.system.exists():
+        if not all(path.exists() for path in files):
             task.stage("connect", f"making the virtual board from Debian's {settings.debian_arch} packages (once)")
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                root, kernel_tree = Path(scratch, "root"), Path(scratch, "kernel")
-                archive = Archive(settings.debian_arch, Path(scratch, "apt"))
-                archive.unpack(_PACKAGES.split(), root)
-                archive.unpack([archive.kernel_behind(settings.kernel_package)], kernel_tree)
-                write_atomically(image.kernel, next(kernel_tree.rglob("vmlinuz*")).read_bytes())
-                write_atomically(image.boot, _cpio(_boot_files(root, kernel_tree)))
-                write_atomically(image.system, _cpio(_system_files(root, settings.console)))
+            shutil.rmtree(scratch, ignore_errors=True)  # that of a devprof that was killed
+            for path in files:
+                path.unlink(missing_ok=True)
+            try:
+                scratch.mkdir(mode=0o700)  # a mirror's address may hold a password
+                _make(image, settings, scratch)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+        elif not image.identity.exists():
+            # An earlier devprof made it, and baselines may rest on it. Its packages' versions are lost.
+            write_atomically(image.identity, _digest(path.read_bytes() for path in files).encode())
     return image

@@ -1,28 +1,70 @@
 """Fetches another architecture's Debian packages, without root and without touching the system's apt."""
 
-import getpass
 import os
 import re
+import shutil
+import subprocess
+import urllib.parse
+from collections.abc import Iterator
 from pathlib import Path
 
+from devprof.base.text import without_password
 from devprof.base.tools import find_tool, make_environment, run_tool
-from devprof.errors import BuildError
+from devprof.board.providers.virtual.mirrors import OTHER_WAYS, board_release, debian_mirrors
+from devprof.errors import BuildError, InputError
 
-_HINT = "On a system other than Debian, set DEVPROF_APT_SOURCES to a sources.list for Debian; or use a -user target."
+DEBIAN_KEYS = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+# The system's hooks would clean the system's cache, or tell its services. Its release is not the board's.
+_IGNORED_SETTINGS = (
+    "APT::Update::Pre-Invoke",
+    "APT::Update::Post-Invoke",
+    "APT::Update::Post-Invoke-Success",
+    "APT::Default-Release",
+)
+# In the words of gpgv, and of sqv, which apt uses from Debian 13 on.
+_UNUSABLE_KEY = re.compile(r"(?:NO_PUBKEY|EXPKEYSIG|Missing key) ([0-9A-F]{16,})")
+
+
+def _complaints(output: str) -> list[str]:
+    """apt's warnings and errors."""
+    return [without_password(line.strip()) for line in output.splitlines() if line.startswith(("W: ", "E: "))]
+
+
+def _failure(what: str, complaints: list[str]) -> BuildError:
+    said = " ".join(dict.fromkeys(complaints))
+    message = f"Cannot fetch the virtual board's packages: {what}."
+    if said:
+        message += f" apt said: {said}"
+    if keys := list(dict.fromkeys(_UNUSABLE_KEY.findall(said))):
+        return BuildError(
+            message,
+            f"This machine needs a valid copy of the key {' or '.join(keys)}. Debian's keys are in the package "
+            f"debian-archive-keyring: install or upgrade it. {OTHER_WAYS}",
+        )
+    return BuildError(message, f"Check the network and apt's proxy. {OTHER_WAYS}")
 
 
 class Archive:
-    """Debian's archive for one architecture, through an apt whose whole state is in `folder`."""
+    """Debian's archive for one architecture, through an apt whose whole state is in `folder`.
+
+    Of the host's settings it keeps those that lead to the network, such as a proxy.
+    """
 
     def __init__(self, architecture: str, folder: Path) -> None:
-        self._folder = folder
+        if not shutil.which("apt-get"):
+            raise BuildError(
+                "Virtual boards are made from Debian's packages, and apt-get is not installed.",
+                "Install apt, dpkg, mmdebstrap and debian-archive-keyring, or use a -user target.",
+            )
+        self._architecture, self._folder = architecture, folder
         for name in ("lists/partial", "cache/archives/partial", "none"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "status").touch()
-        options = {
+        (folder / "apt.conf").write_text("".join(f"#clear {name};\n" for name in _IGNORED_SETTINGS))
+        self._options: dict[str, str | Path] = {
             "APT::Architecture": architecture,
             "APT::Architectures::": architecture,
-            "APT::Sandbox::User": getpass.getuser(),
+            "APT::Sandbox::User": "root",  # which means: stay the present user, who alone can write to the folder
             "Acquire::Languages": "none",
             "Acquire::Retries": "3",
             "Debug::NoLocking": "true",
@@ -31,37 +73,75 @@ class Archive:
             "Dir::State::status": folder / "status",
             "Dir::Cache": folder / "cache",
             "Dir::Cache::pkgcache": "pkgcache.bin",
+            "Dir::Etc::Preferences": folder / "none/preferences",
+            "Dir::Etc::PreferencesParts": folder / "none",
+            "Dir::Etc::SourceParts": folder / "none",
         }
-        if sources := os.environ.get("DEVPROF_APT_SOURCES"):
-            options |= {"Dir::Etc::SourceList": os.path.abspath(sources), "Dir::Etc::SourceParts": folder / "none"}
-        # The system's hooks would clean the system's cache, or tell its services.
-        (folder / "apt.conf").write_text("#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n")
-        self._options = ["-c", str(folder / "apt.conf"), *(f"-o{key}={value}" for key, value in options.items())]
-        # One failing source of many is no reason to stop; a missing package will tell.
-        self._apt("apt-get", "update", check=False)
+        self._complaints: list[str] = []
+        self._read_index()
 
-    def _apt(self, tool: str, *arguments: str, check: bool = True) -> str:
-        try:
-            program = find_tool(tool, "apt")
-        except BuildError as error:
-            raise BuildError(f"Virtual boards are made from Debian's packages, and {error.message}", _HINT) from None
-        done = run_tool([program, *self._options, *arguments], cwd=self._folder, env=make_environment(os.environ))
-        if check and done.returncode:
-            raise BuildError(f"Cannot fetch the virtual board's packages: {done.stdout.strip()[-300:]}", _HINT)
-        return done.stdout
+    def _users_sources(self, given: str) -> Iterator[Path]:
+        """They may be signed by Debian's keys, or by any that the host trusts."""
+        if not os.path.isfile(given):
+            raise InputError(f"DEVPROF_APT_SOURCES is {given}, which is not a file.", "Correct it, or unset it.")
+        keys = self._folder / "keys"
+        keys.mkdir()
+        setting = self._run("apt-config", "dump", "--format=%v", "--no-empty", "Dir::Etc::TrustedParts").stdout
+        for path in (*Path("/etc/apt", setting).glob("*"), DEBIAN_KEYS):
+            if path.is_file() and not (keys / path.name).exists():
+                (keys / path.name).symlink_to(path)
+        self._options["Dir::Etc::TrustedParts"] = keys
+        yield Path(given).absolute()
+
+    def _debians_sources(self) -> Iterator[Path]:
+        """One list for each mirror. Only Debian's keys count, whatever else the host's apt lets pass."""
+        self._options["Acquire::AllowInsecureRepositories"] = "false"
+        self._options["APT::Get::AllowUnauthenticated"] = "false"
+        path, release = self._folder / "sources.list", board_release()
+        for mirror in debian_mirrors():
+            options = f"arch={self._architecture} target=Packages signed-by={DEBIAN_KEYS}"
+            # Not its updates and security fixes, which come every few days. Each would be another board.
+            path.write_text(f"deb [{options}] {mirror} {release} main\n")
+            yield path
+
+    def _read_index(self) -> None:
+        given = os.environ.get("DEVPROF_APT_SOURCES")
+        for sources in self._users_sources(given) if given else self._debians_sources():
+            self._options["Dir::Etc::SourceList"] = sources
+            # Its exit status says little: one failing source of many is no reason to stop, and no network gives 0.
+            self._complaints += _complaints(self._run("apt-get", "update").stdout)
+            if "Package: busybox" in self._run("apt-cache", "show", "busybox").stdout:
+                return
+        where = f"the sources in {given}" if given else f"Debian {board_release()}"
+        raise _failure(f"got no list of {self._architecture} packages from {where}", self._complaints)
+
+    def _run(self, tool: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+        options = ["-c", str(self._folder / "apt.conf"), *(f"-o{key}={value}" for key, value in self._options.items())]
+        command = [find_tool(tool, "apt"), *options, *arguments]
+        return run_tool(command, cwd=self._folder, env=make_environment(os.environ))
 
     def kernel_behind(self, metapackage: str) -> str:
-        match = re.search(r"Depends: (linux-image-\S+)", self._apt("apt-cache", "depends", metapackage))
+        match = re.search(r"Depends: (linux-image-\S+)", self._run("apt-cache", "depends", metapackage).stdout)
         if not match:
-            raise BuildError(f"apt does not know the kernel package {metapackage}.", _HINT)
+            raise BuildError(
+                " ".join([f"apt knows no kernel {metapackage} for {self._architecture}.", *self._complaints]),
+                "Correct kernel_package in the target file: it names a metapackage, such as linux-image-armmp.",
+            )
         return match[1]
 
-    def unpack(self, packages: list[str], destination: Path) -> None:
-        self._apt("apt-get", "download", *packages)
-        for package in self._folder.glob("*.deb"):
+    def unpack(self, packages: list[str], destination: Path) -> dict[str, str]:
+        """Returns the version of each package."""
+        done = self._run("apt-get", "download", *packages)
+        if done.returncode:
+            raise _failure("a download failed", [*self._complaints, *_complaints(done.stdout)])
+        versions = {}
+        for package in sorted(self._folder.glob("*.deb")):
             done = run_tool([find_tool("dpkg-deb", "dpkg"), "-x", package, destination])
             if done.returncode:
                 raise BuildError(
                     f"Cannot unpack {package.name}: {done.stdout.strip()[-200:]}", "Check the free disk space."
                 )
+            name, version, _ = package.name.split("_")
+            versions[name] = urllib.parse.unquote(version)
             package.unlink()
+        return versions
