@@ -7,6 +7,7 @@ from devprof.base.folders import cache_dir
 from devprof.base.progress import Progress, Task
 from devprof.base.units import size
 from devprof.board.deploy import empty_work_folder
+from devprof.board.providers.virtual.folder import remove_abandoned_folders
 from devprof.board.session import open_session
 from devprof.errors import DevprofError
 from devprof.model import Finding, Result
@@ -29,6 +30,7 @@ def clean_target(target: Target, progress: Progress) -> Result:
 
 def clean_host() -> Result:
     """Run folders, targets and host keys are not caches, and stay."""
+    remove_abandoned_folders()
     freed = 0
     for path in cache_dir().rglob("*"):
         with contextlib.suppress(OSError):

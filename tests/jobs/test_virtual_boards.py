@@ -1,8 +1,11 @@
 """Real ARM kernels, over SSH and over their UART."""
 
+import fcntl
 import json
 import os
+import re
 import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from support.cli import codes, devprof, finding, ledger, measure, one, sizes, st
 from support.overruns import check_every_kind
 from support.relay import board_relay
 
+from devprof.board.providers.virtual.identity import identity_in
 from devprof.board.providers.virtual.packages import Archive
 
 HELLO = (
@@ -24,6 +28,10 @@ ARM_CXX = "arm-linux-gnueabihf-g++"
 
 def serial(board):
     return f"serial://{board.running.serial_socket}?baud=3000000"
+
+
+def children_of(pid):
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
 
 
 def test_ssh_and_a_noisy_uart_give_the_same_figures(arm_board):
@@ -99,12 +107,7 @@ def test_check_gives_the_facts_and_a_baseline(arm_board):
 def test_aarch64_on_demand_leaves_no_emulator_behind():
     process = start("flash-and-measure", "--example", "-t", "aarch64-neon", "--json")
     wait_for_line(process, "connecting")
-    children = [
-        pid for path in Path(f"/proc/{process.pid}/task").glob("*/children") for pid in path.read_text().split()
-    ]
-    (emulator,) = (
-        pid for child in children for pid in Path(f"/proc/{child}/task/{child}/children").read_text().split()
-    )
+    (emulator,) = (pid for child in children_of(process.pid) for pid in children_of(child))
     (result,) = json.loads(process.communicate()[0])["results"]
     assert (result["run"]["output_check"], result["rss"]["source"]) == ("passed", "smaps")
     assert abs(ledger(result)["unexplained"]) < result["rss"]["peak_bytes"] / 50
@@ -224,7 +227,60 @@ def test_a_board_that_is_killed_in_mid_run(tmp_path):
         time.sleep(2)  # for the output to be fetched
         os.kill(board.running.pid, signal.SIGKILL)
         (result,) = json.loads(process.communicate(timeout=30)[0])["results"]
+        wait_until(lambda: not Path(board.running.folder).exists())
     assert (process.returncode, result["run"]["output"], "link-lost" in codes(result)) == (4, "before\n", True)
+
+
+class TestKillingABoardAsItBoots:
+    @pytest.fixture
+    def booting(self, tmp_path):
+        """`board up`, the folder of its board, and QEMU's process number."""
+        (tmp_path / "t.toml").write_text('extends = "armv7-neon"')
+        # A short path, as a board's sockets need.
+        with tempfile.TemporaryDirectory(dir="/tmp") as parent:
+            with start("board", "up", tmp_path / "t.toml", env={"TMPDIR": parent}) as process:
+                (monitor,) = wait_until(lambda: list(Path(parent).glob("*/monitor")), 300)
+                (shell,) = children_of(process.pid)
+                (emulator,) = children_of(shell)
+                yield process, monitor.parent, emulator
+                process.kill()
+            devprof("board", "down", tmp_path / "t.toml")
+
+    def test_a_killed_devprof_leaves_nothing(self, booting):
+        process, folder, emulator = booting
+        process.kill()
+        wait_until(lambda: not folder.exists() and not Path(f"/proc/{emulator}").exists())
+
+    def test_a_killed_emulator_is_noticed(self, booting):
+        process, folder, emulator = booting
+        os.kill(emulator, signal.SIGKILL)
+        assert "did not boot" in process.communicate(timeout=60)[1]
+        wait_until(lambda: not folder.exists())
+
+
+def test_what_nothing_was_left_to_remove_goes_with_the_next_board_command(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/tmp") as parent:
+        folders = {name: Path(parent, f"devprof-board-{name}") for name in ("dead", "alive", "recorded", "unknown")}
+        for folder in folders.values():
+            folder.mkdir()
+        (folders["dead"] / "lock").touch()
+        # As an earlier devprof, whose folders have no lock, recorded a board.
+        record = {"pid": os.getpid(), "folder": str(folders["recorded"]), "port": 1, "password": "", "memory_bytes": 1}
+        (tmp_path / "devprof/boards").mkdir(parents=True)
+        (tmp_path / "devprof/boards/armv7-neon.json").write_text(json.dumps(record))
+        with (folders["alive"] / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            devprof("board", "down", "armv7-neon", env={"TMPDIR": parent, "XDG_STATE_HOME": str(tmp_path)})
+        assert [name for name, folder in folders.items() if folder.exists()] == ["alive", "unknown"]
+        devprof("clean", env={"TMPDIR": parent, "XDG_CACHE_HOME": str(tmp_path / "cache")})
+        assert not folders["alive"].exists()
+
+
+def test_a_board_says_what_it_is_made_of(arm_board):
+    identity = identity_in(arm_board.sh("cat /proc/cmdline"))
+    assert re.fullmatch(r"linux \S+, libc6 2\.\S+, libstdc\+\+6 \S+, files \w{8}, QEMU \d+\.\d+", identity)
+    assert identity.split(",")[0].removeprefix("linux ") in arm_board.sh("uname -v")
+    assert "devprof" not in arm_board.sh("cat /proc/1/environ /proc/1/cmdline")
 
 
 def test_the_example_is_shrunk_on_a_board(arm_board, tmp_path):

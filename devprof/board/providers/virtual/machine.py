@@ -5,11 +5,9 @@ import json
 import os
 import re
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -21,9 +19,11 @@ from devprof.base.folders import state_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output, slug
-from devprof.base.tools import find_tool, make_environment
+from devprof.base.tools import find_tool, make_environment, run_tool
 from devprof.base.units import GIB, MIB, size
-from devprof.board.providers.virtual.image import ensure_image, password_archive
+from devprof.board.providers.virtual.folder import BoardFolder, board_folder, remove_abandoned_folders, remove_folder
+from devprof.board.providers.virtual.identity import kernel_argument
+from devprof.board.providers.virtual.image import Image, ensure_image, password_archive
 from devprof.errors import BoardError, InputError
 from devprof.target import Target
 from devprof.target.arch import ARCHES
@@ -36,8 +36,9 @@ _LEAST_SWAP, _MOST_SWAP = MIB, 64 * GIB
 # Write-protecting the kernel's modules and testing its ciphers take nearly half of an emulated boot, and change
 # nothing in a process.
 _FASTER_BOOT = "rodata=off cryptomgr.notests"
-# QEMU ends when this shell's input closes, so that even a killed devprof leaves no board behind.
-_LIFELINE = 'folder=$1; shift; "$@" </dev/null & read -r line; kill -9 $!; wait; rm -rf "$folder"'
+# This shell prints QEMU's process number, and ends QEMU when its input closes, so that even a killed devprof leaves no
+# board behind. A line on its input sets QEMU free instead.
+_LIFELINE = 'trap : PIPE; "$@" </dev/null >&2 & echo $!; read -r line || { kill -9 $!; wait; }'
 
 
 class Sizes(NamedTuple):
@@ -84,14 +85,26 @@ def _record(name: str) -> Path:
     return state_dir() / "boards" / f"{slug(name)}.json"
 
 
-def running_board(name: str) -> VirtualBoard | None:
-    """The board that `board up` started under this name."""
+def _recorded_board(name: str) -> VirtualBoard | None:
     try:
         saved = json.loads(_record(name).read_bytes())
-        board = VirtualBoard(**{key: saved[key] for key in VirtualBoard._fields if key in saved})
+        return VirtualBoard(**{key: saved[key] for key in VirtualBoard._fields if key in saved})
     except (OSError, ValueError, TypeError):
         return None
-    return board if board.is_alive() else None
+
+
+def running_board(name: str) -> VirtualBoard | None:
+    """The board that `board up` started under this name."""
+    board = _recorded_board(name)
+    return board if board and board.is_alive() else None
+
+
+def _forget(name: str) -> None:
+    """Removes what is left of a board that has ended."""
+    if board := _recorded_board(name):
+        remove_folder(Path(board.folder))
+    _record(name).unlink(missing_ok=True)
+    remove_abandoned_folders()
 
 
 def _drive(path: Path, role: str, bus: str, options: str) -> list[str]:
@@ -117,6 +130,12 @@ def _empty_disk(folder: Path, role: str, length: int, bus: str) -> list[str]:
     return _drive(folder / role, role, bus, "cache=unsafe,werror=report")
 
 
+def _identity(image: Image, qemu: str) -> str:
+    """QEMU's machines change from one release to the next, but not with the fixes within one."""
+    version = re.search(r"version (\d+\.\d+)", run_tool([qemu, "--version"], seconds=60).stdout)
+    return f"{decode_output(image.identity.read_bytes())}, QEMU {version[1] if version else 'of unknown version'}"
+
+
 def _command(target: Target, folder: Path, memory: int, swap: int, password: str, task: Task) -> list[str]:
     """QEMU's command line. The archive and the disks that it names are written to `folder`."""
     if target.virtual is None or target.arch is None:
@@ -137,13 +156,14 @@ def _command(target: Target, folder: Path, memory: int, swap: int, password: str
     if swap:
         disks += _empty_disk(folder, "swap", swap, settings.bus)
     escaped = str(folder).replace(",", ",,")
+    arguments = f"console={settings.console} quiet {_FASTER_BOOT} {kernel_argument(_identity(image, qemu))}"
     return [
         qemu,
         *disks,
         *("-machine", settings.machine, "-cpu", settings.cpu),
         *("-smp", str(target.cores or 2), "-m", str(memory // MIB)),
         *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
-        *("-append", f"console={settings.console} quiet {_FASTER_BOOT}", "-device", f"virtio-rng-{settings.bus}"),
+        *("-append", arguments, "-device", f"virtio-rng-{settings.bus}"),
         *("-netdev", "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:0-10.0.2.15:22"),
         *("-device", f"virtio-net-{settings.bus},netdev=net", "-serial", "chardev:console"),
         *("-chardev", f"socket,id=console,path={escaped}/serial,server=on,wait=off,logfile={escaped}/console.log"),
@@ -164,38 +184,37 @@ def _forwarded_port(folder: Path) -> int | None:
     return None
 
 
-def _make_folder(stack: contextlib.ExitStack) -> Path:
-    parent = tempfile.gettempdir()
-    if len(parent) >= 60:  # a socket's path is limited to 108 bytes
-        parent = "/tmp"
-    folder = Path(tempfile.mkdtemp(prefix="devprof-board-", dir=parent))
-    stack.callback(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+class _Emulator:
+    """A QEMU process, which ends with `close`, or with this process however that ends, unless it is set free."""
 
+    def __init__(self, command: list[str], folder: BoardFolder) -> None:
+        self._folder = folder
+        log_command(command)
+        with (folder.path / "qemu.log").open("wb") as log:
+            self._shell = subprocess.Popen(
+                ["/bin/sh", "-c", _LIFELINE, "sh", *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd="/",
+                env=make_environment(os.environ),
+                start_new_session=True,
+                pass_fds=[folder.lock],
+            )
+        assert self._shell.stdout
+        said = self._shell.stdout.readline()
+        if not said:
+            self.close()
+            raise BoardError("Cannot start QEMU.", "Check this machine's limits on processes and memory.")
+        self.pid = int(said)
 
-def _start_qemu(
-    command: list[str], folder: Path, stack: contextlib.ExitStack, *, tied: bool
-) -> subprocess.Popen[bytes]:
-    stdin = subprocess.DEVNULL
-    if tied:
-        command, stdin = ["/bin/sh", "-c", _LIFELINE, "sh", str(folder), *command], subprocess.PIPE
-    log_command(command)
-    with (folder / "qemu.log").open("wb") as log:
-        process = subprocess.Popen(
-            command,
-            stdin=stdin,
-            stdout=log,
-            stderr=log,
-            cwd="/",
-            env=make_environment(os.environ),
-            start_new_session=True,
-        )
-    stack.callback(process.wait)
-    if process.stdin:
-        stack.callback(process.stdin.close)
-    else:
-        stack.callback(process.kill)
-    return process
+    def set_free(self) -> None:
+        self._shell.communicate(b"\n")
+        self._folder.kept = True
+
+    def close(self) -> None:
+        if self._shell.returncode is None:
+            self._shell.communicate()
 
 
 def _boot_failure(complaint: str, console: str) -> BoardError:
@@ -208,41 +227,54 @@ def _boot_failure(complaint: str, console: str) -> BoardError:
     return BoardError(f"The virtual board did not boot: {said.strip()}", "Give it more memory, or run `devprof clean`.")
 
 
-def _await_login(board: VirtualBoard, process: subprocess.Popen[bytes]) -> None:
+def _has_ended(board: VirtualBoard) -> bool:
+    """Looks twice, since a process has no command line while it turns into another program."""
+    if board.is_alive():
+        return False
+    pause(1)
+    return not board.is_alive()
+
+
+def _await_login(board: VirtualBoard) -> None:
     deadline = Deadline(_BOOT_SECONDS)
     while "login:" not in (console := board.console_log()):
+        ended = _has_ended(board)
         complaint = decode_output(Path(board.folder, "qemu.log").read_bytes()).strip()
         qemu_failed = bool(complaint) and "warning" not in complaint.splitlines()[-1]
-        if qemu_failed or process.poll() is not None or "Kernel panic" in console or deadline.passed:
+        if qemu_failed or ended or "Kernel panic" in console or deadline.passed:
             raise _boot_failure(complaint, console)
         pause(0.05)
 
 
-def _boot(target: Target, sizes: Sizes, task: Task, stack: contextlib.ExitStack, *, tied: bool) -> VirtualBoard:
-    """Boots a board, which `stack` stops. A `tied` one also ends with this process, however that ends."""
-    folder = _make_folder(stack)
+def _boot(target: Target, sizes: Sizes, task: Task, stack: contextlib.ExitStack) -> tuple[VirtualBoard, _Emulator]:
+    """Boots a board, which `stack` stops."""
+    held = stack.enter_context(board_folder())
+    folder = held.path
     memory = sizes.memory or target.memory_bytes or _USUAL_MEMORY
     swap = target.swap_bytes if sizes.swap is None else sizes.swap
     password = secrets.token_hex(8)
     command = _command(target, folder, memory, swap, password, task)
     task.stage("connect", "booting the virtual board")
-    process = _start_qemu(command, folder, stack, tied=tied)
-    board = VirtualBoard(process.pid, str(folder), port=0, password=password, memory_bytes=memory, swap_bytes=swap)
-    _await_login(board, process)
+    emulator = stack.enter_context(contextlib.closing(_Emulator(command, held)))
+    board = VirtualBoard(emulator.pid, str(folder), port=0, password=password, memory_bytes=memory, swap_bytes=swap)
+    _await_login(board)
     port = _forwarded_port(folder)
     if port is None:
         raise BoardError("QEMU did not say which port leads to the virtual board.", "Try again.")
     # QEMU holds the disks open. Without names, their room is freed however it ends.
     for name in ("files", "root", "swap"):
         (folder / name).unlink(missing_ok=True)
-    return board._replace(port=port)
+    return board._replace(port=port), emulator
 
 
 @contextlib.contextmanager
 def on_demand(target: Target, task: Task) -> Iterator[VirtualBoard]:
     """The board that is up under the target's name, or else one that lasts as long as the block."""
     with contextlib.ExitStack() as stack:
-        yield running_board(target.name) or _boot(target, Sizes(), task, stack, tied=True)
+        board = running_board(target.name)
+        if board is None:
+            board, _ = _boot(target, Sizes(), task, stack)
+        yield board
 
 
 def _check_same_sizes(name: str, board: VirtualBoard, sizes: Sizes) -> None:
@@ -260,10 +292,11 @@ def start(target: Target, memory: int | None, task: Task, *, swap: int | None = 
         if board := running_board(target.name):
             _check_same_sizes(target.name, board, sizes)
             return board
+        _forget(target.name)
         with contextlib.ExitStack() as stack:
-            board = _boot(target, sizes, task, stack, tied=False)
+            board, emulator = _boot(target, sizes, task, stack)
             write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
-            stack.pop_all()
+            emulator.set_free()
         return board
 
 
@@ -276,6 +309,5 @@ def stop(name: str) -> VirtualBoard | None:
             deadline = Deadline(10)
             while board.is_alive() and not deadline.passed:
                 pause(0.02)
-            shutil.rmtree(board.folder, ignore_errors=True)
-        _record(name).unlink(missing_ok=True)
+        _forget(name)
     return board
