@@ -1,3 +1,5 @@
+from ctypes.util import find_library
+
 """Programs that allocate or end in their own way run as they do alone, and get a true figure or none."""
 
 import pytest
@@ -5,7 +7,11 @@ from support.cli import codes, finding, ledger, measure, sizes
 from support.programs import KIB, MIB, PRELUDE
 from support.projects import edit, example_copy
 
-ALLOCATORS = {"jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4", "mimalloc": "libmimalloc.so.2"}
+ALLOCATORS = {
+    "jemalloc": "libjemalloc.so.2",
+    "tcmalloc": "libtcmalloc_minimal.so.4",
+    "mimalloc": find_library("mimalloc"),
+}
 
 TEN_VECTORS_IN_TURN = """
 #include <vector>

@@ -14,6 +14,11 @@ FLAGS = [
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        assert shutil.which("chromium"), "chromium is missing; scripts/test installs it"
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+    """The system's Chromium, or else the one that scripts/test puts in .venv. A snap could not read the pages."""
+    path = shutil.which("chromium")
+    if path and path.startswith("/snap/"):
+        path = None
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLAYWRIGHT_BROWSERS_PATH", "0")
+        with sync_playwright() as playwright:
+            yield playwright.chromium.launch(executable_path=path, args=FLAGS)
