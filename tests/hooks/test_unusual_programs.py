@@ -1,6 +1,6 @@
-from ctypes.util import find_library
-
 """Programs that allocate or end in their own way run as they do alone, and get a true figure or none."""
+
+from ctypes.util import find_library
 
 import pytest
 from support.cli import codes, finding, ledger, measure, sizes
