@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from devprof import __version__
+from devprof.cli.interrupts import begin_answer
 from devprof.errors import DevprofError, InputError
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def say(text: str, *, error: bool = False) -> None:
 def say_json(value: object) -> None:
     from devprof.base.documents import to_json
 
+    begin_answer()
     sys.stdout.buffer.write(to_json(value))
     sys.stdout.flush()
 
@@ -74,6 +76,7 @@ def _say_report(run: "Run", *, verbose: bool) -> None:
 
 def show(run: "Run", *, as_json: bool, verbose: bool = False) -> int:
     """Prints a run and returns its exit code. What stopped a job goes to stderr, where scripts look for it."""
+    begin_answer()
     if as_json:
         say_json(run)
     elif _has_report(run):

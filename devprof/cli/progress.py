@@ -72,7 +72,9 @@ class Lines(Progress):
     def ask_password(self, prompt: str) -> str | None:
         if not sys.stdin or not sys.stdin.isatty():
             return None
-        with self._asking, contextlib.suppress(EOFError):
+        import termios
+
+        with self._asking, contextlib.suppress(EOFError, OSError, termios.error):  # the terminal may hang up
             return getpass.getpass(one_line(prompt) + ": ")
         return None
 
@@ -128,12 +130,17 @@ def showing_progress() -> Iterator[Progress]:
         progress.TextColumn("{task.description}", markup=False),
         progress.TextColumn("{task.fields[detail]}", style="dim", markup=False),
     )
-    settings = termios.tcgetattr(sys.stderr)
+    try:
+        settings = termios.tcgetattr(sys.stderr)
+    except termios.error:  # it has hung up meanwhile
+        yield Lines()
+        return
     try:
         with progress.Progress(
             *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=5
         ) as display:
             yield Live(display)
     except KeyboardInterrupt:
-        termios.tcsetattr(sys.stderr, termios.TCSANOW, settings)  # a password prompt may have turned echo off
+        with contextlib.suppress(termios.error):  # the interrupt may be the terminal's hanging up
+            termios.tcsetattr(sys.stderr, termios.TCSANOW, settings)  # a password prompt may have turned echo off
         raise

@@ -16,7 +16,7 @@ from support.relay import Relay
 
 from devprof.base.progress import Progress, Task
 from devprof.board.transport import open_shell
-from devprof.cli import cli
+from devprof.cli.dispatch import cli
 from devprof.target import load_target
 
 PASSWORD, VALUE = "Zq9 w$Xk\\7Jv", "Ty5mBn2=Lp8sVc"

@@ -10,7 +10,7 @@ import pytest
 from support.cli import COMMAND, devprof, run_json
 
 from devprof import api
-from devprof.cli import cli
+from devprof.cli.dispatch import cli
 from devprof.cli.output import show
 from devprof.errors import LinkLost
 from devprof.model import Execution, Finding, Result, Run
@@ -31,7 +31,7 @@ def test_every_help_has_an_example(path):
 
 def test_help_loads_nothing_heavy():
     loaded = subprocess.check_output(
-        [sys.executable, "-c", "import sys, devprof.cli; print(*sys.modules)"], text=True
+        [sys.executable, "-c", "import sys, devprof.cli.dispatch; print(*sys.modules)"], text=True
     ).split()
     assert {"numpy", "paramiko", "rich", "msgspec", "jinja2", "elftools", "tree_sitter"}.isdisjoint(loaded)
 

@@ -14,7 +14,7 @@ import msgspec.inspect
 import devprof
 from devprof import api, errors, model
 from devprof.board.providers.virtual.machine import VirtualBoard
-from devprof.cli import cli
+from devprof.cli.dispatch import cli
 from devprof.runs.plan import Plan
 
 HEADER = Path(devprof.__file__).parent.parent / "firmware_hooks/include/devprof.h"

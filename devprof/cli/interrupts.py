@@ -1,0 +1,74 @@
+"""Turns Ctrl-C, SIGTERM and SIGHUP into a KeyboardInterrupt, at a moment when the command can answer it."""
+
+import atexit
+import os
+import signal
+import sys
+from types import FrameType
+
+_RETRY_SECONDS = 0.002
+# How long an interrupted devprof may take to print its answer and exit. A reader that has stopped could hold it up.
+_GRACE_SECONDS = 2
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
+
+_answering = False
+_overdue = False
+
+
+def begin_answer() -> None:
+    """From here on an interrupt has nothing left to stop, and would only tear the answer or add a second one."""
+    global _answering
+    _answering = True
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    while frame:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _interrupt_in(seconds: float) -> None:
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    global _overdue
+    if _answering and _overdue and number == signal.SIGALRM:
+        os._exit(130)
+    elif _answering:
+        if not _overdue:
+            _overdue = True
+            _interrupt_in(_GRACE_SECONDS)
+    elif _is_importing(frame):
+        # A module would be left half loaded, and many turn the interrupt into an error of their own.
+        _interrupt_in(_RETRY_SECONDS)
+    else:
+        _interrupt_in(0)
+        raise KeyboardInterrupt
+
+
+def _on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python prints and then drops an interrupt that arrives in a finaliser."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        _interrupt_in(_RETRY_SECONDS)
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
+def _ignore_signals() -> None:
+    """As Python shuts down it drops its handlers, and a signal would then replace the exit code."""
+    for number in _SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def install() -> None:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    signal.signal(signal.SIGALRM, _on_signal)  # first, since the others set it off
+    signal.signal(signal.SIGINT, _on_signal)
+    signal.signal(signal.SIGTERM, _on_signal)
+    if not under_nohup:
+        signal.signal(signal.SIGHUP, _on_signal)
+    sys.unraisablehook = _on_unraisable
+    atexit.register(_ignore_signals)  # the first to be registered is the last to be called
