@@ -72,7 +72,9 @@ class LinkLost(BoardError):
 
 def from_os_error(error: OSError) -> DevprofError:
     """Words a failure of the host's own file system."""
-    place = f" ({error.filename})" if error.filename else ""
+    # Of a copy or a move, the second file is the one that is written. Only the first can be missing.
+    path = error.filename if isinstance(error, FileNotFoundError) else error.filename2 or error.filename
+    place = f" ({path})" if path else ""
     return InputError(
         f"This machine reported: {error.strerror or error}{place}.",
         "Check the path, its permissions and the free disk space; `devprof clean` empties devprof's caches.",

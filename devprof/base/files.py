@@ -1,10 +1,13 @@
 """Reads and writes files on the host."""
 
+import contextlib
 import hashlib
 import io
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from devprof.base.units import size
 from devprof.errors import InputError
@@ -32,6 +35,29 @@ def read_limited(path: Path, limit: int, what: str) -> bytes:
     return contents.getvalue()
 
 
+@contextlib.contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """Gives `path` to an OSError that names no file. That of a write never does, as when a disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file to be written in pieces."""
+    with naming(path), path.open("wb") as file:
+        yield file
+
+
+def write_file(path: Path, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
 def write_atomically(path: Path, data: bytes, mode: int = 0o666, *, durable: bool = False) -> None:
     """Replaces a file so that a reader sees the old contents or the new. `durable` also outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,5 +69,7 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666, *, durable: boo
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # the draft means nothing to the user
     finally:
         draft.unlink(missing_ok=True)

@@ -1,11 +1,13 @@
 """Finds and runs the host's programs."""
 
 import contextlib
+import errno
 import os
 import re
 import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -97,3 +99,11 @@ def run_tool(
     status = process.wait()
     log_event("exit status %d", status)
     return subprocess.CompletedProcess(command, status, "".join(lines))
+
+
+def check_disk_space(done: subprocess.CompletedProcess[str], folder: Path) -> None:
+    """Raises the OSError that a tool met, if it failed for want of space in `folder` or in the temporary one."""
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        if done.returncode and os.strerror(number) in done.stdout:
+            fullest = min(str(folder), tempfile.gettempdir(), key=lambda path: shutil.disk_usage(path).free)
+            raise OSError(number, os.strerror(number), fullest)

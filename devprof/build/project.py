@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 
 from devprof.base.deadline import Deadline
-from devprof.base.files import file_sha256, write_atomically
+from devprof.base.files import file_sha256, write_atomically, write_file
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output, strip_escapes
-from devprof.base.tools import find_make, run_tool
+from devprof.base.tools import check_disk_space, find_make, run_tool
 from devprof.build import firmware, mirror
 from devprof.build.recipe import MakeProject, Recipe, Variant
 from devprof.build.toolchain import Toolchain
@@ -84,7 +84,7 @@ class _Builder:
         else:
             reason = refused.read_text()
         build = self._build(recipe, dict(self.project.instrumented(self.variant, detailed=False)))
-        refused.write_text(reason)
+        write_atomically(refused, reason.encode(errors="replace"))
         message = (
             "The source does not compile with the hooks' calls for each buffer and layer, so there is no "
             f"debug-info string, and buffers are matched by size. {reason.splitlines()[0]}"
@@ -158,10 +158,11 @@ class _Builder:
         if self.variant.library == "static":
             command.append(f"AR={shlex.quote(self.toolchain.tool('ar'))}")
         done = run_tool(command, cwd=self.copy, env=environment, seconds=_BUILD_SECONDS, on_output=count)
+        check_disk_space(done, self.copy)
         if _WANTS_STATIC in done.stdout and not links_statically:
             self._make(recipe, links_statically=True)
             return
-        self.log.write_text(done.stdout, errors="replace")
+        write_file(self.log, done.stdout.encode(errors="replace"))
         if done.returncode or not (self.copy / recipe.program).is_file():
             complaint = first_error(done.stdout, self.project.root)
             raise BuildError(f"The build failed: {complaint}", f"The whole log is in {self.log}")

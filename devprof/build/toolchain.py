@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devprof.base.debug_log import log_command
-from devprof.base.folders import cache_key
-from devprof.base.tools import find_tool, make_environment, run_tool
+from devprof.base.folders import cache_dir, cache_key
+from devprof.base.tools import check_disk_space, find_tool, make_environment, run_tool
 from devprof.errors import BuildError, InputError
 from devprof.target import ToolchainSettings
 from devprof.target.arch import Isa, host_arch
@@ -39,6 +39,7 @@ class Toolchain(NamedTuple):
 
     def run(self, command: list[str | Path], what: str, cwd: Path | None = None) -> str:
         done = run_tool(command, env=self.environment, cwd=cwd)
+        check_disk_space(done, cache_dir())
         if done.returncode:
             lines = done.stdout.strip().splitlines() or [f"exit status {done.returncode}"]
             reason = next((line for line in lines if "error" in line or "cannot" in line), lines[-1])

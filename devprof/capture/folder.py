@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 from msgspec.structs import replace
 
 from devprof.base.documents import MOST_BYTES, StoredFile
-from devprof.base.files import read_limited
+from devprof.base.files import read_limited, write_file
 from devprof.base.text import decode_output
 from devprof.capture.evidence import Evidence
 from devprof.capture.facts import Facts
@@ -51,7 +51,7 @@ class ExecutionFolder:
         FACTS.save(self.path / "facts.json", facts)
 
     def keep(self, stream: Stream, data: bytes) -> None:
-        self._stream_path(stream).write_bytes(data)
+        write_file(self._stream_path(stream), data)
 
     def finish(self, evidence: Evidence, names: Names) -> None:
         """The evidence's streams have been kept already."""

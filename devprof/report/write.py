@@ -5,7 +5,7 @@ import importlib
 from pathlib import Path
 
 from devprof.base import strict
-from devprof.base.files import write_atomically
+from devprof.base.files import write_atomically, write_file
 from devprof.errors import InputError
 from devprof.model import Run
 from devprof.report import FORMATS, REPORT_FORMATS, ReportFormat
@@ -28,7 +28,7 @@ def render(run: Run, format: str) -> str:
 
 def _write(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():  # such as /dev/stdout
-        path.write_text(text, errors="replace")
+        write_file(path, text.encode(errors="replace"))
     else:
         write_atomically(path, text.encode(errors="replace"))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from devprof.base.files import naming, writing
 from devprof.base.units import MIB
 from devprof.board.agent.client import Agent, Op, checked, pack
 from devprof.board.agent.link import AgentRequest, Reply
@@ -103,7 +104,7 @@ def _spool(agent: Agent, folder: str, payload: IO[bytes], size: int, sha256: byt
 def _spool_patch(agent: Agent, folder: str, file: HostFile, path: str, basis: int, on_progress: OnProgress) -> str:
     """The patch builds on the first `basis` bytes of what the board has at `path`."""
     block = block_size(file.size)
-    with file.path.open("rb") as source, tempfile.TemporaryFile() as patch:
+    with naming(tempfile.gettempdir()), file.path.open("rb") as source, tempfile.TemporaryFile() as patch:
         write_patch(source, file.size, _sums(agent, path, block, basis), block, patch)
         patch.seek(0)
         sha256 = hashlib.file_digest(patch, "sha256").digest()
@@ -158,7 +159,7 @@ def download_to(agent: Agent, path: str, size: int, destination: Path) -> None:
         sha256 = hashlib.sha256()
         if agent.select(path) is None:
             raise BoardError(f"The board cannot read {path}.", "Check the login's rights.")
-        with destination.open("wb") as copy:
+        with writing(destination) as copy:
             for start in range(0, size, _DOWNLOAD_PIECE):
                 piece = agent.read_selected(start, min(size, start + _DOWNLOAD_PIECE))
                 sha256.update(piece)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
+from devprof.base.files import write_file
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -48,7 +50,7 @@ def entries(path: Path) -> Iterator[BundleEntry]:
 def copy_first_inference(source: Path, destination: Path) -> None:
     length = max((entry.span.stop for entry in entries(source) if entry.inference == 0), default=0)
     with source.open("rb") as file:
-        destination.write_bytes(file.read(length))
+        write_file(destination, file.read(length))
 
 
 def distinct_inferences(path: Path) -> int:

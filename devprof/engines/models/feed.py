@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from devprof.base.files import writing
 from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Case, Feed, Feeder
 from devprof.engines.models import bundle
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _write(path: Path, given: "list[GivenArray]") -> Path:
-    with path.open("wb") as file:
+    with writing(path) as file:
         for name, array in given:
             bundle.write_array(file, name, array)
     return path

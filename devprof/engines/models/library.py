@@ -6,11 +6,11 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from devprof.base.files import file_sha256
+from devprof.base.files import file_sha256, writing
 from devprof.base.folders import cache_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
-from devprof.base.tools import run_tool
+from devprof.base.tools import check_disk_space, run_tool
 from devprof.engines.models.kinds import ModelEngine, Wheel
 from devprof.errors import BuildError, InputError
 from devprof.target.arch import Isa, abi_of
@@ -26,6 +26,7 @@ def _download(engine: ModelEngine, wheel: Wheel, folder: Path) -> Path:
     command = [sys.executable, "-m", "pip", "download", "--no-input", "--disable-pip-version-check", "--no-deps"]
     command += ["--only-binary", ":all:", "--platform", wheel.platform, "--python-version", _PYTHON]
     done = run_tool([*command, "--dest", folder, wanted], seconds=_DOWNLOAD_SECONDS)
+    check_disk_space(done, folder)
     downloaded = next(folder.glob("*.whl"), None)
     offline = f"Give your own {engine.library} with --engine-library."
     if done.returncode or downloaded is None:
@@ -55,7 +56,7 @@ def _makers_library(engine: ModelEngine, isa: Isa, task: Task) -> Path:
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             draft = Path(scratch, engine.library)
             archive = zipfile.ZipFile(_download(engine, wheel, Path(scratch)))
-            with archive, archive.open(wheel.member) as member, draft.open("wb") as copy:
+            with archive, archive.open(wheel.member) as member, writing(draft) as copy:
                 shutil.copyfileobj(member, copy)
             draft.replace(path)
     return path

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from devprof.base.files import write_file
 from devprof.engines.arena.layout import Layout
 from devprof.engines.blueoil.shrink.probes import plan_file
 from devprof.engines.interface import Preparer
@@ -102,7 +103,7 @@ class Probe:
         files = {"probe-input.npy": self.given}
         if layout:
             files["probe-plan.txt"] = self.scratch / "probe-plan.txt"
-            files["probe-plan.txt"].write_text(plan_file(layout, experiment.threads))
+            write_file(files["probe-plan.txt"], plan_file(layout, experiment.threads).encode())
         variables = {
             "PROBE_MODE": experiment.mode,
             "PROBE_INPUTS": experiment.inputs,

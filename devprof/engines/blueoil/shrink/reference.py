@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from devprof.base.files import write_file
 from devprof.engines.blueoil.shrink.observation import OUTPUT_FILE, Experiment, Inference, Observation, Probe
 from devprof.engines.blueoil.shrink.outline import CannotShrink, Outline
 from devprof.engines.blueoil.shrink.probes import tensor_shapes
@@ -30,7 +31,7 @@ class Reference:
         self._check_that_it_is_a_function(inferences, again)
         self.expected = expected
         probe.lab.fetch(OUTPUT_FILE, expected)
-        expected.write_bytes(npy.float32_header(tensor_shapes(outline)[1]) + expected.read_bytes())
+        write_file(expected, npy.float32_header(tensor_shapes(outline)[1]) + expected.read_bytes())
 
     def _failure(self, seen: Observation) -> CannotShrink:
         if seen.signalled is None:
