@@ -1,8 +1,10 @@
 """Files travel by path, and are streamed."""
 
 import hashlib
+import random
 import tracemalloc
 
+import numpy
 import pytest
 
 from devprof import api
@@ -10,7 +12,12 @@ from devprof.base.progress import Task
 from devprof.board.agent.transfer import HostFile, download_to
 from devprof.board.deploy import deploy
 from devprof.board.session import open_session
+from devprof.engines.blueoil.feed import TensorFeeder
+from devprof.engines.forecast import Forecast
+from devprof.engines.interface import Case
+from devprof.engines.models import bundle
 from devprof.errors import InputError
+from devprof.model import Estimate
 
 MIB = 1 << 20
 
@@ -62,3 +69,18 @@ def test_a_file_that_changes_meanwhile_is_named(tmp_path, session):
 def test_a_file_beyond_the_agents_reach_is_refused_before_it_is_sent(tmp_path, session):
     with pytest.raises(InputError, match=r"larger than 4\.00 GiB"):
         deploy(session, {"run/model": HostFile(tmp_path / "model", 4 << 30, b"", False)})
+
+
+def test_a_seeded_input_takes_little_more_than_its_size(tmp_path):
+    forecast = Forecast(estimate=Estimate(persistent_bytes=0), input_shape=(512, 512, 4))
+    feed, peak = peak_of(lambda: TensorFeeder(tmp_path).feed(Case("seeded"), forecast, tmp_path))
+    pixels = numpy.frombuffer(random.Random(0).randbytes(MIB), numpy.uint8)
+    assert numpy.array_equal(numpy.load(feed.files[0]).ravel(), (pixels / 255).astype("<f4")) and peak < 16 * MIB
+
+
+@pytest.mark.parametrize("shape", [(2048, 1024), (), (0, 3)])
+def test_a_models_input_is_written_without_a_copy(tmp_path, shape):
+    array = numpy.ones(shape, "<f4")
+    with (tmp_path / "bundle").open("wb") as file:
+        _, peak = peak_of(lambda: bundle.write_array(file, "x", array))
+    assert (tmp_path / "bundle").read_bytes().endswith(b"x" + array.tobytes()) and peak < MIB

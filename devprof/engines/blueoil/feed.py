@@ -6,6 +6,7 @@ import shutil
 import struct
 from pathlib import Path
 
+from devprof.base.files import write_file, writing
 from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Case, Feed, Feeder
 from devprof.errors import InputError
@@ -35,7 +36,7 @@ def _check_tensor(path: Path, shape: Shape | None, side: str) -> None:
 
 def _copy_with_plain_header(source: Path, destination: Path) -> None:
     header = npy.read_header(source)
-    with source.open("rb") as given, destination.open("wb") as copy:
+    with source.open("rb") as given, writing(destination) as copy:
         copy.write(npy.float32_header(header.shape or (1,)))
         given.seek(header.offset)
         shutil.copyfileobj(given, copy)
@@ -45,7 +46,11 @@ def _seeded(shape: Shape) -> bytes:
     """Like an 8-bit image scaled to [0, 1], and the same at every run."""
     levels = [struct.pack("<f", level / 255) for level in range(256)]
     pixels = random.Random(0).randbytes(math.prod(shape))
-    return npy.float32_header(shape) + b"".join(levels[pixel] for pixel in pixels)
+    # A byte of each float at a time: joining them one by one would take 90 bytes for each.
+    floats = bytearray(4 * len(pixels))
+    for place in range(4):
+        floats[place::4] = pixels.translate(bytes(level[place] for level in levels))
+    return npy.float32_header(shape) + floats
 
 
 def _zeros(shape: Shape) -> bytes:
@@ -75,13 +80,13 @@ class TensorFeeder(Feeder):
         if case.input:
             _copy_with_plain_header(case.input, given)
         elif forecast.input_shape:
-            given.write_bytes(_seeded(forecast.input_shape))
+            write_file(given, _seeded(forecast.input_shape))
         else:
             return Feed((), checked=False)
         if case.expected:
             _copy_with_plain_header(case.expected, expected)
         elif forecast.output_shape:
-            expected.write_bytes(_zeros(forecast.output_shape))
+            write_file(expected, _zeros(forecast.output_shape))
         else:
             return Feed((given,), checked=False)
         return Feed((given, expected), checked=case.expected is not None)

@@ -30,7 +30,7 @@ def write_array(file: IO[bytes], name: str, array: "NDArray[Any]") -> None:
     """For the first inference. An array without a name goes by its position."""
     encoded, extents = name.encode(), [*array.shape, *[0] * (MOST_RANK - array.ndim)]
     file.write(_HEADER.pack(0, len(encoded), array.dtype.name.encode(), array.ndim, *extents) + encoded)
-    file.write(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+    file.write(array.astype(array.dtype.newbyteorder("<"), order="C", copy=False).reshape(-1).data)
 
 
 def _element_bytes(name: bytes) -> int:
