@@ -3,17 +3,21 @@
 import os
 import posixpath
 import re
+import resource
 from pathlib import Path
 from typing import NamedTuple
 
+from devprof.base.units import GIB, MIB, size
 from devprof.board.probe import Libraries
 from devprof.build.toolchain import Toolchain
-from devprof.errors import BoardError
+from devprof.errors import BoardError, InputError
 from devprof.formats import elf
-from devprof.target.arch import abi_of
+from devprof.target.arch import Isa, abi_of
 
 # These are made for each other and for their loader, so they travel together.
 _GLIBC = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|resolv|mvec)\.so")
+# What qemu-user maps for itself.
+_EMULATOR_BYTES = 300 * MIB
 
 
 class Carried(NamedTuple):
@@ -24,11 +28,11 @@ class Carried(NamedTuple):
 
 
 def _find(name: str, program: Path, needs: elf.Needs, toolchain: Toolchain) -> Path | None:
-    """Where the program looks for it, beside the program, or in the toolchain."""
+    """Where the program looks for it, among the user's files, beside the program, or in the toolchain."""
     if "/" in name:
         return None
     folders = [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in needs.search_path]
-    for folder in (*folders, str(program.parent)):
+    for folder in (*folders, *needs.host_folders, str(program.parent)):
         if os.path.isfile(path := Path(folder, name)):
             with path.open("rb") as file:
                 if abi_of(file.read(40)) == needs.abi:
@@ -78,6 +82,19 @@ def carry(program: Path, needs: elf.Needs, reasons: dict[str, str], board: Libra
     if reasons and loader not in reasons and (lacking := collector.lacking(board)):
         return Carried(lacking)
     return Carried(collector.everything(loader), loader)
+
+
+def check_room_for_emulator(isa: Isa) -> None:
+    """qemu-user inherits devprof's limit, and its failure to start would look like the program's crash."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    least = _EMULATOR_BYTES
+    if isa.pointer_bytes == 4:
+        least += 4 * GIB  # it reserves every address that the program could have
+    if limit != resource.RLIM_INFINITY and limit < least:
+        raise InputError(
+            f"qemu-user needs {size(least)} of addresses for {isa.machine}, and is limited to {size(limit)}.",
+            "Raise the limit, with `ulimit -v`.",
+        )
 
 
 def emulator_root(needs: elf.Needs, toolchain: Toolchain) -> str:

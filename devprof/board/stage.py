@@ -17,6 +17,7 @@ from devprof.base.units import MIB, size
 from devprof.board import probe, runtime
 from devprof.board.agent.transfer import HostFile, download_to
 from devprof.board.session import Session
+from devprof.board.user_libraries import UserLibraries
 from devprof.build import firmware
 from devprof.build.toolchain import Toolchain
 from devprof.engines.interface import InstalledProgram, Program
@@ -83,12 +84,9 @@ def _without_hooks(staged: Staged, own_heap: elf.OwnHeap) -> Staged:
 def _needs_of(program: Program) -> elf.Needs:
     """With those of the libraries that it opens, whose own may lie beside them."""
     needs = elf.needs_of(program.stripped or program.executable)
-    libraries, folders = dict(needs.libraries), list(needs.search_path)
     for path in program.libraries.values():
-        folders.append(str(path.parent))
-        for name, versions in elf.needed_by_library(path).items():
-            libraries[name] = tuple(dict.fromkeys((*libraries.get(name, ()), *versions)))
-    return needs._replace(libraries=libraries, search_path=tuple(folders))
+        needs = needs.with_libraries(elf.needed_by_library(path))
+    return needs._replace(host_folders=tuple(str(path.parent) for path in program.libraries.values()))
 
 
 def _free_name(name: str, path: Path, taken: Mapping[str, Path]) -> str:
@@ -110,12 +108,14 @@ class Stager:
         self._toolchain, self._data = toolchain, data
         self._is_local = session.shell.kind == "local"
         self._is_emulated = session.target.scheme == "qemu-user"
+        self._user_files, self._user_arguments = self._place_data()
+        self._user_libraries = UserLibraries(self._user_files, toolchain.isa)
 
     def shortfalls(self, needs: elf.Needs) -> dict[str, str]:
         """Why a program cannot start on the board as it is, for each library that stands in the way."""
         if self._is_local:
             return {}  # here the loader is the better judge; it knows every search path
-        sent = {os.path.basename(file) for file in self._data.files}
+        sent = self._user_libraries.found
         return {name: why for name, why in self._libraries.shortfalls(needs).items() if name not in sent}
 
     def stage(self, program: Program | InstalledProgram) -> Staged:
@@ -125,7 +125,7 @@ class Stager:
             self._refuse_under_emulation("has no shell that could run a script")
             staged, needs = self._place(program, None), None
         else:
-            needs = _needs_of(program)
+            needs = self._user_libraries.added_to(_needs_of(program))
             staged = self._with_runtime(self._place(program, needs), program, needs)
         return self._with_data(self._with_hooks(staged, needs))
 
@@ -182,13 +182,21 @@ class Stager:
             return self._with_carried(staged, carried, reasons)
         return staged
 
+    def _search_path(self, *folders: str) -> str:
+        """Of folders in the work folder."""
+        work = self._session.folder
+        if re.search("[:;]", work):
+            work = ".."  # a search path has no way to quote these; the program starts in run/
+        return ":".join(f"{work}/{folder}" for folder in dict.fromkeys(folders))
+
     def _with_carried(self, staged: Staged, carried: runtime.Carried, reasons: dict[str, str]) -> Staged:
         folder = self._session.folder
         if carried.loader:
-            loader = (f"{folder}/lib/{carried.loader}", "--library-path", f"{folder}/lib:{folder}/run")
+            search_path = self._search_path("lib", "run", *self._user_libraries.folders)
+            loader = (f"{folder}/lib/{carried.loader}", "--library-path", search_path)
             staged = replace(staged, command=(*loader, *staged.command))
         else:
-            staged = replace(staged, variables={**staged.variables, "LD_LIBRARY_PATH": f"{folder}/lib"})
+            staged = replace(staged, variables={**staged.variables, "LD_LIBRARY_PATH": self._search_path("lib")})
         message = f"Carried {', '.join(carried.libraries)} to the board"
         if reasons:
             message += f", since {'; '.join(reasons.values())}"
@@ -239,7 +247,7 @@ class Stager:
         if needs and needs.own_heap:
             return _without_hooks(staged, needs.own_heap)
         version = elf.version_key(self._glibc_version(staged, needs) or "")
-        named = [*(needs.libraries if needs else ()), *self._data.files, self._data.preloaded]
+        named = [*(needs.libraries if needs else ()), *self._user_libraries.found, self._data.preloaded]
         library = firmware.preload_library(
             self._toolchain,
             needs_libdl=bool(version) and version < _WITHOUT_LIBDL,
@@ -257,19 +265,23 @@ class Stager:
         name = os.path.normpath(word)
         return os.path.basename(name) if name.startswith(("/", "..")) else name
 
-    def _with_data(self, staged: Staged) -> Staged:
+    def _place_data(self) -> tuple[dict[str, Path], list[str]]:
+        """The user's files by their path in the work folder, and the arguments with the names that those have there."""
         files: dict[str, Path] = {}
-        arguments, variables = list(staged.arguments), dict(staged.variables)
         for given in map(Path, self._data.files):
             inside = sorted(given.rglob("*")) if given.is_dir() else [given]
             files |= {f"run/{path.relative_to(given.parent)}": path for path in inside if path.is_file()}
-            if ".so" in given.name:
-                variables["LD_LIBRARY_PATH"] = f"{self._session.folder}/run:{self._session.folder}/lib"
         names = {word: name for word in self._data.arguments if (name := self._name_on_board(word))}
         # Those that are inside the working folder come first, and keep the name that the user gave them.
         for word in sorted(names, key=lambda word: names[word] != os.path.normpath(word)):
             path = Path(self._data.argument_files[word])
             names[word] = _free_name(names[word], path, files)
             files[f"run/{names[word]}"] = path
-        arguments += [names.get(word, word) for word in self._data.arguments]
-        return replace(staged.with_files(files), arguments=tuple(arguments), variables=variables)
+        return files, [names.get(word, word) for word in self._data.arguments]
+
+    def _with_data(self, staged: Staged) -> Staged:
+        variables = dict(staged.variables)
+        if folders := self._user_libraries.folders:
+            variables["LD_LIBRARY_PATH"] = self._search_path(*folders, "lib")
+        arguments = (*staged.arguments, *self._user_arguments)
+        return replace(staged.with_files(self._user_files), arguments=arguments, variables=variables)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
@@ -26,7 +26,7 @@ class Needs(NamedTuple):
     """What a program needs in order to run, and what stands in the way of hooking it.
 
     `libraries` maps each needed library to the symbol versions wanted from it. `own_heap` says what keeps the
-    program's heap from malloc, if anything does.
+    program's heap from malloc, if anything does. The host may have copies of its libraries in `host_folders`.
     """
 
     abi: Abi
@@ -37,6 +37,13 @@ class Needs(NamedTuple):
     has_symbols: bool
     alignment: int
     own_heap: OwnHeap | None = None
+    host_folders: tuple[str, ...] = ()
+
+    def with_libraries(self, more: Mapping[str, tuple[str, ...]]) -> "Needs":
+        libraries = dict(self.libraries)
+        for name, versions in more.items():
+            libraries[name] = tuple(dict.fromkeys((*libraries.get(name, ()), *versions)))
+        return self._replace(libraries=libraries)
 
 
 @contextlib.contextmanager

@@ -100,9 +100,12 @@ def _variables(ready: Ready, sent: SentCase, how: Pass) -> dict[str, str]:
         variables["OMP_NUM_THREADS"] = str(ready.facts.threads)
     if ready.request.project:
         variables["DEVPROF_FIRSTS"] = "1"
+    given = dict(ready.request.variables)
+    if "LD_LIBRARY_PATH" in given and "LD_LIBRARY_PATH" in variables:
+        given["LD_LIBRARY_PATH"] += f":{variables['LD_LIBRARY_PATH']}"
     return {
         **variables,
-        **ready.request.variables,
+        **given,
         **how.variables,
         "DEVPROF_CAPTURE": output_path(ready.session, "capture"),
         "DEVPROF_PEAK": output_path(ready.session, "peak"),
