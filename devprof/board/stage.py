@@ -169,6 +169,7 @@ class Stager:
     def _with_runtime(self, staged: Staged, program: Program, needs: elf.Needs) -> Staged:
         """Adds the emulator, or the libraries that the board lacks."""
         if self._is_emulated:
+            runtime.check_room_for_emulator(self._toolchain.isa)
             qemu = find_tool(f"qemu-{self._toolchain.isa.qemu}", "qemu-user")
             return replace(staged, command=(qemu, "-L", runtime.emulator_root(needs, self._toolchain), *staged.command))
         reasons, wanted = self.shortfalls(needs), self._session.target.runtime

@@ -9,6 +9,9 @@ def main() -> None:
         from devprof.cli import interrupts
 
         interrupts.install()
+        from devprof.cli import host_memory
+
+        host_memory.economise()
         from devprof.cli.dispatch import run_command_line
 
         status = run_command_line()

@@ -9,7 +9,7 @@ import sys
 import click
 
 from devprof import __version__
-from devprof.cli import analyse, boards, debug, interrupts, measure, output, streams
+from devprof.cli import analyse, boards, debug, host_memory, interrupts, measure, output, streams
 from devprof.errors import DevprofError, InputError, from_os_error
 
 
@@ -47,6 +47,8 @@ def _invoke(arguments: list[str], programs: list[str]) -> int:
 
 def _explained(error: Exception) -> DevprofError:
     """Words an error that no part of devprof has answered."""
+    if shortage := host_memory.shortage(error):
+        return shortage
     if isinstance(error, OSError):
         return from_os_error(error)
     if debug.wants_traces():
