@@ -42,7 +42,7 @@ def _linking(application: Network, linked: Network) -> Network:
     return dataclasses.replace(application, estimator=linked.library)
 
 
-def open_request(request: Request) -> Network:
+def open_request(request: Request, target_name: str = "") -> Network:
     """The network, with what the user has said of its estimate and its output in place of its engine's own."""
     if request.kind == "on-board":
         network = open_installed(request.path)
@@ -50,7 +50,7 @@ def open_request(request: Request) -> Network:
         network = engines.open_network(Path(request.path))
     network = configured(network, request)
     if request.estimate_file:
-        network = dataclasses.replace(network, estimator=StatedEstimator(Path(request.estimate_file)))
+        network = dataclasses.replace(network, estimator=StatedEstimator(Path(request.estimate_file), target_name))
     if request.project:
         network = _linking(network, engines.open_project(Path(request.project)))
     if request.announce_pattern:
@@ -183,7 +183,7 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
     try:
         # All that can be wrong is found before the board is touched.
         _ = target.address  # a profile has none
-        network = open_request(request)
+        network = open_request(request, target.name)
         _check_isa(network, target, ARCHES[target.arch].isa if target.arch else None)
         cases = cases_of(request, network.feeder)
         expected = expected_machine(target, request.threads)

@@ -25,7 +25,7 @@ def test_one_accented_letter_in_a_path(tmp_path, encoding, letter):
 def test_an_estimate_file(tmp_path, encoding):
     text = json.dumps({"buffers": [{"name": "Gr\u00f6\u00dfe", "bytes": 4096}]}, ensure_ascii=False)
     (tmp_path / "e.json").write_bytes(text.encode(encoding))
-    (buffer,) = StatedEstimator(tmp_path / "e.json").estimate(None).buffers
+    (buffer,) = StatedEstimator(tmp_path / "e.json", "x86").estimate(None).buffers
     assert (buffer.name, buffer.estimated_bytes) == ("Gr\u00f6\u00dfe", 4096)
 
 
