@@ -1,5 +1,6 @@
 """Reads the TOML files that people write, and says exactly what is wrong with them."""
 
+import contextlib
 import difflib
 import re
 import tomllib
@@ -38,18 +39,34 @@ def _syntax_hint(text: str) -> str:
     return f"Line {line} has a curly quote or a no-break space; retype it."
 
 
+def _parse(text: str, path: Path, what: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The {what} {path} is not valid TOML: {error}.", _syntax_hint(text)) from error
+
+
+def _table_of_mixed(data: bytes) -> dict[str, Any] | None:
+    """Of a file that mixes encodings, if its values keep to one. What its comments are in does not matter."""
+    with contextlib.suppress(ValueError, RecursionError):
+        table = tomllib.loads(decode(data, "", "replace"))
+        if "\ufffd" in str(table) and str(table).replace("\ufffd", "").isascii():
+            table = tomllib.loads(data.decode("cp1252", "replace"))
+        if "\ufffd" not in str(table):
+            return table
+    return None
+
+
 def read_toml(path: Path, what: str) -> dict[str, Any]:
     """The file's table, without its `format`, which is checked. `what` names the kind of file in messages."""
     data = read_limited(path, MIB, what)
-    # A stray byte in a comment does no harm. Anywhere else it is refused, by decoding again.
-    text = decode(data, path, "replace")
     try:
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        decode(data, path)
-        raise InputError(f"The {what} {path} is not valid TOML: {error}.", _syntax_hint(text)) from error
-    if "\ufffd" in str(table):
-        decode(data, path)
+        text = decode(data, path)
+    except InputError:
+        if (table := _table_of_mixed(data)) is None:
+            raise
+    else:
+        table = _parse(text, path, what)
     version = table.pop("format", FORMAT)
     if type(version) is not int or version < FORMAT:
         raise InputError(f"The {what} {path} has format {version!r}.", f"Write: format = {FORMAT}")

@@ -66,6 +66,12 @@ def test_a_comment_in_another_encoding_changes_nothing(tmp_path, comment, folder
     assert load_target(tmp_path / "t.toml").work_root == folder
 
 
+@pytest.mark.parametrize("comment", ["caf\u00e9", "\u30dc\u30fc\u30c9\u3001"])
+def test_a_utf_8_comment_among_values_in_windows_1252(tmp_path, comment):
+    (tmp_path / "t.toml").write_bytes(f"# {comment}\n".encode() + b'arch = "x86"\nwork_root = "/jos\xe9"\n')
+    assert load_target(tmp_path / "t.toml").work_root == "/jos\u00e9"
+
+
 def test_output_never_fails():
     assert decode_output(b"\xc3\xa9 \xe9\0\r\n") == "\u00e9 \ufffd\0\r\n"
 
