@@ -67,10 +67,11 @@ def _say_report(run: "Run", *, verbose: bool) -> None:
     from msgspec.structs import replace
 
     from devprof.report import text
+    from devprof.report.names import told_apart
 
     width = min(120, max(60, shutil.get_terminal_size((110, 24)).columns))
     style = text.unstyled if os.environ.get("NO_COLOR") else _style
-    results = tuple(map(_without_failure_finding, run.results))
+    results = tuple(map(_without_failure_finding, told_apart(run).results))
     say(text.render(replace(run, results=results), full=verbose, style=style, width=width))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from devprof.model import Buffer, InputResult, Layer, Result, Run
 from devprof.report import peaks, summary
+from devprof.report.names import Numbering
 
 _BUFFER_KEYS = ("estimated_bytes", "announced_bytes", "measured_bytes", "resident_bytes", "touched_bytes")
 _LAYER_KEYS = ("output_bytes", "live_bytes", "temporary_bytes", "seconds")
@@ -64,6 +65,16 @@ def _measurements(result: Result) -> Iterator[_CsvFigure]:
         yield _CsvFigure("finding", finding.code, finding.severity, finding.message)
 
 
+def _named_apart(figures: Iterator[_CsvFigure]) -> Iterator[_CsvFigure]:
+    """Two buffers or layers may have one name, and a spreadsheet would add them up. A finding's name is its code."""
+    numbering = Numbering(" #")
+    for figure in figures:
+        if figure.section == "finding":
+            yield figure
+        else:
+            yield figure._replace(name=numbering.unique(figure.name, (figure.section, figure.metric)))
+
+
 def _inert(value: object) -> object:
     """The value, with a quote before whatever a spreadsheet would take for a formula."""
     if not isinstance(value, str):
@@ -77,7 +88,7 @@ def render(run: Run) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(("target", "program", "threads", "section", "name", "metric", "value"))
     for result in run.results:
-        for measurement in _measurements(result):
+        for measurement in _named_apart(_measurements(result)):
             if measurement.value is not None:
                 writer.writerow(map(_inert, (result.target, result.program, result.threads, *measurement)))
     return text.getvalue()

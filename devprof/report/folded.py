@@ -5,7 +5,7 @@ Direct mappings are left out, so that the lines of a process add up to its heap'
 
 from collections import Counter
 
-from devprof.model import Result, Run, Stack
+from devprof.model import Run, Stack
 from devprof.report.stacks import OTHER_STACKS, heap_stacks
 from devprof.report.summary import plain, title
 
@@ -21,19 +21,10 @@ def _path(stack: Stack) -> list[str]:
     return functions
 
 
-def _job_name(run: Run, result: Result) -> str:
-    """Its title, and its number if another result has that title too."""
-    name = title(result)
-    if sum(title(other) == name for other in run.results) == 1:
-        return name
-    number = next(number for number, other in enumerate(run.results, 1) if other is result)
-    return f"{name} ({number})"
-
-
 def render(run: Run) -> str:
     lines: Counter[str] = Counter()
     for result, stacks in heap_stacks(run):
-        job = [_job_name(run, result)] if len(run.results) > 1 else []
+        job = [title(result)] if len(run.results) > 1 else []
         for stack in stacks:
             lines[";".join(map(_frame, job + _path(stack)))] += stack.bytes
     return "".join(f"{line} {held}\n" for line, held in lines.most_common())

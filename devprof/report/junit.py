@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from devprof.base.text import printable
 from devprof.model import Result, Run
 from devprof.report import summary
+from devprof.report.names import lasting_name
 from devprof.report.summary import plain
 from devprof.report.verdict import verdict_of
 
@@ -39,7 +40,7 @@ def _test_case(result: Result, command: str) -> Element:
     case = Element(
         "testcase",
         classname=plain(result.target or "devprof"),
-        name=summary.title(result) or plain(command),
+        name=lasting_name(result) or plain(command),
         time=f"{seconds:.3f}",
     )
     properties = SubElement(case, "properties")

@@ -4,6 +4,7 @@ import re
 
 from devprof.model import Result, Run
 from devprof.report import summary
+from devprof.report.names import Numbering, lasting_name
 
 # The total that each kind of budget limits.
 _BUDGETED = {"rss": "peak-rss", "anonymous": "peak-anonymous", "heap": "peak-heap"}
@@ -15,9 +16,9 @@ _FAILED_BY = {
 }
 
 
-def _case_id(result: Result) -> str:
-    label = result.folder or summary.title(result)
-    name = re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-") or "devprof"
+def _case_id(result: Result, numbering: Numbering) -> str:
+    label = result.folder or lasting_name(result)
+    name = numbering.unique(re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-") or "devprof")
     if summary.is_emulated(result):
         return f"{name}-emulated"
     return name
@@ -38,9 +39,9 @@ def _outcome(result: Result, total: str) -> str:
 
 
 def render(run: Run) -> str:
-    signals = []
+    signals, numbering = [], Numbering("-")
     for result in run.results:
-        case = _case_id(result)
+        case = _case_id(result, numbering)
         overall = "fail" if result.exit_code else "pass"
         signals.append(f"TEST_CASE_ID={case} RESULT={overall}")
         for total, value in summary.totals(result).items():

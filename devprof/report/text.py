@@ -211,15 +211,16 @@ def _has_more(result: Result) -> bool:
 
 
 def render(run: Run, *, full: bool = True, style: Style = unstyled, width: int = 110) -> str:
-    """The report, with sentences wrapped at `width`. Unless `full`, a farm shows only the findings that need a look."""
+    """The report, with sentences wrapped at `width`. Unless `full`, a farm shows its verdicts and errors alone."""
     lines: list[str] = []
     glossary = Glossary()
-    if full or run.command != "farm":
+    in_brief = run.command == "farm" and not full
+    if not in_brief:
         for result in run.results:
             lines += _result(result, style, width, glossary, full=full)
     else:
         lines += _errors(run, style)
-    if len(run.results) > 1 and run.run_dir:
+    if in_brief or (len(run.results) > 1 and run.run_dir):
         if lines and lines[-1]:
             lines.append("")
         lines += [*_table(overview(run), style, width, full=True), ""]

@@ -40,8 +40,8 @@ def test_jobs_stay_apart(tmp_path):
     jobs = (RADIO, replace(RADIO, folder="b"), replace(RADIO, target="other", folder="c"), Result(target="dead"))
     run = saved(tmp_path, *jobs, stacks=[stack("main", 5)])
     assert api.report(run, "folded").splitlines() == [
-        "radio on board (1);main 5",
-        "radio on board (2);main 5",
+        "radio on board;main 5",
+        "radio #2 on board;main 5",
         "radio on other;main 5",
     ]
     with pytest.raises(InputError, match=r"holds one job, and this run has 3\. Give -o"):
