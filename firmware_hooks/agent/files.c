@@ -59,6 +59,31 @@ long op_digest(struct message *request, struct message *reply) {
   return 0;
 }
 
+/* The bytes that follow a key, which is the rest of the request, where a file first has it. */
+long op_find(struct message *request, struct message *reply) {
+  enum { FOLLOWING = 16, LONGEST_KEY = 256 };
+  int fd = open_to_read(take_string(request));
+  if (fd < 0) return fd;
+  do_not_read_ahead(fd);
+  const uint8_t *key = request->data + request->at;
+  size_t length = dp_min(request->size - request->at, LONGEST_KEY);
+  long result = -ENODATA, got = sizeof block;
+  /* The blocks overlap, so that a key cannot hide between two. */
+  for (uint64_t offset = 0; result && got == sizeof block; offset += sizeof block - LONGEST_KEY) {
+    got = dp_read_at(fd, block, sizeof block, offset);
+    for (long at = 0; result && at + (long)length <= got; at++) {
+      size_t same = 0;
+      while (same < length && block[(size_t)at + same] == key[same]) same++;
+      if (same < length) continue;
+      long following = dp_read_at(fd, block, FOLLOWING, offset + (size_t)at + length);
+      put_bytes(reply, block, following > 0 ? (size_t)following : 0);
+      result = 0;
+    }
+  }
+  dp_close(fd);
+  return result;
+}
+
 /* For each whole block: a rolling sum, by which the host finds it at any offset, and its CRC. */
 long op_sums(struct message *request, struct message *reply) {
   int fd = open_to_read(take_string(request));

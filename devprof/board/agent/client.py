@@ -50,6 +50,7 @@ class Op(enum.IntEnum):
     KILL = enum.auto()
     STRAYS = enum.auto()
     STOP = enum.auto()
+    FIND = enum.auto()
 
 
 class Space(NamedTuple):
@@ -216,6 +217,12 @@ class Agent:
 
     def text(self, path: str, limit: int = 1 << 16) -> str:
         return decode_output(self.read(path, limit) or b"")
+
+    def find(self, path: str, key: bytes) -> bytes | None:
+        """Up to 16 bytes that follow `key`, of at most 256, in a file. The board searches; None if it finds nothing."""
+        size, _ = self.select(path) or (0, b"")
+        reply = self.call(Op.FIND, path, key, work_bytes=size)
+        return None if reply.errno else reply.data
 
     def entries(self, folder: str) -> dict[str, int]:
         """Each entry's size, or FOLDER. Empty if there is no such folder."""
