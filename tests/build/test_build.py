@@ -139,6 +139,7 @@ def test_an_installed_wheel_runs_the_example_and_a_model(tmp_path, here):
     subprocess.run(
         [*pip, "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True
     )
+    assert (tmp_path / "site/devprof/py.typed").is_file()
     for folder, _, _ in os.walk(tmp_path / "site"):
         os.chmod(folder, 0o555)
     result = measure("--example", "-t", here, env={"PYTHONPATH": str(tmp_path / "site")}, cwd=tmp_path)
