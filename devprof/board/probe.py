@@ -15,7 +15,7 @@ from devprof.errors import InputError
 from devprof.formats import elf
 from devprof.formats.meminfo import available
 from devprof.model import Board
-from devprof.target.arch import Isa, abi_of, cpu_features
+from devprof.target.arch import Abi, Isa, abi_of, cpu_features
 
 _GLIBC_LOADERS = {
     "x86_64": "/lib64/ld-linux-x86-64.so.2",
@@ -25,8 +25,9 @@ _GLIBC_LOADERS = {
 RUNTIME_LIBRARIES = {"libc.so.6": "GLIBC", "libstdc++.so.6": "GLIBCXX", "libgcc_s.so.1": "GCC", "libgomp.so.1": "GOMP"}
 
 
-def _folders(isa: Isa) -> list[str]:
-    folders = [f"/lib/{isa.triplet}", f"/usr/lib/{isa.triplet}"]
+def _folders(isa: Isa, abi: Abi) -> list[str]:
+    triplet = "arm-linux-gnueabi" if abi.name == "armel" else isa.triplet
+    folders = [f"/lib/{triplet}", f"/usr/lib/{triplet}"]
     if isa.pointer_bytes == 8:
         folders += ["/lib64", "/usr/lib64"]
     return [*folders, "/lib", "/usr/lib", "/usr/local/lib"]
@@ -44,7 +45,7 @@ class Libraries:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._folders = _folders(session.isa)
+        self._folders = _folders(session.isa, session.abi)
         self._found: dict[str, frozenset[str] | None] = {}
 
     def exists(self, path: str) -> bool:

@@ -19,7 +19,7 @@ from devprof.board.transport import open_shell
 from devprof.board.transport.shell import Shell
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
-from devprof.errors import BoardError, DevprofError, InputError, LinkLost
+from devprof.errors import BoardError, BuildError, DevprofError, InputError, LinkLost
 from devprof.target import Target, ToolchainSettings
 from devprof.target.arch import ARCHES, Isa, host_arch
 
@@ -58,7 +58,7 @@ class Session:
         self.abi = identity.abi
         self.isa = self._check_abi()
         self.agent, self.folder, self.helper_bytes = bootstrap.start_agent(
-            self.shell, identity, _agent_for(target, self.isa), task
+            self.shell, identity, self._build_agent(), task
         )
         stack.callback(self._end_agent)
         # Not in the work folder, which is one user's alone.
@@ -107,7 +107,8 @@ class Session:
             return host_arch().isa
         if self.abi.isa is None:
             raise InputError(
-                f"The board's system is {self.abi.name}.", "devprof supports x86-64, 32-bit ARM and AArch64."
+                f"The board's system is {self.abi.name}.",
+                "devprof needs x86-64, or little-endian ARMv7 or AArch64.",
             )
         if wanted and wanted != self.abi.isa:
             raise InputError(
@@ -115,6 +116,13 @@ class Session:
                 "Correct `arch` in the target file, or leave it out.",
             )
         return self.abi.isa
+
+    def _build_agent(self) -> bytes:
+        try:
+            return _agent_for(self.target, self.isa)
+        except BuildError:
+            bootstrap.refuse_old_arm(self.shell)  # for which no other toolchain would help
+            raise
 
     def _end_agent(self) -> None:
         failure = self.agent.link.failure

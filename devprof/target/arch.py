@@ -11,6 +11,18 @@ ArchName = Literal["x86", "x86-avx", "armv7-neon", "aarch64-neon"]
 
 _LITTLE_ENDIAN = 1
 _ARM_SOFT_FLOAT = 0x200
+# By their numbers in an ELF header.
+_MACHINE_NAMES = {
+    3: "x86",
+    8: "MIPS",
+    20: "PowerPC",
+    21: "PowerPC",
+    40: "ARM",
+    62: "x86-64",
+    183: "AArch64",
+    243: "RISC-V",
+    258: "LoongArch",
+}
 
 
 class Isa(NamedTuple):
@@ -70,13 +82,20 @@ def abi_of(header: bytes) -> Abi | None:
     """Reads the first 40 bytes of a file; None if it is no ELF file."""
     if len(header) < 40 or header[:4] != b"\x7fELF":
         return None
-    (machine,) = struct.unpack_from("<H", header, 18)
     (flags,) = struct.unpack_from("<I", header, 36)  # where a 32-bit header has them
     pointer_bytes, byte_order = header[4] * 4, header[5]
+    machine = int.from_bytes(header[18:20], "little" if byte_order == _LITTLE_ENDIAN else "big")
     for isa in (X86_64, ARM, AARCH64):
         if (machine, pointer_bytes, byte_order) == (isa.elf_machine, isa.pointer_bytes, _LITTLE_ENDIAN):
             return Abi(isa, _abi_name(isa, flags))
-    return Abi(None, f"ELF machine {machine}, {pointer_bytes * 8}-bit")
+    return Abi(None, _unsupported_name(machine, pointer_bytes, byte_order))
+
+
+def _unsupported_name(machine: int, pointer_bytes: int, byte_order: int) -> str:
+    words = [f"{pointer_bytes * 8}-bit", _MACHINE_NAMES.get(machine, f"ELF machine {machine}")]
+    if byte_order != _LITTLE_ENDIAN:
+        words.insert(1, "big-endian")
+    return " ".join(words)
 
 
 def _abi_name(isa: Isa, flags: int) -> str:

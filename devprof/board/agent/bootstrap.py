@@ -8,7 +8,7 @@ from typing import NamedTuple
 from devprof.base.progress import Task
 from devprof.board.agent.client import Agent
 from devprof.board.transport.shell import Shell, word
-from devprof.errors import BoardError
+from devprof.errors import BoardError, InputError
 from devprof.target.arch import Abi, abi_of
 
 _USUAL_ROOTS = '/tmp /var/tmp "$HOME" /dev/shm /run'
@@ -80,6 +80,17 @@ def _choose_folder(shell: Shell, identity: Identity) -> str:
     )
 
 
+def refuse_old_arm(shell: Shell) -> None:
+    """For when the agent has failed, and no sooner: a toolchain of the user's own may build one that runs."""
+    # Not "CPU architecture" in cpuinfo, which is 7 on the ARMv6 of a Raspberry Pi Zero.
+    cpu = shell.query('uname -m;while read -r l&&[ "$l" ];do echo "$l";done</proc/cpuinfo')
+    if old := re.search(r"^armv([3-6])\w*$|\(v([3-6])[lb]\)$", cpu, re.MULTILINE):
+        raise InputError(
+            f"The board's CPU is ARMv{old[1] or old[2]}, and devprof needs ARMv7 or later.",
+            "Use a newer board. `devprof estimate -t armv7-neon` gives 32-bit figures without one.",
+        )
+
+
 def _install(shell: Shell, program: bytes, folder: str, name: str) -> str:
     """The agent gets its name only once it has run, so that no later session finds half of one. Returns its path."""
     path, draft = f"{folder}/{name}", f"{folder}/new-{secrets.token_hex(4)}"
@@ -88,6 +99,7 @@ def _install(shell: Shell, program: bytes, folder: str, name: str) -> str:
         f'd={word(draft)};p={word(path)};chmod 700 "$d"&&"$d"&&mv "$d" "$p";rm -f "$d";"$p"&&echo works'
     )
     if "works" not in output.split():
+        refuse_old_arm(shell)
         message = f"devprof's agent does not run on the board: {output.strip()[:200]}"
         raise BoardError(message, "Check the target's toolchain.")
     return path
