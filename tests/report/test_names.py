@@ -40,7 +40,7 @@ def plan_of(tmp_path, here, *arguments):
 def test_two_unnamed_jobs_of_one_program(tmp_path, here):
     printed = devprof("farm", plan_of(tmp_path, here, "a", "b"), "--out", tmp_path / "run").stdout
     names = ["echo on here", "echo #2 on here"]
-    assert re.findall(r"FITS +(.*)", printed) == names
+    assert re.findall(r"FITS +(.* on here)", printed) == names
     saved = ElementTree.parse(tmp_path / "run/reports/junit.xml")
     assert [case.get("name") for case in saved.iter("testcase")] == names
     run = api.load_run(tmp_path / "run")
