@@ -34,6 +34,7 @@ class SshSettings(_Section, frozen=True, kw_only=True):
     host_key: Literal["check", "ignore"] = "check"
     client: Literal["paramiko", "system"] = "paramiko"
     legacy_algorithms: bool = False
+    use_config: bool = True
 
 
 class SerialSettings(_Section, frozen=True, kw_only=True):

@@ -9,11 +9,8 @@ from support.gate import Gate
 
 
 @pytest.fixture
-def sshd(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    (tmp_path / ".ssh").mkdir()
-    return Sshd(tmp_path)
+def sshd(home):
+    return Sshd(home)
 
 
 @pytest.mark.parametrize("client", ["paramiko", "system"])

@@ -8,11 +8,12 @@ from typing import Protocol
 from devprof.base.deadline import Deadline
 from devprof.base.debug_log import log_text
 from devprof.base.text import decode_output
-from devprof.errors import BoardError, DiskFull, LinkLost
+from devprof.errors import BoardError, DevprofError, DiskFull, LinkLost
 
 AGENT_READY = b"devprof-agent-ready\n"
 MOST_REPLY = 1 << 16
 SCRIPT_SECONDS = 60
+_NOISE_KEPT = 4096
 
 
 class Channel(Protocol):
@@ -81,6 +82,24 @@ class CommandShell(Shell):
     @abc.abstractmethod
     def end_input(self, channel: Channel) -> None: ...
 
+    def _ended_early(self, channel: Channel, lost: LinkLost, received: bytes) -> DevprofError:
+        """The error for a command whose channel closed after it had printed only `received`."""
+        return LinkLost(lost.message + _last_words(received), lost.hint)
+
+    def _read_until(self, channel: Channel, pattern: re.Pattern[bytes], first_words: bytes) -> re.Match[bytes]:
+        """Reads until `pattern`, which begins with `first_words`. A login script may print any amount before those."""
+        received, deadline = b"", Deadline(SCRIPT_SECONDS)
+        while not (match := pattern.search(received)):
+            received = _without_noise(received, first_words)
+            if deadline.passed or len(received) > MOST_REPLY:
+                message = "The board's shell did not finish a short command." + _last_words(received)
+                raise BoardError(message, "Check that a login gives a POSIX shell.")
+            try:
+                received += channel.read(deadline.slice)
+            except LinkLost as error:
+                raise self._ended_early(channel, error, received) from None
+        return match
+
     def _run(self, script: str, data: bytes = b"") -> str:
         log_text("script", script)
         # The marks leave out whatever a login script prints.
@@ -89,7 +108,7 @@ class CommandShell(Shell):
         try:
             channel.write(data)
             self.end_input(channel)
-            reply = _read_until(channel, re.compile(rf"{mark}\n(.*){mark}\n".encode(), re.DOTALL))
+            reply = self._read_until(channel, re.compile(rf"{mark}\n(.*){mark}\n".encode(), re.DOTALL), mark.encode())
         finally:
             channel.close()
         output = decode_output(reply[1])
@@ -108,7 +127,7 @@ class CommandShell(Shell):
         log_text("script", script)
         channel = self.spawn(script)
         try:
-            _read_until(channel, re.compile(AGENT_READY))
+            self._read_until(channel, re.compile(AGENT_READY), AGENT_READY)
         except BaseException:
             channel.close()
             raise
@@ -122,14 +141,9 @@ def _last_words(received: bytes) -> str:
     return f" It said: {decode_output(received[-200:]).strip()}"
 
 
-def _read_until(channel: Channel, pattern: re.Pattern[bytes]) -> re.Match[bytes]:
-    received, deadline = b"", Deadline(SCRIPT_SECONDS)
-    while not (match := pattern.search(received)):
-        if deadline.passed or len(received) > MOST_REPLY:
-            message = "The board's shell did not finish a short command." + _last_words(received)
-            raise BoardError(message, "Check that a login gives a POSIX shell.")
-        try:
-            received += channel.read(deadline.slice)
-        except LinkLost as error:
-            raise LinkLost(error.message + _last_words(received), error.hint) from None
-    return match
+def _without_noise(received: bytes, first_words: bytes) -> bytes:
+    """All from `first_words` on; until they have come, only enough to explain a failure with."""
+    start = received.find(first_words)
+    if start < 0:
+        return received[-_NOISE_KEPT:]
+    return received[start:]

@@ -1,50 +1,107 @@
 """Resolves an address as `ssh` would."""
 
+import contextlib
 import getpass
 import itertools
 import os
 import pwd
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from devprof.base.files import write_atomically
+from devprof.base.folders import cache_dir, cache_key
+from devprof.base.text import one_line
 from devprof.base.tools import run_tool
 from devprof.errors import InputError
 from devprof.target import Address
 
-_DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+# The values of each keyword, which is in lower case.
+Settings = Mapping[str, list[str]]
+
+_DEFAULT_KEYS = ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"]
 _DEFAULT_USER_FILES = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
 _DEFAULT_GLOBAL_FILES = "/etc/ssh/ssh_known_hosts /etc/ssh/ssh_known_hosts2"
+_YES, _NO = ("yes", "true"), ("no", "false", "off")
 
 
 class Endpoint(NamedTuple):
     """An SSH server, and what the user's configuration says about reaching it.
 
-    `strict` is StrictHostKeyChecking yes. `other_key_sources` says that a command or a list of revoked keys
-    has a say in the host key, beside the `known_hosts` files.
+    `ssh` is the program that read the configuration; None if none did.
     """
 
-    host: str
-    port: int
-    user: str
-    identity_files: tuple[str, ...]
-    jump: str | None
-    proxy_command: str | None
-    key_alias: str | None
-    known_hosts: tuple[Path, ...]
-    strict: bool
-    other_key_sources: bool
+    address: Address
+    settings: Settings
+    ssh: str | None = None
+
+    def setting(self, keyword: str) -> str | None:
+        """None if it is unset, or set to `none`."""
+        value = self.settings.get(keyword, ["none"])[0]
+        if value == "none":
+            return None
+        return value
+
+    def says_yes(self, keyword: str) -> bool:
+        return (self.setting(keyword) or "").lower() in _YES
+
+    def says_no(self, keyword: str) -> bool:
+        return (self.setting(keyword) or "").lower() in _NO
+
+    @property
+    def host(self) -> str:
+        return self.setting("hostname") or self.address.host
+
+    @property
+    def port(self) -> int:
+        return self.address.port or int(self.setting("port") or 22)
+
+    @property
+    def user(self) -> str:
+        return self.address.user or self.setting("user") or getpass.getuser()
 
     @property
     def key_name(self) -> str:
         """Its name in a known_hosts file."""
-        if self.key_alias:
-            return self.key_alias
+        if alias := self.setting("hostkeyalias"):
+            return alias
         if self.port == 22:
             return self.host
         return f"[{self.host}]:{self.port}"
+
+    @property
+    def identity_files(self) -> list[str]:
+        """With the home folder filled in, which follows $HOME. Other tokens are left for ssh to expand."""
+        paths = self.settings.get("identityfile", _DEFAULT_KEYS)
+        return [os.path.expanduser(re.sub(r"^%d/", "~/", path)) for path in paths if path != "none"]
+
+    @property
+    def checking(self) -> Literal["strict", "first-use", "off"]:
+        """What StrictHostKeyChecking comes to."""
+        if self.says_yes("stricthostkeychecking"):
+            return "strict"
+        if self.says_no("stricthostkeychecking"):
+            return "off"
+        return "first-use"
+
+    @property
+    def _user_files(self) -> str:
+        listed = self.settings.get("userknownhostsfile", [_DEFAULT_USER_FILES])[0]
+        if listed == _DEFAULT_USER_FILES.replace("~", str(_account_home())):
+            return _DEFAULT_USER_FILES  # which then follow $HOME
+        return listed
+
+    @property
+    def remembers_host_keys(self) -> bool:
+        return self.checking == "first-use" and self._user_files.split(" ")[0] not in (os.devnull, "none")
+
+    @property
+    def known_hosts(self) -> list[Path]:
+        """The user's and the system's files, as far as they exist."""
+        global_files = self.settings.get("globalknownhostsfile", [_DEFAULT_GLOBAL_FILES])[0]
+        return [*_existing_files(self._user_files), *_existing_files(global_files)]
 
     def __str__(self) -> str:
         return f"{self.user}@{self.host}:{self.port}"
@@ -65,6 +122,21 @@ def config_arguments() -> list[str]:
     return ["-F", str(config) if config.is_file() else os.devnull]
 
 
+def has_config() -> bool:
+    """Whether ssh is to read any file at all."""
+    return os.devnull not in config_arguments()
+
+
+def destination_arguments(address: Address) -> list[str]:
+    """The arguments that name a host to ssh. They come last, before any command."""
+    arguments = []
+    if address.port:
+        arguments += ["-p", str(address.port)]
+    if address.user:
+        arguments += ["-l", address.user]
+    return [*arguments, "--", address.host]
+
+
 def _existing_files(listed: str) -> list[Path]:
     """`ssh -G` joins paths with spaces and quotes none, so each run of words is tried as one path."""
     words = listed.split(" ")
@@ -76,102 +148,52 @@ def _existing_files(listed: str) -> list[Path]:
     return found
 
 
-class _HostSettings:
-    """What the SSH configuration says of one host: the values of each keyword, which is in lower case."""
-
-    def __init__(self, values: dict[str, list[str]]) -> None:
-        self._values = values
-
-    def every(self, keyword: str, default: Sequence[str]) -> Sequence[str]:
-        return self._values.get(keyword, default)
-
-    def text(self, keyword: str, default: str) -> str:
-        return self.every(keyword, [default])[0]
-
-    def get(self, keyword: str) -> str | None:
-        """None if it is unset, or set to `none`."""
-        value = self.text(keyword, "none")
-        if value == "none":
-            return None
-        return value
-
-
-def _ask_ssh(ssh: str, address: Address) -> _HostSettings:
-    command = [ssh, *config_arguments(), "-T", "-G"]
-    if address.port:
-        command += ["-p", str(address.port)]
-    if address.user:
-        command += ["-l", address.user]
-    done = run_tool([*command, "--", address.host], seconds=30)
+def _dump(ssh: str, config: list[str], address: Address) -> str:
+    """What `ssh -G` prints. It is given a command, as at a login, since some settings are refused without one."""
+    command = [ssh, *config, "-T", "-G", "-oRemoteCommand=none", *destination_arguments(address), "true"]
+    done = run_tool(command, seconds=30)
     if done.returncode:
-        raise InputError(f"ssh cannot read its configuration: {done.stdout.strip()[:300]}", "Correct ~/.ssh/config.")
-    values: dict[str, list[str]] = {}
-    for line in done.stdout.splitlines():
-        keyword, _, value = line.partition(" ")
-        values.setdefault(keyword, []).append(value)
-    return _HostSettings(values)
+        raise InputError(f"ssh cannot read its configuration: {one_line(done.stdout, 300)}", "Correct ~/.ssh/config.")
+    return done.stdout
 
 
-def _ask_paramiko(config: Path, alias: str) -> _HostSettings:
+def parse_dump(dump: str) -> Settings:
+    """Leaves out the warnings that ssh prints among the settings."""
+    settings: dict[str, list[str]] = {}
+    for keyword, value in re.findall(r"^([a-z][a-zA-Z0-9]*) (.*)$", dump, re.MULTILINE):
+        settings.setdefault(keyword.lower(), []).append(value)
+    return settings
+
+
+def default_settings(ssh: str) -> Settings:
+    """What this ssh does with no configuration. That is asked once for each build of it."""
+    build = os.stat(ssh)
+    cached = cache_dir() / "ssh" / cache_key(ssh, build.st_ino, build.st_size, build.st_mtime_ns)
+    with contextlib.suppress(OSError):
+        return parse_dump(os.fsdecode(cached.read_bytes()))
+    dump = _dump(ssh, ["-F", os.devnull], Address("ssh", "board"))
+    with contextlib.suppress(OSError):
+        write_atomically(cached, os.fsencode(dump))
+    return parse_dump(dump)
+
+
+def _ask_paramiko(config: Path, alias: str) -> Settings:
     import paramiko
 
     try:
         found = paramiko.SSHConfig.from_path(str(config)).lookup(alias)
-    except (paramiko.SSHException, ValueError) as error:
+        int(found.get("port", 22))
+    except (paramiko.SSHException, ValueError, ImportError) as error:  # it imports a library for `Match exec`
         hint = "Install openssh-client, which reads all of it."
         raise InputError(f"Cannot read {config}: {error}.", hint) from error
-    return _HostSettings({key: [value] if isinstance(value, str) else value for key, value in found.items() if value})
-
-
-def _settings(address: Address) -> _HostSettings:
-    if ssh := shutil.which("ssh"):
-        return _ask_ssh(ssh, address)
-    config = Path.home() / ".ssh/config"
-    if config.is_file():
-        return _ask_paramiko(config, address.host)
-    return _HostSettings({})
-
-
-def jump_url(jump: str) -> str:
-    """One entry of ProxyJump as a URL. `ssh -G` puts an IPv4 address in brackets, which a URL keeps for IPv6."""
-    jump = re.sub(r"\[([^:\]]*)\]", r"\1", jump)
-    return jump if "://" in jump else f"ssh://{jump}"
-
-
-def _expand(text: str, tokens: dict[str, str]) -> str:
-    for token, value in tokens.items():
-        text = text.replace(token, value)
-    return text
-
-
-def _known_hosts(settings: _HostSettings, tokens: dict[str, str]) -> tuple[Path, ...]:
-    user_files = settings.text("userknownhostsfile", _DEFAULT_USER_FILES)
-    if user_files == _DEFAULT_USER_FILES.replace("~", str(_account_home())):
-        user_files = _DEFAULT_USER_FILES  # which then follow $HOME
-    global_files = settings.text("globalknownhostsfile", _DEFAULT_GLOBAL_FILES)
-    return (*_existing_files(_expand(user_files, tokens)), *_existing_files(global_files))
+    return {key: [value] if isinstance(value, str) else value for key, value in found.items() if value}
 
 
 def resolve(address: Address) -> Endpoint:
     """The server that `ssh` would reach for an address, whose host may be an alias."""
-    settings = _settings(address)
-    host = settings.get("hostname") or address.host
-    user = address.user or settings.get("user") or getpass.getuser()
-    port = address.port or int(settings.get("port") or 22)
-    tokens = {"%h": host, "%p": str(port), "%r": user, "%n": address.host, "%d": str(Path.home()), "%%": "%"}
-    keys = settings.every("identityfile", _DEFAULT_KEYS)
-    proxy_command = settings.get("proxycommand")
-    if proxy_command:
-        proxy_command = _expand(proxy_command, tokens)
-    return Endpoint(
-        host=host,
-        port=port,
-        user=user,
-        identity_files=tuple(os.path.expanduser(_expand(path, tokens)) for path in keys),
-        jump=settings.get("proxyjump"),
-        proxy_command=proxy_command,
-        key_alias=settings.get("hostkeyalias"),
-        known_hosts=_known_hosts(settings, tokens),
-        strict=settings.text("stricthostkeychecking", "no").lower() in ("yes", "true"),
-        other_key_sources=bool(settings.get("knownhostscommand") or settings.get("revokedhostkeys")),
-    )
+    if ssh := shutil.which("ssh"):
+        return Endpoint(address, parse_dump(_dump(ssh, config_arguments(), address)), ssh)
+    config = Path.home() / ".ssh/config"
+    if config.is_file():
+        return Endpoint(address, _ask_paramiko(config, address.host))
+    return Endpoint(address, {})

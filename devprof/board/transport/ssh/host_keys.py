@@ -15,7 +15,11 @@ from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
 from devprof.board.transport.ssh.config import Endpoint
+from devprof.board.transport.ssh.route import Hop
 from devprof.errors import AccessError
+
+# The comment on a line of devprof's own file that nobody asked for with `targets trust`.
+_FIRST_USE = "first-use"
 
 
 class HostKey(NamedTuple):
@@ -65,53 +69,75 @@ def _matches(patterns: str, name: str) -> bool:
     return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
 
 
-def _keys(path: Path, name: str, marker: str = "") -> list[HostKey]:
-    """The keys for `name` in a file, on the lines that have just this `marker`, such as `@revoked`."""
-    found = []
+def read_keys(path: Path, name: str, marker: str = "") -> dict[HostKey, str]:
+    """The keys for `name` in a file, each with its comment, on the lines with just this `marker`, such as @revoked."""
+    found = {}
     for line in _lines(path):
         words = line.split()
         marked = ""
         if words and words[0].startswith(("@", "#")):
             marked = words.pop(0)
         if marked == marker and len(words) >= 3 and _matches(words[0], name):
-            found.append(HostKey(words[1], words[2]))
+            found[HostKey(words[1], words[2])] = " ".join(words[3:])
     return found
 
 
-def _users_keys(endpoint: Endpoint, marker: str = "") -> list[HostKey]:
-    return [key for path in endpoint.known_hosts for key in _keys(path, endpoint.key_name, marker)]
+def _users_keys(endpoint: Endpoint, marker: str = "", name: str | None = None) -> list[HostKey]:
+    return [key for path in endpoint.known_hosts for key in read_keys(path, name or endpoint.key_name, marker)]
+
+
+def _stored_keys(endpoint: Endpoint, users_keys: list[HostKey]) -> list[HostKey]:
+    """The keys in devprof's own file that count beside the user's.
+
+    One that was trusted on first use gives way to the user's files. One that `targets trust` accepted does not, so
+    that a reflash needs no change to those.
+    """
+    if not endpoint.remembers_host_keys:
+        return []
+    stored = read_keys(store_path(), endpoint.key_name)
+    return [key for key, comment in stored.items() if comment != _FIRST_USE or not users_keys]
 
 
 def known_keys(endpoint: Endpoint) -> list[HostKey]:
-    """The keys that the host may have.
-
-    devprof's own entry wins, so that accepting a new key needs no change to the user's file.
-    Under strict checking it counts for nothing: it was trusted on first use, which that setting forbids.
-    """
-    if endpoint.strict:
-        return _users_keys(endpoint)
-    return _keys(store_path(), endpoint.key_name) or _users_keys(endpoint)
+    """The keys that the host may have."""
+    users_keys = _users_keys(endpoint)
+    return [*_stored_keys(endpoint, users_keys), *users_keys]
 
 
 def only_ssh_can_verify(endpoint: Endpoint) -> bool:
-    """Whether strict checking rests on a certificate, a command or a revocation list, which devprof does not read."""
-    return endpoint.strict and (endpoint.other_key_sources or bool(_users_keys(endpoint, "@cert-authority")))
+    """Whether the verdict rests on a certificate, or on how far ssh goes with a wrong key when checking is off."""
+    if _users_keys(endpoint, "@cert-authority"):
+        return True
+    return endpoint.checking == "off" and bool(_users_keys(endpoint) or _users_keys(endpoint, "@revoked"))
 
 
-def replace_key(name: str, key: HostKey | None) -> None:
+def replace_key(name: str, key: HostKey | None, comment: str = "") -> None:
     """Makes `key` the only one for `name` in devprof's own file; None forgets the host."""
     with locked(store_path().with_suffix(".lock"), 60):
         lines = [line for line in _lines(store_path()) if line.split() and not _matches(line.split()[0], name)]
         if key:
-            lines.append(f"{name} {key.type} {key.base64}")
+            lines.append(f"{name} {key.type} {key.base64} {comment}".rstrip())
         write_atomically(store_path(), "".join(line + "\n" for line in lines).encode(), 0o600)
 
 
-def changed_key_error(name: str, spec: str, detail: str = "") -> AccessError:
-    return AccessError(
-        f"The host key of {name} has changed{detail}. No credentials were sent.",
-        f"If the board was reflashed, accept its new key: devprof targets trust {shlex.quote(spec)}",
-    )
+def _trust_command(hop: Hop) -> str:
+    return f"devprof targets trust {shlex.quote(hop.spec)}"
+
+
+def changed_key_error(hop: Hop, detail: str = "") -> AccessError:
+    hint = f"If the board was reflashed, accept its new key: {_trust_command(hop)}"
+    if not hop.endpoint.remembers_host_keys:
+        hint = "If the board was reflashed, correct its entry in known_hosts."
+    return AccessError(f"The host key of {hop.endpoint.key_name} has changed{detail}. No credentials were sent.", hint)
+
+
+def unknown_key_error(hop: Hop) -> AccessError:
+    message = f"The host key of {hop.endpoint.key_name} is unknown, and the SSH configuration says BatchMode yes."
+    return AccessError(message, f"Accept it: {_trust_command(hop)}")
+
+
+def revoked_key_error(endpoint: Endpoint) -> AccessError:
+    return AccessError(f"The host key of {endpoint.key_name} is marked as revoked.", "Give the board a new key.")
 
 
 def unpinned_key_error(endpoint: Endpoint, offered: str = "The host key") -> AccessError:
@@ -123,17 +149,31 @@ def unpinned_key_error(endpoint: Endpoint, offered: str = "The host key") -> Acc
     return AccessError(message, "If that key is the right one, put it in the file, so that `ssh` logs in.")
 
 
-def verify(endpoint: Endpoint, key: HostKey, spec: str, task: Task, *, accept: bool = False) -> None:
-    """Trusts an unknown host on first use, unless checking is strict. `spec` is how the user would name the host."""
-    name = endpoint.key_name
+def _is_known_without_port(endpoint: Endpoint, key: HostKey) -> bool:
+    """ssh takes the host's entry for port 22, where there is none for the port in use."""
+    if endpoint.setting("hostkeyalias") or _users_keys(endpoint):
+        return False
+    return key in _users_keys(endpoint, name=endpoint.host)
+
+
+def verify(hop: Hop, key: HostKey, task: Task) -> None:
+    """Trusts an unknown host on first use, unless checking is strict."""
+    endpoint = hop.endpoint
     if key in _users_keys(endpoint, "@revoked"):
-        raise AccessError(f"The host key of {name} is marked as revoked in known_hosts.", "Give the board a new key.")
+        raise revoked_key_error(endpoint)
     known = known_keys(endpoint)
-    if key in known:
+    if hop.accept_key and endpoint.remembers_host_keys:
+        _remember(endpoint, key, "", task)
+    elif key in known or _is_known_without_port(endpoint, key):
         return
-    if endpoint.strict:
+    elif endpoint.checking == "strict":
         raise unpinned_key_error(endpoint, f"The host key {key.fingerprint}")
-    if known and not accept:
-        raise changed_key_error(name, spec, f" from {known[0].fingerprint} to {key.fingerprint}")
-    replace_key(name, key)
-    task.note(f"Trusting the host key of {name} from now on: {key.fingerprint}")
+    elif known:
+        raise changed_key_error(hop, f" from {known[0].fingerprint} to {key.fingerprint}")
+    elif endpoint.remembers_host_keys:
+        _remember(endpoint, key, _FIRST_USE, task)
+
+
+def _remember(endpoint: Endpoint, key: HostKey, comment: str, task: Task) -> None:
+    replace_key(endpoint.key_name, key, comment)
+    task.note(f"Trusting the host key of {endpoint.key_name} from now on: {key.fingerprint}")

@@ -1,0 +1,18 @@
+import pytest
+from support.ssh_lab import Lab
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    """Real SSH servers."""
+    with Lab(tmp_path_factory.mktemp("lab")) as servers:
+        yield servers
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """The home folder of a user who has never run ssh or devprof."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    (tmp_path / ".ssh").mkdir()
+    return tmp_path
