@@ -3,16 +3,17 @@
 Each of the two is judged apart, and the result tells of the one that binds.
 """
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from devprof.analysis import margin
 from devprof.analysis.margin import Demand, Supply
 from devprof.base.units import KIB, MIB, size
-from devprof.capture.folder import SavedExecution
-from devprof.capture.snapshot import Snapshot
 from devprof.model import BudgetOn, Estimate, Finding, Fit, Result
+
+if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
+    from devprof.capture.folder import SavedExecution
 
 Basis = Literal["measured", "predicted"]
 Verdict = Literal["fits", "does-not-fit", "unknown"]
@@ -308,7 +309,7 @@ def with_predicted_fit(result: Result, board: Destination, budget: Budget | None
 class _Observed:
     """The figures of one execution. Where it was cut short, or RSS is unknown, the prediction may say more."""
 
-    def __init__(self, result: Result, saved: SavedExecution) -> None:
+    def __init__(self, result: Result, saved: "SavedExecution") -> None:
         self._result, self._facts, self._evidence = result, saved.facts, saved.evidence
         self.board = Destination(margin.supply_of_run(saved.facts, saved.evidence), margin.page_size(saved.facts.board))
         self._complete = result.status in ("ok", "failed") and result.job is not None and result.job.complete
@@ -322,6 +323,8 @@ class _Observed:
         return headroom is not None and headroom.meminfo.get("SwapTotal") == 0
 
     def need(self) -> _Need | None:
+        from devprof.capture.snapshot import Snapshot
+
         snapshots = [Snapshot.parse(self._evidence.snapshot)]
         demand = margin.measured_demand(self._result, self._facts, snapshots, self._evidence.left_in_ram_bytes)
         if demand and self._complete:
@@ -341,7 +344,7 @@ class _Observed:
         return measured
 
 
-def with_measured_fit(result: Result, saved: SavedExecution) -> Result:
+def with_measured_fit(result: Result, saved: "SavedExecution") -> Result:
     facts, run = saved.facts, _Observed(result, saved)
     need, on_budget = run.need(), None
     if facts.budget is not None:

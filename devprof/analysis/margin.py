@@ -4,18 +4,18 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from devprof.base.units import MIB, size
-from devprof.capture.evidence import Evidence
 from devprof.capture.facts import Facts
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
-from devprof.capture.parsing import Records, parse_records
-from devprof.capture.records import PointRecord
-from devprof.capture.snapshot import MemoryMapping, Snapshot
 from devprof.formats.meminfo import available
 from devprof.model import Board, Result, Share
 from devprof.target import Target
+
+if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
+    from devprof.capture.evidence import Evidence
+    from devprof.capture.snapshot import MemoryMapping, Snapshot
 
 # An entry of a page table. 32-bit ARM has two of four bytes for each page: the hardware's and the kernel's.
 _ENTRY_BYTES = 8
@@ -154,19 +154,22 @@ def supply_of(headroom: Headroom, release: str, name: str) -> Supply | None:
     return min(supplies, key=lambda supply: supply.total_bytes, default=None)
 
 
-def _recalled_headroom(evidence: Evidence, board: Board | None) -> Headroom:
+def _recalled_headroom(evidence: "Evidence", board: Board | None) -> Headroom:
     """For a run that was saved before the kernel's figures were."""
     meminfo = {"MemAvailable": evidence.available_bytes, "CmaFree": board.cma_free_bytes if board else None}
     return Headroom(meminfo={name: amount for name, amount in meminfo.items() if amount is not None})
 
 
-def _held_at_first(evidence: Evidence) -> int:
+def _held_at_first(evidence: "Evidence") -> int:
     """The memory of a running job that the kernel did not count as available."""
+    from devprof.capture.parsing import Records, parse_records
+    from devprof.capture.records import PointRecord
+
     first = next(iter(Records(parse_records(evidence.timeline.splitlines()[:8])).all(PointRecord)), None)
     return first.anonymous - first.swap + first.shared if first else 0
 
 
-def supply_of_run(facts: Facts, evidence: Evidence) -> Supply | None:
+def supply_of_run(facts: Facts, evidence: "Evidence") -> Supply | None:
     """What the program could count on as it started, with its files already on the board. None if unknown."""
     if not facts.under_qemu_user:
         headroom = evidence.headroom or _recalled_headroom(evidence, facts.board)
@@ -231,11 +234,11 @@ def _path_in_work_folder(path: str, board: Board) -> str | None:
     return inside if found else None
 
 
-def _writes_through(mapping: MemoryMapping) -> bool:
+def _writes_through(mapping: "MemoryMapping") -> bool:
     return "w" in mapping.mode and mapping.mode.endswith("s")
 
 
-def _kind_of_file(mapping: MemoryMapping, facts: Facts) -> str:
+def _kind_of_file(mapping: "MemoryMapping", facts: Facts) -> str:
     """The field of `_MappedFiles` that it belongs to, if any."""
     board = facts.board
     if _HOOKS_OWN_FILE.search(mapping.path):
@@ -250,7 +253,7 @@ def _kind_of_file(mapping: MemoryMapping, facts: Facts) -> str:
     return ""
 
 
-def _mapped_files(snapshots: Iterable[Snapshot], facts: Facts) -> _MappedFiles:
+def _mapped_files(snapshots: Iterable["Snapshot"], facts: Facts) -> _MappedFiles:
     """A file that several processes map counts once, with the most that one of them has of it."""
     largest: Counter[tuple[str, str]] = Counter()
     for snapshot in snapshots:
@@ -271,7 +274,7 @@ class _InRam(NamedTuple):
     new: int
 
 
-def _in_ram(result: Result, facts: Facts, snapshots: Sequence[Snapshot]) -> _InRam:
+def _in_ram(result: Result, facts: Facts, snapshots: Sequence["Snapshot"]) -> _InRam:
     mapped = _mapped_files(snapshots, facts)
     uploads = mapped.uploads
     shared = result.job.shared_bytes if result.job else None
@@ -288,7 +291,7 @@ def _in_ram(result: Result, facts: Facts, snapshots: Sequence[Snapshot]) -> _InR
     return _InRam(before=before, new=shared - before)
 
 
-def measured_demand(result: Result, facts: Facts, snapshots: Sequence[Snapshot], left_in_ram: int) -> Demand | None:
+def measured_demand(result: Result, facts: Facts, snapshots: Sequence["Snapshot"], left_in_ram: int) -> Demand | None:
     """None if RSS is not known. `snapshots` are those of the job's processes, as far as there are any.
 
     Files that were in RAM before the start are left out, since the supply was read with them there. Memory of

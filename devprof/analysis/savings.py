@@ -4,12 +4,30 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from devprof.analysis.touch import idle_bytes, never_touched
+from devprof.base import ranges
 from devprof.base.units import KIB, exact, plural, size
 from devprof.model import Buffer, Finding, Result, Saving
 
 _WORTH_MENTIONING = 4 * KIB
 _NEVER_TOUCHED = "never-touched"
+
+
+def idle_bytes(buffer: Buffer) -> int:
+    """0 for a buffer that was not watched."""
+    if buffer.touched_bytes is None:
+        return 0
+    return (buffer.measured_bytes or 0) - buffer.touched_bytes
+
+
+def never_touched(buffers: Sequence[Buffer]) -> int:
+    """Bytes that lie in several buffers count once."""
+    idle: list[ranges.Range] = []
+    for buffer in buffers:
+        if buffer.address:
+            idle += [(buffer.address + start, buffer.address + end) for start, end in buffer.idle_ranges]
+    if ranges.overlap(idle):
+        return ranges.length(ranges.union(idle))
+    return sum(map(idle_bytes, buffers))
 
 
 def _idle_tail(buffer: Buffer, page_bytes: int) -> int:

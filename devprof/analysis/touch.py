@@ -83,21 +83,3 @@ def touched_in_either(buffers: Sequence[Buffer], others: Sequence[Buffer]) -> tu
             end_written = buffer.end_written or other.end_written
             merged.append(replace(buffer, touched_bytes=touched, idle_ranges=idle, end_written=end_written))
     return tuple(merged)
-
-
-def idle_bytes(buffer: Buffer) -> int:
-    """0 for a buffer that was not watched."""
-    if buffer.touched_bytes is None:
-        return 0
-    return (buffer.measured_bytes or 0) - buffer.touched_bytes
-
-
-def never_touched(buffers: Sequence[Buffer]) -> int:
-    """Bytes that lie in several buffers count once."""
-    idle: list[ranges.Range] = []
-    for buffer in buffers:
-        if buffer.address:
-            idle += [(buffer.address + start, buffer.address + end) for start, end in buffer.idle_ranges]
-    if ranges.overlap(idle):
-        return ranges.length(ranges.union(idle))
-    return sum(map(idle_bytes, buffers))

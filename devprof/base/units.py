@@ -1,7 +1,6 @@
 """Sizes as people write and read them."""
 
 import re
-from fractions import Fraction
 
 from devprof.errors import InputError
 
@@ -30,7 +29,9 @@ def parse_size(text: str | int) -> int:
     match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([a-zA-Z]*)\s*", str(text))
     if not match or ("." in match[1] and unit_bytes(match[2]) == 1):
         raise InputError(f"{text!r} is not a size.", "Write a number and a unit, such as 64MiB or 1.5GiB.")
-    return int(Fraction(match[1]) * unit_bytes(match[2]))
+    whole, _, decimals = match[1].partition(".")
+    denominator: int = 10 ** len(decimals)
+    return int(whole + decimals) * unit_bytes(match[2]) // denominator
 
 
 def size(count: float | None, *, signed: bool = False) -> str:

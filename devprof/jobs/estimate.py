@@ -5,7 +5,6 @@ import os
 from devprof.analysis.fit import Budget, Destination, with_predicted_fit
 from devprof.analysis.margin import Supply, supply_of, supply_of_profile
 from devprof.analysis.savings import with_savings
-from devprof.board.headroom import host_headroom
 from devprof.capture.facts import Facts
 from devprof.engines.interface import Machine, Network
 from devprof.jobs.machine import require_machine
@@ -26,6 +25,8 @@ def _supply_at_check(baseline: Baseline, target: Target) -> Supply | None:
 
 def _destination(target: Target, machine: Machine) -> Destination:
     if target.available_memory is None and target.scheme == "local":
+        from devprof.board.headroom import host_headroom
+
         supply = supply_of(host_headroom(), os.uname().release, "this machine's available memory")
         return Destination(supply, os.sysconf("SC_PAGESIZE"))
     baseline = machine.baseline
