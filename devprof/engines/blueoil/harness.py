@@ -6,7 +6,8 @@ input and the expected output.
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from devprof.engines.blueoil import stock
 from devprof.engines.blueoil.audit import unresolved_at
@@ -22,7 +23,7 @@ _READS_FILES = frozenset({"ifstream", "fopen", "fread"})
 _SIZE_OF_ANOTHER = re.compile(r"\w+\.size\(\)")
 
 
-class Harness(NamedTuple):
+class Harness(Struct, frozen=True):
     """The blocks that main() allocates, and what it does that the estimate does not cover."""
 
     blocks: list[Allocation]

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from msgspec import Struct
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.source import IDENTIFIER, STRING
@@ -15,8 +14,7 @@ from devprof.engines.blueoil.cpp.types import name_parts
 _NOT_A_VIEW = re.compile(STRING + r"|(?:::|\.|->)\s*\w+")
 
 
-@dataclass
-class TensorView:
+class TensorView(Struct):
     """A layer's output, as run() declares it over a buffer.
 
     `declaration` is its statement, `element` its type's node, and `extents` the braced list of its shape.
@@ -42,19 +40,18 @@ class TensorView:
         return axes.index("B")
 
 
-class GraphStep(NamedTuple):
+class GraphStep(Struct, frozen=True):
     """The statement that computes one step, and the first output that it writes."""
 
     statement: Node
     output: TensorView
 
 
-@dataclass
-class Graph:
+class Graph(Struct):
     """The outputs in the order that they are first written, and the steps that write them."""
 
-    views: list[TensorView] = field(default_factory=list)
-    steps: list[GraphStep] = field(default_factory=list)
+    views: list[TensorView] = []
+    steps: list[GraphStep] = []
 
 
 def statements_of(block: Node | None) -> Iterator[Node]:

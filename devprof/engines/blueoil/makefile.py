@@ -7,7 +7,8 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from devprof.base.text import decode_output
 from devprof.base.tools import find_make, make_environment, run_tool
@@ -40,7 +41,7 @@ _PLAIN_CPU_FLAGS = re.compile(r"-m(thumb|arm|tune=.*|cpu=cortex-a9|float-abi=har
 _STATIC_FLAGS = ("-static", "-static-pie")
 
 
-class DryRun(NamedTuple):
+class DryRun(Struct, frozen=True):
     """What make would do: how to build the project, each run of the compiler, and what else is not understood."""
 
     recipe: Recipe

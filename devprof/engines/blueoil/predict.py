@@ -1,8 +1,8 @@
 """Adds a survey of the source to a baseline. No earlier run of the project plays any part."""
 
 import re
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from devprof.base.text import listing
@@ -56,7 +56,7 @@ def _persistent_sizes(survey: Survey) -> list[int]:
     return [buffer.estimated_bytes or 0 for buffer in survey.buffers if buffer.persistent]
 
 
-class _Runtime(NamedTuple):
+class _Runtime(Struct, frozen=True):
     """What the C and C++ libraries take, linked as the project will be, and whether a board has shown it."""
 
     empty: Footprint

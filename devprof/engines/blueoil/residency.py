@@ -1,8 +1,8 @@
 """How much of what is allocated becomes resident. A page that is never written to takes no memory."""
 
 import re
-from typing import NamedTuple
 
+from msgspec import Struct
 from tree_sitter import Node
 
 from devprof.base import ranges
@@ -21,7 +21,7 @@ _PASSING_ON = ("return_statement", "initializer_list", "conditional_expression")
 _KEEPING_CALL = re.compile(r"\w+_cast\s*<.*|.*(\.|->)reset|\(.*\)|posix_memalign", re.DOTALL)
 
 
-class HeapPeaks(NamedTuple):
+class HeapPeaks(Struct, frozen=True):
     """The most that is resident beyond the persistent buffers, during set-up and during a run."""
 
     set_up: Bounds

@@ -2,10 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct, field
 from tree_sitter import Node
 
 from devprof.engines.blueoil import stock
@@ -67,8 +67,7 @@ def _known_extents(extents: list[CppValue]) -> tuple[int, ...] | None:
     return known
 
 
-@dataclass
-class Trace:
+class Trace(Struct):
     """What the machine has seen of a network. The rest is empty until run() is followed.
 
     `parameters` are the members of the structure that each step's call ends with, as they were then.
@@ -79,8 +78,8 @@ class Trace:
     init: Callee
     run: Callee | None
     graph: Graph = field(default_factory=Graph)
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    parameters: dict[int, dict[str, CppValue]] = field(default_factory=dict)
+    tensors: dict[str, Tensor] = {}
+    parameters: dict[int, dict[str, CppValue]] = {}
 
     @property
     def allocations(self) -> list[Allocation]:

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import BOOL, ONE
@@ -51,7 +52,7 @@ class CallArguments(NamedTuple):
     explicit: tuple[CppValue, ...] = ()
 
 
-class _Overload(NamedTuple):
+class _Overload(Struct, frozen=True):
     """A function that a call may mean, and what the call binds its template's parameters to."""
 
     callee: Callee

@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp import arithmetic
@@ -49,7 +50,7 @@ def _rounded(value: CppValue, rounding: Callable[[float], int]) -> CppValue:
     return real
 
 
-class _Receiver(NamedTuple):
+class _Receiver(Struct, frozen=True):
     """The smart pointer or vector whose method is called: its expression, value and type, and where it is kept."""
 
     node: Node | None
@@ -255,7 +256,7 @@ class Library(Expressions):
         kind = self.resolve(made)
         holder = Type("owner", "unique_ptr", element=kind)
         if kind.kind != "array" or not arguments or kind.element is None:
-            return self._single(kind, node, child(made, "type"), arguments)._replace(holder=holder)
+            return replace(self._single(kind, node, child(made, "type"), arguments), holder=holder)
         element_text = re.sub(r"\s*\[\s*\]", "", self.frame.document.source(made), count=1)
         doubt = ""
         if "shared" in name:

@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from devprof.engines.blueoil.cpp import system
 from devprof.engines.blueoil.cpp.macros import Expander, Macro, parse_definition
@@ -28,7 +29,7 @@ _CPU_FEATURES = re.compile(r"__(ARM_NEON|AVX\w*|FMA)(__)?$")
 _VERSIONS = frozenset({"__GNUC__"})
 
 
-class Compilation(NamedTuple):
+class Compilation(Struct, frozen=True):
     """One run of the compiler: the source file, and what its flags define, search and include first.
 
     Unless `cpu_is_known`, a flag may have defined the macro of any feature of a CPU.
@@ -41,7 +42,7 @@ class Compilation(NamedTuple):
     cpu_is_known: bool = True
 
 
-class Span(NamedTuple):
+class Span(Struct, frozen=True):
     """A stretch of preprocessed text, from `at`, that came from [start, end) of the file."""
 
     at: int
@@ -107,7 +108,7 @@ class View:
         return self.near(start), last.end
 
 
-class Doubt(NamedTuple):
+class Doubt(Struct, frozen=True):
     """A directive whose effect only the compiler knows. `guarded` is the text under it, if it is a conditional."""
 
     file: SourceFile
@@ -125,7 +126,7 @@ class _Branch:
         self.doubted_from: int | None = None
 
 
-class _Inclusion(NamedTuple):
+class _Inclusion(Struct, frozen=True):
     """What including a header gave, and the state that it left."""
 
     views: list[View]

@@ -4,7 +4,8 @@ import bisect
 import functools
 import re
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from devprof.base.files import read_limited
 from devprof.base.units import GIB
@@ -23,7 +24,7 @@ _TABLE_START = re.compile(r"\{[-+0-9.,a-fA-FxXuUlL\s]{256}")
 _TABLE = re.compile(r"__devprof_table_(\d+)_(\d+)_\n*")
 
 
-class Piece(NamedTuple):
+class Piece(Struct, frozen=True):
     """A directive with the text after its name, or code, which has no `directive`."""
 
     directive: str | None

@@ -4,9 +4,9 @@ import abc
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
@@ -33,19 +33,18 @@ class TooComplex(Exception):
     """The code nests too deeply or runs too long to follow."""
 
 
-@dataclass
-class CallFrame:
+class CallFrame(Struct):
     """Where the machine is reading. `scopes` start with a template's bindings and the function's statics."""
 
     unit: TranslationUnit
     document: Document
     namespace: Scope
     this: Instance | None = None
-    scopes: list[dict[str, CppValue]] = field(default_factory=list)
+    scopes: list[dict[str, CppValue]] = []
     # Whether a loop that allocates nothing may still decide a size, and so is worth following.
     computes: bool = True
     # The local variables that only refer to an object, and so do not end its life.
-    references: set[str] = field(default_factory=set)
+    references: set[str] = set()
 
 
 class HeapEvent(NamedTuple):
@@ -55,7 +54,7 @@ class HeapEvent(NamedTuple):
     freed: bool
 
 
-class SparedUse(NamedTuple):
+class SparedUse(Struct, frozen=True):
     """A call or a construction that the machine was told to pass over. It is `certain` to happen just once there."""
 
     declaration: Declaration

@@ -1,8 +1,9 @@
 """Finds what an expression assigns to, and converts and stores the value."""
 
 import abc
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp import arithmetic
@@ -30,7 +31,7 @@ from devprof.engines.blueoil.cpp.values import (
 NAME_EXPRESSIONS = ("identifier", "qualified_identifier", "template_function", "type_identifier")
 
 
-class Lvalue(NamedTuple):
+class Lvalue(Struct, frozen=True):
     """Somewhere that can be assigned to. It is `lasting` if it outlives the function."""
 
     holder: dict[str, CppValue]
@@ -46,7 +47,7 @@ def _as_pointer(value: CppValue, kind: Type) -> CppValue:
         element = kind.element
         if holder and element and element.kind == "array" and kind.kind == "owner":
             element = element.element  # unique_ptr<T[]> points at T
-        return value._replace(holder=holder, element=element)
+        return replace(value, holder=holder, element=element)
     holds = truth(value)
     if holds is None:
         return Unknown(why_unknown(value).reason, kind)

@@ -4,10 +4,10 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import tree_sitter_cpp
+from msgspec import Struct
+from msgspec.structs import replace
 from tree_sitter import Language, Node, Parser
 
 from devprof.engines.blueoil.cpp.preprocess import View
@@ -99,7 +99,7 @@ def parse_type(source: str) -> Node | None:
     return child(root.named_children[0], "type")
 
 
-class Declarator(NamedTuple):
+class Declarator(Struct, frozen=True):
     """A declared name and its value.
 
     `layers` are the pointers, arrays and parameter lists around the name, outermost first.
@@ -145,7 +145,7 @@ def declarators(node: Node) -> list[Declarator]:
         if role == "declarator":
             found.append(declarator(part))
         elif role == "default_value" and found:
-            found[-1] = found[-1]._replace(value=part)
+            found[-1] = replace(found[-1], value=part)
     return found
 
 
@@ -154,8 +154,7 @@ def specifiers(node: Node) -> set[str]:
     return {text(part) for part in node.children if part.type in ("storage_class_specifier", "type_qualifier")}
 
 
-@dataclass(eq=False)
-class Declaration:
+class Declaration(Struct, eq=False, dict=True):
     """A name that a file declares.
 
     `kind` is variable, member, alias, class, enum, enumerator, function or using.
@@ -169,7 +168,7 @@ class Declaration:
     declarator: Declarator | None = None
     template: Node | None = None
     # For a class: its data members, and the scope of its contents, which each specialisation has to itself.
-    members: list["Declaration"] = field(default_factory=list)
+    members: list["Declaration"] = []
     inner: Scope = ()
     private: bool = False
 

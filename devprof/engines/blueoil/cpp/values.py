@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeGuard
 
+from msgspec import Struct
+from msgspec.structs import replace
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.program import TranslationUnit
@@ -32,17 +34,17 @@ class Type:
         return self.kind in ("integer", "real")
 
 
-class Integer(NamedTuple):
+class Integer(Struct, frozen=True):
     value: int
     type: Type
 
 
-class Real(NamedTuple):
+class Real(Struct, frozen=True):
     value: float
     type: Type
 
 
-class Unknown(NamedTuple):
+class Unknown(Struct, frozen=True):
     """A value that the source does not give. `reason` is shown to the user."""
 
     reason: str
@@ -58,8 +60,7 @@ class AllocationSite(NamedTuple):
     element: str
 
 
-@dataclass(eq=False)
-class Allocation:
+class Allocation(Struct, eq=False):
     """One block on the heap. `size` is in bytes, or None when the source does not give it; `reason` then says why.
 
     `written` are the stretches that are surely written to, and so resident. `holders` name all that held it.
@@ -74,8 +75,8 @@ class Allocation:
     named_for_good: bool = False
     freed: bool = False
     persistent: bool = False
-    holders: set[str] = field(default_factory=set)
-    written: list[tuple[int, int]] = field(default_factory=list)
+    holders: set[str] = set()
+    written: list[tuple[int, int]] = []
     # For a vector: the bytes of it that hold elements.
     filled: int = 0
 
@@ -87,8 +88,7 @@ class Allocation:
         self.write(0, self.size or 0)
 
 
-@dataclass(eq=False)
-class StaticArray:
+class StaticArray(Struct, eq=False):
     """Zeroed static storage. `spanned` is the most that a matrix view of it covers, if there is one."""
 
     name: str
@@ -97,7 +97,7 @@ class StaticArray:
     spanned: int | None = None
 
 
-class Pointer(NamedTuple):
+class Pointer(Struct, frozen=True):
     """A pointer. Also a smart pointer or a vector, if `holder` is its type; it then frees its target.
 
     `offset` is in bytes from the start of the target, or None if that is not known.
@@ -117,16 +117,14 @@ class Pointer(NamedTuple):
         return Pointer(self.target, self.null, element=self.element, offset=offset)
 
 
-@dataclass(eq=False)
-class Instance:
+class Instance(Struct, eq=False):
     """An object of class type."""
 
     type: Type
-    fields: dict[str, "CppValue"] = field(default_factory=dict)
+    fields: dict[str, "CppValue"] = {}
 
 
-@dataclass(eq=False)
-class Items:
+class Items(Struct, eq=False):
     """An array or a braced list, keyed by its indexes as text."""
 
     fields: dict[str, "CppValue"]
@@ -204,7 +202,7 @@ def is_owner(value: CppValue | None) -> TypeGuard[Pointer]:
 def borrowed(value: CppValue) -> CppValue:
     """The same value, except that it frees nothing."""
     if isinstance(value, Pointer):
-        return value._replace(holder=None)
+        return replace(value, holder=None)
     return value
 
 

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from devprof.base.text import listing
 from devprof.base.units import KIB, exact, plural, size
@@ -102,7 +103,7 @@ def savings_of(plan: TargetPlan) -> tuple[Saving, ...]:
     return tuple(saving for saving in found if saving.bytes)
 
 
-class ForeseenOverrun(NamedTuple):
+class ForeseenOverrun(Struct, frozen=True):
     """A layer that goes `reach` bytes into a buffer that is smaller."""
 
     buffer: Buffer

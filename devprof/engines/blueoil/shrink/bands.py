@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from devprof.engines.blueoil.shrink.outline import LayerOutput, Operation, Outline
 
@@ -11,7 +12,7 @@ _FEWEST_ROWS = 8
 _BLOCK = 32
 
 
-class Band(NamedTuple):
+class Band(Struct, frozen=True):
     """Steps `first` to `last` run on `rows` rows at a time, so many `parts` in all."""
 
     first: int

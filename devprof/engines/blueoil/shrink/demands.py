@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from devprof.base.units import round_up
 
 Flavour = Literal["plain", "avx", "neon"]
@@ -29,7 +31,7 @@ _ROWS_AT_A_TIME = {"avx": 16, "neon": 8}
 _AVX_ALIGNMENT = 32
 
 
-class KernelSetting(NamedTuple):
+class KernelSetting(Struct, frozen=True):
     """How the kernels are compiled. `statics` names the buffers that are made before main."""
 
     flavour: Flavour
@@ -64,7 +66,7 @@ class ConvShape(NamedTuple):
         return side == self.kernel_width and 3 <= side <= 5 and self.padding == side // 2
 
 
-class KernelCall(NamedTuple):
+class KernelCall(Struct, frozen=True):
     """One layer. `values` counts the numbers in its output, which may be `packed` into bits."""
 
     values: int
@@ -79,7 +81,7 @@ class KernelCall(NamedTuple):
         return KernelCall(self.values // parts, self.packed, convolution)
 
 
-class ScratchDemand(NamedTuple):
+class ScratchDemand(Struct, frozen=True):
     """Scratch for one thread, and for each further one. It is a `static` variable, or else run() passes it.
 
     `reach` is how far into its buffer the kernel goes as it was generated, if that is not `bytes`.
@@ -92,7 +94,7 @@ class ScratchDemand(NamedTuple):
     reach: int | None = None
 
 
-class _Packing(NamedTuple):
+class _Packing(Struct, frozen=True):
     """What the matrix product needs: its right side packed, and some rows of its left side for each thread."""
 
     right: int = 0

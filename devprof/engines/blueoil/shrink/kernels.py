@@ -5,7 +5,9 @@ import hashlib
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from devprof.engines.blueoil import EXAMPLE
 from devprof.engines.blueoil.cpp.program import CppProgram
@@ -20,7 +22,7 @@ KernelKind = Literal["pixelwise", "elementwise", "float-convolution", "binary-co
 _NOT_CODE = re.compile(r"^[ \t]*#[ \t]*include\b.*|\s", re.MULTILINE | re.ASCII)
 
 
-class KnownKernel(NamedTuple):
+class KnownKernel(Struct, frozen=True):
     """`functions` are what run() calls. What is known of them rests on their source and that of their `helpers`."""
 
     kind: KernelKind

@@ -1,8 +1,9 @@
 """What shrinking needs to know of a project's source, for one target. A `Range` is of the text of `network`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from devprof.base.ranges import Range
 from devprof.engines.blueoil.cpp.source import SourceFile
@@ -16,7 +17,7 @@ class CannotShrink(Exception):
     """The project cannot be shrunk. The text says why, and what to do."""
 
 
-class LayerOutput(NamedTuple):
+class LayerOutput(Struct, frozen=True):
     """A view that step `first` writes and step `last` is the last to read.
 
     `start` is the expression for its memory, and `height` the number in its shape, if no other view has that shape.
@@ -42,7 +43,7 @@ class Handover(NamedTuple):
     place: Range
 
 
-class Operation(NamedTuple):
+class Operation(Struct, frozen=True):
     """One step of run(). `kernel` and `call` are given if it is a call of a kernel that is recognised.
 
     It `follows_directly` if there are only declarations between it and the step before.
@@ -76,7 +77,7 @@ class Operation(NamedTuple):
         return found
 
 
-class Movable(NamedTuple):
+class Movable(Struct, frozen=True):
     """A buffer that the arena can replace, and the statement or definition in `file` that makes it."""
 
     element: str
@@ -85,8 +86,7 @@ class Movable(NamedTuple):
     is_static: bool
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(Struct, frozen=True):
     """`condition` tells the compiler that a build is for this target. `buffers` are all that outlast init().
 
     Each of those is `movable`, or else `fixed` says why not. `not_in_place` has a reason for each kernel that might

@@ -1,8 +1,9 @@
 """Decides what is changed, the same for every target, and lays out each target's arena."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from devprof.engines.arena.layout import Layout, Slot
 from devprof.engines.arena.planner import plan_arena
@@ -16,7 +17,7 @@ STEPS: tuple[StepName, ...] = ("scratch", "arena", "in-place", "bands", "staging
 REFINEMENTS: tuple[StepName, ...] = ("in-place", "bands", "staging")
 
 
-class Alterations(NamedTuple):
+class Alterations(Struct, frozen=True):
     """The buffers that the arena replaces, and the refinements that are made. `band` is set if that is one."""
 
     moved: frozenset[str]
@@ -95,8 +96,7 @@ class _SlotMaker:
         return list(self._slots.values())
 
 
-@dataclass(frozen=True)
-class TargetPlan:
+class TargetPlan(Struct, frozen=True):
     """The arena of one target."""
 
     outline: Outline
@@ -120,7 +120,7 @@ class TargetPlan:
         return next(buffer for buffer, demand in demands.items() if scratch_name(operation, demand) == slot.name)
 
 
-class Ruling(NamedTuple):
+class Ruling(Struct, frozen=True):
     """What a failed check has ruled out: some buffers must stay as they are, or a step must not be taken."""
 
     reason: str
@@ -128,8 +128,7 @@ class Ruling(NamedTuple):
     step: StepName | None = None
 
 
-@dataclass(frozen=True)
-class ShrinkPlan:
+class ShrinkPlan(Struct, frozen=True):
     """A plan for each architecture. `not_taken` says why, for each refinement that is not among the changes."""
 
     changes: Alterations
