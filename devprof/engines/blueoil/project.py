@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import inspect
 import os
 import re
@@ -37,13 +38,14 @@ def reader_sources() -> list[Path]:
     others = [Path(inspect.getfile(kind)) for kind in (Buffer, Recipe, Arch)]
     folder = Path(__file__).parent
     planner = folder.with_name("arena").glob("*.py")
-    return sorted([*folder.rglob("*.py"), *folder.rglob("*.txt"), *planner, *others])
+    own = [Path(at, name) for at, _, names in os.walk(folder) for name in names if name.endswith((".py", ".txt"))]
+    return sorted([*own, *planner, *others], key=str)
 
 
 @functools.cache
 def _reader_version() -> str:
     """Cached readings are void once the code that made them changes."""
-    return cache_key([path.read_bytes() for path in reader_sources()])
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in reader_sources())).hexdigest()
 
 
 def all_files(root: Path) -> Iterator[tuple[str, Path]]:
@@ -56,10 +58,12 @@ def all_files(root: Path) -> Iterator[tuple[str, Path]]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        inside, parent = os.path.relpath(folder, root), Path(folder)
+        prefix = "" if inside == "." else inside + "/"
         for name in sorted(names):
-            path = os.path.join(folder, name)
+            path = parent / name
             if os.path.isfile(path):
-                yield os.path.relpath(path, root), Path(path)
+                yield prefix + name, path
 
 
 def _source_files(root: Path) -> dict[str, Path]:
