@@ -4,7 +4,9 @@ A name is taken to take memory unless the project defines it or `vocabulary` kno
 """
 
 import functools
+import itertools
 import re
+import string
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,11 +18,12 @@ from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, dec
 from devprof.engines.blueoil.cpp.vocabulary import ALLOCATORS, GROWING_METHODS, HOLDING_TYPES, is_harmless
 
 # A name that is called, qualified, or followed by what it declares.
-_IN_USE = re.compile(r"\b(\w+)\b(?= ?(?:[({]|::|<[^;]*>)| [A-Za-z_])", re.ASCII)
+_IN_USE = re.compile(r"\b(\w++)(?= ?(?:[({]|::|<[^;]*>)| [A-Za-z_])", re.ASCII)
 # A variable or a parameter, which may be something that can be called.
-_LOCAL_VARIABLE = re.compile(r"[\w>]\s*[\s&*]\s*(\w+)\s*(?=[=,;)])|\(\s*\*\s*(\w+)\s*\)")
+_LOCAL_VARIABLE = re.compile(r"[\w>]\s*[\s&*]\s*(\w++)\s*(?=[=,;)])|\(\s*\*\s*(\w+)\s*\)")
 _FROM_STD = re.compile(r"std\s*::\s*(\w+)")
 _LOCAL_TYPE = re.compile(r"(?:using|typename|class|struct|enum|namespace)[\s.]+(\w+)|typedef\s[^;]*?(\w+)\s*;")
+_LETTERS = frozenset(string.ascii_letters)
 _ALWAYS = ALLOCATORS | {"delete", "free"}
 _MARKED_OTHERWISE = _ALWAYS | GROWING_METHODS | HOLDING_TYPES
 _NAME_WRAPPERS = ("qualified_identifier", "template_type", "template_function", "template_method")
@@ -40,11 +43,14 @@ def words(within: Node, names: frozenset[str] | set[str]) -> Iterator[Node]:
     for name in sorted(names):
         at = source.find(name)
         while at >= 0:
-            start = within.start_byte + at
-            word = within.descendant_for_byte_range(start, start + len(name))
-            if word is not None and word.byte_range == (start, start + len(name)) and word.type != "string_content":
-                yield word
-            at = source.find(name, at + len(name))
+            end = at + len(name)
+            # A short name lies inside many longer ones, and the text shows that sooner than the tree.
+            if source[at - 1 : at] not in _LETTERS and source[end : end + 1] not in _LETTERS:
+                place = (within.start_byte + at, within.start_byte + end)
+                word = within.descendant_for_byte_range(*place)
+                if word is not None and word.byte_range == place and word.type != "string_content":
+                    yield word
+            at = source.find(name, end)
 
 
 def whole_name(word: Node) -> Node:
@@ -145,7 +151,7 @@ class MarkFinder:
         from_std = set(_FROM_STD.findall(source))
         source = on_one_line(source)  # the patterns are slow on the blanks that stand for comments
         candidates = ((identifiers(text(code)) - self._own_names) | from_std) - _MARKED_OTHERWISE
-        candidates = frozenset(name for name in candidates if not is_harmless(name))
+        candidates = frozenset(itertools.filterfalse(is_harmless, candidates))
         if candidates:
             candidates &= from_std.union(_IN_USE.findall(source))
         for word in words(code, candidates):

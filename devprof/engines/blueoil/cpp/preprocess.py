@@ -1,7 +1,7 @@
 """Follows includes and conditionals. Each file keeps its own text, and a way back to its source offsets."""
 
 import bisect
-import functools
+import operator
 import os
 import re
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from devprof.errors import InputError
 
 _MOST_INCLUDE_DEPTH = 100
 _MOST_INCLUDES = 50_000
+_HEADER_NAME = re.compile(r'(["<])([^">\0]+)')
 _DEFINED = re.compile(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|(\w+))")
 _TAKES_MEMORY = re.compile(r"\b(num_threads|\w*private|push_macro|pop_macro)\s*\(|reduction.*\[")
 # Reserved names that are known to be undefined unless the target defines them.
@@ -51,6 +52,9 @@ class Span(Struct, frozen=True):
     expanded: bool
 
 
+_START_OF_SPAN = operator.attrgetter("at")
+
+
 class View:
     """A file as one translation unit sees it: the active code, with macros expanded."""
 
@@ -83,7 +87,7 @@ class View:
         self.text = "".join(self._parts)
 
     def _span(self, offset: int) -> Span:
-        return self.spans[max(0, bisect.bisect_right(self.spans, offset, key=lambda span: span.at) - 1)]
+        return self.spans[max(0, bisect.bisect_right(self.spans, offset, key=_START_OF_SPAN) - 1)]
 
     def near(self, offset: int) -> int:
         """The file offset of the text at `offset`, or of the macro that it came from."""
@@ -99,7 +103,7 @@ class View:
             return None
         if not last.expanded:
             return self.near(start), last.start + end - last.at
-        following = bisect.bisect_right(self.spans, last.at, key=lambda span: span.at)
+        following = bisect.bisect_right(self.spans, last.at, key=_START_OF_SPAN)
         limit = len(self.text)
         if following < len(self.spans):
             limit = self.spans[following].at
@@ -135,12 +139,6 @@ class _Inclusion(Struct, frozen=True):
     unread_header: bool
 
 
-@functools.lru_cache(maxsize=4096)
-def _path_in(folder: str, name: str) -> str:
-    """Remembered, since every unit looks for the same headers."""
-    return os.path.join(folder, name)
-
-
 def _guard(file: SourceFile) -> str | None:
     """The macro of the `#ifndef` that the file starts with."""
     if file.pieces and file.pieces[0].directive == "ifndef":
@@ -167,6 +165,8 @@ class Preprocessor:
         self.doubts: dict[tuple[str, int], Doubt] = {}
         self._evaluate = evaluate
         self._files: dict[str, SourceFile | None] = {}
+        # Every unit looks for the same headers in the same folders.
+        self._headers: dict[tuple[str, tuple[str, ...]], SourceFile | None] = {}
         self._macros: dict[str, Macro] = {}
         self._compilation = Compilation("", {}, ())
         # Whether the unit includes a library's header, which may define any macro at all.
@@ -194,6 +194,12 @@ class Preprocessor:
         if not os.path.isfile(os.path.join(self.root, name)):
             return None
         return SourceFile(self.root / name, name)
+
+    def _find_header(self, name: str, folders: tuple[str, ...]) -> SourceFile | None:
+        if (name, folders) not in self._headers:
+            files = (self.open(os.path.join(folder, name)) for folder in folders)
+            self._headers[name, folders] = next(filter(None, files), None)
+        return self._headers[name, folders]
 
     def unit(self, source: SourceFile, compilation: Compilation) -> list[View]:
         """The views of a source file and of all that it includes, the source file last."""
@@ -289,7 +295,7 @@ class Preprocessor:
             if _TAKES_MEMORY.search(piece.text):
                 self._doubt(view.file, piece.start, "devprof does not follow this pragma")
         elif piece.directive == "include":
-            self._include_named(view.file, piece.start, piece.text, depth, beside=os.path.dirname(view.file.name))
+            self._include_named(view.file, piece.start, piece.text, depth, beside=view.file.folder)
         elif piece.directive not in ("", "error", "warning", "line"):
             self._doubt(view.file, piece.start, f"devprof does not follow #{piece.directive}")
 
@@ -298,7 +304,7 @@ class Preprocessor:
 
     def _include_named(self, includer: SourceFile, offset: int, operand: str, depth: int, *, beside: str) -> None:
         """Does what `#include operand` does. A name in quotes is first looked for in the folder `beside`."""
-        match = re.match(r'(["<])([^">\0]+)', operand)
+        match = _HEADER_NAME.match(operand)
         if not match:
             self._doubt(includer, offset, "devprof does not follow a header that a macro names")
             return
@@ -306,10 +312,9 @@ class Preprocessor:
         folders = self._compilation.include_folders
         if quote == '"':
             folders = (beside, *folders)
-        for folder in folders:
-            if header := self.open(_path_in(folder, name)):
-                self._include(header, depth + 1)
-                return
+        if header := self._find_header(name, folders):
+            self._include(header, depth + 1)
+            return
         if name in system.HEADERS or name.startswith("devprof/"):
             return
         self._unread_header = True

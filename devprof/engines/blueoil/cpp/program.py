@@ -151,7 +151,7 @@ class CppProgram:
                 body = _executed_code(item)
                 if allocates(body):
                     pending.append(name)
-                for used in identifiers(body):
+                for used in self.definitions.keys() & identifiers(body):
                     users[used].add(name)
         reached = set(pending)
         while pending:

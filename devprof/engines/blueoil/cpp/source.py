@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import os
 import re
 from pathlib import Path
 
@@ -11,13 +12,17 @@ from devprof.base.files import read_limited
 from devprof.base.units import GIB
 
 IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
-_WORD = re.compile(r"\w+", re.ASCII)
-STRING = r'"(?:[^"\\\n]|\\[\s\S])*"' + r"|(?<![0-9])'(?:[^'\\\n]|\\.){1,8}'"
+# A table for `bytes.translate` that leaves only the characters of words, and makes a blank of every other.
+_ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
+# A pattern is found many times sooner if each of its alternatives starts with a fixed character, as these do.
+STRING = r'"(?:[^"\\\n]|\\[\s\S])*"' + r"|'(?<![0-9]')(?:[^'\\\n]|\\.){1,8}'"
+_REST_OF_LINE = r"[^\n\\]*(?:\\(?:\r?\n)?[^\n\\]*)*"
 
 CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "else", "endif")
 
-_COMMENT = re.compile(r"//(?:[^\n\\]|\\\r?\n|\\)*|/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/|\Z)|" + STRING)
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:[^\n\\]|\\\r?\n|\\)*)", re.MULTILINE)
+_COMMENT = re.compile("//" + _REST_OF_LINE + r"|/\*[^*]*(?:\*(?!/)[^*]*)*(?:\*/|\Z)|" + STRING)
+_DIRECTIVE = re.compile(rf"\n[ \t]*#[ \t]*(\w*)({_REST_OF_LINE})")
+_CONTINUATION = re.compile(r"\\\r?\n")
 # The compiler takes it for a line end, so it ends a comment or a directive.
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _TABLE_START = re.compile(r"\{[-+0-9.,a-fA-FxXuUlL\s]{256}")
@@ -34,7 +39,7 @@ class Piece(Struct, frozen=True):
 
 
 def blank(text: str) -> str:
-    return "\n".join(" " * len(line) for line in text.split("\n"))
+    return "\n".join([" " * len(line) for line in text.split("\n")])
 
 
 def _blank_comment(match: re.Match[str]) -> str:
@@ -46,8 +51,8 @@ def _blank_comment(match: re.Match[str]) -> str:
 
 @functools.lru_cache(maxsize=8192)
 def identifiers(text: str) -> frozenset[str]:
-    words = set(_WORD.findall(" ".join(set(text.split()))))  # quicker than a search of the text as it stands
-    return frozenset(word for word in words if not word[0].isdigit())
+    words = text.encode("latin-1", "replace").translate(_ONLY_WORDS).decode().split()
+    return frozenset(filter(str.isidentifier, set(words)))
 
 
 def table_length(identifier: str) -> int | None:
@@ -66,17 +71,21 @@ class SourceFile:
 
     def __init__(self, path: Path, name: str) -> None:
         self.name = name
+        self.folder = os.path.dirname(name)
         self._tables: list[str] = []
-        data = read_limited(path, GIB, "source file").removeprefix(b"\xef\xbb\xbf")
-        self.text = self._fold_tables(_LONE_RETURN.sub("\n", data.decode("latin-1")))
+        text = read_limited(path, GIB, "source file").removeprefix(b"\xef\xbb\xbf").decode("latin-1")
+        if "\r" in text:
+            text = _LONE_RETURN.sub("\n", text)
+        self.text = self._fold_tables(text)
         self.code = _COMMENT.sub(_blank_comment, self.text)
         self.pieces: list[Piece] = []
         at = 0
-        for match in _DIRECTIVE.finditer(self.code):
-            self._add_code(at, match.start())
-            rest = re.sub(r"\\\r?\n", " ", match[2]).strip()
-            self.pieces.append(Piece(match[1], rest, match.start(), match.end()))
-            at = match.end()
+        for match in _DIRECTIVE.finditer("\n" + self.code):
+            # The line end before the directive is part of the match, and makes up for the one that was put first.
+            start, end = match.start(), match.end() - 1
+            self._add_code(at, start)
+            self.pieces.append(Piece(match[1], _CONTINUATION.sub(" ", match[2]).strip(), start, end))
+            at = end
         self._add_code(at, len(self.code))
 
     def _add_code(self, start: int, end: int) -> None:

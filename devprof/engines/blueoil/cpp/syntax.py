@@ -172,7 +172,7 @@ class Declaration(Struct, eq=False, dict=True):
     inner: Scope = ()
     private: bool = False
 
-    @property
+    @functools.cached_property
     def site(self) -> str:
         return self.document.site(self.node)
 

@@ -19,7 +19,7 @@ Family = Literal["blueoil", "example"]
 # A `pixelwise` kernel is elementwise, and its other operands do not depend on where a pixel is.
 KernelKind = Literal["pixelwise", "elementwise", "float-convolution", "binary-convolution", "quantizer", "sum", "other"]
 
-_NOT_CODE = re.compile(r"^[ \t]*#[ \t]*include\b.*|\s", re.MULTILINE | re.ASCII)
+_INCLUDE = re.compile(rb"\n[ \t]*#[ \t]*include\b.*")
 
 
 class KnownKernel(Struct, frozen=True):
@@ -77,7 +77,8 @@ KERNELS = (
 
 def fingerprint(file: SourceFile) -> str:
     """Of a file's code, whatever its comments, blanks, line ends and includes."""
-    return hashlib.sha256(_NOT_CODE.sub("", file.code).encode("latin-1")).hexdigest()[:16]
+    code = _INCLUDE.sub(b"", b"\n" + file.code.encode("latin-1"))
+    return hashlib.sha256(b"".join(code.split())).hexdigest()[:16]
 
 
 @functools.cache

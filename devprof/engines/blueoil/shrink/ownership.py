@@ -19,6 +19,7 @@ from devprof.engines.blueoil.trace import Trace
 _OF_ANOTHER_OBJECT = re.compile(r"(\.|(?<!this)->|::)\s*$")
 _DELETED = re.compile(r"\bdelete\s*\[\s*\]\s*(this->)?$")
 _ASSIGNED = re.compile(r"\s*=(?!=)")
+_SETS_A_MEMBER = re.compile(r"(?:this->)?(\w+)\b[^,;]*?[=(]")
 _EMPTY_AT_FIRST = re.compile(r"unique_ptr\s*<|vector\s*<|(=|\{)\s*(0|nullptr|NULL|\{?\s*\})\s*\}?\s*;")
 
 
@@ -31,6 +32,12 @@ def _statement_in(block: Node | None, node: Node) -> Node | None:
     while node.parent is not None and node.parent != block:
         node = node.parent
     return node if node.parent else None
+
+
+def _set_by(statement: Node) -> str | None:
+    """The member that a plain assignment or call starts with."""
+    match = _SETS_A_MEMBER.match(text(statement))
+    return match[1] if match else None
 
 
 def _is_private(owner: Declaration, member: Declaration) -> bool:
@@ -125,7 +132,7 @@ class Ownership:
         if not _is_private(owner, member):
             raise _Fixed("it is not private, so an application may use it")
         statement = _statement_in(init.body, block.site.node) if block.site.document is init.document else None
-        if statement is None or not re.match(rf"(this->)?{name}\b[^,;]*?(=|\()", text(statement)):
+        if statement is None or _set_by(statement) != name:
             raise _Fixed("it is not made by a plain statement of init()")
         if not _EMPTY_AT_FIRST.search(text(member.node)):
             raise _Fixed("its pointer has no first value, so the destructor would free what was never made")

@@ -30,6 +30,8 @@ def _constants(program: CppProgram) -> dict[str, int]:
     """Those that are given once, as a plain number: by a macro in older releases, and by a variable in newer."""
     values: dict[str, set[int]] = {}
     for file in {document.view.file for document in program.documents.values()}:
+        if not any(name in file.code for name in CONSTANTS):
+            continue  # much quicker than the pattern
         for name, value in _CONSTANT.findall(file.code):
             values.setdefault(name, set()).add(int(value))
     return {name: found.pop() for name, found in values.items() if len(found) == 1}
