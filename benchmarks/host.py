@@ -51,18 +51,21 @@ def cold_build(setting: Setting) -> Iterator[Row]:
 
 
 def start_up(setting: Setting) -> Iterator[Row]:
-    click, ours = medians(21, [command(sys.executable, "-c", "import click"), command(DEVPROF, "--help")])
+    import_click = command(sys.executable, "-c", "import click")
+    click, ours = medians(21, [import_click, command(DEVPROF, "--help")])
     yield Row(
         "devprof --help, to importing click", ours / click, f"{ours * 1e3:.0f} and {click * 1e3:.0f} ms", at_most=3
     )
     estimate = (DEVPROF, "estimate", setting.project, "-t", "armv7-neon")
     caches = (setting.folder / str(number) for number in range(99))
-    first, again = medians(7, [lambda: command(*estimate, XDG_CACHE_HOME=next(caches))(), command(*estimate)])
+    click, first, again = medians(
+        21, [import_click, lambda: command(*estimate, XDG_CACHE_HOME=next(caches))(), command(*estimate)]
+    )
     yield Row(
-        "estimate with nothing cached, to half a second",
-        first / 0.5,
-        f"{first:.2f} s; {again:.2f} s when repeated",
-        at_most=1,
+        "estimate with nothing cached, to importing click",
+        first / click,
+        f"{first * 1e3:.0f} and {click * 1e3:.0f} ms; {again * 1e3:.0f} ms when repeated",
+        at_most=5,
     )
 
 
