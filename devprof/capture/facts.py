@@ -15,6 +15,8 @@ class Facts(Value, frozen=True, kw_only=True):
     target: str | None = None
     program: str | None = None
     threads: int | None = None
+    # False for a program to which that count means nothing.
+    heeds_threads: bool = True
     budget: int | None = None
     budget_on: BudgetOn = "rss"
     deep: bool = False
@@ -62,7 +64,7 @@ class Facts(Value, frozen=True, kw_only=True):
         result = Result(
             target=self.target,
             program=self.program,
-            threads=self.threads,
+            threads=self.threads if self.heeds_threads else None,
             board=self.board,
             build=self.build,
             transfer=self.transfer,

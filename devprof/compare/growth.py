@@ -51,7 +51,7 @@ def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Res
     same_target = [other for other in others if other.target == result.target]
     same_program = [other for other in same_target if other.program == result.program]
     for other in same_program:
-        if other.threads == result.threads:
+        if result.threads in (None, other.threads):  # the release gave every program a count
             return other
     if len(same_program) == 1:
         return same_program[0]
@@ -172,6 +172,8 @@ def _conditions(result: Result) -> dict[str, object]:
 def differing_conditions(old: Result, new: Result) -> list[str]:
     """Each as in `threads (2, now 1)`."""
     then, now = _conditions(old), _conditions(new)
+    if new.threads is None:  # they do not act on this program
+        then["threads"] = None
     names = [name for name in _CONDITIONS if then[name] != now[name]]
     return [f"{name} ({then[name] or 'unknown'}, now {now[name] or 'unknown'})" for name in names]
 

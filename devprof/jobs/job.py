@@ -28,6 +28,7 @@ from devprof.jobs.configuration import configured
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
 from devprof.jobs.ready import Ready, failure
+from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
 from devprof.model import Board, Finding, Result
 from devprof.runs.request import Request
 from devprof.target import Target
@@ -184,6 +185,7 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
         # All that can be wrong is found before the board is touched.
         _ = target.address  # a profile has none
         network = open_request(request, target.name)
+        facts = with_use_of_threads(facts, network, request)
         _check_isa(network, target, ARCHES[target.arch].isa if target.arch else None)
         cases = cases_of(request, network.feeder)
         expected = expected_machine(target, request.threads)
@@ -212,7 +214,7 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
         )
         stager = Stager(session, libraries, board, toolchain, data)
         staged = prepare_and_stage(network, machine, stager, session, compiled)
-        facts = with_staged(facts, staged)
+        facts = with_installed_use_of_threads(with_staged(facts, staged), request, session)
         if network.preparer.compiles:
             facts = replace(facts, compiled_for=machine.arch.name)
             if staged.build.runtime == "static" and not machine.static:
