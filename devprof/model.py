@@ -546,7 +546,7 @@ class Board(Value, frozen=True, kw_only=True):
     cma_bytes: int | None = None
     cma_free_bytes: int | None = None
     loader: str | None = None
-    libc: str | None = None  # "musl", or "glibc" and its newest symbol version, which can differ from the release
+    libc: str | None = None  # "musl", or such as "glibc 2.31"
     libraries: dict[str, str | None] = {}
     work_folder: str = ""
     work_free_bytes: int | None = None

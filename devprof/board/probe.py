@@ -9,6 +9,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.text import decode_output
 from devprof.board.agent.client import RemoteFile
+from devprof.board.glibc import glibc_release
 from devprof.board.headroom import memory_summary
 from devprof.board.session import Session
 from devprof.errors import InputError
@@ -47,6 +48,8 @@ class Libraries:
         self._session = session
         self._folders = _folders(session.isa, session.abi)
         self._found: dict[str, frozenset[str] | None] = {}
+        # For each that was found, its path and what identifies that build.
+        self._places: dict[str, tuple[str, str]] = {}
 
     def exists(self, path: str) -> bool:
         return self._session.agent.select(path) is not None
@@ -73,6 +76,7 @@ class Libraries:
                 self._folders.sort(key=folder.__ne__)
             # The first bytes hold the build id, or at least the layout.
             cached = cache_dir() / "libraries" / cache_key(path, size, start)
+            self._places[posixpath.basename(path)] = path, cached.name
             try:
                 return frozenset(json.loads(cached.read_bytes()))
             except (OSError, ValueError):
@@ -108,6 +112,17 @@ class Libraries:
             return None
         return elf.newest(versions, RUNTIME_LIBRARIES[name]) or "present"
 
+    def glibc(self) -> str | None:
+        """With its release; or, if it does not state that, the oldest that has its symbols."""
+        symbols = self.newest("libc.so.6")
+        if symbols is None:
+            return None
+        if release := glibc_release(self._session.agent, *self._places["libc.so.6"]):
+            return f"glibc {release}"
+        if symbols.startswith("GLIBC_"):
+            return f"glibc {symbols.removeprefix('GLIBC_')} or later"
+        return symbols
+
 
 def _emulation(session: Session, cpuinfo: str) -> Literal["system", "user"] | None:
     if session.target.scheme == "qemu-user":
@@ -120,8 +135,8 @@ def _emulation(session: Session, cpuinfo: str) -> Literal["system", "user"] | No
 
 
 def _c_library(libraries: Libraries, loader: str | None) -> str | None:
-    if version := libraries.newest("libc.so.6"):
-        return version.replace("GLIBC_", "glibc ")
+    if glibc := libraries.glibc():
+        return glibc
     if loader and "musl" in loader:
         return "musl"
     return None

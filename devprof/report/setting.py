@@ -32,9 +32,8 @@ def _board_facts(board: Board) -> Facts:
         "page size": size(board.page_bytes),
         "huge pages": board.huge_pages,
         "loader": board.loader,
+        "C library": board.libc,
     }
-    if board.libc:
-        facts["C library"] = board.libc.replace("glibc", "glibc with symbols up to")
     for name, version in board.libraries.items():
         facts[name] = version or "missing"
     facts["memory"] = f"{size(board.available_bytes)} available of {size(board.memory_bytes)}"

@@ -1,8 +1,12 @@
 """The release of the board's C library, which the agent looks for in the file."""
 
 import os
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
+from support.cli import COMMAND
 
 from devprof import api
 from devprof.base.progress import Task
@@ -45,3 +49,15 @@ def test_the_release_is_the_one_that_the_library_states(tmp_path, agent):
 def test_banners(tmp_path, agent, banner, release):
     (tmp_path / "libc").write_text(f"GLIBC_2.30\0{banner}")
     assert glibc_release(agent, str(tmp_path / "libc"), (tmp_path, banner)) == release
+
+
+@pytest.mark.parametrize(("banner", "shown"), [(b" release version 2.99", "2.99"), (b"?" * 21, r"2.\d+ or later")])
+def test_a_release_that_is_newer_than_its_symbols_is_shown(tmp_path, here, banner, shown):
+    real = Path("/lib/x86_64-linux-gnu/libc.so.6")
+    contents, changes = re.subn(rb" release version 2\.\d\d", banner, real.read_bytes())
+    assert changes == 1
+    (tmp_path / "libc").write_bytes(contents + banner[-1:] * banner[-1])  # its size sets it apart in the cache
+    (tmp_path / "libc").chmod(0o755)
+    mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'mount --bind "$0" {real} && exec "$@"']
+    command = [*mounted, tmp_path / "libc", *COMMAND, "flash-and-measure", "/bin/true", "-t", here, "--verbose"]
+    assert re.search(f"C library +glibc {shown}\n", subprocess.check_output(command, text=True, timeout=400))
