@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from devprof.base.documents import MOST_BYTES, StoredFile
-from devprof.base.files import read_limited, write_atomically
+from devprof.base.files import naming, read_limited, write_atomically
 from devprof.model import Value
 from devprof.runs import migrations
 
@@ -69,7 +69,7 @@ class Checkpoint(Generic[T]):
         write_atomically(self._path, b"".join(line + b"\n" for line in (first, *lines)), durable=True)
 
     def append(self, entry: T) -> None:
-        with self._path.open("ab") as file:
+        with naming(self._path), self._path.open("ab") as file:
             file.write(msgspec.json.encode(entry) + b"\n")
             file.flush()
             os.fsync(file.fileno())
