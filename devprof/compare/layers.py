@@ -1,7 +1,8 @@
 """Finds the first layer at which two folders of dumps stop agreeing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from devprof.compare.arrays import Array, is_record, load_array
 from devprof.errors import InputError
 from devprof.formats import npy
 from devprof.model import Comparison, Difference, Finding, Result
+
+_PIECE = 1 << 16
 
 
 def _layer_name(path: Path) -> str:
@@ -48,9 +51,14 @@ def find_dumps(folder: Path) -> tuple[Path, dict[str, Path]]:
     return place, {path.stem: path for path in place.glob("*.npy") if path.is_file()}
 
 
-def _index_of_largest(array: Array) -> tuple[int, ...]:
-    """The first, if several are as large."""
-    return tuple(int(axis) for axis in np.unravel_index(array.argmax(), array.shape))
+def _pieces(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
+    """Flat parts of both, with their start. The working copies of whole arrays would be 12 times as large as one."""
+    for start in range(0, a.size, _PIECE):
+        yield start, a.flat[start : start + _PIECE], b.flat[start : start + _PIECE]
+
+
+def _index(array: Array, position: int) -> tuple[int, ...]:
+    return tuple(int(axis) for axis in np.unravel_index(position, array.shape))
 
 
 def _lone_nans(name: str, a: Array, b: Array) -> Difference | None:
@@ -58,7 +66,7 @@ def _lone_nans(name: str, a: Array, b: Array) -> Difference | None:
     lone = np.isnan(a) != np.isnan(b)
     if not lone.any():
         return None
-    index = _index_of_largest(lone)
+    index = _index(a, int(lone.argmax()))
     side = "A" if np.isnan(a[index]) else "B"
     detail = f"{int(lone.sum()):,} NaN on one side only, the first at {list(index)} in {side}"
     return Difference(name=name, verdict="nan", detail=detail, index=index)
@@ -68,8 +76,15 @@ def _is_whole(array: Array) -> bool:
     return array.dtype.kind in "biu"
 
 
-def _compare_values(name: str, a: Array, b: Array, tolerance: float) -> Difference:
-    """For arrays of one shape, with any NaN in the same places."""
+class _WorstValue(NamedTuple):
+    """Of a piece: the first with the largest error, among those that differ if any do."""
+
+    differing_in_piece: int
+    error: float
+    position: int
+
+
+def _worst_value(start: int, a: Array, b: Array, tolerance: float) -> _WorstValue:
     with np.errstate(all="ignore"):
         x, y = a.astype(np.float64), b.astype(np.float64)
         error = np.where((x == y) | np.isnan(x), 0.0, np.abs(x - y))
@@ -78,16 +93,24 @@ def _compare_values(name: str, a: Array, b: Array, tolerance: float) -> Differen
         else:
             allowed = tolerance * np.maximum(1, np.maximum(np.abs(x), np.abs(y)))
             differing = np.isinf(error) | (error > allowed)
-    if not differing.any():
-        index = _index_of_largest(error)
-        detail = "NaN in the same places of both" if np.isnan(x).any() else ""
-        return Difference(name=name, verdict="same", detail=detail, max_error=float(error[index]), index=index)
     # Two large integers can differ and still be the same float, so an error of 0 must outrank the values that agree.
-    index = _index_of_largest(np.where(differing, error + 1, 0))
-    largest = float(error[index]) if np.isfinite(error[index]) else None
+    ranks = np.where(differing, error, -1) if differing.any() else error
+    at = int(ranks.argmax())
+    return _WorstValue(int(differing.sum()), float(error[at]), start + at)
+
+
+def _compare_values(name: str, a: Array, b: Array, tolerance: float) -> Difference:
+    """For arrays of one shape, with any NaN in the same places."""
+    candidates = [_worst_value(*piece, tolerance) for piece in _pieces(a, b)]
+    worst = max(candidates, key=lambda value: (value.differing_in_piece > 0, value.error))
+    index, differing = _index(a, worst.position), sum(value.differing_in_piece for value in candidates)
+    if not differing:
+        detail = "NaN in the same places of both" if np.isnan(a).any() else ""
+        return Difference(name=name, verdict="same", detail=detail, max_error=worst.error, index=index)
+    largest = worst.error if np.isfinite(worst.error) else None
     detail = (
-        f"{int(differing.sum()):,} of {a.size:,} values differ; the largest error is {error[index]:.3g} at "
-        f"{list(index)} ({x[index]:.7g} against {y[index]:.7g})"
+        f"{differing:,} of {a.size:,} values differ; the largest error is {worst.error:.3g} at "
+        f"{list(index)} ({float(a[index]):.7g} against {float(b[index]):.7g})"
     )
     return Difference(name=name, verdict="differs", detail=detail, max_error=largest, index=index)
 
