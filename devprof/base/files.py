@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import os
 import threading
 from collections.abc import Iterator
@@ -22,17 +21,19 @@ def file_sha256(path: Path) -> str:
 
 def read_limited(path: Path, limit: int, what: str) -> bytes:
     """Reads a user's file, refusing one that is implausibly large for `what` it should be."""
-    contents = io.BytesIO()
+    pieces, length = [], 0
     try:
         with path.open("rb") as file:
             # In pieces, since a read allocates all that it asks for, and a pipe does not tell its size.
-            while contents.tell() <= limit and (piece := file.read(_PIECE_BYTES)):
-                contents.write(piece)
+            wanted = min(limit + 1, os.fstat(file.fileno()).st_size) or _PIECE_BYTES
+            while length <= limit and (piece := file.read(wanted)):
+                pieces.append(piece)
+                length, wanted = length + len(piece), _PIECE_BYTES
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}.", "Check the path.") from error
-    if contents.tell() > limit:
+    if length > limit:
         raise InputError(f"{path} is larger than {size(limit)}, the limit for a {what}.", "Check the path.")
-    return contents.getvalue()
+    return b"".join(pieces)
 
 
 @contextlib.contextmanager
