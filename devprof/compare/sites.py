@@ -1,5 +1,6 @@
 """Which functions hold more or less memory in one result than in another."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -60,17 +61,27 @@ def _listed_sites(result: Result) -> list[Site]:
     return [site for sites in _site_lists(result) for site in sites if site.function]
 
 
-def _is_allocated_at(buffer: Buffer, site: Site) -> bool:
+@functools.lru_cache(maxsize=10_000)
+def _from_the_end(source: str) -> tuple[str, ...]:
+    return PurePosixPath(source).parts[::-1]
+
+
+def _buffers_and_their_sites(result: Result) -> Iterator[tuple[Buffer, Site]]:
     """One of the two may give the file with more of its folders."""
-    if not buffer.site or not site.source:
-        return False
-    from_the_end = (reversed(PurePosixPath(source).parts) for source in (buffer.site, site.source))
-    return all(ours == theirs for ours, theirs in zip(*from_the_end, strict=False))
+    by_line = defaultdict(list)
+    for site in _listed_sites(result):
+        if theirs := _from_the_end(site.source or ""):
+            by_line[theirs[0]].append((theirs, site))
+    for buffer in result.buffers:
+        if ours := _from_the_end(buffer.site or ""):
+            for theirs, site in by_line.get(ours[0], ()):
+                if ours[: len(theirs)] == theirs[: len(ours)]:
+                    yield buffer, site
 
 
 def _sites_beside_buffers(result: Result) -> list[Site]:
-    sites = _listed_sites(result)
-    return [site for site in sites if not any(_is_allocated_at(buffer, site) for buffer in result.buffers)]
+    of_buffers = {site.source for _, site in _buffers_and_their_sites(result)}
+    return [site for site in _listed_sites(result) if site.source not in of_buffers]
 
 
 def _has_only_an_address(site: Site) -> bool:
@@ -129,10 +140,7 @@ def _function_changes(old: Result, new: Result) -> Iterator[Change]:
 
 def _gains_without_a_line(buffer_changes: Sequence[Change], old: Result, new: Result) -> list[int]:
     """The gains of the buffers that no site's line stands for, such as those that a program names itself."""
-    placed = set()
-    for result in (old, new):
-        sites = _listed_sites(result)
-        placed |= {buffer.name for buffer in result.buffers if any(_is_allocated_at(buffer, site) for site in sites)}
+    placed = {buffer.name for result in (old, new) for buffer, _ in _buffers_and_their_sites(result)}
     return [change.new_bytes - change.old_bytes for change in buffer_changes if change.name not in placed]
 
 
