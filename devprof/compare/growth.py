@@ -19,6 +19,7 @@ from devprof.model import HOOKS_ROW, Change, Finding, LedgerRow, Result, Run
 _LIBRARY_ROW_NOISE = 320 * KIB
 _FILE_ROW_NOISE = 64 * KIB
 
+HOW_TO_ACCEPT = "If that is meant, take this run as the new baseline; in a folder of runs, with devprof accept."
 _MOST_PLACES_NAMED = 3
 _CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode", "board image")
 
@@ -43,15 +44,27 @@ class Allowance(NamedTuple):
         return f"{self.share * 100:g}%"
 
 
+def arguments_of(result: Result) -> tuple[str, ...]:
+    """What a job was given: its program's arguments, and its engine's settings."""
+    settings = result.engine.settings if result.engine else {}
+    arguments = result.run.arguments if result.run else ()
+    return (*arguments, *(f"{key}={value}" for key, value in sorted(settings.items())))
+
+
 def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Result | None:
     """The one of `others` to compare `result` with.
 
-    `alone` says that `result` is its target's only one, so that a renamed program can be matched too.
+    `alone` says that `result` is its target's only one, so that a renamed program can be matched too. Jobs of one
+    name on one target are told apart by their arguments, and then by their place in the plan.
     """
+
+    def unlikeness(other: Result) -> tuple[bool, bool]:
+        return arguments_of(other) != arguments_of(result), other.folder != result.folder
+
     same_target = [other for other in others if other.target == result.target]
     same_program = [other for other in same_target if other.program == result.program]
-    for other in same_program:
-        if result.threads in (None, other.threads):  # the release gave every program a count
+    for other in sorted(same_program, key=unlikeness):
+        if result.threads in (None, other.threads):  # the first release gave every program a count
             return other
     if len(same_program) == 1:
         return same_program[0]
@@ -60,8 +73,13 @@ def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Res
     return None
 
 
-def _broke_off(result: Result) -> bool:
+def broke_off(result: Result) -> bool:
     return result.error is not None or result.status not in ("ok", "failed")
+
+
+def is_whole(result: Result) -> bool:
+    """Whether the job ran to its end, and was watched until then."""
+    return not broke_off(result) and (result.job is None or result.job.complete)
 
 
 def _total_changes(old: Totals, new: Totals, allowance: Allowance) -> Iterator[Change]:
@@ -146,7 +164,7 @@ def _growth_findings(
         places = sorted([*sites, *buffers], key=_gain, reverse=True)[:_MOST_PLACES_NAMED]
         sentences = [_place_sentence(change) for change in places if change.grew]
         sentences.append(f"Grew by more than {allowance}: {_describe(over)}.")
-        sentences.append("If that is meant, take this run as the new baseline.")
+        sentences.append(HOW_TO_ACCEPT)
         yield Finding(code="growth", severity="error", message=" ".join(sentences))
     if grown := [change for change in buffers if change.grew]:
         message = f"Buffers that grew: {_describe(grown)}."
@@ -186,7 +204,7 @@ def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
 
 def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tuple[Change, ...], list[Finding]]:
     """What changed, and what to say of it. The totals decide; sites, buffers and ledger rows say where it lies."""
-    if _broke_off(old):
+    if broke_off(old):
         message = f"The older run ended as {old.status}, so there is nothing to compare with."
         return (), [Finding(code="no-baseline", severity="warning", message=message)]
     pairing = pair_totals(old, new)
@@ -209,20 +227,20 @@ def _older_result(result: Result, old: Run, new: Run) -> Result | None:
     return counterpart(result, old.results, alone=len(on_its_target) == 1)
 
 
-def _bare(result: Result) -> Result:
+def bare(result: Result) -> Result:
     """A result that only names the same job."""
     return Result(target=result.target, program=result.program, threads=result.threads)
 
 
 def _diff(old: Result | None, new: Result, allowance: Allowance) -> Result:
-    if _broke_off(new):
+    if broke_off(new):
         message = f"The newer run ended as {new.status}."
-        return _bare(new).adding(Finding(code="not-measured", severity="error", message=message))
+        return bare(new).adding(Finding(code="not-measured", severity="error", message=message))
     if old is None:
         message = "The older run has no result for this program and target."
-        return _bare(new).adding(Finding(code="no-baseline", message=message))
+        return bare(new).adding(Finding(code="no-baseline", message=message))
     changes, findings = compare_results(old, new, allowance)
-    return replace(_bare(new), changes=changes).adding(*findings)
+    return replace(bare(new), changes=changes).adding(*findings)
 
 
 def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
@@ -234,5 +252,5 @@ def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
     message = "The newer run has no result for this program and target."
     for result in old.results:
         if not any(result is match for match in matches):
-            results.append(_bare(result).adding(Finding(code="not-measured", severity="warning", message=message)))
+            results.append(bare(result).adding(Finding(code="not-measured", severity="warning", message=message)))
     return results

@@ -101,6 +101,13 @@ def _first_process(result: Result) -> JobMemory:
     )
 
 
+def totals_of(result: Result) -> Totals:
+    """The totals of one result by itself: as measured, or else as estimated."""
+    if not _is_measured(result):
+        return _estimated_totals(result)
+    return _measured_totals(result, result.job or _first_process(result))
+
+
 def _partly_compared(message: str) -> Finding:
     return Finding(code="partly-compared", severity="warning", message=message)
 
