@@ -618,6 +618,52 @@ class Change(Value, frozen=True, kw_only=True):
     source: str | None = None
 
 
+class HistoryPoint(Value, frozen=True, kw_only=True):
+    """One job in one `run`, which is a path. It has no figures unless it was watched to its end.
+
+    `heap_bytes`, `rss_bytes`, `anonymous_bytes` and `buffer_bytes` are the totals that `diff` compares.
+    """
+
+    run: str
+    started: str | None = None
+    label: str | None = None
+    commit: str | None = None
+    uncommitted: bool = False
+    status: Status = "ok"
+    accepted: bool = False
+    announced_bytes: int | None = None
+    estimated_bytes: int | None = None
+    heap_bytes: int | None = None
+    rss_bytes: int | None = None
+    anonymous_bytes: int | None = None
+    buffer_bytes: int | None = None
+    predicted_rss_bytes: int | None = None
+
+
+class HistoryStep(Value, frozen=True, kw_only=True):
+    """A rise or fall that stands out, from the point `before` to the one `at`.
+
+    `changes` are the totals that moved, and then the places in which they did. `conditions` changed with it.
+    """
+
+    at: HistoryPoint
+    before: HistoryPoint
+    changes: tuple[Change, ...]
+    conditions: tuple[str, ...] = ()
+
+
+class JobHistory(Value, frozen=True, kw_only=True):
+    """One job over many runs, the oldest first.
+
+    The result's own `changes` are from the point `since` to the last one with figures, and were held to `max_growth`.
+    """
+
+    points: tuple[HistoryPoint, ...]
+    steps: tuple[HistoryStep, ...] = ()
+    since: HistoryPoint | None = None
+    max_growth: str | None = None
+
+
 class Result(Value, frozen=True, kw_only=True):
     """All that is known of one program on one target. A command fills the keys that apply to it."""
 
@@ -659,6 +705,7 @@ class Result(Value, frozen=True, kw_only=True):
     label: str | None = None
     commit: str | None = None  # of the git repository in which the project, model or program lay
     uncommitted: bool = False  # whether its tracked files differed from that commit
+    history: JobHistory | None = None
 
     @property
     def exit_code(self) -> int:
