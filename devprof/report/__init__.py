@@ -29,3 +29,11 @@ REPORT_FORMATS = (
 )
 
 FORMATS = tuple(entry.name for entry in REPORT_FORMATS)
+
+# The result of `history` has these of its own.
+HISTORY_FORMATS = (
+    ReportFormat("text", "devprof.report.history.text", "history.txt"),
+    ReportFormat("html", "devprof.report.history.html", "history.html"),
+    ReportFormat("markdown", "devprof.report.history.markdown", "history.md"),
+    ReportFormat("csv", "devprof.report.history.csv", "history.csv"),
+)

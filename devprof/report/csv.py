@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from devprof.model import Buffer, InputResult, Layer, Result, Run
@@ -83,12 +83,19 @@ def _inert(value: object) -> object:
     return re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", summary.plain(value))
 
 
-def render(run: Run) -> str:
+def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("target", "program", "threads", "section", "name", "metric", "value"))
-    for result in run.results:
-        for measurement in _named_apart(_measurements(result)):
-            if measurement.value is not None:
-                writer.writerow(map(_inert, (result.target, result.program, result.threads, *measurement)))
+    writer.writerow(headings)
+    writer.writerows(map(_inert, row) for row in rows)
     return text.getvalue()
+
+
+def render(run: Run) -> str:
+    rows = (
+        (result.target, result.program, result.threads, *measurement)
+        for result in run.results
+        for measurement in _named_apart(_measurements(result))
+        if measurement.value is not None
+    )
+    return to_csv(("target", "program", "threads", "section", "name", "metric", "value"), rows)

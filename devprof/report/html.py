@@ -26,7 +26,7 @@ from devprof.report.verdict import share_used, verdict_of
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("devprof.report"),
         autoescape=True,
@@ -37,7 +37,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {"size": size, "exact": exact, "printable": printable, "plain": summary.plain}
     environment.filters |= {"kind": kind_in_words, "percentage": percentage, "short_source": short_source}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _card(result: Result, link: str) -> dict[str, Any]:
@@ -136,14 +136,16 @@ def _side_by_side(results: Sequence[Result]) -> list[Table]:
 
 
 def _page(run: Run, result: Result, index_name: str | None = None) -> str:
-    return _template().render(run=run, views=[_view(run, result, "")], index=None, back=index_name, embed=True)
+    return template("page.html").render(
+        run=run, views=[_view(run, result, "")], index=None, back=index_name, embed=True
+    )
 
 
 def _index(run: Run, links: Sequence[str], *, embed: bool) -> str:
     """A card for each result. With `embed`, the results follow on the same page."""
     view_of = functools.partial(_view, run) if embed else _card
     views = [view_of(result, link) for result, link in zip(run.results, links, strict=True)]
-    return _template().render(run=run, views=views, index=_side_by_side(run.results), back=None, embed=embed)
+    return template("page.html").render(run=run, views=views, index=_side_by_side(run.results), back=None, embed=embed)
 
 
 def _page_names(run: Run, index_name: str) -> list[str]:

@@ -34,7 +34,7 @@ def _bold(cell: Cell) -> str:
     return f"**{escape(cell.text)}**"
 
 
-def _table(table: Table) -> Iterator[str]:
+def table_lines(table: Table) -> Iterator[str]:
     alignments = ["--:" if table.is_numeric(column) else "---" for column in range(len(table.headings))]
     yield _row(map(escape, table.headings))
     yield "|" + "|".join(alignments) + "|"
@@ -65,7 +65,7 @@ def _terms(glossary: Glossary, *texts: str) -> list[str]:
 def _open_table(table: Table, glossary: Glossary) -> list[str]:
     """A table that is always in view, and so is folded."""
     heading = [f"**{escape(table.title)}**", ""] if table.title else []
-    return [*heading, *_table(table._replace(rows=table.folded_rows)), *_terms(glossary, table.wording)]
+    return [*heading, *table_lines(table._replace(rows=table.folded_rows)), *_terms(glossary, table.wording)]
 
 
 def _inert_html(text: str) -> str:
@@ -75,7 +75,7 @@ def _inert_html(text: str) -> str:
 
 def _closed_table(table: Table, glossary: Glossary) -> list[str]:
     opening = f"<details><summary>{_inert_html(table.title)}</summary>"
-    return [opening, "", *_table(table), *_terms(glossary, table.wording), "</details>", ""]
+    return [opening, "", *table_lines(table), *_terms(glossary, table.wording), "</details>", ""]
 
 
 def _advice(title: str, items: list[Advice], glossary: Glossary) -> list[str]:
@@ -112,7 +112,7 @@ def render(run: Run) -> str:
     lines = []
     glossary = Glossary()
     if len(run.results) > 1:
-        lines += ["## devprof", "", *_table(overview(run))]
+        lines += ["## devprof", "", *table_lines(overview(run))]
     for result in run.results:
         lines += _result(result, glossary)
     return "\n".join(lines).rstrip() + "\n"

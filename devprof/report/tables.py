@@ -242,8 +242,32 @@ def tables(result: Result) -> list[Table]:
     return [table for table in found if table.rows]
 
 
+def _total_change(result: Result, *names: str) -> Cell:
+    """By how much the first of these totals moved that was compared."""
+    for change in result.changes:
+        if change.scope == "total" and change.name in names:
+            return amount(gain(change), signed=True)
+    return amount(None)
+
+
+CHANGE_COLUMNS: Columns[Result] = {
+    "heap": lambda result: _total_change(result, "peak heap", "estimated buffers"),
+    "RSS": lambda result: _total_change(result, "peak RSS", "predicted RSS"),
+}
+
+
+def _changes_overview(run: Run) -> Table:
+    columns: Columns[Result] = {
+        "verdict": lambda result: Cell(qualified_word(result)),
+        "job": lambda result: Cell(summary.title(result)),
+    }
+    return tabulate("All results", run.results, CHANGE_COLUMNS | columns)
+
+
 def overview(run: Run) -> Table:
     """One row for each result."""
+    if run.command == "diff":
+        return _changes_overview(run)
     shown = {"peak heap": "peak-heap", "peak RSS": "peak-rss", "margin": "margin"}
     if any(result.minimum for result in run.results):
         shown["minimum"] = "minimum"

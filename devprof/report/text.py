@@ -62,7 +62,7 @@ def _with_last_cell_wrapped(line: str, last: Cell, width: int) -> list[str]:
     return [before + first[len(before) :], *further]
 
 
-def _table(table: Table, style: Style, width: int, *, full: bool) -> Iterator[str]:
+def table_lines(table: Table, style: Style, width: int, *, full: bool) -> Iterator[str]:
     listed = table.rows if full else table.folded_rows
     shown = listed if full else list(map(_narrowed, listed[:_MOST_ROWS]))
     rows = [tuple(map(Cell, table.headings)), *shown]
@@ -161,11 +161,11 @@ def _answer(result: Result, style: Style, width: int, *, full: bool) -> Iterator
     yield _headline(result, style)
     yield _leak_chart(result.leak)
     for table in leading_tables(result):
-        yield _table(table, style, width, full=full)
+        yield table_lines(table, style, width, full=full)
     yield _arena(result, style)
     ranking = largest_owners(result)
     if ranking and (full or not (result.leak or result.shrink)):
-        yield _table(owners_table(ranking), style, width, full=full)
+        yield table_lines(owners_table(ranking), style, width, full=full)
     yield _advice("What to do", what_to_do(result), style, width)
 
 
@@ -176,7 +176,7 @@ def _result(result: Result, style: Style, width: int, glossary: Glossary, *, ful
         *_answer(result, style, width, full=full),
         _sparklines(result, style),
         _figures(result, style),
-        *(_table(table, style, width, full=full) for table in shown),
+        *(table_lines(table, style, width, full=full) for table in shown),
         _advice("Findings", other_findings(result), style, width),
     ]
     for section in sections:
@@ -220,10 +220,10 @@ def render(run: Run, *, full: bool = True, style: Style = unstyled, width: int =
             lines += _result(result, style, width, glossary, full=full)
     else:
         lines += _errors(run, style)
-    if in_brief or (len(run.results) > 1 and run.run_dir):
+    if in_brief or (len(run.results) > 1 and run.run_dir and run.command != "accept"):
         if lines and lines[-1]:
             lines.append("")
-        lines += [*_table(overview(run), style, width, full=True), ""]
+        lines += [*table_lines(overview(run), style, width, full=True), ""]
     if not full and run.command != "farm" and any(map(_has_more, run.results)):
         lines.append(style("--verbose unfolds the small rows, and adds the other tables.", "quiet"))
     if run.run_dir:

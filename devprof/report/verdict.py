@@ -219,6 +219,10 @@ def _passed_verdict(result: Result) -> Verdict:
         return Verdict("GROWS", "unsure", "; ".join(causes.steady_growth(growth) + _peak_clauses(result)))
     if fit:
         return _fit_verdict(result, fit)
+    if any(finding.code == "accepted" for finding in result.findings):
+        return Verdict("ACCEPTED", "good", "")
+    if any(finding.code == "growth-accepted" for finding in result.findings):
+        return Verdict("GROWTH ACCEPTED", "unsure", "; ".join(causes.what_grew(result)))
     if result.changes:
         return _no_growth_verdict(result)
     return Verdict("OK", "good", _fit_sentence(result))

@@ -8,13 +8,14 @@ from devprof.base import strict
 from devprof.base.files import write_atomically, write_file
 from devprof.errors import InputError
 from devprof.model import Run
-from devprof.report import FORMATS, REPORT_FORMATS, ReportFormat
+from devprof.report import FORMATS, HISTORY_FORMATS, REPORT_FORMATS, ReportFormat
 from devprof.report.names import told_apart
 from devprof.report.stacks import NoStacks
 
 
-def _find(format: str) -> ReportFormat:
-    for entry in REPORT_FORMATS:
+def _find(run: Run, format: str) -> ReportFormat:
+    own = HISTORY_FORMATS if run.command == "history" else ()
+    for entry in (*own, *REPORT_FORMATS):
         if entry.name == format:
             return entry
     raise InputError(f"There is no report format {format!r}.", strict.suggest(format, FORMATS))
@@ -22,7 +23,7 @@ def _find(format: str) -> ReportFormat:
 
 def render(run: Run, format: str) -> str:
     """The whole report, as one text."""
-    module = importlib.import_module(_find(format).module)
+    module = importlib.import_module(_find(run, format).module)
     text: str = module.render(told_apart(run))
     return text
 
@@ -36,7 +37,7 @@ def _write(path: Path, text: str) -> None:
 
 def write_report(run: Run, format: str, path: Path) -> Path:
     """Writes to `path`, a file or a folder, and returns the file to open. Any further pages go beside that."""
-    entry, run = _find(format), told_apart(run)
+    entry, run = _find(run, format), told_apart(run)
     if path.is_dir():
         path /= entry.file_name
     module = importlib.import_module(entry.module)
