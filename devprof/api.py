@@ -32,6 +32,7 @@ __all__ = [
     "Result",
     "Run",
     "Target",
+    "accept",
     "add_target",
     "analyse",
     "attach",
@@ -45,6 +46,7 @@ __all__ = [
     "estimate",
     "farm",
     "flash_and_measure",
+    "history",
     "leak",
     "leak_from_log",
     "list_targets",
@@ -168,15 +170,19 @@ def farm(
     resume: Pathlike | None = None,
     progress: Progress | None = None,
     label: str | None = None,
+    accept: bool = False,
 ) -> Run:
-    """Works through a plan file, boards in parallel, and writes every report format into the run folder."""
+    """Works through a plan file, boards in parallel, and writes every report format into the run folder.
+
+    With `accept`, growth fails nothing, the baseline may be empty, and later runs are held against this one.
+    """
     from devprof.runs import start as runs
 
     if resume is not None:
-        return runs.resume_farm(Path(resume), _path(plan), progress or Progress())
+        return runs.resume_farm(Path(resume), _path(plan), progress or Progress(), accept=accept)
     if plan is None:
         raise InputError("No plan was given.", "Give a plan file, or --resume RUN.")
-    return runs.start_farm(Path(plan), _path(out), progress or Progress(), label=label)
+    return runs.start_farm(Path(plan), _path(out), progress or Progress(), label=label, accept=accept)
 
 
 def estimate(
@@ -320,11 +326,37 @@ def report(run: Run | Pathlike, format: str = "text", *, output: Pathlike | None
 
 
 def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") -> Run:
-    """Says what grew, and fails if a total grew by more than `max_growth`, a share or a size."""
-    from devprof.compare.growth import Allowance, diff_runs
+    """Says what grew, and fails if a total grew by more than `max_growth`, a share or a size.
 
-    before, after = (run if isinstance(run, Run) else load_run(run) for run in (old, new))
+    `old` may be a folder of runs, as a farm's baseline may.
+    """
+    from devprof.compare.growth import Allowance, diff_runs
+    from devprof.runs.baseline import open_baseline
+
+    after = new if isinstance(new, Run) else load_run(new)
+    programs = {result.program for result in after.results}
+    before = old if isinstance(old, Run) else open_baseline(Path(old), programs, before=after.run_dir)
+    if before is None:
+        raise InputError(f"There is no earlier run at {old}.", "Give a run's folder, or the folder that holds them.")
     return _run("diff", diff_runs(before, after, Allowance.parse(max_growth)))
+
+
+def history(runs: Pathlike | Iterable[Pathlike], *, max_growth: str | None = None) -> Run:
+    """Follows each job through runs, or folders of them. With `max_growth`, it fails on growth over the whole span."""
+    from devprof.compare.growth import Allowance
+    from devprof.compare.history import histories
+    from devprof.runs.archive import given_nights
+
+    allowance = None if max_growth is None else Allowance.parse(max_growth)
+    paths = [runs] if isinstance(runs, str | os.PathLike) else runs
+    return _run("history", histories(given_nights([Path(path) for path in paths]), allowance))
+
+
+def accept(run: Pathlike, jobs: str | Sequence[str] = ()) -> Run:
+    """Accepts the figures of a run, or of the latest in a folder of runs: growth counts from there on."""
+    from devprof.runs import archive
+
+    return archive.accept(Path(run), [jobs] if isinstance(jobs, str) else jobs)
 
 
 def check_target(target: TargetLike, *, progress: Progress | None = None) -> Run:

@@ -106,7 +106,7 @@ def analyse(run: str, as_json: bool, verbose: bool) -> int:
 @click.command(short_help="Make a report from a saved run.")
 @click.argument("run", type=options.PATH)
 @click.option("--format", type=click.Choice(FORMATS), default="text", show_default=True)
-@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Write here instead of to stdout.")
+@options.output
 def report(run: str, format: str, output: str | None) -> None:
     """Make a report from RUN, a run folder. With several targets, HTML is an index with a page for each beside it.
 
@@ -121,27 +121,4 @@ def report(run: str, format: str, output: str | None) -> None:
     say(f"Wrote {made}" if output else made, error=bool(output))
 
 
-@click.command(short_help="Show what grew between two runs.")
-@click.argument("old", type=options.PATH)
-@click.argument("new", type=options.PATH)
-@click.option(
-    "--max-growth",
-    default="5%",
-    show_default=True,
-    metavar="SHARE|SIZE",
-    help="Fail if a total grows by more, such as 2% or 64KiB.",
-)
-@options.as_json
-def diff(old: str, new: str, max_growth: str, as_json: bool) -> int:
-    """Show what grew from the run OLD to the run NEW, by target, function, buffer and ledger row.
-
-    \b
-    Example:
-      devprof diff runs/release runs/tonight --max-growth 2%
-    """
-    from devprof import api
-
-    return show(api.diff(old, new, max_growth=max_growth), as_json=as_json)
-
-
-COMMANDS = (estimate, reconcile, compare, analyse, report, diff)
+COMMANDS = (estimate, reconcile, compare, analyse, report)

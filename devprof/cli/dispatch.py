@@ -9,7 +9,7 @@ import sys
 import click
 
 from devprof import __version__
-from devprof.cli import analyse, boards, debug, host_memory, interrupts, measure, output, streams
+from devprof.cli import analyse, boards, debug, growth, host_memory, interrupts, measure, output, streams
 from devprof.errors import DevprofError, InputError, from_os_error
 
 
@@ -24,7 +24,7 @@ def cli() -> None:
     """
 
 
-for _command in (*measure.COMMANDS, *analyse.COMMANDS, *boards.COMMANDS):
+for _command in (*measure.COMMANDS, *analyse.COMMANDS, *growth.COMMANDS, *boards.COMMANDS):
     cli.add_command(_command)
 debug.add_option(cli)
 

@@ -115,6 +115,11 @@ def leak(
 
 @click.command(short_help="Run a plan on many boards at once.")
 @click.argument("plan", type=options.PATH, required=False)
+@click.option(
+    "--accept",
+    is_flag=True,
+    help="Make this run the baseline: for the first night, or for growth that is meant.",
+)
 @options.label
 @options.resume
 @options.out

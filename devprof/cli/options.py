@@ -41,6 +41,7 @@ budget_on = click.option(
 out = click.option(
     "--out", type=PATH, metavar="DIR", help="The run's folder.  [default: a new one in devprof's state folder]"
 )
+output = click.option("-o", "--output", type=PATH, metavar="FILE", help="Write the report here instead of to stdout.")
 label = click.option("--label", metavar="TEXT", help="A name for this run in a history, such as a version.")
 resume = click.option("--resume", type=PATH, metavar="RUN", help="Go on with a run that was cut short.")
 targets = click.option(

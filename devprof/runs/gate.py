@@ -5,20 +5,35 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.compare.growth import Allowance, compare_results, counterpart
+from devprof.compare.growth import HOW_TO_ACCEPT, Allowance, compare_results, counterpart, is_whole
+from devprof.errors import InputError
 from devprof.model import Finding, Result, Run
 from devprof.report.summary import title
-from devprof.runs import store
+from devprof.runs import archive, store
+from devprof.runs.baseline import COUNTERPART, open_baseline
 
-# Each job's folder keeps its counterpart, and the first job's the whole baseline.
-_COUNTERPART, _BASELINE = "baseline.json", "baseline-run.json"
+# The first job's folder keeps the whole baseline.
+_BASELINE = "baseline-run.json"
 
 
-def _compared(result: Result, old: Result | None, allowance: Allowance) -> Result:
+def _accepted(finding: Finding) -> Finding:
+    """Growth is still told, and fails nothing."""
+    if finding.code not in ("growth", "nothing-to-compare"):
+        return finding
+    return Finding(
+        code="growth-accepted", severity="warning", message=finding.message.removesuffix(HOW_TO_ACCEPT).strip()
+    )
+
+
+def _compared(result: Result, old: Result | None, manifest: store.Manifest) -> Result:
+    if old is None and manifest.accept:
+        return result
     if old is None:
         message = "The baseline has no result for this program and target."
         return result.adding(Finding(code="no-baseline", severity="warning", message=message))
-    changes, findings = compare_results(old, result, allowance)
+    changes, findings = compare_results(old, result, _allowance(manifest))
+    if manifest.accept:
+        findings = [_accepted(finding) for finding in findings]
     return replace(result, changes=changes).adding(*findings)
 
 
@@ -26,18 +41,8 @@ def _allowance(manifest: store.Manifest) -> Allowance:
     return Allowance.parse(manifest.max_growth or "5%")
 
 
-def _arguments(result: Result) -> tuple[str, ...]:
-    return result.run.arguments if result.run else ()
-
-
 def _counterpart(result: Result, baseline: Run) -> Result | None:
-    """Jobs of one name on one target are told apart by their arguments, and then by their place in the plan."""
-
-    def unlikeness(old: Result) -> tuple[bool, bool]:
-        return _arguments(old) != _arguments(result), old.folder != result.folder
-
-    namesakes = [old for old in baseline.results if old.program == result.program]
-    return counterpart(result, sorted(namesakes, key=unlikeness), alone=False)
+    return counterpart(result, baseline.results, alone=False)
 
 
 def _baseline_copy(manifest: store.Manifest, path: Path) -> Path:
@@ -75,10 +80,21 @@ def _with_coverage(run: Run, baseline: Run | None) -> Run:
     if any(result.changes for result in run.results):
         finding = Finding(code="not-compared", severity="warning", message=" ".join(sentences))
     else:
-        advice = "Jobs are matched by name and target; keep those, or choose another baseline."
+        advice = "Jobs are matched by name and target; keep those, or begin anew with --accept."
         message = " ".join(["Nothing was compared with the baseline.", *sentences, advice])
         finding = Finding(code="nothing-to-compare", severity="error", message=message)
     return replace(run, results=(first.adding(finding), *rest))
+
+
+def _opened(manifest: store.Manifest, path: Path, resumed: Path | None) -> Run:
+    programs = {job.request.name for job in manifest.jobs}
+    baseline = open_baseline(path, programs, before=resumed)
+    if baseline is None and not manifest.accept:
+        raise InputError(
+            f"There is no run at {path} to take as the baseline.",
+            "Check the plan's baseline. If this is the first night, add --accept.",
+        )
+    return baseline or Run(command="baseline")
 
 
 class GrowthGate:
@@ -88,14 +104,15 @@ class GrowthGate:
     """
 
     def __init__(self, manifest: store.Manifest, resumed: Path | None = None) -> None:
-        self._manifest, self._allowance = manifest, _allowance(manifest)
+        _allowance(manifest)  # a bad one is refused before any board is used
+        self._manifest = manifest
         self._baseline: Run | None = None
         if not manifest.baseline:
             return
         if resumed and Path(manifest.baseline).resolve() in (resumed.resolve(), resumed.resolve() / "result.json"):
             self._baseline = _kept_baseline(manifest, resumed) or Run()
         else:
-            self._baseline = store.load_run(Path(manifest.baseline))
+            self._baseline = _opened(manifest, Path(manifest.baseline), resumed)
 
     def keep_baseline(self, path: Path) -> None:
         """Copies it into the run's folder, so that the run can be analysed again without it."""
@@ -104,26 +121,30 @@ class GrowthGate:
 
     def review(self, result: Result, folder: Path) -> Result:
         """The job's `folder` keeps the counterpart, which a farm that is resumed with another baseline has lost."""
+        if self._manifest.accept and is_whole(result):
+            archive.mark_accepted(folder)
         if self._baseline is None or result.error:
             return result
         old = _counterpart(result, self._baseline)
         if old:
-            store.RESULT.save(folder / _COUNTERPART, old)
-        return _compared(result, old, self._allowance)
+            store.RESULT.save(folder / COUNTERPART, old)
+        return _compared(result, old, self._manifest)
 
     def sum_up(self, run: Run) -> Run:
         """The finished run, which fails if it was to be compared and no job was."""
-        return _with_coverage(run, self._baseline) if self._baseline else run
+        if self._baseline is None or self._manifest.accept:
+            return run
+        return _with_coverage(run, self._baseline)
 
 
 def review_again(manifest: store.Manifest, result: Result, folder: Path) -> Result:
     if not manifest.baseline or result.error:
         return result
-    kept = folder / _COUNTERPART
-    return _compared(result, store.RESULT.load(kept) if kept.is_file() else None, _allowance(manifest))
+    kept = folder / COUNTERPART
+    return _compared(result, store.RESULT.load(kept) if kept.is_file() else None, manifest)
 
 
 def sum_up_again(manifest: store.Manifest, run: Run, path: Path) -> Run:
-    if not manifest.baseline:
+    if not manifest.baseline or manifest.accept:
         return run
     return _with_coverage(run, _kept_baseline(manifest, path))

@@ -1,6 +1,5 @@
 """Starts or resumes a run of `flash-and-measure`, `leak` or `farm`."""
 
-import datetime
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,8 +52,7 @@ def _manifest(command: str, work: Sequence[tuple[str | Target, Request]]) -> sto
     target_of = functools.cache(load_target)
     folders = _distinct(_folder_name(command, target_of(spec), request) for spec, request in work)
     jobs = [Job(target=spec, request=request, folder=name) for (spec, request), name in zip(work, folders, strict=True)]
-    started = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return store.Manifest(command=command, started=started, jobs=tuple(jobs))
+    return store.Manifest(command=command, started=store.time_now(), jobs=tuple(jobs))
 
 
 def _default_spec() -> str | Target:
@@ -131,16 +129,20 @@ def _run_farm(folder: store.RunFolder, gate: GrowthGate, progress: Progress) -> 
     return run
 
 
-def start_farm(plan_path: Path, out: Path | None, progress: Progress, *, label: str | None) -> Run:
-    manifest = replace(_farm_manifest(plan_path), label=checked_label(label))
+def start_farm(plan_path: Path, out: Path | None, progress: Progress, *, label: str | None, accept: bool) -> Run:
+    manifest = replace(_farm_manifest(plan_path), label=checked_label(label), accept=accept)
     gate = GrowthGate(manifest)
     with store.RunFolder.create(out, manifest) as folder:
         return _run_farm(folder, gate, progress)
 
 
-def resume_farm(path: Path, plan_path: Path | None, progress: Progress) -> Run:
+def resume_farm(path: Path, plan_path: Path | None, progress: Progress, *, accept: bool) -> Run:
     planned = _farm_manifest(plan_path) if plan_path else None
     with store.RunFolder.reopen(path, "farm") as folder:
+        if accept and not folder.manifest.accept:
+            raise ResumeRefused(
+                "This run began without --accept.", f"Resume it as it is, then run: devprof accept {path}"
+            )
         if planned and planned.jobs != folder.manifest.jobs:
             raise ResumeRefused(
                 "The plan's jobs have changed since this run began.",

@@ -23,7 +23,7 @@ from devprof.runs.request import Job
 class Manifest(Value, frozen=True, kw_only=True):
     """`run.json`: what was asked for. `products` name what else the command leaves in the run's folder.
 
-    A farm's `label` takes the place of its jobs' own.
+    A farm's `label` takes the place of its jobs' own. With `accept`, its figures become the baseline.
     """
 
     command: str
@@ -34,6 +34,7 @@ class Manifest(Value, frozen=True, kw_only=True):
     max_growth: str | None = None
     products: tuple[str, ...] = ()
     label: str | None = None
+    accept: bool = False
 
     def label_of(self, job: Job) -> str | None:
         return self.label or job.request.label
@@ -73,6 +74,10 @@ def load_manifest(path: Path) -> Manifest:
     if any(job.folder != slug(job.folder) for job in manifest.jobs):
         raise InputError(f"{file} names a folder outside the run.", "Start a new run.")
     return manifest
+
+
+def time_now() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def start_time(path: Path) -> float:

@@ -1,0 +1,117 @@
+"""The commands that follow memory from run to run."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from devprof.cli import options
+from devprof.cli.output import say, show
+from devprof.errors import InputError
+from devprof.report import HISTORY_FORMATS
+
+if TYPE_CHECKING:
+    from devprof.model import Run
+
+_format = click.option(
+    "--format",
+    type=click.Choice([entry.name for entry in HISTORY_FORMATS]),
+    help="[default: by the name of FILE, or else text]",
+)
+_FORMATS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".csv": "csv"}
+
+
+def _check_one_output(format: str | None, output: str | None, *, as_json: bool) -> None:
+    if as_json and format and output is None:
+        raise InputError("--json and --format would both go to stdout.", "Add -o FILE for the report.")
+
+
+def _deliver(run: "Run", format: str | None, output: str | None, *, as_json: bool) -> int:
+    """With the report in a file, the terminal still gets the verdict. Returns the exit code."""
+    from pathlib import Path
+
+    from devprof import api
+
+    if output is not None:
+        written = api.report(run, format or _FORMATS_BY_SUFFIX.get(Path(output).suffix.lower(), "text"), output=output)
+        code = show(run, as_json=as_json)
+        say(f"Wrote {written}", error=True)
+        return code
+    if format in (None, "text"):
+        return show(run, as_json=as_json)
+    say(api.report(run, format))
+    return run.exit_code
+
+
+@click.command(short_help="Show what grew between two runs.")
+@click.argument("old", type=options.PATH)
+@click.argument("new", type=options.PATH)
+@click.option(
+    "--max-growth",
+    default="5%",
+    show_default=True,
+    metavar="SHARE|SIZE",
+    help="Fail if a total grows by more, such as 2% or 64KiB.",
+)
+@_format
+@options.output
+@options.as_json
+def diff(old: str, new: str, max_growth: str, format: str | None, output: str | None, as_json: bool) -> int:
+    """Show what grew from the run OLD to the run NEW, by target, function, buffer and ledger row. OLD may be a folder
+    of runs, as a farm's baseline may.
+
+    \b
+    Examples:
+      devprof diff runs/release runs/tonight --max-growth 2%
+      devprof diff nights change --format markdown -o comment.md
+    """
+    from devprof import api
+
+    _check_one_output(format, output, as_json=as_json)
+    return _deliver(api.diff(old, new, max_growth=max_growth), format, output, as_json=as_json)
+
+
+@click.command(short_help="Follow each job's memory over many runs.")
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@click.option(
+    "--max-growth",
+    metavar="SHARE|SIZE",
+    help="Fail if a total grew by more over the whole span, in steps or by creep, such as 5% or 64KiB.",
+)
+@_format
+@options.output
+@options.as_json
+def history(
+    runs: tuple[str, ...], max_growth: str | None, format: str | None, output: str | None, as_json: bool
+) -> int:
+    """Show the trend of each job's figures, and name the run in which each step came and the buffer or site behind it.
+    A RUN is a run's folder, or a folder of them.
+
+    \b
+    Examples:
+      devprof history nights --max-growth 5%
+      devprof history nights/2026-03-* -o history.html
+    """
+    from devprof import api
+
+    _check_one_output(format, output, as_json=as_json)
+    return _deliver(api.history(runs, max_growth=max_growth), format, output, as_json=as_json)
+
+
+@click.command(short_help="Accept a run's growth.")
+@click.argument("run", type=options.PATH)
+@click.option("--job", "jobs", multiple=True, metavar="NAME", help="Only this job; may be repeated.  [default: all]")
+@options.as_json
+def accept(run: str, jobs: tuple[str, ...], as_json: bool) -> int:
+    """Accept the figures of RUN, or of the latest in a folder of runs. A farm that has that folder as its baseline,
+    and history, count growth from there on.
+
+    \b
+    Example:
+      devprof accept nights/2026-03-14 --job detector
+    """
+    from devprof import api
+
+    return show(api.accept(run, jobs), as_json=as_json)
+
+
+COMMANDS = (diff, history, accept)

@@ -1,0 +1,137 @@
+"""Many runs, as a lab keeps them: finds them, puts them in order, and marks one as accepted."""
+
+import datetime
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof import __version__
+from devprof.base.documents import StoredFile, damaged
+from devprof.base.strict import suggest
+from devprof.compare.growth import bare, is_whole
+from devprof.compare.tracks import Night
+from devprof.errors import InputError
+from devprof.model import Finding, Result, Run, Value
+from devprof.runs import store
+
+# The commands whose results have figures to follow.
+_MEASURING = ("flash-and-measure", "farm", "attach", "leak", "estimate")
+# As in runs/2026/12/29.
+_DEEPEST = 4
+_ACCEPTED = "accepted.json"
+
+
+class _Acceptance(Value, frozen=True, kw_only=True):
+    """`accepted.json`, in the folder of a job whose figures were accepted `at` that time."""
+
+    at: str
+
+
+_ACCEPTANCE = StoredFile("mark of acceptance", _Acceptance)
+
+
+def is_one_run(path: Path) -> bool:
+    """Whether it is a run's own folder, or a file that `--json` printed."""
+    if path.is_dir():
+        return (path / "result.json").is_file()
+    return path.exists()
+
+
+def _as_people_count(path: Path) -> list[str | int]:
+    """Puts night-9 before night-10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name))]
+
+
+def _runs_in(path: Path, depth: int = 0) -> Iterator[Path]:
+    """A run comes after those that it has set aside."""
+    if is_one_run(path):
+        earlier = sorted(path.glob("earlier/*/result.json"), key=os.path.getmtime)
+        yield from (*(file.parent for file in earlier), path)
+    elif depth < _DEEPEST and path.is_dir():
+        for inner in sorted(path.iterdir(), key=_as_people_count):
+            if inner.is_dir() and not inner.name.startswith("."):
+                yield from _runs_in(inner, depth + 1)
+
+
+def _for_comparing(result: Result) -> Result:
+    """Without the bulky parts that no comparison reads, since a year of nights is held at once."""
+    return replace(
+        result,
+        run=result.run and replace(result.run, output=""),
+        heap=result.heap and replace(result.heap, phases=(), at_exit=()),
+        board=result.board and replace(result.board, cpu_features=(), libraries={}),
+        findings=tuple(finding for finding in result.findings if finding.code in ("swapped", "growth")),
+        **dict.fromkeys(("fit", "debug_info", "leak", "growth")),
+        **dict.fromkeys(("layers", "timeline", "marks", "owners", "savings", "inputs", "changes"), ()),
+    )
+
+
+def _night(path: Path) -> Night:
+    run = store.load_run(path)
+    folder = path if path.is_dir() else path.parent
+    jobs = [result.folder for result in run.results if result.folder]
+    accepted = frozenset(job for job in jobs if os.path.exists(os.path.join(folder, job, _ACCEPTED)))
+    return Night(str(path), run.command, run.started, tuple(map(_for_comparing, run.results)), accepted)
+
+
+def _start_time(night: Night) -> float:
+    try:
+        return datetime.datetime.fromisoformat(night.started or "").timestamp()
+    except (ValueError, OverflowError) as error:
+        raise damaged(Path(night.path), f"it began at {night.started!r}") from error
+
+
+def load_nights(paths: Sequence[Path]) -> list[Night]:
+    """The measurements among the runs in `paths`, by their dates; or in the order given, if one has no date."""
+    runs: dict[str, Path] = {}
+    for path in paths:
+        for run in _runs_in(path):
+            runs.setdefault(os.path.realpath(run / "result.json" if run.is_dir() else run), run)
+    nights = [night for night in map(_night, runs.values()) if night.command in _MEASURING and night.results]
+    if all(night.started for night in nights):
+        nights.sort(key=_start_time)
+    return nights
+
+
+def given_nights(paths: Sequence[Path]) -> list[Night]:
+    """As `load_nights`, for paths that a user typed: each must exist, and there must be a measurement."""
+    hint = "Give run folders, or the folder that holds them."
+    if not paths:
+        raise InputError("No run was given.", hint)
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist.", hint)
+    nights = load_nights(paths)
+    if not nights:
+        raise InputError(f"There is no measurement in {paths[0] if len(paths) == 1 else 'these folders'}.", hint)
+    return nights
+
+
+def mark_accepted(job_folder: Path) -> None:
+    _ACCEPTANCE.save(job_folder / _ACCEPTED, _Acceptance(at=store.time_now()), durable=True)
+
+
+def _accept(result: Result, folder: Path) -> Result:
+    if not is_whole(result):
+        message = "It was not measured to its end, so its baseline stays as it was."
+        return bare(result).adding(Finding(code="not-accepted", severity="error", message=message))
+    mark_accepted(folder)
+    return bare(result).adding(Finding(code="accepted", message="Later runs are held against this one."))
+
+
+def accept(path: Path, names: Sequence[str]) -> Run:
+    """Marks the jobs of a run, or of the latest in a folder of runs. `names` picks some, by their name or folder."""
+    night = given_nights([path])[-1]
+    folder = Path(night.path)
+    own_folders = {job.folder for job in store.load_manifest(folder).jobs}
+    results = [result for result in night.results if result.folder in own_folders]
+    known = {name for result in results for name in (result.program, result.folder) if name}
+    for name in names:
+        if name not in known:
+            raise InputError(f"{folder} has no job named {name!r}.", suggest(name, known))
+    chosen = [result for result in results if not names or result.program in names or result.folder in names]
+    accepted = tuple(_accept(result, folder / str(result.folder)) for result in chosen)
+    return Run(command="accept", devprof=__version__, run_dir=os.path.abspath(folder), results=accepted)
