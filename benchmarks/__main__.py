@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import boards, edits, hooks, host, margin, models, serial_line, shrink
+from benchmarks import boards, edits, history, hooks, host, margin, models, serial_line, shrink
 from benchmarks.common import Setting
 from devprof.runs.request import EXAMPLE
 
@@ -18,6 +18,7 @@ GROUPS = {
     "shrink": shrink.shrinking,
     "startup": host.start_up,
     "scale": host.scale,
+    "history": history.year,
     "models": models.model_estimate,
     "margin": margin.promised_margin,
     "large": host.large_file,
