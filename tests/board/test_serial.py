@@ -27,9 +27,15 @@ def scripted(folder, script):
     return console([sys.executable, "-S", "-c", "import os, select, sys, time\n" + script], folder)
 
 
+def make_it_bin_sh(shell, folder, monkeypatch):
+    (folder / "sh").symlink_to(shutil.which(SHELLS[shell][0]))
+    monkeypatch.setattr("devprof.board.transport.serial.console.POSIX_SHELL", "./sh")
+
+
 @pytest.mark.parametrize("shell", SHELLS)
-def test_seeded_transfers_through_a_noisy_line(tmp_path, shell):
+def test_seeded_transfers_through_a_noisy_line(tmp_path, monkeypatch, shell):
     """67 for each shell, with a fault in about 4,000 bytes."""
+    make_it_bin_sh(shell, tmp_path, monkeypatch)
     with (
         console(SHELLS[shell], tmp_path) as board,
         Relay(board, fault_every=4000, seed=len(shell) + 7) as relay,
@@ -116,6 +122,7 @@ def test_a_board_that_stalls_is_not_sent_the_same_again(tmp_path):
     ],
 )
 def test_unlucky_faults_at_first_contact(tmp_path, monkeypatch, sent, arrives, echoed):
+    make_it_bin_sh("bash", tmp_path, monkeypatch)
     faults, write, read = [], SocketChannel.write, SocketChannel.read
 
     def damaging(line, data):

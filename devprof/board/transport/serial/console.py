@@ -1,15 +1,32 @@
 """A console as text: typing, and waiting for what comes back."""
 
 import re
+import secrets
 import time
 
 from devprof.base.deadline import Deadline
 from devprof.base.debug_log import StreamLog, log_event
-from devprof.base.text import decode_output, strip_escapes
+from devprof.board.transport.serial.prompts import Prompt, plain_text, read_prompt
 from devprof.board.transport.shell import MOST_REPLY, Channel
 
-KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{3,}\](?:\[ *[TC]\d+\])? [^\n]*\n")
+KILL_LINE, INTERRUPT, RESUME_OUTPUT = "\x15", "\x03", "\x11"
+# These end an agent, and the `cat` that receives one, where a killed devprof left them. They do no harm in a shell.
+QUIT_WORD = "#devprof-quit"
+END_OF_PIECES = "\x1f"
+# Whatever the login shell is, scripts are run by this one.
+POSIX_SHELL = "/bin/sh"
+
 _LONGEST_ECHO_SECONDS = 60
+# The kernel echoes at once, however busy the board is. This is for the way there and back.
+_ECHO_SECONDS = 1.5
+# It is rare in messages, and its echo makes no line look like a prompt.
+_TRIAL_KEY = "^"
+
+
+def shell_command(script: str) -> str:
+    """A line that means the same to sh, zsh, tcsh and fish, and changes nothing in them."""
+    assert not set(script) & set("'!\\\n")
+    return f" {POSIX_SHELL} -c '{script}'\n"
 
 
 class Console:
@@ -53,8 +70,11 @@ class Console:
     @property
     def text(self) -> str:
         """What has come since the last typing, without escape codes or kernel messages."""
-        plain = strip_escapes(decode_output(self._raw)).replace("\r", "").replace("\0", "")
-        return KERNEL_MESSAGE.sub("", plain)
+        return plain_text(self._raw)
+
+    @property
+    def prompt(self) -> Prompt:
+        return read_prompt(self._raw)
 
     def listen(self, seconds: float) -> bool:
         """Whether anything arrived within `seconds`."""
@@ -88,3 +108,32 @@ class Console:
             if limit.passed or not self.listen(quiet + max(0, arrives - time.monotonic())):
                 return None
         return match
+
+    def echoes(self, seconds: float = _ECHO_SECONDS) -> bool:
+        """Whether a key shows within `seconds`. It is erased again, so no program that reads lines ever gets it."""
+        before = self._raw
+        self.type(_TRIAL_KEY)
+        deadline = Deadline(seconds)
+        try:
+            while _TRIAL_KEY not in self.text and not deadline.passed:
+                self.listen(deadline.remaining)
+        finally:
+            self.channel.write(KILL_LINE.encode())
+        echoed = _TRIAL_KEY in self.text
+        if echoed:
+            self.settle(0.02, 0.1)
+        self._raw = before + self._raw.replace(_TRIAL_KEY.encode(), b"", 1)
+        return echoed
+
+    def stands(self, seconds: float) -> bool:
+        """Whether the same prompt is still the last thing said after `seconds`."""
+        prompt, lines = self.prompt, self.text.count("\n")
+        self.settle(seconds, seconds)
+        return (self.prompt, self.text.count("\n")) == (prompt, lines)
+
+    def shell_answers(self, quiet: float = 1) -> bool:
+        """Whether a Linux shell runs a command. The mark is typed in halves, so that the echo cannot match."""
+        mark = secrets.token_hex(3)
+        line = shell_command(f'read -r k</proc/sys/kernel/ostype;echo "P""{mark}$k"')
+        self.type(line)
+        return bool(self.expect(f"P{mark}Linux", quiet, len(line)))

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Callable
 
 from devprof.base.progress import Task
-from devprof.board.transport.serial.console import Console
-from devprof.board.transport.serial.login import END_OF_PIECES, KILL_LINE, Login
+from devprof.board.transport.serial.console import END_OF_PIECES, KILL_LINE, Console
+from devprof.board.transport.serial.finder import ShellFinder
 from devprof.errors import BoardError, DiskFull
 
 _PIECE_CHARACTERS = 400
@@ -52,8 +52,8 @@ class PieceSender:
     The terminal's echo shows what really arrived, at no cost in time.
     """
 
-    def __init__(self, console: Console, login: Login, launch: Launcher, file: str) -> None:
-        self._console, self._login, self._launch, self._file = console, login, launch, file
+    def __init__(self, console: Console, finder: ShellFinder, launch: Launcher, file: str) -> None:
+        self._console, self._finder, self._launch, self._file = console, finder, launch, file
         self._mark = secrets.token_hex(2)
         # The key that ends the `cat` which is receiving; None while none is.
         self._end_of_input: str | None = None
@@ -114,6 +114,6 @@ class PieceSender:
     def _end_receiver(self) -> None:
         self._console.type(f"{KILL_LINE}\n{self._end_of_input}")
         if not self._console.expect(r"E\w{4}\n", 1):
-            self._login.reach_shell(lost=True)
+            self._finder.regain_shell()
         self._console.settle(0.03, 0.3)
         self._end_of_input = None

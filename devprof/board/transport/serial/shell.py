@@ -1,7 +1,7 @@
 """A shell on a serial console, where any byte may be lost, changed or added.
 
 Only one short, fixed line is ever typed at the prompt. It reads a script twice and runs it, in a
-subshell, if both copies agree; so a damaged script never runs and the user's shell keeps its state.
+child /bin/sh, if both copies agree; so a damaged script never runs and the user's shell keeps its state.
 """
 
 import contextlib
@@ -13,8 +13,8 @@ from devprof.base.deadline import uninterrupted
 from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
-from devprof.board.transport.serial.console import Console
-from devprof.board.transport.serial.login import KILL_LINE, QUIT_WORD, Login
+from devprof.board.transport.serial.console import KILL_LINE, QUIT_WORD, Console, shell_command
+from devprof.board.transport.serial.finder import ShellFinder
 from devprof.board.transport.serial.pieces import PieceSender, joining_script, printf_pieces
 from devprof.board.transport.serial.port import open_port
 from devprof.board.transport.shell import Channel, Shell, word, write_failure
@@ -54,18 +54,18 @@ class SerialShell(Shell):
     kind = "serial"
 
     def __init__(self, target: Target, task: Task, passwords: PasswordSource) -> None:
-        self.rate = target.address.baud / 10
+        self.rate = rate = target.address.baud / 10
         self._task = task
         self._stack = contextlib.ExitStack()
         # Whether something that devprof started may still have the console.
         self.busy = False
         try:
-            self._console = Console(open_port(target, task, self._stack), self.rate)
+            self._console = Console(open_port(target, task, self._stack), rate)
             self._stack.callback(self._console.end_log)
-            self._login = Login(self._console, target, task, passwords)
-            self._login.listen_first()
+            self._finder = ShellFinder(self._console, target, task, passwords)
+            self._finder.listen_first()
             self._stack.callback(self._leave)  # no sooner, since a key would stop a bootloader's countdown
-            self._login.reach_shell()
+            self._finder.reach_shell()
         except BaseException:
             self.close()
             raise
@@ -75,15 +75,14 @@ class SerialShell(Shell):
         assert "'" not in script
         log_text("script", script)
         console = self._console
-        # A copy that reaches the shell whole is a comment. The last part of one that a stray line
-        # end has cut in two has an open quote, so the shell does not run that either.
+        # A copy that reaches the shell whole is a comment, or a syntax error where a prompt takes no comments.
+        # The last part of one that a stray line end has cut in two has an open quote, so it does not run either.
         # A byte that strays into the typed line, next to the script, spoils only one of the idle commands.
-        copies = f"#:;{script};:'\n" * 2
+        copies = f"#):;{script};:'\n" * 2
         for attempt in range(_ATTEMPTS):
             mark = secrets.token_hex(2)
-            line = (
-                f' (echo "R""{mark}";read -r a;read -r b;[ "$a" = "$b" ]&&a=${{a#?}}&&eval "${{a%?}}";echo '
-                f'"E""{mark}")\n'
+            line = shell_command(
+                f'echo "R""{mark}";read -r a;read -r b;[ "$a" = "$b" ]&&a=${{a#??}}&&eval "${{a%?}}";echo "E""{mark}"'
             )
             patience = quiet * (1 + attempt / 4)
             self.busy = True
@@ -93,7 +92,7 @@ class SerialShell(Shell):
                 console.expect(f"{awaited}|E{mark}\n", patience, len(copies))
                 if match := re.search(awaited, console.text, re.DOTALL):
                     return match
-            self._login.reach_shell(lost=True)
+            self._finder.regain_shell()
         raise BoardError(
             "The serial line damages every command that is typed.", "Check the cable, or lower the baud rate."
         )
@@ -123,7 +122,7 @@ class SerialShell(Shell):
         if "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}"):
             data, unpacking = gzip.compress(data, mtime=0), "|gzip -d"
         pieces = printf_pieces(data)
-        PieceSender(self._console, self._login, self._launch, lines).send(pieces, self._task)
+        PieceSender(self._console, self._finder, self._launch, lines).send(pieces, self._task)
         complaint = self.query(f"{joining_script(lines, len(pieces))}{unpacking}>{word(path)}", quiet=5).strip()
         self.query(f"rm -f {lines}")
         return complaint
@@ -135,7 +134,7 @@ class SerialShell(Shell):
     def _leave(self) -> None:
         if not self.abandoned:
             with uninterrupted(), contextlib.suppress(DevprofError):
-                self._login.leave(busy=self.busy)
+                self._finder.leave(busy=self.busy)
 
     def close(self) -> None:
         self._stack.close()
