@@ -53,6 +53,8 @@ SCHEMES: dict[str, Scheme] = {
     "serial": Scheme(_SERIAL, "serial:///dev/ttyUSB0?baud=115200&user=root", _names_device, _SERIAL_OPTIONS),
     "serial+socket": Scheme(_SERIAL, "serial+socket://console.local:7001", _names_server, _SERIAL_OPTIONS),
     "serial+rfc2217": Scheme(_SERIAL, "serial+rfc2217://console.local:7001", _names_server, _SERIAL_OPTIONS),
+    "serial+telnet": Scheme(_SERIAL, "serial+telnet://console.local:7001", _names_server, _SERIAL_OPTIONS),
+    "telnet": Scheme(_SERIAL, "telnet://console.local:7001", _names_server, _SERIAL_OPTIONS),
     "virtual": Scheme(None, "virtual://", options=()),
     # Its options are a place's tags.
     "labgrid": Scheme(None, "labgrid://place or labgrid://?board=de10", _names_place, options=None),

@@ -55,7 +55,7 @@ def test_a_toy_transport(tmp_path):
 
 @pytest.mark.parametrize(
     ("url", "words"),
-    [("telnet://board", "known scheme"), ("virtual://", "no transport"), ("labgrid://place", "no transport")],
+    [("rlogin://board", "known scheme"), ("virtual://", "no transport"), ("labgrid://place", "no transport")],
 )
 def test_a_scheme_without_a_transport_is_never_a_local_shell(url, words):
     with pytest.raises(InputError, match=words):

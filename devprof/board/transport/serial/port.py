@@ -3,9 +3,9 @@
 import contextlib
 import errno
 import os
+import re
 import socket
 import stat
-import warnings
 
 import serial
 
@@ -13,11 +13,12 @@ from devprof.base.deadline import Deadline, pause
 from devprof.base.folders import cache_key
 from devprof.base.locks import claimed
 from devprof.base.progress import Task
+from devprof.base.text import one_line
 from devprof.board.transport.local import WRITE_SECONDS, SocketChannel
+from devprof.board.transport.serial.telnet import LineSettings, ServerChannel
 from devprof.board.transport.shell import Channel
 from devprof.errors import AccessError, BoardError, InputError, LinkLost
 from devprof.target import Target
-from devprof.target.address import url_host
 
 _BUSY = (errno.EBUSY, errno.EAGAIN)
 
@@ -35,7 +36,7 @@ class _PortChannel:
             raise LinkLost(f"The serial port no longer takes data: {error}.") from error
 
     def read(self, seconds: float) -> bytes:
-        # The port's timeout is set once: on RFC 2217, each change is a round of negotiation.
+        # The port's timeout is set once: each change sets the whole port up again.
         deadline = Deadline(seconds)
         try:
             while not (data := self._port.read(1)) and not deadline.passed:
@@ -53,45 +54,48 @@ class _PortChannel:
 
 
 def _open_device(target: Target) -> Channel:
-    address = target.address
-    remote = address.scheme == "serial+rfc2217"
-    url = address.path
-    if remote:
-        url = f"rfc2217://{url_host(address.host)}:{address.port}?ign_set_control"
-    port = serial.serial_for_url(
-        url, do_not_open=True, baudrate=address.baud, timeout=0.01, rtscts=target.serial.rtscts
+    port = serial.Serial(
+        baudrate=target.address.baud,
+        timeout=0.01,
+        write_timeout=WRITE_SECONDS,
+        rtscts=target.serial.rtscts,
+        exclusive=True,
     )
-    if not remote:
-        port.exclusive, port.write_timeout = True, WRITE_SECONDS
+    port.port = target.address.path
     if target.serial.dtr is not None:
         port.dtr = target.serial.dtr
     if target.serial.rts is not None:
         port.rts = target.serial.rts
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        port.open()
+    port.open()
     return _PortChannel(port)
 
 
-def _open_socket(target: Target) -> Channel:
+def _open_server(target: Target) -> Channel:
     """pyserial's socket handler drops early input, reads a byte at a time and leaves Nagle's delay on."""
-    address = target.address
-    if address.scheme == "serial+socket":
-        connection = socket.create_connection((address.host, address.port or 0), target.connect_timeout)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return SocketChannel(connection)
+    address, lines = target.address, target.serial
+    connection = socket.create_connection((address.host, address.port or 0), target.connect_timeout)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    channel = SocketChannel(connection)
+    if address.scheme == "serial+rfc2217":
+        settings = LineSettings(address.baud, lines.rtscts, dtr=lines.dtr is not False, rts=lines.rts is not False)
+        return ServerChannel(channel, settings, asks=True)
+    return ServerChannel(channel, asks=address.scheme != "serial+socket")
+
+
+def _open_unix_socket(target: Target) -> Channel:
     with contextlib.ExitStack() as stack:
         connection = stack.enter_context(socket.socket(socket.AF_UNIX))
         connection.settimeout(target.connect_timeout)
-        connection.connect(address.path)
+        connection.connect(target.address.path)
         stack.pop_all()
     return SocketChannel(connection)
 
 
 def _open_once(target: Target) -> Channel:
-    address = target.address
-    is_unix_socket = address.scheme == "serial" and stat.S_ISSOCK(os.stat(address.path).st_mode)
-    if is_unix_socket or address.scheme == "serial+socket":
-        return _open_socket(target)
+    if target.address.scheme != "serial":
+        return _open_server(target)
+    if stat.S_ISSOCK(os.stat(target.address.path).st_mode):
+        return _open_unix_socket(target)
     return _open_device(target)
 
 
@@ -148,3 +152,13 @@ def _explain(name: str, error: OSError, *, local: bool) -> Exception:
             f"The serial port {name} is busy.", "Close the program that has it, such as minicom or screen."
         )
     return BoardError(f"Cannot open {name} as a serial port: {error.strerror or error}.", "Check the device's name.")
+
+
+def turned_away(target: Target, said: str) -> BoardError:
+    """The error for a console server that took the connection, said `said`, and hung up."""
+    name, last = port_name(target), one_line(said.strip().rpartition("\n")[2], 160)
+    if re.search(r"(?i)in use|busy|already", last):
+        message = f"The port of the console server at {name} is busy: {last}"
+        return BoardError(message, "Close the other connection to it, such as a telnet session or a LAVA job.")
+    message = f"The console server at {name} hung up at once" + (f": {last}" if last else ".")
+    return BoardError(message, "Check that its serial device is plugged in, and that no one else is connected.")

@@ -9,20 +9,21 @@ import gzip
 import re
 import secrets
 
-from devprof.base.deadline import uninterrupted
+from devprof.base.deadline import Deadline, pause, uninterrupted
 from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import KILL_LINE, QUIT_WORD, Console, shell_command
 from devprof.board.transport.serial.finder import ShellFinder
 from devprof.board.transport.serial.pieces import PieceSender, joining_script, printf_pieces
-from devprof.board.transport.serial.port import open_port
+from devprof.board.transport.serial.port import open_port, turned_away
 from devprof.board.transport.shell import Channel, Shell, word, write_failure
-from devprof.errors import BoardError, DevprofError
+from devprof.errors import BoardError, DevprofError, LinkLost
 from devprof.target import Target
 
 _ATTEMPTS = 25
 _UPLOADS = 3
+_FREEING_SECONDS = 2
 
 
 class _AgentChannel:
@@ -60,15 +61,31 @@ class SerialShell(Shell):
         # Whether something that devprof started may still have the console.
         self.busy = False
         try:
-            self._console = Console(open_port(target, task, self._stack), rate)
-            self._stack.callback(self._console.end_log)
-            self._finder = ShellFinder(self._console, target, task, passwords)
-            self._finder.listen_first()
+            self._open(target, passwords, rate)
             self._stack.callback(self._leave)  # no sooner, since a key would stop a bootloader's countdown
             self._finder.reach_shell()
         except BaseException:
             self.close()
             raise
+
+    def _open(self, target: Target, passwords: PasswordSource, rate: float) -> None:
+        """Opens the port and listens. A console server needs a moment to free a port that its last client has left."""
+        patience = Deadline(_FREEING_SECONDS)
+        while True:
+            self._console = Console(open_port(target, self._task, self._stack), rate)
+            self._stack.callback(self._console.end_log)
+            self._finder = ShellFinder(self._console, target, self._task, passwords)
+            try:
+                self._finder.listen_first()
+            except LinkLost as error:
+                if target.address.scheme == "serial":
+                    raise
+                if patience.passed:
+                    raise turned_away(target, self._console.text) from error
+            else:
+                return
+            self._stack.close()
+            pause(0.5)
 
     def _launch(self, script: str, awaited: str, quiet: float = 1.5) -> re.Match[str]:
         """Starts `script`, again if need be, until `awaited` shows in its output."""
