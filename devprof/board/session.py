@@ -24,6 +24,7 @@ from devprof.target import Target, ToolchainSettings
 from devprof.target.arch import ARCHES, Isa, host_arch
 
 if TYPE_CHECKING:
+    from devprof.board.providers.labgrid.board import PlaceBoard
     from devprof.board.providers.virtual.machine import VirtualBoard
 
 
@@ -36,20 +37,21 @@ def _agent_for(target: Target, isa: Isa) -> bytes:
 class Session:
     """A logged-in board with the agent running on it, in its work `folder`.
 
-    `reached` is the target with the address that finally leads to it. `stack` undoes all that is set up here.
+    `stack` undoes all that is set up here.
     """
 
     def __init__(self, target: Target, task: Task, stack: contextlib.ExitStack, *, power_cycle: bool) -> None:
-        self.target = self.reached = target
+        self.target = self._reached = target
         self.task = task
         self.virtual: VirtualBoard | None = None
+        self._place: PlaceBoard | None = None
         self._password: str | None = None
         self._locked = False
         cycled = self._prepare(stack, power_cycle=power_cycle)
         self.shell = self._connect(Deadline(target.serial.boot_timeout if cycled else 0))
         stack.callback(self.shell.close)
 
-        chosen_root = target.work_root or self.reached.address.option("work_root")
+        chosen_root = target.work_root or target.address.option("work_root")
         work_root = lock_folder = chosen_root
         if self.shell.kind == "local" and not chosen_root:
             # TMPDIR is one user's choice, and all users of this machine must find the same lock.
@@ -73,14 +75,17 @@ class Session:
 
             self.virtual = stack.enter_context(on_demand(target, self.task))
             # Its key is new at each boot, and its port leads to devprof's own child.
-            self.reached = replace(target, url=self.virtual.ssh, ssh=SshSettings(host_key="ignore"), connect_timeout=60)
+            self._reached = replace(
+                target, url=self.virtual.ssh, ssh=SshSettings(host_key="ignore"), connect_timeout=60
+            )
             self._password = self.virtual.password
         elif target.address.scheme == "labgrid":
-            from devprof.board.providers.labgrid import borrow
+            from devprof.board.providers.labgrid.board import PlaceBoard
+            from devprof.board.providers.labgrid.borrow import borrow
 
-            place = stack.enter_context(borrow(target, self.task))
-            cycled = power_cycle and not target.power_cycle and place.power_cycle()
-            self.reached, self._password = place.endpoint(target)
+            claim = stack.enter_context(borrow(target, self.task))
+            self._place = stack.enter_context(contextlib.closing(PlaceBoard(claim.client, claim.name)))
+            cycled = power_cycle and not target.power_cycle and self._place.power_cycle()
         if power_cycle and target.power_cycle:
             self.task.stage("connect", "cycling the board's power")
             done = run_tool(target.power_cycle, seconds=120, private=True)
@@ -91,11 +96,16 @@ class Session:
             cycled = True
         return cycled
 
+    def _open_shell(self, target: Target, task: Task) -> Shell:
+        if self._place:
+            return self._place.connect(target, task)
+        return open_shell(target, task, self._password)
+
     def _connect(self, booting: Deadline) -> Shell:
         while True:
             self.task.stage("connect", "connecting")
             try:
-                return open_shell(self.reached, self.task, self._password)
+                return self._open_shell(self._reached, self.task)
             except BoardError:
                 if booting.passed:
                     raise
@@ -153,10 +163,13 @@ class Session:
             with contextlib.suppress(DevprofError), contextlib.closing(self._reconnect()) as shell:
                 if boot_id not in shell.query("cat /proc/sys/kernel/random/boot_id"):
                     return LinkLost("The board rebooted.", "Check its power supply and its watchdog.", "board-rebooted")
+        if self._place and self._place.proxy:
+            hint = f"Check the labgrid proxy {self._place.proxy.name}, through which it led, and the board's power."
+            return LinkLost(lost.message, hint)
         return lost
 
     def _reconnect(self) -> Shell:
-        return open_shell(replace(self.reached, connect_timeout=3), Task(self.task.target), self._password)
+        return self._open_shell(replace(self._reached, connect_timeout=3), Task(self.task.target))
 
 
 @contextlib.contextmanager

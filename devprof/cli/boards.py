@@ -128,6 +128,7 @@ def trust(target: str) -> None:
     \b
     Example:
       devprof targets trust ssh://root@board.local
+      devprof targets trust labgrid://pi4
     """
     from devprof import api
     from devprof.cli.progress import Lines

@@ -1,0 +1,1 @@
+"""Borrows a place from a labgrid farm, and reaches its board as labgrid would."""

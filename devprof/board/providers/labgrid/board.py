@@ -1,0 +1,81 @@
+"""The board of a place."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from devprof.base.progress import Task
+from devprof.board.providers.labgrid.client import LabgridClient, lab_variables, person
+from devprof.board.providers.labgrid.listing import Resource
+from devprof.board.providers.labgrid.proxy import LabProxy
+from devprof.board.providers.labgrid.way import Way, find_way, has_ssh
+from devprof.board.providers.labgrid.wish import check_address, wished_places
+from devprof.board.transport import open_shell
+from devprof.board.transport.shell import Shell
+from devprof.errors import InputError
+from devprof.target import Target
+
+
+class PlaceBoard:
+    """Connects to the board of the place `name`. `close` ends the connection to its proxy, if it has one."""
+
+    def __init__(self, client: LabgridClient, name: str) -> None:
+        self._client, self._name = client, name
+        self.proxy: LabProxy | None = None
+
+    def power_cycle(self) -> bool:
+        """False if the place has no power control."""
+        return self._client.run(f"--place={self._name}", "power", "cycle", seconds=120).succeeded
+
+    def _prepare(self, target: Target, resources: Sequence[Resource]) -> tuple[Way, Target]:
+        """The way there, and the target with the board's own address."""
+        way = find_way(self._name, resources, target.address, os.environ.get("LG_PROXY"))
+        # An error tells the user to give this to `targets trust`, so it has to lead to this very place.
+        origin = f"labgrid://{quote(self._name, safe='')}"
+        if target.file and target.address.host:
+            origin = target.file
+        return way, replace(target, url=way.url, file=origin)
+
+    def _through_proxy(self, way: Way, reached: Target, task: Task) -> LabProxy:
+        """Logs in there anew each time, since an earlier connection may be what has failed."""
+        self.close()
+        self.proxy = LabProxy(way, reached, task)
+        return self.proxy
+
+    def connect(self, target: Target, task: Task) -> Shell:
+        way, reached = self._prepare(target, self._client.resources(self._name))
+        if way.proxies:
+            return self._through_proxy(way, reached, task).connect()
+        return open_shell(reached, task, way.password)
+
+    def trust(self, target: Target, task: Task) -> None:
+        from devprof.board.transport.ssh.login import trust_host_key
+
+        resources = self._client.resources(self._name)
+        if target.address.option("transport") == "serial" or (resources and not has_ssh(resources)):
+            message = f"The labgrid place {self._name} is not reached over SSH."
+            raise InputError(message, "A console has no host key, so there is nothing to trust.")
+        way, reached = self._prepare(target, resources)
+        if way.proxies:
+            self._through_proxy(way, reached, task).trust()
+        else:
+            trust_host_key(reached, task)
+
+    def close(self) -> None:
+        if self.proxy:
+            self.proxy.close()
+
+
+def trust_place(target: Target, task: Task) -> None:
+    """Accepts the host key of a place's board. That disturbs nobody, so the place is not acquired, and may be busy."""
+    check_address(target.address)
+    client = LabgridClient(lab_variables(person()))
+    place, *others = wished_places(target.address, client.places())
+    if others:
+        message = f"{len(others) + 1} labgrid places have these tags, each with a host key of its own."
+        raise InputError(message, f"Name the one that was reflashed, as in labgrid://{place.name}")
+    with contextlib.closing(PlaceBoard(client, place.name)) as board:
+        board.trust(target, task)

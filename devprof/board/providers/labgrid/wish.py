@@ -1,0 +1,30 @@
+"""Which places a `labgrid://` URL asks for."""
+
+from collections.abc import Sequence
+
+from devprof.base.strict import suggest
+from devprof.board.providers.labgrid.client import person
+from devprof.board.providers.labgrid.listing import Place, find_place, places_with_tags
+from devprof.errors import InputError
+from devprof.target import Address
+
+_OWN_OPTIONS = ("transport", "user", "work_root")
+_TRANSPORTS = ("ssh", "serial")
+
+
+def tags_of(address: Address) -> list[str]:
+    return [f"{key}={value}" for key, value in address.options if key not in _OWN_OPTIONS]
+
+
+def check_address(address: Address) -> None:
+    if not address.host and not tags_of(address):
+        raise InputError("The labgrid URL names neither a place nor a tag.", "An example: labgrid://?board=de10")
+    if (transport := address.option("transport")) and transport not in _TRANSPORTS:
+        raise InputError(f"A labgrid place has no transport {transport!r}.", suggest(transport, _TRANSPORTS))
+
+
+def wished_places(address: Address, places: Sequence[Place]) -> list[Place]:
+    """The one that the address names, or all that have its tags."""
+    if address.host:
+        return [find_place(places, address.host, person())]
+    return places_with_tags(places, tags_of(address))
