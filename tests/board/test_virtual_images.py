@@ -144,6 +144,13 @@ class TestOtherHosts:
 
 
 class TestTheUsersSources:
+    def test_debians_keys_count_on_a_host_that_does_not_trust_them(self, host, tmp_path, monkeypatch):
+        entry = f"Types: deb\nURIs: {next(mirrors.debian_mirrors())}\nSuites: bookworm\nComponents: main\n"
+        (tmp_path / "my.sources").write_text(entry)
+        host("ubuntu", "noble", "")
+        monkeypatch.setenv("DEVPROF_APT_SOURCES", str(tmp_path / "my.sources"))
+        assert Archive("armhf", tmp_path / "apt").kernel_behind("linux-image-armmp").startswith("linux-image-6.1.")
+
     def test_apts_own_error_is_shown_but_no_password(self, toy, tmp_path):
         with socket.socket() as closed:
             closed.bind(("127.0.0.1", 0))
@@ -153,7 +160,7 @@ class TestTheUsersSources:
                 'Acquire::http::Proxy::127.0.0.1 "DIRECT"; Acquire::Retries::Delay "false";\n'
             )
             done = devprof("board", "up", "armv7-neon", env={"APT_CONFIG": str(tmp_path / "apt.conf")}, code=3)
-        assert address in done.stderr and "refused" in done.stderr and "hunter2" not in done.stderr
+        assert address in done.stderr and "connect to" in done.stderr and "hunter2" not in done.stderr
 
     def test_a_damaged_package(self, toy):
         (toy.folder / "libc6.deb").write_text("other bytes")

@@ -98,8 +98,10 @@ class Archive:
         self._options["Acquire::AllowInsecureRepositories"] = "false"
         self._options["APT::Get::AllowUnauthenticated"] = "false"
         path, release = self._folder / "sources.list", board_release()
+        # Given a keyring that does not exist, sqv would not say which key it needs.
+        keys = DEBIAN_KEYS if DEBIAN_KEYS.exists() else os.devnull
         for mirror in debian_mirrors():
-            options = f"arch={self._architecture} target=Packages signed-by={DEBIAN_KEYS}"
+            options = f"arch={self._architecture} target=Packages signed-by={keys}"
             # Not its updates and security fixes, which come every few days. Each would be another board.
             path.write_text(f"deb [{options}] {mirror} {release} main\n")
             yield path
