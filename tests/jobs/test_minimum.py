@@ -58,7 +58,8 @@ def outcomes(result):
     return {trial["outcome"] for trial in result["minimum"]["trials"]}
 
 
-def test_version_1_sees_the_kill_of_a_worker_in_the_background(program, tmp_path):
+def test_version_1_sees_the_kill_of_a_worker_in_the_background(program, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEVPROF_DEBIAN_RELEASE", "bookworm")  # the kernel of Debian 13 has no version 1
     with virtual_board(tmp_path, "armv7-neon", "256MiB", swap="64MiB") as board:
         moved = "cd /sys/fs; echo -memory >cgroup/cgroup.subtree_control; mount -t cgroup -o memory none cgroup"
         assert board.sh(moved) == ""

@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import signal
 import subprocess
 from pathlib import Path
@@ -34,6 +35,8 @@ def test_the_example_computes_and_reconciles(target):
 
 
 def test_the_ledger_the_prediction_and_idle_memory(here):
+    if platform.libc_ver() != ("glibc", "2.36"):
+        devprof("targets", "check", here)  # without it, a prediction is for the libraries of Debian 12
     first = measure("--example", "-t", here, "--deep", "--threads", 2)
     rows = ledger(first)
     assert (rows["activations"], rows["scratch"], rows["weights"]) == (
