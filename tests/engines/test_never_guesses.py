@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from support import projects
+from support.hosts import predict_for_this_host
 
 from benchmarks import edits
 from benchmarks.edit_kinds import KINDS
@@ -138,7 +139,8 @@ def test_a_static_link_is_predicted_as_one(tmp_path):
     assert abs(estimate.rss_bytes - rss) <= estimate.tolerance_bytes
 
 
-def test_seeded_edits_against_the_compiled_program(tmp_path):
+def test_seeded_edits_against_the_compiled_program(tmp_path, monkeypatch):
+    predict_for_this_host("x86", tmp_path, monkeypatch)
     bench = edits.example_bench(tmp_path)
     chosen = [*edits.seeded_edits(seed=1, count=4), ("unused", edits.sized(KINDS["new, never used"], 1 << 20, 2))]
     outcomes = [bench.judge(kind, edit, run_unresolved=False) for kind, edit in chosen]

@@ -1,6 +1,5 @@
 import json
 import os
-import platform
 import signal
 import subprocess
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 from support import projects
 from support.cli import codes, devprof, finding, ledger, measure, one, run_json, sizes, start, wait_for_line, wait_until
+from support.hosts import predict_for_this_host
 
 from devprof import api
 from devprof.engines.blueoil.cpp import arithmetic
@@ -34,9 +34,8 @@ def test_the_example_computes_and_reconciles(target):
     assert (result["rss"] is None) == target.endswith("-user") == ("rss-not-measured" in codes(result))
 
 
-def test_the_ledger_the_prediction_and_idle_memory(here):
-    if platform.libc_ver() != ("glibc", "2.36"):
-        devprof("targets", "check", here)  # without it, a prediction is for the libraries of Debian 12
+def test_the_ledger_the_prediction_and_idle_memory(here, tmp_path, monkeypatch):
+    predict_for_this_host(here, tmp_path, monkeypatch)
     first = measure("--example", "-t", here, "--deep", "--threads", 2)
     rows = ledger(first)
     assert (rows["activations"], rows["scratch"], rows["weights"]) == (

@@ -50,7 +50,8 @@ def test_litert_saves_what_it_says_with_the_lines_that_it_gives(tmp_path, here, 
 
     folder, library = Path(shrink["folder"]), makers_library(".tflite")
     source = LITERT_PROGRAM.replace("/* settings */", (folder / "settings.c").read_text())
-    program = compile_c(source, "-w", library, f"-Wl,-rpath,{library.parent}")
+    # The engine's headers are not in its wheel, and only C89 may call what is not declared.
+    program = compile_c(source, "-w", "-std=gnu89", library, f"-Wl,-rpath,{library.parent}")
     assert subprocess.run([program], cwd=tmp_path, capture_output=True, text=True).stdout == "builtin\n"
     script = (folder / "settings.py").read_text() + "print(model.is_fully_accelerated())"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
