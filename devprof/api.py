@@ -368,10 +368,10 @@ def check_target(target: TargetLike, *, progress: Progress | None = None) -> Run
 
 def trust_target(target: TargetLike, *, progress: Progress | None = None) -> None:
     """Accepts the SSH host key that the board has now."""
-    from devprof.board.transport.ssh.login import trust_host_key
+    from devprof.jobs import trust
 
     loaded = load_target(target)
-    trust_host_key(loaded, Task(loaded.name, progress))
+    trust.trust_target(loaded, Task(loaded.name, progress))
 
 
 def board_up(

@@ -128,6 +128,6 @@ def test_the_password_of_a_virtual_board_and_of_a_labgrid_place(arm_board, tmp_p
         f"NetworkService: {{address: 127.0.0.1, port: {board.port}, username: root, password: '{board.password}'}}"
     )
     with labgrid(tmp_path, {"pi": ("board=pi4", service)}) as farm:
-        for target, expected in ((arm_board.target, "ssh login"), ("labgrid://pi", "-p pi env")):
+        for target, expected in ((arm_board.target, "ssh login"), ("labgrid://pi", "--place=pi show")):
             log = devprof("flash-and-measure", "--on-board", "/bin/true", "-t", target, "--debug", env=farm.env).stderr
             assert expected in log and board.password not in log

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from support.boards import SHELLS, console, free_port, make_key, serving
-from support.cli import wait_until
+from support.cli import devprof, wait_until
 from support.farm import place, running_lab
 from support.relay import Relay
 from support.ssh_accounts import PASSWORD, Accounts, take_offered
@@ -275,7 +275,7 @@ def test_a_reflashed_board_is_refused_until_its_place_is_trusted(lab, name, site
     take_offered(site.board.home)
     with pytest.raises(AccessError, match=f"has changed.*devprof targets trust labgrid://{name}$"):
         log_in(name)
-    trust_target(Target(url=f"labgrid://{name}"), Task("test"))
+    devprof("targets", "trust", f"labgrid://{name}")
     assert take_offered(site.board.home) == []
     with open_session(Target(url=f"labgrid://{name}?work_root={site.folder}/work"), Task("test")) as session:
         assert session.folder.startswith(f"{site.folder}/work/")
