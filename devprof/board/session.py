@@ -76,7 +76,7 @@ class Session:
             self.virtual = stack.enter_context(on_demand(target, self.task))
             # Its key is new at each boot, and its port leads to devprof's own child.
             self._reached = replace(
-                target, url=self.virtual.ssh, ssh=SshSettings(host_key="ignore"), connect_timeout=60
+                target, url=self.virtual.ssh, ssh=SshSettings(host_key="ignore", use_config=False), connect_timeout=60
             )
             self._password = self.virtual.password
         elif target.address.scheme == "labgrid":

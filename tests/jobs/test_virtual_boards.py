@@ -104,8 +104,10 @@ def test_check_gives_the_facts_and_a_baseline(arm_board):
     assert estimate["rss_bytes"] == pytest.approx(result["rss"]["peak_bytes"], rel=0.1)
 
 
-def test_aarch64_on_demand_leaves_no_emulator_behind():
-    process = start("flash-and-measure", "--example", "-t", "aarch64-neon", "--json")
+def test_aarch64_on_demand_needs_no_ssh_settings_and_leaves_no_emulator_behind(tmp_path):
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/config").write_text("Host *\n PasswordAuthentication no\n BatchMode yes\n")
+    process = start("flash-and-measure", "--example", "-t", "aarch64-neon", "--json", env={"HOME": str(tmp_path)})
     wait_for_line(process, "connecting")
     (emulator,) = (pid for child in children_of(process.pid) for pid in children_of(child))
     (result,) = json.loads(process.communicate()[0])["results"]
