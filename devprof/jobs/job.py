@@ -74,9 +74,11 @@ def _check_isa(network: Network, target: Target, isa: Isa | None) -> None:
 def check_cpu(machine: Machine, board: Board) -> None:
     """Refuses a board that cannot run what is compiled for the machine."""
     if lacking := machine.arch.lacking(board.cpu_features):
+        hint = "Build the program yourself for this CPU, and measure the ELF file."
+        if machine.arch.name == "x86-avx":
+            hint = 'Set arch = "x86" in the target file.'
         raise InputError(
-            f"The board's CPU lacks {' and '.join(lacking)}, which a {machine.arch.name} build needs.",
-            "Choose another arch.",
+            f"The board's CPU lacks {' and '.join(lacking)}, which a {machine.arch.name} build needs.", hint
         )
 
 
