@@ -76,6 +76,7 @@ def lines_typed(board):
         "a slow PAM after the password": {"after_password": pam_pause(12)},
         "a shell that starts after connect_timeout": {"profile": "echo Welcome; sleep 17"},
         "a motd that pauses at a colon": {"profile": "printf 'Updates: '; sleep 3; echo none"},
+        "a motd that names a password": {"profile": "stty -echo; echo 'Password: none'; sleep 3; stty echo"},
         "a profile that waits for Enter": {"profile": "echo Press Enter; read -r _"},
         "a profile that asks for the size": {"profile": r"printf '\033[999;999H\033[6n'; bash -c 'read -s -d R'"},
         "a prompt of words alone": {"profile": "PS1='ready '"},
@@ -248,6 +249,20 @@ def a_forced_change_after_an_automatic_login(folder):
         with pytest.raises(AccessError, match=r"has expired.* be changed"):
             board.visit()
         assert lines_typed(board) == [] and board.relay.received.count(b"automatic login") == 1
+
+
+@case
+def a_closed_account_is_named(folder):
+    with login_board(folder, shell="/usr/sbin/nologin") as board, pytest.raises(AccessError, match="not available"):
+        board.visit()
+
+
+@case
+def a_login_that_starts_no_shell_is_not_repeated(folder):
+    with login_board(folder, profile="trap exit INT; while printf 'menu> '; do read -r _; done") as board:
+        with pytest.raises(BoardError, match="no shell"):
+            board.visit(settings="connect_timeout = 60")
+        assert board.events == ONE_LOGIN
 
 
 @case

@@ -86,9 +86,13 @@ class ShellFinder:
         console.settle(0.05, 0.5)  # an automatic login prints the prompt too, and then the name
 
     def reach_shell(self) -> None:
-        """Returns once a Linux shell has answered.
+        """Returns once a Linux shell has answered."""
+        self._find_shell()
+        self._login.note_success()
 
-        A console that shows no prompt may be held by a program or by a slow login, and they look alike.
+    def _find_shell(self) -> None:
+        """A console that shows no prompt may be held by a program or by a slow login, and they look alike.
+
         So it gets Ctrl-C only when the time is up.
         """
         if self._console.prompt.kind in _NO_CLEAR_PROMPT and not shows_login_under_way(self._console.text):
@@ -150,7 +154,7 @@ class ShellFinder:
         prompt = self._console.prompt
         if prompt.kind in _NO_CLEAR_PROMPT:
             buried = buried_prompt(self._console.text)
-            if buried.kind is not PromptKind.NONE and not shows_login_under_way(self._console.text):
+            if buried.kind in (PromptKind.LOGIN, PromptKind.SHELL) and not shows_login_under_way(self._console.text):
                 prompt = buried
         came_again = prompt == self._woken_at
         if (prompt.kind is PromptKind.UNFINISHED and came_again) or prompt.line in self._login.mistaken_lines:

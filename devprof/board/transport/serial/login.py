@@ -34,7 +34,7 @@ class Login:
         self._tries = AccountTries(port_name(target), self._user)
         self._seconds = max(target.connect_timeout, target.serial.boot_timeout)
         self._refusals = 0
-        self._gave_password = self._passed_a_prompt = False
+        self._gave_password = self._passed_a_prompt = self._was_admitted = False
         self._login_line = ""
         # The wait in which a login of devprof's own stands, until it has ended one way or the other.
         self._watch: LoginWatch | None = None
@@ -46,7 +46,17 @@ class Login:
     def left_unfinished(self) -> bool:
         return self._tries.unfinished
 
+    def note_success(self) -> None:
+        """A shell has answered, so no try stands against the account."""
+        self._tries.forget(self._passwords.known)
+        self._was_admitted = False
+
     def log_in(self, login_prompt: Prompt) -> bool:
+        if self._was_admitted:
+            self.logged_in = False
+            raise BoardError(
+                f"The login of {self._whose} starts a program that is no shell.", "Log in as a user who gets a shell."
+            )
         self._check_tries()
         self._login_line, self.logged_in = login_prompt.line, True
         self._console.type(self._user + "\n")
@@ -86,7 +96,7 @@ class Login:
             return self._conclude(prompt)
         self._refuse_change(prompt)
         if prompt.line == asked.line:
-            raise self._passwords.refusal(self._whose)
+            raise self._refusal()
         raise self._further_demand(prompt)
 
     def _further_demand(self, prompt: Prompt) -> AccessError:
@@ -121,7 +131,7 @@ class Login:
         """Ends a login of devprof's own. A refused one may be made once more, since the line may have damaged it."""
         watch, self._watch = self._watch, None
         if prompt.kind is PromptKind.SHELL:
-            self._tries.forget(self._passwords.known)
+            self._was_admitted = True
             return bool(watch and watch.shell_answered)
         self.logged_in = False
         if prompt.kind is PromptKind.LOGIN:
@@ -129,8 +139,17 @@ class Login:
             self._refusals += 1
             has_no_password = self._gave_password and self._passwords.known is None
             if self._refusals >= MOST_TRIES or has_no_password or self._tries.are_spent(self._passwords.known):
-                raise self._passwords.refusal(self._whose)
+                raise self._refusal()
         return False
+
+    def _refusal(self) -> AccessError:
+        """With the board's own words, which may tell of a closed account. Not if they could hold an echoed password."""
+        refusal = self._passwords.refusal(self._whose)
+        echo, *lines = self._console.text.split("\n")
+        said = [line for line in lines[:-1] if line.strip()]
+        if not said or echo.strip() not in ("", self._user):
+            return refusal
+        return AccessError(f"{refusal.message} The board said: {self.shown(said[0])!r}.", refusal.hint)
 
     def _await_own(self, *, authenticated: bool) -> Prompt:
         self._watch = LoginWatch(self._console, self._login_line, authenticated=authenticated)
@@ -155,9 +174,7 @@ class Login:
         """Waits out a login that was under way already, such as an automatic one."""
         watch = LoginWatch(self._console, self._login_line, authenticated=not ends_with_user_name(self._console.text))
         prompt = self._await(watch)
-        if prompt.kind is PromptKind.SHELL:
-            self._tries.forget(self._passwords.known)
-        else:
+        if prompt.kind is not PromptKind.SHELL:
             self.logged_in = False
         return watch.shell_answered
 

@@ -46,8 +46,10 @@ class LoginWatch:
         if prompt.kind not in (PromptKind.NONE, PromptKind.UNFINISHED):
             return prompt
         buried = buried_prompt(self._console.text)
-        is_news_of_the_day = buried.kind is PromptKind.LOGIN and buried.line != self._login_line
-        if buried.kind is PromptKind.NONE or is_news_of_the_day:
+        # A message of the day may have lines that begin like prompts.
+        if buried.kind is PromptKind.LOGIN and buried.line != self._login_line:
+            return prompt
+        if buried.kind is PromptKind.NONE or (buried.kind is PromptKind.QUESTION and self._authenticated):
             return prompt
         return buried
 
