@@ -89,7 +89,10 @@ def lines_typed(board):
         "Chinese in GBK": {"language": "zh_CN", "charset": "GBK", "asks": "密码\uff1a".encode("gbk")},
         "Japanese in EUC-JP": {"language": "ja_JP", "charset": "EUC-JP", "asks": "パスワード".encode("euc-jp")},
         "Russian in KOI8-R": {"language": "ru_RU", "charset": "KOI8-R", "asks": "Пароль:".encode("koi8-r")},
-        "Finnish, of which no word is known": {"language": "fi_FI", "asks": b"Salasana:"},
+        "Finnish": {"language": "fi_FI", "asks": b"Salasana:"},
+        "a Chinese login prompt in GBK": {"login": "login", "language": "zh_CN", "charset": "GBK"},
+        "a Russian login prompt": {"login": "login", "language": "ru_RU"},
+        "a login prompt of which no word is known": {"login": "login", "language": "fi_FI"},
     }
 )
 def one_login(folder, events=ONE_LOGIN, asks=b"", names=1, **options):
@@ -97,7 +100,7 @@ def one_login(folder, events=ONE_LOGIN, asks=b"", names=1, **options):
         assert board.visit() == USER
         board.await_login_prompt()
         assert board.events == events
-        assert asks in board.relay.received
+        assert board.relay.received.partition(USER.encode())[2].lstrip().startswith(asks)
         assert b"\x03" not in board.relay.sent and PASSWORD.encode() not in board.relay.received
         assert lines_typed(board).count(USER) == names
         assert lines_typed(board).count(PASSWORD) == (0 if options.get("blank") else 1)
@@ -117,17 +120,23 @@ def a_slow_automatic_login(folder, login, seen):
         assert b"\x03" not in board.relay.sent and b"exit" not in board.relay.sent
 
 
-@table(
-    {"English": {}, "Russian": {"language": "ru_RU"}, "Finnish": {"language": "fi_FI"}, "BusyBox": {"login": BUSYBOX}}
-)
+@table({"English": {}, "Russian": {"language": "ru_RU"}, "BusyBox": {"login": BUSYBOX}})
 def a_wrong_password_is_typed_twice_at_most(folder, **options):
     with login_board(folder, **options) as board:
         with pytest.raises(AccessError, match="wrong user or password"):
             board.visit("wrong")
         with pytest.raises(AccessError, match="could lock the account"):
             board.visit("wrong")
-        # Without a getty, the Enter that wakes the console leads to a password prompt, which is counted too.
-        assert lines_typed(board) == [USER, "wrong"] * (1 if "language" in options else 2)
+        assert lines_typed(board) == [USER, "wrong"] * 2
+        assert board.visit() == USER
+
+
+@case
+def a_refusal_of_which_no_word_is_known(folder):
+    with login_board(folder, language="fi_FI") as board:
+        with pytest.raises(AccessError, match="wrong user or password"):
+            board.visit("wrong")
+        assert board.events == [FAILURE]
         assert board.visit() == USER
 
 
@@ -238,6 +247,7 @@ def a_forced_change(folder, **options):
             board.visit()
         assert board.events == [f"success {USER}"]
         assert lines_typed(board).count(PASSWORD) <= 1
+        assert (b"password:" in board.relay.received) == ("language" not in options)
         assert (folder / "etc/shadow").read_text() == accounts
         board.await_login_prompt()
 

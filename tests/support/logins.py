@@ -98,7 +98,7 @@ def _write_accounts(folder, shell, *, blank, expired):
 def login_board(
     folder,
     *,
-    login=None,
+    login=AGETTY,
     at_prompt=True,
     shell="/bin/dash",
     profile="",
@@ -109,10 +109,7 @@ def login_board(
     before_password="",
     after_password="",
 ):
-    """Unless `login` is another command, agetty asks for the name; or `login` itself, which has more languages.
-
-    `before_password` and `after_password` are lines for PAM; `profile` is run by the shells that read one.
-    """
+    """`before_password` and `after_password` are lines for PAM; `profile` is run by the shells that read one."""
     for name in ("etc/pam.d", "run", "var/log", "home", "locales"):
         (folder / name).mkdir(parents=True)
     _write_accounts(folder, shell, blank=blank, expired=expired)
@@ -127,7 +124,6 @@ def login_board(
     if language:
         os.symlink("/usr/lib/locale/C.utf8", folder / "locales" / language)
         env |= {"LOCPATH": str(folder / "locales"), "LANG": language, "OUTPUT_CHARSET": charset}
-    login = login or ("login" if language else AGETTY)
     command = ["unshare", "--map-root-user", "--mount", shutil.which("dash"), "-c", _GETTY.format(login=login)]
     with console(command, folder, **env) as board, Relay(board) as relay:
         ready = LoginBoard(folder, relay)

@@ -95,7 +95,8 @@ class Login:
         if prompt.kind is not PromptKind.PASSWORD:
             return self._conclude(prompt)
         self._refuse_change(prompt)
-        if prompt.line == asked.line:
+        # A question in between was a login prompt in unknown words: shadow takes even an empty line for a name.
+        if prompt.line == asked.line or (self._watch and self._watch.passed_a_question):
             raise self._refusal()
         raise self._further_demand(prompt)
 

@@ -30,6 +30,11 @@ class LoginWatch:
         self._nudged_at: Prompt | None = None
         self.shell_answered = False
 
+    @property
+    def passed_a_question(self) -> bool:
+        """Whether the last empty line went to a question that echoed."""
+        return self._nudged_at is not None and self._nudged_at.kind is PromptKind.QUESTION
+
     def next_prompt(self, deadline: Deadline) -> Prompt:
         """A SHELL, LOGIN, PASSWORD or BOOTLOADER prompt; NONE if the deadline passes first."""
         console = self._console
