@@ -29,6 +29,7 @@ _LIMITS: dict[Stream, int] = {
     "stacks": 32 * MIB,
     "timeline": 8 * MIB,
 }
+_SHORT_STREAM = 28 * KIB
 _DRAFTS = ("peak.new", "outside", "outside.new")
 _MOST_DUMP_BYTES = 2 * GIB
 _POLL_SECONDS = 0.4
@@ -206,9 +207,24 @@ class BoardProcess:
         kept = [line + "\n" for line in lines if f" {pid} " in line or line in of_kills]
         return self._session.console() + "".join(kept)
 
+    def _short_streams(self) -> dict[Stream, bytes]:
+        """Those that fit in one reply, all in one round trip. A slow line must not carry again what has come."""
+        if self._agent.link.rate:
+            return {}
+        found = self._agent.beginnings([output_path(self._session, stream) for stream in _LIMITS], _SHORT_STREAM)
+        short = {}
+        for stream, beginning in zip(_LIMITS, found, strict=True):
+            length, data = beginning or (0, b"")
+            if len(data) == length:
+                short[stream] = data
+        return short
+
     def collect(self, ending: Ending) -> Evidence:
+        short = self._short_streams()
         for stream, limit in _LIMITS.items():
-            data = download(self._agent, output_path(self._session, stream), limit, self._streams[stream])
+            data = short.get(stream)
+            if data is None:
+                data = download(self._agent, output_path(self._session, stream), limit, self._streams[stream])
             self._received(stream, data or b"")
         console, kills = "", self._new_kills()
         died = ending.exit_status is None and not ending.timed_out

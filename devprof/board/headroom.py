@@ -45,8 +45,14 @@ class _BoardKernel:
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self.page_bytes = agent, agent.page_bytes
+        self._texts: dict[str, str] = {}
+
+    def read_ahead(self, paths: Sequence[str]) -> None:
+        self._texts = dict(zip(paths, self._agent.texts(paths), strict=True))
 
     def text(self, path: str) -> str:
+        if path in self._texts:
+            return self._texts[path]
         return self._agent.text(path)
 
     def fields(self, wanted: Sequence[_Field]) -> list[int | None]:
@@ -199,7 +205,11 @@ def _headroom(kernel: _Kernel, pid: int = 0) -> Headroom:
 
 def read_headroom(session: "Session", pid: int = 0) -> Headroom:
     """For a program that the agent is about to start, or else for the process `pid`."""
-    return _headroom(_BoardKernel(session.agent), pid)
+    kernel = _BoardKernel(session.agent)
+    kernel.read_ahead(
+        ["/proc/meminfo", "/proc/buddyinfo", "/proc/sys/fs/dentry-state", f"/proc/{pid or 'self'}/cgroup"]
+    )
+    return _headroom(kernel, pid)
 
 
 def memory_summary(session: "Session") -> dict[str, int]:

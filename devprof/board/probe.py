@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+from collections.abc import Iterable
 from typing import IO, Literal, cast
 
 from devprof.base.files import write_atomically
@@ -23,6 +24,15 @@ _GLIBC_LOADERS = {
     "armhf": "/lib/ld-linux-armhf.so.3",
     "armel": "/lib/ld-linux.so.3",
 }
+_DESCRIBING_FILES = (
+    "/proc/cpuinfo",
+    "/sys/kernel/mm/transparent_hugepage/enabled",
+    "/sys/firmware/devicetree/base/compatible",
+    "/proc/sys/kernel/osrelease",
+    "/proc/sys/kernel/random/boot_id",
+)
+# Of a library. They hold its build id, or at least its layout.
+_FIRST_BYTES = 640
 RUNTIME_LIBRARIES = {"libc.so.6": "GLIBC", "libstdc++.so.6": "GLIBCXX", "libgcc_s.so.1": "GCC", "libgomp.so.1": "GOMP"}
 
 
@@ -50,9 +60,23 @@ class Libraries:
         self._found: dict[str, frozenset[str] | None] = {}
         # For each that was found, its path and what identifies that build.
         self._places: dict[str, tuple[str, str]] = {}
+        # Each file that was looked for, with its size and first bytes if it is there.
+        self._beginnings: dict[str, tuple[int, bytes] | None] = {}
+        self._present: dict[str, bool] = {}
+
+    def _look_at(self, paths: Iterable[str]) -> None:
+        unknown = [path for path in dict.fromkeys(paths) if path not in self._beginnings]
+        self._beginnings.update(zip(unknown, self._session.agent.beginnings(unknown, _FIRST_BYTES), strict=True))
+
+    def _look_ahead(self, names: Iterable[str]) -> None:
+        """In the likeliest folders, in one round trip. A slow line has no bytes to spare for wrong guesses."""
+        if self._session.agent.link.rate is None:
+            self._look_at(posixpath.join(folder, name) for name in names for folder in self._folders[:2])
 
     def exists(self, path: str) -> bool:
-        return self._session.agent.select(path) is not None
+        if path not in self._present:
+            self._present[path] = self._session.agent.select(path) is not None
+        return self._present[path]
 
     def versions(self, name: str, search_path: tuple[str, ...] = ()) -> frozenset[str] | None:
         """The symbol versions that the library defines; None if the board does not have it."""
@@ -68,18 +92,19 @@ class Libraries:
     def _search(self, paths: list[str]) -> frozenset[str] | None:
         agent = self._session.agent
         for path in paths:
-            size, start = agent.select(path, wanted=640) or (0, b"")
+            self._look_at([path])
+            size, start = self._beginnings[path] or (0, b"")
             abi = abi_of(start)
             if abi is None or abi.isa != self._session.isa:
                 continue
             if (folder := posixpath.dirname(path)) in self._folders:  # the next one is likely here too
                 self._folders.sort(key=folder.__ne__)
-            # The first bytes hold the build id, or at least the layout.
             cached = cache_dir() / "libraries" / cache_key(path, size, start)
             self._places[posixpath.basename(path)] = path, cached.name
             try:
                 return frozenset(json.loads(cached.read_bytes()))
             except (OSError, ValueError):
+                agent.select(path)
                 versions = elf.defined_versions(cast("IO[bytes]", RemoteFile(agent, size)), f"The board's {path}")
                 write_atomically(cached, json.dumps(sorted(versions)).encode())
                 return versions
@@ -90,6 +115,7 @@ class Libraries:
         if needs.loader and not self.exists(needs.loader):
             return {posixpath.basename(needs.loader): f"the board has no loader {needs.loader}"}
         found = {}
+        self._look_ahead(name for name in needs.libraries if not _is_part_of_loader(name, needs.loader))
         for name, wanted in needs.libraries.items():
             if _is_part_of_loader(name, needs.loader):
                 continue
@@ -124,12 +150,10 @@ class Libraries:
         return symbols
 
 
-def _emulation(session: Session, cpuinfo: str) -> Literal["system", "user"] | None:
+def _emulation(session: Session, cpuinfo: str, device_tree: str) -> Literal["system", "user"] | None:
     if session.target.scheme == "qemu-user":
         return "user"
-    if session.virtual or "QEMU" in cpuinfo:
-        return "system"
-    if "dummy-virt" in session.agent.text("/sys/firmware/devicetree/base/compatible"):
+    if session.virtual or "QEMU" in cpuinfo or "dummy-virt" in device_tree:
         return "system"
     return None
 
@@ -144,14 +168,18 @@ def _c_library(libraries: Libraries, loader: str | None) -> str | None:
 
 def examine(session: Session, libraries: Libraries) -> Board:
     agent = session.agent
-    cpuinfo = agent.text("/proc/cpuinfo", 4096)
+    cpuinfo, huge_pages, device_tree, kernel, boot_id = agent.texts(_DESCRIBING_FILES, 4096)
     memory = memory_summary(session)
-    huge = re.search(r"\[(\w+)\]", agent.text("/sys/kernel/mm/transparent_hugepage/enabled"))
+    huge = re.search(r"\[(\w+)\]", huge_pages)
     model = re.search(r"^(?:model name|Hardware|CPU part)\s*:\s*(.+)", cpuinfo, re.MULTILINE)
-    space, loader, emulation = agent.space(session.folder), libraries.loader(), _emulation(session, cpuinfo)
+    space, loader, emulation = (
+        agent.space(session.folder),
+        libraries.loader(),
+        _emulation(session, cpuinfo, device_tree),
+    )
     return Board(
         abi=session.abi.name,
-        kernel=agent.text("/proc/sys/kernel/osrelease").strip(),
+        kernel=kernel.strip(),
         cores=max(1, agent.cores),
         page_bytes=agent.page_bytes,
         transport=session.shell.kind,
@@ -168,7 +196,7 @@ def examine(session: Session, libraries: Libraries) -> Board:
         work_folder=session.folder,
         work_free_bytes=space.free_bytes,
         work_in_ram=space.in_ram,
-        boot_id=agent.text("/proc/sys/kernel/random/boot_id").strip() or None,
+        boot_id=boot_id.strip() or None,
     )
 
 

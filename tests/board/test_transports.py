@@ -62,6 +62,18 @@ def test_a_file_arrives_whole_and_is_not_sent_twice(session, length):
     assert send(session, {"run/a b": data}).bytes_sent == 0
 
 
+def test_batched_reads_give_long_files_and_full_folders_whole(session):
+    files = {f"run/deep/er/{number:0>90}": b"x" for number in range(22 if session.agent.link.rate else 45)}
+    files["run/long"] = b"0123456789" * 500
+    send(session, files)
+    run_folder = f"{session.folder}/run"
+    found = list(session.agent.walk(run_folder))
+    assert set(found) == {path.removeprefix("run/") for path in files} | {"deep", "deep/er"}
+    assert found.index(f"deep/er/{0:0>90}") < found.index("deep/er") < found.index("deep")
+    paths = [f"{run_folder}/long", f"{run_folder}/none", f"{run_folder}/deep/er/{0:0>90}"]
+    assert session.agent.texts(paths) == ["0123456789" * 500, "", "x"]
+
+
 def test_arguments_status_and_both_streams(session):
     awkward = "$(x) `y` ! \t\\ \u00e9" + "z" * 10000
     evidence = run(session, 'printf %s "$1$GREETING"; echo error >&2; exit 3', awkward)

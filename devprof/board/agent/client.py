@@ -20,6 +20,7 @@ from devprof.errors import BoardError, DevprofError, DiskFull, InputError
 FOLDER = 0xFFFFFFFF
 _MOST_ENTRIES = 100_000
 _MOST_READ = 1 << 20
+_SHORT_FILE = 4096
 _TMPFS, _RAMFS = 0x01021994, 0x858458F6
 _MOST_COMMAND_BYTES = 32_000
 # The slowest that a board is expected to hash or unpack.
@@ -130,6 +131,10 @@ def _listed(data: bytes) -> Iterator[tuple[str, int]]:
         data = rest
 
 
+def _is_full(listing: bytes, room: int) -> bool:
+    return len(listing) + 3 >= room
+
+
 def _conceal_values(variables: Mapping[str, str]) -> None:
     """Requests are logged without their contents, but a board may print or echo a value on its console."""
     for value in variables.values():
@@ -181,6 +186,11 @@ class Agent:
             return None
         return unpack("<I", checked(reply, f"create {path}"))[0], reply.data[4:]
 
+    def beginnings(self, paths: Sequence[str], wanted: int) -> list[tuple[int, bytes] | None]:
+        """As `select` of each, in one round trip. Which of them is selected afterwards is not known."""
+        replies = self.link.calls([AgentRequest(Op.SELECT, pack(path, 0, wanted), wanted + 16) for path in paths])
+        return [None if reply.errno else (unpack("<I", reply.data)[0], reply.data[4:]) for reply in replies]
+
     def each_block(self, ranges: list[Range], make: Callable[[int, int], AgentRequest], on_done: OnReply) -> None:
         """Streams a request for each block of `ranges`; lost ones go again, in the size that now suits the line.
 
@@ -218,11 +228,30 @@ class Agent:
     def text(self, path: str, limit: int = 1 << 16) -> str:
         return decode_output(self.read(path, limit) or b"")
 
+    def texts(self, paths: Sequence[str], limit: int = 1 << 16) -> list[str]:
+        """As `text` of each; short files take one round trip together."""
+        texts = []
+        for path, found in zip(
+            paths, self.beginnings(paths, min(limit, self.link.block_bytes, _SHORT_FILE)), strict=True
+        ):
+            size, start = found or (0, b"")
+            texts.append(decode_output(start) if len(start) >= min(size, limit) else self.text(path, limit))
+        return texts
+
     def find(self, path: str, key: bytes) -> bytes | None:
         """Up to 16 bytes that follow `key`, of at most 256, in a file. The board searches; None if it finds nothing."""
         size, _ = self.select(path) or (0, b"")
         reply = self.call(Op.FIND, path, key, work_bytes=size)
         return None if reply.errno else reply.data
+
+    def _entries_of_each(self, folders: Sequence[str]) -> list[dict[str, int]]:
+        """Those that fit in one reply take one round trip together."""
+        room = min(self.link.block_bytes, _SHORT_FILE) - 64
+        replies = self.link.calls([AgentRequest(Op.LIST, pack(folder, 0, room), room) for folder in folders])
+        return [
+            self.entries(folder) if _is_full(reply.data, room) else dict(_listed(reply.data))
+            for folder, reply in zip(folders, replies, strict=True)
+        ]
 
     def entries(self, folder: str) -> dict[str, int]:
         """Each entry's size, or FOLDER. Empty if there is no such folder."""
@@ -231,18 +260,25 @@ class Agent:
             room, before = self.link.block_bytes - 64, len(entries)
             data = self.call(Op.LIST, folder, before, room, reply_bytes=room).data
             entries.update(_listed(data))
-            reply_was_full = len(data) + 3 >= room
-            if not reply_was_full or len(entries) == before or len(entries) > _MOST_ENTRIES:
+            if not _is_full(data, room) or len(entries) == before or len(entries) > _MOST_ENTRIES:
                 break
         return entries
 
     def walk(self, folder: str, depth: int = 16) -> dict[str, int]:
         """Everything below `folder`, by relative path, each folder after its contents."""
         found: dict[str, int] = {}
-        for name, size in self.entries(folder).items():
-            if size == FOLDER and depth and len(found) < _MOST_ENTRIES:
-                found |= {f"{name}/{inner}": value for inner, value in self.walk(f"{folder}/{name}", depth - 1).items()}
-            found[name] = size
+        level = [""]
+        for _ in range(depth + 1):
+            listings = self._entries_of_each([f"{folder}/{inner}".rstrip("/") for inner in level])
+            below = {
+                inner + name: size
+                for inner, entries in zip(level, listings, strict=True)
+                for name, size in entries.items()
+            }
+            found = below | found
+            level = [f"{path}/" for path, size in below.items() if size == FOLDER]
+            if not level or len(found) >= _MOST_ENTRIES:
+                break
         return found
 
     def remove(self, paths: Sequence[str]) -> None:

@@ -28,6 +28,7 @@ _HEARTBEAT_SECONDS = 2.0
 _MOST_LOSSES_IN_A_ROW = 100
 _CONSOLE_KEPT = 1 << 16
 _PANIC_SECONDS = 3
+_SHARED_WRITE_BYTES = 1024
 _SMALLEST_BLOCK, _LARGEST_SLOW_BLOCK, _FAST_BLOCK = 128, 2048, 32768
 # A reply has its request's number, with the top bit set. Number 0 is the agent's own news.
 _NUMBER_BITS = 0x7FFF
@@ -152,6 +153,7 @@ class Link:
         self.stall_seconds = 0.0
         self._decoder = frames.Decoder()
         self._inbox: deque[bytes] = deque()
+        self._outbox = b""
         self._number = random.randrange(1, _NUMBER_BITS)
         self._lock = threading.RLock()
         self._last_heard = time.monotonic()
@@ -181,12 +183,22 @@ class Link:
         self._number = self._number % _NUMBER_BITS + 1
         return self._number
 
-    def _send(self, request: AgentRequest, number: int) -> _Sent:
+    def _queue(self, request: AgentRequest, number: int) -> _Sent:
         frame = frames.encode(number.to_bytes(2, "little") + bytes([request.operation]) + request.payload)
         debug_log.log_event("agent > %s #%d, %d bytes", request.operation.name, number, len(request.payload))
-        self.channel.write(frame)
-        self.bytes_written += len(frame)
+        self._outbox += frame
         return _Sent(number, request, len(frame) + request.reply_bytes)
+
+    def _flush(self) -> None:
+        data, self._outbox = self._outbox, b""
+        if data:
+            self.channel.write(data)
+            self.bytes_written += len(data)
+
+    def _send(self, request: AgentRequest, number: int) -> _Sent:
+        sent = self._queue(request, number)
+        self._flush()
+        return sent
 
     def _receive(self, seconds: float) -> bool:
         """Whether any bytes came."""
@@ -280,11 +292,13 @@ class Link:
                 flight.pending.append(self._send(_NUDGE, self._next_number()))
 
     def _fill_window(self, flight: _InFlight, waiting: Iterator[AgentRequest], number: int | None) -> None:
-        while flight.has_room:
-            request = next(waiting, None)
-            if request is None:
-                return
-            flight.pending.append(self._send(request, number or self._next_number()))
+        """Short requests share a write, since each packet costs an SSH server as much as a long one."""
+        self._outbox = b""  # what an interrupt left there is no longer awaited
+        while flight.has_room and (request := next(waiting, None)):
+            flight.pending.append(self._queue(request, number or self._next_number()))
+            if len(self._outbox) >= _SHARED_WRITE_BYTES:
+                self._flush()
+        self._flush()
 
     def _take_reply(self, flight: _InFlight, on_reply: OnReply) -> list[AgentRequest]:
         """Hands on the next reply, and returns the earlier requests, which it shows to be lost."""
