@@ -4,6 +4,7 @@
 """
 
 import gc
+import shutil
 import sys
 
 import click
@@ -75,9 +76,16 @@ def _dispatch(arguments: list[str]) -> int:
         return output.failed(_explained(error), as_json=as_json)
 
 
+def _spare_paramiko_an_import() -> None:
+    """Half of paramiko's start is an optional library for `Match exec`, which ssh evaluates where there is one."""
+    if shutil.which("ssh"):
+        sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
+
+
 def run_command_line() -> int:
     """Does what `sys.argv` says, and returns the exit code."""
     streams.install()
+    _spare_paramiko_an_import()
     status = _dispatch(sys.argv[1:])
     if loss := streams.lost_output():
         status = max(status, output.failed(from_os_error(loss), as_json=False))
