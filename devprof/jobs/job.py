@@ -22,7 +22,6 @@ from devprof.engines.plain import open_installed
 from devprof.engines.plain.stated import StatedEstimator
 from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_error
 from devprof.formats import elf
-from devprof.jobs.attach import run_attachment
 from devprof.jobs.cases import cases_of
 from devprof.jobs.configuration import configured
 from devprof.jobs.kinds import procedure_for
@@ -182,6 +181,8 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
     """What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised."""
     facts, session = first_facts(request, target), None
     if request.kind == "process":
+        from devprof.jobs.attach import run_attachment
+
         return run_attachment(request, facts, target, connect, task, folder)
     try:
         # All that can be wrong is found before the board is touched.

@@ -1,20 +1,30 @@
-"""Chooses the kind of job that a request asks for."""
+"""Chooses the kind of job that a request asks for. Only that one is imported, with its analysis."""
 
-from devprof.jobs.leak import LeakTest
-from devprof.jobs.measure import Measurement
-from devprof.jobs.minimum import MinimumOfOneInput, MinimumOfSweep
 from devprof.jobs.procedure import Procedure
-from devprof.jobs.sweep import Sweep
 from devprof.runs.request import Request
 
 
 def procedure_for(request: Request) -> Procedure:
     if request.runs:
+        from devprof.jobs.leak import LeakTest
+
         return LeakTest(request.runs)
-    if request.inputs and request.find_minimum:
-        return MinimumOfSweep(Sweep(deep=request.deep))
-    if request.inputs:
-        return Sweep(deep=request.deep)
     if request.find_minimum:
-        return MinimumOfOneInput(Measurement())
+        return _with_minimum(request)
+    if request.inputs:
+        from devprof.jobs.sweep import Sweep
+
+        return Sweep(deep=request.deep)
+    from devprof.jobs.measure import Measurement
+
     return Measurement()
+
+
+def _with_minimum(request: Request) -> Procedure:
+    from devprof.jobs.measure import Measurement
+    from devprof.jobs.minimum import MinimumOfOneInput, MinimumOfSweep
+    from devprof.jobs.sweep import Sweep
+
+    if request.inputs:
+        return MinimumOfSweep(Sweep(deep=request.deep))
+    return MinimumOfOneInput(Measurement())

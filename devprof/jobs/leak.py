@@ -146,7 +146,6 @@ class LeakTest(Procedure):
     """Measures one run, looks for growth inside the process, and then watches the board over many runs."""
 
     iterates = True
-    takes_turns = True
 
     def __init__(self, runs: int) -> None:
         self._runs = runs

@@ -13,8 +13,6 @@ class Procedure(abc.ABC):
 
     # It keeps a checkpoint, from which it goes on after it was cut short.
     iterates: ClassVar[bool] = False
-    # It reads a whole machine's memory, so two of its kind would disturb each other.
-    takes_turns: ClassVar[bool] = False
 
     @abc.abstractmethod
     def perform(self, ready: Ready, folder: Path) -> Result: ...
