@@ -4,19 +4,21 @@ import contextlib
 import functools
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from devprof.base.deadline import Deadline, pause, uninterrupted
 from devprof.base.locks import holder_name, wait_for_turn
+from devprof.base.preload import importing
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
 from devprof.base.tools import run_tool
 from devprof.board.agent import bootstrap
+from devprof.board.agent.visits import Visit, Visits
 from devprof.board.transport import open_shell
-from devprof.board.transport.shell import Shell
+from devprof.board.transport.shell import CommandShell, Shell
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
 from devprof.errors import BoardError, BuildError, DevprofError, InputError, LinkLost
@@ -37,10 +39,12 @@ def _agent_for(target: Target, isa: Isa) -> bytes:
 class Session:
     """A logged-in board with the agent running on it, in its work `folder`.
 
-    `stack` undoes all that is set up here.
+    `stack` undoes all that is set up here. The modules to `preload` are imported while the board starts its agent.
     """
 
-    def __init__(self, target: Target, task: Task, stack: contextlib.ExitStack, *, power_cycle: bool) -> None:
+    def __init__(
+        self, target: Target, task: Task, stack: contextlib.ExitStack, *, power_cycle: bool, preload: Sequence[str]
+    ) -> None:
         self.target = self._reached = target
         self.task = task
         self.virtual: VirtualBoard | None = None
@@ -51,20 +55,41 @@ class Session:
         self.shell = self._connect(Deadline(target.serial.boot_timeout if cycled else 0))
         stack.callback(self.shell.close)
 
-        chosen_root = target.work_root or target.address.option("work_root")
-        work_root = lock_folder = chosen_root
-        if self.shell.kind == "local" and not chosen_root:
+        work_root = lock_folder = target.work_root or target.address.option("work_root")
+        if self.shell.kind == "local" and not work_root:
             # TMPDIR is one user's choice, and all users of this machine must find the same lock.
             work_root, lock_folder = os.environ.get("TMPDIR"), "/tmp"
+        with importing(preload):
+            first_root = self._rejoin_agent(work_root, stack) or self._start_agent(work_root, stack)
+        # Not in the work folder, which is one user's alone.
+        self._lock_path = posixpath.join(lock_folder or first_root, "devprof.lock")
+
+    def _rejoin_agent(self, work_root: str | None, stack: contextlib.ExitStack) -> str | None:
+        """As `_start_agent`, if the board is as it was at the last visit."""
+        if self.shell.kind != "ssh" or not isinstance(self.shell, CommandShell):
+            return None
+        found = Visits(self.target.url, work_root).rejoin(self.shell, functools.partial(_agent_for, self.target))
+        if found is None:
+            return None
+        self.agent, visit = found
+        stack.callback(self._end_agent)
+        self.abi, self.folder, self.helper_bytes = visit.abi, visit.folder, 0
+        self.isa = self._check_abi()
+        return posixpath.dirname(self.folder)
+
+    def _start_agent(self, work_root: str | None, stack: contextlib.ExitStack) -> str:
+        """Returns the first of the board's roots."""
         identity = bootstrap.identify(self.shell, work_root)
         self.abi = identity.abi
         self.isa = self._check_abi()
         self.agent, self.folder, self.helper_bytes = bootstrap.start_agent(
-            self.shell, identity, self._build_agent(), task
+            self.shell, identity, self._build_agent(), self.task
         )
         stack.callback(self._end_agent)
-        # Not in the work folder, which is one user's alone.
-        self._lock_path = posixpath.join(lock_folder or identity.roots[0], "devprof.lock")
+        is_in_first_root = posixpath.dirname(self.folder) == identity.roots[0].rstrip("/")
+        if is_in_first_root and self.shell.kind == "ssh":
+            Visits(self.target.url, work_root).note(Visit(self.abi, self.folder))
+        return identity.roots[0]
 
     def _prepare(self, stack: contextlib.ExitStack, *, power_cycle: bool) -> bool:
         """Brings up or borrows the board. Returns whether its power was cycled."""
@@ -173,11 +198,13 @@ class Session:
 
 
 @contextlib.contextmanager
-def open_session(target: Target, task: Task, *, power_cycle: bool = False) -> Iterator[Session]:
+def open_session(
+    target: Target, task: Task, *, power_cycle: bool = False, preload: Sequence[str] = ()
+) -> Iterator[Session]:
     """Leaving the block ends all that devprof started on the board, and frees its lock."""
     with contextlib.ExitStack() as shield, contextlib.ExitStack() as stack:
         try:
-            yield Session(target, task, stack, power_cycle=power_cycle)
+            yield Session(target, task, stack, power_cycle=power_cycle, preload=preload)
         finally:
             shield.enter_context(uninterrupted())
 

@@ -22,6 +22,8 @@ from devprof.runs.request import Job
 from devprof.target import Target, load_target
 
 _CLEAN_UP_SECONDS = 30
+# A job needs none of these until it has logged in, and they take as long to import as the agent takes to start.
+_NEEDED_ON_THE_BOARD = ("elftools.elf.elffile", "devprof.jobs.measure", "devprof.report.text")
 
 # Is given each result with its job's folder, and may add findings before it is saved.
 Review = Callable[[Result, Path], Result]
@@ -40,7 +42,8 @@ class _Connection:
         if self._session is None or self._session.target != target:
             self.close()
             try:
-                self._session = self._stack.enter_context(open_session(target, task, power_cycle=power_cycle))
+                opening = open_session(target, task, power_cycle=power_cycle, preload=_NEEDED_ON_THE_BOARD)
+                self._session = self._stack.enter_context(opening)
             except AccessError as error:
                 self.dead[target.name] = error  # more wrong passwords could lock the account
                 raise
@@ -54,7 +57,7 @@ class _Connection:
 
 def _queue_of(job: Job, target: Target) -> Hashable:
     """Jobs with the same key run one after another."""
-    if procedure_for(job.request).takes_turns:
+    if job.request.runs:  # a leak test reads a whole machine's memory, so two would disturb each other
         return None
     if target.scheme in ("local", "qemu-user"):
         return target.work_root, target.address.options

@@ -11,7 +11,10 @@ from devprof.board.transport.shell import Shell, word
 from devprof.errors import BoardError, InputError
 from devprof.target.arch import Abi, abi_of
 
-_USUAL_ROOTS = '/tmp /var/tmp "$HOME" /dev/shm /run'
+FIRST_ROOT = "/tmp"
+_USUAL_ROOTS = f'{FIRST_ROOT} /var/tmp "$HOME" /dev/shm /run'
+# A board's image may name a folder that comes before those, as a virtual board names one on its disk.
+ROOT_FILE = "/etc/devprof-root"
 
 
 class Identity(NamedTuple):
@@ -32,8 +35,7 @@ def _identity_script(work_root: str | None) -> str:
         "dd if=/bin/sh bs=40 count=1 2>&-|(od -v -b||hexdump -v -b);"
         'while read k u x&&[ $k != Uid: ];do :;done</proc/self/status;echo "uid $u";'
     )
-    # A board's image may name a folder that comes first, as a virtual board names one on its disk.
-    roots = f"$(cat /etc/devprof-root 2>&-) {_USUAL_ROOTS}"
+    roots = f"$(cat {ROOT_FILE} 2>&-) {_USUAL_ROOTS}"
     if work_root:
         roots = word(work_root)
         script += f"mkdir -p {roots};"
@@ -105,10 +107,13 @@ def _install(shell: Shell, program: bytes, folder: str, name: str) -> str:
     return path
 
 
+def agent_name(program: bytes) -> str:
+    return f"agent-{hashlib.sha256(program).hexdigest()[:8]}"
+
+
 def start_agent(shell: Shell, identity: Identity, program: bytes, task: Task) -> tuple[Agent, str, int]:
     """Returns the agent, the work folder, and the size of the agent if it had to be sent."""
-    digest = hashlib.sha256(program).digest()
-    name = f"agent-{digest.hex()[:8]}"
+    digest, name = hashlib.sha256(program).digest(), agent_name(program)
     path = next((path for path in identity.agents if path.endswith("/" + name)), None)
     sent = 0
     if path is None:

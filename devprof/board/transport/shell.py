@@ -123,7 +123,16 @@ class CommandShell(Shell):
             raise write_failure(path, complaint)
 
     def start_agent(self, path: str) -> Channel:
-        script = f"exec {word(path)} serve"
+        return self._serve(f"exec {word(path)} serve")
+
+    def start_agent_if(self, condition: str, path: str) -> Channel | None:
+        """None if the script `condition` fails, or the agent does not start."""
+        try:
+            return self._serve(f"{condition}&&exec {word(path)} serve")
+        except LinkLost:
+            return None
+
+    def _serve(self, script: str) -> Channel:
         log_text("script", script)
         channel = self.spawn(script)
         try:
