@@ -12,6 +12,7 @@ from devprof.base.text import decode_output
 from devprof.board.agent.client import RemoteFile
 from devprof.board.glibc import glibc_release
 from devprof.board.headroom import memory_summary
+from devprof.board.providers.virtual.identity import identity_in
 from devprof.board.session import Session
 from devprof.errors import InputError
 from devprof.formats import elf
@@ -30,6 +31,7 @@ _DESCRIBING_FILES = (
     "/sys/firmware/devicetree/base/compatible",
     "/proc/sys/kernel/osrelease",
     "/proc/sys/kernel/random/boot_id",
+    "/proc/cmdline",
 )
 # Of a library. They hold its build id, or at least its layout.
 _FIRST_BYTES = 640
@@ -168,7 +170,7 @@ def _c_library(libraries: Libraries, loader: str | None) -> str | None:
 
 def examine(session: Session, libraries: Libraries) -> Board:
     agent = session.agent
-    cpuinfo, huge_pages, device_tree, kernel, boot_id = agent.texts(_DESCRIBING_FILES, 4096)
+    cpuinfo, huge_pages, device_tree, kernel, boot_id, command_line = agent.texts(_DESCRIBING_FILES, 4096)
     memory = memory_summary(session)
     huge = re.search(r"\[(\w+)\]", huge_pages)
     model = re.search(r"^(?:model name|Hardware|CPU part)\s*:\s*(.+)", cpuinfo, re.MULTILINE)
@@ -184,6 +186,7 @@ def examine(session: Session, libraries: Libraries) -> Board:
         page_bytes=agent.page_bytes,
         transport=session.shell.kind,
         emulation=emulation,
+        image=identity_in(command_line) if emulation == "system" else None,
         cpu=model[1] if model else None,
         cpu_features=() if emulation == "user" else cpu_features(cpuinfo),
         huge_pages=huge[1] if huge else None,
