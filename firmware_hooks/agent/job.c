@@ -238,7 +238,10 @@ static void supervise(struct launch *launch, int output, int outcomes) {
   outcome.exec_error = (uint32_t)-error;
   outcome.max_rss_kib = (uint32_t)usage[4];
   report_end(outcomes, outcome, started);
-  if (launch->watch.roster) dp_futex_wake(&launch->watch.roster->asked); /* so that the monitor looks at once */
+  if (launch->watch.roster) { /* so that the monitor looks at once */
+    __atomic_store_n(&launch->watch.roster->ending, 1, __ATOMIC_SEQ_CST);
+    dp_futex_wake(&launch->watch.roster->asked);
+  }
   DP_SYS(exit_group, status != 0 || error != 0);
 }
 

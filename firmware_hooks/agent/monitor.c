@@ -437,6 +437,8 @@ void monitor_job(void) {
     uint32_t busy_ms = (uint32_t)((now - begun) >> 20);
     uint32_t alone_ms = now - busy_ns > IDLE_NS ? 40 : 10;
     uint32_t pause_ms = job.running == 1 ? alone_ms + 20 * busy_ms : 2 + 9 * busy_ms;
+    /* The parent wakes the monitor before it can be reaped, or in the middle of a reading. */
+    if (state == RUNNING && __atomic_load_n(&roster->ending, __ATOMIC_SEQ_CST)) pause_ms = 1;
     dp_futex_wait(&roster->asked, asked, pause_ms < 100 ? pause_ms : 100);
   }
   roster->closed = 1;

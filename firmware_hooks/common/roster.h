@@ -55,6 +55,8 @@ struct dp_roster {
   int32_t crowded, closed;
   /* No place from this one on has been used. */
   uint32_t used;
+  /* The program has ended, and its parent is about to. */
+  int32_t ending;
   uint64_t peak_heap;
   /* The path of the monitor's file of profiles, which has one for each place. */
   char profiles[40];
