@@ -55,10 +55,12 @@ struct dp_roster *dp_roster_open(const char *path, bool create) {
   int fd = dp_open(path, create ? O_RDWR | O_CREAT | O_EXCL : O_RDWR);
   if (fd < 0) return NULL;
   /* Written, not sparse: a store into a hole of a full disk would be a SIGBUS in the program. */
-  static const char zeros[256];
   long result = 0;
-  for (size_t done = 0; create && !result && done < DP_ROSTER_BYTES; done += sizeof zeros)
-    result = dp_write_all(fd, zeros, sizeof zeros);
+  if (create) {
+    void *zeros = dp_map(DP_ROSTER_BYTES);
+    result = zeros ? dp_write_all(fd, zeros, DP_ROSTER_BYTES) : -ENOMEM;
+    if (zeros) DP_SYS(munmap, zeros, DP_ROSTER_BYTES);
+  }
   struct dp_roster *roster = result ? NULL : dp_map_as(DP_ROSTER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   dp_close(fd);
   if (create && !roster) DP_SYS(unlinkat, AT_FDCWD, path, 0);
