@@ -46,7 +46,7 @@ def nothing_changed(setting: Setting) -> Iterator[Row]:
         "flash-and-measure, nothing changed, to ssh by hand",
         ours / by_hand,
         f"{ours:.2f} and {by_hand:.2f} s",
-        at_most=2,
+        at_most=1.3,
     )
 
 
