@@ -1,4 +1,5 @@
 import ast
+import functools
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -48,9 +49,10 @@ BLUEOIL_WORDS = re.compile(
 )
 
 
+@functools.cache
 def modules():
-    for path in PACKAGE.rglob("*.py"):
-        yield ".".join(path.relative_to(PACKAGE).with_suffix("").parts), ast.parse(path.read_text())
+    paths = PACKAGE.rglob("*.py")
+    return [(".".join(path.relative_to(PACKAGE).with_suffix("").parts), ast.parse(path.read_text())) for path in paths]
 
 
 def within(name, part):

@@ -282,7 +282,7 @@ def test_a_board_says_what_it_is_made_of(arm_board):
     identity = identity_in(arm_board.sh("cat /proc/cmdline"))
     assert re.fullmatch(r"linux \S+, libc6 2\.\S+, libstdc\+\+6 \S+, files \w{8}, QEMU \d+\.\d+", identity)
     assert identity.split(",")[0].removeprefix("linux ") in arm_board.sh("uname -v")
-    assert one("targets check", arm_board.running.ssh, env=arm_board.env)["board"]["image"] == identity
+    assert measure("--on-board", "true", "-t", arm_board.running.ssh, env=arm_board.env)["board"]["image"] == identity
     assert "devprof" not in arm_board.sh("cat /proc/1/environ /proc/1/cmdline")
 
 
