@@ -13,6 +13,8 @@ from support.cli import COMMAND, wait_until
 
 SCRIPT = [str(Path(sys.executable).with_name("devprof"))]
 ESTIMATE = ["estimate", "--example", "-t", "de10-nano", "--json"]
+# A script's background jobs ignore SIGINT, and tests that run as one would pass that on.
+IN_THE_FOREGROUND = ["env", "--default-signal=INT"]
 PRELUDE = """
 import atexit, os, sys
 
@@ -38,9 +40,8 @@ class Finalised:
 def interrupted(tmp_path, launcher, moment):
     (tmp_path / "sitecustomize.py").write_text(PRELUDE.format(mark=str(tmp_path / "pressed")) + moment)
     path = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
-    done = subprocess.run(
-        [*launcher, *ESTIMATE], env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, timeout=400
-    )
+    command = [*IN_THE_FOREGROUND, *launcher, *ESTIMATE]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, timeout=400)
     assert (tmp_path / "pressed").exists()
     assert done.stderr.strip() in ("", "Error: Interrupted.")
     return done
