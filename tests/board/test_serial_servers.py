@@ -1,6 +1,7 @@
 """Console servers: the real ser2net in each of its modes, and the telnet protocol by itself."""
 
 import contextlib
+import functools
 import os
 import random
 import socket
@@ -18,6 +19,7 @@ from devprof.base.progress import Task
 from devprof.board.agent.transfer import download
 from devprof.board.session import open_session
 from devprof.board.transport import open_shell
+from devprof.board.transport.local import SocketChannel
 from devprof.board.transport.serial.telnet import LineSettings, ServerChannel, TelnetProtocol
 from devprof.errors import BoardError, InputError
 from devprof.target import load_target
@@ -54,29 +56,26 @@ def ser2net(folder, mode, device):
 def served_shell(folder, mode):
     with console(SHELLS["ash"], folder) as board, Relay(board, device=True) as relay:
         device = load_target(relay.url).address.path
-        with ser2net(folder, mode, device) as port:
-            yield port, device
+        # Opened first, since newer releases of ser2net let nobody but root open it after them.
+        with open(os.open(device, os.O_RDONLY | os.O_NOCTTY)) as terminal, ser2net(folder, mode, device) as port:
+            yield port, terminal
 
 
-def speed_of(device):
-    descriptor = os.open(device, os.O_RDWR | os.O_NOCTTY)
-    try:
-        return termios.tcgetattr(descriptor)[4]
-    finally:
-        os.close(descriptor)
+def speed_of(terminal):
+    return termios.tcgetattr(terminal)[4]
 
 
 def transfer(scheme, mode):
     def case(folder):
         data = (AWKWARD + random.Random(0).randbytes(500)) * 3 + random.Random(1).randbytes(30000)
-        with served_shell(folder, mode) as (port, device):
+        with served_shell(folder, mode) as (port, terminal):
             target = load_target(f"{scheme}://127.0.0.1:{port}?baud=921600&work_root={folder}")
             with open_session(target, Task("test")) as session:
                 send(session, {"bin/file": data})
                 assert (folder / f"devprof-{os.getuid()}/bin/file").read_bytes() == data
                 assert download(session.agent, f"{session.folder}/bin/file", 1 << 20) == data
                 sets_the_speed = (scheme, mode) == ("serial+rfc2217", "rfc2217")
-                assert speed_of(device) == (termios.B921600 if sets_the_speed else termios.B9600)
+                assert speed_of(terminal) == (termios.B921600 if sets_the_speed else termios.B9600)
             open_shell(target, Task("test")).close()  # at once, while the server is still freeing the port
 
     return case
@@ -85,7 +84,8 @@ def transfer(scheme, mode):
 def busy(scheme, mode):
     def case(folder):
         with served_shell(folder, mode) as (port, _), socket.create_connection(("127.0.0.1", port)) as other:
-            other.recv(1)
+            # ser2net may give a client the port only once it has negotiated. The banner comes then.
+            wait_until(functools.partial(ServerChannel(SocketChannel(other)).read, 0.1))
             with pytest.raises(BoardError, match="is busy: Port already in use"):
                 open_shell(load_target(f"{scheme}://127.0.0.1:{port}"), Task("test"))
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.boards import SHELLS, console, free_port, make_key, serving
+from support.boards import SHELLS, console, free_port, make_key, no_penalties, serving
 from support.cli import devprof, wait_until
 from support.farm import place, running_lab
 from support.relay import Relay
@@ -51,6 +51,7 @@ class Server:
         self.home = accounts.home(self.user)
         settings = ["ListenAddress=127.0.0.1", "PidFile=none", "StrictModes=no", "UsePAM=yes", "LogLevel=DEBUG1"]
         settings += ["KexAlgorithms=curve25519-sha256@libssh.org", f"SetEnv=PATH={folder}/remote:/usr/bin:/bin"]
+        settings += no_penalties()
         command = ["/usr/sbin/sshd", "-D", "-f", os.devnull, "-E", self.log, "-h", self.key, "-p", str(self.port)]
         stack.enter_context(serving([*accounts.enter, *command, *(f"-o{line}" for line in settings)], self.port))
 

@@ -1,6 +1,7 @@
 """Virtual boards, and SSH servers and consoles on this machine."""
 
 import contextlib
+import functools
 import getpass
 import os
 import pty
@@ -94,6 +95,14 @@ def make_key(path, kind="ed25519"):
     return path
 
 
+@functools.cache
+def no_penalties():
+    """The settings that keep sshd from shutting out loopback after failed logins, as it does from OpenSSH 9.8 on."""
+    setting = "PerSourcePenalties=no"
+    trial = subprocess.run(["/usr/sbin/sshd", "-t", "-f", os.devnull, f"-o{setting}"], capture_output=True, text=True)
+    return () if "Bad configuration option" in trial.stderr else (setting,)
+
+
 class Sshd:
     """OpenSSH on loopback, with no SFTP. It admits the present user with `self.key`."""
 
@@ -118,7 +127,7 @@ class Sshd:
             "UsePAM=yes" if os.geteuid() == 0 else "UsePAM=no",
         ]
         # An empty home keeps the user's own start-up files, which can be slow, out of each command.
-        settings += [f"SetEnv=HOME={self.folder}", *options]
+        settings += [f"SetEnv=HOME={self.folder}", *options, *no_penalties()]
         key = make_key(self.folder / "host_key", host_key)
         return serving(
             ["/usr/sbin/sshd", "-D", "-f", os.devnull, "-h", key, "-p", str(self.port), *(f"-o{s}" for s in settings)],
@@ -134,18 +143,19 @@ class Sshd:
 
 
 # As getty does. Tests that were started in the background would otherwise pass on an ignored SIGINT.
-_TAKE_TERMINAL = """
+_LAUNCH = """
 import fcntl, os, signal, sys, termios
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGPIPE):
     signal.signal(number, signal.SIG_DFL)
-fcntl.ioctl(0, termios.TIOCSCTTY)
+if {takes_terminal}:
+    fcntl.ioctl(0, termios.TIOCSCTTY)
 os.execvp(sys.argv[1], sys.argv[1:])
 """
 SHELLS = {"ash": ["busybox", "ash", "-i"], "dash": ["dash", "-i"], "bash": ["bash", "--norc", "-i"]}
 
 
 @contextlib.contextmanager
-def console(command, folder, **env):
+def console(command, folder, *, takes_terminal=True, **env):
     """A program on a pty, with a PATH of stock Yocto applets alone. Yields the pty's other end."""
     tools = folder / "applets"
     if not tools.exists():
@@ -159,7 +169,8 @@ def console(command, folder, **env):
         "TERM": "xterm",
         "PS1": "\033[1;32mboard\033[0m \u2192 ",
     } | env
-    launch = [sys.executable, "-S", "-c", _TAKE_TERMINAL, shutil.which(command[0]), *command[1:]]
+    script = _LAUNCH.format(takes_terminal=takes_terminal)
+    launch = [sys.executable, "-S", "-c", script, shutil.which(command[0]), *command[1:]]
     process = subprocess.Popen(
         launch, stdin=far, stdout=far, stderr=far, cwd=folder, env=variables, start_new_session=True
     )

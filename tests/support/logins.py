@@ -19,18 +19,19 @@ USER, PASSWORD = "pi", "s3same street"
 AGETTY = "agetty --noclear --noissue -8 -L - vt100"
 # A user namespace may not change its groups, which `login` insists on.
 _NO_GROUPS = "int setgroups(void) { return 0; }\nint initgroups(void) { return 0; }\n"
+# As under init, each getty leads a session that has the terminal. util-linux's `login` hands that on to the shell.
 _GETTY = """
 for folder in etc run var/log; do mount --bind "$PWD/$folder" "/$folder" || exit; done
-set -m; trap : INT
-while :; do stty sane; LD_PRELOAD=$PWD/groups.so {login}; done
+while :; do stty sane; LD_PRELOAD=$PWD/groups.so setsid --ctty --wait {login}; done
 """
 _PAM = """
 auth optional pam_faildelay.so delay=500000
 {before_password}
 auth required pam_faillock.so preauth dir={folder}/run even_deny_root
-auth [success=2 default=ignore] pam_unix.so nullok nodelay
+auth [success=3 default=ignore] pam_unix.so nullok nodelay
 auth optional pam_exec.so quiet /bin/sh {folder}/note failure
-auth [default=die] pam_faillock.so authfail dir={folder}/run even_deny_root
+auth {on_failure} pam_faillock.so authfail dir={folder}/run even_deny_root
+auth requisite pam_deny.so
 auth optional pam_exec.so quiet /bin/sh {folder}/note success
 {after_password}
 account required pam_unix.so
@@ -59,7 +60,7 @@ class LoginBoard:
 
     @property
     def events(self):
-        """Without the nameless user's: shadow's own prompt takes the Enter that wakes a console for a name."""
+        """Without the nameless user's: `login`'s own prompt takes the Enter that wakes a console for a name."""
         return [line for line in (self.folder / "events").read_text().splitlines() if line != "failure "]
 
     def await_login_prompt(self):
@@ -108,12 +109,18 @@ def login_board(
     charset="UTF-8",
     before_password="",
     after_password="",
+    on_failure="optional",
 ):
-    """`before_password` and `after_password` are lines for PAM; `profile` is run by the shells that read one."""
+    """`before_password` and `after_password` are lines for PAM, and `on_failure` is its control for pam_faillock.
+
+    `profile` is run by the shells that read one.
+    """
     for name in ("etc/pam.d", "run", "var/log", "home", "locales"):
         (folder / name).mkdir(parents=True)
     _write_accounts(folder, shell, blank=blank, expired=expired)
-    pam = _PAM.format(folder=folder, before_password=before_password, after_password=after_password)
+    pam = _PAM.format(
+        folder=folder, before_password=before_password, after_password=after_password, on_failure=on_failure
+    )
     (folder / "etc/pam.d/login").write_text(pam)
     (folder / "etc/profile").write_text(f"echo shell >>{folder}/events\n{profile}\n")
     (folder / "note").write_text(f'echo "$1 $PAM_USER" >>{folder}/events\n')
@@ -125,7 +132,7 @@ def login_board(
         os.symlink("/usr/lib/locale/C.utf8", folder / "locales" / language)
         env |= {"LOCPATH": str(folder / "locales"), "LANG": language, "OUTPUT_CHARSET": charset}
     command = ["unshare", "--map-root-user", "--mount", shutil.which("dash"), "-c", _GETTY.format(login=login)]
-    with console(command, folder, **env) as board, Relay(board) as relay:
+    with console(command, folder, takes_terminal=False, **env) as board, Relay(board) as relay:
         ready = LoginBoard(folder, relay)
         if at_prompt:
             ready.await_login_prompt()

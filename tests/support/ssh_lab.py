@@ -13,7 +13,7 @@ from devprof.board.transport import open_shell
 from devprof.errors import DevprofError
 from devprof.target import Target
 from devprof.target.schema import SshSettings
-from support.boards import free_port, make_key, serving
+from support.boards import free_port, make_key, no_penalties, serving
 from support.cli import wait_until
 from support.ssh_accounts import Accounts
 
@@ -38,6 +38,7 @@ _OPENSSH = {
     "banner": (*_PASSWORDS, "Banner={lab}/banner"),
     "one_session": ("MaxSessions=1",),
     "no_tunnels": ("AllowTcpForwarding=no",),
+    "watched": (*_PASSWORDS, "LogLevel=VERBOSE"),
     "kerberos": ("GSSAPIAuthentication=yes",),
 }
 _COMMON = (
@@ -110,6 +111,10 @@ class Lab(contextlib.ExitStack):
     def public(self, name):
         return " ".join((self.folder / f"{name}.pub").read_text().split()[:2])
 
+    def connections(self):
+        """How many have been made to the server `watched`."""
+        return (self.folder / "watched.log").read_text().count("Connection from ")
+
     def port(self, server):
         if server not in self._ports:
             port = self._ports[server] = free_port()
@@ -118,7 +123,9 @@ class Lab(contextlib.ExitStack):
         return self._ports[server]
 
     def _openssh(self, server, port):
-        options = [f"-o{option.format(lab=self.folder)}" for option in (*_OPENSSH[server], *_COMMON)]
+        settings = (*_OPENSSH[server], *_COMMON, *no_penalties())
+        options = [f"-o{setting.format(lab=self.folder)}" for setting in settings]
+        options += ["-E", self.folder / f"{server}.log"]
         return ["/usr/sbin/sshd", "-D", "-f", os.devnull, "-h", self.folder / "host", "-p", str(port), *options]
 
     def _dropbear(self, server, port):
