@@ -1,4 +1,7 @@
-"""Logins on a console, against shadow's and BusyBox's `login`. The cases run side by side, since they mostly wait."""
+"""Logins on a console, against BusyBox's `login` and the host's, which is shadow's or util-linux's.
+
+The cases run side by side, since they mostly wait.
+"""
 
 import contextlib
 import functools
@@ -136,13 +139,24 @@ def a_refusal_of_which_no_word_is_known(folder):
     with login_board(folder, language="fi_FI") as board:
         with pytest.raises(AccessError, match="wrong user or password"):
             board.visit("wrong")
-        assert board.events == [FAILURE]
+        # shadow's prompt is in Finnish too. util-linux's may be in English, and then gets the usual second try.
+        next_prompt = board.relay.received.partition(b"Salasana:")[2].partition(b":")[0]
+        assert board.events == [FAILURE] * (2 if next_prompt.endswith(b"login") else 1)
         assert board.visit() == USER
 
 
 @case
+def nothing_is_typed_in_the_pause_after_a_refusal(folder):
+    """With this control for pam_faillock, util-linux's `login` sleeps and exits where shadow's asks again."""
+    with login_board(folder, on_failure="[default=die]") as board:
+        with pytest.raises(AccessError, match="The board said: 'Login incorrect'"):
+            board.visit("wrong")
+        assert set(board.relay.sent.decode().partition("wrong")[2].split()) <= {USER, "wrong", "\x15"}
+
+
+@case
 def a_getty_that_answers_each_enter_late(folder):
-    getty = "sleep 4; while printf 'board login: '; read -r name; do [ $name ] && login $name; sleep 0.4; done"
+    getty = "sleep 4; while printf 'board login: '; read -r name; do [ $name ] && exec login $name; sleep 0.4; done"
     with login_board(folder, login=f"sh -c {shlex.quote(getty)}", at_prompt=False) as board:
         assert board.visit() == USER
         assert board.events == ONE_LOGIN and lines_typed(board)[:2] == [USER, PASSWORD]
@@ -194,12 +208,12 @@ def a_password_prompt_that_someone_left(folder, password):
 @case
 def a_locked_account_gets_no_password(folder):
     with login_board(folder) as board:
-        for password in ("one", "two"):
-            with pytest.raises(AccessError, match="wrong user or password"):
+        for password in ("wrong", None):
+            with pytest.raises(AccessError, match=r"refused|without a password"):
                 board.visit(password)
         with pytest.raises(AccessError, match="account is locked"):
             board.visit()
-        assert board.events == [FAILURE] * 3
+        assert board.events == [FAILURE] * 3 and PASSWORD not in lines_typed(board)
 
 
 @case
@@ -222,7 +236,8 @@ def a_user_who_is_slower_than_login(folder):
             (folder / "etc/login.defs").write_text(settings)
             return PASSWORD
 
-    with login_board(folder, login="sh -c 'read -r _; while :; do stty sane; login; done'", at_prompt=False) as board:
+    login = "sh -c '[ -e woken ] || read -r _; touch woken; exec login'"
+    with login_board(folder, login=login, at_prompt=False) as board:
         settings = (folder / "etc/login.defs").read_text()
         (folder / "etc/login.defs").write_text(settings.replace("TIMEOUT 60", "TIMEOUT 8"))
         assert board.visit(None, progress=Slow()) == USER
@@ -258,7 +273,7 @@ def a_forced_change_after_an_automatic_login(folder):
     with login_board(folder, login=login, at_prompt=False, expired=True, language="fi_FI") as board:
         with pytest.raises(AccessError, match=r"has expired.* be changed"):
             board.visit()
-        assert lines_typed(board) == [] and board.relay.received.count(b"automatic login") == 1
+        assert lines_typed(board) == [] and board.relay.received.count(f"login: {USER} (".encode()) == 1
 
 
 @case

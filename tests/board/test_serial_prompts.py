@@ -7,7 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from devprof.board.transport.serial.prompts import PromptKind, buried_prompt, demands_new_password, read_prompt
+from devprof.board.transport.serial.prompts import (
+    PromptKind,
+    buried_prompt,
+    demands_new_password,
+    read_prompt,
+    shows_login_under_way,
+)
 from devprof.board.transport.serial.tries import AccountTries
 
 
@@ -38,6 +44,23 @@ from devprof.board.transport.serial.tries import AccountTries
 )
 def test_the_kind_of_a_prompt(output, kind):
     assert read_prompt(output).kind is PromptKind[kind]
+
+
+@pytest.mark.parametrize(
+    ("line", "under_way"),
+    [
+        ("board login: pi (automatic login)", True),
+        ("board login: pi (automaattinen kirjautuminen)", True),
+        ("board login: root (自动登录)", True),
+        ("Last login: Tue Dec  1 10:00:00 on ttyS0", True),
+        ("Ultimo login: Tue Dec  1 10:00:00 su ttyS0", True),
+        ("board login: eth0: link up (full duplex)", False),
+        ("board login: started (pid 12)", False),
+    ],
+)
+def test_a_login_under_way_is_told_from_a_prompt_under_chatter(line, under_way):
+    assert shows_login_under_way(line + "\n") == under_way
+    assert buried_prompt(line + "\n").kind is (PromptKind.NONE if under_way else PromptKind.LOGIN)
 
 
 def translations(domain, message):

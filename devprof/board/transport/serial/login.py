@@ -8,12 +8,12 @@ from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import INTERRUPT, KILL_LINE, Console
 from devprof.board.transport.serial.port import port_name
 from devprof.board.transport.serial.prompts import (
-    AUTOMATIC_LOGIN,
     Prompt,
     PromptKind,
     demands_new_password,
     ends_with_user_name,
     lock_notice,
+    shows_automatic_login,
 )
 from devprof.board.transport.serial.tries import MOST_TRIES, AccountTries
 from devprof.board.transport.serial.watch import LoginWatch
@@ -182,7 +182,7 @@ class Login:
     def pass_prompt(self, prompt: Prompt) -> None:
         """Gets past a password prompt that someone else left. Only the first is answered, since that is a failure."""
         self._refuse_change(prompt)
-        if AUTOMATIC_LOGIN in self._console.text:
+        if shows_automatic_login(self._console.text):
             raise self._further_demand(prompt)
         if self._passed_a_prompt:
             self._console.type(INTERRUPT)

@@ -31,19 +31,21 @@ _ZSH_MENU = "Type one of the keys in parentheses"
 # Neither a bar of "####" nor "50%" is a prompt.
 _SHELL = re.compile(r"((?<!#)#|[$>\u00bb\u2192\u276f\u279c]|(?<!\d)%)\s*$|\w% $")
 _PASTE_ON, _PASTE_OFF = b"\x1b[?2004h", b"\x1b[?2004l"
+# agetty translates the words in "board login: pi (automatic login)", but not the prompt.
+_AUTOMATIC_LOGIN = re.compile(r"(?m)automatic login|login: [\w.-]+ \([^\d()\n]+\)$")
+_LAST_LOGIN = "(?:Last|Ultimo|Último) login: "
 # Prompts that another program's output has followed on the same line.
-_BURIED_LOGIN = re.compile(r"(?m)^(?!Last )\S+ login: (?=\S+ )(?!.*automatic login)")
+_BURIED_LOGIN = re.compile(rf"(?m)^(?!{_LAST_LOGIN})\S+ login: (?=\S+ )")
 _BURIED_PASSWORD = re.compile(r"(?m)^Password: (?=\S)")
 _BURIED_SHELL = re.compile(r"(?m)^(\S+@\S+|[~/]\S* ?)[#$] ")
 
-AUTOMATIC_LOGIN = "automatic login"
-_LOGIN_UNDER_WAY = re.compile(rf"{AUTOMATIC_LOGIN}|Last login: ")
 _USER_NAME = re.compile(r"login: \S+\n\s*$")
 _MUST_CHANGE = re.compile(
     r"(?i)(required to|must) change your password|password (has expired|expired|change required)|changing password for"
 )
 _NEW_WORDS = "new|neues|nouveau|nuev[ao]|nuova|nov[aáé]|nowe|nieuw|nytt?|uusi|új|yeni|нов(ый|ий)|нова"
 _NEW_PASSWORD = re.compile(rf"(?i)\b({_NEW_WORDS})\b|新|새|\b(current|old|create\b.*) (UNIX )?password")
+_REFUSED = re.compile(r"(?m)^Login incorrect\s*\Z")
 _LOCKED = re.compile(r"(?i)account (is |temporarily )*locked[^\n]*")
 
 
@@ -123,7 +125,7 @@ def buried_prompt(text: str) -> Prompt:
     }
     for line in reversed(text.splitlines()):
         for kind, pattern in patterns.items():
-            if match := pattern.match(line):
+            if (match := pattern.match(line)) and not shows_automatic_login(line):
                 return Prompt(kind, match[0].strip())
     return Prompt(PromptKind.NONE)
 
@@ -132,8 +134,16 @@ def ends_with_user_name(text: str) -> bool:
     return bool(_USER_NAME.search(text))
 
 
+def ends_with_refusal(text: str) -> bool:
+    return bool(_REFUSED.search(text))
+
+
+def shows_automatic_login(text: str) -> bool:
+    return bool(_AUTOMATIC_LOGIN.search(text))
+
+
 def shows_login_under_way(text: str) -> bool:
-    return bool(_LOGIN_UNDER_WAY.search(text)) or ends_with_user_name(text)
+    return shows_automatic_login(text) or bool(re.search(_LAST_LOGIN, text)) or ends_with_user_name(text)
 
 
 def demands_new_password(text: str, prompt: Prompt, user: str) -> bool:

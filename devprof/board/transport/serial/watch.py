@@ -4,7 +4,7 @@ import time
 
 from devprof.base.deadline import Deadline
 from devprof.board.transport.serial.console import KILL_LINE, Console
-from devprof.board.transport.serial.prompts import Prompt, PromptKind, buried_prompt
+from devprof.board.transport.serial.prompts import Prompt, PromptKind, buried_prompt, ends_with_refusal
 
 _STANDING_SECONDS = 2
 _NUDGE_SECONDS = 4
@@ -117,6 +117,8 @@ class LoginWatch:
         return None
 
     def _may_await_enter(self, prompt: Prompt) -> bool:
+        if ends_with_refusal(self._console.text):
+            return False  # util-linux's `login` may sleep before it exits, and the next prompt comes by itself
         if self._authenticated:
             # Until the board says something, it may still be checking the password.
             return bool(self._probes or self._console.text.strip())
