@@ -54,6 +54,33 @@ def test_a_person_is_asked_once_for_each_secret(configure, client, used):
     assert take_offered(account) == take_offered(guest) == [PASSWORD]
 
 
+@pytest.mark.parametrize(
+    ("client", "credentials"),
+    [
+        ("paramiko", {"keys": ("disowned",)}),
+        ("paramiko", {"keys": (), "agent": MANY, "password": PASSWORD}),
+        ("system", {"keys": (), "agent": MANY, "password": PASSWORD}),
+    ],
+)
+def test_a_failed_connection_is_not_repeated_at_each_login(configure, lab, client, credentials):
+    """OpenSSH counts each against the host, and soon turns it away."""
+    configure(server="watched", user="plain", **credentials)
+    assert devprof_login(bench(client=client)) == SSH
+    before = lab.connections()
+    assert devprof_login(bench(client=client)) == SSH
+    assert lab.connections() == before + 1
+
+
+def test_a_hand_over_is_forgotten_once_it_fails(configure, lab, home):
+    account, _ = configure("IdentityFile {home}/later", user="plain", keys=("disowned",))
+    assert devprof_login(bench()) == SSH
+    (account / ".ssh").rename(account / "away")
+    assert isinstance(devprof_login(bench()), AccessError)
+    (account / "away").rename(account / ".ssh")
+    shutil.copy(lab.folder / "good", home / "later")
+    assert devprof_login(bench()) == PARAMIKO
+
+
 def test_a_person_can_unlock_a_key(configure):
     configure(keys=("locked",))
     assert devprof_login(bench(), Person("open up")) == SSH

@@ -8,6 +8,7 @@ from devprof.base.text import listing
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.shell import Shell
 from devprof.board.transport.ssh import host_keys
+from devprof.board.transport.ssh.detours import Detour
 from devprof.board.transport.ssh.honoured import unhonoured
 from devprof.board.transport.ssh.remote import NoCommonAlgorithm
 from devprof.board.transport.ssh.route import Hop, find_route
@@ -37,6 +38,11 @@ def _with_ssh(route: Sequence[Hop], task: Task, reason: str) -> Shell:
 
 def _with_paramiko(route: Sequence[Hop], task: Task) -> Shell:
     """Hands over to ssh, if there is one, where paramiko finds that it lacks something."""
+    hand_over = Detour("ssh", route)
+    if hand_over.was_needed and route[-1].endpoint.ssh:
+        with hand_over.taken():
+            return _with_ssh(route, task, "a login that needed it within the last hour")
+
     from devprof.board.transport.ssh.paramiko_login import NeedsSsh
     from devprof.board.transport.ssh.paramiko_shell import SshShell
 
@@ -46,7 +52,8 @@ def _with_paramiko(route: Sequence[Hop], task: Task) -> Shell:
         if route[-1].endpoint.ssh is None:
             raise
         try:
-            return _with_ssh(route, task, error.message)
+            with hand_over.taken():
+                return _with_ssh(route, task, error.message)
         except NoCommonAlgorithm as same:
             if isinstance(error, NoCommonAlgorithm):
                 raise error from same  # it names the server's version

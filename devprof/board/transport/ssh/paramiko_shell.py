@@ -17,7 +17,13 @@ from devprof.board.transport.shell import Channel
 from devprof.board.transport.ssh import host_keys
 from devprof.board.transport.ssh.config import Endpoint
 from devprof.board.transport.ssh.paramiko_login import BROKEN, Authentication, NeedsSsh
-from devprof.board.transport.ssh.remote import MOST_COMPLAINT, NoCommonAlgorithm, RemoteShell, remote_command
+from devprof.board.transport.ssh.remote import (
+    MOST_COMPLAINT,
+    PENALTY_HINT,
+    NoCommonAlgorithm,
+    RemoteShell,
+    remote_command,
+)
 from devprof.board.transport.ssh.route import Hop
 from devprof.errors import BoardError, DevprofError, LinkLost
 
@@ -121,7 +127,7 @@ class SshShell(RemoteShell):
             message = f"No SSH server answers at {endpoint.host} on port {endpoint.port}: {reason}."
             # A server that has said its name is there, and may get on better with ssh.
             kind = NeedsSsh if transport.remote_version else BoardError
-            raise kind(message, "Check the port, and that the board has finished booting.") from error
+            raise kind(message, f"Check the port, and that the board has finished booting. {PENALTY_HINT}") from error
         return transport
 
     def spawn(self, script: str) -> Channel:

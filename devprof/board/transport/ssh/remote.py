@@ -9,6 +9,7 @@ from devprof.board.transport.ssh.dialogue import change_required_error, demands_
 from devprof.errors import DevprofError, InputError, LinkLost
 
 # How much of a command's stderr is kept.
+PENALTY_HINT = "After failed logins, OpenSSH may also turn this host away for up to 10 minutes."
 MOST_COMPLAINT = 4096
 
 

@@ -7,7 +7,7 @@ from devprof.base.text import one_line
 from devprof.board.transport.password import JUMP_VARIABLE
 from devprof.board.transport.ssh import host_keys, system_options
 from devprof.board.transport.ssh.dialogue import Dialogue
-from devprof.board.transport.ssh.remote import NoCommonAlgorithm
+from devprof.board.transport.ssh.remote import PENALTY_HINT, NoCommonAlgorithm
 from devprof.board.transport.ssh.route import Hop
 from devprof.errors import AccessError, BoardError, DevprofError, InputError
 
@@ -99,8 +99,10 @@ class FailedLogin:
     def broke_off(self, reason: str) -> DevprofError:
         if self._dialogue.password_sent:
             return self._dialogue.cut_off(reason)
-        kind = HungUp if _HUNG_UP.search(reason) else BoardError
-        return kind(f"ssh cannot reach {self._hop}: {reason}", "Check that the board is up, and its address.")
+        message, hint = f"ssh cannot reach {self._hop}: {reason}", "Check that the board is up, and its address."
+        if _HUNG_UP.search(reason):
+            return HungUp(message, f"{hint} {PENALTY_HINT}")
+        return BoardError(message, hint)
 
     def _last_lines(self, said: str) -> str:
         lines = [line for line in said.splitlines() if line.strip() and "Permanently added" not in line]

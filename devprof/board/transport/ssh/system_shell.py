@@ -15,6 +15,7 @@ from devprof.base.tools import find_tool
 from devprof.board.transport.local import ProcessChannel
 from devprof.board.transport.shell import Channel
 from devprof.board.transport.ssh import system_options
+from devprof.board.transport.ssh.detours import Detour
 from devprof.board.transport.ssh.honoured import variables_to_send
 from devprof.board.transport.ssh.remote import MOST_COMPLAINT, RemoteShell, quote_for_any_shell, remote_command
 from devprof.board.transport.ssh.route import Hop
@@ -78,14 +79,19 @@ class SystemSshShell(RemoteShell):
             tunnel = self._through(self._connect(earlier), "-W", "[HOST]:PORT")
             command = " ".join(map(quote_for_any_shell, tunnel)).replace("%", "%%").replace("[HOST]:PORT", "[%h]:%p")
             options = [f"ProxyCommand={command}", "ProxyUseFdpass=no"]
-        remedies = _fewer_keys(hop)
-        while True:
-            try:
-                return self._log_in(hop, options)
-            except (TooManyKeys, HungUp):
-                if (remedy := next(remedies, None)) is None:
-                    raise
-                options.append(remedy)
+        return self._log_in_with_fewer_keys(route, options, list(_fewer_keys(hop)))
+
+    def _log_in_with_fewer_keys(self, route: Sequence[Hop], options: list[str], remedies: list[str]) -> Path:
+        """Adds one of the `remedies` after another to the `options`, as far as they are needed."""
+        if not remedies:
+            return self._log_in(route[-1], options)
+        remedy, *further = remedies
+        detour = Detour(remedy, route)
+        if not detour.was_needed:
+            with contextlib.suppress(TooManyKeys, HungUp):
+                return self._log_in(route[-1], options)
+        with detour.taken():
+            return self._log_in_with_fewer_keys(route, [*options, remedy], further)
 
     def _log_in(self, hop: Hop, options: Sequence[str]) -> Path:
         master = Master(self._ssh, hop, self._task, self._folder)
