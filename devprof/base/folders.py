@@ -1,6 +1,8 @@
 """devprof's own folders on the host, and names for what it caches there."""
 
 import hashlib
+import shlex
+import sys
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +14,14 @@ def shipped(name: str) -> Path:
     """`targets` or `firmware_hooks`: inside an installed package, or beside it in a checkout."""
     installed = _PACKAGE / "data" / name
     return installed if installed.is_dir() else _PACKAGE.parent / name
+
+
+def install_command(extra: str) -> str:
+    """What adds one of devprof's extras to the environment that it runs in, from any folder."""
+    pip = [sys.executable, "-m", "pip", "install"]
+    if (_PACKAGE.parent / "pyproject.toml").is_file():
+        return shlex.join([*pip, "-e", f"{_PACKAGE.parent}[{extra}]"])
+    return shlex.join([*pip, f"/path/to/the/clone[{extra}]"])
 
 
 def cache_dir() -> Path:

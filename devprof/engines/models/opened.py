@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from devprof.base.folders import install_command
 from devprof.base.text import slug
 from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Machine, ModelOptions, NoEstimate
@@ -106,7 +107,7 @@ class OpenedModel:
         if self.description is None:
             raise NoEstimate(
                 f"Reading a {engine.suffix} file needs devprof's extra `{engine.name}`, which is not installed.",
-                f"Install devprof with it, as in: pip install '.[{engine.name}]'",
+                f"Install devprof with it: {install_command(engine.name)}",
             )
         settings: Mapping[str, str] = engine.settings.changed(self.settings)
         return forecast_of(self.description.reckon(machine, self.shapes, settings), machine)
