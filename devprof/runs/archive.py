@@ -77,6 +77,16 @@ def _night(path: Path) -> Night:
     return Night(str(path), run.command, run.started, tuple(map(_for_comparing, run.results)), accepted)
 
 
+def _night_among(path: Path, given: Sequence[Path]) -> Night:
+    """One that cannot be read is never passed over, since it may be the baseline."""
+    try:
+        return _night(path)
+    except InputError as error:
+        if path in given:
+            raise
+        raise InputError(error.message, f"{error.hint} To go on without that run, move {path} elsewhere.") from error
+
+
 def _start_time(night: Night) -> float:
     try:
         return datetime.datetime.fromisoformat(night.started or "").timestamp()
@@ -90,7 +100,8 @@ def load_nights(paths: Sequence[Path]) -> list[Night]:
     for path in paths:
         for run in _runs_in(path):
             runs.setdefault(os.path.realpath(run / "result.json" if run.is_dir() else run), run)
-    nights = [night for night in map(_night, runs.values()) if night.command in _MEASURING and night.results]
+    found = (_night_among(run, paths) for run in runs.values())
+    nights = [night for night in found if night.command in _MEASURING and night.results]
     if all(night.started for night in nights):
         nights.sort(key=_start_time)
     return nights

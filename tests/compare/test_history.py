@@ -202,7 +202,7 @@ def test_what_is_no_run_is_refused_with_its_path(tmp_path):
         with pytest.raises(api.DevprofError, match=cause):
             api.history(path)
     (save_nights(tmp_path, job(), job()) / "night-2/result.json").write_text('{"results": [')
-    with pytest.raises(api.DevprofError, match=r"night-2/result\.json is damaged"):
+    with pytest.raises(api.DevprofError, match=r"night-2/result\.json is damaged.* move \S+/night-2 elsewhere"):
         api.history(tmp_path)
 
 
