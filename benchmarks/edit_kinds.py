@@ -131,7 +131,7 @@ KINDS = {
         init="pool(@N);",
     ),
     "inherited setter": Edit(
-        header="struct Base { int n = 4; void set(int v) { n = v; } }; struct Options : Base {};",
+        header="struct Sizes { int n = 4; void set(int v) { n = v; } }; struct Options : Sizes {};",
         members=POINTER,
         init="Options options; options.set(@N); extra = new float[options.n]();",
     ),
