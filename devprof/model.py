@@ -617,6 +617,10 @@ class Change(Value, frozen=True, kw_only=True):
     grew: bool
     source: str | None = None
 
+    @property
+    def gain(self) -> int:
+        return self.new_bytes - self.old_bytes
+
 
 class HistoryPoint(Value, frozen=True, kw_only=True):
     """One job in one `run`, which is a path. It has no figures unless it was watched to its end.

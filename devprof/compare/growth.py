@@ -142,16 +142,12 @@ def _ledger_changes(old: list[LedgerRow], new: list[LedgerRow]) -> Iterator[Chan
             yield Change(scope="ledger", name=name, old_bytes=then, new_bytes=now, grew=now > then)
 
 
-def _gain(change: Change) -> int:
-    return change.new_bytes - change.old_bytes
-
-
 def _describe(changes: list[Change]) -> str:
-    return listing([f"{change.name} by {size(_gain(change))}" for change in changes], 5)
+    return listing([f"{change.name} by {size(change.gain)}" for change in changes], 5)
 
 
 def _place_sentence(change: Change) -> str:
-    grew = f"{change.name} grew {size(_gain(change))}"
+    grew = f"{change.name} grew {size(change.gain)}"
     if change.source:
         return f"{grew}, {posixpath.basename(change.source)}."
     return f"{grew}."
@@ -161,7 +157,7 @@ def _growth_findings(
     totals: list[Change], sites: list[Change], buffers: list[Change], allowance: Allowance
 ) -> Iterator[Finding]:
     if over := [change for change in totals if change.grew]:
-        places = sorted([*sites, *buffers], key=_gain, reverse=True)[:_MOST_PLACES_NAMED]
+        places = sorted([*sites, *buffers], key=lambda change: change.gain, reverse=True)[:_MOST_PLACES_NAMED]
         sentences = [_place_sentence(change) for change in places if change.grew]
         sentences.append(f"Grew by more than {allowance}: {_describe(over)}.")
         sentences.append(HOW_TO_ACCEPT)
@@ -169,7 +165,7 @@ def _growth_findings(
     if grown := [change for change in buffers if change.grew]:
         message = f"Buffers that grew: {_describe(grown)}."
         names = tuple(change.name for change in grown)
-        yield Finding(code="buffer-grew", message=message, buffers=names, bytes=sum(map(_gain, grown)))
+        yield Finding(code="buffer-grew", message=message, buffers=names, bytes=sum(change.gain for change in grown))
 
 
 def _conditions(result: Result) -> dict[str, object]:
@@ -212,9 +208,11 @@ def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tup
     if not totals:
         message = "The two results have no figure in common."
         return (), [Finding(code="nothing-to-compare", severity="error", message=message)]
-    buffers = sorted(_buffer_changes(old, new, measured=pairing.measured), key=_gain, reverse=True)
-    ledger = sorted(_ledger_changes(_programs_rows(old), _programs_rows(new)), key=_gain, reverse=True)
-    sites = sorted(site_changes(old, new, buffers), key=_gain, reverse=True)
+    buffers = sorted(_buffer_changes(old, new, measured=pairing.measured), key=lambda change: change.gain, reverse=True)
+    ledger = sorted(
+        _ledger_changes(_programs_rows(old), _programs_rows(new)), key=lambda change: change.gain, reverse=True
+    )
+    sites = sorted(site_changes(old, new, buffers), key=lambda change: change.gain, reverse=True)
     findings = [*_growth_findings(totals, sites, buffers, allowance), *pairing.findings, *_condition_findings(old, new)]
     return (*totals, *sites, *buffers, *ledger), findings
 

@@ -69,21 +69,15 @@ def _least_steps(totals: Totals, usual: dict[str, float]) -> dict[str, float]:
     return {name: max(total.noise, _USUAL_MOVES_IN_A_STEP * usual.get(name, 0)) for name, total in totals.items()}
 
 
-def _gain(change: Change) -> int:
-    return change.new_bytes - change.old_bytes
-
-
 def _step_changes(old: Result, new: Result, least: dict[str, float]) -> tuple[Change, ...]:
     """Nothing, if the step is gone once like is compared with like."""
     changes, _ = compare_results(old, new, _NO_ALLOWANCE)
-    totals = [
-        change for change in changes if change.scope == "total" and abs(_gain(change)) > least.get(change.name, 0)
-    ]
+    totals = [change for change in changes if change.scope == "total" and abs(change.gain) > least.get(change.name, 0)]
     if not totals:
         return ()
     places = [change for change in changes if change.scope in ("buffer", "site")]
     rows = [change for change in changes if change.scope == "ledger"]
-    largest = [sorted(group, key=lambda change: -abs(_gain(change)))[:_MOST_PLACES] for group in (places, rows)]
+    largest = [sorted(group, key=lambda change: -abs(change.gain))[:_MOST_PLACES] for group in (places, rows)]
     return (*totals, *itertools.chain(*largest))
 
 

@@ -141,7 +141,7 @@ def _function_changes(old: Result, new: Result) -> Iterator[Change]:
 def _gains_without_a_line(buffer_changes: Sequence[Change], old: Result, new: Result) -> list[int]:
     """The gains of the buffers that no site's line stands for, such as those that a program names itself."""
     placed = {buffer.name for result in (old, new) for buffer, _ in _buffers_and_their_sites(result)}
-    return [change.new_bytes - change.old_bytes for change in buffer_changes if change.name not in placed]
+    return [change.gain for change in buffer_changes if change.name not in placed]
 
 
 def site_changes(old: Result, new: Result, buffer_changes: Sequence[Change]) -> Iterator[Change]:
@@ -150,8 +150,7 @@ def site_changes(old: Result, new: Result, buffer_changes: Sequence[Change]) -> 
         return
     told = _gains_without_a_line(buffer_changes, old, new)
     for change in _function_changes(old, new):
-        gain = change.new_bytes - change.old_bytes
-        if gain in told:
-            told.remove(gain)
+        if change.gain in told:
+            told.remove(change.gain)
         else:
             yield change

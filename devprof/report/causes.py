@@ -13,12 +13,8 @@ _MOST_CULPRITS = 2
 _MEASURES = {"heap": "the heap", "anonymous": "anonymous memory", None: "memory"}
 
 
-def gain(change: Change) -> int:
-    return change.new_bytes - change.old_bytes
-
-
 def _grew(change: Change) -> str:
-    clause = f"{plain(change.name, 80)} grew {size(gain(change))}"
+    clause = f"{plain(change.name, 80)} grew {size(change.gain)}"
     if change.source:
         clause += f", {file_and_line(change.source)}"
     return clause
@@ -26,7 +22,7 @@ def _grew(change: Change) -> str:
 
 def _grown(result: Result, *scopes: str) -> list[Change]:
     changes = [change for change in result.changes if change.grew and change.scope in scopes]
-    return sorted(changes, key=gain, reverse=True)
+    return sorted(changes, key=lambda change: change.gain, reverse=True)
 
 
 def places_that_grew(result: Result) -> list[str]:

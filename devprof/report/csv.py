@@ -60,7 +60,7 @@ def _measurements(result: Result) -> Iterator[_CsvFigure]:
     for item in result.inputs:
         yield from _fields("input", item, _INPUT_KEYS)
     for change in result.changes:
-        yield _CsvFigure("change", change.name, "bytes", change.new_bytes - change.old_bytes)
+        yield _CsvFigure("change", change.name, "bytes", change.gain)
     for finding in result.findings:
         yield _CsvFigure("finding", finding.code, finding.severity, finding.message)
 

@@ -18,7 +18,6 @@ from devprof.model import (
 )
 from devprof.report import summary
 from devprof.report.advice import advised_savings
-from devprof.report.causes import gain
 from devprof.report.cells import (
     BLANK,
     Cell,
@@ -167,7 +166,7 @@ def _comparison_tables(result: Result) -> list[Table]:
 def _changes(result: Result) -> Table:
     """Where the change lies comes first, then the totals, and the ledger's rows, which say the same more coarsely."""
     columns: Columns[Change] = {
-        "change": lambda change: amount(gain(change), signed=True),
+        "change": lambda change: amount(change.gain, signed=True),
         "before": lambda change: amount(change.old_bytes),
         "now": lambda change: amount(change.new_bytes),
         "what": lambda change: words(change.name),
@@ -176,9 +175,9 @@ def _changes(result: Result) -> Table:
         "source": lambda change: words(short_source(change.source)),
     }
     places = [change for change in result.changes if change.scope in ("site", "buffer")]
-    places.sort(key=lambda change: (not change.grew, -abs(gain(change))))
+    places.sort(key=lambda change: (not change.grew, -abs(change.gain)))
     others = [change for change in result.changes if change.scope in ("total", "ledger")]
-    return with_fold(tabulate("Changes", places + others, columns), [abs(gain(change)) for change in places])
+    return with_fold(tabulate("Changes", places + others, columns), [abs(change.gain) for change in places])
 
 
 def _growing_sites(result: Result) -> Table:
@@ -246,7 +245,7 @@ def _total_change(result: Result, *names: str) -> Cell:
     """By how much the first of these totals moved that was compared."""
     for change in result.changes:
         if change.scope == "total" and change.name in names:
-            return amount(gain(change), signed=True)
+            return amount(change.gain, signed=True)
     return amount(None)
 
 

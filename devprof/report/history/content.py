@@ -97,23 +97,22 @@ def described(point: HistoryPoint) -> str:
 def telling_total(changes: tuple[Change, ...]) -> Change:
     """The most exact of the totals that moved by at least half as much as any."""
     totals = [change for change in changes if change.scope == "total"]
-    most = max(abs(causes.gain(change)) for change in totals)
-    large = [change for change in totals if 2 * abs(causes.gain(change)) >= most]
+    most = max(abs(change.gain) for change in totals)
+    large = [change for change in totals if 2 * abs(change.gain) >= most]
     return min(large, key=lambda change: (*_TELLING_TOTALS, change.name).index(change.name))
 
 
 def step_bytes(step: HistoryStep) -> int:
-    return causes.gain(telling_total(step.changes))
+    return telling_total(step.changes).gain
 
 
 def cause_of(step: HistoryStep) -> str:
     """The buffers and sites that moved as the step did, or else the ledger's rows; and what else changed with it."""
-    alike = [change for change in step.changes if causes.gain(change) * step_bytes(step) > 0]
+    alike = [change for change in step.changes if change.gain * step_bytes(step) > 0]
     places = [change for change in alike if change.scope in ("buffer", "site")]
     culprits = places or [change for change in alike if change.scope == "ledger"]
     clauses = [
-        f"{place(change.name, change.source)} {size(causes.gain(change), signed=True)}"
-        for change in culprits[:_MOST_CULPRITS]
+        f"{place(change.name, change.source)} {size(change.gain, signed=True)}" for change in culprits[:_MOST_CULPRITS]
     ]
     if step.conditions:
         clauses.append(f"also changed: {summary.plain(listing(list(step.conditions)))}")
@@ -138,12 +137,9 @@ def _how_it_came(result: Result, history: JobHistory, total: Change) -> str:
     later = history.points[history.points.index(history.since) + 1 :] if history.since else ()
     steps = [step for step in history.steps if step.at in later]
     in_steps = sum(
-        causes.gain(change)
-        for step in steps
-        for change in step.changes
-        if (change.scope, change.name) == ("total", total.name)
+        change.gain for step in steps for change in step.changes if (change.scope, change.name) == ("total", total.name)
     )
-    if 2 * in_steps < causes.gain(total):
+    if 2 * in_steps < total.gain:
         return "; ".join([f"it crept up over {plural(len(later) + 1, 'run')}", *causes.places_that_grew(result)])
     return f"in {_steps_clause(steps)}"
 
