@@ -12,7 +12,7 @@ from devprof.board.probe import Libraries
 from devprof.build.toolchain import Toolchain
 from devprof.errors import BoardError, InputError
 from devprof.formats import elf
-from devprof.target.arch import Isa, abi_of
+from devprof.target.arch import Isa, abi_of_file
 
 # These are made for each other and for their loader, so they travel together.
 _GLIBC = re.compile(r"ld-linux|lib(c|m|dl|rt|pthread|util|resolv|mvec)\.so")
@@ -33,10 +33,8 @@ def _find(name: str, program: Path, needs: elf.Needs, toolchain: Toolchain) -> P
         return None
     folders = [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in needs.search_path]
     for folder in (*folders, *needs.host_folders, str(program.parent)):
-        if os.path.isfile(path := Path(folder, name)):
-            with path.open("rb") as file:
-                if abi_of(file.read(40)) == needs.abi:
-                    return path
+        if os.path.isfile(path := Path(folder, name)) and abi_of_file(path) == needs.abi:
+            return path
     return toolchain.library(name)
 
 

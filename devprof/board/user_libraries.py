@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from devprof.formats import elf
-from devprof.target.arch import Isa, abi_of
+from devprof.target.arch import Isa, abi_of_file
 
 # The search path is a variable, and the room for those is limited.
 _MOST_FOLDERS = 64
@@ -15,8 +15,7 @@ _MOST_FOLDERS = 64
 def _is_library_for(isa: Isa, name: str, path: Path) -> bool:
     if ".so" not in name or not elf.is_elf(path):
         return False
-    with path.open("rb") as file:
-        abi = abi_of(file.read(40))
+    abi = abi_of_file(path)
     return abi is not None and abi.isa == isa
 
 

@@ -11,7 +11,7 @@ from devprof.base.tools import run_tool
 from devprof.build.toolchain import Toolchain
 from devprof.errors import BuildError
 from devprof.formats.elf import HOOKS_SECTION
-from devprof.target.arch import AARCH64, abi_of
+from devprof.target.arch import AARCH64, abi_of_file
 
 WARNINGS = ("-Wall", "-Wextra")
 _C_FLAGS = (
@@ -53,8 +53,7 @@ def _cached(toolchain: Toolchain, name: str, make: Callable[[Path], object], *va
         with locked(path.with_name(name + ".lock")), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             if not path.exists():
                 make(Path(scratch) / name)
-                with (Path(scratch) / name).open("rb") as file:
-                    abi = abi_of(file.read(40))
+                abi = abi_of_file(Path(scratch) / name)
                 if abi is None or abi.isa != toolchain.isa:
                     built = abi.name if abi else "no ELF system"
                     raise BuildError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 from devprof.errors import InputError
-from devprof.target.arch import Abi, abi_of
+from devprof.target.arch import Abi, abi_of, abi_of_file
 
 HOOKS_SECTION = "devprof_text"
 
@@ -152,8 +152,7 @@ def is_elf(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
-        with path.open("rb") as stream:
-            return abi_of(stream.read(40)) is not None
+        return abi_of_file(path) is not None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 

@@ -78,6 +78,11 @@ class Abi(NamedTuple):
     name: str
 
 
+def abi_of_file(path: Path) -> Abi | None:
+    with path.open("rb") as file:
+        return abi_of(file.read(40))
+
+
 def abi_of(header: bytes) -> Abi | None:
     """Reads the first 40 bytes of a file; None if it is no ELF file."""
     if len(header) < 40 or header[:4] != b"\x7fELF":

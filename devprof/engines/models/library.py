@@ -13,7 +13,7 @@ from devprof.base.progress import Task
 from devprof.base.tools import check_disk_space, run_tool
 from devprof.engines.models.kinds import ModelEngine, Wheel
 from devprof.errors import BuildError, InputError
-from devprof.target.arch import Isa, abi_of
+from devprof.target.arch import Isa, abi_of_file
 
 # Only the library is taken from a wheel, so any one Python's will do. The hashes are of this one's.
 _PYTHON = "3.11"
@@ -67,8 +67,7 @@ def _checked(engine: ModelEngine, path: Path, isa: Isa) -> Path:
     hint = f"Give {engine.library}, built for {isa.triplet}."
     if not path.is_file():
         raise InputError(f"The engine's library {path} is not a file.", hint)
-    with path.open("rb") as file:
-        abi = abi_of(file.read(40))
+    abi = abi_of_file(path)
     if abi is None:
         raise InputError(f"{path} is not a shared library.", hint)
     if abi.isa != isa:
