@@ -153,7 +153,6 @@ class Link:
         self.stall_seconds = 0.0
         self._decoder = frames.Decoder()
         self._inbox: deque[bytes] = deque()
-        self._outbox = b""
         self._number = random.randrange(1, _NUMBER_BITS)
         self._lock = threading.RLock()
         self._last_heard = time.monotonic()
@@ -183,21 +182,19 @@ class Link:
         self._number = self._number % _NUMBER_BITS + 1
         return self._number
 
-    def _queue(self, request: AgentRequest, number: int) -> _Sent:
+    def _frame(self, request: AgentRequest, number: int) -> tuple[bytes, _Sent]:
         frame = frames.encode(number.to_bytes(2, "little") + bytes([request.operation]) + request.payload)
         debug_log.log_event("agent > %s #%d, %d bytes", request.operation.name, number, len(request.payload))
-        self._outbox += frame
-        return _Sent(number, request, len(frame) + request.reply_bytes)
+        return frame, _Sent(number, request, len(frame) + request.reply_bytes)
 
-    def _flush(self) -> None:
-        data, self._outbox = self._outbox, b""
+    def _write(self, data: bytes) -> None:
         if data:
             self.channel.write(data)
             self.bytes_written += len(data)
 
     def _send(self, request: AgentRequest, number: int) -> _Sent:
-        sent = self._queue(request, number)
-        self._flush()
+        frame, sent = self._frame(request, number)
+        self._write(frame)
         return sent
 
     def _receive(self, seconds: float) -> bool:
@@ -293,12 +290,15 @@ class Link:
 
     def _fill_window(self, flight: _InFlight, waiting: Iterator[AgentRequest], number: int | None) -> None:
         """Short requests share a write, since each packet costs an SSH server as much as a long one."""
-        self._outbox = b""  # what an interrupt left there is no longer awaited
+        unwritten = b""
         while flight.has_room and (request := next(waiting, None)):
-            flight.pending.append(self._queue(request, number or self._next_number()))
-            if len(self._outbox) >= _SHARED_WRITE_BYTES:
-                self._flush()
-        self._flush()
+            frame, sent = self._frame(request, number or self._next_number())
+            flight.pending.append(sent)
+            unwritten += frame
+            if len(unwritten) >= _SHARED_WRITE_BYTES:
+                self._write(unwritten)
+                unwritten = b""
+        self._write(unwritten)
 
     def _take_reply(self, flight: _InFlight, on_reply: OnReply) -> list[AgentRequest]:
         """Hands on the next reply, and returns the earlier requests, which it shows to be lost."""
