@@ -9,6 +9,8 @@ from devprof.target import Target
 
 BOARD_VARIABLE = "DEVPROF_PASSWORD"
 JUMP_VARIABLE = "DEVPROF_JUMP_PASSWORD"
+# A pattern for what PAM, shadow and the SSH servers say of a forced change, on any transport.
+MUST_CHANGE_WORDS = "password (has )?expired|password change required|(required to|must) change your password"
 
 
 class PasswordSource:

@@ -10,6 +10,7 @@ import re
 from typing import NamedTuple
 
 from devprof.base.text import strip_escapes
+from devprof.board.transport.password import MUST_CHANGE_WORDS
 
 KERNEL_MESSAGE = re.compile(r"(?:<\d>)?\[ *\d+\.\d{3,}\](?:\[ *[TC]\d+\])? [^\n]*\n")
 
@@ -40,9 +41,7 @@ _BURIED_PASSWORD = re.compile(r"(?m)^Password: (?=\S)")
 _BURIED_SHELL = re.compile(r"(?m)^(\S+@\S+|[~/]\S* ?)[#$] ")
 
 _USER_NAME = re.compile(r"login: \S+\n\s*$")
-_MUST_CHANGE = re.compile(
-    r"(?i)(required to|must) change your password|password (has expired|expired|change required)|changing password for"
-)
+_MUST_CHANGE = re.compile(f"(?i){MUST_CHANGE_WORDS}|changing password for")
 _NEW_WORDS = "new|neues|nouveau|nuev[ao]|nuova|nov[aáé]|nowe|nieuw|nytt?|uusi|új|yeni|нов(ый|ий)|нова"
 _NEW_PASSWORD = re.compile(rf"(?i)\b({_NEW_WORDS})\b|新|새|\b(current|old|create\b.*) (UNIX )?password")
 _REFUSED = re.compile(r"(?m)^Login incorrect\s*\Z")

@@ -9,12 +9,10 @@ from devprof.base.deadline import Deadline
 from devprof.base.debug_log import conceal
 from devprof.base.progress import Progress, Task
 from devprof.base.text import one_line
-from devprof.board.transport.password import PasswordSource
+from devprof.board.transport.password import MUST_CHANGE_WORDS, PasswordSource
 from devprof.errors import AccessError, BoardError
 
-_MUST_CHANGE = re.compile(
-    r"(?i)password (has )?expired|password change required|(required to|must) change your password"
-)
+_MUST_CHANGE = re.compile(f"(?i){MUST_CHANGE_WORDS}")
 _ACCOUNT_EXPIRED = re.compile(r"Your account has expired")
 _NEW_PASSWORD = re.compile(r"(?i)\bnew (\w+ )?password[^\n]*$")
 _OLD_PASSWORD = re.compile(r"(?i)\b(old|current)\)? (\w+ )?password[^\n]*$")
