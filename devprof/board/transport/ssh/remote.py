@@ -2,14 +2,15 @@
 
 import abc
 import re
+from collections.abc import Sequence
 
 from devprof.base.text import decode_output
 from devprof.board.transport.shell import Channel, CommandShell
 from devprof.board.transport.ssh.dialogue import change_required_error, demands_change
 from devprof.errors import DevprofError, InputError, LinkLost
 
-# How much of a command's stderr is kept.
 PENALTY_HINT = "After failed logins, OpenSSH may also turn this host away for up to 10 minutes."
+# How much of a command's stderr is kept.
 MOST_COMPLAINT = 4096
 
 
@@ -28,6 +29,11 @@ class NoCommonAlgorithm(InputError):
 def quote_for_any_shell(line: str) -> str:
     """One word for sh, zsh, csh and fish alike. Within single quotes, csh still heeds `!`, and fish a backslash."""
     return "'" + re.sub(r"['!\\]", r"'\\\g<0>'", line) + "'"
+
+
+def proxy_command(words: Sequence[str]) -> str:
+    """A value for ProxyCommand that runs these words, with none of them expanded."""
+    return " ".join(map(quote_for_any_shell, words)).replace("%", "%%")
 
 
 def remote_command(script: str) -> str:

@@ -17,7 +17,7 @@ from devprof.board.transport.shell import Channel
 from devprof.board.transport.ssh import system_options
 from devprof.board.transport.ssh.detours import Detour
 from devprof.board.transport.ssh.honoured import variables_to_send
-from devprof.board.transport.ssh.remote import MOST_COMPLAINT, RemoteShell, quote_for_any_shell, remote_command
+from devprof.board.transport.ssh.remote import MOST_COMPLAINT, RemoteShell, proxy_command, remote_command
 from devprof.board.transport.ssh.route import Hop
 from devprof.board.transport.ssh.system_failure import HungUp, TooManyKeys
 from devprof.board.transport.ssh.system_login import Master
@@ -77,7 +77,7 @@ class SystemSshShell(RemoteShell):
         options = []
         if earlier:
             tunnel = self._through(self._connect(earlier), "-W", "[HOST]:PORT")
-            command = " ".join(map(quote_for_any_shell, tunnel)).replace("%", "%%").replace("[HOST]:PORT", "[%h]:%p")
+            command = proxy_command(tunnel).replace("[HOST]:PORT", "[%h]:%p")
             options = [f"ProxyCommand={command}", "ProxyUseFdpass=no"]
         return self._log_in_with_fewer_keys(route, options, list(_fewer_keys(hop)))
 

@@ -10,7 +10,7 @@ from devprof.base.progress import Task
 from devprof.base.text import decode_output, one_line
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.ssh.config import resolve
-from devprof.board.transport.ssh.remote import quote_for_any_shell
+from devprof.board.transport.ssh.remote import proxy_command
 from devprof.board.transport.ssh.route import Hop, find_route
 from devprof.board.transport.ssh.system_shell import SystemSshShell
 from devprof.target import Target
@@ -58,8 +58,7 @@ class TunnelledShell(SystemSshShell):
         *,
         accept_key: bool,
     ) -> None:
-        line = " ".join(map(quote_for_any_shell, command)).replace("%", "%%")
-        self._options = [f"ProxyCommand={line}", "ProxyUseFdpass=no", "CheckHostIP=no"]
+        self._options = [f"ProxyCommand={proxy_command(command)}", "ProxyUseFdpass=no", "CheckHostIP=no"]
         endpoint = resolve(target.address)
         # A master that the user has open to this address may lead to a board on another network.
         settings = {**endpoint.settings, "controlpath": ["none"]}
