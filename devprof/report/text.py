@@ -35,7 +35,7 @@ def unstyled(text: str, role: str) -> str:
     return text
 
 
-def _wrapped(text: str, width: int, indent: str) -> list[str]:
+def wrapped(text: str, width: int, indent: str = "") -> list[str]:
     return textwrap.wrap(
         text, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
@@ -58,7 +58,7 @@ def _narrowed(row: tuple[Cell, ...]) -> tuple[Cell, ...]:
 
 def _with_last_cell_wrapped(line: str, last: Cell, width: int) -> list[str]:
     before = line.removesuffix(last.text)
-    first, *further = _wrapped(last.text, max(width, len(before) + 30), " " * len(before)) or [before]
+    first, *further = wrapped(last.text, max(width, len(before) + 30), " " * len(before)) or [before]
     return [before + first[len(before) :], *further]
 
 
@@ -79,7 +79,7 @@ def table_lines(table: Table, style: Style, width: int, *, full: bool) -> Iterat
     if table.total:
         yield style(lines[-1], "title")
     if table.note:
-        yield from (style(line, "quiet") for line in _wrapped(table.note, width, "  "))
+        yield from (style(line, "quiet") for line in wrapped(table.note, width, "  "))
 
 
 def _headline(result: Result, style: Style) -> Iterator[str]:
@@ -151,7 +151,7 @@ def _advice(title: str, items: list[Advice], style: Style, width: int) -> Iterat
         first, *quoted = item.text.split("\n")
         heading = item.heading or f"{item.severity}: {item.code}"
         yield style(f"  {plain(heading)}", _TONES[item.severity])
-        yield from _wrapped(plain(first, 4000), width, indent)
+        yield from wrapped(plain(first, 4000), width, indent)
         for line in quoted[:_MOST_QUOTED_LINES]:
             yield indent + plain(line)
 
@@ -182,7 +182,7 @@ def _result(result: Result, style: Style, width: int, glossary: Glossary, *, ful
     for section in sections:
         if lines := list(section):
             terms = glossary.aside(*map(strip_escapes, lines))
-            yield from (*lines, *(style(line, "quiet") for line in _wrapped(terms, width, "  ")), "")
+            yield from (*lines, *(style(line, "quiet") for line in wrapped(terms, width, "  ")), "")
     if output := list(_output(result, style, full=full)):
         yield from (*output, "")
 

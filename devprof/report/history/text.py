@@ -1,13 +1,12 @@
 """A history for a terminal."""
 
-import textwrap
 from collections.abc import Iterator
 
 from devprof.model import Result, Run
 from devprof.report.cells import Cell, Table, tabulate
 from devprof.report.history import content
 from devprof.report.summary import plain
-from devprof.report.text import Style, table_lines, unstyled
+from devprof.report.text import Style, table_lines, unstyled, wrapped
 from devprof.report.timeline import BARS
 
 MOST_STEPS = 10
@@ -32,17 +31,13 @@ def trend_table(result: Result) -> Table:
     return tabulate("Trend", series, content.TREND_COLUMNS | {"run by run": _sparkline})
 
 
-def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
-
-
 def _job(result: Result, style: Style, width: int) -> Iterator[str]:
     history, verdict = content.history_of(result), content.trend_verdict(result)
     yield f"{style(verdict.word, verdict.tone)}  {content.job_name(result)}: {verdict.sentence}"
-    yield from (style(line, "quiet") for line in _wrapped(content.span_of(history), width))
+    yield from (style(line, "quiet") for line in wrapped(content.span_of(history), width))
     for finding in content.remarks(result):
         tone = "bad" if finding.severity == "error" else "unsure"
-        yield from (style(line, tone) for line in _wrapped(plain(finding.message), width))
+        yield from (style(line, tone) for line in wrapped(plain(finding.message), width))
     yield ""
     for table in (trend_table(result), content.steps_table(history, MOST_STEPS)):
         if table.rows:
