@@ -122,6 +122,8 @@ class Bench:
 
     def __init__(self, project: Path, folder: Path, inputs: list[Path]) -> None:
         self._folder, self._inputs = folder, inputs
+        # A project with no sample is compared with zeros, so it can only show that it came to the comparison.
+        self._last_words = b"succeeded" if (project / "sample/expected.npy").is_file() else b"Comparison:"
         self._base = Path(shutil.copytree(project, folder / "base.prj"))
         main = self._base / "mains/main.cpp"
         main.write_text(
@@ -148,8 +150,7 @@ class Bench:
         report = self._folder / "report"
         environment = os.environ | {"LD_PRELOAD": str(self._witness), "WITNESS_REPORT": str(report)}
         done = subprocess.run([root / "lm_x86.elf", *self._inputs], cwd=root, env=environment, capture_output=True)
-        # A project with no sample is compared with zeros, so either verdict shows that the run came to its end.
-        assert re.search(rb"Comparison: .* (succeeded|failed)", done.stdout), done
+        assert self._last_words in done.stdout, done
         return Truth(*map(int, report.read_text().split()))
 
     def _estimate(self, edit: Edit) -> tuple[Path, Estimate]:
