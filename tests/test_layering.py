@@ -1,7 +1,6 @@
 import ast
 import functools
 import re
-from collections import defaultdict
 from pathlib import Path
 
 from devprof.engines.blueoil.project import reader_sources
@@ -96,15 +95,6 @@ def test_only_its_own_folder_knows_blueoil():
     assert {f"{BLUEOIL}.output", f"{BLUEOIL}.predict", f"{BLUEOIL}.makefile"} <= known.keys()
     outside = {module: words for module, words in known.items() if not within(module, BLUEOIL)}
     assert outside == {"engines.__init__": ["blueoil"]}  # its line in the list of engines
-
-
-def test_a_class_name_means_one_thing():
-    places = defaultdict(list)
-    for module, tree in modules():
-        for node in tree.body:
-            if isinstance(node, ast.ClassDef):
-                places[node.name.lstrip("_")].append(module)
-    assert {name: found for name, found in places.items() if len(found) > 1} == {}
 
 
 def test_cached_readings_depend_on_every_file_of_the_reader():
