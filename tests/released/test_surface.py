@@ -13,8 +13,8 @@ def released(request):
     return set(request.param.read_text().splitlines())
 
 
-def test_the_first_release_is_pinned():
-    assert "0d009ab" in [path.stem for path in RELEASES]
+def test_every_release_is_pinned():
+    assert [path.stem for path in RELEASES] == ["0d009ab", "c6919f7"]
 
 
 def test_every_released_name_flag_and_key_is_still_there(released):
