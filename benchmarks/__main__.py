@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import boards, edits, history, hooks, host, margin, models, serial_line, shrink
 from benchmarks.common import Setting
-from devprof.runs.request import EXAMPLE
+from devprof.options.request import EXAMPLE
 
 GROUPS = {
     "malloc": hooks.allocations,

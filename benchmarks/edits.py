@@ -18,7 +18,7 @@ from benchmarks.common import Row, Setting
 from benchmarks.edit_kinds import KINDS, Edit
 from devprof import api
 from devprof.model import Estimate
-from devprof.runs.request import EXAMPLE
+from devprof.options.request import EXAMPLE
 
 Verdict = Literal["right", "unresolved", "wrong"]
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks.common import DEVPROF, Row, Setting, command, medians
 from devprof import api
 from devprof.model import Result
-from devprof.runs import store
+from devprof.store import run_folder
 
 NIGHTS, JOBS, STEP_BYTES = 365, 20, 65536
 _READ_ALL = "import glob, json, sys\nfor name in glob.glob(sys.argv[1] + '/*/result.json'): json.load(open(name))"
@@ -29,7 +29,7 @@ def year(setting: Setting) -> Iterator[Row]:
         results = [_grown(run.results[0], f"net{job}", (night + job) // 7 * STEP_BYTES) for job in range(JOBS)]
         started = datetime.datetime(2026, 1, 1) + datetime.timedelta(days=night)
         saved = replace(run, command="farm", started=f"{started.isoformat()}Z", results=tuple(results))
-        store.RUN.save(nights / f"{night}/result.json", saved)
+        run_folder.RUN.save(nights / f"{night}/result.json", saved)
     assert all(len(result.history.steps) == NIGHTS // 7 for result in api.history(nights).results)
     history = command(DEVPROF, "history", nights, "-o", setting.folder / "history.html")
     reading, ours = medians(3, [command(sys.executable, "-c", _READ_ALL, nights), history])

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Literal
 from msgspec.structs import replace
 
 from devprof import __version__, engines
-from devprof.base.progress import Interrupted, Progress, Task
+from devprof.base.progress import Progress, Task
 from devprof.base.units import parse_size, unit_bytes
-from devprof.engines.models.typed import ShapeLike
+from devprof.engines.model_file.option_parsing import ShapeLike
 from devprof.errors import DevprofError, InputError
 from devprof.model import BudgetOn, Result, Run
-from devprof.runs.request import EXAMPLE, Pathlike, Request, attachment_request, make_request
+from devprof.options.request import EXAMPLE, Pathlike, Request, attachment_request, make_request
+from devprof.runs.interrupted import Interrupted
 from devprof.target import Target, add_target, default_target, list_targets, load_target
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ def leak(
 
 def leak_from_log(log: Pathlike, runs: int, *, unit: str | None = None) -> Run:
     """The leak test on saved `free` or /proc/meminfo output that spans `runs` runs."""
-    from devprof.analysis.leak import free_log
+    from devprof.analysis.growth.leak import free_log
 
     if runs < 1:
         raise InputError(f"A log cannot span {runs} runs.", "Give --runs 1 or more.")
@@ -286,8 +287,8 @@ def compare(
     tolerance: float = 1e-5,
 ) -> Run:
     """Compares two folders of layer dumps, or two runs; with `sequence`, the inputs of a first and a resumed run."""
-    from devprof.compare.layers import compare_dumps, find_dumps
-    from devprof.compare.sequence import compare_sequences, read_streams
+    from devprof.compare.dumps.layers import compare_dumps, find_dumps
+    from devprof.compare.dumps.sequence import compare_sequences, read_streams
     from devprof.jobs.dump_order import execution_order
 
     if sequence:
@@ -305,14 +306,14 @@ def compare(
 
 def load_run(run: Pathlike) -> Run:
     """Opens a run folder, or a file that holds the output of `--json`."""
-    from devprof.runs import store
+    from devprof.store import run_folder
 
-    return store.load_run(Path(run))
+    return run_folder.load_run(Path(run))
 
 
 def analyse(run: Pathlike) -> Run:
     """Works out a run folder's results again from the evidence in it. The folder is not changed."""
-    from devprof.runs.again import analyse_run
+    from devprof.runs.reanalysis import analyse_run
 
     return analyse_run(Path(run))
 
@@ -330,7 +331,7 @@ def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") ->
 
     `old` may be a folder of runs, as a farm's baseline may.
     """
-    from devprof.compare.growth import Allowance, diff_runs
+    from devprof.compare.runs.growth import Allowance, diff_runs
     from devprof.runs.baseline import open_baseline
 
     after = new if isinstance(new, Run) else load_run(new)
@@ -343,8 +344,8 @@ def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") ->
 
 def history(runs: Pathlike | Iterable[Pathlike], *, max_growth: str | None = None) -> Run:
     """Follows each job through runs, or folders of them. With `max_growth`, it fails on growth over the whole span."""
-    from devprof.compare.growth import Allowance
-    from devprof.compare.history import histories
+    from devprof.compare.runs.growth import Allowance
+    from devprof.compare.runs.history import histories
     from devprof.runs.archive import given_nights
 
     allowance = None if max_growth is None else Allowance.parse(max_growth)

@@ -21,7 +21,7 @@ from devprof.base.documents import to_json
 from devprof.board.agent import frames
 from devprof.board.transport.serial.console import Console
 from devprof.build.recipe import Variant
-from devprof.compare.arrays import load_array
+from devprof.compare.dumps.arrays import load_array
 from devprof.engines.blueoil.output import DIALECT
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.errors import DevprofError

@@ -4,26 +4,26 @@ import posixpath
 
 from msgspec.structs import replace
 
-from devprof.analysis import diagnosis
-from devprof.analysis.engine_figures import with_engine_figures
-from devprof.analysis.engine_rows import EngineRows
-from devprof.analysis.holdings import Holdings, largest_sites
-from devprof.analysis.job import fixed_share, hooks_share, read_job
-from devprof.analysis.linked_network import LinkedBuffers, linked_buffers
-from devprof.analysis.owners import with_owners
-from devprof.analysis.rss import read_rss
-from devprof.analysis.service import service_findings, was_stopped
-from devprof.analysis.sites import SiteNamer
-from devprof.analysis.stacks import StackNamer
-from devprof.analysis.steady_growth import steady_growth
-from devprof.analysis.timeline import marks_of, points_between_phases, points_of, shown_timeline
-from devprof.analysis.transcript import Transcript, transcript_of
-from devprof.analysis.witnesses import reconcile
+from devprof.analysis.faults import diagnosis
+from devprof.analysis.growth.service import service_findings, was_stopped
+from devprof.analysis.growth.steady_growth import steady_growth
+from devprof.analysis.growth.timeline import marks_of, points_between_phases, points_of, shown_timeline
+from devprof.analysis.ledger.engine_figures import with_engine_figures
+from devprof.analysis.ledger.engine_rows import EngineRows
+from devprof.analysis.ledger.heap_profile import Holdings, largest_sites
+from devprof.analysis.ledger.job import fixed_share, hooks_share, read_job
+from devprof.analysis.ledger.owners import with_owners
+from devprof.analysis.ledger.rss import read_rss
+from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers
+from devprof.analysis.reconcile.reconcile import reconcile
+from devprof.analysis.reconcile.transcript import Transcript, transcript_of
+from devprof.analysis.stacks.sites import SiteNamer
+from devprof.analysis.stacks.stacks import StackNamer
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending, Evidence
-from devprof.capture.facts import Facts
 from devprof.capture.folder import STACKS_FILE, SavedExecution
 from devprof.capture.hooks import Capture
+from devprof.capture.metadata import Facts
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.profiles import read_profiles
 from devprof.capture.records import MARK, CodeRecord, MalformedRecord, OwnAllocatorRecord, ProcessRecord

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.analysis import alone, guards, touch
+from devprof.analysis import touch
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.fit import with_measured_fit
-from devprof.analysis.prediction import prediction_findings
-from devprof.analysis.rss import with_control
+from devprof.analysis.faults import guards, unhooked_rerun
+from devprof.analysis.fit.fit import with_measured_fit
+from devprof.analysis.growth.steady_growth import with_time_until_full
+from devprof.analysis.ledger.rss import with_control
+from devprof.analysis.reconcile.rss_prediction import prediction_findings
 from devprof.analysis.savings import with_savings
-from devprof.analysis.steady_growth import with_time_until_full
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import ExecutionFolder, SavedExecution
 from devprof.capture.hooks import Capture
@@ -73,13 +74,13 @@ def analyse_first_pass(saved: SavedExecution) -> Result:
 
 def _with_run_alone(hooked: Result, saved: SavedExecution, second: ExecutionFolder) -> Result:
     if not second.is_whole:
-        if not saved.facts.rerun and alone.may_be_the_hooks_doing(hooked, saved):
-            return alone.not_tried_alone(hooked)
+        if not saved.facts.rerun and unhooked_rerun.may_be_the_hooks_doing(hooked, saved):
+            return unhooked_rerun.not_tried_alone(hooked)
         return hooked
     result = analyse_first_pass(second.load())
     if ran_through(result):
-        return alone.measured_alone(hooked, saved, result)
-    return alone.failed_alone_too(hooked, result)
+        return unhooked_rerun.measured_alone(hooked, saved, result)
+    return unhooked_rerun.failed_alone_too(hooked, result)
 
 
 def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:

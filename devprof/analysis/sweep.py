@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.guards import with_checks_of_all
+from devprof.analysis.faults.guards import with_checks_of_all
+from devprof.analysis.faults.overruns import OVERRUN
 from devprof.analysis.measurement import ran_through
-from devprof.analysis.overruns import OVERRUN
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import touched_in_either
 from devprof.base.text import listing

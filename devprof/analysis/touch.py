@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.buffers import with_measured
+from devprof.analysis.reconcile.buffers import with_measured
 from devprof.base import ranges
 from devprof.capture.hooks import Capture
 from devprof.capture.records import IdleRecord, TouchRecord

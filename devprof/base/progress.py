@@ -1,17 +1,5 @@
 """How the library tells a caller what it is doing. It never prints."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from devprof.model import Run
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C, raised once the boards have been left in order. `run` holds what had been finished."""
-
-    def __init__(self, run: "Run") -> None:
-        self.run = run
-
 
 class Progress:
     """Ignores everything; subclass it to show progress. Methods may be called from several threads."""

@@ -9,7 +9,7 @@ from devprof.base.documents import MOST_BYTES, StoredFile
 from devprof.base.files import read_limited, write_file
 from devprof.base.text import decode_output
 from devprof.capture.evidence import Evidence
-from devprof.capture.facts import Facts
+from devprof.capture.metadata import Facts
 from devprof.capture.names import Names
 
 Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]

@@ -8,7 +8,7 @@ import click
 from devprof.errors import InputError
 
 if TYPE_CHECKING:
-    from devprof.runs.request import Request
+    from devprof.options.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,7 +55,7 @@ targets = click.option(
 
 
 def _pairs(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, str]:
-    from devprof.engines.models.typed import split_pairs
+    from devprof.engines.model_file.option_parsing import split_pairs
 
     return split_pairs(typed, parameter.opts[0], parameter.metavar or "")
 
@@ -174,7 +174,7 @@ def _any_given(options: dict[str, Any]) -> bool:
 
 def request_from(words: tuple[str, ...], env: tuple[str, ...], *, resuming: bool, **options: Any) -> "Request | None":
     """The request that the `program` options make; None when a run is resumed with its own."""
-    from devprof.runs.request import make_request
+    from devprof.options.request import make_request
 
     arguments: list[str] = click.get_current_context().obj or []
     path = _program_path(words, arguments)
@@ -188,7 +188,7 @@ def request_from(words: tuple[str, ...], env: tuple[str, ...], *, resuming: bool
 
 def project_from(project: str | None, use_example: bool) -> str:
     """The folder of the one project that was named."""
-    from devprof.runs.request import EXAMPLE
+    from devprof.options.request import EXAMPLE
 
     both = project is not None and use_example
     neither = project is None and not use_example

@@ -57,7 +57,7 @@ def _without_failure_finding(result: "Result") -> "Result":
 
 def _has_report(run: "Run") -> bool:
     """Whether there is more to tell than one failure."""
-    from devprof.report.summary import never_ran
+    from devprof.report.content.summary import never_ran
 
     return len(run.results) > 1 or not all(map(never_ran, run.results))
 
@@ -66,8 +66,8 @@ def _say_report(run: "Run", *, verbose: bool) -> None:
     """Leaves out the failures, which stderr is about to get."""
     from msgspec.structs import replace
 
-    from devprof.report import text
-    from devprof.report.names import told_apart
+    from devprof.report.content.names import told_apart
+    from devprof.report.formats import text
 
     width = min(120, max(60, shutil.get_terminal_size((110, 24)).columns))
     style = text.unstyled if os.environ.get("NO_COLOR") else _style
@@ -115,8 +115,8 @@ def usage_error(error: click.ClickException, *, as_json: bool) -> None:
 
 
 def interrupted(error: BaseException, *, as_json: bool) -> int:
-    from devprof.base.progress import Interrupted
     from devprof.model import Failure
+    from devprof.runs.interrupted import Interrupted
 
     if isinstance(error, Interrupted):
         return show(error.run, as_json=as_json)

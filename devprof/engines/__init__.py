@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from devprof.engines.dialect import Dialect
+from devprof.engines.output_patterns import Dialect
 from devprof.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 # The first that can open a path gets it.
 ENGINES = (
     "devprof.engines.blueoil",
-    "devprof.engines.litert",
-    "devprof.engines.onnx",
+    "devprof.engines.model_file.litert",
+    "devprof.engines.model_file.onnx",
     "devprof.engines.plain",
 )
 

@@ -11,10 +11,10 @@ from typing import NamedTuple, Protocol
 
 from devprof.base.progress import Task
 from devprof.build.recipe import LibraryKind
-from devprof.engines.dialect import Dialect
-from devprof.engines.forecast import Forecast
-from devprof.engines.lab import Shrinker
-from devprof.engines.terms import Terms
+from devprof.engines.ledger_spec import Terms
+from devprof.engines.output_patterns import Dialect
+from devprof.engines.prediction import Forecast
+from devprof.engines.shrinking import Shrinker
 from devprof.errors import InputError
 from devprof.formats.elf import Needs
 from devprof.model import Build, Finding

@@ -18,13 +18,13 @@ from devprof.board.execute import BoardProcess, Launch
 from devprof.board.session import Session
 from devprof.board.stage import Staged
 from devprof.build.toolchain import find_toolchain
-from devprof.capture.facts import Facts
 from devprof.capture.folder import ExecutionFolder
+from devprof.capture.metadata import Facts
 from devprof.capture.naming import look_up_names
 from devprof.errors import DevprofError, InputError, from_os_error
-from devprof.jobs.ready import failure
+from devprof.jobs.context import failure
 from devprof.model import Build, Result
-from devprof.runs.request import Request
+from devprof.options.request import Request
 from devprof.target import Target
 
 _NO_HOOKS = (

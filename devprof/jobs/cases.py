@@ -9,7 +9,7 @@ from devprof.base.text import listing, natural_key
 from devprof.base.units import plural
 from devprof.engines.interface import Case, Feeder
 from devprof.errors import InputError
-from devprof.runs.request import Request
+from devprof.options.request import Request
 
 _ROLE_OF_WORD = {
     "input": "input",

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.margin import supply_of
+from devprof.analysis.fit.margin import supply_of
 from devprof.base.progress import Progress, Task
 from devprof.base.tools import find_tool
 from devprof.base.units import size
@@ -17,16 +17,16 @@ from devprof.board.session import Session, open_session
 from devprof.board.stage import Stager, UserData
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
-from devprof.capture.facts import Facts
 from devprof.capture.folder import ExecutionFolder
+from devprof.capture.metadata import Facts
 from devprof.engines.interface import Case, Machine
 from devprof.errors import DevprofError
 from devprof.formats import elf
+from devprof.jobs.context import Pass, Ready, execute, send
 from devprof.jobs.job import open_request, with_staged
 from devprof.jobs.machine import examined_machine
-from devprof.jobs.ready import Pass, Ready, execute, send
 from devprof.model import Board, Finding, Result
-from devprof.runs.request import make_request
+from devprof.options.request import make_request
 from devprof.target import Target
 from devprof.target.baseline import Baseline, Footprint, save_baseline
 

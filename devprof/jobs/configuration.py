@@ -5,7 +5,7 @@ from pathlib import Path
 from devprof.engines.interface import ModelOptions, Network
 from devprof.errors import InputError
 from devprof.jobs.cases import cases_of
-from devprof.runs.request import Request
+from devprof.options.request import Request
 
 
 def configured(network: Network, request: Request) -> Network:

@@ -2,10 +2,10 @@
 
 import os
 
-from devprof.analysis.fit import Budget, Destination, with_predicted_fit
-from devprof.analysis.margin import Supply, supply_of, supply_of_profile
+from devprof.analysis.fit.fit import Budget, Destination, with_predicted_fit
+from devprof.analysis.fit.margin import Supply, supply_of, supply_of_profile
 from devprof.analysis.savings import with_savings
-from devprof.capture.facts import Facts
+from devprof.capture.metadata import Facts
 from devprof.engines.interface import Machine, Network
 from devprof.jobs.machine import require_machine
 from devprof.model import BudgetOn, Finding, Result, Share

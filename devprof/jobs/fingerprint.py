@@ -11,11 +11,11 @@ from devprof.base.text import listing
 from devprof.base.units import MIB
 from devprof.engines.interface import Case
 from devprof.errors import ResumeRefused
-from devprof.jobs.ready import Ready
+from devprof.jobs.context import Ready
 from devprof.model import Result
-from devprof.runs import store
-from devprof.runs.checkpoint import Checkpoint, Fingerprint
-from devprof.runs.request import EXAMPLE
+from devprof.options.request import EXAMPLE
+from devprof.store import run_folder
+from devprof.store.checkpoint import Checkpoint, Fingerprint
 
 T = TypeVar("T")
 
@@ -102,7 +102,7 @@ def _is_like(earlier: Result, ready: Ready) -> bool:
 
 def _check_format_1_source(ready: Ready, folder: Path, first_result: Path) -> None:
     """Format 1 stored only the hash of the binary, hooks included, so all that can tell is the files' times."""
-    preparer, began = ready.network.preparer, store.start_time(folder.parent) + _CLOCK_STEP
+    preparer, began = ready.network.preparer, run_folder.start_time(folder.parent) + _CLOCK_STEP
     # The bundled example has the times of devprof's own installation.
     sources = {} if Path(ready.request.path) == EXAMPLE else preparer.sources()
     if newer := sorted(name for name, path in sources.items() if path.stat().st_mtime > began):
@@ -110,7 +110,7 @@ def _check_format_1_source(ready: Ready, folder: Path, first_result: Path) -> No
             f"The program has changed since this run began: {listing(newer)}.",
             "Put the files back as they were, with their times, or start a new run without --resume.",
         )
-    earlier = store.saved_result(first_result)
+    earlier = run_folder.saved_result(first_result)
     if earlier and not _is_like(earlier, ready):
         raise ResumeRefused("The program has changed since this run began.", _HINT)
     ready.session.task.note("An earlier devprof began this run. No file of the project is newer, so it goes on.")

@@ -9,27 +9,27 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof import engines
-from devprof.analysis.margin import supply_of_profile
+from devprof.analysis.fit.margin import supply_of_profile
 from devprof.base.progress import Task
 from devprof.board import probe
 from devprof.board.session import Session
 from devprof.board.stage import Staged, Stager, UserData
 from devprof.build.toolchain import find_toolchain
-from devprof.capture.facts import Facts
-from devprof.engines.forecast import Forecast
+from devprof.capture.metadata import Facts
 from devprof.engines.interface import Case, InstalledProgram, Machine, Network, NoEstimate, Program
 from devprof.engines.plain import open_installed
 from devprof.engines.plain.stated import StatedEstimator
+from devprof.engines.prediction import Forecast
 from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_error
 from devprof.formats import elf
 from devprof.jobs.cases import cases_of
 from devprof.jobs.configuration import configured
+from devprof.jobs.context import Ready, failure
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
-from devprof.jobs.ready import Ready, failure
 from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
 from devprof.model import Board, Finding, Result
-from devprof.runs.request import Request
+from devprof.options.request import Request
 from devprof.target import Target
 from devprof.target.arch import ARCHES, Isa
 

@@ -1,7 +1,7 @@
 """Chooses the kind of job that a request asks for. Only that one is imported, with its analysis."""
 
 from devprof.jobs.procedure import Procedure
-from devprof.runs.request import Request
+from devprof.options.request import Request
 
 
 def procedure_for(request: Request) -> Procedure:

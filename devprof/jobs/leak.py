@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.leak.in_process import unless_repeats_broke_off, with_growth_inside_process
-from devprof.analysis.leak.outputs import with_wrong_outputs
-from devprof.analysis.leak.system import judge_leak
+from devprof.analysis.growth.leak.in_process import unless_repeats_broke_off, with_growth_inside_process
+from devprof.analysis.growth.leak.outputs import with_wrong_outputs
+from devprof.analysis.growth.leak.system import judge_leak
 from devprof.analysis.measurement import analyse_measurement, ran_through
 from devprof.base.deadline import pause
 from devprof.base.files import write_atomically
@@ -19,14 +19,14 @@ from devprof.board.sample import take_sample
 from devprof.capture.evidence import Reading, ReadingKind
 from devprof.capture.folder import ExecutionFolder, SavedExecution, Stream
 from devprof.capture.names import Names
-from devprof.engines.dialect import Dialect
+from devprof.engines.output_patterns import Dialect
+from devprof.jobs.context import Pass, Ready, SentCase, execute, launch_of, save_evidence, send
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import measure_case, seen_from
 from devprof.jobs.procedure import Procedure
-from devprof.jobs.ready import Pass, Ready, SentCase, execute, launch_of, save_evidence, send
 from devprof.model import Finding, Result
-from devprof.runs import store
-from devprof.runs.checkpoint import Checkpoint, read_entries
+from devprof.store import run_folder
+from devprof.store.checkpoint import Checkpoint, read_entries
 
 # The folders of the measured run, of the one that repeats its work inside the process, and of a run that failed.
 _FIRST, _REPEATS, _FAILURE = "first", "repeats", "failure"
@@ -153,7 +153,7 @@ class LeakTest(Procedure):
     def perform(self, ready: Ready, folder: Path) -> Result:
         checkpoint = open_checkpoint(ready, folder, Reading, folder / _FIRST)
         ExecutionFolder(folder / _FAILURE).clear()
-        first = store.saved_result(folder / _FIRST)
+        first = run_folder.saved_result(folder / _FIRST)
         if first is None:
             first = measure_case(ready, ready.cases[0], folder / _FIRST, "measuring one run", suggest_deep=False)
             first = seen_from(folder, folder / _FIRST, first)
@@ -162,7 +162,7 @@ class LeakTest(Procedure):
             if first.debug_info is not None or ready.network.preparer.repeats:  # only devprof's own builds can
                 _repeat_inside_process(ready, first, folder / _REPEATS)
             first = with_growth_inside_process(first, _saved_repeats(folder))
-            store.save_result(folder / _FIRST, first)
+            run_folder.save_result(folder / _FIRST, first)
         if _finished_runs(checkpoint.entries) < self._runs:
             _Runner(ready, self._runs, checkpoint, folder, first).run_the_rest()
         return _verdict(first, checkpoint.entries, folder, ready.facts.dialect)

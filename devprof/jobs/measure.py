@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.analysis import alone, guards
 from devprof.analysis.execution import stacks_of
+from devprof.analysis.faults import guards, unhooked_rerun
 from devprof.analysis.measurement import (
     ALONE_PASS,
     CONTROL_PASS,
@@ -23,8 +23,8 @@ from devprof.capture.evidence import Evidence
 from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder, SavedExecution
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
+from devprof.jobs.context import Pass, Ready, execute, send
 from devprof.jobs.procedure import Procedure
-from devprof.jobs.ready import Pass, Ready, execute, send
 from devprof.model import STACKS, Result, Stacks
 
 _CONTROL = Pass(dormant=True, watched=True)
@@ -73,11 +73,11 @@ def _may_have_failed(evidence: Evidence) -> bool:
 
 def _run_alone_if_in_doubt(ready: Ready, case: Case, folder: Path) -> Evidence | None:
     saved = ExecutionFolder(folder).load()
-    if not alone.may_be_the_hooks_doing(analyse_first_pass(saved), saved):
+    if not unhooked_rerun.may_be_the_hooks_doing(analyse_first_pass(saved), saved):
         return None
     ready.session.agent.kill_all()  # what the first run left would take the second one's memory
     (sent,) = send(ready, [case])
-    sent = sent._replace(facts=replace(sent.facts, unhooked=alone.WITHOUT_HOOKS))
+    sent = sent._replace(facts=replace(sent.facts, unhooked=unhooked_rerun.WITHOUT_HOOKS))
     return execute(ready, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
 
 

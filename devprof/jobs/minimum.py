@@ -15,8 +15,8 @@ from devprof.capture.names import Names
 from devprof.capture.trials import SEARCH, CgroupCounts, LimitedRun, Search, run_path, search_path
 from devprof.engines.interface import Case
 from devprof.errors import BoardError, DiskFull
+from devprof.jobs.context import Pass, Ready, launch_of, send
 from devprof.jobs.procedure import Procedure
-from devprof.jobs.ready import Pass, Ready, launch_of, send
 from devprof.model import Result
 
 _USE_A_VIRTUAL_BOARD = "A virtual board has one: use -t armv7-neon or -t aarch64-neon."

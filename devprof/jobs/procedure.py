@@ -4,7 +4,7 @@ import abc
 from pathlib import Path
 from typing import ClassVar
 
-from devprof.jobs.ready import Ready
+from devprof.jobs.context import Ready
 from devprof.model import Result
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof import engines
-from devprof.analysis import log
+from devprof.analysis.reconcile import log
+from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.savings import with_savings
-from devprof.analysis.transcript import Transcript
-from devprof.capture.facts import Facts
+from devprof.capture.metadata import Facts
 from devprof.engines.interface import Machine, Network
 from devprof.errors import DevprofError
 from devprof.jobs.estimate import forecast_facts

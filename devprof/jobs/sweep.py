@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from devprof.analysis.sweep import summarise_input, worst_case
 from devprof.base.text import slug
-from devprof.capture.facts import Facts
 from devprof.capture.folder import ExecutionFolder
+from devprof.capture.metadata import Facts
 from devprof.errors import DevprofError, InputError
+from devprof.jobs.context import Ready, failure
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import Measurement, measure_case, seen_from
 from devprof.jobs.procedure import Procedure
-from devprof.jobs.ready import Ready, failure
 from devprof.model import BudgetOn, InputResult, Result
-from devprof.runs import store
-from devprof.runs.checkpoint import read_entries
+from devprof.store import run_folder
+from devprof.store.checkpoint import read_entries
 
 
 def _input_folder(folder: Path, index: int, name: str) -> Path:
@@ -25,7 +25,7 @@ def _input_folder(folder: Path, index: int, name: str) -> Path:
 
 
 def _saved_result(folder: Path) -> Result:
-    if result := store.saved_result(folder):
+    if result := run_folder.saved_result(folder):
         return result
     raise InputError(f"{folder} has lost its result.", "Start a new run without --resume.")
 
@@ -54,7 +54,7 @@ class Sweep(Procedure):
                 result = failure(ready.facts, error, ready.session, ready.session.task.current)
             if result.error:  # not this input's doing, so it is run again on resuming
                 return replace(seen_from(folder, place, result), inputs=tuple(checkpoint.entries))
-            store.save_result(place, result)
+            run_folder.save_result(place, result)
             checkpoint.append(summarise_input(case.name, result))
             ready = dataclasses.replace(ready, facts=replace(ready.facts, transfer=result.transfer))
         return self._worst_of_saved(folder, checkpoint.entries, ready.facts)

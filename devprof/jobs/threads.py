@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from devprof.board import probe
 from devprof.board.session import Session
-from devprof.capture.facts import Facts
+from devprof.capture.metadata import Facts
 from devprof.engines.interface import Network
 from devprof.formats import elf
 from devprof.model import Finding
-from devprof.runs.request import Request
+from devprof.options.request import Request
 
 _VARIABLE = "OMP_NUM_THREADS"
 _OPENMP = re.compile(r"lib(g|i)?omp\d*[.-]")

@@ -18,14 +18,14 @@ class ReportFormat(NamedTuple):
 
 
 REPORT_FORMATS = (
-    ReportFormat("text", "devprof.report.text", "report.txt"),
-    ReportFormat("html", "devprof.report.html", "index.html"),
-    ReportFormat("markdown", "devprof.report.markdown", "report.md"),
-    ReportFormat("csv", "devprof.report.csv", "report.csv"),
-    ReportFormat("junit", "devprof.report.junit", "junit.xml"),
-    ReportFormat("lava", "devprof.report.lava", "lava.txt"),
-    ReportFormat("folded", "devprof.report.folded", "heap.folded"),
-    ReportFormat("massif", "devprof.report.massif", "massif.out"),
+    ReportFormat("text", "devprof.report.formats.text", "report.txt"),
+    ReportFormat("html", "devprof.report.formats.html", "index.html"),
+    ReportFormat("markdown", "devprof.report.formats.markdown", "report.md"),
+    ReportFormat("csv", "devprof.report.formats.csv", "report.csv"),
+    ReportFormat("junit", "devprof.report.formats.junit", "junit.xml"),
+    ReportFormat("lava", "devprof.report.formats.lava", "lava.txt"),
+    ReportFormat("folded", "devprof.report.formats.folded", "heap.folded"),
+    ReportFormat("massif", "devprof.report.formats.massif", "massif.out"),
 )
 
 FORMATS = tuple(entry.name for entry in REPORT_FORMATS)

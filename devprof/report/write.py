@@ -9,8 +9,8 @@ from devprof.base.files import write_atomically, write_file
 from devprof.errors import InputError
 from devprof.model import Run
 from devprof.report import FORMATS, HISTORY_FORMATS, REPORT_FORMATS, ReportFormat
-from devprof.report.names import told_apart
-from devprof.report.stacks import NoStacks
+from devprof.report.content.names import told_apart
+from devprof.report.content.stacks import NoStacks
 
 
 def _find(run: Run, format: str) -> ReportFormat:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from devprof import __version__
 from devprof.base.documents import StoredFile, damaged
 from devprof.base.strict import suggest
-from devprof.compare.growth import bare, is_whole
-from devprof.compare.tracks import Night
+from devprof.compare.runs.growth import bare, is_whole
+from devprof.compare.runs.series import Night
 from devprof.errors import InputError
 from devprof.model import Finding, Result, Run, Value
-from devprof.runs import store
+from devprof.store import run_folder
 
 # The commands whose results have figures to follow.
 _MEASURING = ("flash-and-measure", "farm", "attach", "leak", "estimate")
@@ -70,7 +70,7 @@ def _for_comparing(result: Result) -> Result:
 
 
 def _night(path: Path) -> Night:
-    run = store.load_run(path)
+    run = run_folder.load_run(path)
     folder = path if path.is_dir() else path.parent
     jobs = [result.folder for result in run.results if result.folder]
     accepted = frozenset(job for job in jobs if os.path.exists(os.path.join(folder, job, _ACCEPTED)))
@@ -122,7 +122,7 @@ def given_nights(paths: Sequence[Path]) -> list[Night]:
 
 
 def mark_accepted(job_folder: Path) -> None:
-    _ACCEPTANCE.save(job_folder / _ACCEPTED, _Acceptance(at=store.time_now()), durable=True)
+    _ACCEPTANCE.save(job_folder / _ACCEPTED, _Acceptance(at=run_folder.time_now()), durable=True)
 
 
 def _accept(result: Result, folder: Path) -> Result:
@@ -137,7 +137,7 @@ def accept(path: Path, names: Sequence[str]) -> Run:
     """Marks the jobs of a run, or of the latest in a folder of runs. `names` picks some, by their name or folder."""
     night = given_nights([path])[-1]
     folder = Path(night.path)
-    own_folders = {job.folder for job in store.load_manifest(folder).jobs}
+    own_folders = {job.folder for job in run_folder.load_manifest(folder).jobs}
     results = [result for result in night.results if result.folder in own_folders]
     known = {name for result in results for name in (result.program, result.folder) if name}
     for name in names:

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.compare.reference import reference_of
-from devprof.compare.tracks import Night, Sighting, tracks_of
+from devprof.compare.runs.reference import reference_of
+from devprof.compare.runs.series import Night, Sighting, tracks_of
 from devprof.model import Result, Run
-from devprof.runs import archive, store
+from devprof.runs import archive
+from devprof.store import run_folder
 
 # The folder of a farm's job keeps the result that the job was held against.
 COUNTERPART = "baseline.json"
@@ -23,7 +24,7 @@ def _result_of(reference: Sighting) -> Result:
     """Growth that failed its night does not become the rule just because the runs before it were deleted."""
     kept = Path(reference.night.path, reference.result.folder or "", COUNTERPART)
     if _failed_its_gate(reference) and kept.is_file():
-        return store.RESULT.load(kept)
+        return run_folder.RESULT.load(kept)
     return reference.result
 
 
@@ -47,7 +48,7 @@ def _earlier(nights: list[Night], run: str | Path) -> list[Night]:
 def open_baseline(path: Path, programs: Collection[str | None], *, before: str | Path | None = None) -> Run | None:
     """None if there is no measurement at `path`. If the run `before` is in that folder, only earlier ones count."""
     if archive.is_one_run(path):
-        return store.load_run(path)
+        return run_folder.load_run(path)
     nights = [night for night in archive.load_nights([path]) if night.command in ("farm", "flash-and-measure")]
     if before:
         nights = _earlier(nights, before)

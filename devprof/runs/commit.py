@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from devprof.base.tools import run_tool
 from devprof.errors import BuildError
-from devprof.runs.request import EXAMPLE, Request
+from devprof.options.request import EXAMPLE, Request
 
 # It writes nothing into the repository, and starts no file monitor there.
 _STATUS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "status", "--porcelain=v2", "--branch", "-uno")

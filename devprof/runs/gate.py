@@ -5,12 +5,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.compare.growth import HOW_TO_ACCEPT, Allowance, compare_results, counterpart, is_whole
+from devprof.compare.runs.growth import HOW_TO_ACCEPT, Allowance, compare_results, counterpart, is_whole
 from devprof.errors import InputError
 from devprof.model import Finding, Result, Run
-from devprof.report.summary import title
-from devprof.runs import archive, store
+from devprof.report.content.summary import title
+from devprof.runs import archive
 from devprof.runs.baseline import COUNTERPART, open_baseline
+from devprof.store import run_folder
 
 # The first job's folder keeps the whole baseline.
 _BASELINE = "baseline-run.json"
@@ -25,7 +26,7 @@ def _accepted(finding: Finding) -> Finding:
     )
 
 
-def _compared(result: Result, old: Result | None, manifest: store.Manifest) -> Result:
+def _compared(result: Result, old: Result | None, manifest: run_folder.Manifest) -> Result:
     if old is None and manifest.accept:
         return result
     if old is None:
@@ -37,7 +38,7 @@ def _compared(result: Result, old: Result | None, manifest: store.Manifest) -> R
     return replace(result, changes=changes).adding(*findings)
 
 
-def _allowance(manifest: store.Manifest) -> Allowance:
+def _allowance(manifest: run_folder.Manifest) -> Allowance:
     return Allowance.parse(manifest.max_growth or "5%")
 
 
@@ -45,13 +46,13 @@ def _counterpart(result: Result, baseline: Run) -> Result | None:
     return counterpart(result, baseline.results, alone=False)
 
 
-def _baseline_copy(manifest: store.Manifest, path: Path) -> Path:
+def _baseline_copy(manifest: run_folder.Manifest, path: Path) -> Path:
     return path / manifest.jobs[0].folder / _BASELINE
 
 
-def _kept_baseline(manifest: store.Manifest, path: Path) -> Run | None:
+def _kept_baseline(manifest: run_folder.Manifest, path: Path) -> Run | None:
     copy = _baseline_copy(manifest, path)
-    return store.RUN.load(copy) if copy.is_file() else None
+    return run_folder.RUN.load(copy) if copy.is_file() else None
 
 
 def _names(results: Sequence[Result]) -> str:
@@ -86,7 +87,7 @@ def _with_coverage(run: Run, baseline: Run | None) -> Run:
     return replace(run, results=(first.adding(finding), *rest))
 
 
-def _opened(manifest: store.Manifest, path: Path, resumed: Path | None) -> Run:
+def _opened(manifest: run_folder.Manifest, path: Path, resumed: Path | None) -> Run:
     programs = {job.request.name for job in manifest.jobs}
     baseline = open_baseline(path, programs, before=resumed)
     if baseline is None and not manifest.accept:
@@ -103,7 +104,7 @@ class GrowthGate:
     `resumed` is the folder of a farm that goes on. If that is its baseline too, the copy from its start is meant.
     """
 
-    def __init__(self, manifest: store.Manifest, resumed: Path | None = None) -> None:
+    def __init__(self, manifest: run_folder.Manifest, resumed: Path | None = None) -> None:
         _allowance(manifest)  # a bad one is refused before any board is used
         self._manifest = manifest
         self._baseline: Run | None = None
@@ -117,7 +118,7 @@ class GrowthGate:
     def keep_baseline(self, path: Path) -> None:
         """Copies it into the run's folder, so that the run can be analysed again without it."""
         if self._baseline:
-            store.RUN.save(_baseline_copy(self._manifest, path), self._baseline, durable=True)
+            run_folder.RUN.save(_baseline_copy(self._manifest, path), self._baseline, durable=True)
 
     def review(self, result: Result, folder: Path) -> Result:
         """The job's `folder` keeps the counterpart, which a farm that is resumed with another baseline has lost."""
@@ -127,7 +128,7 @@ class GrowthGate:
             return result
         old = _counterpart(result, self._baseline)
         if old:
-            store.RESULT.save(folder / COUNTERPART, old)
+            run_folder.RESULT.save(folder / COUNTERPART, old)
         return _compared(result, old, self._manifest)
 
     def sum_up(self, run: Run) -> Run:
@@ -137,14 +138,14 @@ class GrowthGate:
         return _with_coverage(run, self._baseline)
 
 
-def review_again(manifest: store.Manifest, result: Result, folder: Path) -> Result:
+def review_again(manifest: run_folder.Manifest, result: Result, folder: Path) -> Result:
     if not manifest.baseline or result.error:
         return result
     kept = folder / COUNTERPART
-    return _compared(result, store.RESULT.load(kept) if kept.is_file() else None, manifest)
+    return _compared(result, run_folder.RESULT.load(kept) if kept.is_file() else None, manifest)
 
 
-def sum_up_again(manifest: store.Manifest, run: Run, path: Path) -> Run:
+def sum_up_again(manifest: run_folder.Manifest, run: Run, path: Path) -> Run:
     if not manifest.baseline or manifest.accept:
         return run
     return _with_coverage(run, _kept_baseline(manifest, path))

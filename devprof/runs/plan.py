@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import msgspec
 
 from devprof.base import strict
-from devprof.engines.models.typed import split_pairs
+from devprof.engines.model_file.option_parsing import split_pairs
 from devprof.errors import InputError
 from devprof.model import BudgetOn, Value
-from devprof.runs.request import Request, make_request
+from devprof.options.request import Request, make_request
 from devprof.target import Target, list_targets, load_target
 
 _MOST_JOBS = 10_000

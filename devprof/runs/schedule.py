@@ -10,20 +10,21 @@ from msgspec.structs import replace
 
 from devprof import __version__
 from devprof.base import deadline
-from devprof.base.progress import Interrupted, Progress, Task
+from devprof.base.progress import Progress, Task
 from devprof.board.session import Session, open_session
 from devprof.errors import AccessError, BoardError, DevprofError, RunInterrupted
 from devprof.jobs.job import first_facts, run_job
 from devprof.jobs.kinds import procedure_for
 from devprof.model import Failure, Result, Run
-from devprof.runs import store
+from devprof.options.request import Job
 from devprof.runs.commit import checkout_of
-from devprof.runs.request import Job
+from devprof.runs.interrupted import Interrupted
+from devprof.store import run_folder
 from devprof.target import Target, load_target
 
 _CLEAN_UP_SECONDS = 30
 # A job needs none of these until it has logged in, and they take as long to import as the agent takes to start.
-_NEEDED_ON_THE_BOARD = ("elftools.elf.elffile", "devprof.jobs.measure", "devprof.report.text")
+_NEEDED_ON_THE_BOARD = ("elftools.elf.elffile", "devprof.jobs.measure", "devprof.report.formats.text")
 
 # Is given each result with its job's folder, and may add findings before it is saved.
 Review = Callable[[Result, Path], Result]
@@ -68,13 +69,13 @@ class Scheduler:
     """Runs the jobs of a run folder that are not finished, and saves each result as it comes."""
 
     def __init__(
-        self, folder: store.RunFolder, progress: Progress, review: Review = lambda result, folder: result
+        self, folder: run_folder.RunFolder, progress: Progress, review: Review = lambda result, folder: result
     ) -> None:
         self._folder, self._progress, self._review = folder, progress, review
         self._jobs = folder.manifest.jobs
         self._results: dict[int, Result] = {}
         for index, job in enumerate(self._jobs):
-            if saved := store.saved_result(folder.path / job.folder):
+            if saved := run_folder.saved_result(folder.path / job.folder):
                 self._results[index] = saved
         self._crash: BaseException | None = None
         self._lock = threading.Lock()
@@ -149,7 +150,7 @@ class Scheduler:
                     result = self._review(result, self._folder.path / job.folder)
                     with self._lock:
                         self._results[index] = result
-                        store.save_result(self._folder.path / job.folder, result)
+                        run_folder.save_result(self._folder.path / job.folder, result)
                         self._folder.save(self._snapshot())
                     self._progress.finish(target.name, f"{job.request.name}: {result.status}")
                     if result.exit_code == RunInterrupted.exit_code:

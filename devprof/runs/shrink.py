@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from devprof import __version__, engines
 from devprof.base.progress import Progress, Task
 from devprof.base.units import duration
-from devprof.engines.lab import Shrinker, Workshop
+from devprof.engines.shrinking import Shrinker, Workshop
 from devprof.errors import DevprofError, InputError, from_os_error
 from devprof.jobs.configuration import configured
-from devprof.jobs.lab import BoardLab
+from devprof.jobs.target_runner import BoardLab
 from devprof.model import Finding, Result, Run
+from devprof.options.request import Request
 from devprof.report.write import write_report
-from devprof.runs import store
-from devprof.runs.request import Request
 from devprof.runs.start import TargetLike, manifest_for
+from devprof.store import run_folder
 from devprof.target import load_target
 
 REPORT = "report.html"
@@ -54,7 +54,7 @@ def _check_out(network: Path, out: Path) -> None:
 
 
 def _results(
-    shrinker: Shrinker, request: Request, allowed: float | None, folder: store.RunFolder, progress: Progress
+    shrinker: Shrinker, request: Request, allowed: float | None, folder: run_folder.RunFolder, progress: Progress
 ) -> list[Result]:
     """After an error there is only the result of the target that it came from."""
     jobs, latest = folder.manifest.jobs, _LatestTask(progress)
@@ -111,12 +111,12 @@ def shrink(
         raise InputError(f"The result would take the place of {request.path} itself.", "Choose another --out.")
     allowed = shrinker.usual_slowdown if max_slowdown is None else _share(max_slowdown)
     manifest = replace(manifest_for("shrink", request, targets), products=(*shrinker.products(), REPORT))
-    with store.RunFolder.create(out, manifest) as folder:
+    with run_folder.RunFolder.create(out, manifest) as folder:
         results = _results(shrinker, request, allowed, folder, progress)
         results = [_held_to_slowdown(result, allowed) for result in results]
         for result in results:
             assert result.folder and result.target
-            store.save_result(folder.path / result.folder, result)
+            run_folder.save_result(folder.path / result.folder, result)
             progress.finish(result.target, f"{request.name}: {result.status}")
         run = Run(
             command="shrink",

@@ -12,11 +12,11 @@ from devprof.base.text import slug
 from devprof.errors import InputError, ResumeRefused
 from devprof.jobs.kinds import procedure_for
 from devprof.model import Run
-from devprof.runs import store
+from devprof.options.request import Job, Request, checked_label
 from devprof.runs.gate import GrowthGate
 from devprof.runs.plan import read_plan, target_spec
-from devprof.runs.request import Job, Request, checked_label
 from devprof.runs.schedule import Scheduler
+from devprof.store import run_folder
 from devprof.target import Target, default_target, load_target
 
 TargetLike = str | Path | Target
@@ -48,11 +48,11 @@ def _folder_name(command: str, target: Target, request: Request) -> str:
     return slug(f"{request.name[:30]}-{name}")
 
 
-def _manifest(command: str, work: Sequence[tuple[str | Target, Request]]) -> store.Manifest:
+def _manifest(command: str, work: Sequence[tuple[str | Target, Request]]) -> run_folder.Manifest:
     target_of = functools.cache(load_target)
     folders = _distinct(_folder_name(command, target_of(spec), request) for spec, request in work)
     jobs = [Job(target=spec, request=request, folder=name) for (spec, request), name in zip(work, folders, strict=True)]
-    return store.Manifest(command=command, started=store.time_now(), jobs=tuple(jobs))
+    return run_folder.Manifest(command=command, started=run_folder.time_now(), jobs=tuple(jobs))
 
 
 def _default_spec() -> str | Target:
@@ -61,14 +61,14 @@ def _default_spec() -> str | Target:
     return default.name if default.arch == default.name else default
 
 
-def manifest_for(command: str, request: Request, targets: Sequence[TargetLike]) -> store.Manifest:
+def manifest_for(command: str, request: Request, targets: Sequence[TargetLike]) -> run_folder.Manifest:
     """Of one request on each of the targets, or on this machine."""
     specs = list(dict.fromkeys(map(_spec, targets))) or [_default_spec()]
     return _manifest(command, [(spec, request) for spec in specs])
 
 
 def start(command: str, request: Request, targets: Sequence[TargetLike], out: Path | None, progress: Progress) -> Run:
-    with store.RunFolder.create(out, manifest_for(command, request, targets)) as folder:
+    with run_folder.RunFolder.create(out, manifest_for(command, request, targets)) as folder:
         return Scheduler(folder, progress).run()
 
 
@@ -94,7 +94,7 @@ def _repeated_request(given: Request, saved: Request) -> Request:
 
 def resume(command: str, path: Path, request: Request | None, targets: Sequence[TargetLike], progress: Progress) -> Run:
     """A `request` and `targets` that are given replace the saved ones; the checkpoint decides if they may."""
-    with store.RunFolder.reopen(path, command) as folder:
+    with run_folder.RunFolder.reopen(path, command) as folder:
         jobs = folder.manifest.jobs
         if targets and len(targets) != len(jobs):
             raise InputError(
@@ -114,12 +114,12 @@ def resume(command: str, path: Path, request: Request | None, targets: Sequence[
         return run
 
 
-def _farm_manifest(plan_path: Path) -> store.Manifest:
+def _farm_manifest(plan_path: Path) -> run_folder.Manifest:
     plan, work = read_plan(plan_path)
     return replace(_manifest("farm", work), retries=plan.retries, baseline=plan.baseline, max_growth=plan.max_growth)
 
 
-def _run_farm(folder: store.RunFolder, gate: GrowthGate, progress: Progress) -> Run:
+def _run_farm(folder: run_folder.RunFolder, gate: GrowthGate, progress: Progress) -> Run:
     from devprof.report.write import write_all
 
     gate.keep_baseline(folder.path)
@@ -132,13 +132,13 @@ def _run_farm(folder: store.RunFolder, gate: GrowthGate, progress: Progress) -> 
 def start_farm(plan_path: Path, out: Path | None, progress: Progress, *, label: str | None, accept: bool) -> Run:
     manifest = replace(_farm_manifest(plan_path), label=checked_label(label), accept=accept)
     gate = GrowthGate(manifest)
-    with store.RunFolder.create(out, manifest) as folder:
+    with run_folder.RunFolder.create(out, manifest) as folder:
         return _run_farm(folder, gate, progress)
 
 
 def resume_farm(path: Path, plan_path: Path | None, progress: Progress, *, accept: bool) -> Run:
     planned = _farm_manifest(plan_path) if plan_path else None
-    with store.RunFolder.reopen(path, "farm") as folder:
+    with run_folder.RunFolder.reopen(path, "farm") as folder:
         if accept and not folder.manifest.accept:
             raise ResumeRefused(
                 "This run began without --accept.", f"Resume it as it is, then run: devprof accept {path}"

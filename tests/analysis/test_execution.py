@@ -5,14 +5,14 @@ import signal
 import pytest
 from support.evidence import analyse, codes_of, execution, finding_of, sealed
 
-from devprof.analysis.leak.growth import growth_by_site
+from devprof.analysis.growth.checkpoints import growth_by_site
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import with_touch_pass
 from devprof.capture.evidence import Ending, Loss
 from devprof.capture.hooks import Capture
 from devprof.capture.names import CodeName, InlineFrame, Names
-from devprof.engines.dialect import Dialect
-from devprof.engines.forecast import AnnouncedSum, AnnouncedTerm, Forecast
+from devprof.engines.output_patterns import Dialect
+from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, Forecast
 from devprof.model import Buffer, Estimate, Unresolved
 
 START = "start version=1 page=4096 emulated=0\n"

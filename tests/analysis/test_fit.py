@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 from support.evidence import codes_of, execution, finding_of, sealed
 
-from devprof.analysis.fit import Budget, Destination, with_measured_fit, with_predicted_fit
-from devprof.analysis.margin import shortage_in_words, supply_of, supply_of_profile
+from devprof.analysis.fit.fit import Budget, Destination, with_measured_fit, with_predicted_fit
+from devprof.analysis.fit.margin import shortage_in_words, supply_of, supply_of_profile
 from devprof.base.units import KIB, MIB
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
 from devprof.model import Board, Estimate, JobMemory, Process, Result, Unresolved

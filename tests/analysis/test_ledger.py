@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.evidence import analyse, codes_of, finding_of, sealed
 
-from devprof.analysis.ledger import make_ledger
-from devprof.analysis.pages import Claim, Owner, ResidentPages, Stretch
+from devprof.analysis.ledger.ledger import make_ledger
+from devprof.analysis.ledger.pages import Claim, Owner, ResidentPages, Stretch
 from devprof.capture.evidence import Ending
 from devprof.capture.names import Names, ProgramLayout, StaticObject
 from devprof.capture.snapshot import Snapshot

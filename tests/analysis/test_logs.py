@@ -4,8 +4,8 @@ import pytest
 from support.cli import codes, devprof, finding, one, sizes
 
 from devprof import api
-from devprof.analysis.announcement import check_announcement
-from devprof.analysis.transcript import read_transcript
+from devprof.analysis.reconcile.announcement import check_announcement
+from devprof.analysis.reconcile.transcript import read_transcript
 from devprof.engines.blueoil.output import DIALECT
 from devprof.model import Buffer
 

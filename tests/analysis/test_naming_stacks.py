@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.evidence import sealed
 
-from devprof.analysis.plumbing import is_plumbing
+from devprof.analysis.stacks.frame_filter import is_plumbing
 from devprof.capture.parsing import Records
 from devprof.capture.profiles import read_profiles
 from devprof.formats.calls import called_address

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.evidence import analyse, codes_of, sealed
 
-from devprof.analysis.rise import rise_of
-from devprof.analysis.timeline import shown_timeline
+from devprof.analysis.growth.rise import rise_of
+from devprof.analysis.growth.timeline import shown_timeline
 from devprof.capture.evidence import Ending
 from devprof.capture.names import CodeName, Names
 from devprof.model import JobMemory, TimelinePoint

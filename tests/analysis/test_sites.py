@@ -5,7 +5,7 @@ from support.cli import measure
 from support.evidence import analyse, sealed
 
 from devprof.capture.names import CodeName, Names
-from devprof.engines.forecast import Forecast
+from devprof.engines.prediction import Forecast
 from devprof.model import Estimate
 
 START = "start version=1 page=4096 emulated=0\n"

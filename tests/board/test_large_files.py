@@ -13,9 +13,9 @@ from devprof.board.agent.transfer import HostFile, download_to
 from devprof.board.deploy import deploy
 from devprof.board.session import open_session
 from devprof.engines.blueoil.feed import TensorFeeder
-from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Case
-from devprof.engines.models import bundle
+from devprof.engines.model_file import bundle
+from devprof.engines.prediction import Forecast
 from devprof.errors import InputError
 from devprof.model import Estimate
 

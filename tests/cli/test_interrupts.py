@@ -59,7 +59,9 @@ def test_in_a_finaliser_where_python_would_drop_it(tmp_path):
 
 
 def test_again_while_the_first_is_answered(tmp_path):
-    done = interrupted(tmp_path, COMMAND, "on('open', 'de10-nano.toml')\non('import', 'devprof.report.summary')")
+    done = interrupted(
+        tmp_path, COMMAND, "on('open', 'de10-nano.toml')\non('import', 'devprof.report.content.summary')"
+    )
     assert (done.returncode, json.loads(done.stdout)["error"]["message"]) == (130, "Interrupted.")
 
 

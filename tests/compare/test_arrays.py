@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from devprof.compare.arrays import load_array
-from devprof.compare.layers import compare_arrays, compare_dumps
+from devprof.compare.dumps.arrays import load_array
+from devprof.compare.dumps.layers import compare_arrays, compare_dumps
 
 NUMBERS = arrays.integer_dtypes() | arrays.unsigned_integer_dtypes() | arrays.floating_dtypes()
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=4)

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from devprof.compare.growth import Allowance, compare_results, counterpart, diff_runs
+from devprof.compare.runs.growth import Allowance, compare_results, counterpart, diff_runs
 from devprof.model import Board, Heap, LedgerRow, Result, Rss, Run
 
 KIB, MIB = 1 << 10, 1 << 20

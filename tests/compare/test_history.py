@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from support.nights import KIB, MIB, UNREACHABLE, job, save_nights
 
 from devprof import api
-from devprof.compare.history import histories
-from devprof.compare.reference import reference_of
-from devprof.compare.tracks import Night, tracks_of
+from devprof.compare.runs.history import histories
+from devprof.compare.runs.reference import reference_of
+from devprof.compare.runs.series import Night, tracks_of
 from devprof.model import JobMemory, Run
-from devprof.runs import archive, store
+from devprof.runs import archive
+from devprof.store import run_folder
 
 
 def in_memory(*nights):
@@ -193,7 +194,7 @@ def test_runs_are_in_order_of_date_and_each_is_taken_once(tmp_path):
 
 def test_runs_without_a_date_stay_in_the_order_given(tmp_path):
     for name in ("z.json", "a.json"):
-        store.RUN.save(tmp_path / name, Run(command="estimate", results=(job(),)))
+        run_folder.RUN.save(tmp_path / name, Run(command="estimate", results=(job(),)))
     assert order(tmp_path / "z.json", tmp_path / "a.json") == ["z.json", "a.json"]
 
 

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from devprof.compare.layers import compare_arrays
+from devprof.compare.dumps.layers import compare_arrays
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from devprof.compare.growth import Allowance, diff_runs
+from devprof.compare.runs.growth import Allowance, diff_runs
 from devprof.model import Buffer, Heap, Process, Result, Run, Site
-from devprof.report.verdict import verdict_of
+from devprof.report.content.verdict import verdict_of
 
 KIB = 1 << 10
 

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from devprof.compare.growth import Allowance, diff_runs
+from devprof.compare.runs.growth import Allowance, diff_runs
 from devprof.model import Heap, JobMemory, LedgerRow, Result, Rss, Run
-from devprof.report.verdict import verdict_of
+from devprof.report.content.verdict import verdict_of
 
 MIB = 1 << 20
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from devprof.engines.arena.check import clashes
-from devprof.engines.arena.layout import ALIGNMENT, Layout, Slot, owners
-from devprof.engines.arena.planner import lower_bound, plan_arena
+from devprof.engines.simulation.arena.check import clashes
+from devprof.engines.simulation.arena.layout import ALIGNMENT, Layout, Slot, owners
+from devprof.engines.simulation.arena.planner import lower_bound, plan_arena
 
 
 def network(seed):

@@ -11,7 +11,7 @@ from benchmarks.edit_kinds import KINDS
 from devprof import api, engines
 from devprof.engines.blueoil.cpp import system
 from devprof.engines.interface import Machine
-from devprof.runs.request import EXAMPLE
+from devprof.options.request import EXAMPLE
 from devprof.target.arch import ARCHES
 
 MIB = 1 << 20

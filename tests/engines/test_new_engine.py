@@ -10,8 +10,8 @@ import os
 from pathlib import Path
 
 from devprof.base.files import file_sha256
-from devprof.engines.dialect import Dialect
-from devprof.engines.forecast import Forecast
+from devprof.engines.output_patterns import Dialect
+from devprof.engines.prediction import Forecast
 from devprof.engines.interface import Engine, Network, Preparer, Program
 from devprof.model import Buffer, Build, Estimate, Share
 

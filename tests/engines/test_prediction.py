@@ -2,7 +2,7 @@
 
 import pytest
 
-from devprof.analysis.prediction import prediction_findings
+from devprof.analysis.reconcile.rss_prediction import prediction_findings
 from devprof.model import Estimate, JobMemory, Result
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from devprof import api
 from devprof.base.documents import to_json
-from devprof.report.summary import title
+from devprof.report.content.summary import title
 
 IDLE = "int main(void) { return 0; }"
 OPENMP = '#include <omp.h>\n#include <stdio.h>\nint main(void) { printf("%d", omp_get_max_threads()); return 0; }'

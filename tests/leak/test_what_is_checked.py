@@ -5,9 +5,9 @@ from support import projects
 from support.cli import codes, devprof, finding, one, run_json
 from support.evidence import execution, finding_of, sealed
 
-from devprof.analysis.leak.growth import growth_by_site
-from devprof.analysis.leak.in_process import unless_repeats_broke_off
-from devprof.analysis.leak.system import judge_leak
+from devprof.analysis.growth.checkpoints import growth_by_site
+from devprof.analysis.growth.leak.in_process import unless_repeats_broke_off
+from devprof.analysis.growth.leak.system import judge_leak
 from devprof.capture.evidence import Reading, Sample
 from devprof.model import Growth, Heap, Result, Site
 

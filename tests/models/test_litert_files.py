@@ -10,7 +10,7 @@ from support.litert_plans import BUILTIN, CACHED, reckoned
 from support.tflite_models import Net, conv_net, elementwise, for_accelerator, two_inputs
 
 from devprof.base.units import MIB
-from devprof.engines.litert.reader import read_model
+from devprof.engines.model_file.litert.reader import read_model
 from devprof.errors import InputError
 
 

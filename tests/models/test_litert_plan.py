@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support.litert_plans import BUILTIN, planned
 from support.tflite_models import VALID, Net, byte_weights, convolve, dense, elementwise, filled, half_weights
 
-from devprof.engines.arena.layout import Slot, owners
-from devprof.engines.litert.placement import place_largest_first
+from devprof.engines.model_file.litert.placement import place_largest_first
+from devprof.engines.simulation.arena.layout import Slot, owners
 
 PICTURE = [1, 16, 16, 8]
 PICTURE_BYTES = 4 * 16 * 16 * 8

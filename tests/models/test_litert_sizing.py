@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from support.litert_plans import reckoned, sized
 from support.tflite_models import VALID, VOCABULARY, Net, conv_net, elementwise, filled, one_operator, two_inputs
 
-from devprof.engines.litert.reader import read_model
+from devprof.engines.model_file.litert.reader import read_model
 
 STRIDES = {"strideW": 2, "strideH": 3}
 

@@ -7,8 +7,8 @@ import pytest
 from support.onnx_models import Sketch, conv_net, encoder
 from support.onnx_plans import reckoned
 
-from devprof.engines.onnx.reader import read_model
-from devprof.engines.onnx.wire import without_weights
+from devprof.engines.model_file.onnx.reader import read_model
+from devprof.engines.model_file.onnx.wire import without_weights
 from devprof.errors import InputError
 
 

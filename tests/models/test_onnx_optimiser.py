@@ -8,8 +8,8 @@ from support.onnx_models import Sketch, conv_net, encoder
 from support.onnx_plans import drafted, reckoned
 
 from devprof.base.units import MIB
-from devprof.engines import terms
-from devprof.engines.onnx.buffers import pattern_of, plan_calls
+from devprof.engines import ledger_spec
+from devprof.engines.model_file.onnx.buffers import pattern_of, plan_calls
 
 
 @pytest.fixture
@@ -70,5 +70,5 @@ def test_a_table_in_external_data_is_mapped_and_not_copied(tmp_path):
     shapes = {"tokens": (1, 64), "mask": (1, 64)}
     inline = reckoned(encoder(tmp_path / "inline.onnx", rows=1 << 17), shapes=shapes).parts
     external = reckoned(encoder(tmp_path / "external.onnx", rows=1 << 17, external=True), shapes=shapes).parts
-    assert inline[terms.WEIGHTS_COPIED] >= 2 * 32 * MIB  # as parsed, and as it is kept
-    assert external[terms.WEIGHTS_COPIED] < MIB < 32 * MIB <= external[terms.WEIGHTS_MAPPED]
+    assert inline[ledger_spec.WEIGHTS_COPIED] >= 2 * 32 * MIB  # as parsed, and as it is kept
+    assert external[ledger_spec.WEIGHTS_COPIED] < MIB < 32 * MIB <= external[ledger_spec.WEIGHTS_MAPPED]

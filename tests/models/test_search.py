@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from devprof.engines.models.kinds import Move
-from devprof.engines.models.search import Attempt, SettingSearch
+from devprof.engines.model_file.kinds import Move
+from devprof.engines.model_file.search import Attempt, SettingSearch
 
 MIB = 1 << 20
 

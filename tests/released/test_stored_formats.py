@@ -10,8 +10,8 @@ from devprof import api, model
 from devprof.base.documents import StoredFile
 from devprof.capture.evidence import Reading
 from devprof.errors import InputError
-from devprof.runs import store
-from devprof.runs.checkpoint import FINGERPRINT, read_entries
+from devprof.store import run_folder
+from devprof.store.checkpoint import FINGERPRINT, read_entries
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"
 
@@ -21,13 +21,13 @@ SAMPLES = Path(__file__).parents[1] / "data/format-1"
     [("sweep", "flash-and-measure", model.InputResult, 2), ("leak", "leak", Reading, 16)],
 )
 def test_format_1_checkpoints_open(tmp_path, kind, command, entry, count):
-    with store.RunFolder.reopen(shutil.copytree(SAMPLES / kind, tmp_path / kind), command) as run:
+    with run_folder.RunFolder.reopen(shutil.copytree(SAMPLES / kind, tmp_path / kind), command) as run:
         folder = run.path / run.manifest.jobs[0].folder
         first = (folder / "checkpoint.jsonl").read_bytes().splitlines()[0]
         fingerprint = FINGERPRINT.decode(first, folder)
         assert (fingerprint.program, fingerprint.from_format_1) == (json.loads(first)["program"], True)
         assert len(read_entries(folder, entry)) == count
-        assert store.saved_result(folder).heap
+        assert run_folder.saved_result(folder).heap
 
 
 @pytest.mark.parametrize("kind", ["measure", "sweep", "leak", "farm"])
@@ -73,4 +73,4 @@ def test_only_a_higher_number_is_a_newer_format(text, words):
 def test_a_file_is_saved_in_the_newest_format(tmp_path):
     SIZES.save(tmp_path / "f", Sizes(total_bytes=5))
     assert json.loads((tmp_path / "f").read_text()) == {"format": 3, "total_bytes": 5}
-    assert store.RUN.version == store.RESULT.version == model.SCHEMA
+    assert run_folder.RUN.version == run_folder.RESULT.version == model.SCHEMA

@@ -20,7 +20,7 @@ from devprof.model import (
     SteadyGrowth,
     TimelinePoint,
 )
-from devprof.report.stacks import STACKS
+from devprof.report.content.stacks import STACKS
 
 KIB, MIB = 1 << 10, 1 << 20
 

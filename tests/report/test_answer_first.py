@@ -23,12 +23,13 @@ from devprof.model import (
     SteadyGrowth,
     TimelinePoint,
 )
-from devprof.report import text, timeline
-from devprof.report.advice import other_findings, what_to_do
-from devprof.report.memory_tables import ledger_table
-from devprof.report.owners import largest_owners, owners_table
-from devprof.report.phrases import rate, time_span
-from devprof.report.verdict import share_used, verdict_of
+from devprof.report.content import timeline
+from devprof.report.content.advice import other_findings, what_to_do
+from devprof.report.content.memory_tables import ledger_table
+from devprof.report.content.owners import largest_owners, owners_table
+from devprof.report.content.phrases import rate, time_span
+from devprof.report.content.verdict import share_used, verdict_of
+from devprof.report.formats import text
 
 PROJECT = api.load_run(Path(__file__).parents[1] / "data/format-1/measure").results[0]
 KILLED = replace(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from report.samples import GROWING, MIB, RADIO, RADIO_STACKS, opened, saved, stack
 
 from devprof import api
-from devprof.report import flame, timeline
+from devprof.report.content import flame, timeline
 
 PHONE = {"width": 390, "height": 844}
 

@@ -11,8 +11,8 @@ from support.cli import devprof
 from devprof import api
 from devprof.errors import LinkLost
 from devprof.model import Buffer, EngineUse, Result, Run
-from devprof.report.names import lasting_name, told_apart
-from devprof.report.summary import title
+from devprof.report.content.names import lasting_name, told_apart
+from devprof.report.content.summary import title
 
 
 def farm(*results):

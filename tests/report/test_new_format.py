@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[2]
 FARM = ROOT / "tests/data/format-1/farm"
 MODULE = 'def render(run):\n    return f"{len(run.results)} toy results\\n"\n'
 LIST = "REPORT_FORMATS = (\n"
-LINE = '    ReportFormat("toy", "devprof.report.toy", "report.toy"),\n'
+LINE = '    ReportFormat("toy", "devprof.report.formats.toy", "report.toy"),\n'
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def with_toy(tmp_path_factory):
     copy = tmp_path_factory.mktemp("copy")
     for folder in ("devprof", "targets", "firmware_hooks"):
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    (copy / "devprof/report/toy.py").write_text(MODULE)
+    (copy / "devprof/report/formats/toy.py").write_text(MODULE)
     listed = copy / "devprof/report/__init__.py"
     listed.write_text(listed.read_text().replace(LIST, LIST + LINE))
     return lambda *arguments: devprof(*arguments, cwd=copy, env={"PYTHONPATH": str(copy)})

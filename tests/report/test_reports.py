@@ -15,7 +15,8 @@ from support.cli import devprof
 from devprof import api
 from devprof.base.documents import to_json
 from devprof.model import Stack
-from devprof.report import FORMATS, charts
+from devprof.report import FORMATS
+from devprof.report.content import charts
 from devprof.report.schema import result_schema
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"

@@ -4,8 +4,8 @@ import pytest
 
 from devprof.errors import BuildError
 from devprof.model import Comparison, Finding, Fit, Heap, Leak, Result
-from devprof.report.cells import amount, count, tabulate, with_total, words
-from devprof.report.verdict import verdict_of
+from devprof.report.content.cells import amount, count, tabulate, with_total, words
+from devprof.report.content.verdict import verdict_of
 
 
 def fit(verdict, basis="measured", margin=None):

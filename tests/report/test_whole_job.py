@@ -26,9 +26,9 @@ from devprof.model import (
     Share,
     Trial,
 )
-from devprof.report import charts
-from devprof.report.tables import overview, tables
-from devprof.report.verdict import verdict_of
+from devprof.report.content import charts
+from devprof.report.content.tables import overview, tables
+from devprof.report.content.verdict import verdict_of
 
 MIB = 1 << 20
 LEDGER = (LedgerRow(name="other heap", group="heap", bytes=2 * MIB), LedgerRow(name="devprof hooks", bytes=MIB))

@@ -5,8 +5,8 @@ import zlib
 
 from devprof.analysis.execution import analyse_execution
 from devprof.capture.evidence import Ending, Evidence
-from devprof.capture.facts import Facts
 from devprof.capture.folder import SavedExecution
+from devprof.capture.metadata import Facts
 from devprof.capture.names import Names
 
 CLEAN_EXIT = Ending(pid=7, exit_status=0)

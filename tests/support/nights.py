@@ -5,7 +5,7 @@ import datetime
 from msgspec.structs import replace
 
 from devprof.model import Buffer, Execution, Failure, Heap, JobMemory, Result, Run
-from devprof.runs import store
+from devprof.store import run_folder
 
 KIB, MIB = 1 << 10, 1 << 20
 UNREACHABLE = Result(
@@ -42,5 +42,5 @@ def save_nights(folder, *nights, command="farm"):
             started=f"{started.isoformat()}Z",
             results=tuple(results) if isinstance(results, list) else (results,),
         )
-        store.RUN.save(folder / f"night-{number}/result.json", run)
+        run_folder.RUN.save(folder / f"night-{number}/result.json", run)
     return folder

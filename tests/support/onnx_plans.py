@@ -1,11 +1,11 @@
 """Short ways from a .onnx file to each stage of its estimate."""
 
 from devprof.engines.interface import Machine
-from devprof.engines.onnx.optimiser import optimised
-from devprof.engines.onnx.parsing import parse_model
-from devprof.engines.onnx.processors import setup_of
-from devprof.engines.onnx.reader import read_model
-from devprof.engines.onnx.shapes import size_graph
+from devprof.engines.model_file.onnx.optimiser import optimised
+from devprof.engines.model_file.onnx.parsing import parse_model
+from devprof.engines.model_file.onnx.processors import setup_of
+from devprof.engines.model_file.onnx.reader import read_model
+from devprof.engines.model_file.onnx.shapes import size_graph
 from support.litert_plans import X86
 
 

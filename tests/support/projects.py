@@ -6,7 +6,7 @@ import textwrap
 import numpy as np
 
 from devprof.engines.blueoil.example import reference
-from devprof.runs.request import EXAMPLE
+from devprof.options.request import EXAMPLE
 
 MAKEFILE = """\
 OBJ := mains/main.o src/network.o src/kernels.o

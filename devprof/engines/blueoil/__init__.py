@@ -4,7 +4,7 @@ from pathlib import Path
 
 from devprof.engines.blueoil.output import DIALECT
 from devprof.engines.interface import Engine, Network
-from devprof.engines.lab import Shrinker
+from devprof.engines.shrinking import Shrinker
 from devprof.errors import InputError
 
 EXAMPLE = Path(__file__).resolve().parent / "example" / "tinynet.prj"

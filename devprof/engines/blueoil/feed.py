@@ -7,8 +7,8 @@ import struct
 from pathlib import Path
 
 from devprof.base.files import write_file, writing
-from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Case, Feed, Feeder
+from devprof.engines.prediction import Forecast
 from devprof.errors import InputError
 from devprof.formats import npy
 

@@ -7,8 +7,8 @@ from devprof.build.recipe import LibraryKind, Variant
 from devprof.engines.blueoil.predict import forecast_of
 from devprof.engines.blueoil.prepare import make
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Machine, Program
+from devprof.engines.prediction import Forecast
 from devprof.errors import DevprofError
 
 _SET_UP_FUNCTIONS = {"Network::Network": "construct", "Network::init": "init"}

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from devprof.engines.dialect import Dialect
+from devprof.engines.output_patterns import Dialect
 
 _MEGABYTES = r"will try to allocate\s+(-?[0-9]{1,9}(?:[.,][0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?)\s+MB"
 

@@ -10,8 +10,8 @@ from devprof.base.units import KIB, plural, round_up
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.reading import Bounds, Survey, Term
-from devprof.engines.forecast import AnnouncedSum, AnnouncedTerm, Forecast, LayerDumps
 from devprof.engines.interface import Machine
+from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, Forecast, LayerDumps
 from devprof.model import Estimate, Finding, Share
 from devprof.target.baseline import Footprint, default_baseline
 

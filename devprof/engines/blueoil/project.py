@@ -37,7 +37,7 @@ def reader_sources() -> list[Path]:
     """devprof's own files on which a cached reading depends: this folder, the planner, and its types."""
     others = [Path(inspect.getfile(kind)) for kind in (Buffer, Recipe, Arch)]
     folder = Path(__file__).parent
-    planner = folder.with_name("arena").glob("*.py")
+    planner = (folder.with_name("simulation") / "arena").glob("*.py")
     own = [Path(at, name) for at, _, names in os.walk(folder) for name in names if name.endswith((".py", ".txt"))]
     return sorted([*own, *planner, *others], key=str)
 

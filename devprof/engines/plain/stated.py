@@ -10,8 +10,8 @@ from devprof.base import strict
 from devprof.base.files import read_limited
 from devprof.base.text import decode, listing
 from devprof.base.units import MIB, plural
-from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Machine
+from devprof.engines.prediction import Forecast
 from devprof.errors import InputError
 from devprof.model import SCHEMA, Buffer, Estimate, Finding, Value
 

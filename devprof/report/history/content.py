@@ -6,11 +6,11 @@ from typing import NamedTuple
 from devprof.base.text import listing
 from devprof.base.units import plural, size
 from devprof.model import Change, Finding, HistoryPoint, HistoryStep, JobHistory, Result, Run
-from devprof.report import causes, summary
-from devprof.report.cells import BLANK, Cell, Columns, Table, amount, count, tabulate, words
-from devprof.report.phrases import place
-from devprof.report.tables import CHANGE_COLUMNS
-from devprof.report.verdict import Verdict
+from devprof.report.content import causes, summary
+from devprof.report.content.cells import BLANK, Cell, Columns, Table, amount, count, tabulate, words
+from devprof.report.content.phrases import place
+from devprof.report.content.tables import CHANGE_COLUMNS
+from devprof.report.content.verdict import Verdict
 
 # Each figure's name, and its key in a point.
 FIGURES = {

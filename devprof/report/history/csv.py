@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from devprof.model import Result, Run
-from devprof.report.csv import to_csv
+from devprof.report.formats.csv import to_csv
 from devprof.report.history import content
 
 _POINT_KEYS = ("started", "label", "commit", "run", "status", *content.FIGURES.values())

@@ -4,8 +4,8 @@ import itertools
 from typing import Any, NamedTuple
 
 from devprof.model import JobHistory, Result, Run
+from devprof.report.formats.html import template
 from devprof.report.history import content
-from devprof.report.html import template
 
 # A chart is drawn in so many units each way, and stretched to its place.
 _SIDE = 1000

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from devprof.model import Result, Run
+from devprof.report.formats.markdown import escape, table_lines
 from devprof.report.history import content
 from devprof.report.history.text import MOST_STEPS, trend_table
-from devprof.report.markdown import escape, table_lines
 
 
 def _job(result: Result) -> Iterator[str]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from devprof.model import Result, Run
-from devprof.report.cells import Cell, Table, tabulate
+from devprof.report.content.cells import Cell, Table, tabulate
+from devprof.report.content.summary import plain
+from devprof.report.content.timeline import BARS
+from devprof.report.formats.text import Style, table_lines, unstyled, wrapped
 from devprof.report.history import content
-from devprof.report.summary import plain
-from devprof.report.text import Style, table_lines, unstyled, wrapped
-from devprof.report.timeline import BARS
 
 MOST_STEPS = 10
 _COLUMNS = 48

@@ -1,8 +1,8 @@
 """Writes the header that holds the plan: a table of offsets for each target, and the arena's size."""
 
-from devprof.engines.arena.layout import Slot
 from devprof.engines.blueoil.shrink.edits import SWITCH, comment
 from devprof.engines.blueoil.shrink.plan import ShrinkPlan, TargetPlan
+from devprof.engines.simulation.arena.layout import Slot
 
 MEMBERS_SWITCH = f"{SWITCH}_MEMBERS"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from devprof.base.files import write_file
-from devprof.engines.arena.layout import Layout
 from devprof.engines.blueoil.shrink.probes import plan_file
 from devprof.engines.interface import Preparer
-from devprof.engines.lab import Lab, LabRun
+from devprof.engines.shrinking import Lab, LabRun
+from devprof.engines.simulation.arena.layout import Layout
 
 Mode = Literal["own", "time", "arena", "poison", "after", "before"]
 

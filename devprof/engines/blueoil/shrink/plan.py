@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from devprof.engines.arena.layout import Layout, Slot
-from devprof.engines.arena.planner import plan_arena
 from devprof.engines.blueoil.shrink.bands import Band, NoBands, find_band
 from devprof.engines.blueoil.shrink.demands import ScratchDemand
 from devprof.engines.blueoil.shrink.outline import CannotShrink, LayerOutput, Operation, Outline
+from devprof.engines.simulation.arena.layout import Layout, Slot
+from devprof.engines.simulation.arena.planner import plan_arena
 
 StepName = Literal["scratch", "arena", "in-place", "bands", "staging"]
 STEPS: tuple[StepName, ...] = ("scratch", "arena", "in-place", "bands", "staging")

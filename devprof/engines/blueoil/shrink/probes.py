@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devprof.build.recipe import MakeProject, Recipe, Variant
-from devprof.engines.arena.layout import Layout, owners
 from devprof.engines.blueoil.describe import literal
 from devprof.engines.blueoil.shrink.accounts import foreseen_overruns
 from devprof.engines.blueoil.shrink.edits import Rewrites, TextEdit
@@ -16,6 +15,7 @@ from devprof.engines.blueoil.shrink.plan import ShrinkPlan
 from devprof.engines.blueoil.shrink.rewrite import add_missing_includes, rewrite
 from devprof.engines.blueoil.shrink.run_text import Weaver, written_by
 from devprof.engines.blueoil.survey import name_of
+from devprof.engines.simulation.arena.layout import Layout, owners
 
 _INCLUDE = b"#include <devprof/probe.hpp>\n#line 1\n"
 # What only the project's own main() used is now unused, which a Makefile may make an error.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from devprof.base.text import listing
 from devprof.base.units import exact, plural
-from devprof.engines.arena.check import clashes
-from devprof.engines.arena.layout import Layout
 from devprof.engines.blueoil.shrink.observation import POISONS, Experiment, Observation, Probe, Signalled
 from devprof.engines.blueoil.shrink.outline import Outline
 from devprof.engines.blueoil.shrink.reference import INPUTS, INPUTS_AND_AGAIN, Reference
+from devprof.engines.simulation.arena.check import clashes
+from devprof.engines.simulation.arena.layout import Layout
 from devprof.model import Result, ShrinkCheck
 
 _OTHER_THREAD_COUNTS = (1, 3, 8)

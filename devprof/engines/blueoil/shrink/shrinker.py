@@ -15,7 +15,7 @@ from devprof.engines.blueoil.shrink.plan import Ruling, ShrinkPlan, TargetPlan, 
 from devprof.engines.blueoil.shrink.proof import Refuted, coverage
 from devprof.engines.blueoil.shrink.rewrite import rewrite
 from devprof.engines.blueoil.shrink.trial import TargetTrial
-from devprof.engines.lab import Lab, Workshop
+from devprof.engines.shrinking import Lab, Workshop
 from devprof.model import ArenaSlot, Finding, Result, Shrink
 
 _MOST_COPIES = 10

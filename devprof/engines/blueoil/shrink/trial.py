@@ -20,9 +20,9 @@ from devprof.engines.blueoil.shrink.probes import ProbeProject, copy_probe, orig
 from devprof.engines.blueoil.shrink.proof import Prover, Refuted, check_binary, check_overlaps
 from devprof.engines.blueoil.shrink.reference import Reference
 from devprof.engines.blueoil.shrink.timing import InferenceTimes, time_both
-from devprof.engines.forecast import Forecast
 from devprof.engines.interface import Case, Machine, Preparer, Program
-from devprof.engines.lab import Lab
+from devprof.engines.prediction import Forecast
+from devprof.engines.shrinking import Lab
 from devprof.model import Estimate, Result, ShrinkCheck, ShrinkFigures
 
 

@@ -1,0 +1,1 @@
+"""Explains how a program failed, and finds its accesses outside a buffer."""

@@ -1,0 +1,68 @@
+"""How the watch of a service ended: one that was stopped after --duration, or only attached to."""
+
+import signal
+
+from devprof.analysis.growth.steady_growth import SHORTEST_WATCH_SECONDS
+from devprof.base.units import KIB, size
+from devprof.capture.evidence import Ending
+from devprof.capture.hooks import Capture
+from devprof.capture.metadata import Facts
+from devprof.capture.parsing import Records
+from devprof.capture.records import KillRecord, ProcessRecord
+from devprof.model import Finding, Result
+
+_POLITE_STATUSES = (0, 128 + signal.SIGTERM)
+_COUNTING_ERROR = 512 * KIB
+
+
+def was_stopped(facts: Facts, ending: Ending | None) -> bool:
+    """Whether the job ran for the whole of its duration."""
+    return facts.duration is not None and ending is not None and ending.timed_out
+
+
+def _how_it_stopped(facts: Facts, ending: Ending, timeline: Records) -> Finding:
+    message = f"It ran for {facts.duration:g} s, and was then sent SIGTERM."
+    if timeline.all(KillRecord) or ending.signal == signal.SIGKILL:
+        trouble = "It did not end, and had to be killed."
+    elif ending.signal not in (None, signal.SIGTERM):
+        trouble = f"As it shut down it died of {signal.strsignal(ending.signal or 0)}."
+    elif ending.signal is None and ending.exit_status not in _POLITE_STATUSES:
+        trouble = f"It exited with status {ending.exit_status}."
+    else:
+        return Finding(code="stopped", message=message)
+    return Finding(code="stopped", severity="warning", message=f"{message} {trouble}")
+
+
+def _of_attachment(result: Result, ending: Ending, capture: Capture) -> list[Finding]:
+    message = f"Process {ending.pid} was watched from outside for {ending.seconds:.0f} s. The figures are of that time."
+    findings = [Finding(code="attached", message=message)]
+    earlier = max((process.earlier_peak or 0 for process in capture.all(ProcessRecord)), default=0)
+    if earlier > ((result.job and result.job.rss_bytes) or 0) + _COUNTING_ERROR:
+        message = f"Before the watch its RSS had been as high as {size(earlier)}, by the kernel's count."
+        findings.append(Finding(code="earlier-peak", severity="warning", message=message, bytes=earlier))
+    return findings
+
+
+def _of_growth(result: Result) -> list[Finding]:
+    growth = result.growth
+    if growth is None or growth.verdict != "inconclusive":
+        return []
+    message = "Memory rose, but not steadily, so it is not known whether it levels off. Give a longer --duration."
+    if growth.measure is None:
+        message = f"Growth cannot be judged in under {SHORTEST_WATCH_SECONDS} s. Give a longer --duration."
+    return [Finding(code="growth-inconclusive", severity="warning", message=message)]
+
+
+def service_findings(
+    result: Result, facts: Facts, ending: Ending, capture: Capture, timeline: Records
+) -> list[Finding]:
+    """For a job that was given a duration, and did not fail."""
+    findings = _of_growth(result)
+    if facts.attached:
+        findings += _of_attachment(result, ending, capture)
+    elif ending.timed_out:
+        findings.append(_how_it_stopped(facts, ending, timeline))
+    if not ending.timed_out:
+        message = f"It ended by itself, after {ending.seconds:.1f} s of the {facts.duration:g} s that were asked for."
+        findings.append(Finding(code="ended-early", severity="warning", message=message))
+    return findings

@@ -1,0 +1,124 @@
+"""The job's memory over time, and what happened when."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from devprof.analysis.ledger.job import HooksShare
+from devprof.capture.hooks import Capture
+from devprof.capture.parsing import Records
+from devprof.capture.records import (
+    ClockRecord,
+    EnterRecord,
+    KillRecord,
+    PhaseRecord,
+    PointRecord,
+    ProcessRecord,
+    RssRecord,
+    StopRecord,
+)
+from devprof.model import JobMemory, Mark, TimelinePoint
+
+MOST_POINTS = 500
+_MOST_MARKS = 100
+_FIGURES = ("rss_bytes", "anonymous_bytes", "heap_bytes")
+
+
+def _seconds_of(entered: EnterRecord, clock: ClockRecord) -> float:
+    return max(0.0, round((entered.nanoseconds - clock.nanoseconds) / 1e9, 4))
+
+
+def points_of(timeline: Records, share: HooksShare, *, has_rss: bool, has_heap: bool) -> list[TimelinePoint]:
+    """All that the monitor wrote, without the hooks' code."""
+    points = []
+    for record in timeline.all(PointRecord):
+        own = share if record.with_hooks else HooksShare()
+        points.append(
+            TimelinePoint(
+                seconds=record.ms / 1000,
+                rss_bytes=max(0, record.rss - own.rss) if has_rss else None,
+                anonymous_bytes=max(0, record.anonymous - own.anonymous) if has_rss else None,
+                heap_bytes=record.heap if has_heap else None,
+            )
+        )
+    return [point for point in points if point.rss_bytes is not None or point.heap_bytes is not None]
+
+
+def points_between_phases(timeline: Records, capture: Capture, hooks: HooksShare) -> list[TimelinePoint]:
+    """The hooks' own readings at the end of each phase, which give a run of some milliseconds a timeline too."""
+    clock, points = timeline.last(ClockRecord), []
+    seconds, closed = None, None
+    for record in capture.in_order if clock else ():
+        if clock and isinstance(record, EnterRecord):
+            seconds = _seconds_of(record, clock)
+        elif isinstance(record, PhaseRecord):
+            closed = record
+        elif isinstance(record, RssRecord) and seconds is not None and closed:
+            rss, anonymous = max(0, record.bytes - hooks.rss), max(0, record.anonymous - hooks.anonymous)
+            points.append(
+                TimelinePoint(seconds=seconds, rss_bytes=rss, anonymous_bytes=anonymous, heap_bytes=closed.live)
+            )
+            seconds = None
+    return points
+
+
+def _highest(points: Sequence[TimelinePoint], figure: str) -> int | None:
+    return max((value for point in points if (value := getattr(point, figure)) is not None), default=None)
+
+
+def _merged(points: Sequence[TimelinePoint]) -> TimelinePoint:
+    fullest = max(points, key=lambda point: (point.rss_bytes or 0, point.heap_bytes or 0))
+    return replace(fullest, **{figure: _highest(points, figure) for figure in _FIGURES})
+
+
+def _thinned(points: list[TimelinePoint]) -> list[TimelinePoint]:
+    """Neighbours are merged into their highest, so no peak is lost. The first and the last stay as they are."""
+    if len(points) <= MOST_POINTS:
+        return points
+    inner, count = points[1:-1], MOST_POINTS - 2
+    bounds = [len(inner) * index // count for index in range(count + 1)]
+    return [points[0], *(_merged(inner[start:end]) for start, end in itertools.pairwise(bounds)), points[-1]]
+
+
+def _with_peak(points: list[TimelinePoint], figure: str, peak: int | None) -> list[TimelinePoint]:
+    """Samples are the kernel's running count, which is rough. The exact peak takes the place of the highest."""
+    highest = _highest(points, figure)
+    if peak is None or highest is None:
+        return points
+    return [
+        replace(point, **{figure: peak}) if (getattr(point, figure) or -1) >= min(highest, peak) else point
+        for point in points
+    ]
+
+
+def shown_timeline(points: list[TimelinePoint], job: JobMemory | None) -> tuple[TimelinePoint, ...]:
+    points = _thinned(sorted(points, key=lambda point: point.seconds))
+    for figure in _FIGURES if job else ():
+        # With swap, RSS need not be at its highest when the job is.
+        if figure != "rss_bytes" or not (job and job.swap_bytes):
+            points = _with_peak(points, figure, getattr(job, figure))
+    return tuple(points)
+
+
+def _process_marks(processes: Sequence[ProcessRecord]) -> Iterator[Mark]:
+    """Of the largest, beside the first."""
+    others = sorted((process for process in processes if process.order), key=lambda process: -process.rss)
+    for process in others[: _MOST_MARKS // 4]:
+        name = f"{process.command or 'a process'} (pid {process.pid})"
+        if process.found_ms is not None and process.earlier_peak is None:  # else it was there before the watch
+            yield Mark(seconds=process.found_ms / 1000, kind="start", name=name)
+        if process.ended_ms is not None:
+            yield Mark(seconds=process.ended_ms / 1000, kind="end", name=name)
+
+
+def marks_of(timeline: Records, capture: Capture) -> tuple[Mark, ...]:
+    marks = list(_process_marks(capture.all(ProcessRecord)))
+    if clock := timeline.last(ClockRecord):
+        for entered in capture.all(EnterRecord)[: _MOST_MARKS // 2 - 2]:
+            marks.append(Mark(seconds=_seconds_of(entered, clock), kind="phase", name=entered.phase))
+    if stop := timeline.last(StopRecord):
+        marks.append(Mark(seconds=stop.ms / 1000, kind="stop", name="SIGTERM"))
+    if kill := timeline.last(KillRecord):
+        marks.append(Mark(seconds=kill.ms / 1000, kind="stop", name="SIGKILL"))
+    return tuple(sorted(marks, key=lambda mark: mark.seconds))

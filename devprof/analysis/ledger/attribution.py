@@ -1,0 +1,204 @@
+"""Who owns which addresses of a snapshot.
+
+Every claim rests on evidence of its own: an address that the hooks recorded, a symbol, or the name or shape of
+a mapping.
+"""
+
+import itertools
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from devprof.analysis.ledger.pages import Claim, Owner
+from devprof.base.units import KIB, round_up
+from devprof.capture.names import Names, StaticObject
+from devprof.capture.records import BlockRecord, ImageRecord, MomentRecord, RangeRecord, SmallRecord
+from devprof.capture.snapshot import MemoryMapping, Snapshot, image_name, program_name
+from devprof.model import HOOKS_ROW, Buffer
+
+OTHER_HEAP = Owner("heap", "other heap")
+ALLOCATOR = Owner("heap", "allocator overhead and freed memory")
+_MALLOC_HEAP = Owner("heap", "malloc heap")
+HOOKS = Owner("other", HOOKS_ROW)
+_STACKS = Owner("other", "stacks")
+_CODE = Owner("program", "program code")
+_RANGE_OWNERS = {
+    "hooks": HOOKS,
+    "program": Owner("heap", "direct anonymous mappings"),
+    "loader": Owner("libraries", "loader and thread-local data"),
+}
+_BUFFER_ROWS = {"activation": "activations", "named": "named buffers", "temporary": "temporaries", "table": "tables"}
+# Each takes a round of its own.
+_MOST_NAMED_BUFFERS = 2000
+# What glibc keeps before and after a block.
+_BLOCK_HEADER, _BLOCK_TRAILER = 16, 8
+_LARGEST_GUARD = 128 * KIB
+
+
+def _buffer_claim(buffer: Buffer) -> Claim:
+    assert buffer.address is not None
+    owner = Owner("buffers", _BUFFER_ROWS.get(buffer.kind, "scratch"), buffer.name)
+    return Claim(buffer.address, buffer.address + (buffer.measured_bytes or 0), owner)
+
+
+def _short(name: str) -> str:
+    """A C++ name without its template arguments, parameters and result type."""
+    kept, depth = "", 0
+    for character in name.replace("(anonymous namespace)::", ""):
+        if character in "<(":
+            depth += 1
+        elif character in ">)":
+            depth -= 1
+        elif depth == 0:
+            kept += character
+    return kept.rpartition(" ")[2]
+
+
+def _object_claim(item: StaticObject, image: ImageRecord) -> Claim:
+    owner = Owner("program", "weights" if item.is_weights else f"static {_short(item.name)}")
+    return Claim(image.bias + item.start, image.bias + item.end, owner)
+
+
+def _is_barred(mapping: MemoryMapping) -> bool:
+    return mapping.mode.startswith("---")
+
+
+def _is_arena(mapping: MemoryMapping, following: MemoryMapping | None, span: int) -> bool:
+    """glibc's arenas are aligned to their greatest size, and the part that is not yet in use is barred."""
+    if mapping.path or mapping.start % span:
+        return False
+    if mapping.end % span == 0:
+        return True
+    return (
+        following is not None and following.start == mapping.end and _is_barred(following) and not following.end % span
+    )
+
+
+def _is_guard_of(below: MemoryMapping, mapping: MemoryMapping) -> bool:
+    is_guard = _is_barred(below) and not below.path and below.end - below.start <= _LARGEST_GUARD
+    return is_guard and below.end == mapping.start
+
+
+def _file_owner(path: str) -> Owner:
+    name = posixpath.basename(path)
+    if path.startswith(("/dev/shm", "/dev/zero", "/memfd:", "/SYSV")):
+        return Owner("other", "shared memory")
+    if ".so" in name:
+        return Owner("libraries", name)
+    return Owner("other", f"mapped file {name}")
+
+
+class Claims:
+    """The claims on one whole snapshot."""
+
+    def __init__(self, snapshot: Snapshot, page: int, buffers: Sequence[Buffer], file_name: str, names: Names) -> None:
+        self._snapshot, self._page, self._buffers, self._names = snapshot, page, buffers, names
+        self._mappings = snapshot.mappings
+        self._program = program_name(snapshot.all(ImageRecord), file_name)
+        self._hooked = snapshot.last(MomentRecord) is not None
+        self._buffer_at = {(buffer.address, buffer.measured_bytes): buffer for buffer in buffers if buffer.site}
+
+    def in_order_of_evidence(self) -> Iterator[list[Claim]]:
+        """Rounds of claims, the most specific first. A round gets only what the earlier ones have left."""
+        yield self._ranges("hooks")
+        # The smallest first, since one may lie inside another.
+        named = sorted(filter(_is_named_range, self._buffers), key=lambda buffer: buffer.measured_bytes or 0)
+        for buffer in named[:_MOST_NAMED_BUFFERS]:
+            yield [_buffer_claim(buffer)]
+        yield [self._block(record) for record in self._snapshot.all(BlockRecord)]
+        for image in self._snapshot.all(ImageRecord):
+            if image_name(image) == self._program:
+                yield from self._inside_program(image)
+            elif weights := self._names.library_weights.get(image.path):
+                yield [_object_claim(item, image) for item in weights]
+        yield [self._whole_image(image) for image in self._snapshot.all(ImageRecord)]
+        yield self._ranges("program")
+        yield [*self._pages_around_blocks(), *self._heaps()]
+        yield self._ranges("loader")
+        yield self._stacks()
+        with_small_blocks = {record.mapping for record in self._snapshot.all(SmallRecord)}
+        yield [_whole(mapping, ALLOCATOR) for mapping in self._mappings if mapping.start in with_small_blocks]
+        yield [_whole(mapping, owner) for mapping in self._mappings if (owner := self.owner_by_name(mapping))]
+
+    def live_buffers(self) -> list[Buffer]:
+        """Those that are known to lie at their address at the moment of the snapshot."""
+        blocks = {(record.address, record.bytes) for record in self._snapshot.all(BlockRecord)}
+        allocated = [buffer for place, buffer in self._buffer_at.items() if place in blocks]
+        return [*filter(_is_named_range, self._buffers), *allocated]
+
+    def _ranges(self, owner: str) -> list[Claim]:
+        return [
+            Claim(record.start, record.start + record.size, _RANGE_OWNERS[owner]._replace(part=record.stack))
+            for record in self._snapshot.all(RangeRecord)
+            if record.owner == owner
+        ]
+
+    def _block(self, record: BlockRecord) -> Claim:
+        if buffer := self._buffer_at.get((record.address, record.bytes)):
+            return _buffer_claim(buffer)
+        owner = Owner("buffers", "temporaries") if record.tagged else OTHER_HEAP
+        return Claim(record.address, record.address + record.bytes, owner._replace(part=record.stack))
+
+    def _inside_program(self, image: ImageRecord) -> Iterator[list[Claim]]:
+        layout, bias = self._names.program, image.bias
+        if layout is None:
+            inside = [mapping for mapping in self._mappings if image.start <= mapping.start < image.end]
+            yield [_whole(mapping, _CODE) for mapping in inside if "x" in mapping.mode]
+            return
+        yield [Claim(bias + start, bias + end, HOOKS) for start, end in layout.hooks]
+        yield [_object_claim(item, image) for item in layout.objects]
+        yield [Claim(bias + start, bias + end, _CODE) for start, end in layout.code]
+
+    def _whole_image(self, image: ImageRecord) -> Claim:
+        name = image_name(image)
+        if name == self._program:
+            owner = Owner("program", "program static data")
+        elif name.startswith("devprof-hooks"):
+            owner = HOOKS
+        else:
+            owner = Owner("libraries", name)
+        return Claim(image.start, round_up(image.end, self._page), owner)
+
+    def _pages_around_blocks(self) -> Iterator[Claim]:
+        for record in self._snapshot.all(BlockRecord):
+            start, end = record.address - _BLOCK_HEADER, record.address + record.bytes + _BLOCK_TRAILER
+            yield Claim(start - start % self._page, round_up(end, self._page), ALLOCATOR)
+
+    def _heaps(self) -> Iterator[Claim]:
+        """The brk heap and the arenas. Without hooks, nothing tells the live blocks in them from the rest."""
+        is_64_bit = self._mappings[-1].end > 1 << 32
+        arena_span = 64 << 20 if is_64_bit else 1 << 20
+        owner = ALLOCATOR if self._hooked else _MALLOC_HEAP
+        for mapping, following in itertools.zip_longest(self._mappings, self._mappings[1:]):
+            if mapping.path == "[heap]" or _is_arena(mapping, following, arena_span):
+                yield _whole(mapping, owner)
+
+    def _stacks(self) -> list[Claim]:
+        """A thread's stack is the unnamed mapping just above a small guard."""
+        stacks = [mapping for mapping in self._mappings if mapping.path.startswith("[stack")]
+        for below, mapping in itertools.pairwise(self._mappings):
+            if not mapping.path and _is_guard_of(below, mapping):
+                stacks.append(mapping)
+        return [_whole(mapping, _STACKS) for mapping in stacks]
+
+    def owner_by_name(self, mapping: MemoryMapping) -> Owner | None:
+        """What a mapping is, from smaps alone."""
+        path = mapping.path
+        if path.startswith("/"):
+            return _file_owner(path)
+        if path.startswith("[") and not path.startswith(("[anon", "[heap", "[stack")):
+            return Owner("other", "kernel pages")
+        if mapping.runs and self._hooked:
+            return None  # the hooks should have known it, so it stays unexplained
+        if path.startswith("[stack"):
+            return _STACKS
+        if path == "[heap]":
+            return _MALLOC_HEAP
+        return Owner("heap", "anonymous mappings")
+
+
+def _is_named_range(buffer: Buffer) -> bool:
+    return buffer.address is not None and buffer.site is None
+
+
+def _whole(mapping: MemoryMapping, owner: Owner) -> Claim:
+    return Claim(mapping.start, mapping.end, owner)

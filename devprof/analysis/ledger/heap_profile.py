@@ -1,0 +1,172 @@
+"""What each stack and site of a process held: at the heap's own peak, and requested and resident at that of RSS."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from devprof.analysis.ledger.pages import ResidentPages, resident_stretches
+from devprof.analysis.stacks.stacks import StackNamer
+from devprof.capture.parsing import Records
+from devprof.capture.profiles import Profile, sites_at
+from devprof.capture.records import BlockRecord, RangeRecord, SiteRecord
+from devprof.capture.snapshot import Snapshot
+from devprof.model import Frame, Site, Stack
+
+MOST_SITES = 50
+# A site that held this nearly as much at both peaks is taken to have held the same blocks.
+_NEARLY = 0.05
+
+SiteKey = tuple[str | None, str | None, str | None]
+Kind = Literal["heap", "mapping"]
+
+
+def key_of(site: Site) -> SiteKey:
+    return site.function, site.source, site.module
+
+
+def _sum(sites: Sequence[Site]) -> Site:
+    resident = [site.resident_bytes for site in sites]
+    return replace(
+        sites[0],
+        bytes=sum(site.bytes for site in sites),
+        blocks=sum(site.blocks for site in sites),
+        resident_bytes=None if None in resident else sum(filter(None, resident)),
+    )
+
+
+def _by_key(sites: Iterable[Site]) -> dict[SiteKey, Site]:
+    groups: dict[SiteKey, list[Site]] = defaultdict(list)
+    for site in sites:
+        groups[key_of(site)].append(site)
+    return {key: _sum(group) for key, group in groups.items()}
+
+
+def largest_sites(sites: Iterable[Site], most: int) -> tuple[Site, ...]:
+    """Each site once, the largest first, and then one without a name for all the rest, so that the list adds up."""
+    merged = sorted(_by_key(sites).values(), key=lambda site: -site.bytes)
+    named = [site for site in merged if site.function]
+    if rest := [site for site in merged if not site.function] + named[most:]:
+        return (*named[:most], replace(_sum(rest), function=None, source=None, module=None))
+    return tuple(named)
+
+
+@dataclass
+class Resident:
+    """What one stack held in the snapshot. Its blocks below a page are known only by their sum."""
+
+    record: SiteRecord
+    kind: Kind
+    small_bytes: int = 0
+    # None if the pages of some block or mapping could not be read.
+    resident_bytes: int | None = 0
+
+
+class _Pages:
+    def __init__(self, snapshot: Snapshot) -> None:
+        assert snapshot.closing
+        page, mappings = snapshot.closing.page_bytes, snapshot.mappings
+        self._resident = ResidentPages(stretch for mapping in mappings for stretch in resident_stretches(mapping, page))
+        self._unread = [mapping for mapping in mappings if mapping.rss and not mapping.runs]
+
+    def add(self, held: Resident, start: int, size: int) -> None:
+        if held.resident_bytes is None or any(mapping.start <= start < mapping.end for mapping in self._unread):
+            held.resident_bytes = None
+        else:
+            held.resident_bytes += self._resident.within(start, start + size)
+
+
+def _heap_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Resident]:
+    held = {
+        record.stack: Resident(record, "heap", small_bytes=record.bytes)
+        for record in sites_at(snapshot, "peak")
+        if record.stack is not None
+    }
+    for block in snapshot.all(BlockRecord):
+        if owner := held.get(block.stack or 0) or held.get(0):
+            owner.small_bytes = max(0, owner.small_bytes - block.bytes)
+            pages.add(owner, block.address, block.bytes)
+    for owner in held.values():
+        if owner.resident_bytes is not None:
+            owner.resident_bytes += owner.small_bytes
+    return held
+
+
+def _mappings_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Resident]:
+    held: dict[int, Resident] = {}
+    for mapped in snapshot.all(RangeRecord):
+        if not mapped.stack:
+            continue
+        nothing = SiteRecord(moment="peak", stack=mapped.stack, bytes=0, blocks=0, by_new=False)
+        owner = held.setdefault(mapped.stack, Resident(nothing, "mapping"))
+        owner.record = replace(owner.record, bytes=owner.record.bytes + mapped.size, blocks=owner.record.blocks + 1)
+        pages.add(owner, mapped.start, mapped.size)
+    return held
+
+
+class Holdings:
+    """Of one process. Only the first has a snapshot, and only older hooks have sites in their `capture`."""
+
+    def __init__(self, profile: Profile | None, namer: StackNamer, snapshot: Snapshot, capture: Records) -> None:
+        self.profile, self.namer = profile, namer
+        self._last = profile or capture
+        self._at_heap_peak = sites_at(profile or snapshot, "heap") or sites_at(snapshot, "peak")
+        # By the id of the stack.
+        self.at_rss_peak: dict[int, Resident] = {}
+        if profile and snapshot.is_whole:
+            pages = _Pages(snapshot)
+            self.at_rss_peak = _heap_in_snapshot(snapshot, pages) | _mappings_in_snapshot(snapshot, pages)
+
+    def _sites_at_rss_peak(self, kind: Kind) -> list[Site]:
+        return [
+            replace(self.namer.site(held.record), resident_bytes=held.resident_bytes)
+            for held in self.at_rss_peak.values()
+            if held.kind == kind
+        ]
+
+    def heap_sites(self, most: int = MOST_SITES) -> tuple[Site, ...]:
+        in_snapshot, sites = _by_key(self._sites_at_rss_peak("heap")), []
+        for site in largest_sites(map(self.namer.site, self._at_heap_peak), most):
+            then = in_snapshot.get(key_of(site)) if site.function else None
+            if then and then.resident_bytes is not None and abs(then.bytes - site.bytes) <= _NEARLY * site.bytes:
+                site = replace(site, resident_bytes=min(then.resident_bytes, site.bytes))
+            sites.append(site)
+        return tuple(sites)
+
+    def mapping_sites(self) -> tuple[Site, ...]:
+        """At the peak of RSS; with no snapshot, at the end."""
+        if self.at_rss_peak:
+            return largest_sites(self._sites_at_rss_peak("mapping"), MOST_SITES)
+        return largest_sites(self.mapped_at_the_end(), MOST_SITES)
+
+    def mapped_at_the_end(self) -> list[Site]:
+        return [self.namer.site(record) for record in sites_at(self.profile, "mapped")] if self.profile else []
+
+    def at_the_end(self) -> list[Site]:
+        """The program's own blocks when it ended, or was killed."""
+        records = sites_at(self._last, "exit")
+        return [self.namer.site(record) for record in records if not self.namer.is_runtimes_own(record)]
+
+    def stacks(self, process: str | None) -> list[Stack]:
+        """Each distinct one once, the largest first."""
+        found: dict[tuple[Kind, tuple[Frame, ...]], Stack] = {}
+        unknown = 0 if self.at_rss_peak else None
+
+        def so_far(record: SiteRecord, kind: Kind) -> Stack:
+            frames, site = self.namer.named(record)
+            empty = Stack(frames=frames, kind=kind, site=site, process=process)
+            return found.get((kind, frames)) or replace(empty, requested_bytes=unknown, resident_bytes=unknown)
+
+        for record in self._at_heap_peak:
+            stack = so_far(record, "heap")
+            stack = replace(stack, bytes=stack.bytes + record.bytes, blocks=stack.blocks + record.blocks)
+            found["heap", stack.frames] = stack
+        for held in self.at_rss_peak.values():
+            stack, resident = so_far(held.record, held.kind), None
+            if held.resident_bytes is not None and stack.resident_bytes is not None:
+                resident = stack.resident_bytes + held.resident_bytes
+            requested = (stack.requested_bytes or 0) + held.record.bytes
+            found[held.kind, stack.frames] = replace(stack, requested_bytes=requested, resident_bytes=resident)
+        return sorted(found.values(), key=lambda stack: -max(stack.bytes, stack.requested_bytes or 0))

@@ -1,0 +1,195 @@
+"""The whole job's memory: all its processes together, and nothing of devprof's."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from devprof.analysis.ledger.attribution import HOOKS
+from devprof.base.text import listing
+from devprof.base.units import KIB, plural, size
+from devprof.capture.evidence import Ending
+from devprof.capture.hooks import Capture
+from devprof.capture.metadata import Facts
+from devprof.capture.records import ForkRecord, JobRecord, MapRecord, ProcessRecord
+from devprof.capture.snapshot import Snapshot
+from devprof.model import Finding, Heap, JobMemory, Process, Rss
+
+# The kernel's own peak is a running count, which can be off by some hundreds of KiB.
+_COUNTING_ERROR = 512 * KIB
+# devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
+_OWN_FILES = 512 * KIB
+
+
+class WholeJob(NamedTuple):
+    memory: JobMemory
+    processes: tuple[Process, ...]
+    findings: list[Finding]
+
+
+class _Peaks(NamedTuple):
+    """Of one process or of several together. `rss` and `swap` are from one moment."""
+
+    rss: int
+    swap: int
+    anonymous: int
+    shared: int
+    page_tables: int
+
+    @property
+    def total(self) -> int:
+        return self.rss + self.swap
+
+
+class HooksShare(NamedTuple):
+    """Resident bytes that are the hooks', and how many of them are anonymous."""
+
+    rss: int = 0
+    anonymous: int = 0
+
+
+def hooks_share(rss: Rss | None) -> HooksShare:
+    for row in rss.ledger if rss else ():
+        if row.name == HOOKS.name:
+            return HooksShare(row.bytes, row.anonymous_bytes)
+    return HooksShare()
+
+
+def fixed_share(rss: Rss | None, snapshot: Snapshot) -> HooksShare:
+    """The hooks' code and variables, which are alike in every process. The board leaves out their table itself."""
+    whole = hooks_share(rss)
+    table, profile = (snapshot.closing.table, snapshot.closing.profile) if snapshot.closing else (0, 0)
+    return HooksShare(max(0, whole.rss - table), max(0, whole.anonymous - table + profile))
+
+
+def _peaks(record: ProcessRecord | JobRecord, share: HooksShare) -> _Peaks:
+    rss, anonymous = max(0, record.rss - share.rss), max(0, record.anonymous - share.anonymous)
+    return _Peaks(rss, record.swap, anonymous, record.shared, record.page_tables)
+
+
+def _own_peaks(record: ProcessRecord, share: HooksShare) -> _Peaks:
+    return _peaks(record, share if record.hooked else HooksShare())
+
+
+def _highest(candidates: list[_Peaks]) -> _Peaks:
+    fullest = max(candidates, key=lambda peaks: peaks.total)
+    return fullest._replace(
+        anonymous=max(peaks.anonymous for peaks in candidates),
+        shared=max(peaks.shared for peaks in candidates),
+        page_tables=max(peaks.page_tables for peaks in candidates),
+    )
+
+
+def _unseen_peak(job: JobRecord, processes: list[ProcessRecord], share: HooksShare) -> int | None:
+    """The kernel's peak for the largest process, without its hooks, if no reading came near it."""
+    if job.kernel_peak <= job.largest + max(_COUNTING_ERROR, job.largest // 50):
+        return None
+    if job.processes == 1 and processes and processes[0].hooked:
+        return job.kernel_peak - processes[0].table - share.rss
+    return job.kernel_peak
+
+
+def _job_heap(job: JobRecord, processes: list[ProcessRecord], first: Heap | None) -> int | None:
+    if job.heap is None or first is None:
+        return None
+    return max(job.heap, first.peak_bytes, *(process.heap or 0 for process in processes))
+
+
+def _named(processes: list[ProcessRecord]) -> str:
+    return listing([f"{process.command or 'a process'} (pid {process.pid})" for process in processes], 4)
+
+
+def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *, attached: bool) -> list[Finding]:
+    findings = []
+    if job.processes > 1:
+        message = (
+            f"The job had {plural(job.processes, 'process')}. The verdict is on all of them together; the ledger "
+            "is that of the first."
+        )
+        findings.append(Finding(code="child-processes", message=message))
+    if running := [process for process in processes if process.running and not attached]:
+        message = (
+            f"{_named(running)} was still there after the program had ended, and was not watched to its end. The "
+            "job takes at least this much."
+        )
+        findings.append(Finding(code="still-running", severity="warning", message=message))
+    unwatched = [process for process in processes if (process.replaced or not process.hooked) and not attached]
+    if sampled := [process for process in unwatched if process.rss and (process.replaced or process.pid != first_pid)]:
+        message = (
+            f"{_named(sampled)} ran without the hooks, so the job's heap is unknown. Its memory was sampled every few "
+            "milliseconds; a briefer peak counts only by itself, and not on top of the other processes."
+        )
+        findings.append(Finding(code="process-sampled", severity="warning", message=message))
+    if job.overrun:
+        message = "The job had more processes at once than can be followed, so it takes at least this much."
+        findings.append(Finding(code="process-missed", severity="warning", message=message))
+    return findings
+
+
+def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None) -> WholeJob:
+    """Without the monitor's records: under qemu-user, or when the board was lost."""
+    alone = not capture.all(ForkRecord) and capture.images < 2
+    memory = JobMemory(heap_bytes=heap.peak_bytes if heap and alone else None, complete=alone)
+    if rss:
+        share = hooks_share(rss)
+        swap = sum(record.swap for record in snapshot.all(MapRecord))
+        memory = replace(memory, rss_bytes=rss.peak_bytes - share.rss, swap_bytes=swap)
+        if rss.anonymous_bytes is not None:
+            memory = replace(memory, anonymous_bytes=rss.anonymous_bytes - share.anonymous + swap)
+    findings = []
+    if capture.all(ForkRecord):
+        message = "The program started other processes, which could not be followed and are not in these figures."
+        findings.append(Finding(code="child-processes", severity="warning", message=message))
+    return WholeJob(memory, (), findings)
+
+
+def _with_unseen_peak(whole: WholeJob, unseen: int, processes: int) -> WholeJob:
+    """Pages from files leave through calls that are watched, so what was missed counts as anonymous."""
+    memory = whole.memory
+    missed = max(0, unseen - (memory.rss_bytes or 0) - (memory.swap_bytes or 0))
+    memory = replace(
+        memory, rss_bytes=(memory.rss_bytes or 0) + missed, anonymous_bytes=(memory.anonymous_bytes or 0) + missed
+    )
+    if processes < 2:
+        return whole._replace(memory=memory)
+    message = (
+        f"The kernel saw one process reach {size(unseen)}, which no reading caught. What the others held at that "
+        "moment is not known, so the job takes at least this much."
+    )
+    finding = Finding(code="process-missed", severity="warning", message=message, bytes=unseen)
+    return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
+
+
+def _listed(record: ProcessRecord, share: HooksShare, job: JobRecord) -> Process:
+    rss = _own_peaks(record, share).rss
+    if job.processes == 1:
+        rss = _unseen_peak(job, [record], share) or rss
+    return Process(pid=record.pid, command=record.command, peak_rss_bytes=rss or None, peak_heap_bytes=record.heap)
+
+
+def read_job(
+    facts: Facts, ending: Ending | None, capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None
+) -> WholeJob:
+    """`rss` and `heap` are those of the first process."""
+    job = capture.last(JobRecord)
+    if job is None or ending is None or facts.under_qemu_user:
+        return _from_first_process(capture, snapshot, rss, heap)
+    processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
+    share = fixed_share(rss, snapshot)
+    peaks = _highest([_peaks(job, HooksShare()), *(_own_peaks(process, share) for process in processes)])
+    memory = JobMemory(
+        rss_bytes=peaks.rss,
+        anonymous_bytes=peaks.anonymous,
+        swap_bytes=peaks.swap,
+        heap_bytes=_job_heap(job, processes, heap),
+        shared_bytes=peaks.shared,
+        page_table_bytes=peaks.page_tables,
+        ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILES else 0,
+        complete=not job.overrun and (facts.attached or not any(process.running for process in processes)),
+    )
+    listed = tuple(_listed(process, share, job) for process in processes)
+    whole = WholeJob(memory, listed, _findings(job, processes, ending.pid, attached=facts.attached))
+    if unseen := _unseen_peak(job, processes, share):
+        return _with_unseen_peak(whole, unseen, job.processes)
+    if not peaks.total:
+        return whole._replace(memory=JobMemory(heap_bytes=memory.heap_bytes, complete=False))
+    return whole

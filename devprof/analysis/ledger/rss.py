@@ -1,0 +1,150 @@
+"""The fourth witness: peak RSS, as the kernel counted it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from devprof.analysis.ledger.engine_rows import EngineRows
+from devprof.analysis.ledger.job import hooks_share
+from devprof.analysis.ledger.ledger import make_ledger
+from devprof.analysis.ledger.pages import Owner
+from devprof.base.units import KIB, size
+from devprof.capture.evidence import Ending
+from devprof.capture.hooks import Capture
+from devprof.capture.metadata import Facts
+from devprof.capture.names import Names
+from devprof.capture.records import MapRecord, MomentRecord, RssRecord
+from devprof.capture.snapshot import Snapshot
+from devprof.model import Buffer, Finding, Result, Rss, Share
+
+# The kernel's own peak is a running count, which can be off by some hundreds of KiB.
+_COUNTING_ERROR = 512 * KIB
+_NO_LEDGER = Finding(code="no-ledger", message="No snapshot of the peak was taken, so RSS has no ledger.")
+_NOT_ALLOWED = (
+    "The process's mappings could not be read, so there is no ledger, and RSS is the kernel's running count. "
+    "Log in as its user, or as root."
+)
+
+
+class Residency(NamedTuple):
+    """`buffers` are those that were given, with their resident bytes where there is a ledger, and `parts` its."""
+
+    rss: Rss | None
+    buffers: tuple[Buffer, ...]
+    findings: list[Finding]
+    parts: Mapping[Owner, int] = {}
+
+
+class _Peak(NamedTuple):
+    bytes: int
+    source: str
+
+
+def _kernel_peak(capture: Capture, ending: Ending | None) -> _Peak | None:
+    if capture.end and capture.end.kernel_peak:
+        return _Peak(capture.end.kernel_peak, "VmHWM")
+    if ending and ending.max_rss_bytes:
+        return _Peak(ending.max_rss_bytes, "rusage")
+    return None
+
+
+def _highest_reading(capture: Capture, snapshot: Snapshot) -> int:
+    """Of the exact readings of RSS; 0 if there is none."""
+    readings = [record.bytes for record in capture.all(RssRecord)]
+    if snapshot.closing:
+        readings.append(snapshot.closing.rss)
+    return max(readings, default=0)
+
+
+def _is_clearly_above(kernel: _Peak, reading: int) -> bool:
+    return kernel.bytes > reading + max(_COUNTING_ERROR, reading // 50)
+
+
+def _peak_without_snapshot(capture: Capture, reading: int, kernel: _Peak | None) -> _Peak | None:
+    if not reading or (kernel and _is_clearly_above(kernel, reading)):
+        return kernel
+    last = capture.last(RssRecord)
+    return _Peak(reading, last.source if last else "smaps")
+
+
+def _snapshot_findings(snapshot: Snapshot, rss: Rss) -> list[Finding]:
+    findings = []
+    if huge := rss.huge_page_bytes:
+        message = (
+            f"{size(huge)} of RSS is in huge pages, which become resident whole; other kernels or settings will differ."
+        )
+        findings.append(Finding(code="huge-pages", message=message, bytes=huge))
+    if swapped := sum(record.swap for record in snapshot.all(MapRecord)):
+        message = f"A further {size(swapped)} was in swap, outside RSS."
+        findings.append(Finding(code="swapped", severity="warning", message=message, bytes=swapped))
+    return findings
+
+
+def _devices(snapshot: Snapshot) -> tuple[Share, ...]:
+    return tuple(
+        Share(name=mapping.path, bytes=mapping.end - mapping.start)
+        for mapping in snapshot.mappings
+        if mapping.device and mapping.path.startswith("/")
+    )
+
+
+def _not_measured(buffers: tuple[Buffer, ...], why: str) -> Residency:
+    return Residency(None, buffers, [Finding(code="rss-not-measured", message=why)])
+
+
+def read_rss(
+    facts: Facts,
+    ending: Ending | None,
+    capture: Capture,
+    snapshot: Snapshot,
+    names: Names,
+    buffers: tuple[Buffer, ...],
+    engine: EngineRows | None = None,
+) -> Residency:
+    if facts.under_qemu_user:
+        return _not_measured(buffers, "RSS is not measured under qemu-user: it would be the emulator's.")
+    kernel, reading = _kernel_peak(capture, ending), _highest_reading(capture, snapshot)
+    kernel_bytes = kernel.bytes if kernel else None
+    if not snapshot.is_whole or snapshot.closing is None:
+        peak = _peak_without_snapshot(capture, reading, kernel)
+        if facts.attached:
+            return _not_measured(buffers, _NOT_ALLOWED)
+        if peak is None:
+            return _not_measured(buffers, "The program ended, or the board was lost, before RSS was read.")
+        rss = Rss(peak_bytes=peak.bytes, source=peak.source, kernel_peak_bytes=kernel_bytes)
+        return Residency(rss, buffers, [_NO_LEDGER])
+
+    peak, findings = _Peak(snapshot.closing.rss, "smaps"), []
+    if kernel and _is_clearly_above(kernel, reading):
+        peak, missed = kernel, kernel.bytes - reading
+        message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
+        findings.append(Finding(code="peak-missed", severity="warning", message=message, bytes=missed))
+    ledger = make_ledger(snapshot, peak.bytes, buffers, facts.file_name, names, engine)
+    moment = snapshot.last(MomentRecord)
+    rss = Rss(
+        peak_bytes=peak.bytes,
+        source=peak.source,
+        ledger=ledger.rows,
+        phase=moment.phase if moment else None,
+        anonymous_bytes=sum(row.anonymous_bytes for row in ledger.rows),
+        huge_page_bytes=sum(mapping.huge for mapping in snapshot.mappings),
+        kernel_peak_bytes=kernel_bytes,
+        device_mappings=_devices(snapshot),
+    )
+    return Residency(rss, ledger.buffers, findings + _snapshot_findings(snapshot, rss), ledger.parts)
+
+
+def with_control(result: Result, control: Snapshot) -> Result:
+    """Compares RSS, less the hooks' own, with that of the same program with its hooks dormant."""
+    if result.rss is None or control.closing is None or not control.closing.rss:
+        return result
+    dormant = control.closing.rss
+    excess = result.rss.peak_bytes - hooks_share(result.rss).rss - dormant
+    result = replace(result, rss=replace(result.rss, control_peak_bytes=dormant))
+    if abs(excess) <= max(_COUNTING_ERROR, dormant // 20):
+        return result
+    message = (
+        f"With the hooks dormant, peak RSS is {size(dormant)}: the measured run differs by {size(excess, signed=True)}."
+    )
+    return result.adding(Finding(code="control-differs", severity="warning", message=message, bytes=excess))

@@ -1,0 +1,109 @@
+"""Reconciles a saved console log."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.analysis.reconcile.reconcile import Reconciled, reconcile
+from devprof.analysis.reconcile.transcript import Transcript, read_transcript
+from devprof.analysis.stacks.sites import SiteNamer
+from devprof.base.text import log_lines
+from devprof.base.units import plural
+from devprof.capture.hooks import Capture
+from devprof.capture.metadata import Facts
+from devprof.capture.names import Names
+from devprof.capture.parsing import Records
+from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord
+from devprof.engines.output_patterns import Dialect
+from devprof.errors import InputError
+from devprof.model import Execution, Finding, Result, Rss
+
+
+def read_log(path: Path, dialect: Dialect) -> Transcript:
+    seen = read_transcript(log_lines(path), dialect, several_runs=True)
+    if seen.rejection and not seen.output_check:
+        raise InputError(
+            f"In {path} the program rejects its input: {seen.rejection}", "Run it with arrays of the right shapes."
+        )
+    if not (seen.records or seen.announced or seen.output_check or seen.crash or seen.out_of_memory):
+        raise InputError(
+            f"{path} holds no announcement, debug-info string or comparison.",
+            "Save the whole console output of a binary from `devprof build`.",
+        )
+    return seen
+
+
+def threads_in(transcript: Transcript) -> int | None:
+    return next((record.threads for record in Records(transcript.records).all(DebugInfoRecord)), None)
+
+
+def buffer_sites_in(transcript: Transcript) -> set[str]:
+    return {record.site for record in Records(transcript.records).all(BufferRecord)}
+
+
+def _rss(capture: Capture) -> Rss | None:
+    if capture.end is None or not capture.end.peak_rss:
+        return None
+    return Rss(peak_bytes=capture.end.peak_rss, source="smaps", kernel_peak_bytes=capture.end.kernel_peak)
+
+
+def _missing_figures(witnesses: Reconciled, rss: Rss | None) -> list[Finding]:
+    findings = []
+    if rss is None:
+        findings.append(Finding(code="rss-not-measured", message="The log holds no reading of a board's RSS."))
+    if witnesses.heap is None:
+        message = "The log holds no heap figures; a binary from `devprof build` prints them."
+        findings.append(Finding(code="heap-not-tracked", message=message))
+    if witnesses.announced is None:
+        findings.append(Finding(code="no-announcement", message="The log holds no announcement."))
+    elif not witnesses.buffers:
+        message = "Give the project as well, to check the announcement against its source."
+        findings.append(Finding(code="nothing-to-compare", message=message))
+    return findings
+
+
+def _state_of_log(transcript: Transcript, witnesses: Reconciled) -> list[Finding]:
+    findings = []
+    has_half_a_string = witnesses.debug_info is None and Records(transcript.records).all(DebugInfoRecord)
+    if transcript.damaged_lines or has_half_a_string:
+        message = (
+            f"The log is damaged or cut short ({plural(transcript.damaged_lines, 'line')} with a wrong checksum); "
+            "those figures are left out."
+        )
+        findings.append(Finding(code="log-damaged", severity="warning", message=message))
+    if transcript.runs > 1:
+        message = f"The log holds {transcript.runs} runs; this is the last."
+        findings.append(Finding(code="several-runs", message=message))
+    if transcript.earlier_wrong_outputs:
+        message = f"The output was wrong in {plural(transcript.earlier_wrong_outputs, 'earlier run')} of the log."
+        findings.append(Finding(code="earlier-output-mismatch", severity="warning", message=message))
+    return findings
+
+
+def _with_ending(result: Result, transcript: Transcript) -> Result:
+    if transcript.output_check:
+        return replace(result, run=Execution(output_check=transcript.output_check))
+    message = f"The program did not reach its end: {transcript.out_of_memory or transcript.crash}"
+    if transcript.out_of_memory:
+        finding = Finding(code="out-of-memory", severity="error", message=message)
+        return replace(result, status="out-of-memory").adding(finding)
+    if transcript.crash:
+        return replace(result, status="crashed").adding(Finding(code="signal", severity="error", message=message))
+    return result
+
+
+def reconcile_log(facts: Facts, transcript: Transcript) -> Result:
+    capture = Capture(transcript.records)
+    witnesses = reconcile(facts, transcript, capture, SiteNamer(capture.all(CodeRecord), Names()), intact=False)
+    rss = _rss(capture)
+    result = replace(
+        facts.as_result(),
+        announced=witnesses.announced,
+        buffers=witnesses.buffers,
+        layers=witnesses.layers,
+        debug_info=witnesses.debug_info,
+        heap=witnesses.heap,
+        rss=rss,
+    )
+    findings = witnesses.findings + _missing_figures(witnesses, rss) + _state_of_log(transcript, witnesses)
+    return _with_ending(result.adding(*findings), transcript)

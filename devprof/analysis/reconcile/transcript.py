@@ -1,0 +1,258 @@
+"""Reads a program's output, or a saved console log, in one pass."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from typing import Literal
+
+from devprof.base.units import KIB
+from devprof.capture.evidence import Evidence
+from devprof.capture.parsing import parse_record
+from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord
+from devprof.engines.output_patterns import Dialect
+from devprof.model import Announced
+
+_MOST_RECORDS = 200_000
+_MOST_INTERRUPTIONS = 50
+_MOST_DETAILS = 4
+_MOST_REASONS = 3
+_KERNEL_STAMP = re.compile(r"(?:<\d>)?\[ *\d+\.\d{6}\] ")
+# What a terminal program puts before each line.
+_TIMESTAMP = re.compile(r"\[[-\d:.+/ TZA-Za-z]{5,35}\] ?|\d[-\d:.+/T ]{7,28}Z? (?:-> )?")
+_HALF_A_RECORD = re.compile(r"devprof: [a-z-]+ [a-z]+=| crc=[0-9a-f]{8}")
+_CRASH = re.compile(
+    r"Assertion .* failed|terminate called|Segmentation fault|Illegal instruction|Bus error|^Aborted|core dumped"
+)
+# A line with none of these tells of no failure, and searching for them is much quicker.
+_CLUES = (
+    "ssertion",
+    "terminate c",
+    "Segmentation",
+    "Illegal ins",
+    "Bus error",
+    "Aborted",
+    "dumped",
+    "bad_alloc",
+    "Out of mem",
+)
+
+
+@dataclass
+class Transcript:
+    """What one run printed; of several in one log, the last.
+
+    `output_check` is the program's own verdict on its output, and `details` what it added to that. `announced` is
+    the last of `announcements` lines, or their sum. If `is_cut`, the middle of the output was not kept. `reasons` are
+    the first errors that its engine logged.
+    """
+
+    records: list[Record] = field(default_factory=list)
+    announced: Announced | None = None
+    announcements: int = 0
+    output_check: Literal["passed", "failed"] | None = None
+    details: list[str] = field(default_factory=list)
+    rejection: str | None = None
+    reasons: list[str] = field(default_factory=list)
+    crash: str | None = None
+    out_of_memory: str | None = None
+    damaged_lines: int = 0
+    runs: int = 1
+    earlier_wrong_outputs: int = 0
+    is_cut: bool = False
+
+
+def _written_number(text: str, dialect: Dialect) -> Decimal | None:
+    """A comma is a decimal point, unless the digits are grouped in threes by a program that may do that."""
+    if dialect.digits is None and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", text):
+        text = text.replace(",", "")
+    try:
+        number = Decimal(text.replace(",", "."))
+    except InvalidOperation:
+        return None
+    if not number.is_finite() or abs(number.adjusted()) > 30:
+        return None
+    return number
+
+
+def _rounding_bytes(number: Decimal, dialect: Dialect) -> int:
+    """Half a step of the last digit."""
+    if not number:
+        return 0
+    last_digit = number.adjusted() - dialect.digits + 1 if dialect.digits else int(number.as_tuple().exponent)
+    half_step = Decimal(10) ** last_digit * dialect.unit / 2
+    if half_step <= Decimal("0.5"):
+        return 0
+    return math.ceil(half_step)
+
+
+def _compiled(pattern: str | None) -> re.Pattern[str]:
+    """Without a pattern, one that matches nothing."""
+    return re.compile(r"\A(?!)" if pattern is None else pattern)
+
+
+class _LineReader:
+    """Fills a transcript. With `several_runs`, a line that a run prints only once begins the next run."""
+
+    def __init__(self, dialect: Dialect, *, several_runs: bool) -> None:
+        self._dialect, self._several_runs = dialect, several_runs
+        self._announcement = _compiled(dialect.announcement)
+        self._comparison = _compiled(dialect.comparison)
+        self._comparison_detail = _compiled(dialect.comparison_detail)
+        self._rejection = _compiled(dialect.rejection)
+        self._rejection_reason = _compiled(dialect.rejection_reason)
+        self._out_of_memory = re.compile("std::bad_alloc")
+        if dialect.process_name:
+            killed = rf"Out of memory: Kill(?:ed)? process \d+ \({re.escape(dialect.process_name)}"
+            self._out_of_memory = re.compile(f"std::bad_alloc|{killed}")
+        self.transcript = Transcript()
+
+    def is_the_programs(self, text: str) -> bool:
+        return MARK in text or bool(self._announcement.search(text) or self._comparison.search(text))
+
+    def _next_run(self) -> None:
+        if not self._several_runs:
+            return
+        ended = self.transcript
+        wrong = ended.earlier_wrong_outputs
+        if ended.output_check == "failed":
+            wrong += 1
+        self.transcript = Transcript(runs=ended.runs + 1, earlier_wrong_outputs=wrong)
+
+    def _read_record(self, line: str) -> bool:
+        record, seen = parse_record(line), self.transcript
+        if record is None:
+            return False
+        if isinstance(record, StartRecord) and (seen.records or seen.announced or seen.output_check):
+            self._next_run()
+        if isinstance(record, MalformedRecord):
+            self.transcript.damaged_lines += 1
+        elif len(self.transcript.records) < _MOST_RECORDS:
+            self.transcript.records.append(record)
+        return True
+
+    def _read_announcement(self, line: str) -> bool:
+        match = self._announcement.search(line)
+        if match is None:
+            return False
+        number = _written_number((match[1] or "").strip(), self._dialect)
+        if number is None:
+            return False
+        if self.transcript.announced or self.transcript.output_check:
+            self._next_run()
+        seen = self.transcript
+        amount, tolerance = round(number * self._dialect.unit), _rounding_bytes(number, self._dialect)
+        if seen.announced and self._dialect.announcement_summed:
+            amount += seen.announced.bytes
+            tolerance += seen.announced.tolerance_bytes
+        seen.announced = Announced(bytes=amount, origin="program", tolerance_bytes=tolerance, line=line.strip()[:300])
+        seen.announcements += 1
+        return True
+
+    def _read_comparison(self, line: str) -> bool:
+        seen = self.transcript
+        if match := self._comparison.search(line):
+            if seen.output_check:
+                self._next_run()
+            if match["failed"] is not None:
+                self.transcript.output_check = "failed"
+            elif self.transcript.output_check is None:  # a later success does not undo a failure
+                self.transcript.output_check = "passed"
+            if detail := match.groupdict().get("detail"):
+                self.transcript.details = [detail]
+            return True
+        if seen.output_check and (match := self._comparison_detail.search(line)):
+            seen.details = [*seen.details, match[0]][:_MOST_DETAILS]
+            return True
+        return False
+
+    def _read_failure(self, line: str) -> bool:
+        seen = self.transcript
+        if match := self._rejection.search(line):
+            seen.rejection = match[0]
+            return True
+        if (match := self._rejection_reason.search(line)) and match[1] not in seen.reasons:
+            seen.reasons = [*seen.reasons, match[1]][:_MOST_REASONS]
+        if not any(clue in line for clue in _CLUES):
+            return False
+        if self._out_of_memory.search(line):
+            seen.out_of_memory = line.strip()[-400:]
+        if seen.crash is None and _CRASH.search(line):
+            seen.crash = line.strip()[-400:]
+        return True
+
+    def read(self, line: str) -> bool:
+        """Returns whether the line meant anything."""
+        if MARK in line and self._read_record(line):
+            return True
+        return self._read_announcement(line) or self._read_comparison(line) or self._read_failure(line)
+
+    def read_whole(self, line: str) -> None:
+        """For a line to which nothing more will be joined, so that half a record in it is damage."""
+        if not self.read(line) and "=" in line and _HALF_A_RECORD.search(line):
+            self.transcript.damaged_lines += 1
+
+
+class _LineJoiner:
+    """A kernel message may land in the middle of a line; this joins the two halves again."""
+
+    def __init__(self, reader: _LineReader) -> None:
+        self._reader = reader
+        self._first_half = ""
+        self._interruptions = 0
+
+    def _kernel_message_at(self, line: str) -> int | None:
+        """Some terminal programs stamp every line as the kernel does, the program's own too."""
+        for stamp in _KERNEL_STAMP.finditer(line):
+            if not self._reader.is_the_programs(line[stamp.end() :]):
+                return stamp.start()
+        return None
+
+    def _unstamped(self, text: str) -> str:
+        """The rest of a line has a timestamp of its own, which must not end up in the middle."""
+        stamp = _TIMESTAMP.match(text) if self._first_half else None
+        return text[stamp.end() :] if stamp else text
+
+    def _hold(self, text: str) -> None:
+        held = self._first_half + self._unstamped(text)
+        if self._interruptions > _MOST_INTERRUPTIONS or _TIMESTAMP.fullmatch(held):
+            self._first_half, self._interruptions = "", 0
+        else:
+            self._first_half = held[-4096:]
+            self._interruptions += 1
+
+    def add(self, line: str) -> None:
+        if "] " in line and (start := self._kernel_message_at(line)) is not None:
+            self._reader.read(line[start:])
+            self._hold(line[:start])
+            return
+        if self._first_half:
+            line = self._unstamped(line)
+            if parse_record(line):  # a line of its own, so the first half has no second
+                self._reader.read_whole(self._first_half)
+            else:
+                line = self._first_half + line
+        self._reader.read_whole(line)
+        self._first_half, self._interruptions = "", 0
+
+    def finish(self) -> None:
+        self._reader.read(self._first_half)
+
+
+def read_transcript(lines: Iterable[str], dialect: Dialect, *, several_runs: bool = False) -> Transcript:
+    """All that the lines say. A saved log may hold `several_runs`, of which the last is given."""
+    reader = _LineReader(dialect, several_runs=several_runs)
+    joiner = _LineJoiner(reader)
+    for line in lines:
+        joiner.add(line)
+    joiner.finish()
+    return reader.transcript
+
+
+def transcript_of(evidence: Evidence, dialect: Dialect) -> Transcript:
+    """What the program printed in one execution."""
+    transcript = read_transcript(evidence.output.splitlines(), dialect)
+    if evidence.ending:
+        transcript.is_cut = evidence.ending.output_bytes > len(evidence.output.encode()) + KIB
+    return transcript

@@ -1,0 +1,1 @@
+"""Names call stacks, and chooses the frame that stands for each."""

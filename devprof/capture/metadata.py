@@ -1,0 +1,79 @@
+"""What the host knows of a job before its program runs."""
+
+from msgspec.structs import replace
+
+from devprof.engines.ledger_spec import Terms
+from devprof.engines.output_patterns import Dialect
+from devprof.engines.prediction import Forecast
+from devprof.model import Board, BudgetOn, Build, EngineUse, Finding, Result, Transfer, Value
+from devprof.target.arch import ArchName
+
+
+class Facts(Value, frozen=True, kw_only=True):
+    """Each step of a job gives a copy with more filled in, so a job that fails can report all that it had learnt."""
+
+    target: str | None = None
+    program: str | None = None
+    threads: int | None = None
+    # False for a program to which that count means nothing.
+    heeds_threads: bool = True
+    budget: int | None = None
+    budget_on: BudgetOn = "rss"
+    deep: bool = False
+    rerun: bool = True
+    # After so many seconds the program is stopped, or the watch of one that was only `attached` to ends.
+    duration: float | None = None
+    attached: bool = False
+    # What the target's file says that the board has. It is the limit under qemu-user, where there is no board to ask.
+    profile_bytes: int | None = None
+    dialect: Dialect = Dialect()
+    forecast: Forecast | None = None
+    # Only a model has them.
+    terms: Terms | None = None
+    board: Board | None = None
+    build: Build | None = None
+    # The architecture that devprof compiled the program for, if it did.
+    compiled_for: ArchName | None = None
+    # The name of the program's file on the board.
+    file_name: str = ""
+    # Why the program has no hooks.
+    unhooked: str | None = None
+    findings: tuple[Finding, ...] = ()
+    transfer: Transfer | None = None
+    # The files that were sent, by path in the work folder.
+    uploads: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    # False if the expected output is a stand-in, so that the program's verdict on its output means nothing.
+    checked: bool = True
+
+    @property
+    def under_qemu_user(self) -> bool:
+        return self.board is not None and self.board.emulation == "user"
+
+    @property
+    def lists_every_buffer(self) -> bool:
+        return self.forecast is not None and self.forecast.exhaustive
+
+    @property
+    def links_a_network(self) -> bool:
+        return self.forecast is not None and bool(self.forecast.set_up_functions)
+
+    def as_result(self) -> Result:
+        """The result of a job whose program has not run."""
+        forecast = self.forecast
+        result = Result(
+            target=self.target,
+            program=self.program,
+            threads=self.threads if self.heeds_threads else None,
+            board=self.board,
+            build=self.build,
+            transfer=self.transfer,
+            budget_on=None if self.budget is None else self.budget_on,
+        )
+        if terms := self.terms:
+            engine = EngineUse(name=terms.name, version=terms.version, settings=terms.settings)
+            result = replace(result, engine=engine)
+        if forecast:
+            result = replace(result, estimate=forecast.estimate, buffers=forecast.buffers, layers=forecast.layers)
+            result = replace(result, savings=forecast.savings).adding(*forecast.findings)
+        return result.adding(*self.findings)

@@ -1,0 +1,1 @@
+"""Compares the tensors that programs have dumped."""

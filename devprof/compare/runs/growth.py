@@ -1,0 +1,254 @@
+"""What grew between two runs."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from devprof.base.text import listing
+from devprof.base.units import KIB, parse_size, size
+from devprof.compare.runs.sites import site_changes
+from devprof.compare.runs.totals import ANONYMOUS_NOISE, Totals, former_table_bytes, pair_totals
+from devprof.errors import InputError
+from devprof.model import HOOKS_ROW, Change, Finding, LedgerRow, Result, Run
+
+# How far a ledger's row moves between runs of one binary.
+_LIBRARY_ROW_NOISE = 320 * KIB
+_FILE_ROW_NOISE = 64 * KIB
+
+HOW_TO_ACCEPT = "If that is meant, take this run as the new baseline; in a folder of runs, with devprof accept."
+_MOST_PLACES_NAMED = 3
+_CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode", "board image")
+
+
+class Allowance(NamedTuple):
+    """How much a total may grow: a share of its old size, or a number of bytes."""
+
+    share: float
+    bytes: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Allowance":
+        if match := re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,6})?)\s*%\s*", text):
+            return cls(float(match[1]) / 100, 0)
+        if not re.fullmatch(r"\s*(0|[\d.]+\s*[a-zA-Z]+)\s*", text):
+            raise InputError(f"{text!r} is not an allowed growth.", "Give a share such as 5% or a size such as 64KiB.")
+        return cls(0, parse_size(text))
+
+    def __str__(self) -> str:
+        if self.bytes:
+            return size(self.bytes)
+        return f"{self.share * 100:g}%"
+
+
+def arguments_of(result: Result) -> tuple[str, ...]:
+    """What a job was given: its program's arguments, and its engine's settings."""
+    settings = result.engine.settings if result.engine else {}
+    arguments = result.run.arguments if result.run else ()
+    return (*arguments, *(f"{key}={value}" for key, value in sorted(settings.items())))
+
+
+def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Result | None:
+    """The one of `others` to compare `result` with.
+
+    `alone` says that `result` is its target's only one, so that a renamed program can be matched too. Jobs of one
+    name on one target are told apart by their arguments, and then by their place in the plan.
+    """
+
+    def unlikeness(other: Result) -> tuple[bool, bool]:
+        return arguments_of(other) != arguments_of(result), other.folder != result.folder
+
+    same_target = [other for other in others if other.target == result.target]
+    same_program = [other for other in same_target if other.program == result.program]
+    for other in sorted(same_program, key=unlikeness):
+        if result.threads in (None, other.threads):  # the first release gave every program a count
+            return other
+    if len(same_program) == 1:
+        return same_program[0]
+    if alone and len(same_target) == 1:
+        return same_target[0]
+    return None
+
+
+def broke_off(result: Result) -> bool:
+    return result.error is not None or result.status not in ("ok", "failed")
+
+
+def is_whole(result: Result) -> bool:
+    """Whether the job ran to its end, and was watched until then."""
+    return not broke_off(result) and (result.job is None or result.job.complete)
+
+
+def _total_changes(old: Totals, new: Totals, allowance: Allowance) -> Iterator[Change]:
+    """A change for each total that both sides know."""
+    for name, now in new.items():
+        then = old.get(name)
+        if then is None or then.bytes is None or now.bytes is None:
+            continue
+        allowed = max(now.noise, allowance.bytes, allowance.share * then.bytes)
+        grew = now.bytes - then.bytes > allowed
+        yield Change(scope="total", name=name, old_bytes=then.bytes, new_bytes=now.bytes, grew=grew)
+
+
+def _buffer_sizes(result: Result, *, measured: bool) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for buffer in result.buffers:
+        value = buffer.measured_bytes if measured else buffer.estimated_bytes
+        sizes[buffer.name] += value or 0
+    return sizes
+
+
+def _buffer_changes(old: Result, new: Result, *, measured: bool) -> Iterator[Change]:
+    old_sizes = _buffer_sizes(old, measured=measured)
+    new_sizes = _buffer_sizes(new, measured=measured)
+    for name in {**old_sizes, **new_sizes}:
+        then, now = old_sizes[name], new_sizes[name]
+        if now != then:
+            yield Change(scope="buffer", name=name, old_bytes=then, new_bytes=now, grew=now > then)
+
+
+def _row_noise(row: LedgerRow) -> int:
+    if row.group == "libraries":
+        return _LIBRARY_ROW_NOISE
+    if row.file_bytes:
+        return _FILE_ROW_NOISE
+    return ANONYMOUS_NOISE
+
+
+def _programs_rows(result: Result) -> list[LedgerRow]:
+    """The ledger, without devprof's own memory."""
+    rows = []
+    for row in result.rss.ledger if result.rss else ():
+        if row.group == "unexplained":
+            rows.append(replace(row, bytes=row.bytes - former_table_bytes(result)))
+        elif row.name != HOOKS_ROW:
+            rows.append(row)
+    return rows
+
+
+def _ledger_changes(old: list[LedgerRow], new: list[LedgerRow]) -> Iterator[Change]:
+    """A change for each row that moved by more than its noise, if both sides have a ledger."""
+    if not old or not new:
+        return
+    old_sizes = {row.name: row.bytes for row in old}
+    new_sizes = {row.name: row.bytes for row in new}
+    noises = {row.name: _row_noise(row) for row in (*old, *new)}
+    for name, noise in noises.items():
+        then, now = old_sizes.get(name, 0), new_sizes.get(name, 0)
+        if abs(now - then) > noise:
+            yield Change(scope="ledger", name=name, old_bytes=then, new_bytes=now, grew=now > then)
+
+
+def _describe(changes: list[Change]) -> str:
+    return listing([f"{change.name} by {size(change.gain)}" for change in changes], 5)
+
+
+def _place_sentence(change: Change) -> str:
+    grew = f"{change.name} grew {size(change.gain)}"
+    if change.source:
+        return f"{grew}, {posixpath.basename(change.source)}."
+    return f"{grew}."
+
+
+def _growth_findings(
+    totals: list[Change], sites: list[Change], buffers: list[Change], allowance: Allowance
+) -> Iterator[Finding]:
+    if over := [change for change in totals if change.grew]:
+        places = sorted([*sites, *buffers], key=lambda change: change.gain, reverse=True)[:_MOST_PLACES_NAMED]
+        sentences = [_place_sentence(change) for change in places if change.grew]
+        sentences.append(f"Grew by more than {allowance}: {_describe(over)}.")
+        sentences.append(HOW_TO_ACCEPT)
+        yield Finding(code="growth", severity="error", message=" ".join(sentences))
+    if grown := [change for change in buffers if change.grew]:
+        message = f"Buffers that grew: {_describe(grown)}."
+        names = tuple(change.name for change in grown)
+        yield Finding(code="buffer-grew", message=message, buffers=names, bytes=sum(change.gain for change in grown))
+
+
+def _conditions(result: Result) -> dict[str, object]:
+    """What moves the figures, apart from the program."""
+    conditions: dict[str, object] = dict.fromkeys(_CONDITIONS)
+    conditions["threads"] = result.threads
+    if result.board:
+        conditions["kernel"] = result.board.kernel
+        conditions["huge pages"] = result.board.huge_pages
+        conditions["page size"] = result.board.page_bytes
+        conditions["architecture"] = result.board.abi
+        conditions["board image"] = result.board.image
+    if result.build:
+        conditions["link mode"] = result.build.runtime
+    return conditions
+
+
+def differing_conditions(old: Result, new: Result) -> list[str]:
+    """Each as in `threads (2, now 1)`."""
+    then, now = _conditions(old), _conditions(new)
+    if new.threads is None:  # they do not act on this program
+        then["threads"] = None
+    names = [name for name in _CONDITIONS if then[name] != now[name]]
+    return [f"{name} ({then[name] or 'unknown'}, now {now[name] or 'unknown'})" for name in names]
+
+
+def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
+    if differing := differing_conditions(old, new):
+        message = f"The runs differ in {listing(differing)}, which moves the figures too."
+        yield Finding(code="conditions-differ", severity="warning", message=message)
+
+
+def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tuple[Change, ...], list[Finding]]:
+    """What changed, and what to say of it. The totals decide; sites, buffers and ledger rows say where it lies."""
+    if broke_off(old):
+        message = f"The older run ended as {old.status}, so there is nothing to compare with."
+        return (), [Finding(code="no-baseline", severity="warning", message=message)]
+    pairing = pair_totals(old, new)
+    totals = list(_total_changes(pairing.old, pairing.new, allowance))
+    if not totals:
+        message = "The two results have no figure in common."
+        return (), [Finding(code="nothing-to-compare", severity="error", message=message)]
+    buffers = sorted(_buffer_changes(old, new, measured=pairing.measured), key=lambda change: change.gain, reverse=True)
+    ledger = sorted(
+        _ledger_changes(_programs_rows(old), _programs_rows(new)), key=lambda change: change.gain, reverse=True
+    )
+    sites = sorted(site_changes(old, new, buffers), key=lambda change: change.gain, reverse=True)
+    findings = [*_growth_findings(totals, sites, buffers, allowance), *pairing.findings, *_condition_findings(old, new)]
+    return (*totals, *sites, *buffers, *ledger), findings
+
+
+def _older_result(result: Result, old: Run, new: Run) -> Result | None:
+    """The counterpart of one of `new`'s results. Two runs of one result each always match."""
+    if len(old.results) == len(new.results) == 1:
+        return old.results[0]
+    on_its_target = [other for other in new.results if other.target == result.target]
+    return counterpart(result, old.results, alone=len(on_its_target) == 1)
+
+
+def bare(result: Result) -> Result:
+    """A result that only names the same job."""
+    return Result(target=result.target, program=result.program, threads=result.threads)
+
+
+def _diff(old: Result | None, new: Result, allowance: Allowance) -> Result:
+    if broke_off(new):
+        message = f"The newer run ended as {new.status}."
+        return bare(new).adding(Finding(code="not-measured", severity="error", message=message))
+    if old is None:
+        message = "The older run has no result for this program and target."
+        return bare(new).adding(Finding(code="no-baseline", message=message))
+    changes, findings = compare_results(old, new, allowance)
+    return replace(bare(new), changes=changes).adding(*findings)
+
+
+def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
+    """A result for each of `new`'s, and then one for each of `old`'s that is gone."""
+    matches = [_older_result(result, old, new) for result in new.results]
+    if not any(matches):
+        raise InputError("The two runs have no program and target in common.", "Compare runs of the same targets.")
+    results = [_diff(match, result, allowance) for match, result in zip(matches, new.results, strict=True)]
+    message = "The newer run has no result for this program and target."
+    for result in old.results:
+        if not any(result is match for match in matches):
+            results.append(bare(result).adding(Finding(code="not-measured", severity="warning", message=message)))
+    return results

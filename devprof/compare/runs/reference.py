@@ -1,0 +1,34 @@
+"""Which of a job's earlier results a new one is held against."""
+
+from devprof.compare.runs.series import Sighting, Track, since_accepted
+from devprof.compare.runs.totals import pair_totals
+from devprof.model import Result
+
+
+def _is_lower(old: Result, new: Result) -> bool:
+    """Whether some total fell by more than its noise, while none rose by as much or went missing."""
+    pairing = pair_totals(old, new)
+    fell = False
+    for name, then in pairing.old.items():
+        if then.bytes is None:
+            continue
+        now = pairing.new[name].bytes if name in pairing.new else None
+        if now is None or now - then.bytes > then.noise:
+            return False
+        fell = fell or then.bytes - now > then.noise
+    return fell
+
+
+def reference_of(track: Track) -> Sighting | None:
+    """The job's first result or its last accepted one, until a run that passes takes less memory.
+
+    So growth adds up against it from night to night, and a saving that is lost again counts as growth.
+    """
+    span = since_accepted(track)
+    if not span:
+        return None
+    reference, *later = span
+    for sighting in later:
+        if sighting.result.status == "ok" and _is_lower(reference.result, sighting.result):
+            reference = sighting
+    return reference

@@ -1,0 +1,68 @@
+"""The runner's inputs: the user's arrays, or else the shapes in which it makes up its own."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from devprof.base.files import writing
+from devprof.engines.interface import Case, Feed, Feeder
+from devprof.engines.model_file import bundle
+from devprof.engines.model_file.opened import OpenedModel
+from devprof.engines.prediction import Forecast
+
+if TYPE_CHECKING:
+    from devprof.engines.model_file.arrays import GivenArray
+
+
+def _write(path: Path, given: "list[GivenArray]") -> Path:
+    with writing(path) as file:
+        for name, array in given:
+            bundle.write_array(file, name, array)
+    return path
+
+
+class ModelFeeder(Feeder):
+    """What the host cannot check, for want of the engine's extra, the runner does."""
+
+    suffixes = (".npy", ".npz")
+
+    def __init__(self, model: OpenedModel) -> None:
+        self._model = model
+
+    def _inputs(self, path: Path) -> "list[GivenArray]":
+        from devprof.engines.model_file.arrays import checked_inputs, read_arrays
+
+        description = self._model.description
+        return checked_inputs(path, description.inputs) if description else read_arrays(path)
+
+    def _outputs(self, path: Path) -> "list[GivenArray]":
+        from devprof.engines.model_file.arrays import read_arrays, with_names
+
+        arrays, description = read_arrays(path), self._model.description
+        return with_names(arrays, description.outputs, path, "output") if description else arrays
+
+    def check(self, case: Case, forecast: Forecast) -> None:
+        if case.input:
+            self._inputs(case.input)
+        if case.expected and case.expected.suffix != bundle.SUFFIX:
+            self._outputs(case.expected)
+
+    def _seeding_arguments(self, case: Case) -> tuple[str, ...]:
+        arguments: list[str] = []
+        if not case.input:
+            for name, shape in self._model.shapes.items():
+                arguments += ["--shape", name, "x".join(map(str, shape))]
+        for port in self._model.description.inputs if self._model.description else ():
+            if port.below:
+                arguments += ["--below", port.name, str(port.below)]
+        return tuple(arguments)
+
+    def feed(self, case: Case, forecast: Forecast | None, scratch: Path) -> Feed:
+        """An empty file of inputs leaves them to the runner. `shrink` gives outputs that the runner has saved."""
+        files = []
+        if case.input or case.expected:
+            files.append(_write(scratch / f"input{bundle.SUFFIX}", self._inputs(case.input) if case.input else []))
+        if case.expected and case.expected.suffix == bundle.SUFFIX:
+            files.append(case.expected)
+        elif case.expected:
+            files.append(_write(scratch / f"expected{bundle.SUFFIX}", self._outputs(case.expected)))
+        return Feed(tuple(files), case.expected is not None, self._seeding_arguments(case), bundle.SUFFIX)

@@ -1,0 +1,67 @@
+"""What an engine says of itself in order to run model files. All else in this folder is the same for each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from devprof.engines.ledger_spec import SCRATCH
+from devprof.engines.model_file.description import Description
+from devprof.engines.model_file.settings import Settings
+
+
+class Wheel(NamedTuple):
+    """One of the makers' wheels, and the path of the library inside it."""
+
+    platform: str
+    sha256: str
+    member: str
+
+
+class Move(NamedTuple):
+    """A change of settings that `shrink` tries. Of the moves of one `group`, only one can be made."""
+
+    name: str
+    group: str
+    settings: Mapping[str, str]
+    description: str
+    # It works only with the files of a conversion.
+    converts: bool = False
+
+
+class Conversion(NamedTuple):
+    """A run with `settings` leaves `files`. Later runs take `then` as their settings, and the `model` among those."""
+
+    settings: Mapping[str, str]
+    files: tuple[str, ...]
+    then: Mapping[str, str]
+    model: str | None = None
+
+
+class Tuning(NamedTuple):
+    """What `shrink` needs. `conversion` takes the settings and the model's stem; `snippets` its file and threads."""
+
+    moves: tuple[Move, ...]
+    conversion: Callable[[Mapping[str, str], str], Conversion]
+    snippets: Callable[[Mapping[str, str], str, int], dict[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelEngine:
+    """`name` is that of its extra, of its file in firmware_hooks/runner, and of the engine in a result."""
+
+    name: str
+    title: str
+    suffix: str
+    # Raises ImportError without the extra.
+    read: Callable[[Path], Description]
+    settings: Settings
+    tuning: Tuning
+    package: str
+    version: str
+    # By `Isa.machine`.
+    wheels: Mapping[str, Wheel]
+    library: str
+    profiles_layers: bool = False
+    # The ledger's row for the large blocks that an inference allocates, under these settings.
+    row_while_running: Callable[[Mapping[str, str]], str] = lambda settings: SCRATCH

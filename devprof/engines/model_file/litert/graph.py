@@ -1,0 +1,170 @@
+"""The structure of a .tflite file, without its weights."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from devprof.base.ranges import Range
+from devprof.engines.model_file.description import Shape
+
+# In place of an optional input that an operator does without.
+ABSENT = -1
+# In place of the extent of a dynamic dimension.
+OPEN = -1
+# The most numbers that a tensor may have for them to be kept. Shapes, axes and paddings have fewer.
+MOST_VALUES = 64
+
+# The types whose size follows from their shape. A resource is the number of a variable.
+BITS = {
+    "int2": 2,
+    "int4": 4,
+    "uint4": 4,
+    **dict.fromkeys(("int8", "uint8", "bool", "float8_e4m3fn", "float8_e5m2"), 8),
+    **dict.fromkeys(("int16", "uint16", "float16", "bfloat16"), 16),
+    **dict.fromkeys(("int32", "uint32", "float32", "resource"), 32),
+    **dict.fromkeys(("int64", "uint64", "float64", "complex64"), 64),
+    "complex128": 128,
+}
+
+
+def bytes_of(element: str, count: int) -> int:
+    return (count * BITS[element] + 7) // 8
+
+
+@dataclass(frozen=True)
+class LiteTensor:
+    """`shape` is the stored one, and `signature` the same with `OPEN` for each dynamic dimension.
+
+    A constant has the place of its bytes in the file as `stored`, and a small one has its `values` too. `scales` is
+    the number of its quantization scales, and `quantization` the first of them with its zero point. A sparse one
+    has `sparse_indexes` numbers that say where its weights belong.
+    """
+
+    name: str
+    element: str
+    shape: Shape
+    signature: Shape
+    stored: Range | None = None
+    values: tuple[float, ...] | None = None
+    scales: int = 0
+    quantization: tuple[float, int] | None = None
+    sparse_indexes: int = 0
+    is_variable: bool = False
+    has_rank: bool = True
+
+
+@dataclass(frozen=True)
+class LiteOperator:
+    """`kind` is the schema's name for a builtin operator, or a custom one's own. `options` have the schema's names.
+
+    `calls` are the indexes of the graphs that it runs.
+    """
+
+    index: int
+    kind: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Mapping[str, int] = field(default_factory=dict)
+    lists: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    calls: tuple[int, ...] = ()
+    is_custom: bool = False
+
+    @cached_property
+    def given_inputs(self) -> tuple[int, ...]:
+        return tuple(index for index in self.inputs if index != ABSENT)
+
+
+@dataclass(frozen=True)
+class LiteGraph:
+    """A subgraph of the file. Its operators are in the order in which they run, and name tensors by index."""
+
+    tensors: tuple[LiteTensor, ...]
+    operators: tuple[LiteOperator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    @cached_property
+    def readers(self) -> Mapping[int, list[LiteOperator]]:
+        """For each tensor the operators that read it, once for each use."""
+        found: dict[int, list[LiteOperator]] = defaultdict(list)
+        for operator in self.operators:
+            for index in operator.given_inputs:
+                found[index].append(operator)
+        return found
+
+    @cached_property
+    def writers(self) -> Mapping[int, LiteOperator]:
+        return {index: operator for operator in self.operators for index in operator.outputs}
+
+    @cached_property
+    def expanded_weights(self) -> frozenset[int]:
+        """The tensors that are constants once they have been dequantized or made dense."""
+        found: set[int] = set()
+        for operator in self.operators:
+            if operator.kind in ("DEQUANTIZE", "DENSIFY") and len(operator.given_inputs) == 1:
+                (source,) = operator.given_inputs
+                if self.tensors[source].stored or source in found:
+                    found.update(operator.outputs)
+        return frozenset(found)
+
+    def is_weight(self, index: int) -> bool:
+        return self.tensors[index].stored is not None or index in self.expanded_weights
+
+    def is_kept_by_builtin_kernels(self, index: int) -> bool:
+        """They expand a stored weight once. What needs a second step is made again in every inference."""
+        if index in self.expanded_weights:
+            index = self.writers[index].given_inputs[0]
+        return self.tensors[index].stored is not None
+
+
+@dataclass(frozen=True)
+class LiteFile:
+    """`entry` is the index of the first signature's graph, and the names are those of its tensors in that signature."""
+
+    graphs: tuple[LiteGraph, ...]
+    entry: int
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    file_bytes: int
+
+    @property
+    def main(self) -> LiteGraph:
+        return self.graphs[self.entry]
+
+    @cached_property
+    def weights(self) -> frozenset[Range]:
+        return frozenset(tensor.stored for graph in self.graphs for tensor in graph.tensors if tensor.stored)
+
+
+@dataclass(frozen=True)
+class SizedSubgraph:
+    """A graph with the shapes that its tensors take for given inputs. Those that cannot be known are left out.
+
+    `operators` are those whose tensors all have a size. The shapes of the `late` tensors are computed from other
+    tensors, so the engine learns them only as it runs. `callees` are by the calling operator's index.
+    """
+
+    index: int
+    graph: LiteGraph
+    shapes: Mapping[int, Shape]
+    operators: tuple[LiteOperator, ...]
+    late: frozenset[int]
+    callees: Mapping[int, tuple["SizedSubgraph", ...]]
+
+    def element(self, index: int) -> str:
+        return self.graph.tensors[index].element
+
+    def count(self, index: int) -> int:
+        return math.prod(self.shapes[index])
+
+    def bytes(self, index: int) -> int:
+        return bytes_of(self.element(index), self.count(index))
+
+    def has_own_block(self, index: int) -> bool:
+        """A late tensor lies outside the arena, unless it is only another's under a new shape."""
+        return index in self.late and self.graph.writers[index].kind != "RESHAPE"
+
+    def operand_bytes(self, operator: LiteOperator) -> int:
+        return sum(self.bytes(index) for index in (*operator.given_inputs, *operator.outputs))

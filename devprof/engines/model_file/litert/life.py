@@ -1,0 +1,244 @@
+"""Plays a model's life through, block by block: loading, planning and inference."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from devprof.base.units import KIB
+from devprof.engines import ledger_spec
+from devprof.engines.model_file.litert.allocator import GlibcBlock, GlibcHeap, GrowingArena, RuyBuffer
+from devprof.engines.model_file.litert.delegation import LiteNode, expands_weights
+from devprof.engines.model_file.litert.graph import LiteFile, LiteOperator, SizedSubgraph
+from devprof.engines.model_file.litert.mapping import MappedWeights
+from devprof.engines.model_file.litert.packing import CONVOLUTIONS, TRANSPOSED, WITH_FILTERS, packed_bytes, table_bytes
+from devprof.engines.model_file.litert.plan import GraphPlan, delegated_expansions, plan_graph
+from devprof.engines.model_file.litert.ports import table_and_indexes
+from devprof.engines.model_file.litert.processors import LiteSetup
+from devprof.engines.model_file.litert.sizing import size_as_stored
+
+_INFERENCES = 3
+# The engine's small blocks, as measured: for any model, and for each part of one.
+_STATE_BYTES = 190 * KIB
+_STATE_OF_TENSOR = 700
+_STATE_OF_OPERATOR = 400
+_STATE_OF_SCALE = 14
+_STATE_OF_SPARSE_INDEX = 4
+_STATE_OF_DELEGATED_OPERATOR = 3500
+_STATE_OF_THREAD = 30 * KIB
+
+
+def _graphs_run(sized: SizedSubgraph, found: dict[int, SizedSubgraph]) -> dict[int, SizedSubgraph]:
+    if sized.index not in found:
+        found[sized.index] = sized
+        for callees in sized.callees.values():
+            for callee in callees:
+                _graphs_run(callee, found)
+    return found
+
+
+def _delegated_operators(plan: GraphPlan) -> list[LiteOperator]:
+    operators = [operator for node in plan.nodes if node.is_delegated for operator in node.operators]
+    return [operator for operator in operators if not expands_weights(plan.sized, operator)]
+
+
+def _is_widened_while_packing(sized: SizedSubgraph, index: int) -> bool:
+    """XNNPACK takes float16 filters as they are, and has a float32 copy of each only while it packs it."""
+    writer = sized.graph.writers.get(index)
+    if writer is None or writer.kind != "DEQUANTIZE" or sized.element(writer.inputs[0]) != "float16":
+        return False
+    readers = sized.graph.readers.get(index, ())
+    return all(reader.kind in (*CONVOLUTIONS, "FULLY_CONNECTED") and reader.inputs[0] != index for reader in readers)
+
+
+def _kept_weights_bytes(sized: SizedSubgraph, operator: LiteOperator) -> int:
+    if expands_weights(sized, operator) and sized.graph.is_kept_by_builtin_kernels(operator.outputs[0]):
+        return sized.bytes(operator.outputs[0])
+    return 0
+
+
+def _lasting_bytes(plan: GraphPlan, steps: range) -> int:
+    """What the builtin kernels keep in LiteRT's second arena. A transposed convolution has blocks of its own."""
+    total = 0
+    for step in steps:
+        operator = plan.nodes[step].operators[0]
+        if step in plan.needs and operator.kind not in TRANSPOSED:
+            total += plan.needs[step].kept + _kept_weights_bytes(plan.sized, operator)
+    return total
+
+
+class ModelLife:
+    """`heap` has the peak of all that depends on the model, and `doubts` what is unsure in it, by its cause."""
+
+    def __init__(self, file: LiteFile, main: SizedSubgraph, setup: LiteSetup) -> None:
+        self._file, self._setup = file, setup
+        self._weights = MappedWeights(file)
+        self._workspace = GlibcBlock(ledger_spec.ARENA)
+        self._cached: set[tuple[object, ...]] = set()
+        self.heap = GlibcHeap(setup.pointer_bytes, setup.mmap_threshold)
+        self._ruy = RuyBuffer(self.heap)
+        self.doubts: Counter[str] = Counter()
+        self.plans: Mapping[int, GraphPlan] = {
+            index: plan_graph(sized, setup, is_main=index == file.entry)
+            for index, sized in _graphs_run(main, {}).items()
+        }
+        self._arenas = {index: GrowingArena(self.heap) for index in self.plans}
+
+    @property
+    def unwritten_arena_bytes(self) -> int:
+        return sum(arena.unwritten_bytes for arena in self._arenas.values())
+
+    def _idle_plans(self) -> list[GraphPlan]:
+        """XNNPACK packs the weights of every graph, such as those of the other signatures."""
+        if not self._setup.uses_xnnpack:
+            return []
+        idle = [index for index in range(len(self._file.graphs)) if index not in self.plans]
+        return [plan_graph(size_as_stored(self._file, index), self._setup, is_main=False) for index in idle]
+
+    def _state_bytes(self, plans: list[GraphPlan]) -> int:
+        state = _STATE_BYTES + _STATE_OF_THREAD * (self._setup.threads - 1)
+        for graph in self._file.graphs:
+            state += _STATE_OF_OPERATOR * len(graph.operators)
+            state += sum(_STATE_OF_TENSOR + _STATE_OF_SCALE * tensor.scales for tensor in graph.tensors)
+            state += sum(_STATE_OF_SPARSE_INDEX * tensor.sparse_indexes for tensor in graph.tensors)
+        return state + _STATE_OF_DELEGATED_OPERATOR * sum(len(_delegated_operators(plan)) for plan in plans)
+
+    def _read(self, sized: SizedSubgraph, index: int) -> None:
+        """Reads a weight, or the stored one that it is expanded from."""
+        if index in sized.graph.expanded_weights:
+            index = sized.graph.writers[index].given_inputs[0]
+        if stored := sized.graph.tensors[index].stored:
+            self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read(stored))
+
+    def _read_inputs(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
+        table, indexes = table_and_indexes(operator) or (None, None)
+        for index in operator.given_inputs:
+            stored = sized.graph.tensors[index].stored
+            if stored and index == table and indexes is not None and not operator.options.get("Axis"):
+                rows = sized.count(indexes)
+                row_bytes = sized.bytes(index) // max(1, *sized.shapes[index][:1], 1)
+                self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read_rows(stored, rows, row_bytes))
+            elif stored:
+                self._read(sized, index)
+
+    def _pack(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
+        weights = operator.inputs[1]
+        size, doubt = packed_bytes(sized, operator, self._setup)
+        is_widened = _is_widened_while_packing(sized, weights)
+        if is_widened or not self._setup.has_weight_cache:
+            self._read(sized, weights)
+        widened = self.heap.allocate(ledger_spec.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
+        self.doubts["packing"] += doubt
+        if widened.start is not None:  # the holes that these leave are not all filled again
+            self.doubts["holes"] = max(self.doubts["holes"], widened.bytes)
+        if not self._setup.has_weight_cache:
+            self.heap.allocate(ledger_spec.WEIGHTS_COPIED, size)
+        self.heap.free(widened)
+
+    def _load(self, plan: GraphPlan) -> None:
+        sized = plan.sized
+        for operator in delegated_expansions(plan):
+            if not _is_widened_while_packing(sized, operator.outputs[0]):
+                self._read_inputs(sized, operator)
+                self.heap.allocate(ledger_spec.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
+        for operator in _delegated_operators(plan):
+            if _has_filter_to_pack(sized, operator):
+                self._pack(sized, operator)
+
+    def _prepare_delegated(self, plan: GraphPlan, step: int) -> None:
+        for operator in plan.nodes[step].operators:
+            for size in table_bytes(plan.sized, operator, self._setup):
+                self.heap.allocate(ledger_spec.SCRATCH, size)
+        # All the nodes share one workspace. A larger one is filled with zeros before the old one is freed.
+        if (size := plan.workspaces[step].least_bytes) > self._workspace.bytes:
+            outgrown, self._workspace = self._workspace, self.heap.allocate(ledger_spec.ARENA, size)
+            self.heap.free(outgrown)
+
+    def _prepare(self, plan: GraphPlan, piece: range) -> None:
+        for step in piece:
+            if step in plan.workspaces:
+                self._prepare_delegated(plan, step)
+        self._arenas[plan.sized.index].grow(plan.arena_bytes_before(piece.stop))
+        if piece.start and _lasting_bytes(plan, piece):  # that arena, too, grows by a copy
+            self.heap.free(self.heap.allocate(ledger_spec.SCRATCH, _lasting_bytes(plan, range(piece.start))))
+
+    def _allocate_inputs_and_outputs(self) -> None:
+        sized = self.plans[self._file.entry].sized
+        for index in (*sized.graph.inputs, *sized.graph.outputs):
+            if index in sized.shapes:
+                self.heap.allocate(ledger_spec.INPUTS_AND_OUTPUTS, sized.bytes(index))
+
+    def _run_delegated(self, sized: SizedSubgraph, node: LiteNode) -> None:
+        for operator in node.operators:
+            if not _has_filter_to_pack(sized, operator):
+                self._read_inputs(sized, operator)
+            elif self._setup.has_weight_cache:
+                key = operator.kind, sized.graph.tensors[operator.inputs[1]].stored or (sized.index, operator.index)
+                if key not in self._cached:
+                    self._cached.add(key)
+                    self.heap.add(ledger_spec.WEIGHTS_MAPPED, packed_bytes(sized, operator, self._setup)[0])
+
+    def _keep(self, plan: GraphPlan, step: int) -> None:
+        """What a builtin kernel keeps becomes resident when it first runs."""
+        sized, (operator,) = plan.sized, plan.nodes[step].operators
+        self.heap.add(ledger_spec.SCRATCH, plan.needs[step].kept)
+        self.heap.add(ledger_spec.WEIGHTS_COPIED, _kept_weights_bytes(sized, operator))
+        for index in filter(sized.has_own_block, operator.outputs):
+            self.heap.allocate(ledger_spec.TENSORS, sized.bytes(index))
+
+    def _run_builtin(self, plan: GraphPlan, step: int) -> None:
+        self._read_inputs(plan.sized, plan.nodes[step].operators[0])
+        self._ruy.multiply(plan.needs[step].for_ruy)
+        for block in [self.heap.allocate(ledger_spec.SCRATCH, size) for size in plan.needs[step].passing]:
+            self.heap.free(block)
+
+    def _run_first(self, plan: GraphPlan, piece: range) -> None:
+        for step in piece:
+            self._arenas[plan.sized.index].write(plan.writes.get(step, []))
+            if plan.nodes[step].is_delegated:
+                self._run_delegated(plan.sized, plan.nodes[step])
+            else:
+                self._keep(plan, step)
+                self._run_builtin(plan, step)
+
+    def _run_again(self, plan: GraphPlan) -> None:
+        for step in plan.needs:
+            if not expands_weights(plan.sized, plan.nodes[step].operators[0]):
+                self._run_builtin(plan, step)
+
+    def _note_doubts(self, plan: GraphPlan) -> None:
+        sized = plan.sized
+        self.doubts["kernels"] += max((needs.doubt for needs in plan.needs.values()), default=0)
+        if sized.late:  # which of the outgrown arenas leave holes depends on the order of small blocks too
+            lasting = _lasting_bytes(plan, range(len(plan.nodes)))
+            self.doubts["late shapes"] += (plan.arena.least_bytes + lasting) // 4
+        # Only DENSIFY is followed. Another reader of sparse weights may use them as they are, or make them dense.
+        for operator in sized.operators:
+            sparse = [index for index in operator.given_inputs if sized.graph.tensors[index].sparse_indexes]
+            if operator.kind != "DENSIFY":
+                self.doubts["sparse weights"] += sum(map(sized.bytes, sparse))
+        if sized.index != self._file.entry:
+            self.doubts["control flow"] += plan.arena.least_bytes
+
+    def play(self) -> None:
+        plans = dict(sorted(self.plans.items()))
+        loaded = sorted([*plans.values(), *self._idle_plans()], key=lambda plan: plan.sized.index)
+        self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.structure_bytes)
+        self.heap.add(ledger_spec.ENGINE_STATE, self._state_bytes(loaded))
+        for plan in loaded:
+            self._load(plan)
+        for plan in plans.values():
+            self._prepare(plan, plan.pieces[0])
+            self._note_doubts(plan)
+        self._allocate_inputs_and_outputs()
+        for plan in plans.values():
+            self._run_first(plan, plan.pieces[0])
+            for piece in plan.pieces[1:]:
+                self._prepare(plan, piece)
+                self._run_first(plan, piece)
+        for _ in range(_INFERENCES - 1):
+            for plan in plans.values():
+                self._run_again(plan)
+        self.doubts["mapping"] += self._weights.doubt_bytes
+
+
+def _has_filter_to_pack(sized: SizedSubgraph, operator: LiteOperator) -> bool:
+    return operator.kind in WITH_FILTERS and sized.graph.is_weight(operator.inputs[1])

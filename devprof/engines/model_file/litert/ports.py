@@ -1,0 +1,80 @@
+"""A model's inputs and outputs, as LiteRT offers them."""
+
+from devprof.engines.model_file.description import Port, Shape
+from devprof.engines.model_file.litert.graph import OPEN, LiteFile, LiteGraph, LiteOperator, LiteTensor
+
+# Those whose outputs have only numbers of their first input.
+_PASS_NUMBERS_ON = {
+    *("RESHAPE", "CAST", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "UNPACK", "TILE"),
+    *("BROADCAST_TO", "PAD"),
+}
+
+
+def table_and_indexes(operator: LiteOperator) -> tuple[int, int] | None:
+    """The tensors of an operator that looks rows up."""
+    if len(operator.given_inputs) != 2:
+        return None
+    first, second = operator.given_inputs
+    if operator.kind == "GATHER":
+        return first, second
+    if operator.kind == "EMBEDDING_LOOKUP":
+        return second, first
+    return None
+
+
+def _rows_chosen_by(graph: LiteGraph, operator: LiteOperator, index: int) -> int | None:
+    lookup = table_and_indexes(operator)
+    if lookup is None or lookup[1] != index:
+        return None
+    extents, axis = graph.tensors[lookup[0]].signature, operator.options.get("Axis", 0)
+    if -len(extents) <= axis < len(extents) and extents[axis] > 0:
+        return extents[axis]
+    return None
+
+
+def _passes_numbers_on(operator: LiteOperator, index: int) -> bool:
+    """Keras lets an index count from the end, by a SELECT between it and its sum with the number of rows."""
+    if operator.kind in ("SELECT", "SELECT_V2"):
+        return index in operator.inputs[1:]
+    return operator.kind in _PASS_NUMBERS_ON and operator.inputs[0] == index
+
+
+def _rows_below(graph: LiteGraph, source: int) -> int | None:
+    """The rows of the smallest table that a tensor's numbers choose from."""
+    carriers, rows = {source}, []
+    for operator in graph.operators:
+        for index in carriers.intersection(operator.inputs):
+            rows.append(_rows_chosen_by(graph, operator, index))
+            if _passes_numbers_on(operator, index):
+                carriers.update(operator.outputs)
+    return min(filter(None, rows), default=None)
+
+
+def _default_shape(tensor: LiteTensor) -> Shape | None:
+    if OPEN in tensor.signature[1:]:
+        return None
+    if OPEN not in tensor.shape:
+        return tensor.shape
+    return 1, *tensor.signature[1:]
+
+
+def _port(name: str, tensor: LiteTensor, below: int | None = None) -> Port:
+    if not tensor.has_rank and OPEN not in tensor.shape:
+        # Older converters do not set that flag, and without it LiteRT offers the stored shape alone.
+        return Port(name, tensor.element, tensor.shape, below, tensor.shape)
+    shape = tuple("?" if extent == OPEN else extent for extent in tensor.signature)
+    return Port(name, tensor.element, shape, below, _default_shape(tensor))
+
+
+def input_ports(file: LiteFile) -> tuple[Port, ...]:
+    ports = []
+    for name, index in zip(file.input_names, file.main.inputs, strict=True):
+        tensor = file.main.tensors[index]
+        is_integer = tensor.element.startswith(("int", "uint"))
+        ports.append(_port(name, tensor, _rows_below(file.main, index) if is_integer else None))
+    return tuple(ports)
+
+
+def output_ports(file: LiteFile) -> tuple[Port, ...]:
+    pairs = zip(file.output_names, file.main.outputs, strict=True)
+    return tuple(_port(name, file.main.tensors[index]) for name, index in pairs)

@@ -1,0 +1,57 @@
+"""Describes a .tflite file, with no engine."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from devprof.engines.interface import Machine
+from devprof.engines.model_file.description import Description, Port, Reckoning, Shape
+from devprof.engines.model_file.litert.graph import LiteFile
+from devprof.engines.model_file.litert.parse import parse_file
+from devprof.engines.model_file.litert.ports import input_ports, output_ports
+from devprof.engines.model_file.litert.reckoning import reckon
+from devprof.errors import InputError
+
+# The custom operator that each maker's compiler leaves in place of the network.
+_ACCELERATORS = {
+    r"edgetpu-custom-op": "a Coral Edge TPU",
+    r"ethos-u": "an Arm Ethos-U NPU",
+    r"DISPATCH_OP": "an NPU, by LiteRT's compiler",
+    r"Neutron\w*": "an NXP Neutron NPU",
+    r"vsi-npu": "a VeriSilicon NPU",
+    r"XC_\w+": "an XMOS xcore",
+}
+
+
+@dataclass(frozen=True)
+class _LiteDescription:
+    file: LiteFile
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @property
+    def external_files(self) -> Mapping[str, Path]:
+        return {}
+
+    def reckon(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
+        return reckon(self.file, machine, shapes, settings)
+
+
+def _refuse_if_compiled(path: Path, file: LiteFile) -> None:
+    kinds = {operator.kind for graph in file.graphs for operator in graph.operators if operator.is_custom}
+    for kind in sorted(kinds):
+        for pattern, accelerator in _ACCELERATORS.items():
+            if re.fullmatch(pattern, kind, re.IGNORECASE):
+                raise InputError(
+                    f"{path} was compiled for an accelerator ({accelerator}): it has the operator {kind}, "
+                    "which does not run on a CPU.",
+                    "Give the .tflite file from before it was compiled.",
+                )
+
+
+def read_model(path: Path) -> Description:
+    """Raises InputError for a file that is damaged, or was compiled for an accelerator."""
+    file = parse_file(path)
+    _refuse_if_compiled(path, file)
+    return _LiteDescription(file, input_ports(file), output_ports(file))

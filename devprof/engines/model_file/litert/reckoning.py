@@ -1,0 +1,102 @@
+"""A model's peak RSS under LiteRT, and how far off that may be."""
+
+from collections.abc import Iterator, Mapping
+
+from devprof.base import ranges
+from devprof.base.text import listing
+from devprof.base.units import KIB, MIB
+from devprof.engines import ledger_spec
+from devprof.engines.interface import Machine
+from devprof.engines.model_file.description import Reckoning, Shape
+from devprof.engines.model_file.litert.graph import LiteFile
+from devprof.engines.model_file.litert.layers import activations_of, layers_of
+from devprof.engines.model_file.litert.life import ModelLife
+from devprof.engines.model_file.litert.packing import CONVOLUTIONS
+from devprof.engines.model_file.litert.processors import LiteSetup, setup_of
+from devprof.engines.model_file.litert.sizing import size_graph
+from devprof.model import Finding
+from devprof.target.arch import ARM
+
+_CONVOLUTION_CODE_BYTES = 220 * KIB
+# Which pages of the libraries are resident varies with the kernels that run, and with how the files are cached.
+_CODE_DOUBT_BYTES = 800 * KIB
+# The share of each row by which it may be off, beside the doubts that have a known cause.
+_SHARE_IN_DOUBT = {
+    ledger_spec.WEIGHTS_MAPPED: 0.01,
+    ledger_spec.WEIGHTS_COPIED: 0.03,
+    ledger_spec.ARENA: 0.10,
+    ledger_spec.TENSORS: 0.10,
+    ledger_spec.SCRATCH: 0.05,
+    ledger_spec.ENGINE_STATE: 0.30,
+    ledger_spec.FREED: 1.0,
+}
+# For a library of the user's own building.
+_OWN_BUILD_DOUBT_BYTES = 3 * MIB
+_OWN_BUILD_SHARE_IN_DOUBT = 0.10
+
+
+def _fixed_parts(file: LiteFile, setup: LiteSetup) -> dict[str, int]:
+    build = setup.build
+    code = build.code_bytes
+    if setup.uses_xnnpack:
+        code += build.xnnpack_code_bytes
+    if any(operator.kind in CONVOLUTIONS for operator in file.main.operators):
+        code += _CONVOLUTION_CODE_BYTES
+    return {
+        ledger_spec.ENGINE_CODE: code,
+        ledger_spec.LIBRARIES: build.libraries_bytes,
+        ledger_spec.RUNTIME_DATA: build.data_bytes,
+    }
+
+
+def _tolerance(life: ModelLife, machine: Machine) -> int:
+    peak = life.heap.peak
+    tolerance = _CODE_DOUBT_BYTES + life.doubts.total()
+    tolerance += sum(round(peak[row] * share) for row, share in _SHARE_IN_DOUBT.items())
+    if machine.arch.isa is ARM:
+        tolerance += _OWN_BUILD_DOUBT_BYTES + round(peak.total() * _OWN_BUILD_SHARE_IN_DOUBT)
+    return tolerance
+
+
+def _findings(file: LiteFile, machine: Machine, setup: LiteSetup) -> Iterator[Finding]:
+    variables = [tensor.name for graph in file.graphs for tensor in graph.tensors if tensor.is_variable]
+    if variables:
+        message = (
+            f"The model keeps its state in variable tensors ({listing(variables)}), as a fused LSTM or SVDF does. "
+            "LiteRT 2.4 refuses to load those through its C interface, so this estimate cannot be held against a run."
+        )
+        yield Finding(code="variable-tensors", severity="warning", message=message)
+    if machine.arch.isa is ARM:
+        message = (
+            "LiteRT's makers ship no library for ARMv7, and devprof's figures were not measured on one. "
+            "The size of the engine's code is scaled from AArch64, and the tolerance is wider."
+        )
+        yield Finding(code="estimate-unmeasured-engine", message=message)
+    if setup.has_weight_cache:
+        message = (
+            "The estimate is for a run that finds the weight cache already there. "
+            "The first run, which writes it, may lie outside the tolerance."
+        )
+        yield Finding(code="estimate-weight-cache", message=message)
+
+
+def reckon(file: LiteFile, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
+    setup = setup_of(machine, settings)
+    main, unresolved = size_graph(file, file.entry, [shapes[name] for name in file.input_names])
+    life = ModelLife(file, main, setup)
+    life.play()
+    parts = _fixed_parts(file, setup) | {row: amount for row, amount in life.heap.peak.items() if amount}
+    requested = {}
+    if life.unwritten_arena_bytes:
+        requested[ledger_spec.ARENA] = life.heap.peak[ledger_spec.ARENA] + life.unwritten_arena_bytes
+    plan = life.plans[file.entry]
+    return Reckoning(
+        parts=parts,
+        tolerance_bytes=_tolerance(life, machine),
+        weights_bytes=ranges.length(ranges.union(file.weights)),
+        layers=layers_of(plan),
+        requested=requested,
+        activations=None if unresolved else activations_of(plan),
+        unresolved=tuple(unresolved),
+        findings=tuple(_findings(file, machine, setup)),
+    )

@@ -1,0 +1,63 @@
+"""The settings of LiteRT that `shrink` tries, and how a program of the user's own sets them."""
+
+import json
+from collections.abc import Mapping
+
+from devprof.engines.model_file import threshold
+from devprof.engines.model_file.kinds import Conversion, Move, Tuning
+
+_MODE, _CACHE = "kernel_mode", "weight_cache_file_path"
+
+_MOVES = (
+    Move(
+        "weight-cache",
+        "kernels",
+        {},
+        "XNNPACK maps its packed weights from a file, and leaves the model's own unread",
+        True,
+    ),
+    Move("builtin-kernels", "kernels", {_MODE: "builtin"}, "LiteRT's own kernels, with no packed weights or tables"),
+    threshold.MOVE,
+)
+
+
+def _conversion(settings: Mapping[str, str], stem: str) -> Conversion:
+    """The first run with a weight cache writes it."""
+    name = f"{stem}.xnnpack_cache"
+    with_cache = {**settings, _CACHE: name}
+    return Conversion(with_cache, (name,), with_cache)
+
+
+def _in_c(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
+    toml = f"num_threads = {threads}\n" + "".join(
+        f'{key} = "{settings[key]}"\n' for key in (_MODE, _CACHE) if key in settings
+    )
+    return [
+        *threshold.in_c(settings),
+        "LiteRtOpaqueOptions cpu;",
+        f'LiteRtCreateOpaqueOptions("cpu_options", strdup({json.dumps(toml)}), free, &cpu);',
+        "LiteRtAddOpaqueOptions(options, cpu);",
+        f"LiteRtCreateModelFromFile(environment, {json.dumps(model, ensure_ascii=False)}, &model);",
+        "LiteRtCreateCompiledModel(environment, model, options, &compiled);",
+    ]
+
+
+def _in_python(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
+    arguments = [f"num_threads={threads}"]
+    if _MODE in settings:
+        arguments.append(f"kernel_mode=litert.CpuKernelMode.{settings[_MODE].upper()}")
+    if _CACHE in settings:
+        arguments.append(f"xnnpack_weight_cache_path={settings[_CACHE]!r}")
+    return [
+        *threshold.in_python(settings),
+        "from ai_edge_litert import compiled_model as litert",
+        f"cpu = litert.CpuOptions({', '.join(arguments)})",
+        f"model = litert.CompiledModel.from_file({model!r}, options=litert.Options(cpu_options=cpu))",
+    ]
+
+
+def _snippets(settings: Mapping[str, str], model: str, threads: int) -> dict[str, str]:
+    return {"c": "\n".join(_in_c(settings, model, threads)), "python": "\n".join(_in_python(settings, model, threads))}
+
+
+TUNING = Tuning(_MOVES, _conversion, _snippets)

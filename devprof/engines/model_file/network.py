@@ -1,0 +1,31 @@
+"""Opens a model file as a network."""
+
+from pathlib import Path
+
+from devprof.engines.interface import ModelOptions, Network
+from devprof.engines.model_file.feed import ModelFeeder
+from devprof.engines.model_file.kinds import ModelEngine
+from devprof.engines.model_file.opened import OpenedModel
+from devprof.engines.model_file.output import DIALECT
+from devprof.engines.model_file.prepare import RunnerPreparer
+from devprof.engines.shrinking import Shrinker
+
+
+def open_model(engine: ModelEngine, path: Path, options: ModelOptions) -> Network:
+    model = OpenedModel(engine, path, options)
+
+    def shrinker() -> Shrinker:
+        from devprof.engines.model_file.shrinker import ModelShrinker
+
+        return ModelShrinker(model)
+
+    return Network(
+        name=path.name.removesuffix(engine.suffix),
+        preparer=RunnerPreparer(model),
+        estimator=model,
+        dialect=DIALECT,
+        feeder=ModelFeeder(model),
+        shrinker=shrinker,
+        configure=lambda options: open_model(engine, path, options),
+        terms=lambda: model.terms,
+    )

@@ -1,0 +1,83 @@
+"""The engine's arena: best fit with coalescing, in regions that double and are never given back."""
+
+from bisect import bisect_left, insort
+from typing import NamedTuple
+
+from devprof.base.units import round_up
+from devprof.engines import ledger_spec
+from devprof.engines.model_file.onnx.heap import MallocBlock, PagedHeap
+
+_GRAIN = 256
+_FIRST_REGION = 1 << 20
+_MOST_DOUBLED_REGION = 1 << 30
+# A free chunk is split if it is twice what is asked for, or if this much would be wasted.
+_MOST_WASTE = 128 << 20
+# Each region has a table with a word for each grain.
+_HANDLE_BYTES = 8
+
+
+class BfcChunk(NamedTuple):
+    """They sort as the arena prefers them."""
+
+    size: int
+    start: int
+    region: int
+
+
+class BfcArena:
+    def __init__(self, heap: PagedHeap) -> None:
+        self.regions: list[MallocBlock] = []
+        self._heap = heap
+        self._next_region = _FIRST_REGION
+        self._free: list[BfcChunk] = []
+        self._starting_at: dict[int, BfcChunk] = {}
+        self._ending_at: dict[int, BfcChunk] = {}
+
+    def _offer(self, chunk: BfcChunk) -> None:
+        insort(self._free, chunk)
+        self._starting_at[chunk.start] = self._ending_at[chunk.start + chunk.size] = chunk
+
+    def _withdraw(self, chunk: BfcChunk) -> BfcChunk:
+        del self._free[bisect_left(self._free, chunk)]
+        del self._starting_at[chunk.start], self._ending_at[chunk.start + chunk.size]
+        return chunk
+
+    def _extend(self, needed: int) -> None:
+        size = self._next_region
+        while size < needed:
+            size *= 2
+        if size == self._next_region and size < _MOST_DOUBLED_REGION:
+            self._next_region = 2 * size
+        else:
+            self._next_region = size
+        region = self._heap.reserve(size, ledger_spec.ARENA)
+        self._heap.fill(size // _GRAIN * _HANDLE_BYTES, ledger_spec.ARENA, aligned=False)
+        self._offer(BfcChunk(size, region.start, len(self.regions)))
+        self.regions.append(region)
+
+    def unwritten(self) -> int:
+        """The bytes of its regions that are not resident."""
+        return sum(region.size - self._heap.resident_in(region) for region in self.regions)
+
+    def take(self, size: int) -> BfcChunk:
+        """The first `size` bytes of the chunk are written."""
+        rounded = round_up(max(size, 1), _GRAIN)
+        if not self._free or self._free[-1].size < rounded:
+            self._extend(rounded)
+        chunk = self._withdraw(self._free[bisect_left(self._free, (rounded,))])
+        if chunk.size >= 2 * rounded or chunk.size - rounded >= _MOST_WASTE:
+            self._offer(BfcChunk(chunk.size - rounded, chunk.start + rounded, chunk.region))
+            chunk = chunk._replace(size=rounded)
+        region = self.regions[chunk.region]
+        self._heap.touch(region, chunk.start - region.start, size)
+        return chunk
+
+    def give_back(self, chunk: BfcChunk) -> None:
+        """Regions never adjoin, since each block of the heap has a header."""
+        start, size = chunk.start, chunk.size
+        if start + size in self._starting_at:
+            size += self._withdraw(self._starting_at[start + size]).size
+        if start in self._ending_at:
+            before = self._withdraw(self._ending_at[start])
+            start, size = before.start, before.size + size
+        self._offer(BfcChunk(size, start, chunk.region))

@@ -1,0 +1,168 @@
+"""The optimiser's pass for x86 that lays images out in blocks of channels (NCHWc), and reorders the filters to suit."""
+
+from dataclasses import replace
+
+from onnx import TensorProto
+
+from devprof.base.units import round_up
+from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.graph import ABSENT, NCHWC, OnnxNode, OnnxTensor
+
+# Channels are padded to a whole block if they are a multiple of this.
+_CHANNEL_STEP = 4
+# A transposition of these kinds is done along with the change of layout.
+_CHANNELS_FIRST, _CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
+_FUSED_ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "HardSigmoid")
+_ON_ANY_LAYOUT = (*_FUSED_ACTIVATIONS, "Gelu", "QuickGelu")
+
+
+def _is_image(tensor: OnnxTensor) -> bool:
+    return tensor.sized and tensor.element == TensorProto.FLOAT and len(tensor.shape) == 4
+
+
+class _BlockedLayout:
+    def __init__(self, draft: GraphDraft, block: int) -> None:
+        self.draft = draft
+        self.block = block
+        # For each image that a blocked operator writes, the blocked form.
+        self.written: dict[OnnxTensor, OnnxTensor] = {}
+        self.reordered: dict[OnnxTensor, OnnxTensor] = {}
+
+    def _padded(self, image: OnnxTensor) -> OnnxTensor:
+        """It is a new tensor, so the names that the file gave to its height and width are lost."""
+        batch, channels, *sizes = image.shape
+        channels = round_up(channels, self.block)
+        outline = None
+        if image.outline and len(image.outline) == len(image.shape):
+            known = [size if isinstance(size, int) else None for size in image.outline[2:]]
+            outline = (image.outline[0], channels, *known)
+        return replace(image, shape=(batch, channels, *sizes), outline=outline)
+
+    def _untransposed(self, image: OnnxTensor) -> OnnxTensor:
+        writer = self.draft.writer(image, "Transpose")
+        if writer and writer.attributes.get("perm") == _CHANNELS_FIRST and self.draft.is_read_once(image):
+            return writer.input(0)
+        return image
+
+    def _blocked(self, image: OnnxTensor) -> OnnxTensor:
+        if image in self.written:
+            return self.written[image]
+        if image not in self.reordered:
+            self.reordered[image] = self._padded(image)
+            self.draft.put_op("ReorderInput", [self._untransposed(image)], self.reordered[image])
+        return self.reordered[image]
+
+    def _offer(self, image: OnnxTensor, blocked: OnnxTensor) -> None:
+        """The plain form is made only if something still reads it."""
+        self.written[image] = blocked
+        self.draft.put_op("ReorderOutput", [blocked], image)
+
+    def _put(self, node: OnnxNode, op: str, inputs: list[OnnxTensor]) -> OnnxNode:
+        blocked = self.draft.put(OnnxNode(op, inputs, [self._padded(node.output)], dict(node.attributes), NCHWC))
+        self._offer(node.output, blocked.output)
+        return blocked
+
+    def _keep(self, node: OnnxNode, inputs: list[OnnxTensor]) -> None:
+        """For an operator that takes either layout."""
+        image = node.output
+        node.inputs, node.outputs = inputs, [self._padded(image)]
+        self.draft.writers[node.output] = node
+        self._offer(image, node.output)
+
+    def _padded_depth(self, node: OnnxNode) -> int | None:
+        """The second dimension of the reordered filters, or None if there is no kernel for them."""
+        outputs, depth = node.inputs[1].shape[:2]
+        groups = node.attributes.get("group", 1)
+        if groups == 1:
+            if depth < self.block:
+                return depth
+            return None if depth % _CHANNEL_STEP else round_up(depth, self.block)
+        if depth == 1 and outputs == groups:
+            return None if outputs % _CHANNEL_STEP else 1
+        return None if depth % self.block or outputs % (groups * self.block) else depth
+
+    def _convolution(self, node: OnnxNode) -> None:
+        image, filters = node.input(0), node.input(1)
+        if not _is_image(filters) or not all(map(self.draft.is_fixed, node.inputs[1:])):
+            return
+        depth = self._padded_depth(node)
+        if depth is None:
+            return
+        if filters not in self.reordered:
+            shape = (round_up(filters.shape[0], self.block), depth, *filters.shape[2:])
+            self.reordered[filters] = replace(filters, shape=shape, mapped=False)
+            self.draft.make_weights([filters], [self.reordered[filters]], passing_copies=2)
+        if image.shape[1] >= self.block or node.attributes.get("group", 1) != 1:
+            image = self._blocked(image)
+        blocked = self._put(node, "Conv", [image, self.reordered[filters], node.input(2)])
+        if node.op == "FusedConv":
+            blocked.attributes["activation"] = b"fused"
+
+    def _open_convolution(self, image: OnnxTensor) -> OnnxNode | None:
+        """The convolution that writes the image, if it can still take on the work of its one reader."""
+        node = self.draft.writer(self.written[image], "Conv")
+        if node and "activation" not in node.attributes and self.draft.is_read_once(image):
+            return node
+        return None
+
+    def _activation(self, node: OnnxNode) -> None:
+        convolution = self._open_convolution(node.inputs[0])
+        if convolution and node.op in _FUSED_ACTIVATIONS:
+            convolution.attributes["activation"] = b"fused"
+            self._offer(node.output, convolution.output)
+        else:
+            self._keep(node, [self.written[node.inputs[0]]])
+
+    def _elementwise(self, node: OnnxNode) -> None:
+        blocked = [self.written[image] for image in node.inputs]
+        is_alike = len({image.shape for image in node.inputs}) == 1
+        if is_alike and node.op != "Mul" and len(set(blocked)) == len(blocked) == 2:
+            for image, other in zip(node.inputs, reversed(blocked), strict=True):
+                convolution = self._open_convolution(image)
+                if convolution and convolution.input(3) is ABSENT:
+                    convolution.inputs.append(other)
+                    self._offer(node.output, convolution.output)
+                    return
+        if is_alike or node.op != "Mul":
+            self._keep(node, blocked)
+
+    def _has_whole_blocks(self, image: OnnxTensor) -> bool:
+        return _is_image(image) and image.shape[1] % self.block == 0
+
+    def _after_blocked(self, node: OnnxNode) -> None:
+        """These are changed only if their images are in blocks already."""
+        image = node.inputs[0]
+        are_all_blocked = all(tensor in self.written for tensor in node.inputs)
+        if node.op in _ON_ANY_LAYOUT:
+            self._activation(node)
+        elif node.op in ("Add", "Sum", "Mul") and are_all_blocked:
+            self._elementwise(node)
+        elif node.op == "Concat" and are_all_blocked and node.attributes.get("axis") == 1:
+            if all(map(self._has_whole_blocks, node.inputs)):
+                self._keep(node, [self.written[tensor] for tensor in node.inputs])
+        elif node.op == "Transpose" and node.attributes.get("perm") == _CHANNELS_LAST:
+            self.draft.put_op("ReorderOutput", [self.written[image]], node.output)
+        elif node.op == "BatchNormalization":
+            self._put(node, "Conv", [self.written[image], ABSENT, ABSENT])
+        elif node.op in ("Resize", "Upsample") and all(tensor.constant for tensor in node.inputs[1:]):
+            self._put(node, "Upsample", [self.written[image]])
+        elif node.op in ("GlobalAveragePool", "GlobalMaxPool") and self._has_whole_blocks(image):
+            self._put(node, node.op, [self.written[image]])
+
+    def change(self, node: OnnxNode) -> None:
+        if node.domain == NCHWC or len(node.outputs) > 1 or not (_is_image(node.output) and _is_image(node.input(0))):
+            return
+        if node.op in ("Conv", "FusedConv") and len(node.inputs) <= 3:
+            self._convolution(node)
+        elif node.op in ("MaxPool", "AveragePool") and self._has_whole_blocks(node.inputs[0]):
+            self._put(node, node.op, [self._blocked(node.inputs[0])])
+        elif node.inputs[0] in self.written:
+            self._after_blocked(node)
+
+
+def block_channels(draft: GraphDraft, block: int) -> None:
+    """`block` is the number of floats in one of the processor's vectors."""
+    layout = _BlockedLayout(draft, block)
+    for node in draft.nodes:
+        layout.change(node)
+    draft.settle()

@@ -1,0 +1,56 @@
+"""The release of ONNX Runtime that devprof fetches, and its settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from devprof.engines import ledger_spec
+from devprof.engines.model_file.description import Description
+from devprof.engines.model_file.kinds import ModelEngine, Wheel
+from devprof.engines.model_file.onnx.tuning import LEVELS, TUNING
+from devprof.engines.model_file.settings import Knob, Settings
+
+_MEMBER = "onnxruntime/capi/libonnxruntime.so.1.32.0"
+_ON = Knob("switch", "true", ("false", "true"))
+_LEVEL_ALIASES = {"none": "disable", "disabled": "disable"} | {own.lower(): word for word, own in LEVELS.items()}
+
+
+def _read(path: Path) -> Description:
+    from devprof.engines.model_file.onnx.reader import read_model
+
+    return read_model(path)
+
+
+def _row_while_running(settings: Mapping[str, str]) -> str:
+    """Kernels take their scratch where the tensors are."""
+    return ledger_spec.TENSORS if settings.get("enable_cpu_mem_arena") == "false" else ledger_spec.ARENA
+
+
+ONNX_RUNTIME = ModelEngine(
+    name="onnx",
+    title="ONNX Runtime",
+    suffix=".onnx",
+    read=_read,
+    settings=Settings(
+        {
+            "graph_optimization_level": Knob("choice", "all", tuple(LEVELS), _LEVEL_ALIASES),
+            "enable_mem_pattern": _ON,
+            "enable_cpu_mem_arena": _ON,
+            "session.disable_prepacking": Knob("switch", "0", ("0", "1")),
+        },
+        passed_on=r"(session|optimization|mlas)\.[\w.]+",
+    ),
+    tuning=TUNING,
+    package="onnxruntime",
+    version="1.32.0",
+    wheels={
+        "x86_64": Wheel(
+            "manylinux_2_28_x86_64", "5a34fc4dfeb5a7b4a74c95dcba1e773d722abda720b474edf1b0c419dc6d163d", _MEMBER
+        ),
+        "aarch64": Wheel(
+            "manylinux_2_28_aarch64", "2303372a85299b6757b0e11e1cbf13e410ddf7e10c37f4b37e99d1c90e7daf7c", _MEMBER
+        ),
+    },
+    library="libonnxruntime.so",
+    profiles_layers=True,
+    row_while_running=_row_while_running,
+)

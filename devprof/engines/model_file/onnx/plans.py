@@ -1,0 +1,64 @@
+"""The plan by which the engine most likely runs a graph, and others that it may follow instead."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from devprof.engines.model_file.onnx.buffers import KernelStep, plan_calls
+from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.graph import OnnxTensor, SizedGraph
+from devprof.engines.model_file.onnx.optimiser import optimised
+from devprof.engines.model_file.onnx.processors import OnnxSetup
+
+# The arena's regions are powers of two, so a few more or fewer bytes can decide whether it takes another.
+_NUDGES = (0.9, 1.1)
+_SCRAP_BYTES = 256
+
+
+class RunPlan(NamedTuple):
+    """The optimised graph, and what each of its kernels takes and gives back."""
+
+    draft: GraphDraft
+    calls: list[KernelStep]
+
+
+def _plan_of(draft: GraphDraft) -> RunPlan:
+    return RunPlan(draft, plan_calls(draft))
+
+
+def likeliest_plan(graph: SizedGraph, setup: OnnxSetup) -> RunPlan:
+    return _plan_of(optimised(graph, setup.level, setup.build.processors[0]))
+
+
+def _resized(plan: RunPlan, factor_of: Callable[[OnnxTensor], float]) -> RunPlan:
+    calls = []
+    for call in plan.calls:
+        taken = {tensor: round(size * factor_of(tensor)) for tensor, size in call.taken.items()}
+        scratch = [round(size * factor_of(call.node.output)) for size in call.scratch]
+        calls.append(call._replace(taken=taken, scratch=scratch))
+    return plan._replace(calls=calls)
+
+
+def without_bounded(plan: RunPlan) -> RunPlan:
+    """For data that leave empty every tensor whose size they decide."""
+    return _resized(plan, lambda tensor: 0 if tensor.bounded else 1)
+
+
+def _nudged(plan: RunPlan, factor: float) -> RunPlan:
+    return _resized(plan, lambda tensor: factor)
+
+
+def _with_scraps(plan: RunPlan) -> RunPlan:
+    """Many a kernel takes a few bytes. If no chunk is free, those open a region."""
+    return plan._replace(calls=[call._replace(scratch=[_SCRAP_BYTES, *call.scratch]) for call in plan.calls])
+
+
+def other_plans(graph: SizedGraph, likeliest: RunPlan, setup: OnnxSetup) -> Iterator[RunPlan]:
+    """The engine's passes have more conditions than are followed here, and it knows more or less of the shapes."""
+    usual, *others = setup.build.processors
+    for processor in others:
+        yield _plan_of(optimised(graph, setup.level, processor))
+    yield _plan_of(optimised(graph, setup.level, usual, fuses_patterns=False))
+    yield likeliest._replace(calls=plan_calls(likeliest.draft, knows_all_shapes=True))
+    yield _with_scraps(likeliest)
+    for factor in _NUDGES:
+        yield _nudged(likeliest, factor)

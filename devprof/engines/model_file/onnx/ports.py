@@ -1,0 +1,89 @@
+"""A model's inputs and outputs."""
+
+from collections import defaultdict
+
+from onnx import GraphProto, NodeProto, TensorShapeProto, ValueInfoProto
+
+from devprof.engines.model_file.description import Port
+from devprof.engines.model_file.onnx.graph import element_name
+from devprof.engines.model_file.onnx.parsing import all_graphs, all_nodes, stored_names
+
+# Operators whose output holds only values of their first input.
+_PASSING_ON = {
+    *("Reshape", "Cast", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Slice", "Expand", "Tile"),
+    *("Gather", "Split"),
+}
+# Those that give a table another type.
+_CONVERTING = {"Cast", "DequantizeLinear", "Identity"}
+# For each operator that looks rows up: the places of the indexes and of their table among its inputs.
+_LOOK_UPS = {
+    "Gather": [(1, 0)],
+    "GatherBlockQuantized": [(1, 0)],
+    "EmbedLayerNormalization": [(0, 2), (1, 4), (8, 3)],
+    "QEmbedLayerNormalization": [(0, 2), (1, 4)],
+}
+
+
+def _dimension(dimension: TensorShapeProto.Dimension) -> int | str:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return int(dimension.dim_value)
+    if dimension.dim_param and isinstance(dimension.dim_param, str):
+        return dimension.dim_param
+    return "?"
+
+
+def port_of(info: ValueInfoProto) -> Port:
+    kind = info.type.WhichOneof("value") or "undefined"
+    if kind != "tensor_type":
+        return Port(info.name, kind.removesuffix("_type"), None)
+    tensor = info.type.tensor_type
+    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Port(info.name, element_name(tensor.elem_type), shape)
+
+
+def _table_shapes(main: GraphProto) -> dict[str, list[int]]:
+    shapes = {tensor.name: list(tensor.dims) for graph in all_graphs(main) for tensor in graph.initializer}
+    for node in all_nodes(main.node):
+        if node.op_type == "Constant" and node.attribute and node.output:
+            shapes[node.output[0]] = list(node.attribute[0].t.dims)
+        elif node.op_type in _CONVERTING and node.input and node.output and node.input[0] in shapes:
+            shapes[node.output[0]] = shapes[node.input[0]]
+    return shapes
+
+
+def _look_ups(node: NodeProto, tables: dict[str, list[int]]) -> list[tuple[str, int]]:
+    """The name of each tensor of indexes, with the number of rows that they choose from."""
+    axis = next((attribute.i for attribute in node.attribute if attribute.name in ("axis", "gather_axis")), 0)
+    found = []
+    for indexes, table in _LOOK_UPS.get(node.op_type, ()):
+        if max(indexes, table) < len(node.input):
+            shape = tables.get(node.input[table], [])
+            if -len(shape) <= axis < len(shape) and shape[axis]:
+                found.append((node.input[indexes], shape[axis]))
+    return found
+
+
+def _rows_by_input(graph: GraphProto) -> dict[str, int]:
+    tables = _table_shapes(graph)
+    origins = {port.name: port.name for port in graph.input}
+    rows = defaultdict(list)
+    for node in all_nodes(graph.node):
+        for indexes, count in _look_ups(node, tables):
+            if indexes in origins:
+                rows[origins[indexes]].append(count)
+        if node.op_type in _PASSING_ON and node.input and node.input[0] in origins:
+            origins.update(dict.fromkeys(node.output, origins[node.input[0]]))
+    return {name: min(counts) for name, counts in rows.items()}
+
+
+def _is_integer(info: ValueInfoProto) -> bool:
+    return element_name(info.type.tensor_type.elem_type).startswith(("int", "uint"))
+
+
+def input_ports(graph: GraphProto) -> tuple[Port, ...]:
+    stored, rows = stored_names(graph), _rows_by_input(graph)
+    return tuple(
+        port_of(info)._replace(below=rows.get(info.name) if _is_integer(info) else None)
+        for info in graph.input
+        if info.name not in stored
+    )

@@ -1,0 +1,37 @@
+"""Reads a `.onnx` file with the format's own package, and without the engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import ModelProto
+
+from devprof.engines.interface import Machine
+from devprof.engines.model_file.description import Description, Port, Reckoning, Shape
+from devprof.engines.model_file.onnx.external import external_files
+from devprof.engines.model_file.onnx.parsing import all_tensors, parse_model
+from devprof.engines.model_file.onnx.ports import input_ports, port_of
+from devprof.engines.model_file.onnx.reckoning import reckon_graph
+from devprof.engines.model_file.onnx.shapes import size_graph
+from devprof.errors import from_os_error
+
+
+@dataclass(frozen=True)
+class OnnxDescription:
+    path: Path
+    model: ModelProto
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    external_files: Mapping[str, Path]
+
+    def reckon(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
+        return reckon_graph(size_graph(self.model, self.path, shapes), machine, settings)
+
+
+def read_model(path: Path) -> Description:
+    try:
+        model = parse_model(path)
+        files = external_files(path, all_tensors(model.graph))
+    except OSError as error:
+        raise from_os_error(error) from None
+    return OnnxDescription(path, model, input_ports(model.graph), tuple(map(port_of, model.graph.output)), files)

@@ -1,0 +1,142 @@
+"""A model's peak RSS under ONNX Runtime, and how far off that may be.
+
+Much of the peak is chance: which freed blocks malloc can use again, and which region of the arena a tensor falls in.
+So the runner's life is rehearsed many times. The estimate is the middle outcome of the likeliest plan, and the
+tolerance reaches past the outcomes of all the plans.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from devprof.base.text import listing
+from devprof.base.units import KIB, MIB, size
+from devprof.engines import ledger_spec
+from devprof.engines.interface import Machine
+from devprof.engines.model_file.description import Reckoning
+from devprof.engines.model_file.onnx.graph import SizedGraph
+from devprof.engines.model_file.onnx.heap import PagedHeap
+from devprof.engines.model_file.onnx.kernels import unmeasured_scratch
+from devprof.engines.model_file.onnx.layers import layers_of
+from devprof.engines.model_file.onnx.plans import RunPlan, likeliest_plan, other_plans, without_bounded
+from devprof.engines.model_file.onnx.processors import OnnxSetup, setup_of
+from devprof.engines.model_file.onnx.rehearsal import StagePeak, rehearse
+from devprof.model import Finding, Unresolved
+from devprof.target.arch import ARM
+
+# The chance that a scrap beside an aligned block stays in use: as a rule, and at the least and most that was seen.
+_USUAL_PINNING = 0.9
+_EXTREME_PINNINGS = (0.4, 1.0)
+_SEEDS = 7
+# Which pages of the libraries are resident varies with the kernels that run, and with how the files are cached.
+_CODE_DOUBT_BYTES = 1500 * KIB
+# The share of each row by which it may be off, beside what the rehearsals show.
+_SHARE_IN_DOUBT = {
+    ledger_spec.WEIGHTS_MAPPED: 0.02,
+    ledger_spec.WEIGHTS_COPIED: 0.03,
+    ledger_spec.ARENA: 0.10,
+    ledger_spec.TENSORS: 0.15,
+    ledger_spec.ENGINE_STATE: 0.15,
+    ledger_spec.FREED: 0.15,
+}
+# For a library of the user's own building.
+_OWN_BUILD_DOUBT_BYTES = 8 * MIB
+_OWN_BUILD_SHARE_IN_DOUBT = 0.10
+# If the data decide more of the peak than this, no figure is given.
+_MOST_BOUNDED_SHARE = 0.5
+_MODELLED_ENTRY = "session.disable_prepacking"
+
+
+class _Outcome(NamedTuple):
+    """The highest stage of one rehearsal, and the bounds that the doubts of all its stages put on the peak."""
+
+    peak: StagePeak
+    least_bytes: int
+    most_bytes: int
+
+
+def _doubt(stage: StagePeak) -> int:
+    return _CODE_DOUBT_BYTES + sum(round(stage.rows.get(row, 0) * share) for row, share in _SHARE_IN_DOUBT.items())
+
+
+def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, pinning: float, seed: int) -> _Outcome:
+    stages = rehearse(graph, plan, setup, PagedHeap(setup.mmap_threshold, pinning, seed))
+    return _Outcome(
+        peak=max(stages, key=lambda stage: stage.total),
+        least_bytes=max(stage.total - stage.unread_bytes - _doubt(stage) for stage in stages),
+        most_bytes=max(stage.total + _doubt(stage) for stage in stages),
+    )
+
+
+def _other_outcomes(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup) -> Iterator[_Outcome]:
+    for pinning in _EXTREME_PINNINGS:
+        for seed in range(_SEEDS // 2):
+            yield _outcome(graph, plan, setup, pinning, seed)
+    for seed, other in enumerate(other_plans(graph, plan, setup), _SEEDS):
+        yield _outcome(graph, other, setup, _USUAL_PINNING, seed)
+
+
+def _reach(total: int, outcomes: Sequence[_Outcome]) -> int:
+    return max(max(outcome.most_bytes - total, total - outcome.least_bytes) for outcome in outcomes)
+
+
+def _caveats(machine: Machine, settings: Mapping[str, str]) -> Iterator[Finding]:
+    if machine.arch.isa is ARM:
+        message = (
+            "ONNX Runtime's makers ship no library for ARMv7, and devprof's figures were not measured on one. "
+            "The size of the engine's code is scaled from AArch64, and the tolerance is wider."
+        )
+        yield Finding(code="estimate-unmeasured-engine", message=message)
+    if entries := [key for key in settings if "." in key and key != _MODELLED_ENTRY]:
+        message = f"The estimate and its tolerance take no account of {listing(entries)}. A run measures the effect."
+        yield Finding(code="estimate-ignores-setting", severity="warning", message=message)
+
+
+def _bounded_finding(places: Sequence[Unresolved], amount: int) -> Finding:
+    names = [place.name for place in places]
+    message = (
+        f"The data decide the size of {listing(names)}. The estimate takes the largest that they can be, "
+        f"and its tolerance allows for {size(amount)} less."
+    )
+    return Finding(code="estimate-depends-on-data", message=message, bytes=amount, buffers=tuple(names[:100]))
+
+
+def _reckoning_of(graph: SizedGraph, peak: StagePeak, findings: Sequence[Finding]) -> Reckoning:
+    """With no tolerance yet."""
+    layers, activations = layers_of(graph)
+    requested = {}
+    if peak.unwritten_arena_bytes:
+        requested[ledger_spec.ARENA] = peak.rows[ledger_spec.ARENA] + peak.unwritten_arena_bytes
+    return Reckoning(
+        parts=peak.rows,
+        tolerance_bytes=0,
+        weights_bytes=sum(tensor.bytes for tensor in graph.stored),
+        layers=layers,
+        requested=requested,
+        activations=activations,
+        unresolved=tuple(graph.unresolved),
+        findings=tuple(findings),
+    )
+
+
+def reckon_graph(graph: SizedGraph, machine: Machine, settings: Mapping[str, str]) -> Reckoning:
+    setup = setup_of(machine, settings)
+    plan, findings = likeliest_plan(graph, setup), list(_caveats(machine, settings))
+    if graph.unresolved:
+        return _reckoning_of(graph, _outcome(graph, plan, setup, 0, 0).peak, findings)
+
+    outcomes = [_outcome(graph, plan, setup, _USUAL_PINNING, seed) for seed in range(_SEEDS)]
+    peak = sorted((outcome.peak for outcome in outcomes), key=lambda stage: stage.total)[_SEEDS // 2]
+    if graph.bounded:
+        emptiest = _outcome(graph, without_bounded(plan), setup, _USUAL_PINNING, 0)
+        by_data = outcomes[0].peak.total - emptiest.peak.total
+        if by_data > _MOST_BOUNDED_SHARE * peak.total:
+            return _reckoning_of(graph, emptiest.peak, findings)._replace(unresolved=tuple(graph.bounded))
+        if by_data > _CODE_DOUBT_BYTES:
+            findings.append(_bounded_finding(graph.bounded, by_data))
+        outcomes.append(emptiest)
+
+    outcomes += _other_outcomes(graph, plan, setup)
+    tolerance = _reach(peak.total, outcomes) + max(map(unmeasured_scratch, plan.draft.nodes), default=0)
+    if machine.arch.isa is ARM:
+        tolerance += _OWN_BUILD_DOUBT_BYTES + round(peak.total * _OWN_BUILD_SHARE_IN_DOUBT)
+    return _reckoning_of(graph, peak, findings)._replace(tolerance_bytes=tolerance)

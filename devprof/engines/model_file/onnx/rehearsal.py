@@ -1,0 +1,225 @@
+"""Goes through the runner's life, from parsing the file to its third inference, block by block."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from devprof.base.units import KIB, MIB, round_up
+from devprof.engines import ledger_spec
+from devprof.engines.model_file.onnx.bfc import BfcArena, BfcChunk
+from devprof.engines.model_file.onnx.buffers import KernelStep, pattern_of
+from devprof.engines.model_file.onnx.draft import GraphDraft, WeightsDropped, WeightsMade
+from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, SizedGraph
+from devprof.engines.model_file.onnx.heap import PAGE, MallocBlock, PagedHeap
+from devprof.engines.model_file.onnx.kernels import packed_by
+from devprof.engines.model_file.onnx.pattern import MemoryPattern
+from devprof.engines.model_file.onnx.plans import RunPlan
+from devprof.engines.model_file.onnx.processors import OnnxSetup
+
+_INFERENCES = 3
+_READ_BUFFER = 4 * MIB
+# Smaller weights stay in the parsed file.
+_LEAST_MOVED_BYTES = 128
+# The small blocks of a graph: for each operator in the file, and for each byte of names, shapes and notes.
+_STATE_BYTES_PER_NODE = 2400
+_STATE_BYTES_PER_TEXT_BYTE = 3
+_CODE_BYTES_PER_KIND_OF_KERNEL = 80 * KIB
+_BYTES_PER_THREAD = 100 * KIB
+# A fault maps the cached pages of a file in a window of this size.
+_FAULT_WINDOW = 64 * KIB
+# The runner goes on while a mapped table still comes in: at most so often, and while its files grow by this share.
+_MOST_INFERENCES = 200
+_LEAST_GROWTH = 1 / 256
+
+_Lent = BfcChunk | MallocBlock
+
+
+class StagePeak(NamedTuple):
+    """The rows of RSS when their sum was highest in one stage of the life."""
+
+    rows: dict[str, int]
+    unwritten_arena_bytes: int
+    # Mapped tables count whole. This much of them a run may end without having read.
+    unread_bytes: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.rows.values())
+
+
+def _unread_bytes(table: OnnxTensor, readers: Sequence[OnnxNode], file_bytes: int) -> int:
+    """Of mapped weights in which rows are only looked up. `file_bytes` is all that is mapped."""
+    if not table.bytes or not all(node.op == "Gather" and node.input(0) is table for node in readers):
+        return 0
+    if any(node.input(1).value is not None for node in readers):
+        return table.bytes  # the same rows every time
+    per_inference = sum(node.input(1).count for node in readers) * _FAULT_WINDOW or 1
+    at_last_inference = math.exp(-_MOST_INFERENCES * per_inference / table.bytes)
+    when_growth_fades = _LEAST_GROWTH * file_bytes / per_inference
+    return round(table.bytes * min(1, at_last_inference + when_growth_fades))
+
+
+class _Rehearsal:
+    def __init__(self, heap: PagedHeap, setup: OnnxSetup) -> None:
+        self.heap = heap
+        self.setup = setup
+        self.arena = BfcArena(heap)
+        self.blocks: dict[OnnxTensor, MallocBlock] = {}
+        # The rows, or parts of them, that are not followed block by block.
+        self.beside_heap = Counter(
+            {
+                ledger_spec.ENGINE_CODE: setup.build.parsing_code_bytes,
+                ledger_spec.LIBRARIES: setup.build.libraries_bytes,
+                ledger_spec.RUNTIME_DATA: setup.build.data_bytes + setup.threads * _BYTES_PER_THREAD,
+                ledger_spec.ENGINE_STATE: setup.build.state_bytes,
+            }
+        )
+        self.unread_bytes = 0
+        self._peak = StagePeak({}, 0, 0)
+        self._highest = 0
+
+    def _note(self) -> None:
+        total = self.heap.resident + self.beside_heap.total()
+        if total > self._highest:
+            self._highest = total
+            self._peak = StagePeak(dict(self.beside_heap + self.heap.rows()), self.arena.unwritten(), self.unread_bytes)
+
+    def end_stage(self) -> StagePeak:
+        self._note()
+        self._highest = 0
+        return self._peak
+
+    def _copy(self, size: int, *, aligned: bool = True) -> MallocBlock:
+        return self.heap.fill(size, ledger_spec.WEIGHTS_COPIED, aligned=aligned)
+
+    def _parsed_copy(self, tensor: OnnxTensor) -> MallocBlock:
+        return self._copy(tensor.parsed_bytes or tensor.bytes, aligned=False)
+
+    def _free(self, *blocks: MallocBlock) -> None:
+        self._note()
+        for block in blocks:
+            self.heap.free(block)
+
+    def _drop(self, tensor: OnnxTensor) -> None:
+        if tensor in self.blocks:
+            self._free(self.blocks.pop(tensor))
+
+    def _borrow(self, size: int) -> _Lent:
+        return self.arena.take(size) if self.setup.has_arena else self.heap.fill(size, ledger_spec.TENSORS)
+
+    def _give_back(self, lent: _Lent) -> None:
+        if isinstance(lent, BfcChunk):
+            self.arena.give_back(lent)
+        else:
+            self._free(lent)
+
+    def parse(self, graph: SizedGraph) -> None:
+        """An operator is copied with its attributes, which hold a Constant's value and the weights of a branch."""
+        inline = [tensor for tensor in graph.stored if not tensor.mapped and tensor.bytes >= _LEAST_MOVED_BYTES]
+        buffer = self.heap.fill(min(_READ_BUFFER, graph.file_bytes), ledger_spec.ENGINE_STATE, aligned=False)
+        self.blocks = {tensor: self._parsed_copy(tensor) for tensor in inline}
+        self._free(buffer)
+        first_copies = []
+        for tensor in inline:
+            depth = graph.depths.get(tensor, 0)
+            for _ in range(depth):
+                self._parsed_copy(tensor)
+            if depth or tensor in graph.in_nodes:
+                first_copies.append(self.blocks[tensor])
+                self.blocks[tensor] = self._parsed_copy(tensor)
+        self._free(*first_copies)
+
+    def build(self, graph: SizedGraph) -> None:
+        """The graph is built, and each weight moves from the parsed file to an aligned block."""
+        self.beside_heap[ledger_spec.ENGINE_CODE] = self.setup.build.code_bytes
+        self.beside_heap[ledger_spec.ENGINE_STATE] += graph.file_nodes * _STATE_BYTES_PER_NODE
+        self.beside_heap[ledger_spec.ENGINE_STATE] += graph.text_bytes * _STATE_BYTES_PER_TEXT_BYTE
+        for tensor, parsed in self.blocks.items():
+            self.blocks[tensor] = self._copy(tensor.bytes)
+            self._free(parsed)
+
+    def optimise(self, history: Sequence[WeightsMade | WeightsDropped]) -> None:
+        for event in history:
+            if isinstance(event, WeightsDropped):
+                for tensor in event.tensors:
+                    self._drop(tensor)
+                continue
+            passing = [self._copy(tensor.bytes) for tensor in event.sources if tensor.bytes >= _LEAST_MOVED_BYTES]
+            for tensor in event.results:
+                if tensor.bytes >= _LEAST_MOVED_BYTES:
+                    passing += [self._copy(tensor.bytes, aligned=False) for _ in range(event.passing_copies)]
+                    self.blocks[tensor] = self._copy(tensor.bytes)
+            if passing:
+                self._free(*reversed(passing))
+
+    def pack(self, draft: GraphDraft) -> list[OnnxTensor]:
+        """A weight is freed, or unmapped, once all its readers have packed it. Returns those that are still read."""
+        readers = Counter({tensor: len(draft.readers[tensor]) for tensor in draft.weights})
+        for node in draft.nodes if self.setup.packs_weights else ():
+            for source, size, in_arena in packed_by(node):
+                if not draft.is_fixed(source):
+                    continue
+                if in_arena and self.setup.has_arena:
+                    self.arena.take(size)
+                else:
+                    self._copy(size)
+                self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = source.bytes if source.mapped else 0
+                self._note()
+                self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = 0
+                readers[source] -= 1
+                if not readers[source]:
+                    self._drop(source)
+        return [tensor for tensor, count in readers.items() if count]
+
+    def page_in(self, draft: GraphDraft, weights: Sequence[OnnxTensor]) -> None:
+        """What the inferences read from files: the kernels' code, and the weights that are mapped."""
+        self.beside_heap[ledger_spec.ENGINE_CODE] += (
+            len({node.op for node in draft.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
+        )
+        mapped = [tensor for tensor in weights if tensor.mapped]
+        self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = sum(round_up(tensor.bytes, PAGE) for tensor in mapped)
+        file_bytes = sum(self.beside_heap[row] for row in ledger_spec.FROM_FILES)
+        self.unread_bytes = sum(_unread_bytes(tensor, draft.readers[tensor], file_bytes) for tensor in mapped)
+
+    def _infer(self, calls: Sequence[KernelStep], pattern: MemoryPattern) -> list[_Lent]:
+        """Returns the outputs."""
+        block = [self._borrow(pattern.size)] if pattern.size else []
+        held = {}
+        for call in calls:
+            for tensor, size in call.taken.items():
+                if tensor not in pattern.offsets:
+                    held[tensor] = self._borrow(size)
+            for lent in reversed([self._borrow(size) for size in call.scratch]):
+                self._give_back(lent)
+            for tensor in call.given_back:
+                if tensor in held:
+                    self._give_back(held.pop(tensor))
+        for lent in block:
+            self._give_back(lent)
+        return list(held.values())
+
+    def run(self, inputs: Sequence[OnnxTensor], calls: Sequence[KernelStep]) -> None:
+        """The first inference shows the engine the pattern, which the later ones take as one block."""
+        for tensor in inputs:
+            self.heap.fill(tensor.bytes, ledger_spec.INPUTS_AND_OUTPUTS, aligned=False)
+        outputs = self._infer(calls, MemoryPattern())
+        pattern = pattern_of(calls) if self.setup.has_pattern else MemoryPattern()
+        for _ in range(_INFERENCES - 1):
+            for lent in outputs:
+                self._give_back(lent)
+            outputs = self._infer(calls, pattern)
+
+
+def rehearse(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, heap: PagedHeap) -> list[StagePeak]:
+    """The peaks of parsing, of the rest of loading, and of the inferences."""
+    rehearsal = _Rehearsal(heap, setup)
+    rehearsal.parse(graph)
+    parsing = rehearsal.end_stage()
+    rehearsal.build(graph)
+    rehearsal.optimise(plan.draft.history)
+    still_read = rehearsal.pack(plan.draft)
+    loading = rehearsal.end_stage()
+    rehearsal.page_in(plan.draft, still_read)
+    rehearsal.run(graph.inputs, plan.calls)
+    return [parsing, loading, rehearsal.end_stage()]

@@ -1,0 +1,113 @@
+"""A model file with the options that the user gave for it."""
+
+import copy
+import functools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from devprof.base.folders import install_command
+from devprof.base.text import slug
+from devprof.engines.interface import Machine, ModelOptions, NoEstimate
+from devprof.engines.ledger_spec import Terms
+from devprof.engines.model_file.description import Description, Shape
+from devprof.engines.model_file.forecast import forecast_of
+from devprof.engines.model_file.kinds import ModelEngine, Move
+from devprof.engines.model_file.shapes import in_words, settled_shapes
+from devprof.engines.prediction import Forecast
+from devprof.errors import InputError
+
+
+class OpenedModel:
+    """It is read only when something needs that. Without the engine's extra it can be run, but not estimated."""
+
+    def __init__(self, engine: ModelEngine, path: Path, options: ModelOptions) -> None:
+        self.engine, self.path, self.options = engine, path, options
+        self.settings = engine.settings.checked(options.settings, engine.title)
+
+    def rearranged(self, path: Path, settings: Mapping[str, str], files: Mapping[str, str]) -> "OpenedModel":
+        """For `shrink`, whose settings need no check, and which sends a converted model's files itself."""
+        model = copy.copy(self)
+        model.path, model.settings, model.options = path, dict(settings), self.options._replace(files=files)
+        if path != self.path:
+            model.description = None
+        return model
+
+    def open_moves(self) -> list[Move]:
+        """Those that `shrink` may make: what the user has set stays as it is."""
+        moves = self.engine.tuning.moves
+        settled = {move.group for move in moves if move.settings.keys() & self.settings.keys()}
+        if self.engine.settings.files(self.settings):
+            settled |= {move.group for move in moves if move.converts}
+        return [move for move in moves if move.group not in settled]
+
+    @functools.cached_property
+    def description(self) -> Description | None:
+        try:
+            return self.engine.read(self.path)
+        except ImportError:
+            return None
+
+    def _shapes_of_largest_input(self, description: Description) -> dict[str, Shape]:
+        from devprof.engines.model_file.arrays import checked_inputs
+
+        candidates = (
+            {name: array.shape for name, array in checked_inputs(path, description.inputs)}
+            for path in self.options.inputs
+        )
+        return max(candidates, key=lambda shapes: sum(map(math.prod, shapes.values())))
+
+    @functools.cached_property
+    def shapes(self) -> dict[str, Shape]:
+        """Of every input. Of a model that cannot be read, only what the user has said."""
+        description, typed = self.description, dict(self.options.shapes)
+        if description is None:
+            return typed
+        if not self.options.inputs:
+            return settled_shapes(description.inputs, typed)
+        given = self._shapes_of_largest_input(description)
+        for name, shape in settled_shapes(description.inputs, given | typed).items():
+            if shape != given[name]:
+                message = f"--shape makes {name} {in_words(shape)}, but the given input is {in_words(given[name])}."
+                raise InputError(message, "Leave out --shape: an input has its own.")
+        return given
+
+    @property
+    def settings_on_board(self) -> dict[str, str]:
+        """A file lies in the working folder there, under a name that needs no quoting."""
+        names = {key: slug(Path(self.settings[key]).name) for key in self.engine.settings.files(self.settings)}
+        return self.settings | names
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """All that goes along, by path in the working folder."""
+        files = {self.path.name: self.path}
+        if self.description:
+            files |= self.description.external_files
+        for key in self.engine.settings.files(self.settings):
+            if on_host := self.options.files.get(self.settings[key]):
+                files[self.settings_on_board[key]] = Path(on_host)
+        return files
+
+    @property
+    def terms(self) -> Terms:
+        made = [self.settings_on_board[key] for key in self.engine.settings.files(self.settings)]
+        return Terms(
+            name=self.engine.name,
+            version="" if self.options.library else self.engine.version,
+            settings=self.settings,
+            library=self.engine.library,
+            weight_files=tuple(Path(name).name for name in (*self.files, *made)),
+            while_running=self.engine.row_while_running(self.settings),
+            profiles_layers=self.engine.profiles_layers,
+        )
+
+    def estimate(self, machine: Machine) -> Forecast:
+        engine = self.engine
+        if self.description is None:
+            raise NoEstimate(
+                f"Reading a {engine.suffix} file needs devprof's extra `{engine.name}`, which is not installed.",
+                f"Install devprof with it: {install_command(engine.name)}",
+            )
+        settings: Mapping[str, str] = engine.settings.changed(self.settings)
+        return forecast_of(self.description.reckon(machine, self.shapes, settings), machine)

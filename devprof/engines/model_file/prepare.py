@@ -1,0 +1,87 @@
+"""Makes a model into a program: the runner, the engine's library, and the model's files."""
+
+import mmap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from devprof.base.files import file_sha256
+from devprof.base.progress import Task
+from devprof.base.text import listing
+from devprof.engines.interface import Machine, Preparer, Program
+from devprof.engines.model_file.opened import OpenedModel
+from devprof.errors import InputError
+from devprof.model import Build, Finding
+
+# With --duration the runner goes on until it is stopped.
+_FOR_EVER = "1e9"
+
+
+def _check_passed_on(model: OpenedModel, library: Path) -> None:
+    """The engine would ignore a key that it does not know. One that it knows is a string in its library."""
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        for key in model.engine.settings.unchecked(model.settings):
+            if content.find(key.encode() + b"\0") < 0:
+                raise InputError(f"This {model.engine.title} has no setting {key!r}.", "Check its spelling.")
+
+
+def _findings(model: OpenedModel) -> Iterator[Finding]:
+    for key in model.engine.settings.files(model.settings):
+        if model.settings[key] not in model.options.files:
+            message = (
+                f"{model.settings[key]} does not exist, so each run makes it anew, and takes more than one that finds "
+                "it. `devprof shrink` hands over one that was made on the target."
+            )
+            yield Finding(code="cache-made-in-run", severity="warning", message=message)
+    if model.options.inputs or model.description is None:
+        return
+    inputs = model.description.inputs
+    if ones := [port.name for port in inputs if port.element.endswith(("int32", "int64")) and not port.below]:
+        message = f"Every value of {listing(ones)} is 1. If memory depends on them, give real ones with --input."
+        yield Finding(code="inputs-assumed", message=message)
+
+
+class RunnerPreparer(Preparer):
+    compiles = True
+    links_statically = False
+    repeats = True
+
+    def __init__(self, model: OpenedModel) -> None:
+        self._model = model
+
+    def _arguments(self, machine: Machine) -> tuple[str, ...]:
+        model = self._model
+        arguments = [f"../lib/{model.engine.library}", f"./{model.path.name}", "--threads", str(machine.threads)]
+        for key, value in model.settings_on_board.items():
+            arguments += ["--set", key, value]
+        if model.options.until_stopped:
+            arguments += ["--seconds", _FOR_EVER]
+        if model.options.unloads:
+            arguments.append("--unload")
+        return tuple(arguments)
+
+    def prepare(self, machine: Machine, task: Task) -> Program:
+        # An estimate needs none of these.
+        from devprof.build import firmware
+        from devprof.build.toolchain import find_toolchain
+        from devprof.engines.model_file.library import library_for
+
+        model = self._model
+        toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
+        library = library_for(model.engine, model.options.library, machine.arch.isa, task)
+        _check_passed_on(model, library)
+        runner = firmware.model_runner(toolchain, model.engine.name)
+        sha256 = file_sha256(runner)
+        stripped = firmware.stripped(toolchain, runner, sha256)
+        return Program(
+            runner,
+            Build(sha256=sha256, elf=str(runner), stripped_elf=str(stripped), compiler=toolchain.version),
+            stripped=stripped,
+            arguments=self._arguments(machine),
+            files=model.files,
+            libraries={model.engine.library: library},
+            source_root=firmware.source_folder(),
+            findings=tuple(_findings(model)),
+        )
+
+    def sources(self) -> Mapping[str, Path]:
+        return {"model": self._model.path}

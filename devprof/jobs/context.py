@@ -1,0 +1,155 @@
+"""A staged program on a locked board, and the steps of running it there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from devprof.board.agent.transfer import HostFile
+from devprof.board.copies import host_copies
+from devprof.board.deploy import deploy, total_transfer
+from devprof.board.execute import ROSTER, BoardProcess, Launch, output_path
+from devprof.board.session import Session
+from devprof.board.stage import Staged
+from devprof.build.toolchain import Toolchain
+from devprof.capture.evidence import Evidence
+from devprof.capture.folder import ExecutionFolder
+from devprof.capture.metadata import Facts
+from devprof.capture.naming import look_up_names
+from devprof.engines.interface import Case, Network
+from devprof.errors import DevprofError, LinkLost
+from devprof.model import Result
+from devprof.options.request import Request
+
+_ROLES = ("input", "expected")
+
+
+@dataclass(frozen=True)
+class Ready:
+    """All that a procedure works with. `scratch` is a folder on the host that lasts as long as the job."""
+
+    request: Request
+    network: Network
+    cases: Sequence[Case]
+    session: Session
+    toolchain: Toolchain
+    staged: Staged
+    facts: Facts
+    scratch: Path
+
+    @property
+    def boot_id(self) -> str | None:
+        return self.facts.board.boot_id if self.facts.board else None
+
+
+class Pass(NamedTuple):
+    """One way of running the program.
+
+    With `dormant` the hooks do nothing. With `watched`, RSS is read from outside; that of a program without hooks
+    always is, unless it is `dormant`. The time limit is multiplied by `lengths`. A `launcher` is a command that
+    ends by executing its further arguments, which are the program's. All the job's processes are followed and waited
+    for, except in a pass that is `dormant` and neither `watched` nor `followed`. One that `outlasts_interrupt` keeps
+    what it has measured when Ctrl-C comes.
+    """
+
+    dormant: bool = False
+    watched: bool = False
+    variables: Mapping[str, str] = {}
+    lengths: float = 1
+    launcher: tuple[str, ...] = ()
+    followed: bool = False
+    outlasts_interrupt: bool = False
+
+
+class SentCase(NamedTuple):
+    """A case whose files are on the board, and the facts of a run on it."""
+
+    case: Case
+    facts: Facts
+
+
+def failure(facts: Facts, error: DevprofError, session: Session | None, stage: str) -> Result:
+    """The result of a job that `error` stopped, with all that was known by then."""
+    if isinstance(error, LinkLost) and session and facts.board:
+        error = session.explain(error, facts.board.boot_id)
+    return facts.as_result().failing(error, stage)
+
+
+def send(ready: Ready, cases: Sequence[Case]) -> list[SentCase]:
+    """Deploys the program with the files of all `cases`."""
+    files, facts = dict(ready.staged.files), []
+    for number, case in enumerate(cases):
+        scratch = ready.scratch / f"case-{number}"
+        scratch.mkdir(exist_ok=True)
+        feed = ready.network.feeder.feed(case, ready.facts.forecast, scratch)
+        names = [f"{role}{number or ''}{feed.suffix}" for role in _ROLES[: len(feed.files)]]
+        files |= {f"run/{name}": HostFile.of(path) for name, path in zip(names, feed.files, strict=True)}
+        arguments = (*ready.staged.arguments, *feed.arguments, *names)
+        facts.append(replace(ready.facts, arguments=arguments, checked=feed.checked))
+    ready.session.task.current = "deploy"
+    transfer = total_transfer(ready.facts.transfer, deploy(ready.session, files))
+    facts = [replace(known, transfer=transfer, uploads=tuple(files)) for known in facts]
+    return [SentCase(case, known) for case, known in zip(cases, facts, strict=True)]
+
+
+def _variables(ready: Ready, sent: SentCase, how: Pass) -> dict[str, str]:
+    variables = dict(ready.staged.variables)
+    if ready.network.preparer.compiles or ready.request.threads:
+        variables["OMP_NUM_THREADS"] = str(ready.facts.threads)
+    if ready.request.project:
+        variables["DEVPROF_FIRSTS"] = "1"
+    given = dict(ready.request.variables)
+    if "LD_LIBRARY_PATH" in given and "LD_LIBRARY_PATH" in variables:
+        given["LD_LIBRARY_PATH"] += f":{variables['LD_LIBRARY_PATH']}"
+    return {
+        **variables,
+        **given,
+        **how.variables,
+        "DEVPROF_CAPTURE": output_path(ready.session, "capture"),
+        "DEVPROF_PEAK": output_path(ready.session, "peak"),
+        "DEVPROF_HOOKS": "off" if how.dormant else "on",
+        "DEVPROF_UNCHECKED": "0" if sent.case.expected else "1",
+    }
+
+
+def launch_of(ready: Ready, sent: SentCase, how: Pass) -> Launch:
+    staged, emulated = ready.staged, ready.facts.under_qemu_user
+    command, variables = [*staged.command, *sent.facts.arguments], _variables(ready, sent, how)
+    if staged.preload and not how.dormant:
+        preload = f"{staged.preload} {variables.pop('LD_PRELOAD', '')}".strip()
+        if emulated:
+            command[1:1] = ["-E", f"LD_PRELOAD={preload}"]  # for the program, and not for the emulator
+        else:
+            variables["LD_PRELOAD"] = preload
+    watched = how.watched or (staged.unhooked is not None and not how.dormant)
+    followed = how.followed or how.watched or not how.dormant
+    if followed:
+        variables["DEVPROF_ROSTER"] = output_path(ready.session, ROSTER)
+    return Launch(
+        [*how.launcher, *command],
+        variables,
+        seconds=ready.request.duration or ready.request.timeout * how.lengths,
+        watched=watched and not emulated,
+        followed=followed,
+        politely=ready.request.duration is not None,
+        emulated=emulated,
+    )
+
+
+def save_evidence(ready: Ready, evidence: Evidence, folder: ExecutionFolder) -> None:
+    forecast = ready.facts.forecast
+    copies = host_copies(ready.session, ready.toolchain, ready.staged, forecast.weight_symbols if forecast else ())
+    folder.finish(evidence, look_up_names(evidence, copies))
+
+
+def execute(ready: Ready, sent: SentCase, how: Pass, path: Path, doing: str) -> Evidence:
+    """Runs the program once, and saves all that its result is worked out from in `path`."""
+    ready.session.task.stage("run", doing)
+    folder = ExecutionFolder(path)
+    folder.begin(sent.facts)
+    process = BoardProcess(ready.session, launch_of(ready, sent, how), folder.keep)
+    evidence = process.run(ready.boot_id, outlasts_interrupt=how.outlasts_interrupt)
+    save_evidence(ready, evidence, folder)
+    return evidence

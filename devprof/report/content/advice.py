@@ -1,0 +1,162 @@
+"""What to do about a result, the most pressing first, and the findings that only inform."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from devprof.base.units import size
+from devprof.model import Finding, GrowingSite, Holder, Result, Saving, Shrink
+from devprof.report.content.owners import Ranking, largest_owners, owner_in_words, percentage
+from devprof.report.content.phrases import place, rate, short_source
+
+_MOST_SAVINGS = 3
+_MOST_GROWING_SITES = 3
+_MOST_CALLERS = 6
+_WORTH_STARTING_WITH = 0.1
+_SEVERITY_ORDER = ("error", "warning", "saving", "info")
+
+
+class Advice(NamedTuple):
+    """One thing to do or to know. It has a `heading` of its own, or else the `code` of the finding that it is."""
+
+    severity: Literal["error", "warning", "saving", "info"]
+    text: str
+    heading: str = ""
+    code: str = ""
+
+
+def _of_finding(finding: Finding) -> Advice:
+    return Advice(finding.severity, finding.message, code=finding.code)
+
+
+def _growing_sites(result: Result) -> tuple[GrowingSite, ...]:
+    if result.growth is None or result.growth.verdict != "grows":
+        return ()
+    return tuple(growing for growing in result.growth.sites if growing.site.function)
+
+
+def _calls_for_a_step(finding: Finding, result: Result) -> bool:
+    if finding.code == "steady-growth":
+        return not _growing_sites(result)  # each of those has advice of its own
+    if finding.code == "heap-not-tracked" and result.run and result.run.attached:
+        return True  # it says how to get the heap
+    return finding.severity != "info" or finding.code == "deep-suggested"
+
+
+def _callers(growing: GrowingSite) -> str:
+    """The stack as far as the site; what lies below that is containers and wrappers."""
+    functions = list(growing.stack)
+    if growing.site.function in functions:
+        functions = functions[: functions.index(growing.site.function) + 1]
+    if len(functions) < 2:
+        return ""
+    return f" Its stack: {' > '.join(place(function, None) for function in functions[-_MOST_CALLERS:])}."
+
+
+def _of_growing_site(growing: GrowingSite) -> Advice:
+    how = "by enlarging its blocks"
+    if growing.bytes_each:
+        how = f"in blocks of {size(growing.bytes_each)}"
+    heading = f"Free or limit what {place(growing.site.function or '', growing.site.source)} keeps"
+    return Advice("warning", f"It gains {rate(growing.bytes_per_second)}, {how}.{_callers(growing)}", heading)
+
+
+def _is_short_of_memory(result: Result) -> bool:
+    if result.status == "out-of-memory":
+        return True
+    return result.fit is not None and result.fit.verdict == "does-not-fit"
+
+
+def _what_it_takes(ranking: Ranking, holder: Holder) -> str:
+    text = f"It takes {size(ranking.size_of(holder))}"
+    if share := ranking.share(holder):
+        text += f", {percentage(share)} of the whole"
+    return text
+
+
+def _where_to_start(result: Result) -> Iterator[Advice]:
+    """The largest owner that is a place in the program, if it is large enough to matter."""
+    ranking = largest_owners(result)
+    if ranking is None or not _is_short_of_memory(result):
+        return
+    holder = next((holder for holder in ranking.holders if holder.kind not in ("row", "rest")), None)
+    if holder is None:
+        return
+    if ranking.is_ranked_by_request(holder):
+        taken, text = holder.requested_bytes or 0, f"It asks for {size(holder.requested_bytes)}"
+    else:
+        taken, text = ranking.size_of(holder), _what_it_takes(ranking, holder)
+    if taken < _WORTH_STARTING_WITH * ranking.total:
+        return
+    # A job that was killed had not yet taken all that it needs.
+    margin = result.fit.margin_bytes if result.fit and result.status != "out-of-memory" else None
+    if margin and margin < 0:
+        text += f"; the job must lose {size(-margin)}"
+    yield Advice("error", f"{text}.", f"Make {owner_in_words(holder)} take less")
+
+
+def advised_savings(result: Result) -> tuple[Saving, ...]:
+    """Those that have advice of their own. None for a leak test, which asks another question."""
+    return () if result.leak else tuple(saving for saving in result.savings if not saving.step)[:_MOST_SAVINGS]
+
+
+def _shrinking(result: Result) -> Iterator[Advice]:
+    """One command delivers all the savings of the plan."""
+    planned = [saving for saving in result.savings if saving.step]
+    if not planned or result.leak:
+        return
+    by_step: Counter[str | None] = Counter()
+    for saving in planned:
+        by_step[saving.step] += saving.bytes
+    steps = ", ".join(f"{step} {size(saved)}" for step, saved in by_step.most_common())
+    text = (
+        f"`devprof shrink PROJECT -t {result.target} --out DIR` writes a copy that gives the same output, and proves "
+        f"it. By step: {steps}."
+    )
+    yield Advice("saving", text, f"Save {size(by_step.total())} of heap with devprof shrink")
+
+
+def _tuning(result: Result) -> Iterator[Advice]:
+    if result.engine and not (result.shrink or result.leak or result.error):
+        text = f"`devprof shrink MODEL -t {result.target} --out DIR` tries them there, and shows memory against time."
+        yield Advice("saving", text, "The engine's settings may save memory")
+
+
+def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
+    flags = " ".join(f"--set {key}={value}" for key, value in shrink.settings.items())
+    text = f"These lines and any converted files are in {shrink.folder}. For devprof, they are {flags}."
+    yield Advice("saving", f"{text}\n{shrink.snippets['c']}", f"Load {shrink.project} like this in C")
+    yield Advice("saving", f"In the same folder:\n{shrink.snippets['python']}", "Or in Python")
+
+
+def _using_the_copy(result: Result) -> Iterator[Advice]:
+    if result.shrink and result.shrink.snippets:
+        yield from _using_the_settings(result.shrink)
+    elif result.shrink and result.shrink.project:
+        text = f"Build {result.shrink.project} with its own Makefile, or apply {result.shrink.patch} with `patch -p1`."
+        yield Advice("saving", text, "Use the copy in place of the project")
+
+
+def _of_saving(saving: Saving) -> Advice:
+    text = saving.advice
+    if saving.site:
+        text += f" See {short_source(saving.site)}."
+    return Advice("saving", text, f"Save up to {size(saving.bytes)} in {saving.name}")
+
+
+def what_to_do(result: Result) -> list[Advice]:
+    found = [
+        *map(_of_growing_site, _growing_sites(result)[:_MOST_GROWING_SITES]),
+        *(_of_finding(finding) for finding in result.findings if _calls_for_a_step(finding, result)),
+        *_where_to_start(result),
+        *_using_the_copy(result),
+        *_shrinking(result),
+        *_tuning(result),
+        *map(_of_saving, advised_savings(result)),
+    ]
+    return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))
+
+
+def other_findings(result: Result) -> list[Advice]:
+    """Those that `what_to_do` does not have."""
+    return [_of_finding(finding) for finding in result.findings if not _calls_for_a_step(finding, result)]

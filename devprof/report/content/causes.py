@@ -1,0 +1,113 @@
+"""The clauses of a verdict that say who is to blame: what grew, what keeps growing, and who took the memory."""
+
+import signal
+
+from devprof.base.text import listing
+from devprof.base.units import size
+from devprof.model import Change, Execution, Result, SteadyGrowth
+from devprof.report.content.owners import largest_owners, owner_in_words
+from devprof.report.content.phrases import file_and_line, place, rate, time_span
+from devprof.report.content.summary import plain
+
+_MOST_CULPRITS = 2
+_MEASURES = {"heap": "the heap", "anonymous": "anonymous memory", None: "memory"}
+
+
+def _grew(change: Change) -> str:
+    clause = f"{plain(change.name, 80)} grew {size(change.gain)}"
+    if change.source:
+        clause += f", {file_and_line(change.source)}"
+    return clause
+
+
+def _grown(result: Result, *scopes: str) -> list[Change]:
+    changes = [change for change in result.changes if change.grew and change.scope in scopes]
+    return sorted(changes, key=lambda change: change.gain, reverse=True)
+
+
+def places_that_grew(result: Result) -> list[str]:
+    """The sites and buffers that grew most since the baseline."""
+    return [_grew(change) for change in _grown(result, "site", "buffer")[:_MOST_CULPRITS]]
+
+
+def what_grew(result: Result) -> list[str]:
+    """Where a failed growth gate's growth lies, and then the total that grew most."""
+    clauses = places_that_grew(result) or [_grew(change) for change in _grown(result, "ledger")[:1]]
+    for total in _grown(result, "total")[:1]:
+        clauses.append(f"{plain(total.name)} went from {size(total.old_bytes)} to {size(total.new_bytes)}")
+    return clauses
+
+
+def rate_and_site(growth: SteadyGrowth) -> str:
+    clause = f"{_MEASURES[growth.measure]} grows"
+    if growth.bytes_per_second is not None:
+        clause += f" {rate(growth.bytes_per_second)}"
+    if site := next((growing.site for growing in growth.sites if growing.site.function), None):
+        where = "at" if len(growth.sites) == 1 else "most at"
+        clause += f", {where} {place(site.function or '', site.source)}"
+    return clause
+
+
+def steady_growth(growth: SteadyGrowth) -> list[str]:
+    """How fast memory grows and where, and when it will run out."""
+    clause = rate_and_site(growth)
+    if growth.seconds_until_full is None:
+        return [clause]
+    limit = plain(growth.limit or "the limit")
+    if growth.seconds_until_full <= 0:
+        return [clause, f"it has used up {limit}"]
+    return [clause, f"it will use up {limit} in {time_span(growth.seconds_until_full)}"]
+
+
+def growth_remarks(growth: SteadyGrowth | None) -> list[str]:
+    """What a verdict on something else says of growth."""
+    if growth is None:
+        return []
+    if growth.verdict == "grows":
+        return steady_growth(growth)
+    watched = time_span(growth.to_seconds - growth.from_seconds)
+    if growth.verdict == "inconclusive":
+        return [f"{watched} did not show whether it grows"]
+    if growth.detectable_bytes_per_second:
+        return [f"no growth in {watched} ({rate(growth.detectable_bytes_per_second)} would have shown)"]
+    return [f"no growth in {watched}"]
+
+
+def who_took_the_memory(result: Result) -> list[str]:
+    ranking = largest_owners(result)
+    if ranking is None or ranking.largest is None or ranking.basis == "predicted":
+        return []
+    holder = ranking.largest
+    name, held = owner_in_words(holder), ranking.size_of(holder)
+    if ranking.is_ranked_by_request(holder):
+        return [f"{name} had asked for {size(holder.requested_bytes)}"]
+    if ranking.asked_for_more(holder):
+        return [f"{name} held {size(held)} of the {size(holder.requested_bytes)} that it asked for"]
+    return [f"{name} held {size(held)}"]
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def how_it_ended(status: str, run: Execution | None) -> list[str]:
+    """For a timeout or a crash."""
+    if run is None:
+        return []
+    after = "" if run.seconds is None else f" after {time_span(run.seconds)}"
+    if status == "timeout":
+        return [f"still running{after}"]
+    if run.signal:
+        return [f"{_signal_name(run.signal)}{after}"]
+    if run.exit_status:
+        return [f"exit status {run.exit_status}{after}"]
+    return []
+
+
+def overrun_buffers(result: Result) -> str | None:
+    """What the guard pages of --deep have caught."""
+    names = [name for finding in result.findings if finding.code == "overrun" for name in finding.buffers]
+    return f"it overruns {plain(listing(list(dict.fromkeys(names)), 3))}" if names else None

@@ -1,0 +1,67 @@
+"""The tables of the whole job: its processes, what it needs of the kernel, and the runs under a limit."""
+
+from devprof.base.units import size
+from devprof.model import Fit, Minimum, Process, Result, Share, Trial
+from devprof.report.content import peaks
+from devprof.report.content.cells import Cell, Columns, Table, amount, seconds, tabulate, with_total, words
+
+_OUTCOMES = {
+    "ok": "ended rightly",
+    "killed": "the kernel killed a process",
+    "failed": "ended otherwise than without a limit",
+    "thrashed": "thrashed: it kept reading the same pages of files",
+}
+_SHARE_COLUMNS: Columns[Share] = {"size": lambda share: amount(share.bytes), "what": lambda share: words(share.name)}
+
+
+def _processes(result: Result) -> Table:
+    columns: Columns[Process] = {
+        "peak RSS": lambda process: amount(process.peak_rss_bytes),
+        "peak heap": lambda process: amount(process.peak_heap_bytes),
+        "pid": lambda process: Cell(str(process.pid), process.pid),
+        "command": lambda process: words(process.command),
+    }
+    largest_first = sorted(result.processes, key=lambda process: process.peak_rss_bytes or 0, reverse=True)
+    note = "Each is at its own peak, and they may share pages, so these do not add up to the job's peak."
+    return tabulate("Processes", largest_first, columns, note=note)
+
+
+def _firm_and_droppable(fit: Fit) -> str:
+    sentences = []
+    if fit.firm_bytes is not None:
+        sentences.append(f"{size(fit.firm_bytes)} is firm: the kernel must keep it, or kill the job.")
+    if fit.droppable_bytes:
+        sentences.append(f"{size(fit.droppable_bytes)} is pages of files, which it can drop and read again.")
+    return " ".join(sentences)
+
+
+def _needs(fit: Fit) -> Table:
+    table = tabulate("What the kernel must find", fit.needs, _SHARE_COLUMNS, note=_firm_and_droppable(fit))
+    return with_total(table, "needed", fit.needs, _SHARE_COLUMNS)
+
+
+def _gives(fit: Fit) -> Table:
+    table = tabulate("What the kernel will give", fit.gives, _SHARE_COLUMNS)
+    return with_total(table, "available", fit.gives, _SHARE_COLUMNS)
+
+
+def _trials(minimum: Minimum) -> Table:
+    columns: Columns[Trial] = {
+        "limit": lambda trial: amount(trial.limit_bytes),
+        "time": lambda trial: seconds(trial.seconds),
+        "outcome": lambda trial: words(_OUTCOMES[trial.outcome]),
+    }
+    largest_first = sorted(minimum.trials, key=lambda trial: trial.limit_bytes, reverse=True)
+    return tabulate("Runs under a memory limit", largest_first, columns)
+
+
+def job_tables(result: Result) -> list[Table]:
+    found = []
+    if peaks.has_several_processes(result):
+        found.append(_processes(result))
+    if result.fit:
+        is_short = result.fit.verdict == "does-not-fit" or result.fit.tight
+        found += [table._replace(detail=not is_short) for table in (_needs(result.fit), _gives(result.fit))]
+    if result.minimum:
+        found.append(_trials(result.minimum))
+    return found

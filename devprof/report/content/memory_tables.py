@@ -1,0 +1,137 @@
+"""The tables of where the memory is: buffers, the ledger and the heap's sites. Each begins with its largest row."""
+
+from collections.abc import Sequence
+
+from devprof.base.text import listing
+from devprof.base.units import size
+from devprof.model import Buffer, LedgerRow, Phase, Result, Site, overlap_bytes
+from devprof.report.content import peaks, summary
+from devprof.report.content.cells import Columns, Table, amount, count, tabulate, with_fold, with_total, words
+from devprof.report.content.summary import plain
+
+_MOST_PROCESSES_WITH_SITES = 8
+
+
+def _buffer_size(buffer: Buffer) -> int:
+    return buffer.measured_bytes or buffer.estimated_bytes or buffer.announced_bytes or 0
+
+
+def _buffers(title: str, buffers: Sequence[Buffer], columns: Columns[Buffer]) -> Table:
+    largest_first = sorted(buffers, key=_buffer_size, reverse=True)
+    return with_fold(tabulate(title, largest_first, columns), list(map(_buffer_size, largest_first)))
+
+
+def buffer_tables(result: Result) -> list[Table]:
+    """The persistent buffers with their total, and then the temporary ones, which are not all alive at once."""
+    columns: Columns[Buffer] = {
+        "estimated": lambda buffer: count(buffer.estimated_bytes),
+        "announced": lambda buffer: count(buffer.announced_bytes),
+        "measured": lambda buffer: count(buffer.measured_bytes),
+        "resident": lambda buffer: count(buffer.resident_bytes),
+        "touched": lambda buffer: count(buffer.touched_bytes),
+        "buffer": lambda buffer: words(buffer.name),
+        "kind": lambda buffer: words(buffer.kind),
+        "phase": lambda buffer: words(buffer.phase),
+        "source": lambda buffer: words(buffer.site),
+    }
+    ran = any(buffer.measured_bytes is not None or buffer.announced_bytes is not None for buffer in result.buffers)
+    if result.engine:
+        del columns["phase"]  # a model's are sums, of blocks from any phase
+    elif not ran:
+        columns["layers"] = lambda buffer: words(listing(list(buffer.layers), 4))
+    persistent = [buffer for buffer in result.buffers if buffer.persistent]
+    table = _buffers("Buffers, in bytes", persistent, columns)
+    if overlap := overlap_bytes(persistent):
+        covered = sum(buffer.measured_bytes or 0 for buffer in persistent) - overlap
+        table = table._replace(note=f"Some overlap. Together the persistent ones cover {covered:,} B.")
+    else:
+        table = with_total(table, "all persistent buffers", persistent, columns)
+    temporary = [buffer for buffer in result.buffers if not buffer.persistent]
+    return [table, _buffers("Temporary buffers, in bytes", temporary, columns)]
+
+
+def _of_first_process(title: str, result: Result) -> str:
+    if peaks.has_several_processes(result):
+        return f"{title}, in the first process"
+    return title
+
+
+def _ledger_note(result: Result) -> str:
+    rss, board = result.rss, result.board
+    sentences = []
+    if rss and rss.phase:
+        sentences.append(f"Taken in the phase {plain(rss.phase)}.")
+    if result.job and (own := peaks.hooks_share(result)):
+        sentences.append(f"The hooks' {size(own)} is devprof's own, and counts in no verdict.")
+    if rss and rss.device_mappings:
+        devices = [f"{plain(share.name)} ({size(share.bytes)})" for share in rss.device_mappings]
+        sentences.append(f"Outside RSS: {listing(devices)}.")
+    if board and board.cma_bytes:
+        sentences.append(f"CMA, also outside RSS: {size(board.cma_free_bytes)} free of {size(board.cma_bytes)}.")
+    if rss and rss.control_peak_bytes:
+        sentences.append(f"With the hooks dormant the peak is {size(rss.control_peak_bytes)}.")
+    return " ".join(sentences)
+
+
+def ledger_table(result: Result) -> Table:
+    columns: Columns[LedgerRow] = {
+        "resident": lambda row: amount(row.bytes),
+        "anonymous": lambda row: amount(row.anonymous_bytes),
+        "from files": lambda row: amount(row.file_bytes),
+        "shared": lambda row: amount(row.shared_bytes),
+        "what": lambda row: words(row.name),
+    }
+    owned, unexplained = summary.ledger_by_size(result)
+    rows = owned + unexplained
+    title = _of_first_process("Resident memory at its peak (the ledger)", result)
+    table = with_fold(tabulate(title, rows, columns, note=_ledger_note(result)), [row.bytes for row in owned])
+    label = "peak RSS, with the hooks" if peaks.hooks_share(result) else "peak RSS"
+    return with_total(table, label, rows, columns)
+
+
+def _sites(title: str, sites: Sequence[Site], *, detail: bool = False) -> Table:
+    columns: Columns[Site] = {
+        "requested": lambda site: amount(site.bytes),
+        "resident": lambda site: amount(site.resident_bytes),
+        "blocks": lambda site: count(site.blocks),
+        "function": lambda site: words(site.function or "other sites"),
+        "source": lambda site: words(site.source or site.module),
+    }
+    remainder_last = sorted(sites, key=lambda site: (site.function is None, -site.bytes))
+    table = tabulate(title, remainder_last, columns, detail=detail)
+    return with_fold(table, [site.bytes for site in remainder_last], "all other sites")
+
+
+def _sites_of_other_processes(result: Result) -> list[Table]:
+    others = [process for process in result.processes[1:] if process.sites]
+    others.sort(key=lambda process: process.peak_heap_bytes or 0, reverse=True)
+    return [
+        _sites(f"The heap of {plain(process.command, 60)} (pid {process.pid}), by site", process.sites, detail=True)
+        for process in others[:_MOST_PROCESSES_WITH_SITES]
+    ]
+
+
+def _at_exit_title(result: Result) -> str:
+    if result.run and (result.run.signal or result.run.stopped):
+        return "Held when it ended"
+    return "Still allocated at exit"
+
+
+def heap_tables(result: Result) -> list[Table]:
+    heap = result.heap
+    if heap is None:
+        return []
+    columns: Columns[Phase] = {
+        "peak heap": lambda phase: amount(phase.peak_heap_bytes),
+        "heap at its end": lambda phase: amount(phase.heap_bytes),
+        "RSS at its end": lambda phase: amount(phase.rss_bytes),
+        "allocations": lambda phase: count(phase.allocations),
+        "phase": lambda phase: words(phase.name),
+    }
+    return [
+        _sites(_of_first_process("The heap at its peak, by site", result), heap.sites),
+        _sites(_of_first_process("Direct mappings, by site", result), heap.mappings, detail=True),
+        *_sites_of_other_processes(result),
+        _sites(_at_exit_title(result), heap.at_exit, detail=not result.leak),
+        tabulate("Phases", heap.phases, columns, detail=True),
+    ]

@@ -1,0 +1,185 @@
+"""What a report says of a shrunk copy: before and after, the steps, the proof, and a picture of the arena."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devprof.base.units import plural, size
+from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep, TriedSettings
+from devprof.report.content.cells import UNKNOWN, Cell, Columns, Table, amount, seconds, tabulate, with_total, words
+from devprof.report.content.summary import plain
+
+# In percent of the picture. A thinner one would vanish under its own outline.
+_THINNEST_SLOT = 1.2
+_TEXT_ROWS = 8
+_MOST_TEXT_COLUMNS = 90
+_SYMBOLS = {"activation": "#", "scratch": "+"}
+_OUTCOMES = {
+    "start": "as given",
+    "taken": "passes",
+    "no-gain": "no gain",
+    "too-slow": "too slow",
+    "differs": "output differs",
+    "failed": "failed",
+}
+
+
+def _from_to(name: str, before: int | None, after: int | None) -> list[str]:
+    if before is None or after is None:
+        return []
+    return [f"{name} from {size(before)} to {size(after)}"]
+
+
+def shrink_clauses(shrink: Shrink) -> list[str]:
+    before, after = shrink.before, shrink.after
+    sizes = _from_to("peak heap", before.heap_bytes, after.heap_bytes)
+    sizes += _from_to("peak RSS", before.rss_bytes, after.rss_bytes)
+    if shrink.tried:
+        return [", ".join(reversed(sizes)), f"{_change(before.seconds, after.seconds).text} in time; the output agrees"]
+    return [*filter(None, [", ".join(sizes)]), f"the same output, by {plural(len(shrink.checks), 'check')}"]
+
+
+def _change(before: float | None, after: float | None) -> Cell:
+    if not before or after is None:
+        return UNKNOWN
+    return Cell(f"{after / before - 1:+.0%}", after / before - 1)
+
+
+def _before_and_after(shrink: Shrink) -> Table:
+    before, after = shrink.before, shrink.after
+    figures = (
+        ("peak heap", amount, before.heap_bytes, after.heap_bytes),
+        ("peak RSS", amount, before.rss_bytes, after.rss_bytes),
+        ("time for an inference", seconds, before.seconds, after.seconds),
+    )
+    rows: list[tuple[Cell, ...]] = [
+        (cell(old), cell(new), _change(old, new), Cell(name)) for name, cell, old, new in figures if new is not None
+    ]
+    return Table("As measured", ("before", "after", "change", "what"), rows)
+
+
+def _what_a_step_did(step: ShrinkStep) -> Cell:
+    return words(f"not taken: {step.not_taken}" if step.not_taken else step.description)
+
+
+def _steps(shrink: Shrink) -> Table:
+    columns: Columns[ShrinkStep] = {
+        "saved": lambda step: amount(step.bytes),
+        "step": lambda step: words(step.name),
+        "what": _what_a_step_did,
+    }
+    return with_total(tabulate("Steps", shrink.steps, columns), "all", shrink.steps, columns)
+
+
+def _checks(shrink: Shrink) -> Table:
+    columns: Columns[ShrinkCheck] = {
+        "check": lambda check: words(check.name),
+        "result": lambda check: words("passed" if check.passed else "FAILED"),
+        "what": lambda check: words(check.detail),
+    }
+    return tabulate("The proof", shrink.checks, columns, note=f"{shrink.proved} {shrink.not_proved}".strip())
+
+
+def _settings_tried(shrink: Shrink) -> Table:
+    """Memory against time, the smallest first."""
+    start = shrink.tried[0] if shrink.tried else None
+    chosen = [tried for tried in shrink.tried if tried.outcome == "taken"][-1:]
+    columns: Columns[TriedSettings] = {
+        "peak RSS": lambda tried: amount(tried.rss_bytes),
+        "of memory": lambda tried: _change(start and start.rss_bytes, tried.rss_bytes),
+        "inference": lambda tried: seconds(tried.seconds),
+        "of time": lambda tried: _change(tried.seconds_before, tried.seconds),
+        "outcome": lambda tried: words("chosen" if tried in chosen else _OUTCOMES[tried.outcome]),
+        "steps": lambda tried: words(" + ".join(tried.changes) or "none"),
+    }
+    smallest_first = sorted(shrink.tried, key=lambda tried: (tried.rss_bytes is None, tried.rss_bytes))
+    return tabulate("Memory against time, without the hooks", smallest_first, columns)._replace(has_prose=True)
+
+
+def shrink_tables(shrink: Shrink | None) -> list[Table]:
+    if shrink is None:
+        return []
+    left = Table("Left as it was", ("why",), [(Cell(plain(sentence)),) for sentence in shrink.left])
+    worded = [table._replace(has_prose=True) for table in (_steps(shrink), _checks(shrink), left)]
+    return [_before_and_after(shrink), _settings_tried(shrink), *worded]
+
+
+def arena_table(shrink: Shrink | None) -> Table:
+    columns: Columns[ArenaSlot] = {
+        "offset": lambda slot: Cell(f"{slot.offset:,}", slot.offset),
+        "size": lambda slot: amount(slot.bytes),
+        "from step": lambda slot: Cell(str(slot.first_step), slot.first_step),
+        "to": lambda slot: Cell(str(slot.last_step), slot.last_step),
+        "slot": lambda slot: words(slot.name),
+        "same memory as": lambda slot: words(slot.shares),
+    }
+    return tabulate("Slots of the arena", shrink.arena if shrink else (), columns, detail=True)
+
+
+class Patch(NamedTuple):
+    """A slot in the picture, in percent from its top left."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    kind: str
+    tip: str
+
+
+class ArenaPicture(NamedTuple):
+    """Steps run from left to right, and offsets from the bottom up."""
+
+    patches: list[Patch]
+    size: str
+    first_layer: str
+    last_layer: str
+
+
+def _shown_slots(shrink: Shrink) -> list[ArenaSlot]:
+    """Scratch that is a layer's own input or output would only hide that."""
+    return [slot for slot in shrink.arena if slot.kind == "activation" or not slot.shares]
+
+
+def _extent(shrink: Shrink) -> tuple[int, int]:
+    """The number of steps, and the arena's bytes."""
+    steps = max(len(shrink.layers), *(slot.last_step + 1 for slot in shrink.arena))
+    return steps, max(slot.offset + slot.bytes for slot in shrink.arena) or 1
+
+
+def arena_picture(shrink: Shrink | None) -> ArenaPicture | None:
+    if shrink is None or not shrink.arena or not shrink.layers:
+        return None
+    steps, total = _extent(shrink)
+    patches = []
+    for slot in _shown_slots(shrink):
+        height = max(_THINNEST_SLOT, 100 * slot.bytes / total)
+        tip = f"{slot.name}: {size(slot.bytes)} at {slot.offset:,}, steps {slot.first_step} to {slot.last_step}"
+        patch = Patch(
+            x=round(100 * slot.first_step / steps, 2),
+            y=round(max(0, 100 - 100 * slot.offset / total - height), 2),
+            width=round(100 * (slot.last_step - slot.first_step + 1) / steps, 2),
+            height=round(height, 2),
+            kind=slot.kind,
+            tip=plain(tip),
+        )
+        patches.append(patch)
+    return ArenaPicture(patches, size(total), plain(shrink.layers[0], 60), plain(shrink.layers[-1], 60))
+
+
+def arena_lines(shrink: Shrink | None) -> Iterator[str]:
+    """The picture in characters, each standing for what lies at the middle of its cell; the lowest row for any."""
+    if shrink is None or not shrink.arena:
+        return
+    steps, total = _extent(shrink)
+    columns = min(_MOST_TEXT_COLUMNS, 2 * steps)
+    grid = [["."] * columns for _ in range(_TEXT_ROWS)]
+    middles = [0, *((2 * row + 1) * total // (2 * _TEXT_ROWS) for row in range(1, _TEXT_ROWS))]
+    for slot in _shown_slots(shrink):
+        for row, offset in enumerate(middles):
+            if slot.offset <= offset < slot.offset + slot.bytes:
+                start, end = slot.first_step * columns // steps, (slot.last_step + 1) * columns // steps
+                grid[row][start:end] = _SYMBOLS[slot.kind] * (end - start)
+    labels = ["0 B", *[""] * (_TEXT_ROWS - 2), size(total)]
+    for label, cells in reversed(list(zip(labels, grid, strict=True))):
+        yield f"  {label:>10}  {''.join(cells)}"
+    yield f"  {'':>10}  from the first layer to the last; # activations, + scratch, . free"

@@ -1,0 +1,186 @@
+"""What every report says first about a result: its title, its totals and its headline figures."""
+
+from typing import NamedTuple
+
+from devprof.base.text import one_line
+from devprof.base.units import plural, size
+from devprof.model import Announced, Estimate, Finding, LedgerRow, Minimum, Result
+from devprof.report.content import peaks
+
+
+class Figure(NamedTuple):
+    """A headline size. `witness` says who counted it, or why it is unknown."""
+
+    name: str
+    bytes: int | None
+    witness: str
+
+
+def plain(text: object, limit: int = 2000) -> str:
+    """Text from a user or a board, as one line that nothing which displays it will act on."""
+    return one_line(str(text), limit)
+
+
+def title(result: Result) -> str:
+    text = " on ".join(filter(None, (result.program, result.target)))
+    if result.engine:
+        text += f", {result.engine.name} {result.engine.version}".rstrip()
+    if result.threads and result.program:
+        text += f", {plural(result.threads, 'thread')}"
+    return plain(text)
+
+
+def errors(result: Result) -> list[Finding]:
+    return [finding for finding in result.findings if finding.severity == "error"]
+
+
+def has_error(result: Result, code: str) -> bool:
+    return any(finding.code == code for finding in errors(result))
+
+
+def never_ran(result: Result) -> bool:
+    """Whether a job failed before there was anything to measure."""
+    measured = (result.run and not result.engine) or result.heap or result.rss or result.owners or result.timeline
+    return result.error is not None and not measured
+
+
+def ledger_rows(result: Result) -> tuple[LedgerRow, ...]:
+    if result.rss is None:
+        return ()
+    return result.rss.ledger
+
+
+def ledger_by_size(result: Result) -> tuple[list[LedgerRow], list[LedgerRow]]:
+    """The rows that have an owner, the largest first whatever their group; and the unexplained, which ends them."""
+    rows = ledger_rows(result)
+    owned = sorted((row for row in rows if row.group != "unexplained"), key=lambda row: -row.bytes)
+    return owned, [row for row in rows if row.group == "unexplained"]
+
+
+def totals(result: Result) -> dict[str, int]:
+    """The known totals in bytes, under the names by which other programs follow them."""
+    found: dict[str, int | None] = {}
+    if result.announced:
+        found["announced"] = result.announced.bytes
+    if result.estimate:
+        found["estimated"] = result.estimate.persistent_bytes
+        found["predicted-rss"] = result.estimate.rss_bytes
+    found["peak-heap"] = peaks.heap(result)
+    found["peak-rss"] = peaks.resident(result)
+    if result.job:
+        found["peak-anonymous"] = result.job.anonymous_bytes
+        found["swap"] = result.job.swap_bytes
+    if result.fit:
+        found["margin"] = result.fit.margin_bytes
+    if result.fit and result.fit.needs:
+        found["needed"] = result.fit.needed_bytes
+    if result.minimum:
+        found["minimum"] = result.minimum.bytes
+    if result.leak:
+        found["leak-per-run"] = result.leak.bytes_per_run
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def is_emulated(result: Result) -> bool:
+    return result.board is not None and result.board.emulation is not None
+
+
+def emulation_notice(result: Result) -> str | None:
+    if result.board is None or result.board.emulation is None:
+        return None
+    if result.board.emulation == "user":
+        return "Emulated by qemu-user: the heap is exact, RSS is not measured, and times are not a board's."
+    return "Emulated board: memory is counted by a real kernel under QEMU, and times are not a board's."
+
+
+def _predictions_for_model(estimate: Estimate) -> list[Figure]:
+    if estimate.rss_bytes is None:
+        return [Figure("heap", None, f"at least {size(estimate.resolved_bytes)}; some of it is unresolved")]
+    return [
+        Figure("weights", estimate.weights_bytes, "as the file has them"),
+        Figure("heap", estimate.persistent_bytes, "predicted, when RSS peaks"),
+        Figure("peak RSS", estimate.rss_bytes, f"predicted, ± {size(estimate.tolerance_bytes)}"),
+    ]
+
+
+def _predictions(estimate: Estimate) -> list[Figure]:
+    scope = "alive when init() returns"
+    if estimate.persistent_bytes is None:
+        scope = f"at least {size(estimate.resolved_bytes)}; some are unresolved"
+    basis = "a default baseline (`targets check` measures it)"
+    if estimate.baseline == "measured":
+        basis = "the target's measured baseline"
+    return [
+        Figure("buffers", estimate.persistent_bytes, scope),
+        Figure("peak RSS", estimate.rss_bytes, f"predicted, from {basis}"),
+    ]
+
+
+def _announced(announced: Announced) -> Figure:
+    return Figure("announced", announced.bytes, f"by the {announced.origin}, before init()")
+
+
+def _estimated(estimate: Estimate) -> Figure:
+    witness = "buffers, by the host"
+    if estimate.rss_bytes:
+        witness += f"; predicted RSS {size(estimate.rss_bytes)}"
+    if estimate.rss_bytes and estimate.tolerance_bytes:
+        witness += f" ± {size(estimate.tolerance_bytes)}"
+    return Figure("estimated", estimate.persistent_bytes, witness)
+
+
+def _allocated(result: Result) -> Figure:
+    peak = peaks.heap(result)
+    if peak is None and result.heap:
+        return Figure("allocated", None, f"not known of every process; the first took {size(result.heap.peak_bytes)}")
+    if peak is None:
+        return Figure("allocated", None, "not measured")
+    witness = "peak heap, by the hooks"
+    if peaks.has_several_processes(result):
+        witness = "peak heap of the whole job, by the hooks"
+    if peaks.is_lower_bound(result) or (result.heap and not result.heap.complete):
+        witness += " until the run broke off"
+    return Figure("allocated", peak, witness)
+
+
+def _resident(result: Result) -> Figure:
+    peak = peaks.resident(result)
+    if peak is None:
+        return Figure("resident", None, "not measured")
+    witness = "peak RSS, by the kernel"
+    if peaks.has_several_processes(result):
+        witness = f"peak RSS of {plural(len(result.processes), 'process')} together, by the kernel"
+    elif result.rss:
+        witness += f" ({plain(result.rss.source)})"
+    if swap := peaks.swap(result):
+        witness += f"; {size(swap)} of it in swap"
+    if peaks.is_lower_bound(result):
+        witness += "; not watched to its end"
+    return Figure("resident", peak, witness)
+
+
+def _minimum(result: Result, minimum: Minimum) -> Figure:
+    witness = "smallest limit that will do, by the kernel"
+    if result.fit and result.fit.needs:
+        witness += f"; predicted need {size(sum(share.bytes for share in result.fit.needs))}"
+    return Figure("minimum", minimum.bytes, witness)
+
+
+def figures(result: Result) -> list[Figure]:
+    """The headline sizes: those of a run that apply to its program, and its minimum; or two for an estimate alone."""
+    measured = result.heap or result.rss or peaks.resident(result) or peaks.heap(result)
+    if never_ran(result) or not (result.announced or result.estimate or measured):
+        return []
+    ran = result.run or result.announced or measured
+    if result.estimate and not ran:
+        return _predictions_for_model(result.estimate) if result.engine else _predictions(result.estimate)
+    found = []
+    if result.announced:
+        found.append(_announced(result.announced))
+    if result.estimate:
+        found.append(_estimated(result.estimate))
+    if result.run or measured:
+        found += [_allocated(result), _resident(result)]
+    if result.minimum:
+        found.append(_minimum(result, result.minimum))
+    return found

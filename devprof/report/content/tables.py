@@ -1,0 +1,281 @@
+"""The tables of a result, and the overview of a run."""
+
+from collections.abc import Mapping, Sequence
+
+from devprof.model import (
+    Activations,
+    Change,
+    Difference,
+    GrowingSite,
+    Growth,
+    InputResult,
+    Layer,
+    Result,
+    Run,
+    Saving,
+    Share,
+    Unresolved,
+)
+from devprof.report.content import summary
+from devprof.report.content.advice import advised_savings
+from devprof.report.content.cells import (
+    BLANK,
+    Cell,
+    Columns,
+    Table,
+    amount,
+    count,
+    roughly,
+    seconds,
+    tabulate,
+    with_fold,
+    words,
+)
+from devprof.report.content.job_tables import job_tables
+from devprof.report.content.memory_tables import buffer_tables, heap_tables, ledger_table
+from devprof.report.content.owners import largest_owners
+from devprof.report.content.phrases import rate, short_source
+from devprof.report.content.setting import setting
+from devprof.report.content.shrink import arena_table, shrink_tables
+from devprof.report.content.verdict import qualified_word
+
+
+def _shares(title: str, shares: Sequence[Share], *, signed: bool = False, detail: bool = False) -> Table:
+    columns: Columns[Share] = {
+        "size": lambda share: amount(share.bytes, signed=signed),
+        "what": lambda share: words(share.name),
+    }
+    return tabulate(title, shares, columns, detail=detail)
+
+
+def _known(sizes: Mapping[str, int | None]) -> list[Share]:
+    return [Share(name=name, bytes=value) for name, value in sizes.items() if value is not None]
+
+
+def _temporary(layer: Layer) -> Cell:
+    """The measured size, or else the estimated one."""
+    if layer.temporary_bytes is None:
+        return amount(layer.estimated_temporary_bytes)
+    return amount(layer.temporary_bytes)
+
+
+def _buffer_use(layer: Layer, shared: set[str | None]) -> Cell:
+    """`shared` are the buffers that hold layers at more than one offset."""
+    if not layer.buffer:
+        return BLANK
+    if layer.buffer in shared and layer.offset is not None:
+        return words(f"{layer.buffer} at {layer.offset:,}")
+    if layer.reuses:
+        return words(f"reuses {layer.buffer}")
+    return words(f"owns {layer.buffer}")
+
+
+def _layers(result: Result) -> Table:
+    shared = {layer.buffer for layer in result.layers if layer.offset}
+    columns: Columns[Layer] = {
+        "output": lambda layer: amount(layer.output_bytes),
+        "alive": lambda layer: amount(layer.live_bytes),
+        "temporary": _temporary,
+        "time": lambda layer: seconds(layer.seconds),
+        "layer": lambda layer: words(layer.name),
+        "type": lambda layer: words(layer.type),
+        "buffer": lambda layer: _buffer_use(layer, shared),
+    }
+    note = "`alive` is all the activations that are needed while the layer runs."
+    return tabulate("Layers", result.layers, columns, note=note, detail=True)
+
+
+def _savings(result: Result) -> Table:
+    columns: Columns[Saving] = {
+        "up to": lambda saving: amount(saving.bytes),
+        "where": lambda saving: words(saving.name),
+        "source": lambda saving: words(saving.site),
+        "why": lambda saving: words(saving.advice),
+    }
+    all_are_advised = len(advised_savings(result)) == len(result.savings)
+    shown = () if all_are_advised else result.savings
+    return tabulate("What could be saved", shown, columns, detail=True)
+
+
+def _activation_stages(activations: Activations) -> list[Share]:
+    return [
+        Share(name="as float32, with no reuse", bytes=activations.float32_bytes),
+        Share(name="after quantization", bytes=activations.quantized_bytes),
+        Share(name="after reuse, as allocated", bytes=activations.reused_bytes),
+        Share(name="the most that is alive at once", bytes=activations.live_peak_bytes),
+    ]
+
+
+def _estimate_tables(result: Result) -> list[Table]:
+    estimate = result.estimate
+    if estimate is None:
+        return []
+    columns: Columns[Unresolved] = {
+        "where": lambda item: words(item.site),
+        "source": lambda item: words(item.source),
+        "why": lambda item: words(item.reason),
+    }
+    found = [tabulate("Unresolved", estimate.unresolved, columns)]
+    ran = result.run is not None
+    if estimate.activations:
+        found.append(_shares("Activations", _activation_stages(estimate.activations), detail=ran))
+    if estimate.rss_bytes:
+        found.append(
+            _shares("Predicted peak RSS", sorted(estimate.rss_parts, key=lambda part: -part.bytes), detail=True)
+        )
+    return found
+
+
+def _leak_tables(result: Result) -> list[Table]:
+    leak = result.leak
+    if leak is None:
+        return []
+    low, high = leak.interval_bytes or (None, None)
+    rates = {
+        "the trend": leak.bytes_per_run,
+        "its 95% interval, from": low,
+        "to": high,
+        "the idle board, in the same time": leak.idle_bytes_per_run,
+        "the classic figure, from the first and last reading alone": leak.two_point_bytes_per_run,
+    }
+    columns: Columns[Growth] = {
+        "bytes": lambda growth: count(round(growth.bytes_each)),
+        "with each": lambda growth: words(growth.work),
+        "function": lambda growth: words(growth.site.function),
+        "source": lambda growth: words(growth.site.source),
+    }
+    return [
+        _shares("Memory gained with each run", _known(rates), signed=True),
+        _shares("Where it went", leak.where, signed=True),
+        tabulate("Growth inside the process", leak.in_process, columns),
+    ]
+
+
+def _comparison_tables(result: Result) -> list[Table]:
+    if result.comparison is None:
+        return []
+    columns: Columns[Difference] = {
+        "largest error": lambda layer: roughly(layer.max_error),
+        "layer": lambda layer: words(layer.name),
+        "verdict": lambda layer: words(layer.verdict),
+        "detail": lambda layer: words(layer.detail),
+    }
+    return [tabulate("Layers", result.comparison.layers, columns)]
+
+
+def _changes(result: Result) -> Table:
+    """Where the change lies comes first, then the totals, and the ledger's rows, which say the same more coarsely."""
+    columns: Columns[Change] = {
+        "change": lambda change: amount(change.gain, signed=True),
+        "before": lambda change: amount(change.old_bytes),
+        "now": lambda change: amount(change.new_bytes),
+        "what": lambda change: words(change.name),
+        "of": lambda change: words(change.scope),
+        "verdict": lambda change: words("grew") if change.grew else BLANK,
+        "source": lambda change: words(short_source(change.source)),
+    }
+    places = [change for change in result.changes if change.scope in ("site", "buffer")]
+    places.sort(key=lambda change: (not change.grew, -abs(change.gain)))
+    others = [change for change in result.changes if change.scope in ("total", "ledger")]
+    return with_fold(tabulate("Changes", places + others, columns), [abs(change.gain) for change in places])
+
+
+def _growing_sites(result: Result) -> Table:
+    columns: Columns[GrowingSite] = {
+        "gains": lambda growing: Cell(rate(growing.bytes_per_second), growing.bytes_per_second),
+        "each block": lambda growing: amount(growing.bytes_each),
+        "holds": lambda growing: amount(growing.site.bytes),
+        "function": lambda growing: words(growing.site.function or "other sites"),
+        "source": lambda growing: words(growing.site.source or growing.site.module),
+    }
+    sites = result.growth.sites if result.growth else ()
+    return tabulate("Sites that keep growing", sites, columns, detail=len(sites) == 1)
+
+
+def _input_peak(item: InputResult) -> Cell:
+    """The whole job's, where the result has it."""
+    if item.job_peak_bytes is None:
+        return amount(item.rss_peak_bytes)
+    return amount(item.job_peak_bytes)
+
+
+def _inputs(result: Result) -> Table:
+    columns: Columns[InputResult] = {
+        "peak heap": lambda item: amount(item.heap_peak_bytes),
+        "peak RSS": _input_peak,
+        "input": lambda item: words(item.name),
+        "status": lambda item: words(item.status),
+        "output": lambda item: words(item.output_check),
+    }
+    failures_first = sorted(result.inputs, key=lambda item: item.status == "ok")
+    return tabulate("Inputs", failures_first, columns)
+
+
+def _changes_lead(result: Result) -> bool:
+    return summary.has_error(result, "growth") or largest_owners(result) is None
+
+
+def leading_tables(result: Result) -> list[Table]:
+    """The tables that back up a verdict on something other than size. They come before the largest owners."""
+    found = [*_leak_tables(result), *_comparison_tables(result), *shrink_tables(result.shrink)]
+    if _changes_lead(result):
+        found.append(_changes(result))
+    return [table for table in found if table.rows]
+
+
+def tables(result: Result) -> list[Table]:
+    """Every other table that has rows, in the order of a report."""
+    memory = [
+        _savings(result),
+        arena_table(result.shrink),
+        *job_tables(result),
+        *buffer_tables(result),
+        *_estimate_tables(result),
+        ledger_table(result),
+    ]
+    if result.leak or result.shrink or summary.never_ran(result):
+        memory = [table._replace(detail=True) for table in memory]
+    found = [_growing_sites(result), _inputs(result), *memory, *heap_tables(result), _layers(result), setting(result)]
+    if not _changes_lead(result):
+        found.insert(0, _changes(result))
+    return [table for table in found if table.rows]
+
+
+def _total_change(result: Result, *names: str) -> Cell:
+    """By how much the first of these totals moved that was compared."""
+    for change in result.changes:
+        if change.scope == "total" and change.name in names:
+            return amount(change.gain, signed=True)
+    return amount(None)
+
+
+CHANGE_COLUMNS: Columns[Result] = {
+    "heap": lambda result: _total_change(result, "peak heap", "estimated buffers"),
+    "RSS": lambda result: _total_change(result, "peak RSS", "predicted RSS"),
+}
+
+
+def _changes_overview(run: Run) -> Table:
+    columns: Columns[Result] = {
+        "verdict": lambda result: Cell(qualified_word(result)),
+        "job": lambda result: Cell(summary.title(result)),
+    }
+    return tabulate("All results", run.results, CHANGE_COLUMNS | columns)
+
+
+def overview(run: Run) -> Table:
+    """One row for each result."""
+    if run.command == "diff":
+        return _changes_overview(run)
+    shown = {"peak heap": "peak-heap", "peak RSS": "peak-rss", "margin": "margin"}
+    if any(result.minimum for result in run.results):
+        shown["minimum"] = "minimum"
+    rows: list[tuple[Cell, ...]] = []
+    for result in run.results:
+        totals = summary.totals(result)
+        sizes = [amount(totals.get(name)) for name in shown.values()]
+        job = summary.title(result)
+        if summary.is_emulated(result):
+            job += " (emulated)"
+        rows.append((*sizes, Cell(qualified_word(result)), Cell(job)))
+    return Table("All results", (*shown, "verdict", "job"), rows)

@@ -1,0 +1,272 @@
+"""The verdict with which a report leads."""
+
+from typing import Literal, NamedTuple
+
+from devprof.base.units import plural, size
+from devprof.errors import RunInterrupted
+from devprof.model import Comparison, Failure, Fit, Leak, Result, SteadyGrowth
+from devprof.report.content import causes, peaks, summary
+from devprof.report.content.shrink import shrink_clauses
+from devprof.report.content.summary import plain
+
+Tone = Literal["good", "bad", "unsure"]
+
+
+class Verdict(NamedTuple):
+    """A result in a word or two. `sentence` backs it up, and may be empty.
+
+    If that `begins_with_a_name`, such as a function's, its first letter must stay as it is.
+    """
+
+    word: str
+    tone: Tone
+    sentence: str
+    begins_with_a_name: bool = False
+
+    @property
+    def as_sentence(self) -> str:
+        """With a capital and a full stop, for where it stands alone."""
+        if not self.sentence:
+            return ""
+        if self.begins_with_a_name:
+            return f"{self.sentence}."
+        return f"{self.sentence[0].upper()}{self.sentence[1:]}."
+
+
+def _capitals(code: str) -> str:
+    return plain(code).replace("-", " ").upper()
+
+
+def _leak_verdict(leak: Leak, *, inside_tested: bool) -> Verdict:
+    outside = f"{size(leak.bytes_per_run, signed=True)} a run over {plural(leak.runs, 'run')}"
+    if leak.in_process:
+        totals: dict[str, float] = {}
+        for growth in leak.in_process:
+            totals[growth.work] = totals.get(growth.work, 0) + growth.bytes_each
+        inside = " and ".join(f"{total:,.0f} B with each {work}" for work, total in totals.items())
+        return Verdict("LEAK", "bad", f"memory grows by {inside}; outside the process, {outside}")
+    if leak.verdict == "no-leak":
+        sentence = f"{outside}; a leak of {size(leak.detectable_bytes)} a run would have shown"
+        if not inside_tested:
+            return Verdict("NO LEAK", "unsure", f"{sentence}; growth while it runs was not tested")
+        return Verdict("NO LEAK", "good", sentence)
+    if leak.verdict == "leak":
+        return Verdict("LEAK", "bad", outside)
+    return Verdict("INCONCLUSIVE", "unsure", outside)
+
+
+def _comparison_verdict(comparison: Comparison, *, failed: bool) -> Verdict:
+    sentence = ""
+    if comparison.verdict == "same":
+        sentence = f"all {plural(len(comparison.layers), 'layer')} agree"
+    elif comparison.first_difference:
+        sentence = f"first at {plain(comparison.first_difference)}"
+    tone: Tone = "bad" if failed else "good"
+    return Verdict(comparison.verdict.upper(), tone, sentence)
+
+
+class _LeadingFigure(NamedTuple):
+    """The figure with which a sentence begins."""
+
+    name: str
+    bytes: int | None
+
+
+def _measured_peak(result: Result) -> _LeadingFigure:
+    """The figure that a budget is on; else RSS, or the heap where RSS is not known."""
+    heap, resident = _LeadingFigure("peak heap", peaks.heap(result)), peaks.resident(result)
+    if result.budget_on == "anonymous" and peaks.anonymous(result) is not None:
+        return _LeadingFigure("peak anonymous memory", peaks.anonymous(result))
+    if resident is None or (result.budget_on == "heap" and heap.bytes is not None):
+        return heap
+    if peaks.swap(result):
+        return _LeadingFigure("peak RSS and swap", resident)
+    return _LeadingFigure("peak RSS", resident)
+
+
+def _predicted_peak(result: Result, fit: Fit) -> _LeadingFigure:
+    if result.estimate is None:
+        return _LeadingFigure("predicted peak RSS", fit.needed_bytes)
+    held_against_the_board = fit.needed_bytes == sum(share.bytes for share in fit.needs)
+    if result.budget_on == "heap" and not held_against_the_board:
+        return _LeadingFigure("predicted peak heap", fit.needed_bytes)
+    if result.budget_on == "anonymous":
+        return _LeadingFigure("predicted anonymous memory", result.estimate.anonymous_bytes)
+    return _LeadingFigure("predicted peak RSS", result.estimate.rss_bytes)
+
+
+def _size_clauses(result: Result) -> list[str]:
+    """The job's peak, and the figure that was held against the limit if that is another."""
+    fit, peak = result.fit, _measured_peak(result)
+    bound = "at least " if peaks.is_lower_bound(result) else ""
+    if fit and fit.basis == "predicted" and fit.needed_bytes is not None:
+        peak, bound = _predicted_peak(result, fit), ""
+    clauses = []
+    if peak.bytes is not None:
+        clauses.append(f"{peak.name} {bound}{size(peak.bytes)}")
+    if fit and fit.needed_bytes not in (None, peak.bytes):
+        clauses.append(f"needs {bound}{size(fit.needed_bytes)}")
+    return clauses
+
+
+def _margin_clause(fit: Fit, margin: int) -> str:
+    limit = f"{fit.limit} is {size(fit.available_bytes)}"
+    if margin < 0:
+        return f"{size(-margin)} too much ({limit})"
+    return f"{size(margin)} to spare ({limit})"
+
+
+def _is_static(result: Result) -> bool:
+    if result.build and result.build.runtime == "static":
+        return True
+    return any(finding.code == "linked-statically" for finding in result.findings)
+
+
+def _fit_remarks(result: Result) -> list[str]:
+    clauses, fit = _size_clauses(result), result.fit
+    if not clauses:
+        return []
+    if fit and fit.margin_bytes is not None:
+        clauses.append(_margin_clause(fit, fit.margin_bytes))
+    remarks = [", ".join(clauses)]
+    if fit and fit.tight:
+        remarks.append("tight, so another run may end otherwise")
+    if _is_static(result):
+        remarks.append("a static link")
+    return remarks
+
+
+def _fit_sentence(result: Result) -> str:
+    return "; ".join(_fit_remarks(result) + causes.growth_remarks(result.growth))
+
+
+def _peak_clauses(result: Result) -> list[str]:
+    """The measured peak alone, for a verdict that room to spare would belie."""
+    peak = _measured_peak(result)
+    if peak.bytes is None:
+        return []
+    bound = "at least " if peaks.is_lower_bound(result) else ""
+    return [f"{peak.name} {bound}{size(peak.bytes)}"]
+
+
+def _growing(result: Result) -> SteadyGrowth | None:
+    if result.growth and result.growth.verdict == "grows":
+        return result.growth
+    return None
+
+
+def _post_mortem(result: Result) -> list[str]:
+    """What is known of a program that did not end well. If it lacked memory, who took that comes first."""
+    peak, owner = _peak_clauses(result), causes.who_took_the_memory(result)
+    clauses = owner + peak if result.status == "out-of-memory" else peak + owner
+    if growth := _growing(result):
+        clauses.append(causes.rate_and_site(growth))
+    return clauses
+
+
+def _failure_verdict(result: Result, failure: Failure) -> Verdict:
+    word = "INTERRUPTED" if failure.exit_code == RunInterrupted.exit_code else _capitals(result.status)
+    return Verdict(word, "bad", "; ".join([f"at the {failure.stage} stage", *_post_mortem(result)]))
+
+
+def _broke_off_verdict(result: Result) -> Verdict:
+    word, clauses = _capitals(result.status), _post_mortem(result)
+    if overrun := causes.overrun_buffers(result):
+        clauses = [overrun]
+    if result.status == "out-of-memory":
+        return Verdict(word, "bad", "; ".join(clauses), begins_with_a_name=bool(causes.who_took_the_memory(result)))
+    return Verdict(word, "bad", "; ".join(causes.how_it_ended(result.status, result.run) + clauses))
+
+
+def _fit_verdict(result: Result, fit: Fit) -> Verdict:
+    sentence = _fit_sentence(result)
+    tone_if_it_fits: Tone = "unsure" if fit.tight else "good"
+    match fit.verdict, fit.basis:
+        case "fits", "measured":
+            return Verdict("FITS", tone_if_it_fits, sentence)
+        case "fits", "predicted":
+            return Verdict("SHOULD FIT", tone_if_it_fits, sentence)
+        case "does-not-fit", "measured":
+            return Verdict("DOES NOT FIT", "bad", sentence)
+        case "does-not-fit", "predicted":
+            return Verdict("WILL NOT FIT", "bad", sentence)
+    if result.heap or result.rss or peaks.resident(result):
+        return Verdict("MEASURED", "unsure", sentence)
+    return Verdict("FIT UNKNOWN", "unsure", sentence)
+
+
+def _failed_check_verdict(result: Result, code: str) -> Verdict:
+    word = _capitals(code)
+    if code != "over-budget":
+        word = f"FAILED: {word}"
+    if not summary.has_error(result, "growth"):
+        return Verdict(word, "bad", _fit_sentence(result))
+    clauses = causes.what_grew(result)
+    if summary.has_error(result, "over-budget"):
+        clauses += _fit_remarks(result)
+    return Verdict(word, "bad", "; ".join(clauses), begins_with_a_name=bool(causes.places_that_grew(result)))
+
+
+def _no_growth_verdict(result: Result) -> Verdict:
+    if any(finding.code == "partly-compared" for finding in result.findings):
+        return Verdict("NO GROWTH", "unsure", "within the allowance, but not all could be compared")
+    return Verdict("NO GROWTH", "good", "; ".join(["within the allowance", *causes.places_that_grew(result)]))
+
+
+def _passed_verdict(result: Result) -> Verdict:
+    growth, fit = _growing(result), result.fit
+    if growth and not (fit and fit.verdict == "does-not-fit"):
+        return Verdict("GROWS", "unsure", "; ".join(causes.steady_growth(growth) + _peak_clauses(result)))
+    if fit:
+        return _fit_verdict(result, fit)
+    if any(finding.code == "accepted" for finding in result.findings):
+        return Verdict("ACCEPTED", "good", "")
+    if any(finding.code == "growth-accepted" for finding in result.findings):
+        return Verdict("GROWTH ACCEPTED", "unsure", "; ".join(causes.what_grew(result)))
+    if result.changes:
+        return _no_growth_verdict(result)
+    return Verdict("OK", "good", _fit_sentence(result))
+
+
+def verdict_of(result: Result) -> Verdict:
+    """The gravest thing that there is to say of a result."""
+    if result.error:
+        return _failure_verdict(result, result.error)
+    if result.status not in ("ok", "failed"):
+        return _broke_off_verdict(result)
+    errors = summary.errors(result)
+    if result.leak and (result.leak.verdict == "leak" or not errors):
+        inside_tested = all(finding.code != "in-process-not-tested" for finding in result.findings)
+        return _leak_verdict(result.leak, inside_tested=inside_tested)
+    if result.comparison:
+        return _comparison_verdict(result.comparison, failed=bool(errors))
+    if result.shrink and result.shrink.project is None:
+        return Verdict("NOT SHRUNK", "bad", "")
+    if result.shrink and not errors:
+        return Verdict("SHRUNK", "good", "; ".join(shrink_clauses(result.shrink)))
+    if errors:
+        return _failed_check_verdict(result, errors[0].code)
+    return _passed_verdict(result)
+
+
+def share_used(result: Result) -> float | None:
+    """How much of the limit the job needs. None where the verdict is on something else, which this would belie."""
+    fit = result.fit
+    if fit is None or not fit.needed_bytes or not fit.available_bytes:
+        return None
+    if result.error or result.leak or result.shrink or result.status not in ("ok", "failed"):
+        return None
+    if fit.verdict != "does-not-fit" and (_growing(result) or summary.has_error(result, "growth")):
+        return None
+    return fit.needed_bytes / fit.available_bytes
+
+
+def qualified_word(result: Result) -> str:
+    """The verdict where there is no room for its sentence, with what must not be lost of that."""
+    remarks = []
+    if result.fit and result.fit.tight:
+        remarks.append("tight")
+    if _is_static(result):
+        remarks.append("static")
+    word = verdict_of(result).word
+    return f"{word} ({', '.join(remarks)})" if remarks else word

@@ -1,0 +1,1 @@
+"""Renders a report, with one module for each format."""

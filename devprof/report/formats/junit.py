@@ -1,0 +1,64 @@
+"""The report for a CI server: JUnit XML, with a test case for each result."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from devprof.base.text import printable
+from devprof.model import Result, Run
+from devprof.report.content import summary
+from devprof.report.content.names import lasting_name
+from devprof.report.content.summary import plain
+from devprof.report.content.verdict import verdict_of
+
+
+def _problem(result: Result) -> Element:
+    """A failed check is a failure; a build or a board that did not work is an error."""
+    messages = [plain(finding.message) for finding in summary.errors(result)]
+    if not messages:
+        messages = [result.status]
+    tag = "error" if result.error else "failure"
+    element = Element(tag, message=messages[0], type=result.status)
+    element.text = "\n".join(messages)
+    return element
+
+
+def _system_out(result: Result) -> str:
+    verdict = verdict_of(result)
+    lines = [plain(f"{verdict.word} {verdict.sentence}").strip()]
+    if notice := summary.emulation_notice(result):
+        lines.append(notice)
+    for finding in result.findings:
+        lines.append(f"{finding.code}: {finding.message}")
+    if result.run and result.run.output:
+        lines.append(result.run.output)
+    return printable("\n".join(lines))
+
+
+def _test_case(result: Result, command: str) -> Element:
+    seconds = 0.0
+    if result.run and result.run.seconds:
+        seconds = result.run.seconds
+    case = Element(
+        "testcase",
+        classname=plain(result.target or "devprof"),
+        name=lasting_name(result) or plain(command),
+        time=f"{seconds:.3f}",
+    )
+    properties = SubElement(case, "properties")
+    for name, value in summary.totals(result).items():
+        SubElement(properties, "property", name=f"{name}-bytes", value=str(value))
+    if result.exit_code:
+        case.append(_problem(result))
+    SubElement(case, "system-out").text = _system_out(result)
+    return case
+
+
+def render(run: Run) -> str:
+    errors = sum(result.error is not None for result in run.results)
+    unsuccessful = sum(result.exit_code != 0 for result in run.results)
+    counts = {"tests": str(len(run.results)), "errors": str(errors), "failures": str(unsuccessful - errors)}
+    root = Element("testsuites", counts)
+    suite = SubElement(root, "testsuite", counts, name=f"devprof {plain(run.command)}")
+    for result in run.results:
+        suite.append(_test_case(result, run.command))
+    indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(root, encoding="unicode") + "\n"

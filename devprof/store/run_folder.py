@@ -1,0 +1,150 @@
+"""Run folders. See docs/formats.md."""
+
+import contextlib
+import datetime
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.base.documents import StoredFile, damaged
+from devprof.base.folders import state_dir
+from devprof.base.locks import locked
+from devprof.base.text import listing, slug
+from devprof.errors import InputError
+from devprof.model import Result, Run, Value
+from devprof.options.request import Job
+from devprof.store import migrations
+
+
+class Manifest(Value, frozen=True, kw_only=True):
+    """`run.json`: what was asked for. `products` name what else the command leaves in the run's folder.
+
+    A farm's `label` takes the place of its jobs' own. With `accept`, its figures become the baseline.
+    """
+
+    command: str
+    started: str
+    jobs: tuple[Job, ...]
+    retries: int = 0
+    baseline: str | None = None
+    max_growth: str | None = None
+    products: tuple[str, ...] = ()
+    label: str | None = None
+    accept: bool = False
+
+    def label_of(self, job: Job) -> str | None:
+        return self.label or job.request.label
+
+    @property
+    def common_label(self) -> str | None:
+        labels = {self.label_of(job) for job in self.jobs}
+        return labels.pop() if len(labels) == 1 else None
+
+
+MANIFEST = StoredFile("run file", Manifest, (migrations.follow_the_example,))
+RUN = StoredFile("result file", Run, version_key="schema")
+RESULT = StoredFile("result file", Result, version_key="schema")
+
+
+def load_run(path: Path) -> Run:
+    """Opens a run folder, or a file that holds what `--json` printed."""
+    file = path / "result.json" if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(
+            f"{path} is not a run folder: it has no result.json.",
+            "Give the folder that devprof named at the end of the run.",
+        )
+    run = RUN.load(file)
+    if not run.command:
+        raise InputError(f"{file} is not the result of a devprof command.", "Give the run's own folder.")
+    if run.run_dir and (file.parent / "run.json").is_file():  # the folder may have been moved
+        return replace(run, run_dir=os.path.abspath(file.parent))
+    return run
+
+
+def load_manifest(path: Path) -> Manifest:
+    file = path / "run.json"
+    if not file.is_file():
+        raise InputError(f"{path} is not a run's own folder: it has no run.json.", "Give the run's folder.")
+    manifest = MANIFEST.load(file)
+    if any(job.folder != slug(job.folder) for job in manifest.jobs):
+        raise InputError(f"{file} names a folder outside the run.", "Start a new run.")
+    return manifest
+
+
+def time_now() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def start_time(path: Path) -> float:
+    """When the run in this folder began, in seconds since the epoch."""
+    try:
+        return datetime.datetime.fromisoformat(load_manifest(path).started).timestamp()
+    except ValueError as error:
+        raise damaged(path / "run.json", error) from error
+
+
+def save_result(folder: Path, result: Result) -> None:
+    RESULT.save(folder / "job.json", result, durable=True)
+
+
+def saved_result(folder: Path) -> Result | None:
+    if not (folder / "job.json").is_file():
+        return None
+    return RESULT.load(folder / "job.json")
+
+
+class RunFolder:
+    """The folder of a run that is under way, which this process has locked."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+
+    def save(self, run: Run) -> None:
+        RUN.save(self.path / "result.json", run, durable=True)
+
+    def save_manifest(self) -> None:
+        MANIFEST.save(self.path / "run.json", self.manifest, durable=True)
+
+    @classmethod
+    @contextlib.contextmanager
+    def create(cls, out: Path | None, manifest: Manifest) -> Iterator["RunFolder"]:
+        """An earlier run in `out` moves to `out/earlier/`, so that `out` is always the latest."""
+        if out is None:
+            (runs := state_dir() / "runs").mkdir(parents=True, exist_ok=True)
+            name = slug(manifest.jobs[0].request.name) if manifest.command != "farm" else "farm"
+            out = Path(tempfile.mkdtemp(prefix=f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-", dir=runs))
+        folder = cls(Path(os.path.abspath(out)), manifest)
+        with locked(folder.path / ".lock", 0):
+            folder._set_aside()
+            folder.save_manifest()
+            yield folder
+
+    def _set_aside(self) -> None:
+        ours = {"run.json", "result.json", "reports"}
+        if (self.path / "run.json").exists():
+            earlier = MANIFEST.load(self.path / "run.json")
+            (self.path / "earlier").mkdir(exist_ok=True)
+            aside = Path(tempfile.mkdtemp(prefix=slug(earlier.started) + "-", dir=self.path / "earlier"))
+            products = {path.name for path in self.path.iterdir()}.intersection(earlier.products)
+            for name in sorted(ours | products | {slug(job.folder) for job in earlier.jobs}):
+                with contextlib.suppress(FileNotFoundError):
+                    (self.path / name).rename(aside / name)
+        needed = {*ours, *self.manifest.products, *(job.folder for job in self.manifest.jobs)}
+        if taken := sorted(name for name in needed if (self.path / name).exists()):
+            raise InputError(
+                f"{self.path} already holds {listing(taken)}, which a run would overwrite.", "Choose another --out."
+            )
+
+    @classmethod
+    @contextlib.contextmanager
+    def reopen(cls, path: Path, command: str) -> Iterator["RunFolder"]:
+        manifest = load_manifest(path)
+        if manifest.command != command:
+            raise InputError(f"{path} is a run of `devprof {manifest.command}`.", "Resume it with that command.")
+        with locked(path / ".lock", 2):
+            yield cls(Path(os.path.abspath(path)), manifest)
