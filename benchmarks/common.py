@@ -28,8 +28,8 @@ class Setting(NamedTuple):
     def inputs(self) -> list[Path]:
         network = engines.open_project(self.project)
         assert network.estimator
-        forecast = network.estimator.estimate(Machine(ARCHES["x86"]))
-        return list(network.feeder.feed(network.feeder.default_case(), forecast, self.folder).files)
+        prediction = network.estimator.estimate(Machine(ARCHES["x86"]))
+        return list(network.feeder.feed(network.feeder.default_case(), prediction, self.folder).files)
 
 
 class Row(NamedTuple):

@@ -346,11 +346,11 @@ def history(runs: Pathlike | Iterable[Pathlike], *, max_growth: str | None = Non
     """Follows each job through runs, or folders of them. With `max_growth`, it fails on growth over the whole span."""
     from devprof.compare.runs.growth import Allowance
     from devprof.compare.runs.history import histories
-    from devprof.runs.archive import given_nights
+    from devprof.runs.archive import given_runs
 
     allowance = None if max_growth is None else Allowance.parse(max_growth)
     paths = [runs] if isinstance(runs, str | os.PathLike) else runs
-    return _run("history", histories(given_nights([Path(path) for path in paths]), allowance))
+    return _run("history", histories(given_runs([Path(path) for path in paths]), allowance))
 
 
 def accept(run: Pathlike, jobs: str | Sequence[str] = ()) -> Run:

@@ -22,7 +22,7 @@ from devprof.board.agent import frames
 from devprof.board.transport.serial.console import Console
 from devprof.build.recipe import Variant
 from devprof.compare.dumps.arrays import load_array
-from devprof.engines.blueoil.output import DIALECT
+from devprof.engines.blueoil.output import PATTERNS
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.errors import DevprofError
 from devprof.report.write import render
@@ -97,7 +97,7 @@ def analyse_sample(output_edits, capture_edits, snapshot_edits):
         resealed(damaged((SAMPLE / name).read_bytes(), edits))
         for name, edits in (("output.txt", output_edits), ("capture.txt", capture_edits), ("peak.txt", snapshot_edits))
     )
-    return analyse(output=output, capture=capture, snapshot=snapshot, dialect=DIALECT)
+    return analyse(output=output, capture=capture, snapshot=snapshot, patterns=PATTERNS)
 
 
 def test_the_sample_capture_gives_what_its_release_reported():

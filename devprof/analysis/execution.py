@@ -10,7 +10,7 @@ from devprof.analysis.growth.steady_growth import steady_growth
 from devprof.analysis.growth.timeline import marks_of, points_between_phases, points_of, shown_timeline
 from devprof.analysis.ledger.engine_figures import with_engine_figures
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.heap_profile import Holdings, largest_sites
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, largest_sites
 from devprof.analysis.ledger.job import fixed_share, hooks_share, read_job
 from devprof.analysis.ledger.owners import with_owners
 from devprof.analysis.ledger.rss import read_rss
@@ -23,7 +23,7 @@ from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import STACKS_FILE, SavedExecution
 from devprof.capture.hooks import Capture
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.profiles import read_profiles
 from devprof.capture.records import MARK, CodeRecord, MalformedRecord, OwnAllocatorRecord, ProcessRecord
@@ -45,12 +45,12 @@ def _own_output(output: str) -> str:
     return f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
-def _execution(facts: Facts, evidence: Evidence, transcript: Transcript) -> Execution:
-    execution = Execution(arguments=facts.arguments, output=_own_output(evidence.output))
-    if facts.checked and transcript.output_check:
+def _execution(metadata: JobMetadata, evidence: Evidence, transcript: Transcript) -> Execution:
+    execution = Execution(arguments=metadata.arguments, output=_own_output(evidence.output))
+    if metadata.checked and transcript.output_check:
         execution = replace(execution, output_check=transcript.output_check)
-    execution = replace(execution, attached=facts.attached)
-    if was_stopped(facts, evidence.ending) and not (facts.attached or evidence.interrupted):
+    execution = replace(execution, attached=metadata.attached)
+    if was_stopped(metadata, evidence.ending) and not (metadata.attached or evidence.interrupted):
         execution = replace(execution, stopped=True)
     if ending := evidence.ending:
         execution = replace(execution, exit_status=ending.exit_status, signal=ending.signal, seconds=ending.seconds)
@@ -61,9 +61,9 @@ def _first_process(capture: Capture, ending: Ending | None) -> ProcessRecord | N
     return next((process for process in capture.all(ProcessRecord) if ending and process.pid == ending.pid), None)
 
 
-def _why_heap_is_not_followed(facts: Facts, capture: Capture, first: ProcessRecord | None) -> str | None:
-    if facts.unhooked:
-        return facts.unhooked
+def _why_heap_is_not_followed(metadata: JobMetadata, capture: Capture, first: ProcessRecord | None) -> str | None:
+    if metadata.unhooked:
+        return metadata.unhooked
     if capture.all(OwnAllocatorRecord):
         return "the program has a malloc of its own"
     if first and first.replaced:
@@ -83,7 +83,9 @@ def _why_no_figures(capture: Capture, ending: Ending | None) -> str:
     return "the program did not reach its end"
 
 
-def _with_last_known_peak(heap: Heap | None, saved: SavedExecution, capture: Capture, first: Holdings) -> Heap | None:
+def _with_last_known_peak(
+    heap: Heap | None, saved: SavedExecution, capture: Capture, first: ProcessHeapProfile
+) -> Heap | None:
     """The profile keeps the peak also of a process that was killed, or left without running its exit handlers."""
     ending = saved.evidence.ending
     if capture.end or first.profile is None:
@@ -91,18 +93,18 @@ def _with_last_known_peak(heap: Heap | None, saved: SavedExecution, capture: Cap
     header = first.profile.header
     if header.overflowed:
         return None
-    complete = ending is not None and (ending.exit_status is not None or was_stopped(saved.facts, ending))
+    complete = ending is not None and (ending.exit_status is not None or was_stopped(saved.metadata, ending))
     complete = complete and not saved.evidence.interrupted
     heap = heap or Heap(peak_bytes=0)
     return replace(heap, peak_bytes=header.peak_heap, mapped_peak_bytes=header.peak_mapped, complete=complete)
 
 
 def _heap(
-    saved: SavedExecution, counted: Heap | None, capture: Capture, first: Holdings
+    saved: SavedExecution, counted: Heap | None, capture: Capture, first: ProcessHeapProfile
 ) -> tuple[Heap | None, list[Finding]]:
     ending = saved.evidence.ending
     heap = _with_last_known_peak(counted, saved, capture, first)
-    reason = _why_heap_is_not_followed(saved.facts, capture, _first_process(capture, ending))
+    reason = _why_heap_is_not_followed(saved.metadata, capture, _first_process(capture, ending))
     if reason or heap is None:
         message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
         return None, [Finding(code="heap-not-tracked", message=message)]
@@ -140,7 +142,7 @@ def _damage(snapshot: Snapshot) -> list[Finding]:
     return [Finding(code="hooks-overwritten", severity="warning", message=message)]
 
 
-def _gaps(facts: Facts, evidence: Evidence, malformed: list[MalformedRecord]) -> list[Finding]:
+def _gaps(metadata: JobMetadata, evidence: Evidence, malformed: list[MalformedRecord]) -> list[Finding]:
     """What is missing from the evidence, or was not checked."""
     findings = []
     if malformed:
@@ -152,17 +154,17 @@ def _gaps(facts: Facts, evidence: Evidence, malformed: list[MalformedRecord]) ->
     if evidence.ending and evidence.ending.output_bytes > len(evidence.output.encode()) + KIB:
         message = f"The program printed {size(evidence.ending.output_bytes)}; its start and end are kept."
         findings.append(Finding(code="output-cut", message=message))
-    if not facts.checked:
+    if not metadata.checked:
         message = "The output was not checked, since no expected output was given."
         findings.append(Finding(code="output-not-checked", message=message))
     return findings
 
 
-def _status_is_a_verdict(ending: Ending, facts: Facts, transcript: Transcript, capture: Capture) -> bool:
+def _status_is_a_verdict(ending: Ending, metadata: JobMetadata, transcript: Transcript, capture: Capture) -> bool:
     """Some harnesses exit with 1 to say that the output was wrong, which is no crash."""
     if ending.exit_status != 1:
         return False
-    return transcript.output_check == "failed" or (not facts.checked and capture.finished("run"))
+    return transcript.output_check == "failed" or (not metadata.checked and capture.finished("run"))
 
 
 class _Parsed:
@@ -176,10 +178,10 @@ class _Parsed:
         profiles = read_profiles(evidence.stacks, self.capture)
         first_pid = evidence.ending.pid if evidence.ending else 0
         profile = profiles.pop(first_pid, None)
-        self.first = Holdings(profile, StackNamer(profile, names, self.namer), self.snapshot, self.capture)
+        self.first = ProcessHeapProfile(profile, StackNamer(profile, names, self.namer), self.snapshot, self.capture)
         # By process number, the first before the others.
         self.holdings = {first_pid: self.first} | {
-            pid: Holdings(other, StackNamer(other, names, self.namer), Snapshot([]), other)
+            pid: ProcessHeapProfile(other, StackNamer(other, names, self.namer), Snapshot([]), other)
             for pid, other in profiles.items()
         }
 
@@ -203,55 +205,57 @@ def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
 
 
 def _with_timeline(result: Result, saved: SavedExecution, parsed: _Parsed) -> Result:
-    facts, ending = saved.facts, saved.evidence.ending
+    metadata, ending = saved.metadata, saved.evidence.ending
     share = fixed_share(result.rss, parsed.snapshot)
-    points = points_of(parsed.timeline, share, has_rss=not facts.under_qemu_user, has_heap=not facts.unhooked)
+    points = points_of(parsed.timeline, share, has_rss=not metadata.under_qemu_user, has_heap=not metadata.unhooked)
     shown = list(points)
     if len(result.processes) == 1 and result.heap:
         shown += points_between_phases(parsed.timeline, parsed.capture, hooks_share(result.rss))
     result = replace(
         result, timeline=shown_timeline(shown, result.job), marks=marks_of(parsed.timeline, parsed.capture)
     )
-    if facts.duration is None and ending and ending.exit_status is not None:
+    if metadata.duration is None and ending and ending.exit_status is not None:
         return result
     growth = steady_growth(parsed.timeline, points, parsed.holdings.values())
-    if facts.duration is None and growth.verdict != "grows":
+    if metadata.duration is None and growth.verdict != "grows":
         return result
     return replace(result, growth=growth)
 
 
 def _linked_buffers(saved: SavedExecution, parsed: _Parsed, *, intact: bool) -> LinkedBuffers | None:
-    facts, ending = saved.facts, saved.evidence.ending
-    if facts.forecast is None or not facts.links_a_network:
+    metadata, ending = saved.metadata, saved.evidence.ending
+    if metadata.prediction is None or not metadata.links_a_network:
         return None
-    linked = linked_buffers(facts.forecast, parsed.capture, parsed.first)
-    if facts.unhooked:
-        message = f"The project's buffers could not be measured: {facts.unhooked}."
+    linked = linked_buffers(metadata.prediction, parsed.capture, parsed.first)
+    if metadata.unhooked:
+        message = f"The project's buffers could not be measured: {metadata.unhooked}."
         return linked._replace(findings=[Finding(code="network-not-found", severity="error", message=message)])
     # A program that was cut short may have been in the middle of its set-up.
-    ran_through = ending is not None and (ending.exit_status == 0 or was_stopped(facts, ending))
+    ran_through = ending is not None and (ending.exit_status == 0 or was_stopped(metadata, ending))
     return linked._replace(all_seen=linked.all_seen and intact and ran_through)
 
 
 def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) -> Result:
-    facts, evidence, names = saved
+    metadata, evidence, names = saved
     capture, snapshot = parsed.capture, parsed.snapshot
     was_cut = capture.end is not None and capture.end.cut
     intact = not (evidence.lost or evidence.disk_full or was_cut or capture.all(MalformedRecord))
 
     linked = _linked_buffers(saved, parsed, intact=intact)
-    witnesses = reconcile(facts, transcript, capture, parsed.namer, intact=intact, linked=linked)
-    said = read_runner_output(evidence.output if facts.terms else "")
-    rows = EngineRows(facts.terms, parsed.first, snapshot, capture, said.blank) if facts.terms else None
-    residency = read_rss(facts, evidence.ending, capture, snapshot, names, witnesses.buffers, rows)
+    witnesses = reconcile(metadata, transcript, capture, parsed.namer, intact=intact, linked=linked)
+    said = read_runner_output(evidence.output if metadata.ledger_spec else "")
+    rows = (
+        EngineRows(metadata.ledger_spec, parsed.first, snapshot, capture, said.blank) if metadata.ledger_spec else None
+    )
+    residency = read_rss(metadata, evidence.ending, capture, snapshot, names, witnesses.buffers, rows)
     heap, heap_findings = _heap(saved, witnesses.heap, capture, parsed.first)
-    job = read_job(facts, evidence.ending, capture, snapshot, residency.rss, heap)
+    job = read_job(metadata, evidence.ending, capture, snapshot, residency.rss, heap)
     findings = witnesses.findings + residency.findings + heap_findings + _capture_findings(capture) + job.findings
-    findings += _gaps(facts, evidence, [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)])
+    findings += _gaps(metadata, evidence, [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)])
     findings += _damage(snapshot)
     has_stacks = any(holdings.profile for holdings in parsed.holdings.values())
     result = replace(
-        facts.as_result(),
+        metadata.as_result(),
         announced=witnesses.announced,
         buffers=residency.buffers,
         layers=witnesses.layers,
@@ -260,7 +264,7 @@ def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) ->
         rss=residency.rss,
         job=job.memory,
         processes=tuple(map(parsed.with_sites, job.processes)) if len(job.processes) > 1 else job.processes,
-        run=_execution(facts, evidence, transcript),
+        run=_execution(metadata, evidence, transcript),
         stacks_file=STACKS_FILE if has_stacks and (heap or len(job.processes) > 1) else None,
     ).adding(*findings)
     if rows:
@@ -270,21 +274,21 @@ def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) ->
 
 
 def analyse_execution(saved: SavedExecution) -> Result:
-    facts, evidence, _ = saved
-    transcript, parsed = transcript_of(evidence, facts.dialect), _Parsed(saved)
+    metadata, evidence, _ = saved
+    transcript, parsed = transcript_of(evidence, metadata.patterns), _Parsed(saved)
     result, capture, ending = _measured(saved, transcript, parsed), parsed.capture, evidence.ending
     if evidence.interrupted and result.job:
         result = replace(result, job=replace(result.job, complete=False))
-    if error := diagnosis.obstacle(evidence, transcript, facts.dialect):
-        if facts.terms and transcript.rejection:  # what a model took before it was refused says nothing of it
-            result = replace(facts.as_result(), run=result.run, engine=result.engine)
+    if error := diagnosis.obstacle(evidence, transcript, metadata.patterns):
+        if metadata.ledger_spec and transcript.rejection:  # what a model took before it was refused says nothing of it
+            result = replace(metadata.as_result(), run=result.run, engine=result.engine)
         return result.failing(error, "run")
     if found := diagnosis.killed_beside_the_first(evidence, capture):
         return replace(result, status=found.status).adding(found.finding)
-    if ending is None or _status_is_a_verdict(ending, facts, transcript, capture):
+    if ending is None or _status_is_a_verdict(ending, metadata, transcript, capture):
         return result
-    if found := diagnosis.diagnose(facts, evidence, result, capture, parsed.namer, parsed.first.namer):
+    if found := diagnosis.diagnose(metadata, evidence, result, capture, parsed.namer, parsed.first.namer):
         return replace(result, status=found.status).adding(found.finding)
-    if facts.duration is not None:
-        return result.adding(*service_findings(result, facts, ending, capture, parsed.timeline))
+    if metadata.duration is not None:
+        return result.adding(*service_findings(result, metadata, ending, capture, parsed.timeline))
     return result

@@ -74,7 +74,7 @@ def analyse_first_pass(saved: SavedExecution) -> Result:
 
 def _with_run_alone(hooked: Result, saved: SavedExecution, second: ExecutionFolder) -> Result:
     if not second.is_whole:
-        if not saved.facts.rerun and unhooked_rerun.may_be_the_hooks_doing(hooked, saved):
+        if not saved.metadata.rerun and unhooked_rerun.may_be_the_hooks_doing(hooked, saved):
             return unhooked_rerun.not_tried_alone(hooked)
         return hooked
     result = analyse_first_pass(second.load())
@@ -88,14 +88,14 @@ def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
     result = first = analyse_first_pass(saved)
     if not ran_through(first):
         result = _with_run_alone(first, saved, ExecutionFolder(folder / ALONE_PASS))
-    elif saved.facts.deep and not saved.facts.unhooked:
+    elif saved.metadata.deep and not saved.metadata.unhooked:
         result = _with_passes(first, folder)
-    elif suggest_deep and not saved.facts.deep and has_measured_buffers(first):
+    elif suggest_deep and not saved.metadata.deep and has_measured_buffers(first):
         message = "Add --deep to find the memory that inference never touches."
         result = first.adding(Finding(code="deep-suggested", message=message))
-    elif suggest_deep and saved.facts.terms and saved.facts.terms.profiles_layers:
+    elif suggest_deep and saved.metadata.ledger_spec and saved.metadata.ledger_spec.profiles_layers:
         message = "Add --deep for the layers as the engine runs them, each with its time."
         result = first.adding(Finding(code="layers-not-timed", message=message))
-    if saved.facts.deep and result.error is None and not result.engine:
+    if saved.metadata.deep and result.error is None and not result.engine:
         result = guards.with_guard_passes(result, first, saved, folder)
     return with_savings(result)

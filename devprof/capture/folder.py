@@ -9,7 +9,7 @@ from devprof.base.documents import MOST_BYTES, StoredFile
 from devprof.base.files import read_limited, write_file
 from devprof.base.text import decode_output
 from devprof.capture.evidence import Evidence
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
 
 Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]
@@ -19,13 +19,13 @@ DUMPS, DUMP_ORDER = "debug", "order.txt"
 # What each stack held, by name. Unlike the rest, it is worked out from the evidence.
 STACKS_FILE = "stacks.json"
 
-FACTS = StoredFile("file of facts", Facts)
+METADATA = StoredFile("file of facts", JobMetadata)
 NAMES = StoredFile("file of names", Names)
 EVIDENCE = StoredFile("file of evidence", Evidence)
 
 
 class SavedExecution(NamedTuple):
-    facts: Facts
+    metadata: JobMetadata
     evidence: Evidence
     names: Names
 
@@ -46,9 +46,9 @@ class ExecutionFolder:
         for stream in get_args(Stream):
             self._stream_path(stream).unlink(missing_ok=True)
 
-    def begin(self, facts: Facts) -> None:
+    def begin(self, metadata: JobMetadata) -> None:
         self.clear()
-        FACTS.save(self.path / "facts.json", facts)
+        METADATA.save(self.path / "facts.json", metadata)
 
     def keep(self, stream: Stream, data: bytes) -> None:
         write_file(self._stream_path(stream), data)
@@ -79,4 +79,4 @@ class ExecutionFolder:
             stacks=self._text("stacks"),
             timeline=self._text("timeline"),
         )
-        return SavedExecution(FACTS.load(self.path / "facts.json"), evidence, NAMES.load(self.path / "names.json"))
+        return SavedExecution(METADATA.load(self.path / "facts.json"), evidence, NAMES.load(self.path / "names.json"))

@@ -1,15 +1,16 @@
 """What the host knows of a job before its program runs."""
 
+from msgspec import field
 from msgspec.structs import replace
 
-from devprof.engines.ledger_spec import Terms
-from devprof.engines.output_patterns import Dialect
-from devprof.engines.prediction import Forecast
+from devprof.engines.ledger_spec import EngineLedgerSpec
+from devprof.engines.output_patterns import OutputPatterns
+from devprof.engines.prediction import Prediction
 from devprof.model import Board, BudgetOn, Build, EngineUse, Finding, Result, Transfer, Value
 from devprof.target.arch import ArchName
 
 
-class Facts(Value, frozen=True, kw_only=True):
+class JobMetadata(Value, frozen=True, kw_only=True):
     """Each step of a job gives a copy with more filled in, so a job that fails can report all that it had learnt."""
 
     target: str | None = None
@@ -26,10 +27,10 @@ class Facts(Value, frozen=True, kw_only=True):
     attached: bool = False
     # What the target's file says that the board has. It is the limit under qemu-user, where there is no board to ask.
     profile_bytes: int | None = None
-    dialect: Dialect = Dialect()
-    forecast: Forecast | None = None
+    patterns: OutputPatterns = field(default=OutputPatterns(), name="dialect")
+    prediction: Prediction | None = field(default=None, name="forecast")
     # Only a model has them.
-    terms: Terms | None = None
+    ledger_spec: EngineLedgerSpec | None = field(default=None, name="terms")
     board: Board | None = None
     build: Build | None = None
     # The architecture that devprof compiled the program for, if it did.
@@ -52,15 +53,15 @@ class Facts(Value, frozen=True, kw_only=True):
 
     @property
     def lists_every_buffer(self) -> bool:
-        return self.forecast is not None and self.forecast.exhaustive
+        return self.prediction is not None and self.prediction.exhaustive
 
     @property
     def links_a_network(self) -> bool:
-        return self.forecast is not None and bool(self.forecast.set_up_functions)
+        return self.prediction is not None and bool(self.prediction.set_up_functions)
 
     def as_result(self) -> Result:
         """The result of a job whose program has not run."""
-        forecast = self.forecast
+        prediction = self.prediction
         result = Result(
             target=self.target,
             program=self.program,
@@ -70,10 +71,10 @@ class Facts(Value, frozen=True, kw_only=True):
             transfer=self.transfer,
             budget_on=None if self.budget is None else self.budget_on,
         )
-        if terms := self.terms:
-            engine = EngineUse(name=terms.name, version=terms.version, settings=terms.settings)
+        if ledger_spec := self.ledger_spec:
+            engine = EngineUse(name=ledger_spec.name, version=ledger_spec.version, settings=ledger_spec.settings)
             result = replace(result, engine=engine)
-        if forecast:
-            result = replace(result, estimate=forecast.estimate, buffers=forecast.buffers, layers=forecast.layers)
-            result = replace(result, savings=forecast.savings).adding(*forecast.findings)
+        if prediction:
+            result = replace(result, estimate=prediction.estimate, buffers=prediction.buffers, layers=prediction.layers)
+            result = replace(result, savings=prediction.savings).adding(*prediction.findings)
         return result.adding(*self.findings)

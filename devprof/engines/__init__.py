@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from devprof.engines.output_patterns import Dialect
+from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,17 +70,17 @@ def job_name(file_name: str) -> str:
     return file_name
 
 
-def usual_dialect() -> Dialect:
+def default_patterns() -> OutputPatterns:
     """For a saved log that comes without its project."""
-    return next((engine.dialect for engine in _engines() if engine.dialect), Dialect())
+    return next((engine.patterns for engine in _engines() if engine.patterns), OutputPatterns())
 
 
-def dialect_of_program(file_name: str) -> Dialect:
+def patterns_for_program(file_name: str) -> OutputPatterns:
     """For a finished program. Under any name it may be an engine's own, or a script that starts one."""
-    dialect = usual_dialect()
-    if dialect.file_name and re.fullmatch(dialect.file_name, file_name):
-        return dialect
-    return dialect.unmistakable or Dialect()
+    patterns = default_patterns()
+    if patterns.file_name and re.fullmatch(patterns.file_name, file_name):
+        return patterns
+    return patterns.unmistakable or OutputPatterns()
 
 
 def example() -> Path:

@@ -11,9 +11,9 @@ from typing import NamedTuple, Protocol
 
 from devprof.base.progress import Task
 from devprof.build.recipe import LibraryKind
-from devprof.engines.ledger_spec import Terms
-from devprof.engines.output_patterns import Dialect
-from devprof.engines.prediction import Forecast
+from devprof.engines.ledger_spec import EngineLedgerSpec
+from devprof.engines.output_patterns import OutputPatterns
+from devprof.engines.prediction import Prediction
 from devprof.engines.shrinking import Shrinker
 from devprof.errors import InputError
 from devprof.formats.elf import Needs
@@ -45,7 +45,7 @@ class NoEstimate(InputError):
 class Estimator(Protocol):
     """Predicts a network's memory, with no compiler and no board."""
 
-    def estimate(self, machine: Machine) -> Forecast: ...
+    def estimate(self, machine: Machine) -> Prediction: ...
 
 
 @dataclass(frozen=True)
@@ -132,10 +132,10 @@ class Feeder:
     def default_case(self) -> Case:
         return Case("seeded")
 
-    def check(self, case: Case, forecast: Forecast) -> None:
+    def check(self, case: Case, prediction: Prediction) -> None:
         """Raises InputError for files that the network cannot take."""
 
-    def feed(self, case: Case, forecast: Forecast | None, scratch: Path) -> Feed:
+    def feed(self, case: Case, prediction: Prediction | None, scratch: Path) -> Feed:
         """`scratch` is a folder of this case's own, for files that have to be made."""
         return Feed(tuple(path for path in (case.input, case.expected) if path))
 
@@ -164,14 +164,14 @@ class Network:
     name: str
     preparer: Preparer
     estimator: Estimator | None = None
-    dialect: Dialect = field(default_factory=Dialect)
+    patterns: OutputPatterns = field(default_factory=OutputPatterns)
     feeder: Feeder = field(default_factory=Feeder)
     library: Linkable | None = None
     # It is made on demand, since no other command needs its code.
     shrinker: Callable[[], Shrinker] | None = None
     # Only a model file has these two.
     configure: Callable[[ModelOptions], "Network"] | None = None
-    terms: Callable[[], Terms] | None = None
+    ledger_spec: Callable[[], EngineLedgerSpec] | None = None
 
 
 @dataclass(frozen=True)
@@ -187,5 +187,5 @@ class Engine:
     # The ending of such a path, which is left out of a job's name.
     suffix: str = ""
     # What its programs print, for one that comes prebuilt and for a saved log.
-    dialect: Dialect | None = None
+    patterns: OutputPatterns | None = None
     example: Path | None = None

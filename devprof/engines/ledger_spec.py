@@ -27,7 +27,7 @@ KIND_OF_HEAP_ROW = {
 FROM_FILES = (ENGINE_CODE, WEIGHTS_MAPPED, LIBRARIES)
 
 
-class Terms(Value, frozen=True, kw_only=True):
+class EngineLedgerSpec(Value, frozen=True, kw_only=True):
     """What a run of a model is told of its engine. It is data, so that a run folder can keep it.
 
     `library` and `weight_files` are names of files on the board. `while_running` is the row of the large blocks that

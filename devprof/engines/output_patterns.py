@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from devprof.model import Value
 
 
-class Dialect(Value, frozen=True, kw_only=True):
+class OutputPatterns(Value, frozen=True, kw_only=True):
     """Regular expressions for the lines that mean something, each searched for within one line."""
 
     # Group 1 is a number of `unit` bytes.
@@ -29,12 +29,12 @@ class Dialect(Value, frozen=True, kw_only=True):
     # The whole file name of a program that is known to speak this dialect.
     file_name: str | None = None
     # For a program of any other name, which may be the engine's or not: only phrases that no other program prints.
-    unmistakable: "Dialect | None" = None
+    unmistakable: "OutputPatterns | None" = None
     # Whether the user gave the announcement's pattern, and asked for the lines that match it to be added up.
     announcement_given: bool = False
     announcement_summed: bool = False
 
-    def announcing(self, pattern: str, unit: int, *, summed: bool) -> "Dialect":
+    def announcing(self, pattern: str, unit: int, *, summed: bool) -> "OutputPatterns":
         """With the user's announcement in place of the engine's. The output is judged as before."""
         return replace(
             self,

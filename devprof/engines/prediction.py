@@ -28,7 +28,7 @@ class LayerDumps(Value, frozen=True, kw_only=True):
     order: tuple[str, ...]
 
 
-class Forecast(Value, frozen=True, kw_only=True):
+class Prediction(Value, frozen=True, kw_only=True):
     """An estimate, with its own parts and tolerance, and all that a run is later checked against.
 
     `buffers` are in the order of allocation. If `exhaustive`, they are all the buffers, and any other that the

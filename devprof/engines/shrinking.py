@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from devprof.engines.interface import Case, Machine, Preparer
 
 
-class LabRun(NamedTuple):
+class ProgramRun(NamedTuple):
     """What a program printed. `how_it_ended` goes on from its name, as in "exited with 0"."""
 
     output: str
@@ -26,7 +26,7 @@ class Tuned(NamedTuple):
     files: Mapping[str, Path]
 
 
-class Lab(Protocol):
+class TargetRunner(Protocol):
     """One target. Its methods work during a `visit`, and raise a DevprofError if the build or the board fails."""
 
     name: str
@@ -46,7 +46,7 @@ class Lab(Protocol):
         files: Mapping[str, Path],
         variables: Mapping[str, str],
         arguments: Sequence[str] = (),
-    ) -> LabRun:
+    ) -> ProgramRun:
         """Runs a program unmeasured, with `files` in its working folder, and `arguments` after its own."""
 
     def fetch(self, name: str, destination: Path) -> None:
@@ -56,7 +56,7 @@ class Lab(Protocol):
         """Measures as `flash-and-measure` does, and keeps the evidence: as that from `before`, or from after."""
 
 
-class Workshop(NamedTuple):
+class ShrinkOptions(NamedTuple):
     """What is handed over goes into `out`. `scratch` is on the same disk, and is removed. `input` is the user's.
 
     `slowdown` is the share by which an inference may take longer.
@@ -77,5 +77,5 @@ class Shrinker(Protocol):
     def products(self) -> tuple[str, ...]:
         """The names of what it leaves in `out`."""
 
-    def shrink(self, labs: Sequence[Lab], workshop: Workshop) -> list[Result]:
+    def shrink(self, labs: Sequence[TargetRunner], workshop: ShrinkOptions) -> list[Result]:
         """A result for each lab, with its `shrink`. Nothing is left in `out` for a lab unless it has passed there."""

@@ -19,7 +19,7 @@ from devprof.board.session import Session
 from devprof.board.stage import Staged
 from devprof.build.toolchain import find_toolchain
 from devprof.capture.folder import ExecutionFolder
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.naming import look_up_names
 from devprof.errors import DevprofError, InputError, from_os_error
 from devprof.jobs.context import failure
@@ -72,33 +72,33 @@ def _find_process(session: Session, wanted: str) -> _Candidate:
     return tops[0]
 
 
-def _watch(session: Session, pid: int, facts: Facts, folder: Path) -> Result:
-    assert facts.board and facts.duration
-    session.task.stage("run", f"watching process {pid} for {facts.duration:g} s")
+def _watch(session: Session, pid: int, metadata: JobMetadata, folder: Path) -> Result:
+    assert metadata.board and metadata.duration
+    session.task.stage("run", f"watching process {pid} for {metadata.duration:g} s")
     execution = ExecutionFolder(folder)
-    execution.begin(facts)
-    launch = Launch([""], {}, facts.duration, followed=True, attached=pid)
-    evidence = BoardProcess(session, launch, execution.keep).run(facts.board.boot_id, outlasts_interrupt=True)
-    nothing_sent = Staged(command=(), file_name=facts.file_name, build=Build(sha256=""))
+    execution.begin(metadata)
+    launch = Launch([""], {}, metadata.duration, followed=True, attached=pid)
+    evidence = BoardProcess(session, launch, execution.keep).run(metadata.board.boot_id, outlasts_interrupt=True)
+    nothing_sent = Staged(command=(), file_name=metadata.file_name, build=Build(sha256=""))
     copies = host_copies(session, find_toolchain(session.target.toolchain, session.isa), nothing_sent)
     execution.finish(evidence, look_up_names(evidence, copies))
     return analyse_measurement(folder)
 
 
 def run_attachment(
-    request: Request, facts: Facts, target: Target, connect: Callable[[], Session], task: Task, folder: Path
+    request: Request, metadata: JobMetadata, target: Target, connect: Callable[[], Session], task: Task, folder: Path
 ) -> Result:
-    facts, session = replace(facts, attached=True, unhooked=_NO_HOOKS), None
+    metadata, session = replace(metadata, attached=True, unhooked=_NO_HOOKS), None
     try:
         if target.address.scheme == "qemu-user":
             raise InputError("qemu-user has no board on which a process could be running.", "Choose another target.")
         session = connect()
         task.stage("check", "examining the board")
-        facts = replace(facts, board=probe.examine(session, probe.Libraries(session)))
+        metadata = replace(metadata, board=probe.examine(session, probe.Libraries(session)))
         session.lock()
         process = _find_process(session, request.path)
-        return _watch(session, process.pid, replace(facts, program=process.name, file_name=process.name), folder)
+        return _watch(session, process.pid, replace(metadata, program=process.name, file_name=process.name), folder)
     except DevprofError as error:
-        return failure(facts, error, session, task.current)
+        return failure(metadata, error, session, task.current)
     except OSError as error:
-        return failure(facts, from_os_error(error), session, task.current)
+        return failure(metadata, from_os_error(error), session, task.current)

@@ -18,11 +18,11 @@ from devprof.board.stage import Stager, UserData
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
 from devprof.capture.folder import ExecutionFolder
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Case, Machine
 from devprof.errors import DevprofError
 from devprof.formats import elf
-from devprof.jobs.context import Pass, Ready, execute, send
+from devprof.jobs.context import JobContext, Pass, execute, send
 from devprof.jobs.job import open_request, with_staged
 from devprof.jobs.machine import examined_machine
 from devprof.model import Board, Finding, Result
@@ -60,21 +60,21 @@ class _Checker:
             findings.append(Finding(code="runtime-lacking", severity="warning", message=message))
         return findings
 
-    def _ready(self, scratch: Path, *, openmp: bool) -> Ready:
+    def _ready(self, scratch: Path, *, openmp: bool) -> JobContext:
         program = firmware.baseline_program(self._toolchain, openmp=openmp, static=self._static)
         request = make_request(shutil.copy(program, scratch / "empty"), threads=_BASELINE_THREADS)
         network = open_request(request)
         staged = self._stager.stage(network.preparer.prepare(self._machine, self._session.task))
-        facts = with_staged(Facts(board=self._board, threads=request.threads), staged)
-        return Ready(request, network, [Case("none")], self._session, self._toolchain, staged, facts, scratch)
+        metadata = with_staged(JobMetadata(board=self._board, threads=request.threads), staged)
+        return JobContext(request, network, [Case("none")], self._session, self._toolchain, staged, metadata, scratch)
 
     def _footprint(self, scratch: Path, *, openmp: bool) -> Footprint | None:
         """Of the run with the median RSS. None if the program cannot be measured."""
-        ready = self._ready(scratch, openmp=openmp)
-        (sent,) = send(ready, ready.cases)
+        context = self._ready(scratch, openmp=openmp)
+        (sent,) = send(context, context.cases)
         footprints = []
         for _ in range(1 if self._session.shell.rate else _BASELINE_RUNS):
-            execute(ready, sent, Pass(), scratch / "run", "measuring an empty program")
+            execute(context, sent, Pass(), scratch / "run", "measuring an empty program")
             result = analyse_execution(ExecutionFolder(scratch / "run").load())
             job = result.job
             if result.status != "ok" or job is None or job.rss_bytes is None or job.anonymous_bytes is None:

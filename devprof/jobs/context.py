@@ -16,7 +16,7 @@ from devprof.board.stage import Staged
 from devprof.build.toolchain import Toolchain
 from devprof.capture.evidence import Evidence
 from devprof.capture.folder import ExecutionFolder
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.naming import look_up_names
 from devprof.engines.interface import Case, Network
 from devprof.errors import DevprofError, LinkLost
@@ -27,7 +27,7 @@ _ROLES = ("input", "expected")
 
 
 @dataclass(frozen=True)
-class Ready:
+class JobContext:
     """All that a procedure works with. `scratch` is a folder on the host that lasts as long as the job."""
 
     request: Request
@@ -36,12 +36,12 @@ class Ready:
     session: Session
     toolchain: Toolchain
     staged: Staged
-    facts: Facts
+    metadata: JobMetadata
     scratch: Path
 
     @property
     def boot_id(self) -> str | None:
-        return self.facts.board.boot_id if self.facts.board else None
+        return self.metadata.board.boot_id if self.metadata.board else None
 
 
 class Pass(NamedTuple):
@@ -67,56 +67,56 @@ class SentCase(NamedTuple):
     """A case whose files are on the board, and the facts of a run on it."""
 
     case: Case
-    facts: Facts
+    metadata: JobMetadata
 
 
-def failure(facts: Facts, error: DevprofError, session: Session | None, stage: str) -> Result:
+def failure(metadata: JobMetadata, error: DevprofError, session: Session | None, stage: str) -> Result:
     """The result of a job that `error` stopped, with all that was known by then."""
-    if isinstance(error, LinkLost) and session and facts.board:
-        error = session.explain(error, facts.board.boot_id)
-    return facts.as_result().failing(error, stage)
+    if isinstance(error, LinkLost) and session and metadata.board:
+        error = session.explain(error, metadata.board.boot_id)
+    return metadata.as_result().failing(error, stage)
 
 
-def send(ready: Ready, cases: Sequence[Case]) -> list[SentCase]:
+def send(context: JobContext, cases: Sequence[Case]) -> list[SentCase]:
     """Deploys the program with the files of all `cases`."""
-    files, facts = dict(ready.staged.files), []
+    files, metadata = dict(context.staged.files), []
     for number, case in enumerate(cases):
-        scratch = ready.scratch / f"case-{number}"
+        scratch = context.scratch / f"case-{number}"
         scratch.mkdir(exist_ok=True)
-        feed = ready.network.feeder.feed(case, ready.facts.forecast, scratch)
+        feed = context.network.feeder.feed(case, context.metadata.prediction, scratch)
         names = [f"{role}{number or ''}{feed.suffix}" for role in _ROLES[: len(feed.files)]]
         files |= {f"run/{name}": HostFile.of(path) for name, path in zip(names, feed.files, strict=True)}
-        arguments = (*ready.staged.arguments, *feed.arguments, *names)
-        facts.append(replace(ready.facts, arguments=arguments, checked=feed.checked))
-    ready.session.task.current = "deploy"
-    transfer = total_transfer(ready.facts.transfer, deploy(ready.session, files))
-    facts = [replace(known, transfer=transfer, uploads=tuple(files)) for known in facts]
-    return [SentCase(case, known) for case, known in zip(cases, facts, strict=True)]
+        arguments = (*context.staged.arguments, *feed.arguments, *names)
+        metadata.append(replace(context.metadata, arguments=arguments, checked=feed.checked))
+    context.session.task.current = "deploy"
+    transfer = total_transfer(context.metadata.transfer, deploy(context.session, files))
+    metadata = [replace(known, transfer=transfer, uploads=tuple(files)) for known in metadata]
+    return [SentCase(case, known) for case, known in zip(cases, metadata, strict=True)]
 
 
-def _variables(ready: Ready, sent: SentCase, how: Pass) -> dict[str, str]:
-    variables = dict(ready.staged.variables)
-    if ready.network.preparer.compiles or ready.request.threads:
-        variables["OMP_NUM_THREADS"] = str(ready.facts.threads)
-    if ready.request.project:
+def _variables(context: JobContext, sent: SentCase, how: Pass) -> dict[str, str]:
+    variables = dict(context.staged.variables)
+    if context.network.preparer.compiles or context.request.threads:
+        variables["OMP_NUM_THREADS"] = str(context.metadata.threads)
+    if context.request.project:
         variables["DEVPROF_FIRSTS"] = "1"
-    given = dict(ready.request.variables)
+    given = dict(context.request.variables)
     if "LD_LIBRARY_PATH" in given and "LD_LIBRARY_PATH" in variables:
         given["LD_LIBRARY_PATH"] += f":{variables['LD_LIBRARY_PATH']}"
     return {
         **variables,
         **given,
         **how.variables,
-        "DEVPROF_CAPTURE": output_path(ready.session, "capture"),
-        "DEVPROF_PEAK": output_path(ready.session, "peak"),
+        "DEVPROF_CAPTURE": output_path(context.session, "capture"),
+        "DEVPROF_PEAK": output_path(context.session, "peak"),
         "DEVPROF_HOOKS": "off" if how.dormant else "on",
         "DEVPROF_UNCHECKED": "0" if sent.case.expected else "1",
     }
 
 
-def launch_of(ready: Ready, sent: SentCase, how: Pass) -> Launch:
-    staged, emulated = ready.staged, ready.facts.under_qemu_user
-    command, variables = [*staged.command, *sent.facts.arguments], _variables(ready, sent, how)
+def launch_of(context: JobContext, sent: SentCase, how: Pass) -> Launch:
+    staged, emulated = context.staged, context.metadata.under_qemu_user
+    command, variables = [*staged.command, *sent.metadata.arguments], _variables(context, sent, how)
     if staged.preload and not how.dormant:
         preload = f"{staged.preload} {variables.pop('LD_PRELOAD', '')}".strip()
         if emulated:
@@ -126,30 +126,32 @@ def launch_of(ready: Ready, sent: SentCase, how: Pass) -> Launch:
     watched = how.watched or (staged.unhooked is not None and not how.dormant)
     followed = how.followed or how.watched or not how.dormant
     if followed:
-        variables["DEVPROF_ROSTER"] = output_path(ready.session, ROSTER)
+        variables["DEVPROF_ROSTER"] = output_path(context.session, ROSTER)
     return Launch(
         [*how.launcher, *command],
         variables,
-        seconds=ready.request.duration or ready.request.timeout * how.lengths,
+        seconds=context.request.duration or context.request.timeout * how.lengths,
         watched=watched and not emulated,
         followed=followed,
-        politely=ready.request.duration is not None,
+        politely=context.request.duration is not None,
         emulated=emulated,
     )
 
 
-def save_evidence(ready: Ready, evidence: Evidence, folder: ExecutionFolder) -> None:
-    forecast = ready.facts.forecast
-    copies = host_copies(ready.session, ready.toolchain, ready.staged, forecast.weight_symbols if forecast else ())
+def save_evidence(context: JobContext, evidence: Evidence, folder: ExecutionFolder) -> None:
+    prediction = context.metadata.prediction
+    copies = host_copies(
+        context.session, context.toolchain, context.staged, prediction.weight_symbols if prediction else ()
+    )
     folder.finish(evidence, look_up_names(evidence, copies))
 
 
-def execute(ready: Ready, sent: SentCase, how: Pass, path: Path, doing: str) -> Evidence:
+def execute(context: JobContext, sent: SentCase, how: Pass, path: Path, doing: str) -> Evidence:
     """Runs the program once, and saves all that its result is worked out from in `path`."""
-    ready.session.task.stage("run", doing)
+    context.session.task.stage("run", doing)
     folder = ExecutionFolder(path)
-    folder.begin(sent.facts)
-    process = BoardProcess(ready.session, launch_of(ready, sent, how), folder.keep)
-    evidence = process.run(ready.boot_id, outlasts_interrupt=how.outlasts_interrupt)
-    save_evidence(ready, evidence, folder)
+    folder.begin(sent.metadata)
+    process = BoardProcess(context.session, launch_of(context, sent, how), folder.keep)
+    evidence = process.run(context.boot_id, outlasts_interrupt=how.outlasts_interrupt)
+    save_evidence(context, evidence, folder)
     return evidence

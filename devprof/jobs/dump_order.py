@@ -14,10 +14,10 @@ from devprof.target.arch import host_arch
 def _order_of(network: Network) -> list[str]:
     if network.estimator is None:
         return []
-    forecast = network.estimator.estimate(Machine(host_arch()))
-    if forecast.dumps:
-        return list(forecast.dumps.order)
-    return [layer.name for layer in forecast.layers]
+    prediction = network.estimator.estimate(Machine(host_arch()))
+    if prediction.dumps:
+        return list(prediction.dumps.order)
+    return [layer.name for layer in prediction.layers]
 
 
 def execution_order(project: Path | None, folders: list[Path]) -> list[str]:

@@ -5,7 +5,7 @@ import os
 from devprof.analysis.fit.fit import Budget, Destination, with_predicted_fit
 from devprof.analysis.fit.margin import Supply, supply_of, supply_of_profile
 from devprof.analysis.savings import with_savings
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Machine, Network
 from devprof.jobs.machine import require_machine
 from devprof.model import BudgetOn, Finding, Result, Share
@@ -35,15 +35,15 @@ def _destination(target: Target, machine: Machine) -> Destination:
     return Destination(supply_of_profile(target))
 
 
-def forecast_facts(network: Network, target: Target, machine: Machine) -> Facts:
+def forecast_facts(network: Network, target: Target, machine: Machine) -> JobMetadata:
     assert network.estimator
-    return Facts(
+    return JobMetadata(
         target=target.name,
         program=network.name,
         threads=machine.threads,
-        dialect=network.dialect,
-        terms=network.terms() if network.terms else None,
-        forecast=network.estimator.estimate(machine),
+        patterns=network.patterns,
+        ledger_spec=network.ledger_spec() if network.ledger_spec else None,
+        prediction=network.estimator.estimate(machine),
     )
 
 

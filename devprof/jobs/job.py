@@ -15,16 +15,16 @@ from devprof.board import probe
 from devprof.board.session import Session
 from devprof.board.stage import Staged, Stager, UserData
 from devprof.build.toolchain import find_toolchain
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Case, InstalledProgram, Machine, Network, NoEstimate, Program
 from devprof.engines.plain import open_installed
 from devprof.engines.plain.stated import StatedEstimator
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_error
 from devprof.formats import elf
 from devprof.jobs.cases import cases_of
 from devprof.jobs.configuration import configured
-from devprof.jobs.context import Ready, failure
+from devprof.jobs.context import JobContext, failure
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
 from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
@@ -54,10 +54,10 @@ def open_request(request: Request, target_name: str = "") -> Network:
     if request.project:
         network = _linking(network, engines.open_project(Path(request.project)))
     if request.announce_pattern:
-        dialect = network.dialect.announcing(
+        patterns = network.patterns.announcing(
             request.announce_pattern, request.announce_unit, summed=request.announce_sum
         )
-        network = dataclasses.replace(network, dialect=dialect)
+        network = dataclasses.replace(network, patterns=patterns)
     return network
 
 
@@ -81,22 +81,22 @@ def check_cpu(machine: Machine, board: Board) -> None:
         )
 
 
-def _with_forecast(facts: Facts, network: Network, machine: Machine | None, task: Task) -> Facts:
+def _with_forecast(metadata: JobMetadata, network: Network, machine: Machine | None, task: Task) -> JobMetadata:
     if network.estimator is None or machine is None:
-        return facts
+        return metadata
     task.stage("estimate", "estimating")
     try:
-        return replace(facts, forecast=network.estimator.estimate(machine), threads=machine.threads)
+        return replace(metadata, prediction=network.estimator.estimate(machine), threads=machine.threads)
     except NoEstimate as error:
         message = f"There is no estimate, and files that the model names are not sent along. {error}"
-        return replace(facts, findings=(Finding(code=error.code, severity="warning", message=message),))
+        return replace(metadata, findings=(Finding(code=error.code, severity="warning", message=message),))
 
 
-def _check_cases(network: Network, cases: Sequence[Case], forecast: Forecast | None, task: Task) -> None:
-    if forecast:
+def _check_cases(network: Network, cases: Sequence[Case], prediction: Prediction | None, task: Task) -> None:
+    if prediction:
         task.current = "input"
         for case in cases:
-            network.feeder.check(case, forecast)
+            network.feeder.check(case, prediction)
 
 
 def _compiled_files(program: Program | InstalledProgram) -> int:
@@ -138,12 +138,12 @@ def prepare_and_stage(
     return dataclasses.replace(staged, build=build, findings=(*findings, *staged.findings))
 
 
-def _with_dump_folder(staged: Staged, forecast: Forecast | None, scratch: Path) -> Staged:
+def _with_dump_folder(staged: Staged, prediction: Prediction | None, scratch: Path) -> Staged:
     """A program does not make the folder into which it dumps its layers."""
-    if forecast is None or forecast.dumps is None:
+    if prediction is None or prediction.dumps is None:
         return staged
     (scratch / "empty").touch()
-    return staged.with_files({f"run/{forecast.dumps.folder}/.keep": scratch / "empty"})
+    return staged.with_files({f"run/{prediction.dumps.folder}/.keep": scratch / "empty"})
 
 
 @contextlib.contextmanager
@@ -157,14 +157,16 @@ def _scratch_folder(folder: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def with_staged(facts: Facts, staged: Staged) -> Facts:
-    findings = (*facts.findings, *staged.findings)
-    return replace(facts, build=staged.build, file_name=staged.file_name, unhooked=staged.unhooked, findings=findings)
+def with_staged(metadata: JobMetadata, staged: Staged) -> JobMetadata:
+    findings = (*metadata.findings, *staged.findings)
+    return replace(
+        metadata, build=staged.build, file_name=staged.file_name, unhooked=staged.unhooked, findings=findings
+    )
 
 
-def first_facts(request: Request, target: Target) -> Facts:
+def first_facts(request: Request, target: Target) -> JobMetadata:
     profile = supply_of_profile(target)
-    return Facts(
+    return JobMetadata(
         target=target.name,
         program=request.name,
         threads=request.threads,
@@ -179,22 +181,24 @@ def first_facts(request: Request, target: Target) -> Facts:
 
 def run_job(request: Request, target: Target, connect: Callable[[], Session], task: Task, folder: Path) -> Result:
     """What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised."""
-    facts, session = first_facts(request, target), None
+    metadata, session = first_facts(request, target), None
     if request.kind == "process":
         from devprof.jobs.attach import run_attachment
 
-        return run_attachment(request, facts, target, connect, task, folder)
+        return run_attachment(request, metadata, target, connect, task, folder)
     try:
         # All that can be wrong is found before the board is touched.
         _ = target.address  # a profile has none
         network = open_request(request, target.name)
-        facts = with_use_of_threads(facts, network, request)
+        metadata = with_use_of_threads(metadata, network, request)
         _check_isa(network, target, ARCHES[target.arch].isa if target.arch else None)
         cases = cases_of(request, network.feeder)
         expected = expected_machine(target, request.threads)
-        facts = replace(facts, dialect=network.dialect, terms=network.terms() if network.terms else None)
-        facts = _with_forecast(facts, network, expected, task)
-        _check_cases(network, cases, facts.forecast, task)
+        metadata = replace(
+            metadata, patterns=network.patterns, ledger_spec=network.ledger_spec() if network.ledger_spec else None
+        )
+        metadata = _with_forecast(metadata, network, expected, task)
+        _check_cases(network, cases, metadata.prediction, task)
         compiled = _build_early(network, target, expected, task)
 
         # The board may have another architecture or core count than was expected.
@@ -203,37 +207,37 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
         libraries = probe.Libraries(session)
         board = probe.examine(session, libraries)
         machine = examined_machine(target, session.isa, board, request.threads)
-        facts = replace(facts, board=board, threads=machine.threads)
+        metadata = replace(metadata, board=board, threads=machine.threads)
         toolchain = find_toolchain(target.toolchain, machine.arch.isa)
         _check_isa(network, target, machine.arch.isa)
         if network.preparer.compiles:
             check_cpu(machine, board)
         if machine != expected:
-            facts = _with_forecast(facts, network, machine, task)
-            _check_cases(network, cases, facts.forecast, task)
+            metadata = _with_forecast(metadata, network, machine, task)
+            _check_cases(network, cases, metadata.prediction, task)
 
         data = UserData(
             request.arguments, request.argument_files, request.files, request.variables.get("LD_PRELOAD", "")
         )
         stager = Stager(session, libraries, board, toolchain, data)
         staged = prepare_and_stage(network, machine, stager, session, compiled)
-        facts = with_installed_use_of_threads(with_staged(facts, staged), request, session)
+        metadata = with_installed_use_of_threads(with_staged(metadata, staged), request, session)
         if network.preparer.compiles:
-            facts = replace(facts, compiled_for=machine.arch.name)
+            metadata = replace(metadata, compiled_for=machine.arch.name)
             if staged.build.runtime == "static" and not machine.static:
-                facts = _with_forecast(facts, network, machine._replace(static=True), task)
+                metadata = _with_forecast(metadata, network, machine._replace(static=True), task)
 
         session.lock()
         with _scratch_folder(folder) as scratch:
-            staged = _with_dump_folder(staged, facts.forecast, scratch)
-            ready = Ready(request, network, cases, session, toolchain, staged, facts, scratch)
-            result = procedure_for(request).perform(ready, folder)
+            staged = _with_dump_folder(staged, metadata.prediction, scratch)
+            context = JobContext(request, network, cases, session, toolchain, staged, metadata, scratch)
+            result = procedure_for(request).perform(context, folder)
         if not session.agent.link.failure:
             session.agent.kill_all()
         return result
     except ResumeRefused:
         raise
     except DevprofError as error:
-        return failure(facts, error, session, task.current)
+        return failure(metadata, error, session, task.current)
     except OSError as error:
-        return failure(facts, from_os_error(error), session, task.current)
+        return failure(metadata, from_os_error(error), session, task.current)

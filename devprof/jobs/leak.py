@@ -19,8 +19,8 @@ from devprof.board.sample import take_sample
 from devprof.capture.evidence import Reading, ReadingKind
 from devprof.capture.folder import ExecutionFolder, SavedExecution, Stream
 from devprof.capture.names import Names
-from devprof.engines.output_patterns import Dialect
-from devprof.jobs.context import Pass, Ready, SentCase, execute, launch_of, save_evidence, send
+from devprof.engines.output_patterns import OutputPatterns
+from devprof.jobs.context import JobContext, Pass, SentCase, execute, launch_of, save_evidence, send
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import measure_case, seen_from
 from devprof.jobs.procedure import Procedure
@@ -42,12 +42,12 @@ def _finished_runs(readings: Sequence[Reading]) -> int:
     return sum(reading.kind == "run" for reading in readings)
 
 
-def _repeat_inside_process(ready: Ready, first: Result, folder: Path) -> None:
+def _repeat_inside_process(context: JobContext, first: Result, folder: Path) -> None:
     is_quick = first.run is not None and (first.run.seconds or 0) < 2
     repeats = 32 if is_quick else 8
-    (sent,) = send(ready, ready.cases[:1])
+    (sent,) = send(context, context.cases[:1])
     how = Pass(variables={"DEVPROF_REPEAT": str(repeats)}, lengths=2 * repeats)
-    evidence = execute(ready, sent, how, folder, f"repeating inference and set-up {repeats} times in one process")
+    evidence = execute(context, sent, how, folder, f"repeating inference and set-up {repeats} times in one process")
     if evidence.lost:
         raise evidence.lost.as_error()
 
@@ -68,21 +68,23 @@ def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> R
     return unless_repeats_broke_off(result, _saved_repeats(folder))
 
 
-def _verdict(first: Result, readings: Sequence[Reading], folder: Path, dialect: Dialect) -> Result:
+def _verdict(first: Result, readings: Sequence[Reading], folder: Path, patterns: OutputPatterns) -> Result:
     result = _leak_verdict(first, readings, folder)
     wrong = sorted((folder / _WRONG_OUTPUTS).glob("*.txt"), key=lambda path: natural_key(path.name))
     if not wrong:
         return result
-    return with_wrong_outputs(result, [path.stem for path in wrong], log_lines(wrong[0]), dialect)
+    return with_wrong_outputs(result, [path.stem for path in wrong], log_lines(wrong[0]), patterns)
 
 
 class _Runner:
     """Runs the program again and again with its hooks dormant, and adds one session's readings to the checkpoint."""
 
-    def __init__(self, ready: Ready, runs: int, checkpoint: Checkpoint[Reading], folder: Path, first: Result) -> None:
-        self._ready, self._runs, self._checkpoint, self._folder = ready, runs, checkpoint, folder
-        self._task = ready.session.task
-        self._cases = send(ready, ready.cases[:runs])
+    def __init__(
+        self, context: JobContext, runs: int, checkpoint: Checkpoint[Reading], folder: Path, first: Result
+    ) -> None:
+        self._ready, self._runs, self._checkpoint, self._folder = context, runs, checkpoint, folder
+        self._task = context.session.task
+        self._cases = send(context, context.cases[:runs])
         self._first_status = first.run.exit_status if first.run else None
 
     def _ended_well(self, result: Result, sent: SentCase) -> bool:
@@ -90,7 +92,7 @@ class _Runner:
         if ran_through(result):
             return True
         status = result.run.exit_status if result.run else None
-        return not sent.facts.checked and status == self._first_status == 1
+        return not sent.metadata.checked and status == self._first_status == 1
 
     def _run(self, index: int, name: str) -> bool:
         """False if the program failed; its evidence is then saved. A wrong output is saved, and the test goes on."""
@@ -99,10 +101,10 @@ class _Runner:
         launch = launch_of(self._ready, sent, Pass(dormant=True))
         process = BoardProcess(self._ready.session, launch, streams.__setitem__)
         evidence = process.collect(process.wait(follow=False))
-        result = analyse_execution(SavedExecution(sent.facts, evidence, Names()))
+        result = analyse_execution(SavedExecution(sent.metadata, evidence, Names()))
         if not self._ended_well(result, sent):
             failure = ExecutionFolder(self._folder / _FAILURE)
-            failure.begin(sent.facts)
+            failure.begin(sent.metadata)
             for stream, data in streams.items():
                 failure.keep(stream, data)
             save_evidence(self._ready, evidence, failure)
@@ -150,22 +152,22 @@ class LeakTest(Procedure):
     def __init__(self, runs: int) -> None:
         self._runs = runs
 
-    def perform(self, ready: Ready, folder: Path) -> Result:
-        checkpoint = open_checkpoint(ready, folder, Reading, folder / _FIRST)
+    def perform(self, context: JobContext, folder: Path) -> Result:
+        checkpoint = open_checkpoint(context, folder, Reading, folder / _FIRST)
         ExecutionFolder(folder / _FAILURE).clear()
         first = run_folder.saved_result(folder / _FIRST)
         if first is None:
-            first = measure_case(ready, ready.cases[0], folder / _FIRST, "measuring one run", suggest_deep=False)
+            first = measure_case(context, context.cases[0], folder / _FIRST, "measuring one run", suggest_deep=False)
             first = seen_from(folder, folder / _FIRST, first)
             if not ran_through(first):
                 return first
-            if first.debug_info is not None or ready.network.preparer.repeats:  # only devprof's own builds can
-                _repeat_inside_process(ready, first, folder / _REPEATS)
+            if first.debug_info is not None or context.network.preparer.repeats:  # only devprof's own builds can
+                _repeat_inside_process(context, first, folder / _REPEATS)
             first = with_growth_inside_process(first, _saved_repeats(folder))
             run_folder.save_result(folder / _FIRST, first)
         if _finished_runs(checkpoint.entries) < self._runs:
-            _Runner(ready, self._runs, checkpoint, folder, first).run_the_rest()
-        return _verdict(first, checkpoint.entries, folder, ready.facts.dialect)
+            _Runner(context, self._runs, checkpoint, folder, first).run_the_rest()
+        return _verdict(first, checkpoint.entries, folder, context.metadata.patterns)
 
     def conclude(self, folder: Path) -> Result | None:
         if not ExecutionFolder(folder / _FIRST).is_whole:
@@ -174,5 +176,5 @@ class LeakTest(Procedure):
         if not ran_through(first):
             return first
         first = with_growth_inside_process(first, _saved_repeats(folder))
-        dialect = ExecutionFolder(folder / _FIRST).load().facts.dialect
-        return _verdict(first, read_entries(folder, Reading), folder, dialect)
+        patterns = ExecutionFolder(folder / _FIRST).load().metadata.patterns
+        return _verdict(first, read_entries(folder, Reading), folder, patterns)

@@ -23,7 +23,7 @@ from devprof.capture.evidence import Evidence
 from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder, SavedExecution
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
-from devprof.jobs.context import Pass, Ready, execute, send
+from devprof.jobs.context import JobContext, Pass, execute, send
 from devprof.jobs.procedure import Procedure
 from devprof.model import STACKS, Result, Stacks
 
@@ -32,22 +32,22 @@ _LAYERS = Pass(dormant=True, variables={"DEVPROF_LAYERS": "1"})
 _TOUCH = Pass(variables={"DEVPROF_TOUCH": "1"})
 
 
-def _fetch_dumps(ready: Ready, folder: Path) -> None:
-    forecast = ready.facts.forecast
-    if forecast and forecast.dumps and fetch_folder(ready.session, forecast.dumps.folder, folder / DUMPS):
-        write_atomically(folder / DUMPS / DUMP_ORDER, "".join(name + "\n" for name in forecast.dumps.order).encode())
+def _fetch_dumps(context: JobContext, folder: Path) -> None:
+    prediction = context.metadata.prediction
+    if prediction and prediction.dumps and fetch_folder(context.session, prediction.dumps.folder, folder / DUMPS):
+        write_atomically(folder / DUMPS / DUMP_ORDER, "".join(name + "\n" for name in prediction.dumps.order).encode())
 
 
-def _run_again(ready: Ready, case: Case, how: Pass, folder: Path, doing: str) -> Evidence:
-    (sent,) = send(ready, [case])  # the last run may have changed its files
-    return execute(ready, sent, how, folder, doing)
+def _run_again(context: JobContext, case: Case, how: Pass, folder: Path, doing: str) -> Evidence:
+    (sent,) = send(context, [case])  # the last run may have changed its files
+    return execute(context, sent, how, folder, doing)
 
 
 def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[Pass, str, str]]:
     """Those that are worth running after the `first`, each with its folder and what to show meanwhile."""
     if ran_through(first) and first.rss:
         yield _CONTROL, CONTROL_PASS, "running with the hooks dormant"
-    if ran_through(first) and saved.facts.terms and saved.facts.terms.profiles_layers:
+    if ran_through(first) and saved.metadata.ledger_spec and saved.metadata.ledger_spec.profiles_layers:
         yield _LAYERS, LAYERS_PASS, "running with the engine's own profile"
     if ran_through(first) and has_measured_buffers(first):
         yield _TOUCH, TOUCH_PASS, "finding memory that is never touched"
@@ -56,13 +56,13 @@ def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[Pass, s
             yield Pass(variables={"DEVPROF_GUARD": side}), name, f"guarding the {side} of each buffer"
 
 
-def _run_deep_passes(ready: Ready, case: Case, folder: Path) -> None:
+def _run_deep_passes(context: JobContext, case: Case, folder: Path) -> None:
     saved = ExecutionFolder(folder).load()
     first = analyse_first_pass(saved)
-    if ready.staged.unhooked:
+    if context.staged.unhooked:
         return
     for how, name, doing in _deep_passes(first, saved):
-        if _run_again(ready, case, how, folder / name, doing).lost:
+        if _run_again(context, case, how, folder / name, doing).lost:
             return
 
 
@@ -71,14 +71,14 @@ def _may_have_failed(evidence: Evidence) -> bool:
     return evidence.ending is not None and (evidence.ending.exit_status != 0 or bool(evidence.oom_kills))
 
 
-def _run_alone_if_in_doubt(ready: Ready, case: Case, folder: Path) -> Evidence | None:
+def _run_alone_if_in_doubt(context: JobContext, case: Case, folder: Path) -> Evidence | None:
     saved = ExecutionFolder(folder).load()
     if not unhooked_rerun.may_be_the_hooks_doing(analyse_first_pass(saved), saved):
         return None
-    ready.session.agent.kill_all()  # what the first run left would take the second one's memory
-    (sent,) = send(ready, [case])
-    sent = sent._replace(facts=replace(sent.facts, unhooked=unhooked_rerun.WITHOUT_HOOKS))
-    return execute(ready, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
+    context.session.agent.kill_all()  # what the first run left would take the second one's memory
+    (sent,) = send(context, [case])
+    sent = sent._replace(metadata=replace(sent.metadata, unhooked=unhooked_rerun.WITHOUT_HOOKS))
+    return execute(context, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
 
 
 def save_stacks(folder: Path) -> None:
@@ -92,31 +92,31 @@ def seen_from(job_folder: Path, place: Path, result: Result) -> Result:
     return replace(result, stacks_file=str(place.relative_to(job_folder) / result.stacks_file))
 
 
-def measure_case(ready: Ready, case: Case, folder: Path, doing: str, *, suggest_deep: bool = True) -> Result:
+def measure_case(context: JobContext, case: Case, folder: Path, doing: str, *, suggest_deep: bool = True) -> Result:
     for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS, LAYERS_PASS, *guards.PASSES.values()):
         ExecutionFolder(folder / name).clear()
-    (sent,) = send(ready, [case])
-    evidence = execute(ready, sent, Pass(outlasts_interrupt=True), folder, doing)
+    (sent,) = send(context, [case])
+    evidence = execute(context, sent, Pass(outlasts_interrupt=True), folder, doing)
     save_stacks(folder)
     if evidence.interrupted:
         return analyse_measurement(folder, suggest_deep=False)
     try:
         if not evidence.lost:
-            _fetch_dumps(ready, folder)
-        if ready.request.rerun and _may_have_failed(evidence):
-            evidence = _run_alone_if_in_doubt(ready, case, folder) or evidence
-        if ready.request.deep and not evidence.lost:
-            _run_deep_passes(ready, case, folder)
+            _fetch_dumps(context, folder)
+        if context.request.rerun and _may_have_failed(evidence):
+            evidence = _run_alone_if_in_doubt(context, case, folder) or evidence
+        if context.request.deep and not evidence.lost:
+            _run_deep_passes(context, case, folder)
     except BoardError as error:
-        return analyse_measurement(folder, suggest_deep=False).failing(error, ready.session.task.current)
+        return analyse_measurement(folder, suggest_deep=False).failing(error, context.session.task.current)
     return analyse_measurement(folder, suggest_deep=suggest_deep)
 
 
 class Measurement(Procedure):
     """One run on one input; with --deep, up to four more."""
 
-    def perform(self, ready: Ready, folder: Path) -> Result:
-        return measure_case(ready, ready.cases[0], folder, "running")
+    def perform(self, context: JobContext, folder: Path) -> Result:
+        return measure_case(context, context.cases[0], folder, "running")
 
     def conclude(self, folder: Path) -> Result | None:
         if not ExecutionFolder(folder).is_whole:

@@ -15,7 +15,7 @@ from devprof.capture.names import Names
 from devprof.capture.trials import SEARCH, CgroupCounts, LimitedRun, Search, run_path, search_path
 from devprof.engines.interface import Case
 from devprof.errors import BoardError, DiskFull
-from devprof.jobs.context import Pass, Ready, launch_of, send
+from devprof.jobs.context import JobContext, Pass, launch_of, send
 from devprof.jobs.procedure import Procedure
 from devprof.model import Result
 
@@ -26,8 +26,8 @@ _POLL_SECONDS = 0.2
 class _Searcher:
     """Runs the job under one limit after another, as it runs alone: with its hooks dormant, and unwatched."""
 
-    def __init__(self, ready: Ready, case: Case, cgroup: Cgroup, folder: Path) -> None:
-        self._ready, self._case, self._cgroup, self._folder = ready, case, cgroup, folder
+    def __init__(self, context: JobContext, case: Case, cgroup: Cgroup, folder: Path) -> None:
+        self._ready, self._case, self._cgroup, self._folder = context, case, cgroup, folder
         self._runs: list[LimitedRun] = []
         # The counts at which the present run was cut short.
         self._last_counts: CgroupCounts | None = None
@@ -52,17 +52,17 @@ class _Searcher:
         return False
 
     def _run(self, limit_bytes: int | None) -> None:
-        ready, folder = self._ready, ExecutionFolder(run_path(self._folder, len(self._runs)))
-        (sent,) = send(ready, [self._case])  # the last run may have changed its files
+        context, folder = self._ready, ExecutionFolder(run_path(self._folder, len(self._runs)))
+        (sent,) = send(context, [self._case])  # the last run may have changed its files
         limit = "no limit" if limit_bytes is None else f"a limit of {size(limit_bytes)}"
-        ready.session.task.stage("run", f"finding the minimum: running with {limit}")
-        launch = launch_of(ready, sent, Pass(dormant=True, followed=True, launcher=self._cgroup.launcher))
-        folder.begin(sent.facts)
+        context.session.task.stage("run", f"finding the minimum: running with {limit}")
+        launch = launch_of(context, sent, Pass(dormant=True, followed=True, launcher=self._cgroup.launcher))
+        folder.begin(sent.metadata)
         self._last_counts = None
         with self._cgroup.made(limit_bytes):
-            cold = empty_file_cache(ready.session)
+            cold = empty_file_cache(context.session)
             deadline = Deadline(launch.seconds)
-            evidence = BoardProcess(ready.session, launch, folder.keep).run(ready.boot_id, self._cut_short_if_lost)
+            evidence = BoardProcess(context.session, launch, folder.keep).run(context.boot_id, self._cut_short_if_lost)
             folder.finish(evidence, Names())
             if evidence.lost:
                 raise evidence.lost.as_error()
@@ -82,27 +82,27 @@ class _Searcher:
         return tuple(self._runs)
 
 
-def _ram_file_bytes(ready: Ready) -> int:
+def _ram_file_bytes(context: JobContext) -> int:
     """What the program and its data take where they were sent, if that is RAM."""
-    if ready.facts.board is None or not ready.facts.board.work_in_ram:
+    if context.metadata.board is None or not context.metadata.board.work_in_ram:
         return 0
-    folder, staged = ready.session.folder, ready.staged
+    folder, staged = context.session.folder, context.staged
     sizes = {path: file.size for path, file in staged.files.items() if f"{folder}/{path}" != staged.preload}
-    sizes |= {f"run/{path}": length for path, length in ready.session.agent.walk(f"{folder}/run").items()}
+    sizes |= {f"run/{path}": length for path, length in context.session.agent.walk(f"{folder}/run").items()}
     return sum(length for length in sizes.values() if length != FOLDER)
 
 
-def _search(ready: Ready, measured: Result, folder: Path) -> Search:
-    if ready.facts.under_qemu_user:
+def _search(context: JobContext, measured: Result, folder: Path) -> Search:
+    if context.metadata.under_qemu_user:
         return Search(obstacle=f"qemu-user has no kernel whose cgroup could limit the job. {_USE_A_VIRTUAL_BOARD}")
-    case = ready.cases[minimum.highest_input(measured) if measured.inputs else 0]
-    ready.session.task.stage("run", "finding the minimum: making a cgroup")
+    case = context.cases[minimum.highest_input(measured) if measured.inputs else 0]
+    context.session.task.stage("run", "finding the minimum: making a cgroup")
     try:
-        with own_cgroup(ready.session) as cgroup:
-            runs = _Searcher(ready, case, cgroup, folder).search(measured)
+        with own_cgroup(context.session) as cgroup:
+            runs = _Searcher(context, case, cgroup, folder).search(measured)
     except NoCgroup as reason:
         return Search(obstacle=f"it takes a cgroup, and on this board {reason}. {_USE_A_VIRTUAL_BOARD}")
-    return Search(runs=runs, ram_file_bytes=_ram_file_bytes(ready))
+    return Search(runs=runs, ram_file_bytes=_ram_file_bytes(context))
 
 
 def _unsearchable(measured: Result) -> Result:
@@ -117,15 +117,15 @@ class MinimumOfOneInput(Procedure):
     def __init__(self, measurement: Procedure) -> None:
         self._measurement = measurement
 
-    def perform(self, ready: Ready, folder: Path) -> Result:
-        measured = self._measurement.perform(ready, folder)
+    def perform(self, context: JobContext, folder: Path) -> Result:
+        measured = self._measurement.perform(context, folder)
         shutil.rmtree(search_path(folder).parent, ignore_errors=True)  # an earlier attempt's would pass for this one's
         if not ran_through(measured):
             return _unsearchable(measured)
         try:
-            search = _search(ready, measured, folder)
+            search = _search(context, measured, folder)
         except BoardError as error:
-            return measured.failing(error, ready.session.task.current)
+            return measured.failing(error, context.session.task.current)
         SEARCH.save(search_path(folder), search)
         return minimum.with_minimum(measured, search, folder)
 

@@ -4,7 +4,7 @@ import abc
 from pathlib import Path
 from typing import ClassVar
 
-from devprof.jobs.context import Ready
+from devprof.jobs.context import JobContext
 from devprof.model import Result
 
 
@@ -15,7 +15,7 @@ class Procedure(abc.ABC):
     iterates: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def perform(self, ready: Ready, folder: Path) -> Result: ...
+    def perform(self, context: JobContext, folder: Path) -> Result: ...
 
     @abc.abstractmethod
     def conclude(self, folder: Path) -> Result | None:

@@ -9,7 +9,7 @@ from devprof import engines
 from devprof.analysis.reconcile import log
 from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.savings import with_savings
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Machine, Network
 from devprof.errors import DevprofError
 from devprof.jobs.estimate import forecast_facts
@@ -32,22 +32,24 @@ def _likely_target(network: Network, transcript: Transcript, threads: int) -> Ta
     return default_target()
 
 
-def _with_estimate(network: Network, transcript: Transcript, target: Target | None, threads: int | None) -> Facts:
+def _with_estimate(network: Network, transcript: Transcript, target: Target | None, threads: int | None) -> JobMetadata:
     if target:
         return forecast_facts(network, target, require_machine(target, threads))
     likely = _likely_target(network, transcript, threads or 1)
     message = f"No target was given, so the estimate is for {likely.name}. If the log is another's, give -t."
-    facts = forecast_facts(network, likely, require_machine(likely, threads))
-    return replace(facts, findings=(Finding(code="target-assumed", message=message),))
+    metadata = forecast_facts(network, likely, require_machine(likely, threads))
+    return replace(metadata, findings=(Finding(code="target-assumed", message=message),))
 
 
 def reconcile_saved_log(path: Path, project: Path | None, target: Target | None, threads: int | None) -> Result:
     network = engines.open_project(project) if project else None
-    dialect = network.dialect if network else engines.usual_dialect()
-    transcript = log.read_log(path, dialect)
+    patterns = network.patterns if network else engines.default_patterns()
+    transcript = log.read_log(path, patterns)
     threads = threads or log.threads_in(transcript)
     if network:
-        facts = _with_estimate(network, transcript, target, threads)
+        metadata = _with_estimate(network, transcript, target, threads)
     else:
-        facts = Facts(target=target.name if target else None, program=path.name, threads=threads, dialect=dialect)
-    return with_savings(log.reconcile_log(facts, transcript))
+        metadata = JobMetadata(
+            target=target.name if target else None, program=path.name, threads=threads, patterns=patterns
+        )
+    return with_savings(log.reconcile_log(metadata, transcript))

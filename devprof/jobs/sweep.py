@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from devprof.analysis.sweep import summarise_input, worst_case
 from devprof.base.text import slug
 from devprof.capture.folder import ExecutionFolder
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.errors import DevprofError, InputError
-from devprof.jobs.context import Ready, failure
+from devprof.jobs.context import JobContext, failure
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import Measurement, measure_case, seen_from
 from devprof.jobs.procedure import Procedure
@@ -30,8 +30,8 @@ def _saved_result(folder: Path) -> Result:
     raise InputError(f"{folder} has lost its result.", "Start a new run without --resume.")
 
 
-def _judged_by(facts: Facts) -> BudgetOn:
-    return "rss" if facts.budget is None else facts.budget_on
+def _judged_by(metadata: JobMetadata) -> BudgetOn:
+    return "rss" if metadata.budget is None else metadata.budget_on
 
 
 class Sweep(Procedure):
@@ -42,29 +42,29 @@ class Sweep(Procedure):
     def __init__(self, *, deep: bool) -> None:
         self._deep = deep
 
-    def perform(self, ready: Ready, folder: Path) -> Result:
-        cases = ready.cases
-        checkpoint = open_checkpoint(ready, folder, InputResult, _input_folder(folder, 0, cases[0].name))
+    def perform(self, context: JobContext, folder: Path) -> Result:
+        cases = context.cases
+        checkpoint = open_checkpoint(context, folder, InputResult, _input_folder(folder, 0, cases[0].name))
         for index in range(len(checkpoint.entries), len(cases)):
             case, place = cases[index], _input_folder(folder, index, cases[index].name)
-            ready.session.task.advance(index, len(cases), "runs")
+            context.session.task.advance(index, len(cases), "runs")
             try:
-                result = measure_case(ready, case, place, f"running {case.name} ({index + 1} of {len(cases)})")
+                result = measure_case(context, case, place, f"running {case.name} ({index + 1} of {len(cases)})")
             except DevprofError as error:
-                result = failure(ready.facts, error, ready.session, ready.session.task.current)
+                result = failure(context.metadata, error, context.session, context.session.task.current)
             if result.error:  # not this input's doing, so it is run again on resuming
                 return replace(seen_from(folder, place, result), inputs=tuple(checkpoint.entries))
             run_folder.save_result(place, result)
             checkpoint.append(summarise_input(case.name, result))
-            ready = dataclasses.replace(ready, facts=replace(ready.facts, transfer=result.transfer))
-        return self._worst_of_saved(folder, checkpoint.entries, ready.facts)
+            context = dataclasses.replace(context, metadata=replace(context.metadata, transfer=result.transfer))
+        return self._worst_of_saved(folder, checkpoint.entries, context.metadata)
 
-    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult], facts: Facts) -> Result:
+    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult], metadata: JobMetadata) -> Result:
         def load(index: int) -> Result:
             place = _input_folder(folder, index, entries[index].name)
             return seen_from(folder, place, _saved_result(place))
 
-        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(facts))
+        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(metadata))
 
     def conclude(self, folder: Path) -> Result | None:
         names = [entry.name for entry in read_entries(folder, InputResult)]
@@ -77,5 +77,5 @@ class Sweep(Procedure):
 
         entries = [summarise_input(name, load(index)) for index, name in enumerate(names)]
         last = ExecutionFolder(_input_folder(folder, len(names) - 1, names[-1]))
-        facts = last.load().facts if last.is_whole else Facts()  # an earlier release kept none
-        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(facts))
+        metadata = last.load().metadata if last.is_whole else JobMetadata()  # an earlier release kept none
+        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(metadata))

@@ -19,7 +19,7 @@ from devprof.board.stage import Staged, Stager, UserData
 from devprof.build.toolchain import find_toolchain
 from devprof.capture.evidence import Evidence
 from devprof.engines.interface import Case, Machine, Network, Preparer
-from devprof.engines.shrinking import LabRun, Tuned
+from devprof.engines.shrinking import ProgramRun, Tuned
 from devprof.errors import BoardError, BuildError, DevprofError, InputError, RunInterrupted
 from devprof.jobs.job import check_cpu, prepare_and_stage, run_job
 from devprof.jobs.machine import examined_machine, expected_machine
@@ -53,7 +53,7 @@ def _as_error(failure: Failure) -> BaseException:
     return kinds.get(failure.exit_code, InputError)(failure.message, failure.hint)
 
 
-class BoardLab:
+class BoardRunner:
     """The evidence of the last measurement goes into `folder`, and that from before into a folder inside it."""
 
     def __init__(self, request: Request, target: Target, task: Task, folder: Path) -> None:
@@ -96,7 +96,7 @@ class BoardLab:
 
     def run(
         self, preparer: Preparer, files: Mapping[str, Path], variables: Mapping[str, str], arguments: Sequence[str] = ()
-    ) -> LabRun:
+    ) -> ProgramRun:
         session = self._connected()
         if preparer not in self._staged:
             self._staged[preparer] = prepare_and_stage(Network("", preparer), self.machine, self._stager, session)
@@ -108,7 +108,7 @@ class BoardLab:
         evidence = BoardProcess(session, launch).run(self._board.boot_id)
         if evidence.lost:
             raise evidence.lost.as_error()
-        return LabRun(evidence.output, _how_it_ended(evidence))
+        return ProgramRun(evidence.output, _how_it_ended(evidence))
 
     def fetch(self, name: str, destination: Path) -> None:
         session = self._connected()

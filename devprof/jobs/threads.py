@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from devprof.board import probe
 from devprof.board.session import Session
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Network
 from devprof.formats import elf
 from devprof.model import Finding
@@ -37,36 +37,36 @@ def _host_file_holds(path: Path, text: bytes) -> bool:
         return contents.find(text) >= 0
 
 
-def _unused(facts: Facts, reason: str) -> Facts:
+def _unused(metadata: JobMetadata, reason: str) -> JobMetadata:
     message = f"--threads changes nothing: it sets {_VARIABLE}, and {reason}."
     finding = Finding(code="threads-unused", severity="warning", message=message)
-    return replace(facts, heeds_threads=False, findings=(*facts.findings, finding))
+    return replace(metadata, heeds_threads=False, findings=(*metadata.findings, finding))
 
 
-def _judged(facts: Facts, needs: elf.Needs | None, holds: Callable[[bytes], bool]) -> Facts:
+def _judged(metadata: JobMetadata, needs: elf.Needs | None, holds: Callable[[bytes], bool]) -> JobMetadata:
     if _may_read_it(needs, holds):
-        return facts
-    return _unused(facts, f"nothing in {facts.program} reads that. Give the program its own option")
+        return metadata
+    return _unused(metadata, f"nothing in {metadata.program} reads that. Give the program its own option")
 
 
-def with_use_of_threads(facts: Facts, network: Network, request: Request) -> Facts:
+def with_use_of_threads(metadata: JobMetadata, network: Network, request: Request) -> JobMetadata:
     """All that can be told on the host."""
     if network.preparer.compiles or network.configure or request.project:
-        return facts
+        return metadata
     needs = network.preparer.prebuilt
     if request.threads is None:  # OpenMP then takes every core
         links_openmp = needs is not None and any(map(_OPENMP.match, needs.libraries))
-        return replace(facts, heeds_threads=links_openmp and _VARIABLE not in request.variables)
+        return replace(metadata, heeds_threads=links_openmp and _VARIABLE not in request.variables)
     if request.variables.get(_VARIABLE, str(request.threads)) != str(request.threads):
-        return _unused(facts, "--env gives that another value")
+        return _unused(metadata, "--env gives that another value")
     if request.kind == "on-board":
-        return facts
-    return _judged(facts, needs, functools.partial(_host_file_holds, Path(request.path)))
+        return metadata
+    return _judged(metadata, needs, functools.partial(_host_file_holds, Path(request.path)))
 
 
-def with_installed_use_of_threads(facts: Facts, request: Request, session: Session) -> Facts:
+def with_installed_use_of_threads(metadata: JobMetadata, request: Request, session: Session) -> JobMetadata:
     """For a program that only the board has."""
-    if request.kind != "on-board" or not facts.heeds_threads:
-        return facts
+    if request.kind != "on-board" or not metadata.heeds_threads:
+        return metadata
     path, needs = probe.installed_program(session, request.path)
-    return _judged(facts, needs, lambda text: session.agent.find(path, text) is not None)
+    return _judged(metadata, needs, lambda text: session.agent.find(path, text) is not None)

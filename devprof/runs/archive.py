@@ -12,7 +12,7 @@ from devprof import __version__
 from devprof.base.documents import StoredFile, damaged
 from devprof.base.strict import suggest
 from devprof.compare.runs.growth import bare, is_whole
-from devprof.compare.runs.series import Night
+from devprof.compare.runs.series import StoredRun
 from devprof.errors import InputError
 from devprof.model import Finding, Result, Run, Value
 from devprof.store import run_folder
@@ -69,15 +69,15 @@ def _for_comparing(result: Result) -> Result:
     )
 
 
-def _night(path: Path) -> Night:
+def _night(path: Path) -> StoredRun:
     run = run_folder.load_run(path)
     folder = path if path.is_dir() else path.parent
     jobs = [result.folder for result in run.results if result.folder]
     accepted = frozenset(job for job in jobs if os.path.exists(os.path.join(folder, job, _ACCEPTED)))
-    return Night(str(path), run.command, run.started, tuple(map(_for_comparing, run.results)), accepted)
+    return StoredRun(str(path), run.command, run.started, tuple(map(_for_comparing, run.results)), accepted)
 
 
-def _night_among(path: Path, given: Sequence[Path]) -> Night:
+def _night_among(path: Path, given: Sequence[Path]) -> StoredRun:
     """One that cannot be read is never passed over, since it may be the baseline."""
     try:
         return _night(path)
@@ -87,14 +87,14 @@ def _night_among(path: Path, given: Sequence[Path]) -> Night:
         raise InputError(error.message, f"{error.hint} To go on without that run, move {path} elsewhere.") from error
 
 
-def _start_time(night: Night) -> float:
+def _start_time(night: StoredRun) -> float:
     try:
         return datetime.datetime.fromisoformat(night.started or "").timestamp()
     except (ValueError, OverflowError) as error:
         raise damaged(Path(night.path), f"it began at {night.started!r}") from error
 
 
-def load_nights(paths: Sequence[Path]) -> list[Night]:
+def load_nights(paths: Sequence[Path]) -> list[StoredRun]:
     """The measurements among the runs in `paths`, by their dates; or in the order given, if one has no date."""
     runs: dict[str, Path] = {}
     for path in paths:
@@ -107,7 +107,7 @@ def load_nights(paths: Sequence[Path]) -> list[Night]:
     return nights
 
 
-def given_nights(paths: Sequence[Path]) -> list[Night]:
+def given_runs(paths: Sequence[Path]) -> list[StoredRun]:
     """As `load_nights`, for paths that a user typed: each must exist, and there must be a measurement."""
     hint = "Give run folders, or the folder that holds them."
     if not paths:
@@ -135,7 +135,7 @@ def _accept(result: Result, folder: Path) -> Result:
 
 def accept(path: Path, names: Sequence[str]) -> Run:
     """Marks the jobs of a run, or of the latest in a folder of runs. `names` picks some, by their name or folder."""
-    night = given_nights([path])[-1]
+    night = given_runs([path])[-1]
     folder = Path(night.path)
     own_folders = {job.folder for job in run_folder.load_manifest(folder).jobs}
     results = [result for result in night.results if result.folder in own_folders]

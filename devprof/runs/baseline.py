@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.compare.runs.reference import reference_of
-from devprof.compare.runs.series import Night, Sighting, tracks_of
+from devprof.compare.runs.series import JobResultInRun, StoredRun, tracks_of
 from devprof.model import Result, Run
 from devprof.runs import archive
 from devprof.store import run_folder
@@ -16,11 +16,11 @@ from devprof.store import run_folder
 COUNTERPART = "baseline.json"
 
 
-def _failed_its_gate(sighting: Sighting) -> bool:
+def _failed_its_gate(sighting: JobResultInRun) -> bool:
     return not sighting.is_accepted and any(finding.code == "growth" for finding in sighting.result.findings)
 
 
-def _result_of(reference: Sighting) -> Result:
+def _result_of(reference: JobResultInRun) -> Result:
     """Growth that failed its night does not become the rule just because the runs before it were deleted."""
     kept = Path(reference.night.path, reference.result.folder or "", COUNTERPART)
     if _failed_its_gate(reference) and kept.is_file():
@@ -28,7 +28,7 @@ def _result_of(reference: Sighting) -> Result:
     return reference.result
 
 
-def _composed(nights: Sequence[Night], programs: Collection[str | None]) -> Run:
+def _composed(nights: Sequence[StoredRun], programs: Collection[str | None]) -> Run:
     """Leaves out the jobs that are retired: in neither the latest run nor `programs`."""
     results = []
     for track in tracks_of(nights):
@@ -38,7 +38,7 @@ def _composed(nights: Sequence[Night], programs: Collection[str | None]) -> Run:
     return Run(command="baseline", results=tuple(results))
 
 
-def _earlier(nights: list[Night], run: str | Path) -> list[Night]:
+def _earlier(nights: list[StoredRun], run: str | Path) -> list[StoredRun]:
     for index, night in enumerate(nights):
         if os.path.realpath(night.path) == os.path.realpath(run):
             return nights[:index]

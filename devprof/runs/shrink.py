@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from devprof import __version__, engines
 from devprof.base.progress import Progress, Task
 from devprof.base.units import duration
-from devprof.engines.shrinking import Shrinker, Workshop
+from devprof.engines.shrinking import Shrinker, ShrinkOptions
 from devprof.errors import DevprofError, InputError, from_os_error
 from devprof.jobs.configuration import configured
-from devprof.jobs.target_runner import BoardLab
+from devprof.jobs.target_runner import BoardRunner
 from devprof.model import Finding, Result, Run
 from devprof.options.request import Request
 from devprof.report.write import write_report
@@ -59,12 +59,14 @@ def _results(
     """After an error there is only the result of the target that it came from."""
     jobs, latest = folder.manifest.jobs, _LatestTask(progress)
     tasks = [Task(load_target(job.target).name, latest) for job in jobs]
-    workshop = Workshop(folder.path, folder.path / ".scratch", Path(request.input) if request.input else None, allowed)
+    workshop = ShrinkOptions(
+        folder.path, folder.path / ".scratch", Path(request.input) if request.input else None, allowed
+    )
     try:
         labs = []
         for job, task in zip(jobs, tasks, strict=True):
             latest.target = task.target
-            labs.append(BoardLab(request, load_target(job.target), task, folder.path / job.folder))
+            labs.append(BoardRunner(request, load_target(job.target), task, folder.path / job.folder))
         results = shrinker.shrink(labs, workshop)
         return [replace(result, folder=job.folder) for result, job in zip(results, jobs, strict=True)]
     except (DevprofError, OSError) as error:

@@ -15,11 +15,11 @@ RIGHT, WRONG = "Comparison: Default network test  succeeded!!!\n", "Comparison: 
 
 
 def judged(output, name="tool", status=0, **announcing):
-    dialect = engines.dialect_of_program(name)
+    patterns = engines.patterns_for_program(name)
     if announcing:
-        dialect = dialect.announcing(announcing["pattern"], 1024, summed=announcing.get("summed", False))
+        patterns = patterns.announcing(announcing["pattern"], 1024, summed=announcing.get("summed", False))
     ending = Ending(pid=7, exit_status=status, output_bytes=announcing.get("printed", len(output)))
-    return analyse(output=output, dialect=dialect, ending=ending)
+    return analyse(output=output, patterns=patterns, ending=ending)
 
 
 @pytest.mark.parametrize("name", ["tool", "lm_sensors"])

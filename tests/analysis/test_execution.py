@@ -11,8 +11,8 @@ from devprof.analysis.touch import with_touch_pass
 from devprof.capture.evidence import Ending, Loss
 from devprof.capture.hooks import Capture
 from devprof.capture.names import CodeName, InlineFrame, Names
-from devprof.engines.output_patterns import Dialect
-from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, Forecast
+from devprof.engines.output_patterns import OutputPatterns
+from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, Prediction
 from devprof.model import Buffer, Estimate, Unresolved
 
 START = "start version=1 page=4096 emulated=0\n"
@@ -40,13 +40,13 @@ NAMES = Names(
 )
 
 
-def forecast(*, rss=None, unresolved=(), announced_sum=None, **sizes):
+def prediction(*, rss=None, unresolved=(), announced_sum=None, **sizes):
     buffers = tuple(
         Buffer(name=name, site=f"n.cpp:{line}", estimated_bytes=size)
         for line, (name, size) in enumerate(sizes.items(), 1)
     )
     estimate = Estimate(persistent_bytes=None, rss_bytes=rss, unresolved=unresolved)
-    return Forecast(estimate=estimate, buffers=buffers, exhaustive=True, announced_sum=announced_sum)
+    return Prediction(estimate=estimate, buffers=buffers, exhaustive=True, announced_sum=announced_sum)
 
 
 def died(number, **more):
@@ -75,7 +75,7 @@ def test_only_what_outlives_set_up_is_persistent_and_a_temporary_counts_at_its_l
     ],
 )
 def test_the_estimate_is_held_against_the_allocator(estimated, names, difference):
-    result = analyse(capture=sealed(TWO_BUFFERS + INIT_DONE + END), forecast=forecast(**estimated))
+    result = analyse(capture=sealed(TWO_BUFFERS + INIT_DONE + END), prediction=prediction(**estimated))
     found = [(item.buffers, item.bytes) for item in result.findings if item.code == "estimate-mismatch"]
     assert found == ([(names, difference)] if names else [])
     assert result.status == ("failed" if names else "ok")
@@ -86,10 +86,11 @@ def test_an_unresolved_buffer_takes_the_untagged_block_and_the_runtimes_own_are_
     capture = START + CODE + untagged.format(5000, 0x5000, 0x400010) + untagged.format(9000, 0x9000, 0x700010)
     open_size = (Unresolved(name="a", site="n.cpp:1", source="", reason=""),)
     given = {"capture": sealed(capture + INIT_DONE + END), "names": NAMES}
-    result = analyse(forecast=forecast(a=None, unresolved=open_size), **given)
+    result = analyse(prediction=prediction(a=None, unresolved=open_size), **given)
     assert [(b.name, b.measured_bytes) for b in result.buffers] == [("a", 5000)] and result.status == "ok"
     assert (
-        "grow (n.cpp:7) takes 5,000 B" in finding_of(analyse(forecast=forecast(), **given), "estimate-mismatch").message
+        "grow (n.cpp:7) takes 5,000 B"
+        in finding_of(analyse(prediction=prediction(), **given), "estimate-mismatch").message
     )
 
 
@@ -102,7 +103,7 @@ def test_a_missing_or_garbled_figure_is_unknown_and_not_zero(line):
 
 def test_a_record_that_cannot_be_read_does_not_make_the_estimate_wrong():
     capture = TWO_BUFFERS.replace("bytes=200", "size=200") + INIT_DONE + END
-    result = analyse(capture=sealed(capture), forecast=forecast(a=100, b=200))
+    result = analyse(capture=sealed(capture), prediction=prediction(a=100, b=200))
     assert [b.measured_bytes for b in result.buffers] == [100, None]
     assert "estimate-mismatch" not in codes_of(result)
 
@@ -114,9 +115,9 @@ def test_only_the_last_image_counts():
 
 def test_the_sources_own_sum_names_what_an_announcement_leaves_out():
     terms = (AnnouncedTerm(bytes=100, names=("total", "b")),)
-    known = forecast(a=100, b=100, announced_sum=AnnouncedSum(terms=terms, site="n.cpp:9"))
-    dialect = Dialect(announcement=r"need ([\d.]+) KiB", unit=1024)
-    result = analyse(output="need 0.1 KiB\n", dialect=dialect, forecast=known)
+    known = prediction(a=100, b=100, announced_sum=AnnouncedSum(terms=terms, site="n.cpp:9"))
+    patterns = OutputPatterns(announcement=r"need ([\d.]+) KiB", unit=1024)
+    result = analyse(output="need 0.1 KiB\n", patterns=patterns, prediction=known)
     assert (result.announced.bytes, result.announced.tolerance_bytes) == (100, 0)
     missing = finding_of(result, "announcement-incomplete")
     assert (missing.bytes, missing.buffers) == (100, ("a",))

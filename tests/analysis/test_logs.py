@@ -6,7 +6,7 @@ from support.cli import codes, devprof, finding, one, sizes
 from devprof import api
 from devprof.analysis.reconcile.announcement import check_announcement
 from devprof.analysis.reconcile.transcript import read_transcript
-from devprof.engines.blueoil.output import DIALECT
+from devprof.engines.blueoil.output import PATTERNS
 from devprof.model import Buffer
 
 LINE = "This network will try to allocate {} MB on the heap\n"
@@ -83,7 +83,7 @@ def test_failures_in_a_log(tmp_path, text, code):
 
 
 def check(megabytes, *lengths):
-    announced = read_transcript([LINE.format(megabytes)], DIALECT).announced
+    announced = read_transcript([LINE.format(megabytes)], PATTERNS).announced
     return check_announcement(
         announced, [Buffer(name=f"b{i}", estimated_bytes=n) for i, n in enumerate(lengths)]
     ).findings

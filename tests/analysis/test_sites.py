@@ -5,7 +5,7 @@ from support.cli import measure
 from support.evidence import analyse, sealed
 
 from devprof.capture.names import CodeName, Names
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.model import Estimate
 
 START = "start version=1 page=4096 emulated=0\n"
@@ -22,8 +22,8 @@ def named(path, symbol):
 def status_with_untagged_block(code, caller, names=None):
     records = f"untagged phase=init bytes=9000 at=0x9000 caller={caller} new=1\n"
     records += "phase name=init live=1 peak=1 count=1 requested=1\n"
-    forecast = Forecast(estimate=Estimate(persistent_bytes=0), exhaustive=True)
-    return analyse(capture=sealed(START + code + records + END), forecast=forecast, names=names).status
+    prediction = Prediction(estimate=Estimate(persistent_bytes=0), exhaustive=True)
+    return analyse(capture=sealed(START + code + records + END), prediction=prediction, names=names).status
 
 
 @pytest.mark.parametrize(

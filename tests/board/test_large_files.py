@@ -15,7 +15,7 @@ from devprof.board.session import open_session
 from devprof.engines.blueoil.feed import TensorFeeder
 from devprof.engines.interface import Case
 from devprof.engines.model_file import bundle
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.errors import InputError
 from devprof.model import Estimate
 
@@ -72,8 +72,8 @@ def test_a_file_beyond_the_agents_reach_is_refused_before_it_is_sent(tmp_path, s
 
 
 def test_a_seeded_input_takes_little_more_than_its_size(tmp_path):
-    forecast = Forecast(estimate=Estimate(persistent_bytes=0), input_shape=(512, 512, 4))
-    feed, peak = peak_of(lambda: TensorFeeder(tmp_path).feed(Case("seeded"), forecast, tmp_path))
+    prediction = Prediction(estimate=Estimate(persistent_bytes=0), input_shape=(512, 512, 4))
+    feed, peak = peak_of(lambda: TensorFeeder(tmp_path).feed(Case("seeded"), prediction, tmp_path))
     pixels = numpy.frombuffer(random.Random(0).randbytes(MIB), numpy.uint8)
     assert numpy.array_equal(numpy.load(feed.files[0]).ravel(), (pixels / 255).astype("<f4")) and peak < 16 * MIB
 

@@ -13,7 +13,7 @@ from support.nights import KIB, MIB, UNREACHABLE, job, save_nights
 from devprof import api
 from devprof.compare.runs.history import histories
 from devprof.compare.runs.reference import reference_of
-from devprof.compare.runs.series import Night, tracks_of
+from devprof.compare.runs.series import StoredRun, tracks_of
 from devprof.model import JobMemory, Run
 from devprof.runs import archive
 from devprof.store import run_folder
@@ -21,7 +21,7 @@ from devprof.store import run_folder
 
 def in_memory(*nights):
     return [
-        Night(f"night-{number}", "farm", None, tuple(results) if isinstance(results, list) else (results,))
+        StoredRun(f"night-{number}", "farm", None, tuple(results) if isinstance(results, list) else (results,))
         for number, results in enumerate(nights, 1)
     ]
 

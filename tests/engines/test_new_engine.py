@@ -10,8 +10,8 @@ import os
 from pathlib import Path
 
 from devprof.base.files import file_sha256
-from devprof.engines.output_patterns import Dialect
-from devprof.engines.prediction import Forecast
+from devprof.engines.output_patterns import OutputPatterns
+from devprof.engines.prediction import Prediction
 from devprof.engines.interface import Engine, Network, Preparer, Program
 from devprof.model import Buffer, Build, Estimate, Share
 
@@ -24,7 +24,7 @@ class Toy(Preparer):
         arena = int(self.model.read_text().split()[1])
         parts = (Share(name="arena", bytes=arena), Share(name="runner", bytes=1 << 20))
         estimate = Estimate(persistent_bytes=arena, rss_bytes=arena + (1 << 20), rss_parts=parts, tolerance_bytes=999)
-        return Forecast(estimate=estimate, buffers=(Buffer(name="arena", estimated_bytes=arena),))
+        return Prediction(estimate=estimate, buffers=(Buffer(name="arena", estimated_bytes=arena),))
 
     def prepare(self, machine, task):
         runner = Path(os.environ["TOY_RUNNER"])
@@ -34,8 +34,8 @@ class Toy(Preparer):
 def open_model(path):
     if not path.is_file() or not path.read_bytes().startswith(b"TOY "):
         return None
-    dialect = Dialect(announcement=r"toy wants (\\d+)", comparison=r"toy is (?:right|(?P<failed>wrong))")
-    return Network(path.stem, Toy(path), Toy(path), dialect)
+    patterns = OutputPatterns(announcement=r"toy wants (\\d+)", comparison=r"toy is (?:right|(?P<failed>wrong))")
+    return Network(path.stem, Toy(path), Toy(path), patterns)
 
 
 ENGINE = Engine(open=open_model, estimates="a .toy file", suffix=".toy")

@@ -40,7 +40,7 @@ def estimated(target, total, threads=2):
     return Result(target=target, threads=threads, estimate=Estimate(persistent_bytes=total), buffers=(buffer,))
 
 
-def forecast(tmp_path, *results, **keys):
+def prediction(tmp_path, *results, **keys):
     (tmp_path / "e.json").write_bytes(to_json(Run(command="estimate", results=results, **keys)))
     return StatedEstimator(tmp_path / "e.json", "bench").estimate(MACHINE)
 
@@ -55,7 +55,7 @@ def forecast(tmp_path, *results, **keys):
     ],
 )
 def test_the_result_that_suits_is_chosen(tmp_path, results, remark):
-    found = forecast(tmp_path, *results)
+    found = prediction(tmp_path, *results)
     assert [(buffer.estimated_bytes, buffer.measured_bytes) for buffer in found.buffers] == [(9, None)]
     assert "".join(finding.message for finding in found.findings) == remark
 
@@ -71,4 +71,4 @@ def test_the_result_that_suits_is_chosen(tmp_path, results, remark):
 )
 def test_output_that_will_not_do_is_refused(tmp_path, results, keys, words):
     with pytest.raises(InputError, match=words):
-        forecast(tmp_path, *results, **keys)
+        prediction(tmp_path, *results, **keys)

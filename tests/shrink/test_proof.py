@@ -12,14 +12,14 @@ from devprof.engines.blueoil.shrink.proof import Refuted, check_overlaps
 from devprof.engines.blueoil.shrink.trial import TargetTrial
 from devprof.engines.simulation.arena.layout import Layout
 from devprof.engines.simulation.arena.planner import plan_arena
-from devprof.jobs.target_runner import BoardLab
+from devprof.jobs.target_runner import BoardRunner
 
 
 @pytest.fixture(scope="module")
 def prover(tmp_path_factory):
     folder = tmp_path_factory.mktemp("proof")
     project = stripenet(folder)
-    lab = BoardLab(api.make_request(project, threads=2), api.load_target(target_here(folder)), Task("test"), folder)
+    lab = BoardRunner(api.make_request(project, threads=2), api.load_target(target_here(folder)), Task("test"), folder)
     with recognising(), lab.visit():
         trial = TargetTrial(BlueoilProject(project), lab, folder / "scratch", None)
         yield trial.prover(make_plan([trial.outline]))

@@ -6,7 +6,7 @@ import zlib
 from devprof.analysis.execution import analyse_execution
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import SavedExecution
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
 
 CLEAN_EXIT = Ending(pid=7, exit_status=0)
@@ -19,9 +19,9 @@ def sealed(text):
 
 
 def execution(ending=CLEAN_EXIT, names=None, **given):
-    """Each keyword goes to the evidence or to the facts, whichever has it."""
+    """Each keyword goes to the evidence or to the metadata, whichever has it."""
     evidence = {key: given.pop(key) for key in list(given) if key in Evidence.__struct_fields__}
-    return SavedExecution(Facts(**given), Evidence(ending=ending, **evidence), names or Names())
+    return SavedExecution(JobMetadata(**given), Evidence(ending=ending, **evidence), names or Names())
 
 
 def analyse(**given):

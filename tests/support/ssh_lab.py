@@ -75,7 +75,7 @@ def _keygen(*arguments):
     subprocess.run(["ssh-keygen", "-q", *arguments], check=True, capture_output=True)
 
 
-class Lab(contextlib.ExitStack):
+class TargetRunner(contextlib.ExitStack):
     """Servers start when they are first asked for. All have the host key `host`, and admit the user key `good`."""
 
     def __init__(self, folder):

@@ -17,9 +17,9 @@ from devprof.base.text import listing
 from devprof.base.units import exact, plural, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.hooks import Capture
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import MARK, AllocRecord, FaultRecord, PhaseRecord, ProcessRecord, RefusedRecord
-from devprof.engines.output_patterns import Dialect
+from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, RunInterrupted, Status
 from devprof.model import Finding, Holder, Result
 from devprof.target.arch import ARCHES
@@ -43,16 +43,16 @@ class Diagnosis(NamedTuple):
     finding: Finding
 
 
-def _rejected(rejection: str, reasons: Sequence[str], dialect: Dialect) -> InputError:
-    if dialect.rejection_hint is None:
+def _rejected(rejection: str, reasons: Sequence[str], patterns: OutputPatterns) -> InputError:
+    if patterns.rejection_hint is None:
         return InputError(f"The program rejects its input: {rejection}", "Give float32 arrays of the network's shapes.")
     message = f"{rejection[0].upper()}{rejection[1:].rstrip(' .')}."
     if reasons:
         message += f' It says: "{" ".join(reasons)}"'
-    return InputError(message, dialect.rejection_hint)
+    return InputError(message, patterns.rejection_hint)
 
 
-def obstacle(evidence: Evidence, transcript: Transcript, dialect: Dialect) -> DevprofError | None:
+def obstacle(evidence: Evidence, transcript: Transcript, patterns: OutputPatterns) -> DevprofError | None:
     """A failure that is not the program's own."""
     ending = evidence.ending
     if evidence.lost:
@@ -75,21 +75,21 @@ def obstacle(evidence: Evidence, transcript: Transcript, dialect: Dialect) -> De
     if loader_error and ending.exit_status in (1, 127):
         return BoardError(f"The program cannot start: {loader_error[0][:400]}", "Send the library along with --file.")
     if transcript.rejection and ending.exit_status:
-        return _rejected(transcript.rejection, transcript.reasons, dialect)
+        return _rejected(transcript.rejection, transcript.reasons, patterns)
     return None
 
 
-def _is_own_words(line: str, dialect: Dialect) -> bool:
+def _is_own_words(line: str, patterns: OutputPatterns) -> bool:
     """Not the hooks' lines, which may include the announcement, nor qemu-user's."""
     if not line or MARK in line or line.startswith("qemu: uncaught"):
         return False
-    return dialect.announcement is None or not re.search(dialect.announcement, line)
+    return patterns.announcement is None or not re.search(patterns.announcement, line)
 
 
-def _last_words(output: str, dialect: Dialect) -> str:
+def _last_words(output: str, patterns: OutputPatterns) -> str:
     for line in reversed(output.splitlines()[-400:]):
         words = line.strip()
-        if not _is_own_words(words, dialect):
+        if not _is_own_words(words, patterns):
             continue
         if len(words) >= _LAST_WORDS_KEPT:
             words = "..." + words[-_LAST_WORDS_KEPT:]
@@ -207,11 +207,11 @@ def killed_beside_the_first(evidence: Evidence, capture: Capture) -> Diagnosis |
     return Diagnosis("out-of-memory", Finding(code="out-of-memory", severity="error", message=message))
 
 
-def _illegal_instruction(facts: Facts) -> str:
-    features = facts.board.cpu_features if facts.board else ()
-    if facts.compiled_for and (lacking := ARCHES[facts.compiled_for].lacking(features)):
+def _illegal_instruction(metadata: JobMetadata) -> str:
+    features = metadata.board.cpu_features if metadata.board else ()
+    if metadata.compiled_for and (lacking := ARCHES[metadata.compiled_for].lacking(features)):
         needs = " and ".join(lacking)
-        return f"it used an instruction that this CPU lacks; a {facts.compiled_for} build needs {needs}"
+        return f"it used an instruction that this CPU lacks; a {metadata.compiled_for} build needs {needs}"
     cause = "it used an instruction that this CPU lacks, or hit a trap. Check its -march, -mcpu and -mfpu flags"
     if features:
         present = ", ".join(filter(_USUAL_EXTENSION.fullmatch, features))
@@ -219,12 +219,12 @@ def _illegal_instruction(facts: Facts) -> str:
     return cause
 
 
-def _death(number: int, facts: Facts) -> str:
+def _death(number: int, metadata: JobMetadata) -> str:
     try:
         name = signal.Signals(number).name
     except ValueError:
         name = f"signal {number}"
-    cause = _illegal_instruction(facts) if number == signal.SIGILL else _CAUSES.get(number)
+    cause = _illegal_instruction(metadata) if number == signal.SIGILL else _CAUSES.get(number)
     if cause:
         return f"The program died of {name}: {cause}."
     return f"The program died of {name}."
@@ -239,22 +239,22 @@ def _timeout(ending: Ending, capture: Capture) -> Diagnosis:
 
 
 def diagnose(
-    facts: Facts, evidence: Evidence, result: Result, capture: Capture, namer: SiteNamer, stacks: StackNamer
+    metadata: JobMetadata, evidence: Evidence, result: Result, capture: Capture, namer: SiteNamer, stacks: StackNamer
 ) -> Diagnosis | None:
     """None if the program ended well, or ran for its whole duration. `result` is all that was measured."""
     ending = evidence.ending
     assert ending
     if ending.timed_out:
-        return _timeout(ending, capture) if facts.duration is None else None
+        return _timeout(ending, capture) if metadata.duration is None else None
     if ending.exit_status == 0:
         return None
     if how := _lack_of_memory(evidence, ending, capture):
-        return _out_of_memory(how, result, capture, stacks, supply_of_run(facts, evidence))
-    if facts.attached:
+        return _out_of_memory(how, result, capture, stacks, supply_of_run(metadata, evidence))
+    if metadata.attached:
         return None
-    last_words = _last_words(evidence.output, facts.dialect)
+    last_words = _last_words(evidence.output, metadata.patterns)
     if ending.signal is None:
         message = f"The program exited with status {ending.exit_status}.{last_words}"
         return Diagnosis("crashed", Finding(code="exit-status", severity="error", message=message))
-    message = _death(ending.signal, facts) + _whereabouts(capture, namer, ending.signal) + last_words
+    message = _death(ending.signal, metadata) + _whereabouts(capture, namer, ending.signal) + last_words
     return Diagnosis("crashed", Finding(code="signal", severity="error", message=message))

@@ -18,7 +18,7 @@ def _table_bytes(saved: SavedExecution) -> int:
 
 
 def may_be_the_hooks_doing(result: Result, saved: SavedExecution) -> bool:
-    if result.error or saved.facts.unhooked:
+    if result.error or saved.metadata.unhooked:
         return False
     if result.status == "out-of-memory":
         return _table_bytes(saved) >= _TABLE_THAT_MATTERS

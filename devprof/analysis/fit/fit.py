@@ -310,11 +310,13 @@ class _Observed:
     """The figures of one execution. Where it was cut short, or RSS is unknown, the prediction may say more."""
 
     def __init__(self, result: Result, saved: "SavedExecution") -> None:
-        self._result, self._facts, self._evidence = result, saved.facts, saved.evidence
-        self.board = Destination(margin.supply_of_run(saved.facts, saved.evidence), margin.page_size(saved.facts.board))
+        self._result, self._facts, self._evidence = result, saved.metadata, saved.evidence
+        self.board = Destination(
+            margin.supply_of_run(saved.metadata, saved.evidence), margin.page_size(saved.metadata.board)
+        )
         self._complete = result.status in ("ok", "failed") and result.job is not None and result.job.complete
         # Only under qemu-user does a prediction stand in for a measurement. Elsewhere it can refuse, but not pass.
-        self._trusts_prediction = self._complete and saved.facts.under_qemu_user
+        self._trusts_prediction = self._complete and saved.metadata.under_qemu_user
 
     def _knows_swap(self) -> bool:
         if self._result.job and self._result.job.swap_bytes is not None:
@@ -345,11 +347,11 @@ class _Observed:
 
 
 def with_measured_fit(result: Result, saved: "SavedExecution") -> Result:
-    facts, run = saved.facts, _Observed(result, saved)
+    metadata, run = saved.metadata, _Observed(result, saved)
     need, on_budget = run.need(), None
-    if facts.budget is not None:
-        figure = run.figure(facts.budget_on)
-        on_budget = _budget_judgement(result, figure, Budget(facts.budget, facts.budget_on), "measured")
+    if metadata.budget is not None:
+        figure = run.figure(metadata.budget_on)
+        on_budget = _budget_judgement(result, figure, Budget(metadata.budget, metadata.budget_on), "measured")
         if figure and figure.basis == "predicted" and on_budget.fit.margin_bytes is not None:
             result = _noting_prediction(result, on_budget.fit.margin_bytes)
     return _concluded(result, need, _against_supply(result, need, run.board, "measured"), on_budget)

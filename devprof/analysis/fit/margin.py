@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from devprof.base.units import MIB, size
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.formats.meminfo import available
 from devprof.model import Board, Result, Share
 from devprof.target import Target
@@ -169,17 +169,17 @@ def _held_at_first(evidence: "Evidence") -> int:
     return first.anonymous - first.swap + first.shared if first else 0
 
 
-def supply_of_run(facts: Facts, evidence: "Evidence") -> Supply | None:
+def supply_of_run(metadata: JobMetadata, evidence: "Evidence") -> Supply | None:
     """What the program could count on as it started, with its files already on the board. None if unknown."""
-    if not facts.under_qemu_user:
-        headroom = evidence.headroom or _recalled_headroom(evidence, facts.board)
-        supply = supply_of(headroom, facts.board.kernel if facts.board else "", "the board's available memory")
-        if supply and facts.attached:
+    if not metadata.under_qemu_user:
+        headroom = evidence.headroom or _recalled_headroom(evidence, metadata.board)
+        supply = supply_of(headroom, metadata.board.kernel if metadata.board else "", "the board's available memory")
+        if supply and metadata.attached:
             return supply.adding("what the job held already", _held_at_first(evidence))
         return supply
-    if facts.profile_bytes is None:
+    if metadata.profile_bytes is None:
         return None
-    return Supply("the profile's memory", _shares({"available, by the target's file": facts.profile_bytes}))
+    return Supply("the profile's memory", _shares({"available, by the target's file": metadata.profile_bytes}))
 
 
 def supply_of_profile(target: Target) -> Supply | None:
@@ -238,13 +238,13 @@ def _writes_through(mapping: "MemoryMapping") -> bool:
     return "w" in mapping.mode and mapping.mode.endswith("s")
 
 
-def _kind_of_file(mapping: "MemoryMapping", facts: Facts) -> str:
+def _kind_of_file(mapping: "MemoryMapping", metadata: JobMetadata) -> str:
     """The field of `_MappedFiles` that it belongs to, if any."""
-    board = facts.board
+    board = metadata.board
     if _HOOKS_OWN_FILE.search(mapping.path):
         return ""
     if board and board.work_in_ram and (inside := _path_in_work_folder(mapping.path, board)):
-        was_sent = inside in facts.uploads if facts.uploads else not _writes_through(mapping)
+        was_sent = inside in metadata.uploads if metadata.uploads else not _writes_through(mapping)
         return "uploads" if was_sent else "shared_memory"
     if mapping.path.startswith(_SHARED_MEMORY):
         return "shared_memory"
@@ -253,13 +253,13 @@ def _kind_of_file(mapping: "MemoryMapping", facts: Facts) -> str:
     return ""
 
 
-def _mapped_files(snapshots: Iterable["Snapshot"], facts: Facts) -> _MappedFiles:
+def _mapped_files(snapshots: Iterable["Snapshot"], metadata: JobMetadata) -> _MappedFiles:
     """A file that several processes map counts once, with the most that one of them has of it."""
     largest: Counter[tuple[str, str]] = Counter()
     for snapshot in snapshots:
         own: Counter[tuple[str, str]] = Counter()
         for mapping in snapshot.mappings:
-            own[_kind_of_file(mapping, facts), mapping.path] += mapping.rss - mapping.anonymous
+            own[_kind_of_file(mapping, metadata), mapping.path] += mapping.rss - mapping.anonymous
         largest |= own
     totals: Counter[str] = Counter()
     for (kind, _), amount in largest.items():
@@ -274,13 +274,13 @@ class _InRam(NamedTuple):
     new: int
 
 
-def _in_ram(result: Result, facts: Facts, snapshots: Sequence["Snapshot"]) -> _InRam:
-    mapped = _mapped_files(snapshots, facts)
+def _in_ram(result: Result, metadata: JobMetadata, snapshots: Sequence["Snapshot"]) -> _InRam:
+    mapped = _mapped_files(snapshots, metadata)
     uploads = mapped.uploads
     shared = result.job.shared_bytes if result.job else None
     if shared is None:
         return _InRam(before=uploads, new=mapped.shared_memory)
-    if facts.attached:  # the supply has all of it, as held already
+    if metadata.attached:  # the supply has all of it, as held already
         return _InRam(before=0, new=shared)
     # The kernel's running count can lag by some MiB, and the mappings are exact.
     shared = max(shared, uploads + mapped.shared_memory)
@@ -291,7 +291,9 @@ def _in_ram(result: Result, facts: Facts, snapshots: Sequence["Snapshot"]) -> _I
     return _InRam(before=before, new=shared - before)
 
 
-def measured_demand(result: Result, facts: Facts, snapshots: Sequence["Snapshot"], left_in_ram: int) -> Demand | None:
+def measured_demand(
+    result: Result, metadata: JobMetadata, snapshots: Sequence["Snapshot"], left_in_ram: int
+) -> Demand | None:
     """None if RSS is not known. `snapshots` are those of the job's processes, as far as there are any.
 
     Files that were in RAM before the start are left out, since the supply was read with them there. Memory of
@@ -302,11 +304,11 @@ def measured_demand(result: Result, facts: Facts, snapshots: Sequence["Snapshot"
         return None
     total = job.rss_bytes + (job.swap_bytes or 0)
     anonymous = total if job.anonymous_bytes is None else min(total, job.anonymous_bytes)
-    in_ram = _in_ram(result, facts, snapshots)
+    in_ram = _in_ram(result, metadata, snapshots)
     shared = min(in_ram.new, total - anonymous)
     page_tables = job.page_table_bytes
     if page_tables is None:
-        page_tables = _page_tables(total, page_size(facts.board), max(1, len(result.processes)))
+        page_tables = _page_tables(total, page_size(metadata.board), max(1, len(result.processes)))
     files = max(0, total - anonymous - shared - in_ram.before)
     return Demand(anonymous, max(shared, left_in_ram, job.ram_file_bytes or 0), page_tables, files)
 

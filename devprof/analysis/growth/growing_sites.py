@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.heap_profile import Holdings, SiteKey, key_of
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, key_of
 from devprof.analysis.stacks.stacks import NamedStack
 from devprof.capture.parsing import Records
 from devprof.capture.records import CensusRecord, ChangesRecord, SiteRecord
@@ -98,7 +98,9 @@ def _growing_site(stacks: dict[NamedStack, _History], seconds: float) -> Growing
     )
 
 
-def _growing_in_process(timeline: Records, holdings: Holdings, start: float, end: float) -> Iterator[GrowingSite]:
+def _growing_in_process(
+    timeline: Records, holdings: ProcessHeapProfile, start: float, end: float
+) -> Iterator[GrowingSite]:
     if holdings.profile is None:
         return
     censuses = _censuses(timeline, holdings.profile.header.pid, holdings.profile.header.image, end)
@@ -116,7 +118,9 @@ def _growing_in_process(timeline: Records, holdings: Holdings, start: float, end
             yield site
 
 
-def growing_sites(timeline: Records, holdings: Iterable[Holdings], start: float, end: float) -> tuple[GrowingSite, ...]:
+def growing_sites(
+    timeline: Records, holdings: Iterable[ProcessHeapProfile], start: float, end: float
+) -> tuple[GrowingSite, ...]:
     """Between two moments, the fastest first."""
     sites = [site for process in holdings for site in _growing_in_process(timeline, process, start, end)]
     sites.sort(key=lambda site: -site.bytes_per_second)

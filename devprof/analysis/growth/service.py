@@ -6,7 +6,7 @@ from devprof.analysis.growth.steady_growth import SHORTEST_WATCH_SECONDS
 from devprof.base.units import KIB, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, ProcessRecord
 from devprof.model import Finding, Result
@@ -15,13 +15,13 @@ _POLITE_STATUSES = (0, 128 + signal.SIGTERM)
 _COUNTING_ERROR = 512 * KIB
 
 
-def was_stopped(facts: Facts, ending: Ending | None) -> bool:
+def was_stopped(metadata: JobMetadata, ending: Ending | None) -> bool:
     """Whether the job ran for the whole of its duration."""
-    return facts.duration is not None and ending is not None and ending.timed_out
+    return metadata.duration is not None and ending is not None and ending.timed_out
 
 
-def _how_it_stopped(facts: Facts, ending: Ending, timeline: Records) -> Finding:
-    message = f"It ran for {facts.duration:g} s, and was then sent SIGTERM."
+def _how_it_stopped(metadata: JobMetadata, ending: Ending, timeline: Records) -> Finding:
+    message = f"It ran for {metadata.duration:g} s, and was then sent SIGTERM."
     if timeline.all(KillRecord) or ending.signal == signal.SIGKILL:
         trouble = "It did not end, and had to be killed."
     elif ending.signal not in (None, signal.SIGTERM):
@@ -54,15 +54,17 @@ def _of_growth(result: Result) -> list[Finding]:
 
 
 def service_findings(
-    result: Result, facts: Facts, ending: Ending, capture: Capture, timeline: Records
+    result: Result, metadata: JobMetadata, ending: Ending, capture: Capture, timeline: Records
 ) -> list[Finding]:
     """For a job that was given a duration, and did not fail."""
     findings = _of_growth(result)
-    if facts.attached:
+    if metadata.attached:
         findings += _of_attachment(result, ending, capture)
     elif ending.timed_out:
-        findings.append(_how_it_stopped(facts, ending, timeline))
+        findings.append(_how_it_stopped(metadata, ending, timeline))
     if not ending.timed_out:
-        message = f"It ended by itself, after {ending.seconds:.1f} s of the {facts.duration:g} s that were asked for."
+        message = (
+            f"It ended by itself, after {ending.seconds:.1f} s of the {metadata.duration:g} s that were asked for."
+        )
         findings.append(Finding(code="ended-early", severity="warning", message=message))
     return findings

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from devprof.analysis.growth.growing_sites import growing_sites
 from devprof.analysis.growth.rise import Rise, rise_of
-from devprof.analysis.ledger.heap_profile import Holdings
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.ledger.owners import in_words, place_of
 from devprof.base.units import KIB, long_duration, size
 from devprof.capture.parsing import Records
@@ -78,7 +78,9 @@ def with_time_until_full(result: Result) -> Result:
     return replace(result, growth=growth).adding(finding)
 
 
-def steady_growth(timeline: Records, points: Sequence[TimelinePoint], holdings: Iterable[Holdings]) -> SteadyGrowth:
+def steady_growth(
+    timeline: Records, points: Sequence[TimelinePoint], holdings: Iterable[ProcessHeapProfile]
+) -> SteadyGrowth:
     end = _end_of_watch(timeline, points) if points else 0.0
     start = round(end * _WARM_UP, 3)
     growth = SteadyGrowth(verdict="inconclusive", from_seconds=start, to_seconds=end)

@@ -8,14 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from devprof.analysis.ledger.attribution import OTHER_HEAP
-from devprof.analysis.ledger.heap_profile import Holdings
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.ledger.pages import Owner
 from devprof.base import ranges
 from devprof.capture.hooks import Capture
 from devprof.capture.records import BlockRecord, MomentRecord, PhaseRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.engines import ledger_spec
-from devprof.engines.ledger_spec import Terms
+from devprof.engines.ledger_spec import EngineLedgerSpec
 
 # As firmware_hooks/runner has them: its functions, the innermost first, and its phases.
 _BUFFERS, _STARTING, _LOADING = "allocate_inputs_and_outputs", "start_engine", "load_model"
@@ -37,8 +37,8 @@ class EngineRows:
 
     def __init__(
         self,
-        words: Terms,
-        holdings: Holdings,
+        words: EngineLedgerSpec,
+        holdings: ProcessHeapProfile,
         snapshot: Snapshot,
         capture: Capture,
         blank: Sequence[tuple[int, int]],

@@ -106,7 +106,7 @@ def _mappings_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Reside
     return held
 
 
-class Holdings:
+class ProcessHeapProfile:
     """Of one process. Only the first has a snapshot, and only older hooks have sites in their `capture`."""
 
     def __init__(self, profile: Profile | None, namer: StackNamer, snapshot: Snapshot, capture: Records) -> None:

@@ -9,7 +9,7 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import ForkRecord, JobRecord, MapRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Finding, Heap, JobMemory, Process, Rss
@@ -167,11 +167,16 @@ def _listed(record: ProcessRecord, share: HooksShare, job: JobRecord) -> Process
 
 
 def read_job(
-    facts: Facts, ending: Ending | None, capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None
+    metadata: JobMetadata,
+    ending: Ending | None,
+    capture: Capture,
+    snapshot: Snapshot,
+    rss: Rss | None,
+    heap: Heap | None,
 ) -> WholeJob:
     """`rss` and `heap` are those of the first process."""
     job = capture.last(JobRecord)
-    if job is None or ending is None or facts.under_qemu_user:
+    if job is None or ending is None or metadata.under_qemu_user:
         return _from_first_process(capture, snapshot, rss, heap)
     processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
     share = fixed_share(rss, snapshot)
@@ -184,10 +189,10 @@ def read_job(
         shared_bytes=peaks.shared,
         page_table_bytes=peaks.page_tables,
         ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILES else 0,
-        complete=not job.overrun and (facts.attached or not any(process.running for process in processes)),
+        complete=not job.overrun and (metadata.attached or not any(process.running for process in processes)),
     )
     listed = tuple(_listed(process, share, job) for process in processes)
-    whole = WholeJob(memory, listed, _findings(job, processes, ending.pid, attached=facts.attached))
+    whole = WholeJob(memory, listed, _findings(job, processes, ending.pid, attached=metadata.attached))
     if unseen := _unseen_peak(job, processes, share):
         return _with_unseen_peak(whole, unseen, job.processes)
     if not peaks.total:

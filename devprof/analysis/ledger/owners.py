@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.attribution import ALLOCATOR, HOOKS, OTHER_HEAP
-from devprof.analysis.ledger.heap_profile import Holdings, SiteKey, key_of, largest_sites
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, key_of, largest_sites
 from devprof.analysis.ledger.pages import Owner
 from devprof.base.units import size
 from devprof.model import Buffer, Holder, Process, Result, Site
@@ -71,7 +71,7 @@ class _Sites:
         ]
 
 
-def _of_row(name: str, amount: int, result: Result, holdings: Holdings) -> Holder:
+def _of_row(name: str, amount: int, result: Result, holdings: ProcessHeapProfile) -> Holder:
     """The allocator keeps what is freed, so RSS may peak after the heap has. Its row then says whose that was."""
     row = Holder(name=name, kind="row", bytes=amount)
     if name != ALLOCATOR.name or result.heap is None or not result.heap.sites:
@@ -83,7 +83,9 @@ def _of_row(name: str, amount: int, result: Result, holdings: Holdings) -> Holde
     return row
 
 
-def _from_ledger(result: Result, parts: Mapping[Owner, int], holdings: Holdings, *, was_killed: bool) -> list[Holder]:
+def _from_ledger(
+    result: Result, parts: Mapping[Owner, int], holdings: ProcessHeapProfile, *, was_killed: bool
+) -> list[Holder]:
     """Each resident byte once. A part of a row goes to its buffer or its stack, where it has one with a name."""
     buffers = {buffer.name: buffer for buffer in result.buffers}
     holders, sites = [], _Sites()
@@ -157,7 +159,9 @@ def _ranked(holders: list[Holder], unplaced: int) -> tuple[Holder, ...]:
     return (*ranked[:_MOST_OWNERS], last)
 
 
-def with_owners(result: Result, parts: Mapping[Owner, int], holdings: Holdings, *, was_killed: bool) -> Result:
+def with_owners(
+    result: Result, parts: Mapping[Owner, int], holdings: ProcessHeapProfile, *, was_killed: bool
+) -> Result:
     """`parts` are those of the first process's ledger. Other processes are each at their own peak."""
     first, others = result.processes[:1], [_of_process(process) for process in result.processes[1:]]
     own_peak = (first[0].peak_rss_bytes if first else None) or (result.job.rss_bytes if result.job else None) or 0

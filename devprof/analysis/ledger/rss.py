@@ -12,7 +12,7 @@ from devprof.analysis.ledger.pages import Owner
 from devprof.base.units import KIB, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
 from devprof.capture.records import MapRecord, MomentRecord, RssRecord
 from devprof.capture.snapshot import Snapshot
@@ -94,7 +94,7 @@ def _not_measured(buffers: tuple[Buffer, ...], why: str) -> Residency:
 
 
 def read_rss(
-    facts: Facts,
+    metadata: JobMetadata,
     ending: Ending | None,
     capture: Capture,
     snapshot: Snapshot,
@@ -102,13 +102,13 @@ def read_rss(
     buffers: tuple[Buffer, ...],
     engine: EngineRows | None = None,
 ) -> Residency:
-    if facts.under_qemu_user:
+    if metadata.under_qemu_user:
         return _not_measured(buffers, "RSS is not measured under qemu-user: it would be the emulator's.")
     kernel, reading = _kernel_peak(capture, ending), _highest_reading(capture, snapshot)
     kernel_bytes = kernel.bytes if kernel else None
     if not snapshot.is_whole or snapshot.closing is None:
         peak = _peak_without_snapshot(capture, reading, kernel)
-        if facts.attached:
+        if metadata.attached:
             return _not_measured(buffers, _NOT_ALLOWED)
         if peak is None:
             return _not_measured(buffers, "The program ended, or the board was lost, before RSS was read.")
@@ -120,7 +120,7 @@ def read_rss(
         peak, missed = kernel, kernel.bytes - reading
         message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
         findings.append(Finding(code="peak-missed", severity="warning", message=message, bytes=missed))
-    ledger = make_ledger(snapshot, peak.bytes, buffers, facts.file_name, names, engine)
+    ledger = make_ledger(snapshot, peak.bytes, buffers, metadata.file_name, names, engine)
     moment = snapshot.last(MomentRecord)
     rss = Rss(
         peak_bytes=peak.bytes,

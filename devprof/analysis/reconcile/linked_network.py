@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.heap_profile import Holdings
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.stacks.stacks import NamedStack
 from devprof.base.units import KIB, plural
 from devprof.capture.hooks import Capture
 from devprof.capture.profiles import sites_at
 from devprof.capture.records import FirstRecord, SiteRecord
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.model import Buffer, Finding, Frame
 
 # A smaller block that set-up keeps is a buffer only if it comes from new[].
@@ -41,15 +41,15 @@ class LinkedBuffers(NamedTuple):
     findings: list[Finding]
 
 
-def _inside_set_up(stack: NamedStack, forecast: Forecast) -> tuple[str | None, tuple[Frame, ...]]:
+def _inside_set_up(stack: NamedStack, prediction: Prediction) -> tuple[str | None, tuple[Frame, ...]]:
     """The phase, and the frames that tell the place: who called the network's set-up does not matter."""
     for index, frame in enumerate(stack.frames):
-        if phase := forecast.set_up_functions.get(frame.function):
+        if phase := prediction.set_up_functions.get(frame.function):
             return phase, stack.frames[index:]
     return None, stack.frames
 
 
-def _seen_alive(holdings: Holdings) -> list[list[SiteRecord]]:
+def _seen_alive(holdings: ProcessHeapProfile) -> list[list[SiteRecord]]:
     """At each moment of which there is a list."""
     moments = [sites_at(holdings.profile, moment) for moment in ("heap", "exit")] if holdings.profile else []
     return [*moments, [held.record for held in holdings.at_rss_peak.values()]]
@@ -58,7 +58,7 @@ def _seen_alive(holdings: Holdings) -> list[list[SiteRecord]]:
 class _Places:
     """The places that have allocated, in the order in which they first did."""
 
-    def __init__(self, capture: Capture, holdings: Holdings, forecast: Forecast) -> None:
+    def __init__(self, capture: Capture, holdings: ProcessHeapProfile, prediction: Prediction) -> None:
         self.origins: dict[object, _Origin] = {}
         self.has_mixed_sizes = False
         self._key_of_stack: dict[int | None, object] = {}
@@ -67,7 +67,7 @@ class _Places:
             if not first.is_array and holdings.namer.is_runtimes_own(block):  # such as OpenMP's team of threads
                 continue
             stack = holdings.namer.named(block)
-            phase, frames = _inside_set_up(stack, forecast)
+            phase, frames = _inside_set_up(stack, prediction)
             # Without lines, the calls in one function differ only in their addresses.
             key = self._key_of_stack[first.stack] = (holdings.namer.calls_inside(first.stack, len(frames)), first.bytes)
             site = stack.frames[stack.site] if stack.site is not None else None
@@ -139,8 +139,8 @@ _NOT_FOUND = Finding(
 )
 
 
-def linked_buffers(forecast: Forecast, capture: Capture, holdings: Holdings) -> LinkedBuffers:
-    places, rows = _Places(capture, holdings, forecast), list(forecast.buffers)
+def linked_buffers(prediction: Prediction, capture: Capture, holdings: ProcessHeapProfile) -> LinkedBuffers:
+    places, rows = _Places(capture, holdings, prediction), list(prediction.buffers)
     origins = list(places.origins.values())
     pairs = _pairs(rows, origins)
     has_frames = any(origin.phase for origin in origins)

@@ -10,17 +10,17 @@ from devprof.analysis.stacks.sites import SiteNamer
 from devprof.base.text import log_lines
 from devprof.base.units import plural
 from devprof.capture.hooks import Capture
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
 from devprof.capture.parsing import Records
 from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord
-from devprof.engines.output_patterns import Dialect
+from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import InputError
 from devprof.model import Execution, Finding, Result, Rss
 
 
-def read_log(path: Path, dialect: Dialect) -> Transcript:
-    seen = read_transcript(log_lines(path), dialect, several_runs=True)
+def read_log(path: Path, patterns: OutputPatterns) -> Transcript:
+    seen = read_transcript(log_lines(path), patterns, several_runs=True)
     if seen.rejection and not seen.output_check:
         raise InputError(
             f"In {path} the program rejects its input: {seen.rejection}", "Run it with arrays of the right shapes."
@@ -92,12 +92,12 @@ def _with_ending(result: Result, transcript: Transcript) -> Result:
     return result
 
 
-def reconcile_log(facts: Facts, transcript: Transcript) -> Result:
+def reconcile_log(metadata: JobMetadata, transcript: Transcript) -> Result:
     capture = Capture(transcript.records)
-    witnesses = reconcile(facts, transcript, capture, SiteNamer(capture.all(CodeRecord), Names()), intact=False)
+    witnesses = reconcile(metadata, transcript, capture, SiteNamer(capture.all(CodeRecord), Names()), intact=False)
     rss = _rss(capture)
     result = replace(
-        facts.as_result(),
+        metadata.as_result(),
         announced=witnesses.announced,
         buffers=witnesses.buffers,
         layers=witnesses.layers,

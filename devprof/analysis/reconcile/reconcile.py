@@ -13,14 +13,14 @@ from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.stacks.sites import SiteNamer
 from devprof.base.units import exact
 from devprof.capture.hooks import Capture, DebugInfo, read_debug_info
-from devprof.capture.metadata import Facts
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsing import Records
 from devprof.capture.records import AnnounceRecord, DebugInfoEndRecord, NamedRecord
-from devprof.engines.output_patterns import Dialect
-from devprof.engines.prediction import Forecast
+from devprof.engines.output_patterns import OutputPatterns
+from devprof.engines.prediction import Prediction
 from devprof.model import Announced, Buffer, Estimate, Finding, Heap, Layer
 
-_NO_FORECAST = Forecast(estimate=Estimate(persistent_bytes=None))
+_NO_FORECAST = Prediction(estimate=Estimate(persistent_bytes=None))
 
 
 class Reconciled(NamedTuple):
@@ -42,51 +42,53 @@ def _recorded_announcement(printed: Announced | None, capture: Capture, info: De
     return None
 
 
-def _announced(transcript: Transcript, dialect: Dialect, capture: Capture, info: DebugInfo | None) -> Announced | None:
+def _announced(
+    transcript: Transcript, patterns: OutputPatterns, capture: Capture, info: DebugInfo | None
+) -> Announced | None:
     """A record is exact, so it counts before the rounded line, unless the user has pointed to another figure."""
     printed = transcript.announced
-    if dialect.announcement_summed and transcript.is_cut:
+    if patterns.announcement_summed and transcript.is_cut:
         return None
     recorded = _recorded_announcement(printed, capture, info)
     if printed is None:
         return recorded
     if recorded:
         is_another_figure = abs(printed.bytes - recorded.bytes) > printed.tolerance_bytes
-        return printed if dialect.announcement_given and is_another_figure else recorded
+        return printed if patterns.announcement_given and is_another_figure else recorded
     if any(end.announces for end in Records(transcript.records).all(DebugInfoEndRecord)):
         return replace(printed, origin="hooks")
     return printed
 
 
-def _how_it_was_announced(transcript: Transcript, dialect: Dialect) -> Finding | None:
+def _how_it_was_announced(transcript: Transcript, patterns: OutputPatterns) -> Finding | None:
     """What there is to say unless exactly one line was the announcement."""
     count = transcript.announcements
-    if dialect.announcement_summed and transcript.is_cut:
+    if patterns.announcement_summed and transcript.is_cut:
         message = "The middle of the output was not kept, so the lines that match the pattern cannot be added up."
         return Finding(code="no-announcement", severity="warning", message=message)
-    if count == 0 and dialect.announcement_given:
+    if count == 0 and patterns.announcement_given:
         message = "No line of the output has a number that matches the announcement pattern."
         return Finding(code="no-announcement", severity="warning", message=message)
     if count < 2:
         return None
-    if dialect.announcement_summed:
+    if patterns.announcement_summed:
         message = f"The announcement is the sum of {count:,} lines."
         return Finding(code="several-announcements", message=message)
     message = f"{count:,} lines match the announcement, and only the last is taken."
-    if dialect.announcement_given:
+    if patterns.announcement_given:
         message += " Add --announce-sum to add them up, or narrow the pattern."
     return Finding(code="several-announcements", severity="warning", message=message)
 
 
-def _coverage(forecast: Forecast, capture: Capture, *, tags_buffers: bool, intact: bool) -> buffers.Coverage:
+def _coverage(prediction: Prediction, capture: Capture, *, tags_buffers: bool, intact: bool) -> buffers.Coverage:
     if tags_buffers:
         saw_all = capture.finished("init")
     else:
         saw_all = capture.end is not None and bool(capture.all(NamedRecord))
     return buffers.Coverage(
         all_measured=intact and saw_all,
-        all_estimated=forecast.exhaustive,
-        unresolved_sites=frozenset(item.site for item in forecast.estimate.unresolved if item.persistent),
+        all_estimated=prediction.exhaustive,
+        unresolved_sites=frozenset(item.site for item in prediction.estimate.unresolved if item.persistent),
     )
 
 
@@ -108,12 +110,12 @@ def output_mismatch(transcript: Transcript) -> Finding:
     return Finding(code="output-mismatch", severity="error", message=message + ".")
 
 
-def _output_findings(facts: Facts, transcript: Transcript, capture: Capture) -> list[Finding]:
-    if not facts.checked:
+def _output_findings(metadata: JobMetadata, transcript: Transcript, capture: Capture) -> list[Finding]:
+    if not metadata.checked:
         return []
     if transcript.output_check == "failed":
         return [output_mismatch(transcript)]
-    should_have_compared = facts.compiled_for is not None and capture.finished("run") and capture.end is not None
+    should_have_compared = metadata.compiled_for is not None and capture.finished("run") and capture.end is not None
     if transcript.output_check is None and should_have_compared:
         message = "The output was not checked: the program printed no verdict on it."
         return [Finding(code="output-not-checked", severity="warning", message=message)]
@@ -121,30 +123,34 @@ def _output_findings(facts: Facts, transcript: Transcript, capture: Capture) -> 
 
 
 def _of_own_program(
-    facts: Facts, capture: Capture, info: DebugInfo | None, namer: SiteNamer, *, intact: bool
+    metadata: JobMetadata, capture: Capture, info: DebugInfo | None, namer: SiteNamer, *, intact: bool
 ) -> tuple[list[Buffer], list[Finding]]:
-    forecast = facts.forecast or _NO_FORECAST
+    prediction = metadata.prediction or _NO_FORECAST
     # Only a program that devprof built has a debug-info string, and there every buffer should have had a tag.
-    tags_buffers = forecast.exhaustive or info is not None
-    rows = buffers.with_announced(forecast.buffers, info)
+    tags_buffers = prediction.exhaustive or info is not None
+    rows = buffers.with_announced(prediction.buffers, info)
     rows = buffers.with_measured(rows, capture, buffers.untagged_blocks(capture, namer), list_untagged=tags_buffers)
-    if facts.forecast is None:
+    if metadata.prediction is None:
         return rows, []
-    return rows, buffers.mismatch_findings(rows, _coverage(forecast, capture, tags_buffers=tags_buffers, intact=intact))
+    return rows, buffers.mismatch_findings(
+        rows, _coverage(prediction, capture, tags_buffers=tags_buffers, intact=intact)
+    )
 
 
-def _of_application(forecast: Forecast, capture: Capture, linked: LinkedBuffers) -> tuple[list[Buffer], list[Finding]]:
+def _of_application(
+    prediction: Prediction, capture: Capture, linked: LinkedBuffers
+) -> tuple[list[Buffer], list[Finding]]:
     rows = buffers.with_measured(linked.rows, capture, [], list_untagged=False)
     if not linked.found:
         return rows, list(linked.findings)
-    coverage = _coverage(forecast, capture, tags_buffers=True, intact=False)._replace(all_measured=linked.all_seen)
+    coverage = _coverage(prediction, capture, tags_buffers=True, intact=False)._replace(all_measured=linked.all_seen)
     hint = " Check that the library was built from this project, for the target's arch."
     mismatches = [replace(found, message=found.message + hint) for found in buffers.mismatch_findings(rows, coverage)]
     return rows, linked.findings + mismatches
 
 
 def reconcile(
-    facts: Facts,
+    metadata: JobMetadata,
     transcript: Transcript,
     capture: Capture,
     namer: SiteNamer,
@@ -153,20 +159,24 @@ def reconcile(
     linked: LinkedBuffers | None = None,
 ) -> Reconciled:
     """`intact` says that no record can have been lost. An application has the buffers of the `linked` network."""
-    forecast, info, heap = facts.forecast or _NO_FORECAST, read_debug_info(transcript.records), read_heap(capture)
+    prediction, info, heap = (
+        metadata.prediction or _NO_FORECAST,
+        read_debug_info(transcript.records),
+        read_heap(capture),
+    )
     if linked:
-        rows, findings = _of_application(forecast, capture, linked)
+        rows, findings = _of_application(prediction, capture, linked)
     else:
-        rows, findings = _of_own_program(facts, capture, info, namer, intact=intact)
-    announced = _announced(transcript, facts.dialect, capture, info)
-    if remark := _how_it_was_announced(transcript, facts.dialect):
+        rows, findings = _of_own_program(metadata, capture, info, namer, intact=intact)
+    announced = _announced(transcript, metadata.patterns, capture, info)
+    if remark := _how_it_was_announced(transcript, metadata.patterns):
         findings.append(remark)
     if announced and any(row.persistent for row in rows):
-        checked = check_announcement(announced, rows, forecast.announced_sum, facts.dialect.sum_bits)
+        checked = check_announcement(announced, rows, prediction.announced_sum, metadata.patterns.sum_bits)
         announced = checked.announced
         findings += checked.findings
     elif announced:
         findings += _heap_beyond_announcement(announced, heap)
-    findings += _output_findings(facts, transcript, capture)
-    layers = merge_layers(forecast.layers, capture, info)
+    findings += _output_findings(metadata, transcript, capture)
+    layers = merge_layers(prediction.layers, capture, info)
     return Reconciled(announced, tuple(rows), layers, info.text if info else None, heap, findings)

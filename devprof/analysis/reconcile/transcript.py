@@ -11,7 +11,7 @@ from devprof.base.units import KIB
 from devprof.capture.evidence import Evidence
 from devprof.capture.parsing import parse_record
 from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord
-from devprof.engines.output_patterns import Dialect
+from devprof.engines.output_patterns import OutputPatterns
 from devprof.model import Announced
 
 _MOST_RECORDS = 200_000
@@ -63,9 +63,9 @@ class Transcript:
     is_cut: bool = False
 
 
-def _written_number(text: str, dialect: Dialect) -> Decimal | None:
+def _written_number(text: str, patterns: OutputPatterns) -> Decimal | None:
     """A comma is a decimal point, unless the digits are grouped in threes by a program that may do that."""
-    if dialect.digits is None and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", text):
+    if patterns.digits is None and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", text):
         text = text.replace(",", "")
     try:
         number = Decimal(text.replace(",", "."))
@@ -76,12 +76,12 @@ def _written_number(text: str, dialect: Dialect) -> Decimal | None:
     return number
 
 
-def _rounding_bytes(number: Decimal, dialect: Dialect) -> int:
+def _rounding_bytes(number: Decimal, patterns: OutputPatterns) -> int:
     """Half a step of the last digit."""
     if not number:
         return 0
-    last_digit = number.adjusted() - dialect.digits + 1 if dialect.digits else int(number.as_tuple().exponent)
-    half_step = Decimal(10) ** last_digit * dialect.unit / 2
+    last_digit = number.adjusted() - patterns.digits + 1 if patterns.digits else int(number.as_tuple().exponent)
+    half_step = Decimal(10) ** last_digit * patterns.unit / 2
     if half_step <= Decimal("0.5"):
         return 0
     return math.ceil(half_step)
@@ -95,16 +95,16 @@ def _compiled(pattern: str | None) -> re.Pattern[str]:
 class _LineReader:
     """Fills a transcript. With `several_runs`, a line that a run prints only once begins the next run."""
 
-    def __init__(self, dialect: Dialect, *, several_runs: bool) -> None:
-        self._dialect, self._several_runs = dialect, several_runs
-        self._announcement = _compiled(dialect.announcement)
-        self._comparison = _compiled(dialect.comparison)
-        self._comparison_detail = _compiled(dialect.comparison_detail)
-        self._rejection = _compiled(dialect.rejection)
-        self._rejection_reason = _compiled(dialect.rejection_reason)
+    def __init__(self, patterns: OutputPatterns, *, several_runs: bool) -> None:
+        self._dialect, self._several_runs = patterns, several_runs
+        self._announcement = _compiled(patterns.announcement)
+        self._comparison = _compiled(patterns.comparison)
+        self._comparison_detail = _compiled(patterns.comparison_detail)
+        self._rejection = _compiled(patterns.rejection)
+        self._rejection_reason = _compiled(patterns.rejection_reason)
         self._out_of_memory = re.compile("std::bad_alloc")
-        if dialect.process_name:
-            killed = rf"Out of memory: Kill(?:ed)? process \d+ \({re.escape(dialect.process_name)}"
+        if patterns.process_name:
+            killed = rf"Out of memory: Kill(?:ed)? process \d+ \({re.escape(patterns.process_name)}"
             self._out_of_memory = re.compile(f"std::bad_alloc|{killed}")
         self.transcript = Transcript()
 
@@ -240,9 +240,9 @@ class _LineJoiner:
         self._reader.read(self._first_half)
 
 
-def read_transcript(lines: Iterable[str], dialect: Dialect, *, several_runs: bool = False) -> Transcript:
+def read_transcript(lines: Iterable[str], patterns: OutputPatterns, *, several_runs: bool = False) -> Transcript:
     """All that the lines say. A saved log may hold `several_runs`, of which the last is given."""
-    reader = _LineReader(dialect, several_runs=several_runs)
+    reader = _LineReader(patterns, several_runs=several_runs)
     joiner = _LineJoiner(reader)
     for line in lines:
         joiner.add(line)
@@ -250,9 +250,9 @@ def read_transcript(lines: Iterable[str], dialect: Dialect, *, several_runs: boo
     return reader.transcript
 
 
-def transcript_of(evidence: Evidence, dialect: Dialect) -> Transcript:
+def transcript_of(evidence: Evidence, patterns: OutputPatterns) -> Transcript:
     """What the program printed in one execution."""
-    transcript = read_transcript(evidence.output.splitlines(), dialect)
+    transcript = read_transcript(evidence.output.splitlines(), patterns)
     if evidence.ending:
         transcript.is_cut = evidence.ending.output_bytes > len(evidence.output.encode()) + KIB
     return transcript

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from devprof.compare.runs.growth import Allowance, bare, compare_results, differing_conditions
-from devprof.compare.runs.series import Night, Sighting, Track, since_accepted, tracks_of
+from devprof.compare.runs.series import JobResultInRun, JobSeries, StoredRun, since_accepted, tracks_of
 from devprof.compare.runs.totals import Total, Totals, totals_of
 from devprof.model import Change, Finding, HistoryPoint, HistoryStep, JobHistory, Result
 
@@ -19,7 +19,7 @@ _FEWEST_MOVES = 7
 _MOST_PLACES = 5
 
 
-def _point(sighting: Sighting, totals: Totals) -> HistoryPoint:
+def _point(sighting: JobResultInRun, totals: Totals) -> HistoryPoint:
     result = sighting.result
     point = HistoryPoint(
         run=sighting.night.path,
@@ -81,7 +81,7 @@ def _step_changes(old: Result, new: Result, least: dict[str, float]) -> tuple[Ch
     return (*totals, *itertools.chain(*largest))
 
 
-def _steps(track: Track, totals: dict[int, Totals], points: dict[int, HistoryPoint]) -> Iterator[HistoryStep]:
+def _steps(track: JobSeries, totals: dict[int, Totals], points: dict[int, HistoryPoint]) -> Iterator[HistoryStep]:
     """`totals` and `points` are by the number of their night."""
     whole = [sighting for sighting in track if sighting.is_whole]
     usual = _usual_moves([totals[sighting.number] for sighting in whole])
@@ -99,7 +99,7 @@ def _steps(track: Track, totals: dict[int, Totals], points: dict[int, HistoryPoi
             )
 
 
-def _over_the_span(span: list[Sighting], allowance: Allowance | None) -> tuple[tuple[Change, ...], list[Finding]]:
+def _over_the_span(span: list[JobResultInRun], allowance: Allowance | None) -> tuple[tuple[Change, ...], list[Finding]]:
     """What `diff` says of its two ends. With no allowance, nothing fails."""
     if len(span) < 2 and not (span and span[0].is_accepted):
         message = "Fewer than two runs measured this job to its end, so it has no trend."
@@ -110,7 +110,7 @@ def _over_the_span(span: list[Sighting], allowance: Allowance | None) -> tuple[t
     return changes, findings
 
 
-def _about_the_end(track: Track, latest: Night, *, gated: bool) -> Iterator[Finding]:
+def _about_the_end(track: JobSeries, latest: StoredRun, *, gated: bool) -> Iterator[Finding]:
     last = track[-1]
     if not last.is_whole:
         ending = "was not watched to its end" if last.result.status == "ok" else f"ended as {last.result.status}"
@@ -121,7 +121,7 @@ def _about_the_end(track: Track, latest: Night, *, gated: bool) -> Iterator[Find
         yield Finding(code="not-measured", severity="warning", message=message)
 
 
-def _history(track: Track, latest: Night, allowance: Allowance | None) -> Result:
+def _history(track: JobSeries, latest: StoredRun, allowance: Allowance | None) -> Result:
     totals = {sighting.number: totals_of(sighting.result) for sighting in track}
     points = {sighting.number: _point(sighting, totals[sighting.number]) for sighting in track}
     span = since_accepted(track)
@@ -137,7 +137,7 @@ def _history(track: Track, latest: Night, allowance: Allowance | None) -> Result
     return result.adding(*findings, *_about_the_end(track, latest, gated=allowance is not None))
 
 
-def histories(nights: Sequence[Night], allowance: Allowance | None) -> list[Result]:
+def histories(nights: Sequence[StoredRun], allowance: Allowance | None) -> list[Result]:
     """A result for each job of `nights`, which begin with the oldest and hold at least one."""
     results = [_history(track, nights[-1], allowance) for track in tracks_of(nights)]
     if allowance and not any(result.changes for result in results):

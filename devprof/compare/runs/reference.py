@@ -1,6 +1,6 @@
 """Which of a job's earlier results a new one is held against."""
 
-from devprof.compare.runs.series import Sighting, Track, since_accepted
+from devprof.compare.runs.series import JobResultInRun, JobSeries, since_accepted
 from devprof.compare.runs.totals import pair_totals
 from devprof.model import Result
 
@@ -19,7 +19,7 @@ def _is_lower(old: Result, new: Result) -> bool:
     return fell
 
 
-def reference_of(track: Track) -> Sighting | None:
+def reference_of(track: JobSeries) -> JobResultInRun | None:
     """The job's first result or its last accepted one, until a run that passes takes less memory.
 
     So growth adds up against it from night to night, and a saving that is lost again counts as growth.

@@ -9,7 +9,7 @@ from devprof.compare.runs.growth import arguments_of, is_whole
 from devprof.model import Result
 
 
-class Night(NamedTuple):
+class StoredRun(NamedTuple):
     """One run of a series. `accepted` has the folders of the jobs whose figures were accepted as they are."""
 
     path: str
@@ -19,11 +19,11 @@ class Night(NamedTuple):
     accepted: frozenset[str] = frozenset()
 
 
-class Sighting(NamedTuple):
+class JobResultInRun(NamedTuple):
     """One job's result on one night. `number` is the night's place in the series."""
 
     number: int
-    night: Night
+    night: StoredRun
     result: Result
 
     @property
@@ -36,7 +36,7 @@ class Sighting(NamedTuple):
 
 
 # One job's sightings, the oldest first.
-Track = list[Sighting]
+JobSeries = list[JobResultInRun]
 
 # What may tell namesakes of one night apart, the surest first.
 _LIKENESSES: tuple[Callable[[Result], Hashable], ...] = (
@@ -46,20 +46,22 @@ _LIKENESSES: tuple[Callable[[Result], Hashable], ...] = (
 )
 
 
-def _grouped(sightings: Sequence[Sighting], key: Callable[[Sighting], Hashable]) -> list[list[Sighting]]:
+def _grouped(
+    sightings: Sequence[JobResultInRun], key: Callable[[JobResultInRun], Hashable]
+) -> list[list[JobResultInRun]]:
     groups = defaultdict(list)
     for sighting in sightings:
         groups[key(sighting)].append(sighting)
     return list(groups.values())
 
 
-def _place(sighting: Sighting) -> Hashable:
+def _place(sighting: JobResultInRun) -> Hashable:
     """A farm's jobs are measurements like any other. An estimate or a leak test is another kind of thing."""
     command = sighting.night.command
     return "flash-and-measure" if command == "farm" else command, sighting.result.target
 
 
-def _by_program(sightings: list[Sighting]) -> list[list[Sighting]]:
+def _by_program(sightings: list[JobResultInRun]) -> list[list[JobResultInRun]]:
     """A program with a new name every night, such as one with its version in it, is one program."""
     groups = _grouped(sightings, lambda sighting: sighting.result.program)
     if len(groups) == len(sightings) == len({sighting.number for sighting in sightings}):
@@ -67,7 +69,7 @@ def _by_program(sightings: list[Sighting]) -> list[list[Sighting]]:
     return groups
 
 
-def _by_threads(sightings: list[Sighting]) -> list[list[Sighting]]:
+def _by_threads(sightings: list[JobResultInRun]) -> list[list[JobResultInRun]]:
     """A number of threads that takes over from another for good goes on with the same job.
 
     A result without one, as of a board that was not reached, belongs with those of its folder.
@@ -80,7 +82,7 @@ def _by_threads(sightings: list[Sighting]) -> list[list[Sighting]]:
     return _grouped(sightings, lambda sighting: sighting.result.threads or by_folder.get(sighting.result.folder))
 
 
-def _continue(tracks: list[Track], tonight: list[Sighting]) -> None:
+def _continue(tracks: list[JobSeries], tonight: list[JobResultInRun]) -> None:
     """Adds each of one night's namesakes to the track that it is most like, or else to a new one."""
     unused, left = list(tracks), list(tonight)
     for likeness in _LIKENESSES:
@@ -98,29 +100,31 @@ def _continue(tracks: list[Track], tonight: list[Sighting]) -> None:
         tracks += [[sighting] for sighting in left]
 
 
-def _told_apart(namesakes: list[Sighting]) -> list[Track]:
+def _told_apart(namesakes: list[JobResultInRun]) -> list[JobSeries]:
     nights = _grouped(namesakes, lambda sighting: sighting.number)
     if len(nights) == len(namesakes):
         return [namesakes]
-    tracks: list[Track] = []
+    tracks: list[JobSeries] = []
     for tonight in nights:
         _continue(tracks, tonight)
     return tracks
 
 
-def _namesakes(sightings: list[Sighting]) -> Iterator[list[Sighting]]:
+def _namesakes(sightings: list[JobResultInRun]) -> Iterator[list[JobResultInRun]]:
     for on_one_target in _grouped(sightings, _place):
         for of_one_program in _by_program(on_one_target):
             yield from _by_threads(of_one_program)
 
 
-def tracks_of(nights: Sequence[Night]) -> list[Track]:
+def tracks_of(nights: Sequence[StoredRun]) -> list[JobSeries]:
     """Every job of `nights`, which begin with the oldest."""
-    sightings = [Sighting(number, night, result) for number, night in enumerate(nights) for result in night.results]
+    sightings = [
+        JobResultInRun(number, night, result) for number, night in enumerate(nights) for result in night.results
+    ]
     return [track for namesakes in _namesakes(sightings) for track in _told_apart(namesakes)]
 
 
-def since_accepted(track: Track) -> list[Sighting]:
+def since_accepted(track: JobSeries) -> list[JobResultInRun]:
     """A job's whole sightings, from the last that was accepted on."""
     whole = [sighting for sighting in track if sighting.is_whole]
     start = max((index for index, sighting in enumerate(whole) if sighting.is_accepted), default=0)

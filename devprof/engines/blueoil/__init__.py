@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from devprof.engines.blueoil.output import DIALECT
+from devprof.engines.blueoil.output import PATTERNS
 from devprof.engines.interface import Engine, Network
 from devprof.engines.shrinking import Shrinker
 from devprof.errors import InputError
@@ -40,7 +40,7 @@ def _open(path: Path) -> Network | None:
         return ProjectShrinker(project)
 
     estimator, library = SourceEstimator(project), ProjectLibrary(project)
-    return Network(name, MakePreparer(project), estimator, DIALECT, TensorFeeder(root), library, shrinker)
+    return Network(name, MakePreparer(project), estimator, PATTERNS, TensorFeeder(root), library, shrinker)
 
 
 def _objection(path: Path) -> InputError | None:
@@ -56,6 +56,6 @@ ENGINE = Engine(
     objection=_objection,
     estimates=_WANTED,
     suffix=_SUFFIX,
-    dialect=DIALECT,
+    patterns=PATTERNS,
     example=EXAMPLE,
 )

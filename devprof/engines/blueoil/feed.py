@@ -8,7 +8,7 @@ from pathlib import Path
 
 from devprof.base.files import write_file, writing
 from devprof.engines.interface import Case, Feed, Feeder
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.errors import InputError
 from devprof.formats import npy
 
@@ -68,25 +68,25 @@ class TensorFeeder(Feeder):
             return Case("sample", *self._sample)
         return super().default_case()
 
-    def check(self, case: Case, forecast: Forecast) -> None:
+    def check(self, case: Case, prediction: Prediction) -> None:
         if case.input:
-            _check_tensor(case.input, forecast.input_shape, "input")
+            _check_tensor(case.input, prediction.input_shape, "input")
         if case.expected:
-            _check_tensor(case.expected, forecast.output_shape, "output")
+            _check_tensor(case.expected, prediction.output_shape, "output")
 
-    def feed(self, case: Case, forecast: Forecast | None, scratch: Path) -> Feed:
-        assert forecast
+    def feed(self, case: Case, prediction: Prediction | None, scratch: Path) -> Feed:
+        assert prediction
         given, expected = scratch / "input.npy", scratch / "expected.npy"
         if case.input:
             _copy_with_plain_header(case.input, given)
-        elif forecast.input_shape:
-            write_file(given, _seeded(forecast.input_shape))
+        elif prediction.input_shape:
+            write_file(given, _seeded(prediction.input_shape))
         else:
             return Feed((), checked=False)
         if case.expected:
             _copy_with_plain_header(case.expected, expected)
-        elif forecast.output_shape:
-            write_file(expected, _zeros(forecast.output_shape))
+        elif prediction.output_shape:
+            write_file(expected, _zeros(prediction.output_shape))
         else:
             return Feed((given,), checked=False)
         return Feed((given, expected), checked=case.expected is not None)

@@ -8,7 +8,7 @@ from devprof.engines.blueoil.predict import forecast_of
 from devprof.engines.blueoil.prepare import make
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.interface import Machine, Program
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.errors import DevprofError
 
 _SET_UP_FUNCTIONS = {"Network::Network": "construct", "Network::init": "init"}
@@ -27,13 +27,13 @@ class ProjectLibrary:
             return variant._replace(library=None)
         return variant
 
-    def estimate(self, machine: Machine) -> Forecast:
+    def estimate(self, machine: Machine) -> Prediction:
         """What the application itself takes is not in the project, so RSS is not predicted."""
-        forecast = forecast_of(self._project.survey(self._variant(machine), machine.threads, machine.cores), machine)
+        prediction = forecast_of(self._project.survey(self._variant(machine), machine.threads, machine.cores), machine)
         estimate = replace(
-            forecast.estimate, rss_bytes=None, anonymous_bytes=None, rss_parts=(), tolerance_bytes=None, baseline=None
+            prediction.estimate, rss_bytes=None, anonymous_bytes=None, rss_parts=(), tolerance_bytes=None, baseline=None
         )
-        return replace(forecast, estimate=estimate, set_up_functions=_SET_UP_FUNCTIONS, dumps=None)
+        return replace(prediction, estimate=estimate, set_up_functions=_SET_UP_FUNCTIONS, dumps=None)
 
     def build(self, machine: Machine, kind: LibraryKind, task: Task) -> Program:
         return make(self._project, Variant(machine.arch, machine.toolchain.flags, kind), machine, task)

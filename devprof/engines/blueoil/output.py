@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from devprof.engines.output_patterns import Dialect
+from devprof.engines.output_patterns import OutputPatterns
 
 _MEGABYTES = r"will try to allocate\s+(-?[0-9]{1,9}(?:[.,][0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?)\s+MB"
 
 # The lines as the releases and the example print them, word for word.
-_UNMISTAKABLE = Dialect(
+_UNMISTAKABLE = OutputPatterns(
     announcement=rf"This network {_MEGABYTES} on the heap",
     unit=1 << 20,
     digits=6,
@@ -23,7 +23,7 @@ _UNMISTAKABLE = Dialect(
 )
 
 # A project's own main() may word them more freely. "0 failed" is a count, and no failure.
-DIALECT = replace(
+PATTERNS = replace(
     _UNMISTAKABLE,
     announcement=_MEGABYTES,
     comparison=r"Comparison: (?:.{0,200}?(?P<failed>failed\.\.\.|(?<!\b0 )failed)|.{0,200}?succeeded)",

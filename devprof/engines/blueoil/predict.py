@@ -11,7 +11,7 @@ from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.reading import Bounds, Survey, Term
 from devprof.engines.interface import Machine
-from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, Forecast, LayerDumps
+from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
 from devprof.model import Estimate, Finding, Share
 from devprof.target.baseline import Footprint, default_baseline
 
@@ -173,8 +173,8 @@ def _announced_sum(survey: Survey) -> AnnouncedSum | None:
     return AnnouncedSum(terms=tuple(map(_announced_term, survey.announcement)), site=survey.announcement_site)
 
 
-def forecast_of(survey: Survey, machine: Machine) -> Forecast:
-    return Forecast(
+def forecast_of(survey: Survey, machine: Machine) -> Prediction:
+    return Prediction(
         estimate=_estimate(survey, machine),
         buffers=survey.buffers,
         layers=survey.layers,
@@ -195,6 +195,6 @@ class SourceEstimator:
     def __init__(self, project: BlueoilProject) -> None:
         self._project = project
 
-    def estimate(self, machine: Machine) -> Forecast:
+    def estimate(self, machine: Machine) -> Prediction:
         variant = Variant(machine.arch, machine.toolchain.flags)
         return forecast_of(self._project.survey(variant, machine.threads, machine.cores), machine)

@@ -7,7 +7,7 @@ from devprof.base.files import writing
 from devprof.engines.interface import Case, Feed, Feeder
 from devprof.engines.model_file import bundle
 from devprof.engines.model_file.opened import OpenedModel
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 
 if TYPE_CHECKING:
     from devprof.engines.model_file.arrays import GivenArray
@@ -40,7 +40,7 @@ class ModelFeeder(Feeder):
         arrays, description = read_arrays(path), self._model.description
         return with_names(arrays, description.outputs, path, "output") if description else arrays
 
-    def check(self, case: Case, forecast: Forecast) -> None:
+    def check(self, case: Case, prediction: Prediction) -> None:
         if case.input:
             self._inputs(case.input)
         if case.expected and case.expected.suffix != bundle.SUFFIX:
@@ -56,7 +56,7 @@ class ModelFeeder(Feeder):
                 arguments += ["--below", port.name, str(port.below)]
         return tuple(arguments)
 
-    def feed(self, case: Case, forecast: Forecast | None, scratch: Path) -> Feed:
+    def feed(self, case: Case, prediction: Prediction | None, scratch: Path) -> Feed:
         """An empty file of inputs leaves them to the runner. `shrink` gives outputs that the runner has saved."""
         files = []
         if case.input or case.expected:

@@ -7,7 +7,7 @@ from devprof.base.units import MIB, plural
 from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import Reckoning
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.model import Buffer, Estimate, Finding, Share
 from devprof.target.baseline import default_baseline
 
@@ -51,7 +51,7 @@ def _huge_page_doubt(reckoning: Reckoning, machine: Machine) -> int:
     return of_a_stack + min(unwritten, _HUGE_PAGE)
 
 
-def forecast_of(reckoning: Reckoning, machine: Machine) -> Forecast:
+def forecast_of(reckoning: Reckoning, machine: Machine) -> Prediction:
     on_this_board = _with_boards_libraries(reckoning, machine)
     reckoning = on_this_board or reckoning
     buffers, findings = _buffers(reckoning), reckoning.findings
@@ -77,4 +77,4 @@ def forecast_of(reckoning: Reckoning, machine: Machine) -> Forecast:
             ),
             tolerance_bytes=reckoning.tolerance_bytes + _huge_page_doubt(reckoning, machine),
         )
-    return Forecast(estimate=estimate, buffers=buffers, layers=reckoning.layers, findings=findings)
+    return Prediction(estimate=estimate, buffers=buffers, layers=reckoning.layers, findings=findings)

@@ -6,7 +6,7 @@ from devprof.engines.interface import ModelOptions, Network
 from devprof.engines.model_file.feed import ModelFeeder
 from devprof.engines.model_file.kinds import ModelEngine
 from devprof.engines.model_file.opened import OpenedModel
-from devprof.engines.model_file.output import DIALECT
+from devprof.engines.model_file.output import PATTERNS
 from devprof.engines.model_file.prepare import RunnerPreparer
 from devprof.engines.shrinking import Shrinker
 
@@ -23,9 +23,9 @@ def open_model(engine: ModelEngine, path: Path, options: ModelOptions) -> Networ
         name=path.name.removesuffix(engine.suffix),
         preparer=RunnerPreparer(model),
         estimator=model,
-        dialect=DIALECT,
+        patterns=PATTERNS,
         feeder=ModelFeeder(model),
         shrinker=shrinker,
         configure=lambda options: open_model(engine, path, options),
-        terms=lambda: model.terms,
+        ledger_spec=lambda: model.ledger_spec,
     )

@@ -9,12 +9,12 @@ from pathlib import Path
 from devprof.base.folders import install_command
 from devprof.base.text import slug
 from devprof.engines.interface import Machine, ModelOptions, NoEstimate
-from devprof.engines.ledger_spec import Terms
+from devprof.engines.ledger_spec import EngineLedgerSpec
 from devprof.engines.model_file.description import Description, Shape
 from devprof.engines.model_file.forecast import forecast_of
 from devprof.engines.model_file.kinds import ModelEngine, Move
 from devprof.engines.model_file.shapes import in_words, settled_shapes
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.errors import InputError
 
 
@@ -90,9 +90,9 @@ class OpenedModel:
         return files
 
     @property
-    def terms(self) -> Terms:
+    def ledger_spec(self) -> EngineLedgerSpec:
         made = [self.settings_on_board[key] for key in self.engine.settings.files(self.settings)]
-        return Terms(
+        return EngineLedgerSpec(
             name=self.engine.name,
             version="" if self.options.library else self.engine.version,
             settings=self.settings,
@@ -102,7 +102,7 @@ class OpenedModel:
             profiles_layers=self.engine.profiles_layers,
         )
 
-    def estimate(self, machine: Machine) -> Forecast:
+    def estimate(self, machine: Machine) -> Prediction:
         engine = self.engine
         if self.description is None:
             raise NoEstimate(

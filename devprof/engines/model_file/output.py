@@ -1,8 +1,8 @@
 """The lines with which the runner judges its outputs, or gives up."""
 
-from devprof.engines.output_patterns import Dialect
+from devprof.engines.output_patterns import OutputPatterns
 
-DIALECT = Dialect(
+PATTERNS = OutputPatterns(
     comparison=r"^outputs (?:agree|(?P<failed>differ)): (?P<detail>.{1,600})",
     rejection=r"(?<=^refused: ).{1,2000}",
     rejection_reason=r"^ERROR: (?:\[\S+\] )?(.{1,300})",

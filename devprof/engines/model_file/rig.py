@@ -13,7 +13,7 @@ from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.prepare import RunnerPreparer
 from devprof.engines.model_file.search import Attempt
 from devprof.engines.runner_output import RunnerOutput, read_runner_output
-from devprof.engines.shrinking import Lab
+from devprof.engines.shrinking import TargetRunner
 
 # Each has another input.
 COMPARED_INFERENCES = 4
@@ -36,7 +36,7 @@ class Arrangement(NamedTuple):
 class LabRig:
     """The first attempt must be that without moves, whose outputs are kept as `reference`."""
 
-    def __init__(self, model: OpenedModel, lab: Lab, case: Case, scratch: Path) -> None:
+    def __init__(self, model: OpenedModel, lab: TargetRunner, case: Case, scratch: Path) -> None:
         self._model, self._lab, self._scratch = model, lab, scratch
         scratch.mkdir(parents=True, exist_ok=True)
         feed = ModelFeeder(model).feed(case, None, scratch)

@@ -14,7 +14,7 @@ from devprof.engines.model_file import bundle
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.rig import COMPARED_INFERENCES, Arrangement, LabRig
 from devprof.engines.model_file.search import AGREES, SettingSearch, as_tried
-from devprof.engines.shrinking import Lab, Tuned, Workshop
+from devprof.engines.shrinking import ShrinkOptions, TargetRunner, Tuned
 from devprof.errors import InputError
 from devprof.model import Finding, Result, Shrink, ShrinkCheck, ShrinkFigures, ShrinkStep
 
@@ -43,7 +43,7 @@ def _why_nothing_was_taken(search: SettingSearch) -> str:
 class _OnOneTarget:
     """All of it happens during one visit."""
 
-    def __init__(self, model: OpenedModel, lab: Lab, workshop: Workshop, scratch: Path) -> None:
+    def __init__(self, model: OpenedModel, lab: TargetRunner, workshop: ShrinkOptions, scratch: Path) -> None:
         self._model, self._lab, self._workshop, self._scratch = model, lab, workshop, scratch
         self._case = Case("input", workshop.input)
         self._rig = LabRig(model, lab, self._case, scratch)
@@ -144,7 +144,7 @@ class ModelShrinker:
     def products(self) -> tuple[str, ...]:
         return (f"{slug(self._model.path.stem)}.shrunk",)
 
-    def shrink(self, labs: Sequence[Lab], workshop: Workshop) -> list[Result]:
+    def shrink(self, labs: Sequence[TargetRunner], workshop: ShrinkOptions) -> list[Result]:
         """Each target gets a folder of its own, since what is best and what is converted depend on its CPU."""
         results, (product,) = [], self.products()
         for number, lab in enumerate(labs):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from devprof.base.files import file_sha256
 from devprof.base.progress import Task
-from devprof.engines import dialect_of_program
+from devprof.engines import patterns_for_program
 from devprof.engines.interface import Engine, InstalledProgram, Machine, Network, Preparer, Program
 from devprof.errors import InputError
 from devprof.formats import elf
@@ -46,7 +46,7 @@ class _Installed(Preparer):
 
 
 def open_installed(path: str) -> Network:
-    return Network(os.path.basename(path), _Installed(path), dialect=dialect_of_program(os.path.basename(path)))
+    return Network(os.path.basename(path), _Installed(path), patterns=patterns_for_program(os.path.basename(path)))
 
 
 def _first_line(path: Path) -> bytes:
@@ -56,9 +56,9 @@ def _first_line(path: Path) -> bytes:
 
 def _open(path: Path) -> Network | None:
     if elf.is_elf(path):
-        return Network(path.name, _Prebuilt(path), dialect=dialect_of_program(path.name))
+        return Network(path.name, _Prebuilt(path), patterns=patterns_for_program(path.name))
     if path.is_file() and re.fullmatch(rb"#![^\r]*", _first_line(path)):
-        return Network(path.name, _Script(path), dialect=dialect_of_program(path.name))
+        return Network(path.name, _Script(path), patterns=patterns_for_program(path.name))
     return None
 
 

@@ -11,7 +11,7 @@ from devprof.base.files import read_limited
 from devprof.base.text import decode, listing
 from devprof.base.units import MIB, plural
 from devprof.engines.interface import Machine
-from devprof.engines.prediction import Forecast
+from devprof.engines.prediction import Prediction
 from devprof.errors import InputError
 from devprof.model import SCHEMA, Buffer, Estimate, Finding, Value
 
@@ -44,7 +44,7 @@ class _PrintedRun(Value, frozen=True, kw_only=True):
     results: tuple[_PrintedResult, ...]
 
 
-def _stated(table: Any, path: Path) -> Forecast:
+def _stated(table: Any, path: Path) -> Prediction:
     file = strict.convert(table, _EstimateFile, str(path))
     if file.format != strict.FORMAT or (file.persistent_bytes is None and not file.buffers):
         example = '{"buffers": [{"name": "arena", "bytes": 4096}]}'
@@ -59,7 +59,7 @@ def _stated(table: Any, path: Path) -> Forecast:
         tolerance_bytes=file.tolerance_bytes,
     )
     buffers = tuple(Buffer(name=item.name, kind=item.kind, estimated_bytes=item.bytes) for item in file.buffers)
-    return Forecast(estimate=estimate, buffers=buffers)
+    return Prediction(estimate=estimate, buffers=buffers)
 
 
 def _printed_results(table: Any, path: Path) -> list[_PrintedResult]:
@@ -99,7 +99,7 @@ def _chosen(results: list[_PrintedResult], path: Path, target: str, machine: Mac
     return results[0]
 
 
-def _printed(result: _PrintedResult, target: str, machine: Machine) -> Forecast:
+def _printed(result: _PrintedResult, target: str, machine: Machine) -> Prediction:
     assert result.estimate
     others = []
     if result.target not in (target, machine.arch.name):
@@ -111,7 +111,7 @@ def _printed(result: _PrintedResult, target: str, machine: Machine) -> Forecast:
         for other in others
     ]
     buffers = tuple(_as_estimated(buffer) for buffer in result.buffers if buffer.estimated_bytes is not None)
-    return Forecast(estimate=result.estimate, buffers=buffers, findings=tuple(findings))
+    return Prediction(estimate=result.estimate, buffers=buffers, findings=tuple(findings))
 
 
 class StatedEstimator:
@@ -123,13 +123,13 @@ class StatedEstimator:
         except (ValueError, RecursionError) as error:
             raise InputError(f"The estimate file {path} is not valid JSON: {error}.", "Correct it.") from error
         self._path, self._target = path, target
-        self._contents: Forecast | list[_PrintedResult]
+        self._contents: Prediction | list[_PrintedResult]
         if isinstance(table, dict) and "results" in table:
             self._contents = _printed_results(table, path)
         else:
             self._contents = _stated(table, path)
 
-    def estimate(self, machine: Machine) -> Forecast:
-        if isinstance(self._contents, Forecast):
+    def estimate(self, machine: Machine) -> Prediction:
+        if isinstance(self._contents, Prediction):
             return self._contents
         return _printed(_chosen(self._contents, self._path, self._target, machine), self._target, machine)

@@ -7,10 +7,10 @@ from devprof.report.content.cells import Cell, Table, words
 _NOTABLE_CPU_FEATURES = ("avx", "fma", "neon", "asimd", "vfp", "sve")
 
 # One that is empty, zero or None is not shown.
-Facts = dict[str, object]
+JobMetadata = dict[str, object]
 
 
-def _build_facts(build: Build) -> Facts:
+def _build_facts(build: Build) -> JobMetadata:
     return {
         "program": build.stripped_elf,
         "with symbols": build.elf,
@@ -21,9 +21,9 @@ def _build_facts(build: Build) -> Facts:
     }
 
 
-def _board_facts(board: Board) -> Facts:
+def _board_facts(board: Board) -> JobMetadata:
     features = [name for name in board.cpu_features if name.startswith(_NOTABLE_CPU_FEATURES)]
-    facts: Facts = {
+    metadata: JobMetadata = {
         "ABI": board.abi,
         "CPU": board.cpu,
         "CPU features": " ".join(features),
@@ -35,16 +35,16 @@ def _board_facts(board: Board) -> Facts:
         "C library": board.libc,
     }
     for name, version in board.libraries.items():
-        facts[name] = version or "missing"
-    facts["memory"] = f"{size(board.available_bytes)} available of {size(board.memory_bytes)}"
+        metadata[name] = version or "missing"
+    metadata["memory"] = f"{size(board.available_bytes)} available of {size(board.memory_bytes)}"
     if board.cma_bytes:
-        facts["CMA"] = f"{size(board.cma_free_bytes)} free of {size(board.cma_bytes)}"
+        metadata["CMA"] = f"{size(board.cma_free_bytes)} free of {size(board.cma_bytes)}"
     work_folder = f"{board.work_folder}, {size(board.work_free_bytes)} free"
     if board.work_in_ram:
         work_folder += ", in RAM"
-    facts["work folder"] = work_folder
-    facts["transport"] = board.transport
-    return facts
+    metadata["work folder"] = work_folder
+    metadata["transport"] = board.transport
+    return metadata
 
 
 def _sent(transfer: Transfer) -> str:
@@ -53,23 +53,23 @@ def _sent(transfer: Transfer) -> str:
     return f"{size(transfer.bytes_sent)} in {duration(transfer.seconds)}"
 
 
-def _facts(result: Result) -> Facts:
-    facts: Facts = {}
+def _facts(result: Result) -> JobMetadata:
+    metadata: JobMetadata = {}
     if result.program:
-        facts["threads"] = result.threads
+        metadata["threads"] = result.threads
     if engine := result.engine:
-        facts["engine"] = f"{engine.name} {engine.version}"
-        facts["its settings"] = " ".join(f"{key}={value}" for key, value in engine.settings.items())
-        facts["an inference"] = engine.seconds and duration(engine.seconds)
+        metadata["engine"] = f"{engine.name} {engine.version}"
+        metadata["its settings"] = " ".join(f"{key}={value}" for key, value in engine.settings.items())
+        metadata["an inference"] = engine.seconds and duration(engine.seconds)
     if result.run:
-        facts["arguments"] = " ".join(result.run.arguments)
+        metadata["arguments"] = " ".join(result.run.arguments)
     if result.build:
-        facts |= _build_facts(result.build)
+        metadata |= _build_facts(result.build)
     if result.board:
-        facts |= _board_facts(result.board)
+        metadata |= _board_facts(result.board)
     if result.transfer:
-        facts["sent"] = _sent(result.transfer)
-    return facts
+        metadata["sent"] = _sent(result.transfer)
+    return metadata
 
 
 def setting(result: Result) -> Table:

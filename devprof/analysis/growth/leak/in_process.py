@@ -30,7 +30,7 @@ _OUTPUT_CHANGED = Finding(
 
 def _output_changed(first: Result, repeats: SavedExecution) -> bool:
     was_right = first.run is not None and first.run.output_check == "passed"
-    return was_right and transcript_of(repeats.evidence, repeats.facts.dialect).output_check == "failed"
+    return was_right and transcript_of(repeats.evidence, repeats.metadata.patterns).output_check == "failed"
 
 
 def _with_growth_over_time(first: Result) -> Result:

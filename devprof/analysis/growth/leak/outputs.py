@@ -8,13 +8,15 @@ from devprof.analysis.reconcile.reconcile import output_mismatch
 from devprof.analysis.reconcile.transcript import read_transcript
 from devprof.base.text import listing
 from devprof.base.units import plural
-from devprof.engines.output_patterns import Dialect
+from devprof.engines.output_patterns import OutputPatterns
 from devprof.model import Result
 
 
-def with_wrong_outputs(result: Result, runs: Sequence[str], first_output: Iterable[str], dialect: Dialect) -> Result:
+def with_wrong_outputs(
+    result: Result, runs: Sequence[str], first_output: Iterable[str], patterns: OutputPatterns
+) -> Result:
     """`runs` are the names of those runs, and `first_output` the lines that the first of them printed."""
-    mismatch = output_mismatch(read_transcript(first_output, dialect))
+    mismatch = output_mismatch(read_transcript(first_output, patterns))
     which = f"{plural(len(runs), 'run')} of the leak test ({listing(list(runs))})"
     message = f"{which}; see wrong-outputs/. In {runs[0]}: {mismatch.message}"
     if result.run:

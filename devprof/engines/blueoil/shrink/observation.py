@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from devprof.base.files import write_file
 from devprof.engines.blueoil.shrink.probes import plan_file
 from devprof.engines.interface import Preparer
-from devprof.engines.shrinking import Lab, LabRun
+from devprof.engines.shrinking import ProgramRun, TargetRunner
 from devprof.engines.simulation.arena.layout import Layout
 
 Mode = Literal["own", "time", "arena", "poison", "after", "before"]
@@ -54,7 +54,7 @@ def _signalled(words: list[str]) -> Signalled:
     return Signalled(signal.Signals(int(number)).name, in_step, None if slot == "-" else slot, int(offset))
 
 
-def read_observation(run: LabRun) -> Observation:
+def read_observation(run: ProgramRun) -> Observation:
     seen, layers = Observation(trouble=run.how_it_ended), dict[str, str]()
     for kind, rest in _LINE.findall(run.output):
         words = rest.split()
@@ -93,7 +93,7 @@ class Experiment(NamedTuple):
 class Probe:
     """A probe on a target. `given` is its first input, and `scratch` a folder for its plans."""
 
-    lab: Lab
+    lab: TargetRunner
     preparer: Preparer
     given: Path
     scratch: Path

@@ -15,7 +15,7 @@ from devprof.engines.blueoil.shrink.plan import Ruling, ShrinkPlan, TargetPlan, 
 from devprof.engines.blueoil.shrink.proof import Refuted, coverage
 from devprof.engines.blueoil.shrink.rewrite import rewrite
 from devprof.engines.blueoil.shrink.trial import TargetTrial
-from devprof.engines.shrinking import Lab, Workshop
+from devprof.engines.shrinking import ShrinkOptions, TargetRunner
 from devprof.model import ArenaSlot, Finding, Result, Shrink
 
 _MOST_COPIES = 10
@@ -73,7 +73,7 @@ def _shrunk(plan: ShrinkPlan, trial: TargetTrial, project: Path, patch: Path) ->
     return replace(trial.measured_copy(), shrink=shrink).adding(*_findings(plan, trial))
 
 
-def _refused(lab: Lab, name: str, reason: CannotShrink, trials: Sequence[TargetTrial]) -> Result:
+def _refused(lab: TargetRunner, name: str, reason: CannotShrink, trials: Sequence[TargetTrial]) -> Result:
     shrink = Shrink()
     for trial in trials:
         if trial.lab is lab:
@@ -127,7 +127,7 @@ class ProjectShrinker:
                 return plan, changed
             rulings.append(ruling)
 
-    def shrink(self, labs: Sequence[Lab], workshop: Workshop) -> list[Result]:
+    def shrink(self, labs: Sequence[TargetRunner], workshop: ShrinkOptions) -> list[Result]:
         """The copy is made among the scratch files, and is moved into sight only once it has passed."""
         copy, patch = (workshop.out / name for name in self.products())
         draft = workshop.scratch / "draft" / copy.name

@@ -21,8 +21,8 @@ from devprof.engines.blueoil.shrink.proof import Prover, Refuted, check_binary, 
 from devprof.engines.blueoil.shrink.reference import Reference
 from devprof.engines.blueoil.shrink.timing import InferenceTimes, time_both
 from devprof.engines.interface import Case, Machine, Preparer, Program
-from devprof.engines.prediction import Forecast
-from devprof.engines.shrinking import Lab
+from devprof.engines.prediction import Prediction
+from devprof.engines.shrinking import TargetRunner
 from devprof.model import Estimate, Result, ShrinkCheck, ShrinkFigures
 
 
@@ -45,7 +45,7 @@ def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
 class TargetTrial:
     """What is learnt of the original is kept, for the next copy if one fails. `checks` are those of the last."""
 
-    def __init__(self, project: BlueoilProject, lab: Lab, scratch: Path, given: Path | None) -> None:
+    def __init__(self, project: BlueoilProject, lab: TargetRunner, scratch: Path, given: Path | None) -> None:
         machine = lab.machine
         self._project, self.lab, self._scratch = project, lab, scratch
         self._variant = Variant(machine.arch, machine.toolchain.flags)
@@ -62,7 +62,7 @@ class TargetTrial:
     def _first_input(self, given: Path | None) -> Path:
         feeder = TensorFeeder(self._project.root)
         case = Case("input", given or feeder.default_case().input)
-        shapes = Forecast(estimate=Estimate(persistent_bytes=None), input_shape=tensor_shapes(self.outline)[0])
+        shapes = Prediction(estimate=Estimate(persistent_bytes=None), input_shape=tensor_shapes(self.outline)[0])
         feeder.check(case, shapes)
         self._scratch.mkdir(parents=True, exist_ok=True)
         return feeder.feed(case, shapes, self._scratch).files[0]
