@@ -93,7 +93,12 @@ def test_only_its_own_folder_knows_blueoil():
 
 def test_cached_readings_depend_on_every_file_of_the_reader():
     watched = {path.relative_to(PACKAGE).as_posix() for path in reader_sources()}
-    assert {"engines/blueoil/cpp/machine.py", "engines/blueoil/survey.py", "model.py", "build/recipe.py"} <= watched
+    assert {
+        "engines/blueoil/cpp/machine.py",
+        "engines/blueoil/survey.py",
+        "model/network.py",
+        "build/recipe.py",
+    } <= watched
 
 
 def test_only_the_command_line_prints_or_exits():

@@ -49,7 +49,7 @@ def python_names():
         (module, name)
         for module in (model, errors)
         for name, value in vars(module).items()
-        if getattr(value, "__module__", None) == module.__name__ and not name.startswith("_")
+        if getattr(value, "__module__", "").startswith(module.__name__) and callable(value) and not name.startswith("_")
     ]
     constants = [(model, "SCHEMA"), (errors, "Status"), (api, "DEFAULT_RUNS"), (api, "TargetLike")]
     for module, name in [*own, *constants, *((api, name) for name in api.__all__)]:

@@ -18,7 +18,7 @@ from devprof.base.folders import cache_dir, cache_key
 from devprof.build.recipe import Recipe, Variant
 from devprof.engines.blueoil.reading import Survey
 from devprof.errors import InputError
-from devprof.model import Buffer
+from devprof.model import Buffer, Finding, Saving
 from devprof.target.arch import Arch
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _MOST_FILES = 100_000
 
 def reader_sources() -> list[Path]:
     """devprof's own files on which a cached reading depends: this folder, the planner, and its types."""
-    others = [Path(inspect.getfile(kind)) for kind in (Buffer, Recipe, Arch)]
+    others = [Path(inspect.getfile(kind)) for kind in (Buffer, Finding, Saving, Recipe, Arch)]
     folder = Path(__file__).parent
     planner = (folder.with_name("simulation") / "arena").glob("*.py")
     own = [Path(at, name) for at, _, names in os.walk(folder) for name in names if name.endswith((".py", ".txt"))]

@@ -1,0 +1,80 @@
+"""Memory over time, and over the runs of a leak test."""
+
+from typing import Literal
+
+from devprof.model.stacks import Site
+from devprof.model.value import Share, Value
+
+
+class TimelinePoint(Value, frozen=True, kw_only=True):
+    """The whole job at its highest since the point before, counted as in `JobMemory`. `seconds` are from its start."""
+
+    seconds: float
+    rss_bytes: int | None
+    anonymous_bytes: int | None
+    heap_bytes: int | None
+
+
+class Mark(Value, frozen=True, kw_only=True):
+    """An event on the timeline: a phase begins, a process starts or ends, or devprof tells the program to stop."""
+
+    seconds: float
+    kind: Literal["phase", "start", "end", "stop"]
+    name: str
+
+
+class GrowingSite(Value, frozen=True, kw_only=True):
+    """A site that gains memory while the program runs. `stack` leads to it, by its fastest way, from `main` on.
+
+    `bytes_each` is the gain for each block that this stack adds; None if it grows by enlarging its blocks.
+    """
+
+    site: Site
+    bytes_per_second: float
+    bytes_each: int | None = None
+    stack: tuple[str, ...] = ()
+
+
+class SteadyGrowth(Value, frozen=True, kw_only=True):
+    """Whether memory kept rising between `from_seconds` and `to_seconds`.
+
+    `bytes_per_second` is the slope of the `measure`, and `resident_bytes_per_second` that of anonymous memory, if it
+    rises steadily. At that rate, or else at the first, `limit` is reached in `seconds_until_full`, counted from the
+    end. With `no-growth`, a rate of `detectable_bytes_per_second` would have shown.
+    """
+
+    verdict: Literal["grows", "no-growth", "inconclusive"]
+    from_seconds: float
+    to_seconds: float
+    measure: Literal["heap", "anonymous"] | None = None
+    bytes_per_second: float | None = None
+    resident_bytes_per_second: float | None = None
+    detectable_bytes_per_second: float | None = None
+    seconds_until_full: float | None = None
+    limit: str | None = None
+    sites: tuple[GrowingSite, ...] = ()
+
+
+class Growth(Value, frozen=True, kw_only=True):
+    """Heap that one site gains with each inference, or with each construct-init-destroy cycle."""
+
+    work: str
+    bytes_each: float
+    site: Site
+
+
+class Leak(Value, frozen=True, kw_only=True):
+    """`series` is memory in use after each run, and `segments` the indexes at which a new session starts."""
+
+    verdict: Literal["leak", "no-leak", "inconclusive"]
+    bytes_per_run: int
+    runs: int
+    interval_bytes: tuple[int, int] | None = None
+    detectable_bytes: int | None = None
+    two_point_bytes_per_run: int | None = None
+    idle_bytes_per_run: int | None = None
+    measure: str = ""
+    where: tuple[Share, ...] = ()
+    in_process: tuple[Growth, ...] = ()
+    series: tuple[int, ...] = ()
+    segments: tuple[int, ...] = ()

@@ -1,0 +1,98 @@
+"""The result of one job, and the run that holds the results of one command."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from devprof.errors import DevprofError, Status
+from devprof.model.comparison import Change, Comparison, JobHistory
+from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
+from devprof.model.findings import Finding
+from devprof.model.growth import Leak, Mark, SteadyGrowth, TimelinePoint
+from devprof.model.memory import Fit, Heap, Holder, JobMemory, Minimum, Process, Rss
+from devprof.model.network import Announced, Buffer, EngineUse, Estimate, Layer
+from devprof.model.shrink import Saving, Shrink
+from devprof.model.value import Value
+
+SCHEMA = 1
+
+BudgetOn = Literal["rss", "anonymous", "heap"]
+
+
+class Result(Value, frozen=True, kw_only=True):
+    """All that is known of one program on one target. A command fills the keys that apply to it."""
+
+    target: str | None = None
+    program: str | None = None
+    threads: int | None = None
+    status: Status = "ok"
+    error: Failure | None = None
+    fit: Fit | None = None
+    announced: Announced | None = None
+    estimate: Estimate | None = None
+    buffers: tuple[Buffer, ...] = ()
+    debug_info: str | None = None
+    layers: tuple[Layer, ...] = ()
+    heap: Heap | None = None
+    rss: Rss | None = None
+    savings: tuple[Saving, ...] = ()
+    transfer: Transfer | None = None
+    run: Execution | None = None
+    build: Build | None = None
+    board: Board | None = None
+    inputs: tuple[InputResult, ...] = ()
+    leak: Leak | None = None
+    comparison: Comparison | None = None
+    changes: tuple[Change, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    folder: str | None = None
+    job: JobMemory | None = None
+    processes: tuple[Process, ...] = ()
+    minimum: Minimum | None = None
+    budget_on: BudgetOn | None = None  # None if there was no budget
+    owners: tuple[Holder, ...] = ()  # the largest first
+    timeline: tuple[TimelinePoint, ...] = ()
+    marks: tuple[Mark, ...] = ()
+    growth: SteadyGrowth | None = None
+    stacks_file: str | None = None  # relative to `folder`
+    shrink: Shrink | None = None
+    engine: EngineUse | None = None
+    label: str | None = None
+    commit: str | None = None  # of the git repository in which the project, model or program lay
+    uncommitted: bool = False  # whether its tracked files differed from that commit
+    history: JobHistory | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.error:
+            return self.error.exit_code
+        return {"ok": 0, "failed": 1, "build-failed": 3, "unreachable": 4}.get(self.status, 5)
+
+    def adding(self, *findings: Finding) -> "Result":
+        """With more findings, the worst first. An error among them fails a result that was ok."""
+        merged = sorted((*self.findings, *findings), key=lambda f: ("error", "warning", "info").index(f.severity))
+        failed = self.status == "ok" and any(finding.severity == "error" for finding in merged)
+        return replace(self, findings=tuple(merged), status="failed" if failed else self.status)
+
+    def failing(self, error: DevprofError, stage: str) -> "Result":
+        """With all that it has so far, and the reason that there is no more."""
+        failed = replace(self, status=error.status, error=Failure.of(error, stage))
+        return failed.adding(Finding(code=error.code, severity="error", message=str(error)))
+
+
+class Run(Value, frozen=True, kw_only=True):
+    """The outcome of one command: one result for each target. If not `complete`, it can be resumed."""
+
+    schema: int = SCHEMA
+    command: str = ""
+    devprof: str = ""
+    started: str | None = None
+    run_dir: str | None = None
+    complete: bool = True
+    error: Failure | None = None
+    results: tuple[Result, ...] = ()
+    label: str | None = None  # if all its jobs have the same
+
+    @property
+    def exit_code(self) -> int:
+        return max([self.error.exit_code if self.error else 0, *(result.exit_code for result in self.results)])
