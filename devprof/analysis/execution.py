@@ -29,7 +29,7 @@ from devprof.capture.profiles import read_profiles
 from devprof.capture.records import MARK, CodeRecord, MalformedRecord, OwnAllocatorRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.engines.runner_output import read_runner_output
-from devprof.model import Execution, Finding, Heap, Process, Result, Stack
+from devprof.model import Code, Execution, Finding, Heap, Process, Result, Stack
 
 _OUTPUT_KEPT = 64 * KIB
 # Of the sites at exit, and of those of each process.
@@ -107,12 +107,12 @@ def _heap(
     reason = _why_heap_is_not_followed(saved.metadata, capture, _first_process(capture, ending))
     if reason or heap is None:
         message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
-        return None, [Finding(code="heap-not-tracked", message=message)]
+        return None, [Finding.of(Code.HEAP_NOT_TRACKED, message)]
     at_exit = largest_sites(first.at_the_end(), _MOST_LISTED)
     heap = replace(heap, sites=first.heap_sites(), mappings=first.mapping_sites(), at_exit=at_exit)
     if first.profile and first.profile.header.shortened:
         message = "The program has so many stacks that the later ones of small blocks keep only their innermost frames."
-        return heap, [Finding(code="stacks-cut", message=message)]
+        return heap, [Finding.of(Code.STACKS_CUT, message)]
     return heap, []
 
 
@@ -122,12 +122,12 @@ def _capture_findings(capture: Capture) -> list[Finding]:
         message = (
             "The program replaced itself through exec. The job has all its images; the ledger and the heap, the last."
         )
-        findings.append(Finding(code="exec", message=message))
+        findings.append(Finding.of(Code.EXEC, message))
     if capture.end and capture.end.cut:
         message = (
             "The hooks wrote more records than are kept, so buffers, layers and phases are missing. Totals are whole."
         )
-        findings.append(Finding(code="records-cut", severity="warning", message=message))
+        findings.append(Finding.of(Code.RECORDS_CUT, message))
     return findings
 
 
@@ -139,7 +139,7 @@ def _damage(snapshot: Snapshot) -> list[Finding]:
         "The program has written over the hooks' table, so it writes outside its own memory, and the heap's figures "
         "may be off. RSS is the kernel's, and stands. For a project, --deep finds such a write."
     )
-    return [Finding(code="hooks-overwritten", severity="warning", message=message)]
+    return [Finding.of(Code.HOOKS_OVERWRITTEN, message)]
 
 
 def _gaps(metadata: JobMetadata, evidence: Evidence, malformed: list[MalformedRecord]) -> list[Finding]:
@@ -150,13 +150,13 @@ def _gaps(metadata: JobMetadata, evidence: Evidence, malformed: list[MalformedRe
             f"{plural(len(malformed), 'record')} of the hooks could not be read, and those figures are left out: "
             f"{malformed[0].problem}."
         )
-        findings.append(Finding(code="records-malformed", severity="warning", message=message))
+        findings.append(Finding.of(Code.RECORDS_MALFORMED, message))
     if evidence.ending and evidence.ending.output_bytes > len(evidence.output.encode()) + KIB:
         message = f"The program printed {size(evidence.ending.output_bytes)}; its start and end are kept."
-        findings.append(Finding(code="output-cut", message=message))
+        findings.append(Finding.of(Code.OUTPUT_CUT, message))
     if not metadata.checked:
         message = "The output was not checked, since no expected output was given."
-        findings.append(Finding(code="output-not-checked", message=message))
+        findings.append(Finding.of(Code.OUTPUT_NOT_CHECKED, message))
     return findings
 
 
@@ -229,7 +229,7 @@ def _linked_buffers(saved: SavedExecution, parsed: _Parsed, *, intact: bool) -> 
     linked = linked_buffers(metadata.prediction, parsed.capture, parsed.first)
     if metadata.unhooked:
         message = f"The project's buffers could not be measured: {metadata.unhooked}."
-        return linked._replace(findings=[Finding(code="network-not-found", severity="error", message=message)])
+        return linked._replace(findings=[Finding.of(Code.NETWORK_NOT_FOUND, message)])
     # A program that was cut short may have been in the middle of its set-up.
     ran_through = ending is not None and (ending.exit_status == 0 or was_stopped(metadata, ending))
     return linked._replace(all_seen=linked.all_seen and intact and ran_through)

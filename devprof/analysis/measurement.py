@@ -17,10 +17,15 @@ from devprof.capture.folder import ExecutionFolder, SavedExecution
 from devprof.capture.hooks import Capture
 from devprof.capture.snapshot import Snapshot
 from devprof.engines.runner_output import profiled_layers
-from devprof.model import Execution, Finding, Result
+from devprof.model import Code, Execution, Finding, Result
 
 # The folders of the extra passes, inside that of the measured execution.
 CONTROL_PASS, TOUCH_PASS, ALONE_PASS, LAYERS_PASS = "control", "touch", "alone", "layers"
+_NOT_MEASURED = {
+    CONTROL_PASS: Code.CONTROL_NOT_MEASURED,
+    TOUCH_PASS: Code.TOUCH_NOT_MEASURED,
+    LAYERS_PASS: Code.LAYERS_NOT_MEASURED,
+}
 
 
 def ran_through(result: Result) -> bool:
@@ -45,7 +50,7 @@ def _with_unusable_pass(result: Result, name: str, evidence: Evidence) -> Result
     if evidence.ending and result.run and _ended_alike(evidence.ending, result.run):
         return None
     message = f"The {name} pass ended differently from the measured run, and is left out; see {name}/output.txt."
-    return result.adding(Finding(code=f"{name}-not-measured", severity="warning", message=message))
+    return result.adding(Finding.of(_NOT_MEASURED[name], message, severity="warning"))
 
 
 def _with_passes(result: Result, folder: Path) -> Result:
@@ -92,10 +97,10 @@ def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
         result = _with_passes(first, folder)
     elif suggest_deep and not saved.metadata.deep and has_measured_buffers(first):
         message = "Add --deep to find the memory that inference never touches."
-        result = first.adding(Finding(code="deep-suggested", message=message))
+        result = first.adding(Finding.of(Code.DEEP_SUGGESTED, message))
     elif suggest_deep and saved.metadata.ledger_spec and saved.metadata.ledger_spec.profiles_layers:
         message = "Add --deep for the layers as the engine runs them, each with its time."
-        result = first.adding(Finding(code="layers-not-timed", message=message))
+        result = first.adding(Finding.of(Code.LAYERS_NOT_TIMED, message))
     if saved.metadata.deep and result.error is None and not result.engine:
         result = guards.with_guard_passes(result, first, saved, folder)
     return with_savings(result)

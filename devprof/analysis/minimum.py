@@ -11,7 +11,7 @@ from devprof.analysis.execution import analyse_execution
 from devprof.base.units import KIB, MIB, round_up, size
 from devprof.capture.folder import ExecutionFolder
 from devprof.capture.trials import CgroupCounts, LimitedRun, Search, run_path
-from devprof.model import Execution, Finding, Minimum, Result, Trial
+from devprof.model import Code, Execution, Finding, Minimum, Result, Trial
 
 Outcome = Literal["ok", "killed", "failed", "thrashed"]
 
@@ -205,7 +205,7 @@ def next_limit(trials: Sequence[Trial], guesses: Guesses) -> int | None:
 
 def not_found(measured: Result, why: str) -> Result:
     message = f"The minimum was not found: {why}"
-    return measured.adding(Finding(code="minimum-not-found", severity="warning", message=message))
+    return measured.adding(Finding.of(Code.MINIMUM_NOT_FOUND, message))
 
 
 def _about_the_limit(measured: Result, search: Search, minimum: Minimum) -> Finding:
@@ -218,7 +218,7 @@ def _about_the_limit(measured: Result, search: Search, minimum: Minimum) -> Find
     )
     if measured.inputs:
         message += f" That is for {measured.inputs[highest_input(measured)].name}, the input with the highest peak."
-    return Finding(code="minimum", message=message, bytes=minimum.bytes)
+    return Finding.of(Code.MINIMUM, message, bytes=minimum.bytes)
 
 
 def _mapped_from_ram(measured: Result, unlimited: CgroupCounts) -> int:
@@ -244,7 +244,7 @@ def _uncharged(measured: Result, search: Search) -> list[Finding]:
             f"The job's files lie in a file system in RAM, where they take {size(in_ram)} on top of the minimum. "
             "Put them on a disk, with work_root for those that are sent, to see how much of them it needs at once."
         )
-        findings.append(Finding(code="minimum-without-files", severity="warning", message=message, bytes=in_ram))
+        findings.append(Finding.of(Code.MINIMUM_WITHOUT_FILES, message, bytes=in_ram))
     if not all(run.cold for run in search.runs):
         job, mapped = measured.job, None
         if job and job.rss_bytes is not None and job.anonymous_bytes is not None:
@@ -253,7 +253,7 @@ def _uncharged(measured: Result, search: Search) -> list[Finding]:
             "Only root can empty the board's cache, so files that were in it are not in the minimum. The job needs up "
             f"to {size(mapped)} more for those that it maps. Log in as root, or use a virtual board."
         )
-        findings.append(Finding(code="minimum-with-warm-cache", severity="warning", message=message, bytes=mapped))
+        findings.append(Finding.of(Code.MINIMUM_WITH_WARM_CACHE, message, bytes=mapped))
     return findings
 
 
@@ -276,5 +276,5 @@ def with_minimum(measured: Result, search: Search, folder: Path) -> Result:
     findings = [_about_the_limit(measured, search, minimum), *_uncharged(measured, search)]
     if fails is None or not _is_narrow(fails, works):
         message = f"The search ended after {len(trials)} runs, so less than {size(works)} may do."
-        findings.append(Finding(code="minimum-rough", severity="warning", message=message))
+        findings.append(Finding.of(Code.MINIMUM_ROUGH, message))
     return replace(measured, minimum=minimum).adding(*findings)

@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from devprof.base import ranges
 from devprof.base.units import KIB, exact, plural, size
-from devprof.model import Buffer, Finding, Result, Saving
+from devprof.model import Buffer, Code, Finding, Result, Saving
 
 _WORTH_MENTIONING = 4 * KIB
-_NEVER_TOUCHED = "never-touched"
 
 
 def idle_bytes(buffer: Buffer) -> int:
@@ -107,7 +106,7 @@ def _never_touched_findings(result: Result) -> list[Finding]:
     if idle and 2 * idle_bytes(idle[0]) > total:
         message += f"; most of it is in {idle[0].name}"
     message += ". This holds for the inputs that were run."
-    return [Finding(code=_NEVER_TOUCHED, message=message, bytes=total, buffers=tuple(item.name for item in idle))]
+    return [Finding.of(Code.NEVER_TOUCHED, message, bytes=total, buffers=tuple(item.name for item in idle))]
 
 
 def with_savings(result: Result) -> Result:
@@ -115,5 +114,5 @@ def with_savings(result: Result) -> Result:
     planned = [saving for saving in result.savings if saving.step]
     savings = planned + [saving for saving in _other_savings(result, planned) if saving.bytes >= _WORTH_MENTIONING]
     savings.sort(key=lambda saving: -saving.bytes)
-    others = tuple(finding for finding in result.findings if finding.code != _NEVER_TOUCHED)
+    others = tuple(finding for finding in result.findings if finding.code != Code.NEVER_TOUCHED)
     return replace(result, savings=tuple(savings), findings=others).adding(*_never_touched_findings(result))

@@ -7,13 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.faults.guards import with_checks_of_all
-from devprof.analysis.faults.overruns import OVERRUN
 from devprof.analysis.measurement import ran_through
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import touched_in_either
 from devprof.base.text import listing
 from devprof.base.units import plural, size
-from devprof.model import BudgetOn, Buffer, Finding, InputResult, JobMemory, Result
+from devprof.model import BudgetOn, Buffer, Code, Finding, InputResult, JobMemory, Result
 
 # Gives the whole result of the input with this index. There may be too many to hold at once.
 Loader = Callable[[int], Result]
@@ -122,7 +121,7 @@ def _with_highest_peaks(
 
     worst_of = f"{entries[worst].name}, the worst case of {plural(len(entries), 'input')}"
     if of_rss == of_anonymous == of_heap == worst:
-        return result.adding(Finding(code="worst-case", message=f"These are the figures of {worst_of}."))
+        return result.adding(Finding.of(Code.WORST_CASE, f"These are the figures of {worst_of}."))
     highest = [
         ("RSS", of_rss, peaks[of_rss].rss),
         ("anonymous memory", of_anonymous, peaks[of_anonymous].anonymous),
@@ -130,7 +129,7 @@ def _with_highest_peaks(
     ]
     sources = [f"{what} with {entries[index].name} ({size(peak)})" for what, index, peak in highest if peak is not None]
     message = f"The verdict is that of {worst_of}. Each peak is the highest of any input: {listing(sources)}."
-    return result.adding(Finding(code="worst-case", message=message))
+    return result.adding(Finding.of(Code.WORST_CASE, message))
 
 
 def _touched_by_any_input(worst: int, count: int, load: Loader) -> tuple[Buffer, ...]:
@@ -146,7 +145,7 @@ def _touched_by_any_input(worst: int, count: int, load: Loader) -> tuple[Buffer,
 
 
 def _kind_of(error: Finding) -> _ErrorKind:
-    if error.code == OVERRUN:
+    if error.code == Code.OVERRUN:
         return _ErrorKind(error.code, error.buffers)
     return _ErrorKind(error.code)
 

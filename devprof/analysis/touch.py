@@ -10,11 +10,11 @@ from devprof.analysis.reconcile.buffers import with_measured
 from devprof.base import ranges
 from devprof.capture.hooks import Capture
 from devprof.capture.records import IdleRecord, TouchRecord
-from devprof.model import Buffer, Finding, Result
+from devprof.model import Buffer, Code, Finding, Result
 
-NOT_MEASURED = Finding(
-    code="touch-not-measured",
-    message="Never-touched memory was not measured: that needs named buffers, and a `run` phase that ends.",
+NOT_MEASURED = Finding.of(
+    Code.TOUCH_NOT_MEASURED,
+    "Never-touched memory was not measured: that needs named buffers, and a `run` phase that ends.",
 )
 
 

@@ -22,6 +22,7 @@ from devprof.board.transport.shell import CommandShell, Shell
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
 from devprof.errors import BoardError, BuildError, DevprofError, InputError, LinkLost
+from devprof.model import Code
 from devprof.target import Target, ToolchainSettings
 from devprof.target.arch import ARCHES, Isa, host_arch
 
@@ -161,7 +162,7 @@ class Session:
 
     def _end_agent(self) -> None:
         failure = self.agent.link.failure
-        self.shell.abandoned = failure is not None and failure.code != "link-lost"
+        self.shell.abandoned = failure is not None and failure.code != Code.LINK_LOST
         self.agent.close()
 
     def lock(self) -> None:
@@ -179,15 +180,17 @@ class Session:
 
     def explain(self, lost: LinkLost, boot_id: str | None) -> LinkLost:
         """Looks for a better reason than a lost link: a panic on the console, or a board that is back."""
-        if lost.code != "link-lost":
+        if lost.code != Code.LINK_LOST:
             return lost
         if "Kernel panic" in (console := self.console()):
             line = console[console.rindex("Kernel panic") :].splitlines()[0]
-            return LinkLost(f"The board's kernel has stopped: {line}", "Power-cycle the board.", "kernel-panic")
+            return LinkLost(f"The board's kernel has stopped: {line}", "Power-cycle the board.", Code.KERNEL_PANIC)
         if self.shell.kind == "ssh" and boot_id:
             with contextlib.suppress(DevprofError), contextlib.closing(self._reconnect()) as shell:
                 if boot_id not in shell.query("cat /proc/sys/kernel/random/boot_id"):
-                    return LinkLost("The board rebooted.", "Check its power supply and its watchdog.", "board-rebooted")
+                    return LinkLost(
+                        "The board rebooted.", "Check its power supply and its watchdog.", Code.BOARD_REBOOTED
+                    )
         if self._place and self._place.proxy:
             hint = f"Check the labgrid proxy {self._place.proxy.name}, through which it led, and the board's power."
             return LinkLost(lost.message, hint)

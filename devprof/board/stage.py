@@ -23,7 +23,7 @@ from devprof.build.toolchain import Toolchain
 from devprof.engines.interface import InstalledProgram, Program
 from devprof.errors import BoardError, InputError
 from devprof.formats import elf
-from devprof.model import Board, Build, Finding
+from devprof.model import Board, Build, Code, Finding
 
 # An installed program up to this size is copied to the host, for its symbols.
 _MOST_FETCHED_BYTES = 64 * MIB
@@ -205,7 +205,7 @@ class Stager:
             staged.with_files({f"lib/{name}": path for name, path in carried.libraries.items()}),
             host_copies={**staged.host_copies, **carried.libraries},
             build=msgspec.structs.replace(staged.build, runtime="carried"),
-            findings=(*staged.findings, Finding(code="runtime-carried", message=f"{message}. That changes RSS.")),
+            findings=(*staged.findings, Finding.of(Code.RUNTIME_CARRIED, f"{message}. That changes RSS.")),
         )
 
     def _find_installed(self, program: InstalledProgram) -> tuple[Staged, elf.Needs | None]:

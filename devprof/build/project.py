@@ -21,7 +21,7 @@ from devprof.build.recipe import MakeProject, Recipe, Variant
 from devprof.build.toolchain import Toolchain
 from devprof.errors import BuildError
 from devprof.formats.elf import needs_of
-from devprof.model import Build, Finding, Value
+from devprof.model import Build, Code, Finding, Value
 
 _COMPILED = "devprof: compiled"
 _WANTS_STATIC = "devprof: the Makefile links statically"
@@ -89,7 +89,7 @@ class _Builder:
             "The source does not compile with the hooks' calls for each buffer and layer, so there is no "
             f"debug-info string, and buffers are matched by size. {reason.splitlines()[0]}"
         )
-        return Built(build=build, findings=(Finding(code="hooks-limited", severity="warning", message=message),))
+        return Built(build=build, findings=(Finding.of(Code.HOOKS_LIMITED, message),))
 
     def _build(self, recipe: Recipe, edited: dict[str, bytes]) -> Build:
         stamps = list(self.folder.glob("*.stamp"))

@@ -17,7 +17,7 @@ from devprof.engines.prediction import Prediction
 from devprof.engines.shrinking import Shrinker
 from devprof.errors import InputError
 from devprof.formats.elf import Needs
-from devprof.model import Build, Finding
+from devprof.model import Build, Code, Finding
 from devprof.target.arch import Arch
 from devprof.target.baseline import Baseline
 from devprof.target.schema import ToolchainSettings
@@ -39,7 +39,7 @@ class Machine(NamedTuple):
 class NoEstimate(InputError):
     """This installation cannot estimate the network. It can still be measured."""
 
-    code = "no-estimate"
+    code = Code.NO_ESTIMATE.value
 
 
 class Estimator(Protocol):

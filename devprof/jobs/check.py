@@ -25,7 +25,7 @@ from devprof.formats import elf
 from devprof.jobs.context import JobContext, Pass, execute, send
 from devprof.jobs.job import open_request, with_staged
 from devprof.jobs.machine import examined_machine
-from devprof.model import Board, Finding, Result
+from devprof.model import Board, Code, Finding, Result
 from devprof.options.request import make_request
 from devprof.target import Target
 from devprof.target.baseline import Baseline, Footprint, save_baseline
@@ -48,16 +48,14 @@ class _Checker:
 
     def build_findings(self) -> list[Finding]:
         arch = self._machine.arch
-        findings = [
-            Finding(code="build", message=f"Projects are built for {arch.name} with {self._toolchain.version}.")
-        ]
+        findings = [Finding.of(Code.BUILD, f"Projects are built for {arch.name} with {self._toolchain.version}.")]
         if lacking := arch.lacking(self._board.cpu_features):
             message = f"The CPU lacks {' and '.join(lacking)}."
-            findings.append(Finding(code="cpu-features", severity="error", message=message))
+            findings.append(Finding.of(Code.CPU_FEATURES, message))
         if self._shortfalls:
             then = "Projects will be linked statically" if self._static else "Projects need the toolchain's runtime"
             message = f"{then}: {'; '.join(self._shortfalls.values())}."
-            findings.append(Finding(code="runtime-lacking", severity="warning", message=message))
+            findings.append(Finding.of(Code.RUNTIME_LACKING, message))
         return findings
 
     def _ready(self, scratch: Path, *, openmp: bool) -> JobContext:
@@ -110,12 +108,12 @@ class _Checker:
 
 def _baseline_finding(empty: Footprint | None) -> Finding:
     if empty is None:
-        return Finding(code="no-baseline", severity="warning", message="An empty program's RSS could not be measured.")
+        return Finding.of(Code.NO_BASELINE, "An empty program's RSS could not be measured.")
     message = (
         f"An empty C++ program with two OpenMP threads is {size(empty.total_bytes)} resident; `estimate` now "
         "starts from that."
     )
-    return Finding(code="baseline", message=message, bytes=empty.total_bytes)
+    return Finding.of(Code.BASELINE, message, bytes=empty.total_bytes)
 
 
 def _check(session: Session, libraries: probe.Libraries, board: Board) -> list[Finding]:
@@ -123,7 +121,7 @@ def _check(session: Session, libraries: probe.Libraries, board: Board) -> list[F
     if board.emulation == "user":
         find_tool(f"qemu-{machine.arch.isa.qemu}", "qemu-user")
         message = "These are this machine's facts; qemu-user has no RSS of its own."
-        return [Finding(code="rss-not-measured", message=message)]
+        return [Finding.of(Code.RSS_NOT_MEASURED, message)]
     checker = _Checker(session, libraries, board, machine)
     baseline = checker.measure_baseline()
     save_baseline(session.target, baseline)

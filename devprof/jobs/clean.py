@@ -10,7 +10,7 @@ from devprof.board.deploy import empty_work_folder
 from devprof.board.providers.virtual.folder import remove_abandoned_folders
 from devprof.board.session import open_session
 from devprof.errors import DevprofError
-from devprof.model import Finding, Result
+from devprof.model import Code, Finding, Result
 from devprof.target import Target
 
 
@@ -25,7 +25,7 @@ def clean_target(target: Target, progress: Progress) -> Result:
                 freed = empty_work_folder(session)
     except DevprofError as error:
         return result.failing(error, task.current)
-    return result.adding(Finding(code="cleaned", message=f"Freed {size(freed)} on {target.name}.", bytes=freed))
+    return result.adding(Finding.of(Code.CLEANED, f"Freed {size(freed)} on {target.name}.", bytes=freed))
 
 
 def clean_host() -> Result:
@@ -37,4 +37,4 @@ def clean_host() -> Result:
             if path.is_file():
                 freed += path.lstat().st_size
     shutil.rmtree(cache_dir(), ignore_errors=True)
-    return Result().adding(Finding(code="cleaned", message=f"Freed {size(freed)} in {cache_dir()}.", bytes=freed))
+    return Result().adding(Finding.of(Code.CLEANED, f"Freed {size(freed)} in {cache_dir()}.", bytes=freed))

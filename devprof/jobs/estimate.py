@@ -8,7 +8,7 @@ from devprof.analysis.savings import with_savings
 from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Machine, Network
 from devprof.jobs.machine import require_machine
-from devprof.model import BudgetOn, Finding, Result, Share
+from devprof.model import BudgetOn, Code, Finding, Result, Share
 from devprof.target import Target
 from devprof.target.baseline import Baseline
 
@@ -54,6 +54,6 @@ def estimate_for(
     result = forecast_facts(network, target, machine).as_result()
     if not threads and not machine.cores:
         message = "The target does not say how many cores it has, so this is for one thread. Give --threads."
-        result = result.adding(Finding(code="threads-assumed", severity="warning", message=message))
+        result = result.adding(Finding.of(Code.THREADS_ASSUMED, message))
     allowed = None if budget is None else Budget(budget, budget_on)
     return with_savings(with_predicted_fit(result, _destination(target, machine), allowed))

@@ -28,7 +28,7 @@ from devprof.jobs.context import JobContext, failure
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
 from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
-from devprof.model import Board, Finding, Result
+from devprof.model import Board, Code, Finding, Result
 from devprof.options.request import Request
 from devprof.target import Target
 from devprof.target.arch import ARCHES, Isa
@@ -89,7 +89,7 @@ def _with_forecast(metadata: JobMetadata, network: Network, machine: Machine | N
         return replace(metadata, prediction=network.estimator.estimate(machine), threads=machine.threads)
     except NoEstimate as error:
         message = f"There is no estimate, and files that the model names are not sent along. {error}"
-        return replace(metadata, findings=(Finding(code=error.code, severity="warning", message=message),))
+        return replace(metadata, findings=(Finding.of(Code.NO_ESTIMATE, message),))
 
 
 def _check_cases(network: Network, cases: Sequence[Case], prediction: Prediction | None, task: Task) -> None:
@@ -132,7 +132,7 @@ def prepare_and_stage(
         program = network.preparer.prepare(machine._replace(static=True), session.task)
         compiled += _compiled_files(program)
         message = f"Linked statically, since {'; '.join(reasons.values())}. That changes RSS."
-        findings.append(Finding(code="linked-statically", message=message))
+        findings.append(Finding.of(Code.LINKED_STATICALLY, message))
     staged = stager.stage(program)
     build = replace(staged.build, compiled_files=compiled)
     return dataclasses.replace(staged, build=build, findings=(*findings, *staged.findings))

@@ -24,7 +24,7 @@ from devprof.jobs.context import JobContext, Pass, SentCase, execute, launch_of,
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import measure_case, seen_from
 from devprof.jobs.procedure import Procedure
-from devprof.model import Finding, Result
+from devprof.model import Code, Finding, Result
 from devprof.store import run_folder
 from devprof.store.checkpoint import Checkpoint, read_entries
 
@@ -62,7 +62,7 @@ def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> R
     if failure.is_whole:
         done = _finished_runs(readings)
         message = f"That was in run {done + 1} of the leak test; {done} runs are kept for --resume."
-        stopped = Finding(code="leak-test-stopped", severity="error", message=message)
+        stopped = Finding.of(Code.LEAK_TEST_STOPPED, message)
         return replace(analyse_execution(failure.load()), stacks_file=None).adding(stopped)
     result = judge_leak(first, readings, first.leak.in_process if first.leak else ())
     return unless_repeats_broke_off(result, _saved_repeats(folder))

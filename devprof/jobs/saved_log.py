@@ -14,7 +14,7 @@ from devprof.engines.interface import Machine, Network
 from devprof.errors import DevprofError
 from devprof.jobs.estimate import forecast_facts
 from devprof.jobs.machine import require_machine
-from devprof.model import Finding, Result
+from devprof.model import Code, Finding, Result
 from devprof.target import Target, default_target, load_target
 from devprof.target.arch import ARCHES
 
@@ -38,7 +38,7 @@ def _with_estimate(network: Network, transcript: Transcript, target: Target | No
     likely = _likely_target(network, transcript, threads or 1)
     message = f"No target was given, so the estimate is for {likely.name}. If the log is another's, give -t."
     metadata = forecast_facts(network, likely, require_machine(likely, threads))
-    return replace(metadata, findings=(Finding(code="target-assumed", message=message),))
+    return replace(metadata, findings=(Finding.of(Code.TARGET_ASSUMED, message),))
 
 
 def reconcile_saved_log(path: Path, project: Path | None, target: Target | None, threads: int | None) -> Result:

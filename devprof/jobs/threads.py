@@ -13,7 +13,7 @@ from devprof.board.session import Session
 from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Network
 from devprof.formats import elf
-from devprof.model import Finding
+from devprof.model import Code, Finding
 from devprof.options.request import Request
 
 _VARIABLE = "OMP_NUM_THREADS"
@@ -39,7 +39,7 @@ def _host_file_holds(path: Path, text: bytes) -> bool:
 
 def _unused(metadata: JobMetadata, reason: str) -> JobMetadata:
     message = f"--threads changes nothing: it sets {_VARIABLE}, and {reason}."
-    finding = Finding(code="threads-unused", severity="warning", message=message)
+    finding = Finding.of(Code.THREADS_UNUSED, message)
     return replace(metadata, heeds_threads=False, findings=(*metadata.findings, finding))
 
 

@@ -2,7 +2,7 @@
 
 from devprof.model.comparison import Change, Comparison, Difference, HistoryPoint, HistoryStep, JobHistory
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
-from devprof.model.findings import Finding
+from devprof.model.findings import Code, Finding, Severity
 from devprof.model.growth import GrowingSite, Growth, Leak, Mark, SteadyGrowth, TimelinePoint
 from devprof.model.memory import HOOKS_ROW, Fit, Heap, Holder, JobMemory, LedgerRow, Minimum, Phase, Process, Rss, Trial
 from devprof.model.network import Activations, Announced, Buffer, EngineUse, Estimate, Layer, Unresolved, overlap_bytes
@@ -32,6 +32,7 @@ __all__ = [
     "Buffer",
     "Build",
     "Change",
+    "Code",
     "Comparison",
     "Difference",
     "EngineUse",
@@ -62,6 +63,7 @@ __all__ = [
     "Run",
     "Saving",
     "SavingKind",
+    "Severity",
     "Share",
     "Shrink",
     "ShrinkCheck",

@@ -1,15 +1,466 @@
-"""The catalogue of findings."""
+"""The catalogue of findings. `scripts/write-docs` makes docs/findings.md from it."""
 
+import enum
 from typing import Literal
 
 from devprof.model.value import Value
 
+# The worst comes first.
+Severity = Literal["error", "warning", "info"]
+
+
+class Code(enum.StrEnum):
+    """A kind of finding: its code, its severity and its meaning.
+
+    A few kinds have a second severity, for the case that their meaning names.
+    """
+
+    severities: tuple[Severity, ...]
+    meaning: str
+
+    def __new__(cls, code: str, severity: Severity, meaning: str, *other_severities: Severity) -> "Code":
+        member = str.__new__(cls, code)
+        member._value_, member.severities, member.meaning = code, (severity, *other_severities), meaning
+        return member
+
+    # What stopped devprof. These are the codes of the classes in devprof.errors.
+    BAD_INPUT = "bad-input", "error", "An option or a file is wrong."
+    RESUME_REFUSED = "resume-refused", "error", "The program or its inputs have changed since the run began."
+    BUILD_FAILED = "build-failed", "error", "The build failed, or a tool is missing."
+    BOARD_UNUSABLE = "board-unusable", "error", "The board could not be reached or used."
+    ACCESS_REFUSED = "access-refused", "error", "The login was refused, or the host key has changed."
+    DISK_FULL = "disk-full", "error", "The board has no room for the job's files."
+    LINK_LOST = "link-lost", "error", "The board stopped answering."
+    KERNEL_PANIC = "kernel-panic", "error", "The board's kernel has stopped."
+    BOARD_REBOOTED = (
+        "board-rebooted",
+        "error",
+        "The board restarted. Between the runs of a leak test, that only informs.",
+        "info",
+    )
+    INTERRUPTED = "interrupted", "error", "Ctrl-C ended the run. The figures are those up to then."
+
+    # How the program ended
+    OUT_OF_MEMORY = "out-of-memory", "error", "The kernel killed a process of the job, or refused it memory."
+    SIGNAL = "signal", "error", "A signal ended the program."
+    EXIT_STATUS = "exit-status", "error", "The program exited with a status that means failure."
+    TIMEOUT = "timeout", "error", "The program was still running when its time was up."
+    MEASURED_ALONE = (
+        "measured-alone",
+        "warning",
+        "The program failed with the hooks and not without them. The figures are those of the second run.",
+    )
+    FAILS_ALONE = "fails-alone", "info", "The program also failed in a second run, without the hooks."
+    NOT_RUN_ALONE = (
+        "not-run-alone",
+        "warning",
+        "The hooks may have caused the failure, and `--no-rerun` forbade the second run that would tell.",
+    )
+
+    # The program's output
+    OUTPUT_MISMATCH = "output-mismatch", "error", "The program's own comparison failed, whatever its exit status."
+    OUTPUT_NOT_CHECKED = (
+        "output-not-checked",
+        "info",
+        "No expected output was given. It is a warning if one was, and the program printed no verdict.",
+        "warning",
+    )
+    OUTPUT_CUT = "output-cut", "info", "The program printed over 2 MiB, of which the start and the end are kept."
+
+    # The budget and the board's memory
+    OVER_BUDGET = (
+        "over-budget",
+        "error",
+        "The figure of `--budget-on` is over `--budget`. Under qemu-user and in `estimate`, its prediction is.",
+    )
+    BUDGET_UNCHECKED = (
+        "budget-unchecked",
+        "error",
+        "The figure is unknown, or the job was not watched to its end. It is a warning under qemu-user, where the "
+        "prediction stands in.",
+        "warning",
+    )
+    DOES_NOT_FIT = "does-not-fit", "warning", "The prediction is clearly over what the kernel will give."
+    TIGHT = (
+        "tight",
+        "warning",
+        "Another run may be killed or go over the budget, the job finished only with swap, or an estimate is too "
+        "close to call.",
+    )
+    FILES_FILL_MEMORY = (
+        "files-fill-memory",
+        "warning",
+        "The job finished because the kernel dropped its file pages and read them again.",
+    )
+    WORST_CASE = (
+        "worst-case",
+        "info",
+        "Names the input of a sweep that the verdict is from, and the one that each peak is from.",
+    )
+    MINIMUM = "minimum", "info", "Gives the smallest limit under which the job ended rightly."
+    MINIMUM_NOT_FOUND = (
+        "minimum-not-found",
+        "warning",
+        "The search for the minimum could not be made, or gave no answer.",
+    )
+    MINIMUM_ROUGH = "minimum-rough", "warning", "The search for the minimum ran out of runs, so less may do."
+    MINIMUM_WITHOUT_FILES = (
+        "minimum-without-files",
+        "warning",
+        "The job's files lie in RAM, and take memory on top of the minimum.",
+    )
+    MINIMUM_WITH_WARM_CACHE = (
+        "minimum-with-warm-cache",
+        "warning",
+        "The board's cache could not be emptied, so files that were in it are not in the minimum.",
+    )
+
+    # Announced, estimated and measured buffers
+    ESTIMATE_MISMATCH = (
+        "estimate-mismatch",
+        "error",
+        "A persistent buffer's estimated and measured sizes differ, or one of the two lacks it.",
+    )
+    ANNOUNCEMENT_INCOMPLETE = (
+        "announcement-incomplete",
+        "warning",
+        "The announcement is below the buffers, beyond its rounding. Where no buffers are known, it informs that the "
+        "heap was larger.",
+        "info",
+    )
+    ANNOUNCEMENT_EXCESS = "announcement-excess", "info", "The announcement is above the buffers, beyond its rounding."
+    NO_ANNOUNCEMENT = (
+        "no-announcement",
+        "warning",
+        "No line matches the announcement's pattern. In a saved log, that only informs.",
+        "info",
+    )
+    SEVERAL_ANNOUNCEMENTS = (
+        "several-announcements",
+        "warning",
+        "Several lines match the announcement's pattern, and the last is taken. With `--announce-sum`, it informs "
+        "that they were added up.",
+        "info",
+    )
+    PREDICTION_OFF = (
+        "prediction-off",
+        "warning",
+        "The job's peak is outside the prediction's tolerance by over 10% of the prediction. A run that did not "
+        "finish gets it only for taking more.",
+    )
+    NETWORK_NOT_FOUND = "network-not-found", "error", "The buffers of `--project` were not found in the application."
+    BUFFERS_BY_SIZE = (
+        "buffers-by-size",
+        "warning",
+        "The application has no symbols, so its blocks were matched to the project's buffers by size alone.",
+    )
+    SEVERAL_NETWORKS = (
+        "several-networks",
+        "info",
+        "The application had several networks at once. The buffers are those of the first.",
+    )
+
+    # Estimates
+    ESTIMATE_UNRESOLVED = (
+        "estimate-unresolved",
+        "warning",
+        "The estimator does not understand something that could take memory, so predicted RSS is `null`.",
+    )
+    NO_ESTIMATE = (
+        "no-estimate",
+        "warning",
+        "The package that reads this kind of model is not installed. It is an error in `estimate`.",
+        "error",
+    )
+    ESTIMATE_DEPENDS_ON_DATA = (
+        "estimate-depends-on-data",
+        "info",
+        "The data decide the size of a tensor, and the estimate takes the largest.",
+    )
+    ESTIMATE_IGNORES_SETTING = (
+        "estimate-ignores-setting",
+        "warning",
+        "The estimate takes no account of one of the engine's settings.",
+    )
+    ESTIMATE_UNMEASURED_ENGINE = (
+        "estimate-unmeasured-engine",
+        "info",
+        "The estimate is for a build of the engine on which its constants were not measured.",
+    )
+    ESTIMATE_WEIGHT_CACHE = (
+        "estimate-weight-cache",
+        "info",
+        "The estimate is for a run that finds the weight cache already written.",
+    )
+    VARIABLE_TENSORS = (
+        "variable-tensors",
+        "warning",
+        "The model keeps state in variable tensors, which LiteRT may refuse to load.",
+    )
+    THREADS_ASSUMED = (
+        "threads-assumed",
+        "warning",
+        "The target does not say how many cores it has, so the estimate is for one thread.",
+    )
+    THREADS_UNUSED = "threads-unused", "warning", "`--threads` cannot act on this program, so `threads` is `null`."
+
+    # The job's processes
+    CHILD_PROCESSES = (
+        "child-processes",
+        "info",
+        "The verdict is on all processes, and the ledger is that of the first. It is a warning if the others could "
+        "not be followed.",
+        "warning",
+    )
+    EXEC = "exec", "info", "The program replaced itself. The ledger and the heap are those of its last image."
+    STILL_RUNNING = (
+        "still-running",
+        "warning",
+        "A process outlived the program and was not watched to its end, so the job may take more.",
+    )
+    PROCESS_SAMPLED = (
+        "process-sampled",
+        "warning",
+        "A process ran without the hooks, so its memory was sampled and the job's heap is unknown.",
+    )
+    PROCESS_MISSED = "process-missed", "warning", "A process or its peak was not seen, so the job may take more."
+
+    # How far the figures go
+    HEAP_NOT_TRACKED = "heap-not-tracked", "info", "Says why the heap was not measured."
+    RSS_NOT_MEASURED = "rss-not-measured", "info", "Says why RSS was not measured."
+    NO_LEDGER = "no-ledger", "info", "No snapshot of the peak was taken, so RSS has no ledger."
+    PEAK_MISSED = (
+        "peak-missed",
+        "warning",
+        "The kernel saw a peak above the last snapshot. The difference is in `unexplained`.",
+    )
+    HUGE_PAGES = "huge-pages", "info", "Part of RSS is in huge pages, which other kernels or settings may not use."
+    SWAPPED = "swapped", "warning", "Part of the program's memory was in swap, outside RSS."
+    STACKS_CUT = (
+        "stacks-cut",
+        "info",
+        "There were so many stacks that later ones of small blocks keep only their innermost frames.",
+    )
+    RECORDS_CUT = (
+        "records-cut",
+        "warning",
+        "The hooks wrote over 16 MiB of records. Later buffers and marks are missing, and the peaks are whole.",
+    )
+    RECORDS_MALFORMED = (
+        "records-malformed",
+        "warning",
+        "A record of the hooks lacks a key, and its figures are left out.",
+    )
+    HOOKS_OVERWRITTEN = (
+        "hooks-overwritten",
+        "warning",
+        "The program wrote over the hooks' table, so it has an overrun, and the heap's figures may be off.",
+    )
+    HOOKS_LIMITED = (
+        "hooks-limited",
+        "warning",
+        "The source did not compile with the hooks' calls for each buffer and layer.",
+    )
+    LINKED_STATICALLY = (
+        "linked-statically",
+        "info",
+        "The board's libraries would not do, so the program was linked statically. That changes RSS.",
+    )
+    RUNTIME_CARRIED = (
+        "runtime-carried",
+        "info",
+        "The board's libraries would not do, so the toolchain's were sent along. That changes RSS.",
+    )
+    NOT_ANALYSED = "not-analysed", "info", "`analyse` found no evidence for this job, and gives its saved result."
+
+    # The further runs of --deep
+    DEEP_SUGGESTED = "deep-suggested", "info", "`--deep` would find the memory that inference never touches."
+    NEVER_TOUCHED = "never-touched", "info", "Gives the memory that inference neither reads nor writes."
+    TOUCH_NOT_MEASURED = (
+        "touch-not-measured",
+        "info",
+        "Never-touched memory needs named buffers and a `run` phase. It is a warning if its run ended differently "
+        "from the measured one.",
+        "warning",
+    )
+    CONTROL_NOT_MEASURED = (
+        "control-not-measured",
+        "warning",
+        "The run with the hooks disabled ended differently from the measured one, and is left out.",
+    )
+    LAYERS_NOT_MEASURED = (
+        "layers-not-measured",
+        "warning",
+        "The run that times a model's layers ended differently from the measured one, and is left out.",
+    )
+    CONTROL_DIFFERS = "control-differs", "warning", "Peak RSS differs from that of a run with the hooks disabled."
+    OVERRUN = "overrun", "error", "The program went outside a buffer, by at least `bytes`."
+    NO_OVERRUN = "no-overrun", "info", "Guard pages around every buffer found no overrun."
+    OVERRUNS_NOT_CHECKED = (
+        "overruns-not-checked",
+        "warning",
+        "The runs with guard pages could not check everything. Where they cannot apply, it only informs.",
+        "info",
+    )
+
+    # Services
+    STEADY_GROWTH = "steady-growth", "warning", "Memory kept rising while the program was watched."
+    GROWTH_INCONCLUSIVE = "growth-inconclusive", "warning", "The watch did not show whether memory keeps rising."
+    STOPPED = (
+        "stopped",
+        "info",
+        "The program was stopped at the end of `--duration`. It is a warning if it did not end cleanly.",
+        "warning",
+    )
+    ENDED_EARLY = "ended-early", "warning", "The program ended before `--duration` was over."
+    ATTACHED = "attached", "info", "The process was only watched from outside, so its heap is unknown."
+    EARLIER_PEAK = "earlier-peak", "warning", "The process had taken more before devprof attached."
+
+    # Models
+    INPUTS_ASSUMED = "inputs-assumed", "info", "An input was filled with ones, since none was given."
+    CACHE_MADE_IN_RUN = (
+        "cache-made-in-run",
+        "warning",
+        "The weight cache does not exist, so each run writes it and takes more memory.",
+    )
+    LAYERS_NOT_TIMED = "layers-not-timed", "info", "Says why the layers have no times of their own."
+    WEIGHTS_STILL_BEING_READ = (
+        "weights-still-being-read",
+        "warning",
+        "Each input still read more of the mapped weights when the run ended, so RSS may rise in a longer one.",
+    )
+
+    # Shrinking
+    OVERRUN_PREDICTED = (
+        "overrun-predicted",
+        "warning",
+        "A known kernel, or a layer's output, needs more than its buffer has.",
+    )
+    CANNOT_SHRINK = "cannot-shrink", "warning", "Says why `shrink` would refuse this project."
+    NOT_SHRUNK = "not-shrunk", "error", "No smaller copy, or no settings, passed the proof."
+    STEP_DROPPED = "step-dropped", "warning", "A step failed the proof and was left out. The other steps were kept."
+    OVERRUN_MENDED = "overrun-mended", "info", "The original overruns a buffer, and the copy does not."
+    NOT_TIMED = "not-timed", "warning", "Other work on the target kept an inference from being timed."
+    TOO_SLOW = "too-slow", "error", "An inference slowed down by more than `--max-slowdown`."
+    SLOWDOWN_NOT_CHECKED = (
+        "slowdown-not-checked",
+        "warning",
+        "`--max-slowdown` was not applied, since the times are an emulator's or are missing.",
+    )
+    AGREES_WITHIN_NOISE = (
+        "agrees-within-noise",
+        "warning",
+        "The model's output changed, though no more than the least noise in its input changes it.",
+    )
+    OUTPUT_DOES_NOT_VARY = (
+        "output-does-not-vary",
+        "warning",
+        "The model gave one output for every input, so its agreement says little.",
+    )
+
+    # Leak tests
+    LEAK = "leak", "error", "Each run leaves memory behind on the board."
+    LEAK_IN_PROCESS = "leak-in-process", "error", "Each inference or cycle leaves memory behind inside the process."
+    LEAK_TEST_STOPPED = "leak-test-stopped", "error", "A run failed, and the leak test stopped there."
+    LEAK_INCONCLUSIVE = "leak-inconclusive", "warning", "The test can neither show a leak nor rule one out."
+    IN_PROCESS_NOT_TESTED = "in-process-not-tested", "warning", "The work could not be repeated inside one process."
+    OUTPUT_CHANGED_BY_REPEATS = (
+        "output-changed-by-repeats",
+        "warning",
+        "The output was wrong only after the work had been repeated inside one process.",
+    )
+    ALLOCATED_AT_EXIT = "allocated-at-exit", "info", "Gives the heap that was still allocated at exit."
+
+    # Saved logs
+    LOG_READ = "log-read", "info", "Says how many snapshots of `free` were read, and which measure they give."
+    TWO_SAMPLES = "two-samples", "warning", "The log has two snapshots, which give no interval."
+    UNIT_ASSUMED = "unit-assumed", "info", "The log names no unit, so KiB is assumed."
+    TARGET_ASSUMED = "target-assumed", "info", "No target was given, so the estimate is for the likeliest one."
+    LOG_DAMAGED = "log-damaged", "warning", "Lines of the log have a wrong checksum, and their figures are left out."
+    SEVERAL_RUNS = "several-runs", "info", "The log holds several runs, and the last is taken."
+    EARLIER_OUTPUT_MISMATCH = "earlier-output-mismatch", "warning", "An earlier run in the log had a wrong output."
+
+    # Comparing dumps
+    DUMPS_DIFFER = "dumps-differ", "error", "Names the first layer whose dumps differ."
+    ORDER_UNKNOWN = "order-unknown", "info", "The order of execution is not known, so the layers go by name."
+    NAN = "nan", "warning", "Both sides hold NaN in a layer."
+    SEQUENCE_CONTINUED = "sequence-continued", "info", "The resumed run went on with the next input."
+    SEQUENCE_REPLAYED = "sequence-replayed", "error", "The resumed run repeated inputs."
+    SEQUENCE_SKIPPED = "sequence-skipped", "error", "The resumed run left inputs out."
+    STREAMS_DRIFTED = "streams-drifted", "error", "The series of files are no longer aligned with each other."
+
+    # Comparing runs
+    GROWTH = "growth", "error", "A total grew by more than both the allowance and its noise."
+    BUFFER_GREW = "buffer-grew", "info", "Names the buffers that grew."
+    CONDITIONS_DIFFER = (
+        "conditions-differ",
+        "warning",
+        "The two sides differ in something else that moves the figures, such as the board or the threads.",
+    )
+    PARTLY_COMPARED = (
+        "partly-compared",
+        "warning",
+        "A total is known for only one of the two results, or only for its first process.",
+    )
+    NOT_MEASURED = (
+        "not-measured",
+        "error",
+        "The newer run did not measure this job to its end. It is a warning if the run lacks the job, or no growth is"
+        " being checked.",
+        "warning",
+    )
+    NO_BASELINE = (
+        "no-baseline",
+        "warning",
+        "There is no earlier figure to compare with, or `targets check` could not measure an empty program. A job "
+        "that is new in `diff` only informs.",
+        "info",
+    )
+    NOT_COMPARED = "not-compared", "warning", "Names the jobs of a farm or of its baseline that were not compared."
+    NOTHING_TO_COMPARE = (
+        "nothing-to-compare",
+        "error",
+        "No figure could be compared. For a saved log without its project, that only informs.",
+        "info",
+    )
+    GROWTH_ACCEPTED = "growth-accepted", "warning", "A total grew, and `--accept` let it pass."
+    ACCEPTED = "accepted", "info", "Later runs are held against this one."
+    NOT_ACCEPTED = "not-accepted", "error", "The job was not measured to its end, so it cannot be a baseline."
+
+    # targets check and clean
+    BUILD = "build", "info", "Names the architecture and the compiler that projects are built with."
+    BASELINE = "baseline", "info", "Gives the RSS of an empty program, from which `estimate` now starts."
+    CPU_FEATURES = "cpu-features", "error", "The board's CPU lacks an instruction set that the build needs."
+    RUNTIME_LACKING = (
+        "runtime-lacking",
+        "warning",
+        "The board lacks a library, or a version of one, that a build needs.",
+    )
+    CLEANED = "cleaned", "info", "Gives the space that was freed."
+
 
 class Finding(Value, frozen=True, kw_only=True):
-    """Something worth knowing. One of severity `error` fails the run."""
+    """Something worth knowing about a result. One of severity `error` fails the run."""
 
     code: str
     message: str
-    severity: Literal["info", "warning", "error"] = "info"
+    severity: Severity = "info"
     bytes: int | None = None
     buffers: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        code: Code,
+        message: str,
+        *,
+        severity: Severity | None = None,
+        bytes: int | None = None,
+        buffers: tuple[str, ...] = (),
+    ) -> "Finding":
+        """Makes a finding of the catalogue. `severity` chooses the second one of a kind that has two."""
+        if severity and severity not in code.severities:
+            raise ValueError(f"the catalogue does not allow {code} the severity {severity}")
+        return cls(
+            code=code.value, message=message, severity=severity or code.severities[0], bytes=bytes, buffers=buffers
+        )

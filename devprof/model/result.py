@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from devprof.errors import DevprofError, Status
 from devprof.model.comparison import Change, Comparison, JobHistory
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
-from devprof.model.findings import Finding
+from devprof.model.findings import Code, Finding
 from devprof.model.growth import Leak, Mark, SteadyGrowth, TimelinePoint
 from devprof.model.memory import Fit, Heap, Holder, JobMemory, Minimum, Process, Rss
 from devprof.model.network import Announced, Buffer, EngineUse, Estimate, Layer
@@ -67,6 +67,10 @@ class Result(Value, frozen=True, kw_only=True):
         if self.error:
             return self.error.exit_code
         return {"ok": 0, "failed": 1, "build-failed": 3, "unreachable": 4}.get(self.status, 5)
+
+    def has(self, code: Code) -> bool:
+        """Says whether there is a finding of this kind."""
+        return any(finding.code == code for finding in self.findings)
 
     def adding(self, *findings: Finding) -> "Result":
         """With more findings, the worst first. An error among them fails a result that was ok."""

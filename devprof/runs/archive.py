@@ -14,7 +14,7 @@ from devprof.base.strict import suggest
 from devprof.compare.runs.growth import bare, is_whole
 from devprof.compare.runs.series import StoredRun
 from devprof.errors import InputError
-from devprof.model import Finding, Result, Run, Value
+from devprof.model import Code, Finding, Result, Run, Value
 from devprof.store import run_folder
 
 # The commands whose results have figures to follow.
@@ -63,7 +63,7 @@ def _for_comparing(result: Result) -> Result:
         run=result.run and replace(result.run, output=""),
         heap=result.heap and replace(result.heap, phases=(), at_exit=()),
         board=result.board and replace(result.board, cpu_features=(), libraries={}),
-        findings=tuple(finding for finding in result.findings if finding.code in ("swapped", "growth")),
+        findings=tuple(finding for finding in result.findings if finding.code in (Code.SWAPPED, Code.GROWTH)),
         **dict.fromkeys(("fit", "debug_info", "leak", "growth")),
         **dict.fromkeys(("layers", "timeline", "marks", "owners", "savings", "inputs", "changes"), ()),
     )
@@ -128,9 +128,9 @@ def mark_accepted(job_folder: Path) -> None:
 def _accept(result: Result, folder: Path) -> Result:
     if not is_whole(result):
         message = "It was not measured to its end, so its baseline stays as it was."
-        return bare(result).adding(Finding(code="not-accepted", severity="error", message=message))
+        return bare(result).adding(Finding.of(Code.NOT_ACCEPTED, message))
     mark_accepted(folder)
-    return bare(result).adding(Finding(code="accepted", message="Later runs are held against this one."))
+    return bare(result).adding(Finding.of(Code.ACCEPTED, "Later runs are held against this one."))
 
 
 def accept(path: Path, names: Sequence[str]) -> Run:

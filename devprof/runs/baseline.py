@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from devprof.compare.runs.reference import reference_of
 from devprof.compare.runs.series import JobResultInRun, StoredRun, tracks_of
-from devprof.model import Result, Run
+from devprof.model import Code, Result, Run
 from devprof.runs import archive
 from devprof.store import run_folder
 
@@ -17,7 +17,7 @@ COUNTERPART = "baseline.json"
 
 
 def _failed_its_gate(sighting: JobResultInRun) -> bool:
-    return not sighting.is_accepted and any(finding.code == "growth" for finding in sighting.result.findings)
+    return not sighting.is_accepted and any(finding.code == Code.GROWTH for finding in sighting.result.findings)
 
 
 def _result_of(reference: JobResultInRun) -> Result:

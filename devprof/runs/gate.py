@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from devprof.compare.runs.growth import HOW_TO_ACCEPT, Allowance, compare_results, counterpart, is_whole
 from devprof.errors import InputError
-from devprof.model import Finding, Result, Run
+from devprof.model import Code, Finding, Result, Run
 from devprof.report.content.summary import title
 from devprof.runs import archive
 from devprof.runs.baseline import COUNTERPART, open_baseline
@@ -19,11 +19,9 @@ _BASELINE = "baseline-run.json"
 
 def _accepted(finding: Finding) -> Finding:
     """Growth is still told, and fails nothing."""
-    if finding.code not in ("growth", "nothing-to-compare"):
+    if finding.code not in (Code.GROWTH, Code.NOTHING_TO_COMPARE):
         return finding
-    return Finding(
-        code="growth-accepted", severity="warning", message=finding.message.removesuffix(HOW_TO_ACCEPT).strip()
-    )
+    return Finding.of(Code.GROWTH_ACCEPTED, finding.message.removesuffix(HOW_TO_ACCEPT).strip())
 
 
 def _compared(result: Result, old: Result | None, manifest: run_folder.Manifest) -> Result:
@@ -31,7 +29,7 @@ def _compared(result: Result, old: Result | None, manifest: run_folder.Manifest)
         return result
     if old is None:
         message = "The baseline has no result for this program and target."
-        return result.adding(Finding(code="no-baseline", severity="warning", message=message))
+        return result.adding(Finding.of(Code.NO_BASELINE, message))
     changes, findings = compare_results(old, result, _allowance(manifest))
     if manifest.accept:
         findings = [_accepted(finding) for finding in findings]
@@ -79,11 +77,11 @@ def _with_coverage(run: Run, baseline: Run | None) -> Run:
         return run
     first, *rest = run.results
     if any(result.changes for result in run.results):
-        finding = Finding(code="not-compared", severity="warning", message=" ".join(sentences))
+        finding = Finding.of(Code.NOT_COMPARED, " ".join(sentences))
     else:
         advice = "Jobs are matched by name and target; keep those, or begin anew with --accept."
         message = " ".join(["Nothing was compared with the baseline.", *sentences, advice])
-        finding = Finding(code="nothing-to-compare", severity="error", message=message)
+        finding = Finding.of(Code.NOTHING_TO_COMPARE, message)
     return replace(run, results=(first.adding(finding), *rest))
 
 

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from devprof import __version__
 from devprof.jobs.kinds import procedure_for
-from devprof.model import Finding, Result, Run
+from devprof.model import Code, Finding, Result, Run
 from devprof.options.request import Job
 from devprof.runs.gate import review_again, sum_up_again
 from devprof.store import run_folder
 
-_AS_SAVED = Finding(
-    code="not-analysed", message="The run folder does not hold this job's evidence, so this is its saved result."
+_AS_SAVED = Finding.of(
+    Code.NOT_ANALYSED, "The run folder does not hold this job's evidence, so this is its saved result."
 )
 
 

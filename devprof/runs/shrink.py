@@ -14,7 +14,7 @@ from devprof.engines.shrinking import Shrinker, ShrinkOptions
 from devprof.errors import DevprofError, InputError, from_os_error
 from devprof.jobs.configuration import configured
 from devprof.jobs.target_runner import BoardRunner
-from devprof.model import Finding, Result, Run
+from devprof.model import Code, Finding, Result, Run
 from devprof.options.request import Request
 from devprof.report.write import write_report
 from devprof.runs.start import TargetLike, manifest_for
@@ -89,16 +89,16 @@ def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
         return result
     if result.board and result.board.emulation:
         message = "--max-slowdown was not applied, since the times of an emulator are not a board's."
-        return result.adding(Finding(code="slowdown-not-checked", severity="warning", message=message))
+        return result.adding(Finding.of(Code.SLOWDOWN_NOT_CHECKED, message))
     before, after = result.shrink.before.seconds, result.shrink.after.seconds
     if before is None or after is None:
         message = "--max-slowdown was not applied, since an inference could not be timed."
-        return result.adding(Finding(code="slowdown-not-checked", severity="warning", message=message))
+        return result.adding(Finding.of(Code.SLOWDOWN_NOT_CHECKED, message))
     if after <= before * (1 + allowed):
         return result
     times = f"An inference takes {duration(after)}, against {duration(before)} before"
     message = f"{times}; {allowed * 100:g}% more is allowed."
-    return result.adding(Finding(code="too-slow", severity="error", message=message))
+    return result.adding(Finding.of(Code.TOO_SLOW, message))
 
 
 def shrink(

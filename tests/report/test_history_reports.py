@@ -12,7 +12,7 @@ from support.cli import devprof
 from support.nights import KIB, MIB, UNREACHABLE, job, save_nights
 
 from devprof import api
-from devprof.report.schema import result_schema
+from devprof.report.reference import result_schema
 
 HOSTILE = "=1+1|<img src=x onerror=alert(1)></script>\x1b[2J@all"
 

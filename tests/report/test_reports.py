@@ -17,7 +17,7 @@ from devprof.base.documents import to_json
 from devprof.model import Stack
 from devprof.report import FORMATS
 from devprof.report.content import charts
-from devprof.report.schema import result_schema
+from devprof.report.reference import result_schema
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"
 PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"
@@ -92,9 +92,7 @@ def test_a_format_1_target_file_opens():
 
 
 def test_the_published_schema_is_current():
-    assert json.loads(PUBLISHED_SCHEMA.read_text()) == json.loads(json.dumps(result_schema())), (
-        "run scripts/write-schema"
-    )
+    assert json.loads(PUBLISHED_SCHEMA.read_text()) == json.loads(json.dumps(result_schema())), "run scripts/write-docs"
 
 
 def test_a_damaged_or_newer_run_is_refused(tmp_path):

@@ -21,7 +21,7 @@ from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import MARK, AllocRecord, FaultRecord, PhaseRecord, ProcessRecord, RefusedRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, RunInterrupted, Status
-from devprof.model import Finding, Holder, Result
+from devprof.model import Code, Finding, Holder, Result
 from devprof.target.arch import ARCHES
 
 _CAUSES: dict[int, str] = {
@@ -163,7 +163,7 @@ def _out_of_memory(how: str, result: Result, capture: Capture, stacks: StackName
     if supply and needed > supply.total_bytes:
         missing = needed - supply.total_bytes
     message += f" {shortage_in_words(supply, needed)}"
-    finding = Finding(code="out-of-memory", severity="error", message=message, bytes=missing, buffers=tuple(names))
+    finding = Finding.of(Code.OUT_OF_MEMORY, message, bytes=missing, buffers=tuple(names))
     return Diagnosis("out-of-memory", finding)
 
 
@@ -204,7 +204,7 @@ def killed_beside_the_first(evidence: Evidence, capture: Capture) -> Diagnosis |
         f"The kernel {verb} {plural(len(victims), 'process')} of the job for lack of memory: {listing(named, 4)}. "
         f"The board had {size(evidence.available_bytes)} available at the start."
     )
-    return Diagnosis("out-of-memory", Finding(code="out-of-memory", severity="error", message=message))
+    return Diagnosis("out-of-memory", Finding.of(Code.OUT_OF_MEMORY, message))
 
 
 def _illegal_instruction(metadata: JobMetadata) -> str:
@@ -235,7 +235,7 @@ def _timeout(ending: Ending, capture: Capture) -> Diagnosis:
     if last := capture.last(PhaseRecord):
         message += f" It had got past the phase {last.name}."
     message += " Raise --timeout if it needs longer, or give --duration if it is a service."
-    return Diagnosis("timeout", Finding(code="timeout", severity="error", message=message))
+    return Diagnosis("timeout", Finding.of(Code.TIMEOUT, message))
 
 
 def diagnose(
@@ -255,6 +255,6 @@ def diagnose(
     last_words = _last_words(evidence.output, metadata.patterns)
     if ending.signal is None:
         message = f"The program exited with status {ending.exit_status}.{last_words}"
-        return Diagnosis("crashed", Finding(code="exit-status", severity="error", message=message))
+        return Diagnosis("crashed", Finding.of(Code.EXIT_STATUS, message))
     message = _death(ending.signal, metadata) + _whereabouts(capture, namer, ending.signal) + last_words
-    return Diagnosis("crashed", Finding(code="signal", severity="error", message=message))
+    return Diagnosis("crashed", Finding.of(Code.SIGNAL, message))

@@ -7,18 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.faults.overruns import OVERRUN, most_telling, overrun_finding, read_overruns
+from devprof.analysis.faults.overruns import most_telling, overrun_finding, read_overruns
 from devprof.base.text import listing
 from devprof.base.units import plural
 from devprof.capture.folder import ExecutionFolder, SavedExecution
 from devprof.capture.hooks import Capture
 from devprof.capture.records import AllocRecord, GuardRecord, MalformedRecord
-from devprof.model import Finding, Result
+from devprof.model import Code, Finding, Result
 
 # For the side of each buffer that lies against a guard page, the folder of that pass.
 PASSES = {"end": "guard-end", "start": "guard-start"}
-
-_CLEAN, _NOT_CHECKED = "no-overrun", "overruns-not-checked"
 
 
 class _GuardPass(NamedTuple):
@@ -86,17 +84,19 @@ def _findings(first: Result, passes: Sequence[_GuardPass]) -> list[Finding]:
     findings = [overrun_finding(each, explains_crash=crash_is_gone and each in suspects) for each in overruns]
     if gap := _gap(first, passes):
         message = f"Overruns were not fully checked: {gap}."
-        findings.append(Finding(code=_NOT_CHECKED, severity="warning", message=message))
+        findings.append(Finding.of(Code.OVERRUNS_NOT_CHECKED, message))
     elif not overruns:
         count = len(passes[0].capture.all(GuardRecord))
-        findings.append(Finding(code=_CLEAN, message=f"Guard pages around {plural(count, 'buffer')} found no overrun."))
+        findings.append(Finding.of(Code.NO_OVERRUN, f"Guard pages around {plural(count, 'buffer')} found no overrun."))
     return findings
 
 
 def with_guard_passes(result: Result, first: Result, saved: SavedExecution, folder: Path) -> Result:
     """Adds only findings to `result`. `first` is that of the measured execution alone, which is `saved` in `folder`."""
     if reason := why_not_run(first, saved):
-        return result.adding(Finding(code=_NOT_CHECKED, message=f"Overruns were not checked: {reason}."))
+        return result.adding(
+            Finding.of(Code.OVERRUNS_NOT_CHECKED, f"Overruns were not checked: {reason}.", severity="info")
+        )
     passes = []
     for name in PASSES.values():
         if ExecutionFolder(folder / name).is_whole:
@@ -112,11 +112,15 @@ def with_guard_passes(result: Result, first: Result, saved: SavedExecution, fold
 def with_checks_of_all(worst: Result, findings: Mapping[str, Sequence[Finding]]) -> Result:
     """A sweep's worst case, which is clean only if every input is. `findings` are by the input's name."""
     codes = {name: {finding.code for finding in found} for name, found in findings.items()}
-    if all(_CLEAN in found for found in codes.values()):
+    if all(Code.NO_OVERRUN in found for found in codes.values()):
         return worst
-    worst = replace(worst, findings=tuple(finding for finding in worst.findings if finding.code != _CLEAN))
-    unchecked = [name for name, found in codes.items() if _NOT_CHECKED in found or not found & {_CLEAN, OVERRUN}]
-    if not unchecked or any(finding.code == _NOT_CHECKED for finding in worst.findings):
+    worst = replace(worst, findings=tuple(finding for finding in worst.findings if finding.code != Code.NO_OVERRUN))
+    unchecked = [
+        name
+        for name, found in codes.items()
+        if Code.OVERRUNS_NOT_CHECKED in found or not found & {Code.NO_OVERRUN, Code.OVERRUN}
+    ]
+    if not unchecked or any(finding.code == Code.OVERRUNS_NOT_CHECKED for finding in worst.findings):
         return worst
     message = f"Overruns were not fully checked with {plural(len(unchecked), 'input')}: {listing(unchecked)}."
-    return worst.adding(Finding(code=_NOT_CHECKED, severity="warning", message=message))
+    return worst.adding(Finding.of(Code.OVERRUNS_NOT_CHECKED, message))

@@ -9,9 +9,7 @@ from devprof.base.units import exact
 from devprof.capture.hooks import Capture
 from devprof.capture.names import InlineFrame, Names
 from devprof.capture.records import CodeRecord, OverrunCallRecord, OverrunRecord, ReachRecord
-from devprof.model import Finding
-
-OVERRUN = "overrun"
+from devprof.model import Code, Finding
 
 
 class _Side(NamedTuple):
@@ -101,4 +99,4 @@ def overrun_finding(overrun: Overrun, *, explains_crash: bool) -> Finding:
         message += f" Accesses went at least {exact(overrun.reach)} outside it."
     if explains_crash:
         message += " With room around its buffers the program did not crash, so this is the likely cause."
-    return Finding(code=OVERRUN, severity="error", message=message, bytes=overrun.reach, buffers=(record.name,))
+    return Finding.of(Code.OVERRUN, message, bytes=overrun.reach, buffers=(record.name,))

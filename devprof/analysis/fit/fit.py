@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from devprof.analysis.fit import margin
 from devprof.analysis.fit.margin import Demand, Supply
 from devprof.base.units import KIB, MIB, size
-from devprof.model import BudgetOn, Estimate, Finding, Fit, Result
+from devprof.model import BudgetOn, Code, Estimate, Finding, Fit, Result
 
 if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
     from devprof.capture.folder import SavedExecution
@@ -71,7 +71,7 @@ def _unjudged(needed: int | None, available: int | None, basis: Basis, limit: st
 
 
 def _tight(fit: Fit, message: str) -> _Judgement:
-    finding = Finding(code="tight", severity="warning", message=message, bytes=fit.margin_bytes)
+    finding = Finding.of(Code.TIGHT, message, bytes=fit.margin_bytes)
     return _Judgement(replace(fit, tight=True), finding)
 
 
@@ -121,12 +121,12 @@ def _measured_figure(result: Result, on: BudgetOn, *, complete: bool) -> _Budget
 def _over_budget(what: str, amount: int, budget: Budget) -> Finding:
     excess = amount - budget.bytes
     message = f"{what} is {size(amount)}, which is {size(excess)} over the budget of {size(budget.bytes)}."
-    return Finding(code="over-budget", severity="error", message=message, bytes=excess)
+    return Finding.of(Code.OVER_BUDGET, message, bytes=excess)
 
 
 def _unchecked(budget: Budget, why: str) -> Finding:
     message = f"The budget of {size(budget.bytes)} could not be checked: {why}."
-    return Finding(code="budget-unchecked", severity="error", message=message)
+    return Finding.of(Code.BUDGET_UNCHECKED, message)
 
 
 def _without_figure(result: Result, budget: Budget, basis: Basis) -> _Judgement:
@@ -207,7 +207,7 @@ def _finished_regardless(need: _Need, supply: Supply, swap_bytes: int, page_byte
             f"Its files fill the memory. Only {size(demand.firm_bytes)} is firm; the kernel drops the "
             f"{size(demand.files)} from files as it must, and reads them again, which takes time."
         )
-        return _Judgement(fit, Finding(code="files-fill-memory", severity="warning", message=message))
+        return _Judgement(fit, Finding.of(Code.FILES_FILL_MEMORY, message))
     message = (
         f"It is tight: it finished, but took {size(beyond)} more than the kernel is sure to give. Another run may be "
         "killed."
@@ -223,7 +223,7 @@ def _too_large(fit: Fit, demand: Demand, supply: Supply) -> _Judgement:
         return _tight(fit, f"{message} It may run, slowly, as the kernel can drop {size(demand.files)} from files.")
     if demand.firm_bytes <= supply.total_bytes + supply.unsure_bytes:
         return _tight(fit, f"{message} The board may have that much more, or swap for it. Measure it there.")
-    finding = Finding(code="does-not-fit", severity="warning", message=message, bytes=missing)
+    finding = Finding.of(Code.DOES_NOT_FIT, message, bytes=missing)
     return _Judgement(replace(fit, verdict="does-not-fit"), finding)
 
 
@@ -361,4 +361,4 @@ def _noting_prediction(result: Result, spare: int) -> Result:
     if spare < 0:
         return result
     message = "RSS was not measured, so the budget was held against the prediction, and is not assured."
-    return result.adding(Finding(code="budget-unchecked", severity="warning", message=message))
+    return result.adding(Finding.of(Code.BUDGET_UNCHECKED, message, severity="warning"))

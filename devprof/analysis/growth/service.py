@@ -9,7 +9,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, ProcessRecord
-from devprof.model import Finding, Result
+from devprof.model import Code, Finding, Result
 
 _POLITE_STATUSES = (0, 128 + signal.SIGTERM)
 _COUNTING_ERROR = 512 * KIB
@@ -29,17 +29,17 @@ def _how_it_stopped(metadata: JobMetadata, ending: Ending, timeline: Records) ->
     elif ending.signal is None and ending.exit_status not in _POLITE_STATUSES:
         trouble = f"It exited with status {ending.exit_status}."
     else:
-        return Finding(code="stopped", message=message)
-    return Finding(code="stopped", severity="warning", message=f"{message} {trouble}")
+        return Finding.of(Code.STOPPED, message)
+    return Finding.of(Code.STOPPED, f"{message} {trouble}", severity="warning")
 
 
 def _of_attachment(result: Result, ending: Ending, capture: Capture) -> list[Finding]:
     message = f"Process {ending.pid} was watched from outside for {ending.seconds:.0f} s. The figures are of that time."
-    findings = [Finding(code="attached", message=message)]
+    findings = [Finding.of(Code.ATTACHED, message)]
     earlier = max((process.earlier_peak or 0 for process in capture.all(ProcessRecord)), default=0)
     if earlier > ((result.job and result.job.rss_bytes) or 0) + _COUNTING_ERROR:
         message = f"Before the watch its RSS had been as high as {size(earlier)}, by the kernel's count."
-        findings.append(Finding(code="earlier-peak", severity="warning", message=message, bytes=earlier))
+        findings.append(Finding.of(Code.EARLIER_PEAK, message, bytes=earlier))
     return findings
 
 
@@ -50,7 +50,7 @@ def _of_growth(result: Result) -> list[Finding]:
     message = "Memory rose, but not steadily, so it is not known whether it levels off. Give a longer --duration."
     if growth.measure is None:
         message = f"Growth cannot be judged in under {SHORTEST_WATCH_SECONDS} s. Give a longer --duration."
-    return [Finding(code="growth-inconclusive", severity="warning", message=message)]
+    return [Finding.of(Code.GROWTH_INCONCLUSIVE, message)]
 
 
 def service_findings(
@@ -66,5 +66,5 @@ def service_findings(
         message = (
             f"It ended by itself, after {ending.seconds:.1f} s of the {metadata.duration:g} s that were asked for."
         )
-        findings.append(Finding(code="ended-early", severity="warning", message=message))
+        findings.append(Finding.of(Code.ENDED_EARLY, message))
     return findings

@@ -12,7 +12,7 @@ from devprof.analysis.ledger.owners import in_words, place_of
 from devprof.base.units import KIB, long_duration, size
 from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, OverRecord, StopRecord
-from devprof.model import Finding, Result, SteadyGrowth, TimelinePoint
+from devprof.model import Code, Finding, Result, SteadyGrowth, TimelinePoint
 
 Measure = Literal["heap", "anonymous"]
 
@@ -72,9 +72,7 @@ def with_time_until_full(result: Result) -> Result:
         seconds = round(room / (growth.resident_bytes_per_second or growth.bytes_per_second), 1)
         growth = replace(growth, seconds_until_full=seconds, limit="the board's memory")
         message += f" At this rate the board is full in {long_duration(seconds)}."
-    finding = Finding(
-        code="steady-growth", severity="warning", message=message, bytes=round(growth.bytes_per_second or 0)
-    )
+    finding = Finding.of(Code.STEADY_GROWTH, message, bytes=round(growth.bytes_per_second or 0))
     return replace(result, growth=growth).adding(finding)
 
 

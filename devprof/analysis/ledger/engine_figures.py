@@ -6,7 +6,7 @@ from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.base.units import plural
 from devprof.engines.ledger_spec import KIND_OF_HEAP_ROW
 from devprof.engines.runner_output import RunnerOutput
-from devprof.model import Buffer, Finding, Result
+from devprof.model import Buffer, Code, Finding, Result
 
 
 def _buffers(result: Result, rows: EngineRows) -> tuple[Buffer, ...]:
@@ -30,7 +30,7 @@ def _layer_findings(said: RunnerOutput) -> list[Finding]:
         f"XNNPACK runs the {operators} operators in {plural(nodes, 'piece')}, so the layers have no times of their "
         "own. With --set kernel_mode=builtin they do."
     )
-    return [Finding(code="layers-not-timed", message=message)]
+    return [Finding.of(Code.LAYERS_NOT_TIMED, message)]
 
 
 def _table_findings(said: RunnerOutput) -> list[Finding]:
@@ -40,7 +40,7 @@ def _table_findings(said: RunnerOutput) -> list[Finding]:
         "Each new input was still reading more of the mapped weights when the run ended. In a long run, RSS may rise "
         "until they are all resident. The kernel can drop them again."
     )
-    return [Finding(code="weights-still-being-read", severity="warning", message=message)]
+    return [Finding.of(Code.WEIGHTS_STILL_BEING_READ, message)]
 
 
 def with_engine_figures(result: Result, rows: EngineRows, said: RunnerOutput) -> Result:

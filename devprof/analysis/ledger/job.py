@@ -12,7 +12,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import ForkRecord, JobRecord, MapRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Finding, Heap, JobMemory, Process, Rss
+from devprof.model import Code, Finding, Heap, JobMemory, Process, Rss
 
 # The kernel's own peak is a running count, which can be off by some hundreds of KiB.
 _COUNTING_ERROR = 512 * KIB
@@ -105,23 +105,23 @@ def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *,
             f"The job had {plural(job.processes, 'process')}. The verdict is on all of them together; the ledger "
             "is that of the first."
         )
-        findings.append(Finding(code="child-processes", message=message))
+        findings.append(Finding.of(Code.CHILD_PROCESSES, message))
     if running := [process for process in processes if process.running and not attached]:
         message = (
             f"{_named(running)} was still there after the program had ended, and was not watched to its end. The "
             "job takes at least this much."
         )
-        findings.append(Finding(code="still-running", severity="warning", message=message))
+        findings.append(Finding.of(Code.STILL_RUNNING, message))
     unwatched = [process for process in processes if (process.replaced or not process.hooked) and not attached]
     if sampled := [process for process in unwatched if process.rss and (process.replaced or process.pid != first_pid)]:
         message = (
             f"{_named(sampled)} ran without the hooks, so the job's heap is unknown. Its memory was sampled every few "
             "milliseconds; a briefer peak counts only by itself, and not on top of the other processes."
         )
-        findings.append(Finding(code="process-sampled", severity="warning", message=message))
+        findings.append(Finding.of(Code.PROCESS_SAMPLED, message))
     if job.overrun:
         message = "The job had more processes at once than can be followed, so it takes at least this much."
-        findings.append(Finding(code="process-missed", severity="warning", message=message))
+        findings.append(Finding.of(Code.PROCESS_MISSED, message))
     return findings
 
 
@@ -138,7 +138,7 @@ def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, h
     findings = []
     if capture.all(ForkRecord):
         message = "The program started other processes, which could not be followed and are not in these figures."
-        findings.append(Finding(code="child-processes", severity="warning", message=message))
+        findings.append(Finding.of(Code.CHILD_PROCESSES, message, severity="warning"))
     return WholeJob(memory, (), findings)
 
 
@@ -155,7 +155,7 @@ def _with_unseen_peak(whole: WholeJob, unseen: int, processes: int) -> WholeJob:
         f"The kernel saw one process reach {size(unseen)}, which no reading caught. What the others held at that "
         "moment is not known, so the job takes at least this much."
     )
-    finding = Finding(code="process-missed", severity="warning", message=message, bytes=unseen)
+    finding = Finding.of(Code.PROCESS_MISSED, message, bytes=unseen)
     return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
 
 

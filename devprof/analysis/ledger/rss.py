@@ -16,11 +16,11 @@ from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
 from devprof.capture.records import MapRecord, MomentRecord, RssRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Buffer, Finding, Result, Rss, Share
+from devprof.model import Buffer, Code, Finding, Result, Rss, Share
 
 # The kernel's own peak is a running count, which can be off by some hundreds of KiB.
 _COUNTING_ERROR = 512 * KIB
-_NO_LEDGER = Finding(code="no-ledger", message="No snapshot of the peak was taken, so RSS has no ledger.")
+_NO_LEDGER = Finding.of(Code.NO_LEDGER, "No snapshot of the peak was taken, so RSS has no ledger.")
 _NOT_ALLOWED = (
     "The process's mappings could not be read, so there is no ledger, and RSS is the kernel's running count. "
     "Log in as its user, or as root."
@@ -74,10 +74,10 @@ def _snapshot_findings(snapshot: Snapshot, rss: Rss) -> list[Finding]:
         message = (
             f"{size(huge)} of RSS is in huge pages, which become resident whole; other kernels or settings will differ."
         )
-        findings.append(Finding(code="huge-pages", message=message, bytes=huge))
+        findings.append(Finding.of(Code.HUGE_PAGES, message, bytes=huge))
     if swapped := sum(record.swap for record in snapshot.all(MapRecord)):
         message = f"A further {size(swapped)} was in swap, outside RSS."
-        findings.append(Finding(code="swapped", severity="warning", message=message, bytes=swapped))
+        findings.append(Finding.of(Code.SWAPPED, message, bytes=swapped))
     return findings
 
 
@@ -90,7 +90,7 @@ def _devices(snapshot: Snapshot) -> tuple[Share, ...]:
 
 
 def _not_measured(buffers: tuple[Buffer, ...], why: str) -> Residency:
-    return Residency(None, buffers, [Finding(code="rss-not-measured", message=why)])
+    return Residency(None, buffers, [Finding.of(Code.RSS_NOT_MEASURED, why)])
 
 
 def read_rss(
@@ -119,7 +119,7 @@ def read_rss(
     if kernel and _is_clearly_above(kernel, reading):
         peak, missed = kernel, kernel.bytes - reading
         message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
-        findings.append(Finding(code="peak-missed", severity="warning", message=message, bytes=missed))
+        findings.append(Finding.of(Code.PEAK_MISSED, message, bytes=missed))
     ledger = make_ledger(snapshot, peak.bytes, buffers, metadata.file_name, names, engine)
     moment = snapshot.last(MomentRecord)
     rss = Rss(
@@ -147,4 +147,4 @@ def with_control(result: Result, control: Snapshot) -> Result:
     message = (
         f"With the hooks dormant, peak RSS is {size(dormant)}: the measured run differs by {size(excess, signed=True)}."
     )
-    return result.adding(Finding(code="control-differs", severity="warning", message=message, bytes=excess))
+    return result.adding(Finding.of(Code.CONTROL_DIFFERS, message, bytes=excess))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from devprof.base.text import listing
 from devprof.base.units import exact
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm
-from devprof.model import Announced, Buffer, Finding, overlap_bytes
+from devprof.model import Announced, Buffer, Code, Finding, overlap_bytes
 
 # The search for a set of buffers gives up when the sums to keep, times the parts, come to this.
 _MOST_WORK = 4_000_000
@@ -140,12 +140,10 @@ def _incomplete(left_out: list[Buffer] | None, missing: int, *, rounded: bool, s
     if left_out:
         message = f"{subject} leaves out {_describe(left_out)}."
         names = tuple(buffer.name for buffer in left_out)
-        return Finding(
-            code="announcement-incomplete", severity="warning", message=message, bytes=_total(left_out), buffers=names
-        )
+        return Finding.of(Code.ANNOUNCEMENT_INCOMPLETE, message, bytes=_total(left_out), buffers=names)
     amount = f"about {exact(missing)}" if rounded else exact(missing)
     message = f"{subject} leaves out {amount}. Nothing shows which buffers those are."
-    return Finding(code="announcement-incomplete", severity="warning", message=message, bytes=missing)
+    return Finding.of(Code.ANNOUNCEMENT_INCOMPLETE, message, bytes=missing)
 
 
 def _has_wrapped(announced: Announced, true_sum: int, sum_bits: int | None) -> bool:
@@ -161,7 +159,7 @@ def _wrapped(announced: Announced, total: int, sum_bits: int | None) -> Finding:
         f"The announcement is summed in a {sum_bits or 32}-bit int, which has wrapped around; the buffers take "
         f"{exact(total)}."
     )
-    return Finding(code="announcement-incomplete", severity="warning", message=message, bytes=total - announced.bytes)
+    return Finding.of(Code.ANNOUNCEMENT_INCOMPLETE, message, bytes=total - announced.bytes)
 
 
 def _difference(
@@ -173,7 +171,7 @@ def _difference(
         return []
     if missing < 0:
         message = f"The announcement is {exact(-missing)} more than the {exact(total)} that the known buffers take."
-        return [Finding(code="announcement-excess", message=message, bytes=-missing)]
+        return [Finding.of(Code.ANNOUNCEMENT_EXCESS, message, bytes=-missing)]
     left_out = _left_out(announced, buffers, terms, missing)
     return [_incomplete(left_out, missing, rounded=announced.tolerance_bytes > 0, source=source)]
 

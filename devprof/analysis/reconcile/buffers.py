@@ -13,7 +13,7 @@ from devprof.base.text import listing
 from devprof.base.units import exact
 from devprof.capture.hooks import Capture, DebugInfo
 from devprof.capture.records import BufferRecord, UntaggedRecord
-from devprof.model import Buffer, Finding
+from devprof.model import Buffer, Code, Finding
 
 T = TypeVar("T")
 
@@ -204,6 +204,4 @@ def mismatch_findings(rows: Sequence[Buffer], coverage: Coverage) -> list[Findin
     if not names:
         return []
     message = f"The estimate is wrong: {listing(reasons, 4)}."
-    return [
-        Finding(code="estimate-mismatch", severity="error", message=message, bytes=difference, buffers=tuple(names))
-    ]
+    return [Finding.of(Code.ESTIMATE_MISMATCH, message, bytes=difference, buffers=tuple(names))]

@@ -16,7 +16,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.profiles import sites_at
 from devprof.capture.records import FirstRecord, SiteRecord
 from devprof.engines.prediction import Prediction
-from devprof.model import Buffer, Finding, Frame
+from devprof.model import Buffer, Code, Finding, Frame
 
 # A smaller block that set-up keeps is a buffer only if it comes from new[].
 _NOTICED_FROM = KIB
@@ -129,13 +129,10 @@ def _unforeseen(origin: _Origin) -> Buffer | None:
     )
 
 
-_NOT_FOUND = Finding(
-    code="network-not-found",
-    severity="error",
-    message=(
-        "None of the project's buffers was seen in the first process. Check that the program links this project's "
-        "library and gets as far as initialising the network. A script that starts it must do so with exec."
-    ),
+_NOT_FOUND = Finding.of(
+    Code.NETWORK_NOT_FOUND,
+    "None of the project's buffers was seen in the first process. Check that the program links this project's "
+    "library and gets as far as initialising the network. A script that starts it must do so with exec.",
 )
 
 
@@ -153,9 +150,9 @@ def linked_buffers(prediction: Prediction, capture: Capture, holdings: ProcessHe
     findings = []
     if not has_frames:
         message = "The program has no symbols, so its blocks were matched to the project's buffers by size alone."
-        findings.append(Finding(code="buffers-by-size", severity="warning", message=message))
+        findings.append(Finding.of(Code.BUFFERS_BY_SIZE, message))
     copies = min((made.alive for made in pairs.values() if made.phase and made.alive), default=1)
     if copies > 1:
         message = f"{plural(copies, 'network')} were alive at once. The buffers are those of the first."
-        findings.append(Finding(code="several-networks", message=message))
+        findings.append(Finding.of(Code.SEVERAL_NETWORKS, message))
     return LinkedBuffers(rows, found=True, all_seen=not places.has_mixed_sizes, findings=findings)

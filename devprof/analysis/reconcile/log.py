@@ -16,7 +16,7 @@ from devprof.capture.parsing import Records
 from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import InputError
-from devprof.model import Execution, Finding, Result, Rss
+from devprof.model import Code, Execution, Finding, Result, Rss
 
 
 def read_log(path: Path, patterns: OutputPatterns) -> Transcript:
@@ -50,15 +50,15 @@ def _rss(capture: Capture) -> Rss | None:
 def _missing_figures(witnesses: Reconciled, rss: Rss | None) -> list[Finding]:
     findings = []
     if rss is None:
-        findings.append(Finding(code="rss-not-measured", message="The log holds no reading of a board's RSS."))
+        findings.append(Finding.of(Code.RSS_NOT_MEASURED, "The log holds no reading of a board's RSS."))
     if witnesses.heap is None:
         message = "The log holds no heap figures; a binary from `devprof build` prints them."
-        findings.append(Finding(code="heap-not-tracked", message=message))
+        findings.append(Finding.of(Code.HEAP_NOT_TRACKED, message))
     if witnesses.announced is None:
-        findings.append(Finding(code="no-announcement", message="The log holds no announcement."))
+        findings.append(Finding.of(Code.NO_ANNOUNCEMENT, "The log holds no announcement.", severity="info"))
     elif not witnesses.buffers:
         message = "Give the project as well, to check the announcement against its source."
-        findings.append(Finding(code="nothing-to-compare", message=message))
+        findings.append(Finding.of(Code.NOTHING_TO_COMPARE, message, severity="info"))
     return findings
 
 
@@ -70,13 +70,13 @@ def _state_of_log(transcript: Transcript, witnesses: Reconciled) -> list[Finding
             f"The log is damaged or cut short ({plural(transcript.damaged_lines, 'line')} with a wrong checksum); "
             "those figures are left out."
         )
-        findings.append(Finding(code="log-damaged", severity="warning", message=message))
+        findings.append(Finding.of(Code.LOG_DAMAGED, message))
     if transcript.runs > 1:
         message = f"The log holds {transcript.runs} runs; this is the last."
-        findings.append(Finding(code="several-runs", message=message))
+        findings.append(Finding.of(Code.SEVERAL_RUNS, message))
     if transcript.earlier_wrong_outputs:
         message = f"The output was wrong in {plural(transcript.earlier_wrong_outputs, 'earlier run')} of the log."
-        findings.append(Finding(code="earlier-output-mismatch", severity="warning", message=message))
+        findings.append(Finding.of(Code.EARLIER_OUTPUT_MISMATCH, message))
     return findings
 
 
@@ -85,10 +85,10 @@ def _with_ending(result: Result, transcript: Transcript) -> Result:
         return replace(result, run=Execution(output_check=transcript.output_check))
     message = f"The program did not reach its end: {transcript.out_of_memory or transcript.crash}"
     if transcript.out_of_memory:
-        finding = Finding(code="out-of-memory", severity="error", message=message)
+        finding = Finding.of(Code.OUT_OF_MEMORY, message)
         return replace(result, status="out-of-memory").adding(finding)
     if transcript.crash:
-        return replace(result, status="crashed").adding(Finding(code="signal", severity="error", message=message))
+        return replace(result, status="crashed").adding(Finding.of(Code.SIGNAL, message))
     return result
 
 

@@ -18,7 +18,7 @@ from devprof.capture.parsing import Records
 from devprof.capture.records import AnnounceRecord, DebugInfoEndRecord, NamedRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.engines.prediction import Prediction
-from devprof.model import Announced, Buffer, Estimate, Finding, Heap, Layer
+from devprof.model import Announced, Buffer, Code, Estimate, Finding, Heap, Layer
 
 _NO_FORECAST = Prediction(estimate=Estimate(persistent_bytes=None))
 
@@ -65,19 +65,19 @@ def _how_it_was_announced(transcript: Transcript, patterns: OutputPatterns) -> F
     count = transcript.announcements
     if patterns.announcement_summed and transcript.is_cut:
         message = "The middle of the output was not kept, so the lines that match the pattern cannot be added up."
-        return Finding(code="no-announcement", severity="warning", message=message)
+        return Finding.of(Code.NO_ANNOUNCEMENT, message)
     if count == 0 and patterns.announcement_given:
         message = "No line of the output has a number that matches the announcement pattern."
-        return Finding(code="no-announcement", severity="warning", message=message)
+        return Finding.of(Code.NO_ANNOUNCEMENT, message)
     if count < 2:
         return None
     if patterns.announcement_summed:
         message = f"The announcement is the sum of {count:,} lines."
-        return Finding(code="several-announcements", message=message)
+        return Finding.of(Code.SEVERAL_ANNOUNCEMENTS, message, severity="info")
     message = f"{count:,} lines match the announcement, and only the last is taken."
     if patterns.announcement_given:
         message += " Add --announce-sum to add them up, or narrow the pattern."
-    return Finding(code="several-announcements", severity="warning", message=message)
+    return Finding.of(Code.SEVERAL_ANNOUNCEMENTS, message)
 
 
 def _coverage(prediction: Prediction, capture: Capture, *, tags_buffers: bool, intact: bool) -> buffers.Coverage:
@@ -99,7 +99,7 @@ def _heap_beyond_announcement(announced: Announced, heap: Heap | None) -> list[F
     message = (
         f"The peak heap is {exact(beyond)} more than the announcement; the runtime's own allocations are among that."
     )
-    return [Finding(code="announcement-incomplete", message=message, bytes=beyond)]
+    return [Finding.of(Code.ANNOUNCEMENT_INCOMPLETE, message, severity="info", bytes=beyond)]
 
 
 def output_mismatch(transcript: Transcript) -> Finding:
@@ -107,7 +107,7 @@ def output_mismatch(transcript: Transcript) -> Finding:
     message = "The network's output differs from the expected one"
     if transcript.details:
         message += f" ({'; '.join(transcript.details)})"
-    return Finding(code="output-mismatch", severity="error", message=message + ".")
+    return Finding.of(Code.OUTPUT_MISMATCH, message + ".")
 
 
 def _output_findings(metadata: JobMetadata, transcript: Transcript, capture: Capture) -> list[Finding]:
@@ -118,7 +118,7 @@ def _output_findings(metadata: JobMetadata, transcript: Transcript, capture: Cap
     should_have_compared = metadata.compiled_for is not None and capture.finished("run") and capture.end is not None
     if transcript.output_check is None and should_have_compared:
         message = "The output was not checked: the program printed no verdict on it."
-        return [Finding(code="output-not-checked", severity="warning", message=message)]
+        return [Finding.of(Code.OUTPUT_NOT_CHECKED, message, severity="warning")]
     return []
 
 

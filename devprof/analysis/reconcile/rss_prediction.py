@@ -1,7 +1,7 @@
 """Holds a run's peak RSS against what was predicted for it."""
 
 from devprof.base.units import size
-from devprof.model import Finding, Result
+from devprof.model import Code, Finding, Result
 
 # A run is far from its prediction when it lies outside the tolerance by this share of the prediction.
 _FAR = 0.10
@@ -29,4 +29,4 @@ def prediction_findings(result: Result) -> list[Finding]:
     )
     if estimate.baseline == "default":
         message += " If the board's libraries differ from Debian 12's, `devprof targets check` corrects the prediction."
-    return [Finding(code="prediction-off", severity="warning", message=message, bytes=difference)]
+    return [Finding.of(Code.PREDICTION_OFF, message, bytes=difference)]

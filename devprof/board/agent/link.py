@@ -22,6 +22,7 @@ from devprof.base.text import decode_output
 from devprof.board.agent import frames
 from devprof.board.transport.shell import Channel
 from devprof.errors import DevprofError, LinkLost
+from devprof.model import Code
 
 SILENCE_SECONDS = 15.0
 _HEARTBEAT_SECONDS = 2.0
@@ -217,7 +218,7 @@ class Link:
         self.console = (self.console + other)[-_CONSOLE_KEPT:]
         panic = _PANIC.search(recent)
         if _REBOOT.search(recent) and not self._panic and not panic:
-            raise LinkLost("The board rebooted.", "Check its power supply and its watchdog.", "board-rebooted")
+            raise LinkLost("The board rebooted.", "Check its power supply and its watchdog.", Code.BOARD_REBOOTED)
         if b"\ndevprof-agent-gone" in recent:
             raise LinkLost("devprof's agent on the board has ended.", "Try again.")
         if panic:
@@ -227,7 +228,7 @@ class Link:
         if self._panic and time.monotonic() - self._last_heard > _PANIC_SECONDS:
             message = f"The board's kernel has stopped: {decode_output(self._panic)}"
             hint = "Power-cycle the board; console.txt in the run folder has its last words."
-            raise LinkLost(message, hint, "kernel-panic")
+            raise LinkLost(message, hint, Code.KERNEL_PANIC)
         if patience.passed:
             raise LinkLost(f"The board has not answered for {patience.seconds:.0f} s.")
 

@@ -10,7 +10,7 @@ from devprof.base.text import listing, natural_key
 from devprof.compare.dumps.arrays import Array, is_record, load_array
 from devprof.errors import InputError
 from devprof.formats import npy
-from devprof.model import Comparison, Difference, Finding, Result
+from devprof.model import Code, Comparison, Difference, Finding, Result
 
 _PIECE = 1 << 16
 
@@ -151,10 +151,10 @@ def _comparison_result(layers: list[Difference], *, in_execution_order: bool) ->
         f"The first difference is in {first.name}: {first.detail}. "
         f"In all, {len(differing)} of {len(layers)} layers differ."
     )
-    findings = [Finding(code="dumps-differ", severity="error", message=message)]
+    findings = [Finding.of(Code.DUMPS_DIFFER, message)]
     if not in_execution_order:
         message = "The order of execution is not known, so the layers go by name. Give --project."
-        findings.append(Finding(code="order-unknown", message=message))
+        findings.append(Finding.of(Code.ORDER_UNKNOWN, message))
     comparison = Comparison(verdict="differs", first_difference=first.name, order=order, layers=tuple(layers))
     return Result(comparison=comparison).adding(*findings)
 
@@ -180,5 +180,5 @@ def compare_dumps(a: dict[str, Path], b: dict[str, Path], order: Sequence[str], 
     result = _comparison_result(layers, in_execution_order=bool(order))
     if nan_on_both_sides:
         message = f"Both sides hold NaN in {listing(nan_on_both_sides)}."
-        return result.adding(Finding(code="nan", severity="warning", message=message))
+        return result.adding(Finding.of(Code.NAN, message))
     return result

@@ -11,7 +11,7 @@ from devprof.base.text import listing, natural_key
 from devprof.base.units import plural
 from devprof.compare.dumps.arrays import load_array
 from devprof.errors import InputError
-from devprof.model import Comparison, Finding, Result
+from devprof.model import Code, Comparison, Finding, Result
 
 # The digest of each dump, in order, under the pattern of its stream's file names.
 Streams = dict[str, list[str]]
@@ -169,20 +169,19 @@ def _named_alike(folders: list[Streams]) -> list[Streams]:
     return folders
 
 
+_CODES = {"continued": Code.SEQUENCE_CONTINUED, "replayed": Code.SEQUENCE_REPLAYED, "skipped": Code.SEQUENCE_SKIPPED}
+
+
 def _findings(resumptions: dict[str, _Resumption]) -> Iterator[Finding]:
     for name, resumption in resumptions.items():
         message = f"The resumed run {resumption.message}"
         if len(resumptions) > 1:
             message += f" ({name})"
-        code = f"sequence-{resumption.verdict}"
-        if resumption.verdict == "continued":
-            yield Finding(code=code, message=f"{message}.")
-        else:
-            yield Finding(code=code, severity="error", message=f"{message}.")
+        yield Finding.of(_CODES[resumption.verdict], f"{message}.")
     offsets = {resumption.offset for resumption in resumptions.values()}
     if len(offsets) > 1:
         message = "The series of files are no longer aligned with each other."
-        yield Finding(code="streams-drifted", severity="error", message=message)
+        yield Finding.of(Code.STREAMS_DRIFTED, message)
 
 
 def compare_sequences(first: Streams, second: Streams, reference: Streams | None) -> Result:

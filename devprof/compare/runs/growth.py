@@ -13,7 +13,7 @@ from devprof.base.units import KIB, parse_size, size
 from devprof.compare.runs.sites import site_changes
 from devprof.compare.runs.totals import ANONYMOUS_NOISE, Totals, former_table_bytes, pair_totals
 from devprof.errors import InputError
-from devprof.model import HOOKS_ROW, Change, Finding, LedgerRow, Result, Run
+from devprof.model import HOOKS_ROW, Change, Code, Finding, LedgerRow, Result, Run
 
 # How far a ledger's row moves between runs of one binary.
 _LIBRARY_ROW_NOISE = 320 * KIB
@@ -161,11 +161,11 @@ def _growth_findings(
         sentences = [_place_sentence(change) for change in places if change.grew]
         sentences.append(f"Grew by more than {allowance}: {_describe(over)}.")
         sentences.append(HOW_TO_ACCEPT)
-        yield Finding(code="growth", severity="error", message=" ".join(sentences))
+        yield Finding.of(Code.GROWTH, " ".join(sentences))
     if grown := [change for change in buffers if change.grew]:
         message = f"Buffers that grew: {_describe(grown)}."
         names = tuple(change.name for change in grown)
-        yield Finding(code="buffer-grew", message=message, buffers=names, bytes=sum(change.gain for change in grown))
+        yield Finding.of(Code.BUFFER_GREW, message, buffers=names, bytes=sum(change.gain for change in grown))
 
 
 def _conditions(result: Result) -> dict[str, object]:
@@ -195,19 +195,19 @@ def differing_conditions(old: Result, new: Result) -> list[str]:
 def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
     if differing := differing_conditions(old, new):
         message = f"The runs differ in {listing(differing)}, which moves the figures too."
-        yield Finding(code="conditions-differ", severity="warning", message=message)
+        yield Finding.of(Code.CONDITIONS_DIFFER, message)
 
 
 def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tuple[Change, ...], list[Finding]]:
     """What changed, and what to say of it. The totals decide; sites, buffers and ledger rows say where it lies."""
     if broke_off(old):
         message = f"The older run ended as {old.status}, so there is nothing to compare with."
-        return (), [Finding(code="no-baseline", severity="warning", message=message)]
+        return (), [Finding.of(Code.NO_BASELINE, message)]
     pairing = pair_totals(old, new)
     totals = list(_total_changes(pairing.old, pairing.new, allowance))
     if not totals:
         message = "The two results have no figure in common."
-        return (), [Finding(code="nothing-to-compare", severity="error", message=message)]
+        return (), [Finding.of(Code.NOTHING_TO_COMPARE, message)]
     buffers = sorted(_buffer_changes(old, new, measured=pairing.measured), key=lambda change: change.gain, reverse=True)
     ledger = sorted(
         _ledger_changes(_programs_rows(old), _programs_rows(new)), key=lambda change: change.gain, reverse=True
@@ -233,10 +233,10 @@ def bare(result: Result) -> Result:
 def _diff(old: Result | None, new: Result, allowance: Allowance) -> Result:
     if broke_off(new):
         message = f"The newer run ended as {new.status}."
-        return bare(new).adding(Finding(code="not-measured", severity="error", message=message))
+        return bare(new).adding(Finding.of(Code.NOT_MEASURED, message))
     if old is None:
         message = "The older run has no result for this program and target."
-        return bare(new).adding(Finding(code="no-baseline", message=message))
+        return bare(new).adding(Finding.of(Code.NO_BASELINE, message, severity="info"))
     changes, findings = compare_results(old, new, allowance)
     return replace(bare(new), changes=changes).adding(*findings)
 
@@ -250,5 +250,5 @@ def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
     message = "The newer run has no result for this program and target."
     for result in old.results:
         if not any(result is match for match in matches):
-            results.append(bare(result).adding(Finding(code="not-measured", severity="warning", message=message)))
+            results.append(bare(result).adding(Finding.of(Code.NOT_MEASURED, message, severity="warning")))
     return results

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from devprof.compare.runs.growth import Allowance, bare, compare_results, differing_conditions
 from devprof.compare.runs.series import JobResultInRun, JobSeries, StoredRun, since_accepted, tracks_of
 from devprof.compare.runs.totals import Total, Totals, totals_of
-from devprof.model import Change, Finding, HistoryPoint, HistoryStep, JobHistory, Result
+from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result
 
 _NO_ALLOWANCE = Allowance(0, 0)
 _UNKNOWN = Total(None, 0)
@@ -103,7 +103,7 @@ def _over_the_span(span: list[JobResultInRun], allowance: Allowance | None) -> t
     """What `diff` says of its two ends. With no allowance, nothing fails."""
     if len(span) < 2 and not (span and span[0].is_accepted):
         message = "Fewer than two runs measured this job to its end, so it has no trend."
-        return (), [Finding(code="no-baseline", severity="warning", message=message)]
+        return (), [Finding.of(Code.NO_BASELINE, message)]
     changes, findings = compare_results(span[0].result, span[-1].result, allowance or _NO_ALLOWANCE)
     if allowance is None:
         findings = [finding for finding in findings if finding.severity != "error"]
@@ -115,10 +115,10 @@ def _about_the_end(track: JobSeries, latest: StoredRun, *, gated: bool) -> Itera
     if not last.is_whole:
         ending = "was not watched to its end" if last.result.status == "ok" else f"ended as {last.result.status}"
         message = f"Its latest run, {last.night.path}, {ending}, so its present figures are not known."
-        yield Finding(code="not-measured", severity="error" if gated else "warning", message=message)
+        yield Finding.of(Code.NOT_MEASURED, message, severity="error" if gated else "warning")
     elif last.night is not latest and latest.command == "farm":
         message = f"The latest run, {latest.path}, has no result for this job."
-        yield Finding(code="not-measured", severity="warning", message=message)
+        yield Finding.of(Code.NOT_MEASURED, message, severity="warning")
 
 
 def _history(track: JobSeries, latest: StoredRun, allowance: Allowance | None) -> Result:
@@ -142,5 +142,5 @@ def histories(nights: Sequence[StoredRun], allowance: Allowance | None) -> list[
     results = [_history(track, nights[-1], allowance) for track in tracks_of(nights)]
     if allowance and not any(result.changes for result in results):
         message = "No job was measured in two of these runs, so growth could not be checked."
-        results[0] = results[0].adding(Finding(code="nothing-to-compare", severity="error", message=message))
+        results[0] = results[0].adding(Finding.of(Code.NOTHING_TO_COMPARE, message))
     return results

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from devprof.base.units import KIB, MIB, size
-from devprof.model import HOOKS_ROW, Finding, JobMemory, Result, Rss, overlap_bytes
+from devprof.model import HOOKS_ROW, Code, Finding, JobMemory, Result, Rss, overlap_bytes
 
 # How far each figure moves between runs of one binary. Pages of files come in by the 64 KiB around
 # each fault, so their number depends on where the libraries happen to be loaded.
@@ -92,7 +92,7 @@ def _first_process(result: Result) -> JobMemory:
     if result.rss is None:
         return JobMemory(heap_bytes=heap)
     own = former_table_bytes(result) + sum(row.bytes for row in result.rss.ledger if row.name == HOOKS_ROW)
-    swapped = sum(finding.bytes or 0 for finding in result.findings if finding.code == "swapped")
+    swapped = sum(finding.bytes or 0 for finding in result.findings if finding.code == Code.SWAPPED)
     anonymous = _anonymous_less_hooks(result.rss)
     if anonymous is not None:
         anonymous += swapped
@@ -109,7 +109,7 @@ def totals_of(result: Result) -> Totals:
 
 
 def _partly_compared(message: str) -> Finding:
-    return Finding(code="partly-compared", severity="warning", message=message)
+    return Finding.of(Code.PARTLY_COMPARED, message)
 
 
 def _beyond_first_process(result: Result, which: str) -> list[Finding]:
@@ -145,7 +145,7 @@ def _unfinished(result: Result) -> list[Finding]:
     if result.job is None or result.job.complete:
         return []
     message = "The newer job was not watched to its end, so it may have grown by more than is shown."
-    return [Finding(code="not-measured", severity="error", message=message)]
+    return [Finding.of(Code.NOT_MEASURED, message)]
 
 
 def pair_totals(old: Result, new: Result) -> Pairing:

@@ -12,7 +12,7 @@ from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.reading import Bounds, Survey, Term
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
-from devprof.model import Estimate, Finding, Share
+from devprof.model import Code, Estimate, Finding, Share
 from devprof.target.baseline import Footprint, default_baseline
 
 # What a compiled network adds to the empty program, beyond anything that its source states. The
@@ -158,7 +158,7 @@ def _unresolved_findings(survey: Survey) -> tuple[Finding, ...]:
         "So RSS is not predicted; a run measures it."
     )
     names = tuple(item.name for item in survey.unresolved)
-    return (Finding(code="estimate-unresolved", severity="warning", message=message, buffers=names),)
+    return (Finding.of(Code.ESTIMATE_UNRESOLVED, message, buffers=names),)
 
 
 def _announced_term(term: Term) -> AnnouncedTerm:

@@ -8,7 +8,7 @@ from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import Reckoning
 from devprof.engines.prediction import Prediction
-from devprof.model import Buffer, Estimate, Finding, Share
+from devprof.model import Buffer, Code, Estimate, Finding, Share
 from devprof.target.baseline import default_baseline
 
 _HUGE_PAGE = 2 * MIB
@@ -30,7 +30,7 @@ def _unresolved_finding(reckoning: Reckoning) -> Finding:
         f"The file does not give the memory that is taken in {plural(len(places), 'place')}: {listing(places)}. "
         "So RSS is not predicted; a run measures it."
     )
-    return Finding(code="estimate-unresolved", severity="warning", message=message, buffers=names[:100])
+    return Finding.of(Code.ESTIMATE_UNRESOLVED, message, buffers=names[:100])
 
 
 def _with_boards_libraries(reckoning: Reckoning, machine: Machine) -> Reckoning | None:

@@ -10,7 +10,7 @@ from devprof.base.text import listing
 from devprof.engines.interface import Machine, Preparer, Program
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.errors import InputError
-from devprof.model import Build, Finding
+from devprof.model import Build, Code, Finding
 
 # With --duration the runner goes on until it is stopped.
 _FOR_EVER = "1e9"
@@ -31,13 +31,13 @@ def _findings(model: OpenedModel) -> Iterator[Finding]:
                 f"{model.settings[key]} does not exist, so each run makes it anew, and takes more than one that finds "
                 "it. `devprof shrink` hands over one that was made on the target."
             )
-            yield Finding(code="cache-made-in-run", severity="warning", message=message)
+            yield Finding.of(Code.CACHE_MADE_IN_RUN, message)
     if model.options.inputs or model.description is None:
         return
     inputs = model.description.inputs
     if ones := [port.name for port in inputs if port.element.endswith(("int32", "int64")) and not port.below]:
         message = f"Every value of {listing(ones)} is 1. If memory depends on them, give real ones with --input."
-        yield Finding(code="inputs-assumed", message=message)
+        yield Finding.of(Code.INPUTS_ASSUMED, message)
 
 
 class RunnerPreparer(Preparer):

@@ -16,7 +16,7 @@ from devprof.engines.model_file.rig import COMPARED_INFERENCES, Arrangement, Lab
 from devprof.engines.model_file.search import AGREES, SettingSearch, as_tried
 from devprof.engines.shrinking import ShrinkOptions, TargetRunner, Tuned
 from devprof.errors import InputError
-from devprof.model import Finding, Result, Shrink, ShrinkCheck, ShrinkFigures, ShrinkStep
+from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkFigures, ShrinkStep
 
 _SNIPPET_FILES = {"c": "settings.c", "python": "settings.py"}
 _NOT_PROVED = (
@@ -31,7 +31,7 @@ def _figures(result: Result, seconds: float) -> ShrinkFigures:
 
 
 def _not_shrunk(result: Result, shrink: Shrink, why: str) -> Result:
-    return replace(result, shrink=shrink).adding(Finding(code="not-shrunk", severity="error", message=why))
+    return replace(result, shrink=shrink).adding(Finding.of(Code.NOT_SHRUNK, why))
 
 
 def _why_nothing_was_taken(search: SettingSearch) -> str:
@@ -81,11 +81,11 @@ class _OnOneTarget:
                 "The kernels round differently, and this model's output changes with that, though no more than with "
                 "the least noise in its input. Check its accuracy on your own data before you ship it."
             )
-            return [Finding(code="agrees-within-noise", severity="warning", message=message)]
+            return [Finding.of(Code.AGREES_WITHIN_NOISE, message)]
         if bundle.distinct_inferences(self._rig.reference) > 1:
             return []
         message = "The output is the same for every input that was tried, so its agreement says little. Give --input."
-        return [Finding(code="output-does-not-vary", severity="warning", message=message)]
+        return [Finding.of(Code.OUTPUT_DOES_NOT_VARY, message)]
 
     def _handed_over(self, arrangement: Arrangement, folder: Path) -> tuple[Arrangement, dict[str, str]]:
         folder.mkdir(parents=True)

@@ -13,7 +13,7 @@ from devprof.base.units import MIB, plural
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import Prediction
 from devprof.errors import InputError
-from devprof.model import SCHEMA, Buffer, Estimate, Finding, Value
+from devprof.model import SCHEMA, Buffer, Code, Estimate, Finding, Value
 
 
 class _StatedBuffer(Value, frozen=True, kw_only=True):
@@ -106,10 +106,7 @@ def _printed(result: _PrintedResult, target: str, machine: Machine) -> Predictio
         others.append(f"{result.target}, not {target}")
     if result.threads != machine.threads and any(buffer.per_thread_bytes for buffer in result.buffers):
         others.append(f"{plural(result.threads or 1, 'thread')}, not {machine.threads}")
-    findings = [
-        Finding(code="conditions-differ", severity="warning", message=f"The estimate was made for {other}.")
-        for other in others
-    ]
+    findings = [Finding.of(Code.CONDITIONS_DIFFER, f"The estimate was made for {other}.") for other in others]
     buffers = tuple(_as_estimated(buffer) for buffer in result.buffers if buffer.estimated_bytes is not None)
     return Prediction(estimate=result.estimate, buffers=buffers, findings=tuple(findings))
 

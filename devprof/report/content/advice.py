@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from devprof.base.units import size
-from devprof.model import Finding, GrowingSite, Holder, Result, Saving, Shrink
+from devprof.model import Code, Finding, GrowingSite, Holder, Result, Saving, Shrink
 from devprof.report.content.owners import Ranking, largest_owners, owner_in_words, percentage
 from devprof.report.content.phrases import place, rate, short_source
 
@@ -36,11 +36,11 @@ def _growing_sites(result: Result) -> tuple[GrowingSite, ...]:
 
 
 def _calls_for_a_step(finding: Finding, result: Result) -> bool:
-    if finding.code == "steady-growth":
+    if finding.code == Code.STEADY_GROWTH:
         return not _growing_sites(result)  # each of those has advice of its own
-    if finding.code == "heap-not-tracked" and result.run and result.run.attached:
+    if finding.code == Code.HEAP_NOT_TRACKED and result.run and result.run.attached:
         return True  # it says how to get the heap
-    return finding.severity != "info" or finding.code == "deep-suggested"
+    return finding.severity != "info" or finding.code == Code.DEEP_SUGGESTED
 
 
 def _callers(growing: GrowingSite) -> str:

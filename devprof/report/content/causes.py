@@ -4,7 +4,7 @@ import signal
 
 from devprof.base.text import listing
 from devprof.base.units import size
-from devprof.model import Change, Execution, Result, SteadyGrowth
+from devprof.model import Change, Code, Execution, Result, SteadyGrowth
 from devprof.report.content.owners import largest_owners, owner_in_words
 from devprof.report.content.phrases import file_and_line, place, rate, time_span
 from devprof.report.content.summary import plain
@@ -109,5 +109,5 @@ def how_it_ended(status: str, run: Execution | None) -> list[str]:
 
 def overrun_buffers(result: Result) -> str | None:
     """What the guard pages of --deep have caught."""
-    names = [name for finding in result.findings if finding.code == "overrun" for name in finding.buffers]
+    names = [name for finding in result.findings if finding.code == Code.OVERRUN for name in finding.buffers]
     return f"it overruns {plain(listing(list(dict.fromkeys(names)), 3))}" if names else None

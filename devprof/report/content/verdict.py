@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from devprof.base.units import plural, size
 from devprof.errors import RunInterrupted
-from devprof.model import Comparison, Failure, Fit, Leak, Result, SteadyGrowth
+from devprof.model import Code, Comparison, Failure, Fit, Leak, Result, SteadyGrowth
 from devprof.report.content import causes, peaks, summary
 from devprof.report.content.shrink import shrink_clauses
 from devprof.report.content.summary import plain
@@ -119,7 +119,7 @@ def _margin_clause(fit: Fit, margin: int) -> str:
 def _is_static(result: Result) -> bool:
     if result.build and result.build.runtime == "static":
         return True
-    return any(finding.code == "linked-statically" for finding in result.findings)
+    return result.has(Code.LINKED_STATICALLY)
 
 
 def _fit_remarks(result: Result) -> list[str]:
@@ -208,7 +208,7 @@ def _failed_check_verdict(result: Result, code: str) -> Verdict:
 
 
 def _no_growth_verdict(result: Result) -> Verdict:
-    if any(finding.code == "partly-compared" for finding in result.findings):
+    if result.has(Code.PARTLY_COMPARED):
         return Verdict("NO GROWTH", "unsure", "within the allowance, but not all could be compared")
     return Verdict("NO GROWTH", "good", "; ".join(["within the allowance", *causes.places_that_grew(result)]))
 
@@ -219,9 +219,9 @@ def _passed_verdict(result: Result) -> Verdict:
         return Verdict("GROWS", "unsure", "; ".join(causes.steady_growth(growth) + _peak_clauses(result)))
     if fit:
         return _fit_verdict(result, fit)
-    if any(finding.code == "accepted" for finding in result.findings):
+    if result.has(Code.ACCEPTED):
         return Verdict("ACCEPTED", "good", "")
-    if any(finding.code == "growth-accepted" for finding in result.findings):
+    if result.has(Code.GROWTH_ACCEPTED):
         return Verdict("GROWTH ACCEPTED", "unsure", "; ".join(causes.what_grew(result)))
     if result.changes:
         return _no_growth_verdict(result)
@@ -236,7 +236,7 @@ def verdict_of(result: Result) -> Verdict:
         return _broke_off_verdict(result)
     errors = summary.errors(result)
     if result.leak and (result.leak.verdict == "leak" or not errors):
-        inside_tested = all(finding.code != "in-process-not-tested" for finding in result.findings)
+        inside_tested = not result.has(Code.IN_PROCESS_NOT_TESTED)
         return _leak_verdict(result.leak, inside_tested=inside_tested)
     if result.comparison:
         return _comparison_verdict(result.comparison, failed=bool(errors))

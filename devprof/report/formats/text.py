@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from devprof.base.text import printable, strip_escapes
 from devprof.base.units import exact, size
-from devprof.model import Leak, Result, Run
+from devprof.model import Code, Leak, Result, Run
 from devprof.report.content import summary, timeline
 from devprof.report.content.advice import Advice, other_findings, what_to_do
 from devprof.report.content.cells import Cell, Table
@@ -193,7 +193,7 @@ def _errors(run: Run, style: Style) -> Iterator[str]:
             yield f"{style(summary.title(result), 'bad')}: {plain(finding.message)}"
     for result in run.results:
         for finding in result.findings:
-            if finding.code == "not-compared":
+            if finding.code == Code.NOT_COMPARED:
                 yield style(plain(finding.message, len(finding.message)), "unsure")
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from devprof.base.text import listing
 from devprof.base.units import plural, size
-from devprof.model import Change, Finding, HistoryPoint, HistoryStep, JobHistory, Result, Run
+from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result, Run
 from devprof.report.content import causes, summary
 from devprof.report.content.cells import BLANK, Cell, Columns, Table, amount, count, tabulate, words
 from devprof.report.content.phrases import place
@@ -159,7 +159,7 @@ def _calm_sentence(result: Result, history: JobHistory) -> str:
         clauses.append(_steps_clause(history.steps))
     else:
         clauses.append("no step")
-    if any(finding.code == "partly-compared" for finding in result.findings):
+    if result.has(Code.PARTLY_COMPARED):
         clauses.append("not all could be compared")
     return "; ".join(clauses)
 

@@ -10,7 +10,7 @@ from devprof.base.text import log_lines
 from devprof.base.units import GIB, KIB, MIB, plural, size
 from devprof.errors import InputError
 from devprof.formats.free import Usage, read_usages
-from devprof.model import Finding, Leak, Result, Share
+from devprof.model import Code, Finding, Leak, Result, Share
 
 # A total in this range is taken as KiB when the log names no unit; outside it, MiB or bytes are as likely.
 _PLAUSIBLE_KIB = range(48 * MIB // KIB, 200 * GIB // KIB)
@@ -135,13 +135,13 @@ def _caveats(memory: _LoggedMemory, unit: _LogUnit) -> list[Finding]:
     message = f"Read {count} snapshots, {plural(memory.spacing, 'run')} apart. Memory in use is {memory.measure}."
     if not memory.shows_swap:
         message += " Swap is not shown each time, so it is not counted."
-    findings = [Finding(code="log-read", message=message)]
+    findings = [Finding.of(Code.LOG_READ, message)]
     if unit.assumed:
         message = "The log names no unit, so KiB is assumed; --unit changes that."
-        findings.append(Finding(code="unit-assumed", message=message))
+        findings.append(Finding.of(Code.UNIT_ASSUMED, message))
     if count == 2:
         message = "Two samples give no interval: whatever else the machine did in between is in this figure too."
-        findings.append(Finding(code="two-samples", severity="warning", message=message))
+        findings.append(Finding.of(Code.TWO_SAMPLES, message))
     return findings
 
 
@@ -174,13 +174,13 @@ def _judge(memory: _LoggedMemory, trend: Trend, floor: float) -> tuple[LeakVerdi
     if verdict == "leak" and not memory.moves_beyond_rounding:
         verdict = "no-leak"
     if doubt := _doubt(memory, verdict, trend, floor):
-        return "inconclusive", [Finding(code="leak-inconclusive", severity="warning", message=doubt)]
+        return "inconclusive", [Finding.of(Code.LEAK_INCONCLUSIVE, doubt)]
     if verdict == "no-leak":
         return verdict, []
     message = f"Each run leaves {trend.slope / KIB:,.0f} KiB behind"
     if where := memory.where():
         message += f", most of it in: {where[0].name}"
-    return verdict, [Finding(code="leak", severity="error", message=message + ".", bytes=round(trend.slope))]
+    return verdict, [Finding.of(Code.LEAK, message + ".", bytes=round(trend.slope))]
 
 
 def leak_from_log(path: Path, runs: int, unit: int | None) -> Result:

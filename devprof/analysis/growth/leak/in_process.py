@@ -6,25 +6,19 @@ from devprof.analysis.growth.checkpoints import growth_by_site
 from devprof.analysis.growth.leak.system import judge_leak
 from devprof.analysis.reconcile.transcript import transcript_of
 from devprof.capture.folder import SavedExecution
-from devprof.model import Finding, Growth, Result, Site
+from devprof.model import Code, Finding, Growth, Result, Site
 
 _REPEATED_WORK = ("inference", "cycle")
-_NOT_REPEATED = Finding(
-    code="in-process-not-tested",
-    severity="warning",
-    message=(
-        "Only what each run leaves behind after it has ended was tested. Growth while the program runs was not: "
-        "memory that piles up with each frame or request, and is freed at exit, does not show here. "
-        "To look for that, add --duration, which watches each run for so many seconds."
-    ),
+_NOT_REPEATED = Finding.of(
+    Code.IN_PROCESS_NOT_TESTED,
+    "Only what each run leaves behind after it has ended was tested. Growth while the program runs was not: "
+    "memory that piles up with each frame or request, and is freed at exit, does not show here. "
+    "To look for that, add --duration, which watches each run for so many seconds.",
 )
-_OUTPUT_CHANGED = Finding(
-    code="output-changed-by-repeats",
-    severity="warning",
-    message=(
-        "The output was right in a run of its own, and wrong once the work had been repeated inside the process. "
-        "The network may keep state between inferences, or share it between instances; see repeats/output.txt."
-    ),
+_OUTPUT_CHANGED = Finding.of(
+    Code.OUTPUT_CHANGED_BY_REPEATS,
+    "The output was right in a run of its own, and wrong once the work had been repeated inside the process. "
+    "The network may keep state between inferences, or share it between instances; see repeats/output.txt.",
 )
 
 
@@ -55,7 +49,7 @@ def with_growth_inside_process(first: Result, repeats: SavedExecution | None) ->
     result = judge_leak(first, [], growth)
     if missing := [work for work in _REPEATED_WORK if work not in tested]:
         message = f"Repeating the {' and the '.join(missing)} inside one process did not work; see repeats/output.txt."
-        result = result.adding(Finding(code="in-process-not-tested", severity="warning", message=message))
+        result = result.adding(Finding.of(Code.IN_PROCESS_NOT_TESTED, message))
     if _output_changed(first, repeats):
         result = result.adding(_OUTPUT_CHANGED)
     return result
@@ -69,4 +63,4 @@ def unless_repeats_broke_off(result: Result, repeats: SavedExecution | None) -> 
         return result
     message = "Nothing is left behind after a run, but the inference could not be repeated inside one process."
     unsure = replace(result, leak=replace(result.leak, verdict="inconclusive"))
-    return unsure.adding(Finding(code="leak-inconclusive", severity="warning", message=message))
+    return unsure.adding(Finding.of(Code.LEAK_INCONCLUSIVE, message))

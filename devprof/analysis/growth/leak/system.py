@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from devprof.analysis.growth.trend import Trend, fit
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Reading, Sample
-from devprof.model import Finding, Growth, Leak, Result, Share, Site
+from devprof.model import Code, Finding, Growth, Leak, Result, Share, Site
 
 # A kernel's own bookkeeping grows by about this much with each process for a while, whatever the program does.
 FLOOR_BYTES = 4 * KIB
@@ -205,7 +205,7 @@ def _judge_system(series: _Series, gain: _SystemGain) -> tuple[LeakVerdict, list
     if verdict == "leak":
         place = gain.where[0].name
         message = f"Each run leaves {size(total.slope)} behind (± {size(total.spread)}), most of it in: {place}."
-        return verdict, [Finding(code="leak", severity="error", message=message, bytes=round(total.slope))]
+        return verdict, [Finding.of(Code.LEAK, message, bytes=round(total.slope))]
     others = series.others_gain()
     if verdict == "inconclusive":
         spread = size(total.spread) if total.is_bounded else "any amount"
@@ -220,7 +220,7 @@ def _judge_system(series: _Series, gain: _SystemGain) -> tuple[LeakVerdict, list
         )
     else:
         return "no-leak", []
-    return "inconclusive", [Finding(code="leak-inconclusive", severity="warning", message=message)]
+    return "inconclusive", [Finding.of(Code.LEAK_INCONCLUSIVE, message)]
 
 
 def _leak(series: _Series, gain: _SystemGain, verdict: LeakVerdict, growth: tuple[Growth, ...]) -> Leak:
@@ -251,7 +251,7 @@ def _leak(series: _Series, gain: _SystemGain, verdict: LeakVerdict, growth: tupl
 def _growth_finding(work: str, bytes_each: float, holder: str) -> Finding:
     each = "inference" if work == "inference" else "construct-init-destroy cycle"
     message = f"With each {each}, {bytes_each:,.0f} B more is held by {holder}."
-    return Finding(code="leak-in-process", severity="error", message=message, bytes=round(bytes_each))
+    return Finding.of(Code.LEAK_IN_PROCESS, message, bytes=round(bytes_each))
 
 
 def _growth_findings(growth: Sequence[Growth]) -> Iterator[Finding]:
@@ -271,7 +271,7 @@ def _at_exit_finding(sites: Sequence[Site]) -> Finding:
         f"{size(held)} is still allocated at exit, apart from the runtimes' own. "
         "The kernel takes it back, but a longer run may pile it up."
     )
-    return Finding(code="allocated-at-exit", message=message, bytes=held)
+    return Finding.of(Code.ALLOCATED_AT_EXIT, message, bytes=held)
 
 
 def judge_leak(result: Result, readings: Sequence[Reading], growth: tuple[Growth, ...]) -> Result:
@@ -289,5 +289,5 @@ def judge_leak(result: Result, readings: Sequence[Reading], growth: tuple[Growth
     boots = {reading.boot_id for reading in readings if reading.kind == "run"}
     if len(boots) > 1:
         message = "The board rebooted during the test; no trend is fitted across the reboot."
-        findings.append(Finding(code="board-rebooted", message=message))
+        findings.append(Finding.of(Code.BOARD_REBOOTED, message, severity="info"))
     return replace(result, leak=_leak(series, gain, verdict, growth)).adding(*findings)

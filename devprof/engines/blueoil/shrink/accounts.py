@@ -9,7 +9,7 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, exact, plural, size
 from devprof.engines.blueoil.shrink.outline import Outline
 from devprof.engines.blueoil.shrink.plan import REFINEMENTS, STEPS, ShrinkPlan, StepName, TargetPlan
-from devprof.model import Buffer, Finding, Saving, SavingKind, ShrinkStep
+from devprof.model import Buffer, Code, Finding, Saving, SavingKind, ShrinkStep
 
 _WORTH_MENTIONING = 4 * KIB
 _WHAT_IT_DOES: dict[StepName, str] = {
@@ -146,4 +146,4 @@ def overrun_finding(overrun: ForeseenOverrun, *, shrink_mends_it: bool) -> Findi
         f"({buffer.site}), which has {exact(buffer.estimated_bytes)}. It will overrun that by {exact(excess)}, and "
         f"may crash or give wrong output. {cure}"
     )
-    return Finding(code="overrun-predicted", severity="warning", message=message, bytes=excess, buffers=(buffer.name,))
+    return Finding.of(Code.OVERRUN_PREDICTED, message, bytes=excess, buffers=(buffer.name,))

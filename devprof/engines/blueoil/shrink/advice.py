@@ -6,7 +6,7 @@ from devprof.engines.blueoil.reading import Survey
 from devprof.engines.blueoil.shrink.accounts import foreseen_overruns, overrun_finding, savings_of
 from devprof.engines.blueoil.shrink.outline import CannotShrink, Outline
 from devprof.engines.blueoil.shrink.plan import make_plan
-from devprof.model import Finding
+from devprof.model import Code, Finding
 
 
 def with_advice(survey: Survey, outline: Outline) -> Survey:
@@ -15,7 +15,7 @@ def with_advice(survey: Survey, outline: Outline) -> Survey:
         (plan,) = make_plan([outline]).targets
         survey, moved = replace(survey, savings=savings_of(plan)), plan.changes.moved
     except CannotShrink as reason:
-        findings.append(Finding(code="cannot-shrink", severity="warning", message=str(reason)))
+        findings.append(Finding.of(Code.CANNOT_SHRINK, str(reason)))
     for overrun in foreseen_overruns(outline):
         findings.append(overrun_finding(overrun, shrink_mends_it=overrun.buffer.name in moved))
     return replace(survey, findings=tuple(findings))

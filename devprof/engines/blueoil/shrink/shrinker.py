@@ -16,7 +16,7 @@ from devprof.engines.blueoil.shrink.proof import Refuted, coverage
 from devprof.engines.blueoil.shrink.rewrite import rewrite
 from devprof.engines.blueoil.shrink.trial import TargetTrial
 from devprof.engines.shrinking import ShrinkOptions, TargetRunner
-from devprof.model import ArenaSlot, Finding, Result, Shrink
+from devprof.model import ArenaSlot, Code, Finding, Result, Shrink
 
 _MOST_COPIES = 10
 
@@ -43,14 +43,14 @@ def _findings(plan: ShrinkPlan, trial: TargetTrial) -> list[Finding]:
             f"The step {ruling.step} was" if ruling.step else f"The change of {', '.join(sorted(ruling.buffers))} was"
         )
         message = f"{what} dropped, since {ruling.reason}."
-        found.append(Finding(code="step-dropped", severity="warning", message=message))
+        found.append(Finding.of(Code.STEP_DROPPED, message))
     for overrun in accounts.foreseen_overruns(trial.outline):
         if overrun.buffer.name in plan.changes.moved:
             message = f"The original overruns {overrun.buffer.name} in the layer {overrun.layer}. The copy does not."
-            found.append(Finding(code="overrun-mended", message=message, buffers=(overrun.buffer.name,)))
+            found.append(Finding.of(Code.OVERRUN_MENDED, message, buffers=(overrun.buffer.name,)))
     if trial.after_figures.seconds is None:
         message = "An inference could not be timed, since other work kept it from the target's cores."
-        found.append(Finding(code="not-timed", severity="warning", message=message))
+        found.append(Finding.of(Code.NOT_TIMED, message))
     return found
 
 
@@ -79,7 +79,7 @@ def _refused(lab: TargetRunner, name: str, reason: CannotShrink, trials: Sequenc
         if trial.lab is lab:
             shrink = Shrink(before=trial.before_figures, checks=tuple(trial.checks))
     result = Result(target=lab.name, program=name, threads=lab.machine.threads, shrink=shrink)
-    return result.adding(Finding(code="not-shrunk", severity="error", message=str(reason)))
+    return result.adding(Finding.of(Code.NOT_SHRUNK, str(reason)))
 
 
 def _worthwhile_plan(trials: Sequence[TargetTrial], rulings: Sequence[Ruling]) -> ShrinkPlan:

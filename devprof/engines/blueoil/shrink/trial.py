@@ -23,7 +23,7 @@ from devprof.engines.blueoil.shrink.timing import InferenceTimes, time_both
 from devprof.engines.interface import Case, Machine, Preparer, Program
 from devprof.engines.prediction import Prediction
 from devprof.engines.shrinking import TargetRunner
-from devprof.model import Estimate, Result, ShrinkCheck, ShrinkFigures
+from devprof.model import Code, Estimate, Result, ShrinkCheck, ShrinkFigures
 
 
 class _ProbePreparer(Preparer):
@@ -124,7 +124,7 @@ class TargetTrial:
     def measured_copy(self) -> Result:
         """Without the paths of its build, which does not outlast the command."""
         assert self.after and self.after.build
-        findings = tuple(finding for finding in self.after.findings if finding.code != "deep-suggested")
+        findings = tuple(finding for finding in self.after.findings if finding.code != Code.DEEP_SUGGESTED)
         build = replace(self.after.build, elf=None, stripped_elf=None, log=None)
         return replace(self.after, program=self._project.name, build=build, findings=findings)
 

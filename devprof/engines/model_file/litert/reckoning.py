@@ -14,7 +14,7 @@ from devprof.engines.model_file.litert.life import ModelLife
 from devprof.engines.model_file.litert.packing import CONVOLUTIONS
 from devprof.engines.model_file.litert.processors import LiteSetup, setup_of
 from devprof.engines.model_file.litert.sizing import size_graph
-from devprof.model import Finding
+from devprof.model import Code, Finding
 from devprof.target.arch import ARM
 
 _CONVOLUTION_CODE_BYTES = 220 * KIB
@@ -65,19 +65,19 @@ def _findings(file: LiteFile, machine: Machine, setup: LiteSetup) -> Iterator[Fi
             f"The model keeps its state in variable tensors ({listing(variables)}), as a fused LSTM or SVDF does. "
             "LiteRT 2.4 refuses to load those through its C interface, so this estimate cannot be held against a run."
         )
-        yield Finding(code="variable-tensors", severity="warning", message=message)
+        yield Finding.of(Code.VARIABLE_TENSORS, message)
     if machine.arch.isa is ARM:
         message = (
             "LiteRT's makers ship no library for ARMv7, and devprof's figures were not measured on one. "
             "The size of the engine's code is scaled from AArch64, and the tolerance is wider."
         )
-        yield Finding(code="estimate-unmeasured-engine", message=message)
+        yield Finding.of(Code.ESTIMATE_UNMEASURED_ENGINE, message)
     if setup.has_weight_cache:
         message = (
             "The estimate is for a run that finds the weight cache already there. "
             "The first run, which writes it, may lie outside the tolerance."
         )
-        yield Finding(code="estimate-weight-cache", message=message)
+        yield Finding.of(Code.ESTIMATE_WEIGHT_CACHE, message)
 
 
 def reckon(file: LiteFile, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:

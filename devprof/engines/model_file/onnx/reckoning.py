@@ -20,7 +20,7 @@ from devprof.engines.model_file.onnx.layers import layers_of
 from devprof.engines.model_file.onnx.plans import RunPlan, likeliest_plan, other_plans, without_bounded
 from devprof.engines.model_file.onnx.processors import OnnxSetup, setup_of
 from devprof.engines.model_file.onnx.rehearsal import StagePeak, rehearse
-from devprof.model import Finding, Unresolved
+from devprof.model import Code, Finding, Unresolved
 from devprof.target.arch import ARM
 
 # The chance that a scrap beside an aligned block stays in use: as a rule, and at the least and most that was seen.
@@ -85,10 +85,10 @@ def _caveats(machine: Machine, settings: Mapping[str, str]) -> Iterator[Finding]
             "ONNX Runtime's makers ship no library for ARMv7, and devprof's figures were not measured on one. "
             "The size of the engine's code is scaled from AArch64, and the tolerance is wider."
         )
-        yield Finding(code="estimate-unmeasured-engine", message=message)
+        yield Finding.of(Code.ESTIMATE_UNMEASURED_ENGINE, message)
     if entries := [key for key in settings if "." in key and key != _MODELLED_ENTRY]:
         message = f"The estimate and its tolerance take no account of {listing(entries)}. A run measures the effect."
-        yield Finding(code="estimate-ignores-setting", severity="warning", message=message)
+        yield Finding.of(Code.ESTIMATE_IGNORES_SETTING, message)
 
 
 def _bounded_finding(places: Sequence[Unresolved], amount: int) -> Finding:
@@ -97,7 +97,7 @@ def _bounded_finding(places: Sequence[Unresolved], amount: int) -> Finding:
         f"The data decide the size of {listing(names)}. The estimate takes the largest that they can be, "
         f"and its tolerance allows for {size(amount)} less."
     )
-    return Finding(code="estimate-depends-on-data", message=message, bytes=amount, buffers=tuple(names[:100]))
+    return Finding.of(Code.ESTIMATE_DEPENDS_ON_DATA, message, bytes=amount, buffers=tuple(names[:100]))
 
 
 def _reckoning_of(graph: SizedGraph, peak: StagePeak, findings: Sequence[Finding]) -> Reckoning:
