@@ -11,7 +11,7 @@ from support.runners import BUILDERS, makers_library
 from devprof import api
 from devprof.base.progress import Task
 from devprof.engines.model_file.library import library_for
-from devprof.engines.model_file.litert.library import LITERT
+from devprof.engines.model_file.litert.engine import LITERT
 from devprof.errors import BuildError, InputError
 from devprof.target.arch import AARCH64, ARM, X86_64
 

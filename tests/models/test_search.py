@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from devprof.engines.model_file.kinds import Move
+from devprof.engines.model_file.engine import Move
 from devprof.engines.model_file.search import Attempt, SettingSearch
 
 MIB = 1 << 20

@@ -5,7 +5,7 @@ from devprof.engines.model_file.litert.parse import parse_file
 from devprof.engines.model_file.litert.plan import plan_graph
 from devprof.engines.model_file.litert.processors import setup_of
 from devprof.engines.model_file.litert.reader import read_model
-from devprof.engines.model_file.litert.sizing import size_as_stored
+from devprof.engines.model_file.litert.shapes import size_as_stored
 from devprof.target.arch import AARCH64, X86_64, best_arch
 
 X86 = best_arch(X86_64, ("avx", "avx2"))

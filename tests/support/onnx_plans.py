@@ -2,7 +2,7 @@
 
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.onnx.optimiser import optimised
-from devprof.engines.model_file.onnx.parsing import parse_model
+from devprof.engines.model_file.onnx.parse import parse_model
 from devprof.engines.model_file.onnx.processors import setup_of
 from devprof.engines.model_file.onnx.reader import read_model
 from devprof.engines.model_file.onnx.shapes import size_graph

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from devprof.base.progress import Task
 from devprof.engines.model_file.library import library_for
-from devprof.engines.model_file.litert.library import LITERT
-from devprof.engines.model_file.onnx.library import ONNX_RUNTIME
+from devprof.engines.model_file.litert.engine import LITERT
+from devprof.engines.model_file.onnx.engine import ONNX_RUNTIME
 from devprof.target.arch import X86_64
 from support import onnx_models, tflite_models
 

@@ -15,7 +15,7 @@ from devprof.base.text import listing
 from devprof.base.units import plural
 from devprof.engines.model_file.bundle import MOST_RANK
 from devprof.engines.model_file.description import Port
-from devprof.engines.model_file.shapes import check_suits
+from devprof.engines.model_file.input_shapes import check_suits
 from devprof.errors import InputError
 
 _PLAIN = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")

@@ -11,7 +11,7 @@ from devprof.base.folders import cache_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.tools import check_disk_space, run_tool
-from devprof.engines.model_file.kinds import ModelEngine, Wheel
+from devprof.engines.model_file.engine import ModelEngine, Wheel
 from devprof.errors import BuildError, InputError
 from devprof.target.arch import Isa, abi_of_file
 

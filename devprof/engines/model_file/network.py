@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from devprof.engines.interface import ModelOptions, Network
+from devprof.engines.model_file.engine import ModelEngine
 from devprof.engines.model_file.feed import ModelFeeder
-from devprof.engines.model_file.kinds import ModelEngine
 from devprof.engines.model_file.opened import OpenedModel
-from devprof.engines.model_file.output import PATTERNS
 from devprof.engines.model_file.prepare import RunnerPreparer
+from devprof.engines.model_file.runner import PATTERNS
 from devprof.engines.shrinking import Shrinker
 
 

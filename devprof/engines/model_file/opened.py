@@ -11,9 +11,9 @@ from devprof.base.text import slug
 from devprof.engines.interface import Machine, ModelOptions, NoEstimate
 from devprof.engines.ledger_spec import EngineLedgerSpec
 from devprof.engines.model_file.description import Description, Shape
-from devprof.engines.model_file.forecast import forecast_of
-from devprof.engines.model_file.kinds import ModelEngine, Move
-from devprof.engines.model_file.shapes import in_words, settled_shapes
+from devprof.engines.model_file.engine import ModelEngine, Move
+from devprof.engines.model_file.input_shapes import in_words, settled_shapes
+from devprof.engines.model_file.prediction import forecast_of
 from devprof.engines.prediction import Prediction
 from devprof.errors import InputError
 

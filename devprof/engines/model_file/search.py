@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from devprof.base.units import KIB, size
-from devprof.engines.model_file.kinds import Move
+from devprof.engines.model_file.engine import Move
 from devprof.model import TriedSettings
 
 Outcome = Literal["taken", "no-gain", "too-slow", "differs", "failed"]

@@ -12,8 +12,8 @@ from devprof.base.units import plural
 from devprof.engines.interface import Case
 from devprof.engines.model_file import bundle
 from devprof.engines.model_file.opened import OpenedModel
-from devprof.engines.model_file.rig import COMPARED_INFERENCES, Arrangement, LabRig
 from devprof.engines.model_file.search import AGREES, SettingSearch, as_tried
+from devprof.engines.model_file.trial_runner import COMPARED_INFERENCES, Arrangement, LabRig
 from devprof.engines.shrinking import ShrinkOptions, TargetRunner, Tuned
 from devprof.errors import InputError
 from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkFigures, ShrinkStep

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from devprof.engines.interface import Engine, ModelOptions, Network
-from devprof.engines.model_file import foreign
+from devprof.engines.model_file import unsupported_formats
 from devprof.errors import InputError
 
 _SUFFIX = ".tflite"
 
 
 def _open(path: Path) -> Network | None:
-    if foreign.first_bytes(path)[4:8] != b"TFL3":
+    if unsupported_formats.first_bytes(path)[4:8] != b"TFL3":
         return None
-    from devprof.engines.model_file.litert.library import LITERT
+    from devprof.engines.model_file.litert.engine import LITERT
     from devprof.engines.model_file.network import open_model
 
     return open_model(LITERT, path.absolute(), ModelOptions())
@@ -24,7 +24,7 @@ def _objection(path: Path) -> InputError | None:
     damaged = InputError(
         f"{path} is damaged, or is no LiteRT model: it lacks the mark TFL3.", "Convert or copy it again."
     )
-    return foreign.not_a_model(path) or damaged
+    return unsupported_formats.not_a_model(path) or damaged
 
 
 ENGINE = Engine(open=_open, objection=_objection, estimates="a .tflite file", suffix=_SUFFIX)

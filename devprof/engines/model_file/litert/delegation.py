@@ -7,7 +7,7 @@ from typing import NamedTuple
 from devprof.engines.model_file.litert.graph import ABSENT, LiteOperator, SizedSubgraph
 from devprof.engines.model_file.litert.operators import TRANSPOSE_CONV_WITH_BIAS
 from devprof.engines.model_file.litert.shape_rules import BINARY, UNARY
-from devprof.engines.model_file.litert.sizing import POOLING_WITH_INDEXES
+from devprof.engines.model_file.litert.shapes import POOLING_WITH_INDEXES
 
 FLOATS = ("float32", "float16")
 _BYTES = ("int8", "uint8")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import Description, Port, Reckoning, Shape
+from devprof.engines.model_file.litert.estimate import reckon
 from devprof.engines.model_file.litert.graph import LiteFile
 from devprof.engines.model_file.litert.parse import parse_file
-from devprof.engines.model_file.litert.ports import input_ports, output_ports
-from devprof.engines.model_file.litert.reckoning import reckon
+from devprof.engines.model_file.litert.tensor_specs import input_ports, output_ports
 from devprof.errors import InputError
 
 # The custom operator that each maker's compiler leaves in place of the network.

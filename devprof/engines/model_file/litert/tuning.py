@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from devprof.engines.model_file import threshold
-from devprof.engines.model_file.kinds import Conversion, Move, Tuning
+from devprof.engines.model_file import mmap_threshold
+from devprof.engines.model_file.engine import Conversion, Move, Tuning
 
 _MODE, _CACHE = "kernel_mode", "weight_cache_file_path"
 
@@ -17,7 +17,7 @@ _MOVES = (
         True,
     ),
     Move("builtin-kernels", "kernels", {_MODE: "builtin"}, "LiteRT's own kernels, with no packed weights or tables"),
-    threshold.MOVE,
+    mmap_threshold.MOVE,
 )
 
 
@@ -33,7 +33,7 @@ def _in_c(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
         f'{key} = "{settings[key]}"\n' for key in (_MODE, _CACHE) if key in settings
     )
     return [
-        *threshold.in_c(settings),
+        *mmap_threshold.in_c(settings),
         "LiteRtOpaqueOptions cpu;",
         f'LiteRtCreateOpaqueOptions("cpu_options", strdup({json.dumps(toml)}), free, &cpu);',
         "LiteRtAddOpaqueOptions(options, cpu);",
@@ -49,7 +49,7 @@ def _in_python(settings: Mapping[str, str], model: str, threads: int) -> list[st
     if _CACHE in settings:
         arguments.append(f"xnnpack_weight_cache_path={settings[_CACHE]!r}")
     return [
-        *threshold.in_python(settings),
+        *mmap_threshold.in_python(settings),
         "from ai_edge_litert import compiled_model as litert",
         f"cpu = litert.CpuOptions({', '.join(arguments)})",
         f"model = litert.CompiledModel.from_file({model!r}, options=litert.Options(cpu_options=cpu))",

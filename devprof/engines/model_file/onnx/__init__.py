@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from devprof.engines.interface import Engine, ModelOptions, Network
-from devprof.engines.model_file import foreign
+from devprof.engines.model_file import unsupported_formats
 from devprof.errors import InputError
 
 _SUFFIX = ".onnx"
@@ -15,16 +15,16 @@ def _has_suffix(path: Path) -> bool:
 
 
 def _open(path: Path) -> Network | None:
-    if not _has_suffix(path) or foreign.not_a_model(path):
+    if not _has_suffix(path) or unsupported_formats.not_a_model(path):
         return None
     from devprof.engines.model_file.network import open_model
-    from devprof.engines.model_file.onnx.library import ONNX_RUNTIME
+    from devprof.engines.model_file.onnx.engine import ONNX_RUNTIME
 
     return open_model(ONNX_RUNTIME, path.absolute(), ModelOptions())
 
 
 def _objection(path: Path) -> InputError | None:
-    return foreign.not_a_model(path) if _has_suffix(path) else foreign.for_another_engine(path)
+    return unsupported_formats.not_a_model(path) if _has_suffix(path) else unsupported_formats.for_another_engine(path)
 
 
 ENGINE = Engine(open=_open, objection=_objection, estimates="a .onnx file", suffix=_SUFFIX)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import GraphDraft
 from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, bytes_of
 from devprof.engines.model_file.onnx.kernels import RELABELLING, overwritable_input, scratch_of
 from devprof.engines.model_file.onnx.pattern import MemoryPattern

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import GraphDraft
 from devprof.engines.model_file.onnx.graph import ABSENT, NCHWC, OnnxNode, OnnxTensor
 
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid")

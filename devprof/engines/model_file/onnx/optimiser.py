@@ -1,9 +1,9 @@
 """Puts a graph through the optimiser's passes, in the engine's order."""
 
 from devprof.engines.model_file.onnx import fusions, precision
-from devprof.engines.model_file.onnx.blocked import block_channels
-from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import GraphDraft
 from devprof.engines.model_file.onnx.graph import SizedGraph
+from devprof.engines.model_file.onnx.nchwc import block_channels
 from devprof.engines.model_file.onnx.processors import Processor
 
 # From this version on, the fused operator is a standard one, and so belongs to the basic level.

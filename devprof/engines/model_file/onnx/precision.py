@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import GraphDraft
 from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, OnnxTensor
 
 # They move values without computing, and so take any type.

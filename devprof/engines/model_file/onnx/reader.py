@@ -8,11 +8,11 @@ from onnx import ModelProto
 
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import Description, Port, Reckoning, Shape
+from devprof.engines.model_file.onnx.estimate import reckon_graph
 from devprof.engines.model_file.onnx.external import external_files
-from devprof.engines.model_file.onnx.parsing import all_tensors, parse_model
-from devprof.engines.model_file.onnx.ports import input_ports, port_of
-from devprof.engines.model_file.onnx.reckoning import reckon_graph
+from devprof.engines.model_file.onnx.parse import all_tensors, parse_model
 from devprof.engines.model_file.onnx.shapes import size_graph
+from devprof.engines.model_file.onnx.tensor_specs import input_ports, port_of
 from devprof.errors import from_os_error
 
 

@@ -11,9 +11,9 @@ from devprof.base.text import one_line
 from devprof.engines.model_file.description import Shape
 from devprof.engines.model_file.onnx.folding import fold
 from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, OnnxTensor, Outline, SizedGraph, is_numeric
-from devprof.engines.model_file.onnx.inference import NotSized, ShapeMisfit, ShapeRules, outline_of
-from devprof.engines.model_file.onnx.parsing import all_nodes, all_tensors, branches_of, stored_names
-from devprof.engines.model_file.onnx.stored import attributes_of, dense_tensor, stored_tensor, tensor_of_constant
+from devprof.engines.model_file.onnx.initializers import attributes_of, dense_tensor, stored_tensor, tensor_of_constant
+from devprof.engines.model_file.onnx.parse import all_nodes, all_tensors, branches_of, stored_names
+from devprof.engines.model_file.onnx.shape_rules import NotSized, ShapeMisfit, ShapeRules, outline_of
 from devprof.model import Unresolved
 
 _Scope = ChainMap[str, OnnxTensor]

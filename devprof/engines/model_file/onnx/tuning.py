@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from devprof.engines.model_file import threshold
-from devprof.engines.model_file.kinds import Conversion, Move, Tuning
+from devprof.engines.model_file import mmap_threshold
+from devprof.engines.model_file.engine import Conversion, Move, Tuning
 
 LEVELS = {
     "disable": "ORT_DISABLE_ALL",
@@ -18,7 +18,7 @@ _SWITCHES_IN_C = {"enable_mem_pattern": "DisableMemPattern", "enable_cpu_mem_are
 # In the order in which they are tried: those that seldom cost time come first.
 _MOVES = (
     Move("external-data", "file", {}, "a model that is optimised already, and maps its weights from a file", True),
-    threshold.MOVE,
+    mmap_threshold.MOVE,
     Move("no-memory-pattern", "pattern", {"enable_mem_pattern": "false"}, "no second block for all the tensors"),
     Move("no-arena", "arena", {"enable_cpu_mem_arena": "false"}, "each tensor from malloc, and no arena that doubles"),
     Move("no-prepacking", "packing", {"session.disable_prepacking": "1"}, "no packed copy of the weights"),
@@ -45,7 +45,7 @@ def _quoted(text: str) -> str:
 
 
 def _in_c(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
-    lines = [*threshold.in_c(settings), f"api->SetIntraOpNumThreads(options, {threads});"]
+    lines = [*mmap_threshold.in_c(settings), f"api->SetIntraOpNumThreads(options, {threads});"]
     for key, value in settings.items():
         if key == _LEVEL:
             lines.append(f"api->SetSessionGraphOptimizationLevel(options, {LEVELS[value]});")
@@ -58,7 +58,7 @@ def _in_c(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
 
 def _in_python(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
     lines = [
-        *threshold.in_python(settings),
+        *mmap_threshold.in_python(settings),
         "import os",
         "os.environ['ORT_DISABLE_TELEMETRY'] = '1'",
         "import onnxruntime",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from devprof.engines.model_file.description import Description
-from devprof.engines.model_file.kinds import ModelEngine, Wheel
+from devprof.engines.model_file.engine import ModelEngine, Wheel
 from devprof.engines.model_file.litert.tuning import TUNING
 from devprof.engines.model_file.settings import Knob, Settings
 

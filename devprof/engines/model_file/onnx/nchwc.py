@@ -5,7 +5,7 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from devprof.base.units import round_up
-from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import GraphDraft
 from devprof.engines.model_file.onnx.graph import ABSENT, NCHWC, OnnxNode, OnnxTensor
 
 # Channels are padded to a whole block if they are a multiple of this.

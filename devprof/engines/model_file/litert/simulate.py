@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 from devprof.base.units import KIB
 from devprof.engines import ledger_spec
-from devprof.engines.model_file.litert.allocator import GlibcBlock, GlibcHeap, GrowingArena, RuyBuffer
+from devprof.engines.model_file.litert.allocators import GlibcBlock, GlibcHeap, GrowingArena, RuyBuffer
 from devprof.engines.model_file.litert.delegation import LiteNode, expands_weights
 from devprof.engines.model_file.litert.graph import LiteFile, LiteOperator, SizedSubgraph
 from devprof.engines.model_file.litert.mapping import MappedWeights
 from devprof.engines.model_file.litert.packing import CONVOLUTIONS, TRANSPOSED, WITH_FILTERS, packed_bytes, table_bytes
 from devprof.engines.model_file.litert.plan import GraphPlan, delegated_expansions, plan_graph
-from devprof.engines.model_file.litert.ports import table_and_indexes
 from devprof.engines.model_file.litert.processors import LiteSetup
-from devprof.engines.model_file.litert.sizing import size_as_stored
+from devprof.engines.model_file.litert.shapes import size_as_stored
+from devprof.engines.model_file.litert.tensor_specs import table_and_indexes
 
 _INFERENCES = 3
 # The engine's small blocks, as measured: for any model, and for each part of one.

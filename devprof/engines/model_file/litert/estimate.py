@@ -10,10 +10,10 @@ from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import Reckoning, Shape
 from devprof.engines.model_file.litert.graph import LiteFile
 from devprof.engines.model_file.litert.layers import activations_of, layers_of
-from devprof.engines.model_file.litert.life import ModelLife
 from devprof.engines.model_file.litert.packing import CONVOLUTIONS
 from devprof.engines.model_file.litert.processors import LiteSetup, setup_of
-from devprof.engines.model_file.litert.sizing import size_graph
+from devprof.engines.model_file.litert.shapes import size_graph
+from devprof.engines.model_file.litert.simulate import ModelLife
 from devprof.model import Code, Finding
 from devprof.target.arch import ARM
 

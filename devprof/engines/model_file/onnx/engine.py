@@ -5,7 +5,7 @@ from pathlib import Path
 
 from devprof.engines import ledger_spec
 from devprof.engines.model_file.description import Description
-from devprof.engines.model_file.kinds import ModelEngine, Wheel
+from devprof.engines.model_file.engine import ModelEngine, Wheel
 from devprof.engines.model_file.onnx.tuning import LEVELS, TUNING
 from devprof.engines.model_file.settings import Knob, Settings
 

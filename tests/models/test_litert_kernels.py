@@ -7,7 +7,7 @@ from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, 
 
 from devprof.base.units import KIB, MIB
 from devprof.engines import ledger_spec
-from devprof.engines.model_file.litert.allocator import GlibcHeap, GrowingArena
+from devprof.engines.model_file.litert.allocators import GlibcHeap, GrowingArena
 from devprof.engines.model_file.litert.kernels import KernelNeeds, kernel_needs
 from devprof.engines.model_file.litert.packing import packed_bytes, table_bytes
 

@@ -6,7 +6,7 @@ from onnx import GraphProto, NodeProto, TensorShapeProto, ValueInfoProto
 
 from devprof.engines.model_file.description import Port
 from devprof.engines.model_file.onnx.graph import element_name
-from devprof.engines.model_file.onnx.parsing import all_graphs, all_nodes, stored_names
+from devprof.engines.model_file.onnx.parse import all_graphs, all_nodes, stored_names
 
 # Operators whose output holds only values of their first input.
 _PASSING_ON = {

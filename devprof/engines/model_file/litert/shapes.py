@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from devprof.engines.model_file.description import Shape
+from devprof.engines.model_file.litert.dynamic_shapes import late_tensors
 from devprof.engines.model_file.litert.folding import folded
 from devprof.engines.model_file.litert.graph import ABSENT, BITS, OPEN, LiteFile, LiteOperator, SizedSubgraph
-from devprof.engines.model_file.litert.late import late_tensors
 from devprof.engines.model_file.litert.operands import LiteOperands, Numbers, ValueOnlyAtRunTime
 from devprof.engines.model_file.litert.shape_rules import has_rule, output_shapes
 from devprof.model import Unresolved

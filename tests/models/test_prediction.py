@@ -7,7 +7,7 @@ from devprof.base.units import MIB
 from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import Reckoning
-from devprof.engines.model_file.forecast import forecast_of
+from devprof.engines.model_file.prediction import forecast_of
 
 
 @pytest.mark.parametrize(

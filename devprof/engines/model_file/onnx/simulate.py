@@ -9,12 +9,12 @@ from devprof.base.units import KIB, MIB, round_up
 from devprof.engines import ledger_spec
 from devprof.engines.model_file.onnx.bfc import BfcArena, BfcChunk
 from devprof.engines.model_file.onnx.buffers import KernelStep, pattern_of
-from devprof.engines.model_file.onnx.draft import GraphDraft, WeightsDropped, WeightsMade
+from devprof.engines.model_file.onnx.editable_graph import GraphDraft, WeightsDropped, WeightsMade
 from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, SizedGraph
 from devprof.engines.model_file.onnx.heap import PAGE, MallocBlock, PagedHeap
 from devprof.engines.model_file.onnx.kernels import packed_by
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
-from devprof.engines.model_file.onnx.plans import RunPlan
+from devprof.engines.model_file.onnx.plan import RunPlan
 from devprof.engines.model_file.onnx.processors import OnnxSetup
 
 _INFERENCES = 3

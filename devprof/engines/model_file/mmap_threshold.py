@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from devprof.engines.model_file.kinds import Move
+from devprof.engines.model_file.engine import Move
 from devprof.engines.model_file.settings import THRESHOLD
 
 _M_MMAP_THRESHOLD = -3

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from devprof.base.folders import cache_key
 from devprof.base.text import slug
 from devprof.engines.interface import Case
+from devprof.engines.model_file.engine import Move
 from devprof.engines.model_file.feed import ModelFeeder
-from devprof.engines.model_file.kinds import Move
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.prepare import RunnerPreparer
 from devprof.engines.model_file.search import Attempt

@@ -8,7 +8,7 @@ from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, help
 
 from devprof.engines.model_file.onnx.external import contents_of, is_external
 from devprof.engines.model_file.onnx.graph import Numbers, OnnxTensor, bytes_of, is_numeric
-from devprof.engines.model_file.onnx.parsing import bytes_left_out
+from devprof.engines.model_file.onnx.parse import bytes_left_out
 from devprof.engines.model_file.onnx.wire import MOST_KEPT_BYTES
 
 _PLAIN_ATTRIBUTES = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from devprof.engines.model_file.onnx.buffers import KernelStep, plan_calls
-from devprof.engines.model_file.onnx.draft import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import GraphDraft
 from devprof.engines.model_file.onnx.graph import OnnxTensor, SizedGraph
 from devprof.engines.model_file.onnx.optimiser import optimised
 from devprof.engines.model_file.onnx.processors import OnnxSetup

@@ -17,9 +17,9 @@ from devprof.engines.model_file.onnx.graph import SizedGraph
 from devprof.engines.model_file.onnx.heap import PagedHeap
 from devprof.engines.model_file.onnx.kernels import unmeasured_scratch
 from devprof.engines.model_file.onnx.layers import layers_of
-from devprof.engines.model_file.onnx.plans import RunPlan, likeliest_plan, other_plans, without_bounded
+from devprof.engines.model_file.onnx.plan import RunPlan, likeliest_plan, other_plans, without_bounded
 from devprof.engines.model_file.onnx.processors import OnnxSetup, setup_of
-from devprof.engines.model_file.onnx.rehearsal import StagePeak, rehearse
+from devprof.engines.model_file.onnx.simulate import StagePeak, rehearse
 from devprof.model import Code, Finding, Unresolved
 from devprof.target.arch import ARM
 
