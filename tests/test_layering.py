@@ -27,7 +27,7 @@ ALLOWED = {
     "compare": {"formats"},
     "report": set(),
     "options": {"engines"},
-    "store": {"options"},
+    "store": {"options", "analysis.ledger.ranking"},
     "jobs": {"formats", "build", "engines", "capture", "board", "analysis", "options", "store"},
     "runs": {"jobs", "engines", "board.session", "compare", "report", "options", "store"},
     "api": {"runs", "jobs", "engines", "board", "analysis", "compare", "report", "options", "store"},

@@ -1,7 +1,7 @@
 """The JSON files that devprof stores. Each states its format, and an older one is migrated as it is read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -40,10 +40,18 @@ def to_json(value: object) -> bytes:
 
 
 class _Versions(msgspec.Struct):
-    """A file that states no version is of the first."""
+    """The versions that a file states. One that it leaves out is the first."""
 
     format: int = 1
+    # Only a result has one. It is raised only if a key changes its meaning, which no release has done.
     schema: int = 1
+
+
+@dataclass(frozen=True)
+class FillIn(Generic[T]):
+    """A migration that only gives values to new keys. It runs on the decoded file, after all other kinds."""
+
+    step: Callable[[T], T]
 
 
 @dataclass(frozen=True)
@@ -55,15 +63,14 @@ class StoredFile(Generic[T]):
 
     what: str
     contents: type[T]
-    migrations: tuple[Migration, ...] = ()
-    version_key: str = "format"
+    migrations: tuple[Migration | FillIn[T], ...] = ()
 
     @property
     def version(self) -> int:
         return len(self.migrations) + 1
 
     def stamped(self, value: T) -> JsonObject:
-        return {self.version_key: self.version, **msgspec.to_builtins(value, str_keys=True)}
+        return {"format": self.version, **msgspec.to_builtins(value, str_keys=True)}
 
     def save(self, path: Path, value: T, *, durable: bool = False) -> None:
         write_atomically(path, to_json(self.stamped(value)), durable=durable)
@@ -73,22 +80,27 @@ class StoredFile(Generic[T]):
 
     def decode(self, data: bytes, path: Path) -> T:
         try:
-            return msgspec.json.decode(self._current(data, path), type=self.contents)
+            return self._migrated(data, self.migrations[self._format_of(data, path) - 1 :])
         except (msgspec.DecodeError, RecursionError, UnicodeError, LookupError, TypeError, AttributeError) as error:
             raise damaged(path, error) from error
 
-    def _current(self, data: bytes, path: Path) -> bytes:
-        version = getattr(msgspec.json.decode(data, type=_Versions), self.version_key)
-        if version == self.version:
-            return data
-        if version > self.version:
+    def _format_of(self, data: bytes, path: Path) -> int:
+        stated = msgspec.json.decode(data, type=_Versions)
+        if stated.format > self.version or stated.schema > 1:
             raise InputError(f"{path} was written in a newer format.", "Upgrade devprof.")
-        if version < 1:
-            raise damaged(path, f"there is no {self.version_key} {version}")
-        table = msgspec.json.decode(data)
-        for migrate in self.migrations[version - 1 :]:
-            table = migrate(table)
-        return msgspec.json.encode(table | {self.version_key: self.version})
+        if stated.format < 1 or stated.schema < 1:
+            raise damaged(path, f"there is no format {min(stated.format, stated.schema)}")
+        return stated.format
+
+    def _migrated(self, data: bytes, steps: Sequence[Migration | FillIn[T]]) -> T:
+        for step in steps:
+            if not isinstance(step, FillIn):
+                data = msgspec.json.encode(step(msgspec.json.decode(data)))
+        value = msgspec.json.decode(data, type=self.contents)
+        for step in steps:
+            if isinstance(step, FillIn):
+                value = step.step(value)
+        return value
 
 
 def damaged(path: Path, reason: object) -> InputError:

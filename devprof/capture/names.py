@@ -97,6 +97,11 @@ def is_runtime_library(path: str) -> bool:
     return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))
 
 
+def is_shared_library(name: str) -> bool:
+    """Says whether a file is named as a shared library is: `libz.so` or `libz.so.1.2`, but not `resnet.softmax.bin`."""
+    return re.search(r"\.so(\.\d[^/ ]*)?( \(deleted\))?$", name) is not None
+
+
 @functools.lru_cache(maxsize=1024)
 def is_hooks_library(path: str) -> bool:
     return posixpath.basename(path).startswith("devprof-hooks")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from devprof.capture.names import is_shared_library
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.records import (
     BlockRecord,
@@ -61,7 +62,7 @@ def program_name(images: Sequence[ImageRecord], expected: str) -> str | None:
     names = [image_name(image) for image in images]
     if expected in names:
         return expected
-    return next((name for name in names if ".so" not in name), None)
+    return next((name for name in names if not is_shared_library(name)), None)
 
 
 def _mapping(record: MapRecord) -> MemoryMapping:

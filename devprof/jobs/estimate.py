@@ -4,11 +4,13 @@ import os
 
 from devprof.analysis.fit.fit import Budget, Destination, with_predicted_fit
 from devprof.analysis.fit.margin import Supply, supply_of, supply_of_profile
+from devprof.analysis.ledger.ranking import with_owners_from_figures
 from devprof.analysis.savings import with_savings
 from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Machine, Network
 from devprof.jobs.machine import require_machine
 from devprof.model import BudgetOn, Code, Finding, Result, Share
+from devprof.model.metrics import BY_BUDGET_ON
 from devprof.target import Target
 from devprof.target.baseline import Baseline
 
@@ -51,9 +53,9 @@ def estimate_for(
     network: Network, target: Target, threads: int | None, budget: int | None, budget_on: BudgetOn
 ) -> Result:
     machine = require_machine(target, threads)
-    result = forecast_facts(network, target, machine).as_result()
+    result = with_owners_from_figures(forecast_facts(network, target, machine).as_result())
     if not threads and not machine.cores:
         message = "The target does not say how many cores it has, so this is for one thread. Give --threads."
         result = result.adding(Finding.of(Code.THREADS_ASSUMED, message))
-    allowed = None if budget is None else Budget(budget, budget_on)
+    allowed = None if budget is None else Budget(budget, BY_BUDGET_ON[budget_on])
     return with_savings(with_predicted_fit(result, _destination(target, machine), allowed))

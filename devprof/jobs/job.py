@@ -27,6 +27,7 @@ from devprof.jobs.configuration import configured
 from devprof.jobs.context import JobContext, failure
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
+from devprof.jobs.procedure import Procedure
 from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
 from devprof.model import Board, Code, Finding, Result
 from devprof.options.request import Request
@@ -179,7 +180,14 @@ def first_facts(request: Request, target: Target) -> JobMetadata:
     )
 
 
-def run_job(request: Request, target: Target, connect: Callable[[], Session], task: Task, folder: Path) -> Result:
+def run_job(
+    request: Request,
+    target: Target,
+    connect: Callable[[], Session],
+    task: Task,
+    folder: Path,
+    procedure: Procedure | None = None,
+) -> Result:
     """What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised."""
     metadata, session = first_facts(request, target), None
     if request.kind == "process":
@@ -231,7 +239,7 @@ def run_job(request: Request, target: Target, connect: Callable[[], Session], ta
         with _scratch_folder(folder) as scratch:
             staged = _with_dump_folder(staged, metadata.prediction, scratch)
             context = JobContext(request, network, cases, session, toolchain, staged, metadata, scratch)
-            result = procedure_for(request).perform(context, folder)
+            result = (procedure or procedure_for(request)).perform(context, folder)
         if not session.agent.link.failure:
             session.agent.kill_all()
         return result

@@ -115,8 +115,11 @@ def measure_case(context: JobContext, case: Case, folder: Path, doing: str, *, s
 class Measurement(Procedure):
     """One run on one input; with --deep, up to four more."""
 
+    def __init__(self, *, suggest_deep: bool = True) -> None:
+        self._suggest_deep = suggest_deep
+
     def perform(self, context: JobContext, folder: Path) -> Result:
-        return measure_case(context, context.cases[0], folder, "running")
+        return measure_case(context, context.cases[0], folder, "running", suggest_deep=self._suggest_deep)
 
     def conclude(self, folder: Path) -> Result | None:
         if not ExecutionFolder(folder).is_whole:

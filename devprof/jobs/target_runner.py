@@ -23,6 +23,7 @@ from devprof.engines.shrinking import ProgramRun, Tuned
 from devprof.errors import BoardError, BuildError, DevprofError, InputError, RunInterrupted
 from devprof.jobs.job import check_cpu, prepare_and_stage, run_job
 from devprof.jobs.machine import examined_machine, expected_machine
+from devprof.jobs.measure import Measurement
 from devprof.model import Board, Failure, Result
 from devprof.options.request import Request
 from devprof.target import Target
@@ -133,7 +134,7 @@ class BoardRunner:
                 files=tuple(files.values()),
             )
         folder = self._folder / BEFORE if before else self._folder
-        result = run_job(request, self._target, self._connected, self.task, folder)
+        result = run_job(request, self._target, self._connected, self.task, folder, Measurement(suggest_deep=False))
         if result.error:
             raise _as_error(result.error)
         return result

@@ -4,9 +4,11 @@ from devprof.model.comparison import Change, Comparison, Difference, HistoryPoin
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
 from devprof.model.findings import Code, Finding, Severity
 from devprof.model.growth import GrowingSite, Growth, Leak, Mark, SteadyGrowth, TimelinePoint
-from devprof.model.memory import HOOKS_ROW, Fit, Heap, Holder, JobMemory, LedgerRow, Minimum, Phase, Process, Rss, Trial
+from devprof.model.memory import Fit, Heap, Holder, JobMemory, LedgerRow, LimitKind, Minimum, Phase, Process, Rss, Trial
+from devprof.model.metrics import BudgetOn
 from devprof.model.network import Activations, Announced, Buffer, EngineUse, Estimate, Layer, Unresolved, overlap_bytes
-from devprof.model.result import SCHEMA, BudgetOn, Result, Run
+from devprof.model.result import SCHEMA, Result, Run
+from devprof.model.rows import RowId
 from devprof.model.shrink import (
     ArenaSlot,
     Saving,
@@ -21,7 +23,6 @@ from devprof.model.stacks import STACKS, Frame, Site, Stack, Stacks
 from devprof.model.value import Share, Value
 
 __all__ = [
-    "HOOKS_ROW",
     "SCHEMA",
     "STACKS",
     "Activations",
@@ -54,11 +55,13 @@ __all__ = [
     "Layer",
     "Leak",
     "LedgerRow",
+    "LimitKind",
     "Mark",
     "Minimum",
     "Phase",
     "Process",
     "Result",
+    "RowId",
     "Rss",
     "Run",
     "Saving",

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from devprof.errors import Status
-from devprof.model.value import Value
+from devprof.model.value import Share, Value
 
 
 class Difference(Value, frozen=True, kw_only=True):
@@ -25,7 +25,10 @@ class Comparison(Value, frozen=True, kw_only=True):
 
 
 class Change(Value, frozen=True, kw_only=True):
-    """One figure in two runs. `grew` means beyond both the allowance and the noise."""
+    """One figure in two runs. `grew` means beyond both the allowance and the noise.
+
+    A total has the key of its `metric`, such as `peak-rss`.
+    """
 
     scope: Literal["total", "buffer", "ledger", "site"]
     name: str
@@ -33,6 +36,7 @@ class Change(Value, frozen=True, kw_only=True):
     new_bytes: int
     grew: bool
     source: str | None = None
+    metric: str | None = None
 
     @property
     def gain(self) -> int:
@@ -42,7 +46,7 @@ class Change(Value, frozen=True, kw_only=True):
 class HistoryPoint(Value, frozen=True, kw_only=True):
     """One job in one `run`, which is a path. It has no figures unless it was watched to its end.
 
-    `heap_bytes`, `rss_bytes`, `anonymous_bytes` and `buffer_bytes` are the totals that `diff` compares.
+    `figures` has them all, named by their keys, such as `peak-rss`. The commonest also have an attribute each.
     """
 
     run: str
@@ -59,6 +63,11 @@ class HistoryPoint(Value, frozen=True, kw_only=True):
     anonymous_bytes: int | None = None
     buffer_bytes: int | None = None
     predicted_rss_bytes: int | None = None
+    figures: tuple[Share, ...] = ()
+
+    def figure(self, key: str) -> int | None:
+        """Returns the figure with this key, in bytes."""
+        return next((figure.bytes for figure in self.figures if figure.name == key), None)
 
 
 class HistoryStep(Value, frozen=True, kw_only=True):

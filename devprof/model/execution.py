@@ -7,16 +7,17 @@ from devprof.model.value import Value
 
 
 class Failure(Value, frozen=True, kw_only=True):
-    """Why devprof could not finish."""
+    """Why devprof could not finish. `code` is that of the finding which says the same."""
 
     stage: str
     message: str
     hint: str
     exit_code: int
+    code: str | None = None
 
     @classmethod
     def of(cls, error: DevprofError, stage: str) -> "Failure":
-        return cls(stage=stage, message=error.message, hint=error.hint, exit_code=error.exit_code)
+        return cls(stage=stage, message=error.message, hint=error.hint, exit_code=error.exit_code, code=str(error.code))
 
 
 class Transfer(Value, frozen=True, kw_only=True):

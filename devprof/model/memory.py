@@ -2,16 +2,19 @@
 
 from typing import Literal
 
+from msgspec.structs import replace
+
+from devprof.model.rows import RowId
 from devprof.model.stacks import Site
 from devprof.model.value import Share, Value
 
-# The name of the ledger's row for devprof's own memory. Stored results have it, so it cannot change.
-HOOKS_ROW = "devprof hooks"
+LimitKind = Literal["board", "budget"]
 
 
 class Holder(Value, frozen=True, kw_only=True):
-    """One of the largest owners of a job's memory. `bytes` is resident, and None if only `requested_bytes` is known.
+    """One of the largest owners of a job's memory.
 
+    `bytes` is resident, or predicted to be in a result without `job`; it is None if only `requested_bytes` is known.
     A `row` is a row of the ledger, or what is left of one. The `rest` ends the list, and stands for all others.
     """
 
@@ -51,7 +54,10 @@ class Heap(Value, frozen=True, kw_only=True):
 
 
 class LedgerRow(Value, frozen=True, kw_only=True):
-    """`anonymous_bytes` and `file_bytes` add up to `bytes`, as do `private_bytes` and `shared_bytes`."""
+    """The resident bytes under one label. `id` is the kind of row, and `name` is for people.
+
+    `anonymous_bytes` and `file_bytes` add up to `bytes`, as do `private_bytes` and `shared_bytes`.
+    """
 
     name: str
     bytes: int
@@ -60,10 +66,14 @@ class LedgerRow(Value, frozen=True, kw_only=True):
     file_bytes: int = 0
     private_bytes: int = 0
     shared_bytes: int = 0
+    id: RowId = RowId.OTHER
 
 
 class Rss(Value, frozen=True, kw_only=True):
-    """Resident memory at its peak. The ledger adds up to `peak_bytes`; device memory lies outside it."""
+    """The first process's resident memory at its peak, the hooks' included.
+
+    The ledger adds up to `peak_bytes`. Device memory lies outside it, as do the `swap_bytes` of that moment.
+    """
 
     peak_bytes: int
     source: str
@@ -74,6 +84,17 @@ class Rss(Value, frozen=True, kw_only=True):
     kernel_peak_bytes: int | None = None
     control_peak_bytes: int | None = None
     device_mappings: tuple[Share, ...] = ()
+    swap_bytes: int | None = None
+
+    def row(self, id: RowId) -> LedgerRow | None:
+        """Returns the ledger's first row of this kind."""
+        return next((row for row in self.ledger if row.id is id), None)
+
+    @property
+    def overhead_bytes(self) -> int:
+        """The part of `peak_bytes` that is devprof's own memory."""
+        hooks = self.row(RowId.HOOKS)
+        return hooks.bytes if hooks else 0
 
 
 class JobMemory(Value, frozen=True, kw_only=True):
@@ -82,7 +103,8 @@ class JobMemory(Value, frozen=True, kw_only=True):
     `rss_bytes` and `swap_bytes` are from the moment at which their sum was highest. The others are each at their
     own peak, and `anonymous_bytes` includes what was in swap. `shared_bytes` is shared memory and mapped files that
     lie in RAM. `ram_file_bytes` is by how much such memory rose on the whole board, mapped or not. Unless `complete`,
-    the job was not watched to its end, and took at least this much.
+    the job was not watched to its end, and took at least this much. With `first_process_only`, nothing is known of
+    other processes, as in a saved log or a run of the first release.
     """
 
     rss_bytes: int | None = None
@@ -93,6 +115,26 @@ class JobMemory(Value, frozen=True, kw_only=True):
     page_table_bytes: int | None = None
     ram_file_bytes: int | None = None
     complete: bool = True
+    first_process_only: bool = False
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """RSS and swap together."""
+        if self.rss_bytes is None:
+            return None
+        return self.rss_bytes + (self.swap_bytes or 0)
+
+
+def first_process(rss: Rss | None, heap: Heap | None) -> JobMemory:
+    """Returns the first process's memory, less devprof's own, for a job of which no more is known."""
+    memory = JobMemory(heap_bytes=heap and heap.peak_bytes, first_process_only=True)
+    if rss is None:
+        return memory
+    anonymous, hooks = rss.anonymous_bytes, rss.row(RowId.HOOKS)
+    if anonymous is not None:
+        anonymous += (rss.swap_bytes or 0) - (hooks.anonymous_bytes if hooks else 0)
+    resident = rss.peak_bytes - rss.overhead_bytes
+    return replace(memory, rss_bytes=resident, swap_bytes=rss.swap_bytes, anonymous_bytes=anonymous)
 
 
 class Process(Value, frozen=True, kw_only=True):
@@ -108,9 +150,10 @@ class Process(Value, frozen=True, kw_only=True):
 class Fit(Value, frozen=True, kw_only=True):
     """Whether the whole job fits in the memory that the kernel will give it, and in the budget.
 
-    `needed_bytes` is the figure that was held against `limit`. `needs` are the parts of what the kernel must find,
-    and `gives` the signed parts of what it has. Of the job's memory, it can drop `droppable_bytes` and read them
-    again. A `tight` fit is so near the edge that another run may fail.
+    `needed_bytes` is the figure that was held against the limit that binds: `limit_kind` says which that is, and
+    `limit` names it for people. `needs` are the parts of what the kernel must find, and `gives` the signed parts of
+    what it has. The kernel must keep `firm_bytes`, and can drop `droppable_bytes` and read them again. A `tight` fit
+    is so near the edge that another run may fail.
     """
 
     verdict: Literal["fits", "does-not-fit", "unknown"]
@@ -124,6 +167,7 @@ class Fit(Value, frozen=True, kw_only=True):
     firm_bytes: int | None = None
     droppable_bytes: int | None = None
     tight: bool = False
+    limit_kind: LimitKind = "board"
 
 
 class Trial(Value, frozen=True, kw_only=True):

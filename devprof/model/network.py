@@ -81,7 +81,7 @@ class Buffer(Value, frozen=True, kw_only=True):
 
 
 def overlap_bytes(buffers: Iterable[Buffer]) -> int:
-    """What a sum of the persistent buffers' sizes counts more than once."""
+    """Returns the bytes that a sum of the persistent buffers' sizes counts more than once."""
     return ranges.overlap(
         (buffer.address, buffer.address + (buffer.measured_bytes or 0))
         for buffer in buffers

@@ -1,22 +1,26 @@
 """The result of one job, and the run that holds the results of one command."""
 
-from typing import Literal
+from typing import get_args
 
 from msgspec.structs import replace
 
 from devprof.errors import DevprofError, Status
 from devprof.model.comparison import Change, Comparison, JobHistory
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
-from devprof.model.findings import Code, Finding
+from devprof.model.findings import Code, Finding, Severity
 from devprof.model.growth import Leak, Mark, SteadyGrowth, TimelinePoint
 from devprof.model.memory import Fit, Heap, Holder, JobMemory, Minimum, Process, Rss
+from devprof.model.metrics import BudgetOn
 from devprof.model.network import Announced, Buffer, EngineUse, Estimate, Layer
 from devprof.model.shrink import Saving, Shrink
 from devprof.model.value import Value
 
+# The version of the keys, for programs that read them. Adding a key does not raise it.
 SCHEMA = 1
+# The version of what a stored result holds. One that is lower is filled in as it is loaded.
+FORMAT = 2
 
-BudgetOn = Literal["rss", "anonymous", "heap"]
+_WORST_FIRST = get_args(Severity)
 
 
 class Result(Value, frozen=True, kw_only=True):
@@ -68,20 +72,25 @@ class Result(Value, frozen=True, kw_only=True):
             return self.error.exit_code
         return {"ok": 0, "failed": 1, "build-failed": 3, "unreachable": 4}.get(self.status, 5)
 
+    @property
+    def ran_to_end(self) -> bool:
+        """Whether nothing cut the job short, though it may have failed a check."""
+        return self.error is None and self.status in ("ok", "failed")
+
     def has(self, code: Code) -> bool:
         """Says whether there is a finding of this kind."""
         return any(finding.code == code for finding in self.findings)
 
     def adding(self, *findings: Finding) -> "Result":
-        """With more findings, the worst first. An error among them fails a result that was ok."""
-        merged = sorted((*self.findings, *findings), key=lambda f: ("error", "warning", "info").index(f.severity))
+        """Returns a copy with more findings, the worst first. An error among them fails a result that was ok."""
+        merged = sorted((*self.findings, *findings), key=lambda finding: _WORST_FIRST.index(finding.severity))
         failed = self.status == "ok" and any(finding.severity == "error" for finding in merged)
         return replace(self, findings=tuple(merged), status="failed" if failed else self.status)
 
     def failing(self, error: DevprofError, stage: str) -> "Result":
-        """With all that it has so far, and the reason that there is no more."""
+        """Returns a copy that keeps what is known so far, with the error that ended the job at this `stage`."""
         failed = replace(self, status=error.status, error=Failure.of(error, stage))
-        return failed.adding(Finding(code=error.code, severity="error", message=str(error)))
+        return failed.adding(Finding(code=str(error.code), severity="error", message=str(error)))
 
 
 class Run(Value, frozen=True, kw_only=True):
@@ -96,6 +105,7 @@ class Run(Value, frozen=True, kw_only=True):
     error: Failure | None = None
     results: tuple[Result, ...] = ()
     label: str | None = None  # if all its jobs have the same
+    format: int = FORMAT
 
     @property
     def exit_code(self) -> int:

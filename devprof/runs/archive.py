@@ -63,7 +63,7 @@ def _for_comparing(result: Result) -> Result:
         run=result.run and replace(result.run, output=""),
         heap=result.heap and replace(result.heap, phases=(), at_exit=()),
         board=result.board and replace(result.board, cpu_features=(), libraries={}),
-        findings=tuple(finding for finding in result.findings if finding.code in (Code.SWAPPED, Code.GROWTH)),
+        findings=tuple(finding for finding in result.findings if finding.code == Code.GROWTH),
         **dict.fromkeys(("fit", "debug_info", "leak", "growth")),
         **dict.fromkeys(("layers", "timeline", "marks", "owners", "savings", "inputs", "changes"), ()),
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.base.documents import StoredFile, damaged
+from devprof.base.documents import FillIn, StoredFile, damaged
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
 from devprof.base.text import listing, slug
@@ -46,8 +46,8 @@ class Manifest(Value, frozen=True, kw_only=True):
 
 
 MANIFEST = StoredFile("run file", Manifest, (migrations.follow_the_example,))
-RUN = StoredFile("result file", Run, version_key="schema")
-RESULT = StoredFile("result file", Result, version_key="schema")
+RUN = StoredFile("result file", Run, (FillIn(migrations.run_to_format_2),))
+RESULT = StoredFile("result file", Result, (FillIn(migrations.result_to_format_2),))
 
 
 def load_run(path: Path) -> Run:

@@ -9,6 +9,7 @@ from devprof.analysis.fit.margin import shortage_in_words, supply_of, supply_of_
 from devprof.base.units import KIB, MIB
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
 from devprof.model import Board, Estimate, JobMemory, Process, Result, Unresolved
+from devprof.model.metrics import BY_BUDGET_ON
 from devprof.target import Target, load_target
 
 ROOMY = Headroom(meminfo={"MemAvailable": 100 * MIB, "SwapTotal": 0})
@@ -49,7 +50,9 @@ def prediction(anonymous, files=0, tolerance=0):
 
 def estimated(estimate, budget=None, on="rss", **target):
     supply = supply_of_profile(Target(**target or {"available_memory": "100MiB"}))
-    return with_predicted_fit(Result(estimate=estimate), Destination(supply), budget and Budget(budget * MIB, on))
+    return with_predicted_fit(
+        Result(estimate=estimate), Destination(supply), budget and Budget(budget * MIB, BY_BUDGET_ON[on])
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from devprof.compare.runs.growth import Allowance, compare_results, counterpart, diff_runs
-from devprof.model import Board, Heap, LedgerRow, Result, Rss, Run
+from devprof.model import Board, JobMemory, LedgerRow, Result, Rss, Run
 
 KIB, MIB = 1 << 10, 1 << 20
 NOTHING = Allowance.parse("0%")
 
 
 def job(program="net", target="board", threads=1, heap=MIB):
-    return Result(program=program, target=target, threads=threads, heap=Heap(peak_bytes=heap))
+    return Result(program=program, target=target, threads=threads, job=JobMemory(heap_bytes=heap))
 
 
 @pytest.mark.parametrize(("allowance", "most"), [("0%", 8 * KIB), ("25%", 256 * KIB), ("64KiB", 64 * KIB)])
@@ -26,7 +26,8 @@ def test_a_total_may_grow_by_its_noise_or_the_allowance(allowance, most):
 )
 def test_a_ledger_row_is_listed_beyond_its_noise(row, noise):
     def resident(size):
-        return Result(rss=Rss(peak_bytes=9 * MIB, source="", ledger=(LedgerRow(name="row", bytes=size, **row),)))
+        rss = Rss(peak_bytes=9 * MIB, source="", ledger=(LedgerRow(name="row", bytes=size, **row),))
+        return Result(rss=rss, job=JobMemory(rss_bytes=9 * MIB))
 
     for gain, scopes in ((noise, ["total"]), (noise + 1, ["total", "ledger"]), (-noise - 1, ["total", "ledger"])):
         changes, findings = compare_results(resident(MIB), resident(MIB + gain), NOTHING)

@@ -4,8 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from devprof.compare.runs.growth import Allowance, diff_runs
-from devprof.model import Buffer, Heap, Process, Result, Run, Site
+from devprof.model import Buffer, Heap, JobMemory, Process, Result, Run, Site
 from devprof.report.content.verdict import verdict_of
+from devprof.store.migrations import result_to_format_2
 
 KIB = 1 << 10
 
@@ -17,7 +18,7 @@ def site(function, kibibytes, line=1, module="radio"):
 
 def job(*sites, mappings=(), **fields):
     heap = Heap(peak_bytes=sum(site.bytes for site in sites), sites=sites, mappings=mappings)
-    return Result(heap=heap, **{"stacks_file": "stacks.json"} | fields)
+    return Result(heap=heap, job=JobMemory(heap_bytes=heap.peak_bytes), **{"stacks_file": "stacks.json"} | fields)
 
 
 def diff(old, new, allowance="0%"):
@@ -82,8 +83,15 @@ def test_sites_of_the_earlier_release_are_compared_only_with_their_own_kind():
     old, new = job(site("grab", 100), stacks_file=None), job(site("fill", 900))
     assert gains(old, new) == gains(new, old) == {} and diff(old, new).exit_code == 1
     assert gains(old, job(site("grab", 900), stacks_file=None)) == {"grab": 800}
+
+
+def test_the_first_release_cut_its_sites_at_twelve_without_saying_so():
+    def released(*sites):
+        return result_to_format_2(Result(heap=Heap(peak_bytes=1300 * KIB, sites=sites)))
+
     twelve = [site(f"f{number}", 100) for number in range(12)]
-    assert gains(job(*twelve, stacks_file=None), job(*twelve[1:], site("g", 100), stacks_file=None)) == {}
+    assert gains(released(*twelve), released(*twelve[1:], site("g", 100))) == {}
+    assert gains(released(*twelve[1:]), released(*twelve[1:], site("g", 100))) == {"g": 100}
 
 
 def test_mappings_and_other_processes_count():

@@ -6,25 +6,31 @@ from msgspec.structs import replace
 from devprof.compare.runs.growth import Allowance, diff_runs
 from devprof.model import Heap, JobMemory, LedgerRow, Result, Rss, Run
 from devprof.report.content.verdict import verdict_of
+from devprof.store.migrations import result_to_format_2
 
 MIB = 1 << 20
 
 
-def released(own=20 * MIB, hooks=0, unexplained=0):
-    """A process with `own` bytes, as the first release saved it."""
+def of_format_1(own, hooks, unexplained=0, job=None):
+    """A process with `own` bytes, as it is loaded."""
     ledger = (
         LedgerRow(name="other heap", group="heap", bytes=own, anonymous_bytes=own),
         LedgerRow(name="devprof hooks", bytes=hooks, anonymous_bytes=hooks),
         LedgerRow(name="unexplained", group="unexplained", bytes=unexplained),
     )
     rss = Rss(peak_bytes=own + hooks + unexplained, source="", ledger=ledger, anonymous_bytes=own + hooks)
-    return Result(heap=Heap(peak_bytes=own), rss=rss)
+    return result_to_format_2(Result(heap=Heap(peak_bytes=own), rss=rss, job=job))
+
+
+def released(own=20 * MIB, hooks=0, unexplained=0):
+    """The first release knew no job."""
+    return of_format_1(own, hooks, unexplained)
 
 
 def whole(own=20 * MIB, hooks=0, others=0, swap=0):
     total = own + others
     job = JobMemory(rss_bytes=total - swap, swap_bytes=swap, anonymous_bytes=total, heap_bytes=total)
-    return replace(released(own, hooks), job=job)
+    return of_format_1(own, hooks, job=job)
 
 
 def diff(old, new):

@@ -73,4 +73,4 @@ def test_only_a_higher_number_is_a_newer_format(text, words):
 def test_a_file_is_saved_in_the_newest_format(tmp_path):
     SIZES.save(tmp_path / "f", Sizes(total_bytes=5))
     assert json.loads((tmp_path / "f").read_text()) == {"format": 3, "total_bytes": 5}
-    assert run_folder.RUN.version == run_folder.RESULT.version == model.SCHEMA
+    assert run_folder.RUN.version == run_folder.RESULT.version == model.Run().format

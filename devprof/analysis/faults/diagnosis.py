@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.analysis.fit.margin import Supply, shortage_in_words, supply_of_run
-from devprof.analysis.ledger.owners import in_words, place_of
+from devprof.analysis.ledger.owners import in_words
+from devprof.analysis.ledger.ranking import place_of
 from devprof.analysis.reconcile.heap import allocated_blocks
 from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.stacks.sites import SiteNamer

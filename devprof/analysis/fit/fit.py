@@ -9,28 +9,25 @@ from msgspec.structs import replace
 
 from devprof.analysis.fit import margin
 from devprof.analysis.fit.margin import Demand, Supply
-from devprof.base.units import KIB, MIB, size
-from devprof.model import BudgetOn, Code, Estimate, Finding, Fit, Result
+from devprof.base.units import MIB, size
+from devprof.model import Code, Estimate, Finding, Fit, LimitKind, Result
+from devprof.model.metrics import BY_BUDGET_ON, Basis, Metric
 
 if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
     from devprof.capture.folder import SavedExecution
 
-Basis = Literal["measured", "predicted"]
 Verdict = Literal["fits", "does-not-fit", "unknown"]
 
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("does-not-fit", "unknown", "fits")
-_FIGURE_NAMES: dict[BudgetOn, str] = {"rss": "peak RSS", "anonymous": "peak anonymous memory", "heap": "peak heap"}
 # A fit is tight within this much of the supply, which moves with whatever else the board does.
 _EDGE_FRACTION, _LEAST_EDGE, _MOST_EDGE = 0.05, MIB, 64 * MIB
-# How far RSS differs from run to run, with where the libraries land.
-_RSS_NOISE = 200 * KIB
 
 
 class Budget(NamedTuple):
     """The most that the user allows of one figure."""
 
     bytes: int
-    on: BudgetOn
+    on: Metric
 
 
 class Destination(NamedTuple):
@@ -64,9 +61,15 @@ class _Judgement(NamedTuple):
     finding: Finding | None = None
 
 
-def _unjudged(needed: int | None, available: int | None, basis: Basis, limit: str) -> Fit:
+def _unjudged(needed: int | None, available: int | None, basis: Basis, limit: str, kind: LimitKind = "board") -> Fit:
     return Fit(
-        verdict="unknown", needed_bytes=needed, available_bytes=available, margin_bytes=None, basis=basis, limit=limit
+        verdict="unknown",
+        needed_bytes=needed,
+        available_bytes=available,
+        margin_bytes=None,
+        basis=basis,
+        limit=limit,
+        limit_kind=kind,
     )
 
 
@@ -90,32 +93,15 @@ def _resolved(estimate: Estimate | None) -> Estimate | None:
 # ---- the budget
 
 
-def _predicted_figure(result: Result, on: BudgetOn) -> _Budgeted | None:
+def _predicted_figure(result: Result, on: Metric) -> _Budgeted | None:
     estimate = _resolved(result.estimate)
-    if estimate is None:
-        return None
-    tolerance = estimate.tolerance_bytes or 0
-    if on != "heap":
-        amount = estimate.rss_bytes if on == "rss" else estimate.anonymous_bytes
-        return None if amount is None else _Budgeted(amount, "predicted", tolerance=tolerance)
-    if estimate.persistent_bytes is None:
-        return None
-    heap = estimate.persistent_bytes + (estimate.temporary_bytes or 0)
-    # Some of the other anonymous memory, such as the input, is on the heap too.
-    return _Budgeted(heap, "predicted", tolerance=max(tolerance, (estimate.anonymous_bytes or 0) - heap))
+    predicted = on.predict(estimate) if estimate else None
+    return None if predicted is None else _Budgeted(predicted.bytes, "predicted", tolerance=predicted.tolerance)
 
 
-def _measured_figure(result: Result, on: BudgetOn, *, complete: bool) -> _Budgeted | None:
-    job = result.job
-    if job is None:
-        return None
-    if on == "heap":
-        amount, complete = job.heap_bytes, complete and (result.heap is None or result.heap.complete)
-    elif on == "anonymous":
-        amount = job.anonymous_bytes
-    else:
-        amount = None if job.rss_bytes is None else job.rss_bytes + (job.swap_bytes or 0)
-    return None if amount is None else _Budgeted(amount, "measured", complete)
+def _measured_figure(result: Result, on: Metric, *, complete: bool) -> _Budgeted | None:
+    amount = on.read(result)
+    return None if amount is None else _Budgeted(amount, "measured", complete and not on.is_lower_bound(result))
 
 
 def _over_budget(what: str, amount: int, budget: Budget) -> Finding:
@@ -131,25 +117,25 @@ def _unchecked(budget: Budget, why: str) -> Finding:
 
 def _without_figure(result: Result, budget: Budget, basis: Basis) -> _Judgement:
     """What was really allocated may still show that the budget is broken, though never that it is kept."""
-    fit = _unjudged(None, budget.bytes, basis, "the budget")
+    fit = _unjudged(None, budget.bytes, basis, "the budget", "budget")
     heap = result.job.heap_bytes if result.job else None
     if heap is not None and heap > budget.bytes:
         return _Judgement(fit, _over_budget("The peak heap", heap, budget))
-    return _Judgement(fit, _unchecked(budget, f"the {_FIGURE_NAMES[budget.on]} could not be {basis}"))
+    return _Judgement(fit, _unchecked(budget, f"the {budget.on.in_words} could not be {basis}"))
 
 
-def _figure_in_words(result: Result, figure: _Budgeted, on: BudgetOn) -> str:
-    name = _FIGURE_NAMES[on]
+def _figure_in_words(result: Result, figure: _Budgeted, on: Metric) -> str:
+    name = on.in_words
     if figure.basis == "predicted":
         return f"Predicted {name}"
-    if on == "rss" and result.job and result.job.swap_bytes:
+    if on.adds_swap and result.job and result.job.swap_bytes:
         return f"The {name}, with {size(result.job.swap_bytes)} in swap,"
     return f"The {name}"
 
 
 def _against_budget(result: Result, figure: _Budgeted, budget: Budget) -> _Judgement:
     spare = budget.bytes - figure.bytes
-    fit = _unjudged(figure.bytes, budget.bytes, figure.basis, "the budget")
+    fit = _unjudged(figure.bytes, budget.bytes, figure.basis, "the budget", "budget")
     if spare >= 0 and not figure.complete:
         return _Judgement(fit, _unchecked(budget, "the job was not watched to its end"))
     fit = replace(fit, margin_bytes=spare)
@@ -161,7 +147,7 @@ def _against_budget(result: Result, figure: _Budgeted, budget: Budget) -> _Judge
     if spare < figure.tolerance:
         return _within_tolerance(fit, figure.tolerance)
     fit = replace(fit, verdict="fits")
-    if budget.on == "rss" and spare < _RSS_NOISE:
+    if spare < budget.on.budget_edge:
         return _tight(fit, f"It is within {size(spare)} of the budget, and RSS differs by that much between runs.")
     return _Judgement(fit)
 
@@ -336,13 +322,15 @@ class _Observed:
             return predicted._replace(complete=self._trusts_prediction)
         return _Need(demand, "measured", complete=False) if demand else None
 
-    def figure(self, on: BudgetOn) -> _Budgeted | None:
-        measured = _measured_figure(self._result, on, complete=self._complete and (on != "rss" or self._knows_swap()))
+    def figure(self, on: Metric) -> _Budgeted | None:
+        measured = _measured_figure(
+            self._result, on, complete=self._complete and (not on.adds_swap or self._knows_swap())
+        )
         if measured and self._complete:
             return measured
         predicted = _predicted_figure(self._result, on)
         if predicted and (measured is None or predicted.bytes > measured.bytes):
-            return predicted._replace(complete=self._trusts_prediction and on != "heap")
+            return predicted._replace(complete=self._trusts_prediction and not on.needs_hooks)
         return measured
 
 
@@ -350,8 +338,9 @@ def with_measured_fit(result: Result, saved: "SavedExecution") -> Result:
     metadata, run = saved.metadata, _Observed(result, saved)
     need, on_budget = run.need(), None
     if metadata.budget is not None:
-        figure = run.figure(metadata.budget_on)
-        on_budget = _budget_judgement(result, figure, Budget(metadata.budget, metadata.budget_on), "measured")
+        budget = Budget(metadata.budget, BY_BUDGET_ON[metadata.budget_on])
+        figure = run.figure(budget.on)
+        on_budget = _budget_judgement(result, figure, budget, "measured")
         if figure and figure.basis == "predicted" and on_budget.fit.margin_bytes is not None:
             result = _noting_prediction(result, on_budget.fit.margin_bytes)
     return _concluded(result, need, _against_supply(result, need, run.board, "measured"), on_budget)

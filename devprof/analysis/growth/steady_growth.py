@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from devprof.analysis.growth.growing_sites import growing_sites
 from devprof.analysis.growth.rise import Rise, rise_of
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
-from devprof.analysis.ledger.owners import in_words, place_of
+from devprof.analysis.ledger.owners import in_words
+from devprof.analysis.ledger.ranking import place_of
 from devprof.base.units import KIB, long_duration, size
 from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, OverRecord, StopRecord

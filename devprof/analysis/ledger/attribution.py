@@ -10,23 +10,28 @@ from collections.abc import Iterator, Sequence
 
 from devprof.analysis.ledger.pages import Claim, Owner
 from devprof.base.units import KIB, round_up
-from devprof.capture.names import Names, StaticObject
+from devprof.capture.names import Names, StaticObject, is_hooks_library, is_shared_library
 from devprof.capture.records import BlockRecord, ImageRecord, MomentRecord, RangeRecord, SmallRecord
 from devprof.capture.snapshot import MemoryMapping, Snapshot, image_name, program_name
-from devprof.model import HOOKS_ROW, Buffer
+from devprof.model import Buffer, RowId
 
-OTHER_HEAP = Owner("heap", "other heap")
-ALLOCATOR = Owner("heap", "allocator overhead and freed memory")
-_MALLOC_HEAP = Owner("heap", "malloc heap")
-HOOKS = Owner("other", HOOKS_ROW)
-_STACKS = Owner("other", "stacks")
-_CODE = Owner("program", "program code")
+OTHER_HEAP = Owner(RowId.OTHER_HEAP)
+ALLOCATOR = Owner(RowId.ALLOCATOR)
+_MALLOC_HEAP = Owner(RowId.MALLOC_HEAP)
+HOOKS = Owner(RowId.HOOKS)
+_STACKS = Owner(RowId.STACKS)
+_CODE = Owner(RowId.PROGRAM_CODE)
 _RANGE_OWNERS = {
     "hooks": HOOKS,
-    "program": Owner("heap", "direct anonymous mappings"),
-    "loader": Owner("libraries", "loader and thread-local data"),
+    "program": Owner(RowId.DIRECT_MAPPINGS),
+    "loader": Owner(RowId.LOADER),
 }
-_BUFFER_ROWS = {"activation": "activations", "named": "named buffers", "temporary": "temporaries", "table": "tables"}
+_BUFFER_ROWS = {
+    "activation": RowId.ACTIVATIONS,
+    "named": RowId.NAMED_BUFFERS,
+    "temporary": RowId.TEMPORARIES,
+    "table": RowId.TABLES,
+}
 # Each takes a round of its own.
 _MOST_NAMED_BUFFERS = 2000
 # What glibc keeps before and after a block.
@@ -36,7 +41,7 @@ _LARGEST_GUARD = 128 * KIB
 
 def _buffer_claim(buffer: Buffer) -> Claim:
     assert buffer.address is not None
-    owner = Owner("buffers", _BUFFER_ROWS.get(buffer.kind, "scratch"), buffer.name)
+    owner = Owner(_BUFFER_ROWS.get(buffer.kind, RowId.SCRATCH), part=buffer.name)
     return Claim(buffer.address, buffer.address + (buffer.measured_bytes or 0), owner)
 
 
@@ -54,7 +59,7 @@ def _short(name: str) -> str:
 
 
 def _object_claim(item: StaticObject, image: ImageRecord) -> Claim:
-    owner = Owner("program", "weights" if item.is_weights else f"static {_short(item.name)}")
+    owner = Owner(RowId.WEIGHTS) if item.is_weights else Owner(RowId.STATIC_OBJECT, _short(item.name))
     return Claim(image.bias + item.start, image.bias + item.end, owner)
 
 
@@ -81,10 +86,10 @@ def _is_guard_of(below: MemoryMapping, mapping: MemoryMapping) -> bool:
 def _file_owner(path: str) -> Owner:
     name = posixpath.basename(path)
     if path.startswith(("/dev/shm", "/dev/zero", "/memfd:", "/SYSV")):
-        return Owner("other", "shared memory")
-    if ".so" in name:
-        return Owner("libraries", name)
-    return Owner("other", f"mapped file {name}")
+        return Owner(RowId.SHARED_MEMORY)
+    if is_shared_library(name):
+        return Owner(RowId.LIBRARY, name)
+    return Owner(RowId.MAPPED_FILE, name)
 
 
 class Claims:
@@ -135,7 +140,7 @@ class Claims:
     def _block(self, record: BlockRecord) -> Claim:
         if buffer := self._buffer_at.get((record.address, record.bytes)):
             return _buffer_claim(buffer)
-        owner = Owner("buffers", "temporaries") if record.tagged else OTHER_HEAP
+        owner = Owner(RowId.TEMPORARIES) if record.tagged else OTHER_HEAP
         return Claim(record.address, record.address + record.bytes, owner._replace(part=record.stack))
 
     def _inside_program(self, image: ImageRecord) -> Iterator[list[Claim]]:
@@ -151,11 +156,11 @@ class Claims:
     def _whole_image(self, image: ImageRecord) -> Claim:
         name = image_name(image)
         if name == self._program:
-            owner = Owner("program", "program static data")
-        elif name.startswith("devprof-hooks"):
+            owner = Owner(RowId.PROGRAM_DATA)
+        elif is_hooks_library(name):
             owner = HOOKS
         else:
-            owner = Owner("libraries", name)
+            owner = Owner(RowId.LIBRARY, name)
         return Claim(image.start, round_up(image.end, self._page), owner)
 
     def _pages_around_blocks(self) -> Iterator[Claim]:
@@ -186,14 +191,14 @@ class Claims:
         if path.startswith("/"):
             return _file_owner(path)
         if path.startswith("[") and not path.startswith(("[anon", "[heap", "[stack")):
-            return Owner("other", "kernel pages")
+            return Owner(RowId.KERNEL_PAGES)
         if mapping.runs and self._hooked:
             return None  # the hooks should have known it, so it stays unexplained
         if path.startswith("[stack"):
             return _STACKS
         if path == "[heap]":
             return _MALLOC_HEAP
-        return Owner("heap", "anonymous mappings")
+        return Owner(RowId.ANONYMOUS_MAPPINGS)
 
 
 def _is_named_range(buffer: Buffer) -> bool:

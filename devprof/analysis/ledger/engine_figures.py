@@ -4,21 +4,29 @@ from msgspec.structs import replace
 
 from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.base.units import plural
-from devprof.engines.ledger_spec import KIND_OF_HEAP_ROW
 from devprof.engines.runner_output import RunnerOutput
-from devprof.model import Buffer, Code, Finding, Result
+from devprof.model import Buffer, Code, Finding, Result, RowId
+
+_KIND_OF_BUFFER = {
+    RowId.WEIGHTS_COPIED: "weights",
+    RowId.ARENA: "activation",
+    RowId.TENSORS: "activation",
+    RowId.KERNEL_SCRATCH: "scratch",
+    RowId.INPUTS_AND_OUTPUTS: "activation",
+    RowId.ENGINE_STATE: "table",
+}
 
 
 def _buffers(result: Result, rows: EngineRows) -> tuple[Buffer, ...]:
     """One for each row of the live heap, beside its estimate."""
     if result.rss is None or not result.rss.ledger:
         return result.buffers
-    resident, requested = {row.name: row.bytes for row in result.rss.ledger}, rows.requested()
+    resident, requested = {row.id: row.bytes for row in result.rss.ledger}, rows.requested()
     buffers = {buffer.name: buffer for buffer in result.buffers}
-    for name, kind in KIND_OF_HEAP_ROW.items():
-        if name in buffers or requested[name]:
-            buffer = buffers.get(name, Buffer(name=name, kind=kind))
-            buffers[name] = replace(buffer, measured_bytes=requested[name], resident_bytes=resident.get(name, 0))
+    for row, kind in _KIND_OF_BUFFER.items():
+        if row.label in buffers or requested[row]:
+            buffer = buffers.get(row.label, Buffer(name=row.label, kind=kind))
+            buffers[row.label] = replace(buffer, measured_bytes=requested[row], resident_bytes=resident.get(row, 0))
     return tuple(buffers.values())
 
 

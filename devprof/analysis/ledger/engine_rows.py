@@ -14,8 +14,8 @@ from devprof.base import ranges
 from devprof.capture.hooks import Capture
 from devprof.capture.records import BlockRecord, MomentRecord, PhaseRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.engines import ledger_spec
 from devprof.engines.ledger_spec import EngineLedgerSpec
+from devprof.model import RowId
 
 # As firmware_hooks/runner has them: its functions, the innermost first, and its phases.
 _BUFFERS, _STARTING, _LOADING = "allocate_inputs_and_outputs", "start_engine", "load_model"
@@ -23,13 +23,12 @@ _PLANNING, _RUNNING = "allocate_tensors", "run_inference"
 _FUNCTIONS = (_BUFFERS, _STARTING, _LOADING, _PLANNING, _RUNNING)
 _SET_UP_PHASES = ("start-up", "loading")
 _INFERENCE_PHASES = ("first inference", "steady inference")
-_FREED_LATER = "freed during inference and kept"
 # What glibc adds to a block, on average.
 _BLOCK_OVERHEAD = 16
 
 
-def _row(name: str) -> Owner:
-    return Owner("buffers" if name in ledger_spec.KIND_OF_HEAP_ROW else "heap", name)
+def _row_id(stored: str) -> RowId:
+    return next(row for row in RowId if stored in (row, row.label))
 
 
 class EngineRows:
@@ -44,6 +43,7 @@ class EngineRows:
         blank: Sequence[tuple[int, int]],
     ) -> None:
         self._terms, self._holdings, self._blank = words, holdings, blank
+        self._while_running = _row_id(words.while_running)
         self._phases = {record.name: record for record in capture.all(PhaseRecord)}
         moment = snapshot.last(MomentRecord)
         self._phase = moment.phase if moment else None
@@ -60,53 +60,53 @@ class EngineRows:
         extents = [(block.address, block.address + block.bytes) for block in self._blocks[stack]]
         return 2 * ranges.length(ranges.intersection(extents, self._blank)) > ranges.length(extents)
 
-    def _row_of_large_blocks(self, stack: int) -> str | None:
+    def _row_of_large_blocks(self, stack: int) -> RowId | None:
         function = self._function_of(stack)
         if function == _BUFFERS:
-            return ledger_spec.INPUTS_AND_OUTPUTS
+            return RowId.INPUTS_AND_OUTPUTS
         if function == _STARTING:
-            return ledger_spec.ENGINE_STATE
+            return RowId.ENGINE_STATE
         if function == _RUNNING:
-            return self._terms.while_running
+            return self._while_running
         if function is None:
             return None
         if self._waited_for_an_inference(stack):
-            has_arena = self._terms.while_running != ledger_spec.TENSORS
-            return ledger_spec.ARENA if has_arena else ledger_spec.ENGINE_STATE
-        return ledger_spec.WEIGHTS_COPIED if function == _LOADING else ledger_spec.SCRATCH
+            has_arena = self._while_running != RowId.TENSORS
+            return RowId.ARENA if has_arena else RowId.ENGINE_STATE
+        return RowId.WEIGHTS_COPIED if function == _LOADING else RowId.KERNEL_SCRATCH
 
     def owner_of(self, owner: Owner) -> Owner:
-        if owner.group == "libraries" and owner.name == self._terms.library:
-            return Owner("libraries", ledger_spec.ENGINE_CODE)
-        if owner.name.removeprefix("mapped file ") in self._terms.weight_files:
-            return Owner("program", ledger_spec.WEIGHTS_MAPPED)
-        if owner.group == "heap" and isinstance(owner.part, int) and (row := self._row_of_large_blocks(owner.part)):
-            return _row(row)
+        if owner.id is RowId.LIBRARY and owner.subject == self._terms.library:
+            return Owner(RowId.ENGINE_CODE)
+        if owner.id is RowId.MAPPED_FILE and owner.subject in self._terms.weight_files:
+            return Owner(RowId.WEIGHTS_MAPPED)
+        if owner.id.group == "heap" and isinstance(owner.part, int) and (row := self._row_of_large_blocks(owner.part)):
+            return Owner(row)
         return owner
 
-    def _small_bytes_by_row(self) -> Counter[str]:
+    def _small_bytes_by_row(self) -> Counter[RowId]:
         """Those of stacks that are not known count as far as the phases' own figures show them to be from set-up."""
-        placed: Counter[str] = Counter()
+        placed: Counter[RowId] = Counter()
         unplaced = from_set_up = 0
         for stack, held in self._holdings.at_rss_peak.items():
             function = self._function_of(stack) if held.kind == "heap" else None
             if function is None:
                 unplaced += held.small_bytes
             elif function == _BUFFERS:
-                placed[ledger_spec.INPUTS_AND_OUTPUTS] += held.small_bytes
+                placed[RowId.INPUTS_AND_OUTPUTS] += held.small_bytes
             else:
-                placed[ledger_spec.ENGINE_STATE] += held.small_bytes
+                placed[RowId.ENGINE_STATE] += held.small_bytes
             if function not in (None, _RUNNING):
                 from_set_up += held.record.bytes
         if self._phase in _SET_UP_PHASES:
-            placed[ledger_spec.ENGINE_STATE] += unplaced
+            placed[RowId.ENGINE_STATE] += unplaced
         elif loading := self._phases.get("loading"):
-            placed[ledger_spec.ENGINE_STATE] += max(0, min(unplaced, loading.live - from_set_up))
+            placed[RowId.ENGINE_STATE] += max(0, min(unplaced, loading.live - from_set_up))
         return placed
 
     def small_blocks(self) -> dict[Owner, int]:
         """How much of the blocks below a page goes to each row."""
-        return {_row(name): size for name, size in self._small_bytes_by_row().items()}
+        return {Owner(row): size for row, size in self._small_bytes_by_row().items()}
 
     def freed(self, unclaimed: int) -> dict[Owner, int]:
         """Of the allocator's `unclaimed` bytes, those that are not the overhead of live blocks."""
@@ -118,12 +118,12 @@ class EngineRows:
         if self._phase not in _SET_UP_PHASES:
             drops = [record.peak - record.live for name, record in self._phases.items() if name in _INFERENCE_PHASES]
             later = min(kept, max(drops, default=0))
-        return {_row(ledger_spec.FREED): kept - later, _row(_FREED_LATER): later}
+        return {Owner(RowId.FREED_AFTER_LOADING): kept - later, Owner(RowId.FREED_DURING_INFERENCE): later}
 
-    def requested(self) -> Counter[str]:
+    def requested(self) -> Counter[RowId]:
         """What the blocks of each row were asked for with."""
         sizes = self._small_bytes_by_row()
         for stack, blocks in self._blocks.items():
             owner = self.owner_of(OTHER_HEAP._replace(part=stack))
-            sizes[owner.name] += sum(block.bytes for block in blocks)
+            sizes[owner.id] += sum(block.bytes for block in blocks)
         return sizes

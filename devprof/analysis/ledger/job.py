@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.attribution import HOOKS
 from devprof.base.text import listing
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending
@@ -12,7 +11,8 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import ForkRecord, JobRecord, MapRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Code, Finding, Heap, JobMemory, Process, Rss
+from devprof.model import Code, Finding, Heap, JobMemory, Process, RowId, Rss
+from devprof.model.memory import first_process
 
 # The kernel's own peak is a running count, which can be off by some hundreds of KiB.
 _COUNTING_ERROR = 512 * KIB
@@ -48,10 +48,8 @@ class HooksShare(NamedTuple):
 
 
 def hooks_share(rss: Rss | None) -> HooksShare:
-    for row in rss.ledger if rss else ():
-        if row.name == HOOKS.name:
-            return HooksShare(row.bytes, row.anonymous_bytes)
-    return HooksShare()
+    hooks = rss.row(RowId.HOOKS) if rss else None
+    return HooksShare(hooks.bytes, hooks.anonymous_bytes) if hooks else HooksShare()
 
 
 def fixed_share(rss: Rss | None, snapshot: Snapshot) -> HooksShare:
@@ -128,13 +126,9 @@ def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *,
 def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None) -> WholeJob:
     """Without the monitor's records: under qemu-user, or when the board was lost."""
     alone = not capture.all(ForkRecord) and capture.images < 2
-    memory = JobMemory(heap_bytes=heap.peak_bytes if heap and alone else None, complete=alone)
-    if rss:
-        share = hooks_share(rss)
-        swap = sum(record.swap for record in snapshot.all(MapRecord))
-        memory = replace(memory, rss_bytes=rss.peak_bytes - share.rss, swap_bytes=swap)
-        if rss.anonymous_bytes is not None:
-            memory = replace(memory, anonymous_bytes=rss.anonymous_bytes - share.anonymous + swap)
+    if rss and rss.swap_bytes is None:  # a snapshot that was cut short may still tell
+        rss = replace(rss, swap_bytes=sum(record.swap for record in snapshot.all(MapRecord)))
+    memory = replace(first_process(rss, heap if alone else None), complete=alone, first_process_only=False)
     findings = []
     if capture.all(ForkRecord):
         message = "The program started other processes, which could not be followed and are not in these figures."
@@ -145,7 +139,7 @@ def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, h
 def _with_unseen_peak(whole: WholeJob, unseen: int, processes: int) -> WholeJob:
     """Pages from files leave through calls that are watched, so what was missed counts as anonymous."""
     memory = whole.memory
-    missed = max(0, unseen - (memory.rss_bytes or 0) - (memory.swap_bytes or 0))
+    missed = max(0, unseen - (memory.peak_bytes or 0))
     memory = replace(
         memory, rss_bytes=(memory.rss_bytes or 0) + missed, anonymous_bytes=(memory.anonymous_bytes or 0) + missed
     )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -14,9 +14,10 @@ from devprof.base import ranges
 from devprof.capture.names import Names
 from devprof.capture.records import SmallRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Buffer, LedgerRow
+from devprof.model import Buffer, LedgerRow, RowId
+from devprof.model.rows import RowGroup
 
-_GROUPS = ("buffers", "heap", "program", "libraries", "other")
+_GROUPS = get_args(RowGroup)
 
 
 @dataclass
@@ -43,7 +44,8 @@ class _Amount:
     def as_row(self, owner: Owner) -> LedgerRow:
         return LedgerRow(
             name=owner.name,
-            group=owner.group,
+            id=owner.id,
+            group=owner.id.group,
             bytes=self.total,
             anonymous_bytes=self.anonymous,
             file_bytes=self.total - self.anonymous,
@@ -142,6 +144,6 @@ def make_ledger(
     unexplained = _Amount(peak_bytes, anonymous=missed + sum(mapping.anonymous for mapping in snapshot.mappings))
     for row in rows:
         unexplained.add(-row.bytes, anonymous=-row.anonymous_bytes)
-    rows.append(unexplained.as_row(Owner("unexplained", "unexplained")))
+    rows.append(unexplained.as_row(Owner(RowId.UNEXPLAINED)))
     sizes = {owner: amount.total for owner, amount in parts.items()}
     return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, claims, resident), sizes)

@@ -9,38 +9,17 @@ from msgspec.structs import replace
 from devprof.analysis.ledger.attribution import ALLOCATOR, HOOKS, OTHER_HEAP
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, key_of, largest_sites
 from devprof.analysis.ledger.pages import Owner
+from devprof.analysis.ledger.ranking import MOST_OWNERS, buffer_owner, place_of, ranked, requested_owners, site_owner
 from devprof.base.units import size
-from devprof.model import Buffer, Holder, Process, Result, Site
+from devprof.model import Holder, Process, Result, RowId, Site
 
-_MOST_OWNERS = 12
 # A smaller site says little of its process.
 _TELLING_SHARE = 0.1
-_SINCE_THE_SNAPSHOT = "filled after the last snapshot"
-
-
-def place_of(site: Site) -> str | None:
-    return site.source or site.module
 
 
 def in_words(name: str | None, source: str | None) -> str:
     """As in `make_ring (camera.cpp:17)`."""
     return f"{name} ({posixpath.basename(source)})" if source else str(name)
-
-
-def _of_site(site: Site, resident: int | None, requested: int, *, is_mapping: bool = False) -> Holder:
-    return Holder(
-        name=site.function or OTHER_HEAP.name,
-        kind="mapping" if is_mapping else "site",
-        bytes=resident,
-        requested_bytes=requested,
-        source=place_of(site),
-    )
-
-
-def _of_buffer(buffer: Buffer, resident: int | None) -> Holder:
-    return Holder(
-        name=buffer.name, kind="buffer", bytes=resident, requested_bytes=buffer.measured_bytes, source=buffer.site
-    )
 
 
 class _Sites:
@@ -59,22 +38,22 @@ class _Sites:
 
     def raise_to(self, sites: Iterable[Site], *, is_mapping: bool) -> None:
         """A program that was killed may have asked for more since the snapshot."""
-        for site in largest_sites(sites, _MOST_OWNERS):
+        for site in largest_sites(sites, MOST_OWNERS):
             key = key_of(site), is_mapping
             if site.function and site.bytes > self._requested[key]:
                 self._sites[key], self._requested[key] = site, site.bytes
 
     def holders(self) -> list[Holder]:
         return [
-            _of_site(site, self._resident.get(key), self._requested[key], is_mapping=key[1])
+            site_owner(site, self._resident.get(key), self._requested[key], is_mapping=key[1])
             for key, site in self._sites.items()
         ]
 
 
-def _of_row(name: str, amount: int, result: Result, holdings: ProcessHeapProfile) -> Holder:
+def _of_row(owner: Owner, amount: int, result: Result, holdings: ProcessHeapProfile) -> Holder:
     """The allocator keeps what is freed, so RSS may peak after the heap has. Its row then says whose that was."""
-    row = Holder(name=name, kind="row", bytes=amount)
-    if name != ALLOCATOR.name or result.heap is None or not result.heap.sites:
+    row = Holder(name=owner.name, kind="row", bytes=amount)
+    if owner != ALLOCATOR or result.heap is None or not result.heap.sites:
         return row
     largest = result.heap.sites[0]
     still_held = sum(held.record.bytes for held in holdings.at_rss_peak.values() if held.kind == "heap")
@@ -89,18 +68,18 @@ def _from_ledger(
     """Each resident byte once. A part of a row goes to its buffer or its stack, where it has one with a name."""
     buffers = {buffer.name: buffer for buffer in result.buffers}
     holders, sites = [], _Sites()
-    rows: Counter[str] = Counter()
+    rows: Counter[Owner] = Counter()
     by_stack: Counter[int] = Counter()
     for owner, amount in parts.items():
         if isinstance(owner.part, str):
-            holders.append(_of_buffer(buffers[owner.part], amount))
+            holders.append(buffer_owner(buffers[owner.part], amount))
         elif owner != HOOKS:
-            rows[owner.name] += amount
+            rows[owner._replace(part=None)] += amount
             by_stack[owner.part or 0] += amount
-    row_of_stack = {owner.part: owner.name for owner in parts}
+    row_of_stack = {owner.part: owner._replace(part=None) for owner in parts}
     small_left = parts.get(OTHER_HEAP, 0)
     for stack, held in holdings.at_rss_peak.items():
-        site, row = holdings.namer.site(held.record), row_of_stack.get(stack, OTHER_HEAP.name)
+        site, row = holdings.namer.site(held.record), row_of_stack.get(stack, OTHER_HEAP)
         small = min(held.small_bytes, small_left)
         if site.function and (by_stack[stack] or small):
             small_left -= small
@@ -109,20 +88,7 @@ def _from_ledger(
     if was_killed and not result.buffers:
         sites.raise_to(holdings.at_the_end(), is_mapping=False)
         sites.raise_to(holdings.mapped_at_the_end(), is_mapping=True)
-    return holders + sites.holders() + [_of_row(name, amount, result, holdings) for name, amount in rows.items()]
-
-
-def _from_heap(result: Result) -> list[Holder]:
-    """With no ledger, only what was requested is known."""
-    buffers = [buffer for buffer in result.buffers if buffer.persistent and buffer.measured_bytes and buffer.site]
-    if result.heap is None:
-        return []
-    if not buffers:
-        mappings = [_of_site(site, None, site.bytes, is_mapping=True) for site in result.heap.mappings if site.function]
-        return [_of_site(site, None, site.bytes) for site in result.heap.sites] + mappings
-    rest = result.heap.peak_bytes - sum(buffer.measured_bytes or 0 for buffer in buffers)
-    other = Holder(name=OTHER_HEAP.name, kind="row", bytes=None, requested_bytes=max(0, rest))
-    return [*(_of_buffer(buffer, None) for buffer in buffers), other]
+    return holders + sites.holders() + [_of_row(row, amount, result, holdings) for row, amount in rows.items()]
 
 
 def _of_process(process: Process) -> Holder:
@@ -135,30 +101,6 @@ def _of_process(process: Process) -> Holder:
     )
 
 
-def _ranked(holders: list[Holder], unplaced: int) -> tuple[Holder, ...]:
-    """`unplaced` bytes were filled after the snapshot, and count for the rank of whoever had room for them."""
-
-    def weight(holder: Holder) -> int:
-        if holder.name == _SINCE_THE_SNAPSHOT:
-            return unplaced - 1
-        if holder.bytes is None and not unplaced:
-            return holder.requested_bytes or 0
-        resident = holder.bytes or 0
-        return resident + min(unplaced, max(0, (holder.requested_bytes or 0) - resident))
-
-    ranked = sorted((holder for holder in holders if holder.bytes or holder.requested_bytes), key=weight, reverse=True)
-    if len(ranked) <= _MOST_OWNERS + 1:
-        return tuple(ranked)
-    rest = ranked[_MOST_OWNERS:]
-    resident = [holder.bytes for holder in rest if holder.bytes is not None]
-    if resident:
-        last = Holder(name="all the rest", kind="rest", bytes=sum(resident))
-    else:
-        requested = sum(holder.requested_bytes or 0 for holder in rest)
-        last = Holder(name="all the rest", kind="rest", bytes=None, requested_bytes=requested)
-    return (*ranked[:_MOST_OWNERS], last)
-
-
 def with_owners(
     result: Result, parts: Mapping[Owner, int], holdings: ProcessHeapProfile, *, was_killed: bool
 ) -> Result:
@@ -166,10 +108,11 @@ def with_owners(
     first, others = result.processes[:1], [_of_process(process) for process in result.processes[1:]]
     own_peak = (first[0].peak_rss_bytes if first else None) or (result.job.rss_bytes if result.job else None) or 0
     if any((holder.bytes or 0) > own_peak for holder in others):
-        return replace(result, owners=_ranked([_of_process(first[0]), *others], 0))
+        return replace(result, owners=ranked([_of_process(first[0]), *others]))
     if not parts:
-        return replace(result, owners=_ranked(_from_heap(result) + others, 0))
+        return replace(result, owners=ranked(requested_owners(result) + others))
     holders = _from_ledger(result, parts, holdings, was_killed=was_killed)
     unplaced = own_peak - sum(holder.bytes or 0 for holder in holders)
-    holders.append(Holder(name=_SINCE_THE_SNAPSHOT if was_killed else "unexplained", kind="row", bytes=unplaced))
-    return replace(result, owners=_ranked(holders + others, max(1, unplaced) if was_killed else 0))
+    label = "filled after the last snapshot" if was_killed else RowId.UNEXPLAINED.label
+    rest = Holder(name=label, kind="row", bytes=unplaced)
+    return replace(result, owners=ranked([*holders, rest, *others], filled_later=rest if was_killed else None))

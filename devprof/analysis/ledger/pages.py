@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from devprof.capture.snapshot import MemoryMapping
+from devprof.model import RowId
 
 
 class Stretch(NamedTuple):
@@ -17,11 +18,18 @@ class Stretch(NamedTuple):
 
 
 class Owner(NamedTuple):
-    """A row of the ledger, or a `part` of one: a buffer by its name, or a stack by its id."""
+    """A row of the ledger, or a `part` of one: a buffer by its name, or a stack by its id.
 
-    group: str
-    name: str
+    `subject` is the library, file or variable, for a kind that has a row for each.
+    """
+
+    id: RowId
+    subject: str = ""
     part: str | int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.id.label.format(self.subject)
 
 
 class Claim(NamedTuple):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.job import hooks_share
 from devprof.analysis.ledger.ledger import make_ledger
 from devprof.analysis.ledger.pages import Owner
 from devprof.base.units import KIB, size
@@ -68,14 +67,14 @@ def _peak_without_snapshot(capture: Capture, reading: int, kernel: _Peak | None)
     return _Peak(reading, last.source if last else "smaps")
 
 
-def _snapshot_findings(snapshot: Snapshot, rss: Rss) -> list[Finding]:
+def _snapshot_findings(rss: Rss) -> list[Finding]:
     findings = []
     if huge := rss.huge_page_bytes:
         message = (
             f"{size(huge)} of RSS is in huge pages, which become resident whole; other kernels or settings will differ."
         )
         findings.append(Finding.of(Code.HUGE_PAGES, message, bytes=huge))
-    if swapped := sum(record.swap for record in snapshot.all(MapRecord)):
+    if swapped := rss.swap_bytes:
         message = f"A further {size(swapped)} was in swap, outside RSS."
         findings.append(Finding.of(Code.SWAPPED, message, bytes=swapped))
     return findings
@@ -131,8 +130,9 @@ def read_rss(
         huge_page_bytes=sum(mapping.huge for mapping in snapshot.mappings),
         kernel_peak_bytes=kernel_bytes,
         device_mappings=_devices(snapshot),
+        swap_bytes=sum(record.swap for record in snapshot.all(MapRecord)),
     )
-    return Residency(rss, ledger.buffers, findings + _snapshot_findings(snapshot, rss), ledger.parts)
+    return Residency(rss, ledger.buffers, findings + _snapshot_findings(rss), ledger.parts)
 
 
 def with_control(result: Result, control: Snapshot) -> Result:
@@ -140,7 +140,7 @@ def with_control(result: Result, control: Snapshot) -> Result:
     if result.rss is None or control.closing is None or not control.closing.rss:
         return result
     dormant = control.closing.rss
-    excess = result.rss.peak_bytes - hooks_share(result.rss).rss - dormant
+    excess = result.rss.peak_bytes - result.rss.overhead_bytes - dormant
     result = replace(result, rss=replace(result.rss, control_peak_bytes=dormant))
     if abs(excess) <= max(_COUNTING_ERROR, dormant // 20):
         return result

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from devprof.analysis.ledger.ranking import with_owners_from_figures
 from devprof.analysis.reconcile.reconcile import Reconciled, reconcile
 from devprof.analysis.reconcile.transcript import Transcript, read_transcript
 from devprof.analysis.stacks.sites import SiteNamer
@@ -17,6 +18,7 @@ from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import InputError
 from devprof.model import Code, Execution, Finding, Result, Rss
+from devprof.model.memory import first_process
 
 
 def read_log(path: Path, patterns: OutputPatterns) -> Transcript:
@@ -104,6 +106,7 @@ def reconcile_log(metadata: JobMetadata, transcript: Transcript) -> Result:
         debug_info=witnesses.debug_info,
         heap=witnesses.heap,
         rss=rss,
+        job=first_process(rss, witnesses.heap) if rss or witnesses.heap else None,
     )
     findings = witnesses.findings + _missing_figures(witnesses, rss) + _state_of_log(transcript, witnesses)
-    return _with_ending(result.adding(*findings), transcript)
+    return _with_ending(with_owners_from_figures(result).adding(*findings), transcript)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from devprof.base.text import listing
 from devprof.base.units import KIB, parse_size, size
 from devprof.compare.runs.sites import site_changes
-from devprof.compare.runs.totals import ANONYMOUS_NOISE, Totals, former_table_bytes, pair_totals
+from devprof.compare.runs.totals import Totals, pair_totals
 from devprof.errors import InputError
-from devprof.model import HOOKS_ROW, Change, Code, Finding, LedgerRow, Result, Run
+from devprof.model import Change, Code, Finding, LedgerRow, Result, RowId, Run, metrics
 
 # How far a ledger's row moves between runs of one binary.
 _LIBRARY_ROW_NOISE = 320 * KIB
@@ -73,24 +73,24 @@ def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Res
     return None
 
 
-def broke_off(result: Result) -> bool:
-    return result.error is not None or result.status not in ("ok", "failed")
-
-
 def is_whole(result: Result) -> bool:
     """Whether the job ran to its end, and was watched until then."""
-    return not broke_off(result) and (result.job is None or result.job.complete)
+    return result.ran_to_end and (result.job is None or result.job.complete)
 
 
 def _total_changes(old: Totals, new: Totals, allowance: Allowance) -> Iterator[Change]:
     """A change for each total that both sides know."""
-    for name, now in new.items():
-        then = old.get(name)
-        if then is None or then.bytes is None or now.bytes is None:
-            continue
-        allowed = max(now.noise, allowance.bytes, allowance.share * then.bytes)
-        grew = now.bytes - then.bytes > allowed
-        yield Change(scope="total", name=name, old_bytes=then.bytes, new_bytes=now.bytes, grew=grew)
+    for metric, now in new.items():
+        if then := old.get(metric):
+            grew = now.bytes - then.bytes > max(now.noise, allowance.bytes, allowance.share * then.bytes)
+            yield Change(
+                scope="total",
+                name=metric.label,
+                metric=metric.key,
+                old_bytes=then.bytes,
+                new_bytes=now.bytes,
+                grew=grew,
+            )
 
 
 def _buffer_sizes(result: Result, *, measured: bool) -> Counter[str]:
@@ -115,18 +115,12 @@ def _row_noise(row: LedgerRow) -> int:
         return _LIBRARY_ROW_NOISE
     if row.file_bytes:
         return _FILE_ROW_NOISE
-    return ANONYMOUS_NOISE
+    return metrics.PEAK_ANONYMOUS.noise.bytes
 
 
 def _programs_rows(result: Result) -> list[LedgerRow]:
     """The ledger, without devprof's own memory."""
-    rows = []
-    for row in result.rss.ledger if result.rss else ():
-        if row.group == "unexplained":
-            rows.append(replace(row, bytes=row.bytes - former_table_bytes(result)))
-        elif row.name != HOOKS_ROW:
-            rows.append(row)
-    return rows
+    return [row for row in result.rss.ledger if row.id is not RowId.HOOKS] if result.rss else []
 
 
 def _ledger_changes(old: list[LedgerRow], new: list[LedgerRow]) -> Iterator[Change]:
@@ -200,7 +194,7 @@ def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
 
 def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tuple[Change, ...], list[Finding]]:
     """What changed, and what to say of it. The totals decide; sites, buffers and ledger rows say where it lies."""
-    if broke_off(old):
+    if not old.ran_to_end:
         message = f"The older run ended as {old.status}, so there is nothing to compare with."
         return (), [Finding.of(Code.NO_BASELINE, message)]
     pairing = pair_totals(old, new)
@@ -208,7 +202,9 @@ def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tup
     if not totals:
         message = "The two results have no figure in common."
         return (), [Finding.of(Code.NOTHING_TO_COMPARE, message)]
-    buffers = sorted(_buffer_changes(old, new, measured=pairing.measured), key=lambda change: change.gain, reverse=True)
+    buffers = sorted(
+        _buffer_changes(old, new, measured=pairing.basis == "measured"), key=lambda change: change.gain, reverse=True
+    )
     ledger = sorted(
         _ledger_changes(_programs_rows(old), _programs_rows(new)), key=lambda change: change.gain, reverse=True
     )
@@ -231,7 +227,7 @@ def bare(result: Result) -> Result:
 
 
 def _diff(old: Result | None, new: Result, allowance: Allowance) -> Result:
-    if broke_off(new):
+    if not new.ran_to_end:
         message = f"The newer run ended as {new.status}."
         return bare(new).adding(Finding.of(Code.NOT_MEASURED, message))
     if old is None:

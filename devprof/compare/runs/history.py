@@ -3,23 +3,25 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from devprof.compare.runs.growth import Allowance, bare, compare_results, differing_conditions
 from devprof.compare.runs.series import JobResultInRun, JobSeries, StoredRun, since_accepted, tracks_of
-from devprof.compare.runs.totals import Total, Totals, totals_of
-from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result
+from devprof.compare.runs.totals import Totals, totals_of
+from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result, Share
+from devprof.model.metrics import METRICS
 
 _NO_ALLOWANCE = Allowance(0, 0)
-_UNKNOWN = Total(None, 0)
 # A step is so many times the job's usual move from one run to the next. It takes some runs to know what is usual.
 _USUAL_MOVES_IN_A_STEP = 5
 _FEWEST_MOVES = 7
 _MOST_PLACES = 5
+_FOLLOWED = [metric for metric in METRICS if metric.has_history]
 
 
-def _point(sighting: JobResultInRun, totals: Totals) -> HistoryPoint:
+def _point(sighting: JobResultInRun) -> HistoryPoint:
     result = sighting.result
     point = HistoryPoint(
         run=sighting.night.path,
@@ -32,26 +34,16 @@ def _point(sighting: JobResultInRun, totals: Totals) -> HistoryPoint:
     )
     if not sighting.is_whole:
         return point
+    known = {metric: value for metric in _FOLLOWED if (value := metric.read(result)) is not None}
+    named: dict[str, Any] = {metric.history_field: value for metric, value in known.items() if metric.history_field}
     return replace(
-        point,
-        announced_bytes=result.announced and result.announced.bytes,
-        estimated_bytes=result.estimate and result.estimate.persistent_bytes,
-        heap_bytes=totals.get("peak heap", _UNKNOWN).bytes,
-        rss_bytes=totals.get("peak RSS", _UNKNOWN).bytes,
-        anonymous_bytes=totals.get("anonymous RSS", _UNKNOWN).bytes,
-        buffer_bytes=totals.get("buffers", _UNKNOWN).bytes,
-        predicted_rss_bytes=result.estimate and result.estimate.rss_bytes,
+        point, figures=tuple(Share(name=metric.key, bytes=value) for metric, value in known.items()), **named
     )
 
 
 def _moves(before: Totals, after: Totals) -> dict[str, int]:
-    """How far each total moved, either way."""
-    moves = {}
-    for name, now in after.items():
-        then = before.get(name, _UNKNOWN)
-        if then.bytes is not None and now.bytes is not None:
-            moves[name] = abs(now.bytes - then.bytes)
-    return moves
+    """Returns how far each total moved, either way, by its key."""
+    return {metric.key: abs(now.bytes - before[metric].bytes) for metric, now in after.items() if metric in before}
 
 
 def _usual_moves(series: Sequence[Totals]) -> dict[str, float]:
@@ -66,13 +58,16 @@ def _usual_moves(series: Sequence[Totals]) -> dict[str, float]:
 
 
 def _least_steps(totals: Totals, usual: dict[str, float]) -> dict[str, float]:
-    return {name: max(total.noise, _USUAL_MOVES_IN_A_STEP * usual.get(name, 0)) for name, total in totals.items()}
+    return {
+        metric.key: max(total.noise, _USUAL_MOVES_IN_A_STEP * usual.get(metric.key, 0))
+        for metric, total in totals.items()
+    }
 
 
 def _step_changes(old: Result, new: Result, least: dict[str, float]) -> tuple[Change, ...]:
     """Nothing, if the step is gone once like is compared with like."""
     changes, _ = compare_results(old, new, _NO_ALLOWANCE)
-    totals = [change for change in changes if change.scope == "total" and abs(change.gain) > least.get(change.name, 0)]
+    totals = [change for change in changes if change.metric and abs(change.gain) > least.get(change.metric, 0)]
     if not totals:
         return ()
     places = [change for change in changes if change.scope in ("buffer", "site")]
@@ -123,7 +118,7 @@ def _about_the_end(track: JobSeries, latest: StoredRun, *, gated: bool) -> Itera
 
 def _history(track: JobSeries, latest: StoredRun, allowance: Allowance | None) -> Result:
     totals = {sighting.number: totals_of(sighting.result) for sighting in track}
-    points = {sighting.number: _point(sighting, totals[sighting.number]) for sighting in track}
+    points = {sighting.number: _point(sighting) for sighting in track}
     span = since_accepted(track)
     changes, findings = _over_the_span(span, allowance)
     history = JobHistory(

@@ -9,13 +9,11 @@ def _is_lower(old: Result, new: Result) -> bool:
     """Whether some total fell by more than its noise, while none rose by as much or went missing."""
     pairing = pair_totals(old, new)
     fell = False
-    for name, then in pairing.old.items():
-        if then.bytes is None:
-            continue
-        now = pairing.new[name].bytes if name in pairing.new else None
-        if now is None or now - then.bytes > then.noise:
+    for metric, then in pairing.old.items():
+        now = pairing.new.get(metric)
+        if now is None or now.bytes - then.bytes > then.noise:
             return False
-        fell = fell or then.bytes - now > then.noise
+        fell = fell or then.bytes - now.bytes > then.noise
     return fell
 
 

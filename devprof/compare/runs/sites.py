@@ -7,16 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from devprof.compare.runs.totals import HEAP_NOISE
 from devprof.model import Buffer, Change, Result, Site
+from devprof.model.metrics import PEAK_HEAP
 
 # Addresses shift from build to build, so all the code that has only an address is compared as one.
 WITHOUT_SYMBOLS = "code without symbols"
 _ADDRESS = re.compile(r"\+0x[0-9a-f]+$")
 # The compiler's copies of a function, which come and go with its other decisions.
 _CLONE = re.compile(r"( \[clone [^\]]*\]|\.(constprop|isra|part|cold|lto_priv)(\.\d+)?)+$")
-# A result without stacks lists no more sites than this, and does not say whether there were others.
-_MOST_DIRECT_CALLERS = 12
 
 
 class _Unlisted(NamedTuple):
@@ -49,8 +47,6 @@ def _unlisted(result: Result) -> _Unlisted:
     each, together = 0, 0
     for sites in _site_lists(result):
         remainder = sum(site.bytes for site in sites if site.function is None)
-        if result.heap and not result.stacks_file and len(sites) >= _MOST_DIRECT_CALLERS:
-            remainder = max(remainder, result.heap.peak_bytes)
         listed = [site.bytes for site in sites if site.function]
         each = max(each, min([remainder, *listed]))
         together += remainder
@@ -133,7 +129,7 @@ def _function_changes(old: Result, new: Result) -> Iterator[Change]:
             then = min(now, then + old_unlisted.at_most(len(after) - len(before)))
         else:
             now = min(then, now + new_unlisted.at_most(len(before) - len(after)))
-        if abs(now - then) > HEAP_NOISE:
+        if abs(now - then) > PEAK_HEAP.noise.bytes:
             source = None if name == WITHOUT_SYMBOLS else _telling_line(before, after)
             yield Change(scope="site", name=name, old_bytes=then, new_bytes=now, grew=grew, source=source)
 

@@ -12,7 +12,7 @@ from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.reading import Bounds, Survey, Term
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
-from devprof.model import Code, Estimate, Finding, Share
+from devprof.model import Code, Estimate, Finding, RowId, Share
 from devprof.target.baseline import Footprint, default_baseline
 
 # What a compiled network adds to the empty program, beyond anything that its source states. The
@@ -96,27 +96,27 @@ def _temporaries(survey: Survey, runtime: _Runtime) -> Bounds:
     return survey.run_peak.or_more(survey.set_up_peak - Bounds(least=untouched))
 
 
-def _anonymous_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Bounds]:
+def _anonymous_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[RowId, Bounds]:
     own = runtime.empty.anonymous_bytes + _BOOKKEEPING_BYTES[machine.arch.isa.pointer_bytes]
     if survey.uses_openmp:
         own += _THREAD_BYTES * ((survey.own_threads or machine.threads) - _BASELINE_THREADS)
     return {
-        "buffers": _buffers(survey, runtime.page_bytes),
-        "temporaries": _temporaries(survey, runtime),
-        "static arrays": survey.static_arrays,
-        "input and output": survey.harness,
-        "runtime data and stacks": Bounds.exactly(own),
+        RowId.BUFFERS: _buffers(survey, runtime.page_bytes),
+        RowId.TEMPORARIES: _temporaries(survey, runtime),
+        RowId.STATIC_ARRAYS: survey.static_arrays,
+        RowId.HARNESS_ARRAYS: survey.harness,
+        RowId.RUNTIME_DATA: Bounds.exactly(own),
     }
 
 
-def _file_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[str, Bounds]:
+def _file_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[RowId, Bounds]:
     weights = sum(survey.weights.values())
     libraries = runtime.empty.file_bytes
     code = round(survey.source_bytes * _CODE_PER_SOURCE_BYTE[machine.arch.isa.pointer_bytes])
     return {
-        "weights": Bounds(least=weights - survey.other_table_bytes, most=weights),
-        "program code": Bounds.exactly(code),
-        "libraries": Bounds(least=libraries - (_MAYBE_NOT_LINKED if runtime.static else 0), most=libraries),
+        RowId.WEIGHTS: Bounds(least=weights - survey.other_table_bytes, most=weights),
+        RowId.PROGRAM_CODE: Bounds.exactly(code),
+        RowId.LIBRARIES: Bounds(least=libraries - (_MAYBE_NOT_LINKED if runtime.static else 0), most=libraries),
     }
 
 
@@ -132,10 +132,12 @@ def _estimate(survey: Survey, machine: Machine) -> Estimate:
         persistent_bytes=resolved if buffers_known else None,
         resolved_bytes=resolved,
         temporary_bytes=survey.temporary_bytes if temporaries_known else None,
-        weights_bytes=parts["weights"].most,
+        weights_bytes=parts[RowId.WEIGHTS].most,
         activations=survey.activations,
         unresolved=survey.unresolved,
-        rss_parts=tuple(Share(name=name, bytes=amount.most) for name, amount in parts.items() if amount.most),
+        rss_parts=tuple(
+            Share(name=row.label, bytes=amount.most, id=row) for row, amount in parts.items() if amount.most
+        ),
         baseline="measured" if runtime.measured else "default",
     )
     if survey.unresolved:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from devprof.base.units import size
-from devprof.model import HOOKS_ROW, Buffer, Estimate, Holder, LedgerRow, Result, overlap_bytes
+from devprof.model import Buffer, Estimate, Holder, LedgerRow, Result, RowId, overlap_bytes
 from devprof.report.content import peaks, summary
 from devprof.report.content.cells import BLANK, Cell, Columns, Fold, Table, amount, rows_worth_showing, tabulate, words
 from devprof.report.content.phrases import place, short_source
@@ -130,7 +130,7 @@ def _from_ledger(result: Result, ledger: Sequence[LedgerRow]) -> Ranking:
         holder = Holder(name=row.name, kind="row", bytes=row.bytes)
         if row.group == "buffers":
             in_buffers.append(holder)
-        elif row.name != HOOKS_ROW or result.job is None:  # without `job`, the peak that is reported includes it
+        elif row.id is not RowId.HOOKS or result.job is None:  # without `job`, the peak that is reported includes it
             others.append(holder)
     resident = [buffer for buffer in result.buffers if buffer.resident_bytes]
     buffers = [_buffer(buffer, buffer.resident_bytes, buffer.measured_bytes) for buffer in resident]

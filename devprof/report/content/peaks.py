@@ -1,6 +1,6 @@
 """The whole job's peaks, as reports give them. A result that was saved without `job` gives those of its one process."""
 
-from devprof.model import HOOKS_ROW, Result
+from devprof.model import Result
 
 
 def swap(result: Result) -> int | None:
@@ -32,7 +32,7 @@ def hooks_share(result: Result) -> int:
     """What the first process's ledger holds of devprof's own memory."""
     if result.rss is None:
         return 0
-    return sum(row.bytes for row in result.rss.ledger if row.name == HOOKS_ROW)
+    return result.rss.overhead_bytes
 
 
 def is_lower_bound(result: Result) -> bool:
