@@ -20,7 +20,7 @@ def _sent_copies(path: str, session: Session, staged: Staged) -> Iterator[Path]:
         yield copy
     if is_inside and name in staged.files:
         yield staged.files[name].path
-    if session.shell.kind == "local":
+    if session.target.capabilities.runs_on_host:
         yield Path(path)
 
 

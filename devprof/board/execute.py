@@ -141,7 +141,7 @@ class BoardProcess:
     def _allow_for_thrashing(self) -> None:
         """A board that falls silent after half its memory has gone is more likely busy than dead."""
         at_start = available(self._headroom.meminfo) if self._headroom else None
-        if self._session.shell.kind != "ssh" or at_start is None:
+        if not self._session.shell.stalls_when_memory_is_low or at_start is None:
             return
         now_kib = self._agent.field("/proc/meminfo", "MemAvailable:")
         is_short = now_kib is not None and 2 * now_kib * KIB < at_start
@@ -149,7 +149,7 @@ class BoardProcess:
 
     def _await_end(self, seconds: float, *, follow: bool, meanwhile: Callable[[], None] = lambda: None) -> Ending:
         # A job may fill the board before the first look at it.
-        if self._session.shell.kind == "ssh":
+        if self._session.shell.stalls_when_memory_is_low:
             self._agent.link.stall_seconds = _THRASHING_SECONDS
         try:
             return self._poll(seconds, follow=follow, meanwhile=meanwhile)

@@ -153,9 +153,9 @@ class Libraries:
 
 
 def _emulation(session: Session, cpuinfo: str, device_tree: str) -> Literal["system", "user"] | None:
-    if session.target.scheme == "qemu-user":
-        return "user"
-    if session.virtual or "QEMU" in cpuinfo or "dummy-virt" in device_tree:
+    if emulation := session.target.capabilities.emulation:
+        return emulation
+    if "QEMU" in cpuinfo or "dummy-virt" in device_tree:
         return "system"
     return None
 

@@ -20,7 +20,7 @@ def take_sample(session: Session) -> Sample:
             break
     compressed_pages = agent.field("/proc/vmstat", "nr_zspages ")
     own = 0
-    if session.shell.kind == "local":
+    if session.target.capabilities.runs_on_host:
         with open("/proc/self/status") as status:
             own = parse_meminfo(status.read()).get("RssAnon", 0)
     return Sample(

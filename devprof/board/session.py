@@ -5,7 +5,6 @@ import functools
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from devprof.base.text import decode_output
 from devprof.base.tools import run_tool
 from devprof.board.agent import bootstrap
 from devprof.board.agent.visits import Visit, Visits
-from devprof.board.transport import open_shell
+from devprof.board.providers import provider_for
 from devprof.board.transport.shell import CommandShell, Shell
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
@@ -26,14 +25,10 @@ from devprof.model import Code
 from devprof.target import Target, ToolchainSettings
 from devprof.target.arch import ARCHES, Isa, host_arch
 
-if TYPE_CHECKING:
-    from devprof.board.providers.labgrid.board import PlaceBoard
-    from devprof.board.providers.virtual.machine import VirtualBoard
-
 
 def _agent_for(target: Target, isa: Isa) -> bytes:
     """Under qemu-user the agent is this machine's, whatever the target's toolchain builds for."""
-    settings = ToolchainSettings() if target.scheme == "qemu-user" else target.toolchain
+    settings = ToolchainSettings() if target.capabilities.emulation == "user" else target.toolchain
     return firmware.agent(find_toolchain(settings, isa)).read_bytes()
 
 
@@ -46,18 +41,16 @@ class Session:
     def __init__(
         self, target: Target, task: Task, stack: contextlib.ExitStack, *, power_cycle: bool, preload: Sequence[str]
     ) -> None:
-        self.target = self._reached = target
-        self.task = task
-        self.virtual: VirtualBoard | None = None
-        self._place: PlaceBoard | None = None
-        self._password: str | None = None
+        self.target, self.task = target, task
         self._locked = False
-        cycled = self._prepare(stack, power_cycle=power_cycle)
+        self._provider = provider_for(target)
+        self._reached = self._provider.acquire(target, task, stack)
+        cycled = power_cycle and self._cycle_power()
         self.shell = self._connect(Deadline(target.serial.boot_timeout if cycled else 0))
         stack.callback(self.shell.close)
 
         work_root = lock_folder = target.work_root or target.address.option("work_root")
-        if self.shell.kind == "local" and not work_root:
+        if target.capabilities.runs_on_host and not work_root:
             # TMPDIR is one user's choice, and all users of this machine must find the same lock.
             work_root, lock_folder = os.environ.get("TMPDIR"), "/tmp"
         with importing(preload):
@@ -67,7 +60,7 @@ class Session:
 
     def _rejoin_agent(self, work_root: str | None, stack: contextlib.ExitStack) -> str | None:
         """As `_start_agent`, if the board is as it was at the last visit."""
-        if self.shell.kind != "ssh" or not isinstance(self.shell, CommandShell):
+        if not self.shell.starts_commands_slowly or not isinstance(self.shell, CommandShell):
             return None
         found = Visits(self.target.url, work_root).rejoin(self.shell, functools.partial(_agent_for, self.target))
         if found is None:
@@ -88,50 +81,27 @@ class Session:
         )
         stack.callback(self._end_agent)
         is_in_first_root = posixpath.dirname(self.folder) == identity.roots[0].rstrip("/")
-        if is_in_first_root and self.shell.kind == "ssh":
+        if is_in_first_root and self.shell.starts_commands_slowly:
             Visits(self.target.url, work_root).note(Visit(self.abi, self.folder))
         return identity.roots[0]
 
-    def _prepare(self, stack: contextlib.ExitStack, *, power_cycle: bool) -> bool:
-        """Brings up or borrows the board. Returns whether its power was cycled."""
-        target, cycled = self.target, False
-        if target.address.scheme == "virtual":
-            from devprof.board.providers.virtual.machine import on_demand
-            from devprof.target.schema import SshSettings
-
-            self.virtual = stack.enter_context(on_demand(target, self.task))
-            # Its key is new at each boot, and its port leads to devprof's own child.
-            self._reached = replace(
-                target, url=self.virtual.ssh, ssh=SshSettings(host_key="ignore", use_config=False), connect_timeout=60
+    def _cycle_power(self) -> bool:
+        """Cycles the board's power by the target's own command, or else the provider's. Returns whether it could."""
+        if not self.target.power_cycle:
+            return self._provider.power_cycle()
+        self.task.stage("connect", "cycling the board's power")
+        done = run_tool(self.target.power_cycle, seconds=120, private=True)
+        if done.returncode:
+            raise BoardError(
+                f"The power-cycle command failed: {done.stdout.strip()[-200:]}", "Run it by hand to see why."
             )
-            self._password = self.virtual.password
-        elif target.address.scheme == "labgrid":
-            from devprof.board.providers.labgrid.board import PlaceBoard
-            from devprof.board.providers.labgrid.borrow import borrow
-
-            claim = stack.enter_context(borrow(target, self.task))
-            self._place = stack.enter_context(contextlib.closing(PlaceBoard(claim.client, claim.name)))
-            cycled = power_cycle and not target.power_cycle and self._place.power_cycle()
-        if power_cycle and target.power_cycle:
-            self.task.stage("connect", "cycling the board's power")
-            done = run_tool(target.power_cycle, seconds=120, private=True)
-            if done.returncode:
-                raise BoardError(
-                    f"The power-cycle command failed: {done.stdout.strip()[-200:]}", "Run it by hand to see why."
-                )
-            cycled = True
-        return cycled
-
-    def _open_shell(self, target: Target, task: Task) -> Shell:
-        if self._place:
-            return self._place.connect(target, task)
-        return open_shell(target, task, self._password)
+        return True
 
     def _connect(self, booting: Deadline) -> Shell:
         while True:
             self.task.stage("connect", "connecting")
             try:
-                return self._open_shell(self._reached, self.task)
+                return self._provider.connect(self._reached, self.task)
             except BoardError:
                 if booting.passed:
                     raise
@@ -139,7 +109,7 @@ class Session:
 
     def _check_abi(self) -> Isa:
         wanted = ARCHES[self.target.arch].isa if self.target.arch else None
-        if self.target.scheme == "qemu-user":
+        if self.target.capabilities.emulation == "user":
             return host_arch().isa
         if self.abi.isa is None:
             raise InputError(
@@ -175,7 +145,7 @@ class Session:
 
     def console(self) -> str:
         """What the kernel has printed, where there is a console to see it on."""
-        text = self.virtual.console_log() if self.virtual else decode_output(self.agent.link.console)
+        text = self._provider.console_log() or decode_output(self.agent.link.console)
         return text.replace("\r", "")
 
     def explain(self, lost: LinkLost, boot_id: str | None) -> LinkLost:
@@ -185,19 +155,18 @@ class Session:
         if "Kernel panic" in (console := self.console()):
             line = console[console.rindex("Kernel panic") :].splitlines()[0]
             return LinkLost(f"The board's kernel has stopped: {line}", "Power-cycle the board.", Code.KERNEL_PANIC)
-        if self.shell.kind == "ssh" and boot_id:
+        if self.shell.can_reconnect and boot_id:
             with contextlib.suppress(DevprofError), contextlib.closing(self._reconnect()) as shell:
                 if boot_id not in shell.query("cat /proc/sys/kernel/random/boot_id"):
                     return LinkLost(
                         "The board rebooted.", "Check its power supply and its watchdog.", Code.BOARD_REBOOTED
                     )
-        if self._place and self._place.proxy:
-            hint = f"Check the labgrid proxy {self._place.proxy.name}, through which it led, and the board's power."
+        if hint := self._provider.lost_link_hint():
             return LinkLost(lost.message, hint)
         return lost
 
     def _reconnect(self) -> Shell:
-        return self._open_shell(replace(self._reached, connect_timeout=3), Task(self.task.target))
+        return self._provider.connect(replace(self._reached, connect_timeout=3), Task(self.task.target))
 
 
 @contextlib.contextmanager

@@ -106,14 +106,14 @@ class Stager:
     ) -> None:
         self._session, self._libraries, self._board = session, libraries, board
         self._toolchain, self._data = toolchain, data
-        self._is_local = session.shell.kind == "local"
-        self._is_emulated = session.target.scheme == "qemu-user"
+        self._runs_on_host = session.target.capabilities.runs_on_host
+        self._is_emulated = session.target.capabilities.emulation == "user"
         self._user_files, self._user_arguments = self._place_data()
         self._user_libraries = UserLibraries(self._user_files, toolchain.isa)
 
     def shortfalls(self, needs: elf.Needs) -> dict[str, str]:
         """Why a program cannot start on the board as it is, for each library that stands in the way."""
-        if self._is_local:
+        if self._runs_on_host:
             return {}  # here the loader is the better judge; it knows every search path
         sent = self._user_libraries.found
         return {name: why for name, why in self._libraries.shortfalls(needs).items() if name not in sent}
@@ -143,7 +143,7 @@ class Stager:
             )
         files = {f"run/{name}": path for name, path in program.files.items()}
         files |= {f"lib/{name}": path for name, path in program.libraries.items()}
-        if self._is_local and program.runs_in_place:
+        if self._runs_on_host and program.runs_in_place:
             path = str(program.executable)
         else:
             path = f"{self._session.folder}/bin/{name}"
@@ -162,7 +162,7 @@ class Stager:
     def _copy_to_send(self, program: Program, needs: elf.Needs | None) -> Path:
         if program.stripped:
             return program.stripped
-        if needs and needs.has_symbols and not self._is_local:
+        if needs and needs.has_symbols and not self._runs_on_host:
             return firmware.stripped(self._toolchain, program.executable, program.build.sha256)
         return program.executable
 
@@ -215,7 +215,8 @@ class Stager:
         length, digest = self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
         build = Build(sha256=digest.hex(), runtime="static" if needs and not needs.loader else "board")
         staged = Staged(command=(path,), file_name=posixpath.basename(path), build=build)
-        if needs and needs.has_symbols and self._session.shell.kind == "ssh" and length <= _MOST_FETCHED_BYTES:
+        is_worth_fetching = not self._runs_on_host and self._session.shell.rate is None
+        if needs and needs.has_symbols and is_worth_fetching and length <= _MOST_FETCHED_BYTES:
             staged = replace(staged, host_copies={staged.file_name: self._fetch_program(path, length, digest)})
         return staged, needs
 

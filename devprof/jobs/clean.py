@@ -7,6 +7,7 @@ from devprof.base.folders import cache_dir
 from devprof.base.progress import Progress, Task
 from devprof.base.units import size
 from devprof.board.deploy import empty_work_folder
+from devprof.board.providers import provider_for
 from devprof.board.providers.virtual.folder import remove_abandoned_folders
 from devprof.board.session import open_session
 from devprof.errors import DevprofError
@@ -15,11 +16,10 @@ from devprof.target import Target
 
 
 def clean_target(target: Target, progress: Progress) -> Result:
-    from devprof.board.providers.virtual.machine import running_board
-
+    """Removes devprof's work folder from a board. No board is started for that."""
     task, result, freed = Task(target.name, progress), Result(target=target.name), 0
     try:
-        if target.scheme != "virtual" or running_board(target.name):
+        if provider_for(target).has_board(target):
             with open_session(target, task) as session:
                 session.lock()
                 freed = empty_work_folder(session)

@@ -111,7 +111,7 @@ def _build_early(network: Network, target: Target, machine: Machine | None, task
     if machine is None or target.arch is None:
         return 0
     find_toolchain(target.toolchain, machine.arch.isa)
-    if not network.preparer.compiles or target.scheme == "ssh":  # over SSH, a dead host should show first
+    if not network.preparer.compiles or target.capabilities.connects_cheaply:
         return 0
     task.current = "build"
     return _compiled_files(network.preparer.prepare(machine, task))

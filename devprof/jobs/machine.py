@@ -17,13 +17,13 @@ def _machine(target: Target, arch: Arch, threads: int, cores: int | None, baseli
 def _known_arch(target: Target, baseline: Baseline | None) -> Arch | None:
     if target.arch:
         return ARCHES[target.arch]
-    if target.scheme == "local":
+    if target.capabilities.is_this_machine:
         return host_arch()
     return ARCHES.get(baseline.arch) if baseline else None
 
 
 def _known_cores(target: Target, baseline: Baseline | None) -> int | None:
-    if target.scheme == "local":
+    if target.capabilities.is_this_machine:
         return len(os.sched_getaffinity(0))
     if baseline and baseline.cores:
         return baseline.cores

@@ -1,16 +1,16 @@
 """Accepts the host key that a board has now."""
 
+import pkgutil
+
 from devprof.base.progress import Task
+from devprof.errors import InputError
 from devprof.target import Target
+from devprof.target.schemes import SCHEMES
 
 
 def trust_target(target: Target, task: Task) -> None:
-    """For an SSH address, or a labgrid place that has one."""
-    if target.address.scheme == "labgrid":
-        from devprof.board.providers.labgrid.board import trust_place
-
-        trust_place(target, task)
-    else:
-        from devprof.board.transport.ssh.login import trust_host_key
-
-        trust_host_key(target, task)
+    """Accepts the host key of the target's board, in the way that its scheme names."""
+    trust = SCHEMES[target.address.scheme].trust
+    if trust is None:
+        raise InputError(f"{target.name} is not an SSH target.", "Give the board's ssh:// URL.")
+    pkgutil.resolve_name(trust)(target, task)

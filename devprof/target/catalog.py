@@ -104,8 +104,7 @@ def _read_own(path: Path) -> dict[str, Any]:
 
 
 def _is_virtual(table: dict[str, Any]) -> bool:
-    url: str = table.get("url", "")
-    return url.startswith("virtual:")
+    return Target(url=table.get("url")).capabilities.emulation == "system"
 
 
 def _inherited(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
@@ -140,9 +139,10 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
 
 
 def _lacks_emulator(target: Target) -> bool:
-    if target.scheme == "virtual":
+    emulation = target.capabilities.emulation
+    if emulation == "system":
         return target.arch is None or target.virtual is None
-    return target.scheme == "qemu-user" and target.arch is None
+    return emulation == "user" and target.arch is None
 
 
 def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
@@ -160,7 +160,7 @@ def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
         raise InputError(f"{path} does not say what to emulate.", 'Extend a built-in target: extends = "armv7-neon".')
     if target.memory_bytes and target.cma_bytes >= target.memory_bytes:
         raise InputError(f"{path}: cma is {target.cma!r}, which leaves none of the memory.", "Set a smaller `cma`.")
-    if target.swap_bytes and target.scheme != "virtual":
+    if target.swap_bytes and target.capabilities.emulation != "system":
         raise InputError(f"{path} asks for swap, which only a virtual board can be given.", "Remove the `swap` key.")
     return target
 

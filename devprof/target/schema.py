@@ -8,6 +8,7 @@ from devprof.base.units import parse_size
 from devprof.errors import InputError
 from devprof.target.address import Address, parse_address
 from devprof.target.arch import ArchName
+from devprof.target.schemes import NO_SCHEME, SCHEMES, Scheme
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 
@@ -100,6 +101,11 @@ class Target(_Section, frozen=True, kw_only=True):
     @property
     def scheme(self) -> str | None:
         return self.address.scheme if self.url else None
+
+    @property
+    def capabilities(self) -> Scheme:
+        """What its scheme states about its board."""
+        return SCHEMES[self.address.scheme] if self.url else NO_SCHEME
 
     @property
     def memory_bytes(self) -> int | None:

@@ -63,7 +63,7 @@ def test_an_old_arm_is_told_that_armv7_is_needed(tmp_path, cpu, machine, cpuinfo
 
 
 def test_it_is_told_so_too_where_its_toolchain_cannot_build_the_agent(tmp_path, monkeypatch):
-    monkeypatch.setattr("devprof.board.session.open_shell", lambda *_: EmulatedShell(tmp_path, "", "armv5tel", ""))
+    monkeypatch.setattr("devprof.board.providers.open_shell", lambda *_: EmulatedShell(tmp_path, "", "armv5tel", ""))
     target = Target(url="local://", work_root=str(tmp_path), toolchain=ToolchainSettings(cxx="false", cc="false"))
     with pytest.raises(InputError, match="needs ARMv7"), open_session(target, Task("test")):
         pass

@@ -291,7 +291,7 @@ def test_what_cannot_be_trusted(lab, url, words):
 
 
 def through(url, *proxies, progress=None, password=PASSWORD, **more):
-    way = Way(url, password, proxies, **more)
+    way = Way(url, password, proxies, is_console="serial" in url, **more)
     with (
         contextlib.closing(LabProxy(way, Target(url=url), Task("test", progress))) as proxy,
         contextlib.closing(proxy.connect()) as shell,
@@ -350,7 +350,8 @@ from devprof.base.progress import Task
 from devprof.board.providers.labgrid.proxy import LabProxy
 from devprof.board.providers.labgrid.way import Way
 from devprof.target import Target
-proxies = [LabProxy(Way(url, sys.argv[1], ("gate",)), Target(url=url), Task("")) for url in sys.argv[2:]]
+ways = [Way(url, sys.argv[1], ("gate",), is_console="serial" in url) for url in sys.argv[2:]]
+proxies = [LabProxy(way, Target(url=way.url), Task("")) for way in ways]
 shells = [proxy.connect() for proxy in proxies]
 print("connected", flush=True)
 time.sleep(100)

@@ -111,14 +111,25 @@ SSH, SERIAL = "ssh://me@10.0.0.2:22", "serial+rfc2217://hub:7?baud=115200&user=r
             None,
             Way("ssh://me@[fe80::2]:22", None, ("rack",), "usb0", "rack/usb0/[fe80::2]:22"),
         ),
-        ([console("gone", available=False), console()], None, Way(SERIAL)),
-        ([console("hub:7", 9)], "gate", Way(SERIAL, proxies=("gate",))),
-        ([console(isolated=True)], "gate", Way(SERIAL, proxies=("rack",))),
-        ([console("::1", protocol="raw", speed=9600)], None, Way("serial+socket://[::1]:7?baud=9600&user=root")),
+        ([console("gone", available=False), console()], None, Way(SERIAL, is_console=True)),
+        ([console("hub:7", 9)], "gate", Way(SERIAL, is_console=True, proxies=("gate",))),
+        ([console(isolated=True)], "gate", Way(SERIAL, is_console=True, proxies=("rack",))),
+        (
+            [console("::1", protocol="raw", speed=9600)],
+            None,
+            Way("serial+socket://[::1]:7?baud=9600&user=root", is_console=True),
+        ),
     ],
 )
 def test_the_way_to_a_board(resources, lab_proxy, way):
     assert find_way("pi", resources, parse_address("labgrid://pi"), lab_proxy) == way
+
+
+def test_the_address_can_choose_the_kind_of_resource():
+    over_serial, over_ssh = (parse_address(f"labgrid://pi?transport={name}") for name in ("serial", "ssh"))
+    assert find_way("pi", [service(), console()], over_serial, None).is_console
+    with pytest.raises(BoardError, match=r"has no NetworkService\."):
+        find_way("pi", [console()], over_ssh, None)
 
 
 @pytest.mark.parametrize(

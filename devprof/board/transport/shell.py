@@ -50,11 +50,18 @@ def write_failure(path: str, complaint: str) -> BoardError:
 
 
 class Shell(abc.ABC):
-    """A POSIX shell on a board, logged in. `kind` names the transport in results."""
+    """A POSIX shell on a board, logged in. A transport states its capabilities by overriding these attributes."""
 
+    # The transport's name in results. It is only ever shown.
     kind: str
     # Bytes a second on a slow line that may damage them; None on a fast and reliable one.
     rate: float | None = None
+    # A second shell can be opened while this one is open, or after it has been lost.
+    can_reconnect = False
+    # A server on the board carries the link, and falls silent for a while when a job evicts its code from memory.
+    stalls_when_memory_is_low = False
+    # Each command costs round trips and a login shell, so a `CommandShell` gains by not identifying a board twice.
+    starts_commands_slowly = False
     # Set once the board has died. Nothing more is typed then, since a key could stop it from booting.
     abandoned = False
 

@@ -12,7 +12,7 @@ from devprof.board.providers.labgrid.client import LabgridClient, lab_variables,
 from devprof.board.providers.labgrid.listing import Resource
 from devprof.board.providers.labgrid.proxy import LabProxy
 from devprof.board.providers.labgrid.way import Way, find_way, has_ssh
-from devprof.board.providers.labgrid.wish import check_address, wished_places
+from devprof.board.providers.labgrid.wish import SERVICE, check_address, resource_kinds, wished_places
 from devprof.board.transport import open_shell
 from devprof.board.transport.shell import Shell
 from devprof.errors import InputError
@@ -55,7 +55,7 @@ class PlaceBoard:
         from devprof.board.transport.ssh.login import trust_host_key
 
         resources = self._client.resources(self._name)
-        if target.address.option("transport") == "serial" or (resources and not has_ssh(resources)):
+        if SERVICE not in resource_kinds(target.address) or (resources and not has_ssh(resources)):
             message = f"The labgrid place {self._name} is not reached over SSH."
             raise InputError(message, "A console has no host key, so there is nothing to trust.")
         way, reached = self._prepare(target, resources)

@@ -123,9 +123,9 @@ class LabProxy:
 
     def connect(self) -> Shell:
         with self._named_in_errors():
-            if self._target.address.scheme == "ssh":
-                return self._ssh_shell(accept_key=False)
-            return self._serial_shell()
+            if self._way.is_console:
+                return self._serial_shell()
+            return self._ssh_shell(accept_key=False)
 
     def trust(self) -> None:
         with self._named_in_errors():

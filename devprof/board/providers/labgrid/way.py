@@ -5,11 +5,10 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
 from devprof.board.providers.labgrid.listing import Resource
+from devprof.board.providers.labgrid.wish import CONSOLE, SERVICE, resource_kinds
 from devprof.errors import BoardError
 from devprof.target import Address
 from devprof.target.address import url_host
-
-_SERVICE, _CONSOLE = "NetworkService", "NetworkSerialPort"
 
 
 class Way(NamedTuple):
@@ -24,6 +23,7 @@ class Way(NamedTuple):
     proxies: tuple[str, ...] = ()
     interface: str | None = None
     key_name: str | None = None
+    is_console: bool = False
 
 
 def _choose(resources: Sequence[Resource], kind: str) -> Resource | None:
@@ -62,30 +62,30 @@ def _serial_way(console: Resource, user: str, lab_proxy: str | None) -> Way:
     url = f"{scheme}://{url_host(host)}:{port}?{query}"
     exporter, is_isolated = _exporter(console)
     proxy = exporter if is_isolated else lab_proxy
-    return Way(url, proxies=(proxy,) if proxy else ())
+    return Way(url, proxies=(proxy,) if proxy else (), is_console=True)
 
 
 def has_ssh(resources: Sequence[Resource]) -> bool:
-    return _choose(resources, _SERVICE) is not None
+    return _choose(resources, SERVICE) is not None
 
 
 def find_way(place: str, resources: Sequence[Resource], address: Address, lab_proxy: str | None) -> Way:
     """`address` is the labgrid URL, and `lab_proxy` the value of LG_PROXY."""
-    service, console = _choose(resources, _SERVICE), _choose(resources, _CONSOLE)
+    service, console = _choose(resources, SERVICE), _choose(resources, CONSOLE)
     account = service.params if service else {}
     user = address.option("user") or account.get("username") or "root"
-    wanted = address.option("transport")
+    kinds = resource_kinds(address)
     try:
-        if service and wanted != "serial":
+        if service and SERVICE in kinds:
             way = _ssh_way(service, user, lab_proxy)
-        elif console and wanted != "ssh":
+        elif console and CONSOLE in kinds:
             if not console.available or console.params["port"] is None:
                 message = f"The serial port of the labgrid place {place} is not available."
                 raise BoardError(message, "Check that its adapter is plugged in to the exporter.")
             way = _serial_way(console, user, lab_proxy)
         else:
-            kinds = {"ssh": _SERVICE, "serial": _CONSOLE}.get(wanted or "", f"{_SERVICE} or {_CONSOLE}")
-            raise BoardError(f"The labgrid place {place} has no {kinds}.", "Check that its exporter is running.")
+            message = f"The labgrid place {place} has no {' or '.join(kinds)}."
+            raise BoardError(message, "Check that its exporter is running.")
     except (KeyError, ValueError) as error:
         message = f"The labgrid place {place} has a resource with no usable address ({error})."
         raise BoardError(message, "Correct its exporter's configuration.") from error

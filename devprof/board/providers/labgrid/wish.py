@@ -9,11 +9,19 @@ from devprof.errors import InputError
 from devprof.target import Address
 
 _OWN_OPTIONS = ("transport", "user", "work_root")
-_TRANSPORTS = ("ssh", "serial")
+SERVICE, CONSOLE = "NetworkService", "NetworkSerialPort"
+# The kind of resource that each value of the option `transport` asks for.
+_TRANSPORTS = {"ssh": SERVICE, "serial": CONSOLE}
 
 
 def tags_of(address: Address) -> list[str]:
     return [f"{key}={value}" for key, value in address.options if key not in _OWN_OPTIONS]
+
+
+def resource_kinds(address: Address) -> list[str]:
+    """Returns the kinds of resource through which a checked address allows the board to be reached."""
+    transport = address.option("transport")
+    return [_TRANSPORTS[transport]] if transport else [SERVICE, CONSOLE]
 
 
 def check_address(address: Address) -> None:

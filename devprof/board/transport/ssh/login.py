@@ -12,7 +12,6 @@ from devprof.board.transport.ssh.detours import Detour
 from devprof.board.transport.ssh.honoured import unhonoured
 from devprof.board.transport.ssh.remote import NoCommonAlgorithm
 from devprof.board.transport.ssh.route import Hop, find_route
-from devprof.errors import InputError
 from devprof.target import Target
 
 # To go on without these would admit a host that the user has ruled out.
@@ -77,7 +76,5 @@ def connect(target: Target, task: Task, passwords: PasswordSource) -> Shell:
 
 def trust_host_key(target: Target, task: Task) -> None:
     """Accepts whichever key the board's SSH server has now. It logs in only to the jump hosts."""
-    if target.address.scheme != "ssh":
-        raise InputError(f"{target.name} is not an SSH target.", "Give the board's ssh:// URL.")
     *jumps, board = find_route(target, task, PasswordSource.for_board(target, task))
     _open([*jumps, board._replace(accept_key=True)], task).close()

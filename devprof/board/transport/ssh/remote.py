@@ -48,6 +48,9 @@ class RemoteShell(CommandShell):
     """
 
     kind = "ssh"
+    can_reconnect = True
+    stalls_when_memory_is_low = True
+    starts_commands_slowly = True
 
     def __init__(self, whose: str) -> None:
         self._whose = whose
