@@ -1,6 +1,5 @@
 """Reads the TOML files that people write, and says exactly what is wrong with them."""
 
-import contextlib
 import difflib
 import re
 import tomllib
@@ -12,7 +11,7 @@ import msgspec
 import msgspec.inspect
 
 from devprof.base.files import read_limited
-from devprof.base.text import decode
+from devprof.base.text import decode, encoding_error
 from devprof.base.units import MIB
 from devprof.errors import InputError
 
@@ -40,33 +39,21 @@ def _syntax_hint(text: str) -> str:
 
 
 def _parse(text: str, path: Path, what: str) -> dict[str, Any]:
+    """Returns the table in `text`, which may have U+FFFD for an undecodable character only in a comment."""
+    before, undecoded, _ = text.partition("\ufffd")
     try:
-        return tomllib.loads(text)
+        table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"The {what} {path} is not valid TOML: {error}.", _syntax_hint(text)) from error
-
-
-def _table_of_mixed(data: bytes) -> dict[str, Any] | None:
-    """Of a file that mixes encodings, if its values keep to one. What its comments are in does not matter."""
-    with contextlib.suppress(ValueError, RecursionError):
-        table = tomllib.loads(decode(data, "", "replace"))
-        if "\ufffd" in str(table) and str(table).replace("\ufffd", "").isascii():
-            table = tomllib.loads(data.decode("cp1252", "replace"))
-        if "\ufffd" not in str(table):
-            return table
-    return None
+        hint = str(encoding_error(path, before)) if undecoded else _syntax_hint(text)
+        raise InputError(f"The {what} {path} is not valid TOML: {error}.", hint) from error
+    if undecoded and undecoded in str(table):
+        raise encoding_error(path, before)
+    return table
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
-    """The file's table, without its `format`, which is checked. `what` names the kind of file in messages."""
-    data = read_limited(path, MIB, what)
-    try:
-        text = decode(data, path)
-    except InputError:
-        if (table := _table_of_mixed(data)) is None:
-            raise
-    else:
-        table = _parse(text, path, what)
+    """Returns the file's table without its `format`, which is checked. `what` names the kind of file in messages."""
+    table = _parse(decode(read_limited(path, MIB, what), path, "replace"), path, what)
     version = table.pop("format", FORMAT)
     if type(version) is not int or version < FORMAT:
         raise InputError(f"The {what} {path} has format {version!r}.", f"Write: format = {FORMAT}")

@@ -18,7 +18,6 @@ _ESCAPES = re.compile(
 )
 # Control characters, those that reorder text, and those that XML forbids.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
 
 
 def strip_escapes(text: str) -> str:
@@ -47,61 +46,41 @@ def without_password(url: str) -> str:
     return re.sub(r"(?i)([?&]pass\w*=)[^&]*", r"\1...", url)
 
 
-def _encoding(start: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with a mark or without, as the first four bytes show.
-
-    Not a statistical detector: charset-normalizer and chardet take some clean files for another encoding, silently.
-    """
-    return json.detect_encoding(start)
-
-
 def decode_output(data: bytes) -> str:
     """What a board or a tool printed. It never fails: a byte that is not UTF-8 becomes U+FFFD."""
     return data.decode("utf-8", "replace")
 
 
 def decode(data: bytes, origin: str | Path, errors: str = "strict") -> str:
-    """The text of a file that a person saved, in Unicode or Windows-1252, with plain line ends.
+    """Returns the text of a file that a person saved in UTF-8, UTF-16 or UTF-32, with plain line ends.
 
-    Unless `errors` is "replace", a file that is neither throughout is an InputError, which names it by `origin`.
+    Unless `errors` is "replace", any other byte is an InputError, which names the file by `origin`.
     """
-    encoding = _encoding(data)
-    if encoding == "utf-8" and data.decode(encoding, "ignore").isascii():
-        encoding = "cp1252"  # no character needs UTF-8, so any byte beyond ASCII stands alone
+    # Not a statistical detector: charset-normalizer and chardet take some clean files for another encoding, silently.
     try:
-        return _plain_line_ends(data.decode(encoding, errors))
+        return _plain_line_ends(data.decode(json.detect_encoding(data), errors))
     except UnicodeDecodeError as error:
-        raise _unreadable(error, origin) from error
+        before = error.object[: error.start].decode(error.encoding, "replace")
+        raise encoding_error(origin, _plain_line_ends(before)) from error
 
 
 def _plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unreadable(error: UnicodeDecodeError, origin: str | Path) -> InputError:
-    encoding = "Windows-1252" if error.encoding == "charmap" else error.encoding.upper()
-    before = error.object[: error.start].decode(encoding, "replace")
-    line = _plain_line_ends(before).count("\n") + 1
-    message = (
-        f"{origin} is damaged or mixes encodings: it looks like {encoding}, "
-        f"but the byte 0x{error.object[error.start]:02X} on line {line} is not."
-    )
-    return InputError(message, "Retype that character, and save the file as UTF-8.")
-
-
-def _log_encoding(start: bytes) -> str:
-    """A console log may begin with stray NULs, which look like a wide encoding. Its line ends then disagree."""
-    encoding = _encoding(start)
-    if encoding in _MARKED_ENCODINGS or 2 * start.count("\n".encode(encoding)) > start.count(b"\n"):
-        return encoding
-    return "utf-8"
+def encoding_error(origin: str | Path, before: str) -> InputError:
+    """Returns the error for a character that could not be decoded, which follows the text `before`."""
+    line = before.count("\n") + 1
+    message = f"{origin} has a character on line {line} that is damaged, or in an encoding such as Windows-1252."
+    return InputError(message, "Check that character, and save the file as UTF-8.")
 
 
 def _log_chunks(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
             chunk = file.read(_CHUNK_BYTES)
-            decoder = codecs.getincrementaldecoder(_log_encoding(chunk))("replace")
+            # Only a byte-order mark counts, since a console's stray NULs would look like UTF-16.
+            decoder = codecs.getincrementaldecoder(json.detect_encoding(chunk[:4].replace(b"\0", b" ")))("replace")
             while chunk:
                 yield decoder.decode(chunk)
                 chunk = file.read(_CHUNK_BYTES)
