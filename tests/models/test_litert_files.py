@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from support.litert_plans import BUILTIN, CACHED, reckoned
+from support.litert_plans import BUILTIN, CACHED, estimated
 from support.tflite_models import Net, conv_net, elementwise, for_accelerator, two_inputs
 
 from devprof.base.units import MIB
@@ -64,7 +64,7 @@ def test_weights_that_are_too_few_for_their_shape_are_refused(path):
 def test_a_tensor_larger_than_any_memory_is_listed(path, little_memory):
     net = Net()
     net.save(path, net.operator("FILL", [net.constant([2**30] * 3), net.input("x", [])], [net.tensor("y", [1])]))
-    (item,) = reckoned(path).unresolved
+    (item,) = estimated(path).unresolved
     assert "larger than any memory" in item.reason
 
 
@@ -99,8 +99,8 @@ def test_a_damaged_file_is_refused_or_estimated(path, build, little_memory):
             assert str(path) in str(error)
             outcomes.add("refused")
             continue
-        shapes = {port.name: port.default_shape or (1,) for port in inputs}
-        reckoning = reckoned(path, chance.choice([None, BUILTIN, CACHED]), chance.choice([1, 4]), shapes=shapes)
-        assert min(reckoning.parts.values()) >= 0 and reckoning.tolerance_bytes > 0
+        shapes = {spec.name: spec.default_shape or (1,) for spec in inputs}
+        estimate = estimated(path, chance.choice([None, BUILTIN, CACHED]), chance.choice([1, 4]), shapes=shapes)
+        assert min(estimate.parts.values()) >= 0 and estimate.tolerance_bytes > 0
         outcomes.add("estimated")
     assert outcomes == {"refused", "estimated"}

@@ -2,13 +2,13 @@
 
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from support.litert_plans import ARM64, BUILTIN, CACHED, reckoned, setup, sized
+from support.litert_plans import ARM64, BUILTIN, CACHED, estimated, setup, sized
 from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, elementwise, filled, half_weights
 
 from devprof.base.units import KIB, MIB
 from devprof.engines import ledger_spec
 from devprof.engines.model_file.litert.allocators import GlibcHeap, GrowingArena
-from devprof.engines.model_file.litert.kernels import KernelNeeds, kernel_needs
+from devprof.engines.model_file.litert.kernels import KernelMemory, kernel_memory
 from devprof.engines.model_file.litert.packing import packed_bytes, table_bytes
 
 POINTER = 8
@@ -51,7 +51,7 @@ def test_depthwise_windows_share_pointers_and_resizing_has_four_a_pixel(path):
 
 def test_a_builtin_convolution_copies_each_window(path):
     one_convolution(path, side=10, depth=3)
-    assert of_last_operator(kernel_needs, path, BUILTIN).temporaries == (10 * 10 * 9 * 3 * 4,)
+    assert of_last_operator(kernel_memory, path, BUILTIN).temporaries == (10 * 10 * 9 * 3 * 4,)
 
 
 def test_weights_are_held_twice_by_xnnpack_and_once_otherwise(path):
@@ -59,7 +59,7 @@ def test_weights_are_held_twice_by_xnnpack_and_once_otherwise(path):
     net.save(path, dense(net, net.input("x", [1, 1024]), net.weights(1024, 1024)))
 
     def mebibytes(settings):
-        parts = reckoned(path, settings).parts
+        parts = estimated(path, settings).parts
         return parts[ledger_spec.WEIGHTS_MAPPED] // MIB, parts.get(ledger_spec.WEIGHTS_COPIED, 0) // MIB
 
     assert [mebibytes(None), mebibytes(BUILTIN), mebibytes(CACHED)] == [(4, 4), (4, 0), (4, 0)]
@@ -92,10 +92,10 @@ def test_few_outputs_get_a_narrow_tile_which_differs_between_processors(path):
 
 def test_threads_convolve_with_no_copy_of_the_windows_on_x86_alone(path):
     one_convolution(path, side=48, depth=128, outputs=16)
-    on_x86 = of_last_operator(kernel_needs, path, BUILTIN, threads=2)
-    assert (on_x86.temporaries, on_x86.kept) == ((), 16 * 9 * 128 * 4)
-    assert on_x86.passing == (2 * 320 * (48 * 48 + 16) * 4,)
-    assert of_last_operator(kernel_needs, path, BUILTIN, threads=2, arch=ARM64).temporaries == (48 * 48 * 9 * 128 * 4,)
+    on_x86 = of_last_operator(kernel_memory, path, BUILTIN, threads=2)
+    assert (on_x86.temporaries, on_x86.persistent) == ((), 16 * 9 * 128 * 4)
+    assert on_x86.transient == (2 * 320 * (48 * 48 + 16) * 4,)
+    assert of_last_operator(kernel_memory, path, BUILTIN, threads=2, arch=ARM64).temporaries == (48 * 48 * 9 * 128 * 4,)
 
 
 def test_a_convolution_of_int16_leaves_its_room_for_windows_unwritten(path):
@@ -103,34 +103,36 @@ def test_a_convolution_of_int16_leaves_its_room_for_windows_unwritten(path):
     inputs = [net.input("x", [1, 10, 10, 3], "int16"), byte_weights(net, 4, 3, 3, 3), net.weights(4, element="int64")]
     options = filled(schema.Conv2DOptionsT(), strideW=1, strideH=1)
     net.save(path, net.operator("CONV_2D", inputs, [net.tensor("y", [1, 10, 10, 4], "int16")], options))
-    assert of_last_operator(kernel_needs, path) == KernelNeeds(unused=(10 * 10 * 9 * 3 * 2,))
+    assert of_last_operator(kernel_memory, path) == KernelMemory(unused=(10 * 10 * 9 * 3 * 2,))
 
 
 def test_a_builtin_batch_of_products_takes_only_a_transposed_copy(path):
     net = Net()
     net.save(path, elementwise(net, "BATCH_MATMUL", net.input("x", [2, 8, 16]), net.weights(16, 16)))
-    assert of_last_operator(kernel_needs, path, BUILTIN) == KernelNeeds(unused=(2 * 8 * 16 * 4,), kept=16 * 16 * 4)
+    assert of_last_operator(kernel_memory, path, BUILTIN) == KernelMemory(
+        unused=(2 * 8 * 16 * 4,), persistent=16 * 16 * 4
+    )
 
 
 def test_a_sum_of_many_has_a_buffer_for_each_thread_that_has_work(path):
     net = Net()
     net.save(path, elementwise(net, "ADD_N", *[net.input("x", [100])] * 4))
-    assert [of_last_operator(kernel_needs, path, threads=count).temporaries for count in (1, 4)] == [(400,), (800,)]
+    assert [of_last_operator(kernel_memory, path, threads=count).temporaries for count in (1, 4)] == [(400,), (800,)]
 
 
 def test_a_table_comes_to_be_resident_but_may_hardly_be_read(path):
     net = Net()
     inputs = [net.weights(8192, 256), net.input("tokens", [4], "int32")]
-    reckoning = reckoned(net.save(path, net.operator("GATHER", inputs, [net.tensor("rows", [4, 256])])))
-    assert reckoning.parts[ledger_spec.WEIGHTS_MAPPED] == pytest.approx(8 * MIB, rel=0.01)
-    assert reckoning.tolerance_bytes > 8 * MIB
+    estimate = estimated(net.save(path, net.operator("GATHER", inputs, [net.tensor("rows", [4, 256])])))
+    assert estimate.parts[ledger_spec.WEIGHTS_MAPPED] == pytest.approx(8 * MIB, rel=0.01)
+    assert estimate.tolerance_bytes > 8 * MIB
 
 
 def test_the_peak_has_only_what_the_kernels_have_kept_by_then(path):
     """The room in which the weights are widened is freed before their transposed copy is made."""
     net = Net()
     net.save(path, elementwise(net, "BATCH_MATMUL", net.input("x", [1, 4, 1024]), half_weights(net, 1024, 1024)))
-    parts = reckoned(path, BUILTIN).parts
+    parts = estimated(path, BUILTIN).parts
     assert parts[ledger_spec.WEIGHTS_COPIED] == 4 * MIB
     assert parts.get(ledger_spec.SCRATCH, 0) + parts[ledger_spec.ARENA] == pytest.approx(4 * MIB, rel=0.02)
 

@@ -94,7 +94,7 @@ def assert_live_slots_are_apart(layout):
 
 @given(st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 12), st.integers(0, 5)), max_size=25))
 def test_slots_that_live_together_never_overlap(needs):
-    slots = [Slot(str(name), size, first, first + life) for name, (size, first, life) in enumerate(needs)]
+    slots = [Slot(str(name), size, first, first + duration) for name, (size, first, duration) in enumerate(needs)]
     assert_live_slots_are_apart(place_largest_first(slots))
 
 
@@ -196,10 +196,10 @@ def reshaped_by(net, kind):
     return elementwise(net, "RESHAPE", tensor, shape)
 
 
-@pytest.mark.parametrize(("kind", "pieces"), [("SHAPE", [range(4)]), ("PACK", [range(4), range(4, 5)])])
-def test_a_shape_from_pack_is_learnt_late_and_cuts_the_planning(path, kind, pieces):
+@pytest.mark.parametrize(("kind", "stages"), [("SHAPE", [range(4)]), ("PACK", [range(4), range(4, 5)])])
+def test_a_shape_from_pack_is_learnt_late_and_cuts_the_planning(path, kind, stages):
     net = Net()
-    assert planned(net.save(path, elementwise(net, "TANH", reshaped_by(net, kind))), BUILTIN).pieces == pieces
+    assert planned(net.save(path, elementwise(net, "TANH", reshaped_by(net, kind))), BUILTIN).stages == stages
 
 
 def test_float16_weights_for_a_later_node_take_room_that_is_never_written(path):

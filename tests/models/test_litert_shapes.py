@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from support.litert_plans import reckoned, sized
+from support.litert_plans import estimated, sized
 from support.tflite_models import VALID, VOCABULARY, Net, conv_net, elementwise, filled, one_operator, two_inputs
 
 from devprof.engines.model_file.litert.reader import read_model
@@ -67,7 +67,7 @@ def test_a_shape_is_the_one_that_litert_finds(path, kind, constants, options):
 
 def test_given_shapes_are_followed_through_the_graph(path):
     conv_net(path, size=32, channels=16, dynamic_batch=True, dynamic_size=True)
-    layers = reckoned(path, shapes={"image": (3, 21, 40, 3)}).layers
+    layers = estimated(path, shapes={"image": (3, 21, 40, 3)}).layers
     assert [layer.shape for layer in layers] == [
         (3, 21, 40, 16),
         (3, 11, 20, 16),
@@ -83,21 +83,21 @@ def test_a_shape_that_the_graph_computes_is_worked_out(path):
     shape = net.operator("SHAPE", [source], [net.tensor("shape", [2], "int32")])
     doubled = net.operator("MUL", [shape, net.constant([2, 1])], [net.tensor("doubled", [2], "int32")])
     net.save(path, net.operator("FILL", [doubled, net.weights(1)], [net.tensor("y", [-1, -1])]))
-    assert reckoned(path, shapes={"x": (5, 6)}).layers[-1].shape == (10, 6)
+    assert estimated(path, shapes={"x": (5, 6)}).layers[-1].shape == (10, 6)
 
 
 def test_a_tensor_lives_until_its_last_reader(path):
     net = Net()
     kept = elementwise(net, "ABS", net.input("x", [1, 100]))
     branch = elementwise(net, "NEG", elementwise(net, "TANH", kept))
-    layers = reckoned(net.save(path, elementwise(net, "ADD", kept, branch))).layers
+    layers = estimated(net.save(path, elementwise(net, "ADD", kept, branch))).layers
     assert [(layer.first_step, layer.last_step) for layer in layers] == [(0, 3), (1, 2), (2, 3), (3, 3)]
     assert [layer.live_bytes for layer in layers] == [400, 800, 1200, 1200]
 
 
 def test_inputs_have_their_signatures_names_and_tokens_have_a_bound(path):
     inputs = read_model(two_inputs(path)).inputs
-    assert [(port.name, port.below) for port in inputs] == [("tokens", VOCABULARY), ("offsets", None)]
+    assert [(spec.name, spec.index_limit) for spec in inputs] == [("tokens", VOCABULARY), ("offsets", None)]
 
 
 @pytest.mark.parametrize(
@@ -111,16 +111,16 @@ def test_inputs_have_their_signatures_names_and_tokens_have_a_bound(path):
     ],
 )
 def test_what_cannot_be_sized_is_listed_with_the_reason(path, kind, reason):
-    (item,) = reckoned(one_operator(path, kind)).unresolved
+    (item,) = estimated(one_operator(path, kind)).unresolved
     assert (item.name, item.site, item.reason) == (kind, "operator 0", reason)
 
 
 def test_only_the_cause_of_unknown_shapes_is_listed(path):
     net = Net()
     known = elementwise(net, "ABS", net.input("x", [1, 8]))
-    reckoning = reckoned(net.save(path, elementwise(net, "NEG", elementwise(net, "MyOwnOperator", known))))
-    assert [item.name for item in reckoning.unresolved] == ["MyOwnOperator"]
-    assert [layer.output_bytes for layer in reckoning.layers] == [32, None, None]
+    estimate = estimated(net.save(path, elementwise(net, "NEG", elementwise(net, "MyOwnOperator", known))))
+    assert [item.name for item in estimate.unresolved] == ["MyOwnOperator"]
+    assert [layer.output_bytes for layer in estimate.layers] == [32, None, None]
 
 
 def loop(path, body_copies):
@@ -136,8 +136,8 @@ def loop(path, body_copies):
 
 
 def test_a_loop_is_sized_unless_its_tensors_grow(path):
-    assert reckoned(loop(path, body_copies=1)).layers[0].shape == (4,)
-    (item,) = reckoned(loop(path, body_copies=2)).unresolved
+    assert estimated(loop(path, body_copies=1)).layers[0].shape == (4,)
+    (item,) = estimated(loop(path, body_copies=2)).unresolved
     assert item.reason == "its tensors change shape from one turn of the loop to the next"
 
 
@@ -148,4 +148,4 @@ def test_tokens_that_may_count_from_the_end_have_a_bound_too(path):
     wrapped = net.operator("ADD", [tokens, net.constant([50])], [net.tensor("wrapped", [4], "int32")])
     indexes = net.operator("SELECT_V2", [is_negative, wrapped, tokens], [net.tensor("indexes", [4], "int32")])
     net.save(path, net.operator("GATHER", [net.weights(50, 2), indexes], [net.tensor("rows", [4, 2])]))
-    assert read_model(path).inputs[0].below == 50
+    assert read_model(path).inputs[0].index_limit == 50

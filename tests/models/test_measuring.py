@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 from support import onnx_models, tflite_models
 from support.cli import COMMAND, codes, devprof, ledger, measure, one
-from support.runners import BUILDERS, ENGINES, command_alone, makers_library, rss_alone
+from support.runners import BUILDERS, ENGINES, command_alone, rss_alone, upstream_library
 from support.stripenet import target_here
 
 MIB = 1 << 20
@@ -173,7 +173,7 @@ any OrtGetApiBase(void) {
 
 
 def test_a_leak_test_of_a_build_that_leaks_in_each_inference(tmp_path, here, compile_c):
-    library = compile_c(LEAKING_ENGINE, "-shared", "-fPIC", f'-DREAL="{makers_library(".onnx")}"', name="leaks.so")
+    library = compile_c(LEAKING_ENGINE, "-shared", "-fPIC", f'-DREAL="{upstream_library(".onnx")}"', name="leaks.so")
     model = onnx_models.conv_net(tmp_path / "net.onnx")
     result = one("leak", model, "-t", here, "--engine-library", library, "--runs", 6, code=1)
     grown = {(item["work"], item["bytes_each"]) for item in result["leak"]["in_process"]}

@@ -57,7 +57,7 @@ def test_a_freed_mapping_raises_the_threshold_unless_that_is_set(threshold, kept
 def test_the_arenas_regions_double():
     arena = BfcArena(PagedHeap())
     for size in (600 * KIB, 600 * KIB, 7 * MIB):
-        arena.take(size)
+        arena.allocate(size)
     assert [region.size // MIB for region in arena.regions] == [1, 2, 8]
 
 
@@ -66,15 +66,15 @@ def test_the_arenas_chunks_are_apart_and_join_again(seed):
     chance, arena, live = random.Random(seed), BfcArena(PagedHeap()), []
     for _ in range(200):
         if live and chance.random() < 0.45:
-            arena.give_back(live.pop(chance.randrange(len(live))))
+            arena.free(live.pop(chance.randrange(len(live))))
         else:
-            live.append(arena.take(chance.randrange(MIB)))
+            live.append(arena.allocate(chance.randrange(MIB)))
         assert are_apart((chunk.start, chunk.start + chunk.size) for chunk in live)
     for chunk in live:
-        arena.give_back(chunk)
+        arena.free(chunk)
     regions = list(arena.regions)
     for region in regions:
-        arena.take(region.size // MIB * MIB)
+        arena.allocate(region.size // MIB * MIB)
     assert arena.regions == regions
 
 

@@ -4,8 +4,8 @@ import random
 
 import onnx
 import pytest
-from support.onnx_models import Sketch, conv_net, encoder
-from support.onnx_plans import reckoned
+from support.onnx_models import GraphBuilder, conv_net, encoder
+from support.onnx_plans import estimated
 
 from devprof.engines.model_file.onnx.reader import read_model
 from devprof.engines.model_file.onnx.wire import without_weights
@@ -21,7 +21,7 @@ def test_large_weights_are_counted_without_being_read(path):
     whole = encoder(path, rows=5000).read_bytes()
     weights = sum(len(tensor.raw_data) for tensor in onnx.load(path).graph.initializer)
     assert len(without_weights(whole)) < len(whole) / 100
-    assert reckoned(path).weights_bytes == weights
+    assert estimated(path).weights_bytes == weights
 
 
 def test_a_file_that_is_cut_short_is_refused(path):
@@ -33,18 +33,18 @@ def test_a_file_that_is_cut_short_is_refused(path):
 
 
 def test_operators_in_a_circle_are_refused(path):
-    net = Sketch()
+    net = GraphBuilder()
     net.add("Add", net.input("x", [4]), "second", name="first")
     with pytest.raises(InputError, match="form a circle"):
         read_model(net.save(path, net.add("Relu", "first", name="second")))
 
 
 def test_operators_out_of_order_give_the_same_estimate(path):
-    in_order = reckoned(conv_net(path)).parts
+    in_order = estimated(conv_net(path)).parts
     model = onnx.load(path)
     model.graph.node.reverse()
     onnx.save(model, path)
-    assert reckoned(path).parts == in_order
+    assert estimated(path).parts == in_order
 
 
 @pytest.mark.parametrize(("content", "words"), [(None, "is missing"), (b"short", "is too short")])
@@ -79,12 +79,12 @@ def test_a_damaged_file_is_refused_or_estimated(path, build):
         data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
         path.write_bytes(data)
         try:
-            reckoning = reckoned(path)
+            estimate = estimated(path)
         except InputError as error:
             assert str(path) in str(error)
             outcomes.add("refused")
             continue
-        assert min(reckoning.parts.values()) >= 0
-        assert reckoning.unresolved or reckoning.tolerance_bytes > 0
+        assert min(estimate.parts.values()) >= 0
+        assert estimate.unresolved or estimate.tolerance_bytes > 0
         outcomes.add("estimated")
     assert outcomes == {"refused", "estimated"}

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from support.litert_plans import ARM64
-from support.onnx_models import Sketch, conv_net, encoder
-from support.onnx_plans import drafted, reckoned
+from support.onnx_models import GraphBuilder, conv_net, encoder
+from support.onnx_plans import estimated, optimised_graph
 
 from devprof.base.units import MIB
 from devprof.engines import ledger_spec
-from devprof.engines.model_file.onnx.buffers import pattern_of, plan_calls
+from devprof.engines.model_file.onnx.buffers import pattern_of, plan_steps
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def path(tmp_path):
 
 
 def operators(path, *arguments):
-    return [node.op for node in drafted(path, *arguments).nodes]
+    return [node.op for node in optimised_graph(path, *arguments).nodes]
 
 
 def test_each_level_fuses_more(path):
@@ -30,12 +30,12 @@ def test_each_level_fuses_more(path):
 
 
 def test_blocked_filters_are_padded_to_whole_blocks(path):
-    filters = [node.inputs[1].shape for node in drafted(conv_net(path, channels=20)).nodes if node.op == "Conv"]
+    filters = [node.inputs[1].shape for node in optimised_graph(conv_net(path, channels=20)).nodes if node.op == "Conv"]
     assert filters == [(32, 3, 3, 3), (32, 32, 3, 3), (48, 32, 3, 3)]
 
 
 def test_a_spelled_out_function_becomes_one_operator(path):
-    net = Sketch()
+    net = GraphBuilder()
     x = net.input("x", [4, 64])
     error = net.add("Erf", net.add("Div", x, net.constant(2**0.5, np.float32)))
     product = net.add("Mul", x, net.add("Add", error, net.constant(1, np.float32)))
@@ -44,7 +44,7 @@ def test_a_spelled_out_function_becomes_one_operator(path):
 
 
 def test_a_quantized_product_stays_in_bytes(path):
-    net = Sketch()
+    net = GraphBuilder()
     scale, zero = net.constant(0.1, np.float32), net.constant(0, np.uint8)
     rows = net.add("DequantizeLinear", net.input("x", [4, 64], TensorProto.UINT8), scale, zero)
     weights = net.add("DequantizeLinear", net.constant(np.ones((64, 64)), np.uint8), scale, zero)
@@ -53,22 +53,22 @@ def test_a_quantized_product_stays_in_bytes(path):
 
 
 def test_half_precision_is_computed_in_single(path):
-    net = Sketch()
+    net = GraphBuilder()
     net.save(path, net.add("MatMul", net.input("x", [4, 64], TensorProto.FLOAT16), net.constant(np.eye(64), "f2")))
-    assert [tensor.bytes for tensor in drafted(path).weights] == [64 * 64 * 4]
+    assert [tensor.bytes for tensor in optimised_graph(path).weights] == [64 * 64 * 4]
 
 
 def test_a_chain_of_one_shape_needs_two_buffers(path):
-    net = Sketch()
+    net = GraphBuilder()
     tensor = net.input("x", [256, 256])
     for _ in range(6):
         tensor = net.add("MatMul", tensor, net.weights(256, 256))
-    assert pattern_of(plan_calls(drafted(net.save(path, tensor)))).size == 2 * 256 * 256 * 4
+    assert pattern_of(plan_steps(optimised_graph(net.save(path, tensor)))).size == 2 * 256 * 256 * 4
 
 
 def test_a_table_in_external_data_is_mapped_and_not_copied(tmp_path):
     shapes = {"tokens": (1, 64), "mask": (1, 64)}
-    inline = reckoned(encoder(tmp_path / "inline.onnx", rows=1 << 17), shapes=shapes).parts
-    external = reckoned(encoder(tmp_path / "external.onnx", rows=1 << 17, external=True), shapes=shapes).parts
+    inline = estimated(encoder(tmp_path / "inline.onnx", rows=1 << 17), shapes=shapes).parts
+    external = estimated(encoder(tmp_path / "external.onnx", rows=1 << 17, external=True), shapes=shapes).parts
     assert inline[ledger_spec.WEIGHTS_COPIED] >= 2 * 32 * MIB  # as parsed, and as it is kept
     assert external[ledger_spec.WEIGHTS_COPIED] < MIB < 32 * MIB <= external[ledger_spec.WEIGHTS_MAPPED]

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 from support import onnx_models, tflite_models
 from support.cli import codes, devprof, measure
-from support.runners import BUILDERS, makers_library
+from support.runners import BUILDERS, upstream_library
 
 from devprof import api
 from devprof.base.progress import Task
@@ -125,7 +125,7 @@ def test_a_library_with_another_interface(tmp_path, here, compile_c, suffix, sou
 
 def test_the_users_own_library_needs_no_download(tmp_path, here):
     model = onnx_models.conv_net(tmp_path / "net.onnx")
-    library = shutil.copy(makers_library(".onnx"), tmp_path / "my build.so.1")
+    library = shutil.copy(upstream_library(".onnx"), tmp_path / "my build.so.1")
     offline = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
     assert "--engine-library" in devprof("flash-and-measure", model, "-t", here, env=offline, code=3).stderr
     result = measure(model, "-t", here, "--engine-library", library, env=offline)
@@ -137,7 +137,7 @@ def test_a_library_for_another_architecture():
         library_for(LITERT, None, ARM, Task("test"))
     assert "--engine-library" in raised.value.hint
     with pytest.raises(InputError, match="but the target runs aarch64"):
-        library_for(LITERT, makers_library(".tflite"), AARCH64, Task("test"))
+        library_for(LITERT, upstream_library(".tflite"), AARCH64, Task("test"))
 
 
 def test_a_wheel_with_another_hash_is_not_used(tmp_path, monkeypatch):

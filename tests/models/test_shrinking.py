@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import onnx_models, tflite_models
 from support.cli import devprof, finding, measure, one
-from support.runners import makers_library, outputs_of, rss_alone
+from support.runners import outputs_of, rss_alone, upstream_library
 
 ANY_TIME = ("--max-slowdown", "10000%")
 
@@ -48,7 +48,7 @@ def test_litert_saves_what_it_says_with_the_lines_that_it_gives(tmp_path, here, 
     assert shrink["after"]["rss_bytes"] < 0.9 * shrink["before"]["rss_bytes"]
     assert "builtin-kernels" in (tmp_path / "out/report.html").read_text()
 
-    folder, library = Path(shrink["folder"]), makers_library(".tflite")
+    folder, library = Path(shrink["folder"]), upstream_library(".tflite")
     source = LITERT_PROGRAM.replace("/* settings */", (folder / "settings.c").read_text())
     # The engine's headers are not in its wheel, and only C89 may call what is not declared.
     program = compile_c(source, "-w", "-std=gnu89", library, f"-Wl,-rpath,{library.parent}")

@@ -5,7 +5,7 @@ from devprof.engines.model_file.litert.parse import parse_file
 from devprof.engines.model_file.litert.plan import plan_graph
 from devprof.engines.model_file.litert.processors import setup_of
 from devprof.engines.model_file.litert.reader import read_model
-from devprof.engines.model_file.litert.shapes import size_as_stored
+from devprof.engines.model_file.litert.shapes import size_as_declared
 from devprof.target.arch import AARCH64, X86_64, best_arch
 
 X86 = best_arch(X86_64, ("avx", "avx2"))
@@ -19,14 +19,14 @@ def setup(settings=None, threads=1, arch=X86):
 
 
 def sized(path):
-    return size_as_stored(parse_file(path), 0)
+    return size_as_declared(parse_file(path), 0)
 
 
 def planned(path, settings=None, **machine):
     return plan_graph(sized(path), setup(settings, **machine), is_main=True)
 
 
-def reckoned(path, settings=None, threads=1, arch=X86, shapes=None):
+def estimated(path, settings=None, threads=1, arch=X86, shapes=None):
     model = read_model(path)
-    shapes = shapes or {port.name: port.default_shape for port in model.inputs}
-    return model.reckon(Machine(arch, threads), shapes, settings or {})
+    shapes = shapes or {spec.name: spec.default_shape for spec in model.inputs}
+    return model.estimate(Machine(arch, threads), shapes, settings or {})

@@ -11,7 +11,7 @@ OPSET = 17
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
 
-class Sketch:
+class GraphBuilder:
     """A graph in the making. Each method returns the name of the tensor that it adds."""
 
     def __init__(self, prefix=""):
@@ -55,7 +55,7 @@ class Sketch:
 
 def conv_net(path, size=32, channels=16, dynamic=False, external=False):
     """From "image", 1 x 3 x size x size, to ten "scores"."""
-    net = Sketch()
+    net = GraphBuilder()
     image = net.input("image", ["batch", 3, "height", "width"] if dynamic else [1, 3, size, size])
 
     def convolved(source, inputs, outputs, name, stride=1):
@@ -74,7 +74,7 @@ def conv_net(path, size=32, channels=16, dynamic=False, external=False):
 
 def encoder(path, rows=1000, width=64, external=False):
     """From "tokens" and "mask", batch x length, to "encoded". It has four heads, so `width` is a multiple of 4."""
-    net = Sketch()
+    net = GraphBuilder()
     tokens = net.input("tokens", ["batch", "length"], INT64)
     mask = net.input("mask", ["batch", "length"], INT64)
     embedded = net.add("Gather", net.weights(rows, width), tokens, name="embedded")
@@ -100,7 +100,7 @@ def encoder(path, rows=1000, width=64, external=False):
 
 
 def for_accelerator(path):
-    net = Sketch()
+    net = GraphBuilder()
     attributes = {"embed_mode": 1, "ep_cache_context": b"compiled", "source": "QNNExecutionProvider"}
     net.add("EPContext", net.input("image", [1, 3, 8, 8]), name="scores", domain="com.microsoft", **attributes)
     return net.save(path, helper.make_tensor_value_info("scores", FLOAT, [1, 10]))
@@ -108,6 +108,6 @@ def for_accelerator(path):
 
 def rejected(path):
     """It parses, but no engine has its operator, Mystery."""
-    net = Sketch()
+    net = GraphBuilder()
     net.add("Mystery", net.input("image", [1, 3, 8, 8]), name="scores", domain="org.example")
     return net.save(path, helper.make_tensor_value_info("scores", FLOAT, [1, 10]))

@@ -11,8 +11,8 @@ from support.litert_plans import X86
 
 def shapes_of(path, given):
     """A dimension that is open, and not given, is 1."""
-    ports = read_model(path).inputs
-    shapes = {port.name: tuple(n if isinstance(n, int) else 1 for n in port.shape or ()) for port in ports}
+    specs = read_model(path).inputs
+    shapes = {spec.name: tuple(n if isinstance(n, int) else 1 for n in spec.shape or ()) for spec in specs}
     return shapes | (given or {})
 
 
@@ -20,10 +20,10 @@ def sized(path, shapes=None):
     return size_graph(parse_model(path), path, shapes_of(path, shapes))
 
 
-def drafted(path, level="all", arch=X86, shapes=None):
+def optimised_graph(path, level="all", arch=X86, shapes=None):
     processor = setup_of(Machine(arch, 1), {}).build.processors[0]
     return optimised(sized(path, shapes), level, processor)
 
 
-def reckoned(path, settings=None, arch=X86, shapes=None):
-    return read_model(path).reckon(Machine(arch, 1), shapes_of(path, shapes), settings or {})
+def estimated(path, settings=None, arch=X86, shapes=None):
+    return read_model(path).estimate(Machine(arch, 1), shapes_of(path, shapes), settings or {})

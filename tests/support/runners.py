@@ -16,14 +16,14 @@ ENGINES = {".tflite": LITERT, ".onnx": ONNX_RUNTIME}
 BUILDERS = {".tflite": tflite_models, ".onnx": onnx_models}
 
 
-def makers_library(suffix, isa=X86_64):
+def upstream_library(suffix, isa=X86_64):
     return library_for(ENGINES[suffix], None, isa, Task("test"))
 
 
 def command_alone(result, model):
     """What the board ran, with this machine's paths and no given tensors."""
     options = [word for word in result["run"]["arguments"][2:] if not word.endswith(".tensors")]
-    return [result["build"]["elf"], str(makers_library(model.suffix)), str(model), *options]
+    return [result["build"]["elf"], str(upstream_library(model.suffix)), str(model), *options]
 
 
 def rss_alone(result, model):
@@ -51,10 +51,10 @@ def outputs_of(model, inputs):
     interpreter = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     if interpreter.get_signature_list():
         return interpreter.get_signature_runner()(**inputs)
-    for port in interpreter.get_input_details():
-        interpreter.resize_tensor_input(port["index"], inputs[port["name"]].shape)
+    for details in interpreter.get_input_details():
+        interpreter.resize_tensor_input(details["index"], inputs[details["name"]].shape)
     interpreter.allocate_tensors()
-    for port in interpreter.get_input_details():
-        interpreter.set_tensor(port["index"], inputs[port["name"]])
+    for details in interpreter.get_input_details():
+        interpreter.set_tensor(details["index"], inputs[details["name"]])
     interpreter.invoke()
-    return {port["name"]: interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()}
+    return {details["name"]: interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from devprof.base.text import listing
 from devprof.base.units import plural
 from devprof.engines.model_file.bundle import MOST_RANK
-from devprof.engines.model_file.description import Port
+from devprof.engines.model_file.description import TensorSpec
 from devprof.engines.model_file.input_shapes import check_suits
 from devprof.errors import InputError
 
@@ -54,38 +54,38 @@ def read_arrays(path: Path) -> list[GivenArray]:
     return arrays
 
 
-def _savez_hint(ports: Sequence[Port]) -> str:
-    names = ", ".join(f"{port.name!r}: ..." for port in ports[:4])
+def _savez_hint(specs: Sequence[TensorSpec]) -> str:
+    names = ", ".join(f"{spec.name!r}: ..." for spec in specs[:4])
     return f"Save them by name, as in numpy.savez('x.npz', **{{{names}}})."
 
 
-def with_names(arrays: Sequence[GivenArray], ports: Sequence[Port], path: Path, role: str) -> list[GivenArray]:
+def with_names(arrays: Sequence[GivenArray], specs: Sequence[TensorSpec], path: Path, role: str) -> list[GivenArray]:
     """`role` is "input" or "output". Some outputs may be left out, but no input."""
-    names = [port.name for port in ports]
+    names = [spec.name for spec in specs]
     if any(not array.name for array in arrays):
-        if len(arrays) > len(ports) or (role == "input" and len(arrays) < len(ports)):
-            message = f"The model has {plural(len(ports), role)}, {listing(names, 12)}, and {path} holds {len(arrays)}."
-            raise InputError(message, _savez_hint(ports))
+        if len(arrays) > len(specs) or (role == "input" and len(arrays) < len(specs)):
+            message = f"The model has {plural(len(specs), role)}, {listing(names, 12)}, and {path} holds {len(arrays)}."
+            raise InputError(message, _savez_hint(specs))
         if any(array.name for array in arrays):
-            raise InputError(f"Only some of the arrays in {path} have names.", _savez_hint(ports))
+            raise InputError(f"Only some of the arrays in {path} have names.", _savez_hint(specs))
         return [GivenArray(name, given.array) for name, given in zip(names, arrays, strict=False)]
     given_names = [array.name for array in arrays]
     if unknown := [name for name in given_names if name not in names]:
-        raise InputError(f"The model has no {role} named {listing(unknown)}, which {path} holds.", _savez_hint(ports))
+        raise InputError(f"The model has no {role} named {listing(unknown)}, which {path} holds.", _savez_hint(specs))
     if role == "input" and (missing := [name for name in names if name not in given_names]):
-        raise InputError(f"{path} has nothing for the input {listing(missing)}.", _savez_hint(ports))
+        raise InputError(f"{path} has nothing for the input {listing(missing)}.", _savez_hint(specs))
     return list(arrays)
 
 
-def checked_inputs(path: Path, ports: Sequence[Port]) -> list[GivenArray]:
-    arrays = with_names(read_arrays(path), ports, path, "input")
-    by_name = {port.name: port for port in ports}
+def checked_inputs(path: Path, specs: Sequence[TensorSpec]) -> list[GivenArray]:
+    arrays = with_names(read_arrays(path), specs, path, "input")
+    by_name = {spec.name: spec for spec in specs}
     for name, array in arrays:
-        port = by_name[name]
-        if array.dtype.name != port.element:
+        spec = by_name[name]
+        if array.dtype.name != spec.element:
             raise InputError(
-                f"The input {name} takes {port.element}, and {path} holds {array.dtype.name}.",
-                f"Save it as x.astype('{port.element}'), scaled as the model expects.",
+                f"The input {name} takes {spec.element}, and {path} holds {array.dtype.name}.",
+                f"Save it as x.astype('{spec.element}'), scaled as the model expects.",
             )
-        check_suits(port, array.shape, f"the array in {path}")
+        check_suits(spec, array.shape, f"the array in {path}")
     return arrays

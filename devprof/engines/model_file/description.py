@@ -10,23 +10,23 @@ from devprof.model import Activations, Finding, Layer, Unresolved
 Shape = tuple[int, ...]
 
 
-class Port(NamedTuple):
+class TensorSpec(NamedTuple):
     """An input or output of a model, by the name under which its engine offers it.
 
     `element` is numpy's name for its type, or the format's own word for one that is no plain number. A dynamic
     dimension is given by its name, or as "?", and `shape` is None if even the rank is open. An input of indexes,
-    such as tokens, has the number of rows that it chooses from as `below`.
+    such as tokens, has the number of rows that it chooses from as `index_limit`.
     """
 
     name: str
     element: str
     shape: tuple[int | str, ...] | None
-    below: int | None = None
+    index_limit: int | None = None
     # What the engine takes for the dynamic dimensions unless it is told otherwise, if that is a usable shape.
     default_shape: Shape | None = None
 
 
-class Reckoning(NamedTuple):
+class ModelEstimate(NamedTuple):
     """What a model will take at the peak of RSS.
 
     `parts` are resident bytes, by the names in `engines/terms.py`, and their sum may be off by `tolerance_bytes`
@@ -45,18 +45,18 @@ class Reckoning(NamedTuple):
     findings: tuple[Finding, ...] = ()
 
 
-class Description(Protocol):
+class ModelDescription(Protocol):
     """What `read_model(path)` of an engine's `reader` returns. That raises InputError for a file that is no use."""
 
     @property
-    def inputs(self) -> tuple[Port, ...]: ...
+    def inputs(self) -> tuple[TensorSpec, ...]: ...
 
     @property
-    def outputs(self) -> tuple[Port, ...]: ...
+    def outputs(self) -> tuple[TensorSpec, ...]: ...
 
     @property
     def external_files(self) -> Mapping[str, Path]:
         """The files that hold its weights, by their paths from the model's own folder."""
 
-    def reckon(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
+    def estimate(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> ModelEstimate:
         """`shapes` has every input's. `settings` are checked, and have only what differs from the defaults."""

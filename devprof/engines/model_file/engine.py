@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devprof.engines.ledger_spec import SCRATCH
-from devprof.engines.model_file.description import Description
-from devprof.engines.model_file.settings import Settings
+from devprof.engines.model_file.description import ModelDescription
+from devprof.engines.model_file.settings import SettingSpecs
 
 
 class Wheel(NamedTuple):
@@ -18,7 +18,7 @@ class Wheel(NamedTuple):
     member: str
 
 
-class Move(NamedTuple):
+class SettingChange(NamedTuple):
     """A change of settings that `shrink` tries. Of the moves of one `group`, only one can be made."""
 
     name: str
@@ -41,7 +41,7 @@ class Conversion(NamedTuple):
 class Tuning(NamedTuple):
     """What `shrink` needs. `conversion` takes the settings and the model's stem; `snippets` its file and threads."""
 
-    moves: tuple[Move, ...]
+    changes: tuple[SettingChange, ...]
     conversion: Callable[[Mapping[str, str], str], Conversion]
     snippets: Callable[[Mapping[str, str], str, int], dict[str, str]]
 
@@ -54,8 +54,8 @@ class ModelEngine:
     title: str
     suffix: str
     # Raises ImportError without the extra.
-    read: Callable[[Path], Description]
-    settings: Settings
+    read: Callable[[Path], ModelDescription]
+    settings: SettingSpecs
     tuning: Tuning
     package: str
     version: str

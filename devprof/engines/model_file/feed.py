@@ -51,9 +51,9 @@ class ModelFeeder(Feeder):
         if not case.input:
             for name, shape in self._model.shapes.items():
                 arguments += ["--shape", name, "x".join(map(str, shape))]
-        for port in self._model.description.inputs if self._model.description else ():
-            if port.below:
-                arguments += ["--below", port.name, str(port.below)]
+        for spec in self._model.description.inputs if self._model.description else ():
+            if spec.index_limit:
+                arguments += ["--below", spec.name, str(spec.index_limit)]
         return tuple(arguments)
 
     def feed(self, case: Case, prediction: Prediction | None, scratch: Path) -> Feed:

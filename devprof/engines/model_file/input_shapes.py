@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from devprof.base import strict
 from devprof.base.text import listing
-from devprof.engines.model_file.description import Port, Shape
+from devprof.engines.model_file.description import Shape, TensorSpec
 from devprof.errors import InputError
 
 UNNAMED = "?"
@@ -18,33 +18,33 @@ def in_words(shape: Sequence[int | str] | None) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-def _dimension_names(port: Port) -> list[str]:
-    return [extent for extent in port.shape or () if isinstance(extent, str) and extent != UNNAMED]
+def _dimension_names(spec: TensorSpec) -> list[str]:
+    return [extent for extent in spec.shape or () if isinstance(extent, str) and extent != UNNAMED]
 
 
-def check_suits(port: Port, shape: Shape, source: str) -> None:
+def check_suits(spec: TensorSpec, shape: Shape, source: str) -> None:
     """`source` says where the shape is from."""
-    if port.shape is None:
+    if spec.shape is None:
         return
-    suits = len(shape) == len(port.shape) and all(
-        isinstance(declared, str) or declared == extent for declared, extent in zip(port.shape, shape, strict=True)
+    suits = len(shape) == len(spec.shape) and all(
+        isinstance(declared, str) or declared == extent for declared, extent in zip(spec.shape, shape, strict=True)
     )
     if not suits:
         raise InputError(
-            f"The input {port.name} is {in_words(port.shape)}, but {source} is {in_words(shape)}.",
+            f"The input {spec.name} is {in_words(spec.shape)}, but {source} is {in_words(shape)}.",
             "Give every dimension, in that order; only the open ones can be chosen.",
         )
 
 
-def _named_extents(ports: Sequence[Port], given: Mapping[str, Shape]) -> dict[str, int]:
+def _named_extents(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> dict[str, int]:
     """Dimensions that are given by name, or as a part of some input's shape."""
-    by_name = {port.name: port for port in ports}
-    known = {name for port in ports for name in _dimension_names(port)}
+    by_name = {spec.name: spec for spec in specs}
+    known = {name for spec in specs for name in _dimension_names(spec)}
     extents: dict[str, int] = {}
     for name, shape in given.items():
-        if port := by_name.get(name):
-            check_suits(port, shape, "its --shape")
-            pairs = zip(port.shape or (), shape, strict=False)
+        if spec := by_name.get(name):
+            check_suits(spec, shape, "its --shape")
+            pairs = zip(spec.shape or (), shape, strict=False)
             extents |= {declared: extent for declared, extent in pairs if isinstance(declared, str)}
         elif name in known and len(shape) == 1:
             extents[name] = shape[0]
@@ -57,34 +57,34 @@ def _named_extents(ports: Sequence[Port], given: Mapping[str, Shape]) -> dict[st
     return extents
 
 
-def _filled(port: Port, extents: Mapping[str, int]) -> Shape | None:
-    if port.shape is None:
+def _filled(spec: TensorSpec, extents: Mapping[str, int]) -> Shape | None:
+    if spec.shape is None:
         return None
-    filled = [extents.get(extent) if isinstance(extent, str) else extent for extent in port.shape]
+    filled = [extents.get(extent) if isinstance(extent, str) else extent for extent in spec.shape]
     if None in filled:
-        return port.default_shape
+        return spec.default_shape
     return tuple(extent for extent in filled if extent is not None)
 
 
-def _example(port: Port) -> str:
-    if port.shape is None:
-        return f"--shape {port.name}=1x3x224x224"
-    extents = [str(extent) if isinstance(extent, int) else "N" for extent in port.shape]
-    return f"--shape {port.name}={'x'.join(extents)}"
+def _example(spec: TensorSpec) -> str:
+    if spec.shape is None:
+        return f"--shape {spec.name}=1x3x224x224"
+    extents = [str(extent) if isinstance(extent, int) else "N" for extent in spec.shape]
+    return f"--shape {spec.name}={'x'.join(extents)}"
 
 
-def settled_shapes(ports: Sequence[Port], given: Mapping[str, Shape]) -> dict[str, Shape]:
+def resolve_shapes(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> dict[str, Shape]:
     """`given` is by the name of an input or of a dimension. Raises InputError if any dimension stays open."""
-    extents, shapes, still_open = _named_extents(ports, given), {}, []
-    for port in ports:
-        shape = given[port.name] if port.name in given else _filled(port, extents)
+    extents, shapes, still_open = _named_extents(specs, given), {}, []
+    for spec in specs:
+        shape = given[spec.name] if spec.name in given else _filled(spec, extents)
         if shape is None:
-            still_open.append(port)
+            still_open.append(spec)
         else:
-            shapes[port.name] = shape
+            shapes[spec.name] = shape
     if not still_open:
         return shapes
-    described = [f"{port.name} is {in_words(port.shape)}" for port in still_open]
+    described = [f"{spec.name} is {in_words(spec.shape)}" for spec in still_open]
     hint = f"Give {_example(still_open[0])}, with a number for each N"
     if names := _dimension_names(still_open[0]):
         hint += f", or each dimension by its name, as in --shape {names[0]}=1"

@@ -30,8 +30,8 @@ def _download(engine: ModelEngine, wheel: Wheel, folder: Path) -> Path:
     downloaded = next(folder.glob("*.whl"), None)
     offline = f"Give your own {engine.library} with --engine-library."
     if done.returncode or downloaded is None:
-        said = done.stdout.strip().rpartition("\n")[2]
-        raise BuildError(f"Cannot download {wanted}: {said}", f"Check that pip can reach its index. Or: {offline}")
+        output = done.stdout.strip().rpartition("\n")[2]
+        raise BuildError(f"Cannot download {wanted}: {output}", f"Check that pip can reach its index. Or: {offline}")
     if file_sha256(downloaded) != wheel.sha256:
         raise BuildError(
             f"{downloaded.name} does not have the SHA-256 that devprof expects, so it is not used.",
@@ -40,7 +40,7 @@ def _download(engine: ModelEngine, wheel: Wheel, folder: Path) -> Path:
     return downloaded
 
 
-def _makers_library(engine: ModelEngine, isa: Isa, task: Task) -> Path:
+def _upstream_library(engine: ModelEngine, isa: Isa, task: Task) -> Path:
     wheel = engine.wheels.get(isa.machine)
     if wheel is None:
         raise InputError(
@@ -78,4 +78,4 @@ def _checked(engine: ModelEngine, path: Path, isa: Isa) -> Path:
 def library_for(engine: ModelEngine, own: Path | None, isa: Isa, task: Task) -> Path:
     if own:
         return _checked(engine, own, isa)
-    return _makers_library(engine, isa, task)
+    return _upstream_library(engine, isa, task)

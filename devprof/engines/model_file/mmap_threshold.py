@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
-from devprof.engines.model_file.engine import Move
+from devprof.engines.model_file.engine import SettingChange
 from devprof.engines.model_file.settings import THRESHOLD
 
 _M_MMAP_THRESHOLD = -3
 
-MOVE = Move("allocator-threshold", "allocator", {THRESHOLD: "65536"}, "malloc gives back blocks of 64 KiB or more")
+CHANGE = SettingChange(
+    "allocator-threshold", "allocator", {THRESHOLD: "65536"}, "malloc gives back blocks of 64 KiB or more"
+)
 
 
 def in_c(settings: Mapping[str, str]) -> list[str]:

@@ -10,10 +10,10 @@ from devprof.base.folders import install_command
 from devprof.base.text import slug
 from devprof.engines.interface import Machine, ModelOptions, NoEstimate
 from devprof.engines.ledger_spec import EngineLedgerSpec
-from devprof.engines.model_file.description import Description, Shape
-from devprof.engines.model_file.engine import ModelEngine, Move
-from devprof.engines.model_file.input_shapes import in_words, settled_shapes
-from devprof.engines.model_file.prediction import forecast_of
+from devprof.engines.model_file.description import ModelDescription, Shape
+from devprof.engines.model_file.engine import ModelEngine, SettingChange
+from devprof.engines.model_file.input_shapes import in_words, resolve_shapes
+from devprof.engines.model_file.prediction import prediction_of
 from devprof.engines.prediction import Prediction
 from devprof.errors import InputError
 
@@ -25,7 +25,7 @@ class OpenedModel:
         self.engine, self.path, self.options = engine, path, options
         self.settings = engine.settings.checked(options.settings, engine.title)
 
-    def rearranged(self, path: Path, settings: Mapping[str, str], files: Mapping[str, str]) -> "OpenedModel":
+    def reconfigured(self, path: Path, settings: Mapping[str, str], files: Mapping[str, str]) -> "OpenedModel":
         """For `shrink`, whose settings need no check, and which sends a converted model's files itself."""
         model = copy.copy(self)
         model.path, model.settings, model.options = path, dict(settings), self.options._replace(files=files)
@@ -33,22 +33,22 @@ class OpenedModel:
             model.description = None
         return model
 
-    def open_moves(self) -> list[Move]:
+    def allowed_changes(self) -> list[SettingChange]:
         """Those that `shrink` may make: what the user has set stays as it is."""
-        moves = self.engine.tuning.moves
-        settled = {move.group for move in moves if move.settings.keys() & self.settings.keys()}
+        changes = self.engine.tuning.changes
+        settled = {change.group for change in changes if change.settings.keys() & self.settings.keys()}
         if self.engine.settings.files(self.settings):
-            settled |= {move.group for move in moves if move.converts}
-        return [move for move in moves if move.group not in settled]
+            settled |= {change.group for change in changes if change.converts}
+        return [change for change in changes if change.group not in settled]
 
     @functools.cached_property
-    def description(self) -> Description | None:
+    def description(self) -> ModelDescription | None:
         try:
             return self.engine.read(self.path)
         except ImportError:
             return None
 
-    def _shapes_of_largest_input(self, description: Description) -> dict[str, Shape]:
+    def _shapes_of_largest_input(self, description: ModelDescription) -> dict[str, Shape]:
         from devprof.engines.model_file.arrays import checked_inputs
 
         candidates = (
@@ -60,13 +60,13 @@ class OpenedModel:
     @functools.cached_property
     def shapes(self) -> dict[str, Shape]:
         """Of every input. Of a model that cannot be read, only what the user has said."""
-        description, typed = self.description, dict(self.options.shapes)
+        description, requested = self.description, dict(self.options.shapes)
         if description is None:
-            return typed
+            return requested
         if not self.options.inputs:
-            return settled_shapes(description.inputs, typed)
+            return resolve_shapes(description.inputs, requested)
         given = self._shapes_of_largest_input(description)
-        for name, shape in settled_shapes(description.inputs, given | typed).items():
+        for name, shape in resolve_shapes(description.inputs, given | requested).items():
             if shape != given[name]:
                 message = f"--shape makes {name} {in_words(shape)}, but the given input is {in_words(given[name])}."
                 raise InputError(message, "Leave out --shape: an input has its own.")
@@ -110,4 +110,4 @@ class OpenedModel:
                 f"Install devprof with it: {install_command(engine.name)}",
             )
         settings: Mapping[str, str] = engine.settings.changed(self.settings)
-        return forecast_of(self.description.reckon(machine, self.shapes, settings), machine)
+        return prediction_of(self.description.estimate(machine, self.shapes, settings), machine)

@@ -16,7 +16,7 @@ from devprof.model import Build, Code, Finding
 _FOR_EVER = "1e9"
 
 
-def _check_passed_on(model: OpenedModel, library: Path) -> None:
+def _check_pass_through(model: OpenedModel, library: Path) -> None:
     """The engine would ignore a key that it does not know. One that it knows is a string in its library."""
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         for key in model.engine.settings.unchecked(model.settings):
@@ -35,7 +35,7 @@ def _findings(model: OpenedModel) -> Iterator[Finding]:
     if model.options.inputs or model.description is None:
         return
     inputs = model.description.inputs
-    if ones := [port.name for port in inputs if port.element.endswith(("int32", "int64")) and not port.below]:
+    if ones := [spec.name for spec in inputs if spec.element.endswith(("int32", "int64")) and not spec.index_limit]:
         message = f"Every value of {listing(ones)} is 1. If memory depends on them, give real ones with --input."
         yield Finding.of(Code.INPUTS_ASSUMED, message)
 
@@ -68,7 +68,7 @@ class RunnerPreparer(Preparer):
         model = self._model
         toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
         library = library_for(model.engine, model.options.library, machine.arch.isa, task)
-        _check_passed_on(model, library)
+        _check_pass_through(model, library)
         runner = firmware.model_runner(toolchain, model.engine.name)
         sha256 = file_sha256(runner)
         stripped = firmware.stripped(toolchain, runner, sha256)

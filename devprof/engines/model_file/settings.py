@@ -14,7 +14,7 @@ _LARGEST_THRESHOLD = 32 * MIB
 _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
 
 
-class Knob(NamedTuple):
+class SettingSpec(NamedTuple):
     """One setting. A `switch` has its words for off and on as `choices`; an `alias` stands for one of them."""
 
     kind: Literal["choice", "switch", "size", "file"]
@@ -23,38 +23,38 @@ class Knob(NamedTuple):
     aliases: Mapping[str, str] = {}
 
 
-class Settings(NamedTuple):
-    """An engine's knobs by their keys. A key that matches `passed_on` goes to the engine as it is."""
+class SettingSpecs(NamedTuple):
+    """An engine's knobs by their keys. A key that matches `pass_through` goes to the engine as it is."""
 
-    knobs: Mapping[str, Knob]
-    passed_on: str | None = None
+    specs: Mapping[str, SettingSpec]
+    pass_through: str | None = None
 
-    def _all(self) -> dict[str, Knob]:
-        return {**self.knobs, THRESHOLD: Knob("size")}
+    def _all(self) -> dict[str, SettingSpec]:
+        return {**self.specs, THRESHOLD: SettingSpec("size")}
 
     def checked(self, given: Mapping[str, str], title: str) -> dict[str, str]:
         """In the runner's own spelling."""
-        knobs, found = self._all(), {}
+        specs, found = self._all(), {}
         for key, value in given.items():
-            if key in knobs:
-                found[key] = _checked_value(key, value, knobs[key])
-            elif self.passed_on and re.fullmatch(self.passed_on, key):
+            if key in specs:
+                found[key] = _checked_value(key, value, specs[key])
+            elif self.pass_through and re.fullmatch(self.pass_through, key):
                 found[key] = value
             elif "threads" in key:
                 raise InputError(f"{key} is not set with --set.", "Give --threads.")
             else:
-                hint = f"{strict.suggest(key, knobs)} Its settings are {', '.join(knobs)}."
+                hint = f"{strict.suggest(key, specs)} Its settings are {', '.join(specs)}."
                 raise InputError(f"{title} has no setting {key!r}.", hint.strip())
         return found
 
     def changed(self, settings: Mapping[str, str]) -> dict[str, str]:
         """Without those that are at their default."""
-        knobs = self._all()
-        return {key: value for key, value in settings.items() if key not in knobs or value != knobs[key].default}
+        specs = self._all()
+        return {key: value for key, value in settings.items() if key not in specs or value != specs[key].default}
 
     def files(self, settings: Mapping[str, str]) -> list[str]:
         """The keys whose values name a file."""
-        return [key for key, knob in self.knobs.items() if knob.kind == "file" and key in settings]
+        return [key for key, spec in self.specs.items() if spec.kind == "file" and key in settings]
 
     def unchecked(self, settings: Mapping[str, str]) -> list[str]:
         return [key for key in settings if key not in self._all()]
@@ -67,14 +67,14 @@ def _checked_size(key: str, value: str) -> str:
     return str(amount)
 
 
-def _checked_value(key: str, value: str, knob: Knob) -> str:
+def _checked_value(key: str, value: str, spec: SettingSpec) -> str:
     word = value.strip().lower()
-    if knob.kind == "size":
+    if spec.kind == "size":
         return _checked_size(key, value.strip())
-    if knob.kind == "file" and word:
+    if spec.kind == "file" and word:
         return value
-    if knob.kind == "switch" and word in _TRUTH:
-        return knob.choices[_TRUTH[word]]
-    if knob.aliases.get(word, word) in knob.choices:
-        return knob.aliases.get(word, word)
-    raise InputError(f"{key} cannot be {value!r}.", f"Give {' or '.join(knob.choices) or 'the name of a file'}.")
+    if spec.kind == "switch" and word in _TRUTH:
+        return spec.choices[_TRUTH[word]]
+    if spec.aliases.get(word, word) in spec.choices:
+        return spec.aliases.get(word, word)
+    raise InputError(f"{key} cannot be {value!r}.", f"Give {' or '.join(spec.choices) or 'the name of a file'}.")

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from devprof.base.folders import cache_key
 from devprof.base.text import slug
 from devprof.engines.interface import Case
-from devprof.engines.model_file.engine import Move
+from devprof.engines.model_file.engine import SettingChange
 from devprof.engines.model_file.feed import ModelFeeder
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.prepare import RunnerPreparer
-from devprof.engines.model_file.search import Attempt
+from devprof.engines.model_file.search import Trial
 from devprof.engines.runner_output import RunnerOutput, read_runner_output
 from devprof.engines.shrinking import TargetRunner
 
@@ -25,7 +25,7 @@ class RunFailed(Exception):
     """Says how, in words that follow "it"."""
 
 
-class Arrangement(NamedTuple):
+class Configuration(NamedTuple):
     """A model file, the settings to run it with, and the files that were made for those, by their names."""
 
     path: Path
@@ -33,78 +33,80 @@ class Arrangement(NamedTuple):
     made: Mapping[str, Path] = {}
 
 
-class LabRig:
+class TargetTrialRunner:
     """The first attempt must be that without moves, whose outputs are kept as `reference`."""
 
-    def __init__(self, model: OpenedModel, lab: TargetRunner, case: Case, scratch: Path) -> None:
-        self._model, self._lab, self._scratch = model, lab, scratch
+    def __init__(self, model: OpenedModel, target: TargetRunner, case: Case, scratch: Path) -> None:
+        self._model, self._target, self._scratch = model, target, scratch
         scratch.mkdir(parents=True, exist_ok=True)
         feed = ModelFeeder(model).feed(case, None, scratch)
         self._inputs = {path.name: path for path in feed.files}
         self._arguments = (*feed.arguments, *self._inputs, "--vary", "--inferences", str(COMPARED_INFERENCES))
         self.reference = scratch / _REFERENCE
 
-    def _run(self, arrangement: Arrangement, arguments: tuple[str, ...], files: Mapping[str, Path]) -> RunnerOutput:
+    def _run(self, configuration: Configuration, arguments: tuple[str, ...], files: Mapping[str, Path]) -> RunnerOutput:
         original = self._model
-        named = {**original.options.files, **{name: str(path) for name, path in arrangement.made.items()}}
-        model = original.rearranged(arrangement.path, arrangement.settings, named)
-        sent = {**arrangement.made, **self._inputs, **files}
-        done = self._lab.run(RunnerPreparer(model), sent, {}, (*self._arguments, *arguments))
-        said = read_runner_output(done.output)
-        if said.refusal:
-            raise RunFailed(f"was refused: {said.refusal}")
-        if said.seconds is None or "peak_rss_bytes" not in said.statistics:
+        named = {**original.options.files, **{name: str(path) for name, path in configuration.made.items()}}
+        model = original.reconfigured(configuration.path, configuration.settings, named)
+        sent = {**configuration.made, **self._inputs, **files}
+        done = self._target.run(RunnerPreparer(model), sent, {}, (*self._arguments, *arguments))
+        output = read_runner_output(done.output)
+        if output.refusal:
+            raise RunFailed(f"was refused: {output.refusal}")
+        if output.seconds is None or "peak_rss_bytes" not in output.statistics:
             raise RunFailed(done.how_it_ended)
-        return said
+        return output
 
-    def arrange(self, moves: tuple[Move, ...]) -> Arrangement:
+    def configure(self, changes: tuple[SettingChange, ...]) -> Configuration:
         """Raises RunFailed if a conversion does."""
         model, settings = self._model, dict(self._model.settings)
-        for move in moves:
-            settings |= move.settings
-        if not any(move.converts for move in moves):
-            return Arrangement(model.path, settings)
+        for change in changes:
+            settings |= change.settings
+        if not any(change.converts for change in changes):
+            return Configuration(model.path, settings)
         conversion = model.engine.tuning.conversion(settings, slug(model.path.stem))
         folder = self._scratch / cache_key(sorted(conversion.settings.items()))
         made = {name: folder / name for name in conversion.files}
         if not folder.exists():
-            self._run(Arrangement(model.path, conversion.settings), ("--inferences", "2"), {})
+            self._run(Configuration(model.path, conversion.settings), ("--inferences", "2"), {})
             folder.mkdir()
             for name, path in made.items():
-                self._lab.fetch(name, path)
-        return Arrangement(made[conversion.model] if conversion.model else model.path, conversion.then, made)
+                self._target.fetch(name, path)
+        return Configuration(made[conversion.model] if conversion.model else model.path, conversion.then, made)
 
-    def _attempt(self, moves: tuple[Move, ...], *arguments: str) -> Attempt:
+    def _trial(self, changes: tuple[SettingChange, ...], *arguments: str) -> Trial:
         files = {_REFERENCE: self.reference} if "--expect" in arguments else {}
         try:
-            arrangement = self.arrange(moves)
-            said = self._run(arrangement, arguments, files)
+            configuration = self.configure(changes)
+            output = self._run(configuration, arguments, files)
         except RunFailed as failure:
-            return Attempt(moves, {}, failure=f"it {failure}")
-        return Attempt(
-            moves,
-            arrangement.settings,
-            rss_bytes=said.statistics["peak_rss_bytes"],
-            seconds=said.seconds or 0,
-            deviation=said.statistics.get("deviation_percent_of_limit", 0),
-            agreement=said.agreement or "",
+            return Trial(changes, {}, failure=f"it {failure}")
+        return Trial(
+            changes,
+            configuration.settings,
+            rss_bytes=output.statistics["peak_rss_bytes"],
+            seconds=output.seconds or 0,
+            deviation=output.statistics.get("deviation_percent_of_limit", 0),
+            agreement=output.agreement or "",
         )
 
     def _timing(self) -> tuple[str, ...]:
-        return () if self._lab.emulation else ("--seconds", str(_TIMED_SECONDS))
+        return () if self._target.emulation else ("--seconds", str(_TIMED_SECONDS))
 
-    def attempt(self, moves: tuple[Move, ...]) -> Attempt:
-        self._lab.task.stage("run", f"trying {' + '.join(move.name for move in moves) or 'the settings as they are'}")
+    def run(self, changes: tuple[SettingChange, ...]) -> Trial:
+        self._target.task.stage(
+            "run", f"trying {' + '.join(change.name for change in changes) or 'the settings as they are'}"
+        )
         if not self.reference.exists():
-            return self.saving(moves, self.reference)
-        return self._attempt(moves, "--expect", _REFERENCE, *self._timing())
+            return self.saving(changes, self.reference)
+        return self._trial(changes, "--expect", _REFERENCE, *self._timing())
 
-    def noise(self) -> Attempt:
-        self._lab.task.stage("run", "seeing how much noise in the input changes the output")
-        return self._attempt((), "--expect", _REFERENCE, "--nudge")
+    def noise_trial(self) -> Trial:
+        self._target.task.stage("run", "seeing how much noise in the input changes the output")
+        return self._trial((), "--expect", _REFERENCE, "--nudge")
 
-    def saving(self, moves: tuple[Move, ...], destination: Path) -> Attempt:
-        attempt = self._attempt(moves, "--save", _OUTPUTS, *self._timing())
-        if attempt.failure is None:
-            self._lab.fetch(_OUTPUTS, destination)
-        return attempt
+    def saving(self, changes: tuple[SettingChange, ...], destination: Path) -> Trial:
+        trial = self._trial(changes, "--save", _OUTPUTS, *self._timing())
+        if trial.failure is None:
+            self._target.fetch(_OUTPUTS, destination)
+        return trial

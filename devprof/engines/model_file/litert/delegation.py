@@ -99,7 +99,7 @@ def expands_weights(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     return bool(operator.outputs) and operator.outputs[0] in sized.graph.expanded_weights
 
 
-def _taken(sized: SizedSubgraph) -> set[int]:
+def _delegated(sized: SizedSubgraph) -> set[int]:
     """The operators' indexes. Weights are expanded by XNNPACK if it has all their readers."""
     taken: set[int] = set()
     for operator in reversed(sized.operators):
@@ -112,7 +112,7 @@ def _taken(sized: SizedSubgraph) -> set[int]:
     return taken
 
 
-def _stretches(operators: tuple[LiteOperator, ...], taken: set[int]) -> list[LiteNode]:
+def _partitions(operators: tuple[LiteOperator, ...], taken: set[int]) -> list[LiteNode]:
     """Each side in turn runs all that it can, which may be far ahead in the file."""
     written = {index for operator in operators for index in operator.outputs}
     awaited = [written.intersection(operator.inputs) for operator in operators]
@@ -123,7 +123,7 @@ def _stretches(operators: tuple[LiteOperator, ...], taken: set[int]) -> list[Lit
             waiting[index].append(place)
         if not awaited[place]:
             ready[operator.index in taken].append(place)
-    stretches = []
+    partitions = []
     while sides := [side for side, places in ready.items() if places]:
         side, members = min(sides, key=lambda side: ready[side][0]), []
         while ready[side]:
@@ -133,16 +133,16 @@ def _stretches(operators: tuple[LiteOperator, ...], taken: set[int]) -> list[Lit
                     awaited[place].remove(index)
                     if not awaited[place]:
                         heapq.heappush(ready[operators[place].index in taken], place)
-        stretches.append(LiteNode(tuple(members), side))
-    return stretches
+        partitions.append(LiteNode(tuple(members), side))
+    return partitions
 
 
 def nodes_of(sized: SizedSubgraph, *, with_xnnpack: bool) -> list[LiteNode]:
     """In the order in which they run."""
     nodes = []
-    for stretch in _stretches(sized.operators, _taken(sized) if with_xnnpack else set()):
-        if stretch.is_delegated:
-            nodes.append(stretch)
+    for partition in _partitions(sized.operators, _delegated(sized) if with_xnnpack else set()):
+        if partition.is_delegated:
+            nodes.append(partition)
         else:
-            nodes += [LiteNode((operator,), is_delegated=False) for operator in stretch.operators]
+            nodes += [LiteNode((operator,), is_delegated=False) for operator in partition.operators]
     return nodes

@@ -28,15 +28,15 @@ _RUN_EARLY = {
 }
 
 
-def late_tensors(graph: LiteGraph, operators: Iterable[LiteOperator]) -> frozenset[int]:
+def dynamic_tensors(graph: LiteGraph, operators: Iterable[LiteOperator]) -> frozenset[int]:
     constants = {index for index in graph.readers if index not in graph.writers} - set(graph.inputs)
     early = set(constants)
-    late: set[int] = set()
+    dynamic: set[int] = set()
     for operator in operators:
         kind, positions = operator.kind, _SHAPE_INPUTS.get(operator.kind, ())
         shape_inputs = {index for position, index in enumerate(operator.given_inputs) if position in positions}
         if not shape_inputs <= (constants if kind == "TRANSPOSE_CONV" else early):
-            late.update(operator.outputs)
+            dynamic.update(operator.outputs)
         elif kind in ("SHAPE", "RANK") or (kind in _RUN_EARLY and early.issuperset(operator.given_inputs)):
             early.update(operator.outputs)
-    return frozenset(late)
+    return frozenset(dynamic)

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from devprof.engines.model_file.description import Description
+from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.engine import ModelEngine, Wheel
 from devprof.engines.model_file.litert.tuning import TUNING
-from devprof.engines.model_file.settings import Knob, Settings
+from devprof.engines.model_file.settings import SettingSpec, SettingSpecs
 
 _MEMBER = "ai_edge_litert/libLiteRt.so"
 
 
-def _read(path: Path) -> Description:
+def _read(path: Path) -> ModelDescription:
     from devprof.engines.model_file.litert.reader import read_model
 
     return read_model(path)
@@ -21,10 +21,12 @@ LITERT = ModelEngine(
     title="LiteRT",
     suffix=".tflite",
     read=_read,
-    settings=Settings(
+    settings=SettingSpecs(
         {
-            "kernel_mode": Knob("choice", "delegate", ("delegate", "builtin", "reference"), {"xnnpack": "delegate"}),
-            "weight_cache_file_path": Knob("file"),
+            "kernel_mode": SettingSpec(
+                "choice", "delegate", ("delegate", "builtin", "reference"), {"xnnpack": "delegate"}
+            ),
+            "weight_cache_file_path": SettingSpec("file"),
         }
     ),
     tuning=TUNING,

@@ -7,13 +7,13 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, MIB
 from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
-from devprof.engines.model_file.description import Reckoning, Shape
+from devprof.engines.model_file.description import ModelEstimate, Shape
 from devprof.engines.model_file.litert.graph import LiteFile
 from devprof.engines.model_file.litert.layers import activations_of, layers_of
 from devprof.engines.model_file.litert.packing import CONVOLUTIONS
 from devprof.engines.model_file.litert.processors import LiteSetup, setup_of
 from devprof.engines.model_file.litert.shapes import size_graph
-from devprof.engines.model_file.litert.simulate import ModelLife
+from devprof.engines.model_file.litert.simulate import MemorySimulation
 from devprof.model import Code, Finding
 from devprof.target.arch import ARM
 
@@ -49,9 +49,9 @@ def _fixed_parts(file: LiteFile, setup: LiteSetup) -> dict[str, int]:
     }
 
 
-def _tolerance(life: ModelLife, machine: Machine) -> int:
-    peak = life.heap.peak
-    tolerance = _CODE_DOUBT_BYTES + life.doubts.total()
+def _tolerance(simulation: MemorySimulation, machine: Machine) -> int:
+    peak = simulation.heap.peak
+    tolerance = _CODE_DOUBT_BYTES + simulation.uncertainties.total()
     tolerance += sum(round(peak[row] * share) for row, share in _SHARE_IN_DOUBT.items())
     if machine.arch.isa is ARM:
         tolerance += _OWN_BUILD_DOUBT_BYTES + round(peak.total() * _OWN_BUILD_SHARE_IN_DOUBT)
@@ -80,19 +80,21 @@ def _findings(file: LiteFile, machine: Machine, setup: LiteSetup) -> Iterator[Fi
         yield Finding.of(Code.ESTIMATE_WEIGHT_CACHE, message)
 
 
-def reckon(file: LiteFile, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
+def estimate_model(
+    file: LiteFile, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]
+) -> ModelEstimate:
     setup = setup_of(machine, settings)
     main, unresolved = size_graph(file, file.entry, [shapes[name] for name in file.input_names])
-    life = ModelLife(file, main, setup)
-    life.play()
-    parts = _fixed_parts(file, setup) | {row: amount for row, amount in life.heap.peak.items() if amount}
+    simulation = MemorySimulation(file, main, setup)
+    simulation.run()
+    parts = _fixed_parts(file, setup) | {row: amount for row, amount in simulation.heap.peak.items() if amount}
     requested = {}
-    if life.unwritten_arena_bytes:
-        requested[ledger_spec.ARENA] = life.heap.peak[ledger_spec.ARENA] + life.unwritten_arena_bytes
-    plan = life.plans[file.entry]
-    return Reckoning(
+    if simulation.unwritten_arena_bytes:
+        requested[ledger_spec.ARENA] = simulation.heap.peak[ledger_spec.ARENA] + simulation.unwritten_arena_bytes
+    plan = simulation.plans[file.entry]
+    return ModelEstimate(
         parts=parts,
-        tolerance_bytes=_tolerance(life, machine),
+        tolerance_bytes=_tolerance(simulation, machine),
         weights_bytes=ranges.length(ranges.union(file.weights)),
         layers=layers_of(plan),
         requested=requested,

@@ -35,8 +35,8 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 
-def _all_values(given: LiteOperands) -> list[Numbers]:
-    return [given.value(position) for position in given.positions]
+def _all_values(operands: LiteOperands) -> list[Numbers]:
+    return [operands.value(position) for position in operands.positions]
 
 
 def _vector(numbers: Numbers) -> Numbers:
@@ -46,44 +46,44 @@ def _vector(numbers: Numbers) -> Numbers:
     return numbers
 
 
-def _slice(given: LiteOperands) -> Any:
-    bounds = zip(given.integers(1), given.integers(2), strict=True)
-    return given.value(0)[tuple(slice(begin, None if size == -1 else begin + size) for begin, size in bounds)]
+def _slice(operands: LiteOperands) -> Any:
+    bounds = zip(operands.integers(1), operands.integers(2), strict=True)
+    return operands.value(0)[tuple(slice(begin, None if size == -1 else begin + size) for begin, size in bounds)]
 
 
 # Each gives the numbers of all the outputs, in order.
 _FOLDS: dict[str, Callable[[LiteOperands], Any]] = {
-    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST"), lambda given: given.value(0)),
-    "SHAPE": lambda given: given.shape(0),
-    "RANK": lambda given: len(given.shape(0)),
-    "STRIDED_SLICE": lambda given: given.value(0)[given.slices()],
+    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST"), lambda operands: operands.value(0)),
+    "SHAPE": lambda operands: operands.shape(0),
+    "RANK": lambda operands: len(operands.shape(0)),
+    "STRIDED_SLICE": lambda operands: operands.value(0)[operands.slices()],
     "SLICE": _slice,
-    "SPLIT": lambda given: _vector(given.value(1)),
-    "SPLIT_V": lambda given: _vector(given.value(0)),
-    "PACK": lambda given: np.stack(_all_values(given), given.option("Axis")),
-    "UNPACK": lambda given: np.moveaxis(given.value(0), given.option("Axis"), 0),
-    "CONCATENATION": lambda given: np.concatenate(_all_values(given), given.option("Axis")),
-    "GATHER": lambda given: np.take(given.value(0), given.integers(1), given.option("Axis")),
-    "TRANSPOSE": lambda given: np.transpose(given.value(0), given.integers(1)),
-    "REDUCE_PROD": lambda given: np.prod(given.value(0), given.integers(1)),
-    "SUM": lambda given: np.sum(given.value(0), given.integers(1)),
-    "BROADCAST_ARGS": lambda given: np.broadcast_shapes(given.integers(0), given.integers(1)),
-    "FILL": lambda given: np.full(given.integers(0), given.value(1)),
-    "RANGE": lambda given: np.arange(*(value.item() for value in _all_values(given))),
+    "SPLIT": lambda operands: _vector(operands.value(1)),
+    "SPLIT_V": lambda operands: _vector(operands.value(0)),
+    "PACK": lambda operands: np.stack(_all_values(operands), operands.option("Axis")),
+    "UNPACK": lambda operands: np.moveaxis(operands.value(0), operands.option("Axis"), 0),
+    "CONCATENATION": lambda operands: np.concatenate(_all_values(operands), operands.option("Axis")),
+    "GATHER": lambda operands: np.take(operands.value(0), operands.integers(1), operands.option("Axis")),
+    "TRANSPOSE": lambda operands: np.transpose(operands.value(0), operands.integers(1)),
+    "REDUCE_PROD": lambda operands: np.prod(operands.value(0), operands.integers(1)),
+    "SUM": lambda operands: np.sum(operands.value(0), operands.integers(1)),
+    "BROADCAST_ARGS": lambda operands: np.broadcast_shapes(operands.integers(0), operands.integers(1)),
+    "FILL": lambda operands: np.full(operands.integers(0), operands.value(1)),
+    "RANGE": lambda operands: np.arange(*(value.item() for value in _all_values(operands))),
 }
 
 
-def _numbers(given: LiteOperands) -> Any:
+def _numbers(operands: LiteOperands) -> Any:
     """Those of all the outputs, one after the other."""
-    kind = given.operator.kind
+    kind = operands.operator.kind
     if kind in _FOLDS:
-        return _FOLDS[kind](given)
-    return _ELEMENTWISE[kind](*_all_values(given))
+        return _FOLDS[kind](operands)
+    return _ELEMENTWISE[kind](*_all_values(operands))
 
 
-def folded(given: LiteOperands, element: str, shapes: list[Shape]) -> list[Numbers]:
+def folded(operands: LiteOperands, element: str, shapes: list[Shape]) -> list[Numbers]:
     """The numbers of each output, if they are few and follow from what is known. Otherwise the list is empty."""
-    kind = given.operator.kind
+    kind = operands.operator.kind
     if element not in _ELEMENTS or (kind not in _ELEMENTWISE and kind not in _FOLDS):
         return []
     counts = [math.prod(shape) for shape in shapes]
@@ -91,7 +91,7 @@ def folded(given: LiteOperands, element: str, shapes: list[Shape]) -> list[Numbe
         return []
     try:
         with np.errstate(all="ignore"):
-            numbers = np.asarray(_numbers(given)).astype(element).ravel()
+            numbers = np.asarray(_numbers(operands)).astype(element).ravel()
         pieces = np.split(numbers, np.cumsum(counts[:-1], dtype=int))
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
     except (ValueOnlyAtRunTime, ValueError, TypeError, LookupError, ArithmeticError):

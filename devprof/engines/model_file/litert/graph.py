@@ -12,7 +12,7 @@ from devprof.engines.model_file.description import Shape
 # In place of an optional input that an operator does without.
 ABSENT = -1
 # In place of the extent of a dynamic dimension.
-OPEN = -1
+DYNAMIC = -1
 # The most numbers that a tensor may have for them to be kept. Shapes, axes and paddings have fewer.
 MOST_VALUES = 64
 
@@ -35,9 +35,9 @@ def bytes_of(element: str, count: int) -> int:
 
 @dataclass(frozen=True)
 class LiteTensor:
-    """`shape` is the stored one, and `signature` the same with `OPEN` for each dynamic dimension.
+    """`shape` is the stored one, and `signature` the same with `DYNAMIC` for each dynamic dimension.
 
-    A constant has the place of its bytes in the file as `stored`, and a small one has its `values` too. `scales` is
+    A constant has the place of its bytes in the file as `file_range`, and a small one has its `values` too. `scales` is
     the number of its quantization scales, and `quantization` the first of them with its zero point. A sparse one
     has `sparse_indexes` numbers that say where its weights belong.
     """
@@ -46,7 +46,7 @@ class LiteTensor:
     element: str
     shape: Shape
     signature: Shape
-    stored: Range | None = None
+    file_range: Range | None = None
     values: tuple[float, ...] | None = None
     scales: int = 0
     quantization: tuple[float, int] | None = None
@@ -105,18 +105,18 @@ class LiteGraph:
         for operator in self.operators:
             if operator.kind in ("DEQUANTIZE", "DENSIFY") and len(operator.given_inputs) == 1:
                 (source,) = operator.given_inputs
-                if self.tensors[source].stored or source in found:
+                if self.tensors[source].file_range or source in found:
                     found.update(operator.outputs)
         return frozenset(found)
 
     def is_weight(self, index: int) -> bool:
-        return self.tensors[index].stored is not None or index in self.expanded_weights
+        return self.tensors[index].file_range is not None or index in self.expanded_weights
 
     def is_kept_by_builtin_kernels(self, index: int) -> bool:
         """They expand a stored weight once. What needs a second step is made again in every inference."""
         if index in self.expanded_weights:
             index = self.writers[index].given_inputs[0]
-        return self.tensors[index].stored is not None
+        return self.tensors[index].file_range is not None
 
 
 @dataclass(frozen=True)
@@ -135,14 +135,14 @@ class LiteFile:
 
     @cached_property
     def weights(self) -> frozenset[Range]:
-        return frozenset(tensor.stored for graph in self.graphs for tensor in graph.tensors if tensor.stored)
+        return frozenset(tensor.file_range for graph in self.graphs for tensor in graph.tensors if tensor.file_range)
 
 
 @dataclass(frozen=True)
 class SizedSubgraph:
     """A graph with the shapes that its tensors take for given inputs. Those that cannot be known are left out.
 
-    `operators` are those whose tensors all have a size. The shapes of the `late` tensors are computed from other
+    `operators` are those whose tensors all have a size. The shapes of the `dynamic` tensors are computed from other
     tensors, so the engine learns them only as it runs. `callees` are by the calling operator's index.
     """
 
@@ -150,7 +150,7 @@ class SizedSubgraph:
     graph: LiteGraph
     shapes: Mapping[int, Shape]
     operators: tuple[LiteOperator, ...]
-    late: frozenset[int]
+    dynamic: frozenset[int]
     callees: Mapping[int, tuple["SizedSubgraph", ...]]
 
     def element(self, index: int) -> str:
@@ -164,7 +164,7 @@ class SizedSubgraph:
 
     def has_own_block(self, index: int) -> bool:
         """A late tensor lies outside the arena, unless it is only another's under a new shape."""
-        return index in self.late and self.graph.writers[index].kind != "RESHAPE"
+        return index in self.dynamic and self.graph.writers[index].kind != "RESHAPE"
 
     def operand_bytes(self, operator: LiteOperator) -> int:
         return sum(self.bytes(index) for index in (*operator.given_inputs, *operator.outputs))

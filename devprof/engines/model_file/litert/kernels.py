@@ -25,31 +25,31 @@ _RUY_TILE = 16
 _RUY_DEPTH_TILE = 4
 
 
-class KernelNeeds(NamedTuple):
+class KernelMemory(NamedTuple):
     """Sizes in bytes.
 
-    `temporaries` lie in the arena while it runs, as do the `unused` ones, which it never writes. What is `kept` has
-    memory of its own for good. `passing` blocks are allocated and freed in each inference, and `for_ruy` are asked
-    of that library's own allocator. All of it may be off by `doubt`.
+    `temporaries` lie in the arena while it runs, as do the `unused` ones, which it never writes. What is `persistent`
+    has memory of its own for good. `transient` blocks are allocated and freed in each inference, and `for_ruy` are
+    asked of that library's own allocator. All of it may be off by `uncertainty`.
     """
 
     temporaries: tuple[int, ...] = ()
     unused: tuple[int, ...] = ()
-    kept: int = 0
-    passing: tuple[int, ...] = ()
+    persistent: int = 0
+    transient: tuple[int, ...] = ()
     for_ruy: tuple[int, ...] = ()
-    doubt: int = 0
+    uncertainty: int = 0
 
 
-def _eigen_product(rows: int, depth: int, columns: int) -> KernelNeeds:
+def _eigen_product(rows: int, depth: int, columns: int) -> KernelMemory:
     cut = depth // max(1, math.ceil(depth / _EIGEN_MOST_DEPTH))
     left, right = 4 * cut * rows, 4 * cut * min(columns, _EIGEN_MOST_COLUMNS)
     if cut == depth and columns <= _EIGEN_MOST_COLUMNS:
         left = min(left, _EIGEN_MOST_ROWS_BYTES)
-    return KernelNeeds(passing=(left, right), doubt=(left + right) // 2)
+    return KernelMemory(transient=(left, right), uncertainty=(left + right) // 2)
 
 
-def _threaded_eigen_product(rows: int, depth: int, columns: int, threads: int) -> KernelNeeds:
+def _threaded_eigen_product(rows: int, depth: int, columns: int, threads: int) -> KernelMemory:
     slices = 1 if depth <= _EIGEN_SLICE_DEPTH else 2
     shorter, longer = sorted(4 * min(depth, _EIGEN_SLICE_DEPTH) * extent for extent in (rows, columns))
     many = _EIGEN_MANY_BLOCKS * threads
@@ -58,14 +58,14 @@ def _threaded_eigen_product(rows: int, depth: int, columns: int, threads: int) -
     else:
         usual = threads * _EIGEN_USUAL_BLOCK_BYTES
     most = slices * min(longer, many * _EIGEN_LARGEST_BLOCK_BYTES)
-    return KernelNeeds(passing=(slices * shorter + usual,), doubt=max(usual, most - usual))
+    return KernelMemory(transient=(slices * shorter + usual,), uncertainty=max(usual, most - usual))
 
 
-def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup) -> KernelNeeds:
+def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup) -> KernelMemory:
     """For weights of `rows` by `depth`, applied to so many columns. Both sides are copied in the kernel's order."""
     is_float = element == "float32"
     if setup.mode == "reference" or columns == 1:
-        return KernelNeeds()
+        return KernelMemory()
     if is_float and setup.build.floats_by_eigen:
         return _eigen_product(rows, depth, columns)
     blocks = []
@@ -75,7 +75,7 @@ def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup
             blocks.append(4 * padded * depth)
         else:
             blocks += [bytes_of(element, padded * round_up(depth, _RUY_DEPTH_TILE)), 4 * padded]
-    return KernelNeeds(for_ruy=tuple(blocks), doubt=sum(blocks) // 4)
+    return KernelMemory(for_ruy=tuple(blocks), uncertainty=sum(blocks) // 4)
 
 
 def _is_hybrid(sized: SizedSubgraph, source: int, weights: int) -> bool:
@@ -88,7 +88,7 @@ def _has_wide_sums(sized: SizedSubgraph, operator: LiteOperator) -> bool:
     return sized.element(operator.outputs[0]) == "int16" and sized.element(operator.given_inputs[-1]) == "int64"
 
 
-def _convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     source, weights, output = operator.inputs[0], operator.inputs[1], operator.outputs[0]
     channels, depth = sized.shapes[weights][0], math.prod(sized.shapes[weights][1:])
     pixels = math.prod(sized.shapes[output][:3])
@@ -101,24 +101,26 @@ def _convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup)
     product = _product(element, channels, depth, pixels, setup)
     if is_hybrid:
         sums = 4 * sized.count(output)
-        return product._replace(temporaries=(windows, sized.count(source), sums), doubt=product.doubt + sums)
+        return product._replace(
+            temporaries=(windows, sized.count(source), sums), uncertainty=product.uncertainty + sums
+        )
     if setup.mode == "reference":
-        return KernelNeeds()
+        return KernelMemory()
     if is_grouped or _has_wide_sums(sized, operator):  # these are left to the reference kernel
-        return KernelNeeds(unused=(windows,))
+        return KernelMemory(unused=(windows,))
     is_threaded = setup.threads > 1 and not is_dilated and sized.graph.is_kept_by_builtin_kernels(weights)
     if element == "float32" and is_threaded and setup.build.floats_by_eigen:
         # Eigen's threads read the windows in place, from a transposed copy of the weights.
-        return _threaded_eigen_product(channels, depth, pixels, setup.threads)._replace(kept=sized.bytes(weights))
+        return _threaded_eigen_product(channels, depth, pixels, setup.threads)._replace(persistent=sized.bytes(weights))
     return product._replace(temporaries=(windows,))
 
 
-def _depthwise(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _depthwise(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     source, weights = operator.inputs[:2]
-    return KernelNeeds(temporaries=(sized.count(source),) if _is_hybrid(sized, source, weights) else ())
+    return KernelMemory(temporaries=(sized.count(source),) if _is_hybrid(sized, source, weights) else ())
 
 
-def _fully_connected(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _fully_connected(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     source, weights = operator.inputs[:2]
     rows, depth = sized.shapes[weights]
     columns = sized.count(source) // depth
@@ -127,86 +129,88 @@ def _fully_connected(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSe
     if _is_hybrid(sized, source, weights):
         # Only some processors' kernels use the room for the sums, and pack the weights.
         sums, repacked = 4 * rows * columns, sized.bytes(weights) if widened else 0
-        doubt = sums + widened + (rows + columns) * depth
-        return KernelNeeds((sized.count(source),), unused=(sums,), kept=4 * rows + repacked, doubt=doubt)
+        uncertainty = sums + widened + (rows + columns) * depth
+        return KernelMemory(
+            (sized.count(source),), unused=(sums,), persistent=4 * rows + repacked, uncertainty=uncertainty
+        )
     if _has_wide_sums(sized, operator):
-        return KernelNeeds(passing=(widened,))
+        return KernelMemory(transient=(widened,))
     product = _product(sized.element(source), rows, depth, columns, setup)
-    return product._replace(kept=widened, doubt=product.doubt + widened)
+    return product._replace(persistent=widened, uncertainty=product.uncertainty + widened)
 
 
-def _batch_matmul(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _batch_matmul(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     """It has room for a transposed copy of each side, and fills those that it needs."""
     left, right = operator.inputs[:2]
     left_is_transposed, right_is_transposed = operator.options.get("AdjX"), operator.options.get("AdjY")
     temporaries: list[int] = []
     unused: list[int] = []
     (temporaries if left_is_transposed else unused).append(sized.bytes(left))
-    kept = 0
-    if not sized.graph.tensors[right].stored:
+    persistent = 0
+    if not sized.graph.tensors[right].file_range:
         (unused if right_is_transposed else temporaries).append(sized.bytes(right))
     elif not right_is_transposed:
-        kept = sized.bytes(right)
+        persistent = sized.bytes(right)
     if _is_hybrid(sized, left, right):
         temporaries.append(sized.count(left))
-    return KernelNeeds(tuple(temporaries), tuple(unused), kept)
+    return KernelMemory(tuple(temporaries), tuple(unused), persistent)
 
 
-def _transpose_convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _transpose_convolution(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     weights, source, output = operator.inputs[1], operator.inputs[2], operator.outputs[0]
     if _is_hybrid(sized, source, weights):
-        return KernelNeeds(temporaries=(sized.count(source),), kept=sized.bytes(weights))
+        return KernelMemory(temporaries=(sized.count(source),), persistent=sized.bytes(weights))
     sums = 0 if sized.element(source) == "float32" else 4 * sized.count(output)
     if _has_wide_sums(sized, operator):
-        return KernelNeeds(kept=2 * sums + sized.bytes(weights))
+        return KernelMemory(persistent=2 * sums + sized.bytes(weights))
     if setup.mode == "reference":
-        return KernelNeeds(kept=sums)
+        return KernelMemory(persistent=sums)
     rows, pixels = math.prod(sized.shapes[weights][:3]), math.prod(sized.shapes[source][1:3])
     product = _product(sized.element(source), rows, sized.shapes[source][3], pixels, setup)
-    return product._replace(kept=4 * rows * pixels + sized.bytes(weights) + sums)
+    return product._replace(persistent=4 * rows * pixels + sized.bytes(weights) + sums)
 
 
-def _summing(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _summing(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     """It has room for wider sums, which floats seldom need."""
     sums = 4 * sized.count(operator.outputs[0])
     if sized.element(operator.outputs[0]) == "float32":
-        return KernelNeeds(unused=(sums,), doubt=sums)
-    return KernelNeeds(temporaries=(sums,))
+        return KernelMemory(unused=(sums,), uncertainty=sums)
+    return KernelMemory(temporaries=(sums,))
 
 
-def _add_many(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _add_many(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     """Each thread has a sum of its own, of at least two inputs."""
     threads = min(max(1, len(operator.inputs) // 2), setup.threads)
-    return KernelNeeds(temporaries=(threads * sized.bytes(operator.outputs[0]),))
+    return KernelMemory(temporaries=(threads * sized.bytes(operator.outputs[0]),))
 
 
-def _dequantize(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _dequantize(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     """It clears room to unpack its input in, whether that is packed or not."""
     source = operator.inputs[0]
-    return KernelNeeds(passing=(max(sized.bytes(source), sized.count(source)),))
+    return KernelMemory(transient=(max(sized.bytes(source), sized.count(source)),))
 
 
-def _detection(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _detection(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     """It decodes the boxes, turns the scores into floats, sorts the classes of each box, and then the boxes."""
     boxes, scores = operator.inputs[:2]
     per_box, per_score = 16 * sized.shapes[boxes][1], 4 * sized.count(scores)
-    needs = KernelNeeds(passing=(per_score, per_box), doubt=per_score + per_box)
+    memory = KernelMemory(transient=(per_score, per_box), uncertainty=per_score + per_box)
     if sized.element(scores) == "float32":
-        return needs._replace(temporaries=(per_box,), unused=(per_score,))
-    return needs._replace(temporaries=(per_box, per_score))
+        return memory._replace(temporaries=(per_box,), unused=(per_score,))
+    return memory._replace(temporaries=(per_box, per_score))
 
 
-def _fourier(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _fourier(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     """It transforms one slice at a time, in double precision."""
-    return KernelNeeds(passing=(16 * math.prod(sized.shapes[operator.outputs[0]][-2:]),))
+    return KernelMemory(transient=(16 * math.prod(sized.shapes[operator.outputs[0]][-2:]),))
 
 
-def _assign_variable(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def _assign_variable(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     value_bytes = sized.operand_bytes(operator)
-    return KernelNeeds(kept=value_bytes, doubt=value_bytes)
+    return KernelMemory(persistent=value_bytes, uncertainty=value_bytes)
 
 
-_NEEDS: dict[str, Callable[[SizedSubgraph, LiteOperator, LiteSetup], KernelNeeds]] = {
+_MEMORY_BY_KIND: dict[str, Callable[[SizedSubgraph, LiteOperator, LiteSetup], KernelMemory]] = {
     "CONV_2D": _convolution,
     "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _fully_connected,
@@ -223,10 +227,10 @@ _NEEDS: dict[str, Callable[[SizedSubgraph, LiteOperator, LiteSetup], KernelNeeds
 }
 
 
-def kernel_needs(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelNeeds:
+def kernel_memory(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
     """A kernel that is not known here may take as much again as its tensors, and twice that in wider numbers."""
-    if operator.kind in _NEEDS:
-        return _NEEDS[operator.kind](sized, operator, setup)
+    if operator.kind in _MEMORY_BY_KIND:
+        return _MEMORY_BY_KIND[operator.kind](sized, operator, setup)
     if has_rule(operator.kind):
-        return KernelNeeds()
-    return KernelNeeds(doubt=2 * sized.operand_bytes(operator))
+        return KernelMemory()
+    return KernelMemory(uncertainty=2 * sized.operand_bytes(operator))

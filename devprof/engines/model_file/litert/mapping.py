@@ -17,42 +17,42 @@ class MappedWeights:
     """The weights that nothing has read yet. All the rest of the file is read when LiteRT checks it."""
 
     def __init__(self, file: LiteFile) -> None:
-        self._unread = {stored: self._inner_bytes(stored) for stored in file.weights}
+        self._unread = {file_range: self._inner_bytes(file_range) for file_range in file.weights}
         # Weights may overlap in a file, and none of it is counted twice.
         self._left = min(sum(self._unread.values()), ranges.length(ranges.union(file.weights)))
         self.structure_bytes = file.file_bytes - self._left
         self._by_chance = 0
 
     @staticmethod
-    def _inner_bytes(stored: ranges.Range) -> int:
+    def _inner_bytes(file_range: ranges.Range) -> int:
         """Those that share no window with what lies around them."""
-        start, end = stored
+        start, end = file_range
         return max(0, end - end % _WINDOW_BYTES - round_up(start, _WINDOW_BYTES))
 
-    def _take(self, stored: ranges.Range, amount: int) -> int:
+    def _take(self, file_range: ranges.Range, amount: int) -> int:
         amount = min(amount, self._left)
-        self._unread[stored] -= amount
+        self._unread[file_range] -= amount
         self._left -= amount
         return amount
 
-    def read(self, stored: ranges.Range) -> int:
+    def read(self, file_range: ranges.Range) -> int:
         """Returns the bytes that this makes resident."""
-        return self._take(stored, self._unread[stored])
+        return self._take(file_range, self._unread[file_range])
 
-    def read_rows(self, stored: ranges.Range, lookups: int, row_bytes: int) -> int:
+    def read_rows(self, file_range: ranges.Range, lookups: int, row_bytes: int) -> int:
         """The same for a table, of which each inference chooses so many rows at random."""
-        unread = self._unread[stored]
+        unread = self._unread[file_range]
         if not unread:
             return 0
         reached = _INFERENCES_FOR_TABLES * lookups * (_WINDOW_BYTES + row_bytes)
         expected = round(unread * -math.expm1(-reached / unread))
         # The rows may all lie in one window, or come to be the whole table.
         self._by_chance += max(expected, unread - expected)
-        amount = self._take(stored, expected)
-        self._unread[stored] = 0
+        amount = self._take(file_range, expected)
+        self._unread[file_range] = 0
         return amount
 
     @property
-    def doubt_bytes(self) -> int:
+    def uncertainty_bytes(self) -> int:
         """Unread weights may be mapped all the same, in a folio with something that was read."""
         return self._by_chance + sum(min(unread, _LARGEST_FOLIO_BYTES) for unread in self._unread.values())

@@ -71,10 +71,10 @@ def packed_bytes(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup)
     is_float = sized.element(operator.inputs[1]) in FLOATS
     tiles = setup.build.float_tiles if is_float else setup.build.integer_tiles
     usual, *others = (_packed_for(sized, operator, tile) for tile in tiles)
-    doubt = max(abs(other - usual) for other in others)
+    uncertainty = max(abs(other - usual) for other in others)
     if BITS[sized.element(operator.inputs[1])] < 8:  # each block of such weights may have a scale of its own
-        doubt += usual // 4
-    return usual, doubt
+        uncertainty += usual // 4
+    return usual, uncertainty
 
 
 def is_pointwise(sized: SizedSubgraph, operator: LiteOperator) -> bool:

@@ -13,8 +13,8 @@ from devprof.base.ranges import Range
 from devprof.engines.model_file.litert.graph import (
     ABSENT,
     BITS,
+    DYNAMIC,
     MOST_VALUES,
-    OPEN,
     LiteFile,
     LiteGraph,
     LiteTensor,
@@ -31,7 +31,7 @@ _MOST_TEXT_BYTES = 1 << 20
 # Where a buffer's table has the offset of its `data`.
 _DATA_SLOT = 4
 # What the schema's accessors raise when an offset leads astray. They check nothing themselves.
-_ASTRAY = (struct.error, TypeError, ValueError, LookupError, OverflowError, AssertionError)
+_BAD_OFFSET_ERRORS = (struct.error, TypeError, ValueError, LookupError, OverflowError, AssertionError)
 
 
 class _Malformed(Exception):
@@ -61,13 +61,13 @@ def _check_indexes(graph: LiteGraph, graph_count: int) -> None:
         raise _Malformed("it refers to a tensor that is not there")
 
 
-def _port_names(graph: LiteGraph, ports: tuple[int, ...], aliases: Iterator[Any]) -> tuple[str, ...]:
+def _signature_names(graph: LiteGraph, tensors: tuple[int, ...], aliases: Iterator[Any]) -> tuple[str, ...]:
     """LiteRT keeps the graph's order, whatever the signature's is."""
     named = {alias.TensorIndex(): _text(alias.Name()) for alias in aliases}
-    return tuple(named.get(index) or graph.tensors[index].name for index in ports)
+    return tuple(named.get(index) or graph.tensors[index].name for index in tensors)
 
 
-class _FlatbufferWalk:
+class _FlatbufferParser:
     """One reading of a file. Its work is bounded by the file's size, however the offsets in it are bent."""
 
     def __init__(self, data: mmap.mmap) -> None:
@@ -98,10 +98,10 @@ class _FlatbufferWalk:
             raise _Malformed("its weights go on past its end")
         return start, start + length
 
-    def _values(self, element: str, count: int, stored: Range) -> tuple[float, ...] | None:
+    def _values(self, element: str, count: int, file_range: Range) -> tuple[float, ...] | None:
         if element not in _STRUCT_CODES or count > MOST_VALUES:
             return None
-        return struct.unpack_from(f"<{count}{_STRUCT_CODES[element]}", self._data, stored[0])
+        return struct.unpack_from(f"<{count}{_STRUCT_CODES[element]}", self._data, file_range[0])
 
     def _sparse_indexes(self, sparsity: Any) -> int:
         count = 0
@@ -117,15 +117,15 @@ class _FlatbufferWalk:
         name, shape = _text(tensor.Name()), integers(tensor, "Shape")
         signature = integers(tensor, "ShapeSignature") or shape
         self._spend(len(name) // 16)
-        if len(shape) > _MOST_RANK or len(signature) > _MOST_RANK or min((*shape, *signature), default=0) < OPEN:
+        if len(shape) > _MOST_RANK or len(signature) > _MOST_RANK or min((*shape, *signature), default=0) < DYNAMIC:
             raise _Malformed("a tensor has an impossible shape")
         element = _ELEMENTS.get(tensor.Type(), f"type {tensor.Type()}")
-        stored = self._buffers[tensor.Buffer()] if tensor.Buffer() else None
+        file_range = self._buffers[tensor.Buffer()] if tensor.Buffer() else None
         sparsity, values = tensor.Sparsity(), None
-        if stored and element in BITS and sparsity is None:
-            if OPEN in shape or bytes_of(element, math.prod(shape)) > stored[1] - stored[0]:
+        if file_range and element in BITS and sparsity is None:
+            if DYNAMIC in shape or bytes_of(element, math.prod(shape)) > file_range[1] - file_range[0]:
                 raise _Malformed("a tensor has fewer weights than its shape needs")
-            values = self._values(element, math.prod(shape), stored)
+            values = self._values(element, math.prod(shape), file_range)
         quantization = tensor.Quantization()
         scales = quantization.ScaleLength() if quantization else 0
         if 4 * scales > len(self._data):
@@ -135,7 +135,7 @@ class _FlatbufferWalk:
             element=element,
             shape=shape,
             signature=signature,
-            stored=stored,
+            file_range=file_range,
             values=values,
             scales=scales,
             quantization=(quantization.Scale(0), quantization.ZeroPoint(0)) if scales else None,
@@ -171,8 +171,8 @@ class _FlatbufferWalk:
         return LiteFile(
             graphs=graphs,
             entry=entry,
-            input_names=_port_names(main, main.inputs, input_aliases),
-            output_names=_port_names(main, main.outputs, output_aliases),
+            input_names=_signature_names(main, main.inputs, input_aliases),
+            output_names=_signature_names(main, main.outputs, output_aliases),
             file_bytes=len(self._data),
         )
 
@@ -197,8 +197,8 @@ def parse_file(path: Path) -> LiteFile:
     """Raises InputError for a file that is not a whole .tflite model."""
     data = _mapped(path)
     try:
-        return _FlatbufferWalk(data).file()
+        return _FlatbufferParser(data).file()
     except _Malformed as error:
         raise _damaged(path, str(error)) from error
-    except _ASTRAY as error:
+    except _BAD_OFFSET_ERRORS as error:
         raise _damaged(path, "an offset in it leads nowhere") from error

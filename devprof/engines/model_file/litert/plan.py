@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from devprof.base.ranges import Range
 from devprof.engines.model_file.litert.delegation import LiteNode, expands_weights, nodes_of
 from devprof.engines.model_file.litert.graph import LiteOperator, SizedSubgraph
-from devprof.engines.model_file.litert.kernels import KernelNeeds, kernel_needs
+from devprof.engines.model_file.litert.kernels import KernelMemory, kernel_memory
 from devprof.engines.model_file.litert.placement import place_largest_first
 from devprof.engines.model_file.litert.processors import LiteSetup
 from devprof.engines.model_file.litert.workspace import inner_tensors, plan_workspace
@@ -21,19 +21,19 @@ _OVERWRITABLE_INPUTS = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "D
 
 @dataclass(frozen=True)
 class GraphPlan:
-    """`needs`, `workspaces` and `writes` are by step, which is a node's place in `nodes`.
+    """`kernels`, `workspaces` and `writes` are by step, which is a node's place in `nodes`.
 
     A tensor's slot is named by its index, and `writes` are the places in the arena that a node fills. The engine plans
-    one of the `pieces` of steps at a time, since it must run a node with a late tensor before it can go on.
+    one of the `stages` of steps at a time, since it must run a node with a late tensor before it can go on.
     """
 
     sized: SizedSubgraph
     nodes: list[LiteNode]
-    needs: Mapping[int, KernelNeeds]
+    kernels: Mapping[int, KernelMemory]
     workspaces: Mapping[int, Layout]
     arena: Layout
     writes: Mapping[int, list[Range]]
-    pieces: list[range]
+    stages: list[range]
 
     def arena_bytes_before(self, step: int) -> int:
         return Layout([slot for slot in self.arena.slots if slot.first < step], self.arena.offsets).least_bytes
@@ -54,11 +54,11 @@ class _ArenaSlots:
             read = [index for operator in node.operators for index in operator.given_inputs]
             self._reads.update(set(read) if node.is_delegated else read)
             self._last.update(dict.fromkeys(read, step))
-        lasting = [index for index, tensor in enumerate(sized.graph.tensors) if tensor.is_variable]
-        lasting += sized.graph.inputs
-        self._last.update(dict.fromkeys((*lasting, *sized.graph.outputs), len(nodes)))
+        persistent = [index for index, tensor in enumerate(sized.graph.tensors) if tensor.is_variable]
+        persistent += sized.graph.inputs
+        self._last.update(dict.fromkeys((*persistent, *sized.graph.outputs), len(nodes)))
         self._reads.update(sized.graph.outputs)
-        for index in lasting:
+        for index in persistent:
             self._add(index, 0)
         for step, node in enumerate(nodes):
             self._add_outputs(node, step)
@@ -100,8 +100,8 @@ def _temporary_slots(label: str, step: int, sizes: tuple[int, ...]) -> list[Slot
     return [Slot(f"{label} {number} of {step}", size, step, step) for number, size in enumerate(sizes) if size]
 
 
-def _pieces(sized: SizedSubgraph, nodes: list[LiteNode]) -> list[range]:
-    cuts = [step + 1 for step, node in enumerate(nodes) if sized.late.intersection(node.operators[0].outputs)]
+def _stages(sized: SizedSubgraph, nodes: list[LiteNode]) -> list[range]:
+    cuts = [step + 1 for step, node in enumerate(nodes) if sized.dynamic.intersection(node.operators[0].outputs)]
     return list(itertools.starmap(range, itertools.pairwise([0, *cuts, len(nodes)])))
 
 
@@ -119,18 +119,18 @@ def plan_graph(sized: SizedSubgraph, setup: LiteSetup, *, is_main: bool) -> Grap
     outside = {*sized.graph.inputs, *sized.graph.outputs} if is_main else set()
     tensors = _ArenaSlots(sized, nodes, outside)
     slots = tensors.slots()
-    needs, workspaces, unused = {}, {}, []
+    kernels, workspaces, unused = {}, {}, []
     for step, node in enumerate(nodes):
         if node.is_delegated:
             workspaces[step] = plan_workspace(sized, node, setup)
         else:
-            needs[step] = kernel_needs(sized, node.operators[0], setup)
-            slots += _temporary_slots("temporary", step, needs[step].temporaries)
-            unused += _temporary_slots("unused", step, needs[step].unused)
-    pieces = _pieces(sized, nodes)
-    arena = place_largest_first(sorted(slots + unused, key=lambda slot: slot.first), [piece.stop for piece in pieces])
+            kernels[step] = kernel_memory(sized, node.operators[0], setup)
+            slots += _temporary_slots("temporary", step, kernels[step].temporaries)
+            unused += _temporary_slots("unused", step, kernels[step].unused)
+    stages = _stages(sized, nodes)
+    arena = place_largest_first(sorted(slots + unused, key=lambda slot: slot.first), [stage.stop for stage in stages])
     writes = _writes(arena, tensors.unwritten | {slot.name for slot in unused})
-    return GraphPlan(sized, nodes, needs, workspaces, arena, writes, pieces)
+    return GraphPlan(sized, nodes, kernels, workspaces, arena, writes, stages)
 
 
 def delegated_expansions(plan: GraphPlan) -> list[LiteOperator]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devprof.engines.interface import Machine
-from devprof.engines.model_file.description import Description, Port, Reckoning, Shape
-from devprof.engines.model_file.litert.estimate import reckon
+from devprof.engines.model_file.description import ModelDescription, ModelEstimate, Shape, TensorSpec
+from devprof.engines.model_file.litert.estimate import estimate_model
 from devprof.engines.model_file.litert.graph import LiteFile
 from devprof.engines.model_file.litert.parse import parse_file
-from devprof.engines.model_file.litert.tensor_specs import input_ports, output_ports
+from devprof.engines.model_file.litert.tensor_specs import input_specs, output_specs
 from devprof.errors import InputError
 
 # The custom operator that each maker's compiler leaves in place of the network.
@@ -27,15 +27,15 @@ _ACCELERATORS = {
 @dataclass(frozen=True)
 class _LiteDescription:
     file: LiteFile
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
 
     @property
     def external_files(self) -> Mapping[str, Path]:
         return {}
 
-    def reckon(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
-        return reckon(self.file, machine, shapes, settings)
+    def estimate(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> ModelEstimate:
+        return estimate_model(self.file, machine, shapes, settings)
 
 
 def _refuse_if_compiled(path: Path, file: LiteFile) -> None:
@@ -50,8 +50,8 @@ def _refuse_if_compiled(path: Path, file: LiteFile) -> None:
                 )
 
 
-def read_model(path: Path) -> Description:
+def read_model(path: Path) -> ModelDescription:
     """Raises InputError for a file that is damaged, or was compiled for an accelerator."""
     file = parse_file(path)
     _refuse_if_compiled(path, file)
-    return _LiteDescription(file, input_ports(file), output_ports(file))
+    return _LiteDescription(file, input_specs(file), output_specs(file))

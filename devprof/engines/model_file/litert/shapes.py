@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from devprof.engines.model_file.description import Shape
-from devprof.engines.model_file.litert.dynamic_shapes import late_tensors
+from devprof.engines.model_file.litert.dynamic_shapes import dynamic_tensors
 from devprof.engines.model_file.litert.folding import folded
-from devprof.engines.model_file.litert.graph import ABSENT, BITS, OPEN, LiteFile, LiteOperator, SizedSubgraph
+from devprof.engines.model_file.litert.graph import ABSENT, BITS, DYNAMIC, LiteFile, LiteOperator, SizedSubgraph
 from devprof.engines.model_file.litert.operands import LiteOperands, Numbers, ValueOnlyAtRunTime
 from devprof.engines.model_file.litert.shape_rules import has_rule, output_shapes
 from devprof.model import Unresolved
@@ -33,7 +33,7 @@ def _in_words(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "a single number"
 
 
-class _ShapeWalk:
+class _ShapeInference:
     """One pass over a graph, which lies `depth` calls below the main one. `sized` is shared by all the passes."""
 
     def __init__(self, file: LiteFile, index: int, sized: dict[int, SizedSubgraph], depth: int) -> None:
@@ -76,12 +76,14 @@ class _ShapeWalk:
             elif shape == (0,):  # such as the shape of a single number, which has no bytes to store
                 self._values[index] = np.array((), int)
 
-    def _stored_shapes(self, operator: LiteOperator, otherwise: str, *, open_batch: bool = False) -> list[Shape]:
+    def _declared_shapes(self, operator: LiteOperator, otherwise: str, *, open_batch: bool = False) -> list[Shape]:
         """The converter's own word, which holds as long as the inputs are as it saw them."""
         tensors = self._graph.tensors
-        inputs_as_stored = all(self._shapes[index] == tensors[index].shape for index in operator.given_inputs)
+        inputs_as_declared = all(self._shapes[index] == tensors[index].shape for index in operator.given_inputs)
         first_fixed = 1 if open_batch else 0
-        if not inputs_as_stored or any(OPEN in tensors[index].signature[first_fixed:] for index in operator.outputs):
+        if not inputs_as_declared or any(
+            DYNAMIC in tensors[index].signature[first_fixed:] for index in operator.outputs
+        ):
             raise _CannotSize(otherwise)
         return [tensors[index].shape for index in operator.outputs]
 
@@ -89,11 +91,11 @@ class _ShapeWalk:
         if self._depth == _MOST_NESTING or len(input_shapes) != len(self._file.graphs[index].inputs):
             raise _CannotSize(f"it calls subgraph {index} in a way that cannot be followed")
         if index not in self._sized:
-            walk = _ShapeWalk(self._file, index, self._sized, self._depth + 1)
+            walk = _ShapeInference(self._file, index, self._sized, self._depth + 1)
             walk.over(input_shapes)
             self.unresolved += walk.unresolved
         callee = self._sized[index]
-        if [callee.shapes.get(port) for port in callee.graph.inputs] != input_shapes:
+        if [callee.shapes.get(tensor) for tensor in callee.graph.inputs] != input_shapes:
             raise _CannotSize(f"subgraph {index} is called with more than one set of shapes")
         if not callee.shapes.keys() >= set(callee.graph.outputs):
             raise _CannotSize(f"the results of subgraph {index} have no known size")
@@ -116,7 +118,7 @@ class _ShapeWalk:
         try:
             return output_shapes(LiteOperands(operator, self._shapes, self._values))
         except ValueOnlyAtRunTime:
-            return self._stored_shapes(operator, "the shape of its output depends on the data")
+            return self._declared_shapes(operator, "the shape of its output depends on the data")
         except (ValueError, LookupError, ArithmeticError) as error:
             shapes = ", ".join(_in_words(self._shapes[index]) for index in operator.given_inputs[:4])
             raise _CannotSize(f"it cannot take inputs of these shapes: {shapes}") from error
@@ -130,7 +132,7 @@ class _ShapeWalk:
             return self._call_shapes(operator)
         if operator.kind in (*_CALLERS, *_UNKNOWN_CALLERS):
             raise _CannotSize("its control flow cannot be followed")
-        return self._stored_shapes(operator, "devprof has no rule for the shape of its output", open_batch=True)
+        return self._declared_shapes(operator, "devprof has no rule for the shape of its output", open_batch=True)
 
     def _size_outputs(self, operator: LiteOperator) -> None:
         shapes = self._output_shapes(operator)
@@ -169,18 +171,18 @@ class _ShapeWalk:
             except _CannotSize as error:
                 output = next(iter(operator.outputs), None)
                 self._report(operator.kind, output, f"operator {operator.index}", str(error))
-        late = late_tensors(self._graph, known)
-        sized = SizedSubgraph(self._index, self._graph, self._shapes, tuple(known), late, self._callees)
+        dynamic = dynamic_tensors(self._graph, known)
+        sized = SizedSubgraph(self._index, self._graph, self._shapes, tuple(known), dynamic, self._callees)
         self._sized[self._index] = sized
         return sized
 
 
 def size_graph(file: LiteFile, index: int, input_shapes: Sequence[Shape]) -> tuple[SizedSubgraph, list[Unresolved]]:
     """The graph with those that it calls, and the places that cannot be sized."""
-    walk = _ShapeWalk(file, index, {}, depth=0)
+    walk = _ShapeInference(file, index, {}, depth=0)
     return walk.over(input_shapes), walk.unresolved
 
 
-def size_as_stored(file: LiteFile, index: int) -> SizedSubgraph:
+def size_as_declared(file: LiteFile, index: int) -> SizedSubgraph:
     graph = file.graphs[index]
-    return size_graph(file, index, [graph.tensors[port].shape for port in graph.inputs])[0]
+    return size_graph(file, index, [graph.tensors[tensor].shape for tensor in graph.inputs])[0]

@@ -12,7 +12,7 @@ from devprof.engines.model_file.litert.mapping import MappedWeights
 from devprof.engines.model_file.litert.packing import CONVOLUTIONS, TRANSPOSED, WITH_FILTERS, packed_bytes, table_bytes
 from devprof.engines.model_file.litert.plan import GraphPlan, delegated_expansions, plan_graph
 from devprof.engines.model_file.litert.processors import LiteSetup
-from devprof.engines.model_file.litert.shapes import size_as_stored
+from devprof.engines.model_file.litert.shapes import size_as_declared
 from devprof.engines.model_file.litert.tensor_specs import table_and_indexes
 
 _INFERENCES = 3
@@ -49,24 +49,24 @@ def _is_widened_while_packing(sized: SizedSubgraph, index: int) -> bool:
     return all(reader.kind in (*CONVOLUTIONS, "FULLY_CONNECTED") and reader.inputs[0] != index for reader in readers)
 
 
-def _kept_weights_bytes(sized: SizedSubgraph, operator: LiteOperator) -> int:
+def _persistent_weights_bytes(sized: SizedSubgraph, operator: LiteOperator) -> int:
     if expands_weights(sized, operator) and sized.graph.is_kept_by_builtin_kernels(operator.outputs[0]):
         return sized.bytes(operator.outputs[0])
     return 0
 
 
-def _lasting_bytes(plan: GraphPlan, steps: range) -> int:
+def _persistent_bytes(plan: GraphPlan, steps: range) -> int:
     """What the builtin kernels keep in LiteRT's second arena. A transposed convolution has blocks of its own."""
     total = 0
     for step in steps:
         operator = plan.nodes[step].operators[0]
-        if step in plan.needs and operator.kind not in TRANSPOSED:
-            total += plan.needs[step].kept + _kept_weights_bytes(plan.sized, operator)
+        if step in plan.kernels and operator.kind not in TRANSPOSED:
+            total += plan.kernels[step].persistent + _persistent_weights_bytes(plan.sized, operator)
     return total
 
 
-class ModelLife:
-    """`heap` has the peak of all that depends on the model, and `doubts` what is unsure in it, by its cause."""
+class MemorySimulation:
+    """`heap` has the peak of all that depends on the model, and `uncertainties` what is unsure in it, by its cause."""
 
     def __init__(self, file: LiteFile, main: SizedSubgraph, setup: LiteSetup) -> None:
         self._file, self._setup = file, setup
@@ -75,7 +75,7 @@ class ModelLife:
         self._cached: set[tuple[object, ...]] = set()
         self.heap = GlibcHeap(setup.pointer_bytes, setup.mmap_threshold)
         self._ruy = RuyBuffer(self.heap)
-        self.doubts: Counter[str] = Counter()
+        self.uncertainties: Counter[str] = Counter()
         self.plans: Mapping[int, GraphPlan] = {
             index: plan_graph(sized, setup, is_main=index == file.entry)
             for index, sized in _graphs_run(main, {}).items()
@@ -91,7 +91,7 @@ class ModelLife:
         if not self._setup.uses_xnnpack:
             return []
         idle = [index for index in range(len(self._file.graphs)) if index not in self.plans]
-        return [plan_graph(size_as_stored(self._file, index), self._setup, is_main=False) for index in idle]
+        return [plan_graph(size_as_declared(self._file, index), self._setup, is_main=False) for index in idle]
 
     def _state_bytes(self, plans: list[GraphPlan]) -> int:
         state = _STATE_BYTES + _STATE_OF_THREAD * (self._setup.threads - 1)
@@ -105,30 +105,30 @@ class ModelLife:
         """Reads a weight, or the stored one that it is expanded from."""
         if index in sized.graph.expanded_weights:
             index = sized.graph.writers[index].given_inputs[0]
-        if stored := sized.graph.tensors[index].stored:
-            self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read(stored))
+        if file_range := sized.graph.tensors[index].file_range:
+            self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read(file_range))
 
     def _read_inputs(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         table, indexes = table_and_indexes(operator) or (None, None)
         for index in operator.given_inputs:
-            stored = sized.graph.tensors[index].stored
-            if stored and index == table and indexes is not None and not operator.options.get("Axis"):
+            file_range = sized.graph.tensors[index].file_range
+            if file_range and index == table and indexes is not None and not operator.options.get("Axis"):
                 rows = sized.count(indexes)
                 row_bytes = sized.bytes(index) // max(1, *sized.shapes[index][:1], 1)
-                self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read_rows(stored, rows, row_bytes))
-            elif stored:
+                self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read_rows(file_range, rows, row_bytes))
+            elif file_range:
                 self._read(sized, index)
 
     def _pack(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         weights = operator.inputs[1]
-        size, doubt = packed_bytes(sized, operator, self._setup)
+        size, uncertainty = packed_bytes(sized, operator, self._setup)
         is_widened = _is_widened_while_packing(sized, weights)
         if is_widened or not self._setup.has_weight_cache:
             self._read(sized, weights)
         widened = self.heap.allocate(ledger_spec.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
-        self.doubts["packing"] += doubt
+        self.uncertainties["packing"] += uncertainty
         if widened.start is not None:  # the holes that these leave are not all filled again
-            self.doubts["holes"] = max(self.doubts["holes"], widened.bytes)
+            self.uncertainties["holes"] = max(self.uncertainties["holes"], widened.bytes)
         if not self._setup.has_weight_cache:
             self.heap.allocate(ledger_spec.WEIGHTS_COPIED, size)
         self.heap.free(widened)
@@ -152,13 +152,13 @@ class ModelLife:
             outgrown, self._workspace = self._workspace, self.heap.allocate(ledger_spec.ARENA, size)
             self.heap.free(outgrown)
 
-    def _prepare(self, plan: GraphPlan, piece: range) -> None:
-        for step in piece:
+    def _prepare(self, plan: GraphPlan, stage: range) -> None:
+        for step in stage:
             if step in plan.workspaces:
                 self._prepare_delegated(plan, step)
-        self._arenas[plan.sized.index].grow(plan.arena_bytes_before(piece.stop))
-        if piece.start and _lasting_bytes(plan, piece):  # that arena, too, grows by a copy
-            self.heap.free(self.heap.allocate(ledger_spec.SCRATCH, _lasting_bytes(plan, range(piece.start))))
+        self._arenas[plan.sized.index].grow(plan.arena_bytes_before(stage.stop))
+        if stage.start and _persistent_bytes(plan, stage):  # that arena, too, grows by a copy
+            self.heap.free(self.heap.allocate(ledger_spec.SCRATCH, _persistent_bytes(plan, range(stage.start))))
 
     def _allocate_inputs_and_outputs(self) -> None:
         sized = self.plans[self._file.entry].sized
@@ -171,54 +171,54 @@ class ModelLife:
             if not _has_filter_to_pack(sized, operator):
                 self._read_inputs(sized, operator)
             elif self._setup.has_weight_cache:
-                key = operator.kind, sized.graph.tensors[operator.inputs[1]].stored or (sized.index, operator.index)
+                key = operator.kind, sized.graph.tensors[operator.inputs[1]].file_range or (sized.index, operator.index)
                 if key not in self._cached:
                     self._cached.add(key)
                     self.heap.add(ledger_spec.WEIGHTS_MAPPED, packed_bytes(sized, operator, self._setup)[0])
 
-    def _keep(self, plan: GraphPlan, step: int) -> None:
+    def _touch_persistent(self, plan: GraphPlan, step: int) -> None:
         """What a builtin kernel keeps becomes resident when it first runs."""
         sized, (operator,) = plan.sized, plan.nodes[step].operators
-        self.heap.add(ledger_spec.SCRATCH, plan.needs[step].kept)
-        self.heap.add(ledger_spec.WEIGHTS_COPIED, _kept_weights_bytes(sized, operator))
+        self.heap.add(ledger_spec.SCRATCH, plan.kernels[step].persistent)
+        self.heap.add(ledger_spec.WEIGHTS_COPIED, _persistent_weights_bytes(sized, operator))
         for index in filter(sized.has_own_block, operator.outputs):
             self.heap.allocate(ledger_spec.TENSORS, sized.bytes(index))
 
     def _run_builtin(self, plan: GraphPlan, step: int) -> None:
         self._read_inputs(plan.sized, plan.nodes[step].operators[0])
-        self._ruy.multiply(plan.needs[step].for_ruy)
-        for block in [self.heap.allocate(ledger_spec.SCRATCH, size) for size in plan.needs[step].passing]:
+        self._ruy.multiply(plan.kernels[step].for_ruy)
+        for block in [self.heap.allocate(ledger_spec.SCRATCH, size) for size in plan.kernels[step].transient]:
             self.heap.free(block)
 
-    def _run_first(self, plan: GraphPlan, piece: range) -> None:
-        for step in piece:
+    def _run_first(self, plan: GraphPlan, stage: range) -> None:
+        for step in stage:
             self._arenas[plan.sized.index].write(plan.writes.get(step, []))
             if plan.nodes[step].is_delegated:
                 self._run_delegated(plan.sized, plan.nodes[step])
             else:
-                self._keep(plan, step)
+                self._touch_persistent(plan, step)
                 self._run_builtin(plan, step)
 
     def _run_again(self, plan: GraphPlan) -> None:
-        for step in plan.needs:
+        for step in plan.kernels:
             if not expands_weights(plan.sized, plan.nodes[step].operators[0]):
                 self._run_builtin(plan, step)
 
-    def _note_doubts(self, plan: GraphPlan) -> None:
+    def _add_uncertainties(self, plan: GraphPlan) -> None:
         sized = plan.sized
-        self.doubts["kernels"] += max((needs.doubt for needs in plan.needs.values()), default=0)
-        if sized.late:  # which of the outgrown arenas leave holes depends on the order of small blocks too
-            lasting = _lasting_bytes(plan, range(len(plan.nodes)))
-            self.doubts["late shapes"] += (plan.arena.least_bytes + lasting) // 4
+        self.uncertainties["kernels"] += max((kernel.uncertainty for kernel in plan.kernels.values()), default=0)
+        if sized.dynamic:  # which of the outgrown arenas leave holes depends on the order of small blocks too
+            persistent = _persistent_bytes(plan, range(len(plan.nodes)))
+            self.uncertainties["late shapes"] += (plan.arena.least_bytes + persistent) // 4
         # Only DENSIFY is followed. Another reader of sparse weights may use them as they are, or make them dense.
         for operator in sized.operators:
             sparse = [index for index in operator.given_inputs if sized.graph.tensors[index].sparse_indexes]
             if operator.kind != "DENSIFY":
-                self.doubts["sparse weights"] += sum(map(sized.bytes, sparse))
+                self.uncertainties["sparse weights"] += sum(map(sized.bytes, sparse))
         if sized.index != self._file.entry:
-            self.doubts["control flow"] += plan.arena.least_bytes
+            self.uncertainties["control flow"] += plan.arena.least_bytes
 
-    def play(self) -> None:
+    def run(self) -> None:
         plans = dict(sorted(self.plans.items()))
         loaded = sorted([*plans.values(), *self._idle_plans()], key=lambda plan: plan.sized.index)
         self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.structure_bytes)
@@ -226,18 +226,18 @@ class ModelLife:
         for plan in loaded:
             self._load(plan)
         for plan in plans.values():
-            self._prepare(plan, plan.pieces[0])
-            self._note_doubts(plan)
+            self._prepare(plan, plan.stages[0])
+            self._add_uncertainties(plan)
         self._allocate_inputs_and_outputs()
         for plan in plans.values():
-            self._run_first(plan, plan.pieces[0])
-            for piece in plan.pieces[1:]:
-                self._prepare(plan, piece)
-                self._run_first(plan, piece)
+            self._run_first(plan, plan.stages[0])
+            for stage in plan.stages[1:]:
+                self._prepare(plan, stage)
+                self._run_first(plan, stage)
         for _ in range(_INFERENCES - 1):
             for plan in plans.values():
                 self._run_again(plan)
-        self.doubts["mapping"] += self._weights.doubt_bytes
+        self.uncertainties["mapping"] += self._weights.uncertainty_bytes
 
 
 def _has_filter_to_pack(sized: SizedSubgraph, operator: LiteOperator) -> bool:

@@ -1,7 +1,7 @@
 """A model's inputs and outputs, as LiteRT offers them."""
 
-from devprof.engines.model_file.description import Port, Shape
-from devprof.engines.model_file.litert.graph import OPEN, LiteFile, LiteGraph, LiteOperator, LiteTensor
+from devprof.engines.model_file.description import Shape, TensorSpec
+from devprof.engines.model_file.litert.graph import DYNAMIC, LiteFile, LiteGraph, LiteOperator, LiteTensor
 
 # Those whose outputs have only numbers of their first input.
 _PASS_NUMBERS_ON = {
@@ -39,7 +39,7 @@ def _passes_numbers_on(operator: LiteOperator, index: int) -> bool:
     return operator.kind in _PASS_NUMBERS_ON and operator.inputs[0] == index
 
 
-def _rows_below(graph: LiteGraph, source: int) -> int | None:
+def _index_limit(graph: LiteGraph, source: int) -> int | None:
     """The rows of the smallest table that a tensor's numbers choose from."""
     carriers, rows = {source}, []
     for operator in graph.operators:
@@ -51,30 +51,30 @@ def _rows_below(graph: LiteGraph, source: int) -> int | None:
 
 
 def _default_shape(tensor: LiteTensor) -> Shape | None:
-    if OPEN in tensor.signature[1:]:
+    if DYNAMIC in tensor.signature[1:]:
         return None
-    if OPEN not in tensor.shape:
+    if DYNAMIC not in tensor.shape:
         return tensor.shape
     return 1, *tensor.signature[1:]
 
 
-def _port(name: str, tensor: LiteTensor, below: int | None = None) -> Port:
-    if not tensor.has_rank and OPEN not in tensor.shape:
+def _spec(name: str, tensor: LiteTensor, index_limit: int | None = None) -> TensorSpec:
+    if not tensor.has_rank and DYNAMIC not in tensor.shape:
         # Older converters do not set that flag, and without it LiteRT offers the stored shape alone.
-        return Port(name, tensor.element, tensor.shape, below, tensor.shape)
-    shape = tuple("?" if extent == OPEN else extent for extent in tensor.signature)
-    return Port(name, tensor.element, shape, below, _default_shape(tensor))
+        return TensorSpec(name, tensor.element, tensor.shape, index_limit, tensor.shape)
+    shape = tuple("?" if extent == DYNAMIC else extent for extent in tensor.signature)
+    return TensorSpec(name, tensor.element, shape, index_limit, _default_shape(tensor))
 
 
-def input_ports(file: LiteFile) -> tuple[Port, ...]:
-    ports = []
+def input_specs(file: LiteFile) -> tuple[TensorSpec, ...]:
+    specs = []
     for name, index in zip(file.input_names, file.main.inputs, strict=True):
         tensor = file.main.tensors[index]
         is_integer = tensor.element.startswith(("int", "uint"))
-        ports.append(_port(name, tensor, _rows_below(file.main, index) if is_integer else None))
-    return tuple(ports)
+        specs.append(_spec(name, tensor, _index_limit(file.main, index) if is_integer else None))
+    return tuple(specs)
 
 
-def output_ports(file: LiteFile) -> tuple[Port, ...]:
+def output_specs(file: LiteFile) -> tuple[TensorSpec, ...]:
     pairs = zip(file.output_names, file.main.outputs, strict=True)
-    return tuple(_port(name, file.main.tensors[index]) for name, index in pairs)
+    return tuple(_spec(name, file.main.tensors[index]) for name, index in pairs)

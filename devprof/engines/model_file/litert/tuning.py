@@ -4,20 +4,22 @@ import json
 from collections.abc import Mapping
 
 from devprof.engines.model_file import mmap_threshold
-from devprof.engines.model_file.engine import Conversion, Move, Tuning
+from devprof.engines.model_file.engine import Conversion, SettingChange, Tuning
 
 _MODE, _CACHE = "kernel_mode", "weight_cache_file_path"
 
-_MOVES = (
-    Move(
+_CHANGES = (
+    SettingChange(
         "weight-cache",
         "kernels",
         {},
         "XNNPACK maps its packed weights from a file, and leaves the model's own unread",
         True,
     ),
-    Move("builtin-kernels", "kernels", {_MODE: "builtin"}, "LiteRT's own kernels, with no packed weights or tables"),
-    mmap_threshold.MOVE,
+    SettingChange(
+        "builtin-kernels", "kernels", {_MODE: "builtin"}, "LiteRT's own kernels, with no packed weights or tables"
+    ),
+    mmap_threshold.CHANGE,
 )
 
 
@@ -60,4 +62,4 @@ def _snippets(settings: Mapping[str, str], model: str, threads: int) -> dict[str
     return {"c": "\n".join(_in_c(settings, model, threads)), "python": "\n".join(_in_python(settings, model, threads))}
 
 
-TUNING = Tuning(_MOVES, _conversion, _snippets)
+TUNING = Tuning(_CHANGES, _conversion, _snippets)

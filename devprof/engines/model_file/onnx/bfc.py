@@ -33,11 +33,11 @@ class BfcArena:
         self._starting_at: dict[int, BfcChunk] = {}
         self._ending_at: dict[int, BfcChunk] = {}
 
-    def _offer(self, chunk: BfcChunk) -> None:
+    def _add_free(self, chunk: BfcChunk) -> None:
         insort(self._free, chunk)
         self._starting_at[chunk.start] = self._ending_at[chunk.start + chunk.size] = chunk
 
-    def _withdraw(self, chunk: BfcChunk) -> BfcChunk:
+    def _remove_free(self, chunk: BfcChunk) -> BfcChunk:
         del self._free[bisect_left(self._free, chunk)]
         del self._starting_at[chunk.start], self._ending_at[chunk.start + chunk.size]
         return chunk
@@ -52,32 +52,32 @@ class BfcArena:
             self._next_region = size
         region = self._heap.reserve(size, ledger_spec.ARENA)
         self._heap.fill(size // _GRAIN * _HANDLE_BYTES, ledger_spec.ARENA, aligned=False)
-        self._offer(BfcChunk(size, region.start, len(self.regions)))
+        self._add_free(BfcChunk(size, region.start, len(self.regions)))
         self.regions.append(region)
 
     def unwritten(self) -> int:
         """The bytes of its regions that are not resident."""
         return sum(region.size - self._heap.resident_in(region) for region in self.regions)
 
-    def take(self, size: int) -> BfcChunk:
+    def allocate(self, size: int) -> BfcChunk:
         """The first `size` bytes of the chunk are written."""
         rounded = round_up(max(size, 1), _GRAIN)
         if not self._free or self._free[-1].size < rounded:
             self._extend(rounded)
-        chunk = self._withdraw(self._free[bisect_left(self._free, (rounded,))])
+        chunk = self._remove_free(self._free[bisect_left(self._free, (rounded,))])
         if chunk.size >= 2 * rounded or chunk.size - rounded >= _MOST_WASTE:
-            self._offer(BfcChunk(chunk.size - rounded, chunk.start + rounded, chunk.region))
+            self._add_free(BfcChunk(chunk.size - rounded, chunk.start + rounded, chunk.region))
             chunk = chunk._replace(size=rounded)
         region = self.regions[chunk.region]
         self._heap.touch(region, chunk.start - region.start, size)
         return chunk
 
-    def give_back(self, chunk: BfcChunk) -> None:
+    def free(self, chunk: BfcChunk) -> None:
         """Regions never adjoin, since each block of the heap has a header."""
         start, size = chunk.start, chunk.size
         if start + size in self._starting_at:
-            size += self._withdraw(self._starting_at[start + size]).size
+            size += self._remove_free(self._starting_at[start + size]).size
         if start in self._ending_at:
-            before = self._withdraw(self._ending_at[start])
+            before = self._remove_free(self._ending_at[start])
             start, size = before.start, before.size + size
-        self._offer(BfcChunk(size, start, chunk.region))
+        self._add_free(BfcChunk(size, start, chunk.region))

@@ -4,24 +4,24 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from devprof.engines.model_file.onnx.editable_graph import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import EditableGraph
 from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, bytes_of
 from devprof.engines.model_file.onnx.kernels import RELABELLING, overwritable_input, scratch_of
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
 
 
 class KernelStep(NamedTuple):
-    """A buffer goes by the first tensor that it holds. Those that are `taken` come with their bytes."""
+    """A buffer goes by the first tensor that it holds. Those that are `allocated` come with their bytes."""
 
     node: OnnxNode
-    taken: dict[OnnxTensor, int]
+    allocated: dict[OnnxTensor, int]
     scratch: list[int]
-    given_back: list[OnnxTensor]
+    freed: list[OnnxTensor]
 
 
 class _BufferSharing:
-    def __init__(self, draft: GraphDraft, *, knows_all_shapes: bool) -> None:
-        self.draft = draft
+    def __init__(self, graph: EditableGraph, *, knows_all_shapes: bool) -> None:
+        self.graph = graph
         self.knows_all_shapes = knows_all_shapes
         self.buffer_of: dict[OnnxTensor, OnnxTensor] = {}
         self.reads_left: Counter[OnnxTensor] = Counter()
@@ -29,13 +29,13 @@ class _BufferSharing:
 
     def _size_class(self, tensor: OnnxTensor) -> Hashable:
         """The plan is made while loading, so tensors can share only if they are known by then to be of one shape."""
-        outline = tensor.shape if self.knows_all_shapes else tensor.outline
-        if outline is None or None in outline:
+        symbolic_shape = tensor.shape if self.knows_all_shapes else tensor.symbolic_shape
+        if symbolic_shape is None or None in symbolic_shape:
             return tensor
-        return bytes_of(tensor.element, ()), outline, tensor.shape
+        return bytes_of(tensor.element, ()), symbolic_shape, tensor.shape
 
     def _choose(self, node: OnnxNode, tensor: OnnxTensor) -> OnnxTensor:
-        if tensor in self.draft.outputs:
+        if tensor in self.graph.outputs:
             return tensor
         if tensor is node.output:
             if node.op in RELABELLING:
@@ -50,13 +50,13 @@ class _BufferSharing:
 
     def _is_ours(self, buffer: OnnxTensor) -> bool:
         """Inputs, outputs and weights are not."""
-        return buffer in self.buffer_of and buffer not in self.draft.outputs
+        return buffer in self.buffer_of and buffer not in self.graph.outputs
 
     def run(self, node: OnnxNode) -> list[OnnxTensor]:
         """Returns the buffers that are idle after it."""
         for tensor in node.outputs:
             self.buffer_of[tensor] = self._choose(node, tensor)
-            self.reads_left[self.buffer_of[tensor]] += len(self.draft.readers[tensor]) + 1
+            self.reads_left[self.buffer_of[tensor]] += len(self.graph.readers[tensor]) + 1
         released = []
         for tensor in (*node.inputs, *node.outputs):
             buffer = self.buffer_of.get(tensor, tensor)
@@ -67,29 +67,29 @@ class _BufferSharing:
         return released
 
 
-def plan_calls(draft: GraphDraft, *, knows_all_shapes: bool = False) -> list[KernelStep]:
+def plan_steps(graph: EditableGraph, *, knows_all_shapes: bool = False) -> list[KernelStep]:
     """A buffer that a later tensor will use is held until then."""
-    sharing = _BufferSharing(draft, knows_all_shapes=knows_all_shapes)
-    calls, last_calls = [], {}
-    for node in draft.nodes:
+    sharing = _BufferSharing(graph, knows_all_shapes=knows_all_shapes)
+    steps, last_steps = [], {}
+    for node in graph.nodes:
         released = sharing.run(node)
         new = [tensor for tensor in node.outputs if sharing.buffer_of[tensor] is tensor and tensor.bytes]
-        calls.append(KernelStep(node, {tensor: tensor.bytes for tensor in new}, scratch_of(node), []))
-        last_calls.update(dict.fromkeys(released, calls[-1]))
-    for buffer, call in last_calls.items():
+        steps.append(KernelStep(node, {tensor: tensor.bytes for tensor in new}, scratch_of(node), []))
+        last_steps.update(dict.fromkeys(released, steps[-1]))
+    for buffer, step in last_steps.items():
         if buffer.bytes:
-            call.given_back.append(buffer)
-    return calls
+            step.freed.append(buffer)
+    return steps
 
 
-def pattern_of(calls: Sequence[KernelStep]) -> MemoryPattern:
+def pattern_of(steps: Sequence[KernelStep]) -> MemoryPattern:
     """The outputs are not in it, since they outlive the inference."""
-    inner = {tensor for call in calls for tensor in call.given_back}
+    inner = {tensor for step in steps for tensor in step.freed}
     pattern = MemoryPattern()
-    for call in calls:
-        for tensor, size in call.taken.items():
+    for step in steps:
+        for tensor, size in step.allocated.items():
             if tensor in inner:
                 pattern.place(tensor, size)
-        for tensor in call.given_back:
+        for tensor in step.freed:
             pattern.release(tensor)
     return pattern

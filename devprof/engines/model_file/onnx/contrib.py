@@ -148,14 +148,14 @@ def _embedding(node: OnnxNode) -> Written:
     return [embedded, (TensorProto.INT32, tokens[:1]), embedded]
 
 
-def _into_blocks(node: OnnxNode) -> Written:
+def _reorder_input(node: OnnxNode) -> Written:
     shape = node.inputs[0].shape
     if node.attributes.get("channels_last"):
         shape = _channels_first(shape)
     return [(TensorProto.FLOAT, (shape[0], round_up(shape[1], _WIDEST_BLOCK), *shape[2:]))]
 
 
-def _out_of_blocks(node: OnnxNode) -> Written:
+def _reorder_output(node: OnnxNode) -> Written:
     batch, _, *sizes = node.inputs[0].shape
     shape = (batch, node.attributes["channels"], *sizes)
     return [(TensorProto.FLOAT, _channels_last(shape) if node.attributes.get("channels_last") else shape)]
@@ -198,16 +198,16 @@ _RULES: dict[str, _Rule] = {
     "QLinearGlobalAveragePool": _global_pooling,
     "QuantizeLinear": lambda node: [(node.input(2).element or TensorProto.UINT8, node.inputs[0].shape)],
 }
-_BLOCKED_RULES: dict[str, _Rule] = {
+_NCHWC_RULES: dict[str, _Rule] = {
     **dict.fromkeys(("MaxPool", "AveragePool"), _pooling),
     **dict.fromkeys(("GlobalMaxPool", "GlobalAveragePool"), _global_pooling),
     "Conv": _convolution,
-    "ReorderInput": _into_blocks,
-    "ReorderOutput": _out_of_blocks,
+    "ReorderInput": _reorder_input,
+    "ReorderOutput": _reorder_output,
     "Upsample": _upsampled,
 }
 
 
 def contrib_rule(node: OnnxNode) -> _Rule | None:
     """A rule raises LookupError, ValueError or the like for a node that is not as it should be."""
-    return (_BLOCKED_RULES if node.domain == NCHWC else _RULES).get(node.op)
+    return (_NCHWC_RULES if node.domain == NCHWC else _RULES).get(node.op)

@@ -8,11 +8,11 @@ from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, OnnxTensor, 
 
 
 class WeightsMade(NamedTuple):
-    """Each source is copied, and each result passes through `passing_copies` buffers before it is stored."""
+    """Each source is copied, and each result passes through `transient_copies` buffers before it is stored."""
 
     sources: Sequence[OnnxTensor]
     results: Sequence[OnnxTensor]
-    passing_copies: int
+    transient_copies: int
 
 
 class WeightsDropped(NamedTuple):
@@ -21,24 +21,24 @@ class WeightsDropped(NamedTuple):
     tensors: Sequence[OnnxTensor]
 
 
-class GraphDraft:
-    """A pass calls `put` with the nodes that are to write tensors from now on, and then `settle`.
+class EditableGraph:
+    """A pass calls `put` with the nodes that are to write tensors from now on, and then `resolve`.
 
     Until then, `nodes` and `readers` are as they were before the pass.
     """
 
-    def __init__(self, graph: SizedGraph) -> None:
-        self.outputs = graph.outputs
+    def __init__(self, source: SizedGraph) -> None:
+        self.outputs = source.outputs
         self.nodes: list[OnnxNode] = []
         self.readers = readers_of([])
         self.writers: dict[OnnxTensor, OnnxNode] = {}
-        self.weights = dict.fromkeys(graph.stored)
+        self.weights = dict.fromkeys(source.initializers)
         self.history: list[WeightsMade | WeightsDropped] = []
-        self._always_kept = {*graph.outputs, *graph.depths}
+        self._always_kept = {*source.outputs, *source.depths}
         self._ages: dict[OnnxNode, int] = {}
-        for node in graph.nodes:
+        for node in source.nodes:
             self.put(replace(node, inputs=list(node.inputs)))
-        self.settle()
+        self.resolve()
 
     def put(self, node: OnnxNode) -> OnnxNode:
         self._ages[node] = len(self._ages)
@@ -48,8 +48,8 @@ class GraphDraft:
     def put_op(self, op: str, inputs: Iterable[OnnxTensor], output: OnnxTensor, **attributes: Any) -> OnnxNode:
         return self.put(OnnxNode(op, list(inputs), [output], attributes))
 
-    def make_weights(self, sources: Sequence[OnnxTensor], results: Sequence[OnnxTensor], passing_copies: int) -> None:
-        self.history.append(WeightsMade(sources, results, passing_copies))
+    def make_weights(self, sources: Sequence[OnnxTensor], results: Sequence[OnnxTensor], transient_copies: int) -> None:
+        self.history.append(WeightsMade(sources, results, transient_copies))
         for tensor in results:
             self.weights[tensor] = None
             self.writers.pop(tensor, None)
@@ -87,7 +87,7 @@ class GraphDraft:
                 waiting += [(node, True), *sources(node.inputs)]
         return order
 
-    def settle(self) -> None:
+    def resolve(self) -> None:
         """Drops the nodes and weights on which no output depends."""
         self.nodes = self._in_running_order()
         self.readers = readers_of(self.nodes)

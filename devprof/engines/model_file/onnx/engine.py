@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from devprof.engines import ledger_spec
-from devprof.engines.model_file.description import Description
+from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.engine import ModelEngine, Wheel
 from devprof.engines.model_file.onnx.tuning import LEVELS, TUNING
-from devprof.engines.model_file.settings import Knob, Settings
+from devprof.engines.model_file.settings import SettingSpec, SettingSpecs
 
 _MEMBER = "onnxruntime/capi/libonnxruntime.so.1.32.0"
-_ON = Knob("switch", "true", ("false", "true"))
+_ON = SettingSpec("switch", "true", ("false", "true"))
 _LEVEL_ALIASES = {"none": "disable", "disabled": "disable"} | {own.lower(): word for word, own in LEVELS.items()}
 
 
-def _read(path: Path) -> Description:
+def _read(path: Path) -> ModelDescription:
     from devprof.engines.model_file.onnx.reader import read_model
 
     return read_model(path)
@@ -30,14 +30,14 @@ ONNX_RUNTIME = ModelEngine(
     title="ONNX Runtime",
     suffix=".onnx",
     read=_read,
-    settings=Settings(
+    settings=SettingSpecs(
         {
-            "graph_optimization_level": Knob("choice", "all", tuple(LEVELS), _LEVEL_ALIASES),
+            "graph_optimization_level": SettingSpec("choice", "all", tuple(LEVELS), _LEVEL_ALIASES),
             "enable_mem_pattern": _ON,
             "enable_cpu_mem_arena": _ON,
-            "session.disable_prepacking": Knob("switch", "0", ("0", "1")),
+            "session.disable_prepacking": SettingSpec("switch", "0", ("0", "1")),
         },
-        passed_on=r"(session|optimization|mlas)\.[\w.]+",
+        pass_through=r"(session|optimization|mlas)\.[\w.]+",
     ),
     tuning=TUNING,
     package="onnxruntime",

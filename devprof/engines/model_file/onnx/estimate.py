@@ -12,14 +12,14 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, MIB, size
 from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
-from devprof.engines.model_file.description import Reckoning
+from devprof.engines.model_file.description import ModelEstimate
 from devprof.engines.model_file.onnx.graph import SizedGraph
 from devprof.engines.model_file.onnx.heap import PagedHeap
 from devprof.engines.model_file.onnx.kernels import unmeasured_scratch
 from devprof.engines.model_file.onnx.layers import layers_of
 from devprof.engines.model_file.onnx.plan import RunPlan, likeliest_plan, other_plans, without_bounded
 from devprof.engines.model_file.onnx.processors import OnnxSetup, setup_of
-from devprof.engines.model_file.onnx.simulate import StagePeak, rehearse
+from devprof.engines.model_file.onnx.simulate import StagePeak, simulate
 from devprof.model import Code, Finding, Unresolved
 from devprof.target.arch import ARM
 
@@ -54,16 +54,16 @@ class _Outcome(NamedTuple):
     most_bytes: int
 
 
-def _doubt(stage: StagePeak) -> int:
+def _uncertainty(stage: StagePeak) -> int:
     return _CODE_DOUBT_BYTES + sum(round(stage.rows.get(row, 0) * share) for row, share in _SHARE_IN_DOUBT.items())
 
 
 def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, pinning: float, seed: int) -> _Outcome:
-    stages = rehearse(graph, plan, setup, PagedHeap(setup.mmap_threshold, pinning, seed))
+    stages = simulate(graph, plan, setup, PagedHeap(setup.mmap_threshold, pinning, seed))
     return _Outcome(
         peak=max(stages, key=lambda stage: stage.total),
-        least_bytes=max(stage.total - stage.unread_bytes - _doubt(stage) for stage in stages),
-        most_bytes=max(stage.total + _doubt(stage) for stage in stages),
+        least_bytes=max(stage.total - stage.unread_bytes - _uncertainty(stage) for stage in stages),
+        most_bytes=max(stage.total + _uncertainty(stage) for stage in stages),
     )
 
 
@@ -100,16 +100,16 @@ def _bounded_finding(places: Sequence[Unresolved], amount: int) -> Finding:
     return Finding.of(Code.ESTIMATE_DEPENDS_ON_DATA, message, bytes=amount, buffers=tuple(names[:100]))
 
 
-def _reckoning_of(graph: SizedGraph, peak: StagePeak, findings: Sequence[Finding]) -> Reckoning:
+def _estimate_of(graph: SizedGraph, peak: StagePeak, findings: Sequence[Finding]) -> ModelEstimate:
     """With no tolerance yet."""
     layers, activations = layers_of(graph)
     requested = {}
     if peak.unwritten_arena_bytes:
         requested[ledger_spec.ARENA] = peak.rows[ledger_spec.ARENA] + peak.unwritten_arena_bytes
-    return Reckoning(
+    return ModelEstimate(
         parts=peak.rows,
         tolerance_bytes=0,
-        weights_bytes=sum(tensor.bytes for tensor in graph.stored),
+        weights_bytes=sum(tensor.bytes for tensor in graph.initializers),
         layers=layers,
         requested=requested,
         activations=activations,
@@ -118,11 +118,11 @@ def _reckoning_of(graph: SizedGraph, peak: StagePeak, findings: Sequence[Finding
     )
 
 
-def reckon_graph(graph: SizedGraph, machine: Machine, settings: Mapping[str, str]) -> Reckoning:
+def estimate_model(graph: SizedGraph, machine: Machine, settings: Mapping[str, str]) -> ModelEstimate:
     setup = setup_of(machine, settings)
     plan, findings = likeliest_plan(graph, setup), list(_caveats(machine, settings))
     if graph.unresolved:
-        return _reckoning_of(graph, _outcome(graph, plan, setup, 0, 0).peak, findings)
+        return _estimate_of(graph, _outcome(graph, plan, setup, 0, 0).peak, findings)
 
     outcomes = [_outcome(graph, plan, setup, _USUAL_PINNING, seed) for seed in range(_SEEDS)]
     peak = sorted((outcome.peak for outcome in outcomes), key=lambda stage: stage.total)[_SEEDS // 2]
@@ -130,13 +130,13 @@ def reckon_graph(graph: SizedGraph, machine: Machine, settings: Mapping[str, str
         emptiest = _outcome(graph, without_bounded(plan), setup, _USUAL_PINNING, 0)
         by_data = outcomes[0].peak.total - emptiest.peak.total
         if by_data > _MOST_BOUNDED_SHARE * peak.total:
-            return _reckoning_of(graph, emptiest.peak, findings)._replace(unresolved=tuple(graph.bounded))
+            return _estimate_of(graph, emptiest.peak, findings)._replace(unresolved=tuple(graph.bounded))
         if by_data > _CODE_DOUBT_BYTES:
             findings.append(_bounded_finding(graph.bounded, by_data))
         outcomes.append(emptiest)
 
     outcomes += _other_outcomes(graph, plan, setup)
-    tolerance = _reach(peak.total, outcomes) + max(map(unmeasured_scratch, plan.draft.nodes), default=0)
+    tolerance = _reach(peak.total, outcomes) + max(map(unmeasured_scratch, plan.optimised_graph.nodes), default=0)
     if machine.arch.isa is ARM:
         tolerance += _OWN_BUILD_DOUBT_BYTES + round(peak.total * _OWN_BUILD_SHARE_IN_DOUBT)
-    return _reckoning_of(graph, peak, findings)._replace(tolerance_bytes=tolerance)
+    return _estimate_of(graph, peak, findings)._replace(tolerance_bytes=tolerance)

@@ -13,7 +13,7 @@ from devprof.engines.model_file.description import Shape
 from devprof.model import Unresolved
 
 # A shape as the engine knows it while it loads. A dimension is a number, a name, or None if it is unknown.
-Outline = tuple[int | str | None, ...]
+SymbolicShape = tuple[int | str | None, ...]
 Numbers = NDArray[Any]
 
 MICROSOFT = "com.microsoft"
@@ -59,7 +59,7 @@ class OnnxTensor:
     element: int = TensorProto.UNDEFINED
     shape: Shape = ()
     sized: bool = True
-    outline: Outline | None = None
+    symbolic_shape: SymbolicShape | None = None
     # The contents, if they are small and follow from the file and the inputs' shapes.
     value: Numbers | None = None
     # The engine can work it out while it loads, with no input.
@@ -81,11 +81,11 @@ class OnnxTensor:
 
     @property
     def is_static(self) -> bool:
-        return self.sized and self.outline == self.shape
+        return self.sized and self.symbolic_shape == self.shape
 
 
 # Stands for an optional input that is left out.
-ABSENT = OnnxTensor("", shape=(0,), outline=(0,), constant=True)
+ABSENT = OnnxTensor("", shape=(0,), symbolic_shape=(0,), constant=True)
 
 
 @dataclass(eq=False)
@@ -111,14 +111,14 @@ class OnnxNode:
 class SizedGraph:
     """Branches and bodies are laid flat among `nodes`, which are in an order that can be run.
 
-    `stored` are the tensors whose contents the file gives, in its own order. Of those, `in_nodes` are the values of
-    Constant operators, and `depths` says in how many branches and bodies one lies, if in any.
+    `initializers` are the tensors whose contents the file gives, in its own order. Of those, `in_nodes` are the values
+    of Constant operators, and `depths` says in how many branches and bodies one lies, if in any.
     """
 
     inputs: list[OnnxTensor] = field(default_factory=list)
     outputs: list[OnnxTensor] = field(default_factory=list)
     nodes: list[OnnxNode] = field(default_factory=list)
-    stored: list[OnnxTensor] = field(default_factory=list)
+    initializers: list[OnnxTensor] = field(default_factory=list)
     in_nodes: set[OnnxTensor] = field(default_factory=set)
     depths: dict[OnnxTensor, int] = field(default_factory=dict)
     unresolved: list[Unresolved] = field(default_factory=list)

@@ -41,9 +41,9 @@ def _value_of(proto: TensorProto, folder: Path) -> Numbers | None:
         return None
 
 
-def stored_tensor(name: str, proto: TensorProto, folder: Path) -> OnnxTensor:
+def initializer_tensor(name: str, proto: TensorProto, folder: Path) -> OnnxTensor:
     shape = tuple(proto.dims)
-    tensor = OnnxTensor(name, proto.data_type, shape, outline=shape, constant=True, mapped=is_external(proto))
+    tensor = OnnxTensor(name, proto.data_type, shape, symbolic_shape=shape, constant=True, mapped=is_external(proto))
     tensor.value = _value_of(proto, folder)
     if not proto.HasField("raw_data"):
         tensor.parsed_bytes = max(tensor.bytes, _LEAST_LISTED_BYTES * tensor.count)
@@ -53,21 +53,21 @@ def stored_tensor(name: str, proto: TensorProto, folder: Path) -> OnnxTensor:
 def dense_tensor(name: str, proto: SparseTensorProto) -> OnnxTensor:
     """The engine fills in the zeros as it loads."""
     shape = tuple(max(size, 0) for size in proto.dims)
-    return OnnxTensor(name, proto.values.data_type, shape, outline=shape, constant=True)
+    return OnnxTensor(name, proto.values.data_type, shape, symbolic_shape=shape, constant=True)
 
 
 def tensor_of_constant(node: NodeProto, folder: Path) -> OnnxTensor:
     """What a Constant operator with one attribute and one output gives."""
     name, attribute = node.output[0], node.attribute[0]
     if attribute.HasField("t"):
-        return stored_tensor(name, attribute.t, folder)
+        return initializer_tensor(name, attribute.t, folder)
     if attribute.HasField("sparse_tensor"):
         return dense_tensor(name, attribute.sparse_tensor)
     if attribute.type not in _ELEMENT_OF_ATTRIBUTE or attribute.ref_attr_name:
         return OnnxTensor(name, TensorProto.STRING, constant=True)
     element = _ELEMENT_OF_ATTRIBUTE[attribute.type]
     value = np.array(helper.get_attribute_value(attribute), helper.tensor_dtype_to_np_dtype(element))
-    return OnnxTensor(name, element, value.shape, outline=value.shape, value=value, constant=True)
+    return OnnxTensor(name, element, value.shape, symbolic_shape=value.shape, value=value, constant=True)
 
 
 def attributes_of(node: NodeProto, folder: Path) -> dict[str, Any]:

@@ -10,29 +10,29 @@ from devprof.model import Activations, Layer
 _FLOAT32_BYTES = 4
 
 
-class _TensorLife(NamedTuple):
+class _Lifetime(NamedTuple):
     tensor: OnnxTensor
     writer: OnnxNode
     last_step: int
 
 
-def _lives(graph: SizedGraph) -> list[_TensorLife]:
+def _lifetimes(graph: SizedGraph) -> list[_Lifetime]:
     last_steps = {tensor: node.step for node in graph.nodes for tensor in (*node.inputs, *node.outputs)}
     last_steps.update(dict.fromkeys(graph.outputs, max(last_steps.values(), default=0)))
     return [
-        _TensorLife(tensor, node, last_steps[tensor])
+        _Lifetime(tensor, node, last_steps[tensor])
         for node in graph.nodes
         for tensor in node.outputs
         if tensor.name and not tensor.constant and tensor.value is None
     ]
 
 
-def _laid_out(lives: list[_TensorLife]) -> tuple[MemoryPattern, dict[int, int]]:
+def _laid_out(lifetimes: list[_Lifetime]) -> tuple[MemoryPattern, dict[int, int]]:
     """With the bytes that are alive at each step."""
     starting, ending = defaultdict(list), defaultdict(list)
-    for life in lives:
-        starting[life.writer.step].append(life.tensor)
-        ending[life.last_step].append(life.tensor)
+    for lifetime in lifetimes:
+        starting[lifetime.writer.step].append(lifetime.tensor)
+        ending[lifetime.last_step].append(lifetime.tensor)
     pattern, live_at, live = MemoryPattern(), {}, 0
     for step in sorted(starting.keys() | ending.keys()):
         for tensor in starting[step]:
@@ -47,8 +47,8 @@ def _laid_out(lives: list[_TensorLife]) -> tuple[MemoryPattern, dict[int, int]]:
 
 def layers_of(graph: SizedGraph) -> tuple[tuple[Layer, ...], Activations | None]:
     """Offsets, live bytes and the totals are given only if every tensor has a size."""
-    lives = _lives(graph)
-    pattern, live_at = _laid_out(lives)
+    lifetimes = _lifetimes(graph)
+    pattern, live_at = _laid_out(lifetimes)
     is_whole = not graph.unresolved
     layers = tuple(
         Layer(
@@ -62,13 +62,13 @@ def layers_of(graph: SizedGraph) -> tuple[tuple[Layer, ...], Activations | None]
             buffer="arena",
             offset=pattern.offsets[tensor] if is_whole and tensor.sized else None,
         )
-        for tensor, writer, last_step in lives
+        for tensor, writer, last_step in lifetimes
     )
     if not is_whole or not layers:
         return layers, None
     return layers, Activations(
-        float32_bytes=_FLOAT32_BYTES * sum(life.tensor.count for life in lives),
-        quantized_bytes=sum(life.tensor.bytes for life in lives),
+        float32_bytes=_FLOAT32_BYTES * sum(lifetime.tensor.count for lifetime in lifetimes),
+        quantized_bytes=sum(lifetime.tensor.bytes for lifetime in lifetimes),
         reused_bytes=pattern.size,
         live_peak_bytes=max(live_at.values()),
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from devprof.base.units import round_up
-from devprof.engines.model_file.onnx.editable_graph import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import EditableGraph
 from devprof.engines.model_file.onnx.graph import ABSENT, NCHWC, OnnxNode, OnnxTensor
 
 # Channels are padded to a whole block if they are a multiple of this.
@@ -20,9 +20,9 @@ def _is_image(tensor: OnnxTensor) -> bool:
     return tensor.sized and tensor.element == TensorProto.FLOAT and len(tensor.shape) == 4
 
 
-class _BlockedLayout:
-    def __init__(self, draft: GraphDraft, block: int) -> None:
-        self.draft = draft
+class _NchwcTransformer:
+    def __init__(self, graph: EditableGraph, block: int) -> None:
+        self.graph = graph
         self.block = block
         # For each image that a blocked operator writes, the blocked form.
         self.written: dict[OnnxTensor, OnnxTensor] = {}
@@ -32,42 +32,42 @@ class _BlockedLayout:
         """It is a new tensor, so the names that the file gave to its height and width are lost."""
         batch, channels, *sizes = image.shape
         channels = round_up(channels, self.block)
-        outline = None
-        if image.outline and len(image.outline) == len(image.shape):
-            known = [size if isinstance(size, int) else None for size in image.outline[2:]]
-            outline = (image.outline[0], channels, *known)
-        return replace(image, shape=(batch, channels, *sizes), outline=outline)
+        symbolic_shape = None
+        if image.symbolic_shape and len(image.symbolic_shape) == len(image.shape):
+            known = [size if isinstance(size, int) else None for size in image.symbolic_shape[2:]]
+            symbolic_shape = (image.symbolic_shape[0], channels, *known)
+        return replace(image, shape=(batch, channels, *sizes), symbolic_shape=symbolic_shape)
 
     def _untransposed(self, image: OnnxTensor) -> OnnxTensor:
-        writer = self.draft.writer(image, "Transpose")
-        if writer and writer.attributes.get("perm") == _CHANNELS_FIRST and self.draft.is_read_once(image):
+        writer = self.graph.writer(image, "Transpose")
+        if writer and writer.attributes.get("perm") == _CHANNELS_FIRST and self.graph.is_read_once(image):
             return writer.input(0)
         return image
 
-    def _blocked(self, image: OnnxTensor) -> OnnxTensor:
+    def _as_nchwc(self, image: OnnxTensor) -> OnnxTensor:
         if image in self.written:
             return self.written[image]
         if image not in self.reordered:
             self.reordered[image] = self._padded(image)
-            self.draft.put_op("ReorderInput", [self._untransposed(image)], self.reordered[image])
+            self.graph.put_op("ReorderInput", [self._untransposed(image)], self.reordered[image])
         return self.reordered[image]
 
-    def _offer(self, image: OnnxTensor, blocked: OnnxTensor) -> None:
+    def _register(self, image: OnnxTensor, nchwc: OnnxTensor) -> None:
         """The plain form is made only if something still reads it."""
-        self.written[image] = blocked
-        self.draft.put_op("ReorderOutput", [blocked], image)
+        self.written[image] = nchwc
+        self.graph.put_op("ReorderOutput", [nchwc], image)
 
     def _put(self, node: OnnxNode, op: str, inputs: list[OnnxTensor]) -> OnnxNode:
-        blocked = self.draft.put(OnnxNode(op, inputs, [self._padded(node.output)], dict(node.attributes), NCHWC))
-        self._offer(node.output, blocked.output)
-        return blocked
+        nchwc = self.graph.put(OnnxNode(op, inputs, [self._padded(node.output)], dict(node.attributes), NCHWC))
+        self._register(node.output, nchwc.output)
+        return nchwc
 
     def _keep(self, node: OnnxNode, inputs: list[OnnxTensor]) -> None:
         """For an operator that takes either layout."""
         image = node.output
         node.inputs, node.outputs = inputs, [self._padded(image)]
-        self.draft.writers[node.output] = node
-        self._offer(image, node.output)
+        self.graph.writers[node.output] = node
+        self._register(image, node.output)
 
     def _padded_depth(self, node: OnnxNode) -> int | None:
         """The second dimension of the reordered filters, or None if there is no kernel for them."""
@@ -83,7 +83,7 @@ class _BlockedLayout:
 
     def _convolution(self, node: OnnxNode) -> None:
         image, filters = node.input(0), node.input(1)
-        if not _is_image(filters) or not all(map(self.draft.is_fixed, node.inputs[1:])):
+        if not _is_image(filters) or not all(map(self.graph.is_fixed, node.inputs[1:])):
             return
         depth = self._padded_depth(node)
         if depth is None:
@@ -91,17 +91,17 @@ class _BlockedLayout:
         if filters not in self.reordered:
             shape = (round_up(filters.shape[0], self.block), depth, *filters.shape[2:])
             self.reordered[filters] = replace(filters, shape=shape, mapped=False)
-            self.draft.make_weights([filters], [self.reordered[filters]], passing_copies=2)
+            self.graph.make_weights([filters], [self.reordered[filters]], transient_copies=2)
         if image.shape[1] >= self.block or node.attributes.get("group", 1) != 1:
-            image = self._blocked(image)
-        blocked = self._put(node, "Conv", [image, self.reordered[filters], node.input(2)])
+            image = self._as_nchwc(image)
+        nchwc = self._put(node, "Conv", [image, self.reordered[filters], node.input(2)])
         if node.op == "FusedConv":
-            blocked.attributes["activation"] = b"fused"
+            nchwc.attributes["activation"] = b"fused"
 
     def _open_convolution(self, image: OnnxTensor) -> OnnxNode | None:
         """The convolution that writes the image, if it can still take on the work of its one reader."""
-        node = self.draft.writer(self.written[image], "Conv")
-        if node and "activation" not in node.attributes and self.draft.is_read_once(image):
+        node = self.graph.writer(self.written[image], "Conv")
+        if node and "activation" not in node.attributes and self.graph.is_read_once(image):
             return node
         return None
 
@@ -109,39 +109,39 @@ class _BlockedLayout:
         convolution = self._open_convolution(node.inputs[0])
         if convolution and node.op in _FUSED_ACTIVATIONS:
             convolution.attributes["activation"] = b"fused"
-            self._offer(node.output, convolution.output)
+            self._register(node.output, convolution.output)
         else:
             self._keep(node, [self.written[node.inputs[0]]])
 
     def _elementwise(self, node: OnnxNode) -> None:
-        blocked = [self.written[image] for image in node.inputs]
+        nchwc = [self.written[image] for image in node.inputs]
         is_alike = len({image.shape for image in node.inputs}) == 1
-        if is_alike and node.op != "Mul" and len(set(blocked)) == len(blocked) == 2:
-            for image, other in zip(node.inputs, reversed(blocked), strict=True):
+        if is_alike and node.op != "Mul" and len(set(nchwc)) == len(nchwc) == 2:
+            for image, other in zip(node.inputs, reversed(nchwc), strict=True):
                 convolution = self._open_convolution(image)
                 if convolution and convolution.input(3) is ABSENT:
                     convolution.inputs.append(other)
-                    self._offer(node.output, convolution.output)
+                    self._register(node.output, convolution.output)
                     return
         if is_alike or node.op != "Mul":
-            self._keep(node, blocked)
+            self._keep(node, nchwc)
 
     def _has_whole_blocks(self, image: OnnxTensor) -> bool:
         return _is_image(image) and image.shape[1] % self.block == 0
 
-    def _after_blocked(self, node: OnnxNode) -> None:
+    def _after_nchwc(self, node: OnnxNode) -> None:
         """These are changed only if their images are in blocks already."""
         image = node.inputs[0]
-        are_all_blocked = all(tensor in self.written for tensor in node.inputs)
+        are_all_nchwc = all(tensor in self.written for tensor in node.inputs)
         if node.op in _ON_ANY_LAYOUT:
             self._activation(node)
-        elif node.op in ("Add", "Sum", "Mul") and are_all_blocked:
+        elif node.op in ("Add", "Sum", "Mul") and are_all_nchwc:
             self._elementwise(node)
-        elif node.op == "Concat" and are_all_blocked and node.attributes.get("axis") == 1:
+        elif node.op == "Concat" and are_all_nchwc and node.attributes.get("axis") == 1:
             if all(map(self._has_whole_blocks, node.inputs)):
                 self._keep(node, [self.written[tensor] for tensor in node.inputs])
         elif node.op == "Transpose" and node.attributes.get("perm") == _CHANNELS_LAST:
-            self.draft.put_op("ReorderOutput", [self.written[image]], node.output)
+            self.graph.put_op("ReorderOutput", [self.written[image]], node.output)
         elif node.op == "BatchNormalization":
             self._put(node, "Conv", [self.written[image], ABSENT, ABSENT])
         elif node.op in ("Resize", "Upsample") and all(tensor.constant for tensor in node.inputs[1:]):
@@ -155,14 +155,14 @@ class _BlockedLayout:
         if node.op in ("Conv", "FusedConv") and len(node.inputs) <= 3:
             self._convolution(node)
         elif node.op in ("MaxPool", "AveragePool") and self._has_whole_blocks(node.inputs[0]):
-            self._put(node, node.op, [self._blocked(node.inputs[0])])
+            self._put(node, node.op, [self._as_nchwc(node.inputs[0])])
         elif node.inputs[0] in self.written:
-            self._after_blocked(node)
+            self._after_nchwc(node)
 
 
-def block_channels(draft: GraphDraft, block: int) -> None:
+def transform_to_nchwc(graph: EditableGraph, block: int) -> None:
     """`block` is the number of floats in one of the processor's vectors."""
-    layout = _BlockedLayout(draft, block)
-    for node in draft.nodes:
+    layout = _NchwcTransformer(graph, block)
+    for node in graph.nodes:
         layout.change(node)
-    draft.settle()
+    graph.resolve()

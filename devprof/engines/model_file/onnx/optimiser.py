@@ -1,43 +1,43 @@
 """Puts a graph through the optimiser's passes, in the engine's order."""
 
 from devprof.engines.model_file.onnx import fusions, precision
-from devprof.engines.model_file.onnx.editable_graph import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import EditableGraph
 from devprof.engines.model_file.onnx.graph import SizedGraph
-from devprof.engines.model_file.onnx.nchwc import block_channels
+from devprof.engines.model_file.onnx.nchwc import transform_to_nchwc
 from devprof.engines.model_file.onnx.processors import Processor
 
 # From this version on, the fused operator is a standard one, and so belongs to the basic level.
 _OPSET_WITH_NORMALISATION = 17
 
 
-def _basic(draft: GraphDraft) -> None:
-    fusions.drop_idle_operators(draft)
-    fusions.fold_constants(draft)
-    fusions.fold_into_convolutions(draft)
-    fusions.fuse_biases(draft)
+def _basic(graph: EditableGraph) -> None:
+    fusions.drop_identities(graph)
+    fusions.fold_constants(graph)
+    fusions.fold_into_convolutions(graph)
+    fusions.fuse_biases(graph)
 
 
-def optimised(graph: SizedGraph, level: str, processor: Processor, *, fuses_patterns: bool = True) -> GraphDraft:
+def optimised(source: SizedGraph, level: str, processor: Processor, *, fuses_patterns: bool = True) -> EditableGraph:
     """Without `fuses_patterns`, the functions that an exporter has spelled out are taken to go unrecognised."""
     is_basic, is_extended = level != "disable", level in ("extended", "all")
-    draft = GraphDraft(graph)
-    fusions.spell_out_functions(draft)
+    graph = EditableGraph(source)
+    fusions.decompose_functions(graph)
     if is_basic:
-        _basic(draft)
-    if fuses_patterns and (is_extended or (is_basic and graph.opset >= _OPSET_WITH_NORMALISATION)):
-        fusions.fuse_normalisations(draft)
-    is_widened = not processor.computes_in_half and precision.widen_half_precision(draft)
+        _basic(graph)
+    if fuses_patterns and (is_extended or (is_basic and source.opset >= _OPSET_WITH_NORMALISATION)):
+        fusions.fuse_normalisations(graph)
+    is_widened = not processor.computes_in_half and precision.widen_half_precision(graph)
     if is_widened and is_basic:
-        _basic(draft)
+        _basic(graph)
     if is_extended and not is_widened:
-        precision.fuse_quantized_operators(draft, takes_signed=processor.takes_signed)
-        precision.fuse_integer_products(draft)
+        precision.fuse_quantized_operators(graph, takes_signed=processor.takes_signed)
+        precision.fuse_integer_products(graph)
         if fuses_patterns:
-            fusions.fuse_spelled_out_functions(draft)
-        fusions.fuse_followers(draft)
-        fusions.fuse_operands(draft)
+            fusions.fuse_decomposed_functions(graph)
+        fusions.fuse_followers(graph)
+        fusions.fuse_operands(graph)
     if level == "all":
         if processor.block:
-            block_channels(draft, processor.block)
-        fusions.fuse_residuals(draft)
-    return draft
+            transform_to_nchwc(graph, processor.block)
+        fusions.fuse_residuals(graph)
+    return graph

@@ -52,7 +52,7 @@ def all_tensors(main: GraphProto) -> Iterator[TensorProto]:
             yield from (tensor.values, tensor.indices)
 
 
-def stored_names(graph: GraphProto) -> set[str]:
+def initializer_names(graph: GraphProto) -> set[str]:
     return {tensor.name for tensor in graph.initializer} | {tensor.values.name for tensor in graph.sparse_initializer}
 
 
@@ -82,9 +82,9 @@ def _names_read(node: NodeProto) -> set[str]:
     """With those that its branches take from outside."""
     names = set(node.input)
     for branch in branches_of(node):
-        inside = stored_names(branch) | {port.name for port in branch.input}
+        inside = initializer_names(branch) | {info.name for info in branch.input}
         inside.update(name for inner in branch.node for name in inner.output)
-        names |= {port.name for port in branch.output}.union(*map(_names_read, branch.node)) - inside
+        names |= {info.name for info in branch.output}.union(*map(_names_read, branch.node)) - inside
     return names - {""}
 
 
@@ -119,11 +119,11 @@ def _put_in_order(graph: GraphProto) -> None:
 
 
 def _check_names(graph: GraphProto) -> None:
-    given = stored_names(graph) | {port.name for port in graph.input}
+    given = initializer_names(graph) | {info.name for info in graph.input}
     written = [name for node in graph.node for name in node.output if name]
     if len(set(written)) < len(written) or given.intersection(written):
         raise ValueError("two of its tensors have one name")
-    wanted = {port.name for port in graph.output}.union(*map(_names_read, graph.node))
+    wanted = {info.name for info in graph.output}.union(*map(_names_read, graph.node))
     if missing := wanted - given - set(written):
         raise ValueError(f"nothing writes the tensor {min(map(repr, missing))}")
     # The parser gives bytes for text that is not UTF-8.

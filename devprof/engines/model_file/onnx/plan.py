@@ -3,26 +3,26 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from devprof.engines.model_file.onnx.buffers import KernelStep, plan_calls
-from devprof.engines.model_file.onnx.editable_graph import GraphDraft
+from devprof.engines.model_file.onnx.buffers import KernelStep, plan_steps
+from devprof.engines.model_file.onnx.editable_graph import EditableGraph
 from devprof.engines.model_file.onnx.graph import OnnxTensor, SizedGraph
 from devprof.engines.model_file.onnx.optimiser import optimised
 from devprof.engines.model_file.onnx.processors import OnnxSetup
 
 # The arena's regions are powers of two, so a few more or fewer bytes can decide whether it takes another.
-_NUDGES = (0.9, 1.1)
-_SCRAP_BYTES = 256
+_SCALE_FACTORS = (0.9, 1.1)
+_SMALL_ALLOCATION_BYTES = 256
 
 
 class RunPlan(NamedTuple):
     """The optimised graph, and what each of its kernels takes and gives back."""
 
-    draft: GraphDraft
-    calls: list[KernelStep]
+    optimised_graph: EditableGraph
+    steps: list[KernelStep]
 
 
-def _plan_of(draft: GraphDraft) -> RunPlan:
-    return RunPlan(draft, plan_calls(draft))
+def _plan_of(optimised_graph: EditableGraph) -> RunPlan:
+    return RunPlan(optimised_graph, plan_steps(optimised_graph))
 
 
 def likeliest_plan(graph: SizedGraph, setup: OnnxSetup) -> RunPlan:
@@ -30,12 +30,12 @@ def likeliest_plan(graph: SizedGraph, setup: OnnxSetup) -> RunPlan:
 
 
 def _resized(plan: RunPlan, factor_of: Callable[[OnnxTensor], float]) -> RunPlan:
-    calls = []
-    for call in plan.calls:
-        taken = {tensor: round(size * factor_of(tensor)) for tensor, size in call.taken.items()}
-        scratch = [round(size * factor_of(call.node.output)) for size in call.scratch]
-        calls.append(call._replace(taken=taken, scratch=scratch))
-    return plan._replace(calls=calls)
+    steps = []
+    for step in plan.steps:
+        allocated = {tensor: round(size * factor_of(tensor)) for tensor, size in step.allocated.items()}
+        scratch = [round(size * factor_of(step.node.output)) for size in step.scratch]
+        steps.append(step._replace(allocated=allocated, scratch=scratch))
+    return plan._replace(steps=steps)
 
 
 def without_bounded(plan: RunPlan) -> RunPlan:
@@ -43,13 +43,13 @@ def without_bounded(plan: RunPlan) -> RunPlan:
     return _resized(plan, lambda tensor: 0 if tensor.bounded else 1)
 
 
-def _nudged(plan: RunPlan, factor: float) -> RunPlan:
+def _scaled(plan: RunPlan, factor: float) -> RunPlan:
     return _resized(plan, lambda tensor: factor)
 
 
-def _with_scraps(plan: RunPlan) -> RunPlan:
+def _with_small_allocations(plan: RunPlan) -> RunPlan:
     """Many a kernel takes a few bytes. If no chunk is free, those open a region."""
-    return plan._replace(calls=[call._replace(scratch=[_SCRAP_BYTES, *call.scratch]) for call in plan.calls])
+    return plan._replace(steps=[step._replace(scratch=[_SMALL_ALLOCATION_BYTES, *step.scratch]) for step in plan.steps])
 
 
 def other_plans(graph: SizedGraph, likeliest: RunPlan, setup: OnnxSetup) -> Iterator[RunPlan]:
@@ -58,7 +58,7 @@ def other_plans(graph: SizedGraph, likeliest: RunPlan, setup: OnnxSetup) -> Iter
     for processor in others:
         yield _plan_of(optimised(graph, setup.level, processor))
     yield _plan_of(optimised(graph, setup.level, usual, fuses_patterns=False))
-    yield likeliest._replace(calls=plan_calls(likeliest.draft, knows_all_shapes=True))
-    yield _with_scraps(likeliest)
-    for factor in _NUDGES:
-        yield _nudged(likeliest, factor)
+    yield likeliest._replace(steps=plan_steps(likeliest.optimised_graph, knows_all_shapes=True))
+    yield _with_small_allocations(likeliest)
+    for factor in _SCALE_FACTORS:
+        yield _scaled(likeliest, factor)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onnx import TensorProto
 
-from devprof.engines.model_file.onnx.editable_graph import GraphDraft
+from devprof.engines.model_file.onnx.editable_graph import EditableGraph
 from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, OnnxTensor
 
 # They move values without computing, and so take any type.
@@ -21,74 +21,74 @@ _WITH_QUANTIZED_KERNEL = {
 _BYTES = (TensorProto.INT8, TensorProto.UINT8)
 
 
-def _suits_kernels(draft: GraphDraft, tensor: OnnxTensor, *, takes_signed: bool) -> bool:
+def _suits_kernels(graph: EditableGraph, tensor: OnnxTensor, *, takes_signed: bool) -> bool:
     """Where the kernels take only unsigned activations, a signed one is converted if one operator reads it."""
-    if tensor.element != TensorProto.INT8 or takes_signed or tensor in draft.weights:
-        return tensor.element in _BYTES or tensor in draft.weights
-    restoring = draft.only_reader(tensor, "DequantizeLinear")
-    return restoring is not None and len(draft.readers[restoring.output]) <= 1
+    if tensor.element != TensorProto.INT8 or takes_signed or tensor in graph.weights:
+        return tensor.element in _BYTES or tensor in graph.weights
+    restoring = graph.only_reader(tensor, "DequantizeLinear")
+    return restoring is not None and len(graph.readers[restoring.output]) <= 1
 
 
-def _quantized_result(draft: GraphDraft, node: OnnxNode) -> OnnxTensor | None:
+def _quantized_result(graph: EditableGraph, node: OnnxNode) -> OnnxTensor | None:
     """A clip before the quantization is part of it."""
-    last = draft.only_reader(node.output, "Relu", "Clip") or node
-    quantizing = draft.only_reader(last.output, "QuantizeLinear")
+    last = graph.only_reader(node.output, "Relu", "Clip") or node
+    quantizing = graph.only_reader(last.output, "QuantizeLinear")
     return quantizing.output if quantizing else None
 
 
-def _fuse_quantized(draft: GraphDraft, node: OnnxNode, *, takes_signed: bool) -> None:
+def _fuse_quantized(graph: EditableGraph, node: OnnxNode, *, takes_signed: bool) -> None:
     operands = node.inputs[:1] if node.op in _QUANTIZED_IN_FIRST_INPUT else node.inputs
-    restoring = [draft.writer(tensor, "DequantizeLinear") for tensor in operands if tensor is not ABSENT]
+    restoring = [graph.writer(tensor, "DequantizeLinear") for tensor in operands if tensor is not ABSENT]
     sources = [writer.input(0) for writer in restoring if writer]
     if node.op == "MatMul" and len(restoring) == 2 and not restoring[0] and restoring[1]:
-        if restoring[1].attributes.get("block_size") and draft.is_fixed(sources[0]):
-            draft.put_op("MatMulNBits", [node.input(0), *restoring[1].inputs], node.output)
+        if restoring[1].attributes.get("block_size") and graph.is_fixed(sources[0]):
+            graph.put_op("MatMulNBits", [node.input(0), *restoring[1].inputs], node.output)
         return
-    result = _quantized_result(draft, node)
+    result = _quantized_result(graph, node)
     quantized = [*sources, result] if result else sources
     if not sources or len(sources) < len(restoring) or len(node.outputs) > 1:
         return
-    if not all(_suits_kernels(draft, tensor, takes_signed=takes_signed) for tensor in quantized):
+    if not all(_suits_kernels(graph, tensor, takes_signed=takes_signed) for tensor in quantized):
         return
     if node.op in ("MatMul", "Gemm"):
-        draft.put_op("MatMulInteger", sources, result or node.output)
+        graph.put_op("MatMulInteger", sources, result or node.output)
     elif result and node.op == "Conv" and len(sources) > 1:
-        draft.put_op("QLinearConv", [sources[0], ABSENT, ABSENT, *sources[1:]], result, **node.attributes)
+        graph.put_op("QLinearConv", [sources[0], ABSENT, ABSENT, *sources[1:]], result, **node.attributes)
     elif result:
         op = node.op if node.op in _QUANTIZED_IN_FIRST_INPUT else f"QLinear{node.op}"
-        draft.put_op(op, [*sources, *node.inputs[len(operands) :]], result)
+        graph.put_op(op, [*sources, *node.inputs[len(operands) :]], result)
 
 
-def fuse_quantized_operators(draft: GraphDraft, *, takes_signed: bool) -> None:
+def fuse_quantized_operators(graph: EditableGraph, *, takes_signed: bool) -> None:
     """An operator between DequantizeLinear and QuantizeLinear becomes one that works on the bytes."""
-    for node in draft.nodes:
+    for node in graph.nodes:
         if node.op in _WITH_QUANTIZED_KERNEL or node.op in _QUANTIZED_IN_FIRST_INPUT:
-            _fuse_quantized(draft, node, takes_signed=takes_signed)
-    draft.settle()
+            _fuse_quantized(graph, node, takes_signed=takes_signed)
+    graph.resolve()
 
 
-def fuse_integer_products(draft: GraphDraft) -> None:
+def fuse_integer_products(graph: EditableGraph) -> None:
     """A product of bytes is scaled, and given its bias, by the kernel that makes it."""
-    for node in draft.nodes:
-        cast = draft.only_reader(node.output, "Cast") if node.op == "MatMulInteger" else None
-        scaling = draft.only_reader(cast.output, "Mul") if cast else None
+    for node in graph.nodes:
+        cast = graph.only_reader(node.output, "Cast") if node.op == "MatMulInteger" else None
+        scaling = graph.only_reader(cast.output, "Mul") if cast else None
         if not scaling:
             continue
-        bias = draft.only_reader(scaling.output, "Add")
-        last = bias if bias and any(map(draft.is_fixed, bias.inputs)) else scaling
-        quantizing = draft.writer(node.input(0), "DynamicQuantizeLinear")
-        if quantizing and draft.is_read_once(node.input(0)):
-            draft.put_op("DynamicQuantizeMatMul", [quantizing.input(0), node.input(1)], last.output)
+        bias = graph.only_reader(scaling.output, "Add")
+        last = bias if bias and any(map(graph.is_fixed, bias.inputs)) else scaling
+        quantizing = graph.writer(node.input(0), "DynamicQuantizeLinear")
+        if quantizing and graph.is_read_once(node.input(0)):
+            graph.put_op("DynamicQuantizeMatMul", [quantizing.input(0), node.input(1)], last.output)
         else:
-            draft.put_op("MatMulIntegerToFloat", node.inputs, last.output)
-    draft.settle()
+            graph.put_op("MatMulIntegerToFloat", node.inputs, last.output)
+    graph.resolve()
 
 
 def _is_half(tensor: OnnxTensor) -> bool:
     return tensor.element == TensorProto.FLOAT16
 
 
-def widen_half_precision(draft: GraphDraft) -> bool:
+def widen_half_precision(graph: EditableGraph) -> bool:
     """The kernels compute in float32, so casts are put around them. Returns whether there was any."""
     wide: dict[OnnxTensor, OnnxTensor] = {}
     computed: set[OnnxTensor] = set()
@@ -96,11 +96,11 @@ def widen_half_precision(draft: GraphDraft) -> bool:
     def widened(tensor: OnnxTensor) -> OnnxTensor:
         if tensor not in wide:
             wide[tensor] = replace(tensor, element=TensorProto.FLOAT, mapped=False)
-            cast = draft.writer(tensor, "Cast")
-            draft.put_op("Cast", [cast.input(0) if cast else tensor], wide[tensor])
+            cast = graph.writer(tensor, "Cast")
+            graph.put_op("Cast", [cast.input(0) if cast else tensor], wide[tensor])
         return wide[tensor]
 
-    for node in draft.nodes:
+    for node in graph.nodes:
         if node.op == "Cast" and node.input(0) in computed:
             node.inputs = [wide[node.input(0)]]
         if node.op in _ANY_TYPE and node.input(0) not in computed:
@@ -109,8 +109,8 @@ def widen_half_precision(draft: GraphDraft) -> bool:
         for tensor in filter(_is_half, node.outputs):
             wide[tensor] = replace(tensor, element=TensorProto.FLOAT)
             computed.add(tensor)
-            draft.writers[wide[tensor]] = node
-            draft.put_op("Cast", [wide[tensor]], tensor)
+            graph.writers[wide[tensor]] = node
+            graph.put_op("Cast", [wide[tensor]], tensor)
         node.outputs = [wide.get(tensor, tensor) for tensor in node.outputs]
-    draft.settle()
+    graph.resolve()
     return bool(wide)

@@ -7,12 +7,12 @@ from pathlib import Path
 from onnx import ModelProto
 
 from devprof.engines.interface import Machine
-from devprof.engines.model_file.description import Description, Port, Reckoning, Shape
-from devprof.engines.model_file.onnx.estimate import reckon_graph
+from devprof.engines.model_file.description import ModelDescription, ModelEstimate, Shape, TensorSpec
+from devprof.engines.model_file.onnx.estimate import estimate_model
 from devprof.engines.model_file.onnx.external import external_files
 from devprof.engines.model_file.onnx.parse import all_tensors, parse_model
 from devprof.engines.model_file.onnx.shapes import size_graph
-from devprof.engines.model_file.onnx.tensor_specs import input_ports, port_of
+from devprof.engines.model_file.onnx.tensor_specs import input_specs, spec_of
 from devprof.errors import from_os_error
 
 
@@ -20,18 +20,18 @@ from devprof.errors import from_os_error
 class OnnxDescription:
     path: Path
     model: ModelProto
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
     external_files: Mapping[str, Path]
 
-    def reckon(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> Reckoning:
-        return reckon_graph(size_graph(self.model, self.path, shapes), machine, settings)
+    def estimate(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> ModelEstimate:
+        return estimate_model(size_graph(self.model, self.path, shapes), machine, settings)
 
 
-def read_model(path: Path) -> Description:
+def read_model(path: Path) -> ModelDescription:
     try:
         model = parse_model(path)
         files = external_files(path, all_tensors(model.graph))
     except OSError as error:
         raise from_os_error(error) from None
-    return OnnxDescription(path, model, input_ports(model.graph), tuple(map(port_of, model.graph.output)), files)
+    return OnnxDescription(path, model, input_specs(model.graph), tuple(map(spec_of, model.graph.output)), files)

@@ -10,10 +10,10 @@ from devprof.base.text import one_line
 from devprof.engines.model_file.description import Shape
 from devprof.engines.model_file.onnx.contrib import contrib_rule
 from devprof.engines.model_file.onnx.folding import argument, measured_axes
-from devprof.engines.model_file.onnx.graph import MICROSOFT, NCHWC, OnnxNode, OnnxTensor, Outline, is_numeric
+from devprof.engines.model_file.onnx.graph import MICROSOFT, NCHWC, OnnxNode, OnnxTensor, SymbolicShape, is_numeric
 
 # A tensor's type, and as much of its shape as is known.
-_Inferred = tuple[int, Outline | None]
+_Inferred = tuple[int, SymbolicShape | None]
 
 # A longer tensor is no shape and no list of axes or sizes.
 _MOST_ARGUMENT_VALUES = 128
@@ -21,7 +21,7 @@ _MOST_RANK = 32
 _MOST_VALUES = 1 << 48
 # The library divides by these without looking.
 _POSITIVE_ATTRIBUTES = ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_outputs")
-_MISFITS = (
+_MISMATCH_ERRORS = (
     *(shape_inference.InferenceError, checker.ValidationError, RuntimeError),
     *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
 )
@@ -32,11 +32,11 @@ class NotSized(Exception):
     """Its text is the reason, as a clause."""
 
 
-class ShapeMisfit(NotSized):
+class ShapeMismatch(NotSized):
     """The operator cannot run on inputs of these shapes."""
 
 
-def outline_of(kind: TypeProto) -> Outline | None:
+def symbolic_shape_of(kind: TypeProto) -> SymbolicShape | None:
     if not kind.tensor_type.HasField("shape"):
         return None
     return tuple(
@@ -45,9 +45,9 @@ def outline_of(kind: TypeProto) -> Outline | None:
     )
 
 
-def _fixed(outline: Outline | None) -> Shape | None:
-    shape = tuple(size for size in outline or () if isinstance(size, int))
-    return shape if shape == outline else None
+def _fixed(symbolic_shape: SymbolicShape | None) -> Shape | None:
+    shape = tuple(size for size in symbolic_shape or () if isinstance(size, int))
+    return shape if shape == symbolic_shape else None
 
 
 def _most_non_zero(node: OnnxNode) -> list[Shape]:
@@ -82,25 +82,25 @@ _BOUNDS: dict[str, Callable[[OnnxNode], list[Shape]]] = {
 
 def _is_constant(node: OnnxNode) -> bool:
     source = node.input(0)
-    if node.op == "Shape" and source.outline is not None:
-        return _fixed(source.outline[measured_axes(node)]) is not None
+    if node.op == "Shape" and source.symbolic_shape is not None:
+        return _fixed(source.symbolic_shape[measured_axes(node)]) is not None
     # Weights stay quantized, so that their readers can be replaced by quantized kernels.
     if node.op in _RANDOM or node.op == "DequantizeLinear":
         return False
     return all(tensor.constant for tensor in node.inputs)
 
 
-def _carried_outline(source: OnnxTensor, result: OnnxTensor) -> Outline | None:
+def _carried_symbolic_shape(source: OnnxTensor, result: OnnxTensor) -> SymbolicShape | None:
     """For an operator that the library does not know: an axis that keeps its size keeps its name."""
-    if source.outline is None or not len(source.outline) == len(source.shape) == len(result.shape):
+    if source.symbolic_shape is None or not len(source.symbolic_shape) == len(source.shape) == len(result.shape):
         return None
-    outline: list[int | str | None] = []
-    for known, before, after in zip(source.outline, source.shape, result.shape, strict=True):
+    symbolic_shape: list[int | str | None] = []
+    for known, before, after in zip(source.symbolic_shape, source.shape, result.shape, strict=True):
         if isinstance(known, int):
-            outline.append(after)
+            symbolic_shape.append(after)
         else:
-            outline.append(known if before == after else None)
-    return tuple(outline)
+            symbolic_shape.append(known if before == after else None)
+    return tuple(symbolic_shape)
 
 
 class ShapeRules:
@@ -123,7 +123,7 @@ class ShapeRules:
     def _ask_library(self, proto: NodeProto, node: OnnxNode, *, while_loading: bool) -> list[_Inferred]:
         """Layers repeat, so the answers are kept."""
         given = {name: tensor for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
-        shapes = {name: tensor.outline if while_loading else tensor.shape for name, tensor in given.items()}
+        shapes = {name: tensor.symbolic_shape if while_loading else tensor.shape for name, tensor in given.items()}
         values = {
             name: tensor.value
             for name, tensor in given.items()
@@ -145,7 +145,7 @@ class ShapeRules:
                 schema, proto, {"": TypeProto(), **kinds}, data, opset_imports=self._imports
             )
             written = [found.get(name, TypeProto()) for name in proto.output]
-            self._answers[question] = [(kind.tensor_type.elem_type, outline_of(kind)) for kind in written]
+            self._answers[question] = [(kind.tensor_type.elem_type, symbolic_shape_of(kind)) for kind in written]
         return self._answers[question]
 
     def _inferred(self, proto: NodeProto, node: OnnxNode) -> Sequence[_Inferred]:
@@ -164,8 +164,8 @@ class ShapeRules:
         for index, tensor in enumerate(node.outputs):
             if not tensor.name:
                 continue
-            tensor.element, outline = inferred[index]
-            shape = _fixed(outline)
+            tensor.element, symbolic_shape = inferred[index]
+            shape = _fixed(symbolic_shape)
             tensor.bounded = any(source.bounded for source in node.inputs)
             if not is_numeric(tensor.element):
                 raise NotSized("writes something other than an array of numbers")
@@ -180,16 +180,16 @@ class ShapeRules:
                 raise ValueError("an output would be larger than any memory")
             tensor.shape, tensor.sized = shape, True
 
-    def _outlines(self, proto: NodeProto, node: OnnxNode) -> list[Outline | None]:
+    def _symbolic_shapes(self, proto: NodeProto, node: OnnxNode) -> list[SymbolicShape | None]:
         """What the engine knows of the outputs' shapes before it has an input."""
-        exact: list[Outline | None] = [None if tensor.bounded else tensor.shape for tensor in node.outputs]
+        exact: list[SymbolicShape | None] = [None if tensor.bounded else tensor.shape for tensor in node.outputs]
         if all(tensor.is_static and (tensor.constant or tensor.value is None) for tensor in node.inputs):
             return exact
         if not self._schema(node):
-            return [_carried_outline(node.input(0), tensor) for tensor in node.outputs]
+            return [_carried_symbolic_shape(node.input(0), tensor) for tensor in node.outputs]
         try:
-            return [outline for _, outline in self._ask_library(proto, node, while_loading=True)]
-        except _MISFITS:
+            return [symbolic_shape for _, symbolic_shape in self._ask_library(proto, node, while_loading=True)]
+        except _MISMATCH_ERRORS:
             return [None] * len(node.outputs)
 
     def size_outputs(self, proto: NodeProto, node: OnnxNode) -> None:
@@ -197,8 +197,8 @@ class ShapeRules:
         try:
             self._give_shapes(proto, node)
             constant = _is_constant(node)
-        except _MISFITS as error:
-            raise ShapeMisfit(f"cannot take its inputs: {one_line(str(error), 160)}") from None
-        for tensor, outline in zip(node.outputs, self._outlines(proto, node), strict=True):
+        except _MISMATCH_ERRORS as error:
+            raise ShapeMismatch(f"cannot take its inputs: {one_line(str(error), 160)}") from None
+        for tensor, symbolic_shape in zip(node.outputs, self._symbolic_shapes(proto, node), strict=True):
             tensor.constant = constant
-            tensor.outline = tensor.shape if constant else outline
+            tensor.symbolic_shape = tensor.shape if constant else symbolic_shape

@@ -10,10 +10,15 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from devprof.base.text import one_line
 from devprof.engines.model_file.description import Shape
 from devprof.engines.model_file.onnx.folding import fold
-from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, OnnxTensor, Outline, SizedGraph, is_numeric
-from devprof.engines.model_file.onnx.initializers import attributes_of, dense_tensor, stored_tensor, tensor_of_constant
-from devprof.engines.model_file.onnx.parse import all_nodes, all_tensors, branches_of, stored_names
-from devprof.engines.model_file.onnx.shape_rules import NotSized, ShapeMisfit, ShapeRules, outline_of
+from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, OnnxTensor, SizedGraph, SymbolicShape, is_numeric
+from devprof.engines.model_file.onnx.initializers import (
+    attributes_of,
+    dense_tensor,
+    initializer_tensor,
+    tensor_of_constant,
+)
+from devprof.engines.model_file.onnx.parse import all_nodes, all_tensors, branches_of, initializer_names
+from devprof.engines.model_file.onnx.shape_rules import NotSized, ShapeMismatch, ShapeRules, symbolic_shape_of
 from devprof.model import Unresolved
 
 _Scope = ChainMap[str, OnnxTensor]
@@ -28,21 +33,21 @@ _IR_WITH_DEFAULTS = 4
 _OPSET_WITH_SOFTMAX_AXIS = 13
 
 
-def _declared(info: ValueInfoProto) -> Outline | None:
-    outline = outline_of(info.type)
-    if outline is None:
+def _declared(info: ValueInfoProto) -> SymbolicShape | None:
+    symbolic_shape = symbolic_shape_of(info.type)
+    if symbolic_shape is None:
         return None
-    return tuple(None if isinstance(size, int) and size < 0 else size for size in outline)
+    return tuple(None if isinstance(size, int) and size < 0 else size for size in symbolic_shape)
 
 
-def _take_names(tensor: OnnxTensor, declared: Outline | None) -> None:
+def _take_names(tensor: OnnxTensor, declared: SymbolicShape | None) -> None:
     """The engine also knows what the file declares of a tensor's shape."""
     if declared is None or len(declared) != len(tensor.shape) or tensor.is_static:
         return
-    inferred = tensor.outline
+    inferred = tensor.symbolic_shape
     if inferred is None or len(inferred) != len(declared):
         inferred = declared
-    tensor.outline = tuple(
+    tensor.symbolic_shape = tuple(
         found if isinstance(found, int) or given is None else given
         for found, given in zip(inferred, declared, strict=True)
     )
@@ -82,7 +87,7 @@ class _GraphSizer:
         self.path = path
         self.overridable = {info.name for info in model.graph.input if model.ir_version >= _IR_WITH_DEFAULTS}
         # Those of the unresolved at which the engine itself would stop.
-        self.misfits: set[Unresolved] = set()
+        self.mismatches: set[Unresolved] = set()
         self.graph = SizedGraph(
             file_nodes=sum(1 for _ in all_nodes(model.graph.node)),
             file_bytes=path.stat().st_size,
@@ -90,14 +95,14 @@ class _GraphSizer:
             opset=self.rules.versions[""],
         )
 
-    def _stored_in(self, graph: GraphProto, depth: int) -> dict[str, OnnxTensor]:
+    def _initializers_in(self, graph: GraphProto, depth: int) -> dict[str, OnnxTensor]:
         folder = self.path.parent
         in_nodes = [tensor_of_constant(node, folder) for node in graph.node if _is_constant_operator(node)]
-        listed = [stored_tensor(proto.name, proto, folder) for proto in graph.initializer]
+        listed = [initializer_tensor(proto.name, proto, folder) for proto in graph.initializer]
         listed += [dense_tensor(proto.values.name, proto) for proto in graph.sparse_initializer]
         for tensor in listed:
             tensor.constant = depth > 0 or tensor.name not in self.overridable
-        self.graph.stored += in_nodes + listed
+        self.graph.initializers += in_nodes + listed
         self.graph.in_nodes.update(in_nodes)
         if depth:
             self.graph.depths.update(dict.fromkeys(in_nodes + listed, depth))
@@ -105,7 +110,7 @@ class _GraphSizer:
 
     def _only_load(self, graph: GraphProto, depth: int) -> None:
         """A branch that is not taken still has its weights."""
-        self._stored_in(graph, depth)
+        self._initializers_in(graph, depth)
         for node in graph.node:
             for branch in branches_of(node):
                 self._only_load(branch, depth + 1)
@@ -114,7 +119,7 @@ class _GraphSizer:
         self, graph: GraphProto, outer: _Scope, inputs: Mapping[str, OnnxTensor], step: int | None
     ) -> list[OnnxTensor]:
         """Returns the graph's outputs. A branch or body is given the `step` of its operator."""
-        scope = outer.new_child({**self._stored_in(graph, _depth_inside(outer)), **inputs})
+        scope = outer.new_child({**self._initializers_in(graph, _depth_inside(outer)), **inputs})
         declared = {info.name: info for info in (*graph.value_info, *graph.output)}
         for index, proto in enumerate(graph.node):
             if _is_constant_operator(proto):
@@ -165,8 +170,8 @@ class _GraphSizer:
             for tensor in node.outputs:
                 tensor.sized = False
             self.graph.unresolved.append(self._at_operator(node, str(reason)))
-            if isinstance(reason, ShapeMisfit):
-                self.misfits.add(self.graph.unresolved[-1])
+            if isinstance(reason, ShapeMismatch):
+                self.mismatches.add(self.graph.unresolved[-1])
 
     def _at_operator(self, node: OnnxNode, reason: str) -> Unresolved:
         return self.at(node.output.name or node.op, f"operator {node.step}", node.op, f"{node.op} {reason}")
@@ -196,18 +201,18 @@ class _GraphSizer:
         self, branches: Sequence[GraphProto], node: OnnxNode, scope: _Scope
     ) -> list[list[OnnxTensor]]:
         """The outputs of each branch, less one that cannot take these shapes while the other can."""
-        results, misfits = [], []
+        results, mismatches = [], []
         for branch in branches:
             before = len(self.graph.unresolved)
             outputs = self.walk(branch, scope, {}, node.step)
             problems = self.graph.unresolved[before:]
-            if problems and all(problem in self.misfits for problem in problems):
-                misfits.append((outputs, problems))
+            if problems and all(problem in self.mismatches for problem in problems):
+                mismatches.append((outputs, problems))
             else:
                 results.append(outputs)
         if not results:
-            return [outputs for outputs, _ in misfits]
-        for _, problems in misfits:
+            return [outputs for outputs, _ in mismatches]
+        for _, problems in mismatches:
             self.graph.unresolved = [item for item in self.graph.unresolved if item not in problems]
         return results
 
@@ -219,7 +224,7 @@ class _GraphSizer:
         if len(body.input) != 2 + len(carried) or not len(carried) < len(body.output) == 1 + len(node.outputs):
             raise NotSized("has a body that does not match it")
         given = [OnnxTensor("trip", TensorProto.INT64), OnnxTensor("condition", TensorProto.BOOL)]
-        given += [replace(tensor, value=None, constant=False, outline=None) for tensor in carried]
+        given += [replace(tensor, value=None, constant=False, symbolic_shape=None) for tensor in carried]
         self.graph.nodes.append(OnnxNode("Loop", list(carried), given, step=node.step))
         inputs = {info.name: tensor for info, tensor in zip(body.input, given, strict=True)}
         results = self.walk(body, scope, inputs, node.step)[1:]
@@ -238,10 +243,10 @@ def _is_constant_operator(node: NodeProto) -> bool:
 
 def size_graph(model: ModelProto, path: Path, shapes: Mapping[str, Shape]) -> SizedGraph:
     """`shapes` has the shape of every input."""
-    sizer, stored = _GraphSizer(model, path), stored_names(model.graph)
+    sizer, initializers = _GraphSizer(model, path), initializer_names(model.graph)
     inputs = {}
     for info in model.graph.input:
-        if info.name in stored:
+        if info.name in initializers:
             continue
         element = info.type.tensor_type.elem_type
         sized = is_numeric(element) and info.name in shapes

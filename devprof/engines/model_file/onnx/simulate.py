@@ -9,7 +9,7 @@ from devprof.base.units import KIB, MIB, round_up
 from devprof.engines import ledger_spec
 from devprof.engines.model_file.onnx.bfc import BfcArena, BfcChunk
 from devprof.engines.model_file.onnx.buffers import KernelStep, pattern_of
-from devprof.engines.model_file.onnx.editable_graph import GraphDraft, WeightsDropped, WeightsMade
+from devprof.engines.model_file.onnx.editable_graph import EditableGraph, WeightsDropped, WeightsMade
 from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, SizedGraph
 from devprof.engines.model_file.onnx.heap import PAGE, MallocBlock, PagedHeap
 from devprof.engines.model_file.onnx.kernels import packed_by
@@ -32,7 +32,7 @@ _FAULT_WINDOW = 64 * KIB
 _MOST_INFERENCES = 200
 _LEAST_GROWTH = 1 / 256
 
-_Lent = BfcChunk | MallocBlock
+_Allocation = BfcChunk | MallocBlock
 
 
 class StagePeak(NamedTuple):
@@ -60,7 +60,7 @@ def _unread_bytes(table: OnnxTensor, readers: Sequence[OnnxNode], file_bytes: in
     return round(table.bytes * min(1, at_last_inference + when_growth_fades))
 
 
-class _Rehearsal:
+class MemorySimulation:
     def __init__(self, heap: PagedHeap, setup: OnnxSetup) -> None:
         self.heap = heap
         self.setup = setup
@@ -105,18 +105,18 @@ class _Rehearsal:
         if tensor in self.blocks:
             self._free(self.blocks.pop(tensor))
 
-    def _borrow(self, size: int) -> _Lent:
-        return self.arena.take(size) if self.setup.has_arena else self.heap.fill(size, ledger_spec.TENSORS)
+    def _allocate_tensor(self, size: int) -> _Allocation:
+        return self.arena.allocate(size) if self.setup.has_arena else self.heap.fill(size, ledger_spec.TENSORS)
 
-    def _give_back(self, lent: _Lent) -> None:
-        if isinstance(lent, BfcChunk):
-            self.arena.give_back(lent)
+    def _free_tensor(self, allocation: _Allocation) -> None:
+        if isinstance(allocation, BfcChunk):
+            self.arena.free(allocation)
         else:
-            self._free(lent)
+            self._free(allocation)
 
     def parse(self, graph: SizedGraph) -> None:
         """An operator is copied with its attributes, which hold a Constant's value and the weights of a branch."""
-        inline = [tensor for tensor in graph.stored if not tensor.mapped and tensor.bytes >= _LEAST_MOVED_BYTES]
+        inline = [tensor for tensor in graph.initializers if not tensor.mapped and tensor.bytes >= _LEAST_MOVED_BYTES]
         buffer = self.heap.fill(min(_READ_BUFFER, graph.file_bytes), ledger_spec.ENGINE_STATE, aligned=False)
         self.blocks = {tensor: self._parsed_copy(tensor) for tensor in inline}
         self._free(buffer)
@@ -145,23 +145,23 @@ class _Rehearsal:
                 for tensor in event.tensors:
                     self._drop(tensor)
                 continue
-            passing = [self._copy(tensor.bytes) for tensor in event.sources if tensor.bytes >= _LEAST_MOVED_BYTES]
+            transient = [self._copy(tensor.bytes) for tensor in event.sources if tensor.bytes >= _LEAST_MOVED_BYTES]
             for tensor in event.results:
                 if tensor.bytes >= _LEAST_MOVED_BYTES:
-                    passing += [self._copy(tensor.bytes, aligned=False) for _ in range(event.passing_copies)]
+                    transient += [self._copy(tensor.bytes, aligned=False) for _ in range(event.transient_copies)]
                     self.blocks[tensor] = self._copy(tensor.bytes)
-            if passing:
-                self._free(*reversed(passing))
+            if transient:
+                self._free(*reversed(transient))
 
-    def pack(self, draft: GraphDraft) -> list[OnnxTensor]:
+    def pack(self, optimised_graph: EditableGraph) -> list[OnnxTensor]:
         """A weight is freed, or unmapped, once all its readers have packed it. Returns those that are still read."""
-        readers = Counter({tensor: len(draft.readers[tensor]) for tensor in draft.weights})
-        for node in draft.nodes if self.setup.packs_weights else ():
+        readers = Counter({tensor: len(optimised_graph.readers[tensor]) for tensor in optimised_graph.weights})
+        for node in optimised_graph.nodes if self.setup.packs_weights else ():
             for source, size, in_arena in packed_by(node):
-                if not draft.is_fixed(source):
+                if not optimised_graph.is_fixed(source):
                     continue
                 if in_arena and self.setup.has_arena:
-                    self.arena.take(size)
+                    self.arena.allocate(size)
                 else:
                     self._copy(size)
                 self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = source.bytes if source.mapped else 0
@@ -172,54 +172,54 @@ class _Rehearsal:
                     self._drop(source)
         return [tensor for tensor, count in readers.items() if count]
 
-    def page_in(self, draft: GraphDraft, weights: Sequence[OnnxTensor]) -> None:
+    def page_in(self, optimised_graph: EditableGraph, weights: Sequence[OnnxTensor]) -> None:
         """What the inferences read from files: the kernels' code, and the weights that are mapped."""
         self.beside_heap[ledger_spec.ENGINE_CODE] += (
-            len({node.op for node in draft.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
+            len({node.op for node in optimised_graph.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
         )
         mapped = [tensor for tensor in weights if tensor.mapped]
         self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = sum(round_up(tensor.bytes, PAGE) for tensor in mapped)
         file_bytes = sum(self.beside_heap[row] for row in ledger_spec.FROM_FILES)
-        self.unread_bytes = sum(_unread_bytes(tensor, draft.readers[tensor], file_bytes) for tensor in mapped)
+        self.unread_bytes = sum(_unread_bytes(tensor, optimised_graph.readers[tensor], file_bytes) for tensor in mapped)
 
-    def _infer(self, calls: Sequence[KernelStep], pattern: MemoryPattern) -> list[_Lent]:
+    def _infer(self, steps: Sequence[KernelStep], pattern: MemoryPattern) -> list[_Allocation]:
         """Returns the outputs."""
-        block = [self._borrow(pattern.size)] if pattern.size else []
+        block = [self._allocate_tensor(pattern.size)] if pattern.size else []
         held = {}
-        for call in calls:
-            for tensor, size in call.taken.items():
+        for step in steps:
+            for tensor, size in step.allocated.items():
                 if tensor not in pattern.offsets:
-                    held[tensor] = self._borrow(size)
-            for lent in reversed([self._borrow(size) for size in call.scratch]):
-                self._give_back(lent)
-            for tensor in call.given_back:
+                    held[tensor] = self._allocate_tensor(size)
+            for allocation in reversed([self._allocate_tensor(size) for size in step.scratch]):
+                self._free_tensor(allocation)
+            for tensor in step.freed:
                 if tensor in held:
-                    self._give_back(held.pop(tensor))
-        for lent in block:
-            self._give_back(lent)
+                    self._free_tensor(held.pop(tensor))
+        for allocation in block:
+            self._free_tensor(allocation)
         return list(held.values())
 
-    def run(self, inputs: Sequence[OnnxTensor], calls: Sequence[KernelStep]) -> None:
+    def run(self, inputs: Sequence[OnnxTensor], steps: Sequence[KernelStep]) -> None:
         """The first inference shows the engine the pattern, which the later ones take as one block."""
         for tensor in inputs:
             self.heap.fill(tensor.bytes, ledger_spec.INPUTS_AND_OUTPUTS, aligned=False)
-        outputs = self._infer(calls, MemoryPattern())
-        pattern = pattern_of(calls) if self.setup.has_pattern else MemoryPattern()
+        outputs = self._infer(steps, MemoryPattern())
+        pattern = pattern_of(steps) if self.setup.has_pattern else MemoryPattern()
         for _ in range(_INFERENCES - 1):
-            for lent in outputs:
-                self._give_back(lent)
-            outputs = self._infer(calls, pattern)
+            for allocation in outputs:
+                self._free_tensor(allocation)
+            outputs = self._infer(steps, pattern)
 
 
-def rehearse(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, heap: PagedHeap) -> list[StagePeak]:
+def simulate(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, heap: PagedHeap) -> list[StagePeak]:
     """The peaks of parsing, of the rest of loading, and of the inferences."""
-    rehearsal = _Rehearsal(heap, setup)
-    rehearsal.parse(graph)
-    parsing = rehearsal.end_stage()
-    rehearsal.build(graph)
-    rehearsal.optimise(plan.draft.history)
-    still_read = rehearsal.pack(plan.draft)
-    loading = rehearsal.end_stage()
-    rehearsal.page_in(plan.draft, still_read)
-    rehearsal.run(graph.inputs, plan.calls)
-    return [parsing, loading, rehearsal.end_stage()]
+    simulation = MemorySimulation(heap, setup)
+    simulation.parse(graph)
+    parsing = simulation.end_stage()
+    simulation.build(graph)
+    simulation.optimise(plan.optimised_graph.history)
+    still_read = simulation.pack(plan.optimised_graph)
+    loading = simulation.end_stage()
+    simulation.page_in(plan.optimised_graph, still_read)
+    simulation.run(graph.inputs, plan.steps)
+    return [parsing, loading, simulation.end_stage()]

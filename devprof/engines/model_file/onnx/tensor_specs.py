@@ -4,9 +4,9 @@ from collections import defaultdict
 
 from onnx import GraphProto, NodeProto, TensorShapeProto, ValueInfoProto
 
-from devprof.engines.model_file.description import Port
+from devprof.engines.model_file.description import TensorSpec
 from devprof.engines.model_file.onnx.graph import element_name
-from devprof.engines.model_file.onnx.parse import all_graphs, all_nodes, stored_names
+from devprof.engines.model_file.onnx.parse import all_graphs, all_nodes, initializer_names
 
 # Operators whose output holds only values of their first input.
 _PASSING_ON = {
@@ -32,13 +32,13 @@ def _dimension(dimension: TensorShapeProto.Dimension) -> int | str:
     return "?"
 
 
-def port_of(info: ValueInfoProto) -> Port:
+def spec_of(info: ValueInfoProto) -> TensorSpec:
     kind = info.type.WhichOneof("value") or "undefined"
     if kind != "tensor_type":
-        return Port(info.name, kind.removesuffix("_type"), None)
+        return TensorSpec(info.name, kind.removesuffix("_type"), None)
     tensor = info.type.tensor_type
     shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Port(info.name, element_name(tensor.elem_type), shape)
+    return TensorSpec(info.name, element_name(tensor.elem_type), shape)
 
 
 def _table_shapes(main: GraphProto) -> dict[str, list[int]]:
@@ -63,9 +63,9 @@ def _look_ups(node: NodeProto, tables: dict[str, list[int]]) -> list[tuple[str, 
     return found
 
 
-def _rows_by_input(graph: GraphProto) -> dict[str, int]:
+def _index_limits(graph: GraphProto) -> dict[str, int]:
     tables = _table_shapes(graph)
-    origins = {port.name: port.name for port in graph.input}
+    origins = {spec.name: spec.name for spec in graph.input}
     rows = defaultdict(list)
     for node in all_nodes(graph.node):
         for indexes, count in _look_ups(node, tables):
@@ -80,10 +80,10 @@ def _is_integer(info: ValueInfoProto) -> bool:
     return element_name(info.type.tensor_type.elem_type).startswith(("int", "uint"))
 
 
-def input_ports(graph: GraphProto) -> tuple[Port, ...]:
-    stored, rows = stored_names(graph), _rows_by_input(graph)
+def input_specs(graph: GraphProto) -> tuple[TensorSpec, ...]:
+    initializers, rows = initializer_names(graph), _index_limits(graph)
     return tuple(
-        port_of(info)._replace(below=rows.get(info.name) if _is_integer(info) else None)
+        spec_of(info)._replace(index_limit=rows.get(info.name) if _is_integer(info) else None)
         for info in graph.input
-        if info.name not in stored
+        if info.name not in initializers
     )

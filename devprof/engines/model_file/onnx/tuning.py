@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from devprof.engines.model_file import mmap_threshold
-from devprof.engines.model_file.engine import Conversion, Move, Tuning
+from devprof.engines.model_file.engine import Conversion, SettingChange, Tuning
 
 LEVELS = {
     "disable": "ORT_DISABLE_ALL",
@@ -16,14 +16,20 @@ _LEVEL = "graph_optimization_level"
 _SWITCHES_IN_C = {"enable_mem_pattern": "DisableMemPattern", "enable_cpu_mem_arena": "DisableCpuMemArena"}
 
 # In the order in which they are tried: those that seldom cost time come first.
-_MOVES = (
-    Move("external-data", "file", {}, "a model that is optimised already, and maps its weights from a file", True),
-    mmap_threshold.MOVE,
-    Move("no-memory-pattern", "pattern", {"enable_mem_pattern": "false"}, "no second block for all the tensors"),
-    Move("no-arena", "arena", {"enable_cpu_mem_arena": "false"}, "each tensor from malloc, and no arena that doubles"),
-    Move("no-prepacking", "packing", {"session.disable_prepacking": "1"}, "no packed copy of the weights"),
-    Move("extended-optimisation", "level", {_LEVEL: "extended"}, "no change of the tensors' layout"),
-    Move("basic-optimisation", "level", {_LEVEL: "basic"}, "no change of layout, and no fused operators"),
+_CHANGES = (
+    SettingChange(
+        "external-data", "file", {}, "a model that is optimised already, and maps its weights from a file", True
+    ),
+    mmap_threshold.CHANGE,
+    SettingChange(
+        "no-memory-pattern", "pattern", {"enable_mem_pattern": "false"}, "no second block for all the tensors"
+    ),
+    SettingChange(
+        "no-arena", "arena", {"enable_cpu_mem_arena": "false"}, "each tensor from malloc, and no arena that doubles"
+    ),
+    SettingChange("no-prepacking", "packing", {"session.disable_prepacking": "1"}, "no packed copy of the weights"),
+    SettingChange("extended-optimisation", "level", {_LEVEL: "extended"}, "no change of the tensors' layout"),
+    SettingChange("basic-optimisation", "level", {_LEVEL: "basic"}, "no change of layout, and no fused operators"),
 )
 
 
@@ -79,4 +85,4 @@ def _snippets(settings: Mapping[str, str], model: str, threads: int) -> dict[str
     return {"c": "\n".join(_in_c(settings, model, threads)), "python": "\n".join(_in_python(settings, model, threads))}
 
 
-TUNING = Tuning(_MOVES, _conversion, _snippets)
+TUNING = Tuning(_CHANGES, _conversion, _snippets)

@@ -22,7 +22,7 @@ _CONTENTS = {
     TensorProto.UINT64_DATA_FIELD_NUMBER,
 }
 # For each kind of message, the fields that lead to tensors.
-_WAYS: dict[type, dict[int, type]] = {
+_FIELDS_TO_TENSORS: dict[type, dict[int, type]] = {
     ModelProto: {ModelProto.GRAPH_FIELD_NUMBER: GraphProto, ModelProto.FUNCTIONS_FIELD_NUMBER: FunctionProto},
     FunctionProto: {FunctionProto.NODE_FIELD_NUMBER: NodeProto},
     GraphProto: {GraphProto.NODE_FIELD_NUMBER: NodeProto, GraphProto.INITIALIZER_FIELD_NUMBER: TensorProto},
@@ -87,22 +87,22 @@ def _note_of_absence(field: _WireField) -> bytes:
     return bytes(note.SerializeToString())
 
 
-def _lightened(data: bytes | mmap, start: int, end: int, kind: type, depth: int) -> bytes:
+def _stripped(data: bytes | mmap, start: int, end: int, kind: type, depth: int) -> bytes:
     if depth > _MOST_DEPTH:
         raise ValueError("its graphs are nested too deeply")
-    light = bytearray()
+    stripped = bytearray()
     for field in _fields(data, start, end):
         is_large = field.end - field.body > MOST_KEPT_BYTES
         if is_large and kind is TensorProto and field.number in _CONTENTS:
-            light += _note_of_absence(field)
-        elif is_large and field.number in _WAYS[kind]:
-            inner = _lightened(data, field.body, field.end, _WAYS[kind][field.number], depth + 1)
-            light += _varint(field.number << 3 | _WITH_LENGTH) + _varint(len(inner)) + inner
+            stripped += _note_of_absence(field)
+        elif is_large and field.number in _FIELDS_TO_TENSORS[kind]:
+            inner = _stripped(data, field.body, field.end, _FIELDS_TO_TENSORS[kind][field.number], depth + 1)
+            stripped += _varint(field.number << 3 | _WITH_LENGTH) + _varint(len(inner)) + inner
         else:
-            light += data[field.start : field.end]
-    return bytes(light)
+            stripped += data[field.start : field.end]
+    return bytes(stripped)
 
 
 def without_weights(data: bytes | mmap) -> bytes:
     """A model's bytes, less the contents of its large tensors. Raises ValueError if they are no message."""
-    return _lightened(data, 0, len(data), ModelProto, 0)
+    return _stripped(data, 0, len(data), ModelProto, 0)
