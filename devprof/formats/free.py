@@ -19,10 +19,10 @@ _MEMORY_LABEL = (
 )
 _MEMORY_ROW = re.compile(rf"(?<![\w.]){_MEMORY_LABEL}(.*)")
 _ANY_ROW = re.compile(rf"[^\W\d][^\s:\uff1a]{{0,20}}\s?[:\uff1a]((?:\s+{_NUMBER}){{5,7}})\s*$")
-# A letter, or what is left of one in a log that is not UTF-8.
-_LETTER = r"(?:[^\W\d]|[\x01-\x08\ufffd])"
+# A label's last letter, or what is left of it in a log that is not UTF-8.
+_LABEL_END = r"(?:[^\W\d]|[\x01-\x08\ufffd].?)"
 # Total, used and free: the row of swap, or one that -l, -t or -v adds.
-_SHORT_ROW = re.compile(rf"{_LETTER}\.?\s*[:\uff1a]\s*({_NUMBER})\s+({_NUMBER})\s+({_NUMBER})\s*$")
+_SHORT_ROW = re.compile(rf"{_LABEL_END}\.?\s*[:\uff1a]\s*({_NUMBER})\s+({_NUMBER})\s+({_NUMBER})\s*$")
 _NOT_SWAP = re.compile(r"\b(?:Low|High|Total|Comm):")
 # A kernel's message may come between the rows of a table.
 _MOST_LINES_OF_A_TABLE = 10
