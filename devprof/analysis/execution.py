@@ -11,14 +11,14 @@ from devprof.analysis.growth.timeline import marks_of, points_between_phases, po
 from devprof.analysis.ledger.engine_figures import with_engine_figures
 from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, largest_sites
-from devprof.analysis.ledger.job import fixed_share, hooks_share, read_job
+from devprof.analysis.ledger.job import fixed_overhead, hooks_overhead, read_job
 from devprof.analysis.ledger.owners import with_owners
 from devprof.analysis.ledger.rss import read_rss
+from devprof.analysis.reconcile.cross_check import reconcile
 from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers
-from devprof.analysis.reconcile.reconcile import reconcile
 from devprof.analysis.reconcile.transcript import Transcript, transcript_of
 from devprof.analysis.stacks.sites import SiteNamer
-from devprof.analysis.stacks.stacks import StackNamer
+from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import STACKS_FILE, SavedExecution
@@ -206,11 +206,11 @@ def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
 
 def _with_timeline(result: Result, saved: SavedExecution, parsed: _Parsed) -> Result:
     metadata, ending = saved.metadata, saved.evidence.ending
-    share = fixed_share(result.rss, parsed.snapshot)
+    share = fixed_overhead(result.rss, parsed.snapshot)
     points = points_of(parsed.timeline, share, has_rss=not metadata.under_qemu_user, has_heap=not metadata.unhooked)
     shown = list(points)
     if len(result.processes) == 1 and result.heap:
-        shown += points_between_phases(parsed.timeline, parsed.capture, hooks_share(result.rss))
+        shown += points_between_phases(parsed.timeline, parsed.capture, hooks_overhead(result.rss))
     result = replace(
         result, timeline=shown_timeline(shown, result.job), marks=marks_of(parsed.timeline, parsed.capture)
     )

@@ -71,7 +71,7 @@ class FaultRecord(Record, frozen=True, kw_only=True, tag="fault"):
     layer: str | None = None
 
 
-class EnterRecord(Record, frozen=True, kw_only=True, tag="enter"):
+class PhaseStartRecord(Record, frozen=True, kw_only=True, tag="enter"):
     """A phase begins, by the board's monotonic clock."""
 
     phase: str
@@ -97,7 +97,7 @@ class RssRecord(Record, frozen=True, kw_only=True, tag="rss"):
     source: str
 
 
-class StepRecord(Record, frozen=True, kw_only=True, tag="step"):
+class LayerRunRecord(Record, frozen=True, kw_only=True, tag="step"):
     """One execution of a layer, with the most heap that it added while it ran."""
 
     layer: str
@@ -189,19 +189,19 @@ class KillRecord(Record, frozen=True, kw_only=True, tag="kill"):
     ms: int
 
 
-class OverRecord(Record, frozen=True, kw_only=True, tag="over"):
+class WatchEndRecord(Record, frozen=True, kw_only=True, tag="over"):
     """The end of the watch."""
 
     ms: int
 
 
-class CensusRecord(Record, frozen=True, kw_only=True, tag="census"):
+class StackSampleRecord(Record, frozen=True, kw_only=True, tag="census"):
     """The `changes` of this moment follow."""
 
     ms: int
 
 
-class ChangesRecord(Record, frozen=True, kw_only=True, tag="changes"):
+class ChangedStacksRecord(Record, frozen=True, kw_only=True, tag="changes"):
     """The sites of this process that have changed most since they were last given follow. It has so many `stacks`."""
 
     pid: int
@@ -223,7 +223,7 @@ class AllocRecord(Record, frozen=True, kw_only=True, tag="alloc"):
     address: int = field(name="at")
 
 
-class RefusedRecord(Record, frozen=True, kw_only=True, tag="refused"):
+class FailedAllocRecord(Record, frozen=True, kw_only=True, tag="refused"):
     """An allocation has failed. Only a tagged one has a `name`, `kind` and `site`."""
 
     phase: str
@@ -241,7 +241,7 @@ class FreeRecord(Record, frozen=True, kw_only=True, tag="free"):
     address: int = field(name="at")
 
 
-class NamedRecord(Record, frozen=True, kw_only=True, tag="named"):
+class NamedBufferRecord(Record, frozen=True, kw_only=True, tag="named"):
     """A call of devprof_buffer."""
 
     name: str
@@ -267,7 +267,7 @@ class UntaggedRecord(Record, frozen=True, kw_only=True, tag="untagged"):
     by_new: bool = field(name="new")
 
 
-class FirstRecord(Record, frozen=True, kw_only=True, tag="first"):
+class FirstBlockRecord(Record, frozen=True, kw_only=True, tag="first"):
     """With --project: the first block of a stack that is from new[], or of 1 KiB or more."""
 
     stack: int
@@ -322,7 +322,7 @@ class OverrunCallRecord(Record, frozen=True, kw_only=True, tag="overrun-call"):
     caller: int
 
 
-class ReachRecord(Record, frozen=True, kw_only=True, tag="reach"):
+class OverrunExtentRecord(Record, frozen=True, kw_only=True, tag="reach"):
     """So far, accesses have gone at least so many `bytes` outside a buffer."""
 
     name: str
@@ -497,7 +497,7 @@ class BlockRecord(Record, frozen=True, kw_only=True, tag="block"):
     stack: int | None = None
 
 
-class SmallRecord(Record, frozen=True, kw_only=True, tag="small"):
+class SmallBlocksRecord(Record, frozen=True, kw_only=True, tag="small"):
     """The sum of the other live blocks in the mapping that starts at `mapping`."""
 
     mapping: int = field(name="map")
@@ -513,7 +513,7 @@ class RangeRecord(Record, frozen=True, kw_only=True, tag="range"):
     stack: int | None = None
 
 
-class MomentRecord(Record, frozen=True, kw_only=True, tag="moment"):
+class SnapshotPhaseRecord(Record, frozen=True, kw_only=True, tag="moment"):
     """The phase in which the hooks took the snapshot. One that the agent took from outside has none."""
 
     phase: str

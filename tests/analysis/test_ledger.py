@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.evidence import analyse, codes_of, finding_of, sealed
 
-from devprof.analysis.ledger.ledger import make_ledger
+from devprof.analysis.ledger.accounting import make_ledger
 from devprof.analysis.ledger.pages import Claim, Owner, ResidentPages, Stretch
 from devprof.capture.evidence import Ending
 from devprof.capture.names import Names, ProgramLayout, StaticObject

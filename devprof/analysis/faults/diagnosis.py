@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.analysis.fit.margin import Supply, shortage_in_words, supply_of_run
-from devprof.analysis.ledger.owners import in_words
+from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
 from devprof.analysis.reconcile.heap import allocated_blocks
 from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.stacks.sites import SiteNamer
-from devprof.analysis.stacks.stacks import StackNamer
+from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.base.text import listing
 from devprof.base.units import exact, plural, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
-from devprof.capture.records import MARK, AllocRecord, FaultRecord, PhaseRecord, ProcessRecord, RefusedRecord
+from devprof.capture.records import MARK, AllocRecord, FailedAllocRecord, FaultRecord, PhaseRecord, ProcessRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, RunInterrupted, Status
 from devprof.model import Code, Finding, Holder, Result
@@ -109,9 +109,9 @@ def _whereabouts(capture: Capture, namer: SiteNamer, number: int) -> str:
     return f" That was in the {place}."
 
 
-def _culprit(capture: Capture) -> AllocRecord | RefusedRecord | None:
+def _culprit(capture: Capture) -> AllocRecord | FailedAllocRecord | None:
     """The allocation that was refused, or else the one that set-up was filling when it was killed."""
-    refused = capture.all(RefusedRecord)
+    refused = capture.all(FailedAllocRecord)
     if refused and (capture.end is None or not capture.finished("run")):
         # operator new tries once more after a failure, without the buffer's name.
         return next((record for record in refused[-3:] if record.name), refused[-1])
@@ -120,18 +120,18 @@ def _culprit(capture: Capture) -> AllocRecord | RefusedRecord | None:
     return capture.last(AllocRecord)
 
 
-def _describe_culprit(culprit: AllocRecord | RefusedRecord, stacks: StackNamer) -> str:
-    doing = "The allocator refused" if isinstance(culprit, RefusedRecord) else "It was filling"
+def _describe_culprit(culprit: AllocRecord | FailedAllocRecord, stacks: StackNamer) -> str:
+    doing = "The allocator refused" if isinstance(culprit, FailedAllocRecord) else "It was filling"
     what = f"{culprit.name} ({culprit.site})" if culprit.name else "a block"
-    if isinstance(culprit, RefusedRecord) and culprit.stack and not culprit.name:
+    if isinstance(culprit, FailedAllocRecord) and culprit.stack and not culprit.name:
         site = stacks.named_by_id(culprit.stack).as_site(culprit.bytes, 1)
-        what += f" for {in_words(site.function, place_of(site))}" if site.function else ""
+        what += f" for {name_with_source(site.function, place_of(site))}" if site.function else ""
     return f" {doing} {what}, of {exact(culprit.bytes)}."
 
 
-def _heap_wanted(capture: Capture, culprit: AllocRecord | RefusedRecord) -> int:
+def _heap_wanted(capture: Capture, culprit: AllocRecord | FailedAllocRecord) -> int:
     held = sum(block.bytes for block in allocated_blocks(capture) if block.persistent)
-    if isinstance(culprit, RefusedRecord):
+    if isinstance(culprit, FailedAllocRecord):
         return held + culprit.bytes
     return held
 
@@ -142,7 +142,7 @@ def _who_took_it(owners: Sequence[Holder]) -> str:
     top = owners[0]
     amounts = {"resident": top.bytes, "requested": top.requested_bytes}
     held = " and ".join(f"{size(amount)} {how}" for how, amount in amounts.items() if amount)
-    return f" {in_words(top.name, top.source)} held the most: {held}."
+    return f" {name_with_source(top.name, top.source)} held the most: {held}."
 
 
 def _expected_bytes(result: Result) -> int:
@@ -175,7 +175,7 @@ def _lack_of_memory(evidence: Evidence, ending: Ending, capture: Capture) -> str
         return "The kernel killed the program for lack of memory."
     if killed and evidence.oom_kills:
         return "The kernel probably killed the program for lack of memory."
-    if "std::bad_alloc" in evidence.output[-2000:] or (capture.all(RefusedRecord) and not killed):
+    if "std::bad_alloc" in evidence.output[-2000:] or (capture.all(FailedAllocRecord) and not killed):
         return "The program ran out of memory."
     return None
 

@@ -8,7 +8,7 @@ from devprof.analysis.stacks.sites import SiteNamer
 from devprof.base.units import exact
 from devprof.capture.hooks import Capture
 from devprof.capture.names import InlineFrame, Names
-from devprof.capture.records import CodeRecord, OverrunCallRecord, OverrunRecord, ReachRecord
+from devprof.capture.records import CodeRecord, OverrunCallRecord, OverrunExtentRecord, OverrunRecord
 from devprof.model import Code, Finding
 
 
@@ -54,7 +54,7 @@ def read_overruns(capture: Capture, names: Names) -> list[Overrun]:
     overruns = []
     for record, callers in _with_callers(capture):
         side = _Side(record.name, record.before)
-        reaches = [each.bytes for each in capture.all(ReachRecord) if _Side(each.name, each.before) == side]
+        reaches = [each.bytes for each in capture.all(OverrunExtentRecord) if _Side(each.name, each.before) == side]
         reach = max([record.gap + 1, *reaches])
         overruns.append(Overrun(record, not callers, _frame_in_project(callers, namer), reach))
     return overruns

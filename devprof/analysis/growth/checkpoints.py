@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.stacks.sites import Caller, SiteNamer
-from devprof.analysis.stacks.stacks import StackNamer
+from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.base.units import KIB
 from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture

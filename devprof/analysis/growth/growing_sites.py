@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, key_of
-from devprof.analysis.stacks.stacks import NamedStack
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, site_key
+from devprof.analysis.stacks.stack_namer import NamedStack
 from devprof.capture.parsing import Records
-from devprof.capture.records import CensusRecord, ChangesRecord, SiteRecord
+from devprof.capture.records import ChangedStacksRecord, SiteRecord, StackSampleRecord
 from devprof.model import GrowingSite
 
 _MOST_SITES = 8
@@ -52,9 +52,9 @@ def _censuses(timeline: Records, pid: int, image: int, end: float) -> list[_Chan
     """Those of an image that exec has replaced are left out."""
     censuses, seconds, changed = [], 0.0, list[SiteRecord]()
     for record in timeline.in_order:
-        if isinstance(record, CensusRecord):
+        if isinstance(record, StackSampleRecord):
             seconds = record.ms / 1000
-        elif isinstance(record, ChangesRecord):
+        elif isinstance(record, ChangedStacksRecord):
             changed = []
             if (record.pid, record.image) == (pid, image) and seconds <= end:
                 censuses.append(_Changes(seconds, record.stacks, changed))
@@ -110,7 +110,7 @@ def _growing_in_process(
     by_site: dict[SiteKey, dict[NamedStack, _History]] = defaultdict(dict)
     for number, history in _histories(censuses, first).items():
         stack = holdings.namer.named_by_id(number)
-        stacks = by_site[key_of(stack.as_site(0, 0))]
+        stacks = by_site[site_key(stack.as_site(0, 0))]
         stacks[stack] = stacks[stack].plus(history) if stack in stacks else history
     for stacks in by_site.values():
         site = _growing_site(stacks, censuses[-1].seconds - censuses[first].seconds)

@@ -3,7 +3,8 @@
 import signal
 
 from devprof.analysis.growth.steady_growth import SHORTEST_WATCH_SECONDS
-from devprof.base.units import KIB, size
+from devprof.analysis.ledger.rss import COUNTING_ERROR
+from devprof.base.units import size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
@@ -12,7 +13,6 @@ from devprof.capture.records import KillRecord, ProcessRecord
 from devprof.model import Code, Finding, Result
 
 _POLITE_STATUSES = (0, 128 + signal.SIGTERM)
-_COUNTING_ERROR = 512 * KIB
 
 
 def was_stopped(metadata: JobMetadata, ending: Ending | None) -> bool:
@@ -37,7 +37,7 @@ def _of_attachment(result: Result, ending: Ending, capture: Capture) -> list[Fin
     message = f"Process {ending.pid} was watched from outside for {ending.seconds:.0f} s. The figures are of that time."
     findings = [Finding.of(Code.ATTACHED, message)]
     earlier = max((process.earlier_peak or 0 for process in capture.all(ProcessRecord)), default=0)
-    if earlier > ((result.job and result.job.rss_bytes) or 0) + _COUNTING_ERROR:
+    if earlier > ((result.job and result.job.rss_bytes) or 0) + COUNTING_ERROR:
         message = f"Before the watch its RSS had been as high as {size(earlier)}, by the kernel's count."
         findings.append(Finding.of(Code.EARLIER_PEAK, message, bytes=earlier))
     return findings

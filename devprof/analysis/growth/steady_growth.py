@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from devprof.analysis.growth.growing_sites import growing_sites
 from devprof.analysis.growth.rise import Rise, rise_of
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
-from devprof.analysis.ledger.owners import in_words
+from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
 from devprof.base.units import KIB, long_duration, size
 from devprof.capture.parsing import Records
-from devprof.capture.records import KillRecord, OverRecord, StopRecord
+from devprof.capture.records import KillRecord, StopRecord, WatchEndRecord
 from devprof.model import Code, Finding, Result, SteadyGrowth, TimelinePoint
 
 Measure = Literal["heap", "anonymous"]
@@ -26,10 +26,10 @@ _LEAST_GAIN: dict[Measure, int] = {"heap": 2 * KIB, "anonymous": 512 * KIB}
 
 def _end_of_watch(timeline: Records, points: Sequence[TimelinePoint]) -> float:
     """What a program does once it is told to stop says nothing of its growth."""
-    ends: list[StopRecord | KillRecord | OverRecord] = [
+    ends: list[StopRecord | KillRecord | WatchEndRecord] = [
         *timeline.all(StopRecord),
         *timeline.all(KillRecord),
-        *timeline.all(OverRecord),
+        *timeline.all(WatchEndRecord),
     ]
     return min((record.ms / 1000 for record in ends), default=points[-1].seconds)
 
@@ -65,7 +65,7 @@ def with_time_until_full(result: Result) -> Result:
     if growth.sites:
         top = growth.sites[0]
         each = f", in blocks of {size(top.bytes_each)}" if top.bytes_each else ""
-        name = in_words(top.site.function, place_of(top.site))
+        name = name_with_source(top.site.function, place_of(top.site))
         message += f" {name} gains {size(top.bytes_per_second)} a second{each}."
     elif result.heap and growth.measure == "anonymous":
         message += " No site gains: it may be filling memory that it already has, or its heap may be fragmenting."

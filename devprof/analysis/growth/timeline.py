@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.job import HooksShare
+from devprof.analysis.ledger.job import HooksOverhead
 from devprof.capture.hooks import Capture
 from devprof.capture.parsing import Records
 from devprof.capture.records import (
     ClockRecord,
-    EnterRecord,
     KillRecord,
     PhaseRecord,
+    PhaseStartRecord,
     PointRecord,
     ProcessRecord,
     RssRecord,
@@ -25,15 +25,15 @@ _MOST_MARKS = 100
 _FIGURES = ("rss_bytes", "anonymous_bytes", "heap_bytes")
 
 
-def _seconds_of(entered: EnterRecord, clock: ClockRecord) -> float:
+def _seconds_of(entered: PhaseStartRecord, clock: ClockRecord) -> float:
     return max(0.0, round((entered.nanoseconds - clock.nanoseconds) / 1e9, 4))
 
 
-def points_of(timeline: Records, share: HooksShare, *, has_rss: bool, has_heap: bool) -> list[TimelinePoint]:
+def points_of(timeline: Records, share: HooksOverhead, *, has_rss: bool, has_heap: bool) -> list[TimelinePoint]:
     """All that the monitor wrote, without the hooks' code."""
     points = []
     for record in timeline.all(PointRecord):
-        own = share if record.with_hooks else HooksShare()
+        own = share if record.with_hooks else HooksOverhead()
         points.append(
             TimelinePoint(
                 seconds=record.ms / 1000,
@@ -45,12 +45,12 @@ def points_of(timeline: Records, share: HooksShare, *, has_rss: bool, has_heap: 
     return [point for point in points if point.rss_bytes is not None or point.heap_bytes is not None]
 
 
-def points_between_phases(timeline: Records, capture: Capture, hooks: HooksShare) -> list[TimelinePoint]:
+def points_between_phases(timeline: Records, capture: Capture, hooks: HooksOverhead) -> list[TimelinePoint]:
     """The hooks' own readings at the end of each phase, which give a run of some milliseconds a timeline too."""
     clock, points = timeline.last(ClockRecord), []
     seconds, closed = None, None
     for record in capture.in_order if clock else ():
-        if clock and isinstance(record, EnterRecord):
+        if clock and isinstance(record, PhaseStartRecord):
             seconds = _seconds_of(record, clock)
         elif isinstance(record, PhaseRecord):
             closed = record
@@ -115,7 +115,7 @@ def _process_marks(processes: Sequence[ProcessRecord]) -> Iterator[Mark]:
 def marks_of(timeline: Records, capture: Capture) -> tuple[Mark, ...]:
     marks = list(_process_marks(capture.all(ProcessRecord)))
     if clock := timeline.last(ClockRecord):
-        for entered in capture.all(EnterRecord)[: _MOST_MARKS // 2 - 2]:
+        for entered in capture.all(PhaseStartRecord)[: _MOST_MARKS // 2 - 2]:
             marks.append(Mark(seconds=_seconds_of(entered, clock), kind="phase", name=entered.phase))
     if stop := timeline.last(StopRecord):
         marks.append(Mark(seconds=stop.ms / 1000, kind="stop", name="SIGTERM"))

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from devprof.analysis.ledger.pages import Claim, Owner
 from devprof.base.units import KIB, round_up
 from devprof.capture.names import Names, StaticObject, is_hooks_library, is_shared_library
-from devprof.capture.records import BlockRecord, ImageRecord, MomentRecord, RangeRecord, SmallRecord
+from devprof.capture.records import BlockRecord, ImageRecord, RangeRecord, SmallBlocksRecord, SnapshotPhaseRecord
 from devprof.capture.snapshot import MemoryMapping, Snapshot, image_name, program_name
 from devprof.model import Buffer, RowId
 
@@ -99,7 +99,7 @@ class Claims:
         self._snapshot, self._page, self._buffers, self._names = snapshot, page, buffers, names
         self._mappings = snapshot.mappings
         self._program = program_name(snapshot.all(ImageRecord), file_name)
-        self._hooked = snapshot.last(MomentRecord) is not None
+        self._hooked = snapshot.last(SnapshotPhaseRecord) is not None
         self._buffer_at = {(buffer.address, buffer.measured_bytes): buffer for buffer in buffers if buffer.site}
 
     def in_order_of_evidence(self) -> Iterator[list[Claim]]:
@@ -120,7 +120,7 @@ class Claims:
         yield [*self._pages_around_blocks(), *self._heaps()]
         yield self._ranges("loader")
         yield self._stacks()
-        with_small_blocks = {record.mapping for record in self._snapshot.all(SmallRecord)}
+        with_small_blocks = {record.mapping for record in self._snapshot.all(SmallBlocksRecord)}
         yield [_whole(mapping, ALLOCATOR) for mapping in self._mappings if mapping.start in with_small_blocks]
         yield [_whole(mapping, owner) for mapping in self._mappings if (owner := self.owner_by_name(mapping))]
 

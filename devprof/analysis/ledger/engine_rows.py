@@ -12,7 +12,7 @@ from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.ledger.pages import Owner
 from devprof.base import ranges
 from devprof.capture.hooks import Capture
-from devprof.capture.records import BlockRecord, MomentRecord, PhaseRecord
+from devprof.capture.records import BlockRecord, PhaseRecord, SnapshotPhaseRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.engines.ledger_spec import EngineLedgerSpec
 from devprof.model import RowId
@@ -45,7 +45,7 @@ class EngineRows:
         self._terms, self._holdings, self._blank = words, holdings, blank
         self._while_running = _row_id(words.while_running)
         self._phases = {record.name: record for record in capture.all(PhaseRecord)}
-        moment = snapshot.last(MomentRecord)
+        moment = snapshot.last(SnapshotPhaseRecord)
         self._phase = moment.phase if moment else None
         self._blocks: dict[int, list[BlockRecord]] = defaultdict(list)
         for block in snapshot.all(BlockRecord):

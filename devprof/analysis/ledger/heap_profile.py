@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.pages import ResidentPages, resident_stretches
-from devprof.analysis.stacks.stacks import StackNamer
+from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.capture.parsing import Records
 from devprof.capture.profiles import Profile, sites_at
 from devprof.capture.records import BlockRecord, RangeRecord, SiteRecord
@@ -23,7 +23,7 @@ SiteKey = tuple[str | None, str | None, str | None]
 Kind = Literal["heap", "mapping"]
 
 
-def key_of(site: Site) -> SiteKey:
+def site_key(site: Site) -> SiteKey:
     return site.function, site.source, site.module
 
 
@@ -40,7 +40,7 @@ def _sum(sites: Sequence[Site]) -> Site:
 def _by_key(sites: Iterable[Site]) -> dict[SiteKey, Site]:
     groups: dict[SiteKey, list[Site]] = defaultdict(list)
     for site in sites:
-        groups[key_of(site)].append(site)
+        groups[site_key(site)].append(site)
     return {key: _sum(group) for key, group in groups.items()}
 
 
@@ -129,7 +129,7 @@ class ProcessHeapProfile:
     def heap_sites(self, most: int = MOST_SITES) -> tuple[Site, ...]:
         in_snapshot, sites = _by_key(self._sites_at_rss_peak("heap")), []
         for site in largest_sites(map(self.namer.site, self._at_heap_peak), most):
-            then = in_snapshot.get(key_of(site)) if site.function else None
+            then = in_snapshot.get(site_key(site)) if site.function else None
             if then and then.resident_bytes is not None and abs(then.bytes - site.bytes) <= _NEARLY * site.bytes:
                 site = replace(site, resident_bytes=min(then.resident_bytes, site.bytes))
             sites.append(site)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.ledger.rss import COUNTING_ERROR
 from devprof.base.text import listing
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending
@@ -14,8 +15,6 @@ from devprof.capture.snapshot import Snapshot
 from devprof.model import Code, Finding, Heap, JobMemory, Process, RowId, Rss
 from devprof.model.memory import first_process
 
-# The kernel's own peak is a running count, which can be off by some hundreds of KiB.
-_COUNTING_ERROR = 512 * KIB
 # devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
 _OWN_FILES = 512 * KIB
 
@@ -40,32 +39,32 @@ class _Peaks(NamedTuple):
         return self.rss + self.swap
 
 
-class HooksShare(NamedTuple):
+class HooksOverhead(NamedTuple):
     """Resident bytes that are the hooks', and how many of them are anonymous."""
 
     rss: int = 0
     anonymous: int = 0
 
 
-def hooks_share(rss: Rss | None) -> HooksShare:
+def hooks_overhead(rss: Rss | None) -> HooksOverhead:
     hooks = rss.row(RowId.HOOKS) if rss else None
-    return HooksShare(hooks.bytes, hooks.anonymous_bytes) if hooks else HooksShare()
+    return HooksOverhead(hooks.bytes, hooks.anonymous_bytes) if hooks else HooksOverhead()
 
 
-def fixed_share(rss: Rss | None, snapshot: Snapshot) -> HooksShare:
+def fixed_overhead(rss: Rss | None, snapshot: Snapshot) -> HooksOverhead:
     """The hooks' code and variables, which are alike in every process. The board leaves out their table itself."""
-    whole = hooks_share(rss)
+    whole = hooks_overhead(rss)
     table, profile = (snapshot.closing.table, snapshot.closing.profile) if snapshot.closing else (0, 0)
-    return HooksShare(max(0, whole.rss - table), max(0, whole.anonymous - table + profile))
+    return HooksOverhead(max(0, whole.rss - table), max(0, whole.anonymous - table + profile))
 
 
-def _peaks(record: ProcessRecord | JobRecord, share: HooksShare) -> _Peaks:
+def _peaks(record: ProcessRecord | JobRecord, share: HooksOverhead) -> _Peaks:
     rss, anonymous = max(0, record.rss - share.rss), max(0, record.anonymous - share.anonymous)
     return _Peaks(rss, record.swap, anonymous, record.shared, record.page_tables)
 
 
-def _own_peaks(record: ProcessRecord, share: HooksShare) -> _Peaks:
-    return _peaks(record, share if record.hooked else HooksShare())
+def _own_peaks(record: ProcessRecord, share: HooksOverhead) -> _Peaks:
+    return _peaks(record, share if record.hooked else HooksOverhead())
 
 
 def _highest(candidates: list[_Peaks]) -> _Peaks:
@@ -77,9 +76,9 @@ def _highest(candidates: list[_Peaks]) -> _Peaks:
     )
 
 
-def _unseen_peak(job: JobRecord, processes: list[ProcessRecord], share: HooksShare) -> int | None:
+def _unseen_peak(job: JobRecord, processes: list[ProcessRecord], share: HooksOverhead) -> int | None:
     """The kernel's peak for the largest process, without its hooks, if no reading came near it."""
-    if job.kernel_peak <= job.largest + max(_COUNTING_ERROR, job.largest // 50):
+    if job.kernel_peak <= job.largest + max(COUNTING_ERROR, job.largest // 50):
         return None
     if job.processes == 1 and processes and processes[0].hooked:
         return job.kernel_peak - processes[0].table - share.rss
@@ -153,7 +152,7 @@ def _with_unseen_peak(whole: WholeJob, unseen: int, processes: int) -> WholeJob:
     return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
 
 
-def _listed(record: ProcessRecord, share: HooksShare, job: JobRecord) -> Process:
+def _listed(record: ProcessRecord, share: HooksOverhead, job: JobRecord) -> Process:
     rss = _own_peaks(record, share).rss
     if job.processes == 1:
         rss = _unseen_peak(job, [record], share) or rss
@@ -173,8 +172,8 @@ def read_job(
     if job is None or ending is None or metadata.under_qemu_user:
         return _from_first_process(capture, snapshot, rss, heap)
     processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
-    share = fixed_share(rss, snapshot)
-    peaks = _highest([_peaks(job, HooksShare()), *(_own_peaks(process, share) for process in processes)])
+    share = fixed_overhead(rss, snapshot)
+    peaks = _highest([_peaks(job, HooksOverhead()), *(_own_peaks(process, share) for process in processes)])
     memory = JobMemory(
         rss_bytes=peaks.rss,
         anonymous_bytes=peaks.anonymous,

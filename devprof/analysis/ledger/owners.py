@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.attribution import ALLOCATOR, HOOKS, OTHER_HEAP
-from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, key_of, largest_sites
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, largest_sites, site_key
 from devprof.analysis.ledger.pages import Owner
 from devprof.analysis.ledger.ranking import MOST_OWNERS, buffer_owner, place_of, ranked, requested_owners, site_owner
 from devprof.base.units import size
@@ -17,7 +17,7 @@ from devprof.model import Holder, Process, Result, RowId, Site
 _TELLING_SHARE = 0.1
 
 
-def in_words(name: str | None, source: str | None) -> str:
+def name_with_source(name: str | None, source: str | None) -> str:
     """As in `make_ring (camera.cpp:17)`."""
     return f"{name} ({posixpath.basename(source)})" if source else str(name)
 
@@ -31,7 +31,7 @@ class _Sites:
         self._requested: Counter[tuple[SiteKey, bool]] = Counter()
 
     def add(self, site: Site, resident: int, *, is_mapping: bool) -> None:
-        key = key_of(site), is_mapping
+        key = site_key(site), is_mapping
         self._sites[key] = site
         self._resident[key] += resident
         self._requested[key] += site.bytes
@@ -39,7 +39,7 @@ class _Sites:
     def raise_to(self, sites: Iterable[Site], *, is_mapping: bool) -> None:
         """A program that was killed may have asked for more since the snapshot."""
         for site in largest_sites(sites, MOST_OWNERS):
-            key = key_of(site), is_mapping
+            key = site_key(site), is_mapping
             if site.function and site.bytes > self._requested[key]:
                 self._sites[key], self._requested[key] = site, site.bytes
 
@@ -58,7 +58,7 @@ def _of_row(owner: Owner, amount: int, result: Result, holdings: ProcessHeapProf
     largest = result.heap.sites[0]
     still_held = sum(held.record.bytes for held in holdings.at_rss_peak.values() if held.kind == "heap")
     if largest.function and holdings.at_rss_peak and largest.bytes - still_held > amount / 2:
-        return replace(row, source=f"mostly freed from {in_words(largest.function, place_of(largest))}")
+        return replace(row, source=f"mostly freed from {name_with_source(largest.function, place_of(largest))}")
     return row
 
 

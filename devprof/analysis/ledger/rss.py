@@ -5,20 +5,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.ledger.accounting import make_ledger
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.ledger import make_ledger
 from devprof.analysis.ledger.pages import Owner
 from devprof.base.units import KIB, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
-from devprof.capture.records import MapRecord, MomentRecord, RssRecord
+from devprof.capture.records import MapRecord, RssRecord, SnapshotPhaseRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Buffer, Code, Finding, Result, Rss, Share
 
 # The kernel's own peak is a running count, which can be off by some hundreds of KiB.
-_COUNTING_ERROR = 512 * KIB
+COUNTING_ERROR = 512 * KIB
 _NO_LEDGER = Finding.of(Code.NO_LEDGER, "No snapshot of the peak was taken, so RSS has no ledger.")
 _NOT_ALLOWED = (
     "The process's mappings could not be read, so there is no ledger, and RSS is the kernel's running count. "
@@ -57,7 +57,7 @@ def _highest_reading(capture: Capture, snapshot: Snapshot) -> int:
 
 
 def _is_clearly_above(kernel: _Peak, reading: int) -> bool:
-    return kernel.bytes > reading + max(_COUNTING_ERROR, reading // 50)
+    return kernel.bytes > reading + max(COUNTING_ERROR, reading // 50)
 
 
 def _peak_without_snapshot(capture: Capture, reading: int, kernel: _Peak | None) -> _Peak | None:
@@ -120,7 +120,7 @@ def read_rss(
         message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
         findings.append(Finding.of(Code.PEAK_MISSED, message, bytes=missed))
     ledger = make_ledger(snapshot, peak.bytes, buffers, metadata.file_name, names, engine)
-    moment = snapshot.last(MomentRecord)
+    moment = snapshot.last(SnapshotPhaseRecord)
     rss = Rss(
         peak_bytes=peak.bytes,
         source=peak.source,
@@ -142,7 +142,7 @@ def with_control(result: Result, control: Snapshot) -> Result:
     dormant = control.closing.rss
     excess = result.rss.peak_bytes - result.rss.overhead_bytes - dormant
     result = replace(result, rss=replace(result.rss, control_peak_bytes=dormant))
-    if abs(excess) <= max(_COUNTING_ERROR, dormant // 20):
+    if abs(excess) <= max(COUNTING_ERROR, dormant // 20):
         return result
     message = (
         f"With the hooks dormant, peak RSS is {size(dormant)}: the measured run differs by {size(excess, signed=True)}."

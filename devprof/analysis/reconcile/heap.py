@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from devprof.capture.hooks import Capture
-from devprof.capture.records import AllocRecord, FreeRecord, NamedRecord, PhaseRecord, RssRecord
+from devprof.capture.records import AllocRecord, FreeRecord, NamedBufferRecord, PhaseRecord, RssRecord
 from devprof.model import Heap, Phase
 
 _SET_UP_PHASES = ("static", "construct", "init")
@@ -60,8 +60,8 @@ def allocated_blocks(capture: Capture) -> list[Block]:
 
 def named_blocks(capture: Capture) -> list[Block]:
     """For each name, the largest range that the program gave it; of equal ones, the last."""
-    largest: dict[str, NamedRecord] = {}
-    for record in capture.all(NamedRecord):
+    largest: dict[str, NamedBufferRecord] = {}
+    for record in capture.all(NamedBufferRecord):
         if record.name not in largest or record.bytes >= largest[record.name].bytes:
             largest[record.name] = record
     return [

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from devprof.capture.hooks import Capture, DebugInfo
-from devprof.capture.records import LayerRecord, StepRecord
+from devprof.capture.records import LayerRecord, LayerRunRecord
 from devprof.model import Layer
 
 
@@ -18,7 +18,7 @@ def _announced(layer: Layer | None, record: LayerRecord) -> Layer:
     return replace(layer, output_bytes=record.bytes)
 
 
-def _timed(layer: Layer, steps: list[StepRecord]) -> Layer:
+def _timed(layer: Layer, steps: list[LayerRunRecord]) -> Layer:
     return replace(
         layer,
         seconds=sum(step.nanoseconds for step in steps) / len(steps) / 1e9,
@@ -32,8 +32,8 @@ def merge_layers(estimated: Sequence[Layer], capture: Capture, info: DebugInfo |
     if info:
         for record in info.layers:
             layers[record.name] = _announced(layers.get(record.name), record)
-    steps_by_layer: dict[str, list[StepRecord]] = defaultdict(list)
-    for step in capture.all(StepRecord):
+    steps_by_layer: dict[str, list[LayerRunRecord]] = defaultdict(list)
+    for step in capture.all(LayerRunRecord):
         steps_by_layer[step.layer].append(step)
     # A model's runner knows a layer only by its place in the file.
     by_place = {f"#{layer.first_step}": layer.name for layer in reversed(estimated)}

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
-from devprof.analysis.stacks.stacks import NamedStack
+from devprof.analysis.stacks.stack_namer import NamedStack
 from devprof.base.units import KIB, plural
 from devprof.capture.hooks import Capture
 from devprof.capture.profiles import sites_at
-from devprof.capture.records import FirstRecord, SiteRecord
+from devprof.capture.records import FirstBlockRecord, SiteRecord
 from devprof.engines.prediction import Prediction
 from devprof.model import Buffer, Code, Finding, Frame
 
@@ -25,7 +25,7 @@ _NOTICED_FROM = KIB
 class _Origin(NamedTuple):
     """The first block from one place in the code. Its `phase` is None unless that lies in the network's set-up."""
 
-    first: FirstRecord
+    first: FirstBlockRecord
     phase: str | None
     site: Frame | None
     # The most blocks from there that were seen alive together.
@@ -62,7 +62,7 @@ class _Places:
         self.origins: dict[object, _Origin] = {}
         self.has_mixed_sizes = False
         self._key_of_stack: dict[int | None, object] = {}
-        for first in capture.all(FirstRecord):
+        for first in capture.all(FirstBlockRecord):
             block = SiteRecord(moment="", stack=first.stack, bytes=first.bytes, blocks=1, by_new=first.is_array)
             if not first.is_array and holdings.namer.is_runtimes_own(block):  # such as OpenMP's team of threads
                 continue

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.ranking import with_owners_from_figures
-from devprof.analysis.reconcile.reconcile import Reconciled, reconcile
+from devprof.analysis.reconcile.cross_check import Reconciled, reconcile
 from devprof.analysis.reconcile.transcript import Transcript, read_transcript
 from devprof.analysis.stacks.sites import SiteNamer
 from devprof.base.text import log_lines

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from devprof.analysis.reconcile.reconcile import output_mismatch
+from devprof.analysis.reconcile.cross_check import output_mismatch
 from devprof.analysis.reconcile.transcript import read_transcript
 from devprof.base.text import listing
 from devprof.base.units import plural

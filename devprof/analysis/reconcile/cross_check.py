@@ -15,7 +15,7 @@ from devprof.base.units import exact
 from devprof.capture.hooks import Capture, DebugInfo, read_debug_info
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsing import Records
-from devprof.capture.records import AnnounceRecord, DebugInfoEndRecord, NamedRecord
+from devprof.capture.records import AnnounceRecord, DebugInfoEndRecord, NamedBufferRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.engines.prediction import Prediction
 from devprof.model import Announced, Buffer, Code, Estimate, Finding, Heap, Layer
@@ -84,7 +84,7 @@ def _coverage(prediction: Prediction, capture: Capture, *, tags_buffers: bool, i
     if tags_buffers:
         saw_all = capture.finished("init")
     else:
-        saw_all = capture.end is not None and bool(capture.all(NamedRecord))
+        saw_all = capture.end is not None and bool(capture.all(NamedBufferRecord))
     return buffers.Coverage(
         all_measured=intact and saw_all,
         all_estimated=prediction.exhaustive,

@@ -12,7 +12,7 @@ from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.analysis.ledger.pages import Owner, ResidentPages, Stretch, resident_stretches
 from devprof.base import ranges
 from devprof.capture.names import Names
-from devprof.capture.records import SmallRecord
+from devprof.capture.records import SmallBlocksRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Buffer, LedgerRow, RowId
 from devprof.model.rows import RowGroup
@@ -76,7 +76,7 @@ def _settle(snapshot: Snapshot, claims: Claims, resident: ResidentPages) -> dict
         if not mapping.runs and mapping.rss and (whole_owner := claims.owner_by_name(mapping)):
             amounts[whole_owner].add(mapping.rss, anonymous=mapping.anonymous, shared=mapping.shared)
     # Small blocks come as one sum; they lie in the pages that the allocator was given above.
-    small = sum(record.bytes for record in snapshot.all(SmallRecord))
+    small = sum(record.bytes for record in snapshot.all(SmallBlocksRecord))
     _move(amounts, ALLOCATOR, OTHER_HEAP, small)
     return amounts
 
