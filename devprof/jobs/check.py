@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.fit.margin import supply_of
+from devprof.analysis.fit.supply import supply_of
 from devprof.base.progress import Progress, Task
 from devprof.base.tools import find_tool
 from devprof.base.units import size
@@ -22,7 +22,7 @@ from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Case, Machine
 from devprof.errors import DevprofError
 from devprof.formats import elf
-from devprof.jobs.context import JobContext, Pass, execute, send
+from devprof.jobs.context import JobContext, RunMode, execute, send
 from devprof.jobs.job import open_request, with_staged
 from devprof.jobs.machine import examined_machine
 from devprof.model import Board, Code, Finding, Result
@@ -72,7 +72,7 @@ class _Checker:
         (sent,) = send(context, context.cases)
         footprints = []
         for _ in range(1 if self._session.shell.rate else _BASELINE_RUNS):
-            execute(context, sent, Pass(), scratch / "run", "measuring an empty program")
+            execute(context, sent, RunMode(), scratch / "run", "measuring an empty program")
             result = analyse_execution(ExecutionFolder(scratch / "run").load())
             job = result.job
             if result.status != "ok" or job is None or job.rss_bytes is None or job.anonymous_bytes is None:

@@ -44,7 +44,7 @@ class JobContext:
         return self.metadata.board.boot_id if self.metadata.board else None
 
 
-class Pass(NamedTuple):
+class RunMode(NamedTuple):
     """One way of running the program.
 
     With `dormant` the hooks do nothing. With `watched`, RSS is read from outside; that of a program without hooks
@@ -94,7 +94,7 @@ def send(context: JobContext, cases: Sequence[Case]) -> list[SentCase]:
     return [SentCase(case, known) for case, known in zip(cases, metadata, strict=True)]
 
 
-def _variables(context: JobContext, sent: SentCase, how: Pass) -> dict[str, str]:
+def _variables(context: JobContext, sent: SentCase, how: RunMode) -> dict[str, str]:
     variables = dict(context.staged.variables)
     if context.network.preparer.compiles or context.request.threads:
         variables["OMP_NUM_THREADS"] = str(context.metadata.threads)
@@ -114,7 +114,7 @@ def _variables(context: JobContext, sent: SentCase, how: Pass) -> dict[str, str]
     }
 
 
-def launch_of(context: JobContext, sent: SentCase, how: Pass) -> Launch:
+def launch_of(context: JobContext, sent: SentCase, how: RunMode) -> Launch:
     staged, emulated = context.staged, context.metadata.under_qemu_user
     command, variables = [*staged.command, *sent.metadata.arguments], _variables(context, sent, how)
     if staged.preload and not how.dormant:
@@ -146,7 +146,7 @@ def save_evidence(context: JobContext, evidence: Evidence, folder: ExecutionFold
     folder.finish(evidence, look_up_names(evidence, copies))
 
 
-def execute(context: JobContext, sent: SentCase, how: Pass, path: Path, doing: str) -> Evidence:
+def execute(context: JobContext, sent: SentCase, how: RunMode, path: Path, doing: str) -> Evidence:
     """Runs the program once, and saves all that its result is worked out from in `path`."""
     context.session.task.stage("run", doing)
     folder = ExecutionFolder(path)

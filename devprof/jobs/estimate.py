@@ -2,8 +2,8 @@
 
 import os
 
-from devprof.analysis.fit.fit import Budget, Destination, with_predicted_fit
-from devprof.analysis.fit.margin import Supply, supply_of, supply_of_profile
+from devprof.analysis.fit.fit import BoardMemory, Budget, with_predicted_fit
+from devprof.analysis.fit.supply import Supply, supply_of, supply_of_profile
 from devprof.analysis.ledger.ranking import with_owners_from_figures
 from devprof.analysis.savings import with_savings
 from devprof.capture.metadata import JobMetadata
@@ -25,16 +25,16 @@ def _supply_at_check(baseline: Baseline, target: Target) -> Supply | None:
     return Supply("the memory available at the last check", (stated,)).adding("CMA", -target.cma_bytes)
 
 
-def _destination(target: Target, machine: Machine) -> Destination:
+def _destination(target: Target, machine: Machine) -> BoardMemory:
     if target.available_memory is None and target.scheme == "local":
         from devprof.board.headroom import host_headroom
 
         supply = supply_of(host_headroom(), os.uname().release, "this machine's available memory")
-        return Destination(supply, os.sysconf("SC_PAGESIZE"))
+        return BoardMemory(supply, os.sysconf("SC_PAGESIZE"))
     baseline = machine.baseline
     if baseline and (supply := _supply_at_check(baseline, target)):
-        return Destination(supply, baseline.page_bytes, baseline.work_in_ram)
-    return Destination(supply_of_profile(target))
+        return BoardMemory(supply, baseline.page_bytes, baseline.work_in_ram)
+    return BoardMemory(supply_of_profile(target))
 
 
 def forecast_facts(network: Network, target: Target, machine: Machine) -> JobMetadata:

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof import engines
-from devprof.analysis.fit.margin import supply_of_profile
+from devprof.analysis.fit.supply import supply_of_profile
 from devprof.base.progress import Task
 from devprof.board import probe
 from devprof.board.session import Session

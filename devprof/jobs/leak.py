@@ -20,7 +20,7 @@ from devprof.capture.evidence import Reading, ReadingKind
 from devprof.capture.folder import ExecutionFolder, SavedExecution, Stream
 from devprof.capture.names import Names
 from devprof.engines.output_patterns import OutputPatterns
-from devprof.jobs.context import JobContext, Pass, SentCase, execute, launch_of, save_evidence, send
+from devprof.jobs.context import JobContext, RunMode, SentCase, execute, launch_of, save_evidence, send
 from devprof.jobs.fingerprint import open_checkpoint
 from devprof.jobs.measure import measure_case, seen_from
 from devprof.jobs.procedure import Procedure
@@ -46,7 +46,7 @@ def _repeat_inside_process(context: JobContext, first: Result, folder: Path) -> 
     is_quick = first.run is not None and (first.run.seconds or 0) < 2
     repeats = 32 if is_quick else 8
     (sent,) = send(context, context.cases[:1])
-    how = Pass(variables={"DEVPROF_REPEAT": str(repeats)}, lengths=2 * repeats)
+    how = RunMode(variables={"DEVPROF_REPEAT": str(repeats)}, lengths=2 * repeats)
     evidence = execute(context, sent, how, folder, f"repeating inference and set-up {repeats} times in one process")
     if evidence.lost:
         raise evidence.lost.as_error()
@@ -98,7 +98,7 @@ class _Runner:
         """False if the program failed; its evidence is then saved. A wrong output is saved, and the test goes on."""
         sent = self._cases[index % len(self._cases)]
         streams: dict[Stream, bytes] = {}
-        launch = launch_of(self._ready, sent, Pass(dormant=True))
+        launch = launch_of(self._ready, sent, RunMode(dormant=True))
         process = BoardProcess(self._ready.session, launch, streams.__setitem__)
         evidence = process.collect(process.wait(follow=False))
         result = analyse_execution(SavedExecution(sent.metadata, evidence, Names()))

@@ -23,13 +23,13 @@ from devprof.capture.evidence import Evidence
 from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder, SavedExecution
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
-from devprof.jobs.context import JobContext, Pass, execute, send
+from devprof.jobs.context import JobContext, RunMode, execute, send
 from devprof.jobs.procedure import Procedure
 from devprof.model import STACKS, Result, Stacks
 
-_CONTROL = Pass(dormant=True, watched=True)
-_LAYERS = Pass(dormant=True, variables={"DEVPROF_LAYERS": "1"})
-_TOUCH = Pass(variables={"DEVPROF_TOUCH": "1"})
+_CONTROL = RunMode(dormant=True, watched=True)
+_LAYERS = RunMode(dormant=True, variables={"DEVPROF_LAYERS": "1"})
+_TOUCH = RunMode(variables={"DEVPROF_TOUCH": "1"})
 
 
 def _fetch_dumps(context: JobContext, folder: Path) -> None:
@@ -38,12 +38,12 @@ def _fetch_dumps(context: JobContext, folder: Path) -> None:
         write_atomically(folder / DUMPS / DUMP_ORDER, "".join(name + "\n" for name in prediction.dumps.order).encode())
 
 
-def _run_again(context: JobContext, case: Case, how: Pass, folder: Path, doing: str) -> Evidence:
+def _run_again(context: JobContext, case: Case, how: RunMode, folder: Path, doing: str) -> Evidence:
     (sent,) = send(context, [case])  # the last run may have changed its files
     return execute(context, sent, how, folder, doing)
 
 
-def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[Pass, str, str]]:
+def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[RunMode, str, str]]:
     """Those that are worth running after the `first`, each with its folder and what to show meanwhile."""
     if ran_through(first) and first.rss:
         yield _CONTROL, CONTROL_PASS, "running with the hooks dormant"
@@ -53,7 +53,7 @@ def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[Pass, s
         yield _TOUCH, TOUCH_PASS, "finding memory that is never touched"
     if guards.why_not_run(first, saved) is None:
         for side, name in guards.PASSES.items():
-            yield Pass(variables={"DEVPROF_GUARD": side}), name, f"guarding the {side} of each buffer"
+            yield RunMode(variables={"DEVPROF_GUARD": side}), name, f"guarding the {side} of each buffer"
 
 
 def _run_deep_passes(context: JobContext, case: Case, folder: Path) -> None:
@@ -96,7 +96,7 @@ def measure_case(context: JobContext, case: Case, folder: Path, doing: str, *, s
     for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS, LAYERS_PASS, *guards.PASSES.values()):
         ExecutionFolder(folder / name).clear()
     (sent,) = send(context, [case])
-    evidence = execute(context, sent, Pass(outlasts_interrupt=True), folder, doing)
+    evidence = execute(context, sent, RunMode(outlasts_interrupt=True), folder, doing)
     save_stacks(folder)
     if evidence.interrupted:
         return analyse_measurement(folder, suggest_deep=False)

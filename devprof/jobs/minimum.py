@@ -15,7 +15,7 @@ from devprof.capture.names import Names
 from devprof.capture.trials import SEARCH, CgroupCounts, LimitedRun, Search, run_path, search_path
 from devprof.engines.interface import Case
 from devprof.errors import BoardError, DiskFull
-from devprof.jobs.context import JobContext, Pass, launch_of, send
+from devprof.jobs.context import JobContext, RunMode, launch_of, send
 from devprof.jobs.procedure import Procedure
 from devprof.model import Result
 
@@ -56,7 +56,7 @@ class _Searcher:
         (sent,) = send(context, [self._case])  # the last run may have changed its files
         limit = "no limit" if limit_bytes is None else f"a limit of {size(limit_bytes)}"
         context.session.task.stage("run", f"finding the minimum: running with {limit}")
-        launch = launch_of(context, sent, Pass(dormant=True, followed=True, launcher=self._cgroup.launcher))
+        launch = launch_of(context, sent, RunMode(dormant=True, followed=True, launcher=self._cgroup.launcher))
         folder.begin(sent.metadata)
         self._last_counts = None
         with self._cgroup.made(limit_bytes):

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 from support.evidence import codes_of, execution, finding_of, sealed
 
-from devprof.analysis.fit.fit import Budget, Destination, with_measured_fit, with_predicted_fit
-from devprof.analysis.fit.margin import shortage_in_words, supply_of, supply_of_profile
+from devprof.analysis.fit.fit import BoardMemory, Budget, with_measured_fit, with_predicted_fit
+from devprof.analysis.fit.supply import shortage_in_words, supply_of, supply_of_profile
 from devprof.base.units import KIB, MIB
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
 from devprof.model import Board, Estimate, JobMemory, Process, Result, Unresolved
@@ -51,7 +51,7 @@ def prediction(anonymous, files=0, tolerance=0):
 def estimated(estimate, budget=None, on="rss", **target):
     supply = supply_of_profile(Target(**target or {"available_memory": "100MiB"}))
     return with_predicted_fit(
-        Result(estimate=estimate), Destination(supply), budget and Budget(budget * MIB, BY_BUDGET_ON[on])
+        Result(estimate=estimate), BoardMemory(supply), budget and Budget(budget * MIB, BY_BUDGET_ON[on])
     )
 
 

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from devprof.analysis.fit.margin import Supply, shortage_in_words, supply_of_run
+from devprof.analysis.fit.supply import Supply, shortage_in_words, supply_of_run
 from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
 from devprof.analysis.reconcile.heap import allocated_blocks

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.fit import margin
-from devprof.analysis.fit.margin import Demand, Supply
+from devprof.analysis.fit import supply as margin
+from devprof.analysis.fit.supply import Demand, Supply
 from devprof.base.units import MIB, size
 from devprof.model import Code, Estimate, Finding, Fit, LimitKind, Result
 from devprof.model.metrics import BY_BUDGET_ON, Basis, Metric
@@ -30,7 +30,7 @@ class Budget(NamedTuple):
     on: Metric
 
 
-class Destination(NamedTuple):
+class BoardMemory(NamedTuple):
     """The board that a prediction is for. With `files_in_ram`, the program's files are yet to be sent to RAM."""
 
     supply: Supply | None
@@ -213,7 +213,7 @@ def _too_large(fit: Fit, demand: Demand, supply: Supply) -> _Judgement:
     return _Judgement(replace(fit, verdict="does-not-fit"), finding)
 
 
-def _against_supply(result: Result, need: _Need | None, board: Destination, basis: Basis) -> _Judgement:
+def _against_supply(result: Result, need: _Need | None, board: BoardMemory, basis: Basis) -> _Judgement:
     supply = board.supply
     if supply is None:
         needed, basis = (need.demand.total_bytes, need.basis) if need else (None, basis)
@@ -237,7 +237,7 @@ def _against_supply(result: Result, need: _Need | None, board: Destination, basi
     return _finished_regardless(need, supply, swap_bytes or 0, board.page_bytes)
 
 
-def _predicted_need(result: Result, board: Destination) -> _Need | None:
+def _predicted_need(result: Result, board: BoardMemory) -> _Need | None:
     estimate = _resolved(result.estimate)
     if estimate is None or estimate.rss_bytes is None:
         return None
@@ -285,7 +285,7 @@ def _budget_judgement(result: Result, figure: _Budgeted | None, budget: Budget, 
     return _against_budget(result, figure, budget)
 
 
-def with_predicted_fit(result: Result, board: Destination, budget: Budget | None) -> Result:
+def with_predicted_fit(result: Result, board: BoardMemory, budget: Budget | None) -> Result:
     need, on_budget = _predicted_need(result, board), None
     if budget:
         on_budget = _budget_judgement(result, _predicted_figure(result, budget.on), budget, "predicted")
@@ -297,7 +297,7 @@ class _Observed:
 
     def __init__(self, result: Result, saved: "SavedExecution") -> None:
         self._result, self._facts, self._evidence = result, saved.metadata, saved.evidence
-        self.board = Destination(
+        self.board = BoardMemory(
             margin.supply_of_run(saved.metadata, saved.evidence), margin.page_size(saved.metadata.board)
         )
         self._complete = result.status in ("ok", "failed") and result.job is not None and result.job.complete
