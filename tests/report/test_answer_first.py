@@ -11,11 +11,13 @@ from devprof import api
 from devprof.cli.output import show
 from devprof.model import (
     Change,
+    Estimate,
     Execution,
     Failure,
     Finding,
     Heap,
     Holder,
+    JobMemory,
     LedgerRow,
     Result,
     Rss,
@@ -30,6 +32,7 @@ from devprof.report.content.owners import largest_owners, owners_table
 from devprof.report.content.phrases import rate, time_span
 from devprof.report.content.verdict import share_used, verdict_of
 from devprof.report.formats import text
+from devprof.store.migrations import result_to_format_2
 
 PROJECT = api.load_run(Path(__file__).parents[1] / "data/format-1/measure").results[0]
 KILLED = replace(
@@ -178,9 +181,14 @@ def test_folded_owners_add_up_to_the_job():
 @pytest.mark.parametrize(
     ("result", "basis", "total", "among"),
     [
-        (PROJECT, "resident", PROJECT.rss.peak_bytes, "conv1_raw"),
-        (replace(PROJECT, rss=None), "requested", PROJECT.heap.peak_bytes, "conv1_raw"),
-        (Result(heap=RADIO.heap), "requested", 10 * MIB, "open_queue"),
+        (PROJECT, "resident", PROJECT.job.rss_bytes, "conv1_raw"),
+        (
+            result_to_format_2(replace(PROJECT, rss=None, job=None, owners=())),
+            "requested",
+            PROJECT.heap.peak_bytes,
+            "conv1_raw",
+        ),
+        (result_to_format_2(Result(heap=RADIO.heap)), "requested", 10 * MIB, "open_queue"),
         (Result(owners=(replace(KILLED.owners[0], bytes=None),)), "requested", 400 * MIB, "decode"),
     ],
 )
@@ -197,8 +205,14 @@ def test_an_estimate_ranks_its_buffers_among_its_predicted_parts(here):
     assert "conv1_raw" in [holder.name for holder in ranking.holders]
 
 
+def test_the_buffers_of_an_unresolved_estimate_have_no_total():
+    owners = (Holder(name="scratch", kind="buffer", bytes=MIB),)
+    ranking = largest_owners(Result(estimate=Estimate(persistent_bytes=None), owners=owners))
+    assert ranking.caption == "predicted; not to be added up"
+
+
 def test_figures_that_do_not_apply_are_left_out_and_unknown_ones_are_not():
-    made = short(Result(run=Execution(exit_status=0), heap=Heap(peak_bytes=MIB)))
+    made = short(Result(run=Execution(exit_status=0), heap=Heap(peak_bytes=MIB), job=JobMemory(heap_bytes=MIB)))
     assert "announced" not in made and "estimated" not in made
     assert re.search(r"resident +- +not measured", made)
 

@@ -18,6 +18,7 @@ from devprof.model import Stack
 from devprof.report import FORMATS
 from devprof.report.content import charts
 from devprof.report.reference import result_schema
+from devprof.store.migrations import run_to_format_2
 
 SAMPLES = Path(__file__).parents[1] / "data/format-1"
 PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"
@@ -60,7 +61,7 @@ def hostile(tmp_path_factory):
         return HOSTILE + value if isinstance(value, str) and key in free else value
 
     table = poison(json.loads((SAMPLES / "measure/result.json").read_text()))
-    (project,) = msgspec.convert(table, api.Run).results
+    (project,) = run_to_format_2(msgspec.convert(table, api.Run)).results
     service = replace(msgspec.convert(poison(msgspec.json.decode(to_json(GROWING))), api.Result), folder="service")
     stacks = msgspec.convert(poison(msgspec.json.decode(to_json(RADIO_STACKS))), tuple[Stack, ...])
     return saved(tmp_path_factory.mktemp("hostile"), project, service, stacks=stacks)
@@ -72,11 +73,16 @@ def test_format_1_runs_open_whole_and_make_every_report(kind):
     jsonschema.validate(stored, json.loads(PUBLISHED_SCHEMA.read_text()))
 
     def holds(now, then):
+        if isinstance(then, dict) and then.get("name") in ("devprof hooks", "unexplained"):
+            return now["name"] == then["name"]  # the migration moves bytes from one to the other
         if isinstance(then, dict):
             return all(holds(now[key], value) for key, value in then.items())
         return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
-    assert holds(msgspec.to_builtins(api.load_run(SAMPLES / kind)), stored | {"run_dir": str(SAMPLES / kind)})
+    run = api.load_run(SAMPLES / kind)
+    assert holds(msgspec.to_builtins(run), stored | {"run_dir": str(SAMPLES / kind)})
+    first = run.results[0].rss
+    assert sum(row.bytes for row in first.ledger) == first.peak_bytes
     for format in set(FORMATS) - {"folded", "massif"}:
         assert "here" in api.report(SAMPLES / kind, format)
 
@@ -104,8 +110,8 @@ def test_a_damaged_or_newer_run_is_refused(tmp_path):
 def test_the_waterfall_adds_up():
     rows = charts.waterfall(api.load_run(SAMPLES / "measure").results[0]).rows
     assert [row.label for row in rows if row.strong] == ["Announced", "Estimated", "Allocated", "Resident"]
-    last_step, resident = rows[-2].marks[0], rows[-1].marks[0]
-    assert last_step.start + last_step.width == pytest.approx(resident.width, abs=0.4)
+    assert rows[-2].label == "devprof's own memory, left out"
+    assert rows[-2].marks[0].start == pytest.approx(rows[-1].marks[0].width, abs=0.01)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -21,6 +21,7 @@ from devprof.model import (
     Minimum,
     Process,
     Result,
+    RowId,
     Rss,
     Run,
     Share,
@@ -29,9 +30,13 @@ from devprof.model import (
 from devprof.report.content import charts
 from devprof.report.content.tables import overview, tables
 from devprof.report.content.verdict import verdict_of
+from devprof.store.migrations import result_to_format_2
 
 MIB = 1 << 20
-LEDGER = (LedgerRow(name="other heap", group="heap", bytes=2 * MIB), LedgerRow(name="devprof hooks", bytes=MIB))
+LEDGER = (
+    LedgerRow(name="other heap", group="heap", bytes=2 * MIB, id=RowId.OTHER_HEAP),
+    LedgerRow(name="devprof hooks", bytes=MIB, id=RowId.HOOKS),
+)
 FIT = Fit(
     verdict="fits",
     basis="measured",
@@ -84,9 +89,9 @@ def test_the_released_names_give_the_whole_job():
     assert [cell.value for cell in overview(Run(results=(WRAPPED,))).rows[0][:3]] == [90 * MIB, 100 * MIB, 23 * MIB]
 
 
-def test_a_result_without_a_job_gives_its_one_process():
-    released = replace(WRAPPED, job=None, processes=(), fit=None)
-    assert lava(released) == {"peak-heap": ("pass", 2 * MIB), "peak-rss": ("pass", 3 * MIB)}
+def test_a_result_of_the_first_release_gives_its_one_process_without_the_hooks():
+    released = result_to_format_2(replace(WRAPPED, job=None, processes=(), fit=None))
+    assert lava(released) == {"peak-heap": ("pass", 2 * MIB), "peak-rss": ("pass", 2 * MIB), "swap": ("pass", 0)}
 
 
 def test_the_first_process_never_stands_in_for_an_unknown_job():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.base.units import KIB, duration, size
-from devprof.model import Buffer, Heap, Leak, LedgerRow, Result
+from devprof.model import Buffer, Heap, Leak, LedgerRow, Result, RowId
 from devprof.report.content import peaks
 from devprof.report.content.cells import rows_worth_showing
 from devprof.report.content.summary import ledger_by_size, plain
@@ -14,8 +14,6 @@ _MOST_ROWS = 60
 _MOST_IDLE_BUFFERS = 12
 _THINNEST_MARK = 0.3
 _GROUPS = ("buffers", "heap", "program", "libraries")
-# The ledger's row for the blocks that the program asked for and that are not buffers.
-_OTHER_HEAP = "other heap"
 # The waterfall's step for each group of ledger rows, less what the program asked for.
 _GROUP_STEPS = {
     "heap": "allocator overhead and direct mappings",
@@ -101,16 +99,16 @@ class _Waterfall:
 
 
 def _step_through_ledger(fall: _Waterfall, heap: Heap, rows: Sequence[LedgerRow]) -> None:
-    requested = sum(row.bytes for row in rows if row.group == "buffers" or row.name == _OTHER_HEAP)
+    requested = sum(row.bytes for row in rows if row.group == "buffers" or row.id is RowId.OTHER_HEAP)
     fall.step("heap that is not resident at the peak", requested - heap.peak_bytes, "heap")
     for group, label in _GROUP_STEPS.items():
-        fall.step(label, sum(row.bytes for row in rows if row.group == group and row.name != _OTHER_HEAP), group)
+        fall.step(label, sum(row.bytes for row in rows if row.group == group and row.id is not RowId.OTHER_HEAP), group)
 
 
 def _step_to_whole_job(fall: _Waterfall, result: Result, first_process: int) -> None:
     """From the first process's RSS, as it was seen, to the headline's figure."""
     whole = peaks.resident(result)
-    if result.job is None or whole is None:
+    if whole is None:
         fall.total("Resident", first_process)
         return
     fall.step("devprof's own memory, left out", -peaks.hooks_share(result), "other")

@@ -61,7 +61,7 @@ def _ledger_note(result: Result) -> str:
     sentences = []
     if rss and rss.phase:
         sentences.append(f"Taken in the phase {plain(rss.phase)}.")
-    if result.job and (own := peaks.hooks_share(result)):
+    if own := peaks.hooks_share(result):
         sentences.append(f"The hooks' {size(own)} is devprof's own, and counts in no verdict.")
     if rss and rss.device_mappings:
         devices = [f"{plain(share.name)} ({size(share.bytes)})" for share in rss.device_mappings]

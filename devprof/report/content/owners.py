@@ -1,22 +1,19 @@
-"""The largest owners of a result's memory. Where the result does not list them, they come from what it does have."""
+"""The view of a result's largest owners: what their sizes are, their shares, and which are folded."""
 
 import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from devprof.base.units import size
-from devprof.model import Buffer, Estimate, Holder, LedgerRow, Result, RowId, overlap_bytes
-from devprof.report.content import peaks, summary
+from devprof.model import Holder, Result, overlap_bytes
+from devprof.report.content import summary
 from devprof.report.content.cells import BLANK, Cell, Columns, Fold, Table, amount, rows_worth_showing, tabulate, words
 from devprof.report.content.phrases import place, short_source
 
 Basis = Literal["resident", "requested", "predicted"]
 
-_MOST_LISTED = 12
 _MOST_SHOWN = 6
 _REST = "all the rest"
-# The part of a prediction that the persistent buffers make up.
-_BUFFERS_PART = "buffers"
 _KINDS = {"site": "heap", "mapping": "mapping", "buffer": "buffer", "process": "process"}
 
 
@@ -77,11 +74,11 @@ class Ranking(NamedTuple):
                 texts.append("requested")
         return "\n".join(texts)
 
-    def as_one(self, holders: Sequence[Holder], name: str = _REST) -> Holder:
+    def as_one(self, holders: Sequence[Holder]) -> Holder:
         held = sum(map(self.size_of, holders))
         if self.basis == "requested":
-            return Holder(name=name, kind="rest", bytes=None, requested_bytes=held)
-        return Holder(name=name, kind="rest", bytes=held)
+            return Holder(name=_REST, kind="rest", bytes=None, requested_bytes=held)
+        return Holder(name=_REST, kind="rest", bytes=held)
 
     def requested_beside(self, holder: Holder) -> int | None:
         """What it asked for, if that is not its size here already."""
@@ -102,95 +99,28 @@ class Ranking(NamedTuple):
         return (self.requested_beside(holder) or 0) > 1.1 * self.size_of(holder)
 
 
-def _ranked(holders: Sequence[Holder], basis: Basis, *, add_up: bool = True) -> Ranking:
-    ranking = Ranking(holders, basis, add_up)
-    named = [holder for holder in holders if holder.kind != "rest" and ranking.size_of(holder) > 0]
-    listed = sorted(named, key=ranking.size_of, reverse=True)[:_MOST_LISTED]
-    rest = ranking.as_one([holder for holder in holders if not any(holder is other for other in listed)], "others")
-    if ranking.size_of(rest) and add_up:
-        listed.append(rest)
-    return ranking._replace(holders=listed)
+def _basis(result: Result) -> Basis:
+    if all(owner.bytes is None for owner in result.owners):
+        return "requested"
+    return "resident" if result.job else "predicted"
 
 
-def _buffer(buffer: Buffer, held: int | None, requested: int | None = None) -> Holder:
-    return Holder(name=buffer.name, kind="buffer", bytes=held, requested_bytes=requested, source=buffer.site)
-
-
-def _itemised(whole: Sequence[Holder], buffers: Sequence[Holder]) -> Sequence[Holder]:
-    """The buffers, and what they leave of the rows that hold them; or those rows, if the buffers are more."""
-    left = sum(holder.bytes or 0 for holder in whole) - sum(holder.bytes or 0 for holder in buffers)
-    if left < 0 or not buffers:
-        return whole
-    return [*buffers, Holder(name="other buffers", kind="row", bytes=left)]
-
-
-def _from_ledger(result: Result, ledger: Sequence[LedgerRow]) -> Ranking:
-    in_buffers, others = [], []
-    for row in ledger:
-        holder = Holder(name=row.name, kind="row", bytes=row.bytes)
-        if row.group == "buffers":
-            in_buffers.append(holder)
-        elif row.id is not RowId.HOOKS or result.job is None:  # without `job`, the peak that is reported includes it
-            others.append(holder)
-    resident = [buffer for buffer in result.buffers if buffer.resident_bytes]
-    buffers = [_buffer(buffer, buffer.resident_bytes, buffer.measured_bytes) for buffer in resident]
-    return _ranked([*_itemised(in_buffers, buffers), *others], "resident")
-
-
-def _from_processes(result: Result) -> Ranking:
-    holders = [Holder(name=item.command, kind="process", bytes=item.peak_rss_bytes) for item in result.processes]
-    return _ranked(holders, "resident", add_up=False)
-
-
-def _from_heap(result: Result) -> Ranking:
-    persistent = [buffer for buffer in result.buffers if buffer.persistent and buffer.measured_bytes]
-    holders = [_buffer(buffer, None, buffer.measured_bytes) for buffer in persistent]
-    if result.heap is None:
-        return _ranked(holders, "requested")
-    if not holders:
-        holders = [
-            Holder(name=site.function, kind="site", bytes=None, requested_bytes=site.bytes, source=site.source)
-            for site in result.heap.sites
-            if site.function
-        ]
-    left = result.heap.peak_bytes - sum(holder.requested_bytes or 0 for holder in holders)
-    holders.append(Holder(name="others", kind="rest", bytes=None, requested_bytes=max(0, left)))
-    return _ranked(holders, "requested", add_up=not overlap_bytes(persistent))
-
-
-def _from_estimate(result: Result, estimate: Estimate) -> Ranking:
-    buffers = [_buffer(buffer, buffer.estimated_bytes) for buffer in result.buffers if buffer.persistent]
-    if not estimate.rss_bytes:
-        return _ranked(buffers, "predicted", add_up=estimate.persistent_bytes is not None)
-    parts = [Holder(name=part.name, kind="row", bytes=part.bytes) for part in estimate.rss_parts]
-    in_buffers = [part for part in parts if part.name == _BUFFERS_PART]
-    others = [part for part in parts if part.name != _BUFFERS_PART]
-    return _ranked([*_itemised(in_buffers, buffers), *others], "predicted")
-
-
-def _best_ranking(result: Result) -> Ranking | None:
-    if result.owners:
-        is_resident = any(holder.bytes is not None for holder in result.owners)
-        # Processes are each at their own peak, and may share pages.
-        has_processes = any(holder.kind == "process" for holder in result.owners)
-        return Ranking(result.owners, "resident" if is_resident else "requested", add_up=not has_processes)
-    if peaks.has_several_processes(result):
-        return _from_processes(result)
-    if ledger := summary.ledger_rows(result):
-        return _from_ledger(result, ledger)
-    if result.heap or any(buffer.measured_bytes for buffer in result.buffers):
-        return _from_heap(result)
-    if result.estimate and not summary.never_ran(result):
-        return _from_estimate(result, result.estimate)
-    return None
+def _add_up(result: Result, basis: Basis) -> bool:
+    """Says whether the owners' sizes make a total."""
+    if any(owner.kind == "process" for owner in result.owners):
+        return False  # each is at its own peak, and they may share pages
+    if basis == "requested":
+        return not overlap_bytes(result.buffers)
+    if basis == "predicted" and result.estimate:
+        return bool(result.estimate.rss_bytes) or result.estimate.persistent_bytes is not None
+    return True
 
 
 def largest_owners(result: Result) -> Ranking | None:
-    """None if the result names no owner."""
-    ranking = _best_ranking(result)
-    if ranking is None or ranking.largest is None:
-        return None
-    return ranking
+    """Returns the result's owners as reports show them, or None if it names none."""
+    basis = _basis(result)
+    ranking = Ranking(result.owners, basis, _add_up(result, basis))
+    return ranking if ranking.largest else None
 
 
 def kind_in_words(holder: Holder) -> str:

@@ -1,31 +1,22 @@
-"""The whole job's peaks, as reports give them. A result that was saved without `job` gives those of its one process."""
+"""The whole job's peaks, as reports give them."""
 
 from devprof.model import Result
 
 
 def swap(result: Result) -> int | None:
-    return result.job.swap_bytes if result.job else None
+    return result.job and result.job.swap_bytes
 
 
 def resident(result: Result) -> int | None:
-    """RSS and swap together, which is what a budget limits unless it is told otherwise."""
-    if result.job is None:
-        return result.rss.peak_bytes if result.rss else None
-    if result.job.rss_bytes is None:
-        return None
-    return result.job.rss_bytes + (result.job.swap_bytes or 0)
+    return result.job and result.job.peak_bytes
 
 
 def anonymous(result: Result) -> int | None:
-    if result.job:
-        return result.job.anonymous_bytes
-    return result.rss.anonymous_bytes if result.rss else None
+    return result.job and result.job.anonymous_bytes
 
 
 def heap(result: Result) -> int | None:
-    if result.job:
-        return result.job.heap_bytes
-    return result.heap.peak_bytes if result.heap else None
+    return result.job and result.job.heap_bytes
 
 
 def hooks_share(result: Result) -> int:
