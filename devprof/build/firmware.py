@@ -21,6 +21,7 @@ _C_FLAGS = (
 )
 # Loadable on kernels with 16 or 64 KiB pages.
 _ANY_PAGE_SIZE = "-Wl,-z,max-page-size=65536,-z,noseparate-code"
+_HOOK_SOURCES = ("hooks/*.c", "arch/*.c", "common/*.c")
 # Every allocation passes through these; the rest is built for size.
 _HOT_FILES = ("allocator.c", "blocks.c", "stacks.c")
 _WRAPPED = (
@@ -103,7 +104,7 @@ def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators
         macros = ["-DDP_PRELOAD", "-ffunction-sections"]
         if other_allocators:
             macros.append("-DDP_OTHER_ALLOCATORS")
-        objects = _compile_hooks(toolchain, _sources("hooks/*.c", "common/*.c"), macros, output.parent)
+        objects = _compile_hooks(toolchain, _sources(*_HOOK_SOURCES), macros, output.parent)
         libraries = ["-lgcc"]
         if needs_libdl:
             libraries += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
@@ -117,7 +118,7 @@ def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
     """What to add to a project's link command."""
 
     def make(output: Path) -> None:
-        sources = [path for path in _sources("hooks/*.c", "project/*.c", "common/*.c") if path.name != "freestanding.c"]
+        sources = [path for path in _sources(*_HOOK_SOURCES, "project/*.c") if path.name != "freestanding.c"]
         objects = _compile_hooks(toolchain, sources, ["-DDP_STATIC"] if static else [], output.parent)
         toolchain.run([*toolchain.cc, "-nostdlib", "-r", *objects, "-o", output], "link the hooks")
         # Sections of their own let the ledger tell the hooks from the program, even once it is stripped.

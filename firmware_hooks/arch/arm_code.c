@@ -4,7 +4,7 @@
  * the frame's size. A function that never returns is read from its prologue instead. Either way the rule is kept
  * only if it leads to an address that follows a call.
  */
-#include "unwind.h"
+#include "../hooks/unwind.h"
 
 #ifdef __arm__
 

@@ -1,5 +1,5 @@
 /* Unwind rules from .ARM.exidx, the tables of ARM's exception-handling ABI. */
-#include "unwind.h"
+#include "../hooks/unwind.h"
 
 #ifdef __arm__
 
