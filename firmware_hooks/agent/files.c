@@ -27,13 +27,7 @@ static int create(const char *path, int flags) {
 
 /* Reading ahead fills the page cache with folios of up to 2 MiB. A program that maps the file then gets each whole, so
  * its RSS would depend on whether the agent had been the one to read it. */
-static void do_not_read_ahead(int fd) {
-#ifdef __arm__
-  DP_SYS(arm_fadvise64_64, fd, POSIX_FADV_RANDOM, 0, 0, 0, 0);
-#else
-  DP_SYS(fadvise64, fd, 0, 0, POSIX_FADV_RANDOM);
-#endif
-}
+static void do_not_read_ahead(int fd) { DP_FADVISE(fd, POSIX_FADV_RANDOM); }
 
 /* Returns the size, or a negative errno. */
 static long hash_file(const char *path, uint8_t digest[32]) {
@@ -249,18 +243,8 @@ long op_remove(struct message *request, struct message *reply) {
 
 /* The file system's type, block size, blocks and free blocks. */
 long op_space(struct message *request, struct message *reply) {
-#ifdef __arm__
-  struct {
-    uint32_t type, block_size;
-    uint64_t blocks, free, available, rest[7];
-  } facts;
-  long result = DP_SYS(statfs64, take_string(request), sizeof facts, &facts);
-#else
-  struct {
-    uint64_t type, block_size, blocks, free, available, rest[10];
-  } facts;
-  long result = DP_SYS(statfs, take_string(request), &facts);
-#endif
+  struct dp_statfs facts;
+  long result = DP_STATFS(take_string(request), &facts);
   if (result) return result;
   uint64_t values[4] = {facts.type, facts.block_size, facts.blocks, facts.available};
   put_bytes(reply, values, sizeof values);

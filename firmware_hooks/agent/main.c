@@ -138,10 +138,4 @@ __attribute__((used, noreturn)) void agent_main(long *stack) {
   for (;;) DP_SYS(exit_group, 0);
 }
 
-#if defined(__x86_64__)
-__asm__(".text\n.globl _start\n_start: mov %rsp, %rdi\nand $-16, %rsp\ncall agent_main");
-#elif defined(__aarch64__)
-__asm__(".text\n.globl _start\n_start: mov x0, sp\nb agent_main");
-#else
-__attribute__((naked, used)) void _start(void) { __asm__("mov r0, sp\nb agent_main"); }
-#endif
+DP_DEFINE_START(agent_main)

@@ -6,19 +6,11 @@ enum { SYSCALL = 24, SETOPTIONS = 0x4200, GETREGSET = 0x4204 };
 enum { SYSGOOD = 1, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40, EVENT_EXEC = 4, EVENT_EXIT = 6 };
 enum { SIGTRAP = 5, SIGSTOP = 19, WALL = 0x40000000 };
 
-#if defined(__x86_64__)
-#define NUMBER_REGISTER 15
-#elif defined(__aarch64__)
-#define NUMBER_REGISTER 8
-#else
-#define NUMBER_REGISTER 7
-#endif
-
 static bool may_release(long thread) {
   long registers[40];
   long vector[2] = {(long)registers, sizeof registers};
   if (DP_SYS(ptrace, GETREGSET, thread, 1 /* NT_PRSTATUS */, vector)) return true;
-  long number = registers[NUMBER_REGISTER];
+  long number = registers[DP_PTRACE_SYSCALL_REGISTER];
   return number == __NR_munmap || number == __NR_brk || number == __NR_madvise || number == __NR_mremap ||
          number == __NR_execve;
 }

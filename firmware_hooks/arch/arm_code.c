@@ -4,7 +4,7 @@
  * the frame's size. A function that never returns is read from its prologue instead. Either way the rule is kept
  * only if it leads to an address that follows a call.
  */
-#include "../hooks/unwind.h"
+#include "arm_unwind.h"
 
 #ifdef __arm__
 
@@ -127,7 +127,8 @@ static struct instruction decode(const struct dp_image *image, uintptr_t *addres
   return is_thumb ? decode_long_thumb(half, word >> 16) : decode_arm(word);
 }
 
-bool dp_follows_call(uintptr_t address) {
+/* Returns whether the instruction before `address` is a call. */
+static bool follows_call(uintptr_t address) {
   struct dp_image image;
   if ((address & 3) == 2 || !dp_image_at(address - 2, &image)) return false;
   for (uintptr_t back = 4; back >= (address & 1 ? 2 : 4); back -= 2) {
@@ -139,10 +140,10 @@ bool dp_follows_call(uintptr_t address) {
 
 /* The ABI keeps sp a multiple of 8 at every call. */
 static bool is_borne_out(const struct dp_return *state, const struct dp_frame *frame) {
-  uintptr_t base = state->base == DP_FROM_SP ? frame->sp : state->base == DP_FROM_FP ? frame->fp : frame->r11, caller;
+  uintptr_t base = state->base == DP_FROM_SP ? frame->sp : state->base == DP_FROM_FP ? frame->fp : frame->second_fp, caller;
   if (state->base == DP_FROM_SP && state->offset % 8) return false;
   return dp_rule_of_return(state).base != DP_OUTERMOST &&
-         dp_read_stack(frame->sp, base + (uintptr_t)state->return_at, &caller) && dp_follows_call(caller);
+         dp_read_stack(frame->sp, base + (uintptr_t)state->return_at, &caller) && follows_call(caller);
 }
 
 /* ---- forwards, to a return */
@@ -174,7 +175,7 @@ static bool follow_path(const struct dp_image *image, uintptr_t at, struct dp_re
       case MOVE_FP: fp_offset += next.amount; break;
       case LOSE_SP: state->base = DP_OUTERMOST; break;
       case SP_FROM_FP:
-        *state = (struct dp_return){.base = at & 1 ? DP_FROM_FP : DP_FROM_R11, .offset = fp_offset + next.amount};
+        *state = (struct dp_return){.base = at & 1 ? DP_FROM_FP : DP_FROM_SECOND_FP, .offset = fp_offset + next.amount};
         break;
       case POP:
         dp_pop(state, next.registers);
@@ -235,5 +236,26 @@ union dp_rule dp_rule_from_code(const struct dp_image *image, const struct dp_fr
   if (find_return(image, frame, &state) || find_prologue(image, frame, &state)) return dp_rule_of_return(&state);
   return DP_RULE(DP_OUTERMOST);
 }
+
+#ifndef DP_PRELOAD
+static bool is_return_address(uintptr_t address) {
+  dp_session_lock();
+  bool result = follows_call(address);
+  dp_images_close();
+  dp_session_unlock();
+  return result;
+}
+
+unsigned dp_add_link_register(struct dp_frame frame, uintptr_t link, uintptr_t *calls, unsigned count) {
+  /* The C library's memcpy has no table, and the rule that is guessed for a leaf may skip its caller. So the link
+   * register comes second, unless it has been put to another use. */
+  if ((count > 1 && calls[1] == link) || !is_return_address(link)) return count;
+  frame.pc = link;
+  if (count == 1) return count + dp_walk(frame, calls + 1);
+  for (unsigned i = count; i > 1; i--) calls[i] = calls[i - 1];
+  calls[1] = link;
+  return count + 1;
+}
+#endif
 
 #endif

@@ -1,5 +1,5 @@
 /* Unwind rules from .ARM.exidx, the tables of ARM's exception-handling ABI. */
-#include "../hooks/unwind.h"
+#include "arm_unwind.h"
 
 #ifdef __arm__
 
@@ -66,7 +66,7 @@ static bool step(struct dp_return *state, struct instructions *code, unsigned by
   } else if (byte < 0x90) {
     dp_pop(state, (byte & 15) << 12 | next_byte(code) << 4);
   } else if ((byte == 0x97 || byte == 0x9b) && !state->popped) {
-    *state = (struct dp_return){.base = byte == 0x97 ? DP_FROM_FP : DP_FROM_R11};
+    *state = (struct dp_return){.base = byte == 0x97 ? DP_FROM_FP : DP_FROM_SECOND_FP};
   } else if ((byte & 0xf0) == 0xa0) {
     dp_pop(state, ((2u << (byte & 7)) - 1) << 4 | (byte & 8 ? DP_LR : 0));
   } else if (byte == 0xb1) {

@@ -11,11 +11,4 @@ void *memset(void *to, int value, size_t size) {
   return to;
 }
 
-#ifdef __arm__
-/* libgcc's division calls this on a zero divisor. */
-int raise(int signal) { return (int)DP_SYS(kill, DP_SYS(getpid, 0), signal); }
-
-/* Unwind tables name these only to pull them in; the unwinder calls its own copies. */
-void __aeabi_unwind_cpp_pr0(void) {}
-void __aeabi_unwind_cpp_pr1(void) {}
-#endif
+DP_DEFINE_LIBGCC_STUBS

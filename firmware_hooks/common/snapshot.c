@@ -5,13 +5,8 @@
 #include "census.h"
 #include "smaps.h"
 
-#if __SIZEOF_POINTER__ == 8
-typedef Elf64_Ehdr elf_header;
-typedef Elf64_Phdr elf_segment;
-#else
-typedef Elf32_Ehdr elf_header;
-typedef Elf32_Phdr elf_segment;
-#endif
+typedef DP_ELF(Ehdr) elf_header;
+typedef DP_ELF(Phdr) elf_segment;
 
 /* What writing the mappings of one snapshot needs. `total` is the RSS so far. */
 struct writer {

@@ -3,41 +3,12 @@
 #include <sys/mman.h>
 
 __attribute__((noinline)) long dp_syscall(long a, long b, long c, long d, long e, long f, long number) {
-#if defined(__x86_64__)
-  register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;
-  __asm__ volatile("syscall"
-                   : "+a"(number)
-                   : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-                   : "rcx", "r11", "memory");
-  return number;
-#elif defined(__aarch64__)
-  register long x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c, x3 __asm__("x3") = d;
-  register long x4 __asm__("x4") = e, x5 __asm__("x5") = f, x8 __asm__("x8") = number;
-  __asm__ volatile("svc 0" : "+r"(x0) : "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5), "r"(x8) : "memory");
-  return x0;
-#elif defined(__arm__)
-  register long r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c, r3 __asm__("r3") = d;
-  register long r4 __asm__("r4") = e, r5 __asm__("r5") = f, r7 __asm__("r7") = number;
-  __asm__ volatile("svc 0" : "+r"(r0) : "r"(r1), "r"(r2), "r"(r3), "r"(r4), "r"(r5), "r"(r7) : "memory");
-  return r0;
-#else
-#error "devprof supports x86-64, 32-bit ARM and AArch64"
-#endif
+  return dp_arch_syscall(a, b, c, d, e, f, number);
 }
 
 __attribute__((noinline)) long dp_syscall3(long a, long b, long c, long number) {
   return dp_syscall(a, b, c, 0, 0, 0, number);
 }
-
-#ifdef __arm__
-/* A 64-bit argument takes an even pair of registers. */
-#define OFFSET(value) 0, (uint32_t)(value), (uint32_t)((value) >> 32)
-#define __NR_mmap __NR_mmap2
-#define MAP_OFFSET(value) (uint32_t)((value) >> 12)
-#else
-#define OFFSET(value) (value)
-#define MAP_OFFSET(value) (value)
-#endif
 
 int dp_open(const char *path, int flags) {
   return (int)DP_SYS(openat, AT_FDCWD, path, flags | O_CLOEXEC | O_LARGEFILE, 0600);
@@ -48,12 +19,12 @@ void dp_close(int fd) {
 }
 
 long dp_read_at(int fd, void *data, size_t size, uint64_t offset) {
-  return DP_SYS(pread64, fd, data, size, OFFSET(offset));
+  return DP_SYS(pread64, fd, data, size, DP_FILE_OFFSET(offset));
 }
 
 long dp_write_at(int fd, const void *data, size_t size, uint64_t offset) {
   for (size_t done = 0; done < size;) {
-    long n = DP_SYS(pwrite64, fd, (const char *)data + done, size - done, OFFSET(offset + done));
+    long n = DP_SYS(pwrite64, fd, (const char *)data + done, size - done, DP_FILE_OFFSET(offset + done));
     if (n <= 0) return n ? n : -ENOSPC;
     done += (size_t)n;
   }
@@ -71,7 +42,7 @@ long dp_write_all(int fd, const void *data, size_t size) {
 }
 
 void *dp_map_as(size_t size, int protection, int flags, int fd, uint64_t offset) {
-  long at = DP_SYS(mmap, 0, size, protection, flags, fd, MAP_OFFSET(offset));
+  long at = DP_SYS(mmap, 0, size, protection, flags, fd, DP_MMAP_OFFSET(offset));
   return dp_failed(at) ? NULL : (void *)at;
 }
 

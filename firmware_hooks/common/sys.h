@@ -3,12 +3,13 @@
 #ifndef DP_SYS_H
 #define DP_SYS_H
 
-#include <asm/unistd.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "../arch/arch.h"
 
 #define DP_PATH_MAX 1024
 

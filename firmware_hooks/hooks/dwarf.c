@@ -1,13 +1,7 @@
-/* Unwind rules from .eh_frame, for x86-64 and AArch64. Only sp, the frame pointer and the return address matter. */
+/* Unwind rules from .eh_frame. Only sp, the frame pointer and the return address matter. */
 #include "unwind.h"
 
-#ifndef __arm__
-
-#ifdef __x86_64__
-enum { SP = 7, FP = 6, RETURN_ADDRESS = 16 };
-#else
-enum { SP = 31, FP = 29, RETURN_ADDRESS = 30 };
-#endif
+#if DP_HAS_DWARF_UNWINDING
 
 /* Version 1, with the encodings that every linker uses: a sorted table of 32-bit offsets. */
 #define USUAL_HEADER 0x3b031b01
@@ -62,23 +56,23 @@ static long take_unsigned(struct cursor *cursor) { return take_leb(cursor, false
 static unsigned encoded_size(uint64_t encoding) { return (encoding & 7) == 3 ? 4 : (encoding & 7) == 2 ? 2 : 8; }
 
 static void place(struct machine *machine, long number, long at) {
-  if (number == RETURN_ADDRESS) machine->row.return_at = at;
-  if (number == FP) machine->row.fp_at = at;
+  if (number == DP_DWARF_RETURN_ADDRESS) machine->row.return_at = at;
+  if (number == DP_DWARF_FP) machine->row.fp_at = at;
 }
 
 static void restore(struct machine *machine, long number) {
-  place(machine, number, number == FP ? machine->initial.fp_at : machine->initial.return_at);
+  place(machine, number, number == DP_DWARF_FP ? machine->initial.fp_at : machine->initial.return_at);
 }
 
 static enum dp_base base_of(long number) {
-  if (number == SP) return DP_FROM_SP;
-  return number == FP ? DP_FROM_FP : DP_OUTERMOST;
+  if (number == DP_DWARF_SP) return DP_FROM_SP;
+  return number == DP_DWARF_FP ? DP_FROM_FP : DP_OUTERMOST;
 }
 
 /* The one expression that compilers write for ordinary functions: a load from the realigned frame. */
 static void define_by_expression(struct row *row, struct cursor *cursor) {
   uintptr_t length = (uintptr_t)take_unsigned(cursor), end = cursor->at + length;
-  bool from_fp = take(cursor, 1) == FROM_REGISTER + FP;
+  bool from_fp = take(cursor, 1) == FROM_REGISTER + DP_DWARF_FP;
   row->offset = take_leb(cursor, true);
   row->base = from_fp && take(cursor, 1) == DEREFERENCE && cursor->at == end ? DP_THROUGH_FP : DP_OUTERMOST;
   cursor->at = end;
@@ -152,7 +146,7 @@ static unsigned run_common_entry(struct machine *machine, struct cursor cursor) 
   while (take(&cursor, 1)) continue;
   machine->code_factor = take_unsigned(&cursor);
   machine->data_factor = take_leb(&cursor, true);
-  if (take_unsigned(&cursor) != RETURN_ADDRESS || take(&letters, 1) != 'z') return 0;
+  if (take_unsigned(&cursor) != DP_DWARF_RETURN_ADDRESS || take(&letters, 1) != 'z') return 0;
   uintptr_t data_length = (uintptr_t)take_unsigned(&cursor), instructions = cursor.at + data_length;
   unsigned address_size = 8;
   for (uint64_t letter; (letter = take(&letters, 1));) {
@@ -224,5 +218,14 @@ union dp_rule dp_rule_from_table(const struct dp_image *image, const struct dp_f
   if (!run(&machine, &cursor, end)) return DP_RULE(DP_OUTERMOST);
   return dp_make_rule(machine.row.base, machine.row.offset, machine.row.return_at, machine.row.fp_at, 0);
 }
+
+#if DP_HAS_LINK_REGISTER && !defined(DP_PRELOAD)
+unsigned dp_add_link_register(struct dp_frame frame, uintptr_t link, uintptr_t *calls, unsigned count) {
+  if (count > 1) return count;
+  frame.sp += dp_leaf_frame_size(frame.pc);
+  frame.pc = link;
+  return count + dp_walk(frame, calls + 1);
+}
+#endif
 
 #endif

@@ -8,16 +8,6 @@
 
 int sigaction(int, const struct sigaction *, struct sigaction *) __attribute__((visibility("default")));
 
-static uintptr_t instruction(const ucontext_t *context) {
-#if defined(__x86_64__)
-  return (uintptr_t)context->uc_mcontext.gregs[REG_RIP];
-#elif defined(__aarch64__)
-  return context->uc_mcontext.pc;
-#else
-  return context->uc_mcontext.arm_pc;
-#endif
-}
-
 static void on_fatal_signal(int signal, siginfo_t *info, void *context) {
   static const struct sigaction by_default;
   (void)info;
@@ -28,8 +18,7 @@ static void on_fatal_signal(int signal, siginfo_t *info, void *context) {
     dp_number(out, "signal", (unsigned)signal);
     dp_text(out, "phase", dp_phase_name(dp_session.phase));
     if (layer) dp_text(out, "layer", layer);
-    /* Two bytes on, it reads like the return addresses of other records. */
-    dp_address(out, "caller", instruction(context) + 2);
+    dp_address(out, "caller", DP_AS_RETURN_ADDRESS(DP_CONTEXT_PC(&((const ucontext_t *)context)->uc_mcontext)));
     dp_end(out);
     dp_mappings_write_code(out);
     dp_flush(out);

@@ -206,6 +206,8 @@ static inline bool dp_protects_pages(void) { return dp_session.touch_pass || dp_
 /* ---- faults.c: where a crash happens */
 
 void dp_watch_faults(void);
+/* Two bytes on, an instruction reads like the return addresses of other records. */
+#define DP_AS_RETURN_ADDRESS(instruction) ((instruction) + 2)
 
 /* ---- tallies.c: this process's profile */
 

@@ -3,19 +3,8 @@
 
 #include "unwind.h"
 
-#if __SIZEOF_POINTER__ == 8
-typedef Elf64_Ehdr elf_header;
-typedef Elf64_Phdr elf_segment;
-#else
-typedef Elf32_Ehdr elf_header;
-typedef Elf32_Phdr elf_segment;
-#endif
-
-#ifdef __arm__
-#define UNWIND_SEGMENT 0x70000001 /* PT_ARM_EXIDX */
-#else
-#define UNWIND_SEGMENT PT_GNU_EH_FRAME
-#endif
+typedef DP_ELF(Ehdr) elf_header;
+typedef DP_ELF(Phdr) elf_segment;
 
 #define PIECES 8
 #define PIECE_BYTES 1024
@@ -42,7 +31,7 @@ void dp_images_close(void) {
 void dp_images_forget(void) {
   image_count = 0;
   for (unsigned i = 0; i < PIECES; i++) pieces[i].file = NULL;
-#ifndef __arm__
+#if DP_HAS_DWARF_UNWINDING
   dp_tables_forget();
 #endif
 }
@@ -98,7 +87,7 @@ static void read_headers(struct dp_image *image, const char *path, uintptr_t off
     if (segment.p_type == PT_LOAD && offset - segment.p_offset < segment.p_filesz)
       image->code_shift = segment.p_offset - segment.p_vaddr;
     if (segment.p_type == PT_NOTE && !build_id[0]) read_build_id(fd, &segment, build_id);
-    if (segment.p_type != UNWIND_SEGMENT) continue;
+    if (segment.p_type != DP_UNWIND_SEGMENT) continue;
     image->table = segment.p_vaddr;
     image->table_size = segment.p_filesz;
     image->table_shift = segment.p_offset - segment.p_vaddr;

@@ -115,8 +115,6 @@ static void *by_malloc_or_null(WORDS) { return (void)second, (void)third, malloc
   DELETE_HOOK(_ZdlPv##size_code##St11align_val_t, by_free)                               \
   DELETE_HOOK(_ZdaPv##size_code##St11align_val_t, by_free)
 
-#if __SIZEOF_POINTER__ == 8
-OPERATORS(m)
-#else
-OPERATORS(j)
-#endif
+/* The extra step expands the argument before it is pasted. */
+#define DEFINE_OPERATORS(size_code) OPERATORS(size_code)
+DEFINE_OPERATORS(DP_MANGLED_SIZE_T)

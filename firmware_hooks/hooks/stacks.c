@@ -27,11 +27,12 @@ void dp_stacks_forget_code(void) {
   dp_lookup_clear(&tallies);
 }
 
-union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long r11_at) {
-  long fp = fp_at ? (fp_at - return_at) / 4 : 0, r11 = r11_at ? (r11_at - return_at) / 4 : 0;
-  union dp_rule rule = {{offset / 4, return_at / 4, fp, r11, base}};
-  bool fits = rule.offset * 4 == offset && rule.return_at * 4 == return_at && rule.fp_at == fp && rule.r11_at == r11;
-#if defined(__aarch64__) && !defined(DP_PRELOAD)
+union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long second_fp_at) {
+  long fp = fp_at ? (fp_at - return_at) / 4 : 0, second_fp = second_fp_at ? (second_fp_at - return_at) / 4 : 0;
+  union dp_rule rule = {{offset / 4, return_at / 4, fp, second_fp, base}};
+  bool fits = rule.offset * 4 == offset && rule.return_at * 4 == return_at && rule.fp_at == fp && rule.second_fp_at == second_fp;
+#if DP_HAS_DWARF_UNWINDING && DP_HAS_LINK_REGISTER && !defined(DP_PRELOAD)
+  /* A leaf function ends the walk, but dp_leaf_frame_size needs its offset. */
   if (fits && !return_at && base == DP_FROM_SP) return (union dp_rule){.offset = rule.offset, .base = DP_OUTERMOST};
 #endif
   return fits && return_at ? rule : DP_RULE(DP_OUTERMOST);
@@ -81,8 +82,8 @@ static void end_learning(uint64_t begun) {
   dp_session_unlock();
 }
 
-static __attribute__((noinline)) uint64_t learn_rule(uintptr_t pc, uintptr_t sp, uintptr_t fp, uintptr_t r11) {
-  struct dp_frame frame = {pc, sp, fp, r11};
+static __attribute__((noinline)) uint64_t learn_rule(uintptr_t pc, uintptr_t sp, uintptr_t fp, uintptr_t second_fp) {
+  struct dp_frame frame = {pc, sp, fp, second_fp};
   struct dp_image image;
   uint64_t begun = begin_learning();
   union dp_rule rule = DP_RULE(DP_NO_FILE);
@@ -105,7 +106,7 @@ struct walk {
   uintptr_t first_sp;
   uint64_t hash;
   /* Where the frame pointers were read; 0 while they are still the registers' own. */
-  uintptr_t fp_at, r11_at;
+  uintptr_t fp_at, second_fp_at;
   /* Its length is above MOST_PLACES if it cannot be followed again. */
   struct route route;
 };
@@ -127,8 +128,8 @@ static void note_word(struct walk *walk, uintptr_t address, uintptr_t word, unsi
 static bool find_frame(struct walk *walk, struct dp_frame *frame, union dp_rule rule, uintptr_t *sp) {
   uintptr_t base = frame->sp;
   if (rule.base != DP_FROM_SP) {
-    base = rule.base == DP_FROM_R11 ? frame->r11 : frame->fp;
-    uintptr_t read_at = rule.base == DP_FROM_R11 ? walk->r11_at : walk->fp_at;
+    base = rule.base == DP_FROM_SECOND_FP ? frame->second_fp : frame->fp;
+    uintptr_t read_at = rule.base == DP_FROM_SECOND_FP ? walk->second_fp_at : walk->fp_at;
     note_word(walk, read_at ? read_at : walk->first_sp - sizeof base, base, POINTS_INTO_STACK);
   }
   uintptr_t address = *sp = base + (uintptr_t)(4 * (long)rule.offset);
@@ -150,7 +151,7 @@ static inline bool step(struct walk *walk, struct dp_frame *frame, union dp_rule
   note_word(walk, return_at, frame->pc, 0);
   if (rule.fp_at && !read_stack(sp, walk->fp_at = return_at + (uintptr_t)(4 * (long)rule.fp_at), &frame->fp))
     return false;
-  if (rule.r11_at && !read_stack(sp, walk->r11_at = return_at + (uintptr_t)(4 * (long)rule.r11_at), &frame->r11))
+  if (rule.second_fp_at && !read_stack(sp, walk->second_fp_at = return_at + (uintptr_t)(4 * (long)rule.second_fp_at), &frame->second_fp))
     return false;
   return frame->pc != 0;
 }
@@ -161,7 +162,7 @@ static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t si
   union dp_rule rule;
   do {
     rule.bits = dp_lookup_get(__atomic_load_n(&rules.table, __ATOMIC_ACQUIRE), frame.pc);
-    if (!rule.bits) rule.bits = learn_rule(frame.pc, frame.sp, frame.fp, frame.r11);
+    if (!rule.bits) rule.bits = learn_rule(frame.pc, frame.sp, frame.fp, frame.second_fp);
     if (count || frame.pc == site) {
       if (rule.base == DP_NO_FILE) break;
       calls[count++] = frame.pc;
@@ -201,22 +202,6 @@ static inline uint64_t follow_route(const struct route *route, uintptr_t sp, uin
       return 0;
   }
   return hash;
-}
-
-/* Clobbering the link register makes the compiler set up its frame first. */
-static inline __attribute__((always_inline)) struct dp_frame this_frame(void) {
-  struct dp_frame frame = {0, 0, 0, 0};
-#if defined(__x86_64__)
-  __asm__ volatile("mov %%rbp, %2\nmov %%rsp, %1\nlea 0(%%rip), %0" : "=r"(frame.pc), "=r"(frame.sp), "=r"(frame.fp));
-#elif defined(__aarch64__)
-  __asm__ volatile("mov %2, x29\nmov %1, sp\nadr %0, ." : "=r"(frame.pc), "=r"(frame.sp), "=r"(frame.fp) : : "x30");
-#else
-  __asm__ volatile("mov %3, r11\nmov %2, r7\nmov %1, sp\nmov %0, pc"
-                   : "=&r"(frame.pc), "=&r"(frame.sp), "=&r"(frame.fp), "=&r"(frame.r11)
-                   :
-                   : "lr");
-#endif
-  return frame;
 }
 
 static inline uint64_t key_of(uint64_t hash) { return (hash ^ hash >> 32) | (uint64_t)1 << 63; }
@@ -268,7 +253,7 @@ static __attribute__((noinline)) uint32_t walk_to_tally(struct dp_frame frame, s
   struct walk walk;
   walk.first_sp = frame.sp;
   walk.hash = seed;
-  walk.fp_at = walk.r11_at = walk.route.length = 0;
+  walk.fp_at = walk.second_fp_at = walk.route.length = 0;
   /* A route can be followed only from a known page, and the walk's first word may lie in the next. */
   widen_known_stack(frame.sp, frame.sp);
   unsigned count = walk_from(&walk, frame, request.site, calls);
@@ -288,7 +273,7 @@ uint32_t dp_stack_tally(uintptr_t site, enum dp_kind kind, unsigned shard, size_
   if (dp_session.phase == DP_PHASE_RUN && !dp_session.repeating && size < ALWAYS_WHOLE_FROM)
     return tally_of_innermost(&site, 1, (struct request){site, kind, shard, size});
 #endif
-  struct dp_frame frame = this_frame();
+  struct dp_frame frame = dp_current_frame();
   uint64_t seed = mix(0, 8 * shard + kind, site), hash;
   uint32_t check = (uint32_t)(site * 31 + frame.sp) * 0x9e3779b1u, number;
   struct route *route = &routes[check >> 25];

@@ -4,29 +4,12 @@
  * that a walk is two loads for each frame. Files are read with pread: reading their tables through the program's
  * own mappings would make those resident, and raise its RSS.
  *
- * All but dp_lookup_get, dp_read_stack, dp_walk and dp_leaf_frame_size need the session lock.
+ * All but dp_lookup_get, dp_read_stack, dp_walk, dp_leaf_frame_size and dp_add_link_register need the session lock.
  */
 #ifndef DP_UNWIND_H
 #define DP_UNWIND_H
 
 #include "hooks.h"
-
-/* The registers that a walk follows. The frame pointer is rbp, x29 or r7; ARM code outside Thumb uses r11. */
-struct dp_frame {
-  uintptr_t pc, sp, fp, r11;
-};
-
-#ifdef __arm__
-#define DP_THUMB_BIT 1
-#else
-#define DP_THUMB_BIT 0
-#endif
-
-#ifdef __aarch64__
-#define DP_ADDRESS_MASK (((uintptr_t)1 << 48) - 1) /* a return address may be signed in its top bits */
-#else
-#define DP_ADDRESS_MASK UINTPTR_MAX
-#endif
 
 enum dp_base {
   DP_NO_RULE,
@@ -34,15 +17,15 @@ enum dp_base {
   DP_NO_FILE,   /* it is in no file, so it cannot be named either */
   DP_FROM_SP,
   DP_FROM_FP,
-  DP_FROM_R11,
+  DP_FROM_SECOND_FP,
   DP_THROUGH_FP, /* x86 code that realigns its stack keeps the caller's sp in its frame, and its rbp where rbp points */
 };
 
 /* The caller's sp is `base` plus `offset`. The return address lies at `return_at` from that, and the saved frame
- * pointers at `fp_at` and `r11_at` from the return address, or nowhere for 0. All are in units of 4 bytes. */
+ * pointers at `fp_at` and `second_fp_at` from the return address, or nowhere for 0. All are in units of 4 bytes. */
 union dp_rule {
   struct {
-    int64_t offset : 24, return_at : 22, fp_at : 7, r11_at : 7;
+    int64_t offset : 24, return_at : 22, fp_at : 7, second_fp_at : 7;
     uint64_t base : 3;
   };
   uint64_t bits;
@@ -50,7 +33,7 @@ union dp_rule {
 #define DP_RULE(kind) ((union dp_rule){.base = kind})
 
 /* From offsets in bytes, the last three from the caller's sp. DP_OUTERMOST if they do not fit. */
-union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long r11_at);
+union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long second_fp_at);
 
 /* Reads a word of this thread's stack, at or above `sp`. False if there is none: a wrong rule must not crash. */
 bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word);
@@ -58,7 +41,7 @@ bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word);
 /* For a walk from a signal's context; not in the preloaded hooks. For busy callers that do not hold the session lock.
  * Fills in from 1 to DP_MOST_FRAMES addresses, the first being the frame's pc, and returns their number. */
 unsigned dp_walk(struct dp_frame frame, uintptr_t *calls);
-/* On AArch64, after a walk that ended at `pc` because the return address is in a register: that frame's bytes. */
+/* Returns the bytes of the frame at `pc`, at which a walk ended because the return address is in a register. */
 size_t dp_leaf_frame_size(uintptr_t pc);
 
 /* ---- lookup.c: a table from keys to values, neither of them 0, which is read without a lock */
@@ -114,31 +97,15 @@ uint64_t dp_image_read(const struct dp_image *image, uintptr_t offset, unsigned 
 void dp_images_close(void);
 void dp_images_forget(void);
 
-/* ---- dwarf.c, or exidx.c and arm_code.c */
+/* ---- dwarf.c, or an architecture's own unwinder in ../arch/ */
 
 /* The rule for `frame`, whose pc is a return address in `image`. */
 union dp_rule dp_rule_from_table(const struct dp_image *image, const struct dp_frame *frame);
-
-#ifndef __arm__
-/* Forgets what was kept of the tables, since other code may now lie at their addresses. */
+/* Adds the caller in the link register to the `count` addresses that dp_walk found from a signal's `frame`, if they
+ * lack it. Returns their new number. Only with DP_HAS_LINK_REGISTER, and called as dp_walk is. */
+unsigned dp_add_link_register(struct dp_frame frame, uintptr_t link, uintptr_t *calls, unsigned count);
+/* Forgets what was kept of the tables, since other code may now lie at their addresses. Only dwarf.c keeps any. */
 void dp_tables_forget(void);
-#else
-/* How far a function's return has been followed: sp is `base` plus `offset`, and so is each register's place. */
-struct dp_return {
-  enum dp_base base;
-  long offset, r7_at, r11_at, return_at;
-  /* A bit for each register that has been popped. */
-  unsigned popped;
-};
-#define DP_LR (1u << 14)
-#define DP_PC (1u << 15)
-void dp_pop(struct dp_return *state, unsigned registers);
-union dp_rule dp_rule_of_return(const struct dp_return *state);
-/* Whether the instruction before `address` is a call. */
-bool dp_follows_call(uintptr_t address);
-/* For code without tables, as C is unless it was built with -funwind-tables. */
-union dp_rule dp_rule_from_code(const struct dp_image *image, const struct dp_frame *frame);
-#endif
 
 /* ---- tallies.c */
 

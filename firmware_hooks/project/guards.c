@@ -25,7 +25,7 @@ struct guard {
   /* With both zones. */
   uintptr_t mapping;
   size_t mapping_size;
-  bool noted[SIDES][DP_ACCESSES];
+  bool noted[SIDES][DP_ACCESS_KINDS];
   /* How many bytes from the buffer the farthest fault was, counting its own; and what has been written of that. */
   size_t reach[SIDES], written_reach[SIDES];
 };
@@ -59,7 +59,7 @@ static void write_overrun(const struct guard *guard, enum side side, size_t gap,
   dp_number(out, "bytes", guard->size);
   dp_number(out, "before", side == BEFORE);
   dp_number(out, "gap", gap);
-  if (access != DP_UNTOLD) dp_text(out, "access", access == DP_WRITE ? "write" : "read");
+  if (access != DP_UNKNOWN_ACCESS) dp_text(out, "access", access == DP_WRITE ? "write" : "read");
   dp_text(out, "phase", dp_phase_name(dp_session.phase));
   if (layer) dp_text(out, "layer", layer);
   dp_end(out);

@@ -8,8 +8,7 @@
 
 #define DP_MOST_INTERRUPTED_CALLS (DP_MOST_FRAMES + 1)
 
-/* An emulator may not tell. */
-enum dp_access { DP_READ, DP_WRITE, DP_UNTOLD, DP_ACCESSES };
+/* Returns whether the access that faulted was a read or a write. */
 enum dp_access dp_interrupted_access(const ucontext_t *context);
 
 /* Fills in return addresses, innermost first, and returns their number. The first stands for the instruction itself.
