@@ -38,9 +38,9 @@ struct poll_entry {
 };
 int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds);
 /* Fills two entries with what the running job needs watched. */
-void job_watch(struct poll_entry entries[2]);
+void job_poll_entries(struct poll_entry entries[2]);
 /* Moves the job's output along, and notices its end or its time limit. */
-void job_tend(void);
+void job_poll(void);
 bool job_running(void);
 void kill_descendants(void);
 long fork_process(void);
@@ -52,34 +52,34 @@ unsigned each_descendant(long root, long least, void (*visit)(long pid, void *),
 
 enum { SIGKILL = 9, SIGUSR1 = 10, SIGTERM = 15 };
 
-struct watch {
-  struct dp_roster *roster;
+struct monitor_config {
+  struct dp_process_table *process_table;
   /* The folder for the job's records. */
   const char *folder;
   /* The program's parent, which is devprof's own; or else the process that is only `attached` to. */
-  long waiter, attached;
+  long supervisor, attached;
   /* How long the job has between SIGTERM and SIGKILL when it is stopped. With 0 it gets SIGKILL at once. */
   uint32_t grace_ms;
   /* Under qemu-user, where the kernel's figures are the emulator's. */
   bool emulated;
 };
 /* To be called before the program starts. */
-void monitor_prepare(const struct watch *watch);
+void monitor_prepare(const struct monitor_config *config);
 /* Follows all the processes of a job, in their subreaper, and writes their records once the job has ended.
  * SIGUSR1 makes it take its last readings and stop the job. */
 void monitor_job(void);
 
-/* ---- joint.c: the memory of several processes at one moment, with each shared page counted once */
+/* ---- job_memory.c: the memory of several processes at one moment, with each shared page counted once */
 
-void joint_begin(void);
-void joint_add(long pid);
+void job_memory_begin(void);
+void job_memory_add(long pid);
 /* Fills in `rss`, `anonymous` and `swap`. */
-void joint_total(struct dp_memory *total);
+void job_memory_total(struct dp_memory *total);
 
 /* ---- trace.c */
 
 /* Runs a traced child to its end, keeping the snapshot of its RSS peak in `path`. */
-void trace_child(long pid, const char *path, struct dp_roster *roster, int *status, long usage[18]);
+void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[18]);
 
 /* ---- sha256.c and lzma.c */
 

@@ -169,10 +169,10 @@ static long apply_patch(int patch, int old, int draft) {
     if (packed > 8u << 20 || size > 8u << 20) return -EBADMSG;
     uint8_t *memory = dp_map(packed + size);
     if (!memory) return -ENOMEM;
-    bool sound = dp_read_at(patch, memory, packed, at + sizeof header) == (long)packed &&
+    bool valid = dp_read_at(patch, memory, packed, at + sizeof header) == (long)packed &&
                  lzma_decode(header[0] & 0xff, memory, packed, memory + packed, size);
     if (header[0] >> 8) restore_thumb_calls(memory + packed, size);
-    result = sound ? run_steps(&(struct message){memory + packed, 0, size}, old, draft) : -EBADMSG;
+    result = valid ? run_steps(&(struct message){memory + packed, 0, size}, old, draft) : -EBADMSG;
     DP_SYS(munmap, memory, packed + size);
     at += sizeof header + packed;
   }

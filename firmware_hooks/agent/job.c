@@ -133,7 +133,7 @@ static void finish(void) {
   job.running = false;
 }
 
-void job_watch(struct poll_entry entries[2]) {
+void job_poll_entries(struct poll_entry entries[2]) {
   entries[0] = (struct poll_entry){job.running ? job.output_pipe : -1, 1, 0};
   entries[1] = (struct poll_entry){job.running ? job.outcome_pipe : -1, 1, 0};
 }
@@ -155,7 +155,7 @@ static void pass_deadline(void) {
   job.timed_out = true;
 }
 
-void job_tend(void) {
+void job_poll(void) {
   reap();
   if (!job.running) return;
   pump_output();
@@ -177,7 +177,7 @@ long op_stop(struct message *request, struct message *reply) {
 struct launch {
   const char *folder, *trace_path, *program;
   /* Its folder is empty for a job that is not followed. */
-  struct watch watch;
+  struct monitor_config config;
   const char *arguments[MAX_STRINGS], *variables[MAX_STRINGS];
 };
 
@@ -230,7 +230,7 @@ static void supervise(struct launch *launch, int output, int outcomes) {
     dp_write_all(outcomes, &outcome, sizeof outcome);
     DP_SYS(read, errors[0], &error, sizeof error);
     if (*launch->trace_path && !error)
-      trace_child(pid, launch->trace_path, launch->watch.roster, &status, usage);
+      trace_child(pid, launch->trace_path, launch->config.process_table, &status, usage);
     else
       while (DP_SYS(wait4, pid, &status, 0, usage) == -EINTR) continue;
   }
@@ -238,18 +238,18 @@ static void supervise(struct launch *launch, int output, int outcomes) {
   outcome.exec_error = (uint32_t)-error;
   outcome.max_rss_kib = (uint32_t)usage[4];
   report_end(outcomes, outcome, started);
-  if (launch->watch.roster) { /* so that the monitor looks at once */
-    __atomic_store_n(&launch->watch.roster->ending, 1, __ATOMIC_SEQ_CST);
-    dp_futex_wake(&launch->watch.roster->asked);
+  if (launch->config.process_table) { /* so that the monitor looks at once */
+    __atomic_store_n(&launch->config.process_table->program_ended, 1, __ATOMIC_SEQ_CST);
+    dp_futex_wake(&launch->config.process_table->readings_requested);
   }
   DP_SYS(exit_group, status != 0 || error != 0);
 }
 
-static void watch_only(struct watch *watch, int outcomes) {
-  struct outcome outcome = {.pid = (uint32_t)watch->attached};
+static void watch_only(struct monitor_config *config, int outcomes) {
+  struct outcome outcome = {.pid = (uint32_t)config->attached};
   uint64_t started = dp_now_ns();
   dp_write_all(outcomes, &outcome, sizeof outcome);
-  monitor_prepare(watch);
+  monitor_prepare(config);
   monitor_job();
   report_end(outcomes, outcome, started);
 }
@@ -257,18 +257,18 @@ static void watch_only(struct watch *watch, int outcomes) {
 /* In a job that is followed, a monitor stands between the agent and the program's parent. The job lasts as long as
  * it does. */
 static void start(struct launch *launch, int output, int outcomes) {
-  static char roster_path[DP_PATH_MAX];
-  struct watch *watch = &launch->watch;
-  if (!*watch->folder) supervise(launch, output, outcomes);
+  static char table_path[DP_PATH_MAX];
+  struct monitor_config *config = &launch->config;
+  if (!*config->folder) supervise(launch, output, outcomes);
   DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
-  if (watch->attached) return watch_only(watch, outcomes);
-  dp_append(roster_path, sizeof roster_path, watch->folder);
-  dp_append(roster_path, sizeof roster_path, "/roster");
-  watch->roster = dp_roster_open(roster_path, true);
+  if (config->attached) return watch_only(config, outcomes);
+  dp_append(table_path, sizeof table_path, config->folder);
+  dp_append(table_path, sizeof table_path, "/roster");
+  config->process_table = dp_process_table_open(table_path, true);
   DP_SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
-  monitor_prepare(watch);
-  watch->waiter = fork_process();
-  if (watch->waiter <= 0) supervise(launch, output, outcomes);
+  monitor_prepare(config);
+  config->supervisor = fork_process();
+  if (config->supervisor <= 0) supervise(launch, output, outcomes);
   dp_close(output);
   monitor_job();
 }
@@ -285,13 +285,13 @@ long op_spawn(struct message *request, struct message *reply) {
   if (job.running) return -EBUSY;
   uint32_t limit_ms = take_u32(request), arguments = take_u32(request), given = take_u32(request), count = 1;
   if (arguments >= MAX_STRINGS || given >= MAX_STRINGS / 2) return -E2BIG;
-  launch.watch = (struct watch){.grace_ms = take_u32(request)};
-  launch.watch.attached = (long)take_u32(request);
-  launch.watch.emulated = take_u32(request);
+  launch.config = (struct monitor_config){.grace_ms = take_u32(request)};
+  launch.config.attached = (long)take_u32(request);
+  launch.config.emulated = take_u32(request);
   const char *output_path = take_string(request);
   launch.folder = take_string(request);
   launch.trace_path = take_string(request);
-  launch.watch.folder = take_string(request);
+  launch.config.folder = take_string(request);
   launch.program = take_string(request);
   for (uint32_t i = 0; i <= arguments; i++) launch.arguments[i] = i < arguments ? take_string(request) : NULL;
   while (count <= given) launch.variables[count++] = take_string(request);
@@ -312,9 +312,9 @@ long op_spawn(struct message *request, struct message *reply) {
     start(&launch, output[1], outcomes[1]);
     DP_SYS(exit_group, 0);
   }
-  job.monitor = *launch.watch.folder ? result : 0;
-  job.attached = launch.watch.attached != 0;
-  job.grace_ms = launch.watch.grace_ms;
+  job.monitor = *launch.config.folder ? result : 0;
+  job.attached = launch.config.attached != 0;
+  job.grace_ms = launch.config.grace_ms;
   dp_close(output[1]);
   dp_close(outcomes[1]);
   DP_SYS(fcntl, job.output_pipe = output[0], F_SETFL, O_NONBLOCK);

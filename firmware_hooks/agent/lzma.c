@@ -2,17 +2,17 @@
  * a tenth larger, which a serial line feels. */
 #include "agent.h"
 
-typedef uint16_t chance;
+typedef uint16_t probability;
 
 struct lengths {
-  chance is_long, is_longest, low[16][8], middle[16][8], high[256];
+  probability is_long, is_longest, low[16][8], middle[16][8], high[256];
 };
 
 static struct {
-  chance is_match[12][16], is_long_repeat[12][16], is_repeat[12], past_first[12], past_second[12], past_third[12];
-  chance slot[4][64], near[128], aligned[16];
+  probability is_match[12][16], is_long_repeat[12][16], is_repeat[12], past_first[12], past_second[12], past_third[12];
+  probability slot[4][64], near[128], aligned[16];
   struct lengths match_lengths, repeat_lengths;
-  chance literal[16][0x300];
+  probability literal[16][0x300];
 } model;
 
 static struct {
@@ -26,12 +26,12 @@ static void refill(void) {
   coder.code = coder.code << 8 | (coder.at < coder.end ? *coder.at++ : 0);
 }
 
-static unsigned bit(chance *p) {
+static unsigned bit(probability *p) {
   refill();
   uint32_t bound = (coder.range >> 11) * *p;
   if (coder.code < bound) {
     coder.range = bound;
-    *p += (chance)((2048 - *p) >> 5);
+    *p += (probability)((2048 - *p) >> 5);
     return 0;
   }
   coder.range -= bound;
@@ -40,13 +40,13 @@ static unsigned bit(chance *p) {
   return 1;
 }
 
-static unsigned tree(chance *p, unsigned bits) {
+static unsigned tree(probability *p, unsigned bits) {
   unsigned node = 1;
   while (node < 1u << bits) node = node * 2 + bit(p + node);
   return node - (1u << bits);
 }
 
-static unsigned reversed_tree(chance *p, unsigned bits) {
+static unsigned reversed_tree(probability *p, unsigned bits) {
   unsigned value = 0;
   for (unsigned i = 0, node = 1; i < bits; i++) {
     node = node * 2 + bit(p + node);
@@ -75,7 +75,7 @@ static uint32_t distance(unsigned match_length) {
 }
 
 /* After a match, the byte that would have continued it guides the literal until they differ. */
-static uint8_t literal(chance *p, bool guided, unsigned guide) {
+static uint8_t literal(probability *p, bool guided, unsigned guide) {
   unsigned node = 1;
   while (node < 256) {
     unsigned expected = (guide <<= 1) >> 8 & 1;
@@ -89,7 +89,7 @@ bool lzma_decode(unsigned properties, const uint8_t *input, size_t input_size, u
   unsigned lc = properties % 9, lp = properties / 9 % 5, pb = properties / 45, state = 0;
   uint32_t recent[4] = {0, 0, 0, 0};
   if (lc + lp > 4 || pb > 4 || input_size < 5) return false;
-  for (size_t i = 0; i < sizeof model / sizeof(chance); i++) ((chance *)&model)[i] = 1024;
+  for (size_t i = 0; i < sizeof model / sizeof(probability); i++) ((probability *)&model)[i] = 1024;
   coder.range = 0xffffffff;
   coder.code = (uint32_t)input[1] << 24 | (uint32_t)input[2] << 16 | (uint32_t)input[3] << 8 | input[4];
   coder.at = input + 5;

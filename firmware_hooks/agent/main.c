@@ -89,9 +89,9 @@ static void serve(void) {
   while (!quitting && dp_now_ns() - last_heard_ns < idle_limit_ns) {
     struct poll_entry entries[3] = {{0, 1, 0}};
     bool was_running = job_running();
-    job_watch(entries + 1);
+    job_poll_entries(entries + 1);
     wait_readable(entries, 3, was_running ? 50 : 1000);
-    job_tend();
+    job_poll();
     /* An unasked frame, number 0, spares the host from polling closely. */
     if (was_running && !job_running()) link_send((const uint8_t *)"\0\x80", 3);
     if (entries[0].seen && !link_receive(handle)) break;

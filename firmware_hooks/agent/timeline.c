@@ -2,15 +2,15 @@
  * is lost, nothing is kept in memory, and a month takes some 1,600 points. */
 #include "monitor.h"
 
-#define SHORTEST_STRETCH_MS 10
-#define FIRST_CENSUS_MS 400
-#define MOST_CHANGED_SITES 24
+#define MIN_INTERVAL_MS 10
+#define FIRST_STACK_SAMPLE_MS 400
+#define MAX_CHANGED_SITES 24
 
 static struct dp_out out;
-static uint64_t stretch_end_ms, next_census_ms = FIRST_CENSUS_MS;
-/* The point that is under way; the one before, which has been held back if `repeats` its predecessor. */
+static uint64_t interval_end_ms, next_stack_sample_ms = FIRST_STACK_SAMPLE_MS;
+/* The point that is under way; the one before, which has been held back if `held_back` its predecessor. */
 static struct sample highest, last;
-static bool under_way, repeats;
+static bool in_progress, held_back;
 
 void timeline_start(uint64_t started_ns) {
   open_records(&out, "timeline");
@@ -25,7 +25,7 @@ static void write_point(const struct sample *point) {
   dp_number(&out, "rss", point->usage.rss);
   dp_number(&out, "anon", point->usage.anonymous);
   if (point->usage.swap) dp_number(&out, "swap", point->usage.swap);
-  if (watch->attached) dp_number(&out, "shared", point->usage.shared);
+  if (config->attached) dp_number(&out, "shared", point->usage.shared);
   if (point->has_heap) dp_number(&out, "heap", point->heap);
   if (!point->with_hooks) dp_number(&out, "hooks", 0);
   dp_end(&out);
@@ -33,25 +33,25 @@ static void write_point(const struct sample *point) {
 
 /* Of a level stretch only the two ends are written. */
 static void end_point(bool may_hold_back) {
-  if (under_way) {
+  if (in_progress) {
     bool same = highest.usage.rss == last.usage.rss && highest.usage.anonymous == last.usage.anonymous &&
                 highest.heap == last.heap;
-    if (repeats && !same) write_point(&last);
+    if (held_back && !same) write_point(&last);
     last = highest;
-    repeats = same;
-    under_way = false;
-    if (!repeats) write_point(&last);
+    held_back = same;
+    in_progress = false;
+    if (!held_back) write_point(&last);
   }
-  if (repeats && !may_hold_back) write_point(&last);
-  repeats &= may_hold_back;
+  if (held_back && !may_hold_back) write_point(&last);
+  held_back &= may_hold_back;
   dp_flush(&out);
 }
 
-bool timeline_is_due(uint64_t ms) { return ms >= stretch_end_ms; }
+bool timeline_is_due(uint64_t ms) { return ms >= interval_end_ms; }
 
 void timeline_add(const struct sample *sample) {
-  if (!under_way) highest = (struct sample){0};
-  under_way = true;
+  if (!in_progress) highest = (struct sample){0};
+  in_progress = true;
   if (sample->usage.rss + sample->usage.swap >= highest.usage.rss + highest.usage.swap) {
     highest.ms = sample->ms;
     highest.with_hooks = sample->with_hooks;
@@ -61,8 +61,8 @@ void timeline_add(const struct sample *sample) {
   if (sample->has_heap && sample->heap > highest.heap) highest.heap = sample->heap;
   if (!timeline_is_due(sample->ms)) return;
   end_point(true);
-  uint64_t stretch_ms = sample->ms / 100;
-  stretch_end_ms = sample->ms + (stretch_ms < SHORTEST_STRETCH_MS ? SHORTEST_STRETCH_MS : stretch_ms);
+  uint64_t interval_ms = sample->ms / 100;
+  interval_end_ms = sample->ms + (interval_ms < MIN_INTERVAL_MS ? MIN_INTERVAL_MS : interval_ms);
 }
 
 static void write_moment(const char *type, uint64_t ms) {
@@ -77,18 +77,18 @@ void timeline_mark(const char *type, uint64_t ms) {
   dp_flush(&out);
 }
 
-bool timeline_begins_census(uint64_t ms, bool now) {
-  if (ms < next_census_ms && !now) return false;
-  next_census_ms = ms + ms / 8;
+bool timeline_begin_stack_sample(uint64_t ms, bool now) {
+  if (ms < next_stack_sample_ms && !now) return false;
+  next_stack_sample_ms = ms + ms / 8;
   write_moment("census", ms);
   return true;
 }
 
-void timeline_census(const struct process *process) {
+void timeline_sample_stacks(const struct process *process) {
   dp_begin(&out, "changes");
   dp_number(&out, "pid", (uint64_t)process->pid);
-  dp_number(&out, "image", (uint32_t)process->figures.image);
-  dp_number(&out, "stacks", process->profile->tallies);
+  dp_number(&out, "image", (uint32_t)process->slot_copy.image);
+  dp_number(&out, "stacks", process->profile->counters);
   dp_end(&out);
-  dp_profile_write_sites(process->profile, &out, "now", DP_CHANGED, MOST_CHANGED_SITES);
+  dp_profile_write_sites(process->profile, &out, "now", DP_CHANGED, MAX_CHANGED_SITES);
 }

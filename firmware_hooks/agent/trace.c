@@ -18,19 +18,19 @@ static bool may_release(long thread) {
 static void take_last_reading(struct dp_peak *peak) {
   struct dp_memory memory;
   if (!dp_read_memory(peak->pid, &memory)) return;
-  dp_peak_offer(peak, &memory);
-  dp_usage_allow_for(&peak->member->peaks, memory.high_water);
-  peak->member->flags |= DP_FINISHED;
+  dp_peak_update(peak, &memory);
+  dp_usage_apply_high_water(&peak->slot->peaks, memory.high_water);
+  peak->slot->flags |= DP_FINISHED;
 }
 
-void trace_child(long pid, const char *path, struct dp_roster *roster, int *status, long usage[18]) {
+void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[18]) {
   static struct dp_peak peak;
-  static struct dp_member unlisted;
+  static struct dp_process_slot private_slot;
   bool first = true;
   peak.page_size = dp_auxv(DP_AT_PAGESZ);
   dp_append(peak.path, sizeof peak.path, path);
-  peak.member = roster ? dp_roster_join(roster, pid) : &unlisted;
-  peak.member->flags = DP_HEAP_UNKNOWN;
+  peak.slot = process_table ? dp_process_table_claim_slot(process_table, pid) : &private_slot;
+  peak.slot->flags = DP_HEAP_UNKNOWN;
   for (;;) {
     long thread = DP_SYS(wait4, -1, status, WALL, usage);
     if (thread == -EINTR) continue;
@@ -46,8 +46,8 @@ void trace_child(long pid, const char *path, struct dp_roster *roster, int *stat
       take_last_reading(&peak);
     else if (releasing)
       dp_peak_check(&peak);
-    if (first || event == EVENT_EXEC) dp_read_command(pid, peak.member->command);
-    if (releasing && roster) dp_roster_ask(roster);
+    if (first || event == EVENT_EXEC) dp_read_command(pid, peak.slot->command);
+    if (releasing && process_table) dp_process_table_request_reading(process_table);
     /* Pass on the program's own signals, and none of those that tracing causes. */
     bool ours = first || event || signal == (SIGTRAP | 0x80) || signal == SIGSTOP;
     DP_SYS(ptrace, SYSCALL, thread, 0, ours ? 0 : signal);

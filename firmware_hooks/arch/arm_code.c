@@ -8,8 +8,8 @@
 
 #ifdef __arm__
 
-#define MOST_PATHS 256
-#define MOST_STEPS 20000
+#define MAX_PATHS 256
+#define MAX_STEPS 20000
 #define LONGEST_FUNCTION 16384
 #define LONGEST_PROLOGUE 40
 
@@ -139,7 +139,7 @@ static bool follows_call(uintptr_t address) {
 }
 
 /* The ABI keeps sp a multiple of 8 at every call. */
-static bool is_borne_out(const struct dp_return *state, const struct dp_frame *frame) {
+static bool is_confirmed(const struct dp_return *state, const struct dp_frame *frame) {
   uintptr_t base = state->base == DP_FROM_SP ? frame->sp : state->base == DP_FROM_FP ? frame->fp : frame->second_fp, caller;
   if (state->base == DP_FROM_SP && state->offset % 8) return false;
   return dp_rule_of_return(state).base != DP_OUTERMOST &&
@@ -152,20 +152,20 @@ static struct path {
   uintptr_t at;
   enum dp_base base;
   long offset;
-} paths[MOST_PATHS];
+} paths[MAX_PATHS];
 static unsigned path_count;
 
 static void add_path(uintptr_t at, const struct dp_return *state) {
   for (unsigned i = 0; i < path_count; i++)
     if (paths[i].at == at) return;
-  if (path_count < MOST_PATHS) paths[path_count++] = (struct path){at, state->base, state->offset};
+  if (path_count < MAX_PATHS) paths[path_count++] = (struct path){at, state->base, state->offset};
 }
 
 /* True if the path ends in a return. What follows a call waits its turn, since the call may be one that never
  * returns, with data or another function after it. */
 static bool follow_path(const struct dp_image *image, uintptr_t at, struct dp_return *state, unsigned *steps) {
   long fp_offset = 0;
-  while (++*steps < MOST_STEPS && !(state->popped & DP_PC)) {
+  while (++*steps < MAX_STEPS && !(state->popped & DP_PC)) {
     uintptr_t here = at;
     struct instruction next = decode(image, &at);
     if (next.action >= CALL && (state->popped & DP_LR)) return next.action != CALL;
@@ -197,7 +197,7 @@ static bool find_return(const struct dp_image *image, const struct dp_frame *fra
   path_count = 1;
   for (unsigned i = 0; i < path_count; i++) {
     *state = (struct dp_return){.base = paths[i].base, .offset = paths[i].offset};
-    if (follow_path(image, paths[i].at, state, &steps) && is_borne_out(state, frame)) return true;
+    if (follow_path(image, paths[i].at, state, &steps) && is_confirmed(state, frame)) return true;
   }
   return false;
 }
@@ -226,7 +226,7 @@ static bool find_prologue(const struct dp_image *image, const struct dp_frame *f
       if (next.action == MOVE_SP && next.amount < 0) state->offset -= next.amount;
     }
     dp_pop(state, push.registers);
-    if (state->offset % 8 == 0) return is_borne_out(state, frame);
+    if (state->offset % 8 == 0) return is_confirmed(state, frame);
   }
   return false;
 }

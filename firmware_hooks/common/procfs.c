@@ -110,7 +110,7 @@ bool dp_read_status(long pid, struct dp_memory *memory) {
   return sum_figures(dp_proc_path(pid, "status"), keys, 6, memory);
 }
 
-void dp_refine(long pid, struct dp_memory *memory) {
+void dp_refine_from_smaps(long pid, struct dp_memory *memory) {
   static const char keys[][12] = {"Rss:", "Anonymous:", "Swap:"};
   if (sum_figures(dp_proc_path(pid, "smaps_rollup"), keys, 3, memory) ||
       sum_figures(dp_proc_path(pid, "smaps"), keys, 3, memory))
@@ -119,6 +119,6 @@ void dp_refine(long pid, struct dp_memory *memory) {
 
 bool dp_read_memory(long pid, struct dp_memory *memory) {
   dp_read_status(pid, memory);
-  dp_refine(pid, memory);
+  dp_refine_from_smaps(pid, memory);
   return memory->rss != 0;
 }

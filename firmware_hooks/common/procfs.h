@@ -36,7 +36,7 @@ struct dp_memory {
 /* Cheap, but rough. False if the process has no memory any more. */
 bool dp_read_status(long pid, struct dp_memory *memory);
 /* Makes the first three figures exact, where the kernel has smaps. */
-void dp_refine(long pid, struct dp_memory *memory);
+void dp_refine_from_smaps(long pid, struct dp_memory *memory);
 /* Both of those. */
 bool dp_read_memory(long pid, struct dp_memory *memory);
 

@@ -1,7 +1,7 @@
 /* Writes a profile as records. The hooks do that for snapshots, and the monitor for a process that has ended. */
 #include "profile.h"
 
-#define MOST_TALLIES (DP_PROFILE_BYTES / sizeof(struct dp_tally))
+#define MAX_COUNTERS (DP_PROFILE_BYTES / sizeof(struct dp_stack_counter))
 /* After this many sites of a peak, those below 1/8192 of it go into the rest. */
 #define SITES_OF_ANY_SIZE 200
 
@@ -9,40 +9,40 @@ struct amount {
   uint64_t bytes, blocks;
 };
 
-static uint32_t tally_count(const struct dp_profile *profile) {
-  return (uint32_t)dp_min(profile->tallies, MOST_TALLIES);
+static uint32_t counter_count(const struct dp_profile *profile) {
+  return (uint32_t)dp_min(profile->counters, MAX_COUNTERS);
 }
 
-static struct amount amount_of(const struct dp_profile *profile, const struct dp_tally *tally, enum dp_view view) {
-  bool is_mapping = tally->kind >= DP_ANONYMOUS_MAPPING;
-  uint64_t both = __atomic_load_n(&tally->now, __ATOMIC_RELAXED);
-  if (view == DP_HEAP_AT_PEAK && tally->epoch == profile->epoch) both = tally->at_peak;
+static struct amount amount_of(const struct dp_profile *profile, const struct dp_stack_counter *counter, enum dp_view view) {
+  bool is_mapping = counter->kind >= DP_ANONYMOUS_MAPPING;
+  uint64_t both = __atomic_load_n(&counter->now, __ATOMIC_RELAXED);
+  if (view == DP_HEAP_AT_PEAK && counter->epoch == profile->epoch) both = counter->at_peak;
   if (view != DP_CHANGED && is_mapping != (view == DP_MAPPED)) both = 0;
   return (struct amount){both % DP_BLOCK * (is_mapping ? DP_MAPPING_UNIT : 1), both / DP_BLOCK};
 }
 
 uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view) {
   uint64_t total = 0;
-  for (uint32_t number = tally_count(profile); number; number--)
-    total += amount_of(profile, dp_tally_at(profile, number), view).bytes;
+  for (uint32_t number = counter_count(profile); number; number--)
+    total += amount_of(profile, dp_counter_at(profile, number), view).bytes;
   return total;
 }
 
 /* The number of bits in what a site is ranked by; 0 if it has nothing to say. */
-static unsigned rank_of(const struct dp_tally *tally, struct amount amount, enum dp_view view) {
+static unsigned rank_of(const struct dp_stack_counter *counter, struct amount amount, enum dp_view view) {
   uint64_t weight = amount.bytes + (amount.blocks != 0);
-  if (view == DP_CHANGED) weight = (uint32_t)__builtin_labs((int32_t)((uint32_t)amount.bytes - tally->reported));
+  if (view == DP_CHANGED) weight = (uint32_t)__builtin_labs((int32_t)((uint32_t)amount.bytes - counter->reported));
   return weight ? 64 - (unsigned)__builtin_clzll(weight) : 0;
 }
 
-void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t tally) {
-  if (tally && tally <= tally_count(profile)) dp_tally_at(profile, tally)->listed = 1;
-  dp_number(out, "stack", tally);
+void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t counter) {
+  if (counter && counter <= counter_count(profile)) dp_counter_at(profile, counter)->needs_frames = 1;
+  dp_number(out, "stack", counter);
 }
 
 static void write_site(struct dp_profile *profile, struct dp_out *out, const char *moment, uint32_t number,
                        struct amount amount) {
-  unsigned kind = number ? dp_tally_at(profile, number)->kind : DP_MALLOC;
+  unsigned kind = number ? dp_counter_at(profile, number)->kind : DP_MALLOC;
   dp_begin(out, "site");
   dp_text(out, "moment", moment);
   dp_profile_name_stack(profile, out, number);
@@ -54,30 +54,30 @@ static void write_site(struct dp_profile *profile, struct dp_out *out, const cha
 
 void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, const char *moment, enum dp_view view,
                             unsigned most) {
-  uint32_t of_rank[65] = {0}, count = tally_count(profile);
+  uint32_t of_rank[65] = {0}, count = counter_count(profile);
   uint64_t total = 0;
   for (uint32_t number = 1; number <= count; number++) {
-    const struct dp_tally *tally = dp_tally_at(profile, number);
-    struct amount amount = amount_of(profile, tally, view);
-    of_rank[rank_of(tally, amount, view)]++;
+    const struct dp_stack_counter *counter = dp_counter_at(profile, number);
+    struct amount amount = amount_of(profile, counter, view);
+    of_rank[rank_of(counter, amount, view)]++;
     total += amount.bytes;
   }
   /* All above the `last` rank are written, and of that one as many as there is `room` for. */
   unsigned last = 64, room = most;
   for (; last > 1 && of_rank[last] <= room; last--) {
-    bool negligible = most == DP_MOST_SITES && most - room >= SITES_OF_ANY_SIZE && total >> 13 >> (last - 1) > 1;
+    bool negligible = most == DP_MAX_SITES && most - room >= SITES_OF_ANY_SIZE && total >> 13 >> (last - 1) > 1;
     room = negligible ? 0 : room - of_rank[last];
     if (negligible) break;
   }
   struct amount rest = {0, 0};
   for (uint32_t number = 1; number <= count; number++) {
-    struct dp_tally *tally = dp_tally_at(profile, number);
-    struct amount amount = amount_of(profile, tally, view);
-    unsigned rank = rank_of(tally, amount, view);
+    struct dp_stack_counter *counter = dp_counter_at(profile, number);
+    struct amount amount = amount_of(profile, counter, view);
+    unsigned rank = rank_of(counter, amount, view);
     if (rank > last || (rank == last && room)) {
       room -= rank == last;
       write_site(profile, out, moment, number, amount);
-      if (view == DP_CHANGED) tally->reported = (uint32_t)amount.bytes;
+      if (view == DP_CHANGED) counter->reported = (uint32_t)amount.bytes;
     } else {
       rest.bytes += amount.bytes;
       rest.blocks += amount.blocks;
@@ -88,15 +88,15 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
 
 /* Each frame is written once. A stack that comes to one that has been says whose outer frames it shares. */
 static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t number, uint32_t *writers) {
-  const struct dp_tally *tally = dp_tally_at(profile, number);
-  uint32_t unit = dp_node_at(profile, tally->leaf)->parent, joined = 0, shared = 0;
+  const struct dp_stack_counter *counter = dp_counter_at(profile, number);
+  uint32_t unit = dp_node_at(profile, counter->leaf)->parent, joined = 0, shared = 0;
   char digits[24];
   dp_begin(out, "stack");
   dp_number(out, "id", number);
-  dp_number(out, "kind", tally->kind);
+  dp_number(out, "kind", counter->kind);
   dp_text(out, "calls", "");
-  for (unsigned depth = 0; unit != profile->root && unit < profile->units && depth <= DP_MOST_FRAMES; depth++) {
-    const struct dp_node *node = dp_node_at(profile, unit);
+  for (unsigned depth = 0; unit != profile->root && unit < profile->units && depth <= DP_MAX_FRAMES; depth++) {
+    const struct dp_frame_node *node = dp_node_at(profile, unit);
     if (!joined && writers) joined = writers[unit];
     if (joined) {
       shared++;
@@ -141,14 +141,14 @@ void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, 
   dp_number(out, "shortened", profile->shortened);
   dp_number(out, "overflowed", profile->overflowed);
   dp_end(out);
-  dp_profile_write_sites(profile, out, "heap", at_peak, DP_MOST_SITES);
+  dp_profile_write_sites(profile, out, "heap", at_peak, DP_MAX_SITES);
   dp_profile_write_sites(profile, out, "exit", DP_HEAP_NOW, 200);
   dp_profile_write_sites(profile, out, "mapped", DP_MAPPED, 200);
   write_files(profile, out);
-  const size_t writers_size = DP_PROFILE_BYTES / sizeof(struct dp_node) * sizeof(uint32_t);
+  const size_t writers_size = DP_PROFILE_BYTES / sizeof(struct dp_frame_node) * sizeof(uint32_t);
   uint32_t *writers = profile->units <= writers_size / sizeof *writers ? dp_map_small_pages(writers_size) : NULL;
-  for (uint32_t number = 1; number <= tally_count(profile); number++)
-    if (dp_tally_at(profile, number)->listed) write_stack(profile, out, number, writers);
+  for (uint32_t number = 1; number <= counter_count(profile); number++)
+    if (dp_counter_at(profile, number)->needs_frames) write_stack(profile, out, number, writers);
   if (writers) DP_SYS(munmap, writers, writers_size);
   dp_begin(out, "profile-end");
   dp_end(out);

@@ -11,14 +11,14 @@
 #include "record.h"
 
 #define DP_PROFILE_BYTES (8u << 20)
-#define DP_MOST_FRAMES 128
-#define DP_MOST_REGIONS 28
+#define DP_MAX_FRAMES 128
+#define DP_MAX_REGIONS 28
 
 /* How the memory was asked for. */
 enum dp_kind { DP_MALLOC, DP_NEW, DP_NEW_ARRAY, DP_ANONYMOUS_MAPPING, DP_FILE_MAPPING };
 
 /* A call at `address` in a file; the links are numbers of units. File 0 stands for frames that were left out. */
-struct dp_node {
+struct dp_frame_node {
   uint64_t address : 48, file : 16;
   uint64_t parent : 20, child : 20, sibling : 20;
 };
@@ -41,16 +41,16 @@ struct dp_file {
  * Each new peak of the heap starts an epoch. The first change after that saves `now` as `at_peak`; until then they
  * are the same. So the peak is kept for every stack, at no cost to those that do not change.
  */
-struct dp_tally {
+struct dp_stack_counter {
   uint64_t now, at_peak;
   uint32_t epoch, leaf;
   /* The low bits of its bytes when the monitor last reported them. */
   uint32_t reported;
   uint8_t kind, shard;
   /* Some record has named it, so its frames must be written. */
-  uint8_t listed;
+  uint8_t needs_frames;
   /* Its first block has had a record. */
-  uint8_t noted;
+  uint8_t has_first_record;
 };
 
 enum dp_role { DP_OTHER_REGION, DP_BLOCK_TABLE, DP_RANGE_LIST };
@@ -60,35 +60,35 @@ struct dp_extent {
 
 struct dp_profile {
   /* A futex. While the monitor has it set, the hooks let no allocation or release begin. */
-  int32_t held;
-  uint32_t epoch, units, tallies, root, last_file;
+  int32_t paused;
+  uint32_t epoch, units, counters, root, last_file;
   /* Some stacks were shortened to keep the profile small; the table of blocks ran out of memory. */
   uint32_t shortened, overflowed;
   uint64_t address, peak, mapped_peak;
   char phase[32];
   /* The hooks' private memory in the process. */
-  struct dp_extent regions[DP_MOST_REGIONS], census_list;
+  struct dp_extent regions[DP_MAX_REGIONS], heap_dump_mappings;
 };
 
 /* An entry of a DP_BLOCK_TABLE. Addresses have 48 bits, and those of blocks end in three zeros. */
-struct dp_entry {
+struct dp_block_entry {
   uint64_t key : 45, phase : 2, tagged : 1;
-  uint64_t size : 40, tally : 24;
+  uint64_t size : 40, counter : 24;
 };
 
-/* An entry of a DP_RANGE_LIST, which ends at one that is empty. `tally` is 0 for the loader's mappings. */
+/* An entry of a DP_RANGE_LIST, which ends at one that is empty. `counter` is 0 for the loader's mappings. */
 struct dp_range {
   uint64_t start, end;
-  uint32_t tally, of_file;
+  uint32_t counter, of_file;
 };
 
-static inline struct dp_node *dp_node_at(struct dp_profile *profile, uint32_t unit) {
-  return (struct dp_node *)profile + unit % (DP_PROFILE_BYTES / sizeof(struct dp_node));
+static inline struct dp_frame_node *dp_node_at(struct dp_profile *profile, uint32_t unit) {
+  return (struct dp_frame_node *)profile + unit % (DP_PROFILE_BYTES / sizeof(struct dp_frame_node));
 }
 
 /* Numbers start at 1. */
-static inline struct dp_tally *dp_tally_at(struct dp_profile *profile, uint32_t number) {
-  return (struct dp_tally *)((char *)profile + DP_PROFILE_BYTES) - number;
+static inline struct dp_stack_counter *dp_counter_at(struct dp_profile *profile, uint32_t number) {
+  return (struct dp_stack_counter *)((char *)profile + DP_PROFILE_BYTES) - number;
 }
 
 /* Which of the tallies' amounts: the heap now or at its peak, the mappings, or either where it has changed. */
@@ -99,11 +99,11 @@ uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view);
 void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, const char *moment, enum dp_view view,
                             unsigned most);
 /* Adds the key `stack` to a record, and sees to it that its frames are written in the end. */
-void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t tally);
+void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t counter);
 /* The last word on a process: its sites at the heap's peak and now, and the frames of all that have been named. */
 void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, uint32_t image);
 
 /* The most sites in a list of a peak. */
-#define DP_MOST_SITES 1000
+#define DP_MAX_SITES 1000
 
 #endif

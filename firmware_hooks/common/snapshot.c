@@ -2,7 +2,7 @@
 
 #include <elf.h>
 
-#include "census.h"
+#include "heap_dump.h"
 #include "smaps.h"
 
 typedef DP_ELF(Ehdr) elf_header;
@@ -105,7 +105,7 @@ static void write_mapping(const struct dp_mapping *mapping, void *context) {
   if (mapping->device) dp_number(out, "device", 1);
   if (mapping->path[0]) dp_text(out, "path", mapping->path);
   dp_end(out);
-  if (peak->profile) dp_census_mapping(mapping->start, mapping->end);
+  if (peak->profile) dp_heap_dump_add_mapping(mapping->start, mapping->end);
   if (!mapping->field[DP_RSS] || mapping->device) return;
   /* Reading an absent page would make it resident. */
   bool readable = writer->pagemap < 0 || write_pages(mapping, out, writer->pagemap, peak->page_size);
@@ -125,18 +125,18 @@ static uint64_t write_process(const struct dp_peak *peak, struct dp_out *out) {
   writer.pagemap = dp_open(dp_proc_path(peak->pid, "pagemap"), O_RDONLY);
   writer.memory = dp_open(dp_proc_path(peak->pid, "mem"), O_RDONLY);
   dp_each_mapping(peak->pid, write_mapping, &writer);
-  bool sound = true;
+  bool valid = true;
   if (peak->freeze) {
     peak->freeze(true);
-    dp_census_write(peak->profile, DP_THIS_PROCESS, peak->page_size, out);
+    dp_heap_dump_write(peak->profile, DP_THIS_PROCESS, peak->page_size, out);
     peak->freeze(false);
   } else {
-    if (peak->profile) sound = dp_census_write(peak->profile, writer.memory, peak->page_size, out);
-    sound = sound && has_kept_its_memory(peak->pid, writer.total);
+    if (peak->profile) valid = dp_heap_dump_write(peak->profile, writer.memory, peak->page_size, out);
+    valid = valid && has_kept_its_memory(peak->pid, writer.total);
   }
   dp_close(writer.pagemap);
   dp_close(writer.memory);
-  return sound ? writer.total : 0;
+  return valid ? writer.total : 0;
 }
 
 /* A rename keeps the last good one through a crash. */
@@ -153,8 +153,8 @@ bool dp_peak_save(struct dp_peak *peak) {
   dp_begin(&out, "snapshot");
   dp_number(&out, "rss", total);
   dp_number(&out, "page", peak->page_size);
-  dp_number(&out, "table", peak->member->own.all);
-  dp_number(&out, "profile", peak->member->own.shared);
+  dp_number(&out, "table", peak->slot->overhead.total);
+  dp_number(&out, "profile", peak->slot->overhead.shared);
   dp_end(&out);
   dp_flush(&out);
   dp_close(out.fd);
@@ -166,35 +166,35 @@ bool dp_peak_save(struct dp_peak *peak) {
   return true;
 }
 
-void dp_peak_offer(struct dp_peak *peak, const struct dp_memory *memory) {
-  dp_usage_offer(&peak->member->peaks, memory, peak->member->own);
+void dp_peak_update(struct dp_peak *peak, const struct dp_memory *memory) {
+  dp_usage_update(&peak->slot->peaks, memory, peak->slot->overhead);
   if (memory->rss <= peak->best) return;
   if (peak->path[0] && dp_peak_save(peak))
-    peak->member->snapshot_rss = peak->best;
+    peak->slot->snapshot_rss = peak->best;
   else
     peak->best = memory->rss;
 }
 
 /* Whether a rough figure may be a new peak. The kernel's running count can lag by 64 pages for each thread or core.
  * Once exact readings are `costly`, only growth of 1/128 earns another. */
-static bool may_pass(const struct dp_peak *peak, uint64_t rough, uint64_t best, bool costly) {
+static bool may_be_new_peak(const struct dp_peak *peak, uint64_t rough, uint64_t best, bool costly) {
   if (costly) return rough > best + (best >> 7);
   return rough + 256 * (uint64_t)peak->page_size + (best >> 6) >= best;
 }
 
 void dp_peak_check(struct dp_peak *peak) {
-  const struct dp_member *member = peak->member;
-  const struct dp_usage *peaks = &member->peaks;
+  const struct dp_process_slot *slot = peak->slot;
+  const struct dp_usage *peaks = &slot->peaks;
   struct dp_memory now;
   uint64_t begun = dp_now_ns();
   if (!peak->started_ns) peak->started_ns = begun;
   if (!dp_read_status(peak->pid, &now)) return;
   bool costly = peak->spent_ns > 100000000 + (begun - peak->started_ns) / 10;
-  if (!may_pass(peak, now.rss, peak->best, costly) &&
-      !may_pass(peak, now.rss + now.swap, peaks->rss + peaks->swap + member->own.all, costly) &&
-      !may_pass(peak, now.anonymous + now.swap, peaks->anonymous + member->own.all - member->own.shared, costly))
+  if (!may_be_new_peak(peak, now.rss, peak->best, costly) &&
+      !may_be_new_peak(peak, now.rss + now.swap, peaks->rss + peaks->swap + slot->overhead.total, costly) &&
+      !may_be_new_peak(peak, now.anonymous + now.swap, peaks->anonymous + slot->overhead.total - slot->overhead.shared, costly))
     return;
-  dp_refine(peak->pid, &now);
-  dp_peak_offer(peak, &now);
+  dp_refine_from_smaps(peak->pid, &now);
+  dp_peak_update(peak, &now);
   peak->spent_ns += dp_now_ns() - begun;
 }

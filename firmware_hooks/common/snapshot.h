@@ -3,7 +3,7 @@
 #define DP_SNAPSHOT_H
 
 #include "record.h"
-#include "roster.h"
+#include "process_table.h"
 
 struct dp_peak {
   long pid;
@@ -14,7 +14,7 @@ struct dp_peak {
   struct dp_profile *profile;
   void (*freeze)(bool frozen);
   /* Where the process's peaks are kept, and how much of its memory is the hooks' table. Never NULL. */
-  struct dp_member *member;
+  struct dp_process_slot *slot;
 
   uint64_t best, started_ns, spent_ns;
 };
@@ -26,6 +26,6 @@ void dp_peak_check(struct dp_peak *peak);
 bool dp_peak_save(struct dp_peak *peak);
 
 /* Offers an exact reading; takes a snapshot if it is a new peak. */
-void dp_peak_offer(struct dp_peak *peak, const struct dp_memory *memory);
+void dp_peak_update(struct dp_peak *peak, const struct dp_memory *memory);
 
 #endif

@@ -98,20 +98,20 @@ static __attribute__((noinline)) bool note(const struct dp_block *block) {
   /* A tag is stale if its expression turned out not to allocate, as a resize may not. */
   bool tagged = dp_thread.tag.name && block->size >= dp_thread.tag.bytes;
   if (tagged || (!block->address && block->size))
-    dp_note_allocation(tagged ? &dp_thread.tag : NULL, block->address, block->size, block->tally);
+    dp_note_allocation(tagged ? &dp_thread.tag : NULL, block->address, block->size, block->counter);
   dp_thread.tag.name = NULL;
   return tagged;
 }
 
 /* An operator new may round its size up, or add a header. */
-#define MOST_ADDED_BY_NEW 4096
+#define MAX_ADDED_BY_NEW 4096
 
 static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_kind kind) {
   struct dp_new_call *call = &dp_thread.new_call;
   if (__builtin_expect(call->site != 0, 0)) {
     call->block_start = (uintptr_t)address;
     call->block_end = (uintptr_t)address + size;
-    if (size - call->size <= MOST_ADDED_BY_NEW) {
+    if (size - call->size <= MAX_ADDED_BY_NEW) {
       size = call->size;
       site = call->site;
       kind = call->kind;
@@ -119,10 +119,10 @@ static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_
     }
   }
   struct dp_block block = {(uintptr_t)address, size, 0, dp_session.phase, false};
-  if (address || size) block.tally = dp_stack_tally(site, kind, address ? dp_shard_of(block.address) : 0, size);
+  if (address || size) block.counter = dp_current_stack_counter(site, kind, address ? dp_shard_of(block.address) : 0, size);
   if (__builtin_expect(dp_thread.tag.name || !address, 0)) block.tagged = note(&block);
-  if (address && !(block.tally && dp_blocks_add(&block))) dp_session.peak.profile->overflowed = true;
-  if (__builtin_expect(dp_session.notes_firsts, 0) && address && block.tally) dp_note_first(&block);
+  if (address && !(block.counter && dp_blocks_add(&block))) dp_session.peak.profile->overflowed = true;
+  if (__builtin_expect(dp_session.records_first_blocks, 0) && address && block.counter) dp_note_first_block(&block);
   dp_thread.busy = false;
   return address;
 }
@@ -276,7 +276,7 @@ static void *own_malloc(size_t size) __attribute__((alias("malloc")));
 
 /* A program's own malloc comes before a preloaded one. Its address may also differ because the program is not
  * position-independent, or has these hooks linked in; only a call tells. */
-bool dp_hears_malloc(void) {
+bool dp_intercepts_malloc(void) {
   void *(*volatile programs_malloc)(size_t) = dp_malloc;
   if (programs_malloc == own_malloc) return true;
   /* If it comes here, it passes for a new of 0 bytes. */

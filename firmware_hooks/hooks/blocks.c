@@ -78,21 +78,21 @@ static void unlock_all(unsigned count) {
 
 static inline uint64_t key_of(uintptr_t address) { return (uint64_t)(address >> 3) & (((uint64_t)1 << 45) - 1); }
 
-static inline struct dp_block unpack(const struct dp_entry *entry) {
-  return (struct dp_block){(uintptr_t)entry->key << 3, (size_t)entry->size, entry->tally, entry->phase, entry->tagged};
+static inline struct dp_block unpack(const struct dp_block_entry *entry) {
+  return (struct dp_block){(uintptr_t)entry->key << 3, (size_t)entry->size, entry->counter, entry->phase, entry->tagged};
 }
 
 /* Each store leaves the profile sound, for a kill may come after any of them. */
-static inline void change_tally(uint32_t number, uint64_t by) {
+static inline void change_counter(uint32_t number, uint64_t by) {
   struct dp_profile *profile = dp_session.peak.profile;
-  struct dp_tally *tally = dp_tally_at(profile, number);
-  if (tally->epoch != profile->epoch) {
-    tally->at_peak = tally->now;
+  struct dp_stack_counter *counter = dp_counter_at(profile, number);
+  if (counter->epoch != profile->epoch) {
+    counter->at_peak = counter->now;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    tally->epoch = profile->epoch;
+    counter->epoch = profile->epoch;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
   }
-  __atomic_store_n(&tally->now, tally->now + by, __ATOMIC_RELAXED);
+  __atomic_store_n(&counter->now, counter->now + by, __ATOMIC_RELAXED);
 }
 
 /* It rises with the hash for any number of slots, so entries keep their order when a table grows. */
@@ -104,7 +104,7 @@ static inline size_t home_slot(size_t slots, uint64_t key) {
 static inline size_t next_slot(size_t slots, size_t i) { return i + 1 == slots ? 0 : i + 1; }
 
 /* The slot that holds `key`, or the empty one where it belongs. */
-static inline struct dp_entry *find_slot(struct dp_entry *table, size_t slots, uint64_t key) {
+static inline struct dp_block_entry *find_slot(struct dp_block_entry *table, size_t slots, uint64_t key) {
   size_t i = home_slot(slots, key);
   while (table[i].key && table[i].key != key) i = next_slot(slots, i);
   return &table[i];
@@ -118,9 +118,9 @@ static size_t grown_slots(size_t slots) {
 /* The new table fills from its start while the old one is given back, so the two are never resident together. */
 static __attribute__((noinline)) bool grow(struct shard *shard) {
   size_t slots = grown_slots(shard->slots);
-  struct dp_entry *old = shard->table.base, *table = dp_map_small_pages(slots * sizeof *table);
+  struct dp_block_entry *old = shard->table.base, *table = dp_map_small_pages(slots * sizeof *table);
   if (!table) return false;
-  dp_member_own((slots - shard->slots) * sizeof *table, 0);
+  dp_slot_add_overhead((slots - shard->slots) * sizeof *table, 0);
   for (size_t i = 0; i < shard->slots; i++) {
     if (old[i].key) *find_slot(table, slots, old[i].key) = old[i];
     if ((i + 1) % SLOTS_IN_A_PIECE == 0)
@@ -134,13 +134,13 @@ static __attribute__((noinline)) bool grow(struct shard *shard) {
 }
 
 static __attribute__((noinline)) void report_drift(struct shard *shard) {
-  dp_member_move_heap(shard->drift);
+  dp_slot_change_heap(shard->drift);
   shard->drift = 0;
 }
 
 /* A block was freed behind our back, from a signal handler. */
-static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct dp_entry *slot) {
-  change_tally(slot->tally, -(DP_BLOCK + slot->size));
+static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct dp_block_entry *slot) {
+  change_counter(slot->counter, -(DP_BLOCK + slot->size));
   shard->credit += (size_t)slot->size;
   shard->drift -= (ptrdiff_t)slot->size;
   shard->used--;
@@ -150,12 +150,12 @@ static inline bool insert(struct shard *shard, const struct dp_block *block) {
   uint64_t key = key_of(block->address);
   size_t size = block->size;
   if (__builtin_expect(shard->used >= shard->limit, 0) && !grow(shard)) return false;
-  struct dp_entry *slot = find_slot(shard->table.base, shard->slots, key);
+  struct dp_block_entry *slot = find_slot(shard->table.base, shard->slots, key);
   if (__builtin_expect(slot->key != 0, 0)) drop_stale(shard, slot);
   shard->used++;
   unsigned phase = block->phase > DP_PHASE_INIT ? DP_PHASE_MAIN : block->phase;
-  *slot = (struct dp_entry){key, phase, block->tagged, size, block->tally};
-  change_tally(block->tally, DP_BLOCK + size);
+  *slot = (struct dp_block_entry){key, phase, block->tagged, size, block->counter};
+  change_counter(block->counter, DP_BLOCK + size);
   shard->count++;
   shard->requested += size;
   shard->dropped -= dp_min(shard->dropped, size);
@@ -170,7 +170,7 @@ static void raise_peak(size_t by) {
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
   profile->epoch++;
   profile->peak = window_peak;
-  if (window_peak > dp_session.peak.member->peak_heap) dp_session.peak.member->peak_heap = window_peak;
+  if (window_peak > dp_session.peak.slot->peak_heap) dp_session.peak.slot->peak_heap = window_peak;
 }
 
 /* The first `count` shards are locked. */
@@ -212,8 +212,8 @@ bool dp_blocks_add(const struct dp_block *block) {
 }
 
 /* Closes the gap by moving later entries back, so that the table needs no tombstones. */
-static inline void erase(struct shard *shard, struct dp_entry *slot) {
-  struct dp_entry *table = shard->table.base;
+static inline void erase(struct shard *shard, struct dp_block_entry *slot) {
+  struct dp_block_entry *table = shard->table.base;
   size_t slots = shard->slots, gap = (size_t)(slot - table);
   for (size_t i = next_slot(slots, gap); table[i].key; i = next_slot(slots, i)) {
     /* In unsigned distances back from i, which also order rightly across the table's end. */
@@ -221,7 +221,7 @@ static inline void erase(struct shard *shard, struct dp_entry *slot) {
     table[gap] = table[i];
     gap = i;
   }
-  table[gap] = (struct dp_entry){0};
+  table[gap] = (struct dp_block_entry){0};
   shard->used--;
 }
 
@@ -229,7 +229,7 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   struct shard *shard = shard_for(address);
   uint64_t key = key_of(address);
   lock_shard(shard);
-  struct dp_entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
+  struct dp_block_entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
   bool known = slot && slot->key;
   size_t size = known ? (size_t)slot->size : 0;
   if (__builtin_expect((shard->dropped += size) >= TRIM_BYTES, 0)) {
@@ -243,7 +243,7 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   }
   if (known) {
     *removed = unpack(slot);
-    change_tally(slot->tally, -(DP_BLOCK + size));
+    change_counter(slot->counter, -(DP_BLOCK + size));
     shard->credit += size;
     erase(shard, slot);
     if (__builtin_expect((shard->drift -= (ptrdiff_t)size) <= -TRIM_BYTES, 0)) report_drift(shard);
@@ -276,7 +276,7 @@ void dp_blocks_freeze(bool frozen) {
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context) {
   unsigned count = lock_all();
   for (unsigned i = 0; i < count; i++) {
-    const struct dp_entry *table = shards[i].table.base;
+    const struct dp_block_entry *table = shards[i].table.base;
     for (size_t slot = 0; slot < shards[i].slots; slot++) {
       if (!table[slot].key) continue;
       struct dp_block block = unpack(&table[slot]);
@@ -286,7 +286,7 @@ void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *conte
   unlock_all(count);
 }
 
-void dp_blocks_start_afresh(void) {
+void dp_blocks_reset(void) {
   for (struct shard *shard = shards; shard < shards + SHARDS; shard++) {
     if (shard->table.base) dp_region_replace(&shard->table, NULL, 0);
     *shard = (struct shard){.table = shard->table};

@@ -26,7 +26,7 @@ struct row {
   long offset, return_at, fp_at;
 };
 
-struct machine {
+struct cfi_state {
   long code_factor, data_factor;
   /* How far the call lies beyond the instructions that have been described. */
   long distance;
@@ -55,13 +55,13 @@ static long take_unsigned(struct cursor *cursor) { return take_leb(cursor, false
 
 static unsigned encoded_size(uint64_t encoding) { return (encoding & 7) == 3 ? 4 : (encoding & 7) == 2 ? 2 : 8; }
 
-static void place(struct machine *machine, long number, long at) {
-  if (number == DP_DWARF_RETURN_ADDRESS) machine->row.return_at = at;
-  if (number == DP_DWARF_FP) machine->row.fp_at = at;
+static void place(struct cfi_state *state, long number, long at) {
+  if (number == DP_DWARF_RETURN_ADDRESS) state->row.return_at = at;
+  if (number == DP_DWARF_FP) state->row.fp_at = at;
 }
 
-static void restore(struct machine *machine, long number) {
-  place(machine, number, number == DP_DWARF_FP ? machine->initial.fp_at : machine->initial.return_at);
+static void restore(struct cfi_state *state, long number) {
+  place(state, number, number == DP_DWARF_FP ? state->initial.fp_at : state->initial.return_at);
 }
 
 static enum dp_base base_of(long number) {
@@ -79,34 +79,34 @@ static void define_by_expression(struct row *row, struct cursor *cursor) {
 }
 
 /* The instructions whose first operand is a register. False for any other. */
-static bool step_on_register(struct machine *machine, struct cursor *cursor, unsigned code) {
+static bool step_on_register(struct cfi_state *state, struct cursor *cursor, unsigned code) {
   long number = take_unsigned(cursor), operand = 0;
   if (code == SAVE_EXTENDED || code == IN_REGISTER || code == CFA || code == EXPRESSION)
     operand = take_unsigned(cursor);
   if (code == SAVE_SIGNED || code == CFA_SIGNED) operand = take_leb(cursor, true);
   switch (code) {
     case SAVE_EXTENDED:
-    case SAVE_SIGNED: place(machine, number, operand * machine->data_factor); return true;
-    case RESTORE_EXTENDED: restore(machine, number); return true;
+    case SAVE_SIGNED: place(state, number, operand * state->data_factor); return true;
+    case RESTORE_EXTENDED: restore(state, number); return true;
     case EXPRESSION: cursor->at += (uintptr_t)operand; /* fall through */
     case UNDEFINED:
     case SAME_VALUE:
-    case IN_REGISTER: place(machine, number, 0); return true;
-    case CFA_SIGNED: operand *= machine->data_factor; /* fall through */
-    case CFA: machine->row.offset = operand; /* fall through */
-    case CFA_REGISTER: machine->row.base = base_of(number); return true;
+    case IN_REGISTER: place(state, number, 0); return true;
+    case CFA_SIGNED: operand *= state->data_factor; /* fall through */
+    case CFA: state->row.offset = operand; /* fall through */
+    case CFA_REGISTER: state->row.base = base_of(number); return true;
     default: return false;
   }
 }
 
 /* False for an instruction that is not understood. */
-static bool step(struct machine *machine, struct cursor *cursor) {
-  const unsigned most_remembered = sizeof machine->remembered / sizeof *machine->remembered;
+static bool step(struct cfi_state *state, struct cursor *cursor) {
+  const unsigned most_remembered = sizeof state->remembered / sizeof *state->remembered;
   unsigned code = (unsigned)take(cursor, 1), low = code & 63;
   switch (code >> 6) {
-    case ADVANCE: machine->distance -= (long)low * machine->code_factor; return true;
-    case SAVE: place(machine, low, take_unsigned(cursor) * machine->data_factor); return true;
-    case RESTORE: restore(machine, low); return true;
+    case ADVANCE: state->distance -= (long)low * state->code_factor; return true;
+    case SAVE: place(state, low, take_unsigned(cursor) * state->data_factor); return true;
+    case RESTORE: restore(state, low); return true;
   }
   switch (code) {
     case NOP:
@@ -114,38 +114,38 @@ static bool step(struct machine *machine, struct cursor *cursor) {
     case ADVANCE_1:
     case ADVANCE_2:
     case ADVANCE_4:
-      machine->distance -= (long)take(cursor, 1u << (code - ADVANCE_1)) * machine->code_factor;
+      state->distance -= (long)take(cursor, 1u << (code - ADVANCE_1)) * state->code_factor;
       return true;
     case REMEMBER:
-      if (machine->depth == most_remembered) return false;
-      machine->remembered[machine->depth++] = machine->row;
+      if (state->depth == most_remembered) return false;
+      state->remembered[state->depth++] = state->row;
       return true;
     case RECALL:
-      if (!machine->depth) return false;
-      machine->row = machine->remembered[--machine->depth];
+      if (!state->depth) return false;
+      state->row = state->remembered[--state->depth];
       return true;
-    case CFA_OFFSET: machine->row.offset = take_unsigned(cursor); return true;
-    case CFA_OFFSET_SIGNED: machine->row.offset = take_leb(cursor, true) * machine->data_factor; return true;
-    case CFA_EXPRESSION: define_by_expression(&machine->row, cursor); return true;
+    case CFA_OFFSET: state->row.offset = take_unsigned(cursor); return true;
+    case CFA_OFFSET_SIGNED: state->row.offset = take_leb(cursor, true) * state->data_factor; return true;
+    case CFA_EXPRESSION: define_by_expression(&state->row, cursor); return true;
     case ARGUMENTS_SIZE: take_unsigned(cursor); return true;
-    default: return step_on_register(machine, cursor, code);
+    default: return step_on_register(state, cursor, code);
   }
 }
 
-static bool run(struct machine *machine, struct cursor *cursor, uintptr_t end) {
-  while (cursor->at < end && machine->distance >= 0)
-    if (!step(machine, cursor)) return false;
+static bool run(struct cfi_state *state, struct cursor *cursor, uintptr_t end) {
+  while (cursor->at < end && state->distance >= 0)
+    if (!step(state, cursor)) return false;
   return true;
 }
 
 /* Runs what the entries of a file have in common. Returns the size of their addresses, or 0. */
-static unsigned run_common_entry(struct machine *machine, struct cursor cursor) {
+static unsigned run_cie(struct cfi_state *state, struct cursor cursor) {
   uintptr_t length = (uintptr_t)take(&cursor, 4), end = cursor.at + length;
   cursor.at += 5; /* its id and version */
   struct cursor letters = cursor;
   while (take(&cursor, 1)) continue;
-  machine->code_factor = take_unsigned(&cursor);
-  machine->data_factor = take_leb(&cursor, true);
+  state->code_factor = take_unsigned(&cursor);
+  state->data_factor = take_leb(&cursor, true);
   if (take_unsigned(&cursor) != DP_DWARF_RETURN_ADDRESS || take(&letters, 1) != 'z') return 0;
   uintptr_t data_length = (uintptr_t)take_unsigned(&cursor), instructions = cursor.at + data_length;
   unsigned address_size = 8;
@@ -157,12 +157,12 @@ static unsigned run_common_entry(struct machine *machine, struct cursor cursor) 
     if (letter == 'P') cursor.at += size;
   }
   cursor.at = instructions;
-  if (!run(machine, &cursor, end)) return 0;
-  machine->initial = machine->row;
+  if (!run(state, &cursor, end)) return 0;
+  state->initial = state->row;
   return address_size;
 }
 
-/* Every search of a table starts with the same few pairs. A large library's are kept, by their `turn` in the search,
+/* Every search of a table starts with the same few pairs. A large library's are kept, by their `node` in the search,
  * which saves two thirds of the reads from its file. */
 #define LARGE_TABLE_BYTES 65536
 static struct kept_pair {
@@ -174,26 +174,26 @@ void dp_tables_forget(void) {
   if (kept_pairs[1].table) __builtin_memset(kept_pairs, 0, sizeof kept_pairs);
 }
 
-static uint64_t pair_at(const struct dp_image *image, uintptr_t offset, size_t turn) {
-  bool is_kept = image->table_size > LARGE_TABLE_BYTES && turn < sizeof kept_pairs / sizeof *kept_pairs;
+static uint64_t pair_at(const struct dp_image *image, uintptr_t offset, size_t node) {
+  bool is_kept = image->table_size > LARGE_TABLE_BYTES && node < sizeof kept_pairs / sizeof *kept_pairs;
   if (!is_kept) return dp_image_read(image, offset, 8);
   uintptr_t table = image->bias + image->table;
-  if (kept_pairs[turn].table != table) kept_pairs[turn] = (struct kept_pair){table, dp_image_read(image, offset, 8)};
-  return kept_pairs[turn].pair;
+  if (kept_pairs[node].table != table) kept_pairs[node] = (struct kept_pair){table, dp_image_read(image, offset, 8)};
+  return kept_pairs[node].pair;
 }
 
 /* The offset of the entry for the last function that starts at or before `call`; 0 if there is none. */
-static uintptr_t find_entry(const struct dp_image *image, long call, long *function) {
+static uintptr_t find_fde(const struct dp_image *image, long call, long *function) {
   uintptr_t header = image->table + image->table_shift, entry = 0;
   if (!image->table_size || dp_image_read(image, header, 4) != USUAL_HEADER) return 0;
-  for (size_t low = 0, high = (size_t)dp_image_read(image, header + 8, 4), turn = 1; low < high;) {
+  for (size_t low = 0, high = (size_t)dp_image_read(image, header + 8, 4), node = 1; low < high;) {
     size_t middle = (low + high) / 2;
-    uint64_t pair = pair_at(image, header + 12 + 8 * middle, turn);
-    turn *= 2;
+    uint64_t pair = pair_at(image, header + 12 + 8 * middle, node);
+    node *= 2;
     if ((int32_t)pair > call) {
       high = middle;
     } else {
-      turn++;
+      node++;
       low = middle + 1;
       *function = (int32_t)pair;
       entry = header + (uintptr_t)(int32_t)(pair >> 32);
@@ -205,18 +205,18 @@ static uintptr_t find_entry(const struct dp_image *image, long call, long *funct
 union dp_rule dp_rule_from_table(const struct dp_image *image, const struct dp_frame *frame) {
   /* Both are counted from the table's header. */
   long call = (long)(frame->pc - 1 - image->bias - image->table), function = 0;
-  struct cursor cursor = {image, find_entry(image, call, &function)};
+  struct cursor cursor = {image, find_fde(image, call, &function)};
   if (!cursor.at) return DP_RULE(DP_OUTERMOST);
-  struct machine machine = {.distance = call - function, .row.base = DP_OUTERMOST};
+  struct cfi_state state = {.distance = call - function, .row.base = DP_OUTERMOST};
   uintptr_t length = (uintptr_t)take(&cursor, 4), end = cursor.at + length, common = cursor.at;
   common -= (uintptr_t)take(&cursor, 4);
-  unsigned address_size = run_common_entry(&machine, (struct cursor){image, common});
+  unsigned address_size = run_cie(&state, (struct cursor){image, common});
   cursor.at += address_size;
   if (!address_size || (uint64_t)(call - function) >= take(&cursor, address_size)) return DP_RULE(DP_OUTERMOST);
   uintptr_t data_length = (uintptr_t)take_unsigned(&cursor);
   cursor.at += data_length;
-  if (!run(&machine, &cursor, end)) return DP_RULE(DP_OUTERMOST);
-  return dp_make_rule(machine.row.base, machine.row.offset, machine.row.return_at, machine.row.fp_at, 0);
+  if (!run(&state, &cursor, end)) return DP_RULE(DP_OUTERMOST);
+  return dp_make_rule(state.row.base, state.row.offset, state.row.return_at, state.row.fp_at, 0);
 }
 
 #if DP_HAS_LINK_REGISTER && !defined(DP_PRELOAD)

@@ -36,14 +36,14 @@ bool dp_region_reserve(struct dp_region *region, size_t size);
 /* Swaps in fresh pages and releases the old ones. The profile is told where all the regions are. */
 void dp_region_replace(struct dp_region *region, void *base, size_t size);
 /* False if another thread was changing a region when this process was forked. */
-bool dp_regions_are_sound(void);
+bool dp_regions_are_consistent(void);
 
 /* ---- blocks.c: every live heap block, and the exact peak of their total */
 
 struct dp_block {
   uintptr_t address;
   size_t size;
-  uint32_t tally;
+  uint32_t counter;
   /* One of the phases of set-up, or else DP_PHASE_MAIN. */
   unsigned phase;
   bool tagged;
@@ -64,11 +64,11 @@ void dp_blocks_mark(struct dp_heap *heap);
 void dp_blocks_freeze(bool frozen);
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context);
 /* In a forked child, which has one thread: the blocks that it inherits are its parent's. */
-void dp_blocks_start_afresh(void);
+void dp_blocks_reset(void);
 
 /* ---- session.c: the state of the run and its capture */
 
-enum dp_state { DP_UNSTARTED, DP_ACTIVE, DP_DORMANT };
+enum dp_state { DP_UNSTARTED, DP_ACTIVE, DP_DISABLED };
 
 struct dp_tag {
   const char *name, *kind, *type, *site;
@@ -102,10 +102,10 @@ extern DP_THREAD_LOCAL struct dp_thread dp_thread;
 struct dp_session {
   enum dp_state state;
   /* Repeats of the same work, for the leak test, write no phase, layer or buffer records. */
-  bool repeating;
+  bool in_leak_test;
   bool touch_pass, emulated;
   /* The host wants the first block of each stack, to find the buffers of a network that has no tags. */
-  bool notes_firsts;
+  bool records_first_blocks;
   unsigned repeats;
   uint8_t phase;
   /* How long the program has been held back by the monitor, and by learning its stacks. */
@@ -116,7 +116,7 @@ struct dp_session {
 extern struct dp_session dp_session;
 
 /* The value of the environment variable whose name and "=" are `prefix`, or "". */
-const char *dp_variable(const char *prefix);
+const char *dp_getenv(const char *prefix);
 void dp_start(void);
 void dp_finish(void);
 /* Takes the session lock. False when dormant or re-entered; then do not call dp_leave. */
@@ -134,21 +134,21 @@ bool dp_is_own_process(void);
 /* Reads RSS, and has the whole job read. Needs the session lock. */
 void dp_take_last_reading(void);
 
-/* ---- member.c: this process's place in the job's roster */
+/* ---- process_slot.c: this process's place in the job's roster */
 
 /* False if other hooks in this image have taken it: those that are linked in, where these are preloaded. */
-bool dp_member_join(const char *roster_path);
-void dp_member_join_after_fork(void);
-bool dp_member_is_listed(void);
-void dp_member_set(unsigned flag);
-/* The hooks' tables are about to grow by `all` bytes, of which `shared` are in the profile. */
-void dp_member_own(size_t all, size_t shared);
+bool dp_slot_claim(const char *table_path);
+void dp_slot_claim_after_fork(void);
+bool dp_slot_is_shared(void);
+void dp_slot_set_flags(unsigned flag);
+/* The hooks' tables are about to grow by `total` bytes, of which `shared` are in the profile. */
+void dp_slot_add_overhead(size_t total, size_t shared);
 /* This process's part of the monitor's file of profiles, emptied and barred. NULL if there is none to be had. */
-struct dp_profile *dp_member_map_profile(void);
+struct dp_profile *dp_slot_map_profile(void);
 /* For busy callers. */
-void dp_member_move_heap(ptrdiff_t change);
+void dp_slot_change_heap(ptrdiff_t change);
 /* Has the monitor read the whole job. Unless `always`, only while that takes little of the program's time. */
-void dp_member_ask(bool always);
+void dp_request_job_reading(bool always);
 
 /* ---- marks.c: phases, layers and named buffers */
 
@@ -164,15 +164,15 @@ const char *dp_open_layer(void);
 /* Writes out the finished layers. Returns the name of the unfinished one, or NULL. */
 const char *dp_interrupt_layer(void);
 /* For busy callers. `address` is 0 if the allocation failed. */
-void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t tally);
-void dp_note_first(const struct dp_block *block);
+void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t counter);
+void dp_note_first_block(const struct dp_block *block);
 void dp_note_release(uintptr_t address);
 
 /* ---- mappings.c: memory that does not come from malloc. All need the session lock. */
 
 void dp_mappings_start(void);
 /* In a forked child: the mappings that it inherits are its parent's. */
-void dp_mappings_start_afresh(void);
+void dp_mappings_reset(void);
 /* Where each file's code lies, by which the host names a `caller`. */
 void dp_mappings_write_code(struct dp_out *out);
 
@@ -209,24 +209,24 @@ void dp_watch_faults(void);
 /* Two bytes on, an instruction reads like the return addresses of other records. */
 #define DP_AS_RETURN_ADDRESS(instruction) ((instruction) + 2)
 
-/* ---- tallies.c: this process's profile */
+/* ---- profile_builder.c: this process's profile */
 
 /* It points at NULL before the start, and in a forked child until that has a profile of its own. */
 extern struct dp_profile **dp_own_profile;
 /* Starts it afresh, in a process that has one thread. */
 bool dp_profile_start(void);
 /* The return address of a tally's innermost frame. */
-uintptr_t dp_tally_caller(uint32_t number);
+uintptr_t dp_counter_caller(uint32_t number);
 /* Its count of blocks is about to overflow, so the stack needs another. */
-static inline bool dp_tally_is_full(const struct dp_tally *tally) {
-  return __atomic_load_n(&tally->now, __ATOMIC_RELAXED) >> 63;
+static inline bool dp_counter_is_full(const struct dp_stack_counter *counter) {
+  return __atomic_load_n(&counter->now, __ATOMIC_RELAXED) >> 63;
 }
 
 bool dp_wait_for_monitor(void);
 /* False if this process has no profile. Waits while the monitor is reading the tables. */
 static inline bool dp_may_count(void) {
   const struct dp_profile *profile = *dp_own_profile;
-  return __builtin_expect(profile && !__atomic_load_n(&profile->held, __ATOMIC_RELAXED), 1) || dp_wait_for_monitor();
+  return __builtin_expect(profile && !__atomic_load_n(&profile->paused, __ATOMIC_RELAXED), 1) || dp_wait_for_monitor();
 }
 
 /* ---- stacks.c: the callers above an allocation */
@@ -234,7 +234,7 @@ static inline bool dp_may_count(void) {
 bool dp_stacks_start(void);
 /* The tally of the stack from the return address `site` outwards; 0 if none can be had. For busy callers that do not
  * hold the session lock. */
-uint32_t dp_stack_tally(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size);
+uint32_t dp_current_stack_counter(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size);
 /* A library may have been unloaded. Needs the session lock. */
 void dp_stacks_forget_code(void);
 
@@ -247,7 +247,7 @@ void *dp_count(void *address, size_t size, uintptr_t site, enum dp_kind kind);
 /* For busy callers, before the block is freed. False if it is unknown. */
 bool dp_forget(void *address, struct dp_block *block);
 /* Whether the program's calls of malloc come to the hooks at all. */
-bool dp_hears_malloc(void);
+bool dp_intercepts_malloc(void);
 
 #ifndef DP_STATIC
 /* The definition of `name` that the hooks hide. */

@@ -19,7 +19,7 @@ static bool grow(struct dp_lookup *lookup, unsigned bits) {
   size_t size = sizeof(struct dp_pair) << bits, old_size = lookup->region.size;
   struct dp_pair *old = lookup->region.base, *pairs = dp_map_small_pages(size);
   if (!pairs) return false;
-  dp_member_own(size - old_size, 0);
+  dp_slot_add_overhead(size - old_size, 0);
   lookup->used = 0;
   for (size_t i = 0; i < old_size / sizeof *old; i++)
     if (old[i].key) insert(pairs, bits, old[i].key, old[i].value, &lookup->used);

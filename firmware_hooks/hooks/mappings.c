@@ -11,8 +11,8 @@ static uint64_t mapped;
 static void count(const struct dp_range *range, int64_t sign) {
   struct dp_profile *profile = dp_session.peak.profile;
   uint64_t size = range->end - range->start;
-  if (!range->tally) return;
-  __atomic_add_fetch(&dp_tally_at(profile, range->tally)->now, (uint64_t)sign * (DP_BLOCK + size / DP_MAPPING_UNIT),
+  if (!range->counter) return;
+  __atomic_add_fetch(&dp_counter_at(profile, range->counter)->now, (uint64_t)sign * (DP_BLOCK + size / DP_MAPPING_UNIT),
                      __ATOMIC_RELAXED);
   if (!range->of_file) mapped += (uint64_t)sign * size;
   if (mapped > profile->mapped_peak) profile->mapped_peak = mapped;
@@ -22,7 +22,7 @@ static void count(const struct dp_range *range, int64_t sign) {
 static void append(uint64_t start, uint64_t end, struct dp_range like) {
   if (!dp_region_reserve(&ranges, (range_count + 1) * sizeof like)) return;
   struct dp_range *range = (struct dp_range *)ranges.base + range_count++;
-  *range = (struct dp_range){start, end, like.tally, like.of_file};
+  *range = (struct dp_range){start, end, like.counter, like.of_file};
   count(range, 1);
 }
 
@@ -37,7 +37,7 @@ static struct dp_range cut(uintptr_t start, uintptr_t end) {
     }
     list[i] = list[--range_count];
     list[range_count] = (struct dp_range){0};
-    if (old.tally) overlapped = old;
+    if (old.counter) overlapped = old;
     count(&old, -1);
     if (old.start < start) append(old.start, start, old);
     if (old.end > end) append(end, old.end, old);
@@ -45,7 +45,7 @@ static struct dp_range cut(uintptr_t start, uintptr_t end) {
   return overlapped;
 }
 
-void dp_mappings_start_afresh(void) {
+void dp_mappings_reset(void) {
   if (ranges.base) dp_region_replace(&ranges, NULL, 0);
   range_count = 0;
   mapped = 0;
@@ -115,10 +115,10 @@ static uintptr_t map(call real, uintptr_t site, WORDS) {
   uintptr_t start = real(PASS);
   if (start == (uintptr_t)MAP_FAILED || !dp_counting()) return start;
   bool of_file = !(d & MAP_ANONYMOUS);
-  uint32_t tally = dp_stack_tally(site, of_file ? DP_FILE_MAPPING : DP_ANONYMOUS_MAPPING, 0, b);
+  uint32_t counter = dp_current_stack_counter(site, of_file ? DP_FILE_MAPPING : DP_ANONYMOUS_MAPPING, 0, b);
   dp_session_lock();
   cut(start, page_end(start, b));
-  append(start, page_end(start, b), (struct dp_range){.tally = tally, .of_file = of_file});
+  append(start, page_end(start, b), (struct dp_range){.counter = counter, .of_file = of_file});
   dp_leave();
   return start;
 }
@@ -144,7 +144,7 @@ HOOK(mremap) {
   uintptr_t start = real(PASS);
   if (start != (uintptr_t)MAP_FAILED) {
     struct dp_range moved = cut(a, page_end(a, b));
-    if (moved.tally) append(start, page_end(start, c), moved);
+    if (moved.counter) append(start, page_end(start, c), moved);
   }
   dp_leave();
   return start;

@@ -4,10 +4,10 @@
 #define PHASES 32
 #define NAME_SIZE 128
 /* Each reading of smaps takes about a millisecond. */
-#define MOST_BOUNDARIES 1000
-#define MOST_LAYERS 50000
+#define MAX_BOUNDARIES 1000
+#define MAX_LAYERS 50000
 /* Of new[], and as many of the rest. */
-#define MOST_FIRSTS 4000
+#define MAX_FIRST_BLOCKS 4000
 #define UNTAGGED_NOTICED_FROM 1024
 
 static char phase_names[PHASES][32] = {"static", "main", "construct", "init", "run"};
@@ -67,7 +67,7 @@ static void write_rss(unsigned phase) {
     dp_number(out, "anon", memory.anonymous);
     dp_text(out, "source", memory.source);
     dp_end(out);
-    dp_peak_offer(&dp_session.peak, &memory);
+    dp_peak_update(&dp_session.peak, &memory);
   }
   dp_flush(out);
 }
@@ -111,14 +111,14 @@ const char *dp_interrupt_layer(void) {
 
 static void list_untagged(const struct dp_block *block, void *context) {
   struct dp_out *out = context;
-  unsigned kind = dp_tally_at(dp_session.peak.profile, block->tally)->kind;
+  unsigned kind = dp_counter_at(dp_session.peak.profile, block->counter)->kind;
   bool set_up = block->phase != DP_PHASE_MAIN && block->phase <= DP_PHASE_INIT;
   if (!set_up || block->tagged || (kind != DP_NEW_ARRAY && block->size < UNTAGGED_NOTICED_FROM)) return;
   dp_begin(out, "untagged");
   dp_text(out, "phase", dp_phase_name(block->phase));
   dp_number(out, "bytes", block->size);
   dp_address(out, "at", block->address);
-  dp_address(out, "caller", dp_tally_caller(block->tally));
+  dp_address(out, "caller", dp_counter_caller(block->counter));
   dp_number(out, "new", kind != DP_MALLOC);
   dp_end(out);
 }
@@ -152,7 +152,7 @@ void dp_close_phase(void) {
 void dp_switch_phase(unsigned phase) {
   static unsigned boundaries;
   if (phase == dp_session.phase) return;
-  bool recorded = !dp_session.repeating && boundaries++ < MOST_BOUNDARIES;
+  bool recorded = !dp_session.in_leak_test && boundaries++ < MAX_BOUNDARIES;
   if (recorded) {
     dp_begin(&dp_session.out, "enter");
     dp_text(&dp_session.out, "phase", phase_names[phase]);
@@ -165,9 +165,9 @@ void dp_switch_phase(unsigned phase) {
   if (recorded && dp_session.touch_pass && phase == DP_PHASE_RUN) dp_touch_protect();
 }
 
-void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t tally) {
+void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t counter) {
   struct dp_out *out = &dp_session.out;
-  if (dp_session.repeating && address) return;
+  if (dp_session.in_leak_test && address) return;
   dp_session_lock();
   dp_begin(out, address ? "alloc" : "refused");
   if (tag) {
@@ -177,8 +177,8 @@ void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size
   }
   dp_text(out, "phase", phase_names[dp_session.phase]);
   dp_number(out, "bytes", size);
-  dp_address(out, address ? "at" : "caller", address ? address : dp_tally_caller(tally));
-  if (!address) dp_profile_name_stack(dp_session.peak.profile, out, tally);
+  dp_address(out, address ? "at" : "caller", address ? address : dp_counter_caller(counter));
+  if (!address) dp_profile_name_stack(dp_session.peak.profile, out, counter);
   dp_end(out);
   bool set_up = dp_session.phase != DP_PHASE_RUN;
   if (address && set_up && dp_session.touch_pass) dp_touch_add(address, size);
@@ -187,17 +187,17 @@ void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size
   dp_session_unlock();
 }
 
-void dp_note_first(const struct dp_block *block) {
+void dp_note_first_block(const struct dp_block *block) {
   static unsigned noted[2];
   struct dp_out *out = &dp_session.out;
-  struct dp_tally *tally = dp_tally_at(dp_session.peak.profile, block->tally);
-  bool is_array = tally->kind == DP_NEW_ARRAY;
-  if (tally->noted || noted[is_array] >= MOST_FIRSTS || (!is_array && block->size < UNTAGGED_NOTICED_FROM)) return;
+  struct dp_stack_counter *counter = dp_counter_at(dp_session.peak.profile, block->counter);
+  bool is_array = counter->kind == DP_NEW_ARRAY;
+  if (counter->has_first_record || noted[is_array] >= MAX_FIRST_BLOCKS || (!is_array && block->size < UNTAGGED_NOTICED_FROM)) return;
   dp_session_lock();
-  tally->noted = true;
+  counter->has_first_record = true;
   noted[is_array]++;
   dp_begin(out, "first");
-  dp_profile_name_stack(dp_session.peak.profile, out, block->tally);
+  dp_profile_name_stack(dp_session.peak.profile, out, block->counter);
   dp_number(out, "bytes", block->size);
   dp_address(out, "at", block->address);
   dp_number(out, "array", is_array);
@@ -207,7 +207,7 @@ void dp_note_first(const struct dp_block *block) {
 }
 
 void dp_note_release(uintptr_t address) {
-  if (dp_session.repeating) return;
+  if (dp_session.in_leak_test) return;
   dp_session_lock();
   if (dp_session.touch_pass) {
     dp_touch_remove(address);
@@ -234,11 +234,11 @@ DP_EXPORT void devprof_v1_phase(const char *name) {
 
 DP_EXPORT void devprof_v1_layer(const char *name) {
   static unsigned layers;
-  if (dp_session.repeating || !dp_enter()) return;
+  if (dp_session.in_leak_test || !dp_enter()) return;
   dp_watch_faults();
   if (dp_guard_pass) dp_guard_check();
   mark_layer_boundary();
-  if (name && layers++ < MOST_LAYERS) {
+  if (name && layers++ < MAX_LAYERS) {
     steps[step_count].name[0] = 0;
     dp_append(steps[step_count].name, NAME_SIZE, name);
     layer.open = true;

@@ -14,7 +14,7 @@ void dp_lock_wait(int *lock) {
 }
 
 static void publish(struct dp_profile *profile) {
-  struct dp_extent *place = profile->regions, *end = place + DP_MOST_REGIONS;
+  struct dp_extent *place = profile->regions, *end = place + DP_MAX_REGIONS;
   for (const struct dp_region *region = regions; region && place < end; region = region->next)
     *place++ = (struct dp_extent){(uintptr_t)region->base, region->size, region->role};
 }
@@ -44,4 +44,4 @@ bool dp_region_reserve(struct dp_region *region, size_t size) {
   return true;
 }
 
-bool dp_regions_are_sound(void) { return !regions_lock; }
+bool dp_regions_are_consistent(void) { return !regions_lock; }

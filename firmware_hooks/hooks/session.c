@@ -21,14 +21,14 @@ int __cxa_atexit(void (*handler)(void *), void *argument, void *module) IMPORTED
 int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) IMPORTED __attribute__((weak));
 int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) IMPORTED __attribute__((weak));
 
-const char *dp_variable(const char *prefix) {
+const char *dp_getenv(const char *prefix) {
   const char *value = NULL;
   for (char **entry = environ; *entry && !value; entry++) value = dp_after(*entry, prefix);
   return value ? value : "";
 }
 
-static uint64_t number_variable(const char *prefix) {
-  const char *text = dp_variable(prefix);
+static uint64_t getenv_number(const char *prefix) {
+  const char *text = dp_getenv(prefix);
   return dp_parse(&text, 10);
 }
 
@@ -45,13 +45,13 @@ static void append_to_capture(void *unused, const char *text, size_t size) {
 /* For any process but the first, whose figures go to the roster alone. */
 static void discard(void *unused, const char *text, size_t size) { (void)unused, (void)text, (void)size; }
 
-static void follow_only(void) {
+static void disable_records(void) {
   dp_session.out.used = 0;
   dp_session.out.sink = discard;
   dp_session.peak.path[0] = capture_path[0] = 0;
   dp_session.peak.best = 0;
   dp_session.repeats = 0;
-  dp_session.notes_firsts = false;
+  dp_session.records_first_blocks = false;
 }
 
 bool dp_is_own_process(void) { return DP_SYS(getpid, 0) == own_pid; }
@@ -81,7 +81,7 @@ void dp_watch_rss(void) {
   if (usage[8] + usage[9] == __atomic_load_n(&faults_seen, __ATOMIC_RELAXED)) return;
   dp_session_lock();
   dp_peak_check(&dp_session.peak);
-  dp_member_ask(false);
+  dp_request_job_reading(false);
   __atomic_store_n(&faults_seen, usage[8] + usage[9], __ATOMIC_RELAXED);
   dp_session_unlock();
 }
@@ -94,23 +94,23 @@ void dp_before_release(void) {
 }
 
 void dp_take_last_reading(void) {
-  struct dp_member *member = dp_session.peak.member;
+  struct dp_process_slot *slot = dp_session.peak.slot;
   struct dp_memory memory;
-  if (dp_session.peak.profile->overflowed) dp_member_set(DP_HEAP_UNKNOWN);
+  if (dp_session.peak.profile->overflowed) dp_slot_set_flags(DP_HEAP_UNKNOWN);
   if (dp_session.emulated || !dp_read_memory(0, &memory)) return;
-  if (!dp_protects_pages()) dp_peak_offer(&dp_session.peak, &memory);
-  if (memory.high_water > member->own.all) dp_usage_allow_for(&member->peaks, memory.high_water - member->own.all);
-  dp_member_ask(true);
+  if (!dp_protects_pages()) dp_peak_update(&dp_session.peak, &memory);
+  if (memory.high_water > slot->overhead.total) dp_usage_apply_high_water(&slot->peaks, memory.high_water - slot->overhead.total);
+  dp_request_job_reading(true);
 }
 
 void dp_start(void) {
   if (!environ) return; /* the loader is still at work */
-  dp_session.state = DP_DORMANT;
+  dp_session.state = DP_DISABLED;
   own_pid = DP_SYS(getpid, 0);
-  uint64_t wanted_pid = number_variable("DEVPROF_PID=");
+  uint64_t wanted_pid = getenv_number("DEVPROF_PID=");
   bool is_first = !wanted_pid || wanted_pid == (uint64_t)own_pid;
-  if (dp_same(dp_variable("DEVPROF_HOOKS="), "off") || !dp_member_join(dp_variable("DEVPROF_ROSTER="))) return;
-  if (!is_first && !dp_member_is_listed()) return;
+  if (dp_same(dp_getenv("DEVPROF_HOOKS="), "off") || !dp_slot_claim(dp_getenv("DEVPROF_ROSTER="))) return;
+  if (!is_first && !dp_slot_is_shared()) return;
 
   struct dp_peak *peak = &dp_session.peak;
   struct dp_out *out = &dp_session.out;
@@ -119,17 +119,17 @@ void dp_start(void) {
   peak->freeze = dp_blocks_freeze;
   /* qemu-user makes up /proc/self/stat with a virtual size of 0; its smaps is the emulator's. */
   dp_session.emulated = dp_stat_field(0, 23) == 0;
-  dp_session.touch_pass = is_first && number_variable("DEVPROF_TOUCH=");
-  dp_session.notes_firsts = is_first && number_variable("DEVPROF_FIRSTS=");
-  dp_session.repeats = (unsigned)number_variable("DEVPROF_REPEAT=");
-  dp_append(capture_path, sizeof capture_path, dp_variable("DEVPROF_CAPTURE="));
-  dp_append(peak->path, sizeof peak->path, dp_variable("DEVPROF_PEAK="));
+  dp_session.touch_pass = is_first && getenv_number("DEVPROF_TOUCH=");
+  dp_session.records_first_blocks = is_first && getenv_number("DEVPROF_FIRSTS=");
+  dp_session.repeats = (unsigned)getenv_number("DEVPROF_REPEAT=");
+  dp_append(capture_path, sizeof capture_path, dp_getenv("DEVPROF_CAPTURE="));
+  dp_append(peak->path, sizeof peak->path, dp_getenv("DEVPROF_PEAK="));
   out->fd = 1;
   if (capture_path[0]) out->sink = append_to_capture;
-  if (!is_first) follow_only();
+  if (!is_first) disable_records();
   /* The snapshot of an earlier image names stacks that are gone. */
   if (peak->path[0]) DP_SYS(unlinkat, AT_FDCWD, peak->path, 0);
-  if (!dp_profile_start()) return dp_member_set(DP_HEAP_UNKNOWN);
+  if (!dp_profile_start()) return dp_slot_set_flags(DP_HEAP_UNKNOWN);
   dp_mappings_start();
 #ifndef DP_PRELOAD
   if (is_first) dp_guard_start();
@@ -157,7 +157,7 @@ void dp_finish(void) {
   finishing = true;
   if (cut) dp_more(out, "\n"); /* ends the line that the limit cut */
   struct dp_profile *profile = dp_session.peak.profile;
-  if (capture_path[0] && !(dp_session.peak.member->flags & DP_SHARES_PROFILE)) {
+  if (capture_path[0] && !(dp_session.peak.slot->flags & DP_SHARES_PROFILE)) {
     dp_blocks_freeze(true);
     dp_profile_write(profile, out, own_pid, 0);
     dp_blocks_freeze(false);
@@ -174,8 +174,8 @@ void dp_finish(void) {
     dp_number(out, "hwm", high_water * 1024);
   dp_end(out);
   dp_flush(out);
-  dp_member_set(DP_FINISHED);
-  dp_session.state = DP_DORMANT;
+  dp_slot_set_flags(DP_FINISHED);
+  dp_session.state = DP_DISABLED;
   dp_leave();
 }
 
@@ -187,16 +187,16 @@ static void at_exit(void *unused) {
 /* No lock is held across the fork, since that could deadlock with the program's own handlers. A child that finds
  * another thread's work half done leaves itself to the monitor. */
 static void in_forked_child(void) {
-  bool sound = dp_session.state == DP_ACTIVE && !session_lock && dp_regions_are_sound() && !dp_protects_pages();
-  dp_session.state = DP_DORMANT;
-  if (!sound || !dp_member_is_listed()) return;
+  bool valid = dp_session.state == DP_ACTIVE && !session_lock && dp_regions_are_consistent() && !dp_protects_pages();
+  dp_session.state = DP_DISABLED;
+  if (!valid || !dp_slot_is_shared()) return;
   own_pid = DP_SYS(getpid, 0);
-  follow_only();
+  disable_records();
   *dp_own_profile = NULL;
-  dp_blocks_start_afresh();
-  dp_mappings_start_afresh();
-  dp_member_join_after_fork();
-  if (dp_member_is_listed() && dp_profile_start()) dp_session.state = DP_ACTIVE;
+  dp_blocks_reset();
+  dp_mappings_reset();
+  dp_slot_claim_after_fork();
+  if (dp_slot_is_shared() && dp_profile_start()) dp_session.state = DP_ACTIVE;
 }
 
 static void in_forking_parent(void) {
@@ -223,8 +223,8 @@ __attribute__((constructor(101))) static void install(void) {
 #ifdef DP_PRELOAD
   dp_session.phase = DP_PHASE_MAIN;
   dp_publish_phase();
-  if (dp_hears_malloc() || !dp_enter()) return;
-  dp_member_set(DP_HEAP_UNKNOWN);
+  if (dp_intercepts_malloc() || !dp_enter()) return;
+  dp_slot_set_flags(DP_HEAP_UNKNOWN);
   dp_begin(&dp_session.out, "own-allocator");
   dp_end(&dp_session.out);
   dp_flush(&dp_session.out);

@@ -7,24 +7,24 @@
 #include "unwind.h"
 
 /* The frames of the hooks, and of an operator new, lie between the walk and the caller that it starts from. */
-#define MOST_OWN_FRAMES 12
+#define MAX_OWN_FRAMES 12
 /* A stack that the profile has no room for keeps this many frames, unless its block is of the size below. */
 #define SHORT_STACK 4
 #define ALWAYS_WHOLE_FROM 16384
 #define LARGEST_FRAME (64u << 20)
 
 /* By return address, and by the hash of a stack. */
-static struct dp_lookup rules, tallies;
+static struct dp_lookup rules, counters;
 
 bool dp_stacks_start(void) {
   dp_images_forget();
-  return dp_lookup_start(&rules) && dp_lookup_start(&tallies);
+  return dp_lookup_start(&rules) && dp_lookup_start(&counters);
 }
 
 void dp_stacks_forget_code(void) {
   dp_images_forget();
   dp_lookup_clear(&rules);
-  dp_lookup_clear(&tallies);
+  dp_lookup_clear(&counters);
 }
 
 union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long second_fp_at) {
@@ -95,33 +95,33 @@ static __attribute__((noinline)) uint64_t learn_rule(uintptr_t pc, uintptr_t sp,
 
 /* Where a walk read, in words from its first sp. Threads share these without a lock: a torn one only misses. */
 #define POINTS_INTO_STACK 0x8000u
-#define MOST_PLACES 61
-struct route {
+#define MAX_OFFSETS 61
+struct cached_walk {
   uint32_t check;
-  uint16_t length, places[MOST_PLACES];
+  uint16_t length, offsets[MAX_OFFSETS];
 };
-static struct route routes[128];
+static struct cached_walk walk_cache[128];
 
 struct walk {
   uintptr_t first_sp;
   uint64_t hash;
   /* Where the frame pointers were read; 0 while they are still the registers' own. */
   uintptr_t fp_at, second_fp_at;
-  /* Its length is above MOST_PLACES if it cannot be followed again. */
-  struct route route;
+  /* Its length is above MAX_OFFSETS if it cannot be followed again. */
+  struct cached_walk cached;
 };
 
-static inline uint64_t mix(uint64_t hash, uintptr_t place, uintptr_t word) {
-  return (hash << 7 | hash >> 57) + place + (uint64_t)word * 0x9e3779b97f4a7c15u;
+static inline uint64_t mix(uint64_t hash, uintptr_t offset, uintptr_t word) {
+  return (hash << 7 | hash >> 57) + offset + (uint64_t)word * 0x9e3779b97f4a7c15u;
 }
 
 /* A pointer counts from the first sp, so that threads have the same stacks. */
 static void note_word(struct walk *walk, uintptr_t address, uintptr_t word, unsigned kind) {
-  uintptr_t place = (address - walk->first_sp) / sizeof word;
-  walk->hash = mix(walk->hash, place, kind ? word - walk->first_sp : word);
-  if (place >= POINTS_INTO_STACK) walk->route.length = MOST_PLACES + 1;
-  if (walk->route.length < MOST_PLACES) walk->route.places[walk->route.length] = (uint16_t)(place | kind);
-  walk->route.length++;
+  uintptr_t offset = (address - walk->first_sp) / sizeof word;
+  walk->hash = mix(walk->hash, offset, kind ? word - walk->first_sp : word);
+  if (offset >= POINTS_INTO_STACK) walk->cached.length = MAX_OFFSETS + 1;
+  if (walk->cached.length < MAX_OFFSETS) walk->cached.offsets[walk->cached.length] = (uint16_t)(offset | kind);
+  walk->cached.length++;
 }
 
 /* The caller's sp. */
@@ -166,10 +166,10 @@ static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t si
     if (count || frame.pc == site) {
       if (rule.base == DP_NO_FILE) break;
       calls[count++] = frame.pc;
-    } else if (++own == MOST_OWN_FRAMES) {
+    } else if (++own == MAX_OWN_FRAMES) {
       break;
     }
-  } while (count < DP_MOST_FRAMES && step(walk, &frame, rule));
+  } while (count < DP_MAX_FRAMES && step(walk, &frame, rule));
   if (!count) calls[count++] = site;
   return count;
 }
@@ -187,17 +187,17 @@ size_t dp_leaf_frame_size(uintptr_t pc) {
 #endif
 
 /* The hash that a walk would give if it went this way; 0 if the way leads off the stack. */
-static inline uint64_t follow_route(const struct route *route, uintptr_t sp, uint64_t hash) {
+static inline uint64_t replay_walk(const struct cached_walk *cached, uintptr_t sp, uint64_t hash) {
   const struct dp_known_stack *known = &dp_thread.known_stack;
   if (sp - known->start >= known->size) return 0;
   const uintptr_t *stack = (const uintptr_t *)sp;
   size_t words = dp_min((known->start + known->size - sp) / sizeof sp, POINTS_INTO_STACK);
-  for (const uint16_t *at = route->places, *end = at + dp_min(route->length, MOST_PLACES); at < end; at++) {
-    size_t place = __atomic_load_n(at, __ATOMIC_RELAXED);
-    if (__builtin_expect(place < words, 1))
-      hash = mix(hash, place, stack[place] & DP_ADDRESS_MASK);
-    else if ((place -= POINTS_INTO_STACK) < words)
-      hash = mix(hash, place, stack[place] - sp);
+  for (const uint16_t *at = cached->offsets, *end = at + dp_min(cached->length, MAX_OFFSETS); at < end; at++) {
+    size_t offset = __atomic_load_n(at, __ATOMIC_RELAXED);
+    if (__builtin_expect(offset < words, 1))
+      hash = mix(hash, offset, stack[offset] & DP_ADDRESS_MASK);
+    else if ((offset -= POINTS_INTO_STACK) < words)
+      hash = mix(hash, offset, stack[offset] - sp);
     else
       return 0;
   }
@@ -207,9 +207,9 @@ static inline uint64_t follow_route(const struct route *route, uintptr_t sp, uin
 static inline uint64_t key_of(uint64_t hash) { return (hash ^ hash >> 32) | (uint64_t)1 << 63; }
 
 /* 0 unless the stack has been seen before. */
-static inline uint32_t known_tally(uint64_t hash) {
-  uint32_t number = (uint32_t)dp_lookup_get(__atomic_load_n(&tallies.table, __ATOMIC_ACQUIRE), key_of(hash));
-  return number && !dp_tally_is_full(dp_tally_at(dp_session.peak.profile, number)) ? number : 0;
+static inline uint32_t known_counter(uint64_t hash) {
+  uint32_t number = (uint32_t)dp_lookup_get(__atomic_load_n(&counters.table, __ATOMIC_ACQUIRE), key_of(hash));
+  return number && !dp_counter_is_full(dp_counter_at(dp_session.peak.profile, number)) ? number : 0;
 }
 
 struct request {
@@ -219,67 +219,67 @@ struct request {
   size_t size;
 };
 
-static uint32_t tally_of(const uintptr_t *calls, unsigned count, bool cut, uint64_t hash, struct request request) {
-  uint32_t number = known_tally(hash);
+static uint32_t counter_of(const uintptr_t *calls, unsigned count, bool cut, uint64_t hash, struct request request) {
+  uint32_t number = known_counter(hash);
   if (number) return number;
   uint64_t begun = begin_learning();
   /* A function that calls alloca gives one stack a hash for each size. */
-  if (tallies.used > 2 * dp_session.peak.profile->tallies + 4096) dp_lookup_clear(&tallies);
-  number = dp_profile_tally(calls, count, cut, request.kind, request.shard);
-  if (number) dp_lookup_put(&tallies, key_of(hash), number);
-  if (!number) number = dp_profile_spare_tally(request.kind, request.shard);
+  if (counters.used > 2 * dp_session.peak.profile->counters + 4096) dp_lookup_clear(&counters);
+  number = dp_profile_counter(calls, count, cut, request.kind, request.shard);
+  if (number) dp_lookup_put(&counters, key_of(hash), number);
+  if (!number) number = dp_profile_spare_counter(request.kind, request.shard);
   end_learning(begun);
   return number;
 }
 
-static __attribute__((noinline)) uint32_t tally_of_innermost(const uintptr_t *calls, unsigned count,
+static __attribute__((noinline)) uint32_t counter_of_innermost(const uintptr_t *calls, unsigned count,
                                                              struct request request) {
   uint64_t hash = mix(~(uint64_t)0, 8 * request.shard + request.kind, 0);
   for (unsigned i = 0; i < count; i++) hash = mix(hash, 0, calls[i]);
-  return tally_of(calls, count, true, hash, request);
+  return counter_of(calls, count, true, hash, request);
 }
 
-static uint32_t new_tally(const uintptr_t *calls, unsigned count, uint64_t hash, struct request request) {
+static uint32_t new_counter(const uintptr_t *calls, unsigned count, uint64_t hash, struct request request) {
   if (count <= SHORT_STACK || request.size >= ALWAYS_WHOLE_FROM || dp_profile_has_room())
-    return tally_of(calls, count, count == DP_MOST_FRAMES, hash, request);
+    return counter_of(calls, count, count == DP_MAX_FRAMES, hash, request);
   dp_session.peak.profile->shortened = true;
-  return tally_of_innermost(calls, SHORT_STACK, request);
+  return counter_of_innermost(calls, SHORT_STACK, request);
 }
 
 /* The route is kept from the second time on, since most stacks come only once. */
-static __attribute__((noinline)) uint32_t walk_to_tally(struct dp_frame frame, struct request request, uint64_t seed,
-                                                        struct route *route, uint32_t check) {
-  uintptr_t calls[DP_MOST_FRAMES];
+static __attribute__((noinline)) uint32_t walk_to_counter(struct dp_frame frame, struct request request, uint64_t seed,
+                                                        struct cached_walk *cached, uint32_t check) {
+  uintptr_t calls[DP_MAX_FRAMES];
   struct walk walk;
   walk.first_sp = frame.sp;
   walk.hash = seed;
-  walk.fp_at = walk.second_fp_at = walk.route.length = 0;
+  walk.fp_at = walk.second_fp_at = walk.cached.length = 0;
   /* A route can be followed only from a known page, and the walk's first word may lie in the next. */
   widen_known_stack(frame.sp, frame.sp);
   unsigned count = walk_from(&walk, frame, request.site, calls);
-  uint32_t number = known_tally(walk.hash);
-  if (!number) return new_tally(calls, count, walk.hash, request);
-  if (walk.route.length > MOST_PLACES) return number;
-  for (unsigned i = 0; i < walk.route.length; i++)
-    __atomic_store_n(&route->places[i], walk.route.places[i], __ATOMIC_RELAXED);
-  route->length = walk.route.length;
-  route->check = check;
+  uint32_t number = known_counter(walk.hash);
+  if (!number) return new_counter(calls, count, walk.hash, request);
+  if (walk.cached.length > MAX_OFFSETS) return number;
+  for (unsigned i = 0; i < walk.cached.length; i++)
+    __atomic_store_n(&cached->offsets[i], walk.cached.offsets[i], __ATOMIC_RELAXED);
+  cached->length = walk.cached.length;
+  cached->check = check;
   return number;
 }
 
-uint32_t dp_stack_tally(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size) {
+uint32_t dp_current_stack_counter(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size) {
 #ifndef DP_PRELOAD
   /* A debug binary times its one inference, and its timer allocates. Learning those stacks would take 0.5 ms. */
-  if (dp_session.phase == DP_PHASE_RUN && !dp_session.repeating && size < ALWAYS_WHOLE_FROM)
-    return tally_of_innermost(&site, 1, (struct request){site, kind, shard, size});
+  if (dp_session.phase == DP_PHASE_RUN && !dp_session.in_leak_test && size < ALWAYS_WHOLE_FROM)
+    return counter_of_innermost(&site, 1, (struct request){site, kind, shard, size});
 #endif
   struct dp_frame frame = dp_current_frame();
   uint64_t seed = mix(0, 8 * shard + kind, site), hash;
   uint32_t check = (uint32_t)(site * 31 + frame.sp) * 0x9e3779b1u, number;
-  struct route *route = &routes[check >> 25];
-  if (route->check == check && (hash = follow_route(route, frame.sp, seed)) && (number = known_tally(hash)))
+  struct cached_walk *cached = &walk_cache[check >> 25];
+  if (cached->check == check && (hash = replay_walk(cached, frame.sp, seed)) && (number = known_counter(hash)))
     return number;
-  number = walk_to_tally(frame, (struct request){site, kind, shard, size}, seed, route, check);
+  number = walk_to_counter(frame, (struct request){site, kind, shard, size}, seed, cached, check);
   __asm__ volatile("" : : : "memory"); /* no tail call: the walk starts from this frame */
   return number;
 }

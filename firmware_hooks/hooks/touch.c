@@ -6,13 +6,13 @@
 #include "hooks.h"
 
 /* For one buffer. Its count of idle bytes is exact even beyond this. */
-#define MOST_IDLE_RANGES 1000
+#define MAX_IDLE_RANGES 1000
 
 struct watch {
   uintptr_t address, first_page;
   size_t size, pages, first_flag;
   uint32_t end_hash;
-  bool spoilt;
+  bool abandoned;
 };
 static struct dp_region watches, flags;
 static size_t watch_count, flag_count;
@@ -38,9 +38,9 @@ void dp_touch_add(uintptr_t address, size_t size) {
 void dp_touch_remove(uintptr_t address) {
   struct watch *list = watches.base;
   for (size_t i = 0; i < watch_count; i++) {
-    if (list[i].address != address || list[i].spoilt) continue;
+    if (list[i].address != address || list[i].abandoned) continue;
     if (protecting) set_access(list[i].first_page, list[i].pages, PROT_READ | PROT_WRITE);
-    list[i].spoilt = true;
+    list[i].abandoned = true;
   }
 }
 
@@ -57,7 +57,7 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
     ours = true;
     /* At the kernel's limit of mappings, give up on this buffer instead of on the program. */
     if (set_access(address, 1, PROT_READ | PROT_WRITE)) {
-      list[i].spoilt = true;
+      list[i].abandoned = true;
       set_access(list[i].first_page, list[i].pages, PROT_READ | PROT_WRITE);
     }
   }
@@ -81,16 +81,16 @@ void dp_touch_protect(void) {
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   if (sigaction(SIGSEGV, &action, &previous)) return;
   for (size_t i = 0; i < watch_count; i++)
-    if (!list[i].spoilt) list[i].end_hash = hash_of_end(&list[i]);
+    if (!list[i].abandoned) list[i].end_hash = hash_of_end(&list[i]);
   protecting = true;
   for (size_t i = 0; i < watch_count; i++)
-    if (!list[i].spoilt && set_access(list[i].first_page, list[i].pages, PROT_NONE)) list[i].spoilt = true;
+    if (!list[i].abandoned && set_access(list[i].first_page, list[i].pages, PROT_NONE)) list[i].abandoned = true;
 }
 
 static void write_idle_ranges(struct dp_out *out, const struct watch *watch) {
   const char *touched = (const char *)flags.base + watch->first_flag;
   size_t page = dp_session.peak.page_size, written = 0;
-  for (size_t first = 0, end; first < watch->pages && written < MOST_IDLE_RANGES; first = end + 1) {
+  for (size_t first = 0, end; first < watch->pages && written < MAX_IDLE_RANGES; first = end + 1) {
     for (end = first; end < watch->pages && !touched[end];) end++;
     if (end == first) continue;
     dp_begin(out, "idle");
@@ -105,9 +105,9 @@ void dp_touch_release(struct dp_out *out) {
   const struct watch *list = watches.base;
   if (!protecting) return;
   for (size_t i = 0; i < watch_count; i++) /* all first, since one's end may lie in another's pages */
-    if (!list[i].spoilt) set_access(list[i].first_page, list[i].pages, PROT_READ | PROT_WRITE);
+    if (!list[i].abandoned) set_access(list[i].first_page, list[i].pages, PROT_READ | PROT_WRITE);
   for (size_t i = 0; i < watch_count; i++) {
-    if (list[i].spoilt) continue;
+    if (list[i].abandoned) continue;
     size_t idle = 0;
     for (size_t page = 0; page < list[i].pages; page++) idle += !((char *)flags.base)[list[i].first_flag + page];
     dp_begin(out, "touch");

@@ -39,7 +39,7 @@ union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long 
 bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word);
 
 /* For a walk from a signal's context; not in the preloaded hooks. For busy callers that do not hold the session lock.
- * Fills in from 1 to DP_MOST_FRAMES addresses, the first being the frame's pc, and returns their number. */
+ * Fills in from 1 to DP_MAX_FRAMES addresses, the first being the frame's pc, and returns their number. */
 unsigned dp_walk(struct dp_frame frame, uintptr_t *calls);
 /* Returns the bytes of the frame at `pc`, at which a walk ended because the return address is in a register. */
 size_t dp_leaf_frame_size(uintptr_t pc);
@@ -107,15 +107,15 @@ unsigned dp_add_link_register(struct dp_frame frame, uintptr_t link, uintptr_t *
 /* Forgets what was kept of the tables, since other code may now lie at their addresses. Only dwarf.c keeps any. */
 void dp_tables_forget(void);
 
-/* ---- tallies.c */
+/* ---- profile_builder.c */
 
 /* The file's entry in the profile, which is made if need be. NULL if there is no room. */
 const struct dp_file *dp_profile_file(const char *path, const char *build_id);
 /* The tally of a stack, which is made if need be; 0 if there is no room. `calls` are return addresses, innermost
  * first. If `cut`, the outer ones are missing. */
-uint32_t dp_profile_tally(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard);
+uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard);
 /* One without frames, from room that is kept for that. */
-uint32_t dp_profile_spare_tally(enum dp_kind kind, unsigned shard);
+uint32_t dp_profile_spare_counter(enum dp_kind kind, unsigned shard);
 /* Whether a new stack of small blocks may still be kept whole. */
 bool dp_profile_has_room(void);
 

@@ -8,7 +8,7 @@
 
 #include "interrupted.h"
 
-#define MOST_GUARDS 4096
+#define MAX_GUARDS 4096
 /* Wide, since a thread's share of a loop may begin far outside. A zone takes only address space. */
 #define ZONE_BYTES ((size_t)(sizeof(void *) == 8 ? 16 << 20 : 1 << 20))
 /* A zone's outer edge is never opened: a loop that runs away must not be blamed on the next buffer. */
@@ -40,9 +40,9 @@ static struct sigaction previous;
 int sigaction(int, const struct sigaction *, struct sigaction *) __attribute__((visibility("default")));
 
 void dp_guard_start(void) {
-  const char *side = dp_variable("DEVPROF_GUARD=");
+  const char *side = dp_getenv("DEVPROF_GUARD=");
   tight_side = dp_same(side, "start") ? BEFORE : AFTER;
-  if (*side) guards = dp_map(MOST_GUARDS * sizeof *guards);
+  if (*side) guards = dp_map(MAX_GUARDS * sizeof *guards);
   dp_guard_pass = guards != NULL;
 }
 
@@ -124,7 +124,7 @@ static struct guard *guard_around(uintptr_t address) {
 static void note_fault(struct guard *guard, uintptr_t address, enum dp_access access, const ucontext_t *context) {
   enum side side = address < guard->address ? BEFORE : AFTER;
   size_t gap = side == BEFORE ? guard->address - address - 1 : address - guard->address - guard->size;
-  uintptr_t calls[DP_MOST_INTERRUPTED_CALLS];
+  uintptr_t calls[DP_MAX_INTERRUPTED_CALLS];
   bool is_first = !__atomic_exchange_n(&guard->noted[side][access], true, __ATOMIC_RELAXED);
   unsigned count = is_first ? dp_interrupted_calls(context, calls) : 0;
   dp_session_lock();
@@ -203,7 +203,7 @@ void *dp_guard_allocate(size_t size, size_t alignment) {
   void *address = NULL;
   dp_session_lock();
   struct guard *guard = &guards[guard_count];
-  if (guard_count < MOST_GUARDS && catch_faults() && place(guard, size, alignment)) {
+  if (guard_count < MAX_GUARDS && catch_faults() && place(guard, size, alignment)) {
     guard->name = tag->name;
     address = (void *)guard->address;
     __atomic_store_n(&guard_count, guard_count + 1, __ATOMIC_RELEASE);

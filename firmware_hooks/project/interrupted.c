@@ -4,7 +4,7 @@
 
 enum dp_access dp_interrupted_access(const ucontext_t *context) { return DP_CONTEXT_ACCESS(&context->uc_mcontext); }
 
-unsigned dp_interrupted_calls(const ucontext_t *context, uintptr_t calls[DP_MOST_INTERRUPTED_CALLS]) {
+unsigned dp_interrupted_calls(const ucontext_t *context, uintptr_t calls[DP_MAX_INTERRUPTED_CALLS]) {
   const mcontext_t *registers = &context->uc_mcontext;
   struct dp_frame frame = DP_CONTEXT_FRAME(registers);
   unsigned count = dp_walk(frame, calls);

@@ -26,7 +26,7 @@ void devprof_net_tag(const char *name, const char *kind, const char *type, const
   if (!dp_enter()) return;
   unsigned phase = dp_session.phase;
   bool persistent = (phase == DP_PHASE_STATIC || phase == DP_PHASE_CONSTRUCT) && !dp_same(kind, "temporary");
-  if (persistent && !dp_session.repeating && dp_region_reserve(&early, (early_count + 1) * sizeof(struct early_buffer)))
+  if (persistent && !dp_session.in_leak_test && dp_region_reserve(&early, (early_count + 1) * sizeof(struct early_buffer)))
     ((struct early_buffer *)early.base)[early_count++] = (struct early_buffer){tag, phase};
   dp_leave();
   dp_thread.tag = tag;
@@ -113,4 +113,4 @@ void devprof_net_info_end(int announce) {
   }
 }
 
-int devprof_net_unchecked(void) { return dp_variable("DEVPROF_UNCHECKED=")[0] == '1'; }
+int devprof_net_unchecked(void) { return dp_getenv("DEVPROF_UNCHECKED=")[0] == '1'; }

@@ -9,7 +9,7 @@ struct entry_header {
   uint32_t inference, name_bytes;
   char element[12];
   uint32_t rank;
-  int64_t shape[MOST_RANK];
+  int64_t shape[MAX_RANK];
 };
 
 struct bundle open_bundle(const char *path) {
@@ -29,7 +29,7 @@ static bool read_header(struct bundle *bundle) {
     return false;
   header.element[sizeof header.element - 1] = 0;
   const struct element *element = element_named(header.element);
-  if (!element || header.rank > MOST_RANK || header.name_bytes >= sizeof name) refuse("a file of tensors is damaged");
+  if (!element || header.rank > MAX_RANK || header.name_bytes >= sizeof name) refuse("a file of tensors is damaged");
   read_entry(bundle, name, header.name_bytes);
   name[header.name_bytes] = 0;
   bundle->entry = (struct tensor){.name = name, .element = element, .rank = header.rank};
@@ -47,7 +47,7 @@ bool next_entry(struct bundle *bundle, unsigned inference) {
   return false;
 }
 
-static const char *names_in_words(struct tensors tensors) {
+static const char *format_names(struct tensors tensors) {
   static char text[1000];
   size_t used = 0;
   for (size_t i = 0; i < tensors.count && used < sizeof text; i++)
@@ -58,10 +58,10 @@ static const char *names_in_words(struct tensors tensors) {
 struct tensor *tensor_for_entry(const struct bundle *bundle, struct tensors tensors, const char *role) {
   const char *name = bundle->entry.name;
   if (!*name && bundle->position < tensors.count) return &tensors.items[bundle->position];
-  if (!*name) refuse("more arrays were given than the model has %ss, which are %s", role, names_in_words(tensors));
+  if (!*name) refuse("more arrays were given than the model has %ss, which are %s", role, format_names(tensors));
   for (size_t i = 0; i < tensors.count; i++)
     if (!strcmp(tensors.items[i].name, name)) return &tensors.items[i];
-  refuse("the model has no %s named %s, only %s", role, name, names_in_words(tensors));
+  refuse("the model has no %s named %s, only %s", role, name, format_names(tensors));
 }
 
 void write_entries(FILE *file, unsigned inference, struct tensors tensors) {

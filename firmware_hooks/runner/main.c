@@ -11,8 +11,8 @@
 #include "runner.h"
 
 #define IN_EVERY_STACK __attribute__((noinline))
-#define MOST_INFERENCES_FOR_TABLES 200
-#define MOST_SECONDS_FOR_TABLES 30
+#define MAX_INFERENCES_FOR_TABLES 200
+#define MAX_SECONDS_FOR_TABLES 30
 
 /* The leak test's calls, which the preloaded hooks offer. */
 DEVPROF_OPTIONAL unsigned devprof_net_repeats(void);
@@ -32,41 +32,41 @@ static double now(void) {
 
 static struct tensor with_shape(struct tensor tensor, const char *text) {
   char *end = (char *)text;
-  for (tensor.rank = 0; *end && tensor.rank < MOST_RANK; end += *end != 0)
+  for (tensor.rank = 0; *end && tensor.rank < MAX_RANK; end += *end != 0)
     tensor.shape[tensor.rank++] = strtoll(end, &end, 10);
   return tensor;
 }
 
 /* A model that declares no rank takes any shape. */
-static void settle_shape(struct tensor *input, const struct tensor *wanted) {
+static void resolve_shape(struct tensor *input, const struct tensor *wanted) {
   bool suits = input->rank == wanted->rank || input->rank == 0;
   for (size_t axis = 0; suits && axis < input->rank; axis++)
     suits = input->shape[axis] == DYNAMIC || input->shape[axis] == wanted->shape[axis];
-  if (!suits) refuse("the input %s is %s, and cannot be %s", input->name, shape_in_words(input), shape_in_words(wanted));
+  if (!suits) refuse("the input %s is %s, and cannot be %s", input->name, format_shape(input), format_shape(wanted));
   input->rank = wanted->rank;
   memcpy(input->shape, wanted->shape, sizeof input->shape);
 }
 
-static void settle_given_inputs(void) {
+static void resolve_given_inputs(void) {
   size_t count = 0;
   for (; next_entry(&given, 0); count++) {
     struct tensor *input = tensor_for_entry(&given, inputs, "input");
     if (input->element != given.entry.element)
       refuse("the input %s takes %s, and was given %s", input->name, input->element->name, given.entry.element->name);
-    settle_shape(input, &given.entry);
+    resolve_shape(input, &given.entry);
   }
   if (count < inputs.count) refuse("the model has %zu inputs, and was given %zu", inputs.count, count);
 }
 
-static void settle_seeded_inputs(void) {
+static void resolve_seeded_inputs(void) {
   for (size_t i = 0; i < options.shapes.count; i++) {
     struct bundle naming = {.entry.name = options.shapes.items[i].key};
     struct tensor *input = tensor_for_entry(&naming, inputs, "input");
     struct tensor wanted = with_shape(*input, options.shapes.items[i].value);
-    settle_shape(input, &wanted);
+    resolve_shape(input, &wanted);
   }
   for (struct tensor *input = inputs.items; input < inputs.items + inputs.count; input++)
-    if (strchr(shape_in_words(input), '?')) refuse("the input %s is %s, and needs --shape", input->name, shape_in_words(input));
+    if (strchr(format_shape(input), '?')) refuse("the input %s is %s, and needs --shape", input->name, format_shape(input));
 }
 
 static void fill_inputs(unsigned inference) {
@@ -78,8 +78,8 @@ static void fill_inputs(unsigned inference) {
     return;
   }
   for (size_t i = 0; i < inputs.count; i++) {
-    const char *below = value_of(options.bounds, inputs.items[i].name);
-    fill_seeded(&inputs.items[i], inference * inputs.count + i, below ? strtoull(below, NULL, 10) : 0);
+    const char *index_limit = value_of(options.index_limits, inputs.items[i].name);
+    fill_seeded(&inputs.items[i], inference * inputs.count + i, index_limit ? strtoull(index_limit, NULL, 10) : 0);
   }
 }
 
@@ -90,8 +90,8 @@ IN_EVERY_STACK static void load_model(void) { inputs = engine_load(&options); }
 IN_EVERY_STACK static void allocate_tensors(void) {
   for (size_t i = 0; i < inputs.count; i++)
     if (!inputs.items[i].element) refuse("the input %s is not an array of plain numbers", inputs.items[i].name);
-  if (given.file) settle_given_inputs();
-  else settle_seeded_inputs();
+  if (given.file) resolve_given_inputs();
+  else resolve_seeded_inputs();
   engine_allocate(inputs);
 }
 
@@ -121,18 +121,18 @@ static unsigned long mapped_pages(void) {
 /* A table that is mapped from a file becomes resident as the indexes vary, so a few inferences would flatter it. */
 static bool is_still_reading_tables(unsigned inference) {
   static unsigned long two_ago, one_ago;
-  if (!options.bounds.count || (given.file && !options.vary)) return false;
+  if (!options.index_limits.count || (given.file && !options.vary)) return false;
   unsigned long pages = mapped_pages(), before = inference > 2 ? two_ago : pages;
   two_ago = one_ago;
   one_ago = pages;
   return pages > before + pages / 256;
 }
 
-static bool goes_on(unsigned inference, double seconds) {
+static bool should_continue(unsigned inference, double seconds) {
   bool is_rising = is_still_reading_tables(inference);
   if (told_to_stop) return false;
   if (inference < options.inferences || seconds < options.seconds) return true;
-  if (is_rising && inference < MOST_INFERENCES_FOR_TABLES && seconds < MOST_SECONDS_FOR_TABLES) return true;
+  if (is_rising && inference < MAX_INFERENCES_FOR_TABLES && seconds < MAX_SECONDS_FOR_TABLES) return true;
   if (is_rising) printf("statistic: still_rising 1\n");
   return false;
 }
@@ -140,7 +140,7 @@ static bool goes_on(unsigned inference, double seconds) {
 static void run_steadily(void) {
   double quickest = 1e9, started = now();
   unsigned inference = 1;
-  while (goes_on(inference, now() - started)) {
+  while (should_continue(inference, now() - started)) {
     double seconds = run_inference(inference++);
     if (seconds < quickest) quickest = seconds;
   }
@@ -173,7 +173,7 @@ static void repeat_for_leak_test(void) {
 }
 
 /* 0 if the file, or the line, is not there. */
-static unsigned long long kernels_figure(const char *path, const char *key) {
+static unsigned long long read_proc_field(const char *path, const char *key) {
   char line[256];
   unsigned long long figure = 0;
   FILE *file = fopen(path, "r");
@@ -184,13 +184,13 @@ static unsigned long long kernels_figure(const char *path, const char *key) {
 }
 
 /* VmHWM leaves out the latest page faults, which were 2 MiB on Linux 6.1. The present RSS can be had exactly. */
-static void print_kernels_figures(void) {
-  unsigned long long peak = kernels_figure("/proc/self/status", "VmHWM:");
-  unsigned long long present = kernels_figure("/proc/self/smaps_rollup", "Rss:");
+static void print_kernel_statistics(void) {
+  unsigned long long peak = read_proc_field("/proc/self/status", "VmHWM:");
+  unsigned long long present = read_proc_field("/proc/self/smaps_rollup", "Rss:");
   if (present > peak) peak = present;
   if (!peak) return;
   printf("statistic: peak_rss_bytes %llu\n", peak * 1024);
-  printf("statistic: threads %llu\n", kernels_figure("/proc/self/status", "Threads:"));
+  printf("statistic: threads %llu\n", read_proc_field("/proc/self/status", "Threads:"));
 }
 
 static void set_allocator_threshold(void) {
@@ -227,7 +227,7 @@ int main(int count, char **words) {
   load_model();
   allocate_tensors();
   engine_print_statistics("loaded");
-  if (devprof_v1_phase) print_blank_ranges();
+  if (devprof_v1_phase) print_zero_ranges();
   devprof_phase("first inference");
   run_inference(0);
   devprof_phase("steady inference");
@@ -235,8 +235,8 @@ int main(int count, char **words) {
   run_steadily();
   engine_print_statistics("steady");
   engine_print_layers();
-  print_agreement();
-  print_kernels_figures();
+  print_output_check();
+  print_kernel_statistics();
   if (saved && fclose(saved)) refuse("%s: %s", options.save, strerror(errno));
   /* Unloading reads more of the engine's code, which would put a small model's peak where its memory is all freed. */
   if (!options.unload) _exit(0);

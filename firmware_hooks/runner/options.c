@@ -59,7 +59,7 @@ static void take_option(char ***next, struct options *options) {
   if (!strcmp(word, "--threads")) options->threads = atoi(take(next));
   else if (!strcmp(word, "--set")) take_pair(next, &options->settings);
   else if (!strcmp(word, "--shape")) take_pair(next, &options->shapes);
-  else if (!strcmp(word, "--below")) take_pair(next, &options->bounds);
+  else if (!strcmp(word, "--below")) take_pair(next, &options->index_limits);
   else if (!strcmp(word, "--inferences")) options->inferences = (unsigned)atoi(take(next));
   else if (!strcmp(word, "--seconds")) options->seconds = atof(take(next));
   else if (!strcmp(word, "--vary")) options->vary = true;
@@ -77,7 +77,7 @@ struct options parse_options(int count, char **words) {
   struct options options = {.threads = 1, .inferences = 3};
   options.settings.items = allocate((size_t)count, sizeof(struct pair));
   options.shapes.items = allocate((size_t)count, sizeof(struct pair));
-  options.bounds.items = allocate((size_t)count, sizeof(struct pair));
+  options.index_limits.items = allocate((size_t)count, sizeof(struct pair));
   char **next = words + 1;
   options.library = take(&next);
   options.model = take(&next);

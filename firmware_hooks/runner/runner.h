@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#define MOST_RANK 8
+#define MAX_RANK 8
 #define DYNAMIC (-1)
 
 /* ---- tensors.c */
@@ -28,7 +28,7 @@ struct tensor {
   const char *name;
   const struct element *element;
   size_t rank;
-  int64_t shape[MOST_RANK];
+  int64_t shape[MAX_RANK];
   void *data;
 };
 
@@ -41,10 +41,10 @@ struct tensors new_tensors(size_t count);
 size_t element_count(const struct tensor *tensor);
 size_t tensor_bytes(const struct tensor *tensor);
 /* As in 1x3x?x?. The text lasts for the next few calls. */
-const char *shape_in_words(const struct tensor *tensor);
+const char *format_shape(const struct tensor *tensor);
 double value_at(const struct element *element, const void *data, size_t index);
-/* The same numbers for the same seed. Integers wider than a byte are all 1, or else from 0 to `below`. */
-void fill_seeded(const struct tensor *tensor, uint64_t seed, uint64_t below);
+/* The same numbers for the same seed. Integers wider than a byte are all 1, or else from 0 to `index_limit`. */
+void fill_seeded(const struct tensor *tensor, uint64_t seed, uint64_t index_limit);
 /* Moves about half of the numbers by the smallest step that an 8-bit sensor has. Wider integers stay as they are. */
 void nudge(const struct tensor *tensor);
 
@@ -66,16 +66,16 @@ struct tensor *tensor_for_entry(const struct bundle *bundle, struct tensors tens
 void read_entry(struct bundle *bundle, void *data, size_t bytes);
 void write_entries(FILE *file, unsigned inference, struct tensors tensors);
 
-/* ---- agreement.c */
+/* ---- output_check.c */
 
 /* Compares an inference's outputs with the expected ones. The one that is furthest off is remembered. */
 void compare_outputs(struct bundle *expected, unsigned inference, struct tensors outputs);
-void print_agreement(void);
+void print_output_check(void);
 
-/* ---- blank.c */
+/* ---- zero_pages.c */
 
 /* Prints the anonymous memory that holds only zeros, by which the ledger tells an arena. */
-void print_blank_ranges(void);
+void print_zero_ranges(void);
 
 /* ---- options.c */
 
@@ -91,7 +91,7 @@ struct pairs {
 struct options {
   const char *library, *model;
   int threads;
-  struct pairs settings, shapes, bounds;
+  struct pairs settings, shapes, index_limits;
   const char *input, *expected, *save;
   unsigned inferences;
   /* Steady inference goes on for this long, if that is longer than `inferences` take. */

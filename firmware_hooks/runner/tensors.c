@@ -24,14 +24,14 @@ size_t element_count(const struct tensor *tensor) {
   size_t count = 1;
   for (size_t axis = 0; axis < tensor->rank; axis++)
     if (__builtin_mul_overflow(count, tensor->shape[axis], &count) || count > SIZE_MAX / 32)
-      refuse("%s, at %s, is larger than the address space", tensor->name, shape_in_words(tensor));
+      refuse("%s, at %s, is larger than the address space", tensor->name, format_shape(tensor));
   return count;
 }
 
 size_t tensor_bytes(const struct tensor *tensor) { return element_count(tensor) * tensor->element->bytes; }
 
-const char *shape_in_words(const struct tensor *tensor) {
-  static char texts[2][MOST_RANK * 21 + 1];
+const char *format_shape(const struct tensor *tensor) {
+  static char texts[2][MAX_RANK * 21 + 1];
   static unsigned turn;
   char *text = texts[turn++ % 2], *end = text;
   if (!tensor->rank) return "a single number";
@@ -92,19 +92,19 @@ static uint64_t real_bits(const struct element *element, unsigned level) {
   return wide_bits;
 }
 
-static uint64_t seeded_bits(const struct element *element, uint32_t random, uint64_t below) {
+static uint64_t seeded_bits(const struct element *element, uint32_t random, uint64_t index_limit) {
   if (element->kind == BOOLEAN) return 1;
   if (element->kind != SIGNED && element->kind != UNSIGNED) return real_bits(element, random >> 24);
-  if (below) return random % below;
+  if (index_limit) return random % index_limit;
   return element->bytes == 1 ? random >> 24 : 1;
 }
 
-void fill_seeded(const struct tensor *tensor, uint64_t seed, uint64_t below) {
+void fill_seeded(const struct tensor *tensor, uint64_t seed, uint64_t index_limit) {
   const struct element *element = tensor->element;
   uint64_t state = seed * 0x9e3779b97f4a7c15u + 1;
   size_t count = element_count(tensor);
   for (size_t index = 0; index < count; index++) {
-    uint64_t bits[2] = {seeded_bits(element, next_random(&state), below), 0};
+    uint64_t bits[2] = {seeded_bits(element, next_random(&state), index_limit), 0};
     memcpy((char *)tensor->data + index * element->bytes, bits, element->bytes);
   }
 }

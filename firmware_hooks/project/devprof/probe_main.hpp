@@ -33,7 +33,7 @@ std::map<std::string, std::size_t> hash_index;
 
 std::string setting(const char *name) {
   const char *value = std::getenv(name);
-  if (!value) give_up("to find its settings");
+  if (!value) fail("to find its settings");
   return value;
 }
 
@@ -71,7 +71,7 @@ std::vector<float> given_input(std::size_t count) {
   std::FILE *file = std::fopen("probe-input.npy", "rb");
   const long bytes = count * sizeof(float);
   if (!file || std::fseek(file, -bytes, SEEK_END) || std::fread(values.data(), bytes, 1, file) != 1) {
-    give_up("to read the input");
+    fail("to read the input");
   }
   std::fclose(file);
   return values;
@@ -91,7 +91,7 @@ std::vector<float> drawn_from(const std::vector<float> &given, unsigned seed) {
 void save_output(const std::vector<float> &output) {
   std::FILE *file = std::fopen("probe-output", "wb");
   if (!file || std::fwrite(output.data(), output.size() * sizeof(float), 1, file) != 1 || std::fclose(file)) {
-    give_up("to write the output");
+    fail("to write the output");
   }
 }
 
@@ -175,7 +175,7 @@ int run(std::size_t input_values, std::size_t output_values) {
   place_slots(mode);
   // It is never destroyed, since an overrun in the original may have spoilt the heap.
   Network &network = *new Network;
-  if (!network.init()) give_up("to set up the network");
+  if (!network.init()) fail("to set up the network");
   if (mode == "time") {
     time_inferences(network, given, output);
   } else {

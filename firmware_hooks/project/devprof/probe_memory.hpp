@@ -19,7 +19,7 @@ namespace devprof_probe {
 // Wider than the step from one thread's scratch to the next, so that an overrun cannot leap over it.
 constexpr std::size_t guard_bytes = 128 * 1024;
 
-[[noreturn]] inline void give_up(const char *what) {
+[[noreturn]] inline void fail(const char *what) {
   std::printf("probe: unable %s\n", what);
   std::exit(2);
 }
@@ -31,7 +31,7 @@ class Guarded {
     const std::size_t page = sysconf(_SC_PAGESIZE);
     whole_pages_ = (bytes + page - 1) / page * page;
     void *mapped = mmap(nullptr, whole_pages_ + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) give_up("to map memory");
+    if (mapped == MAP_FAILED) fail("to map memory");
     pages_ = static_cast<unsigned char *>(mapped) + guard_bytes;
     data_ = at_the_end ? pages_ + whole_pages_ - bytes : pages_;
   }
@@ -43,14 +43,14 @@ class Guarded {
   }
 
   void open(int poison) {
-    if (mprotect(pages_, whole_pages_, PROT_READ | PROT_WRITE)) give_up("to open memory");
+    if (mprotect(pages_, whole_pages_, PROT_READ | PROT_WRITE)) fail("to open memory");
     std::memset(data_, poison, bytes_);
     open_ = true;
   }
 
   // The pages go back to the kernel, so that a probe takes little more memory than the arena does.
   void close() {
-    if (mprotect(pages_, whole_pages_, PROT_NONE)) give_up("to protect memory");
+    if (mprotect(pages_, whole_pages_, PROT_NONE)) fail("to protect memory");
     madvise(pages_, whole_pages_, MADV_DONTNEED);
     open_ = false;
   }
@@ -112,13 +112,13 @@ class Memory {
 
   void enter(int step, int previous) {
     if (placing_ == Placing::poisoned_arena) poison_arena(step, previous);
-    if (!apart_.empty()) open_only_the_living(step, previous);
+    if (!apart_.empty()) open_only_live_slots(step, previous);
   }
 
  private:
   void read(const char *plan_file) {
     std::FILE *file = std::fopen(plan_file, "r");
-    if (!file || std::fscanf(file, "%zu", &arena_bytes) != 1) give_up("to read the plan");
+    if (!file || std::fscanf(file, "%zu", &arena_bytes) != 1) fail("to read the plan");
     char name[1024], owner[1024];
     Slot slot{};
     const char *line = "%1023s %zu %zu %d %d %1023s";
@@ -160,7 +160,7 @@ class Memory {
     }
   }
 
-  void open_only_the_living(int step, int previous) {
+  void open_only_live_slots(int step, int previous) {
     std::vector<bool> alive(slots.size()), holds_data(slots.size());
     for (const Slot &slot : slots) {
       if (slot.is_alive(step)) alive[slot.owner] = true;

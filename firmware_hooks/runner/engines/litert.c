@@ -17,8 +17,8 @@ typedef int status;
 
 struct layout {
   unsigned rank : 7, has_strides : 1;
-  int32_t extents[MOST_RANK];
-  uint32_t strides[MOST_RANK];
+  int32_t extents[MAX_RANK];
+  uint32_t strides[MAX_RANK];
 };
 
 struct tensor_type {
@@ -207,7 +207,7 @@ struct tensors engine_load(const struct options *options) {
 static void resize_input(size_t index) {
   const struct tensor *input = &in.tensors.items[index];
   struct layout *layout = &in.types[index].layout;
-  int extents[MOST_RANK];
+  int extents[MAX_RANK];
   check(litert.GetCompiledModelInputTensorLayout(compiled, FIRST_SIGNATURE, index, layout), "give an input's shape");
   for (size_t axis = 0; axis < input->rank; axis++) extents[axis] = (int)input->shape[axis];
   if (layout->rank == input->rank && !memcmp(layout->extents, extents, input->rank * sizeof *extents)) return;

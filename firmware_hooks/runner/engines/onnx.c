@@ -156,7 +156,7 @@ static void describe(struct tensor *tensor, handle description) {
   int number;
   check(ort.GetTensorElementType(description, &number), "give a tensor's type");
   check(ort.GetDimensionsCount(description, &tensor->rank), "give a tensor's rank");
-  if (tensor->rank > MOST_RANK) refuse("%s has over %d dimensions", tensor->name, MOST_RANK);
+  if (tensor->rank > MAX_RANK) refuse("%s has over %d dimensions", tensor->name, MAX_RANK);
   check(ort.GetDimensions(description, tensor->shape, tensor->rank), "give a tensor's shape");
   tensor->element = number < ELEMENT_NUMBERS ? element_named(element_names[number]) : NULL;
 }

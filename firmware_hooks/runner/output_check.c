@@ -92,7 +92,7 @@ void compare_outputs(struct bundle *expected, unsigned inference, struct tensors
       all_identical = false;
       largest_share_of_limit = INFINITY;
       snprintf(largest_deviation, sizeof largest_deviation, "%.200s has the shape %s, and %s was expected",
-               output->name, shape_in_words(output), shape_in_words(&expected->entry));
+               output->name, format_shape(output), format_shape(&expected->entry));
       continue;
     }
     struct distance distance = measure(expected, output);
@@ -100,7 +100,7 @@ void compare_outputs(struct bundle *expected, unsigned inference, struct tensors
   }
 }
 
-void print_agreement(void) {
+void print_output_check(void) {
   if (!compared) return;
   if (all_identical) printf("outputs agree: every value is the same\n");
   else printf("outputs %s: %s\n", largest_share_of_limit > 1 ? "differ" : "agree", largest_deviation);

@@ -2,13 +2,13 @@
 #include "hooks.h"
 
 /* In one list. */
-#define MOST_SITES 2000
+#define MAX_SITES 2000
 
 DP_EXPORT unsigned devprof_net_repeats(void) {
   unsigned repeats = dp_session.state == DP_ACTIVE ? dp_session.repeats : 0;
   if (repeats) {
     dp_session.repeats = 0;
-    dp_session.repeating = true;
+    dp_session.in_leak_test = true;
   }
   return repeats;
 }
@@ -26,7 +26,7 @@ static bool read_process_size(uint64_t *virtual, uint64_t *resident) {
 
 DP_EXPORT void devprof_net_checkpoint(const char *work, unsigned done) {
   if (!dp_enter()) return;
-  dp_session.repeating = work != NULL;
+  dp_session.in_leak_test = work != NULL;
   if (work) {
     uint64_t virtual, resident;
     dp_begin(&dp_session.out, "checkpoint");
@@ -38,8 +38,8 @@ DP_EXPORT void devprof_net_checkpoint(const char *work, unsigned done) {
     }
     dp_end(&dp_session.out);
     dp_blocks_freeze(true);
-    dp_profile_write_sites(dp_session.peak.profile, &dp_session.out, "checkpoint", DP_HEAP_NOW, MOST_SITES);
-    dp_profile_write_sites(dp_session.peak.profile, &dp_session.out, "mapped", DP_MAPPED, MOST_SITES);
+    dp_profile_write_sites(dp_session.peak.profile, &dp_session.out, "checkpoint", DP_HEAP_NOW, MAX_SITES);
+    dp_profile_write_sites(dp_session.peak.profile, &dp_session.out, "mapped", DP_MAPPED, MAX_SITES);
     dp_blocks_freeze(false);
     dp_flush(&dp_session.out);
   }

@@ -8,39 +8,39 @@
 #include "agent.h"
 
 /* 64 pages in a row of one file, and which of them have been counted. */
-struct row {
+struct page_group {
   uint64_t file, number, pages;
 };
-static struct row *rows;
-static size_t row_slots, row_count, page_size;
+static struct page_group *groups;
+static size_t group_slots, group_count, page_size;
 static struct dp_memory total;
 
-static struct row *find_row(struct row *table, size_t slots, uint64_t file, uint64_t number) {
+static struct page_group *find_group(struct page_group *table, size_t slots, uint64_t file, uint64_t number) {
   size_t i = (size_t)((file * 31 + number) * 0x9e3779b97f4a7c15u >> 40) & (slots - 1);
   while (table[i].pages && (table[i].file != file || table[i].number != number)) i = (i + 1) & (slots - 1);
   return &table[i];
 }
 
 static bool make_room(void) {
-  if (row_count < row_slots / 2) return true;
-  size_t slots = row_slots ? row_slots * 2 : 512;
-  struct row *table = dp_map(slots * sizeof *table);
+  if (group_count < group_slots / 2) return true;
+  size_t slots = group_slots ? group_slots * 2 : 512;
+  struct page_group *table = dp_map(slots * sizeof *table);
   if (!table) return false;
-  for (const struct row *row = rows; row < rows + row_slots; row++)
-    if (row->pages) *find_row(table, slots, row->file, row->number) = *row;
-  if (rows) DP_SYS(munmap, rows, row_slots * sizeof *rows);
-  rows = table;
-  row_slots = slots;
+  for (const struct page_group *group = groups; group < groups + group_slots; group++)
+    if (group->pages) *find_group(table, slots, group->file, group->number) = *group;
+  if (groups) DP_SYS(munmap, groups, group_slots * sizeof *groups);
+  groups = table;
+  group_slots = slots;
   return true;
 }
 
 /* Notes a page, and returns whether it had been counted before. */
 static bool seen_before(uint64_t file, uint64_t page) {
   if (!make_room()) return false;
-  struct row *row = find_row(rows, row_slots, file, page >> 6);
-  uint64_t before = row->pages, bit = (uint64_t)1 << (page & 63);
-  row_count += !before;
-  *row = (struct row){file, page >> 6, before | bit};
+  struct page_group *group = find_group(groups, group_slots, file, page >> 6);
+  uint64_t before = group->pages, bit = (uint64_t)1 << (page & 63);
+  group_count += !before;
+  *group = (struct page_group){file, page >> 6, before | bit};
   return before & bit;
 }
 
@@ -60,9 +60,9 @@ static uint64_t counted_already(const struct dp_mapping *mapping, int pagemap) {
   return repeated;
 }
 
-static bool ends_with(const char *text, const char *ending) {
-  size_t length = dp_length(text), wanted = dp_length(ending);
-  return length >= wanted && dp_same(text + length - wanted, ending);
+static bool ends_with(const char *text, const char *program_ended) {
+  size_t length = dp_length(text), wanted = dp_length(program_ended);
+  return length >= wanted && dp_same(text + length - wanted, program_ended);
 }
 
 static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
@@ -81,20 +81,20 @@ static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
   total.swap += field[mapping->has_swap_pss ? DP_SWAP_PSS : DP_SWAP];
 }
 
-void joint_begin(void) {
+void job_memory_begin(void) {
   if (!page_size) page_size = dp_auxv(DP_AT_PAGESZ);
-  for (size_t i = 0; i < row_slots; i++) rows[i].pages = 0;
-  row_count = 0;
+  for (size_t i = 0; i < group_slots; i++) groups[i].pages = 0;
+  group_count = 0;
   total = (struct dp_memory){0};
 }
 
-void joint_add(long pid) {
+void job_memory_add(long pid) {
   int pagemap = dp_open(dp_proc_path(pid, "pagemap"), O_RDONLY);
   dp_each_mapping(pid, add_mapping, &pagemap);
   dp_close(pagemap);
 }
 
-void joint_total(struct dp_memory *memory) {
+void job_memory_total(struct dp_memory *memory) {
   memory->rss = total.rss;
   memory->anonymous = total.anonymous;
   memory->swap = total.swap;

@@ -19,11 +19,11 @@ static int replace_image(WORDS, call *next) {
   bool noted = dp_is_own_process() && dp_enter();
   if (noted) {
     dp_take_last_reading();
-    dp_member_set(DP_REPLACED);
+    dp_slot_set_flags(DP_REPLACED);
     dp_leave();
   }
   int result = next(PASS);
-  if (noted) dp_session.peak.member->flags &= ~(unsigned)DP_REPLACED;
+  if (noted) dp_session.peak.slot->flags &= ~(unsigned)DP_REPLACED;
   return result;
 }
 
@@ -94,8 +94,8 @@ static call *thread_call(void *next, const char *name) {
 HOOK(pthread_create, uintptr_t thread, uintptr_t attributes, void *(*routine)(void *), void *argument) {
   call *next = thread_call(DP_NEXT("pthread_create"), "pthread_create");
   for (struct start *place = starts; place < starts + sizeof starts / sizeof *starts; place++) {
-    void *(*free_place)(void *) = NULL;
-    if (!__atomic_compare_exchange_n(&place->routine, &free_place, routine, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
+    void *(*unclaimed)(void *) = NULL;
+    if (!__atomic_compare_exchange_n(&place->routine, &unclaimed, routine, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
       continue;
     place->argument = argument;
     int error = next(thread, attributes, (uintptr_t)run_thread, (uintptr_t)place);

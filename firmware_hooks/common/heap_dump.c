@@ -1,4 +1,4 @@
-#include "census.h"
+#include "heap_dump.h"
 
 struct mapping {
   uint64_t start, end, small_bytes;
@@ -6,7 +6,7 @@ struct mapping {
 static struct mapping *mappings;
 static size_t mapping_count, mappings_size;
 
-struct census {
+struct heap_dump {
   struct dp_profile *profile;
   struct dp_out *out;
   int memory;
@@ -15,7 +15,7 @@ struct census {
   uint64_t total;
 };
 
-void dp_census_mapping(uint64_t start, uint64_t end) {
+void dp_heap_dump_add_mapping(uint64_t start, uint64_t end) {
   if ((mapping_count + 1) * sizeof *mappings > mappings_size) {
     size_t size = mappings_size ? 4 * mappings_size : 65536;
     struct mapping *larger = dp_map_small_pages(size);
@@ -41,22 +41,22 @@ static struct mapping *mapping_at(uint64_t address) {
   return NULL;
 }
 
-static void list_block(struct census *census, const struct dp_entry *entry) {
+static void list_block(struct heap_dump *dump, const struct dp_block_entry *entry) {
   uint64_t address = (uint64_t)entry->key << 3, size = entry->size;
-  census->total += size;
+  dump->total += size;
   /* A block smaller than a page is resident: the allocator has written to both ends of it. */
-  if (size + 32 < census->page_size && !entry->tagged) {
+  if (size + 32 < dump->page_size && !entry->tagged) {
     struct mapping *mapping = mapping_at(address);
     if (mapping) mapping->small_bytes += size;
     return;
   }
-  dp_begin(census->out, "block");
-  dp_address(census->out, "at", address);
-  dp_number(census->out, "bytes", size);
+  dp_begin(dump->out, "block");
+  dp_address(dump->out, "at", address);
+  dp_number(dump->out, "bytes", size);
   /* Its frames are written only if it is among the largest sites. */
-  dp_number(census->out, "stack", entry->tally);
-  if (entry->tagged) dp_number(census->out, "tagged", 1);
-  dp_end(census->out);
+  dp_number(dump->out, "stack", entry->counter);
+  if (entry->tagged) dp_number(dump->out, "tagged", 1);
+  dp_end(dump->out);
 }
 
 static void begin_range(struct dp_out *out, const char *owner, uint64_t start, uint64_t size) {
@@ -66,54 +66,54 @@ static void begin_range(struct dp_out *out, const char *owner, uint64_t start, u
   dp_number(out, "size", size);
 }
 
-static void write_own_range(struct dp_out *out, uint64_t start, uint64_t size) {
+static void write_hooks_range(struct dp_out *out, uint64_t start, uint64_t size) {
   begin_range(out, "hooks", start, size);
   dp_end(out);
 }
 
-static void list_range(struct census *census, const struct dp_range *range) {
+static void list_range(struct heap_dump *dump, const struct dp_range *range) {
   const char *owner = range->of_file ? "file" : "program";
-  begin_range(census->out, range->tally ? owner : "loader", range->start, range->end - range->start);
-  if (range->tally) dp_profile_name_stack(census->profile, census->out, range->tally);
-  dp_end(census->out);
+  begin_range(dump->out, range->counter ? owner : "loader", range->start, range->end - range->start);
+  if (range->counter) dp_profile_name_stack(dump->profile, dump->out, range->counter);
+  dp_end(dump->out);
 }
 
 /* A piece of the process's memory, which may be a copy that lasts until the next call. NULL if it is gone. */
-#define PIECE_BYTES (128 * sizeof(struct dp_entry) * sizeof(struct dp_range) / 8)
-static const void *peek(const struct census *census, uint64_t address, size_t size) {
+#define PIECE_BYTES (128 * sizeof(struct dp_block_entry) * sizeof(struct dp_range) / 8)
+static const void *read_process_memory(const struct heap_dump *dump, uint64_t address, size_t size) {
   static uint64_t copy[PIECE_BYTES / 8];
-  if (census->memory == DP_THIS_PROCESS) return (const void *)(uintptr_t)address;
-  return dp_read_at(census->memory, copy, size, address) == (long)size ? copy : NULL;
+  if (dump->memory == DP_THIS_PROCESS) return (const void *)(uintptr_t)address;
+  return dp_read_at(dump->memory, copy, size, address) == (long)size ? copy : NULL;
 }
 
-static bool list_region(struct census *census, uint64_t start, uint64_t size, uint64_t role) {
+static bool list_region(struct heap_dump *dump, uint64_t start, uint64_t size, uint64_t role) {
   for (uint64_t done = 0; role != DP_OTHER_REGION && done < size; done += PIECE_BYTES) {
     size_t length = dp_min(PIECE_BYTES, (size_t)(size - done));
-    const struct dp_entry *entries = peek(census, start + done, length);
+    const struct dp_block_entry *entries = read_process_memory(dump, start + done, length);
     const struct dp_range *ranges = (const void *)entries;
     if (!entries) return false;
     for (size_t i = 0; role == DP_BLOCK_TABLE && i < length / sizeof *entries; i++)
-      if (entries[i].key) list_block(census, &entries[i]);
+      if (entries[i].key) list_block(dump, &entries[i]);
     for (size_t i = 0; role == DP_RANGE_LIST && i < length / sizeof *ranges; i++) {
       if (!ranges[i].end) return true;
-      list_range(census, &ranges[i]);
+      list_range(dump, &ranges[i]);
     }
   }
   return true;
 }
 
-bool dp_census_write(struct dp_profile *profile, int memory, size_t page_size, struct dp_out *out) {
-  struct census census = {profile, out, memory, page_size, 0};
+bool dp_heap_dump_write(struct dp_profile *profile, int memory, size_t page_size, struct dp_out *out) {
+  struct heap_dump dump = {profile, out, memory, page_size, 0};
   bool readable = true;
-  for (unsigned i = 0; i < DP_MOST_REGIONS; i++) {
+  for (unsigned i = 0; i < DP_MAX_REGIONS; i++) {
     uint64_t start = profile->regions[i].start, size = profile->regions[i].size;
     if (!start) continue;
-    readable &= list_region(&census, start, size, profile->regions[i].role);
-    write_own_range(out, start, size);
+    readable &= list_region(&dump, start, size, profile->regions[i].role);
+    write_hooks_range(out, start, size);
   }
-  write_own_range(out, profile->address, DP_PROFILE_BYTES);
-  if (memory == DP_THIS_PROCESS) profile->census_list = (struct dp_extent){(uintptr_t)mappings, mappings_size, 0};
-  if (profile->census_list.start) write_own_range(out, profile->census_list.start, profile->census_list.size);
+  write_hooks_range(out, profile->address, DP_PROFILE_BYTES);
+  if (memory == DP_THIS_PROCESS) profile->heap_dump_mappings = (struct dp_extent){(uintptr_t)mappings, mappings_size, 0};
+  if (profile->heap_dump_mappings.start) write_hooks_range(out, profile->heap_dump_mappings.start, profile->heap_dump_mappings.size);
   for (const struct mapping *mapping = mappings; mapping < mappings + mapping_count; mapping++) {
     if (!mapping->small_bytes) continue;
     dp_begin(out, "small");
@@ -122,9 +122,9 @@ bool dp_census_write(struct dp_profile *profile, int memory, size_t page_size, s
     dp_end(out);
   }
   mapping_count = 0;
-  dp_profile_write_sites(profile, out, "peak", DP_HEAP_NOW, DP_MOST_SITES);
+  dp_profile_write_sites(profile, out, "peak", DP_HEAP_NOW, DP_MAX_SITES);
   dp_begin(out, "moment");
   dp_text(out, "phase", profile->phase);
   dp_end(out);
-  return readable && census.total == dp_profile_total(profile, DP_HEAP_NOW);
+  return readable && dump.total == dp_profile_total(profile, DP_HEAP_NOW);
 }

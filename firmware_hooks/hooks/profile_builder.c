@@ -7,11 +7,11 @@
 #define MADV_WIPEONFORK 18
 #endif
 
-#define UNIT sizeof(struct dp_node)
+#define UNIT sizeof(struct dp_frame_node)
 /* New stacks of small blocks are kept whole while the profile is below this, plus 1/64 of the heap's peak. */
 #define ROOM_FOR_ANY (1u << 20)
 /* A monitor that holds the process for this long has been stopped or killed. */
-#define MOST_WAITS 100
+#define MAX_WAITS 100
 
 static struct dp_profile *no_profile;
 struct dp_profile **dp_own_profile = &no_profile;
@@ -32,7 +32,7 @@ static bool commit(size_t *committed, size_t wanted) {
     if (low_bytes + high_bytes + step + kept_back > DP_PROFILE_BYTES) return false;
     char *page = (char *)profile + (committed == &low_bytes ? low_bytes : DP_PROFILE_BYTES - high_bytes - step);
     if (DP_SYS(mprotect, page, step, PROT_READ | PROT_WRITE)) return false;
-    dp_member_own(step, is_shared ? step : 0);
+    dp_slot_add_overhead(step, is_shared ? step : 0);
     *(volatile char *)page = 0;
   }
   return true;
@@ -49,8 +49,8 @@ static uint32_t take_units(size_t bytes) {
 static uint32_t add_node(uint32_t parent, unsigned file, uint64_t address) {
   uint32_t unit = take_units(UNIT);
   if (!unit) return 0;
-  struct dp_node *above = dp_node_at(profile, parent);
-  *dp_node_at(profile, unit) = (struct dp_node){address, file, parent, 0, parent ? above->child : 0};
+  struct dp_frame_node *above = dp_node_at(profile, parent);
+  *dp_node_at(profile, unit) = (struct dp_frame_node){address, file, parent, 0, parent ? above->child : 0};
   if (parent) above->child = unit;
   return unit;
 }
@@ -62,34 +62,34 @@ static uint32_t child_of(uint32_t parent, unsigned file, uint64_t address) {
   return add_node(parent, file, address);
 }
 
-static uint32_t add_tally(uint32_t leaf, enum dp_kind kind, unsigned shard) {
-  uint32_t number = profile->tallies + 1;
+static uint32_t add_counter(uint32_t leaf, enum dp_kind kind, unsigned shard) {
+  uint32_t number = profile->counters + 1;
   /* Two lie in a cache line, which threads in different shards would fight over. */
-  bool skips = number % 2 == 0 && dp_tally_at(profile, number - 1)->shard != shard;
-  if (!commit(&high_bytes, (number + skips) * sizeof(struct dp_tally))) return 0;
-  if (skips) *dp_tally_at(profile, number++) = (struct dp_tally){0};
-  *dp_tally_at(profile, number) = (struct dp_tally){.leaf = leaf, .kind = (uint8_t)kind, .shard = (uint8_t)shard};
-  __atomic_store_n(&profile->tallies, number, __ATOMIC_RELEASE);
+  bool skips = number % 2 == 0 && dp_counter_at(profile, number - 1)->shard != shard;
+  if (!commit(&high_bytes, (number + skips) * sizeof(struct dp_stack_counter))) return 0;
+  if (skips) *dp_counter_at(profile, number++) = (struct dp_stack_counter){0};
+  *dp_counter_at(profile, number) = (struct dp_stack_counter){.leaf = leaf, .kind = (uint8_t)kind, .shard = (uint8_t)shard};
+  __atomic_store_n(&profile->counters, number, __ATOMIC_RELEASE);
   return dp_node_at(profile, leaf)->child = number;
 }
 
-static uint32_t tally_below(uint32_t parent, uintptr_t caller, enum dp_kind kind, unsigned shard) {
+static uint32_t counter_below(uint32_t parent, uintptr_t caller, enum dp_kind kind, unsigned shard) {
   if (!parent) return 0;
   for (uint32_t unit = dp_node_at(profile, parent)->child; unit; unit = dp_node_at(profile, unit)->sibling) {
-    const struct dp_node *leaf = dp_node_at(profile, unit);
+    const struct dp_frame_node *leaf = dp_node_at(profile, unit);
     if (leaf->file != DP_LEAF || !leaf->child) continue;
-    const struct dp_tally *tally = dp_tally_at(profile, leaf->child);
-    if (tally->kind == kind && tally->shard == shard && !dp_tally_is_full(tally)) return leaf->child;
+    const struct dp_stack_counter *counter = dp_counter_at(profile, leaf->child);
+    if (counter->kind == kind && counter->shard == shard && !dp_counter_is_full(counter)) return leaf->child;
   }
   uint32_t leaf = add_node(parent, DP_LEAF, caller);
-  return leaf ? add_tally(leaf, kind, shard) : 0;
+  return leaf ? add_counter(leaf, kind, shard) : 0;
 }
 
 /* A node of file 0 stands for the frames that were left out. Any function may come next, and children are a list, so
  * there are many such nodes: with one, an engine's start-up would spend most of its time going through that list. */
 static uint32_t root_for_cut_stack(uintptr_t outermost) { return child_of(profile->root, 0, outermost % 127); }
 
-uint32_t dp_profile_tally(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard) {
+uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard) {
   uint32_t unit = cut ? root_for_cut_stack(calls[count - 1]) : profile->root;
   for (unsigned i = count; i--;) {
     struct dp_image image;
@@ -97,19 +97,19 @@ uint32_t dp_profile_tally(const uintptr_t *calls, unsigned count, bool cut, enum
     uintptr_t call = (calls[i] & ~(uintptr_t)DP_THUMB_BIT) - 1;
     if (dp_image_at(call, &image)) unit = child_of(unit, image.file->number, calls[i] - image.bias);
   }
-  return tally_below(unit, count ? calls[0] : 0, kind, shard);
+  return counter_below(unit, count ? calls[0] : 0, kind, shard);
 }
 
-uint32_t dp_profile_spare_tally(enum dp_kind kind, unsigned shard) {
+uint32_t dp_profile_spare_counter(enum dp_kind kind, unsigned shard) {
   profile->shortened = true;
   kept_back = 0;
-  uint32_t number = tally_below(profile->root, 0, kind, shard);
+  uint32_t number = counter_below(profile->root, 0, kind, shard);
   kept_back = SPARE_BYTES;
   return number;
 }
 
-uintptr_t dp_tally_caller(uint32_t number) {
-  return number ? (uintptr_t)dp_node_at(profile, dp_tally_at(profile, number)->leaf)->address : 0;
+uintptr_t dp_counter_caller(uint32_t number) {
+  return number ? (uintptr_t)dp_node_at(profile, dp_counter_at(profile, number)->leaf)->address : 0;
 }
 
 bool dp_profile_has_room(void) {
@@ -145,7 +145,7 @@ static bool make_pointer_page(void) {
 bool dp_profile_start(void) {
   *dp_own_profile = NULL;
   if (profile) DP_SYS(munmap, profile, DP_PROFILE_BYTES);
-  profile = dp_member_map_profile();
+  profile = dp_slot_map_profile();
   is_shared = profile != NULL;
   if (!is_shared) profile = dp_map_as(DP_PROFILE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (!profile) return false;
@@ -157,16 +157,16 @@ bool dp_profile_start(void) {
   *dp_own_profile = dp_session.peak.profile = profile;
   dp_publish_phase();
   if (!dp_stacks_start()) return false;
-  if (is_shared) dp_member_set(DP_SHARES_PROFILE);
+  if (is_shared) dp_slot_set_flags(DP_SHARES_PROFILE);
   return true;
 }
 
 bool dp_wait_for_monitor(void) {
   if (!*dp_own_profile) return false;
   uint64_t begun = dp_now_ns();
-  for (int waits = 0; profile->held; waits++) {
-    if (waits == MOST_WAITS) profile->held = 0;
-    dp_futex_wait(&profile->held, 1, 100);
+  for (int waits = 0; profile->paused; waits++) {
+    if (waits == MAX_WAITS) profile->paused = 0;
+    dp_futex_wait(&profile->paused, 1, 100);
   }
   dp_session.lost_ns += dp_now_ns() - begun;
   return true;

@@ -1,0 +1,83 @@
+/* This process's place in the job's roster. Without a roster, its figures are kept in a place of its own. */
+#include <sys/mman.h>
+
+#include "hooks.h"
+
+static struct dp_region mapped;
+static struct dp_process_slot private_slot;
+static uint64_t image, started_ns, waited_ns;
+
+static struct dp_process_table *table(void) { return mapped.base; }
+
+bool dp_slot_is_shared(void) { return dp_session.peak.slot != &private_slot; }
+
+static void reset_slot(struct dp_process_slot *slot) {
+  slot->overhead.total = slot->overhead.shared = slot->heap = slot->snapshot_rss = 0;
+  /* What was unknown of an earlier image stays unknown of the process. */
+  slot->flags &= DP_HEAP_UNKNOWN;
+  slot->image = image;
+  if (dp_slot_is_shared()) dp_read_command(0, slot->command);
+  started_ns = dp_now_ns();
+  waited_ns = 0;
+}
+
+static struct dp_process_slot *find_slot(void) {
+  struct dp_process_slot *slot = table() ? dp_process_table_claim_slot(table(), DP_SYS(getpid, 0)) : NULL;
+  return dp_session.peak.slot = slot ? slot : &private_slot;
+}
+
+bool dp_slot_claim(const char *table_path) {
+  struct dp_process_table *opened = *table_path ? dp_process_table_open(table_path, false) : NULL;
+  if (opened) {
+    dp_region_replace(&mapped, opened, DP_PROCESS_TABLE_BYTES);
+    /* The kernel gives each image 16 random bytes. They seed its stack guard, so only their checksum is kept. */
+    const void *random = (const void *)dp_auxv(DP_AT_RANDOM);
+    image = (uint64_t)1 << 32 | (random ? dp_crc32(0, random, 16) : (uint32_t)dp_now_ns());
+  }
+  struct dp_process_slot *slot = find_slot();
+  if (opened && slot->image == image) return false;
+  reset_slot(slot);
+  return true;
+}
+
+void dp_slot_claim_after_fork(void) {
+  unsigned inherited = dp_session.peak.slot->flags & DP_HEAP_UNKNOWN;
+  reset_slot(find_slot());
+  dp_slot_set_flags(inherited);
+}
+
+void dp_slot_set_flags(unsigned flag) { dp_session.peak.slot->flags |= flag; }
+
+void dp_slot_add_overhead(size_t total, size_t shared) {
+  __atomic_add_fetch(&dp_session.peak.slot->overhead.total, total, __ATOMIC_RELAXED);
+  __atomic_add_fetch(&dp_session.peak.slot->overhead.shared, shared, __ATOMIC_RELAXED);
+}
+
+struct dp_profile *dp_slot_map_profile(void) {
+  if (!dp_slot_is_shared()) return NULL;
+  struct dp_profile *profile = dp_process_table_map_profile(table(), dp_session.peak.slot);
+  if (!profile) return NULL;
+  DP_SYS(madvise, profile, DP_PROFILE_BYTES, MADV_REMOVE); /* what an earlier image has left */
+  DP_SYS(mprotect, profile, DP_PROFILE_BYTES, PROT_NONE);
+  return profile;
+}
+
+void dp_slot_change_heap(ptrdiff_t change) {
+  __atomic_add_fetch(&dp_session.peak.slot->heap, (uint64_t)(int64_t)change, __ATOMIC_RELAXED);
+  if (change < 0 || !table() || !table()->has_several_processes) return;
+  uint64_t total = 0;
+  for (uint32_t i = 0; i < table()->used; i++) {
+    const struct dp_process_slot *slot = &table()->slots[i];
+    int64_t heap = (int64_t)slot->heap;
+    if (heap > 0 && !(slot->flags & (DP_FINISHED | DP_REPLACED))) total += (uint64_t)heap;
+  }
+  if (total > table()->peak_heap) table()->peak_heap = total;
+}
+
+void dp_request_job_reading(bool always) {
+  if (!table() || !table()->has_several_processes) return;
+  uint64_t begun = dp_now_ns();
+  if (!always && waited_ns > 200000000 + (begun - started_ns) / 10) return;
+  dp_process_table_request_reading(table());
+  waited_ns += dp_now_ns() - begun;
+}
