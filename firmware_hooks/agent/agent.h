@@ -7,6 +7,10 @@
 
 #define MAX_PAYLOAD 33792
 
+/* The length and the name of a record that getdents64 gives. */
+static inline long dirent_length(const uint8_t *record) { return record[16] | record[17] << 8; }
+static inline const char *dirent_name(const uint8_t *record) { return (const char *)record + 19; }
+
 /* A request being read, or a reply being written. Reading past the end gives zeros. */
 struct message {
   uint8_t *data;
@@ -79,7 +83,7 @@ void job_memory_total(struct dp_memory *total);
 /* ---- trace.c */
 
 /* Runs a traced child to its end, keeping the snapshot of its RSS peak in `path`. */
-void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[18]);
+void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[DP_RUSAGE_FIELDS]);
 
 /* ---- sha256.c and lzma.c */
 

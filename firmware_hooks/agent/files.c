@@ -216,8 +216,8 @@ long op_list(struct message *request, struct message *reply) {
   uint32_t first = take_u32(request), room = take_u32(request), index = 0;
   if (folder < 0) return folder;
   for (long got; reply->at < room && (got = DP_SYS(getdents64, folder, block, sizeof block)) > 0;) {
-    for (long at = 0; at < got && reply->at < room; at += block[at + 16] | block[at + 17] << 8) {
-      const char *name = (const char *)block + at + 19;
+    for (long at = 0; at < got && reply->at < room; at += dirent_length(block + at)) {
+      const char *name = dirent_name(block + at);
       if (dp_same(name, ".") || dp_same(name, "..") || index++ < first) continue;
       const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | O_LARGEFILE;
       int as_folder = (int)DP_SYS(openat, folder, name, flags | O_DIRECTORY);

@@ -45,12 +45,12 @@ unsigned each_descendant(long root, long least, void (*visit)(long pid, void *),
   unsigned count = 0;
   int folder = dp_open("/proc", O_RDONLY | O_DIRECTORY);
   for (long got; (got = DP_SYS(getdents64, folder, entries, sizeof entries)) > 0;) {
-    for (long at = 0; at < got; at += entries[at + 16] | entries[at + 17] << 8) {
-      const char *name = (const char *)entries + at + 19;
+    for (long at = 0; at < got; at += dirent_length(entries + at)) {
+      const char *name = dirent_name(entries + at);
       long pid = (long)dp_parse(&name, 10), ancestor = pid;
       if (pid < least) continue;
       for (int depth = 0; ancestor > 2 && ancestor != root && depth < 64; depth++)
-        ancestor = (long)dp_stat_field(ancestor, 4);
+        ancestor = (long)dp_stat_field(ancestor, DP_STAT_PARENT);
       if (ancestor != root || pid == root) continue;
       visit(pid, context);
       count++;
@@ -215,7 +215,7 @@ static void report_end(int outcomes, struct outcome outcome, uint64_t started_ns
 static void supervise(struct launch *launch, int output, int outcomes) {
   struct outcome outcome = {0};
   int errors[2], status = 0;
-  long usage[18] = {0}, error = 0;
+  long usage[DP_RUSAGE_FIELDS] = {0}, error = 0;
   DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
   DP_SYS(pipe2, errors, O_CLOEXEC);
   uint64_t started = dp_now_ns();
@@ -236,7 +236,7 @@ static void supervise(struct launch *launch, int output, int outcomes) {
   }
   outcome.status = (uint32_t)status;
   outcome.exec_error = (uint32_t)-error;
-  outcome.max_rss_kib = (uint32_t)usage[4];
+  outcome.max_rss_kib = (uint32_t)usage[DP_RUSAGE_MAX_RSS_KIB];
   report_end(outcomes, outcome, started);
   if (launch->config.process_table) { /* so that the monitor looks at once */
     __atomic_store_n(&launch->config.process_table->program_ended, 1, __ATOMIC_SEQ_CST);
@@ -263,7 +263,7 @@ static void start(struct launch *launch, int output, int outcomes) {
   DP_SYS(prctl, PR_SET_PDEATHSIG, SIGKILL);
   if (config->attached) return watch_only(config, outcomes);
   dp_append(table_path, sizeof table_path, config->folder);
-  dp_append(table_path, sizeof table_path, "/roster");
+  dp_append(table_path, sizeof table_path, "/" DP_PROCESS_TABLE_NAME);
   config->process_table = dp_process_table_open(table_path, true);
   DP_SYS(prctl, PR_SET_CHILD_SUBREAPER, 1);
   monitor_prepare(config);

@@ -53,7 +53,7 @@ static uint64_t counted_already(const struct dp_mapping *mapping, int pagemap) {
     long got = dp_read_at(pagemap, entries, dp_min(256, (size_t)(count - done)) * 8, (first + done) * 8) / 8;
     if (got <= 0) break;
     for (long i = 0; i < got; i++, done++) {
-      bool present_from_file = (entries[i] >> 63) && (entries[i] >> 61 & 1);
+      bool present_from_file = (entries[i] >> DP_PAGE_PRESENT) && (entries[i] >> DP_PAGE_OF_FILE & 1);
       if (present_from_file && seen_before(mapping->file, (mapping->offset >> shift) + done)) repeated += page_size;
     }
   }
@@ -65,9 +65,15 @@ static bool ends_with(const char *text, const char *program_ended) {
   return length >= wanted && dp_same(text + length - wanted, program_ended);
 }
 
+static bool belongs_to_hooks(const char *path) {
+  static const char *const endings[] = DP_HOOKS_PATH_ENDINGS;
+  for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
+    if (ends_with(path, endings[i])) return true;
+  return false;
+}
+
 static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
-  if (ends_with(mapping->path, "/devprof-hooks.so") || ends_with(mapping->path, "/out/roster")) return;
-  if (ends_with(mapping->path, DP_PROFILES_NAME " (deleted)")) return;
+  if (belongs_to_hooks(mapping->path)) return;
   const uint64_t *field = mapping->field, from_files = field[DP_RSS] - field[DP_ANONYMOUS];
   uint64_t anonymous = field[DP_PSS];
   if (from_files) {

@@ -11,7 +11,6 @@
 #define QUIET_NS 5000000000u
 /* A single process that has done nothing for this long is sampled less often. */
 #define IDLE_NS 200000000u
-enum { PARENT = 4, FLAGS = 9, MINOR_FAULTS = 10, MAJOR_FAULTS = 12, USER_TIME = 14, SYSTEM_TIME = 15, THREADS = 20 };
 enum { FORKED_WITHOUT_EXEC = 0x40, WNOHANG = 1, WALL = 0x40000000, KCMP_VM = 1 };
 
 static struct process processes[MAX_PROCESSES];
@@ -75,10 +74,15 @@ static void note_process(long pid, void *unused) {
   job.overrun |= !process;
 }
 
+/* Reads a process's stat, and returns whether it is alive. A zombie has no virtual size; neither has a process whose
+ * first thread alone has ended, but that has more threads. */
+static bool read_stat_if_alive(long pid, uint64_t stat[DP_STAT_FIELDS]) {
+  return dp_read_stat(pid, stat) && (stat[DP_STAT_VIRTUAL_SIZE] || stat[DP_STAT_THREADS] > 1);
+}
+
 static void note_if_alive(long pid, void *unused) {
   uint64_t stat[DP_STAT_FIELDS];
-  /* A zombie has no virtual size. One whose first thread alone has ended has more threads. */
-  if (dp_read_stat(pid, stat) && (stat[23] || stat[THREADS] > 1)) note_process(pid, unused);
+  if (read_stat_if_alive(pid, stat)) note_process(pid, unused);
 }
 
 /* The process number that the kernel gave out last; 0 if it does not say. */
@@ -152,12 +156,12 @@ static bool shares_parents_memory(const struct process *process, long parent) {
 }
 
 static bool is_still_a_fork(const struct process *process) {
-  return (dp_stat_field(process->pid, FLAGS) & FORKED_WITHOUT_EXEC) != 0;
+  return (dp_stat_field(process->pid, DP_STAT_FLAGS) & FORKED_WITHOUT_EXEC) != 0;
 }
 
 static void sample_process(struct process *process) {
   uint64_t stat[DP_STAT_FIELDS];
-  bool alive = dp_read_stat(process->pid, stat) && (stat[23] || stat[THREADS] > 1);
+  bool alive = read_stat_if_alive(process->pid, stat);
   struct dp_process_slot *slot = slot_of(process);
   if (slot) {
     process->has_slot = true;
@@ -166,14 +170,14 @@ static void sample_process(struct process *process) {
   }
   if (!alive) return retire(process, slot);
   job.running++;
-  job.faults += stat[MINOR_FAULTS] + stat[MAJOR_FAULTS] + (uint64_t)process->pid;
-  job.activity += stat[USER_TIME] + stat[SYSTEM_TIME];
-  process->forked = (stat[FLAGS] & FORKED_WITHOUT_EXEC) != 0;
+  job.faults += stat[DP_STAT_MINOR_FAULTS] + stat[DP_STAT_MAJOR_FAULTS] + (uint64_t)process->pid;
+  job.activity += stat[DP_STAT_USER_TIME] + stat[DP_STAT_SYSTEM_TIME];
+  process->forked = (stat[DP_STAT_FLAGS] & FORKED_WITHOUT_EXEC) != 0;
   process->has_memory = dp_read_status(process->pid, &process->now);
   if (process->pid == config->attached) process->forked = false; /* a daemon, or one worker of a server */
   if (process->forked && !slot) {
     /* The first process is a copy of the agent until it calls exec. */
-    bool borrowed = (long)stat[PARENT] == config->supervisor || shares_parents_memory(process, (long)stat[PARENT]);
+    bool borrowed = (long)stat[DP_STAT_PARENT] == config->supervisor || shares_parents_memory(process, (long)stat[DP_STAT_PARENT]);
     if (borrowed || !is_still_a_fork(process)) process->has_memory = false;
   }
   if (!process->has_memory) return;
@@ -197,8 +201,8 @@ static bool are_processes_unchanged(void) {
   for (const struct process *process = processes; process < processes + process_count; process++) {
     uint64_t stat[DP_STAT_FIELDS];
     if (!process->has_memory) continue;
-    if (!dp_read_stat(process->pid, stat) || !stat[23]) return false;
-    if (process->forked && !(stat[FLAGS] & FORKED_WITHOUT_EXEC)) return false;
+    if (!dp_read_stat(process->pid, stat) || !stat[DP_STAT_VIRTUAL_SIZE]) return false;
+    if (process->forked && !(stat[DP_STAT_FLAGS] & FORKED_WITHOUT_EXEC)) return false;
   }
   return true;
 }
@@ -342,7 +346,7 @@ static void write_process(struct dp_out *out, const struct process *process) {
 
 static void write_records(void) {
   static struct dp_out out;
-  long usage[18];
+  long usage[DP_RUSAGE_FIELDS];
   timeline_mark("over", job.ms);
   if (process_count) external_snapshot_keep_higher(processes);
   open_records(&out, "capture");
@@ -357,7 +361,7 @@ static void write_records(void) {
   if (config->process_table && !job.heap_unknown) dp_number(&out, "heap", config->process_table->peak_heap);
   dp_number(&out, "processes", job.found);
   dp_number(&out, "largest", job.largest);
-  dp_number(&out, "maxrss", (uint64_t)usage[4] * 1024);
+  dp_number(&out, "maxrss", (uint64_t)usage[DP_RUSAGE_MAX_RSS_KIB] * 1024);
   dp_number(&out, "overrun", job.overrun);
   dp_number(&out, "shmem", (job.most_shmem_kib - job.first_shmem_kib) * 1024);
   dp_end(&out);

@@ -23,7 +23,7 @@ static void take_last_reading(struct dp_peak *peak) {
   peak->slot->flags |= DP_FINISHED;
 }
 
-void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[18]) {
+void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[DP_RUSAGE_FIELDS]) {
   static struct dp_peak peak;
   static struct dp_process_slot private_slot;
   bool first = true;

@@ -9,7 +9,12 @@
 
 #define DP_PROCESS_TABLE_BYTES 32768
 #define DP_COMMAND_BYTES 64
+
+/* The names of the process table in the job's folder for records, and of the monitor's file of profiles. */
+#define DP_PROCESS_TABLE_NAME "roster"
 #define DP_PROFILES_NAME "devprof-profiles"
+/* How the paths of the hooks' own files end in smaps. Their pages are no part of a job. The host has the same list. */
+#define DP_HOOKS_PATH_ENDINGS {"/devprof-hooks.so", "/out/" DP_PROCESS_TABLE_NAME, DP_PROFILES_NAME " (deleted)"}
 
 /* The peaks of a process or a job, without the hooks' table. `rss` and `swap` are from the moment at which their
  * sum was highest. `anonymous` includes swap. */

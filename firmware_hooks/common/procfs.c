@@ -79,9 +79,9 @@ bool dp_read_stat(long pid, uint64_t fields[DP_STAT_FIELDS]) {
   return found;
 }
 
-uint64_t dp_stat_field(long pid, int index) {
+uint64_t dp_stat_field(long pid, enum dp_stat_field field) {
   uint64_t fields[DP_STAT_FIELDS];
-  return dp_read_stat(pid, fields) ? fields[index] : 0;
+  return dp_read_stat(pid, fields) ? fields[field] : 0;
 }
 
 unsigned long dp_auxv(unsigned long type) {

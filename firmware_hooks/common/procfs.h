@@ -16,11 +16,25 @@ void dp_lines_close(void);
 /* Sums the number after `key` over the lines that start with it. False if there is none. */
 bool dp_sum_field(const char *path, const char *key, uint64_t *sum);
 
-/* The fields of /proc/PID/stat, numbered as in proc(5), from 4 up. False if the process is gone. */
-#define DP_STAT_FIELDS 24
+/* The fields of /proc/PID/stat that are used, numbered as in proc(5). */
+enum dp_stat_field {
+  DP_STAT_PARENT = 4,
+  DP_STAT_FLAGS = 9,
+  DP_STAT_MINOR_FAULTS = 10,
+  DP_STAT_MAJOR_FAULTS = 12,
+  DP_STAT_USER_TIME = 14,
+  DP_STAT_SYSTEM_TIME = 15,
+  DP_STAT_THREADS = 20,
+  DP_STAT_VIRTUAL_SIZE = 23,
+  DP_STAT_FIELDS
+};
+/* Reads the numeric fields of /proc/PID/stat. Returns false if the process is gone. */
 bool dp_read_stat(long pid, uint64_t fields[DP_STAT_FIELDS]);
-/* One of them, or 0. */
-uint64_t dp_stat_field(long pid, int index);
+/* Returns one field of /proc/PID/stat, or 0 if the process is gone. */
+uint64_t dp_stat_field(long pid, enum dp_stat_field field);
+
+/* The bits of an entry of /proc/PID/pagemap. DP_PAGE_OF_FILE is also set for shared memory. */
+enum { DP_PAGE_EXCLUSIVE = 56, DP_PAGE_OF_FILE = 61, DP_PAGE_PRESENT = 63 };
 
 /* The value of one entry of this process's auxiliary vector, or 0. */
 unsigned long dp_auxv(unsigned long type);

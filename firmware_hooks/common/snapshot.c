@@ -18,8 +18,8 @@ struct writer {
 
 /* n: absent; a, z: anonymous, exclusive or not; f, s: from a file, exclusive or not. */
 static char page_state(uint64_t entry) {
-  if (!(entry >> 63)) return 'n';
-  return "zasf"[(entry >> 61 & 1) * 2 + (entry >> 56 & 1)];
+  if (!(entry >> DP_PAGE_PRESENT)) return 'n';
+  return "zasf"[(entry >> DP_PAGE_OF_FILE & 1) * 2 + (entry >> DP_PAGE_EXCLUSIVE & 1)];
 }
 
 static void put_run(struct dp_out *out, uint64_t count, char state) {

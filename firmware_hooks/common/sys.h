@@ -26,6 +26,9 @@ long dp_syscall3(long a, long b, long c, long number);
 #define DP_SYS(name, ...) \
   DP_SYS_(__NR_##name, DP_COUNT(__VA_ARGS__, 6, 5, 4, 3, 2, 1, 0), __VA_ARGS__, 0, 0, 0, 0, 0, 0)
 
+/* The kernel's struct rusage, as an array of longs. */
+enum { DP_RUSAGE_MAX_RSS_KIB = 4, DP_RUSAGE_MINOR_FAULTS = 8, DP_RUSAGE_MAJOR_FAULTS = 9, DP_RUSAGE_FIELDS = 18 };
+
 static inline bool dp_failed(long result) { return (unsigned long)result > -4096UL; }
 static inline size_t dp_min(size_t a, size_t b) { return a < b ? a : b; }
 

@@ -75,14 +75,15 @@ void dp_leave(void) {
 void dp_watch_rss(void) {
   static long faults_seen;
   if (dp_session.emulated || dp_protects_pages()) return;
-  /* RSS cannot have grown without a page fault. Fields 8 and 9 of rusage count them. */
-  long usage[18];
+  /* RSS cannot have grown without a page fault. */
+  long usage[DP_RUSAGE_FIELDS];
   DP_SYS(getrusage, 0, usage);
-  if (usage[8] + usage[9] == __atomic_load_n(&faults_seen, __ATOMIC_RELAXED)) return;
+  long faults = usage[DP_RUSAGE_MINOR_FAULTS] + usage[DP_RUSAGE_MAJOR_FAULTS];
+  if (faults == __atomic_load_n(&faults_seen, __ATOMIC_RELAXED)) return;
   dp_session_lock();
   dp_peak_check(&dp_session.peak);
   dp_request_job_reading(false);
-  __atomic_store_n(&faults_seen, usage[8] + usage[9], __ATOMIC_RELAXED);
+  __atomic_store_n(&faults_seen, faults, __ATOMIC_RELAXED);
   dp_session_unlock();
 }
 
@@ -118,7 +119,7 @@ void dp_start(void) {
   if (!peak->page_size) peak->page_size = 4096;
   peak->freeze = dp_blocks_freeze;
   /* qemu-user makes up /proc/self/stat with a virtual size of 0; its smaps is the emulator's. */
-  dp_session.emulated = dp_stat_field(0, 23) == 0;
+  dp_session.emulated = dp_stat_field(0, DP_STAT_VIRTUAL_SIZE) == 0;
   dp_session.touch_pass = is_first && getenv_number("DEVPROF_TOUCH=");
   dp_session.records_first_blocks = is_first && getenv_number("DEVPROF_FIRSTS=");
   dp_session.repeats = (unsigned)getenv_number("DEVPROF_REPEAT=");
