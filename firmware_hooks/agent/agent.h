@@ -7,7 +7,7 @@
 
 #define MAX_PAYLOAD 33792
 
-/* The length and the name of a record that getdents64 gives. */
+/* Returns the bytes of a record that getdents64 gives. */
 static inline long dirent_length(const uint8_t *record) { return record[16] | record[17] << 8; }
 static inline const char *dirent_name(const uint8_t *record) { return (const char *)record + 19; }
 
@@ -23,15 +23,16 @@ const uint8_t *take_bytes(struct message *request, size_t size);
 void put_u32(struct message *reply, uint32_t value);
 void put_bytes(struct message *reply, const void *data, size_t size);
 
-/* Each returns 0 or a negative errno. */
+/* An operation of the protocol. Each returns 0 or a negative errno. */
 typedef long operation(struct message *request, struct message *reply);
 operation op_digest, op_sums, op_read, op_write, op_install, op_list, op_remove, op_select, op_space, op_lock;
 operation op_spawn, op_status, op_kill, op_strays, op_stop, op_find;
 
 /* ---- link.c */
 
+/* Sends a body as one frame. */
 void link_send(const uint8_t *frame, size_t size);
-/* Reads what is waiting and calls `handle` for each sound frame. False once the host has gone. */
+/* Reads what is waiting and calls `handle` for each intact frame. Returns false once the host has gone. */
 bool link_receive(void (*handle)(uint8_t *frame, size_t size));
 
 /* ---- job.c */
@@ -40,22 +41,24 @@ struct poll_entry {
   int fd;
   short events, seen;
 };
+/* Waits until an entry can be read or the time is up, and returns how many can be read. */
 int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds);
 /* Fills two entries with what the running job needs watched. */
 void job_poll_entries(struct poll_entry entries[2]);
-/* Moves the job's output along, and notices its end or its time limit. */
+/* Copies the job's output, and notices its end or its time limit. */
 void job_poll(void);
 bool job_running(void);
 void kill_descendants(void);
 long fork_process(void);
 void make_parents(const char *path);
-/* Visits each process below `root` whose number is `least` or more, and returns how many there are. */
+/* Visits each process below `root` whose pid is `least` or more, and returns how many there are. */
 unsigned each_descendant(long root, long least, void (*visit)(long pid, void *), void *context);
 
 /* ---- monitor.c */
 
 enum { SIGKILL = 9, SIGUSR1 = 10, SIGTERM = 15 };
 
+/* What the monitor is to follow, and how. */
 struct monitor_config {
   struct dp_process_table *process_table;
   /* The folder for the job's records. */
@@ -64,10 +67,10 @@ struct monitor_config {
   long supervisor, attached;
   /* How long the job has between SIGTERM and SIGKILL when it is stopped. With 0 it gets SIGKILL at once. */
   uint32_t grace_ms;
-  /* Under qemu-user, where the kernel's figures are the emulator's. */
+  /* Whether the job runs under qemu-user, where the kernel's figures are the emulator's. */
   bool emulated;
 };
-/* To be called before the program starts. */
+/* Sets the monitor up. Call it before the program starts. */
 void monitor_prepare(const struct monitor_config *config);
 /* Follows all the processes of a job, in their subreaper, and writes their records once the job has ended.
  * SIGUSR1 makes it take its last readings and stop the job. */
@@ -75,15 +78,18 @@ void monitor_job(void);
 
 /* ---- job_memory.c: the memory of several processes at one moment, with each shared page counted once */
 
+/* Starts a new sum. */
 void job_memory_begin(void);
+/* Adds the pages of a process that have not been counted yet. */
 void job_memory_add(long pid);
-/* Fills in `rss`, `anonymous` and `swap`. */
+/* Fills in the sum's `rss`, `anonymous` and `swap`, in bytes. */
 void job_memory_total(struct dp_memory *total);
 
 /* ---- trace.c */
 
 /* Runs a traced child to its end, keeping the snapshot of its RSS peak in `path`. */
-void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[DP_RUSAGE_FIELDS]);
+void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status,
+                 long usage[DP_RUSAGE_FIELDS]);
 
 /* ---- sha256.c and lzma.c */
 
@@ -96,7 +102,7 @@ void sha256_start(struct sha256 *hash);
 void sha256_add(struct sha256 *hash, const uint8_t *data, size_t size);
 void sha256_finish(struct sha256 *hash, uint8_t digest[32]);
 
-/* Decodes exactly `size` bytes of raw LZMA1. False if the input is damaged. */
+/* Decodes exactly `size` bytes of raw LZMA1. Returns false if the input is damaged. */
 bool lzma_decode(unsigned properties, const uint8_t *input, size_t input_size, uint8_t *output, size_t size);
 /* Undoes xz's ARM-Thumb filter, which makes the targets of calls absolute so that they repeat. */
 void restore_thumb_calls(uint8_t *data, size_t size);

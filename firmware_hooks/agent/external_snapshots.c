@@ -1,5 +1,6 @@
-/* Snapshots from outside. The hooks take theirs before memory is given back, which a program that is killed never does.
- * So the monitor takes one whenever the first process has grown, and has a recent one whatever happens. */
+/* Snapshots that the monitor takes from outside the process. The hooks take theirs before memory is given back, which a
+ * program that is killed never does. So the monitor takes one whenever the first process has grown, and has a recent
+ * one whatever happens. */
 #include "monitor.h"
 
 #define MS 1000000u
@@ -11,7 +12,8 @@ static uint64_t rough_best, tried_ns, spent_ns;
 /* The last snapshot came after much growth, and may have caught it half done. */
 static bool may_be_early;
 
-/* The more it has grown the sooner, so that a short run is not disturbed, and a long one by under 1% of its time. */
+/* Returns whether a snapshot is due. The more the process has grown the sooner, so that a short run is not disturbed,
+ * and a long one by under 1% of its time. */
 static bool is_snapshot_due(uint64_t rss, uint64_t best, uint64_t now_ns) {
   if (!peak.started_ns) peak.started_ns = tried_ns = now_ns;
   uint64_t growth = rss - best, waited_ns = now_ns - tried_ns;
@@ -54,5 +56,6 @@ void external_snapshot_keep_higher(const struct process *first) {
   forget_earlier_image(first);
   /* One that reached its end has had its true peak read from the inside. */
   uint64_t margin = slot_copy.flags & DP_FINISHED ? slot_copy.snapshot_rss / 64 : 0;
-  if (peak.best > slot_copy.snapshot_rss + margin) DP_SYS(renameat, AT_FDCWD, peak.path, AT_FDCWD, records_path("peak"));
+  if (peak.best > slot_copy.snapshot_rss + margin)
+    DP_SYS(renameat, AT_FDCWD, peak.path, AT_FDCWD, records_path("peak"));
 }

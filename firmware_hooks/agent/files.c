@@ -25,11 +25,11 @@ static int create(const char *path, int flags) {
   return dp_open(path, O_RDWR | O_CREAT | flags);
 }
 
-/* Reading ahead fills the page cache with folios of up to 2 MiB. A program that maps the file then gets each whole, so
- * its RSS would depend on whether the agent had been the one to read it. */
+/* Turns read-ahead off. It fills the page cache with folios of up to 2 MiB. A program that maps the file then gets each
+ * whole, so its RSS would depend on whether the agent had been the one to read it. */
 static void do_not_read_ahead(int fd) { DP_FADVISE(fd, POSIX_FADV_RANDOM); }
 
-/* Returns the size, or a negative errno. */
+/* Computes a file's SHA-256. Returns its size in bytes, or a negative errno. */
 static long hash_file(const char *path, uint8_t digest[32]) {
   struct sha256 hash;
   int fd = open_to_read(path);
@@ -53,7 +53,7 @@ long op_digest(struct message *request, struct message *reply) {
   return 0;
 }
 
-/* The bytes that follow a key, which is the rest of the request, where a file first has it. */
+/* Replies with the bytes that follow a key, which is the rest of the request, where a file first has it. */
 long op_find(struct message *request, struct message *reply) {
   enum { FOLLOWING = 16, LONGEST_KEY = 256 };
   int fd = open_to_read(take_string(request));
@@ -78,7 +78,7 @@ long op_find(struct message *request, struct message *reply) {
   return result;
 }
 
-/* For each whole block: a rolling sum, by which the host finds it at any offset, and its CRC. */
+/* Replies with two sums for each whole block: a rolling sum, by which the host finds it at any offset, and its CRC. */
 long op_sums(struct message *request, struct message *reply) {
   int fd = open_to_read(take_string(request));
   uint32_t size = take_u32(request), first = take_u32(request), count = take_u32(request);
@@ -160,7 +160,7 @@ static long run_steps(struct message *steps, int old, int draft) {
   return result;
 }
 
-/* A patch is a row of LZMA segments, each after its properties, packed size and unpacked size. */
+/* Applies a patch, which is a series of LZMA segments, each after its properties, packed size and unpacked size. */
 static long apply_patch(int patch, int old, int draft) {
   uint32_t header[3];
   long result = 0;
@@ -210,7 +210,8 @@ long op_install(struct message *request, struct message *reply) {
   return result;
 }
 
-/* From entry `first` on, as many as fit in `room` bytes: size (or LITERAL for a folder) and name. */
+/* Lists a folder from entry `first` on, as far as fits in `room` bytes: each entry's size (LITERAL for a folder) and
+ * name. */
 long op_list(struct message *request, struct message *reply) {
   int folder = dp_open(take_string(request), O_RDONLY | O_DIRECTORY);
   uint32_t first = take_u32(request), room = take_u32(request), index = 0;
@@ -241,7 +242,7 @@ long op_remove(struct message *request, struct message *reply) {
   return result == -ENOENT ? 0 : result;
 }
 
-/* The file system's type, block size, blocks and free blocks. */
+/* Replies with the file system's type, block size, blocks and free blocks. */
 long op_space(struct message *request, struct message *reply) {
   struct dp_statfs facts;
   long result = DP_STATFS(take_string(request), &facts);

@@ -8,7 +8,7 @@
 #define WALL 0x40000000
 #define PTRACE_TRACEME 0
 #define MAX_STRINGS 1024
-/* Of endless output, the start and the end are kept. */
+/* How much of the start and of the end of endless output is kept. */
 #define HEAD_BYTES (2u << 20)
 #define TAIL_BYTES 16384u
 /* How long the monitor has for its last readings, before the job is killed without it. */
@@ -39,7 +39,7 @@ int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds) 
 
 bool job_running(void) { return job.running; }
 
-/* Orphans are among them, since the agent and the monitor adopt those as their subreapers. */
+/* Visits orphans too, since the agent and the monitor adopt those as their subreapers. */
 unsigned each_descendant(long root, long least, void (*visit)(long pid, void *), void *context) {
   uint8_t entries[2048];
   unsigned count = 0;
@@ -60,7 +60,7 @@ unsigned each_descendant(long root, long least, void (*visit)(long pid, void *),
   return count;
 }
 
-/* Collects the dead, and returns whether any child is left. */
+/* Reaps ended children, and returns whether any child is left. */
 static bool reap(void) {
   long result;
   while ((result = DP_SYS(wait4, -1, 0, WNOHANG | WALL, 0)) > 0) continue;
@@ -84,7 +84,7 @@ static void add_anonymous(long pid, void *total) {
   if (dp_read_memory(pid, &memory)) *(uint64_t *)total += memory.anonymous;
 }
 
-/* How many processes earlier programs left behind, and their anonymous memory. */
+/* Replies with how many processes earlier programs left behind, and their anonymous memory. */
 long op_strays(struct message *request, struct message *reply) {
   (void)request;
   uint64_t values[2] = {0, 0};
@@ -142,7 +142,7 @@ static void signal_program(int signal) {
   if (!job.attached && DP_SYS(kill, -(long)job.outcome.pid, signal)) DP_SYS(kill, job.outcome.pid, signal);
 }
 
-/* At the first deadline the job is stopped, through the monitor if there is one; at the second it is killed. */
+/* Stops the job at its first deadline, through the monitor if there is one, and kills it at the second. */
 static void pass_deadline(void) {
   uint64_t more_ms = job.grace_ms + (job.monitor ? LAST_READINGS_MS : 0);
   if (job.timed_out || !more_ms)
@@ -211,7 +211,8 @@ static void report_end(int outcomes, struct outcome outcome, uint64_t started_ns
   dp_write_all(outcomes, &outcome, sizeof outcome);
 }
 
-/* The program's parent: tiny, because a child inherits its parent's peak RSS in wait4's figure. */
+/* Starts the program, waits for it and reports its end. This process is tiny, because a child inherits its parent's
+ * peak RSS in wait4's figure. */
 static void supervise(struct launch *launch, int output, int outcomes) {
   struct outcome outcome = {0};
   int errors[2], status = 0;
@@ -245,6 +246,7 @@ static void supervise(struct launch *launch, int output, int outcomes) {
   DP_SYS(exit_group, status != 0 || error != 0);
 }
 
+/* Follows a process that is attached to, in place of starting a program. */
 static void watch_only(struct monitor_config *config, int outcomes) {
   struct outcome outcome = {.pid = (uint32_t)config->attached};
   uint64_t started = dp_now_ns();
@@ -254,8 +256,8 @@ static void watch_only(struct monitor_config *config, int outcomes) {
   report_end(outcomes, outcome, started);
 }
 
-/* In a job that is followed, a monitor stands between the agent and the program's parent. The job lasts as long as
- * it does. */
+/* Runs a job, in a child of the agent. If the job is followed, this process is its monitor and the parent of its
+ * supervisor, and the job lasts as long as it does. */
 static void start(struct launch *launch, int output, int outcomes) {
   static char table_path[DP_PATH_MAX];
   struct monitor_config *config = &launch->config;

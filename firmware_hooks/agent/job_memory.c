@@ -44,7 +44,7 @@ static bool seen_before(uint64_t file, uint64_t page) {
   return before & bit;
 }
 
-/* The bytes of the mapping's file pages that another mapping has too. Without pagemap, none are known to be. */
+/* Returns the bytes of the mapping's file pages that another mapping has too. Without pagemap, none are known to be. */
 static uint64_t counted_already(const struct dp_mapping *mapping, int pagemap) {
   static uint64_t entries[256];
   const int shift = __builtin_ctz((unsigned)page_size);

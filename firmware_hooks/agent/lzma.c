@@ -74,7 +74,7 @@ static uint32_t distance(unsigned match_length) {
   return (value << 4) + reversed_tree(model.aligned, 4);
 }
 
-/* After a match, the byte that would have continued it guides the literal until they differ. */
+/* Decodes a literal. After a match, the byte that would have continued it guides the literal until they differ. */
 static uint8_t literal(probability *p, bool guided, unsigned guide) {
   unsigned node = 1;
   while (node < 256) {

@@ -40,7 +40,7 @@ static long op_field(struct message *request, struct message *reply) {
   return 0;
 }
 
-/* The end of the kernel's log. */
+/* Replies with the end of the kernel's log. */
 static long op_log(struct message *request, struct message *reply) {
   long size = DP_SYS(syslog, 3, reply->data + reply->at, dp_min(take_u32(request), reply->size - reply->at));
   if (size < 0) return size;
@@ -53,8 +53,9 @@ static operation *const operations[] = {op_ping,  op_hello,   op_quit,  op_diges
                                         op_lock,  op_field,   op_log,   op_spawn,  op_status, op_kill,
                                         op_strays, op_stop, op_find};
 
-/* A request is its 16-bit number, the operation and the arguments; a reply is the number, an errno
- * and the results. A request that comes again gets the same reply, and is not carried out twice. */
+/* Carries out one request and sends its reply. A request is its 16-bit number, the operation and the arguments; a reply
+ * is the number, an errno and the results. A request that comes again gets the same reply, and is not carried out
+ * twice. */
 static void handle(uint8_t *frame, size_t size) {
   static uint8_t answer[MAX_PAYLOAD];
   static size_t answer_size;
@@ -78,7 +79,8 @@ static void handle(uint8_t *frame, size_t size) {
   last_heard_ns = dp_now_ns();
 }
 
-/* On a board that is short of memory, the kernel would drop the agent's code and it would fall silent. */
+/* Locks the agent into RAM. On a board that is short of memory, the kernel would drop its code and it would fall
+ * silent. */
 static void stay_resident(void) { DP_SYS(mlockall, 1 /* MCL_CURRENT */ | 4 /* MCL_ONFAULT */); }
 
 static void serve(void) {
@@ -99,8 +101,8 @@ static void serve(void) {
   kill_descendants();
 }
 
-/* On a console the agent works in a child. Whatever ends it, the parent swallows the bytes that are
- * still on their way, so that they never reach the shell, and then puts the terminal back. */
+/* Serves on a console, in a child. Whatever ends that, the parent swallows the bytes that are still on their way, so
+ * that they never reach the shell, and then puts the terminal back. */
 static void serve_on_terminal(const struct termios *saved) {
   struct termios raw = *saved;
   raw.c_iflag = raw.c_lflag = 0;

@@ -1,8 +1,7 @@
-/* Follows every process of a job, and keeps their joint peak.
+/* Follows every process of a job, and keeps the peak of their memory together.
  *
- * A process with hooks keeps its own peaks in the roster, and waits for a reading before it gives memory back.
- * Any other is sampled. No process is traced or stopped from here, so each behaves as it does alone.
- */
+ * A process with hooks keeps its own peaks in the process table, and waits for a reading before it gives memory back.
+ * Any other is sampled. No process is traced or stopped from here, so each behaves as it does alone. */
 #include "monitor.h"
 
 #define MAX_PROCESSES 512
@@ -20,7 +19,9 @@ const struct monitor_config *config;
 static struct {
   struct dp_usage peaks;
   unsigned found, running;
-  bool heap_unknown, overrun;
+  bool heap_unknown;
+  /* More processes ran at once than the list holds. */
+  bool overrun;
   /* The highest RSS of any one process, the hooks included. */
   uint64_t largest;
   uint64_t faults, activity, faults_at_reading;
@@ -51,7 +52,8 @@ void open_records(struct dp_out *out, const char *name) {
 
 /* ---- finding processes */
 
-/* When the list is full, the smallest process that has ended makes room. The first always stays. */
+/* Returns an entry for a new process, or NULL if all are running. When the list is full, the smallest process that has
+ * ended makes room. The first always stays. */
 static struct process *claim_entry(void) {
   struct process *smallest = NULL;
   size_t ended = 0;
@@ -85,7 +87,7 @@ static void note_if_alive(long pid, void *unused) {
   if (read_stat_if_alive(pid, stat)) note_process(pid, unused);
 }
 
-/* The process number that the kernel gave out last; 0 if it does not say. */
+/* Returns the pid that the kernel gave out last, or 0 if it does not say. */
 static long last_pid(void) {
   long number = 0;
   dp_lines_open("/proc/loadavg");
@@ -97,8 +99,8 @@ static long last_pid(void) {
   return number;
 }
 
-/* Going through /proc is slow, so only the numbers that are new are looked at. Each is looked at twice, since a
- * process has its number a moment before it can be seen. */
+/* Adds the job's new processes to the list. Going through /proc is slow, so only new pids are looked at. Each is looked
+ * at twice, since a process has its pid a moment before it can be seen. */
 static void find_processes(void) {
   static long previous, before_that;
   if (!job.found && !config->attached) previous = before_that = DP_SYS(getpid, 0);
@@ -121,7 +123,7 @@ static struct dp_process_slot *slot_of(const struct process *process) {
   return NULL;
 }
 
-/* Its figures become final. Samples count only where the hooks did not watch it to its end. */
+/* Makes a process's figures final. Samples count only where the hooks did not watch it to its end. */
 static void finalize(struct process *process) {
   struct dp_process_slot *slot_copy = &process->slot_copy;
   if (!(slot_copy->flags & DP_FINISHED)) dp_usage_raise(&slot_copy->peaks, &process->sampled);
@@ -135,6 +137,7 @@ static void finalize(struct process *process) {
   profile_finalize(process);
 }
 
+/* Finalizes a process that has ended, and frees its slot. */
 static void retire(struct process *process, struct dp_process_slot *slot) {
   process->ended = true;
   process->ended_ms = job.ms;
@@ -145,8 +148,8 @@ static void retire(struct process *process, struct dp_process_slot *slot) {
   __atomic_store_n(&slot->pid, 0, __ATOMIC_SEQ_CST);
 }
 
-/* A child of vfork or posix_spawn lives in its parent's memory until it calls exec. Without kcmp, equal figures
- * tell: a real fork leaves the child fewer pages of files. */
+/* Returns whether a process lives in its parent's memory, as a child of vfork or posix_spawn does until it calls exec.
+ * Without kcmp, equal figures tell: a real fork leaves the child fewer pages of files. */
 static bool shares_parents_memory(const struct process *process, long parent) {
   struct dp_memory parents;
   long different = DP_SYS(kcmp, process->pid, parent, KCMP_VM, 0);
@@ -177,7 +180,8 @@ static void sample_process(struct process *process) {
   if (process->pid == config->attached) process->forked = false; /* a daemon, or one worker of a server */
   if (process->forked && !slot) {
     /* The first process is a copy of the agent until it calls exec. */
-    bool borrowed = (long)stat[DP_STAT_PARENT] == config->supervisor || shares_parents_memory(process, (long)stat[DP_STAT_PARENT]);
+    long parent = (long)stat[DP_STAT_PARENT];
+    bool borrowed = parent == config->supervisor || shares_parents_memory(process, parent);
     if (borrowed || !is_still_a_fork(process)) process->has_memory = false;
   }
   if (!process->has_memory) return;
@@ -186,17 +190,19 @@ static void sample_process(struct process *process) {
     if (slot) dp_copy(slot->command, process->slot_copy.command, DP_COMMAND_BYTES);
     process->slot_copy.overhead = (struct dp_overhead){0, 0};
   }
-  /* The table is counted before it grows, so a later figure for it is never too small. */
+  /* The hooks' table is counted before it grows, so a later figure for it is never too small. */
   if (slot && !(slot->flags & DP_REPLACED)) process->slot_copy.overhead = slot->overhead;
   uint64_t high_water = process->now.high_water, overhead = process->slot_copy.overhead.total;
   dp_usage_update(&process->sampled, &process->now, process->slot_copy.overhead);
   if (config->attached && !process->found_ms && !process->earlier_peak) process->earlier_peak = high_water;
-  if (high_water > overhead && high_water > process->earlier_peak) dp_usage_apply_high_water(&process->sampled, high_water - overhead);
+  if (high_water > overhead && high_water > process->earlier_peak)
+    dp_usage_apply_high_water(&process->sampled, high_water - overhead);
 }
 
 /* ---- all of them together */
 
-/* Whether every process that was read is as it was. If one has gone, its share of a page has been counted twice. */
+/* Returns whether every process that was read is as it was. If one has gone, its share of a page has been counted
+ * twice. */
 static bool are_processes_unchanged(void) {
   for (const struct process *process = processes; process < processes + process_count; process++) {
     uint64_t stat[DP_STAT_FIELDS];
@@ -209,7 +215,7 @@ static bool are_processes_unchanged(void) {
 
 enum reading { NOT_READ, READ, INCONSISTENT };
 
-/* If READ, the job's memory at this moment is in `now`. */
+/* Reads the memory of all the processes together, if that is worth its time. With READ, the result is in `now`. */
 static enum reading read_job_memory(bool requested, struct dp_usage *now) {
   struct dp_memory sum = {0};
   struct dp_overhead overhead = {0, 0};
@@ -241,7 +247,7 @@ static enum reading read_job_memory(bool requested, struct dp_usage *now) {
   job_memory_total(&sum);
   job.spent_ns += dp_now_ns() - begun;
   if (!are_processes_unchanged()) return INCONSISTENT;
-  /* The joint figures leave the profiles out by themselves. */
+  /* job_memory_add has left the profiles out already. */
   sum.shared = bound.shared < sum.rss - sum.anonymous ? bound.shared : sum.rss - sum.anonymous;
   *now = job.last_reading = dp_usage_of(&sum, (struct dp_overhead){overhead.total - overhead.shared, 0});
   dp_usage_raise(&job.peaks, now);
@@ -250,7 +256,7 @@ static enum reading read_job_memory(bool requested, struct dp_usage *now) {
   return READ;
 }
 
-/* A peak that came and went between two samples is in the processes' own figures, and stands in for this sample. */
+/* Raises a sample to a peak that came and went since the one before, which the process's own figures have kept. */
 static void include_missed_peaks(struct sample *sample, const struct process *process) {
   const struct dp_usage *peaks = &process->slot_copy.peaks;
   if (!process->ended && total_of(&process->sampled) > total_of(peaks)) peaks = &process->sampled;
@@ -284,7 +290,8 @@ static void add_to_timeline(const struct dp_usage *now) {
   timeline_add(&sample);
 }
 
-/* The `last` one before the job is stopped takes a snapshot and a census, however recent the ones before. */
+/* Samples every process, and then the job. The `last` reading before the job is stopped takes a snapshot and a
+ * per-stack sample, however recent the ones before. */
 static void take_reading(bool requested, bool last) {
   struct dp_usage now;
   enum reading reading = INCONSISTENT;
@@ -305,7 +312,8 @@ static void take_reading(bool requested, bool last) {
     if (profile_of(process, NULL) && job.ms - process->found_ms > job.ms / 8) timeline_sample_stacks(process);
 }
 
-/* A file that is written to a folder in RAM takes memory that is in no process's RSS. The profiles are such a file. */
+/* Tracks the board's Shmem, less the profiles. A file that is written to a folder in RAM takes memory that is in no
+ * process's RSS. */
 static void read_shmem(bool is_first) {
   uint64_t now;
   if (!dp_sum_field("/proc/meminfo", "Shmem:", &now)) return;
@@ -372,7 +380,7 @@ static void write_records(void) {
 
 enum supervisor_state { RUNNING, SUCCEEDED, FAILED };
 
-/* Collects the dead, and notes how the program's parent ended. False once no child is left. */
+/* Reaps ended children, and notes how the program's parent ended. Returns false once no child is left. */
 static bool reap(enum supervisor_state *state) {
   int status;
   long pid;
@@ -381,7 +389,7 @@ static bool reap(enum supervisor_state *state) {
   return pid == 0;
 }
 
-/* SIGUSR1 is blocked, so it waits to be taken. */
+/* Returns whether SIGUSR1 has come. It is blocked, so it waits to be taken. */
 static bool is_told_to_stop(void) {
   const uint64_t wanted = 1 << (SIGUSR1 - 1);
   const long no_time[2] = {0, 0};
@@ -394,7 +402,7 @@ static void signal_all(int signal) {
     if (!process->ended) DP_SYS(kill, process->pid, signal);
 }
 
-/* Returns false once it is no use waiting for the job any longer. */
+/* Sends SIGTERM and then SIGKILL, each in its time. Returns false once it is no use waiting for the job any longer. */
 static bool continue_stopping(uint64_t stopped_ns, uint64_t now) {
   static bool terminated, killed;
   uint64_t waited_ns = now - stopped_ns, grace_ns = config->grace_ms * (uint64_t)1000000;

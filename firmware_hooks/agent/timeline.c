@@ -1,5 +1,5 @@
-/* The job's memory over time. Each point is the highest of a stretch that is 1/100 of the time so far, so that no peak
- * is lost, nothing is kept in memory, and a month takes some 1,600 points. */
+/* The job's memory over time. Each point is the highest of an interval that is 1/100 of the time so far, so that no
+ * peak is lost, nothing is kept in memory, and a month takes some 1,600 points. */
 #include "monitor.h"
 
 #define MIN_INTERVAL_MS 10
@@ -8,7 +8,7 @@
 
 static struct dp_out out;
 static uint64_t interval_end_ms, next_stack_sample_ms = FIRST_STACK_SAMPLE_MS;
-/* The point that is under way; the one before, which has been held back if `held_back` its predecessor. */
+/* The point that is in progress, and the one before, which is `held_back` if it is the same as its predecessor. */
 static struct sample highest, last;
 static bool in_progress, held_back;
 
@@ -31,7 +31,7 @@ static void write_point(const struct sample *point) {
   dp_end(&out);
 }
 
-/* Of a level stretch only the two ends are written. */
+/* Ends the point in progress. Of a run of equal points only the first and the last are written. */
 static void end_point(bool may_hold_back) {
   if (in_progress) {
     bool same = highest.usage.rss == last.usage.rss && highest.usage.anonymous == last.usage.anonymous &&

@@ -6,6 +6,7 @@ enum { SYSCALL = 24, SETOPTIONS = 0x4200, GETREGSET = 0x4204 };
 enum { SYSGOOD = 1, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40, EVENT_EXEC = 4, EVENT_EXIT = 6 };
 enum { SIGTRAP = 5, SIGSTOP = 19, WALL = 0x40000000 };
 
+/* Returns whether the system call at which a thread is stopped can lower RSS. */
 static bool may_release(long thread) {
   long registers[40];
   long vector[2] = {(long)registers, sizeof registers};
@@ -23,7 +24,8 @@ static void take_last_reading(struct dp_peak *peak) {
   peak->slot->flags |= DP_FINISHED;
 }
 
-void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status, long usage[DP_RUSAGE_FIELDS]) {
+void trace_child(long pid, const char *path, struct dp_process_table *process_table, int *status,
+                 long usage[DP_RUSAGE_FIELDS]) {
   static struct dp_peak peak;
   static struct dp_process_slot private_slot;
   bool first = true;

@@ -65,7 +65,7 @@ static struct instruction decode_thumb_branch(uint32_t high, uint32_t low) {
   return IS(BRANCH, 4 + 2 * signed_bits(top << 17 | (high & 63) << 11 | (low & 2047), 20), 0);
 }
 
-/* add and sub with a constant. */
+/* Decodes add and sub with a constant. */
 static struct instruction decode_thumb_sum(uint32_t high, uint32_t low) {
   uint32_t bits = (high >> 10 & 1) << 11 | (low >> 12 & 7) << 8 | (low & 255), from = high & 15, to = low >> 8 & 15;
   bool is_plain = (high & 0x200) || bits < 256;
@@ -116,7 +116,7 @@ static struct instruction decode_arm(uint32_t op) {
   return IS(sets_pc && always ? LEAVE : NOTHING, 0, 0);
 }
 
-/* The low bit of `*address` marks Thumb code. Moves it on to the next instruction. */
+/* Decodes the instruction at `*address`, whose low bit marks Thumb code, and moves that on to the next. */
 static struct instruction decode(const struct dp_image *image, uintptr_t *address) {
   uintptr_t at = *address & ~(uintptr_t)1;
   if (at - image->start >= image->end - image->start) return IS(LEAVE, 0, 0);
@@ -138,9 +138,11 @@ static bool follows_call(uintptr_t address) {
   return false;
 }
 
-/* The ABI keeps sp a multiple of 8 at every call. */
+/* Returns whether a simulated return leads to an address that follows a call. The ABI keeps sp a multiple of 8 at every
+ * call. */
 static bool is_confirmed(const struct dp_return *state, const struct dp_frame *frame) {
-  uintptr_t base = state->base == DP_FROM_SP ? frame->sp : state->base == DP_FROM_FP ? frame->fp : frame->second_fp, caller;
+  uintptr_t base = state->base == DP_FROM_SP ? frame->sp : state->base == DP_FROM_FP ? frame->fp : frame->second_fp;
+  uintptr_t caller;
   if (state->base == DP_FROM_SP && state->offset % 8) return false;
   return dp_rule_of_return(state).base != DP_OUTERMOST &&
          dp_read_stack(frame->sp, base + (uintptr_t)state->return_at, &caller) && follows_call(caller);
@@ -161,8 +163,8 @@ static void add_path(uintptr_t at, const struct dp_return *state) {
   if (path_count < MAX_PATHS) paths[path_count++] = (struct path){at, state->base, state->offset};
 }
 
-/* True if the path ends in a return. What follows a call waits its turn, since the call may be one that never
- * returns, with data or another function after it. */
+/* Follows a path, and returns whether it ends in a return. What follows a call waits its turn, since the call may be
+ * one that never returns, with data or another function after it. */
 static bool follow_path(const struct dp_image *image, uintptr_t at, struct dp_return *state, unsigned *steps) {
   long fp_offset = 0;
   while (++*steps < MAX_STEPS && !(state->popped & DP_PC)) {
@@ -204,8 +206,9 @@ static bool find_return(const struct dp_image *image, const struct dp_frame *fra
 
 /* ---- backwards, to the prologue */
 
-/* Constants lie among the instructions, and may look like a push. A real one saves r4 and those above it in a row, or
- * else only a frame pointer; it may add some of r0 to r3 to make room. */
+/* Returns whether a push looks like a prologue's. Constants lie among the instructions, and may look like a push. A
+ * real one saves r4 and those above it in a row, or else only a frame pointer; it may add some of r0 to r3 to make
+ * room. */
 static bool is_usual_push(struct instruction push) {
   unsigned saved = (push.registers >> 4) & 255;
   bool in_a_row = !(saved & (saved + 1)) || saved == 1u << (7 - 4) || saved == 1u << (11 - 4);

@@ -17,7 +17,7 @@ static uint32_t word_at(const struct dp_image *image, uintptr_t address) {
   return (uint32_t)dp_image_read(image, address + image->table_shift, 4);
 }
 
-/* The address that the 31-bit offset at `address` points at. */
+/* Returns the address that the 31-bit offset at `address` points at. */
 static uintptr_t follow(const struct dp_image *image, uintptr_t address) {
   return address + (uintptr_t)((int32_t)(word_at(image, address) << 1) >> 1);
 }
@@ -57,7 +57,7 @@ static long take_large_size(struct instructions *code) {
   return (long)(0x204 + 4 * words);
 }
 
-/* False for an instruction that is not understood. */
+/* Carries out one unwind instruction. Returns false if it is not understood. */
 static bool step(struct dp_return *state, struct instructions *code, unsigned byte) {
   if (byte < 0x40) {
     state->offset += 4 * (long)byte + 4;
@@ -83,7 +83,7 @@ static bool step(struct dp_return *state, struct instructions *code, unsigned by
   return true;
 }
 
-/* The address of the second word of the function's entry; 0 if there is none. */
+/* Returns the address of the second word of the function's entry; 0 if there is none. */
 static uintptr_t find_entry(const struct dp_image *image, uintptr_t call) {
   uintptr_t entry = 0;
   for (size_t low = 0, high = image->table_size / 8; low < high;) {

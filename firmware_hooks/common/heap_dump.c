@@ -78,7 +78,7 @@ static void list_range(struct heap_dump *dump, const struct dp_range *range) {
   dp_end(dump->out);
 }
 
-/* A piece of the process's memory, which may be a copy that lasts until the next call. NULL if it is gone. */
+/* Returns a piece of the process's memory, or NULL if it is gone. It may be a copy that lasts until the next call. */
 #define PIECE_BYTES (128 * sizeof(struct dp_block_entry) * sizeof(struct dp_range) / 8)
 static const void *read_process_memory(const struct heap_dump *dump, uint64_t address, size_t size) {
   static uint64_t copy[PIECE_BYTES / 8];
@@ -112,8 +112,10 @@ bool dp_heap_dump_write(struct dp_profile *profile, int memory, size_t page_size
     write_hooks_range(out, start, size);
   }
   write_hooks_range(out, profile->address, DP_PROFILE_BYTES);
-  if (memory == DP_THIS_PROCESS) profile->heap_dump_mappings = (struct dp_extent){(uintptr_t)mappings, mappings_size, 0};
-  if (profile->heap_dump_mappings.start) write_hooks_range(out, profile->heap_dump_mappings.start, profile->heap_dump_mappings.size);
+  if (memory == DP_THIS_PROCESS)
+    profile->heap_dump_mappings = (struct dp_extent){(uintptr_t)mappings, mappings_size, 0};
+  if (profile->heap_dump_mappings.start)
+    write_hooks_range(out, profile->heap_dump_mappings.start, profile->heap_dump_mappings.size);
   for (const struct mapping *mapping = mappings; mapping < mappings + mapping_count; mapping++) {
     if (!mapping->small_bytes) continue;
     dp_begin(out, "small");

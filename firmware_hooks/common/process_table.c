@@ -25,10 +25,15 @@ void dp_usage_raise(struct dp_usage *peaks, const struct dp_usage *now) {
 
 struct dp_usage dp_usage_of(const struct dp_memory *memory, struct dp_overhead overhead) {
   /* Part of the table may be in swap. */
-  uint64_t overhead_anonymous = saturating_sub(overhead.total, overhead.shared), overhead_in_swap = saturating_sub(overhead_anonymous, memory->anonymous);
-  return (struct dp_usage){saturating_sub(memory->rss, overhead.total - overhead_in_swap), saturating_sub(memory->swap, overhead_in_swap),
-                           saturating_sub(memory->anonymous + memory->swap, overhead_anonymous), saturating_sub(memory->shared, overhead.shared),
-                           memory->page_tables};
+  uint64_t overhead_anonymous = saturating_sub(overhead.total, overhead.shared);
+  uint64_t overhead_in_swap = saturating_sub(overhead_anonymous, memory->anonymous);
+  return (struct dp_usage){
+      .rss = saturating_sub(memory->rss, overhead.total - overhead_in_swap),
+      .swap = saturating_sub(memory->swap, overhead_in_swap),
+      .anonymous = saturating_sub(memory->anonymous + memory->swap, overhead_anonymous),
+      .shared = saturating_sub(memory->shared, overhead.shared),
+      .page_tables = memory->page_tables,
+  };
 }
 
 void dp_usage_update(struct dp_usage *peaks, const struct dp_memory *memory, struct dp_overhead overhead) {
@@ -61,13 +66,15 @@ struct dp_process_table *dp_process_table_open(const char *path, bool create) {
     result = zeros ? dp_write_all(fd, zeros, DP_PROCESS_TABLE_BYTES) : -ENOMEM;
     if (zeros) DP_SYS(munmap, zeros, DP_PROCESS_TABLE_BYTES);
   }
-  struct dp_process_table *table = result ? NULL : dp_map_as(DP_PROCESS_TABLE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  struct dp_process_table *table =
+      result ? NULL : dp_map_as(DP_PROCESS_TABLE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   dp_close(fd);
   if (create && !table) DP_SYS(unlinkat, AT_FDCWD, path, 0);
   return table;
 }
 
-struct dp_profile *dp_process_table_map_profile(const struct dp_process_table *table, const struct dp_process_slot *slot) {
+struct dp_profile *dp_process_table_map_profile(const struct dp_process_table *table,
+                                                const struct dp_process_slot *slot) {
   int fd = dp_open(table->profiles, O_RDWR);
   uint64_t offset = (uint64_t)(slot - table->slots) * DP_PROFILE_BYTES;
   struct dp_profile *profile = dp_map_as(DP_PROFILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
@@ -98,8 +105,7 @@ struct dp_process_slot *dp_process_table_claim_slot(struct dp_process_table *tab
   for (uint32_t i = 0; i < DP_MAX_PROCESS_SLOTS; i++) {
     int32_t unclaimed = 0;
     struct dp_process_slot *slot = &table->slots[i];
-    if (!__atomic_compare_exchange_n(&slot->pid, &unclaimed, pid, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-      continue;
+    if (!__atomic_compare_exchange_n(&slot->pid, &unclaimed, pid, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) continue;
     for (uint32_t used; (used = table->used) <= i;)
       __atomic_compare_exchange_n(&table->used, &used, i + 1, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     if (table->used > 1) table->has_several_processes = 1;

@@ -1,6 +1,6 @@
-/* The roster: a small file that all the processes of a job map, and the agent's monitor too. Each process with
- * hooks keeps its own peaks there, where they outlast it. It also asks the monitor, through it, to read all the
- * processes together before it gives memory back. It has one layout on every architecture. */
+/* The process table: a small file that all the processes of a job map, and the agent's monitor too. Each process with
+ * hooks keeps its own peaks in a slot there, where they outlast it. It also asks the monitor, through the table, to
+ * read all the processes together before it gives memory back. It has one layout on every architecture. */
 #ifndef DP_PROCESS_TABLE_H
 #define DP_PROCESS_TABLE_H
 
@@ -16,19 +16,22 @@
 /* How the paths of the hooks' own files end in smaps. Their pages are no part of a job. The host has the same list. */
 #define DP_HOOKS_PATH_ENDINGS {"/devprof-hooks.so", "/out/" DP_PROCESS_TABLE_NAME, DP_PROFILES_NAME " (deleted)"}
 
-/* The peaks of a process or a job, without the hooks' table. `rss` and `swap` are from the moment at which their
+/* The peak bytes of a process or a job, without the hooks' table. `rss` and `swap` are from the moment at which their
  * sum was highest. `anonymous` includes swap. */
 struct dp_usage {
   uint64_t rss, swap, anonymous, shared, page_tables;
 };
+/* Raises each peak to the present figure, if that is higher. */
 void dp_usage_raise(struct dp_usage *peaks, const struct dp_usage *now);
 /* The resident bytes of the hooks' tables. The `shared` part of them is the profile, and the rest is anonymous. */
 struct dp_overhead {
   uint64_t total, shared;
 };
+/* Returns a reading without the hooks' overhead. */
 struct dp_usage dp_usage_of(const struct dp_memory *memory, struct dp_overhead overhead);
+/* Raises the peaks to a reading, less the hooks' overhead. */
 void dp_usage_update(struct dp_usage *peaks, const struct dp_memory *memory, struct dp_overhead overhead);
-/* Takes the kernel's own peak instead, if that is higher by more than its error. */
+/* Raises the peaks to the kernel's high-water mark, if that is higher by more than its error. */
 void dp_usage_apply_high_water(struct dp_usage *peaks, uint64_t high_water);
 
 enum {
@@ -38,13 +41,14 @@ enum {
   DP_SHARES_PROFILE = 8, /* its profile lies where the monitor can read it */
 };
 
+/* One process's entry in the table. */
 struct dp_process_slot {
-  /* 0 for a free place. */
+  /* 0 for a free slot. */
   int32_t pid;
   uint32_t flags;
   /* Differs with each exec. */
   uint64_t image;
-  /* `heap` is off by up to 64 KiB for each shard of the table; `peak_heap` is exact. */
+  /* `heap` is off by up to 64 KiB for each shard of the table of blocks; `peak_heap` is exact. */
   uint64_t heap, peak_heap;
   struct dp_overhead overhead;
   /* The RSS of the snapshot that has been taken from the inside, or by tracing. */
@@ -54,29 +58,32 @@ struct dp_process_slot {
 };
 
 struct dp_process_table {
-  /* Futexes: how many readings have been asked for, and up to which the monitor has taken. */
+  /* Futexes: how many readings have been requested, and up to which the monitor has done them. */
   int32_t readings_requested, readings_done;
-  /* Whether the job has several processes, and the monitor is there to read them. */
+  /* Whether the job has had several processes at once, and whether the monitor has stopped reading them. */
   int32_t has_several_processes, monitor_ended;
-  /* No place from this one on has been used. */
+  /* No slot from this one on has been used. */
   uint32_t used;
   /* The program has ended, and its parent is about to. */
   int32_t program_ended;
   uint64_t peak_heap;
-  /* The path of the monitor's file of profiles, which has one for each place. */
+  /* The path of the monitor's file of profiles, which has one for each slot. */
   char profiles[40];
   struct dp_process_slot slots[];
 };
-#define DP_MAX_PROCESS_SLOTS ((DP_PROCESS_TABLE_BYTES - sizeof(struct dp_process_table)) / sizeof(struct dp_process_slot))
+#define DP_MAX_PROCESS_SLOTS \
+  ((DP_PROCESS_TABLE_BYTES - sizeof(struct dp_process_table)) / sizeof(struct dp_process_slot))
 
-/* NULL if it cannot be mapped. */
+/* Maps the table's file, or returns NULL. */
 struct dp_process_table *dp_process_table_open(const char *path, bool create);
-/* The place of this process, which it may have from before an exec. NULL if there is no room. */
+/* Returns the slot of a process, which it may have from before an exec, or NULL if there is no room. */
 struct dp_process_slot *dp_process_table_claim_slot(struct dp_process_table *table, long pid);
-/* Maps a member's profile from the file of them. NULL if that fails. */
-struct dp_profile *dp_process_table_map_profile(const struct dp_process_table *table, const struct dp_process_slot *slot);
-/* Returns once the monitor has read all the processes, or at once if there is only this one. */
+/* Maps a slot's profile from the monitor's file of profiles, or returns NULL. */
+struct dp_profile *dp_process_table_map_profile(const struct dp_process_table *table,
+                                                const struct dp_process_slot *slot);
+/* Has the monitor read all the processes, and waits for that. Returns at once if there is only this one. */
 void dp_process_table_request_reading(struct dp_process_table *table);
+/* Reads the first word of a process's command line. Leaves `command` alone if there is none. */
 void dp_read_command(long pid, char command[DP_COMMAND_BYTES]);
 
 void dp_futex_wait(int32_t *word, int32_t value, long milliseconds);

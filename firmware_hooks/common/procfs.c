@@ -93,7 +93,8 @@ unsigned long dp_auxv(unsigned long type) {
   return value;
 }
 
-/* Sums the KiB after each of `count` keys into the figures at the start of `memory`. False if there is no RSS. */
+/* Sums the KiB after each of `count` keys into the figures at the start of `memory`. Returns false if there is no
+ * RSS. */
 static bool sum_figures(const char *path, const char keys[][12], int count, struct dp_memory *memory) {
   uint64_t sums[6] = {0};
   dp_lines_open(path);

@@ -4,16 +4,17 @@
 
 #include "sys.h"
 
-/* "/proc/PID/NAME", valid until the next call; pid 0 is this process. */
+/* Returns "/proc/PID/NAME", valid until the next call; pid 0 is this process. */
 const char *dp_proc_path(long pid, const char *name);
 
+/* Opens a file to be read line by line. */
 bool dp_lines_open(const char *path);
-/* The next line, or NULL at the end, which also closes the file. Long lines are cut. */
+/* Returns the next line, or NULL at the end, which also closes the file. Long lines are cut. */
 const char *dp_lines_next(void);
-/* For a reader that stops before the end. */
+/* Closes the file, for a reader that stops before the end. */
 void dp_lines_close(void);
 
-/* Sums the number after `key` over the lines that start with it. False if there is none. */
+/* Sums the number after `key` over the lines that start with it. Returns false if there is none. */
 bool dp_sum_field(const char *path, const char *key, uint64_t *sum);
 
 /* The fields of /proc/PID/stat that are used, numbered as in proc(5). */
@@ -36,7 +37,7 @@ uint64_t dp_stat_field(long pid, enum dp_stat_field field);
 /* The bits of an entry of /proc/PID/pagemap. DP_PAGE_OF_FILE is also set for shared memory. */
 enum { DP_PAGE_EXCLUSIVE = 56, DP_PAGE_OF_FILE = 61, DP_PAGE_PRESENT = 63 };
 
-/* The value of one entry of this process's auxiliary vector, or 0. */
+/* Returns the value of one entry of this process's auxiliary vector, or 0. */
 unsigned long dp_auxv(unsigned long type);
 #define DP_AT_PAGESZ 6
 #define DP_AT_RANDOM 25
@@ -47,11 +48,11 @@ struct dp_memory {
   /* "smaps" is exact; "status" is the kernel's running count. */
   const char *source;
 };
-/* Cheap, but rough. False if the process has no memory any more. */
+/* Reads /proc/PID/status, which is cheap but rough. Returns false if the process has no memory any more. */
 bool dp_read_status(long pid, struct dp_memory *memory);
-/* Makes the first three figures exact, where the kernel has smaps. */
+/* Makes `rss`, `anonymous` and `swap` exact, where the kernel has smaps. */
 void dp_refine_from_smaps(long pid, struct dp_memory *memory);
-/* Both of those. */
+/* Reads the status and refines it. Returns false if the process has no memory any more. */
 bool dp_read_memory(long pid, struct dp_memory *memory);
 
 #endif

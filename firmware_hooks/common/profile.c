@@ -13,7 +13,8 @@ static uint32_t counter_count(const struct dp_profile *profile) {
   return (uint32_t)dp_min(profile->counters, MAX_COUNTERS);
 }
 
-static struct amount amount_of(const struct dp_profile *profile, const struct dp_stack_counter *counter, enum dp_view view) {
+static struct amount amount_of(const struct dp_profile *profile, const struct dp_stack_counter *counter,
+                               enum dp_view view) {
   bool is_mapping = counter->kind >= DP_ANONYMOUS_MAPPING;
   uint64_t both = __atomic_load_n(&counter->now, __ATOMIC_RELAXED);
   if (view == DP_HEAP_AT_PEAK && counter->epoch == profile->epoch) both = counter->at_peak;
@@ -28,7 +29,7 @@ uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view) {
   return total;
 }
 
-/* The number of bits in what a site is ranked by; 0 if it has nothing to say. */
+/* Returns the number of bits in what a site is ranked by; 0 if it has nothing to say. */
 static unsigned rank_of(const struct dp_stack_counter *counter, struct amount amount, enum dp_view view) {
   uint64_t weight = amount.bytes + (amount.blocks != 0);
   if (view == DP_CHANGED) weight = (uint32_t)__builtin_labs((int32_t)((uint32_t)amount.bytes - counter->reported));
@@ -86,7 +87,8 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
   if (rest.blocks && view != DP_CHANGED) write_site(profile, out, moment, 0, rest);
 }
 
-/* Each frame is written once. A stack that comes to one that has been says whose outer frames it shares. */
+/* Writes a `stack` record. Each frame is written once: a stack that reaches a frame already written says whose outer
+ * frames it shares. */
 static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t number, uint32_t *writers) {
   const struct dp_stack_counter *counter = dp_counter_at(profile, number);
   uint32_t unit = dp_node_at(profile, counter->leaf)->parent, joined = 0, shared = 0;

@@ -1,10 +1,9 @@
 /* A process's profile: each call stack that has allocated, and what it holds now and held at the heap's peak.
  *
- * It lies in memory that the agent's monitor shares, so it outlasts a SIGKILL, and it is sound after any single
+ * It lies in memory that the agent's monitor shares, so it outlasts a SIGKILL, and it is consistent after any single
  * store. It has one layout on every architecture, since under qemu-user the monitor's is another.
  *
- * Frames form a tree that grows up from the header, in units of 16 bytes. Tallies grow down from the end.
- */
+ * Frames form a tree that grows up from the header, in units of 16 bytes. Per-stack counters grow down from the end. */
 #ifndef DP_PROFILE_H
 #define DP_PROFILE_H
 
@@ -22,7 +21,7 @@ struct dp_frame_node {
   uint64_t address : 48, file : 16;
   uint64_t parent : 20, child : 20, sibling : 20;
 };
-/* A leaf of this file has a tally as its `child`, and the innermost return address as its `address`. */
+/* A leaf of this file has a counter as its `child`, and the innermost return address as its `address`. */
 #define DP_LEAF 0xffff
 
 struct dp_file {
@@ -31,16 +30,16 @@ struct dp_file {
   char path[];
 };
 
-/* An amount has bytes below this bit and blocks from it on, so that one store changes both. */
+/* One block in a counter's amount, which has bytes below this bit and blocks from it on, so that one store changes
+ * both. */
 #define DP_BLOCK ((uint64_t)1 << 40)
-/* Mappings are counted in these, since some reserve terabytes. */
+/* The unit in which mappings are counted, since some reserve terabytes. */
 #define DP_MAPPING_UNIT 4096
 
-/* What one stack holds in one shard of the table of blocks, whose lock guards it.
+/* A per-stack counter: what one stack holds in one shard of the table of blocks, whose lock guards it.
  *
- * Each new peak of the heap starts an epoch. The first change after that saves `now` as `at_peak`; until then they
- * are the same. So the peak is kept for every stack, at no cost to those that do not change.
- */
+ * Each new peak of the heap starts an epoch. The first change after that saves `now` as `at_peak`; until then they are
+ * the same. So the peak is kept for every stack, at no cost to those that do not change. */
 struct dp_stack_counter {
   uint64_t now, at_peak;
   uint32_t epoch, leaf;
@@ -86,21 +85,23 @@ static inline struct dp_frame_node *dp_node_at(struct dp_profile *profile, uint3
   return (struct dp_frame_node *)profile + unit % (DP_PROFILE_BYTES / sizeof(struct dp_frame_node));
 }
 
-/* Numbers start at 1. */
+/* Returns a counter by its number; numbers start at 1. */
 static inline struct dp_stack_counter *dp_counter_at(struct dp_profile *profile, uint32_t number) {
   return (struct dp_stack_counter *)((char *)profile + DP_PROFILE_BYTES) - number;
 }
 
-/* Which of the tallies' amounts: the heap now or at its peak, the mappings, or either where it has changed. */
+/* Which of the counters' amounts: the heap now or at its peak, the mappings, or either where it has changed. */
 enum dp_view { DP_HEAP_NOW, DP_HEAP_AT_PEAK, DP_MAPPED, DP_CHANGED };
 
+/* Returns the bytes of all the counters together. */
 uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view);
 /* Writes a `site` record for each of the `most` largest stacks, and one for all the rest. */
 void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, const char *moment, enum dp_view view,
                             unsigned most);
 /* Adds the key `stack` to a record, and sees to it that its frames are written in the end. */
 void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t counter);
-/* The last word on a process: its sites at the heap's peak and now, and the frames of all that have been named. */
+/* Writes a whole profile: its sites at the heap's peak and now, and the frames of all the stacks that have been
+ * named. */
 void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, uint32_t image);
 
 /* The most sites in a list of a peak. */

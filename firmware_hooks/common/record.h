@@ -15,12 +15,14 @@ struct dp_out {
   char text[4000];
 };
 
+/* Starts a record. Each of the next three functions adds a key and its value to it. */
 void dp_begin(struct dp_out *out, const char *type);
 void dp_number(struct dp_out *out, const char *key, uint64_t value);
 void dp_address(struct dp_out *out, const char *key, uint64_t value);
 void dp_text(struct dp_out *out, const char *key, const char *value);
-/* Adds to the last value, unescaped. */
+/* Appends to the last value, unescaped. */
 void dp_more(struct dp_out *out, const char *text);
+/* Ends the record with its checksum. */
 void dp_end(struct dp_out *out);
 void dp_flush(struct dp_out *out);
 

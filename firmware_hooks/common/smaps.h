@@ -14,7 +14,7 @@ struct dp_mapping {
   char path[DP_PATH_MAX];
 };
 
-/* `visit` must not read lines of another file. */
+/* Calls `visit` for each mapping of a process, from the lowest. `visit` must not read lines of another file. */
 void dp_each_mapping(long pid, void (*visit)(const struct dp_mapping *, void *), void *context);
 
 #endif

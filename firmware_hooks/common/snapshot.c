@@ -8,7 +8,7 @@
 typedef DP_ELF(Ehdr) elf_header;
 typedef DP_ELF(Phdr) elf_segment;
 
-/* What writing the mappings of one snapshot needs. `total` is the RSS so far. */
+/* The state of writing one snapshot's mappings. `total` is the RSS so far. */
 struct writer {
   const struct dp_peak *peak;
   struct dp_out *out;
@@ -16,7 +16,8 @@ struct writer {
   uint64_t total;
 };
 
-/* n: absent; a, z: anonymous, exclusive or not; f, s: from a file, exclusive or not. */
+/* Returns the letter for an entry of pagemap. n: absent; a, z: anonymous, exclusive or not; f, s: from a file,
+ * exclusive or not. */
 static char page_state(uint64_t entry) {
   if (!(entry >> DP_PAGE_PRESENT)) return 'n';
   return "zasf"[(entry >> DP_PAGE_OF_FILE & 1) * 2 + (entry >> DP_PAGE_EXCLUSIVE & 1)];
@@ -28,7 +29,7 @@ static void put_run(struct dp_out *out, uint64_t count, char state) {
   dp_more(out, letter);
 }
 
-/* Returns whether the first page is resident. */
+/* Writes a mapping's `pages` records, and returns whether its first page is resident. */
 static bool write_pages(const struct dp_mapping *mapping, struct dp_out *out, int pagemap, size_t page_size) {
   static uint64_t entries[256];
   uint64_t page = mapping->start / page_size, end = mapping->end / page_size, run = 0;
@@ -63,7 +64,7 @@ static bool write_pages(const struct dp_mapping *mapping, struct dp_out *out, in
   return first_resident;
 }
 
-/* The load address and extent of an ELF image: its .bss is an unnamed mapping in smaps. */
+/* Writes the load address and extent of an ELF image: its .bss is an unnamed mapping in smaps. */
 static void write_image(const struct dp_mapping *mapping, struct dp_out *out, int memory, size_t page_size) {
   elf_header header;
   elf_segment segment;
@@ -113,7 +114,8 @@ static void write_mapping(const struct dp_mapping *mapping, void *context) {
     write_image(mapping, out, writer->memory, peak->page_size);
 }
 
-/* A process that is read from outside may be dying, and have lost mappings or pages meanwhile. */
+/* Returns whether a process still has about `total` bytes. One that is read from outside may be dying, and have lost
+ * mappings or pages meanwhile. */
 static bool has_kept_its_memory(long pid, uint64_t total) {
   struct dp_memory after;
   return dp_read_memory(pid, &after) && after.rss + (total >> 4) >= total;
@@ -139,7 +141,7 @@ static uint64_t write_process(const struct dp_peak *peak, struct dp_out *out) {
   return valid ? writer.total : 0;
 }
 
-/* A rename keeps the last good one through a crash. */
+/* Writes a draft and renames it, which keeps the last good snapshot through a crash. */
 bool dp_peak_save(struct dp_peak *peak) {
   static struct dp_out out;
   static char draft[DP_PATH_MAX + 8];
@@ -175,8 +177,8 @@ void dp_peak_update(struct dp_peak *peak, const struct dp_memory *memory) {
     peak->best = memory->rss;
 }
 
-/* Whether a rough figure may be a new peak. The kernel's running count can lag by 64 pages for each thread or core.
- * Once exact readings are `costly`, only growth of 1/128 earns another. */
+/* Returns whether a rough figure may be a new peak. The kernel's running count can lag by 64 pages for each thread or
+ * core. Once exact readings are `costly`, only growth of 1/128 earns another. */
 static bool may_be_new_peak(const struct dp_peak *peak, uint64_t rough, uint64_t best, bool costly) {
   if (costly) return rough > best + (best >> 7);
   return rough + 256 * (uint64_t)peak->page_size + (best >> 6) >= best;
@@ -192,7 +194,8 @@ void dp_peak_check(struct dp_peak *peak) {
   bool costly = peak->spent_ns > 100000000 + (begun - peak->started_ns) / 10;
   if (!may_be_new_peak(peak, now.rss, peak->best, costly) &&
       !may_be_new_peak(peak, now.rss + now.swap, peaks->rss + peaks->swap + slot->overhead.total, costly) &&
-      !may_be_new_peak(peak, now.anonymous + now.swap, peaks->anonymous + slot->overhead.total - slot->overhead.shared, costly))
+      !may_be_new_peak(peak, now.anonymous + now.swap, peaks->anonymous + slot->overhead.total - slot->overhead.shared,
+                       costly))
     return;
   dp_refine_from_smaps(peak->pid, &now);
   dp_peak_update(peak, &now);

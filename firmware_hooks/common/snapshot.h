@@ -5,6 +5,7 @@
 #include "record.h"
 #include "process_table.h"
 
+/* The tracker of one process's RSS peak. */
 struct dp_peak {
   long pid;
   size_t page_size;
@@ -19,13 +20,14 @@ struct dp_peak {
   uint64_t best, started_ns, spent_ns;
 };
 
-/* To be called before anything that may lower RSS. Cheap unless RSS is near its peak. */
+/* Takes a snapshot if RSS is at a new peak. Call it before anything that may lower RSS; it is cheap unless RSS is near
+ * its peak. */
 void dp_peak_check(struct dp_peak *peak);
 
-/* Takes a snapshot, and keeps it if it is the highest. False if it was not, or the process changed under it. */
+/* Takes a snapshot, and keeps it if it is the highest. Returns false if it was not, or the process changed under it. */
 bool dp_peak_save(struct dp_peak *peak);
 
-/* Offers an exact reading; takes a snapshot if it is a new peak. */
+/* Updates the peaks from an exact reading, and takes a snapshot if it is a new peak. */
 void dp_peak_update(struct dp_peak *peak, const struct dp_memory *memory);
 
 #endif

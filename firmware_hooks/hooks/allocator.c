@@ -56,7 +56,8 @@ void *dp_symbol_in(const char *library, const char *name) {
 
 static bool resolving, ready;
 
-/* False only for the calls that dlsym itself makes. The first call comes before any thread starts. */
+/* Looks up the real allocator. Returns false only for the calls that dlsym itself makes. The first call comes before
+ * any thread starts. */
 static __attribute__((noinline)) bool resolve(void) {
   if (resolving) return false;
   resolving = true;
@@ -83,7 +84,7 @@ static inline bool is_early(const void *address) {
 
 #endif
 
-/* True if this call is to be counted; the thread is then busy until `counted` or `released`. */
+/* Returns whether this call is to be counted. The thread is then busy until `counted`, or the caller, ends that. */
 static inline bool counting(void) {
   if (__builtin_expect(dp_session.state != DP_ACTIVE, 0)) {
     if (dp_session.state == DP_UNSTARTED) dp_start();
@@ -93,7 +94,7 @@ static inline bool counting(void) {
   return dp_thread.busy = true;
 }
 
-/* Returns whether the block is a tagged buffer. */
+/* Records a tagged or failed allocation, and returns whether the block is a tagged buffer. */
 static __attribute__((noinline)) bool note(const struct dp_block *block) {
   /* A tag is stale if its expression turned out not to allocate, as a resize may not. */
   bool tagged = dp_thread.tag.name && block->size >= dp_thread.tag.bytes;
@@ -119,7 +120,8 @@ static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_
     }
   }
   struct dp_block block = {(uintptr_t)address, size, 0, dp_session.phase, false};
-  if (address || size) block.counter = dp_current_stack_counter(site, kind, address ? dp_shard_of(block.address) : 0, size);
+  if (address || size)
+    block.counter = dp_current_stack_counter(site, kind, address ? dp_shard_of(block.address) : 0, size);
   if (__builtin_expect(dp_thread.tag.name || !address, 0)) block.tagged = note(&block);
   if (address && !(block.counter && dp_blocks_add(&block))) dp_session.peak.profile->overflowed = true;
   if (__builtin_expect(dp_session.records_first_blocks, 0) && address && block.counter) dp_note_first_block(&block);
@@ -127,7 +129,7 @@ static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_
   return address;
 }
 
-/* For the rarer calls, where the size of the code matters more than its speed. */
+/* Counts a block out of line, for the rarer calls, where the size of the code matters more than its speed. */
 __attribute__((noinline)) void *dp_count(void *address, size_t size, uintptr_t site, enum dp_kind kind) {
   return counted(address, size, site, kind);
 }
@@ -138,7 +140,7 @@ static void *counted_rarely(void *address, size_t size, uintptr_t site) {
 
 bool dp_counting(void) { return counting(); }
 
-/* A block leaves the table before it is freed: afterwards another thread may own the address. */
+/* Removes a block from the table. That comes before it is freed: afterwards another thread may own the address. */
 static inline bool forget(void *address, struct dp_block *block) {
   if (!address || !dp_blocks_remove((uintptr_t)address, block)) return false;
   if (__builtin_expect(block->tagged || dp_session.touch_pass, 0)) dp_note_release(block->address);
@@ -147,7 +149,8 @@ static inline bool forget(void *address, struct dp_block *block) {
 
 bool dp_forget(void *address, struct dp_block *block) { return forget(address, block); }
 
-/* NULL unless this is a guard pass and the block is a buffer. An `alignment` of 0 is malloc's. For busy callers. */
+/* Returns a block between guard pages, or NULL unless this is a guard pass and the block is a buffer. An `alignment` of
+ * 0 is malloc's. For busy callers. */
 static inline void *guarded(size_t size, size_t alignment) {
   return __builtin_expect(dp_guard_pass, 0) ? dp_guard_allocate(size, alignment) : NULL;
 }
@@ -188,7 +191,7 @@ HOOK(void *, calloc, size_t count, size_t size) {
   return counted_rarely(guarded(bytes, 0) ?: REAL(calloc)(count, size), bytes, CALLER);
 }
 
-/* The real realloc does not know a guarded block. */
+/* Reallocates a guarded block, which the real realloc does not know. */
 static void *move_guarded(void *address, size_t old_size, size_t size, uintptr_t site) {
   void *moved = allocate_rarely(size, site);
   if (!moved) return NULL;
@@ -257,7 +260,7 @@ HOOK(int, posix_memalign, void **result, size_t alignment, size_t size) {
   return error;
 }
 
-/* The string copies are hooked so that their blocks carry the caller's site, not the C library's. */
+/* Copies a string. The string copies are hooked so that their blocks carry the caller's site, not the C library's. */
 static __attribute__((noinline)) char *duplicate(const char *text, size_t limit, uintptr_t site) {
   size_t length = 0;
   while (length < limit && text[length]) length++;
@@ -274,8 +277,8 @@ HOOK(char *, strndup, const char *text, size_t limit) { return duplicate(text, l
 #ifdef DP_PRELOAD
 static void *own_malloc(size_t size) __attribute__((alias("malloc")));
 
-/* A program's own malloc comes before a preloaded one. Its address may also differ because the program is not
- * position-independent, or has these hooks linked in; only a call tells. */
+/* Tests where the program's malloc leads. A program's own malloc comes before a preloaded one. Its address may also
+ * differ because the program is not position-independent, or has these hooks linked in; only a call tells. */
 bool dp_intercepts_malloc(void) {
   void *(*volatile programs_malloc)(size_t) = dp_malloc;
   if (programs_malloc == own_malloc) return true;

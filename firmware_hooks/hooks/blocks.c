@@ -79,10 +79,11 @@ static void unlock_all(unsigned count) {
 static inline uint64_t key_of(uintptr_t address) { return (uint64_t)(address >> 3) & (((uint64_t)1 << 45) - 1); }
 
 static inline struct dp_block unpack(const struct dp_block_entry *entry) {
-  return (struct dp_block){(uintptr_t)entry->key << 3, (size_t)entry->size, entry->counter, entry->phase, entry->tagged};
+  return (struct dp_block){(uintptr_t)entry->key << 3, (size_t)entry->size, entry->counter, entry->phase,
+                           entry->tagged};
 }
 
-/* Each store leaves the profile sound, for a kill may come after any of them. */
+/* Adds to a counter. Each store leaves the profile consistent, for a kill may come after any of them. */
 static inline void change_counter(uint32_t number, uint64_t by) {
   struct dp_profile *profile = dp_session.peak.profile;
   struct dp_stack_counter *counter = dp_counter_at(profile, number);
@@ -95,7 +96,8 @@ static inline void change_counter(uint32_t number, uint64_t by) {
   __atomic_store_n(&counter->now, counter->now + by, __ATOMIC_RELAXED);
 }
 
-/* It rises with the hash for any number of slots, so entries keep their order when a table grows. */
+/* Returns the slot at which the search for a key starts. It rises with the hash for any number of slots, so entries
+ * keep their order when a table grows. */
 static inline size_t home_slot(size_t slots, uint64_t key) {
   uintptr_t hash = (uintptr_t)key * (uintptr_t)(0x9e3779b97f4a7c15u >> (64 - 8 * sizeof hash));
   return (size_t)((uint64_t)(uint32_t)(hash >> (8 * sizeof hash - 32)) * (uint32_t)slots >> 32);
@@ -103,7 +105,7 @@ static inline size_t home_slot(size_t slots, uint64_t key) {
 
 static inline size_t next_slot(size_t slots, size_t i) { return i + 1 == slots ? 0 : i + 1; }
 
-/* The slot that holds `key`, or the empty one where it belongs. */
+/* Returns the slot that holds `key`, or the empty one where it belongs. */
 static inline struct dp_block_entry *find_slot(struct dp_block_entry *table, size_t slots, uint64_t key) {
   size_t i = home_slot(slots, key);
   while (table[i].key && table[i].key != key) i = next_slot(slots, i);
@@ -115,7 +117,8 @@ static size_t grown_slots(size_t slots) {
   return (slots + slots / 5) & ~(size_t)255;
 }
 
-/* The new table fills from its start while the old one is given back, so the two are never resident together. */
+/* Moves a shard to a larger table. The new table fills from its start while the old one is given back, so the two are
+ * never resident together. */
 static __attribute__((noinline)) bool grow(struct shard *shard) {
   size_t slots = grown_slots(shard->slots);
   struct dp_block_entry *old = shard->table.base, *table = dp_map_small_pages(slots * sizeof *table);
@@ -138,7 +141,7 @@ static __attribute__((noinline)) void report_drift(struct shard *shard) {
   shard->drift = 0;
 }
 
-/* A block was freed behind our back, from a signal handler. */
+/* Drops the entry of a block that was freed unseen, from a signal handler. */
 static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct dp_block_entry *slot) {
   change_counter(slot->counter, -(DP_BLOCK + slot->size));
   shard->credit += (size_t)slot->size;
@@ -173,7 +176,8 @@ static void raise_peak(size_t by) {
   if (window_peak > dp_session.peak.slot->peak_heap) dp_session.peak.slot->peak_heap = window_peak;
 }
 
-/* The first `count` shards are locked. */
+/* Pools the shards' credit to pay for `size` bytes, and raises the peak by what is missing. The first `count` shards
+ * are locked. */
 static void borrow(struct shard *needy, size_t size, unsigned count) {
   size_t pooled = 0, lenders = 0;
   for (unsigned i = 0; i < count; i++) {
@@ -188,9 +192,10 @@ static void borrow(struct shard *needy, size_t size, unsigned count) {
   needy->credit = left - share * lenders;
 }
 
-/* With every shard locked, so that the tallies at a new peak add up to it. */
+/* Adds a block for which its shard has too little credit. Every shard is locked, so that the counters at a new peak add
+ * up to it. */
 static __attribute__((noinline)) bool add_on_loan(struct shard *shard, const struct dp_block *block) {
-  if ((uint64_t)block->size / (DP_BLOCK / 2)) return false; /* too large for a tally */
+  if ((uint64_t)block->size / (DP_BLOCK / 2)) return false; /* too large for a counter */
   unsigned count = lock_all();
   bool added = insert(shard, block);
   if (added) borrow(shard, block->size, count);
@@ -211,7 +216,7 @@ bool dp_blocks_add(const struct dp_block *block) {
   return added;
 }
 
-/* Closes the gap by moving later entries back, so that the table needs no tombstones. */
+/* Erases an entry, and closes the gap by moving later entries back, so that the table needs no tombstones. */
 static inline void erase(struct shard *shard, struct dp_block_entry *slot) {
   struct dp_block_entry *table = shard->table.base;
   size_t slots = shard->slots, gap = (size_t)(slot - table);

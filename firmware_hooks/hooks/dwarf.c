@@ -20,7 +20,7 @@ struct cursor {
   uintptr_t at;
 };
 
-/* The places are from the caller's sp, and 0 for a register that is not on the stack. */
+/* A row of the call frame table. Its places are from the caller's sp, and 0 for a register that is not on the stack. */
 struct row {
   enum dp_base base;
   long offset, return_at, fp_at;
@@ -69,7 +69,7 @@ static enum dp_base base_of(long number) {
   return number == DP_DWARF_FP ? DP_FROM_FP : DP_OUTERMOST;
 }
 
-/* The one expression that compilers write for ordinary functions: a load from the realigned frame. */
+/* Reads the one CFA expression that compilers write for ordinary functions: a load from the realigned frame. */
 static void define_by_expression(struct row *row, struct cursor *cursor) {
   uintptr_t length = (uintptr_t)take_unsigned(cursor), end = cursor->at + length;
   bool from_fp = take(cursor, 1) == FROM_REGISTER + DP_DWARF_FP;
@@ -78,7 +78,7 @@ static void define_by_expression(struct row *row, struct cursor *cursor) {
   cursor->at = end;
 }
 
-/* The instructions whose first operand is a register. False for any other. */
+/* Carries out an instruction whose first operand is a register. Returns false for any other. */
 static bool step_on_register(struct cfi_state *state, struct cursor *cursor, unsigned code) {
   long number = take_unsigned(cursor), operand = 0;
   if (code == SAVE_EXTENDED || code == IN_REGISTER || code == CFA || code == EXPRESSION)
@@ -99,7 +99,7 @@ static bool step_on_register(struct cfi_state *state, struct cursor *cursor, uns
   }
 }
 
-/* False for an instruction that is not understood. */
+/* Carries out one instruction. Returns false if it is not understood. */
 static bool step(struct cfi_state *state, struct cursor *cursor) {
   const unsigned most_remembered = sizeof state->remembered / sizeof *state->remembered;
   unsigned code = (unsigned)take(cursor, 1), low = code & 63;
@@ -138,7 +138,7 @@ static bool run(struct cfi_state *state, struct cursor *cursor, uintptr_t end) {
   return true;
 }
 
-/* Runs what the entries of a file have in common. Returns the size of their addresses, or 0. */
+/* Runs a common information entry (CIE). Returns the size of the addresses in its FDEs, or 0. */
 static unsigned run_cie(struct cfi_state *state, struct cursor cursor) {
   uintptr_t length = (uintptr_t)take(&cursor, 4), end = cursor.at + length;
   cursor.at += 5; /* its id and version */
@@ -182,7 +182,7 @@ static uint64_t pair_at(const struct dp_image *image, uintptr_t offset, size_t n
   return kept_pairs[node].pair;
 }
 
-/* The offset of the entry for the last function that starts at or before `call`; 0 if there is none. */
+/* Returns the offset of the FDE for the last function that starts at or before `call`; 0 if there is none. */
 static uintptr_t find_fde(const struct dp_image *image, long call, long *function) {
   uintptr_t header = image->table + image->table_shift, entry = 0;
   if (!image->table_size || dp_image_read(image, header, 4) != USUAL_HEADER) return 0;

@@ -27,7 +27,7 @@ static int replace_image(WORDS, call *next) {
   return result;
 }
 
-/* Looked up beforehand: a vfork child, or the child of a threaded program, may not call dlsym. */
+/* The forms of exec are looked up beforehand: a vfork child, or the child of a threaded program, may not call dlsym. */
 enum { EXECVE, EXECV, EXECVP, EXECVPE, FEXECVE, FORMS };
 static const char form_names[FORMS][8] = {"execve", "execv", "execvp", "execvpe", "fexecve"};
 static void *forms[FORMS];
@@ -44,7 +44,7 @@ HOOK(execvp, WORDS) { return replace_image(PASS, form(EXECVP)); }
 HOOK(execvpe, WORDS) { return replace_image(PASS, form(EXECVPE)); }
 HOOK(fexecve, WORDS) { return replace_image(PASS, form(FEXECVE)); }
 
-/* For execle, the environment follows the NULL that ends the arguments. */
+/* Calls exec with a list of arguments. For execle, the environment follows the NULL that ends the arguments. */
 static int replace_with_list(const char *path, const char *first, va_list rest, int which) {
   va_list counting;
   size_t count = 1;

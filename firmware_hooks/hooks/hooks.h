@@ -35,7 +35,7 @@ struct dp_region {
 bool dp_region_reserve(struct dp_region *region, size_t size);
 /* Swaps in fresh pages and releases the old ones. The profile is told where all the regions are. */
 void dp_region_replace(struct dp_region *region, void *base, size_t size);
-/* False if another thread was changing a region when this process was forked. */
+/* Returns false if another thread was changing a region when this process was forked. */
 bool dp_regions_are_consistent(void);
 
 /* ---- blocks.c: every live heap block, and the exact peak of their total */
@@ -54,22 +54,25 @@ struct dp_heap {
   uint64_t live, window_peak, peak, count, requested;
 };
 
-/* The number of the shard in which a block at this address is kept. */
+/* Returns the number of the shard in which a block at this address is kept. */
 unsigned dp_shard_of(uintptr_t address);
-/* Its tally is one of that shard's. False if the table could not grow. */
+/* Adds a block, whose counter is one of its shard's. Returns false if the table could not grow. */
 bool dp_blocks_add(const struct dp_block *block);
-/* False if the block is unknown. Checks RSS first if the heap may be about to shrink. */
+/* Removes a block, or returns false if it is unknown. Checks RSS first if the heap may be about to shrink. */
 bool dp_blocks_remove(uintptr_t address, struct dp_block *removed);
+/* Reads the heap's totals, and starts a new window for its peak. */
 void dp_blocks_mark(struct dp_heap *heap);
+/* Locks or unlocks every shard. */
 void dp_blocks_freeze(bool frozen);
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context);
-/* In a forked child, which has one thread: the blocks that it inherits are its parent's. */
+/* Empties the table in a forked child, which has one thread: the blocks that it inherits are its parent's. */
 void dp_blocks_reset(void);
 
 /* ---- session.c: the state of the run and its capture */
 
 enum dp_state { DP_UNSTARTED, DP_ACTIVE, DP_DISABLED };
 
+/* What a project says of the buffer that it is about to allocate. */
 struct dp_tag {
   const char *name, *kind, *type, *site;
   size_t bytes;
@@ -101,11 +104,12 @@ extern DP_THREAD_LOCAL struct dp_thread dp_thread;
 
 struct dp_session {
   enum dp_state state;
-  /* Repeats of the same work, for the leak test, write no phase, layer or buffer records. */
+  /* Set while the leak test repeats the same work, which writes no phase, layer or buffer records. */
   bool in_leak_test;
   bool touch_pass, emulated;
   /* The host wants the first block of each stack, to find the buffers of a network that has no tags. */
   bool records_first_blocks;
+  /* How often the leak test is to repeat the work. */
   unsigned repeats;
   uint8_t phase;
   /* How long the program has been held back by the monitor, and by learning its stacks. */
@@ -115,37 +119,41 @@ struct dp_session {
 };
 extern struct dp_session dp_session;
 
-/* The value of the environment variable whose name and "=" are `prefix`, or "". */
+/* Returns the value of the environment variable whose name and "=" are `prefix`, or "". */
 const char *dp_getenv(const char *prefix);
 void dp_start(void);
 void dp_finish(void);
-/* Takes the session lock. False when dormant or re-entered; then do not call dp_leave. */
+/* Marks this thread busy and takes the session lock. Returns false when the hooks are disabled or re-entered; then do
+ * not call dp_leave. */
 bool dp_enter(void);
 void dp_leave(void);
-/* For callers that are already busy. */
+/* Takes the session lock, for a caller that is already busy. */
 void dp_session_lock(void);
 void dp_session_unlock(void);
-/* For a busy caller that is about to release memory. */
+/* Checks for a new peak of RSS, for a busy caller that is about to release memory. */
 void dp_watch_rss(void);
-/* The same for a caller that is not busy. */
+/* Does what dp_watch_rss does, for a caller that is not busy. */
 void dp_before_release(void);
-/* Whether this is the process that the session began in, and not a vfork child that shares its memory. */
+/* Returns whether this is the process that the session began in, and not a vfork child that shares its memory. */
 bool dp_is_own_process(void);
 /* Reads RSS, and has the whole job read. Needs the session lock. */
 void dp_take_last_reading(void);
 
-/* ---- process_slot.c: this process's place in the job's roster */
+/* ---- process_slot.c: this process's slot in the job's process table */
 
-/* False if other hooks in this image have taken it: those that are linked in, where these are preloaded. */
+/* Claims this process's slot. Returns false if other hooks in this image have it: those that are linked in, where these
+ * are preloaded. */
 bool dp_slot_claim(const char *table_path);
 void dp_slot_claim_after_fork(void);
+/* Returns whether the slot is in the process table, where the monitor sees it. */
 bool dp_slot_is_shared(void);
 void dp_slot_set_flags(unsigned flag);
-/* The hooks' tables are about to grow by `total` bytes, of which `shared` are in the profile. */
+/* Notes that the hooks' tables are about to grow by `total` bytes, of which `shared` are in the profile. */
 void dp_slot_add_overhead(size_t total, size_t shared);
-/* This process's part of the monitor's file of profiles, emptied and barred. NULL if there is none to be had. */
+/* Maps this process's part of the monitor's file of profiles, emptied and without access. Returns NULL if there is none
+ * to be had. */
 struct dp_profile *dp_slot_map_profile(void);
-/* For busy callers. */
+/* Adds `change` bytes to the slot's heap, and raises the job's peak heap. For busy callers. */
 void dp_slot_change_heap(ptrdiff_t change);
 /* Has the monitor read the whole job. Unless `always`, only while that takes little of the program's time. */
 void dp_request_job_reading(bool always);
@@ -154,33 +162,42 @@ void dp_request_job_reading(bool always);
 
 enum { DP_PHASE_STATIC, DP_PHASE_MAIN, DP_PHASE_CONSTRUCT, DP_PHASE_INIT, DP_PHASE_RUN, DP_FIRST_OWN_PHASE };
 const char *dp_phase_name(unsigned phase);
-/* These need the session lock. */
+/* Closes the current phase and begins another. This and the next three need the session lock. */
 void dp_switch_phase(unsigned phase);
+/* Copies the phase's name to the profile, for the monitor. */
 void dp_publish_phase(void);
+/* Writes the records of the current phase's end. */
 void dp_close_phase(void);
+/* Holds back the reading of RSS at a phase's end, or lets it go ahead. */
 void dp_defer_rss(bool defer);
-/* The name of the layer that is running, or NULL. */
+/* Returns the name of the layer that is running, or NULL. */
 const char *dp_open_layer(void);
 /* Writes out the finished layers. Returns the name of the unfinished one, or NULL. */
 const char *dp_interrupt_layer(void);
-/* For busy callers. `address` is 0 if the allocation failed. */
+/* Records a tagged buffer's allocation, or a failed one if `address` is 0. This and the next two are for busy
+ * callers. */
 void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t counter);
+/* Records a block, if it is the first of its stack and may be a buffer. */
 void dp_note_first_block(const struct dp_block *block);
+/* Records that a tagged or watched block is freed. */
 void dp_note_release(uintptr_t address);
 
 /* ---- mappings.c: memory that does not come from malloc. All need the session lock. */
 
+/* Notes the anonymous mappings that the loader has made. */
 void dp_mappings_start(void);
-/* In a forked child: the mappings that it inherits are its parent's. */
+/* Forgets all mappings in a forked child: those that it inherits are its parent's. */
 void dp_mappings_reset(void);
-/* Where each file's code lies, by which the host names a `caller`. */
+/* Writes where each file's code lies, by which the host names a `caller`. */
 void dp_mappings_write_code(struct dp_out *out);
 
 /* ---- touch.c: which pages of each buffer an inference uses. All need the session lock. */
 
 void dp_touch_add(uintptr_t address, size_t size);
 void dp_touch_remove(uintptr_t address);
+/* Takes access away from the pages of all the buffers that have been added. */
 void dp_touch_protect(void);
+/* Gives access back, and writes which pages were not used. */
 void dp_touch_release(struct dp_out *out);
 
 /* ---- project/guards.c: accesses outside a project's buffers. The preloaded hooks have none of it. */
@@ -191,16 +208,18 @@ void dp_touch_release(struct dp_out *out);
 extern bool dp_guard_pass;
 #endif
 void dp_guard_start(void);
-/* The rest are for a guard pass only. */
-/* Zeroed memory between guards, if this thread's tag is that of a persistent buffer; else NULL. For busy callers. */
+/* The following are for a guard pass only. */
+/* Returns zeroed memory between guards, if this thread's tag is that of a persistent buffer; else NULL. For busy
+ * callers. */
 void *dp_guard_allocate(size_t size, size_t alignment);
-/* These two are false for a block that is not from dp_guard_allocate. */
+/* Gives a guarded block's size. Returns false for a block that is not from dp_guard_allocate. */
 bool dp_guard_size(const void *address, size_t *size);
+/* Frees a guarded block. Returns false for any other. */
 bool dp_guard_free(void *address);
-/* Looks at the canaries. Needs the session lock. */
+/* Checks the canaries. Needs the session lock. */
 void dp_guard_check(void);
 
-/* A pass that protects pages has an RSS that means nothing. */
+/* Returns whether this pass protects pages, in which case its RSS means nothing. */
 static inline bool dp_protects_pages(void) { return dp_session.touch_pass || dp_guard_pass; }
 
 /* ---- faults.c: where a crash happens */
@@ -211,19 +230,20 @@ void dp_watch_faults(void);
 
 /* ---- profile_builder.c: this process's profile */
 
-/* It points at NULL before the start, and in a forked child until that has a profile of its own. */
+/* Where this process's profile is. It points at NULL before the start, and in a forked child until that has a profile
+ * of its own. */
 extern struct dp_profile **dp_own_profile;
-/* Starts it afresh, in a process that has one thread. */
+/* Starts an empty profile, in a process that has one thread. */
 bool dp_profile_start(void);
-/* The return address of a tally's innermost frame. */
+/* Returns the return address of a counter's innermost frame. */
 uintptr_t dp_counter_caller(uint32_t number);
-/* Its count of blocks is about to overflow, so the stack needs another. */
+/* Returns whether a counter's number of blocks is about to overflow, so that its stack needs another. */
 static inline bool dp_counter_is_full(const struct dp_stack_counter *counter) {
   return __atomic_load_n(&counter->now, __ATOMIC_RELAXED) >> 63;
 }
 
 bool dp_wait_for_monitor(void);
-/* False if this process has no profile. Waits while the monitor is reading the tables. */
+/* Waits while the monitor is reading the tables. Returns false if this process has no profile. */
 static inline bool dp_may_count(void) {
   const struct dp_profile *profile = *dp_own_profile;
   return __builtin_expect(profile && !__atomic_load_n(&profile->paused, __ATOMIC_RELAXED), 1) || dp_wait_for_monitor();
@@ -232,30 +252,30 @@ static inline bool dp_may_count(void) {
 /* ---- stacks.c: the callers above an allocation */
 
 bool dp_stacks_start(void);
-/* The tally of the stack from the return address `site` outwards; 0 if none can be had. For busy callers that do not
- * hold the session lock. */
+/* Returns the counter of the stack from the return address `site` outwards; 0 if none can be had. For busy callers that
+ * do not hold the session lock. */
 uint32_t dp_current_stack_counter(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size);
-/* A library may have been unloaded. Needs the session lock. */
+/* Forgets all unwind rules and stacks, since a library may have been unloaded. Needs the session lock. */
 void dp_stacks_forget_code(void);
 
 /* ---- allocator.c */
 
-/* True if this call is to be counted. The thread is then busy, until dp_count or until the caller ends that. */
+/* Returns whether this call is to be counted. The thread is then busy, until dp_count or until the caller ends that. */
 bool dp_counting(void);
-/* Returns `address`, which is NULL if the allocation failed. */
+/* Counts a new block, and returns `address`, which is NULL if the allocation failed. */
 void *dp_count(void *address, size_t size, uintptr_t site, enum dp_kind kind);
-/* For busy callers, before the block is freed. False if it is unknown. */
+/* Removes a block before it is freed, or returns false if it is unknown. For busy callers. */
 bool dp_forget(void *address, struct dp_block *block);
-/* Whether the program's calls of malloc come to the hooks at all. */
+/* Returns whether the program's calls of malloc come to the hooks at all. */
 bool dp_intercepts_malloc(void);
 
 #ifndef DP_STATIC
-/* The definition of `name` that the hooks hide. */
+/* Returns the definition of `name` that the hooks hide. */
 void *dp_next_symbol(const char *name);
-/* The same, looked up once into `cache`, which starts as NULL. What dlsym allocates is not counted. */
+/* Does what dp_next_symbol does, once, into `cache`, which starts as NULL. What dlsym allocates is not counted. */
 void *dp_next_cached(void **cache, const char *name);
 #define DP_NEXT(name) ({ static void *cache; dp_next_cached(&cache, name); })
-/* A definition in a library that the program may have opened privately, where RTLD_NEXT does not see it. */
+/* Returns a definition in a library that the program may have opened privately, where RTLD_NEXT does not see it. */
 void *dp_symbol_in(const char *library, const char *name);
 #endif
 

@@ -75,7 +75,8 @@ static void read_build_id(int fd, const elf_segment *segment, char text[41]) {
   }
 }
 
-/* `offset` is that of an instruction. In a file that cannot be read, addresses are offsets. */
+/* Fills in an image from its file's program headers. `offset` is that of an instruction. In a file that cannot be read,
+ * addresses are offsets. */
 static void read_headers(struct dp_image *image, const char *path, uintptr_t offset) {
   elf_header header;
   elf_segment segment;
@@ -97,7 +98,8 @@ static void read_headers(struct dp_image *image, const char *path, uintptr_t off
   image->file = dp_profile_file(path, build_id);
 }
 
-/* Code that lies in no file gets an image without one, so that the list need not be read again. */
+/* Finds the mapping at `address` in /proc/self/maps. Code that lies in no file gets an image without one, so that the
+ * list need not be read again. */
 static bool find_in_maps(uintptr_t address, struct dp_image *image) {
   bool found = false;
   dp_lines_open("/proc/self/maps");

@@ -1,7 +1,7 @@
 /* The leak test's calls, for the programs that devprof builds: a project's debug binary, and a model's runner. */
 #include "hooks.h"
 
-/* In one list. */
+/* The most sites in one list of a checkpoint. */
 #define MAX_SITES 2000
 
 DP_EXPORT unsigned devprof_net_repeats(void) {
@@ -13,7 +13,8 @@ DP_EXPORT unsigned devprof_net_repeats(void) {
   return repeats;
 }
 
-/* The kernel's own count shows what passes no hook: brk, threads' stacks, shmat and raw system calls. */
+/* Reads the virtual size, and RSS plus swap, in bytes. The kernel's own count shows what passes no hook: brk, threads'
+ * stacks, shmat and raw system calls. */
 static bool read_process_size(uint64_t *virtual, uint64_t *resident) {
   struct dp_memory memory;
   uint64_t virtual_kib;

@@ -1,3 +1,4 @@
+/* A hash table that is read without a lock. See unwind.h. */
 #include <sys/mman.h>
 
 #include "unwind.h"
@@ -14,7 +15,7 @@ static void insert(struct dp_pair *pairs, unsigned bits, uint64_t key, uint64_t 
   __atomic_store_n(&pairs[i].key, key, __ATOMIC_RELEASE);
 }
 
-/* The old table is emptied but stays mapped, since another thread may still be reading it. */
+/* Moves to a table of 2^bits pairs. The old one is emptied but stays mapped, since another thread may still read it. */
 static bool grow(struct dp_lookup *lookup, unsigned bits) {
   size_t size = sizeof(struct dp_pair) << bits, old_size = lookup->region.size;
   struct dp_pair *old = lookup->region.base, *pairs = dp_map_small_pages(size);

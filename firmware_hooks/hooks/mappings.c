@@ -26,7 +26,7 @@ static void append(uint64_t start, uint64_t end, struct dp_range like) {
   count(range, 1);
 }
 
-/* Forgets [start, end), and returns a range of the program's that it overlapped, or one whose tally is 0. */
+/* Forgets [start, end), and returns a range of the program's that it overlapped, or one whose counter is 0. */
 static struct dp_range cut(uintptr_t start, uintptr_t end) {
   struct dp_range overlapped = {0};
   for (size_t i = 0; i < range_count;) {
@@ -126,7 +126,8 @@ static uintptr_t map(call real, uintptr_t site, WORDS) {
 HOOK(mmap) { return map(REAL(mmap), (uintptr_t)__builtin_return_address(0), PASS); }
 HOOK(mmap64) { return map(REAL(mmap64), (uintptr_t)__builtin_return_address(0), PASS); }
 
-/* The lock spans the call: afterwards another thread may be given the same addresses. */
+/* Forgets the range that is unmapped. The lock spans the call: afterwards another thread may be given the same
+ * addresses. */
 HOOK(munmap) {
   call real = REAL(munmap);
   dp_before_release();
@@ -156,7 +157,7 @@ HOOK(madvise) {
 }
 
 #ifndef DP_STATIC
-/* Another library may be loaded where this one was. */
+/* Forgets the unwind rules, since another library may be loaded where this one was. */
 HOOK(dlclose) {
   call real = (call)DP_NEXT("dlclose");
   dp_before_release();

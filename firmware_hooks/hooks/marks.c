@@ -6,7 +6,7 @@
 /* Each reading of smaps takes about a millisecond. */
 #define MAX_BOUNDARIES 1000
 #define MAX_LAYERS 50000
-/* Of new[], and as many of the rest. */
+/* The most `first` records for new[], and as many for the rest. */
 #define MAX_FIRST_BLOCKS 4000
 #define UNTAGGED_NOTICED_FROM 1024
 
@@ -35,7 +35,7 @@ void dp_publish_phase(void) {
   dp_copy(dp_session.peak.profile->phase, phase_names[dp_session.phase], sizeof phase_names[0]);
 }
 
-/* The time that the program has lost to the hooks' slow work. */
+/* Returns the nanoseconds that the program has lost to the hooks' slow work. */
 static uint64_t lost_ns(void) { return dp_session.peak.spent_ns + dp_session.lost_ns; }
 
 static void mark_heap(struct dp_heap *heap) {
@@ -192,7 +192,9 @@ void dp_note_first_block(const struct dp_block *block) {
   struct dp_out *out = &dp_session.out;
   struct dp_stack_counter *counter = dp_counter_at(dp_session.peak.profile, block->counter);
   bool is_array = counter->kind == DP_NEW_ARRAY;
-  if (counter->has_first_record || noted[is_array] >= MAX_FIRST_BLOCKS || (!is_array && block->size < UNTAGGED_NOTICED_FROM)) return;
+  if (counter->has_first_record || noted[is_array] >= MAX_FIRST_BLOCKS ||
+      (!is_array && block->size < UNTAGGED_NOTICED_FROM))
+    return;
   dp_session_lock();
   counter->has_first_record = true;
   noted[is_array]++;

@@ -17,7 +17,8 @@ static bool pools_on_malloc;
 /* Set once a block has been counted here. Until then, every delete ends in a free that is hooked. */
 static bool bypasses_malloc;
 
-/* The thread is not busy meanwhile: the operator may throw, and nothing here would see that. */
+/* Calls the next operator new, and counts its block unless malloc has. The thread is not busy meanwhile: the operator
+ * may throw, and nothing here would see that. */
 static __attribute__((noinline)) void *call_new(WORDS, new_operator *next, uintptr_t site, enum dp_kind kind) {
   struct dp_new_call *call = &dp_thread.new_call;
   /* One form of the operator calls another. */

@@ -1,4 +1,4 @@
-/* This process's place in the job's roster. Without a roster, its figures are kept in a place of its own. */
+/* This process's slot in the job's process table. Without a table, its figures are kept in a private slot. */
 #include <sys/mman.h>
 
 #include "hooks.h"

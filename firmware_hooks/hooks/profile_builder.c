@@ -1,4 +1,4 @@
-/* Keeps this process's profile: its memory, its tree of frames and its tallies. See ../common/profile.h. */
+/* Keeps this process's profile: its memory, its tree of frames and its per-stack counters. See ../common/profile.h. */
 #include <sys/mman.h>
 
 #include "unwind.h"
@@ -19,10 +19,10 @@ static struct dp_region pointer_page;
 
 static struct dp_profile *profile;
 static bool is_shared;
-/* How much is usable at its start and at its end. The rest is barred, so that mlockall leaves it alone. */
+/* How much is usable at its start and at its end. The rest has no access, so that mlockall leaves it alone. */
 static size_t low_bytes, high_bytes;
 static uint32_t file_count;
-/* What no stack may take: the last of the room is for tallies without frames. */
+/* What no stack may take: the last of the room is for counters without frames. */
 #define SPARE_BYTES (128u << 10)
 static size_t kept_back = SPARE_BYTES;
 
@@ -38,7 +38,7 @@ static bool commit(size_t *committed, size_t wanted) {
   return true;
 }
 
-/* The number of the first unit; 0 if there is no room. */
+/* Allocates units for `bytes`. Returns the number of the first, or 0 if there is no room. */
 static uint32_t take_units(size_t bytes) {
   uint32_t first = profile->units, count = (uint32_t)((bytes + UNIT - 1) / UNIT);
   if (!commit(&low_bytes, (first + count) * UNIT)) return 0;
@@ -68,7 +68,8 @@ static uint32_t add_counter(uint32_t leaf, enum dp_kind kind, unsigned shard) {
   bool skips = number % 2 == 0 && dp_counter_at(profile, number - 1)->shard != shard;
   if (!commit(&high_bytes, (number + skips) * sizeof(struct dp_stack_counter))) return 0;
   if (skips) *dp_counter_at(profile, number++) = (struct dp_stack_counter){0};
-  *dp_counter_at(profile, number) = (struct dp_stack_counter){.leaf = leaf, .kind = (uint8_t)kind, .shard = (uint8_t)shard};
+  *dp_counter_at(profile, number) =
+      (struct dp_stack_counter){.leaf = leaf, .kind = (uint8_t)kind, .shard = (uint8_t)shard};
   __atomic_store_n(&profile->counters, number, __ATOMIC_RELEASE);
   return dp_node_at(profile, leaf)->child = number;
 }
@@ -85,8 +86,9 @@ static uint32_t counter_below(uint32_t parent, uintptr_t caller, enum dp_kind ki
   return leaf ? add_counter(leaf, kind, shard) : 0;
 }
 
-/* A node of file 0 stands for the frames that were left out. Any function may come next, and children are a list, so
- * there are many such nodes: with one, an engine's start-up would spend most of its time going through that list. */
+/* Returns a node of file 0, which stands for the frames that were left out. Any function may come next, and children
+ * are a list, so there are many such nodes: with one, an engine's start-up would spend most of its time going through
+ * that list. */
 static uint32_t root_for_cut_stack(uintptr_t outermost) { return child_of(profile->root, 0, outermost % 127); }
 
 uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard) {
@@ -134,7 +136,8 @@ const struct dp_file *dp_profile_file(const char *path, const char *build_id) {
   return file;
 }
 
-/* A child that is forked without the C library's handlers finds this page empty, and leaves the profile alone. */
+/* Makes the page that points at the profile. A child that is forked without the C library's handlers finds this page
+ * empty, and leaves the profile alone. */
 static bool make_pointer_page(void) {
   if (!pointer_page.base && !dp_region_reserve(&pointer_page, sizeof profile)) return false;
   DP_SYS(madvise, pointer_page.base, pointer_page.size, MADV_WIPEONFORK);

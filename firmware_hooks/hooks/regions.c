@@ -1,3 +1,4 @@
+/* The hooks' own memory, and the slow path of their locks. See hooks.h. */
 #include "hooks.h"
 
 static struct dp_region *regions;

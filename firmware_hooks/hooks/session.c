@@ -32,7 +32,8 @@ static uint64_t getenv_number(const char *prefix) {
   return dp_parse(&text, 10);
 }
 
-/* Opened for each write, because programs close descriptors that they do not know. */
+/* Appends to the capture. Its file is opened for each write, because programs close descriptors that they do not
+ * know. */
 static void append_to_capture(void *unused, const char *text, size_t size) {
   (void)unused;
   if (capture_size > CAPTURE_LIMIT && !finishing) return;
@@ -42,7 +43,7 @@ static void append_to_capture(void *unused, const char *text, size_t size) {
   dp_close(fd);
 }
 
-/* For any process but the first, whose figures go to the roster alone. */
+/* Drops the records of any process but the first, whose figures go to the process table alone. */
 static void discard(void *unused, const char *text, size_t size) { (void)unused, (void)text, (void)size; }
 
 static void disable_records(void) {
@@ -100,7 +101,8 @@ void dp_take_last_reading(void) {
   if (dp_session.peak.profile->overflowed) dp_slot_set_flags(DP_HEAP_UNKNOWN);
   if (dp_session.emulated || !dp_read_memory(0, &memory)) return;
   if (!dp_protects_pages()) dp_peak_update(&dp_session.peak, &memory);
-  if (memory.high_water > slot->overhead.total) dp_usage_apply_high_water(&slot->peaks, memory.high_water - slot->overhead.total);
+  if (memory.high_water > slot->overhead.total)
+    dp_usage_apply_high_water(&slot->peaks, memory.high_water - slot->overhead.total);
   dp_request_job_reading(true);
 }
 
@@ -185,8 +187,8 @@ static void at_exit(void *unused) {
   dp_finish();
 }
 
-/* No lock is held across the fork, since that could deadlock with the program's own handlers. A child that finds
- * another thread's work half done leaves itself to the monitor. */
+/* Starts the hooks again in a forked child. No lock is held across the fork, since that could deadlock with the
+ * program's own handlers. A child that finds another thread's work half done leaves itself to the monitor. */
 static void in_forked_child(void) {
   bool valid = dp_session.state == DP_ACTIVE && !session_lock && dp_regions_are_consistent() && !dp_protects_pages();
   dp_session.state = DP_DISABLED;
@@ -209,7 +211,8 @@ static void in_forking_parent(void) {
   dp_leave();
 }
 
-/* Registered before the program's own exit handlers and destructors, so it runs after them. */
+/* Starts the session, and registers its handlers. The exit handler comes before the program's own and its destructors,
+ * so it runs after them. */
 __attribute__((constructor(101))) static void install(void) {
   if (dp_session.state == DP_UNSTARTED) dp_start();
   if (dp_session.state != DP_ACTIVE) return;

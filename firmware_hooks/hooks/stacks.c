@@ -1,9 +1,8 @@
-/* Walks the stack above each allocation, and finds its tally. See unwind.h.
+/* Walks the stack above each allocation, and finds its counter. See unwind.h.
  *
- * A stack is known by a hash of the words that the walk read, and of where it read them. So a later allocation from
- * the same caller and depth need not walk: it reads the same places, which do not depend on each other, and if that
- * hash is known, a walk would have read just those. With 63 bits, a million stacks collide once in 18 million runs.
- */
+ * A stack is known by a hash of the words that the walk read, and of where it read them. So a later allocation from the
+ * same caller and depth need not walk: it reads the same places, which do not depend on each other, and if that hash is
+ * known, a walk would have read just those. With 63 bits, a million stacks collide once in 18 million runs. */
 #include "unwind.h"
 
 /* The frames of the hooks, and of an operator new, lie between the walk and the caller that it starts from. */
@@ -13,7 +12,7 @@
 #define ALWAYS_WHOLE_FROM 16384
 #define LARGEST_FRAME (64u << 20)
 
-/* By return address, and by the hash of a stack. */
+/* The unwind rules by return address, and the counters by the hash of a stack. */
 static struct dp_lookup rules, counters;
 
 bool dp_stacks_start(void) {
@@ -30,7 +29,8 @@ void dp_stacks_forget_code(void) {
 union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long second_fp_at) {
   long fp = fp_at ? (fp_at - return_at) / 4 : 0, second_fp = second_fp_at ? (second_fp_at - return_at) / 4 : 0;
   union dp_rule rule = {{offset / 4, return_at / 4, fp, second_fp, base}};
-  bool fits = rule.offset * 4 == offset && rule.return_at * 4 == return_at && rule.fp_at == fp && rule.second_fp_at == second_fp;
+  bool fits = rule.offset * 4 == offset && rule.return_at * 4 == return_at && rule.fp_at == fp &&
+              rule.second_fp_at == second_fp;
 #if DP_HAS_DWARF_UNWINDING && DP_HAS_LINK_REGISTER && !defined(DP_PRELOAD)
   /* A leaf function ends the walk, but dp_leaf_frame_size needs its offset. */
   if (fits && !return_at && base == DP_FROM_SP) return (union dp_rule){.offset = rule.offset, .base = DP_OUTERMOST};
@@ -40,13 +40,14 @@ union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long 
 
 /* ---- reading the stack */
 
-/* A futex call reads its word, and reports a bad address instead of faulting. */
+/* Returns whether a page can be read. A futex call reads its word, and reports a bad address instead of faulting. */
 static bool is_readable(uintptr_t page) {
   const long no_time[2] = {0, 0};
   return DP_SYS(futex, page, 128 /* FUTEX_WAIT_PRIVATE */, 0x7ea5ab1e, no_time) != -EFAULT;
 }
 
-/* Threads, coroutines and signal handlers have stacks of unknown extent, so each page is tried once. */
+/* Extends the known part of this thread's stack to `address`, if that can be read. Threads, coroutines and signal
+ * handlers have stacks of unknown extent, so each page is tried once. */
 static __attribute__((noinline)) bool widen_known_stack(uintptr_t sp, uintptr_t address) {
   struct dp_known_stack *known = &dp_thread.known_stack;
   size_t page = dp_session.peak.page_size;
@@ -70,7 +71,8 @@ bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word) { return re
 
 /* ---- the walk */
 
-/* What is learnt is learnt once, so its time is no part of a layer's. Outside a layer, the clock need not be read. */
+/* Takes the session lock to learn a rule or a stack, and returns the time. That is done once, so its time is no part of
+ * a layer's. Outside a layer, the clock need not be read. */
 static uint64_t begin_learning(void) {
   dp_session_lock();
   return dp_open_layer() ? dp_now_ns() : 0;
@@ -93,7 +95,8 @@ static __attribute__((noinline)) uint64_t learn_rule(uintptr_t pc, uintptr_t sp,
   return rule.bits;
 }
 
-/* Where a walk read, in words from its first sp. Threads share these without a lock: a torn one only misses. */
+/* The offsets at which a walk read, in words from its first sp. Threads share these without a lock: a torn one only
+ * misses. */
 #define POINTS_INTO_STACK 0x8000u
 #define MAX_OFFSETS 61
 struct cached_walk {
@@ -107,7 +110,7 @@ struct walk {
   uint64_t hash;
   /* Where the frame pointers were read; 0 while they are still the registers' own. */
   uintptr_t fp_at, second_fp_at;
-  /* Its length is above MAX_OFFSETS if it cannot be followed again. */
+  /* Its length is above MAX_OFFSETS if it cannot be replayed. */
   struct cached_walk cached;
 };
 
@@ -115,7 +118,8 @@ static inline uint64_t mix(uint64_t hash, uintptr_t offset, uintptr_t word) {
   return (hash << 7 | hash >> 57) + offset + (uint64_t)word * 0x9e3779b97f4a7c15u;
 }
 
-/* A pointer counts from the first sp, so that threads have the same stacks. */
+/* Adds a word that was read to the walk's hash and offsets. A pointer counts from the first sp, so that threads have
+ * the same stacks. */
 static void note_word(struct walk *walk, uintptr_t address, uintptr_t word, unsigned kind) {
   uintptr_t offset = (address - walk->first_sp) / sizeof word;
   walk->hash = mix(walk->hash, offset, kind ? word - walk->first_sp : word);
@@ -124,7 +128,7 @@ static void note_word(struct walk *walk, uintptr_t address, uintptr_t word, unsi
   walk->cached.length++;
 }
 
-/* The caller's sp. */
+/* Finds the caller's sp. Returns false if the stack cannot be read. */
 static bool find_frame(struct walk *walk, struct dp_frame *frame, union dp_rule rule, uintptr_t *sp) {
   uintptr_t base = frame->sp;
   if (rule.base != DP_FROM_SP) {
@@ -140,7 +144,7 @@ static bool find_frame(struct walk *walk, struct dp_frame *frame, union dp_rule 
   return true;
 }
 
-/* Moves on to the caller's frame. False if there is none. */
+/* Moves on to the caller's frame. Returns false if there is none. */
 static inline bool step(struct walk *walk, struct dp_frame *frame, union dp_rule rule) {
   uintptr_t sp = frame->sp, callers_sp;
   if (rule.base < DP_FROM_SP || !find_frame(walk, frame, rule, &callers_sp) || callers_sp <= sp) return false;
@@ -151,7 +155,8 @@ static inline bool step(struct walk *walk, struct dp_frame *frame, union dp_rule
   note_word(walk, return_at, frame->pc, 0);
   if (rule.fp_at && !read_stack(sp, walk->fp_at = return_at + (uintptr_t)(4 * (long)rule.fp_at), &frame->fp))
     return false;
-  if (rule.second_fp_at && !read_stack(sp, walk->second_fp_at = return_at + (uintptr_t)(4 * (long)rule.second_fp_at), &frame->second_fp))
+  if (rule.second_fp_at &&
+      !read_stack(sp, walk->second_fp_at = return_at + (uintptr_t)(4 * (long)rule.second_fp_at), &frame->second_fp))
     return false;
   return frame->pc != 0;
 }
@@ -186,7 +191,7 @@ size_t dp_leaf_frame_size(uintptr_t pc) {
 }
 #endif
 
-/* The hash that a walk would give if it went this way; 0 if the way leads off the stack. */
+/* Returns the hash that a walk would give if it read at the cached offsets, or 0 if they lead off the stack. */
 static inline uint64_t replay_walk(const struct cached_walk *cached, uintptr_t sp, uint64_t hash) {
   const struct dp_known_stack *known = &dp_thread.known_stack;
   if (sp - known->start >= known->size) return 0;
@@ -206,7 +211,7 @@ static inline uint64_t replay_walk(const struct cached_walk *cached, uintptr_t s
 
 static inline uint64_t key_of(uint64_t hash) { return (hash ^ hash >> 32) | (uint64_t)1 << 63; }
 
-/* 0 unless the stack has been seen before. */
+/* Returns the counter of a stack that has been seen before, or 0. */
 static inline uint32_t known_counter(uint64_t hash) {
   uint32_t number = (uint32_t)dp_lookup_get(__atomic_load_n(&counters.table, __ATOMIC_ACQUIRE), key_of(hash));
   return number && !dp_counter_is_full(dp_counter_at(dp_session.peak.profile, number)) ? number : 0;
@@ -233,7 +238,7 @@ static uint32_t counter_of(const uintptr_t *calls, unsigned count, bool cut, uin
 }
 
 static __attribute__((noinline)) uint32_t counter_of_innermost(const uintptr_t *calls, unsigned count,
-                                                             struct request request) {
+                                                               struct request request) {
   uint64_t hash = mix(~(uint64_t)0, 8 * request.shard + request.kind, 0);
   for (unsigned i = 0; i < count; i++) hash = mix(hash, 0, calls[i]);
   return counter_of(calls, count, true, hash, request);
@@ -246,15 +251,16 @@ static uint32_t new_counter(const uintptr_t *calls, unsigned count, uint64_t has
   return counter_of_innermost(calls, SHORT_STACK, request);
 }
 
-/* The route is kept from the second time on, since most stacks come only once. */
+/* Walks the stack and returns its counter. The walk is cached from the second time on, since most stacks come only
+ * once. */
 static __attribute__((noinline)) uint32_t walk_to_counter(struct dp_frame frame, struct request request, uint64_t seed,
-                                                        struct cached_walk *cached, uint32_t check) {
+                                                          struct cached_walk *cached, uint32_t check) {
   uintptr_t calls[DP_MAX_FRAMES];
   struct walk walk;
   walk.first_sp = frame.sp;
   walk.hash = seed;
   walk.fp_at = walk.second_fp_at = walk.cached.length = 0;
-  /* A route can be followed only from a known page, and the walk's first word may lie in the next. */
+  /* A walk can be replayed only from a known page, and the walk's first word may lie in the next. */
   widen_known_stack(frame.sp, frame.sp);
   unsigned count = walk_from(&walk, frame, request.site, calls);
   uint32_t number = known_counter(walk.hash);

@@ -5,7 +5,7 @@
 
 #include "hooks.h"
 
-/* For one buffer. Its count of idle bytes is exact even beyond this. */
+/* The most idle ranges that are written for one buffer. Its count of idle bytes is exact even beyond this. */
 #define MAX_IDLE_RANGES 1000
 
 struct watch {
@@ -31,7 +31,8 @@ void dp_touch_add(uintptr_t address, size_t size) {
   size_t pages = end > first ? end - first : 0;
   if (protecting || !dp_region_reserve(&watches, (watch_count + 1) * sizeof(struct watch))) return;
   if (!dp_region_reserve(&flags, flag_count + pages + 1)) return;
-  ((struct watch *)watches.base)[watch_count++] = (struct watch){address, first * page, size, pages, flag_count, 0, false};
+  ((struct watch *)watches.base)[watch_count++] =
+      (struct watch){address, first * page, size, pages, flag_count, 0, false};
   flag_count += pages;
 }
 
@@ -64,7 +65,7 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
   if (!ours) sigaction(signal, &previous, NULL); /* a real crash: let it happen again */
 }
 
-/* Of the bytes after a buffer's last whole page. A read of them cannot be seen, but a change can. */
+/* Returns a hash of the bytes after a buffer's last whole page. A read of them cannot be seen, but a change can. */
 static uint32_t hash_of_end(const struct watch *watch) {
   uint32_t hash = 0;
   uintptr_t end = watch->address + watch->size;

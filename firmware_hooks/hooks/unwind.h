@@ -21,8 +21,9 @@ enum dp_base {
   DP_THROUGH_FP, /* x86 code that realigns its stack keeps the caller's sp in its frame, and its rbp where rbp points */
 };
 
-/* The caller's sp is `base` plus `offset`. The return address lies at `return_at` from that, and the saved frame
- * pointers at `fp_at` and `second_fp_at` from the return address, or nowhere for 0. All are in units of 4 bytes. */
+/* An unwind rule. The caller's sp is `base` plus `offset`. The return address lies at `return_at` from that, and the
+ * saved frame pointers at `fp_at` and `second_fp_at` from the return address, or nowhere for 0. All are in units of 4
+ * bytes. */
 union dp_rule {
   struct {
     int64_t offset : 24, return_at : 22, fp_at : 7, second_fp_at : 7;
@@ -32,14 +33,15 @@ union dp_rule {
 };
 #define DP_RULE(kind) ((union dp_rule){.base = kind})
 
-/* From offsets in bytes, the last three from the caller's sp. DP_OUTERMOST if they do not fit. */
+/* Makes a rule from offsets in bytes, the last three from the caller's sp. It is DP_OUTERMOST if they do not fit. */
 union dp_rule dp_make_rule(enum dp_base base, long offset, long return_at, long fp_at, long second_fp_at);
 
-/* Reads a word of this thread's stack, at or above `sp`. False if there is none: a wrong rule must not crash. */
+/* Reads a word of this thread's stack, at or above `sp`. Returns false if there is none: a wrong rule must not
+ * crash. */
 bool dp_read_stack(uintptr_t sp, uintptr_t address, uintptr_t *word);
 
-/* For a walk from a signal's context; not in the preloaded hooks. For busy callers that do not hold the session lock.
- * Fills in from 1 to DP_MAX_FRAMES addresses, the first being the frame's pc, and returns their number. */
+/* Walks the stack from a signal's context. Fills in from 1 to DP_MAX_FRAMES addresses, the first being the frame's pc,
+ * and returns their number. Not in the preloaded hooks. For busy callers that do not hold the session lock. */
 unsigned dp_walk(struct dp_frame frame, uintptr_t *calls);
 /* Returns the bytes of the frame at `pc`, at which a walk ended because the return address is in a register. */
 size_t dp_leaf_frame_size(uintptr_t pc);
@@ -61,7 +63,7 @@ static inline size_t dp_lookup_slot(uint64_t key, unsigned bits) {
   return (uint32_t)key * 0x9e3779b1u >> (32 - bits);
 }
 
-/* 0 if the key is not there, and now and then while the table is being changed. */
+/* Returns a key's value. It is 0 if the key is not there, and now and then while the table is being changed. */
 static inline uint64_t dp_lookup_get(uintptr_t table, uint64_t key) {
   const struct dp_pair *pairs = (const struct dp_pair *)(table & ~(uintptr_t)63);
   unsigned bits = table & 63;
@@ -72,7 +74,7 @@ static inline uint64_t dp_lookup_get(uintptr_t table, uint64_t key) {
   }
 }
 
-/* Starts it afresh, in a process that has one thread. */
+/* Starts an empty table, in a process that has one thread. */
 bool dp_lookup_start(struct dp_lookup *lookup);
 void dp_lookup_put(struct dp_lookup *lookup, uint64_t key, uint64_t value);
 void dp_lookup_clear(struct dp_lookup *lookup);
@@ -89,9 +91,9 @@ struct dp_image {
   const struct dp_file *file;
 };
 
-/* False if no file is mapped at `address`. */
+/* Finds the image at `address`. Returns false if no file is mapped there. */
 bool dp_image_at(uintptr_t address, struct dp_image *image);
-/* Up to 8 bytes at `offset` in the image's file; zeros if they cannot be read. */
+/* Returns up to 8 bytes at `offset` in the image's file; zeros if they cannot be read. */
 uint64_t dp_image_read(const struct dp_image *image, uintptr_t offset, unsigned size);
 /* Closes the file that was read last. The program must not find a descriptor of ours. */
 void dp_images_close(void);
@@ -99,7 +101,7 @@ void dp_images_forget(void);
 
 /* ---- dwarf.c, or an architecture's own unwinder in ../arch/ */
 
-/* The rule for `frame`, whose pc is a return address in `image`. */
+/* Returns the rule for `frame`, whose pc is a return address in `image`. */
 union dp_rule dp_rule_from_table(const struct dp_image *image, const struct dp_frame *frame);
 /* Adds the caller in the link register to the `count` addresses that dp_walk found from a signal's `frame`, if they
  * lack it. Returns their new number. Only with DP_HAS_LINK_REGISTER, and called as dp_walk is. */
@@ -109,14 +111,14 @@ void dp_tables_forget(void);
 
 /* ---- profile_builder.c */
 
-/* The file's entry in the profile, which is made if need be. NULL if there is no room. */
+/* Returns the file's entry in the profile, which is made if need be. NULL if there is no room. */
 const struct dp_file *dp_profile_file(const char *path, const char *build_id);
-/* The tally of a stack, which is made if need be; 0 if there is no room. `calls` are return addresses, innermost
- * first. If `cut`, the outer ones are missing. */
+/* Returns the counter of a stack, which is made if need be; 0 if there is no room. `calls` are return addresses,
+ * innermost first. If `cut`, the outer ones are missing. */
 uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard);
-/* One without frames, from room that is kept for that. */
+/* Returns a counter without frames, from room that is kept for that. */
 uint32_t dp_profile_spare_counter(enum dp_kind kind, unsigned shard);
-/* Whether a new stack of small blocks may still be kept whole. */
+/* Returns whether a new stack of small blocks may still be kept whole. */
 bool dp_profile_has_room(void);
 
 #endif

@@ -9,7 +9,8 @@
 #include "interrupted.h"
 
 #define MAX_GUARDS 4096
-/* Wide, since a thread's share of a loop may begin far outside. A zone takes only address space. */
+/* The width of a zone. It is wide, since a thread's share of a loop may begin far outside. A zone takes only address
+ * space. */
 #define ZONE_BYTES ((size_t)(sizeof(void *) == 8 ? 16 << 20 : 1 << 20))
 /* A zone's outer edge is never opened: a loop that runs away must not be blamed on the next buffer. */
 #define EDGE_BYTES ((size_t)64 << 10)
@@ -50,7 +51,7 @@ static struct guard *end_of_guards(void) { return guards + __atomic_load_n(&guar
 
 /* ---- records. All need the session lock. */
 
-/* `gap` is the number of bytes between the buffer and the one that was accessed. */
+/* Writes an `overrun` record. `gap` is the number of bytes between the buffer and the one that was accessed. */
 static void write_overrun(const struct guard *guard, enum side side, size_t gap, enum dp_access access) {
   struct dp_out *out = &dp_session.out;
   const char *layer = dp_open_layer();
@@ -89,7 +90,7 @@ static void write_reach(struct guard *guard, enum side side) {
 
 /* ---- canaries */
 
-/* The passes differ in it, so that no value can be written unseen in both. */
+/* Returns the canary's value. The passes differ in it, so that no value can be written unseen in both. */
 static uint8_t canary_byte(void) { return tight_side == AFTER ? 0xa5 : 0xc3; }
 
 static void check(struct guard *guard) {
@@ -111,7 +112,7 @@ void dp_guard_check(void) {
 
 /* ---- faults */
 
-/* The buffer in one of whose zones `address` lies. */
+/* Returns the buffer in one of whose zones `address` lies. */
 static struct guard *guard_around(uintptr_t address) {
   for (struct guard *guard = guards; guard < end_of_guards(); guard++) {
     bool in_mapping = guard->address && address - guard->mapping < guard->mapping_size;
@@ -120,7 +121,7 @@ static struct guard *guard_around(uintptr_t address) {
   return NULL;
 }
 
-/* Only the first access of each kind on each side is written out. For busy callers. */
+/* Records an access to a zone. Only the first access of each kind on each side is written out. For busy callers. */
 static void note_fault(struct guard *guard, uintptr_t address, enum dp_access access, const ucontext_t *context) {
   enum side side = address < guard->address ? BEFORE : AFTER;
   size_t gap = side == BEFORE ? guard->address - address - 1 : address - guard->address - guard->size;
@@ -137,7 +138,8 @@ static void note_fault(struct guard *guard, uintptr_t address, enum dp_access ac
   dp_session_unlock();
 }
 
-/* After a read the page stays closed to writes, which are worse. */
+/* Gives access to the page that faulted, and returns whether it has. After a read the page stays closed to writes,
+ * which are worse. */
 static bool open_page(const struct guard *guard, uintptr_t address, enum dp_access access) {
   size_t page = dp_session.peak.page_size;
   if (address - guard->mapping - EDGE_BYTES >= guard->mapping_size - 2 * EDGE_BYTES) return false;
@@ -162,7 +164,7 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
   if (was_sent) DP_SYS(tkill, DP_SYS(gettid, 0), signal);
 }
 
-/* False if it cannot. Needs the session lock. */
+/* Installs the handler for SIGSEGV, or returns false. Needs the session lock. */
 static bool catch_faults(void) {
   static struct sigaction action;
   static bool catching;
@@ -177,7 +179,7 @@ static bool catch_faults(void) {
 
 static size_t round_up(size_t size, size_t step) { return (size + step - 1) & ~(step - 1); }
 
-/* False if there is no room. */
+/* Maps a buffer with its zones and its canary. Returns false if there is no room. */
 static bool place(struct guard *guard, size_t size, size_t alignment) {
   size_t padded = round_up(size, alignment), open = round_up(size, dp_session.peak.page_size);
   guard->mapping_size = open + 2 * ZONE_BYTES;

@@ -26,7 +26,8 @@ void devprof_net_tag(const char *name, const char *kind, const char *type, const
   if (!dp_enter()) return;
   unsigned phase = dp_session.phase;
   bool persistent = (phase == DP_PHASE_STATIC || phase == DP_PHASE_CONSTRUCT) && !dp_same(kind, "temporary");
-  if (persistent && !dp_session.in_leak_test && dp_region_reserve(&early, (early_count + 1) * sizeof(struct early_buffer)))
+  if (persistent && !dp_session.in_leak_test &&
+      dp_region_reserve(&early, (early_count + 1) * sizeof(struct early_buffer)))
     ((struct early_buffer *)early.base)[early_count++] = (struct early_buffer){tag, phase};
   dp_leave();
   dp_thread.tag = tag;

@@ -4,7 +4,7 @@
 
 #include "runner.h"
 
-/* It is followed by the name, and then by the data. */
+/* The header of one tensor in a file. It is followed by the name, and then by the data. */
 struct entry_header {
   uint32_t inference, name_bytes;
   char element[12];

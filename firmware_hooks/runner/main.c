@@ -1,4 +1,4 @@
-/* The life of a model, phase by phase. The ledger tells a block's phase by the function of this file in its stack. */
+/* Runs a model, phase by phase. The ledger tells a block's phase by the function of this file in its stack. */
 #include <errno.h>
 #include <malloc.h>
 #include <signal.h>
@@ -37,7 +37,7 @@ static struct tensor with_shape(struct tensor tensor, const char *text) {
   return tensor;
 }
 
-/* A model that declares no rank takes any shape. */
+/* Gives an input the wanted shape, if its declared shape allows that. A model that declares no rank takes any shape. */
 static void resolve_shape(struct tensor *input, const struct tensor *wanted) {
   bool suits = input->rank == wanted->rank || input->rank == 0;
   for (size_t axis = 0; suits && axis < input->rank; axis++)
@@ -66,7 +66,8 @@ static void resolve_seeded_inputs(void) {
     resolve_shape(input, &wanted);
   }
   for (struct tensor *input = inputs.items; input < inputs.items + inputs.count; input++)
-    if (strchr(format_shape(input), '?')) refuse("the input %s is %s, and needs --shape", input->name, format_shape(input));
+    if (strchr(format_shape(input), '?'))
+      refuse("the input %s is %s, and needs --shape", input->name, format_shape(input));
 }
 
 static void fill_inputs(unsigned inference) {
@@ -95,7 +96,7 @@ IN_EVERY_STACK static void allocate_tensors(void) {
   engine_allocate(inputs);
 }
 
-/* Returns its time in seconds. */
+/* Runs one inference, and returns its time in seconds. */
 IN_EVERY_STACK static double run_inference(unsigned inference) {
   fill_inputs(inference);
   for (size_t i = 0; options.nudge && i < inputs.count; i++) nudge(&inputs.items[i]);
@@ -109,7 +110,7 @@ IN_EVERY_STACK static double run_inference(unsigned inference) {
   return seconds;
 }
 
-/* The pages from files that are resident. */
+/* Returns the number of resident pages from files. */
 static unsigned long mapped_pages(void) {
   unsigned long pages = 0;
   FILE *figures = fopen("/proc/self/statm", "r");
@@ -118,7 +119,8 @@ static unsigned long mapped_pages(void) {
   return pages;
 }
 
-/* A table that is mapped from a file becomes resident as the indexes vary, so a few inferences would flatter it. */
+/* Returns whether the resident pages from files are still rising. A table that is mapped from a file becomes resident
+ * as the indexes vary, so a few inferences would flatter it. */
 static bool is_still_reading_tables(unsigned inference) {
   static unsigned long two_ago, one_ago;
   if (!options.index_limits.count || (given.file && !options.vary)) return false;
@@ -156,7 +158,8 @@ static void live_again(void) {
   infer_again();
 }
 
-/* Checkpoints at doubling counts also catch a container that grows by doubling. */
+/* Repeats some work, with three checkpoints. Checkpoints at doubling counts also catch a container that grows by
+ * doubling. */
 static void repeat(const char *name, unsigned repeats, void (*work)(void)) {
   for (unsigned done = 1; done <= repeats; done++) {
     work();
@@ -172,7 +175,7 @@ static void repeat_for_leak_test(void) {
   devprof_net_checkpoint(NULL, 0);
 }
 
-/* 0 if the file, or the line, is not there. */
+/* Returns the number after `key` in a file of /proc, or 0 if the file or the line is not there. */
 static unsigned long long read_proc_field(const char *path, const char *key) {
   char line[256];
   unsigned long long figure = 0;
@@ -183,7 +186,8 @@ static unsigned long long read_proc_field(const char *path, const char *key) {
   return figure;
 }
 
-/* VmHWM leaves out the latest page faults, which were 2 MiB on Linux 6.1. The present RSS can be had exactly. */
+/* Prints the peak RSS and the number of threads. VmHWM leaves out the latest page faults, which were 2 MiB on Linux
+ * 6.1. The present RSS can be had exactly. */
 static void print_kernel_statistics(void) {
   unsigned long long peak = read_proc_field("/proc/self/status", "VmHWM:");
   unsigned long long present = read_proc_field("/proc/self/smaps_rollup", "Rss:");
@@ -202,7 +206,7 @@ static void set_allocator_threshold(void) {
   refuse("this C library does not take a malloc_mmap_threshold of %s", threshold);
 }
 
-/* An empty file only keeps the place of the argument after it. */
+/* Opens the file of inputs. An empty file only keeps the place of the argument after it. */
 static void open_given_inputs(void) {
   given = open_bundle(options.input);
   if (!given.file || fgetc(given.file) != EOF) return;

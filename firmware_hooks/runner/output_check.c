@@ -1,10 +1,10 @@
-/* Whether outputs agree with the expected ones. Kernels round differently, so they need not be the same. */
+/* Checks whether outputs agree with the expected ones. Kernels round differently, so they need not be the same. */
 #include <math.h>
 #include <string.h>
 
 #include "runner.h"
 
-/* Of the largest expected magnitude in the tensor. */
+/* The error allowed, as a share of the largest expected magnitude in the tensor. */
 #define SHARE_FOR_FLOAT32 1e-3
 #define SHARE_FOR_FLOAT16 2e-2
 /* Integers of up to 16 bits are taken to be quantized, and may be off by this share of their type's range. */
@@ -31,7 +31,7 @@ static void add_value(struct distance *distance, double expected, double seen) {
   distance->largest_error = isnan(error) ? INFINITY : fmax(distance->largest_error, error);
 }
 
-/* A piece at a time, so that the expected output takes no memory. */
+/* Compares an output with the expected one, a piece at a time, so that the expected output takes no memory. */
 static struct distance measure(struct bundle *expected, const struct tensor *output) {
   const struct element *element = expected->entry.element;
   struct distance distance = {0};
@@ -73,7 +73,7 @@ static void judge(const struct tensor *output, struct distance distance) {
   }
 }
 
-/* Extents of 1 play no part. */
+/* Returns whether two shapes are alike. Extents of 1 play no part. */
 static bool is_shaped_alike(const struct tensor *a, const struct tensor *b) {
   for (size_t i = 0, j = 0;; i++, j++) {
     while (i < a->rank && a->shape[i] == 1) i++;

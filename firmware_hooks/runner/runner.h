@@ -20,7 +20,7 @@ struct element {
   enum element_kind kind;
   size_t bytes;
 };
-/* NULL for a name that it does not know, and for NULL. */
+/* Returns the type of that name, or NULL for an unknown name and for NULL. */
 const struct element *element_named(const char *name);
 
 /* An input or output. One that does not hold numbers has no `element`. */
@@ -40,10 +40,11 @@ struct tensors {
 struct tensors new_tensors(size_t count);
 size_t element_count(const struct tensor *tensor);
 size_t tensor_bytes(const struct tensor *tensor);
-/* As in 1x3x?x?. The text lasts for the next few calls. */
+/* Returns a shape as text, as in 1x3x?x?. The text lasts for the next few calls. */
 const char *format_shape(const struct tensor *tensor);
 double value_at(const struct element *element, const void *data, size_t index);
-/* The same numbers for the same seed. Integers wider than a byte are all 1, or else from 0 to `index_limit`. */
+/* Fills a tensor, with the same numbers for the same seed. Integers wider than a byte are all 1, or else from 0 to
+ * `index_limit`. */
 void fill_seeded(const struct tensor *tensor, uint64_t seed, uint64_t index_limit);
 /* Moves about half of the numbers by the smallest step that an 8-bit sensor has. Wider integers stay as they are. */
 void nudge(const struct tensor *tensor);
@@ -61,7 +62,7 @@ struct bundle {
 struct bundle open_bundle(const char *path);
 /* Moves to the next entry of that inference. After the last it returns false, and starts again. */
 bool next_entry(struct bundle *bundle, unsigned inference);
-/* The one that the entry is for. `role` is "input" or "output". */
+/* Returns the tensor that the entry is for. `role` is "input" or "output". */
 struct tensor *tensor_for_entry(const struct bundle *bundle, struct tensors tensors, const char *role);
 void read_entry(struct bundle *bundle, void *data, size_t bytes);
 void write_entries(FILE *file, unsigned inference, struct tensors tensors);
@@ -104,7 +105,7 @@ struct options {
   bool unload;
 };
 struct options parse_options(int count, char **words);
-/* NULL if there is no such key. */
+/* Returns a key's value, or NULL if there is no such key. */
 const char *value_of(struct pairs pairs, const char *key);
 
 /* Ends the program, since the model or its inputs cannot be run. */
@@ -115,15 +116,15 @@ void *allocate(size_t count, size_t size);
 /* ---- engines/. Each refuses what it cannot do. */
 
 void engine_start(const struct options *options);
-/* Returns the inputs, as the model declares them. */
+/* Loads the model, and returns its inputs as the model declares them. */
 struct tensors engine_load(const struct options *options);
 /* Gives each input its `data`, now that its shape is settled. */
 void engine_allocate(struct tensors inputs);
-/* The outputs last until the next call. */
+/* Runs one inference. The outputs last until the next call. */
 struct tensors engine_run(bool marks_layers);
 /* Prints what the engine says of its own memory at this `moment`. */
 void engine_print_statistics(const char *moment);
-/* With DEVPROF_LAYERS set, prints what the engine's own profile says of each node. */
+/* Prints what the engine's own profile says of each node, if DEVPROF_LAYERS is set. */
 void engine_print_layers(void);
 void engine_unload(void);
 void engine_stop(void);

@@ -72,13 +72,13 @@ double value_at(const struct element *element, const void *data, size_t index) {
   return wide;
 }
 
-/* A linear congruential generator, of which only the high bits are used. */
+/* Steps a linear congruential generator, of which only the high bits are used. */
 static uint32_t next_random(uint64_t *state) {
   *state = *state * 6364136223846793005u + 1442695040888963407u;
   return (uint32_t)(*state >> 32);
 }
 
-/* The bits of level / 256, which every type of real number holds exactly. */
+/* Returns the bits of level / 256, which every type of real number holds exactly. */
 static uint64_t real_bits(const struct element *element, unsigned level) {
   double wide = level / 256.0;
   float single = (float)wide;

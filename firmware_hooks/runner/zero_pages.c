@@ -1,4 +1,5 @@
-/* An engine fills its weights and tables while it loads. Its arena it leaves alone, or zeroes, until an inference. */
+/* Finds the anonymous memory that holds only zeros. An engine fills its weights and tables while it loads. Its arena it
+ * leaves alone, or zeroes, until an inference. */
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -18,7 +19,7 @@ static void print_range(uintptr_t start, uintptr_t end, uintptr_t page) {
 
 static bool holds_only_zeros(const char *bytes, size_t size) { return !*bytes && !memcmp(bytes, bytes + 1, size - 1); }
 
-/* Only resident pages are read, so that this adds nothing to RSS. */
+/* Prints the ranges of zero pages in one mapping. Only resident pages are read, so that this adds nothing to RSS. */
 static void print_zero_pages(uintptr_t start, uintptr_t end) {
   uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), zero_from = start;
   unsigned char states[1024];

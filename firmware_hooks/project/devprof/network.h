@@ -14,21 +14,22 @@ typedef void (*devprof_sink)(void *context, const char *text, size_t size);
 void devprof_net_tag(const char *name, const char *kind, const char *type, const char *site, size_t bytes);
 /* Switches to one of the standard phases, and returns the one before. */
 int devprof_net_phase(int phase);
-/* While set, RSS readings wait, so that they stay out of the program's own timing. */
+/* Holds readings of RSS back while `defer` is set, so that they stay out of the program's own timing. */
 void devprof_net_defer(int defer);
 void devprof_net_layer(const char *name);
 
-/* Builds the debug-info string. With no sink it is printed, once, unless the hooks are dormant;
- * then `begin` returns 0 and nothing more may be called. */
+/* Builds the debug-info string. With no sink it is printed, once, unless the hooks are disabled; then `begin` returns 0
+ * and nothing more may be called. */
 int devprof_net_info_begin(devprof_sink sink, void *context);
 void devprof_net_info_buffer(const char *name, const char *kind, const char *type, const char *site, size_t bytes);
 void devprof_net_info_layer(const char *name, const char *type, size_t bytes, const char *buffer, int owns);
 void devprof_net_info_end(int announce);
 
-/* Non-zero if the expected output is a stand-in. Comparing with it would only fill the heap with differences. */
+/* Returns non-zero if the expected output is a stand-in. Comparing with it would only fill the heap with
+ * differences. */
 int devprof_net_unchecked(void);
 
-/* How often the leak test wants the work repeated. Non-zero only once. */
+/* Returns how often the leak test wants the work repeated. It is non-zero only once. */
 unsigned devprof_net_repeats(void);
 /* Records the heap and the mappings by site after `done` repeats of `work`; NULL ends the repeats. */
 void devprof_net_checkpoint(const char *work, unsigned done);

@@ -38,7 +38,7 @@ inline Count tag(const char *name, const char *kind, const char *type, const cha
   return count;
 }
 
-// The shape of a tensor of a class type counts bits, packed into whole elements.
+// Returns a tensor's bytes. The shape of a tensor of a class type counts bits, packed into whole elements.
 template <typename Element>
 inline size_t tensor_bytes(std::initializer_list<unsigned long long> shape) {
   unsigned long long count = 1;
@@ -51,7 +51,8 @@ inline void append_to_string(void *string, const char *text, size_t size) {
   static_cast<std::string *>(string)->append(text, size);
 }
 
-// Checkpoints at doubling counts also catch a container that grows by doubling.
+// Repeats some work, with three checkpoints. Checkpoints at doubling counts also catch a container that grows by
+// doubling.
 template <typename Work>
 inline void repeat(const char *name, unsigned repeats, Work work) {
   for (unsigned done = 1; done <= repeats; done++) {

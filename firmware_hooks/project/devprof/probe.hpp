@@ -6,13 +6,13 @@
 
 namespace devprof_probe {
 
-// The size that the program gave its own arena.
+// Reports the size that the program gave its own arena.
 void arena_has(std::size_t bytes);
-// Where a slot is in this run. The program's own table has it at `offset` in `arena`.
+// Returns where a slot is in this run. The program's own table has it at `offset` in `arena`.
 unsigned char *slot(const char *name, unsigned char *arena, std::size_t offset);
-// A step begins. In a loop over bands, the same steps come again.
+// Reports that a step begins. In a loop over bands, the same steps come again.
 void step(int number);
-// A layer has been written, or its next band.
+// Reports that a layer has been written, or its next band.
 void layer(const char *name, const volatile void *data, std::size_t bytes);
 
 }  // namespace devprof_probe

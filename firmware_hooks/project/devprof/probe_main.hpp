@@ -27,7 +27,7 @@ constexpr int most_timed_inferences = 50;
 std::unique_ptr<Memory> memory;
 bool hashing = false;
 int present_step = -1;
-// In the order in which the layers were first written.
+// The layers' hashes, in the order in which the layers were first written.
 std::vector<std::pair<std::string, std::uint64_t>> hashes;
 std::map<std::string, std::size_t> hash_index;
 
@@ -37,7 +37,7 @@ std::string setting(const char *name) {
   return value;
 }
 
-// A layer that comes in bands, which are whole words, has the hash of the whole.
+// Adds bytes to a hash. A layer that comes in bands, which are whole words, has the hash of the whole.
 std::uint64_t hashed(std::uint64_t hash, const unsigned char *data, std::size_t bytes) {
   std::size_t at = 0;
   for (std::uint32_t word; at + sizeof word <= bytes; at += sizeof word) {
@@ -77,7 +77,7 @@ std::vector<float> given_input(std::size_t count) {
   return values;
 }
 
-// Values in the range that the network expects, whatever that is, and the same for the same seed.
+// Returns values in the range that the network expects, whatever that is, and the same for the same seed.
 std::vector<float> drawn_from(const std::vector<float> &given, unsigned seed) {
   std::vector<float> values(given.size());
   std::uint64_t state = seed;
@@ -122,7 +122,8 @@ void infer(Network &network, std::vector<float> input, std::vector<float> &outpu
   std::fflush(stdout);
 }
 
-// The shortest time is the one that the rest of the board disturbed least. The mean processor time follows it.
+// Prints the shortest time of an inference, which the rest of the board disturbed least, and then the mean processor
+// time.
 template <typename Network>
 void time_inferences(Network &network, std::vector<float> input, std::vector<float> &output) {
   double total = 0, shortest = 0;

@@ -16,7 +16,8 @@
 
 namespace devprof_probe {
 
-// Wider than the step from one thread's scratch to the next, so that an overrun cannot leap over it.
+// The width of a guard. It is wider than the step from one thread's scratch to the next, so that an overrun cannot leap
+// over it.
 constexpr std::size_t guard_bytes = 128 * 1024;
 
 [[noreturn]] inline void fail(const char *what) {
@@ -48,7 +49,7 @@ class Guarded {
     open_ = true;
   }
 
-  // The pages go back to the kernel, so that a probe takes little more memory than the arena does.
+  // Takes access away. The pages go back to the kernel, so that a probe takes little more memory than the arena does.
   void close() {
     if (mprotect(pages_, whole_pages_, PROT_NONE)) fail("to protect memory");
     madvise(pages_, whole_pages_, MADV_DONTNEED);
@@ -61,7 +62,7 @@ class Guarded {
   bool open_ = false;
 };
 
-// `owner` is the index of the first slot of those that are the same memory.
+// A slot of the plan. `owner` is the index of the first slot of those that are the same memory.
 struct Slot {
   std::string name;
   std::size_t offset, bytes;
@@ -70,7 +71,7 @@ struct Slot {
   unsigned char *data;
 
   bool is_alive(int step) const { return first <= step && step <= last; }
-  // Whether an earlier step has left something in it. A loop over bands comes back to a step, and by then has
+  // Returns whether an earlier step has left something in it. A loop over bands comes back to a step, and by then has
   // written some of the slot that outlasts the loop.
   bool holds_data(int step, int previous) const {
     const bool has_looped = step <= previous;
@@ -99,7 +100,7 @@ class Memory {
     return found == index_.end() ? nullptr : &slots[found->second];
   }
 
-  // The slot that an address is in or beside, if they lie apart. Of those that share memory, one that is alive.
+  // Returns the slot that an address is in or beside, if they lie apart. Of those that share memory, one that is alive.
   const Slot *nearest(const unsigned char *address, int step) const {
     const Slot *found = nullptr;
     for (const Slot &slot : slots) {

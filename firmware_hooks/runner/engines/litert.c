@@ -1,4 +1,4 @@
-/* LiteRT, through the C interface of its compiled models. Its wheel has no headers, so what is used is declared here. */
+/* LiteRT, through the C interface of its compiled models. Its wheel has no headers, so its calls are declared here. */
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,7 +65,7 @@ static struct {
   FUNCTIONS(DECLARE)
 } litert;
 
-/* By LiteRT's number for each. */
+/* The names of the types of number, by LiteRT's number for each. */
 static const char *const element_names[] = {
     [1] = "float32",  [2] = "int32",    [3] = "uint8",       [4] = "int64",   [6] = "bool",
     [7] = "int16",    [8] = "complex64", [9] = "int8",       [10] = "float16", [11] = "float64",
@@ -101,7 +101,8 @@ static void *function_named(void *library, const char *name) {
   return function;
 }
 
-/* A function of the same name may take other parameters in another release. */
+/* Refuses a library whose interface is not the known one. A function of the same name may take other parameters in
+ * another release. */
 static void check_interface(void *library) {
   const char *version = "";
   function_named(library, "LiteRtCreateModelFromFile");
@@ -124,7 +125,8 @@ void engine_start(const struct options *options) {
   check(litert.CreateEnvironment(0, NULL, &environment), "start");
 }
 
-/* They are a TOML text under a name. What LiteRT does not know it ignores, so their effect is checked later. */
+/* Sets the CPU's options, which are a TOML text under a name. What LiteRT does not know it ignores, so their effect is
+ * checked later. */
 static void set_cpu_options(const struct options *options, const char *name) {
   const char *mode = value_of(options->settings, "kernel_mode");
   char *text;
@@ -176,7 +178,7 @@ static struct side declared_side(status (*count_of)(handle, size_t *), status (*
   return side;
 }
 
-/* Converters leave the batch open as a matter of course, and store 1 for it. */
+/* Sets an open batch size to 1. Converters leave the batch open as a matter of course, and store 1 for it. */
 static void assume_batch_of_one(const struct options *options) {
   for (struct tensor *input = in.tensors.items; input < in.tensors.items + in.tensors.count; input++) {
     bool is_open = input->rank && input->shape[0] == DYNAMIC;
@@ -262,7 +264,7 @@ void engine_print_statistics(const char *moment) {
   else printf("statistic: operators %zu\n", nodes.operators);
 }
 
-/* They have been marked instead. */
+/* Prints nothing, since the nodes have been marked as layers instead. */
 void engine_print_layers(void) {}
 
 static void release_side(struct side side) {

@@ -74,7 +74,7 @@ struct entry_points {
   const char *(*get_release)(void);
 };
 
-/* By ONNX's number for each. */
+/* The names of the types of number, by ONNX's number for each. */
 static const char *const element_names[] = {
     [1] = "float32", [2] = "uint8",   [3] = "int8",       [4] = "uint16",      [5] = "int16",
     [6] = "int32",   [7] = "int64",   [9] = "bool",       [10] = "float16",    [11] = "float64",
@@ -124,7 +124,7 @@ static void look_up_functions(void *library) {
 }
 
 void engine_start(const struct options *options) {
-  /* The makers' builds report to them unless this is set before the library starts. The call below comes too late. */
+  /* The upstream builds send telemetry unless this is set before the library starts. The call below comes too late. */
   if (setenv("ORT_DISABLE_TELEMETRY", "1", 1)) out_of_memory("turn off telemetry");
   void *library = dlopen(options->library, RTLD_NOW);
   if (!library) refuse("the engine's library cannot be opened: %s", dlerror());
@@ -141,7 +141,7 @@ static status set_level(handle settings, const char *name) {
   refuse("there is no optimisation level %s", name);
 }
 
-/* Those with a dot in their key are the engine's own entries. Any other is for main.c. */
+/* Applies one setting. A key with a dot is one of the engine's own entries; an unknown one is for main.c. */
 static status apply(handle settings, struct pair setting) {
   bool is_off = !strcmp(setting.value, "false");
   if (!strcmp(setting.key, "graph_optimization_level")) return set_level(settings, setting.value);
@@ -161,7 +161,8 @@ static void describe(struct tensor *tensor, handle description) {
   tensor->element = number < ELEMENT_NUMBERS ? element_named(element_names[number]) : NULL;
 }
 
-static struct side named_side(status (*count_of)(handle, size_t *), status (*name_of)(handle, size_t, handle, char **)) {
+static struct side named_side(status (*count_of)(handle, size_t *),
+                              status (*name_of)(handle, size_t, handle, char **)) {
   size_t count;
   check(count_of(session, &count), "list the model's tensors");
   struct side side = {new_tensors(count), allocate(count, sizeof *side.names), allocate(count, sizeof *side.values)};
@@ -177,7 +178,8 @@ struct tensors engine_load(const struct options *options) {
   handle settings;
   check(ort.CreateSessionOptions(&settings), "make options");
   check(ort.SetIntraOpNumThreads(settings, options->threads), "set the number of threads");
-  for (size_t i = 0; i < options->settings.count; i++) check(apply(settings, options->settings.items[i]), "take a setting");
+  for (size_t i = 0; i < options->settings.count; i++)
+    check(apply(settings, options->settings.items[i]), "take a setting");
   is_profiled = getenv("DEVPROF_LAYERS");
   if (is_profiled) check(ort.EnableProfiling(settings, "profile"), "start its profile");
   check(ort.CreateSession(environment, options->model, settings, &session), "load the model");
@@ -254,7 +256,7 @@ void engine_print_statistics(const char *moment) {
   ort.ReleaseAllocator(allocator);
 }
 
-/* Where the number or the string for a key begins in a line of JSON. It is "" if the line has no such key. */
+/* Returns where the number or the string for a key begins in a line of JSON. It is "" if the line has no such key. */
 static const char *value_in(const char *line, const char *quoted_key) {
   const char *value = strstr(line, quoted_key);
   if (!value) return "";
@@ -267,10 +269,11 @@ static void print_layer(const char *event) {
   const char *name_end = strstr(name, "_kernel_time\"");
   if (!name_end || !*operator) return;
   printf("layer: %lld us, %lld B, %.*s, %.*s\n", atoll(value_in(event, "\"dur\"")),
-         atoll(value_in(event, "\"output_size\"")), (int)strcspn(operator, "\""), operator, (int)(name_end - name), name);
+         atoll(value_in(event, "\"output_size\"")), (int)strcspn(operator, "\""), operator, (int)(name_end - name),
+         name);
 }
 
-/* The profile has a line for each node, and one that ends each inference. The second inference is printed. */
+/* Prints the nodes of the second inference. The profile has a line for each node, and one that ends each inference. */
 void engine_print_layers(void) {
   char *path, *event = NULL;
   size_t room = 0;
@@ -289,7 +292,8 @@ void engine_print_layers(void) {
 
 static void release_side(struct side side) {
   release_values(side);
-  for (size_t i = 0; i < side.tensors.count; i++) check(ort.AllocatorFree(strings, (char *)side.names[i]), "free a name");
+  for (size_t i = 0; i < side.tensors.count; i++)
+    check(ort.AllocatorFree(strings, (char *)side.names[i]), "free a name");
   free(side.values);
   free(side.names);
   free(side.tensors.items);
