@@ -31,6 +31,7 @@ _WRAPPED = (
 
 
 def source_folder() -> Path:
+    """Returns the path of `firmware_hooks/`."""
     return shipped("firmware_hooks")
 
 
@@ -40,15 +41,17 @@ def _sources(*patterns: str) -> list[Path]:
 
 @functools.cache
 def version() -> str:
+    """Returns a hash of all the board code's sources, in whatever folder, and of how they are built."""
     return cache_key([path.read_bytes() for path in _sources("**/*.[ch]*")], Path(__file__).read_bytes())
 
 
 def header_version() -> str:
-    """Of the headers that a project's objects are compiled with."""
+    """Returns a hash of the headers that a project's objects are compiled with."""
     return cache_key([path.read_bytes() for path in _sources("project/devprof/*", "include/*")])
 
 
 def _cached(toolchain: Toolchain, name: str, make: Callable[[Path], object], *variant: object) -> Path:
+    """Returns the cached file of that name, after having `make` write it if it is not there."""
     path = cache_dir() / "firmware" / cache_key(toolchain.identity, version(), *variant) / name
     if not path.exists():
         with locked(path.with_name(name + ".lock")), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -66,6 +69,7 @@ def _cached(toolchain: Toolchain, name: str, make: Callable[[Path], object], *va
 
 
 def _compiler(toolchain: Toolchain) -> list[str | Path]:
+    """Returns the command that compiles code without a C library."""
     command: list[str | Path] = [*toolchain.cc, *_C_FLAGS, *WARNINGS]
     if "clang" not in toolchain.version:
         # GCC would turn the loops in memcpy and memset into calls to themselves.
@@ -80,6 +84,8 @@ def _compiler(toolchain: Toolchain) -> list[str | Path]:
 
 
 def agent(toolchain: Toolchain) -> Path:
+    """Returns the agent, a small static program."""
+
     def make(output: Path) -> None:
         flags = ["-static", "-fno-pie", "-no-pie", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
         flags += ["-ffunction-sections", "-Wl,--gc-sections,--build-id=none", _ANY_PAGE_SIZE]
@@ -98,7 +104,10 @@ def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], 
 
 
 def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators: bool = False) -> Path:
-    """It names no C library and no symbol version. Before glibc 2.34, dlsym lives in libdl."""
+    """Returns the hooks as a library for LD_PRELOAD.
+
+    The library names no C library and no symbol version. Before glibc 2.34, dlsym lives in libdl.
+    """
 
     def make(output: Path) -> None:
         macros = ["-DDP_PRELOAD", "-ffunction-sections"]
@@ -115,7 +124,7 @@ def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators
 
 
 def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
-    """What to add to a project's link command."""
+    """Returns the arguments that link the hooks into a project."""
 
     def make(output: Path) -> None:
         sources = [path for path in _sources(*_HOOK_SOURCES, "project/*.c") if path.name != "freestanding.c"]
@@ -140,6 +149,8 @@ def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:
 
 
 def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Path:
+    """Returns an empty C++ program with the hooks linked in, which shows what the runtimes alone cost."""
+
     def make(output: Path) -> None:
         flags = ["-O2", "-s", "-pthread", *WARNINGS, *link_arguments(toolchain, static=static)]
         if openmp:
@@ -152,7 +163,10 @@ def baseline_program(toolchain: Toolchain, *, openmp: bool, static: bool) -> Pat
 
 
 def model_runner(toolchain: Toolchain, engine: str) -> Path:
-    """With its symbols, and a frame for each function, by which the ledger tells a block's phase."""
+    """Returns the program that runs a model file on an engine.
+
+    It keeps its symbols, and a frame for each function, by which the ledger tells a block's phase.
+    """
 
     def make(output: Path) -> None:
         flags = ["-std=gnu11", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-O1", "-g", "-funwind-tables", "-fPIE"]
@@ -164,7 +178,7 @@ def model_runner(toolchain: Toolchain, engine: str) -> Path:
 
 
 def stripped(toolchain: Toolchain, program: Path, digest: str) -> Path:
-    """A copy of a prebuilt program without its symbols, or the program itself if strip refuses it."""
+    """Returns a copy of a prebuilt program without its symbols, or the program itself if strip refuses it."""
     copy = cache_dir() / "programs" / digest[:16] / "stripped"
     with locked(copy.with_name("lock")):
         draft = copy.with_name("draft")
