@@ -6,19 +6,23 @@ import subprocess
 
 import pytest
 from support.cli import codes, devprof, finding, ledger, measure, sizes
+from support.programs import MIB, PRELUDE
 
 from devprof.build import firmware
 
-MIB = 1 << 20
+pytestmark = pytest.mark.compiler
+
 INCLUDES = "".join(
     f"#include <{name}.h>\n"
     for name in ("devprof", "malloc", "pthread", "stdio", "stdlib", "string", "sys/mman", "sys/wait", "unistd")
 )
 
+# Huge pages are turned off, since they would round its resident bytes up.
 SPIKE = (
     INCLUDES
-    + """
+    + """#include <sys/prctl.h>
 int main(void) {
+  if (prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)) return 1;
   char *a = malloc(32 << 20), *b = memalign(64, 4 << 20);
   char *c = mmap(0, 16 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   memset(a, 1, 8 << 20), memset(b, 1, 4 << 20), memset(c, 1, 16 << 20);
@@ -60,14 +64,30 @@ def test_a_brief_peak_is_caught_and_explained(compile_c, here):
     rows = ledger(result)
     assert (result["heap"]["peak_bytes"], result["heap"]["mapped_peak_bytes"]) == (36 * MIB, 16 * MIB)
     assert rows["direct anonymous mappings"] == 16 * MIB
-    assert 12 * MIB <= rows["other heap"] <= 12 * MIB + 8192 or result["rss"]["huge_page_bytes"]
-    assert 28 * MIB < result["rss"]["peak_bytes"] < 31 * MIB or result["rss"]["huge_page_bytes"]
+    assert 12 * MIB <= rows["other heap"] <= 12 * MIB + 8192
+    assert 28 * MIB < result["rss"]["peak_bytes"] < 31 * MIB
     assert abs(result["rss"]["control_peak_bytes"] - result["rss"]["peak_bytes"]) < 3 * MIB
     assert rows["devprof hooks"] < 256 << 10 and abs(rows["unexplained"]) < 32 << 10
     assert (result["heap"]["sites"][0]["function"], result["heap"]["sites"][0]["source"].rpartition("/")[2]) == (
         "main",
-        "program.c:12",
+        "program.c:13",
     )
+
+
+def test_huge_pages_count_as_the_kernel_counts_them(compile_c, here):
+    source = """
+    int main(void) {
+      char *pages = mmap(0, 16 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      char *aligned = pages + (-(size_t)pages & ((2 << 20) - 1));
+      madvise(aligned, 8 << 20, MADV_HUGEPAGE);
+      for (int at = 0; at < 8 << 20; at += 2 << 20) aligned[at] = 1;
+      say_rss();
+    }"""
+    result = measure(compile_c(PRELUDE + source), "-t", here)
+    huge_bytes = int(re.search(r"AnonHugePages: +(\d+)", result["run"]["output"])[1]) << 10
+    if huge_bytes != 8 * MIB:
+        pytest.skip("the kernel did not give four huge pages")
+    assert result["rss"]["huge_page_bytes"] == ledger(result)["direct anonymous mappings"] == huge_bytes
 
 
 def test_a_static_program_has_rss_and_no_heap(compile_c, here):
@@ -87,7 +107,8 @@ def test_every_allocator_is_counted_and_sees_the_same_size(compile_c, here):
       devprof_phase("all");
       void *blocks[] = {malloc(1), calloc(2, 5), realloc(malloc(7), 100), memalign(64, 1000),
                         aligned_alloc(64, 6400), valloc(20000), reallocarray(0, 3, 10000), strdup("four"),
-                        new char[200000], new (std::nothrow) int, new Wide[3], new Wide};
+                        new char[200000], new (std::nothrow) int, new Wide[3], new Wide, pvalloc(5000)};
+      if (realloc(blocks[2], size_t(-1) / 2)) return 1;  // it fails, so the block stays
       if (posix_memalign(&p, 32, 400000)) return 1;
       devprof_phase("after");
       for (void *block : blocks) printf("%zu ", malloc_usable_size(block));
@@ -99,12 +120,12 @@ def test_every_allocator_is_counted_and_sees_the_same_size(compile_c, here):
     phases = {phase["name"]: phase for phase in result["heap"]["phases"]}
     assert (
         phases["all"]["heap_bytes"] - phases["main"]["heap_bytes"]
-        == 1 + 10 + 100 + 1000 + 6400 + 20000 + 30000 + 5 + 200000 + 4 + 768 + 256 + 400000
+        == 1 + 10 + 100 + 1000 + 6400 + 20000 + 30000 + 5 + 200000 + 4 + 768 + 256 + 8192 + 400000
     )
-    alone, hooked = subprocess.check_output([program], text=True).split(), result["run"]["output"].split()
-    assert [alone[i] for i in (0, 1, 2, 6, 7, 8, 9, -1)] == [
-        hooked[i] for i in (0, 1, 2, 6, 7, 8, 9, -1)
-    ]  # aligned blocks vary with the address
+    unhooked, hooked = subprocess.check_output([program], text=True).split(), result["run"]["output"].split()
+    unaligned = (0, 1, 2, 6, 7, 8, 9, -1)  # the usable size of an aligned block varies with its address
+    assert [unhooked[i] for i in unaligned] == [hooked[i] for i in unaligned]
+    assert min(int(unhooked[12]), int(hooked[12])) >= 8192  # pvalloc gives whole pages
 
 
 def test_many_threads_leave_exact_totals(compile_c, here):
@@ -119,6 +140,7 @@ def test_many_threads_leave_exact_totals(compile_c, here):
 def test_the_hooks_under_the_undefined_behaviour_sanitizer(compile_c, tmp_path):
     sources = [
         *firmware.source_folder().glob("hooks/*.c"),
+        *firmware.source_folder().glob("arch/*.c"),
         *firmware.source_folder().glob("project/*.c"),
         *(p for p in firmware.source_folder().glob("common/*.c") if p.stem != "freestanding"),
     ]
@@ -131,18 +153,18 @@ def test_the_hooks_under_the_undefined_behaviour_sanitizer(compile_c, tmp_path):
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_the_block_table_under_sanitizers(compile_c, sanitizer):
-    """These sanitizers replace malloc themselves, so the table is driven directly."""
+    """The table is driven directly, since these sanitizers replace malloc themselves."""
     source = """#include <pthread.h>
     #include <stdio.h>
     #include <stdlib.h>
     #include "hooks/hooks.h"
     struct dp_session dp_session;
-    static struct dp_member member;
+    static struct dp_process_slot slot;
     void dp_watch_rss(void) {}
-    void dp_member_move_heap(ptrdiff_t change) { (void)change; }
+    void dp_slot_change_heap(ptrdiff_t change) { (void)change; }
     long dp_syscall3(long a, long b, long c, long number) { return 0; }
     void dp_lock_wait(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
-    void dp_member_own(size_t all, size_t shared) {}
+    void dp_slot_add_overhead(size_t total, size_t shared) {}
     void *dp_map_small_pages(size_t size) { return calloc(1, size); }
     void dp_region_replace(struct dp_region *region, void *base, size_t size) {
       free(region->base); region->base = base; region->size = size; }
@@ -162,14 +184,14 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
       pthread_t threads[8];
       struct dp_heap heap;
       struct dp_profile *profile = dp_session.peak.profile = calloc(1, DP_PROFILE_BYTES);
-      profile->tallies = 5;
-      dp_session.peak.member = &member;
+      profile->counters = 5;
+      dp_session.peak.slot = &slot;
       pthread_barrier_init(&barrier, 0, 8);
       for (uintptr_t i = 0; i < 8; i++) pthread_create(&threads[i], 0, work, (void *)i);
       for (int i = 0; i < 8; i++) pthread_join(threads[i], 0);
       dp_blocks_mark(&heap);
       uint64_t at_peak = 0;
-      for (int i = 1; i <= 5; i++) at_peak += dp_tally_at(profile, i)->at_peak % DP_BLOCK;
+      for (int i = 1; i <= 5; i++) at_peak += dp_counter_at(profile, i)->at_peak % DP_BLOCK;
       printf("%lu %lu %lu", heap.peak, heap.live, at_peak);
     }"""
     folder = firmware.source_folder()

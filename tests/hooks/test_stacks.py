@@ -13,6 +13,8 @@ from devprof.build.toolchain import find_toolchain
 from devprof.target import ToolchainSettings
 from devprof.target.arch import host_arch
 
+pytestmark = pytest.mark.compiler
+
 # Each function has a frame of another shape, and a block whose size tells which it is.
 SHAPES = """
 #include <alloca.h>

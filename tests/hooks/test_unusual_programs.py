@@ -7,6 +7,8 @@ from support.cli import codes, finding, ledger, measure, sizes
 from support.programs import KIB, MIB, PRELUDE
 from support.projects import edit, example_copy
 
+pytestmark = pytest.mark.compiler
+
 ALLOCATORS = {
     "jemalloc": "libjemalloc.so.2",
     "tcmalloc": "libtcmalloc_minimal.so.4",

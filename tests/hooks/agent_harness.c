@@ -1,0 +1,62 @@
+/* The agent's code as a shared library, for test_agent_parts.py to call. Its system calls reach the real kernel,
+ * except that /proc can be a folder of made-up files, and that ppoll only notes its timeout. */
+#include <stdio.h>
+#include <string.h>
+
+#include "common/sys.h"
+
+static char proc_folder[DP_PATH_MAX];
+long poll_timeout[2];
+
+static long intercept(long a, long b, long c, long d, long e, long f, long number) {
+  char path[2 * DP_PATH_MAX];
+  if (number == __NR_ppoll) {
+    memcpy(poll_timeout, (const void *)c, sizeof poll_timeout);
+    return 0;
+  }
+  const char *name = number == __NR_openat ? dp_after((const char *)b, "/proc") : NULL;
+  if (name && *proc_folder && !dp_after(name, "/self/")) {
+    snprintf(path, sizeof path, "%s%s", proc_folder, name);
+    b = (long)path;
+  }
+  return dp_arch_syscall(a, b, c, d, e, f, number);
+}
+
+/* Both are included for their static names. */
+#define dp_arch_syscall intercept
+#include "agent/monitor.c"
+#include "common/sys.c"
+
+char **environment;
+
+static struct monitor_config test_config;
+
+void start_monitor(const char *folder) {
+  snprintf(proc_folder, sizeof proc_folder, "%s", folder);
+  test_config.process_table = dp_map(DP_PROCESS_TABLE_BYTES);
+  config = &test_config;
+  job.started_ns = dp_now_ns();
+}
+
+/* Gives a process a slot in the process table, as its hooks would. */
+void claim_slot(long pid) { dp_process_table_claim_slot(config->process_table, pid); }
+
+/* Has the monitor find and sample the processes. Fills in their pids, and returns their number. */
+size_t sample_processes(long *pids) {
+  find_processes();
+  for (size_t i = 0; i < process_count; i++) {
+    pids[i] = processes[i].pid;
+    sample_process(&processes[i]);
+  }
+  return process_count;
+}
+
+/* Sets how long the job has run, how much of that went into reading it, and its peak so far. */
+void set_history(long elapsed_ms, long spent_ms, long peak_bytes) {
+  job.started_ns = dp_now_ns() - (uint64_t)elapsed_ms * 1000000;
+  job.spent_ns = (uint64_t)spent_ms * 1000000;
+  job.peaks.rss = job.peaks.anonymous = (uint64_t)peak_bytes;
+}
+
+/* Returns whether the monitor has read the sampled processes together. */
+int read_job(int requested, struct dp_usage *usage) { return read_job_memory(requested, usage) == READ; }
