@@ -2,7 +2,9 @@
 
 import os
 
-from devprof.analysis.fit.fit import BoardMemory, Budget, with_predicted_fit
+from devprof.analysis.fit.board import BoardMemory
+from devprof.analysis.fit.budget import Budget
+from devprof.analysis.fit.fit import with_predicted_fit
 from devprof.analysis.fit.supply import Supply, supply_of, supply_of_profile
 from devprof.analysis.ledger.ranking import with_owners_from_figures
 from devprof.analysis.savings import with_savings

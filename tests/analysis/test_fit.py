@@ -4,7 +4,9 @@ import pytest
 from msgspec.structs import replace
 from support.evidence import codes_of, execution, finding_of, sealed
 
-from devprof.analysis.fit.fit import BoardMemory, Budget, with_measured_fit, with_predicted_fit
+from devprof.analysis.fit.board import BoardMemory
+from devprof.analysis.fit.budget import Budget
+from devprof.analysis.fit.fit import with_measured_fit, with_predicted_fit
 from devprof.analysis.fit.supply import shortage_in_words, supply_of, supply_of_profile
 from devprof.base.units import KIB, MIB
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
@@ -32,9 +34,9 @@ def judged(memory, status="ok", estimate=None, processes=(), **given):
     fit = result.fit
     if fit.margin_bytes is not None:
         assert fit.available_bytes - fit.needed_bytes == fit.margin_bytes
-    if fit.needs and fit.limit != "the budget":
+    if fit.needs and fit.limit_kind == "board":
         assert sum(part.bytes for part in fit.needs) == fit.needed_bytes == fit.firm_bytes + fit.droppable_bytes
-    if fit.gives and fit.limit != "the budget":
+    if fit.gives and fit.limit_kind == "board":
         assert sum(part.bytes for part in fit.gives) == fit.available_bytes
     return result
 
