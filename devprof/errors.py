@@ -6,7 +6,10 @@ Status = Literal["ok", "failed", "build-failed", "unreachable", "crashed", "out-
 
 
 class DevprofError(Exception):
-    """`message` gives the cause and `hint` the next step. `code` is that of the finding which reports it."""
+    """A failure that devprof expects.
+
+    `message` gives the cause and `hint` the next step. `code` is that of the finding which reports it.
+    """
 
     exit_code: ClassVar[int] = 2
     status: ClassVar[Status] = "failed"

@@ -30,7 +30,7 @@ def _mend(value: object) -> object:
 
 
 def to_json(value: object) -> bytes:
-    """Indented JSON that is safe to print: a terminal or a LAVA shell finds nothing in it to act on."""
+    """Returns indented JSON that is safe to print: a terminal or a LAVA shell finds nothing in it to act on."""
     try:
         data = msgspec.json.encode(value)
     except UnicodeEncodeError:  # a file name that is not UTF-8

@@ -39,7 +39,7 @@ def _destination(target: Target, machine: Machine) -> BoardMemory:
     return BoardMemory(supply_of_profile(target))
 
 
-def forecast_facts(network: Network, target: Target, machine: Machine) -> JobMetadata:
+def estimated_metadata(network: Network, target: Target, machine: Machine) -> JobMetadata:
     assert network.estimator
     return JobMetadata(
         target=target.name,
@@ -55,7 +55,7 @@ def estimate_for(
     network: Network, target: Target, threads: int | None, budget: int | None, budget_on: BudgetOn
 ) -> Result:
     machine = require_machine(target, threads)
-    result = with_owners_from_figures(forecast_facts(network, target, machine).as_result())
+    result = with_owners_from_figures(estimated_metadata(network, target, machine).as_result())
     if not threads and not machine.cores:
         message = "The target does not say how many cores it has, so this is for one thread. Give --threads."
         result = result.adding(Finding.of(Code.THREADS_ASSUMED, message))

@@ -1,31 +1,27 @@
 """Says what must stay the same between the sessions of a job, and refuses to go on if it has not."""
 
-import hashlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from devprof.base.files import file_sha256
 from devprof.base.folders import cache_key
 from devprof.base.text import listing
-from devprof.base.units import MIB
 from devprof.engines.interface import Case
 from devprof.errors import ResumeRefused
 from devprof.jobs.context import JobContext
-from devprof.model import Result
 from devprof.options.request import EXAMPLE
-from devprof.store import run_folder
+from devprof.store import format_1_checkpoint, run_folder
 from devprof.store.checkpoint import Checkpoint, Fingerprint
 
 T = TypeVar("T")
 
 _HINT = "Put it back as it was, or start a new run without --resume."
-# A run's start is stored in whole seconds.
-_CLOCK_STEP = 1
 
 
 def _source_hash(context: JobContext) -> str | None:
-    """Of the user's own files and build settings. devprof's hooks, which are linked in, play no part."""
+    """Hashes the user's own files and build settings. devprof's hooks, which are linked in, play no part."""
     sources = context.network.preparer.sources()
     if not sources:
         return None
@@ -39,7 +35,7 @@ def _case_hash(case: Case) -> str:
 
 
 def _data_files(context: JobContext) -> dict[str, str]:
-    """The path in the work folder of each file that the program is given, by its name for the program."""
+    """Returns the path in the work folder of each file that the program is given, by its name for the program."""
     return {path.removeprefix("run/"): path for path in context.staged.files if path.startswith("run/")}
 
 
@@ -65,79 +61,37 @@ def _fingerprint(context: JobContext) -> Fingerprint:
     )
 
 
-def _pieces(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while piece := file.read(MIB):
-            yield piece
-
-
-def format_1_data_hash(path: Path) -> str:
-    """What format 1 stored for a data file: `cache_key` of its contents, here without holding them all."""
-    has_single = any(b"'" in piece for piece in _pieces(path))
-    has_double = any(b'"' in piece for piece in _pieces(path))
-    # repr chooses its quotes by the whole text. A quote put first makes it choose the same for a piece.
-    quote, first = (b'"', b"'") if has_single and not has_double else (b"'", b'"')
-    sha256 = hashlib.sha256(b"(b" + quote)
-    for piece in _pieces(path):
-        sha256.update(repr(first + piece)[3:-1].encode())
-    sha256.update(quote + b",)")
-    return sha256.hexdigest()[:16]
-
-
-def _changed_inputs(context: JobContext, old: Fingerprint, new: Fingerprint) -> list[str]:
-    now = dict(new.inputs)
-    if old.from_format_1:
-        cases = {case.name for case in context.cases}
-        for name, path in _data_files(context).items():
-            if name not in cases:
-                now[name] = format_1_data_hash(context.staged.files[path].path)
-    return sorted(name for name in old.inputs | now if old.inputs.get(name) != now.get(name))
-
-
-def _is_like(earlier: Result, context: JobContext) -> bool:
-    """Whether a result from an earlier session is of a network with these layers, built in this way."""
-    now = context.metadata.as_result()
-    if earlier.build is None or now.build is None:
-        return False
-    if (earlier.build.flags, earlier.build.runtime) != (now.build.flags, now.build.runtime):
-        return False
-    then = {layer.name: layer.shape for layer in earlier.layers}
-    return all(layer.name in then and then[layer.name] == layer.shape for layer in now.layers)
-
-
-def _check_format_1_source(context: JobContext, folder: Path, first_result: Path) -> None:
-    """Format 1 stored only the hash of the binary, hooks included, so all that can tell is the files' times."""
-    preparer, began = context.network.preparer, run_folder.start_time(folder.parent) + _CLOCK_STEP
+def _migrated(context: JobContext, old: Fingerprint, new: Fingerprint, folder: Path, first_result: Path) -> Fingerprint:
+    """Returns a fingerprint of format 1 with today's hashes for all that has not changed."""
+    cases, files = {case.name for case in context.cases}, context.staged.files
+    data_files = {name: files[path].path for name, path in _data_files(context).items() if name not in cases}
+    old = format_1_checkpoint.with_data_hashes(old, new, data_files)
+    if old.program == new.program or new.source is None:
+        return old
     # The bundled example has the times of devprof's own installation.
-    sources = {} if Path(context.request.path) == EXAMPLE else preparer.sources()
-    if newer := sorted(name for name, path in sources.items() if path.stat().st_mtime > began):
-        raise ResumeRefused(
-            f"The program has changed since this run began: {listing(newer)}.",
-            "Put the files back as they were, with their times, or start a new run without --resume.",
-        )
+    sources = {} if Path(context.request.path) == EXAMPLE else context.network.preparer.sources()
     earlier = run_folder.saved_result(first_result)
-    if earlier and not _is_like(earlier, context):
-        raise ResumeRefused("The program has changed since this run began.", _HINT)
+    if not format_1_checkpoint.has_same_source(folder.parent, sources, earlier, context.metadata.as_result()):
+        return old
     context.session.task.note("An earlier devprof began this run. No file of the project is newer, so it goes on.")
+    return replace(old, source=new.source)
 
 
-def _check_program(context: JobContext, old: Fingerprint, new: Fingerprint, folder: Path, first_result: Path) -> None:
-    if old.program == new.program or (new.source is not None and old.source == new.source):
-        return
-    if not (old.from_format_1 and new.source is not None):
+def check_unchanged(old: Fingerprint, new: Fingerprint) -> None:
+    """Refuses to go on with a job whose program, inputs or settings differ from those that it began with."""
+    if old.program != new.program and (new.source is None or old.source != new.source):
         raise ResumeRefused("The program has changed since this run began.", _HINT)
-    _check_format_1_source(context, folder, first_result)
+    if changed := sorted(name for name in old.inputs | new.inputs if old.inputs.get(name) != new.inputs.get(name)):
+        raise ResumeRefused(f"The inputs have changed since this run began: {listing(changed)}.", _HINT)
+    if old.settings != new.settings:
+        raise ResumeRefused("The threads, arguments or environment have changed since this run began.", _HINT)
 
 
 def open_checkpoint(context: JobContext, folder: Path, entry: type[T], first_result: Path) -> Checkpoint[T]:
-    """`first_result` is the folder in which the job saves its first result."""
+    """Opens or begins the job's checkpoint. `first_result` is the folder in which the job saves its first result."""
     new = _fingerprint(context)
 
-    def check_unchanged(old: Fingerprint) -> None:
-        _check_program(context, old, new, folder, first_result)
-        if changed := _changed_inputs(context, old, new):
-            raise ResumeRefused(f"The inputs have changed since this run began: {listing(changed)}.", _HINT)
-        if old.settings != new.settings:
-            raise ResumeRefused("The threads, arguments or environment have changed since this run began.", _HINT)
+    def check(old: Fingerprint) -> None:
+        check_unchanged(_migrated(context, old, new, folder, first_result) if old.from_format_1 else old, new)
 
-    return Checkpoint(folder, entry, new, check_unchanged)
+    return Checkpoint(folder, entry, new, check)

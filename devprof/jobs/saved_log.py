@@ -12,7 +12,7 @@ from devprof.analysis.savings import with_savings
 from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Machine, Network
 from devprof.errors import DevprofError
-from devprof.jobs.estimate import forecast_facts
+from devprof.jobs.estimate import estimated_metadata
 from devprof.jobs.machine import require_machine
 from devprof.model import Code, Finding, Result
 from devprof.target import Target, default_target, load_target
@@ -34,10 +34,10 @@ def _likely_target(network: Network, transcript: Transcript, threads: int) -> Ta
 
 def _with_estimate(network: Network, transcript: Transcript, target: Target | None, threads: int | None) -> JobMetadata:
     if target:
-        return forecast_facts(network, target, require_machine(target, threads))
+        return estimated_metadata(network, target, require_machine(target, threads))
     likely = _likely_target(network, transcript, threads or 1)
     message = f"No target was given, so the estimate is for {likely.name}. If the log is another's, give -t."
-    metadata = forecast_facts(network, likely, require_machine(likely, threads))
+    metadata = estimated_metadata(network, likely, require_machine(likely, threads))
     return replace(metadata, findings=(Finding.of(Code.TARGET_ASSUMED, message),))
 
 

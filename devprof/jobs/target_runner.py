@@ -1,4 +1,4 @@
-"""A target as an engine's lab: it runs and measures whatever the engine wants to try there."""
+"""Runs and measures on one target whatever an engine wants to try while it shrinks a network."""
 
 import contextlib
 import errno
@@ -55,7 +55,10 @@ def _as_error(failure: Failure) -> BaseException:
 
 
 class BoardRunner:
-    """The evidence of the last measurement goes into `folder`, and that from before into a folder inside it."""
+    """The `TargetRunner` of a target.
+
+    The evidence of the last measurement goes into `folder`, and that from before into a folder inside it.
+    """
 
     def __init__(self, request: Request, target: Target, task: Task, folder: Path) -> None:
         self._request, self._target, self._folder = request, target, folder

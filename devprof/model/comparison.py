@@ -17,6 +17,8 @@ class Difference(Value, frozen=True, kw_only=True):
 
 
 class Comparison(Value, frozen=True, kw_only=True):
+    """The outcome of comparing two sets of dumps."""
+
     verdict: Literal["same", "differs", "replayed", "continued", "skipped"]
     first_difference: str | None = None
     offset: int | None = None

@@ -85,6 +85,8 @@ class Board(Value, frozen=True, kw_only=True):
 
 
 class InputResult(Value, frozen=True, kw_only=True):
+    """The outcome and the peaks of one input of a sweep."""
+
     name: str
     status: Status
     output_check: str

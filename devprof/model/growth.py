@@ -64,7 +64,10 @@ class Growth(Value, frozen=True, kw_only=True):
 
 
 class Leak(Value, frozen=True, kw_only=True):
-    """`series` is memory in use after each run, and `segments` the indexes at which a new session starts."""
+    """The outcome of a leak test.
+
+    `series` is memory in use after each run, and `segments` the indexes at which a new session starts.
+    """
 
     verdict: Literal["leak", "no-leak", "inconclusive"]
     bytes_per_run: int

@@ -49,7 +49,7 @@ class Stack(Value, frozen=True, kw_only=True):
 
 
 class Stacks(Value, frozen=True, kw_only=True):
-    """`stacks.json`, which `Result.stacks_file` names."""
+    """The contents of `stacks.json`, which `Result.stacks_file` names."""
 
     stacks: tuple[Stack, ...] = ()
 

@@ -1,1 +1,1 @@
-"""A run: what was asked for, the order in which it is done, and the folder that keeps it."""
+"""Works through a run of one or many jobs, and through folders of finished runs."""

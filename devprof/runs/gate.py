@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.compare.runs.growth import HOW_TO_ACCEPT, Allowance, compare_results, counterpart, is_whole
+from devprof.compare.runs.growth import Allowance, compare_results, counterpart, is_complete
 from devprof.errors import InputError
 from devprof.model import Code, Finding, Result, Run
 from devprof.report.content.summary import title
@@ -17,22 +17,13 @@ from devprof.store import run_folder
 _BASELINE = "baseline-run.json"
 
 
-def _accepted(finding: Finding) -> Finding:
-    """Growth is still told, and fails nothing."""
-    if finding.code not in (Code.GROWTH, Code.NOTHING_TO_COMPARE):
-        return finding
-    return Finding.of(Code.GROWTH_ACCEPTED, finding.message.removesuffix(HOW_TO_ACCEPT).strip())
-
-
 def _compared(result: Result, old: Result | None, manifest: run_folder.Manifest) -> Result:
     if old is None and manifest.accept:
         return result
     if old is None:
         message = "The baseline has no result for this program and target."
         return result.adding(Finding.of(Code.NO_BASELINE, message))
-    changes, findings = compare_results(old, result, _allowance(manifest))
-    if manifest.accept:
-        findings = [_accepted(finding) for finding in findings]
+    changes, findings = compare_results(old, result, _allowance(manifest), "accept" if manifest.accept else "fail")
     return replace(result, changes=changes).adding(*findings)
 
 
@@ -41,7 +32,7 @@ def _allowance(manifest: run_folder.Manifest) -> Allowance:
 
 
 def _counterpart(result: Result, baseline: Run) -> Result | None:
-    return counterpart(result, baseline.results, alone=False)
+    return counterpart(result, baseline.results, is_only_one=False)
 
 
 def _baseline_copy(manifest: run_folder.Manifest, path: Path) -> Path:
@@ -54,12 +45,12 @@ def _kept_baseline(manifest: run_folder.Manifest, path: Path) -> Run | None:
 
 
 def _names(results: Sequence[Result]) -> str:
-    """All of them: a job that is not named would pass for compared."""
+    """Names every one of the results, since a job that is not named would pass for compared."""
     return "; ".join(map(title, results))
 
 
 def _what_was_not_compared(run: Run, baseline: Run | None) -> list[str]:
-    """A sentence for each side that has such jobs."""
+    """Returns a sentence for each side that has jobs which were not compared."""
     sentences = []
     if new := [result for result in run.results if not result.changes]:
         sentences.append(f"Not compared, of this run: {_names(new)}.")
@@ -71,7 +62,7 @@ def _what_was_not_compared(run: Run, baseline: Run | None) -> list[str]:
 
 
 def _with_coverage(run: Run, baseline: Run | None) -> Run:
-    """A run has no findings of its own, so its first result bears the one about all of them."""
+    """Adds the finding that names the jobs which were not compared. The first result bears it, as a run has none."""
     sentences = _what_was_not_compared(run, baseline)
     if not sentences or not run.results:
         return run
@@ -97,8 +88,9 @@ def _opened(manifest: run_folder.Manifest, path: Path, resumed: Path | None) -> 
 
 
 class GrowthGate:
-    """Reads the baseline at once, since an earlier run in the farm's own folder is about to be moved aside.
+    """Holds a farm's results against its baseline.
 
+    It reads that at once, since an earlier run in the farm's own folder is about to be moved aside.
     `resumed` is the folder of a farm that goes on. If that is its baseline too, the copy from its start is meant.
     """
 
@@ -114,13 +106,16 @@ class GrowthGate:
             self._baseline = _opened(manifest, Path(manifest.baseline), resumed)
 
     def keep_baseline(self, path: Path) -> None:
-        """Copies it into the run's folder, so that the run can be analysed again without it."""
+        """Copies the baseline into the run's folder, so that the run can be analysed again without it."""
         if self._baseline:
             run_folder.RUN.save(_baseline_copy(self._manifest, path), self._baseline, durable=True)
 
     def review(self, result: Result, folder: Path) -> Result:
-        """The job's `folder` keeps the counterpart, which a farm that is resumed with another baseline has lost."""
-        if self._manifest.accept and is_whole(result):
+        """Compares one job's result with its counterpart in the baseline.
+
+        The job's `folder` keeps that, since a farm that is resumed with another baseline has lost it.
+        """
+        if self._manifest.accept and is_complete(result):
             archive.mark_accepted(folder)
         if self._baseline is None or result.error:
             return result
@@ -130,7 +125,7 @@ class GrowthGate:
         return _compared(result, old, self._manifest)
 
     def sum_up(self, run: Run) -> Run:
-        """The finished run, which fails if it was to be compared and no job was."""
+        """Returns the finished run, which fails if it was to be compared and no job was."""
         if self._baseline is None or self._manifest.accept:
             return run
         return _with_coverage(run, self._baseline)

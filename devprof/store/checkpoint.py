@@ -35,7 +35,7 @@ FINGERPRINT = StoredFile("checkpoint", Fingerprint, (migrations.mark_fingerprint
 
 
 def _whole_lines(path: Path) -> list[bytes]:
-    """What follows the last line end is a write that a kill cut short."""
+    """Returns the file's whole lines. What follows the last line end is a write that a kill cut short."""
     *lines, _ = read_limited(path, MOST_BYTES, "checkpoint").split(b"\n")
     return lines or [b""]
 
@@ -53,12 +53,12 @@ def read_entries(folder: Path, kind: type[T]) -> list[T]:
 
 
 class Checkpoint(Generic[T]):
-    """Each line is on disk before the next iteration starts. The number of `entries` is the cursor."""
+    """The finished iterations of a job, as `entries`. Each is on disk before the next iteration starts."""
 
     def __init__(
         self, folder: Path, kind: type[T], fingerprint: Fingerprint, check_unchanged: Callable[[Fingerprint], None]
     ) -> None:
-        """`check_unchanged` is given the stored fingerprint, if there is one, and raises if the job may not go on."""
+        """Opens or begins a checkpoint. `check_unchanged` gets a stored fingerprint, and raises if it will not do."""
         self._path = folder / _FILE_NAME
         lines: list[bytes] = []
         if self._path.exists():

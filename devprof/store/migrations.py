@@ -3,9 +3,6 @@
 A step that changes the shape of a file works on plain JSON, since the classes know only the newest shape.
 """
 
-import os
-import re
-
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.ranking import with_owners_from_figures
@@ -13,29 +10,15 @@ from devprof.base.documents import JsonObject
 from devprof.model import Change, Code, HistoryPoint, JobHistory, LedgerRow, Result, RowId, Rss, Run, Share, Site
 from devprof.model.memory import first_process
 from devprof.model.metrics import METRICS
-from devprof.options.request import EXAMPLE
 
-_OLD_EXAMPLES = re.compile(r"/.*/devprof/example(?=/)")
 _SITES_OF_FORMAT_1 = 12
 _ROWS_BY_LABEL = {row.label: row for row in RowId}
 _ROWS_BY_START = {"static ": RowId.STATIC_OBJECT, "mapped file ": RowId.MAPPED_FILE}
 _METRICS_BY_LABEL = {metric.label: metric.key for metric in METRICS}
 
 
-def _moved(path: str) -> str:
-    old = _OLD_EXAMPLES.match(path)
-    if old is None or os.path.exists(path):
-        return path
-    return f"{EXAMPLE.parent}{path[old.end() :]}"
-
-
-def follow_the_example(manifest: JsonObject) -> JsonObject:
-    """Migrates run.json from format 1 to 2. The bundled example lay elsewhere, and an upgrade removes it there."""
-    for job in manifest["jobs"]:
-        request = job["request"]
-        for key in ("path", "input", "expected", "inputs"):
-            if request.get(key) and request["kind"] != "on-board":
-                request[key] = _moved(request[key])
+def manifest_to_format_2(manifest: JsonObject) -> JsonObject:
+    """Migrates run.json from format 1 to 2. They differ only in a path that `load_manifest` follows anyway."""
     return manifest
 
 
@@ -45,11 +28,9 @@ def mark_fingerprint_of_format_1(fingerprint: JsonObject) -> JsonObject:
 
 
 def _row_id(name: str, group: str) -> RowId:
-    if name in _ROWS_BY_LABEL:
-        return _ROWS_BY_LABEL[name]
-    if group == "libraries":
-        return RowId.LIBRARY
-    return next((row for start, row in _ROWS_BY_START.items() if name.startswith(start)), RowId.OTHER)
+    by_start = (row for start, row in _ROWS_BY_START.items() if name.startswith(start))
+    unnamed = RowId.LIBRARY if group == "libraries" else RowId.OTHER
+    return next(by_start, _ROWS_BY_LABEL.get(name, unnamed))
 
 
 def _with_former_table(rss: Rss) -> Rss:

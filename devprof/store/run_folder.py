@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,12 +17,14 @@ from devprof.base.locks import locked
 from devprof.base.text import listing, slug
 from devprof.errors import InputError
 from devprof.model import Result, Run, Value
-from devprof.options.request import Job
+from devprof.options.request import EXAMPLE, Job
 from devprof.store import migrations
+
+_BUNDLED_EXAMPLES = re.compile(r"/.*/devprof(/engines/\w+)?/example(?=/)")
 
 
 class Manifest(Value, frozen=True, kw_only=True):
-    """`run.json`: what was asked for. `products` name what else the command leaves in the run's folder.
+    """What was asked for, as `run.json` has it. `products` name what else the command leaves in the run's folder.
 
     A farm's `label` takes the place of its jobs' own. With `accept`, its figures become the baseline.
     """
@@ -45,7 +48,7 @@ class Manifest(Value, frozen=True, kw_only=True):
         return labels.pop() if len(labels) == 1 else None
 
 
-MANIFEST = StoredFile("run file", Manifest, (migrations.follow_the_example,))
+MANIFEST = StoredFile("run file", Manifest, (migrations.manifest_to_format_2,))
 RUN = StoredFile("result file", Run, (FillIn(migrations.run_to_format_2),))
 RESULT = StoredFile("result file", Result, (FillIn(migrations.result_to_format_2),))
 
@@ -66,6 +69,21 @@ def load_run(path: Path) -> Run:
     return run
 
 
+def _moved(path: str) -> str:
+    old = _BUNDLED_EXAMPLES.match(path)
+    if old is None or os.path.exists(path):
+        return path
+    return f"{EXAMPLE.parent}{path[old.end() :]}"
+
+
+def _following_the_example(job: Job) -> Job:
+    """Points a job at this installation's example, if that of the one which began it is gone."""
+    if job.request.kind == "on-board":
+        return job
+    paths = {key: getattr(job.request, key) for key in ("path", "input", "expected", "inputs")}
+    return replace(job, request=replace(job.request, **{key: path and _moved(path) for key, path in paths.items()}))
+
+
 def load_manifest(path: Path) -> Manifest:
     file = path / "run.json"
     if not file.is_file():
@@ -73,7 +91,7 @@ def load_manifest(path: Path) -> Manifest:
     manifest = MANIFEST.load(file)
     if any(job.folder != slug(job.folder) for job in manifest.jobs):
         raise InputError(f"{file} names a folder outside the run.", "Start a new run.")
-    return manifest
+    return replace(manifest, jobs=tuple(map(_following_the_example, manifest.jobs)))
 
 
 def time_now() -> str:
@@ -81,7 +99,7 @@ def time_now() -> str:
 
 
 def start_time(path: Path) -> float:
-    """When the run in this folder began, in seconds since the epoch."""
+    """Returns when the run in this folder began, in seconds since the epoch."""
     try:
         return datetime.datetime.fromisoformat(load_manifest(path).started).timestamp()
     except ValueError as error:
@@ -113,7 +131,7 @@ class RunFolder:
     @classmethod
     @contextlib.contextmanager
     def create(cls, out: Path | None, manifest: Manifest) -> Iterator["RunFolder"]:
-        """An earlier run in `out` moves to `out/earlier/`, so that `out` is always the latest."""
+        """Makes and locks a run's folder. An earlier run in `out` moves to `out/earlier/`."""
         if out is None:
             (runs := state_dir() / "runs").mkdir(parents=True, exist_ok=True)
             name = slug(manifest.jobs[0].request.name) if manifest.command != "farm" else "farm"

@@ -55,6 +55,7 @@ def test_nothing_is_unpickled(sides):
     assert "not plain numbers" in devprof("compare", *sides, code=2).stderr
 
 
+@pytest.mark.compiler
 def test_two_runs_of_a_debug_project(tmp_path, here):
     top = """#include <cstdio>
     static void save(const char *name, float value) {

@@ -1,9 +1,12 @@
 import itertools
 
+import pytest
 from support import projects
 from support.cli import codes, finding, measure, one
 
 from devprof import api
+
+pytestmark = pytest.mark.compiler
 
 
 def test_20_diffs_of_an_unchanged_program_pass(here):

@@ -36,12 +36,12 @@ def test_a_ledger_row_is_listed_beyond_its_noise(row, noise):
 
 def test_a_counterpart_is_the_closest_match_that_is_not_ambiguous():
     one, two, renamed = job(threads=1), job(threads=2), job("other")
-    assert counterpart(job(threads=2), [one, two], alone=False) is two
-    assert counterpart(job(threads=4), [renamed, one], alone=False) is one
-    assert counterpart(job(threads=4), [one, two], alone=True) is None
-    assert counterpart(job(), [renamed], alone=True) is renamed
-    assert counterpart(job(), [renamed], alone=False) is None
-    assert counterpart(job(), [job(target="elsewhere")], alone=True) is None
+    assert counterpart(job(threads=2), [one, two], is_only_one=False) is two
+    assert counterpart(job(threads=4), [renamed, one], is_only_one=False) is one
+    assert counterpart(job(threads=4), [one, two], is_only_one=True) is None
+    assert counterpart(job(), [renamed], is_only_one=True) is renamed
+    assert counterpart(job(), [renamed], is_only_one=False) is None
+    assert counterpart(job(), [job(target="elsewhere")], is_only_one=True) is None
 
 
 def test_a_diff_names_the_jobs_that_are_new_and_gone():

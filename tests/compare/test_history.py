@@ -13,7 +13,7 @@ from support.nights import KIB, MIB, UNREACHABLE, job, save_nights
 from devprof import api
 from devprof.compare.runs.history import histories
 from devprof.compare.runs.reference import reference_of
-from devprof.compare.runs.series import StoredRun, tracks_of
+from devprof.compare.runs.series import StoredRun, series_by_job
 from devprof.model import JobMemory, Run
 from devprof.runs import archive
 from devprof.store import run_folder
@@ -124,10 +124,9 @@ def test_a_step_names_the_condition_that_changed_with_it(tmp_path):
 
 
 def scratches(*nights):
-    tracks = tracks_of(in_memory(*nights))
+    tracks = series_by_job(in_memory(*nights))
     return [
-        [sighting.result.buffers[1].measured_bytes if sighting.is_whole else None for sighting in track]
-        for track in tracks
+        [entry.result.buffers[1].measured_bytes if entry.is_complete else None for entry in series] for series in tracks
     ]
 
 
@@ -147,11 +146,11 @@ def test_jobs_are_followed_through_changes_of_order_name_arguments_and_threads()
 @given(st.lists(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from([1, 2]), st.sampled_from("xy")), max_size=4)))
 def test_each_result_is_on_one_track_and_a_track_has_one_a_night(nights):
     made = in_memory(*([job(program=p, threads=t, arguments=(a,)) for p, t, a in night] for night in nights))
-    tracks = tracks_of(made)
-    assert sorted(id(sighting.result) for track in tracks for sighting in track) == sorted(
+    tracks = series_by_job(made)
+    assert sorted(id(entry.result) for series in tracks for entry in series) == sorted(
         id(result) for night in made for result in night.results
     )
-    assert all(a.number < b.number for track in tracks for a, b in itertools.pairwise(track))
+    assert all(a.number < b.number for series in tracks for a, b in itertools.pairwise(series))
 
 
 @pytest.mark.parametrize(
@@ -166,8 +165,8 @@ def test_each_result_is_on_one_track_and_a_track_has_one_a_night(nights):
     ],
 )
 def test_a_baseline_is_the_first_result_until_a_passing_one_is_lower(nights, expected):
-    (track,) = tracks_of(in_memory(*nights))
-    assert reference_of(track).night.path == expected
+    (series,) = series_by_job(in_memory(*nights))
+    assert reference_of(series).run.path == expected
 
 
 def test_growth_counts_from_the_last_accepted_night(tmp_path):
@@ -180,7 +179,7 @@ def test_growth_counts_from_the_last_accepted_night(tmp_path):
 
 
 def order(*paths):
-    return [Path(night.path).name for night in archive.load_nights(paths)]
+    return [Path(night.path).name for night in archive.load_runs(paths)]
 
 
 def test_runs_are_in_order_of_date_and_each_is_taken_once(tmp_path):

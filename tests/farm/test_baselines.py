@@ -5,6 +5,8 @@ import json
 import pytest
 from support.cli import codes, devprof, finding, run_json
 
+pytestmark = pytest.mark.compiler
+
 HOARDER = '#include <stdlib.h>\nint main(int n, char **v) { return !calloc(atoi(getenv("KIB")), 1024); }'
 
 

@@ -7,6 +7,8 @@ from support.cli import devprof
 
 from devprof import api
 
+pytestmark = pytest.mark.compiler
+
 HOARDER = """#include <stdlib.h>
 __attribute__((noinline)) void *make_ring(int kib) { char *ring = calloc(kib, 1024); *ring = 1; return ring; }
 int main(void) { return !make_ring(atoi(getenv("KIB"))); }

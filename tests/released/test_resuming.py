@@ -1,53 +1,37 @@
-"""Runs that the first release began are resumed by this devprof, also once its hooks have changed."""
+"""Runs that each release began are resumed by this devprof, also once its hooks have changed."""
 
-import io
 import json
 import os
 import shutil
-import subprocess
-import tarfile
 import time
-from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import projects
 from support.cli import devprof, measure, one, start, wait_until
 from support.copies import copy_of_devprof
 from support.projects import write_pairs
+from support.releases import FIRST, RELEASES
 
-from devprof.base.folders import cache_key
-from devprof.jobs import fingerprint
-
-RELEASE = "0d009ab"
+pytestmark = pytest.mark.compiler
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The release's own code, from the repository's history."""
-    folder = tmp_path_factory.mktemp("released")
-    command = ["git", "archive", RELEASE, "devprof", "firmware_hooks", "targets"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
-    assert archive.returncode == 0, f"these tests need commit {RELEASE}: git fetch --unshallow"
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def released(code_of, release):
+    return code_of[release]
 
 
 @pytest.fixture(scope="module")
 def later(tmp_path_factory):
     """Variables that run this devprof with other hooks, and so with another binary for every project."""
     folder = copy_of_devprof(tmp_path_factory.mktemp("later"))
-    with (folder / "firmware_hooks/hooks/session.c").open("a") as source:
+    with (folder / "firmware_hooks/hooks/allocator.c").open("a") as source:
         source.write('__attribute__((used)) const char dp_added_later[] = "a change to the hooks";\n')
     return {"PYTHONPATH": str(folder)}
-
-
-@pytest.fixture(autouse=True)
-def outside_the_checkout(tmp_path, monkeypatch):
-    """`python -m` looks in the working folder before PYTHONPATH."""
-    monkeypatch.chdir(tmp_path)
 
 
 def checkpoint_of(run):
@@ -64,27 +48,29 @@ def begin(code, run, *arguments, until):
     return checkpoint_of(run)
 
 
-def test_a_sweep(released, later, tmp_path, here):
+def test_a_sweep(release, released, later, tmp_path, here):
     root, inputs, run = projects.example_copy(tmp_path / "p"), write_pairs(tmp_path / "in", 30), tmp_path / "run"
     (tmp_path / "notes").write_bytes(b"it's data\x00\xff")
     command = ("flash-and-measure", root, "-t", here, "--inputs", inputs, "--file", tmp_path / "notes")
     first, *done = begin(released, run, *command, until=lambda lines: len(lines) > 3)
-    assert first["format"] == 1 and len(done) < 30
+    assert first["format"] == RELEASES.index(release) + 1 and len(done) < 30
 
     (tmp_path / "notes").write_bytes(b"other data")
     assert "notes" in devprof("flash-and-measure", "--resume", run, env=later, code=2).stderr
     (tmp_path / "notes").write_bytes(b"it's data\x00\xff")
     original = shutil.copy2(root / "src/network.cpp", tmp_path)
-    time.sleep(1)  # the release stored its start in whole seconds
+    time.sleep(1)  # the first release stored its start in whole seconds
     projects.edit(root / "src/network.cpp", "1.0f / 64", "1.0f / 32")
-    assert "src/network.cpp" in devprof("flash-and-measure", "--resume", run, env=later, code=2).stderr
+    assert ("src/network.cpp" if release == FIRST else "program has changed") in devprof(
+        "flash-and-measure", "--resume", run, env=later, code=2
+    ).stderr
     shutil.copy2(original, root / "src/network.cpp")
 
     resumed = devprof("flash-and-measure", "--resume", run, "--json", env=later)
     (result,) = json.loads(resumed.stdout)["results"]
     assert checkpoint_of(run)[0]["program"] != first["program"]
     assert resumed.stderr.count("running img") == 30 - len(done)
-    assert result["inputs"][: len(done)] == [item | {"job_peak_bytes": None} for item in done]
+    assert result["inputs"][: len(done)] == [{"job_peak_bytes": None} | item for item in done]
     assert [(item["name"], item["output_check"]) for item in result["inputs"]] == [
         (f"img{n}", "passed") for n in range(30)
     ]
@@ -96,16 +82,16 @@ def test_a_sweep(released, later, tmp_path, here):
     assert "program has changed" in devprof("flash-and-measure", "--resume", run, code=2).stderr
 
 
-def test_an_older_file_of_another_network_is_noticed_by_its_layers(released, later, tmp_path, here):
+def test_an_older_file_of_another_network_is_noticed_by_its_layers(code_of, later, tmp_path, here):
     root, run = projects.chain(tmp_path / "p", [(1, 2, 2, 4)]), tmp_path / "run"
     other = projects.chain(tmp_path / "other", [(1, 2, 2, 8)])
-    begin(released, run, "leak", root, "-t", here, until=lambda lines: len(lines) > 1)
+    begin(code_of[FIRST], run, "leak", root, "-t", here, until=lambda lines: len(lines) > 1)
     shutil.rmtree(root)
     other.rename(root)
     assert "program has changed" in devprof("leak", "--resume", run, env=later, code=2).stderr
 
 
-def test_a_leak_test_of_the_example_after_an_upgrade_in_place(released, later, tmp_path, here):
+def test_a_leak_test_of_the_example_after_its_installation_is_gone(released, later, tmp_path, here):
     def runs(lines):
         return [line for line in lines if line.get("kind") == "run"]
 
@@ -115,7 +101,8 @@ def test_a_leak_test_of_the_example_after_an_upgrade_in_place(released, later, t
     assert len(runs(before)) < 20
     shutil.rmtree(installed)
     result = one("leak", "--resume", run, env=later, code=None)  # other tests disturb this machine's memory
-    assert (result["error"], result["leak"]["runs"], len(result["leak"]["segments"])) == (None, 20, 2)
+    assert result["error"] is None
+    assert (result["leak"]["runs"], len(result["leak"]["segments"])) == (20, 2)
     assert result["leak"]["in_process"] == [] and result["heap"]["complete"]
     assert checkpoint_of(run)[1 : len(before)] == before[1:]
     assert checkpoint_of(run)[0]["program"] != before[0]["program"]
@@ -136,10 +123,3 @@ def test_a_farm_of_a_prebuilt_program_and_a_target_that_the_release_added(releas
     resumed = devprof("farm", "--resume", tmp_path / "run", "--json", env=env | {"PYTHONPATH": ""})
     assert [result["status"] for result in json.loads(resumed.stdout)["results"]] == ["ok", "ok"]
     assert resumed.stderr.count("running") == 1
-
-
-@given(st.lists(st.sampled_from([b"'", b'"', b"\\", b"a", b"\n", b"\xff"]), max_size=8).map(b"".join))
-def test_a_data_file_is_hashed_in_pieces_as_format_1_hashed_it_whole(tmp_path, monkeypatch, data):
-    monkeypatch.setattr(fingerprint, "MIB", 3)
-    (tmp_path / "data").write_bytes(data)
-    assert fingerprint.format_1_data_hash(tmp_path / "data") == cache_key(data)

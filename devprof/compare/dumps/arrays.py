@@ -21,7 +21,7 @@ def is_record(header: npy.Header) -> bool:
 
 
 def _true_shape(path: Path, header: npy.Header) -> tuple[int, ...]:
-    """The shape of what the file holds, checked against its size."""
+    """Returns the shape of what the file holds, checked against its size."""
     count, spare_bytes = divmod(path.stat().st_size - header.offset, header.item_bytes)
     shape = header.shape
     if is_record(header) and shape in ((_UNKNOWN_LENGTH,), (-_UNKNOWN_LENGTH,)):
@@ -43,7 +43,7 @@ def _read(path: Path, header: npy.Header, kind: np.dtype[Any]) -> Array:
 
 
 def load_array(path: Path) -> Array:
-    """The values of a dump. Those of records are `data` times `scale`, as float64."""
+    """Returns the values of a dump. Those of records are `data` times `scale`, as float64."""
     header = npy.read_header(path)
     if not is_record(header):
         if len(header.fields) > 1:

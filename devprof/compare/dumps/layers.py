@@ -16,7 +16,7 @@ _PIECE = 1 << 16
 
 
 def _layer_name(path: Path) -> str:
-    """The name of a dump's layer. A record dump's file name adds the number of the output, in one digit."""
+    """Returns the name of a dump's layer. A record dump's file name adds the number of the output, in one digit."""
     layer, output = path.stem[:-1], path.stem[-1:]
     if not (is_record(npy.read_header(path)) and layer and output.isdecimal()):
         return path.stem
@@ -38,7 +38,7 @@ def _dump_folders(folder: Path) -> list[Path]:
 
 
 def find_dumps(folder: Path) -> tuple[Path, dict[str, Path]]:
-    """The folder of the dumps, and each by its stem. `folder` may also be a run, a target in a run, or a project."""
+    """Returns the folder of the dumps, and each by its stem. `folder` may be a run, a job in a run, or a project."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Give two folders of .npy dumps, or two runs.")
     places = _dump_folders(folder)
@@ -52,7 +52,7 @@ def find_dumps(folder: Path) -> tuple[Path, dict[str, Path]]:
 
 
 def _pieces(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
-    """Flat parts of both, with their start. The working copies of whole arrays would be 12 times as large as one."""
+    """Yields flat parts of both arrays, with their start. Working copies of whole arrays would be 12 times as large."""
     for start in range(0, a.size, _PIECE):
         yield start, a.flat[start : start + _PIECE], b.flat[start : start + _PIECE]
 
@@ -62,7 +62,7 @@ def _index(array: Array, position: int) -> tuple[int, ...]:
 
 
 def _lone_nans(name: str, a: Array, b: Array) -> Difference | None:
-    """The difference that a NaN on one side only makes."""
+    """Returns the difference that a NaN on one side only makes, if there is one."""
     lone = np.isnan(a) != np.isnan(b)
     if not lone.any():
         return None
@@ -72,12 +72,12 @@ def _lone_nans(name: str, a: Array, b: Array) -> Difference | None:
     return Difference(name=name, verdict="nan", detail=detail, index=index)
 
 
-def _is_whole(array: Array) -> bool:
+def _is_integral(array: Array) -> bool:
     return array.dtype.kind in "biu"
 
 
 class _WorstValue(NamedTuple):
-    """Of a piece: the first with the largest error, among those that differ if any do."""
+    """The first value of a piece that has the largest error, among those that differ if any do."""
 
     differing_in_piece: int
     error: float
@@ -88,7 +88,7 @@ def _worst_value(start: int, a: Array, b: Array, tolerance: float) -> _WorstValu
     with np.errstate(all="ignore"):
         x, y = a.astype(np.float64), b.astype(np.float64)
         error = np.where((x == y) | np.isnan(x), 0.0, np.abs(x - y))
-        if _is_whole(a) and _is_whole(b):
+        if _is_integral(a) and _is_integral(b):
             differing = a != b
         else:
             allowed = tolerance * np.maximum(1, np.maximum(np.abs(x), np.abs(y)))
@@ -100,7 +100,7 @@ def _worst_value(start: int, a: Array, b: Array, tolerance: float) -> _WorstValu
 
 
 def _compare_values(name: str, a: Array, b: Array, tolerance: float) -> Difference:
-    """For arrays of one shape, with any NaN in the same places."""
+    """Compares two arrays of one shape, which have any NaN in the same places."""
     candidates = [_worst_value(*piece, tolerance) for piece in _pieces(a, b)]
     worst = max(candidates, key=lambda value: (value.differing_in_piece > 0, value.error))
     index, differing = _index(a, worst.position), sum(value.differing_in_piece for value in candidates)
@@ -116,7 +116,7 @@ def _compare_values(name: str, a: Array, b: Array, tolerance: float) -> Differen
 
 
 def compare_arrays(name: str, a: Array, b: Array, tolerance: float) -> Difference:
-    """How two arrays differ. Values agree within `tolerance` times the larger of 1 and their size; integers exactly."""
+    """Compares two arrays. Values agree within `tolerance` times the larger of 1 and their size; integers exactly."""
     if a.size == b.size:  # a flat dump has no shape to differ in
         if a.ndim == 1:
             a = a.reshape(b.shape)
@@ -130,7 +130,7 @@ def compare_arrays(name: str, a: Array, b: Array, tolerance: float) -> Differenc
 
 
 def _position(name: str, positions: dict[str, int]) -> int:
-    """When the layer is executed. One that is not known comes last."""
+    """Returns a layer's place in the order of execution. One that is not known comes last."""
     layer = name.partition(":")[0]
     if layer in positions:
         return positions[layer]

@@ -18,7 +18,7 @@ Streams = dict[str, list[str]]
 
 _WORST_FIRST = ("replayed", "skipped", "continued")
 # With few possible values, as with labels, a shorter overlap happens by chance.
-_TELLING_OVERLAP = 8
+_LEAST_OVERLAP = 8
 
 
 class _Resumption(NamedTuple):
@@ -48,7 +48,7 @@ def _is_numbered(relative: Path) -> bool:
 
 
 def read_streams(folder: Path) -> Streams:
-    """A folder's streams, such as images and labels. Files whose names differ only in their numbers form one."""
+    """Reads a folder's streams, such as images and labels. Files whose names differ only in numbers form one."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Give the folders of numbered dumps.")
     streams: Streams = {}
@@ -65,7 +65,7 @@ def read_streams(folder: Path) -> Streams:
 
 
 def _period(items: list[str]) -> int | None:
-    """The length of the data set, if the first run clearly went round it."""
+    """Returns the length of the data set, if the first run clearly went round it."""
     for period in range(2, len(items) - 1):
         if items[period] == items[0] and items[period:] == items[:-period] and len(set(items[period:])) > 1:
             return period
@@ -73,7 +73,7 @@ def _period(items: list[str]) -> int | None:
 
 
 def _following(items: list[str], order: list[str], start: int) -> int:
-    """How many of `items` follow `order` from `start`, going round at its end."""
+    """Counts the `items` that follow `order` from `start`, going round at its end."""
     for index, item in enumerate(items):
         if item != order[(start + index) % len(order)]:
             return index
@@ -81,7 +81,7 @@ def _following(items: list[str], order: list[str], start: int) -> int:
 
 
 def _align(items: list[str], order: list[str], due: int, which: str) -> _Alignment:
-    """The longest alignment of `items` with `order`; among equals the one that starts at `due`, or else the first."""
+    """Finds the longest alignment of `items` with `order`; among equals the one at `due`, or else the first."""
     alignments = [
         _Alignment(start, _following(items, order, start)) for start, item in enumerate(order) if item == items[0]
     ]
@@ -120,14 +120,14 @@ def _all_distinct(items: list[str]) -> bool:
 
 
 def _replay_start(first: list[str], second: list[str]) -> int | None:
-    """The place in `first` from which `second` repeats it, if that cannot be chance."""
+    """Returns the place in `first` from which `second` repeats it, if that cannot be chance."""
     distinct = _all_distinct(first)
     for start, item in enumerate(first):
         if item != second[0]:
             continue
         overlap = first[start : start + len(second)]
-        telling = distinct or start == 0 or len(overlap) >= _TELLING_OVERLAP
-        if telling and overlap == second[: len(overlap)]:
+        beyond_chance = distinct or start == 0 or len(overlap) >= _LEAST_OVERLAP
+        if beyond_chance and overlap == second[: len(overlap)]:
             return start
     return None
 
@@ -159,7 +159,7 @@ def _resumption(first: list[str], second: list[str], reference: list[str] | None
 
 
 def _named_alike(folders: list[Streams]) -> list[Streams]:
-    """The folders' streams under names that all share. Lone streams match whatever their names."""
+    """Returns the folders' streams under names that all share. Lone streams match whatever their names."""
     if all(len(streams) == 1 for streams in folders):
         return [{"#": items} for streams in folders for items in streams.values()]
     names = [set(streams) for streams in folders]
@@ -185,7 +185,7 @@ def _findings(resumptions: dict[str, _Resumption]) -> Iterator[Finding]:
 
 
 def compare_sequences(first: Streams, second: Streams, reference: Streams | None) -> Result:
-    """How `second` went on from `first`, by its worst stream. `reference` is the dumps of one unbroken run."""
+    """Judges how `second` went on from `first`, by its worst stream. `reference` is one unbroken run's dumps."""
     if reference:
         first, second, reference = _named_alike([first, second, reference])
     else:

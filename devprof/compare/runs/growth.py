@@ -1,10 +1,10 @@
-"""What grew between two runs."""
+"""Finds what grew between two runs."""
 
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,9 +19,21 @@ from devprof.model import Change, Code, Finding, LedgerRow, Result, RowId, Run, 
 _LIBRARY_ROW_NOISE = 320 * KIB
 _FILE_ROW_NOISE = 64 * KIB
 
-HOW_TO_ACCEPT = "If that is meant, take this run as the new baseline; in a folder of runs, with devprof accept."
+# What comes of growth: it fails the result, it is told and accepted, or it is only among the changes.
+OnGrowth = Literal["fail", "accept", "ignore"]
+
+_HOW_TO_ACCEPT = "If that is meant, take this run as the new baseline; in a folder of runs, with devprof accept."
 _MOST_PLACES_NAMED = 3
-_CONDITIONS = ("kernel", "threads", "huge pages", "page size", "architecture", "link mode", "board image")
+# What moves the figures, apart from the program.
+_CONDITIONS: dict[str, Callable[[Result], object]] = {
+    "kernel": lambda result: result.board and result.board.kernel,
+    "threads": lambda result: result.threads,
+    "huge pages": lambda result: result.board and result.board.huge_pages,
+    "page size": lambda result: result.board and result.board.page_bytes,
+    "architecture": lambda result: result.board and result.board.abi,
+    "link mode": lambda result: result.build and result.build.runtime,
+    "board image": lambda result: result.board and result.board.image,
+}
 
 
 class Allowance(NamedTuple):
@@ -45,41 +57,41 @@ class Allowance(NamedTuple):
 
 
 def arguments_of(result: Result) -> tuple[str, ...]:
-    """What a job was given: its program's arguments, and its engine's settings."""
+    """Returns what a job was given: its program's arguments, and its engine's settings."""
     settings = result.engine.settings if result.engine else {}
     arguments = result.run.arguments if result.run else ()
     return (*arguments, *(f"{key}={value}" for key, value in sorted(settings.items())))
 
 
-def counterpart(result: Result, others: Sequence[Result], *, alone: bool) -> Result | None:
-    """The one of `others` to compare `result` with.
+def counterpart(result: Result, others: Sequence[Result], *, is_only_one: bool) -> Result | None:
+    """Chooses the one of `others` to compare `result` with.
 
-    `alone` says that `result` is its target's only one, so that a renamed program can be matched too. Jobs of one
+    `is_only_one` says that `result` is its target's only one, so that a renamed program can be matched too. Jobs of one
     name on one target are told apart by their arguments, and then by their place in the plan.
     """
 
-    def unlikeness(other: Result) -> tuple[bool, bool]:
+    def differences(other: Result) -> tuple[bool, bool]:
         return arguments_of(other) != arguments_of(result), other.folder != result.folder
 
     same_target = [other for other in others if other.target == result.target]
     same_program = [other for other in same_target if other.program == result.program]
-    for other in sorted(same_program, key=unlikeness):
-        if result.threads in (None, other.threads):  # the first release gave every program a count
+    for other in sorted(same_program, key=differences):
+        if result.threads in (None, other.threads):
             return other
     if len(same_program) == 1:
         return same_program[0]
-    if alone and len(same_target) == 1:
+    if is_only_one and len(same_target) == 1:
         return same_target[0]
     return None
 
 
-def is_whole(result: Result) -> bool:
-    """Whether the job ran to its end, and was watched until then."""
+def is_complete(result: Result) -> bool:
+    """Says whether the job ran to its end, and was watched until then."""
     return result.ran_to_end and (result.job is None or result.job.complete)
 
 
 def _total_changes(old: Totals, new: Totals, allowance: Allowance) -> Iterator[Change]:
-    """A change for each total that both sides know."""
+    """Yields a change for each total that both sides know."""
     for metric, now in new.items():
         if then := old.get(metric):
             grew = now.bytes - then.bytes > max(now.noise, allowance.bytes, allowance.share * then.bytes)
@@ -119,12 +131,12 @@ def _row_noise(row: LedgerRow) -> int:
 
 
 def _programs_rows(result: Result) -> list[LedgerRow]:
-    """The ledger, without devprof's own memory."""
+    """Returns the ledger without devprof's own memory."""
     return [row for row in result.rss.ledger if row.id is not RowId.HOOKS] if result.rss else []
 
 
 def _ledger_changes(old: list[LedgerRow], new: list[LedgerRow]) -> Iterator[Change]:
-    """A change for each row that moved by more than its noise, if both sides have a ledger."""
+    """Yields a change for each row that moved by more than its noise, if both sides have a ledger."""
     if not old or not new:
         return
     old_sizes = {row.name: row.bytes for row in old}
@@ -134,6 +146,10 @@ def _ledger_changes(old: list[LedgerRow], new: list[LedgerRow]) -> Iterator[Chan
         then, now = old_sizes.get(name, 0), new_sizes.get(name, 0)
         if abs(now - then) > noise:
             yield Change(scope="ledger", name=name, old_bytes=then, new_bytes=now, grew=now > then)
+
+
+def _by_gain(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: change.gain, reverse=True)
 
 
 def _describe(changes: list[Change]) -> str:
@@ -147,43 +163,33 @@ def _place_sentence(change: Change) -> str:
     return f"{grew}."
 
 
-def _growth_findings(
-    totals: list[Change], sites: list[Change], buffers: list[Change], allowance: Allowance
-) -> Iterator[Finding]:
-    if over := [change for change in totals if change.grew]:
-        places = sorted([*sites, *buffers], key=lambda change: change.gain, reverse=True)[:_MOST_PLACES_NAMED]
-        sentences = [_place_sentence(change) for change in places if change.grew]
-        sentences.append(f"Grew by more than {allowance}: {_describe(over)}.")
-        sentences.append(HOW_TO_ACCEPT)
-        yield Finding.of(Code.GROWTH, " ".join(sentences))
+def _growth_message(over: list[Change], places: list[Change], allowance: Allowance) -> str:
+    sentences = [_place_sentence(change) for change in _by_gain(places)[:_MOST_PLACES_NAMED] if change.grew]
+    return " ".join([*sentences, f"Grew by more than {allowance}: {_describe(over)}."])
+
+
+def _gate_findings(code: Code, message: str, on_growth: OnGrowth, hint: str = "") -> list[Finding]:
+    """Returns the finding for a check that did not pass."""
+    if on_growth == "fail":
+        return [Finding.of(code, f"{message} {hint}".rstrip())]
+    if on_growth == "accept":
+        return [Finding.of(Code.GROWTH_ACCEPTED, message)]
+    return []
+
+
+def _buffer_findings(buffers: list[Change]) -> Iterator[Finding]:
     if grown := [change for change in buffers if change.grew]:
         message = f"Buffers that grew: {_describe(grown)}."
         names = tuple(change.name for change in grown)
         yield Finding.of(Code.BUFFER_GREW, message, buffers=names, bytes=sum(change.gain for change in grown))
 
 
-def _conditions(result: Result) -> dict[str, object]:
-    """What moves the figures, apart from the program."""
-    conditions: dict[str, object] = dict.fromkeys(_CONDITIONS)
-    conditions["threads"] = result.threads
-    if result.board:
-        conditions["kernel"] = result.board.kernel
-        conditions["huge pages"] = result.board.huge_pages
-        conditions["page size"] = result.board.page_bytes
-        conditions["architecture"] = result.board.abi
-        conditions["board image"] = result.board.image
-    if result.build:
-        conditions["link mode"] = result.build.runtime
-    return conditions
-
-
 def differing_conditions(old: Result, new: Result) -> list[str]:
-    """Each as in `threads (2, now 1)`."""
-    then, now = _conditions(old), _conditions(new)
+    """Names each condition that differs, as in `threads (2, now 1)`."""
     if new.threads is None:  # they do not act on this program
-        then["threads"] = None
-    names = [name for name in _CONDITIONS if then[name] != now[name]]
-    return [f"{name} ({then[name] or 'unknown'}, now {now[name] or 'unknown'})" for name in names]
+        old = replace(old, threads=None)
+    values = [(name, read(old), read(new)) for name, read in _CONDITIONS.items()]
+    return [f"{name} ({then or 'unknown'}, now {now or 'unknown'})" for name, then, now in values if then != now]
 
 
 def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
@@ -192,53 +198,54 @@ def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
         yield Finding.of(Code.CONDITIONS_DIFFER, message)
 
 
-def compare_results(old: Result, new: Result, allowance: Allowance) -> tuple[tuple[Change, ...], list[Finding]]:
-    """What changed, and what to say of it. The totals decide; sites, buffers and ledger rows say where it lies."""
+def compare_results(
+    old: Result, new: Result, allowance: Allowance, on_growth: OnGrowth = "fail"
+) -> tuple[tuple[Change, ...], list[Finding]]:
+    """Returns what changed, and the findings on it. The totals decide; sites, buffers and rows say where it lies."""
     if not old.ran_to_end:
         message = f"The older run ended as {old.status}, so there is nothing to compare with."
         return (), [Finding.of(Code.NO_BASELINE, message)]
     pairing = pair_totals(old, new)
     totals = list(_total_changes(pairing.old, pairing.new, allowance))
     if not totals:
-        message = "The two results have no figure in common."
-        return (), [Finding.of(Code.NOTHING_TO_COMPARE, message)]
-    buffers = sorted(
-        _buffer_changes(old, new, measured=pairing.basis == "measured"), key=lambda change: change.gain, reverse=True
-    )
-    ledger = sorted(
-        _ledger_changes(_programs_rows(old), _programs_rows(new)), key=lambda change: change.gain, reverse=True
-    )
-    sites = sorted(site_changes(old, new, buffers), key=lambda change: change.gain, reverse=True)
-    findings = [*_growth_findings(totals, sites, buffers, allowance), *pairing.findings, *_condition_findings(old, new)]
+        return (), _gate_findings(Code.NOTHING_TO_COMPARE, "The two results have no figure in common.", on_growth)
+    buffers = _by_gain(_buffer_changes(old, new, measured=pairing.basis == "measured"))
+    ledger = _by_gain(_ledger_changes(_programs_rows(old), _programs_rows(new)))
+    sites = _by_gain(site_changes(old, new, buffers))
+    findings = []
+    if over := [change for change in totals if change.grew]:
+        message = _growth_message(over, sites + buffers, allowance)
+        findings = _gate_findings(Code.GROWTH, message, on_growth, _HOW_TO_ACCEPT)
+    findings += [*_buffer_findings(buffers), *pairing.findings, *_condition_findings(old, new)]
     return (*totals, *sites, *buffers, *ledger), findings
 
 
 def _older_result(result: Result, old: Run, new: Run) -> Result | None:
-    """The counterpart of one of `new`'s results. Two runs of one result each always match."""
+    """Returns the counterpart of one of `new`'s results. Two runs of one result each always match."""
     if len(old.results) == len(new.results) == 1:
         return old.results[0]
     on_its_target = [other for other in new.results if other.target == result.target]
-    return counterpart(result, old.results, alone=len(on_its_target) == 1)
+    return counterpart(result, old.results, is_only_one=len(on_its_target) == 1)
 
 
-def bare(result: Result) -> Result:
-    """A result that only names the same job."""
+def named_like(result: Result) -> Result:
+    """Returns an empty result that names the same job."""
     return Result(target=result.target, program=result.program, threads=result.threads)
 
 
 def _diff(old: Result | None, new: Result, allowance: Allowance) -> Result:
     if not new.ran_to_end:
         message = f"The newer run ended as {new.status}."
-        return bare(new).adding(Finding.of(Code.NOT_MEASURED, message))
+        return named_like(new).adding(Finding.of(Code.NOT_MEASURED, message))
     if old is None:
         message = "The older run has no result for this program and target."
-        return bare(new).adding(Finding.of(Code.NO_BASELINE, message, severity="info"))
+        return named_like(new).adding(Finding.of(Code.NO_BASELINE, message, severity="info"))
     changes, findings = compare_results(old, new, allowance)
-    return replace(bare(new), changes=changes).adding(*findings)
+    return replace(named_like(new), changes=changes).adding(*findings)
 
 
 def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
-    """A result for each of `new`'s, and then one for each of `old`'s that is gone."""
+    """Returns a result for each of `new`'s, and then one for each of `old`'s that is gone."""
     matches = [_older_result(result, old, new) for result in new.results]
     if not any(matches):
         raise InputError("The two runs have no program and target in common.", "Compare runs of the same targets.")
@@ -246,5 +253,5 @@ def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
     message = "The newer run has no result for this program and target."
     for result in old.results:
         if not any(result is match for match in matches):
-            results.append(bare(result).adding(Finding.of(Code.NOT_MEASURED, message, severity="warning")))
+            results.append(named_like(result).adding(Finding.of(Code.NOT_MEASURED, message, severity="warning")))
     return results

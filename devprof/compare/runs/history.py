@@ -1,4 +1,4 @@
-"""How each job's figures moved over a series of runs: its steps, and its growth over the whole span."""
+"""Finds how each job's figures moved over a series of runs: its steps, and its growth over the whole span."""
 
 import itertools
 import statistics
@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from devprof.compare.runs.growth import Allowance, bare, compare_results, differing_conditions
-from devprof.compare.runs.series import JobResultInRun, JobSeries, StoredRun, since_accepted, tracks_of
+from devprof.compare.runs.growth import Allowance, compare_results, differing_conditions, named_like
+from devprof.compare.runs.series import JobResultInRun, JobSeries, StoredRun, series_by_job, since_accepted
 from devprof.compare.runs.totals import Totals, totals_of
 from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result, Share
 from devprof.model.metrics import METRICS
@@ -21,18 +21,18 @@ _MOST_PLACES = 5
 _FOLLOWED = [metric for metric in METRICS if metric.has_history]
 
 
-def _point(sighting: JobResultInRun) -> HistoryPoint:
-    result = sighting.result
+def _point(entry: JobResultInRun) -> HistoryPoint:
+    result = entry.result
     point = HistoryPoint(
-        run=sighting.night.path,
-        started=sighting.night.started,
+        run=entry.run.path,
+        started=entry.run.started,
         label=result.label,
         commit=result.commit,
         uncommitted=result.uncommitted,
         status=result.status,
-        accepted=sighting.is_accepted,
+        accepted=entry.is_accepted,
     )
-    if not sighting.is_whole:
+    if not entry.is_complete:
         return point
     known = {metric: value for metric in _FOLLOWED if (value := metric.read(result)) is not None}
     named: dict[str, Any] = {metric.history_field: value for metric, value in known.items() if metric.history_field}
@@ -47,7 +47,10 @@ def _moves(before: Totals, after: Totals) -> dict[str, int]:
 
 
 def _usual_moves(series: Sequence[Totals]) -> dict[str, float]:
-    """For each total. What moves every night is creep or jitter, and no one night is to blame for it."""
+    """Returns each total's median move from one run to the next, in bytes.
+
+    What moves every night is creep or jitter, and no one night is to blame for it.
+    """
     all_moves = [_moves(before, after) for before, after in itertools.pairwise(series)]
     usual = {}
     for name in set(itertools.chain(*all_moves)):
@@ -65,7 +68,7 @@ def _least_steps(totals: Totals, usual: dict[str, float]) -> dict[str, float]:
 
 
 def _step_changes(old: Result, new: Result, least: dict[str, float]) -> tuple[Change, ...]:
-    """Nothing, if the step is gone once like is compared with like."""
+    """Returns the totals that moved by more than `least`, then the largest contributors. Empty if no total did."""
     changes, _ = compare_results(old, new, _NO_ALLOWANCE)
     totals = [change for change in changes if change.metric and abs(change.gain) > least.get(change.metric, 0)]
     if not totals:
@@ -76,10 +79,10 @@ def _step_changes(old: Result, new: Result, least: dict[str, float]) -> tuple[Ch
     return (*totals, *itertools.chain(*largest))
 
 
-def _steps(track: JobSeries, totals: dict[int, Totals], points: dict[int, HistoryPoint]) -> Iterator[HistoryStep]:
-    """`totals` and `points` are by the number of their night."""
-    whole = [sighting for sighting in track if sighting.is_whole]
-    usual = _usual_moves([totals[sighting.number] for sighting in whole])
+def _steps(series: JobSeries, totals: dict[int, Totals], points: dict[int, HistoryPoint]) -> Iterator[HistoryStep]:
+    """Yields the moves that stand out. `totals` and `points` are by the number of their run."""
+    whole = [entry for entry in series if entry.is_complete]
+    usual = _usual_moves([totals[entry.number] for entry in whole])
     for before, after in itertools.pairwise(whole):
         least = _least_steps(totals[after.number], usual)
         moves = _moves(totals[before.number], totals[after.number])
@@ -95,46 +98,45 @@ def _steps(track: JobSeries, totals: dict[int, Totals], points: dict[int, Histor
 
 
 def _over_the_span(span: list[JobResultInRun], allowance: Allowance | None) -> tuple[tuple[Change, ...], list[Finding]]:
-    """What `diff` says of its two ends. With no allowance, nothing fails."""
+    """Compares the two ends of a span as `diff` does. With no allowance, nothing fails."""
     if len(span) < 2 and not (span and span[0].is_accepted):
         message = "Fewer than two runs measured this job to its end, so it has no trend."
         return (), [Finding.of(Code.NO_BASELINE, message)]
-    changes, findings = compare_results(span[0].result, span[-1].result, allowance or _NO_ALLOWANCE)
-    if allowance is None:
-        findings = [finding for finding in findings if finding.severity != "error"]
-    return changes, findings
+    return compare_results(
+        span[0].result, span[-1].result, allowance or _NO_ALLOWANCE, "fail" if allowance else "ignore"
+    )
 
 
-def _about_the_end(track: JobSeries, latest: StoredRun, *, gated: bool) -> Iterator[Finding]:
-    last = track[-1]
-    if not last.is_whole:
+def _about_the_end(series: JobSeries, latest: StoredRun, *, gated: bool) -> Iterator[Finding]:
+    last = series[-1]
+    if not last.is_complete:
         ending = "was not watched to its end" if last.result.status == "ok" else f"ended as {last.result.status}"
-        message = f"Its latest run, {last.night.path}, {ending}, so its present figures are not known."
+        message = f"Its latest run, {last.run.path}, {ending}, so its present figures are not known."
         yield Finding.of(Code.NOT_MEASURED, message, severity="error" if gated else "warning")
-    elif last.night is not latest and latest.command == "farm":
+    elif last.run is not latest and latest.command == "farm":
         message = f"The latest run, {latest.path}, has no result for this job."
         yield Finding.of(Code.NOT_MEASURED, message, severity="warning")
 
 
-def _history(track: JobSeries, latest: StoredRun, allowance: Allowance | None) -> Result:
-    totals = {sighting.number: totals_of(sighting.result) for sighting in track}
-    points = {sighting.number: _point(sighting) for sighting in track}
-    span = since_accepted(track)
+def _history(series: JobSeries, latest: StoredRun, allowance: Allowance | None) -> Result:
+    totals = {entry.number: totals_of(entry.result) for entry in series}
+    points = {entry.number: _point(entry) for entry in series}
+    span = since_accepted(series)
     changes, findings = _over_the_span(span, allowance)
     history = JobHistory(
         points=tuple(points.values()),
-        steps=tuple(_steps(track, totals, points)),
+        steps=tuple(_steps(series, totals, points)),
         since=points[span[0].number] if changes else None,
         max_growth=None if allowance is None else str(allowance),
     )
-    newest = (span or track)[-1].result
-    result = replace(bare(newest), board=newest.board, engine=newest.engine, changes=changes, history=history)
-    return result.adding(*findings, *_about_the_end(track, latest, gated=allowance is not None))
+    newest = (span or series)[-1].result
+    result = replace(named_like(newest), board=newest.board, engine=newest.engine, changes=changes, history=history)
+    return result.adding(*findings, *_about_the_end(series, latest, gated=allowance is not None))
 
 
-def histories(nights: Sequence[StoredRun], allowance: Allowance | None) -> list[Result]:
-    """A result for each job of `nights`, which begin with the oldest and hold at least one."""
-    results = [_history(track, nights[-1], allowance) for track in tracks_of(nights)]
+def histories(runs: Sequence[StoredRun], allowance: Allowance | None) -> list[Result]:
+    """Returns a result for each job of `runs`, which begin with the oldest and hold at least one."""
+    results = [_history(series, runs[-1], allowance) for series in series_by_job(runs)]
     if allowance and not any(result.changes for result in results):
         message = "No job was measured in two of these runs, so growth could not be checked."
         results[0] = results[0].adding(Finding.of(Code.NOTHING_TO_COMPARE, message))

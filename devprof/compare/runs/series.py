@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from devprof.compare.runs.growth import arguments_of, is_whole
+from devprof.compare.runs.growth import arguments_of, is_complete
 from devprof.model import Result
 
 
@@ -20,26 +20,26 @@ class StoredRun(NamedTuple):
 
 
 class JobResultInRun(NamedTuple):
-    """One job's result on one night. `number` is the night's place in the series."""
+    """One job's result in one run. `number` is the run's place in the series."""
 
     number: int
-    night: StoredRun
+    run: StoredRun
     result: Result
 
     @property
     def is_accepted(self) -> bool:
-        return self.result.folder in self.night.accepted
+        return self.result.folder in self.run.accepted
 
     @property
-    def is_whole(self) -> bool:
-        return is_whole(self.result)
+    def is_complete(self) -> bool:
+        return is_complete(self.result)
 
 
-# One job's sightings, the oldest first.
+# One job's results, the oldest first.
 JobSeries = list[JobResultInRun]
 
-# What may tell namesakes of one night apart, the surest first.
-_LIKENESSES: tuple[Callable[[Result], Hashable], ...] = (
+# What may tell apart the jobs of one name in one run, the surest first.
+_MATCH_KEYS: tuple[Callable[[Result], Hashable], ...] = (
     lambda result: (arguments_of(result), result.folder),
     arguments_of,
     lambda result: result.folder,
@@ -47,85 +47,83 @@ _LIKENESSES: tuple[Callable[[Result], Hashable], ...] = (
 
 
 def _grouped(
-    sightings: Sequence[JobResultInRun], key: Callable[[JobResultInRun], Hashable]
+    entries: Sequence[JobResultInRun], key: Callable[[JobResultInRun], Hashable]
 ) -> list[list[JobResultInRun]]:
     groups = defaultdict(list)
-    for sighting in sightings:
-        groups[key(sighting)].append(sighting)
+    for entry in entries:
+        groups[key(entry)].append(entry)
     return list(groups.values())
 
 
-def _place(sighting: JobResultInRun) -> Hashable:
-    """A farm's jobs are measurements like any other. An estimate or a leak test is another kind of thing."""
-    command = sighting.night.command
-    return "flash-and-measure" if command == "farm" else command, sighting.result.target
+def _command_and_target(entry: JobResultInRun) -> Hashable:
+    """Returns the command and the target of a result. A farm's jobs count as `flash-and-measure`."""
+    command = entry.run.command
+    return "flash-and-measure" if command == "farm" else command, entry.result.target
 
 
-def _by_program(sightings: list[JobResultInRun]) -> list[list[JobResultInRun]]:
-    """A program with a new name every night, such as one with its version in it, is one program."""
-    groups = _grouped(sightings, lambda sighting: sighting.result.program)
-    if len(groups) == len(sightings) == len({sighting.number for sighting in sightings}):
-        return [sightings]
+def _by_program(entries: list[JobResultInRun]) -> list[list[JobResultInRun]]:
+    """Groups results by program. One with a new name every night, such as one with its version in it, is one."""
+    groups = _grouped(entries, lambda entry: entry.result.program)
+    if len(groups) == len(entries) == len({entry.number for entry in entries}):
+        return [entries]
     return groups
 
 
-def _by_threads(sightings: list[JobResultInRun]) -> list[list[JobResultInRun]]:
-    """A number of threads that takes over from another for good goes on with the same job.
+def _by_threads(entries: list[JobResultInRun]) -> list[list[JobResultInRun]]:
+    """Groups results by their threads, unless each number takes over from the one before for good.
 
     A result without one, as of a board that was not reached, belongs with those of its folder.
     """
-    known = [sighting for sighting in sightings if sighting.result.threads]
-    groups = _grouped(known, lambda sighting: sighting.result.threads)
+    known = [entry for entry in entries if entry.result.threads]
+    groups = _grouped(known, lambda entry: entry.result.threads)
     if all(earlier[-1].number < later[0].number for earlier, later in itertools.pairwise(groups)):
-        return [sightings]
-    by_folder = {sighting.result.folder: sighting.result.threads for sighting in known}
-    return _grouped(sightings, lambda sighting: sighting.result.threads or by_folder.get(sighting.result.folder))
+        return [entries]
+    by_folder = {entry.result.folder: entry.result.threads for entry in known}
+    return _grouped(entries, lambda entry: entry.result.threads or by_folder.get(entry.result.folder))
 
 
-def _continue(tracks: list[JobSeries], tonight: list[JobResultInRun]) -> None:
-    """Adds each of one night's namesakes to the track that it is most like, or else to a new one."""
-    unused, left = list(tracks), list(tonight)
-    for likeness in _LIKENESSES:
+def _extend(all_series: list[JobSeries], of_one_run: list[JobResultInRun]) -> None:
+    """Adds each of one run's jobs of one name to the series that it is most like, or else to a new one."""
+    unused, left = list(all_series), list(of_one_run)
+    for match_key in _MATCH_KEYS:
         waiting = defaultdict(list)
-        for track in unused:
-            waiting[likeness(track[-1].result)].append(track)
-        for sighting in list(left):
-            if alike := waiting[likeness(sighting.result)]:
-                alike.pop(0).append(sighting)
-                left.remove(sighting)
-        unused = [track for track in unused if track[-1].number != tonight[0].number]
+        for series in unused:
+            waiting[match_key(series[-1].result)].append(series)
+        for entry in list(left):
+            if alike := waiting[match_key(entry.result)]:
+                alike.pop(0).append(entry)
+                left.remove(entry)
+        unused = [series for series in unused if series[-1].number != of_one_run[0].number]
     if len(unused) == len(left) == 1:
         unused[0].append(left[0])
     else:
-        tracks += [[sighting] for sighting in left]
+        all_series += [[entry] for entry in left]
 
 
-def _told_apart(namesakes: list[JobResultInRun]) -> list[JobSeries]:
-    nights = _grouped(namesakes, lambda sighting: sighting.number)
-    if len(nights) == len(namesakes):
-        return [namesakes]
-    tracks: list[JobSeries] = []
-    for tonight in nights:
-        _continue(tracks, tonight)
-    return tracks
+def _split_by_arguments(same_name: list[JobResultInRun]) -> list[JobSeries]:
+    runs = _grouped(same_name, lambda entry: entry.number)
+    if len(runs) == len(same_name):
+        return [same_name]
+    all_series: list[JobSeries] = []
+    for of_one_run in runs:
+        _extend(all_series, of_one_run)
+    return all_series
 
 
-def _namesakes(sightings: list[JobResultInRun]) -> Iterator[list[JobResultInRun]]:
-    for on_one_target in _grouped(sightings, _place):
+def _by_name(entries: list[JobResultInRun]) -> Iterator[list[JobResultInRun]]:
+    for on_one_target in _grouped(entries, _command_and_target):
         for of_one_program in _by_program(on_one_target):
             yield from _by_threads(of_one_program)
 
 
-def tracks_of(nights: Sequence[StoredRun]) -> list[JobSeries]:
-    """Every job of `nights`, which begin with the oldest."""
-    sightings = [
-        JobResultInRun(number, night, result) for number, night in enumerate(nights) for result in night.results
-    ]
-    return [track for namesakes in _namesakes(sightings) for track in _told_apart(namesakes)]
+def series_by_job(runs: Sequence[StoredRun]) -> list[JobSeries]:
+    """Returns the series of each job of `runs`, which begin with the oldest."""
+    entries = [JobResultInRun(number, run, result) for number, run in enumerate(runs) for result in run.results]
+    return [series for same_name in _by_name(entries) for series in _split_by_arguments(same_name)]
 
 
-def since_accepted(track: JobSeries) -> list[JobResultInRun]:
-    """A job's whole sightings, from the last that was accepted on."""
-    whole = [sighting for sighting in track if sighting.is_whole]
-    start = max((index for index, sighting in enumerate(whole) if sighting.is_accepted), default=0)
+def since_accepted(series: JobSeries) -> list[JobResultInRun]:
+    """Returns a job's complete results, from the last that was accepted on."""
+    whole = [entry for entry in series if entry.is_complete]
+    start = max((index for index, entry in enumerate(whole) if entry.is_accepted), default=0)
     return whole[start:]

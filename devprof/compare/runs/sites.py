@@ -1,4 +1,4 @@
-"""Which functions hold more or less memory in one result than in another."""
+"""Finds the functions that hold more or less memory in one result than in another."""
 
 import functools
 import re
@@ -35,7 +35,7 @@ def _site_lists(result: Result) -> list[tuple[Site, ...]]:
 
 
 def _can_be_compared(old: Result, new: Result) -> bool:
-    """A result without stacks names a site by its direct caller, which is often another function."""
+    """Says whether both results name their sites alike. One without stacks names them by the direct caller."""
     if old.stacks_file and new.stacks_file:
         return old.heap is not None and new.heap is not None
     if old.stacks_file or new.stacks_file:
@@ -63,7 +63,7 @@ def _from_the_end(source: str) -> tuple[str, ...]:
 
 
 def _buffers_and_their_sites(result: Result) -> Iterator[tuple[Buffer, Site]]:
-    """One of the two may give the file with more of its folders."""
+    """Pairs each buffer with the site on its line. One of the two may give the file with more of its folders."""
     by_line = defaultdict(list)
     for site in _listed_sites(result):
         if theirs := _from_the_end(site.source or ""):
@@ -99,8 +99,8 @@ def _by_function(sites: Sequence[Site], stripped: set[str | None]) -> dict[str, 
     return functions
 
 
-def _telling_line(before: Sequence[Site], after: Sequence[Site]) -> str | None:
-    """The line that grew most, or else the largest. One that holds what some line held before has only moved."""
+def _line_that_grew(before: Sequence[Site], after: Sequence[Site]) -> str | None:
+    """Returns the line that grew most, or else the largest. One that holds what another held has only moved."""
     unmatched = list(before)
     changed = []
     for site in sorted(after, key=lambda site: site not in before):
@@ -116,7 +116,7 @@ def _telling_line(before: Sequence[Site], after: Sequence[Site]) -> str | None:
 
 
 def _function_changes(old: Result, new: Result) -> Iterator[Change]:
-    """Where a list was cut, only as much of a change as is certain."""
+    """Yields each function's change. Where a list was cut, that is only as much as is certain."""
     old_sites, new_sites = _sites_beside_buffers(old), _sites_beside_buffers(new)
     stripped = _stripped_modules(old_sites) | _stripped_modules(new_sites)
     old_functions, new_functions = _by_function(old_sites, stripped), _by_function(new_sites, stripped)
@@ -130,18 +130,18 @@ def _function_changes(old: Result, new: Result) -> Iterator[Change]:
         else:
             now = min(then, now + new_unlisted.at_most(len(before) - len(after)))
         if abs(now - then) > PEAK_HEAP.noise.bytes:
-            source = None if name == WITHOUT_SYMBOLS else _telling_line(before, after)
+            source = None if name == WITHOUT_SYMBOLS else _line_that_grew(before, after)
             yield Change(scope="site", name=name, old_bytes=then, new_bytes=now, grew=grew, source=source)
 
 
 def _gains_without_a_line(buffer_changes: Sequence[Change], old: Result, new: Result) -> list[int]:
-    """The gains of the buffers that no site's line stands for, such as those that a program names itself."""
+    """Returns the gains of the buffers that no site's line stands for, such as those that a program names."""
     placed = {buffer.name for result in (old, new) for buffer, _ in _buffers_and_their_sites(result)}
     return [change.gain for change in buffer_changes if change.name not in placed]
 
 
 def site_changes(old: Result, new: Result, buffer_changes: Sequence[Change]) -> Iterator[Change]:
-    """A change for each function that moved by more than the noise, unless one of `buffer_changes` says the same."""
+    """Yields a change for each function that moved beyond the noise, unless one of `buffer_changes` says the same."""
     if not _can_be_compared(old, new):
         return
     told = _gains_without_a_line(buffer_changes, old, new)
