@@ -18,15 +18,13 @@ from devprof.analysis.reconcile.cross_check import reconcile
 from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers
 from devprof.analysis.reconcile.transcript import Transcript, transcript_of
 from devprof.analysis.stacks.sites import SiteNamer
-from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import STACKS_FILE, SavedExecution
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
-from devprof.capture.parsing import Records, parse_records
-from devprof.capture.profiles import read_profiles
-from devprof.capture.records import MARK, CodeRecord, MalformedRecord, OwnAllocatorRecord, ProcessRecord
+from devprof.capture.parsed import ParsedExecution
+from devprof.capture.records import MARK, MalformedRecord, OwnAllocatorRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.engines.runner_output import read_runner_output
 from devprof.model import Code, Execution, Finding, Heap, Process, Result, Stack
@@ -171,19 +169,15 @@ class _Parsed:
     """An execution's records, and the names for them."""
 
     def __init__(self, saved: SavedExecution) -> None:
-        evidence, names = saved.evidence, saved.names
-        self.capture, self.snapshot = Capture.parse(evidence.capture), Snapshot.parse(evidence.snapshot)
-        self.timeline = Records(parse_records(evidence.timeline.splitlines()))
-        self.namer = SiteNamer([*self.snapshot.all(CodeRecord), *self.capture.all(CodeRecord)], names)
-        profiles = read_profiles(evidence.stacks, self.capture)
-        first_pid = evidence.ending.pid if evidence.ending else 0
-        profile = profiles.pop(first_pid, None)
-        self.first = ProcessHeapProfile(profile, StackNamer(profile, names, self.namer), self.snapshot, self.capture)
+        records = ParsedExecution(saved)
+        self.capture, self.snapshot, self.timeline = records.capture, records.snapshot, records.timeline
+        self.namer = SiteNamer(records.code, saved.names)
         # By process number, the first before the others.
-        self.holdings = {first_pid: self.first} | {
-            pid: ProcessHeapProfile(other, StackNamer(other, names, self.namer), Snapshot([]), other)
-            for pid, other in profiles.items()
+        self.holdings = {
+            pid: ProcessHeapProfile(stacks, self.namer, self.snapshot if pid == records.first_pid else Snapshot([]))
+            for pid, stacks in records.stacks.items()
         }
+        self.first = self.holdings[records.first_pid]
 
     def with_sites(self, process: Process) -> Process:
         if process.pid not in self.holdings or process.peak_heap_bytes is None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.base.units import KIB
+from devprof.capture import older_formats
 from devprof.capture.evidence import Evidence
 from devprof.capture.hooks import Capture
 from devprof.capture.names import (
@@ -28,10 +29,8 @@ from devprof.capture.profiles import Profile, read_profiles
 from devprof.capture.records import (
     CodeRecord,
     FaultRecord,
-    FrameRecord,
     ImageRecord,
     OverrunCallRecord,
-    SiteRecord,
     UntaggedRecord,
 )
 from devprof.capture.snapshot import image_name, program_name
@@ -42,7 +41,7 @@ from devprof.formats.symbols import SymbolTable, symbols_of, variable_name
 _LARGE_OBJECT = 64 * KIB
 # A snapshot may have megabytes of other records.
 _WITH_ADDRESSES = re.compile(
-    r"devprof: (?:start|code|image|site|untagged|fault|overrun-call|frame|profile|file|stack)\b.*"
+    rf"devprof: (?:start|code|image|site|untagged|fault|overrun-call|profile|file|stack|{older_formats.FRAME_TAG})\b.*"
 )
 # What a compiler adds to the name of a function's copy or part.
 _CLONE_SUFFIX = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias|\d+))+$")
@@ -66,9 +65,9 @@ def _offsets_by_file(records: Records) -> dict[str, set[int]]:
     callers = {
         record.caller
         for record in records.in_order
-        if isinstance(record, SiteRecord | UntaggedRecord | FaultRecord | FrameRecord | OverrunCallRecord)
-        and record.caller
+        if isinstance(record, UntaggedRecord | FaultRecord | OverrunCallRecord) and record.caller
     }
+    callers.update(*older_formats.return_addresses(records).values())
     offsets: dict[str, set[int]] = defaultdict(set)
     for caller in callers:
         if place := calling_instruction(caller, code):

@@ -1,9 +1,10 @@
 """The profile of each process: its stacks, and what they held."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from devprof.capture.names import CodeName
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.records import (
     FileRecord,
@@ -15,7 +16,6 @@ from devprof.capture.records import (
 )
 
 _CALL = re.compile(r"(\d{1,5}):([0-9a-f]{1,12})")
-_FIRST_KIND_OF_MAPPING = 3
 _MOST_FRAMES = 256
 
 
@@ -26,23 +26,42 @@ class Call(NamedTuple):
     address: int
 
 
-class Profile(Records):
-    """The records of one process, from its `header` on."""
+class StackTable(Records):
+    """The sites of one process, and the `calls` of each of their stacks, by its id and innermost first."""
+
+    def __init__(self, records: Iterable[Record], calls: Mapping[int, tuple[Call, ...]]) -> None:
+        super().__init__(records)
+        self.calls = calls
+
+
+def _calls_by_stack(records: Sequence[Record]) -> dict[int, tuple[Call, ...]]:
+    files = {record.id: record for record in records if isinstance(record, FileRecord)}
+    calls: dict[int, tuple[Call, ...]] = {}
+    for stack in (record for record in records if isinstance(record, StackRecord)):
+        own = tuple(Call(files.get(int(file)), int(address, 16)) for file, address in _CALL.findall(stack.calls))
+        joined = calls.get(stack.joins or 0, ())
+        calls[stack.id] = (own + joined[max(0, len(joined) - stack.shared) :])[:_MOST_FRAMES]
+    return calls
+
+
+class Profile(StackTable):
+    """The table of a process whose whole call stacks were recorded. Its `header` has the process's totals."""
 
     def __init__(self, header: ProfileRecord, records: Sequence[Record]) -> None:
-        super().__init__(records)
+        super().__init__(records, _calls_by_stack(records))
         self.header = header
-        self._mappings = {stack.id for stack in self.all(StackRecord) if stack.kind >= _FIRST_KIND_OF_MAPPING}
-        # By the id of the stack, innermost first.
-        self.calls: dict[int, tuple[Call, ...]] = {}
-        files = {file.id: file for file in self.all(FileRecord)}
-        for stack in self.all(StackRecord):
-            own = tuple(Call(files.get(int(file)), int(address, 16)) for file, address in _CALL.findall(stack.calls))
-            joined = self.calls.get(stack.joins or 0, ())
-            self.calls[stack.id] = (own + joined[max(0, len(joined) - stack.shared) :])[:_MOST_FRAMES]
 
-    def is_mapping(self, stack: int) -> bool:
-        return stack in self._mappings
+
+class ProcessStacks(NamedTuple):
+    """The stacks of one process, and the names of their calls, by the file's path and the call's address."""
+
+    table: StackTable
+    names: Mapping[str, Mapping[int, CodeName]]
+
+    @property
+    def profile(self) -> Profile | None:
+        """The table, if it has whole call stacks."""
+        return self.table if isinstance(self.table, Profile) else None
 
 
 def sites_at(records: Records, moment: str) -> list[SiteRecord]:

@@ -343,28 +343,17 @@ class CodeRecord(Record, frozen=True, kw_only=True, tag="code"):
 
 
 class SiteRecord(Record, frozen=True, kw_only=True, tag="site"):
-    """The live blocks or mappings of one `stack` at some moment. Stack 0 is the rest of a list that was cut.
-
-    A program that has the hooks of release 0.1 linked in gives a `caller` instead, and 0 for the rest.
-    """
+    """The live blocks or mappings of one `stack` at some moment. Stack 0 is the rest of a list that was cut."""
 
     moment: str
     bytes: int
     blocks: int
     by_new: bool = field(name="new")
     stack: int | None = None
-    caller: int | None = None
 
     @property
     def is_remainder(self) -> bool:
-        return not self.stack and not self.caller
-
-
-class FrameRecord(Record, frozen=True, kw_only=True, tag="frame"):
-    """From those older hooks, in a leak test: a frame, innermost first, of the stack whose number is a `caller`."""
-
-    stack: int
-    caller: int
+        return not self.stack
 
 
 class ProfileRecord(Record, frozen=True, kw_only=True, tag="profile"):

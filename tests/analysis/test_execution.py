@@ -3,12 +3,12 @@
 import signal
 
 import pytest
-from support.evidence import analyse, codes_of, execution, finding_of, sealed
+from support.evidence import analyse, codes_of, finding_of, sealed
 
-from devprof.analysis.growth.checkpoints import growth_by_site
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import with_touch_pass
 from devprof.capture.evidence import Ending, Loss
+from devprof.capture.headroom import Headroom
 from devprof.capture.hooks import Capture
 from devprof.capture.names import CodeName, InlineFrame, Names
 from devprof.engines.output_patterns import OutputPatterns
@@ -123,18 +123,6 @@ def test_the_sources_own_sum_names_what_an_announcement_leaves_out():
     assert (missing.bytes, missing.buffers) == (100, ("a",))
 
 
-def test_sites_are_named_past_system_headers_and_the_runtimes_are_not_blamed_at_exit():
-    site = "site moment={} caller={} bytes={} blocks=2 new=0\n"
-    snapshot = CODE + site.format("peak", 0x400010, 800) + site.format("peak", 0x700020, 64)
-    capture = START + CODE + site.format("exit", 0x700020, 64) + site.format("exit", 0x400031, 16) + END
-    heap = analyse(snapshot=sealed(snapshot), capture=sealed(capture), names=NAMES).heap
-    assert [(s.function, s.source, s.bytes) for s in heap.sites] == [
-        ("grow", "n.cpp:7", 800),
-        ("libc.so.6+0x1f", None, 64),
-    ]
-    assert [(s.function, s.bytes) for s in heap.at_exit] == [("log_frame", 16)]
-
-
 @pytest.mark.parametrize(
     ("evidence", "status", "words"),
     [
@@ -161,7 +149,8 @@ def test_how_a_program_ended(evidence, status, words):
 def test_a_refused_allocation_says_how_much_is_missing():
     refused = "refused name=c kind=scratch site=n.cpp:3 phase=init bytes=5000 caller=0x1\n"
     capture = sealed(TWO_BUFFERS + refused + "refused phase=init bytes=5000 caller=0x1")
-    found = finding_of(analyse(capture=capture, ending=died(signal.SIGABRT), available_bytes=1000), "out-of-memory")
+    headroom = Headroom(meminfo={"MemAvailable": 1000})
+    found = finding_of(analyse(capture=capture, ending=died(signal.SIGABRT), headroom=headroom), "out-of-memory")
     assert (found.buffers, found.bytes) == (("c",), 300 + 5000 - 1000)
 
 
@@ -180,14 +169,3 @@ def test_a_touch_pass_is_matched_by_name_although_its_addresses_differ():
     assert finding_of(result, "never-touched").bytes == 12288
     assert result.savings == ()  # nothing shows that any of it is resident
     assert "touch-not-measured" in codes_of(with_touch_pass(first, Capture.parse(sealed(START + touch))))
-
-
-def test_growth_is_what_rises_between_every_two_censuses():
-    capture = START + CODE + "frame stack=1 caller=0x400020\nframe stack=1 caller=0x400030\n"
-    for done, leaking, cache in ((2, 200, 0), (6, 600, 512), (10, 1000, 512)):
-        capture += f"checkpoint work=inference done={done}\n"
-        capture += f"site moment=checkpoint caller=0x1 bytes={leaking} blocks={done} new=1\n"
-        capture += f"site moment=checkpoint caller=0x400010 bytes={cache} blocks=1 new=1\n"
-    growth, tested = growth_by_site(execution(capture=sealed(capture + "checkpoint work=cycle done=1"), names=NAMES))
-    assert [(g.bytes_each, g.site.source, g.site.bytes) for g in growth] == [(100, "n.cpp:40", 1000)]
-    assert tested == {"inference"}

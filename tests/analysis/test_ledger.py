@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.evidence import analyse, codes_of, finding_of, sealed
+from support.evidence import PAGE, analyse, codes_of, finding_of, sealed, snapshot_text
 
 from devprof.analysis.ledger.accounting import make_ledger
 from devprof.analysis.ledger.pages import Claim, Owner, ResidentPages, Stretch
@@ -12,7 +12,6 @@ from devprof.capture.names import Names, ProgramLayout, StaticObject
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Buffer
 
-PAGE = 4096
 HEAP = """
     map start=0x10000 size=16384 mode=rw-p rss=12288 anon=12288 path=[heap]
     pages runs=3a1n
@@ -28,14 +27,8 @@ PROGRAM = """
 """
 
 
-def snapshot_text(records, *, hooked=True):
-    total = sum(int(word[4:]) for word in records.split() if word.startswith("rss="))
-    moment = "moment phase=run" if hooked else ""
-    return sealed(records) + sealed(f"{moment}\nsnapshot rss={total} page={PAGE}")
-
-
 def ledger_of(records, *, hooked=True, **known):
-    snapshot = Snapshot.parse(snapshot_text(records, hooked=hooked))
+    snapshot = Snapshot.parse(snapshot_text(records, phase="run" if hooked else None))
     assert snapshot.is_whole
     return make_ledger(snapshot, snapshot.closing.rss, **known)
 

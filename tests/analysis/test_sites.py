@@ -2,7 +2,7 @@
 
 import pytest
 from support.cli import measure
-from support.evidence import analyse, sealed
+from support.evidence import analyse, names_for, profile, sealed, site
 
 from devprof.capture.names import CodeName, Names
 from devprof.engines.prediction import Prediction
@@ -12,7 +12,7 @@ START = "start version=1 page=4096 emulated=0\n"
 END = "end peak=900 count=5 mapped=0 overflowed=0\n"
 CODE = "code start=0x400000 size=4096 offset=0 path=/bin/net\n"
 LIBRARY = "code start=0x700000 size=4096 offset=0 path=/lib/{}\n"
-SITE = "site moment={} caller={} bytes={} blocks={} new={}\n"
+LIBC = LIBRARY.format("libc.so.6")
 
 
 def named(path, symbol):
@@ -45,22 +45,23 @@ def test_nor_are_they_when_linked_statically(symbol, status):
 
 
 def test_a_list_that_is_cut_ends_with_its_remainder():
-    def sites(moment):
-        own = "".join(SITE.format(moment, 0x400010 + 16 * number, 10_000, 1, 0) for number in range(60))
-        return own + SITE.format(moment, 0, 50_000, 40, 0)
-
-    code = CODE + LIBRARY.format("libc.so.6")
-    heap = analyse(capture=sealed(START + code + sites("exit") + END), snapshot=sealed(code + sites("peak"))).heap
+    paths = {number: f"main;make_{number}" for number in range(1, 61)}
+    sites = ""
+    for moment in ("heap", "exit"):
+        sites += "".join(site(moment, number, 10_000) for number in paths) + site(moment, 0, 50_000, 40)
+    heap = analyse(capture=sealed(START + CODE + LIBC + END), stacks=profile(paths, sites), names=names_for(paths)).heap
     for listed in (heap.sites, heap.at_exit):
-        assert sum(site.bytes for site in listed) == 650_000 and sum(site.blocks for site in listed) == 100
+        assert sum(each.bytes for each in listed) == 650_000 and sum(each.blocks for each in listed) == 100
         assert listed[-1].function is None
     assert (len(heap.sites), len(heap.at_exit)) == (51, 13)
 
 
 def test_the_sites_of_the_heaps_own_peak_come_before_those_of_the_rss_peak():
-    snapshot = CODE + SITE.format("peak", 0x400010, 4096, 1, 0) + SITE.format("heap", 0x400020, 20_000_000, 2000, 0)
-    heap = analyse(capture=sealed(START + END), snapshot=sealed(snapshot)).heap
-    assert [site.bytes for site in heap.sites] == [20_000_000]
+    paths = {1: "main;small", 2: "main;large"}
+    given = {"capture": sealed(START + END), "snapshot": sealed(site("peak", 1, 4096)), "names": names_for(paths)}
+    heap = analyse(stacks=profile(paths, site("heap", 2, 20_000_000)), **given).heap
+    assert [(each.function, each.bytes) for each in heap.sites] == [("large", 20_000_000)]
+    assert [(each.function, each.bytes) for each in analyse(**given).heap.sites] == [(None, 4096)]
 
 
 @pytest.mark.parametrize(
@@ -81,11 +82,15 @@ def test_the_sites_of_the_heaps_own_peak_come_before_those_of_the_rss_peak():
 def test_what_a_runtime_allocates_for_the_program_is_the_programs(
     library, symbol, size, blocks, by_new, is_the_programs
 ):
-    capture = START + CODE + LIBRARY.format(library) + SITE.format("exit", 0x700010, size, blocks, by_new) + END
-    heap = analyse(capture=sealed(capture), names=named(f"/lib/{library}", symbol) if symbol else None).heap
-    assert [site.bytes for site in heap.at_exit] == ([size] if is_the_programs else [])
+    path = f"/lib/{library}"
+    in_library = f"file id=2 build= path={path}\nstack id=1 kind=0 calls=2:10"
+    stacks = profile({}, site("exit", 1, size, blocks, new=by_new) + in_library)
+    names = Names(calls={path: {0x10: CodeName(address=0, symbol=symbol, function=symbol)}} if symbol else {})
+    heap = analyse(capture=sealed(START + CODE + LIBRARY.format(library) + END), stacks=stacks, names=names).heap
+    assert [each.bytes for each in heap.at_exit] == ([size] if is_the_programs else [])
 
 
+@pytest.mark.compiler
 def test_blocks_lost_through_the_libraries_are_counted_and_their_own_are_not(compile_c, here):
     source = """
         #include <cstdio>
@@ -101,4 +106,4 @@ def test_blocks_lost_through_the_libraries_are_counted_and_their_own_are_not(com
           }
         }"""
     at_exit = measure(compile_c(source, compiler="g++"), "-t", here)["heap"]["at_exit"]
-    assert sum(site["bytes"] for site in at_exit) == 500 * (32 + 3001 + 5001)
+    assert sum(each["bytes"] for each in at_exit) == 500 * (32 + 3001 + 5001)

@@ -76,8 +76,6 @@ def test_the_classes_have_the_keys_that_the_board_code_writes():
     written["refused"].remove("at")
     written["alloc"].remove("stack")
     written["range"].add("stack")  # after the part that all ranges share
-    written["site"].add("caller")  # these are from the hooks of an earlier release
-    written["frame"] = {"stack", "caller"}
     assert written == {name: {field.encode_name for field in fields_of(name)} for name in RECORD_TYPES}
 
 
@@ -85,7 +83,7 @@ def test_the_classes_have_the_keys_that_the_board_code_writes():
 def test_the_manual_lists_each_record_with_its_keys(type_name):
     (keys,) = re.findall(rf"^\| `{type_name}` \|([^|]*)\|", MANUAL, re.MULTILINE)
     listed = {field.encode_name if field.required else f"[{field.encode_name}]" for field in fields_of(type_name)}
-    assert set(keys.split()) == listed
+    assert set(keys.split()) - {"[caller]"} == listed  # that key is read by capture/older_formats.py
 
 
 def test_the_manual_lists_each_operation_of_the_agent():

@@ -12,8 +12,8 @@ from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.base.units import KIB
 from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture
-from devprof.capture.profiles import read_profiles
-from devprof.capture.records import CheckpointRecord, CodeRecord, FrameRecord, SiteRecord
+from devprof.capture.parsed import ParsedExecution
+from devprof.capture.records import CheckpointRecord, CodeRecord, SiteRecord
 from devprof.model import Growth, Site
 
 _CENSUSES_FOR_EACH_WORK = 3
@@ -58,7 +58,7 @@ def _censuses_by_work(capture: Capture) -> dict[str, list[_Census]]:
             sites = {}
             by_work[record.work].append(_Census(record, sites))
         elif isinstance(record, SiteRecord) and record.moment in _MOMENTS:
-            sites[record.stack or record.caller or 0] = record
+            sites[record.stack or 0] = record
     return {
         work: censuses
         for work, censuses in by_work.items()
@@ -74,8 +74,8 @@ def _gains(censuses: list[_Census], stacks: StackNamer) -> Iterator[_Gain]:
     first, _, last = censuses
     by_caller: dict[Caller | None, set[int]] = defaultdict(set)
     for census in censuses:
-        for site, record in census.sites.items():
-            by_caller[next(iter(stacks.callers(record)), None)].add(site)
+        for site in census.sites:
+            by_caller[next(iter(stacks.callers(site)), None)].add(site)
     for group in by_caller.values():
         at_first, in_between, at_last = (sum(map(census.held_by, group)) for census in censuses)
         if not at_first < in_between < at_last:
@@ -110,10 +110,9 @@ def _growth_past_the_hooks(work: str, censuses: list[_Census]) -> Growth | None:
 
 def growth_by_site(repeats: SavedExecution) -> InProcessGrowth:
     """A site must grow between each two of three censuses, which a cache that fills once does not."""
-    capture, ending = Capture.parse(repeats.evidence.capture), repeats.evidence.ending
-    profile = read_profiles(repeats.evidence.stacks, capture).get(ending.pid if ending else 0)
-    namer = SiteNamer(capture.all(CodeRecord), repeats.names)
-    by_work, stacks = _censuses_by_work(capture), StackNamer(profile, repeats.names, namer, capture.all(FrameRecord))
+    parsed = ParsedExecution(repeats)
+    by_work = _censuses_by_work(parsed.capture)
+    stacks = StackNamer(parsed.checkpoint_stacks, SiteNamer(parsed.capture.all(CodeRecord), repeats.names))
     by_line: dict[tuple[str, str | None, str | None], Growth] = {}
     for work, censuses in by_work.items():
         for each, record in _gains(censuses, stacks):

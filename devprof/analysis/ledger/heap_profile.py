@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.pages import ResidentPages, resident_stretches
+from devprof.analysis.stacks.sites import SiteNamer
 from devprof.analysis.stacks.stack_namer import StackNamer
-from devprof.capture.parsing import Records
-from devprof.capture.profiles import Profile, sites_at
+from devprof.capture.profiles import ProcessStacks, sites_at
 from devprof.capture.records import BlockRecord, RangeRecord, SiteRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Frame, Site, Stack
@@ -107,15 +107,16 @@ def _mappings_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Reside
 
 
 class ProcessHeapProfile:
-    """Of one process. Only the first has a snapshot, and only older hooks have sites in their `capture`."""
+    """The heap and the mappings of one process, by call stack. Only the job's first process has a snapshot."""
 
-    def __init__(self, profile: Profile | None, namer: StackNamer, snapshot: Snapshot, capture: Records) -> None:
-        self.profile, self.namer = profile, namer
-        self._last = profile or capture
-        self._at_heap_peak = sites_at(profile or snapshot, "heap") or sites_at(snapshot, "peak")
+    def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer, snapshot: Snapshot) -> None:
+        self.profile, self.namer = stacks.profile, StackNamer(stacks, site_namer)
+        self._table = stacks.table
+        # If the profile was lost, the snapshot still has the sizes.
+        self._at_heap_peak = sites_at(self._table, "heap") or sites_at(snapshot, "peak")
         # By the id of the stack.
         self.at_rss_peak: dict[int, Resident] = {}
-        if profile and snapshot.is_whole:
+        if self.profile and snapshot.is_whole:
             pages = _Pages(snapshot)
             self.at_rss_peak = _heap_in_snapshot(snapshot, pages) | _mappings_in_snapshot(snapshot, pages)
 
@@ -142,11 +143,11 @@ class ProcessHeapProfile:
         return largest_sites(self.mapped_at_the_end(), MOST_SITES)
 
     def mapped_at_the_end(self) -> list[Site]:
-        return [self.namer.site(record) for record in sites_at(self.profile, "mapped")] if self.profile else []
+        return [self.namer.site(record) for record in sites_at(self._table, "mapped")]
 
     def at_the_end(self) -> list[Site]:
         """The program's own blocks when it ended, or was killed."""
-        records = sites_at(self._last, "exit")
+        records = sites_at(self._table, "exit")
         return [self.namer.site(record) for record in records if not self.namer.is_runtimes_own(record)]
 
     def stacks(self, process: str | None) -> list[Stack]:
@@ -155,7 +156,7 @@ class ProcessHeapProfile:
         unknown = 0 if self.at_rss_peak else None
 
         def so_far(record: SiteRecord, kind: Kind) -> Stack:
-            frames, site = self.namer.named(record)
+            frames, site = self.namer.named_by_id(record.stack)
             empty = Stack(frames=frames, kind=kind, site=site, process=process)
             return found.get((kind, frames)) or replace(empty, requested_bytes=unknown, resident_bytes=unknown)
 

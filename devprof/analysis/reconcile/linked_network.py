@@ -66,7 +66,7 @@ class _Places:
             block = SiteRecord(moment="", stack=first.stack, bytes=first.bytes, blocks=1, by_new=first.is_array)
             if not first.is_array and holdings.namer.is_runtimes_own(block):  # such as OpenMP's team of threads
                 continue
-            stack = holdings.namer.named(block)
+            stack = holdings.namer.named_by_id(first.stack)
             phase, frames = _inside_set_up(stack, prediction)
             # Without lines, the calls in one function differ only in their addresses.
             key = self._key_of_stack[first.stack] = (holdings.namer.calls_inside(first.stack, len(frames)), first.bytes)

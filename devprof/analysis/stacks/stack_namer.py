@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from devprof.analysis.stacks import frame_filter
 from devprof.analysis.stacks.sites import Caller, SiteNamer
-from devprof.capture.names import CodeName, Names, is_hooks_library
-from devprof.capture.profiles import Profile
-from devprof.capture.records import FrameRecord, SiteRecord
+from devprof.capture.names import CodeName, is_hooks_library
+from devprof.capture.profiles import ProcessStacks
+from devprof.capture.records import SiteRecord
 from devprof.model import Frame, Site
 
 LEFT_OUT = Frame(function="[outer frames left out]")
@@ -105,47 +105,33 @@ def _steps_of(callers: Sequence[Caller | None]) -> list[_Step]:
     return _without_starters(steps)
 
 
-def _only_its_id(stack: int) -> SiteRecord:
-    return SiteRecord(moment="", stack=stack, bytes=0, blocks=0, by_new=False)
-
-
 class StackNamer:
-    """Names the stacks of one process.
+    """Names the stacks of one process."""
 
-    Older hooks, which a program may have linked in, give single callers or `frames` in place of a `profile`.
-    """
-
-    def __init__(
-        self, profile: Profile | None, names: Names, callers: SiteNamer, frames: Iterable[FrameRecord] = ()
-    ) -> None:
-        self._profile, self._names, self._site_namer = profile, names, callers
-        self._older: dict[int, list[int]] = defaultdict(list)
-        for frame in frames:
-            self._older[frame.stack].append(frame.caller)
-        self._steps: dict[tuple[int | None, int | None], list[_Step]] = {}
+    def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer) -> None:
+        self._calls, self._names, self._site_namer = stacks.table.calls, stacks.names, site_namer
+        self._steps: dict[int | None, list[_Step]] = {}
         self._wrappers: set[str] = set()
+        # It takes whole stacks to see who calls a function.
+        sites = stacks.profile.all(SiteRecord) if stacks.profile else []
         for _ in range(_MOST_WRAPPERS_DEEP):
-            self._wrappers |= self._more_wrappers(profile.all(SiteRecord) if profile else [])
+            self._wrappers |= self._more_wrappers(sites)
 
-    def callers(self, record: SiteRecord) -> list[Caller | None]:
+    def callers(self, stack: int | None) -> list[Caller | None]:
         """Innermost first. None stands for outer frames that were left out."""
-        if record.caller:
-            addresses = self._older.get(record.caller, [record.caller])
-            return [caller for caller in map(self._site_namer.caller_at, addresses) if caller]
         callers: list[Caller | None] = []
-        for file, address in self._profile.calls.get(record.stack or 0, ()) if self._profile else ():
+        for file, address in self._calls.get(stack or 0, ()):
             if file is None:
                 callers.append(None)
             else:
-                name = self._names.calls.get(file.path, {}).get(address)
+                name = self._names.get(file.path, {}).get(address)
                 callers.append(Caller(posixpath.basename(file.path), address, name))
         return callers
 
-    def _steps_for(self, record: SiteRecord) -> list[_Step]:
-        key = record.stack, record.caller
-        if key not in self._steps:
-            self._steps[key] = _steps_of(self.callers(record))
-        return self._steps[key]
+    def _steps_for(self, stack: int | None) -> list[_Step]:
+        if stack not in self._steps:
+            self._steps[stack] = _steps_of(self.callers(stack))
+        return self._steps[stack]
 
     def _is_wrapper(self, step: _Step) -> bool:
         return step.frame.function in self._wrappers or frame_filter.is_wrapper_name(step.frame.function)
@@ -154,7 +140,9 @@ class StackNamer:
         """Small functions that call malloc themselves, and whose blocks have another size for each of their callers."""
         sizes: dict[str, dict[int, int]] = defaultdict(dict)
         for record in records:
-            steps = [step for step in self._steps_for(record)[: 2 * _MOST_WRAPPERS_DEEP] if not self._is_wrapper(step)]
+            steps = [
+                step for step in self._steps_for(record.stack)[: 2 * _MOST_WRAPPERS_DEEP] if not self._is_wrapper(step)
+            ]
             if len(steps) > 1 and steps[0].is_thin and record.blocks and not frame_filter.is_plumbing(steps[0].frame):
                 sizes[steps[0].frame.function].setdefault(steps[1].address, record.bytes // record.blocks)
         return {function for function, by_caller in sizes.items() if len(set(by_caller.values())) > 1}
@@ -171,24 +159,21 @@ class StackNamer:
         )
         return next((index for suits in choices for index, step in enumerate(steps) if suits(step)), 0)
 
-    def named(self, record: SiteRecord) -> NamedStack:
-        steps = self._steps_for(record)
+    def named_by_id(self, stack: int | None) -> NamedStack:
+        steps = self._steps_for(stack)
         if not steps:
             return NamedStack((), None)
         return NamedStack(tuple(step.frame for step in reversed(steps)), len(steps) - 1 - self._telling_step(steps))
 
-    def named_by_id(self, stack: int) -> NamedStack:
-        return self.named(_only_its_id(stack))
-
     def calls_inside(self, stack: int, frames: int) -> tuple[tuple[Frame, int], ...]:
         """So many of a stack's innermost frames, each with its address."""
-        steps = self._steps_for(_only_its_id(stack))
+        steps = self._steps_for(stack)
         return tuple((step.frame, step.address) for step in steps[:frames])
 
     def site(self, record: SiteRecord) -> Site:
-        return self.named(record).as_site(record.bytes, record.blocks)
+        return self.named_by_id(record.stack).as_site(record.bytes, record.blocks)
 
     def is_runtimes_own(self, record: SiteRecord) -> bool:
         """Whether a runtime keeps these blocks for itself, and did not allocate them at the program's request."""
-        innermost = next(iter(self.callers(record)), None)
+        innermost = next(iter(self.callers(record.stack)), None)
         return not record.is_remainder and self._site_namer.is_runtimes_own(innermost, record)
