@@ -35,5 +35,5 @@ HISTORY_FORMATS = (
     ReportFormat("text", "devprof.report.history.text", "history.txt"),
     ReportFormat("html", "devprof.report.history.html", "history.html"),
     ReportFormat("markdown", "devprof.report.history.markdown", "history.md"),
-    ReportFormat("csv", "devprof.report.history.csv", "history.csv"),
+    ReportFormat("csv", "devprof.report.formats.csv", "history.csv"),
 )

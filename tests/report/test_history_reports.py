@@ -40,6 +40,10 @@ def test_each_format_gives_the_exit_code_of_the_gate(nights, tmp_path):
 def test_a_spreadsheet_gets_a_row_for_each_job_and_night(nights):
     rows = list(csv.DictReader(io.StringIO(api.report(api.history(nights), "csv"))))
     assert [row["heap_bytes"] for row in rows if row["program"] == "net"] == ["2097152"] * 2 + [""] + ["2359296"] * 2
+    assert ",".join(rows[0]).startswith(
+        "target,program,threads,started,label,commit,run,status,announced_bytes,estimated_bytes,heap_bytes,rss_bytes,"
+        "anonymous_bytes,buffer_bytes,predicted_rss_bytes,step_bytes,step_of,step_cause"
+    )
     (step,) = (row for row in rows if row["step_bytes"])
     assert (step["started"], step["step_bytes"], step["label"][:2]) == ("2026-01-04T02:00:00Z", "262144", "'=")
 

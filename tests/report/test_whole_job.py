@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from devprof import api
 from devprof.model import (
     Build,
+    Code,
     Estimate,
     Finding,
     Fit,
@@ -145,7 +146,14 @@ def test_the_waterfall_ends_at_the_job():
 )
 def test_a_budget_is_reported_on_its_own_figure(budget_on, words, mebibytes, total):
     needed = mebibytes * MIB
-    fit = replace(FIT, needed_bytes=needed, available_bytes=needed - MIB, margin_bytes=-MIB, limit="the budget")
+    fit = replace(
+        FIT,
+        needed_bytes=needed,
+        available_bytes=needed - MIB,
+        margin_bytes=-MIB,
+        limit="the budget",
+        limit_kind="budget",
+    )
     result = replace(WRAPPED, fit=fit, budget_on=budget_on).adding(OVER)
     assert verdict_of(result).sentence.startswith(f"{words} {mebibytes}.0 MiB, 1.00 MiB too much (the budget is")
     assert {name for name, (outcome, _) in lava(result).items() if outcome == "fail"} == {total, "margin"}
@@ -175,6 +183,27 @@ def test_a_job_that_was_not_watched_to_its_end_took_at_least_so_much():
 def test_a_prediction_is_told_apart_from_the_need():
     result = Result(estimate=Estimate(persistent_bytes=1, rss_bytes=99 * MIB), fit=replace(FIT, basis="predicted"))
     assert verdict_of(result).sentence.startswith("predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23.0 MiB to spare")
+
+
+@pytest.mark.parametrize(
+    ("limit_kind", "words"),
+    [("budget", "predicted peak heap 97.0 MiB, 23"), ("board", "predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23")],
+)
+def test_a_prediction_leads_with_the_figure_of_the_limit_that_binds(limit_kind, words):
+    fit = replace(FIT, basis="predicted", limit_kind=limit_kind)
+    result = Result(estimate=Estimate(persistent_bytes=1, rss_bytes=99 * MIB), fit=fit, budget_on="heap")
+    assert verdict_of(result).sentence.startswith(words)
+
+
+def test_the_overview_shows_the_figure_that_a_budget_is_on():
+    shown = overview(Run(results=(replace(WRAPPED, budget_on="anonymous"),)))
+    assert dict(zip(shown.headings, shown.rows[0], strict=True))["anonymous RSS"].value == 95 * MIB
+
+
+def test_lava_passes_no_figure_whose_budget_could_not_be_checked_or_whose_job_broke_off():
+    unchecked = replace(WRAPPED, budget_on="heap").adding(Finding.of(Code.BUDGET_UNCHECKED, "Unknown."))
+    assert [name for name, (outcome, _) in lava(unchecked).items() if outcome != "pass"] == ["peak-heap"]
+    assert {outcome for outcome, _ in lava(replace(WRAPPED, status="crashed")).values()} == {"unknown"}
 
 
 def test_an_input_shows_its_whole_job():

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.base.units import KIB, duration, size
-from devprof.model import Buffer, Heap, Leak, LedgerRow, Result, RowId
-from devprof.report.content import peaks
+from devprof.model import Buffer, Heap, Leak, LedgerRow, Result, RowId, Rss
+from devprof.model.metrics import PEAK_RSS, SWAP
+from devprof.report.content import summary
 from devprof.report.content.cells import rows_worth_showing
 from devprof.report.content.summary import ledger_by_size, plain
 
@@ -78,6 +79,7 @@ class _Waterfall:
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
+        self.totals: list[str] = []
         self._level = 0
 
     def step(self, label: str, change: int, colour: str) -> None:
@@ -93,8 +95,9 @@ class _Waterfall:
     def step_to(self, label: str, level: int, colour: str) -> None:
         self.step(label, level - self._level, colour)
 
-    def total(self, label: str, level: int) -> None:
-        self.rows.append(Row(label, size(level), [Bar(0, level, "total")], strong=True))
+    def total(self, name: str, level: int, scope: str = "") -> None:
+        self.totals.append(name)
+        self.rows.append(Row(name.capitalize() + scope, size(level), [Bar(0, level, "total")], strong=True))
         self._level = level
 
 
@@ -105,17 +108,17 @@ def _step_through_ledger(fall: _Waterfall, heap: Heap, rows: Sequence[LedgerRow]
         fall.step(label, sum(row.bytes for row in rows if row.group == group and row.id is not RowId.OTHER_HEAP), group)
 
 
-def _step_to_whole_job(fall: _Waterfall, result: Result, first_process: int) -> None:
+def _step_to_whole_job(fall: _Waterfall, result: Result, first_process: Rss) -> None:
     """From the first process's RSS, as it was seen, to the headline's figure."""
-    whole = peaks.resident(result)
+    whole = PEAK_RSS.read(result)
     if whole is None:
-        fall.total("Resident", first_process)
+        fall.total("resident", first_process.peak_bytes)
         return
-    fall.step("devprof's own memory, left out", -peaks.hooks_share(result), "other")
-    fall.step("in swap", peaks.swap(result) or 0, "other")
-    others = "other processes" if peaks.has_several_processes(result) else "the job's peak, at another moment"
+    fall.step("devprof's own memory, left out", -first_process.overhead_bytes, "other")
+    fall.step("in swap", SWAP.read(result) or 0, "other")
+    others = "other processes" if summary.has_several_processes(result) else "the job's peak, at another moment"
     fall.step_to(others, whole, "other")
-    fall.total("Resident", whole)
+    fall.total("resident", whole)
 
 
 def waterfall(result: Result) -> Chart:
@@ -123,27 +126,25 @@ def waterfall(result: Result) -> Chart:
     announced, estimate, heap, rss = result.announced, result.estimate, result.heap, result.rss
     fall = _Waterfall()
     if announced and announced.bytes > 0:
-        fall.total("Announced", announced.bytes)
+        fall.total("announced", announced.bytes)
     if estimate and estimate.persistent_bytes:
         fall.step_to("buffers that the announcement leaves out", estimate.persistent_bytes, "buffers")
-        fall.total("Estimated", estimate.persistent_bytes)
+        fall.total("estimated", estimate.persistent_bytes)
     if heap:
         fall.step_to("temporaries and the runtime's heap", heap.peak_bytes, "heap")
-        fall.total(
-            "Allocated by the first process" if peaks.has_several_processes(result) else "Allocated", heap.peak_bytes
-        )
+        scope = " by the first process" if summary.has_several_processes(result) else ""
+        fall.total("allocated", heap.peak_bytes, scope)
     if rss:
         if heap and rss.ledger:
             _step_through_ledger(fall, heap, rss.ledger)
             fall.step_to("unexplained", rss.peak_bytes, "other")
         else:
             fall.step_to("code, libraries and the rest", rss.peak_bytes, "other")
-        _step_to_whole_job(fall, result, rss.peak_bytes)
-    figures = [row.label.split()[0].lower() for row in fall.rows if row.strong]
-    if len(figures) < 2:
+        _step_to_whole_job(fall, result, rss)
+    if len(fall.totals) < 2:
         return Chart("", "", [], {})
     caption = "Independent figures, and what lies between them."
-    return Chart(f"From {figures[0]} to {figures[-1]}", caption, _scaled(fall.rows), {})
+    return Chart(f"From {fall.totals[0]} to {fall.totals[-1]}", caption, _scaled(fall.rows), {})
 
 
 def _ledger_row(name: str, group: str, rows: Sequence[LedgerRow]) -> Row:
@@ -160,7 +161,7 @@ def ledger(result: Result) -> Chart:
         rows.append(_ledger_row(f"{len(small):,} smaller ones", "other", small))
     rows += [_ledger_row(row.name, "other", [row]) for row in unexplained]
     caption = "The ledger. Solid bars are anonymous memory; pale ones come from files."
-    if peaks.has_several_processes(result):
+    if summary.has_several_processes(result):
         caption += " This is the first process."
     return Chart("Where every resident byte goes", caption, _scaled(rows), {})
 

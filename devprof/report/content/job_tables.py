@@ -2,7 +2,7 @@
 
 from devprof.base.units import size
 from devprof.model import Fit, Minimum, Process, Result, Share, Trial
-from devprof.report.content import peaks
+from devprof.report.content import summary
 from devprof.report.content.cells import Cell, Columns, Table, amount, seconds, tabulate, with_total, words
 
 _OUTCOMES = {
@@ -57,7 +57,7 @@ def _trials(minimum: Minimum) -> Table:
 
 def job_tables(result: Result) -> list[Table]:
     found = []
-    if peaks.has_several_processes(result):
+    if summary.has_several_processes(result):
         found.append(_processes(result))
     if result.fit:
         is_short = result.fit.verdict == "does-not-fit" or result.fit.tight

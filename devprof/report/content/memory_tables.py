@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from devprof.base.text import listing
 from devprof.base.units import size
 from devprof.model import Buffer, LedgerRow, Phase, Result, Site, overlap_bytes
-from devprof.report.content import peaks, summary
+from devprof.report.content import summary
 from devprof.report.content.cells import Columns, Table, amount, count, tabulate, with_fold, with_total, words
 from devprof.report.content.summary import plain
 
@@ -51,7 +51,7 @@ def buffer_tables(result: Result) -> list[Table]:
 
 
 def _of_first_process(title: str, result: Result) -> str:
-    if peaks.has_several_processes(result):
+    if summary.has_several_processes(result):
         return f"{title}, in the first process"
     return title
 
@@ -61,8 +61,8 @@ def _ledger_note(result: Result) -> str:
     sentences = []
     if rss and rss.phase:
         sentences.append(f"Taken in the phase {plain(rss.phase)}.")
-    if own := peaks.hooks_share(result):
-        sentences.append(f"The hooks' {size(own)} is devprof's own, and counts in no verdict.")
+    if rss and rss.overhead_bytes:
+        sentences.append(f"The hooks' {size(rss.overhead_bytes)} is devprof's own, and counts in no verdict.")
     if rss and rss.device_mappings:
         devices = [f"{plain(share.name)} ({size(share.bytes)})" for share in rss.device_mappings]
         sentences.append(f"Outside RSS: {listing(devices)}.")
@@ -85,7 +85,7 @@ def ledger_table(result: Result) -> Table:
     rows = owned + unexplained
     title = _of_first_process("Resident memory at its peak (the ledger)", result)
     table = with_fold(tabulate(title, rows, columns, note=_ledger_note(result)), [row.bytes for row in owned])
-    label = "peak RSS, with the hooks" if peaks.hooks_share(result) else "peak RSS"
+    label = "peak RSS, with the hooks" if result.rss and result.rss.overhead_bytes else "peak RSS"
     return with_total(table, label, rows, columns)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from devprof.base.units import plural, size
 from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep, TriedSettings
+from devprof.model.metrics import PEAK_HEAP, PEAK_RSS
 from devprof.report.content.cells import UNKNOWN, Cell, Columns, Table, amount, seconds, tabulate, with_total, words
 from devprof.report.content.summary import plain
 
@@ -31,8 +32,8 @@ def _from_to(name: str, before: int | None, after: int | None) -> list[str]:
 
 def shrink_clauses(shrink: Shrink) -> list[str]:
     before, after = shrink.before, shrink.after
-    sizes = _from_to("peak heap", before.heap_bytes, after.heap_bytes)
-    sizes += _from_to("peak RSS", before.rss_bytes, after.rss_bytes)
+    sizes = _from_to(PEAK_HEAP.label, before.heap_bytes, after.heap_bytes)
+    sizes += _from_to(PEAK_RSS.label, before.rss_bytes, after.rss_bytes)
     if shrink.tried:
         return [", ".join(reversed(sizes)), f"{_change(before.seconds, after.seconds).text} in time; the output agrees"]
     return [*filter(None, [", ".join(sizes)]), f"the same output, by {plural(len(shrink.checks), 'check')}"]
@@ -47,8 +48,8 @@ def _change(before: float | None, after: float | None) -> Cell:
 def _before_and_after(shrink: Shrink) -> Table:
     before, after = shrink.before, shrink.after
     figures = (
-        ("peak heap", amount, before.heap_bytes, after.heap_bytes),
-        ("peak RSS", amount, before.rss_bytes, after.rss_bytes),
+        (PEAK_HEAP.label, amount, before.heap_bytes, after.heap_bytes),
+        (PEAK_RSS.label, amount, before.rss_bytes, after.rss_bytes),
         ("time for an inference", seconds, before.seconds, after.seconds),
     )
     rows: list[tuple[Cell, ...]] = [
@@ -84,7 +85,7 @@ def _settings_tried(shrink: Shrink) -> Table:
     start = shrink.tried[0] if shrink.tried else None
     chosen = [tried for tried in shrink.tried if tried.outcome == "taken"][-1:]
     columns: Columns[TriedSettings] = {
-        "peak RSS": lambda tried: amount(tried.rss_bytes),
+        PEAK_RSS.label: lambda tried: amount(tried.rss_bytes),
         "of memory": lambda tried: _change(start and start.rss_bytes, tried.rss_bytes),
         "inference": lambda tried: seconds(tried.seconds),
         "of time": lambda tried: _change(tried.seconds_before, tried.seconds),

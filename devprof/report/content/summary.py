@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from devprof.base.text import one_line
 from devprof.base.units import plural, size
-from devprof.model import Announced, Estimate, Finding, LedgerRow, Minimum, Result
-from devprof.report.content import peaks
+from devprof.model import Announced, Code, Estimate, Finding, LedgerRow, Minimum, Result
+from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP, Metric
 
 
 class Figure(NamedTuple):
@@ -34,7 +34,7 @@ def errors(result: Result) -> list[Finding]:
     return [finding for finding in result.findings if finding.severity == "error"]
 
 
-def has_error(result: Result, code: str) -> bool:
+def has_error(result: Result, code: Code) -> bool:
     return any(finding.code == code for finding in errors(result))
 
 
@@ -57,28 +57,13 @@ def ledger_by_size(result: Result) -> tuple[list[LedgerRow], list[LedgerRow]]:
     return owned, [row for row in rows if row.group == "unexplained"]
 
 
-def totals(result: Result) -> dict[str, int]:
-    """The known totals in bytes, under the names by which other programs follow them."""
-    found: dict[str, int | None] = {}
-    if result.announced:
-        found["announced"] = result.announced.bytes
-    if result.estimate:
-        found["estimated"] = result.estimate.persistent_bytes
-        found["predicted-rss"] = result.estimate.rss_bytes
-    found["peak-heap"] = peaks.heap(result)
-    found["peak-rss"] = peaks.resident(result)
-    if result.job:
-        found["peak-anonymous"] = result.job.anonymous_bytes
-        found["swap"] = result.job.swap_bytes
-    if result.fit:
-        found["margin"] = result.fit.margin_bytes
-    if result.fit and result.fit.needs:
-        found["needed"] = result.fit.needed_bytes
-    if result.minimum:
-        found["minimum"] = result.minimum.bytes
-    if result.leak:
-        found["leak-per-run"] = result.leak.bytes_per_run
-    return {name: value for name, value in found.items() if value is not None}
+def budgeted_metric(result: Result) -> Metric:
+    """Returns the figure that the budget is on, or the default one if there was no budget."""
+    return BY_BUDGET_ON[result.budget_on] if result.budget_on else DEFAULT
+
+
+def has_several_processes(result: Result) -> bool:
+    return len(result.processes) > 1
 
 
 def is_emulated(result: Result) -> bool:
@@ -99,7 +84,7 @@ def _predictions_for_model(estimate: Estimate) -> list[Figure]:
     return [
         Figure("weights", estimate.weights_bytes, "as the file has them"),
         Figure("heap", estimate.persistent_bytes, "predicted, when RSS peaks"),
-        Figure("peak RSS", estimate.rss_bytes, f"predicted, ± {size(estimate.tolerance_bytes)}"),
+        Figure(PEAK_RSS.label, estimate.rss_bytes, f"predicted, ± {size(estimate.tolerance_bytes)}"),
     ]
 
 
@@ -112,7 +97,7 @@ def _predictions(estimate: Estimate) -> list[Figure]:
         basis = "the target's measured baseline"
     return [
         Figure("buffers", estimate.persistent_bytes, scope),
-        Figure("peak RSS", estimate.rss_bytes, f"predicted, from {basis}"),
+        Figure(PEAK_RSS.label, estimate.rss_bytes, f"predicted, from {basis}"),
     ]
 
 
@@ -130,31 +115,31 @@ def _estimated(estimate: Estimate) -> Figure:
 
 
 def _allocated(result: Result) -> Figure:
-    peak = peaks.heap(result)
+    peak = PEAK_HEAP.read(result)
     if peak is None and result.heap:
         return Figure("allocated", None, f"not known of every process; the first took {size(result.heap.peak_bytes)}")
     if peak is None:
         return Figure("allocated", None, "not measured")
     witness = "peak heap, by the hooks"
-    if peaks.has_several_processes(result):
+    if has_several_processes(result):
         witness = "peak heap of the whole job, by the hooks"
-    if peaks.is_lower_bound(result) or (result.heap and not result.heap.complete):
+    if PEAK_HEAP.is_lower_bound(result):
         witness += " until the run broke off"
     return Figure("allocated", peak, witness)
 
 
 def _resident(result: Result) -> Figure:
-    peak = peaks.resident(result)
+    peak = PEAK_RSS.read(result)
     if peak is None:
         return Figure("resident", None, "not measured")
     witness = "peak RSS, by the kernel"
-    if peaks.has_several_processes(result):
+    if has_several_processes(result):
         witness = f"peak RSS of {plural(len(result.processes), 'process')} together, by the kernel"
     elif result.rss:
         witness += f" ({plain(result.rss.source)})"
-    if swap := peaks.swap(result):
+    if swap := SWAP.read(result):
         witness += f"; {size(swap)} of it in swap"
-    if peaks.is_lower_bound(result):
+    if PEAK_RSS.is_lower_bound(result):
         witness += "; not watched to its end"
     return Figure("resident", peak, witness)
 
@@ -168,7 +153,7 @@ def _minimum(result: Result, minimum: Minimum) -> Figure:
 
 def figures(result: Result) -> list[Figure]:
     """The headline sizes: those of a run that apply to its program, and its minimum; or two for an estimate alone."""
-    measured = result.heap or result.rss or peaks.resident(result) or peaks.heap(result)
+    measured = result.heap or result.rss or PEAK_RSS.read(result) or PEAK_HEAP.read(result)
     if never_ran(result) or not (result.announced or result.estimate or measured):
         return []
     ran = result.run or result.announced or measured

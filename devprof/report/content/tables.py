@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from devprof.model import (
     Activations,
     Change,
+    Code,
     Difference,
     GrowingSite,
     Growth,
@@ -16,6 +17,7 @@ from devprof.model import (
     Share,
     Unresolved,
 )
+from devprof.model.metrics import ESTIMATED_BUFFERS, MARGIN, MINIMUM, PEAK_HEAP, PEAK_RSS, PREDICTED_RSS, Metric
 from devprof.report.content import summary
 from devprof.report.content.advice import advised_savings
 from devprof.report.content.cells import (
@@ -201,8 +203,8 @@ def _input_peak(item: InputResult) -> Cell:
 
 def _inputs(result: Result) -> Table:
     columns: Columns[InputResult] = {
-        "peak heap": lambda item: amount(item.heap_peak_bytes),
-        "peak RSS": _input_peak,
+        PEAK_HEAP.label: lambda item: amount(item.heap_peak_bytes),
+        PEAK_RSS.label: _input_peak,
         "input": lambda item: words(item.name),
         "status": lambda item: words(item.status),
         "output": lambda item: words(item.output_check),
@@ -212,7 +214,7 @@ def _inputs(result: Result) -> Table:
 
 
 def _changes_lead(result: Result) -> bool:
-    return summary.has_error(result, "growth") or largest_owners(result) is None
+    return summary.has_error(result, Code.GROWTH) or largest_owners(result) is None
 
 
 def leading_tables(result: Result) -> list[Table]:
@@ -241,17 +243,18 @@ def tables(result: Result) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def _total_change(result: Result, *names: str) -> Cell:
+def _total_change(result: Result, *metrics: Metric) -> Cell:
     """By how much the first of these totals moved that was compared."""
+    keys = {metric.key for metric in metrics}
     for change in result.changes:
-        if change.scope == "total" and change.name in names:
+        if change.metric in keys:
             return amount(change.gain, signed=True)
     return amount(None)
 
 
 CHANGE_COLUMNS: Columns[Result] = {
-    "heap": lambda result: _total_change(result, "peak heap", "estimated buffers"),
-    "RSS": lambda result: _total_change(result, "peak RSS", "predicted RSS"),
+    "heap": lambda result: _total_change(result, PEAK_HEAP, ESTIMATED_BUFFERS),
+    "RSS": lambda result: _total_change(result, PEAK_RSS, PREDICTED_RSS),
 }
 
 
@@ -267,15 +270,14 @@ def overview(run: Run) -> Table:
     """One row for each result."""
     if run.command == "diff":
         return _changes_overview(run)
-    shown = {"peak heap": "peak-heap", "peak RSS": "peak-rss", "margin": "margin"}
+    shown = list(dict.fromkeys((PEAK_HEAP, PEAK_RSS, *map(summary.budgeted_metric, run.results), MARGIN)))
     if any(result.minimum for result in run.results):
-        shown["minimum"] = "minimum"
+        shown.append(MINIMUM)
     rows: list[tuple[Cell, ...]] = []
     for result in run.results:
-        totals = summary.totals(result)
-        sizes = [amount(totals.get(name)) for name in shown.values()]
+        sizes = [amount(metric.read(result)) for metric in shown]
         job = summary.title(result)
         if summary.is_emulated(result):
             job += " (emulated)"
         rows.append((*sizes, Cell(qualified_word(result)), Cell(job)))
-    return Table("All results", (*shown, "verdict", "job"), rows)
+    return Table("All results", (*(metric.label for metric in shown), "verdict", "job"), rows)

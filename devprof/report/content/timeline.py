@@ -1,22 +1,18 @@
 """Memory over time: the geometry of its chart, in percentages, and its sparklines."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from devprof.base.text import listing
 from devprof.base.units import size
 from devprof.model import Mark, Result, TimelinePoint
+from devprof.model.metrics import METRICS
 from devprof.report.content.phrases import time_span
 from devprof.report.content.summary import plain
 
 BARS = "▁▂▃▄▅▆▇█"
 
-_SERIES: dict[str, Callable[[TimelinePoint], int | None]] = {
-    "RSS": lambda point: point.rss_bytes,
-    "anonymous": lambda point: point.anonymous_bytes,
-    "heap": lambda point: point.heap_bytes,
-}
 # Marks within this percentage of the width share a pin, so that no two pins overlap on a phone.
 _PIN_WIDTH = 7
 _ROOM_ABOVE_THE_PEAK = 1.15
@@ -24,8 +20,12 @@ _TIME_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
 
 
 class Curve(NamedTuple):
-    """One series, as the paths of its line and of the area under it, in a box of 100 by 100."""
+    """One series, as the paths of its line and of the area under it, in a box of 100 by 100.
 
+    `key` is that of its metric, and chooses its colour.
+    """
+
+    key: str
     name: str
     line: str
     area: str
@@ -69,13 +69,28 @@ class _Axes(NamedTuple):
         return round(100 - 100 * level / self.bytes, 2)
 
 
-def _known_series(points: Sequence[TimelinePoint]) -> dict[str, list[int | None]]:
-    series = {name: list(map(value_of, points)) for name, value_of in _SERIES.items()}
-    return {name: values for name, values in series.items() if _highest(values) > 0}
+class _Series(NamedTuple):
+    """One figure at each point of the timeline, in bytes."""
+
+    key: str
+    name: str
+    values: list[int | None]
+
+    @property
+    def highest(self) -> int:
+        return max((value or 0 for value in self.values), default=0)
 
 
-def _highest(values: Sequence[int | None]) -> int:
-    return max((value or 0 for value in values), default=0)
+def _all_series(points: Sequence[TimelinePoint]) -> list[_Series]:
+    return [
+        _Series(metric.key, metric.timeline_label or metric.label, [getattr(point, field) for point in points])
+        for metric in METRICS
+        if (field := metric.timeline_field)
+    ]
+
+
+def _known_series(points: Sequence[TimelinePoint]) -> list[_Series]:
+    return [series for series in _all_series(points) if series.highest > 0]
 
 
 def length_in_seconds(result: Result) -> float:
@@ -86,17 +101,17 @@ def _can_be_drawn(result: Result) -> bool:
     return len(result.timeline) > 1 and length_in_seconds(result) > 0
 
 
-def _curve(name: str, points: Sequence[TimelinePoint], axes: _Axes) -> Curve:
+def _curve(series: _Series, points: Sequence[TimelinePoint], axes: _Axes) -> Curve:
     """A point is the highest since the one before, so it is a step back to that one. The line breaks where unknown."""
     line, area = "", ""
     left, is_joined = 0.0, False
-    for point in points:
-        value, right = _SERIES[name](point), axes.x(point.seconds)
+    for point, value in zip(points, series.values, strict=True):
+        right = axes.x(point.seconds)
         if value is not None:
             line += f"{'L' if is_joined else 'M'}{left},{axes.y(value)}H{right}"
             area += f"M{left},100V{axes.y(value)}H{right}V100Z"
         left, is_joined = right, value is not None
-    return Curve(name, line, area)
+    return Curve(series.key, series.name, line, area)
 
 
 def _levels(axes: _Axes) -> list[PlotLabel]:
@@ -137,26 +152,28 @@ def _pins(marks: Sequence[Mark], axes: _Axes) -> list[PlotLabel]:
     return pins
 
 
-def _reading(point: TimelinePoint, axes: _Axes) -> PlotLabel:
-    known = [f"{name} {size(value_of(point))}" for name, value_of in _SERIES.items() if value_of(point) is not None]
-    return PlotLabel(f"{time_span(point.seconds)}: {', '.join(known)}", x=axes.x(point.seconds))
+def _readings(points: Sequence[TimelinePoint], axes: _Axes) -> Iterator[PlotLabel]:
+    all_series = _all_series(points)
+    for index, point in enumerate(points):
+        known = [f"{one.name} {size(one.values[index])}" for one in all_series if one.values[index] is not None]
+        yield PlotLabel(f"{time_span(point.seconds)}: {', '.join(known)}", x=axes.x(point.seconds))
 
 
 def plot(result: Result) -> Plot | None:
+    """Returns the timeline's chart, with the peak of its first series marked."""
     points, series = result.timeline, _known_series(result.timeline)
     if not series or not _can_be_drawn(result):
         return None
-    axes = _Axes(length_in_seconds(result), _ROOM_ABOVE_THE_PEAK * max(map(_highest, series.values())))
-    name, values = next(iter(series.items()))
-    highest = _highest(values)
-    when = points[values.index(highest)].seconds
+    axes = _Axes(length_in_seconds(result), _ROOM_ABOVE_THE_PEAK * max(one.highest for one in series))
+    name, highest = series[0].name, series[0].highest
+    when = points[series[0].values.index(highest)].seconds
     return Plot(
-        curves=[_curve(name, points, axes) for name in series],
+        curves=[_curve(one, points, axes) for one in series],
         levels=_levels(axes),
         times=_times(axes),
         pins=_pins(result.marks, axes),
         peak=PlotLabel(f"peak {name} {size(highest)} at {time_span(when)}", axes.x(when), axes.y(highest)),
-        readings=[_reading(point, axes) for point in points],
+        readings=list(_readings(points, axes)),
     )
 
 
@@ -178,5 +195,5 @@ def sparklines(result: Result, columns: int) -> list[Sparkline]:
     if not _can_be_drawn(result):
         return []
     series = _known_series(result.timeline)
-    full = max(map(_highest, series.values()), default=0)
-    return [Sparkline(name, _bars(result, values, columns, full), _highest(values)) for name, values in series.items()]
+    full = max((one.highest for one in series), default=0)
+    return [Sparkline(one.name, _bars(result, one.values, columns, full), one.highest) for one in series]

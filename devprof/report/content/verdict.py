@@ -4,8 +4,9 @@ from typing import Literal, NamedTuple
 
 from devprof.base.units import plural, size
 from devprof.errors import RunInterrupted
-from devprof.model import Code, Comparison, Failure, Fit, Leak, Result, SteadyGrowth
-from devprof.report.content import causes, peaks, summary
+from devprof.model import Code, Comparison, Failure, Fit, Leak, LimitKind, Result, SteadyGrowth
+from devprof.model.metrics import DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP
+from devprof.report.content import causes, summary
 from devprof.report.content.shrink import shrink_clauses
 from devprof.report.content.summary import plain
 
@@ -69,44 +70,42 @@ class _LeadingFigure(NamedTuple):
     """The figure with which a sentence begins."""
 
     name: str
-    bytes: int | None
+    bytes: int
+    is_lower_bound: bool = False
+
+    @property
+    def clause(self) -> str:
+        return f"{self.name} {'at least ' if self.is_lower_bound else ''}{size(self.bytes)}"
 
 
-def _measured_peak(result: Result) -> _LeadingFigure:
-    """The figure that a budget is on; else RSS, or the heap where RSS is not known."""
-    heap, resident = _LeadingFigure("peak heap", peaks.heap(result)), peaks.resident(result)
-    if result.budget_on == "anonymous" and peaks.anonymous(result) is not None:
-        return _LeadingFigure("peak anonymous memory", peaks.anonymous(result))
-    if resident is None or (result.budget_on == "heap" and heap.bytes is not None):
-        return heap
-    if peaks.swap(result):
-        return _LeadingFigure("peak RSS and swap", resident)
-    return _LeadingFigure("peak RSS", resident)
+def _measured_peak(result: Result) -> _LeadingFigure | None:
+    """Returns the figure that a budget is on; else the default one, or the heap where even that is not known."""
+    for metric in (summary.budgeted_metric(result), DEFAULT, PEAK_HEAP):
+        if (peak := metric.read(result)) is not None:
+            swap = " and swap" if metric.adds_swap and SWAP.read(result) else ""
+            return _LeadingFigure(metric.in_words + swap, peak, metric.is_lower_bound(result))
+    return None
 
 
-def _predicted_peak(result: Result, fit: Fit) -> _LeadingFigure:
-    if result.estimate is None:
-        return _LeadingFigure("predicted peak RSS", fit.needed_bytes)
-    held_against_the_board = fit.needed_bytes == sum(share.bytes for share in fit.needs)
-    if result.budget_on == "heap" and not held_against_the_board:
-        return _LeadingFigure("predicted peak heap", fit.needed_bytes)
-    if result.budget_on == "anonymous":
-        return _LeadingFigure("predicted anonymous memory", result.estimate.anonymous_bytes)
-    return _LeadingFigure("predicted peak RSS", result.estimate.rss_bytes)
+def _predicted_peak(result: Result, limit_kind: LimitKind, needed: int) -> _LeadingFigure:
+    """Returns the prediction that lies behind the `needed` bytes that were held against the limit."""
+    if limit_kind == "budget":
+        return _LeadingFigure(f"predicted {summary.budgeted_metric(result).in_words}", needed)
+    predicted = DEFAULT.predict(result.estimate) if result.estimate else None
+    return _LeadingFigure(f"predicted {DEFAULT.in_words}", predicted.bytes if predicted else needed)
 
 
 def _size_clauses(result: Result) -> list[str]:
-    """The job's peak, and the figure that was held against the limit if that is another."""
+    """Returns the job's peak, and the figure that was held against the limit if that is another."""
     fit, peak = result.fit, _measured_peak(result)
-    bound = "at least " if peaks.is_lower_bound(result) else ""
-    if fit and fit.basis == "predicted" and fit.needed_bytes is not None:
-        peak, bound = _predicted_peak(result, fit), ""
-    clauses = []
-    if peak.bytes is not None:
-        clauses.append(f"{peak.name} {bound}{size(peak.bytes)}")
-    if fit and fit.needed_bytes not in (None, peak.bytes):
-        clauses.append(f"needs {bound}{size(fit.needed_bytes)}")
-    return clauses
+    if fit is None or fit.needed_bytes is None:
+        return _peak_clauses(result)
+    if fit.basis == "predicted":
+        peak = _predicted_peak(result, fit.limit_kind, fit.needed_bytes)
+    need = _LeadingFigure("needs", fit.needed_bytes, fit.basis == "measured" and DEFAULT.is_lower_bound(result))
+    if peak is None:
+        return [need.clause]
+    return [peak.clause] if peak.bytes == need.bytes else [peak.clause, need.clause]
 
 
 def _margin_clause(fit: Fit, margin: int) -> str:
@@ -143,10 +142,7 @@ def _fit_sentence(result: Result) -> str:
 def _peak_clauses(result: Result) -> list[str]:
     """The measured peak alone, for a verdict that room to spare would belie."""
     peak = _measured_peak(result)
-    if peak.bytes is None:
-        return []
-    bound = "at least " if peaks.is_lower_bound(result) else ""
-    return [f"{peak.name} {bound}{size(peak.bytes)}"]
+    return [peak.clause] if peak else []
 
 
 def _growing(result: Result) -> SteadyGrowth | None:
@@ -190,19 +186,19 @@ def _fit_verdict(result: Result, fit: Fit) -> Verdict:
             return Verdict("DOES NOT FIT", "bad", sentence)
         case "does-not-fit", "predicted":
             return Verdict("WILL NOT FIT", "bad", sentence)
-    if result.heap or result.rss or peaks.resident(result):
+    if result.heap or result.rss or PEAK_RSS.read(result):
         return Verdict("MEASURED", "unsure", sentence)
     return Verdict("FIT UNKNOWN", "unsure", sentence)
 
 
 def _failed_check_verdict(result: Result, code: str) -> Verdict:
     word = _capitals(code)
-    if code != "over-budget":
+    if code != Code.OVER_BUDGET:
         word = f"FAILED: {word}"
-    if not summary.has_error(result, "growth"):
+    if not summary.has_error(result, Code.GROWTH):
         return Verdict(word, "bad", _fit_sentence(result))
     clauses = causes.what_grew(result)
-    if summary.has_error(result, "over-budget"):
+    if summary.has_error(result, Code.OVER_BUDGET):
         clauses += _fit_remarks(result)
     return Verdict(word, "bad", "; ".join(clauses), begins_with_a_name=bool(causes.places_that_grew(result)))
 
@@ -232,7 +228,7 @@ def verdict_of(result: Result) -> Verdict:
     """The gravest thing that there is to say of a result."""
     if result.error:
         return _failure_verdict(result, result.error)
-    if result.status not in ("ok", "failed"):
+    if not result.ran_to_end:
         return _broke_off_verdict(result)
     errors = summary.errors(result)
     if result.leak and (result.leak.verdict == "leak" or not errors):
@@ -254,9 +250,9 @@ def share_used(result: Result) -> float | None:
     fit = result.fit
     if fit is None or not fit.needed_bytes or not fit.available_bytes:
         return None
-    if result.error or result.leak or result.shrink or result.status not in ("ok", "failed"):
+    if result.leak or result.shrink or not result.ran_to_end:
         return None
-    if fit.verdict != "does-not-fit" and (_growing(result) or summary.has_error(result, "growth")):
+    if fit.verdict != "does-not-fit" and (_growing(result) or summary.has_error(result, Code.GROWTH)):
         return None
     return fit.needed_bytes / fit.available_bytes
 

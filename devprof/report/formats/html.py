@@ -12,7 +12,8 @@ import jinja2
 from devprof.base.text import printable, slug
 from devprof.base.units import exact, size
 from devprof.model import Result, Run
-from devprof.report.content import charts, peaks, summary, timeline
+from devprof.model.metrics import PEAK_RSS
+from devprof.report.content import charts, summary, timeline
 from devprof.report.content.advice import other_findings, what_to_do
 from devprof.report.content.cells import Cell, Table, amount, count, words
 from devprof.report.content.flame import FlameGraph, flame_graph
@@ -87,7 +88,7 @@ def _resident_sizes(result: Result) -> Counter[str]:
     for row in summary.ledger_rows(result):
         name = "shared libraries" if row.group == "libraries" else row.name
         sizes[name] += row.bytes
-    if peaks.has_several_processes(result) and (whole := peaks.resident(result)):
+    if summary.has_several_processes(result) and (whole := PEAK_RSS.read(result)):
         sizes["the whole job; the other rows are its first process"] = whole
     return sizes
 

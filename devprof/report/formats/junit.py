@@ -4,7 +4,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from devprof.base.text import printable
 from devprof.model import Result, Run
-from devprof.report.content import summary
+from devprof.report.content import exports, summary
 from devprof.report.content.names import lasting_name
 from devprof.report.content.summary import plain
 from devprof.report.content.verdict import verdict_of
@@ -44,7 +44,7 @@ def _test_case(result: Result, command: str) -> Element:
         time=f"{seconds:.3f}",
     )
     properties = SubElement(case, "properties")
-    for name, value in summary.totals(result).items():
+    for name, value, _ in exports.totals(result):
         SubElement(properties, "property", name=f"{name}-bytes", value=str(value))
     if result.exit_code:
         case.append(_problem(result))

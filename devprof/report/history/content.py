@@ -6,29 +6,32 @@ from typing import NamedTuple
 from devprof.base.text import listing
 from devprof.base.units import plural, size
 from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result, Run
+from devprof.model.metrics import METRICS, PEAK_HEAP, PEAK_RSS, PREDICTED_RSS
 from devprof.report.content import causes, summary
 from devprof.report.content.cells import BLANK, Cell, Columns, Table, amount, count, tabulate, words
 from devprof.report.content.phrases import place
 from devprof.report.content.tables import CHANGE_COLUMNS
 from devprof.report.content.verdict import Verdict
 
-# Each figure's name, and its key in a point.
-FIGURES = {
-    "announced": "announced_bytes",
-    "estimated": "estimated_bytes",
-    "peak heap": "heap_bytes",
-    "peak RSS": "rss_bytes",
-    "anonymous RSS": "anonymous_bytes",
-    "buffers": "buffer_bytes",
-    "predicted RSS": "predicted_rss_bytes",
-}
-# The totals of a comparison, from the one that says most of a step's size to the one that says least.
-_TELLING_TOTALS = ("peak heap", "buffers", "estimated buffers", "anonymous RSS", "peak RSS", "predicted RSS")
+_FIELDS = (*HistoryPoint.__struct_fields__, None)
+# The figures that a history follows: those with an attribute in `HistoryPoint`, in its order, and then any others.
+FOLLOWED = sorted(
+    (metric for metric in METRICS if metric.has_history), key=lambda metric: _FIELDS.index(metric.history_field)
+)
+# The least noisy total says most of a step's size. One that has even less noise than the heap says no more.
+_LEAST_NOISY_FIRST = [
+    metric.key for metric in sorted(METRICS, key=lambda metric: max(metric.noise.bytes, PEAK_HEAP.noise.bytes))
+]
 _MOST_CULPRITS = 2
 _COMMIT_DIGITS = 10
-# A chart spans at least this share of its figure, so that noise does not look like growth.
-_LEAST_SPAN = {"peak RSS": 0.2, "anonymous RSS": 0.04}
-_LEAST_EXACT_SPAN = 0.02
+
+
+class Step(NamedTuple):
+    """A step as reports give it: the run in which it came, the total that gives its size, and its cause in words."""
+
+    at: HistoryPoint
+    total: Change
+    cause: str
 
 
 class FigureSeries(NamedTuple):
@@ -50,17 +53,21 @@ def history_of(result: Result) -> JobHistory:
     return result.history or JobHistory(points=())
 
 
+def figures_by_key(point: HistoryPoint) -> dict[str, int]:
+    return {figure.name: figure.bytes for figure in point.figures}
+
+
 def series_of(history: JobHistory) -> list[FigureSeries]:
-    """The figures that are known. The predicted RSS only stands in for a measured one."""
-    found = {}
-    for name, key in FIGURES.items():
-        values = [getattr(point, key) for point in history.points]
+    """Returns a series for each figure that is known. The predicted RSS only stands in for a measured one."""
+    found, points = {}, list(map(figures_by_key, history.points))
+    for metric in FOLLOWED:
+        values = [figures.get(metric.key) for figures in points]
         if known := [value for value in values if value is not None]:
             low, high = min(known), max(known)
-            least = max(1, _LEAST_SPAN.get(name, _LEAST_EXACT_SPAN) * high)
-            found[name] = FigureSeries(name, values, known[0], known[-1], low, max(high, low + least))
-    if "peak RSS" in found:
-        found.pop("predicted RSS", None)
+            ceiling = max(high, low + max(1, metric.chart_span * high))
+            found[metric] = FigureSeries(metric.label, values, known[0], known[-1], low, ceiling)
+    if PEAK_RSS in found:
+        found.pop(PREDICTED_RSS, None)
     return list(found.values())
 
 
@@ -99,7 +106,7 @@ def telling_total(changes: tuple[Change, ...]) -> Change:
     totals = [change for change in changes if change.scope == "total"]
     most = max(abs(change.gain) for change in totals)
     large = [change for change in totals if 2 * abs(change.gain) >= most]
-    return min(large, key=lambda change: (*_TELLING_TOTALS, change.name).index(change.name))
+    return min(large, key=lambda change: (*_LEAST_NOISY_FIRST, change.metric).index(change.metric))
 
 
 def step_bytes(step: HistoryStep) -> int:
@@ -119,6 +126,10 @@ def cause_of(step: HistoryStep) -> str:
     return "; ".join(clauses) or "no one buffer or site"
 
 
+def steps_of(history: JobHistory) -> list[Step]:
+    return [Step(step.at, telling_total(step.changes), cause_of(step)) for step in history.steps]
+
+
 def _moved(change: Change) -> str:
     sizes = f"{summary.plain(change.name)} went from {size(change.old_bytes)} to {size(change.new_bytes)}"
     percent = share(change.old_bytes, change.new_bytes)
@@ -136,9 +147,7 @@ def _how_it_came(result: Result, history: JobHistory, total: Change) -> str:
     """In steps, if they make up most of the growth, and else by creep."""
     later = history.points[history.points.index(history.since) + 1 :] if history.since else ()
     steps = [step for step in history.steps if step.at in later]
-    in_steps = sum(
-        change.gain for step in steps for change in step.changes if (change.scope, change.name) == ("total", total.name)
-    )
+    in_steps = sum(change.gain for step in steps for change in step.changes if change.metric == total.metric)
     if 2 * in_steps < total.gain:
         return "; ".join([f"it crept up over {plural(len(later) + 1, 'run')}", *causes.places_that_grew(result)])
     return f"in {_steps_clause(steps)}"
@@ -167,7 +176,7 @@ def _calm_sentence(result: Result, history: JobHistory) -> str:
 def trend_verdict(result: Result) -> Verdict:
     history = history_of(result)
     grew = any(change.grew and change.scope == "total" for change in result.changes)
-    if summary.has_error(result, "growth"):
+    if summary.has_error(result, Code.GROWTH):
         return Verdict("GREW", "bad", _growth_sentence(result, history))
     if errors := summary.errors(result):
         return Verdict("NOT CHECKED", "bad", summary.plain(errors[0].message).removesuffix("."))
@@ -187,7 +196,7 @@ def span_of(history: JobHistory) -> str:
     text = f"{plural(len(history.points), 'run')}, {described(history.points[0])}"
     if len(history.points) > 1:
         text += f" to {described(history.points[-1])}"
-    if failed := sum(all(getattr(point, key) is None for key in FIGURES.values()) for point in history.points):
+    if failed := sum(not point.figures for point in history.points):
         text += f"; {failed:,} without figures"
     if history.since and history.since.accepted and history.since != history.points[0]:
         text += f". Growth counts from {described(history.since)}, which was accepted"
@@ -227,8 +236,8 @@ def steps_table(history: JobHistory, most: int | None = None) -> Table:
 
 def remarks(result: Result) -> list[Finding]:
     """The warnings and errors that the verdict does not tell already."""
-    told = {"growth", "no-baseline"}
-    if not summary.has_error(result, "growth"):
+    told: set[str] = {Code.GROWTH, Code.NO_BASELINE}
+    if not summary.has_error(result, Code.GROWTH):
         told.update(finding.code for finding in summary.errors(result)[:1])
     return [finding for finding in result.findings if finding.severity != "info" and finding.code not in told]
 
