@@ -1,6 +1,7 @@
 """The verdict and the totals of results made by hand."""
 
 import pytest
+from msgspec.structs import replace
 
 from devprof.errors import BuildError
 from devprof.model import Comparison, Finding, Fit, Heap, Leak, Result
@@ -26,6 +27,8 @@ def error(code):
         (Result(), "OK", "good"),
         (Result(fit=fit("fits")), "FITS", "good"),
         (Result(fit=fit("fits", "predicted")), "SHOULD FIT", "good"),
+        (Result(fit=replace(fit("fits"), tight=True)), "FITS", "unsure"),
+        (Result(fit=replace(fit("fits", "predicted"), tight=True)), "SHOULD FIT", "unsure"),
         (Result(fit=fit("does-not-fit")), "DOES NOT FIT", "bad"),
         (Result(fit=fit("does-not-fit", "predicted")), "WILL NOT FIT", "bad"),
         (Result(fit=fit("unknown")), "FIT UNKNOWN", "unsure"),
