@@ -33,6 +33,20 @@ def _system_out(result: Result) -> str:
     return printable("\n".join(lines))
 
 
+def _case_name(result: Result, command: str) -> str:
+    return lasting_name(result) or plain(command)
+
+
+def _properties(run: Run) -> Element:
+    """Returns every result's figures, each named after its test case. The schema allows none inside a test case."""
+    properties = Element("properties")
+    for result in run.results:
+        case = _case_name(result, run.command)
+        for total in exports.totals(result):
+            SubElement(properties, "property", name=f"{case}/{total.key}-bytes", value=str(total.bytes))
+    return properties
+
+
 def _test_case(result: Result, command: str) -> Element:
     seconds = 0.0
     if result.run and result.run.seconds:
@@ -40,12 +54,9 @@ def _test_case(result: Result, command: str) -> Element:
     case = Element(
         "testcase",
         classname=plain(result.target or "devprof"),
-        name=lasting_name(result) or plain(command),
+        name=_case_name(result, command),
         time=f"{seconds:.3f}",
     )
-    properties = SubElement(case, "properties")
-    for name, value, _ in exports.totals(result):
-        SubElement(properties, "property", name=f"{name}-bytes", value=str(value))
     if result.exit_code:
         case.append(_problem(result))
     SubElement(case, "system-out").text = _system_out(result)
@@ -58,6 +69,7 @@ def render(run: Run) -> str:
     counts = {"tests": str(len(run.results)), "errors": str(errors), "failures": str(unsuccessful - errors)}
     root = Element("testsuites", counts)
     suite = SubElement(root, "testsuite", counts, name=f"devprof {plain(run.command)}")
+    suite.append(_properties(run))
     for result in run.results:
         suite.append(_test_case(result, run.command))
     indent(root)
