@@ -51,7 +51,7 @@ need_packages() {
 need_venv() {
   folder=$1
   shift
-  stamp=$folder/installed-$( (echo "$@"; cat pyproject.toml) | cksum | cut -d' ' -f1)
+  stamp=$folder/installed-$( (echo "$@"; cat pyproject.toml constraints.txt) | cksum | cut -d' ' -f1)
   [ ! -e "$stamp" ] || return 0
   python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "devprof needs Python 3.11 or later." >&2; exit 3; }
   echo "Installing Python packages into $folder: $*"
@@ -77,12 +77,12 @@ need_playwrights_browser() {
 need_test_environment() {
   is_ubuntu || set -- chromium "$@"
   need_packages python3-venv
-  need_venv .venv -e '.[test]' &
+  need_venv .venv -c constraints.txt -e '.[test]' &
   own=$!
   # labgrid brings its own fork of pyserial, so it lives apart.
-  need_venv .venv-labgrid 'labgrid==26.*' &
+  need_venv .venv-labgrid 'labgrid==26.0.1' &
   labgrid=$!
-  need_venv .venv-labgrid25 'labgrid==25.*' &
+  need_venv .venv-labgrid25 'labgrid==25.0.1' &
   older_labgrid=$!
   need_packages $TEST_PACKAGES "$@"
   wait $own
