@@ -13,13 +13,15 @@ from msgspec.structs import replace
 
 from devprof import __version__, engines
 from devprof.base.progress import Progress, Task
-from devprof.base.units import parse_size, unit_bytes
-from devprof.engines.model_file.option_parsing import ShapeLike
 from devprof.errors import DevprofError, InputError
 from devprof.model import BudgetOn, Result, Run
-from devprof.options.request import EXAMPLE, Pathlike, Request, attachment_request, make_request
+from devprof.options import commands, values
+from devprof.options.measurement import Measurement, Shapes
+from devprof.options.option import checked_argument
+from devprof.options.request import EXAMPLE, Request, attachment_request, checked_request, make_request
+from devprof.options.values import Pathlike
 from devprof.runs.interrupted import Interrupted
-from devprof.target import Target, add_target, default_target, list_targets, load_target
+from devprof.target import Target, catalog, default_target, list_targets
 
 if TYPE_CHECKING:
     from devprof.board.providers.virtual.machine import VirtualBoard
@@ -62,33 +64,58 @@ __all__ = [
 
 TargetLike = str | Path | Target
 Targets = TargetLike | Sequence[TargetLike]
-DEFAULT_RUNS = 30
+DEFAULT_RUNS = commands.Leak.runs.checked(None)
 
 
 def _run(command: str, results: Iterable[Result]) -> Run:
     return Run(command=command, devprof=__version__, results=tuple(results))
 
 
-def _path(path: Pathlike | None) -> Path | None:
-    return None if path is None else Path(path)
+def _path(name: str, value: object) -> Path:
+    return checked_argument(name, values.path, value)
 
 
-def _listed(targets: Targets) -> Sequence[TargetLike]:
-    """A name is a sequence too, of letters."""
-    if isinstance(targets, str | os.PathLike | Target):
-        return [targets]
-    return list(targets)
+def _target_like(value: object) -> str | Target:
+    if isinstance(value, Target):
+        return value
+    if not isinstance(value, str | os.PathLike):
+        values.refuse(value, "a target", "Give a name, a path, a URL or a Target.")
+    return values.text(os.fspath(value))
+
+
+def _target(target: object) -> Target:
+    return catalog.load_target(checked_argument("target", _target_like, target))
+
+
+def _targets(targets: object) -> list[str | Target]:
+    return [checked_argument("targets", _target_like, target) for target in values.listed(targets)]
+
+
+def _progress(progress: object) -> Progress:
+    if not isinstance(progress, Progress | None):
+        raise InputError(f"progress: {progress!r:.200} is not a Progress.", "Give an instance of a subclass of it.")
+    return Progress() if progress is None else progress
 
 
 def _for_each(command: str, targets: Targets, work: Callable[[Target], Result]) -> Run:
+    """Does the work on each target, or on this machine. An error on one target becomes its result."""
+
     def attempt(target: Target) -> Result:
         try:
             return work(target)
         except DevprofError as error:
             return Result(target=target.name).failing(error, command)
 
-    loaded = [load_target(target) for target in _listed(targets)] or [default_target()]
+    loaded = [catalog.load_target(target) for target in _targets(targets)] or [default_target()]
     return _run(command, map(attempt, loaded))
+
+
+def _folders(out: Pathlike | None, resume: Pathlike | None) -> tuple[Path | None, Path | None]:
+    """Returns the checked `out` and `resume`, which may both be given only if they are one folder."""
+    new, resumed = commands.Saving.out.checked(out), commands.Saving.resume.checked(resume)
+    if new and resumed and os.path.realpath(new) != os.path.realpath(resumed):
+        raise InputError("A resumed run stays in its own folder.", f"Leave out {commands.Saving.out}.")
+    return new, resumed
 
 
 def _measure(
@@ -98,14 +125,18 @@ def _measure(
     out: Pathlike | None,
     resume: Pathlike | None,
     progress: Progress | None,
+    runs: int | None = None,
 ) -> Run:
-    from devprof.runs import start as runs
+    from devprof.runs import start
 
-    if resume is not None:
-        if out is not None and os.path.abspath(out) != os.path.abspath(resume):
-            raise InputError("A resumed run stays in its own folder.", "Leave out --out.")
-        return runs.resume(command, Path(resume), request, _listed(targets), progress or Progress())
-    return runs.start(command, request or make_request(), _listed(targets), _path(out), progress or Progress())
+    request = None if request is None else checked_request(request)
+    new, resumed = _folders(out, resume)
+    if resumed:
+        return start.resume(command, resumed, request, _targets(targets), _progress(progress), runs=runs)
+    request = request or make_request()
+    if command == "leak":
+        request = replace(request, runs=runs or request.runs or DEFAULT_RUNS)
+    return start.start(command, request, _targets(targets), new, _progress(progress))
 
 
 def flash_and_measure(
@@ -133,7 +164,8 @@ def attach(
 ) -> Run:
     """Watches a running process, given by its number or name, and its children, for 10 s by default."""
     request = attachment_request(process, duration, budget, budget_on, label)
-    return _measure("attach", request, [] if target is None else [target], out, None, progress)
+    targets = [] if target is None else [checked_argument("target", _target_like, target)]
+    return _measure("attach", request, targets, out, None, progress)
 
 
 def leak(
@@ -145,23 +177,20 @@ def leak(
     resume: Pathlike | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Runs a program again and again, 30 times by default, and says whether memory leaks."""
-    if runs is not None and not 2 <= runs <= 100_000:
-        raise InputError(f"A leak test cannot have {runs} runs.", "Give from 2 to 100,000.")
-    if runs is None and resume is None:
-        runs = DEFAULT_RUNS
-    if request:
-        request = replace(request, runs=runs)
-    return _measure("leak", request, targets, out, resume, progress)
+    """Runs a program again and again, 30 times by default, and says whether memory leaks.
+
+    With `resume`, more `runs` than the test began with extend it.
+    """
+    count = None if runs is None else commands.Leak.runs.checked(runs)
+    return _measure("leak", request, targets, out, resume, progress, count)
 
 
 def leak_from_log(log: Pathlike, runs: int, *, unit: str | None = None) -> Run:
-    """The leak test on saved `free` or /proc/meminfo output that spans `runs` runs."""
+    """Runs the leak test on saved `free` or /proc/meminfo output that spans `runs` runs."""
     from devprof.analysis.growth.leak import free_log
 
-    if runs < 1:
-        raise InputError(f"A log cannot span {runs} runs.", "Give --runs 1 or more.")
-    return _run("leak", [free_log.leak_from_log(Path(log), runs, None if unit is None else unit_bytes(unit))])
+    count, unit_bytes = commands.LeakLog.runs.checked(runs), commands.Leak.unit.checked(unit)
+    return _run("leak", [free_log.leak_from_log(_path("log", log), count, unit_bytes)])
 
 
 def farm(
@@ -177,13 +206,16 @@ def farm(
 
     With `accept`, growth fails nothing, the baseline may be empty, and later runs are held against this one.
     """
-    from devprof.runs import start as runs
+    from devprof.runs import start
 
-    if resume is not None:
-        return runs.resume_farm(Path(resume), _path(plan), progress or Progress(), accept=accept)
-    if plan is None:
-        raise InputError("No plan was given.", "Give a plan file, or --resume RUN.")
-    return runs.start_farm(Path(plan), _path(out), progress or Progress(), label=label, accept=accept)
+    path = None if plan is None else _path("plan", plan)
+    new, resumed = _folders(out, resume)
+    label, accept = Measurement.label.checked(label), commands.Farm.accept.checked(accept)
+    if resumed:
+        return start.resume_farm(resumed, path, _progress(progress), label=label, accept=accept)
+    if path is None:
+        raise InputError("No plan was given.", f"Give a plan file, or a run's folder with {commands.Saving.resume}.")
+    return start.start_farm(path, new, _progress(progress), label=label, accept=accept)
 
 
 def estimate(
@@ -193,7 +225,7 @@ def estimate(
     threads: int | None = None,
     budget: int | str | None = None,
     budget_on: BudgetOn = "rss",
-    shapes: Mapping[str, ShapeLike] | None = None,
+    shapes: Shapes | None = None,
     settings: Mapping[str, object] | None = None,
     engine_library: Pathlike | None = None,
 ) -> Run:
@@ -201,12 +233,22 @@ def estimate(
     from devprof.jobs.configuration import configured
     from devprof.jobs.estimate import estimate_for
 
-    network = engines.open_project(Path(project))
-    network = configured(
-        network, make_request(project, shapes=shapes, settings=settings, engine_library=engine_library)
+    network = engines.open_project(_path("project", project))
+    request = make_request(
+        project,
+        threads=threads,
+        budget=budget,
+        budget_on=budget_on,
+        shapes=shapes,
+        settings=settings,
+        engine_library=engine_library,
     )
-    limit = None if budget is None else parse_size(budget)
-    return _for_each("estimate", targets, lambda target: estimate_for(network, target, threads, limit, budget_on))
+    network = configured(network, request)
+    return _for_each(
+        "estimate",
+        targets,
+        lambda target: estimate_for(network, target, request.threads, request.budget, request.budget_on),
+    )
 
 
 def build(
@@ -217,17 +259,16 @@ def build(
     progress: Progress | None = None,
     library: Literal["static", "shared"] | None = None,
 ) -> Run:
-    """Cross-builds with the hooks; or a `library`, without them.
+    """Cross-builds a project with the hooks, or its `library` without them.
 
     With `out`, each target's binaries are copied to a folder of its name there.
     """
     from devprof.jobs.build import build_for
 
-    if library not in (None, "static", "shared"):
-        raise InputError(f"There is no {library!r} kind of library.", "Choose static or shared.")
-    network = engines.open_project(Path(project))
+    folder, kind = commands.Build.out.checked(out), commands.Build.library.checked(library)
+    network, listener = engines.open_project(_path("project", project)), _progress(progress)
     return _for_each(
-        "build", targets, lambda target: build_for(network, target, _path(out), library, Task(target.name, progress))
+        "build", targets, lambda target: build_for(network, target, folder, kind, Task(target.name, listener))
     )
 
 
@@ -241,7 +282,7 @@ def shrink(
     max_slowdown: str | None = None,
     timeout: float | None = None,
     progress: Progress | None = None,
-    shapes: Mapping[str, ShapeLike] | None = None,
+    shapes: Shapes | None = None,
     settings: Mapping[str, object] | None = None,
     engine_library: Pathlike | None = None,
 ) -> Run:
@@ -251,8 +292,9 @@ def shrink(
     """
     from devprof.runs import shrink as runs
 
+    folder, slowdown = _path("out", out), commands.Shrink.max_slowdown.checked(max_slowdown)
     request = make_request(
-        project,
+        _path("project", project),
         input=input,
         threads=threads,
         timeout=timeout,
@@ -262,7 +304,7 @@ def shrink(
     )
     if Path(request.path) == EXAMPLE:
         request = replace(request, name="example")
-    return runs.shrink(request, _listed(targets), Path(out), max_slowdown, progress or Progress())
+    return runs.shrink(request, _targets(targets), folder, slowdown, _progress(progress))
 
 
 def reconcile(
@@ -271,10 +313,13 @@ def reconcile(
     """Reconciles a saved console log, with the project's estimate if the project is given."""
     from devprof.jobs.saved_log import reconcile_saved_log
 
-    return _run(
-        "reconcile",
-        [reconcile_saved_log(Path(log), _path(project), None if target is None else load_target(target), threads)],
+    result = reconcile_saved_log(
+        _path("log", log),
+        None if project is None else _path("project", project),
+        None if target is None else _target(target),
+        Measurement.threads.checked(threads),
     )
+    return _run("reconcile", [result])
 
 
 def compare(
@@ -291,39 +336,47 @@ def compare(
     from devprof.compare.dumps.sequence import compare_sequences, read_streams
     from devprof.jobs.dump_order import execution_order
 
-    if sequence:
-        order = None if reference is None else read_streams(Path(reference))
-        return _run("compare", [compare_sequences(read_streams(Path(a)), read_streams(Path(b)), order)])
-    if reference is not None:
-        raise InputError("A reference order belongs to a comparison of sequences.", "Add --sequence.")
-    if not tolerance >= 0:
-        raise InputError(f"A tolerance of {tolerance} cannot be right.", "Give 0 or more.")
-    (folder_a, dumps_a), (folder_b, dumps_b) = find_dumps(Path(a)), find_dumps(Path(b))
-    return _run(
-        "compare", [compare_dumps(dumps_a, dumps_b, execution_order(_path(project), [folder_a, folder_b]), tolerance)]
-    )
+    option = commands.Compare
+    first, second = _path("a", a), _path("b", b)
+    unbroken, network = option.reference.checked(reference), option.project.checked(project)
+    tolerance = option.tolerance.checked(tolerance)
+    if option.sequence.checked(sequence):
+        order = None if unbroken is None else read_streams(unbroken)
+        return _run("compare", [compare_sequences(read_streams(first), read_streams(second), order)])
+    if unbroken is not None:
+        raise InputError(f"{option.reference} belongs to a comparison of sequences.", f"Add {option.sequence}.")
+    (folder_a, dumps_a), (folder_b, dumps_b) = find_dumps(first), find_dumps(second)
+    return _run("compare", [compare_dumps(dumps_a, dumps_b, execution_order(network, [folder_a, folder_b]), tolerance)])
 
 
 def load_run(run: Pathlike) -> Run:
     """Opens a run folder, or a file that holds the output of `--json`."""
     from devprof.store import run_folder
 
-    return run_folder.load_run(Path(run))
+    return run_folder.load_run(_path("run", run))
 
 
 def analyse(run: Pathlike) -> Run:
     """Works out a run folder's results again from the evidence in it. The folder is not changed."""
     from devprof.runs.reanalysis import analyse_run
 
-    return analyse_run(Path(run))
+    return analyse_run(_path("run", run))
 
 
 def report(run: Run | Pathlike, format: str = "text", *, output: Pathlike | None = None) -> str:
-    """Returns the report; with `output`, writes it there instead and returns the path of what to open."""
-    from devprof.report import write
+    """Returns the report; with `output`, writes it there instead and returns the path of what to open.
 
+    An `output` that would overwrite what a run has stored is refused.
+    """
+    from devprof.report import write
+    from devprof.runs.overwriting import refuse_overwriting
+
+    format, path = commands.Report.format.checked(format), commands.Report.output.checked(output)
     loaded = run if isinstance(run, Run) else load_run(run)
-    return write.render(loaded, format) if output is None else str(write.write_report(loaded, format, Path(output)))
+    if path is None:
+        return write.render(loaded, format)
+    checked_argument(str(commands.Report.output), refuse_overwriting, path)
+    return str(write.write_report(loaded, format, path))
 
 
 def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") -> Run:
@@ -331,48 +384,65 @@ def diff(old: Run | Pathlike, new: Run | Pathlike, *, max_growth: str = "5%") ->
 
     `old` may be a folder of runs, as a farm's baseline may.
     """
-    from devprof.compare.runs.growth import Allowance, diff_runs
+    from devprof.compare.runs.growth import diff_runs
     from devprof.runs.baseline import open_baseline
 
-    after = new if isinstance(new, Run) else load_run(new)
+    allowance = commands.Diff.max_growth.checked(max_growth)
+    after = new if isinstance(new, Run) else load_run(_path("new", new))
     programs = {result.program for result in after.results}
-    before = old if isinstance(old, Run) else open_baseline(Path(old), programs, before=after.run_dir)
+    before = old if isinstance(old, Run) else open_baseline(_path("old", old), programs, before=after.run_dir)
     if before is None:
         raise InputError(f"There is no earlier run at {old}.", "Give a run's folder, or the folder that holds them.")
-    return _run("diff", diff_runs(before, after, Allowance.parse(max_growth)))
+    return _run("diff", diff_runs(before, after, allowance))
 
 
 def history(runs: Pathlike | Iterable[Pathlike], *, max_growth: str | None = None) -> Run:
     """Follows each job through runs, or folders of them. With `max_growth`, it fails on growth over the whole span."""
-    from devprof.compare.runs.growth import Allowance
     from devprof.compare.runs.history import histories
     from devprof.runs.archive import given_runs
 
-    allowance = None if max_growth is None else Allowance.parse(max_growth)
-    paths = [runs] if isinstance(runs, str | os.PathLike) else runs
-    return _run("history", histories(given_runs([Path(path) for path in paths]), allowance))
+    allowance = commands.History.max_growth.checked(max_growth)
+    return _run("history", histories(given_runs([_path("runs", run) for run in values.listed(runs)]), allowance))
 
 
 def accept(run: Pathlike, jobs: str | Sequence[str] = ()) -> Run:
     """Accepts the figures of a run, or of the latest in a folder of runs: growth counts from there on."""
     from devprof.runs import archive
 
-    return archive.accept(Path(run), [jobs] if isinstance(jobs, str) else jobs)
+    return archive.accept(_path("run", run), commands.Accept.jobs.checked(jobs))
+
+
+def load_target(spec: TargetLike, folder: Pathlike = Path()) -> Target:
+    """Loads a target from its name, its TOML file (relative to `folder`) or its URL."""
+    return catalog.load_target(checked_argument("spec", _target_like, spec), _path("folder", folder))
+
+
+def add_target(
+    name: str, url: str, *, extends: str | None = None, tags: str | Sequence[str] = (), replace: bool = False
+) -> Path:
+    """Saves a target under a name, and returns its file."""
+    return catalog.add_target(
+        checked_argument("name", values.text, name),
+        checked_argument("url", values.text, url),
+        extends=commands.AddTarget.extends.checked(extends),
+        tags=commands.AddTarget.tags.checked(tags),
+        replace=commands.AddTarget.replace.checked(replace),
+    )
 
 
 def check_target(target: TargetLike, *, progress: Progress | None = None) -> Run:
     """Examines a board, and measures the empty program from which `estimate` starts."""
     from devprof.jobs import check
 
-    return _run("targets check", [check.check_target(load_target(target), progress or Progress())])
+    return _run("targets check", [check.check_target(_target(target), _progress(progress))])
 
 
 def trust_target(target: TargetLike, *, progress: Progress | None = None) -> None:
     """Accepts the SSH host key that the board has now."""
     from devprof.jobs import trust
 
-    loaded = load_target(target)
-    trust.trust_target(loaded, Task(loaded.name, progress))
+    loaded = _target(target)
+    trust.trust_target(loaded, Task(loaded.name, _progress(progress)))
 
 
 def board_up(
@@ -386,10 +456,9 @@ def board_up(
     from devprof.board.providers.virtual import machine as virtual
     from devprof.board.session import forget_host_key
 
-    loaded = load_target(target)
-    memory_bytes = None if memory is None else parse_size(memory)
-    swap_bytes = None if swap is None else parse_size(swap)
-    board = virtual.start(loaded, memory_bytes, Task(loaded.name, progress), swap=swap_bytes)
+    loaded = _target(target)
+    memory_bytes, swap_bytes = commands.BoardUp.memory.checked(memory), commands.BoardUp.swap.checked(swap)
+    board = virtual.start(loaded, memory_bytes, Task(loaded.name, _progress(progress)), swap=swap_bytes)
     forget_host_key(board.port)
     return board
 
@@ -399,7 +468,7 @@ def board_down(target: TargetLike) -> bool:
     from devprof.board.providers.virtual import machine as virtual
     from devprof.board.session import forget_host_key
 
-    if board := virtual.stop(load_target(target).name):
+    if board := virtual.stop(_target(target).name):
         forget_host_key(board.port)
     return board is not None
 
@@ -408,6 +477,7 @@ def clean(targets: Targets = (), *, progress: Progress | None = None) -> Run:
     """Empties each target's work folder; with no target, the host's caches."""
     from devprof.jobs.clean import clean_host, clean_target
 
-    if not _listed(targets):
+    named, listener = _targets(targets), _progress(progress)
+    if not named:
         return _run("clean", [clean_host()])
-    return _for_each("clean", targets, lambda target: clean_target(target, progress or Progress()))
+    return _for_each("clean", named, lambda target: clean_target(target, listener))

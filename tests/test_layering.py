@@ -26,12 +26,12 @@ ALLOWED = {
     },
     "compare": {"formats"},
     "report": set(),
-    "options": {"engines"},
+    "options": {"engines", "compare.runs.growth", "report.FORMATS", "report.HISTORY_FORMATS"},
     "store": {"options", "analysis.ledger.ranking"},
     "jobs": {"formats", "build", "engines", "capture", "board", "analysis", "options", "store"},
     "runs": {"jobs", "engines", "board.session", "compare", "report", "options", "store"},
     "api": {"runs", "jobs", "engines", "board", "analysis", "compare", "report", "options", "store"},
-    "cli": {"api", "report", "options", "runs.interrupted", "engines.model_file.option_parsing"},
+    "cli": {"api", "report", "options", "runs.interrupted"},
     "__main__": {"cli"},
 }
 BLUEOIL = "engines.blueoil"

@@ -6,17 +6,13 @@ import click
 
 from devprof.cli import options
 from devprof.cli.output import say, show
-from devprof.report import FORMATS
+from devprof.options import commands
 
 
 @click.command(short_help="Predict the memory from a project's source or a model's file alone.")
 @click.argument("project", type=options.PATH, required=False, metavar="[PROJECT | MODEL]")
-@options.example
 @options.targets
-@options.model
-@options.threads
-@options.budget
-@options.budget_on
+@options.of_measurement("estimate")
 @options.as_json
 @options.verbose
 def estimate(
@@ -37,14 +33,12 @@ def estimate(
 
 @click.command(short_help="Reconcile a saved console log.")
 @click.argument("project", type=options.PATH, required=False)
-@click.option("--log", type=options.PATH, required=True, metavar="FILE", help="The saved output of the binary.")
-@click.option("-t", "--target", shell_complete=options.target_names, help="The target that the log is from.")
-@options.threads
+@options.single("--log", type=options.PATH, required=True, metavar="FILE", help="The saved output of the binary.")
+@options.single("-t", "--target", shell_complete=options.target_names, help="The target that the log is from.")
+@options.of_measurement("reconcile")
 @options.as_json
 @options.verbose
-def reconcile(
-    project: str | None, log: str, target: str | None, threads: int | None, as_json: bool, verbose: bool
-) -> int:
+def reconcile(as_json: bool, verbose: bool, **given: Any) -> int:
     """Check what a binary printed against PROJECT's estimate.
 
     \b
@@ -53,26 +47,15 @@ def reconcile(
     """
     from devprof import api
 
-    return show(api.reconcile(log, project, target, threads=threads), as_json=as_json, verbose=verbose)
+    return show(api.reconcile(**given), as_json=as_json, verbose=verbose)
 
 
 @click.command(short_help="Find the layer at which two runs stop agreeing.")
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
-@click.option("--sequence", is_flag=True, help="A and B are the numbered input dumps of a first and a resumed run.")
-@click.option("--reference", type=options.PATH, metavar="DIR", help="With --sequence: the dumps of one unbroken run.")
-@click.option("--project", type=options.PATH, metavar="DIR", help="The project, for the order of its layers.")
-@click.option(
-    "--tolerance",
-    type=float,
-    default=1e-5,
-    show_default=True,
-    help="The error allowed, times the larger of 1 and the value.",
-)
+@options.declared_in(commands.Compare)
 @options.as_json
-def compare(
-    a: str, b: str, sequence: bool, reference: str | None, project: str | None, tolerance: float, as_json: bool
-) -> int:
+def compare(as_json: bool, **given: Any) -> int:
     """Compare two folders of layer dumps, or two runs of a debug project.
 
     \b
@@ -82,9 +65,7 @@ def compare(
     """
     from devprof import api
 
-    return show(
-        api.compare(a, b, sequence=sequence, reference=reference, project=project, tolerance=tolerance), as_json=as_json
-    )
+    return show(api.compare(**given), as_json=as_json)
 
 
 @click.command(short_help="Work out a saved run's results again from its evidence.")
@@ -105,8 +86,8 @@ def analyse(run: str, as_json: bool, verbose: bool) -> int:
 
 @click.command(short_help="Make a report from a saved run.")
 @click.argument("run", type=options.PATH)
-@click.option("--format", type=click.Choice(FORMATS), default="text", show_default=True)
-@options.output
+@options.flag(commands.Report.format)
+@options.flag(commands.Report.output, "-o")
 def report(run: str, format: str, output: str | None) -> None:
     """Make a report from RUN, a run folder. With several targets, HTML is an index with a page for each beside it.
 

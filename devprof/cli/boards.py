@@ -7,6 +7,7 @@ import click
 from devprof.cli import options
 from devprof.cli.output import say, say_json, show
 from devprof.errors import DevprofError
+from devprof.options import commands
 
 if TYPE_CHECKING:
     from devprof.target import Target
@@ -31,7 +32,7 @@ def _json_entry(name: str, target: "Target | DevprofError") -> object:
 
 
 def _about(target: "Target | DevprofError") -> str:
-    """A target's architecture, and where or what it is; or what is wrong with its file."""
+    """Returns a target's architecture, and where or what it is; or what is wrong with its file."""
     if isinstance(target, DevprofError):
         return f"{'broken':<13} {target.message}"
     about = target.description
@@ -86,9 +87,9 @@ def show_(target: str, as_json: bool) -> None:
 @targets.command()
 @click.argument("name")
 @click.argument("url")
-@click.option("--extends", metavar="TARGET", shell_complete=options.target_names, help="A profile to start from.")
-@click.option("--tag", "tags", multiple=True, help="A tag by which plans can choose it; may be repeated.")
-@click.option("--replace", is_flag=True, help="Overwrite a target of this name.")
+@options.flag(commands.AddTarget.extends, shell_complete=options.target_names)
+@options.flag(commands.AddTarget.tags)
+@options.flag(commands.AddTarget.replace)
 def add(name: str, url: str, extends: str | None, tags: tuple[str, ...], replace: bool) -> None:
     """Save a board's URL under a name.
 
@@ -149,8 +150,7 @@ def board() -> None:
 
 @board.command()
 @_target
-@click.option("--memory", metavar="SIZE", help="Its RAM, such as 128MiB.")
-@click.option("--swap", metavar="SIZE", help="Give it this much swap, on a disk.")
+@options.declared_in(commands.BoardUp)
 @options.as_json
 def up(target: str, memory: str | None, swap: str | None, as_json: bool) -> None:
     """Start a virtual board, and print how to reach it.

@@ -1,6 +1,6 @@
 """Finds the command, runs it, and reports whatever stops it.
 
-`--help` loads click and the modules of this folder alone; each command imports what it needs when it runs.
+`--help` loads only click, this folder and the declarations of options; a command imports what it needs when it runs.
 """
 
 import gc
@@ -12,6 +12,7 @@ import click
 from devprof import __version__
 from devprof.cli import analyse, boards, debug, growth, host_memory, interrupts, measure, output, streams
 from devprof.errors import DevprofError, InputError, from_os_error
+from devprof.options.option import called_from
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -31,23 +32,24 @@ debug.add_option(cli)
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """devprof's own arguments, and the program's, which follow `--`."""
+    """Returns devprof's own arguments, and the program's, which follow `--`."""
     if "--" not in arguments:
         return arguments, []
     end = arguments.index("--")
     return arguments[:end], arguments[end + 1 :]
 
 
-def _invoke(arguments: list[str], programs: list[str]) -> int:
+def _invoke(arguments: list[str], program_arguments: list[str]) -> int:
     try:
-        status = cli.main(arguments, "devprof", standalone_mode=False, obj=programs)
+        with called_from("command line"):
+            status = cli.main(arguments, "devprof", standalone_mode=False, obj=program_arguments)
     finally:
         interrupts.begin_answer()
     return status if isinstance(status, int) else 0
 
 
-def _explained(error: Exception) -> DevprofError:
-    """Words an error that no part of devprof has answered."""
+def _as_devprof_error(error: Exception) -> DevprofError:
+    """Returns the error to report for an exception that no part of devprof has handled."""
     if shortage := host_memory.shortage(error):
         return shortage
     if isinstance(error, OSError):
@@ -61,10 +63,10 @@ def _explained(error: Exception) -> DevprofError:
 
 def _dispatch(arguments: list[str]) -> int:
     """Runs a command, reports whatever stops it, and returns the exit code."""
-    own, programs = _split(arguments)
+    own, program_arguments = _split(arguments)
     as_json = "--json" in own
     try:
-        return _invoke(arguments, programs)
+        return _invoke(arguments, program_arguments)
     except click.ClickException as error:
         output.usage_error(error, as_json=as_json)
         return 2
@@ -73,11 +75,14 @@ def _dispatch(arguments: list[str]) -> int:
     except DevprofError as error:
         return output.failed(error, as_json=as_json)
     except Exception as error:
-        return output.failed(_explained(error), as_json=as_json)
+        return output.failed(_as_devprof_error(error), as_json=as_json)
 
 
-def _spare_paramiko_an_import() -> None:
-    """Half of paramiko's start is an optional library for `Match exec`, which ssh evaluates where there is one."""
+def _skip_optional_paramiko_import() -> None:
+    """Keeps paramiko from loading `invoke`, which is half of its start-up time.
+
+    It needs that only for `Match exec`, which the system's ssh evaluates where there is one.
+    """
     if shutil.which("ssh"):
         sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
 
@@ -85,7 +90,7 @@ def _spare_paramiko_an_import() -> None:
 def run_command_line() -> int:
     """Does what `sys.argv` says, and returns the exit code."""
     streams.install()
-    _spare_paramiko_an_import()
+    _skip_optional_paramiko_import()
     status = _dispatch(sys.argv[1:])
     if loss := streams.lost_output():
         status = max(status, output.failed(from_os_error(loss), as_json=False))

@@ -7,26 +7,22 @@ import click
 from devprof.cli import options
 from devprof.cli.output import say, show
 from devprof.errors import InputError
-from devprof.report import HISTORY_FORMATS
+from devprof.options import commands
 
 if TYPE_CHECKING:
     from devprof.model import Run
 
-_format = click.option(
-    "--format",
-    type=click.Choice([entry.name for entry in HISTORY_FORMATS]),
-    help="[default: by the name of FILE, or else text]",
-)
 _FORMATS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".csv": "csv"}
 
 
-def _check_one_output(format: str | None, output: str | None, *, as_json: bool) -> None:
+def _check_format(format: str | None, output: str | None, *, as_json: bool) -> None:
+    commands.GrowthReport.format.checked(format)
     if as_json and format and output is None:
         raise InputError("--json and --format would both go to stdout.", "Add -o FILE for the report.")
 
 
 def _deliver(run: "Run", format: str | None, output: str | None, *, as_json: bool) -> int:
-    """With the report in a file, the terminal still gets the verdict. Returns the exit code."""
+    """Prints or writes the report, and returns the exit code. With `output`, the terminal still gets the verdict."""
     from pathlib import Path
 
     from devprof import api
@@ -45,15 +41,9 @@ def _deliver(run: "Run", format: str | None, output: str | None, *, as_json: boo
 @click.command(short_help="Show what grew between two runs.")
 @click.argument("old", type=options.PATH)
 @click.argument("new", type=options.PATH)
-@click.option(
-    "--max-growth",
-    default="5%",
-    show_default=True,
-    metavar="SHARE|SIZE",
-    help="Fail if a total grows by more, such as 2% or 64KiB.",
-)
-@_format
-@options.output
+@options.declared_in(commands.Diff)
+@options.declared_in(commands.GrowthReport)
+@options.flag(commands.Report.output, "-o")
 @options.as_json
 def diff(old: str, new: str, max_growth: str, format: str | None, output: str | None, as_json: bool) -> int:
     """Show what grew from the run OLD to the run NEW, by target, function, buffer and ledger row. OLD may be a folder
@@ -66,19 +56,15 @@ def diff(old: str, new: str, max_growth: str, format: str | None, output: str | 
     """
     from devprof import api
 
-    _check_one_output(format, output, as_json=as_json)
+    _check_format(format, output, as_json=as_json)
     return _deliver(api.diff(old, new, max_growth=max_growth), format, output, as_json=as_json)
 
 
 @click.command(short_help="Follow each job's memory over many runs.")
 @click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
-@click.option(
-    "--max-growth",
-    metavar="SHARE|SIZE",
-    help="Fail if a total grew by more over the whole span, in steps or by creep, such as 5% or 64KiB.",
-)
-@_format
-@options.output
+@options.declared_in(commands.History)
+@options.declared_in(commands.GrowthReport)
+@options.flag(commands.Report.output, "-o")
 @options.as_json
 def history(
     runs: tuple[str, ...], max_growth: str | None, format: str | None, output: str | None, as_json: bool
@@ -93,13 +79,13 @@ def history(
     """
     from devprof import api
 
-    _check_one_output(format, output, as_json=as_json)
+    _check_format(format, output, as_json=as_json)
     return _deliver(api.history(runs, max_growth=max_growth), format, output, as_json=as_json)
 
 
 @click.command(short_help="Accept a run's growth.")
 @click.argument("run", type=options.PATH)
-@click.option("--job", "jobs", multiple=True, metavar="NAME", help="Only this job; may be repeated.  [default: all]")
+@options.declared_in(commands.Accept)
 @options.as_json
 def accept(run: str, jobs: tuple[str, ...], as_json: bool) -> int:
     """Accept the figures of RUN, or of the latest in a folder of runs. A farm that has that folder as its baseline,

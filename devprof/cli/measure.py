@@ -7,19 +7,16 @@ import click
 from devprof.cli import options
 from devprof.cli.output import show
 from devprof.errors import InputError
+from devprof.options import commands
 
 
 @click.command("flash-and-measure", short_help="Build, deploy, run, and say where every byte goes.")
 @options.program
-@click.option(
-    "--deep",
-    is_flag=True,
-    help="Up to four more passes: a control with the hooks dormant, never-touched memory, and two with guard pages "
-    "that find overruns of a project's buffers.",
-)
-@click.option(
-    "--find-minimum", is_flag=True, help="About eight more runs, to find the least memory in which the job ends well."
-)
+@options.targets
+@options.of_measurement("flash-and-measure")
+@options.declared_in(commands.Saving)
+@options.as_json
+@options.verbose
 def flash_and_measure(
     targets: tuple[str, ...], out: str | None, resume: str | None, as_json: bool, verbose: bool, **given: Any
 ) -> int:
@@ -43,14 +40,12 @@ def flash_and_measure(
 
 @click.command(short_help="Watch a process that is already running.")
 @click.argument("process", metavar="PID | NAME")
-@click.option(
+@options.single(
     "-t", "--target", shell_complete=options.target_names, help="A name, a TOML file or a URL.  [default: this machine]"
 )
-@click.option("--duration", type=float, metavar="SECONDS", help="How long to watch it.  [default: 10]")
-@options.budget
-@options.budget_on
-@options.label
-@options.out
+@options.declared_in(commands.Attach)
+@options.of_measurement("attach")
+@options.flag(commands.Saving.out)
 @options.as_json
 @options.verbose
 def attach(process: str, target: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
@@ -69,16 +64,24 @@ def attach(process: str, target: str | None, as_json: bool, verbose: bool, **giv
     return show(run, as_json=as_json, verbose=verbose)
 
 
+def _log_runs(runs: int | None, words: tuple[str, ...]) -> int:
+    """Returns the number of runs that a saved log spans, and refuses what only a test that runs could use."""
+    hint = "An example: devprof leak --from-log free.log --runs 30"
+    if unused := [*words, *options.typed_flags(besides=("from_log", "runs", "unit"))]:
+        raise InputError(f"--from-log runs nothing, so it has no use for {unused[0]}.", hint)
+    if runs is None:
+        raise InputError("--from-log needs --runs.", hint)
+    return runs
+
+
 @click.command(short_help="Test for leaks over repeated runs.")
 @options.program
-@click.option("--runs", type=int, metavar="N", help="How many runs, or how many the log spans.  [default: 30]")
-@click.option(
-    "--from-log",
-    type=options.PATH,
-    metavar="FILE",
-    help="Read saved `free` or /proc/meminfo output instead of running.",
-)
-@click.option("--unit", metavar="UNIT", help="The unit of that log's figures, if it does not show it.")
+@options.targets
+@options.of_measurement("leak")
+@options.declared_in(commands.Leak)
+@options.declared_in(commands.Saving)
+@options.as_json
+@options.verbose
 def leak(
     targets: tuple[str, ...],
     out: str | None,
@@ -101,12 +104,10 @@ def leak(
     from devprof.cli.progress import showing_progress
 
     if from_log is not None:
-        if runs is None or given["words"] or given["example"] or given["on_board"] or targets or resume:
-            raise InputError(
-                "--from-log needs --runs, and no program or target.",
-                "An example: devprof leak --from-log free.log --runs 30",
-            )
-        return show(api.leak_from_log(from_log, runs, unit=unit), as_json=as_json, verbose=verbose)
+        run = api.leak_from_log(from_log, _log_runs(runs, given["words"]), unit=unit)
+        return show(run, as_json=as_json, verbose=verbose)
+    if unit is not None:
+        raise InputError("--unit is the unit of a saved log.", "Add --from-log, or leave it out.")
     request = options.request_from(resuming=resume is not None, **given)
     with showing_progress() as progress:
         run = api.leak(request, targets, runs=runs, out=out, resume=resume, progress=progress)
@@ -115,14 +116,9 @@ def leak(
 
 @click.command(short_help="Run a plan on many boards at once.")
 @click.argument("plan", type=options.PATH, required=False)
-@click.option(
-    "--accept",
-    is_flag=True,
-    help="Make this run the baseline: for the first night, or for growth that is meant.",
-)
-@options.label
-@options.resume
-@options.out
+@options.declared_in(commands.Farm)
+@options.of_measurement("farm")
+@options.declared_in(commands.Saving)
 @options.as_json
 @options.verbose
 def farm(plan: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
@@ -142,14 +138,9 @@ def farm(plan: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
 
 @click.command(short_help="Cross-build a project with the hooks.")
 @click.argument("project", type=options.PATH, required=False)
-@options.example
 @options.targets
-@click.option("--out", type=options.PATH, metavar="DIR", help="Copy the binaries here, in a folder for each target.")
-@click.option(
-    "--library",
-    type=click.Choice(("static", "shared")),
-    help="Build the library that an application links, with no hooks.",
-)
+@options.of_measurement("build")
+@options.declared_in(commands.Build)
 @options.as_json
 def build(project: str | None, example: bool, targets: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Cross-build PROJECT with the hooks, in a private copy, and hand over the binaries.
@@ -168,18 +159,12 @@ def build(project: str | None, example: bool, targets: tuple[str, ...], as_json:
 
 @click.command(short_help="Make a project or a model take less memory, and prove it.")
 @click.argument("project", type=options.PATH, required=False, metavar="[PROJECT | MODEL]")
-@options.example
 @options.targets
-@options.model
-@click.option("--out", type=options.PATH, required=True, metavar="DIR", help="For the copy, its patch and the report.")
-@options.threads
-@click.option("--input", type=options.PATH, metavar="X.npy", help="An input for the proof.  [default: a seeded one]")
-@click.option(
-    "--max-slowdown",
-    metavar="SHARE",
-    help="How much slower an inference may be.  [default: 5% for a model, any for a project]",
+@options.single(
+    "--out", type=options.PATH, required=True, metavar="DIR", help="For the copy, its patch and the report."
 )
-@click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one run of a program.  [default: 600]")
+@options.of_measurement("shrink")
+@options.declared_in(commands.Shrink)
 @options.as_json
 @options.verbose
 def shrink(

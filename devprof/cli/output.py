@@ -46,13 +46,12 @@ def _complain(failure: "Failure", target: str | None = None) -> None:
 
 
 def _without_failure_finding(result: "Result") -> "Result":
-    """The result without the finding that `Result.failing` made of its failure."""
+    """Returns the result without the finding that repeats its error."""
     from msgspec.structs import replace
 
     if result.error is None:
         return result
-    restated = str(DevprofError(result.error.message, result.error.hint))
-    return replace(result, findings=tuple(finding for finding in result.findings if finding.message != restated))
+    return replace(result, findings=tuple(finding for finding in result.findings if finding.code != result.error.code))
 
 
 def _has_report(run: "Run") -> bool:

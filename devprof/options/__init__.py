@@ -1,1 +1,4 @@
-"""The options of a measurement, and the request that they add up to."""
+"""Each option once, with its type, default, help and check, for the command line, plans and the API alike.
+
+`measurement` and `commands` hold the declarations. `--help` loads them, so they import nothing slow.
+"""

@@ -1,28 +1,43 @@
 """What a user asks to have measured. It is saved with the run, so that the run can be resumed."""
 
+import inspect
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, ParamSpec, get_args, get_type_hints
+
+from msgspec.structs import replace
 
 from devprof import engines
-from devprof.base.units import parse_size, unit_bytes
-from devprof.engines.model_file.option_parsing import ShapeLike, parse_shape, settings_as_text
 from devprof.errors import InputError
 from devprof.model import BudgetOn, Value
+from devprof.model.metrics import BY_BUDGET_ON
+from devprof.options import values
+from devprof.options.commands import Attach, Leak
+from devprof.options.measurement import Measurement, Subject
+from devprof.options.option import Option, blaming, checked_argument, options_in
+from devprof.options.structs import with_fields
+from devprof.options.values import Pathlike
 from devprof.target import Target
 
+P = ParamSpec("P")
+
 EXAMPLE = engines.example()
-DEFAULT_TIMEOUT = 600.0
-DEFAULT_WATCH_SECONDS = 10.0
-_LONGEST_LABEL = 1000
+_OPTIONS = options_in(Measurement)
+# The `Given` and `Checked` types of each option, by its field.
+_TYPES = {
+    field: get_args(annotation)
+    for declarations in (Subject, Measurement)
+    for field, annotation in get_type_hints(declarations, localns={"BudgetOn": BudgetOn}).items()
+}
 
-Pathlike = str | os.PathLike[str]
 
-
-class Request(Value, frozen=True, kw_only=True):
-    """What to measure, and how.
+# It is frozen, as every Value is. Told so, mypy would give each option's field the type of its keyword.
+@with_fields((option.field, _TYPES[option.field][1], option.checked(option.default)) for option in _OPTIONS)
+class Request(Value, Measurement, kw_only=True):  # type: ignore[misc]
+    """What to measure, and how: the fields below, and one for each option of `Measurement`.
 
     Paths are absolute, and on the host, except that of an `on-board` program. That of a running `process` is its
     number or name. `runs` makes it a leak test.
@@ -31,37 +46,9 @@ class Request(Value, frozen=True, kw_only=True):
     kind: Literal["project", "elf", "on-board", "process"]
     path: str
     name: str
-    input: str | None = None
-    expected: str | None = None
-    inputs: str | None = None
-    threads: int | None = None
-    budget: int | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    deep: bool = False
-    arguments: tuple[str, ...] = ()
     # Arguments and settings that are files on the host, with their absolute paths.
     argument_files: dict[str, str] = {}
-    variables: dict[str, str] = {}
-    files: tuple[str, ...] = ()
-    announce_pattern: str | None = None
-    announce_unit: int = 1
-    estimate_file: str | None = None
     runs: int | None = None
-    budget_on: BudgetOn = "rss"
-    # Whether a program that fails with the hooks may be run a second time without them.
-    rerun: bool = True
-    find_minimum: bool = False
-    # Whether the figures of all the lines that match `announce_pattern` are added up.
-    announce_sum: bool = False
-    # After so many seconds the program is stopped, and that counts as success.
-    duration: float | None = None
-    # The project whose library the program links.
-    project: str | None = None
-    # For a model file.
-    shapes: dict[str, tuple[int, ...]] = {}
-    settings: dict[str, str] = {}
-    engine_library: str | None = None
-    label: str | None = None
 
 
 class Job(Value, frozen=True, kw_only=True):
@@ -75,215 +62,190 @@ class Job(Value, frozen=True, kw_only=True):
     folder: str
 
 
-def _existing(path: Pathlike | None, what: str, folder: Path) -> str | None:
-    if path is None:
-        return None
+def _existing(path: str, folder: Path, what: str = "path") -> str:
+    """Returns the absolute form of a path that starts from `folder`, and refuses one at which there is nothing."""
     full = os.path.abspath(folder / os.path.expanduser(path))
-    if "\0" in full or not os.path.exists(full):
-        raise InputError(f"The {what} {os.fspath(path)} does not exist.", "Check the path.")
+    if not os.path.exists(full):
+        raise InputError(f"The {what} {path} does not exist.", "Check the path.")
     return full
 
 
-def _check_pattern(pattern: str) -> None:
-    hint = r"Put brackets around the number, as in 'arena: (\d+)'."
-    try:
-        groups = re.compile(pattern).groups
-    except (re.error, RecursionError, OverflowError) as error:
-        raise InputError(f"The announcement pattern is not a regular expression: {error}.", hint) from error
-    if groups < 1:
-        raise InputError("The announcement pattern has no group.", hint)
+def _stored_value(option: Option[Any, Any], given: object, folder: Path) -> object:
+    value = option.checked(given)
+    if value is None or not option.value_type.must_exist:
+        return value
+    with blaming(str(option)):
+        if option.value_type.repeated:
+            return tuple(_existing(path, folder) for path in value)
+        return _existing(value, folder)
 
 
-def _check_inputs(input: Pathlike | None, expected: Pathlike | None, inputs: Pathlike | None) -> None:
-    if expected is not None and input is None:
-        raise InputError("An expected output was given without its input.", "Add --input.")
-    if inputs is not None and input is not None:
-        raise InputError("Both --input and --inputs were given.", "Keep one of them.")
-
-
-def _check_numbers(threads: int | None, timeout: float | None) -> None:
-    if threads is not None and not 1 <= threads <= 4096:
-        raise InputError(f"{threads} threads cannot be right.", "Give a number from 1 to 4096.")
-    if timeout is not None and not 0 < timeout <= 4e6:
-        raise InputError(f"A timeout of {timeout:g} s cannot be right.", "Give a number of seconds above 0.")
-
-
-def _check_duration(duration: float | None, timeout: float | None = None) -> None:
-    if duration is None:
-        return
-    if not 0 < duration <= 4e6:
-        raise InputError(f"A duration of {duration:g} s cannot be right.", "Give seconds above 0, up to 4 million.")
-    if timeout is not None and timeout < duration:
-        raise InputError("The timeout is shorter than the duration.", "Leave out --timeout: the duration ends the run.")
-
-
-def _check_budget_figure(budget_on: str) -> None:
-    if budget_on not in get_args(BudgetOn):
-        raise InputError(f"A budget cannot be on {budget_on!r}.", "Choose rss, anonymous or heap.")
-
-
-def _check_command(words: Sequence[str], variables: Mapping[str, str]) -> None:
-    for name in variables:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise InputError(f"{name!r} cannot name an environment variable.", "Write NAME=VALUE.")
-    if any("\0" in text for text in (*words, *variables.values())):
-        raise InputError("An argument or variable holds a NUL character.", "Remove it.")
-
-
-class _Subject(NamedTuple):
-    kind: Literal["project", "elf", "on-board"]
-    path: str
-    name: str
-
-
-def _subject(program: Pathlike | None, on_board: str | None, folder: Path, *, example: bool) -> _Subject:
+def _plain_request(program: Pathlike | None, on_board: str | None, folder: Path, *, example: bool) -> Request:
+    """Returns the request to measure the one thing that was named, with every option at its default."""
     if [program is not None, example, on_board is not None].count(True) != 1:
         raise InputError(
             "Name exactly one thing to measure.",
-            "Give a project folder, a model, an ELF file, --example or --on-board PATH.",
+            f"Give a project folder, a model, an ELF file, {Subject.example} or {Subject.on_board}.",
         )
     if example:
-        return _Subject("project", str(EXAMPLE), "example")
-    if path := _existing(program, "project or program", folder):
-        return _Subject("project" if os.path.isdir(path) else "elf", path, engines.job_name(os.path.basename(path)))
+        return Request(kind="project", path=str(EXAMPLE), name="example")
+    if program is not None:
+        path = _existing(os.fspath(program), folder, "project or program")
+        name = engines.job_name(os.path.basename(path))
+        return Request(kind="project" if os.path.isdir(path) else "elf", path=path, name=name)
     if not on_board:
-        raise InputError("--on-board needs the path of a program.", "An example: --on-board /usr/bin/xz")
-    return _Subject("on-board", on_board, os.path.basename(on_board))
+        raise InputError(f"{Subject.on_board} needs the path of a program.", "Give one such as /usr/bin/xz.")
+    return Request(kind="on-board", path=on_board, name=os.path.basename(on_board))
 
 
-def _check_companions(
-    subject: _Subject, arguments: Sequence[str], estimate: Pathlike | None, project: Pathlike | None
-) -> None:
-    if subject.kind == "project" and (arguments or estimate):
+def _check_combinations(request: Request) -> None:
+    """Refuses options that contradict each other, or that lack another."""
+    option = Measurement
+    if request.expected and not request.input:
+        raise InputError(f"{option.expected} was given without its input.", f"Add {option.input}.")
+    if request.input and request.inputs:
+        raise InputError(f"Both {option.input} and {option.inputs} were given.", "Keep one of them.")
+    if request.announce_sum and request.announce_pattern is None:
         raise InputError(
-            "A project takes no arguments or estimate file.", "Give its input with --input and --expected."
+            f"{option.announce_sum} has no announcement pattern whose figures it could add up.",
+            f"Add {option.announce_pattern}.",
         )
-    if project is not None and subject.kind == "project":
+    if request.kind == "project" and (request.arguments or request.estimate_file):
         raise InputError(
-            "--project goes with an application that links its library.", "Give that program, or leave it out."
+            f"A project takes no arguments, and no {option.estimate_file}.",
+            f"Give its input with {option.input} and {option.expected}.",
         )
-    if project is not None and estimate is not None:
-        raise InputError("Both --project and --estimate were given.", "Keep one of them.")
+    if request.kind == "project" and request.project:
+        raise InputError(
+            f"{option.project} goes with an application that links its library.", "Give that program, or leave it out."
+        )
+    if request.project and request.estimate_file:
+        raise InputError(f"Both {option.project} and {option.estimate_file} were given.", "Keep one of them.")
 
 
-def checked_label(label: str | None) -> str | None:
-    """An empty one, as an unset shell variable gives, is none."""
-    if label and len(label) > _LONGEST_LABEL:
-        raise InputError(f"The label has {len(label):,} characters.", f"Keep it to {_LONGEST_LABEL}.")
-    return label or None
+def _argument_files(words: Iterable[str], folder: Path) -> dict[str, str]:
+    """Returns the absolute path of each word that names a file on the host.
 
-
-def _argument_files(arguments: Sequence[str], folder: Path) -> dict[str, str]:
-    """The kernel's files are the board's own, although the host has them too."""
+    The kernel's files are the board's own, although the host has them too.
+    """
     found = {}
-    for word in arguments:
+    for word in words:
         path = os.path.abspath(folder / word)
         if len(word) < 255 and os.path.isfile(folder / word) and not path.startswith(("/proc/", "/sys/")):
             found[word] = path
     return found
 
 
-def make_request(
-    program: Pathlike | None = None,
-    *,
-    example: bool = False,
-    on_board: str | None = None,
-    input: Pathlike | None = None,
-    expected: Pathlike | None = None,
-    inputs: Pathlike | None = None,
-    threads: int | None = None,
-    budget: int | str | None = None,
-    timeout: float | None = None,
-    deep: bool = False,
-    arguments: Sequence[str] = (),
-    env: Mapping[str, str] | None = None,
-    files: Pathlike | Sequence[Pathlike] = (),
-    announce_pattern: str | None = None,
-    announce_unit: str = "B",
-    estimate: Pathlike | None = None,
-    budget_on: BudgetOn = "rss",
-    rerun: bool = True,
-    find_minimum: bool = False,
-    announce_sum: bool = False,
-    duration: float | None = None,
-    project: Pathlike | None = None,
-    folder: Path = Path(),
-    shapes: Mapping[str, ShapeLike] | None = None,
-    settings: Mapping[str, object] | None = None,
-    engine_library: Pathlike | None = None,
-    label: str | None = None,
-) -> Request:
+def _threads(request: Request) -> int | None:
+    """Returns the count of threads. A linked library's scratch depends on it, so there the variable counts too."""
+    variable = request.variables.get("OMP_NUM_THREADS", "")
+    if request.project and request.threads is None and re.fullmatch(r"[1-9]\d{0,2}", variable):
+        return int(variable)
+    return request.threads
+
+
+@dataclass
+class _OwnParameters:
+    """The parameters of `make_request` that are no option."""
+
+    program: Pathlike | None = None
+    _: KW_ONLY
+    folder: Pathlike = Path()
+
+
+class _Parameters(Subject, Measurement, _OwnParameters):
+    """All the parameters of `make_request`, as a type checker sees them."""
+
+
+def _with_declared_keywords(
+    parameters: Callable[P, object],
+) -> Callable[[Callable[..., Request]], Callable[P, Request]]:
+    """Returns a decorator that shows each option as a keyword, to `inspect.signature` and to type checkers."""
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        declared = [
+            inspect.Parameter(
+                option.keyword,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=option.default,
+                annotation=_TYPES[option.field][0],
+            )
+            for option in (*options_in(Subject), *_OPTIONS)
+        ]
+        function.__signature__ = signature.replace(parameters=[*own, *declared])
+        return function
+
+    return decorate
+
+
+@_with_declared_keywords(_Parameters)
+def make_request(program: Pathlike | None = None, *, folder: Pathlike = Path(), **given: object) -> Request:
     """Checks and gathers the options of `flash-and-measure`, which these keywords mirror.
 
     `program` is a project folder, a model file or an ELF file. Relative paths start from `folder`.
     """
-    if isinstance(arguments, str):
-        raise InputError(f"The arguments {arguments!r} are one string.", "Give a list of words, as shlex.split does.")
-    if isinstance(files, str | os.PathLike):
-        files = [files]
-    variables, chosen = dict(env or {}), settings_as_text(settings or {})
-    subject = _subject(program, on_board, folder, example=example)
-    _check_inputs(input, expected, inputs)
-    _check_numbers(threads, timeout)
-    _check_duration(duration, timeout)
-    _check_command([subject.path, *arguments, *(shapes or {}), *chosen, *chosen.values()], variables)
-    if announce_pattern is not None:
-        _check_pattern(announce_pattern)
-    elif announce_sum:
-        raise InputError("There is no announcement pattern whose figures could be added up.", "Add --announce-pattern.")
-    _check_budget_figure(budget_on)
-    _check_companions(subject, arguments, estimate, project)
-    if project is not None and threads is None and re.fullmatch(r"[1-9]\d{0,2}", variables.get("OMP_NUM_THREADS", "")):
-        threads = int(variables["OMP_NUM_THREADS"])  # the library's scratch depends on it
-    return Request(
-        kind=subject.kind,
-        path=subject.path,
-        name=subject.name,
-        input=_existing(input, "input", folder),
-        expected=_existing(expected, "expected output", folder),
-        inputs=_existing(inputs, "folder of inputs", folder),
-        threads=threads,
-        budget=None if budget is None else parse_size(budget),
-        timeout=timeout or DEFAULT_TIMEOUT,
-        deep=deep,
-        arguments=tuple(arguments),
-        argument_files=_argument_files([*arguments, *chosen.values()], folder),
-        variables=variables,
-        files=tuple(str(_existing(file, "file", folder)) for file in files),
-        announce_pattern=announce_pattern,
-        announce_unit=unit_bytes(announce_unit),
-        estimate_file=_existing(estimate, "estimate file", folder),
-        budget_on=budget_on,
-        rerun=rerun,
-        find_minimum=find_minimum,
-        announce_sum=announce_sum,
-        duration=duration,
-        project=_existing(project, "project", folder),
-        shapes={name: parse_shape(name, shape) for name, shape in (shapes or {}).items()},
-        settings=chosen,
-        engine_library=_existing(engine_library, "engine's library", folder),
-        label=checked_label(label),
+    _SIGNATURE.bind(**given)  # an unknown keyword is a TypeError, as for any function
+    start = checked_argument("folder", values.path, folder)
+    plain = _plain_request(
+        None if program is None else checked_argument("program", values.path, program),
+        Subject.on_board.checked(given.get("on_board")),
+        start,
+        example=Subject.example.checked(given.get("example", False)),
     )
+    chosen = [option for option in _OPTIONS if option.keyword in given]
+    request = replace(plain, **{option.field: _stored_value(option, given[option.keyword], start) for option in chosen})
+    _check_combinations(request)
+    if given.get("timeout") is not None and request.timeout < (request.duration or 0):
+        raise InputError(
+            "The timeout is shorter than the duration.", f"Leave out {Measurement.timeout}: the duration ends the run."
+        )
+    files = _argument_files([*request.arguments, *request.settings.values()], start)
+    return replace(request, argument_files=files, threads=_threads(request))
+
+
+_SIGNATURE = inspect.signature(make_request)
+
+
+def checked_request(request: object) -> Request:
+    """Checks a request again, since a script may have built or changed it without `make_request`."""
+    if not isinstance(request, Request):
+        raise InputError(f"request: {request!r:.200} is not a Request.", "Make one with make_request.")
+    checked = replace(
+        request,
+        runs=None if request.runs is None else Leak.runs.checked(request.runs),
+        **{option.field: option.checked(getattr(request, option.field)) for option in _OPTIONS},
+    )
+    _check_combinations(checked)
+    return checked
+
+
+def _process_name(process: object) -> str:
+    name = str(process) if type(process) is int else values.text(process).strip()
+    if not name:
+        raise InputError("No process was named.", "Give its number, or its name as `ps` shows it.")
+    return name
 
 
 def attachment_request(
     process: int | str, duration: float | None, budget: int | str | None, budget_on: BudgetOn, label: str | None
 ) -> Request:
-    """The request of `attach`."""
-    name = str(process).strip()
-    if not name or "\0" in name:
-        raise InputError("No process was named.", "Give its number, or its name as `ps` shows it.")
-    if budget_on == "heap":
-        raise InputError("The heap of a running process cannot be seen.", "Put the budget on rss or anonymous.")
-    _check_budget_figure(budget_on)
-    _check_duration(duration)
+    """Checks the options of `attach`, and returns its request."""
+    name = checked_argument("process", _process_name, process)
+    figure = BY_BUDGET_ON[Measurement.budget_on.checked(budget_on)]
+    if figure.needs_hooks:
+        raise InputError(
+            f"The {figure.label} of a running process cannot be seen.",
+            f"Choose another figure for {Measurement.budget_on}.",
+        )
     return Request(
         kind="process",
         path=str(int(name)) if name.isdecimal() and len(name) < 20 else name,
         name=name,
-        duration=duration or DEFAULT_WATCH_SECONDS,
-        budget=None if budget is None else parse_size(budget),
+        duration=Attach.duration.checked(duration),
+        budget=Measurement.budget.checked(budget),
         budget_on=budget_on,
         rerun=False,
-        label=checked_label(label),
+        label=Measurement.label.checked(label),
     )

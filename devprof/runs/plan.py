@@ -1,71 +1,68 @@
 """Farm plans. See docs/farms.md."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from devprof.base import strict
-from devprof.engines.model_file.option_parsing import split_pairs
 from devprof.errors import InputError
-from devprof.model import BudgetOn, Value
+from devprof.model import Value
+from devprof.options.commands import Diff, FarmPlan
+from devprof.options.measurement import Measurement, Subject
+from devprof.options.option import blaming, called_from, options_in
 from devprof.options.request import Request, make_request
+from devprof.options.structs import with_fields
 from devprof.target import Target, list_targets, load_target
 
 _MOST_JOBS = 10_000
 
+# Two options have keys of their own below: `threads` may be a list, and `project` may be what is measured.
+_OPTIONS = [
+    option
+    for option in (*options_in(Subject), *options_in(Measurement))
+    if option not in (Measurement.threads, Measurement.project)
+]
 
-class _Shared(Value, frozen=True, kw_only=True):
-    """Keys that a job may have, and that the plan may give for all its jobs."""
+
+def _option_keys(*, plan_wide: bool) -> list[tuple[str, Any, None]]:
+    """Returns the name, type and default of each option's key."""
+    return [
+        (option.plan_key, option.value_type.in_plan(), None) for option in _OPTIONS if option.plan_wide == plan_wide
+    ]
+
+
+@with_fields(_option_keys(plan_wide=True))
+class _SharedKeys(Value, frozen=True, kw_only=True):
+    """The keys that a job may have, and that the plan may give for all its jobs."""
 
     targets: tuple[str, ...] | None = None
     tags: tuple[str, ...] | None = None
     threads: int | tuple[int, ...] | None = None
-    budget: str | int | None = None
-    timeout: float | None = None
-    deep: bool | None = None
-    budget_on: BudgetOn | None = None
-    rerun: bool | None = None
-    find_minimum: bool | None = None
-    duration: float | None = None
-    label: str | None = None
 
 
-class _PlannedJob(_Shared, frozen=True, kw_only=True):
+@with_fields(_option_keys(plan_wide=False))
+class _PlannedJob(_SharedKeys, frozen=True, kw_only=True):
+    """One `[[job]]` table."""
+
     name: str | None = None
     project: str | None = None
     model: str | None = None
     program: str | None = None
-    on_board: str | None = None
-    example: bool = False
-    input: str | None = None
-    expected: str | None = None
-    inputs: str | None = None
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    files: tuple[str, ...] = ()
-    announce_pattern: str | None = None
-    announce_unit: str = "B"
-    announce_sum: bool = False
-    estimate: str | None = None
-    # Each is a table, or a list of NAME=VALUE.
-    shape: dict[str, str | int | tuple[int, ...]] | tuple[str, ...] = ()
-    set: dict[str, Any] | tuple[str, ...] = ()
-    engine_library: str | None = None
 
 
-class Plan(_Shared, frozen=True, kw_only=True):
+class Plan(_SharedKeys, frozen=True, kw_only=True):
+    """A plan file."""
+
     job: tuple[_PlannedJob, ...] = ()
-    retries: Annotated[int, msgspec.Meta(ge=0, le=10)] = 1
+    retries: int = FarmPlan.retries.default
     baseline: str | None = None
-    max_growth: str = "5%"
+    max_growth: str = Diff.max_growth.default
 
 
 def _tagged_targets(tags: tuple[str, ...]) -> list[str]:
-    """The names of the targets that have an address and all of `tags`."""
+    """Returns the names of the targets that have an address and all of `tags`."""
     usable: dict[str, Target] = {}
     for name, found in list_targets().items():
         if not isinstance(found, Target):
@@ -89,13 +86,13 @@ def _targets(names: tuple[str, ...] | None, tags: tuple[str, ...] | None, folder
     return list(dict.fromkeys(specs))
 
 
-def _with_plans_defaults(job: _PlannedJob, plan: Plan) -> _PlannedJob:
+def _with_plan_defaults(job: _PlannedJob, plan: Plan) -> _PlannedJob:
     # `targets` and `tags` go together, so a job that has either takes neither from the plan.
-    keys = set(_Shared.__struct_fields__)
+    keys = set(_SharedKeys.__struct_fields__)
     if job.targets is not None or job.tags is not None:
         keys -= {"targets", "tags"}
     unset = [key for key in keys if getattr(job, key) is None]
-    return msgspec.structs.replace(job, **{key: getattr(plan, key) for key in unset})
+    return replace(job, **{key: getattr(plan, key) for key in unset})
 
 
 def _thread_counts(threads: int | tuple[int, ...] | None) -> list[int | None]:
@@ -113,53 +110,21 @@ def target_spec(spec: str, folder: Path = Path()) -> str:
 
 
 def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
+    """Returns a job's request for each of its counts of threads."""
+    keys = {option.keyword: getattr(job, option.plan_key) for option in _OPTIONS}
+    given = {keyword: value for keyword, value in keys.items() if value is not None}
     # Beside a program, a project is the one whose library that links.
-    linked = job.project if job.program or job.on_board else None
-    if sum(map(bool, (job.project and not linked, job.model, job.program, job.on_board, job.example))) != 1:
+    linked = job.project if job.program or given.get("on_board") else None
+    paths = [path for path in (None if linked else job.project, job.model, job.program) if path]
+    if len(paths) + sum(bool(given.get(option.keyword)) for option in options_in(Subject)) != 1:
         raise InputError(
             "It needs exactly one of project, model, program, on_board and example.", 'An example: project = "detector"'
         )
     requests = [
-        make_request(
-            job.program if linked else job.project or job.model or job.program,
-            project=linked,
-            example=job.example,
-            on_board=job.on_board,
-            input=job.input,
-            expected=job.expected,
-            inputs=job.inputs,
-            threads=count,
-            budget=job.budget,
-            timeout=job.timeout,
-            deep=bool(job.deep),
-            arguments=job.args,
-            env=job.env,
-            files=job.files,
-            announce_pattern=job.announce_pattern,
-            announce_unit=job.announce_unit,
-            estimate=job.estimate,
-            budget_on=job.budget_on or "rss",
-            rerun=job.rerun is not False,
-            find_minimum=bool(job.find_minimum),
-            announce_sum=job.announce_sum,
-            duration=job.duration,
-            folder=folder,
-            shapes=job.shape if isinstance(job.shape, dict) else split_pairs(job.shape, "shape", "NAME=1x3x320x320"),
-            settings=job.set if isinstance(job.set, dict) else split_pairs(job.set, "set", "KEY=VALUE"),
-            engine_library=job.engine_library,
-            label=job.label,
-        )
+        make_request(paths[0] if paths else None, project=linked, threads=count, folder=folder, **given)
         for count in _thread_counts(job.threads)
     ]
-    return [msgspec.structs.replace(request, name=job.name or request.name) for request in requests]
-
-
-@contextlib.contextmanager
-def _blaming(path: Path, number: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}, job {number}: {error.message}", error.hint) from error
+    return [replace(request, name=job.name or request.name) for request in requests]
 
 
 def _check_count(count: int, path: Path) -> None:
@@ -167,23 +132,33 @@ def _check_count(count: int, path: Path) -> None:
         raise InputError(f"The plan {path} comes to over {_MOST_JOBS:,} jobs.", "Split it.")
 
 
+def _checked(plan: Plan, folder: Path) -> Plan:
+    """Checks the keys that are no option of a job, and makes the path of the baseline absolute."""
+    FarmPlan.retries.checked(plan.retries)
+    Diff.max_growth.checked(plan.max_growth)
+    baseline = FarmPlan.baseline.checked(plan.baseline or None)
+    return replace(plan, baseline=baseline and str((folder / baseline.expanduser()).absolute()))
+
+
+@called_from("plan")
 def read_plan(path: Path) -> tuple[Plan, list[tuple[str, Request]]]:
-    """The plan, and each of its jobs on each of its targets. Paths start from the plan's folder."""
+    """Returns the plan, and each of its jobs on each of its targets. Paths start from the plan's folder."""
     plan = strict.convert(strict.read_toml(path, "plan"), Plan, str(path))
+    with blaming(str(path)):
+        plan = _checked(plan, path.parent)
     if not plan.job:
         raise InputError(f"The plan {path} has no jobs.", 'Add a [[job]] table with, say, project = "detector".')
     _check_count(len(plan.job), path)
-    jobs = [_with_plans_defaults(job, plan) for job in plan.job]
+    jobs = [_with_plan_defaults(job, plan) for job in plan.job]
     targets_of = functools.cache(functools.partial(_targets, folder=path.parent))
     count = 0
     for number, job in enumerate(jobs, 1):  # before any project is looked at, which takes far longer
-        with _blaming(path, number):
+        with blaming(f"{path}, job {number}"):
             count += len(targets_of(job.targets, job.tags)) * len(_thread_counts(job.threads))
         _check_count(count, path)
     work: list[tuple[str, Request]] = []
     for number, job in enumerate(jobs, 1):
-        with _blaming(path, number):
+        with blaming(f"{path}, job {number}"):
             requests = _requests(job, path.parent)
         work += [(target, request) for target in targets_of(job.targets, job.tags) for request in requests]
-    baseline = plan.baseline and str((path.parent / Path(plan.baseline).expanduser()).absolute())
-    return msgspec.structs.replace(plan, baseline=baseline), work
+    return plan, work

@@ -1,6 +1,7 @@
 """Works through the jobs of a run: boards in parallel, and each board's jobs in turn."""
 
 import contextlib
+import contextvars
 import functools
 import threading
 from collections.abc import Callable, Hashable
@@ -26,7 +27,7 @@ _CLEAN_UP_SECONDS = 30
 # A job needs none of these until it has logged in, and they take as long to import as the agent takes to start.
 _NEEDED_ON_THE_BOARD = ("elftools.elf.elffile", "devprof.jobs.measure", "devprof.report.formats.text")
 
-# Is given each result with its job's folder, and may add findings before it is saved.
+# A review is given each result with its job's folder, and may add findings before it is saved.
 Review = Callable[[Result, Path], Result]
 
 
@@ -36,8 +37,8 @@ class _Connection:
     def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
         self._session: Session | None = None
-        # For each target that is not to be tried again, why.
-        self.dead: dict[str, DevprofError] = {}
+        # The error of each target that is not to be tried again.
+        self.given_up: dict[str, DevprofError] = {}
 
     def session(self, target: Target, task: Task, *, power_cycle: bool) -> Session:
         if self._session is None or self._session.target != target:
@@ -46,7 +47,7 @@ class _Connection:
                 opening = open_session(target, task, power_cycle=power_cycle, preload=_NEEDED_ON_THE_BOARD)
                 self._session = self._stack.enter_context(opening)
             except AccessError as error:
-                self.dead[target.name] = error  # more wrong passwords could lock the account
+                self.given_up[target.name] = error  # more wrong passwords could lock the account
                 raise
         self._session.task = task
         return self._session
@@ -57,12 +58,22 @@ class _Connection:
 
 
 def _queue_of(job: Job, target: Target) -> Hashable:
-    """Jobs with the same key run one after another."""
+    """Returns the key of a job's queue. Jobs with the same key run one after another."""
     if job.request.runs:  # a leak test reads a whole machine's memory, so two would disturb each other
         return None
     if target.scheme in ("local", "qemu-user"):
         return target.work_root, target.address.options
     return target.url, target.arch, target.work_root
+
+
+def is_finished(command: str, job: Job, saved: Result | None) -> bool:
+    """Says whether a resumed run leaves a job as it is.
+
+    Outside a farm, a job with a checkpoint is opened again in any case, to check that nothing has changed.
+    """
+    if saved is None or saved.error:
+        return False
+    return command == "farm" or not procedure_for(job.request).iterates
 
 
 class Scheduler:
@@ -80,13 +91,6 @@ class Scheduler:
         self._crash: BaseException | None = None
         self._lock = threading.Lock()
 
-    def _is_finished(self, index: int) -> bool:
-        """Outside a farm, a job with a checkpoint is opened again in any case, to check that nothing has changed."""
-        result = self._results.get(index)
-        if result is None or result.error:
-            return False
-        return self._folder.manifest.command == "farm" or not procedure_for(self._jobs[index].request).iterates
-
     def _snapshot(self) -> Run:
         manifest, results = self._folder.manifest, tuple(self._results[index] for index in sorted(self._results))
         return Run(
@@ -103,19 +107,21 @@ class Scheduler:
         queues: dict[Hashable, list[tuple[int, Target]]] = {}
         target_of = functools.cache(load_target)
         for index, job in enumerate(self._jobs):
-            if not self._is_finished(index):
+            if not is_finished(self._folder.manifest.command, job, self._results.get(index)):
                 target = target_of(job.target)
                 queues.setdefault(_queue_of(job, target), []).append((index, target))
         return list(queues.values())
 
     def run(self) -> Run:
+        """Returns the run once every queue has ended. On Ctrl-C, it raises `Interrupted` with what was finished."""
         queues = self._queues()
         self._folder.save(self._snapshot())
         stop = threading.Event()
         ended = [threading.Event() for _ in queues]
         try:
             for jobs, event in zip(queues, ended, strict=True):
-                threading.Thread(target=self._work, args=(jobs, stop, event), daemon=True).start()
+                context = contextvars.copy_context()  # it says how messages spell options
+                threading.Thread(target=context.run, args=(self._run_queue, jobs, stop, event), daemon=True).start()
             for event in ended:
                 event.wait()
         except KeyboardInterrupt:
@@ -132,7 +138,7 @@ class Scheduler:
             raise self._crash
         return self._snapshot()
 
-    def _work(self, jobs: list[tuple[int, Target]], stop: threading.Event, ended: threading.Event) -> None:
+    def _run_queue(self, jobs: list[tuple[int, Target]], stop: threading.Event, ended: threading.Event) -> None:
         deadline.obey(stop)
         try:
             with contextlib.closing(_Connection()) as connection:
@@ -141,7 +147,7 @@ class Scheduler:
                     job = self._jobs[index]
                     checkout = checkout_of(job.request)
                     result = replace(
-                        self._attempts(job, target, connection),
+                        self._run_with_retries(job, target, connection),
                         folder=job.folder,
                         label=self._folder.manifest.label_of(job),
                         commit=checkout.commit,
@@ -162,9 +168,10 @@ class Scheduler:
         finally:
             ended.set()
 
-    def _attempts(self, job: Job, target: Target, connection: _Connection) -> Result:
-        if target.name in connection.dead:
-            return first_facts(job.request, target).as_result().failing(connection.dead[target.name], "connect")
+    def _run_with_retries(self, job: Job, target: Target, connection: _Connection) -> Result:
+        """Runs a job, and again after each failure of the board, up to the run's number of retries."""
+        if target.name in connection.given_up:
+            return first_facts(job.request, target).as_result().failing(connection.given_up[target.name], "connect")
         task, retries = Task(target.name, self._progress), self._folder.manifest.retries
         for attempt in range(retries + 1):
             connect = functools.partial(connection.session, target, task, power_cycle=attempt > 0)
@@ -175,5 +182,5 @@ class Scheduler:
             if attempt < retries:
                 task.note(f"{result.error.message} Trying again.")
             elif result.error.stage == "connect":
-                connection.dead[target.name] = BoardError(result.error.message, result.error.hint)
+                connection.given_up[target.name] = BoardError(result.error.message, result.error.hint)
         return result

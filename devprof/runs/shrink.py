@@ -1,6 +1,5 @@
 """A run of `shrink`. Its targets are taken in turn, since one copy must pass on them all."""
 
-import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,11 +16,10 @@ from devprof.jobs.target_runner import BoardRunner
 from devprof.model import Code, Finding, Result, Run
 from devprof.options.request import Request
 from devprof.report.write import write_report
+from devprof.runs.overwriting import SHRINK_REPORT
 from devprof.runs.start import TargetLike, manifest_for
 from devprof.store import run_folder
 from devprof.target import load_target
-
-REPORT = "report.html"
 
 
 class _LatestTask(Progress):
@@ -77,13 +75,6 @@ def _results(
         shutil.rmtree(workshop.scratch, ignore_errors=True)
 
 
-def _share(text: str) -> float:
-    match = re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,6})?)\s*%\s*", text)
-    if match is None:
-        raise InputError(f"{text!r} is not an allowed slowdown.", "Give a share such as 5%.")
-    return float(match[1]) / 100
-
-
 def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
     if allowed is None or result.shrink is None or result.shrink.project is None:
         return result
@@ -102,8 +93,9 @@ def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
 
 
 def shrink(
-    request: Request, targets: Sequence[TargetLike], out: Path, max_slowdown: str | None, progress: Progress
+    request: Request, targets: Sequence[TargetLike], out: Path, max_slowdown: float | None, progress: Progress
 ) -> Run:
+    """Shrinks a project or a model into `out`, and saves the run there. `max_slowdown` is a fraction."""
     network = configured(engines.open_project(Path(request.path)), request)
     if network.shrinker is None:
         raise InputError(f"devprof cannot shrink {network.name}.", "Give a project or a model.")
@@ -111,8 +103,8 @@ def shrink(
     shrinker = network.shrinker()
     if any(Path(request.path).resolve().is_relative_to(out.resolve() / name) for name in shrinker.products()):
         raise InputError(f"The result would take the place of {request.path} itself.", "Choose another --out.")
-    allowed = shrinker.usual_slowdown if max_slowdown is None else _share(max_slowdown)
-    manifest = replace(manifest_for("shrink", request, targets), products=(*shrinker.products(), REPORT))
+    allowed = shrinker.usual_slowdown if max_slowdown is None else max_slowdown
+    manifest = replace(manifest_for("shrink", request, targets), products=(*shrinker.products(), SHRINK_REPORT))
     with run_folder.RunFolder.create(out, manifest) as folder:
         results = _results(shrinker, request, allowed, folder, progress)
         results = [_held_to_slowdown(result, allowed) for result in results]
@@ -128,5 +120,5 @@ def shrink(
             results=tuple(results),
         )
         folder.save(run)
-        write_report(run, "html", folder.path / REPORT)
+        write_report(run, "html", folder.path / SHRINK_REPORT)
         return run

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 COMMAND = [sys.executable, "-m", "devprof"]
 
 
@@ -24,6 +26,17 @@ def devprof(*arguments, code=0, env=None, **options):
         f"exit {done.returncode}\n{done.stdout[-1200:]}\n{done.stderr[-1500:]}"
     )
     return done
+
+
+def refusal(*arguments):
+    """Runs a command line in this process, which is quick, and returns the InputError that stops it."""
+    from devprof.cli.dispatch import cli
+    from devprof.errors import InputError
+    from devprof.options.option import called_from
+
+    with pytest.raises(InputError) as raised, called_from("command line"):
+        cli.main(list(map(str, arguments)), "devprof", standalone_mode=False)
+    return raised.value
 
 
 def run_json(command, *arguments, **options):

@@ -7,7 +7,7 @@ REPOSITORY = Path(__file__).parents[2]
 
 
 def copy_of_devprof(folder):
-    """Laid out as a checkout, so that it runs with `folder` as PYTHONPATH or as the working folder."""
+    """Copies devprof as a checkout, so that it runs with `folder` as PYTHONPATH or as the working folder."""
     for name in ("devprof", "firmware_hooks", "targets"):
         shutil.copytree(REPOSITORY / name, folder / name)
     return folder

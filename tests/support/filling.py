@@ -33,17 +33,20 @@ class Filler:
         return measure(self.program, "-t", self.board.target, *options, "--", kib, code=code)
 
     def promise(self, kib):
-        """The most that it may fill, by the margin of a run that fills `kib`."""
+        """Returns the most that it may fill, by the margin of a run that fills `kib`."""
         return kib + self.measure(kib)["fit"]["margin_bytes"] // 1024
 
     def survivals(self, kib, runs=1):
-        """At the very edge the kernel may drop and read the same few pages until the alarm: that is no survival."""
+        """Returns how many of `runs` end well without devprof.
+
+        At the very edge the kernel may drop and read the same few pages until the alarm: that is no survival.
+        """
         script = f"fill {kib} && echo survived"
         with self.board.shell() as shell:
             return sum("survived" in shell.query(script) for _ in range(runs))
 
     def truth(self, survives, dies, step=512):
-        """The most that it was seen to survive, by bisection."""
+        """Returns the most that it was seen to survive, by bisection."""
         while dies - survives > step:
             middle = (survives + dies) // 2
             if self.survivals(middle):
