@@ -20,7 +20,7 @@ from devprof.engines.runner_output import profiled_layers
 from devprof.model import Code, Execution, Finding, Result
 
 # The folders of the extra passes, inside that of the measured execution.
-CONTROL_PASS, TOUCH_PASS, ALONE_PASS, LAYERS_PASS = "control", "touch", "alone", "layers"
+CONTROL_PASS, TOUCH_PASS, LAYERS_PASS, UNHOOKED_PASS = "control", "touch", "layers", "alone"
 _NOT_MEASURED = {
     CONTROL_PASS: Code.CONTROL_NOT_MEASURED,
     TOUCH_PASS: Code.TOUCH_NOT_MEASURED,
@@ -28,12 +28,11 @@ _NOT_MEASURED = {
 }
 
 
-def ran_through(result: Result) -> bool:
-    return result.error is None and result.status in ("ok", "failed")
-
-
 def has_measured_buffers(result: Result) -> bool:
-    """A model's are sums of many blocks, and have no address at which to watch them."""
+    """Says whether there are buffers that the touch pass can watch.
+
+    A model's buffers are sums of many blocks, and have no address at which to watch them.
+    """
     return result.engine is None and any(buffer.measured_bytes for buffer in result.buffers)
 
 
@@ -44,7 +43,7 @@ def _ended_alike(ending: Ending, measured: Execution) -> bool:
 
 
 def _with_unusable_pass(result: Result, name: str, evidence: Evidence) -> Result | None:
-    """None if the pass ended as the measured execution did, and so may be believed."""
+    """Returns the result with the reason why a pass cannot be used, or None if it ended as the measured run did."""
     if evidence.lost:
         return result.failing(evidence.lost.as_error(), "run")
     if evidence.ending and result.run and _ended_alike(evidence.ending, result.run):
@@ -54,6 +53,7 @@ def _with_unusable_pass(result: Result, name: str, evidence: Evidence) -> Result
 
 
 def _with_passes(result: Result, folder: Path) -> Result:
+    """Returns the result with the figures of the control, layers and touch passes in `folder`."""
     if (control := ExecutionFolder(folder / CONTROL_PASS)).is_whole:
         evidence = control.load().evidence
         unusable = _with_unusable_pass(result, CONTROL_PASS, evidence)
@@ -72,27 +72,29 @@ def _with_passes(result: Result, folder: Path) -> Result:
 
 
 def analyse_first_pass(saved: SavedExecution) -> Result:
-    """The measured execution alone, with its verdict."""
+    """Returns the result of the measured execution, with its verdict and without any further pass."""
     result = with_time_until_full(with_measured_fit(analyse_execution(saved), saved))
     return result.adding(*prediction_findings(result))
 
 
-def _with_run_alone(hooked: Result, saved: SavedExecution, second: ExecutionFolder) -> Result:
-    if not second.is_whole:
-        if not saved.metadata.rerun and unhooked_rerun.may_be_the_hooks_doing(hooked, saved):
-            return unhooked_rerun.not_tried_alone(hooked)
+def _with_unhooked_rerun(hooked: Result, saved: SavedExecution, folder: ExecutionFolder) -> Result:
+    """Returns the result of a failed run, given its rerun without the hooks if `folder` holds one."""
+    if not folder.is_whole:
+        if not saved.metadata.rerun and unhooked_rerun.may_be_caused_by_hooks(hooked, saved):
+            return unhooked_rerun.with_rerun_forbidden(hooked)
         return hooked
-    result = analyse_first_pass(second.load())
-    if ran_through(result):
-        return unhooked_rerun.measured_alone(hooked, saved, result)
-    return unhooked_rerun.failed_alone_too(hooked, result)
+    rerun = analyse_first_pass(folder.load())
+    if rerun.ran_to_end:
+        return unhooked_rerun.with_figures_of_rerun(hooked, saved, rerun)
+    return unhooked_rerun.with_failed_rerun(hooked, rerun)
 
 
 def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
+    """Returns the result of the execution in `folder`, with all the passes that lie beside it."""
     saved = ExecutionFolder(folder).load()
     result = first = analyse_first_pass(saved)
-    if not ran_through(first):
-        result = _with_run_alone(first, saved, ExecutionFolder(folder / ALONE_PASS))
+    if not first.ran_to_end:
+        result = _with_unhooked_rerun(first, saved, ExecutionFolder(folder / UNHOOKED_PASS))
     elif saved.metadata.deep and not saved.metadata.unhooked:
         result = _with_passes(first, folder)
     elif suggest_deep and not saved.metadata.deep and has_measured_buffers(first):

@@ -1,4 +1,4 @@
-"""The result of a sweep: the worst case of its inputs, with the errors of them all."""
+"""The result of a sweep: the worst case of its inputs, with the highest peaks and the errors of them all."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -6,31 +6,33 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.faults.guards import with_checks_of_all
-from devprof.analysis.measurement import ran_through
-from devprof.analysis.savings import with_savings
+from devprof.analysis.faults import guards
+from devprof.analysis.savings import never_touched_findings, with_savings
 from devprof.analysis.touch import touched_in_either
 from devprof.base.text import listing
 from devprof.base.units import plural, size
-from devprof.model import BudgetOn, Buffer, Code, Finding, InputResult, JobMemory, Result
+from devprof.errors import Status
+from devprof.model import Buffer, Code, Finding, InputResult, JobMemory, Result
+from devprof.model.memory import first_process
+from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, Metric
 
 # Gives the whole result of the input with this index. There may be too many to hold at once.
 Loader = Callable[[int], Result]
 
-
-class _Figures(NamedTuple):
-    """One input's peaks, under the names of what a budget can be on. `rss` is the whole job's, with its swap."""
-
-    rss: int | None
-    anonymous: int | None
-    heap: int | None
+# These findings, like errors, are about one input alone. A sweep makes its own, from all its inputs.
+_ABOUT_ONE_INPUT = frozenset({Code.NEVER_TOUCHED, *guards.COVERAGE_CODES})
 
 
-class _Standing(NamedTuple):
-    """What decides whether an input is the worst case. The higher its `gravity`, the worse its verdict."""
+class _Input(NamedTuple):
+    """What a sweep keeps of each input's result. `peaks` has the bytes of each metric that a budget can be on."""
 
-    gravity: int
-    peaks: _Figures
+    name: str
+    verdict_rank: int
+    peaks: dict[Metric, int | None]
+    job: JobMemory | None
+    exit_code: int
+    status: Status
+    own_findings: list[Finding]
 
 
 class _ErrorKind(NamedTuple):
@@ -40,107 +42,129 @@ class _ErrorKind(NamedTuple):
     buffers: tuple[str, ...] = ()
 
 
-def _job_peak(result: Result) -> int | None:
-    if result.job is None or result.job.rss_bytes is None:
-        return None
-    return result.job.rss_bytes + (result.job.swap_bytes or 0)
-
-
 def summarise_input(name: str, result: Result) -> InputResult:
+    """Returns an input's entry in the sweep's checkpoint and result."""
     return InputResult(
         name=name,
         status=result.status,
         output_check=result.run.output_check if result.run else "not-checked",
-        heap_peak_bytes=result.heap.peak_bytes if result.heap else None,
-        rss_peak_bytes=result.rss.peak_bytes if result.rss else None,
-        job_peak_bytes=_job_peak(result),
+        heap_peak_bytes=result.heap and result.heap.peak_bytes,
+        rss_peak_bytes=result.rss and result.rss.peak_bytes,
+        job_peak_bytes=result.job and result.job.peak_bytes,
     )
 
 
-def _first_known(*figures: int | None) -> int | None:
-    return next((figure for figure in figures if figure is not None), None)
+def _verdict_rank(result: Result) -> int:
+    """Returns a number that is higher for a worse verdict.
 
-
-def _gravity(result: Result) -> int:
-    """An input that broke off has no verdict to give, and is reported with the errors."""
+    An input that broke off has no verdict to give, and is reported with the errors.
+    """
     verdict = result.fit.verdict if result.fit else "unknown"
     if result.status == "out-of-memory":
         return 3
     if verdict == "does-not-fit":
         return 2
-    if verdict == "unknown" and ran_through(result):
+    if verdict == "unknown" and result.ran_to_end:
         return 1
     return 0
 
 
-def _standing(entry: InputResult, result: Result) -> _Standing:
-    """A result that an earlier release saved has no whole job, and stands with its first process."""
-    job = result.job or JobMemory()
-    peaks = _Figures(
-        rss=_first_known(entry.job_peak_bytes, entry.rss_peak_bytes),
-        anonymous=_first_known(job.anonymous_bytes, result.rss.anonymous_bytes if result.rss else None),
-        heap=_first_known(job.heap_bytes, entry.heap_peak_bytes),
-    )
-    return _Standing(_gravity(result), peaks)
+def _peak(result: Result, metric: Metric) -> int | None:
+    """Returns a metric's bytes for the whole job, or for its first process if the others were not followed."""
+    whole = metric.read(result)
+    if whole is not None:
+        return whole
+    return metric.read(replace(result, job=first_process(result.rss, result.heap)))
 
 
-def _worst(standings: Sequence[_Standing], judged_by: BudgetOn) -> int:
-    def badness(index: int) -> tuple[int, ...]:
-        gravity, peaks = standings[index]
-        return gravity, getattr(peaks, judged_by) or 0, peaks.rss or 0, peaks.heap or 0
-
-    return max(range(len(standings)), key=badness)
+def _is_about_one_input(finding: Finding) -> bool:
+    return finding.severity == "error" or finding.code in _ABOUT_ONE_INPUT
 
 
-def _highest(figures: Sequence[int | None], preferred: int) -> int:
-    """The input with the highest figure; of equal ones, the `preferred` one, or else the first."""
-    return max(range(len(figures)), key=lambda index: (figures[index] or 0, index == preferred))
+def _read_input(name: str, result: Result) -> _Input:
+    peaks = {metric: _peak(result, metric) for metric in BY_BUDGET_ON.values()}
+    own_findings = list(filter(_is_about_one_input, result.findings))
+    return _Input(name, _verdict_rank(result), peaks, result.job, result.exit_code, result.status, own_findings)
 
 
-def _with_highest_peaks(
-    result: Result, entries: Sequence[InputResult], peaks: Sequence[_Figures], worst: int, load: Loader
-) -> Result:
-    """The worst case with each peak from the input that has the highest, and a finding that says which that is."""
-    of_rss = _highest([each.rss for each in peaks], worst)
-    of_anonymous = _highest([each.anonymous for each in peaks], worst)
-    # Of equal heaps the first, so that a stored sweep keeps its figures when it is analysed again.
-    of_heap = _highest([each.heap for each in peaks], 0)
-    resident, allocated = load(of_rss), load(of_heap)
-    job = resident.job
-    if job:
-        heap_bytes = allocated.job.heap_bytes if allocated.job else None
-        job = replace(job, anonymous_bytes=peaks[of_anonymous].anonymous, heap_bytes=heap_bytes)
-    result = replace(result, rss=resident.rss, processes=resident.processes, job=job, heap=allocated.heap)
-    result = replace(
+def _worst(inputs: Sequence[_Input], judged_by: Metric) -> int:
+    """Returns the index of the input with the worst verdict; of several, the one that is highest in `judged_by`."""
+
+    def rank(index: int) -> tuple[int, ...]:
+        each = inputs[index]
+        return each.verdict_rank, *(each.peaks[metric] or 0 for metric in (judged_by, PEAK_RSS, PEAK_HEAP))
+
+    return max(range(len(inputs)), key=rank)
+
+
+# ---- the peaks
+
+
+def _highest(inputs: Sequence[_Input], metric: Metric, worst: int) -> int:
+    """Returns the index of the input that is highest in a metric; of equal ones, the worst case or else the first."""
+    # Of equal heaps the first, so that a stored sweep keeps its sites when it is analysed again.
+    preferred = 0 if metric is PEAK_HEAP else worst
+    return max(range(len(inputs)), key=lambda index: (inputs[index].peaks[metric] or 0, index == preferred))
+
+
+def _fields_read_by(metric: Metric) -> list[str]:
+    """Returns the fields of `JobMemory` on which a metric's value depends."""
+    sizes = [field for field in JobMemory.__struct_fields__ if field.endswith("_bytes")]
+    job = replace(JobMemory(), **dict.fromkeys(sizes, 1))
+    value = metric.read(Result(job=job))
+    return [field for field in sizes if metric.read(Result(job=replace(job, **{field: 2}))) != value]
+
+
+def _highest_job(inputs: Sequence[_Input], highest: dict[Metric, int]) -> JobMemory | None:
+    """Returns the job of the input with the highest RSS, with each other metric from the input highest in it."""
+    job = inputs[highest[PEAK_RSS]].job
+    if job is None:
+        return None
+    for metric, index in highest.items():
+        source = inputs[index].job or JobMemory()
+        job = replace(job, **{field: getattr(source, field) for field in _fields_read_by(metric)})
+    return job
+
+
+def _with_highest_peaks(result: Result, inputs: Sequence[_Input], highest: dict[Metric, int], load: Loader) -> Result:
+    """Returns the result with each peak, and what explains it, from the input whose index `highest` gives."""
+    resident, allocated = load(highest[PEAK_RSS]), load(highest[PEAK_HEAP])
+    return replace(
         result,
+        job=_highest_job(inputs, highest),
+        rss=resident.rss,
+        processes=resident.processes,
         owners=resident.owners,
         timeline=resident.timeline,
         marks=resident.marks,
+        heap=allocated.heap,
         stacks_file=allocated.stacks_file,
     )
 
-    worst_of = f"{entries[worst].name}, the worst case of {plural(len(entries), 'input')}"
-    if of_rss == of_anonymous == of_heap == worst:
-        return result.adding(Finding.of(Code.WORST_CASE, f"These are the figures of {worst_of}."))
-    highest = [
-        ("RSS", of_rss, peaks[of_rss].rss),
-        ("anonymous memory", of_anonymous, peaks[of_anonymous].anonymous),
-        ("the heap", of_heap, peaks[of_heap].heap),
+
+def _worst_case_finding(inputs: Sequence[_Input], worst: int, highest: dict[Metric, int]) -> Finding:
+    worst_of = f"{inputs[worst].name}, the worst case of {plural(len(inputs), 'input')}"
+    if all(index == worst for index in highest.values()):
+        return Finding.of(Code.WORST_CASE, f"These are the figures of {worst_of}.")
+    sources = [
+        f"the {metric.in_words} with {inputs[index].name} ({size(peak)})"
+        for metric, index in highest.items()
+        if (peak := inputs[index].peaks[metric]) is not None
     ]
-    sources = [f"{what} with {entries[index].name} ({size(peak)})" for what, index, peak in highest if peak is not None]
-    message = f"The verdict is that of {worst_of}. Each peak is the highest of any input: {listing(sources)}."
-    return result.adding(Finding.of(Code.WORST_CASE, message))
+    message = f"The verdict is that of {worst_of}. Each figure is the highest of any input: {listing(sources)}."
+    return Finding.of(Code.WORST_CASE, message)
 
 
-def _touched_by_any_input(worst: int, count: int, load: Loader) -> tuple[Buffer, ...]:
-    buffers = load(worst).buffers
-    for index in range(count):
-        if index == worst:
-            continue
-        others = load(index).buffers
+# ---- what all inputs show together
+
+
+def _touched_by_any_input(buffers: tuple[Buffer, ...], others: Sequence[int], load: Loader) -> tuple[Buffer, ...]:
+    """Returns one input's buffers, with what the inputs of these other indexes touched too."""
+    for index in others:
+        theirs = load(index).buffers
         # An input that crashed had no touch pass, and is reported as such.
-        if any(buffer.touched_bytes is not None for buffer in others):
-            buffers = touched_in_either(buffers, others)
+        if any(buffer.touched_bytes is not None for buffer in theirs):
+            buffers = touched_in_either(buffers, theirs)
     return buffers
 
 
@@ -150,41 +174,48 @@ def _kind_of(error: Finding) -> _ErrorKind:
     return _ErrorKind(error.code)
 
 
-def _with_errors_of_all(result: Result, entries: Sequence[InputResult], worst: int, load: Loader) -> Result:
-    """One finding for each kind of error, which names the inputs that had it, in place of the worst case's own."""
+def _errors_of_all(inputs: Sequence[_Input], worst: int) -> list[Finding]:
+    """Returns one finding for each kind of error, which names the inputs that had it."""
     names: dict[_ErrorKind, list[str]] = defaultdict(list)
     # For each kind, the input that is quoted and its finding: the worst case if it had one, or else the first.
     quoted: dict[_ErrorKind, tuple[str, Finding]] = {}
-    gravest = (result.exit_code, result.status)
-    for index, entry in enumerate(entries):
-        if entry.status == "ok":
-            continue
-        failed = load(index)
-        gravest = max(gravest, (failed.exit_code, failed.status))
-        for finding in failed.findings:
+    for index, each in enumerate(inputs):
+        for finding in each.own_findings:
             if finding.severity != "error":
                 continue
             kind = _kind_of(finding)
-            if entry.name not in names[kind][-1:]:
-                names[kind].append(entry.name)
+            if each.name not in names[kind][-1:]:
+                names[kind].append(each.name)
             if index == worst or kind not in quoted:
-                quoted[kind] = entry.name, finding
-    findings = [finding for finding in result.findings if finding.severity != "error"]
-    summaries = []
+                quoted[kind] = each.name, finding
+    errors = []
     for kind, (name, finding) in quoted.items():
-        which = f"{plural(len(names[kind]), 'input')} of {len(entries)} ({listing(names[kind])})"
-        summaries.append(replace(finding, message=f"{which}. For {name}: {finding.message}"))
-    return replace(result, status=gravest[1], findings=tuple(findings)).adding(*summaries)
+        which = f"{plural(len(names[kind]), 'input')} of {len(inputs)} ({listing(names[kind])})"
+        errors.append(replace(finding, message=f"{which}. For {name}: {finding.message}"))
+    return errors
 
 
-def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool, judged_by: BudgetOn = "rss") -> Result:
-    """The verdict is that of the input with the gravest one; of those, the highest in the figure `judged_by`."""
-    standings = [_standing(entry, load(index)) for index, entry in enumerate(entries)]
-    worst = _worst(standings, judged_by)
-    # Each input's transfer includes that of the inputs before it.
-    result = replace(load(worst), inputs=tuple(entries), transfer=load(len(entries) - 1).transfer)
+def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool) -> Result:
+    """Returns the result of a sweep over the inputs of these entries.
+
+    Its verdict is the worst of any input, by the metric that their budget is on. Each peak is the highest of any input.
+    """
+    inputs = [_read_input(entry.name, load(index)) for index, entry in enumerate(entries)]
+    last = load(len(entries) - 1)
+    worst = _worst(inputs, BY_BUDGET_ON[last.budget_on] if last.budget_on else DEFAULT)
+    result = load(worst)
+    result = replace(
+        result,
+        inputs=tuple(entries),
+        status=max((each.exit_code, each.status) for each in inputs)[1],
+        transfer=last.transfer,  # each input's includes that of the inputs before it
+        findings=tuple(finding for finding in result.findings if not _is_about_one_input(finding)),
+    ).adding(*_errors_of_all(inputs, worst))
     if deep:
-        result = replace(result, buffers=_touched_by_any_input(worst, len(entries), load))
-        result = with_checks_of_all(result, {entry.name: load(index).findings for index, entry in enumerate(entries)})
-    result = with_savings(_with_errors_of_all(result, entries, worst, load))
-    return _with_highest_peaks(result, entries, [standing.peaks for standing in standings], worst, load)
+        others = [index for index in range(len(inputs)) if index != worst]
+        result = replace(result, buffers=_touched_by_any_input(result.buffers, others, load))
+        coverage = guards.coverage_of_sweep({each.name: each.own_findings for each in inputs}, inputs[worst].name)
+        result = result.adding(*coverage, *never_touched_findings(result))
+    highest = {metric: _highest(inputs, metric, worst) for metric in BY_BUDGET_ON.values()}
+    result = _with_highest_peaks(with_savings(result), inputs, highest, load)
+    return result.adding(_worst_case_finding(inputs, worst, highest))

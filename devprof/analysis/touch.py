@@ -1,4 +1,4 @@
-"""Memory that inference never reads or writes."""
+"""Reads the touch pass of --deep, which finds the memory that inference never reads or writes."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.reconcile.buffers import with_measured
+from devprof.analysis.savings import never_touched_findings
 from devprof.base import ranges
 from devprof.capture.hooks import Capture
 from devprof.capture.records import IdleRecord, TouchRecord
@@ -19,14 +20,16 @@ NOT_MEASURED = Finding.of(
 
 
 class _BufferKey(NamedTuple):
-    """What stays the same of a buffer from one run to the next. A loop makes several of one name and line."""
+    """The identity of a buffer from one run to the next. A loop makes several of one name and line."""
 
     name: str
     site: str | None
     occurrence: int
 
 
-class _Watch(NamedTuple):
+class _Touches(NamedTuple):
+    """What an inference touched of one block."""
+
     touched_bytes: int
     idle_ranges: list[ranges.Range]
     end_written: bool
@@ -41,37 +44,41 @@ def _by_identity(buffers: Iterable[Buffer]) -> dict[_BufferKey, Buffer]:
     return found
 
 
-def _watches(capture: Capture) -> dict[tuple[int | None, int | None], _Watch]:
-    """By address and size."""
-    watches: dict[tuple[int | None, int | None], _Watch] = {}
+def _touches_by_block(capture: Capture) -> dict[tuple[int | None, int | None], _Touches]:
+    """Returns what was touched of each watched block, by its address and size."""
+    touches: dict[tuple[int | None, int | None], _Touches] = {}
     idle: list[ranges.Range] = []
     for record in capture.in_order:
         if isinstance(record, TouchRecord):
             idle = []
-            watches[record.address, record.bytes] = _Watch(record.bytes - record.idle, idle, record.end_written)
+            touches[record.address, record.bytes] = _Touches(record.bytes - record.idle, idle, record.end_written)
         elif isinstance(record, IdleRecord):
             idle.append((record.offset, record.offset + record.bytes))
-    return watches
+    return touches
 
 
 def with_touch_pass(result: Result, capture: Capture) -> Result:
-    watches = _watches(capture)
-    if not watches or capture.end is None:
+    """Returns the result with what the touch pass saw of each buffer, and the finding that sums it up."""
+    touches = _touches_by_block(capture)
+    if not touches or capture.end is None:
         return result.adding(NOT_MEASURED)
     # This pass had addresses of its own.
     unplaced = [replace(buffer, address=None) for buffer in result.buffers]
     placed = _by_identity(with_measured(unplaced, capture, [], list_untagged=False))
     buffers = []
     for identity, buffer in _by_identity(result.buffers).items():
-        if identity in placed and (watch := watches.get((placed[identity].address, buffer.measured_bytes))):
-            idle = tuple(watch.idle_ranges)
-            buffer = replace(buffer, touched_bytes=watch.touched_bytes, idle_ranges=idle, end_written=watch.end_written)
+        if identity in placed and (touched := touches.get((placed[identity].address, buffer.measured_bytes))):
+            idle = tuple(touched.idle_ranges)
+            buffer = replace(
+                buffer, touched_bytes=touched.touched_bytes, idle_ranges=idle, end_written=touched.end_written
+            )
         buffers.append(buffer)
-    return replace(result, buffers=tuple(buffers))
+    result = replace(result, buffers=tuple(buffers))
+    return result.adding(*never_touched_findings(result))
 
 
 def touched_in_either(buffers: Sequence[Buffer], others: Sequence[Buffer]) -> tuple[Buffer, ...]:
-    """Of two runs with different inputs. What one of them could not watch is not known."""
+    """Merges the buffers of two runs with different inputs. What one of them could not watch is unknown."""
     theirs, merged = _by_identity(others), []
     for identity, buffer in _by_identity(buffers).items():
         other = theirs.get(identity)

@@ -41,13 +41,15 @@ _SEARCH_SECONDS = 60
 
 
 class _Candidate(NamedTuple):
+    """A process on the board that matches what the user asked for."""
+
     pid: int
     name: str
     parent: int
 
 
 def _candidates(session: Session, wanted: str) -> list[_Candidate]:
-    """Zombies and the kernel's own threads have no memory to watch."""
+    """Returns the processes with this name or number, but for zombies and kernel threads, which have no memory."""
     word = wanted if wanted.isdecimal() else posixpath.basename(wanted)[:_NAME_LENGTH]
     search = BoardProcess(session, Launch(["/bin/sh", "-c", _FIND, "sh", word], {}, _SEARCH_SECONDS))
     ending = search.wait(follow=False)
@@ -60,7 +62,10 @@ def _candidates(session: Session, wanted: str) -> list[_Candidate]:
 
 
 def _find_process(session: Session, wanted: str) -> _Candidate:
-    """Of a server and the workers that it has forked, the server: its children are watched with it."""
+    """Returns the one process to watch.
+
+    Of a server and the workers that it has forked, that is the server: its children are watched with it.
+    """
     found = _candidates(session, wanted)
     tops = [process for process in found if process.parent not in {other.pid for other in found}]
     if not tops:
@@ -88,6 +93,7 @@ def _watch(session: Session, pid: int, metadata: JobMetadata, folder: Path) -> R
 def run_attachment(
     request: Request, metadata: JobMetadata, target: Target, connect: Callable[[], Session], task: Task, folder: Path
 ) -> Result:
+    """Watches the process that the request names, and returns its result. What goes wrong is in the result."""
     metadata, session = replace(metadata, attached=True, unhooked=_NO_HOOKS), None
     try:
         if target.address.scheme == "qemu-user":

@@ -27,6 +27,7 @@ _HINT = "Name each pair NAME.input.npy and NAME.expected.npy."
 
 
 def _arrays(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """Yields the files below `folder` that have one of the suffixes and are not hidden."""
     for path in sorted(folder.rglob("*")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if path.suffix.lower() in suffixes and path.is_file() and not is_hidden:
@@ -34,7 +35,10 @@ def _arrays(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
 
 
 def _name_and_role(relative: Path) -> tuple[str, str]:
-    """The last word such as `input` or `expected` in the path gives the role, and the rest is the name."""
+    """Returns the name of the case that a file belongs to, and its role: input or expected.
+
+    The last word such as `input` or `expected` in the path gives the role, and the rest is the name.
+    """
     words = re.findall(r"[A-Za-z]+|[0-9]+|[^A-Za-z0-9]", str(relative.with_suffix("")))
     marks = [index for index, word in enumerate(words) if word.lower() in _ROLE_OF_WORD]
     role = _ROLE_OF_WORD[words.pop(marks[-1]).lower()] if marks else "input"
@@ -44,17 +48,19 @@ def _name_and_role(relative: Path) -> tuple[str, str]:
 
 
 def _check_partners(folder: Path, pairs: list[dict[str, Path]]) -> None:
-    alone = []
+    """Refuses an input without an expected output, and the reverse."""
+    unpaired = []
     for pair in pairs:
         if "expected" not in pair:
-            alone.append(f"{pair['input'].relative_to(folder)} has no expected output")
+            unpaired.append(f"{pair['input'].relative_to(folder)} has no expected output")
         elif "input" not in pair:
-            alone.append(f"{pair['expected'].relative_to(folder)} has no input")
-    if alone:
-        raise InputError(f"{plural(len(alone), 'file')} without a partner in {folder}: {listing(alone)}.", _HINT)
+            unpaired.append(f"{pair['expected'].relative_to(folder)} has no input")
+    if unpaired:
+        raise InputError(f"{plural(len(unpaired), 'file')} without a partner in {folder}: {listing(unpaired)}.", _HINT)
 
 
 def pair_inputs(folder: Path, suffixes: tuple[str, ...] = Feeder.suffixes) -> list[Case]:
+    """Returns a case for each pair of files below `folder`, in the natural order of their names."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Use --input for a single file.")
     pairs: dict[str, dict[str, Path]] = defaultdict(dict)
@@ -72,6 +78,7 @@ def pair_inputs(folder: Path, suffixes: tuple[str, ...] = Feeder.suffixes) -> li
 
 
 def cases_of(request: Request, feeder: Feeder) -> list[Case]:
+    """Returns the cases that the request names, or else the engine's default one."""
     if request.inputs:
         return pair_inputs(Path(request.inputs), feeder.suffixes)
     if request.input:

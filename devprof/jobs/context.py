@@ -47,31 +47,31 @@ class JobContext:
 class RunMode(NamedTuple):
     """One way of running the program.
 
-    With `dormant` the hooks do nothing. With `watched`, RSS is read from outside; that of a program without hooks
-    always is, unless it is `dormant`. The time limit is multiplied by `lengths`. A `launcher` is a command that
-    ends by executing its further arguments, which are the program's. All the job's processes are followed and waited
-    for, except in a pass that is `dormant` and neither `watched` nor `followed`. One that `outlasts_interrupt` keeps
-    what it has measured when Ctrl-C comes.
+    If it is `watched`, RSS is read from outside; that of a program without hooks always is, unless `hooks_disabled`.
+    The time limit is multiplied by `timeout_factor`. A `launcher` is a command that ends by executing its further
+    arguments, which are the program's. All the job's processes are followed and waited for, except with
+    `hooks_disabled` and neither `watched` nor `followed`. A run that `outlasts_interrupt` keeps what it has measured
+    when Ctrl-C comes.
     """
 
-    dormant: bool = False
+    hooks_disabled: bool = False
     watched: bool = False
     variables: Mapping[str, str] = {}
-    lengths: float = 1
+    timeout_factor: float = 1
     launcher: tuple[str, ...] = ()
     followed: bool = False
     outlasts_interrupt: bool = False
 
 
 class SentCase(NamedTuple):
-    """A case whose files are on the board, and the facts of a run on it."""
+    """A case whose files are on the board, and the metadata of a run on it."""
 
     case: Case
     metadata: JobMetadata
 
 
 def failure(metadata: JobMetadata, error: DevprofError, session: Session | None, stage: str) -> Result:
-    """The result of a job that `error` stopped, with all that was known by then."""
+    """Returns the result of a job that `error` stopped, with all that was known by then."""
     if isinstance(error, LinkLost) and session and metadata.board:
         error = session.explain(error, metadata.board.boot_id)
     return metadata.as_result().failing(error, stage)
@@ -94,7 +94,8 @@ def send(context: JobContext, cases: Sequence[Case]) -> list[SentCase]:
     return [SentCase(case, known) for case, known in zip(cases, metadata, strict=True)]
 
 
-def _variables(context: JobContext, sent: SentCase, how: RunMode) -> dict[str, str]:
+def _variables(context: JobContext, sent: SentCase, mode: RunMode) -> dict[str, str]:
+    """Returns the program's environment: the staged variables, then the user's, then devprof's own."""
     variables = dict(context.staged.variables)
     if context.network.preparer.compiles or context.request.threads:
         variables["OMP_NUM_THREADS"] = str(context.metadata.threads)
@@ -106,31 +107,32 @@ def _variables(context: JobContext, sent: SentCase, how: RunMode) -> dict[str, s
     return {
         **variables,
         **given,
-        **how.variables,
+        **mode.variables,
         "DEVPROF_CAPTURE": output_path(context.session, "capture"),
         "DEVPROF_PEAK": output_path(context.session, "peak"),
-        "DEVPROF_HOOKS": "off" if how.dormant else "on",
+        "DEVPROF_HOOKS": "off" if mode.hooks_disabled else "on",
         "DEVPROF_UNCHECKED": "0" if sent.case.expected else "1",
     }
 
 
-def launch_of(context: JobContext, sent: SentCase, how: RunMode) -> Launch:
+def launch_of(context: JobContext, sent: SentCase, mode: RunMode) -> Launch:
+    """Returns the command, environment and time limit with which the board runs a case in this mode."""
     staged, emulated = context.staged, context.metadata.under_qemu_user
-    command, variables = [*staged.command, *sent.metadata.arguments], _variables(context, sent, how)
-    if staged.preload and not how.dormant:
+    command, variables = [*staged.command, *sent.metadata.arguments], _variables(context, sent, mode)
+    if staged.preload and not mode.hooks_disabled:
         preload = f"{staged.preload} {variables.pop('LD_PRELOAD', '')}".strip()
         if emulated:
             command[1:1] = ["-E", f"LD_PRELOAD={preload}"]  # for the program, and not for the emulator
         else:
             variables["LD_PRELOAD"] = preload
-    watched = how.watched or (staged.unhooked is not None and not how.dormant)
-    followed = how.followed or how.watched or not how.dormant
+    watched = mode.watched or (staged.unhooked is not None and not mode.hooks_disabled)
+    followed = mode.followed or mode.watched or not mode.hooks_disabled
     if followed:
         variables["DEVPROF_ROSTER"] = output_path(context.session, ROSTER)
     return Launch(
-        [*how.launcher, *command],
+        [*mode.launcher, *command],
         variables,
-        seconds=context.request.duration or context.request.timeout * how.lengths,
+        seconds=context.request.duration or context.request.timeout * mode.timeout_factor,
         watched=watched and not emulated,
         followed=followed,
         politely=context.request.duration is not None,
@@ -139,6 +141,7 @@ def launch_of(context: JobContext, sent: SentCase, how: RunMode) -> Launch:
 
 
 def save_evidence(context: JobContext, evidence: Evidence, folder: ExecutionFolder) -> None:
+    """Looks up the names of the code that the evidence points at, and completes the execution's folder."""
     prediction = context.metadata.prediction
     copies = host_copies(
         context.session, context.toolchain, context.staged, prediction.weight_symbols if prediction else ()
@@ -146,12 +149,12 @@ def save_evidence(context: JobContext, evidence: Evidence, folder: ExecutionFold
     folder.finish(evidence, look_up_names(evidence, copies))
 
 
-def execute(context: JobContext, sent: SentCase, how: RunMode, path: Path, doing: str) -> Evidence:
+def execute(context: JobContext, sent: SentCase, mode: RunMode, path: Path, activity: str) -> Evidence:
     """Runs the program once, and saves all that its result is worked out from in `path`."""
-    context.session.task.stage("run", doing)
+    context.session.task.stage("run", activity)
     folder = ExecutionFolder(path)
     folder.begin(sent.metadata)
-    process = BoardProcess(context.session, launch_of(context, sent, how), folder.keep)
-    evidence = process.run(context.boot_id, outlasts_interrupt=how.outlasts_interrupt)
+    process = BoardProcess(context.session, launch_of(context, sent, mode), folder.keep)
+    evidence = process.run(context.boot_id, outlasts_interrupt=mode.outlasts_interrupt)
     save_evidence(context, evidence, folder)
     return evidence

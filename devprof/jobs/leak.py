@@ -10,7 +10,7 @@ from devprof.analysis.execution import analyse_execution
 from devprof.analysis.growth.leak.in_process import unless_repeats_broke_off, with_growth_inside_process
 from devprof.analysis.growth.leak.outputs import with_wrong_outputs
 from devprof.analysis.growth.leak.system import judge_leak
-from devprof.analysis.measurement import analyse_measurement, ran_through
+from devprof.analysis.measurement import analyse_measurement
 from devprof.base.deadline import pause
 from devprof.base.files import write_atomically
 from devprof.base.text import log_lines, natural_key
@@ -22,7 +22,7 @@ from devprof.capture.names import Names
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.jobs.context import JobContext, RunMode, SentCase, execute, launch_of, save_evidence, send
 from devprof.jobs.fingerprint import open_checkpoint
-from devprof.jobs.measure import measure_case, seen_from
+from devprof.jobs.measure import measure_case, relative_to_job
 from devprof.jobs.procedure import Procedure
 from devprof.model import Code, Finding, Result
 from devprof.store import run_folder
@@ -46,8 +46,8 @@ def _repeat_inside_process(context: JobContext, first: Result, folder: Path) -> 
     is_quick = first.run is not None and (first.run.seconds or 0) < 2
     repeats = 32 if is_quick else 8
     (sent,) = send(context, context.cases[:1])
-    how = RunMode(variables={"DEVPROF_REPEAT": str(repeats)}, lengths=2 * repeats)
-    evidence = execute(context, sent, how, folder, f"repeating inference and set-up {repeats} times in one process")
+    mode = RunMode(variables={"DEVPROF_REPEAT": str(repeats)}, timeout_factor=2 * repeats)
+    evidence = execute(context, sent, mode, folder, f"repeating inference and set-up {repeats} times in one process")
     if evidence.lost:
         raise evidence.lost.as_error()
 
@@ -77,19 +77,19 @@ def _verdict(first: Result, readings: Sequence[Reading], folder: Path, patterns:
 
 
 class _Runner:
-    """Runs the program again and again with its hooks dormant, and adds one session's readings to the checkpoint."""
+    """Runs the program again and again with its hooks disabled, and adds one session's readings to the checkpoint."""
 
     def __init__(
         self, context: JobContext, runs: int, checkpoint: Checkpoint[Reading], folder: Path, first: Result
     ) -> None:
-        self._ready, self._runs, self._checkpoint, self._folder = context, runs, checkpoint, folder
+        self._context, self._runs, self._checkpoint, self._folder = context, runs, checkpoint, folder
         self._task = context.session.task
         self._cases = send(context, context.cases[:runs])
         self._first_status = first.run.exit_status if first.run else None
 
     def _ended_well(self, result: Result, sent: SentCase) -> bool:
         """Some harnesses exit with 1 when they have no expected output. Only the measured run could tell that."""
-        if ran_through(result):
+        if result.ran_to_end:
             return True
         status = result.run.exit_status if result.run else None
         return not sent.metadata.checked and status == self._first_status == 1
@@ -98,8 +98,8 @@ class _Runner:
         """False if the program failed; its evidence is then saved. A wrong output is saved, and the test goes on."""
         sent = self._cases[index % len(self._cases)]
         streams: dict[Stream, bytes] = {}
-        launch = launch_of(self._ready, sent, RunMode(dormant=True))
-        process = BoardProcess(self._ready.session, launch, streams.__setitem__)
+        launch = launch_of(self._context, sent, RunMode(hooks_disabled=True))
+        process = BoardProcess(self._context.session, launch, streams.__setitem__)
         evidence = process.collect(process.wait(follow=False))
         result = analyse_execution(SavedExecution(sent.metadata, evidence, Names()))
         if not self._ended_well(result, sent):
@@ -107,7 +107,7 @@ class _Runner:
             failure.begin(sent.metadata)
             for stream, data in streams.items():
                 failure.keep(stream, data)
-            save_evidence(self._ready, evidence, failure)
+            save_evidence(self._context, evidence, failure)
             return False
         if result.run and result.run.output_check == "failed":
             write_atomically(self._folder / _WRONG_OUTPUTS / f"{name}.txt", evidence.output.encode(), durable=True)
@@ -115,8 +115,8 @@ class _Runner:
         return True
 
     def _read(self, kind: ReadingKind) -> None:
-        sample = take_sample(self._ready.session)
-        self._checkpoint.append(Reading(kind=kind, boot_id=self._ready.boot_id, sample=sample))
+        sample = take_sample(self._context.session)
+        self._checkpoint.append(Reading(kind=kind, boot_id=self._context.boot_id, sample=sample))
 
     def _watch_idle_board(self, period: float) -> None:
         self._task.stage("run", "watching the idle board, as a control")
@@ -158,8 +158,8 @@ class LeakTest(Procedure):
         first = run_folder.saved_result(folder / _FIRST)
         if first is None:
             first = measure_case(context, context.cases[0], folder / _FIRST, "measuring one run", suggest_deep=False)
-            first = seen_from(folder, folder / _FIRST, first)
-            if not ran_through(first):
+            first = relative_to_job(folder, folder / _FIRST, first)
+            if not first.ran_to_end:
                 return first
             if first.debug_info is not None or context.network.preparer.repeats:  # only devprof's own builds can
                 _repeat_inside_process(context, first, folder / _REPEATS)
@@ -172,8 +172,8 @@ class LeakTest(Procedure):
     def conclude(self, folder: Path) -> Result | None:
         if not ExecutionFolder(folder / _FIRST).is_whole:
             return None
-        first = seen_from(folder, folder / _FIRST, analyse_measurement(folder / _FIRST, suggest_deep=False))
-        if not ran_through(first):
+        first = relative_to_job(folder, folder / _FIRST, analyse_measurement(folder / _FIRST, suggest_deep=False))
+        if not first.ran_to_end:
             return first
         first = with_growth_inside_process(first, _saved_repeats(folder))
         patterns = ExecutionFolder(folder / _FIRST).load().metadata.patterns

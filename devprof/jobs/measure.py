@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from devprof.analysis.execution import stacks_of
 from devprof.analysis.faults import guards, unhooked_rerun
 from devprof.analysis.measurement import (
-    ALONE_PASS,
     CONTROL_PASS,
     LAYERS_PASS,
     TOUCH_PASS,
+    UNHOOKED_PASS,
     analyse_first_pass,
     analyse_measurement,
     has_measured_buffers,
-    ran_through,
 )
 from devprof.base.files import write_atomically
 from devprof.board.execute import fetch_folder
@@ -27,8 +26,8 @@ from devprof.jobs.context import JobContext, RunMode, execute, send
 from devprof.jobs.procedure import Procedure
 from devprof.model import STACKS, Result, Stacks
 
-_CONTROL = RunMode(dormant=True, watched=True)
-_LAYERS = RunMode(dormant=True, variables={"DEVPROF_LAYERS": "1"})
+_CONTROL = RunMode(hooks_disabled=True, watched=True)
+_LAYERS = RunMode(hooks_disabled=True, variables={"DEVPROF_LAYERS": "1"})
 _TOUCH = RunMode(variables={"DEVPROF_TOUCH": "1"})
 
 
@@ -38,18 +37,18 @@ def _fetch_dumps(context: JobContext, folder: Path) -> None:
         write_atomically(folder / DUMPS / DUMP_ORDER, "".join(name + "\n" for name in prediction.dumps.order).encode())
 
 
-def _run_again(context: JobContext, case: Case, how: RunMode, folder: Path, doing: str) -> Evidence:
+def _run_again(context: JobContext, case: Case, mode: RunMode, folder: Path, activity: str) -> Evidence:
     (sent,) = send(context, [case])  # the last run may have changed its files
-    return execute(context, sent, how, folder, doing)
+    return execute(context, sent, mode, folder, activity)
 
 
 def _deep_passes(first: Result, saved: SavedExecution) -> Iterator[tuple[RunMode, str, str]]:
-    """Those that are worth running after the `first`, each with its folder and what to show meanwhile."""
-    if ran_through(first) and first.rss:
-        yield _CONTROL, CONTROL_PASS, "running with the hooks dormant"
-    if ran_through(first) and saved.metadata.ledger_spec and saved.metadata.ledger_spec.profiles_layers:
+    """Yields the passes that are worth running after the `first`, each with its folder and its line of progress."""
+    if first.ran_to_end and first.rss:
+        yield _CONTROL, CONTROL_PASS, "running with the hooks disabled"
+    if first.ran_to_end and saved.metadata.ledger_spec and saved.metadata.ledger_spec.profiles_layers:
         yield _LAYERS, LAYERS_PASS, "running with the engine's own profile"
-    if ran_through(first) and has_measured_buffers(first):
+    if first.ran_to_end and has_measured_buffers(first):
         yield _TOUCH, TOUCH_PASS, "finding memory that is never touched"
     if guards.why_not_run(first, saved) is None:
         for side, name in guards.PASSES.items():
@@ -61,42 +60,48 @@ def _run_deep_passes(context: JobContext, case: Case, folder: Path) -> None:
     first = analyse_first_pass(saved)
     if context.staged.unhooked:
         return
-    for how, name, doing in _deep_passes(first, saved):
-        if _run_again(context, case, how, folder / name, doing).lost:
+    for mode, name, activity in _deep_passes(first, saved):
+        if _run_again(context, case, mode, folder / name, activity).lost:
             return
 
 
 def _may_have_failed(evidence: Evidence) -> bool:
-    """Spares a run that went well from being analysed twice."""
+    """Says whether the run may have failed. This spares one that went well from being analysed twice."""
     return evidence.ending is not None and (evidence.ending.exit_status != 0 or bool(evidence.oom_kills))
 
 
-def _run_alone_if_in_doubt(context: JobContext, case: Case, folder: Path) -> Evidence | None:
+def _rerun_unhooked_if_in_doubt(context: JobContext, case: Case, folder: Path) -> Evidence | None:
+    """Runs the program again without the hooks if they may have caused its failure, and returns that evidence."""
     saved = ExecutionFolder(folder).load()
-    if not unhooked_rerun.may_be_the_hooks_doing(analyse_first_pass(saved), saved):
+    if not unhooked_rerun.may_be_caused_by_hooks(analyse_first_pass(saved), saved):
         return None
     context.session.agent.kill_all()  # what the first run left would take the second one's memory
     (sent,) = send(context, [case])
     sent = sent._replace(metadata=replace(sent.metadata, unhooked=unhooked_rerun.WITHOUT_HOOKS))
-    return execute(context, sent, _CONTROL, folder / ALONE_PASS, "running again, without the hooks")
+    return execute(context, sent, _CONTROL, folder / UNHOOKED_PASS, "running again, without the hooks")
 
 
 def save_stacks(folder: Path) -> None:
+    """Writes the named stacks of the execution in `folder` beside its evidence."""
     STACKS.save(folder / STACKS_FILE, Stacks(stacks=stacks_of(ExecutionFolder(folder).load())))
 
 
-def seen_from(job_folder: Path, place: Path, result: Result) -> Result:
-    """A result that was measured in `place`, as that of the job: the path of its stacks starts from its folder."""
+def relative_to_job(job_folder: Path, place: Path, result: Result) -> Result:
+    """Returns a result that was measured in `place`, with the path of its stacks relative to the job's folder."""
     if result.stacks_file is None:
         return result
     return replace(result, stacks_file=str(place.relative_to(job_folder) / result.stacks_file))
 
 
-def measure_case(context: JobContext, case: Case, folder: Path, doing: str, *, suggest_deep: bool = True) -> Result:
-    for name in (CONTROL_PASS, TOUCH_PASS, ALONE_PASS, LAYERS_PASS, *guards.PASSES.values()):
+def measure_case(context: JobContext, case: Case, folder: Path, activity: str, *, suggest_deep: bool = True) -> Result:
+    """Measures one input in `folder`, with the further passes that are asked for or needed.
+
+    `activity` is shown as progress meanwhile.
+    """
+    for name in (CONTROL_PASS, TOUCH_PASS, UNHOOKED_PASS, LAYERS_PASS, *guards.PASSES.values()):
         ExecutionFolder(folder / name).clear()
     (sent,) = send(context, [case])
-    evidence = execute(context, sent, RunMode(outlasts_interrupt=True), folder, doing)
+    evidence = execute(context, sent, RunMode(outlasts_interrupt=True), folder, activity)
     save_stacks(folder)
     if evidence.interrupted:
         return analyse_measurement(folder, suggest_deep=False)
@@ -104,7 +109,7 @@ def measure_case(context: JobContext, case: Case, folder: Path, doing: str, *, s
         if not evidence.lost:
             _fetch_dumps(context, folder)
         if context.request.rerun and _may_have_failed(evidence):
-            evidence = _run_alone_if_in_doubt(context, case, folder) or evidence
+            evidence = _rerun_unhooked_if_in_doubt(context, case, folder) or evidence
         if context.request.deep and not evidence.lost:
             _run_deep_passes(context, case, folder)
     except BoardError as error:
@@ -113,7 +118,7 @@ def measure_case(context: JobContext, case: Case, folder: Path, doing: str, *, s
 
 
 class Measurement(Procedure):
-    """One run on one input; with --deep, up to four more."""
+    """Runs the program once on one input; with --deep, up to four times more."""
 
     def __init__(self, *, suggest_deep: bool = True) -> None:
         self._suggest_deep = suggest_deep

@@ -3,8 +3,9 @@
 import shutil
 from pathlib import Path
 
-from devprof.analysis import minimum
-from devprof.analysis.measurement import ran_through
+from devprof.analysis.minimum.outcome import highest_input, is_thrashing, outcome_without_limit, trials_of
+from devprof.analysis.minimum.result import not_found, with_minimum
+from devprof.analysis.minimum.search import expected_range, next_limit
 from devprof.base.deadline import Deadline, pause
 from devprof.base.units import size
 from devprof.board.agent.client import FOLDER
@@ -24,45 +25,45 @@ _POLL_SECONDS = 0.2
 
 
 class _Searcher:
-    """Runs the job under one limit after another, as it runs alone: with its hooks dormant, and unwatched."""
+    """Runs the job under one limit after another, with its hooks disabled and its RSS unwatched."""
 
     def __init__(self, context: JobContext, case: Case, cgroup: Cgroup, folder: Path) -> None:
-        self._ready, self._case, self._cgroup, self._folder = context, case, cgroup, folder
+        self._context, self._case, self._cgroup, self._folder = context, case, cgroup, folder
         self._runs: list[LimitedRun] = []
         # The counts at which the present run was cut short.
         self._last_counts: CgroupCounts | None = None
 
-    def _cut_short_if_lost(self) -> None:
-        """A run that thrashes could take hours, and one that has lost a process may wait for it for ever."""
+    def _kill_if_failing(self) -> None:
+        """Kills the job if it thrashes or has lost a process, after which it could take hours or wait for ever."""
         if self._last_counts:
             return
         counts = self._cgroup.counts()
         unlimited = self._runs[0].counts if self._runs else counts
-        if counts.oom_kills or minimum.is_thrashing(counts, unlimited):
+        if counts.oom_kills or is_thrashing(counts, unlimited):
             self._last_counts = counts
-            self._ready.session.agent.kill_all()
+            self._context.session.agent.kill_all()
 
     def _outlives(self, deadline: Deadline) -> bool:
         """Waits for the processes that went into the background. Returns whether some are still there."""
         while not self._cgroup.is_empty():
             if deadline.passed:
                 return True
-            self._cut_short_if_lost()
+            self._kill_if_failing()
             pause(_POLL_SECONDS)
         return False
 
     def _run(self, limit_bytes: int | None) -> None:
-        context, folder = self._ready, ExecutionFolder(run_path(self._folder, len(self._runs)))
+        context, folder = self._context, ExecutionFolder(run_path(self._folder, len(self._runs)))
         (sent,) = send(context, [self._case])  # the last run may have changed its files
         limit = "no limit" if limit_bytes is None else f"a limit of {size(limit_bytes)}"
         context.session.task.stage("run", f"finding the minimum: running with {limit}")
-        launch = launch_of(context, sent, RunMode(dormant=True, followed=True, launcher=self._cgroup.launcher))
+        launch = launch_of(context, sent, RunMode(hooks_disabled=True, followed=True, launcher=self._cgroup.launcher))
         folder.begin(sent.metadata)
         self._last_counts = None
         with self._cgroup.made(limit_bytes):
             cold = empty_file_cache(context.session)
             deadline = Deadline(launch.seconds)
-            evidence = BoardProcess(context.session, launch, folder.keep).run(context.boot_id, self._cut_short_if_lost)
+            evidence = BoardProcess(context.session, launch, folder.keep).run(context.boot_id, self._kill_if_failing)
             folder.finish(evidence, Names())
             if evidence.lost:
                 raise evidence.lost.as_error()
@@ -73,17 +74,20 @@ class _Searcher:
         self._runs.append(LimitedRun(limit_bytes=limit_bytes, counts=counts, cold=cold, overran=overran))
 
     def search(self, measured: Result) -> tuple[LimitedRun, ...]:
-        """The first run has no limit. It shows how much of its files the job reads when it reads each once."""
+        """Makes the runs of the search, and returns them.
+
+        The first has no limit. It shows how much of its files the job reads when it reads each once.
+        """
         self._run(None)
-        if minimum.outcome_without_limit(measured, self._runs[0], self._folder) == "ok":
-            guesses = minimum.guesses_of(measured, self._runs[0].counts)
-            while limit := minimum.next_limit(minimum.trials_of(self._runs, self._folder), guesses):
+        if outcome_without_limit(measured, self._runs[0], self._folder) == "ok":
+            expected = expected_range(measured, self._runs[0].counts)
+            while limit := next_limit(trials_of(self._runs, self._folder), expected):
                 self._run(limit)
         return tuple(self._runs)
 
 
 def _ram_file_bytes(context: JobContext) -> int:
-    """What the program and its data take where they were sent, if that is RAM."""
+    """Returns the bytes that the program and its data take where they were sent, if that is RAM, and else 0."""
     if context.metadata.board is None or not context.metadata.board.work_in_ram:
         return 0
     folder, staged = context.session.folder, context.staged
@@ -95,7 +99,7 @@ def _ram_file_bytes(context: JobContext) -> int:
 def _search(context: JobContext, measured: Result, folder: Path) -> Search:
     if context.metadata.under_qemu_user:
         return Search(obstacle=f"qemu-user has no kernel whose cgroup could limit the job. {_USE_A_VIRTUAL_BOARD}")
-    case = context.cases[minimum.highest_input(measured) if measured.inputs else 0]
+    case = context.cases[highest_input(measured) if measured.inputs else 0]
     context.session.task.stage("run", "finding the minimum: making a cgroup")
     try:
         with own_cgroup(context.session) as cgroup:
@@ -106,13 +110,14 @@ def _search(context: JobContext, measured: Result, folder: Path) -> Search:
 
 
 def _unsearchable(measured: Result) -> Result:
+    """Returns the result of a measurement that did not run to its end."""
     if measured.error:
         return measured
-    return minimum.not_found(measured, "the job must first run to its end without a limit.")
+    return not_found(measured, "the job must first run to its end without a limit.")
 
 
 class MinimumOfOneInput(Procedure):
-    """The result of `measurement`, and then the search."""
+    """Performs a measurement, and then the search for the minimum."""
 
     def __init__(self, measurement: Procedure) -> None:
         self._measurement = measurement
@@ -120,27 +125,27 @@ class MinimumOfOneInput(Procedure):
     def perform(self, context: JobContext, folder: Path) -> Result:
         measured = self._measurement.perform(context, folder)
         shutil.rmtree(search_path(folder).parent, ignore_errors=True)  # an earlier attempt's would pass for this one's
-        if not ran_through(measured):
+        if not measured.ran_to_end:
             return _unsearchable(measured)
         try:
             search = _search(context, measured, folder)
         except BoardError as error:
             return measured.failing(error, context.session.task.current)
         SEARCH.save(search_path(folder), search)
-        return minimum.with_minimum(measured, search, folder)
+        return with_minimum(measured, search, folder)
 
     def conclude(self, folder: Path) -> Result | None:
         measured = self._measurement.conclude(folder)
         if measured is None:
             return None
-        if not ran_through(measured):
+        if not measured.ran_to_end:
             return _unsearchable(measured)
         if not search_path(folder).is_file():
             return None
-        return minimum.with_minimum(measured, SEARCH.load(search_path(folder)), folder)
+        return with_minimum(measured, SEARCH.load(search_path(folder)), folder)
 
 
 class MinimumOfSweep(MinimumOfOneInput):
-    """A sweep, and then the search on the input with the highest peak. Resuming repeats the search."""
+    """Performs a sweep, and then the search on the input with the highest peak. Resuming repeats the search."""
 
     iterates = True

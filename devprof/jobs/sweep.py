@@ -8,14 +8,12 @@ from msgspec.structs import replace
 
 from devprof.analysis.sweep import summarise_input, worst_case
 from devprof.base.text import slug
-from devprof.capture.folder import ExecutionFolder
-from devprof.capture.metadata import JobMetadata
 from devprof.errors import DevprofError, InputError
 from devprof.jobs.context import JobContext, failure
 from devprof.jobs.fingerprint import open_checkpoint
-from devprof.jobs.measure import Measurement, measure_case, seen_from
+from devprof.jobs.measure import Measurement, measure_case, relative_to_job
 from devprof.jobs.procedure import Procedure
-from devprof.model import BudgetOn, InputResult, Result
+from devprof.model import InputResult, Result
 from devprof.store import run_folder
 from devprof.store.checkpoint import read_entries
 
@@ -28,10 +26,6 @@ def _saved_result(folder: Path) -> Result:
     if result := run_folder.saved_result(folder):
         return result
     raise InputError(f"{folder} has lost its result.", "Start a new run without --resume.")
-
-
-def _judged_by(metadata: JobMetadata) -> BudgetOn:
-    return "rss" if metadata.budget is None else metadata.budget_on
 
 
 class Sweep(Procedure):
@@ -53,18 +47,18 @@ class Sweep(Procedure):
             except DevprofError as error:
                 result = failure(context.metadata, error, context.session, context.session.task.current)
             if result.error:  # not this input's doing, so it is run again on resuming
-                return replace(seen_from(folder, place, result), inputs=tuple(checkpoint.entries))
+                return replace(relative_to_job(folder, place, result), inputs=tuple(checkpoint.entries))
             run_folder.save_result(place, result)
             checkpoint.append(summarise_input(case.name, result))
             context = dataclasses.replace(context, metadata=replace(context.metadata, transfer=result.transfer))
-        return self._worst_of_saved(folder, checkpoint.entries, context.metadata)
+        return self._worst_of_saved(folder, checkpoint.entries)
 
-    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult], metadata: JobMetadata) -> Result:
+    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult]) -> Result:
         def load(index: int) -> Result:
             place = _input_folder(folder, index, entries[index].name)
-            return seen_from(folder, place, _saved_result(place))
+            return relative_to_job(folder, place, _saved_result(place))
 
-        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(metadata))
+        return worst_case(entries, load, deep=self._deep)
 
     def conclude(self, folder: Path) -> Result | None:
         names = [entry.name for entry in read_entries(folder, InputResult)]
@@ -72,10 +66,9 @@ class Sweep(Procedure):
             return None
 
         def load(index: int) -> Result:
+            """Works an input's result out again, or takes the saved one if its folder has no evidence."""
             place = _input_folder(folder, index, names[index])
-            return seen_from(folder, place, Measurement().conclude(place) or _saved_result(place))
+            return relative_to_job(folder, place, Measurement().conclude(place) or _saved_result(place))
 
         entries = [summarise_input(name, load(index)) for index, name in enumerate(names)]
-        last = ExecutionFolder(_input_folder(folder, len(names) - 1, names[-1]))
-        metadata = last.load().metadata if last.is_whole else JobMetadata()  # an earlier release kept none
-        return worst_case(entries, load, deep=self._deep, judged_by=_judged_by(metadata))
+        return worst_case(entries, load, deep=self._deep)

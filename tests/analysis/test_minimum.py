@@ -2,7 +2,8 @@
 
 import pytest
 
-from devprof.analysis.minimum import Guesses, is_thrashing, next_limit
+from devprof.analysis.minimum.outcome import is_thrashing
+from devprof.analysis.minimum.search import ExpectedRange, next_limit
 from devprof.board.cgroup import find_hierarchy
 from devprof.capture.trials import CgroupCounts
 from devprof.model import Trial
@@ -11,9 +12,9 @@ KIB, MIB = 1 << 10, 1 << 20
 PAGES_A_MIB = 256
 
 
-def search(will_do, guesses):
+def search(will_do, expected):
     trials = []
-    while limit := next_limit(trials, guesses):
+    while limit := next_limit(trials, expected):
         trials.append(Trial(limit_bytes=limit, outcome="ok" if will_do(limit, trials) else "killed"))
     return trials
 
@@ -27,7 +28,7 @@ def answer(trials):
     ("need", "most_runs"), [(40.2, 4), (39.5, 5), (41.5, 10), (30, 10), (3, 14), (70, 10), (99, 5), (104, 8)]
 )
 def test_the_search_ends_just_above_the_need_wherever_that_lies(need, most_runs):
-    trials = search(lambda limit, _: limit >= need * MIB, Guesses(firm=40 * MIB, whole=100 * MIB))
+    trials = search(lambda limit, _: limit >= need * MIB, ExpectedRange(unreclaimable=40 * MIB, with_files=100 * MIB))
     assert need * MIB <= answer(trials) <= need * MIB * 1.03
     assert len(trials) <= most_runs
 
@@ -36,12 +37,12 @@ def test_a_lucky_run_at_the_edge_is_not_the_answer():
     def will_do(limit, earlier):
         return limit >= 41 * MIB or not earlier
 
-    assert answer(search(will_do, Guesses(firm=40 * MIB, whole=42 * MIB))) >= 41 * MIB
+    assert answer(search(will_do, ExpectedRange(unreclaimable=40 * MIB, with_files=42 * MIB))) >= 41 * MIB
 
 
 @pytest.mark.parametrize("always", [True, False])
 def test_the_search_ends_if_no_limit_makes_a_difference(always):
-    assert len(search(lambda *_: always, Guesses(firm=MIB, whole=2 * MIB))) <= 14
+    assert len(search(lambda *_: always, ExpectedRange(unreclaimable=MIB, with_files=2 * MIB))) <= 14
 
 
 def counts(version=2, limit_hits=9, **stat):

@@ -1,5 +1,6 @@
 """Which input of a sweep gives the verdict, and which each peak."""
 
+from msgspec.structs import replace
 from support.evidence import codes_of, finding_of
 
 from devprof.analysis.sweep import summarise_input, worst_case
@@ -19,9 +20,9 @@ def measured(*, first=1, job=None, swap=0, anonymous=1, heap=1, verdict="fits", 
     return Result(rss=Rss(peak_bytes=first * MIB, source="smaps"), heap=Heap(peak_bytes=heap * MIB), job=whole, fit=fit)
 
 
-def swept(judged_by="rss", guarded=False, **results):
-    entries = [summarise_input(name, result) for name, result in results.items()]
-    return worst_case(entries, list(results.values()).__getitem__, deep=guarded, judged_by=judged_by)
+def swept(budget_on=None, guarded=False, **results):
+    loaded = [replace(result, budget_on=budget_on) for result in results.values()]
+    return worst_case(list(map(summarise_input, results, loaded)), loaded.__getitem__, deep=guarded)
 
 
 THREE = {
@@ -37,7 +38,7 @@ def test_the_worst_case_goes_by_the_whole_job_and_its_swap():
     assert result.fit.margin_bytes == 2 and "figures of forks" in finding_of(result, "worst-case").message
 
 
-def test_results_that_an_earlier_release_saved_go_by_their_first_process():
+def test_inputs_whose_whole_job_is_unknown_go_by_their_first_process():
     assert swept(small=measured(first=2, margin=1), large=measured(first=9, margin=2)).fit.margin_bytes == 2
 
 

@@ -1,4 +1,4 @@
-"""Accesses outside a buffer: from the records of the guard passes to findings."""
+"""Turns the guard passes' records of accesses outside a buffer into findings."""
 
 import posixpath
 from collections.abc import Sequence
@@ -20,16 +20,19 @@ class _Side(NamedTuple):
 
 
 class Overrun(NamedTuple):
-    """An access, and its innermost frame in the project. `reach` is the farthest of any on that side, in bytes."""
+    """An access outside a buffer, and its innermost frame in the project.
+
+    `extent` is how many bytes outside the buffer the farthest access on that side went.
+    """
 
     record: OverrunRecord
     by_canary: bool
     frame: InlineFrame | None
-    reach: int
+    extent: int
 
 
 def _frame_in_project(callers: Sequence[int], namer: SiteNamer) -> InlineFrame | None:
-    """Only the project's own lines have relative paths."""
+    """Returns the innermost frame in the project's own source, which alone has relative paths."""
     for call in map(namer.caller_at, callers):
         if call is None or call.name is None:
             continue
@@ -40,6 +43,7 @@ def _frame_in_project(callers: Sequence[int], namer: SiteNamer) -> InlineFrame |
 
 
 def _with_callers(capture: Capture) -> list[tuple[OverrunRecord, list[int]]]:
+    """Returns each overrun with its return addresses, the innermost first."""
     found: list[tuple[OverrunRecord, list[int]]] = []
     for record in capture.in_order:
         if isinstance(record, OverrunRecord):
@@ -50,27 +54,31 @@ def _with_callers(capture: Capture) -> list[tuple[OverrunRecord, list[int]]]:
 
 
 def read_overruns(capture: Capture, names: Names) -> list[Overrun]:
+    """Returns the overruns that one guard pass recorded."""
     namer = SiteNamer(capture.all(CodeRecord), names)
     overruns = []
     for record, callers in _with_callers(capture):
         side = _Side(record.name, record.before)
-        reaches = [each.bytes for each in capture.all(OverrunExtentRecord) if _Side(each.name, each.before) == side]
-        reach = max([record.gap + 1, *reaches])
-        overruns.append(Overrun(record, not callers, _frame_in_project(callers, namer), reach))
+        extents = [each.bytes for each in capture.all(OverrunExtentRecord) if _Side(each.name, each.before) == side]
+        extent = max([record.gap + 1, *extents])
+        overruns.append(Overrun(record, not callers, _frame_in_project(callers, namer), extent))
     return overruns
 
 
 def _rank(overrun: Overrun) -> tuple[bool, bool, int]:
-    """A write says more than a read, and a fault more than a canary. The nearest is from that side's own pass."""
+    """Returns a key that sorts the most informative overrun first.
+
+    A write says more than a read, and a fault more than a canary. The nearest is from that side's own pass.
+    """
     return overrun.record.access == "read", overrun.by_canary, overrun.record.gap
 
 
-def most_telling(overruns: Sequence[Overrun]) -> list[Overrun]:
-    """One for each end of a buffer, with the farthest reach of them all."""
+def one_for_each_side(overruns: Sequence[Overrun]) -> list[Overrun]:
+    """Returns the most informative overrun at each end of a buffer, with the largest extent of them all."""
     by_side: dict[_Side, list[Overrun]] = {}
     for overrun in overruns:
         by_side.setdefault(_Side(overrun.record.name, overrun.record.before), []).append(overrun)
-    return [min(found, key=_rank)._replace(reach=max(each.reach for each in found)) for found in by_side.values()]
+    return [min(found, key=_rank)._replace(extent=max(each.extent for each in found)) for found in by_side.values()]
 
 
 def _distance(record: OverrunRecord) -> str:
@@ -81,7 +89,7 @@ def _distance(record: OverrunRecord) -> str:
     return "right after the end of"
 
 
-def _whereabouts(overrun: Overrun) -> str:
+def _location(overrun: Overrun) -> str:
     record, frame = overrun.record, overrun.frame
     place = f"in the layer {record.layer}" if record.layer else f"in the phase {record.phase}"
     if overrun.by_canary:
@@ -92,11 +100,12 @@ def _whereabouts(overrun: Overrun) -> str:
 
 
 def overrun_finding(overrun: Overrun, *, explains_crash: bool) -> Finding:
+    """Returns the error for an overrun. With `explains_crash`, it is named as the likely cause of a crash."""
     record = overrun.record
     access = f"A {record.access}" if record.access else "An access"
-    message = f"{access} {_distance(record)} {record.name}, which has {exact(record.bytes)}, {_whereabouts(overrun)}"
-    if overrun.reach > record.gap + 1:
-        message += f" Accesses went at least {exact(overrun.reach)} outside it."
+    message = f"{access} {_distance(record)} {record.name}, which has {exact(record.bytes)}, {_location(overrun)}"
+    if overrun.extent > record.gap + 1:
+        message += f" Accesses went at least {exact(overrun.extent)} outside it."
     if explains_crash:
         message += " With room around its buffers the program did not crash, so this is the likely cause."
-    return Finding.of(Code.OVERRUN, message, bytes=overrun.reach, buffers=(record.name,))
+    return Finding.of(Code.OVERRUN, message, bytes=overrun.extent, buffers=(record.name,))

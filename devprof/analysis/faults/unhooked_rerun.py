@@ -1,4 +1,4 @@
-"""Whether a failure is the program's own. A second run, without the hooks, tells."""
+"""Tells from a second run, without the hooks, whether a failure is the program's own."""
 
 from msgspec.structs import replace
 
@@ -14,10 +14,12 @@ _TABLE_THAT_MATTERS = 512 * KIB
 
 
 def _table_bytes(saved: SavedExecution) -> int:
+    """Returns the bytes that the hooks' tables took, in all processes together."""
     return sum(process.table for process in Capture.parse(saved.evidence.capture).all(ProcessRecord))
 
 
-def may_be_the_hooks_doing(result: Result, saved: SavedExecution) -> bool:
+def may_be_caused_by_hooks(result: Result, saved: SavedExecution) -> bool:
+    """Says whether the hooks may have caused the run's failure, so that a rerun without them is worth making."""
     if result.error or saved.metadata.unhooked:
         return False
     if result.status == "out-of-memory":
@@ -25,26 +27,28 @@ def may_be_the_hooks_doing(result: Result, saved: SavedExecution) -> bool:
     return result.status == "crashed"
 
 
-def not_tried_alone(result: Result) -> Result:
+def with_rerun_forbidden(result: Result) -> Result:
+    """Returns the failed result with a warning that --no-rerun leaves its cause open."""
     message = "The hooks may be the cause. It was not run again without them, since --no-rerun was given."
     return result.adding(Finding.of(Code.NOT_RUN_ALONE, message))
 
 
-def failed_alone_too(hooked: Result, alone: Result) -> Result:
-    if alone.status == hooked.status:
+def with_failed_rerun(hooked: Result, rerun: Result) -> Result:
+    """Returns the failed result with a note that the rerun failed too."""
+    if rerun.status == hooked.status:
         message = "It was run a second time, without the hooks, and ended in the same way."
     else:
-        message = f"It was run a second time, without the hooks, and ended as {alone.status}; see alone/output.txt."
+        message = f"It was run a second time, without the hooks, and ended as {rerun.status}; see alone/output.txt."
     return hooked.adding(Finding.of(Code.FAILS_ALONE, message))
 
 
-def measured_alone(hooked: Result, saved: SavedExecution, alone: Result) -> Result:
-    """The result of the second run, which went well, with what happened in the first."""
+def with_figures_of_rerun(hooked: Result, saved: SavedExecution, rerun: Result) -> Result:
+    """Returns the result of a rerun that went well, with a warning that says how the hooked run failed."""
     if hooked.status == "out-of-memory":
         what = f"With the hooks it ran out of memory; their table had taken {size(_table_bytes(saved))}."
     else:
         failure = next(finding for finding in hooked.findings if finding.code in (Code.SIGNAL, Code.EXIT_STATUS))
         what = f"With the hooks it failed, which may also have been chance: {failure.message}"
     message = f"These are the figures of a second run, without the hooks. {what}"
-    alone = replace(alone, transfer=hooked.transfer)
-    return alone.adding(Finding.of(Code.MEASURED_ALONE, message))
+    rerun = replace(rerun, transfer=hooked.transfer)
+    return rerun.adding(Finding.of(Code.MEASURED_ALONE, message))

@@ -1,0 +1,129 @@
+"""Tells whether a job ran out of memory, who took it, and how much was missing."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+from devprof.analysis.fit.supply import Supply, shortage_in_words, supply_of_run
+from devprof.analysis.ledger.owners import name_with_source
+from devprof.analysis.ledger.ranking import place_of
+from devprof.analysis.reconcile.heap import allocated_blocks
+from devprof.analysis.stacks.stack_namer import StackNamer
+from devprof.base.text import listing
+from devprof.base.units import exact, plural, size
+from devprof.capture.evidence import Ending, Evidence
+from devprof.capture.hooks import Capture
+from devprof.capture.metadata import JobMetadata
+from devprof.capture.records import AllocRecord, FailedAllocRecord, PhaseRecord, ProcessRecord
+from devprof.model import Code, Finding, Holder, Result
+
+
+def _last_allocation(capture: Capture) -> AllocRecord | FailedAllocRecord | None:
+    """Returns the allocation that was refused, or else the one that set-up was filling when it was killed."""
+    refused = capture.all(FailedAllocRecord)
+    if refused and (capture.end is None or not capture.finished("run")):
+        # operator new tries once more after a failure, without the buffer's name.
+        return next((record for record in refused[-3:] if record.name), refused[-1])
+    if capture.finished("init"):
+        return None
+    return capture.last(AllocRecord)
+
+
+def _describe_allocation(allocation: AllocRecord | FailedAllocRecord, stacks: StackNamer) -> str:
+    doing = "The allocator refused" if isinstance(allocation, FailedAllocRecord) else "It was filling"
+    what = f"{allocation.name} ({allocation.site})" if allocation.name else "a block"
+    if isinstance(allocation, FailedAllocRecord) and allocation.stack and not allocation.name:
+        site = stacks.named_by_id(allocation.stack).as_site(allocation.bytes, 1)
+        what += f" for {name_with_source(site.function, place_of(site))}" if site.function else ""
+    return f" {doing} {what}, of {exact(allocation.bytes)}."
+
+
+def _heap_wanted(capture: Capture, allocation: AllocRecord | FailedAllocRecord) -> int:
+    """Returns the bytes of the persistent buffers, with those of the allocation if it was refused."""
+    held = sum(block.bytes for block in allocated_blocks(capture) if block.persistent)
+    if isinstance(allocation, FailedAllocRecord):
+        return held + allocation.bytes
+    return held
+
+
+def _largest_owner(owners: Sequence[Holder]) -> str:
+    """Returns a sentence that names who held the most memory, or nothing."""
+    if not owners or owners[0].kind not in ("site", "mapping", "process"):
+        return ""
+    top = owners[0]
+    amounts = {"resident": top.bytes, "requested": top.requested_bytes}
+    held = " and ".join(f"{size(amount)} {how}" for how, amount in amounts.items() if amount)
+    return f" {name_with_source(top.name, top.source)} held the most: {held}."
+
+
+def _expected_bytes(result: Result) -> int:
+    """Returns the bytes that the program was expected to take in all, or 0."""
+    if result.estimate and result.estimate.rss_bytes:
+        return result.estimate.rss_bytes
+    return result.announced.bytes if result.announced else 0
+
+
+def _explained(how: str, result: Result, capture: Capture, stacks: StackNamer, supply: Supply | None) -> Finding:
+    """Returns the error that begins with `how`, and adds who took the memory and how much was missing."""
+    message, names, missing, needed = how + _largest_owner(result.owners), [], None, _expected_bytes(result)
+    if allocation := _last_allocation(capture):
+        message += _describe_allocation(allocation, stacks)
+        needed = max(needed, _heap_wanted(capture, allocation))
+        if allocation.name:
+            names.append(allocation.name)
+    elif last := capture.last(PhaseRecord):
+        message += f" That was after the phase {last.name}."
+    if supply and needed > supply.total_bytes:
+        missing = needed - supply.total_bytes
+    message += f" {shortage_in_words(supply, needed)}"
+    return Finding.of(Code.OUT_OF_MEMORY, message, bytes=missing, buffers=tuple(names))
+
+
+def _how_it_ran_out(evidence: Evidence, ending: Ending, capture: Capture) -> str | None:
+    """Returns a sentence on how the program ran out of memory, or None if it did not."""
+    killed = ending.signal == signal.SIGKILL or (ending.exit_status is None and ending.signal is None)
+    if killed and f"Killed process {ending.pid} " in evidence.console:
+        return "The kernel killed the program for lack of memory."
+    if killed and evidence.oom_kills:
+        return "The kernel probably killed the program for lack of memory."
+    if "std::bad_alloc" in evidence.output[-2000:] or (capture.all(FailedAllocRecord) and not killed):
+        return "The program ran out of memory."
+    return None
+
+
+def first_process_finding(
+    metadata: JobMetadata, evidence: Evidence, result: Result, capture: Capture, stacks: StackNamer
+) -> Finding | None:
+    """Returns the error if the job's first process, which ended badly, had run out of memory."""
+    assert evidence.ending
+    if how := _how_it_ran_out(evidence, evidence.ending, capture):
+        return _explained(how, result, capture, stacks, supply_of_run(metadata, evidence))
+    return None
+
+
+def _victims(evidence: Evidence, capture: Capture, first_pid: int) -> tuple[list[ProcessRecord], str]:
+    """Returns the processes other than the first that were killed for memory, and a verb that says how sure that is."""
+    others = [process for process in capture.all(ProcessRecord) if process.pid != first_pid and not process.running]
+    logged = {int(pid) for pid in re.findall(r"Killed process (\d+) ", evidence.console)}
+    if logged:
+        return [process for process in others if process.pid in logged], "killed"
+    # Without the kernel's log, its count of kills is the only sign. The job's processes are its first choice.
+    unfinished = [process for process in others if not process.finished and process.rss]
+    unfinished.sort(key=lambda process: -process.rss)
+    return unfinished[: evidence.oom_kills], "probably killed"
+
+
+def other_processes_finding(evidence: Evidence, capture: Capture) -> Finding | None:
+    """Returns the error if the kernel killed any process but the first for lack of memory."""
+    ending = evidence.ending
+    if ending is None or (ending.signal == signal.SIGKILL and not ending.timed_out):
+        return None
+    victims, verb = _victims(evidence, capture, ending.pid)
+    if not victims:
+        return None
+    named = [f"{victim.command or 'a process'} (pid {victim.pid}, at {size(victim.rss)})" for victim in victims]
+    message = (
+        f"The kernel {verb} {plural(len(victims), 'process')} of the job for lack of memory: {listing(named, 4)}. "
+        f"The board had {size(evidence.available_bytes)} available at the start."
+    )
+    return Finding.of(Code.OUT_OF_MEMORY, message)

@@ -1,0 +1,89 @@
+"""Adds what a search for the minimum found to the measurement's result."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.analysis.minimum.outcome import cached_file_bytes, highest_input, outcome_without_limit, trials_of
+from devprof.analysis.minimum.search import KERNEL_OVERHEAD, bracket_of, is_narrow
+from devprof.base.units import size
+from devprof.capture.trials import CgroupCounts, Search
+from devprof.model import Code, Finding, Minimum, Result
+
+
+def not_found(measured: Result, why: str) -> Result:
+    """Returns the measurement with a warning that says why it has no minimum."""
+    message = f"The minimum was not found: {why}"
+    return measured.adding(Finding.of(Code.MINIMUM_NOT_FOUND, message))
+
+
+def _minimum_finding(measured: Result, minimum: Minimum) -> Finding:
+    message = f"The job ends rightly under a limit of {size(minimum.bytes)}, with no swap"
+    if minimum.fails_at_bytes is not None:
+        message += f", and not under {size(minimum.fails_at_bytes)}"
+    message += (
+        ". The limit covers its own memory, the kernel's for it, and the files that it brings into memory. It leaves "
+        "out files that are there anyway: those in a file system in RAM, and libraries that other programs are using."
+    )
+    if measured.inputs:
+        message += f" That is for {measured.inputs[highest_input(measured)].name}, the input with the highest peak."
+    return Finding.of(Code.MINIMUM, message, bytes=minimum.bytes)
+
+
+def _mapped_from_ram(measured: Result, unlimited: CgroupCounts) -> int:
+    """Returns the bytes of shared memory and files in RAM that the job used, but that another cgroup paid for.
+
+    The system's libraries do not count: they are there anyway, and the user cannot move them.
+    """
+    job = measured.job
+    if job is None or not job.shared_bytes or unlimited.peak_bytes is None:
+        return 0
+    charged = unlimited.peak_bytes - cached_file_bytes(unlimited)
+    beyond = min(job.shared_bytes, (job.anonymous_bytes or 0) + job.shared_bytes - charged)
+    if measured.rss:
+        beyond -= sum(row.shared_bytes for row in measured.rss.ledger if row.group == "libraries")
+    return beyond if beyond > KERNEL_OVERHEAD else 0
+
+
+def _uncharged(measured: Result, search: Search) -> list[Finding]:
+    """Returns warnings on what the job needs beyond its limit, which the kernel had charged to another cgroup."""
+    findings = []
+    if in_ram := max(search.ram_file_bytes, _mapped_from_ram(measured, search.runs[0].counts)):
+        message = (
+            f"The job's files lie in a file system in RAM, where they take {size(in_ram)} on top of the minimum. "
+            "Put them on a disk, with work_root for those that are sent, to see how much of them it needs at once."
+        )
+        findings.append(Finding.of(Code.MINIMUM_WITHOUT_FILES, message, bytes=in_ram))
+    if not all(run.cold for run in search.runs):
+        job, mapped = measured.job, None
+        if job and job.peak_bytes is not None and job.anonymous_bytes is not None:
+            mapped = max(0, job.peak_bytes - job.anonymous_bytes)
+        message = (
+            "Only root can empty the board's cache, so files that were in it are not in the minimum. The job needs up "
+            f"to {size(mapped)} more for those that it maps. Log in as root, or use a virtual board."
+        )
+        findings.append(Finding.of(Code.MINIMUM_WITH_WARM_CACHE, message, bytes=mapped))
+    return findings
+
+
+def with_minimum(measured: Result, search: Search, folder: Path) -> Result:
+    """Returns the measurement with what the search in its `folder` found."""
+    if search.obstacle:
+        return not_found(measured, search.obstacle)
+    if (outcome := outcome_without_limit(measured, search.runs[0], folder)) != "ok":
+        why = {
+            "killed": "the kernel killed it, so the board cannot hold it without swap",
+            "thrashed": "it thrashed, so the board itself is too small for it",
+            "failed": "it ended otherwise than the measured run",
+        }[outcome]
+        return not_found(measured, f"even with no limit, {why}. See minimum/0/output.txt.")
+    trials = trials_of(search.runs, folder)
+    fails, works = bracket_of(trials)
+    if works is None:
+        return not_found(measured, f"the job did not end rightly under any limit up to {size(fails)}. See minimum/.")
+    minimum = Minimum(bytes=works, fails_at_bytes=fails, trials=tuple(trials))
+    findings = [_minimum_finding(measured, minimum), *_uncharged(measured, search)]
+    if fails is None or not is_narrow(fails, works):
+        message = f"The search ended after {len(trials)} runs, so less than {size(works)} may do."
+        findings.append(Finding.of(Code.MINIMUM_ROUGH, message))
+    return replace(measured, minimum=minimum).adding(*findings)
