@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.growth.leak.in_process import unless_repeats_broke_off, with_growth_inside_process
 from devprof.analysis.growth.leak.outputs import with_wrong_outputs
-from devprof.analysis.growth.leak.system import judge_leak
+from devprof.analysis.growth.leak.result import judge_leak
 from devprof.analysis.measurement import analyse_measurement
 from devprof.base.deadline import pause
 from devprof.base.files import write_atomically
@@ -58,6 +58,7 @@ def _saved_repeats(folder: Path) -> SavedExecution | None:
 
 
 def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> Result:
+    """Returns the result of the run that failed if one did, and else the first run's with the test's verdict."""
     failure = ExecutionFolder(folder / _FAILURE)
     if failure.is_whole:
         done = _finished_runs(readings)
@@ -69,6 +70,7 @@ def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> R
 
 
 def _verdict(first: Result, readings: Sequence[Reading], folder: Path, patterns: OutputPatterns) -> Result:
+    """Returns the test's result, with the runs whose output was wrong."""
     result = _leak_verdict(first, readings, folder)
     wrong = sorted((folder / _WRONG_OUTPUTS).glob("*.txt"), key=lambda path: natural_key(path.name))
     if not wrong:
@@ -88,14 +90,20 @@ class _Runner:
         self._first_status = first.run.exit_status if first.run else None
 
     def _ended_well(self, result: Result, sent: SentCase) -> bool:
-        """Some harnesses exit with 1 when they have no expected output. Only the measured run could tell that."""
+        """Says whether a run ended as it should.
+
+        Some harnesses exit with 1 when they have no expected output. Only the measured run could tell that.
+        """
         if result.ran_to_end:
             return True
         status = result.run.exit_status if result.run else None
         return not sent.metadata.checked and status == self._first_status == 1
 
     def _run(self, index: int, name: str) -> bool:
-        """False if the program failed; its evidence is then saved. A wrong output is saved, and the test goes on."""
+        """Runs the program once, and returns whether the test can go on.
+
+        The evidence of a run that failed is saved. So is a wrong output, after which the test goes on.
+        """
         sent = self._cases[index % len(self._cases)]
         streams: dict[Stream, bytes] = {}
         launch = launch_of(self._context, sent, RunMode(hooks_disabled=True))
@@ -127,6 +135,7 @@ class _Runner:
             pause(period)
 
     def run_the_rest(self) -> None:
+        """Warms up, watches the idle board in the first session, and makes the runs that the checkpoint lacks."""
         done = _finished_runs(self._checkpoint.entries)
         self._task.stage("run", "warming up")
         started = time.monotonic()

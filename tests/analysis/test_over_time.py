@@ -10,21 +10,23 @@ from support.evidence import analyse, codes_of, sealed
 
 from devprof.analysis.growth.rise import rise_of
 from devprof.analysis.growth.timeline import shown_timeline
+from devprof.analysis.growth.verdict import Verdict
 from devprof.capture.evidence import Ending
 from devprof.capture.names import CodeName, Names
 from devprof.model import JobMemory, TimelinePoint
 
+GROWS, LEVEL, INCONCLUSIVE = Verdict.GROWS, Verdict.LEVEL, Verdict.INCONCLUSIVE
 SHAPES = {
-    "a ramp": (lambda t, noise: 500 * t, "steady"),
-    "small steps": (lambda t, noise: 5000 * (t // 10), "steady"),
-    "a ramp under a buffer that comes and goes": (lambda t, noise: 500 * t + 9e6 * (noise > 0.5), "steady"),
-    "level": (lambda t, noise: 9e6, "level"),
-    "a buffer that comes and goes": (lambda t, noise: 9e6 * (noise > 0.5), "level"),
-    "a cache that has filled": (lambda t, noise: 9000 * min(t, 55), "level"),
-    "a sawtooth": (lambda t, noise: 9000 * (round(t, 1) % 10), "level"),
-    "a cache that has only just filled": (lambda t, noise: 9000 * min(t, 75), "unclear"),
-    "one late step": (lambda t, noise: 9e6 * (t > 80), "unclear"),
-    "a curve that flattens": (lambda t, noise: 9e6 * (1 - math.exp(-t / 20)), "unclear"),
+    "a ramp": (lambda t, noise: 500 * t, GROWS),
+    "small steps": (lambda t, noise: 5000 * (t // 10), GROWS),
+    "a ramp under a buffer that comes and goes": (lambda t, noise: 500 * t + 9e6 * (noise > 0.5), GROWS),
+    "level": (lambda t, noise: 9e6, LEVEL),
+    "a buffer that comes and goes": (lambda t, noise: 9e6 * (noise > 0.5), LEVEL),
+    "a cache that has filled": (lambda t, noise: 9000 * min(t, 55), LEVEL),
+    "a sawtooth": (lambda t, noise: 9000 * (round(t, 1) % 10), LEVEL),
+    "a cache that has only just filled": (lambda t, noise: 9000 * min(t, 75), INCONCLUSIVE),
+    "one late step": (lambda t, noise: 9e6 * (t > 80), INCONCLUSIVE),
+    "a curve that flattens": (lambda t, noise: 9e6 * (1 - math.exp(-t / 20)), INCONCLUSIVE),
 }
 
 
@@ -33,14 +35,14 @@ def test_only_a_rise_that_goes_on_is_steady(name):
     shape, expected = SHAPES[name]
     noise = random.Random(name)
     rise = rise_of([(tick / 10, round(shape(tick / 10, noise.random()))) for tick in range(1001)], 25, 100, 2048)
-    assert rise.shape == expected
-    assert expected != "steady" or rise.bytes_per_second == pytest.approx(500, rel=0.1)
+    assert rise.verdict == expected
+    assert expected != GROWS or rise.bytes_per_second == pytest.approx(500, rel=0.1)
 
 
 def test_noise_is_next_to_never_taken_for_growth():
     noise = random.Random(1)
     series = ([(tick, noise.randrange(1 << 20)) for tick in range(100)] for _ in range(500))
-    assert sum(rise_of(one, 25, 100, 2048).shape == "steady" for one in series) <= 1
+    assert sum(rise_of(one, 25, 100, 2048).verdict == GROWS for one in series) <= 1
 
 
 @given(st.lists(st.integers(1, 1 << 40), min_size=1, max_size=30), st.integers(1, 80), st.integers(-5000, 5000))
@@ -53,8 +55,8 @@ def test_a_timeline_has_at_most_500_points_and_the_peak(values, repeats, error):
     assert (max(p.rss_bytes for p in shown), max(p.anonymous_bytes for p in shown)) == (peak, max(values))
 
 
-def test_a_site_grows_across_its_stacks_and_a_late_first_word_is_no_gain():
-    """Stacks 1 and 4 are one, in two shards. 2 and 3 are old and level, and the first censuses had no room for them."""
+def test_a_site_grows_across_its_stacks_and_a_stack_that_is_listed_late_is_no_gain():
+    """Stacks 1 and 4 are one, in two shards. 2 and 3 are old and level, and the first samples had no room for them."""
     timeline = "clock ns=0\n"
     for second in range(11):
         stack, held = (1, second) if second <= 5 else (2, second - 5)

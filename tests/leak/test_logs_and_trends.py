@@ -3,7 +3,7 @@ import random
 import pytest
 
 from devprof import api
-from devprof.analysis.growth.leak.system import judge_leak
+from devprof.analysis.growth.leak.result import judge_leak
 from devprof.capture.evidence import Reading, Sample
 from devprof.model import Result
 

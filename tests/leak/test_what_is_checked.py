@@ -7,7 +7,7 @@ from support.evidence import execution, finding_of, sealed
 
 from devprof.analysis.growth.checkpoints import growth_by_site
 from devprof.analysis.growth.leak.in_process import unless_repeats_broke_off
-from devprof.analysis.growth.leak.system import judge_leak
+from devprof.analysis.growth.leak.result import judge_leak
 from devprof.capture.evidence import Reading, Sample
 from devprof.model import Growth, Heap, Result, Site
 

@@ -1,10 +1,12 @@
-"""Whether a series over time keeps rising, is level, or does not tell."""
+"""Decides whether a series over time keeps rising, is level, or does not tell."""
 
 import bisect
 import itertools
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from devprof.analysis.growth.verdict import Verdict
 
 _STRETCHES, _SAMPLES_IN_EACH = 6, 16
 # Each stretch must gain at least this share of the mean gain: one step, or a rise that levels off, is not steady.
@@ -17,15 +19,18 @@ Summary = Callable[[list[int]], float]
 
 
 class Rise(NamedTuple):
-    """A `level` series may hide a slope below `detectable`. Both slopes are bytes a second."""
+    """The verdict on a series, and its slope. A level one may hide a slope below `detectable` bytes a second."""
 
-    shape: Literal["steady", "level", "unclear"]
+    verdict: Verdict
     bytes_per_second: float
     detectable: float = 0
 
 
 def _stretches(series: Series, start: float, end: float, count: int) -> list[list[int]]:
-    """The values of each equal stretch: its own points, and the series at even times, each holding until the next."""
+    """Cuts the time into `count` equal stretches, and returns the values of each.
+
+    A stretch has its own points, and the series at even times, where each point holds until the next.
+    """
     times, length, stretches = [time for time, _ in series], (end - start) / count, []
     for begins in (start + length * index for index in range(count)):
         moments = [begins + length * (index + 0.5) / _SAMPLES_IN_EACH for index in range(_SAMPLES_IN_EACH)]
@@ -40,7 +45,10 @@ def _steps(stretches: list[list[int]], summary: Summary) -> list[float]:
 
 
 def _is_steady(stretches: list[list[int]], halves: list[list[int]], summary: Summary, least_gain: int) -> bool:
-    """Noise now and then rises five times in a row, but then it falls between the halves of the stretches."""
+    """Says whether the summary rises from each stretch to the next, by `least_gain` bytes in all.
+
+    Noise now and then rises five times in a row, but then it falls between the halves of the stretches.
+    """
     steps = _steps(stretches, summary)
     if sum(steps) < least_gain or min(steps) < _LEAST_SHARE * statistics.fmean(steps):
         return False
@@ -53,7 +61,7 @@ def _slope(stretches: list[list[int]], summary: Summary, seconds: float) -> floa
 
 
 def rise_of(series: Series, start: float, end: float, least_gain: int) -> Rise:
-    """Between two moments. A gain below `least_gain` is within the noise of the series.
+    """Judges a series between two moments. A gain below `least_gain` bytes is within its noise.
 
     Memory that comes and goes with each frame hides a slow rise from the medians, but not from the lows or highs.
     """
@@ -61,7 +69,7 @@ def rise_of(series: Series, start: float, end: float, least_gain: int) -> Rise:
     summaries: tuple[Summary, ...] = (min, statistics.median, max)
     for summary in summaries:
         if _is_steady(stretches, halves, summary, least_gain):
-            return Rise("steady", _slope(stretches, summary, end - start))
+            return Rise(Verdict.GROWS, _slope(stretches, summary, end - start))
     middle = _STRETCHES // 2
     early, late = list(itertools.chain(*stretches[:middle])), list(itertools.chain(*stretches[middle:]))
     swing = max(late) - min(late)
@@ -69,4 +77,4 @@ def rise_of(series: Series, start: float, end: float, least_gain: int) -> Rise:
     # It has settled, or else neither its highs nor its lows are above those of the time before.
     is_level = swing < least_gain / 2 or max(max(late) - max(early), min(late) - min(early)) < noise
     slope = _slope(stretches, statistics.median, end - start)
-    return Rise("level" if is_level else "unclear", slope, detectable=2 * noise / (end - start))
+    return Rise(Verdict.LEVEL if is_level else Verdict.INCONCLUSIVE, slope, detectable=2 * noise / (end - start))

@@ -1,8 +1,9 @@
-"""How the watch of a service ended: one that was stopped after --duration, or only attached to."""
+"""Says how the watch of a service ended: one that was stopped after --duration, or only attached to."""
 
 import signal
 
 from devprof.analysis.growth.steady_growth import SHORTEST_WATCH_SECONDS
+from devprof.analysis.growth.verdict import Verdict
 from devprof.analysis.ledger.rss import COUNTING_ERROR
 from devprof.base.units import size
 from devprof.capture.evidence import Ending
@@ -12,11 +13,11 @@ from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, ProcessRecord
 from devprof.model import Code, Finding, Result
 
-_POLITE_STATUSES = (0, 128 + signal.SIGTERM)
+_GRACEFUL_STATUSES = (0, 128 + signal.SIGTERM)
 
 
 def was_stopped(metadata: JobMetadata, ending: Ending | None) -> bool:
-    """Whether the job ran for the whole of its duration."""
+    """Says whether the job ran for the whole of its duration."""
     return metadata.duration is not None and ending is not None and ending.timed_out
 
 
@@ -26,14 +27,14 @@ def _how_it_stopped(metadata: JobMetadata, ending: Ending, timeline: Records) ->
         trouble = "It did not end, and had to be killed."
     elif ending.signal not in (None, signal.SIGTERM):
         trouble = f"As it shut down it died of {signal.strsignal(ending.signal or 0)}."
-    elif ending.signal is None and ending.exit_status not in _POLITE_STATUSES:
+    elif ending.signal is None and ending.exit_status not in _GRACEFUL_STATUSES:
         trouble = f"It exited with status {ending.exit_status}."
     else:
         return Finding.of(Code.STOPPED, message)
     return Finding.of(Code.STOPPED, f"{message} {trouble}", severity="warning")
 
 
-def _of_attachment(result: Result, ending: Ending, capture: Capture) -> list[Finding]:
+def _attachment_findings(result: Result, ending: Ending, capture: Capture) -> list[Finding]:
     message = f"Process {ending.pid} was watched from outside for {ending.seconds:.0f} s. The figures are of that time."
     findings = [Finding.of(Code.ATTACHED, message)]
     earlier = max((process.earlier_peak or 0 for process in capture.all(ProcessRecord)), default=0)
@@ -43,9 +44,9 @@ def _of_attachment(result: Result, ending: Ending, capture: Capture) -> list[Fin
     return findings
 
 
-def _of_growth(result: Result) -> list[Finding]:
+def _inconclusive_growth(result: Result) -> list[Finding]:
     growth = result.growth
-    if growth is None or growth.verdict != "inconclusive":
+    if growth is None or growth.verdict != Verdict.INCONCLUSIVE.in_steady_growth:
         return []
     message = "Memory rose, but not steadily, so it is not known whether it levels off. Give a longer --duration."
     if growth.measure is None:
@@ -56,10 +57,10 @@ def _of_growth(result: Result) -> list[Finding]:
 def service_findings(
     result: Result, metadata: JobMetadata, ending: Ending, capture: Capture, timeline: Records
 ) -> list[Finding]:
-    """For a job that was given a duration, and did not fail."""
-    findings = _of_growth(result)
+    """Returns the findings of a job that was given a duration, and did not fail."""
+    findings = _inconclusive_growth(result)
     if metadata.attached:
-        findings += _of_attachment(result, ending, capture)
+        findings += _attachment_findings(result, ending, capture)
     elif ending.timed_out:
         findings.append(_how_it_stopped(metadata, ending, timeline))
     if not ending.timed_out:

@@ -18,22 +18,24 @@ from devprof.capture.records import (
     RssRecord,
     StopRecord,
 )
-from devprof.model import JobMemory, Mark, TimelinePoint
+from devprof.model import JobMemory, Mark, Result, TimelinePoint
+from devprof.model.metrics import METRICS
 
 MOST_POINTS = 500
 _MOST_MARKS = 100
-_FIGURES = ("rss_bytes", "anonymous_bytes", "heap_bytes")
+# The metrics that have a curve, by their field of a point.
+_CURVES = {metric.timeline_field: metric for metric in METRICS if metric.timeline_field}
 
 
 def _seconds_of(entered: PhaseStartRecord, clock: ClockRecord) -> float:
     return max(0.0, round((entered.nanoseconds - clock.nanoseconds) / 1e9, 4))
 
 
-def points_of(timeline: Records, share: HooksOverhead, *, has_rss: bool, has_heap: bool) -> list[TimelinePoint]:
-    """All that the monitor wrote, without the hooks' code."""
+def points_of(timeline: Records, hooks: HooksOverhead, *, has_rss: bool, has_heap: bool) -> list[TimelinePoint]:
+    """Returns all points that the monitor wrote, less the hooks' own code and variables."""
     points = []
     for record in timeline.all(PointRecord):
-        own = share if record.with_hooks else HooksOverhead()
+        own = hooks if record.with_hooks else HooksOverhead()
         points.append(
             TimelinePoint(
                 seconds=record.ms / 1000,
@@ -46,7 +48,7 @@ def points_of(timeline: Records, share: HooksOverhead, *, has_rss: bool, has_hea
 
 
 def points_between_phases(timeline: Records, capture: Capture, hooks: HooksOverhead) -> list[TimelinePoint]:
-    """The hooks' own readings at the end of each phase, which give a run of some milliseconds a timeline too."""
+    """Returns the hooks' readings at the end of each phase, which give a run of some milliseconds a timeline too."""
     clock, points = timeline.last(ClockRecord), []
     seconds, closed = None, None
     for record in capture.in_order if clock else ():
@@ -63,17 +65,20 @@ def points_between_phases(timeline: Records, capture: Capture, hooks: HooksOverh
     return points
 
 
-def _highest(points: Sequence[TimelinePoint], figure: str) -> int | None:
-    return max((value for point in points if (value := getattr(point, figure)) is not None), default=None)
+def _highest(points: Sequence[TimelinePoint], field: str) -> int | None:
+    return max((value for point in points if (value := getattr(point, field)) is not None), default=None)
 
 
 def _merged(points: Sequence[TimelinePoint]) -> TimelinePoint:
     fullest = max(points, key=lambda point: (point.rss_bytes or 0, point.heap_bytes or 0))
-    return replace(fullest, **{figure: _highest(points, figure) for figure in _FIGURES})
+    return replace(fullest, **{field: _highest(points, field) for field in _CURVES})
 
 
 def _thinned(points: list[TimelinePoint]) -> list[TimelinePoint]:
-    """Neighbours are merged into their highest, so no peak is lost. The first and the last stay as they are."""
+    """Returns at most `MOST_POINTS` points.
+
+    Neighbours are merged into their highest, so no peak is lost. The first and the last stay as they are.
+    """
     if len(points) <= MOST_POINTS:
         return points
     inner, count = points[1:-1], MOST_POINTS - 2
@@ -81,28 +86,29 @@ def _thinned(points: list[TimelinePoint]) -> list[TimelinePoint]:
     return [points[0], *(_merged(inner[start:end]) for start, end in itertools.pairwise(bounds)), points[-1]]
 
 
-def _with_peak(points: list[TimelinePoint], figure: str, peak: int | None) -> list[TimelinePoint]:
-    """Samples are the kernel's running count, which is rough. The exact peak takes the place of the highest."""
-    highest = _highest(points, figure)
+def _with_peak(points: list[TimelinePoint], field: str, peak: int | None) -> list[TimelinePoint]:
+    """Puts the exact peak of a curve in the place of its highest point, which is the kernel's rough running count."""
+    highest = _highest(points, field)
     if peak is None or highest is None:
         return points
     return [
-        replace(point, **{figure: peak}) if (getattr(point, figure) or -1) >= min(highest, peak) else point
+        replace(point, **{field: peak}) if (getattr(point, field) or -1) >= min(highest, peak) else point
         for point in points
     ]
 
 
 def shown_timeline(points: list[TimelinePoint], job: JobMemory | None) -> tuple[TimelinePoint, ...]:
+    """Returns the timeline of a result: in order, thinned, and reaching the job's exact peaks."""
     points = _thinned(sorted(points, key=lambda point: point.seconds))
-    for figure in _FIGURES if job else ():
+    for field, metric in _CURVES.items():
         # With swap, RSS need not be at its highest when the job is.
-        if figure != "rss_bytes" or not (job and job.swap_bytes):
-            points = _with_peak(points, figure, getattr(job, figure))
+        if job and not (metric.adds_swap and job.swap_bytes):
+            points = _with_peak(points, field, metric.read(Result(job=job)))
     return tuple(points)
 
 
 def _process_marks(processes: Sequence[ProcessRecord]) -> Iterator[Mark]:
-    """Of the largest, beside the first."""
+    """Yields the start and the end of the largest processes, other than the first."""
     others = sorted((process for process in processes if process.order), key=lambda process: -process.rss)
     for process in others[: _MOST_MARKS // 4]:
         name = f"{process.command or 'a process'} (pid {process.pid})"
@@ -113,6 +119,7 @@ def _process_marks(processes: Sequence[ProcessRecord]) -> Iterator[Mark]:
 
 
 def marks_of(timeline: Records, capture: Capture) -> tuple[Mark, ...]:
+    """Returns the events of the timeline, in order."""
     marks = list(_process_marks(capture.all(ProcessRecord)))
     if clock := timeline.last(ClockRecord):
         for entered in capture.all(PhaseStartRecord)[: _MOST_MARKS // 2 - 2]:

@@ -6,7 +6,9 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_BLOCKS = 6
+from devprof.analysis.growth.verdict import Verdict
+
+_STRETCHES = 6
 # Student's t at 95%, by degrees of freedom.
 _T = (math.inf, 12.71, 4.30, 3.18, 2.78, 2.57)
 
@@ -34,6 +36,16 @@ class Trend(NamedTuple):
             return None
         return round(self.low), round(self.high)
 
+    def verdict(self, floor: float, precision: float) -> Verdict:
+        """Judges the slope. One up to `floor` is no growth, and it is level only if it cannot be above `precision`."""
+        if self.low > floor:
+            return Verdict.GROWS
+        precise_enough = self.high <= max(precision, floor)
+        could_be_nothing = self.slope <= floor or self.low <= 0
+        if precise_enough and could_be_nothing:
+            return Verdict.LEVEL
+        return Verdict.INCONCLUSIVE
+
 
 def _least_squares_slope(segments: Sequence[Sequence[float]]) -> float:
     covariance = variance = 0.0
@@ -46,19 +58,20 @@ def _least_squares_slope(segments: Sequence[Sequence[float]]) -> float:
 
 
 def _spread(steps: list[float], slope: float) -> float:
-    """Half the 95% interval of `slope`, from how far the mean step of each stretch lies from it."""
-    count = min(_BLOCKS, len(steps))
+    """Returns half the 95% interval of `slope`, from how far the mean step of each stretch lies from it."""
+    count = min(_STRETCHES, len(steps))
     bounds = [len(steps) * index // count for index in range(count + 1)]
     slopes = [statistics.fmean(steps[start:end]) for start, end in itertools.pairwise(bounds)]
     scatter = math.sqrt(sum((value - slope) ** 2 for value in slopes) / (count - 1))
     return _T[count - 1] * scatter / math.sqrt(count)
 
 
-def fit(segments: Sequence[Sequence[float]]) -> Trend:
-    """Least squares, with a level of its own for each segment: no two readings of different ones are compared.
+def fit_trend(segments: Sequence[Sequence[float]]) -> Trend:
+    """Returns the least-squares trend of a series, from one reading to the next.
 
-    A kernel's memory drifts and steps, so neighbouring readings are alike and the usual error of a
-    regression is far too small. The interval comes from how much stretches of the series disagree.
+    Each segment has a level of its own, so no two readings of different ones are compared. A kernel's memory drifts and
+    steps, so neighbouring readings are alike and the usual error of a regression is far too small. The interval comes
+    from how much stretches of the series disagree.
     """
     steps = [after - before for segment in segments for before, after in itertools.pairwise(segment)]
     if not steps:

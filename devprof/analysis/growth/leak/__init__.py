@@ -1,1 +1,5 @@
-"""Leak verdicts, from readings of a board, a program's own heap or a saved log."""
+"""The verdict of a leak test.
+
+`system` judges the board's memory from the `samples` taken between runs, `in_process` the growth inside one process,
+and `result` combines the two. `free_log` judges a saved log instead.
+"""

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.analysis.growth.leak.system import FLOOR_BYTES, USEFUL_BYTES, LeakVerdict, decide, shares_of_gain
-from devprof.analysis.growth.trend import Trend, fit
+from devprof.analysis.growth.leak.system import FLOOR_BYTES, PRECISION_BYTES, shares_of_gain
+from devprof.analysis.growth.trend import Trend, fit_trend
+from devprof.analysis.growth.verdict import Verdict
 from devprof.base.text import log_lines
 from devprof.base.units import GIB, KIB, MIB, plural, size
 from devprof.errors import InputError
@@ -36,7 +37,7 @@ def _check_alike(first: Usage, other: Usage, path: Path) -> None:
 
 
 def _read_series(path: Path) -> list[Usage]:
-    """The log's snapshots: two or more, of one layout and one machine."""
+    """Returns the log's snapshots: two or more, of one layout and one machine."""
     usages = sorted(read_usages(log_lines(path)), key=lambda usage: usage.line)
     if len(usages) < 2:
         found = "only one `free` output" if usages else "no `free` or /proc/meminfo output"
@@ -52,7 +53,7 @@ def _read_series(path: Path) -> list[Usage]:
 
 
 def _is_believable(unit: float, total: float | None) -> bool:
-    """Whether the total can be in the unit that the command asked for. BusyBox may be built to ignore -m."""
+    """Says whether the total can be in the unit that the command asked for. BusyBox may be built to ignore -m."""
     return total is None or unit <= KIB or total * unit < 100 * GIB
 
 
@@ -72,7 +73,7 @@ def _unit(usages: list[Usage], given: int | None, path: Path) -> _LogUnit:
 
 
 def _spacing(snapshots: int, runs: int) -> int:
-    """The runs between two snapshots."""
+    """Returns the number of runs between two snapshots."""
     if runs % (snapshots - 1) == 0:
         return runs // (snapshots - 1)
     if runs % snapshots == 0:
@@ -102,8 +103,8 @@ class _LoggedMemory:
             self.rounding += max(swap.step for swap in swaps) * unit
 
     def trend(self, series: Sequence[float]) -> Trend:
-        """In bytes a run."""
-        per_snapshot = fit([series])
+        """Returns the trend of one figure of each snapshot, in bytes a run."""
+        per_snapshot = fit_trend([series])
         return Trend(per_snapshot.slope / self.spacing, per_snapshot.spread / self.spacing)
 
     @property
@@ -117,7 +118,7 @@ class _LoggedMemory:
         return self.trend([usage.fields[field] * self._unit for usage in self._usages]).slope
 
     def where(self) -> tuple[Share, ...]:
-        """Where the gain went, as far as the log shows."""
+        """Returns the places that the gain went to, as far as the log shows them."""
         total = self.trend(self.used).slope
         places = {name: gain for field, name in _PLACES.items() if (gain := self._gain_of(field)) is not None}
         if any(self._swapped):
@@ -125,12 +126,11 @@ class _LoggedMemory:
         cma_freed = self._gain_of("CmaFree")
         if not places and cma_freed is None:
             return ()
-        shares = shares_of_gain(total, places, -(cma_freed or 0))
-        return tuple(share for share in shares if share.name != "CMA" or cma_freed is not None)
+        return shares_of_gain(total, places, None if cma_freed is None else -cma_freed)
 
 
 def _caveats(memory: _LoggedMemory, unit: _LogUnit) -> list[Finding]:
-    """How the log was read, and what it cannot show."""
+    """Returns the findings on how the log was read, and on what it cannot show."""
     count = len(memory.used)
     message = f"Read {count} snapshots, {plural(memory.spacing, 'run')} apart. Memory in use is {memory.measure}."
     if not memory.shows_swap:
@@ -145,17 +145,17 @@ def _caveats(memory: _LoggedMemory, unit: _LogUnit) -> list[Finding]:
     return findings
 
 
-def _doubt(memory: _LoggedMemory, verdict: LeakVerdict, trend: Trend, floor: float) -> str | None:
-    """Why the log cannot bear out `verdict`, if it cannot."""
-    may_hide_a_leak = trend.slope > FLOOR_BYTES and trend.slope + floor > USEFUL_BYTES
+def _why_inconclusive(memory: _LoggedMemory, verdict: Verdict, trend: Trend, floor: float) -> str | None:
+    """Returns why the log cannot bear out `verdict`, or None if it can."""
+    may_hide_a_leak = trend.slope > FLOOR_BYTES and trend.slope + floor > PRECISION_BYTES
     if may_hide_a_leak and not memory.moves_beyond_rounding:
         return (
             f"Memory grew by one step of the figures' rounding, {size(memory.rounding)}, which may be a single page "
             "or twice the step. Log `free -k` instead."
         )
-    if verdict == "inconclusive":
+    if verdict is Verdict.INCONCLUSIVE:
         return f"Memory moved by {size(trend.slope, signed=True)} a run, but too unevenly to call it a trend."
-    if verdict == "leak":
+    if verdict is Verdict.GROWS:
         if memory.knows_cache:
             return None
         return "This `free` does not show the page cache, which may be all that grew. Log /proc/meminfo instead."
@@ -166,16 +166,16 @@ def _doubt(memory: _LoggedMemory, verdict: LeakVerdict, trend: Trend, floor: flo
     return None
 
 
-def _judge(memory: _LoggedMemory, trend: Trend, floor: float) -> tuple[LeakVerdict, list[Finding]]:
-    """The verdict, and the finding that explains it. `trend` and `floor` are in bytes a run."""
-    verdict = decide(trend, floor)
+def _judge(memory: _LoggedMemory, trend: Trend, floor: float) -> tuple[Verdict, list[Finding]]:
+    """Returns the verdict, and the finding that explains it. `trend` and `floor` are in bytes a run."""
+    verdict = trend.verdict(floor, PRECISION_BYTES)
     if not trend.is_bounded:  # two snapshots give no interval to go by
-        verdict = "leak" if trend.slope > floor else "no-leak"
-    if verdict == "leak" and not memory.moves_beyond_rounding:
-        verdict = "no-leak"
-    if doubt := _doubt(memory, verdict, trend, floor):
-        return "inconclusive", [Finding.of(Code.LEAK_INCONCLUSIVE, doubt)]
-    if verdict == "no-leak":
+        verdict = Verdict.GROWS if trend.slope > floor else Verdict.LEVEL
+    if verdict is Verdict.GROWS and not memory.moves_beyond_rounding:
+        verdict = Verdict.LEVEL
+    if reason := _why_inconclusive(memory, verdict, trend, floor):
+        return Verdict.INCONCLUSIVE, [Finding.of(Code.LEAK_INCONCLUSIVE, reason)]
+    if verdict is Verdict.LEVEL:
         return verdict, []
     message = f"Each run leaves {trend.slope / KIB:,.0f} KiB behind"
     if where := memory.where():
@@ -184,7 +184,7 @@ def _judge(memory: _LoggedMemory, trend: Trend, floor: float) -> tuple[LeakVerdi
 
 
 def leak_from_log(path: Path, runs: int, unit: int | None) -> Result:
-    """The verdict on a log that spans `runs` runs. `unit`, in bytes, is for figures that do not name their own."""
+    """Judges a log that spans so many `runs`. `unit`, in bytes, is for figures that do not name their own."""
     usages = _read_series(path)
     log_unit = _unit(usages, unit, path)
     memory = _LoggedMemory(usages, log_unit.bytes, _spacing(len(usages), runs))
@@ -195,7 +195,7 @@ def leak_from_log(path: Path, runs: int, unit: int | None) -> Result:
     if trend.is_bounded:
         detectable += trend.spread
     leak = Leak(
-        verdict=verdict,
+        verdict=verdict.in_leak,
         bytes_per_run=round(trend.slope),
         runs=memory.runs,
         interval_bytes=trend.rounded_interval(),

@@ -1,4 +1,4 @@
-"""The runs of a leak test in which the program found its own output wrong."""
+"""Reports the runs of a leak test in which the program found its own output wrong."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,7 +15,7 @@ from devprof.model import Result
 def with_wrong_outputs(
     result: Result, runs: Sequence[str], first_output: Iterable[str], patterns: OutputPatterns
 ) -> Result:
-    """`runs` are the names of those runs, and `first_output` the lines that the first of them printed."""
+    """Returns the result with an error that names the `runs`, and quotes from the lines that the first printed."""
     mismatch = output_mismatch(read_transcript(first_output, patterns))
     which = f"{plural(len(runs), 'run')} of the leak test ({listing(list(runs))})"
     message = f"{which}; see wrong-outputs/. In {runs[0]}: {mismatch.message}"
