@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from devprof.analysis.faults.crash import crash_finding
+from devprof.analysis.stacks.sites import SiteNamer
 from devprof.base.units import KIB, size
 from devprof.capture.folder import SavedExecution
-from devprof.capture.hooks import Capture
+from devprof.capture.parsed import ParsedExecution
 from devprof.capture.records import ProcessRecord
 from devprof.model import Code, Finding, Result
 
@@ -15,7 +17,7 @@ _TABLE_THAT_MATTERS = 512 * KIB
 
 def _table_bytes(saved: SavedExecution) -> int:
     """Returns the bytes that the hooks' tables took, in all processes together."""
-    return sum(process.table for process in Capture.parse(saved.evidence.capture).all(ProcessRecord))
+    return sum(process.table for process in ParsedExecution(saved).capture.all(ProcessRecord))
 
 
 def may_be_caused_by_hooks(result: Result, saved: SavedExecution) -> bool:
@@ -47,8 +49,9 @@ def with_figures_of_rerun(hooked: Result, saved: SavedExecution, rerun: Result) 
     if hooked.status == "out-of-memory":
         what = f"With the hooks it ran out of memory; their table had taken {size(_table_bytes(saved))}."
     else:
-        failure = next(finding for finding in hooked.findings if finding.code in (Code.SIGNAL, Code.EXIT_STATUS))
-        what = f"With the hooks it failed, which may also have been chance: {failure.message}"
+        parsed = ParsedExecution(saved)
+        crash = crash_finding(saved.metadata, saved.evidence, parsed.capture, SiteNamer(parsed.code, saved.names))
+        what = f"With the hooks it failed, which may also have been chance: {crash.message}"
     message = f"These are the figures of a second run, without the hooks. {what}"
     rerun = replace(rerun, transfer=hooked.transfer)
     return rerun.adding(Finding.of(Code.MEASURED_ALONE, message))
