@@ -1,4 +1,4 @@
-"""Whether the margin that devprof promises is really there, by the word of four boards' kernels."""
+"""Checks against the kernels of four boards that the margin which devprof promises is really there."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,10 @@ _RUNS = 20
 
 
 def promised_margin(setting: Setting) -> Iterator[Row]:
-    """The promise comes from one measured run. The runs that take it, and those that find the truth, are unprofiled."""
+    """Yields how many runs survive the promised margin, and how far the promise falls short of the truth.
+
+    The promise comes from one measured run. The runs that take it, and those that find the truth, are unprofiled.
+    """
     for mebibytes in (128, 256):
         for kind in COMPILERS:
             name, whole = f"{kind}, {mebibytes} MiB", mebibytes * 1024

@@ -14,6 +14,8 @@ from support.programs import MIB, PRELUDE, SMALL_BLOCKS
 
 from devprof.board.agent.link import SILENCE_SECONDS
 
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
+
 # Reads a file through a mapping, and copies some KiB of it to a second file.
 MAPPER = """
 #include <fcntl.h>
@@ -87,7 +89,7 @@ def test_a_mapped_model_is_charged_once_wherever_it_lies(filler, compile_c, tmp_
     assert writing["firm_bytes"] - in_ram["firm_bytes"] == pytest.approx(6 * MIB, abs=MIB / 4)
 
 
-def test_a_file_that_lies_in_ram_only_for_a_while_is_firm(filler, tmp_path):
+def test_a_file_that_lies_in_ram_only_for_a_while_is_unreclaimable(filler, tmp_path):
     script = tmp_path / "brief.sh"
     script.write_text("#!/bin/sh\ndd if=/dev/zero of=/tmp/brief bs=64k count=160\nsleep 1\nrm /tmp/brief\n")
     fit = measure(script, "-t", filler.board.running.ssh, env=filler.board.env)["fit"]

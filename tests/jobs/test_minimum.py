@@ -7,6 +7,8 @@ import pytest
 from support.boards import virtual_board
 from support.cli import codes, finding, measure, one, start, wait_for_line
 
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
+
 MIB = 1 << 20
 PROGRAM = r"""
 #include <fcntl.h>

@@ -7,6 +7,8 @@ from support import projects
 from support.cli import codes, devprof, finding, measure, run_json, sizes
 from support.overruns import check_every_kind, overruns, place_of, planted
 
+pytestmark = pytest.mark.compiler
+
 
 def deep(root, target, *more, code=None):
     return measure(root, "-t", target, "--deep", "--threads", 2, *more, code=code)

@@ -4,6 +4,8 @@ import pytest
 from support.cli import measure
 from support.programs import MIB
 
+pytestmark = pytest.mark.compiler
+
 SOURCE = """
 #include <devprof.h>
 #include <stdlib.h>

@@ -10,6 +10,8 @@ import pytest
 from support.cli import codes, devprof, finding, ledger, measure, one, run_json, wait_until
 from support.programs import KIB, MIB, PRELUDE
 
+pytestmark = pytest.mark.compiler
+
 # It loads, and then handles a frame every 10 ms, by the clock. Its argument says what it does wrong.
 SERVICE = (
     PRELUDE
@@ -27,7 +29,7 @@ APART void map_frame(void) { kept = memset(mmap(0, 16384, 3, MAP_PRIVATE | MAP_A
 int main(int argc, char **argv) {
   char fault = argc > 1 ? argv[1][0] : 0;
   if (fault == 'd' && fork()) return 0;
-  if (fault == 'p') signal(SIGTERM, on_term);
+  if (fault == 'g') signal(SIGTERM, on_term);
   if (fault == 'i') signal(SIGTERM, SIG_IGN);
   devprof_phase("load");
   load_model();
@@ -70,8 +72,8 @@ def test_a_service_that_grows_is_a_success_with_its_rate_and_site(service, here)
     assert [mark["name"] for mark in result["marks"]] == ["load", "serve", "SIGTERM"]
 
 
-def test_a_service_that_does_not_grow_and_shuts_down_politely(service, here):
-    result = measure(service, "-t", here, "--duration", 2, "--budget", "40MiB", "--", "polite")
+def test_a_service_that_does_not_grow_and_shuts_down_gracefully(service, here):
+    result = measure(service, "-t", here, "--duration", 2, "--budget", "40MiB", "--", "graceful")
     assert (result["growth"]["verdict"], result["fit"]["verdict"]) == ("no-growth", "fits")
     assert (result["run"]["output"], result["run"]["exit_status"]) == ("goodbye\n", 0)
     assert finding(result, "stopped")["severity"] == "info"
@@ -112,6 +114,7 @@ def test_a_leak_test_with_a_duration_sees_growth_inside_the_process(service, her
     result = one("leak", service, "-t", here, "--duration", 2, "--runs", 2, "--", "keep", code=1)
     (growth,) = result["leak"]["in_process"]
     assert (growth["work"], growth["site"]["function"]) == ("second", "keep_frame")
+    assert finding(result, "leak-in-process")["message"].startswith("With each second")
 
 
 def test_a_plan_gives_a_duration(service, here, tmp_path):
@@ -132,8 +135,9 @@ def test_a_plan_gives_a_duration(service, here, tmp_path):
         (["attach", "$(touch x) *"], "is called $(touch x) *"),
     ],
 )
-def test_what_cannot_be_watched(arguments, complaint):
-    assert complaint in " ".join(devprof(*arguments, code=2).stderr.split())
+def test_what_cannot_be_watched(here, arguments, complaint):
+    target = [] if "-t" in arguments else ["-t", here]
+    assert complaint in " ".join(devprof(*arguments, *target, code=2).stderr.split())
 
 
 @pytest.fixture

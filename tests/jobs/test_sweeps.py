@@ -1,3 +1,5 @@
+"""Sweeps over many inputs: their pairing, their failures, and resuming them."""
+
 import random
 import time
 
@@ -29,7 +31,8 @@ def test_pairs_go_by_name(tmp_path, forms):
     ]
 
 
-def test_failed_inputs_are_named_and_lone_ones_stop_everything(tmp_path, here):
+@pytest.mark.compiler
+def test_failed_inputs_are_named_and_unpaired_ones_stop_everything(tmp_path, here):
     inputs = write_pairs(tmp_path / "inputs", 3)
     np.save(inputs / "img1.expected.npy", np.load(inputs / "img2.expected.npy"))
     result = measure("--example", "-t", here, "--inputs", inputs, code=1)
@@ -41,6 +44,7 @@ def test_failed_inputs_are_named_and_lone_ones_stop_everything(tmp_path, here):
     assert "img0.input.npy has no expected output" in result["error"]["message"] and result["board"] is None
 
 
+@pytest.mark.compiler
 def test_killed_at_50_random_points_a_sweep_records_each_input_once(tmp_path, here):
     inputs, run, moments = write_pairs(tmp_path / "inputs", 150), tmp_path / "run", random.Random(0)
     process = start("flash-and-measure", "--example", "-t", here, "--inputs", inputs, "--out", run)
@@ -63,6 +67,7 @@ def test_killed_at_50_random_points_a_sweep_records_each_input_once(tmp_path, he
     ]
 
 
+@pytest.mark.compiler
 def test_resuming_refuses_changes_and_survives_a_torn_line(tmp_path, here):
     root, inputs, run = projects.example_copy(tmp_path / "p"), write_pairs(tmp_path / "inputs", 3), tmp_path / "run"
     measure(root, "-t", here, "--inputs", inputs, "--out", run)
@@ -78,6 +83,7 @@ def test_resuming_refuses_changes_and_survives_a_torn_line(tmp_path, here):
     assert (run / "result.json").read_bytes() == before
 
 
+@pytest.mark.compiler
 def test_a_page_that_any_input_touches_is_touched(tmp_path, here):
     root = projects.project(
         tmp_path / "p",

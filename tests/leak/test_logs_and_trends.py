@@ -1,3 +1,5 @@
+"""Leak verdicts on logs of `free` in many layouts, and on series whose trend is known."""
+
 import random
 
 import pytest

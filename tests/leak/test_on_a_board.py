@@ -1,3 +1,5 @@
+"""The leak test on a virtual board, with leaks that were planted."""
+
 import json
 import textwrap
 
@@ -5,6 +7,8 @@ import pytest
 from support import projects
 from support.boards import virtual_board
 from support.cli import devprof, finding, one, start, wait_until
+
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
 PLANTED = """
 #include <fcntl.h>

@@ -35,6 +35,7 @@ MAPPING = """
     int file = open("/proc/self/exe", O_RDONLY);"""
 
 
+@pytest.mark.compiler
 def test_a_wrong_output_in_any_run_fails_the_test_and_is_named(compile_c, here, tmp_path):
     program = compile_c(COUNTING, "-DWRONG=(run == 3 || run == 7)", "-DSTATUS=0")
     result = one("leak", program, "-t", here, "--runs", 4, "--out", tmp_path / "run", "--", tmp_path / "n", code=1)
@@ -45,12 +46,14 @@ def test_a_wrong_output_in_any_run_fails_the_test_and_is_named(compile_c, here, 
     assert "freed at exit" in finding(result, "in-process-not-tested")["message"]
 
 
+@pytest.mark.compiler
 def test_a_program_that_fails_from_its_second_run_on_has_crashed(compile_c, here, tmp_path):
     program = compile_c(COUNTING, "-DWRONG=0", "-DSTATUS=(run > 1)")
     result = one("leak", program, "-t", here, "--runs", 3, "--", tmp_path / "n", code=5)
     assert {"exit-status", "leak-test-stopped"} <= codes(result)
 
 
+@pytest.mark.compiler
 def test_a_resumed_test_keeps_its_budget(here, tmp_path):
     command = ("leak", "--on-board", "true", "-t", here, "--runs", 3)
     devprof(*command, "--budget", "1GiB", "--out", tmp_path / "run", code=None)
@@ -58,6 +61,7 @@ def test_a_resumed_test_keeps_its_budget(here, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["here", "armv7-neon-user"])
+@pytest.mark.compiler
 def test_mappings_that_are_never_released_are_traced_to_their_lines(request, tmp_path, target):
     lost = {
         "memset(mmap(0, 1 << 20, 3, anonymous, -1, 0), 1, 1 << 20);": MIB,
@@ -73,6 +77,7 @@ def test_mappings_that_are_never_released_are_traced_to_their_lines(request, tmp
     assert (leak["verdict"], found) == ("leak", lost)
 
 
+@pytest.mark.compiler
 def test_the_kernel_shows_a_leak_that_passes_every_hook(tmp_path, here):
     run = "memset((void *)syscall(SYS_mmap, 0, 1 << 15, 3, anonymous, -1, 0), 1, 1 << 15);"
     result = one("leak", projects.project(tmp_path / "p", top=MAPPING, run=run), "-t", here, "--runs", 3, code=1)

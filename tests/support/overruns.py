@@ -26,6 +26,7 @@ static long hidden(long value) { volatile long copy = value; return copy; }
 
 
 def planted(folder, *names):
+    """Returns a copy of the example with the faults of these names."""
     root = projects.example_copy(folder)
     lines = (_TOP + (root / LAYERS).read_text()).splitlines()
     for name in names:
@@ -37,14 +38,14 @@ def planted(folder, *names):
 
 
 def place_of(root, name):
-    """The function and the line of a plant, as a finding gives them."""
+    """Returns the function and the line of a planted fault, as a finding gives them."""
     lines = (root / LAYERS).read_text().splitlines()
     (number,) = [index + 1 for index, line in enumerate(lines) if line.endswith(f"// {name}")]
     return f"by {PLANTS[name][0]} at {LAYERS}:{number}."
 
 
 def overruns(result):
-    """The messages, by buffer."""
+    """Returns the messages of a result's overruns, by buffer."""
     found = [item for item in result["findings"] if item["code"] == "overrun"]
     assert all(item["severity"] == "error" for item in found)
     messages = {name: item["message"] for item in found for name in item["buffers"]}
@@ -53,7 +54,7 @@ def overruns(result):
 
 
 def check_every_kind(folder, measure_deep):
-    """One of each in one program, on a CPU that tells reads from writes."""
+    """Checks that one fault of each kind is found in one program, on a CPU that tells reads from writes."""
     root = planted(folder, "write", "read", "before", "worker", "padding")
     found = overruns(measure_deep(root))
     expected = {
