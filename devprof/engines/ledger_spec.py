@@ -1,38 +1,39 @@
-"""The words in which an engine's memory is estimated and measured, and the evidence by which a run is put in them."""
+"""The rows in which an engine's memory is estimated and measured, and the evidence by which a run is put in them."""
 
-from devprof.model import Value
+import enum
 
-ENGINE_CODE = "engine code"
-WEIGHTS_MAPPED = "weights mapped"
-WEIGHTS_COPIED = "weights copied or repacked"
-ARENA = "arena"
-TENSORS = "tensors, with no arena"
-SCRATCH = "kernel scratch and tables"
-INPUTS_AND_OUTPUTS = "inputs and outputs"
-ENGINE_STATE = "graph and engine state"
-FREED = "freed after loading and kept"
-# The C and C++ libraries' own pages, and what any process has.
-LIBRARIES = "libraries"
-RUNTIME_DATA = "runtime data and stacks"
+from msgspec import field
 
-# Those that are live heap, each with its kind of buffer.
+from devprof.model import RowId, Value
+
+# The rows that are live heap, each with its kind of buffer.
 KIND_OF_HEAP_ROW = {
-    WEIGHTS_COPIED: "weights",
-    ARENA: "activation",
-    TENSORS: "activation",
-    SCRATCH: "scratch",
-    INPUTS_AND_OUTPUTS: "activation",
-    ENGINE_STATE: "table",
+    RowId.WEIGHTS_COPIED: "weights",
+    RowId.ARENA: "activation",
+    RowId.TENSORS: "activation",
+    RowId.KERNEL_SCRATCH: "scratch",
+    RowId.INPUTS_AND_OUTPUTS: "activation",
+    RowId.ENGINE_STATE: "table",
 }
-FROM_FILES = (ENGINE_CODE, WEIGHTS_MAPPED, LIBRARIES)
+FILE_BACKED_ROWS = (RowId.ENGINE_CODE, RowId.WEIGHTS_MAPPED, RowId.LIBRARIES)
+
+
+class InferenceRow(enum.Enum):
+    """A row that can hold the large blocks of an inference. It has the name of its `RowId`.
+
+    Run folders keep the value, so that must stay even if the row's label changes.
+    """
+
+    KERNEL_SCRATCH = "kernel scratch and tables"
+    ARENA = "arena"
+    TENSORS = "tensors, with no arena"
 
 
 class EngineLedgerSpec(Value, frozen=True, kw_only=True):
-    """What a run of a model is told of its engine. It is data, so that a run folder can keep it.
+    """What the analysis of a model's run needs to know of its engine. It is data, so that a run folder can keep it.
 
-    `library` and `weight_files` are names of files on the board. `while_running` is the row of the large blocks that
-    an inference allocates. `version` is empty for the user's own library, until that has told it. An engine that
-    `profiles_layers` shows them only in a run of their own.
+    `library` and `weight_files` are names of files on the board. `version` is empty for the user's own library, until
+    that has told it. An engine that `profiles_layers` shows them only in a run of their own.
     """
 
     name: str
@@ -40,5 +41,10 @@ class EngineLedgerSpec(Value, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     library: str
     weight_files: tuple[str, ...] = ()
-    while_running: str = SCRATCH
+    inference_row: InferenceRow = field(default=InferenceRow.KERNEL_SCRATCH, name="while_running")
     profiles_layers: bool = False
+
+    @property
+    def while_running(self) -> RowId:
+        """The ledger's row for the large blocks that an inference allocates."""
+        return RowId[self.inference_row.name]

@@ -6,10 +6,10 @@ from support.litert_plans import ARM64, BUILTIN, CACHED, estimated, setup, sized
 from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, elementwise, filled, half_weights
 
 from devprof.base.units import KIB, MIB
-from devprof.engines import ledger_spec
 from devprof.engines.model_file.litert.allocators import GlibcHeap, GrowingArena
 from devprof.engines.model_file.litert.kernels import KernelMemory, kernel_memory
 from devprof.engines.model_file.litert.packing import packed_bytes, table_bytes
+from devprof.model import RowId
 
 POINTER = 8
 
@@ -60,26 +60,26 @@ def test_weights_are_held_twice_by_xnnpack_and_once_otherwise(path):
 
     def mebibytes(settings):
         parts = estimated(path, settings).parts
-        return parts[ledger_spec.WEIGHTS_MAPPED] // MIB, parts.get(ledger_spec.WEIGHTS_COPIED, 0) // MIB
+        return parts[RowId.WEIGHTS_MAPPED] // MIB, parts.get(RowId.WEIGHTS_COPIED, 0) // MIB
 
     assert [mebibytes(None), mebibytes(BUILTIN), mebibytes(CACHED)] == [(4, 4), (4, 0), (4, 0)]
 
 
 def test_a_large_block_goes_back_but_the_next_of_its_size_stays():
     heap = GlibcHeap(POINTER)
-    heap.free(heap.allocate(ledger_spec.SCRATCH, 2 * MIB))
+    heap.free(heap.allocate(RowId.KERNEL_SCRATCH, 2 * MIB))
     assert heap.rows.total() == 0
-    second = heap.allocate(ledger_spec.SCRATCH, MIB)
-    heap.allocate(ledger_spec.ARENA, KIB)
+    second = heap.allocate(RowId.KERNEL_SCRATCH, MIB)
+    heap.allocate(RowId.ARENA, KIB)
     heap.free(second)
-    assert heap.rows[ledger_spec.FREED] == MIB
+    assert heap.rows[RowId.FREED_AFTER_LOADING] == MIB
     assert heap.peak.total() == 2 * MIB
 
 
 def test_a_set_threshold_does_not_rise():
     heap = GlibcHeap(POINTER, threshold=64 * KIB)
     for size in (2 * MIB, MIB):
-        heap.free(heap.allocate(ledger_spec.SCRATCH, size))
+        heap.free(heap.allocate(RowId.KERNEL_SCRATCH, size))
     assert heap.rows.total() == 0
 
 
@@ -124,7 +124,7 @@ def test_a_table_comes_to_be_resident_but_may_hardly_be_read(path):
     net = Net()
     inputs = [net.weights(8192, 256), net.input("tokens", [4], "int32")]
     estimate = estimated(net.save(path, net.operator("GATHER", inputs, [net.tensor("rows", [4, 256])])))
-    assert estimate.parts[ledger_spec.WEIGHTS_MAPPED] == pytest.approx(8 * MIB, rel=0.01)
+    assert estimate.parts[RowId.WEIGHTS_MAPPED] == pytest.approx(8 * MIB, rel=0.01)
     assert estimate.tolerance_bytes > 8 * MIB
 
 
@@ -133,8 +133,8 @@ def test_the_peak_has_only_what_the_kernels_have_kept_by_then(path):
     net = Net()
     net.save(path, elementwise(net, "BATCH_MATMUL", net.input("x", [1, 4, 1024]), half_weights(net, 1024, 1024)))
     parts = estimated(path, BUILTIN).parts
-    assert parts[ledger_spec.WEIGHTS_COPIED] == 4 * MIB
-    assert parts.get(ledger_spec.SCRATCH, 0) + parts[ledger_spec.ARENA] == pytest.approx(4 * MIB, rel=0.02)
+    assert parts[RowId.WEIGHTS_COPIED] == 4 * MIB
+    assert parts.get(RowId.KERNEL_SCRATCH, 0) + parts[RowId.ARENA] == pytest.approx(4 * MIB, rel=0.02)
 
 
 def test_a_growing_arena_makes_its_unwritten_part_resident():

@@ -6,10 +6,10 @@ from itertools import pairwise
 import pytest
 
 from devprof.base.units import KIB, MIB
-from devprof.engines import ledger_spec
 from devprof.engines.model_file.onnx.bfc import BfcArena
 from devprof.engines.model_file.onnx.heap import PagedHeap, TouchedRanges
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
+from devprof.model import RowId
 
 SEEDS = range(10)
 
@@ -40,17 +40,17 @@ def test_the_heaps_blocks_are_apart_and_all_resident(seed):
         if live and chance.random() < 0.45:
             heap.free(live.pop(chance.randrange(len(live))))
         else:
-            live.append(heap.fill(2 ** chance.randrange(8, 23), ledger_spec.TENSORS, aligned=chance.random() < 0.5))
+            live.append(heap.fill(2 ** chance.randrange(8, 23), RowId.TENSORS, aligned=chance.random() < 0.5))
         assert are_apart((block.start, block.end) for block in live)
-        assert heap.rows()[ledger_spec.TENSORS] == sum(block.size for block in live) <= heap.resident
+        assert heap.rows()[RowId.TENSORS] == sum(block.size for block in live) <= heap.resident
 
 
 @pytest.mark.parametrize(("threshold", "kept"), [(None, MIB), (64 * KIB, 0)])
 def test_a_freed_mapping_raises_the_threshold_unless_that_is_set(threshold, kept):
     heap = PagedHeap(threshold)
-    heap.free(heap.fill(4 * MIB, ledger_spec.TENSORS))
+    heap.free(heap.fill(4 * MIB, RowId.TENSORS))
     assert heap.resident == 0
-    heap.free(heap.fill(MIB, ledger_spec.TENSORS))
+    heap.free(heap.fill(MIB, RowId.TENSORS))
     assert heap.resident == pytest.approx(kept, abs=KIB)
 
 

@@ -8,8 +8,8 @@ from support.onnx_models import GraphBuilder, conv_net, encoder
 from support.onnx_plans import estimated, optimised_graph
 
 from devprof.base.units import MIB
-from devprof.engines import ledger_spec
 from devprof.engines.model_file.onnx.buffers import pattern_of, plan_steps
+from devprof.model import RowId
 
 
 @pytest.fixture
@@ -70,5 +70,5 @@ def test_a_table_in_external_data_is_mapped_and_not_copied(tmp_path):
     shapes = {"tokens": (1, 64), "mask": (1, 64)}
     inline = estimated(encoder(tmp_path / "inline.onnx", rows=1 << 17), shapes=shapes).parts
     external = estimated(encoder(tmp_path / "external.onnx", rows=1 << 17, external=True), shapes=shapes).parts
-    assert inline[ledger_spec.WEIGHTS_COPIED] >= 2 * 32 * MIB  # as parsed, and as it is kept
-    assert external[ledger_spec.WEIGHTS_COPIED] < MIB < 32 * MIB <= external[ledger_spec.WEIGHTS_MAPPED]
+    assert inline[RowId.WEIGHTS_COPIED] >= 2 * 32 * MIB  # as parsed, and as it is kept
+    assert external[RowId.WEIGHTS_COPIED] < MIB < 32 * MIB <= external[RowId.WEIGHTS_MAPPED]

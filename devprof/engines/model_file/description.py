@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from devprof.engines.interface import Machine
-from devprof.model import Activations, Finding, Layer, Unresolved
+from devprof.model import Activations, Finding, Layer, RowId, Unresolved
 
 Shape = tuple[int, ...]
 
@@ -35,11 +35,11 @@ class ModelEstimate(NamedTuple):
     `unresolved`, the parts are only what is known.
     """
 
-    parts: Mapping[str, int]
+    parts: Mapping[RowId, int]
     tolerance_bytes: int
     weights_bytes: int
     layers: tuple[Layer, ...]
-    requested: Mapping[str, int] = {}
+    requested: Mapping[RowId, int] = {}
     activations: Activations | None = None
     unresolved: tuple[Unresolved, ...] = ()
     findings: tuple[Finding, ...] = ()

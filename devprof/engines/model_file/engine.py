@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.engines.ledger_spec import SCRATCH
+from devprof.engines.ledger_spec import InferenceRow
 from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.settings import SettingSpecs
 
@@ -64,4 +64,4 @@ class ModelEngine:
     library: str
     profiles_layers: bool = False
     # The ledger's row for the large blocks that an inference allocates, under these settings.
-    row_while_running: Callable[[Mapping[str, str]], str] = lambda settings: SCRATCH
+    inference_row: Callable[[Mapping[str, str]], InferenceRow] = lambda settings: InferenceRow.KERNEL_SCRATCH

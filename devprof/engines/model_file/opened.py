@@ -98,7 +98,7 @@ class OpenedModel:
             settings=self.settings,
             library=self.engine.library,
             weight_files=tuple(Path(name).name for name in (*self.files, *made)),
-            while_running=self.engine.row_while_running(self.settings),
+            inference_row=self.engine.inference_row(self.settings),
             profiles_layers=self.engine.profiles_layers,
         )
 

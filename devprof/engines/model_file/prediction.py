@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from devprof.base.text import listing
 from devprof.base.units import MIB, plural
-from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
+from devprof.engines.ledger_spec import FILE_BACKED_ROWS, KIND_OF_HEAP_ROW
 from devprof.engines.model_file.description import ModelEstimate
 from devprof.engines.prediction import Prediction
-from devprof.model import Buffer, Code, Estimate, Finding, Share
+from devprof.model import Buffer, Code, Estimate, Finding, RowId, Share
 from devprof.target.baseline import default_baseline
 
 _HUGE_PAGE = 2 * MIB
@@ -17,9 +17,9 @@ _HUGE_PAGE = 2 * MIB
 def _buffers(model_estimate: ModelEstimate) -> tuple[Buffer, ...]:
     sizes = {**model_estimate.parts, **model_estimate.requested}
     return tuple(
-        Buffer(name=name, kind=kind, estimated_bytes=sizes[name])
-        for name, kind in ledger_spec.KIND_OF_HEAP_ROW.items()
-        if sizes.get(name)
+        Buffer(name=row.label, kind=kind, estimated_bytes=sizes[row])
+        for row, kind in KIND_OF_HEAP_ROW.items()
+        if sizes.get(row)
     )
 
 
@@ -38,8 +38,8 @@ def _with_boards_libraries(model_estimate: ModelEstimate, machine: Machine) -> M
     measured, usual = machine.baseline, default_baseline(machine.arch).plain
     if measured is None or measured.plain is None or measured.static or usual is None:
         return None
-    libraries = model_estimate.parts.get(ledger_spec.LIBRARIES, 0) + measured.plain.file_bytes - usual.file_bytes
-    return model_estimate._replace(parts={**model_estimate.parts, ledger_spec.LIBRARIES: max(0, libraries)})
+    libraries = model_estimate.parts.get(RowId.LIBRARIES, 0) + measured.plain.file_bytes - usual.file_bytes
+    return model_estimate._replace(parts={**model_estimate.parts, RowId.LIBRARIES: max(0, libraries)})
 
 
 def _huge_page_uncertainty(model_estimate: ModelEstimate, machine: Machine) -> int:
@@ -62,7 +62,9 @@ def prediction_of(model_estimate: ModelEstimate, machine: Machine) -> Prediction
         weights_bytes=model_estimate.weights_bytes,
         activations=model_estimate.activations,
         unresolved=model_estimate.unresolved,
-        rss_parts=tuple(Share(name=name, bytes=amount) for name, amount in model_estimate.parts.items() if amount),
+        rss_parts=tuple(
+            Share(name=row.label, bytes=amount, id=row) for row, amount in model_estimate.parts.items() if amount
+        ),
         baseline="measured" if on_this_board else "default",
     )
     if model_estimate.unresolved:
@@ -72,9 +74,7 @@ def prediction_of(model_estimate: ModelEstimate, machine: Machine) -> Prediction
             estimate,
             persistent_bytes=heap,
             rss_bytes=sum(model_estimate.parts.values()),
-            anonymous_bytes=sum(
-                amount for name, amount in model_estimate.parts.items() if name not in ledger_spec.FROM_FILES
-            ),
+            anonymous_bytes=sum(amount for row, amount in model_estimate.parts.items() if row not in FILE_BACKED_ROWS),
             tolerance_bytes=model_estimate.tolerance_bytes + _huge_page_uncertainty(model_estimate, machine),
         )
     return Prediction(estimate=estimate, buffers=buffers, layers=model_estimate.layers, findings=findings)

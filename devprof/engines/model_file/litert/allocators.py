@@ -7,7 +7,7 @@ from typing import NamedTuple
 from devprof.base import ranges
 from devprof.base.ranges import Range
 from devprof.base.units import KIB, MIB, round_up
-from devprof.engines import ledger_spec
+from devprof.model import RowId
 
 _PAGE_BYTES = 4 * KIB
 _FIRST_THRESHOLD = 128 * KIB
@@ -19,7 +19,7 @@ _MOST_THRESHOLD = {4: 512 * KIB, 8: 32 * MIB}
 class GlibcBlock(NamedTuple):
     """`bytes` of its `size` are resident. `start` is its place in the heap, or None if it has a mapping of its own."""
 
-    row: str
+    row: RowId
     size: int = 0
     bytes: int = 0
     start: int | None = None
@@ -39,10 +39,10 @@ class GlibcHeap:
         self._holes: list[Range] = []
         # The end of the last block in the heap, and of the heap's resident pages.
         self._top = self._end = 0
-        self.rows: Counter[str] = Counter()
-        self.peak: Counter[str] = Counter()
+        self.rows: Counter[RowId] = Counter()
+        self.peak: Counter[RowId] = Counter()
 
-    def add(self, row: str, amount: int) -> None:
+    def add(self, row: RowId, amount: int) -> None:
         """Counts pages that become resident, such as those of a file."""
         self.rows[row] += amount
         if self.rows.total() > self.peak.total():
@@ -56,19 +56,19 @@ class GlibcHeap:
         start, end = self._holes.pop(place)
         if room > size:
             self._holes.insert(place, (start + size, end))
-        self.rows[ledger_spec.FREED] -= size
+        self.rows[RowId.FREED_AFTER_LOADING] -= size
         return start
 
     def _from_top(self, size: int) -> int | None:
         start, spare = self._top, self._end - self._top
         if size >= self._threshold and size > spare:
             return None
-        self.rows[ledger_spec.FREED] -= min(size, spare)
+        self.rows[RowId.FREED_AFTER_LOADING] -= min(size, spare)
         self._top += size
         self._end = max(self._end, self._top)
         return start
 
-    def allocate(self, row: str, size: int, written: int | None = None) -> GlibcBlock:
+    def allocate(self, row: RowId, size: int, written: int | None = None) -> GlibcBlock:
         """`written` is how much of it is written now, if not all. That spares only a block with its own mapping."""
         start = self._from_hole(size) if size else None
         if start is None and size:
@@ -103,11 +103,11 @@ class GlibcHeap:
             if self._threshold < block.size <= self._most_threshold:
                 self._threshold, self._trim_threshold = block.size, 2 * block.size
             return
-        self.rows[ledger_spec.FREED] += block.bytes
+        self.rows[RowId.FREED_AFTER_LOADING] += block.bytes
         self._leave_hole(block.start, block.start + block.bytes)
         spare = self._end - self._top
         if spare >= self._trim_threshold and spare > _TOP_PAD:
-            self.rows[ledger_spec.FREED] -= spare - _TOP_PAD
+            self.rows[RowId.FREED_AFTER_LOADING] -= spare - _TOP_PAD
             self._end = self._top + _TOP_PAD
 
 
@@ -116,7 +116,7 @@ class GrowingArena:
 
     def __init__(self, heap: GlibcHeap) -> None:
         self._heap = heap
-        self._block = GlibcBlock(ledger_spec.ARENA)
+        self._block = GlibcBlock(RowId.ARENA)
         self._written: list[Range] = []
 
     @property
@@ -126,7 +126,7 @@ class GrowingArena:
     def grow(self, size: int) -> None:
         outgrown = self._block
         if size > outgrown.size:
-            self._block = self._heap.allocate(ledger_spec.ARENA, size, written=outgrown.size)
+            self._block = self._heap.allocate(RowId.ARENA, size, written=outgrown.size)
             self._written = [(0, outgrown.size)]
             self._heap.free(outgrown)
 
@@ -144,7 +144,7 @@ class RuyBuffer:
 
     def __init__(self, heap: GlibcHeap) -> None:
         self._heap = heap
-        self._block = GlibcBlock(ledger_spec.SCRATCH)
+        self._block = GlibcBlock(RowId.KERNEL_SCRATCH)
         self._capacity = 0
 
     def multiply(self, sizes: tuple[int, ...]) -> None:
@@ -156,9 +156,9 @@ class RuyBuffer:
                 overflow.append(size)
         self._block = self._heap.write(self._block, used)
         if overflow:
-            blocks = [self._heap.allocate(ledger_spec.SCRATCH, size) for size in overflow]
+            blocks = [self._heap.allocate(RowId.KERNEL_SCRATCH, size) for size in overflow]
             self._capacity += sum(overflow)
             outgrown = self._block
             for block in (outgrown, *blocks):
                 self._heap.free(block)
-            self._block = self._heap.allocate(ledger_spec.SCRATCH, self._capacity, written=0)
+            self._block = self._heap.allocate(RowId.KERNEL_SCRATCH, self._capacity, written=0)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from devprof.base import ranges
 from devprof.base.text import listing
 from devprof.base.units import KIB, MIB
-from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import ModelEstimate, Shape
 from devprof.engines.model_file.litert.graph import LiteFile
@@ -14,7 +13,7 @@ from devprof.engines.model_file.litert.packing import CONVOLUTIONS
 from devprof.engines.model_file.litert.processors import LiteSetup, setup_of
 from devprof.engines.model_file.litert.shapes import size_graph
 from devprof.engines.model_file.litert.simulate import MemorySimulation
-from devprof.model import Code, Finding
+from devprof.model import Code, Finding, RowId
 from devprof.target.arch import ARM
 
 _CONVOLUTION_CODE_BYTES = 220 * KIB
@@ -22,20 +21,20 @@ _CONVOLUTION_CODE_BYTES = 220 * KIB
 _CODE_DOUBT_BYTES = 800 * KIB
 # The share of each row by which it may be off, beside the doubts that have a known cause.
 _SHARE_IN_DOUBT = {
-    ledger_spec.WEIGHTS_MAPPED: 0.01,
-    ledger_spec.WEIGHTS_COPIED: 0.03,
-    ledger_spec.ARENA: 0.10,
-    ledger_spec.TENSORS: 0.10,
-    ledger_spec.SCRATCH: 0.05,
-    ledger_spec.ENGINE_STATE: 0.30,
-    ledger_spec.FREED: 1.0,
+    RowId.WEIGHTS_MAPPED: 0.01,
+    RowId.WEIGHTS_COPIED: 0.03,
+    RowId.ARENA: 0.10,
+    RowId.TENSORS: 0.10,
+    RowId.KERNEL_SCRATCH: 0.05,
+    RowId.ENGINE_STATE: 0.30,
+    RowId.FREED_AFTER_LOADING: 1.0,
 }
 # For a library of the user's own building.
 _OWN_BUILD_DOUBT_BYTES = 3 * MIB
 _OWN_BUILD_SHARE_IN_DOUBT = 0.10
 
 
-def _fixed_parts(file: LiteFile, setup: LiteSetup) -> dict[str, int]:
+def _fixed_parts(file: LiteFile, setup: LiteSetup) -> dict[RowId, int]:
     build = setup.build
     code = build.code_bytes
     if setup.uses_xnnpack:
@@ -43,9 +42,9 @@ def _fixed_parts(file: LiteFile, setup: LiteSetup) -> dict[str, int]:
     if any(operator.kind in CONVOLUTIONS for operator in file.main.operators):
         code += _CONVOLUTION_CODE_BYTES
     return {
-        ledger_spec.ENGINE_CODE: code,
-        ledger_spec.LIBRARIES: build.libraries_bytes,
-        ledger_spec.RUNTIME_DATA: build.data_bytes,
+        RowId.ENGINE_CODE: code,
+        RowId.LIBRARIES: build.libraries_bytes,
+        RowId.RUNTIME_DATA: build.data_bytes,
     }
 
 
@@ -90,7 +89,7 @@ def estimate_model(
     parts = _fixed_parts(file, setup) | {row: amount for row, amount in simulation.heap.peak.items() if amount}
     requested = {}
     if simulation.unwritten_arena_bytes:
-        requested[ledger_spec.ARENA] = simulation.heap.peak[ledger_spec.ARENA] + simulation.unwritten_arena_bytes
+        requested[RowId.ARENA] = simulation.heap.peak[RowId.ARENA] + simulation.unwritten_arena_bytes
     plan = simulation.plans[file.entry]
     return ModelEstimate(
         parts=parts,

@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterator
 
 from devprof.base import ranges
-from devprof.engines import ledger_spec
 from devprof.engines.model_file.litert.graph import ABSENT, SizedSubgraph
 from devprof.engines.model_file.litert.plan import GraphPlan, delegated_expansions
 from devprof.engines.simulation.arena.layout import Slot
-from devprof.model import Activations, Layer
+from devprof.model import Activations, Layer, RowId
 
 _FLOAT32_BYTES = 4
 
@@ -45,13 +44,13 @@ def _places(plan: GraphPlan) -> dict[str, tuple[Slot, int]]:
     return places
 
 
-def _buffer_outside_arena(sized: SizedSubgraph, index: int) -> str | None:
+def _row_outside_arena(sized: SizedSubgraph, index: int) -> RowId | None:
     """None for a tensor that is never made, since its operator is fused into the next."""
     if index in sized.graph.outputs:
-        return ledger_spec.INPUTS_AND_OUTPUTS
+        return RowId.INPUTS_AND_OUTPUTS
     if sized.has_own_block(index):
-        return ledger_spec.TENSORS
-    return ledger_spec.WEIGHTS_COPIED if sized.graph.is_weight(index) else None
+        return RowId.TENSORS
+    return RowId.WEIGHTS_COPIED if sized.graph.is_weight(index) else None
 
 
 def layers_of(plan: GraphPlan) -> tuple[Layer, ...]:
@@ -62,6 +61,7 @@ def layers_of(plan: GraphPlan) -> tuple[Layer, ...]:
             if index == ABSENT:
                 continue
             slot, offset = places.get(str(index), (None, None))
+            row = RowId.ARENA if slot else _row_outside_arena(sized, index)
             is_known = index in sized.shapes
             layers.append(
                 Layer(
@@ -72,7 +72,7 @@ def layers_of(plan: GraphPlan) -> tuple[Layer, ...]:
                     first_step=operator.index,
                     last_step=_last_step(sized, index, operator.index),
                     live_bytes=live[operator.index] if is_known else None,
-                    buffer=ledger_spec.ARENA if slot else _buffer_outside_arena(sized, index),
+                    buffer=row and row.label,
                     offset=offset,
                     reuses=bool(slot and slot.shares),
                 )
@@ -84,7 +84,7 @@ def activations_of(plan: GraphPlan) -> Activations:
     sized = plan.sized
     tensors = [index for index, _ in _activations(sized)]
     workspace = max((layout.least_bytes for layout in plan.workspaces.values()), default=0)
-    outside = sum(sized.bytes(index) for index in tensors if _buffer_outside_arena(sized, index))
+    outside = sum(sized.bytes(index) for index in tensors if _row_outside_arena(sized, index))
     written = ranges.length(ranges.union(itertools.chain(*plan.writes.values())))
     return Activations(
         float32_bytes=_FLOAT32_BYTES * sum(map(sized.count, tensors)),

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 from devprof.base.units import KIB
-from devprof.engines import ledger_spec
 from devprof.engines.model_file.litert.allocators import GlibcBlock, GlibcHeap, GrowingArena, RuyBuffer
 from devprof.engines.model_file.litert.delegation import LiteNode, expands_weights
 from devprof.engines.model_file.litert.graph import LiteFile, LiteOperator, SizedSubgraph
@@ -14,6 +13,7 @@ from devprof.engines.model_file.litert.plan import GraphPlan, delegated_expansio
 from devprof.engines.model_file.litert.processors import LiteSetup
 from devprof.engines.model_file.litert.shapes import size_as_declared
 from devprof.engines.model_file.litert.tensor_specs import table_and_indexes
+from devprof.model import RowId
 
 _INFERENCES = 3
 # The engine's small blocks, as measured: for any model, and for each part of one.
@@ -71,7 +71,7 @@ class MemorySimulation:
     def __init__(self, file: LiteFile, main: SizedSubgraph, setup: LiteSetup) -> None:
         self._file, self._setup = file, setup
         self._weights = MappedWeights(file)
-        self._workspace = GlibcBlock(ledger_spec.ARENA)
+        self._workspace = GlibcBlock(RowId.ARENA)
         self._cached: set[tuple[object, ...]] = set()
         self.heap = GlibcHeap(setup.pointer_bytes, setup.mmap_threshold)
         self._ruy = RuyBuffer(self.heap)
@@ -106,7 +106,7 @@ class MemorySimulation:
         if index in sized.graph.expanded_weights:
             index = sized.graph.writers[index].given_inputs[0]
         if file_range := sized.graph.tensors[index].file_range:
-            self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read(file_range))
+            self.heap.add(RowId.WEIGHTS_MAPPED, self._weights.read(file_range))
 
     def _read_inputs(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         table, indexes = table_and_indexes(operator) or (None, None)
@@ -115,7 +115,7 @@ class MemorySimulation:
             if file_range and index == table and indexes is not None and not operator.options.get("Axis"):
                 rows = sized.count(indexes)
                 row_bytes = sized.bytes(index) // max(1, *sized.shapes[index][:1], 1)
-                self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.read_rows(file_range, rows, row_bytes))
+                self.heap.add(RowId.WEIGHTS_MAPPED, self._weights.read_rows(file_range, rows, row_bytes))
             elif file_range:
                 self._read(sized, index)
 
@@ -125,12 +125,12 @@ class MemorySimulation:
         is_widened = _is_widened_while_packing(sized, weights)
         if is_widened or not self._setup.has_weight_cache:
             self._read(sized, weights)
-        widened = self.heap.allocate(ledger_spec.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
+        widened = self.heap.allocate(RowId.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
         self.uncertainties["packing"] += uncertainty
         if widened.start is not None:  # the holes that these leave are not all filled again
             self.uncertainties["holes"] = max(self.uncertainties["holes"], widened.bytes)
         if not self._setup.has_weight_cache:
-            self.heap.allocate(ledger_spec.WEIGHTS_COPIED, size)
+            self.heap.allocate(RowId.WEIGHTS_COPIED, size)
         self.heap.free(widened)
 
     def _load(self, plan: GraphPlan) -> None:
@@ -138,7 +138,7 @@ class MemorySimulation:
         for operator in delegated_expansions(plan):
             if not _is_widened_while_packing(sized, operator.outputs[0]):
                 self._read_inputs(sized, operator)
-                self.heap.allocate(ledger_spec.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
+                self.heap.allocate(RowId.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
         for operator in _delegated_operators(plan):
             if _has_filter_to_pack(sized, operator):
                 self._pack(sized, operator)
@@ -146,10 +146,10 @@ class MemorySimulation:
     def _prepare_delegated(self, plan: GraphPlan, step: int) -> None:
         for operator in plan.nodes[step].operators:
             for size in table_bytes(plan.sized, operator, self._setup):
-                self.heap.allocate(ledger_spec.SCRATCH, size)
+                self.heap.allocate(RowId.KERNEL_SCRATCH, size)
         # All the nodes share one workspace. A larger one is filled with zeros before the old one is freed.
         if (size := plan.workspaces[step].least_bytes) > self._workspace.bytes:
-            outgrown, self._workspace = self._workspace, self.heap.allocate(ledger_spec.ARENA, size)
+            outgrown, self._workspace = self._workspace, self.heap.allocate(RowId.ARENA, size)
             self.heap.free(outgrown)
 
     def _prepare(self, plan: GraphPlan, stage: range) -> None:
@@ -158,13 +158,13 @@ class MemorySimulation:
                 self._prepare_delegated(plan, step)
         self._arenas[plan.sized.index].grow(plan.arena_bytes_before(stage.stop))
         if stage.start and _persistent_bytes(plan, stage):  # that arena, too, grows by a copy
-            self.heap.free(self.heap.allocate(ledger_spec.SCRATCH, _persistent_bytes(plan, range(stage.start))))
+            self.heap.free(self.heap.allocate(RowId.KERNEL_SCRATCH, _persistent_bytes(plan, range(stage.start))))
 
     def _allocate_inputs_and_outputs(self) -> None:
         sized = self.plans[self._file.entry].sized
         for index in (*sized.graph.inputs, *sized.graph.outputs):
             if index in sized.shapes:
-                self.heap.allocate(ledger_spec.INPUTS_AND_OUTPUTS, sized.bytes(index))
+                self.heap.allocate(RowId.INPUTS_AND_OUTPUTS, sized.bytes(index))
 
     def _run_delegated(self, sized: SizedSubgraph, node: LiteNode) -> None:
         for operator in node.operators:
@@ -174,20 +174,20 @@ class MemorySimulation:
                 key = operator.kind, sized.graph.tensors[operator.inputs[1]].file_range or (sized.index, operator.index)
                 if key not in self._cached:
                     self._cached.add(key)
-                    self.heap.add(ledger_spec.WEIGHTS_MAPPED, packed_bytes(sized, operator, self._setup)[0])
+                    self.heap.add(RowId.WEIGHTS_MAPPED, packed_bytes(sized, operator, self._setup)[0])
 
     def _touch_persistent(self, plan: GraphPlan, step: int) -> None:
         """What a builtin kernel keeps becomes resident when it first runs."""
         sized, (operator,) = plan.sized, plan.nodes[step].operators
-        self.heap.add(ledger_spec.SCRATCH, plan.kernels[step].persistent)
-        self.heap.add(ledger_spec.WEIGHTS_COPIED, _persistent_weights_bytes(sized, operator))
+        self.heap.add(RowId.KERNEL_SCRATCH, plan.kernels[step].persistent)
+        self.heap.add(RowId.WEIGHTS_COPIED, _persistent_weights_bytes(sized, operator))
         for index in filter(sized.has_own_block, operator.outputs):
-            self.heap.allocate(ledger_spec.TENSORS, sized.bytes(index))
+            self.heap.allocate(RowId.TENSORS, sized.bytes(index))
 
     def _run_builtin(self, plan: GraphPlan, step: int) -> None:
         self._read_inputs(plan.sized, plan.nodes[step].operators[0])
         self._ruy.multiply(plan.kernels[step].for_ruy)
-        for block in [self.heap.allocate(ledger_spec.SCRATCH, size) for size in plan.kernels[step].transient]:
+        for block in [self.heap.allocate(RowId.KERNEL_SCRATCH, size) for size in plan.kernels[step].transient]:
             self.heap.free(block)
 
     def _run_first(self, plan: GraphPlan, stage: range) -> None:
@@ -221,8 +221,8 @@ class MemorySimulation:
     def run(self) -> None:
         plans = dict(sorted(self.plans.items()))
         loaded = sorted([*plans.values(), *self._idle_plans()], key=lambda plan: plan.sized.index)
-        self.heap.add(ledger_spec.WEIGHTS_MAPPED, self._weights.structure_bytes)
-        self.heap.add(ledger_spec.ENGINE_STATE, self._state_bytes(loaded))
+        self.heap.add(RowId.WEIGHTS_MAPPED, self._weights.structure_bytes)
+        self.heap.add(RowId.ENGINE_STATE, self._state_bytes(loaded))
         for plan in loaded:
             self._load(plan)
         for plan in plans.values():

@@ -4,8 +4,8 @@ from bisect import bisect_left, insort
 from typing import NamedTuple
 
 from devprof.base.units import round_up
-from devprof.engines import ledger_spec
 from devprof.engines.model_file.onnx.heap import MallocBlock, PagedHeap
+from devprof.model import RowId
 
 _GRAIN = 256
 _FIRST_REGION = 1 << 20
@@ -50,8 +50,8 @@ class BfcArena:
             self._next_region = 2 * size
         else:
             self._next_region = size
-        region = self._heap.reserve(size, ledger_spec.ARENA)
-        self._heap.fill(size // _GRAIN * _HANDLE_BYTES, ledger_spec.ARENA, aligned=False)
+        region = self._heap.reserve(size, RowId.ARENA)
+        self._heap.fill(size // _GRAIN * _HANDLE_BYTES, RowId.ARENA, aligned=False)
         self._add_free(BfcChunk(size, region.start, len(self.regions)))
         self.regions.append(region)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from devprof.engines import ledger_spec
+from devprof.engines.ledger_spec import InferenceRow
 from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.engine import ModelEngine, Wheel
 from devprof.engines.model_file.onnx.tuning import LEVELS, TUNING
@@ -20,9 +20,9 @@ def _read(path: Path) -> ModelDescription:
     return read_model(path)
 
 
-def _row_while_running(settings: Mapping[str, str]) -> str:
+def _inference_row(settings: Mapping[str, str]) -> InferenceRow:
     """Kernels take their scratch where the tensors are."""
-    return ledger_spec.TENSORS if settings.get("enable_cpu_mem_arena") == "false" else ledger_spec.ARENA
+    return InferenceRow.TENSORS if settings.get("enable_cpu_mem_arena") == "false" else InferenceRow.ARENA
 
 
 ONNX_RUNTIME = ModelEngine(
@@ -52,5 +52,5 @@ ONNX_RUNTIME = ModelEngine(
     },
     library="libonnxruntime.so",
     profiles_layers=True,
-    row_while_running=_row_while_running,
+    inference_row=_inference_row,
 )

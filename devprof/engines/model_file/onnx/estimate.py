@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from devprof.base.text import listing
 from devprof.base.units import KIB, MIB, size
-from devprof.engines import ledger_spec
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import ModelEstimate
 from devprof.engines.model_file.onnx.graph import SizedGraph
@@ -20,7 +19,7 @@ from devprof.engines.model_file.onnx.layers import layers_of
 from devprof.engines.model_file.onnx.plan import RunPlan, likeliest_plan, other_plans, without_bounded
 from devprof.engines.model_file.onnx.processors import OnnxSetup, setup_of
 from devprof.engines.model_file.onnx.simulate import StagePeak, simulate
-from devprof.model import Code, Finding, Unresolved
+from devprof.model import Code, Finding, RowId, Unresolved
 from devprof.target.arch import ARM
 
 # The chance that a scrap beside an aligned block stays in use: as a rule, and at the least and most that was seen.
@@ -31,12 +30,12 @@ _SEEDS = 7
 _CODE_DOUBT_BYTES = 1500 * KIB
 # The share of each row by which it may be off, beside what the rehearsals show.
 _SHARE_IN_DOUBT = {
-    ledger_spec.WEIGHTS_MAPPED: 0.02,
-    ledger_spec.WEIGHTS_COPIED: 0.03,
-    ledger_spec.ARENA: 0.10,
-    ledger_spec.TENSORS: 0.15,
-    ledger_spec.ENGINE_STATE: 0.15,
-    ledger_spec.FREED: 0.15,
+    RowId.WEIGHTS_MAPPED: 0.02,
+    RowId.WEIGHTS_COPIED: 0.03,
+    RowId.ARENA: 0.10,
+    RowId.TENSORS: 0.15,
+    RowId.ENGINE_STATE: 0.15,
+    RowId.FREED_AFTER_LOADING: 0.15,
 }
 # For a library of the user's own building.
 _OWN_BUILD_DOUBT_BYTES = 8 * MIB
@@ -105,7 +104,7 @@ def _estimate_of(graph: SizedGraph, peak: StagePeak, findings: Sequence[Finding]
     layers, activations = layers_of(graph)
     requested = {}
     if peak.unwritten_arena_bytes:
-        requested[ledger_spec.ARENA] = peak.rows[ledger_spec.ARENA] + peak.unwritten_arena_bytes
+        requested[RowId.ARENA] = peak.rows[RowId.ARENA] + peak.unwritten_arena_bytes
     return ModelEstimate(
         parts=peak.rows,
         tolerance_bytes=0,

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from devprof.base.units import round_up
-from devprof.engines import ledger_spec
+from devprof.model import RowId
 
 PAGE = 4096
 
@@ -64,7 +64,7 @@ class MallocBlock:
 
     start: int
     size: int
-    row: str
+    row: RowId
 
     @property
     def end(self) -> int:
@@ -81,7 +81,7 @@ class PagedHeap:
 
     def __init__(self, threshold: int | None = None, pinning: float = 0, seed: int = 0) -> None:
         self.resident = 0
-        self._rows: Counter[str] = Counter()
+        self._rows: Counter[RowId] = Counter()
         self._touched = TouchedRanges()
         self._threshold = _FIRST_THRESHOLD if threshold is None else threshold
         self._is_adaptive = threshold is None
@@ -95,9 +95,9 @@ class PagedHeap:
         self._break = 0
         self._last_mapping = 2 * _LOWEST_MAPPING
 
-    def rows(self) -> Counter[str]:
+    def rows(self) -> Counter[RowId]:
         """They add up to `resident`."""
-        return Counter({**self._rows, ledger_spec.FREED: self.resident - self._rows.total()})
+        return Counter({**self._rows, RowId.FREED_AFTER_LOADING: self.resident - self._rows.total()})
 
     def resident_in(self, block: MallocBlock) -> int:
         return self._touched.within(block.start, block.end)
@@ -127,7 +127,7 @@ class PagedHeap:
         self._top += size
         return self._top - size
 
-    def reserve(self, size: int, row: str, *, aligned: bool = True) -> MallocBlock:
+    def reserve(self, size: int, row: RowId, *, aligned: bool = True) -> MallocBlock:
         """A block to which nothing is written yet."""
         size = round_up(size + _HEADER, _GRAIN)
         if aligned:
@@ -144,7 +144,7 @@ class PagedHeap:
         self.resident += new
         self._rows[block.row] += new
 
-    def fill(self, size: int, row: str, *, aligned: bool = True) -> MallocBlock:
+    def fill(self, size: int, row: RowId, *, aligned: bool = True) -> MallocBlock:
         """A block that is written from end to end."""
         block = self.reserve(size, row, aligned=aligned)
         self.touch(block, 0, block.size)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, SizedGraph, element_name
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
-from devprof.model import Activations, Layer
+from devprof.model import Activations, Layer, RowId
 
 _FLOAT32_BYTES = 4
 
@@ -59,7 +59,7 @@ def layers_of(graph: SizedGraph) -> tuple[tuple[Layer, ...], Activations | None]
             first_step=writer.step,
             last_step=last_step,
             live_bytes=live_at[writer.step] if is_whole else None,
-            buffer="arena",
+            buffer=RowId.ARENA.label,
             offset=pattern.offsets[tensor] if is_whole and tensor.sized else None,
         )
         for tensor, writer, last_step in lifetimes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.base.units import KIB, MIB, round_up
-from devprof.engines import ledger_spec
+from devprof.engines.ledger_spec import FILE_BACKED_ROWS
 from devprof.engines.model_file.onnx.bfc import BfcArena, BfcChunk
 from devprof.engines.model_file.onnx.buffers import KernelStep, pattern_of
 from devprof.engines.model_file.onnx.editable_graph import EditableGraph, WeightsDropped, WeightsMade
@@ -16,6 +16,7 @@ from devprof.engines.model_file.onnx.kernels import packed_by
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
 from devprof.engines.model_file.onnx.plan import RunPlan
 from devprof.engines.model_file.onnx.processors import OnnxSetup
+from devprof.model import RowId
 
 _INFERENCES = 3
 _READ_BUFFER = 4 * MIB
@@ -38,7 +39,7 @@ _Allocation = BfcChunk | MallocBlock
 class StagePeak(NamedTuple):
     """The rows of RSS when their sum was highest in one stage of the life."""
 
-    rows: dict[str, int]
+    rows: dict[RowId, int]
     unwritten_arena_bytes: int
     # Mapped tables count whole. This much of them a run may end without having read.
     unread_bytes: int
@@ -69,10 +70,10 @@ class MemorySimulation:
         # The rows, or parts of them, that are not followed block by block.
         self.beside_heap = Counter(
             {
-                ledger_spec.ENGINE_CODE: setup.build.parsing_code_bytes,
-                ledger_spec.LIBRARIES: setup.build.libraries_bytes,
-                ledger_spec.RUNTIME_DATA: setup.build.data_bytes + setup.threads * _BYTES_PER_THREAD,
-                ledger_spec.ENGINE_STATE: setup.build.state_bytes,
+                RowId.ENGINE_CODE: setup.build.parsing_code_bytes,
+                RowId.LIBRARIES: setup.build.libraries_bytes,
+                RowId.RUNTIME_DATA: setup.build.data_bytes + setup.threads * _BYTES_PER_THREAD,
+                RowId.ENGINE_STATE: setup.build.state_bytes,
             }
         )
         self.unread_bytes = 0
@@ -91,7 +92,7 @@ class MemorySimulation:
         return self._peak
 
     def _copy(self, size: int, *, aligned: bool = True) -> MallocBlock:
-        return self.heap.fill(size, ledger_spec.WEIGHTS_COPIED, aligned=aligned)
+        return self.heap.fill(size, RowId.WEIGHTS_COPIED, aligned=aligned)
 
     def _parsed_copy(self, tensor: OnnxTensor) -> MallocBlock:
         return self._copy(tensor.parsed_bytes or tensor.bytes, aligned=False)
@@ -106,7 +107,7 @@ class MemorySimulation:
             self._free(self.blocks.pop(tensor))
 
     def _allocate_tensor(self, size: int) -> _Allocation:
-        return self.arena.allocate(size) if self.setup.has_arena else self.heap.fill(size, ledger_spec.TENSORS)
+        return self.arena.allocate(size) if self.setup.has_arena else self.heap.fill(size, RowId.TENSORS)
 
     def _free_tensor(self, allocation: _Allocation) -> None:
         if isinstance(allocation, BfcChunk):
@@ -117,7 +118,7 @@ class MemorySimulation:
     def parse(self, graph: SizedGraph) -> None:
         """An operator is copied with its attributes, which hold a Constant's value and the weights of a branch."""
         inline = [tensor for tensor in graph.initializers if not tensor.mapped and tensor.bytes >= _LEAST_MOVED_BYTES]
-        buffer = self.heap.fill(min(_READ_BUFFER, graph.file_bytes), ledger_spec.ENGINE_STATE, aligned=False)
+        buffer = self.heap.fill(min(_READ_BUFFER, graph.file_bytes), RowId.ENGINE_STATE, aligned=False)
         self.blocks = {tensor: self._parsed_copy(tensor) for tensor in inline}
         self._free(buffer)
         first_copies = []
@@ -132,9 +133,9 @@ class MemorySimulation:
 
     def build(self, graph: SizedGraph) -> None:
         """The graph is built, and each weight moves from the parsed file to an aligned block."""
-        self.beside_heap[ledger_spec.ENGINE_CODE] = self.setup.build.code_bytes
-        self.beside_heap[ledger_spec.ENGINE_STATE] += graph.file_nodes * _STATE_BYTES_PER_NODE
-        self.beside_heap[ledger_spec.ENGINE_STATE] += graph.text_bytes * _STATE_BYTES_PER_TEXT_BYTE
+        self.beside_heap[RowId.ENGINE_CODE] = self.setup.build.code_bytes
+        self.beside_heap[RowId.ENGINE_STATE] += graph.file_nodes * _STATE_BYTES_PER_NODE
+        self.beside_heap[RowId.ENGINE_STATE] += graph.text_bytes * _STATE_BYTES_PER_TEXT_BYTE
         for tensor, parsed in self.blocks.items():
             self.blocks[tensor] = self._copy(tensor.bytes)
             self._free(parsed)
@@ -164,9 +165,9 @@ class MemorySimulation:
                     self.arena.allocate(size)
                 else:
                     self._copy(size)
-                self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = source.bytes if source.mapped else 0
+                self.beside_heap[RowId.WEIGHTS_MAPPED] = source.bytes if source.mapped else 0
                 self._note()
-                self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = 0
+                self.beside_heap[RowId.WEIGHTS_MAPPED] = 0
                 readers[source] -= 1
                 if not readers[source]:
                     self._drop(source)
@@ -174,12 +175,12 @@ class MemorySimulation:
 
     def page_in(self, optimised_graph: EditableGraph, weights: Sequence[OnnxTensor]) -> None:
         """What the inferences read from files: the kernels' code, and the weights that are mapped."""
-        self.beside_heap[ledger_spec.ENGINE_CODE] += (
+        self.beside_heap[RowId.ENGINE_CODE] += (
             len({node.op for node in optimised_graph.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
         )
         mapped = [tensor for tensor in weights if tensor.mapped]
-        self.beside_heap[ledger_spec.WEIGHTS_MAPPED] = sum(round_up(tensor.bytes, PAGE) for tensor in mapped)
-        file_bytes = sum(self.beside_heap[row] for row in ledger_spec.FROM_FILES)
+        self.beside_heap[RowId.WEIGHTS_MAPPED] = sum(round_up(tensor.bytes, PAGE) for tensor in mapped)
+        file_bytes = sum(self.beside_heap[row] for row in FILE_BACKED_ROWS)
         self.unread_bytes = sum(_unread_bytes(tensor, optimised_graph.readers[tensor], file_bytes) for tensor in mapped)
 
     def _infer(self, steps: Sequence[KernelStep], pattern: MemoryPattern) -> list[_Allocation]:
@@ -202,7 +203,7 @@ class MemorySimulation:
     def run(self, inputs: Sequence[OnnxTensor], steps: Sequence[KernelStep]) -> None:
         """The first inference shows the engine the pattern, which the later ones take as one block."""
         for tensor in inputs:
-            self.heap.fill(tensor.bytes, ledger_spec.INPUTS_AND_OUTPUTS, aligned=False)
+            self.heap.fill(tensor.bytes, RowId.INPUTS_AND_OUTPUTS, aligned=False)
         outputs = self._infer(steps, MemoryPattern())
         pattern = pattern_of(steps) if self.setup.has_pattern else MemoryPattern()
         for _ in range(_INFERENCES - 1):
