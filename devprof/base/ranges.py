@@ -67,6 +67,9 @@ class RangeSet:
 
     def add(self, start: int, end: int) -> int:
         """Adds a range, and returns the number of its bytes that were not in the set."""
+        index = bisect_right(self._edges, start)
+        if index % 2 and end <= self._edges[index]:  # the usual case in a simulation, which adds a great many
+            return 0
         added = max(0, end - start) - self.length_within(start, end)
         if added:
             self._assign(start, end, is_member=True)

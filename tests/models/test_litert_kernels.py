@@ -1,4 +1,4 @@
-"""Each of the engine's own terms in the estimate, on a model where it can be counted by hand."""
+"""The memory of LiteRT's and XNNPACK's kernels, on models where it can be counted by hand."""
 
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -6,9 +6,11 @@ from support.litert_plans import ARM64, BUILTIN, CACHED, estimated, setup, sized
 from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, elementwise, filled, half_weights
 
 from devprof.base.units import KIB, MIB
-from devprof.engines.model_file.litert.allocators import GlibcHeap, GrowingArena
+from devprof.engines.model_file.litert.allocators import GrowingArena, RuyBuffer
 from devprof.engines.model_file.litert.kernels import KernelMemory, kernel_memory
 from devprof.engines.model_file.litert.packing import packed_bytes, table_bytes
+from devprof.engines.simulation.malloc import Heap
+from devprof.engines.simulation.process import ProcessMemory
 from devprof.model import RowId
 
 POINTER = 8
@@ -63,24 +65,6 @@ def test_weights_are_held_twice_by_xnnpack_and_once_otherwise(path):
         return parts[RowId.WEIGHTS_MAPPED] // MIB, parts.get(RowId.WEIGHTS_COPIED, 0) // MIB
 
     assert [mebibytes(None), mebibytes(BUILTIN), mebibytes(CACHED)] == [(4, 4), (4, 0), (4, 0)]
-
-
-def test_a_large_block_goes_back_but_the_next_of_its_size_stays():
-    heap = GlibcHeap(POINTER)
-    heap.free(heap.allocate(RowId.KERNEL_SCRATCH, 2 * MIB))
-    assert heap.rows.total() == 0
-    second = heap.allocate(RowId.KERNEL_SCRATCH, MIB)
-    heap.allocate(RowId.ARENA, KIB)
-    heap.free(second)
-    assert heap.rows[RowId.FREED_AFTER_LOADING] == MIB
-    assert heap.peak.total() == 2 * MIB
-
-
-def test_a_set_threshold_does_not_rise():
-    heap = GlibcHeap(POINTER, threshold=64 * KIB)
-    for size in (2 * MIB, MIB):
-        heap.free(heap.allocate(RowId.KERNEL_SCRATCH, size))
-    assert heap.rows.total() == 0
 
 
 def test_few_outputs_get_a_narrow_tile_which_differs_between_processors(path):
@@ -138,10 +122,20 @@ def test_the_peak_has_only_what_the_kernels_have_kept_by_then(path):
 
 
 def test_a_growing_arena_makes_its_unwritten_part_resident():
-    heap = GlibcHeap(POINTER)
-    arena = GrowingArena(heap)
+    process = ProcessMemory(Heap(POINTER))
+    arena = GrowingArena(process)
     arena.grow(10 * MIB)
     arena.write([(0, MIB), (5 * MIB, 6 * MIB)])
-    assert (heap.rows.total(), arena.unwritten_bytes) == (2 * MIB, 8 * MIB)
+    assert process.heap.resident_bytes == pytest.approx(2 * MIB, rel=0.01)
     arena.grow(11 * MIB)
-    assert (heap.rows.total(), heap.peak.total()) == (10 * MIB, 12 * MIB)
+    assert process.heap.resident_bytes == pytest.approx(10 * MIB, rel=0.01)
+    assert process.take_peak().total == pytest.approx(12 * MIB, rel=0.01)
+
+
+def test_ruy_grows_its_buffer_by_what_did_not_fit_and_writes_only_what_it_uses():
+    process = ProcessMemory(Heap(POINTER, mmap_threshold=64 * KIB))
+    ruy = RuyBuffer(process)
+    for sizes in [(2 * MIB,), (MIB, 3 * MIB), (4 * MIB,)]:
+        ruy.multiply(sizes)
+    assert process.heap.resident_bytes == pytest.approx(4 * MIB, rel=0.01)
+    assert process.heap.unwritten_bytes(RowId.KERNEL_SCRATCH) == pytest.approx(MIB, rel=0.01)

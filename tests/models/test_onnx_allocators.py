@@ -1,4 +1,4 @@
-"""The three allocators that a rehearsal follows: glibc's, the engine's arena, and its memory pattern."""
+"""ONNX Runtime's arena and its memory pattern."""
 
 import random
 from itertools import pairwise
@@ -7,9 +7,8 @@ import pytest
 
 from devprof.base.units import KIB, MIB
 from devprof.engines.model_file.onnx.bfc import BfcArena
-from devprof.engines.model_file.onnx.heap import PagedHeap, TouchedRanges
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
-from devprof.model import RowId
+from devprof.engines.simulation.malloc import Heap
 
 SEEDS = range(10)
 
@@ -18,44 +17,8 @@ def are_apart(spans):
     return all(end <= start for (_, end), (start, _) in pairwise(sorted(spans)))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_touched_ranges_are_a_set(seed):
-    chance, ranges, truth = random.Random(seed), TouchedRanges(), set()
-    for _ in range(200):
-        start, end = sorted(chance.sample(range(60), 2))
-        span = set(range(start, end))
-        assert ranges.within(start, end) == len(span & truth)
-        if chance.random() < 0.5:
-            assert ranges.add(start, end) == len(span - truth)
-            truth |= span
-        else:
-            assert ranges.remove(start, end) == len(span & truth)
-            truth -= span
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_heaps_blocks_are_apart_and_all_resident(seed):
-    chance, heap, live = random.Random(seed), PagedHeap(pinning=0.5, seed=seed), []
-    for _ in range(200):
-        if live and chance.random() < 0.45:
-            heap.free(live.pop(chance.randrange(len(live))))
-        else:
-            live.append(heap.fill(2 ** chance.randrange(8, 23), RowId.TENSORS, aligned=chance.random() < 0.5))
-        assert are_apart((block.start, block.end) for block in live)
-        assert heap.rows()[RowId.TENSORS] == sum(block.size for block in live) <= heap.resident
-
-
-@pytest.mark.parametrize(("threshold", "kept"), [(None, MIB), (64 * KIB, 0)])
-def test_a_freed_mapping_raises_the_threshold_unless_that_is_set(threshold, kept):
-    heap = PagedHeap(threshold)
-    heap.free(heap.fill(4 * MIB, RowId.TENSORS))
-    assert heap.resident == 0
-    heap.free(heap.fill(MIB, RowId.TENSORS))
-    assert heap.resident == pytest.approx(kept, abs=KIB)
-
-
 def test_the_arenas_regions_double():
-    arena = BfcArena(PagedHeap())
+    arena = BfcArena(Heap(8))
     for size in (600 * KIB, 600 * KIB, 7 * MIB):
         arena.allocate(size)
     assert [region.size // MIB for region in arena.regions] == [1, 2, 8]
@@ -63,7 +26,7 @@ def test_the_arenas_regions_double():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_arenas_chunks_are_apart_and_join_again(seed):
-    chance, arena, live = random.Random(seed), BfcArena(PagedHeap()), []
+    chance, arena, live = random.Random(seed), BfcArena(Heap(8)), []
     for _ in range(200):
         if live and chance.random() < 0.45:
             arena.free(live.pop(chance.randrange(len(live))))

@@ -1,6 +1,10 @@
-"""The lines with which the runner judges its outputs, or gives up."""
+"""What firmware_hooks/runner does: how often it infers, and the lines with which it judges outputs or gives up."""
 
 from devprof.engines.output_patterns import OutputPatterns
+
+INFERENCES = 3
+# It goes on with new indexes while a mapped table still becomes resident, for at most so many.
+MOST_INFERENCES = 200
 
 PATTERNS = OutputPatterns(
     comparison=r"^outputs (?:agree|(?P<failed>differ)): (?P<detail>.{1,600})",

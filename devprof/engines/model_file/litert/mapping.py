@@ -3,14 +3,13 @@
 import math
 
 from devprof.base import ranges
-from devprof.base.units import KIB, MIB, round_up
+from devprof.base.units import MIB, round_up
 from devprof.engines.model_file.litert.graph import LiteFile
+from devprof.engines.model_file.runner import MOST_INFERENCES
+from devprof.engines.simulation.process import FAULT_AROUND_BYTES
 
-# With a page of a file that is touched, Linux maps those around it. Newer kernels map the whole folio.
-_WINDOW_BYTES = 64 * KIB
+# Newer kernels map the whole folio around a page that is touched.
 _LARGEST_FOLIO_BYTES = 2 * MIB
-# A run goes on with new indexes while its tables still become resident, for at most so many inferences.
-_INFERENCES_FOR_TABLES = 200
 
 
 class MappedWeights:
@@ -27,7 +26,7 @@ class MappedWeights:
     def _inner_bytes(file_range: ranges.Range) -> int:
         """Those that share no window with what lies around them."""
         start, end = file_range
-        return max(0, end - end % _WINDOW_BYTES - round_up(start, _WINDOW_BYTES))
+        return max(0, end - end % FAULT_AROUND_BYTES - round_up(start, FAULT_AROUND_BYTES))
 
     def _take(self, file_range: ranges.Range, amount: int) -> int:
         amount = min(amount, self._left)
@@ -44,7 +43,7 @@ class MappedWeights:
         unread = self._unread[file_range]
         if not unread:
             return 0
-        reached = _INFERENCES_FOR_TABLES * lookups * (_WINDOW_BYTES + row_bytes)
+        reached = MOST_INFERENCES * lookups * (FAULT_AROUND_BYTES + row_bytes)
         expected = round(unread * -math.expm1(-reached / unread))
         # The rows may all lie in one window, or come to be the whole table.
         self._by_chance += max(expected, unread - expected)

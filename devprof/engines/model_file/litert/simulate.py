@@ -1,10 +1,10 @@
 """Plays a model's life through, block by block: loading, planning and inference."""
 
-from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from devprof.base.units import KIB
-from devprof.engines.model_file.litert.allocators import GlibcBlock, GlibcHeap, GrowingArena, RuyBuffer
+from devprof.engines.model_file.litert.allocators import GrowingArena, RuyBuffer
 from devprof.engines.model_file.litert.delegation import LiteNode, expands_weights
 from devprof.engines.model_file.litert.graph import LiteFile, LiteOperator, SizedSubgraph
 from devprof.engines.model_file.litert.mapping import MappedWeights
@@ -13,9 +13,11 @@ from devprof.engines.model_file.litert.plan import GraphPlan, delegated_expansio
 from devprof.engines.model_file.litert.processors import LiteSetup
 from devprof.engines.model_file.litert.shapes import size_as_declared
 from devprof.engines.model_file.litert.tensor_specs import table_and_indexes
+from devprof.engines.model_file.runner import INFERENCES
+from devprof.engines.simulation.malloc import Block, Heap
+from devprof.engines.simulation.process import Peak, ProcessMemory
 from devprof.model import RowId
 
-_INFERENCES = 3
 # The engine's small blocks, as measured: for any model, and for each part of one.
 _STATE_BYTES = 190 * KIB
 _STATE_OF_TENSOR = 700
@@ -65,26 +67,41 @@ def _persistent_bytes(plan: GraphPlan, steps: range) -> int:
     return total
 
 
+def _has_filter_to_pack(sized: SizedSubgraph, operator: LiteOperator) -> bool:
+    return operator.kind in WITH_FILTERS and sized.graph.is_weight(operator.inputs[1])
+
+
+class Outcome(NamedTuple):
+    """The peak of all that depends on the model, and the bytes by which known causes may move it.
+
+    Its unwritten part of the arena is what was left after the last inference.
+    """
+
+    peak: Peak
+    uncertainty_bytes: int
+
+
 class MemorySimulation:
-    """`heap` has the peak of all that depends on the model, and `uncertainties` what is unsure in it, by its cause."""
+    """One run of the runner on a model. `plans` are those of the graphs that run, by their indexes."""
 
     def __init__(self, file: LiteFile, main: SizedSubgraph, setup: LiteSetup) -> None:
         self._file, self._setup = file, setup
-        self._weights = MappedWeights(file)
-        self._workspace = GlibcBlock(RowId.ARENA)
-        self._cached: set[tuple[object, ...]] = set()
-        self.heap = GlibcHeap(setup.pointer_bytes, setup.mmap_threshold)
-        self._ruy = RuyBuffer(self.heap)
-        self.uncertainties: Counter[str] = Counter()
         self.plans: Mapping[int, GraphPlan] = {
             index: plan_graph(sized, setup, is_main=index == file.entry)
             for index, sized in _graphs_run(main, {}).items()
         }
-        self._arenas = {index: GrowingArena(self.heap) for index in self.plans}
+        self._process = ProcessMemory(Heap(setup.pointer_bytes, setup.mmap_threshold))
+        self._outside_heap = self._process.outside_heap
+        self._arenas = {index: GrowingArena(self._process) for index in self.plans}
+        self._workspace = GrowingArena(self._process)
+        self._ruy = RuyBuffer(self._process)
+        self._weights = MappedWeights(file)
+        self._cached: set[tuple[object, ...]] = set()
+        self._packing_uncertainty = self._largest_hole = 0
 
-    @property
-    def unwritten_arena_bytes(self) -> int:
-        return sum(arena.unwritten_bytes for arena in self._arenas.values())
+    def _allocate(self, row: RowId, *sizes: int) -> list[Block]:
+        """Allocates and writes a block of each size that is not 0."""
+        return [self._process.heap.allocate_written(size, row) for size in sizes if size]
 
     def _idle_plans(self) -> list[GraphPlan]:
         """XNNPACK packs the weights of every graph, such as those of the other signatures."""
@@ -106,7 +123,7 @@ class MemorySimulation:
         if index in sized.graph.expanded_weights:
             index = sized.graph.writers[index].given_inputs[0]
         if file_range := sized.graph.tensors[index].file_range:
-            self.heap.add(RowId.WEIGHTS_MAPPED, self._weights.read(file_range))
+            self._outside_heap[RowId.WEIGHTS_MAPPED] += self._weights.read(file_range)
 
     def _read_inputs(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         table, indexes = table_and_indexes(operator) or (None, None)
@@ -115,7 +132,7 @@ class MemorySimulation:
             if file_range and index == table and indexes is not None and not operator.options.get("Axis"):
                 rows = sized.count(indexes)
                 row_bytes = sized.bytes(index) // max(1, *sized.shapes[index][:1], 1)
-                self.heap.add(RowId.WEIGHTS_MAPPED, self._weights.read_rows(file_range, rows, row_bytes))
+                self._outside_heap[RowId.WEIGHTS_MAPPED] += self._weights.read_rows(file_range, rows, row_bytes)
             elif file_range:
                 self._read(sized, index)
 
@@ -125,32 +142,28 @@ class MemorySimulation:
         is_widened = _is_widened_while_packing(sized, weights)
         if is_widened or not self._setup.has_weight_cache:
             self._read(sized, weights)
-        widened = self.heap.allocate(RowId.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
-        self.uncertainties["packing"] += uncertainty
-        if widened.start is not None:  # the holes that these leave are not all filled again
-            self.uncertainties["holes"] = max(self.uncertainties["holes"], widened.bytes)
+        widened = self._allocate(RowId.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
+        self._packing_uncertainty += uncertainty
+        if widened and not widened[0].is_mapped:  # the holes that these leave are not all filled again
+            self._largest_hole = max(self._largest_hole, widened[0].size)
         if not self._setup.has_weight_cache:
-            self.heap.allocate(RowId.WEIGHTS_COPIED, size)
-        self.heap.free(widened)
+            self._allocate(RowId.WEIGHTS_COPIED, size)
+        self._process.free(*widened)
 
     def _load(self, plan: GraphPlan) -> None:
         sized = plan.sized
         for operator in delegated_expansions(plan):
             if not _is_widened_while_packing(sized, operator.outputs[0]):
                 self._read_inputs(sized, operator)
-                self.heap.allocate(RowId.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
+                self._allocate(RowId.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
         for operator in _delegated_operators(plan):
             if _has_filter_to_pack(sized, operator):
                 self._pack(sized, operator)
 
     def _prepare_delegated(self, plan: GraphPlan, step: int) -> None:
         for operator in plan.nodes[step].operators:
-            for size in table_bytes(plan.sized, operator, self._setup):
-                self.heap.allocate(RowId.KERNEL_SCRATCH, size)
-        # All the nodes share one workspace. A larger one is filled with zeros before the old one is freed.
-        if (size := plan.workspaces[step].least_bytes) > self._workspace.bytes:
-            outgrown, self._workspace = self._workspace, self.heap.allocate(RowId.ARENA, size)
-            self.heap.free(outgrown)
+            self._allocate(RowId.KERNEL_SCRATCH, *table_bytes(plan.sized, operator, self._setup))
+        self._workspace.grow(plan.workspaces[step].least_bytes, is_cleared=True)  # all the nodes share one
 
     def _prepare(self, plan: GraphPlan, stage: range) -> None:
         for step in stage:
@@ -158,13 +171,13 @@ class MemorySimulation:
                 self._prepare_delegated(plan, step)
         self._arenas[plan.sized.index].grow(plan.arena_bytes_before(stage.stop))
         if stage.start and _persistent_bytes(plan, stage):  # that arena, too, grows by a copy
-            self.heap.free(self.heap.allocate(RowId.KERNEL_SCRATCH, _persistent_bytes(plan, range(stage.start))))
+            self._process.free(*self._allocate(RowId.KERNEL_SCRATCH, _persistent_bytes(plan, range(stage.start))))
 
     def _allocate_inputs_and_outputs(self) -> None:
         sized = self.plans[self._file.entry].sized
         for index in (*sized.graph.inputs, *sized.graph.outputs):
             if index in sized.shapes:
-                self.heap.allocate(RowId.INPUTS_AND_OUTPUTS, sized.bytes(index))
+                self._allocate(RowId.INPUTS_AND_OUTPUTS, sized.bytes(index))
 
     def _run_delegated(self, sized: SizedSubgraph, node: LiteNode) -> None:
         for operator in node.operators:
@@ -174,21 +187,20 @@ class MemorySimulation:
                 key = operator.kind, sized.graph.tensors[operator.inputs[1]].file_range or (sized.index, operator.index)
                 if key not in self._cached:
                     self._cached.add(key)
-                    self.heap.add(RowId.WEIGHTS_MAPPED, packed_bytes(sized, operator, self._setup)[0])
+                    self._outside_heap[RowId.WEIGHTS_MAPPED] += packed_bytes(sized, operator, self._setup)[0]
 
     def _touch_persistent(self, plan: GraphPlan, step: int) -> None:
         """What a builtin kernel keeps becomes resident when it first runs."""
         sized, (operator,) = plan.sized, plan.nodes[step].operators
-        self.heap.add(RowId.KERNEL_SCRATCH, plan.kernels[step].persistent)
-        self.heap.add(RowId.WEIGHTS_COPIED, _persistent_weights_bytes(sized, operator))
+        self._outside_heap[RowId.KERNEL_SCRATCH] += plan.kernels[step].persistent
+        self._outside_heap[RowId.WEIGHTS_COPIED] += _persistent_weights_bytes(sized, operator)
         for index in filter(sized.has_own_block, operator.outputs):
-            self.heap.allocate(RowId.TENSORS, sized.bytes(index))
+            self._allocate(RowId.TENSORS, sized.bytes(index))
 
     def _run_builtin(self, plan: GraphPlan, step: int) -> None:
         self._read_inputs(plan.sized, plan.nodes[step].operators[0])
         self._ruy.multiply(plan.kernels[step].for_ruy)
-        for block in [self.heap.allocate(RowId.KERNEL_SCRATCH, size) for size in plan.kernels[step].transient]:
-            self.heap.free(block)
+        self._process.free(*self._allocate(RowId.KERNEL_SCRATCH, *plan.kernels[step].transient))
 
     def _run_first(self, plan: GraphPlan, stage: range) -> None:
         for step in stage:
@@ -204,41 +216,41 @@ class MemorySimulation:
             if not expands_weights(plan.sized, plan.nodes[step].operators[0]):
                 self._run_builtin(plan, step)
 
-    def _add_uncertainties(self, plan: GraphPlan) -> None:
+    def _uncertainty_of(self, plan: GraphPlan) -> int:
+        """Returns the bytes by which a graph's kernels and arena may differ from its plan."""
         sized = plan.sized
-        self.uncertainties["kernels"] += max((kernel.uncertainty for kernel in plan.kernels.values()), default=0)
+        uncertainty = max((kernel.uncertainty for kernel in plan.kernels.values()), default=0)
         if sized.dynamic:  # which of the outgrown arenas leave holes depends on the order of small blocks too
-            persistent = _persistent_bytes(plan, range(len(plan.nodes)))
-            self.uncertainties["late shapes"] += (plan.arena.least_bytes + persistent) // 4
+            uncertainty += (plan.arena.least_bytes + _persistent_bytes(plan, range(len(plan.nodes)))) // 4
         # Only DENSIFY is followed. Another reader of sparse weights may use them as they are, or make them dense.
         for operator in sized.operators:
             sparse = [index for index in operator.given_inputs if sized.graph.tensors[index].sparse_indexes]
             if operator.kind != "DENSIFY":
-                self.uncertainties["sparse weights"] += sum(map(sized.bytes, sparse))
-        if sized.index != self._file.entry:
-            self.uncertainties["control flow"] += plan.arena.least_bytes
+                uncertainty += sum(map(sized.bytes, sparse))
+        if sized.index != self._file.entry:  # a branch or a loop's body may never run
+            uncertainty += plan.arena.least_bytes
+        return uncertainty
 
-    def run(self) -> None:
+    def run(self) -> Outcome:
+        """Loads the model, plans its graphs, and runs the inferences."""
         plans = dict(sorted(self.plans.items()))
         loaded = sorted([*plans.values(), *self._idle_plans()], key=lambda plan: plan.sized.index)
-        self.heap.add(RowId.WEIGHTS_MAPPED, self._weights.structure_bytes)
-        self.heap.add(RowId.ENGINE_STATE, self._state_bytes(loaded))
+        self._outside_heap[RowId.WEIGHTS_MAPPED] += self._weights.structure_bytes
+        self._outside_heap[RowId.ENGINE_STATE] += self._state_bytes(loaded)
         for plan in loaded:
             self._load(plan)
         for plan in plans.values():
             self._prepare(plan, plan.stages[0])
-            self._add_uncertainties(plan)
         self._allocate_inputs_and_outputs()
         for plan in plans.values():
             self._run_first(plan, plan.stages[0])
             for stage in plan.stages[1:]:
                 self._prepare(plan, stage)
                 self._run_first(plan, stage)
-        for _ in range(_INFERENCES - 1):
+        for _ in range(INFERENCES - 1):
             for plan in plans.values():
                 self._run_again(plan)
-        self.uncertainties["mapping"] += self._weights.uncertainty_bytes
-
-
-def _has_filter_to_pack(sized: SizedSubgraph, operator: LiteOperator) -> bool:
-    return operator.kind in WITH_FILTERS and sized.graph.is_weight(operator.inputs[1])
+        uncertainty = self._packing_uncertainty + self._largest_hole + self._weights.uncertainty_bytes
+        uncertainty += sum(map(self._uncertainty_of, plans.values()))
+        unwritten = self._process.heap.unwritten_bytes(RowId.ARENA)
+        return Outcome(self._process.take_peak()._replace(unwritten_arena_bytes=unwritten), uncertainty)

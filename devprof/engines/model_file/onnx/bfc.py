@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from typing import NamedTuple
 
 from devprof.base.units import round_up
-from devprof.engines.model_file.onnx.heap import MallocBlock, PagedHeap
+from devprof.engines.simulation.malloc import Block, Heap
 from devprof.model import RowId
 
 _GRAIN = 256
@@ -25,8 +25,8 @@ class BfcChunk(NamedTuple):
 
 
 class BfcArena:
-    def __init__(self, heap: PagedHeap) -> None:
-        self.regions: list[MallocBlock] = []
+    def __init__(self, heap: Heap) -> None:
+        self.regions: list[Block] = []
         self._heap = heap
         self._next_region = _FIRST_REGION
         self._free: list[BfcChunk] = []
@@ -50,14 +50,10 @@ class BfcArena:
             self._next_region = 2 * size
         else:
             self._next_region = size
-        region = self._heap.reserve(size, RowId.ARENA)
-        self._heap.fill(size // _GRAIN * _HANDLE_BYTES, RowId.ARENA, aligned=False)
+        region = self._heap.allocate(size, RowId.ARENA, aligned=True)
+        self._heap.allocate_written(size // _GRAIN * _HANDLE_BYTES, RowId.ARENA)
         self._add_free(BfcChunk(size, region.start, len(self.regions)))
         self.regions.append(region)
-
-    def unwritten(self) -> int:
-        """The bytes of its regions that are not resident."""
-        return sum(region.size - self._heap.resident_in(region) for region in self.regions)
 
     def allocate(self, size: int) -> BfcChunk:
         """The first `size` bytes of the chunk are written."""
@@ -69,7 +65,7 @@ class BfcArena:
             self._add_free(BfcChunk(chunk.size - rounded, chunk.start + rounded, chunk.region))
             chunk = chunk._replace(size=rounded)
         region = self.regions[chunk.region]
-        self._heap.touch(region, chunk.start - region.start, size)
+        self._heap.write(region, chunk.start - region.start, size)
         return chunk
 
     def free(self, chunk: BfcChunk) -> None:

@@ -1,7 +1,7 @@
 """A model's peak RSS under ONNX Runtime, and how far off that may be.
 
 Much of the peak is chance: which freed blocks malloc can use again, and which region of the arena a tensor falls in.
-So the runner's life is rehearsed many times. The estimate is the middle outcome of the likeliest plan, and the
+So a run is simulated many times. The estimate is the middle outcome of the likeliest plan, and the
 tolerance reaches past the outcomes of all the plans.
 """
 
@@ -13,33 +13,32 @@ from devprof.base.units import KIB, MIB, size
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import ModelEstimate
 from devprof.engines.model_file.onnx.graph import SizedGraph
-from devprof.engines.model_file.onnx.heap import PagedHeap
 from devprof.engines.model_file.onnx.kernels import unmeasured_scratch
 from devprof.engines.model_file.onnx.layers import layers_of
 from devprof.engines.model_file.onnx.plan import RunPlan, likeliest_plan, other_plans, without_bounded
 from devprof.engines.model_file.onnx.processors import OnnxSetup, setup_of
-from devprof.engines.model_file.onnx.simulate import StagePeak, simulate
+from devprof.engines.model_file.onnx.simulate import MemorySimulation
+from devprof.engines.simulation.process import Peak
+from devprof.engines.simulation.tolerance import ToleranceRules
 from devprof.model import Code, Finding, RowId, Unresolved
-from devprof.target.arch import ARM
 
-# The chance that a scrap beside an aligned block stays in use: as a rule, and at the least and most that was seen.
-_USUAL_PINNING = 0.9
-_EXTREME_PINNINGS = (0.4, 1.0)
+# The chance that a fragment beside an aligned block stays in use: as a rule, and at the least and most that was seen.
+_USUAL_FRAGMENTATION = 0.9
+_EXTREME_FRAGMENTATIONS = (0.4, 1.0)
 _SEEDS = 7
-# Which pages of the libraries are resident varies with the kernels that run, and with how the files are cached.
-_CODE_DOUBT_BYTES = 1500 * KIB
-# The share of each row by which it may be off, beside what the rehearsals show.
-_SHARE_IN_DOUBT = {
-    RowId.WEIGHTS_MAPPED: 0.02,
-    RowId.WEIGHTS_COPIED: 0.03,
-    RowId.ARENA: 0.10,
-    RowId.TENSORS: 0.15,
-    RowId.ENGINE_STATE: 0.15,
-    RowId.FREED_AFTER_LOADING: 0.15,
-}
-# For a library of the user's own building.
-_OWN_BUILD_DOUBT_BYTES = 8 * MIB
-_OWN_BUILD_SHARE_IN_DOUBT = 0.10
+_TOLERANCE = ToleranceRules(
+    title="ONNX Runtime",
+    code_bytes=1500 * KIB,
+    shares={
+        RowId.WEIGHTS_MAPPED: 0.02,
+        RowId.WEIGHTS_COPIED: 0.03,
+        RowId.ARENA: 0.10,
+        RowId.TENSORS: 0.15,
+        RowId.ENGINE_STATE: 0.15,
+        RowId.FREED_AFTER_LOADING: 0.15,
+    },
+    own_build_bytes=8 * MIB,
+)
 # If the data decide more of the peak than this, no figure is given.
 _MOST_BOUNDED_SHARE = 0.5
 _MODELLED_ENTRY = "session.disable_prepacking"
@@ -48,30 +47,27 @@ _MODELLED_ENTRY = "session.disable_prepacking"
 class _Outcome(NamedTuple):
     """The highest stage of one rehearsal, and the bounds that the doubts of all its stages put on the peak."""
 
-    peak: StagePeak
+    peak: Peak
     least_bytes: int
     most_bytes: int
 
 
-def _uncertainty(stage: StagePeak) -> int:
-    return _CODE_DOUBT_BYTES + sum(round(stage.rows.get(row, 0) * share) for row, share in _SHARE_IN_DOUBT.items())
-
-
-def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, pinning: float, seed: int) -> _Outcome:
-    stages = simulate(graph, plan, setup, PagedHeap(setup.mmap_threshold, pinning, seed))
+def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: float, seed: int) -> _Outcome:
+    stages = MemorySimulation(graph, plan, setup, fragmentation, seed).run()
+    parsing, loading, running = (stage.total - _TOLERANCE.of_rows(stage.rows) for stage in stages.all)
     return _Outcome(
-        peak=max(stages, key=lambda stage: stage.total),
-        least_bytes=max(stage.total - stage.unread_bytes - _uncertainty(stage) for stage in stages),
-        most_bytes=max(stage.total + _uncertainty(stage) for stage in stages),
+        peak=max(stages.all, key=lambda stage: stage.total),
+        least_bytes=max(parsing, loading, running - stages.unread_bytes),
+        most_bytes=max(stage.total + _TOLERANCE.of_rows(stage.rows) for stage in stages.all),
     )
 
 
 def _other_outcomes(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup) -> Iterator[_Outcome]:
-    for pinning in _EXTREME_PINNINGS:
+    for fragmentation in _EXTREME_FRAGMENTATIONS:
         for seed in range(_SEEDS // 2):
-            yield _outcome(graph, plan, setup, pinning, seed)
+            yield _outcome(graph, plan, setup, fragmentation, seed)
     for seed, other in enumerate(other_plans(graph, plan, setup), _SEEDS):
-        yield _outcome(graph, other, setup, _USUAL_PINNING, seed)
+        yield _outcome(graph, other, setup, _USUAL_FRAGMENTATION, seed)
 
 
 def _reach(total: int, outcomes: Sequence[_Outcome]) -> int:
@@ -79,12 +75,7 @@ def _reach(total: int, outcomes: Sequence[_Outcome]) -> int:
 
 
 def _caveats(machine: Machine, settings: Mapping[str, str]) -> Iterator[Finding]:
-    if machine.arch.isa is ARM:
-        message = (
-            "ONNX Runtime's makers ship no library for ARMv7, and devprof's figures were not measured on one. "
-            "The size of the engine's code is scaled from AArch64, and the tolerance is wider."
-        )
-        yield Finding.of(Code.ESTIMATE_UNMEASURED_ENGINE, message)
+    yield from _TOLERANCE.caveats(machine.arch.isa)
     if entries := [key for key in settings if "." in key and key != _MODELLED_ENTRY]:
         message = f"The estimate and its tolerance take no account of {listing(entries)}. A run measures the effect."
         yield Finding.of(Code.ESTIMATE_IGNORES_SETTING, message)
@@ -99,18 +90,15 @@ def _bounded_finding(places: Sequence[Unresolved], amount: int) -> Finding:
     return Finding.of(Code.ESTIMATE_DEPENDS_ON_DATA, message, bytes=amount, buffers=tuple(names[:100]))
 
 
-def _estimate_of(graph: SizedGraph, peak: StagePeak, findings: Sequence[Finding]) -> ModelEstimate:
+def _estimate_of(graph: SizedGraph, peak: Peak, findings: Sequence[Finding]) -> ModelEstimate:
     """With no tolerance yet."""
     layers, activations = layers_of(graph)
-    requested = {}
-    if peak.unwritten_arena_bytes:
-        requested[RowId.ARENA] = peak.rows[RowId.ARENA] + peak.unwritten_arena_bytes
     return ModelEstimate(
         parts=peak.rows,
         tolerance_bytes=0,
         weights_bytes=sum(tensor.bytes for tensor in graph.initializers),
         layers=layers,
-        requested=requested,
+        requested=peak.requested,
         activations=activations,
         unresolved=tuple(graph.unresolved),
         findings=tuple(findings),
@@ -123,19 +111,18 @@ def estimate_model(graph: SizedGraph, machine: Machine, settings: Mapping[str, s
     if graph.unresolved:
         return _estimate_of(graph, _outcome(graph, plan, setup, 0, 0).peak, findings)
 
-    outcomes = [_outcome(graph, plan, setup, _USUAL_PINNING, seed) for seed in range(_SEEDS)]
+    outcomes = [_outcome(graph, plan, setup, _USUAL_FRAGMENTATION, seed) for seed in range(_SEEDS)]
     peak = sorted((outcome.peak for outcome in outcomes), key=lambda stage: stage.total)[_SEEDS // 2]
     if graph.bounded:
-        emptiest = _outcome(graph, without_bounded(plan), setup, _USUAL_PINNING, 0)
+        emptiest = _outcome(graph, without_bounded(plan), setup, _USUAL_FRAGMENTATION, 0)
         by_data = outcomes[0].peak.total - emptiest.peak.total
         if by_data > _MOST_BOUNDED_SHARE * peak.total:
             return _estimate_of(graph, emptiest.peak, findings)._replace(unresolved=tuple(graph.bounded))
-        if by_data > _CODE_DOUBT_BYTES:
+        if by_data > _TOLERANCE.code_bytes:
             findings.append(_bounded_finding(graph.bounded, by_data))
         outcomes.append(emptiest)
 
     outcomes += _other_outcomes(graph, plan, setup)
     tolerance = _reach(peak.total, outcomes) + max(map(unmeasured_scratch, plan.optimised_graph.nodes), default=0)
-    if machine.arch.isa is ARM:
-        tolerance += _OWN_BUILD_DOUBT_BYTES + round(peak.total * _OWN_BUILD_SHARE_IN_DOUBT)
+    tolerance += _TOLERANCE.of_own_build(machine.arch.isa, peak.total)
     return _estimate_of(graph, peak, findings)._replace(tolerance_bytes=tolerance)

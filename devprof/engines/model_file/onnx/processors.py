@@ -55,6 +55,7 @@ class OnnxSetup(NamedTuple):
     """How a model is run."""
 
     build: OnnxBuild
+    pointer_bytes: int
     threads: int = 1
     level: str = "all"
     has_arena: bool = True
@@ -67,6 +68,7 @@ def setup_of(machine: Machine, settings: Mapping[str, str]) -> OnnxSetup:
     threshold = settings.get(THRESHOLD)
     return OnnxSetup(
         build=_BUILDS[machine.arch.isa.machine],
+        pointer_bytes=machine.arch.isa.pointer_bytes,
         threads=machine.threads,
         level=settings.get("graph_optimization_level", "all"),
         has_arena=settings.get("enable_cpu_mem_arena") != "false",

@@ -8,17 +8,18 @@ from typing import NamedTuple
 from devprof.base.units import KIB, MIB, round_up
 from devprof.engines.ledger_spec import FILE_BACKED_ROWS
 from devprof.engines.model_file.onnx.bfc import BfcArena, BfcChunk
-from devprof.engines.model_file.onnx.buffers import KernelStep, pattern_of
-from devprof.engines.model_file.onnx.editable_graph import EditableGraph, WeightsDropped, WeightsMade
+from devprof.engines.model_file.onnx.buffers import pattern_of
+from devprof.engines.model_file.onnx.editable_graph import WeightsDropped
 from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, SizedGraph
-from devprof.engines.model_file.onnx.heap import PAGE, MallocBlock, PagedHeap
 from devprof.engines.model_file.onnx.kernels import packed_by
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
 from devprof.engines.model_file.onnx.plan import RunPlan
 from devprof.engines.model_file.onnx.processors import OnnxSetup
+from devprof.engines.model_file.runner import INFERENCES, MOST_INFERENCES
+from devprof.engines.simulation.malloc import PAGE_BYTES, Block, Heap
+from devprof.engines.simulation.process import FAULT_AROUND_BYTES, Peak, ProcessMemory
 from devprof.model import RowId
 
-_INFERENCES = 3
 _READ_BUFFER = 4 * MIB
 # Smaller weights stay in the parsed file.
 _LEAST_MOVED_BYTES = 128
@@ -27,26 +28,26 @@ _STATE_BYTES_PER_NODE = 2400
 _STATE_BYTES_PER_TEXT_BYTE = 3
 _CODE_BYTES_PER_KIND_OF_KERNEL = 80 * KIB
 _BYTES_PER_THREAD = 100 * KIB
-# A fault maps the cached pages of a file in a window of this size.
-_FAULT_WINDOW = 64 * KIB
-# The runner goes on while a mapped table still comes in: at most so often, and while its files grow by this share.
-_MOST_INFERENCES = 200
+# The runner goes on with a mapped table only while its files grow by this share in an inference.
 _LEAST_GROWTH = 1 / 256
 
-_Allocation = BfcChunk | MallocBlock
+_Allocation = BfcChunk | Block
 
 
-class StagePeak(NamedTuple):
-    """The rows of RSS when their sum was highest in one stage of the life."""
+class StagePeaks(NamedTuple):
+    """The peaks of one run: while the file is parsed, in the rest of loading, and during the inferences.
 
-    rows: dict[RowId, int]
-    unwritten_arena_bytes: int
-    # Mapped tables count whole. This much of them a run may end without having read.
+    The last counts mapped tables whole, and a run may end with `unread_bytes` of them not resident.
+    """
+
+    parsing: Peak
+    loading: Peak
+    running: Peak
     unread_bytes: int
 
     @property
-    def total(self) -> int:
-        return sum(self.rows.values())
+    def all(self) -> tuple[Peak, ...]:
+        return self.parsing, self.loading, self.running
 
 
 def _unread_bytes(table: OnnxTensor, readers: Sequence[OnnxNode], file_bytes: int) -> int:
@@ -55,93 +56,81 @@ def _unread_bytes(table: OnnxTensor, readers: Sequence[OnnxNode], file_bytes: in
         return 0
     if any(node.input(1).value is not None for node in readers):
         return table.bytes  # the same rows every time
-    per_inference = sum(node.input(1).count for node in readers) * _FAULT_WINDOW or 1
-    at_last_inference = math.exp(-_MOST_INFERENCES * per_inference / table.bytes)
+    per_inference = sum(node.input(1).count for node in readers) * FAULT_AROUND_BYTES or 1
+    at_last_inference = math.exp(-MOST_INFERENCES * per_inference / table.bytes)
     when_growth_fades = _LEAST_GROWTH * file_bytes / per_inference
     return round(table.bytes * min(1, at_last_inference + when_growth_fades))
 
 
 class MemorySimulation:
-    def __init__(self, heap: PagedHeap, setup: OnnxSetup) -> None:
-        self.heap = heap
-        self.setup = setup
-        self.arena = BfcArena(heap)
-        self.blocks: dict[OnnxTensor, MallocBlock] = {}
-        # The rows, or parts of them, that are not followed block by block.
-        self.beside_heap = Counter(
-            {
-                RowId.ENGINE_CODE: setup.build.parsing_code_bytes,
-                RowId.LIBRARIES: setup.build.libraries_bytes,
-                RowId.RUNTIME_DATA: setup.build.data_bytes + setup.threads * _BYTES_PER_THREAD,
-                RowId.ENGINE_STATE: setup.build.state_bytes,
-            }
-        )
-        self.unread_bytes = 0
-        self._peak = StagePeak({}, 0, 0)
-        self._highest = 0
+    """One run of the runner on a model, by one plan. `fragmentation` and `seed` are those of its `Heap`."""
 
-    def _note(self) -> None:
-        total = self.heap.resident + self.beside_heap.total()
-        if total > self._highest:
-            self._highest = total
-            self._peak = StagePeak(dict(self.beside_heap + self.heap.rows()), self.arena.unwritten(), self.unread_bytes)
+    def __init__(
+        self, graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: float = 0, seed: int = 0
+    ) -> None:
+        self._graph, self._optimised, self._steps, self._setup = graph, plan.optimised_graph, plan.steps, setup
+        self._heap = Heap(setup.pointer_bytes, setup.mmap_threshold, fragmentation, seed)
+        self._process = ProcessMemory(self._heap)
+        self._outside_heap = self._process.outside_heap
+        self._weights: dict[OnnxTensor, Block] = {}
+        self.arena = BfcArena(self._heap)
 
-    def end_stage(self) -> StagePeak:
-        self._note()
-        self._highest = 0
-        return self._peak
+    def _start(self) -> None:
+        build = self._setup.build
+        self._outside_heap[RowId.ENGINE_CODE] = build.parsing_code_bytes
+        self._outside_heap[RowId.LIBRARIES] = build.libraries_bytes
+        self._outside_heap[RowId.RUNTIME_DATA] = build.data_bytes + self._setup.threads * _BYTES_PER_THREAD
+        self._outside_heap[RowId.ENGINE_STATE] = build.state_bytes
 
-    def _copy(self, size: int, *, aligned: bool = True) -> MallocBlock:
-        return self.heap.fill(size, RowId.WEIGHTS_COPIED, aligned=aligned)
+    def _copy(self, size: int, *, aligned: bool = True) -> Block:
+        return self._heap.allocate_written(size, RowId.WEIGHTS_COPIED, aligned=aligned)
 
-    def _parsed_copy(self, tensor: OnnxTensor) -> MallocBlock:
+    def _parsed_copy(self, tensor: OnnxTensor) -> Block:
         return self._copy(tensor.parsed_bytes or tensor.bytes, aligned=False)
 
-    def _free(self, *blocks: MallocBlock) -> None:
-        self._note()
-        for block in blocks:
-            self.heap.free(block)
-
     def _drop(self, tensor: OnnxTensor) -> None:
-        if tensor in self.blocks:
-            self._free(self.blocks.pop(tensor))
+        if tensor in self._weights:
+            self._process.free(self._weights.pop(tensor))
 
     def _allocate_tensor(self, size: int) -> _Allocation:
-        return self.arena.allocate(size) if self.setup.has_arena else self.heap.fill(size, RowId.TENSORS)
+        if self._setup.has_arena:
+            return self.arena.allocate(size)
+        return self._heap.allocate_written(size, RowId.TENSORS, aligned=True)
 
     def _free_tensor(self, allocation: _Allocation) -> None:
         if isinstance(allocation, BfcChunk):
             self.arena.free(allocation)
         else:
-            self._free(allocation)
+            self._process.free(allocation)
 
-    def parse(self, graph: SizedGraph) -> None:
+    def _parse(self) -> None:
         """An operator is copied with its attributes, which hold a Constant's value and the weights of a branch."""
+        graph = self._graph
         inline = [tensor for tensor in graph.initializers if not tensor.mapped and tensor.bytes >= _LEAST_MOVED_BYTES]
-        buffer = self.heap.fill(min(_READ_BUFFER, graph.file_bytes), RowId.ENGINE_STATE, aligned=False)
-        self.blocks = {tensor: self._parsed_copy(tensor) for tensor in inline}
-        self._free(buffer)
+        buffer = self._heap.allocate_written(min(_READ_BUFFER, graph.file_bytes), RowId.ENGINE_STATE)
+        self._weights = {tensor: self._parsed_copy(tensor) for tensor in inline}
+        self._process.free(buffer)
         first_copies = []
         for tensor in inline:
             depth = graph.depths.get(tensor, 0)
             for _ in range(depth):
                 self._parsed_copy(tensor)
             if depth or tensor in graph.in_nodes:
-                first_copies.append(self.blocks[tensor])
-                self.blocks[tensor] = self._parsed_copy(tensor)
-        self._free(*first_copies)
+                first_copies.append(self._weights[tensor])
+                self._weights[tensor] = self._parsed_copy(tensor)
+        self._process.free(*first_copies)
 
-    def build(self, graph: SizedGraph) -> None:
+    def _build_graph(self) -> None:
         """The graph is built, and each weight moves from the parsed file to an aligned block."""
-        self.beside_heap[RowId.ENGINE_CODE] = self.setup.build.code_bytes
-        self.beside_heap[RowId.ENGINE_STATE] += graph.file_nodes * _STATE_BYTES_PER_NODE
-        self.beside_heap[RowId.ENGINE_STATE] += graph.text_bytes * _STATE_BYTES_PER_TEXT_BYTE
-        for tensor, parsed in self.blocks.items():
-            self.blocks[tensor] = self._copy(tensor.bytes)
-            self._free(parsed)
+        self._outside_heap[RowId.ENGINE_CODE] = self._setup.build.code_bytes
+        self._outside_heap[RowId.ENGINE_STATE] += self._graph.file_nodes * _STATE_BYTES_PER_NODE
+        self._outside_heap[RowId.ENGINE_STATE] += self._graph.text_bytes * _STATE_BYTES_PER_TEXT_BYTE
+        for tensor, parsed in self._weights.items():
+            self._weights[tensor] = self._copy(tensor.bytes)
+            self._process.free(parsed)
 
-    def optimise(self, history: Sequence[WeightsMade | WeightsDropped]) -> None:
-        for event in history:
+    def _optimise(self) -> None:
+        for event in self._optimised.history:
             if isinstance(event, WeightsDropped):
                 for tensor in event.tensors:
                     self._drop(tensor)
@@ -150,44 +139,44 @@ class MemorySimulation:
             for tensor in event.results:
                 if tensor.bytes >= _LEAST_MOVED_BYTES:
                     transient += [self._copy(tensor.bytes, aligned=False) for _ in range(event.transient_copies)]
-                    self.blocks[tensor] = self._copy(tensor.bytes)
+                    self._weights[tensor] = self._copy(tensor.bytes)
             if transient:
-                self._free(*reversed(transient))
+                self._process.free(*reversed(transient))
 
-    def pack(self, optimised_graph: EditableGraph) -> list[OnnxTensor]:
+    def _prepack(self) -> list[OnnxTensor]:
         """A weight is freed, or unmapped, once all its readers have packed it. Returns those that are still read."""
-        readers = Counter({tensor: len(optimised_graph.readers[tensor]) for tensor in optimised_graph.weights})
-        for node in optimised_graph.nodes if self.setup.packs_weights else ():
+        readers = Counter({tensor: len(self._optimised.readers[tensor]) for tensor in self._optimised.weights})
+        for node in self._optimised.nodes if self._setup.packs_weights else ():
             for source, size, in_arena in packed_by(node):
-                if not optimised_graph.is_fixed(source):
+                if not self._optimised.is_fixed(source):
                     continue
-                if in_arena and self.setup.has_arena:
+                if in_arena and self._setup.has_arena:
                     self.arena.allocate(size)
                 else:
                     self._copy(size)
-                self.beside_heap[RowId.WEIGHTS_MAPPED] = source.bytes if source.mapped else 0
-                self._note()
-                self.beside_heap[RowId.WEIGHTS_MAPPED] = 0
+                self._outside_heap[RowId.WEIGHTS_MAPPED] = source.bytes if source.mapped else 0
+                self._process.note_peak()
+                self._outside_heap[RowId.WEIGHTS_MAPPED] = 0
                 readers[source] -= 1
                 if not readers[source]:
                     self._drop(source)
         return [tensor for tensor, count in readers.items() if count]
 
-    def page_in(self, optimised_graph: EditableGraph, weights: Sequence[OnnxTensor]) -> None:
+    def _page_in(self, weights: Sequence[OnnxTensor]) -> int:
         """What the inferences read from files: the kernels' code, and the weights that are mapped."""
-        self.beside_heap[RowId.ENGINE_CODE] += (
-            len({node.op for node in optimised_graph.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
+        self._outside_heap[RowId.ENGINE_CODE] += (
+            len({node.op for node in self._optimised.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
         )
         mapped = [tensor for tensor in weights if tensor.mapped]
-        self.beside_heap[RowId.WEIGHTS_MAPPED] = sum(round_up(tensor.bytes, PAGE) for tensor in mapped)
-        file_bytes = sum(self.beside_heap[row] for row in FILE_BACKED_ROWS)
-        self.unread_bytes = sum(_unread_bytes(tensor, optimised_graph.readers[tensor], file_bytes) for tensor in mapped)
+        self._outside_heap[RowId.WEIGHTS_MAPPED] = sum(round_up(tensor.bytes, PAGE_BYTES) for tensor in mapped)
+        file_bytes = sum(self._outside_heap[row] for row in FILE_BACKED_ROWS)
+        return sum(_unread_bytes(tensor, self._optimised.readers[tensor], file_bytes) for tensor in mapped)
 
-    def _infer(self, steps: Sequence[KernelStep], pattern: MemoryPattern) -> list[_Allocation]:
+    def _infer(self, pattern: MemoryPattern) -> list[_Allocation]:
         """Returns the outputs."""
         block = [self._allocate_tensor(pattern.size)] if pattern.size else []
         held = {}
-        for step in steps:
+        for step in self._steps:
             for tensor, size in step.allocated.items():
                 if tensor not in pattern.offsets:
                     held[tensor] = self._allocate_tensor(size)
@@ -200,27 +189,26 @@ class MemorySimulation:
             self._free_tensor(allocation)
         return list(held.values())
 
-    def run(self, inputs: Sequence[OnnxTensor], steps: Sequence[KernelStep]) -> None:
+    def _run_inferences(self) -> None:
         """The first inference shows the engine the pattern, which the later ones take as one block."""
-        for tensor in inputs:
-            self.heap.fill(tensor.bytes, RowId.INPUTS_AND_OUTPUTS, aligned=False)
-        outputs = self._infer(steps, MemoryPattern())
-        pattern = pattern_of(steps) if self.setup.has_pattern else MemoryPattern()
-        for _ in range(_INFERENCES - 1):
+        for tensor in self._graph.inputs:
+            self._heap.allocate_written(tensor.bytes, RowId.INPUTS_AND_OUTPUTS)
+        outputs = self._infer(MemoryPattern())
+        pattern = pattern_of(self._steps) if self._setup.has_pattern else MemoryPattern()
+        for _ in range(INFERENCES - 1):
             for allocation in outputs:
                 self._free_tensor(allocation)
-            outputs = self._infer(steps, pattern)
+            outputs = self._infer(pattern)
 
-
-def simulate(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, heap: PagedHeap) -> list[StagePeak]:
-    """The peaks of parsing, of the rest of loading, and of the inferences."""
-    simulation = MemorySimulation(heap, setup)
-    simulation.parse(graph)
-    parsing = simulation.end_stage()
-    simulation.build(graph)
-    simulation.optimise(plan.optimised_graph.history)
-    still_read = simulation.pack(plan.optimised_graph)
-    loading = simulation.end_stage()
-    simulation.page_in(plan.optimised_graph, still_read)
-    simulation.run(graph.inputs, plan.steps)
-    return [parsing, loading, simulation.end_stage()]
+    def run(self) -> StagePeaks:
+        """Parses the file, builds and optimises the graph, and runs the inferences."""
+        self._start()
+        self._parse()
+        parsing = self._process.take_peak()
+        self._build_graph()
+        self._optimise()
+        still_read = self._prepack()
+        loading = self._process.take_peak()
+        unread_bytes = self._page_in(still_read)
+        self._run_inferences()
+        return StagePeaks(parsing, loading, self._process.take_peak(), unread_bytes)
