@@ -10,28 +10,29 @@ from devprof.analysis.growth.steady_growth import steady_growth
 from devprof.analysis.growth.timeline import marks_of, points_between_phases, points_of, shown_timeline
 from devprof.analysis.ledger.engine_figures import with_engine_figures
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, largest_sites
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
+from devprof.analysis.ledger.heap_summary import summarise_heap
 from devprof.analysis.ledger.job import fixed_overhead, hooks_overhead, read_job
 from devprof.analysis.ledger.owners import with_owners
 from devprof.analysis.ledger.rss import read_rss
 from devprof.analysis.reconcile.cross_check import reconcile
-from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers
+from devprof.analysis.reconcile.evidence_gaps import capture_findings, gap_findings
+from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers, not_found
 from devprof.analysis.reconcile.transcript import Transcript, transcript_of
 from devprof.analysis.stacks.sites import SiteNamer
-from devprof.base.units import KIB, plural, size
+from devprof.base.units import KIB
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.folder import STACKS_FILE, SavedExecution
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsed import ParsedExecution
-from devprof.capture.records import MARK, MalformedRecord, OwnAllocatorRecord, ProcessRecord
+from devprof.capture.records import MARK, MalformedRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.engines.runner_output import read_runner_output
-from devprof.model import Code, Execution, Finding, Heap, Process, Result, Stack
+from devprof.model import Execution, Process, Result, Stack
 
 _OUTPUT_KEPT = 64 * KIB
-# Of the sites at exit, and of those of each process.
-_MOST_LISTED = 12
+_MOST_SITES_OF_A_PROCESS = 12
 
 
 def _own_output(output: str) -> str:
@@ -53,109 +54,6 @@ def _execution(metadata: JobMetadata, evidence: Evidence, transcript: Transcript
     if ending := evidence.ending:
         execution = replace(execution, exit_status=ending.exit_status, signal=ending.signal, seconds=ending.seconds)
     return execution
-
-
-def _first_process(capture: Capture, ending: Ending | None) -> ProcessRecord | None:
-    return next((process for process in capture.all(ProcessRecord) if ending and process.pid == ending.pid), None)
-
-
-def _why_heap_is_not_followed(metadata: JobMetadata, capture: Capture, first: ProcessRecord | None) -> str | None:
-    if metadata.unhooked:
-        return metadata.unhooked
-    if capture.all(OwnAllocatorRecord):
-        return "the program has a malloc of its own"
-    if first and first.replaced:
-        return "the program replaced itself with one that did not load the hooks, being static or started without them"
-    return None
-
-
-def _why_no_figures(capture: Capture, ending: Ending | None) -> str:
-    if capture.end:
-        return "their table ran out of memory"
-    if capture.all(MalformedRecord):
-        return "the hooks' records cannot be read"
-    if not capture.images:
-        return "the hooks did not load"
-    if ending and ending.exit_status is not None:
-        return "the program left without running its exit handlers"
-    return "the program did not reach its end"
-
-
-def _with_last_known_peak(
-    heap: Heap | None, saved: SavedExecution, capture: Capture, first: ProcessHeapProfile
-) -> Heap | None:
-    """The profile keeps the peak also of a process that was killed, or left without running its exit handlers."""
-    ending = saved.evidence.ending
-    if capture.end or first.profile is None:
-        return heap
-    header = first.profile.header
-    if header.overflowed:
-        return None
-    complete = ending is not None and (ending.exit_status is not None or was_stopped(saved.metadata, ending))
-    complete = complete and not saved.evidence.interrupted
-    heap = heap or Heap(peak_bytes=0)
-    return replace(heap, peak_bytes=header.peak_heap, mapped_peak_bytes=header.peak_mapped, complete=complete)
-
-
-def _heap(
-    saved: SavedExecution, counted: Heap | None, capture: Capture, first: ProcessHeapProfile
-) -> tuple[Heap | None, list[Finding]]:
-    ending = saved.evidence.ending
-    heap = _with_last_known_peak(counted, saved, capture, first)
-    reason = _why_heap_is_not_followed(saved.metadata, capture, _first_process(capture, ending))
-    if reason or heap is None:
-        message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
-        return None, [Finding.of(Code.HEAP_NOT_TRACKED, message)]
-    at_exit = largest_sites(first.at_the_end(), _MOST_LISTED)
-    heap = replace(heap, sites=first.heap_sites(), mappings=first.mapping_sites(), at_exit=at_exit)
-    if first.profile and first.profile.header.shortened:
-        message = "The program has so many stacks that the later ones of small blocks keep only their innermost frames."
-        return heap, [Finding.of(Code.STACKS_CUT, message)]
-    return heap, []
-
-
-def _capture_findings(capture: Capture) -> list[Finding]:
-    findings = []
-    if capture.images > 1:
-        message = (
-            "The program replaced itself through exec. The job has all its images; the ledger and the heap, the last."
-        )
-        findings.append(Finding.of(Code.EXEC, message))
-    if capture.end and capture.end.cut:
-        message = (
-            "The hooks wrote more records than are kept, so buffers, layers and phases are missing. Totals are whole."
-        )
-        findings.append(Finding.of(Code.RECORDS_CUT, message))
-    return findings
-
-
-def _damage(snapshot: Snapshot) -> list[Finding]:
-    """One such block may be real, and have been freed by another thread while the snapshot was taken."""
-    if snapshot.impossible_blocks < 2:
-        return []
-    message = (
-        "The program has written over the hooks' table, so it writes outside its own memory, and the heap's figures "
-        "may be off. RSS is the kernel's, and stands. For a project, --deep finds such a write."
-    )
-    return [Finding.of(Code.HOOKS_OVERWRITTEN, message)]
-
-
-def _gaps(metadata: JobMetadata, evidence: Evidence, malformed: list[MalformedRecord]) -> list[Finding]:
-    """What is missing from the evidence, or was not checked."""
-    findings = []
-    if malformed:
-        message = (
-            f"{plural(len(malformed), 'record')} of the hooks could not be read, and those figures are left out: "
-            f"{malformed[0].problem}."
-        )
-        findings.append(Finding.of(Code.RECORDS_MALFORMED, message))
-    if evidence.ending and evidence.ending.output_bytes > len(evidence.output.encode()) + KIB:
-        message = f"The program printed {size(evidence.ending.output_bytes)}; its start and end are kept."
-        findings.append(Finding.of(Code.OUTPUT_CUT, message))
-    if not metadata.checked:
-        message = "The output was not checked, since no expected output was given."
-        findings.append(Finding.of(Code.OUTPUT_NOT_CHECKED, message))
-    return findings
 
 
 def _status_is_a_verdict(ending: Ending, metadata: JobMetadata, transcript: Transcript, capture: Capture) -> bool:
@@ -182,7 +80,7 @@ class _Parsed:
     def with_sites(self, process: Process) -> Process:
         if process.pid not in self.holdings or process.peak_heap_bytes is None:
             return process
-        return replace(process, sites=self.holdings[process.pid].heap_sites(_MOST_LISTED))
+        return replace(process, sites=self.holdings[process.pid].heap_sites(_MOST_SITES_OF_A_PROCESS))
 
 
 def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
@@ -220,10 +118,9 @@ def _linked_buffers(saved: SavedExecution, parsed: _Parsed, *, intact: bool) -> 
     metadata, ending = saved.metadata, saved.evidence.ending
     if metadata.prediction is None or not metadata.links_a_network:
         return None
-    linked = linked_buffers(metadata.prediction, parsed.capture, parsed.first)
     if metadata.unhooked:
-        message = f"The project's buffers could not be measured: {metadata.unhooked}."
-        return linked._replace(findings=[Finding.of(Code.NETWORK_NOT_FOUND, message)])
+        return not_found(metadata.prediction, f"The project's buffers could not be measured: {metadata.unhooked}.")
+    linked = linked_buffers(metadata.prediction, parsed.capture, parsed.first)
     # A program that was cut short may have been in the middle of its set-up.
     ran_through = ending is not None and (ending.exit_status == 0 or was_stopped(metadata, ending))
     return linked._replace(all_seen=linked.all_seen and intact and ran_through)
@@ -242,11 +139,12 @@ def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) ->
         EngineRows(metadata.ledger_spec, parsed.first, snapshot, capture, said.blank) if metadata.ledger_spec else None
     )
     residency = read_rss(metadata, evidence.ending, capture, snapshot, names, witnesses.buffers, rows)
-    heap, heap_findings = _heap(saved, witnesses.heap, capture, parsed.first)
+    heap, heap_findings = summarise_heap(
+        saved, witnesses.heap, capture, parsed.first, was_stopped=was_stopped(metadata, evidence.ending)
+    )
     job = read_job(metadata, evidence.ending, capture, snapshot, residency.rss, heap)
-    findings = witnesses.findings + residency.findings + heap_findings + _capture_findings(capture) + job.findings
-    findings += _gaps(metadata, evidence, [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)])
-    findings += _damage(snapshot)
+    findings = witnesses.findings + residency.findings + heap_findings + capture_findings(capture) + job.findings
+    findings += gap_findings(saved, transcript, capture, snapshot)
     has_stacks = any(holdings.profile for holdings in parsed.holdings.values())
     result = replace(
         metadata.as_result(),

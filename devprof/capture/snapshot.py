@@ -121,6 +121,11 @@ class Snapshot(Records):
         return cls(parse_records(text.splitlines()))
 
     @property
+    def swap_bytes(self) -> int:
+        """The bytes of the mappings that were in swap."""
+        return sum(record.swap for record in self.all(MapRecord))
+
+    @property
     def is_whole(self) -> bool:
         """Whether every record could be read, and the mappings add up to the total that the writer counted."""
         if self.closing is None or not self.closing.page_bytes or not self.mappings or self.all(MalformedRecord):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from devprof.analysis.ledger.attribution import ALLOCATOR, OTHER_HEAP, Claims
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.pages import Owner, ResidentPages, Stretch, resident_stretches
+from devprof.analysis.ledger.pages import Owner, ResidentPages, Stretch, resident_pages
 from devprof.base import ranges
 from devprof.capture.names import Names
 from devprof.capture.records import SmallBlocksRecord
@@ -133,7 +133,7 @@ def make_ledger(
     assert snapshot.closing
     page = snapshot.closing.page_bytes
     claims = Claims(snapshot, page, buffers, file_name, names or Names())
-    resident = ResidentPages(stretch for mapping in snapshot.mappings for stretch in resident_stretches(mapping, page))
+    resident = resident_pages(snapshot)
     parts = _settle(snapshot, claims, resident)
     if engine:
         parts = _in_engines_words(parts, engine)

@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.pages import ResidentPages, resident_stretches
+from devprof.analysis.ledger.stack_usage import Kind, usage_by_stack
 from devprof.analysis.stacks.sites import SiteNamer
 from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.capture.profiles import ProcessStacks, sites_at
-from devprof.capture.records import BlockRecord, RangeRecord, SiteRecord
+from devprof.capture.records import SiteRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Frame, Site, Stack
 
@@ -20,7 +18,6 @@ MOST_SITES = 50
 _NEARLY = 0.05
 
 SiteKey = tuple[str | None, str | None, str | None]
-Kind = Literal["heap", "mapping"]
 
 
 def site_key(site: Site) -> SiteKey:
@@ -53,59 +50,6 @@ def largest_sites(sites: Iterable[Site], most: int) -> tuple[Site, ...]:
     return tuple(named)
 
 
-@dataclass
-class Resident:
-    """What one stack held in the snapshot. Its blocks below a page are known only by their sum."""
-
-    record: SiteRecord
-    kind: Kind
-    small_bytes: int = 0
-    # None if the pages of some block or mapping could not be read.
-    resident_bytes: int | None = 0
-
-
-class _Pages:
-    def __init__(self, snapshot: Snapshot) -> None:
-        assert snapshot.closing
-        page, mappings = snapshot.closing.page_bytes, snapshot.mappings
-        self._resident = ResidentPages(stretch for mapping in mappings for stretch in resident_stretches(mapping, page))
-        self._unread = [mapping for mapping in mappings if mapping.rss and not mapping.runs]
-
-    def add(self, held: Resident, start: int, size: int) -> None:
-        if held.resident_bytes is None or any(mapping.start <= start < mapping.end for mapping in self._unread):
-            held.resident_bytes = None
-        else:
-            held.resident_bytes += self._resident.within(start, start + size)
-
-
-def _heap_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Resident]:
-    held = {
-        record.stack: Resident(record, "heap", small_bytes=record.bytes)
-        for record in sites_at(snapshot, "peak")
-        if record.stack is not None
-    }
-    for block in snapshot.all(BlockRecord):
-        if owner := held.get(block.stack or 0) or held.get(0):
-            owner.small_bytes = max(0, owner.small_bytes - block.bytes)
-            pages.add(owner, block.address, block.bytes)
-    for owner in held.values():
-        if owner.resident_bytes is not None:
-            owner.resident_bytes += owner.small_bytes
-    return held
-
-
-def _mappings_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Resident]:
-    held: dict[int, Resident] = {}
-    for mapped in snapshot.all(RangeRecord):
-        if not mapped.stack:
-            continue
-        nothing = SiteRecord(moment="peak", stack=mapped.stack, bytes=0, blocks=0, by_new=False)
-        owner = held.setdefault(mapped.stack, Resident(nothing, "mapping"))
-        owner.record = replace(owner.record, bytes=owner.record.bytes + mapped.size, blocks=owner.record.blocks + 1)
-        pages.add(owner, mapped.start, mapped.size)
-    return held
-
-
 class ProcessHeapProfile:
     """The heap and the mappings of one process, by call stack. Only the job's first process has a snapshot."""
 
@@ -115,10 +59,7 @@ class ProcessHeapProfile:
         # If the profile was lost, the snapshot still has the sizes.
         self._at_heap_peak = sites_at(self._table, "heap") or sites_at(snapshot, "peak")
         # By the id of the stack.
-        self.at_rss_peak: dict[int, Resident] = {}
-        if self.profile and snapshot.is_whole:
-            pages = _Pages(snapshot)
-            self.at_rss_peak = _heap_in_snapshot(snapshot, pages) | _mappings_in_snapshot(snapshot, pages)
+        self.at_rss_peak = usage_by_stack(snapshot) if self.profile and snapshot.is_whole else {}
 
     def _sites_at_rss_peak(self, kind: Kind) -> list[Site]:
         return [

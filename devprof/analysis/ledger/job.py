@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.rss import COUNTING_ERROR
+from devprof.analysis.ledger.rss import is_clearly_above
 from devprof.base.text import listing
 from devprof.base.units import KIB, plural, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
-from devprof.capture.records import ForkRecord, JobRecord, MapRecord, ProcessRecord
+from devprof.capture.records import ForkRecord, JobRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Code, Finding, Heap, JobMemory, Process, RowId, Rss
 from devprof.model.memory import first_process
@@ -78,7 +78,7 @@ def _highest(candidates: list[_Peaks]) -> _Peaks:
 
 def _unseen_peak(job: JobRecord, processes: list[ProcessRecord], share: HooksOverhead) -> int | None:
     """The kernel's peak for the largest process, without its hooks, if no reading came near it."""
-    if job.kernel_peak <= job.largest + max(COUNTING_ERROR, job.largest // 50):
+    if not is_clearly_above(job.kernel_peak, job.largest):
         return None
     if job.processes == 1 and processes and processes[0].hooked:
         return job.kernel_peak - processes[0].table - share.rss
@@ -126,7 +126,7 @@ def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, h
     """Without the monitor's records: under qemu-user, or when the board was lost."""
     alone = not capture.all(ForkRecord) and capture.images < 2
     if rss and rss.swap_bytes is None:  # a snapshot that was cut short may still tell
-        rss = replace(rss, swap_bytes=sum(record.swap for record in snapshot.all(MapRecord)))
+        rss = replace(rss, swap_bytes=snapshot.swap_bytes)
     memory = replace(first_process(rss, heap if alone else None), complete=alone, first_process_only=False)
     findings = []
     if capture.all(ForkRecord):

@@ -1,10 +1,10 @@
 """The resident pages of a snapshot, from which owners take their bytes one after another."""
 
-import bisect
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from devprof.capture.snapshot import MemoryMapping
+from devprof.base.ranges import RangeSet
+from devprof.capture.snapshot import MemoryMapping, Snapshot
 from devprof.model import RowId
 
 
@@ -54,7 +54,7 @@ def _absent_states(mapping: MemoryMapping, page: int) -> str:
     return "n"
 
 
-def resident_stretches(mapping: MemoryMapping, page: int) -> list[Stretch]:
+def _resident_stretches(mapping: MemoryMapping, page: int) -> list[Stretch]:
     absent = _absent_states(mapping, page)
     stretches, start = [], mapping.start
     for run in mapping.runs:
@@ -70,16 +70,16 @@ class ResidentPages:
     """Hands out each resident byte once."""
 
     def __init__(self, stretches: Iterable[Stretch]) -> None:
-        self._all = self._unclaimed = sorted(stretches)
+        self._unclaimed = sorted(stretches)
+        self._all = RangeSet((stretch.start, stretch.end) for stretch in self._unclaimed)
 
     def within(self, start: int, end: int) -> int:
         """The resident bytes in a range, claimed or not."""
-        first = bisect.bisect_right(self._all, start, key=lambda stretch: stretch.end)
-        last = bisect.bisect_left(self._all, end, key=lambda stretch: stretch.start)
-        return sum(min(end, stretch.end) - max(start, stretch.start) for stretch in self._all[first:last])
+        return self._all.length_within(start, end)
 
     def take(self, claims: Iterable[Claim]) -> list[tuple[Owner, Stretch]]:
         """Hands out what is still unclaimed in each range. Where claims overlap, the one that starts first wins."""
+        # One sweep over both sorted lists is nearly twice as fast as taking each claim out of a RangeSet.
         ordered = sorted(claims, key=lambda claim: (claim.start, claim.end))
         taken, rest, first = [], [], 0
         for stretch in self._unclaimed:
@@ -100,3 +100,10 @@ class ResidentPages:
                 rest.append(stretch._replace(start=at))
         self._unclaimed = rest
         return taken
+
+
+def resident_pages(snapshot: Snapshot) -> ResidentPages:
+    """Returns the resident pages of a whole snapshot."""
+    assert snapshot.closing
+    page = snapshot.closing.page_bytes
+    return ResidentPages(stretch for mapping in snapshot.mappings for stretch in _resident_stretches(mapping, page))

@@ -13,7 +13,7 @@ from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
-from devprof.capture.records import MapRecord, RssRecord, SnapshotPhaseRecord
+from devprof.capture.records import RssRecord, SnapshotPhaseRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Buffer, Code, Finding, Result, Rss, Share
 
@@ -56,12 +56,13 @@ def _highest_reading(capture: Capture, snapshot: Snapshot) -> int:
     return max(readings, default=0)
 
 
-def _is_clearly_above(kernel: _Peak, reading: int) -> bool:
-    return kernel.bytes > reading + max(COUNTING_ERROR, reading // 50)
+def is_clearly_above(kernel_peak: int, reading: int) -> bool:
+    """Says whether the kernel's own peak exceeds an exact reading of RSS by more than its count can be off."""
+    return kernel_peak > reading + max(COUNTING_ERROR, reading // 50)
 
 
 def _peak_without_snapshot(capture: Capture, reading: int, kernel: _Peak | None) -> _Peak | None:
-    if not reading or (kernel and _is_clearly_above(kernel, reading)):
+    if not reading or (kernel and is_clearly_above(kernel.bytes, reading)):
         return kernel
     last = capture.last(RssRecord)
     return _Peak(reading, last.source if last else "smaps")
@@ -115,7 +116,7 @@ def read_rss(
         return Residency(rss, buffers, [_NO_LEDGER])
 
     peak, findings = _Peak(snapshot.closing.rss, "smaps"), []
-    if kernel and _is_clearly_above(kernel, reading):
+    if kernel and is_clearly_above(kernel.bytes, reading):
         peak, missed = kernel, kernel.bytes - reading
         message = f"The kernel saw a peak {size(missed)} above the last snapshot; that much is in `unexplained`."
         findings.append(Finding.of(Code.PEAK_MISSED, message, bytes=missed))
@@ -130,7 +131,7 @@ def read_rss(
         huge_page_bytes=sum(mapping.huge for mapping in snapshot.mappings),
         kernel_peak_bytes=kernel_bytes,
         device_mappings=_devices(snapshot),
-        swap_bytes=sum(record.swap for record in snapshot.all(MapRecord)),
+        swap_bytes=snapshot.swap_bytes,
     )
     return Residency(rss, ledger.buffers, findings + _snapshot_findings(rss), ledger.parts)
 

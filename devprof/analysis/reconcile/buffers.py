@@ -194,7 +194,7 @@ def _mismatch(row: Buffer, coverage: Coverage) -> str | None:
     return None
 
 
-def mismatch_findings(rows: Sequence[Buffer], coverage: Coverage) -> list[Finding]:
+def mismatch_findings(rows: Sequence[Buffer], coverage: Coverage, hint: str = "") -> list[Finding]:
     names, reasons, difference = [], [], 0
     for row in rows:
         if reason := _mismatch(row, coverage):
@@ -203,5 +203,5 @@ def mismatch_findings(rows: Sequence[Buffer], coverage: Coverage) -> list[Findin
             difference += (_seen_bytes(row, coverage) or 0) - (row.estimated_bytes or 0)
     if not names:
         return []
-    message = f"The estimate is wrong: {listing(reasons, 4)}."
+    message = f"The estimate is wrong: {listing(reasons, 4)}. {hint}".rstrip()
     return [Finding.of(Code.ESTIMATE_MISMATCH, message, bytes=difference, buffers=tuple(names))]

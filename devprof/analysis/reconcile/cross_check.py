@@ -144,9 +144,8 @@ def _of_application(
     if not linked.found:
         return rows, list(linked.findings)
     coverage = _coverage(prediction, capture, tags_buffers=True, intact=False)._replace(all_measured=linked.all_seen)
-    hint = " Check that the library was built from this project, for the target's arch."
-    mismatches = [replace(found, message=found.message + hint) for found in buffers.mismatch_findings(rows, coverage)]
-    return rows, linked.findings + mismatches
+    hint = "Check that the library was built from this project, for the target's arch."
+    return rows, linked.findings + buffers.mismatch_findings(rows, coverage, hint)
 
 
 def reconcile(

@@ -129,11 +129,16 @@ def _unforeseen(origin: _Origin) -> Buffer | None:
     )
 
 
-_NOT_FOUND = Finding.of(
-    Code.NETWORK_NOT_FOUND,
+_NONE_SEEN = (
     "None of the project's buffers was seen in the first process. Check that the program links this project's "
-    "library and gets as far as initialising the network. A script that starts it must do so with exec.",
+    "library and gets as far as initialising the network. A script that starts it must do so with exec."
 )
+
+
+def not_found(prediction: Prediction, why: str) -> LinkedBuffers:
+    """Returns the estimated buffers alone, with the finding that the network was not found."""
+    finding = Finding.of(Code.NETWORK_NOT_FOUND, why)
+    return LinkedBuffers(list(prediction.buffers), found=False, all_seen=False, findings=[finding])
 
 
 def linked_buffers(prediction: Prediction, capture: Capture, holdings: ProcessHeapProfile) -> LinkedBuffers:
@@ -143,7 +148,7 @@ def linked_buffers(prediction: Prediction, capture: Capture, holdings: ProcessHe
     has_frames = any(origin.phase for origin in origins)
     # By their sizes alone, a few may have matched by chance.
     if not has_frames and 2 * len(pairs) <= sum(row.persistent for row in rows):
-        return LinkedBuffers(rows, found=False, all_seen=False, findings=[_NOT_FOUND])
+        return not_found(prediction, _NONE_SEEN)
     for index, made in pairs.items():
         rows[index] = replace(rows[index], measured_bytes=made.first.bytes, address=made.first.address)
     rows += filter(None, (_unforeseen(made) for made in origins if made not in pairs.values()))

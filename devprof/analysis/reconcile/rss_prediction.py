@@ -12,14 +12,14 @@ _DEFAULT_TOLERANCE = 0.05
 def prediction_findings(result: Result) -> list[Finding]:
     """A run that did not finish can show only that the prediction was too low."""
     estimate, job = result.estimate, result.job
-    if estimate is None or not estimate.rss_bytes or job is None or job.rss_bytes is None:
+    if estimate is None or not estimate.rss_bytes or job is None or job.peak_bytes is None:
         return []
-    predicted, measured = estimate.rss_bytes, job.rss_bytes + (job.swap_bytes or 0)
+    predicted, measured = estimate.rss_bytes, job.peak_bytes
     tolerance = estimate.tolerance_bytes
     if tolerance is None:
         tolerance = round(predicted * _DEFAULT_TOLERANCE)
     difference = measured - predicted
-    finished = job.complete and result.status in ("ok", "failed")
+    finished = job.complete and result.ran_to_end
     if abs(difference) <= tolerance + predicted * _FAR or (difference < 0 and not finished):
         return []
     amount = size(measured) if finished else f"at least {size(measured)}"

@@ -1,0 +1,72 @@
+"""Sums up the heap of a job's first process: its peak and its sites, or why they are not known."""
+
+from msgspec.structs import replace
+
+from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, largest_sites
+from devprof.capture.evidence import Ending
+from devprof.capture.folder import SavedExecution
+from devprof.capture.hooks import Capture
+from devprof.capture.metadata import JobMetadata
+from devprof.capture.records import MalformedRecord, OwnAllocatorRecord, ProcessRecord
+from devprof.model import Code, Finding, Heap
+
+_MOST_SITES_AT_EXIT = 12
+
+
+def _first_process(capture: Capture, ending: Ending | None) -> ProcessRecord | None:
+    return next((process for process in capture.all(ProcessRecord) if ending and process.pid == ending.pid), None)
+
+
+def _why_heap_is_not_followed(metadata: JobMetadata, capture: Capture, first: ProcessRecord | None) -> str | None:
+    if metadata.unhooked:
+        return metadata.unhooked
+    if capture.all(OwnAllocatorRecord):
+        return "the program has a malloc of its own"
+    if first and first.replaced:
+        return "the program replaced itself with one that did not load the hooks, being static or started without them"
+    return None
+
+
+def _why_no_figures(capture: Capture, ending: Ending | None) -> str:
+    if capture.end:
+        return "their table ran out of memory"
+    if capture.all(MalformedRecord):
+        return "the hooks' records cannot be read"
+    if not capture.images:
+        return "the hooks did not load"
+    if ending and ending.exit_status is not None:
+        return "the program left without running its exit handlers"
+    return "the program did not reach its end"
+
+
+def _with_last_known_peak(
+    heap: Heap | None, saved: SavedExecution, capture: Capture, first: ProcessHeapProfile, *, was_stopped: bool
+) -> Heap | None:
+    """The profile keeps the peak also of a process that was killed, or left without running its exit handlers."""
+    ending = saved.evidence.ending
+    if capture.end or first.profile is None:
+        return heap
+    header = first.profile.header
+    if header.overflowed:
+        return None
+    complete = ending is not None and (ending.exit_status is not None or was_stopped)
+    complete = complete and not saved.evidence.interrupted
+    heap = heap or Heap(peak_bytes=0)
+    return replace(heap, peak_bytes=header.peak_heap, mapped_peak_bytes=header.peak_mapped, complete=complete)
+
+
+def summarise_heap(
+    saved: SavedExecution, counted: Heap | None, capture: Capture, first: ProcessHeapProfile, *, was_stopped: bool
+) -> tuple[Heap | None, list[Finding]]:
+    ending = saved.evidence.ending
+    heap = _with_last_known_peak(counted, saved, capture, first, was_stopped=was_stopped)
+    reason = _why_heap_is_not_followed(saved.metadata, capture, _first_process(capture, ending))
+    if reason or heap is None:
+        message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
+        return None, [Finding.of(Code.HEAP_NOT_TRACKED, message)]
+    at_exit = largest_sites(first.at_the_end(), _MOST_SITES_AT_EXIT)
+    heap = replace(heap, sites=first.heap_sites(), mappings=first.mapping_sites(), at_exit=at_exit)
+    if first.profile and first.profile.header.shortened:
+        message = "The program has so many stacks that the later ones of small blocks keep only their innermost frames."
+        return heap, [Finding.of(Code.STACKS_CUT, message)]
+    return heap, []

@@ -1,0 +1,53 @@
+"""Says what is missing from an execution's evidence, or damaged in it."""
+
+from devprof.analysis.reconcile.transcript import Transcript
+from devprof.base.units import plural, size
+from devprof.capture.folder import SavedExecution
+from devprof.capture.hooks import Capture
+from devprof.capture.records import MalformedRecord
+from devprof.capture.snapshot import Snapshot
+from devprof.model import Code, Finding
+
+
+def capture_findings(capture: Capture) -> list[Finding]:
+    findings = []
+    if capture.images > 1:
+        message = (
+            "The program replaced itself through exec. The job has all its images; the ledger and the heap, the last."
+        )
+        findings.append(Finding.of(Code.EXEC, message))
+    if capture.end and capture.end.cut:
+        message = (
+            "The hooks wrote more records than are kept, so buffers, layers and phases are missing. Totals are whole."
+        )
+        findings.append(Finding.of(Code.RECORDS_CUT, message))
+    return findings
+
+
+def _damage_findings(snapshot: Snapshot) -> list[Finding]:
+    """One such block may be real, and have been freed by another thread while the snapshot was taken."""
+    if snapshot.impossible_blocks < 2:
+        return []
+    message = (
+        "The program has written over the hooks' table, so it writes outside its own memory, and the heap's figures "
+        "may be off. RSS is the kernel's, and stands. For a project, --deep finds such a write."
+    )
+    return [Finding.of(Code.HOOKS_OVERWRITTEN, message)]
+
+
+def gap_findings(saved: SavedExecution, transcript: Transcript, capture: Capture, snapshot: Snapshot) -> list[Finding]:
+    """What is missing from the evidence, or was not checked."""
+    findings, ending = [], saved.evidence.ending
+    if malformed := [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)]:
+        message = (
+            f"{plural(len(malformed), 'record')} of the hooks could not be read, and those figures are left out: "
+            f"{malformed[0].problem}."
+        )
+        findings.append(Finding.of(Code.RECORDS_MALFORMED, message))
+    if ending and transcript.is_cut:
+        message = f"The program printed {size(ending.output_bytes)}; its start and end are kept."
+        findings.append(Finding.of(Code.OUTPUT_CUT, message))
+    if not saved.metadata.checked:
+        message = "The output was not checked, since no expected output was given."
+        findings.append(Finding.of(Code.OUTPUT_NOT_CHECKED, message))
+    return findings + _damage_findings(snapshot)
