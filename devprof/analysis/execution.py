@@ -1,4 +1,4 @@
-"""The result of one execution: a pure function of what its folder keeps."""
+"""Works out the result of one execution, from nothing but what its folder keeps."""
 
 import posixpath
 
@@ -31,21 +31,21 @@ from devprof.capture.snapshot import Snapshot
 from devprof.engines.runner_output import read_runner_output
 from devprof.model import Execution, Process, Result, Stack
 
-_OUTPUT_KEPT = 64 * KIB
+_MOST_OUTPUT_BYTES = 64 * KIB
 _MOST_SITES_OF_A_PROCESS = 12
 
 
-def _own_output(output: str) -> str:
-    """What the program itself printed, cut to its start and end."""
+def _program_output(output: str) -> str:
+    """Returns what the program itself printed, without the hooks' records, and cut to its start and end."""
     text = "".join(line for line in output.splitlines(keepends=True) if not (line.startswith(MARK) and " crc=" in line))
-    if len(text) <= _OUTPUT_KEPT:
+    if len(text) <= _MOST_OUTPUT_BYTES:
         return text
-    half = _OUTPUT_KEPT // 2
+    half = _MOST_OUTPUT_BYTES // 2
     return f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def _execution(metadata: JobMetadata, evidence: Evidence, transcript: Transcript) -> Execution:
-    execution = Execution(arguments=metadata.arguments, output=_own_output(evidence.output))
+    execution = Execution(arguments=metadata.arguments, output=_program_output(evidence.output))
     if metadata.checked and transcript.output_check:
         execution = replace(execution, output_check=transcript.output_check)
     execution = replace(execution, attached=metadata.attached)
@@ -56,50 +56,54 @@ def _execution(metadata: JobMetadata, evidence: Evidence, transcript: Transcript
     return execution
 
 
-def _status_is_a_verdict(ending: Ending, metadata: JobMetadata, transcript: Transcript, capture: Capture) -> bool:
-    """Some harnesses exit with 1 to say that the output was wrong, which is no crash."""
+def _exit_status_reports_output(
+    ending: Ending, metadata: JobMetadata, transcript: Transcript, capture: Capture
+) -> bool:
+    """Says whether exit status 1 only reports a wrong output, as it does in some harnesses. That is no crash."""
     if ending.exit_status != 1:
         return False
     return transcript.output_check == "failed" or (not metadata.checked and capture.finished("run"))
 
 
-class _Parsed:
-    """An execution's records, and the names for them."""
+class _ProfiledExecution:
+    """The records of an execution, with the heap profile of each of its processes."""
 
     def __init__(self, saved: SavedExecution) -> None:
         records = ParsedExecution(saved)
         self.capture, self.snapshot, self.timeline = records.capture, records.snapshot, records.timeline
         self.namer = SiteNamer(records.code, saved.names)
-        # By process number, the first before the others.
-        self.holdings = {
+        # By pid. The job's first process comes first.
+        self.heap_profiles = {
             pid: ProcessHeapProfile(stacks, self.namer, self.snapshot if pid == records.first_pid else Snapshot([]))
             for pid, stacks in records.stacks.items()
         }
-        self.first = self.holdings[records.first_pid]
+        self.first = self.heap_profiles[records.first_pid]
 
     def with_sites(self, process: Process) -> Process:
-        if process.pid not in self.holdings or process.peak_heap_bytes is None:
+        """Adds its largest sites to a process whose heap was tracked."""
+        if process.pid not in self.heap_profiles or process.peak_heap_bytes is None:
             return process
-        return replace(process, sites=self.holdings[process.pid].heap_sites(_MOST_SITES_OF_A_PROCESS))
+        return replace(process, sites=self.heap_profiles[process.pid].heap_sites(_MOST_SITES_OF_A_PROCESS))
 
 
 def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
-    """Of every process whose heap was followed."""
-    parsed = _Parsed(saved)
+    """Returns the call stacks of every process whose heap was tracked."""
+    parsed = _ProfiledExecution(saved)
     processes = {process.pid: process for process in parsed.capture.all(ProcessRecord)}
     stacks = []
-    for pid, holdings in parsed.holdings.items():
+    for pid, heap_profile in parsed.heap_profiles.items():
         process = processes.get(pid)
-        if holdings.profile and (process is None or process.heap is not None):
+        if heap_profile.profile and (process is None or process.heap is not None):
             name = f"{posixpath.basename(process.command)} (pid {pid})" if process and len(processes) > 1 else None
-            stacks += holdings.stacks(name)
+            stacks += heap_profile.stacks(name)
     return tuple(stacks)
 
 
-def _with_timeline(result: Result, saved: SavedExecution, parsed: _Parsed) -> Result:
+def _with_timeline(result: Result, saved: SavedExecution, parsed: _ProfiledExecution) -> Result:
+    """Adds the timeline and its marks. Growth is added for a service, and for a program that died as it grew."""
     metadata, ending = saved.metadata, saved.evidence.ending
-    share = fixed_overhead(result.rss, parsed.snapshot)
-    points = points_of(parsed.timeline, share, has_rss=not metadata.under_qemu_user, has_heap=not metadata.unhooked)
+    overhead = fixed_overhead(result.rss, parsed.snapshot)
+    points = points_of(parsed.timeline, overhead, has_rss=not metadata.under_qemu_user, has_heap=not metadata.unhooked)
     shown = list(points)
     if len(result.processes) == 1 and result.heap:
         shown += points_between_phases(parsed.timeline, parsed.capture, hooks_overhead(result.rss))
@@ -108,13 +112,14 @@ def _with_timeline(result: Result, saved: SavedExecution, parsed: _Parsed) -> Re
     )
     if metadata.duration is None and ending and ending.exit_status is not None:
         return result
-    growth = steady_growth(parsed.timeline, points, parsed.holdings.values())
+    growth = steady_growth(parsed.timeline, points, parsed.heap_profiles.values())
     if metadata.duration is None and growth.verdict != "grows":
         return result
     return replace(result, growth=growth)
 
 
-def _linked_buffers(saved: SavedExecution, parsed: _Parsed, *, intact: bool) -> LinkedBuffers | None:
+def _linked_buffers(saved: SavedExecution, parsed: _ProfiledExecution, *, intact: bool) -> LinkedBuffers | None:
+    """Returns the buffers of the network that an application links, or None for any other job."""
     metadata, ending = saved.metadata, saved.evidence.ending
     if metadata.prediction is None or not metadata.links_a_network:
         return None
@@ -122,53 +127,57 @@ def _linked_buffers(saved: SavedExecution, parsed: _Parsed, *, intact: bool) -> 
         return not_found(metadata.prediction, f"The project's buffers could not be measured: {metadata.unhooked}.")
     linked = linked_buffers(metadata.prediction, parsed.capture, parsed.first)
     # A program that was cut short may have been in the middle of its set-up.
-    ran_through = ending is not None and (ending.exit_status == 0 or was_stopped(metadata, ending))
-    return linked._replace(all_seen=linked.all_seen and intact and ran_through)
+    ended_normally = ending is not None and (ending.exit_status == 0 or was_stopped(metadata, ending))
+    return linked._replace(all_seen=linked.all_seen and intact and ended_normally)
 
 
-def _measured(saved: SavedExecution, transcript: Transcript, parsed: _Parsed) -> Result:
+def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _ProfiledExecution) -> Result:
+    """Returns all the figures of an execution, with no diagnosis yet of how it ended."""
     metadata, evidence, names = saved
     capture, snapshot = parsed.capture, parsed.snapshot
     was_cut = capture.end is not None and capture.end.cut
     intact = not (evidence.lost or evidence.disk_full or was_cut or capture.all(MalformedRecord))
 
     linked = _linked_buffers(saved, parsed, intact=intact)
-    witnesses = reconcile(metadata, transcript, capture, parsed.namer, intact=intact, linked=linked)
-    said = read_runner_output(evidence.output if metadata.ledger_spec else "")
-    rows = (
-        EngineRows(metadata.ledger_spec, parsed.first, snapshot, capture, said.blank) if metadata.ledger_spec else None
+    reconciled = reconcile(metadata, transcript, capture, parsed.namer, intact=intact, linked=linked)
+    runner_output = read_runner_output(evidence.output if metadata.ledger_spec else "")
+    engine_rows = (
+        EngineRows(metadata.ledger_spec, parsed.first, snapshot, capture, runner_output.blank)
+        if metadata.ledger_spec
+        else None
     )
-    residency = read_rss(metadata, evidence.ending, capture, snapshot, names, witnesses.buffers, rows)
+    resident = read_rss(metadata, evidence.ending, capture, snapshot, names, reconciled.buffers, engine_rows)
     heap, heap_findings = summarise_heap(
-        saved, witnesses.heap, capture, parsed.first, was_stopped=was_stopped(metadata, evidence.ending)
+        saved, reconciled.heap, capture, parsed.first, was_stopped=was_stopped(metadata, evidence.ending)
     )
-    job = read_job(metadata, evidence.ending, capture, snapshot, residency.rss, heap)
-    findings = witnesses.findings + residency.findings + heap_findings + capture_findings(capture) + job.findings
+    job = read_job(metadata, evidence.ending, capture, snapshot, resident.rss, heap)
+    findings = reconciled.findings + resident.findings + heap_findings + capture_findings(capture) + job.findings
     findings += gap_findings(saved, transcript, capture, snapshot)
-    has_stacks = any(holdings.profile for holdings in parsed.holdings.values())
+    has_stacks = any(heap_profile.profile for heap_profile in parsed.heap_profiles.values())
     result = replace(
         metadata.as_result(),
-        announced=witnesses.announced,
-        buffers=residency.buffers,
-        layers=witnesses.layers,
-        debug_info=witnesses.debug_info,
+        announced=reconciled.announced,
+        buffers=resident.buffers,
+        layers=reconciled.layers,
+        debug_info=reconciled.debug_info,
         heap=heap,
-        rss=residency.rss,
+        rss=resident.rss,
         job=job.memory,
         processes=tuple(map(parsed.with_sites, job.processes)) if len(job.processes) > 1 else job.processes,
         run=_execution(metadata, evidence, transcript),
         stacks_file=STACKS_FILE if has_stacks and (heap or len(job.processes) > 1) else None,
     ).adding(*findings)
-    if rows:
-        result = with_engine_figures(result, rows, said)
+    if engine_rows:
+        result = with_engine_figures(result, engine_rows, runner_output)
     was_killed = capture.end is None and evidence.ending is not None and evidence.ending.signal is not None
-    return _with_timeline(with_owners(result, residency.parts, parsed.first, was_killed=was_killed), saved, parsed)
+    return _with_timeline(with_owners(result, resident.parts, parsed.first, was_killed=was_killed), saved, parsed)
 
 
 def analyse_execution(saved: SavedExecution) -> Result:
+    """Returns the figures of one execution, with its status and the cause of any failure."""
     metadata, evidence, _ = saved
-    transcript, parsed = transcript_of(evidence, metadata.patterns), _Parsed(saved)
-    result, capture, ending = _measured(saved, transcript, parsed), parsed.capture, evidence.ending
+    transcript, parsed = transcript_of(evidence, metadata.patterns), _ProfiledExecution(saved)
+    result, capture, ending = _measured_result(saved, transcript, parsed), parsed.capture, evidence.ending
     if evidence.interrupted and result.job:
         result = replace(result, job=replace(result.job, complete=False))
     if error := diagnosis.obstacle(evidence, transcript, metadata.patterns):
@@ -177,7 +186,7 @@ def analyse_execution(saved: SavedExecution) -> Result:
         return result.failing(error, "run")
     if found := diagnosis.killed_beside_the_first(evidence, capture):
         return replace(result, status=found.status).adding(found.finding)
-    if ending is None or _status_is_a_verdict(ending, metadata, transcript, capture):
+    if ending is None or _exit_status_reports_output(ending, metadata, transcript, capture):
         return result
     if found := diagnosis.diagnose(metadata, evidence, result, capture, parsed.namer, parsed.first.namer):
         return replace(result, status=found.status).adding(found.finding)

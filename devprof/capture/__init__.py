@@ -1,1 +1,1 @@
-"""What a program leaves behind on a board, as typed values. Nothing here interprets it."""
+"""Holds what a program leaves behind on a board, as typed values. Nothing here interprets it."""

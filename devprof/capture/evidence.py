@@ -1,4 +1,4 @@
-"""What one execution on a board leaves behind, before any of it is interpreted."""
+"""The evidence that one execution on a board leaves behind, before any of it is interpreted."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from devprof.model import Value
 
 
 class Ending(Value, frozen=True, kw_only=True):
-    """How a process ended, as the kernel told the agent.
+    """The way in which a process ended, as the kernel told the agent.
 
     `exec_errno` is set if the program never started, and `write_errno` if its output could not be kept.
     """
@@ -25,7 +25,7 @@ class Ending(Value, frozen=True, kw_only=True):
 
 
 class Loss(Value, frozen=True, kw_only=True):
-    """How the board was lost in mid-run."""
+    """The error with which the board was lost in mid-run, in a form that can be stored."""
 
     message: str
     hint: str
@@ -40,9 +40,10 @@ class Loss(Value, frozen=True, kw_only=True):
 
 
 class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
-    """All that came back from one execution. With no `ending`, the board was `lost` before the program ended.
+    """Everything that came back from one execution.
 
-    `available_bytes` is the board's memory just before the start, and `oom_kills` the kernel's kills since then.
+    With no `ending`, the board was `lost` before the program ended. `available_bytes` and `headroom` are the board's
+    memory just before the start, and `oom_kills` the kernel's kills since then.
     """
 
     ending: Ending | None
@@ -57,14 +58,17 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     disk_full: bool = False
     lost: Loss | None = None
     headroom: Headroom | None = None
-    # How much more lay in folders in RAM after the run than before it.
+    # The growth of the files in RAM (tmpfs) over the run.
     left_in_ram_bytes: int = 0
     # The user cut the run short.
     interrupted: bool = False
 
 
 class Sample(Value, frozen=True, kw_only=True):
-    """The board's memory at one moment. `strays` are processes that the program left; `own_bytes` is devprof's."""
+    """The board's memory at one moment, in bytes.
+
+    `strays` are processes that the program left running, and `own_bytes` is devprof's own memory.
+    """
 
     seconds: float
     meminfo: dict[str, int]

@@ -16,22 +16,27 @@ Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]
 
 # Where an execution's folder keeps the program's layer dumps, and the list of their order inside that.
 DUMPS, DUMP_ORDER = "debug", "order.txt"
-# What each stack held, by name. Unlike the rest, it is worked out from the evidence.
+# What each stack held, with its frames named. Unlike the rest, it is worked out from the evidence.
 STACKS_FILE = "stacks.json"
 
-METADATA = StoredFile("file of facts", JobMetadata)
+METADATA = StoredFile("file of metadata", JobMetadata)
 NAMES = StoredFile("file of names", Names)
 EVIDENCE = StoredFile("file of evidence", Evidence)
 
 
 class SavedExecution(NamedTuple):
+    """The contents of an execution's folder."""
+
     metadata: JobMetadata
     evidence: Evidence
     names: Names
 
 
 class ExecutionFolder:
-    """The facts are written first and the streams as they arrive. `evidence.json` comes last, and marks it whole."""
+    """The folder of one execution.
+
+    The metadata are written first, and the streams as they arrive. `evidence.json` comes last, and marks it whole.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,7 +59,7 @@ class ExecutionFolder:
         write_file(self._stream_path(stream), data)
 
     def finish(self, evidence: Evidence, names: Names) -> None:
-        """The evidence's streams have been kept already."""
+        """Saves the names and the evidence, apart from its streams, which `keep` has saved already."""
         NAMES.save(self.path / "names.json", names)
         rest = replace(evidence, output="", capture="", snapshot="", console="", stacks="", timeline="")
         EVIDENCE.save(self.path / "evidence.json", rest)

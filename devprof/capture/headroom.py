@@ -1,4 +1,4 @@
-"""What a board's kernel has to give, just before a program starts."""
+"""The memory that a board's kernel has to give, just before a program starts."""
 
 from devprof.model import Value
 
@@ -6,8 +6,8 @@ from devprof.model import Value
 class Watermarks(Value, frozen=True, kw_only=True):
     """The levels of free memory at which the kernel acts, in bytes, summed over its `zones`, and without any boost.
 
-    Below `least` it gives a program nothing. Where memory is fragmented it raises them all for a time, by
-    `boost_factor` ten-thousandths of `high`, or by one page block if that is more.
+    Below `least` (the kernel's "min") it gives a program nothing. Where memory is fragmented it raises them all for a
+    time, by `boost_factor` ten-thousandths of `high`, or by one page block if that is more.
     """
 
     least: int
@@ -28,9 +28,10 @@ class CgroupLimit(Value, frozen=True, kw_only=True):
 
 
 class Headroom(Value, frozen=True, kw_only=True):
-    """The kernel's own figures. `meminfo` is /proc/meminfo, in bytes, and `watermarks` None if it does not tell.
+    """The kernel's own figures for the memory that it can give.
 
-    `unused_dentries` is the fraction of the cached directory entries that nothing holds, if that is known.
+    `meminfo` is /proc/meminfo, in bytes, and `watermarks` is None if the kernel does not tell them. `unused_dentries`
+    is the fraction of the cached directory entries that nothing holds, if that is known.
     """
 
     meminfo: dict[str, int]

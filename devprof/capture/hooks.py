@@ -1,4 +1,4 @@
-"""What the hooks recorded in one execution."""
+"""The records that the hooks wrote in one execution."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -22,7 +22,10 @@ def _last_image(records: Sequence[Record]) -> Sequence[Record]:
 
 
 class Capture(Records):
-    """The records of a process. If it replaced itself with exec, only its last image counts."""
+    """The records of a job's first process, with the agent's totals.
+
+    If the process replaced itself with exec, only its last image counts. `images` is the number that it had.
+    """
 
     def __init__(self, records: Sequence[Record]) -> None:
         super().__init__(_last_image(records))
@@ -34,6 +37,7 @@ class Capture(Records):
         return cls(parse_records(text.splitlines()))
 
     def finished(self, phase: str) -> bool:
+        """Says whether the program got to the end of a phase."""
         return any(record.name == phase for record in self.all(PhaseRecord))
 
 
@@ -47,7 +51,7 @@ class DebugInfo(NamedTuple):
 
 
 def read_debug_info(records: Iterable[Record]) -> DebugInfo | None:
-    """The last debug-info string among `records`, if it is whole and of a known version."""
+    """Returns the last debug-info string among `records`, if it is whole and of a known version."""
     lines: list[Record] = []
     for record in records:
         if isinstance(record, DebugInfoRecord):

@@ -1,4 +1,4 @@
-"""What the host knows of a job before its program runs."""
+"""The metadata of a job: what the host knows of it before its program runs."""
 
 from msgspec import field
 from msgspec.structs import replace
@@ -11,12 +11,15 @@ from devprof.target.arch import ArchName
 
 
 class JobMetadata(Value, frozen=True, kw_only=True):
-    """Each step of a job gives a copy with more filled in, so a job that fails can report all that it had learnt."""
+    """Everything that is known of a job before its program runs.
+
+    Each step of a job gives a copy with more filled in, so a job that fails can report all that it had learnt.
+    """
 
     target: str | None = None
     program: str | None = None
     threads: int | None = None
-    # False for a program to which that count means nothing.
+    # False for a program on which `threads` has no effect.
     heeds_threads: bool = True
     budget: int | None = None
     budget_on: BudgetOn = "rss"
@@ -29,7 +32,7 @@ class JobMetadata(Value, frozen=True, kw_only=True):
     profile_bytes: int | None = None
     patterns: OutputPatterns = field(default=OutputPatterns(), name="dialect")
     prediction: Prediction | None = field(default=None, name="forecast")
-    # Only a model has them.
+    # Only the job of a model file has one.
     ledger_spec: EngineLedgerSpec | None = field(default=None, name="terms")
     board: Board | None = None
     build: Build | None = None
@@ -60,7 +63,7 @@ class JobMetadata(Value, frozen=True, kw_only=True):
         return self.prediction is not None and bool(self.prediction.set_up_functions)
 
     def as_result(self) -> Result:
-        """The result of a job whose program has not run."""
+        """Returns the result of a job whose program has not run."""
         prediction = self.prediction
         result = Result(
             target=self.target,

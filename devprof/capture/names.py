@@ -20,18 +20,18 @@ _RUNTIME_LIBRARY = re.compile(
 
 
 class InlineFrame(Value, frozen=True, kw_only=True):
-    """A line, as `file:line`, and the function in which it is written."""
+    """A source line, as `file:line`, and the function in which it is written."""
 
     function: str | None
     source: str | None
 
 
 class CodeName(Value, frozen=True, kw_only=True, omit_defaults=True):
-    """One instruction, at `address` in its file.
+    """The function and the source lines of the instruction at `address` in its file.
 
-    `symbol` is the mangled name of the function that holds it, and `function` the readable one. `frames` are its
-    own line, and then the call of each function that was inlined around it. If the instruction calls a function
-    of the same file directly, that is its `callee`.
+    `symbol` is the mangled name of the function that holds it, and `function` the readable one. `frames` are its own
+    line, and then the call of each function that was inlined around it. If the instruction calls a function of the same
+    file directly, that is its `callee`.
     """
 
     address: int
@@ -54,7 +54,7 @@ class StaticObject(Value, frozen=True, kw_only=True):
 
 
 class ProgramLayout(Value, frozen=True, kw_only=True):
-    """Where the program's file has its code, the hooks' sections and its notable variables, as address ranges."""
+    """The address ranges of the program's code, of the hooks' sections and of its notable variables."""
 
     code: tuple[tuple[int, int], ...]
     hooks: tuple[tuple[int, int], ...] = ()
@@ -62,7 +62,7 @@ class ProgramLayout(Value, frozen=True, kw_only=True):
 
 
 class Names(Value, frozen=True, kw_only=True):
-    """For the files that the host had, by their path on the board.
+    """The names in each file of which the host had a copy, by the file's path on the board.
 
     `code` is by the offset in the file, and `calls`, which are the frames of stacks, by the return address.
     """
@@ -82,7 +82,10 @@ class FileOffset(NamedTuple):
 
 
 def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset | None:
-    """Where the call that returns to `caller` lies. A later record of a mapping replaces an earlier one."""
+    """Returns the file and the offset of the call that returns to `caller`.
+
+    A later record of a mapping replaces an earlier one.
+    """
     # A return address lies after its call, and on ARM its low bit marks Thumb code.
     address = (caller & ~1) - 1
     for mapping in reversed(code):
@@ -93,7 +96,7 @@ def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset |
 
 @functools.lru_cache(maxsize=1024)
 def is_runtime_library(path: str) -> bool:
-    """Whether the file is one of the C, C++ or OpenMP runtime's."""
+    """Says whether a file belongs to the C, C++ or OpenMP runtime."""
     return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))
 
 
@@ -104,4 +107,5 @@ def is_shared_library(name: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def is_hooks_library(path: str) -> bool:
+    """Says whether a file is devprof's own preloaded library."""
     return posixpath.basename(path).startswith("devprof-hooks")

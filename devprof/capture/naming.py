@@ -48,9 +48,9 @@ _CLONE_SUFFIX = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localali
 
 
 class HostCopies(NamedTuple):
-    """What the host has of a program.
+    """The host's copies of a program's files, and the tools that read them.
 
-    `locate` gives its copies and debug files of a file on the board, from the path there and the build id, if known.
+    `locate` gives the copies and debug files of a file on the board, from the path there and the build id, if known.
     """
 
     file_name: str
@@ -61,6 +61,7 @@ class HostCopies(NamedTuple):
 
 
 def _offsets_by_file(records: Records) -> dict[str, set[int]]:
+    """Returns the offsets of the calls that records give as single addresses, by the path of their file."""
     code = records.all(CodeRecord)
     callers = {
         record.caller
@@ -118,7 +119,7 @@ def _name_addresses(file: Path, addresses: set[int], copies: HostCopies, *, with
 
 
 def _called_addresses(files: list[Path], return_addresses: set[int]) -> dict[int, int]:
-    """Where each direct call goes, if one of the files has the instructions."""
+    """Returns the target of each direct call, by its return address, if one of the files has the instructions."""
     file = next((file for file in files if symbols_of(file).has_instructions), None)
     if file is None:
         return {}
@@ -140,11 +141,11 @@ def _starts_a_function(name: CodeName) -> bool:
 
 
 def _name_calls(files: list[Path], return_addresses: set[int], copies: HostCopies, path: str) -> dict[int, CodeName]:
-    richest = max(files, key=lambda file: symbols_of(file).is_whole)
-    instructions = {address: end_of_call(symbols_of(richest).machine, address) - 1 for address in return_addresses}
+    best = max(files, key=lambda file: symbols_of(file).is_whole)
+    instructions = {address: end_of_call(symbols_of(best).machine, address) - 1 for address in return_addresses}
     called = _called_addresses(files, return_addresses)
     wanted = {*instructions.values(), *called.values()}
-    names = _name_addresses(richest, wanted, copies, with_lines=not is_runtime_library(path))
+    names = _name_addresses(best, wanted, copies, with_lines=not is_runtime_library(path))
     calls = {address: names[instruction] for address, instruction in instructions.items()}
     for address, target in called.items():
         if _starts_a_function(names[target]):
@@ -176,8 +177,8 @@ def _name_offsets(file: Path, offsets: set[int], copies: HostCopies, *, with_lin
     return {offset: names[address] for offset, address in addresses.items()}
 
 
-def _richest_copy(path: str, copies: HostCopies) -> Path | None:
-    """The file itself, or its debug file if it has been stripped."""
+def _best_copy(path: str, copies: HostCopies) -> Path | None:
+    """Returns the host's copy of a file, or its debug file if it has been stripped."""
     files = copies.locate(path, "")
     if files and (build_id := symbols_of(files[0]).build_id):
         files = copies.locate(path, build_id)
@@ -186,7 +187,7 @@ def _richest_copy(path: str, copies: HostCopies) -> Path | None:
 
 def _program_file(images: list[ImageRecord], copies: HostCopies) -> Path | None:
     name = program_name(images, copies.file_name)
-    return next((_richest_copy(image.path, copies) for image in images if image_name(image) == name), None)
+    return next((_best_copy(image.path, copies) for image in images if image_name(image) == name), None)
 
 
 def _library_weights(images: list[ImageRecord], copies: HostCopies) -> dict[str, tuple[StaticObject, ...]]:
@@ -194,7 +195,7 @@ def _library_weights(images: list[ImageRecord], copies: HostCopies) -> dict[str,
     for image in images if copies.weight_symbols else ():
         if image_name(image) == program or is_runtime_library(image.path) or is_hooks_library(image.path):
             continue
-        file = _richest_copy(image.path, copies)
+        file = _best_copy(image.path, copies)
         layout = _program_layout(file, copies) if file else None
         if layout and (weights := tuple(item for item in layout.objects if item.is_weights)):
             found[image.path] = weights
@@ -220,6 +221,7 @@ def _program_layout(file: Path, copies: HostCopies) -> ProgramLayout | None:
 
 
 def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
+    """Returns the names of all the code and data that the evidence points at."""
     snapshot = parse_records(_WITH_ADDRESSES.findall(evidence.snapshot))
     capture = Capture(parse_records(_WITH_ADDRESSES.findall(evidence.capture)))
     records = Records([*snapshot, *capture.in_order])

@@ -42,6 +42,8 @@ _READERS: dict[object, Callable[[str], object]] = {
 
 
 class _Key(NamedTuple):
+    """A key of a record: its name in the line and in the class, and the function that reads its value."""
+
     written: str
     attribute: str
     read: Callable[[str], object]
@@ -71,7 +73,7 @@ def _typed(type_name: str, written: dict[str, str], line: str) -> Record:
 
 
 def parse_record(line: str) -> Record | None:
-    """The record in `line`, whatever stands before or after it, if its checksum holds."""
+    """Returns the record in `line`, whatever stands before or after it, or None if its checksum does not hold."""
     start = line.rfind(MARK)
     match = _LINE.match(line, start) if start >= 0 else None
     if match is None or zlib.crc32(match[1].encode()) != int(match[2], 16):
@@ -86,7 +88,7 @@ R = TypeVar("R", bound=Record)
 
 
 class Records:
-    """Records in their order, which can also be asked for by type."""
+    """A list of records, which can also be looked up by type."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.in_order = list(records)
@@ -102,4 +104,5 @@ class Records:
 
 
 def parse_records(lines: Iterable[str]) -> list[Record]:
+    """Returns the records in some lines, and skips every line that has none."""
     return [record for record in map(parse_record, lines) if record is not None]

@@ -1,4 +1,4 @@
-"""The profile of each process: its stacks, and what they held."""
+"""Reads the heap profile of each process: its call stacks, and what they held."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,7 +20,10 @@ _MOST_FRAMES = 256
 
 
 class Call(NamedTuple):
-    """A return address, as the file itself counts addresses. With no `file` it stands for frames that were left out."""
+    """A return address, in the address space of its ELF file.
+
+    With no `file`, it stands for frames that were left out.
+    """
 
     file: FileRecord | None
     address: int
@@ -65,6 +68,7 @@ class ProcessStacks(NamedTuple):
 
 
 def sites_at(records: Records, moment: str) -> list[SiteRecord]:
+    """Returns the sites of one moment, such as `heap`, `peak` or `exit`."""
     return [record for record in records.all(SiteRecord) if record.moment == moment]
 
 
@@ -81,6 +85,9 @@ def _whole_profiles(records: Iterable[Record]) -> Iterator[Profile]:
 
 
 def read_profiles(stacks: str, capture: Records) -> dict[int, Profile]:
-    """By process number. The monitor writes them; a first process that could not share its own writes it itself."""
+    """Returns each whole profile, by pid.
+
+    The monitor writes them to `stacks`. A first process that could not share its profile writes it to `capture` itself.
+    """
     records = [*capture.in_order, *parse_records(stacks.splitlines())]
     return {profile.header.pid: profile for profile in _whole_profiles(records)}

@@ -19,16 +19,16 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, tag_field="record"):
 
 
 class UnknownRecord(Record, frozen=True, kw_only=True):
-    """A type from a later version of the hooks."""
+    """A record of a type that these classes do not have, as from another version of the hooks."""
 
 
 class MalformedRecord(Record, frozen=True, kw_only=True):
-    """A known type that lacks a key, or has a value of the wrong kind."""
+    """A record of a known type that lacks a key, or has a value of the wrong kind."""
 
     problem: str
 
 
-# ---- The life of a process
+# ---- One process, from its hooks
 
 
 class StartRecord(Record, frozen=True, kw_only=True, tag="start"):
@@ -40,7 +40,7 @@ class StartRecord(Record, frozen=True, kw_only=True, tag="start"):
 
 
 class EndRecord(Record, frozen=True, kw_only=True, tag="end"):
-    """The totals at exit.
+    """The totals of a process at its exit.
 
     `overflowed` says that the table of blocks ran out of memory, and `cut` that earlier records were left out.
     """
@@ -59,11 +59,11 @@ class ForkRecord(Record, frozen=True, kw_only=True, tag="fork"):
 
 
 class OwnAllocatorRecord(Record, frozen=True, kw_only=True, tag="own-allocator"):
-    """The program has a malloc of its own, which the hooks do not hear."""
+    """The program has a malloc of its own, which the hooks cannot intercept."""
 
 
 class FaultRecord(Record, frozen=True, kw_only=True, tag="fault"):
-    """A fatal signal, and where it came."""
+    """A fatal signal, with the phase and the address at which it came."""
 
     signal: int
     phase: str
@@ -72,7 +72,7 @@ class FaultRecord(Record, frozen=True, kw_only=True, tag="fault"):
 
 
 class PhaseStartRecord(Record, frozen=True, kw_only=True, tag="enter"):
-    """A phase begins, by the board's monotonic clock."""
+    """The start of a phase, by the board's monotonic clock."""
 
     phase: str
     nanoseconds: int = field(name="ns")
@@ -110,7 +110,7 @@ class LayerRunRecord(Record, frozen=True, kw_only=True, tag="step"):
 
 
 class ProcessRecord(Record, frozen=True, kw_only=True, tag="process"):
-    """One process at its own peaks, without the hooks' `table`.
+    """One process at its own peaks, without the hooks' `table` of blocks.
 
     It was watched from the inside or traced if `hooked`, and to its end if `finished`. If `replaced`, its last image
     had no hooks. `order` is that in which the processes were found. `earlier_peak` is the kernel's, from before an
@@ -137,10 +137,11 @@ class ProcessRecord(Record, frozen=True, kw_only=True, tag="process"):
 
 
 class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
-    """The peaks of the moments with several processes, each shared page once.
+    """The peaks of a job while it had several processes, with each shared page counted once.
 
-    `largest` is the highest RSS that was read of one process, and `kernel_peak` the kernel's word on that.
-    `ram_files` is the highest rise of the board's `Shmem`.
+    `largest` is the highest RSS that was read of one process, and `kernel_peak` the kernel's own figure for that.
+    `ram_files` is the highest rise of the board's `Shmem`. `overrun` says that the process table was full, so that some
+    processes were missed.
     """
 
     rss: int
@@ -166,7 +167,10 @@ class ClockRecord(Record, frozen=True, kw_only=True, tag="clock"):
 
 
 class PointRecord(Record, frozen=True, kw_only=True, tag="point"):
-    """The job at its highest since the point before, without the hooks' tables, but `with_hooks` their code."""
+    """The job's highest memory since the point before.
+
+    The hooks' tables are left out. Their code is left out too, unless `with_hooks`.
+    """
 
     ms: int
     rss: int
@@ -196,13 +200,16 @@ class WatchEndRecord(Record, frozen=True, kw_only=True, tag="over"):
 
 
 class StackSampleRecord(Record, frozen=True, kw_only=True, tag="census"):
-    """The `changes` of this moment follow."""
+    """The time of a sample of what each stack holds. A `ChangedStacksRecord` follows for each process."""
 
     ms: int
 
 
 class ChangedStacksRecord(Record, frozen=True, kw_only=True, tag="changes"):
-    """The sites of this process that have changed most since they were last given follow. It has so many `stacks`."""
+    """The start of one process's part of a sample.
+
+    The sites that have changed most since they were last given follow. `stacks` is the number that the process has.
+    """
 
     pid: int
     image: int
@@ -268,7 +275,7 @@ class UntaggedRecord(Record, frozen=True, kw_only=True, tag="untagged"):
 
 
 class FirstBlockRecord(Record, frozen=True, kw_only=True, tag="first"):
-    """With --project: the first block of a stack that is from new[], or of 1 KiB or more."""
+    """The first block of a stack that is from new[], or of 1 KiB or more. Only --project asks for these."""
 
     stack: int
     bytes: int
@@ -277,7 +284,7 @@ class FirstBlockRecord(Record, frozen=True, kw_only=True, tag="first"):
 
 
 class TouchRecord(Record, frozen=True, kw_only=True, tag="touch"):
-    """How much of a buffer an inference left alone. Its idle ranges follow."""
+    """The bytes of a buffer that an inference never touched. Its idle ranges follow."""
 
     address: int = field(name="at")
     bytes: int
@@ -286,7 +293,7 @@ class TouchRecord(Record, frozen=True, kw_only=True, tag="touch"):
 
 
 class IdleRecord(Record, frozen=True, kw_only=True, tag="idle"):
-    """A range of the buffer before it that was never touched."""
+    """A range that was never touched, in the buffer of the last `TouchRecord`."""
 
     offset: int
     bytes: int
@@ -296,7 +303,7 @@ class IdleRecord(Record, frozen=True, kw_only=True, tag="idle"):
 
 
 class GuardRecord(Record, frozen=True, kw_only=True, tag="guard"):
-    """A buffer has been put between guards."""
+    """A buffer has been put between guard pages."""
 
     name: str
 
@@ -317,13 +324,13 @@ class OverrunRecord(Record, frozen=True, kw_only=True, tag="overrun"):
 
 
 class OverrunCallRecord(Record, frozen=True, kw_only=True, tag="overrun-call"):
-    """A frame of the overrun before it, innermost first."""
+    """A frame of the last overrun. They come innermost first."""
 
     caller: int
 
 
 class OverrunExtentRecord(Record, frozen=True, kw_only=True, tag="reach"):
-    """So far, accesses have gone at least so many `bytes` outside a buffer."""
+    """The farthest that accesses have gone outside a buffer so far, in `bytes`."""
 
     name: str
     before: bool
@@ -357,7 +364,10 @@ class SiteRecord(Record, frozen=True, kw_only=True, tag="site"):
 
 
 class ProfileRecord(Record, frozen=True, kw_only=True, tag="profile"):
-    """The sites, files and stacks of a process follow. `image` differs with each exec."""
+    """The first line of a process's profile. Its sites, files and stacks follow.
+
+    `image` differs with each exec. `shortened` says that later stacks keep only their innermost frames.
+    """
 
     pid: int
     image: int
@@ -376,9 +386,10 @@ class FileRecord(Record, frozen=True, kw_only=True, tag="file"):
 
 
 class StackRecord(Record, frozen=True, kw_only=True, tag="stack"):
-    """Return addresses such as `2:1a4c,1:730`, innermost first, and then the `shared` outermost of the one it `joins`.
+    """A call stack, as return addresses such as `2:1a4c,1:730`, innermost first.
 
-    Each is the id of a file and an address in it. Kinds from 3 up are mappings.
+    Each is the id of a file and an address in it. After them come the `shared` outermost ones of the stack that it
+    `joins`. Kinds from 3 up are mappings.
     """
 
     id: int
@@ -393,7 +404,7 @@ class ProfileEndRecord(Record, frozen=True, kw_only=True, tag="profile-end"):
 
 
 class CheckpointRecord(Record, frozen=True, kw_only=True, tag="checkpoint"):
-    """`work` has been repeated `done` times. The sites of that moment follow.
+    """A checkpoint of a leak test, at which `work` has been repeated `done` times. Its sites follow.
 
     `virtual` is the process's address space and `resident` its RSS plus swap, if the kernel's figures could be read.
     """
@@ -408,7 +419,7 @@ class CheckpointRecord(Record, frozen=True, kw_only=True, tag="checkpoint"):
 
 
 class DebugInfoRecord(Record, frozen=True, kw_only=True, tag="debug-info"):
-    """Its first line."""
+    """The first line of a debug-info string."""
 
     version: int
     threads: int | None = None
@@ -436,7 +447,7 @@ class LayerRecord(Record, frozen=True, kw_only=True, tag="layer"):
 
 
 class DebugInfoEndRecord(Record, frozen=True, kw_only=True, tag="debug-info-end"):
-    """Its last line. `announces` says that the hooks print the announcement."""
+    """The last line of a debug-info string. `announces` says that the hooks print the announcement."""
 
     buffers: int
     layers: int
@@ -463,7 +474,7 @@ class MapRecord(Record, frozen=True, kw_only=True, tag="map"):
 
 
 class PagesRecord(Record, frozen=True, kw_only=True, tag="pages"):
-    """The states of the pages of the mapping before it, as runs such as `3a12n`."""
+    """The states of the pages of the last mapping, as runs such as `3a12n`."""
 
     runs: str
 
@@ -487,14 +498,17 @@ class BlockRecord(Record, frozen=True, kw_only=True, tag="block"):
 
 
 class SmallBlocksRecord(Record, frozen=True, kw_only=True, tag="small"):
-    """The sum of the other live blocks in the mapping that starts at `mapping`."""
+    """The sum of the live blocks that have no `BlockRecord`, in the mapping that starts at `mapping`."""
 
     mapping: int = field(name="map")
     bytes: int
 
 
 class RangeRecord(Record, frozen=True, kw_only=True, tag="range"):
-    """Memory that was mapped directly. `owner` is program, loader or hooks; or file, for the program's of a file."""
+    """A range that was mapped directly with mmap.
+
+    `owner` is program, loader or hooks; or file, for a file that the program mapped.
+    """
 
     owner: str
     start: int
@@ -503,7 +517,7 @@ class RangeRecord(Record, frozen=True, kw_only=True, tag="range"):
 
 
 class SnapshotPhaseRecord(Record, frozen=True, kw_only=True, tag="moment"):
-    """The phase in which the hooks took the snapshot. One that the agent took from outside has none."""
+    """The phase in which the hooks took a snapshot. A snapshot of a process without hooks has none."""
 
     phase: str
 

@@ -24,7 +24,7 @@ _PAGE_RUN = re.compile(r"(\d{1,12})([nazfs])")
 
 
 class PageRun(NamedTuple):
-    """Pages in a row that are alike.
+    """A run of consecutive pages in the same state.
 
     `state` is n for absent; a or z for anonymous, exclusive or not; f or s for from a file, exclusive or not.
     """
@@ -49,16 +49,17 @@ class MemoryMapping:
     runs: list[PageRun] = field(default_factory=list)
 
 
-def _undeleted(path: str) -> str:
+def _without_deleted_mark(path: str) -> str:
     return path.removesuffix(" (deleted)")
 
 
 def image_name(image: ImageRecord) -> str:
-    return posixpath.basename(_undeleted(image.path))
+    """Returns the name of a loaded ELF file, without its folder."""
+    return posixpath.basename(_without_deleted_mark(image.path))
 
 
 def program_name(images: Sequence[ImageRecord], expected: str) -> str | None:
-    """The name of the image that is the program. After exec it may be another than the one that was started."""
+    """Returns the name of the image that is the program. After exec it may differ from the `expected` one."""
     names = [image_name(image) for image in images]
     if expected in names:
         return expected
@@ -70,7 +71,7 @@ def _mapping(record: MapRecord) -> MemoryMapping:
         start=record.start,
         end=record.start + record.size,
         mode=record.mode,
-        path=_undeleted(record.path),
+        path=_without_deleted_mark(record.path),
         rss=record.rss,
         anonymous=record.anonymous,
         shared=record.shared,
@@ -79,8 +80,8 @@ def _mapping(record: MapRecord) -> MemoryMapping:
     )
 
 
-def _as_it_grew(mapping: MemoryMapping, page: int) -> MemoryMapping:
-    """A program that is running fills pages between the reading of smaps and that of pagemap. The later one counts."""
+def _with_later_pages(mapping: MemoryMapping, page: int) -> MemoryMapping:
+    """Adds to a mapping the pages that the running program filled between the reading of smaps and that of pagemap."""
     grown = page * sum(run.pages for run in mapping.runs if run.state == "a") - mapping.anonymous
     if grown <= 0 or mapping.rss + grown > mapping.end - mapping.start:
         return mapping
@@ -88,10 +89,11 @@ def _as_it_grew(mapping: MemoryMapping, page: int) -> MemoryMapping:
 
 
 class Snapshot(Records):
-    """`closing` is its last record, which a snapshot that was cut short lacks.
+    """The mappings and the live blocks of a process at one moment.
 
-    `impossible_blocks` counts those that were left out for being larger than all the mappings together. They come
-    from a program that has written over the hooks' table.
+    `closing` is its last record, which a snapshot that was cut short lacks. `impossible_blocks` counts those that were
+    left out for being larger than all the mappings together. They come from a program that has written over the hooks'
+    table.
     """
 
     def __init__(self, records: Sequence[Record]) -> None:
@@ -110,7 +112,7 @@ class Snapshot(Records):
                 self.mappings[-1].runs.extend(PageRun(int(count), state) for count, state in runs)
         self._adds_up = self.closing is not None and self.closing.rss == self._total()
         if self.closing and self._adds_up:
-            self.mappings = [_as_it_grew(mapping, self.closing.page_bytes) for mapping in self.mappings]
+            self.mappings = [_with_later_pages(mapping, self.closing.page_bytes) for mapping in self.mappings]
             self.closing = msgspec.structs.replace(self.closing, rss=self._total())
 
     def _total(self) -> int:

@@ -7,10 +7,10 @@ from devprof.model import Value
 
 
 class CgroupCounts(Value, frozen=True, kw_only=True):
-    """What the kernel has counted in a cgroup since it was made.
+    """The kernel's counters for a cgroup, since it was made.
 
-    `stat` is its memory.stat. `limit_hits` is how often it had to make room, and `peak_bytes` is None on a kernel
-    that keeps no peak.
+    `stat` is its memory.stat. `limit_hits` is how often it had to make room, and `peak_bytes` is None on a kernel that
+    keeps no peak.
     """
 
     version: int
@@ -46,10 +46,10 @@ SEARCH = StoredFile("file of trials", Search)
 
 
 def search_path(job_folder: Path) -> Path:
-    """The file is written last, and so marks the search as whole."""
+    """Returns the path of the stored search. That file is written last, and so marks the search as whole."""
     return job_folder / "minimum" / "search.json"
 
 
 def run_path(job_folder: Path, index: int) -> Path:
-    """The execution's folder of one of the search's runs."""
+    """Returns the execution folder of one of the search's runs."""
     return job_folder / "minimum" / str(index)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.evidence import PAGE, analyse, codes_of, finding_of, sealed, snapshot_text
 
 from devprof.analysis.ledger.accounting import make_ledger
-from devprof.analysis.ledger.pages import Claim, Owner, ResidentPages, Stretch
+from devprof.analysis.ledger.pages import OwnedRange, Owner, ResidentPages, ResidentRange
 from devprof.capture.evidence import Ending
 from devprof.capture.names import Names, ProgramLayout, StaticObject
 from devprof.capture.snapshot import Snapshot
@@ -148,7 +148,7 @@ def test_unnamed_mappings_are_known_by_their_shape_or_by_the_hooks():
     }
 
 
-def test_what_nothing_claims_is_unexplained_and_not_guessed():
+def test_what_has_no_owner_is_unexplained_and_not_guessed():
     stranger = "map start=0x51000 size=8192 mode=rw-p rss=8192 anon=8192\npages runs=2a"
     assert rows_of(stranger) == {"unexplained": 2 * PAGE}
     assert rows_of(HEAP + stranger, hooked=False) == {
@@ -224,15 +224,17 @@ RANGES = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 20)), max_size=5)
 
 
 @given(st.sets(st.integers(0, 63)), st.lists(RANGES, max_size=4))
-def test_each_byte_goes_to_the_first_claim_on_it(resident, rounds):
-    pages = ResidentPages(Stretch(at, at + 1, True, False) for at in resident)
+def test_each_byte_goes_to_the_first_range_that_has_it(resident, rounds):
+    pages = ResidentPages(ResidentRange(at, at + 1, True, False) for at in resident)
     got, right = {}, {}
     for number, ranges in enumerate(rounds):
-        claims = [Claim(start, start + length, Owner(str(number), f"{start}+{length}")) for start, length in ranges]
-        for owner, stretch in pages.take(claims):
-            assert stretch.start not in got
-            got[stretch.start] = owner
-        for claim in sorted(claims):
-            for at in resident & set(range(claim.start, claim.end)):
-                right.setdefault(at, claim.owner)
+        owned_ranges = [
+            OwnedRange(start, start + length, Owner(str(number), f"{start}+{length}")) for start, length in ranges
+        ]
+        for owner, taken in pages.take(owned_ranges):
+            assert taken.start not in got
+            got[taken.start] = owner
+        for owned in sorted(owned_ranges):
+            for at in resident & set(range(owned.start, owned.end)):
+                right.setdefault(at, owned.owner)
     assert got == right

@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.evidence import sealed
 
-from devprof.analysis.stacks.frame_filter import is_plumbing
+from devprof.analysis.stacks.frame_filter import is_skipped
 from devprof.capture.parsing import Records
 from devprof.capture.profiles import read_profiles
 from devprof.formats.calls import called_address
 from devprof.model import Frame
 
-PLUMBING = (
+SKIPPED = (
     "xalloc xmalloc av_malloc g_malloc0 sqlite3MemRealloc lzma_alloc my_alloc_aligned alloc_or_die safe_strdup "
     "cv::fastMalloc onnxruntime::BFCArena::Extend Pool<int>::take std::vector<float>::_M_default_append "
     "Eigen::PlainObjectBase<Matrix>::resize alloc::raw_vec::finish_grow"
@@ -19,19 +19,19 @@ PLUMBING = (
 MEANINGFUL = "main make_ring alloc_frames allocate_tensors Camera::open log_frame MaxPool2d::run reallocate_ring_buffer"
 
 
-@pytest.mark.parametrize("function", [*PLUMBING.split(), *MEANINGFUL.split()])
+@pytest.mark.parametrize("function", [*SKIPPED.split(), *MEANINGFUL.split()])
 def test_which_names_say_what_the_memory_is_for(function):
-    assert is_plumbing(Frame(function=function, module="app")) == (function in PLUMBING.split())
+    assert is_skipped(Frame(function=function, module="app")) == (function in SKIPPED.split())
 
 
-def test_a_runtimes_frame_and_a_system_headers_are_plumbing():
-    assert is_plumbing(Frame(function="fopen", module="libc.so.6"))
-    assert is_plumbing(Frame(function="push", source="/usr/include/boost/circular_buffer.hpp:9", module="app"))
+def test_a_runtimes_frame_and_a_system_headers_are_skipped():
+    assert is_skipped(Frame(function="fopen", module="libc.so.6"))
+    assert is_skipped(Frame(function="push", source="/usr/include/boost/circular_buffer.hpp:9", module="app"))
 
 
 @given(st.lists(st.lists(st.integers(1, 4), max_size=8), min_size=1, max_size=12))
 def test_stacks_that_share_their_outer_frames_are_read_whole(stacks):
-    """Each is given outermost first, and written as the board writes it."""
+    """The stacks are given outermost first, and written as the board writes it."""
     lines, writers = ["profile pid=7 image=1 peak=0 mapped=0 shortened=0 overflowed=0", "file id=1 build= path=/a"], {}
     for number, stack in enumerate(stacks, 1):
         shared = max((depth for depth in range(1, len(stack) + 1) if tuple(stack[:depth]) in writers), default=0)

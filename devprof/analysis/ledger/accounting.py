@@ -1,4 +1,4 @@
-"""Gives each resident byte of a snapshot one label. What no row claims stays in `unexplained`."""
+"""Makes the ledger of a snapshot, in which each resident byte has one row. The rest stays in `unexplained`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.attribution import ALLOCATOR, OTHER_HEAP, Claims
+from devprof.analysis.ledger.attribution import ALLOCATOR, OTHER_HEAP, Attribution
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.pages import Owner, ResidentPages, Stretch, resident_pages
+from devprof.analysis.ledger.pages import Owner, ResidentPages, ResidentRange, resident_pages
 from devprof.base import ranges
 from devprof.capture.names import Names
 from devprof.capture.records import SmallBlocksRecord
@@ -22,7 +22,7 @@ _GROUPS = get_args(RowGroup)
 
 @dataclass
 class _Amount:
-    """Resident bytes, and how many of them are anonymous and shared."""
+    """A number of resident bytes, and how many of them are anonymous and shared."""
 
     total: int = 0
     anonymous: int = 0
@@ -33,12 +33,12 @@ class _Amount:
         self.anonymous += anonymous
         self.shared += shared
 
-    def add_stretch(self, stretch: Stretch) -> None:
-        size = stretch.end - stretch.start
+    def add_range(self, resident_range: ResidentRange) -> None:
+        size = resident_range.end - resident_range.start
         self.total += size
-        if stretch.anonymous:
+        if resident_range.anonymous:
             self.anonymous += size
-        if stretch.shared:
+        if resident_range.shared:
             self.shared += size
 
     def as_row(self, owner: Owner) -> LedgerRow:
@@ -55,10 +55,10 @@ class _Amount:
 
 
 class Ledger(NamedTuple):
-    """`buffers` are those that were given, with their resident bytes.
+    """The rows of a ledger, and the same bytes in more detail.
 
-    Unlike the rows, those figures give a byte to every buffer in which it lies. `parts` are the rows but the
-    last, divided among their buffers and stacks.
+    `buffers` are those that were given, with their resident bytes. Unlike the rows, those figures give a byte to every
+    buffer in which it lies. `parts` are the rows but the last, divided among their buffers and stacks.
     """
 
     rows: tuple[LedgerRow, ...]
@@ -66,15 +66,16 @@ class Ledger(NamedTuple):
     parts: dict[Owner, int]
 
 
-def _settle(snapshot: Snapshot, claims: Claims, resident: ResidentPages) -> dict[Owner, _Amount]:
+def _attribute(snapshot: Snapshot, attribution: Attribution, resident: ResidentPages) -> dict[Owner, _Amount]:
+    """Returns the resident bytes of each owner."""
     amounts: dict[Owner, _Amount] = defaultdict(_Amount)
-    for round_of_claims in claims.in_order_of_evidence():
-        for owner, stretch in resident.take(round_of_claims):
-            amounts[owner].add_stretch(stretch)
+    for owned_ranges in attribution.rounds():
+        for owner, resident_range in resident.take(owned_ranges):
+            amounts[owner].add_range(resident_range)
     # A mapping whose pages are not known can only be given away whole.
     for mapping in snapshot.mappings:
-        if not mapping.runs and mapping.rss and (whole_owner := claims.owner_by_name(mapping)):
-            amounts[whole_owner].add(mapping.rss, anonymous=mapping.anonymous, shared=mapping.shared)
+        if not mapping.runs and mapping.rss and (named := attribution.owner_by_name(mapping)):
+            amounts[named].add(mapping.rss, anonymous=mapping.anonymous, shared=mapping.shared)
     # Small blocks come as one sum; they lie in the pages that the allocator was given above.
     small = sum(record.bytes for record in snapshot.all(SmallBlocksRecord))
     _move(amounts, ALLOCATOR, OTHER_HEAP, small)
@@ -82,12 +83,14 @@ def _settle(snapshot: Snapshot, claims: Claims, resident: ResidentPages) -> dict
 
 
 def _move(amounts: dict[Owner, _Amount], source: Owner, destination: Owner, most: int) -> None:
+    """Moves anonymous bytes from one owner to another: `most`, or as many as the source has."""
     moved = min(most, amounts[source].anonymous)
     amounts[source].add(-moved, anonymous=-moved)
     amounts[destination].add(moved, anonymous=moved)
 
 
-def _in_engines_words(parts: dict[Owner, _Amount], engine: EngineRows) -> dict[Owner, _Amount]:
+def _in_engine_rows(parts: dict[Owner, _Amount], engine: EngineRows) -> dict[Owner, _Amount]:
+    """Moves the bytes of a model's runner from the usual rows to those of its engine."""
     amounts: dict[Owner, _Amount] = defaultdict(_Amount)
     for owner, amount in parts.items():
         amounts[engine.owner_of(owner)].add(amount.total, anonymous=amount.anonymous, shared=amount.shared)
@@ -107,11 +110,11 @@ def _by_row(parts: dict[Owner, _Amount]) -> dict[Owner, _Amount]:
 
 
 def _with_resident_bytes(
-    buffers: Sequence[Buffer], snapshot: Snapshot, claims: Claims, resident: ResidentPages
+    buffers: Sequence[Buffer], snapshot: Snapshot, attribution: Attribution, resident: ResidentPages
 ) -> tuple[Buffer, ...]:
-    """Where a mapping's pages could not be read, nothing says which of its buffers are resident."""
+    """Adds its resident bytes to each live buffer, unless the pages of its mapping could not be read."""
     unread = [(mapping.start, mapping.end) for mapping in snapshot.mappings if mapping.rss and not mapping.runs]
-    live, rows = set(claims.live_buffers()), []
+    live, rows = set(attribution.live_buffers()), []
     for buffer in buffers:
         if buffer in live and buffer.address is not None:
             extent = (buffer.address, buffer.address + (buffer.measured_bytes or 0))
@@ -129,14 +132,17 @@ def make_ledger(
     names: Names | None = None,
     engine: EngineRows | None = None,
 ) -> Ledger:
-    """The rows add up to `peak_bytes`, which may be above the snapshot's own total. The snapshot must be whole."""
+    """Returns the ledger of a whole snapshot.
+
+    The rows add up to `peak_bytes`, which may be above the snapshot's own total.
+    """
     assert snapshot.closing
     page = snapshot.closing.page_bytes
-    claims = Claims(snapshot, page, buffers, file_name, names or Names())
+    attribution = Attribution(snapshot, page, buffers, file_name, names or Names())
     resident = resident_pages(snapshot)
-    parts = _settle(snapshot, claims, resident)
+    parts = _attribute(snapshot, attribution, resident)
     if engine:
-        parts = _in_engines_words(parts, engine)
+        parts = _in_engine_rows(parts, engine)
     rows = [amount.as_row(owner) for owner, amount in _by_row(parts).items() if amount.total]
     rows.sort(key=lambda row: (_GROUPS.index(row.group), -row.bytes))
     # Pages from files leave through munmap, which is never missed; so a peak above the snapshot was anonymous.
@@ -146,4 +152,4 @@ def make_ledger(
         unexplained.add(-row.bytes, anonymous=-row.anonymous_bytes)
     rows.append(unexplained.as_row(Owner(RowId.UNEXPLAINED)))
     sizes = {owner: amount.total for owner, amount in parts.items()}
-    return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, claims, resident), sizes)
+    return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, attribution, resident), sizes)

@@ -1,14 +1,14 @@
-"""Who owns which addresses of a snapshot.
+"""Attributes the addresses of a snapshot to their owners.
 
-Every claim rests on evidence of its own: an address that the hooks recorded, a symbol, or the name or shape of
-a mapping.
+Each range rests on evidence of its own: an address that the hooks recorded, a symbol, or the name or shape of a
+mapping.
 """
 
 import itertools
 import posixpath
 from collections.abc import Iterator, Sequence
 
-from devprof.analysis.ledger.pages import Claim, Owner
+from devprof.analysis.ledger.pages import OwnedRange, Owner
 from devprof.base.units import KIB, round_up
 from devprof.capture.names import Names, StaticObject, is_hooks_library, is_shared_library
 from devprof.capture.records import BlockRecord, ImageRecord, RangeRecord, SmallBlocksRecord, SnapshotPhaseRecord
@@ -39,14 +39,14 @@ _BLOCK_HEADER, _BLOCK_TRAILER = 16, 8
 _LARGEST_GUARD = 128 * KIB
 
 
-def _buffer_claim(buffer: Buffer) -> Claim:
+def _buffer_range(buffer: Buffer) -> OwnedRange:
     assert buffer.address is not None
     owner = Owner(_BUFFER_ROWS.get(buffer.kind, RowId.SCRATCH), part=buffer.name)
-    return Claim(buffer.address, buffer.address + (buffer.measured_bytes or 0), owner)
+    return OwnedRange(buffer.address, buffer.address + (buffer.measured_bytes or 0), owner)
 
 
-def _short(name: str) -> str:
-    """A C++ name without its template arguments, parameters and result type."""
+def _short_name(name: str) -> str:
+    """Returns a C++ name without its template arguments, parameters and result type."""
     kept, depth = "", 0
     for character in name.replace("(anonymous namespace)::", ""):
         if character in "<(":
@@ -58,28 +58,34 @@ def _short(name: str) -> str:
     return kept.rpartition(" ")[2]
 
 
-def _object_claim(item: StaticObject, image: ImageRecord) -> Claim:
-    owner = Owner(RowId.WEIGHTS) if item.is_weights else Owner(RowId.STATIC_OBJECT, _short(item.name))
-    return Claim(image.bias + item.start, image.bias + item.end, owner)
+def _object_range(item: StaticObject, image: ImageRecord) -> OwnedRange:
+    owner = Owner(RowId.WEIGHTS) if item.is_weights else Owner(RowId.STATIC_OBJECT, _short_name(item.name))
+    return OwnedRange(image.bias + item.start, image.bias + item.end, owner)
 
 
-def _is_barred(mapping: MemoryMapping) -> bool:
+def _is_inaccessible(mapping: MemoryMapping) -> bool:
     return mapping.mode.startswith("---")
 
 
 def _is_arena(mapping: MemoryMapping, following: MemoryMapping | None, span: int) -> bool:
-    """glibc's arenas are aligned to their greatest size, and the part that is not yet in use is barred."""
+    """Says whether a mapping is one of glibc's arenas.
+
+    They are aligned to their greatest size, `span`, and the part that is not yet in use is inaccessible.
+    """
     if mapping.path or mapping.start % span:
         return False
     if mapping.end % span == 0:
         return True
     return (
-        following is not None and following.start == mapping.end and _is_barred(following) and not following.end % span
+        following is not None
+        and following.start == mapping.end
+        and _is_inaccessible(following)
+        and not following.end % span
     )
 
 
 def _is_guard_of(below: MemoryMapping, mapping: MemoryMapping) -> bool:
-    is_guard = _is_barred(below) and not below.path and below.end - below.start <= _LARGEST_GUARD
+    is_guard = _is_inaccessible(below) and not below.path and below.end - below.start <= _LARGEST_GUARD
     return is_guard and below.end == mapping.start
 
 
@@ -92,8 +98,8 @@ def _file_owner(path: str) -> Owner:
     return Owner(RowId.MAPPED_FILE, name)
 
 
-class Claims:
-    """The claims on one whole snapshot."""
+class Attribution:
+    """The owners of the address ranges in one whole snapshot."""
 
     def __init__(self, snapshot: Snapshot, page: int, buffers: Sequence[Buffer], file_name: str, names: Names) -> None:
         self._snapshot, self._page, self._buffers, self._names = snapshot, page, buffers, names
@@ -102,58 +108,58 @@ class Claims:
         self._hooked = snapshot.last(SnapshotPhaseRecord) is not None
         self._buffer_at = {(buffer.address, buffer.measured_bytes): buffer for buffer in buffers if buffer.site}
 
-    def in_order_of_evidence(self) -> Iterator[list[Claim]]:
-        """Rounds of claims, the most specific first. A round gets only what the earlier ones have left."""
+    def rounds(self) -> Iterator[list[OwnedRange]]:
+        """Yields owned ranges in rounds, the most specific evidence first. A round gets what earlier ones have left."""
         yield self._ranges("hooks")
         # The smallest first, since one may lie inside another.
-        named = sorted(filter(_is_named_range, self._buffers), key=lambda buffer: buffer.measured_bytes or 0)
+        named = sorted(filter(_is_named_buffer, self._buffers), key=lambda buffer: buffer.measured_bytes or 0)
         for buffer in named[:_MOST_NAMED_BUFFERS]:
-            yield [_buffer_claim(buffer)]
+            yield [_buffer_range(buffer)]
         yield [self._block(record) for record in self._snapshot.all(BlockRecord)]
         for image in self._snapshot.all(ImageRecord):
             if image_name(image) == self._program:
                 yield from self._inside_program(image)
             elif weights := self._names.library_weights.get(image.path):
-                yield [_object_claim(item, image) for item in weights]
+                yield [_object_range(item, image) for item in weights]
         yield [self._whole_image(image) for image in self._snapshot.all(ImageRecord)]
         yield self._ranges("program")
         yield [*self._pages_around_blocks(), *self._heaps()]
         yield self._ranges("loader")
         yield self._stacks()
         with_small_blocks = {record.mapping for record in self._snapshot.all(SmallBlocksRecord)}
-        yield [_whole(mapping, ALLOCATOR) for mapping in self._mappings if mapping.start in with_small_blocks]
-        yield [_whole(mapping, owner) for mapping in self._mappings if (owner := self.owner_by_name(mapping))]
+        yield [_whole_mapping(mapping, ALLOCATOR) for mapping in self._mappings if mapping.start in with_small_blocks]
+        yield [_whole_mapping(mapping, owner) for mapping in self._mappings if (owner := self.owner_by_name(mapping))]
 
     def live_buffers(self) -> list[Buffer]:
-        """Those that are known to lie at their address at the moment of the snapshot."""
+        """Returns the buffers that are known to lie at their address at the moment of the snapshot."""
         blocks = {(record.address, record.bytes) for record in self._snapshot.all(BlockRecord)}
         allocated = [buffer for place, buffer in self._buffer_at.items() if place in blocks]
-        return [*filter(_is_named_range, self._buffers), *allocated]
+        return [*filter(_is_named_buffer, self._buffers), *allocated]
 
-    def _ranges(self, owner: str) -> list[Claim]:
+    def _ranges(self, owner: str) -> list[OwnedRange]:
         return [
-            Claim(record.start, record.start + record.size, _RANGE_OWNERS[owner]._replace(part=record.stack))
+            OwnedRange(record.start, record.start + record.size, _RANGE_OWNERS[owner]._replace(part=record.stack))
             for record in self._snapshot.all(RangeRecord)
             if record.owner == owner
         ]
 
-    def _block(self, record: BlockRecord) -> Claim:
+    def _block(self, record: BlockRecord) -> OwnedRange:
         if buffer := self._buffer_at.get((record.address, record.bytes)):
-            return _buffer_claim(buffer)
+            return _buffer_range(buffer)
         owner = Owner(RowId.TEMPORARIES) if record.tagged else OTHER_HEAP
-        return Claim(record.address, record.address + record.bytes, owner._replace(part=record.stack))
+        return OwnedRange(record.address, record.address + record.bytes, owner._replace(part=record.stack))
 
-    def _inside_program(self, image: ImageRecord) -> Iterator[list[Claim]]:
+    def _inside_program(self, image: ImageRecord) -> Iterator[list[OwnedRange]]:
         layout, bias = self._names.program, image.bias
         if layout is None:
             inside = [mapping for mapping in self._mappings if image.start <= mapping.start < image.end]
-            yield [_whole(mapping, _CODE) for mapping in inside if "x" in mapping.mode]
+            yield [_whole_mapping(mapping, _CODE) for mapping in inside if "x" in mapping.mode]
             return
-        yield [Claim(bias + start, bias + end, HOOKS) for start, end in layout.hooks]
-        yield [_object_claim(item, image) for item in layout.objects]
-        yield [Claim(bias + start, bias + end, _CODE) for start, end in layout.code]
+        yield [OwnedRange(bias + start, bias + end, HOOKS) for start, end in layout.hooks]
+        yield [_object_range(item, image) for item in layout.objects]
+        yield [OwnedRange(bias + start, bias + end, _CODE) for start, end in layout.code]
 
-    def _whole_image(self, image: ImageRecord) -> Claim:
+    def _whole_image(self, image: ImageRecord) -> OwnedRange:
         name = image_name(image)
         if name == self._program:
             owner = Owner(RowId.PROGRAM_DATA)
@@ -161,32 +167,33 @@ class Claims:
             owner = HOOKS
         else:
             owner = Owner(RowId.LIBRARY, name)
-        return Claim(image.start, round_up(image.end, self._page), owner)
+        return OwnedRange(image.start, round_up(image.end, self._page), owner)
 
-    def _pages_around_blocks(self) -> Iterator[Claim]:
+    def _pages_around_blocks(self) -> Iterator[OwnedRange]:
+        """Yields the whole pages that each block and its header lie in. What the block leaves is the allocator's."""
         for record in self._snapshot.all(BlockRecord):
             start, end = record.address - _BLOCK_HEADER, record.address + record.bytes + _BLOCK_TRAILER
-            yield Claim(start - start % self._page, round_up(end, self._page), ALLOCATOR)
+            yield OwnedRange(start - start % self._page, round_up(end, self._page), ALLOCATOR)
 
-    def _heaps(self) -> Iterator[Claim]:
-        """The brk heap and the arenas. Without hooks, nothing tells the live blocks in them from the rest."""
+    def _heaps(self) -> Iterator[OwnedRange]:
+        """Yields the brk heap and the arenas. Without hooks, nothing tells the live blocks in them from the rest."""
         is_64_bit = self._mappings[-1].end > 1 << 32
         arena_span = 64 << 20 if is_64_bit else 1 << 20
         owner = ALLOCATOR if self._hooked else _MALLOC_HEAP
         for mapping, following in itertools.zip_longest(self._mappings, self._mappings[1:]):
             if mapping.path == "[heap]" or _is_arena(mapping, following, arena_span):
-                yield _whole(mapping, owner)
+                yield _whole_mapping(mapping, owner)
 
-    def _stacks(self) -> list[Claim]:
-        """A thread's stack is the unnamed mapping just above a small guard."""
+    def _stacks(self) -> list[OwnedRange]:
+        """Returns the stacks of all threads. Each but the main one is an unnamed mapping above a small guard."""
         stacks = [mapping for mapping in self._mappings if mapping.path.startswith("[stack")]
         for below, mapping in itertools.pairwise(self._mappings):
             if not mapping.path and _is_guard_of(below, mapping):
                 stacks.append(mapping)
-        return [_whole(mapping, _STACKS) for mapping in stacks]
+        return [_whole_mapping(mapping, _STACKS) for mapping in stacks]
 
     def owner_by_name(self, mapping: MemoryMapping) -> Owner | None:
-        """What a mapping is, from smaps alone."""
+        """Returns the owner of a mapping, as far as smaps alone shows it."""
         path = mapping.path
         if path.startswith("/"):
             return _file_owner(path)
@@ -201,9 +208,10 @@ class Claims:
         return Owner(RowId.ANONYMOUS_MAPPINGS)
 
 
-def _is_named_range(buffer: Buffer) -> bool:
+def _is_named_buffer(buffer: Buffer) -> bool:
+    """Says whether the program named this range itself, with devprof_buffer."""
     return buffer.address is not None and buffer.site is None
 
 
-def _whole(mapping: MemoryMapping, owner: Owner) -> Claim:
-    return Claim(mapping.start, mapping.end, owner)
+def _whole_mapping(mapping: MemoryMapping, owner: Owner) -> OwnedRange:
+    return OwnedRange(mapping.start, mapping.end, owner)

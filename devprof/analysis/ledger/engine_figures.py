@@ -18,7 +18,7 @@ _KIND_OF_BUFFER = {
 
 
 def _buffers(result: Result, rows: EngineRows) -> tuple[Buffer, ...]:
-    """One for each row of the live heap, beside its estimate."""
+    """Returns a buffer for each row of the live heap, with its measured bytes beside its estimate."""
     if result.rss is None or not result.rss.ledger:
         return result.buffers
     resident, requested = {row.id: row.bytes for row in result.rss.ledger}, rows.requested()
@@ -30,8 +30,8 @@ def _buffers(result: Result, rows: EngineRows) -> tuple[Buffer, ...]:
     return tuple(buffers.values())
 
 
-def _layer_findings(said: RunnerOutput) -> list[Finding]:
-    nodes, operators = said.statistics.get("steady_nodes"), said.statistics.get("operators")
+def _layer_findings(runner_output: RunnerOutput) -> list[Finding]:
+    nodes, operators = runner_output.statistics.get("steady_nodes"), runner_output.statistics.get("operators")
     if not nodes or not operators or nodes >= operators:
         return []
     message = (
@@ -41,8 +41,8 @@ def _layer_findings(said: RunnerOutput) -> list[Finding]:
     return [Finding.of(Code.LAYERS_NOT_TIMED, message)]
 
 
-def _table_findings(said: RunnerOutput) -> list[Finding]:
-    if not said.statistics.get("still_rising"):
+def _mapped_weights_findings(runner_output: RunnerOutput) -> list[Finding]:
+    if not runner_output.statistics.get("still_rising"):
         return []
     message = (
         "Each new input was still reading more of the mapped weights when the run ended. In a long run, RSS may rise "
@@ -51,9 +51,10 @@ def _table_findings(said: RunnerOutput) -> list[Finding]:
     return [Finding.of(Code.WEIGHTS_STILL_BEING_READ, message)]
 
 
-def with_engine_figures(result: Result, rows: EngineRows, said: RunnerOutput) -> Result:
+def with_engine_figures(result: Result, rows: EngineRows, runner_output: RunnerOutput) -> Result:
+    """Adds the engine's version, time and statistics, and the measured size of each of its buffers."""
     assert result.engine
-    version = result.engine.version or said.version or "unknown"
-    engine = replace(result.engine, version=version, seconds=said.seconds, statistics=said.statistics)
+    version = result.engine.version or runner_output.version or "unknown"
+    engine = replace(result.engine, version=version, seconds=runner_output.seconds, statistics=runner_output.statistics)
     result = replace(result, engine=engine, buffers=_buffers(result, rows))
-    return result.adding(*_layer_findings(said), *_table_findings(said))
+    return result.adding(*_layer_findings(runner_output), *_mapped_weights_findings(runner_output))

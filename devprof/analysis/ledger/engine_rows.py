@@ -1,7 +1,7 @@
-"""Puts the ledger of a model's runner in its engine's words.
+"""Attributes the memory of a model's runner to its engine's rows, such as the arena and the weights.
 
-The engines' libraries have no symbols. So a block is told by the runner's function in its stack, which gives its
-phase; by its size; and by whether it was still blank after loading.
+The engines' libraries have no symbols. So a block is told by the runner's function in its stack, which gives its phase;
+by its size; and by whether it held only zeros after loading.
 """
 
 from collections import Counter, defaultdict
@@ -32,18 +32,21 @@ def _row_id(stored: str) -> RowId:
 
 
 class EngineRows:
-    """The engine's row for each part of one snapshot. What the evidence does not place keeps its usual row."""
+    """The engine's row for each part of one snapshot. What the evidence does not place keeps its usual row.
+
+    `zero_ranges` are the addresses that held only zeros when loading ended.
+    """
 
     def __init__(
         self,
-        words: EngineLedgerSpec,
-        holdings: ProcessHeapProfile,
+        spec: EngineLedgerSpec,
+        heap_profile: ProcessHeapProfile,
         snapshot: Snapshot,
         capture: Capture,
-        blank: Sequence[tuple[int, int]],
+        zero_ranges: Sequence[tuple[int, int]],
     ) -> None:
-        self._terms, self._holdings, self._blank = words, holdings, blank
-        self._while_running = _row_id(words.while_running)
+        self._spec, self._heap_profile, self._zero_ranges = spec, heap_profile, zero_ranges
+        self._while_running = _row_id(spec.while_running)
         self._phases = {record.name: record for record in capture.all(PhaseRecord)}
         moment = snapshot.last(SnapshotPhaseRecord)
         self._phase = moment.phase if moment else None
@@ -52,13 +55,14 @@ class EngineRows:
             self._blocks[block.stack or 0].append(block)
 
     def _function_of(self, stack: int) -> str | None:
-        """None for a worker thread's stack, and for one that was cut short or left out."""
-        functions = {frame.function for frame in self._holdings.namer.named_by_id(stack).frames}
+        """Returns the runner's function in a stack. A worker thread's stack has none, nor has one that was cut."""
+        functions = {frame.function for frame in self._heap_profile.namer.named_by_id(stack).frames}
         return next((function for function in _FUNCTIONS if function in functions), None)
 
-    def _waited_for_an_inference(self, stack: int) -> bool:
+    def _was_untouched_after_loading(self, stack: int) -> bool:
+        """Says whether most of a stack's blocks held only zeros after loading, and so are for an inference to fill."""
         extents = [(block.address, block.address + block.bytes) for block in self._blocks[stack]]
-        return 2 * ranges.length(ranges.intersection(extents, self._blank)) > ranges.length(extents)
+        return 2 * ranges.length(ranges.intersection(extents, self._zero_ranges)) > ranges.length(extents)
 
     def _row_of_large_blocks(self, stack: int) -> RowId | None:
         function = self._function_of(stack)
@@ -70,49 +74,53 @@ class EngineRows:
             return self._while_running
         if function is None:
             return None
-        if self._waited_for_an_inference(stack):
+        if self._was_untouched_after_loading(stack):
             has_arena = self._while_running != RowId.TENSORS
             return RowId.ARENA if has_arena else RowId.ENGINE_STATE
         return RowId.WEIGHTS_COPIED if function == _LOADING else RowId.KERNEL_SCRATCH
 
     def owner_of(self, owner: Owner) -> Owner:
-        if owner.id is RowId.LIBRARY and owner.subject == self._terms.library:
+        """Returns the engine's row for a usual owner, or that owner itself if it has none."""
+        if owner.id is RowId.LIBRARY and owner.subject == self._spec.library:
             return Owner(RowId.ENGINE_CODE)
-        if owner.id is RowId.MAPPED_FILE and owner.subject in self._terms.weight_files:
+        if owner.id is RowId.MAPPED_FILE and owner.subject in self._spec.weight_files:
             return Owner(RowId.WEIGHTS_MAPPED)
         if owner.id.group == "heap" and isinstance(owner.part, int) and (row := self._row_of_large_blocks(owner.part)):
             return Owner(row)
         return owner
 
     def _small_bytes_by_row(self) -> Counter[RowId]:
-        """Those of stacks that are not known count as far as the phases' own figures show them to be from set-up."""
-        placed: Counter[RowId] = Counter()
-        unplaced = from_set_up = 0
-        for stack, held in self._holdings.at_rss_peak.items():
-            function = self._function_of(stack) if held.kind == "heap" else None
+        """Returns the bytes of the blocks below a page, by row.
+
+        Those of stacks that are not known count as far as the phases' own figures show them to be from set-up.
+        """
+        by_row: Counter[RowId] = Counter()
+        unattributed = from_set_up = 0
+        for stack, usage in self._heap_profile.at_rss_peak.items():
+            function = self._function_of(stack) if usage.kind == "heap" else None
             if function is None:
-                unplaced += held.small_bytes
+                unattributed += usage.small_bytes
             elif function == _BUFFERS:
-                placed[RowId.INPUTS_AND_OUTPUTS] += held.small_bytes
+                by_row[RowId.INPUTS_AND_OUTPUTS] += usage.small_bytes
             else:
-                placed[RowId.ENGINE_STATE] += held.small_bytes
+                by_row[RowId.ENGINE_STATE] += usage.small_bytes
             if function not in (None, _RUNNING):
-                from_set_up += held.record.bytes
+                from_set_up += usage.record.bytes
         if self._phase in _SET_UP_PHASES:
-            placed[RowId.ENGINE_STATE] += unplaced
+            by_row[RowId.ENGINE_STATE] += unattributed
         elif loading := self._phases.get("loading"):
-            placed[RowId.ENGINE_STATE] += max(0, min(unplaced, loading.live - from_set_up))
-        return placed
+            by_row[RowId.ENGINE_STATE] += max(0, min(unattributed, loading.live - from_set_up))
+        return by_row
 
     def small_blocks(self) -> dict[Owner, int]:
-        """How much of the blocks below a page goes to each row."""
+        """Returns the bytes of the blocks below a page, by owner."""
         return {Owner(row): size for row, size in self._small_bytes_by_row().items()}
 
-    def freed(self, unclaimed: int) -> dict[Owner, int]:
-        """Of the allocator's `unclaimed` bytes, those that are not the overhead of live blocks."""
-        blocks = sum(held.record.blocks for held in self._holdings.at_rss_peak.values() if held.kind == "heap")
-        kept = max(0, unclaimed - _BLOCK_OVERHEAD * blocks)
-        if not self._holdings.at_rss_peak:
+    def freed(self, allocator_bytes: int) -> dict[Owner, int]:
+        """Returns the allocator's bytes that are not the overhead of live blocks, by when they were freed."""
+        blocks = sum(usage.record.blocks for usage in self._heap_profile.at_rss_peak.values() if usage.kind == "heap")
+        kept = max(0, allocator_bytes - _BLOCK_OVERHEAD * blocks)
+        if not self._heap_profile.at_rss_peak:
             return {}
         later = 0
         if self._phase not in _SET_UP_PHASES:
@@ -121,7 +129,7 @@ class EngineRows:
         return {Owner(RowId.FREED_AFTER_LOADING): kept - later, Owner(RowId.FREED_DURING_INFERENCE): later}
 
     def requested(self) -> Counter[RowId]:
-        """What the blocks of each row were asked for with."""
+        """Returns the bytes that the blocks of each row were requested with."""
         sizes = self._small_bytes_by_row()
         for stack, blocks in self._blocks.items():
             owner = self.owner_of(OTHER_HEAP._replace(part=stack))

@@ -1,4 +1,4 @@
-"""What each stack and site of a process held: at the heap's own peak, and requested and resident at that of RSS."""
+"""Sums what the stacks and sites of a process held, at the peak of its heap and at the peak of its RSS."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,13 +14,14 @@ from devprof.capture.snapshot import Snapshot
 from devprof.model import Frame, Site, Stack
 
 MOST_SITES = 50
-# A site that held this nearly as much at both peaks is taken to have held the same blocks.
-_NEARLY = 0.05
+# A site whose sizes at the two peaks differ by no more than this share is taken to have held the same blocks.
+_SAME_SIZE_TOLERANCE = 0.05
 
 SiteKey = tuple[str | None, str | None, str | None]
 
 
 def site_key(site: Site) -> SiteKey:
+    """Returns what identifies a site: its function, source line and module."""
     return site.function, site.source, site.module
 
 
@@ -42,7 +43,7 @@ def _by_key(sites: Iterable[Site]) -> dict[SiteKey, Site]:
 
 
 def largest_sites(sites: Iterable[Site], most: int) -> tuple[Site, ...]:
-    """Each site once, the largest first, and then one without a name for all the rest, so that the list adds up."""
+    """Returns the largest sites in order, each once, and one without a name for the rest, so that the list adds up."""
     merged = sorted(_by_key(sites).values(), key=lambda site: -site.bytes)
     named = [site for site in merged if site.function]
     if rest := [site for site in merged if not site.function] + named[most:]:
@@ -51,7 +52,11 @@ def largest_sites(sites: Iterable[Site], most: int) -> tuple[Site, ...]:
 
 
 class ProcessHeapProfile:
-    """The heap and the mappings of one process, by call stack. Only the job's first process has a snapshot."""
+    """Heap and mmap usage of one process, by call stack.
+
+    Resident bytes are known only for the job's first process, since no other has a snapshot. `profile` is None unless
+    whole call stacks were recorded.
+    """
 
     def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer, snapshot: Snapshot) -> None:
         self.profile, self.namer = stacks.profile, StackNamer(stacks, site_namer)
@@ -63,52 +68,58 @@ class ProcessHeapProfile:
 
     def _sites_at_rss_peak(self, kind: Kind) -> list[Site]:
         return [
-            replace(self.namer.site(held.record), resident_bytes=held.resident_bytes)
-            for held in self.at_rss_peak.values()
-            if held.kind == kind
+            replace(self.namer.site(usage.record), resident_bytes=usage.resident_bytes)
+            for usage in self.at_rss_peak.values()
+            if usage.kind == kind
         ]
 
     def heap_sites(self, most: int = MOST_SITES) -> tuple[Site, ...]:
+        """Returns the largest sites at the heap's peak, with the resident bytes of those that held as much at RSS's."""
         in_snapshot, sites = _by_key(self._sites_at_rss_peak("heap")), []
         for site in largest_sites(map(self.namer.site, self._at_heap_peak), most):
-            then = in_snapshot.get(site_key(site)) if site.function else None
-            if then and then.resident_bytes is not None and abs(then.bytes - site.bytes) <= _NEARLY * site.bytes:
-                site = replace(site, resident_bytes=min(then.resident_bytes, site.bytes))
+            at_rss_peak = in_snapshot.get(site_key(site)) if site.function else None
+            if (
+                at_rss_peak
+                and at_rss_peak.resident_bytes is not None
+                and abs(at_rss_peak.bytes - site.bytes) <= _SAME_SIZE_TOLERANCE * site.bytes
+            ):
+                site = replace(site, resident_bytes=min(at_rss_peak.resident_bytes, site.bytes))
             sites.append(site)
         return tuple(sites)
 
     def mapping_sites(self) -> tuple[Site, ...]:
-        """At the peak of RSS; with no snapshot, at the end."""
+        """Returns the largest sites of direct mappings at the peak of RSS, or at exit if there is no snapshot."""
         if self.at_rss_peak:
             return largest_sites(self._sites_at_rss_peak("mapping"), MOST_SITES)
-        return largest_sites(self.mapped_at_the_end(), MOST_SITES)
+        return largest_sites(self.mappings_at_exit(), MOST_SITES)
 
-    def mapped_at_the_end(self) -> list[Site]:
+    def mappings_at_exit(self) -> list[Site]:
+        """Returns the sites of the direct mappings that the program held when it ended, or was killed."""
         return [self.namer.site(record) for record in sites_at(self._table, "mapped")]
 
-    def at_the_end(self) -> list[Site]:
-        """The program's own blocks when it ended, or was killed."""
+    def sites_at_exit(self) -> list[Site]:
+        """Returns the sites of the program's own blocks when it ended, or was killed."""
         records = sites_at(self._table, "exit")
-        return [self.namer.site(record) for record in records if not self.namer.is_runtimes_own(record)]
+        return [self.namer.site(record) for record in records if not self.namer.is_runtime_internal(record)]
 
     def stacks(self, process: str | None) -> list[Stack]:
-        """Each distinct one once, the largest first."""
+        """Returns each distinct call stack once, the largest first. `process` is the name to give them."""
         found: dict[tuple[Kind, tuple[Frame, ...]], Stack] = {}
         unknown = 0 if self.at_rss_peak else None
 
-        def so_far(record: SiteRecord, kind: Kind) -> Stack:
+        def stack_so_far(record: SiteRecord, kind: Kind) -> Stack:
             frames, site = self.namer.named_by_id(record.stack)
             empty = Stack(frames=frames, kind=kind, site=site, process=process)
             return found.get((kind, frames)) or replace(empty, requested_bytes=unknown, resident_bytes=unknown)
 
         for record in self._at_heap_peak:
-            stack = so_far(record, "heap")
+            stack = stack_so_far(record, "heap")
             stack = replace(stack, bytes=stack.bytes + record.bytes, blocks=stack.blocks + record.blocks)
             found["heap", stack.frames] = stack
-        for held in self.at_rss_peak.values():
-            stack, resident = so_far(held.record, held.kind), None
-            if held.resident_bytes is not None and stack.resident_bytes is not None:
-                resident = stack.resident_bytes + held.resident_bytes
-            requested = (stack.requested_bytes or 0) + held.record.bytes
-            found[held.kind, stack.frames] = replace(stack, requested_bytes=requested, resident_bytes=resident)
+        for usage in self.at_rss_peak.values():
+            stack, resident = stack_so_far(usage.record, usage.kind), None
+            if usage.resident_bytes is not None and stack.resident_bytes is not None:
+                resident = stack.resident_bytes + usage.resident_bytes
+            requested = (stack.requested_bytes or 0) + usage.record.bytes
+            found[usage.kind, stack.frames] = replace(stack, requested_bytes=requested, resident_bytes=resident)
         return sorted(found.values(), key=lambda stack: -max(stack.bytes, stack.requested_bytes or 0))

@@ -42,7 +42,7 @@ def _why_no_figures(capture: Capture, ending: Ending | None) -> str:
 def _with_last_known_peak(
     heap: Heap | None, saved: SavedExecution, capture: Capture, first: ProcessHeapProfile, *, was_stopped: bool
 ) -> Heap | None:
-    """The profile keeps the peak also of a process that was killed, or left without running its exit handlers."""
+    """Takes the peak from the profile, if the process was killed or left without running its exit handlers."""
     ending = saved.evidence.ending
     if capture.end or first.profile is None:
         return heap
@@ -58,13 +58,17 @@ def _with_last_known_peak(
 def summarise_heap(
     saved: SavedExecution, counted: Heap | None, capture: Capture, first: ProcessHeapProfile, *, was_stopped: bool
 ) -> tuple[Heap | None, list[Finding]]:
+    """Returns the heap with its sites, or None with a finding that says why it was not measured.
+
+    `counted` is what the hooks' records gave. `was_stopped` says that devprof ended the program on purpose.
+    """
     ending = saved.evidence.ending
     heap = _with_last_known_peak(counted, saved, capture, first, was_stopped=was_stopped)
     reason = _why_heap_is_not_followed(saved.metadata, capture, _first_process(capture, ending))
     if reason or heap is None:
         message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
         return None, [Finding.of(Code.HEAP_NOT_TRACKED, message)]
-    at_exit = largest_sites(first.at_the_end(), _MOST_SITES_AT_EXIT)
+    at_exit = largest_sites(first.sites_at_exit(), _MOST_SITES_AT_EXIT)
     heap = replace(heap, sites=first.heap_sites(), mappings=first.mapping_sites(), at_exit=at_exit)
     if first.profile and first.profile.header.shortened:
         message = "The program has so many stacks that the later ones of small blocks keep only their innermost frames."

@@ -1,4 +1,4 @@
-"""The whole job's memory: all its processes together, and nothing of devprof's."""
+"""Works out the whole job's memory: all its processes together, and nothing of devprof's."""
 
 from typing import NamedTuple
 
@@ -16,17 +16,19 @@ from devprof.model import Code, Finding, Heap, JobMemory, Process, RowId, Rss
 from devprof.model.memory import first_process
 
 # devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
-_OWN_FILES = 512 * KIB
+_OWN_FILE_BYTES = 512 * KIB
 
 
-class WholeJob(NamedTuple):
+class JobReading(NamedTuple):
+    """The memory of a job and of each of its processes, with the findings on how complete it is."""
+
     memory: JobMemory
     processes: tuple[Process, ...]
     findings: list[Finding]
 
 
 class _Peaks(NamedTuple):
-    """Of one process or of several together. `rss` and `swap` are from one moment."""
+    """The peaks of one process or of several together, in bytes. `rss` and `swap` are from one moment."""
 
     rss: int
     swap: int
@@ -40,34 +42,39 @@ class _Peaks(NamedTuple):
 
 
 class HooksOverhead(NamedTuple):
-    """Resident bytes that are the hooks', and how many of them are anonymous."""
+    """The resident bytes that are the hooks', and how many of them are anonymous."""
 
     rss: int = 0
     anonymous: int = 0
 
 
 def hooks_overhead(rss: Rss | None) -> HooksOverhead:
+    """Returns all of the hooks' memory in the first process, by its ledger."""
     hooks = rss.row(RowId.HOOKS) if rss else None
     return HooksOverhead(hooks.bytes, hooks.anonymous_bytes) if hooks else HooksOverhead()
 
 
 def fixed_overhead(rss: Rss | None, snapshot: Snapshot) -> HooksOverhead:
-    """The hooks' code and variables, which are alike in every process. The board leaves out their table itself."""
+    """Returns the memory of the hooks' code and variables, which is alike in every process.
+
+    The board itself leaves their table out of its figures.
+    """
     whole = hooks_overhead(rss)
     table, profile = (snapshot.closing.table, snapshot.closing.profile) if snapshot.closing else (0, 0)
     return HooksOverhead(max(0, whole.rss - table), max(0, whole.anonymous - table + profile))
 
 
-def _peaks(record: ProcessRecord | JobRecord, share: HooksOverhead) -> _Peaks:
-    rss, anonymous = max(0, record.rss - share.rss), max(0, record.anonymous - share.anonymous)
+def _peaks(record: ProcessRecord | JobRecord, overhead: HooksOverhead) -> _Peaks:
+    rss, anonymous = max(0, record.rss - overhead.rss), max(0, record.anonymous - overhead.anonymous)
     return _Peaks(rss, record.swap, anonymous, record.shared, record.page_tables)
 
 
-def _own_peaks(record: ProcessRecord, share: HooksOverhead) -> _Peaks:
-    return _peaks(record, share if record.hooked else HooksOverhead())
+def _process_peaks(record: ProcessRecord, overhead: HooksOverhead) -> _Peaks:
+    return _peaks(record, overhead if record.hooked else HooksOverhead())
 
 
 def _highest(candidates: list[_Peaks]) -> _Peaks:
+    """Returns the RSS and swap of the candidate with the highest sum, and the highest of each other figure."""
     fullest = max(candidates, key=lambda peaks: peaks.total)
     return fullest._replace(
         anonymous=max(peaks.anonymous for peaks in candidates),
@@ -76,12 +83,12 @@ def _highest(candidates: list[_Peaks]) -> _Peaks:
     )
 
 
-def _unseen_peak(job: JobRecord, processes: list[ProcessRecord], share: HooksOverhead) -> int | None:
-    """The kernel's peak for the largest process, without its hooks, if no reading came near it."""
+def _missed_peak(job: JobRecord, processes: list[ProcessRecord], overhead: HooksOverhead) -> int | None:
+    """Returns the kernel's peak for the largest process, without its hooks, if no reading came near it."""
     if not is_clearly_above(job.kernel_peak, job.largest):
         return None
     if job.processes == 1 and processes and processes[0].hooked:
-        return job.kernel_peak - processes[0].table - share.rss
+        return job.kernel_peak - processes[0].table - overhead.rss
     return job.kernel_peak
 
 
@@ -91,7 +98,7 @@ def _job_heap(job: JobRecord, processes: list[ProcessRecord], first: Heap | None
     return max(job.heap, first.peak_bytes, *(process.heap or 0 for process in processes))
 
 
-def _named(processes: list[ProcessRecord]) -> str:
+def _process_names(processes: list[ProcessRecord]) -> str:
     return listing([f"{process.command or 'a process'} (pid {process.pid})" for process in processes], 4)
 
 
@@ -105,15 +112,16 @@ def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *,
         findings.append(Finding.of(Code.CHILD_PROCESSES, message))
     if running := [process for process in processes if process.running and not attached]:
         message = (
-            f"{_named(running)} was still there after the program had ended, and was not watched to its end. The "
-            "job takes at least this much."
+            f"{_process_names(running)} was still there after the program had ended, and was not watched to its "
+            "end. The job takes at least this much."
         )
         findings.append(Finding.of(Code.STILL_RUNNING, message))
     unwatched = [process for process in processes if (process.replaced or not process.hooked) and not attached]
     if sampled := [process for process in unwatched if process.rss and (process.replaced or process.pid != first_pid)]:
         message = (
-            f"{_named(sampled)} ran without the hooks, so the job's heap is unknown. Its memory was sampled every few "
-            "milliseconds; a briefer peak counts only by itself, and not on top of the other processes."
+            f"{_process_names(sampled)} ran without the hooks, so the job's heap is unknown. Its memory was "
+            "sampled every few milliseconds; a briefer peak counts only by itself, and not on top of the other "
+            "processes."
         )
         findings.append(Finding.of(Code.PROCESS_SAMPLED, message))
     if job.overrun:
@@ -122,40 +130,43 @@ def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *,
     return findings
 
 
-def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None) -> WholeJob:
-    """Without the monitor's records: under qemu-user, or when the board was lost."""
-    alone = not capture.all(ForkRecord) and capture.images < 2
+def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None) -> JobReading:
+    """Takes the first process for the job, where the monitor left no records: under qemu-user, or on a lost board."""
+    is_single = not capture.all(ForkRecord) and capture.images < 2
     if rss and rss.swap_bytes is None:  # a snapshot that was cut short may still tell
         rss = replace(rss, swap_bytes=snapshot.swap_bytes)
-    memory = replace(first_process(rss, heap if alone else None), complete=alone, first_process_only=False)
+    memory = replace(first_process(rss, heap if is_single else None), complete=is_single, first_process_only=False)
     findings = []
     if capture.all(ForkRecord):
         message = "The program started other processes, which could not be followed and are not in these figures."
         findings.append(Finding.of(Code.CHILD_PROCESSES, message, severity="warning"))
-    return WholeJob(memory, (), findings)
+    return JobReading(memory, (), findings)
 
 
-def _with_unseen_peak(whole: WholeJob, unseen: int, processes: int) -> WholeJob:
-    """Pages from files leave through calls that are watched, so what was missed counts as anonymous."""
+def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int) -> JobReading:
+    """Raises the job to a peak that only the kernel saw.
+
+    Pages from files leave through calls that are watched, so what was missed counts as anonymous.
+    """
     memory = whole.memory
-    missed = max(0, unseen - (memory.peak_bytes or 0))
+    missed = max(0, missed_peak - (memory.peak_bytes or 0))
     memory = replace(
         memory, rss_bytes=(memory.rss_bytes or 0) + missed, anonymous_bytes=(memory.anonymous_bytes or 0) + missed
     )
     if processes < 2:
         return whole._replace(memory=memory)
     message = (
-        f"The kernel saw one process reach {size(unseen)}, which no reading caught. What the others held at that "
+        f"The kernel saw one process reach {size(missed_peak)}, which no reading caught. What the others held at that "
         "moment is not known, so the job takes at least this much."
     )
-    finding = Finding.of(Code.PROCESS_MISSED, message, bytes=unseen)
+    finding = Finding.of(Code.PROCESS_MISSED, message, bytes=missed_peak)
     return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
 
 
-def _listed(record: ProcessRecord, share: HooksOverhead, job: JobRecord) -> Process:
-    rss = _own_peaks(record, share).rss
+def _as_process(record: ProcessRecord, overhead: HooksOverhead, job: JobRecord) -> Process:
+    rss = _process_peaks(record, overhead).rss
     if job.processes == 1:
-        rss = _unseen_peak(job, [record], share) or rss
+        rss = _missed_peak(job, [record], overhead) or rss
     return Process(pid=record.pid, command=record.command, peak_rss_bytes=rss or None, peak_heap_bytes=record.heap)
 
 
@@ -166,14 +177,14 @@ def read_job(
     snapshot: Snapshot,
     rss: Rss | None,
     heap: Heap | None,
-) -> WholeJob:
-    """`rss` and `heap` are those of the first process."""
+) -> JobReading:
+    """Returns the whole job's memory, from the monitor's records. `rss` and `heap` are those of the first process."""
     job = capture.last(JobRecord)
     if job is None or ending is None or metadata.under_qemu_user:
         return _from_first_process(capture, snapshot, rss, heap)
     processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
-    share = fixed_overhead(rss, snapshot)
-    peaks = _highest([_peaks(job, HooksOverhead()), *(_own_peaks(process, share) for process in processes)])
+    overhead = fixed_overhead(rss, snapshot)
+    peaks = _highest([_peaks(job, HooksOverhead()), *(_process_peaks(process, overhead) for process in processes)])
     memory = JobMemory(
         rss_bytes=peaks.rss,
         anonymous_bytes=peaks.anonymous,
@@ -181,13 +192,13 @@ def read_job(
         heap_bytes=_job_heap(job, processes, heap),
         shared_bytes=peaks.shared,
         page_table_bytes=peaks.page_tables,
-        ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILES else 0,
+        ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILE_BYTES else 0,
         complete=not job.overrun and (metadata.attached or not any(process.running for process in processes)),
     )
-    listed = tuple(_listed(process, share, job) for process in processes)
-    whole = WholeJob(memory, listed, _findings(job, processes, ending.pid, attached=metadata.attached))
-    if unseen := _unseen_peak(job, processes, share):
-        return _with_unseen_peak(whole, unseen, job.processes)
+    listed = tuple(_as_process(process, overhead, job) for process in processes)
+    whole = JobReading(memory, listed, _findings(job, processes, ending.pid, attached=metadata.attached))
+    if missed_peak := _missed_peak(job, processes, overhead):
+        return _with_missed_peak(whole, missed_peak, job.processes)
     if not peaks.total:
         return whole._replace(memory=JobMemory(heap_bytes=memory.heap_bytes, complete=False))
     return whole

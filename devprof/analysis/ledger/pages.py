@@ -8,8 +8,8 @@ from devprof.capture.snapshot import MemoryMapping, Snapshot
 from devprof.model import RowId
 
 
-class Stretch(NamedTuple):
-    """Resident bytes in a row that are alike."""
+class ResidentRange(NamedTuple):
+    """A range of resident bytes that are all of one kind."""
 
     start: int
     end: int
@@ -32,8 +32,8 @@ class Owner(NamedTuple):
         return self.id.label.format(self.subject)
 
 
-class Claim(NamedTuple):
-    """An owner's title to whatever is resident and still unclaimed in a range."""
+class OwnedRange(NamedTuple):
+    """A range in which an owner gets whatever is resident and has no owner yet."""
 
     start: int
     end: int
@@ -41,64 +41,65 @@ class Claim(NamedTuple):
 
 
 def _absent_states(mapping: MemoryMapping, page: int) -> str:
-    """Memory that was read but never written maps the kernel's zero page: present in pagemap, yet not resident.
+    """Returns the states of a mapping's pages that are not resident.
 
-    Such pages look like shared ones, so the mapping's RSS decides which they are.
+    Memory that was read but never written maps the kernel's zero page: present in pagemap, yet not resident. Such pages
+    look like shared ones, so the mapping's RSS decides which they are.
     """
     has_file_pages = mapping.path.startswith("/") or mapping.path == "[vdso]"
     maybe_zero = "z" if has_file_pages else "zfs"
     present = page * sum(run.pages for run in mapping.runs if run.state != "n")
-    doubtful = page * sum(run.pages for run in mapping.runs if run.state in maybe_zero)
-    if abs(present - doubtful - mapping.rss) < abs(present - mapping.rss):
+    ambiguous = page * sum(run.pages for run in mapping.runs if run.state in maybe_zero)
+    if abs(present - ambiguous - mapping.rss) < abs(present - mapping.rss):
         return "n" + maybe_zero
     return "n"
 
 
-def _resident_stretches(mapping: MemoryMapping, page: int) -> list[Stretch]:
+def _resident_ranges(mapping: MemoryMapping, page: int) -> list[ResidentRange]:
     absent = _absent_states(mapping, page)
-    stretches, start = [], mapping.start
+    ranges, start = [], mapping.start
     for run in mapping.runs:
         end = min(start + run.pages * page, mapping.end)
         if run.state not in absent and end > start:
             shared = run.state in "zs" and mapping.shared > 0
-            stretches.append(Stretch(start, end, anonymous=run.state in "az", shared=shared))
+            ranges.append(ResidentRange(start, end, anonymous=run.state in "az", shared=shared))
         start = end
-    return stretches
+    return ranges
 
 
 class ResidentPages:
-    """Hands out each resident byte once."""
+    """The resident bytes of a process, each of which can be given to one owner."""
 
-    def __init__(self, stretches: Iterable[Stretch]) -> None:
-        self._unclaimed = sorted(stretches)
-        self._all = RangeSet((stretch.start, stretch.end) for stretch in self._unclaimed)
+    def __init__(self, ranges: Iterable[ResidentRange]) -> None:
+        self._unattributed = sorted(ranges)
+        self._all = RangeSet((resident.start, resident.end) for resident in self._unattributed)
 
     def within(self, start: int, end: int) -> int:
-        """The resident bytes in a range, claimed or not."""
+        """Returns the number of resident bytes in a range, whether they have an owner or not."""
         return self._all.length_within(start, end)
 
-    def take(self, claims: Iterable[Claim]) -> list[tuple[Owner, Stretch]]:
-        """Hands out what is still unclaimed in each range. Where claims overlap, the one that starts first wins."""
-        # One sweep over both sorted lists is nearly twice as fast as taking each claim out of a RangeSet.
-        ordered = sorted(claims, key=lambda claim: (claim.start, claim.end))
+    def take(self, owned_ranges: Iterable[OwnedRange]) -> list[tuple[Owner, ResidentRange]]:
+        """Gives each range its bytes that have no owner yet. Of ranges that overlap, the one that starts first wins."""
+        # One sweep over both sorted lists is nearly twice as fast as taking each range out of a RangeSet.
+        ordered = sorted(owned_ranges, key=lambda owned: (owned.start, owned.end))
         taken, rest, first = [], [], 0
-        for stretch in self._unclaimed:
-            while first < len(ordered) and ordered[first].end <= stretch.start:
+        for resident in self._unattributed:
+            while first < len(ordered) and ordered[first].end <= resident.start:
                 first += 1
-            at, index = stretch.start, first
-            while index < len(ordered) and ordered[index].start < stretch.end and at < stretch.end:
-                claim = ordered[index]
+            at, index = resident.start, first
+            while index < len(ordered) and ordered[index].start < resident.end and at < resident.end:
+                owned = ordered[index]
                 index += 1
-                start, end = max(at, claim.start), min(claim.end, stretch.end)
+                start, end = max(at, owned.start), min(owned.end, resident.end)
                 if end <= start:
                     continue
                 if start > at:
-                    rest.append(stretch._replace(start=at, end=start))
-                taken.append((claim.owner, stretch._replace(start=start, end=end)))
+                    rest.append(resident._replace(start=at, end=start))
+                taken.append((owned.owner, resident._replace(start=start, end=end)))
                 at = end
-            if at < stretch.end:
-                rest.append(stretch._replace(start=at))
-        self._unclaimed = rest
+            if at < resident.end:
+                rest.append(resident._replace(start=at))
+        self._unattributed = rest
         return taken
 
 
@@ -106,4 +107,4 @@ def resident_pages(snapshot: Snapshot) -> ResidentPages:
     """Returns the resident pages of a whole snapshot."""
     assert snapshot.closing
     page = snapshot.closing.page_bytes
-    return ResidentPages(stretch for mapping in snapshot.mappings for stretch in _resident_stretches(mapping, page))
+    return ResidentPages(resident for mapping in snapshot.mappings for resident in _resident_ranges(mapping, page))

@@ -10,10 +10,12 @@ MOST_OWNERS = 12
 
 
 def place_of(site: Site) -> str | None:
+    """Returns a site's source line, or else its module."""
     return site.source or site.module
 
 
 def site_owner(site: Site, resident: int | None, requested: int, *, is_mapping: bool = False) -> Holder:
+    """Returns a site as an owner. `resident` is None if only the requested bytes are known."""
     return Holder(
         name=site.function or RowId.OTHER_HEAP.label,
         kind="mapping" if is_mapping else "site",
@@ -24,6 +26,7 @@ def site_owner(site: Site, resident: int | None, requested: int, *, is_mapping: 
 
 
 def buffer_owner(buffer: Buffer, resident: int | None) -> Holder:
+    """Returns a buffer as an owner. `resident` is None if only the requested bytes are known."""
     return Holder(
         name=buffer.name, kind="buffer", bytes=resident, requested_bytes=buffer.measured_bytes, source=buffer.site
     )

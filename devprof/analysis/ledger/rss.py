@@ -1,4 +1,4 @@
-"""The fourth witness: peak RSS, as the kernel counted it."""
+"""Reads the first process's peak RSS, as the kernel counted it, and makes its ledger."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,14 +20,17 @@ from devprof.model import Buffer, Code, Finding, Result, Rss, Share
 # The kernel's own peak is a running count, which can be off by some hundreds of KiB.
 COUNTING_ERROR = 512 * KIB
 _NO_LEDGER = Finding.of(Code.NO_LEDGER, "No snapshot of the peak was taken, so RSS has no ledger.")
-_NOT_ALLOWED = (
+_NO_PERMISSION = (
     "The process's mappings could not be read, so there is no ledger, and RSS is the kernel's running count. "
     "Log in as its user, or as root."
 )
 
 
-class Residency(NamedTuple):
-    """`buffers` are those that were given, with their resident bytes where there is a ledger, and `parts` its."""
+class RssReading(NamedTuple):
+    """The peak RSS of the first process, or None if it is not known.
+
+    `buffers` are those that were given, with their resident bytes where there is a ledger. `parts` are the ledger's.
+    """
 
     rss: Rss | None
     buffers: tuple[Buffer, ...]
@@ -41,6 +44,7 @@ class _Peak(NamedTuple):
 
 
 def _kernel_peak(capture: Capture, ending: Ending | None) -> _Peak | None:
+    """Returns the kernel's own high-water mark of RSS, which is a running count and not exact."""
     if capture.end and capture.end.kernel_peak:
         return _Peak(capture.end.kernel_peak, "VmHWM")
     if ending and ending.max_rss_bytes:
@@ -49,7 +53,7 @@ def _kernel_peak(capture: Capture, ending: Ending | None) -> _Peak | None:
 
 
 def _highest_reading(capture: Capture, snapshot: Snapshot) -> int:
-    """Of the exact readings of RSS; 0 if there is none."""
+    """Returns the highest exact reading of RSS, in bytes, or 0 if there is none."""
     readings = [record.bytes for record in capture.all(RssRecord)]
     if snapshot.closing:
         readings.append(snapshot.closing.rss)
@@ -89,8 +93,8 @@ def _devices(snapshot: Snapshot) -> tuple[Share, ...]:
     )
 
 
-def _not_measured(buffers: tuple[Buffer, ...], why: str) -> Residency:
-    return Residency(None, buffers, [Finding.of(Code.RSS_NOT_MEASURED, why)])
+def _not_measured(buffers: tuple[Buffer, ...], why: str) -> RssReading:
+    return RssReading(None, buffers, [Finding.of(Code.RSS_NOT_MEASURED, why)])
 
 
 def read_rss(
@@ -101,7 +105,8 @@ def read_rss(
     names: Names,
     buffers: tuple[Buffer, ...],
     engine: EngineRows | None = None,
-) -> Residency:
+) -> RssReading:
+    """Returns the first process's peak RSS, with a ledger if its snapshot is whole."""
     if metadata.under_qemu_user:
         return _not_measured(buffers, "RSS is not measured under qemu-user: it would be the emulator's.")
     kernel, reading = _kernel_peak(capture, ending), _highest_reading(capture, snapshot)
@@ -109,11 +114,11 @@ def read_rss(
     if not snapshot.is_whole or snapshot.closing is None:
         peak = _peak_without_snapshot(capture, reading, kernel)
         if metadata.attached:
-            return _not_measured(buffers, _NOT_ALLOWED)
+            return _not_measured(buffers, _NO_PERMISSION)
         if peak is None:
             return _not_measured(buffers, "The program ended, or the board was lost, before RSS was read.")
         rss = Rss(peak_bytes=peak.bytes, source=peak.source, kernel_peak_bytes=kernel_bytes)
-        return Residency(rss, buffers, [_NO_LEDGER])
+        return RssReading(rss, buffers, [_NO_LEDGER])
 
     peak, findings = _Peak(snapshot.closing.rss, "smaps"), []
     if kernel and is_clearly_above(kernel.bytes, reading):
@@ -133,19 +138,20 @@ def read_rss(
         device_mappings=_devices(snapshot),
         swap_bytes=snapshot.swap_bytes,
     )
-    return Residency(rss, ledger.buffers, findings + _snapshot_findings(rss), ledger.parts)
+    return RssReading(rss, ledger.buffers, findings + _snapshot_findings(rss), ledger.parts)
 
 
 def with_control(result: Result, control: Snapshot) -> Result:
-    """Compares RSS, less the hooks' own, with that of the same program with its hooks dormant."""
+    """Compares RSS, less the hooks' own, with that of the same program with its hooks disabled."""
     if result.rss is None or control.closing is None or not control.closing.rss:
         return result
-    dormant = control.closing.rss
-    excess = result.rss.peak_bytes - result.rss.overhead_bytes - dormant
-    result = replace(result, rss=replace(result.rss, control_peak_bytes=dormant))
-    if abs(excess) <= max(COUNTING_ERROR, dormant // 20):
+    disabled = control.closing.rss
+    excess = result.rss.peak_bytes - result.rss.overhead_bytes - disabled
+    result = replace(result, rss=replace(result.rss, control_peak_bytes=disabled))
+    if abs(excess) <= max(COUNTING_ERROR, disabled // 20):
         return result
     message = (
-        f"With the hooks dormant, peak RSS is {size(dormant)}: the measured run differs by {size(excess, signed=True)}."
+        f"With the hooks disabled, peak RSS is {size(disabled)}: the measured run differs by "
+        f"{size(excess, signed=True)}."
     )
     return result.adding(Finding.of(Code.CONTROL_DIFFERS, message, bytes=excess))

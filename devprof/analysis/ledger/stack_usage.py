@@ -14,8 +14,8 @@ Kind = Literal["heap", "mapping"]
 
 
 @dataclass
-class Resident:
-    """What one stack held in the snapshot. Its blocks below a page are known only by their sum."""
+class StackUsage:
+    """The memory that one stack held in the snapshot. Its blocks below a page are known only by their sum."""
 
     record: SiteRecord
     kind: Kind
@@ -25,46 +25,48 @@ class Resident:
 
 
 class _Pages:
+    """The resident pages of a snapshot, and the mappings whose pages could not be read."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._resident = resident_pages(snapshot)
-        self._unread = [mapping for mapping in snapshot.mappings if mapping.rss and not mapping.runs]
+        self._unreadable = [mapping for mapping in snapshot.mappings if mapping.rss and not mapping.runs]
 
-    def add(self, held: Resident, start: int, size: int) -> None:
-        if held.resident_bytes is None or any(mapping.start <= start < mapping.end for mapping in self._unread):
-            held.resident_bytes = None
+    def add(self, usage: StackUsage, start: int, size: int) -> None:
+        if usage.resident_bytes is None or any(mapping.start <= start < mapping.end for mapping in self._unreadable):
+            usage.resident_bytes = None
         else:
-            held.resident_bytes += self._resident.within(start, start + size)
+            usage.resident_bytes += self._resident.within(start, start + size)
 
 
-def _heap_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Resident]:
-    held = {
-        record.stack: Resident(record, "heap", small_bytes=record.bytes)
+def _heap_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, StackUsage]:
+    usages = {
+        record.stack: StackUsage(record, "heap", small_bytes=record.bytes)
         for record in sites_at(snapshot, "peak")
         if record.stack is not None
     }
     for block in snapshot.all(BlockRecord):
-        if owner := held.get(block.stack or 0) or held.get(0):
-            owner.small_bytes = max(0, owner.small_bytes - block.bytes)
-            pages.add(owner, block.address, block.bytes)
-    for owner in held.values():
-        if owner.resident_bytes is not None:
-            owner.resident_bytes += owner.small_bytes
-    return held
+        if usage := usages.get(block.stack or 0) or usages.get(0):
+            usage.small_bytes = max(0, usage.small_bytes - block.bytes)
+            pages.add(usage, block.address, block.bytes)
+    for usage in usages.values():
+        if usage.resident_bytes is not None:
+            usage.resident_bytes += usage.small_bytes
+    return usages
 
 
-def _mappings_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, Resident]:
-    held: dict[int, Resident] = {}
+def _mappings_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, StackUsage]:
+    usages: dict[int, StackUsage] = {}
     for mapped in snapshot.all(RangeRecord):
         if not mapped.stack:
             continue
         nothing = SiteRecord(moment="peak", stack=mapped.stack, bytes=0, blocks=0, by_new=False)
-        owner = held.setdefault(mapped.stack, Resident(nothing, "mapping"))
-        owner.record = replace(owner.record, bytes=owner.record.bytes + mapped.size, blocks=owner.record.blocks + 1)
-        pages.add(owner, mapped.start, mapped.size)
-    return held
+        usage = usages.setdefault(mapped.stack, StackUsage(nothing, "mapping"))
+        usage.record = replace(usage.record, bytes=usage.record.bytes + mapped.size, blocks=usage.record.blocks + 1)
+        pages.add(usage, mapped.start, mapped.size)
+    return usages
 
 
-def usage_by_stack(snapshot: Snapshot) -> dict[int, Resident]:
+def usage_by_stack(snapshot: Snapshot) -> dict[int, StackUsage]:
     """Returns the usage of each stack in a whole snapshot, by the stack's id."""
     pages = _Pages(snapshot)
     return _heap_in_snapshot(snapshot, pages) | _mappings_in_snapshot(snapshot, pages)

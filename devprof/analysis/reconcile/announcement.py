@@ -1,4 +1,4 @@
-"""Holds what a program announces against its buffers, and finds those that it leaves out."""
+"""Compares the memory that a program announces with its buffers, and finds those that it leaves out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from devprof.model import Announced, Buffer, Code, Finding, overlap_bytes
 
 # The search for a set of buffers gives up when the sums to keep, times the parts, come to this.
 _MOST_WORK = 4_000_000
-_PHASE_WORDS = {
+_PHASE_PHRASES = {
     "static": "of scratch made before main",
     "construct": "made by the constructor",
     "init": "of what init() itself allocates",
@@ -21,14 +21,14 @@ _PHASE_WORDS = {
 
 
 class CheckedAnnouncement(NamedTuple):
-    """`announced` is exact where the source's own sum rounds to the line that was printed."""
+    """An announcement, and the findings on it. It is made exact if the source's own sum rounds to the printed line."""
 
     announced: Announced
     findings: list[Finding]
 
 
 def _known_size(buffer: Buffer) -> int | None:
-    """By the best witness that there is."""
+    """Returns a buffer's size in bytes: measured, or else announced, or else estimated."""
     for size in (buffer.measured_bytes, buffer.announced_bytes, buffer.estimated_bytes):
         if size is not None:
             return size
@@ -39,8 +39,8 @@ def _total(buffers: Sequence[Buffer]) -> int:
     return sum(_known_size(buffer) or 0 for buffer in buffers)
 
 
-def _meant_by_unnamed_terms(rest: dict[int, Buffer], size: int, count: int) -> list[int] | None:
-    """The buffers for `count` terms of one size, if there is only one likely choice."""
+def _buffers_of_unnamed_terms(rest: dict[int, Buffer], size: int, count: int) -> list[int] | None:
+    """Returns the indexes of the buffers that `count` terms of one size stand for, if only one choice is likely."""
     alike = [index for index, buffer in rest.items() if _known_size(buffer) == size]
     if len(alike) == count:
         return alike
@@ -50,7 +50,10 @@ def _meant_by_unnamed_terms(rest: dict[int, Buffer], size: int, count: int) -> l
 
 
 def _left_out_by_source(terms: Sequence[AnnouncedTerm], buffers: list[Buffer]) -> list[Buffer] | None:
-    """Crosses off a buffer for each term: the one that its line names first, else one of its size."""
+    """Returns the buffers for which the source's sum has no term, or None if that is ambiguous.
+
+    Each term crosses off one buffer: the one that its line names first, or else one of its size.
+    """
     rest = dict(enumerate(buffers))
     by_name = {buffer.name: index for index, buffer in rest.items()}
     unnamed: Counter[int] = Counter()
@@ -61,7 +64,7 @@ def _left_out_by_source(terms: Sequence[AnnouncedTerm], buffers: list[Buffer]) -
         else:
             unnamed[term.bytes] += 1
     for size, count in unnamed.items():
-        meant = _meant_by_unnamed_terms(rest, size, count)
+        meant = _buffers_of_unnamed_terms(rest, size, count)
         if meant is None:
             return None
         for index in meant:
@@ -74,7 +77,7 @@ _Choice = tuple[int, ...] | None
 
 
 def _choices_by_sum(sizes: list[int], most: int) -> dict[int, _Choice] | None:
-    """Every sum up to `most` that some of `sizes` give. None if there are too many to try."""
+    """Returns every sum up to `most` that some of `sizes` give, or None if there are too many to try."""
     choices: dict[int, _Choice] = {0: ()}
     for index, size in enumerate(sizes):
         if not size:
@@ -90,7 +93,7 @@ def _choices_by_sum(sizes: list[int], most: int) -> dict[int, _Choice] | None:
 
 
 def _left_out_by_size(buffers: list[Buffer], missing: int, tolerance: int) -> list[Buffer] | None:
-    """The only groups of buffers, or else the only single ones, that add up to what is missing."""
+    """Returns the only groups of buffers, or else the only single ones, that add up to what is missing."""
     groups: dict[tuple[str, str], list[Buffer]] = defaultdict(list)
     for buffer in buffers:
         groups[buffer.phase, buffer.kind].append(buffer)
@@ -109,7 +112,10 @@ def _left_out_by_size(buffers: list[Buffer], missing: int, tolerance: int) -> li
 def _left_out(
     announced: Announced, buffers: list[Buffer], terms: Sequence[AnnouncedTerm], missing: int
 ) -> list[Buffer] | None:
-    """`terms` are given only if they are known to be the announcement's."""
+    """Returns the buffers that the announcement leaves out, or None if nothing shows which they are.
+
+    `terms` are given only if they are known to be the announcement's.
+    """
     suspects = None
     if announced.origin == "hooks":
         suspects = [buffer for buffer in buffers if buffer.announced_bytes is None]
@@ -128,7 +134,7 @@ def _describe(left_out: list[Buffer]) -> str:
         by_phase[buffer.phase].append(buffer)
     parts = []
     for phase, group in by_phase.items():
-        when = _PHASE_WORDS.get(phase, f"in the phase {phase}")
+        when = _PHASE_PHRASES.get(phase, f"in the phase {phase}")
         parts.append(f"{exact(_total(group))} {when} ({listing([buffer.name for buffer in group], 10)})")
     if len(parts) == 1:
         return parts[0]
@@ -147,6 +153,7 @@ def _incomplete(left_out: list[Buffer] | None, missing: int, *, rounded: bool, s
 
 
 def _has_wrapped(announced: Announced, true_sum: int, sum_bits: int | None) -> bool:
+    """Says whether the program's sum has overflowed its signed integer."""
     if announced.bytes < 0:
         return True
     if sum_bits is None or announced.origin != "program":
@@ -179,7 +186,10 @@ def _difference(
 def check_announcement(
     announced: Announced, rows: Sequence[Buffer], source: AnnouncedSum | None = None, sum_bits: int | None = None
 ) -> CheckedAnnouncement:
-    """`source` is how the program's source sums its announcement, and `sum_bits` the width of that sum."""
+    """Compares an announcement with the persistent buffers.
+
+    `source` is how the program's source sums its announcement, and `sum_bits` the width of that sum.
+    """
     buffers = [row for row in rows if row.persistent and _known_size(row) is not None]
     if not buffers:
         return CheckedAnnouncement(announced, [])

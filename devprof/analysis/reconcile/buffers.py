@@ -22,7 +22,7 @@ _PHASES = ("static", "construct", "init", "main", "run")
 
 @dataclass(frozen=True)
 class _Match(Generic[T]):
-    """One way in which a row and a witness's item can be the same buffer: their keys are equal."""
+    """A rule by which a row and a record or block are the same buffer: their keys are equal."""
 
     row_key: Callable[[Buffer], Hashable]
     item_key: Callable[[T], Hashable]
@@ -70,13 +70,14 @@ def _persistent(rows: Sequence[Buffer]) -> dict[int, Buffer]:
 
 
 def with_announced(estimated: Sequence[Buffer], info: DebugInfo | None) -> list[Buffer]:
+    """Adds the sizes in the debug-info string to the estimated buffers, and a row for each that they lack."""
     rows = list(estimated)
     if info is None:
         return rows
-    paired, unforeseen = _pair(_persistent(rows), info.buffers, _ANNOUNCED_MATCHES)
+    paired, unestimated = _pair(_persistent(rows), info.buffers, _ANNOUNCED_MATCHES)
     for index, record in paired.items():
         rows[index] = replace(rows[index], announced_bytes=record.bytes)
-    for record in unforeseen:
+    for record in unestimated:
         rows.append(
             Buffer(
                 name=record.name,
@@ -91,7 +92,7 @@ def with_announced(estimated: Sequence[Buffer], info: DebugInfo | None) -> list[
 
 
 def _tagged_blocks(capture: Capture) -> list[Block]:
-    """Persistent blocks one by one, temporaries at their largest for each site, and then the named ranges."""
+    """Returns each persistent block, the largest temporary of each site, and then the named ranges."""
     largest: dict[Hashable, Block] = {}
     for number, block in enumerate(allocated_blocks(capture)):
         key = number if block.persistent else (block.site, block.phase)
@@ -101,7 +102,7 @@ def _tagged_blocks(capture: Capture) -> list[Block]:
 
 
 def untagged_blocks(capture: Capture, namer: SiteNamer) -> list[Block]:
-    """What the program's own code kept from set-up without the hooks' being told its name."""
+    """Returns the blocks that the program's own code kept from set-up, and that have no tag with a name."""
     named = {block.address for block in named_blocks(capture)}
     by_address = {record.address: record for record in capture.all(UntaggedRecord)}
     blocks = []
@@ -129,35 +130,38 @@ def _measured(row: Buffer, block: Block) -> Buffer:
     return replace(row, measured_bytes=block.bytes, address=block.address)
 
 
-def _row_for(block: Block) -> Buffer:
+def _new_row(block: Block) -> Buffer:
     kind = block.kind if block.persistent or block.named else "temporary"
     row = Buffer(name=block.name, kind=kind, phase=block.phase, site=block.site, persistent=block.persistent)
     return _measured(row, block)
 
 
 def _phase_order(row: Buffer) -> int:
-    """A phase that the program made up counts as part of main."""
+    """Returns the position of a row's phase. A phase that the program made up counts as part of main."""
     return _PHASES.index(row.phase if row.phase in _PHASES else "main")
 
 
 def with_measured(
     known: Sequence[Buffer], capture: Capture, untagged: list[Block], *, list_untagged: bool
 ) -> list[Buffer]:
-    """Untagged blocks are matched to the rows that are left. The rest of them get rows only with `list_untagged`."""
+    """Adds the measured sizes and addresses to the known buffers, and a row for each tagged block that they lack.
+
+    Untagged blocks are matched to the rows that are left. The rest of them get rows only with `list_untagged`.
+    """
     rows = list(known)
-    paired, unforeseen = _pair(dict(enumerate(rows)), _tagged_blocks(capture), _TAGGED_MATCHES)
+    paired, unestimated = _pair(dict(enumerate(rows)), _tagged_blocks(capture), _TAGGED_MATCHES)
     unmeasured = {index: row for index, row in _persistent(rows).items() if index not in paired}
-    by_size, strangers = _pair(unmeasured, untagged, _UNTAGGED_MATCHES)
+    by_size, unmatched = _pair(unmeasured, untagged, _UNTAGGED_MATCHES)
     for index, block in (paired | by_size).items():
         rows[index] = _measured(rows[index], block)
-    rows += map(_row_for, unforeseen)
+    rows += map(_new_row, unestimated)
     if list_untagged:
-        rows += map(_row_for, strangers)
+        rows += map(_new_row, unmatched)
     return sorted(rows, key=_phase_order)
 
 
 class Coverage(NamedTuple):
-    """How much each side of a comparison claims to know."""
+    """The extent to which the estimate and the measurement are each complete."""
 
     # A buffer that was not measured was not allocated.
     all_measured: bool
@@ -167,7 +171,7 @@ class Coverage(NamedTuple):
     unresolved_sites: frozenset[str] = frozenset()
 
 
-def _seen_bytes(row: Buffer, coverage: Coverage) -> int | None:
+def _observed_bytes(row: Buffer, coverage: Coverage) -> int | None:
     if row.measured_bytes is None and not coverage.all_measured:
         return row.announced_bytes
     return row.measured_bytes
@@ -180,27 +184,29 @@ def _should_be_estimated(row: Buffer, coverage: Coverage) -> bool:
 
 
 def _mismatch(row: Buffer, coverage: Coverage) -> str | None:
-    seen, estimated = _seen_bytes(row, coverage), row.estimated_bytes
-    if not row.persistent or row.site in coverage.unresolved_sites or seen == estimated:
+    """Returns a phrase that says how a buffer's estimate is wrong, or None if nothing shows that it is."""
+    observed, estimated = _observed_bytes(row, coverage), row.estimated_bytes
+    if not row.persistent or row.site in coverage.unresolved_sites or observed == estimated:
         return None
     if estimated is None:
         if _should_be_estimated(row, coverage):
-            return f"{row.name} ({row.site or 'no source line'}) takes {exact(seen)} and is not in the estimate"
+            return f"{row.name} ({row.site or 'no source line'}) takes {exact(observed)} and is not in the estimate"
         return None
-    if seen is not None:
-        return f"{row.name} is estimated at {exact(estimated)} and takes {exact(seen)}"
+    if observed is not None:
+        return f"{row.name} is estimated at {exact(estimated)} and takes {exact(observed)}"
     if coverage.all_measured and estimated:
         return f"{row.name} is estimated at {exact(estimated)} and was never allocated"
     return None
 
 
 def mismatch_findings(rows: Sequence[Buffer], coverage: Coverage, hint: str = "") -> list[Finding]:
+    """Returns one finding for all the buffers whose estimate is wrong, if any is. `hint` ends its message."""
     names, reasons, difference = [], [], 0
     for row in rows:
         if reason := _mismatch(row, coverage):
             names.append(row.name)
             reasons.append(reason)
-            difference += (_seen_bytes(row, coverage) or 0) - (row.estimated_bytes or 0)
+            difference += (_observed_bytes(row, coverage) or 0) - (row.estimated_bytes or 0)
     if not names:
         return []
     message = f"The estimate is wrong: {listing(reasons, 4)}. {hint}".rstrip()

@@ -1,4 +1,4 @@
-"""Sets three witnesses side by side: the estimate, the announcement and the allocator."""
+"""Checks three independent accounts against each other: the estimate, the announcement and the allocator's records."""
 
 from typing import NamedTuple
 
@@ -20,11 +20,11 @@ from devprof.engines.output_patterns import OutputPatterns
 from devprof.engines.prediction import Prediction
 from devprof.model import Announced, Buffer, Code, Estimate, Finding, Heap, Layer
 
-_NO_FORECAST = Prediction(estimate=Estimate(persistent_bytes=None))
+_NO_PREDICTION = Prediction(estimate=Estimate(persistent_bytes=None))
 
 
 class Reconciled(NamedTuple):
-    """The keys of a result that need no reading of RSS."""
+    """The parts of a result that need no reading of RSS."""
 
     announced: Announced | None
     buffers: tuple[Buffer, ...]
@@ -45,7 +45,10 @@ def _recorded_announcement(printed: Announced | None, capture: Capture, info: De
 def _announced(
     transcript: Transcript, patterns: OutputPatterns, capture: Capture, info: DebugInfo | None
 ) -> Announced | None:
-    """A record is exact, so it counts before the rounded line, unless the user has pointed to another figure."""
+    """Returns the program's announcement, if it made one.
+
+    A record is exact, so it counts before the rounded line, unless the user has pointed to another figure.
+    """
     printed = transcript.announced
     if patterns.announcement_summed and transcript.is_cut:
         return None
@@ -60,8 +63,8 @@ def _announced(
     return printed
 
 
-def _how_it_was_announced(transcript: Transcript, patterns: OutputPatterns) -> Finding | None:
-    """What there is to say unless exactly one line was the announcement."""
+def _announcement_count_finding(transcript: Transcript, patterns: OutputPatterns) -> Finding | None:
+    """Returns a finding if several lines were the announcement, or none where the user gave a pattern."""
     count = transcript.announcements
     if patterns.announcement_summed and transcript.is_cut:
         message = "The middle of the output was not kept, so the lines that match the pattern cannot be added up."
@@ -103,7 +106,7 @@ def _heap_beyond_announcement(announced: Announced, heap: Heap | None) -> list[F
 
 
 def output_mismatch(transcript: Transcript) -> Finding:
-    """The finding for a transcript whose comparison failed."""
+    """Returns the finding for a transcript whose comparison failed."""
     message = "The network's output differs from the expected one"
     if transcript.details:
         message += f" ({'; '.join(transcript.details)})"
@@ -122,10 +125,11 @@ def _output_findings(metadata: JobMetadata, transcript: Transcript, capture: Cap
     return []
 
 
-def _of_own_program(
+def _buffers_of_program(
     metadata: JobMetadata, capture: Capture, info: DebugInfo | None, namer: SiteNamer, *, intact: bool
 ) -> tuple[list[Buffer], list[Finding]]:
-    prediction = metadata.prediction or _NO_FORECAST
+    """Returns the buffers of a program that tags or names them itself, and the findings on their estimate."""
+    prediction = metadata.prediction or _NO_PREDICTION
     # Only a program that devprof built has a debug-info string, and there every buffer should have had a tag.
     tags_buffers = prediction.exhaustive or info is not None
     rows = buffers.with_announced(prediction.buffers, info)
@@ -137,9 +141,10 @@ def _of_own_program(
     )
 
 
-def _of_application(
+def _buffers_of_application(
     prediction: Prediction, capture: Capture, linked: LinkedBuffers
 ) -> tuple[list[Buffer], list[Finding]]:
+    """Returns the buffers of an application that links a network, and the findings on their estimate."""
     rows = buffers.with_measured(linked.rows, capture, [], list_untagged=False)
     if not linked.found:
         return rows, list(linked.findings)
@@ -157,19 +162,22 @@ def reconcile(
     intact: bool,
     linked: LinkedBuffers | None = None,
 ) -> Reconciled:
-    """`intact` says that no record can have been lost. An application has the buffers of the `linked` network."""
+    """Returns the buffers, layers, announcement and heap of a run, with a finding wherever they disagree.
+
+    `intact` says that no record can have been lost. An application has the buffers of the `linked` network.
+    """
     prediction, info, heap = (
-        metadata.prediction or _NO_FORECAST,
+        metadata.prediction or _NO_PREDICTION,
         read_debug_info(transcript.records),
         read_heap(capture),
     )
     if linked:
-        rows, findings = _of_application(prediction, capture, linked)
+        rows, findings = _buffers_of_application(prediction, capture, linked)
     else:
-        rows, findings = _of_own_program(metadata, capture, info, namer, intact=intact)
+        rows, findings = _buffers_of_program(metadata, capture, info, namer, intact=intact)
     announced = _announced(transcript, metadata.patterns, capture, info)
-    if remark := _how_it_was_announced(transcript, metadata.patterns):
-        findings.append(remark)
+    if finding := _announcement_count_finding(transcript, metadata.patterns):
+        findings.append(finding)
     if announced and any(row.persistent for row in rows):
         checked = check_announcement(announced, rows, prediction.announced_sum, metadata.patterns.sum_bits)
         announced = checked.announced

@@ -10,6 +10,7 @@ from devprof.model import Code, Finding
 
 
 def capture_findings(capture: Capture) -> list[Finding]:
+    """Returns the findings for records that the capture lacks: those of earlier images, and those that were cut."""
     findings = []
     if capture.images > 1:
         message = (
@@ -25,7 +26,10 @@ def capture_findings(capture: Capture) -> list[Finding]:
 
 
 def _damage_findings(snapshot: Snapshot) -> list[Finding]:
-    """One such block may be real, and have been freed by another thread while the snapshot was taken."""
+    """Returns a finding if the program has written over the hooks' table.
+
+    One impossible block may be real, and have been freed by another thread while the snapshot was taken.
+    """
     if snapshot.impossible_blocks < 2:
         return []
     message = (
@@ -36,7 +40,7 @@ def _damage_findings(snapshot: Snapshot) -> list[Finding]:
 
 
 def gap_findings(saved: SavedExecution, transcript: Transcript, capture: Capture, snapshot: Snapshot) -> list[Finding]:
-    """What is missing from the evidence, or was not checked."""
+    """Returns the findings for evidence that is malformed, cut or overwritten, and for an unchecked output."""
     findings, ending = [], saved.evidence.ending
     if malformed := [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)]:
         message = (

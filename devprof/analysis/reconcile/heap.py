@@ -1,4 +1,4 @@
-"""The heap as the hooks counted it: its totals, its phases, and the blocks that are buffers."""
+"""Reads the heap as the hooks counted it: its totals, its phases, and the blocks that are buffers."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Block:
 
 
 def _kept_from_set_up(capture: Capture) -> set[int]:
-    """The positions, among the records, of the allocations that were made in set-up and outlived it."""
+    """Returns the positions, among the records, of the allocations that were made in set-up and outlived it."""
     live: dict[int, int] = {}
     kept = set()
     for position, record in enumerate(capture.in_order):
@@ -41,7 +41,7 @@ def _kept_from_set_up(capture: Capture) -> set[int]:
 
 
 def allocated_blocks(capture: Capture) -> list[Block]:
-    """Every tagged allocation, in order."""
+    """Returns every tagged allocation, in order."""
     kept = _kept_from_set_up(capture)
     return [
         Block(
@@ -59,7 +59,7 @@ def allocated_blocks(capture: Capture) -> list[Block]:
 
 
 def named_blocks(capture: Capture) -> list[Block]:
-    """For each name, the largest range that the program gave it; of equal ones, the last."""
+    """Returns the largest range that the program gave each name; of equal ones, the last."""
     largest: dict[str, NamedBufferRecord] = {}
     for record in capture.all(NamedBufferRecord):
         if record.name not in largest or record.bytes >= largest[record.name].bytes:
@@ -80,7 +80,7 @@ def named_blocks(capture: Capture) -> list[Block]:
 
 
 def _phases(capture: Capture) -> tuple[Phase, ...]:
-    """A phase that is entered several times is given once, with its highest figures."""
+    """Returns the heap in each phase. One that is entered several times is given once, with its highest figures."""
     visits: dict[str, list[PhaseRecord]] = defaultdict(list)
     for record in capture.all(PhaseRecord):
         visits[record.name].append(record)
@@ -101,7 +101,7 @@ def _phases(capture: Capture) -> tuple[Phase, ...]:
 
 
 def read_heap(capture: Capture) -> Heap | None:
-    """None unless the hooks counted everything up to some point."""
+    """Returns the heap's totals and phases, or None unless the hooks counted everything up to some point."""
     phases, end = _phases(capture), capture.end
     if end is not None:
         if end.overflowed:

@@ -11,7 +11,7 @@ from devprof.model import Layer
 
 
 def _announced(layer: Layer | None, record: LayerRecord) -> Layer:
-    """The size that the target's compiler computed replaces that of the estimate."""
+    """Returns a layer with the size that the target's compiler computed, which replaces that of the estimate."""
     if layer is None:
         buffer = record.reuses or record.owns
         layer = Layer(name=record.name, type=record.type, buffer=buffer, reuses=bool(record.reuses))
@@ -28,6 +28,7 @@ def _timed(layer: Layer, steps: list[LayerRunRecord]) -> Layer:
 
 
 def merge_layers(estimated: Sequence[Layer], capture: Capture, info: DebugInfo | None) -> tuple[Layer, ...]:
+    """Returns each layer with its size from the debug-info string, and its time and allocations from the run."""
     layers = {layer.name: layer for layer in estimated}
     if info:
         for record in info.layers:

@@ -22,24 +22,34 @@ from devprof.model.memory import first_process
 
 
 def read_log(path: Path, patterns: OutputPatterns) -> Transcript:
-    seen = read_transcript(log_lines(path), patterns, several_runs=True)
-    if seen.rejection and not seen.output_check:
+    """Reads a saved log, and refuses one that holds nothing to reconcile."""
+    transcript = read_transcript(log_lines(path), patterns, several_runs=True)
+    if transcript.rejection and not transcript.output_check:
         raise InputError(
-            f"In {path} the program rejects its input: {seen.rejection}", "Run it with arrays of the right shapes."
+            f"In {path} the program rejects its input: {transcript.rejection}",
+            "Run it with arrays of the right shapes.",
         )
-    if not (seen.records or seen.announced or seen.output_check or seen.crash or seen.out_of_memory):
+    if not (
+        transcript.records
+        or transcript.announced
+        or transcript.output_check
+        or transcript.crash
+        or transcript.out_of_memory
+    ):
         raise InputError(
             f"{path} holds no announcement, debug-info string or comparison.",
             "Save the whole console output of a binary from `devprof build`.",
         )
-    return seen
+    return transcript
 
 
 def threads_in(transcript: Transcript) -> int | None:
+    """Returns the number of threads that the debug-info string states."""
     return next((record.threads for record in Records(transcript.records).all(DebugInfoRecord)), None)
 
 
 def buffer_sites_in(transcript: Transcript) -> set[str]:
+    """Returns the source lines of the buffers in the debug-info string."""
     return {record.site for record in Records(transcript.records).all(BufferRecord)}
 
 
@@ -49,25 +59,25 @@ def _rss(capture: Capture) -> Rss | None:
     return Rss(peak_bytes=capture.end.peak_rss, source="smaps", kernel_peak_bytes=capture.end.kernel_peak)
 
 
-def _missing_figures(witnesses: Reconciled, rss: Rss | None) -> list[Finding]:
+def _missing_figures(reconciled: Reconciled, rss: Rss | None) -> list[Finding]:
     findings = []
     if rss is None:
         findings.append(Finding.of(Code.RSS_NOT_MEASURED, "The log holds no reading of a board's RSS."))
-    if witnesses.heap is None:
+    if reconciled.heap is None:
         message = "The log holds no heap figures; a binary from `devprof build` prints them."
         findings.append(Finding.of(Code.HEAP_NOT_TRACKED, message))
-    if witnesses.announced is None:
+    if reconciled.announced is None:
         findings.append(Finding.of(Code.NO_ANNOUNCEMENT, "The log holds no announcement.", severity="info"))
-    elif not witnesses.buffers:
+    elif not reconciled.buffers:
         message = "Give the project as well, to check the announcement against its source."
         findings.append(Finding.of(Code.NOTHING_TO_COMPARE, message, severity="info"))
     return findings
 
 
-def _state_of_log(transcript: Transcript, witnesses: Reconciled) -> list[Finding]:
+def _log_findings(transcript: Transcript, reconciled: Reconciled) -> list[Finding]:
     findings = []
-    has_half_a_string = witnesses.debug_info is None and Records(transcript.records).all(DebugInfoRecord)
-    if transcript.damaged_lines or has_half_a_string:
+    has_partial_debug_info = reconciled.debug_info is None and Records(transcript.records).all(DebugInfoRecord)
+    if transcript.damaged_lines or has_partial_debug_info:
         message = (
             f"The log is damaged or cut short ({plural(transcript.damaged_lines, 'line')} with a wrong checksum); "
             "those figures are left out."
@@ -95,18 +105,19 @@ def _with_ending(result: Result, transcript: Transcript) -> Result:
 
 
 def reconcile_log(metadata: JobMetadata, transcript: Transcript) -> Result:
+    """Returns the result of the last run in a saved log."""
     capture = Capture(transcript.records)
-    witnesses = reconcile(metadata, transcript, capture, SiteNamer(capture.all(CodeRecord), Names()), intact=False)
+    reconciled = reconcile(metadata, transcript, capture, SiteNamer(capture.all(CodeRecord), Names()), intact=False)
     rss = _rss(capture)
     result = replace(
         metadata.as_result(),
-        announced=witnesses.announced,
-        buffers=witnesses.buffers,
-        layers=witnesses.layers,
-        debug_info=witnesses.debug_info,
-        heap=witnesses.heap,
+        announced=reconciled.announced,
+        buffers=reconciled.buffers,
+        layers=reconciled.layers,
+        debug_info=reconciled.debug_info,
+        heap=reconciled.heap,
         rss=rss,
-        job=first_process(rss, witnesses.heap) if rss or witnesses.heap else None,
+        job=first_process(rss, reconciled.heap) if rss or reconciled.heap else None,
     )
-    findings = witnesses.findings + _missing_figures(witnesses, rss) + _state_of_log(transcript, witnesses)
+    findings = reconciled.findings + _missing_figures(reconciled, rss) + _log_findings(transcript, reconciled)
     return _with_ending(with_owners_from_figures(result).adding(*findings), transcript)

@@ -1,16 +1,19 @@
-"""Holds a run's peak RSS against what was predicted for it."""
+"""Compares a run's peak RSS with what was predicted for it."""
 
 from devprof.base.units import size
 from devprof.model import Code, Finding, Result
 
 # A run is far from its prediction when it lies outside the tolerance by this share of the prediction.
 _FAR = 0.10
-# For an estimate that states none.
+# The tolerance of an estimate that states none, as a share of it.
 _DEFAULT_TOLERANCE = 0.05
 
 
 def prediction_findings(result: Result) -> list[Finding]:
-    """A run that did not finish can show only that the prediction was too low."""
+    """Returns a finding if the run is far from its prediction.
+
+    A run that did not finish can show only that the prediction was too low.
+    """
     estimate, job = result.estimate, result.job
     if estimate is None or not estimate.rss_bytes or job is None or job.peak_bytes is None:
         return []

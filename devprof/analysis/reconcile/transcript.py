@@ -26,7 +26,7 @@ _CRASH = re.compile(
     r"Assertion .* failed|terminate called|Segmentation fault|Illegal instruction|Bus error|^Aborted|core dumped"
 )
 # A line with none of these tells of no failure, and searching for them is much quicker.
-_CLUES = (
+_FAILURE_KEYWORDS = (
     "ssertion",
     "terminate c",
     "Segmentation",
@@ -41,11 +41,11 @@ _CLUES = (
 
 @dataclass
 class Transcript:
-    """What one run printed; of several in one log, the last.
+    """The records, announcement and verdicts that one run printed; of several runs in one log, the last.
 
-    `output_check` is the program's own verdict on its output, and `details` what it added to that. `announced` is
-    the last of `announcements` lines, or their sum. If `is_cut`, the middle of the output was not kept. `reasons` are
-    the first errors that its engine logged.
+    `output_check` is the program's own verdict on its output, and `details` what it added to that. `announced` is the
+    last of `announcements` lines, or their sum. If `is_cut`, the middle of the output was not kept. `reasons` are the
+    first errors that its engine logged.
     """
 
     records: list[Record] = field(default_factory=list)
@@ -64,7 +64,10 @@ class Transcript:
 
 
 def _written_number(text: str, patterns: OutputPatterns) -> Decimal | None:
-    """A comma is a decimal point, unless the digits are grouped in threes by a program that may do that."""
+    """Parses a printed number, or returns None.
+
+    A comma is a decimal point, unless the digits are grouped in threes by a program that may do that.
+    """
     if patterns.digits is None and re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d+)?", text):
         text = text.replace(",", "")
     try:
@@ -77,7 +80,7 @@ def _written_number(text: str, patterns: OutputPatterns) -> Decimal | None:
 
 
 def _rounding_bytes(number: Decimal, patterns: OutputPatterns) -> int:
-    """Half a step of the last digit."""
+    """Returns the most that rounding can have changed a printed number, in bytes: half a step of its last digit."""
     if not number:
         return 0
     last_digit = number.adjusted() - patterns.digits + 1 if patterns.digits else int(number.as_tuple().exponent)
@@ -88,7 +91,7 @@ def _rounding_bytes(number: Decimal, patterns: OutputPatterns) -> int:
 
 
 def _compiled(pattern: str | None) -> re.Pattern[str]:
-    """Without a pattern, one that matches nothing."""
+    """Compiles a pattern. For None, it returns one that matches nothing."""
     return re.compile(r"\A(?!)" if pattern is None else pattern)
 
 
@@ -96,7 +99,7 @@ class _LineReader:
     """Fills a transcript. With `several_runs`, a line that a run prints only once begins the next run."""
 
     def __init__(self, patterns: OutputPatterns, *, several_runs: bool) -> None:
-        self._dialect, self._several_runs = patterns, several_runs
+        self._patterns, self._several_runs = patterns, several_runs
         self._announcement = _compiled(patterns.announcement)
         self._comparison = _compiled(patterns.comparison)
         self._comparison_detail = _compiled(patterns.comparison_detail)
@@ -108,7 +111,7 @@ class _LineReader:
             self._out_of_memory = re.compile(f"std::bad_alloc|{killed}")
         self.transcript = Transcript()
 
-    def is_the_programs(self, text: str) -> bool:
+    def is_program_output(self, text: str) -> bool:
         return MARK in text or bool(self._announcement.search(text) or self._comparison.search(text))
 
     def _next_run(self) -> None:
@@ -121,10 +124,10 @@ class _LineReader:
         self.transcript = Transcript(runs=ended.runs + 1, earlier_wrong_outputs=wrong)
 
     def _read_record(self, line: str) -> bool:
-        record, seen = parse_record(line), self.transcript
+        record, transcript = parse_record(line), self.transcript
         if record is None:
             return False
-        if isinstance(record, StartRecord) and (seen.records or seen.announced or seen.output_check):
+        if isinstance(record, StartRecord) and (transcript.records or transcript.announced or transcript.output_check):
             self._next_run()
         if isinstance(record, MalformedRecord):
             self.transcript.damaged_lines += 1
@@ -136,24 +139,26 @@ class _LineReader:
         match = self._announcement.search(line)
         if match is None:
             return False
-        number = _written_number((match[1] or "").strip(), self._dialect)
+        number = _written_number((match[1] or "").strip(), self._patterns)
         if number is None:
             return False
         if self.transcript.announced or self.transcript.output_check:
             self._next_run()
-        seen = self.transcript
-        amount, tolerance = round(number * self._dialect.unit), _rounding_bytes(number, self._dialect)
-        if seen.announced and self._dialect.announcement_summed:
-            amount += seen.announced.bytes
-            tolerance += seen.announced.tolerance_bytes
-        seen.announced = Announced(bytes=amount, origin="program", tolerance_bytes=tolerance, line=line.strip()[:300])
-        seen.announcements += 1
+        transcript = self.transcript
+        amount, tolerance = round(number * self._patterns.unit), _rounding_bytes(number, self._patterns)
+        if transcript.announced and self._patterns.announcement_summed:
+            amount += transcript.announced.bytes
+            tolerance += transcript.announced.tolerance_bytes
+        transcript.announced = Announced(
+            bytes=amount, origin="program", tolerance_bytes=tolerance, line=line.strip()[:300]
+        )
+        transcript.announcements += 1
         return True
 
     def _read_comparison(self, line: str) -> bool:
-        seen = self.transcript
+        transcript = self.transcript
         if match := self._comparison.search(line):
-            if seen.output_check:
+            if transcript.output_check:
                 self._next_run()
             if match["failed"] is not None:
                 self.transcript.output_check = "failed"
@@ -162,40 +167,40 @@ class _LineReader:
             if detail := match.groupdict().get("detail"):
                 self.transcript.details = [detail]
             return True
-        if seen.output_check and (match := self._comparison_detail.search(line)):
-            seen.details = [*seen.details, match[0]][:_MOST_DETAILS]
+        if transcript.output_check and (match := self._comparison_detail.search(line)):
+            transcript.details = [*transcript.details, match[0]][:_MOST_DETAILS]
             return True
         return False
 
     def _read_failure(self, line: str) -> bool:
-        seen = self.transcript
+        transcript = self.transcript
         if match := self._rejection.search(line):
-            seen.rejection = match[0]
+            transcript.rejection = match[0]
             return True
-        if (match := self._rejection_reason.search(line)) and match[1] not in seen.reasons:
-            seen.reasons = [*seen.reasons, match[1]][:_MOST_REASONS]
-        if not any(clue in line for clue in _CLUES):
+        if (match := self._rejection_reason.search(line)) and match[1] not in transcript.reasons:
+            transcript.reasons = [*transcript.reasons, match[1]][:_MOST_REASONS]
+        if not any(keyword in line for keyword in _FAILURE_KEYWORDS):
             return False
         if self._out_of_memory.search(line):
-            seen.out_of_memory = line.strip()[-400:]
-        if seen.crash is None and _CRASH.search(line):
-            seen.crash = line.strip()[-400:]
+            transcript.out_of_memory = line.strip()[-400:]
+        if transcript.crash is None and _CRASH.search(line):
+            transcript.crash = line.strip()[-400:]
         return True
 
     def read(self, line: str) -> bool:
-        """Returns whether the line meant anything."""
+        """Reads a line into the transcript, and returns whether it meant anything."""
         if MARK in line and self._read_record(line):
             return True
         return self._read_announcement(line) or self._read_comparison(line) or self._read_failure(line)
 
     def read_whole(self, line: str) -> None:
-        """For a line to which nothing more will be joined, so that half a record in it is damage."""
+        """Reads a line to which nothing more will be joined, so that half a record in it is damage."""
         if not self.read(line) and "=" in line and _HALF_A_RECORD.search(line):
             self.transcript.damaged_lines += 1
 
 
 class _LineJoiner:
-    """A kernel message may land in the middle of a line; this joins the two halves again."""
+    """Joins the two halves of a line that a kernel message has interrupted."""
 
     def __init__(self, reader: _LineReader) -> None:
         self._reader = reader
@@ -203,14 +208,17 @@ class _LineJoiner:
         self._interruptions = 0
 
     def _kernel_message_at(self, line: str) -> int | None:
-        """Some terminal programs stamp every line as the kernel does, the program's own too."""
+        """Returns the index at which a kernel message starts in a line, if one does.
+
+        Some terminal programs stamp every line as the kernel does, the program's own too.
+        """
         for stamp in _KERNEL_STAMP.finditer(line):
-            if not self._reader.is_the_programs(line[stamp.end() :]):
+            if not self._reader.is_program_output(line[stamp.end() :]):
                 return stamp.start()
         return None
 
     def _unstamped(self, text: str) -> str:
-        """The rest of a line has a timestamp of its own, which must not end up in the middle."""
+        """Removes the timestamp from the second half of a line, since it must not end up in the middle."""
         stamp = _TIMESTAMP.match(text) if self._first_half else None
         return text[stamp.end() :] if stamp else text
 
@@ -241,7 +249,7 @@ class _LineJoiner:
 
 
 def read_transcript(lines: Iterable[str], patterns: OutputPatterns, *, several_runs: bool = False) -> Transcript:
-    """All that the lines say. A saved log may hold `several_runs`, of which the last is given."""
+    """Returns the transcript of some lines. A saved log may hold `several_runs`, of which the last is given."""
     reader = _LineReader(patterns, several_runs=several_runs)
     joiner = _LineJoiner(reader)
     for line in lines:
@@ -251,7 +259,7 @@ def read_transcript(lines: Iterable[str], patterns: OutputPatterns, *, several_r
 
 
 def transcript_of(evidence: Evidence, patterns: OutputPatterns) -> Transcript:
-    """What the program printed in one execution."""
+    """Returns the transcript of what the program printed in one execution."""
     transcript = read_transcript(evidence.output.splitlines(), patterns)
     if evidence.ending:
         transcript.is_cut = evidence.ending.output_bytes > len(evidence.output.encode()) + KIB

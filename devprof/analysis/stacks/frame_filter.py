@@ -1,4 +1,4 @@
-"""Which frames of a stack say nothing to the user: those of runtimes, containers and wrappers around malloc."""
+"""Decides which frames are skipped when a site is named: those of runtimes, containers and wrappers of malloc."""
 
 import functools
 import re
@@ -17,7 +17,7 @@ _C_LIBRARY_NAME = re.compile(r"(m|c|re)alloc(?!at)|memalign|strn?dup|memdup", re
 _ALLOCATING_WORD = re.compile(r"[xzpe]?((re)?alloc(ate)?|mmap)")
 _ALLOCATOR_CLASS = re.compile(r".*(alloc(ator)?|arena|(^|mem|memory|object|block|buffer)_?pool)", re.IGNORECASE)
 # The words that may stand beside those in a name which still does not say what the memory is for.
-_EMPTY_WORD = re.compile(
+_GENERIC_WORD = re.compile(
     r"aligned|align|array|block|buffer|bytes|checked|cpu|data|default|die|do|fast|from|heap|impl|internal|mem|memory"
     r"|must|my|n|or|raw|safe|sys|try|with|x|zero|zeroed"
 )
@@ -31,7 +31,10 @@ def _without_templates(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def is_wrapper_name(function: str) -> bool:
-    """`xalloc`, `lzma_alloc` and `Arena::Alloc` only pass a size on. `alloc_frames` says what the memory is for."""
+    """Says whether a function's name is that of a wrapper around malloc.
+
+    `xalloc`, `lzma_alloc` and `Arena::Alloc` only pass a size on. `alloc_frames` says what the memory is for.
+    """
     scope, _, name = _without_templates(function).rpartition("::")
     if _C_LIBRARY_NAME.search(name):
         return True
@@ -43,14 +46,16 @@ def is_wrapper_name(function: str) -> bool:
         return False
     # One word before it may be a library's prefix.
     others = words[: allocating[0]][1:] + words[allocating[0] + 1 :]
-    return all(map(_EMPTY_WORD.fullmatch, others))
+    return all(map(_GENERIC_WORD.fullmatch, others))
 
 
 def is_runtime(frame: Frame) -> bool:
+    """Says whether a frame lies in a library of the C, C++ or OpenMP runtime."""
     return frame.module is not None and is_runtime_library(frame.module)
 
 
-def is_plumbing(frame: Frame) -> bool:
+def is_skipped(frame: Frame) -> bool:
+    """Says whether a frame tells nothing of what the memory is for, and so should not name a site."""
     if is_runtime(frame) or SYSTEM_HEADER.search(frame.source or ""):
         return True
     return bool(_LIBRARY_FUNCTION.match(frame.function)) or is_wrapper_name(frame.function)

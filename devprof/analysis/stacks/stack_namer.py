@@ -15,23 +15,26 @@ from devprof.model import Frame, Site
 
 LEFT_OUT = Frame(function="[outer frames left out]")
 # A function of at most this many bytes may be a wrapper that its name does not give away.
-_THIN_BYTES = 200
+_SMALL_FUNCTION_BYTES = 200
 _MOST_WRAPPERS_DEEP = 3
 # What starts a program or a thread, in a static link.
-_STARTERS = ("_start", "__libc_start", "__clone", "clone", "start_thread", "thread_start", "__libc_csu_init")
+_START_ROUTINES = ("_start", "__libc_start", "__clone", "clone", "start_thread", "thread_start", "__libc_csu_init")
 
 
-class _Step(NamedTuple):
+class _FrameInfo(NamedTuple):
     """A frame, with what is known of its function. `address` tells two calls on one line apart."""
 
     frame: Frame
     address: int
     has_name: bool = True
-    is_thin: bool = False
+    is_small: bool = False
 
 
 class NamedStack(NamedTuple):
-    """`frames` begin with the outermost. `site` is the index of the one that names it, and None if there are none."""
+    """A call stack whose frames have names, the outermost first.
+
+    `site` is the index of the frame that names it, and None if there are no frames.
+    """
 
     frames: tuple[Frame, ...]
     site: int | None
@@ -43,66 +46,72 @@ class NamedStack(NamedTuple):
         return Site(function=frame.function, source=frame.source, module=frame.module, bytes=size, blocks=blocks)
 
 
-def _is_devprofs(function: str | None) -> bool:
-    """The calls that are written into a project's private copy."""
+def _is_instrumentation(function: str | None) -> bool:
+    """Says whether a function is one of those that devprof writes into a project's private copy."""
     return function is not None and function.startswith("devprof_")
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _steps_at(name: CodeName, module: str) -> list[_Step]:
-    """Innermost first: the functions that were inlined there, and then the one that holds the instruction."""
+def _frames_at(name: CodeName, module: str) -> list[_FrameInfo]:
+    """Returns the frames at one instruction: the functions that were inlined there, innermost first, then its own."""
     if name.in_hooks:
         return []
     if name.function is None:
-        return [_Step(Frame(function=f"{module}+{name.address:#x}", module=module), name.address, has_name=False)]
-    steps = [
-        _Step(Frame(function=inlined.function, source=inlined.source, module=module), name.address, is_thin=True)
+        return [_FrameInfo(Frame(function=f"{module}+{name.address:#x}", module=module), name.address, has_name=False)]
+    infos = [
+        _FrameInfo(Frame(function=inlined.function, source=inlined.source, module=module), name.address, is_small=True)
         for inlined in name.frames[:-1]
-        if inlined.function and not _is_devprofs(inlined.function)
+        if inlined.function and not _is_instrumentation(inlined.function)
     ]
     source = name.frames[-1].source if name.frames else None
-    is_thin = name.extent is not None and name.extent[1] - name.extent[0] <= _THIN_BYTES
-    if not _is_devprofs(name.function):
-        steps.append(_Step(Frame(function=name.function, source=source, module=module), name.address, True, is_thin))
-    return steps
+    is_small = name.extent is not None and name.extent[1] - name.extent[0] <= _SMALL_FUNCTION_BYTES
+    if not _is_instrumentation(name.function):
+        infos.append(
+            _FrameInfo(Frame(function=name.function, source=source, module=module), name.address, True, is_small)
+        )
+    return infos
 
 
-def _tail_caller(caller: Caller, inner: Caller | None) -> list[_Step]:
-    """The function that `caller` called, if the frame inside it is another's: it ended by jumping on."""
+def _tail_calling_frame(caller: Caller, inner: Caller | None) -> list[_FrameInfo]:
+    """Returns the frame that a tail call removed: the function that `caller` called, if `inner` is in another."""
     callee = caller.name.callee if caller.name else None
     if callee is None:
         return []
     inside = inner.name if inner and inner.module == caller.module else None
     if inside and (inside.function == callee.function or (inside.extent and inside.extent == callee.extent)):
         return []
-    return _steps_at(callee, caller.module)[-1:]
+    return _frames_at(callee, caller.module)[-1:]
 
 
-def _is_starter(step: _Step) -> bool:
-    return frame_filter.is_runtime(step.frame) or step.frame.function.startswith(_STARTERS)
+def _is_start_routine(info: _FrameInfo) -> bool:
+    return frame_filter.is_runtime(info.frame) or info.frame.function.startswith(_START_ROUTINES)
 
 
-def _without_starters(steps: list[_Step]) -> list[_Step]:
-    """Up to `main`, or to the function of a thread. The program's entry point has no name once it is stripped."""
-    outermost = len(steps)
-    if outermost > 1 and not steps[-1].has_name and frame_filter.is_runtime(steps[-2].frame):
+def _without_start_routines(infos: list[_FrameInfo]) -> list[_FrameInfo]:
+    """Drops the frames outside `main`, or outside the function of a thread.
+
+    The program's entry point has no name once it is stripped.
+    """
+    outermost = len(infos)
+    if outermost > 1 and not infos[-1].has_name and frame_filter.is_runtime(infos[-2].frame):
         outermost -= 1
-    while outermost and _is_starter(steps[outermost - 1]):
+    while outermost and _is_start_routine(infos[outermost - 1]):
         outermost -= 1
-    return steps[:outermost] or steps
+    return infos[:outermost] or infos
 
 
-def _steps_of(callers: Sequence[Caller | None]) -> list[_Step]:
-    steps: list[_Step] = []
+def _frames_of(callers: Sequence[Caller | None]) -> list[_FrameInfo]:
+    """Returns the frames of a stack, innermost first, without the hooks' own."""
+    infos: list[_FrameInfo] = []
     inner = None
     for caller in callers:
         if caller is None:
-            return [*steps, _Step(LEFT_OUT, 0, has_name=False)]
+            return [*infos, _FrameInfo(LEFT_OUT, 0, has_name=False)]
         if not is_hooks_library(caller.module):
-            steps += _tail_caller(caller, inner)
-            steps += _steps_at(caller.name or CodeName(address=caller.offset), caller.module)
+            infos += _tail_calling_frame(caller, inner)
+            infos += _frames_at(caller.name or CodeName(address=caller.offset), caller.module)
         inner = caller
-    return _without_starters(steps)
+    return _without_start_routines(infos)
 
 
 class StackNamer:
@@ -110,7 +119,7 @@ class StackNamer:
 
     def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer) -> None:
         self._calls, self._names, self._site_namer = stacks.table.calls, stacks.names, site_namer
-        self._steps: dict[int | None, list[_Step]] = {}
+        self._frames_by_stack: dict[int | None, list[_FrameInfo]] = {}
         self._wrappers: set[str] = set()
         # It takes whole stacks to see who calls a function.
         sites = stacks.profile.all(SiteRecord) if stacks.profile else []
@@ -118,7 +127,7 @@ class StackNamer:
             self._wrappers |= self._more_wrappers(sites)
 
     def callers(self, stack: int | None) -> list[Caller | None]:
-        """Innermost first. None stands for outer frames that were left out."""
+        """Returns the calls of a stack, innermost first. None stands for outer frames that were left out."""
         callers: list[Caller | None] = []
         for file, address in self._calls.get(stack or 0, ()):
             if file is None:
@@ -128,52 +137,53 @@ class StackNamer:
                 callers.append(Caller(posixpath.basename(file.path), address, name))
         return callers
 
-    def _steps_for(self, stack: int | None) -> list[_Step]:
-        if stack not in self._steps:
-            self._steps[stack] = _steps_of(self.callers(stack))
-        return self._steps[stack]
+    def _frames(self, stack: int | None) -> list[_FrameInfo]:
+        if stack not in self._frames_by_stack:
+            self._frames_by_stack[stack] = _frames_of(self.callers(stack))
+        return self._frames_by_stack[stack]
 
-    def _is_wrapper(self, step: _Step) -> bool:
-        return step.frame.function in self._wrappers or frame_filter.is_wrapper_name(step.frame.function)
+    def _is_wrapper(self, info: _FrameInfo) -> bool:
+        return info.frame.function in self._wrappers or frame_filter.is_wrapper_name(info.frame.function)
 
     def _more_wrappers(self, records: Iterable[SiteRecord]) -> set[str]:
-        """Small functions that call malloc themselves, and whose blocks have another size for each of their callers."""
+        """Finds wrappers by their behaviour: small functions whose blocks have another size for each caller."""
         sizes: dict[str, dict[int, int]] = defaultdict(dict)
         for record in records:
-            steps = [
-                step for step in self._steps_for(record.stack)[: 2 * _MOST_WRAPPERS_DEEP] if not self._is_wrapper(step)
+            infos = [
+                info for info in self._frames(record.stack)[: 2 * _MOST_WRAPPERS_DEEP] if not self._is_wrapper(info)
             ]
-            if len(steps) > 1 and steps[0].is_thin and record.blocks and not frame_filter.is_plumbing(steps[0].frame):
-                sizes[steps[0].frame.function].setdefault(steps[1].address, record.bytes // record.blocks)
+            if len(infos) > 1 and infos[0].is_small and record.blocks and not frame_filter.is_skipped(infos[0].frame):
+                sizes[infos[0].frame.function].setdefault(infos[1].address, record.bytes // record.blocks)
         return {function for function, by_caller in sizes.items() if len(set(by_caller.values())) > 1}
 
-    def _says_something(self, step: _Step) -> bool:
-        return step.frame is not LEFT_OUT and not self._is_wrapper(step) and not frame_filter.is_plumbing(step.frame)
+    def _is_informative(self, info: _FrameInfo) -> bool:
+        return info.frame is not LEFT_OUT and not self._is_wrapper(info) and not frame_filter.is_skipped(info.frame)
 
-    def _telling_step(self, steps: list[_Step]) -> int:
-        """The innermost that has a name and is no plumbing; or else the best that there is."""
-        choices: tuple[Callable[[_Step], bool], ...] = (
-            lambda step: step.has_name and self._says_something(step),
-            self._says_something,
-            lambda step: step.frame is not LEFT_OUT and not frame_filter.is_runtime(step.frame),
+    def _site_frame(self, infos: list[_FrameInfo]) -> int:
+        """Returns the index of the innermost frame that has a name and is not skipped, or else of the next best."""
+        choices: tuple[Callable[[_FrameInfo], bool], ...] = (
+            lambda info: info.has_name and self._is_informative(info),
+            self._is_informative,
+            lambda info: info.frame is not LEFT_OUT and not frame_filter.is_runtime(info.frame),
         )
-        return next((index for suits in choices for index, step in enumerate(steps) if suits(step)), 0)
+        return next((index for qualifies in choices for index, info in enumerate(infos) if qualifies(info)), 0)
 
     def named_by_id(self, stack: int | None) -> NamedStack:
-        steps = self._steps_for(stack)
-        if not steps:
+        """Returns the named frames of a stack. One that is not in the table has none."""
+        infos = self._frames(stack)
+        if not infos:
             return NamedStack((), None)
-        return NamedStack(tuple(step.frame for step in reversed(steps)), len(steps) - 1 - self._telling_step(steps))
+        return NamedStack(tuple(info.frame for info in reversed(infos)), len(infos) - 1 - self._site_frame(infos))
 
-    def calls_inside(self, stack: int, frames: int) -> tuple[tuple[Frame, int], ...]:
-        """So many of a stack's innermost frames, each with its address."""
-        steps = self._steps_for(stack)
-        return tuple((step.frame, step.address) for step in steps[:frames])
+    def innermost_calls(self, stack: int, frames: int) -> tuple[tuple[Frame, int], ...]:
+        """Returns so many of a stack's innermost frames, each with its address."""
+        infos = self._frames(stack)
+        return tuple((info.frame, info.address) for info in infos[:frames])
 
     def site(self, record: SiteRecord) -> Site:
         return self.named_by_id(record.stack).as_site(record.bytes, record.blocks)
 
-    def is_runtimes_own(self, record: SiteRecord) -> bool:
-        """Whether a runtime keeps these blocks for itself, and did not allocate them at the program's request."""
+    def is_runtime_internal(self, record: SiteRecord) -> bool:
+        """Says whether a runtime keeps these blocks for itself, and did not allocate them for the program."""
         innermost = next(iter(self.callers(record.stack)), None)
-        return not record.is_remainder and self._site_namer.is_runtimes_own(innermost, record)
+        return not record.is_remainder and self._site_namer.is_runtime_internal(innermost, record)
