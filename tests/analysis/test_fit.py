@@ -10,6 +10,7 @@ from devprof.analysis.fit.fit import with_measured_fit, with_predicted_fit
 from devprof.analysis.fit.supply import shortage_in_words, supply_of, supply_of_profile
 from devprof.base.units import KIB, MIB
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
+from devprof.errors import InputError
 from devprof.model import Board, Estimate, JobMemory, Process, Result, Unresolved
 from devprof.model.metrics import BY_BUDGET_ON
 from devprof.target import Target, load_target
@@ -229,3 +230,31 @@ def test_a_profile_never_promises_its_cma_or_its_whole_memory():
     assert supply_of_profile(load_target("de10-nano")).total_bytes == 320 * MIB
     verdicts = [estimated(prediction(need), memory="512MiB", cma="128MiB").fit.verdict for need in (250, 370, 400)]
     assert verdicts == ["fits", "unknown", "does-not-fit"]
+
+
+def test_an_attached_job_is_credited_with_what_it_held_in_ram_already():
+    first_point = sealed(f"clock ns=0\npoint ms=0 rss={75 * MIB} anon={80 * MIB} swap={10 * MIB} shared={5 * MIB}")
+    attached = judged(job(120), timeline=first_point, attached=True).fit
+    assert (attached.verdict, attached.tight) == ("fits", False)
+    assert attached.margin_bytes == pytest.approx((100 + 75 - 120) * MIB, rel=0.005)
+    assert judged(job(120), timeline=first_point).fit.margin_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "path", ["/tmp/devprof-0/lib/devprof-hooks.so", "/tmp/devprof-0/out/roster", "/memfd:devprof-profiles"]
+)
+def test_the_hooks_own_files_are_not_the_jobs(path):
+    snapshot = sealed(f"map start=0x1000 size={3 * MIB} mode=rw-s rss={3 * MIB} path={path}")
+    fit = judged(job(10, files=5), snapshot=snapshot, board=replace(BOARD, work_in_ram=True)).fit
+    assert (fit.firm_bytes, fit.droppable_bytes) == (10 * MIB, 5 * MIB)
+
+
+def test_a_program_that_rejected_its_input_has_not_shown_that_it_fits():
+    rejected = Result(job=job(1)).failing(InputError("Wrong shape.", ""), "run")
+    assert with_measured_fit(rejected, execution(headroom=ROOMY, board=BOARD)).fit.verdict == "unknown"
+
+
+def test_a_budget_that_is_kept_by_less_than_the_noise_of_its_metric_is_tight():
+    result = judged(job(20), budget=20 * MIB + 100 * KIB)
+    assert result.fit.tight and "the peak RSS differs by that much" in finding_of(result, "tight").message
+    assert not judged(job(20), budget=20 * MIB + 100 * KIB, budget_on="anonymous").fit.tight

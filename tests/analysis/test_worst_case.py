@@ -3,8 +3,10 @@
 from msgspec.structs import replace
 from support.evidence import codes_of, finding_of
 
+from devprof.analysis.savings import never_touched_findings
 from devprof.analysis.sweep import summarise_input, worst_case
-from devprof.model import Finding, Fit, Heap, JobMemory, Result, Rss
+from devprof.model import Buffer, Finding, Fit, Heap, JobMemory, Result, Rss
+from devprof.model.metrics import BY_BUDGET_ON, Metric
 
 MIB = 1 << 20
 
@@ -88,3 +90,48 @@ def test_a_sweep_keeps_the_overrun_of_each_buffer():
         "1 input of 2 (b). For b: Of x.",
         "1 input of 2 (b). For b: Of y.",
     ]
+
+
+def test_the_worst_cases_own_reason_for_not_checking_is_kept():
+    unchecked = measured(job=9).adding(Finding(code="overruns-not-checked", message="Broke off."))
+    result = swept(guarded=True, a=unchecked, b=measured(job=1).adding(CLEAN))
+    assert finding_of(result, "overruns-not-checked").message == "Broke off." and "no-overrun" not in codes_of(result)
+
+
+def test_only_what_no_input_touches_is_reported_and_only_once():
+    def idle(start, end):
+        buffer = Buffer(name="a", measured_bytes=MIB, touched_bytes=MIB - end + start, idle_ranges=((start, end),))
+        result = replace(measured(job=1), buffers=(buffer,))
+        return result.adding(*never_touched_findings(result), Finding(code="huge-pages", message="Some."))
+
+    result = swept(guarded=True, a=idle(0, 9000), b=idle(4000, 20000))
+    assert finding_of(result, "never-touched").bytes == 5000 and "huge-pages" in codes_of(result)
+    assert "never-touched" not in codes_of(swept(guarded=True, a=idle(0, 9000), b=idle(9000, 20000)))
+
+
+def test_a_new_metric_of_the_job_is_judged_and_carried_into_the_result(monkeypatch):
+    tables = Metric(
+        "tables", "page tables", lambda result: result.job and result.job.page_table_bytes, budget_on="tables"
+    )
+    monkeypatch.setitem(BY_BUDGET_ON, "tables", tables)
+    sizes = {"wide": 1, "deep": 7, "sparse": 2}
+    inputs = {
+        name: replace(result, job=replace(result.job, page_table_bytes=sizes[name] * MIB, shared_bytes=sizes[name]))
+        for name, result in THREE.items()
+    }
+    result = swept("tables", **inputs)
+    assert (result.fit.margin_bytes, result.job.page_table_bytes) == (2, 7 * MIB)
+    assert (result.job.rss_bytes, result.job.shared_bytes) == (30 * MIB, 1)
+    assert "page tables with deep (7.00 MiB)" in finding_of(result, "worst-case").message
+
+
+def test_a_heap_that_is_unknown_for_the_largest_job_stays_unknown():
+    forks = measured(job=1, heap=50)
+    result = swept(plain=measured(job=9, heap=2), forks=replace(forks, job=replace(forks.job, heap_bytes=None)))
+    assert (result.heap.peak_bytes, result.job.heap_bytes) == (50 * MIB, None)
+
+
+def test_the_status_is_the_worst_of_any_input():
+    crashed = replace(measured(job=1, verdict="unknown"), status="crashed")
+    result = swept(large=measured(job=9, margin=1), crashed=crashed)
+    assert (result.status, result.fit.margin_bytes) == ("crashed", 1)

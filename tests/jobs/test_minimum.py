@@ -6,6 +6,7 @@ import subprocess
 import pytest
 from support.boards import virtual_board
 from support.cli import codes, finding, measure, one, start, wait_for_line
+from support.emulated import with_own_lock
 
 pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
@@ -119,13 +120,14 @@ def test_a_user_needs_a_cgroup_of_their_own_and_is_told_what_stayed_cached(progr
     assert "minimum-with-warm-cache" in codes(result)
 
 
-def test_without_a_cgroup_the_measurement_is_kept(program, board):
+def test_without_a_cgroup_the_measurement_is_kept(program, board, tmp_path):
     assert board.sh("umount /sys/fs/cgroup") == ""
     try:
         results = [find(program, board, "fill", 1)]
     finally:
         board.sh("mount -t cgroup2 none /sys/fs/cgroup")
-    results.append(measure(program, "-t", "armv7-neon-user", "--find-minimum", "--", "fill", 1))
+    emulated = with_own_lock(tmp_path, "armv7-neon-user")
+    results.append(measure(program, "-t", emulated, "--find-minimum", "--", "fill", 1))
     for result in results:
         assert result["minimum"] is None and result["heap"]["peak_bytes"] >= MIB
         assert "virtual board" in finding(result, "minimum-not-found")["message"]

@@ -5,6 +5,7 @@ import json
 import pytest
 from support import projects
 from support.cli import codes, devprof, finding, measure, run_json, sizes
+from support.emulated import with_own_lock
 from support.overruns import check_every_kind, overruns, place_of, planted
 
 pytestmark = pytest.mark.compiler
@@ -36,7 +37,8 @@ def test_each_kind_is_named_with_its_buffer_layer_and_line(tmp_path, here):
 @pytest.mark.parametrize("target", ["here", "static", "armv7-neon-user", "aarch64-neon-user"])
 def test_one_inside_memcpy_or_a_header_is_named_by_the_projects_line(tmp_path, here, target):
     root = planted(tmp_path / "p", "memcpy", "header")
-    found = overruns(deep(root, {"here": here, "static": static_target(tmp_path)}.get(target, target)))
+    where = {"here": here, "static": static_target(tmp_path)}.get(target) or with_own_lock(tmp_path, target)
+    found = overruns(deep(root, where))
     assert found.keys() == {"pool3_raw", "norm1_raw"}
     assert f"layer pool3, {place_of(root, 'memcpy')}" in found["pool3_raw"]
     assert f"layer relu3, {place_of(root, 'header')}" in found["norm1_raw"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.cli import codes, devprof, finding, ledger, measure, one, run_json, wait_until
+from support.emulated import with_own_lock
 from support.programs import KIB, MIB, PRELUDE
 
 pytestmark = pytest.mark.compiler
@@ -97,9 +98,9 @@ def test_one_that_goes_into_the_background_is_followed_and_stopped(service, here
     assert not Path(f"/proc/{result['processes'][1]['pid']}").exists()
 
 
-def test_under_qemu_user_it_has_a_heap_over_time_and_no_rss(compile_c):
+def test_under_qemu_user_it_has_a_heap_over_time_and_no_rss(compile_c, tmp_path):
     program = compile_c(SERVICE, "-O2", compiler="arm-linux-gnueabihf-gcc")
-    result = measure(program, "-t", "armv7-neon-user", "--duration", 3, "--", "keep")
+    result = measure(program, "-t", with_own_lock(tmp_path, "armv7-neon-user"), "--duration", 3, "--", "keep")
     assert result["growth"]["sites"][0]["bytes_per_second"] == pytest.approx(1e6, rel=0.1)
     assert {point["rss_bytes"] for point in result["timeline"]} == {None}
     assert result["growth"]["seconds_until_full"] is None

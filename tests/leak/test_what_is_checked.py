@@ -3,6 +3,7 @@
 import pytest
 from support import projects
 from support.cli import codes, devprof, finding, one, run_json
+from support.emulated import with_own_lock
 from support.evidence import execution, finding_of, sealed
 
 from devprof.analysis.growth.checkpoints import growth_by_site
@@ -62,7 +63,7 @@ def test_a_resumed_test_keeps_its_budget(here, tmp_path):
 
 @pytest.mark.parametrize("target", ["here", "armv7-neon-user"])
 @pytest.mark.compiler
-def test_mappings_that_are_never_released_are_traced_to_their_lines(request, tmp_path, target):
+def test_mappings_that_are_never_released_are_traced_to_their_lines(here, tmp_path, target):
     lost = {
         "memset(mmap(0, 1 << 20, 3, anonymous, -1, 0), 1, 1 << 20);": MIB,
         "if (!*(char *)mmap(0, 8192, PROT_READ, MAP_SHARED, file, 0)) return false;": 8192,
@@ -70,7 +71,7 @@ def test_mappings_that_are_never_released_are_traced_to_their_lines(request, tmp
     }
     released = "munmap(mremap(mmap(0, 1 << 16, 3, anonymous, -1, 0), 1 << 16, 1 << 18, MREMAP_MAYMOVE), 1 << 18);"
     root = projects.project(tmp_path / "p", top=MAPPING, run="\n".join([*lost, released]))
-    where = request.getfixturevalue(target) if target == "here" else target
+    where = here if target == "here" else with_own_lock(tmp_path, target)
     leak = one("leak", root, "-t", where, "--runs", 3, code=1)["leak"]
     lines = (root / "src/network.cpp").read_text().splitlines()
     found = {lines[int(item["site"]["source"].split(":")[1]) - 1]: item["bytes_each"] for item in leak["in_process"]}
