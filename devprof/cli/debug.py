@@ -11,12 +11,12 @@ _logging = False
 
 
 def is_logging() -> bool:
-    """Whether the log is being written to stderr."""
+    """Says whether the log is being written to stderr."""
     return _logging
 
 
 def wants_traces() -> bool:
-    """Whether a fault in devprof itself should end in Python's trace."""
+    """Says whether a fault in devprof itself should end in Python's trace."""
     return _logging or bool(os.environ.get("DEVPROF_DEBUG"))
 
 

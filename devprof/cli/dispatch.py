@@ -44,7 +44,7 @@ def _invoke(arguments: list[str], program_arguments: list[str]) -> int:
         with called_from("command line"):
             status = cli.main(arguments, "devprof", standalone_mode=False, obj=program_arguments)
     finally:
-        interrupts.begin_answer()
+        interrupts.begin_output()
     return status if isinstance(status, int) else 0
 
 

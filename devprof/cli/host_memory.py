@@ -16,15 +16,15 @@ def _limit_kib() -> int | None:
 
 
 def _share_one_arena() -> None:
-    """glibc reserves 64 MiB of addresses for each thread's own arena, and every board has threads."""
+    """Makes all threads share one malloc arena. glibc reserves 64 MiB of addresses for each arena."""
     import ctypes
 
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
 
 
-def economise() -> None:
-    """To be called before numpy is loaded or a thread is started."""
+def reduce_own_use() -> None:
+    """Reduces devprof's own use of memory and time. Call it before numpy is loaded or a thread is started."""
     # Short commands make many small objects and no garbage worth the collector's time.
     gc.set_threshold(200_000, 20, 20)
     # numpy's BLAS reserves 40 MiB for each core as it loads, and devprof has no work for it.
@@ -34,12 +34,12 @@ def economise() -> None:
 
 
 def _is_refused_mapping(error: BaseException) -> bool:
-    """A library or a thread's stack for which there was no room. Python tells these only by their words."""
+    """Says whether a library or a thread's stack found no room. Python gives these errors no type of their own."""
     return any(words in str(error) for words in ("failed to map segment", "can't start new thread"))
 
 
 def shortage(error: Exception) -> InputError | None:
-    """The error to report, if `error` means that devprof itself had too little memory."""
+    """Returns the error to report, if `error` means that devprof itself had too little memory."""
     limit = _limit_kib()
     is_plain = isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
     if limit is not None and (is_plain or _is_refused_mapping(error)):

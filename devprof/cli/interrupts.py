@@ -7,18 +7,18 @@ import sys
 from types import FrameType
 
 _RETRY_SECONDS = 0.002
-# How long an interrupted devprof may take to print its answer and exit. A reader that has stopped could hold it up.
+# How long an interrupted devprof may take to print its output and exit. A reader that has stopped could hold it up.
 _GRACE_SECONDS = 2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
 
-_answering = False
+_printing = False
 _overdue = False
 
 
-def begin_answer() -> None:
-    """From here on an interrupt has nothing left to stop, and would only tear the answer or add a second one."""
-    global _answering
-    _answering = True
+def begin_output() -> None:
+    """Stops signals from interrupting, since from here on they could only tear the output or add a second one."""
+    global _printing
+    _printing = True
 
 
 def _is_importing(frame: FrameType | None) -> bool:
@@ -35,9 +35,9 @@ def _interrupt_in(seconds: float) -> None:
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
     global _overdue
-    if _answering and _overdue and number == signal.SIGALRM:
+    if _printing and _overdue and number == signal.SIGALRM:
         os._exit(130)
-    elif _answering:
+    elif _printing:
         if not _overdue:
             _overdue = True
             _interrupt_in(_GRACE_SECONDS)
@@ -50,7 +50,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 
 def _on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python prints and then drops an interrupt that arrives in a finaliser."""
+    """Repeats an interrupt that arrived in a finaliser, where Python would print it and drop it."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         _interrupt_in(_RETRY_SECONDS)
     else:
@@ -58,12 +58,13 @@ def _on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
 
 
 def _ignore_signals() -> None:
-    """As Python shuts down it drops its handlers, and a signal would then replace the exit code."""
+    """Ignores signals at exit: Python drops its handlers then, and a signal would replace the exit code."""
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
 def install() -> None:
+    """Installs the signal handlers. SIGHUP stays ignored under nohup."""
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     signal.signal(signal.SIGALRM, _on_signal)  # first, since the others set it off
     signal.signal(signal.SIGINT, _on_signal)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from devprof import __version__
-from devprof.cli.interrupts import begin_answer
+from devprof.cli.interrupts import begin_output
 from devprof.errors import DevprofError, InputError
 
 if TYPE_CHECKING:
@@ -29,14 +29,15 @@ def say(text: str, *, error: bool = False) -> None:
 
 
 def say_json(value: object) -> None:
+    """Prints the one JSON object of a command."""
     from devprof.base.documents import to_json
 
-    begin_answer()
+    begin_output()
     sys.stdout.buffer.write(to_json(value))
     sys.stdout.flush()
 
 
-def _complain(failure: "Failure", target: str | None = None) -> None:
+def _say_failure(failure: "Failure", target: str | None = None) -> None:
     from devprof.base.text import printable
 
     text = f"{failure.message}\n{failure.hint}"
@@ -55,14 +56,14 @@ def _without_failure_finding(result: "Result") -> "Result":
 
 
 def _has_report(run: "Run") -> bool:
-    """Whether there is more to tell than one failure."""
+    """Says whether there is more to tell than one failure."""
     from devprof.report.content.summary import never_ran
 
     return len(run.results) > 1 or not all(map(never_ran, run.results))
 
 
 def _say_report(run: "Run", *, verbose: bool) -> None:
-    """Leaves out the failures, which stderr is about to get."""
+    """Prints the text report, without the failures, which stderr is about to get."""
     from msgspec.structs import replace
 
     from devprof.report.content.names import told_apart
@@ -81,16 +82,16 @@ def _say_report(run: "Run", *, verbose: bool) -> None:
 
 def show(run: "Run", *, as_json: bool, verbose: bool = False) -> int:
     """Prints a run and returns its exit code. What stopped a job goes to stderr, where scripts look for it."""
-    begin_answer()
+    begin_output()
     if as_json:
         say_json(run)
     elif _has_report(run):
         _say_report(run, verbose=verbose)
     for result in run.results:
         if result.error:
-            _complain(result.error, result.target)
+            _say_failure(result.error, result.target)
     if run.error:
-        _complain(run.error)
+        _say_failure(run.error)
     return run.exit_code
 
 
@@ -101,6 +102,7 @@ def _failed_run(failure: "Failure") -> "Run":
 
 
 def failed(error: DevprofError, *, as_json: bool) -> int:
+    """Prints an error that stopped the whole command, and returns its exit code."""
     from devprof.model import Failure
 
     return show(_failed_run(Failure.of(error, "setup")), as_json=as_json)
@@ -114,6 +116,7 @@ def usage_error(error: click.ClickException, *, as_json: bool) -> None:
 
 
 def interrupted(error: BaseException, *, as_json: bool) -> int:
+    """Prints what was finished before Ctrl-C, and returns the exit code."""
     from devprof.model import Failure
     from devprof.runs.interrupted import Interrupted
 

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 _LINE_EVERY_SECONDS = 5
 
 
-class _Meter:
-    """One stage's clock: when it started, and when its progress was last told."""
+class _StageClock:
+    """One stage's clock: when it started, and when its progress was last shown."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.started = self.told = time.monotonic()
+        self.started = self.shown = time.monotonic()
 
     def describe(self, done: int, total: int, unit: str) -> str:
         rate = done / max(time.monotonic() - self.started, 1e-3)
@@ -42,31 +42,31 @@ class Lines(Progress):
     """Progress as plain lines: one for each stage, and one every few seconds while a stage lasts."""
 
     def __init__(self) -> None:
-        self._meters: dict[str, _Meter] = {}
+        self._clocks: dict[str, _StageClock] = {}
         self._asking = threading.Lock()
 
     def _say(self, target: str, text: str) -> None:
         say(one_line(f"{target}: {text}"), error=True)
 
     def stage(self, target: str, text: str) -> None:
-        if target not in self._meters or self._meters[target].text != text:
-            self._meters[target] = _Meter(text)
+        if target not in self._clocks or self._clocks[target].text != text:
+            self._clocks[target] = _StageClock(text)
             self._show(target, text)
 
     def _show(self, target: str, text: str) -> None:
         self._say(target, text)
 
     def advance(self, target: str, done: int, total: int, unit: str) -> None:
-        meter = self._meters.setdefault(target, _Meter(""))
-        if time.monotonic() - meter.told > _LINE_EVERY_SECONDS:
-            meter.told = time.monotonic()
-            self._say(target, meter.describe(done, total, unit))
+        clock = self._clocks.setdefault(target, _StageClock(""))
+        if time.monotonic() - clock.shown > _LINE_EVERY_SECONDS:
+            clock.shown = time.monotonic()
+            self._say(target, clock.describe(done, total, unit))
 
     def note(self, target: str, text: str) -> None:
         self._say(target, text)
 
     def finish(self, target: str, text: str) -> None:
-        self._meters.pop(target, None)
+        self._clocks.pop(target, None)
         self._show(target, text)
 
     def ask_password(self, prompt: str) -> str | None:
@@ -98,8 +98,8 @@ class Live(Lines):
         self._display.update(self._rows[target], description=one_line(text, 80), total=1, completed=0, detail="")
 
     def advance(self, target: str, done: int, total: int, unit: str) -> None:
-        if target in self._rows and target in self._meters:
-            detail = self._meters[target].describe(done, total, unit)
+        if target in self._rows and target in self._clocks:
+            detail = self._clocks[target].describe(done, total, unit)
             self._display.update(self._rows[target], completed=done, total=total, detail=detail)
 
     def finish(self, target: str, text: str) -> None:
@@ -116,6 +116,7 @@ class Live(Lines):
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
+    """Yields the display of progress that suits stderr, and clears a live one afterwards."""
     if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb" or is_logging():
         yield Lines()
         return

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 _NOBODY_READS = (errno.EPIPE, errno.ECONNRESET, errno.EBADF)
 
 
-class _Outlet(io.FileIO):
-    """After a write that fails, it drops all that follows. `loss` is that failure, if the output was wanted."""
+class _TolerantFile(io.FileIO):
+    """A file that drops all output after a write has failed. `loss` is that failure, if the output was wanted."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
@@ -37,31 +37,32 @@ class _Outlet(io.FileIO):
         return memoryview(data).nbytes
 
 
-_stdout: _Outlet | None = None
+_stdout: _TolerantFile | None = None
 
 
-def _open_the_closed() -> None:
-    """Else the next file to be opened would get a closed stream's number, and with it that stream's output."""
+def _reopen_closed_streams() -> None:
+    """Opens /dev/null for each closed standard stream, or the next file to be opened would get its output."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
 
 
-def _text_stream(outlet: _Outlet, original: TextIO | None) -> TextIO:
+def _text_stream(file: _TolerantFile, original: TextIO | None) -> TextIO:
     encoding = original.encoding if original else "utf-8"
-    return io.TextIOWrapper(io.BufferedWriter(outlet), encoding, "backslashreplace", line_buffering=True)
+    return io.TextIOWrapper(io.BufferedWriter(file), encoding, "backslashreplace", line_buffering=True)
 
 
 def install() -> None:
+    """Replaces stdout and stderr with streams whose writes never fail."""
     global _stdout
-    _open_the_closed()
-    _stdout = _Outlet(1)
+    _reopen_closed_streams()
+    _stdout = _TolerantFile(1)
     sys.stdout = _text_stream(_stdout, sys.stdout)
-    sys.stderr = _text_stream(_Outlet(2), sys.stderr)
+    sys.stderr = _text_stream(_TolerantFile(2), sys.stderr)
 
 
 def lost_output() -> OSError | None:
-    """Why the file that stdout goes to did not get all of it. A reader that stops early has lost nothing."""
+    """Returns the error that kept output from stdout's file. A reader that stops early has lost nothing."""
     sys.stdout.flush()
     if _stdout is None or _stdout.loss is None:
         return None

@@ -5,19 +5,26 @@ from pathlib import Path
 from devprof.engines.interface import ModelOptions, Network
 from devprof.errors import InputError
 from devprof.jobs.cases import cases_of
+from devprof.options.measurement import Measurement
 from devprof.options.request import Request
 
 
 def configured(network: Network, request: Request) -> Network:
+    """Returns the network with the request's shapes, settings and engine library applied."""
+    option = Measurement
     if network.configure is None:
         if request.shapes or request.settings or request.engine_library:
             raise InputError(
-                f"--shape, --set and --engine-library are for a model file, and {network.name} is none.",
+                f"{option.shapes}, {option.settings} and {option.engine_library} are for a model file, "
+                f"and {network.name} is none.",
                 "Leave them out.",
             )
         return network
     if request.arguments or request.project:
-        raise InputError("A model takes no arguments, and no --project.", "Give its engine's settings with --set.")
+        raise InputError(
+            f"A model takes no arguments, and no {option.project}.",
+            f"Give its engine's settings with {option.settings}.",
+        )
     options = ModelOptions(
         shapes=request.shapes,
         settings=request.settings,

@@ -21,7 +21,10 @@ def _order_of(network: Network) -> list[str]:
 
 
 def execution_order(project: Path | None, folders: list[Path]) -> list[str]:
-    """From the project that was given, a run's own list, or the project in which a folder of dumps lies."""
+    """Returns the names of the layers in the order of execution, or none if that is unknown.
+
+    They come from the project that was given, a run's own list, or the project in which a folder of dumps lies.
+    """
     if project:
         return _order_of(engines.open_project(project))
     for folder in folders:

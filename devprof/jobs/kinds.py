@@ -5,6 +5,7 @@ from devprof.options.request import Request
 
 
 def procedure_for(request: Request) -> Procedure:
+    """Returns the leak test, search for the minimum, sweep or single measurement that a request asks for."""
     if request.runs:
         from devprof.jobs.leak import LeakTest
 

@@ -1,4 +1,4 @@
-"""What each kind of job offers."""
+"""The interface of each kind of job."""
 
 import abc
 from pathlib import Path
@@ -11,12 +11,13 @@ from devprof.model import Result
 class Procedure(abc.ABC):
     """What a job does once its program is staged: it gathers evidence in a folder, and concludes from that."""
 
-    # It keeps a checkpoint, from which it goes on after it was cut short.
+    # Whether it keeps a checkpoint, from which it goes on after it was cut short.
     iterates: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def perform(self, context: JobContext, folder: Path) -> Result: ...
+    def perform(self, context: JobContext, folder: Path) -> Result:
+        """Runs the program on the board, saves the evidence in `folder`, and returns the result."""
 
     @abc.abstractmethod
     def conclude(self, folder: Path) -> Result | None:
-        """The result, worked out again from `folder` alone. None if that does not hold the evidence for it."""
+        """Returns the result, worked out again from `folder` alone, or None if that lacks the evidence for it."""

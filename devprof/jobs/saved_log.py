@@ -20,7 +20,10 @@ from devprof.target.arch import ARCHES
 
 
 def _likely_target(network: Network, transcript: Transcript, threads: int) -> Target:
-    """The architecture whose buffers lie at exactly the log's source lines. NEON builds are alike in both widths."""
+    """Returns the target whose buffers lie at exactly the log's source lines, or else this machine.
+
+    NEON builds for 32 and 64 bits cannot be told apart.
+    """
     sites = log.buffer_sites_in(transcript)
     if not sites or network.estimator is None:
         return default_target()
@@ -42,6 +45,7 @@ def _with_estimate(network: Network, transcript: Transcript, target: Target | No
 
 
 def reconcile_saved_log(path: Path, project: Path | None, target: Target | None, threads: int | None) -> Result:
+    """Returns the result of the log at `path`, held against the estimate of `project` if that is given."""
     network = engines.open_project(project) if project else None
     patterns = network.patterns if network else engines.default_patterns()
     transcript = log.read_log(path, patterns)

@@ -1,4 +1,4 @@
-"""Whether a job's count of threads means anything. To a program that devprof did not make, it is only a variable."""
+"""Finds out whether a program can use `--threads`, which for one that devprof did not build only sets a variable."""
 
 import functools
 import mmap
@@ -18,18 +18,22 @@ from devprof.options.request import Request
 
 _VARIABLE = "OMP_NUM_THREADS"
 _OPENMP = re.compile(r"lib(g|i)?omp\d*[.-]")
-_IGNORES_IT = re.compile(r"ld-|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|c\+\+|c\+\+abi|atomic)\.")
+# The C and C++ runtimes, which never read the variable.
+_RUNTIME_LIBRARY = re.compile(r"ld-|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+|c\+\+|c\+\+abi|atomic)\.")
 # Each names a way of reading the variable, or of handing it on to code that may.
-_SIGNS = (_VARIABLE.encode(), b"execv", b"execl", b"posix_spawn", b"popen\0", b"system\0")
+_MARKERS = (_VARIABLE.encode(), b"execv", b"execl", b"posix_spawn", b"popen\0", b"system\0")
 
 
-def _may_read_it(needs: elf.Needs | None, holds: Callable[[bytes], bool]) -> bool:
-    """A script has no `needs`. `holds` says whether the program's file has those bytes in it."""
-    if needs is None or not all(map(_IGNORES_IT.match, needs.libraries)):
+def _may_read_variable(needs: elf.Needs | None, holds: Callable[[bytes], bool]) -> bool:
+    """Says whether a program may read the variable.
+
+    A script has no `needs`. `holds` says whether the program's file has the given bytes in it.
+    """
+    if needs is None or not all(map(_RUNTIME_LIBRARY.match, needs.libraries)):
         return True
-    if needs.loader is None:  # the C library's own code is in the file, and has many of the signs
+    if needs.loader is None:  # the C library's own code is in the file, and has many of the markers
         return holds(_VARIABLE.encode())
-    return any(map(holds, (*_SIGNS, b"dlopen\0")))
+    return any(map(holds, (*_MARKERS, b"dlopen\0")))
 
 
 def _host_file_holds(path: Path, text: bytes) -> bool:
@@ -37,20 +41,20 @@ def _host_file_holds(path: Path, text: bytes) -> bool:
         return contents.find(text) >= 0
 
 
-def _unused(metadata: JobMetadata, reason: str) -> JobMetadata:
+def _with_threads_unused(metadata: JobMetadata, reason: str) -> JobMetadata:
     message = f"--threads changes nothing: it sets {_VARIABLE}, and {reason}."
     finding = Finding.of(Code.THREADS_UNUSED, message)
     return replace(metadata, heeds_threads=False, findings=(*metadata.findings, finding))
 
 
-def _judged(metadata: JobMetadata, needs: elf.Needs | None, holds: Callable[[bytes], bool]) -> JobMetadata:
-    if _may_read_it(needs, holds):
+def _with_file_searched(metadata: JobMetadata, needs: elf.Needs | None, holds: Callable[[bytes], bool]) -> JobMetadata:
+    if _may_read_variable(needs, holds):
         return metadata
-    return _unused(metadata, f"nothing in {metadata.program} reads that. Give the program its own option")
+    return _with_threads_unused(metadata, f"nothing in {metadata.program} reads that. Give the program its own option")
 
 
 def with_use_of_threads(metadata: JobMetadata, network: Network, request: Request) -> JobMetadata:
-    """All that can be told on the host."""
+    """Returns the metadata with whether the program uses the count of threads, as far as the host can tell."""
     if network.preparer.compiles or network.configure or request.project:
         return metadata
     needs = network.preparer.prebuilt
@@ -58,15 +62,15 @@ def with_use_of_threads(metadata: JobMetadata, network: Network, request: Reques
         links_openmp = needs is not None and any(map(_OPENMP.match, needs.libraries))
         return replace(metadata, heeds_threads=links_openmp and _VARIABLE not in request.variables)
     if request.variables.get(_VARIABLE, str(request.threads)) != str(request.threads):
-        return _unused(metadata, "--env gives that another value")
+        return _with_threads_unused(metadata, "--env gives that another value")
     if request.kind == "on-board":
         return metadata
-    return _judged(metadata, needs, functools.partial(_host_file_holds, Path(request.path)))
+    return _with_file_searched(metadata, needs, functools.partial(_host_file_holds, Path(request.path)))
 
 
 def with_installed_use_of_threads(metadata: JobMetadata, request: Request, session: Session) -> JobMetadata:
-    """For a program that only the board has."""
+    """Returns the metadata with whether a program that only the board has uses the count of threads."""
     if request.kind != "on-board" or not metadata.heeds_threads:
         return metadata
     path, needs = probe.installed_program(session, request.path)
-    return _judged(metadata, needs, lambda text: session.agent.find(path, text) is not None)
+    return _with_file_searched(metadata, needs, lambda text: session.agent.find(path, text) is not None)

@@ -25,6 +25,7 @@ def refuse(value: object, wanted: str, hint: str) -> NoReturn:
 
 
 def text(value: object) -> str:
+    """Returns a string that can be passed to a program or stored."""
     if not isinstance(value, str):
         refuse(value, "text", "Give a string.")
     if "\0" in value:
@@ -39,6 +40,7 @@ def _path_text(value: object) -> str:
 
 
 def path(value: object) -> "Path":
+    """Returns a string or a path as a `Path`. Nothing need exist there."""
     from pathlib import Path
 
     return Path(_path_text(value))

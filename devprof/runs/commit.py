@@ -9,7 +9,7 @@ from devprof.base.tools import run_tool
 from devprof.errors import BuildError
 from devprof.options.request import EXAMPLE, Request
 
-# It writes nothing into the repository, and starts no file monitor there.
+# With these options git writes nothing into the repository, and starts no file monitor there.
 _STATUS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "status", "--porcelain=v2", "--branch", "-uno")
 # A git hook has these set, and they would name its repository in place of the project's.
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -18,7 +18,7 @@ _SECONDS = 20
 
 
 class Checkout(NamedTuple):
-    """`uncommitted` says that tracked files differ from the commit."""
+    """The state of a git work tree. `uncommitted` says that tracked files differ from the commit."""
 
     commit: str | None = None
     uncommitted: bool = False
@@ -41,7 +41,10 @@ def _checkout(path: Path) -> Checkout:
 
 
 def checkout_of(request: Request) -> Checkout:
-    """Of what is measured, or else of the project that it links. Whatever stops git leaves it unknown."""
+    """Returns the commit of what is measured, or else of the project that it links.
+
+    Whatever stops git leaves the commit unknown.
+    """
     paths = [request.project] if request.project else []
     if request.kind in ("project", "elf") and Path(request.path) != EXAMPLE:
         paths.insert(0, request.path)

@@ -22,8 +22,8 @@ from devprof.store import run_folder
 from devprof.target import load_target
 
 
-class _LatestTask(Progress):
-    """Passes all on, and remembers which target was last worked on, to which an error then belongs."""
+class _TargetTracker(Progress):
+    """Progress that is passed on, and remembers the target last worked on, to which an error then belongs."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -43,7 +43,7 @@ class _LatestTask(Progress):
         return self._progress.ask_password(prompt)
 
 
-def _check_out(network: Path, out: Path) -> None:
+def _check_out_folder(network: Path, out: Path) -> None:
     network, out = network.resolve(), out.resolve()
     if out.is_relative_to(network):
         raise InputError(f"{out} lies in the project, which devprof never changes.", "Choose another --out.")
@@ -54,28 +54,29 @@ def _check_out(network: Path, out: Path) -> None:
 def _results(
     shrinker: Shrinker, request: Request, allowed: float | None, folder: run_folder.RunFolder, progress: Progress
 ) -> list[Result]:
-    """After an error there is only the result of the target that it came from."""
-    jobs, latest = folder.manifest.jobs, _LatestTask(progress)
+    """Runs the shrinker, and returns a result for each target; after an error, only that of the target at fault."""
+    jobs, latest = folder.manifest.jobs, _TargetTracker(progress)
     tasks = [Task(load_target(job.target).name, latest) for job in jobs]
-    workshop = ShrinkOptions(
+    options = ShrinkOptions(
         folder.path, folder.path / ".scratch", Path(request.input) if request.input else None, allowed
     )
     try:
-        labs = []
+        runners = []
         for job, task in zip(jobs, tasks, strict=True):
             latest.target = task.target
-            labs.append(BoardRunner(request, load_target(job.target), task, folder.path / job.folder))
-        results = shrinker.shrink(labs, workshop)
+            runners.append(BoardRunner(request, load_target(job.target), task, folder.path / job.folder))
+        results = shrinker.shrink(runners, options)
         return [replace(result, folder=job.folder) for result, job in zip(results, jobs, strict=True)]
     except (DevprofError, OSError) as error:
         job, task = next((job, task) for job, task in zip(jobs, tasks, strict=True) if task.target == latest.target)
         cause = from_os_error(error) if isinstance(error, OSError) else error
         return [Result(target=task.target, program=request.name, folder=job.folder).failing(cause, task.current)]
     finally:
-        shutil.rmtree(workshop.scratch, ignore_errors=True)
+        shutil.rmtree(options.scratch, ignore_errors=True)
 
 
 def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
+    """Returns the result, failed if an inference became slower by more than the `allowed` fraction."""
     if allowed is None or result.shrink is None or result.shrink.project is None:
         return result
     if result.board and result.board.emulation:
@@ -99,7 +100,7 @@ def shrink(
     network = configured(engines.open_project(Path(request.path)), request)
     if network.shrinker is None:
         raise InputError(f"devprof cannot shrink {network.name}.", "Give a project or a model.")
-    _check_out(Path(request.path), out)
+    _check_out_folder(Path(request.path), out)
     shrinker = network.shrinker()
     if any(Path(request.path).resolve().is_relative_to(out.resolve() / name) for name in shrinker.products()):
         raise InputError(f"The result would take the place of {request.path} itself.", "Choose another --out.")

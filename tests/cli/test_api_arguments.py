@@ -7,6 +7,7 @@ import pytest
 from devprof import api
 
 
+@pytest.mark.compiler
 def test_one_target_needs_no_list(here):
     for target, name in (("x86", "x86"), (Path(here), "here"), (api.load_target("x86"), "x86")):
         assert [result.target for result in api.estimate(api.EXAMPLE, target).results] == [name]

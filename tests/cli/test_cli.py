@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
 from support.cli import COMMAND, devprof, run_json
 
 from devprof import api
@@ -26,13 +28,16 @@ def commands(command=cli, path=()):
 
 @pytest.mark.parametrize("path", list(commands()), ids=" ".join)
 def test_every_help_has_an_example(path):
-    assert re.search(rf"Examples?:\n +devprof {' '.join(path)}", devprof(*path, "--help").stdout)
+    assert re.search(rf"Examples?:\n +devprof {' '.join(path)}", CliRunner().invoke(cli, [*path, "--help"]).stdout)
 
 
 def test_help_loads_nothing_heavy():
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", "import sys, devprof.cli.dispatch; print(*sys.modules)"], text=True
-    ).split()
+    script = (
+        "import sys; from devprof.cli.dispatch import cli;"
+        "[command.get_help(command.make_context(name, [], resilient_parsing=True))"
+        " for name, command in cli.commands.items()]; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"numpy", "paramiko", "rich", "msgspec", "jinja2", "elftools", "tree_sitter"}.isdisjoint(loaded)
 
 
@@ -46,16 +51,19 @@ def test_help_loads_nothing_heavy():
         ["leak", "--from-log", "x"],
     ],
 )
+@pytest.mark.slow
 def test_json_is_one_object_even_for_bad_usage(arguments):
     run = run_json(*arguments, code=2)
     assert (run["schema"], run["error"]["exit_code"], run["results"]) == (1, 2, [])
 
 
-def test_shell_completion_offers_targets():
-    env = {"_DEVPROF_COMPLETE": "bash_complete", "COMP_WORDS": "devprof estimate -t de", "COMP_CWORD": "3"}
-    assert devprof(env=env).stdout.strip() == "plain,de10-nano"
+@pytest.mark.parametrize(("typed", "offered"), [("-t de", "de10-nano"), ("--budget-on a", "anonymous")])
+def test_shell_completion_offers_targets_and_choices(typed, offered):
+    env = {"_DEVPROF_COMPLETE": "bash_complete", "COMP_WORDS": f"devprof estimate {typed}", "COMP_CWORD": "3"}
+    assert CliRunner().invoke(cli, env=env, prog_name="devprof").stdout.strip() == f"plain,{offered}"
 
 
+@pytest.mark.compiler
 def test_the_report_leads_with_the_verdict_and_the_four_figures(here):
     lines = devprof(
         "flash-and-measure", "--example", "-t", here, env={"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
@@ -74,6 +82,16 @@ def test_a_failure_is_told_once_and_hides_no_other_finding(capsys):
     assert complaint == "Error: No answer.\nCheck the cable.\n"
 
 
+def test_the_finding_of_a_failure_is_known_by_its_code_and_stays_in_the_json(capsys):
+    failed = Result(run=Execution()).failing(LinkLost("No answer."), "run")
+    reworded = replace(failed, findings=(replace(failed.findings[0], message="Other words."),))
+    show(Run(results=(reworded,)), as_json=False)
+    assert "Other words." not in capsys.readouterr().out
+    show(Run(results=(reworded,)), as_json=True)
+    assert "Other words." in capsys.readouterr().out
+
+
+@pytest.mark.compiler
 def test_a_terminal_gets_live_progress(here):
     near, far = pty.openpty()
     with subprocess.Popen(

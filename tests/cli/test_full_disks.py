@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from support.cli import COMMAND
 
-from devprof import api
 from devprof.base.files import write_file, writing
 from devprof.base.tools import check_disk_space
 from devprof.errors import from_os_error
@@ -26,6 +25,7 @@ def said_with_a_small_disk(disk, kib, *command):
     return done.stderr
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("kib", [4, 24])
 def test_the_runs_folder(tmp_path, here, kib):
     disk = tmp_path / "disk"
@@ -33,6 +33,7 @@ def test_the_runs_folder(tmp_path, here, kib):
     assert f"No space left on device ({disk}/run/" in said_with_a_small_disk(disk, kib, *command)
 
 
+@pytest.mark.compiler
 def test_the_cache_when_the_compiler_fills_it(tmp_path, here):
     disk = tmp_path / "disk"
     command = ["env", f"XDG_CACHE_HOME={disk}", *COMMAND, "flash-and-measure", "/bin/true", "-t", here]
@@ -40,10 +41,11 @@ def test_the_cache_when_the_compiler_fills_it(tmp_path, here):
     assert f"No space left on device ({disk}/devprof)" in said and "toolchain" not in said
 
 
-def test_a_report(tmp_path, here):
-    api.flash_and_measure(api.make_request("/bin/true"), [here], out=tmp_path / "run")
+@pytest.mark.slow
+def test_a_report(tmp_path):
+    run = Path(__file__).parents[1] / "data/format-1/measure"
     disk = tmp_path / "disk"
-    command = [*COMMAND, "report", tmp_path / "run", "--format", "html", "-o", disk / "page.html"]
+    command = [*COMMAND, "report", run, "--format", "html", "-o", disk / "page.html"]
     assert f"No space left on device ({disk}/page.html)" in said_with_a_small_disk(disk, 4, *command)
 
 

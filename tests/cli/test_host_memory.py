@@ -37,6 +37,7 @@ def limited(compile_c):
     return {"env": {"LD_PRELOAD": str(shim)}, "preexec_fn": limited_to(900_000)}
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize(
     "make",
     [
@@ -51,6 +52,7 @@ def test_an_estimate(tmp_path, limited, make):
     assert result["threads"] == 64 and result["estimate"]["rss_bytes"]
 
 
+@pytest.mark.compiler
 def test_twelve_boards_at_once(tmp_path, limited):
     targets = []
     for number in range(12):
@@ -61,6 +63,7 @@ def test_twelve_boards_at_once(tmp_path, limited):
     assert [result["status"] for result in run["results"]] == ["ok"] * 12
 
 
+@pytest.mark.slow
 def test_a_limit_that_is_too_low_is_named(tmp_path):
     with (tmp_path / "result.json").open("wb") as file:
         file.truncate(400 << 20)
@@ -68,9 +71,11 @@ def test_a_limit_that_is_too_low_is_named(tmp_path):
     assert "out of memory on this machine, where it is limited to 200,000 KiB" in said and "ulimit -v" in said
 
 
-def test_an_emulator_that_has_no_room_is_not_the_programs_crash(compile_c):
+@pytest.mark.compiler
+def test_an_emulator_that_has_no_room_is_not_the_programs_crash(tmp_path, compile_c):
+    (target := tmp_path / "emulator.toml").write_text(f'extends = "armv7-neon-user"\nwork_root = "{tmp_path}/root"\n')
     program = compile_c("int main(void) { return 0; }", compiler="arm-linux-gnueabihf-gcc")
-    said = devprof("flash-and-measure", program, "-t", "armv7-neon-user", code=2, preexec_fn=limited_to(900_000)).stderr
+    said = devprof("flash-and-measure", program, "-t", target, code=2, preexec_fn=limited_to(900_000)).stderr
     assert "qemu-user" in said and "ulimit -v" in said
 
 

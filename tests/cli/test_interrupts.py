@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from support.cli import COMMAND, wait_until
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = [str(Path(sys.executable).with_name("devprof"))]
 ESTIMATE = ["estimate", "--example", "-t", "de10-nano", "--json"]
 # A script's background jobs ignore SIGINT, and tests that run as one would pass that on.

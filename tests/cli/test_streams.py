@@ -36,29 +36,34 @@ def unread_pipe():
     os.close(writer)
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize(("options", "code", "status"), [(["--debug"], 0, "ok"), (["--budget", "1KiB"], 1, "failed")])
 def test_a_pipe_that_is_no_longer_read_leaves_the_verdict(here, tmp_path, unread_pipe, options, code, status):
     done = redirected(measurement(here, tmp_path, *options), "2>&1", stdout=unread_pipe)
     assert (done.returncode, saved_status(tmp_path)) == (code, status)
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("redirection", ["<&- >&- 2>&-", "2>/dev/full"])
 def test_streams_that_are_closed_or_full(here, tmp_path, redirection):
     done = redirected(measurement(here, tmp_path, "--json"), redirection)
     assert (done.returncode, saved_status(tmp_path)) == (0, "ok")
 
 
+@pytest.mark.compiler
 def test_an_answer_that_its_file_did_not_get_is_a_failure_and_is_still_saved(here, tmp_path):
     done = redirected(measurement(here, tmp_path, "--json"), ">/dev/full")
     assert (done.returncode, saved_status(tmp_path)) == (2, "ok")
     assert "No space left on device (standard output, /dev/full)" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arguments", "code"), [(["--help"], 0), (["--no-such"], 2), (["report", "/nowhere"], 2)])
 def test_help_and_errors_keep_their_codes(unread_pipe, arguments, code):
     assert redirected([*COMMAND, *arguments], "2>&1", stdout=unread_pipe).returncode == code
 
 
+@pytest.mark.slow
 def test_a_pipe_that_does_not_block_gets_everything():
     command = [*COMMAND, "estimate", "--example", "-t", "de10-nano", "--json"]
     reader, writer = os.pipe2(os.O_NONBLOCK)
@@ -72,7 +77,7 @@ def test_a_pipe_that_does_not_block_gets_everything():
 
 
 def hang_up_while_it_runs(here, tmp_path, *, signalled):
-    """Returns the exit code. Only a process whose controlling terminal it is gets SIGHUP."""
+    """Hangs up the terminal, and returns the exit code. Only a process whose controlling terminal it is gets SIGHUP."""
     script = tmp_path / "waits"
     script.write_text(f"#!/bin/sh\n: >{tmp_path}/began\nuntil [ -e {tmp_path}/end ]; do sleep 0.05; done\n")
     near, far = pty.openpty()
@@ -92,10 +97,12 @@ def hang_up_while_it_runs(here, tmp_path, *, signalled):
     return process.returncode
 
 
+@pytest.mark.compiler
 def test_a_job_that_outlives_its_terminal_is_measured(here, tmp_path):
     assert (hang_up_while_it_runs(here, tmp_path, signalled=False), saved_status(tmp_path)) == (0, "ok")
 
 
+@pytest.mark.compiler
 def test_the_hang_up_signal_is_an_interrupt_and_no_fault(here, tmp_path):
     assert hang_up_while_it_runs(here, tmp_path, signalled=True) == 130
     assert [result.exit_code for result in api.load_run(tmp_path / "run").results] == [130]

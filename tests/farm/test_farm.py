@@ -4,7 +4,7 @@ import signal
 import pytest
 from support import projects
 from support.boards import Sshd, free_port, virtual_board
-from support.cli import devprof, finding, measure, run_json, start, wait_for_line, wait_until
+from support.cli import devprof, finding, measure, refusal, run_json, start, wait_for_line, wait_until
 from support.farm import labgrid
 from support.relay import board_relay
 
@@ -35,6 +35,8 @@ def plan(folder, text):
     return folder / "plan.toml"
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 def test_a_mixed_farm_with_a_dead_board(tmp_path, here, arm_board, lab):
     projects.chain(tmp_path / "second", [(1, 8, 8, 8)] * 2)
     (tmp_path / "dead.toml").write_text(
@@ -53,6 +55,8 @@ def test_a_mixed_farm_with_a_dead_board(tmp_path, here, arm_board, lab):
     assert lab.holder("pi") is None and "Reservation" not in lab.client("reservations")
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 def test_a_place_with_only_a_serial_port(arm_board, lab):
     with board_relay(arm_board.running.serial_socket, port=lab.serial_port):
         assert (
@@ -67,6 +71,8 @@ def test_a_place_with_only_a_serial_port(arm_board, lab):
     )
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_place_is_released_at_once_or_by_the_next_run(lab, how):
     process = start("flash-and-measure", "--on-board", "/bin/sleep", "-t", "labgrid://pi", "--", "99", env=lab.env)
@@ -78,6 +84,7 @@ def test_a_place_is_released_at_once_or_by_the_next_run(lab, how):
     assert lab.holder("pi") is None
 
 
+@pytest.mark.compiler
 def test_a_killed_farm_loses_nothing_and_resumes_the_rest(tmp_path, here):
     jobs = "".join(
         f'[[job]]\nname = "job{n}"\non_board = "sh"\nargs = ["-c", "echo {n} >>{tmp_path}/ran; sleep {2 * (n == 2)}"]\n'
@@ -94,6 +101,7 @@ def test_a_killed_farm_loses_nothing_and_resumes_the_rest(tmp_path, here):
     assert (tmp_path / "ran").read_text().split() == list("01223")
 
 
+@pytest.mark.compiler
 def test_tags_threads_budgets_and_a_baseline(tmp_path, here):
     env = {"XDG_CONFIG_HOME": str(tmp_path / "config")}
     devprof("targets", "add", "bench", "local://", "--extends", here, "--tag", "lab", env=env)
@@ -107,6 +115,8 @@ def test_tags_threads_budgets_and_a_baseline(tmp_path, here):
     assert finding(run["results"][1], "growth") and finding(run["results"][1], "over-budget")
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 def test_a_programs_own_failure_and_a_refused_login_are_not_retried(tmp_path, here):
     with (sshd := Sshd(tmp_path)).running():
         text = (
@@ -117,6 +127,8 @@ def test_a_programs_own_failure_and_a_refused_login_are_not_retried(tmp_path, he
     assert (tmp_path / "ran").read_text() == "\n" and "Trying again" not in done.stderr and "refused" in done.stderr
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 def test_many_boards_work_at_the_same_time(tmp_path):
     """Each job waits until all have started, so the run can end only if they overlap."""
     (tmp_path / "in").mkdir()
@@ -147,4 +159,4 @@ def test_many_boards_work_at_the_same_time(tmp_path):
     ],
 )
 def test_a_bad_plan_is_refused_before_anything_runs(tmp_path, text, words):
-    assert words in devprof("farm", plan(tmp_path, text), code=2).stderr
+    assert words in str(refusal("farm", plan(tmp_path, text)))

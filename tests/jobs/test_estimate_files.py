@@ -16,6 +16,7 @@ from devprof.target.arch import ARCHES
 MACHINE = Machine(ARCHES["x86-avx"], threads=2)
 
 
+@pytest.mark.compiler
 def test_a_prebuilt_program_is_held_against_its_projects_estimate(tmp_path, here):
     file = tmp_path / "estimate.json"
     file.write_text(devprof("estimate", "--example", "-t", "armv7-neon", "-t", here, "--json").stdout)

@@ -1,6 +1,7 @@
 """A run says when it was made, under which label, and of which commit."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -17,8 +18,9 @@ def git(folder, *words):
 
 
 @pytest.fixture
-def program(tmp_path, compile_c):
-    path = compile_c("int main(void) { return 0; }")
+def program(tmp_path):
+    path = shutil.copy("/bin/true", tmp_path / "program")
+    (tmp_path / "program.c").write_text("int main(void) { return 0; }")
     git(tmp_path, "init")
     assert checkout_of(api.make_request(path)) == Checkout()  # there is no commit yet
     git(tmp_path, "add", "program.c")
@@ -26,6 +28,7 @@ def program(tmp_path, compile_c):
     return path
 
 
+@pytest.mark.compiler
 def test_a_run_keeps_its_label_and_commit(tmp_path, here, program):
     run = run_json("flash-and-measure", program, "-t", here, "--label", "v1 <rc>", "--out", tmp_path / "run")
     (result,) = run["results"]
@@ -59,6 +62,7 @@ def test_without_a_repository_or_git_there_is_no_commit(tmp_path, program, monke
     assert checkout_of(api.make_request(program)) == Checkout()
 
 
+@pytest.mark.compiler
 def test_a_farm_takes_labels_from_its_plan_or_its_command(tmp_path, here):
     plan = tmp_path / "plan.toml"
     plan.write_text(

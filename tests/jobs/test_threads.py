@@ -7,6 +7,8 @@ from devprof import api
 from devprof.base.documents import to_json
 from devprof.report.content.summary import title
 
+pytestmark = pytest.mark.compiler
+
 IDLE = "int main(void) { return 0; }"
 OPENMP = '#include <omp.h>\n#include <stdio.h>\nint main(void) { printf("%d", omp_get_max_threads()); return 0; }'
 READER = '#include <stdlib.h>\nint main(void) { return !getenv("OMP_NUM_THREADS"); }'
