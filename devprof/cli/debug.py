@@ -36,8 +36,8 @@ def _start_logging(context: click.Context, parameter: click.Parameter, given: bo
     logger.debug("devprof %s, Python %s", __version__, sys.version.split()[0])
 
 
-_option = click.option(
-    "--debug",
+_OPTION = click.Option(
+    ["--debug"],
     is_flag=True,
     is_eager=True,
     expose_value=False,
@@ -48,7 +48,7 @@ _option = click.option(
 
 def add_option(command: click.Command) -> None:
     """Gives the option to `command` and to every command below it."""
-    _option(command)
+    command.params.append(_OPTION)
     if isinstance(command, click.Group):
         for inner in command.commands.values():
             add_option(inner)
