@@ -3,9 +3,11 @@
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.onnx.optimiser import optimised
 from devprof.engines.model_file.onnx.parse import parse_model
+from devprof.engines.model_file.onnx.plan import likeliest_plan
 from devprof.engines.model_file.onnx.processors import setup_of
 from devprof.engines.model_file.onnx.reader import read_model
 from devprof.engines.model_file.onnx.shapes import size_graph
+from devprof.engines.model_file.onnx.simulate import MemorySimulation
 from support.litert_plans import X86
 
 
@@ -23,6 +25,11 @@ def sized(path, shapes=None):
 def optimised_graph(path, level="all", arch=X86, shapes=None):
     processor = setup_of(Machine(arch, 1), {}).build.processors[0]
     return optimised(sized(path, shapes), level, processor)
+
+
+def simulation(path, settings=None, arch=X86, shapes=None):
+    graph, setup = sized(path, shapes), setup_of(Machine(arch, 1), settings or {})
+    return MemorySimulation(graph, likeliest_plan(graph, setup), setup)
 
 
 def estimated(path, settings=None, arch=X86, shapes=None):

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
-
 from devprof.engines.model_file.description import Shape
 from devprof.engines.model_file.litert.graph import ABSENT, LiteOperator
+from devprof.engines.simulation.folding import Numbers
 
-Numbers = NDArray[Any]
 
-
-class ValueOnlyAtRunTime(Exception):
+class ValueOnlyAtRunTime(LookupError):
     """An input's numbers were asked for, and they come from the model's data."""
 
 

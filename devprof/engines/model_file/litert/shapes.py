@@ -9,8 +9,9 @@ from devprof.engines.model_file.description import Shape
 from devprof.engines.model_file.litert.dynamic_shapes import dynamic_tensors
 from devprof.engines.model_file.litert.folding import folded
 from devprof.engines.model_file.litert.graph import ABSENT, BITS, DYNAMIC, LiteFile, LiteOperator, SizedSubgraph
-from devprof.engines.model_file.litert.operands import LiteOperands, Numbers, ValueOnlyAtRunTime
+from devprof.engines.model_file.litert.operands import LiteOperands, ValueOnlyAtRunTime
 from devprof.engines.model_file.litert.shape_rules import has_rule, output_shapes
+from devprof.engines.simulation.folding import Numbers
 from devprof.model import Unresolved
 
 _DATA_DEPENDENT = (

@@ -1,4 +1,4 @@
-"""Works out the small tensors that shapes depend on.
+"""Constant folding of ONNX's operators, for the small tensors from which a graph computes its own shapes.
 
 The format's own reference operators would do it, but importing them takes longer than all the rest of an estimate.
 Each function here is called once its output's shape and type are known.
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from devprof.engines.model_file.onnx.graph import ABSENT, Numbers, OnnxNode
+from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, is_numeric
+from devprof.engines.simulation.folding import Numbers, divide, evaluate, progression, split
 
 MOST_FOLDED_VALUES = 4096
 
@@ -20,6 +21,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "And": np.logical_and,
     "Ceil": np.ceil,
+    "Div": divide,
     "Equal": np.equal,
     "Floor": np.floor,
     "Greater": np.greater,
@@ -57,13 +59,6 @@ def argument(node: OnnxNode, name: str, index: int) -> list[Any] | None:
     return None if value is None else list(np.ravel(value).tolist())
 
 
-def _divided(node: OnnxNode, values: list[Numbers]) -> Any:
-    dividend, divisor = values
-    if dividend.dtype.kind == "f":
-        return dividend / divisor
-    return (dividend - np.fmod(dividend, divisor)) // divisor  # towards zero
-
-
 def _remainder(node: OnnxNode, values: list[Numbers]) -> Any:
     dividend, divisor = values
     return np.fmod(dividend, divisor) if node.attributes.get("fmod") else np.mod(dividend, divisor)
@@ -91,7 +86,7 @@ def _filled(node: OnnxNode, values: list[Numbers]) -> Any:
 def _scattered(node: OnnxNode, values: list[Numbers]) -> Any:
     data, indexes, updates = values
     if node.attributes.get("reduction", b"none") != b"none":
-        return None
+        raise ValueError("a reduction is not folded")
     changed = data.copy()
     changed[tuple(np.moveaxis(indexes, -1, 0))] = updates
     return changed
@@ -101,12 +96,11 @@ _OTHERS: dict[str, Callable[[OnnxNode, list[Numbers]], Any]] = {
     "Clip": _clipped,
     "Concat": lambda node, values: np.concatenate(values, node.attributes.get("axis", 0)),
     "ConstantOfShape": _filled,
-    "Div": _divided,
     "Expand": lambda node, values: np.broadcast_to(values[0], node.output.shape),
     "Gather": lambda node, values: np.take(values[0], values[1], node.attributes.get("axis", 0)),
     "Mod": _remainder,
     "NonZero": lambda node, values: np.array(np.nonzero(values[0])),
-    "Range": lambda node, values: values[0] + values[2] * np.arange(node.output.count),
+    "Range": lambda node, values: progression(values[0], values[2], node.output.count),
     "ScatterND": _scattered,
     "Slice": _sliced,
     "Tile": lambda node, values: np.tile(values[0], values[1]),
@@ -129,8 +123,7 @@ def _from_values(node: OnnxNode, values: list[Numbers]) -> list[Any]:
     if node.op in _REDUCING:
         return [_REDUCING[node.op](values[0], axis=tuple(argument(node, "axes", 1) or ()) or None)]
     if node.op == "Split":
-        axis = node.attributes.get("axis", 0)
-        return list(np.split(values[0], np.cumsum([part.shape[axis] for part in node.outputs[:-1]]), axis))
+        return split(values[0], node.attributes.get("axis", 0), [part.shape for part in node.outputs])
     if node.op in _OTHERS:
         return [_OTHERS[node.op](node, values)]
     return []
@@ -143,21 +136,13 @@ def _results(node: OnnxNode) -> list[Any]:
         return [node.inputs[0].count]
     values = [tensor.value for tensor in node.inputs if tensor is not ABSENT]
     known = [value for value in values if value is not None]
-    if len(known) < len(values):
-        return []
-    with np.errstate(all="ignore"):
-        return _from_values(node, known)
+    return _from_values(node, known) if len(known) == len(values) else []
 
 
 def fold(node: OnnxNode) -> None:
     """Gives the outputs their values, if those are small and can be known."""
-    if node.domain or any(tensor.count > MOST_FOLDED_VALUES for tensor in node.outputs):
+    if node.domain or any(t.count > MOST_FOLDED_VALUES or not is_numeric(t.element) for t in node.outputs):
         return
-    try:
-        for tensor, result in zip(node.outputs, _results(node), strict=False):
-            if result is not None:
-                dtype = helper.tensor_dtype_to_np_dtype(tensor.element)
-                with np.errstate(all="ignore"):
-                    tensor.value = np.asarray(result).astype(dtype).reshape(tensor.shape)
-    except (ArithmeticError, LookupError, TypeError, ValueError):
-        return  # whatever needs the value is then reported as unsized
+    outputs = [(helper.tensor_dtype_to_np_dtype(tensor.element), tensor.shape) for tensor in node.outputs]
+    for tensor, value in zip(node.outputs, evaluate(lambda: _results(node), outputs), strict=False):
+        tensor.value = value

@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from devprof.engines.model_file.description import Shape
+from devprof.engines.simulation.folding import Numbers
 from devprof.model import Unresolved
 
 # A shape as the engine knows it while it loads. A dimension is a number, a name, or None if it is unknown.
 SymbolicShape = tuple[int | str | None, ...]
-Numbers = NDArray[Any]
 
 MICROSOFT = "com.microsoft"
 NCHWC = "com.microsoft.nchwc"

@@ -7,9 +7,10 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from devprof.engines.model_file.onnx.external import contents_of, is_external
-from devprof.engines.model_file.onnx.graph import Numbers, OnnxTensor, bytes_of, is_numeric
+from devprof.engines.model_file.onnx.graph import OnnxTensor, bytes_of, is_numeric
 from devprof.engines.model_file.onnx.parse import bytes_left_out
 from devprof.engines.model_file.onnx.wire import MOST_KEPT_BYTES
+from devprof.engines.simulation.folding import Numbers
 
 _PLAIN_ATTRIBUTES = {
     *(AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.STRING),
