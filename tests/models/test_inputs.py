@@ -19,6 +19,8 @@ def with_two_inputs(folder, suffix):
 
 
 @pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_several_inputs_by_name_and_a_wrong_output(tmp_path, here, suffix):
     model, inputs = with_two_inputs(tmp_path, suffix)
     outputs = outputs_of(model, inputs)
@@ -32,6 +34,8 @@ def test_several_inputs_by_name_and_a_wrong_output(tmp_path, here, suffix):
     assert name in finding(measure(*arguments, code=1), "output-mismatch")["message"]
 
 
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_a_quantized_model_and_an_array_as_others_save_it(tmp_path, here):
     model = tflite_models.conv_net(tmp_path / "net.tflite", quantized=True)
     image = RANDOM.integers(-128, 128, (1, 32, 32, 3), np.int8)
@@ -41,6 +45,8 @@ def test_a_quantized_model_and_an_array_as_others_save_it(tmp_path, here):
     assert result["run"]["output_check"] == "passed"
 
 
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_each_input_of_a_sweep_has_its_own_shape(tmp_path, here):
     model = onnx_models.conv_net(tmp_path / "net.onnx", dynamic=True)
     (tmp_path / "inputs").mkdir()
@@ -53,6 +59,8 @@ def test_each_input_of_a_sweep_has_its_own_shape(tmp_path, here):
     assert "output-mismatch" not in codes(result)
 
 
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_a_shape_resizes_a_litert_model(tmp_path, here):
     model = tflite_models.conv_net(tmp_path / "net.tflite", dynamic_batch=True)
     one, many = (measure(model, "-t", here, *shape) for shape in ([], ["--shape", "image=40x32x32x3"]))
@@ -72,6 +80,7 @@ def test_a_shape_resizes_a_litert_model(tmp_path, here):
         ({"tokens": np.array([{}], object)}, "not a .npy or .npz file of plain numbers"),
     ],
 )
+@pytest.mark.slow
 def test_arrays_that_do_not_suit_are_refused_with_the_cause(tmp_path, here, arrays, words):
     np.savez(tmp_path / "x.npz", **arrays)
     model = onnx_models.encoder(tmp_path / "net.onnx")

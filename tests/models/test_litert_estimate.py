@@ -22,6 +22,8 @@ def half_precision_net(path):
     ],
     ids=["float32", "int8 with builtin kernels", "float16"],
 )
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_the_tolerance_holds_a_measurement(tmp_path, here, build, options):
     result = measure(build(tmp_path / "model.tflite"), "-t", here, *options)
     estimate, measured = result["estimate"], result["job"]["rss_bytes"]

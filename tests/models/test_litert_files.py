@@ -88,6 +88,7 @@ def damaged(whole, chance):
     ],
     ids=["float32", "int8", "tokens"],
 )
+@pytest.mark.slow
 def test_a_damaged_file_is_refused_or_estimated(path, build, little_memory):
     whole, chance = build(path).read_bytes(), random.Random(0)
     outcomes = set()

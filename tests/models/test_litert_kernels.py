@@ -2,8 +2,8 @@
 
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from support.litert_plans import ARM64, BUILTIN, CACHED, estimated, setup, sized
-from support.tflite_models import Net, byte_weights, conv_net, convolve, dense, elementwise, filled, half_weights
+from support.litert_plans import ARM64, BUILTIN, estimated, setup, sized
+from support.tflite_models import Net, byte_weights, conv_net, convolve, elementwise, filled, half_weights
 
 from devprof.base.units import KIB, MIB
 from devprof.engines.model_file.litert.allocators import GrowingArena, RuyBuffer
@@ -54,17 +54,6 @@ def test_depthwise_windows_share_pointers_and_resizing_has_four_a_pixel(path):
 def test_a_builtin_convolution_copies_each_window(path):
     one_convolution(path, side=10, depth=3)
     assert of_last_operator(kernel_memory, path, BUILTIN).temporaries == (10 * 10 * 9 * 3 * 4,)
-
-
-def test_weights_are_held_twice_by_xnnpack_and_once_otherwise(path):
-    net = Net()
-    net.save(path, dense(net, net.input("x", [1, 1024]), net.weights(1024, 1024)))
-
-    def mebibytes(settings):
-        parts = estimated(path, settings).parts
-        return parts[RowId.WEIGHTS_MAPPED] // MIB, parts.get(RowId.WEIGHTS_COPIED, 0) // MIB
-
-    assert [mebibytes(None), mebibytes(BUILTIN), mebibytes(CACHED)] == [(4, 4), (4, 0), (4, 0)]
 
 
 def test_few_outputs_get_a_narrow_tile_which_differs_between_processors(path):

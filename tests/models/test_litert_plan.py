@@ -1,16 +1,18 @@
 """Which operators XNNPACK takes, and where each tensor lies."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.litert_plans import BUILTIN, planned
+from support.litert_plans import BUILTIN, interpreter, planned, setup, sized
 from support.tflite_models import VALID, Net, byte_weights, convolve, dense, elementwise, filled, half_weights
 
 from devprof.engines.model_file.litert.placement import place_largest_first
+from devprof.engines.model_file.litert.plan import plan_graph
 from devprof.engines.simulation.arena.layout import Slot, owners
 
 PICTURE = [1, 16, 16, 8]
@@ -96,6 +98,39 @@ def assert_live_slots_are_apart(layout):
 def test_slots_that_live_together_never_overlap(needs):
     slots = [Slot(str(name), size, first, first + duration) for name, (size, first, duration) in enumerate(needs)]
     assert_live_slots_are_apart(place_largest_first(slots))
+
+
+def test_a_slot_goes_in_the_tightest_gap():
+    ends_early = {"wide": 5 * 64, "tight": 3 * 64}
+    sizes = {"first": 6 * 64, **ends_early, "second": 4 * 64, "third": 2 * 64}
+    slots = [Slot(name, size, 0, 0 if name in ends_early else 1) for name, size in sizes.items()]
+    offsets = place_largest_first([*slots, Slot("late", 64, 1, 1)]).offsets
+    assert offsets["late"] == offsets["tight"]
+
+
+def slices_and_joins(path, seed):
+    """Writes a model whose tensors have many sizes and lifetimes. The input is the largest."""
+    net, chance = Net(), random.Random(seed)
+    source, unread = net.input("x", [1 << 16]), []
+    for number in range(40):
+        if len(unread) > 2 and chance.random() < 0.4:
+            parts = [unread.pop(chance.randrange(len(unread))) for _ in range(2)]
+            kind, inputs, length = "CONCATENATION", parts, sum(net.graph.tensors[part].shape[0] for part in parts)
+        else:
+            length = chance.randrange(1, 1000)
+            kind, inputs = "SLICE", [source, net.constant([0]), net.constant([length])]
+        unread.append(net.operator(kind, inputs, [net.tensor(f"y{number}", [length])]))
+    return net.save(path, *unread)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("seed", range(5))
+def test_each_tensor_has_the_offset_that_litert_gives_it(path, seed):
+    """The older interface shows the addresses. It has the inputs and outputs in the arena, as a subgraph has."""
+    offsets = plan_graph(sized(slices_and_joins(path, seed)), setup(BUILTIN), is_main=False).arena.offsets
+    engine = interpreter(path)
+    addresses = {name: engine.tensor(int(name))().ctypes.data for name in offsets}
+    assert offsets == {name: address - min(addresses.values()) for name, address in addresses.items()}
 
 
 def random_graph(path, steps):

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from support.litert_plans import estimated, sized
+from support.litert_plans import estimated, interpreter, sized
 from support.tflite_models import VALID, VOCABULARY, Net, conv_net, elementwise, filled, one_operator, two_inputs
 
 from devprof.engines.model_file.litert.reader import read_model
@@ -54,15 +53,14 @@ OPERATORS = [
 ]
 
 
+@pytest.mark.engine
 @pytest.mark.parametrize(("kind", "constants", "options"), OPERATORS, ids=[case[0] for case in OPERATORS])
 def test_a_shape_is_the_one_that_litert_finds(path, kind, constants, options):
     net = Net()
     inputs = [net.input("x", [2, 9, 12, 4]), *map(net.constant, constants)]
     output = net.operator(kind, inputs, [net.tensor("y", [-1] * 4)], options)
     net.save(path, output)
-    engine = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
-    engine.allocate_tensors()
-    assert sized(path).shapes[output] == tuple(engine.get_output_details()[0]["shape"])
+    assert sized(path).shapes[output] == tuple(interpreter(path).get_output_details()[0]["shape"])
 
 
 def test_given_shapes_are_followed_through_the_graph(path):

@@ -144,6 +144,12 @@ def test_a_freed_mapping_raises_the_threshold_as_far_as_in_glibc(glibc, limit, b
 
 
 @pytest.mark.compiler
+@pytest.mark.parametrize("spare", [8, 16, 32])
+def test_a_free_chunk_is_split_only_if_the_rest_makes_a_chunk(glibc, spare):
+    assert_agreement(glibc, [("m", 0, 5000, 0), ("m", 1, 5000, 0), ("f", 0, 0, 0), ("m", 0, 5000 - spare, 0)])
+
+
+@pytest.mark.compiler
 def test_an_aligned_block_leaves_the_fragments_that_it_does_in_glibc(glibc):
     real, header = set(), 2 * glibc.word_bytes
     for shift in range(0, 64, header):

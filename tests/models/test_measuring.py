@@ -11,6 +11,8 @@ from support.cli import COMMAND, codes, devprof, ledger, measure, one
 from support.runners import BUILDERS, ENGINES, command_alone, rss_alone, upstream_library
 from support.stripenet import target_here
 
+pytestmark = [pytest.mark.compiler, pytest.mark.engine]
+
 MIB = 1 << 20
 SIZE, CHANNELS = 96, 128
 # Both builders' networks have two 3x3 convolutions from CHANNELS, and several tensors of the full size.

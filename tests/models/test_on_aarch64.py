@@ -6,6 +6,8 @@ from support.boards import virtual_board
 from support.cli import ledger, measure
 from support.runners import BUILDERS, outputs_of
 
+pytestmark = [pytest.mark.board, pytest.mark.compiler, pytest.mark.engine]
+
 
 @pytest.fixture(scope="module")
 def board(tmp_path_factory):

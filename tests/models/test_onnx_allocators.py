@@ -24,6 +24,11 @@ def test_the_arenas_regions_double():
     assert [region.size // MIB for region in arena.regions] == [1, 2, 8]
 
 
+@pytest.mark.parametrize(("asked", "given"), [(MIB // 2, MIB // 2), (MIB // 2 + 1, MIB), (1, 256)])
+def test_a_free_chunk_is_split_only_if_it_is_twice_what_is_asked_for(asked, given):
+    assert BfcArena(Heap(8)).allocate(asked).size == given
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_arenas_chunks_are_apart_and_join_again(seed):
     chance, arena, live = random.Random(seed), BfcArena(Heap(8)), []

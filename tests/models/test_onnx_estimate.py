@@ -17,6 +17,8 @@ TOKENS = ["--shape", "batch=1", "--shape", "length=256"]
     ],
     ids=["convolutions", "barely optimised", "attention", "external data"],
 )
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_the_tolerance_holds_a_measurement(tmp_path, here, build, options):
     result = measure(build(tmp_path / "model.onnx"), "-t", here, *options)
     estimate, measured = result["estimate"], result["job"]["rss_bytes"]
@@ -24,6 +26,7 @@ def test_the_tolerance_holds_a_measurement(tmp_path, here, build, options):
     assert estimate["rss_bytes"] == pytest.approx(measured, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_limit_inside_the_tolerance_leaves_the_verdict_open(tmp_path):
     arguments = ["estimate", conv_net(tmp_path / "model.onnx"), "-t", "aarch64-neon"]
     estimate = one(*arguments)["estimate"]

@@ -71,6 +71,7 @@ def test_external_data_outside_the_models_folder_is_refused(path, location):
     [lambda path: conv_net(path, channels=1), lambda path: encoder(path, rows=2, width=4)],
     ids=["convolutions", "attention"],
 )
+@pytest.mark.slow
 def test_a_damaged_file_is_refused_or_estimated(path, build):
     whole, chance = build(path).read_bytes(), random.Random(0)
     outcomes = set()

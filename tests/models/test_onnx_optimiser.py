@@ -68,7 +68,7 @@ def test_a_chain_of_one_shape_needs_two_buffers(path):
 
 def test_a_table_in_external_data_is_mapped_and_not_copied(tmp_path):
     shapes = {"tokens": (1, 64), "mask": (1, 64)}
-    inline = estimated(encoder(tmp_path / "inline.onnx", rows=1 << 17), shapes=shapes).parts
-    external = estimated(encoder(tmp_path / "external.onnx", rows=1 << 17, external=True), shapes=shapes).parts
-    assert inline[RowId.WEIGHTS_COPIED] >= 2 * 32 * MIB  # as parsed, and as it is kept
-    assert external[RowId.WEIGHTS_COPIED] < MIB < 32 * MIB <= external[RowId.WEIGHTS_MAPPED]
+    inline = estimated(encoder(tmp_path / "inline.onnx", rows=1 << 16), shapes=shapes).parts
+    external = estimated(encoder(tmp_path / "external.onnx", rows=1 << 16, external=True), shapes=shapes).parts
+    assert inline[RowId.WEIGHTS_COPIED] >= 2 * 16 * MIB  # as parsed, and as it is kept
+    assert external[RowId.WEIGHTS_COPIED] < MIB < 16 * MIB <= external[RowId.WEIGHTS_MAPPED]

@@ -77,6 +77,8 @@ def test_shapes_and_settings_that_do_not_suit(tmp_path, options, words):
     assert words in refusal(onnx_models.conv_net(tmp_path / "net.onnx", dynamic=True), **options)
 
 
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_a_key_that_the_library_would_ignore(tmp_path, here):
     model = onnx_models.conv_net(tmp_path / "net.onnx")
     done = devprof("flash-and-measure", model, "-t", here, "--set", "session.no_such_key=1", code=2)
@@ -90,12 +92,16 @@ def test_a_models_options_are_refused_for_a_project():
 @pytest.mark.parametrize(
     ("suffix", "reason"), [(".tflite", "quantized_dimension must be in range [0, 1). Was 3."), (".onnx", "Mystery")]
 )
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_a_model_that_its_engine_rejects_has_the_engines_reason(tmp_path, here, suffix, reason):
     result = measure(BUILDERS[suffix].rejected(tmp_path / f"net{suffix}"), "-t", here, code=2)
     assert reason in result["error"]["message"]
     assert result["fit"] is None or result["fit"]["verdict"] != "fits"
 
 
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_an_output_that_litert_cannot_hand_over_is_named_as_the_cause(tmp_path, here):
     result = measure(tflite_models.open_output(tmp_path / "net.tflite"), "-t", here, code=2)
     assert "an output's size is settled only while it runs" in result["error"]["message"]
@@ -117,12 +123,15 @@ void *OrtGetApiBase(void) { static void *base[] = {table, release}; return base;
         (".onnx", OLD_ONNX_RUNTIME, "ONNX Runtime 1.9.0, which lacks version 16"),
     ],
 )
+@pytest.mark.compiler
 def test_a_library_with_another_interface(tmp_path, here, compile_c, suffix, source, words):
     model = BUILDERS[suffix].conv_net(tmp_path / f"net{suffix}")
     library = compile_c(source, "-shared", "-fPIC", name="libengine.so")
     assert words in measure(model, "-t", here, "--engine-library", library, code=2)["error"]["message"]
 
 
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_the_users_own_library_needs_no_download(tmp_path, here):
     model = onnx_models.conv_net(tmp_path / "net.onnx")
     library = shutil.copy(upstream_library(".onnx"), tmp_path / "my build.so.1")
@@ -132,14 +141,16 @@ def test_the_users_own_library_needs_no_download(tmp_path, here):
     assert result["engine"]["version"] == "1.32.0"
 
 
+@pytest.mark.engine
 def test_a_library_for_another_architecture():
-    with pytest.raises(InputError, match="publish no library") as raised:
+    with pytest.raises(InputError, match="no official library") as raised:
         library_for(LITERT, None, ARM, Task("test"))
     assert "--engine-library" in raised.value.hint
     with pytest.raises(InputError, match="but the target runs aarch64"):
         library_for(LITERT, upstream_library(".tflite"), AARCH64, Task("test"))
 
 
+@pytest.mark.slow
 def test_a_wheel_with_another_hash_is_not_used(tmp_path, monkeypatch):
     name = f"ai_edge_litert-{LITERT.version}"
     with zipfile.ZipFile(tmp_path / f"{name}-py3-none-any.whl", "w") as wheel:
@@ -153,6 +164,8 @@ def test_a_wheel_with_another_hash_is_not_used(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("*.so"))
 
 
+@pytest.mark.compiler
+@pytest.mark.engine
 def test_without_the_extra_a_model_is_measured_but_not_estimated(tmp_path, here):
     model = tflite_models.conv_net(tmp_path / "net.tflite")
     (tmp_path / "ai_edge_litert.py").write_text("raise ImportError")

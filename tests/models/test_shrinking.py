@@ -10,6 +10,8 @@ from support import onnx_models, tflite_models
 from support.cli import devprof, finding, measure, one
 from support.runners import outputs_of, rss_alone, upstream_library
 
+pytestmark = [pytest.mark.compiler, pytest.mark.engine]
+
 ANY_TIME = ("--max-slowdown", "10000%")
 
 # The lines that are handed over go where the comment is.

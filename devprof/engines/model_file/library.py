@@ -1,4 +1,4 @@
-"""An engine's library for a target: the user's own build, or the one in the makers' wheel."""
+"""An engine's library for a target: the user's own build, or the one in the official wheel."""
 
 import shutil
 import sys
@@ -44,7 +44,7 @@ def _upstream_library(engine: ModelEngine, isa: Isa, task: Task) -> Path:
     wheel = engine.wheels.get(isa.machine)
     if wheel is None:
         raise InputError(
-            f"The makers of {engine.title} publish no library for {isa.triplet}.",
+            f"{engine.title} has no official library for {isa.triplet}.",
             f"Build {engine.library} for the board, and give it with --engine-library.",
         )
     path = cache_dir() / "engines" / wheel.sha256[:16] / engine.library
