@@ -42,7 +42,7 @@ def holder_name() -> str:
     return f"{user}@{os.uname().nodename} (pid {os.getpid()}, since {time.strftime('%H:%M:%S')})"
 
 
-def wait_for_turn(attempt: Callable[[], str | None], what: str, seconds: float, task: Task) -> None:
+def wait_for_lock(attempt: Callable[[], str | None], what: str, seconds: float, task: Task) -> None:
     """Repeats `attempt`, which returns None once it has the lock, and else who holds it."""
     deadline, told = Deadline(seconds), None
     while (holder := attempt()) is not None:
@@ -65,7 +65,7 @@ def _shared_folder() -> str:
 
 
 @contextlib.contextmanager
-def claimed(name: str, what: str, seconds: float, task: Task) -> Iterator[None]:
+def machine_wide_lock(name: str, what: str, seconds: float, task: Task) -> Iterator[None]:
     """Holds a lock that all users of this machine share. It is freed when its holder ends, in any way."""
     path = os.path.join(_shared_folder(), f"devprof-{name}.lock")
     with contextlib.suppress(FileExistsError):
@@ -81,7 +81,7 @@ def claimed(name: str, what: str, seconds: float, task: Task) -> Iterator[None]:
                 return decode_output(os.pread(file.fileno(), 200, 0))
             return None
 
-        wait_for_turn(attempt, what, seconds, task)
+        wait_for_lock(attempt, what, seconds, task)
         file.truncate(0)
         file.write(holder_name().encode())
         yield

@@ -11,7 +11,7 @@ from devprof.base.deadline import Deadline, pause, uninterrupted
 from devprof.base.text import one_line
 from devprof.board.execute import BoardProcess, Launch, output_path
 from devprof.board.session import Session
-from devprof.board.transport.shell import word
+from devprof.board.transport.shell import quote_for_script
 from devprof.capture.trials import CgroupCounts
 from devprof.errors import BoardError
 from devprof.formats.meminfo import parse_meminfo
@@ -137,7 +137,11 @@ class Cgroup:
         return ["{ test ! -e memory.swap.max || echo 0 >memory.swap.max; }"]
 
     def _make(self, limit_bytes: int | None) -> None:
-        steps = [f"mkdir {word(self._path)}", f"cd {word(self._path)}", *self._steps_against_swap()]
+        steps = [
+            f"mkdir {quote_for_script(self._path)}",
+            f"cd {quote_for_script(self._path)}",
+            *self._steps_against_swap(),
+        ]
         if limit_bytes is not None:
             steps.append(f"echo {limit_bytes} >{self._files.limit}")
         if (complaint := _run(self._session, " && ".join(steps))) is not None:
@@ -170,7 +174,7 @@ class Cgroup:
     def check(self) -> None:
         """Raises NoCgroup unless it can be made and joined, and a run in it could be believed."""
         with self.made(None):
-            if (complaint := _run(self._session, f"echo $$ >{word(self._path)}/cgroup.procs")) is not None:
+            if (complaint := _run(self._session, f"echo $$ >{quote_for_script(self._path)}/cgroup.procs")) is not None:
                 raise NoCgroup(f"this user may not join one ({complaint})")
             if "oom_kill" not in _numbers(self._text(self._files.kills)):
                 raise NoCgroup("its kernel, which is older than 4.13, does not count the processes that it kills")
@@ -206,7 +210,7 @@ def _controller_enabled(session: Session, top: str) -> Iterator[None]:
     """Version 2 gives the top's children no memory controller until it is asked to."""
     if not _lists_memory(session, top, "cgroup.controllers"):
         raise NoCgroup("its kernel has no memory controller; some boards need cgroup_enable=memory")
-    control = word(f"{top}/cgroup.subtree_control")
+    control = quote_for_script(f"{top}/cgroup.subtree_control")
     try:
         if (complaint := _run(session, f"echo +memory >{control}")) is not None:
             raise NoCgroup(f"this user may not turn on the memory controller ({complaint})")

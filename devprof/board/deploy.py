@@ -19,7 +19,7 @@ _ROOM_FOR_RESULTS = 128 * KIB
 _LARGEST_FILE = {4: 2 * GIB - 1, 8: 4 * GIB - 2}
 
 
-def _spare(present: Mapping[str, int], wanted: Collection[str], folders: tuple[str, ...]) -> list[str]:
+def _unwanted(present: Mapping[str, int], wanted: Collection[str], folders: tuple[str, ...]) -> list[str]:
     """What lies in `folders` and is neither wanted nor a folder of something wanted."""
     spare = []
     for path, length in present.items():
@@ -92,8 +92,8 @@ def deploy(session: Session, files: Mapping[str, HostFile]) -> Transfer:
     """`files` are by path in the work folder: programs in bin/, libraries in lib/, and data in run/."""
     _check_sizes(session, files.values())
     present = session.agent.walk(session.folder)
-    _remove(session, _spare(present, files, ("run/", "out/")))
-    reusable = _spare(present, files, ("bin/", "lib/"))
+    _remove(session, _unwanted(present, files, ("run/", "out/")))
+    reusable = _unwanted(present, files, ("bin/", "lib/"))
     if sum(present[path] for path in reusable) > _KEPT_FOR_LATER:
         _remove(session, reusable)
     transfer = Transfer()

@@ -160,7 +160,7 @@ class BoardProcess:
         deadline, polls = Deadline(seconds + 60), 0
         while True:
             polls += 1
-            self._agent.link.wait_for_news(_POLL_SECONDS)
+            self._agent.link.wait_for_notification(_POLL_SECONDS)
             status = self._agent.status()
             if not status.running:
                 return _ending(status, self._launch)
@@ -211,10 +211,10 @@ class BoardProcess:
         """Those that fit in one reply, all in one round trip. A slow line must not carry again what has come."""
         if self._agent.link.rate:
             return {}
-        found = self._agent.beginnings([output_path(self._session, stream) for stream in _LIMITS], _SHORT_STREAM)
+        found = self._agent.heads([output_path(self._session, stream) for stream in _LIMITS], _SHORT_STREAM)
         short = {}
-        for stream, beginning in zip(_LIMITS, found, strict=True):
-            length, data = beginning or (0, b"")
+        for stream, head in zip(_LIMITS, found, strict=True):
+            length, data = head or (0, b"")
             if len(data) == length:
                 short[stream] = data
         return short

@@ -63,12 +63,12 @@ class Libraries:
         # For each that was found, its path and what identifies that build.
         self._places: dict[str, tuple[str, str]] = {}
         # Each file that was looked for, with its size and first bytes if it is there.
-        self._beginnings: dict[str, tuple[int, bytes] | None] = {}
+        self._heads: dict[str, tuple[int, bytes] | None] = {}
         self._present: dict[str, bool] = {}
 
     def _look_at(self, paths: Iterable[str]) -> None:
-        unknown = [path for path in dict.fromkeys(paths) if path not in self._beginnings]
-        self._beginnings.update(zip(unknown, self._session.agent.beginnings(unknown, _FIRST_BYTES), strict=True))
+        unknown = [path for path in dict.fromkeys(paths) if path not in self._heads]
+        self._heads.update(zip(unknown, self._session.agent.heads(unknown, _FIRST_BYTES), strict=True))
 
     def _look_ahead(self, names: Iterable[str]) -> None:
         """In the likeliest folders, in one round trip. A slow line has no bytes to spare for wrong guesses."""
@@ -95,7 +95,7 @@ class Libraries:
         agent = self._session.agent
         for path in paths:
             self._look_at([path])
-            size, start = self._beginnings[path] or (0, b"")
+            size, start = self._heads[path] or (0, b"")
             abi = abi_of(start)
             if abi is None or abi.isa != self._session.isa:
                 continue
@@ -112,7 +112,7 @@ class Libraries:
                 return versions
         return None
 
-    def shortfalls(self, needs: elf.Needs) -> dict[str, str]:
+    def unmet_needs(self, needs: elf.Needs) -> dict[str, str]:
         """Why the program cannot start on the board as it is, for each library that stands in the way."""
         if needs.loader and not self.exists(needs.loader):
             return {posixpath.basename(needs.loader): f"the board has no loader {needs.loader}"}

@@ -38,7 +38,7 @@ def _find(name: str, program: Path, needs: elf.Needs, toolchain: Toolchain) -> P
     return toolchain.library(name)
 
 
-class _Collector:
+class _LibraryCollector:
     """Finds the host's copies of a program's libraries."""
 
     def __init__(self, program: Path, needs: elf.Needs, reasons: dict[str, str], toolchain: Toolchain) -> None:
@@ -61,7 +61,7 @@ class _Collector:
                 return None
             if name not in found:
                 found[name] = self._require(name)
-                waiting += board.shortfalls(self._needs._replace(libraries=elf.needed_by_library(found[name])))
+                waiting += board.unmet_needs(self._needs._replace(libraries=elf.needed_by_library(found[name])))
         return found
 
     def everything(self, loader: str) -> dict[str, Path]:
@@ -76,7 +76,7 @@ class _Collector:
 def carry(program: Path, needs: elf.Needs, reasons: dict[str, str], board: Libraries, toolchain: Toolchain) -> Carried:
     """`reasons` says why the board's own copy of each library will not do. With none, all are carried."""
     assert needs.loader
-    loader, collector = posixpath.basename(needs.loader), _Collector(program, needs, reasons, toolchain)
+    loader, collector = posixpath.basename(needs.loader), _LibraryCollector(program, needs, reasons, toolchain)
     if reasons and loader not in reasons and (lacking := collector.lacking(board)):
         return Carried(lacking)
     return Carried(collector.everything(loader), loader)

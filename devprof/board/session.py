@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from devprof.base.deadline import Deadline, pause, uninterrupted
-from devprof.base.locks import holder_name, wait_for_turn
+from devprof.base.locks import holder_name, wait_for_lock
 from devprof.base.preload import importing
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
 from devprof.base.tools import run_tool
 from devprof.board.agent import bootstrap
-from devprof.board.agent.visits import Visit, Visits
+from devprof.board.agent.identity_cache import CachedIdentity, IdentityCache
 from devprof.board.providers import provider_for
 from devprof.board.transport.shell import CommandShell, Shell
 from devprof.build import firmware
@@ -54,20 +54,22 @@ class Session:
             # TMPDIR is one user's choice, and all users of this machine must find the same lock.
             work_root, lock_folder = os.environ.get("TMPDIR"), "/tmp"
         with importing(preload):
-            first_root = self._rejoin_agent(work_root, stack) or self._start_agent(work_root, stack)
+            first_root = self._start_known_agent(work_root, stack) or self._start_agent(work_root, stack)
         # Not in the work folder, which is one user's alone.
         self._lock_path = posixpath.join(lock_folder or first_root, "devprof.lock")
 
-    def _rejoin_agent(self, work_root: str | None, stack: contextlib.ExitStack) -> str | None:
+    def _start_known_agent(self, work_root: str | None, stack: contextlib.ExitStack) -> str | None:
         """As `_start_agent`, if the board is as it was at the last visit."""
         if not self.shell.starts_commands_slowly or not isinstance(self.shell, CommandShell):
             return None
-        found = Visits(self.target.url, work_root).rejoin(self.shell, functools.partial(_agent_for, self.target))
+        found = IdentityCache(self.target.url, work_root).start_agent(
+            self.shell, functools.partial(_agent_for, self.target)
+        )
         if found is None:
             return None
-        self.agent, visit = found
+        self.agent, cached = found
         stack.callback(self._end_agent)
-        self.abi, self.folder, self.helper_bytes = visit.abi, visit.folder, 0
+        self.abi, self.folder, self.helper_bytes = cached.abi, cached.folder, 0
         self.isa = self._check_abi()
         return posixpath.dirname(self.folder)
 
@@ -82,7 +84,7 @@ class Session:
         stack.callback(self._end_agent)
         is_in_first_root = posixpath.dirname(self.folder) == identity.roots[0].rstrip("/")
         if is_in_first_root and self.shell.starts_commands_slowly:
-            Visits(self.target.url, work_root).note(Visit(self.abi, self.folder))
+            IdentityCache(self.target.url, work_root).save(CachedIdentity(self.abi, self.folder))
         return identity.roots[0]
 
     def _cycle_power(self) -> bool:
@@ -140,7 +142,7 @@ class Session:
         if not self._locked:
             self.task.current = "lock"
             attempt = functools.partial(self.agent.try_lock, self._lock_path, holder_name())
-            wait_for_turn(attempt, "the board", self.target.lock_timeout, self.task)
+            wait_for_lock(attempt, "the board", self.target.lock_timeout, self.task)
             self._locked = True
 
     def console(self) -> str:

@@ -111,12 +111,12 @@ class Stager:
         self._user_files, self._user_arguments = self._place_data()
         self._user_libraries = UserLibraries(self._user_files, toolchain.isa)
 
-    def shortfalls(self, needs: elf.Needs) -> dict[str, str]:
+    def unmet_needs(self, needs: elf.Needs) -> dict[str, str]:
         """Why a program cannot start on the board as it is, for each library that stands in the way."""
         if self._runs_on_host:
             return {}  # here the loader is the better judge; it knows every search path
         sent = self._user_libraries.found
-        return {name: why for name, why in self._libraries.shortfalls(needs).items() if name not in sent}
+        return {name: why for name, why in self._libraries.unmet_needs(needs).items() if name not in sent}
 
     def stage(self, program: Program | InstalledProgram) -> Staged:
         if isinstance(program, InstalledProgram):
@@ -172,7 +172,7 @@ class Stager:
             runtime.check_room_for_emulator(self._toolchain.isa)
             qemu = find_tool(f"qemu-{self._toolchain.isa.qemu}", "qemu-user")
             return replace(staged, command=(qemu, "-L", runtime.emulator_root(needs, self._toolchain), *staged.command))
-        reasons, wanted = self.shortfalls(needs), self._session.target.runtime
+        reasons, wanted = self.unmet_needs(needs), self._session.target.runtime
         if reasons and wanted == "board":
             raise BoardError(
                 f"The program cannot start: {'; '.join(reasons.values())}.",

@@ -43,8 +43,8 @@ class _Checker:
         self._toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
         self._stager = Stager(session, libraries, board, self._toolchain, UserData())
         dynamic = firmware.baseline_program(self._toolchain, openmp=True, static=False)
-        self._shortfalls = libraries.shortfalls(elf.needs_of(dynamic))
-        self._static = machine.static or (bool(self._shortfalls) and session.target.runtime == "auto")
+        self._unmet_needs = libraries.unmet_needs(elf.needs_of(dynamic))
+        self._static = machine.static or (bool(self._unmet_needs) and session.target.runtime == "auto")
 
     def build_findings(self) -> list[Finding]:
         arch = self._machine.arch
@@ -52,13 +52,13 @@ class _Checker:
         if lacking := arch.lacking(self._board.cpu_features):
             message = f"The CPU lacks {' and '.join(lacking)}."
             findings.append(Finding.of(Code.CPU_FEATURES, message))
-        if self._shortfalls:
+        if self._unmet_needs:
             then = "Projects will be linked statically" if self._static else "Projects need the toolchain's runtime"
-            message = f"{then}: {'; '.join(self._shortfalls.values())}."
+            message = f"{then}: {'; '.join(self._unmet_needs.values())}."
             findings.append(Finding.of(Code.RUNTIME_LACKING, message))
         return findings
 
-    def _ready(self, scratch: Path, *, openmp: bool) -> JobContext:
+    def _context(self, scratch: Path, *, openmp: bool) -> JobContext:
         program = firmware.baseline_program(self._toolchain, openmp=openmp, static=self._static)
         request = make_request(shutil.copy(program, scratch / "empty"), threads=_BASELINE_THREADS)
         network = open_request(request)
@@ -68,7 +68,7 @@ class _Checker:
 
     def _footprint(self, scratch: Path, *, openmp: bool) -> Footprint | None:
         """Of the run with the median RSS. None if the program cannot be measured."""
-        context = self._ready(scratch, openmp=openmp)
+        context = self._context(scratch, openmp=openmp)
         (sent,) = send(context, context.cases)
         footprints = []
         for _ in range(1 if self._session.shell.rate else _BASELINE_RUNS):

@@ -35,7 +35,7 @@ from devprof.target import Target
 from devprof.target.arch import ARCHES, Isa
 
 
-def _linking(application: Network, linked: Network) -> Network:
+def _with_linked_network(application: Network, linked: Network) -> Network:
     if linked.library is None:
         raise InputError(f"{linked.name} is not a network that a program can link.", "Leave out --project.")
     if application.preparer.prebuilt and application.preparer.prebuilt.has_hooks:
@@ -53,7 +53,7 @@ def open_request(request: Request, target_name: str = "") -> Network:
     if request.estimate_file:
         network = dataclasses.replace(network, estimator=StatedEstimator(Path(request.estimate_file), target_name))
     if request.project:
-        network = _linking(network, engines.open_project(Path(request.project)))
+        network = _with_linked_network(network, engines.open_project(Path(request.project)))
     if request.announce_pattern:
         patterns = network.patterns.announcing(
             request.announce_pattern, request.announce_unit, summed=request.announce_sum
@@ -82,7 +82,7 @@ def check_cpu(machine: Machine, board: Board) -> None:
         )
 
 
-def _with_forecast(metadata: JobMetadata, network: Network, machine: Machine | None, task: Task) -> JobMetadata:
+def _with_prediction(metadata: JobMetadata, network: Network, machine: Machine | None, task: Task) -> JobMetadata:
     if network.estimator is None or machine is None:
         return metadata
     task.stage("estimate", "estimating")
@@ -127,7 +127,7 @@ def prepare_and_stage(
     program = network.preparer.prepare(machine, session.task)
     assert isinstance(program, Program)
     compiled += _compiled_files(program)
-    reasons = stager.shortfalls(elf.needs_of(program.stripped or program.executable))
+    reasons = stager.unmet_needs(elf.needs_of(program.stripped or program.executable))
     findings = []
     if reasons and session.target.runtime == "auto" and network.preparer.links_statically:
         program = network.preparer.prepare(machine._replace(static=True), session.task)
@@ -205,7 +205,7 @@ def run_job(
         metadata = replace(
             metadata, patterns=network.patterns, ledger_spec=network.ledger_spec() if network.ledger_spec else None
         )
-        metadata = _with_forecast(metadata, network, expected, task)
+        metadata = _with_prediction(metadata, network, expected, task)
         _check_cases(network, cases, metadata.prediction, task)
         compiled = _build_early(network, target, expected, task)
 
@@ -221,7 +221,7 @@ def run_job(
         if network.preparer.compiles:
             check_cpu(machine, board)
         if machine != expected:
-            metadata = _with_forecast(metadata, network, machine, task)
+            metadata = _with_prediction(metadata, network, machine, task)
             _check_cases(network, cases, metadata.prediction, task)
 
         data = UserData(
@@ -233,7 +233,7 @@ def run_job(
         if network.preparer.compiles:
             metadata = replace(metadata, compiled_for=machine.arch.name)
             if staged.build.runtime == "static" and not machine.static:
-                metadata = _with_forecast(metadata, network, machine._replace(static=True), task)
+                metadata = _with_prediction(metadata, network, machine._replace(static=True), task)
 
         session.lock()
         with _scratch_folder(folder) as scratch:

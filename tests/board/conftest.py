@@ -1,11 +1,11 @@
 import pytest
-from support.ssh_lab import TargetRunner
+from support.ssh_lab import SshLab
 
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     """Real SSH servers."""
-    with TargetRunner(tmp_path_factory.mktemp("lab")) as servers:
+    with SshLab(tmp_path_factory.mktemp("lab")) as servers:
         yield servers
 
 

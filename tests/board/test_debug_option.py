@@ -11,7 +11,7 @@ import pytest
 from support.boards import Sshd, console
 from support.cli import devprof
 from support.farm import labgrid
-from support.gate import Gate
+from support.jump_host import JumpHost
 from support.relay import Relay
 
 from devprof.base.progress import Progress, Task
@@ -83,7 +83,7 @@ def test_over_ssh_through_a_jump_host(tmp_path, client):
     sshd, gates = Sshd(tmp_path), "Hu3rFd6gWo"
     env = {"HOME": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state")}
     env |= {"DEVPROF_PASSWORD": PASSWORD, "DEVPROF_JUMP_PASSWORD": gates}
-    with sshd.running(), Gate(sshd.port, gates) as gate:
+    with sshd.running(), JumpHost(sshd.port, gates) as gate:
         (tmp_path / "pins").write_text(gate.known_hosts_line)
         (tmp_path / ".ssh").mkdir()
         (tmp_path / ".ssh/config").write_text(

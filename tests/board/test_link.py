@@ -9,7 +9,7 @@ import pytest
 from devprof.board.agent import frames
 from devprof.board.agent.client import Agent, Op, RemoteFile, pack
 from devprof.board.agent.link import AgentRequest
-from devprof.board.transport.serial.pieces import printf_pieces
+from devprof.board.transport.serial.printf_upload import printf_chunks
 
 FILE = bytes(range(251)) * 40
 
@@ -86,5 +86,5 @@ def test_a_remote_file_fetches_only_what_is_read(connect):
 
 def test_printf_writes_every_byte_back():
     data = bytes(range(256)) + b"\x011\0007%s\\"
-    script = ";".join(f"printf '{piece}'" for piece in printf_pieces(data, 50))
+    script = ";".join(f"printf '{chunk}'" for chunk in printf_chunks(data, 50))
     assert subprocess.check_output(["dash", "-c", script]) == data

@@ -114,7 +114,7 @@ class TestEachCapability:
             Path(session.folder, "run").mkdir()
             link, field, allowed = session.agent.link, session.agent.field, []
             monkeypatch.setattr(session.agent, "field", lambda *what: 0 if "MemAvailable:" in what else field(*what))
-            monkeypatch.setattr(link, "wait_for_news", lambda seconds: allowed.append(link.stall_seconds > 0))
+            monkeypatch.setattr(link, "wait_for_notification", lambda seconds: allowed.append(link.stall_seconds > 0))
             BoardProcess(session, Launch(["/bin/sleep", "0.2"], {}, 20)).run(None)
             assert set(allowed) == {stated} and link.stall_seconds == 0
 

@@ -108,7 +108,7 @@ def test_the_libraries_of_a_soft_float_system_are_found(tmp_path):
         def select(self, path, wanted=0):
             return (len(content), content[:wanted]) if path == "/lib/arm-linux-gnueabi/libsoft.so" else None
 
-        def beginnings(self, paths, wanted):
+        def heads(self, paths, wanted):
             return [self.select(path, wanted) for path in paths]
 
         def read(self, path, most):

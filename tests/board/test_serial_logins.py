@@ -100,7 +100,7 @@ def lines_typed(board):
 )
 def one_login(folder, events=ONE_LOGIN, asks=b"", names=1, **options):
     with login_board(folder, **options) as board:
-        assert board.visit() == USER
+        assert board.log_in() == USER
         board.await_login_prompt()
         assert board.events == events
         assert board.relay.received.partition(USER.encode())[2].lstrip().startswith(asks)
@@ -118,7 +118,7 @@ def one_login(folder, events=ONE_LOGIN, asks=b"", names=1, **options):
 def a_slow_automatic_login(folder, login, seen):
     login = f"sh -c 'read -r _; exec {login}'" if seen else login
     with login_board(folder, login=login, at_prompt=False, profile="sleep 10") as board:
-        assert board.visit(settings="connect_timeout = 5" if seen else "") == USER
+        assert board.log_in(settings="connect_timeout = 5" if seen else "") == USER
         assert board.events == ["shell"]
         assert b"\x03" not in board.relay.sent and b"exit" not in board.relay.sent
 
@@ -127,22 +127,22 @@ def a_slow_automatic_login(folder, login, seen):
 def a_wrong_password_is_typed_twice_at_most(folder, **options):
     with login_board(folder, **options) as board:
         with pytest.raises(AccessError, match="wrong user or password"):
-            board.visit("wrong")
+            board.log_in("wrong")
         with pytest.raises(AccessError, match="could lock the account"):
-            board.visit("wrong")
+            board.log_in("wrong")
         assert lines_typed(board) == [USER, "wrong"] * 2
-        assert board.visit() == USER
+        assert board.log_in() == USER
 
 
 @case
 def a_refusal_of_which_no_word_is_known(folder):
     with login_board(folder, language="fi_FI") as board:
         with pytest.raises(AccessError, match="wrong user or password"):
-            board.visit("wrong")
+            board.log_in("wrong")
         # shadow's prompt is in Finnish too. util-linux's may be in English, and then gets the usual second try.
         next_prompt = board.relay.received.partition(b"Salasana:")[2].partition(b":")[0]
         assert board.events == [FAILURE] * (2 if next_prompt.endswith(b"login") else 1)
-        assert board.visit() == USER
+        assert board.log_in() == USER
 
 
 @case
@@ -150,7 +150,7 @@ def nothing_is_typed_in_the_pause_after_a_refusal(folder):
     """With this control for pam_faillock, util-linux's `login` sleeps and exits where shadow's asks again."""
     with login_board(folder, on_failure="[default=die]") as board:
         with pytest.raises(AccessError, match="The board said: 'Login incorrect'"):
-            board.visit("wrong")
+            board.log_in("wrong")
         assert set(board.relay.sent.decode().partition("wrong")[2].split()) <= {USER, "wrong", "\x15"}
 
 
@@ -158,7 +158,7 @@ def nothing_is_typed_in_the_pause_after_a_refusal(folder):
 def a_getty_that_answers_each_enter_late(folder):
     getty = "sleep 4; while printf 'board login: '; read -r name; do [ $name ] && exec login $name; sleep 0.4; done"
     with login_board(folder, login=f"sh -c {shlex.quote(getty)}", at_prompt=False) as board:
-        assert board.visit() == USER
+        assert board.log_in() == USER
         assert board.events == ONE_LOGIN and lines_typed(board)[:2] == [USER, PASSWORD]
 
 
@@ -166,7 +166,7 @@ def a_getty_that_answers_each_enter_late(folder):
 def a_missing_password_costs_one_failure(folder):
     with login_board(folder) as board:
         with pytest.raises(AccessError, match="without a password"):
-            board.visit(None)
+            board.log_in(None)
         assert board.events == [FAILURE]
 
 
@@ -197,11 +197,11 @@ def a_password_prompt_that_someone_left(folder, password):
     with login_board(folder) as board:
         type_by_hand(board, USER + "\n", b"Password:")
         if password == PASSWORD:
-            assert board.visit() == USER
+            assert board.log_in() == USER
             assert board.events == [FAILURE, *ONE_LOGIN]
         else:
             with pytest.raises(AccessError):
-                board.visit(password)
+                board.log_in(password)
             assert board.events == [FAILURE] * 2
 
 
@@ -210,9 +210,9 @@ def a_locked_account_gets_no_password(folder):
     with login_board(folder) as board:
         for password in ("wrong", None):
             with pytest.raises(AccessError, match=r"refused|without a password"):
-                board.visit(password)
+                board.log_in(password)
         with pytest.raises(AccessError, match="account is locked"):
-            board.visit()
+            board.log_in()
         assert board.events == [FAILURE] * 3 and PASSWORD not in lines_typed(board)
 
 
@@ -221,9 +221,9 @@ def a_login_that_outlasts_the_wait_is_taken_up_again(folder):
     with login_board(folder, profile=f"until [ -e {folder}/go ]; do sleep 0.2; done") as board:
         for _ in range(2):
             with pytest.raises(BoardError, match="no shell in 5 s"):
-                board.visit(settings="connect_timeout = 5\n[serial]\nboot_timeout = 1")
+                board.log_in(settings="connect_timeout = 5\n[serial]\nboot_timeout = 1")
         (folder / "go").touch()
-        assert board.visit() == USER
+        assert board.log_in() == USER
         board.await_login_prompt()
         assert board.events == ONE_LOGIN and b"\x03" not in board.relay.sent
 
@@ -240,7 +240,7 @@ def a_user_who_is_slower_than_login(folder):
     with login_board(folder, login=login, at_prompt=False) as board:
         settings = (folder / "etc/login.defs").read_text()
         (folder / "etc/login.defs").write_text(settings.replace("TIMEOUT 60", "TIMEOUT 8"))
-        assert board.visit(None, progress=Slow()) == USER
+        assert board.log_in(None, progress=Slow()) == USER
         assert PASSWORD.encode() not in board.relay.received
 
 
@@ -259,7 +259,7 @@ def a_forced_change(folder, **options):
     with login_board(folder, expired=True, **options) as board:
         accounts = (folder / "etc/shadow").read_text()
         with pytest.raises(AccessError, match=r"has expired.* be changed"):
-            board.visit()
+            board.log_in()
         assert board.events == [f"success {USER}"]
         assert lines_typed(board).count(PASSWORD) <= 1
         assert (b"password:" in board.relay.received) == ("language" not in options)
@@ -272,21 +272,21 @@ def a_forced_change_after_an_automatic_login(folder):
     login = f"sh -c 'read -r _; exec {AGETTY} --autologin {USER}'"
     with login_board(folder, login=login, at_prompt=False, expired=True, language="fi_FI") as board:
         with pytest.raises(AccessError, match=r"has expired.* be changed"):
-            board.visit()
+            board.log_in()
         assert lines_typed(board) == [] and board.relay.received.count(f"login: {USER} (".encode()) == 1
 
 
 @case
 def a_closed_account_is_named(folder):
     with login_board(folder, shell="/usr/sbin/nologin") as board, pytest.raises(AccessError, match="not available"):
-        board.visit()
+        board.log_in()
 
 
 @case
 def a_login_that_starts_no_shell_is_not_repeated(folder):
     with login_board(folder, profile="trap exit INT; while printf 'menu> '; do read -r _; done") as board:
         with pytest.raises(BoardError, match="no shell"):
-            board.visit(settings="connect_timeout = 60")
+            board.log_in(settings="connect_timeout = 60")
         assert board.events == ONE_LOGIN
 
 
@@ -294,7 +294,7 @@ def a_login_that_starts_no_shell_is_not_repeated(folder):
 def a_second_factor_is_named(folder):
     with login_board(folder, profile="stty -echo; printf 'Verification code: '; read -r _") as board:
         with pytest.raises(AccessError, match="asks for more: 'Verification code:'"):
-            board.visit()
+            board.log_in()
         assert lines_typed(board)[:2] == [USER, PASSWORD] and lines_typed(board).count(PASSWORD) == 1
 
 
@@ -304,7 +304,7 @@ def a_login_shell(folder, shell):
     wrapper.chmod(0o700)
     with login_board(folder, shell=wrapper) as board:
         spare_fish_its_first_start(folder / "home")
-        assert board.visit() == USER
+        assert board.log_in() == USER
         board.await_login_prompt()
         assert board.events[0] == f"success {USER}" and lines_typed(board).count(USER) == 1
         assert (b"Type one of the keys" in board.relay.received) == (shell == "zsh")

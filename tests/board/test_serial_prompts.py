@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from devprof.board.transport.serial.login_attempts import LoginAttempts
 from devprof.board.transport.serial.prompts import (
     PromptKind,
-    buried_prompt,
     demands_new_password,
+    obscured_prompt,
     read_prompt,
     shows_login_under_way,
 )
-from devprof.board.transport.serial.tries import AccountTries
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_the_kind_of_a_prompt(output, kind):
 )
 def test_a_login_under_way_is_told_from_a_prompt_under_chatter(line, under_way):
     assert shows_login_under_way(line + "\n") == under_way
-    assert buried_prompt(line + "\n").kind is (PromptKind.NONE if under_way else PromptKind.LOGIN)
+    assert obscured_prompt(line + "\n").kind is (PromptKind.NONE if under_way else PromptKind.LOGIN)
 
 
 def translations(domain, message):
@@ -85,7 +85,7 @@ def test_every_translated_login_prompt_gets_the_name(domain, message):
     for text in translations(domain, message):
         prompt = read_prompt(text.encode())
         assert prompt.kind in (PromptKind.LOGIN, PromptKind.QUESTION), text
-        assert prompt.once_it_echoes().kind is PromptKind.LOGIN, text
+        assert prompt.classify_echoing_question().kind is PromptKind.LOGIN, text
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_every_translated_login_prompt_gets_the_name(domain, message):
     ],
 )
 def test_a_prompt_that_other_output_has_followed(text, kind):
-    assert buried_prompt(text).kind is PromptKind[kind]
+    assert obscured_prompt(text).kind is PromptKind[kind]
 
 
 @given(st.binary(max_size=200))
@@ -108,12 +108,12 @@ def test_any_output_can_be_read(output):
     assert "\n" not in read_prompt(output).line
 
 
-def test_tries_are_shared_by_connections_until_a_login_succeeds(tmp_path):
-    first, second = AccountTries(str(tmp_path), "pi"), AccountTries(str(tmp_path), "pi")
+def test_attempts_are_shared_by_connections_until_a_login_succeeds(tmp_path):
+    first, second = LoginAttempts(str(tmp_path), "pi"), LoginAttempts(str(tmp_path), "pi")
     first.count("guess")
-    assert not second.are_spent("guess")
+    assert not second.are_exhausted("guess")
     second.count("guess")
-    assert first.are_spent("guess")
-    assert not first.are_spent("corrected") and not AccountTries(str(tmp_path), "root").are_spent("guess")
+    assert first.are_exhausted("guess")
+    assert not first.are_exhausted("corrected") and not LoginAttempts(str(tmp_path), "root").are_exhausted("guess")
     second.forget("guess")
-    assert not first.are_spent("guess")
+    assert not first.are_exhausted("guess")

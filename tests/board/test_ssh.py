@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support.boards import Sshd, free_port, make_key, serving
 from support.cli import devprof, measure, wait_until
-from support.gate import Gate
+from support.jump_host import JumpHost
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_a_host_key_is_remembered_refused_when_changed_and_accepted_on_request(s
         assert measure("/bin/true", "-t", target)["status"] == "ok"
 
 
-def test_the_users_known_hosts_is_honoured_and_never_written(sshd, tmp_path):
+def test_the_users_known_hosts_is_obeyed_and_never_written(sshd, tmp_path):
     known = tmp_path / ".ssh/known_hosts"
     known.write_text(
         f"@cert-authority *  ssh-rsa AAAA\n# note\n[127.0.0.1]:{sshd.port} {sshd.key.with_suffix('.pub').read_text()}"
@@ -128,7 +128,7 @@ def test_strict_checking_by_a_certificate_authority(sshd, tmp_path):
 @pytest.mark.parametrize("client", ["paramiko", "system"])
 def test_a_jump_host_is_never_offered_the_boards_password(sshd, tmp_path, client):
     target, board = bench_target(tmp_path, f'client = "{client}"'), {"DEVPROF_PASSWORD": "the board's"}
-    with sshd.running(), Gate(sshd.port, "the gate's") as gate:
+    with sshd.running(), JumpHost(sshd.port, "the gate's") as gate:
         (tmp_path / "pins").write_text(gate.known_hosts_line)
         write_config(tmp_path, sshd, f"ProxyJump 127.0.0.1:{gate.port}")
         with (tmp_path / ".ssh/config").open("a") as config:
@@ -142,7 +142,7 @@ def test_a_jump_host_is_never_offered_the_boards_password(sshd, tmp_path, client
 @pytest.mark.parametrize("client", ["paramiko", "system"])
 def test_ignoring_the_boards_key_does_not_cover_a_jump_host(sshd, tmp_path, client):
     target = bench_target(tmp_path, f'client = "{client}"', 'host_key = "ignore"')
-    with sshd.running(), Gate(sshd.port, "the gate's") as gate:
+    with sshd.running(), JumpHost(sshd.port, "the gate's") as gate:
         (tmp_path / "pins").write_text(f"[127.0.0.1]:{gate.port} {sshd.key.with_suffix('.pub').read_text()}")
         write_config(tmp_path, sshd, f"ProxyJump 127.0.0.1:{gate.port}")
         with (tmp_path / ".ssh/config").open("a") as config:
@@ -153,7 +153,7 @@ def test_ignoring_the_boards_key_does_not_cover_a_jump_host(sshd, tmp_path, clie
 
 def test_the_system_client_gives_the_board_its_own_password(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    with Gate(free_port(), "never right") as board:
+    with JumpHost(free_port(), "never right") as board:
         url = f"ssh://root@127.0.0.1:{board.port}"
         (target := tmp_path / "t.toml").write_text(f'url = "{url}"\n[ssh]\nclient = "system"\n')
         env = {"DEVPROF_PASSWORD": "the board's", "DEVPROF_JUMP_PASSWORD": "the gate's"}

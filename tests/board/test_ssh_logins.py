@@ -71,7 +71,7 @@ def test_a_failed_connection_is_not_repeated_at_each_login(configure, lab, clien
     assert lab.connections() == before + 1
 
 
-def test_a_hand_over_is_forgotten_once_it_fails(configure, lab, home):
+def test_a_fallback_is_forgotten_once_it_fails(configure, lab, home):
     account, _ = configure("IdentityFile {home}/later", user="plain", keys=("disowned",))
     assert devprof_login(bench()) == SSH
     (account / ".ssh").rename(account / "away")

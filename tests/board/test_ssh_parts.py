@@ -11,11 +11,11 @@ from support.ssh_lab import Person
 
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
+from devprof.board.transport.ssh.auth_prompts import PromptResponder
 from devprof.board.transport.ssh.config import Endpoint, default_settings, parse_dump
-from devprof.board.transport.ssh.dialogue import Dialogue
-from devprof.board.transport.ssh.honoured import unhonoured
 from devprof.board.transport.ssh.remote import quote_for_any_shell
 from devprof.board.transport.ssh.route import jump_urls
+from devprof.board.transport.ssh.supported_options import unsupported_options
 from devprof.errors import AccessError
 from devprof.target import Address, parse_address
 
@@ -35,7 +35,7 @@ BOARD = Address("ssh", "board", 2200, "me")
 def test_what_differs_from_sshs_defaults_and_is_not_listed_goes_to_ssh(home, changes, expected):
     (home / ".ssh/config").touch()
     ssh = shutil.which("ssh")
-    assert unhonoured(Endpoint(BOARD, default_settings(ssh) | changes, ssh)) == expected
+    assert unsupported_options(Endpoint(BOARD, default_settings(ssh) | changes, ssh)) == expected
 
 
 def test_warnings_are_not_settings():
@@ -62,19 +62,21 @@ def test_a_quoted_line_reaches_a_program_unchanged(shell, lines):
     assert subprocess.check_output([*shell, "-c", command], text=True).splitlines() == lines
 
 
-def converse(prompts, *typed):
+def answers_to(prompts, *typed):
     task = Task("board", Person(*typed))
-    with Dialogue(secrets.token_hex(4), "", PasswordSource(task, "DEVPROF_PASSWORD", "sesame"), task) as dialogue:
-        return [dialogue.answer(prompt) for prompt in prompts]
+    with PromptResponder(
+        secrets.token_hex(4), "", PasswordSource(task, "DEVPROF_PASSWORD", "sesame"), task
+    ) as responder:
+        return [responder.answer(prompt) for prompt in prompts]
 
 
 @pytest.mark.parametrize("prompt", ["Password: ", "(me@board) パスワード:", "Mot de passe : ", "me@token's password: "])
 def test_the_first_prompt_gets_the_password(prompt):
-    assert converse([prompt]) == ["sesame"]
+    assert answers_to([prompt]) == ["sesame"]
 
 
 def test_a_code_never_gets_the_password():
-    assert converse(["Verification code: ", "Password: ", "Code: "], "1", "2") == ["1", "sesame", "2"]
+    assert answers_to(["Verification code: ", "Password: ", "Code: "], "1", "2") == ["1", "sesame", "2"]
 
 
 @pytest.mark.parametrize(
@@ -90,4 +92,4 @@ def test_a_code_never_gets_the_password():
 )
 def test_the_password_is_never_sent_twice(prompts, words):
     with pytest.raises(AccessError, match=words):
-        converse(prompts)
+        answers_to(prompts)

@@ -20,11 +20,11 @@ from support.ssh_accounts import PASSWORD, Accounts, take_offered
 
 from devprof.base.folders import state_dir
 from devprof.base.progress import Progress, Task
+from devprof.board.providers.labgrid.acquire import acquire_place
 from devprof.board.providers.labgrid.board import PlaceBoard
-from devprof.board.providers.labgrid.borrow import borrow
 from devprof.board.providers.labgrid.client import LabgridClient, lab_variables
 from devprof.board.providers.labgrid.proxy import LabProxy
-from devprof.board.providers.labgrid.way import Way
+from devprof.board.providers.labgrid.route import Route
 from devprof.board.session import open_session
 from devprof.errors import AccessError, BoardError, DevprofError
 from devprof.jobs.trust import trust_target
@@ -150,8 +150,8 @@ def in_releases(*releases):
 
 
 def acquired(url, progress=None, seconds=120):
-    with borrow(Target(url=url, lock_timeout=seconds), Task("test", progress)) as claim:
-        return claim.name
+    with acquire_place(Target(url=url, lock_timeout=seconds), Task("test", progress)) as lease:
+        return lease.name
 
 
 def log_in(name, progress=None):
@@ -197,9 +197,9 @@ def test_a_job_that_gives_up_names_the_obstacle_and_leaves_all_as_it_was(lab):
 _HOLD_PLACE = """
 import time
 from devprof.base.progress import Task
-from devprof.board.providers.labgrid.borrow import borrow
+from devprof.board.providers.labgrid.acquire import acquire_place
 from devprof.target import Target
-with borrow(Target(url="labgrid://not-connect"), Task("")):
+with acquire_place(Target(url="labgrid://not-connect"), Task("")):
     print("acquired", flush=True)
     time.sleep(300)
 """
@@ -291,9 +291,9 @@ def test_what_cannot_be_trusted(lab, url, words):
 
 
 def through(url, *proxies, progress=None, password=PASSWORD, **more):
-    way = Way(url, password, proxies, is_console="serial" in url, **more)
+    route = Route(url, password, proxies, is_console="serial" in url, **more)
     with (
-        contextlib.closing(LabProxy(way, Target(url=url), Task("test", progress))) as proxy,
+        contextlib.closing(LabProxy(route, Target(url=url), Task("test", progress))) as proxy,
         contextlib.closing(proxy.connect()) as shell,
     ):
         return shell.query("echo $((6 * 7))").strip()
@@ -348,10 +348,10 @@ _HOLD_TUNNELS = """
 import sys, time
 from devprof.base.progress import Task
 from devprof.board.providers.labgrid.proxy import LabProxy
-from devprof.board.providers.labgrid.way import Way
+from devprof.board.providers.labgrid.route import Route
 from devprof.target import Target
-ways = [Way(url, sys.argv[1], ("gate",), is_console="serial" in url) for url in sys.argv[2:]]
-proxies = [LabProxy(way, Target(url=way.url), Task("")) for way in ways]
+routes = [Route(url, sys.argv[1], ("gate",), is_console="serial" in url) for url in sys.argv[2:]]
+proxies = [LabProxy(route, Target(url=route.url), Task("")) for route in routes]
 shells = [proxy.connect() for proxy in proxies]
 print("connected", flush=True)
 time.sleep(100)

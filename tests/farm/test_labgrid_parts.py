@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devprof.board.providers.labgrid.listing import Place, Resource, find_place, parse_places, parse_resources
-from devprof.board.providers.labgrid.way import Way, find_way
-from devprof.board.providers.labgrid.wish import check_address, wished_places
+from devprof.board.providers.labgrid.route import Route, find_route
+from devprof.board.providers.labgrid.selector import check_address, select_places
 from devprof.errors import BoardError, InputError
 from devprof.target import parse_address
 
@@ -51,11 +51,11 @@ def test_an_address_that_leads_to_no_place(url, words, monkeypatch):
     monkeypatch.setenv("LG_USERNAME", "eve")
     with pytest.raises(InputError, match=words):
         check_address(parse_address(url))
-        wished_places(parse_address(url), PLACES)
+        select_places(parse_address(url), PLACES)
 
 
 def test_the_name_counts_as_a_tag():
-    assert wished_places(parse_address("labgrid://?name=pi&user=me"), PLACES) == PLACES[:1]
+    assert select_places(parse_address("labgrid://?name=pi&user=me"), PLACES) == PLACES[:1]
 
 
 _words = st.sampled_from(["connect", "None", "reserved", "acquired: x", "Place 'a':", "is not idle", "'", "-p"])
@@ -100,42 +100,42 @@ SSH, SERIAL = "ssh://me@10.0.0.2:22", "serial+rfc2217://hub:7?baud=115200&user=r
 
 
 @pytest.mark.parametrize(
-    ("resources", "lab_proxy", "way"),
+    ("resources", "lab_proxy", "route"),
     [
-        ([console(), service()], None, Way(SSH)),
-        ([service("other"), service(name="default")], None, Way(SSH)),
-        ([service()], "gate", Way(SSH, proxies=("rack", "gate"))),
-        ([service(isolated=True)], "gate", Way(SSH, proxies=("rack",), key_name="rack/10.0.0.2:22")),
+        ([console(), service()], None, Route(SSH)),
+        ([service("other"), service(name="default")], None, Route(SSH)),
+        ([service()], "gate", Route(SSH, proxies=("rack", "gate"))),
+        ([service(isolated=True)], "gate", Route(SSH, proxies=("rack",), key_name="rack/10.0.0.2:22")),
         (
             [service("fe80::2%usb0", isolated=True)],
             None,
-            Way("ssh://me@[fe80::2]:22", None, ("rack",), "usb0", "rack/usb0/[fe80::2]:22"),
+            Route("ssh://me@[fe80::2]:22", None, ("rack",), "usb0", "rack/usb0/[fe80::2]:22"),
         ),
-        ([console("gone", available=False), console()], None, Way(SERIAL, is_console=True)),
-        ([console("hub:7", 9)], "gate", Way(SERIAL, is_console=True, proxies=("gate",))),
-        ([console(isolated=True)], "gate", Way(SERIAL, is_console=True, proxies=("rack",))),
+        ([console("gone", available=False), console()], None, Route(SERIAL, is_console=True)),
+        ([console("hub:7", 9)], "gate", Route(SERIAL, is_console=True, proxies=("gate",))),
+        ([console(isolated=True)], "gate", Route(SERIAL, is_console=True, proxies=("rack",))),
         (
             [console("::1", protocol="raw", speed=9600)],
             None,
-            Way("serial+socket://[::1]:7?baud=9600&user=root", is_console=True),
+            Route("serial+socket://[::1]:7?baud=9600&user=root", is_console=True),
         ),
     ],
 )
-def test_the_way_to_a_board(resources, lab_proxy, way):
-    assert find_way("pi", resources, parse_address("labgrid://pi"), lab_proxy) == way
+def test_the_route_to_a_board(resources, lab_proxy, route):
+    assert find_route("pi", resources, parse_address("labgrid://pi"), lab_proxy) == route
 
 
 def test_the_address_can_choose_the_kind_of_resource():
     over_serial, over_ssh = (parse_address(f"labgrid://pi?transport={name}") for name in ("serial", "ssh"))
-    assert find_way("pi", [service(), console()], over_serial, None).is_console
+    assert find_route("pi", [service(), console()], over_serial, None).is_console
     with pytest.raises(BoardError, match=r"has no NetworkService\."):
-        find_way("pi", [console()], over_ssh, None)
+        find_route("pi", [console()], over_ssh, None)
 
 
 @pytest.mark.parametrize(
     ("resources", "words"),
     [([], "no NetworkService or"), ([console(port=None)], "not available"), ([console("hub:x")], "no usable address")],
 )
-def test_a_place_with_no_way_in(resources, words):
+def test_a_place_with_no_route(resources, words):
     with pytest.raises(BoardError, match=words):
-        find_way("pi", resources, parse_address("labgrid://pi"), None)
+        find_route("pi", resources, parse_address("labgrid://pi"), None)

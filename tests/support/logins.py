@@ -76,7 +76,7 @@ class LoginBoard:
         path.write_text(f'url = "{self.url}"\n{settings}')
         return path
 
-    def visit(self, password=PASSWORD, settings="", progress=None):
+    def log_in(self, password=PASSWORD, settings="", progress=None):
         """Logs in, asks whose shell it is, and leaves."""
         target = load_target(str(self.target(settings)))
         with contextlib.closing(open_shell(target, Task("test", progress), password)) as shell:

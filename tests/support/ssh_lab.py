@@ -75,7 +75,7 @@ def _keygen(*arguments):
     subprocess.run(["ssh-keygen", "-q", *arguments], check=True, capture_output=True)
 
 
-class TargetRunner(contextlib.ExitStack):
+class SshLab(contextlib.ExitStack):
     """Servers start when they are first asked for. All have the host key `host`, and admit the user key `good`."""
 
     def __init__(self, folder):
@@ -168,7 +168,7 @@ def devprof_login(target, progress=None):
     try:
         with contextlib.closing(open_shell(target, Task("bench", progress))) as shell:
             assert shell.query("echo $((6 * 7))") == "42\n"
-            return {"SshShell": "paramiko", "SystemSshShell": "ssh"}[type(shell).__name__]
+            return {"ParamikoShell": "paramiko", "SystemSshShell": "ssh"}[type(shell).__name__]
     except DevprofError as error:
         return error
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from devprof.base.progress import Task
 from devprof.board.agent.client import Agent
-from devprof.board.transport.shell import Shell, word
+from devprof.board.transport.shell import Shell, quote_for_script
 from devprof.errors import BoardError, InputError
 from devprof.target.arch import Abi, abi_of
 
@@ -37,7 +37,7 @@ def _identity_script(work_root: str | None) -> str:
     )
     roots = f"$(cat {ROOT_FILE} 2>&-) {_USUAL_ROOTS}"
     if work_root:
-        roots = word(work_root)
+        roots = quote_for_script(work_root)
         script += f"mkdir -p {roots};"
     return script + (
         f'for r in {roots};do [ -d "$r" -a -w "$r" ]&&echo "root $r";d=$r/devprof-$u;'
@@ -71,7 +71,7 @@ def _choose_folder(shell: Shell, identity: Identity) -> str:
     for root in identity.roots:
         folder = f"{root.rstrip('/')}/devprof-{identity.uid}"
         output = shell.query(
-            f'd={word(folder)};mkdir -p "$d"&&[ -O "$d" -a ! -L "$d" ]&&chmod 700 "$d"&&t=$d/test$$&&'
+            f'd={quote_for_script(folder)};mkdir -p "$d"&&[ -O "$d" -a ! -L "$d" ]&&chmod 700 "$d"&&t=$d/test$$&&'
             'echo "exit 0">"$t"&&chmod 700 "$t"&&"$t"&&echo usable;rm -f "$t"'
         )
         if "usable" in output.split():
@@ -97,9 +97,8 @@ def _install(shell: Shell, program: bytes, folder: str, name: str) -> str:
     """The agent gets its name only once it has run, so that no later session finds half of one. Returns its path."""
     path, draft = f"{folder}/{name}", f"{folder}/new-{secrets.token_hex(4)}"
     shell.put(draft, program)
-    output = shell.query(
-        f'd={word(draft)};p={word(path)};chmod 700 "$d"&&"$d"&&mv "$d" "$p";rm -f "$d";"$p"&&echo works'
-    )
+    names = f"d={quote_for_script(draft)};p={quote_for_script(path)};"
+    output = shell.query(names + 'chmod 700 "$d"&&"$d"&&mv "$d" "$p";rm -f "$d";"$p"&&echo works')
     if "works" not in output.split():
         refuse_old_arm(shell)
         message = f"devprof's agent does not run on the board: {output.strip()[:200]}"

@@ -186,7 +186,7 @@ class Agent:
             return None
         return unpack("<I", checked(reply, f"create {path}"))[0], reply.data[4:]
 
-    def beginnings(self, paths: Sequence[str], wanted: int) -> list[tuple[int, bytes] | None]:
+    def heads(self, paths: Sequence[str], wanted: int) -> list[tuple[int, bytes] | None]:
         """As `select` of each, in one round trip. Which of them is selected afterwards is not known."""
         replies = self.link.calls([AgentRequest(Op.SELECT, pack(path, 0, wanted), wanted + 16) for path in paths])
         return [None if reply.errno else (unpack("<I", reply.data)[0], reply.data[4:]) for reply in replies]
@@ -231,9 +231,7 @@ class Agent:
     def texts(self, paths: Sequence[str], limit: int = 1 << 16) -> list[str]:
         """As `text` of each; short files take one round trip together."""
         texts = []
-        for path, found in zip(
-            paths, self.beginnings(paths, min(limit, self.link.block_bytes, _SHORT_FILE)), strict=True
-        ):
+        for path, found in zip(paths, self.heads(paths, min(limit, self.link.block_bytes, _SHORT_FILE)), strict=True):
             size, start = found or (0, b"")
             texts.append(decode_output(start) if len(start) >= min(size, limit) else self.text(path, limit))
         return texts

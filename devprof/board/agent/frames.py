@@ -24,7 +24,7 @@ def encode(body: bytes) -> bytes:
     return b"#" + data + b"#"
 
 
-def _sound_body(part: bytes) -> bytes | None:
+def _valid_body(part: bytes) -> bytes | None:
     """The body of what stood between two '#'; None if it is no frame, or a damaged one."""
     data = _ESCAPED.sub(lambda match: bytes([match[1][0] ^ 0x40]), part)
     body, checksum = data[:-4], data[-4:]
@@ -44,7 +44,7 @@ class Decoder:
         *parts, self._pending = (self._pending + data).split(b"#")
         frames, other = [], b""
         for part in filter(None, parts):
-            if body := _sound_body(part):
+            if body := _valid_body(part):
                 frames.append(body)
             else:
                 other += part + b"#"

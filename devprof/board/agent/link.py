@@ -33,7 +33,7 @@ _SHARED_WRITE_BYTES = 1024
 _SMALLEST_BLOCK, _LARGEST_SLOW_BLOCK, _FAST_BLOCK = 128, 2048, 32768
 # A reply has its request's number, with the top bit set. Number 0 is the agent's own news.
 _NUMBER_BITS = 0x7FFF
-_NEWS = b"\0\x80"
+_NOTIFICATION = b"\0\x80"
 _REBOOT = re.compile(
     rb"\n\r?(U-Boot (SPL )?20\d\d|(\[[ \d.]+\] )?(Booting Linux|Linux version \d|reboot: Restarting))[^\n]*\n"
 )
@@ -70,7 +70,7 @@ class Reply(NamedTuple):
 OnReply = Callable[[AgentRequest, Reply], None]
 
 # Sent when nothing comes, for the sake of any reply at all. No caller hears of it.
-_NUDGE = AgentRequest(_LinkOp.PING, reply_bytes=9)
+_PING = AgentRequest(_LinkOp.PING, reply_bytes=9)
 
 
 class _Sent(NamedTuple):
@@ -88,9 +88,9 @@ class _InFlight:
         self._silence_seconds = SILENCE_SECONDS + stall_seconds
         self.pending: deque[_Sent] = deque()
         # How many have been sent since the last reply.
-        self.nudges = 0
+        self.pings = 0
         self._rate = rate
-        self._patience: Deadline | None = None
+        self._reply_deadline: Deadline | None = None
         self._window = min(max(5000, rate * 0.4), 16_000) if rate else 150_000
 
     @property
@@ -99,30 +99,30 @@ class _InFlight:
 
     @property
     def has_room(self) -> bool:
-        return not self.nudges and self._size < self._window
+        return not self.pings and self._size < self._window
 
     @property
     def quiet_seconds(self) -> float:
         """The silence after which a nudge is due."""
         travel = self._size / self._rate if self._rate else 2
-        return min(0.1 * 2.0**self.nudges, 1.5) + travel
+        return min(0.1 * 2.0**self.pings, 1.5) + travel
 
-    def patience(self) -> Deadline:
+    def reply_deadline(self) -> Deadline:
         """When the board counts as dead. It runs from the first wait after a reply."""
-        if self._patience is None:
+        if self._reply_deadline is None:
             rate = self._rate or 50_000
             allowance = sum(sent.request.seconds + sent.size / rate for sent in self.pending)
-            self._patience = Deadline(self._silence_seconds + allowance)
-        return self._patience
+            self._reply_deadline = Deadline(self._silence_seconds + allowance)
+        return self._reply_deadline
 
     def take_through(self, number: int) -> Iterator[_Sent]:
         """Removes and yields the caller's requests up to the one with `number`, if that is under way."""
         while any(sent.number == number for sent in self.pending):
             sent = self.pending.popleft()
-            self._patience, self.nudges = None, 0
-            if sent.request is not _NUDGE:
+            self._reply_deadline, self.pings = None, 0
+            if sent.request is not _PING:
                 yield sent
-        if not self.nudges and all(sent.request is _NUDGE for sent in self.pending):
+        if not self.pings and all(sent.request is _PING for sent in self.pending):
             self.pending.clear()
 
 
@@ -160,8 +160,8 @@ class Link:
         self._losses = self._clean_bytes = 0
         self._panic: bytes | None = None
         self._closed = threading.Event()
-        self._heart = threading.Thread(target=self._keep_alive, daemon=True)
-        self._heart.start()
+        self._heartbeat = threading.Thread(target=self._keep_alive, daemon=True)
+        self._heartbeat.start()
 
     def _keep_alive(self) -> None:
         """The agent ends by itself when the host falls silent, as it may during a build."""
@@ -177,7 +177,7 @@ class Link:
     def stop(self) -> None:
         """Returns once no heartbeat is under way, so that the channel can be closed."""
         self._closed.set()
-        self._heart.join()
+        self._heartbeat.join()
 
     def _next_number(self) -> int:
         self._number = self._number % _NUMBER_BITS + 1
@@ -202,8 +202,8 @@ class Link:
         """Whether any bytes came."""
         check_interrupt()
         data = self.channel.read(min(seconds, POLL_SECONDS))
-        sound, other = self._decoder.feed(data)
-        for frame in sound:
+        valid, other = self._decoder.feed(data)
+        for frame in valid:
             if frame[1] & 0x80:  # not an echo of a request
                 self._inbox.append(frame)
                 self._last_heard, self._panic = time.monotonic(), None
@@ -224,20 +224,20 @@ class Link:
         if panic:
             self._panic = panic[0]
 
-    def _check_alive(self, patience: Deadline) -> None:
+    def _check_alive(self, reply_deadline: Deadline) -> None:
         if self._panic and time.monotonic() - self._last_heard > _PANIC_SECONDS:
             message = f"The board's kernel has stopped: {decode_output(self._panic)}"
             hint = "Power-cycle the board; console.txt in the run folder has its last words."
             raise LinkLost(message, hint, Code.KERNEL_PANIC)
-        if patience.passed:
-            raise LinkLost(f"The board has not answered for {patience.seconds:.0f} s.")
+        if reply_deadline.passed:
+            raise LinkLost(f"The board has not answered for {reply_deadline.seconds:.0f} s.")
 
     def _await_frame(self, flight: _InFlight) -> bool:
         """False once the line has been quiet, or busy with other things, for too long."""
-        patience, quiet = flight.patience(), flight.quiet_seconds
+        reply_deadline, quiet = flight.reply_deadline(), flight.quiet_seconds
         timer, longest = Deadline(quiet), Deadline(quiet + 2)
         while not self._inbox:
-            self._check_alive(patience)
+            self._check_alive(reply_deadline)
             if timer.passed or longest.passed:
                 return False
             if self._receive(timer.slice):
@@ -286,8 +286,8 @@ class Link:
             if self._await_frame(flight):
                 lost += self._take_reply(flight, on_reply)
             else:
-                flight.nudges += 1
-                flight.pending.append(self._send(_NUDGE, self._next_number()))
+                flight.pings += 1
+                flight.pending.append(self._send(_PING, self._next_number()))
 
     def _fill_window(self, flight: _InFlight, waiting: Iterator[AgentRequest], number: int | None) -> None:
         """Short requests share a write, since each packet costs an SSH server as much as a long one."""
@@ -342,12 +342,12 @@ class Link:
             waiting = self.stream(waiting, keep)
         return [replies[index] for index in range(len(requests))]
 
-    def wait_for_news(self, seconds: float) -> None:
+    def wait_for_notification(self, seconds: float) -> None:
         """Returns early if the agent says, unasked, that its program has ended."""
         deadline = Deadline(seconds)
         with self._lock:
             try:
-                while not deadline.passed and not any(frame.startswith(_NEWS) for frame in self._inbox):
+                while not deadline.passed and not any(frame.startswith(_NOTIFICATION) for frame in self._inbox):
                     self._receive(deadline.slice)
             except LinkLost as error:
                 self.failure = error

@@ -27,7 +27,7 @@ class Channel(Protocol):
     def close(self) -> None: ...
 
 
-def word(text: str) -> str:
+def quote_for_script(text: str) -> str:
     """Quotes for a script. Scripts are one line with no single quote, which a serial console relies on."""
     if re.fullmatch(r"[\w/.,+=@:-]+", text, re.ASCII):
         return text
@@ -126,16 +126,16 @@ class CommandShell(Shell):
         return self._run(script)
 
     def put(self, path: str, data: bytes) -> None:
-        if complaint := self._run(f"cat >{word(path)}", data).strip():
+        if complaint := self._run(f"cat >{quote_for_script(path)}", data).strip():
             raise write_failure(path, complaint)
 
     def start_agent(self, path: str) -> Channel:
-        return self._serve(f"exec {word(path)} serve")
+        return self._serve(f"exec {quote_for_script(path)} serve")
 
     def start_agent_if(self, condition: str, path: str) -> Channel | None:
         """None if the script `condition` fails, or the agent does not start."""
         try:
-            return self._serve(f"{condition}&&exec {word(path)} serve")
+            return self._serve(f"{condition}&&exec {quote_for_script(path)} serve")
         except LinkLost:
             return None
 

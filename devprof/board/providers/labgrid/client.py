@@ -22,13 +22,13 @@ class ClientOutput(NamedTuple):
     text: str
 
     @property
-    def complaint(self) -> str:
+    def error_line(self) -> str:
         """Its last line, which is the error even after a traceback."""
         lines = self.text.strip().splitlines() or ["no message"]
         return one_line(lines[-1].removeprefix("labgrid-client: "), 600)
 
 
-def person() -> str:
+def lab_user() -> str:
     """The name under which this user works in the lab by hand."""
     try:
         return os.environ.get("LG_USERNAME") or getpass.getuser()
@@ -69,7 +69,7 @@ class LabgridClient:
         """The output of a command that has to succeed."""
         output = self.run(*arguments)
         if not output.succeeded:
-            raise self._failure(f"labgrid says: {output.complaint}")
+            raise self._failure(f"labgrid says: {output.error_line}")
         return output.text
 
     def places(self) -> list[Place]:

@@ -4,8 +4,8 @@ import contextlib
 
 from devprof.base.progress import Task
 from devprof.board.providers import Provider
+from devprof.board.providers.labgrid.acquire import acquire_place
 from devprof.board.providers.labgrid.board import PlaceBoard
-from devprof.board.providers.labgrid.borrow import borrow
 from devprof.board.transport.shell import Shell
 from devprof.target import Target
 
@@ -16,8 +16,8 @@ class LabgridProvider(Provider):
     _board: PlaceBoard
 
     def acquire(self, target: Target, task: Task, stack: contextlib.ExitStack) -> Target:
-        claim = stack.enter_context(borrow(target, task))
-        self._board = stack.enter_context(contextlib.closing(PlaceBoard(claim.client, claim.name)))
+        lease = stack.enter_context(acquire_place(target, task))
+        self._board = stack.enter_context(contextlib.closing(PlaceBoard(lease.client, lease.name)))
         return target
 
     def power_cycle(self) -> bool:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from devprof.base.deadline import POLL_SECONDS
 from devprof.base.debug_log import log_command
 from devprof.base.progress import Task
-from devprof.board.providers.labgrid.way import Way
+from devprof.board.providers.labgrid.route import Route
 from devprof.board.transport import open_shell
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.shell import Shell
@@ -57,19 +57,19 @@ def _listen(key: tuple[str, str]) -> socket.socket:
 class LabProxy:
     """A login at the proxy called `name`, through which `target` is reached. It never outlives devprof."""
 
-    def __init__(self, way: Way, target: Target, task: Task) -> None:
-        self._way, self._target, self._task = way, target, task
+    def __init__(self, route: Route, target: Target, task: Task) -> None:
+        self._route, self._target, self._task = route, target, task
         self._destination = f"{url_host(target.address.host)}:{target.address.port}"
-        self._carriers: list[subprocess.Popen[bytes]] = []
-        self.name, self._tunnel = _log_in(way.proxies, target, task)
+        self._forwarders: list[subprocess.Popen[bytes]] = []
+        self.name, self._tunnel = _log_in(route.proxies, target, task)
 
     def _command(self) -> list[str]:
         """One whose stdin and stdout lead to the board."""
-        if interface := self._way.interface:
+        if interface := self._route.interface:
             address = self._target.address
             helper = ["sudo", "--non-interactive", "labgrid-bound-connect", interface, address.host, str(address.port)]
-            return self._tunnel.running(shlex.join(helper))
-        return self._tunnel.leading_to(self._destination)
+            return self._tunnel.shell_command(shlex.join(helper))
+        return self._tunnel.forward_command(self._destination)
 
     @contextlib.contextmanager
     def _named_in_errors(self) -> Iterator[None]:
@@ -85,12 +85,12 @@ class LabProxy:
             raise
 
     def _ssh_shell(self, *, accept_key: bool) -> Shell:
-        passwords = PasswordSource.for_board(self._target, self._task, self._way.password)
+        passwords = PasswordSource.for_board(self._target, self._task, self._route.password)
         return TunnelledShell(
-            self._command(), self._way.key_name, self._target, self._task, passwords, accept_key=accept_key
+            self._command(), self._route.key_name, self._target, self._task, passwords, accept_key=accept_key
         )
 
-    def _carry(self, server: socket.socket, stop: threading.Event) -> None:
+    def _forward(self, server: socket.socket, stop: threading.Event) -> None:
         """Hands each connection to an ssh of its own."""
         server.settimeout(POLL_SECONDS)
         while not stop.is_set():
@@ -98,7 +98,7 @@ class LabProxy:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 log_command(command := self._command())
                 ends = connection.fileno()
-                self._carriers.append(
+                self._forwarders.append(
                     subprocess.Popen(
                         command, stdin=ends, stdout=ends, stderr=subprocess.DEVNULL, start_new_session=True
                     )
@@ -109,21 +109,21 @@ class LabProxy:
         stop = threading.Event()
         with _listen((self.name, self._destination)) as server:
             local = f"127.0.0.1:{server.getsockname()[1]}"
-            carrier = threading.Thread(target=self._carry, args=(server, stop), daemon=True)
-            carrier.start()
+            forwarder = threading.Thread(target=self._forward, args=(server, stop), daemon=True)
+            forwarder.start()
             try:
-                url = self._way.url.replace(self._destination, local, 1)
-                return open_shell(replace(self._target, url=url), self._task, self._way.password)
+                url = self._route.url.replace(self._destination, local, 1)
+                return open_shell(replace(self._target, url=url), self._task, self._route.password)
             except DevprofError as error:
                 _reword(error, error.message.replace(local, self._destination), error.hint)
                 raise
             finally:
                 stop.set()
-                carrier.join()
+                forwarder.join()
 
     def connect(self) -> Shell:
         with self._named_in_errors():
-            if self._way.is_console:
+            if self._route.is_console:
                 return self._serial_shell()
             return self._ssh_shell(accept_key=False)
 
@@ -132,10 +132,10 @@ class LabProxy:
             self._ssh_shell(accept_key=True).close()
 
     def close(self) -> None:
-        while self._carriers:
-            carrier = self._carriers.pop()
+        while self._forwarders:
+            forwarder = self._forwarders.pop()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                carrier.wait(1)  # for the last that was typed to reach the console
-            carrier.kill()
-            carrier.wait()
+                forwarder.wait(1)  # for the last that was typed to reach the console
+            forwarder.kill()
+            forwarder.wait()
         self._tunnel.close()

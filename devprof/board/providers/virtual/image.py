@@ -16,7 +16,7 @@ from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
-from devprof.board.providers.virtual.mirrors import USUAL_RELEASE, board_release
+from devprof.board.providers.virtual.mirrors import DEFAULT_RELEASE, board_release
 from devprof.board.providers.virtual.packages import Archive
 from devprof.target.schema import VirtualSettings
 
@@ -232,7 +232,7 @@ def _make(image: Image, settings: VirtualSettings, scratch: Path) -> None:
 def _folder(settings: VirtualSettings) -> Path:
     key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _MOVE_TO_DISK, _START)
     name = f"{settings.debian_arch}-{key}"
-    if (release := board_release()) != USUAL_RELEASE:
+    if (release := board_release()) != DEFAULT_RELEASE:
         name += f"-{release}"
     return cache_dir() / "boards" / name
 

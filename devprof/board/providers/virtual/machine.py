@@ -30,7 +30,7 @@ from devprof.target.arch import ARCHES
 
 _BOOT_SECONDS = 180
 _LEAST_MEMORY = 64 * MIB
-_USUAL_MEMORY = 448 * MIB
+_DEFAULT_MEMORY = 448 * MIB
 _DISK_BYTES = 8 * GIB
 _LEAST_SWAP, _MOST_SWAP = MIB, 64 * GIB
 # Write-protecting the kernel's modules and testing its ciphers take nearly half of an emulated boot, and change
@@ -38,7 +38,7 @@ _LEAST_SWAP, _MOST_SWAP = MIB, 64 * GIB
 _FASTER_BOOT = "rodata=off cryptomgr.notests"
 # This shell prints QEMU's process number, and ends QEMU when its input closes, so that even a killed devprof leaves no
 # board behind. A line on its input sets QEMU free instead.
-_LIFELINE = 'trap : PIPE; "$@" </dev/null >&2 & echo $!; read -r line || { kill -9 $!; wait; }'
+_SUPERVISOR = 'trap : PIPE; "$@" </dev/null >&2 & echo $!; read -r line || { kill -9 $!; wait; }'
 
 
 class Sizes(NamedTuple):
@@ -192,7 +192,7 @@ class _Emulator:
         log_command(command)
         with (folder.path / "qemu.log").open("wb") as log:
             self._shell = subprocess.Popen(
-                ["/bin/sh", "-c", _LIFELINE, "sh", *command],
+                ["/bin/sh", "-c", _SUPERVISOR, "sh", *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -208,7 +208,7 @@ class _Emulator:
             raise BoardError("Cannot start QEMU.", "Check this machine's limits on processes and memory.")
         self.pid = int(said)
 
-    def set_free(self) -> None:
+    def detach(self) -> None:
         self._shell.communicate(b"\n")
         self._folder.kept = True
 
@@ -250,7 +250,7 @@ def _boot(target: Target, sizes: Sizes, task: Task, stack: contextlib.ExitStack)
     """Boots a board, which `stack` stops."""
     held = stack.enter_context(board_folder())
     folder = held.path
-    memory = sizes.memory or target.memory_bytes or _USUAL_MEMORY
+    memory = sizes.memory or target.memory_bytes or _DEFAULT_MEMORY
     swap = target.swap_bytes if sizes.swap is None else sizes.swap
     password = secrets.token_hex(8)
     command = _command(target, folder, memory, swap, password, task)
@@ -296,7 +296,7 @@ def start(target: Target, memory: int | None, task: Task, *, swap: int | None = 
         with contextlib.ExitStack() as stack:
             board, emulator = _boot(target, sizes, task, stack)
             write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
-            emulator.set_free()
+            emulator.detach()
         return board
 
 

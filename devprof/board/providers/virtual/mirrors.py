@@ -11,14 +11,14 @@ from pathlib import Path
 from devprof.base.tools import find_tool, make_environment, run_tool
 from devprof.errors import BuildError, InputError
 
-USUAL_RELEASE = "bookworm"
-OTHER_WAYS = "Or set DEVPROF_APT_SOURCES to a sources.list for a mirror of Debian, or use a -user target."
+DEFAULT_RELEASE = "bookworm"
+ALTERNATIVES_HINT = "Or set DEVPROF_APT_SOURCES to a sources.list for a mirror of Debian, or use a -user target."
 _MOVING_NAMES = ("oldoldstable", "oldstable", "stable", "testing", "unstable", "sid")
 
 
 def board_release() -> str:
     """The code name of the Debian release that virtual boards are made of. It never follows the host's."""
-    release = os.environ.get("DEVPROF_DEBIAN_RELEASE") or USUAL_RELEASE
+    release = os.environ.get("DEVPROF_DEBIAN_RELEASE") or DEFAULT_RELEASE
     if not re.fullmatch(r"[a-z]+", release) or release in _MOVING_NAMES:
         raise InputError(
             f"DEVPROF_DEBIAN_RELEASE is {release!r}, which is not the code name of one release.",
@@ -45,19 +45,19 @@ def _mirrors_of_host() -> list[str]:
     return re.findall(r"^mirror (\S+)$", done.stdout, re.MULTILINE)
 
 
-def _usual_mirror(mmdebstrap: str) -> str:
+def _default_mirror(mmdebstrap: str) -> str:
     """Has mmdebstrap lay out a system with no packages, which takes no network, and reads its sources."""
     # With no package there is no script to run outside a chroot and no signature to check.
     options = ["--variant=extract", "--mode=chrootless", "--skip=update,check/chrootless,check/signed-by"]
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "root")
-        done = run_tool([mmdebstrap, *options, USUAL_RELEASE, root], seconds=120, env=make_environment(os.environ))
+        done = run_tool([mmdebstrap, *options, DEFAULT_RELEASE, root], seconds=120, env=make_environment(os.environ))
         sources = "".join(path.read_text() for path in sorted(root.glob("etc/apt/sources.list*")) if path.is_file())
-    if found := re.search(rf"^deb .*?(\S+) {USUAL_RELEASE} main$", sources, re.MULTILINE):
+    if found := re.search(rf"^deb .*?(\S+) {DEFAULT_RELEASE} main$", sources, re.MULTILINE):
         return found[1]
     raise BuildError(
         f"mmdebstrap did not say where Debian's archive is: {done.stdout.strip()[-300:]}",
-        f"Install it anew. {OTHER_WAYS}",
+        f"Install it anew. {ALTERNATIVES_HINT}",
     )
 
 
@@ -66,10 +66,10 @@ def debian_mirrors() -> Iterator[str]:
     own = list(dict.fromkeys(address.rstrip("/") for address in _mirrors_of_host()))
     yield from own
     if mmdebstrap := shutil.which("mmdebstrap"):
-        if (usual := _usual_mirror(mmdebstrap)) not in own:
+        if (usual := _default_mirror(mmdebstrap)) not in own:
             yield usual
     elif not own:
         raise BuildError(
             "This machine's apt sources are not Debian's, and mmdebstrap, which knows Debian's, is not installed.",
-            f"Run: apt-get install mmdebstrap debian-archive-keyring. {OTHER_WAYS}",
+            f"Run: apt-get install mmdebstrap debian-archive-keyring. {ALTERNATIVES_HINT}",
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from devprof.base.text import without_password
 from devprof.base.tools import find_tool, make_environment, run_tool
-from devprof.board.providers.virtual.mirrors import OTHER_WAYS, board_release, debian_mirrors
+from devprof.board.providers.virtual.mirrors import ALTERNATIVES_HINT, board_release, debian_mirrors
 from devprof.errors import BuildError, InputError
 
 DEBIAN_KEYS = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -39,9 +39,9 @@ def _failure(what: str, complaints: list[str]) -> BuildError:
         return BuildError(
             message,
             f"This machine needs a valid copy of the key {' or '.join(keys)}. Debian's keys are in the package "
-            f"debian-archive-keyring: install or upgrade it. {OTHER_WAYS}",
+            f"debian-archive-keyring: install or upgrade it. {ALTERNATIVES_HINT}",
         )
-    return BuildError(message, f"Check the network and apt's proxy. {OTHER_WAYS}")
+    return BuildError(message, f"Check the network and apt's proxy. {ALTERNATIVES_HINT}")
 
 
 class Archive:

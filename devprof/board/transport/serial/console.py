@@ -12,7 +12,7 @@ from devprof.board.transport.shell import MOST_REPLY, Channel
 KILL_LINE, INTERRUPT, RESUME_OUTPUT = "\x15", "\x03", "\x11"
 # These end an agent, and the `cat` that receives one, where a killed devprof left them. They do no harm in a shell.
 QUIT_WORD = "#devprof-quit"
-END_OF_PIECES = "\x1f"
+END_OF_UPLOAD = "\x1f"
 # Whatever the login shell is, scripts are run by this one.
 POSIX_SHELL = "/bin/sh"
 
@@ -125,7 +125,7 @@ class Console:
         self._raw = before + self._raw.replace(_TRIAL_KEY.encode(), b"", 1)
         return echoed
 
-    def stands(self, seconds: float) -> bool:
+    def prompt_is_stable(self, seconds: float) -> bool:
         """Whether the same prompt is still the last thing said after `seconds`."""
         prompt, lines = self.prompt, self.text.count("\n")
         self.settle(seconds, seconds)

@@ -6,6 +6,8 @@ from devprof.base.progress import Task
 from devprof.base.text import one_line
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import INTERRUPT, KILL_LINE, Console
+from devprof.board.transport.serial.login_attempts import MOST_ATTEMPTS, LoginAttempts
+from devprof.board.transport.serial.login_wait import LoginWait
 from devprof.board.transport.serial.port import port_name
 from devprof.board.transport.serial.prompts import (
     Prompt,
@@ -15,8 +17,6 @@ from devprof.board.transport.serial.prompts import (
     lock_notice,
     shows_automatic_login,
 )
-from devprof.board.transport.serial.tries import MOST_TRIES, AccountTries
-from devprof.board.transport.serial.watch import LoginWatch
 from devprof.errors import AccessError, BoardError
 from devprof.target import Target
 
@@ -31,24 +31,24 @@ class Login:
         self._console, self._task, self._passwords = console, task, passwords
         self._user = target.address.user or "root"
         self._whose = f"{self._user} on {port_name(target)}"
-        self._tries = AccountTries(port_name(target), self._user)
+        self._attempts = LoginAttempts(port_name(target), self._user)
         self._seconds = max(target.connect_timeout, target.serial.boot_timeout)
         self._refusals = 0
-        self._gave_password = self._passed_a_prompt = self._was_admitted = False
+        self._gave_password = self._skipped_a_prompt = self._was_admitted = False
         self._login_line = ""
         # The wait in which a login of devprof's own stands, until it has ended one way or the other.
-        self._watch: LoginWatch | None = None
-        self.logged_in = self._tries.unfinished
+        self._wait: LoginWait | None = None
+        self.logged_in = self._attempts.unfinished
         # Shell prompts that look like questions.
         self.mistaken_lines: set[str] = set()
 
     @property
     def left_unfinished(self) -> bool:
-        return self._tries.unfinished
+        return self._attempts.unfinished
 
     def note_success(self) -> None:
         """A shell has answered, so no try stands against the account."""
-        self._tries.forget(self._passwords.known)
+        self._attempts.forget(self._passwords.known)
         self._was_admitted = False
 
     def log_in(self, login_prompt: Prompt) -> bool:
@@ -57,7 +57,7 @@ class Login:
             raise BoardError(
                 f"The login of {self._whose} starts a program that is no shell.", "Log in as a user who gets a shell."
             )
-        self._check_tries()
+        self._check_attempts()
         self._login_line, self.logged_in = login_prompt.line, True
         self._console.type(self._user + "\n")
         prompt = self._await_own(authenticated=False)
@@ -65,7 +65,7 @@ class Login:
             return self._give_password(prompt)
         if self._was_run_as_command(prompt):
             self.mistaken_lines.add(prompt.line)
-            self._watch, self.logged_in = None, self._refusals > 0  # what seemed a refusal was this prompt
+            self._wait, self.logged_in = None, self._refusals > 0  # what seemed a refusal was this prompt
             return False
         return self._conclude(prompt)
 
@@ -84,11 +84,11 @@ class Login:
             raise AccessError(message, "Wait until the lock ends, or lift it with `faillock --reset`.")
         had_to_ask = self._passwords.known is None
         password = self._passwords.get(self._whose)
-        self._check_tries()
-        if had_to_ask and password is not None and self._has_moved_on():
-            self._watch, self.logged_in = None, False
+        self._check_attempts()
+        if had_to_ask and password is not None and self._has_timed_out():
+            self._wait, self.logged_in = None, False
             return False
-        self._tries.count(password)
+        self._attempts.count(password)
         console.type_password(password or "")
         self._gave_password = True
         prompt = self._await_own(authenticated=True)
@@ -96,11 +96,11 @@ class Login:
             return self._conclude(prompt)
         self._refuse_change(prompt)
         # A question in between was a login prompt in unknown words: shadow takes even an empty line for a name.
-        if prompt.line == asked.line or (self._watch and self._watch.passed_a_question):
+        if prompt.line == asked.line or (self._wait and self._wait.passed_a_question):
             raise self._refusal()
-        raise self._further_demand(prompt)
+        raise self._extra_prompt_error(prompt)
 
-    def _further_demand(self, prompt: Prompt) -> AccessError:
+    def _extra_prompt_error(self, prompt: Prompt) -> AccessError:
         """In any language, a forced change is a secret that is asked of a user who has already been admitted."""
         return AccessError(
             f"The login of {self._whose} asks for more: {self.shown(prompt.line)!r}. "
@@ -108,7 +108,7 @@ class Login:
             "Log in by hand once. devprof sets no new password, and gives no second factor.",
         )
 
-    def _has_moved_on(self) -> bool:
+    def _has_timed_out(self) -> bool:
         """`login` may give up while the user is typing. The password would then show, as a user name."""
         before = self._console.text
         self._console.settle(0.05, 1)
@@ -121,25 +121,30 @@ class Login:
                 f"Log in by hand once, choose a new password, and put it in {self._passwords.variable}.",
             )
 
-    def _check_tries(self) -> None:
-        if self._tries.are_spent(self._passwords.known):
+    def _check_attempts(self) -> None:
+        if self._attempts.are_exhausted(self._passwords.known):
             raise AccessError(
-                f"The login of {self._whose} has failed {MOST_TRIES} times, and one more try could lock the account.",
+                f"The login of {self._whose} has failed {MOST_ATTEMPTS} times, "
+                "and one more try could lock the account.",
                 f"Check the user and {self._passwords.variable}, and log in by hand to see what happens.",
             )
 
     def _conclude(self, prompt: Prompt) -> bool:
         """Ends a login of devprof's own. A refused one may be made once more, since the line may have damaged it."""
-        watch, self._watch = self._watch, None
+        wait, self._wait = self._wait, None
         if prompt.kind is PromptKind.SHELL:
             self._was_admitted = True
-            return bool(watch and watch.shell_answered)
+            return bool(wait and wait.shell_answered)
         self.logged_in = False
         if prompt.kind is PromptKind.LOGIN:
             log_event("the login was refused")
             self._refusals += 1
             has_no_password = self._gave_password and self._passwords.known is None
-            if self._refusals >= MOST_TRIES or has_no_password or self._tries.are_spent(self._passwords.known):
+            if (
+                self._refusals >= MOST_ATTEMPTS
+                or has_no_password
+                or self._attempts.are_exhausted(self._passwords.known)
+            ):
                 raise self._refusal()
         return False
 
@@ -153,18 +158,18 @@ class Login:
         return AccessError(f"{refusal.message} The board said: {self.shown(said[0])!r}.", refusal.hint)
 
     def _await_own(self, *, authenticated: bool) -> Prompt:
-        self._watch = LoginWatch(self._console, self._login_line, authenticated=authenticated)
-        return self._await(self._watch)
+        self._wait = LoginWait(self._console, self._login_line, authenticated=authenticated)
+        return self._await(self._wait)
 
-    def _await(self, watch: LoginWatch) -> Prompt:
+    def _await(self, wait: LoginWait) -> Prompt:
         deadline = Deadline(self._seconds)
-        prompt = watch.next_prompt(Deadline(min(_USUAL_SECONDS, self._seconds)))
+        prompt = wait.next_prompt(Deadline(min(_USUAL_SECONDS, self._seconds)))
         if prompt.kind is PromptKind.NONE:
             self._task.stage("connect", "waiting for the login to finish")
-            prompt = watch.next_prompt(deadline)
-        self._tries.unfinished = prompt.kind is PromptKind.NONE and self.logged_in
+            prompt = wait.next_prompt(deadline)
+        self._attempts.unfinished = prompt.kind is PromptKind.NONE and self.logged_in
         if prompt.kind is PromptKind.NONE:
-            self._watch, self.logged_in = None, False
+            self._wait, self.logged_in = None, False
             raise BoardError(
                 f"The login of {self._whose} has led to no shell in {self._seconds:g} s, and was left to go on.",
                 "Raise connect_timeout, or look at the console with a terminal program.",
@@ -173,18 +178,18 @@ class Login:
 
     def follow(self) -> bool:
         """Waits out a login that was under way already, such as an automatic one."""
-        watch = LoginWatch(self._console, self._login_line, authenticated=not ends_with_user_name(self._console.text))
-        prompt = self._await(watch)
+        wait = LoginWait(self._console, self._login_line, authenticated=not ends_with_user_name(self._console.text))
+        prompt = self._await(wait)
         if prompt.kind is not PromptKind.SHELL:
             self.logged_in = False
-        return watch.shell_answered
+        return wait.shell_answered
 
-    def pass_prompt(self, prompt: Prompt) -> None:
+    def skip_password_prompt(self, prompt: Prompt) -> None:
         """Gets past a password prompt that someone else left. Only the first is answered, since that is a failure."""
         self._refuse_change(prompt)
         if shows_automatic_login(self._console.text):
-            raise self._further_demand(prompt)
-        if self._passed_a_prompt:
+            raise self._extra_prompt_error(prompt)
+        if self._skipped_a_prompt:
             self._console.type(INTERRUPT)
             self._console.settle(0.5, 2)
         else:
@@ -193,22 +198,22 @@ class Login:
 
     def await_refusal(self) -> None:
         """After an empty line has gone to a password prompt, which may have been this same user's."""
-        self._passed_a_prompt = True
-        self._tries.count(self._passwords.known)
+        self._skipped_a_prompt = True
+        self._attempts.count(self._passwords.known)
         deadline = Deadline(_REFUSAL_SECONDS)
         while self._console.prompt.kind is PromptKind.NONE and not deadline.passed:
             self._console.settle(0.15, 1)
 
     def abandon(self, deadline: Deadline) -> None:
         """Sees a login of devprof's own to its end, if one is under way. `logged_in` then says if it gave a shell."""
-        if self._watch is None:
+        if self._wait is None:
             return
-        prompt = self._watch.next_prompt(deadline)
+        prompt = self._wait.next_prompt(deadline)
         if prompt.kind is PromptKind.PASSWORD:
             self._console.type(INTERRUPT)  # unlike any answer, this neither counts as a failure nor sets a password
-            watch = LoginWatch(self._console, self._login_line, authenticated=False)
-            prompt = watch.next_prompt(Deadline(min(2, deadline.remaining)))
-        self._watch, self.logged_in = None, prompt.kind is PromptKind.SHELL
+            wait = LoginWait(self._console, self._login_line, authenticated=False)
+            prompt = wait.next_prompt(Deadline(min(2, deadline.remaining)))
+        self._wait, self.logged_in = None, prompt.kind is PromptKind.SHELL
 
     def shown(self, line: str) -> str:
         """A line of the board's, fit for an error message."""

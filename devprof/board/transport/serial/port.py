@@ -11,7 +11,7 @@ import serial
 
 from devprof.base.deadline import Deadline, pause
 from devprof.base.folders import cache_key
-from devprof.base.locks import claimed
+from devprof.base.locks import machine_wide_lock
 from devprof.base.progress import Task
 from devprof.base.text import one_line
 from devprof.board.transport.local import WRITE_SECONDS, SocketChannel
@@ -99,7 +99,7 @@ def _open_once(target: Target) -> Channel:
     return _open_device(target)
 
 
-def _open_patiently(target: Target) -> Channel:
+def _open_with_retry(target: Target) -> Channel:
     """A port that is busy gets a second try."""
     try:
         return _open_once(target)
@@ -122,9 +122,11 @@ def open_port(target: Target, task: Task, stack: contextlib.ExitStack) -> Channe
     """Waits for any other devprof that has the port. `stack` closes and releases it."""
     name, local = port_name(target), target.address.scheme == "serial"
     identity = os.path.realpath(name) if local else name
-    stack.enter_context(claimed(f"port-{cache_key(identity)}", f"the serial port {name}", target.lock_timeout, task))
+    stack.enter_context(
+        machine_wide_lock(f"port-{cache_key(identity)}", f"the serial port {name}", target.lock_timeout, task)
+    )
     try:
-        channel = _open_patiently(target)
+        channel = _open_with_retry(target)
     except ValueError as error:
         raise InputError(f"Cannot set up the serial port {name}: {error}.", "Check the baud rate.") from error
     except OSError as error:
@@ -154,7 +156,7 @@ def _explain(name: str, error: OSError, *, local: bool) -> Exception:
     return BoardError(f"Cannot open {name} as a serial port: {error.strerror or error}.", "Check the device's name.")
 
 
-def turned_away(target: Target, said: str) -> BoardError:
+def hang_up_error(target: Target, said: str) -> BoardError:
     """The error for a console server that took the connection, said `said`, and hung up."""
     name, last = port_name(target), one_line(said.strip().rpartition("\n")[2], 160)
     if re.search(r"(?i)in use|busy|already", last):

@@ -36,9 +36,9 @@ _PASTE_ON, _PASTE_OFF = b"\x1b[?2004h", b"\x1b[?2004l"
 _AUTOMATIC_LOGIN = re.compile(r"(?m)automatic login|login: [\w.-]+ \([^\d()\n]+\)$")
 _LAST_LOGIN = "(?:Last|Ultimo|Último) login: "
 # Prompts that another program's output has followed on the same line.
-_BURIED_LOGIN = re.compile(rf"(?m)^(?!{_LAST_LOGIN})\S+ login: (?=\S+ )")
-_BURIED_PASSWORD = re.compile(r"(?m)^Password: (?=\S)")
-_BURIED_SHELL = re.compile(r"(?m)^(\S+@\S+|[~/]\S* ?)[#$] ")
+_OBSCURED_LOGIN = re.compile(rf"(?m)^(?!{_LAST_LOGIN})\S+ login: (?=\S+ )")
+_OBSCURED_PASSWORD = re.compile(r"(?m)^Password: (?=\S)")
+_OBSCURED_SHELL = re.compile(r"(?m)^(\S+@\S+|[~/]\S* ?)[#$] ")
 
 _USER_NAME = re.compile(r"login: \S+\n\s*$")
 _MUST_CHANGE = re.compile(f"(?i){MUST_CHANGE_WORDS}|changing password for")
@@ -65,7 +65,7 @@ class Prompt(NamedTuple):
     kind: PromptKind
     line: str = ""
 
-    def once_it_echoes(self) -> "Prompt":
+    def classify_echoing_question(self) -> "Prompt":
         """What a QUESTION is that shows typing and waits for a line: a shell's, if it names a folder or a host."""
         if re.search("[@/~]", self.line):
             return Prompt(PromptKind.SHELL, self.line)
@@ -115,12 +115,12 @@ def read_prompt(raw: bytes) -> Prompt:
     return Prompt(kind, line)
 
 
-def buried_prompt(text: str) -> Prompt:
+def obscured_prompt(text: str) -> Prompt:
     """The last of the commonest prompts in `text` that a chatty program has written over. It is only a guess."""
     patterns = {
-        PromptKind.LOGIN: _BURIED_LOGIN,
-        PromptKind.QUESTION: _BURIED_PASSWORD,
-        PromptKind.SHELL: _BURIED_SHELL,
+        PromptKind.LOGIN: _OBSCURED_LOGIN,
+        PromptKind.QUESTION: _OBSCURED_PASSWORD,
+        PromptKind.SHELL: _OBSCURED_SHELL,
     }
     for line in reversed(text.splitlines()):
         for kind, pattern in patterns.items():

@@ -14,10 +14,10 @@ from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import KILL_LINE, QUIT_WORD, Console, shell_command
-from devprof.board.transport.serial.finder import ShellFinder
-from devprof.board.transport.serial.pieces import PieceSender, joining_script, printf_pieces
-from devprof.board.transport.serial.port import open_port, turned_away
-from devprof.board.transport.shell import Channel, Shell, word, write_failure
+from devprof.board.transport.serial.port import hang_up_error, open_port
+from devprof.board.transport.serial.printf_upload import ChunkSender, joining_script, printf_chunks
+from devprof.board.transport.serial.shell_driver import ShellDriver
+from devprof.board.transport.shell import Channel, Shell, quote_for_script, write_failure
 from devprof.errors import BoardError, DevprofError, LinkLost
 from devprof.target import Target
 
@@ -63,7 +63,7 @@ class SerialShell(Shell):
         try:
             self._open(target, passwords, rate)
             self._stack.callback(self._leave)  # no sooner, since a key would stop a bootloader's countdown
-            self._finder.reach_shell()
+            self._driver.reach_shell()
         except BaseException:
             self.close()
             raise
@@ -74,14 +74,14 @@ class SerialShell(Shell):
         while True:
             self._console = Console(open_port(target, self._task, self._stack), rate)
             self._stack.callback(self._console.end_log)
-            self._finder = ShellFinder(self._console, target, self._task, passwords)
+            self._driver = ShellDriver(self._console, target, self._task, passwords)
             try:
-                self._finder.listen_first()
+                self._driver.listen_first()
             except LinkLost as error:
                 if target.address.scheme == "serial":
                     raise
                 if patience.passed:
-                    raise turned_away(target, self._console.text) from error
+                    raise hang_up_error(target, self._console.text) from error
             else:
                 return
             self._stack.close()
@@ -109,7 +109,7 @@ class SerialShell(Shell):
                 console.expect(f"{awaited}|E{mark}\n", patience, len(copies))
                 if match := re.search(awaited, console.text, re.DOTALL):
                     return match
-            self._finder.regain_shell()
+            self._driver.regain_shell()
         raise BoardError(
             "The serial line damages every command that is typed.", "Check the cable, or lower the baud rate."
         )
@@ -135,23 +135,25 @@ class SerialShell(Shell):
 
     def _upload(self, path: str, data: bytes) -> str:
         """Returns any complaint of the board's."""
-        lines, unpacking = word(path + ".lines"), ""
+        lines, unpacking = quote_for_script(path + ".lines"), ""
         if "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}"):
             data, unpacking = gzip.compress(data, mtime=0), "|gzip -d"
-        pieces = printf_pieces(data)
-        PieceSender(self._console, self._finder, self._launch, lines).send(pieces, self._task)
-        complaint = self.query(f"{joining_script(lines, len(pieces))}{unpacking}>{word(path)}", quiet=5).strip()
+        chunks = printf_chunks(data)
+        ChunkSender(self._console, self._driver, self._launch, lines).send(chunks, self._task)
+        complaint = self.query(
+            f"{joining_script(lines, len(chunks))}{unpacking}>{quote_for_script(path)}", quiet=5
+        ).strip()
         self.query(f"rm -f {lines}")
         return complaint
 
     def start_agent(self, path: str) -> Channel:
-        self._launch(f"{word(path)} serve", "devprof-agent-ready\n")
+        self._launch(f"{quote_for_script(path)} serve", "devprof-agent-ready\n")
         return _AgentChannel(self._console, self)
 
     def _leave(self) -> None:
         if not self.abandoned:
             with uninterrupted(), contextlib.suppress(DevprofError):
-                self._finder.leave(busy=self.busy)
+                self._driver.leave(busy=self.busy)
 
     def close(self) -> None:
         self._stack.close()

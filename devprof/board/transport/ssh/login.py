@@ -8,10 +8,10 @@ from devprof.base.text import listing
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.shell import Shell
 from devprof.board.transport.ssh import host_keys
-from devprof.board.transport.ssh.detours import Detour
-from devprof.board.transport.ssh.honoured import unhonoured
+from devprof.board.transport.ssh.fallback_cache import Fallback
 from devprof.board.transport.ssh.remote import NoCommonAlgorithm
 from devprof.board.transport.ssh.route import Hop, find_route
+from devprof.board.transport.ssh.supported_options import unsupported_options
 from devprof.target import Target
 
 # To go on without these would admit a host that the user has ruled out.
@@ -22,7 +22,7 @@ def _reasons_for_ssh(route: Sequence[Hop]) -> list[str]:
     """All that is asked for on the way which paramiko does not do."""
     reasons = []
     for hop in route:
-        reasons += unhonoured(hop.endpoint)
+        reasons += unsupported_options(hop.endpoint)
         if hop.checks_key and host_keys.only_ssh_can_verify(hop.endpoint):
             reasons.append("known_hosts")
     return list(dict.fromkeys(reasons))
@@ -37,21 +37,21 @@ def _with_ssh(route: Sequence[Hop], task: Task, reason: str) -> Shell:
 
 def _with_paramiko(route: Sequence[Hop], task: Task) -> Shell:
     """Hands over to ssh, if there is one, where paramiko finds that it lacks something."""
-    hand_over = Detour("ssh", route)
-    if hand_over.was_needed and route[-1].endpoint.ssh:
-        with hand_over.taken():
+    fallback = Fallback("ssh", route)
+    if fallback.was_needed and route[-1].endpoint.ssh:
+        with fallback.attempt():
             return _with_ssh(route, task, "a login that needed it within the last hour")
 
     from devprof.board.transport.ssh.paramiko_login import NeedsSsh
-    from devprof.board.transport.ssh.paramiko_shell import SshShell
+    from devprof.board.transport.ssh.paramiko_shell import ParamikoShell
 
     try:
-        return SshShell(route, task)
+        return ParamikoShell(route, task)
     except (NeedsSsh, NoCommonAlgorithm) as error:
         if route[-1].endpoint.ssh is None:
             raise
         try:
-            with hand_over.taken():
+            with fallback.attempt():
                 return _with_ssh(route, task, error.message)
         except NoCommonAlgorithm as same:
             if isinstance(error, NoCommonAlgorithm):

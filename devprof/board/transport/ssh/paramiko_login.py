@@ -9,7 +9,7 @@ import paramiko
 from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
-from devprof.board.transport.ssh.dialogue import Dialogue, change_required_error
+from devprof.board.transport.ssh.auth_prompts import PromptResponder, change_required_error
 from devprof.board.transport.ssh.route import Hop
 from devprof.board.transport.ssh.user_keys import UserKeys
 from devprof.errors import BoardError, DevprofError
@@ -30,7 +30,7 @@ class Authentication:
     def __init__(self, transport: paramiko.Transport, hop: Hop, task: Task) -> None:
         self._transport, self._hop = transport, hop
         self._user = hop.endpoint.user
-        self._dialogue = Dialogue(str(hop), hop.path, hop.passwords, task)
+        self._responder = PromptResponder(str(hop), hop.path, hop.passwords, task)
         self._methods = ["publickey", "password"]
         self._left_to_ssh = False
         self._instructions = ""
@@ -38,13 +38,13 @@ class Authentication:
     def run(self) -> None:
         log_text("ssh login at", self._transport.remote_version)
         self._transport.auth_timeout = max(30, self._hop.seconds)
-        with self._dialogue:
+        with self._responder:
             try:
                 self._try_each_method()
             except BROKEN as error:
                 raise self._hung_up(error) from error
             if not self._transport.is_authenticated():
-                raise self._expiry() or self._dialogue.refusal()
+                raise self._expiry() or self._responder.refusal()
 
     def _try_each_method(self) -> None:
         # Dropbear admits an account with a blank password in this way, and no other.
@@ -55,10 +55,10 @@ class Authentication:
             self._left_to_ssh = True
         self._hand_over_if_needed()
         if self._offers("keyboard-interactive"):
-            self._dialogue.prepare()  # here, since the questions come on paramiko's thread
+            self._responder.prepare()  # here, since the questions come on paramiko's thread
             self._attempt(functools.partial(self._transport.auth_interactive, handler=self._answers))
-        if self._offers("password") and not self._dialogue.password_sent:
-            password = self._dialogue.send_password()
+        if self._offers("password") and not self._responder.password_sent:
+            password = self._responder.send_password()
             self._attempt(functools.partial(self._transport.auth_password, password=password, fallback=False))
         self._hand_over_if_needed()
 
@@ -99,18 +99,18 @@ class Authentication:
 
     def _answers(self, title: str, instructions: str, prompts: list[tuple[str, bool]]) -> list[str]:
         self._instructions = instructions
-        return [self._dialogue.answer(prompt) for prompt, _ in prompts]
+        return [self._responder.answer(prompt) for prompt, _ in prompts]
 
     def _expiry(self) -> DevprofError | None:
         """PAM's reasons arrive as instructions or as a banner, which `get_banner` forgets when the server hangs up."""
         banner = getattr(self._transport.auth_handler, "banner", None) or b""
-        return self._dialogue.expired_account(self._instructions + decode_output(banner))
+        return self._responder.expired_account(self._instructions + decode_output(banner))
 
     def _hung_up(self, error: Exception) -> DevprofError:
         if expired := self._expiry():
             return expired
-        if not self._dialogue.password_sent:
+        if not self._responder.password_sent:
             return NeedsSsh(f"{self._hop.endpoint.host} hung up during the login: {error}.", "Try again.")
         if "Illegal info request" in str(error):  # how paramiko takes the protocol's own request for a new password
             return change_required_error(str(self._hop))
-        return self._dialogue.cut_off(f"{error}.")
+        return self._responder.disconnect_error(f"{error}.")

@@ -18,8 +18,8 @@ from devprof.board.transport.ssh import host_keys
 from devprof.board.transport.ssh.config import Endpoint
 from devprof.board.transport.ssh.paramiko_login import BROKEN, Authentication, NeedsSsh
 from devprof.board.transport.ssh.remote import (
-    MOST_COMPLAINT,
     PENALTY_HINT,
+    STDERR_KEPT,
     NoCommonAlgorithm,
     RemoteShell,
     remote_command,
@@ -36,13 +36,13 @@ class _SshChannel:
 
     def __init__(self, channel: paramiko.Channel) -> None:
         self.channel = channel
-        self._complaint = b""
+        self._stderr = b""
 
-    def complaint(self) -> bytes:
+    def stderr(self) -> bytes:
         """The end of stderr so far. Until it is read, it takes up the window that stdout needs."""
         while self.channel.recv_stderr_ready():
-            self._complaint = (self._complaint + self.channel.recv_stderr(1 << 16))[-MOST_COMPLAINT:]
-        return self._complaint
+            self._stderr = (self._stderr + self.channel.recv_stderr(1 << 16))[-STDERR_KEPT:]
+        return self._stderr
 
     def write(self, data: bytes) -> None:
         self.channel.settimeout(WRITE_SECONDS / 2)
@@ -52,7 +52,7 @@ class _SshChannel:
             raise LinkLost("The SSH connection broke.") from error
 
     def read(self, seconds: float) -> bytes:
-        self.complaint()
+        self.stderr()
         self.channel.settimeout(max(seconds, 0.001))
         try:
             data = self.channel.recv(1 << 16)
@@ -69,7 +69,7 @@ class _SshChannel:
             self.channel.close()
 
 
-class SshShell(RemoteShell):
+class ParamikoShell(RemoteShell):
     """The paramiko client. It raises NeedsSsh or NoCommonAlgorithm where the system's ssh may do better."""
 
     def __init__(self, route: Sequence[Hop], task: Task) -> None:
@@ -148,9 +148,9 @@ class SshShell(RemoteShell):
         with contextlib.suppress(*BROKEN):
             channel.channel.shutdown_write()
 
-    def _complaint(self, channel: Channel) -> bytes:
+    def _stderr(self, channel: Channel) -> bytes:
         assert isinstance(channel, _SshChannel)
-        return channel.complaint()
+        return channel.stderr()
 
     def close(self) -> None:
         with contextlib.suppress(*BROKEN, DevprofError):

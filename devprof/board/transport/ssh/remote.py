@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from devprof.base.text import decode_output
 from devprof.board.transport.shell import Channel, CommandShell
-from devprof.board.transport.ssh.dialogue import change_required_error, demands_change
+from devprof.board.transport.ssh.auth_prompts import change_required_error, demands_change
 from devprof.errors import DevprofError, InputError, LinkLost
 
 PENALTY_HINT = "After failed logins, OpenSSH may also turn this host away for up to 10 minutes."
 # How much of a command's stderr is kept.
-MOST_COMPLAINT = 4096
+STDERR_KEPT = 4096
 
 
 class NoCommonAlgorithm(InputError):
@@ -56,12 +56,12 @@ class RemoteShell(CommandShell):
         self._whose = whose
 
     @abc.abstractmethod
-    def _complaint(self, channel: Channel) -> bytes:
+    def _stderr(self, channel: Channel) -> bytes:
         """The end of what a command that has ended wrote to stderr."""
 
     def _ended_early(self, channel: Channel, lost: LinkLost, received: bytes) -> DevprofError:
         """OpenSSH admits a user whose password has expired, and then refuses each command."""
-        said = received + self._complaint(channel)
+        said = received + self._stderr(channel)
         if demands_change(decode_output(said)):
             return change_required_error(self._whose)
         return super()._ended_early(channel, lost, said)

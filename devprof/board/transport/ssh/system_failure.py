@@ -6,7 +6,7 @@ import re
 from devprof.base.text import one_line
 from devprof.board.transport.password import JUMP_VARIABLE
 from devprof.board.transport.ssh import host_keys, system_options
-from devprof.board.transport.ssh.dialogue import Dialogue
+from devprof.board.transport.ssh.auth_prompts import PromptResponder
 from devprof.board.transport.ssh.remote import PENALTY_HINT, NoCommonAlgorithm
 from devprof.board.transport.ssh.route import Hop
 from devprof.errors import AccessError, BoardError, DevprofError, InputError
@@ -33,18 +33,18 @@ class HungUp(BoardError):
 class FailedLogin:
     """How one login ended. `locked_key` names a key whose passphrase nobody gave, if there was one."""
 
-    def __init__(self, hop: Hop, dialogue: Dialogue, said: str, locked_key: str) -> None:
-        self._hop, self._dialogue, self._said, self._locked_key = hop, dialogue, said, locked_key
+    def __init__(self, hop: Hop, responder: PromptResponder, said: str, locked_key: str) -> None:
+        self._hop, self._responder, self._ssh_output, self._locked_key = hop, responder, said, locked_key
 
     @property
     def is_denial(self) -> bool:
         """Whether the server took none of the credentials."""
-        return bool(_DENIED.search(self._said))
+        return bool(_DENIED.search(self._ssh_output))
 
     def proxy_error(self) -> AccessError | None:
         """For an ssh that the user's ProxyCommand runs."""
-        ended = _PROXY_ENDED.search(self._said)
-        proxy_said = self._said[: ended.start()] if ended else ""
+        ended = _PROXY_ENDED.search(self._ssh_output)
+        proxy_said = self._ssh_output[: ended.start()] if ended else ""
         if not _DENIED.search(proxy_said) and not _BAD_HOST_KEY.search(proxy_said):
             return None
         reason = self._last_lines(proxy_said)
@@ -52,7 +52,7 @@ class FailedLogin:
         return AccessError(f"The ProxyCommand for {self._hop} cannot log in: {reason}", hint)
 
     def handshake_error(self) -> DevprofError | None:
-        hop, said = self._hop, self._said
+        hop, said = self._hop, self._ssh_output
         if lacking := _NO_ALGORITHM.search(said):
             return NoCommonAlgorithm(hop.endpoint.host, one_line(lacking[1], 300))
         if _BAD_SETTING.search(said):
@@ -71,17 +71,17 @@ class FailedLogin:
         return AccessError(message, "Run ssh by hand to see why.")
 
     def login_error(self) -> DevprofError:
-        hop, dialogue, said = self._hop, self._dialogue, self._said
-        if expired := dialogue.expired_account(said):
+        hop, responder, said = self._hop, self._responder, self._ssh_output
+        if expired := responder.expired_account(said):
             return expired
-        if "Too many authentication failures" in said and not dialogue.password_sent:
+        if "Too many authentication failures" in said and not responder.password_sent:
             message = f"The login of {hop} was refused after too many keys."
             return TooManyKeys(message, "Name the right one with IdentityFile and IdentitiesOnly, or identity_file.")
         if not self.is_denial:
-            return self.broke_off(self._last_lines(said))
-        if dialogue.password_sent:
-            return dialogue.refusal()
-        return self._unusable_key_error() or dialogue.refusal()
+            return self.disconnect_error(self._last_lines(said))
+        if responder.password_sent:
+            return responder.refusal()
+        return self._unusable_key_error() or responder.refusal()
 
     def _unusable_key_error(self) -> DevprofError | None:
         chosen = self._hop.target.ssh.identity_file
@@ -90,15 +90,15 @@ class FailedLogin:
         refused = f"The login of {self._hop} was refused"
         if self._locked_key:
             return AccessError(f"{refused}: the {self._locked_key} is locked.", "Put it in the agent with ssh-add.")
-        if unloaded := re.search(r'^Load key ".*', self._said, re.MULTILINE):
+        if unloaded := re.search(r'^Load key ".*', self._ssh_output, re.MULTILINE):
             return AccessError(
                 f"{refused}. ssh said: {one_line(unloaded[0], 300)}.", "Mend that key, or offer another."
             )
         return None
 
-    def broke_off(self, reason: str) -> DevprofError:
-        if self._dialogue.password_sent:
-            return self._dialogue.cut_off(reason)
+    def disconnect_error(self, reason: str) -> DevprofError:
+        if self._responder.password_sent:
+            return self._responder.disconnect_error(reason)
         message, hint = f"ssh cannot reach {self._hop}: {reason}", "Check that the board is up, and its address."
         if _HUNG_UP.search(reason):
             return HungUp(message, f"{hint} {PENALTY_HINT}")
@@ -106,4 +106,4 @@ class FailedLogin:
 
     def _last_lines(self, said: str) -> str:
         lines = [line for line in said.splitlines() if line.strip() and "Permanently added" not in line]
-        return self._dialogue.quote(" ".join(lines[-3:]) or "no message")
+        return self._responder.quote(" ".join(lines[-3:]) or "no message")

@@ -15,8 +15,8 @@ from devprof.board.transport.local import ProcessChannel
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.ssh import host_keys, system_options
 from devprof.board.transport.ssh.askpass import Askpass, Question
+from devprof.board.transport.ssh.auth_prompts import PromptResponder
 from devprof.board.transport.ssh.config import config_arguments, destination_arguments
-from devprof.board.transport.ssh.dialogue import Dialogue
 from devprof.board.transport.ssh.route import Hop
 from devprof.board.transport.ssh.system_failure import FailedLogin
 
@@ -38,20 +38,20 @@ class Master:
         self._folder = Path(tempfile.mkdtemp(prefix="", dir=temporary))
         self.control = self._folder / "control"
         self._channel: ProcessChannel | None = None
-        self._dialogue = Dialogue(str(hop), hop.path, hop.passwords, task)
+        self._responder = PromptResponder(str(hop), hop.path, hop.passwords, task)
         # For each ssh that a ProxyCommand has started, by its process id.
-        self._proxy_dialogues: dict[int, Dialogue] = {}
+        self._proxy_responders: dict[int, PromptResponder] = {}
         self._locked_key = ""
 
     def log_in(self, more_options: Sequence[str]) -> None:
         hop, scratch = self._hop, self._folder / "known_hosts"
         given = host_keys.known_keys(hop.endpoint) if hop.checks_key and not hop.accept_key else []
         scratch.write_text("".join(f"{hop.endpoint.key_name} {key.type} {key.base64}\n" for key in given))
-        with contextlib.closing(Askpass(self._folder)) as askpass, contextlib.ExitStack() as dialogues:
-            dialogues.enter_context(self._dialogue)
+        with contextlib.closing(Askpass(self._folder)) as askpass, contextlib.ExitStack() as responders:
+            responders.enter_context(self._responder)
             channel = self._start([*more_options, *system_options.login_options(hop, scratch)], askpass)
             try:
-                logged_in = self._converse(channel, askpass, dialogues)
+                logged_in = self._answer_prompts(channel, askpass, responders)
             finally:
                 learnt = [key for key in host_keys.read_keys(scratch, hop.endpoint.key_name) if key not in given]
                 if learnt and hop.checks_key:
@@ -69,7 +69,7 @@ class Master:
             self._channel = ProcessChannel([*tied, *command], variables, log.fileno())
         return self._channel
 
-    def _converse(self, channel: ProcessChannel, askpass: Askpass, dialogues: contextlib.ExitStack) -> bool:
+    def _answer_prompts(self, channel: ProcessChannel, askpass: Askpass, responders: contextlib.ExitStack) -> bool:
         """Answers ssh until it has logged in, which is when it makes its socket. False if it ends instead."""
         attempts = int(self._hop.endpoint.setting("connectionattempts") or 1)
         deadline = Deadline(attempts * (self._hop.seconds + 1) + _LOGIN_SECONDS)
@@ -77,30 +77,30 @@ class Master:
             if channel.process.poll() is not None:
                 return False
             if deadline.passed:
-                raise self._failure().broke_off(f"there was no answer within {deadline.seconds:g} s.")
+                raise self._failure().disconnect_error(f"there was no answer within {deadline.seconds:g} s.")
             if question := askpass.next_question(_POLL_SECONDS):
                 if question.wants_answer:
-                    askpass.answer(self._answer(question, channel.process.pid, dialogues))
+                    askpass.answer(self._answer(question, channel.process.pid, responders))
                 else:
                     self._task.note(one_line(question.text))
                 deadline = Deadline(deadline.seconds)
         return True
 
-    def _answer(self, question: Question, own_pid: int, dialogues: contextlib.ExitStack) -> str:
+    def _answer(self, question: Question, own_pid: int, responders: contextlib.ExitStack) -> str:
         """A prompt's text is a server's to choose, so only devprof's own child gets the host's password."""
         if _UNLOCKING.match(question.text):
             return self._unlock(question.text.rstrip(": "))
         if "(yes/no" in question.text and not question.text.startswith("("):
             return "no"
         if question.asker == own_pid:
-            if self._dialogue.password_sent and (expired := self._dialogue.expired_account(self._said())):
+            if self._responder.password_sent and (expired := self._responder.expired_account(self._ssh_output())):
                 raise expired
-            return self._dialogue.answer(question.text)
-        if question.asker not in self._proxy_dialogues:
+            return self._responder.answer(question.text)
+        if question.asker not in self._proxy_responders:
             whose = f'the jump host that asks "{one_line(question.text.strip(), 100)}"'
-            dialogue = Dialogue(whose, self._hop.path, PasswordSource.for_jump_host(self._task), self._task)
-            self._proxy_dialogues[question.asker] = dialogues.enter_context(dialogue)
-        return self._proxy_dialogues[question.asker].answer(question.text)
+            responder = PromptResponder(whose, self._hop.path, PasswordSource.for_jump_host(self._task), self._task)
+            self._proxy_responders[question.asker] = responders.enter_context(responder)
+        return self._proxy_responders[question.asker].answer(question.text)
 
     def _unlock(self, prompt: str) -> str:
         """With an empty answer, ssh goes on to its next key."""
@@ -110,20 +110,20 @@ class Master:
             self._locked_key = _UNLOCKING.sub("", prompt)
         return secret
 
-    def _said(self) -> str:
+    def _ssh_output(self) -> str:
         return decode_output((self._folder / "log").read_bytes()).replace("\r", "")
 
     def _failure(self) -> FailedLogin:
-        said = self._said()
+        said = self._ssh_output()
         log_text("ssh said", said)
-        return FailedLogin(self._hop, self._dialogue, said, self._locked_key)
+        return FailedLogin(self._hop, self._responder, said, self._locked_key)
 
     def _fail(self) -> None:
         """Raises the error for an ssh that has ended, unless it was only to fetch the host key, and has."""
         failure = self._failure()
         if error := failure.proxy_error():
-            if self._proxy_dialogues:
-                list(self._proxy_dialogues.values())[-1].failure(error)
+            if self._proxy_responders:
+                list(self._proxy_responders.values())[-1].failure(error)
             raise error
         if not (self._hop.accept_key and failure.is_denial):
             raise failure.handshake_error() or failure.login_error()

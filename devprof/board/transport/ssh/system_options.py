@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from devprof.board.transport.password import BOARD_VARIABLE, JUMP_VARIABLE
-from devprof.board.transport.ssh.honoured import has_tokens
 from devprof.board.transport.ssh.route import Hop
+from devprof.board.transport.ssh.supported_options import has_tokens
 
 # A connection that only carries devprof's commands, writes no file of the user's, and says why it fails.
 _BARE_CONNECTION = (

@@ -15,10 +15,10 @@ from devprof.base.tools import find_tool
 from devprof.board.transport.local import ProcessChannel
 from devprof.board.transport.shell import Channel
 from devprof.board.transport.ssh import system_options
-from devprof.board.transport.ssh.detours import Detour
-from devprof.board.transport.ssh.honoured import variables_to_send
-from devprof.board.transport.ssh.remote import MOST_COMPLAINT, RemoteShell, proxy_command, remote_command
+from devprof.board.transport.ssh.fallback_cache import Fallback
+from devprof.board.transport.ssh.remote import STDERR_KEPT, RemoteShell, proxy_command, remote_command
 from devprof.board.transport.ssh.route import Hop
+from devprof.board.transport.ssh.supported_options import variables_to_send
 from devprof.board.transport.ssh.system_failure import HungUp, TooManyKeys
 from devprof.board.transport.ssh.system_login import Master
 
@@ -81,17 +81,17 @@ class SystemSshShell(RemoteShell):
             options = [f"ProxyCommand={command}", "ProxyUseFdpass=no"]
         return self._log_in_with_fewer_keys(route, options, list(_fewer_keys(hop)))
 
-    def _log_in_with_fewer_keys(self, route: Sequence[Hop], options: list[str], remedies: list[str]) -> Path:
-        """Adds one of the `remedies` after another to the `options`, as far as they are needed."""
-        if not remedies:
+    def _log_in_with_fewer_keys(self, route: Sequence[Hop], options: list[str], fallbacks: list[str]) -> Path:
+        """Adds one of the `fallbacks` after another to the `options`, as far as they are needed."""
+        if not fallbacks:
             return self._log_in(route[-1], options)
-        remedy, *further = remedies
-        detour = Detour(remedy, route)
-        if not detour.was_needed:
+        option, *further = fallbacks
+        fallback = Fallback(option, route)
+        if not fallback.was_needed:
             with contextlib.suppress(TooManyKeys, HungUp):
                 return self._log_in(route[-1], options)
-        with detour.taken():
-            return self._log_in_with_fewer_keys(route, [*options, remedy], further)
+        with fallback.attempt():
+            return self._log_in_with_fewer_keys(route, [*options, option], further)
 
     def _log_in(self, hop: Hop, options: Sequence[str]) -> Path:
         master = Master(self._ssh, hop, self._task, self._folder)
@@ -113,11 +113,11 @@ class SystemSshShell(RemoteShell):
         assert isinstance(channel, ProcessChannel)
         channel.end_input()
 
-    def _complaint(self, channel: Channel) -> bytes:
+    def _stderr(self, channel: Channel) -> bytes:
         assert isinstance(channel, ProcessChannel)
         with contextlib.suppress(subprocess.TimeoutExpired):
             channel.process.wait(3)
-        return (self._folder / "stderr").read_bytes()[-MOST_COMPLAINT:]
+        return (self._folder / "stderr").read_bytes()[-STDERR_KEPT:]
 
     def close(self) -> None:
         self._stack.close()

@@ -24,11 +24,11 @@ class Tunnel(SystemSshShell):
         *jumps, last = find_route(replace(target, url=url), task, PasswordSource.for_jump_host(task))
         super().__init__([*jumps, last._replace(spec=url, is_board=False)], task)
 
-    def leading_to(self, destination: str) -> list[str]:
+    def forward_command(self, destination: str) -> list[str]:
         """A command whose stdin and stdout are a connection from the host to `HOST:PORT`."""
         return self._through(self._control, "-W", destination)
 
-    def running(self, command: str) -> list[str]:
+    def shell_command(self, command: str) -> list[str]:
         """A command that runs this one on the host."""
         return [*self._through(self._control, "-T"), command]
 

@@ -7,7 +7,7 @@ import re
 
 from devprof.board.transport.ssh.config import Endpoint, default_settings, has_config
 
-_OBEYED = {
+_SUPPORTED = {
     *("host", "hostname", "port", "user", "proxyjump", "connecttimeout", "identityfile"),
     *("hostkeyalias", "stricthostkeychecking", "userknownhostsfile", "globalknownhostsfile"),
     *("ciphers", "kexalgorithms", "macs"),
@@ -41,20 +41,20 @@ def variables_to_send(endpoint: Endpoint) -> list[str]:
     return [pattern for pattern in patterns if pattern not in _TERMINAL_VARIABLES]
 
 
-def _is_honoured(endpoint: Endpoint, keyword: str) -> bool:
+def _is_supported(endpoint: Endpoint, keyword: str) -> bool:
     if keyword == "sendenv":
         return not variables_to_send(endpoint)
     if keyword in _PATHS and any(map(has_tokens, endpoint.settings.get(keyword, []))):
         return False
     if keyword == "proxycommand":
         return endpoint.ssh is None  # where there is an ssh, it knows more tokens and answers the command's prompts
-    return keyword in _OBEYED or keyword in _IRRELEVANT
+    return keyword in _SUPPORTED or keyword in _IRRELEVANT
 
 
-def unhonoured(endpoint: Endpoint) -> list[str]:
+def unsupported_options(endpoint: Endpoint) -> list[str]:
     """The keywords that ask for something that only ssh does."""
     if not has_config():
         return []
     defaults = default_settings(endpoint.ssh) if endpoint.ssh else {}
     changed = [key for key in {*defaults, *endpoint.settings} if endpoint.settings.get(key) != defaults.get(key)]
-    return sorted(key for key in changed if not _is_honoured(endpoint, key))
+    return sorted(key for key in changed if not _is_supported(endpoint, key))

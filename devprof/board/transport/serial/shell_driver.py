@@ -7,7 +7,7 @@ from devprof.base.progress import Task
 from devprof.base.text import decode_output
 from devprof.board.transport.password import PasswordSource
 from devprof.board.transport.serial.console import (
-    END_OF_PIECES,
+    END_OF_UPLOAD,
     INTERRUPT,
     KILL_LINE,
     QUIT_WORD,
@@ -20,7 +20,7 @@ from devprof.board.transport.serial.prompts import (
     KERNEL_MESSAGE,
     Prompt,
     PromptKind,
-    buried_prompt,
+    obscured_prompt,
     plain_text,
     shows_login_under_way,
 )
@@ -36,13 +36,13 @@ _BOOTLOADER_LISTEN = 10
 _FIRST_ECHO_SECONDS = 0.5
 _FAILURES_BEFORE_NOISE = 3
 _PROBES_BEFORE_INTERRUPT = 3
-_STANDING_SECONDS = 1
+_STABLE_SECONDS = 1
 _AFTER_INTERRUPT_SECONDS = 3
 _LEAVING_SECONDS = 10
 # Whatever is typed at these does not reach a shell.
 _NO_SHELL = (PromptKind.LOGIN, PromptKind.PASSWORD, PromptKind.BOOTLOADER)
 _NO_CLEAR_PROMPT = (PromptKind.NONE, PromptKind.UNFINISHED)
-_END_RECEIVER = f"{RESUME_OUTPUT}{KILL_LINE}{END_OF_PIECES}{KILL_LINE}"
+_END_RECEIVER = f"{RESUME_OUTPUT}{KILL_LINE}{END_OF_UPLOAD}{KILL_LINE}"
 
 
 def _bootloader_spoke_last(said: str) -> bool:
@@ -56,14 +56,14 @@ def _is_noise(heard: bytes) -> bool:
     return len(text) >= 4 and odd > len(text) / 4
 
 
-class ShellFinder:
+class ShellDriver:
     """Finds a shell on a console, logging in if need be, and leaves the console as it was found."""
 
     def __init__(self, console: Console, target: Target, task: Task, passwords: PasswordSource) -> None:
         self._console, self._target, self._task = console, target, task
         self._login = Login(console, target, task, passwords)
         self._name = port_name(target)
-        self._heard = b""
+        self._transcript = b""
         # The prompt at which the last empty line was typed. One that comes again is waiting for a line.
         self._woken_at = Prompt(PromptKind.NONE)
         self._saw_boot = self._has_answered = False
@@ -99,14 +99,14 @@ class ShellFinder:
             self._wake_first()
         if self._search(Deadline(self._target.connect_timeout)):
             return
-        if not self._heard:
-            raise self._give_up()
+        if not self._transcript:
+            raise self._no_shell_error()
         if self._answers_without_prompt():
             return
         if self._console.prompt.kind not in _NO_SHELL:
             self._wake(INTERRUPT)
         if not (self._search(Deadline(_AFTER_INTERRUPT_SECONDS), may_boot=False) or self._answers_without_prompt()):
-            raise self._give_up()
+            raise self._no_shell_error()
 
     def _answers_without_prompt(self) -> bool:
         """A last resort, since a login that has yet to prompt would take the command for a user name."""
@@ -117,7 +117,7 @@ class ShellFinder:
         if self._interrupt_own_command(Deadline(self._target.connect_timeout)):
             return
         if self._console.prompt.kind not in _NO_SHELL:
-            raise self._give_up()
+            raise self._no_shell_error()
         self.reach_shell()
 
     def leave(self, *, busy: bool) -> None:
@@ -153,9 +153,9 @@ class ShellFinder:
         """The prompt, with what its behaviour has shown of it."""
         prompt = self._console.prompt
         if prompt.kind in _NO_CLEAR_PROMPT:
-            buried = buried_prompt(self._console.text)
-            if buried.kind in (PromptKind.LOGIN, PromptKind.SHELL) and not shows_login_under_way(self._console.text):
-                prompt = buried
+            obscured = obscured_prompt(self._console.text)
+            if obscured.kind in (PromptKind.LOGIN, PromptKind.SHELL) and not shows_login_under_way(self._console.text):
+                prompt = obscured
         came_again = prompt == self._woken_at
         if (prompt.kind is PromptKind.UNFINISHED and came_again) or prompt.line in self._login.mistaken_lines:
             return Prompt(PromptKind.SHELL, prompt.line)
@@ -164,8 +164,8 @@ class ShellFinder:
         if not self._console.echoes():
             return Prompt(PromptKind.PASSWORD, prompt.line)
         # While a board boots, "Starting network: " may stand for long too.
-        if came_again or (not self._saw_boot and self._console.stands(_STANDING_SECONDS)):
-            return prompt.once_it_echoes()
+        if came_again or (not self._saw_boot and self._console.prompt_is_stable(_STABLE_SECONDS)):
+            return prompt.classify_echoing_question()
         return prompt
 
     def _respond(self, prompt: Prompt) -> bool:
@@ -176,11 +176,11 @@ class ShellFinder:
                 raise BoardError(message, "Type `boot` there, or power-cycle the board.")
             case PromptKind.LOGIN if self._failures:
                 self._failures = 0
-                self._console.settle(_STANDING_SECONDS, 3)  # each Enter that went unanswered may yet bring a prompt
+                self._console.settle(_STABLE_SECONDS, 3)  # each Enter that went unanswered may yet bring a prompt
             case PromptKind.LOGIN:
                 return self._login.log_in(prompt)
             case PromptKind.PASSWORD:
-                self._login.pass_prompt(prompt)
+                self._login.skip_password_prompt(prompt)
             case PromptKind.ZSH_MENU:
                 self._wake("q")
             case _ if self._login.left_unfinished or shows_login_under_way(self._console.text):
@@ -205,8 +205,8 @@ class ShellFinder:
 
     def _seek_prompt(self, prompt: Prompt) -> None:
         self._failures += 1
-        if self._failures >= _FAILURES_BEFORE_NOISE and _is_noise(self._heard):
-            raise self._give_up()
+        if self._failures >= _FAILURES_BEFORE_NOISE and _is_noise(self._transcript):
+            raise self._no_shell_error()
         self._woken_at = prompt
         if self._has_answered or self._failures == 1:
             self._wake(_END_RECEIVER + "\n")
@@ -259,22 +259,22 @@ class ShellFinder:
 
     def _remember(self) -> None:
         """Keeps what was heard, to explain a failure with."""
-        self._heard = (self._heard + self._console.raw)[-4096:]
+        self._transcript = (self._transcript + self._console.raw)[-4096:]
 
-    def _give_up(self) -> BoardError:
+    def _no_shell_error(self) -> BoardError:
         baud = self._target.address.baud
-        if _is_noise(self._heard):
+        if _is_noise(self._transcript):
             return BoardError(
                 f"Only noise comes from {self._name}: the baud rate, {baud}, is probably wrong.",
                 "Set the board's own, as in ?baud=9600.",
             )
-        if not self._heard.strip():
+        if not self._transcript.strip():
             return BoardError(
                 f"The console on {self._name} is silent.", f"Check the power, the wiring and the baud rate ({baud})."
             )
-        if complaint := _NO_POSIX_SHELL.search(plain_text(self._heard)):
+        if complaint := _NO_POSIX_SHELL.search(plain_text(self._transcript)):
             message = f"The shell on {self._name} cannot start /bin/sh: {self._login.shown(complaint[0])}"
             return BoardError(message, "Log in as a user who may run a POSIX shell.")
-        last = self._login.shown(decode_output(self._heard).strip().splitlines()[-1])
+        last = self._login.shown(decode_output(self._transcript).strip().splitlines()[-1])
         message = f"No Linux shell answers on {self._name}; it may be a bootloader or a program."
         return BoardError(f"{message} Its last line was: {last}", "Look at the console with a terminal program.")

@@ -14,11 +14,11 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import state_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
-from devprof.board.providers.labgrid.client import LabgridClient, lab_variables, person
+from devprof.board.providers.labgrid.client import LabgridClient, lab_user, lab_variables
 from devprof.errors import DevprofError
 
 
-class _ClaimRecord(msgspec.Struct):
+class _LeaseRecord(msgspec.Struct):
     variables: dict[str, str]
     name: str = ""
     token: str = ""
@@ -28,7 +28,7 @@ def _folder() -> Path:
     return state_dir() / "labgrid"
 
 
-class LabClaim:
+class Lease:
     """The `name` of the place that a job has tried to acquire, and the `token` of its reservation. Either may be empty.
 
     Each job has a user name of its own, so that it can only ever release what it acquired itself.
@@ -39,7 +39,7 @@ class LabClaim:
         self.client, self.name, self.token = client, name, token
 
     def save(self) -> None:
-        record = _ClaimRecord(self.client.variables, self.name, self.token)
+        record = _LeaseRecord(self.client.variables, self.name, self.token)
         write_atomically(self._path, msgspec.json.encode(record), durable=True)
 
     def cancel_reservation(self) -> None:
@@ -48,7 +48,7 @@ class LabClaim:
             self.client.run("cancel-reservation", self.token)
             self.token = ""
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         """Raises BoardError, and keeps the record, if the place may still be held."""
         if self.name and not self.client.run(f"--place={self.name}", "release").succeeded:
             # It was never acquired, or was taken away; or `name` is an alias, which may since mean another place.
@@ -59,41 +59,41 @@ class LabClaim:
         self._path.unlink(missing_ok=True)
 
 
-def _give_back_orphan(path: Path, *, in_any_lab: bool) -> None:
+def _release_orphan(path: Path, *, in_any_lab: bool) -> None:
     try:
-        record = msgspec.json.decode(path.read_bytes(), type=_ClaimRecord)
+        record = msgspec.json.decode(path.read_bytes(), type=_LeaseRecord)
         client = LabgridClient(record.variables)
     except (msgspec.DecodeError, UnicodeError, KeyError):
         path.unlink()  # it says nothing of any place
         return
     if in_any_lab or record.variables.get("LG_COORDINATOR") == os.environ.get("LG_COORDINATOR"):
-        LabClaim(path, client, record.name, record.token).give_back()
+        Lease(path, client, record.name, record.token).release()
 
 
-def give_back_orphans(*, in_any_lab: bool) -> None:
+def release_orphans(*, in_any_lab: bool) -> None:
     """Gives back what this user's killed jobs have left. A living job has the lock beside its record."""
     for path in _folder().glob("*.json"):
         lock = path.with_suffix(".lock")
         with contextlib.suppress(filelock.Timeout, OSError, DevprofError), filelock.FileLock(lock, blocking=False):
             try:
-                _give_back_orphan(path, in_any_lab=in_any_lab)
+                _release_orphan(path, in_any_lab=in_any_lab)
             finally:
                 lock.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def new_claim(task: Task) -> Iterator[LabClaim]:
+def new_lease(task: Task) -> Iterator[Lease]:
     """An empty claim. Leaving the block gives back all that it has come to hold."""
     job = secrets.token_hex(4)
     path = _folder() / f"{job}.json"
-    claim = LabClaim(path, LabgridClient(lab_variables(f"{person()}-devprof-{job}")))
+    lease = Lease(path, LabgridClient(lab_variables(f"{lab_user()}-devprof-{job}")))
     with locked(path.with_suffix(".lock")):
         try:
-            yield claim
+            yield lease
         finally:
             try:
                 with uninterrupted():
-                    claim.give_back()
+                    lease.release()
             except DevprofError as error:
                 task.note(f"The labgrid place may still be held; the next labgrid job releases it. {error.message}")
             finally:

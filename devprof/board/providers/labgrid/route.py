@@ -5,13 +5,13 @@ from typing import NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
 from devprof.board.providers.labgrid.listing import Resource
-from devprof.board.providers.labgrid.wish import CONSOLE, SERVICE, resource_kinds
+from devprof.board.providers.labgrid.selector import CONSOLE, SERVICE, resource_kinds
 from devprof.errors import BoardError
 from devprof.target import Address
 from devprof.target.address import url_host
 
 
-class Way(NamedTuple):
+class Route(NamedTuple):
     """`url` is the board's SSH server or console, as the proxy sees it if there is one.
 
     `proxies` are destinations for ssh, of which the first that lets us in is used. `interface` is the proxy's, for an
@@ -38,21 +38,21 @@ def _exporter(resource: Resource) -> tuple[str | None, bool]:
     return extra.get("proxy"), bool(extra.get("proxy") and extra.get("proxy_required"))
 
 
-def _ssh_way(service: Resource, user: str, lab_proxy: str | None) -> Way:
+def _ssh_route(service: Resource, user: str, lab_proxy: str | None) -> Route:
     host, _, interface = str(service.params["address"]).partition("%")
     port = service.params.get("port") or 22
-    way = Way(f"ssh://{quote(user, safe='')}@{url_host(host)}:{port}", interface=interface or None)
+    route = Route(f"ssh://{quote(user, safe='')}@{url_host(host)}:{port}", interface=interface or None)
     exporter, is_isolated = _exporter(service)
     if exporter and is_isolated:
         parts = filter(None, [exporter, interface, f"{url_host(host)}:{port}"])
-        return way._replace(proxies=(exporter,), key_name="/".join(parts).lower())
+        return route._replace(proxies=(exporter,), key_name="/".join(parts).lower())
     if lab_proxy:
         # Under LG_PROXY, labgrid goes through the exporter for SSH. Not everyone can log in there.
-        return way._replace(proxies=tuple(dict.fromkeys([exporter or lab_proxy, lab_proxy])))
-    return way
+        return route._replace(proxies=tuple(dict.fromkeys([exporter or lab_proxy, lab_proxy])))
+    return route
 
 
-def _serial_way(console: Resource, user: str, lab_proxy: str | None) -> Way:
+def _serial_route(console: Resource, user: str, lab_proxy: str | None) -> Route:
     host, port = str(console.params["host"]), console.params["port"]
     if "//" in host or host.count(":") == 1 or host.startswith("["):
         parts = urlsplit(host if "//" in host else f"//{host}")
@@ -62,14 +62,14 @@ def _serial_way(console: Resource, user: str, lab_proxy: str | None) -> Way:
     url = f"{scheme}://{url_host(host)}:{port}?{query}"
     exporter, is_isolated = _exporter(console)
     proxy = exporter if is_isolated else lab_proxy
-    return Way(url, proxies=(proxy,) if proxy else (), is_console=True)
+    return Route(url, proxies=(proxy,) if proxy else (), is_console=True)
 
 
 def has_ssh(resources: Sequence[Resource]) -> bool:
     return _choose(resources, SERVICE) is not None
 
 
-def find_way(place: str, resources: Sequence[Resource], address: Address, lab_proxy: str | None) -> Way:
+def find_route(place: str, resources: Sequence[Resource], address: Address, lab_proxy: str | None) -> Route:
     """`address` is the labgrid URL, and `lab_proxy` the value of LG_PROXY."""
     service, console = _choose(resources, SERVICE), _choose(resources, CONSOLE)
     account = service.params if service else {}
@@ -77,16 +77,16 @@ def find_way(place: str, resources: Sequence[Resource], address: Address, lab_pr
     kinds = resource_kinds(address)
     try:
         if service and SERVICE in kinds:
-            way = _ssh_way(service, user, lab_proxy)
+            route = _ssh_route(service, user, lab_proxy)
         elif console and CONSOLE in kinds:
             if not console.available or console.params["port"] is None:
                 message = f"The serial port of the labgrid place {place} is not available."
                 raise BoardError(message, "Check that its adapter is plugged in to the exporter.")
-            way = _serial_way(console, user, lab_proxy)
+            route = _serial_route(console, user, lab_proxy)
         else:
             message = f"The labgrid place {place} has no {' or '.join(kinds)}."
             raise BoardError(message, "Check that its exporter is running.")
     except (KeyError, ValueError) as error:
         message = f"The labgrid place {place} has a resource with no usable address ({error})."
         raise BoardError(message, "Correct its exporter's configuration.") from error
-    return way._replace(password=account.get("password") or None)
+    return route._replace(password=account.get("password") or None)

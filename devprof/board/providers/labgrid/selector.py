@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from devprof.base.strict import suggest
-from devprof.board.providers.labgrid.client import person
+from devprof.board.providers.labgrid.client import lab_user
 from devprof.board.providers.labgrid.listing import Place, find_place, places_with_tags
 from devprof.errors import InputError
 from devprof.target import Address
@@ -31,8 +31,8 @@ def check_address(address: Address) -> None:
         raise InputError(f"A labgrid place has no transport {transport!r}.", suggest(transport, _TRANSPORTS))
 
 
-def wished_places(address: Address, places: Sequence[Place]) -> list[Place]:
+def select_places(address: Address, places: Sequence[Place]) -> list[Place]:
     """The one that the address names, or all that have its tags."""
     if address.host:
-        return [find_place(places, address.host, person())]
+        return [find_place(places, address.host, lab_user())]
     return places_with_tags(places, tags_of(address))

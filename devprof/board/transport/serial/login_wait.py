@@ -4,9 +4,9 @@ import time
 
 from devprof.base.deadline import Deadline
 from devprof.board.transport.serial.console import KILL_LINE, Console
-from devprof.board.transport.serial.prompts import Prompt, PromptKind, buried_prompt, ends_with_refusal
+from devprof.board.transport.serial.prompts import Prompt, PromptKind, ends_with_refusal, obscured_prompt
 
-_STANDING_SECONDS = 2
+_STABLE_SECONDS = 2
 _NUDGE_SECONDS = 4
 # `login` itself gives up after this long, so no prompt for a password comes later.
 _AUTHENTICATION_SECONDS = 60
@@ -15,7 +15,7 @@ _MOST_PROBES = 3
 _SIZE_QUERY, _SIZE_ANSWER = (b"999;999H", b"\x1b[6n"), "\x1b[24;80R"
 
 
-class LoginWatch:
+class LoginWait:
     """One wait, from the user name or the password to the prompt that follows.
 
     A line typed ahead could become a user name or a password. So a command is typed only at a shell's prompt,
@@ -50,26 +50,26 @@ class LoginWatch:
         prompt = self._console.prompt
         if prompt.kind not in (PromptKind.NONE, PromptKind.UNFINISHED):
             return prompt
-        buried = buried_prompt(self._console.text)
+        obscured = obscured_prompt(self._console.text)
         # A message of the day may have lines that begin like prompts.
-        if buried.kind is PromptKind.LOGIN and buried.line != self._login_line:
+        if obscured.kind is PromptKind.LOGIN and obscured.line != self._login_line:
             return prompt
-        if buried.kind is PromptKind.NONE or (buried.kind is PromptKind.QUESTION and self._authenticated):
+        if obscured.kind is PromptKind.NONE or (obscured.kind is PromptKind.QUESTION and self._authenticated):
             return prompt
-        return buried
+        return obscured
 
     def _respond(self, prompt: Prompt) -> Prompt | None:
         """Returns the prompt that ends the wait, if this is one."""
         came_again = prompt == self._nudged_at and "\n" in self._console.text
         match prompt.kind:
-            case PromptKind.LOGIN | PromptKind.QUESTION if self._is_overtaken(prompt):
+            case PromptKind.LOGIN | PromptKind.QUESTION if self._is_stale(prompt):
                 pass
             case PromptKind.LOGIN | PromptKind.PASSWORD | PromptKind.BOOTLOADER:
                 return prompt
             case PromptKind.QUESTION if prompt.line == self._login_line:
                 return Prompt(PromptKind.LOGIN, prompt.line)
             case PromptKind.QUESTION if came_again:
-                return self._respond(prompt.once_it_echoes())
+                return self._respond(prompt.classify_echoing_question())
             case PromptKind.QUESTION if self._hides_typing(prompt):
                 return Prompt(PromptKind.PASSWORD, prompt.line)
             case PromptKind.ZSH_MENU:
@@ -82,11 +82,11 @@ class LoginWatch:
                 return self._nudge(prompt)
         return None
 
-    def _is_overtaken(self, prompt: Prompt) -> bool:
+    def _is_stale(self, prompt: Prompt) -> bool:
         """A login prompt right after the name need be no refusal: it may be a late answer to an earlier Enter."""
         if self._authenticated or not (prompt.kind is PromptKind.LOGIN or prompt.line == self._login_line):
             return False
-        return not self._console.stands(_STANDING_SECONDS)
+        return not self._console.prompt_is_stable(_STABLE_SECONDS)
 
     def _hides_typing(self, prompt: Prompt) -> bool:
         """The prompt must still stand afterwards: a program that was only busy has moved on by then."""

@@ -23,7 +23,7 @@ class _Server(paramiko.ServerInterface):
         return paramiko.OPEN_SUCCEEDED
 
 
-class Gate:
+class JumpHost:
     """Leads to one port on loopback, whatever address it is asked for."""
 
     def __init__(self, onward_port, password):

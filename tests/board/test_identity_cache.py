@@ -9,8 +9,8 @@ import pytest
 from support.boards import Sshd
 
 from devprof.base.progress import Task
-from devprof.board.agent import visits
-from devprof.board.agent.visits import Visit, Visits
+from devprof.board.agent import identity_cache
+from devprof.board.agent.identity_cache import CachedIdentity, IdentityCache
 from devprof.board.session import open_session
 from devprof.target import load_target
 from devprof.target.arch import Abi
@@ -28,7 +28,7 @@ def target(sshd, request, tmp_path):
 
 
 @pytest.fixture
-def visit(target, caplog):
+def connect(target, caplog):
     """Opens a session, and returns its folder and whether the shell was asked what the board is."""
 
     def run():
@@ -41,22 +41,22 @@ def visit(target, caplog):
     return run
 
 
-def test_the_shell_is_asked_again_only_when_something_has_changed(visit, target):
-    folder, _ = visit()
-    assert visit() == (folder, False)
+def test_the_shell_is_asked_again_only_when_something_has_changed(connect, target):
+    folder, _ = connect()
+    assert connect() == (folder, False)
     shutil.rmtree(target.work_root)
-    assert [visit(), visit()] == [(folder, True), (folder, False)]
+    assert [connect(), connect()] == [(folder, True), (folder, False)]
     with open_session(target, Task("test")) as session:
-        Visits(target.url, target.work_root).note(Visit(Abi(session.isa, "another"), str(folder)))
-    assert [visit(), visit()] == [(folder, True), (folder, False)]
-    Visits(target.url, target.work_root)._file.write_text("{")
-    assert visit() == (folder, True)
+        IdentityCache(target.url, target.work_root).save(CachedIdentity(Abi(session.isa, "another"), str(folder)))
+    assert [connect(), connect()] == [(folder, True), (folder, False)]
+    IdentityCache(target.url, target.work_root)._file.write_text("{")
+    assert connect() == (folder, True)
 
 
 @pytest.mark.parametrize("shell", [["dash"], ["bash", "--posix"], ["busybox", "ash"]])
 def test_the_folder_must_be_our_own_and_in_the_first_root(shell, tmp_path, monkeypatch):
     def holds(folder):
-        script = Visits("ssh://board", None)._condition(str(folder)) + "&&echo yes;echo end"
+        script = IdentityCache("ssh://board", None)._condition(str(folder)) + "&&echo yes;echo end"
         done = subprocess.run([*shell, "-c", script], capture_output=True, text=True, check=True)
         assert done.stdout.endswith("end\n")
         return done.stdout == "yes\nend\n"
@@ -64,8 +64,8 @@ def test_the_folder_must_be_our_own_and_in_the_first_root(shell, tmp_path, monke
     usual, named = tmp_path / "usual/devprof-7", tmp_path / "named/devprof-7"
     usual.mkdir(parents=True)
     named.mkdir(parents=True)
-    monkeypatch.setattr(visits, "FIRST_ROOT", usual.parent)
-    monkeypatch.setattr(visits, "ROOT_FILE", tmp_path / "root")
+    monkeypatch.setattr(identity_cache, "FIRST_ROOT", usual.parent)
+    monkeypatch.setattr(identity_cache, "ROOT_FILE", tmp_path / "root")
     assert (holds(usual), holds(named)) == (True, False)
     (tmp_path / "root").write_text(f"{named.parent}/\n")
     assert (holds(usual), holds(named)) == (False, True)

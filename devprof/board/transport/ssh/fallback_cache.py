@@ -16,7 +16,7 @@ from devprof.errors import DevprofError
 _REMEMBERED_SECONDS = 3600
 
 
-class Detour:
+class Fallback:
     """One way round, called `name`, for one route with one set of credentials. No secret is stored."""
 
     def __init__(self, name: str, route: Sequence[Hop]) -> None:
@@ -24,13 +24,13 @@ class Detour:
             (str(hop), hop.endpoint.settings, hop.target.ssh.identity_file, hop.passwords.known is None, hop.accept_key)
             for hop in route
         ]
-        self._mark = cache_dir() / "ssh" / f"detour-{cache_key(name, hops, os.environ.get('SSH_AUTH_SOCK'))}"
+        self._mark = cache_dir() / "ssh" / f"fallback-{cache_key(name, hops, os.environ.get('SSH_AUTH_SOCK'))}"
         self.was_needed = False
         with contextlib.suppress(OSError):
             self.was_needed = 0 <= time.time() - self._mark.stat().st_mtime < _REMEMBERED_SECONDS
 
     @contextlib.contextmanager
-    def taken(self) -> Iterator[None]:
+    def attempt(self) -> Iterator[None]:
         """Around a login that goes this way. If that fails, the next one starts from the beginning."""
         try:
             yield

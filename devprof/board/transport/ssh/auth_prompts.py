@@ -21,7 +21,7 @@ _ONE_TIME_CODE = re.compile(r"(?i)\b(verification code|one-time|otp|token)\b[^\n
 _NEXT_METHOD = re.compile(r"[^( ]\S*@\S+'s password: ")
 # What ssh puts before the server's words.
 _ASKER = re.compile(r"^\(\S+@\S+\) ")
-_TURN_SECONDS = 300
+_LOCK_SECONDS = 300
 
 
 def change_required_error(whose: str) -> AccessError:
@@ -45,7 +45,7 @@ class _Account:
     """What all threads share of one account, since many targets may lie behind one jump host."""
 
     def __init__(self) -> None:
-        self.turn = threading.Lock()
+        self.lock = threading.Lock()
         self.refusals: list[_Refusal] = []
 
 
@@ -53,7 +53,7 @@ _accounts: collections.defaultdict[tuple[str, str], _Account] = collections.defa
 _accounts_lock = threading.Lock()
 
 
-class Dialogue:
+class PromptResponder:
     """One login's questions and answers, as a context manager.
 
     The first question is taken to be for the password, whatever its language. Logins to one account send it one at
@@ -65,7 +65,7 @@ class Dialogue:
         self._whose, self._passwords, self._task = whose, passwords, task
         with _accounts_lock:
             self._account = _accounts[whose, path]
-        self._has_turn = False
+        self._has_lock = False
         self._asked: list[str] = []
         self.password_sent = False
 
@@ -73,20 +73,20 @@ class Dialogue:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._has_turn:
-            self._has_turn = False
-            self._account.turn.release()
+        if self._has_lock:
+            self._has_lock = False
+            self._account.lock.release()
 
     def prepare(self) -> str | None:
         """Gets the password, if there is one, and waits until it may be sent."""
         password = self._passwords.get(self._whose)
-        if password is None or self._has_turn:
+        if password is None or self._has_lock:
             return password
-        deadline = Deadline(_TURN_SECONDS)
-        while not self._account.turn.acquire(timeout=deadline.slice):
+        deadline = Deadline(_LOCK_SECONDS)
+        while not self._account.lock.acquire(timeout=deadline.slice):
             if deadline.passed:
                 raise BoardError(f"Another login of {self._whose} has not ended.", "Try again.")
-        self._has_turn = True
+        self._has_lock = True
         for earlier in self._account.refusals:
             if earlier.run is self._task.progress and earlier.password == password:
                 raise AccessError(earlier.error.message, earlier.error.hint)
@@ -145,7 +145,7 @@ class Dialogue:
         hint = "Renew it there, as with `chage -E -1 USER`."
         return self.failure(AccessError(f"The account of {self._whose} has expired.", hint))
 
-    def cut_off(self, reason: str) -> AccessError:
+    def disconnect_error(self, reason: str) -> AccessError:
         """The error for a login that ended with no verdict on the password. A retry might lock the account."""
         message = f"The login of {self._whose} broke off after the password was sent: {self.quote(reason)}"
         return self.failure(AccessError(message, f"Check the user and {self._passwords.variable}."))

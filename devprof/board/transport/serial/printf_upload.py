@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Callable
 
 from devprof.base.progress import Task
-from devprof.board.transport.serial.console import END_OF_PIECES, KILL_LINE, Console
-from devprof.board.transport.serial.finder import ShellFinder
+from devprof.board.transport.serial.console import END_OF_UPLOAD, KILL_LINE, Console
+from devprof.board.transport.serial.shell_driver import ShellDriver
 from devprof.errors import BoardError, DiskFull
 
-_PIECE_CHARACTERS = 400
+_CHUNK_CHARACTERS = 400
 # Together they stay within the terminal's buffer of 4,095 bytes.
-_PIECES_AT_ONCE = 8
+_CHUNKS_AT_ONCE = 8
 _ATTEMPTS = 25
 _STALL_SECONDS = 3
 _USUAL_END_OF_INPUT = "\x04"
@@ -20,23 +20,23 @@ _USUAL_END_OF_INPUT = "\x04"
 Launcher = Callable[[str, str], re.Match[str]]
 
 
-def printf_pieces(data: bytes, length: int = _PIECE_CHARACTERS) -> list[str]:
+def printf_chunks(data: bytes, length: int = _CHUNK_CHARACTERS) -> list[str]:
     """Formats for printf that write `data`. They hold letters, digits and backslashes, and nothing else."""
-    pieces = [""]
+    chunks = [""]
     for index, byte in enumerate(data):
-        if len(pieces[-1]) > length:
-            pieces.append("")
+        if len(chunks[-1]) > length:
+            chunks.append("")
         if bytes([byte]).isalnum():
-            pieces[-1] += chr(byte)
+            chunks[-1] += chr(byte)
         elif data[index + 1 : index + 2].isdigit():  # which a shorter escape would take in
-            pieces[-1] += f"\\{byte:03o}"
+            chunks[-1] += f"\\{byte:03o}"
         else:
-            pieces[-1] += f"\\{byte:o}"
-    return pieces
+            chunks[-1] += f"\\{byte:o}"
+    return chunks
 
 
 def joining_script(file: str, count: int) -> str:
-    """A script that prints the data whose `count` pieces a `PieceSender` has put in `file`."""
+    """A script that prints the data whose `count` pieces a `ChunkSender` has put in `file`."""
     # Of the copies of a piece, the last is the sound one. The number stands twice, so damage cannot change it.
     # bash would warn of a null byte that the line has added.
     return (
@@ -46,23 +46,23 @@ def joining_script(file: str, count: int) -> str:
     )
 
 
-class PieceSender:
+class ChunkSender:
     """Appends pieces to `file` on the board until each has arrived intact.
 
     The terminal's echo shows what really arrived, at no cost in time.
     """
 
-    def __init__(self, console: Console, finder: ShellFinder, launch: Launcher, file: str) -> None:
-        self._console, self._finder, self._launch, self._file = console, finder, launch, file
+    def __init__(self, console: Console, driver: ShellDriver, launch: Launcher, file: str) -> None:
+        self._console, self._driver, self._launch, self._file = console, driver, launch, file
         self._mark = secrets.token_hex(2)
         # The key that ends the `cat` which is receiving; None while none is.
         self._end_of_input: str | None = None
 
-    def send(self, pieces: list[str], task: Task) -> None:
-        waiting = [f"#{number}:{number}:{piece}:" for number, piece in enumerate(pieces)]
+    def send(self, chunks: list[str], task: Task) -> None:
+        waiting = [f"#{number}:{number}:{chunk}:" for number, chunk in enumerate(chunks)]
         total, last_arrival = sum(map(len, waiting)), 0
-        for turn in range(_ATTEMPTS * len(pieces) // _PIECES_AT_ONCE + _ATTEMPTS):
-            arrived = self._type_batch(waiting[:_PIECES_AT_ONCE], turn)
+        for turn in range(_ATTEMPTS * len(chunks) // _CHUNKS_AT_ONCE + _ATTEMPTS):
+            arrived = self._type_batch(waiting[:_CHUNKS_AT_ONCE], turn)
             waiting = [line for line in waiting if line not in arrived]
             task.advance(total - sum(map(len, waiting)), total, "bytes")
             if not waiting:
@@ -84,7 +84,7 @@ class PieceSender:
             f'echo L""{self._mark}$e;echo >>{self._file};cat >>{self._file};stty -icanon 2>&-;stty $s 2>&-'
         )
         stty_worked = self._launch(script, rf"L{self._mark}(\d)\n")[1] == "1"
-        self._end_of_input = END_OF_PIECES if stty_worked else _USUAL_END_OF_INPUT
+        self._end_of_input = END_OF_UPLOAD if stty_worked else _USUAL_END_OF_INPUT
 
     def _type_batch(self, batch: list[str], turn: int) -> list[str]:
         """Returns the lines that arrived."""
@@ -114,6 +114,6 @@ class PieceSender:
     def _end_receiver(self) -> None:
         self._console.type(f"{KILL_LINE}\n{self._end_of_input}")
         if not self._console.expect(r"E\w{4}\n", 1):
-            self._finder.regain_shell()
+            self._driver.regain_shell()
         self._console.settle(0.03, 0.3)
         self._end_of_input = None

@@ -5,15 +5,15 @@ import time
 from collections import defaultdict
 
 # pam_faillock locks an account at the third failure within a quarter of an hour.
-MOST_TRIES = 2
+MOST_ATTEMPTS = 2
 _REMEMBERED_SECONDS = 900
 
 # When each try was made, by console, user and password. Only the thread that has claimed a port touches its entries.
-_tries: defaultdict[tuple[str, str, bytes], list[float]] = defaultdict(list)
+_attempts: defaultdict[tuple[str, str, bytes], list[float]] = defaultdict(list)
 _unfinished: set[tuple[str, str]] = set()
 
 
-class AccountTries:
+class LoginAttempts:
     """The tries of one user on one console. A corrected password starts afresh."""
 
     def __init__(self, port: str, user: str) -> None:
@@ -21,11 +21,11 @@ class AccountTries:
 
     def _times(self, password: str | None) -> list[float]:
         digest = hashlib.sha256((password or "").encode("utf-8", "surrogateescape")).digest()
-        return _tries[(*self._account, digest)]
+        return _attempts[(*self._account, digest)]
 
-    def are_spent(self, password: str | None) -> bool:
+    def are_exhausted(self, password: str | None) -> bool:
         recent = [moment for moment in self._times(password) if time.monotonic() - moment < _REMEMBERED_SECONDS]
-        return len(recent) >= MOST_TRIES
+        return len(recent) >= MOST_ATTEMPTS
 
     def count(self, password: str | None) -> None:
         self._times(password).append(time.monotonic())
