@@ -25,7 +25,7 @@ def check_interrupt() -> None:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For clean-up: an interrupt that comes meanwhile waits for the first check after the block."""
+    """Puts off any interrupt until the first check after the block, so that a clean-up can finish."""
     stop, _worker.stop = getattr(_worker, "stop", None), None
     try:
         yield
@@ -42,22 +42,23 @@ class Deadline:
 
     @property
     def remaining(self) -> float:
+        """The seconds that are left."""
         return max(0.0, self._end - time.monotonic())
 
     @property
     def passed(self) -> bool:
-        """Every waiting loop asks this, so it is also where an interrupt arrives."""
+        """Whether the time is up. Every waiting loop asks this, so it is also where an interrupt arrives."""
         check_interrupt()
         return self.remaining == 0
 
     @property
     def slice(self) -> float:
-        """How long the next blocking call may take."""
+        """The seconds that the next blocking call may take."""
         return min(self.remaining, POLL_SECONDS)
 
 
 def pause(seconds: float) -> None:
-    """Sleeps, open to an interrupt."""
+    """Sleeps, and raises KeyboardInterrupt if this thread is to stop meanwhile."""
     deadline = Deadline(seconds)
     while not deadline.passed:
         time.sleep(deadline.slice)

@@ -46,7 +46,7 @@ def _masked(data: bytes) -> bytes:
 
 
 def _unfinished_secret(data: bytes) -> int:
-    """Where the end of `data` begins to read like the start of a secret; its length if it does not."""
+    """Returns the offset from which the end of `data` reads like the start of a secret, or else its length."""
     earliest = len(data)
     for secret in frozenset(_secrets):
         for start in range(max(0, len(data) - len(secret) + 1), earliest):
@@ -61,12 +61,12 @@ def _unfinished_secret(data: bytes) -> int:
 
 
 def _safe(data: bytes) -> str:
-    """Without secrets, and with one character for each byte."""
+    """Returns the data as text without secrets, with one character for each byte."""
     return without_password(_masked(data).decode("latin-1"))
 
 
 def _escaped(text: str) -> str:
-    """As in a Python literal, so that a record is one line of ASCII."""
+    """Escapes text as in a Python literal, so that a record is one line of ASCII."""
     return text.encode("unicode_escape").decode("ascii")
 
 

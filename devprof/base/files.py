@@ -11,7 +11,7 @@ from typing import IO
 from devprof.base.units import size
 from devprof.errors import InputError
 
-_PIECE_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 18
 
 
 def file_sha256(path: Path) -> str:
@@ -21,19 +21,19 @@ def file_sha256(path: Path) -> str:
 
 def read_limited(path: Path, limit: int, what: str) -> bytes:
     """Reads a user's file, refusing one that is implausibly large for `what` it should be."""
-    pieces, length = [], 0
+    chunks, length = [], 0
     try:
         with path.open("rb") as file:
-            # In pieces, since a read allocates all that it asks for, and a pipe does not tell its size.
-            wanted = min(limit + 1, os.fstat(file.fileno()).st_size) or _PIECE_BYTES
-            while length <= limit and (piece := file.read(wanted)):
-                pieces.append(piece)
-                length, wanted = length + len(piece), _PIECE_BYTES
+            # It reads in chunks, since a read allocates all that it asks for, and a pipe does not tell its size.
+            wanted = min(limit + 1, os.fstat(file.fileno()).st_size) or _CHUNK_BYTES
+            while length <= limit and (chunk := file.read(wanted)):
+                chunks.append(chunk)
+                length, wanted = length + len(chunk), _CHUNK_BYTES
     except OSError as error:
         raise InputError(f"Cannot read the {what} {path}: {error.strerror}.", "Check the path.") from error
     if length > limit:
         raise InputError(f"{path} is larger than {size(limit)}, the limit for a {what}.", "Check the path.")
-    return b"".join(pieces)
+    return b"".join(chunks)
 
 
 @contextlib.contextmanager
@@ -49,7 +49,7 @@ def naming(path: Path | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file to be written in pieces."""
+    """Opens a file for writing, and names it in any OSError."""
     with naming(path), path.open("wb") as file:
         yield file
 

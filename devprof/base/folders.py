@@ -11,13 +11,13 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 
 
 def shipped(name: str) -> Path:
-    """`targets` or `firmware_hooks`: inside an installed package, or beside it in a checkout."""
+    """Returns the folder `targets` or `firmware_hooks`, inside an installed package or beside it in a checkout."""
     installed = _PACKAGE / "data" / name
     return installed if installed.is_dir() else _PACKAGE.parent / name
 
 
 def install_command(extra: str) -> str:
-    """What adds one of devprof's extras to the environment that it runs in, from any folder."""
+    """Returns the command that adds one of devprof's extras to the environment that it runs in, from any folder."""
     pip = [sys.executable, "-m", "pip", "install"]
     if (_PACKAGE.parent / "pyproject.toml").is_file():
         return shlex.join([*pip, "-e", f"{_PACKAGE.parent}[{extra}]"])

@@ -1,4 +1,4 @@
-"""Locks between devprof processes, and waiting for one's turn."""
+"""Locks between devprof processes."""
 
 import contextlib
 import fcntl
@@ -37,7 +37,7 @@ def locked(path: Path, seconds: float = 3600) -> Iterator[None]:
 
 
 def holder_name() -> str:
-    """Who this process is, for others who wait on its locks."""
+    """Returns a description of this process, for others who wait on its locks."""
     user = os.environ.get("USER") or os.environ.get("LOGNAME") or f"uid {os.getuid()}"
     return f"{user}@{os.uname().nodename} (pid {os.getpid()}, since {time.strftime('%H:%M:%S')})"
 
@@ -58,7 +58,7 @@ def wait_for_lock(attempt: Callable[[], str | None], what: str, seconds: float, 
 
 
 def _shared_folder() -> str:
-    """Not TMPDIR if it can be helped, since that may differ between users."""
+    """Returns a folder that all users share. TMPDIR may differ between them, so it is the last choice."""
     if os.access("/tmp", os.W_OK):
         return "/tmp"
     return tempfile.gettempdir()

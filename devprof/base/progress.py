@@ -5,19 +5,19 @@ class Progress:
     """Ignores everything; subclass it to show progress. Methods may be called from several threads."""
 
     def stage(self, target: str, text: str) -> None:
-        """Work on `target` has reached a new stage."""
+        """Reports that work on `target` has reached a new stage."""
 
     def advance(self, target: str, done: int, total: int, unit: str) -> None:
-        """Progress within the stage. `unit` is `bytes`, `files` or `runs`."""
+        """Reports progress within the stage. `unit` is `bytes`, `files` or `runs`."""
 
     def note(self, target: str, text: str) -> None:
-        """Something that the user should see, such as a new host key."""
+        """Reports something that the user should see, such as a new host key."""
 
     def finish(self, target: str, text: str) -> None:
-        """A job on `target` has ended."""
+        """Reports that a job on `target` has ended."""
 
     def ask_password(self, prompt: str) -> str | None:
-        """None if nobody can be asked."""
+        """Asks the user for a secret. Returns None if nobody can be asked."""
         return None
 
 

@@ -30,7 +30,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def _syntax_hint(text: str) -> str:
-    """Word processors and web pages put in characters that look right and are not."""
+    """Returns the hint for a syntax error. Word processors and web pages put in characters that only look right."""
     odd = re.search("[\u2018\u2019\u201c\u201d\u00a0]", text)
     if not odd:
         return "Correct that line."

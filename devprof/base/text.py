@@ -33,7 +33,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 2000) -> str:
-    """Printable text on one line, of at most `limit` characters."""
+    """Returns printable text on one line, of at most `limit` characters."""
     shown = printable(text).replace("\n", " ").replace("\t", " ")
     if len(shown) > limit:
         return shown[: limit - 3] + "..."
@@ -41,13 +41,13 @@ def one_line(text: str, limit: int = 2000) -> str:
 
 
 def without_password(url: str) -> str:
-    """A URL that may be shown, even if it was typed with a password."""
+    """Returns a URL that may be shown, even if it was typed with a password."""
     url = re.sub(r"(://[^:/@]*):.*@", r"\1@", url)
     return re.sub(r"(?i)([?&]pass\w*=)[^&]*", r"\1...", url)
 
 
 def decode_output(data: bytes) -> str:
-    """What a board or a tool printed. It never fails: a byte that is not UTF-8 becomes U+FFFD."""
+    """Decodes what a board or a tool printed. It never fails: a byte that is not UTF-8 becomes U+FFFD."""
     return data.decode("utf-8", "replace")
 
 
@@ -106,12 +106,12 @@ def log_lines(path: Path) -> Iterator[str]:
 
 
 def slug(name: str) -> str:
-    """A safe file name."""
+    """Returns a safe file name for `name`."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-.")[:80] or "unnamed"
 
 
 def natural_key(name: str) -> list[tuple[int, str]]:
-    """Sorts `in2` before `in10`."""
+    """Returns a key that sorts `in2` before `in10`."""
     key = []
     for part in re.split(r"(\d{1,18})", name.lower()):
         if part.isdecimal():

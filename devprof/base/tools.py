@@ -36,7 +36,7 @@ def find_make() -> str:
 
 
 def _end_group(group: int, reader: threading.Thread) -> None:
-    """SIGTERM first: make then removes the half-written target."""
+    """Ends a process group. SIGTERM comes first, since make then removes the half-written target."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(group, number)

@@ -35,7 +35,7 @@ def parse_size(text: str | int) -> int:
 
 
 def size(count: float | None, *, signed: bool = False) -> str:
-    """A size in binary units, to three or four digits."""
+    """Formats a count of bytes in binary units, to three or four digits."""
     if count is None:
         return "unknown"
     return _sign(count, plus=signed) + _magnitude(abs(count))
@@ -60,14 +60,14 @@ def _magnitude(amount: float) -> str:
 
 
 def exact(count: int | None) -> str:
-    """A size to the byte."""
+    """Formats a count of bytes to the byte."""
     if count is None:
         return "unknown"
     return f"{count:,} B"
 
 
 def duration(seconds: float | None) -> str:
-    """A time in seconds, milliseconds or microseconds."""
+    """Formats a time in seconds, milliseconds or microseconds."""
     if seconds is None:
         return "unknown"
     if seconds >= 1:
@@ -78,7 +78,7 @@ def duration(seconds: float | None) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """A count with its noun, as in `2 passes`."""
+    """Formats a count with its noun, as in `2 passes`."""
     if count == 1:
         return f"{count:,} {noun}"
     if noun.endswith("s"):
@@ -87,7 +87,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def long_duration(seconds: float) -> str:
-    """Roughly, in the largest unit of which there are two or more."""
+    """Formats a time roughly, in the largest unit of which there are two or more."""
     for unit, length in (("years", 365 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"

@@ -60,14 +60,20 @@ def _own_cgroup(memberships: str, version: int) -> str:
 
 
 def _folders_upwards(mount_point: str, mounted_root: str, own: str) -> list[str]:
-    """In a container only a part of the tree is mounted, and the login may even lie outside it."""
+    """Returns the folders from the cgroup `own` up to the mount point.
+
+    In a container only a part of the tree is mounted, and the login may even lie outside it.
+    """
     inside = posixpath.relpath(own or "/", mounted_root)
     names = [] if inside == "." or ".." in inside.split("/") else inside.split("/")
     return [posixpath.join(mount_point, *names[:depth]) for depth in range(len(names), -1, -1)]
 
 
 def find_hierarchy(mountinfo: str, memberships: str) -> Hierarchy | None:
-    """From /proc/self/mountinfo and /proc/self/cgroup. A controller that version 1 has is not in version 2."""
+    """Finds the memory controller in the text of /proc/self/mountinfo and /proc/self/cgroup.
+
+    A controller that version 1 has is not in version 2.
+    """
     found: dict[int, Hierarchy] = {}
     for line in mountinfo.splitlines():
         mount, file_system = (part.split() for part in line.partition(" - ")[::2])
@@ -84,7 +90,7 @@ def find_hierarchy(mountinfo: str, memberships: str) -> Hierarchy | None:
 
 
 def _run(session: Session, script: str) -> str | None:
-    """Runs a script through the agent, which may be all that a serial line has. Returns its complaint if it fails."""
+    """Runs a script through the agent, which may be all that a serial line has. Returns its output if it fails."""
     process = BoardProcess(session, Launch([_SHELL, "-c", script], {}, _SCRIPT_SECONDS))
     complaint = None
     if process.wait(follow=False).exit_status != 0:
@@ -94,7 +100,7 @@ def _run(session: Session, script: str) -> str | None:
 
 
 def _end_program(session: Session) -> None:
-    """After an interrupt, the agent may still be running the last one."""
+    """Kills the agent's last program and waits for its end. After an interrupt, it may still be running."""
     deadline = Deadline(_EXIT_SECONDS)
     session.agent.kill_all()
     while session.agent.status().running and not deadline.passed:
@@ -106,7 +112,10 @@ def _numbers(text: str) -> dict[str, int]:
 
 
 def empty_file_cache(session: Session) -> bool:
-    """A cached page stays charged to whoever read it first. Returns whether this user may drop them."""
+    """Drops the kernel's file cache, and returns whether this user may.
+
+    A cached page stays charged to whoever read it first.
+    """
     return _run(session, "test -w /proc/sys/vm/drop_caches && sync && echo 1 >/proc/sys/vm/drop_caches") is None
 
 
@@ -148,7 +157,7 @@ class Cgroup:
             raise NoCgroup(f"this user may not make one ({complaint})")
 
     def _remove(self) -> None:
-        """Ends what runs in it first. The kernel keeps a cgroup until its last process is quite gone."""
+        """Ends what runs in the cgroup, and removes it. The kernel keeps it until its last process is quite gone."""
         deadline = Deadline(_EXIT_SECONDS)
         _end_program(self._session)
         while True:
@@ -161,7 +170,7 @@ class Cgroup:
 
     @contextlib.contextmanager
     def made(self, limit_bytes: int | None) -> Iterator[None]:
-        """The cgroup exists inside the block, with this limit and no swap."""
+        """Makes the cgroup for the length of the block, with this limit and no swap."""
         self._remove()
         try:
             self._make(limit_bytes)
@@ -207,7 +216,7 @@ def _lists_memory(session: Session, folder: str, name: str) -> bool:
 
 @contextlib.contextmanager
 def _controller_enabled(session: Session, top: str) -> Iterator[None]:
-    """Version 2 gives the top's children no memory controller until it is asked to."""
+    """Enables the memory controller for the top cgroup's children during the block, as version 2 requires."""
     if not _lists_memory(session, top, "cgroup.controllers"):
         raise NoCgroup("its kernel has no memory controller; some boards need cgroup_enable=memory")
     control = quote_for_script(f"{top}/cgroup.subtree_control")
@@ -224,7 +233,7 @@ def _controller_enabled(session: Session, top: str) -> Iterator[None]:
 
 
 def _first_usable(session: Session, version: int, parents: list[str]) -> Cgroup:
-    """The nearest to the login's own cgroup, so that the limits which hold for the login still hold."""
+    """Returns a usable cgroup as near as can be to the login's own, so that the login's limits still hold."""
     for parent in parents[:-1]:
         with contextlib.suppress(NoCgroup):
             cgroup = Cgroup(session, version, parent)
@@ -237,7 +246,7 @@ def _first_usable(session: Session, version: int, parents: list[str]) -> Cgroup:
 
 @contextlib.contextmanager
 def own_cgroup(session: Session) -> Iterator[Cgroup]:
-    """Raises NoCgroup if the board gives none. Leaving the block restores what had to be set for it."""
+    """Yields devprof's cgroup, or raises NoCgroup. Leaving the block restores what had to be set for it."""
     agent = session.agent
     hierarchy = find_hierarchy(agent.text("/proc/self/mountinfo", 1 << 20), agent.text("/proc/self/cgroup"))
     if hierarchy is None:

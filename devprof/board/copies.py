@@ -14,7 +14,10 @@ from devprof.formats.symbols import symbols_of
 
 
 def _sent_copies(path: str, session: Session, staged: Staged) -> Iterator[Path]:
-    """The kernel names a file by its real path, and on many boards /tmp is a link. So only the last name is matched."""
+    """Yields the host's files that may have been sent to `path` on the board.
+
+    The kernel names a file by its real path, and on many boards /tmp is a link. So only the last name is matched.
+    """
     _, is_inside, name = path.rpartition(f"/{posixpath.basename(session.folder)}/")
     if copy := staged.host_copies.get(posixpath.basename(path)):
         yield copy
@@ -31,7 +34,7 @@ def _debug_files_beside(copy: Path, build_id: str) -> Iterator[Path]:
 
 
 def _installed_copies(path: str, build_id: str, toolchain: Toolchain) -> Iterator[Path]:
-    """Where the sysroot, or this machine, may have the same build, or its debug file."""
+    """Yields the paths at which the sysroot, or this machine, may have the same build or its debug file."""
     for root in filter(None, (toolchain.sysroot, Path("/"))):
         yield root / path.lstrip("/")
         yield root / path.removeprefix("/usr").lstrip("/")
@@ -43,7 +46,10 @@ def host_copies(
     session: Session, toolchain: Toolchain, staged: Staged, weight_symbols: Collection[str] = ()
 ) -> HostCopies:
     def locate(path: str, build_id: str) -> list[Path]:
-        """Another build would give wrong names, so a file that was not sent must prove itself by its build id."""
+        """Returns the host's copies of a file.
+
+        Another build would give wrong names, so a file that was not sent must prove itself by its build id.
+        """
         found = list(_sent_copies(path, session, staged))
         if build_id.isalnum():
             found += _installed_copies(path, build_id, toolchain)

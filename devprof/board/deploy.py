@@ -20,7 +20,7 @@ _LARGEST_FILE = {4: 2 * GIB - 1, 8: 4 * GIB - 2}
 
 
 def _unwanted(present: Mapping[str, int], wanted: Collection[str], folders: tuple[str, ...]) -> list[str]:
-    """What lies in `folders` and is neither wanted nor a folder of something wanted."""
+    """Returns the paths in `folders` that are neither wanted nor a folder of something wanted."""
     spare = []
     for path, length in present.items():
         if not path.startswith(folders) or path in wanted:
@@ -89,7 +89,10 @@ def _send(session: Session, files: Mapping[str, HostFile], present: Mapping[str,
 
 
 def deploy(session: Session, files: Mapping[str, HostFile]) -> Transfer:
-    """`files` are by path in the work folder: programs in bin/, libraries in lib/, and data in run/."""
+    """Sends the files that the board lacks, removes what is not needed, and returns what was sent.
+
+    `files` are by path in the work folder: programs in bin/, libraries in lib/, and data in run/.
+    """
     _check_sizes(session, files.values())
     present = session.agent.walk(session.folder)
     _remove(session, _unwanted(present, files, ("run/", "out/")))

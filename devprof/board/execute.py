@@ -38,16 +38,17 @@ _POLLS_FOR_EACH_TIMELINE = 5
 _THRASHING_SECONDS = 75
 # The file through which the processes of a job and the agent share their figures.
 ROSTER = "roster"
-# How long a program that is stopped politely has between SIGTERM and SIGKILL.
+# How long a program that is stopped gracefully has between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5
 
 
 class Launch(NamedTuple):
     """How to start a program.
 
-    With `watched`, the agent reads RSS from outside, as there are no hooks to do it. With `followed`, it keeps track
-    of every process that the program starts, and waits for those that go on in the background. After `seconds` the
-    job is killed, or stopped `politely`. A process that is `attached` to is watched in place of a command.
+    With `watched`, the agent reads RSS from outside, as there are no hooks to do it. With `followed`, it keeps track of
+    every process that the program starts, and waits for those that go on in the background. After `seconds` the job is
+    killed; with `politely` it gets SIGTERM and a grace period first. A process that is `attached` to is watched in
+    place of a command.
     """
 
     command: Sequence[str]
@@ -139,7 +140,7 @@ class BoardProcess:
         return self._await_end(self._launch.seconds, follow=follow, meanwhile=meanwhile)
 
     def _allow_for_thrashing(self) -> None:
-        """A board that falls silent after half its memory has gone is more likely busy than dead."""
+        """Allows a longer silence while half the board's memory is gone, when it is more likely busy than dead."""
         at_start = available(self._headroom.meminfo) if self._headroom else None
         if not self._session.shell.stalls_when_memory_is_low or at_start is None:
             return
@@ -192,14 +193,14 @@ class BoardProcess:
         return self._agent.field("/proc/vmstat", "oom_kill ")
 
     def _new_kills(self) -> int | None:
-        """None on a kernel before 4.13, which does not count them."""
+        """Returns the number of OOM kills since the start. None on a kernel before 4.13, which does not count them."""
         now = self._kill_count()
         if now is None or self._earlier_kills is None:
             return None
         return now - self._earlier_kills
 
     def _kernel_messages(self, pid: int, kills: int | None) -> str:
-        """What the log says of the first process, and of the latest kills."""
+        """Returns the console's output, and what the kernel's log says of the first process and of the latest kills."""
         lines = self._agent.kernel_log().splitlines()
         of_kills = [line for line in lines if "Killed process " in line]
         if kills is not None:
@@ -208,7 +209,10 @@ class BoardProcess:
         return self._session.console() + "".join(kept)
 
     def _short_streams(self) -> dict[Stream, bytes]:
-        """Those that fit in one reply, all in one round trip. A slow line must not carry again what has come."""
+        """Fetches the streams that fit in one reply, in one round trip.
+
+        A slow line must not carry again what has come, so it fetches none.
+        """
         if self._agent.link.rate:
             return {}
         found = self._agent.heads([output_path(self._session, stream) for stream in _LIMITS], _SHORT_STREAM)
@@ -250,9 +254,10 @@ class BoardProcess:
     def run(
         self, boot_id: str | None, meanwhile: Callable[[], None] = lambda: None, *, outlasts_interrupt: bool = False
     ) -> Evidence:
-        """Waits and collects. If the board is lost meanwhile, the evidence says how, and has all that came before.
+        """Runs the program, and returns its evidence.
 
-        With `outlasts_interrupt`, Ctrl-C ends the program and gives evidence that is `interrupted`.
+        If the board is lost meanwhile, the evidence says how, and has all that came before. With `outlasts_interrupt`,
+        Ctrl-C ends the program and gives evidence that is `interrupted`.
         """
         self.clear()
         self._headroom = read_headroom(self._session, self._launch.attached)

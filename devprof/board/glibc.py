@@ -11,7 +11,7 @@ _BEFORE_THE_RELEASE = b" release version "
 
 
 def glibc_release(agent: Agent, path: str, identity: object) -> str | None:
-    """Such as `2.31`, of the C library at `path`. It is searched once for each `identity`."""
+    """Returns the release, such as `2.31`, of the C library at `path`. It is searched once for each `identity`."""
     cached = cache_dir() / "libraries" / cache_key("release", identity)
     if cached.is_file():
         return cached.read_text()

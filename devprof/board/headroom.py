@@ -41,7 +41,7 @@ class _Kernel(Protocol):
 
 
 class _BoardKernel:
-    """A board's, as the agent sees it. The program will be the agent's child, and so in its cgroups."""
+    """A board's kernel, as the agent sees it. The program will be the agent's child, and so in its cgroups."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self.page_bytes = agent, agent.page_bytes
@@ -61,7 +61,7 @@ class _BoardKernel:
 
 
 class _HostKernel:
-    """This machine's, with no agent. Its files lie under `root`."""
+    """The kernel of this machine, read with no agent. Its files lie under `root`."""
 
     def __init__(self, root: Path) -> None:
         self._root, self.page_bytes = root, os.sysconf("SC_PAGESIZE")
@@ -164,7 +164,7 @@ def _listed_mount(kernel: _Kernel, controller: _Controller, group: PurePosixPath
 
 
 def _mount_of(kernel: _Kernel, controller: _Controller, group: PurePosixPath) -> _Mount | None:
-    """The list of mounts is long, so it is read only if the cgroup is not in its usual place."""
+    """Finds the mount that shows a cgroup. The list of mounts is long, so the usual place is tried first."""
     usual = _Mount(controller.usual_mount, PurePosixPath("/"))
     if group == usual.root or kernel.fields([_Field(usual.file(group, "cgroup.procs"))]) != [None]:
         return usual
@@ -172,7 +172,10 @@ def _mount_of(kernel: _Kernel, controller: _Controller, group: PurePosixPath) ->
 
 
 def _cgroup_limits(kernel: _Kernel, pid: int) -> tuple[CgroupLimit, ...]:
-    """Of the program's own cgroup and of each above it. In a container, even the root may have one."""
+    """Returns the limits of the program's own cgroup and of each above it.
+
+    In a container, even the root may have one.
+    """
     membership = _membership(kernel, pid)
     if membership is None:
         return ()
@@ -204,7 +207,7 @@ def _headroom(kernel: _Kernel, pid: int = 0) -> Headroom:
 
 
 def read_headroom(session: "Session", pid: int = 0) -> Headroom:
-    """For a program that the agent is about to start, or else for the process `pid`."""
+    """Reads the memory that is open to a program that the agent is about to start, or else to the process `pid`."""
     kernel = _BoardKernel(session.agent)
     kernel.read_ahead(
         ["/proc/meminfo", "/proc/buddyinfo", "/proc/sys/fs/dentry-state", f"/proc/{pid or 'self'}/cgroup"]
@@ -223,7 +226,10 @@ def memory_summary(session: "Session") -> dict[str, int]:
 
 
 def left_in_ram(session: "Session", before: Headroom | None) -> int:
-    """How much the files and shared memory in RAM have grown. What a program only wrote there is in no RSS."""
+    """Returns the bytes by which the files and shared memory in RAM have grown.
+
+    What a program only wrote there is in no RSS.
+    """
     kibibytes = session.agent.field("/proc/meminfo", "Shmem:")
     if before is None or kibibytes is None or "Shmem" not in before.meminfo:
         return 0

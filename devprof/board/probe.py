@@ -33,7 +33,7 @@ _DESCRIBING_FILES = (
     "/proc/sys/kernel/random/boot_id",
     "/proc/cmdline",
 )
-# Of a library. They hold its build id, or at least its layout.
+# A library's first bytes hold its build id, or at least its layout.
 _FIRST_BYTES = 640
 RUNTIME_LIBRARIES = {"libc.so.6": "GLIBC", "libstdc++.so.6": "GLIBCXX", "libgcc_s.so.1": "GCC", "libgomp.so.1": "GOMP"}
 
@@ -47,7 +47,7 @@ def _folders(isa: Isa, abi: Abi) -> list[str]:
 
 
 def _is_part_of_loader(name: str, loader: str | None) -> bool:
-    """musl's loader is its C library too."""
+    """Whether the library `name` is the loader itself. musl's loader is its C library too."""
     if loader is None:
         return False
     return name == posixpath.basename(loader) or ("musl" in loader and name.startswith("libc."))
@@ -71,7 +71,10 @@ class Libraries:
         self._heads.update(zip(unknown, self._session.agent.heads(unknown, _FIRST_BYTES), strict=True))
 
     def _look_ahead(self, names: Iterable[str]) -> None:
-        """In the likeliest folders, in one round trip. A slow line has no bytes to spare for wrong guesses."""
+        """Looks for libraries in the likeliest folders, in one round trip.
+
+        A slow line has no bytes to spare for wrong guesses.
+        """
         if self._session.agent.link.rate is None:
             self._look_at(posixpath.join(folder, name) for name in names for folder in self._folders[:2])
 
@@ -113,7 +116,7 @@ class Libraries:
         return None
 
     def unmet_needs(self, needs: elf.Needs) -> dict[str, str]:
-        """Why the program cannot start on the board as it is, for each library that stands in the way."""
+        """Returns why the program cannot start on the board as it is, for each library that stands in the way."""
         if needs.loader and not self.exists(needs.loader):
             return {posixpath.basename(needs.loader): f"the board has no loader {needs.loader}"}
         found = {}
@@ -135,13 +138,14 @@ class Libraries:
         return next((path for path in paths if self.exists(path)), None)
 
     def newest(self, name: str) -> str | None:
+        """Returns a runtime library's newest symbol version: `present` if it has none, and None if it is missing."""
         versions = self.versions(name)
         if versions is None:
             return None
         return elf.newest(versions, RUNTIME_LIBRARIES[name]) or "present"
 
     def glibc(self) -> str | None:
-        """With its release; or, if it does not state that, the oldest that has its symbols."""
+        """Returns glibc's name and release; or, if it does not state that, the oldest release that has its symbols."""
         symbols = self.newest("libc.so.6")
         if symbols is None:
             return None
@@ -169,6 +173,7 @@ def _c_library(libraries: Libraries, loader: str | None) -> str | None:
 
 
 def examine(session: Session, libraries: Libraries) -> Board:
+    """Returns the facts about the board: its CPU, kernel, memory, C library and work folder."""
     agent = session.agent
     cpuinfo, huge_pages, device_tree, kernel, boot_id, command_line = agent.texts(_DESCRIBING_FILES, 4096)
     memory = memory_summary(session)
@@ -204,7 +209,7 @@ def examine(session: Session, libraries: Libraries) -> Board:
 
 
 def installed_program(session: Session, name: str) -> tuple[str, elf.Needs | None]:
-    """Finds a program on the board. A script has no needs of its own."""
+    """Finds a program on the board, and returns its path and its needs. A script has no needs of its own."""
     folders = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
     for path in [name] if name.startswith("/") else [f"{folder}/{name}" for folder in folders]:
         if selected := session.agent.select(path, wanted=4):

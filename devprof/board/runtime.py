@@ -28,7 +28,7 @@ class Carried(NamedTuple):
 
 
 def _find(name: str, program: Path, needs: elf.Needs, toolchain: Toolchain) -> Path | None:
-    """Where the program looks for it, among the user's files, beside the program, or in the toolchain."""
+    """Finds a library on the host: where the program looks, among the user's files, beside it, or in the toolchain."""
     if "/" in name:
         return None
     folders = [re.sub(r"\$\{?ORIGIN\}?", lambda _: str(program.parent), folder) for folder in needs.search_path]
@@ -54,7 +54,10 @@ class _LibraryCollector:
         )
 
     def lacking(self, board: Libraries) -> dict[str, Path] | None:
-        """Those that the board lacks, and those that they need in turn. None if a part of glibc is among them."""
+        """Returns the libraries that the board lacks, with those that they need.
+
+        None if a part of glibc is among them.
+        """
         waiting, found = list(self._reasons), dict[str, Path]()
         for name in waiting:
             if any(map(_GLIBC.match, waiting)):
@@ -74,7 +77,10 @@ class _LibraryCollector:
 
 
 def carry(program: Path, needs: elf.Needs, reasons: dict[str, str], board: Libraries, toolchain: Toolchain) -> Carried:
-    """`reasons` says why the board's own copy of each library will not do. With none, all are carried."""
+    """Chooses the libraries to send with a program.
+
+    `reasons` says why the board's own copy of each library will not do. With none, all are carried.
+    """
     assert needs.loader
     loader, collector = posixpath.basename(needs.loader), _LibraryCollector(program, needs, reasons, toolchain)
     if reasons and loader not in reasons and (lacking := collector.lacking(board)):
@@ -83,7 +89,10 @@ def carry(program: Path, needs: elf.Needs, reasons: dict[str, str], board: Libra
 
 
 def check_room_for_emulator(isa: Isa) -> None:
-    """qemu-user inherits devprof's limit, and its failure to start would look like the program's crash."""
+    """Refuses a limit on address space that is too low for qemu-user.
+
+    qemu-user inherits devprof's limit, and its failure to start would look like the program's crash.
+    """
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     least = _EMULATOR_BYTES
     if isa.pointer_bytes == 4:

@@ -27,7 +27,10 @@ from devprof.target.arch import ARCHES, Isa, host_arch
 
 
 def _agent_for(target: Target, isa: Isa) -> bytes:
-    """Under qemu-user the agent is this machine's, whatever the target's toolchain builds for."""
+    """Builds the agent, and returns its bytes.
+
+    Under qemu-user the agent is this machine's, whatever the target's toolchain builds for.
+    """
     settings = ToolchainSettings() if target.capabilities.emulation == "user" else target.toolchain
     return firmware.agent(find_toolchain(settings, isa)).read_bytes()
 
@@ -59,7 +62,7 @@ class Session:
         self._lock_path = posixpath.join(lock_folder or first_root, "devprof.lock")
 
     def _start_known_agent(self, work_root: str | None, stack: contextlib.ExitStack) -> str | None:
-        """As `_start_agent`, if the board is as it was at the last visit."""
+        """Starts the agent from the cached identity, and returns the board's first root. None if that does not work."""
         if not self.shell.starts_commands_slowly or not isinstance(self.shell, CommandShell):
             return None
         found = IdentityCache(self.target.url, work_root).start_agent(
@@ -74,7 +77,7 @@ class Session:
         return posixpath.dirname(self.folder)
 
     def _start_agent(self, work_root: str | None, stack: contextlib.ExitStack) -> str:
-        """Returns the first of the board's roots."""
+        """Identifies the board and starts the agent on it. Returns the first of the board's roots."""
         identity = bootstrap.identify(self.shell, work_root)
         self.abi = identity.abi
         self.isa = self._check_abi()
@@ -100,6 +103,7 @@ class Session:
         return True
 
     def _connect(self, booting: Deadline) -> Shell:
+        """Logs in, and tries again for as long as the board may be `booting`."""
         while True:
             self.task.stage("connect", "connecting")
             try:
@@ -110,6 +114,7 @@ class Session:
                 pause(2)
 
     def _check_abi(self) -> Isa:
+        """Returns the agent's instruction set. Raises InputError if the board's is unsupported, or not the target's."""
         wanted = ARCHES[self.target.arch].isa if self.target.arch else None
         if self.target.capabilities.emulation == "user":
             return host_arch().isa
@@ -146,7 +151,7 @@ class Session:
             self._locked = True
 
     def console(self) -> str:
-        """What the kernel has printed, where there is a console to see it on."""
+        """Returns what the kernel has printed, where there is a console to see it on."""
         text = self._provider.console_log() or decode_output(self.agent.link.console)
         return text.replace("\r", "")
 
@@ -175,7 +180,10 @@ class Session:
 def open_session(
     target: Target, task: Task, *, power_cycle: bool = False, preload: Sequence[str] = ()
 ) -> Iterator[Session]:
-    """Leaving the block ends all that devprof started on the board, and frees its lock."""
+    """Yields a session with the target's board.
+
+    Leaving the block ends all that devprof started there, and frees its lock.
+    """
     with contextlib.ExitStack() as shield, contextlib.ExitStack() as stack:
         try:
             yield Session(target, task, stack, power_cycle=power_cycle, preload=preload)
@@ -184,7 +192,7 @@ def open_session(
 
 
 def forget_host_key(port: int) -> None:
-    """A virtual board's port may have been another board's before."""
+    """Forgets the host key of a virtual board's port, which may have been another board's before."""
     from devprof.board.transport.ssh import host_keys
 
     host_keys.replace_key(f"[127.0.0.1]:{port}", None)

@@ -67,7 +67,7 @@ class Staged:
 
 
 def _without_hooks(staged: Staged, own_heap: elf.OwnHeap) -> Staged:
-    """For a program that is then traced from outside."""
+    """Notes why a program with a heap of its own gets no hooks. It is then traced from outside."""
     if own_heap == "go":
         return replace(staged, unhooked="the program is written in Go, whose heap does not come from malloc")
     if own_heap == "allocator":
@@ -82,7 +82,7 @@ def _without_hooks(staged: Staged, own_heap: elf.OwnHeap) -> Staged:
 
 
 def _needs_of(program: Program) -> elf.Needs:
-    """With those of the libraries that it opens, whose own may lie beside them."""
+    """Returns a program's needs, with those of the libraries that it opens, whose own may lie beside them."""
     needs = elf.needs_of(program.stripped or program.executable)
     for path in program.libraries.values():
         needs = needs.with_libraries(elf.needed_by_library(path))
@@ -90,7 +90,10 @@ def _needs_of(program: Program) -> elf.Needs:
 
 
 def _free_name(name: str, path: Path, taken: Mapping[str, Path]) -> str:
-    """Two files of one name go into numbered folders, so that each keeps its name."""
+    """Returns a name in run/ that no other file has.
+
+    Two files of one name go into numbered folders, so that each keeps its name.
+    """
     option, number = name, 1
     while taken.get(f"run/{option}", path) != path:
         number += 1
@@ -112,13 +115,14 @@ class Stager:
         self._user_libraries = UserLibraries(self._user_files, toolchain.isa)
 
     def unmet_needs(self, needs: elf.Needs) -> dict[str, str]:
-        """Why a program cannot start on the board as it is, for each library that stands in the way."""
+        """Returns why a program cannot start on the board as it is, for each library that stands in the way."""
         if self._runs_on_host:
             return {}  # here the loader is the better judge; it knows every search path
         sent = self._user_libraries.found
         return {name: why for name, why in self._libraries.unmet_needs(needs).items() if name not in sent}
 
     def stage(self, program: Program | InstalledProgram) -> Staged:
+        """Decides which files a program needs on the board, and the command that starts it there."""
         if isinstance(program, InstalledProgram):
             staged, needs = self._find_installed(program)
         elif not elf.is_elf(program.executable):
@@ -134,7 +138,7 @@ class Stager:
             raise InputError(f"qemu-user {why}.", "Give the ELF file instead, or use a virtual board.")
 
     def _place(self, program: Program, needs: elf.Needs | None) -> Staged:
-        """A script has no `needs`."""
+        """Gives the program and its own files their places in the work folder. A script has no `needs`."""
         name, page = program.executable.name, self._board.page_bytes
         if needs and not self._is_emulated and 0 < needs.alignment < page:
             raise InputError(
@@ -184,7 +188,7 @@ class Stager:
         return staged
 
     def _search_path(self, *folders: str) -> str:
-        """Of folders in the work folder."""
+        """Returns a search path for the loader, made of folders in the work folder."""
         work = self._session.folder
         if re.search("[:;]", work):
             work = ".."  # a search path has no way to quote these; the program starts in run/
@@ -209,7 +213,7 @@ class Stager:
         )
 
     def _find_installed(self, program: InstalledProgram) -> tuple[Staged, elf.Needs | None]:
-        """A script has no needs of its own."""
+        """Stages a program that is on the board already, and returns its needs too. A script has none."""
         self._refuse_under_emulation("has no board on which a program could be installed")
         path, needs = probe.installed_program(self._session, program.path)
         length, digest = self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
@@ -229,7 +233,7 @@ class Stager:
         return copy
 
     def _glibc_version(self, staged: Staged, needs: elf.Needs | None) -> str | None:
-        """Of the C library that the program will run with."""
+        """Returns the newest symbol version of the glibc that the program will run with. None for musl."""
         uses_the_boards = "lib/libc.so.6" not in staged.files and not self._is_emulated
         if uses_the_boards and (version := self._libraries.newest("libc.so.6")):
             return version
@@ -242,6 +246,7 @@ class Stager:
             return elf.newest(elf.defined_versions(file, str(own)), "GLIBC")
 
     def _with_hooks(self, staged: Staged, needs: elf.Needs | None) -> Staged:
+        """Adds the hooks' library to preload, or the reason why there can be none."""
         if needs and needs.has_hooks:
             return staged
         if needs and not needs.loader:
@@ -261,7 +266,10 @@ class Stager:
         return replace(staged.with_files({"lib/devprof-hooks.so": library}), preload=f"{folder}/lib/devprof-hooks.so")
 
     def _name_on_board(self, word: str) -> str | None:
-        """For an argument that is a file on the host, where its copy goes. A path that the board has stays its own."""
+        """Returns the name on the board for an argument that is a file on the host.
+
+        A path that the board has stays its own.
+        """
         if word not in self._data.argument_files or (word.startswith("/") and self._session.agent.select(word)):
             return None
         name = os.path.normpath(word)

@@ -20,12 +20,18 @@ def _is_library_for(isa: Isa, name: str, path: Path) -> bool:
 
 
 def _can_be_searched(folder: str, files: Mapping[str, Path]) -> bool:
-    """A C library works only with its own loader, so a folder that holds one would break the program."""
+    """Whether the loader may look in a folder.
+
+    A C library works only with its own loader, so a folder that holds one would break the program.
+    """
     return folder == "run" or (f"{folder}/libc.so.6" not in files and not re.search("[:;$]", folder))
 
 
 class UserLibraries:
-    """`files` are by their path in the work folder. Of two libraries of one name, that nearer the top is found."""
+    """The shared libraries among the user's files.
+
+    `files` are by their path in the work folder. Of two libraries of one name, that nearer the top is found.
+    """
 
     def __init__(self, files: Mapping[str, Path], isa: Isa) -> None:
         places = [place for place, path in files.items() if _is_library_for(isa, posixpath.basename(place), path)]
@@ -41,7 +47,7 @@ class UserLibraries:
         self._host_folders = tuple(dict.fromkeys(str(files[place].parent) for place in places))
 
     def added_to(self, needs: elf.Needs) -> elf.Needs:
-        """With what those that the program is linked to need in turn, and with their folders on the host."""
+        """Adds to a program's needs those of the user's libraries that it links, and their folders on the host."""
         waiting = [name for name in needs.libraries if name in self.found]
         for name in waiting:
             needed = elf.needed_by_library(self.found[name])

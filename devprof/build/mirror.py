@@ -36,7 +36,7 @@ def _holds(path: Path, source: Path | bytes) -> bool:
 
 
 def _write(path: Path, source: Path | bytes) -> None:
-    """A copy that a kill cuts short is made again, since the manifest is written last."""
+    """Writes one file of the copy. A copy that a kill cuts short is made again, since the manifest is written last."""
     if isinstance(source, bytes):
         write_atomically(path, source)
         return
@@ -74,7 +74,7 @@ def _read_manifest(path: Path) -> dict[str, str]:
 
 
 def duplicate(copy: Path, destination: Path) -> None:
-    """With its objects and their times, and what is known of its sources."""
+    """Copies a private copy with its objects, their times and its manifest."""
     shutil.copytree(copy, destination)
     shutil.copyfile(copy.with_name(_MANIFEST), destination.with_name(_MANIFEST))
 

@@ -113,7 +113,10 @@ class _Builder:
         return msgspec.structs.replace(build, compiled_files=self.compiled)
 
     def _static_link(self, compiler: str, first: str, *, asked_for: bool) -> str:
-        """What the wrapper does with a link that is static by the project's own choice. That needs other hooks."""
+        """Returns what the wrapper does with a link that is static by the project's own choice.
+
+        That needs other hooks.
+        """
         if not asked_for:
             return f"echo '{_WANTS_STATIC}'; exit 1"
         link = [word for word in firmware.link_arguments(self.toolchain, static=True) if word != "-static"]
@@ -199,7 +202,7 @@ class _Builder:
 
 
 def _quote(complaint: str, root: Path) -> str:
-    """The user's own line. The compiler quotes the private copy, whose lines the hooks have moved."""
+    """Returns the user's own line that an error names. The compiler quotes the private copy, whose lines have moved."""
     if (place := re.match(r"(.+?):(\d+):", complaint)) and (root / place[1]).is_file():
         number = int(place[2])
         for line in decode_output((root / place[1]).read_bytes()).split("\n")[number - 1 : number]:
@@ -208,7 +211,7 @@ def _quote(complaint: str, root: Path) -> str:
 
 
 def first_error(log: str, root: Path) -> str:
-    """The first complaint of the compiler or linker, with the line of the project at `root` that it names."""
+    """Returns the first error of the compiler or linker, with the line of the project at `root` that it names."""
     lines = strip_escapes(log).splitlines()
     for pattern in (
         r"(?<!collect2): (fatal )?error\b|undefined reference|multiple definition|ld: cannot|Error: ",
@@ -223,6 +226,7 @@ def first_error(log: str, root: Path) -> str:
 def build_project(
     project: MakeProject, variant: Variant, toolchain: Toolchain, task: Task, *, static: bool = False
 ) -> Built:
+    """Builds a project in its private copy, or returns the last build if nothing has changed."""
     builder = _Builder(project, variant, toolchain, static, task)
     with locked(builder.folder / "lock", 2 * _BUILD_SECONDS):
         return builder.build()

@@ -17,7 +17,7 @@ from devprof.target.arch import Isa, host_arch
 
 
 class Toolchain(NamedTuple):
-    """`cc` and `cxx` are whole commands. The user's `flags` go last on each command line."""
+    """A target's compilers. `cc` and `cxx` are whole commands. The user's `flags` go last on each command line."""
 
     isa: Isa
     cc: tuple[str, ...]
@@ -33,7 +33,7 @@ class Toolchain(NamedTuple):
 
     @property
     def sysroot(self) -> Path | None:
-        """The one that the target's file or its SDK gives."""
+        """The sysroot that the target's file or its SDK gives."""
         given = [word.removeprefix("--sysroot=") for word in self.cc if word.startswith("--sysroot=")]
         return Path(given[-1]) if given else None
 
@@ -49,7 +49,7 @@ class Toolchain(NamedTuple):
         return done.stdout
 
     def tool(self, name: str) -> str:
-        """One of the binutils that belong to the compiler."""
+        """Returns the path of one of the binutils that belong to the compiler."""
         return _binutil(self, name)
 
     def library(self, name: str) -> Path | None:
@@ -133,7 +133,7 @@ def _named_compilers(settings: ToolchainSettings, usual_prefix: str) -> _Compile
 
 
 def _whole_command(words: list[str], settings: ToolchainSettings, package: str, path: str) -> tuple[str, ...]:
-    """With the compiler's full path, and the sysroot."""
+    """Returns a compiler's command with its full path and the sysroot."""
     try:
         command = (find_tool(words[0], package, path), *words[1:])
     except BuildError as error:

@@ -60,7 +60,7 @@ def parse_addr2line(output: str) -> InlineChains:
 
 
 def _run(find_tool: ToolFinder, name: str, *arguments: str | Path, folder: Path | None = None) -> str:
-    """Names are not worth a failed measurement, so a tool that is missing or fails gives none."""
+    """Returns a tool's output, or nothing if it is missing or fails: names are not worth a failed measurement."""
     # LLVM's addr2line would ask these servers for debug files.
     environment = os.environ | {"DEBUGINFOD_URLS": "", "LC_ALL": "C"}
     try:
@@ -70,7 +70,10 @@ def _run(find_tool: ToolFinder, name: str, *arguments: str | Path, folder: Path 
 
 
 def source_lines(find_tool: ToolFinder, path: Path, addresses: Collection[int]) -> InlineChains:
-    """One call of addr2line for all that have not been asked before. Reading debug information is slow."""
+    """Returns the source lines of addresses in a file.
+
+    Reading debug information is slow, so one call of addr2line serves all that are not cached.
+    """
     cache = cache_dir() / "source-lines" / cache_key(path, file_version(path))
     known: InlineChains = {}
     with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -88,7 +91,7 @@ def source_lines(find_tool: ToolFinder, path: Path, addresses: Collection[int]) 
 
 
 def demangle(find_tool: ToolFinder, symbols: Collection[str]) -> dict[str, str]:
-    """Each symbol's readable name, without parameters. addr2line keeps those, and cannot name data."""
+    """Returns each symbol's readable name, without parameters. addr2line keeps those, and cannot name data."""
     readable = {symbol: symbol for symbol in symbols}
     mangled = sorted(filter(_MANGLED.fullmatch, readable))
     for start in range(0, len(mangled), _NAMES_AT_ONCE):

@@ -46,12 +46,15 @@ _DECODERS = {"EM_X86_64": _x86, "EM_AARCH64": _aarch64, "EM_ARM": _arm}
 
 
 def end_of_call(machine: str, return_address: int) -> int:
-    """On ARM the low bit of a return address marks Thumb code."""
+    """Returns the address at which a call ends. On ARM the low bit of a return address marks Thumb code."""
     return return_address & ~1 if machine == "EM_ARM" else return_address
 
 
 def called_address(machine: str, code: bytes, return_address: int) -> int | None:
-    """`code` is the `CALL_BYTES` before the end of the call. None for a call through a pointer."""
+    """Returns the address that a direct call goes to, or None for a call through a pointer.
+
+    `code` is the `CALL_BYTES` before the end of the call.
+    """
     if machine not in _DECODERS or len(code) != CALL_BYTES:
         return None
     return _DECODERS[machine](code, return_address)

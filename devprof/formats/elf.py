@@ -48,7 +48,7 @@ class Needs(NamedTuple):
 
 @contextlib.contextmanager
 def opened(stream: IO[bytes], name: str) -> Iterator[Any]:
-    """An ELFFile. pyelftools raises many kinds of error on a damaged file; here they become one."""
+    """Yields an ELFFile. pyelftools raises many kinds of error on a damaged file; here they become one."""
     from elftools.common.exceptions import DWARFError, ELFError
     from elftools.construct import ConstructError
     from elftools.elf.elffile import ELFFile
@@ -69,7 +69,7 @@ def opened(stream: IO[bytes], name: str) -> Iterator[Any]:
 
 
 def _headers(elf: Any, layout: Any, table: str, count: int) -> list[Any]:
-    """Headers alone: pyelftools' own iterators also read hash tables, which is slow over a serial line."""
+    """Reads a table of headers. pyelftools' own iterators also read hash tables, which is slow over a serial line."""
     elf.stream.seek(elf[f"e_{table}off"])
     size = elf[f"e_{table}entsize"]
     data = elf.stream.read(size * min(count, 4096))
@@ -125,7 +125,10 @@ def _own_heap(elf: Any, sections: dict[str, Any], libraries: Iterable[str], *, b
 
 
 def read_needs(stream: IO[bytes], name: str, *, by_symbols: bool = False) -> Needs:
-    """`by_symbols` reads the names of all symbols too, which is slow over a serial line."""
+    """Reads what a program needs in order to run.
+
+    `by_symbols` reads the names of all symbols too, which is slow over a serial line.
+    """
     abi = abi_of(stream.read(40))
     if abi is None:
         raise InputError(f"{name} is not an ELF program.", "Give the linked program.")
@@ -177,7 +180,7 @@ def defined_versions(stream: IO[bytes], name: str) -> frozenset[str]:
 
 
 def version_key(version: str) -> tuple[int, ...]:
-    """Orders GLIBC_2.4 before GLIBC_2.34."""
+    """Returns a key that orders GLIBC_2.4 before GLIBC_2.34."""
     match = re.search(r"_(\d+(?:\.\d+)*)$", version)
     return tuple(map(int, match[1].split("."))) if match else ()
 

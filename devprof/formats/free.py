@@ -65,7 +65,7 @@ class UsageLayout(enum.Enum):
 
 
 class SwapUse(NamedTuple):
-    """Swap in use, in its table's own unit, and the step that it is rounded to."""
+    """The swap in use, in its table's own unit, and the step that it is rounded to."""
 
     used: float
     step: float
@@ -285,7 +285,7 @@ class _FreeTable:
             self._rows.append(row)
 
     def _starts_with_low_and_high(self) -> bool:
-        """In any language, those two rows add up to the memory."""
+        """Whether the first rows are those of low and high memory. In any language, they add up to the total."""
         if len(self._rows) < 3:
             return False
         low, high, *_ = self._rows
@@ -324,7 +324,7 @@ class _UsageScanner:
         return None
 
     def finish_table(self) -> Usage | None:
-        """A table of `free`, too, ends only where the next one starts, or with the log."""
+        """Returns the open table of `free`, which ends only where the next one starts, or with the log."""
         if self._table is None:
             return None
         return self._table.usage()
@@ -338,7 +338,7 @@ class _UsageScanner:
         return None
 
     def finish_meminfo(self) -> Usage | None:
-        """A copy of /proc/meminfo ends only where the next one starts, or with the log."""
+        """Returns the open copy of /proc/meminfo, which ends only where the next one starts, or with the log."""
         if self._meminfo is None:
             return None
         return self._meminfo.usage()
@@ -366,7 +366,7 @@ class _UsageScanner:
         return _MemoryRow(number, row[1], heading, self._flags).usage()
 
     def _row_in_another_language(self, number: int, line: str, heading: str) -> Usage | None:
-        """A row of any label counts if it stands under a heading of words, and adds up."""
+        """Reads a memory row of any label, if it stands under a heading of words and adds up."""
         row = _ANY_ROW.search(line)
         if row is None or len(heading.split()) < 5 or re.search(r"\s\d+\s", heading):
             return None
@@ -377,7 +377,7 @@ class _UsageScanner:
 
 
 def read_usages(lines: Iterable[str]) -> Iterator[Usage]:
-    """Memory in use by each table of a log. A damaged table is an `InputError`."""
+    """Yields the memory in use according to each table of a log. A damaged table is an `InputError`."""
     scanner = _UsageScanner()
     count = 0
     for number, raw in enumerate(lines, 1):

@@ -6,7 +6,7 @@ FIELD = re.compile(r"\b([A-Z][A-Za-z0-9_()]*):\s+(\d{1,15}) kB")
 
 
 def parse_meminfo(text: str) -> dict[str, int]:
-    """Each field, in bytes."""
+    """Returns each field, in bytes."""
     return {name: int(value) * 1024 for name, value in FIELD.findall(text)}
 
 

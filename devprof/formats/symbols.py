@@ -39,9 +39,10 @@ class Segment(NamedTuple):
 
 @dataclass
 class SymbolTable:
-    """`functions` and `objects` are sorted by address. `code` and `hooks` are sections.
+    """The symbols, sections and segments of one ELF file.
 
-    Unless it `is_whole`, it has the exported symbols alone. A separate debug file has no instructions.
+    `functions` and `objects` are sorted by address. `code` and `hooks` are sections. Unless it `is_whole`, it has the
+    exported symbols alone. A separate debug file has no instructions.
     """
 
     machine: str = ""
@@ -74,7 +75,10 @@ class SymbolTable:
 
 
 def _entries(file: Any, header: Any) -> Iterator[tuple[int, int, int, int]]:
-    """The name's offset, the type, the address and the size of each. pyelftools takes some 40 µs for each entry."""
+    """Yields the name's offset, the type, the address and the size of each symbol.
+
+    pyelftools takes some 40 µs for each.
+    """
     file.stream.seek(header["sh_offset"])
     data = file.stream.read(header["sh_size"] // (header["sh_entsize"] or 1) * header["sh_entsize"])
     if file.elfclass == 64:
@@ -103,7 +107,7 @@ def _add_symbols(table: SymbolTable, file: Any, header: Any) -> None:
 
 
 def file_version(path: Path) -> tuple[int, ...]:
-    """Changes whenever the file does."""
+    """Returns a value that changes whenever the file does."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns, status.st_ino
 
@@ -133,7 +137,7 @@ def _read_table(path: Path, version: object) -> SymbolTable:
 
 
 def symbols_of(path: Path) -> SymbolTable:
-    """Empty for a file that cannot be read."""
+    """Returns a file's symbol table, which is empty if the file cannot be read."""
     try:
         return _read_table(path, file_version(path))
     except (OSError, ValueError):

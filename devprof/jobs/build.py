@@ -24,7 +24,10 @@ def _copied(program: Program, folder: Path) -> Build:
 
 
 def _copied_archive(program: Program, folder: Path) -> Build:
-    """With its debug information, by which the application's report names lines. The application is stripped later."""
+    """Copies a static library with its debug information, by which the application's report names lines.
+
+    The application is stripped later.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     return replace(program.build, stripped_elf=None, elf=str(shutil.copy(program.executable, folder)))
 

@@ -67,7 +67,10 @@ class _Checker:
         return JobContext(request, network, [Case("none")], self._session, self._toolchain, staged, metadata, scratch)
 
     def _footprint(self, scratch: Path, *, openmp: bool) -> Footprint | None:
-        """Of the run with the median RSS. None if the program cannot be measured."""
+        """Measures an empty program, and returns the footprint of the run with the median RSS.
+
+        None if it cannot be measured.
+        """
         context = self._context(scratch, openmp=openmp)
         (sent,) = send(context, context.cases)
         footprints = []
@@ -129,6 +132,7 @@ def _check(session: Session, libraries: probe.Libraries, board: Board) -> list[F
 
 
 def check_target(target: Target, progress: Progress) -> Result:
+    """Examines the target's board, and saves its baseline."""
     task, result = Task(target.name, progress), Result(target=target.name)
     try:
         with open_session(target, task) as session:

@@ -29,7 +29,7 @@ def clean_target(target: Target, progress: Progress) -> Result:
 
 
 def clean_host() -> Result:
-    """Run folders, targets and host keys are not caches, and stay."""
+    """Empties this machine's caches. Run folders, targets and host keys are not caches, and stay."""
     remove_abandoned_folders()
     freed = 0
     for path in cache_dir().rglob("*"):

@@ -83,6 +83,7 @@ def check_cpu(machine: Machine, board: Board) -> None:
 
 
 def _with_prediction(metadata: JobMetadata, network: Network, machine: Machine | None, task: Task) -> JobMetadata:
+    """Adds the network's estimate for the machine, or a finding that says why there is none."""
     if network.estimator is None or machine is None:
         return metadata
     task.stage("estimate", "estimating")
@@ -107,7 +108,7 @@ def _compiled_files(program: Program | InstalledProgram) -> int:
 
 
 def _build_early(network: Network, target: Target, machine: Machine | None, task: Task) -> int:
-    """A board that others wait for is not held through the build. Returns the number of files compiled."""
+    """Builds before connecting, so that a board is not held through the build. Returns the number of files compiled."""
     if machine is None or target.arch is None:
         return 0
     find_toolchain(target.toolchain, machine.arch.isa)
@@ -120,7 +121,10 @@ def _build_early(network: Network, target: Target, machine: Machine | None, task
 def prepare_and_stage(
     network: Network, machine: Machine, stager: Stager, session: Session, compiled: int = 0
 ) -> Staged:
-    """A program that the board's libraries will not do for is linked again, statically, if the target allows."""
+    """Builds the program and stages it.
+
+    A program that the board's libraries will not do for is linked again, statically, if the target allows.
+    """
     if not network.preparer.compiles:
         return stager.stage(network.preparer.prepare(machine, session.task))
     session.task.current = "build"
@@ -140,7 +144,7 @@ def prepare_and_stage(
 
 
 def _with_dump_folder(staged: Staged, prediction: Prediction | None, scratch: Path) -> Staged:
-    """A program does not make the folder into which it dumps its layers."""
+    """Adds the folder into which the program dumps its layers, since it does not make that itself."""
     if prediction is None or prediction.dumps is None:
         return staged
     (scratch / "empty").touch()
@@ -149,7 +153,10 @@ def _with_dump_folder(staged: Staged, prediction: Prediction | None, scratch: Pa
 
 @contextlib.contextmanager
 def _scratch_folder(folder: Path) -> Iterator[Path]:
-    """In the job's own folder: the temporary one may be RAM, and what a kill leaves here goes at the next resume."""
+    """Yields a scratch folder that ends with the block.
+
+    It lies in the job's own folder: the temporary one may be RAM, and what a kill leaves here goes at the next resume.
+    """
     scratch = folder / ".scratch"
     scratch.mkdir(parents=True, exist_ok=True)
     try:
@@ -166,6 +173,7 @@ def with_staged(metadata: JobMetadata, staged: Staged) -> JobMetadata:
 
 
 def first_facts(request: Request, target: Target) -> JobMetadata:
+    """Returns the metadata that the request and the target give before anything is opened."""
     profile = supply_of_profile(target)
     return JobMetadata(
         target=target.name,
@@ -188,7 +196,10 @@ def run_job(
     folder: Path,
     procedure: Procedure | None = None,
 ) -> Result:
-    """What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised."""
+    """Runs one job on a target, and returns its result.
+
+    What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised.
+    """
     metadata, session = first_facts(request, target), None
     if request.kind == "process":
         from devprof.jobs.attach import run_attachment

@@ -31,7 +31,7 @@ def _known_cores(target: Target, baseline: Baseline | None) -> int | None:
 
 
 def expected_machine(target: Target, threads: int | None) -> Machine | None:
-    """From the target's file and its last check, without asking the board. None if those name no architecture."""
+    """Returns the machine that the target's file and its last check describe. None if they name no architecture."""
     baseline = saved_baseline(target)
     arch, cores = _known_arch(target, baseline), _known_cores(target, baseline)
     if arch is None:
@@ -40,7 +40,7 @@ def expected_machine(target: Target, threads: int | None) -> Machine | None:
 
 
 def require_machine(target: Target, threads: int | None) -> Machine:
-    """For a command that does not connect."""
+    """Returns the expected machine for a command that does not connect, or raises InputError."""
     if machine := expected_machine(target, threads):
         return machine
     raise InputError(
@@ -50,6 +50,7 @@ def require_machine(target: Target, threads: int | None) -> Machine:
 
 
 def examined_machine(target: Target, isa: Isa, board: Board, threads: int | None) -> Machine:
+    """Returns the machine that a board has turned out to be."""
     arch = ARCHES[target.arch] if target.arch else best_arch(isa, board.cpu_features)
     if threads is None and board.emulation == "user":
         threads = target.cores  # the board's cores are this machine's

@@ -34,7 +34,10 @@ def url_host(host: str) -> str:
 
 
 def parse_address(url: str) -> Address:
-    """Raises InputError for a URL that is unknown, incomplete or unsafe, or that holds a password."""
+    """Splits a target's URL.
+
+    Raises InputError for one that is unknown, incomplete or unsafe, or that holds a password.
+    """
     shown = without_password(url)
     if shown != url:
         raise InputError(

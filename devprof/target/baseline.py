@@ -26,7 +26,7 @@ class Footprint(Value, frozen=True, kw_only=True):
 class Baseline(Value, frozen=True, kw_only=True):
     """An empty program without OpenMP and with two threads, and what the board had when it was checked.
 
-    `gives` are the parts of the memory that a job could count on, and `limit` their name. Older checks lack them.
+    `gives` are the parts of the memory that a job could count on, and `limit` is their name. A check may lack both.
     """
 
     arch: str

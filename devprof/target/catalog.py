@@ -90,7 +90,7 @@ def _check_values(file: Target) -> None:
 
 
 def _read_own(path: Path) -> dict[str, Any]:
-    """One file's table, checked, with absolute paths."""
+    """Returns one file's table, checked, with absolute paths."""
     table = strict.read_toml(path, "target file")
     if "password" in table:
         raise InputError(f"{path}: a target file must not hold a password.", "Name a variable with password_env.")
@@ -121,7 +121,7 @@ def _inherited(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """A file's table with all that it extends merged in. `children` are the files that led to it."""
+    """Returns a file's table with all that it extends merged in. `children` are the files that led to it."""
     if path.resolve() in children or len(children) > _MOST_ANCESTORS:
         raise InputError(f"{path} extends itself, directly or through others.", "Correct its `extends` key.")
     table = _read_own(path)
@@ -166,7 +166,7 @@ def load_target(spec: str | Path | Target, folder: Path = Path()) -> Target:
 
 
 def default_target() -> Target:
-    """This machine, with the best build that its CPU supports."""
+    """Returns the target for this machine, with the best build that its CPU supports."""
     arch = host_arch()
     if arch.name.startswith("x86"):
         return load_target(arch.name)
@@ -174,7 +174,7 @@ def default_target() -> Target:
 
 
 def list_targets() -> dict[str, Target | InputError]:
-    """Every named target, or what is wrong with its file."""
+    """Returns every named target, or what is wrong with its file."""
     found: dict[str, Target | InputError] = {}
     for name in sorted(_named()):
         try:

@@ -95,7 +95,7 @@ class Target(_Section, frozen=True, kw_only=True):
 
     @property
     def origin(self) -> str:
-        """How to name it on a command line."""
+        """The file, URL or name by which a command line can refer to the target."""
         return self.file or self.url or self.name
 
     @property
@@ -118,7 +118,7 @@ class Target(_Section, frozen=True, kw_only=True):
 
     @property
     def swap_bytes(self) -> int:
-        """A virtual board's swap."""
+        """The swap of a virtual board, in bytes."""
         return parse_size(self.swap or 0)
 
     @property

@@ -30,7 +30,7 @@ class Identity(NamedTuple):
 
 
 def _identity_script(work_root: str | None) -> str:
-    """Prints the ELF header of /bin/sh in octal, then lines that start with `uid`, `root` and `agent`."""
+    """Returns a script that prints the ELF header of /bin/sh in octal, then `uid`, `root` and `agent` lines."""
     script = (
         "dd if=/bin/sh bs=40 count=1 2>&-|(od -v -b||hexdump -v -b);"
         'while read k u x&&[ $k != Uid: ];do :;done</proc/self/status;echo "uid $u";'
@@ -52,7 +52,10 @@ def _dumped_bytes(output: str) -> bytes:
 
 
 def identify(shell: Shell, work_root: str | None) -> Identity:
-    """The ABI is that of /bin/sh: `uname` describes the kernel, which may be 64-bit under a 32-bit system."""
+    """Asks a board's shell for its ABI, the login's user id, the writable folders and the agents in them.
+
+    The ABI is that of /bin/sh: `uname` describes the kernel, which may be 64-bit under a 32-bit system.
+    """
     output = shell.query(_identity_script(work_root))
     abi = abi_of(_dumped_bytes(output))
     uid = re.search(r"^uid (\d+)", output, re.MULTILINE)
@@ -68,6 +71,7 @@ def identify(shell: Shell, work_root: str | None) -> Identity:
 
 
 def _choose_folder(shell: Shell, identity: Identity) -> str:
+    """Makes the work folder in the first root from which a program can be run, and returns its path."""
     for root in identity.roots:
         folder = f"{root.rstrip('/')}/devprof-{identity.uid}"
         output = shell.query(
@@ -83,7 +87,10 @@ def _choose_folder(shell: Shell, identity: Identity) -> str:
 
 
 def refuse_old_arm(shell: Shell) -> None:
-    """For when the agent has failed, and no sooner: a toolchain of the user's own may build one that runs."""
+    """Raises InputError if the board's CPU is older than ARMv7.
+
+    Call it only once the agent has failed: a toolchain of the user's own may build one that runs.
+    """
     # Not "CPU architecture" in cpuinfo, which is 7 on the ARMv6 of a Raspberry Pi Zero.
     cpu = shell.query('uname -m;while read -r l&&[ "$l" ];do echo "$l";done</proc/cpuinfo')
     if old := re.search(r"^armv([3-6])\w*$|\(v([3-6])[lb]\)$", cpu, re.MULTILINE):
@@ -94,7 +101,10 @@ def refuse_old_arm(shell: Shell) -> None:
 
 
 def _install(shell: Shell, program: bytes, folder: str, name: str) -> str:
-    """The agent gets its name only once it has run, so that no later session finds half of one. Returns its path."""
+    """Sends the agent, and returns its path.
+
+    It gets its name only once it has run, so that no later session finds half of one.
+    """
     path, draft = f"{folder}/{name}", f"{folder}/new-{secrets.token_hex(4)}"
     shell.put(draft, program)
     names = f"d={quote_for_script(draft)};p={quote_for_script(path)};"
@@ -111,7 +121,7 @@ def agent_name(program: bytes) -> str:
 
 
 def start_agent(shell: Shell, identity: Identity, program: bytes, task: Task) -> tuple[Agent, str, int]:
-    """Returns the agent, the work folder, and the size of the agent if it had to be sent."""
+    """Starts the agent, after sending it if need be. Returns it, the work folder, and the bytes that were sent."""
     digest, name = hashlib.sha256(program).digest(), agent_name(program)
     path = next((path for path in identity.agents if path.endswith("/" + name)), None)
     sent = 0

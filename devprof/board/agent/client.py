@@ -26,7 +26,7 @@ _MOST_COMMAND_BYTES = 32_000
 # The slowest that a board is expected to hash or unpack.
 _BYTES_A_SECOND = 200_000
 # A run of a value that a frame leaves unescaped. Masking shorter ones, such as a count of threads, would shred the log.
-_VALUE_PIECE = re.compile(r"[^=#\x00-\x1f\x7f]{4,}")
+_VALUE_PART = re.compile(r"[^=#\x00-\x1f\x7f]{4,}")
 
 
 class Op(enum.IntEnum):
@@ -98,7 +98,7 @@ def _packed(value: int | str | bytes) -> bytes:
 
 
 def pack(*values: int | str | bytes) -> bytes:
-    """A payload: numbers in 32 bits, strings ended by a NUL, and bytes as they are."""
+    """Builds a payload: numbers in 32 bits, strings ended by a NUL, and bytes as they are."""
     return b"".join(map(_packed, values))
 
 
@@ -109,7 +109,7 @@ def unpack(layout: str, data: bytes) -> tuple[Any, ...]:
 
 
 def checked(reply: Reply, doing: str) -> bytes:
-    """The reply's data, or an error that says that the board cannot do `doing`."""
+    """Returns the reply's data, or raises an error that says that the board cannot do `doing`."""
     if reply.errno in (errno.ENOSPC, errno.EDQUOT):
         raise DiskFull(
             f"The board's disk is full: cannot {doing}.",
@@ -136,10 +136,10 @@ def _is_full(listing: bytes, room: int) -> bool:
 
 
 def _conceal_values(variables: Mapping[str, str]) -> None:
-    """Requests are logged without their contents, but a board may print or echo a value on its console."""
+    """Keeps the values of variables out of the debug log, since a board may print or echo one on its console."""
     for value in variables.values():
-        for piece in _VALUE_PIECE.findall(value):
-            conceal(piece)
+        for part in _VALUE_PART.findall(value):
+            conceal(part)
 
 
 class Agent:
@@ -160,7 +160,7 @@ class Agent:
         return self.link.call(AgentRequest(operation, pack(*values), reply_bytes, work_bytes / _BYTES_A_SECOND))
 
     def close(self) -> None:
-        """Also ends all that the agent started, and frees the board's lock."""
+        """Ends the agent and all that it started, which frees the board's lock."""
         self.link.stop()
         with contextlib.closing(self.link.channel), contextlib.suppress(DevprofError):
             self.kill_all()
@@ -187,7 +187,10 @@ class Agent:
         return unpack("<I", checked(reply, f"create {path}"))[0], reply.data[4:]
 
     def heads(self, paths: Sequence[str], wanted: int) -> list[tuple[int, bytes] | None]:
-        """As `select` of each, in one round trip. Which of them is selected afterwards is not known."""
+        """Returns the size and the first `wanted` bytes of each file, or None for one that cannot be opened.
+
+        It takes one round trip. Which of the files is selected afterwards is not known.
+        """
         replies = self.link.calls([AgentRequest(Op.SELECT, pack(path, 0, wanted), wanted + 16) for path in paths])
         return [None if reply.errno else (unpack("<I", reply.data)[0], reply.data[4:]) for reply in replies]
 
@@ -229,7 +232,7 @@ class Agent:
         return decode_output(self.read(path, limit) or b"")
 
     def texts(self, paths: Sequence[str], limit: int = 1 << 16) -> list[str]:
-        """As `text` of each; short files take one round trip together."""
+        """Returns the text of each file, which is empty if it cannot be opened. Short files share one round trip."""
         texts = []
         for path, found in zip(paths, self.heads(paths, min(limit, self.link.block_bytes, _SHORT_FILE)), strict=True):
             size, start = found or (0, b"")
@@ -237,13 +240,16 @@ class Agent:
         return texts
 
     def find(self, path: str, key: bytes) -> bytes | None:
-        """Up to 16 bytes that follow `key`, of at most 256, in a file. The board searches; None if it finds nothing."""
+        """Returns up to 16 bytes that follow `key` in a file, or None.
+
+        The board searches; `key` has at most 256 bytes.
+        """
         size, _ = self.select(path) or (0, b"")
         reply = self.call(Op.FIND, path, key, work_bytes=size)
         return None if reply.errno else reply.data
 
     def _entries_of_each(self, folders: Sequence[str]) -> list[dict[str, int]]:
-        """Those that fit in one reply take one round trip together."""
+        """Lists each folder. Those whose entries fit in one reply share one round trip."""
         room = min(self.link.block_bytes, _SHORT_FILE) - 64
         replies = self.link.calls([AgentRequest(Op.LIST, pack(folder, 0, room), room) for folder in folders])
         return [
@@ -252,7 +258,7 @@ class Agent:
         ]
 
     def entries(self, folder: str) -> dict[str, int]:
-        """Each entry's size, or FOLDER. Empty if there is no such folder."""
+        """Returns the size in bytes, or FOLDER, of each entry. A folder that does not exist has none."""
         entries: dict[str, int] = {}
         for _ in range(_MOST_ENTRIES):
             room, before = self.link.block_bytes - 64, len(entries)
@@ -263,7 +269,7 @@ class Agent:
         return entries
 
     def walk(self, folder: str, depth: int = 16) -> dict[str, int]:
-        """Everything below `folder`, by relative path, each folder after its contents."""
+        """Returns the size of everything below `folder`, by relative path, each folder after its contents."""
         found: dict[str, int] = {}
         level = [""]
         for _ in range(depth + 1):
@@ -280,7 +286,7 @@ class Agent:
         return found
 
     def remove(self, paths: Sequence[str]) -> None:
-        """Files, and folders that are empty by their turn."""
+        """Removes files, and folders that are empty by their turn."""
         replies = self.link.calls([AgentRequest(Op.REMOVE, pack(path)) for path in paths])
         for path, reply in zip(paths, replies, strict=True):
             if reply.errno:
@@ -307,7 +313,7 @@ class Agent:
         return decode_output(self.call(Op.LOG, size, reply_bytes=size).data)
 
     def try_lock(self, path: str, holder: str) -> str | None:
-        """None once the lock is ours; else who has it."""
+        """Tries to take a lock. Returns None once it is ours, and else who has it."""
         reply = self.call(Op.LOCK, path, holder, reply_bytes=200)
         if reply.errno == errno.EAGAIN:
             return decode_output(reply.data)
@@ -315,7 +321,7 @@ class Agent:
         return None
 
     def strays(self) -> tuple[int, int]:
-        """How many processes the programs have left behind, and their anonymous memory."""
+        """Returns how many processes the programs have left behind, and their anonymous memory in bytes."""
         count, anonymous = unpack("<QQ", self.call(Op.STRAYS).data)
         return count, anonymous
 
@@ -372,7 +378,7 @@ class RemoteFile(io.RawIOBase):
         return self._at
 
     def read(self, size: int | None = -1) -> bytes:
-        """At most 1 MiB at a time."""
+        """Reads up to `size` bytes, and at most 1 MiB at a time."""
         if size is None or not 0 <= size < _MOST_READ:
             size = _MOST_READ
         end = min(self._size, self._at + size)

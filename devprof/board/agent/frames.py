@@ -25,7 +25,7 @@ def encode(body: bytes) -> bytes:
 
 
 def _valid_body(part: bytes) -> bytes | None:
-    """The body of what stood between two '#'; None if it is no frame, or a damaged one."""
+    """Returns the body of what stood between two '#'; None if it is no frame, or a damaged one."""
     data = _ESCAPED.sub(lambda match: bytes([match[1][0] ^ 0x40]), part)
     body, checksum = data[:-4], data[-4:]
     if len(body) >= 3 and zlib.crc32(body) == int.from_bytes(checksum, "little"):
@@ -34,7 +34,7 @@ def _valid_body(part: bytes) -> bytes | None:
 
 
 class Decoder:
-    """Splits a stream into sound frames and whatever else was on the line."""
+    """Splits a stream into valid frames and whatever else was on the line."""
 
     def __init__(self) -> None:
         self._pending = b""
@@ -51,7 +51,7 @@ class Decoder:
         return frames, other + self._take_console_text()
 
     def _take_console_text(self) -> bytes:
-        """No frame holds a line end, so all up to the last one is console text."""
+        """Removes and returns the pending bytes up to the last line end, which no frame can hold."""
         end = self._pending.rfind(b"\n") + 1
         if len(self._pending) > _LARGEST:
             end = len(self._pending)
@@ -60,7 +60,10 @@ class Decoder:
 
 
 def console_lines(other: bytes) -> list[bytes]:
-    """The lines of plain text in what was no sound frame. The rest may be a damaged frame, with a user's data in it."""
+    """Returns the lines of plain text among the bytes that were no valid frame.
+
+    The rest may be a damaged frame, with a user's data in it.
+    """
     lines = []
     for line in other.split(b"\n")[:-1]:
         if stamp := _KERNEL_STAMP.search(line):

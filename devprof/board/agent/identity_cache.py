@@ -1,6 +1,6 @@
-"""Starts the agent at once on a board that was visited before.
+"""Starts the agent at once on a board that an earlier session has identified.
 
-Asking a slow board's shell what it is takes longer than all the agent's own answers. What the host remembers is only a
+Asking a slow board's shell what it is takes longer than all the agent's own answers. What the host has cached is only a
 guess: the board checks it, and a wrong one leads back to `bootstrap`.
 """
 
@@ -30,7 +30,7 @@ class CachedIdentity(NamedTuple):
 
 
 class IdentityCache:
-    """The host's memory of one address."""
+    """The cached identity of the board at one address."""
 
     def __init__(self, url: str | None, work_root: str | None) -> None:
         self._work_root = work_root
@@ -41,7 +41,7 @@ class IdentityCache:
             write_atomically(self._file, msgspec.json.encode(cached))
 
     def _condition(self, folder: str) -> str:
-        """That the folder is in the root where others look for the lock, and that no one else can have filled it."""
+        """Returns a script that tests that the folder is ours alone, and in the root where others look for the lock."""
         root = f"r={FIRST_ROOT};read r x 2>&- <{ROOT_FILE};"
         if self._work_root:
             root = f"r={quote_for_script(self._work_root)};"
@@ -51,7 +51,10 @@ class IdentityCache:
     def start_agent(
         self, shell: CommandShell, agent_for: Callable[[Isa], bytes]
     ) -> tuple[Agent, CachedIdentity] | None:
-        """None unless the board is as it was, and has the present agent."""
+        """Starts the agent in the cached folder.
+
+        Returns None unless the board is as it was, and has the present agent.
+        """
         try:
             cached = msgspec.json.decode(self._file.read_bytes(), type=CachedIdentity)
             if cached.abi.isa is None:

@@ -31,7 +31,7 @@ _CONSOLE_KEPT = 1 << 16
 _PANIC_SECONDS = 3
 _SHARED_WRITE_BYTES = 1024
 _SMALLEST_BLOCK, _LARGEST_SLOW_BLOCK, _FAST_BLOCK = 128, 2048, 32768
-# A reply has its request's number, with the top bit set. Number 0 is the agent's own news.
+# A reply has its request's number, with the top bit set. Number 0 is the agent's notification.
 _NUMBER_BITS = 0x7FFF
 _NOTIFICATION = b"\0\x80"
 _REBOOT = re.compile(
@@ -87,7 +87,7 @@ class _InFlight:
     def __init__(self, rate: float | None, stall_seconds: float) -> None:
         self._silence_seconds = SILENCE_SECONDS + stall_seconds
         self.pending: deque[_Sent] = deque()
-        # How many have been sent since the last reply.
+        # The pings that have been sent since the last reply.
         self.pings = 0
         self._rate = rate
         self._reply_deadline: Deadline | None = None
@@ -103,12 +103,12 @@ class _InFlight:
 
     @property
     def quiet_seconds(self) -> float:
-        """The silence after which a nudge is due."""
+        """The seconds of silence after which a ping is due."""
         travel = self._size / self._rate if self._rate else 2
         return min(0.1 * 2.0**self.pings, 1.5) + travel
 
     def reply_deadline(self) -> Deadline:
-        """When the board counts as dead. It runs from the first wait after a reply."""
+        """Returns the deadline at which the board counts as dead. It runs from the first wait after a reply."""
         if self._reply_deadline is None:
             rate = self._rate or 50_000
             allowance = sum(sent.request.seconds + sent.size / rate for sent in self.pending)
@@ -135,7 +135,7 @@ def _log_reply(sent: _Sent, reply: Reply) -> None:
 
 def _log_other(other: bytes) -> None:
     if debug_log.is_on():
-        debug_log.log_event("agent < %d bytes that are no sound frame", len(other))
+        debug_log.log_event("agent < %d bytes that are no valid frame", len(other))
         for line in frames.console_lines(other):
             debug_log.log_bytes("console <", line)
 
@@ -164,7 +164,7 @@ class Link:
         self._heartbeat.start()
 
     def _keep_alive(self) -> None:
-        """The agent ends by itself when the host falls silent, as it may during a build."""
+        """Pings while the link is idle, as during a build. The agent ends by itself when the host falls silent."""
         obey(self._closed)
         while not self._closed.wait(_HEARTBEAT_SECONDS / 2) and not self.failure:
             if time.monotonic() - self._last_heard > _HEARTBEAT_SECONDS and self._lock.acquire(blocking=False):
@@ -175,7 +175,7 @@ class Link:
                     self._lock.release()
 
     def stop(self) -> None:
-        """Returns once no heartbeat is under way, so that the channel can be closed."""
+        """Stops the heartbeat, and returns once none is under way, so that the channel can be closed."""
         self._closed.set()
         self._heartbeat.join()
 
@@ -199,7 +199,7 @@ class Link:
         return sent
 
     def _receive(self, seconds: float) -> bool:
-        """Whether any bytes came."""
+        """Reads from the channel once, and returns whether any bytes came."""
         check_interrupt()
         data = self.channel.read(min(seconds, POLL_SECONDS))
         valid, other = self._decoder.feed(data)
@@ -233,7 +233,7 @@ class Link:
             raise LinkLost(f"The board has not answered for {reply_deadline.seconds:.0f} s.")
 
     def _await_frame(self, flight: _InFlight) -> bool:
-        """False once the line has been quiet, or busy with other things, for too long."""
+        """Waits for a frame. Returns False once the line has been quiet, or busy with other things, for too long."""
         reply_deadline, quiet = flight.reply_deadline(), flight.quiet_seconds
         timer, longest = Deadline(quiet), Deadline(quiet + 2)
         while not self._inbox:
@@ -245,7 +245,7 @@ class Link:
         return True
 
     def _count_loss(self, sent: _Sent) -> None:
-        """A slow line gets smaller blocks after each loss."""
+        """Counts a lost request, and gives a slow line smaller blocks."""
         debug_log.log_event("agent: %s #%d or its reply was lost", sent.request.operation.name, sent.number)
         self._losses += 1
         if self._losses > _MOST_LOSSES_IN_A_ROW:
@@ -256,7 +256,7 @@ class Link:
             self.block_bytes = max(_SMALLEST_BLOCK, self.block_bytes * 3 // 4)
 
     def _count_success(self, sent: _Sent) -> None:
-        """A slow line gets larger blocks after a clean stretch."""
+        """Counts an answered request, and gives a slow line larger blocks after a clean stretch."""
         self._losses = 0
         self._clean_bytes += sent.size
         if self.rate and self._clean_bytes > 8 * self.block_bytes:
@@ -290,7 +290,10 @@ class Link:
                 flight.pending.append(self._send(_PING, self._next_number()))
 
     def _fill_window(self, flight: _InFlight, waiting: Iterator[AgentRequest], number: int | None) -> None:
-        """Short requests share a write, since each packet costs an SSH server as much as a long one."""
+        """Sends requests until the window is full.
+
+        Short requests share a write, since each packet costs an SSH server as much as a long one.
+        """
         unwritten = b""
         while flight.has_room and (request := next(waiting, None)):
             frame, sent = self._frame(request, number or self._next_number())
@@ -318,7 +321,7 @@ class Link:
         return lost
 
     def call(self, request: AgentRequest) -> Reply:
-        """Carried out exactly once: the agent knows a repeated request by its number."""
+        """Has a request carried out exactly once, and returns its reply. The agent knows a repeat by its number."""
         replies: list[Reply] = []
         with self._lock:
             number = self._next_number()
@@ -331,7 +334,10 @@ class Link:
             self._send(request, self._next_number())
 
     def calls(self, requests: list[AgentRequest]) -> list[Reply]:
-        """Several requests in one round trip. Each must be safe to repeat, in any order."""
+        """Sends several requests in one round trip, and returns their replies.
+
+        Each must be safe to repeat, in any order.
+        """
         replies: dict[int, Reply] = {}
 
         def keep(request: AgentRequest, reply: Reply) -> None:
@@ -343,7 +349,7 @@ class Link:
         return [replies[index] for index in range(len(requests))]
 
     def wait_for_notification(self, seconds: float) -> None:
-        """Returns early if the agent says, unasked, that its program has ended."""
+        """Waits for `seconds`, or until the agent says, unasked, that its program has ended."""
         deadline = Deadline(seconds)
         with self._lock:
             try:

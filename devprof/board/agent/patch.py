@@ -33,7 +33,10 @@ def read_at(file: IO[bytes], offset: int, length: int) -> bytes:
 
 
 def _matches(file: IO[bytes], size: int, sums: bytes, block: int) -> Iterator[tuple[int, int]]:
-    """Offsets in `file`, in order and apart, at which a block of the old file stands, with its offset there."""
+    """Yields each offset in `file` at which a block of the old file stands, with its offset there.
+
+    They come in order, and do not overlap.
+    """
     if not sums or size < block:
         return
     import numpy as np
@@ -58,7 +61,7 @@ def _matches(file: IO[bytes], size: int, sums: bytes, block: int) -> Iterator[tu
 
 
 def _steps(file: IO[bytes], size: int, sums: bytes, block: int) -> Iterator[bytes]:
-    """Each copies a block from the old file, or holds bytes of its own."""
+    """Yields the steps of a patch. Each copies a block from the old file, or holds bytes of its own."""
     at = 0
     for start, source in itertools.chain(_matches(file, size, sums, block), [(size, None)]):
         for offset in range(at, start, _SEGMENT_BYTES):
@@ -85,7 +88,10 @@ def _compressed(segment: bytes, *, thumb: bool) -> bytes:
 
 
 def write_patch(file: IO[bytes], size: int, sums: bytes, block: int, patch: IO[bytes]) -> None:
-    """The same arguments give the same patch, which is what lets an upload resume."""
+    """Writes a compressed patch that makes `file` from the blocks that have these `sums`.
+
+    The same arguments give the same patch, which is what lets an upload resume.
+    """
     abi = abi_of(read_at(file, 0, 40))
     thumb = abi is not None and abi.isa == ARM
     segment = bytearray()

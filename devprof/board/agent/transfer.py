@@ -17,7 +17,7 @@ from devprof.errors import BoardError, InputError
 
 OnProgress = Callable[[int, int], None]
 
-_DOWNLOAD_PIECE = 4 * MIB
+_DOWNLOAD_CHUNK_BYTES = 4 * MIB
 _DOWNLOAD_ATTEMPTS = 3
 
 
@@ -40,7 +40,7 @@ class HostFile(NamedTuple):
 
 
 def _sums(agent: Agent, path: str, block: int, size: int) -> bytes:
-    """BLOCK_SUMS for each whole block in the first `size` bytes of a file on the board."""
+    """Returns BLOCK_SUMS for each whole block in the first `size` bytes of a file on the board."""
     each = max(1, agent.link.block_bytes // BLOCK_SUMS.size)
     requests = [
         AgentRequest(Op.SUMS, pack(path, block, first, each), BLOCK_SUMS.size * each, each * block / 1e6)
@@ -90,7 +90,7 @@ def _fill(agent: Agent, spool: str, payload: IO[bytes], size: int, on_progress: 
 
 
 def _spool(agent: Agent, folder: str, payload: IO[bytes], size: int, sha256: bytes, on_progress: OnProgress) -> str:
-    """Returns where the payload now is. That is named after its hash, so that a later upload can go on with it."""
+    """Uploads a payload and returns its path. That is named after its hash, so that a later upload can resume."""
     spool = f"{folder}/{sha256.hex()[:16]}"
     try:
         _fill(agent, spool, payload, size, on_progress)
@@ -102,7 +102,7 @@ def _spool(agent: Agent, folder: str, payload: IO[bytes], size: int, sha256: byt
 
 
 def _spool_patch(agent: Agent, folder: str, file: HostFile, path: str, basis: int, on_progress: OnProgress) -> str:
-    """The patch builds on the first `basis` bytes of what the board has at `path`."""
+    """Uploads a patch against the first `basis` bytes of the board's file at `path`, and returns the patch's path."""
     block = block_size(file.size)
     with naming(tempfile.gettempdir()), file.path.open("rb") as source, tempfile.TemporaryFile() as patch:
         write_patch(source, file.size, _sums(agent, path, block, basis), block, patch)
@@ -160,10 +160,10 @@ def download_to(agent: Agent, path: str, size: int, destination: Path) -> None:
         if agent.select(path) is None:
             raise BoardError(f"The board cannot read {path}.", "Check the login's rights.")
         with writing(destination) as copy:
-            for start in range(0, size, _DOWNLOAD_PIECE):
-                piece = agent.read_selected(start, min(size, start + _DOWNLOAD_PIECE))
-                sha256.update(piece)
-                copy.write(piece)
+            for start in range(0, size, _DOWNLOAD_CHUNK_BYTES):
+                chunk = agent.read_selected(start, min(size, start + _DOWNLOAD_CHUNK_BYTES))
+                sha256.update(chunk)
+                copy.write(chunk)
         if agent.digests({path: size})[path] == (size, sha256.digest()):
             return
     raise _keeps_changing(path)

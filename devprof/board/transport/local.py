@@ -20,6 +20,8 @@ WRITE_SECONDS = 60
 
 
 class SocketChannel:
+    """A channel over a connected socket."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._early = b""
@@ -59,7 +61,10 @@ class SocketChannel:
 
 
 class ProcessChannel(SocketChannel):
-    """In a session of its own: Ctrl-C reaches devprof alone, which then ends things in order."""
+    """A channel to a child process.
+
+    It has its own session, so that Ctrl-C reaches devprof alone, which ends things in order.
+    """
 
     def __init__(
         self,
@@ -91,6 +96,8 @@ class ProcessChannel(SocketChannel):
 
 
 class LocalShell(CommandShell):
+    """A shell on this machine, with few of the user's variables."""
+
     kind = "local"
 
     def spawn(self, script: str) -> Channel:
@@ -105,9 +112,9 @@ class LocalShell(CommandShell):
         channel.end_input()
 
     def close(self) -> None:
-        """There is no connection to end."""
+        """Does nothing, since there is no connection to end."""
 
 
 def connect(target: Target, task: Task, passwords: PasswordSource) -> LocalShell:
-    """This machine needs no address and no login."""
+    """Returns a shell on this machine, which needs no address and no login."""
     return LocalShell()

@@ -14,10 +14,12 @@ MUST_CHANGE_WORDS = "password (has )?expired|password change required|(required 
 
 
 class PasswordSource:
-    """One host's password. It asks the user at most once, and only when a password is really needed."""
+    """One host's password. It asks the user at most once, and only when a password is really needed.
+
+    `variable` is the one that an error tells the user to set.
+    """
 
     def __init__(self, task: Task, variable: str, known: str | None) -> None:
-        """`variable` is the one that an error tells the user to set."""
         self._task = task
         self.variable = variable
         self.known = known
@@ -33,7 +35,7 @@ class PasswordSource:
 
     @classmethod
     def for_jump_host(cls, task: Task) -> "PasswordSource":
-        """A jump host is another's machine, and must never see the board's password."""
+        """Returns the source for a jump host, which is another's machine and must never see the board's password."""
         return cls(task, JUMP_VARIABLE, os.environ.get(JUMP_VARIABLE))
 
     def get(self, whose: str) -> str | None:

@@ -22,13 +22,16 @@ class Channel(Protocol):
     def write(self, data: bytes) -> None: ...
 
     def read(self, seconds: float) -> bytes:
-        """Whatever has arrived, or nothing after `seconds`."""
+        """Returns whatever has arrived, or nothing after `seconds`."""
 
     def close(self) -> None: ...
 
 
 def quote_for_script(text: str) -> str:
-    """Quotes for a script. Scripts are one line with no single quote, which a serial console relies on."""
+    """Quotes text as one word of a script.
+
+    Scripts are one line with no single quote, which a serial console relies on.
+    """
     if re.fullmatch(r"[\w/.,+=@:-]+", text, re.ASCII):
         return text
     escaped = "".join(map(_printf_character, text.encode()))
@@ -133,7 +136,10 @@ class CommandShell(Shell):
         return self._serve(f"exec {quote_for_script(path)} serve")
 
     def start_agent_if(self, condition: str, path: str) -> Channel | None:
-        """None if the script `condition` fails, or the agent does not start."""
+        """Starts the agent if the script `condition` succeeds.
+
+        Returns None if that fails, or the agent does not start.
+        """
         try:
             return self._serve(f"{condition}&&exec {quote_for_script(path)} serve")
         except LinkLost:
@@ -158,7 +164,7 @@ def _last_words(received: bytes) -> str:
 
 
 def _without_noise(received: bytes, first_words: bytes) -> bytes:
-    """All from `first_words` on; until they have come, only enough to explain a failure with."""
+    """Drops the output before `first_words`. Until they have come, it keeps only enough to explain a failure with."""
     start = received.find(first_words)
     if start < 0:
         return received[-_NOISE_KEPT:]

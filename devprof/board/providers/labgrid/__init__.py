@@ -1,1 +1,1 @@
-"""Borrows a place from a labgrid farm, and reaches its board as labgrid would."""
+"""Leases a place from a labgrid farm, and reaches its board as labgrid would."""

@@ -23,7 +23,7 @@ _BROKEN = "<broken>"
 
 
 def _wait_reason(place: Place) -> str:
-    """Why a place cannot be had."""
+    """Returns why a place cannot be acquired now."""
     if place.is_held_by(lab_user()):
         return f"{place.name} is held by you ({place.holder}) outside devprof"
     if place.holder:
@@ -34,7 +34,7 @@ def _wait_reason(place: Place) -> str:
 
 
 class _PlaceAcquirer:
-    """One job on its way to a place. While it waits it has a reservation, and so a turn in the coordinator's queue."""
+    """Acquires a place for one job. While it waits it has a reservation, and so a turn in the coordinator's queue."""
 
     def __init__(self, lease: Lease, target: Target, task: Task) -> None:
         self._lease, self._client, self._task = lease, lease.client, task
@@ -45,7 +45,7 @@ class _PlaceAcquirer:
         self._last_reason = ""
 
     def acquire(self) -> None:
-        """Each round acts on what the coordinator has at that moment."""
+        """Returns once the place is held. Each round acts on what the coordinator has at that moment."""
         while True:
             places = select_places(self._address, self._client.places())
             if any(place.is_held_by(self._client.user) for place in places):

@@ -27,11 +27,11 @@ class PlaceBoard:
         self.proxy: LabProxy | None = None
 
     def power_cycle(self) -> bool:
-        """False if the place has no power control."""
+        """Cycles the board's power. Returns False if the place has no power control."""
         return self._client.run(f"--place={self._name}", "power", "cycle", seconds=120).succeeded
 
     def _prepare(self, target: Target, resources: Sequence[Resource]) -> tuple[Route, Target]:
-        """The way there, and the target with the board's own address."""
+        """Returns the route to the board, and the target with the board's own address."""
         route = find_route(self._name, resources, target.address, os.environ.get("LG_PROXY"))
         # An error tells the user to give this to `targets trust`, so it has to lead to this very place.
         origin = f"labgrid://{quote(self._name, safe='')}"
@@ -40,7 +40,7 @@ class PlaceBoard:
         return route, replace(target, url=route.url, file=origin)
 
     def _through_proxy(self, route: Route, reached: Target, task: Task) -> LabProxy:
-        """Logs in there anew each time, since an earlier connection may be what has failed."""
+        """Logs in to the proxy, anew each time, since an earlier connection may be what has failed."""
         self.close()
         self.proxy = LabProxy(route, reached, task)
         return self.proxy

@@ -23,7 +23,7 @@ class ClientOutput(NamedTuple):
 
     @property
     def error_line(self) -> str:
-        """Its last line, which is the error even after a traceback."""
+        """The last line of the output, which is the error even after a traceback."""
         lines = self.text.strip().splitlines() or ["no message"]
         return one_line(lines[-1].removeprefix("labgrid-client: "), 600)
 
@@ -37,7 +37,7 @@ def lab_user() -> str:
 
 
 def lab_variables(user: str) -> dict[str, str]:
-    """All that it takes to come back to the present coordinator as `user`."""
+    """Returns the environment variables that lead back to the present coordinator as `user`."""
     inherited = {key: os.environ[key] for key in ("LG_COORDINATOR", "LG_HOSTNAME") if key in os.environ}
     return {"LG_USERNAME": user, "LG_PROXY": os.environ.get("LG_PROXY", "")} | inherited
 
@@ -53,7 +53,7 @@ class LabgridClient:
         self._environment = inherited | self.variables | {"PYTHONUNBUFFERED": "1"}
 
     def run(self, *arguments: str, seconds: float = 60) -> ClientOutput:
-        """Raises BoardError if it has not ended in time."""
+        """Runs one command of the client. Raises BoardError if it has not ended in time."""
         program = os.environ.get("DEVPROF_LABGRID_CLIENT") or shutil.which("labgrid-client")
         if not program:
             raise BuildError(
@@ -76,7 +76,7 @@ class LabgridClient:
         return parse_places(self.require("-v", "places"))
 
     def resources(self, place: str) -> list[Resource]:
-        """Those that the place has acquired, or else those that it would."""
+        """Returns the resources that the place has acquired, or else those that it would."""
         return parse_resources(self.require(f"--place={place}", "show"))
 
     def _failure(self, message: str) -> BoardError:

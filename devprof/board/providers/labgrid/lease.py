@@ -1,4 +1,4 @@
-"""What a job holds in a lab, and the record by which a later job gives it back. An acquired place never lapses."""
+"""What a job holds in a lab, and the record by which a later job releases it. An acquired place never lapses."""
 
 import contextlib
 import os
@@ -29,9 +29,10 @@ def _folder() -> Path:
 
 
 class Lease:
-    """The `name` of the place that a job has tried to acquire, and the `token` of its reservation. Either may be empty.
+    """A job's hold on a labgrid place.
 
-    Each job has a user name of its own, so that it can only ever release what it acquired itself.
+    `name` is the place that it has tried to acquire, and `token` its reservation. Either may be empty. Each job has a
+    user name of its own, so that it can only ever release what it acquired itself.
     """
 
     def __init__(self, path: Path, client: LabgridClient, name: str = "", token: str = "") -> None:
@@ -43,13 +44,16 @@ class Lease:
         write_atomically(self._path, msgspec.json.encode(record), durable=True)
 
     def cancel_reservation(self) -> None:
-        """One that is left lapses within a minute."""
+        """Cancels the reservation, if there is one. One that is left lapses within a minute."""
         if self.token:
             self.client.run("cancel-reservation", self.token)
             self.token = ""
 
     def release(self) -> None:
-        """Raises BoardError, and keeps the record, if the place may still be held."""
+        """Releases the place and the reservation.
+
+        Raises BoardError, and keeps the record, if the place may still be held.
+        """
         if self.name and not self.client.run(f"--place={self.name}", "release").succeeded:
             # It was never acquired, or was taken away; or `name` is an alias, which may since mean another place.
             for place in self.client.places():
@@ -71,7 +75,7 @@ def _release_orphan(path: Path, *, in_any_lab: bool) -> None:
 
 
 def release_orphans(*, in_any_lab: bool) -> None:
-    """Gives back what this user's killed jobs have left. A living job has the lock beside its record."""
+    """Releases what this user's killed jobs have left. A living job has the lock beside its record."""
     for path in _folder().glob("*.json"):
         lock = path.with_suffix(".lock")
         with contextlib.suppress(filelock.Timeout, OSError, DevprofError), filelock.FileLock(lock, blocking=False):
@@ -83,7 +87,7 @@ def release_orphans(*, in_any_lab: bool) -> None:
 
 @contextlib.contextmanager
 def new_lease(task: Task) -> Iterator[Lease]:
-    """An empty claim. Leaving the block gives back all that it has come to hold."""
+    """Yields an empty lease. Leaving the block releases all that it has come to hold."""
     job = secrets.token_hex(4)
     path = _folder() / f"{job}.json"
     lease = Lease(path, LabgridClient(lab_variables(f"{lab_user()}-devprof-{job}")))

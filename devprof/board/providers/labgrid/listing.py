@@ -22,7 +22,7 @@ class Place(NamedTuple):
     reservation: str | None = None
 
     def has_tags(self, tags: Sequence[str]) -> bool:
-        """A tag is `KEY=VALUE`. The coordinator counts the name as one."""
+        """Whether the place has each tag, given as `KEY=VALUE`. The coordinator counts the name as one."""
         return set(tags) <= {*self.tags, f"name={self.name}"}
 
     def is_held_by(self, user: str) -> bool:
@@ -53,13 +53,16 @@ def _place(name: str, body: str) -> Place:
 
 
 def parse_places(output: str) -> list[Place]:
-    """For `labgrid-client -v places`."""
+    """Reads the output of `labgrid-client -v places`."""
     _, *parts = re.split(r"^Place '(.*)':$", output, flags=re.MULTILINE)
     return [_place(name, body) for name, body in zip(parts[::2], parts[1::2], strict=True)]
 
 
 def parse_resources(output: str) -> list[Resource]:
-    """For `labgrid-client show`, which prints each as a Python literal. Unlike `env`, it tells of proxies."""
+    """Reads the output of `labgrid-client show`, which has each resource as a Python literal.
+
+    Unlike `env`, it tells of proxies.
+    """
     resources = []
     for name, literal in _RESOURCE.findall(output):
         try:
@@ -73,7 +76,7 @@ def parse_resources(output: str) -> list[Resource]:
 
 
 def _names(place: Place, user: str) -> list[str]:
-    """All that `user` may call it. An alias `USER:NAME` is that user's alone."""
+    """Returns the names by which `user` may call a place. An alias `USER:NAME` is that user's alone."""
     names = [place.name]
     for alias in place.aliases:
         if ":" not in alias:
@@ -103,7 +106,7 @@ def find_place(places: Sequence[Place], pattern: str, user: str) -> Place:
 
 
 def places_with_tags(places: Sequence[Place], tags: Sequence[str]) -> list[Place]:
-    """At least one."""
+    """Returns the places that have all the tags. Raises InputError if there is none."""
     if found := [place for place in places if place.has_tags(tags)]:
         return found
     raise InputError(f"No labgrid place has the tags {' '.join(tags)}.", "`labgrid-client -v places` lists them.")

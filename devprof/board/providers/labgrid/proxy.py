@@ -21,17 +21,17 @@ from devprof.errors import BoardError, DevprofError
 from devprof.target import Target
 from devprof.target.address import url_host
 
-# A console's tries of a password are counted by its port, so each keeps the local port that it had first.
+# A console's login attempts are counted by its port, so each keeps the local port that it had first.
 _local_ports: dict[tuple[str, str], int] = {}
 
 
 def _reword(error: DevprofError, message: str, hint: str) -> None:
-    """The error keeps its class, and so its exit code."""
+    """Changes an error's words in place, so that it keeps its class and its exit code."""
     error.message, error.hint, error.args = message, hint, (f"{message} {hint}",)
 
 
 def _log_in(proxies: Sequence[str], target: Target, task: Task) -> tuple[str, Tunnel]:
-    """The first of the proxies that lets us in."""
+    """Logs in to the first of the proxies that lets us in, and returns its name and the connection."""
     proxy, *others = proxies
     try:
         return proxy, Tunnel(proxy, target, task)
@@ -64,7 +64,7 @@ class LabProxy:
         self.name, self._tunnel = _log_in(route.proxies, target, task)
 
     def _command(self) -> list[str]:
-        """One whose stdin and stdout lead to the board."""
+        """Returns a command whose stdin and stdout lead to the board."""
         if interface := self._route.interface:
             address = self._target.address
             helper = ["sudo", "--non-interactive", "labgrid-bound-connect", interface, address.host, str(address.port)]
@@ -105,7 +105,10 @@ class LabProxy:
                 )
 
     def _serial_shell(self) -> Shell:
-        """The local port is open only during the login, so that others on this machine find no way to the console."""
+        """Logs in to the console through a forwarded local port.
+
+        The local port is open only during the login, so that others on this machine find no way to the console.
+        """
         stop = threading.Event()
         with _listen((self.name, self._destination)) as server:
             local = f"127.0.0.1:{server.getsockname()[1]}"

@@ -1,4 +1,4 @@
-"""The way to a place's board: which of its resources to use, and through which proxy."""
+"""The route to a place's board: which of its resources to use, and through which proxy."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from devprof.target.address import url_host
 
 
 class Route(NamedTuple):
-    """`url` is the board's SSH server or console, as the proxy sees it if there is one.
+    """How a place's board is reached. `url` is its SSH server or its console, as the proxy sees it if there is one.
 
     `proxies` are destinations for ssh, of which the first that lets us in is used. `interface` is the proxy's, for an
     address that holds on that one alone. `key_name` names the host key where each exporter has addresses of its own.
@@ -27,13 +27,13 @@ class Route(NamedTuple):
 
 
 def _choose(resources: Sequence[Resource], kind: str) -> Resource | None:
-    """As in labgrid, one called `default` comes before the others of its kind."""
+    """Returns the best resource of a kind. As in labgrid, one called `default` comes before the others."""
     of_kind = [resource for resource in resources if resource.kind == kind]
     return min(of_kind, key=lambda resource: (not resource.available, resource.name != "default"), default=None)
 
 
 def _exporter(resource: Resource) -> tuple[str | None, bool]:
-    """The host of its exporter, and whether the resource can be reached only from there."""
+    """Returns the host of the resource's exporter, and whether the resource can be reached only from there."""
     extra = resource.params.get("extra") or {}
     return extra.get("proxy"), bool(extra.get("proxy") and extra.get("proxy_required"))
 
@@ -70,7 +70,7 @@ def has_ssh(resources: Sequence[Resource]) -> bool:
 
 
 def find_route(place: str, resources: Sequence[Resource], address: Address, lab_proxy: str | None) -> Route:
-    """`address` is the labgrid URL, and `lab_proxy` the value of LG_PROXY."""
+    """Chooses the route to a place's board. `address` is the labgrid URL, and `lab_proxy` the value of LG_PROXY."""
     service, console = _choose(resources, SERVICE), _choose(resources, CONSOLE)
     account = service.params if service else {}
     user = address.option("user") or account.get("username") or "root"

@@ -1,4 +1,4 @@
-"""Which places a `labgrid://` URL asks for."""
+"""Selects the places and the kinds of resource that a `labgrid://` URL asks for."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def check_address(address: Address) -> None:
 
 
 def select_places(address: Address, places: Sequence[Place]) -> list[Place]:
-    """The one that the address names, or all that have its tags."""
+    """Returns the place that the address names, or all that have its tags."""
     if address.host:
         return [find_place(places, address.host, lab_user())]
     return places_with_tags(places, tags_of(address))

@@ -17,7 +17,10 @@ _PREFIX = "devprof-board-"
 
 @dataclass
 class BoardFolder:
-    """A folder that is `kept` stays until each process that has inherited the descriptor `lock` has ended."""
+    """A board's folder.
+
+    One that is `kept` stays until each process that has inherited the descriptor `lock` has ended.
+    """
 
     path: Path
     lock: int
@@ -37,7 +40,7 @@ def remove_folder(path: Path) -> None:
 
 
 def remove_abandoned_folders() -> None:
-    """Those of this user's boards that were killed along with the process that would have removed them.
+    """Removes the folders of this user's boards that were killed along with the process that would have removed them.
 
     A folder without a lock is left alone, since nothing tells whether its board runs.
     """
@@ -50,7 +53,10 @@ def remove_abandoned_folders() -> None:
 
 
 def _remove_when_free(path: Path) -> None:
-    """Leaves a process that waits for the lock. It is not this one's child, since it may outlive it."""
+    """Starts a process that removes the folder once its lock is free.
+
+    It may outlive this one, so it is not its child.
+    """
     command = [find_tool("flock", "util-linux", os.defpath), str(path / "lock"), "rm", "-rf", str(path)]
     subprocess.run(
         ["/bin/sh", "-c", '"$@" </dev/null >/dev/null 2>&1 &', "sh", *command],
@@ -64,7 +70,7 @@ def _remove_when_free(path: Path) -> None:
 
 @contextlib.contextmanager
 def board_folder() -> Iterator[BoardFolder]:
-    """A new folder, which ends with the block unless it is kept."""
+    """Yields a new folder, which ends with the block unless it is kept."""
     remove_abandoned_folders()
     path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent()))
     with (path / "new-lock").open("wb") as lock:

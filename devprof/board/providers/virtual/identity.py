@@ -5,7 +5,10 @@ import urllib.parse
 
 
 def kernel_argument(identity: str) -> str:
-    """The kernel takes a name with a dot for a module's, and so keeps it out of the programs' environment."""
+    """Returns the argument that carries an identity.
+
+    The kernel takes a name with a dot for a module's, and so keeps it out of the programs' environment.
+    """
     return f"devprof.image={urllib.parse.quote(identity)}"
 
 

@@ -151,7 +151,10 @@ def _dependencies(module: bytes) -> list[str]:
 
 
 def _unsigned(module: bytes) -> bytes:
-    """The kernel looks for a signature only behind this mark. Under emulation, checking them slows the boot."""
+    """Returns a module without its signature's mark.
+
+    The kernel looks for a signature only behind this mark. Under emulation, checking them slows the boot.
+    """
     return module.removesuffix(_SIGNATURE_MARK)
 
 
@@ -188,7 +191,7 @@ def _busybox(root: Path) -> str:
 
 
 def _boot_files(root: Path, kernel_tree: Path) -> Iterator[_Member]:
-    """Only what it takes to reach the disk, since a small board must hold it in RAM twice over."""
+    """Yields only the files that it takes to reach the disk, since a small board holds them in RAM twice over."""
     for member in _with_lib(root):
         if not stat.S_ISREG(member.mode) or _NEEDED_TO_BOOT.match(posixpath.basename(member.name)):
             yield member
@@ -206,7 +209,7 @@ def _system_files(root: Path, console: str) -> Iterator[_Member]:
 
 
 def _digest(contents: Iterable[bytes]) -> str:
-    """Tells images apart by all that is in them, devprof's own scripts too."""
+    """Returns a short hash that tells images apart by all that is in them, devprof's own scripts too."""
     digest = hashlib.sha256()
     for data in contents:
         digest.update(data)

@@ -37,7 +37,7 @@ _LEAST_SWAP, _MOST_SWAP = MIB, 64 * GIB
 # nothing in a process.
 _FASTER_BOOT = "rodata=off cryptomgr.notests"
 # This shell prints QEMU's process number, and ends QEMU when its input closes, so that even a killed devprof leaves no
-# board behind. A line on its input sets QEMU free instead.
+# board behind. A line on its input detaches QEMU instead.
 _SUPERVISOR = 'trap : PIPE; "$@" </dev/null >&2 & echo $!; read -r line || { kill -9 $!; wait; }'
 
 
@@ -131,7 +131,10 @@ def _empty_disk(folder: Path, role: str, length: int, bus: str) -> list[str]:
 
 
 def _identity(image: Image, qemu: str) -> str:
-    """QEMU's machines change from one release to the next, but not with the fixes within one."""
+    """Returns the image's identity with QEMU's release.
+
+    QEMU's machines change from one release to the next, but not with the fixes within one.
+    """
     version = re.search(r"version (\d+\.\d+)", run_tool([qemu, "--version"], seconds=60).stdout)
     return f"{decode_output(image.identity.read_bytes())}, QEMU {version[1] if version else 'of unknown version'}"
 
@@ -185,7 +188,7 @@ def _forwarded_port(folder: Path) -> int | None:
 
 
 class _Emulator:
-    """A QEMU process, which ends with `close`, or with this process however that ends, unless it is set free."""
+    """A QEMU process, which ends with `close`, or with this process however that ends, unless it is detached."""
 
     def __init__(self, command: list[str], folder: BoardFolder) -> None:
         self._folder = folder
@@ -218,7 +221,7 @@ class _Emulator:
 
 
 def _boot_failure(complaint: str, console: str) -> BoardError:
-    """Gives QEMU's own complaint, or else the kernel's panic, or else the console's last words."""
+    """Returns an error with QEMU's own message, or else the kernel's panic, or else the console's last words."""
     said = console[-200:]
     if complaint:
         said = complaint
@@ -228,7 +231,10 @@ def _boot_failure(complaint: str, console: str) -> BoardError:
 
 
 def _has_ended(board: VirtualBoard) -> bool:
-    """Looks twice, since a process has no command line while it turns into another program."""
+    """Whether the board has ended.
+
+    It looks twice, since a process has no command line while it turns into another program.
+    """
     if board.is_alive():
         return False
     pause(1)

@@ -36,7 +36,10 @@ def _debian_release_of_host() -> str | None:
 
 
 def _mirrors_of_host() -> list[str]:
-    """Where a Debian host gets its own release. Behind a firewall, these may be the only ones in reach."""
+    """Returns the mirrors from which a Debian host gets its own release.
+
+    Behind a firewall, no others may be in reach.
+    """
     release = _debian_release_of_host()
     if release is None:
         return []
@@ -46,7 +49,7 @@ def _mirrors_of_host() -> list[str]:
 
 
 def _default_mirror(mmdebstrap: str) -> str:
-    """Has mmdebstrap lay out a system with no packages, which takes no network, and reads its sources."""
+    """Returns mmdebstrap's mirror, by having it lay out a system with no packages, which takes no network."""
     # With no package there is no script to run outside a chroot and no signature to check.
     options = ["--variant=extract", "--mode=chrootless", "--skip=update,check/chrootless,check/signed-by"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -62,7 +65,7 @@ def _default_mirror(mmdebstrap: str) -> str:
 
 
 def debian_mirrors() -> Iterator[str]:
-    """At least one address that may have Debian's archive, the nearest first. Only a signature can tell."""
+    """Yields at least one address that may have Debian's archive, the nearest first. Only a signature can tell."""
     own = list(dict.fromkeys(address.rstrip("/") for address in _mirrors_of_host()))
     yield from own
     if mmdebstrap := shutil.which("mmdebstrap"):

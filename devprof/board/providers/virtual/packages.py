@@ -26,7 +26,7 @@ _UNUSABLE_KEY = re.compile(r"(?:NO_PUBKEY|EXPKEYSIG|Missing key) ([0-9A-F]{16,})
 
 
 def _complaints(output: str) -> list[str]:
-    """apt's warnings and errors."""
+    """Returns the warnings and errors in apt's output."""
     return [without_password(line.strip()) for line in output.splitlines() if line.startswith(("W: ", "E: "))]
 
 
@@ -81,7 +81,10 @@ class Archive:
         self._read_index()
 
     def _users_sources(self, given: str) -> Iterator[Path]:
-        """They may be signed by Debian's keys, or by any that the host trusts."""
+        """Yields the user's own list of sources.
+
+        They may be signed by Debian's keys, or by any that the host trusts.
+        """
         if not os.path.isfile(given):
             raise InputError(f"DEVPROF_APT_SOURCES is {given}, which is not a file.", "Correct it, or unset it.")
         keys = self._folder / "keys"
@@ -94,7 +97,10 @@ class Archive:
         yield Path(given).absolute()
 
     def _debians_sources(self) -> Iterator[Path]:
-        """One list for each mirror. Only Debian's keys count, whatever else the host's apt lets pass."""
+        """Yields a list of sources for each mirror.
+
+        Only Debian's keys count, whatever else the host's apt lets pass.
+        """
         self._options["Acquire::AllowInsecureRepositories"] = "false"
         self._options["APT::Get::AllowUnauthenticated"] = "false"
         path, release = self._folder / "sources.list", board_release()
@@ -123,6 +129,7 @@ class Archive:
         return run_tool(command, cwd=self._folder, env=make_environment(os.environ))
 
     def kernel_behind(self, metapackage: str) -> str:
+        """Returns the name of the kernel package that a metapackage depends on."""
         match = re.search(r"Depends: (linux-image-\S+)", self._run("apt-cache", "depends", metapackage).stdout)
         if not match:
             raise BuildError(
@@ -132,7 +139,7 @@ class Archive:
         return match[1]
 
     def unpack(self, packages: list[str], destination: Path) -> dict[str, str]:
-        """Returns the version of each package."""
+        """Downloads packages and unpacks them in `destination`. Returns the version of each."""
         done = self._run("apt-get", "download", *packages)
         if done.returncode:
             raise _failure("a download failed", [*self._complaints, *_complaints(done.stdout)])

@@ -41,7 +41,7 @@ class Console:
         self._may_echo_password = False
 
     def type(self, text: str) -> None:
-        """Forgets what has been received so far."""
+        """Sends text, and forgets what has been received so far."""
         self._received_log.flush()
         self._sent_log.add(text.encode())
         self._sent_log.close()
@@ -49,7 +49,7 @@ class Console:
         self._write(text)
 
     def type_password(self, password: str) -> None:
-        """Types it as a line. The answer is not logged either: a damaged echo could not be recognised."""
+        """Types a password as a line. Neither it nor the answer is logged: a damaged echo could not be recognised."""
         self._received_log.flush()
         log_event("console > (a password; neither it nor the answer is shown)")
         self._may_echo_password = True
@@ -77,7 +77,7 @@ class Console:
         return read_prompt(self._raw)
 
     def listen(self, seconds: float) -> bool:
-        """Whether anything arrived within `seconds`."""
+        """Waits up to `seconds` for output, and returns whether any arrived."""
         deadline = Deadline(seconds)
         while not (data := self.channel.read(deadline.slice)):
             self._received_log.flush()
@@ -101,7 +101,10 @@ class Console:
             continue
 
     def expect(self, pattern: str, quiet: float, sent: int = 0) -> re.Match[str] | None:
-        """Gives up after `quiet` seconds of silence, beyond the time that `sent` bytes take on the line."""
+        """Waits for `pattern` in the text, and returns the match or None.
+
+        Gives up after `quiet` seconds of silence, beyond the time that `sent` bytes take on the line.
+        """
         travel = sent / self.rate
         limit, arrives = Deadline(10 * quiet + 3 * travel), time.monotonic() + travel
         while not (match := re.search(pattern, self.text, re.DOTALL)):
@@ -110,7 +113,10 @@ class Console:
         return match
 
     def echoes(self, seconds: float = _ECHO_SECONDS) -> bool:
-        """Whether a key shows within `seconds`. It is erased again, so no program that reads lines ever gets it."""
+        """Types a key, and returns whether it shows within `seconds`.
+
+        It is erased again, so no program that reads lines ever gets it.
+        """
         before = self._raw
         self.type(_TRIAL_KEY)
         deadline = Deadline(seconds)
@@ -132,7 +138,10 @@ class Console:
         return (self.prompt, self.text.count("\n")) == (prompt, lines)
 
     def shell_answers(self, quiet: float = 1) -> bool:
-        """Whether a Linux shell runs a command. The mark is typed in halves, so that the echo cannot match."""
+        """Types a command, and returns whether a Linux shell runs it.
+
+        The mark is typed in halves, so that the echo cannot match.
+        """
         mark = secrets.token_hex(3)
         line = shell_command(f'read -r k</proc/sys/kernel/ostype;echo "P""{mark}$k"')
         self.type(line)

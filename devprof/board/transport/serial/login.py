@@ -1,4 +1,4 @@
-"""Logs in on a console, and out again."""
+"""Logs in on a console."""
 
 from devprof.base.deadline import Deadline
 from devprof.base.debug_log import log_event
@@ -25,7 +25,7 @@ _REFUSAL_SECONDS = 10
 
 
 class Login:
-    """The dialogue with `login`. Each way into it returns whether a shell has answered."""
+    """Answers the prompts of `login`. `log_in` and `follow` return whether a shell has answered."""
 
     def __init__(self, console: Console, target: Target, task: Task, passwords: PasswordSource) -> None:
         self._console, self._task, self._passwords = console, task, passwords
@@ -47,7 +47,7 @@ class Login:
         return self._attempts.unfinished
 
     def note_success(self) -> None:
-        """A shell has answered, so no try stands against the account."""
+        """Forgets the failed attempts, since a shell has answered."""
         self._attempts.forget(self._passwords.known)
         self._was_admitted = False
 
@@ -70,7 +70,7 @@ class Login:
         return self._conclude(prompt)
 
     def _was_run_as_command(self, prompt: Prompt) -> bool:
-        """A shell whose prompt looks like a question repeats the name, as in "sh: root: not found"."""
+        """Whether the user name went to a shell whose prompt looks like a question, as "sh: root: not found" shows."""
         if prompt.kind is not PromptKind.LOGIN or self._console.prompt.kind is not PromptKind.QUESTION:
             return False
         answer = self._console.text.split("\n")[1:-1]
@@ -101,7 +101,10 @@ class Login:
         raise self._extra_prompt_error(prompt)
 
     def _extra_prompt_error(self, prompt: Prompt) -> AccessError:
-        """In any language, a forced change is a secret that is asked of a user who has already been admitted."""
+        """Returns the error for a prompt after the password.
+
+        In any language, a forced change is a secret that is asked of a user who has already been admitted.
+        """
         return AccessError(
             f"The login of {self._whose} asks for more: {self.shown(prompt.line)!r}. "
             "Most likely the password has expired and has to be changed.",
@@ -109,7 +112,7 @@ class Login:
         )
 
     def _has_timed_out(self) -> bool:
-        """`login` may give up while the user is typing. The password would then show, as a user name."""
+        """Whether `login` gave up while the user was typing. The password would then show, as a user name."""
         before = self._console.text
         self._console.settle(0.05, 1)
         return self._console.text != before
@@ -149,7 +152,10 @@ class Login:
         return False
 
     def _refusal(self) -> AccessError:
-        """With the board's own words, which may tell of a closed account. Not if they could hold an echoed password."""
+        """Returns the error for a refused login, with the board's own words, which may tell of a closed account.
+
+        They are left out if they could hold an echoed password.
+        """
         refusal = self._passwords.refusal(self._whose)
         echo, *lines = self._console.text.split("\n")
         said = [line for line in lines[:-1] if line.strip()]
@@ -197,7 +203,10 @@ class Login:
             self.await_refusal()
 
     def await_refusal(self) -> None:
-        """After an empty line has gone to a password prompt, which may have been this same user's."""
+        """Waits for the next prompt after an empty line has gone to a password prompt.
+
+        That counts as an attempt, since the prompt may have been this same user's.
+        """
         self._skipped_a_prompt = True
         self._attempts.count(self._passwords.known)
         deadline = Deadline(_REFUSAL_SECONDS)
@@ -216,7 +225,7 @@ class Login:
         self._wait, self.logged_in = None, prompt.kind is PromptKind.SHELL
 
     def shown(self, line: str) -> str:
-        """A line of the board's, fit for an error message."""
+        """Returns a line of the board's, fit for an error message."""
         if self._passwords.known:
             line = line.replace(self._passwords.known, "...")
         return one_line(line[-120:])

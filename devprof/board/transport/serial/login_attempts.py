@@ -8,13 +8,13 @@ from collections import defaultdict
 MOST_ATTEMPTS = 2
 _REMEMBERED_SECONDS = 900
 
-# When each try was made, by console, user and password. Only the thread that has claimed a port touches its entries.
+# When each attempt was made, by console, user and password. Only the thread that has locked a port touches its entries.
 _attempts: defaultdict[tuple[str, str, bytes], list[float]] = defaultdict(list)
 _unfinished: set[tuple[str, str]] = set()
 
 
 class LoginAttempts:
-    """The tries of one user on one console. A corrected password starts afresh."""
+    """The login attempts of one user on one console. A corrected password starts afresh."""
 
     def __init__(self, port: str, user: str) -> None:
         self._account = port, user

@@ -36,7 +36,7 @@ class LoginWait:
         return self._nudged_at is not None and self._nudged_at.kind is PromptKind.QUESTION
 
     def next_prompt(self, deadline: Deadline) -> Prompt:
-        """A SHELL, LOGIN, PASSWORD or BOOTLOADER prompt; NONE if the deadline passes first."""
+        """Waits for a SHELL, LOGIN, PASSWORD or BOOTLOADER prompt. Returns NONE if the deadline passes first."""
         console = self._console
         while not deadline.passed:
             if console.listen(0.3):
@@ -83,17 +83,23 @@ class LoginWait:
         return None
 
     def _is_stale(self, prompt: Prompt) -> bool:
-        """A login prompt right after the name need be no refusal: it may be a late answer to an earlier Enter."""
+        """Whether a login prompt right after the name is only a late answer to an earlier Enter, and no refusal."""
         if self._authenticated or not (prompt.kind is PromptKind.LOGIN or prompt.line == self._login_line):
             return False
         return not self._console.prompt_is_stable(_STABLE_SECONDS)
 
     def _hides_typing(self, prompt: Prompt) -> bool:
-        """The prompt must still stand afterwards: a program that was only busy has moved on by then."""
+        """Whether the prompt does not echo, and still stands afterwards.
+
+        A program that was only busy has moved on by then.
+        """
         return not self._console.echoes() and self._visible_prompt().line.rstrip("* ") == prompt.line
 
     def _probe(self, prompt: Prompt) -> Prompt | None:
-        """A prompt that keeps coming without an answer ends the wait too: the login is over, whatever it started."""
+        """Tries a command at a prompt, and returns a SHELL prompt if the wait is over.
+
+        A prompt that keeps coming without an answer ends the wait too: the login is over, whatever it started.
+        """
         self._probes += 1
         self.shell_answered = self._console.shell_answers(self._probes)
         self._last_typed = time.monotonic()

@@ -71,7 +71,10 @@ def _open_device(target: Target) -> Channel:
 
 
 def _open_server(target: Target) -> Channel:
-    """pyserial's socket handler drops early input, reads a byte at a time and leaves Nagle's delay on."""
+    """Connects to a console server.
+
+    pyserial's socket handler drops early input, reads a byte at a time and leaves Nagle's delay on.
+    """
     address, lines = target.address, target.serial
     connection = socket.create_connection((address.host, address.port or 0), target.connect_timeout)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -100,7 +103,7 @@ def _open_once(target: Target) -> Channel:
 
 
 def _open_with_retry(target: Target) -> Channel:
-    """A port that is busy gets a second try."""
+    """Opens the port, and tries once more if it is busy."""
     try:
         return _open_once(target)
     except OSError as error:
@@ -119,7 +122,7 @@ def port_name(target: Target) -> str:
 
 
 def open_port(target: Target, task: Task, stack: contextlib.ExitStack) -> Channel:
-    """Waits for any other devprof that has the port. `stack` closes and releases it."""
+    """Opens the target's port, after waiting for any other devprof that has it. `stack` closes and releases it."""
     name, local = port_name(target), target.address.scheme == "serial"
     identity = os.path.realpath(name) if local else name
     stack.enter_context(

@@ -21,7 +21,7 @@ Launcher = Callable[[str, str], re.Match[str]]
 
 
 def printf_chunks(data: bytes, length: int = _CHUNK_CHARACTERS) -> list[str]:
-    """Formats for printf that write `data`. They hold letters, digits and backslashes, and nothing else."""
+    """Returns formats for printf that write `data`. They hold letters, digits and backslashes, and nothing else."""
     chunks = [""]
     for index, byte in enumerate(data):
         if len(chunks[-1]) > length:
@@ -36,8 +36,8 @@ def printf_chunks(data: bytes, length: int = _CHUNK_CHARACTERS) -> list[str]:
 
 
 def joining_script(file: str, count: int) -> str:
-    """A script that prints the data whose `count` pieces a `ChunkSender` has put in `file`."""
-    # Of the copies of a piece, the last is the sound one. The number stands twice, so damage cannot change it.
+    """Returns a script that prints the data whose `count` chunks a `ChunkSender` has put in `file`."""
+    # Of the copies of a chunk, the last is the intact one. The number stands twice, so damage cannot change it.
     # bash would warn of a null byte that the line has added.
     return (
         f'set -f;{{ l=$(cat {file});}} 2>&-;for w in $l;do IFS=:;set -- $w;case $2 in ""|*[!0-9]*);;'
@@ -47,7 +47,7 @@ def joining_script(file: str, count: int) -> str:
 
 
 class ChunkSender:
-    """Appends pieces to `file` on the board until each has arrived intact.
+    """Appends chunks to `file` on the board until each has arrived intact.
 
     The terminal's echo shows what really arrived, at no cost in time.
     """
@@ -87,7 +87,7 @@ class ChunkSender:
         self._end_of_input = END_OF_UPLOAD if stty_worked else _USUAL_END_OF_INPUT
 
     def _type_batch(self, batch: list[str], turn: int) -> list[str]:
-        """Returns the lines that arrived."""
+        """Types lines to the receiver, and returns those that arrived."""
         console = self._console
         if self._end_of_input is None:
             self._start_receiver()
@@ -105,7 +105,7 @@ class ChunkSender:
         return [line for line in batch if f"\n{line}{end}" in echo]
 
     def _receiver_has_gone(self, *, any_arrived: bool) -> bool:
-        """No echo at all, or the mark that ends a script, means that `cat` is no longer reading."""
+        """Whether `cat` is no longer reading, as no echo at all shows, or the mark that ends a script."""
         echo = self._console.text
         if not any_arrived and not self._console.expect(r"#", 0.3):
             return True

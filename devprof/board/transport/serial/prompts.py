@@ -66,7 +66,7 @@ class Prompt(NamedTuple):
     line: str = ""
 
     def classify_echoing_question(self) -> "Prompt":
-        """What a QUESTION is that shows typing and waits for a line: a shell's, if it names a folder or a host."""
+        """Classifies a QUESTION that echoes and waits: a shell if it names a folder or a host, else a login."""
         if re.search("[@/~]", self.line):
             return Prompt(PromptKind.SHELL, self.line)
         return Prompt(PromptKind.LOGIN, self.line)
@@ -79,7 +79,7 @@ def plain_text(raw: bytes, errors: str = "replace") -> str:
 
 
 def _readings(line: bytes) -> list[str]:
-    """All that the line may say: one thing if it is UTF-8, and else one for each older encoding that fits."""
+    """Returns the possible texts of a line: one if it is UTF-8, and else one for each older encoding."""
     with contextlib.suppress(UnicodeDecodeError):
         return [line.decode()]
     return [line.decode(encoding, "replace") for encoding in _LEGACY_ENCODINGS]
@@ -152,6 +152,6 @@ def demands_new_password(text: str, prompt: Prompt, user: str) -> bool:
 
 
 def lock_notice(text: str) -> str | None:
-    """What pam_faillock or pam_tally2 says of an account that it has locked."""
+    """Returns what pam_faillock or pam_tally2 says of an account that it has locked."""
     match = _LOCKED.search(text)
     return match[0] if match else None

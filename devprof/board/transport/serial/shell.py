@@ -134,7 +134,7 @@ class SerialShell(Shell):
         raise write_failure(path, complaint)
 
     def _upload(self, path: str, data: bytes) -> str:
-        """Returns any complaint of the board's."""
+        """Types a file into the console once, and returns any error message of the board's."""
         lines, unpacking = quote_for_script(path + ".lines"), ""
         if "yes" in self.query(f"echo yes|gzip|gzip -d;: >{lines}"):
             data, unpacking = gzip.compress(data, mtime=0), "|gzip -d"

@@ -70,7 +70,7 @@ class ShellDriver:
         self._failures = self._failed_probes = 0
 
     def listen_first(self) -> None:
-        """Stays silent while a bootloader speaks, since any key would stop the boot."""
+        """Listens without typing for as long as a bootloader speaks, since any key would stop the boot."""
         console, boot = self._console, Deadline(self._target.serial.boot_timeout)
         chatter = Deadline(8)
         while not boot.passed and console.prompt.kind not in (PromptKind.LOGIN, PromptKind.BOOTLOADER):
@@ -86,14 +86,15 @@ class ShellDriver:
         console.settle(0.05, 0.5)  # an automatic login prints the prompt too, and then the name
 
     def reach_shell(self) -> None:
-        """Returns once a Linux shell has answered."""
+        """Wakes the console and logs in if need be. Returns once a Linux shell has answered."""
         self._find_shell()
         self._login.note_success()
 
     def _find_shell(self) -> None:
-        """A console that shows no prompt may be held by a program or by a slow login, and they look alike.
+        """Responds to the console's prompts until a shell answers.
 
-        So it gets Ctrl-C only when the time is up.
+        A console that shows no prompt may be held by a program or by a slow login, and they look alike. So it gets
+        Ctrl-C only when the time is up.
         """
         if self._console.prompt.kind in _NO_CLEAR_PROMPT and not shows_login_under_way(self._console.text):
             self._wake_first()
@@ -109,11 +110,14 @@ class ShellDriver:
             raise self._no_shell_error()
 
     def _answers_without_prompt(self) -> bool:
-        """A last resort, since a login that has yet to prompt would take the command for a user name."""
+        """Whether a shell answers though no prompt shows.
+
+        It is a last resort, since a login that has yet to prompt would take the command for a user name.
+        """
         return self._console.prompt.kind in _NO_CLEAR_PROMPT and self._console.shell_answers()
 
     def regain_shell(self) -> None:
-        """After devprof's own typing has gone astray, when whatever runs may be interrupted."""
+        """Gets back to the shell after devprof's own typing has gone astray. Whatever runs may be interrupted."""
         if self._interrupt_own_command(Deadline(self._target.connect_timeout)):
             return
         if self._console.prompt.kind not in _NO_SHELL:
@@ -214,7 +218,10 @@ class ShellDriver:
             self._clear(interrupt=False)
 
     def _interrupt_own_command(self, deadline: Deadline) -> bool:
-        """Only an answer shows that the shell is free: a slow board may start a command after its end was typed."""
+        """Ends devprof's own command, and returns whether the shell answers again.
+
+        Only an answer shows that it is free: a slow board may start a command after its end was typed.
+        """
         console, attempts = self._console, 0
         while not deadline.passed and console.prompt.kind not in _NO_SHELL:
             # Ctrl-C comes second: it ends a BusyBox ash that a script started in the background.
@@ -226,7 +233,10 @@ class ShellDriver:
         return False
 
     def _wake_first(self) -> None:
-        """The console may stand at a password prompt that was printed before devprof came."""
+        """Presses Enter for the first time.
+
+        The console may stand at a password prompt that was printed before devprof came.
+        """
         hides_typing = not self._console.echoes(_FIRST_ECHO_SECONDS)
         self._remember()
         self._wake()

@@ -70,7 +70,10 @@ class _TelnetOptions:
         self.enabled: set[int] = set()
 
     def ask(self) -> bytes:
-        """Only for what matters: on a port that is raw after all, the number of NO_GO_AHEAD would be a Ctrl-C."""
+        """Returns the requests for BINARY and COM_PORT.
+
+        On a port that is raw after all, NO_GO_AHEAD would be a Ctrl-C.
+        """
         self._asked = self._wanted & {BINARY, COM_PORT}
         return b"".join(bytes([IAC, self._yes, option]) for option in sorted(self._asked))
 
@@ -100,7 +103,7 @@ class TelnetProtocol:
         self._replies = self._ours.ask() + self._theirs.ask()
 
     def take_replies(self) -> bytes:
-        """What has to be sent to the server, beginning with the client's own requests."""
+        """Removes and returns what has to be sent to the server, beginning with the client's own requests."""
         replies, self._replies = self._replies, b""
         return replies
 
@@ -126,7 +129,7 @@ class TelnetProtocol:
         return bytes(data + self._without_padding(stream[position:]))
 
     def _without_padding(self, data: bytes) -> bytes:
-        """Outside binary mode, a carriage return that stands alone is followed by a null byte."""
+        """Removes the null byte that follows a lone carriage return outside binary mode."""
         if not data or BINARY in self._theirs.enabled:
             return data
         is_padding, self._after_return = self._after_return and data[0] == 0, data.endswith(b"\r")
@@ -135,7 +138,7 @@ class TelnetProtocol:
         return data.replace(b"\r\0", b"\r")
 
     def _obey(self, command: re.Match[bytes]) -> bytes:
-        """Returns the data that the command stands for, if any."""
+        """Carries out a command, and returns the data that it stands for, if any."""
         if command[0] == b"\xff\xff":
             self._after_return = False
             return b"\xff"

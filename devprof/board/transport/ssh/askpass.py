@@ -18,7 +18,7 @@ if IFS= read -r answer <"${0%/*}/answers"; then printf '%s\\n' "$answer"; else k
 
 
 class Question(NamedTuple):
-    """What the process `asker` would have written on a terminal."""
+    """A prompt or a notice that the process `asker` would have written on a terminal."""
 
     asker: int
     wants_answer: bool
@@ -56,6 +56,6 @@ class Askpass:
 
 
 def _open_pipe(path: Path) -> int:
-    """For both directions, so that neither side waits for the other to open it."""
+    """Makes a named pipe and opens it for both directions, so that neither side waits for the other to open it."""
     os.mkfifo(path, 0o600)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)

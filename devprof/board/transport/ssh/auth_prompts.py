@@ -42,7 +42,7 @@ class _Refusal(NamedTuple):
 
 
 class _Account:
-    """What all threads share of one account, since many targets may lie behind one jump host."""
+    """The state that all threads share of one account, since many targets may lie behind one jump host."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -54,14 +54,15 @@ _accounts_lock = threading.Lock()
 
 
 class PromptResponder:
-    """One login's questions and answers, as a context manager.
+    """Answers the prompts of one login, as a context manager.
 
-    The first question is taken to be for the password, whatever its language. Logins to one account send it one at
-    a time, and no run sends again a password that was refused: a few failures can lock an account.
+    The first prompt is taken to be for the password, whatever its language. Logins to one account send it one at a
+    time, and no run sends again a password that was refused: a few failures can lock an account.
+
+    `whose` names the account. `path` tells it from others of that name, in other networks.
     """
 
     def __init__(self, whose: str, path: str, passwords: PasswordSource, task: Task) -> None:
-        """`whose` names the account. `path` tells it from others of that name, in other networks."""
         self._whose, self._passwords, self._task = whose, passwords, task
         with _accounts_lock:
             self._account = _accounts[whose, path]
@@ -93,7 +94,10 @@ class PromptResponder:
         return password
 
     def answer(self, prompt: str) -> str:
-        """Raises AccessError where there is no safe answer. Even an empty one would count as a failed login."""
+        """Returns the answer to a prompt.
+
+        Raises AccessError where none is safe: even an empty one counts as a failed login.
+        """
         question = _ASKER.sub("", prompt).strip()
         if _NEW_PASSWORD.search(question):
             raise self.failure(change_required_error(self._whose))
@@ -107,7 +111,7 @@ class PromptResponder:
         return self.send_password()
 
     def send_password(self) -> str:
-        """The password, which from now on counts as sent."""
+        """Returns the password, which from now on counts as sent."""
         password = self.prepare()
         if password is None:
             raise self.refusal()
@@ -125,7 +129,7 @@ class PromptResponder:
         return answer
 
     def quote(self, said: str) -> str:
-        """A server's words, fit for a message."""
+        """Returns a server's words, fit for a message."""
         if self.password_sent and self._passwords.known:
             said = said.replace(self._passwords.known, "...")
         return one_line(said.strip(), 300)

@@ -38,7 +38,7 @@ class Endpoint(NamedTuple):
     ssh: str | None = None
 
     def setting(self, keyword: str) -> str | None:
-        """None if it is unset, or set to `none`."""
+        """Returns the value of a keyword, or None if it is unset or set to `none`."""
         value = self.settings.get(keyword, ["none"])[0]
         if value == "none":
             return None
@@ -64,7 +64,7 @@ class Endpoint(NamedTuple):
 
     @property
     def key_name(self) -> str:
-        """Its name in a known_hosts file."""
+        """The server's name in a known_hosts file."""
         if alias := self.setting("hostkeyalias"):
             return alias
         if self.port == 22:
@@ -73,13 +73,13 @@ class Endpoint(NamedTuple):
 
     @property
     def identity_files(self) -> list[str]:
-        """With the home folder filled in, which follows $HOME. Other tokens are left for ssh to expand."""
+        """The paths of the keys, with the home folder filled in from $HOME. Other tokens are left for ssh to expand."""
         paths = self.settings.get("identityfile", _DEFAULT_KEYS)
         return [os.path.expanduser(re.sub(r"^%d/", "~/", path)) for path in paths if path != "none"]
 
     @property
     def checking(self) -> Literal["strict", "first-use", "off"]:
-        """What StrictHostKeyChecking comes to."""
+        """How host keys are checked, according to StrictHostKeyChecking."""
         if self.says_yes("stricthostkeychecking"):
             return "strict"
         if self.says_no("stricthostkeychecking"):
@@ -138,7 +138,7 @@ def destination_arguments(address: Address) -> list[str]:
 
 
 def _existing_files(listed: str) -> list[Path]:
-    """`ssh -G` joins paths with spaces and quotes none, so each run of words is tried as one path."""
+    """Returns the files in a list from `ssh -G`, which quotes no path, by trying each run of words as one."""
     words = listed.split(" ")
     found = []
     for start, end in itertools.combinations(range(len(words) + 1), 2):
@@ -149,7 +149,10 @@ def _existing_files(listed: str) -> list[Path]:
 
 
 def _dump(ssh: str, config: list[str], address: Address) -> str:
-    """What `ssh -G` prints. It is given a command, as at a login, since some settings are refused without one."""
+    """Returns the output of `ssh -G`.
+
+    It is given a command, as at a login, since some settings are refused without one.
+    """
     command = [ssh, *config, "-T", "-G", "-oRemoteCommand=none", *destination_arguments(address), "true"]
     done = run_tool(command, seconds=30)
     if done.returncode:
@@ -158,7 +161,7 @@ def _dump(ssh: str, config: list[str], address: Address) -> str:
 
 
 def parse_dump(dump: str) -> Settings:
-    """Leaves out the warnings that ssh prints among the settings."""
+    """Reads the settings in the output of `ssh -G`, without the warnings that ssh prints among them."""
     settings: dict[str, list[str]] = {}
     for keyword, value in re.findall(r"^([a-z][a-zA-Z0-9]*) (.*)$", dump, re.MULTILINE):
         settings.setdefault(keyword.lower(), []).append(value)
@@ -166,7 +169,7 @@ def parse_dump(dump: str) -> Settings:
 
 
 def default_settings(ssh: str) -> Settings:
-    """What this ssh does with no configuration. That is asked once for each build of it."""
+    """Returns the settings that this ssh has with no configuration. They are asked for once for each build of it."""
     build = os.stat(ssh)
     cached = cache_dir() / "ssh" / cache_key(ssh, build.st_ino, build.st_size, build.st_mtime_ns)
     with contextlib.suppress(OSError):

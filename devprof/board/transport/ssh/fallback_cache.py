@@ -1,4 +1,4 @@
-"""Remembers the detour that a login needed, so that the next does not begin with the same failed connection.
+"""Remembers the fallback that a login needed, so that the next does not begin with the same failed connection.
 
 From OpenSSH 9.8 on, a server turns a host away after four of those in quick succession, even if a login follows each.
 """
@@ -17,7 +17,10 @@ _REMEMBERED_SECONDS = 3600
 
 
 class Fallback:
-    """One way round, called `name`, for one route with one set of credentials. No secret is stored."""
+    """Remembers for an hour that one route, with one set of credentials, needed the fallback login `name`.
+
+    The next connection then skips the attempt that fails. No secret is stored.
+    """
 
     def __init__(self, name: str, route: Sequence[Hop]) -> None:
         hops = [
@@ -31,7 +34,10 @@ class Fallback:
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
-        """Around a login that goes this way. If that fails, the next one starts from the beginning."""
+        """Records the outcome of the fallback login in the block.
+
+        If it fails, the next login starts from the beginning.
+        """
         try:
             yield
         except DevprofError:

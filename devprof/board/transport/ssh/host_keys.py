@@ -57,7 +57,7 @@ def _matches_hash(hashed: str, name: str) -> bool:
 
 
 def _matches_wildcard(pattern: str, name: str) -> bool:
-    """A bracket is a plain character here, as in `[host]:2222`."""
+    """Whether a known_hosts pattern matches `name`. A bracket is a plain character here, as in `[host]:2222`."""
     return fnmatch.fnmatch(name.lower(), pattern.lower().replace("[", "[[]"))
 
 
@@ -150,14 +150,17 @@ def unpinned_key_error(endpoint: Endpoint, offered: str = "The host key") -> Acc
 
 
 def _is_known_without_port(endpoint: Endpoint, key: HostKey) -> bool:
-    """ssh takes the host's entry for port 22, where there is none for the port in use."""
+    """Whether the key is in the host's entry for port 22, which ssh takes if there is none for the port in use."""
     if endpoint.setting("hostkeyalias") or _users_keys(endpoint):
         return False
     return key in _users_keys(endpoint, name=endpoint.host)
 
 
 def verify(hop: Hop, key: HostKey, task: Task) -> None:
-    """Trusts an unknown host on first use, unless checking is strict."""
+    """Raises AccessError unless the host's key is acceptable.
+
+    An unknown host is trusted on first use, unless checking is strict.
+    """
     endpoint = hop.endpoint
     if key in _users_keys(endpoint, "@revoked"):
         raise revoked_key_error(endpoint)

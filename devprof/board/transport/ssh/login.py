@@ -19,7 +19,7 @@ _NEVER_IGNORED = {"revokedhostkeys", "knownhostscommand"}
 
 
 def _reasons_for_ssh(route: Sequence[Hop]) -> list[str]:
-    """All that is asked for on the way which paramiko does not do."""
+    """Returns the options on the route that paramiko does not support."""
     reasons = []
     for hop in route:
         reasons += unsupported_options(hop.endpoint)
@@ -36,7 +36,7 @@ def _with_ssh(route: Sequence[Hop], task: Task, reason: str) -> Shell:
 
 
 def _with_paramiko(route: Sequence[Hop], task: Task) -> Shell:
-    """Hands over to ssh, if there is one, where paramiko finds that it lacks something."""
+    """Logs in with paramiko. Falls back to ssh, if there is one, where paramiko finds that it lacks something."""
     fallback = Fallback("ssh", route)
     if fallback.was_needed and route[-1].endpoint.ssh:
         with fallback.attempt():

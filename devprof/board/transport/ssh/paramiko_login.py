@@ -21,7 +21,7 @@ _PASSWORD_METHODS = {"password", "keyboard-interactive"}
 
 
 class NeedsSsh(BoardError):
-    """paramiko has not got in where ssh may. No password has been refused."""
+    """An error that says that paramiko has not got in where ssh may. No password has been refused."""
 
 
 class Authentication:
@@ -102,7 +102,10 @@ class Authentication:
         return [self._responder.answer(prompt) for prompt, _ in prompts]
 
     def _expiry(self) -> DevprofError | None:
-        """PAM's reasons arrive as instructions or as a banner, which `get_banner` forgets when the server hangs up."""
+        """Returns the error for an expired account, if the server has told of one.
+
+        PAM's reasons arrive as instructions or as a banner, which `get_banner` forgets when the server hangs up.
+        """
         banner = getattr(self._transport.auth_handler, "banner", None) or b""
         return self._responder.expired_account(self._instructions + decode_output(banner))
 

@@ -89,7 +89,7 @@ class ParamikoShell(RemoteShell):
             raise
 
     def _reach(self, hop: Hop, previous: paramiko.Transport | None) -> Any:
-        """Something like a socket that leads to `hop`."""
+        """Returns something like a socket that leads to `hop`."""
         endpoint = hop.endpoint
         try:
             if previous:
@@ -158,7 +158,7 @@ class ParamikoShell(RemoteShell):
 
 
 def _allowed(ours: Sequence[str], endpoint: Endpoint, keyword: str) -> Sequence[str]:
-    """Those of paramiko's algorithms that are in ssh's list."""
+    """Returns those of paramiko's algorithms that are in ssh's list."""
     listed = endpoint.setting(keyword)
     if listed is None or endpoint.ssh is None:
         return ours

@@ -27,7 +27,10 @@ class NoCommonAlgorithm(InputError):
 
 
 def quote_for_any_shell(line: str) -> str:
-    """One word for sh, zsh, csh and fish alike. Within single quotes, csh still heeds `!`, and fish a backslash."""
+    """Quotes one word for sh, zsh, csh and fish alike.
+
+    Within single quotes, csh still heeds `!`, and fish a backslash.
+    """
     return "'" + re.sub(r"['!\\]", r"'\\\g<0>'", line) + "'"
 
 
@@ -37,7 +40,7 @@ def proxy_command(words: Sequence[str]) -> str:
 
 
 def remote_command(script: str) -> str:
-    """What makes any login shell run a POSIX script."""
+    """Returns the command that makes any login shell run a POSIX script."""
     return f"exec /bin/sh -c {quote_for_any_shell(script)}"
 
 
@@ -60,7 +63,10 @@ class RemoteShell(CommandShell):
         """The end of what a command that has ended wrote to stderr."""
 
     def _ended_early(self, channel: Channel, lost: LinkLost, received: bytes) -> DevprofError:
-        """OpenSSH admits a user whose password has expired, and then refuses each command."""
+        """Returns the error for a command that ended early, with its stderr.
+
+        OpenSSH admits a user whose password has expired, and then refuses each command.
+        """
         said = received + self._stderr(channel)
         if demands_change(decode_output(said)):
             return change_required_error(self._whose)

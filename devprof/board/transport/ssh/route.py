@@ -28,18 +28,18 @@ class Hop(NamedTuple):
 
     @property
     def checks_key(self) -> bool:
-        """The target's `host_key` setting is the board's alone."""
+        """Whether the host key is checked. The target's `host_key` setting is the board's alone."""
         return self.accept_key or not self.is_board or self.target.ssh.host_key == "check"
 
     @property
     def seconds(self) -> float:
-        """How long the server may take to answer."""
+        """The seconds that the server may take to answer."""
         configured = self.endpoint.setting("connecttimeout") or ""
         return max(self.target.connect_timeout, int(configured) if configured.isdecimal() else 0)
 
     @property
     def path(self) -> str:
-        """What it is reached through, if anything."""
+        """The jump hosts or the command through which the server is reached, if any."""
         return self.endpoint.setting("proxyjump") or self.endpoint.setting("proxycommand") or ""
 
     def __str__(self) -> str:
@@ -49,7 +49,7 @@ class Hop(NamedTuple):
 
 
 def jump_urls(endpoint: Endpoint) -> list[str]:
-    """The entries of its ProxyJump as URLs, the nearest first."""
+    """Returns the entries of the endpoint's ProxyJump as URLs, the nearest first."""
     listed = endpoint.setting("proxyjump")
     if listed is None:
         return []
@@ -62,7 +62,7 @@ def jump_urls(endpoint: Endpoint) -> list[str]:
 
 
 def find_route(target: Target, task: Task, passwords: PasswordSource) -> list[Hop]:
-    """The nearest jump host comes first, and the board last."""
+    """Returns the servers to log in to: the nearest jump host first, and the board last."""
     board = resolve(target.address) if target.ssh.use_config else Endpoint(target.address, {})
     route = [Hop(board, target, passwords, target.origin, is_board=True)]
     # As in ssh, only the first of a list goes by its own ProxyJump.

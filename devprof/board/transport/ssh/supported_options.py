@@ -1,6 +1,6 @@
-"""Which of ssh's settings the paramiko client can stand in for.
+"""The options of ssh that the paramiko client supports.
 
-All that is not listed here must be as ssh has it by default, so a setting that devprof has never heard of goes to ssh.
+All that is not listed here must be as ssh has it by default, so an option that devprof has never heard of goes to ssh.
 """
 
 import re
@@ -31,7 +31,7 @@ _TOKEN = re.compile(r"%|\$\{")
 
 
 def has_tokens(path: str) -> bool:
-    """Whether ssh would expand something in it."""
+    """Whether ssh would expand something in a path."""
     return bool(_TOKEN.search(path))
 
 

@@ -31,7 +31,7 @@ class HungUp(BoardError):
 
 
 class FailedLogin:
-    """How one login ended. `locked_key` names a key whose passphrase nobody gave, if there was one."""
+    """Explains one failed login. `locked_key` names a key whose passphrase nobody gave, if there was one."""
 
     def __init__(self, hop: Hop, responder: PromptResponder, said: str, locked_key: str) -> None:
         self._hop, self._responder, self._ssh_output, self._locked_key = hop, responder, said, locked_key
@@ -42,7 +42,7 @@ class FailedLogin:
         return bool(_DENIED.search(self._ssh_output))
 
     def proxy_error(self) -> AccessError | None:
-        """For an ssh that the user's ProxyCommand runs."""
+        """Returns the error if an ssh that the user's ProxyCommand runs could not log in."""
         ended = _PROXY_ENDED.search(self._ssh_output)
         proxy_said = self._ssh_output[: ended.start()] if ended else ""
         if not _DENIED.search(proxy_said) and not _BAD_HOST_KEY.search(proxy_said):

@@ -30,10 +30,12 @@ _UNLOCKING = re.compile(r"Enter (passphrase|PIN) for ")
 
 
 class Master:
-    """One ssh process that holds a connection, with the socket `control`."""
+    """One ssh process that holds a connection, with the socket `control`.
+
+    `temporary` is a private folder, which goes when the master is closed.
+    """
 
     def __init__(self, ssh: str, hop: Hop, task: Task, temporary: Path) -> None:
-        """`temporary` is a private folder, which goes when the master is closed."""
         self._ssh, self._hop, self._task, self._temporary = ssh, hop, task, temporary
         self._folder = Path(tempfile.mkdtemp(prefix="", dir=temporary))
         self.control = self._folder / "control"
@@ -87,7 +89,10 @@ class Master:
         return True
 
     def _answer(self, question: Question, own_pid: int, responders: contextlib.ExitStack) -> str:
-        """A prompt's text is a server's to choose, so only devprof's own child gets the host's password."""
+        """Returns the answer to one of ssh's prompts.
+
+        A prompt's text is a server's to choose, so only devprof's own child gets the host's password.
+        """
         if _UNLOCKING.match(question.text):
             return self._unlock(question.text.rstrip(": "))
         if "(yes/no" in question.text and not question.text.startswith("("):
@@ -103,7 +108,7 @@ class Master:
         return self._proxy_responders[question.asker].answer(question.text)
 
     def _unlock(self, prompt: str) -> str:
-        """With an empty answer, ssh goes on to its next key."""
+        """Asks the user for a key's passphrase. With an empty answer, ssh goes on to its next key."""
         secret = self._task.progress.ask_password(prompt) or ""
         conceal(secret)
         if not secret:

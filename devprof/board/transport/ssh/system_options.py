@@ -27,7 +27,7 @@ _LEGACY = (
 
 
 def environment(hop: Hop) -> dict[str, str]:
-    """Without devprof's passwords, which a ProxyCommand or SendEnv could pass on."""
+    """Returns ssh's environment, without devprof's passwords, which a ProxyCommand or SendEnv could pass on."""
     hidden = (BOARD_VARIABLE, JUMP_VARIABLE, hop.target.password_env)
     return {name: value for name, value in os.environ.items() if name not in hidden}
 
@@ -52,7 +52,7 @@ def may_learn_key(hop: Hop) -> bool:
 
 
 def _host_key_options(hop: Hop, scratch: Path) -> list[str]:
-    """ssh writes only to the first of its files, which is `scratch`."""
+    """Returns the options for checking the host key. ssh writes only to the first of its files, which is `scratch`."""
     checking = hop.endpoint.checking
     if not hop.checks_key or (hop.accept_key and checking != "strict"):
         no_files = [f"UserKnownHostsFile={_literal(scratch)}", f"GlobalKnownHostsFile={os.devnull}"]
@@ -64,7 +64,10 @@ def _host_key_options(hop: Hop, scratch: Path) -> list[str]:
 
 
 def _identity_options(hop: Hop) -> list[str]:
-    """ssh drops its default keys once it is given any, and would not look for them in $HOME, so all are named."""
+    """Returns an option for each key to offer.
+
+    ssh drops its default keys once it is given any, and would not look for them in $HOME, so all are named.
+    """
     paths = [
         _quoted(path)
         for path in hop.endpoint.identity_files

@@ -24,7 +24,7 @@ from devprof.board.transport.ssh.system_login import Master
 
 
 def _private_folder() -> Path:
-    """One whose path is short enough for a socket, and holds nothing that ssh would expand."""
+    """Makes a private folder whose path is short enough for a socket, and holds nothing that ssh would expand."""
     parent = tempfile.gettempdir()
     if not re.fullmatch(r"[\w/.-]{1,50}", parent, re.ASCII):
         parent = "/tmp"
@@ -44,7 +44,7 @@ def _users_master(hop: Hop) -> str | None:
 
 
 def _fewer_keys(hop: Hop) -> Iterator[str]:
-    """Options that let devprof's own credentials have their turn, where the agent's keys have used up all tries."""
+    """Yields options that get devprof's own credentials tried, where the agent's keys have used up all attempts."""
     if hop.target.ssh.identity_file:
         yield "IdentitiesOnly=yes"
     if hop.passwords.known is not None:
@@ -68,7 +68,7 @@ class SystemSshShell(RemoteShell):
             raise
 
     def _connect(self, route: Sequence[Hop]) -> Path:
-        """Returns the socket of a master for the last hop."""
+        """Logs in to each hop, and returns the socket of a master for the last."""
         *earlier, hop = route
         if shared := _users_master(hop):
             link = self._folder / f"shared-{len(route)}"
@@ -82,7 +82,7 @@ class SystemSshShell(RemoteShell):
         return self._log_in_with_fewer_keys(route, options, list(_fewer_keys(hop)))
 
     def _log_in_with_fewer_keys(self, route: Sequence[Hop], options: list[str], fallbacks: list[str]) -> Path:
-        """Adds one of the `fallbacks` after another to the `options`, as far as they are needed."""
+        """Logs in, and adds one of the `fallbacks` after another to the `options`, as far as they are needed."""
         if not fallbacks:
             return self._log_in(route[-1], options)
         option, *further = fallbacks
@@ -100,7 +100,7 @@ class SystemSshShell(RemoteShell):
         return master.control
 
     def _through(self, control: Path, *arguments: str) -> list[str]:
-        """An ssh that uses a master. If that has gone, it fails, and does not connect by itself."""
+        """Returns an ssh command that uses a master. If that has gone, it fails, and does not connect by itself."""
         return [self._ssh, "-F", os.devnull, "-S", str(control), "-oProxyCommand=false", *arguments, "master"]
 
     def spawn(self, script: str) -> Channel:

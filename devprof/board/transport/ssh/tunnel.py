@@ -33,7 +33,7 @@ class Tunnel(SystemSshShell):
         return [*self._through(self._control, "-T"), command]
 
     def refusal(self) -> str | None:
-        """Why the host last failed to make a connection. A master of the user's own does not tell."""
+        """Returns why the host last failed to make a connection. A master of the user's own does not tell."""
         try:
             said = decode_output(self._control.with_name("log").read_bytes())
         except OSError:

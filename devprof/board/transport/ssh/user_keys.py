@@ -18,7 +18,7 @@ _PLAIN_TYPES = {"ssh-ed25519", "ssh-rsa", "ecdsa-sha2-nistp256", "ecdsa-sha2-nis
 
 
 class _TimedKeyAgent(AgentSSH):
-    """As paramiko's, on a socket that has a time limit."""
+    """A client of ssh-agent like paramiko's, on a socket that has a time limit."""
 
     def __init__(self, connection: socket.socket) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ def _public_half(path: str) -> str | None:
 
 
 def _others_can_read(path: str) -> bool:
-    """ssh refuses such a key."""
+    """Whether other users can read a key file. ssh refuses such a key."""
     status = os.stat(path)
     return status.st_uid == os.getuid() and bool(status.st_mode & 0o077)
 
@@ -81,7 +81,7 @@ class UserKeys:
             yield from self._load(path)
 
     def _note_certificate(self, path: str) -> None:
-        """paramiko offers a key either with its certificate or without, and ssh in both ways."""
+        """Leaves a key with a certificate to ssh, which offers it both with and without. paramiko does only one."""
         if os.path.exists(f"{path}-cert.pub"):
             self.left_to_ssh = True
 
@@ -96,7 +96,10 @@ class UserKeys:
             yield key
 
     def _agent_keys(self) -> dict[str, paramiko.AgentKey]:
-        """By their base64. paramiko signs before it knows that a key is wanted, which a security key makes a touch."""
+        """Returns the agent's plain keys, by their base64.
+
+        paramiko signs before it knows that a key is wanted, which would cost a touch on a security key.
+        """
         path = os.environ.get("SSH_AUTH_SOCK")
         if not path:
             return {}
