@@ -204,13 +204,6 @@ class TestTheIdentity:
         toy.publish("libgomp1", "1:2.0-1")
         assert make_image().identity.read_text() != first
 
-    def test_an_image_from_before_identities_is_kept(self, toy):
-        image = make_image()
-        digest = image.identity.read_text().rpartition(", ")[2]
-        image.identity.unlink()
-        shutil.rmtree(toy.folder)
-        assert make_image().identity.read_text() == digest
-
     def test_each_release_has_its_own_image(self, toy, monkeypatch):
         monkeypatch.delenv("DEVPROF_DEBIAN_RELEASE", raising=False)
         usual = make_image()

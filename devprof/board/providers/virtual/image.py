@@ -244,19 +244,16 @@ def ensure_image(settings: VirtualSettings, task: Task) -> Image:
     """The image from the cache, where it is made first if need be. Once made, it never follows Debian or the host."""
     folder = _folder(settings)
     image = Image(folder / "kernel", folder / "boot.cpio", folder / "system.cpio", folder / "identity")
-    files, scratch = (image.kernel, image.boot, image.system), folder / "scratch"
+    scratch = folder / "scratch"
     with locked(folder / "lock"):
-        if not all(path.exists() for path in files):
+        if not all(path.exists() for path in image):
             task.stage("connect", f"making the virtual board from Debian's {settings.debian_arch} packages (once)")
             shutil.rmtree(scratch, ignore_errors=True)  # that of a devprof that was killed
-            for path in files:
+            for path in image:
                 path.unlink(missing_ok=True)
             try:
                 scratch.mkdir(mode=0o700)  # a mirror's address may hold a password
                 _make(image, settings, scratch)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
-        elif not image.identity.exists():
-            # An earlier devprof made it, and baselines may rest on it. Its packages' versions are lost.
-            write_atomically(image.identity, _digest(path.read_bytes() for path in files).encode())
     return image
