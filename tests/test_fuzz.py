@@ -11,6 +11,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from support import projects
@@ -113,6 +114,7 @@ def test_the_sample_capture_gives_what_its_release_reported():
     assert rows == released_rows and len(rows) > 8
 
 
+@pytest.mark.slow
 @given(EDITS, EDITS, EDITS)
 def test_any_capture_gives_a_result_that_can_be_reported(first, second, third):
     result, whole = analyse_sample(first, second, third), analyse_sample([], [], [])
@@ -128,6 +130,7 @@ def whole_log():
     return (SAMPLE / "capture.txt").read_bytes() + (SAMPLE / "output.txt").read_bytes()
 
 
+@pytest.mark.slow
 @given(EDITS)
 @example([])
 def test_a_damaged_log_gives_right_buffers_or_none(edits):
@@ -167,6 +170,7 @@ def test_npy_headers(edits, sample):
         assert edits or loaded.tolist() == values
 
 
+@pytest.mark.slow
 @given(st.integers(2, 3), EDITS, EDITS)
 @example(3, [], [])
 def test_damaged_source(count, first, second):

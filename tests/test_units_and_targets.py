@@ -68,9 +68,16 @@ def test_extending_merges_tables_and_anchors_paths(tmp_path):
 )
 def test_a_bad_target_file_names_its_fault(tmp_path, text, words):
     (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(InputError, match=words) as caught:
+        load_target(tmp_path / "bad.toml")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.slow
+def test_a_command_refuses_a_bad_target_file_without_showing_its_password(tmp_path):
+    (tmp_path / "bad.toml").write_text('url = "ssh://root:hunter2@board"')
     done = devprof("estimate", "--example", "-t", tmp_path / "bad.toml", code=2)
-    assert words in done.stderr
-    assert "hunter2" not in done.stderr + done.stdout
+    assert "DEVPROF_PASSWORD" in done.stderr and "hunter2" not in done.stderr + done.stdout
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -96,6 +103,7 @@ def test_addresses():
             parse_address(url)
 
 
+@pytest.mark.slow
 def test_add_list_and_show(tmp_path):
     env = {"XDG_CONFIG_HOME": str(tmp_path)}
     devprof("targets", "add", "bench", "ssh://root@board", "--extends", "raspberry-pi-4", "--tag", "lab", env=env)
@@ -104,6 +112,7 @@ def test_add_list_and_show(tmp_path):
     assert "--replace" in devprof("targets", "add", "bench", "ssh://other", env=env, code=2).stderr
 
 
+@pytest.mark.slow
 def test_awkward_characters_survive_add_and_show(tmp_path):
     env = {"XDG_CONFIG_HOME": str(tmp_path)}
     tags = ['"a" \\ b\'', "\t\r\n\x1b[0m\x7f\x85", "\u00e9\u2028\u202e\U0001f600", "# = [x]", "\\<LAVA_SIGNAL>", ""]

@@ -12,9 +12,10 @@ from support.boards import Sshd, console
 from support.cli import devprof
 from support.farm import labgrid
 from support.jump_host import JumpHost
+from support.progress import RecordingProgress
 from support.relay import Relay
 
-from devprof.base.progress import Progress, Task
+from devprof.base.progress import Task
 from devprof.board.transport import open_shell
 from devprof.cli.dispatch import cli
 from devprof.target import load_target
@@ -49,6 +50,8 @@ def echoing_login(folder):
         assert relay.received.count(PASSWORD.encode()) == 2
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 def test_a_console_that_echoes_the_password(tmp_path):
     script = 'echo "token $TOKEN" >$(/bin/readlink /proc/$PPID/fd/1)'
     with echoing_login(tmp_path) as url:
@@ -63,21 +66,20 @@ def test_a_console_that_echoes_the_password(tmp_path):
     assert_free_of(done.stderr, PASSWORD, VALUE)
 
 
+@pytest.mark.board
 @pytest.mark.parametrize("source", ["prompt", "provider"])
 def test_a_library_user_gets_the_log_without_the_password(tmp_path, caplog, monkeypatch, source):
-    class Asking(Progress):
-        def ask_password(self, prompt):
-            return PASSWORD
-
     monkeypatch.setattr("devprof.base.debug_log._secrets", set())
     caplog.set_level(logging.DEBUG, "devprof")
     known = PASSWORD if source == "provider" else None
     with echoing_login(tmp_path) as url:
-        open_shell(load_target(url), Task("test", Asking()), known).close()
+        open_shell(load_target(url), Task("test", RecordingProgress(PASSWORD)), known).close()
     assert "***" in caplog.text
     assert_free_of(caplog.text, PASSWORD)
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 @pytest.mark.parametrize("client", ["paramiko", "system"])
 def test_over_ssh_through_a_jump_host(tmp_path, client):
     sshd, gates = Sshd(tmp_path), "Hu3rFd6gWo"
@@ -99,6 +101,7 @@ def test_over_ssh_through_a_jump_host(tmp_path, client):
     assert_free_of(log, PASSWORD, gates, VALUE)
 
 
+@pytest.mark.slow
 def test_a_password_in_a_url():
     assert_free_of(
         devprof("targets", "check", "--debug", "ssh://root:Hu3rFd6gWo@127.0.0.1", code=2).stderr, "Hu3rFd6gWo"
@@ -115,6 +118,7 @@ def test_every_command_has_the_option_once():
     assert {sum("--debug" in option.opts for option in command.params) for command in commands(cli)} == {1}
 
 
+@pytest.mark.compiler
 def test_where_the_option_may_stand(here):
     assert len(RECORD.findall(devprof("--debug", "targets", "--debug", "list", "--debug").stderr)) == 1
     done = devprof("flash-and-measure", "/bin/echo", "-t", here, "--json", "--", "--debug")
@@ -122,6 +126,8 @@ def test_where_the_option_may_stand(here):
     assert json.loads(done.stdout)["results"][0]["run"]["output"] == "--debug\n"
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 def test_the_password_of_a_virtual_board_and_of_a_labgrid_place(arm_board, tmp_path):
     board = arm_board.running
     service = (

@@ -13,6 +13,8 @@ from devprof.base.progress import Task
 from devprof.board.glibc import glibc_release
 from devprof.board.session import open_session
 
+pytestmark = pytest.mark.compiler
+
 BLOCK = 16384
 
 

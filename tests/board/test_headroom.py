@@ -30,6 +30,7 @@ def headroom_of(root, files):
     return host_headroom(root)
 
 
+@pytest.mark.compiler
 def test_the_agent_and_the_host_read_this_machine_alike(here):
     with contextlib.ExitStack() as stack:
         through_agent = read_headroom(stack.enter_context(open_session(load_target(here), Task("test"))))

@@ -1,4 +1,4 @@
-"""A second visit starts the agent at once, and only on a board that is as it was."""
+"""A second session starts the agent at once, and only on a board that is as it was."""
 
 import logging
 import shutil
@@ -41,6 +41,8 @@ def connect(target, caplog):
     return run
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 def test_the_shell_is_asked_again_only_when_something_has_changed(connect, target):
     folder, _ = connect()
     assert connect() == (folder, False)

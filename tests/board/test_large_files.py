@@ -43,6 +43,7 @@ def peak_of(work):
         tracemalloc.stop()
 
 
+@pytest.mark.compiler
 def test_a_data_file_is_never_in_memory_whole(tmp_path, here):
     model = sparse_file(tmp_path / "model.bin", 64 * MIB)
     request = api.make_request(on_board="sha256sum", arguments=[str(model)])
@@ -52,12 +53,14 @@ def test_a_data_file_is_never_in_memory_whole(tmp_path, here):
     assert peak < 16 * MIB
 
 
+@pytest.mark.compiler
 def test_a_large_file_is_fetched_in_pieces(tmp_path, session):
     dump = sparse_file(tmp_path / "dump", 48 * MIB + 5)
     _, peak = peak_of(lambda: download_to(session.agent, str(dump), 48 * MIB + 5, tmp_path / "copy"))
     assert (tmp_path / "copy").read_bytes() == dump.read_bytes() and peak < 16 * MIB
 
 
+@pytest.mark.compiler
 def test_a_file_that_changes_meanwhile_is_named(tmp_path, session):
     (tmp_path / "model").write_bytes(b"one")
     looked_at = HostFile.of(tmp_path / "model")
@@ -66,6 +69,7 @@ def test_a_file_that_changes_meanwhile_is_named(tmp_path, session):
         deploy(session, {"run/model": looked_at})
 
 
+@pytest.mark.compiler
 def test_a_file_beyond_the_agents_reach_is_refused_before_it_is_sent(tmp_path, session):
     with pytest.raises(InputError, match=r"larger than 4\.00 GiB"):
         deploy(session, {"run/model": HostFile(tmp_path / "model", 4 << 30, b"", False)})

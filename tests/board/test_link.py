@@ -58,6 +58,7 @@ def test_only_a_lost_block_goes_again_and_in_smaller_ones(connect, lost):
     assert board.reads == [(0, 2048), (2048, 2048), (4096, 2048), (lost, 1536), (lost + 1536, 512)]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_blocks(connect):
     agent = connect(FakeAgent())
 

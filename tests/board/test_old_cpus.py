@@ -47,6 +47,7 @@ class EmulatedShell(LocalShell):
         return bootstrap.start_agent(self, identity, program, Task("test"))
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize(
     ("cpu", "machine", "cpuinfo", "named"),
     [
@@ -62,6 +63,7 @@ def test_an_old_arm_is_told_that_armv7_is_needed(tmp_path, cpu, machine, cpuinfo
     assert list(tmp_path.glob("devprof-*/*")) == []
 
 
+@pytest.mark.compiler
 def test_it_is_told_so_too_where_its_toolchain_cannot_build_the_agent(tmp_path, monkeypatch):
     monkeypatch.setattr("devprof.board.providers.open_shell", lambda *_: EmulatedShell(tmp_path, "", "armv5tel", ""))
     target = Target(url="local://", work_root=str(tmp_path), toolchain=ToolchainSettings(cxx="false", cc="false"))
@@ -69,6 +71,7 @@ def test_it_is_told_so_too_where_its_toolchain_cannot_build_the_agent(tmp_path, 
         pass
 
 
+@pytest.mark.compiler
 def test_on_armv7_a_broken_agent_is_still_laid_to_the_toolchain(tmp_path):
     with pytest.raises(BoardError, match="toolchain"):
         EmulatedShell(tmp_path, "cortex-a9", "armv7l", CORTEX_A9).start(b"\x7fELF" + bytes(100))
@@ -98,6 +101,7 @@ def test_a_cpu_without_vector_instructions_gets_the_plain_build_or_is_refused():
             check_cpu(SimpleNamespace(arch=ARCHES[arch]), SimpleNamespace(cpu_features=features))
 
 
+@pytest.mark.compiler
 def test_the_libraries_of_a_soft_float_system_are_found(tmp_path):
     library = tmp_path / "libsoft.so"
     command = ["arm-linux-gnueabihf-gcc", "-mfloat-abi=soft", "-nostdlib", "-shared", "-xc", os.devnull, "-o", library]

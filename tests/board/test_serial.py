@@ -1,3 +1,5 @@
+"""Whole sessions over a console whose line is slow, noisy or interrupted."""
+
 import contextlib
 import os
 import random
@@ -21,6 +23,8 @@ from devprof.board.agent.transfer import download
 from devprof.board.transport import open_shell
 from devprof.board.transport.local import SocketChannel
 from devprof.target import load_target
+
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
 
 def scripted(folder, script):

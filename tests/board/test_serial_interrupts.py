@@ -13,6 +13,8 @@ from support.relay import Relay, connect
 from devprof.base import deadline
 from devprof.board.transport.local import SocketChannel
 
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
+
 
 @pytest.fixture
 def stop():

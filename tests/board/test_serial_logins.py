@@ -14,6 +14,7 @@ import pytest
 from support.boards import console
 from support.cli import run_json, wait_until
 from support.logins import AGETTY, PASSWORD, USER, login_board, pam_pause, side_by_side
+from support.progress import RecordingProgress
 from support.relay import Relay, connect
 
 from devprof.base.progress import Progress, Task
@@ -22,20 +23,14 @@ from devprof.board.transport import open_shell
 from devprof.errors import AccessError, BoardError
 from devprof.target import load_target
 
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
+
 CASES = {}
 ONE_LOGIN = [f"success {USER}", "shell"]
 FAILURE = f"failure {USER}"
 # zsh shows its menu for new users to anyone but root.
 NOT_ROOT = "unshare --map-user=1000"
 BUSYBOX = "busybox login"
-
-
-class Typing(Progress):
-    def __init__(self, password):
-        self._password = password
-
-    def ask_password(self, prompt):
-        return self._password
 
 
 def case(function):
@@ -187,7 +182,8 @@ def a_farm_with_retries_and_two_names_for_one_board(folder):
 def reconnecting_after_a_power_cycle(folder):
     with login_board(folder) as board:
         target = load_target(str(board.target('power_cycle = ["true"]')))
-        with pytest.raises(AccessError), open_session(target, Task("test", Typing("wrong")), power_cycle=True):
+        stubborn = RecordingProgress(*["wrong"] * 3)
+        with pytest.raises(AccessError), open_session(target, Task("test", stubborn), power_cycle=True):
             pass
         assert board.events == [FAILURE] * 2
 

@@ -10,7 +10,7 @@ import termios
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.boards import SHELLS, console, free_port, send, serving
+from support.boards import SER2NET_MODES, SHELLS, console, send, ser2net
 from support.cli import wait_until
 from support.logins import side_by_side
 from support.relay import Relay
@@ -24,32 +24,9 @@ from devprof.board.transport.serial.telnet import LineSettings, ServerChannel, T
 from devprof.errors import BoardError, InputError
 from devprof.target import load_target
 
-ACCEPTERS = {"raw": "tcp", "telnet": "telnet,tcp", "rfc2217": "telnet(rfc2217),tcp"}
-PAIRS = [(scheme, mode) for scheme in ("serial+socket", "serial+rfc2217", "serial+telnet") for mode in ACCEPTERS]
+PAIRS = [(scheme, mode) for scheme in ("serial+socket", "serial+rfc2217", "serial+telnet") for mode in SER2NET_MODES]
 PAIRS.append(("telnet", "telnet"))
 AWKWARD = b"\xff\xff\xfd\x01\r\0\r\n\0\xff\xfa\x2c\xff\xf0\xff"
-
-
-def is_listening(port):
-    """Without connecting, which would take the port."""
-    with open("/proc/net/tcp") as table:
-        return f"0100007F:{port:04X} 00000000:0000 0A" in table.read()
-
-
-@contextlib.contextmanager
-def ser2net(folder, mode, device):
-    port = free_port()
-    (folder / "ser2net.yaml").write_text(
-        "connection: &board\n"
-        f"  accepter: {ACCEPTERS[mode]},127.0.0.1,{port}\n"
-        f"  connector: serialdev(nouucplock),{device},9600n81,local\n"
-        "  options:\n"
-        "    mdns: false\n"
-        "    banner: '\\r\\nser2net port \\p device \\d [\\B] (Debian GNU/Linux)\\r\\n\\r\\n'\n"
-    )
-    with serving(["/usr/sbin/ser2net", "-n", "-u", "-c", folder / "ser2net.yaml"], None):
-        wait_until(lambda: is_listening(port))
-        yield port
 
 
 @contextlib.contextmanager
@@ -108,6 +85,8 @@ def outcomes(request, tmp_path_factory):
         yield futures
 
 
+@pytest.mark.board
+@pytest.mark.compiler
 @pytest.mark.parametrize("case", CASES)
 def test_ser2net(outcomes, case):
     outcomes[case].result()

@@ -1,3 +1,5 @@
+"""Whole measurements over a real OpenSSH server: host keys, jump hosts and agents."""
+
 import os
 import shutil
 import subprocess
@@ -6,6 +8,8 @@ import pytest
 from support.boards import Sshd, free_port, make_key, serving
 from support.cli import devprof, measure, wait_until
 from support.jump_host import JumpHost
+
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
 
 @pytest.fixture

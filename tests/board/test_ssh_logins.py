@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from support.boards import serving
 from support.cli import measure, run_json, wait_until
+from support.progress import RecordingProgress
 from support.ssh_accounts import CODE, PASSWORD, take_offered
-from support.ssh_lab import Person, bench, devprof_login, ssh_logs_in
+from support.ssh_lab import bench, devprof_login, ssh_logs_in
 from support.ssh_table import PARAMIKO, SSH, Row, prepare
 
 from devprof.base.progress import Task
@@ -20,6 +21,8 @@ from devprof.board.transport import open_shell
 from devprof.board.transport.ssh import host_keys
 from devprof.board.transport.ssh.login import trust_host_key
 from devprof.errors import AccessError, BuildError, InputError
+
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
 MANY = tuple(f"other{number}" for number in range(7))
 both_clients = pytest.mark.parametrize(("client", "used"), [("paramiko", PARAMIKO), ("system", SSH)])
@@ -47,7 +50,7 @@ def no_ssh(home, monkeypatch):
 @both_clients
 def test_a_person_is_asked_once_for_each_secret(configure, client, used):
     account, guest = configure("ProxyJump {guest}@localhost:{password}", server="either", user="coded", keys=("bad",))
-    person = Person(PASSWORD, PASSWORD, CODE)
+    person = RecordingProgress(PASSWORD, PASSWORD, CODE)
     assert devprof_login(bench(client=client), person) == used
     gate, board, code = person.prompts
     assert "jump host" in gate and account.name in board and "Verification code" in code
@@ -83,19 +86,19 @@ def test_a_fallback_is_forgotten_once_it_fails(configure, lab, home):
 
 def test_a_person_can_unlock_a_key(configure):
     configure(keys=("locked",))
-    assert devprof_login(bench(), Person("open up")) == SSH
+    assert devprof_login(bench(), RecordingProgress("open up")) == SSH
 
 
 @both_clients
 def test_many_targets_behind_one_jump_host_try_a_wrong_password_once(configure, monkeypatch, client, used):
     _, guest = configure("ProxyJump {guest}@localhost:{either}", keys=("bad",), jump_password="wrong")
-    run = Person()
+    run = RecordingProgress()
     with ThreadPoolExecutor(4) as threads:
         errors = list(threads.map(lambda _: devprof_login(bench(client=client), run), range(4)))
     assert all("DEVPROF_JUMP_PASSWORD" in error.hint for error in errors)
     assert take_offered(guest) == ["wrong"]
     # The next run may try it again, since the account may have been mended.
-    devprof_login(bench(client=client), Person())
+    devprof_login(bench(client=client), RecordingProgress())
     assert take_offered(guest) == ["wrong"]
 
 
@@ -218,7 +221,7 @@ def test_a_key_trusted_on_first_use_gives_way_to_the_users_file(lab, configure, 
     target, name = bench(client=client), f"[127.0.0.1]:{lab.port('keys')}"
     stale = host_keys.HostKey(*lab.public("bad").split())
     configure()
-    assert devprof_login(target, person := Person()) == used and "SHA256:" in person.notes[0]
+    assert devprof_login(target, person := RecordingProgress()) == used and "SHA256:" in person.notes[0]
     configure(pins="{name} {key_bad}")
     assert "has changed" in devprof_login(target).message
     trust_host_key(target, Task("bench"))
@@ -276,7 +279,7 @@ def test_with_no_ssh_paramiko_does_what_it_can(configure, no_ssh):
         jump_password=PASSWORD,
     )
     no_ssh()
-    assert devprof_login(bench(), person := Person()) == PARAMIKO
+    assert devprof_login(bench(), person := RecordingProgress()) == PARAMIKO
     assert "compression" in person.notes[0]
 
 

@@ -8,6 +8,8 @@ import paramiko
 import pytest
 from support.ssh_lab import bench, devprof_login
 
+pytestmark = pytest.mark.board
+
 
 class Demanding(paramiko.ServerInterface):
     """Hangs up without a word at the third key, and answers a password with the protocol's request for a new one."""

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.ssh_lab import Person
+from support.progress import RecordingProgress
 
 from devprof.base.progress import Task
 from devprof.board.transport.password import PasswordSource
@@ -54,6 +54,7 @@ def test_each_form_of_a_jump():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", [["sh"], ["zsh", "-f"], ["tcsh", "-f"], ["fish", "-N"]], ids=lambda shell: shell[0])
 @settings(max_examples=8)
 @given(st.lists(st.text("'\"\\!$`^%#~*?;&|(){}[] \tax", min_size=1), min_size=10, max_size=20))
@@ -63,7 +64,7 @@ def test_a_quoted_line_reaches_a_program_unchanged(shell, lines):
 
 
 def answers_to(prompts, *typed):
-    task = Task("board", Person(*typed))
+    task = Task("board", RecordingProgress(*typed))
     with PromptResponder(
         secrets.token_hex(4), "", PasswordSource(task, "DEVPROF_PASSWORD", "sesame"), task
     ) as responder:

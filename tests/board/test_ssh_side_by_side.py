@@ -7,6 +7,8 @@ import pytest
 from support.ssh_accounts import PASSWORD
 from support.ssh_table import PARAMIKO, SSH, Refused, Row, prepare
 
+pytestmark = pytest.mark.board
+
 MANY = tuple(f"other{number}" for number in range(7))
 
 

@@ -118,6 +118,7 @@ class TestLibrariesThatTheBoardLacks:
         assert set(staged.files) == {"bin/app", "lib/libgomp.so.1", HOOKS} and "libgomp.so.1" in staged.host_copies
         assert (staged.command, staged.variables) == (("/work/bin/app",), {"LD_LIBRARY_PATH": "/work/lib"})
         assert (staged.build.runtime, [found.code for found in staged.findings]) == ("carried", [Code.RUNTIME_CARRIED])
+        assert "since the board has no libgomp.so.1" in staged.findings[0].message
 
     @pytest.mark.parametrize("why", [{"lacks": ["libc.so.6"]}, {"runtime": "carried"}])
     def test_glibc_comes_with_its_loader_and_all_the_rest(self, staged_on, why):

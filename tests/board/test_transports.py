@@ -15,6 +15,8 @@ from devprof.board.execute import BoardProcess, Launch
 from devprof.board.session import open_session
 from devprof.target import load_target
 
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
+
 
 def connect(spec):
     target = load_target(spec)

@@ -22,6 +22,8 @@ from devprof.board.providers.virtual.packages import Archive
 from devprof.errors import BuildError
 from devprof.target import load_target
 
+pytestmark = pytest.mark.board
+
 NAMES = (
     "busybox dropbear-bin libc6 libcrypt1 libtomcrypt1 libtommath1 libgmp10 zlib1g libstdc++6 libgcc-s1 libgomp1 "
     "linux-image-armmp linux-image-6.1-armmp"

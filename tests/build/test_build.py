@@ -14,6 +14,8 @@ from devprof.formats.elf import needs_of
 from devprof.target import ToolchainSettings
 from devprof.target.arch import AARCH64, ARM, X86_64
 
+pytestmark = pytest.mark.compiler
+
 REPOSITORY = Path(__file__).parents[2]
 
 
@@ -133,6 +135,7 @@ def test_the_probe_compiles_without_warnings(compile_c, compiler):
     assert compile_c(source, *flags, compiler=compiler).exists()
 
 
+@pytest.mark.engine
 def test_an_installed_wheel_runs_the_example_and_a_model(tmp_path, here):
     pip = [sys.executable, "-m", "pip", "-q"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, REPOSITORY], check=True)

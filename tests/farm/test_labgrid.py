@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.boards import SHELLS, console, free_port, make_key, no_penalties, serving
+from support.boards import SHELLS, console, free_port, make_key, no_penalties, ser2net, serving
 from support.cli import devprof, wait_until
 from support.farm import place, running_lab
+from support.progress import RecordingProgress
 from support.relay import Relay
 from support.ssh_accounts import PASSWORD, Accounts, take_offered
 
@@ -30,16 +31,10 @@ from devprof.errors import AccessError, BoardError, DevprofError
 from devprof.jobs.trust import trust_target
 from devprof.target import Target
 
+pytestmark = pytest.mark.board
+
 # The name that an exporter gives as its proxy. The SSH configuration below leads it to loopback.
 EXPORTER = socket.getfqdn()
-
-
-class Notes(Progress):
-    def __init__(self):
-        self.text = ""
-
-    def note(self, target, text):
-        self.text += text + "\n"
 
 
 class Server:
@@ -87,14 +82,7 @@ class Site(contextlib.ExitStack):
 
     def _ser2net(self):
         line = self.enter_context(Relay(self.enter_context(console(SHELLS["dash"], self.folder)), device=True))
-        port, device = free_port(), re.search(r"/dev/[^?]*", line.url)[0]
-        (self.folder / "ser2net.yaml").write_text(
-            f"connection: &board\n  accepter: telnet(rfc2217),tcp,127.0.0.1,{port}\n"
-            f"  connector: serialdev(nouucplock=true),{device},115200n81,local\n"
-        )
-        program = shutil.which("ser2net", path="/usr/sbin:/usr/bin")
-        self.enter_context(serving([program, "-n", "-c", self.folder / "ser2net.yaml"], port))
-        return port
+        return self.enter_context(ser2net(self.folder, "rfc2217", re.search(r"/dev/[^?]*", line.url)[0]))
 
     def lab(self, release):
         if release not in self._labs:
@@ -168,11 +156,11 @@ def records():
 
 
 def after_waiting(url, obstacle, remove_it):
-    notes = Notes()
+    progress = RecordingProgress()
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(acquired, url, notes)
-        wait_until(lambda: notes.text or job.done())
-        assert obstacle in notes.text and not job.done()
+        job = pool.submit(acquired, url, progress)
+        wait_until(lambda: progress.notes or job.done())
+        assert obstacle in progress.notes[0] and not job.done()
         remove_it()
         return job.result()
 
@@ -328,12 +316,12 @@ def test_a_proxy_that_cannot_reach_the_board_is_named(ssh_config, scheme):
 
 
 def test_a_dead_proxy_is_named_and_never_bypassed(site, ssh_config):
-    dead, notes = f"127.0.0.1:{free_port()}", Notes()
+    dead, progress = f"127.0.0.1:{free_port()}", RecordingProgress()
     with pytest.raises(BoardError, match=f"Cannot use the labgrid proxy {dead}"):
         through(board_url(site), dead)
     with site.gate.forwarding_to(site.board.port):
-        assert through(board_url(site), dead, "gate", progress=notes) == "42"
-    assert "Trying gate" in notes.text
+        assert through(board_url(site), dead, "gate", progress=progress) == "42"
+    assert "Trying gate" in progress.notes[0]
 
 
 def test_an_address_on_one_interface_goes_through_labgrids_helper(site, ssh_config):

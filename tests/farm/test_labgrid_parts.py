@@ -71,6 +71,7 @@ def test_no_name_or_comment_is_taken_for_the_state_of_a_place(rows):
     assert parse_places(output) == expected
 
 
+@pytest.mark.slow
 @given(st.text(max_size=200))
 def test_any_password_is_read_back(password):
     entry = {"cls": "NetworkService", "params": {"password": password}, "avail": True, "acquired": None}

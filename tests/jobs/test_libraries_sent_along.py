@@ -10,6 +10,8 @@ from devprof.board.user_libraries import UserLibraries
 from devprof.formats import elf
 from devprof.target.arch import ARCHES
 
+pytestmark = pytest.mark.compiler
+
 MIB = 1 << 20
 DEEP = "int deep(void) { return 4 << 20; }"
 PLUG = "#include <stdlib.h>\nint deep(void);\nvoid *work(void) { return malloc(deep()); }"
@@ -56,7 +58,8 @@ def test_on_this_machine_beside_the_users_own_search_path(tmp_path, here, build,
 
 def test_under_emulation(tmp_path, build):
     program = build("arm-linux-gnueabihf-gcc", LINKED)
-    assert heap_of(program, "armv7-neon-user", files=[tmp_path / "sdk/lib"]) >= 4 * MIB
+    (target := tmp_path / "emulated.toml").write_text(f'extends = "armv7-neon-user"\nwork_root = "{tmp_path}/root"\n')
+    assert heap_of(program, target, files=[tmp_path / "sdk/lib"]) >= 4 * MIB
 
 
 def test_with_a_carried_loader(tmp_path, here, build):

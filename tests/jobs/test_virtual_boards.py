@@ -16,8 +16,12 @@ from support.cli import codes, devprof, finding, ledger, measure, one, sizes, st
 from support.overruns import check_every_kind
 from support.relay import board_relay
 
+from devprof import api
 from devprof.board.providers.virtual.identity import identity_in
 from devprof.board.providers.virtual.packages import Archive
+from devprof.errors import InputError
+
+pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
 HELLO = (
     "#include <iostream>\n#include <omp.h>\nint main() { char *p = new char[5000]; std::cout << "
@@ -53,10 +57,6 @@ def test_ssh_and_a_noisy_uart_give_the_same_figures(arm_board):
 
 def test_overruns_on_armv7(arm_board, tmp_path):
     check_every_kind(tmp_path / "p", lambda root: measure(root, "-t", arm_board.target, "--deep", code=None))
-
-
-def test_overruns_on_aarch64(tmp_path):
-    check_every_kind(tmp_path / "p", lambda root: measure(root, "-t", "aarch64-neon", "--deep", code=None))
 
 
 def test_a_repeat_sends_little_and_logs_out(arm_board):
@@ -212,25 +212,29 @@ class TestASmallBareBoard:
         assert (result["run"]["output"], "kernel-panic" in codes(result)) == ("before\n", True)
 
 
-def test_a_board_that_is_killed_in_mid_run(tmp_path):
-    with virtual_board(tmp_path, "aarch64-neon") as board:
-        process = start(
-            "flash-and-measure",
-            "--on-board",
-            "/bin/sh",
-            "-t",
-            board.target,
-            "--json",
-            "--",
-            "-c",
-            "echo before; touch /tmp/said; sleep 99",
-        )
-        wait_until(lambda: "yes" in board.sh("[ -e /tmp/said ]&&echo yes"), 120)
+class TestOnAarch64:
+    """The tests share one boot, and the last one ends the board."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def board(cls, tmp_path_factory):
+        with virtual_board(tmp_path_factory.mktemp("aarch64"), "aarch64-neon") as board:
+            yield board
+
+    def test_overruns(self, board, tmp_path):
+        check_every_kind(tmp_path / "p", lambda root: measure(root, "-t", board.target, "--deep", code=None))
+
+    def test_a_board_that_is_killed_in_mid_run(self, board):
+        script = "echo before; touch /tmp/said; sleep 99"
+        process = start("flash-and-measure", "--on-board", "/bin/sh", "-t", board.target, "--json", "--", "-c", script)
+        # The board does the polling, since each login takes it seconds.
+        poll = "for n in $(seq 20);do [ -e /tmp/said ]&&echo yes&&break;sleep 1;done"
+        wait_until(lambda: "yes" in board.sh(poll), 120)
         time.sleep(2)  # for the output to be fetched
         os.kill(board.running.pid, signal.SIGKILL)
         (result,) = json.loads(process.communicate(timeout=30)[0])["results"]
         wait_until(lambda: not Path(board.running.folder).exists())
-    assert (process.returncode, result["run"]["output"], "link-lost" in codes(result)) == (4, "before\n", True)
+        assert (process.returncode, result["run"]["output"], "link-lost" in codes(result)) == (4, "before\n", True)
 
 
 class TestKillingABoardAsItBoots:
@@ -314,4 +318,5 @@ class TestTheDisk:
     )
     def test_swap_that_cannot_be_given(self, tmp_path, text, complaint):
         (tmp_path / "t.toml").write_text(text)
-        assert complaint in devprof("board", "up", tmp_path / "t.toml", code=2).stderr
+        with pytest.raises(InputError, match=complaint):
+            api.board_up(tmp_path / "t.toml")

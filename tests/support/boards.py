@@ -88,6 +88,32 @@ def serving(command, port, **options):
             process.kill()
 
 
+SER2NET_MODES = {"raw": "tcp", "telnet": "telnet,tcp", "rfc2217": "telnet(rfc2217),tcp"}
+
+
+def _is_listening(port):
+    """Whether a port is open. It does not connect, which would take the console."""
+    with open("/proc/net/tcp") as table:
+        return f"0100007F:{port:04X} 00000000:0000 0A" in table.read()
+
+
+@contextlib.contextmanager
+def ser2net(folder, mode, device):
+    """Serves a serial device on loopback, and yields the port."""
+    port = free_port()
+    (folder / "ser2net.yaml").write_text(
+        "connection: &board\n"
+        f"  accepter: {SER2NET_MODES[mode]},127.0.0.1,{port}\n"
+        f"  connector: serialdev(nouucplock),{device},9600n81,local\n"
+        "  options:\n"
+        "    mdns: false\n"
+        "    banner: '\\r\\nser2net port \\p device \\d [\\B] (Debian GNU/Linux)\\r\\n\\r\\n'\n"
+    )
+    with serving(["/usr/sbin/ser2net", "-n", "-u", "-c", folder / "ser2net.yaml"], None):
+        wait_until(lambda: _is_listening(port))
+        yield port
+
+
 def make_key(path, kind="ed25519"):
     for stale in (path, path.with_suffix(".pub")):
         stale.unlink(missing_ok=True)
@@ -111,7 +137,7 @@ class Sshd:
         self.url = f"ssh://{getpass.getuser()}@127.0.0.1:{self.port}"
 
     def running(self, *options, host_key="ed25519"):
-        """With a new host key each time."""
+        """Runs the server during a block, with a new host key each time."""
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)
         settings = [

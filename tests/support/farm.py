@@ -15,7 +15,7 @@ _ENVIRONMENTS = {25: ".venv-labgrid25", 26: ".venv-labgrid"}
 
 
 def _tool(name, release):
-    """labgrid has an environment of its own, beside the one that runs the tests."""
+    """Returns the path of one of labgrid's programs, which has an environment of its own beside the tests'."""
     path = shutil.which(name, path=Path(sys.prefix).parent / _ENVIRONMENTS[release] / "bin")
     assert path, f"{name} {release} is missing; scripts/test installs it"
     return path
@@ -45,7 +45,10 @@ def place(group, *, aliases=(), **tags):
 
 @contextlib.contextmanager
 def running_lab(folder, places, groups, isolated_groups=None, release=26):
-    """Each group is a name with its resources, as YAML. An exporter gives this machine's name as its proxy."""
+    """Runs a coordinator and its exporters during the block.
+
+    Each group is a name with its resources, as YAML. An exporter gives this machine's name as its proxy.
+    """
     port = free_port()
     (folder / "places.yaml").write_text(json.dumps(places))
     with contextlib.ExitStack() as stack:
@@ -64,6 +67,6 @@ def running_lab(folder, places, groups, isolated_groups=None, release=26):
 
 
 def labgrid(folder, places):
-    """`places` maps each name to its tag and its resources, as YAML."""
+    """Runs a lab in which `places` maps each name to its tag and its resources, as YAML."""
     tagged = {name: place(name, **dict([tag.split("=")])) for name, (tag, _) in places.items()}
     return running_lab(folder, tagged, {name: resources for name, (_, resources) in places.items()})

@@ -9,15 +9,15 @@ import paramiko
 
 
 class _Server(paramiko.ServerInterface):
-    def __init__(self, gate):
-        self.gate = gate
+    def __init__(self, host):
+        self.host = host
 
     def get_allowed_auths(self, username):
         return "password"
 
     def check_auth_password(self, username, password):
-        self.gate.offered.append(password)
-        return paramiko.AUTH_SUCCESSFUL if password == self.gate.password else paramiko.AUTH_FAILED
+        self.host.offered.append(password)
+        return paramiko.AUTH_SUCCESSFUL if password == self.host.password else paramiko.AUTH_FAILED
 
     def check_channel_direct_tcpip_request(self, number, origin, destination):
         return paramiko.OPEN_SUCCEEDED

@@ -51,7 +51,7 @@ def _hashed_password():
 
 
 class LoginBoard:
-    """`events` are what PAM saw, as "success pi" or "failure NAME", and "shell" for each shell that was started."""
+    """A console with a real `login`. Its `events` are "success pi", "failure NAME" and "shell"."""
 
     def __init__(self, folder, relay):
         self.folder, self.relay = folder, relay
@@ -60,11 +60,14 @@ class LoginBoard:
 
     @property
     def events(self):
-        """Without the nameless user's: `login`'s own prompt takes the Enter that wakes a console for a name."""
+        """The logins that PAM saw, and the shells that were started.
+
+        The nameless user's are left out: `login`'s own prompt takes the Enter that wakes a console for a name.
+        """
         return [line for line in (self.folder / "events").read_text().splitlines() if line != "failure "]
 
     def await_login_prompt(self):
-        """The first prompt is whatever the board stops at. Later ones are the same."""
+        """Waits for a login prompt. The first prompt is whatever the board stops at. Later ones are the same."""
         received = self.relay.received
         if self._prompt is None:
             wait_until(lambda: received.rstrip().endswith((b":", "\uff1a".encode(), "\uff1a".encode("gbk"))))
@@ -111,7 +114,9 @@ def login_board(
     after_password="",
     on_failure="optional",
 ):
-    """`before_password` and `after_password` are lines for PAM, and `on_failure` is its control for pam_faillock.
+    """Yields a console at which `login` runs.
+
+    `before_password` and `after_password` are lines for PAM, and `on_failure` is its control for pam_faillock.
 
     `profile` is run by the shells that read one.
     """

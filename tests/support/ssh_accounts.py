@@ -50,7 +50,7 @@ exec setpriv --ambient-caps=-all --inh-caps=-all "$@"
 
 
 class Accounts:
-    """`enter` is the start of a command that runs among them."""
+    """A set of accounts. `enter` is the start of a command that runs among them."""
 
     def __init__(self, folder, key):
         self.folder, self._key, self._numbers = folder, key, itertools.count()

@@ -8,7 +8,7 @@ import struct
 import subprocess
 import textwrap
 
-from devprof.base.progress import Progress, Task
+from devprof.base.progress import Task
 from devprof.board.transport import open_shell
 from devprof.errors import DevprofError
 from devprof.target import Target
@@ -76,7 +76,10 @@ def _keygen(*arguments):
 
 
 class SshLab(contextlib.ExitStack):
-    """Servers start when they are first asked for. All have the host key `host`, and admit the user key `good`."""
+    """A set of real SSH servers.
+
+    Servers start when they are first asked for. All have the host key `host`, and admit the user key `good`.
+    """
 
     def __init__(self, folder):
         super().__init__()
@@ -143,20 +146,6 @@ class SshLab(contextlib.ExitStack):
             command = ["ssh-add", "-q", *(self.folder / key for key in keys)]
             wait_until(lambda: subprocess.run(command, env=os.environ | {"SSH_AUTH_SOCK": path}).returncode == 0)
         return self._agents[keys]
-
-
-class Person(Progress):
-    """Types the given answers, one for each prompt, and then leaves."""
-
-    def __init__(self, *answers):
-        self.answers, self.prompts, self.notes = list(answers), [], []
-
-    def ask_password(self, prompt):
-        self.prompts.append(prompt)
-        return self.answers.pop(0) if self.answers else None
-
-    def note(self, target, text):
-        self.notes.append(text)
 
 
 def bench(url="ssh://bench", **ssh):

@@ -21,12 +21,12 @@ class Refused(NamedTuple):
 
 
 class Row(NamedTuple):
-    """`outcome` is the client that logs in, or how devprof refuses.
+    """One configuration, and how a login with it ends. `outcome` is the client that logs in, or how devprof refuses.
 
     `config` holds the lines of `Host bench`, parted by " | ". In it and in `pins`, which is known_hosts, {port} and
-    {name} are the server's, {gate} and the like other servers' ports, and {key_bad} and the like public keys.
-    {guest} is a second account, and `user` the kind of the first.
-    `offered` is what PAM may be given. `by_hand` is what ssh needs if it is to run a command, as scp gives it.
+    {name} are the server's, {gate} and the like other servers' ports, and {key_bad} and the like public keys. {guest}
+    is a second account, and `user` the kind of the first. `offered` is what PAM may be given. `by_hand` is what ssh
+    needs if it is to run a command, as scp gives it.
     """
 
     outcome: str | Refused
