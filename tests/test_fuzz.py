@@ -6,6 +6,7 @@ For a longer search: pytest tests/test_fuzz.py --hypothesis-profile=long
 import contextlib
 import functools
 import io
+import json
 import tempfile
 import zlib
 from pathlib import Path
@@ -107,9 +108,14 @@ def test_the_sample_capture_gives_what_its_release_reported():
     assert [(b.name, b.measured_bytes, b.resident_bytes) for b in result.buffers if b.persistent] == [
         (b.name, b.measured_bytes, b.resident_bytes) for b in released.buffers if b.persistent
     ]
-    # The program's own rows need its symbols, which that release did not keep.
+    # The program's own rows need its symbols, which that release did not keep. Loading would migrate the others.
     rows, released_rows = (
-        {row for row in r.rss.ledger if row.group not in ("program", "other")} for r in (result, released)
+        {
+            (row["name"], row["bytes"], row["anonymous_bytes"], row["file_bytes"])
+            for row in json.loads(stored)["results"][0]["rss"]["ledger"]
+            if row["group"] not in ("program", "other")
+        }
+        for stored in (to_json(api.Run(results=(result,))), (SAMPLE.parent / "result.json").read_bytes())
     )
     assert rows == released_rows and len(rows) > 8
 
