@@ -4,17 +4,9 @@ from msgspec.structs import replace
 
 from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.base.units import plural
+from devprof.engines.ledger_spec import KIND_OF_HEAP_ROW
 from devprof.engines.runner_output import RunnerOutput
-from devprof.model import Buffer, Code, Finding, Result, RowId
-
-_KIND_OF_BUFFER = {
-    RowId.WEIGHTS_COPIED: "weights",
-    RowId.ARENA: "activation",
-    RowId.TENSORS: "activation",
-    RowId.KERNEL_SCRATCH: "scratch",
-    RowId.INPUTS_AND_OUTPUTS: "activation",
-    RowId.ENGINE_STATE: "table",
-}
+from devprof.model import Buffer, Code, Finding, Result
 
 
 def _buffers(result: Result, rows: EngineRows) -> tuple[Buffer, ...]:
@@ -23,7 +15,7 @@ def _buffers(result: Result, rows: EngineRows) -> tuple[Buffer, ...]:
         return result.buffers
     resident, requested = {row.id: row.bytes for row in result.rss.ledger}, rows.requested()
     buffers = {buffer.name: buffer for buffer in result.buffers}
-    for row, kind in _KIND_OF_BUFFER.items():
+    for row, kind in KIND_OF_HEAP_ROW.items():
         if row.label in buffers or requested[row]:
             buffer = buffers.get(row.label, Buffer(name=row.label, kind=kind))
             buffers[row.label] = replace(buffer, measured_bytes=requested[row], resident_bytes=resident.get(row, 0))

@@ -27,10 +27,6 @@ _INFERENCE_PHASES = ("first inference", "steady inference")
 _BLOCK_OVERHEAD = 16
 
 
-def _row_id(stored: str) -> RowId:
-    return next(row for row in RowId if stored in (row, row.label))
-
-
 class EngineRows:
     """The engine's row for each part of one snapshot. What the evidence does not place keeps its usual row.
 
@@ -46,7 +42,6 @@ class EngineRows:
         zero_ranges: Sequence[tuple[int, int]],
     ) -> None:
         self._spec, self._heap_profile, self._zero_ranges = spec, heap_profile, zero_ranges
-        self._while_running = _row_id(spec.while_running)
         self._phases = {record.name: record for record in capture.all(PhaseRecord)}
         moment = snapshot.last(SnapshotPhaseRecord)
         self._phase = moment.phase if moment else None
@@ -71,11 +66,11 @@ class EngineRows:
         if function == _STARTING:
             return RowId.ENGINE_STATE
         if function == _RUNNING:
-            return self._while_running
+            return self._spec.while_running
         if function is None:
             return None
         if self._was_untouched_after_loading(stack):
-            has_arena = self._while_running != RowId.TENSORS
+            has_arena = self._spec.while_running != RowId.TENSORS
             return RowId.ARENA if has_arena else RowId.ENGINE_STATE
         return RowId.WEIGHTS_COPIED if function == _LOADING else RowId.KERNEL_SCRATCH
 

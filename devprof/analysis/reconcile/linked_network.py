@@ -73,10 +73,8 @@ class _CallSites:
             stack = heap_profile.namer.named_by_id(first.stack)
             phase, frames = _inside_set_up(stack, prediction)
             # Without lines, the calls in one function differ only in their addresses.
-            key = self._key_of_stack[first.stack] = (
-                heap_profile.namer.innermost_calls(first.stack, len(frames)),
-                first.bytes,
-            )
+            calls = heap_profile.namer.innermost_calls(first.stack, len(frames))
+            key = self._key_of_stack[first.stack] = (calls, first.bytes)
             site = stack.frames[stack.site] if stack.site is not None else None
             self.call_sites.setdefault(key, _CallSite(first, phase, site, alive=0))
         for records in _live_sites(heap_profile):

@@ -66,9 +66,8 @@ def _frames_at(name: CodeName, module: str) -> list[_FrameInfo]:
     source = name.frames[-1].source if name.frames else None
     is_small = name.extent is not None and name.extent[1] - name.extent[0] <= _SMALL_FUNCTION_BYTES
     if not _is_instrumentation(name.function):
-        infos.append(
-            _FrameInfo(Frame(function=name.function, source=source, module=module), name.address, True, is_small)
-        )
+        frame = Frame(function=name.function, source=source, module=module)
+        infos.append(_FrameInfo(frame, name.address, is_small=is_small))
     return infos
 
 
