@@ -5,6 +5,7 @@ import signal
 import pytest
 from support.evidence import analyse, codes_of, finding_of, sealed
 
+from devprof.analysis.reconcile.rss_prediction import prediction_findings
 from devprof.analysis.savings import with_savings
 from devprof.analysis.touch import with_touch_pass
 from devprof.capture.evidence import Ending, Loss
@@ -13,7 +14,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.names import CodeName, InlineFrame, Names
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, Prediction
-from devprof.model import Buffer, Estimate, Unresolved
+from devprof.model import Buffer, Estimate, JobMemory, Result, Unresolved
 
 START = "start version=1 page=4096 emulated=0\n"
 ALLOC = "alloc name={} kind=scratch site=n.cpp:{} phase={} bytes={} at={}\n"
@@ -28,12 +29,11 @@ def at_lines(function, *sources):
     return CodeName(address=0, symbol=function, function=function, frames=frames)
 
 
-# The callers 0x400010, 0x400020 and 0x400030.
+# The callers 0x400010 and 0x400030.
 NAMES = Names(
     code={
         "/bin/net": {
             0x0F: at_lines("grow", "/usr/include/c++/12/vector:9", "n.cpp:7"),
-            0x1F: at_lines("push_back", "/usr/include/c++/12/vector:3"),
             0x2F: at_lines("log_frame", "n.cpp:40"),
         }
     }
@@ -169,3 +169,37 @@ def test_a_touch_pass_is_matched_by_name_although_its_addresses_differ():
     assert finding_of(result, "never-touched").bytes == 12288
     assert result.savings == ()  # nothing shows that any of it is resident
     assert "touch-not-measured" in codes_of(with_touch_pass(first, Capture.parse(sealed(START + touch))))
+
+
+@pytest.mark.parametrize(
+    ("given", "code"),
+    [
+        ({"capture": sealed(START + END.strip() + " cut=1")}, "records-cut"),
+        ({"ending": Ending(pid=7, exit_status=0, output_bytes=3 << 20)}, "output-cut"),
+        ({"checked": False}, "output-not-checked"),
+    ],
+)
+def test_a_gap_in_the_evidence_is_reported(given, code):
+    whole = {"capture": sealed(START + END)}
+    assert codes_of(analyse(**whole | given)) - codes_of(analyse(**whole)) == {code}
+
+
+def test_an_announcement_above_the_buffers_is_reported():
+    result = analyse(capture=sealed(TWO_BUFFERS + INIT_DONE + "announce bytes=340\n" + END))
+    assert finding_of(result, "announcement-excess").bytes == 40
+
+
+@pytest.mark.parametrize(
+    ("rss", "swap", "given", "off_by"),
+    [
+        (1_150_000, 0, {}, None),
+        (1_100_000, 50_001, {}, 150_001),
+        (849_999, 0, {}, -150_001),
+        (849_999, 0, {"status": "crashed"}, None),
+        (2_000_000, 0, {"status": "crashed"}, 1_000_000),
+    ],
+)
+def test_a_run_that_is_far_from_its_prediction_says_so(rss, swap, given, off_by):
+    estimate = Estimate(persistent_bytes=0, rss_bytes=1_000_000, tolerance_bytes=50_000)
+    findings = prediction_findings(Result(estimate=estimate, job=JobMemory(rss_bytes=rss, swap_bytes=swap), **given))
+    assert [(each.code, each.bytes) for each in findings] == ([("prediction-off", off_by)] if off_by else [])

@@ -117,6 +117,10 @@ def test_a_library_owns_its_unnamed_bss_and_its_kinds_of_page_are_told_apart():
         ("[vdso]", "kernel pages"),
         ("/dev/shm/ring", "shared memory"),
         ("/data/model.bin%20(deleted)", "mapped file model.bin"),
+        ("/data/resnet.softmax.bin", "mapped file resnet.softmax.bin"),
+        ("/opt/x.so.d/weights", "mapped file weights"),
+        ("/lib/libz.so", "libz.so"),
+        ("/lib/libz.so.1.2.13%20(deleted)", "libz.so.1.2.13"),
     ],
 )
 def test_a_mapping_is_known_by_its_name(path, row):
