@@ -9,6 +9,9 @@ from devprof.engines.ledger_spec import InferenceRow
 from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.settings import SettingSpecs
 
+# From the settings, the model's file name and the number of threads to the lines that set them.
+SnippetWriter = Callable[[Mapping[str, str], str, int], list[str]]
+
 
 class Wheel(NamedTuple):
     """One of the makers' wheels, and the path of the library inside it."""
@@ -43,7 +46,8 @@ class Tuning(NamedTuple):
 
     changes: tuple[SettingChange, ...]
     conversion: Callable[[Mapping[str, str], str], Conversion]
-    snippets: Callable[[Mapping[str, str], str, int], dict[str, str]]
+    in_c: SnippetWriter
+    in_python: SnippetWriter
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,7 @@ class SettingSearch:
         self.noise_trial: Trial | None = None
         self.tried: list[TriedSettings] = []
         # The last word on each move, and what each that is in `best` has saved.
-        self.verdicts: dict[str, str] = {}
+        self.reasons: dict[str, str] = {}
         self.gains: dict[str, int] = {}
 
     def _agrees(self, trial: Trial) -> bool:
@@ -67,7 +67,7 @@ class SettingSearch:
     def _is_in_time(self, trial: Trial, factor: float = 1) -> bool:
         return self._slowdown is None or trial.seconds <= factor * (1 + self._slowdown) * trial.seconds_before
 
-    def _timed_in_turns(self, trial: Trial) -> Trial:
+    def _timed_alternately(self, trial: Trial) -> Trial:
         """A board's speed drifts, and other work only ever adds time. So the two take turns, and the quickest count."""
         if self._slowdown is None:
             return trial
@@ -93,7 +93,7 @@ class SettingSearch:
             )
         if not self._agrees(trial):
             return trial, "differs", f"the output differs: {trial.agreement}"
-        trial = self._timed_in_turns(trial)
+        trial = self._timed_alternately(trial)
         if not self._is_in_time(trial):
             slower = trial.seconds / trial.seconds_before - 1
             return trial, "too-slow", f"it would save {size(gain)}, but an inference is {slower:.0%} slower"
@@ -104,14 +104,14 @@ class SettingSearch:
         for rival in self.best.changes:
             if rival.group == change.group:
                 gain += self.gains.pop(rival.name)
-                self.verdicts[rival.name] = f"{change.name} saves more"
+                self.reasons[rival.name] = f"{change.name} saves more"
         self.gains[change.name], self.best = gain, trial
 
     def _try(self, change: SettingChange) -> None:
         changes = (*(made for made in self.best.changes if made.group != change.group), change)
         trial, outcome, why = self._judged(self._trials.run(changes)._replace(seconds_before=self.start.seconds))
         self.tried.append(as_tried(trial, outcome, why))
-        self.verdicts[change.name] = why
+        self.reasons[change.name] = why
         if outcome == "taken":
             self._take(change, trial)
 

@@ -40,7 +40,7 @@ def _why_nothing_was_taken(search: SettingSearch) -> str:
     return "None of the settings that were tried saves memory and gives the same output."
 
 
-class _OnOneTarget:
+class _TargetShrinker:
     """All of it happens during one visit."""
 
     def __init__(self, model: OpenedModel, target: TargetRunner, options: ShrinkOptions, scratch: Path) -> None:
@@ -52,7 +52,7 @@ class _OnOneTarget:
         """It is held to the `outputs` that the same settings gave in the search."""
         expected = outputs.with_name(f"first-{outputs.name}")
         bundle.copy_first_inference(outputs, expected)
-        tuned = Tuned(configuration.settings, configuration.made)
+        tuned = Tuned(configuration.settings, configuration.files)
         return self._target.measure(
             configuration.path, self._case._replace(expected=expected), before=before, tuned=tuned
         )
@@ -62,7 +62,7 @@ class _OnOneTarget:
         for change in self._model.engine.tuning.changes:
             step = ShrinkStep(name=change.name, bytes=search.gains.get(change.name, 0), description=change.description)
             if change.name not in search.gains:
-                step = replace(step, not_taken=search.verdicts.get(change.name, "--set has decided it"))
+                step = replace(step, not_taken=search.reasons.get(change.name, "--set has decided it"))
             steps.append(step)
         return tuple(steps)
 
@@ -91,11 +91,13 @@ class _OnOneTarget:
 
     def _deliver(self, configuration: Configuration, folder: Path) -> tuple[Configuration, dict[str, str]]:
         folder.mkdir(parents=True)
-        made = {name: Path(shutil.move(path, folder / name)) for name, path in configuration.made.items()}
-        delivered = Configuration(made.get(configuration.path.name, configuration.path), configuration.settings, made)
-        snippets = self._model.engine.tuning.snippets(
-            delivered.settings, delivered.path.name, self._target.machine.threads
-        )
+        files = {name: Path(shutil.move(path, folder / name)) for name, path in configuration.files.items()}
+        delivered = Configuration(files.get(configuration.path.name, configuration.path), configuration.settings, files)
+        tuning, threads = self._model.engine.tuning, self._target.machine.threads
+        snippets = {
+            language: "\n".join(write(delivered.settings, delivered.path.name, threads))
+            for language, write in (("c", tuning.in_c), ("python", tuning.in_python))
+        }
         for language, text in snippets.items():
             write_atomically(folder / _SNIPPET_FILES[language], f"{text}\n".encode())
         return delivered, snippets
@@ -107,7 +109,7 @@ class _OnOneTarget:
 
     def _shrunk(self, search: SettingSearch, shrink: Shrink, folder: Path) -> Result:
         outputs = self._scratch / f"chosen{bundle.SUFFIX}"
-        if failure := self._trials.saving(search.best.changes, outputs).failure:
+        if failure := self._trials.run_and_save(search.best.changes, outputs).failure:
             raise InputError(f"The chosen settings failed in a second run: {failure}.", "Run it again.")
         delivered, snippets = self._deliver(self._trials.configure(search.best.changes), folder)
         after = self._measured(delivered, outputs, before=False)
@@ -158,5 +160,7 @@ class ModelShrinker:
             with target.visit():
                 if target.emulation == "user":
                     raise InputError("Under qemu-user, a model's RSS cannot be measured.", "Use a virtual board.")
-                results.append(_OnOneTarget(self._model, target, options, options.scratch / str(number)).shrink(folder))
+                results.append(
+                    _TargetShrinker(self._model, target, options, options.scratch / str(number)).shrink(folder)
+                )
         return results

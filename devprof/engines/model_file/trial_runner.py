@@ -30,7 +30,7 @@ class Configuration(NamedTuple):
 
     path: Path
     settings: Mapping[str, str]
-    made: Mapping[str, Path] = {}
+    files: Mapping[str, Path] = {}
 
 
 class TargetTrialRunner:
@@ -46,9 +46,9 @@ class TargetTrialRunner:
 
     def _run(self, configuration: Configuration, arguments: tuple[str, ...], files: Mapping[str, Path]) -> RunnerOutput:
         original = self._model
-        named = {**original.options.files, **{name: str(path) for name, path in configuration.made.items()}}
+        named = {**original.options.files, **{name: str(path) for name, path in configuration.files.items()}}
         model = original.reconfigured(configuration.path, configuration.settings, named)
-        sent = {**configuration.made, **self._inputs, **files}
+        sent = {**configuration.files, **self._inputs, **files}
         done = self._target.run(RunnerPreparer(model), sent, {}, (*self._arguments, *arguments))
         output = read_runner_output(done.output)
         if output.refusal:
@@ -66,13 +66,13 @@ class TargetTrialRunner:
             return Configuration(model.path, settings)
         conversion = model.engine.tuning.conversion(settings, slug(model.path.stem))
         folder = self._scratch / cache_key(sorted(conversion.settings.items()))
-        made = {name: folder / name for name in conversion.files}
+        files = {name: folder / name for name in conversion.files}
         if not folder.exists():
             self._run(Configuration(model.path, conversion.settings), ("--inferences", "2"), {})
             folder.mkdir()
-            for name, path in made.items():
+            for name, path in files.items():
                 self._target.fetch(name, path)
-        return Configuration(made[conversion.model] if conversion.model else model.path, conversion.then, made)
+        return Configuration(files[conversion.model] if conversion.model else model.path, conversion.then, files)
 
     def _trial(self, changes: tuple[SettingChange, ...], *arguments: str) -> Trial:
         files = {_REFERENCE: self.reference} if "--expect" in arguments else {}
@@ -94,18 +94,17 @@ class TargetTrialRunner:
         return () if self._target.emulation else ("--seconds", str(_TIMED_SECONDS))
 
     def run(self, changes: tuple[SettingChange, ...]) -> Trial:
-        self._target.task.stage(
-            "run", f"trying {' + '.join(change.name for change in changes) or 'the settings as they are'}"
-        )
+        names = " + ".join(change.name for change in changes)
+        self._target.task.stage("run", f"trying {names or 'the settings as they are'}")
         if not self.reference.exists():
-            return self.saving(changes, self.reference)
+            return self.run_and_save(changes, self.reference)
         return self._trial(changes, "--expect", _REFERENCE, *self._timing())
 
     def noise_trial(self) -> Trial:
         self._target.task.stage("run", "seeing how much noise in the input changes the output")
         return self._trial((), "--expect", _REFERENCE, "--nudge")
 
-    def saving(self, changes: tuple[SettingChange, ...], destination: Path) -> Trial:
+    def run_and_save(self, changes: tuple[SettingChange, ...], destination: Path) -> Trial:
         trial = self._trial(changes, "--save", _OUTPUTS, *self._timing())
         if trial.failure is None:
             self._target.fetch(_OUTPUTS, destination)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from devprof.base.units import KIB
 from devprof.engines.interface import Machine
+from devprof.engines.model_file.settings import THRESHOLD
 
 
 class PackingTile(NamedTuple):
@@ -49,7 +50,7 @@ _BUILDS = {
         floats_by_eigen=True,
     ),
     "aarch64": LiteBuild(4400 * KIB, 500 * KIB, 3100 * KIB, 240 * KIB, _NEON_FLOAT, _NEON_INTEGER, False),
-    # Its makers ship no library for ARMv7. These are AArch64's figures, scaled as an empty C++ program is.
+    # There is no official library for ARMv7. These are AArch64's figures, scaled as an empty C++ program is.
     "arm": LiteBuild(3500 * KIB, 400 * KIB, 2450 * KIB, 160 * KIB, _NEON_FLOAT, _NEON_INTEGER, False),
 }
 
@@ -70,7 +71,7 @@ class LiteSetup(NamedTuple):
 
 
 def setup_of(machine: Machine, settings: Mapping[str, str]) -> LiteSetup:
-    mode, threshold = settings.get("kernel_mode", "delegate"), settings.get("malloc_mmap_threshold")
+    mode, threshold = settings.get("kernel_mode", "delegate"), settings.get(THRESHOLD)
     return LiteSetup(
         build=_BUILDS[machine.arch.isa.machine],
         pointer_bytes=machine.arch.isa.pointer_bytes,

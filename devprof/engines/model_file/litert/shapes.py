@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from devprof.engines.model_file.description import Shape
+from devprof.engines.model_file.input_shapes import in_words
 from devprof.engines.model_file.litert.dynamic_shapes import dynamic_tensors
 from devprof.engines.model_file.litert.folding import folded
 from devprof.engines.model_file.litert.graph import ABSENT, BITS, DYNAMIC, LiteFile, LiteOperator, SizedSubgraph
@@ -28,10 +29,6 @@ _MOST_NESTING = 8
 
 class _CannotSize(Exception):
     """The text is the reason, for the user."""
-
-
-def _in_words(shape: Shape) -> str:
-    return "x".join(map(str, shape)) or "a single number"
 
 
 class _ShapeInference:
@@ -57,7 +54,7 @@ class _ShapeInference:
         if min(shape, default=0) < 0:
             raise _CannotSize("a tensor of it has no shape")
         if math.prod(shape) > _MOST_ELEMENTS:
-            raise _CannotSize(f"a tensor of {_in_words(shape)} is larger than any memory")
+            raise _CannotSize(f"a tensor of {in_words(shape)} is larger than any memory")
 
     def _start(self, input_shapes: Sequence[Shape]) -> None:
         given = dict(zip(self._graph.inputs, input_shapes, strict=True))
@@ -121,7 +118,7 @@ class _ShapeInference:
         except ValueOnlyAtRunTime:
             return self._declared_shapes(operator, "the shape of its output depends on the data")
         except (ValueError, LookupError, ArithmeticError) as error:
-            shapes = ", ".join(_in_words(self._shapes[index]) for index in operator.given_inputs[:4])
+            shapes = ", ".join(in_words(self._shapes[index]) for index in operator.given_inputs[:4])
             raise _CannotSize(f"it cannot take inputs of these shapes: {shapes}") from error
 
     def _output_shapes(self, operator: LiteOperator) -> list[Shape]:

@@ -58,8 +58,4 @@ def _in_python(settings: Mapping[str, str], model: str, threads: int) -> list[st
     ]
 
 
-def _snippets(settings: Mapping[str, str], model: str, threads: int) -> dict[str, str]:
-    return {"c": "\n".join(_in_c(settings, model, threads)), "python": "\n".join(_in_python(settings, model, threads))}
-
-
-TUNING = Tuning(_CHANGES, _conversion, _snippets)
+TUNING = Tuning(_CHANGES, _conversion, _in_c, _in_python)

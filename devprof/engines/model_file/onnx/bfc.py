@@ -7,7 +7,7 @@ from devprof.base.units import round_up
 from devprof.engines.simulation.malloc import Block, Heap
 from devprof.model import RowId
 
-_GRAIN = 256
+_GRANULE = 256
 _FIRST_REGION = 1 << 20
 _MOST_DOUBLED_REGION = 1 << 30
 # A free chunk is split if it is twice what is asked for, or if this much would be wasted.
@@ -51,13 +51,13 @@ class BfcArena:
         else:
             self._next_region = size
         region = self._heap.allocate(size, RowId.ARENA, aligned=True)
-        self._heap.allocate_written(size // _GRAIN * _HANDLE_BYTES, RowId.ARENA)
+        self._heap.allocate_written(size // _GRANULE * _HANDLE_BYTES, RowId.ARENA)
         self._add_free(BfcChunk(size, region.start, len(self.regions)))
         self.regions.append(region)
 
     def allocate(self, size: int) -> BfcChunk:
         """The first `size` bytes of the chunk are written."""
-        rounded = round_up(max(size, 1), _GRAIN)
+        rounded = round_up(max(size, 1), _GRANULE)
         if not self._free or self._free[-1].size < rounded:
             self._extend(rounded)
         chunk = self._remove_free(self._free[bisect_left(self._free, (rounded,))])

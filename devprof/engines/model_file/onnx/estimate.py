@@ -123,6 +123,6 @@ def estimate_model(graph: SizedGraph, machine: Machine, settings: Mapping[str, s
         outcomes.append(emptiest)
 
     outcomes += _other_outcomes(graph, plan, setup)
-    tolerance = _reach(peak.total, outcomes) + max(map(unmeasured_scratch, plan.optimised_graph.nodes), default=0)
+    tolerance = _reach(peak.total, outcomes) + max(map(unmeasured_scratch, plan.graph.nodes), default=0)
     tolerance += _TOLERANCE.of_own_build(machine.arch.isa, peak.total)
     return _estimate_of(graph, peak, findings)._replace(tolerance_bytes=tolerance)

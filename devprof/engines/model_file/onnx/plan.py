@@ -17,12 +17,12 @@ _SMALL_ALLOCATION_BYTES = 256
 class RunPlan(NamedTuple):
     """The optimised graph, and what each of its kernels takes and gives back."""
 
-    optimised_graph: EditableGraph
+    graph: EditableGraph
     steps: list[KernelStep]
 
 
-def _plan_of(optimised_graph: EditableGraph) -> RunPlan:
-    return RunPlan(optimised_graph, plan_steps(optimised_graph))
+def _plan_of(graph: EditableGraph) -> RunPlan:
+    return RunPlan(graph, plan_steps(graph))
 
 
 def likeliest_plan(graph: SizedGraph, setup: OnnxSetup) -> RunPlan:
@@ -58,7 +58,7 @@ def other_plans(graph: SizedGraph, likeliest: RunPlan, setup: OnnxSetup) -> Iter
     for processor in others:
         yield _plan_of(optimised(graph, setup.level, processor))
     yield _plan_of(optimised(graph, setup.level, usual, fuses_patterns=False))
-    yield likeliest._replace(steps=plan_steps(likeliest.optimised_graph, knows_all_shapes=True))
+    yield likeliest._replace(steps=plan_steps(likeliest.graph, knows_all_shapes=True))
     yield _with_small_allocations(likeliest)
     for factor in _SCALE_FACTORS:
         yield _scaled(likeliest, factor)

@@ -46,7 +46,7 @@ _BUILDS = {
         processors=(_AVX512, _AVX2),
     ),
     "aarch64": OnnxBuild(9300 * KIB, 16600 * KIB, 3400 * KIB, 1100 * KIB, 7700 * KIB, (_NEON, _NEON_WITH_HALF)),
-    # Its makers ship no library for ARMv7. These are AArch64's figures, scaled as an empty C++ program is.
+    # There is no official library for ARMv7. These are AArch64's figures, scaled as an empty C++ program is.
     "arm": OnnxBuild(7400 * KIB, 13300 * KIB, 2450 * KIB, 700 * KIB, 5400 * KIB, (_NEON,)),
 }
 

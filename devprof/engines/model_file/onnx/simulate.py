@@ -68,7 +68,7 @@ class MemorySimulation:
     def __init__(
         self, graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: float = 0, seed: int = 0
     ) -> None:
-        self._graph, self._optimised, self._steps, self._setup = graph, plan.optimised_graph, plan.steps, setup
+        self._graph, self._optimised, self._steps, self._setup = graph, plan.graph, plan.steps, setup
         self._heap = Heap(setup.pointer_bytes, setup.mmap_threshold, fragmentation, seed)
         self._process = ProcessMemory(self._heap)
         self._outside_heap = self._process.outside_heap
