@@ -1,4 +1,4 @@
-"""What an estimate of a large model costs, beside loading it with the format's own package."""
+"""The time and memory of estimating a large model, beside loading it with the format's own package."""
 
 import statistics
 import sys

@@ -30,7 +30,7 @@ class InferenceRow(enum.Enum):
 
 
 class EngineLedgerSpec(Value, frozen=True, kw_only=True):
-    """What the analysis of a model's run needs to know of its engine. It is data, so that a run folder can keep it.
+    """The facts about an engine that the analysis of a run needs. They are data, so that a run folder keeps them.
 
     `library` and `weight_files` are names of files on the board. `version` is empty for the user's own library, until
     that has told it. An engine that `profiles_layers` shows them only in a run of their own.

@@ -11,7 +11,7 @@ _RANGE = re.compile(r" ([0-9a-f]{1,16})-([0-9a-f]{1,16})")
 
 
 class RunnerOutput(NamedTuple):
-    """`blank` are the addresses that held only zeros when loading ended."""
+    """The figures of one run of the runner. `blank` are the addresses that held only zeros when loading ended."""
 
     version: str | None
     seconds: float | None
@@ -27,6 +27,7 @@ def _after(start: str, output: str, rest: str = ".{1,2000}") -> str | None:
 
 
 def read_runner_output(output: str) -> RunnerOutput:
+    """Returns the figures in a runner's output. One that it did not print is None, or empty."""
     seconds = _after("inference: ", output, r"\d{1,9}\.\d+")
     ranges = _RANGE.findall(_after("blank after loading:", output, ".*") or "")
     return RunnerOutput(
@@ -40,7 +41,7 @@ def read_runner_output(output: str) -> RunnerOutput:
 
 
 def profiled_layers(output: str) -> tuple[Layer, ...]:
-    """The nodes of the graph as the engine has optimised it, in the order in which they ran."""
+    """Returns the nodes of the graph as the engine has optimised it, in the order in which they ran."""
     return tuple(
         Layer(name=name, type=operator, output_bytes=int(size), first_step=step, seconds=int(microseconds) / 1e6)
         for step, (microseconds, size, operator, name) in enumerate(_LAYER.findall(output))

@@ -1,4 +1,7 @@
-"""Reads and writes the header of `.npy` files, without numpy's import time and without ever unpickling."""
+"""Reads and writes the header of `.npy` files, without ever unpickling.
+
+`numpy.lib.format` could do it, but measuring a project reads these headers and needs numpy for nothing else.
+"""
 
 import ast
 import re
@@ -13,7 +16,10 @@ _PLAIN = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
 
 
 class Header(NamedTuple):
-    """`fields` are the names and types of a record; a plain array has one, without a name."""
+    """The header of a `.npy` file, whose data begin at `offset`.
+
+    `fields` are the names and types of a record; a plain array has one, without a name.
+    """
 
     fields: tuple[tuple[str, str], ...]
     shape: tuple[int, ...]
@@ -26,7 +32,7 @@ class Header(NamedTuple):
 
 
 class _UnusableError(Exception):
-    """Says why, in words for the user."""
+    """A header cannot be used. The text says why, in words for the user."""
 
 
 def _fields(description: Any) -> tuple[tuple[str, str], ...]:
@@ -41,7 +47,7 @@ def _fields(description: Any) -> tuple[tuple[str, str], ...]:
 
 
 def _header_text(start: bytes) -> tuple[str, int]:
-    """The header as a Python literal that is safe to evaluate, and the offset at which the data begins."""
+    """Returns the header as a Python literal that is safe to evaluate, and the offset at which the data begin."""
     if not start.startswith(MAGIC) or len(start) < 12 or start[6] not in (1, 2, 3):
         raise _UnusableError("it does not start as one")
     first = 10 if start[6] == 1 else 12
@@ -65,6 +71,7 @@ def _header(start: bytes) -> Header:
 
 
 def parse_header(start: bytes, name: str) -> Header:
+    """Returns the header in a file's first bytes. Raises InputError, with its `name`, unless it is usable."""
     try:
         return _header(start)
     except _UnusableError as error:
@@ -72,6 +79,7 @@ def parse_header(start: bytes, name: str) -> Header:
 
 
 def read_header(path: Path) -> Header:
+    """Returns a file's header. Raises InputError if it cannot be read, or holds anything but plain numbers."""
     try:
         with path.open("rb") as file:
             return parse_header(file.read(_MOST_HEADER), str(path))
@@ -80,7 +88,7 @@ def read_header(path: Path) -> Header:
 
 
 def float32_header(shape: tuple[int, ...]) -> bytes:
-    """In format 1.0, the only one that every harness reads."""
+    """Returns the header for a float32 array, in format 1.0, the only one that every harness reads."""
     header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape!r}, }}"
     header += " " * (-(len(header) + 11) % 64) + "\n"
     return MAGIC + b"\x01\x00" + len(header).to_bytes(2, "little") + header.encode()

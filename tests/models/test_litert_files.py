@@ -21,7 +21,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def little_memory():
-    """A huge allocation then raises MemoryError."""
+    """Limits the address space, so that a huge allocation raises MemoryError."""
     limits = resource.getrlimit(resource.RLIMIT_AS)
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + 300 * MIB, limits[1]))

@@ -126,7 +126,7 @@ def slices_and_joins(path, seed):
 @pytest.mark.engine
 @pytest.mark.parametrize("seed", range(5))
 def test_each_tensor_has_the_offset_that_litert_gives_it(path, seed):
-    """The older interface shows the addresses. It has the inputs and outputs in the arena, as a subgraph has."""
+    """LiteRT's older interface shows the addresses. It has the inputs and outputs in the arena, as a subgraph has."""
     offsets = plan_graph(sized(slices_and_joins(path, seed)), setup(BUILTIN), is_main=False).arena.offsets
     engine = interpreter(path)
     addresses = {name: engine.tensor(int(name))().ctypes.data for name in offsets}
@@ -222,7 +222,7 @@ def test_a_pointwise_convolution_quantizes_its_input_piece_by_piece(path):
 
 
 def reshaped_by(net, kind):
-    """The picture under its own shape, as SHAPE gives that or as PACK puts it together again."""
+    """Adds a RESHAPE of the picture to its own shape, as SHAPE gives that or as PACK puts it together again."""
     tensor = chain(net, "ABS")
     shape = net.operator("SHAPE", [tensor], [net.tensor("shape", [4], "int32")])
     if kind == "PACK":
@@ -232,7 +232,7 @@ def reshaped_by(net, kind):
 
 
 @pytest.mark.parametrize(("kind", "stages"), [("SHAPE", [range(4)]), ("PACK", [range(4), range(4, 5)])])
-def test_a_shape_from_pack_is_learnt_late_and_cuts_the_planning(path, kind, stages):
+def test_a_shape_from_pack_is_dynamic_and_cuts_the_planning(path, kind, stages):
     net = Net()
     assert planned(net.save(path, elementwise(net, "TANH", reshaped_by(net, kind))), BUILTIN).stages == stages
 

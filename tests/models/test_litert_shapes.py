@@ -122,7 +122,7 @@ def test_only_the_cause_of_unknown_shapes_is_listed(path):
 
 
 def loop(path, body_copies):
-    """Each turn joins so many copies of its tensor."""
+    """Writes a model with a loop, in which each turn joins so many copies of its tensor."""
     net = Net()
     condition, body = Net(net), Net(net)
     value = condition.input("value", [4])

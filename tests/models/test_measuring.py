@@ -1,4 +1,4 @@
-"""A model of each format on its makers' library, held against the same runner alone."""
+"""A model of each format on its official library, held against the same runner alone."""
 
 import json
 import os
@@ -80,7 +80,7 @@ def network_calls(folder, command):
 
 
 def test_a_run_makes_no_network_call_whatever_the_environment_says(measured, tmp_path):
-    """It runs with no route out, so that a fault here would still send nothing."""
+    """The run has no route out, so that a fault here would still send nothing."""
     cut_off = ["unshare", "--map-root-user", "--net"]
     alone = command_alone(measured.result, measured.model)
     assert network_calls(tmp_path, [*cut_off, "env", "ORT_DISABLE_TELEMETRY=0", *alone]) == []
@@ -119,7 +119,7 @@ def test_onnx_runtime_settings_have_their_effect(tmp_path, here):
 
 
 def test_rss_does_not_depend_on_the_agent_having_read_the_library(measured):
-    """After a reboot, its check of the board's copy is what brings that into the page cache."""
+    """After a reboot, the agent's check of the board's copy is what brings that into the page cache."""
     (library,) = measured.folder.parent.rglob(ENGINES[measured.model.suffix].library)
     with library.open("rb") as file:
         os.fsync(file.fileno())

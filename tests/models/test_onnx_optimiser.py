@@ -29,12 +29,12 @@ def test_each_level_fuses_more(path):
     assert "ReorderOutput" not in operators(path, "all", ARM64)
 
 
-def test_blocked_filters_are_padded_to_whole_blocks(path):
+def test_nchwc_filters_are_padded_to_whole_blocks(path):
     filters = [node.inputs[1].shape for node in optimised_graph(conv_net(path, channels=20)).nodes if node.op == "Conv"]
     assert filters == [(32, 3, 3, 3), (32, 32, 3, 3), (48, 32, 3, 3)]
 
 
-def test_a_spelled_out_function_becomes_one_operator(path):
+def test_a_decomposed_function_becomes_one_operator(path):
     net = GraphBuilder()
     x = net.input("x", [4, 64])
     error = net.add("Erf", net.add("Div", x, net.constant(2**0.5, np.float32)))

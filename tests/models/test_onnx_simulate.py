@@ -83,7 +83,7 @@ def test_the_tolerance_is_wider_on_armv7_and_a_finding_says_why(path):
 @pytest.mark.compiler
 @pytest.mark.engine
 def test_the_arena_has_the_statistics_of_the_engines_own(path, here):
-    """Some of these tensors take over half of a free chunk, which the arena then does not split."""
+    # Some of these tensors take over half of a free chunk, which the arena then does not split.
     run = simulation(products(path, 1024, [16, 160, 48, 400, 96, 700, 176]))
     allocate, free, changes = run.arena.allocate, run.arena.free, []
 

@@ -1,4 +1,4 @@
-"""From an engine's reckoning to the estimate that a user gets."""
+"""From an engine's estimate to the prediction that a user gets."""
 
 import pytest
 from support.litert_plans import ARM64

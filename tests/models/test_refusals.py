@@ -19,7 +19,7 @@ BOTH = pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
 
 
 def refusal(model, **options):
-    """The message and the hint, whether the whole command stops or the one target."""
+    """Returns the message and the hint, whether the whole command stops or the one target."""
     try:
         (result,) = api.estimate(model, ["x86-avx"], **options).results
     except InputError as error:

@@ -1,4 +1,4 @@
-"""The choice among settings, on a rig whose figures are known."""
+"""The choice among settings, on trials whose figures are known."""
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +14,7 @@ def change(name, group=None):
 
 
 class KnownTrials:
-    """`effect` gives an attempt's fields from the names of its moves."""
+    """A trial runner whose `effect` gives a trial's fields from the names of its changes."""
 
     def __init__(self, effect, noise=0):
         self._effect, self._noise = effect, noise
@@ -39,7 +39,7 @@ def one_change(slowdown=0.05, noise=0, **figures):
     return search.tried[0].outcome
 
 
-def test_each_reason_for_leaving_a_move():
+def test_each_reason_for_leaving_a_change():
     assert one_change() == one_change(seconds=1.05) == "taken"
     assert one_change(seconds=1.06) == "too-slow"
     assert one_change(rss_bytes=100 * MIB - 1000) == "no-gain"
@@ -57,7 +57,7 @@ def test_noise_in_the_input_excuses_only_so_much():
     assert one_change(deviation=1501, noise=10**6) == "differs"
 
 
-def test_a_board_that_slows_down_does_not_count_against_a_move():
+def test_a_board_that_slows_down_does_not_count_against_a_change():
     class SlowingTrials(KnownTrials):
         def run(self, changes):
             return super().run(changes)._replace(seconds=3.0)
@@ -68,7 +68,7 @@ def test_a_board_that_slows_down_does_not_count_against_a_move():
     assert search.gains == {"a": 50 * MIB}
 
 
-def test_a_move_that_helps_only_after_another_gets_a_second_try():
+def test_a_change_that_helps_only_after_another_gets_a_second_try():
     sizes = {"": 100, "a": 100, "b": 80, "ab": 60}
     search = searched([change("a"), change("b")], lambda names: {"rss_bytes": sizes["".join(sorted(names))] * MIB})
     assert search.gains == {"b": 20 * MIB, "a": 20 * MIB}

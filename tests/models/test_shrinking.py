@@ -36,7 +36,7 @@ int main(void) {
 
 @pytest.fixture
 def segmenter(tmp_path):
-    """XNNPACK's tables for it are larger than its tensors."""
+    """A model for which XNNPACK's tables are larger than the tensors."""
     return tflite_models.conv_net(tmp_path / "net.tflite", size=256, channels=4)
 
 

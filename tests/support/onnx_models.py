@@ -37,12 +37,12 @@ class GraphBuilder:
         return name
 
     def graph(self, outputs):
-        """`outputs` are names, or descriptions with a type and a shape."""
+        """Returns the graph. `outputs` are names, or descriptions with a type and a shape."""
         described = [helper.make_empty_tensor_value_info(out) if isinstance(out, str) else out for out in outputs]
         return helper.make_graph(self.nodes, f"{self.prefix}graph", self.inputs, described, self.initializers)
 
     def save(self, path, *outputs, external=False, functions=()):
-        """External data goes to the model's name with `.data` added."""
+        """Writes the model. External data goes to the model's name with `.data` added."""
         path = Path(path)
         domains = sorted({node.domain for node in self.nodes} - {""})
         opsets = [helper.make_opsetid("", OPSET), *(helper.make_opsetid(domain, 1) for domain in domains)]
@@ -54,7 +54,7 @@ class GraphBuilder:
 
 
 def conv_net(path, size=32, channels=16, dynamic=False, external=False):
-    """From "image", 1 x 3 x size x size, to ten "scores"."""
+    """Writes a model from "image", 1 x 3 x size x size, to ten "scores"."""
     net = GraphBuilder()
     image = net.input("image", ["batch", 3, "height", "width"] if dynamic else [1, 3, size, size])
 
@@ -73,7 +73,7 @@ def conv_net(path, size=32, channels=16, dynamic=False, external=False):
 
 
 def encoder(path, rows=1000, width=64, external=False):
-    """From "tokens" and "mask", batch x length, to "encoded". It has four heads, so `width` is a multiple of 4."""
+    """Writes a model from "tokens" and "mask", batch x length, to "encoded". Its four heads must divide `width`."""
     net = GraphBuilder()
     tokens = net.input("tokens", ["batch", "length"], INT64)
     mask = net.input("mask", ["batch", "length"], INT64)
@@ -107,7 +107,7 @@ def for_accelerator(path):
 
 
 def rejected(path):
-    """It parses, but no engine has its operator, Mystery."""
+    """Writes a model that parses, though no engine has its operator, Mystery."""
     net = GraphBuilder()
     net.add("Mystery", net.input("image", [1, 3, 8, 8]), name="scores", domain="org.example")
     return net.save(path, helper.make_tensor_value_info("scores", FLOAT, [1, 10]))

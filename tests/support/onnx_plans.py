@@ -12,7 +12,7 @@ from support.litert_plans import X86
 
 
 def shapes_of(path, given):
-    """A dimension that is open, and not given, is 1."""
+    """Returns each input's shape. A dimension that is open, and not given, is 1."""
     specs = read_model(path).inputs
     shapes = {spec.name: tuple(n if isinstance(n, int) else 1 for n in spec.shape or ()) for spec in specs}
     return shapes | (given or {})

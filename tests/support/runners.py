@@ -21,13 +21,13 @@ def upstream_library(suffix, isa=X86_64):
 
 
 def command_alone(result, model):
-    """What the board ran, with this machine's paths and no given tensors."""
+    """Returns the command that the board ran, with this machine's paths and no given tensors."""
     options = [word for word in result["run"]["arguments"][2:] if not word.endswith(".tensors")]
     return [result["build"]["elf"], str(upstream_library(model.suffix)), str(model), *options]
 
 
 def rss_alone(result, model):
-    """GNU time's way: the kernel's own peak for a process, read when it has ended."""
+    """Returns the runner's peak RSS in bytes, as GNU time reads it from the kernel when the process has ended."""
     with tempfile.TemporaryDirectory() as folder:
         runner, library, *arguments = command_alone(result, model)
         # How many of a file's pages are mapped depends on how it came into the page cache. A board's copy is fresh.
@@ -40,7 +40,7 @@ def rss_alone(result, model):
 
 
 def outputs_of(model, inputs):
-    """By name. ONNX's come from its evaluator in numpy, and LiteRT's from its older interface's plainest kernels."""
+    """Returns the outputs by name, from ONNX's evaluator in numpy, or from LiteRT's reference kernels."""
     if model.suffix == ".onnx":
         from onnx.reference import ReferenceEvaluator
 

@@ -23,7 +23,7 @@ class Net:
     """A graph under construction. Tensors are named by index, and -1 in a shape is a dynamic dimension."""
 
     def __init__(self, parent=None):
-        """With a `parent`, it is a further subgraph of that one's model."""
+        """Starts a model, or a further subgraph of the `parent`'s model."""
         self.random = np.random.default_rng(0)
         self.model = parent.model if parent else self._new_model()
         self.graph = filled(schema.SubGraphT(), tensors=[], operators=[], inputs=[], outputs=[])
@@ -50,7 +50,7 @@ class Net:
         return self.graph.inputs[-1]
 
     def constant(self, values, scale=None):
-        """A list is of int32."""
+        """Adds a constant. A list is taken as int32."""
         array = values if isinstance(values, np.ndarray) else np.array(values, np.int32)
         index = self.tensor(f"constant_{len(self.graph.tensors)}", array.shape, array.dtype.name, scale)
         self.graph.tensors[index].buffer = len(self.model.buffers)
@@ -61,7 +61,7 @@ class Net:
         return self.constant(self.random.normal(0, 0.1, shape).astype(element))
 
     def operator(self, kind, inputs, outputs, options=None, custom_options=None):
-        """A `kind` that the schema does not know is a custom one. Returns the first output."""
+        """Adds an operator, and returns its first output. A `kind` that the schema lacks is a custom one."""
         number = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         code = filled(schema.OperatorCodeT(), builtinCode=number, deprecatedBuiltinCode=min(number, 127))
         if number == schema.BuiltinOperator.CUSTOM:
@@ -104,7 +104,7 @@ def _filter_and_bias(net, shape, outputs, quantized):
 
 
 def conv_net(path, size=32, channels=16, quantized=False, dynamic_batch=False, dynamic_size=False):
-    """From "image", 1 x size x size x 3, to "mask", 1 x size x size x 4. Both are int8 if it is quantized.
+    """Writes a model from "image", 1 x size x size x 3, to "mask", 1 x size x size x 4. Both are int8 if quantized.
 
     It halves the image, and resizes it to `size` whatever it was given. `size` is even.
     """
@@ -142,9 +142,9 @@ def conv_net(path, size=32, channels=16, quantized=False, dynamic_batch=False, d
 
 
 def two_inputs(path, width=8):
-    """From "tokens" (int32, 1x16, below 1000) and "offsets" (1x16xwidth) to "sum" (the same) and "scores" (1x16x4).
+    """Writes a model with two inputs and two outputs, which its signature lists in another order than its graph.
 
-    These are its signature's names, which lists them in another order than the graph does.
+    They are "tokens" (int32, 1x16, below 1000), "offsets" (1x16xwidth), "sum" (the same) and "scores" (1x16x4).
     """
     net = Net()
     tokens = net.input("serving_default_tokens:0", [1, TOKENS], "int32")
@@ -164,7 +164,7 @@ def two_inputs(path, width=8):
 
 
 def one_operator(path, kind):
-    """From "x" to "y", both 1x8."""
+    """Writes a model from "x" to "y", both 1x8."""
     net = Net()
     return net.save(path, net.operator(kind, [net.input("x", [1, 8])], [net.tensor("y", [1, 8])]))
 
@@ -174,13 +174,13 @@ def for_accelerator(path, operator="edgetpu-custom-op"):
 
 
 def open_output(path):
-    """The size of its output is known only once it has run."""
+    """Writes a model whose output's size is known only once it has run."""
     net = Net()
     return net.save(path, net.operator("WHERE", [net.input("x", [8], "bool")], [net.tensor("places", [1, 1], "int64")]))
 
 
 def rejected(path):
-    """LiteRT refuses it with "quantized_dimension must be in range [0, 1). Was 3."."""
+    """Writes a model that LiteRT refuses with "quantized_dimension must be in range [0, 1). Was 3."."""
     net = Net()
     source = net.input("x", [1, 8], "int8", ACTIVATION_SCALE)
     weights, bias = _filter_and_bias(net, (4, 8), 4, quantized=True)
@@ -216,10 +216,10 @@ def dense(net, source, weights):
 
 
 def half_weights(net, *shape):
-    """Weights that are stored as float16, and read as float32."""
+    """Adds weights that are stored as float16, and read as float32."""
     return elementwise(net, "DEQUANTIZE", net.weights(*shape, element="float16"))
 
 
 def byte_weights(net, *shape):
-    """Weights of int8, as a model that is quantized to a dynamic range has them."""
+    """Adds weights of int8, as a model that is quantized to a dynamic range has them."""
     return net.constant(net.random.integers(-127, 128, shape, np.int8), scale=0.001)

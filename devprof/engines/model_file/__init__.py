@@ -1,1 +1,1 @@
-"""What the engines that run a model file have in common. Each has its own folder beside this one."""
+"""The code that all engines for model files share. Each engine has a folder of its own in this one."""

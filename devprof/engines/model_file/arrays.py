@@ -24,7 +24,7 @@ _POSITIONAL = re.compile(r"arr_\d+")
 
 
 class GivenArray(NamedTuple):
-    """Its `name` is empty if it goes by its position."""
+    """One of the user's arrays. Its `name` is empty if it goes by its position."""
 
     name: str
     array: NDArray[Any]
@@ -39,6 +39,7 @@ def _load(path: Path) -> list[GivenArray]:
 
 
 def read_arrays(path: Path) -> list[GivenArray]:
+    """Returns the arrays in a .npy or .npz file. Raises InputError unless they are all of plain numbers."""
     hint = "Save one array of numbers with numpy.save, or several with numpy.savez."
     try:
         arrays = _load(path)
@@ -60,7 +61,10 @@ def _savez_hint(specs: Sequence[TensorSpec]) -> str:
 
 
 def with_names(arrays: Sequence[GivenArray], specs: Sequence[TensorSpec], path: Path, role: str) -> list[GivenArray]:
-    """`role` is "input" or "output". Some outputs may be left out, but no input."""
+    """Returns the arrays under the names of the model's inputs or outputs.
+
+    `role` is "input" or "output". Some outputs may be left out, but no input.
+    """
     names = [spec.name for spec in specs]
     if any(not array.name for array in arrays):
         if len(arrays) > len(specs) or (role == "input" and len(arrays) < len(specs)):
@@ -78,6 +82,7 @@ def with_names(arrays: Sequence[GivenArray], specs: Sequence[TensorSpec], path: 
 
 
 def checked_inputs(path: Path, specs: Sequence[TensorSpec]) -> list[GivenArray]:
+    """Returns the named arrays in a file. Raises InputError unless they suit the inputs' types and shapes."""
     arrays = with_names(read_arrays(path), specs, path, "input")
     by_name = {spec.name: spec for spec in specs}
     for name, array in arrays:

@@ -19,7 +19,7 @@ _HEADER = struct.Struct(f"<II12sI{MOST_RANK}q")
 
 
 class BundleEntry(NamedTuple):
-    """`span` is where the whole entry lies in its file, and `digest` is of its data."""
+    """One tensor of a bundle. `span` is where the whole entry lies in the file, and `digest` is of its data."""
 
     inference: int
     span: range
@@ -27,7 +27,7 @@ class BundleEntry(NamedTuple):
 
 
 def write_array(file: IO[bytes], name: str, array: "NDArray[Any]") -> None:
-    """For the first inference. An array without a name goes by its position."""
+    """Appends an array as a tensor of the first inference. One without a name goes by its position."""
     encoded, extents = name.encode(), [*array.shape, *[0] * (MOST_RANK - array.ndim)]
     file.write(_HEADER.pack(0, len(encoded), array.dtype.name.encode(), array.ndim, *extents) + encoded)
     file.write(array.astype(array.dtype.newbyteorder("<"), order="C", copy=False).reshape(-1).data)
@@ -48,13 +48,14 @@ def entries(path: Path) -> Iterator[BundleEntry]:
 
 
 def copy_first_inference(source: Path, destination: Path) -> None:
+    """Writes a bundle that has only the tensors of another's first inference."""
     length = max((entry.span.stop for entry in entries(source) if entry.inference == 0), default=0)
     with source.open("rb") as file:
         write_file(destination, file.read(length))
 
 
 def distinct_inferences(path: Path) -> int:
-    """How many different results the file holds."""
+    """Returns the number of different results that a bundle holds."""
     results: dict[int, bytes] = {}
     for entry in entries(path):
         results[entry.inference] = results.get(entry.inference, b"") + entry.digest

@@ -14,8 +14,8 @@ class TensorSpec(NamedTuple):
     """An input or output of a model, by the name under which its engine offers it.
 
     `element` is numpy's name for its type, or the format's own word for one that is no plain number. A dynamic
-    dimension is given by its name, or as "?", and `shape` is None if even the rank is open. An input of indexes,
-    such as tokens, has the number of rows that it chooses from as `index_limit`.
+    dimension is given by its name, or as "?", and `shape` is None if even the rank is open. An input of indexes, such
+    as tokens, has the number of rows that it chooses from as `index_limit`.
     """
 
     name: str
@@ -27,12 +27,12 @@ class TensorSpec(NamedTuple):
 
 
 class ModelEstimate(NamedTuple):
-    """What a model will take at the peak of RSS.
+    """The memory that a model will take at the peak of RSS.
 
-    `parts` are resident bytes, by the names in `engines/terms.py`, and their sum may be off by `tolerance_bytes`
-    either way. `requested` gives the rows of the heap that are asked for with more than becomes resident. `layers`
-    are the tensors that the operators write, and a step is an operator's index in the file. With anything
-    `unresolved`, the parts are only what is known.
+    `parts` are resident bytes by row of the ledger, and their sum may be off by `tolerance_bytes` either way.
+    `requested` gives the rows of the heap that are asked for with more than becomes resident. `layers` are the tensors
+    that the operators write, and a step is an operator's index in the file. With anything `unresolved`, the parts are
+    only what is known.
     """
 
     parts: Mapping[RowId, int]
@@ -46,7 +46,7 @@ class ModelEstimate(NamedTuple):
 
 
 class ModelDescription(Protocol):
-    """What `read_model(path)` of an engine's `reader` returns. That raises InputError for a file that is no use."""
+    """A model file that an engine's `read_model` has parsed. That raises InputError for a file that is no use."""
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]: ...
@@ -59,4 +59,7 @@ class ModelDescription(Protocol):
         """The files that hold its weights, by their paths from the model's own folder."""
 
     def estimate(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> ModelEstimate:
-        """`shapes` has every input's. `settings` are checked, and have only what differs from the defaults."""
+        """Estimates the model's memory on a machine.
+
+        `shapes` has every input's. `settings` are checked, and have only what differs from the defaults.
+        """

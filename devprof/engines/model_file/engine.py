@@ -1,4 +1,4 @@
-"""What an engine says of itself in order to run model files. All else in this folder is the same for each."""
+"""The description of an engine that runs model files. All else in this folder is the same for each engine."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ SnippetWriter = Callable[[Mapping[str, str], str, int], list[str]]
 
 
 class Wheel(NamedTuple):
-    """One of the makers' wheels, and the path of the library inside it."""
+    """One of the engine's official wheels, and the path of the library inside it."""
 
     platform: str
     sha256: str
@@ -22,7 +22,7 @@ class Wheel(NamedTuple):
 
 
 class SettingChange(NamedTuple):
-    """A change of settings that `shrink` tries. Of the moves of one `group`, only one can be made."""
+    """A change of settings that `shrink` tries. Only one of the changes of a `group` can be made."""
 
     name: str
     group: str
@@ -33,7 +33,10 @@ class SettingChange(NamedTuple):
 
 
 class Conversion(NamedTuple):
-    """A run with `settings` leaves `files`. Later runs take `then` as their settings, and the `model` among those."""
+    """A run that converts a model on the target.
+
+    A run with `settings` leaves `files`. Later runs take `then` as their settings, and the `model` among those files.
+    """
 
     settings: Mapping[str, str]
     files: tuple[str, ...]
@@ -42,7 +45,10 @@ class Conversion(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """What `shrink` needs. `conversion` takes the settings and the model's stem; `snippets` its file and threads."""
+    """The changes that `shrink` may try for an engine, and the code that applies them.
+
+    `conversion` takes the settings and the stem of the model's name.
+    """
 
     changes: tuple[SettingChange, ...]
     conversion: Callable[[Mapping[str, str], str], Conversion]
@@ -52,7 +58,10 @@ class Tuning(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelEngine:
-    """`name` is that of its extra, of its file in firmware_hooks/runner, and of the engine in a result."""
+    """An engine that runs model files: its reader, settings and library.
+
+    `name` is that of its extra, of its file in firmware_hooks/runner, and of the engine in a result.
+    """
 
     name: str
     title: str

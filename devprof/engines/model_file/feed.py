@@ -21,7 +21,10 @@ def _write(path: Path, given: "list[GivenArray]") -> Path:
 
 
 class ModelFeeder(Feeder):
-    """What the host cannot check, for want of the engine's extra, the runner does."""
+    """Checks the user's arrays and writes them as bundles.
+
+    Without the engine's extra the host cannot check them against the model, and leaves that to the runner.
+    """
 
     suffixes = (".npy", ".npz")
 
@@ -57,7 +60,10 @@ class ModelFeeder(Feeder):
         return tuple(arguments)
 
     def feed(self, case: Case, prediction: Prediction | None, scratch: Path) -> Feed:
-        """An empty file of inputs leaves them to the runner. `shrink` gives outputs that the runner has saved."""
+        """Returns the files and arguments that give the runner its inputs and expected outputs.
+
+        An empty file of inputs leaves them to the runner. `shrink` gives outputs that the runner has saved.
+        """
         files = []
         if case.input or case.expected:
             files.append(_write(scratch / f"input{bundle.SUFFIX}", self._inputs(case.input) if case.input else []))

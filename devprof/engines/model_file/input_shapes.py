@@ -1,4 +1,4 @@
-"""Settles the shape of each input, from --shape, from given arrays, and from the model itself."""
+"""Resolves the shape of each input, from --shape, from given arrays, and from the model itself."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +11,7 @@ UNNAMED = "?"
 
 
 def in_words(shape: Sequence[int | str] | None) -> str:
+    """Returns a shape as a message shows it."""
     if shape is None:
         return "of any shape"
     if all(isinstance(extent, int) for extent in shape):
@@ -23,7 +24,7 @@ def _dimension_names(spec: TensorSpec) -> list[str]:
 
 
 def check_suits(spec: TensorSpec, shape: Shape, source: str) -> None:
-    """`source` says where the shape is from."""
+    """Raises InputError unless an input can have this shape. `source` says where the shape is from."""
     if spec.shape is None:
         return
     suits = len(shape) == len(spec.shape) and all(
@@ -37,7 +38,7 @@ def check_suits(spec: TensorSpec, shape: Shape, source: str) -> None:
 
 
 def _named_extents(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> dict[str, int]:
-    """Dimensions that are given by name, or as a part of some input's shape."""
+    """Returns the extents of the named dimensions that are given alone, or as part of an input's shape."""
     by_name = {spec.name: spec for spec in specs}
     known = {name for spec in specs for name in _dimension_names(spec)}
     extents: dict[str, int] = {}
@@ -74,7 +75,10 @@ def _example(spec: TensorSpec) -> str:
 
 
 def resolve_shapes(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> dict[str, Shape]:
-    """`given` is by the name of an input or of a dimension. Raises InputError if any dimension stays open."""
+    """Returns the shape of every input, or raises InputError if a dimension stays open.
+
+    `given` is by the name of an input or of a dimension.
+    """
     extents, shapes, still_open = _named_extents(specs, given), {}, []
     for spec in specs:
         shape = given[spec.name] if spec.name in given else _filled(spec, extents)

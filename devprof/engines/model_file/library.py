@@ -21,7 +21,10 @@ _DOWNLOAD_SECONDS = 1800
 
 
 def _download(engine: ModelEngine, wheel: Wheel, folder: Path) -> Path:
-    """pip knows the user's mirror, proxy and certificates. It runs nothing from a wheel."""
+    """Downloads a wheel into a folder, checks its SHA-256, and returns its path.
+
+    pip knows the user's mirror, proxy and certificates. It runs nothing from a wheel.
+    """
     wanted = f"{engine.package}=={engine.version}"
     command = [sys.executable, "-m", "pip", "download", "--no-input", "--disable-pip-version-check", "--no-deps"]
     command += ["--only-binary", ":all:", "--platform", wheel.platform, "--python-version", _PYTHON]
@@ -63,7 +66,7 @@ def _upstream_library(engine: ModelEngine, isa: Isa, task: Task) -> Path:
 
 
 def _checked(engine: ModelEngine, path: Path, isa: Isa) -> Path:
-    """Its interface is checked by the runner, which can ask it."""
+    """Returns the user's library if it is built for the target. The runner checks its interface."""
     hint = f"Give {engine.library}, built for {isa.triplet}."
     if not path.is_file():
         raise InputError(f"The engine's library {path} is not a file.", hint)
@@ -76,6 +79,7 @@ def _checked(engine: ModelEngine, path: Path, isa: Isa) -> Path:
 
 
 def library_for(engine: ModelEngine, own: Path | None, isa: Isa, task: Task) -> Path:
+    """Returns the path of the engine's library: the user's `own`, or the official one, which is cached."""
     if own:
         return _checked(engine, own, isa)
     return _upstream_library(engine, isa, task)

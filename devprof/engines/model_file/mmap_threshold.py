@@ -1,4 +1,4 @@
-"""The size from which glibc maps a block, and so gives it back when it is freed. Left alone, it rises to 32 MiB."""
+"""The setting of glibc's mmap threshold: the size from which a block is mapped, and so given back when it is freed."""
 
 from collections.abc import Mapping
 
@@ -13,12 +13,14 @@ CHANGE = SettingChange(
 
 
 def in_c(settings: Mapping[str, str]) -> list[str]:
+    """Returns the lines of C that set the threshold, if the settings have one."""
     if THRESHOLD not in settings:
         return []
     return [f"mallopt(M_MMAP_THRESHOLD, {settings[THRESHOLD]}); /* from <malloc.h>, first thing in main() */"]
 
 
 def in_python(settings: Mapping[str, str]) -> list[str]:
+    """Returns the lines of Python that set the threshold, if the settings have one."""
     if THRESHOLD not in settings:
         return []
     return [

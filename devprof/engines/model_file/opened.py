@@ -19,14 +19,20 @@ from devprof.errors import InputError
 
 
 class OpenedModel:
-    """It is read only when something needs that. Without the engine's extra it can be run, but not estimated."""
+    """A model file with its engine and options, which is read only when something needs that.
+
+    Without the engine's extra it can be run, but not estimated.
+    """
 
     def __init__(self, engine: ModelEngine, path: Path, options: ModelOptions) -> None:
         self.engine, self.path, self.options = engine, path, options
         self.settings = engine.settings.checked(options.settings, engine.title)
 
     def reconfigured(self, path: Path, settings: Mapping[str, str], files: Mapping[str, str]) -> "OpenedModel":
-        """For `shrink`, whose settings need no check, and which sends a converted model's files itself."""
+        """Returns a copy with another file and other settings.
+
+        It is for `shrink`, whose settings need no check, and which sends a converted model's files itself.
+        """
         model = copy.copy(self)
         model.path, model.settings, model.options = path, dict(settings), self.options._replace(files=files)
         if path != self.path:
@@ -34,7 +40,7 @@ class OpenedModel:
         return model
 
     def allowed_changes(self) -> list[SettingChange]:
-        """Those that `shrink` may make: what the user has set stays as it is."""
+        """Returns the changes that `shrink` may make. What the user has set stays as it is."""
         changes = self.engine.tuning.changes
         settled = {change.group for change in changes if change.settings.keys() & self.settings.keys()}
         if self.engine.settings.files(self.settings):
@@ -59,7 +65,7 @@ class OpenedModel:
 
     @functools.cached_property
     def shapes(self) -> dict[str, Shape]:
-        """Of every input. Of a model that cannot be read, only what the user has said."""
+        """The shape of every input. For a model that cannot be read, these are only what the user has given."""
         description, requested = self.description, dict(self.options.shapes)
         if description is None:
             return requested
@@ -74,13 +80,13 @@ class OpenedModel:
 
     @property
     def settings_on_board(self) -> dict[str, str]:
-        """A file lies in the working folder there, under a name that needs no quoting."""
+        """The settings as the runner gets them. A file is in its working folder, named so as to need no quoting."""
         names = {key: slug(Path(self.settings[key]).name) for key in self.engine.settings.files(self.settings)}
         return self.settings | names
 
     @property
     def files(self) -> dict[str, Path]:
-        """All that goes along, by path in the working folder."""
+        """The files that go to the board, by their paths in the working folder."""
         files = {self.path.name: self.path}
         if self.description:
             files |= self.description.external_files

@@ -12,7 +12,7 @@ _LARGEST_EXTENT = 2**31 - 1
 
 
 def parse_shape(name: str, shape: ShapeLike) -> tuple[int, ...]:
-    """From `1x3x320x320`, `[1, 3, 320, 320]`, a sequence of numbers, or one number."""
+    """Returns the extents in `1x3x320x320`, `[1, 3, 320, 320]`, a sequence of numbers, or one number."""
     text = str(shape) if isinstance(shape, str | int) else ",".join(map(str, shape))
     words = re.split(r"\s*[xX*,\N{MULTIPLICATION SIGN}]\s*", text.strip().strip("[]()").strip().rstrip(","))
     if len(words) > _MOST_RANK or not all(re.fullmatch("[0-9]{1,10}", word) for word in words):
@@ -24,7 +24,7 @@ def parse_shape(name: str, shape: ShapeLike) -> tuple[int, ...]:
 
 
 def settings_as_text(settings: Mapping[str, object]) -> dict[str, str]:
-    """TOML makes a table of a key with a dot in it; here it is one key again."""
+    """Returns the settings with each value as text. A dotted key, which TOML makes a table, is one key again."""
     found: dict[str, str] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
@@ -37,7 +37,7 @@ def settings_as_text(settings: Mapping[str, object]) -> dict[str, str]:
 
 
 def split_pairs(pairs: Iterable[str], option: str, form: str) -> dict[str, str]:
-    """Each is NAME=VALUE, as `form` shows."""
+    """Returns the values of a repeated NAME=VALUE option by name. `form` is the example that an error shows."""
     found = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")

@@ -1,4 +1,4 @@
-"""Puts an engine's reckoning of a model in the form that every estimate has."""
+"""Puts an engine's estimate of a model in the form that every prediction has."""
 
 from msgspec.structs import replace
 
@@ -34,7 +34,10 @@ def _unresolved_finding(model_estimate: ModelEstimate) -> Finding:
 
 
 def _with_boards_libraries(model_estimate: ModelEstimate, machine: Machine) -> ModelEstimate | None:
-    """A reckoning is for Debian 12's. None unless `targets check` has measured the board's own."""
+    """Returns the estimate with the board's own C libraries in place of Debian 12's.
+
+    Returns None unless `targets check` has measured those.
+    """
     measured, usual = machine.baseline, default_baseline(machine.arch).plain
     if measured is None or measured.plain is None or measured.static or usual is None:
         return None
@@ -43,7 +46,10 @@ def _with_boards_libraries(model_estimate: ModelEstimate, machine: Machine) -> M
 
 
 def _huge_page_uncertainty(model_estimate: ModelEstimate, machine: Machine) -> int:
-    """By the chance of addresses, one may back the top of a thread's stack, and one what is unwritten in an arena."""
+    """Returns the bytes that transparent huge pages may add.
+
+    By the chance of addresses, one may back the top of a thread's stack, and one what is unwritten in an arena.
+    """
     if not machine.may_have_huge_pages:
         return 0
     unwritten = sum(amount - model_estimate.parts.get(row, 0) for row, amount in model_estimate.requested.items())
@@ -52,6 +58,7 @@ def _huge_page_uncertainty(model_estimate: ModelEstimate, machine: Machine) -> i
 
 
 def prediction_of(model_estimate: ModelEstimate, machine: Machine) -> Prediction:
+    """Returns the prediction for a machine. It has no RSS if anything in the model is unresolved."""
     on_this_board = _with_boards_libraries(model_estimate, machine)
     model_estimate = on_this_board or model_estimate
     buffers, findings = _buffers(model_estimate), model_estimate.findings

@@ -17,7 +17,10 @@ _FOR_EVER = "1e9"
 
 
 def _check_pass_through(model: OpenedModel, library: Path) -> None:
-    """The engine would ignore a key that it does not know. One that it knows is a string in its library."""
+    """Raises InputError for a passed-through key that the engine does not know, and so would ignore.
+
+    A key that it knows is a string in its library.
+    """
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         for key in model.engine.settings.unchecked(model.settings):
             if content.find(key.encode() + b"\0") < 0:
@@ -41,6 +44,8 @@ def _findings(model: OpenedModel) -> Iterator[Finding]:
 
 
 class RunnerPreparer(Preparer):
+    """Builds the runner for a target, and lists the library and the files that go with it."""
+
     compiles = True
     links_statically = False
     repeats = True

@@ -1,4 +1,4 @@
-"""Chooses among a model's settings. It makes one move after another, and keeps each that is worth it."""
+"""Chooses among a model's settings. It makes one change after another, and keeps each that is worth it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -19,9 +19,9 @@ _CLEARLY_SLOWER = 1.6
 
 
 class Trial(NamedTuple):
-    """One run with some moves made. With a `failure`, it has no figures.
+    """One run with some changes made. With a `failure`, it has no figures.
 
-    `seconds_before` is the time with no moves, as taken beside it.
+    `seconds_before` is the time with no changes, as taken beside it.
     """
 
     changes: tuple[SettingChange, ...]
@@ -35,28 +35,34 @@ class Trial(NamedTuple):
 
 
 class TrialRunner(Protocol):
-    """Runs the model on one target. Outputs are compared with those of the attempt that has no moves."""
+    """Runs the model on one target. Outputs are compared with those of the trial that has no changes."""
 
     def run(self, changes: tuple[SettingChange, ...]) -> Trial: ...
 
     def noise_trial(self) -> Trial:
-        """With no moves, and every input nudged by its smallest step."""
+        """Runs the model with no changes, and with every input nudged by its smallest step."""
 
 
 class SettingSearch:
-    """`slowdown` is None where times cannot be trusted. `best` is the smallest so far that passes."""
+    """A greedy search for the settings with the least RSS. `best` is the smallest trial so far that passes.
+
+    `slowdown` is None where times cannot be trusted.
+    """
 
     def __init__(self, trials: TrialRunner, start: Trial, slowdown: float | None) -> None:
         self._trials, self._slowdown = trials, slowdown
         self.start = self.best = start._replace(seconds_before=start.seconds)
         self.noise_trial: Trial | None = None
         self.tried: list[TriedSettings] = []
-        # The last word on each move, and what each that is in `best` has saved.
+        # The last word on each change, and what each that is in `best` has saved.
         self.reasons: dict[str, str] = {}
         self.gains: dict[str, int] = {}
 
     def _agrees(self, trial: Trial) -> bool:
-        """Quantized kernels round differently, which may change as much as a sensor's noise does."""
+        """Returns whether a trial's outputs are near enough to the original's.
+
+        Quantized kernels round differently, which may change as much as a sensor's noise does.
+        """
         if trial.deviation <= AGREES:
             return True
         if trial.deviation > _MOST_EXCUSED:
@@ -68,7 +74,10 @@ class SettingSearch:
         return self._slowdown is None or trial.seconds <= factor * (1 + self._slowdown) * trial.seconds_before
 
     def _timed_alternately(self, trial: Trial) -> Trial:
-        """A board's speed drifts, and other work only ever adds time. So the two take turns, and the quickest count."""
+        """Returns the trial with its quickest time and the original's, from runs of the two in turn.
+
+        A board's speed drifts, and other work only ever adds time.
+        """
         if self._slowdown is None:
             return trial
         own, before = [trial.seconds], list[float]()
@@ -116,7 +125,7 @@ class SettingSearch:
             self._take(change, trial)
 
     def run(self, changes: Sequence[SettingChange]) -> None:
-        """A move may help only once another has been made, so each gets a second try if that has happened."""
+        """Tries each change, and tries it again if another was made since, which may be what lets it help."""
         tried_after = {}
         for change in changes:
             tried_after[change.name] = self.best.changes
@@ -128,6 +137,7 @@ class SettingSearch:
 
 
 def as_tried(trial: Trial, outcome: Outcome | Literal["start"], why: str = "") -> TriedSettings:
+    """Returns a trial as the result shows it."""
     return TriedSettings(
         changes=tuple(change.name for change in trial.changes),
         settings=dict(trial.settings),

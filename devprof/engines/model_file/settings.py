@@ -15,7 +15,10 @@ _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off
 
 
 class SettingSpec(NamedTuple):
-    """One setting. A `switch` has its words for off and on as `choices`; an `alias` stands for one of them."""
+    """The values that one setting takes.
+
+    A `switch` has its words for off and on as `choices`. Each of the `aliases` stands for a choice.
+    """
 
     kind: Literal["choice", "switch", "size", "file"]
     default: str | None = None
@@ -24,7 +27,7 @@ class SettingSpec(NamedTuple):
 
 
 class SettingSpecs(NamedTuple):
-    """An engine's knobs by their keys. A key that matches `pass_through` goes to the engine as it is."""
+    """An engine's settings by their keys. A key that matches `pass_through` goes to the engine as it is."""
 
     specs: Mapping[str, SettingSpec]
     pass_through: str | None = None
@@ -33,7 +36,7 @@ class SettingSpecs(NamedTuple):
         return {**self.specs, THRESHOLD: SettingSpec("size")}
 
     def checked(self, given: Mapping[str, str], title: str) -> dict[str, str]:
-        """In the runner's own spelling."""
+        """Returns the settings in the runner's own spelling. Raises InputError for an unknown key or value."""
         specs, found = self._all(), {}
         for key, value in given.items():
             if key in specs:
@@ -48,12 +51,12 @@ class SettingSpecs(NamedTuple):
         return found
 
     def changed(self, settings: Mapping[str, str]) -> dict[str, str]:
-        """Without those that are at their default."""
+        """Returns the settings that are not at their default."""
         specs = self._all()
         return {key: value for key, value in settings.items() if key not in specs or value != specs[key].default}
 
     def files(self, settings: Mapping[str, str]) -> list[str]:
-        """The keys whose values name a file."""
+        """Returns the keys whose values name a file."""
         return [key for key, spec in self.specs.items() if spec.kind == "file" and key in settings]
 
     def unchecked(self, settings: Mapping[str, str]) -> list[str]:

@@ -41,7 +41,7 @@ def _why_nothing_was_taken(search: SettingSearch) -> str:
 
 
 class _TargetShrinker:
-    """All of it happens during one visit."""
+    """Searches, proves and hands over the settings for one target, during one visit."""
 
     def __init__(self, model: OpenedModel, target: TargetRunner, options: ShrinkOptions, scratch: Path) -> None:
         self._model, self._target, self._options, self._scratch = model, target, options, scratch
@@ -49,7 +49,7 @@ class _TargetShrinker:
         self._trials = TargetTrialRunner(model, target, self._case, scratch)
 
     def _measured(self, configuration: Configuration, outputs: Path, *, before: bool) -> Result:
-        """It is held to the `outputs` that the same settings gave in the search."""
+        """Measures a configuration, and holds it to the `outputs` that the same settings gave in the search."""
         expected = outputs.with_name(f"first-{outputs.name}")
         bundle.copy_first_inference(outputs, expected)
         tuned = Tuned(configuration.settings, configuration.files)
@@ -121,6 +121,7 @@ class _TargetShrinker:
         return replace(after, program=self._model.path.stem, shrink=replace(shrink, folder=str(folder)))
 
     def shrink(self, folder: Path) -> Result:
+        """Returns the result for this target. What is handed over goes into `folder`."""
         as_given, start = Configuration(self._model.path, self._model.settings), self._trials.run(())
         if start.failure:
             failed = self._target.measure(as_given.path, self._case, before=False)
@@ -142,6 +143,8 @@ class _TargetShrinker:
 
 
 class ModelShrinker:
+    """Shrinks a model by changing its engine's settings."""
+
     usual_slowdown: float | None = 0.05
 
     def __init__(self, model: OpenedModel) -> None:
@@ -151,7 +154,7 @@ class ModelShrinker:
         return (f"{slug(self._model.path.stem)}.shrunk",)
 
     def shrink(self, targets: Sequence[TargetRunner], options: ShrinkOptions) -> list[Result]:
-        """Each target gets a folder of its own, since what is best and what is converted depend on its CPU."""
+        """Returns a result for each target. Each has its own folder, since its CPU decides what is best."""
         results, (product,) = [], self.products()
         for number, target in enumerate(targets):
             folder = options.out / product / slug(target.name.split("?")[0])
@@ -160,7 +163,6 @@ class ModelShrinker:
             with target.visit():
                 if target.emulation == "user":
                     raise InputError("Under qemu-user, a model's RSS cannot be measured.", "Use a virtual board.")
-                results.append(
-                    _TargetShrinker(self._model, target, options, options.scratch / str(number)).shrink(folder)
-                )
+                scratch = options.scratch / str(number)
+                results.append(_TargetShrinker(self._model, target, options, scratch).shrink(folder))
         return results

@@ -22,7 +22,7 @@ _OUTPUTS, _REFERENCE = "outputs.tensors", "reference.tensors"
 
 
 class RunFailed(Exception):
-    """Says how, in words that follow "it"."""
+    """A trial's run failed. The text says how, in words that follow "it"."""
 
 
 class Configuration(NamedTuple):
@@ -34,7 +34,7 @@ class Configuration(NamedTuple):
 
 
 class TargetTrialRunner:
-    """The first attempt must be that without moves, whose outputs are kept as `reference`."""
+    """Runs trials on a real target. The first must have no changes, and its outputs are kept as `reference`."""
 
     def __init__(self, model: OpenedModel, target: TargetRunner, case: Case, scratch: Path) -> None:
         self._model, self._target, self._scratch = model, target, scratch
@@ -58,7 +58,7 @@ class TargetTrialRunner:
         return output
 
     def configure(self, changes: tuple[SettingChange, ...]) -> Configuration:
-        """Raises RunFailed if a conversion does."""
+        """Returns the configuration with these changes made. Raises RunFailed if a conversion fails."""
         model, settings = self._model, dict(self._model.settings)
         for change in changes:
             settings |= change.settings

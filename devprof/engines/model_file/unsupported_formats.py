@@ -24,7 +24,7 @@ _ACCELERATORS = {".rknn": "a Rockchip NPU", ".hef": "a Hailo chip", ".engine": "
 
 
 def first_bytes(path: Path) -> bytes:
-    """Empty for what is no file."""
+    """Returns the first 64 bytes of a file, or none if the path is no file."""
     if not path.is_file():
         return b""
     try:
@@ -35,7 +35,7 @@ def first_bytes(path: Path) -> bytes:
 
 
 def not_a_model(path: Path) -> InputError | None:
-    """For what is often found under a model's name."""
+    """Returns the error for a file that is often found under a model's name, such as a web page, or None."""
     start = first_bytes(path)
     if not start:
         return InputError(f"{path} is empty.", "Copy or download it again.")
@@ -53,6 +53,7 @@ def not_a_model(path: Path) -> InputError | None:
 
 
 def for_another_engine(path: Path) -> InputError | None:
+    """Returns the error for a file whose suffix is that of another engine or an accelerator, or None."""
     suffix = path.suffix.lower()
     if not path.is_file():
         return None

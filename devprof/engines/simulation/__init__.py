@@ -1,1 +1,1 @@
-"""Models of allocators and arenas, which know sizes and lifetimes and nothing of any engine."""
+"""The parts of a memory simulation that all engines share: malloc, arenas, constant folding and tolerances."""

@@ -1,4 +1,4 @@
-"""Which operators XNNPACK takes over, and how they are gathered into the nodes that LiteRT runs."""
+"""Chooses the operators that are delegated to XNNPACK, and gathers them into the nodes that LiteRT runs."""
 
 import heapq
 from collections import defaultdict
@@ -26,18 +26,19 @@ _DATA_POSITION = {"SPLIT": 1, "TRANSPOSE_CONV": 2}
 
 
 class LiteNode(NamedTuple):
-    """One builtin operator, or a stretch of the graph that XNNPACK runs."""
+    """One builtin operator, or a partition of the graph that XNNPACK runs."""
 
     operators: tuple[LiteOperator, ...]
     is_delegated: bool
 
 
 def data_input(operator: LiteOperator) -> int:
+    """Returns the tensor that an operator works on, as against its weights and parameters."""
     return operator.inputs[_DATA_POSITION.get(operator.kind, 0)]
 
 
 def pools_one_pixel(operator: LiteOperator) -> bool:
-    """XNNPACK runs that as a clamp, and only without a stride."""
+    """Returns whether a pooling has a window of one pixel. XNNPACK runs that as a clamp, if it has no stride."""
     return operator.options.get("FilterHeight") == operator.options.get("FilterWidth") == 1
 
 
@@ -96,11 +97,12 @@ def _is_supported(sized: SizedSubgraph, operator: LiteOperator) -> bool:
 
 
 def expands_weights(sized: SizedSubgraph, operator: LiteOperator) -> bool:
+    """Returns whether an operator only dequantizes a weight, or makes it dense."""
     return bool(operator.outputs) and operator.outputs[0] in sized.graph.expanded_weights
 
 
 def _delegated(sized: SizedSubgraph) -> set[int]:
-    """The operators' indexes. Weights are expanded by XNNPACK if it has all their readers."""
+    """Returns the indexes of the operators that XNNPACK takes. It expands weights if it has all their readers."""
     taken: set[int] = set()
     for operator in reversed(sized.operators):
         if expands_weights(sized, operator):
@@ -113,7 +115,10 @@ def _delegated(sized: SizedSubgraph) -> set[int]:
 
 
 def _partitions(operators: tuple[LiteOperator, ...], taken: set[int]) -> list[LiteNode]:
-    """Each side in turn runs all that it can, which may be far ahead in the file."""
+    """Cuts a graph into partitions, which XNNPACK and the builtin kernels run in turn.
+
+    Each side runs all that it can, which may be far ahead in the file.
+    """
     written = {index for operator in operators for index in operator.outputs}
     awaited = [written.intersection(operator.inputs) for operator in operators]
     waiting: dict[int, list[int]] = defaultdict(list)
@@ -138,7 +143,7 @@ def _partitions(operators: tuple[LiteOperator, ...], taken: set[int]) -> list[Li
 
 
 def nodes_of(sized: SizedSubgraph, *, with_xnnpack: bool) -> list[LiteNode]:
-    """In the order in which they run."""
+    """Returns a graph's nodes in the order in which they run."""
     nodes = []
     for partition in _partitions(sized.operators, _delegated(sized) if with_xnnpack else set()):
         if partition.is_delegated:

@@ -29,6 +29,7 @@ _RUN_EARLY = {
 
 
 def dynamic_tensors(graph: LiteGraph, operators: Iterable[LiteOperator]) -> frozenset[int]:
+    """Returns the tensors whose shapes come from values that LiteRT does not have while it plans."""
     constants = {index for index in graph.readers if index not in graph.writers} - set(graph.inputs)
     early = set(constants)
     dynamic: set[int] = set()

@@ -67,6 +67,7 @@ def _findings(file: LiteFile, machine: Machine, setup: LiteSetup) -> Iterator[Fi
 def estimate_model(
     file: LiteFile, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]
 ) -> ModelEstimate:
+    """Estimates a model's memory from one simulated run. `shapes` has every input's."""
     setup = setup_of(machine, settings)
     main, unresolved = size_graph(file, file.entry, [shapes[name] for name in file.input_names])
     simulation = MemorySimulation(file, main, setup)

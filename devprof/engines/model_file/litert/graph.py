@@ -30,16 +30,18 @@ BITS = {
 
 
 def bytes_of(element: str, count: int) -> int:
+    """Returns the bytes that `count` numbers of a type take."""
     return (count * BITS[element] + 7) // 8
 
 
 @dataclass(frozen=True)
 class LiteTensor:
-    """`shape` is the stored one, and `signature` the same with `DYNAMIC` for each dynamic dimension.
+    """A tensor as the file declares it.
 
-    A constant has the place of its bytes in the file as `file_range`, and a small one has its `values` too. `scales` is
-    the number of its quantization scales, and `quantization` the first of them with its zero point. A sparse one
-    has `sparse_indexes` numbers that say where its weights belong.
+    `signature` is its `shape` with `DYNAMIC` for each dynamic dimension. A constant has the place of its bytes as
+    `file_range`, and a small one has its `values` too. `scales` is the number of its quantization scales, and
+    `quantization` the first of them with its zero point. A sparse one has `sparse_indexes` numbers that say where its
+    weights belong.
     """
 
     name: str
@@ -57,8 +59,9 @@ class LiteTensor:
 
 @dataclass(frozen=True)
 class LiteOperator:
-    """`kind` is the schema's name for a builtin operator, or a custom one's own. `options` have the schema's names.
+    """An operator as the file declares it.
 
+    `kind` is the schema's name for a builtin operator, or a custom one's own. `options` have the schema's names.
     `calls` are the indexes of the graphs that it runs.
     """
 
@@ -87,7 +90,7 @@ class LiteGraph:
 
     @cached_property
     def readers(self) -> Mapping[int, list[LiteOperator]]:
-        """For each tensor the operators that read it, once for each use."""
+        """The operators that read each tensor, once for each use."""
         found: dict[int, list[LiteOperator]] = defaultdict(list)
         for operator in self.operators:
             for index in operator.given_inputs:
@@ -113,7 +116,10 @@ class LiteGraph:
         return self.tensors[index].file_range is not None or index in self.expanded_weights
 
     def is_kept_by_builtin_kernels(self, index: int) -> bool:
-        """They expand a stored weight once. What needs a second step is made again in every inference."""
+        """Returns whether a tensor is a stored weight, or one that the builtin kernels expand once and keep.
+
+        What needs a second step is made again in every inference.
+        """
         if index in self.expanded_weights:
             index = self.writers[index].given_inputs[0]
         return self.tensors[index].file_range is not None
@@ -121,7 +127,10 @@ class LiteGraph:
 
 @dataclass(frozen=True)
 class LiteFile:
-    """`entry` is the index of the first signature's graph, and the names are those of its tensors in that signature."""
+    """A parsed .tflite file.
+
+    `entry` is the index of the first signature's graph, and the names are those of its tensors in that signature.
+    """
 
     graphs: tuple[LiteGraph, ...]
     entry: int
@@ -163,7 +172,7 @@ class SizedSubgraph:
         return bytes_of(self.element(index), self.count(index))
 
     def has_own_block(self, index: int) -> bool:
-        """A late tensor lies outside the arena, unless it is only another's under a new shape."""
+        """Returns whether a tensor lies outside the arena, as a dynamic one does unless it is only a reshape."""
         return index in self.dynamic and self.graph.writers[index].kind != "RESHAPE"
 
     def operand_bytes(self, operator: LiteOperator) -> int:

@@ -1,4 +1,4 @@
-"""What LiteRT's builtin kernels take, beside their inputs and outputs."""
+"""The memory that LiteRT's builtin kernels take, beside their inputs and outputs."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _RUY_DEPTH_TILE = 4
 
 
 class KernelMemory(NamedTuple):
-    """Sizes in bytes.
+    """The blocks that one builtin kernel takes, in bytes.
 
     `temporaries` lie in the arena while it runs, as do the `unused` ones, which it never writes. What is `persistent`
     has memory of its own for good. `transient` blocks are allocated and freed in each inference, and `for_ruy` are
@@ -62,7 +62,10 @@ def _threaded_eigen_product(rows: int, depth: int, columns: int, threads: int) -
 
 
 def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup) -> KernelMemory:
-    """For weights of `rows` by `depth`, applied to so many columns. Both sides are copied in the kernel's order."""
+    """Returns the memory for a product of weights of `rows` by `depth` with so many columns.
+
+    Both sides are copied in the kernel's order.
+    """
     is_float = element == "float32"
     if setup.mode == "reference" or columns == 1:
         return KernelMemory()
@@ -79,12 +82,12 @@ def _product(element: str, rows: int, depth: int, columns: int, setup: LiteSetup
 
 
 def _is_hybrid(sized: SizedSubgraph, source: int, weights: int) -> bool:
-    """Whether floats meet integer weights. They are then quantized first."""
+    """Returns whether floats meet integer weights. They are then quantized first."""
     return sized.element(source) == "float32" and BITS[sized.element(weights)] <= 8
 
 
 def _has_wide_sums(sized: SizedSubgraph, operator: LiteOperator) -> bool:
-    """Activations of int16 with a bias of int64, for which there are only reference kernels."""
+    """Returns whether activations of int16 have a bias of int64. Only reference kernels take those."""
     return sized.element(operator.outputs[0]) == "int16" and sized.element(operator.given_inputs[-1]) == "int64"
 
 
@@ -140,7 +143,7 @@ def _fully_connected(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSe
 
 
 def _batch_matmul(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
-    """It has room for a transposed copy of each side, and fills those that it needs."""
+    """Returns room for a transposed copy of each side, of which the kernel fills those that it needs."""
     left, right = operator.inputs[:2]
     left_is_transposed, right_is_transposed = operator.options.get("AdjX"), operator.options.get("AdjY")
     temporaries: list[int] = []
@@ -171,7 +174,7 @@ def _transpose_convolution(sized: SizedSubgraph, operator: LiteOperator, setup: 
 
 
 def _summing(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
-    """It has room for wider sums, which floats seldom need."""
+    """Returns a reduction's room for wider sums, which floats seldom need."""
     sums = 4 * sized.count(operator.outputs[0])
     if sized.element(operator.outputs[0]) == "float32":
         return KernelMemory(unused=(sums,), uncertainty=sums)
@@ -179,19 +182,19 @@ def _summing(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> 
 
 
 def _add_many(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
-    """Each thread has a sum of its own, of at least two inputs."""
+    """Returns room for each thread's own sum, which is of at least two inputs."""
     threads = min(max(1, len(operator.inputs) // 2), setup.threads)
     return KernelMemory(temporaries=(threads * sized.bytes(operator.outputs[0]),))
 
 
 def _dequantize(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
-    """It clears room to unpack its input in, whether that is packed or not."""
+    """Returns the room that the kernel clears to unpack its input in, whether that is packed or not."""
     source = operator.inputs[0]
     return KernelMemory(transient=(max(sized.bytes(source), sized.count(source)),))
 
 
 def _detection(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
-    """It decodes the boxes, turns the scores into floats, sorts the classes of each box, and then the boxes."""
+    """Returns room to decode the boxes, turn the scores into floats, and sort the classes and the boxes."""
     boxes, scores = operator.inputs[:2]
     per_box, per_score = 16 * sized.shapes[boxes][1], 4 * sized.count(scores)
     memory = KernelMemory(transient=(per_score, per_box), uncertainty=per_score + per_box)
@@ -201,7 +204,7 @@ def _detection(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -
 
 
 def _fourier(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
-    """It transforms one slice at a time, in double precision."""
+    """Returns room to transform one slice at a time, in double precision."""
     return KernelMemory(transient=(16 * math.prod(sized.shapes[operator.outputs[0]][-2:]),))
 
 
@@ -228,7 +231,10 @@ _MEMORY_BY_KIND: dict[str, Callable[[SizedSubgraph, LiteOperator, LiteSetup], Ke
 
 
 def kernel_memory(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> KernelMemory:
-    """A kernel that is not known here may take as much again as its tensors, and twice that in wider numbers."""
+    """Returns the memory that an operator's builtin kernel takes.
+
+    A kernel that is not known here may take as much again as its tensors, and twice that in wider numbers.
+    """
     if operator.kind in _MEMORY_BY_KIND:
         return _MEMORY_BY_KIND[operator.kind](sized, operator, setup)
     if has_rule(operator.kind):

@@ -19,13 +19,13 @@ def _last_step(sized: SizedSubgraph, index: int, first: int) -> int:
 
 
 def _activations(sized: SizedSubgraph) -> Iterator[tuple[int, int]]:
-    """Each tensor of known size that is computed from the inputs, with the step that writes it."""
+    """Yields each tensor of known size that is computed from the inputs, with the step that writes it."""
     for operator in sized.operators:
         yield from ((index, operator.index) for index in operator.outputs if not sized.graph.is_weight(index))
 
 
 def _live_bytes(sized: SizedSubgraph) -> list[int]:
-    """At each step, as if the operators ran in the file's order and none in place."""
+    """Returns the live bytes at each step, as if the operators ran in the file's order and none in place."""
     changes = [0] * (len(sized.graph.operators) + 1)
     for index, first in _activations(sized):
         changes[first] += sized.bytes(index)
@@ -34,7 +34,7 @@ def _live_bytes(sized: SizedSubgraph) -> list[int]:
 
 
 def _places(plan: GraphPlan) -> dict[str, tuple[Slot, int]]:
-    """Each slot with its offset. XNNPACK's workspace is counted on from the end of LiteRT's own arena."""
+    """Returns each slot with its offset. XNNPACK's workspace is counted on from the end of LiteRT's own arena."""
     places = {slot.name: (slot, plan.arena.offsets[slot.name]) for slot in plan.arena.slots}
     for operator in delegated_expansions(plan):  # their slots are never written
         places.pop(str(operator.outputs[0]), None)
@@ -45,7 +45,7 @@ def _places(plan: GraphPlan) -> dict[str, tuple[Slot, int]]:
 
 
 def _row_outside_arena(sized: SizedSubgraph, index: int) -> RowId | None:
-    """None for a tensor that is never made, since its operator is fused into the next."""
+    """Returns the row of a tensor that has no slot, or None if it is never made, as when it is fused away."""
     if index in sized.graph.outputs:
         return RowId.INPUTS_AND_OUTPUTS
     if sized.has_own_block(index):
@@ -54,6 +54,7 @@ def _row_outside_arena(sized: SizedSubgraph, index: int) -> RowId | None:
 
 
 def layers_of(plan: GraphPlan) -> tuple[Layer, ...]:
+    """Returns a layer for each tensor that an operator writes, in the file's order."""
     sized, places, live = plan.sized, _places(plan), _live_bytes(plan.sized)
     layers = []
     for operator in sized.graph.operators:
@@ -81,6 +82,7 @@ def layers_of(plan: GraphPlan) -> tuple[Layer, ...]:
 
 
 def activations_of(plan: GraphPlan) -> Activations:
+    """Returns the total bytes of the activations, with and without reuse."""
     sized = plan.sized
     tensors = [index for index, _ in _activations(sized)]
     workspace = max((layout.least_bytes for layout in plan.workspaces.values()), default=0)

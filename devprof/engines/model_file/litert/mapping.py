@@ -1,4 +1,4 @@
-"""How much of the mapped model file becomes resident."""
+"""Counts the bytes of the mapped model file that become resident."""
 
 import math
 
@@ -24,7 +24,7 @@ class MappedWeights:
 
     @staticmethod
     def _inner_bytes(file_range: ranges.Range) -> int:
-        """Those that share no window with what lies around them."""
+        """Returns the bytes of a weight that share no fault-around window with what lies beside it."""
         start, end = file_range
         return max(0, end - end % FAULT_AROUND_BYTES - round_up(start, FAULT_AROUND_BYTES))
 
@@ -35,11 +35,11 @@ class MappedWeights:
         return amount
 
     def read(self, file_range: ranges.Range) -> int:
-        """Returns the bytes that this makes resident."""
+        """Reads a whole weight, and returns the bytes that this makes resident."""
         return self._take(file_range, self._unread[file_range])
 
     def read_rows(self, file_range: ranges.Range, lookups: int, row_bytes: int) -> int:
-        """The same for a table, of which each inference chooses so many rows at random."""
+        """Reads `lookups` random rows of a table in each inference, and returns the bytes that become resident."""
         unread = self._unread[file_range]
         if not unread:
             return 0
@@ -53,5 +53,8 @@ class MappedWeights:
 
     @property
     def uncertainty_bytes(self) -> int:
-        """Unread weights may be mapped all the same, in a folio with something that was read."""
+        """The bytes by which the resident part may be off.
+
+        Unread weights may be mapped all the same, in a folio with something that was read.
+        """
         return self._by_chance + sum(min(unread, _LARGEST_FOLIO_BYTES) for unread in self._unread.values())

@@ -1,4 +1,4 @@
-"""What is known of an operator's inputs when its outputs are sized."""
+"""The shapes and values of an operator's inputs, as far as they are known when its outputs are sized."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ class ValueOnlyAtRunTime(LookupError):
 
 @dataclass(frozen=True)
 class LiteOperands:
-    """Inputs are given by position. `values` has the small tensors that are constants, or follow from shapes."""
+    """An operator with its inputs, which are asked for by position.
+
+    `values` has the small tensors that are constants, or follow from shapes.
+    """
 
     operator: LiteOperator
     shapes: Mapping[int, Shape]
@@ -48,7 +51,7 @@ class LiteOperands:
         return self.operator.options.get(name, 0)
 
     def slices(self) -> tuple[Any, ...]:
-        """A STRIDED_SLICE, as the index that numpy takes for it."""
+        """Returns the index that numpy takes for a STRIDED_SLICE."""
         index: list[Any] = []
         bounds = zip(self.integers(1), self.integers(2), self.integers(3), strict=True)
         for axis, (begin, end, stride) in enumerate(bounds):

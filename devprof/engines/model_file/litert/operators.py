@@ -28,6 +28,7 @@ _MOST_IN_A_LIST = 1 << 16
 
 
 def names_by_number(enumeration: type) -> dict[int, str]:
+    """Returns the names in one of the schema's enumerations, by their numbers."""
     return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
 
 
@@ -37,7 +38,7 @@ _LATER_OPTION_TABLES = names_by_number(schema.BuiltinOptions2)
 
 
 def integers(table: Any, field: str) -> tuple[int, ...]:
-    """A short vector of a table. Raises ValueError for one that is too long to be real."""
+    """Returns a short vector of a table. Raises ValueError for one that is too long to be real."""
     length = getattr(table, f"{field}Length")()
     if length > _MOST_IN_A_LIST:
         raise ValueError(f"a list has {length} entries")
@@ -47,7 +48,7 @@ def integers(table: Any, field: str) -> tuple[int, ...]:
 
 
 def union_table(name: str | None, table: Any) -> Any:
-    """The member of a union, as the schema's class of that name. None if there is none."""
+    """Returns the member of a union, as the schema's class of that name, or None if there is none."""
     if table is None or name is None or name == "NONE":
         return None
     member = getattr(schema, name)()
@@ -56,7 +57,7 @@ def union_table(name: str | None, table: Any) -> Any:
 
 
 def kind_of(code: Any) -> tuple[str, bool]:
-    """The name of an operator code, and whether it is a custom one."""
+    """Returns the name of an operator code, and whether it is a custom one."""
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     if number == schema.BuiltinOperator.CUSTOM:
         return (code.CustomCode() or b"").decode(errors="replace"), True
@@ -89,6 +90,7 @@ def _custom_options(kind: str, operator: Any) -> dict[str, int]:
 
 
 def read_operator(operator: Any, index: int, kinds: list[tuple[str, bool]]) -> LiteOperator:
+    """Reads an operator's table. `kinds` has what `kind_of` gives for each of the file's operator codes."""
     kind, is_custom = kinds[operator.OpcodeIndex()]
     table = _options_table(operator)
     fields: type = type(table)

@@ -1,4 +1,4 @@
-"""What XNNPACK keeps for an operator: its weights in the order of its kernels, and tables of pointers to pixels."""
+"""The memory that XNNPACK keeps for an operator: packed weights, and tables of pointers to pixels."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _DEPTHWISE_TAPS = (3, 9, 25)
 
 
 class _Filter(NamedTuple):
-    """In each of its `groups`, each of the `outputs` channels has `depth` weights at each of its `taps`."""
+    """A filter's shape: in each of its `groups`, each of `outputs` channels has `depth` weights at each tap."""
 
     groups: int
     outputs: int
@@ -46,7 +46,10 @@ def _filter_of(sized: SizedSubgraph, operator: LiteOperator) -> _Filter:
 
 
 def _bytes_beside_each_channel(sized: SizedSubgraph, operator: LiteOperator) -> int:
-    """A bias; for signed weights a scale too; and for those that meet floats, their sum as well."""
+    """Returns the bytes that are packed with each channel's weights.
+
+    They hold a bias; for signed weights a scale too; and for those that meet floats, their sum as well.
+    """
     weights = sized.element(operator.inputs[1])
     if weights in (*FLOATS, "uint8"):
         return 4
@@ -67,7 +70,10 @@ def _packed_for(sized: SizedSubgraph, operator: LiteOperator, tile: PackingTile)
 
 
 def packed_bytes(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> tuple[int, int]:
-    """The packed weights of one of `WITH_FILTERS`, and by how much another processor's may differ."""
+    """Returns the bytes of an operator's packed weights, and by how many another processor's may differ.
+
+    The operator is one of `WITH_FILTERS`.
+    """
     is_float = sized.element(operator.inputs[1]) in FLOATS
     tiles = setup.build.float_tiles if is_float else setup.build.integer_tiles
     usual, *others = (_packed_for(sized, operator, tile) for tile in tiles)
@@ -78,13 +84,13 @@ def packed_bytes(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup)
 
 
 def is_pointwise(sized: SizedSubgraph, operator: LiteOperator) -> bool:
-    """Such a convolution is a plain product of matrices."""
+    """Returns whether a convolution has one tap and no stride, and so is a plain product of matrices."""
     strides = operator.options["StrideH"], operator.options["StrideW"]
     return sized.shapes[operator.inputs[1]][1:3] == strides == (1, 1)
 
 
 def _pointers_in_a_row(operator: LiteOperator, window: tuple[int, ...], outputs: int) -> int:
-    """Windows that overlap along a row share their pointers, unless they are dilated."""
+    """Returns the number of pointers for a row of outputs. Windows that overlap share theirs, unless dilated."""
     height, width = window
     step = min(operator.options["StrideW"], width) if operator.options.get("DilationWFactor", 1) == 1 else width
     return height * width + max(outputs - 1, 0) * step * height
@@ -117,7 +123,7 @@ def _pooling_tables(sized: SizedSubgraph, operator: LiteOperator, pointer_bytes:
 
 
 def table_bytes(sized: SizedSubgraph, operator: LiteOperator, setup: LiteSetup) -> list[int]:
-    """The blocks that are filled once the shapes are known. They serve every picture of a batch."""
+    """Returns the sizes of the tables that are filled once the shapes are known. They serve a whole batch."""
     if operator.kind in (*CONVOLUTIONS, *TRANSPOSED):
         return [_convolution_pointers(sized, operator) * setup.pointer_bytes]
     if operator.kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D") and not pools_one_pixel(operator):

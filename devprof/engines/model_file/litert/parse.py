@@ -39,7 +39,10 @@ class _Malformed(Exception):
 
 
 class _GuardedMapping(mmap.mmap):
-    """The accessors copy a text by slicing, and a damaged length would have them copy most of the file."""
+    """A mapped file that refuses a long slice.
+
+    The accessors copy a text by slicing, and a damaged length would have them copy most of the file.
+    """
 
     def __getitem__(self, where: Any) -> Any:
         if isinstance(where, slice) and (where.stop > len(self) or where.stop - where.start > _MOST_TEXT_BYTES):
@@ -62,7 +65,10 @@ def _check_indexes(graph: LiteGraph, graph_count: int) -> None:
 
 
 def _signature_names(graph: LiteGraph, tensors: tuple[int, ...], aliases: Iterator[Any]) -> tuple[str, ...]:
-    """LiteRT keeps the graph's order, whatever the signature's is."""
+    """Returns the signature's name for each tensor, or else its own.
+
+    LiteRT keeps the graph's order, whatever the signature's is.
+    """
     named = {alias.TensorIndex(): _text(alias.Name()) for alias in aliases}
     return tuple(named.get(index) or graph.tensors[index].name for index in tensors)
 
@@ -194,7 +200,7 @@ def _mapped(path: Path) -> mmap.mmap:
 
 
 def parse_file(path: Path) -> LiteFile:
-    """Raises InputError for a file that is not a whole .tflite model."""
+    """Returns the structure of a .tflite file. Raises InputError if it is not a whole model."""
     data = _mapped(path)
     try:
         return _FlatbufferParser(data).file()

@@ -11,7 +11,7 @@ from devprof.engines.simulation.arena.layout import ALIGNMENT, Layout, Slot, own
 
 
 def _merged(slots: Sequence[Slot], owner_of: dict[str, str]) -> list[Slot]:
-    """The slots that own memory, each alive until the last that shares it ends."""
+    """Returns the slots that own memory, each alive until the last that shares it ends."""
     merged = {slot.name: slot for slot in slots if not slot.shares}
     for slot in slots:
         owner = merged[owner_of[slot.name]]
@@ -20,7 +20,7 @@ def _merged(slots: Sequence[Slot], owner_of: dict[str, str]) -> list[Slot]:
 
 
 def _tightest_gap(taken: list[ranges.Range], size: int) -> int:
-    """Its start, or the end of all that is taken if no gap is large enough."""
+    """Returns the start of the smallest gap that holds `size` bytes, or else the end of all that is taken."""
     gaps, reached = [], 0
     for start, end in sorted(taken):
         if start - reached >= size:
@@ -30,9 +30,10 @@ def _tightest_gap(taken: list[ranges.Range], size: int) -> int:
 
 
 def place_largest_first(slots: Sequence[Slot], cuts: Sequence[int] = ()) -> Layout:
-    """Each goes in the tightest gap among those alive with it. Slots of one size keep their order.
+    """Places each slot, the largest first, in the tightest gap among those that are alive with it.
 
-    Those that begin before a step of `cuts` are all placed before any later one is known.
+    Slots of one size keep their order. Those that begin before a step of `cuts` are all placed before any later one is
+    known.
     """
     owner_of = owners(slots)
     order = sorted(_merged(slots, owner_of), key=lambda slot: (bisect.bisect(cuts, slot.first), -slot.bytes))

@@ -1,4 +1,4 @@
-"""How LiteRT lays a graph out: its nodes, its arena, and XNNPACK's workspace for each node that is delegated."""
+"""Plans a graph as LiteRT does: its nodes, its arena, and XNNPACK's workspace for each node that is delegated."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -21,10 +21,11 @@ _OVERWRITABLE_INPUTS = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "D
 
 @dataclass(frozen=True)
 class GraphPlan:
-    """`kernels`, `workspaces` and `writes` are by step, which is a node's place in `nodes`.
+    """The nodes of one graph, and the places of its tensors.
 
-    A tensor's slot is named by its index, and `writes` are the places in the arena that a node fills. The engine plans
-    one of the `stages` of steps at a time, since it must run a node with a late tensor before it can go on.
+    `kernels`, `workspaces` and `writes` are by step, which is a node's place in `nodes`. A tensor's slot is named by
+    its index, and `writes` are the places in the arena that a node fills. The engine plans one of the `stages` of steps
+    at a time, since it must run a node with a dynamic tensor before it can go on.
     """
 
     sized: SizedSubgraph
@@ -40,7 +41,7 @@ class GraphPlan:
 
 
 class _ArenaSlots:
-    """The tensors that pass from node to node. The caller has buffers of its own for the `outside` ones."""
+    """The slots of the tensors that pass from node to node. The caller has buffers for the `outside` ones."""
 
     def __init__(self, sized: SizedSubgraph, nodes: list[LiteNode], outside: set[int]) -> None:
         self._sized, self._outside = sized, outside
@@ -115,6 +116,7 @@ def _writes(arena: Layout, unwritten: set[str]) -> dict[int, list[Range]]:
 
 
 def plan_graph(sized: SizedSubgraph, setup: LiteSetup, *, is_main: bool) -> GraphPlan:
+    """Plans one graph. The main one's inputs and outputs are the caller's, and lie outside the arena."""
     nodes = nodes_of(sized, with_xnnpack=setup.uses_xnnpack)
     outside = {*sized.graph.inputs, *sized.graph.outputs} if is_main else set()
     tensors = _ArenaSlots(sized, nodes, outside)
@@ -134,6 +136,6 @@ def plan_graph(sized: SizedSubgraph, setup: LiteSetup, *, is_main: bool) -> Grap
 
 
 def delegated_expansions(plan: GraphPlan) -> list[LiteOperator]:
-    """The operators that expand weights in XNNPACK."""
+    """Returns the operators that expand weights in XNNPACK."""
     operators = [operator for node in plan.nodes if node.is_delegated for operator in node.operators]
     return [operator for operator in operators if expands_weights(plan.sized, operator)]

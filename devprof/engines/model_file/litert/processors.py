@@ -1,4 +1,4 @@
-"""What differs between the builds of LiteRT, and between the processors under one build."""
+"""The figures that differ between the builds of LiteRT, and between the processors under one build."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from devprof.engines.model_file.settings import THRESHOLD
 
 
 class PackingTile(NamedTuple):
-    """XNNPACK pads packed weights to whole tiles: of `outputs` channels, `depth` inputs, or depthwise `channels`.
+    """The tile to which XNNPACK pads packed weights: `outputs` channels, `depth` inputs, or depthwise `channels`.
 
     Floats with fewer output channels than a tile has get a kernel for `few_outputs`.
     """
@@ -56,7 +56,7 @@ _BUILDS = {
 
 
 class LiteSetup(NamedTuple):
-    """How a model is run. `mode` is delegate (XNNPACK), builtin or reference."""
+    """The build and the settings with which a model is run. `mode` is delegate (XNNPACK), builtin or reference."""
 
     build: LiteBuild
     pointer_bytes: int

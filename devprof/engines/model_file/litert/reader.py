@@ -51,7 +51,7 @@ def _refuse_if_compiled(path: Path, file: LiteFile) -> None:
 
 
 def read_model(path: Path) -> ModelDescription:
-    """Raises InputError for a file that is damaged, or was compiled for an accelerator."""
+    """Reads a .tflite file. Raises InputError if it is damaged, or was compiled for an accelerator."""
     file = parse_file(path)
     _refuse_if_compiled(path, file)
     return _LiteDescription(file, input_specs(file), output_specs(file))

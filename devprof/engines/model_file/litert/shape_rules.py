@@ -55,7 +55,7 @@ def _broadcast(operands: LiteOperands) -> Shape:
 
 
 def _after_window(operands: LiteOperands, window: Shape) -> Shape:
-    """The batch, height and width that are left when a window slides over the first input."""
+    """Returns the batch, height and width that are left when a window slides over the first input."""
     batch, height, width, _ = operands.shape(0)
     extents = [batch]
     for extent, taps, letter in zip((height, width), window, "HW", strict=True):
@@ -284,6 +284,7 @@ def has_rule(kind: str) -> bool:
 
 
 def output_shapes(operands: LiteOperands) -> list[Shape]:
+    """Returns the shape of each output of an operator that has a rule."""
     kind = operands.operator.kind
     if kind in _UNEVEN_RULES:
         shapes = _UNEVEN_RULES[kind](operands)

@@ -28,7 +28,7 @@ _MOST_NESTING = 8
 
 
 class _CannotSize(Exception):
-    """The text is the reason, for the user."""
+    """An operator's outputs cannot be sized. The text is the reason, for the user."""
 
 
 class _ShapeInference:
@@ -75,7 +75,7 @@ class _ShapeInference:
                 self._values[index] = np.array((), int)
 
     def _declared_shapes(self, operator: LiteOperator, otherwise: str, *, open_batch: bool = False) -> list[Shape]:
-        """The converter's own word, which holds as long as the inputs are as it saw them."""
+        """Returns the outputs' shapes as the converter wrote them, which hold if the inputs are as it saw them."""
         tensors = self._graph.tensors
         inputs_as_declared = all(self._shapes[index] == tensors[index].shape for index in operator.given_inputs)
         first_fixed = 1 if open_batch else 0
@@ -147,7 +147,10 @@ class _ShapeInference:
             self._values.update(zip(operator.outputs, folded(given, element, shapes), strict=False))
 
     def _visit(self, operator: LiteOperator) -> bool:
-        """Whether it has been sized. One that only inherits an unknown shape is not reported again."""
+        """Sizes an operator's outputs, and returns whether that was done.
+
+        One that only inherits an unknown shape is not reported again.
+        """
         if operator.is_custom and not has_rule(operator.kind) and operator.kind not in POOLING_WITH_INDEXES:
             if operator.kind.startswith("Flex"):
                 raise _CannotSize("it runs in TensorFlow, through the Flex delegate")
@@ -176,11 +179,12 @@ class _ShapeInference:
 
 
 def size_graph(file: LiteFile, index: int, input_shapes: Sequence[Shape]) -> tuple[SizedSubgraph, list[Unresolved]]:
-    """The graph with those that it calls, and the places that cannot be sized."""
+    """Returns a graph with its shapes and those of the graphs that it calls, and the places that cannot be sized."""
     walk = _ShapeInference(file, index, {}, depth=0)
     return walk.over(input_shapes), walk.unresolved
 
 
 def size_as_declared(file: LiteFile, index: int) -> SizedSubgraph:
+    """Returns a graph with the shapes that follow from those that the file declares for its inputs."""
     graph = file.graphs[index]
     return size_graph(file, index, [graph.tensors[tensor].shape for tensor in graph.inputs])[0]

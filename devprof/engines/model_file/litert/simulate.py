@@ -1,4 +1,4 @@
-"""Plays a model's life through, block by block: loading, planning and inference."""
+"""Simulates a run under LiteRT, block by block: loading, planning and inference."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -43,7 +43,7 @@ def _delegated_operators(plan: GraphPlan) -> list[LiteOperator]:
 
 
 def _is_widened_while_packing(sized: SizedSubgraph, index: int) -> bool:
-    """XNNPACK takes float16 filters as they are, and has a float32 copy of each only while it packs it."""
+    """Returns whether a tensor is a float16 filter, which XNNPACK has as float32 only while it packs it."""
     writer = sized.graph.writers.get(index)
     if writer is None or writer.kind != "DEQUANTIZE" or sized.element(writer.inputs[0]) != "float16":
         return False
@@ -58,7 +58,10 @@ def _persistent_weights_bytes(sized: SizedSubgraph, operator: LiteOperator) -> i
 
 
 def _persistent_bytes(plan: GraphPlan, steps: range) -> int:
-    """What the builtin kernels keep in LiteRT's second arena. A transposed convolution has blocks of its own."""
+    """Returns the bytes that the builtin kernels of these steps keep in LiteRT's persistent arena.
+
+    A transposed convolution has blocks of its own.
+    """
     total = 0
     for step in steps:
         operator = plan.nodes[step].operators[0]
@@ -104,7 +107,7 @@ class MemorySimulation:
         return [self._process.heap.allocate_written(size, row) for size in sizes if size]
 
     def _idle_plans(self) -> list[GraphPlan]:
-        """XNNPACK packs the weights of every graph, such as those of the other signatures."""
+        """Returns the plans of the graphs that never run, as of other signatures. XNNPACK packs their weights too."""
         if not self._setup.uses_xnnpack:
             return []
         idle = [index for index in range(len(self._file.graphs)) if index not in self.plans]
@@ -190,7 +193,7 @@ class MemorySimulation:
                     self._outside_heap[RowId.WEIGHTS_MAPPED] += packed_bytes(sized, operator, self._setup)[0]
 
     def _touch_persistent(self, plan: GraphPlan, step: int) -> None:
-        """What a builtin kernel keeps becomes resident when it first runs."""
+        """Makes resident what a builtin kernel keeps, as its first run does."""
         sized, (operator,) = plan.sized, plan.nodes[step].operators
         self._outside_heap[RowId.KERNEL_SCRATCH] += plan.kernels[step].persistent
         self._outside_heap[RowId.WEIGHTS_COPIED] += _persistent_weights_bytes(sized, operator)

@@ -11,7 +11,7 @@ _PASS_NUMBERS_ON = {
 
 
 def table_and_indexes(operator: LiteOperator) -> tuple[int, int] | None:
-    """The tensors of an operator that looks rows up."""
+    """Returns the table and the indexes of an operator that looks rows up, or None for any other."""
     if len(operator.given_inputs) != 2:
         return None
     first, second = operator.given_inputs
@@ -33,14 +33,17 @@ def _rows_chosen_by(graph: LiteGraph, operator: LiteOperator, index: int) -> int
 
 
 def _passes_numbers_on(operator: LiteOperator, index: int) -> bool:
-    """Keras lets an index count from the end, by a SELECT between it and its sum with the number of rows."""
+    """Returns whether an operator's outputs hold the numbers of this input.
+
+    Keras lets an index count from the end, by a SELECT between it and its sum with the number of rows.
+    """
     if operator.kind in ("SELECT", "SELECT_V2"):
         return index in operator.inputs[1:]
     return operator.kind in _PASS_NUMBERS_ON and operator.inputs[0] == index
 
 
 def _index_limit(graph: LiteGraph, source: int) -> int | None:
-    """The rows of the smallest table that a tensor's numbers choose from."""
+    """Returns the number of rows in the smallest table that a tensor's numbers choose from, if there is one."""
     carriers, rows = {source}, []
     for operator in graph.operators:
         for index in carriers.intersection(operator.inputs):

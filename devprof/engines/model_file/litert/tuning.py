@@ -24,7 +24,7 @@ _CHANGES = (
 
 
 def _conversion(settings: Mapping[str, str], stem: str) -> Conversion:
-    """The first run with a weight cache writes it."""
+    """Returns the run that makes a weight cache, which is simply the first run with one."""
     name = f"{stem}.xnnpack_cache"
     with_cache = {**settings, _CACHE: name}
     return Conversion(with_cache, (name,), with_cache)

@@ -1,4 +1,4 @@
-"""XNNPACK's own arena, for the tensors that never leave a stretch of the graph that it runs."""
+"""XNNPACK's own arena, for the tensors that never leave a partition of the graph that it runs."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _SLACK_BYTES = 16
 
 
 def inner_tensors(sized: SizedSubgraph, node: LiteNode) -> set[int]:
-    """Those that a delegated node writes, and nothing else reads."""
+    """Returns the tensors that a delegated node writes, and nothing else reads."""
     members = {operator.index for operator in node.operators}
     return {
         index
@@ -43,7 +43,7 @@ class _WorkspacePlan:
         return index in self._inner and len({reader.index for reader in self._graph.readers.get(index, ())}) == 1
 
     def _is_fused_padding(self, operator: LiteOperator) -> bool:
-        """A convolution pads the picture for itself, and then reads the padding's input."""
+        """Returns whether an operator is a padding that the convolution after it does for itself."""
         if operator.kind != "PAD" or not self._has_one_reader(operator.outputs[0]):
             return False
         reader = self._graph.readers[operator.outputs[0]][0]
@@ -54,7 +54,10 @@ class _WorkspacePlan:
         return keeps_batch_and_channels and not is_pointwise(self._sized, reader) and not self._quantizes(reader)
 
     def _quantizes(self, operator: LiteOperator) -> bool:
-        """Floats that meet integer filters are first quantized. A product of matrices does that a piece at a time."""
+        """Returns whether an operator first quantizes all its input, as when floats meet integer filters.
+
+        A product of matrices does that a piece at a time.
+        """
         if operator.kind not in (*CONVOLUTIONS, *TRANSPOSED):
             return False
         if operator.kind == "CONV_2D" and is_pointwise(self._sized, operator):
@@ -72,7 +75,7 @@ class _WorkspacePlan:
         return max([first, *map(self._step_that_reads, self._graph.readers.get(index, ()))])
 
     def _overwritten(self, operator: LiteOperator) -> int | None:
-        """The input whose memory its output takes."""
+        """Returns the input whose memory the output takes, if there is one."""
         if operator.kind not in _IN_PLACE and not pools_one_pixel(operator):
             return None
         output = operator.outputs[0]
@@ -111,4 +114,5 @@ class _WorkspacePlan:
 
 
 def plan_workspace(sized: SizedSubgraph, node: LiteNode, setup: LiteSetup) -> Layout:
+    """Returns the places of a delegated node's inner tensors and scratch."""
     return place_largest_first(_WorkspacePlan(sized, node, setup).slots())

@@ -10,7 +10,7 @@ _SUFFIX = ".onnx"
 
 
 def _has_suffix(path: Path) -> bool:
-    """The format has no mark by which its first bytes could be told."""
+    """Returns whether a file is named as an ONNX model. The format has no mark in its first bytes."""
     return path.suffix.lower() == _SUFFIX and path.is_file()
 
 

@@ -17,7 +17,7 @@ _HANDLE_BYTES = 8
 
 
 class BfcChunk(NamedTuple):
-    """They sort as the arena prefers them."""
+    """A part of one of the arena's regions. Chunks sort as the arena prefers them."""
 
     size: int
     start: int
@@ -25,6 +25,8 @@ class BfcChunk(NamedTuple):
 
 
 class BfcArena:
+    """A simulation of ONNX Runtime's BFC arena, whose `regions` come from a heap."""
+
     def __init__(self, heap: Heap) -> None:
         self.regions: list[Block] = []
         self._heap = heap
@@ -56,7 +58,7 @@ class BfcArena:
         self.regions.append(region)
 
     def allocate(self, size: int) -> BfcChunk:
-        """The first `size` bytes of the chunk are written."""
+        """Returns the best free chunk, in a new region if need be, with its first `size` bytes written."""
         rounded = round_up(max(size, 1), _GRANULE)
         if not self._free or self._free[-1].size < rounded:
             self._extend(rounded)
@@ -69,7 +71,10 @@ class BfcArena:
         return chunk
 
     def free(self, chunk: BfcChunk) -> None:
-        """Regions never adjoin, since each block of the heap has a header."""
+        """Frees a chunk, and joins it with its free neighbours.
+
+        Regions never adjoin, since each block of the heap has a header.
+        """
         start, size = chunk.start, chunk.size
         if start + size in self._starting_at:
             size += self._remove_free(self._starting_at[start + size]).size

@@ -1,4 +1,4 @@
-"""The engine's plan of which tensors share a buffer, and of when each buffer is taken and given back."""
+"""The engine's plan of which tensors share a buffer, and of when each buffer is allocated and freed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -11,7 +11,10 @@ from devprof.engines.model_file.onnx.pattern import MemoryPattern
 
 
 class KernelStep(NamedTuple):
-    """A buffer goes by the first tensor that it holds. Those that are `allocated` come with their bytes."""
+    """One kernel's run, with the buffers that are allocated before it and freed after it.
+
+    A buffer goes by the first tensor that it holds. `allocated` and `scratch` have sizes in bytes.
+    """
 
     node: OnnxNode
     allocated: dict[OnnxTensor, int]
@@ -20,6 +23,8 @@ class KernelStep(NamedTuple):
 
 
 class _BufferSharing:
+    """Chooses a buffer for each tensor, node by node, as the engine's allocation planner does."""
+
     def __init__(self, graph: EditableGraph, *, knows_all_shapes: bool) -> None:
         self.graph = graph
         self.knows_all_shapes = knows_all_shapes
@@ -28,7 +33,10 @@ class _BufferSharing:
         self.idle: defaultdict[Hashable, list[OnnxTensor]] = defaultdict(list)
 
     def _size_class(self, tensor: OnnxTensor) -> Hashable:
-        """The plan is made while loading, so tensors can share only if they are known by then to be of one shape."""
+        """Returns a key that is equal for tensors that may share a buffer.
+
+        The plan is made while loading, so tensors can share only if they are known by then to be of one shape.
+        """
         symbolic_shape = tensor.shape if self.knows_all_shapes else tensor.symbolic_shape
         if symbolic_shape is None or None in symbolic_shape:
             return tensor
@@ -49,11 +57,11 @@ class _BufferSharing:
         return idle.pop() if idle else tensor
 
     def _is_ours(self, buffer: OnnxTensor) -> bool:
-        """Inputs, outputs and weights are not."""
+        """Returns whether the planner may reuse a buffer. It may not those of inputs, outputs and weights."""
         return buffer in self.buffer_of and buffer not in self.graph.outputs
 
     def run(self, node: OnnxNode) -> list[OnnxTensor]:
-        """Returns the buffers that are idle after it."""
+        """Gives a node's outputs their buffers, and returns the buffers that are idle after it."""
         for tensor in node.outputs:
             self.buffer_of[tensor] = self._choose(node, tensor)
             self.reads_left[self.buffer_of[tensor]] += len(self.graph.readers[tensor]) + 1
@@ -68,7 +76,7 @@ class _BufferSharing:
 
 
 def plan_steps(graph: EditableGraph, *, knows_all_shapes: bool = False) -> list[KernelStep]:
-    """A buffer that a later tensor will use is held until then."""
+    """Returns a step for each node. A buffer that a later tensor will use is held until then."""
     sharing = _BufferSharing(graph, knows_all_shapes=knows_all_shapes)
     steps, last_steps = [], {}
     for node in graph.nodes:
@@ -83,7 +91,7 @@ def plan_steps(graph: EditableGraph, *, knows_all_shapes: bool = False) -> list[
 
 
 def pattern_of(steps: Sequence[KernelStep]) -> MemoryPattern:
-    """The outputs are not in it, since they outlive the inference."""
+    """Returns the memory pattern of an inference. The outputs are not in it, since they outlive that."""
     inner = {tensor for step in steps for tensor in step.freed}
     pattern = MemoryPattern()
     for step in steps:

@@ -31,7 +31,7 @@ def _channels_last(shape: Shape) -> Shape:
 
 
 def _windows(node: OnnxNode, sizes: Shape, kernel: Sequence[int]) -> Shape:
-    """How often a kernel fits along each axis of an image."""
+    """Returns how often a kernel fits along each axis of an image."""
     rank = len(sizes)
     strides = node.attributes.get("strides") or [1] * rank
     dilations = node.attributes.get("dilations") or [1] * rank
@@ -48,7 +48,7 @@ def _windows(node: OnnxNode, sizes: Shape, kernel: Sequence[int]) -> Shape:
 
 
 def _on_image(node: OnnxNode, change: Callable[[Shape], Shape]) -> Written:
-    """`change` is given the shape with its channels first, wherever the operator has them."""
+    """Returns an image's type and changed shape. `change` is given the shape with its channels first."""
     image = node.inputs[0]
     if node.attributes.get("channels_last") or node.op.startswith("Nhwc"):
         return [(image.element, _channels_last(change(_channels_first(image.shape))))]
@@ -73,7 +73,7 @@ def _like_input(node: OnnxNode) -> Written:
 
 
 def _normalised(node: OnnxNode) -> Written:
-    """The result, two statistics for each row, and the sum that was normalised."""
+    """Returns the outputs of a normalisation: the result, two statistics for each row, and the sum that went in."""
     data = node.inputs[0]
     statistic = (TensorProto.FLOAT, (*data.shape[: node.attributes.get("axis", -1)], 1))
     return [(data.element, data.shape), statistic, statistic, (data.element, data.shape)]
@@ -118,7 +118,7 @@ def _quantized_lstm(node: OnnxNode) -> Written:
 
 
 def _attention(node: OnnxNode) -> Written:
-    """The result, and the keys and values that it keeps."""
+    """Returns the outputs of an attention: the result, and the keys and values that it keeps."""
     batch, length, _ = node.inputs[0].shape
     width = node.attributes.get("qkv_hidden_sizes", [node.inputs[1].shape[1] // 3])[-1]
     heads, element = node.attributes["num_heads"], node.input(2).element or node.inputs[0].element
@@ -209,5 +209,8 @@ _NCHWC_RULES: dict[str, _Rule] = {
 
 
 def contrib_rule(node: OnnxNode) -> _Rule | None:
-    """A rule raises LookupError, ValueError or the like for a node that is not as it should be."""
+    """Returns the rule for a node's outputs, if there is one.
+
+    A rule raises LookupError, ValueError or the like for a node that is not as it should be.
+    """
     return (_NCHWC_RULES if node.domain == NCHWC else _RULES).get(node.op)

@@ -8,7 +8,10 @@ from devprof.engines.model_file.onnx.graph import ABSENT, OnnxNode, OnnxTensor, 
 
 
 class WeightsMade(NamedTuple):
-    """Each source is copied, and each result passes through `transient_copies` buffers before it is stored."""
+    """The optimiser's making of new weights from others.
+
+    Each source is copied, and each result passes through `transient_copies` buffers before it is stored.
+    """
 
     sources: Sequence[OnnxTensor]
     results: Sequence[OnnxTensor]
@@ -16,15 +19,16 @@ class WeightsMade(NamedTuple):
 
 
 class WeightsDropped(NamedTuple):
-    """Weights that are no longer read are freed together, when a pass of the optimiser ends."""
+    """The freeing of the weights that are no longer read, when a pass of the optimiser ends."""
 
     tensors: Sequence[OnnxTensor]
 
 
 class EditableGraph:
-    """A pass calls `put` with the nodes that are to write tensors from now on, and then `resolve`.
+    """A graph that the optimiser's passes change, with the `history` of its weights.
 
-    Until then, `nodes` and `readers` are as they were before the pass.
+    A pass calls `put` with the nodes that are to write tensors from now on, and then `resolve`. Until then, `nodes` and
+    `readers` are as they were before the pass.
     """
 
     def __init__(self, source: SizedGraph) -> None:
@@ -55,7 +59,7 @@ class EditableGraph:
             self.writers.pop(tensor, None)
 
     def is_fixed(self, tensor: OnnxTensor) -> bool:
-        """Whether it is a weight that no input can override."""
+        """Returns whether a tensor is a weight that no input can override."""
         return tensor.constant and tensor in self.weights
 
     def writer(self, tensor: OnnxTensor, *ops: str) -> OnnxNode | None:
@@ -71,7 +75,10 @@ class EditableGraph:
         return None
 
     def _in_running_order(self) -> list[OnnxNode]:
-        """The engine works back from the outputs, depth first, and takes the youngest of a node's sources first."""
+        """Returns the nodes on which the outputs depend, in the order in which they run.
+
+        The engine works back from the outputs, depth first, and takes the youngest of a node's sources first.
+        """
 
         def sources(tensors: Iterable[OnnxTensor]) -> list[tuple[OnnxNode, bool]]:
             nodes = [self.writers[tensor] for tensor in tensors if tensor in self.writers]
@@ -88,7 +95,7 @@ class EditableGraph:
         return order
 
     def resolve(self) -> None:
-        """Drops the nodes and weights on which no output depends."""
+        """Ends a pass: puts the nodes in order, and drops the nodes and weights on which no output depends."""
         self.nodes = self._in_running_order()
         self.readers = readers_of(self.nodes)
         self.readers.pop(ABSENT, None)

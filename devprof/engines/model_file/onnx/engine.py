@@ -21,7 +21,7 @@ def _read(path: Path) -> ModelDescription:
 
 
 def _inference_row(settings: Mapping[str, str]) -> InferenceRow:
-    """Kernels take their scratch where the tensors are."""
+    """Returns the row of an inference's large blocks. Kernels take their scratch where the tensors are."""
     return InferenceRow.TENSORS if settings.get("enable_cpu_mem_arena") == "false" else InferenceRow.ARENA
 
 

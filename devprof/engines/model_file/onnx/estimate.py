@@ -45,7 +45,7 @@ _MODELLED_ENTRY = "session.disable_prepacking"
 
 
 class _Outcome(NamedTuple):
-    """The highest stage of one rehearsal, and the bounds that the doubts of all its stages put on the peak."""
+    """The highest stage of one simulation, and the bounds that the tolerances of all its stages put on the peak."""
 
     peak: Peak
     least_bytes: int
@@ -91,7 +91,7 @@ def _bounded_finding(places: Sequence[Unresolved], amount: int) -> Finding:
 
 
 def _estimate_of(graph: SizedGraph, peak: Peak, findings: Sequence[Finding]) -> ModelEstimate:
-    """With no tolerance yet."""
+    """Builds the estimate from one simulated peak. The caller sets `tolerance_bytes`."""
     layers, activations = layers_of(graph)
     return ModelEstimate(
         parts=peak.rows,
@@ -106,6 +106,7 @@ def _estimate_of(graph: SizedGraph, peak: Peak, findings: Sequence[Finding]) -> 
 
 
 def estimate_model(graph: SizedGraph, machine: Machine, settings: Mapping[str, str]) -> ModelEstimate:
+    """Estimates a model's memory as the median of several simulated runs."""
     setup = setup_of(machine, settings)
     plan, findings = likeliest_plan(graph, setup), list(_caveats(machine, settings))
     if graph.unresolved:

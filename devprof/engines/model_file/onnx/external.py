@@ -14,7 +14,7 @@ _SAVE_AGAIN = "Save the model again with its external data in its own folder."
 
 
 class ExternalPlace(NamedTuple):
-    """`location` is the file's path from the model's folder."""
+    """The place of a tensor's bytes in an external file, whose `location` is its path from the model's folder."""
 
     location: str
     offset: int
@@ -26,7 +26,7 @@ def is_external(tensor: TensorProto) -> bool:
 
 
 def place_of(tensor: TensorProto) -> ExternalPlace:
-    """Raises ValueError if the entries make no sense."""
+    """Returns the place of an external tensor's bytes. Raises ValueError if its entries make no sense."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     needed = bytes_of(tensor.data_type, tensor.dims)
     location = entries.get("location")
@@ -53,7 +53,10 @@ def _file_at(model: Path, location: str) -> Path:
 
 
 def external_files(model: Path, tensors: Iterable[TensorProto]) -> dict[str, Path]:
-    """By their paths from the model's folder. Each is there, and is long enough."""
+    """Returns the files that hold these tensors, by their paths from the model's folder.
+
+    Raises InputError for one that is missing, too short, or outside that folder.
+    """
     ends: dict[str, int] = {}
     for place in map(place_of, filter(is_external, tensors)):
         ends[place.location] = max(ends.get(place.location, 0), place.offset + place.length)

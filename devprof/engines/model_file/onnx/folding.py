@@ -54,7 +54,7 @@ _RELABELLING = {"Cast", "CastLike", "Flatten", "Identity", "Reshape", "Squeeze",
 
 
 def argument(node: OnnxNode, name: str, index: int) -> list[Any] | None:
-    """What older versions of an operator take as an attribute, and newer ones as an input."""
+    """Returns an argument that older versions of an operator take as an attribute, and newer ones as an input."""
     value = node.attributes.get(name, node.input(index).value)
     return None if value is None else list(np.ravel(value).tolist())
 
@@ -109,7 +109,7 @@ _OTHERS: dict[str, Callable[[OnnxNode, list[Numbers]], Any]] = {
 
 
 def measured_axes(node: OnnxNode) -> slice:
-    """Those that a Shape operator gives."""
+    """Returns the axes whose extents a Shape operator gives."""
     return slice(node.attributes.get("start"), node.attributes.get("end"))
 
 

@@ -13,7 +13,7 @@ from devprof.engines.model_file.onnx.editable_graph import EditableGraph
 from devprof.engines.model_file.onnx.graph import ABSENT, NCHWC, OnnxNode, OnnxTensor
 
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "LeakyRelu", "Clip", "HardSigmoid")
-# Functions of one tensor that exporters spell out, with the longer spellings first.
+# Functions of one tensor as exporters decompose them, with the longer chains first.
 _DECOMPOSITIONS = (
     ("Gelu", ("Div", "Erf", "Add", "Mul", "Mul")),
     ("Gelu", ("Div", "Erf", "Add", "Mul")),
@@ -21,7 +21,7 @@ _DECOMPOSITIONS = (
     ("QuickGelu", ("Mul", "Sigmoid", "Mul")),
     ("QuickGelu", ("Sigmoid", "Mul")),
 )
-# Functions with no kernel, which the engine spells out itself. Each ends by combining the result with its input.
+# Functions with no kernel, which the engine decomposes itself. Each ends by combining the result with its input.
 _WITHOUT_KERNEL = {
     "HardSwish": ("HardSigmoid", "Mul"),
     "Swish": ("Mul", "Sigmoid", "Mul"),
@@ -33,6 +33,7 @@ _ROOT_MEAN_SQUARE = ("Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul")
 
 
 def decompose_functions(graph: EditableGraph) -> None:
+    """Replaces each function that has no kernel with the operators that compute it."""
     for node in graph.nodes:
         if node.op in _WITHOUT_KERNEL:
             *first_ops, last_op = _WITHOUT_KERNEL[node.op]
@@ -50,6 +51,7 @@ def _passes_through(node: OnnxNode) -> bool:
 
 
 def drop_identities(graph: EditableGraph) -> None:
+    """Removes the operators whose output is their input."""
     same: dict[OnnxTensor, OnnxTensor] = {}
     for node in graph.nodes:
         node.inputs = [same.get(tensor, tensor) for tensor in node.inputs]
@@ -59,6 +61,7 @@ def drop_identities(graph: EditableGraph) -> None:
 
 
 def fold_constants(graph: EditableGraph) -> None:
+    """Replaces each operator that reads only weights with new weights."""
     for node in graph.nodes:
         sources = [] if node.op == "Shape" else [tensor for tensor in node.inputs if tensor is not ABSENT]
         if node.output.constant and all(map(graph.is_fixed, sources)):
@@ -71,7 +74,7 @@ def _other_input(node: OnnxNode, tensor: OnnxTensor) -> OnnxTensor:
 
 
 def _is_by_channel(graph: EditableGraph, node: OnnxNode, image: OnnxTensor) -> bool:
-    """Whether the node only scales or shifts each channel of the image by a constant."""
+    """Returns whether the node only scales or shifts each channel of the image by a constant."""
     if node.input(0) is not image or not all(map(graph.is_fixed, node.inputs[1:])):
         return False
     if node.op == "BatchNormalization":
@@ -84,7 +87,7 @@ def _is_by_channel(graph: EditableGraph, node: OnnxNode, image: OnnxTensor) -> b
 
 
 def fold_into_convolutions(graph: EditableGraph) -> None:
-    """A batch normalisation or a scale gives the convolution before it new filters."""
+    """Folds a batch normalisation or a scale into the convolution before it, which gets new filters."""
     for node in graph.nodes:
         if node.op != "Conv" or not node.output.sized or not all(map(graph.is_fixed, node.inputs[1:])):
             continue
@@ -106,7 +109,7 @@ def _as_matrix(tensor: OnnxTensor) -> OnnxTensor:
 
 
 def fuse_biases(graph: EditableGraph) -> None:
-    """A product and the sum after it become Gemm, if the rows can be counted while loading."""
+    """Fuses a product and the sum after it into Gemm, if the rows can be counted while loading."""
     for node in graph.nodes:
         if node.op != "MatMul" or len(node.input(1).shape) != 2:
             continue
@@ -125,7 +128,10 @@ def fuse_biases(graph: EditableGraph) -> None:
 
 
 def _chain_from(graph: EditableGraph, first: OnnxNode, ops: Sequence[str]) -> list[OnnxNode]:
-    """The nodes, if each is the only reader of the one before, and all depend on nothing but the first's input."""
+    """Returns the chain of these operators that starts at `first`, or an empty list.
+
+    Each must be the only reader of the one before, and all must depend on nothing but the first's input.
+    """
     if first.op != ops[0]:
         return []
     chain = [first]
@@ -140,7 +146,7 @@ def _chain_from(graph: EditableGraph, first: OnnxNode, ops: Sequence[str]) -> li
 
 
 def _follows_from(graph: EditableGraph, tensor: OnnxTensor, inside: set[OnnxTensor]) -> bool:
-    """Some spellings halve the input on a side branch."""
+    """Returns whether a tensor is constant or `inside` a chain, or is a side branch that halves its input."""
     if tensor.constant or tensor in inside:
         return True
     halving = graph.writer(tensor, "Mul")
@@ -152,6 +158,7 @@ def _variable_of(node: OnnxNode) -> OnnxTensor:
 
 
 def fuse_decomposed_functions(graph: EditableGraph) -> None:
+    """Fuses the chains of operators that exporters write for GELU and its like."""
     fused: set[OnnxNode] = set()
     for node in graph.nodes:
         for name, ops in _DECOMPOSITIONS:
@@ -166,6 +173,7 @@ def _is_along_last_axis(mean: OnnxNode) -> bool:
 
 
 def fuse_normalisations(graph: EditableGraph) -> None:
+    """Fuses the chains of operators that exporters write for a layer normalisation."""
     for node in graph.nodes:
         chain = _chain_from(graph, node, _ROOT_MEAN_SQUARE)
         if not chain or not _is_along_last_axis(chain[1]):
@@ -199,7 +207,7 @@ def _fuse_follower(graph: EditableGraph, node: OnnxNode) -> None:
 
 
 def fuse_followers(graph: EditableGraph) -> None:
-    """Some kernels apply the activation or the scale that follows them."""
+    """Fuses an activation or a scale into the kernel before it, where that can apply it."""
     for node in graph.nodes:
         _fuse_follower(graph, node)
     graph.resolve()
@@ -219,7 +227,7 @@ def _operand_before(graph: EditableGraph, operand: OnnxTensor) -> OnnxTensor:
 
 
 def fuse_operands(graph: EditableGraph) -> None:
-    """A product can scale its operands, and read them transposed."""
+    """Fuses the scaling and the transposition of a product's operands into the product."""
     for node in graph.nodes:
         if node.op in ("MatMul", "FusedMatMul"):
             node.inputs = [_operand_before(graph, tensor) for tensor in node.inputs]
@@ -227,7 +235,7 @@ def fuse_operands(graph: EditableGraph) -> None:
 
 
 def fuse_residuals(graph: EditableGraph) -> None:
-    """A plain convolution can add its result to another tensor, and then apply an activation."""
+    """Fuses a sum with another tensor, and an activation after that, into a plain convolution."""
     taken = set()
     for node in graph.nodes:
         if node.op != "Conv" or node.domain == NCHWC or len(node.inputs) != 3:

@@ -45,14 +45,17 @@ def element_name(element: int) -> str:
 
 
 def bytes_of(element: int, shape: Iterable[int]) -> int:
-    """0 for a type that is no number."""
+    """Returns the bytes of a tensor, or 0 for a type that is no number."""
     bits = _NAMES_AND_BITS[element][1] if is_numeric(element) else 0
     return (math.prod(shape) * bits + 7) // 8
 
 
 @dataclass(eq=False)
 class OnnxTensor:
-    """`element` is the format's number for its type. One that is not `sized` has a shape that means nothing."""
+    """A tensor with its shape for the given inputs.
+
+    `element` is the format's number for its type. One that is not `sized` has a shape that means nothing.
+    """
 
     name: str
     element: int = TensorProto.UNDEFINED
@@ -108,7 +111,7 @@ class OnnxNode:
 
 @dataclass
 class SizedGraph:
-    """Branches and bodies are laid flat among `nodes`, which are in an order that can be run.
+    """A whole model, with its branches and bodies laid flat among `nodes`, in an order that can be run.
 
     `initializers` are the tensors whose contents the file gives, in its own order. Of those, `in_nodes` are the values
     of Constant operators, and `depths` says in how many branches and bodies one lies, if in any.
@@ -132,6 +135,7 @@ class SizedGraph:
 
 
 def readers_of(nodes: Iterable[OnnxNode]) -> defaultdict[OnnxTensor, list[OnnxNode]]:
+    """Returns the nodes that read each tensor, once for each use."""
     readers = defaultdict(list)
     for node in nodes:
         for tensor in node.inputs:

@@ -43,6 +43,7 @@ def _value_of(proto: TensorProto, folder: Path) -> Numbers | None:
 
 
 def initializer_tensor(name: str, proto: TensorProto, folder: Path) -> OnnxTensor:
+    """Returns the tensor of an initializer, with its value if that is small."""
     shape = tuple(proto.dims)
     tensor = OnnxTensor(name, proto.data_type, shape, symbolic_shape=shape, constant=True, mapped=is_external(proto))
     tensor.value = _value_of(proto, folder)
@@ -52,13 +53,13 @@ def initializer_tensor(name: str, proto: TensorProto, folder: Path) -> OnnxTenso
 
 
 def dense_tensor(name: str, proto: SparseTensorProto) -> OnnxTensor:
-    """The engine fills in the zeros as it loads."""
+    """Returns the tensor of a sparse initializer, whose zeros the engine fills in as it loads."""
     shape = tuple(max(size, 0) for size in proto.dims)
     return OnnxTensor(name, proto.values.data_type, shape, symbolic_shape=shape, constant=True)
 
 
 def tensor_of_constant(node: NodeProto, folder: Path) -> OnnxTensor:
-    """What a Constant operator with one attribute and one output gives."""
+    """Returns the tensor of a Constant operator that has one attribute and one output."""
     name, attribute = node.output[0], node.attribute[0]
     if attribute.HasField("t"):
         return initializer_tensor(name, attribute.t, folder)
@@ -72,7 +73,7 @@ def tensor_of_constant(node: NodeProto, folder: Path) -> OnnxTensor:
 
 
 def attributes_of(node: NodeProto, folder: Path) -> dict[str, Any]:
-    """Numbers, text as bytes, and small tensors."""
+    """Returns a node's attributes that are numbers, text (as bytes) or small tensors."""
     found = {}
     for attribute in node.attribute:
         if attribute.type in _PLAIN_ATTRIBUTES and not attribute.ref_attr_name:

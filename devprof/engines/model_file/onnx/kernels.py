@@ -1,4 +1,4 @@
-"""What the engine's kernels take besides their outputs: packed weights, and scratch while they run."""
+"""The memory that the engine's kernels take besides their outputs: packed weights, and scratch while they run."""
 
 import math
 from collections.abc import Callable
@@ -52,7 +52,7 @@ _PACKING_IN_ARENA = {"ConvTranspose", "QLinearConv"}
 
 
 class PackedWeights(NamedTuple):
-    """Most have a block of their own, beside the arena."""
+    """A kernel's packed copy of a weight. Most have a block of their own, beside the arena."""
 
     source: OnnxTensor
     bytes: int
@@ -60,7 +60,7 @@ class PackedWeights(NamedTuple):
 
 
 def packed_by(node: OnnxNode) -> list[PackedWeights]:
-    """What the kernel packs, of those inputs that are constant."""
+    """Returns the copies that a kernel packs of its inputs, provided that those are constant."""
     found = []
     for tensor in (node.input(index) for index in _PACKED_INPUTS.get(node.op, ())):
         size = tensor.bytes
@@ -74,14 +74,14 @@ def packed_by(node: OnnxNode) -> list[PackedWeights]:
 
 
 def overwritable_input(node: OnnxNode) -> OnnxTensor:
-    """The input in whose place the kernel can write its output, or ABSENT."""
+    """Returns the input in whose place the kernel can write its output, or ABSENT."""
     if node.op in ("Conv", "FusedConv"):
         return node.input(3)
     return node.input(0) if node.op in _IN_PLACE else ABSENT
 
 
 def _pixels(image: OnnxTensor, channels: int) -> int:
-    """Of one image of the batch, wherever its channels are."""
+    """Returns the number of pixels in one image of the batch, wherever its channels are."""
     return math.prod(image.shape[1:]) // max(channels, 1)
 
 
@@ -91,7 +91,7 @@ def _is_pointwise(node: OnnxNode, filters: OnnxTensor) -> bool:
 
 
 def _convolution(node: OnnxNode) -> list[int]:
-    """The image is unrolled in small pieces, unless it has fewer pixels than there are filters."""
+    """Returns the scratch in which the image is unrolled: in small pieces, unless filters outnumber pixels."""
     filters = node.inputs[1]
     if node.domain == NCHWC or _is_pointwise(node, filters):
         return []
@@ -114,7 +114,10 @@ def _integer_convolution(node: OnnxNode) -> list[int]:
 
 
 def _quantized_convolution(node: OnnxNode) -> list[int]:
-    """Signed filters are symmetric as a rule, and their kernel needs only a pointer to each tap."""
+    """Returns the scratch of QLinearConv.
+
+    Signed filters are symmetric as a rule, and their kernel needs only a pointer to each tap.
+    """
     filters = node.inputs[3]
     pixels, taps = _pixels(node.output, filters.shape[0]), math.prod(filters.shape[2:])
     pointers = [] if _is_pointwise(node, filters) else [_POINTER * taps * pixels]
@@ -127,7 +130,7 @@ def _quantized_convolution(node: OnnxNode) -> list[int]:
 
 
 def _recurrence(node: OnnxNode) -> list[int]:
-    """The gates of every step, and for a second direction the sequence reversed."""
+    """Returns the scratch for the gates of every step, and for a second direction the sequence reversed."""
     steps = math.prod(node.inputs[0].shape[:2])
     state = _FLOAT * steps * node.attributes["hidden_size"]
     gates = state * {"GRU": 3, "RNN": 1}.get(node.op, 4)
@@ -138,19 +141,22 @@ def _recurrence(node: OnnxNode) -> list[int]:
 
 
 def _softmax(node: OnnxNode) -> list[int]:
-    """Any axis but the last is moved there and back."""
+    """Returns the scratch in which any axis but the last is moved there and back."""
     is_last = node.attributes.get("axis", -1) in (-1, len(node.output.shape) - 1)
     return [] if is_last else [node.output.bytes] * 2
 
 
 def _selection(node: OnnxNode) -> list[int]:
-    """Where picks from each side in turn, and then merges the two."""
+    """Returns the scratch of Where, which picks from each side in turn, and then merges the two."""
     condition, value_bytes = node.inputs[0], node.output.bytes // max(node.output.count, 1)
     return [value_bytes * max(condition.count, side.count) for side in node.inputs[1:]]
 
 
 def _attention(node: OnnxNode) -> list[int]:
-    """Queries, keys and values by head; a score for each pair in each head; the mask; the result before it is merged.
+    """Returns the scratch of an attention.
+
+    It holds the queries, keys and values by head, a score for each pair in each head, the mask, and the result before
+    it is merged.
 
     With no mask and no keys that are kept, MultiHeadAttention goes through the scores in small tiles.
     """
@@ -172,12 +178,12 @@ def _attention(node: OnnxNode) -> list[int]:
 
 
 def _of_many(node: OnnxNode) -> list[int]:
-    """The inputs are combined two at a time."""
+    """Returns the scratch of an operator that combines its inputs two at a time."""
     return [node.output.bytes] * min(len(node.inputs) - 2, 2)
 
 
 def _repetition(node: OnnxNode) -> list[int]:
-    """What a loop gathers is kept trip by trip, and joined at the end."""
+    """Returns the scratch of a loop, which keeps what it gathers trip by trip, and joins that at the end."""
     return [tensor.bytes for tensor in node.outputs if tensor.bounded]
 
 
@@ -200,7 +206,7 @@ _SCRATCH: dict[str, Callable[[OnnxNode], list[int]]] = {
 
 
 def scratch_of(node: OnnxNode) -> list[int]:
-    """The sizes of the buffers that the kernel takes from the arena while it runs."""
+    """Returns the sizes in bytes of the buffers that a kernel takes from the arena while it runs."""
     if node.op not in _SCRATCH or not node.output.sized:
         return []
     try:
@@ -210,7 +216,7 @@ def scratch_of(node: OnnxNode) -> list[int]:
 
 
 def unmeasured_scratch(node: OnnxNode) -> int:
-    """An allowance for a kernel of which devprof does not know what it takes, or knows it only roughly."""
+    """Returns an allowance in bytes for a kernel whose scratch is not known, or is known only roughly."""
     if node.op in _ROUGHLY_KNOWN or not (node.op in _SCRATCH or node.op in _WITHOUT_SCRATCH):
         return sum(tensor.bytes for tensor in (*node.inputs, *node.outputs))
     return 0

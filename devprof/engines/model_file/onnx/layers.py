@@ -28,7 +28,7 @@ def _lifetimes(graph: SizedGraph) -> list[_Lifetime]:
 
 
 def _laid_out(lifetimes: list[_Lifetime]) -> tuple[MemoryPattern, dict[int, int]]:
-    """With the bytes that are alive at each step."""
+    """Returns the tensors' places in one block, and the bytes that are alive at each step."""
     starting, ending = defaultdict(list), defaultdict(list)
     for lifetime in lifetimes:
         starting[lifetime.writer.step].append(lifetime.tensor)
@@ -46,7 +46,10 @@ def _laid_out(lifetimes: list[_Lifetime]) -> tuple[MemoryPattern, dict[int, int]
 
 
 def layers_of(graph: SizedGraph) -> tuple[tuple[Layer, ...], Activations | None]:
-    """Offsets, live bytes and the totals are given only if every tensor has a size."""
+    """Returns a layer for each computed tensor, and the total bytes of the activations.
+
+    Offsets, live bytes and the totals are given only if every tensor has a size.
+    """
     lifetimes = _lifetimes(graph)
     pattern, live_at = _laid_out(lifetimes)
     is_whole = not graph.unresolved

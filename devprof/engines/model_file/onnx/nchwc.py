@@ -21,15 +21,20 @@ def _is_image(tensor: OnnxTensor) -> bool:
 
 
 class _NchwcTransformer:
+    """Changes a graph node by node, and keeps the NCHWc form of each image that has one."""
+
     def __init__(self, graph: EditableGraph, block: int) -> None:
         self.graph = graph
         self.block = block
-        # For each image that a blocked operator writes, the blocked form.
+        # The NCHWc form of each image that an NCHWc operator writes.
         self.written: dict[OnnxTensor, OnnxTensor] = {}
         self.reordered: dict[OnnxTensor, OnnxTensor] = {}
 
     def _padded(self, image: OnnxTensor) -> OnnxTensor:
-        """It is a new tensor, so the names that the file gave to its height and width are lost."""
+        """Returns the NCHWc form of an image.
+
+        It is a new tensor, so the names that the file gave to its height and width are lost.
+        """
         batch, channels, *sizes = image.shape
         channels = round_up(channels, self.block)
         symbolic_shape = None
@@ -53,7 +58,7 @@ class _NchwcTransformer:
         return self.reordered[image]
 
     def _register(self, image: OnnxTensor, nchwc: OnnxTensor) -> None:
-        """The plain form is made only if something still reads it."""
+        """Records an image's NCHWc form. The plain form is made only if something still reads it."""
         self.written[image] = nchwc
         self.graph.put_op("ReorderOutput", [nchwc], image)
 
@@ -63,14 +68,14 @@ class _NchwcTransformer:
         return nchwc
 
     def _keep(self, node: OnnxNode, inputs: list[OnnxTensor]) -> None:
-        """For an operator that takes either layout."""
+        """Gives NCHWc inputs and outputs to an operator that takes either layout."""
         image = node.output
         node.inputs, node.outputs = inputs, [self._padded(image)]
         self.graph.writers[node.output] = node
         self._register(image, node.output)
 
     def _padded_depth(self, node: OnnxNode) -> int | None:
-        """The second dimension of the reordered filters, or None if there is no kernel for them."""
+        """Returns the second dimension of the reordered filters, or None if there is no kernel for them."""
         outputs, depth = node.inputs[1].shape[:2]
         groups = node.attributes.get("group", 1)
         if groups == 1:
@@ -99,7 +104,7 @@ class _NchwcTransformer:
             nchwc.attributes["activation"] = b"fused"
 
     def _open_convolution(self, image: OnnxTensor) -> OnnxNode | None:
-        """The convolution that writes the image, if it can still take on the work of its one reader."""
+        """Returns the convolution that writes the image, if it can still take on the work of its one reader."""
         node = self.graph.writer(self.written[image], "Conv")
         if node and "activation" not in node.attributes and self.graph.is_read_once(image):
             return node
@@ -130,7 +135,7 @@ class _NchwcTransformer:
         return _is_image(image) and image.shape[1] % self.block == 0
 
     def _after_nchwc(self, node: OnnxNode) -> None:
-        """These are changed only if their images are in blocks already."""
+        """Transforms the operators that are changed only if their images are in blocks already."""
         image = node.inputs[0]
         are_all_nchwc = all(tensor in self.written for tensor in node.inputs)
         if node.op in _ON_ANY_LAYOUT:
@@ -161,7 +166,7 @@ class _NchwcTransformer:
 
 
 def transform_to_nchwc(graph: EditableGraph, block: int) -> None:
-    """`block` is the number of floats in one of the processor's vectors."""
+    """Lays a graph's images out in blocks of channels. `block` is the number of floats in a vector."""
     layout = _NchwcTransformer(graph, block)
     for node in graph.nodes:
         layout.change(node)

@@ -18,7 +18,10 @@ def _basic(graph: EditableGraph) -> None:
 
 
 def optimised(source: SizedGraph, level: str, processor: Processor, *, fuses_patterns: bool = True) -> EditableGraph:
-    """Without `fuses_patterns`, the functions that an exporter has spelled out are taken to go unrecognised."""
+    """Returns the graph as the engine's optimiser leaves it at this level.
+
+    Without `fuses_patterns`, the functions that an exporter has decomposed are taken to go unrecognised.
+    """
     is_basic, is_extended = level != "disable", level in ("extended", "all")
     graph = EditableGraph(source)
     fusions.decompose_functions(graph)

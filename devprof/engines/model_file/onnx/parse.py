@@ -27,6 +27,7 @@ def branches_of(node: NodeProto) -> list[GraphProto]:
 
 
 def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """Yields these nodes, and those of their branches and bodies at any depth."""
     for node in nodes:
         yield node
         for branch in branches_of(node):
@@ -38,7 +39,7 @@ def all_graphs(graph: GraphProto) -> list[GraphProto]:
 
 
 def all_tensors(main: GraphProto) -> Iterator[TensorProto]:
-    """Those of initializers and of attributes, in every branch."""
+    """Yields the tensors of initializers and of attributes, in every branch."""
     for graph in all_graphs(main):
         yield from graph.initializer
         sparse = list(graph.sparse_initializer)
@@ -57,6 +58,7 @@ def initializer_names(graph: GraphProto) -> set[str]:
 
 
 def bytes_left_out(tensor: TensorProto) -> int:
+    """Returns the number of a tensor's bytes that were taken out before it was parsed."""
     return sum(int(entry.value) for entry in tensor.external_data if entry.key == LEFT_OUT)
 
 
@@ -79,7 +81,7 @@ def _check_tensor(tensor: TensorProto) -> None:
 
 
 def _names_read(node: NodeProto) -> set[str]:
-    """With those that its branches take from outside."""
+    """Returns the names of a node's inputs, and of the tensors that its branches take from outside."""
     names = set(node.input)
     for branch in branches_of(node):
         inside = initializer_names(branch) | {info.name for info in branch.input}
@@ -89,7 +91,10 @@ def _names_read(node: NodeProto) -> set[str]:
 
 
 def _running_order(graph: GraphProto) -> list[int]:
-    """The file's own order, as far as that can be run. The engine takes a file that is out of order."""
+    """Returns the nodes' indexes in the file's own order, as far as that can be run.
+
+    The engine takes a file that is out of order.
+    """
     writer = {name: index for index, node in enumerate(graph.node) for name in node.output}
     needs = {index: {writer[n] for n in _names_read(node) if n in writer} for index, node in enumerate(graph.node)}
     sorter = graphlib.TopologicalSorter(needs)
@@ -180,7 +185,7 @@ def _parsed(path: Path) -> ModelProto:
 
 
 def parse_model(path: Path) -> ModelProto:
-    """Its functions are expanded, and its operators are in an order that can be run."""
+    """Returns a model with its functions expanded, and its operators in an order that can be run."""
     try:
         return _parsed(path)
     except (ValueError, DecodeError) as error:

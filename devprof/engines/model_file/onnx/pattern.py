@@ -9,6 +9,8 @@ _ALIGNMENT = 64
 
 
 class MemoryPattern:
+    """The `offsets` of tensors in one block of `size` bytes, which grows as they are placed."""
+
     def __init__(self) -> None:
         self.size = 0
         self.offsets: dict[Hashable, int] = {}

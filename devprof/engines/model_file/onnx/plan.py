@@ -15,7 +15,7 @@ _SMALL_ALLOCATION_BYTES = 256
 
 
 class RunPlan(NamedTuple):
-    """The optimised graph, and what each of its kernels takes and gives back."""
+    """The optimised graph, and what each of its kernels allocates and frees."""
 
     graph: EditableGraph
     steps: list[KernelStep]
@@ -39,7 +39,7 @@ def _resized(plan: RunPlan, factor_of: Callable[[OnnxTensor], float]) -> RunPlan
 
 
 def without_bounded(plan: RunPlan) -> RunPlan:
-    """For data that leave empty every tensor whose size they decide."""
+    """Returns the plan for data that leave empty every tensor whose size they decide."""
     return _resized(plan, lambda tensor: 0 if tensor.bounded else 1)
 
 
@@ -48,12 +48,15 @@ def _scaled(plan: RunPlan, factor: float) -> RunPlan:
 
 
 def _with_small_allocations(plan: RunPlan) -> RunPlan:
-    """Many a kernel takes a few bytes. If no chunk is free, those open a region."""
+    """Returns the plan with a few bytes more for each kernel. If no chunk is free, those open a region."""
     return plan._replace(steps=[step._replace(scratch=[_SMALL_ALLOCATION_BYTES, *step.scratch]) for step in plan.steps])
 
 
 def other_plans(graph: SizedGraph, likeliest: RunPlan, setup: OnnxSetup) -> Iterator[RunPlan]:
-    """The engine's passes have more conditions than are followed here, and it knows more or less of the shapes."""
+    """Yields the plans that the engine may follow in place of the likeliest.
+
+    Its passes have more conditions than are followed here, and it knows more or less of the shapes.
+    """
     usual, *others = setup.build.processors
     for processor in others:
         yield _plan_of(optimised(graph, setup.level, processor))

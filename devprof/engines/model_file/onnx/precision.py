@@ -1,4 +1,4 @@
-"""What the optimiser does with quantized and half-precision operators."""
+"""The optimiser's passes for quantized and half-precision operators."""
 
 from dataclasses import replace
 
@@ -22,7 +22,10 @@ _BYTES = (TensorProto.INT8, TensorProto.UINT8)
 
 
 def _suits_kernels(graph: EditableGraph, tensor: OnnxTensor, *, takes_signed: bool) -> bool:
-    """Where the kernels take only unsigned activations, a signed one is converted if one operator reads it."""
+    """Returns whether a quantized kernel can take a tensor.
+
+    Where the kernels take only unsigned activations, a signed one is converted if one operator reads it.
+    """
     if tensor.element != TensorProto.INT8 or takes_signed or tensor in graph.weights:
         return tensor.element in _BYTES or tensor in graph.weights
     restoring = graph.only_reader(tensor, "DequantizeLinear")
@@ -30,7 +33,7 @@ def _suits_kernels(graph: EditableGraph, tensor: OnnxTensor, *, takes_signed: bo
 
 
 def _quantized_result(graph: EditableGraph, node: OnnxNode) -> OnnxTensor | None:
-    """A clip before the quantization is part of it."""
+    """Returns the quantized form of a node's output, if nothing else reads that. A clip may come between."""
     last = graph.only_reader(node.output, "Relu", "Clip") or node
     quantizing = graph.only_reader(last.output, "QuantizeLinear")
     return quantizing.output if quantizing else None
@@ -60,7 +63,7 @@ def _fuse_quantized(graph: EditableGraph, node: OnnxNode, *, takes_signed: bool)
 
 
 def fuse_quantized_operators(graph: EditableGraph, *, takes_signed: bool) -> None:
-    """An operator between DequantizeLinear and QuantizeLinear becomes one that works on the bytes."""
+    """Fuses an operator between DequantizeLinear and QuantizeLinear into one that works on the bytes."""
     for node in graph.nodes:
         if node.op in _WITH_QUANTIZED_KERNEL or node.op in _QUANTIZED_IN_FIRST_INPUT:
             _fuse_quantized(graph, node, takes_signed=takes_signed)
@@ -68,7 +71,7 @@ def fuse_quantized_operators(graph: EditableGraph, *, takes_signed: bool) -> Non
 
 
 def fuse_integer_products(graph: EditableGraph) -> None:
-    """A product of bytes is scaled, and given its bias, by the kernel that makes it."""
+    """Fuses the scale and the bias of a product of bytes into the kernel that makes it."""
     for node in graph.nodes:
         cast = graph.only_reader(node.output, "Cast") if node.op == "MatMulInteger" else None
         scaling = graph.only_reader(cast.output, "Mul") if cast else None
@@ -89,7 +92,7 @@ def _is_half(tensor: OnnxTensor) -> bool:
 
 
 def widen_half_precision(graph: EditableGraph) -> bool:
-    """The kernels compute in float32, so casts are put around them. Returns whether there was any."""
+    """Puts casts around the float16 operators, which compute in float32. Returns whether there was any."""
     wide: dict[OnnxTensor, OnnxTensor] = {}
     computed: set[OnnxTensor] = set()
 

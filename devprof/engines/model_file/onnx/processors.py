@@ -1,4 +1,4 @@
-"""What differs between the builds of ONNX Runtime, and between the processors under one build."""
+"""The figures that differ between the builds of ONNX Runtime, and between the processors under one build."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from devprof.engines.model_file.settings import THRESHOLD
 
 
 class Processor(NamedTuple):
-    """What the optimiser asks of the processor that it runs on."""
+    """The features of a processor that the optimiser asks about."""
 
     # The channels that a convolution takes at once, or None if images keep their layout.
     block: int | None
@@ -52,7 +52,7 @@ _BUILDS = {
 
 
 class OnnxSetup(NamedTuple):
-    """How a model is run."""
+    """The build and the settings with which a model is run."""
 
     build: OnnxBuild
     pointer_bytes: int

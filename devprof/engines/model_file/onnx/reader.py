@@ -18,6 +18,8 @@ from devprof.errors import from_os_error
 
 @dataclass(frozen=True)
 class OnnxDescription:
+    """A parsed .onnx file, without its large weights."""
+
     path: Path
     model: ModelProto
     inputs: tuple[TensorSpec, ...]
@@ -29,6 +31,7 @@ class OnnxDescription:
 
 
 def read_model(path: Path) -> ModelDescription:
+    """Reads a .onnx file. Raises InputError if it or its external data is damaged, or it is for an accelerator."""
     try:
         model = parse_model(path)
         files = external_files(path, all_tensors(model.graph))

@@ -29,7 +29,7 @@ _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLi
 
 
 class NotSized(Exception):
-    """Its text is the reason, as a clause."""
+    """An operator's outputs cannot be sized. The text is the reason, as a clause."""
 
 
 class ShapeMismatch(NotSized):
@@ -62,7 +62,7 @@ def _most_boxes(node: OnnxNode) -> list[Shape]:
 
 
 def _most_chosen(node: OnnxNode) -> list[Shape]:
-    """For an operator that picks along an axis, or from all the values, and may say where they were."""
+    """Returns the largest outputs of an operator that picks some values, and may say where they were."""
     data, axis = node.inputs[0], node.attributes.get("axis")
     if axis is None:
         return [(data.count,)] * 4
@@ -91,7 +91,10 @@ def _is_constant(node: OnnxNode) -> bool:
 
 
 def _carried_symbolic_shape(source: OnnxTensor, result: OnnxTensor) -> SymbolicShape | None:
-    """For an operator that the library does not know: an axis that keeps its size keeps its name."""
+    """Returns an output's symbolic shape for an operator that the library does not know.
+
+    An axis that keeps its size keeps its name.
+    """
     if source.symbolic_shape is None or not len(source.symbolic_shape) == len(source.shape) == len(result.shape):
         return None
     symbolic_shape: list[int | str | None] = []
@@ -104,7 +107,7 @@ def _carried_symbolic_shape(source: OnnxTensor, result: OnnxTensor) -> SymbolicS
 
 
 class ShapeRules:
-    """Those of the operators' versions that a model names."""
+    """The rules of shape inference for the operators' versions that a model names."""
 
     def __init__(self, model: ModelProto) -> None:
         self.versions = {entry.domain: entry.version for entry in model.opset_import}
@@ -121,7 +124,10 @@ class ShapeRules:
         return next((schema for schema in schemas if schema.has_type_and_shape_inference_function), None)
 
     def _ask_library(self, proto: NodeProto, node: OnnxNode, *, while_loading: bool) -> list[_Inferred]:
-        """Layers repeat, so the answers are kept."""
+        """Returns the types and shapes that the format's library infers for a node's outputs.
+
+        Layers repeat, so the answers are kept.
+        """
         given = {name: tensor for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
         shapes = {name: tensor.symbolic_shape if while_loading else tensor.shape for name, tensor in given.items()}
         values = {
@@ -181,7 +187,7 @@ class ShapeRules:
             tensor.shape, tensor.sized = shape, True
 
     def _symbolic_shapes(self, proto: NodeProto, node: OnnxNode) -> list[SymbolicShape | None]:
-        """What the engine knows of the outputs' shapes before it has an input."""
+        """Returns the outputs' shapes as far as the engine knows them before it has an input."""
         exact: list[SymbolicShape | None] = [None if tensor.bounded else tensor.shape for tensor in node.outputs]
         if all(tensor.is_static and (tensor.constant or tensor.value is None) for tensor in node.inputs):
             return exact
@@ -193,7 +199,7 @@ class ShapeRules:
             return [None] * len(node.outputs)
 
     def size_outputs(self, proto: NodeProto, node: OnnxNode) -> None:
-        """Every input must be sized. Raises NotSized."""
+        """Gives a node's outputs their types and shapes, or raises NotSized. Every input must be sized."""
         try:
             self._give_shapes(proto, node)
             constant = _is_constant(node)

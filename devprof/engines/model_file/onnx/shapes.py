@@ -41,7 +41,7 @@ def _declared(info: ValueInfoProto) -> SymbolicShape | None:
 
 
 def _take_names(tensor: OnnxTensor, declared: SymbolicShape | None) -> None:
-    """The engine also knows what the file declares of a tensor's shape."""
+    """Adds to a tensor's symbolic shape what the file declares of it, which the engine also knows."""
     if declared is None or len(declared) != len(tensor.shape) or tensor.is_static:
         return
     inferred = tensor.symbolic_shape
@@ -69,7 +69,7 @@ def _number_in(tensor: OnnxTensor) -> int | None:
 
 
 def _depth_inside(outer: _Scope) -> int:
-    """Of a graph that takes this scope. It is 0 for the main one."""
+    """Returns the depth of nesting of a graph that takes this scope. It is 0 for the main one."""
     return len(outer.maps) - 1
 
 
@@ -82,6 +82,8 @@ def _branch_named(proto: NodeProto, name: str) -> GraphProto:
 
 
 class _GraphSizer:
+    """Builds a `SizedGraph` from a model's nodes, following its branches and loops."""
+
     def __init__(self, model: ModelProto, path: Path) -> None:
         self.rules = ShapeRules(model)
         self.path = path
@@ -109,7 +111,7 @@ class _GraphSizer:
         return {tensor.name: tensor for tensor in in_nodes + listed}
 
     def _only_load(self, graph: GraphProto, depth: int) -> None:
-        """A branch that is not taken still has its weights."""
+        """Adds the weights of a branch that is not taken, which the engine loads all the same."""
         self._initializers_in(graph, depth)
         for node in graph.node:
             for branch in branches_of(node):
@@ -118,7 +120,7 @@ class _GraphSizer:
     def walk(
         self, graph: GraphProto, outer: _Scope, inputs: Mapping[str, OnnxTensor], step: int | None
     ) -> list[OnnxTensor]:
-        """Returns the graph's outputs. A branch or body is given the `step` of its operator."""
+        """Sizes a graph's nodes, and returns its outputs. A branch or body is given the `step` of its operator."""
         scope = outer.new_child({**self._initializers_in(graph, _depth_inside(outer)), **inputs})
         declared = {info.name: info for info in (*graph.value_info, *graph.output)}
         for index, proto in enumerate(graph.node):
@@ -151,7 +153,7 @@ class _GraphSizer:
         )
 
     def _size(self, proto: NodeProto, node: OnnxNode, scope: _Scope) -> None:
-        """Only the operator at which sizes are lost is reported, and not all that follow it."""
+        """Sizes a node's outputs. Only the operator at which sizes are lost is reported, not all that follow it."""
         if not all(tensor.sized for tensor in node.inputs):
             return
         try:
@@ -200,7 +202,7 @@ class _GraphSizer:
     def _possible_results(
         self, branches: Sequence[GraphProto], node: OnnxNode, scope: _Scope
     ) -> list[list[OnnxTensor]]:
-        """The outputs of each branch, less one that cannot take these shapes while the other can."""
+        """Returns the outputs of each branch, less one that cannot take these shapes while the other can."""
         results, mismatches = [], []
         for branch in branches:
             before = len(self.graph.unresolved)
@@ -217,7 +219,7 @@ class _GraphSizer:
         return results
 
     def _size_loop(self, proto: NodeProto, node: OnnxNode, scope: _Scope) -> None:
-        """The body is sized once, which holds if what it carries from trip to trip keeps its shape."""
+        """Sizes a loop's body once, which holds if what it carries from trip to trip keeps its shape."""
         body, trips, carried = _branch_named(proto, "body"), _number_in(node.input(0)), node.inputs[2:]
         if trips is None or not 0 <= trips <= _MOST_TRIPS:
             raise NotSized("repeats a number of times that depends on the data")
@@ -242,7 +244,7 @@ def _is_constant_operator(node: NodeProto) -> bool:
 
 
 def size_graph(model: ModelProto, path: Path, shapes: Mapping[str, Shape]) -> SizedGraph:
-    """`shapes` has the shape of every input."""
+    """Returns the model with a size for every tensor that can have one. `shapes` has every input's."""
     sizer, initializers = _GraphSizer(model, path), initializer_names(model.graph)
     inputs = {}
     for info in model.graph.input:

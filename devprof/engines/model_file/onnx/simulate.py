@@ -1,4 +1,4 @@
-"""Goes through the runner's life, from parsing the file to its third inference, block by block."""
+"""Simulates a run under ONNX Runtime, block by block, from parsing the file to the last inference."""
 
 import math
 from collections import Counter
@@ -51,7 +51,10 @@ class StagePeaks(NamedTuple):
 
 
 def _unread_bytes(table: OnnxTensor, readers: Sequence[OnnxNode], file_bytes: int) -> int:
-    """Of mapped weights in which rows are only looked up. `file_bytes` is all that is mapped."""
+    """Returns the bytes of a mapped table that a run may never read, if rows are only looked up in it.
+
+    `file_bytes` is all that is mapped.
+    """
     if not table.bytes or not all(node.op == "Gather" and node.input(0) is table for node in readers):
         return 0
     if any(node.input(1).value is not None for node in readers):
@@ -104,7 +107,10 @@ class MemorySimulation:
             self._process.free(allocation)
 
     def _parse(self) -> None:
-        """An operator is copied with its attributes, which hold a Constant's value and the weights of a branch."""
+        """Parses the file, which copies each weight that is in it.
+
+        An operator is copied with its attributes, which hold a Constant's value and the weights of a branch.
+        """
         graph = self._graph
         inline = [tensor for tensor in graph.initializers if not tensor.mapped and tensor.bytes >= _LEAST_MOVED_BYTES]
         buffer = self._heap.allocate_written(min(_READ_BUFFER, graph.file_bytes), RowId.ENGINE_STATE)
@@ -121,7 +127,7 @@ class MemorySimulation:
         self._process.free(*first_copies)
 
     def _build_graph(self) -> None:
-        """The graph is built, and each weight moves from the parsed file to an aligned block."""
+        """Builds the graph, and moves each weight from the parsed file to an aligned block."""
         self._outside_heap[RowId.ENGINE_CODE] = self._setup.build.code_bytes
         self._outside_heap[RowId.ENGINE_STATE] += self._graph.file_nodes * _STATE_BYTES_PER_NODE
         self._outside_heap[RowId.ENGINE_STATE] += self._graph.text_bytes * _STATE_BYTES_PER_TEXT_BYTE
@@ -144,7 +150,10 @@ class MemorySimulation:
                 self._process.free(*reversed(transient))
 
     def _prepack(self) -> list[OnnxTensor]:
-        """A weight is freed, or unmapped, once all its readers have packed it. Returns those that are still read."""
+        """Packs the kernels' weights, and returns the weights that are still read as they are.
+
+        A weight is freed, or unmapped, once all its readers have packed it.
+        """
         readers = Counter({tensor: len(self._optimised.readers[tensor]) for tensor in self._optimised.weights})
         for node in self._optimised.nodes if self._setup.packs_weights else ():
             for source, size, in_arena in packed_by(node):
@@ -163,7 +172,7 @@ class MemorySimulation:
         return [tensor for tensor, count in readers.items() if count]
 
     def _page_in(self, weights: Sequence[OnnxTensor]) -> int:
-        """What the inferences read from files: the kernels' code, and the weights that are mapped."""
+        """Makes the kernels' code and the mapped weights resident, and returns the bytes that may stay unread."""
         self._outside_heap[RowId.ENGINE_CODE] += (
             len({node.op for node in self._optimised.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
         )
@@ -173,7 +182,7 @@ class MemorySimulation:
         return sum(_unread_bytes(tensor, self._optimised.readers[tensor], file_bytes) for tensor in mapped)
 
     def _infer(self, pattern: MemoryPattern) -> list[_Allocation]:
-        """Returns the outputs."""
+        """Runs one inference, and returns the allocations of its outputs."""
         block = [self._allocate_tensor(pattern.size)] if pattern.size else []
         held = {}
         for step in self._steps:
@@ -190,7 +199,7 @@ class MemorySimulation:
         return list(held.values())
 
     def _run_inferences(self) -> None:
-        """The first inference shows the engine the pattern, which the later ones take as one block."""
+        """Runs the inferences. The first shows the engine the pattern, which the later ones take as one block."""
         for tensor in self._graph.inputs:
             self._heap.allocate_written(tensor.bytes, RowId.INPUTS_AND_OUTPUTS)
         outputs = self._infer(MemoryPattern())

@@ -1,4 +1,4 @@
-"""A model's inputs and outputs."""
+"""A model's inputs and outputs, as ONNX Runtime offers them."""
 
 from collections import defaultdict
 
@@ -52,7 +52,7 @@ def _table_shapes(main: GraphProto) -> dict[str, list[int]]:
 
 
 def _look_ups(node: NodeProto, tables: dict[str, list[int]]) -> list[tuple[str, int]]:
-    """The name of each tensor of indexes, with the number of rows that they choose from."""
+    """Returns the name of each tensor of indexes, with the number of rows that they choose from."""
     axis = next((attribute.i for attribute in node.attribute if attribute.name in ("axis", "gather_axis")), 0)
     found = []
     for indexes, table in _LOOK_UPS.get(node.op_type, ()):

@@ -34,7 +34,10 @@ _CHANGES = (
 
 
 def _conversion(settings: Mapping[str, str], stem: str) -> Conversion:
-    """The optimised model may use what only this CPU has, which is why it is made on the target."""
+    """Returns the run that saves an optimised model with external data.
+
+    That model may use what only this CPU has, which is why it is made on the target.
+    """
     model = f"{stem}.optimised.onnx"
     data = f"{model}.data"
     saving = {

@@ -33,7 +33,7 @@ _FIELDS_TO_TENSORS: dict[type, dict[int, type]] = {
 
 
 class _WireField(NamedTuple):
-    """It lies from `start` to `end`, and its contents begin at `body`."""
+    """A field of a protobuf message. It lies from `start` to `end`, and its contents begin at `body`."""
 
     number: int
     start: int
@@ -42,7 +42,7 @@ class _WireField(NamedTuple):
 
 
 def _varint_at(data: bytes | mmap, place: int, end: int) -> tuple[int, int]:
-    """The number, and the place after it."""
+    """Returns the varint at `place`, and the place after it."""
     value = 0
     for index, byte in enumerate(data[place : min(end, place + 10)]):
         value |= (byte & 0x7F) << 7 * index
@@ -79,7 +79,7 @@ def _fields(data: bytes | mmap, place: int, end: int) -> Iterator[_WireField]:
 
 
 def _note_of_absence(field: _WireField) -> bytes:
-    """Fields of a tensor, which the parser merges with its others."""
+    """Returns the fields that record the length of a tensor's removed contents. The parser merges them in."""
     note = TensorProto()
     note.external_data.add(key=LEFT_OUT, value=str(field.end - field.body))
     if field.number == TensorProto.RAW_DATA_FIELD_NUMBER:
@@ -104,5 +104,5 @@ def _stripped(data: bytes | mmap, start: int, end: int, kind: type, depth: int) 
 
 
 def without_weights(data: bytes | mmap) -> bytes:
-    """A model's bytes, less the contents of its large tensors. Raises ValueError if they are no message."""
+    """Returns a model's bytes, less the contents of its large tensors. Raises ValueError if they are no message."""
     return _stripped(data, 0, len(data), ModelProto, 0)
