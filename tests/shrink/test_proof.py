@@ -76,7 +76,7 @@ def test_every_overlap_is_caught_before_anything_runs(prover):
 def test_scratch_that_is_sized_for_two_threads_passes_with_two_and_is_caught(prover):
     (slot,) = [slot for slot in prover.layout.slots if slot.name == "conv5_scratch"]
     broken = replanned(prover, slot.name, bytes=slot.bytes_for(2), per_thread=0)
-    assert broken.probe.observe(Experiment("after", 2), broken.layout).trouble is None
+    assert broken.probe.observe(Experiment("after", 2), broken.layout).finished
     assert "with 3 threads" in str(refutation(broken.check_guard_pages))
 
 

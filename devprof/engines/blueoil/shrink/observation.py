@@ -38,14 +38,19 @@ class Signalled(NamedTuple):
 
 @dataclass
 class Observation:
-    """`miscompiled` names what the program's own table has otherwise than the plan. `trouble` is any other bad end."""
+    """What one run of a probe printed.
+
+    It has `finished` only if the probe said so. `how_it_ended` is for messages, as in "exited with 1".
+    `miscompiled` names the entries in which the program's own table differs from the plan.
+    """
 
     inferences: list[Inference] = field(default_factory=list)
     signalled: Signalled | None = None
     miscompiled: set[str] = field(default_factory=set)
     seconds: float | None = None
     processor_seconds: float = 0
-    trouble: str | None = None
+    finished: bool = False
+    how_it_ended: str = ""
 
 
 def _signalled(words: list[str]) -> Signalled:
@@ -55,7 +60,7 @@ def _signalled(words: list[str]) -> Signalled:
 
 
 def read_observation(run: ProgramRun) -> Observation:
-    seen, layers = Observation(trouble=run.how_it_ended), dict[str, str]()
+    seen, layers = Observation(how_it_ended=run.how_it_ended), dict[str, str]()
     for kind, rest in _LINE.findall(run.output):
         words = rest.split()
         if kind == "layer":
@@ -70,9 +75,9 @@ def read_observation(run: ProgramRun) -> Observation:
         elif kind == "seconds":
             seen.seconds, seen.processor_seconds = map(float, words)
         elif kind == "unable":
-            seen.trouble = f"was unable {rest}"
+            seen.finished, seen.how_it_ended = False, f"was unable {rest}"
         elif kind == "done":
-            seen.trouble = None
+            seen.finished = True
     return seen
 
 

@@ -72,17 +72,17 @@ class Prover(NamedTuple):
             who = "the copy" if signalled.step is None else f"the layer {self.outline.operations[signalled.step].name}"
             detail = f"{who} {self._access(signalled, threads)}, {_with_threads([threads])}"
             raise Refuted(check, detail, signalled.step, signalled.slot)
-        if seen.trouble:
-            raise Refuted(check, f"the copy {seen.trouble}")
+        if not seen.finished:
+            raise Refuted(check, f"the copy {seen.how_it_ended}")
 
     def _try(self, check: str, experiment: Experiment) -> Observation:
         self.probe.lab.task.stage("prove", f"checking: {check}, {_with_threads([experiment.threads])}")
         seen = self.probe.observe(experiment, self.layout)
         self._refute_bad_end(check, seen, experiment.threads)
         for which, inference in zip(experiment.inputs, seen.inferences, strict=True):
-            if layer := self.reference.difference(inference, which, experiment.threads):
-                output = self.outline.outputs.get(layer)
-                detail = f"{layer} differs from the original's, {_with_threads([experiment.threads])}"
+            if difference := self.reference.difference(inference, which, experiment.threads):
+                output = self.outline.outputs.get(difference.layer) if difference.layer else None
+                detail = f"{difference.place} differs from the original's, {_with_threads([experiment.threads])}"
                 raise Refuted(check, detail, output.first if output else None)
         return seen
 
@@ -111,22 +111,33 @@ class Prover(NamedTuple):
         return ShrinkCheck(name="layers", passed=True, detail=detail)
 
 
-def _ending(result: Result) -> str:
+def _outcome(result: Result) -> tuple[int, str] | None:
+    """Returns the program's exit status and output check, or None if it did not end by itself."""
     if result.run is None or result.run.exit_status is None:
+        return None
+    return result.run.exit_status, result.run.output_check
+
+
+def _describe_outcome(result: Result) -> str:
+    outcome = _outcome(result)
+    if outcome is None:
         return f"does not end by itself ({result.status})"
+    exit_status, output_check = outcome
     verdict = {"passed": "agrees with", "failed": "differs from", "not-checked": "does not compare"}
-    return f"exits with {result.run.exit_status} and {verdict[result.run.output_check]} the original's output"
+    return f"exits with {exit_status} and {verdict[output_check]} the original's output"
 
 
 def check_binary(before: Result, after: Result, *, original_overruns: bool) -> ShrinkCheck:
-    """Each debug binary was given the original's output as the one to expect."""
-    ran_through = after.run is not None and after.run.exit_status is not None
-    if ran_through and _ending(after) == _ending(before):
-        return ShrinkCheck(
-            name="binary", passed=True, detail=f"like the original's, the copy's binary {_ending(after)}"
-        )
-    detail = f"the copy's own binary {_ending(after)}, and the original's {_ending(before)}"
-    if original_overruns and after.run and (after.run.exit_status, after.run.output_check) == (0, "passed"):
+    """Checks that the copy's own debug binary has the original's exit status and output check.
+
+    Each binary was given the original's output as the one to expect. An original that overruns a buffer may end in
+    any way, and the copy then passes by exiting with 0 and the right output.
+    """
+    outcome, described = _outcome(after), _describe_outcome(after)
+    if outcome is not None and outcome == _outcome(before):
+        return ShrinkCheck(name="binary", passed=True, detail=f"like the original's, the copy's binary {described}")
+    detail = f"the copy's own binary {described}, and the original's {_describe_outcome(before)}"
+    if original_overruns and outcome == (0, "passed"):
         return ShrinkCheck(name="binary", passed=True, detail=f"{detail}, for it overruns a buffer")
     raise Refuted("binary", detail)
 

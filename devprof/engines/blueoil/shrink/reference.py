@@ -1,6 +1,7 @@
 """What the original computes on a target, which the copy is held to."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from devprof.base.files import write_file
 from devprof.engines.blueoil.shrink.observation import OUTPUT_FILE, Experiment, Inference, Observation, Probe
@@ -13,12 +14,22 @@ INPUTS = "012"
 INPUTS_AND_AGAIN = INPUTS + INPUTS[0]
 
 
-def first_difference(found: Inference, expected: Inference) -> str | None:
-    """The first layer that differs, or "the output"."""
+class Difference(NamedTuple):
+    """The first layer in which two inferences differ. `layer` is None if only the network's output does."""
+
+    layer: str | None
+
+    @property
+    def place(self) -> str:
+        return self.layer or "the output"
+
+
+def first_difference(found: Inference, expected: Inference) -> Difference | None:
+    """Returns where two inferences first differ, or None if they are the same."""
     for name, value in expected.layers.items():
         if found.layers.get(name) != value:
-            return name
-    return "the output" if found.output != expected.output else None
+            return Difference(name)
+    return Difference(None) if found.output != expected.output else None
 
 
 class Reference:
@@ -36,7 +47,7 @@ class Reference:
     def _failure(self, seen: Observation) -> CannotShrink:
         if seen.signalled is None:
             return CannotShrink(
-                f"The original {seen.trouble} on {self.probe.lab.name}, so there is nothing to compare a copy with. "
+                f"The original {seen.how_it_ended} on {self.probe.lab.name}, so there is nothing to compare a copy with. "
                 "If it does not fit there, shrink it for a larger or a virtual board of the same architecture."
             )
         where = "outside its layers"
@@ -49,16 +60,16 @@ class Reference:
 
     def _run(self, threads: int, inputs: str) -> list[Inference]:
         seen = self.probe.observe(Experiment("own", threads, inputs))
-        if seen.trouble:
+        if not seen.finished:
             raise self._failure(seen)
         return seen.inferences
 
     def _check_that_it_is_a_function(self, inferences: list[Inference], again: Inference) -> None:
-        if layer := first_difference(again, inferences[0]):
+        if difference := first_difference(again, inferences[0]):
             raise CannotShrink(
-                f"The original gives other values when it is run on the same input again, first in {layer}. So it "
-                "reads memory that it has not written, or keeps a state, and no copy can be shown to give the same. "
-                "If that layer adds into its output, set the output to zero first."
+                f"The original gives other values when it is run on the same input again, first in {difference.place}. "
+                "So it reads memory that it has not written, or keeps a state, and no copy can be shown to give the "
+                "same. If that layer adds into its output, set the output to zero first."
             )
         if len({inference.output for inference in inferences}) == 1:
             raise CannotShrink(
@@ -66,7 +77,7 @@ class Reference:
                 "of a copy. Give an input that it responds to, with --input."
             )
 
-    def difference(self, found: Inference, which: str, threads: int) -> str | None:
+    def difference(self, found: Inference, which: str, threads: int) -> Difference | None:
         """Where an inference on one of `INPUTS` first differs from the original's.
 
         The original's own rounding may depend on the number of threads. So before a difference counts, the
