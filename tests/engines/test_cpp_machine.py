@@ -5,12 +5,12 @@ import tree_sitter_cpp
 from support import projects
 from tree_sitter import Language
 
-from devprof.engines.blueoil import trace
 from devprof.engines.blueoil.cpp.conditions import evaluate_condition
-from devprof.engines.blueoil.cpp.expressions import Expressions
-from devprof.engines.blueoil.cpp.machine import CppMachine
+from devprof.engines.blueoil.cpp.interpreter.expressions import Expressions
+from devprof.engines.blueoil.cpp.interpreter.interpreter import CppMachine
 from devprof.engines.blueoil.cpp.preprocess import Compilation
 from devprof.engines.blueoil.cpp.program import CppProgram
+from devprof.engines.blueoil.reader import trace
 from devprof.target.arch import ARCHES
 
 

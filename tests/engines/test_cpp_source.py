@@ -5,7 +5,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from devprof.engines.blueoil.cpp.marks import words
+from devprof.engines.blueoil.cpp.scan.suspects import words
 from devprof.engines.blueoil.cpp.source import SourceFile, identifiers
 from devprof.engines.blueoil.cpp.syntax import parse
 

@@ -10,5 +10,5 @@ def test_an_estimate_loads_nothing_that_only_a_run_needs(tmp_path):
         "assert api.estimate(api.EXAMPLE, ['armv7-neon']).exit_code == 0; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True, timeout=120).split()
-    assert "devprof.engines.blueoil.cpp.machine" in loaded
+    assert "devprof.engines.blueoil.cpp.interpreter.interpreter" in loaded
     assert [name for name in loaded if name.startswith(ONLY_FOR_A_RUN)] == []

@@ -3,7 +3,7 @@
 from support import projects
 
 from devprof.build.recipe import Variant
-from devprof.engines.blueoil.makefile import dry_run
+from devprof.engines.blueoil.reader.makefile import dry_run
 from devprof.target.arch import ARCHES
 
 MAKEFILE = """\

@@ -2,7 +2,7 @@
 
 import pytest
 
-from devprof.engines.blueoil.shrink.proof import Refuted, check_binary
+from devprof.engines.blueoil.shrink.proof.checks import Refuted, check_binary
 from devprof.model import Execution, Result
 
 

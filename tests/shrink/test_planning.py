@@ -5,19 +5,19 @@ from support.projects import edit
 from support.stripenet import STRIPENET, contents, outline_of, recognising, stripenet
 
 from devprof.engines.blueoil.cpp.source import SourceFile
-from devprof.engines.blueoil.shrink import demands
-from devprof.engines.blueoil.shrink.accounts import bytes_by_step, foreseen_overruns
-from devprof.engines.blueoil.shrink.copy import patch_for
-from devprof.engines.blueoil.shrink.kernels import fingerprint
-from devprof.engines.blueoil.shrink.outline import CannotShrink
-from devprof.engines.blueoil.shrink.plan import make_plan
-from devprof.engines.blueoil.shrink.rewrite import rewrite
+from devprof.engines.blueoil.shrink.planning import requirements
+from devprof.engines.blueoil.shrink.planning.kernels import fingerprint
+from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
+from devprof.engines.blueoil.shrink.planning.plan import make_plan
+from devprof.engines.blueoil.shrink.planning.savings import bytes_by_step, foreseen_overruns
+from devprof.engines.blueoil.shrink.rewriting.copy import patch_for
+from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 
 CONSTANTS = {
-    demands.MOST_CHANNELS: 1024,
-    demands.COLUMN_BLOCK: 256,
-    demands.LARGEST_KERNEL: 2359296,
-    demands.LARGEST_SUMS: 294912,
+    requirements.MOST_CHANNELS: 1024,
+    requirements.COLUMN_BLOCK: 256,
+    requirements.LARGEST_KERNEL: 2359296,
+    requirements.LARGEST_SUMS: 294912,
 }
 
 
@@ -28,8 +28,8 @@ def known():
 
 
 def needs(kernel, flavour, *shape, thresholds=False, statics=()):
-    setting = demands.KernelSetting(flavour, 2, CONSTANTS, frozenset(statics))
-    call = demands.KernelCall(0, False, demands.ConvShape(*shape, thresholds))
+    setting = requirements.KernelSetting(flavour, 2, CONSTANTS, frozenset(statics))
+    call = requirements.KernelCall(0, False, requirements.ConvShape(*shape, thresholds))
     return [(demand.bytes, demand.per_thread) for demand in kernel(call, setting)]
 
 
@@ -45,14 +45,14 @@ def needs(kernel, flavour, *shape, thresholds=False, statics=()):
     ],
 )
 def test_what_a_float_convolution_needs(flavour, shape, expected):
-    assert needs(demands.float_convolution, flavour, *shape) == [expected]
+    assert needs(requirements.float_convolution, flavour, *shape) == [expected]
 
 
 def test_what_a_binary_convolution_needs():
     shape = (1024, 32, 64, 3, 3, 1)
-    assert needs(demands.binary_convolution, "neon", *shape, thresholds=True) == [(8192, 0), (16384, 0), (0, 0)]
-    assert needs(demands.binary_convolution, "avx", *shape) == [(8192, 0), (131072, 0), (0, 0)]
-    assert needs(demands.binary_convolution, "plain", *shape)[1:] == [(131072, 0), (294912, 0)]
+    assert needs(requirements.binary_convolution, "neon", *shape, thresholds=True) == [(8192, 0), (16384, 0), (0, 0)]
+    assert needs(requirements.binary_convolution, "avx", *shape) == [(8192, 0), (131072, 0), (0, 0)]
+    assert needs(requirements.binary_convolution, "plain", *shape)[1:] == [(131072, 0), (294912, 0)]
 
 
 def test_the_bytes_of_each_step():

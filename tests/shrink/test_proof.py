@@ -6,10 +6,10 @@ from support.stripenet import recognising, stripenet, target_here
 from devprof import api
 from devprof.base.progress import Task
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.shrink.observation import Experiment
-from devprof.engines.blueoil.shrink.plan import make_plan
-from devprof.engines.blueoil.shrink.proof import Refuted, check_overlaps
-from devprof.engines.blueoil.shrink.trial import TargetTrial
+from devprof.engines.blueoil.shrink.planning.plan import make_plan
+from devprof.engines.blueoil.shrink.proof.checks import Refuted, check_overlaps
+from devprof.engines.blueoil.shrink.proof.observation import Experiment
+from devprof.engines.blueoil.shrink.proof.trial import TargetTrial
 from devprof.engines.simulation.arena.layout import Layout
 from devprof.engines.simulation.arena.planner import plan_arena
 from devprof.jobs.target_runner import BoardRunner

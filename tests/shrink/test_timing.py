@@ -2,8 +2,8 @@
 
 import pytest
 
-from devprof.engines.blueoil.shrink.observation import Observation
-from devprof.engines.blueoil.shrink.timing import time_both
+from devprof.engines.blueoil.shrink.proof.observation import Observation
+from devprof.engines.blueoil.shrink.proof.timing import time_both
 from devprof.model import Result, Shrink, ShrinkFigures
 from devprof.runs.shrink import _held_to_slowdown
 

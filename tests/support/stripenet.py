@@ -13,7 +13,7 @@ import pytest
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.cpp.source import SourceFile
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.shrink import kernels
+from devprof.engines.blueoil.shrink.planning import kernels
 from devprof.target.arch import ARCHES
 from support.projects import edit
 

@@ -27,8 +27,8 @@ def _open(path: Path) -> Network | None:
     from devprof.engines.blueoil.feed import TensorFeeder
     from devprof.engines.blueoil.library import ProjectLibrary
     from devprof.engines.blueoil.predict import SourceEstimator
-    from devprof.engines.blueoil.prepare import MakePreparer
     from devprof.engines.blueoil.project import BlueoilProject
+    from devprof.engines.blueoil.project.build import MakePreparer
 
     root = path.resolve()
     name = "example" if root == EXAMPLE else root.name.removesuffix(_SUFFIX)

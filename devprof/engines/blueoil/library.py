@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from devprof.base.progress import Task
 from devprof.build.recipe import LibraryKind, Variant
 from devprof.engines.blueoil.predict import forecast_of
-from devprof.engines.blueoil.prepare import make
 from devprof.engines.blueoil.project import BlueoilProject
+from devprof.engines.blueoil.project.build import make
 from devprof.engines.interface import Machine, Program
 from devprof.engines.prediction import Prediction
 from devprof.errors import DevprofError

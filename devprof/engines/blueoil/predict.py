@@ -9,7 +9,7 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, plural, round_up
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.reading import Bounds, Survey, Term
+from devprof.engines.blueoil.reader.summary import Bounds, Survey, Term
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
 from devprof.model import Code, Estimate, Finding, RowId, Share

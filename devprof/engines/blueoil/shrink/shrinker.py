@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from devprof.base.files import write_atomically
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.shrink import accounts
-from devprof.engines.blueoil.shrink.blame import blame
-from devprof.engines.blueoil.shrink.copy import patch_for, write_copy
-from devprof.engines.blueoil.shrink.outline import CannotShrink
-from devprof.engines.blueoil.shrink.plan import Ruling, ShrinkPlan, TargetPlan, make_plan
-from devprof.engines.blueoil.shrink.proof import Refuted, coverage
-from devprof.engines.blueoil.shrink.rewrite import rewrite
-from devprof.engines.blueoil.shrink.trial import TargetTrial
+from devprof.engines.blueoil.shrink.planning import savings
+from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
+from devprof.engines.blueoil.shrink.planning.plan import Ruling, ShrinkPlan, TargetPlan, make_plan
+from devprof.engines.blueoil.shrink.proof.blame import blame
+from devprof.engines.blueoil.shrink.proof.checks import Refuted, coverage
+from devprof.engines.blueoil.shrink.proof.trial import TargetTrial
+from devprof.engines.blueoil.shrink.rewriting.copy import patch_for, write_copy
+from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 from devprof.engines.shrinking import ShrinkOptions, TargetRunner
 from devprof.model import ArenaSlot, Code, Finding, Result, Shrink
 
@@ -44,7 +44,7 @@ def _findings(plan: ShrinkPlan, trial: TargetTrial) -> list[Finding]:
         )
         message = f"{what} dropped, since {ruling.reason}."
         found.append(Finding.of(Code.STEP_DROPPED, message))
-    for overrun in accounts.foreseen_overruns(trial.outline):
+    for overrun in savings.foreseen_overruns(trial.outline):
         if overrun.buffer.name in plan.changes.moved:
             message = f"The original overruns {overrun.buffer.name} in the layer {overrun.layer}. The copy does not."
             found.append(Finding.of(Code.OVERRUN_MENDED, message, buffers=(overrun.buffer.name,)))
@@ -62,9 +62,9 @@ def _shrunk(plan: ShrinkPlan, trial: TargetTrial, project: Path, patch: Path) ->
         patch=str(patch),
         before=trial.before_figures,
         after=trial.after_figures,
-        steps=accounts.steps_of(plan, target),
+        steps=savings.steps_of(plan, target),
         checks=tuple(trial.checks),
-        left=accounts.what_is_left(plan, target),
+        left=savings.what_is_left(plan, target),
         proved=proved,
         not_proved=not_proved,
         arena=_arena_slots(target),
@@ -85,8 +85,8 @@ def _refused(lab: TargetRunner, name: str, reason: CannotShrink, trials: Sequenc
 def _worthwhile_plan(trials: Sequence[TargetTrial], rulings: Sequence[Ruling]) -> ShrinkPlan:
     plan = make_plan([trial.outline for trial in trials], rulings)
     first = plan.targets[0]
-    if not any(accounts.saved_bytes(target) > 0 or accounts.mends_an_overrun(target) for target in plan.targets):
-        left = " ".join(accounts.what_is_left(plan, first))
+    if not any(savings.saved_bytes(target) > 0 or savings.mends_an_overrun(target) for target in plan.targets):
+        left = " ".join(savings.what_is_left(plan, first))
         raise CannotShrink(f"No change that devprof can prove would save memory. {left}".strip())
     return plan
 

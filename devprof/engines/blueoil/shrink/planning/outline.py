@@ -1,0 +1,111 @@
+"""What shrinking needs to know of a project's source, for one target. A `Range` is of the text of `network`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from devprof.base.ranges import Range
+from devprof.engines.blueoil.cpp.source import SourceFile
+from devprof.engines.blueoil.reader.trace import Trace
+from devprof.engines.blueoil.shrink.planning.kernels import KernelKind, KnownKernel
+from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, KernelSetting, Role, ScratchDemand
+from devprof.model import Buffer
+
+
+class CannotShrink(Exception):
+    """The project cannot be shrunk. The text says why, and what to do."""
+
+
+class LayerOutput(Struct, frozen=True):
+    """A view that step `first` writes and step `last` is the last to read.
+
+    `start` is the expression for its memory, and `height` the number in its shape, if no other view has that shape.
+    """
+
+    name: str
+    buffer: str
+    bytes: int
+    shape: tuple[int, ...]
+    layout: str
+    element: str
+    view_type: str
+    first: int
+    last: int
+    start: Range
+    height: Range | None
+
+
+class Handover(NamedTuple):
+    """The expression by which run() gives a buffer to a kernel."""
+
+    buffer: str
+    place: Range
+
+
+class Operation(Struct, frozen=True):
+    """One step of run(). `kernel` and `call` are given if it is a call of a kernel that is recognised.
+
+    It `follows_directly` if there are only declarations between it and the step before.
+    """
+
+    name: str
+    function: str
+    statement: Range
+    arguments: tuple[Range, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    handovers: Mapping[Role, Handover]
+    follows_directly: bool
+    kernel: KnownKernel | None = None
+    call: KernelCall | None = None
+
+    @property
+    def kind(self) -> KernelKind | None:
+        return self.kernel.kind if self.kernel else None
+
+    def demands(self, setting: KernelSetting, parts: int = 1) -> dict[str, ScratchDemand]:
+        """By the buffer that meets each; for one of so many `parts` of the layer."""
+        if self.kernel is None or self.kernel.demands is None or self.call is None:
+            return {}
+        found = {}
+        for demand in self.kernel.demands(self.call.part(parts), setting):
+            if demand.static:
+                found[demand.static] = demand
+            elif demand.role in self.handovers:
+                found[self.handovers[demand.role].buffer] = demand
+        return found
+
+
+class Movable(Struct, frozen=True):
+    """A buffer that the arena can replace, and the statement or definition in `file` that makes it."""
+
+    element: str
+    file: SourceFile
+    made_at: Range
+    is_static: bool
+
+
+class Outline(Struct, frozen=True):
+    """`condition` tells the compiler that a build is for this target. `buffers` are all that outlast init().
+
+    Each of those is `movable`, or else `fixed` says why not. `not_in_place` has a reason for each kernel that might
+    have worked in place, had it been recognised.
+    """
+
+    trace: Trace
+    network: SourceFile
+    arch: str
+    isa_macro: str
+    condition: str
+    setting: KernelSetting
+    threads_can_vary: bool
+    outputs: Mapping[str, LayerOutput]
+    operations: tuple[Operation, ...]
+    buffers: tuple[Buffer, ...]
+    movable: Mapping[str, Movable]
+    fixed: Mapping[str, str]
+    not_in_place: tuple[str, ...]
+
+    def text(self, place: Range) -> str:
+        return self.network.text[place[0] : place[1]]

@@ -1,0 +1,42 @@
+"""Decides what to leave out of a plan that a check has refuted."""
+
+from collections.abc import Iterator
+
+from devprof.engines.blueoil.shrink.planning.plan import REFINEMENTS, Ruling, StepName, TargetPlan
+from devprof.engines.blueoil.shrink.proof.checks import Refuted
+
+
+def _refinements_at(plan: TargetPlan, step: int) -> Iterator[StepName]:
+    if plan.changes.band and plan.changes.band.holds(step):
+        yield "bands"
+    for slot in plan.layout.slots:
+        if slot.shares and slot.first == step:
+            yield "in-place" if slot.name in plan.outline.outputs else "staging"
+
+
+def _buffers_at(plan: TargetPlan, step: int, named: str | None) -> Iterator[frozenset[str]]:
+    """The slot that was hit, the layer's scratch, its outputs, and its inputs."""
+    operation, slots = plan.outline.operations[step], plan.layout.slots
+    scratch = [slot.name for slot in slots if slot.first == step and slot.name not in plan.outline.outputs]
+    for names in ([named], scratch, operation.outputs, operation.inputs):
+        yield frozenset(plan.buffer_of(slot) for slot in slots if slot.name in names)
+
+
+def _all_scratch(plan: TargetPlan) -> frozenset[str]:
+    return plan.changes.moved - {output.buffer for output in plan.outline.outputs.values()}
+
+
+def blame(plan: TargetPlan, refuted: Refuted) -> Ruling | None:
+    """The least that may be at fault and is still in the plan. None once there is nothing more to try."""
+    reason = f"the {refuted.check.name} check failed on {plan.outline.arch}: {refuted.check.detail}"
+    steps: list[StepName] = []
+    buffers: list[frozenset[str]] = []
+    if refuted.step is not None:
+        steps += _refinements_at(plan, refuted.step)
+        buffers += filter(None, _buffers_at(plan, refuted.step, refuted.slot))
+    if not steps and not buffers:
+        steps += [step for step in reversed(REFINEMENTS) if step in plan.changes.refinements]
+        buffers += filter(None, [_all_scratch(plan)])
+    if steps:
+        return Ruling(reason, step=steps[0])
+    return Ruling(reason, buffers=buffers[0]) if buffers else None

@@ -1,0 +1,160 @@
+"""The five checks that a copy must pass on a target."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from devprof.base.text import listing
+from devprof.base.units import exact, plural
+from devprof.engines.blueoil.shrink.planning.outline import Outline
+from devprof.engines.blueoil.shrink.proof.observation import POISONS, Experiment, Observation, Probe, Signalled
+from devprof.engines.blueoil.shrink.proof.reference import INPUTS, INPUTS_AND_AGAIN, Reference
+from devprof.engines.simulation.arena.check import clashes
+from devprof.engines.simulation.arena.layout import Layout
+from devprof.model import Result, ShrinkCheck
+
+_OTHER_THREAD_COUNTS = (1, 3, 8)
+
+
+class Refuted(Exception):
+    """A check has failed. `step` and `slot` say where, as far as that is known."""
+
+    def __init__(self, check: str, detail: str, step: int | None = None, slot: str | None = None) -> None:
+        super().__init__(detail)
+        self.check = ShrinkCheck(name=check, passed=False, detail=detail)
+        self.step, self.slot = step, slot
+
+
+def check_overlaps(layout: Layout) -> ShrinkCheck:
+    for one, other in clashes(layout):
+        raise Refuted("overlaps", f"{one.name} and {other.name} are alive together, and overlap")
+    pairs = sum(slot.shares is not None for slot in layout.slots)
+    detail = f"of {plural(len(layout.slots), 'slot')}, no two that are alive together overlap, with any thread count"
+    if pairs:
+        detail += f", but for {plural(pairs, 'listed pair')}"
+    return ShrinkCheck(name="overlaps", passed=True, detail=detail)
+
+
+def thread_counts(outline: Outline) -> list[int]:
+    """The target's own first, and the largest last."""
+    own = outline.setting.threads
+    if not outline.threads_can_vary:
+        return [own]
+    return [own, *(count for count in _OTHER_THREAD_COUNTS if count != own)]
+
+
+def _with_threads(counts: Sequence[int]) -> str:
+    *others, last = sorted(set(counts))
+    if not others:
+        return f"with {plural(last, 'thread')}"
+    return f"with {', '.join(map(str, others))} and {last} threads"
+
+
+class Prover(NamedTuple):
+    """Runs the copy's probe on a layout. Each check raises Refuted if it fails."""
+
+    probe: Probe
+    reference: Reference
+    outline: Outline
+    layout: Layout
+
+    def _access(self, signalled: Signalled, threads: int) -> str:
+        slot = next((slot for slot in self.layout.slots if slot.name == signalled.slot), None)
+        if slot is None:
+            return f"ends with {signalled.name}"
+        if signalled.step is None or not slot.first <= signalled.step <= slot.last:
+            return f"touches {slot.name}, which is not alive then"
+        if signalled.offset < 0:
+            return f"reaches {exact(-signalled.offset)} before the start of {slot.name}"
+        return f"reaches past the {exact(slot.bytes_for(threads))} of {slot.name}"
+
+    def _refute_bad_end(self, check: str, seen: Observation, threads: int) -> None:
+        if signalled := seen.signalled:
+            who = "the copy" if signalled.step is None else f"the layer {self.outline.operations[signalled.step].name}"
+            detail = f"{who} {self._access(signalled, threads)}, {_with_threads([threads])}"
+            raise Refuted(check, detail, signalled.step, signalled.slot)
+        if not seen.finished:
+            raise Refuted(check, f"the copy {seen.how_it_ended}")
+
+    def _try(self, check: str, experiment: Experiment) -> Observation:
+        self.probe.lab.task.stage("prove", f"checking: {check}, {_with_threads([experiment.threads])}")
+        seen = self.probe.observe(experiment, self.layout)
+        self._refute_bad_end(check, seen, experiment.threads)
+        for which, inference in zip(experiment.inputs, seen.inferences, strict=True):
+            if difference := self.reference.difference(inference, which, experiment.threads):
+                output = self.outline.outputs.get(difference.layer) if difference.layer else None
+                detail = f"{difference.place} differs from the original's, {_with_threads([experiment.threads])}"
+                raise Refuted(check, detail, output.first if output else None)
+        return seen
+
+    def check_guard_pages(self) -> ShrinkCheck:
+        counts = thread_counts(self.outline)
+        for turn, threads in enumerate(counts):
+            self._try("guard-pages", Experiment("after", threads, INPUTS[turn % len(INPUTS)], POISONS[turn % 2]))
+        for threads in dict.fromkeys((counts[0], counts[-1])):
+            self._try("guard-pages", Experiment("before", threads, poison=POISONS[1]))
+        detail = f"no layer touches a byte before or after its slots, or a slot that is dead, {_with_threads(counts)}"
+        return ShrinkCheck(name="guard-pages", passed=True, detail=detail)
+
+    def check_poison(self) -> ShrinkCheck:
+        counts = thread_counts(self.outline)
+        for threads, which, poison in zip((counts[0], counts[-1]), INPUTS[1:], POISONS, strict=True):
+            self._try("poison", Experiment("poison", threads, which, poison))
+        detail = "every layer is the same when all that is dead in the arena is overwritten before each, in two ways"
+        return ShrinkCheck(name="poison", passed=True, detail=detail)
+
+    def check_layers(self) -> ShrinkCheck:
+        seen = self._try("layers", Experiment("arena", self.outline.setting.threads, INPUTS_AND_AGAIN))
+        if seen.miscompiled:
+            raise Refuted("layers", f"the copy's own table has {listing(sorted(seen.miscompiled))} otherwise")
+        layers = plural(len(seen.inferences[0].layers), "layer")
+        detail = f"{layers} and the output are bit for bit the original's, on {len(INPUTS)} inputs in one process"
+        return ShrinkCheck(name="layers", passed=True, detail=detail)
+
+
+def _outcome(result: Result) -> tuple[int, str] | None:
+    """Returns the program's exit status and output check, or None if it did not end by itself."""
+    if result.run is None or result.run.exit_status is None:
+        return None
+    return result.run.exit_status, result.run.output_check
+
+
+def _describe_outcome(result: Result) -> str:
+    outcome = _outcome(result)
+    if outcome is None:
+        return f"does not end by itself ({result.status})"
+    exit_status, output_check = outcome
+    verdict = {"passed": "agrees with", "failed": "differs from", "not-checked": "does not compare"}
+    return f"exits with {exit_status} and {verdict[output_check]} the original's output"
+
+
+def check_binary(before: Result, after: Result, *, original_overruns: bool) -> ShrinkCheck:
+    """Checks that the copy's own debug binary has the original's exit status and output check.
+
+    Each binary was given the original's output as the one to expect. An original that overruns a buffer may end in
+    any way, and the copy then passes by exiting with 0 and the right output.
+    """
+    outcome, described = _outcome(after), _describe_outcome(after)
+    if outcome is not None and outcome == _outcome(before):
+        return ShrinkCheck(name="binary", passed=True, detail=f"like the original's, the copy's binary {described}")
+    detail = f"the copy's own binary {described}, and the original's {_describe_outcome(before)}"
+    if original_overruns and outcome == (0, "passed"):
+        return ShrinkCheck(name="binary", passed=True, detail=f"{detail}, for it overruns a buffer")
+    raise Refuted("binary", detail)
+
+
+def coverage(outline: Outline, *, banded: bool) -> tuple[str, str]:
+    """What the checks have shown, and what they have not."""
+    proved = (
+        f"On this target and with this compiler, the copy's layers stay inside their slots, read nothing that is "
+        f"dead, and are bit for bit the original's on {len(INPUTS)} inputs, {_with_threads(thread_counts(outline))}."
+    )
+    not_proved = (
+        "Other inputs and thread counts rest on the plan and were not run, so a kernel whose accesses depend on the "
+        "values could still go wrong. The libraries are built from the same source, and were not run."
+    )
+    if banded:
+        not_proved += (
+            " Where the original's own rounding of an exact half depends on the thread count, the copy rounds as "
+            "the original does with one thread."
+        )
+    return proved, not_proved

@@ -1,0 +1,126 @@
+"""The two programs of the proof: the original and the copy, each with probes in run() and devprof's own main."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from devprof.build.recipe import MakeProject, Recipe, Variant
+from devprof.engines.blueoil.instrumentation.debug_info import literal
+from devprof.engines.blueoil.reader.summarise import name_of
+from devprof.engines.blueoil.shrink.planning.operations import place_of
+from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
+from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
+from devprof.engines.blueoil.shrink.planning.savings import foreseen_overruns
+from devprof.engines.blueoil.shrink.rewriting.edits import Rewrites, TextEdit
+from devprof.engines.blueoil.shrink.rewriting.rewrite import add_missing_includes, rewrite
+from devprof.engines.blueoil.shrink.rewriting.run_method import Weaver, written_by
+from devprof.engines.simulation.arena.layout import Layout, owners
+
+_INCLUDE = b"#include <devprof/probe.hpp>\n#line 1\n"
+# What only the project's own main() used is now unused, which a Makefile may make an error.
+_NO_WARNINGS = "".join(
+    f'#pragma GCC diagnostic ignored "-Wunused-{kind}"\n' for kind in ("function", "variable", "const-variable")
+)
+# The original gets this much beyond an overrun that is foreseen, so that more threads have room too.
+_MORE_ROOM = 2 << 20
+
+
+class _ProbeWeaver(Weaver):
+    def address(self, slot: str) -> str:
+        return f"devprof_probe::slot({literal(slot)}, arena.get(), arena_offset::{slot})"
+
+    def opening(self) -> str:
+        return "devprof_probe::arena_has(arena_bytes);\n"
+
+    def step(self, step: int, statement: str, written: dict[str, tuple[str, int]]) -> str:
+        hashes = [
+            f"devprof_probe::layer({literal(name)}, {view}.data(), {size});" for name, (view, size) in written.items()
+        ]
+        return f"devprof_probe::step({step}); {statement} {' '.join(hashes)}"
+
+
+def tensor_shapes(outline: Outline) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of the network's input and output."""
+    given, result = outline.trace.shape_of("input"), outline.trace.shape_of("output")
+    if given is None or result is None:
+        raise CannotShrink(
+            "The proof has to run the network, and the sizes of its input and output are not known. Give Network "
+            "the members input_shape and output_shape, as the generator does."
+        )
+    return given, result
+
+
+def _replace_main(outline: Outline, rewrites: Rewrites) -> None:
+    """The rest of its file stays, since other files may need it."""
+    given, result = tensor_shapes(outline)
+    for main, _ in outline.trace.machine.program.functions("main")[:1]:
+        file = main.document.view.file
+        if file is outline.network:
+            raise CannotShrink(f"The proof needs a main() of its own. Move that of {file.name} to another file.")
+        own_main = (
+            "\n#include <devprof/probe_main.hpp>\n"
+            f"int main() {{ return devprof_probe::run<Network>({math.prod(given)}, {math.prod(result)}); }}\n"
+        )
+        rewrites.add(file, TextEdit(0, 0, _NO_WARNINGS), TextEdit(*place_of(main.document, main.node), own_main))
+
+
+def _make_room(outline: Outline, rewrites: Rewrites) -> None:
+    """An original that overruns a buffer still computes the right output, if there is nothing behind it to spoil."""
+    for overrun in foreseen_overruns(outline):
+        site = next(block.site for block in outline.trace.allocations if name_of(block) == overrun.buffer.name)
+        start, end = place_of(site.document, site.length)
+        more = overrun.reach - (overrun.buffer.estimated_bytes or 0) + _MORE_ROOM
+        rewrites.add(site.document.view.file, TextEdit(start, start, "("), TextEdit(end, end, f") + {more}"))
+
+
+def _with_probes(outline: Outline, files: dict[str, bytes]) -> dict[str, bytes]:
+    return {**files, outline.network.name: _INCLUDE + files[outline.network.name]}
+
+
+def original_probe(outline: Outline) -> dict[str, bytes]:
+    """The files that differ from the original's."""
+    rewrites = Rewrites()
+    for step, operation in enumerate(outline.operations):
+        probed = _ProbeWeaver().step(step, outline.text(operation.statement), written_by(outline, operation))
+        rewrites.add(outline.network, TextEdit(*operation.statement, probed))
+    _make_room(outline, rewrites)
+    add_missing_includes(outline, rewrites)
+    _replace_main(outline, rewrites)
+    return _with_probes(outline, rewrites.contents())
+
+
+def copy_probe(plan: ShrinkPlan, outline: Outline) -> dict[str, bytes]:
+    """The files that differ from the original's."""
+    rewrites = Rewrites()
+    _replace_main(outline, rewrites)
+    return _with_probes(outline, rewrite(plan, _ProbeWeaver(), rewrites))
+
+
+def plan_file(layout: Layout, threads: int) -> str:
+    """What the probe reads: the arena's size, and a line for each slot, which ends with the slot whose memory it is."""
+    owner_of = owners(layout.slots)
+    lines = [str(layout.bytes_for(threads))]
+    for slot in layout.slots:
+        offset, size = layout.offsets[slot.name], slot.bytes_for(threads)
+        lines.append(f"{slot.name} {offset} {size} {slot.first} {slot.last} {owner_of[slot.name]}")
+    return "\n".join(lines) + "\n"
+
+
+@dataclass
+class ProbeProject:
+    """A project with some files changed, for the build. Its `root` only tells its build folder from others."""
+
+    root: Path
+    name: str
+    base: MakeProject
+    changed: Mapping[str, bytes]
+
+    def files(self) -> Mapping[str, Path]:
+        return self.base.files()
+
+    def recipe(self, variant: Variant) -> Recipe:
+        return self.base.recipe(variant)
+
+    def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
+        return self.changed

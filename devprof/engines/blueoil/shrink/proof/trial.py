@@ -1,0 +1,134 @@
+"""Builds and runs the original and a copy on one target, and holds the copy to all five checks."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from devprof.base.progress import Task
+from devprof.build.project import forget_builds, reuse_objects
+from devprof.build.recipe import MakeProject, Variant
+from devprof.build.toolchain import find_toolchain
+from devprof.engines.blueoil.feed import TensorFeeder
+from devprof.engines.blueoil.project import BlueoilProject
+from devprof.engines.blueoil.project.build import make
+from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
+from devprof.engines.blueoil.shrink.planning.savings import foreseen_overruns
+from devprof.engines.blueoil.shrink.proof.checks import Prover, Refuted, check_binary, check_overlaps
+from devprof.engines.blueoil.shrink.proof.observation import Probe
+from devprof.engines.blueoil.shrink.proof.probes import ProbeProject, copy_probe, original_probe, tensor_shapes
+from devprof.engines.blueoil.shrink.proof.reference import Reference
+from devprof.engines.blueoil.shrink.proof.timing import InferenceTimes, time_both
+from devprof.engines.interface import Case, Machine, Preparer, Program
+from devprof.engines.prediction import Prediction
+from devprof.engines.shrinking import TargetRunner
+from devprof.model import Code, Estimate, Result, ShrinkCheck, ShrinkFigures
+
+
+class _ProbePreparer(Preparer):
+    compiles = True
+
+    def __init__(self, project: ProbeProject) -> None:
+        self._project = project
+
+    def prepare(self, machine: Machine, task: Task) -> Program:
+        return make(self._project, Variant(machine.arch, machine.toolchain.flags), machine, task)
+
+
+def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
+    if result is None or result.job is None:
+        return ShrinkFigures(seconds=seconds)
+    return ShrinkFigures(heap_bytes=result.job.heap_bytes, rss_bytes=result.job.rss_bytes, seconds=seconds)
+
+
+class TargetTrial:
+    """What is learnt of the original is kept, for the next copy if one fails. `checks` are those of the last."""
+
+    def __init__(self, project: BlueoilProject, lab: TargetRunner, scratch: Path, given: Path | None) -> None:
+        machine = lab.machine
+        self._project, self.lab, self._scratch = project, lab, scratch
+        self._variant = Variant(machine.arch, machine.toolchain.flags)
+        self._toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
+        self._derived: list[MakeProject] = []
+        self.outline = project.outline(self._variant, machine.threads, machine.cores)
+        self._input = self._first_input(given)
+        self._reference: Reference | None = None
+        self._before: Result | None = None
+        self._times: InferenceTimes | None = None
+        self.after: Result | None = None
+        self.checks: list[ShrinkCheck] = []
+
+    def _first_input(self, given: Path | None) -> Path:
+        feeder = TensorFeeder(self._project.root)
+        case = Case("input", given or feeder.default_case().input)
+        shapes = Prediction(estimate=Estimate(persistent_bytes=None), input_shape=tensor_shapes(self.outline)[0])
+        feeder.check(case, shapes)
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        return feeder.feed(case, shapes, self._scratch).files[0]
+
+    def _build_from(self, base: MakeProject, project: MakeProject) -> None:
+        """Only the files that differ from those of `base` will be compiled."""
+        self._derived.append(project)
+        reuse_objects(base, project, self._variant, self._toolchain)
+
+    def _probe(self, name: str, changed: Mapping[str, bytes], base: MakeProject) -> Probe:
+        project = ProbeProject(self._scratch / name, f"the probe of {name}", self._project, changed)
+        self._build_from(base, project)
+        return Probe(self.lab, _ProbePreparer(project), self._input, self._scratch)
+
+    def reference(self) -> Reference:
+        if self._reference is None:
+            make(self._project, self._variant, self.lab.machine, self.lab.task)
+            probe = self._probe("the original", original_probe(self.outline), self._project)
+            self.lab.task.stage("prove", "running the original")
+            self._reference = Reference(probe, self.outline, self._scratch / "output.npy")
+        return self._reference
+
+    def prover(self, plan: ShrinkPlan) -> Prover:
+        reference = self.reference()
+        probe = self._probe("the copy", copy_probe(plan, self.outline), self._derived[-1])
+        return Prover(probe, reference, self.outline, plan.target(self.outline).layout)
+
+    def _measure_both(self, copy: BlueoilProject, prover: Prover) -> ShrinkCheck:
+        case = Case("input", self._input, prover.reference.expected)
+        if self._before is None:
+            self._before = self.lab.measure(self._project.root, case, before=True)
+        self._build_from(self._derived[-1], copy)
+        self.after = self.lab.measure(copy.root, case, before=False)
+        return check_binary(self._before, self.after, original_overruns=bool(foreseen_overruns(self.outline)))
+
+    def prove(self, plan: ShrinkPlan, copy: BlueoilProject) -> None:
+        """Raises Refuted at the first check that fails."""
+        self.checks, self.after = [], None
+        try:
+            self.checks.append(check_overlaps(plan.target(self.outline).layout))
+            prover = self.prover(plan)
+            for check in (prover.check_guard_pages, prover.check_poison, prover.check_layers):
+                self.checks.append(check())
+            self.lab.task.stage("prove", "timing an inference")
+            self._times = time_both(prover.reference.probe.observe, prover.probe.observe, self.outline.setting.threads)
+            self.checks.append(self._measure_both(copy, prover))
+        except Refuted as refuted:
+            self.checks.append(refuted.check)
+            raise
+
+    @property
+    def before_figures(self) -> ShrinkFigures:
+        return _figures(self._before, self._times.before if self._times else None)
+
+    @property
+    def after_figures(self) -> ShrinkFigures:
+        return _figures(self.after, self._times.after if self._times else None)
+
+    def measured_copy(self) -> Result:
+        """Without the paths of its build, which does not outlast the command."""
+        assert self.after and self.after.build
+        findings = tuple(finding for finding in self.after.findings if finding.code != Code.DEEP_SUGGESTED)
+        build = replace(self.after.build, elf=None, stripped_elf=None, log=None)
+        return replace(self.after, program=self._project.name, build=build, findings=findings)
+
+    def clean_up(self) -> None:
+        for project in self._derived:
+            forget_builds(project, self._variant, self._toolchain)
+        shutil.rmtree(self._scratch, ignore_errors=True)
