@@ -77,5 +77,5 @@ class Shrinker(Protocol):
     def products(self) -> tuple[str, ...]:
         """The names of what it leaves in `out`."""
 
-    def shrink(self, labs: Sequence[TargetRunner], workshop: ShrinkOptions) -> list[Result]:
+    def shrink(self, runners: Sequence[TargetRunner], options: ShrinkOptions) -> list[Result]:
         """A result for each lab, with its `shrink`. Nothing is left in `out` for a lab unless it has passed there."""

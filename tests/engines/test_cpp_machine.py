@@ -7,7 +7,7 @@ from tree_sitter import Language
 
 from devprof.engines.blueoil.cpp.conditions import evaluate_condition
 from devprof.engines.blueoil.cpp.interpreter.expressions import Expressions
-from devprof.engines.blueoil.cpp.interpreter.interpreter import CppMachine
+from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
 from devprof.engines.blueoil.cpp.preprocess import Compilation
 from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.reader import trace
@@ -82,5 +82,5 @@ def test_no_helper_is_taken_for_the_evaluator_of_a_node():
     language = Language(tree_sitter_cpp.language())
     for index in range(language.node_kind_count):
         method = f"_{language.node_kind_for_id(index)}"
-        if language.node_kind_is_named(index) and hasattr(CppMachine, method):
+        if language.node_kind_is_named(index) and hasattr(Interpreter, method):
             assert method in vars(Expressions)

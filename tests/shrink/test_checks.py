@@ -2,7 +2,7 @@
 
 import pytest
 
-from devprof.engines.blueoil.shrink.proof.checks import Refuted, check_binary
+from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, check_binary
 from devprof.model import Execution, Result
 
 
@@ -41,6 +41,6 @@ def test_a_binary_passes_if_it_ends_as_the_original_or_mends_its_overrun(origina
     ],
 )
 def test_a_binary_that_ends_otherwise_fails(original, copy, overruns):
-    with pytest.raises(Refuted) as failure:
+    with pytest.raises(CheckFailed) as failure:
         check_binary(original, copy, original_overruns=overruns)
     assert (failure.value.check.name, failure.value.check.passed) == ("binary", False)

@@ -9,7 +9,7 @@ from devprof.engines.blueoil.shrink.planning import requirements
 from devprof.engines.blueoil.shrink.planning.kernels import fingerprint
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
 from devprof.engines.blueoil.shrink.planning.plan import make_plan
-from devprof.engines.blueoil.shrink.planning.savings import bytes_by_step, foreseen_overruns
+from devprof.engines.blueoil.shrink.planning.savings import bytes_by_step, predicted_overruns
 from devprof.engines.blueoil.shrink.rewriting.copy import patch_for
 from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 
@@ -27,10 +27,10 @@ def known():
         yield
 
 
-def needs(kernel, flavour, *shape, thresholds=False, statics=()):
-    setting = requirements.KernelSetting(flavour, 2, CONSTANTS, frozenset(statics))
+def needs(kernel, simd, *shape, thresholds=False, statics=()):
+    config = requirements.KernelConfig(simd, 2, CONSTANTS, frozenset(statics))
     call = requirements.KernelCall(0, False, requirements.ConvShape(*shape, thresholds))
-    return [(demand.bytes, demand.per_thread) for demand in kernel(call, setting)]
+    return [(requirement.bytes, requirement.per_thread) for requirement in kernel(call, config)]
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,8 @@ def needs(kernel, flavour, *shape, thresholds=False, statics=()):
         ("avx", (1024, 3, 32, 7, 7, 3), (0, 0)),
     ],
 )
-def test_what_a_float_convolution_needs(flavour, shape, expected):
-    assert needs(requirements.float_convolution, flavour, *shape) == [expected]
+def test_what_a_float_convolution_needs(simd, shape, expected):
+    assert needs(requirements.float_convolution, simd, *shape) == [expected]
 
 
 def test_what_a_binary_convolution_needs():
@@ -64,7 +64,7 @@ def test_the_bytes_of_each_step():
         4 * packed - plan.arena_bytes,
         8 * band + 2 * band + packed - 4 * packed,
     )
-    assert foreseen_overruns(plan.outline) == []
+    assert predicted_overruns(plan.outline) == []
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_buffer_stays_unless_every_use_is_understood(tmp_path, file, old, new,
     project = stripenet(tmp_path)
     edit(project / file, old, new)
     outline = outline_of(project)
-    assert reason in outline.fixed[buffer] and "conv2_raw" in outline.movable
+    assert reason in outline.unmovable[buffer] and "conv2_raw" in outline.movable
 
 
 def test_a_view_that_only_another_build_reads_stays_alive(tmp_path):

@@ -7,7 +7,7 @@ from devprof import api
 from devprof.base.progress import Task
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.shrink.planning.plan import make_plan
-from devprof.engines.blueoil.shrink.proof.checks import Refuted, check_overlaps
+from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, check_overlaps
 from devprof.engines.blueoil.shrink.proof.observation import Experiment
 from devprof.engines.blueoil.shrink.proof.trial import TargetTrial
 from devprof.engines.simulation.arena.layout import Layout
@@ -19,9 +19,11 @@ from devprof.jobs.target_runner import BoardRunner
 def prover(tmp_path_factory):
     folder = tmp_path_factory.mktemp("proof")
     project = stripenet(folder)
-    lab = BoardRunner(api.make_request(project, threads=2), api.load_target(target_here(folder)), Task("test"), folder)
-    with recognising(), lab.visit():
-        trial = TargetTrial(BlueoilProject(project), lab, folder / "scratch", None)
+    runner = BoardRunner(
+        api.make_request(project, threads=2), api.load_target(target_here(folder)), Task("test"), folder
+    )
+    with recognising(), runner.visit():
+        trial = TargetTrial(BlueoilProject(project), runner, folder / "scratch", None)
         yield trial.prover(make_plan([trial.outline]))
 
 
@@ -32,17 +34,17 @@ def replanned(prover, name, **changes):
     return prover._replace(layout=plan_arena(slots, 2))
 
 
-def refutation(check):
-    with pytest.raises(Refuted) as refuted:
+def failure_of(check):
+    with pytest.raises(CheckFailed) as failure:
         check()
-    return refuted.value
+    return failure.value
 
 
 def test_the_real_plan_passes_and_so_does_one_that_shares_nothing(prover):
     assert all(check().passed for check in (prover.check_guard_pages, prover.check_poison, prover.check_layers))
     apart = replanned(prover, None)
     assert apart.check_guard_pages().passed and apart.check_poison().passed
-    assert "otherwise" in str(refutation(apart.check_layers))  # it is not the plan that was compiled
+    assert "otherwise" in str(failure_of(apart.check_layers))  # it is not the plan that was compiled
 
 
 def test_every_slot_that_is_short_is_caught_at_its_guard(prover):
@@ -50,8 +52,8 @@ def test_every_slot_that_is_short_is_caught_at_its_guard(prover):
     for slot in prover.layout.slots:
         # The product's scratch has 64 B for alignment, and the 1x1 layer with 8 filters fills half of its 16 rows.
         short = {"conv4_scratch": 64 + 1024 + 4}.get(slot.name, 68 if slot.per_thread else 4)
-        refuted = refutation(replanned(prover, slot.name, bytes=slot.bytes - short).check_guard_pages)
-        assert (refuted.slot, "reaches past" in str(refuted)) == (slot.name, True)
+        failure = failure_of(replanned(prover, slot.name, bytes=slot.bytes - short).check_guard_pages)
+        assert (failure.slot, "reaches past" in str(failure)) == (slot.name, True)
 
 
 def test_every_lifetime_that_is_short_is_caught_by_guards_and_by_poison(prover):
@@ -59,9 +61,9 @@ def test_every_lifetime_that_is_short_is_caught_by_guards_and_by_poison(prover):
     assert len(lasting) == 9
     for slot in lasting:
         broken = replanned(prover, slot.name, last=slot.last - 1)
-        refuted = refutation(broken.check_guard_pages)
-        assert (refuted.slot, refuted.step, "not alive" in str(refuted)) == (slot.name, slot.last, True)
-        assert "differs" in str(refutation(broken.check_poison))
+        failure = failure_of(broken.check_guard_pages)
+        assert (failure.slot, failure.step, "not alive" in str(failure)) == (slot.name, slot.last, True)
+        assert "differs" in str(failure_of(broken.check_poison))
 
 
 def test_every_overlap_is_caught_before_anything_runs(prover):
@@ -70,16 +72,16 @@ def test_every_overlap_is_caught_before_anything_runs(prover):
     assert len(pairs) > 20
     for one, other in pairs:
         broken = Layout(layout.slots, {**layout.offsets, other.name: layout.offsets[one.name] + one.bytes - 64})
-        assert refutation(lambda broken=broken: check_overlaps(broken)).check.name == "overlaps"
+        assert failure_of(lambda broken=broken: check_overlaps(broken)).check.name == "overlaps"
 
 
 def test_scratch_that_is_sized_for_two_threads_passes_with_two_and_is_caught(prover):
     (slot,) = [slot for slot in prover.layout.slots if slot.name == "conv5_scratch"]
     broken = replanned(prover, slot.name, bytes=slot.bytes_for(2), per_thread=0)
     assert broken.probe.observe(Experiment("after", 2), broken.layout).finished
-    assert "with 3 threads" in str(refutation(broken.check_guard_pages))
+    assert "with 3 threads" in str(failure_of(broken.check_guard_pages))
 
 
 def test_a_result_that_is_born_too_late_is_caught(prover):
     """The bands' packed output must be alive from the loop's first step."""
-    assert "differs" in str(refutation(replanned(prover, "quantize1", first=2).check_poison))
+    assert "differs" in str(failure_of(replanned(prover, "quantize1", first=2).check_poison))

@@ -9,7 +9,7 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, plural, round_up
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.reader.summary import Bounds, Survey, Term
+from devprof.engines.blueoil.reader.summary import AnnouncementTerm, Bounds, SourceSummary
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
 from devprof.model import Code, Estimate, Finding, RowId, Share
@@ -52,8 +52,8 @@ def _with_overhead(size: int, page: int) -> int:
     return size + _BLOCK_OVERHEAD
 
 
-def _persistent_sizes(survey: Survey) -> list[int]:
-    return [buffer.estimated_bytes or 0 for buffer in survey.buffers if buffer.persistent]
+def _persistent_sizes(summary: SourceSummary) -> list[int]:
+    return [buffer.estimated_bytes or 0 for buffer in summary.buffers if buffer.persistent]
 
 
 class _Runtime(Struct, frozen=True):
@@ -65,82 +65,82 @@ class _Runtime(Struct, frozen=True):
     static: bool
 
 
-def _runtime(survey: Survey, machine: Machine) -> _Runtime:
+def _runtime(summary: SourceSummary, machine: Machine) -> _Runtime:
     """A baseline that was measured with the other link mode says nothing of this one."""
     saved = machine.baseline
-    static = machine.static or survey.links_statically or (saved is not None and saved.static)
+    static = machine.static or summary.links_statically or (saved is not None and saved.static)
     baseline = default_baseline(machine.arch)
     page_bytes = saved.page_bytes if saved else baseline.page_bytes
     if saved is not None and saved.plain is not None and saved.static == static:
         baseline = saved
     elif static:
-        footprints = _STATIC_OPENMP if survey.uses_openmp else _STATIC_PLAIN
+        footprints = _STATIC_OPENMP if summary.uses_openmp else _STATIC_PLAIN
         return _Runtime(footprints[machine.arch.isa.machine], page_bytes, measured=False, static=True)
-    empty = baseline.openmp if survey.uses_openmp and baseline.openmp else baseline.plain
+    empty = baseline.openmp if summary.uses_openmp and baseline.openmp else baseline.plain
     assert empty
     return _Runtime(empty, page_bytes, baseline.measured, static)
 
 
-def _buffers(survey: Survey, page_bytes: int) -> Bounds:
+def _buffers(summary: SourceSummary, page_bytes: int) -> Bounds:
     total = Bounds()
-    for amount in survey.resident_buffers:
+    for amount in summary.resident_buffers:
         most = _with_overhead(amount.most, page_bytes)
         total += Bounds(least=most - amount.spread, most=most)
     return total
 
 
-def _temporaries(survey: Survey, runtime: _Runtime) -> Bounds:
+def _temporaries(summary: SourceSummary, runtime: _Runtime) -> Bounds:
     """At an early peak, the weights, the static arrays and some of the libraries may not have been touched yet."""
-    untouched = sum(survey.weights.values()) + survey.static_arrays.least
+    untouched = sum(summary.weights.values()) + summary.static_arrays.least
     untouched += round(runtime.empty.file_bytes * _LIBRARIES_USED_LATE)
-    return survey.run_peak.or_more(survey.set_up_peak - Bounds(least=untouched))
+    return summary.run_peak.or_more(summary.set_up_peak - Bounds(least=untouched))
 
 
-def _anonymous_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[RowId, Bounds]:
+def _anonymous_parts(summary: SourceSummary, machine: Machine, runtime: _Runtime) -> dict[RowId, Bounds]:
     own = runtime.empty.anonymous_bytes + _BOOKKEEPING_BYTES[machine.arch.isa.pointer_bytes]
-    if survey.uses_openmp:
-        own += _THREAD_BYTES * ((survey.own_threads or machine.threads) - _BASELINE_THREADS)
+    if summary.uses_openmp:
+        own += _THREAD_BYTES * ((summary.own_threads or machine.threads) - _BASELINE_THREADS)
     return {
-        RowId.BUFFERS: _buffers(survey, runtime.page_bytes),
-        RowId.TEMPORARIES: _temporaries(survey, runtime),
-        RowId.STATIC_ARRAYS: survey.static_arrays,
-        RowId.HARNESS_ARRAYS: survey.harness,
+        RowId.BUFFERS: _buffers(summary, runtime.page_bytes),
+        RowId.TEMPORARIES: _temporaries(summary, runtime),
+        RowId.STATIC_ARRAYS: summary.static_arrays,
+        RowId.HARNESS_ARRAYS: summary.harness,
         RowId.RUNTIME_DATA: Bounds.exactly(own),
     }
 
 
-def _file_parts(survey: Survey, machine: Machine, runtime: _Runtime) -> dict[RowId, Bounds]:
-    weights = sum(survey.weights.values())
+def _file_parts(summary: SourceSummary, machine: Machine, runtime: _Runtime) -> dict[RowId, Bounds]:
+    weights = sum(summary.weights.values())
     libraries = runtime.empty.file_bytes
-    code = round(survey.source_bytes * _CODE_PER_SOURCE_BYTE[machine.arch.isa.pointer_bytes])
+    code = round(summary.source_bytes * _CODE_PER_SOURCE_BYTE[machine.arch.isa.pointer_bytes])
     return {
-        RowId.WEIGHTS: Bounds(least=weights - survey.other_table_bytes, most=weights),
+        RowId.WEIGHTS: Bounds(least=weights - summary.other_table_bytes, most=weights),
         RowId.PROGRAM_CODE: Bounds.exactly(code),
         RowId.LIBRARIES: Bounds(least=libraries - (_MAYBE_NOT_LINKED if runtime.static else 0), most=libraries),
     }
 
 
-def _estimate(survey: Survey, machine: Machine) -> Estimate:
+def _estimate(summary: SourceSummary, machine: Machine) -> Estimate:
     """Each part is given at the top of its range, so that a verdict errs on the safe side."""
-    runtime = _runtime(survey, machine)
-    anonymous = _anonymous_parts(survey, machine, runtime)
-    parts = anonymous | _file_parts(survey, machine, runtime)
-    resolved = sum(_persistent_sizes(survey))
-    buffers_known = not any(item.persistent for item in survey.unresolved)
-    temporaries_known = all(item.persistent for item in survey.unresolved)
+    runtime = _runtime(summary, machine)
+    anonymous = _anonymous_parts(summary, machine, runtime)
+    parts = anonymous | _file_parts(summary, machine, runtime)
+    resolved = sum(_persistent_sizes(summary))
+    buffers_known = not any(item.persistent for item in summary.unresolved)
+    temporaries_known = all(item.persistent for item in summary.unresolved)
     partial = Estimate(
         persistent_bytes=resolved if buffers_known else None,
         resolved_bytes=resolved,
-        temporary_bytes=survey.temporary_bytes if temporaries_known else None,
+        temporary_bytes=summary.temporary_bytes if temporaries_known else None,
         weights_bytes=parts[RowId.WEIGHTS].most,
-        activations=survey.activations,
-        unresolved=survey.unresolved,
+        activations=summary.activations,
+        unresolved=summary.unresolved,
         rss_parts=tuple(
             Share(name=row.label, bytes=amount.most, id=row) for row, amount in parts.items() if amount.most
         ),
         baseline="measured" if runtime.measured else "default",
     )
-    if survey.unresolved:
+    if summary.unresolved:
         return partial
     rss = sum(parts.values(), Bounds())
     return replace(
@@ -151,43 +151,43 @@ def _estimate(survey: Survey, machine: Machine) -> Estimate:
     )
 
 
-def _unresolved_findings(survey: Survey) -> tuple[Finding, ...]:
-    if not survey.unresolved:
+def _unresolved_findings(summary: SourceSummary) -> tuple[Finding, ...]:
+    if not summary.unresolved:
         return ()
-    places = [f"{item.name} ({item.site})" for item in survey.unresolved]
+    places = [f"{item.name} ({item.site})" for item in summary.unresolved]
     message = (
         f"The source does not give the memory that is taken in {plural(len(places), 'place')}: {listing(places)}. "
         "So RSS is not predicted; a run measures it."
     )
-    names = tuple(item.name for item in survey.unresolved)
+    names = tuple(item.name for item in summary.unresolved)
     return (Finding.of(Code.ESTIMATE_UNRESOLVED, message, buffers=names),)
 
 
-def _announced_term(term: Term) -> AnnouncedTerm:
+def _announced_term(term: AnnouncementTerm) -> AnnouncedTerm:
     # The generator writes the next statement straight after a buffer's name in a comment, with no line end.
     separated = re.sub(r"(?<=_raw)(?=[a-z])", " ", term.source)
     return AnnouncedTerm(bytes=term.bytes, names=tuple(re.findall(r"\w+", separated)))
 
 
-def _announced_sum(survey: Survey) -> AnnouncedSum | None:
-    if not survey.announcement or survey.announcement_site is None:
+def _announced_sum(summary: SourceSummary) -> AnnouncedSum | None:
+    if not summary.announcement or summary.announcement_site is None:
         return None
-    return AnnouncedSum(terms=tuple(map(_announced_term, survey.announcement)), site=survey.announcement_site)
+    return AnnouncedSum(terms=tuple(map(_announced_term, summary.announcement)), site=summary.announcement_site)
 
 
-def forecast_of(survey: Survey, machine: Machine) -> Prediction:
+def prediction_of(summary: SourceSummary, machine: Machine) -> Prediction:
     return Prediction(
-        estimate=_estimate(survey, machine),
-        buffers=survey.buffers,
-        layers=survey.layers,
-        findings=_unresolved_findings(survey) + survey.findings,
-        savings=survey.savings,
+        estimate=_estimate(summary, machine),
+        buffers=summary.buffers,
+        layers=summary.layers,
+        findings=_unresolved_findings(summary) + summary.findings,
+        savings=summary.savings,
         exhaustive=True,
-        weight_symbols=tuple(survey.weights),
-        announced_sum=_announced_sum(survey),
-        dumps=LayerDumps(folder=_DUMP_FOLDER, order=survey.dumps) if survey.dumps else None,
-        input_shape=survey.input_shape,
-        output_shape=survey.output_shape,
+        weight_symbols=tuple(summary.weights),
+        announced_sum=_announced_sum(summary),
+        dumps=LayerDumps(folder=_DUMP_FOLDER, order=summary.dumps) if summary.dumps else None,
+        input_shape=summary.input_shape,
+        output_shape=summary.output_shape,
     )
 
 
@@ -199,4 +199,4 @@ class SourceEstimator:
 
     def estimate(self, machine: Machine) -> Prediction:
         variant = Variant(machine.arch, machine.toolchain.flags)
-        return forecast_of(self._project.survey(variant, machine.threads, machine.cores), machine)
+        return prediction_of(self._project.summary(variant, machine.threads, machine.cores), machine)

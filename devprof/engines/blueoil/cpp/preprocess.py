@@ -55,7 +55,7 @@ class Span(Struct, frozen=True):
 _START_OF_SPAN = operator.attrgetter("at")
 
 
-class View:
+class FileView:
     """A file as one translation unit sees it: the active code, with macros expanded."""
 
     def __init__(self, file: SourceFile) -> None:
@@ -112,7 +112,7 @@ class View:
         return self.near(start), last.end
 
 
-class Doubt(Struct, frozen=True):
+class UndecidedDirective(Struct, frozen=True):
     """A directive whose effect only the compiler knows. `guarded` is the text under it, if it is a conditional."""
 
     file: SourceFile
@@ -127,13 +127,13 @@ class _Branch:
     def __init__(self, outer_active: bool) -> None:
         self.active = False
         self.taken = not outer_active
-        self.doubted_from: int | None = None
+        self.undecided_from: int | None = None
 
 
 class _Inclusion(Struct, frozen=True):
     """What including a header gave, and the state that it left."""
 
-    views: list[View]
+    views: list[FileView]
     macros: dict[str, Macro]
     once: set[str]
     unread_header: bool
@@ -162,7 +162,7 @@ class Preprocessor:
 
     def __init__(self, root: Path, evaluate: Callable[[str], int | None]) -> None:
         self.root = root
-        self.doubts: dict[tuple[str, int], Doubt] = {}
+        self.undecided: dict[tuple[str, int], UndecidedDirective] = {}
         self._evaluate = evaluate
         self._files: dict[str, SourceFile | None] = {}
         # Every unit looks for the same headers in the same folders.
@@ -171,7 +171,7 @@ class Preprocessor:
         self._compilation = Compilation("", {}, ())
         # Whether the unit includes a library's header, which may define any macro at all.
         self._unread_header = False
-        self._views: list[View] = []
+        self._views: list[FileView] = []
         self._once: set[str] = set()
         self._includes = 0
         # Names the state reached so far. Most units start with the same includes, which are then read once.
@@ -201,7 +201,7 @@ class Preprocessor:
             self._headers[name, folders] = next(filter(None, files), None)
         return self._headers[name, folders]
 
-    def unit(self, source: SourceFile, compilation: Compilation) -> list[View]:
+    def unit(self, source: SourceFile, compilation: Compilation) -> list[FileView]:
         """The views of a source file and of all that it includes, the source file last."""
         self._macros = dict(compilation.macros)
         self._compilation = compilation
@@ -237,7 +237,7 @@ class Preprocessor:
         self._count_include(file, depth)
         if self._is_guarded_out(file):
             return
-        view = View(file)
+        view = FileView(file)
         branches: list[_Branch] = []
         for piece in file.pieces:
             if piece.directive in CONDITIONALS:
@@ -271,7 +271,7 @@ class Preprocessor:
         """Whether the file was read before, and its include guard would now leave nothing of it."""
         return file.name in self._once and _guard(file) in self._macros and file.pieces[-1].directive == "endif"
 
-    def _code(self, view: View, piece: Piece) -> None:
+    def _code(self, view: FileView, piece: Piece) -> None:
         at = 0
         if not identifiers(piece.text).isdisjoint(self._macros):
             for start, end, replacement in Expander(self._macros).expansions(piece.text):
@@ -280,7 +280,7 @@ class Preprocessor:
                 at = end
         view.add(piece.text[at:], piece.start + at, piece.end)
 
-    def _directive(self, view: View, piece: Piece, depth: int) -> None:
+    def _directive(self, view: FileView, piece: Piece, depth: int) -> None:
         if piece.directive == "define":
             if definition := parse_definition(piece.text):
                 name, macro = definition
@@ -293,20 +293,20 @@ class Preprocessor:
             if "_OPENMP" in self._macros and re.match(r"omp\s+parallel", piece.text):
                 view.mark_parallel()
             if _TAKES_MEMORY.search(piece.text):
-                self._doubt(view.file, piece.start, "devprof does not follow this pragma")
+                self._note_undecided(view.file, piece.start, "devprof does not follow this pragma")
         elif piece.directive == "include":
             self._include_named(view.file, piece.start, piece.text, depth, beside=view.file.folder)
         elif piece.directive not in ("", "error", "warning", "line"):
-            self._doubt(view.file, piece.start, f"devprof does not follow #{piece.directive}")
+            self._note_undecided(view.file, piece.start, f"devprof does not follow #{piece.directive}")
 
-    def _doubt(self, file: SourceFile, offset: int, reason: str, guarded: str | None = None) -> None:
-        self.doubts[file.name, offset] = Doubt(file, offset, reason, guarded)
+    def _note_undecided(self, file: SourceFile, offset: int, reason: str, guarded: str | None = None) -> None:
+        self.undecided[file.name, offset] = UndecidedDirective(file, offset, reason, guarded)
 
     def _include_named(self, includer: SourceFile, offset: int, operand: str, depth: int, *, beside: str) -> None:
         """Does what `#include operand` does. A name in quotes is first looked for in the folder `beside`."""
         match = _HEADER_NAME.match(operand)
         if not match:
-            self._doubt(includer, offset, "devprof does not follow a header that a macro names")
+            self._note_undecided(includer, offset, "devprof does not follow a header that a macro names")
             return
         quote, name = match.groups()
         folders = self._compilation.include_folders
@@ -320,7 +320,7 @@ class Preprocessor:
         self._unread_header = True
         self._extend_history(name)
         if quote == '"':
-            self._doubt(includer, offset, f"{name} is not among the project's files")
+            self._note_undecided(includer, offset, f"{name} is not among the project's files")
 
     def _branch(self, file: SourceFile, piece: Piece, branches: list[_Branch]) -> None:
         if piece.directive in ("if", "ifdef", "ifndef"):
@@ -330,16 +330,18 @@ class Preprocessor:
         branch = branches[-1]
         if piece.directive == "endif":
             branches.pop()
-            start = branch.doubted_from
+            start = branch.undecided_from
             if start is not None:
-                self._doubt(file, start, "only the compiler can decide this condition", file.code[start : piece.start])
+                self._note_undecided(
+                    file, start, "only the compiler can decide this condition", file.code[start : piece.start]
+                )
         elif branch.taken:
             branch.active = False
         else:
             holds, certain = self._condition(piece)
             branch.active = branch.taken = holds
-            if not certain and not _is_own_guard(file, piece) and branch.doubted_from is None:
-                branch.doubted_from = piece.start
+            if not certain and not _is_own_guard(file, piece) and branch.undecided_from is None:
+                branch.undecided_from = piece.start
 
     def _is_decided(self, name: str) -> bool:
         """Whether it is known if the macro is defined. The headers of the system and of libraries are not read."""

@@ -103,7 +103,7 @@ class CppProgram:
 
     def __init__(self, root: Path, compilations: Iterable[Compilation], evaluate: Callable[[str], int | None]) -> None:
         self.preprocessor = Preprocessor(root, evaluate)
-        self._verdicts: dict[str, bool] = {}
+        self._may_allocate_cache: dict[str, bool] = {}
         # The static variables of each file that may take memory. Every unit and every machine asks for them.
         self.made_at_start_up: dict[Document, list[Declaration]] = {}
         self.units: list[TranslationUnit] = []
@@ -161,9 +161,9 @@ class CppProgram:
         return reached
 
     def may_allocate(self, code: str) -> bool:
-        if code not in self._verdicts:
-            self._verdicts[code] = not self._allocating.isdisjoint(identifiers(code)) or allocates(code)
-        return self._verdicts[code]
+        if code not in self._may_allocate_cache:
+            self._may_allocate_cache[code] = not self._allocating.isdisjoint(identifiers(code)) or allocates(code)
+        return self._may_allocate_cache[code]
 
     def is_assigned(self, name: str) -> bool:
         """Whether anything besides its definition may change the variable."""

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from tree_sitter import Language, Node, Parser
 
-from devprof.engines.blueoil.cpp.preprocess import View
+from devprof.engines.blueoil.cpp.preprocess import FileView
 from devprof.engines.blueoil.cpp.source import blank
 
 Scope = tuple[str, ...]
@@ -28,17 +28,17 @@ def parse(source: str) -> Node:
 
 
 # The machine asks the same nodes the same questions for every layer.
-remembered = functools.lru_cache(maxsize=1 << 15)
+memoized = functools.lru_cache(maxsize=1 << 15)
 
 
-@remembered
+@memoized
 def text(node: Node | None) -> str:
     if node is None:
         return ""
     return (node.text or b"").decode("latin-1")
 
 
-@remembered
+@memoized
 def child(node: Node | None, name: str) -> Node | None:
     if node is None:
         return None
@@ -121,7 +121,7 @@ class Declarator(Struct, frozen=True):
         return self.layer("function") is not None and self.layer("parenthesized") is None
 
 
-@remembered
+@memoized
 def declarator(node: Node | None, value: Node | None = None) -> Declarator:
     layers = []
     while node is not None and node.type.endswith("declarator"):
@@ -136,7 +136,7 @@ def declarator(node: Node | None, value: Node | None = None) -> Declarator:
     return Declarator("".join(text(node).split()), tuple(layers), value)
 
 
-@remembered
+@memoized
 def declarators(node: Node) -> list[Declarator]:
     """All that one declaration declares."""
     found: list[Declarator] = []
@@ -149,7 +149,7 @@ def declarators(node: Node) -> list[Declarator]:
     return found
 
 
-@remembered
+@memoized
 def specifiers(node: Node) -> set[str]:
     return {text(part) for part in node.children if part.type in ("storage_class_specifier", "type_qualifier")}
 
@@ -190,7 +190,7 @@ class Declaration(Struct, eq=False, dict=True):
 class Document:
     """A parsed view of one file."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: FileView) -> None:
         self.view = view
         self.root = parse(_VISIBILITY.sub(lambda match: blank(match[0]), view.text))
         self.declarations: list[Declaration] = []

@@ -72,7 +72,7 @@ class Allocation(Struct, eq=False):
     phase: str
     step: int | None
     name: str = ""
-    named_for_good: bool = False
+    name_is_final: bool = False
     freed: bool = False
     persistent: bool = False
     holders: set[str] = set()

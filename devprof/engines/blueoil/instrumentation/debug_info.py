@@ -177,7 +177,7 @@ def _buffer_code(trace: Trace, labels: dict[Node, str]) -> str:
             size = f"sizeof({element}) * static_cast<size_t>({document.source(count)})"
             call = f"devprof_net_info_buffer({labels[count]}, {size});"
             reports[count] = _Reporting(call, needs=f"{element} {text(count)}")
-    return _Skeleton(init, reports, trace.machine.program.may_allocate).text()
+    return _Skeleton(init, reports, trace.interpreter.program.may_allocate).text()
 
 
 def _layer_calls(document: Document, views: list[TensorView]) -> list[str]:
@@ -205,7 +205,7 @@ def _layer_code(trace: Trace) -> str:
     last = children(run.body)[-1]
     needs = " ".join(text(view.extents) + text(view.element) for view in views)
     report = _Reporting("\n".join(calls), needs)
-    return _Skeleton(run, {last: report}, trace.machine.program.may_allocate).text()
+    return _Skeleton(run, {last: report}, trace.interpreter.program.may_allocate).text()
 
 
 def describe_function(trace: Trace, labels: dict[Node, str], *, announce: bool) -> str:

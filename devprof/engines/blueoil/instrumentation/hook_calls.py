@@ -98,11 +98,11 @@ def _mark_phases(trace: Trace, edits: _Edits, *, detailed: bool) -> None:
     def start_with(function: Declaration, code: str) -> None:
         edits.enter(function.document, function.body, code)
 
-    for main, _ in trace.machine.program.functions("main"):
+    for main, _ in trace.interpreter.program.functions("main"):
         start_with(main, f"devprof_net_phase({_HOOKS}in_main);")
-        _spare_timing(main, edits)
+        _exclude_from_timing(main, edits)
         _make_comparison_optional(main, edits)
-    for constructor, _ in trace.machine.methods(trace.network.type, "Network"):
+    for constructor, _ in trace.interpreter.methods(trace.network.type, "Network"):
         start_with(constructor, _phase_guard("construct"))
     init_code = _phase_guard("init")
     if detailed:
@@ -123,7 +123,7 @@ def _make_comparison_optional(main: Declaration, edits: _Edits) -> None:
             edits.around(main.document, call, f"(devprof_net_unchecked() ? {skipped} : ", ")")
 
 
-def _spare_timing(main: Declaration, edits: _Edits) -> None:
+def _exclude_from_timing(main: Declaration, edits: _Edits) -> None:
     """Keeps the reading of RSS after run() out of the time that the program itself reports for it."""
     for node in descendants(main.node):
         if node.type != "compound_statement":
@@ -182,7 +182,7 @@ def _mark_layers(trace: Trace, edits: _Edits) -> None:
 
 def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
     """The changed files, by relative path."""
-    documents = trace.machine.program.documents
+    documents = trace.interpreter.program.documents
     edits = _Edits()
     described = detailed and trace.network.type.declaration is not None
     _mark_phases(trace, edits, detailed=described)
@@ -196,6 +196,6 @@ def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
     return edits.apply({document.view.file for document in documents.values()})
 
 
-def mended(trace: Trace) -> dict[str, bytes]:
+def with_missing_includes(trace: Trace) -> dict[str, bytes]:
     """Only the files that lack a header, and with no hooks."""
-    return _Edits().apply({document.view.file for document in trace.machine.program.documents.values()})
+    return _Edits().apply({document.view.file for document in trace.interpreter.program.documents.values()})

@@ -16,7 +16,7 @@ import msgspec
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.build.recipe import Recipe, Variant
-from devprof.engines.blueoil.reader.summary import Survey
+from devprof.engines.blueoil.reader.summary import SourceSummary
 from devprof.errors import InputError
 from devprof.model import Buffer, Finding, Saving
 from devprof.target.arch import Arch
@@ -99,7 +99,7 @@ class BlueoilProject:
         stats = [(name, path.stat()) for name, path in self._files.items()]
         return cache_key(_reader_version(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats])
 
-    def _remembered(self, key: tuple[object, ...], kind: type[T], read: Callable[[], T]) -> T:
+    def cached(self, key: tuple[object, ...], kind: type[T], read: Callable[[], T]) -> T:
         path = cache_dir() / "readings" / cache_key(self.root, key)
         with self._lock:
             with contextlib.suppress(OSError, ValueError):
@@ -140,46 +140,46 @@ class BlueoilProject:
         return traced
 
     def recipe(self, variant: Variant) -> Recipe:
-        return self._remembered(("recipe", variant), Recipe, lambda: self._dry_run(variant).recipe)
+        return self.cached(("recipe", variant), Recipe, lambda: self._dry_run(variant).recipe)
 
-    def _read(self, variant: Variant, threads: int, cores: int | None) -> tuple["Trace", Survey]:
+    def _read(self, variant: Variant, threads: int, cores: int | None) -> tuple["Trace", SourceSummary]:
         from devprof.engines.blueoil.reader.summarise import summarise
 
         more = traced = self._trace(variant, threads, cores)
-        if traced.machine.asked_for_threads:
+        if traced.interpreter.asked_for_threads:
             more = self._trace(variant, threads + 1, cores, run=False)
         return traced, summarise(traced, more, self._dry_run(variant), threads)
 
-    def survey(self, variant: Variant, threads: int, cores: int | None) -> Survey:
-        def read() -> Survey:
+    def summary(self, variant: Variant, threads: int, cores: int | None) -> SourceSummary:
+        def read() -> SourceSummary:
             from devprof.engines.blueoil.shrink.planning.advice import with_advice
             from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
             from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
 
-            traced, survey = self._read(variant, threads, cores)
+            traced, summary = self._read(variant, threads, cores)
             try:
-                outline = read_outline(traced, survey, self._dry_run(variant), variant.arch.name, threads)
+                outline = read_outline(traced, summary, self._dry_run(variant), variant.arch.name, threads)
             except CannotShrink:
-                return survey
-            return with_advice(survey, outline)
+                return summary
+            return with_advice(summary, outline)
 
-        return self._remembered(("survey", variant, threads, cores), Survey, read)
+        return self.cached(("survey", variant, threads, cores), SourceSummary, read)
 
     def outline(self, variant: Variant, threads: int, cores: int | None) -> "Outline":
         """What shrinking works from. Raises CannotShrink."""
         from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
 
         with self._lock:
-            traced, survey = self._read(variant, threads, cores)
-            return read_outline(traced, survey, self._dry_run(variant), variant.arch.name, threads)
+            traced, summary = self._read(variant, threads, cores)
+            return read_outline(traced, summary, self._dry_run(variant), variant.arch.name, threads)
 
     def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
         def read() -> dict[str, bytes]:
-            from devprof.engines.blueoil.instrumentation.hook_calls import instrument, mended
+            from devprof.engines.blueoil.instrumentation.hook_calls import instrument, with_missing_includes
 
             if variant.library:
-                return mended(self._trace(variant, 0, None))
+                return with_missing_includes(self._trace(variant, 0, None))
             # With the thread count unknown, both sides of any test of it are marked.
             return instrument(self._trace(variant, 0, None), detailed=detailed)
 
-        return self._remembered(("instrumented", variant, detailed), dict[str, bytes], read)
+        return self.cached(("instrumented", variant, detailed), dict[str, bytes], read)

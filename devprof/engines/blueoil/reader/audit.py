@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.interpreter.interpreter import CppMachine
+from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
 from devprof.engines.blueoil.cpp.interpreter.type_resolver import name_parts
 from devprof.engines.blueoil.cpp.scan.arrays import ArrayFinder
 from devprof.engines.blueoil.cpp.scan.copies import CopyFinder
-from devprof.engines.blueoil.cpp.scan.suspects import MarkFinder, SourceMark, is_scope, only_refers, whole_name, words
+from devprof.engines.blueoil.cpp.scan.suspects import Suspect, SuspectFinder, is_scope, only_refers, whole_name, words
 from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, children_of_type, node_type, text
 from devprof.engines.blueoil.reader import runtime_allow_list
@@ -58,8 +58,8 @@ def _makes_no_object(word: Node) -> bool:
 
 
 class _Audit:
-    def __init__(self, machine: CppMachine, weights: set[str]) -> None:
-        self._machine, self._program, self._coverage = machine, machine.program, machine.coverage
+    def __init__(self, interpreter: Interpreter, weights: set[str]) -> None:
+        self._interpreter, self._program, self._coverage = interpreter, interpreter.program, interpreter.coverage
         self._weights = weights
         self._units = {document: unit for unit in reversed(self._program.units) for document in unit.documents}
         self._all = [item for document in self._units for item in document.declarations]
@@ -67,21 +67,21 @@ class _Audit:
         for item in self._all:
             if item.kind in ("function", "class", "alias"):
                 self._by_name[item.name].append(item)
-        self._finder = MarkFinder(self._program)
+        self._finder = SuspectFinder(self._program)
         self._copies = CopyFinder(
             self._program, (item for item in self._all if not runtime_allow_list.may_use_containers(item))
         )
         aliases = (item for item in self._all if item.kind == "alias" and not runtime_allow_list.known_arrays(item))
         self._arrays = ArrayFinder(
-            machine, {item.name for item in aliases if re.search(r"\[|\barray\b", text(item.node))}
+            interpreter, {item.name for item in aliases if re.search(r"\[|\barray\b", text(item.node))}
         )
-        self._marks: dict[Declaration, list[SourceMark]] = {}
+        self._suspects: dict[Declaration, list[Suspect]] = {}
         self._risky: set[str] = set()
         self._checked: set[Declaration] = set()
 
     def unresolved(self) -> Iterator[Unresolved]:
         entered = dict(self._coverage.entered)
-        for use in self._machine.spared_uses:
+        for use in self._interpreter.stubbed_uses:
             if runtime_allow_list.is_support(use.declaration):
                 entered.setdefault(use.declaration, "run")
         unseen = [item for item in self._all if _runs_unseen(item)]
@@ -108,43 +108,43 @@ class _Audit:
     def _find_risky(self, roots: list[Declaration]) -> None:
         """Finds the marks in all that the roots may reach, and the names from which a mark can be reached."""
         users: dict[str, set[str]] = defaultdict(set)
-        marked, pending = [], list(roots)
+        suspected, pending = [], list(roots)
         while pending:
             item = pending.pop()
-            if item in self._marks:
+            if item in self._suspects:
                 continue
             for part in (item, *self._parts(item)):
-                self._marks[part] = list(self._find_marks(part))
-                if self._marks[part] and item.kind != "variable":
-                    marked.append(item.name)
+                self._suspects[part] = list(self._find_suspects(part))
+                if self._suspects[part] and item.kind != "variable":
+                    suspected.append(item.name)
             for name in self._names_used(item):
                 pending += self._by_name[name]
                 if item.kind != "variable":
                     users[name].add(item.name)
-        while marked:
-            name = marked.pop()
+        while suspected:
+            name = suspected.pop()
             if name not in self._risky:
                 self._risky.add(name)
-                marked += users[name]
+                suspected += users[name]
 
-    def _find_marks(self, item: Declaration) -> Iterator[SourceMark]:
+    def _find_suspects(self, item: Declaration) -> Iterator[Suspect]:
         if item.kind == "class" or item.name in self._weights:
             return
         if runtime_allow_list.may_use_containers(item):
             yield from self._finder.raw_allocations(item.node)
             return
-        yield from self._finder.marks(item)
-        yield from self._copies.marks(item)
-        for mark in self._arrays.marks(item, self._units[item.document], runtime_allow_list.known_arrays(item)):
+        yield from self._finder.suspects(item)
+        yield from self._copies.suspects(item)
+        for suspect in self._arrays.suspects(item, self._units[item.document], runtime_allow_list.known_arrays(item)):
             if item.kind != "member" or self._may_lie_outside_the_heap(item):
-                yield mark
+                yield suspect
 
     def _may_lie_outside_the_heap(self, member: Declaration) -> bool:
         """Whether an object of the member's class may be other than a block that the machine lists."""
         owner = member.scope[-1].split("<")[0]
         by_value = re.compile(rf"(?<!struct )(?<!class )\b{owner}\b\s*(<[^;(){{}}]*>)?(\s+\w|\s*[({{,])")
         declared = any(by_value.search(code) for _, code in self._program.documents if owner in code)
-        listed = any(owner in identifiers(text(block.site.node)) for block in self._machine.allocations)
+        listed = any(owner in identifiers(text(block.site.node)) for block in self._interpreter.allocations)
         return declared or not listed
 
     # ---- what of it the machine has not accounted for
@@ -158,15 +158,15 @@ class _Audit:
                 continue
             self._checked.add(current)
             pending += self._parts(current)
-            marks = [mark for mark in self._marks[current] if not self._coverage.accounts_for(mark.word)]
+            suspects = [suspect for suspect in self._suspects[current] if not self._coverage.accounts_for(suspect.word)]
             for word in self._unfollowed_uses(current):
                 targets = self._by_name[text(word)]
                 pending += targets
                 if not self._coverage.took_memory.isdisjoint(targets):
-                    marks.append(
-                        SourceMark(word, f"devprof does not follow this use of {text(word)}, which takes memory")
+                    suspects.append(
+                        Suspect(word, f"devprof does not follow this use of {text(word)}, which takes memory")
                     )
-            for word, reason in marks:
+            for word, reason in suspects:
                 name = "".join(text(word).split("[")[0].split()[-1:]).rstrip(";")
                 yield unresolved_at(current.document, word, name, reason, persistent=persistent)
 
@@ -197,6 +197,6 @@ class _Audit:
                     yield unresolved_at(document, node, name, "devprof does not follow how it is made", persistent=True)
 
 
-def audit(machine: CppMachine, weights: set[str]) -> list[Unresolved]:
+def audit(interpreter: Interpreter, weights: set[str]) -> list[Unresolved]:
     """What is left over once the machine has run. `weights` name the arrays that are counted as such."""
-    return list(_Audit(machine, weights).unresolved())
+    return list(_Audit(interpreter, weights).unresolved())

@@ -56,7 +56,7 @@ def operands(words: list[str]) -> Iterator[str]:
             yield word
 
 
-def strange_flags(words: list[str]) -> Iterator[str]:
+def unknown_flags(words: list[str]) -> Iterator[str]:
     for previous, word in itertools.pairwise(words):
         if _SHELL_CODE.search(word) and not word.startswith("-Wl,-rpath"):
             yield word
@@ -66,7 +66,7 @@ def strange_flags(words: list[str]) -> Iterator[str]:
             yield word
 
 
-def strange_program(command: str) -> str | None:
+def unknown_program(command: str) -> str | None:
     """The program of a command that is not the compiler's, if it may make or change a source or an object."""
     words = command.split()
     if not words or words[0].startswith("#"):

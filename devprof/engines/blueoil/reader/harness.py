@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from devprof.engines.blueoil.cpp.interpreter.calls import CallArguments, parameters
-from devprof.engines.blueoil.cpp.interpreter.state import SparedUse
+from devprof.engines.blueoil.cpp.interpreter.state import StubbedUse
 from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.syntax import Declaration, child, descendants, text
 from devprof.engines.blueoil.cpp.values import Allocation, CppValue, Unknown
@@ -38,10 +38,12 @@ def _is_accounted_for(item: Declaration) -> bool:
 
 def _changes_the_network(trace: Trace, method: Declaration) -> bool:
     assigned = re.findall(r"(\w+)\s*(?:[-+*/|]?=(?!=)|\+\+|--)", text(method.body))
-    return not trace.network.fields.keys().isdisjoint(assigned) or trace.machine.program.may_allocate(text(method.body))
+    return not trace.network.fields.keys().isdisjoint(assigned) or trace.interpreter.program.may_allocate(
+        text(method.body)
+    )
 
 
-def _objection(trace: Trace, use: SparedUse, *, repeated: bool) -> str | None:
+def _why_not_covered(trace: Trace, use: StubbedUse, *, repeated: bool) -> str | None:
     """Why the estimate does not cover this use of the network, if it does not."""
     item = use.declaration
     if trace.run and item is trace.run.function:
@@ -58,8 +60,8 @@ def _objection(trace: Trace, use: SparedUse, *, repeated: bool) -> str | None:
 
 def _unusual_uses(trace: Trace) -> Iterator[Unresolved]:
     seen = set()
-    for use in trace.machine.spared_uses:
-        reason = _objection(trace, use, repeated=use.declaration in seen or not use.certain)
+    for use in trace.interpreter.stubbed_uses:
+        reason = _why_not_covered(trace, use, repeated=use.declaration in seen or not use.certain)
         seen.add(use.declaration)
         if reason:
             yield unresolved_at(use.document, use.node, use.declaration.name, reason, persistent=True)
@@ -77,17 +79,17 @@ def _members_set(trace: Trace, main: Declaration) -> Iterator[Unresolved]:
 
 def follow_main(trace: Trace) -> Harness:
     """Executes main() last of all. Its blocks are kept apart, since they are none of the network's buffers."""
-    machine = trace.machine
+    interpreter = trace.interpreter
     unresolved: list[Unresolved] = []
-    count, events = len(machine.allocations), len(machine.heap_events)
-    machine.phase, machine.spares = "main", _is_accounted_for
-    for main in machine.program.functions("main")[:1]:
+    count, events = len(interpreter.allocations), len(interpreter.heap_events)
+    interpreter.phase, interpreter.is_stubbed = "main", _is_accounted_for
+    for main in interpreter.program.functions("main")[:1]:
         given: list[CppValue] = [Unknown("it depends on the command line") for _ in parameters(main.function)]
-        with machine.inside(main.function, main.unit, {}), machine.guarded(main.function.node):
-            machine.invoke([main], CallArguments([], given), None)
+        with interpreter.inside(main.function, main.unit, {}), interpreter.guarded(main.function.node):
+            interpreter.invoke([main], CallArguments([], given), None)
         unresolved += _members_set(trace, main.function)
-    blocks = [block for block in machine.allocations[count:] if not _is_tensor_sized(block)]
-    del machine.allocations[count:], machine.heap_events[events:]
+    blocks = [block for block in interpreter.allocations[count:] if not _is_tensor_sized(block)]
+    del interpreter.allocations[count:], interpreter.heap_events[events:]
     return Harness(blocks, [*unresolved, *_unusual_uses(trace)])
 
 

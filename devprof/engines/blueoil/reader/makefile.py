@@ -15,7 +15,7 @@ from devprof.base.tools import find_make, make_environment, run_tool
 from devprof.build.recipe import LibraryKind, Recipe, Variant
 from devprof.engines.blueoil.cpp.macros import Macro, parse_definition
 from devprof.engines.blueoil.cpp.preprocess import Compilation
-from devprof.engines.blueoil.reader import build_commands as known
+from devprof.engines.blueoil.reader import build_commands
 from devprof.errors import BuildError, InputError
 from devprof.model import Unresolved
 from devprof.target.arch import AARCH64, ARM, X86_64, Arch
@@ -176,40 +176,42 @@ def _network_flags(commands: list[list[str]]) -> tuple[str, ...]:
     return ()
 
 
-def _strange_programs(printed: list[str]) -> Iterator[tuple[str, str]]:
+def _unknown_programs(printed: list[str]) -> Iterator[tuple[str, str]]:
     for line in printed:
-        if _COMPILER not in line and (program := known.strange_program(line)):
+        if _COMPILER not in line and (program := build_commands.unknown_program(line)):
             command = " ".join(line.split())[:100]
             yield program, f"devprof does not follow `{command}`, and reads only what $(CXX) compiles"
 
 
-def _strange_flags(commands: list[list[str]]) -> Iterator[tuple[str, str]]:
+def _unknown_flags(commands: list[list[str]]) -> Iterator[tuple[str, str]]:
     for flags in {tuple(word for word in words if not word.endswith((".o", ".cpp"))) for words in commands}:
-        for flag in known.strange_flags([word for word in flags if word != "-o"]):
+        for flag in build_commands.unknown_flags([word for word in flags if word != "-o"]):
             yield flag, f"devprof does not know what {flag} does to memory"
 
 
-def _strange_inputs(files: Mapping[str, Path], commands: list[list[str]]) -> Iterator[tuple[str, str]]:
+def _unknown_inputs(files: Mapping[str, Path], commands: list[list[str]]) -> Iterator[tuple[str, str]]:
     made = {os.path.normpath(words[words.index("-o") + 1]) for words in commands if "-o" in words[:-1]}
     for words in commands:
-        for name in map(os.path.normpath, known.operands(words)):
+        for name in map(os.path.normpath, build_commands.operands(words)):
             if "-c" in words and "-o" not in words:
                 made.add(os.path.splitext(os.path.basename(name))[0] + ".o")
             if name not in made and not _is_read(name, files):
                 yield name, f"devprof cannot read {name}"
 
 
-def _strangers(files: Mapping[str, Path], printed: list[str], commands: list[list[str]]) -> Iterator[tuple[str, str]]:
+def _unknown_parts(
+    files: Mapping[str, Path], printed: list[str], commands: list[list[str]]
+) -> Iterator[tuple[str, str]]:
     """Each word of the build that is not understood, and why it matters."""
-    yield from _strange_programs(printed)
-    yield from _strange_flags(commands)
-    yield from _strange_inputs(files, commands)
+    yield from _unknown_programs(printed)
+    yield from _unknown_flags(commands)
+    yield from _unknown_inputs(files, commands)
 
 
 def _is_read(name: str, files: Mapping[str, Path]) -> bool:
     """Whether an input of the compiler is source that the reader sees, or assembly that holds only code."""
     if name.endswith((".S", ".s")) and name in files:
-        return not known.reserves_space(decode_output(files[name].read_bytes()))
+        return not build_commands.reserves_space(decode_output(files[name].read_bytes()))
     return _SOURCE.search(name) is not None and (name in files or name.startswith(("/", "..")))
 
 
@@ -233,17 +235,17 @@ def dry_run(root: Path, files: Mapping[str, Path], variant: Variant) -> DryRun:
     commands = list(_compiler_commands(printed))
     compilations = []
     for words in commands:
-        for source in filter(_SOURCE.search, known.operands(words)):
+        for source in filter(_SOURCE.search, build_commands.operands(words)):
             compilations.append(_compilation(os.path.normpath(source), [*words, *flags], arch))
     sources = tuple(compilation.source for compilation in compilations)
     if "src/network.cpp" not in sources:
         message = f"`make {' '.join(arguments)}` would not compile src/network.cpp with $(CXX) in {root}."
         raise InputError(message, f"Check that the Makefile supports {arch.name}.")
     program = _library_file(output, library, arguments) if library else _linked_program(commands, arch)
-    strangers = dict(_strangers(files, printed, [*commands, [_COMPILER, *flags]]))
+    unknown = dict(_unknown_parts(files, printed, [*commands, [_COMPILER, *flags]]))
     return DryRun(
         Recipe(arguments, program, sources, _network_flags(commands)),
         compilations,
         links_statically=any(flag in _STATIC_FLAGS for flag in (*commands[-1], *flags)),
-        unresolved=[_in_makefile(name, makefile, word, reason) for word, reason in sorted(strangers.items())],
+        unresolved=[_in_makefile(name, makefile, word, reason) for word, reason in sorted(unknown.items())],
     )

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from devprof.base.ranges import Range, intersection
-from devprof.engines.blueoil.cpp.preprocess import Doubt
+from devprof.engines.blueoil.cpp.preprocess import UndecidedDirective
 from devprof.engines.blueoil.cpp.syntax import text
 from devprof.engines.blueoil.cpp.values import Allocation
 from devprof.engines.blueoil.reader import runtime_allow_list
@@ -17,7 +17,7 @@ from devprof.engines.blueoil.reader.audit import audit, unresolved_at
 from devprof.engines.blueoil.reader.harness import follow_main
 from devprof.engines.blueoil.reader.makefile import DryRun
 from devprof.engines.blueoil.reader.residency import heap_peaks, resident, static_resident
-from devprof.engines.blueoil.reader.summary import Bounds, Survey
+from devprof.engines.blueoil.reader.summary import Bounds, SourceSummary
 from devprof.engines.blueoil.reader.trace import Tensor, Trace
 from devprof.model import Activations, Buffer, Layer, Unresolved
 
@@ -74,7 +74,7 @@ def _temporary_bytes(trace: Trace) -> dict[int | None, int]:
     """The peak of the temporaries, for each step in which all their sizes are known."""
     unknown = {allocation.step for allocation in trace.allocations if allocation.size is None}
     steps = range(len(trace.graph.steps))
-    return {step: trace.machine.step_peaks.get(step, 0) for step in steps if step not in unknown}
+    return {step: trace.interpreter.step_peaks.get(step, 0) for step in steps if step not in unknown}
 
 
 def _span(tensor: Tensor | None) -> Range:
@@ -173,13 +173,13 @@ def _buffers(trace: Trace, with_another_thread: Trace) -> tuple[Buffer, ...]:
     return tuple(sorted(buffers, key=lambda buffer: _PHASES.index(buffer.phase)))
 
 
-def _may_change_memory(doubt: Doubt) -> bool:
+def _may_change_memory(directive: UndecidedDirective) -> bool:
     """Only a conditional around nothing but the system's headers and messages is known not to."""
-    if doubt.guarded is None:
+    if directive.guarded is None:
         return True
-    if runtime_allow_list.is_byte_order_test(doubt.file.name, doubt.guarded):
+    if runtime_allow_list.is_byte_order_test(directive.file.name, directive.guarded):
         return False
-    return bool(_INERT_DIRECTIVE.sub("", doubt.guarded).strip())
+    return bool(_INERT_DIRECTIVE.sub("", directive.guarded).strip())
 
 
 def _unsized(blocks: list[Allocation]) -> Iterator[Unresolved]:
@@ -190,10 +190,10 @@ def _unsized(blocks: list[Allocation]) -> Iterator[Unresolved]:
 
 
 def _undecided(trace: Trace) -> Iterator[Unresolved]:
-    for doubt in filter(_may_change_memory, trace.machine.program.preprocessor.doubts.values()):
-        line = doubt.file.line_at(doubt.offset)[:300]
-        name = "#if" if doubt.guarded is not None else "".join(line.split()[:1])
-        yield Unresolved(name=name, site=doubt.file.site(doubt.offset), source=line, reason=doubt.reason)
+    for directive in filter(_may_change_memory, trace.interpreter.program.preprocessor.undecided.values()):
+        line = directive.file.line_at(directive.offset)[:300]
+        name = "#if" if directive.guarded is not None else "".join(line.split()[:1])
+        yield Unresolved(name=name, site=directive.file.site(directive.offset), source=line, reason=directive.reason)
 
 
 def _one_for_each_line(items: list[Unresolved]) -> tuple[Unresolved, ...]:
@@ -227,14 +227,14 @@ def _harness(trace: Trace, blocks: list[Allocation]) -> Bounds:
             tensors.remove(block.size)
         else:
             # It may be gone before the network's peak, or made after it.
-            total += Bounds(least=0, most=resident(trace.machine.program, block).most)
+            total += Bounds(least=0, most=resident(trace.interpreter.program, block).most)
     return total
 
 
 def _other_table_bytes(trace: Trace, weights: dict[str, int]) -> int:
     total = 0
     for name, size in weights.items():
-        files = [item.document.view.file.name for item, _ in trace.machine.program.definitions.get(name, ())]
+        files = [item.document.view.file.name for item, _ in trace.interpreter.program.definitions.get(name, ())]
         if not any(map(_GENERATED_TABLES.match, files)):
             total += size
     return total
@@ -242,7 +242,7 @@ def _other_table_bytes(trace: Trace, weights: dict[str, int]) -> int:
 
 def _source_bytes(trace: Trace) -> int:
     """The length of the code without blanks. A file that units see differently counts once, as last seen."""
-    code_by_file = dict(trace.machine.program.documents.keys())
+    code_by_file = dict(trace.interpreter.program.documents.keys())
     return sum(len("".join(code.split())) for code in code_by_file.values())
 
 
@@ -256,25 +256,25 @@ def _dumps(trace: Trace) -> tuple[str, ...]:
 def _temporary_peak(trace: Trace) -> int:
     """The most that run() has allocated at once."""
     live = peak = 0
-    for block, freed in trace.machine.heap_events:
+    for block, freed in trace.interpreter.heap_events:
         if block.phase == "run":
             live += -(block.size or 0) if freed else block.size or 0
             peak = max(peak, live)
     return peak
 
 
-def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: int) -> Survey:
+def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: int) -> SourceSummary:
     """The survey of a trace with so many threads. `with_another_thread` is the same set-up with one more."""
-    machine, program = trace.machine, trace.machine.program
+    interpreter, program = trace.interpreter, trace.interpreter.program
     buffers, layers = _buffers(trace, with_another_thread), _layers(trace)
     terms, site = tracing.announcement_terms(trace) or (None, None)
     harness, weights = follow_main(trace), tracing.weights(trace)
     unresolved = [*_undecided(trace), *_unsized([*trace.allocations, *harness.blocks]), *harness.unresolved]
-    peaks = heap_peaks(program, machine.heap_events)
+    peaks = heap_peaks(program, interpreter.heap_events)
     kept = [resident(program, block) for block in trace.allocations if block.persistent]
-    static_arrays = sum((static_resident(program, array) for array in machine.static_arrays), Bounds())
-    unresolved += audit(machine, set(weights))
-    return Survey(
+    static_arrays = sum((static_resident(program, array) for array in interpreter.static_arrays), Bounds())
+    unresolved += audit(interpreter, set(weights))
+    return SourceSummary(
         buffers=buffers,
         layers=layers,
         unresolved=(*build.unresolved, *_one_for_each_line(unresolved)),
@@ -287,7 +287,7 @@ def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: 
         static_arrays=static_arrays,
         other_table_bytes=_other_table_bytes(trace, weights),
         links_statically=build.links_statically,
-        own_threads=machine.threads if machine.threads != threads else None,
+        own_threads=interpreter.threads if interpreter.threads != threads else None,
         harness=_harness(trace, harness.blocks),
         source_bytes=_source_bytes(trace),
         uses_openmp="-fopenmp" in build.recipe.flags,

@@ -3,7 +3,7 @@
 from devprof.model import Activations, Buffer, Finding, Layer, Saving, Unresolved, Value
 
 
-class Term(Value, frozen=True, kw_only=True):
+class AnnouncementTerm(Value, frozen=True, kw_only=True):
     """One amount that the program's own announcement adds up, and the text that it was written with."""
 
     bytes: int
@@ -35,7 +35,7 @@ class Bounds(Value, frozen=True, kw_only=True):
         return Bounds(least=max(self.least, other.least), most=max(self.most, other.most))
 
 
-class Survey(Value, frozen=True, kw_only=True):
+class SourceSummary(Value, frozen=True, kw_only=True):
     """What the source says for one architecture and thread count. `buffers` are in allocation order."""
 
     buffers: tuple[Buffer, ...] = ()
@@ -58,7 +58,7 @@ class Survey(Value, frozen=True, kw_only=True):
     source_bytes: int = 0
     harness: Bounds = Bounds()
     uses_openmp: bool = False
-    announcement: tuple[Term, ...] | None = None
+    announcement: tuple[AnnouncementTerm, ...] | None = None
     announcement_site: str | None = None
     # The names under which a debug build dumps its layers, in execution order.
     dumps: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
 from devprof.engines.blueoil.cpp.interpreter.calls import CallArguments
-from devprof.engines.blueoil.cpp.interpreter.interpreter import CppMachine
+from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
 from devprof.engines.blueoil.cpp.interpreter.type_resolver import NamePart, round_up
 from devprof.engines.blueoil.cpp.program import Callee, CppProgram
 from devprof.engines.blueoil.cpp.source import table_length
@@ -28,7 +28,7 @@ from devprof.engines.blueoil.cpp.values import (
 )
 from devprof.engines.blueoil.reader import runtime_allow_list
 from devprof.engines.blueoil.reader.layers import Graph, TensorView, read_graph
-from devprof.engines.blueoil.reader.summary import Term
+from devprof.engines.blueoil.reader.summary import AnnouncementTerm
 from devprof.errors import InputError
 from devprof.target.arch import X86_64, Arch
 
@@ -73,7 +73,7 @@ class Trace(Struct):
     `parameters` are the members of the structure that each step's call ends with, as they were then.
     """
 
-    machine: CppMachine
+    interpreter: Interpreter
     network: Instance
     init: Callee
     run: Callee | None
@@ -83,7 +83,7 @@ class Trace(Struct):
 
     @property
     def allocations(self) -> list[Allocation]:
-        return self.machine.allocations
+        return self.interpreter.allocations
 
     def kind_of(self, allocation: Allocation, viewed: set[str]) -> str:
         """The kind of buffer that it is. `viewed` names the buffers that hold a layer's output."""
@@ -104,24 +104,24 @@ class Trace(Struct):
             shape = _known_extents(list(value.fields.values()))
             if shape:
                 return shape
-        for _, code in self.machine.program.documents:
+        for _, code in self.interpreter.program.documents:
             if match := re.search(rf"{side} shape should be (\d+(?:\*\d+)*)", code):
                 return tuple(map(int, match[1].split("*")))
         return None
 
 
-def _call(machine: CppMachine, callee: Callee, network: Instance) -> None:
-    with machine.inside(callee.function, callee.unit, {}, network), machine.guarded(callee.function.node):
-        machine.invoke([callee], CallArguments([], []), network)
+def _call(interpreter: Interpreter, callee: Callee, network: Instance) -> None:
+    with interpreter.inside(callee.function, callee.unit, {}, network), interpreter.guarded(callee.function.node):
+        interpreter.invoke([callee], CallArguments([], []), network)
 
 
-def _construct_network(machine: CppMachine, init: Callee) -> Instance:
+def _construct_network(interpreter: Interpreter, init: Callee) -> Instance:
     """An object of the class that init() belongs to; one without members if that class cannot be read."""
     function = init.function
-    with machine.inside(function, init.unit, {}), machine.guarded(function.node):
-        kind = machine.meaning([NamePart(name) for name in function.scope])
+    with interpreter.inside(function, init.unit, {}), interpreter.guarded(function.node):
+        kind = interpreter.look_up([NamePart(name) for name in function.scope])
         if isinstance(kind, Type):
-            made = machine.construct(kind, function.node, [], braces=False)
+            made = interpreter.construct(kind, function.node, [], braces=False)
             if isinstance(made, Instance):
                 return made
     return Instance(Type("class", "Network"))
@@ -134,22 +134,22 @@ def set_up(program: CppProgram, root: Path, arch: Arch, threads: int, cores: int
         message = f"{root / 'src/network.cpp'} does not define Network::init()."
         raise InputError(message, "Give the NAME.prj folder that Blueoil generated.")
     model = DataModel(arch.isa.pointer_bytes, char_is_signed=arch.isa == X86_64)
-    machine = CppMachine(program, model, threads, cores)
+    interpreter = Interpreter(program, model, threads, cores)
 
-    def only_keeps_books(item: Declaration) -> bool:
+    def is_bookkeeping(item: Declaration) -> bool:
         return item.kind == "function" and runtime_allow_list.is_support(item) and not program.may_allocate(item.name)
 
     # A static Network is the one that is made below.
-    machine.spares = lambda item: is_network(item) or only_keeps_books(item)
-    machine.start_up()
-    machine.spares = only_keeps_books
-    machine.phase = "construct"
-    network = _construct_network(machine, init)
-    machine.phase = "init"
-    _call(machine, init, network)
-    for allocation in machine.allocations:
+    interpreter.is_stubbed = lambda item: is_network(item) or is_bookkeeping(item)
+    interpreter.start_up()
+    interpreter.is_stubbed = is_bookkeeping
+    interpreter.phase = "construct"
+    network = _construct_network(interpreter, init)
+    interpreter.phase = "init"
+    _call(interpreter, init, network)
+    for allocation in interpreter.allocations:
         allocation.persistent = not allocation.freed
-    return Trace(machine, network, init, find_method(program, "run"))
+    return Trace(interpreter, network, init, find_method(program, "run"))
 
 
 def _buffer_names(trace: Trace) -> dict[str, str]:
@@ -166,7 +166,7 @@ def follow_run(trace: Trace) -> None:
     """Reads the layers, and executes run() for their shapes and temporaries."""
     if trace.run is None:
         return
-    machine = trace.machine
+    interpreter = trace.interpreter
     trace.graph = read_graph(trace.run.function, _buffer_names(trace))
     steps = {step.statement: index for index, step in enumerate(trace.graph.steps)}
     declared: dict[Node, list[TensorView]] = {}
@@ -175,30 +175,30 @@ def follow_run(trace: Trace) -> None:
 
     def watch(statement: Node) -> None:
         if statement in steps:
-            machine.step = steps[statement]
-            trace.parameters[machine.step] = _last_argument(machine, statement)
+            interpreter.step = steps[statement]
+            trace.parameters[interpreter.step] = _last_argument(interpreter, statement)
         for view in declared.get(statement, ()):
-            if tensor := _measure(machine, view):
-                trace.tensors[view.name] = _placed(machine, view, tensor)
+            if tensor := _measure(interpreter, view):
+                trace.tensors[view.name] = _placed(interpreter, view, tensor)
 
-    machine.phase, machine.watcher = "run", watch
-    _call(machine, trace.run, trace.network)
-    machine.watcher = machine.step = None
+    interpreter.phase, interpreter.watcher = "run", watch
+    _call(interpreter, trace.run, trace.network)
+    interpreter.watcher = interpreter.step = None
 
 
-def _last_argument(machine: CppMachine, statement: Node) -> dict[str, CppValue]:
+def _last_argument(interpreter: Interpreter, statement: Node) -> dict[str, CppValue]:
     """The members of a call's last argument, if that is a local object."""
     arguments = children(child(first_child(statement), "arguments"))
     name = text(arguments[-1]) if arguments else ""
-    for scope in reversed(machine.frame.scopes):
+    for scope in reversed(interpreter.frame.scopes):
         if name in scope and isinstance(value := copied(scope[name]), Instance):
             return value.fields
     return {}
 
 
-def _placed(machine: CppMachine, view: TensorView, tensor: Tensor) -> Tensor:
+def _placed(interpreter: Interpreter, view: TensorView, tensor: Tensor) -> Tensor:
     """The tensor with its offset. A layer writes all of its output, so that much of the buffer is resident."""
-    start = machine.argument(view.start)
+    start = interpreter.argument(view.start)
     if not isinstance(start, Pointer) or not isinstance(start.target, Allocation) or start.offset is None:
         return tensor
     if view.first_step is not None:
@@ -206,9 +206,9 @@ def _placed(machine: CppMachine, view: TensorView, tensor: Tensor) -> Tensor:
     return tensor._replace(offset=start.offset)
 
 
-def _measure(machine: CppMachine, view: TensorView) -> Tensor | None:
-    element = machine.resolve(view.element)
-    shape = _known_extents([machine.evaluate(extent) for extent in children(view.extents)])
+def _measure(interpreter: Interpreter, view: TensorView) -> Tensor | None:
+    element = interpreter.resolve(view.element)
+    shape = _known_extents([interpreter.evaluate(extent) for extent in children(view.extents)])
     if view.extents is None or shape is None or not element.size:
         return None
     count = math.prod(shape)
@@ -231,21 +231,23 @@ def announcing_method(program: CppProgram) -> Callee | None:
     return None
 
 
-def announcement_terms(trace: Trace) -> tuple[tuple[Term, ...], str] | None:
+def announcement_terms(trace: Trace) -> tuple[tuple[AnnouncementTerm, ...], str] | None:
     """What the method behind the program's own line adds up, and where that method is."""
-    machine = trace.machine
-    callee = announcing_method(machine.program)
+    interpreter = trace.interpreter
+    callee = announcing_method(interpreter.program)
     if callee is None:
         return None
     function, unit = callee
     document, terms = function.document, []
-    with machine.inside(function, unit, {}, trace.network), machine.guarded(function.node):
+    with interpreter.inside(function, unit, {}, trace.network), interpreter.guarded(function.node):
         for node in descendants(function.node):
             if node.type == "assignment_expression" and text(child(node, "operator")) == "+=":
-                value = machine.evaluate(child(node, "right"))
+                value = interpreter.evaluate(child(node, "right"))
                 if not isinstance(value, Integer):
                     return None
-                terms.append(Term(bytes=value.value, source=document.view.file.line_from(document.offset(node))))
+                terms.append(
+                    AnnouncementTerm(bytes=value.value, source=document.view.file.line_from(document.offset(node)))
+                )
     if not terms:
         return None
     return tuple(terms), function.site
@@ -267,12 +269,12 @@ def _array_bytes(kind: Type, elements: list[Node]) -> int | None:
 
 def weights(trace: Trace) -> dict[str, int]:
     """The bytes of each static array of numbers that the compiled files define, by name."""
-    machine, found = trace.machine, {}
-    zeroed = {array.name for array in machine.static_arrays}
-    for unit in machine.program.units:
+    interpreter, found = trace.interpreter, {}
+    zeroed = {array.name for array in interpreter.static_arrays}
+    for unit in interpreter.program.units:
         for item in filter(_is_listed_array, unit.documents[-1].declarations):
-            with machine.inside(item, unit, {}), machine.guarded(item.node):
-                size = _array_bytes(machine.declared_type(item.node, item.declarator), children(item.initialiser))
+            with interpreter.inside(item, unit, {}), interpreter.guarded(item.node):
+                size = _array_bytes(interpreter.declared_type(item.node, item.declarator), children(item.initialiser))
                 if size is not None and item.name not in zeroed:
                     found[item.name] = size
     return found

@@ -9,9 +9,9 @@ from devprof.base.files import write_atomically
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.shrink.planning import savings
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
-from devprof.engines.blueoil.shrink.planning.plan import Ruling, ShrinkPlan, TargetPlan, make_plan
+from devprof.engines.blueoil.shrink.planning.plan import Exclusion, ShrinkPlan, TargetPlan, make_plan
 from devprof.engines.blueoil.shrink.proof.blame import blame
-from devprof.engines.blueoil.shrink.proof.checks import Refuted, coverage
+from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, coverage
 from devprof.engines.blueoil.shrink.proof.trial import TargetTrial
 from devprof.engines.blueoil.shrink.rewriting.copy import patch_for, write_copy
 from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
@@ -27,7 +27,7 @@ def _arena_slots(plan: TargetPlan) -> tuple[ArenaSlot, ...]:
             name=slot.name,
             kind="activation" if slot.name in plan.outline.outputs else "scratch",
             offset=plan.layout.offsets[slot.name],
-            bytes=slot.bytes_for(plan.outline.setting.threads),
+            bytes=slot.bytes_for(plan.outline.config.threads),
             first_step=slot.first,
             last_step=slot.last,
             shares=slot.shares,
@@ -38,13 +38,15 @@ def _arena_slots(plan: TargetPlan) -> tuple[ArenaSlot, ...]:
 
 def _findings(plan: ShrinkPlan, trial: TargetTrial) -> list[Finding]:
     found = []
-    for ruling in plan.rulings:
+    for exclusion in plan.exclusions:
         what = (
-            f"The step {ruling.step} was" if ruling.step else f"The change of {', '.join(sorted(ruling.buffers))} was"
+            f"The step {exclusion.step} was"
+            if exclusion.step
+            else f"The change of {', '.join(sorted(exclusion.buffers))} was"
         )
-        message = f"{what} dropped, since {ruling.reason}."
+        message = f"{what} dropped, since {exclusion.reason}."
         found.append(Finding.of(Code.STEP_DROPPED, message))
-    for overrun in savings.foreseen_overruns(trial.outline):
+    for overrun in savings.predicted_overruns(trial.outline):
         if overrun.buffer.name in plan.changes.moved:
             message = f"The original overruns {overrun.buffer.name} in the layer {overrun.layer}. The copy does not."
             found.append(Finding.of(Code.OVERRUN_MENDED, message, buffers=(overrun.buffer.name,)))
@@ -73,17 +75,17 @@ def _shrunk(plan: ShrinkPlan, trial: TargetTrial, project: Path, patch: Path) ->
     return replace(trial.measured_copy(), shrink=shrink).adding(*_findings(plan, trial))
 
 
-def _refused(lab: TargetRunner, name: str, reason: CannotShrink, trials: Sequence[TargetTrial]) -> Result:
+def _refused(runner: TargetRunner, name: str, reason: CannotShrink, trials: Sequence[TargetTrial]) -> Result:
     shrink = Shrink()
     for trial in trials:
-        if trial.lab is lab:
+        if trial.runner is runner:
             shrink = Shrink(before=trial.before_figures, checks=tuple(trial.checks))
-    result = Result(target=lab.name, program=name, threads=lab.machine.threads, shrink=shrink)
+    result = Result(target=runner.name, program=name, threads=runner.machine.threads, shrink=shrink)
     return result.adding(Finding.of(Code.NOT_SHRUNK, str(reason)))
 
 
-def _worthwhile_plan(trials: Sequence[TargetTrial], rulings: Sequence[Ruling]) -> ShrinkPlan:
-    plan = make_plan([trial.outline for trial in trials], rulings)
+def _worthwhile_plan(trials: Sequence[TargetTrial], exclusions: Sequence[Exclusion]) -> ShrinkPlan:
+    plan = make_plan([trial.outline for trial in trials], exclusions)
     first = plan.targets[0]
     if not any(savings.saved_bytes(target) > 0 or savings.mends_an_overrun(target) for target in plan.targets):
         left = " ".join(savings.what_is_left(plan, first))
@@ -91,18 +93,20 @@ def _worthwhile_plan(trials: Sequence[TargetTrial], rulings: Sequence[Ruling]) -
     return plan
 
 
-def _first_objection(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[TargetTrial]) -> Ruling | None:
+def _first_exclusion(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[TargetTrial]) -> Exclusion | None:
     """None if the copy passes on every target."""
     for trial in trials:
         try:
-            with trial.lab.visit():
+            with trial.runner.visit():
                 trial.prove(plan, copy)
-        except Refuted as refuted:
-            ruling = blame(plan.target(trial.outline), refuted)
-            if ruling is None or len(plan.rulings) + 1 >= _MOST_COPIES:
-                raise CannotShrink(f"No copy passed the proof on {trial.lab.name}. In the last, {refuted}.") from None
-            trial.lab.task.note(f"Trying again with less, since {ruling.reason}.")
-            return ruling
+        except CheckFailed as failure:
+            exclusion = blame(plan.target(trial.outline), failure)
+            if exclusion is None or len(plan.exclusions) + 1 >= _MOST_COPIES:
+                raise CannotShrink(
+                    f"No copy passed the proof on {trial.runner.name}. In the last, {failure}."
+                ) from None
+            trial.runner.task.note(f"Trying again with less, since {exclusion.reason}.")
+            return exclusion
     return None
 
 
@@ -117,31 +121,31 @@ class ProjectShrinker:
         return name, name.removesuffix(".prj") + ".patch"
 
     def _proved_copy(self, trials: Sequence[TargetTrial], draft: Path) -> tuple[ShrinkPlan, dict[str, bytes]]:
-        rulings: list[Ruling] = []
+        exclusions: list[Exclusion] = []
         while True:
-            plan = _worthwhile_plan(trials, rulings)
+            plan = _worthwhile_plan(trials, exclusions)
             changed = rewrite(plan)
             write_copy(self._project.root, draft, changed)
-            ruling = _first_objection(plan, BlueoilProject(draft, self._project.name), trials)
-            if ruling is None:
+            exclusion = _first_exclusion(plan, BlueoilProject(draft, self._project.name), trials)
+            if exclusion is None:
                 return plan, changed
-            rulings.append(ruling)
+            exclusions.append(exclusion)
 
-    def shrink(self, labs: Sequence[TargetRunner], workshop: ShrinkOptions) -> list[Result]:
+    def shrink(self, runners: Sequence[TargetRunner], options: ShrinkOptions) -> list[Result]:
         """The copy is made among the scratch files, and is moved into sight only once it has passed."""
-        copy, patch = (workshop.out / name for name in self.products())
-        draft = workshop.scratch / "draft" / copy.name
+        copy, patch = (options.out / name for name in self.products())
+        draft = options.scratch / "draft" / copy.name
         trials: list[TargetTrial] = []
         try:
-            for number, lab in enumerate(labs):
-                lab.task.stage("estimate", "planning")
-                trials.append(TargetTrial(self._project, lab, workshop.scratch / str(number), workshop.input))
+            for number, runner in enumerate(runners):
+                runner.task.stage("estimate", "planning")
+                trials.append(TargetTrial(self._project, runner, options.scratch / str(number), options.input))
             plan, changed = self._proved_copy(trials, draft)
             write_atomically(patch, patch_for(self._project.root, changed))
             draft.rename(copy)
             results = [_shrunk(plan, trial, copy, patch) for trial in trials]
         except CannotShrink as reason:
-            results = [_refused(lab, self._project.name, reason, trials) for lab in labs]
+            results = [_refused(runner, self._project.name, reason, trials) for runner in runners]
         # After an error they stay, with the log that it names.
         for trial in trials:
             trial.clean_up()

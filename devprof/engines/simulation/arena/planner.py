@@ -84,7 +84,7 @@ def _placed(order: list[Slot]) -> dict[str, int]:
     return offsets
 
 
-def _with_culprit_first(order: list[Slot], offsets: dict[str, int], threads: int) -> list[Slot]:
+def _with_highest_first(order: list[Slot], offsets: dict[str, int], threads: int) -> list[Slot]:
     """Moves to the front the slot that ends highest, or the one that a growing slot there stands on."""
 
     def end(slot: Slot) -> int:
@@ -92,8 +92,8 @@ def _with_culprit_first(order: list[Slot], offsets: dict[str, int], threads: int
 
     top = max(order, key=end)
     beside = [slot for slot in order if not slot.per_thread and slot.first <= top.last and top.first <= slot.last]
-    culprit = max(beside, key=end, default=top)
-    return [culprit, *(slot for slot in order if slot is not culprit)]
+    highest = max(beside, key=end, default=top)
+    return [highest, *(slot for slot in order if slot is not highest)]
 
 
 def _attempts(slots: list[Slot], threads: int) -> Iterator[dict[str, int]]:
@@ -103,7 +103,7 @@ def _attempts(slots: list[Slot], threads: int) -> Iterator[dict[str, int]]:
         for index, order in enumerate(orders):
             offsets = _placed(order)
             yield offsets
-            orders[index] = _with_culprit_first(order, offsets, threads)
+            orders[index] = _with_highest_first(order, offsets, threads)
 
 
 def plan_arena(slots: Sequence[Slot], threads: int = 1) -> Layout:

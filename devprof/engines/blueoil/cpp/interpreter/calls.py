@@ -19,8 +19,8 @@ from devprof.engines.blueoil.cpp.syntax import (
     child,
     children,
     declarator,
+    memoized,
     node_type,
-    remembered,
     specifiers,
     text,
 )
@@ -59,7 +59,7 @@ class _Overload(Struct, frozen=True):
     bindings: dict[str, CppValue]
 
 
-@remembered
+@memoized
 def parameters(function: Declaration) -> list[Node]:
     if function.declarator is None:
         return []
@@ -67,12 +67,12 @@ def parameters(function: Declaration) -> list[Node]:
     return [parameter for parameter in children(listing) if text(parameter) != "void"]
 
 
-@remembered
+@memoized
 def parameter_declarator(parameter: Node) -> Declarator:
     return declarator(child(parameter, "declarator"))
 
 
-@remembered
+@memoized
 def _is_reference(parameter: Node) -> bool:
     return parameter_declarator(parameter).layer("reference") is not None
 
@@ -173,7 +173,7 @@ class Calls(Library):
         if not callees:
             return self._unknown_call(name, arguments)
         self.coverage.follow(function)
-        if self.spare(callees[0].function, node, len(arguments)):
+        if self.stub(callees[0].function, node, len(arguments)):
             return self._unknown_call(name, arguments)
         this = None
         if callees[0].function.scope == self.frame.namespace:
@@ -212,7 +212,7 @@ class Calls(Library):
             callees = self.methods(instance.type, name)
             if callees:
                 self.coverage.follow(child(function, "field"))
-                if self.spare(callees[0].function, node, len(arguments)):
+                if self.stub(callees[0].function, node, len(arguments)):
                     return self._unknown_call(name, arguments)
                 return self.invoke(callees, CallArguments(arguments, self.argument_values(arguments)), instance)
             _forget_numbers(instance, f"devprof does not follow the inherited {name}()")
@@ -224,7 +224,7 @@ class Calls(Library):
 
     def _try_every_method(self, name: str, arguments: list[Node]) -> None:
         """For an object of unknown class: whatever a method of this name allocates is unresolved."""
-        with self.doubting(_ambiguous(name)):
+        with self.uncertain(_ambiguous(name)):
             for callee in filter(_is_method, self.program.functions(name, self.frame.unit)):
                 self.invoke([callee], CallArguments(arguments, self.argument_values(arguments)), None)
 

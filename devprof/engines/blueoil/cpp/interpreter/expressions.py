@@ -64,9 +64,9 @@ class Expressions(Storage):
     def evaluate(self, node: Node | None) -> CppValue:
         if node is None:
             return Unknown("it is missing")
-        self.burn()
+        self.spend_fuel()
         if node.type in NAME_EXPRESSIONS:
-            return self.meaning(name_parts(node))
+            return self.look_up(name_parts(node))
         method: Callable[[Node], CppValue] | None = getattr(self, "_" + node.type, None)
         if method is not None and not node.has_error:
             return method(node)
@@ -110,8 +110,8 @@ class Expressions(Storage):
         return arithmetic.unary(text(child(node, "operator")), self.evaluate(child(node, "argument")))
 
     def _binary_expression(self, node: Node) -> CppValue:
-        if fixed := self._reparsed(node):
-            return self.evaluate(fixed)
+        if reparsed := self._reparsed(node):
+            return self.evaluate(reparsed)
         symbol, left = text(child(node, "operator")), self.evaluate(child(node, "left"))
         if symbol == ">>" and not isinstance(left, Number):
             self._may_read_into(child(node, "right"), left)
@@ -124,7 +124,7 @@ class Expressions(Storage):
         self.coverage.executed.add(child(node, "right") or node)
         if truth(left) is not None:
             return arithmetic.convert(self.evaluate(child(node, "right")), BOOL)
-        with self.doubting(why_unknown(left).reason):
+        with self.uncertain(why_unknown(left).reason):
             right = self.evaluate(child(node, "right"))
         if truth(right) != settling:
             return why_unknown(left)
@@ -141,10 +141,10 @@ class Expressions(Storage):
         source = text(node)
         if ")" not in source:
             return None
-        fixed = _BRACKETED_NAME.sub(self._settle_brackets, source)
-        if fixed == source or self.program.may_allocate(source):
+        reparsed = _BRACKETED_NAME.sub(self._settle_brackets, source)
+        if reparsed == source or self.program.may_allocate(source):
             return None
-        return parse_expression(fixed)
+        return parse_expression(reparsed)
 
     def _settle_brackets(self, match: re.Match[str]) -> str:
         """Takes the brackets from a value, and makes a type before a minus one that cannot be taken for a value."""
@@ -165,7 +165,7 @@ class Expressions(Storage):
         chosen, other = child(node, "consequence"), child(node, "alternative")
         if truth(condition) is None:
             self.coverage.executed.update(filter(None, (chosen, other)))
-            with self.doubting(why_unknown(condition).reason):
+            with self.uncertain(why_unknown(condition).reason):
                 self.evaluate(chosen)
                 self.evaluate(other)
             return why_unknown(condition)
@@ -212,8 +212,8 @@ class Expressions(Storage):
         return Integer(kind.align, self.model.size_t)
 
     def _cast_expression(self, node: Node) -> CppValue:
-        if fixed := self._reparsed(node):
-            return self.evaluate(fixed)
+        if reparsed := self._reparsed(node):
+            return self.evaluate(reparsed)
         return self.coerce(self.evaluate(child(node, "value")), self.resolve(child(node, "type")))
 
     def _compound_literal_expression(self, node: Node) -> CppValue:

@@ -16,8 +16,8 @@ from devprof.engines.blueoil.cpp.syntax import (
     children,
     children_of_type,
     first_child,
+    memoized,
     node_type,
-    remembered,
     specifiers,
     text,
 )
@@ -49,7 +49,7 @@ _ASSIGNED = re.compile(r"\b([A-Za-z_]\w*)((?:\.\w+|\[[^\]]*\])*)\s*(?:[-+*/%&|^]
 _FAILURE = re.compile(r"return\s+false|throw\b|(std::)?(abort|exit)\s*\(|assert\s*\(\s*(false|0)")
 
 
-@remembered
+@memoized
 def _changes(node: Node) -> set[tuple[str, str]]:
     """The variables that `node` may change, each with the member or index after its name."""
     source = text(node)
@@ -79,7 +79,7 @@ def _statements_in(body: Node | None) -> list[Node]:
     return statements
 
 
-def _gives_up(node: Node, *, in_main: bool) -> bool:
+def _is_error_path(node: Node, *, in_main: bool) -> bool:
     """Whether a branch ends in failure, which is what a network that fits does not do."""
     last = node
     if node.type == "compound_statement" and children(node):
@@ -89,36 +89,36 @@ def _gives_up(node: Node, *, in_main: bool) -> bool:
     return _FAILURE.match(text(last)) is not None
 
 
-class CppMachine(Variables):
+class Interpreter(Variables):
     """Executes C++ on values that may be unknown, and notes what it allocates."""
 
     def __init__(self, program: CppProgram, model: DataModel, threads: int, cores: int | None) -> None:
         super().__init__(program, model, threads, cores)
         # Why the present function may already have returned, or left a loop.
-        self._jumps_doubted: list[str] = []
+        self.uncertain_jumps: list[str] = []
         # Called before each statement, by whoever wants to follow along.
         self.watcher: Callable[[Node], None] | None = None
 
     def run_body(self, function: Declaration) -> CppValue:
         """Executes a function whose frame is set up, and gives what it returns."""
-        outer_doubt, outer_jumps = self.doubt, self._jumps_doubted
-        self._jumps_doubted = []
+        outer_uncertainty, outer_jumps = self.uncertainty, self.uncertain_jumps
+        self.uncertain_jumps = []
         # What a function does to its own locals is certain, even if the call is not.
         if not self.program.may_allocate(function.name) and self.frame.this is None:
-            self.doubt = ""
+            self.uncertainty = ""
         self.frame.computes = self._may_decide_a_size(function)
         try:
             self.execute(function.body)
             return Unknown(f"{function.name}() returns nothing that is known")
         except _Jump as jump:
-            if self._jumps_doubted:
-                return Unknown(self._jumps_doubted[0])
+            if self.uncertain_jumps:
+                return Unknown(self.uncertain_jumps[0])
             kind = self.declared_type(function.node, function.declarator)
             if isinstance(jump.value, Aggregate):
                 return jump.value
             return self.coerce(jump.value, kind)
         finally:
-            self.doubt, self._jumps_doubted = outer_doubt, outer_jumps
+            self.uncertainty, self.uncertain_jumps = outer_uncertainty, outer_jumps
 
     def _may_decide_a_size(self, function: Declaration) -> bool:
         if "constexpr" in specifiers(function.node):
@@ -131,13 +131,13 @@ class CppMachine(Variables):
     def execute(self, node: Node | None) -> None:
         if node is None:
             return
-        self.burn()
+        self.spend_fuel()
         self.coverage.executed.add(node)
         if self.watcher:
             self.watcher(node)
         kind = node.type
         if self._allocates_in_parallel(node):
-            with self.doubting("it is inside an OpenMP parallel region"):
+            with self.uncertain("it is inside an OpenMP parallel region"):
                 self.execute(node)
         elif kind == "try_statement":
             self.coverage.skip(*children_of_type(node, "catch_clause"))
@@ -152,7 +152,7 @@ class CppMachine(Variables):
 
     def _allocates_in_parallel(self, node: Node) -> bool:
         """Whether a statement that is not yet in doubt follows `#pragma omp parallel`, and may allocate."""
-        if self.doubt:
+        if self.uncertainty:
             return False
         view, start = self.frame.document.view, node.start_byte
         for at in view.parallel_at:
@@ -180,7 +180,7 @@ class CppMachine(Variables):
                         with self.guarded(statement):
                             self.execute(statement)
                 except _Jump:
-                    if not self.doubt:
+                    if not self.uncertainty:
                         self.coverage.skip(*statements[index + 1 :])
                     raise
 
@@ -191,11 +191,11 @@ class CppMachine(Variables):
         try:
             yield
         finally:
-            doubt, self.doubt = self.doubt, ""
+            uncertainty, self.uncertainty = self.uncertainty, ""
             for name, value in frame.scopes.pop().items():
                 if name not in frame.references:
                     self.drop(value)
-            self.doubt = doubt
+            self.uncertainty = uncertainty
 
     def _jump(self, node: Node) -> None:
         operand = None
@@ -216,22 +216,22 @@ class CppMachine(Variables):
             holder[text(variable)] = Unknown("it was returned")
         return moved
 
-    def _perhaps(self, node: Node | None, reason: str) -> None:
+    def _execute_uncertain(self, node: Node | None, reason: str) -> None:
         """Executes code that may or may not run. If it may jump, the rest of the function is in doubt too."""
         if node is None:
             return
-        if _gives_up(node, in_main=self.phase == "main"):
+        if _is_error_path(node, in_main=self.phase == "main"):
             if not allocates(text(node)):
                 self.coverage.skip(node)
             return
-        jumps = len(self._jumps_doubted)
+        jumps = len(self.uncertain_jumps)
         try:
-            with self.doubting(reason):
+            with self.uncertain(reason):
                 self.execute(node)
         except _Jump:
-            self._jumps_doubted.append(reason)
-        if len(self._jumps_doubted) > jumps:
-            self.doubt = self.doubt or reason
+            self.uncertain_jumps.append(reason)
+        if len(self.uncertain_jumps) > jumps:
+            self.uncertainty = self.uncertainty or reason
 
     def _if(self, node: Node) -> None:
         self.execute(first_child(child(child(node, "condition"), "initializer")))
@@ -241,8 +241,8 @@ class CppMachine(Variables):
         if holds is None:
             site = self.frame.document.site(node)
             reason = f"it depends on the condition at {site} ({why_unknown(condition).reason})"
-            self._perhaps(consequence, reason)
-            self._perhaps(otherwise, reason)
+            self._execute_uncertain(consequence, reason)
+            self._execute_uncertain(otherwise, reason)
         elif holds:
             self.coverage.skip(otherwise)
             self.execute(consequence)
@@ -262,7 +262,7 @@ class CppMachine(Variables):
             self._start_loop(child(node, "initializer"))
             for _ in range(turns):
                 holds = truth(self.evaluate(child(node, "condition")))
-                if holds is None or self.doubt:
+                if holds is None or self.uncertainty:
                     break
                 if not holds:
                     self.coverage.skip(child(node, "body"))
@@ -303,12 +303,12 @@ class CppMachine(Variables):
         self.forget_changes(node, reason)
         source = text(node)
         if re.search(r"\breturn\b(?!\s+false)|\bgoto\b", source):
-            self._jumps_doubted.append(reason)
-            self.doubt = self.doubt or reason
+            self.uncertain_jumps.append(reason)
+            self.uncertainty = self.uncertainty or reason
         if not self.program.may_allocate(source):
             return
         before, unlisted = len(self.allocations), self.coverage.unlisted_bytes
-        with self.doubting(reason), self._scope():
+        with self.uncertain(reason), self._scope():
             for statement in _statements_in(child(node, "body")):
                 with contextlib.suppress(_Jump):
                     self.execute(statement)
@@ -331,7 +331,7 @@ class CppMachine(Variables):
             elif not isinstance(old, Pointer | Type):
                 holder[name] = Unknown(f"{name} is not known: {reason}", type_of(old))
 
-    _STATEMENTS: dict[str, Callable[["CppMachine", Node], None]] = {
+    _STATEMENTS: dict[str, Callable[["Interpreter", Node], None]] = {
         "expression_statement": _evaluate_for_effect,
         "alias_declaration": _alias,
         "compound_statement": _block,

@@ -175,37 +175,37 @@ class Library(Expressions):
     def _resize(self, node: Node, vector: _Receiver, arguments: list[Node]) -> CppValue:
         name = text(vector.node)
         element_text = f"typename std::remove_reference<decltype({name})>::type::value_type"
-        doubt = ""
+        uncertainty = ""
         if not vector.pointer.null:
-            doubt = "a vector that is resized again grows by the library's own rule"
-        with self.doubting(doubt):
+            uncertainty = "a vector that is resized again grows by the library's own rule"
+        with self.uncertain(uncertainty):
             made = self.make_vector(vector.type, node, arguments, element_text)
         return self.store(vector.lvalue, made, name)
 
     def _append(self, node: Node, vector: _Receiver, added: Node) -> CppValue:
         """A vector with no room set aside becomes an unresolved buffer once it may be large enough to be noticed."""
         name, lvalue = text(vector.node), vector.lvalue
-        self.christen(self.evaluate(added), name, for_good=True)
+        self.name_allocation(self.evaluate(added), name, final=True)
         self.appended[node] += element_size(vector.type) or self.model.pointer_bytes
         element = vector.type.element
         if element is None or element.size is None or self.program.may_allocate(element.name):
             self.coverage.abandon(node)  # the element may hold memory of its own
         elif isinstance(vector.pointer.target, Allocation):
             self._append_within(node, vector.pointer.target, element.size)
-        elif lvalue is None or (not self.doubt and 2 * self.appended[node] < NOTICED_FROM):
+        elif lvalue is None or (not self.uncertainty and 2 * self.appended[node] < NOTICED_FROM):
             self.coverage.leave_unlisted(node, element.size)
         else:
             count = Unknown("a vector that is appended to grows by the library's own rule")
             grown = Pointer(self.allocate(node, node, count, _BYTE, ""), holder=vector.type)
             lvalue.holder[lvalue.key] = grown
-            self.christen(grown, name, for_good=lvalue.lasting)
+            self.name_allocation(grown, name, final=lvalue.lasting)
         return NULL
 
     def _append_within(self, node: Node, block: Allocation, each: int) -> None:
         """Uses room that was set aside. Beyond it, the vector grows by the library's own rule."""
         if block.size is None:
             return
-        if self.doubt or block.filled + each > block.size:
+        if self.uncertainty or block.filled + each > block.size:
             self.coverage.abandon(node)
             return
         block.write(block.filled, each)
@@ -227,7 +227,7 @@ class Library(Expressions):
         value = second if name == "memset" else third
         # The compiler turns malloc() and a fill with zeros into calloc(), which touches nothing.
         may_be_calloc = "malloc" in text(start.target.site.node) and not truth(value)
-        if end is not None and not self.doubt and not may_be_calloc:
+        if end is not None and not self.uncertainty and not may_be_calloc:
             start.target.write(start.offset, end - start.offset)
         return start
 
@@ -258,10 +258,10 @@ class Library(Expressions):
         if kind.kind != "array" or not arguments or kind.element is None:
             return replace(self._single(kind, node, child(made, "type"), arguments), holder=holder)
         element_text = re.sub(r"\s*\[\s*\]", "", self.frame.document.source(made), count=1)
-        doubt = ""
+        uncertainty = ""
         if "shared" in name:
-            doubt = "make_shared adds a header of the library's own"
-        with self.doubting(doubt):
+            uncertainty = "make_shared adds a header of the library's own"
+        with self.uncertain(uncertainty):
             block = self._array(node, arguments[0], kind.element, element_text)
         if not name.endswith("_for_overwrite"):
             block.write_all()
@@ -293,7 +293,7 @@ class Library(Expressions):
 
     def _set_threads(self, call: Node, argument: Node) -> CppValue:
         count = self.evaluate(argument)
-        if isinstance(count, Integer) and not self.doubt:
+        if isinstance(count, Integer) and not self.uncertainty:
             self.threads = count.value
         else:
             self.threads = 0

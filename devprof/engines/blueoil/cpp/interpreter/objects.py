@@ -92,7 +92,7 @@ class Objects(Calls):
     def _make_object(self, kind: Type, node: Node, given: CallArguments, *, braces: bool) -> Instance:
         arguments, values, _ = given
         instance = Instance(kind)
-        if kind.declaration and self.spare(kind.declaration, node, len(arguments)):
+        if kind.declaration and self.stub(kind.declaration, node, len(arguments)):
             return instance
         taken = self.memory_taken
         constructors = self._constructors(kind, empty_braces=braces and not values)
@@ -172,7 +172,7 @@ class Objects(Calls):
                 assert member.declarator
                 with self.inside(member, unit, instance.type.bindings, instance):
                     value = self.initial_value(member.node, member.declarator)
-            self.christen(value, member.name, for_good=self.phase != "run")
+            self.name_allocation(value, member.name, final=self.phase != "run")
             instance.fields[member.name] = value
         for bases in children_of_type(declaration.node, "base_class_clause"):
             with self.inside(declaration, unit, instance.type.bindings):

@@ -54,7 +54,7 @@ class HeapEvent(NamedTuple):
     freed: bool
 
 
-class SparedUse(Struct, frozen=True):
+class StubbedUse(Struct, frozen=True):
     """A call or a construction that the machine was told to pass over. It is `certain` to happen just once there."""
 
     declaration: Declaration
@@ -82,7 +82,7 @@ class State(abc.ABC):
         # For each step of the run, the most that the run has allocated and not yet freed.
         self.step_peaks: dict[int, int] = {}
         # Why the code being executed may not really run; empty when it surely does.
-        self.doubt = ""
+        self.uncertainty = ""
         self.fuel = 0
         # Set while only an expression's type is wanted: calls are not entered, and give any value of their type.
         self.types_only = False
@@ -92,8 +92,8 @@ class State(abc.ABC):
         self.coverage = SourceCoverage()
         self.heap_events: list[HeapEvent] = []
         # Chooses the functions and classes that are not to be executed, since the caller accounts for them.
-        self.spares: Callable[[Declaration], bool] = lambda declaration: False
-        self.spared_uses: list[SparedUse] = []
+        self.is_stubbed: Callable[[Declaration], bool] = lambda declaration: False
+        self.stubbed_uses: list[StubbedUse] = []
         self._run_live = 0
         self._depth = 0
 
@@ -108,11 +108,13 @@ class State(abc.ABC):
     @abc.abstractmethod
     def destruct(self, instance: Instance) -> None: ...
 
-    def spare(self, declaration: Declaration, node: Node, argument_count: int) -> bool:
+    def stub(self, declaration: Declaration, node: Node, argument_count: int) -> bool:
         """Whether to pass over this use of a function or a class, which is then noted."""
-        if not self.spares(declaration):
+        if not self.is_stubbed(declaration):
             return False
-        self.spared_uses.append(SparedUse(declaration, self.frame.document, node, argument_count, not self.doubt))
+        self.stubbed_uses.append(
+            StubbedUse(declaration, self.frame.document, node, argument_count, not self.uncertainty)
+        )
         return True
 
     @property
@@ -143,15 +145,15 @@ class State(abc.ABC):
                 self.frame = outer
 
     @contextlib.contextmanager
-    def doubting(self, reason: str) -> Iterator[None]:
+    def uncertain(self, reason: str) -> Iterator[None]:
         """Executes code that may not really run. An empty reason adds no doubt, and an earlier one is kept."""
-        outer, self.doubt = self.doubt, self.doubt or reason
+        outer, self.uncertainty = self.uncertainty, self.uncertainty or reason
         try:
             yield
         finally:
-            self.doubt = outer
+            self.uncertainty = outer
 
-    def burn(self) -> None:
+    def spend_fuel(self) -> None:
         """Counts one step of work against the allowance."""
         self.fuel -= 1
         if self.fuel < 0:
@@ -159,7 +161,7 @@ class State(abc.ABC):
 
     def allocate(self, node: Node, count_node: Node, count: CppValue, element: Type, element_text: str) -> Allocation:
         """Notes a block of `count` elements, whose size is known only if the code surely runs."""
-        size, reason = None, self.doubt
+        size, reason = None, self.uncertainty
         address_bits = self.model.pointer_bytes * 8
         if not isinstance(count, Integer):
             reason = why_unknown(count).reason
@@ -187,10 +189,10 @@ class State(abc.ABC):
             self._free(target)
 
     def _free(self, target: Allocation) -> None:
-        if self.doubt and target.size is not None:
+        if self.uncertainty and target.size is not None:
             if target.phase != self.phase:
                 return  # it may as well stay
-            target.size, target.reason = None, f"it may be freed again: {self.doubt}"
+            target.size, target.reason = None, f"it may be freed again: {self.uncertainty}"
             return
         target.freed = True
         self.heap_events.append(HeapEvent(target, freed=True))
@@ -211,13 +213,13 @@ class State(abc.ABC):
             value.fields = fields
 
     @staticmethod
-    def christen(value: CppValue, name: str, *, for_good: bool) -> None:
+    def name_allocation(value: CppValue, name: str, *, final: bool) -> None:
         """An allocation takes the name of the first member or static that holds it, else of its first holder."""
         target = target_of(value)
         if not isinstance(target, Allocation):
             return
         target.holders.add(name)
-        if target.named_for_good:
+        if target.name_is_final:
             return
-        if for_good or not target.name:
-            target.name, target.named_for_good = name, for_good
+        if final or not target.name:
+            target.name, target.name_is_final = name, final

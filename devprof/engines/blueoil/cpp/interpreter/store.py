@@ -155,11 +155,11 @@ class Storage(Types):
 
     def store(self, lvalue: Lvalue | None, value: CppValue, name: str) -> CppValue:
         """Assigns to what the source calls `name`, and frees what that owned. Returns the value of the assignment."""
-        self.christen(value, name, for_good=lvalue is None or lvalue.lasting)
+        self.name_allocation(value, name, final=lvalue is None or lvalue.lasting)
         if lvalue is None:
             return value
-        if self.doubt:
-            lvalue.holder[lvalue.key] = Unknown(f"{name} may have changed: {self.doubt}", lvalue.type)
+        if self.uncertainty:
+            lvalue.holder[lvalue.key] = Unknown(f"{name} may have changed: {self.uncertainty}", lvalue.type)
             return value
         old = lvalue.holder.get(lvalue.key)
         stored = self.coerce(value, lvalue.type)

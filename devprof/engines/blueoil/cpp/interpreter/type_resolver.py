@@ -20,9 +20,9 @@ from devprof.engines.blueoil.cpp.syntax import (
     children_of_type,
     declarator,
     first_child,
+    memoized,
     on_one_line,
     parse_expression,
-    remembered,
     text,
 )
 from devprof.engines.blueoil.cpp.values import CppValue, Integer, Type, Unknown, type_of
@@ -37,7 +37,7 @@ class NamePart(NamedTuple):
     arguments: Node | None = None
 
 
-@remembered
+@memoized
 def name_parts(node: Node | None) -> list[NamePart]:
     if node is None:
         return []
@@ -151,7 +151,7 @@ class Types(State):
             return this.fields
         return None
 
-    def meaning(self, parts: list[NamePart]) -> CppValue:
+    def look_up(self, parts: list[NamePart]) -> CppValue:
         """What a name stands for, be it a type or a value."""
         first = parts[0].name if parts else ""
         holder = self.local(first)
@@ -371,7 +371,7 @@ class Types(State):
         return known
 
     def _resolve(self, node: Node, source: str) -> Type:
-        self.burn()
+        self.spend_fuel()
         if node.type == "type_descriptor":
             return self.declared_type(node, declarator(child(node, "declarator")))
         if node.type in ("primitive_type", "sized_type_specifier"):
@@ -383,7 +383,7 @@ class Types(State):
         parts = name_parts(node)
         if node.type in (*CLASS_NODES, "enum_specifier"):
             parts = name_parts(child(node, "name")) or [NamePart(f"unnamed{node.start_byte}")]
-        value = self.meaning(parts)
+        value = self.look_up(parts)
         if isinstance(value, Type):
             return value
         return unknown_type(source)

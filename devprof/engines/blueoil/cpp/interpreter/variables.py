@@ -109,7 +109,7 @@ class Variables(Objects):
                 value: CppValue = self.declared_type(node, part)
             elif specifiers(node).isdisjoint(("static", "thread_local")):
                 value = self.initial_value(node, part)
-                self.christen(value, part.name, for_good=False)
+                self.name_allocation(value, part.name, final=False)
             else:
                 slot = self._statics.setdefault((self.frame.document, node.start_byte), {})
                 if part.name not in slot:
@@ -188,15 +188,15 @@ class Variables(Objects):
     @contextlib.contextmanager
     def _as_at_start_up(self) -> Iterator[None]:
         """A static is initialised before main() and for certain, whichever code happens to need it first."""
-        phase, step, doubt, types_only = self.phase, self.step, self.doubt, self.types_only
+        phase, step, uncertainty, types_only = self.phase, self.step, self.uncertainty, self.types_only
         self.phase = "static"
         self.step = None
-        self.doubt = ""
+        self.uncertainty = ""
         self.types_only = False
         try:
             yield
         finally:
-            self.phase, self.step, self.doubt, self.types_only = phase, step, doubt, types_only
+            self.phase, self.step, self.uncertainty, self.types_only = phase, step, uncertainty, types_only
 
     def _value_in_enum(self, node: Node) -> CppValue:
         """Counts on from the last enumerator that is given a value."""
@@ -226,12 +226,12 @@ class Variables(Objects):
                 if "thread_local" not in specifiers(node):
                     self.coverage.follow(part.layer("array"))
                 return Pointer(self.static_arrays[-1], element=element)
-        doubt = ""
+        uncertainty = ""
         if "thread_local" in specifiers(node):
-            doubt = "each thread has its own"
-        with self.doubting(doubt):
+            uncertainty = "each thread has its own"
+        with self.uncertain(uncertainty):
             value = self.initial_value(node, part)
-        self.christen(value, part.name, for_good=True)
+        self.name_allocation(value, part.name, final=True)
         if isinstance(value, Unknown) and part.value is None and part.layer("pointer"):
             return NULL
         return value

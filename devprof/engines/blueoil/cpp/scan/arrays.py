@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.interpreter.interpreter import CppMachine
+from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
 from devprof.engines.blueoil.cpp.program import TranslationUnit
-from devprof.engines.blueoil.cpp.scan.suspects import SourceMark
+from devprof.engines.blueoil.cpp.scan.suspects import Suspect
 from devprof.engines.blueoil.cpp.source import identifiers, table_length
 from devprof.engines.blueoil.cpp.syntax import Declaration, Declarator, child, children, declarators, specifiers, text
 from devprof.engines.blueoil.cpp.values import Type, Unknown
@@ -60,11 +60,11 @@ def _calls_itself(item: Declaration, unit: TranslationUnit) -> bool:
 class ArrayFinder:
     """Works out sizes on a machine, from constants alone. `aliases` are the project's names for array types."""
 
-    def __init__(self, machine: CppMachine, aliases: set[str]) -> None:
-        self._machine = machine
+    def __init__(self, interpreter: Interpreter, aliases: set[str]) -> None:
+        self._interpreter = interpreter
         self._aliases = aliases
 
-    def marks(self, item: Declaration, unit: TranslationUnit, excused: frozenset[str]) -> Iterator[SourceMark]:
+    def suspects(self, item: Declaration, unit: TranslationUnit, excused: frozenset[str]) -> Iterator[Suspect]:
         """The large arrays that a function, a member or a variable declares, but for those of an `excused` name."""
         for declaration in self._declarations(item.node):
             for part in declarators(declaration):
@@ -76,16 +76,14 @@ class ArrayFinder:
                     continue
                 size = self._size(item, unit, declaration, part)
                 if size is None:
-                    yield SourceMark(
-                        part.layer("array") or declaration, f"the size of the array {part.name} is not known"
-                    )
+                    yield Suspect(part.layer("array") or declaration, f"the size of the array {part.name} is not known")
                 elif size and _calls_itself(item, unit):
-                    yield SourceMark(
+                    yield Suspect(
                         part.layer("array") or declaration, f"each level of a recursion has its own {part.name}"
                     )
                 elif size >= LARGE_FROM:
                     reason = f"devprof does not know how much of the {size:,} bytes of {part.name} is used, or when"
-                    yield SourceMark(part.layer("array") or declaration, reason)
+                    yield Suspect(part.layer("array") or declaration, reason)
 
     def _declarations(self, code: Node) -> list[Node]:
         source = text(code)
@@ -101,13 +99,13 @@ class ArrayFinder:
         if brackets and not child(brackets, "size") and len(part.layers) <= 2:
             elements = children(part.value)
             return _LARGEST_ELEMENT * (table_length(text(elements[0]) if elements else "") or len(elements))
-        machine = self._machine
+        interpreter = self._interpreter
         kind = Type("unknown", "")
-        with machine.inside(item, unit, {}), machine.guarded(declaration):
-            machine.frame.scopes.append({})
+        with interpreter.inside(item, unit, {}), interpreter.guarded(declaration):
+            interpreter.frame.scopes.append({})
             if item.kind == "function":
                 self._declare_constants(_earlier_constants(declaration, item.node))
-            kind = machine.declared_type(declaration, part)
+            kind = interpreter.declared_type(declaration, part)
             if kind.size is None and brackets is not None and item.template is not None:
                 return self._size_of_any_number(part)
         if kind.kind != "array":
@@ -115,21 +113,21 @@ class ArrayFinder:
         return kind.size
 
     def _declare_constants(self, statements: list[Node]) -> None:
-        machine = self._machine
+        interpreter = self._interpreter
         for statement in statements:
             is_constant = not specifiers(statement).isdisjoint(("const", "constexpr"))
-            if (is_constant or statement.type in _CONSTANTS) and not machine.program.may_allocate(text(statement)):
-                machine.execute(statement)
+            if (is_constant or statement.type in _CONSTANTS) and not interpreter.program.may_allocate(text(statement)):
+                interpreter.execute(statement)
             else:
                 for part in declarators(statement):
-                    machine.frame.scopes[-1][part.name] = Unknown(f"{part.name} is not a constant")
+                    interpreter.frame.scopes[-1][part.name] = Unknown(f"{part.name} is not a constant")
 
     def _size_of_any_number(self, part: Declarator) -> int | None:
         """The most that a template's array takes, if its lengths are known and only its element is not."""
         size = _LARGEST_ELEMENT
         for layer in part.layers:
             if "array" in layer.type:
-                length = getattr(self._machine.evaluate(child(layer, "size")), "value", None)
+                length = getattr(self._interpreter.evaluate(child(layer, "size")), "value", None)
                 if not isinstance(length, int):
                     return None
                 size *= length

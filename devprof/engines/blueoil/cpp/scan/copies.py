@@ -9,7 +9,7 @@ from devprof.engines.blueoil.cpp.interpreter.calls import parameter_declarator, 
 from devprof.engines.blueoil.cpp.interpreter.type_resolver import name_parts
 from devprof.engines.blueoil.cpp.known_names import HOLDING_TYPES
 from devprof.engines.blueoil.cpp.program import CppProgram, allocates
-from devprof.engines.blueoil.cpp.scan.suspects import SourceMark, is_scope, whole_name, words
+from devprof.engines.blueoil.cpp.scan.suspects import Suspect, is_scope, whole_name, words
 from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, node_type, text
 
@@ -121,7 +121,7 @@ class CopyFinder:
         called = self._program.functions(value.partition("(")[0].strip())
         return any(self._holds(callee.function.node) for callee in called)
 
-    def marks(self, item: Declaration) -> Iterator[SourceMark]:
+    def suspects(self, item: Declaration) -> Iterator[Suspect]:
         mentioned = identifiers(text(item.node))
         holders = self._variables
         if holders and item.kind == "function":
@@ -133,9 +133,7 @@ class CopyFinder:
         for word in words(item.node, {name.lstrip("*") for name in holders} & mentioned):
             value = self._whole_value(word, through_pointer=text(word) not in holders)
             if value is not None and self._may_grow_or_copy(value, item):
-                yield SourceMark(
-                    word, f"{text(word)} holds memory, and devprof does not follow what becomes of it here"
-                )
+                yield Suspect(word, f"{text(word)} holds memory, and devprof does not follow what becomes of it here")
 
     def _whole_value(self, word: Node, *, through_pointer: bool) -> Node | None:
         """The expression that stands for the object itself, or for an element that holds memory."""

@@ -25,12 +25,12 @@ _FROM_STD = re.compile(r"std\s*::\s*(\w+)")
 _LOCAL_TYPE = re.compile(r"(?:using|typename|class|struct|enum|namespace)[\s.]+(\w+)|typedef\s[^;]*?(\w+)\s*;")
 _LETTERS = frozenset(string.ascii_letters)
 _ALWAYS = ALLOCATORS | {"delete", "free"}
-_MARKED_OTHERWISE = _ALWAYS | GROWING_METHODS | HOLDING_TYPES
+_FOUND_OTHERWISE = _ALWAYS | GROWING_METHODS | HOLDING_TYPES
 _NAME_WRAPPERS = ("qualified_identifier", "template_type", "template_function", "template_method")
 _DECLARATIONS = ("declaration", "field_declaration")
 
 
-class SourceMark(NamedTuple):
+class Suspect(NamedTuple):
     """A word that could take memory, and what to tell the user unless the machine has accounted for it."""
 
     word: Node
@@ -105,7 +105,7 @@ def _fills(spelled: Node, name: str) -> bool:
     return any(node_type(value).endswith("_list") and len(children(value)) >= fewest for value in given)
 
 
-class MarkFinder:
+class SuspectFinder:
     """Finds the marks in the definitions of one program."""
 
     def __init__(self, program: CppProgram) -> None:
@@ -125,14 +125,14 @@ class MarkFinder:
             names.update(part.name for node in document.prototypes for part in declarators(node))
         return names
 
-    def raw_allocations(self, code: Node) -> Iterator[SourceMark]:
+    def raw_allocations(self, code: Node) -> Iterator[Suspect]:
         """Only the calls of the allocators themselves."""
         for word in words(code, identifiers(text(code)) & ALLOCATORS):
             is_single = text(word) == "new" and not child(word.parent, "declarator")
             if not is_single and not text(word).startswith("make_"):
                 yield _unfollowed(word)
 
-    def marks(self, item: Declaration) -> Iterator[SourceMark]:
+    def suspects(self, item: Declaration) -> Iterator[Suspect]:
         source = text(item.node)
         mentioned = identifiers(source)
         for word in words(item.node, mentioned & _ALWAYS):
@@ -144,13 +144,13 @@ class MarkFinder:
         for word in words(item.node, mentioned & HOLDING_TYPES):
             if not is_scope(word) and not only_refers(whole_name(word)) and _fills(whole_name(word), text(word)):
                 yield _unfollowed(word)
-        yield from self._foreign(item.node, source)
+        yield from self._unknown_names(item.node, source)
 
-    def _foreign(self, code: Node, source: str) -> Iterator[SourceMark]:
+    def _unknown_names(self, code: Node, source: str) -> Iterator[Suspect]:
         """The functions and types that are neither the project's nor known."""
         from_std = set(_FROM_STD.findall(source))
         source = on_one_line(source)  # the patterns are slow on the blanks that stand for comments
-        candidates = ((identifiers(text(code)) - self._own_names) | from_std) - _MARKED_OTHERWISE
+        candidates = ((identifiers(text(code)) - self._own_names) | from_std) - _FOUND_OTHERWISE
         candidates = frozenset(itertools.filterfalse(is_harmless, candidates))
         if candidates:
             candidates &= from_std.union(_IN_USE.findall(source))
@@ -173,9 +173,9 @@ def _local_names(source: str) -> set[str]:
     return {name for pattern in (_LOCAL_TYPE, _LOCAL_VARIABLE) for match in pattern.findall(source) for name in match}
 
 
-def _unfollowed(word: Node) -> SourceMark:
-    return SourceMark(word, f"devprof does not follow this use of {text(word)}")
+def _unfollowed(word: Node) -> Suspect:
+    return Suspect(word, f"devprof does not follow this use of {text(word)}")
 
 
-def _unknown(word: Node) -> SourceMark:
-    return SourceMark(word, f"devprof does not know what {text(word)} does to memory")
+def _unknown(word: Node) -> Suspect:
+    return Suspect(word, f"devprof does not know what {text(word)} does to memory")

@@ -2,20 +2,20 @@
 
 from msgspec.structs import replace
 
-from devprof.engines.blueoil.reader.summary import Survey
+from devprof.engines.blueoil.reader.summary import SourceSummary
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
 from devprof.engines.blueoil.shrink.planning.plan import make_plan
-from devprof.engines.blueoil.shrink.planning.savings import foreseen_overruns, overrun_finding, savings_of
+from devprof.engines.blueoil.shrink.planning.savings import overrun_finding, predicted_overruns, savings_of
 from devprof.model import Code, Finding
 
 
-def with_advice(survey: Survey, outline: Outline) -> Survey:
+def with_advice(summary: SourceSummary, outline: Outline) -> SourceSummary:
     findings, moved = [], frozenset[str]()
     try:
         (plan,) = make_plan([outline]).targets
-        survey, moved = replace(survey, savings=savings_of(plan)), plan.changes.moved
+        summary, moved = replace(summary, savings=savings_of(plan)), plan.changes.moved
     except CannotShrink as reason:
         findings.append(Finding.of(Code.CANNOT_SHRINK, str(reason)))
-    for overrun in foreseen_overruns(outline):
+    for overrun in predicted_overruns(outline):
         findings.append(overrun_finding(overrun, shrink_mends_it=overrun.buffer.name in moved))
-    return replace(survey, findings=tuple(findings))
+    return replace(summary, findings=tuple(findings))

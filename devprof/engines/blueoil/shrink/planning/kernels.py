@@ -13,7 +13,7 @@ from devprof.engines.blueoil import EXAMPLE
 from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.cpp.source import SourceFile
 from devprof.engines.blueoil.shrink.planning import requirements
-from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, KernelSetting, ScratchDemand
+from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, KernelConfig, ScratchRequirement
 
 Family = Literal["blueoil", "example"]
 # A `pixelwise` kernel is elementwise, and its other operands do not depend on where a pixel is.
@@ -28,7 +28,7 @@ class KnownKernel(Struct, frozen=True):
     kind: KernelKind
     functions: tuple[str, ...]
     helpers: tuple[str, ...] = ()
-    requirements: Callable[[KernelCall, KernelSetting], list[ScratchDemand]] | None = None
+    requirements: Callable[[KernelCall, KernelConfig], list[ScratchRequirement]] | None = None
     # The buffer that its file makes before main, in the releases that do not pass it one.
     static: str | None = None
     family: Family = "blueoil"
@@ -98,18 +98,18 @@ class Recogniser:
 
     def __init__(self, program: CppProgram) -> None:
         self._program = program
-        self._strangers: dict[KnownKernel, list[str]] = {}
+        self._unknown_files_cache: dict[KnownKernel, list[str]] = {}
 
     def _files(self, names: tuple[str, ...]) -> set[SourceFile]:
         definitions = [item for name in names for item, _ in self._program.definitions.get(name, ())]
         return {item.document.view.file for item in definitions if item.kind != "variable"}
 
     def _unknown_files(self, kernel: KnownKernel) -> list[str]:
-        if kernel not in self._strangers:
+        if kernel not in self._unknown_files_cache:
             known = known_sources(kernel.family)
             files = self._files(kernel.functions + kernel.helpers)
-            self._strangers[kernel] = sorted(file.name for file in files if fingerprint(file) not in known)
-        return self._strangers[kernel]
+            self._unknown_files_cache[kernel] = sorted(file.name for file in files if fingerprint(file) not in known)
+        return self._unknown_files_cache[kernel]
 
     def knows(self, kernel: KnownKernel) -> bool:
         return bool(self._files(kernel.functions)) and not self._unknown_files(kernel)

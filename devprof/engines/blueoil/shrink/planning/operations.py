@@ -14,7 +14,7 @@ from devprof.engines.blueoil.cpp.values import CppValue, Instance, Integer, Poin
 from devprof.engines.blueoil.reader.layers import TensorView, statements_of
 from devprof.engines.blueoil.reader.trace import Trace
 from devprof.engines.blueoil.shrink.planning.kernels import KnownKernel, Recogniser
-from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Handover, LayerOutput, Operation
+from devprof.engines.blueoil.shrink.planning.outline import BufferArgument, CannotShrink, LayerOutput, Operation
 from devprof.engines.blueoil.shrink.planning.requirements import ConvShape, KernelCall, Role
 
 _WHOLE_BUFFER = re.compile(r"(?:this->)?(\w+)(?:\.(?:get|data)\(\))?")
@@ -71,20 +71,20 @@ class StepReader:
         for view in trace.graph.views:
             self._written.setdefault(view.first_step, []).append(view.name)
 
-    def _handover(self, expression: Node | None) -> Handover | None:
+    def _buffer_argument(self, expression: Node | None) -> BufferArgument | None:
         buffer = whole_buffer(text(expression))
         if expression is None or buffer is None or buffer not in self._buffers:
             return None
-        return Handover(buffer, place_of(self._document, expression))
+        return BufferArgument(buffer, place_of(self._document, expression))
 
-    def _note_assignment(self, statement: Node, handovers: dict[Role, Handover]) -> None:
+    def _note_assignment(self, statement: Node, buffer_arguments: dict[Role, BufferArgument]) -> None:
         """Reads `parameters.field = buffer;`."""
         assignment = first_child(statement)
         if node_type(assignment) != "assignment_expression":
             return
         role = _ROLE_OF_FIELD.get(text(child(child(assignment, "left"), "field")))
-        if role and (handover := self._handover(child(assignment, "right"))):
-            handovers[role] = handover
+        if role and (argument := self._buffer_argument(child(assignment, "right"))):
+            buffer_arguments[role] = argument
 
     def _call(self, step: int, kernel: KnownKernel) -> KernelCall | None:
         view = self._views[self._written[step][0]]
@@ -94,13 +94,15 @@ class StepReader:
             return None
         return KernelCall(tensor.values, packed=view.bits_axis is not None, convolution=convolution)
 
-    def _operation(self, step: int, statement: Node, handovers: dict[Role, Handover], *, direct: bool) -> Operation:
+    def _operation(
+        self, step: int, statement: Node, buffer_arguments: dict[Role, BufferArgument], *, direct: bool
+    ) -> Operation:
         expression = first_child(statement)
         is_call = statement.type == "expression_statement" and node_type(expression) == "call_expression"
         function = text(child(expression, "function")) if is_call else ""
         arguments = children(child(expression, "arguments")) if is_call else []
-        for handover in filter(None, map(self._handover, arguments)):
-            handovers.setdefault("scratch", handover)
+        for argument in filter(None, map(self._buffer_argument, arguments)):
+            buffer_arguments.setdefault("scratch", argument)
         outputs = self._written[step]
         kernel = self._recogniser.kernel(function)
         call = self._call(step, kernel) if kernel else None
@@ -111,7 +113,7 @@ class StepReader:
             arguments=tuple(place_of(self._document, argument) for argument in arguments) if call else (),
             inputs=tuple(sorted(self._views.keys() & identifiers(text(statement)) - set(outputs))),
             outputs=tuple(outputs),
-            handovers=handovers,
+            buffer_arguments=buffer_arguments,
             follows_directly=direct,
             kernel=kernel if call else None,
             call=call,
@@ -120,14 +122,14 @@ class StepReader:
     def operations(self) -> tuple[Operation, ...]:
         steps = {step.statement for step in self._trace.graph.steps}
         found: list[Operation] = []
-        handovers: dict[Role, Handover] = {}
+        buffer_arguments: dict[Role, BufferArgument] = {}
         direct = True
         for statement in statements_of(self._run.body):
             if statement in steps:
-                found.append(self._operation(len(found), statement, handovers, direct=direct))
-                handovers, direct = {}, True
+                found.append(self._operation(len(found), statement, buffer_arguments, direct=direct))
+                buffer_arguments, direct = {}, True
             elif statement.type != "declaration":
-                self._note_assignment(statement, handovers)
+                self._note_assignment(statement, buffer_arguments)
                 direct = False
         return tuple(found)
 

@@ -9,7 +9,7 @@ from devprof.base.ranges import Range
 from devprof.engines.blueoil.cpp.source import SourceFile
 from devprof.engines.blueoil.reader.trace import Trace
 from devprof.engines.blueoil.shrink.planning.kernels import KernelKind, KnownKernel
-from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, KernelSetting, Role, ScratchDemand
+from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, KernelConfig, Role, ScratchRequirement
 from devprof.model import Buffer
 
 
@@ -36,7 +36,7 @@ class LayerOutput(Struct, frozen=True):
     height: Range | None
 
 
-class Handover(NamedTuple):
+class BufferArgument(NamedTuple):
     """The expression by which run() gives a buffer to a kernel."""
 
     buffer: str
@@ -55,7 +55,7 @@ class Operation(Struct, frozen=True):
     arguments: tuple[Range, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    handovers: Mapping[Role, Handover]
+    buffer_arguments: Mapping[Role, BufferArgument]
     follows_directly: bool
     kernel: KnownKernel | None = None
     call: KernelCall | None = None
@@ -64,16 +64,16 @@ class Operation(Struct, frozen=True):
     def kind(self) -> KernelKind | None:
         return self.kernel.kind if self.kernel else None
 
-    def demands(self, setting: KernelSetting, parts: int = 1) -> dict[str, ScratchDemand]:
+    def requirements(self, config: KernelConfig, parts: int = 1) -> dict[str, ScratchRequirement]:
         """By the buffer that meets each; for one of so many `parts` of the layer."""
-        if self.kernel is None or self.kernel.demands is None or self.call is None:
+        if self.kernel is None or self.kernel.requirements is None or self.call is None:
             return {}
         found = {}
-        for demand in self.kernel.demands(self.call.part(parts), setting):
-            if demand.static:
-                found[demand.static] = demand
-            elif demand.role in self.handovers:
-                found[self.handovers[demand.role].buffer] = demand
+        for requirement in self.kernel.requirements(self.call.part(parts), config):
+            if requirement.static:
+                found[requirement.static] = requirement
+            elif requirement.role in self.buffer_arguments:
+                found[self.buffer_arguments[requirement.role].buffer] = requirement
         return found
 
 
@@ -89,7 +89,7 @@ class Movable(Struct, frozen=True):
 class Outline(Struct, frozen=True):
     """`condition` tells the compiler that a build is for this target. `buffers` are all that outlast init().
 
-    Each of those is `movable`, or else `fixed` says why not. `not_in_place` has a reason for each kernel that might
+    Each of those is `movable`, or else `unmovable` says why not. `not_in_place` has a reason for each kernel that might
     have worked in place, had it been recognised.
     """
 
@@ -98,13 +98,13 @@ class Outline(Struct, frozen=True):
     arch: str
     isa_macro: str
     condition: str
-    setting: KernelSetting
+    config: KernelConfig
     threads_can_vary: bool
     outputs: Mapping[str, LayerOutput]
     operations: tuple[Operation, ...]
     buffers: tuple[Buffer, ...]
     movable: Mapping[str, Movable]
-    fixed: Mapping[str, str]
+    unmovable: Mapping[str, str]
     not_in_place: tuple[str, ...]
 
     def text(self, place: Range) -> str:

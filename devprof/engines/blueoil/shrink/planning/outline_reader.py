@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from devprof.engines.blueoil.cpp.macros import Macro
 from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.reader.makefile import DryRun
-from devprof.engines.blueoil.reader.summary import Survey
+from devprof.engines.blueoil.reader.summary import SourceSummary
 from devprof.engines.blueoil.reader.trace import Trace
 from devprof.engines.blueoil.shrink.planning.kernels import (
     BINARY_CONVOLUTION,
@@ -18,11 +18,11 @@ from devprof.engines.blueoil.shrink.planning.kernels import (
 from devprof.engines.blueoil.shrink.planning.operations import StepReader
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
 from devprof.engines.blueoil.shrink.planning.ownership import Ownership
-from devprof.engines.blueoil.shrink.planning.requirements import CONSTANTS, Flavour, KernelSetting
+from devprof.engines.blueoil.shrink.planning.requirements import CONSTANTS, KernelConfig, Simd
 
 HEADER = "network_arena.h"
 _ISA_MACROS = ("__x86_64__", "__aarch64__", "__arm__")
-_FLAVOUR_MACROS: dict[str, Flavour] = {"USE_NEON": "neon", "USE_AVX": "avx"}
+_SIMD_MACROS: dict[str, Simd] = {"USE_NEON": "neon", "USE_AVX": "avx"}
 _CONSTANT = re.compile(rf"\b({'|'.join(CONSTANTS)})\b[ \t]*=?[ \t]*(\d+)[ \t]*;?[ \t\r]*$", re.MULTILINE)
 
 
@@ -48,19 +48,19 @@ class _RecogniserWithConstants(Recogniser):
         return super().knows(kernel) and not (self._lacking and kernel in (FLOAT_CONVOLUTION, BINARY_CONVOLUTION))
 
 
-def _flavour(macros: Mapping[str, Macro]) -> Flavour:
-    return next((flavour for name, flavour in _FLAVOUR_MACROS.items() if name in macros), "plain")
+def _simd(macros: Mapping[str, Macro]) -> Simd:
+    return next((simd for name, simd in _SIMD_MACROS.items() if name in macros), "plain")
 
 
 def _condition(isa_macro: str, macros: Mapping[str, Macro]) -> str:
     tests = [f"defined({isa_macro})"]
-    for name in (*_FLAVOUR_MACROS, "RUN_ON_FPGA"):
+    for name in (*_SIMD_MACROS, "RUN_ON_FPGA"):
         tests.append(f"defined({name})" if name in macros else f"!defined({name})")
     return " && ".join(tests)
 
 
 def _check_shape_of_source(trace: Trace, macros: Mapping[str, Macro]) -> None:
-    if any(name.endswith(HEADER) for name, _ in trace.machine.program.documents):
+    if any(name.endswith(HEADER) for name, _ in trace.interpreter.program.documents):
         raise CannotShrink(f"It has been shrunk already, as its {HEADER} shows. Give the original project.")
     if "RUN_ON_FPGA" in macros:
         raise CannotShrink("This is a build for the FPGA, whose buffers lie in the device's memory.")
@@ -70,23 +70,23 @@ def _check_shape_of_source(trace: Trace, macros: Mapping[str, Macro]) -> None:
         raise CannotShrink("devprof needs the class Network, with init() and run() in one file.")
 
 
-def read_outline(trace: Trace, survey: Survey, build: DryRun, arch: str, threads: int) -> Outline:
+def read_outline(trace: Trace, summary: SourceSummary, build: DryRun, arch: str, threads: int) -> Outline:
     """Raises CannotShrink for a source that has none."""
     macros = next(unit.macros for unit in build.compilations if unit.source == "src/network.cpp")
     _check_shape_of_source(trace, macros)
-    buffers = tuple(buffer for buffer in survey.buffers if buffer.persistent)
-    setting = KernelSetting(
-        _flavour(macros),
-        (survey.own_threads or threads) if survey.uses_openmp else 1,
-        _constants(trace.machine.program),
+    buffers = tuple(buffer for buffer in summary.buffers if buffer.persistent)
+    config = KernelConfig(
+        _simd(macros),
+        (summary.own_threads or threads) if summary.uses_openmp else 1,
+        _constants(trace.interpreter.program),
         statics=frozenset(buffer.name for buffer in buffers if buffer.phase == "static"),
     )
-    recogniser = _RecogniserWithConstants(trace.machine.program, setting.constants)
-    steps = StepReader(trace, recogniser, set(trace.network.fields) - _tables(survey))
+    recogniser = _RecogniserWithConstants(trace.interpreter.program, config.constants)
+    steps = StepReader(trace, recogniser, set(trace.network.fields) - _tables(summary))
     operations = steps.operations()
     outputs = steps.outputs(operations)
-    movable, fixed = Ownership(trace, recogniser, setting, outputs, operations).decide()
-    strangers = [step.function for step in operations if step.kernel is None and may_work_in_place(step.function)]
+    movable, unmovable = Ownership(trace, recogniser, config, outputs, operations).decide()
+    unknown = [step.function for step in operations if step.kernel is None and may_work_in_place(step.function)]
     isa_macro = next(name for name in _ISA_MACROS if name in macros)
     return Outline(
         trace=trace,
@@ -94,16 +94,16 @@ def read_outline(trace: Trace, survey: Survey, build: DryRun, arch: str, threads
         arch=arch,
         isa_macro=isa_macro,
         condition=_condition(isa_macro, macros),
-        setting=setting,
-        threads_can_vary=survey.uses_openmp and not survey.own_threads,
+        config=config,
+        threads_can_vary=summary.uses_openmp and not summary.own_threads,
         outputs=outputs,
         operations=operations,
         buffers=buffers,
         movable=movable,
-        fixed=fixed,
-        not_in_place=tuple(map(recogniser.why_unknown, dict.fromkeys(strangers))),
+        unmovable=unmovable,
+        not_in_place=tuple(map(recogniser.why_unknown, dict.fromkeys(unknown))),
     )
 
 
-def _tables(survey: Survey) -> set[str]:
-    return {buffer.name for buffer in survey.buffers if buffer.kind == "table"}
+def _tables(summary: SourceSummary) -> set[str]:
+    return {buffer.name for buffer in summary.buffers if buffer.kind == "table"}

@@ -14,7 +14,7 @@ from devprof.engines.blueoil.reader.trace import Trace
 from devprof.engines.blueoil.shrink.planning.kernels import KERNELS, Recogniser
 from devprof.engines.blueoil.shrink.planning.operations import place_of, whole_buffer
 from devprof.engines.blueoil.shrink.planning.outline import LayerOutput, Movable, Operation
-from devprof.engines.blueoil.shrink.planning.requirements import KernelSetting
+from devprof.engines.blueoil.shrink.planning.requirements import KernelConfig
 
 _OF_ANOTHER_OBJECT = re.compile(r"(\.|(?<!this)->|::)\s*$")
 _DELETED = re.compile(r"\bdelete\s*\[\s*\]\s*(this->)?$")
@@ -23,7 +23,7 @@ _SETS_A_MEMBER = re.compile(r"(?:this->)?(\w+)\b[^,;]*?[=(]")
 _EMPTY_AT_FIRST = re.compile(r"unique_ptr\s*<|vector\s*<|(=|\{)\s*(0|nullptr|NULL|\{?\s*\})\s*\}?\s*;")
 
 
-class _Fixed(Exception):
+class _Unmovable(Exception):
     """Why a buffer has to stay."""
 
 
@@ -56,7 +56,7 @@ class Ownership:
         self,
         trace: Trace,
         recogniser: Recogniser,
-        setting: KernelSetting,
+        config: KernelConfig,
         outputs: Mapping[str, LayerOutput],
         operations: Sequence[Operation],
     ) -> None:
@@ -67,35 +67,35 @@ class Ownership:
             if block.persistent:
                 self._blocks[name_of(block)].append(block)
         # Why a buffer must stay, and the uses in run() that the arena can take over, by where they start.
-        self._objections: dict[str, str] = {}
+        self._reasons_to_stay: dict[str, str] = {}
         self._replaceable: set[int] = set()
         self._read_views(outputs)
-        self._read_handovers(operations, setting)
+        self._read_buffer_arguments(operations, config)
 
     def _read_views(self, outputs: Mapping[str, LayerOutput]) -> None:
         for view in self._trace.graph.views:
             output = outputs.get(view.name)
             if output is None:
-                self._objections[view.buffer] = f"the size or the use of {view.name} is not known"
+                self._reasons_to_stay[view.buffer] = f"the size or the use of {view.name} is not known"
             elif whole_buffer(text(view.start)) != view.buffer:
-                self._objections[view.buffer] = f"{view.name} is not simply a view of it"
+                self._reasons_to_stay[view.buffer] = f"{view.name} is not simply a view of it"
             else:
                 self._replaceable.update(range(*output.start))
 
-    def _read_handovers(self, operations: Sequence[Operation], setting: KernelSetting) -> None:
+    def _read_buffer_arguments(self, operations: Sequence[Operation], config: KernelConfig) -> None:
         for operation in operations:
-            demanded = operation.demands(setting)
-            for buffer, place in operation.handovers.values():
-                if buffer in demanded:
+            required = operation.requirements(config)
+            for buffer, place in operation.buffer_arguments.values():
+                if buffer in required:
                     self._replaceable.update(range(*place))
                 else:
-                    self._objections.setdefault(buffer, self._recogniser.why_unknown(operation.function))
+                    self._reasons_to_stay.setdefault(buffer, self._recogniser.why_unknown(operation.function))
             for kernel in KERNELS:
                 if kernel.static and operation.function in kernel.functions and operation.kernel is None:
-                    self._objections.setdefault(kernel.static, self._recogniser.why_unknown(operation.function))
+                    self._reasons_to_stay.setdefault(kernel.static, self._recogniser.why_unknown(operation.function))
 
     def _files_of_the_class(self) -> set[SourceFile]:
-        documents = self._trace.machine.program.documents.values()
+        documents = self._trace.interpreter.program.documents.values()
         declarations = [item for document in documents for item in document.declarations]
         return {item.document.view.file for item in declarations if "Network" in (*item.scope, item.name)}
 
@@ -119,7 +119,7 @@ class Ownership:
 
     def _static(self, name: str, block: Allocation) -> Movable:
         if not any(kernel.static == name and self._recogniser.knows(kernel) for kernel in KERNELS):
-            raise _Fixed("made by a kernel's own file, where devprof does not know what each layer needs")
+            raise _Unmovable("made by a kernel's own file, where devprof does not know what each layer needs")
         document = block.site.document
         definition = document.by_name[name][0].node
         return Movable(block.site.element, document.view.file, place_of(document, definition), is_static=True)
@@ -128,33 +128,33 @@ class Ownership:
         owner, init = self._trace.network.type.declaration, self._trace.init.function
         member = next((member for member in owner.members if member.name == name), None) if owner else None
         if owner is None or member is None:
-            raise _Fixed("it is not a member of Network")
+            raise _Unmovable("it is not a member of Network")
         if not _is_private(owner, member):
-            raise _Fixed("it is not private, so an application may use it")
+            raise _Unmovable("it is not private, so an application may use it")
         statement = _statement_in(init.body, block.site.node) if block.site.document is init.document else None
         if statement is None or _set_by(statement) != name:
-            raise _Fixed("it is not made by a plain statement of init()")
+            raise _Unmovable("it is not made by a plain statement of init()")
         if not _EMPTY_AT_FIRST.search(text(member.node)):
-            raise _Fixed("its pointer has no first value, so the destructor would free what was never made")
+            raise _Unmovable("its pointer has no first value, so the destructor would free what was never made")
         return Movable(block.site.element, self._network, place_of(init.document, statement), is_static=False)
 
     def _movable(self, name: str) -> Movable:
         block, *others = self._blocks[name]
         if others or block.size is None:
-            raise _Fixed("its size is not known")
-        if name in self._objections:
-            raise _Fixed(self._objections[name])
+            raise _Unmovable("its size is not known")
+        if name in self._reasons_to_stay:
+            raise _Unmovable(self._reasons_to_stay[name])
         if block.phase == "static":
             return self._static(name, block)
         return self._member(name, block)
 
     def decide(self) -> tuple[dict[str, Movable], dict[str, str]]:
         """The buffers that can move, and why each of the others cannot."""
-        movable, fixed = {}, {}
+        movable, unmovable = {}, {}
         for name in self._blocks:
             try:
                 movable[name] = self._movable(name)
-            except _Fixed as reason:
-                fixed[name] = str(reason)
-        fixed |= self._other_uses({name: buffer for name, buffer in movable.items() if not buffer.is_static})
-        return {name: buffer for name, buffer in movable.items() if name not in fixed}, fixed
+            except _Unmovable as reason:
+                unmovable[name] = str(reason)
+        unmovable |= self._other_uses({name: buffer for name, buffer in movable.items() if not buffer.is_static})
+        return {name: buffer for name, buffer in movable.items() if name not in unmovable}, unmovable

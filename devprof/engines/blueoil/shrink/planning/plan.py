@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from devprof.engines.blueoil.shrink.planning.bands import Band, NoBands, find_band
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, LayerOutput, Operation, Outline
-from devprof.engines.blueoil.shrink.planning.requirements import ScratchDemand
+from devprof.engines.blueoil.shrink.planning.requirements import ScratchRequirement
 from devprof.engines.simulation.arena.layout import Layout, Slot
 from devprof.engines.simulation.arena.planner import plan_arena
 
@@ -17,23 +17,23 @@ STEPS: tuple[StepName, ...] = ("scratch", "arena", "in-place", "bands", "staging
 REFINEMENTS: tuple[StepName, ...] = ("in-place", "bands", "staging")
 
 
-class Alterations(Struct, frozen=True):
+class Changes(Struct, frozen=True):
     """The buffers that the arena replaces, and the refinements that are made. `band` is set if that is one."""
 
     moved: frozenset[str]
     refinements: frozenset[StepName] = frozenset()
     band: Band | None = None
 
-    def without(self, *steps: StepName) -> "Alterations":
-        return Alterations(self.moved, self.refinements.difference(steps), None if "bands" in steps else self.band)
+    def without(self, *steps: StepName) -> "Changes":
+        return Changes(self.moved, self.refinements.difference(steps), None if "bands" in steps else self.band)
 
     def parts_at(self, step: int) -> int:
         """In how many parts a step is computed."""
         return self.band.parts if self.band and self.band.holds(step) else 1
 
 
-def scratch_name(operation: Operation, demand: ScratchDemand) -> str:
-    return f"{operation.name}_{demand.role}"
+def scratch_name(operation: Operation, requirement: ScratchRequirement) -> str:
+    return f"{operation.name}_{requirement.role}"
 
 
 def _lies_as_staged(output: LayerOutput) -> bool:
@@ -42,7 +42,7 @@ def _lies_as_staged(output: LayerOutput) -> bool:
 
 
 class _SlotMaker:
-    def __init__(self, outline: Outline, changes: Alterations) -> None:
+    def __init__(self, outline: Outline, changes: Changes) -> None:
         self._outline, self._changes = outline, changes
         self._slots: dict[str, Slot] = {}
 
@@ -69,22 +69,22 @@ class _SlotMaker:
                 return name
         return None
 
-    def _staged(self, operation: Operation, demand: ScratchDemand) -> str | None:
+    def _staged(self, operation: Operation, requirement: ScratchRequirement) -> str | None:
         """The layer's own input or output, if the kernel can work there instead of in a copy."""
-        if "staging" not in self._changes.refinements or self._outline.setting.flavour == "plain":
+        if "staging" not in self._changes.refinements or self._outline.config.simd == "plain":
             return None
-        names = {"device_input": operation.inputs, "device_output": operation.outputs}.get(demand.role, ())
+        names = {"device_input": operation.inputs, "device_output": operation.outputs}.get(requirement.role, ())
         for name in names:
-            is_alike = name in self._slots and self._slots[name].bytes == demand.bytes
+            is_alike = name in self._slots and self._slots[name].bytes == requirement.bytes
             if is_alike and _lies_as_staged(self._outline.outputs[name]):
                 return name
         return None
 
     def _scratch_slots(self, operation: Operation, step: int) -> Iterator[Slot]:
-        for buffer, demand in operation.demands(self._outline.setting, self._changes.parts_at(step)).items():
-            if buffer in self._changes.moved and demand.bytes:
-                name, shares = scratch_name(operation, demand), self._staged(operation, demand)
-                yield Slot(name, demand.bytes, step, step, demand.per_thread, shares)
+        for buffer, requirement in operation.requirements(self._outline.config, self._changes.parts_at(step)).items():
+            if buffer in self._changes.moved and requirement.bytes:
+                name, shares = scratch_name(operation, requirement), self._staged(operation, requirement)
+                yield Slot(name, requirement.bytes, step, step, requirement.per_thread, shares)
 
     def slots(self) -> list[Slot]:
         for step, operation in enumerate(self._outline.operations):
@@ -100,27 +100,29 @@ class TargetPlan(Struct, frozen=True):
     """The arena of one target."""
 
     outline: Outline
-    changes: Alterations
+    changes: Changes
     layout: Layout
 
     @classmethod
-    def of(cls, outline: Outline, changes: Alterations) -> "TargetPlan":
-        return cls(outline, changes, plan_arena(_SlotMaker(outline, changes).slots(), outline.setting.threads))
+    def of(cls, outline: Outline, changes: Changes) -> "TargetPlan":
+        return cls(outline, changes, plan_arena(_SlotMaker(outline, changes).slots(), outline.config.threads))
 
     @property
     def arena_bytes(self) -> int:
-        return self.layout.bytes_for(self.outline.setting.threads)
+        return self.layout.bytes_for(self.outline.config.threads)
 
     def buffer_of(self, slot: Slot) -> str:
         """The buffer in which the original keeps what the slot holds."""
         if slot.name in self.outline.outputs:
             return self.outline.outputs[slot.name].buffer
         operation = self.outline.operations[slot.first]
-        demands = operation.demands(self.outline.setting)
-        return next(buffer for buffer, demand in demands.items() if scratch_name(operation, demand) == slot.name)
+        requirements = operation.requirements(self.outline.config)
+        return next(
+            buffer for buffer, requirement in requirements.items() if scratch_name(operation, requirement) == slot.name
+        )
 
 
-class Ruling(Struct, frozen=True):
+class Exclusion(Struct, frozen=True):
     """What a failed check has ruled out: some buffers must stay as they are, or a step must not be taken."""
 
     reason: str
@@ -131,10 +133,10 @@ class Ruling(Struct, frozen=True):
 class ShrinkPlan(Struct, frozen=True):
     """A plan for each architecture. `not_taken` says why, for each refinement that is not among the changes."""
 
-    changes: Alterations
+    changes: Changes
     targets: tuple[TargetPlan, ...]
     not_taken: dict[StepName, str]
-    rulings: tuple[Ruling, ...]
+    exclusions: tuple[Exclusion, ...]
 
     def target(self, outline: Outline) -> TargetPlan:
         """Targets of one architecture have one layout, made for the first one's number of threads."""
@@ -142,11 +144,11 @@ class ShrinkPlan(Struct, frozen=True):
         return TargetPlan(outline, self.changes, layout)
 
 
-def _moved(outlines: Sequence[Outline], rulings: Sequence[Ruling]) -> frozenset[str]:
+def _moved(outlines: Sequence[Outline], exclusions: Sequence[Exclusion]) -> frozenset[str]:
     """One source serves all targets, so a buffer moves on all of them or on none."""
     movable = {name for outline in outlines for name in outline.movable}
-    fixed = {name for outline in outlines for name in outline.fixed}
-    return frozenset(movable - fixed - {name for ruling in rulings for name in ruling.buffers})
+    unmovable = {name for outline in outlines for name in outline.unmovable}
+    return frozenset(movable - unmovable - {name for exclusion in exclusions for name in exclusion.buffers})
 
 
 def _common_band(outlines: Sequence[Outline], moved: frozenset[str]) -> Band:
@@ -160,15 +162,17 @@ def _common_band(outlines: Sequence[Outline], moved: frozenset[str]) -> Band:
     return band
 
 
-def _all_changes(outlines: Sequence[Outline], rulings: Sequence[Ruling], not_taken: dict[StepName, str]) -> Alterations:
+def _all_changes(
+    outlines: Sequence[Outline], exclusions: Sequence[Exclusion], not_taken: dict[StepName, str]
+) -> Changes:
     """All that is possible and not ruled out. The reasons for the rest are added to `not_taken`."""
-    moved, band = _moved(outlines, rulings), None
+    moved, band = _moved(outlines, exclusions), None
     try:
         band = _common_band(outlines, moved)
     except NoBands as reason:
         not_taken["bands"] = str(reason)
-    not_taken |= {ruling.step: ruling.reason for ruling in rulings if ruling.step}
-    return Alterations(moved, frozenset(REFINEMENTS), band).without(*not_taken)
+    not_taken |= {exclusion.step: exclusion.reason for exclusion in exclusions if exclusion.step}
+    return Changes(moved, frozenset(REFINEMENTS), band).without(*not_taken)
 
 
 def _refuse_sums(outline: Outline) -> None:
@@ -181,14 +185,14 @@ def _refuse_sums(outline: Outline) -> None:
             )
 
 
-def make_plan(outlines: Sequence[Outline], rulings: Sequence[Ruling] = ()) -> ShrinkPlan:
+def make_plan(outlines: Sequence[Outline], exclusions: Sequence[Exclusion] = ()) -> ShrinkPlan:
     by_architecture: dict[str, Outline] = {}
     for outline in outlines:
         _refuse_sums(outline)
         by_architecture.setdefault(outline.condition, outline)
     outlines = list(by_architecture.values())
     not_taken: dict[StepName, str] = {}
-    changes = _all_changes(outlines, rulings, not_taken)
+    changes = _all_changes(outlines, exclusions, not_taken)
     targets = [TargetPlan.of(outline, changes) for outline in outlines]
     for step in reversed(REFINEMENTS):
         if step in not_taken:
@@ -197,4 +201,4 @@ def make_plan(outlines: Sequence[Outline], rulings: Sequence[Ruling] = ()) -> Sh
         if all(new.arena_bytes <= old.arena_bytes for new, old in zip(simpler, targets, strict=True)):
             changes, targets = changes.without(step), simpler
             not_taken[step] = "the arena would be no smaller"
-    return ShrinkPlan(changes, tuple(targets), not_taken, tuple(rulings))
+    return ShrinkPlan(changes, tuple(targets), not_taken, tuple(exclusions))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from devprof.base.units import round_up
 
-Flavour = Literal["plain", "avx", "neon"]
+Simd = Literal["plain", "avx", "neon"]
 Role = Literal["scratch", "device_input", "device_output"]
 
 # The project's constants on which the formulas rest.
@@ -31,10 +31,10 @@ _ROWS_AT_A_TIME = {"avx": 16, "neon": 8}
 _AVX_ALIGNMENT = 32
 
 
-class KernelSetting(Struct, frozen=True):
+class KernelConfig(Struct, frozen=True):
     """How the kernels are compiled. `statics` names the buffers that are made before main."""
 
-    flavour: Flavour
+    simd: Simd
     threads: int
     constants: Mapping[str, int]
     statics: frozenset[str]
@@ -81,7 +81,7 @@ class KernelCall(Struct, frozen=True):
         return KernelCall(self.values // parts, self.packed, convolution)
 
 
-class ScratchDemand(Struct, frozen=True):
+class ScratchRequirement(Struct, frozen=True):
     """Scratch for one thread, and for each further one. It is a `static` variable, or else run() passes it.
 
     `reach` is how far into its buffer the kernel goes as it was generated, if that is not `bytes`.
@@ -104,28 +104,28 @@ class _Packing(Struct, frozen=True):
     busy_threads: int = 1
 
 
-def _packing(shape: ConvShape, columns: int, setting: KernelSetting) -> _Packing:
+def _packing(shape: ConvShape, columns: int, config: KernelConfig) -> _Packing:
     rows = shape.kernel_area * shape.outputs
-    if setting.flavour == "plain":
+    if config.simd == "plain":
         return _Packing()
-    if setting.flavour == "neon" and shape.inputs == 3 and rows % 4 == 0:
+    if config.simd == "neon" and shape.inputs == 3 and rows % 4 == 0:
         return _Packing(left=_FLOAT * rows * shape.inputs)  # the whole kernel, transposed once
-    at_a_time = _ROWS_AT_A_TIME[setting.flavour]
+    at_a_time = _ROWS_AT_A_TIME[config.simd]
     depth, slack = shape.inputs, 0
-    if setting.flavour == "avx":
+    if config.simd == "avx":
         depth, slack = round_up(depth, 4), _AVX_ALIGNMENT
     return _Packing(
         right=_FLOAT * depth * round_up(columns, 4),
         left=_FLOAT * at_a_time * depth,
-        stride=_FLOAT * at_a_time * setting.constants[MOST_CHANNELS],
+        stride=_FLOAT * at_a_time * config.constants[MOST_CHANNELS],
         slack=slack,
-        busy_threads=min(setting.threads, round_up(rows, at_a_time) // at_a_time),
+        busy_threads=min(config.threads, round_up(rows, at_a_time) // at_a_time),
     )
 
 
-def float_convolution(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+def float_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
     """In a row: the kernel reordered, partial sums for a block of pixels, and the product's packing."""
-    shape, constants = call.convolution, setting.constants
+    shape, constants = call.convolution, config.constants
     assert shape
     if shape.is_pointwise:
         columns, before_packing = shape.pixels, 0
@@ -135,47 +135,49 @@ def float_convolution(call: KernelCall, setting: KernelSetting) -> list[ScratchD
         before_packing = _FLOAT * shape.kernel_area * shape.outputs * (shape.inputs + columns)
         generated_offset = _FLOAT * (constants[LARGEST_KERNEL] + constants[LARGEST_SUMS])
     else:
-        return [ScratchDemand("scratch", 0)]
-    packing = _packing(shape, columns, setting)
-    if PACKING_STATIC in setting.statics:  # the other parts are then temporaries, a static array, or on the stack
-        return [ScratchDemand("scratch", packing.right + packing.slack, static=PACKING_STATIC, reach=packing.right)]
+        return [ScratchRequirement("scratch", 0)]
+    packing = _packing(shape, columns, config)
+    if PACKING_STATIC in config.statics:  # the other parts are then temporaries, a static array, or on the stack
+        return [
+            ScratchRequirement("scratch", packing.right + packing.slack, static=PACKING_STATIC, reach=packing.right)
+        ]
     touched = packing.right + packing.left + packing.stride * (packing.busy_threads - 1)
     needed = before_packing + packing.right + packing.left + 2 * packing.slack
-    return [ScratchDemand("scratch", needed, packing.stride, reach=generated_offset + touched if touched else 0)]
+    return [ScratchRequirement("scratch", needed, packing.stride, reach=generated_offset + touched if touched else 0)]
 
 
-def quantizer(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+def quantizer(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
     """A byte for each value, until they are packed."""
-    static = QUANTIZER_STATIC if QUANTIZER_STATIC in setting.statics else None
-    return [ScratchDemand("scratch", call.values if call.packed else 0, static=static)]
+    static = QUANTIZER_STATIC if QUANTIZER_STATIC in config.statics else None
+    return [ScratchRequirement("scratch", call.values if call.packed else 0, static=static)]
 
 
-def _plain_scratch(shape: ConvShape, sums: int, packed: int, setting: KernelSetting) -> ScratchDemand:
+def _plain_scratch(shape: ConvShape, sums: int, packed: int, config: KernelConfig) -> ScratchRequirement:
     partial_sums = 0
     if shape.kernel_area > 1:
-        partial_sums = _SUM * shape.kernel_area * shape.outputs * min(shape.pixels, setting.constants[COLUMN_BLOCK])
-    if SUMS_STATIC in setting.statics:
-        return ScratchDemand("scratch", partial_sums, static=SUMS_STATIC)
+        partial_sums = _SUM * shape.kernel_area * shape.outputs * min(shape.pixels, config.constants[COLUMN_BLOCK])
+    if SUMS_STATIC in config.statics:
+        return ScratchRequirement("scratch", partial_sums, static=SUMS_STATIC)
     reordered = packed if shape.has_thresholds else sums
-    return ScratchDemand("scratch", max(partial_sums, reordered))
+    return ScratchRequirement("scratch", max(partial_sums, reordered))
 
 
-def binary_convolution(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+def binary_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
     """Copies of the input and the output, as for the FPGA. With AVX and NEON, thresholds are applied on the way."""
     shape = call.convolution
     assert shape
     channels = round_up(shape.outputs, 32)
     sums, packed = _SUM * channels * shape.pixels, channels * shape.pixels * _ACTIVATION_BITS // 8
-    staged_input = ScratchDemand("device_input", round_up(shape.inputs, 32) * shape.pixels * _ACTIVATION_BITS // 8)
-    if setting.flavour == "plain":
-        return [staged_input, ScratchDemand("device_output", sums), _plain_scratch(shape, sums, packed, setting)]
+    staged_input = ScratchRequirement("device_input", round_up(shape.inputs, 32) * shape.pixels * _ACTIVATION_BITS // 8)
+    if config.simd == "plain":
+        return [staged_input, ScratchRequirement("device_output", sums), _plain_scratch(shape, sums, packed, config)]
     return [
         staged_input,
-        ScratchDemand("device_output", packed if shape.has_thresholds else sums),
-        ScratchDemand("scratch", 0),
+        ScratchRequirement("device_output", packed if shape.has_thresholds else sums),
+        ScratchRequirement("scratch", 0),
     ]
 
 
-def example_sums(call: KernelCall, setting: KernelSetting) -> list[ScratchDemand]:
+def example_sums(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
     """The example's binary convolution keeps a sum for each value of its output."""
-    return [ScratchDemand("scratch", _SUM * call.values)]
+    return [ScratchRequirement("scratch", _SUM * call.values)]

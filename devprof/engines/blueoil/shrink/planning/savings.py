@@ -36,8 +36,10 @@ def _unneeded_scratch(plan: TargetPlan) -> dict[Buffer, int]:
     """By how much each scratch buffer is larger than what its hungriest layer needs."""
     outline, needs = plan.outline, defaultdict[str, int](int)
     for operation in outline.operations:
-        for buffer, demand in operation.demands(outline.setting).items():
-            needs[buffer] = max(needs[buffer], demand.bytes + demand.per_thread * (outline.setting.threads - 1))
+        for buffer, requirement in operation.requirements(outline.config).items():
+            needs[buffer] = max(
+                needs[buffer], requirement.bytes + requirement.per_thread * (outline.config.threads - 1)
+            )
     scratch = [buffer for buffer in _moved_buffers(plan) if buffer.kind != "activation"]
     return {buffer: max(0, (buffer.estimated_bytes or 0) - needs[buffer.name]) for buffer in scratch}
 
@@ -67,17 +69,17 @@ def steps_of(plan: ShrinkPlan, target: TargetPlan) -> tuple[ShrinkStep, ...]:
 
 
 def _why_it_stays(plan: ShrinkPlan, buffer: str) -> str:
-    reasons = [ruling.reason for ruling in plan.rulings if buffer in ruling.buffers]
-    reasons += [target.outline.fixed[buffer] for target in plan.targets if buffer in target.outline.fixed]
+    reasons = [exclusion.reason for exclusion in plan.exclusions if buffer in exclusion.buffers]
+    reasons += [target.outline.unmovable[buffer] for target in plan.targets if buffer in target.outline.unmovable]
     return reasons[0]
 
 
 def what_is_left(plan: ShrinkPlan, target: TargetPlan) -> tuple[str, ...]:
     """A sentence for each reason why something is as it was. Tables are needed all the time, and go unsaid."""
-    ruled = {name for ruling in plan.rulings for name in ruling.buffers}
+    excluded = {name for exclusion in plan.exclusions for name in exclusion.buffers}
     by_reason: dict[str, list[Buffer]] = defaultdict(list)
     for buffer in target.outline.buffers:
-        if buffer.name not in plan.changes.moved and (buffer.kind != "table" or buffer.name in ruled):
+        if buffer.name not in plan.changes.moved and (buffer.kind != "table" or buffer.name in excluded):
             by_reason[_why_it_stays(plan, buffer.name)].append(buffer)
     sentences = []
     for reason, buffers in by_reason.items():
@@ -103,7 +105,7 @@ def savings_of(plan: TargetPlan) -> tuple[Saving, ...]:
     return tuple(saving for saving in found if saving.bytes)
 
 
-class ForeseenOverrun(Struct, frozen=True):
+class PredictedOverrun(Struct, frozen=True):
     """A layer that goes `reach` bytes into a buffer that is smaller."""
 
     buffer: Buffer
@@ -115,29 +117,34 @@ class ForeseenOverrun(Struct, frozen=True):
 def _reaches(outline: Outline) -> Iterator[tuple[str, str, str, int]]:
     """Each buffer that a layer uses, the layer, its function, and how far it goes."""
     for operation in outline.operations:
-        for buffer, demand in operation.demands(outline.setting).items():
-            yield buffer, operation.name, operation.function, demand.bytes if demand.reach is None else demand.reach
+        for buffer, requirement in operation.requirements(outline.config).items():
+            yield (
+                buffer,
+                operation.name,
+                operation.function,
+                requirement.bytes if requirement.reach is None else requirement.reach,
+            )
         for output in filter(None, map(outline.outputs.get, operation.outputs)):
             offset = outline.trace.tensors[output.name].offset or 0
             yield output.buffer, output.name, operation.function or "run()", offset + output.bytes
 
 
-def foreseen_overruns(outline: Outline) -> list[ForeseenOverrun]:
+def predicted_overruns(outline: Outline) -> list[PredictedOverrun]:
     """The worst for each buffer."""
     buffers = {buffer.name: buffer for buffer in outline.buffers}
     worst = {}
     for name, layer, function, reach in sorted(_reaches(outline), key=lambda use: use[-1]):
         given = buffers[name].estimated_bytes if name in buffers else None
         if given is not None and reach > given:
-            worst[name] = ForeseenOverrun(buffers[name], layer, function, reach)
+            worst[name] = PredictedOverrun(buffers[name], layer, function, reach)
     return list(worst.values())
 
 
 def mends_an_overrun(plan: TargetPlan) -> bool:
-    return any(overrun.buffer.name in plan.changes.moved for overrun in foreseen_overruns(plan.outline))
+    return any(overrun.buffer.name in plan.changes.moved for overrun in predicted_overruns(plan.outline))
 
 
-def overrun_finding(overrun: ForeseenOverrun, *, shrink_mends_it: bool) -> Finding:
+def overrun_finding(overrun: PredictedOverrun, *, shrink_mends_it: bool) -> Finding:
     buffer = overrun.buffer
     excess = overrun.reach - (buffer.estimated_bytes or 0)
     cure = "`devprof shrink` gives each layer what it needs." if shrink_mends_it else "Make the buffer larger."

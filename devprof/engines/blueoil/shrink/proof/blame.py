@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from devprof.engines.blueoil.shrink.planning.plan import REFINEMENTS, Ruling, StepName, TargetPlan
-from devprof.engines.blueoil.shrink.proof.checks import Refuted
+from devprof.engines.blueoil.shrink.planning.plan import REFINEMENTS, Exclusion, StepName, TargetPlan
+from devprof.engines.blueoil.shrink.proof.checks import CheckFailed
 
 
 def _refinements_at(plan: TargetPlan, step: int) -> Iterator[StepName]:
@@ -26,17 +26,17 @@ def _all_scratch(plan: TargetPlan) -> frozenset[str]:
     return plan.changes.moved - {output.buffer for output in plan.outline.outputs.values()}
 
 
-def blame(plan: TargetPlan, refuted: Refuted) -> Ruling | None:
+def blame(plan: TargetPlan, failure: CheckFailed) -> Exclusion | None:
     """The least that may be at fault and is still in the plan. None once there is nothing more to try."""
-    reason = f"the {refuted.check.name} check failed on {plan.outline.arch}: {refuted.check.detail}"
+    reason = f"the {failure.check.name} check failed on {plan.outline.arch}: {failure.check.detail}"
     steps: list[StepName] = []
     buffers: list[frozenset[str]] = []
-    if refuted.step is not None:
-        steps += _refinements_at(plan, refuted.step)
-        buffers += filter(None, _buffers_at(plan, refuted.step, refuted.slot))
+    if failure.step is not None:
+        steps += _refinements_at(plan, failure.step)
+        buffers += filter(None, _buffers_at(plan, failure.step, failure.slot))
     if not steps and not buffers:
         steps += [step for step in reversed(REFINEMENTS) if step in plan.changes.refinements]
         buffers += filter(None, [_all_scratch(plan)])
     if steps:
-        return Ruling(reason, step=steps[0])
-    return Ruling(reason, buffers=buffers[0]) if buffers else None
+        return Exclusion(reason, step=steps[0])
+    return Exclusion(reason, buffers=buffers[0]) if buffers else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from devprof.base.text import listing
 from devprof.base.units import exact, plural
 from devprof.engines.blueoil.shrink.planning.outline import Outline
-from devprof.engines.blueoil.shrink.proof.observation import POISONS, Experiment, Observation, Probe, Signalled
+from devprof.engines.blueoil.shrink.proof.observation import POISONS, Experiment, Fault, Observation, Probe
 from devprof.engines.blueoil.shrink.proof.reference import INPUTS, INPUTS_AND_AGAIN, Reference
 from devprof.engines.simulation.arena.check import clashes
 from devprof.engines.simulation.arena.layout import Layout
@@ -15,7 +15,7 @@ from devprof.model import Result, ShrinkCheck
 _OTHER_THREAD_COUNTS = (1, 3, 8)
 
 
-class Refuted(Exception):
+class CheckFailed(Exception):
     """A check has failed. `step` and `slot` say where, as far as that is known."""
 
     def __init__(self, check: str, detail: str, step: int | None = None, slot: str | None = None) -> None:
@@ -26,7 +26,7 @@ class Refuted(Exception):
 
 def check_overlaps(layout: Layout) -> ShrinkCheck:
     for one, other in clashes(layout):
-        raise Refuted("overlaps", f"{one.name} and {other.name} are alive together, and overlap")
+        raise CheckFailed("overlaps", f"{one.name} and {other.name} are alive together, and overlap")
     pairs = sum(slot.shares is not None for slot in layout.slots)
     detail = f"of {plural(len(layout.slots), 'slot')}, no two that are alive together overlap, with any thread count"
     if pairs:
@@ -36,7 +36,7 @@ def check_overlaps(layout: Layout) -> ShrinkCheck:
 
 def thread_counts(outline: Outline) -> list[int]:
     """The target's own first, and the largest last."""
-    own = outline.setting.threads
+    own = outline.config.threads
     if not outline.threads_can_vary:
         return [own]
     return [own, *(count for count in _OTHER_THREAD_COUNTS if count != own)]
@@ -57,33 +57,33 @@ class Prover(NamedTuple):
     outline: Outline
     layout: Layout
 
-    def _access(self, signalled: Signalled, threads: int) -> str:
-        slot = next((slot for slot in self.layout.slots if slot.name == signalled.slot), None)
+    def _access(self, fault: Fault, threads: int) -> str:
+        slot = next((slot for slot in self.layout.slots if slot.name == fault.slot), None)
         if slot is None:
-            return f"ends with {signalled.name}"
-        if signalled.step is None or not slot.first <= signalled.step <= slot.last:
+            return f"ends with {fault.name}"
+        if fault.step is None or not slot.first <= fault.step <= slot.last:
             return f"touches {slot.name}, which is not alive then"
-        if signalled.offset < 0:
-            return f"reaches {exact(-signalled.offset)} before the start of {slot.name}"
+        if fault.offset < 0:
+            return f"reaches {exact(-fault.offset)} before the start of {slot.name}"
         return f"reaches past the {exact(slot.bytes_for(threads))} of {slot.name}"
 
-    def _refute_bad_end(self, check: str, seen: Observation, threads: int) -> None:
-        if signalled := seen.signalled:
-            who = "the copy" if signalled.step is None else f"the layer {self.outline.operations[signalled.step].name}"
-            detail = f"{who} {self._access(signalled, threads)}, {_with_threads([threads])}"
-            raise Refuted(check, detail, signalled.step, signalled.slot)
+    def _check_ending(self, check: str, seen: Observation, threads: int) -> None:
+        if fault := seen.fault:
+            who = "the copy" if fault.step is None else f"the layer {self.outline.operations[fault.step].name}"
+            detail = f"{who} {self._access(fault, threads)}, {_with_threads([threads])}"
+            raise CheckFailed(check, detail, fault.step, fault.slot)
         if not seen.finished:
-            raise Refuted(check, f"the copy {seen.how_it_ended}")
+            raise CheckFailed(check, f"the copy {seen.how_it_ended}")
 
     def _try(self, check: str, experiment: Experiment) -> Observation:
-        self.probe.lab.task.stage("prove", f"checking: {check}, {_with_threads([experiment.threads])}")
+        self.probe.runner.task.stage("prove", f"checking: {check}, {_with_threads([experiment.threads])}")
         seen = self.probe.observe(experiment, self.layout)
-        self._refute_bad_end(check, seen, experiment.threads)
+        self._check_ending(check, seen, experiment.threads)
         for which, inference in zip(experiment.inputs, seen.inferences, strict=True):
             if difference := self.reference.difference(inference, which, experiment.threads):
                 output = self.outline.outputs.get(difference.layer) if difference.layer else None
                 detail = f"{difference.place} differs from the original's, {_with_threads([experiment.threads])}"
-                raise Refuted(check, detail, output.first if output else None)
+                raise CheckFailed(check, detail, output.first if output else None)
         return seen
 
     def check_guard_pages(self) -> ShrinkCheck:
@@ -103,9 +103,9 @@ class Prover(NamedTuple):
         return ShrinkCheck(name="poison", passed=True, detail=detail)
 
     def check_layers(self) -> ShrinkCheck:
-        seen = self._try("layers", Experiment("arena", self.outline.setting.threads, INPUTS_AND_AGAIN))
+        seen = self._try("layers", Experiment("arena", self.outline.config.threads, INPUTS_AND_AGAIN))
         if seen.miscompiled:
-            raise Refuted("layers", f"the copy's own table has {listing(sorted(seen.miscompiled))} otherwise")
+            raise CheckFailed("layers", f"the copy's own table has {listing(sorted(seen.miscompiled))} otherwise")
         layers = plural(len(seen.inferences[0].layers), "layer")
         detail = f"{layers} and the output are bit for bit the original's, on {len(INPUTS)} inputs in one process"
         return ShrinkCheck(name="layers", passed=True, detail=detail)
@@ -139,7 +139,7 @@ def check_binary(before: Result, after: Result, *, original_overruns: bool) -> S
     detail = f"the copy's own binary {described}, and the original's {_describe_outcome(before)}"
     if original_overruns and outcome == (0, "passed"):
         return ShrinkCheck(name="binary", passed=True, detail=f"{detail}, for it overruns a buffer")
-    raise Refuted("binary", detail)
+    raise CheckFailed("binary", detail)
 
 
 def coverage(outline: Outline, *, banded: bool) -> tuple[str, str]:

@@ -27,7 +27,7 @@ class Inference(NamedTuple):
     output: str
 
 
-class Signalled(NamedTuple):
+class Fault(NamedTuple):
     """A signal in a step, or outside any if that is None. The address was `offset` bytes from the start of `slot`."""
 
     name: str
@@ -45,7 +45,7 @@ class Observation:
     """
 
     inferences: list[Inference] = field(default_factory=list)
-    signalled: Signalled | None = None
+    fault: Fault | None = None
     miscompiled: set[str] = field(default_factory=set)
     seconds: float | None = None
     processor_seconds: float = 0
@@ -53,10 +53,10 @@ class Observation:
     how_it_ended: str = ""
 
 
-def _signalled(words: list[str]) -> Signalled:
+def _fault(words: list[str]) -> Fault:
     number, step, slot, offset = words
     in_step = int(step) if int(step) >= 0 else None
-    return Signalled(signal.Signals(int(number)).name, in_step, None if slot == "-" else slot, int(offset))
+    return Fault(signal.Signals(int(number)).name, in_step, None if slot == "-" else slot, int(offset))
 
 
 def read_observation(run: ProgramRun) -> Observation:
@@ -69,7 +69,7 @@ def read_observation(run: ProgramRun) -> Observation:
             seen.inferences.append(Inference(layers, words[0]))
             layers = {}
         elif kind == "fault":
-            seen.signalled = _signalled(words)
+            seen.fault = _fault(words)
         elif kind == "compiled":
             seen.miscompiled.add(words[0])
         elif kind == "seconds":
@@ -98,7 +98,7 @@ class Experiment(NamedTuple):
 class Probe:
     """A probe on a target. `given` is its first input, and `scratch` a folder for its plans."""
 
-    lab: TargetRunner
+    runner: TargetRunner
     preparer: Preparer
     given: Path
     scratch: Path
@@ -117,4 +117,4 @@ class Probe:
         }
         if not experiment.may_spin:
             variables["OMP_WAIT_POLICY"] = "passive"
-        return read_observation(self.lab.run(self.preparer, files, variables))
+        return read_observation(self.runner.run(self.preparer, files, variables))

@@ -11,10 +11,10 @@ from devprof.engines.blueoil.reader.summarise import name_of
 from devprof.engines.blueoil.shrink.planning.operations import place_of
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
 from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
-from devprof.engines.blueoil.shrink.planning.savings import foreseen_overruns
+from devprof.engines.blueoil.shrink.planning.savings import predicted_overruns
 from devprof.engines.blueoil.shrink.rewriting.edits import Rewrites, TextEdit
 from devprof.engines.blueoil.shrink.rewriting.rewrite import add_missing_includes, rewrite
-from devprof.engines.blueoil.shrink.rewriting.run_method import Weaver, written_by
+from devprof.engines.blueoil.shrink.rewriting.run_method import Instrumenter, written_by
 from devprof.engines.simulation.arena.layout import Layout, owners
 
 _INCLUDE = b"#include <devprof/probe.hpp>\n#line 1\n"
@@ -26,7 +26,7 @@ _NO_WARNINGS = "".join(
 _MORE_ROOM = 2 << 20
 
 
-class _ProbeWeaver(Weaver):
+class _ProbeInstrumenter(Instrumenter):
     def address(self, slot: str) -> str:
         return f"devprof_probe::slot({literal(slot)}, arena.get(), arena_offset::{slot})"
 
@@ -54,7 +54,7 @@ def tensor_shapes(outline: Outline) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def _replace_main(outline: Outline, rewrites: Rewrites) -> None:
     """The rest of its file stays, since other files may need it."""
     given, result = tensor_shapes(outline)
-    for main, _ in outline.trace.machine.program.functions("main")[:1]:
+    for main, _ in outline.trace.interpreter.program.functions("main")[:1]:
         file = main.document.view.file
         if file is outline.network:
             raise CannotShrink(f"The proof needs a main() of its own. Move that of {file.name} to another file.")
@@ -67,7 +67,7 @@ def _replace_main(outline: Outline, rewrites: Rewrites) -> None:
 
 def _make_room(outline: Outline, rewrites: Rewrites) -> None:
     """An original that overruns a buffer still computes the right output, if there is nothing behind it to spoil."""
-    for overrun in foreseen_overruns(outline):
+    for overrun in predicted_overruns(outline):
         site = next(block.site for block in outline.trace.allocations if name_of(block) == overrun.buffer.name)
         start, end = place_of(site.document, site.length)
         more = overrun.reach - (overrun.buffer.estimated_bytes or 0) + _MORE_ROOM
@@ -82,7 +82,7 @@ def original_probe(outline: Outline) -> dict[str, bytes]:
     """The files that differ from the original's."""
     rewrites = Rewrites()
     for step, operation in enumerate(outline.operations):
-        probed = _ProbeWeaver().step(step, outline.text(operation.statement), written_by(outline, operation))
+        probed = _ProbeInstrumenter().step(step, outline.text(operation.statement), written_by(outline, operation))
         rewrites.add(outline.network, TextEdit(*operation.statement, probed))
     _make_room(outline, rewrites)
     add_missing_includes(outline, rewrites)
@@ -94,7 +94,7 @@ def copy_probe(plan: ShrinkPlan, outline: Outline) -> dict[str, bytes]:
     """The files that differ from the original's."""
     rewrites = Rewrites()
     _replace_main(outline, rewrites)
-    return _with_probes(outline, rewrite(plan, _ProbeWeaver(), rewrites))
+    return _with_probes(outline, rewrite(plan, _ProbeInstrumenter(), rewrites))
 
 
 def plan_file(layout: Layout, threads: int) -> str:

@@ -37,24 +37,24 @@ class Reference:
 
     def __init__(self, probe: Probe, outline: Outline, expected: Path) -> None:
         self.probe, self._outline = probe, outline
-        *inferences, again = self._run(outline.setting.threads, INPUTS_AND_AGAIN)
-        self._known = {outline.setting.threads: inferences}
+        *inferences, again = self._run(outline.config.threads, INPUTS_AND_AGAIN)
+        self._known = {outline.config.threads: inferences}
         self._check_that_it_is_a_function(inferences, again)
         self.expected = expected
-        probe.lab.fetch(OUTPUT_FILE, expected)
+        probe.runner.fetch(OUTPUT_FILE, expected)
         write_file(expected, npy.float32_header(tensor_shapes(outline)[1]) + expected.read_bytes())
 
     def _failure(self, seen: Observation) -> CannotShrink:
-        if seen.signalled is None:
+        if seen.fault is None:
             return CannotShrink(
-                f"The original {seen.how_it_ended} on {self.probe.lab.name}, so there is nothing to compare a copy with. "
-                "If it does not fit there, shrink it for a larger or a virtual board of the same architecture."
+                f"The original {seen.how_it_ended} on {self.probe.runner.name}, so there is nothing to compare a copy "
+                "with. If it does not fit there, shrink it for a larger or a virtual board of the same architecture."
             )
         where = "outside its layers"
-        if seen.signalled.step is not None:
-            where = f"in the layer {self._outline.operations[seen.signalled.step].name}"
+        if seen.fault.step is not None:
+            where = f"in the layer {self._outline.operations[seen.fault.step].name}"
         return CannotShrink(
-            f"The original ends with {seen.signalled.name} {where}, so there is nothing to compare a copy with. "
+            f"The original ends with {seen.fault.name} {where}, so there is nothing to compare a copy with. "
             "`devprof flash-and-measure --deep` may show why."
         )
 
@@ -83,7 +83,7 @@ class Reference:
         The original's own rounding may depend on the number of threads. So before a difference counts, the
         original is run with as many.
         """
-        usual = self._known[self._outline.setting.threads]
+        usual = self._known[self._outline.config.threads]
         if first_difference(found, usual[INPUTS.index(which)]) is None:
             return None
         if threads not in self._known:

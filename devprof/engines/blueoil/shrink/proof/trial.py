@@ -14,8 +14,8 @@ from devprof.engines.blueoil.feed import TensorFeeder
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.project.build import make
 from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
-from devprof.engines.blueoil.shrink.planning.savings import foreseen_overruns
-from devprof.engines.blueoil.shrink.proof.checks import Prover, Refuted, check_binary, check_overlaps
+from devprof.engines.blueoil.shrink.planning.savings import predicted_overruns
+from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, Prover, check_binary, check_overlaps
 from devprof.engines.blueoil.shrink.proof.observation import Probe
 from devprof.engines.blueoil.shrink.proof.probes import ProbeProject, copy_probe, original_probe, tensor_shapes
 from devprof.engines.blueoil.shrink.proof.reference import Reference
@@ -45,9 +45,9 @@ def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
 class TargetTrial:
     """What is learnt of the original is kept, for the next copy if one fails. `checks` are those of the last."""
 
-    def __init__(self, project: BlueoilProject, lab: TargetRunner, scratch: Path, given: Path | None) -> None:
-        machine = lab.machine
-        self._project, self.lab, self._scratch = project, lab, scratch
+    def __init__(self, project: BlueoilProject, runner: TargetRunner, scratch: Path, given: Path | None) -> None:
+        machine = runner.machine
+        self._project, self.runner, self._scratch = project, runner, scratch
         self._variant = Variant(machine.arch, machine.toolchain.flags)
         self._toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
         self._derived: list[MakeProject] = []
@@ -75,13 +75,13 @@ class TargetTrial:
     def _probe(self, name: str, changed: Mapping[str, bytes], base: MakeProject) -> Probe:
         project = ProbeProject(self._scratch / name, f"the probe of {name}", self._project, changed)
         self._build_from(base, project)
-        return Probe(self.lab, _ProbePreparer(project), self._input, self._scratch)
+        return Probe(self.runner, _ProbePreparer(project), self._input, self._scratch)
 
     def reference(self) -> Reference:
         if self._reference is None:
-            make(self._project, self._variant, self.lab.machine, self.lab.task)
+            make(self._project, self._variant, self.runner.machine, self.runner.task)
             probe = self._probe("the original", original_probe(self.outline), self._project)
-            self.lab.task.stage("prove", "running the original")
+            self.runner.task.stage("prove", "running the original")
             self._reference = Reference(probe, self.outline, self._scratch / "output.npy")
         return self._reference
 
@@ -93,10 +93,10 @@ class TargetTrial:
     def _measure_both(self, copy: BlueoilProject, prover: Prover) -> ShrinkCheck:
         case = Case("input", self._input, prover.reference.expected)
         if self._before is None:
-            self._before = self.lab.measure(self._project.root, case, before=True)
+            self._before = self.runner.measure(self._project.root, case, before=True)
         self._build_from(self._derived[-1], copy)
-        self.after = self.lab.measure(copy.root, case, before=False)
-        return check_binary(self._before, self.after, original_overruns=bool(foreseen_overruns(self.outline)))
+        self.after = self.runner.measure(copy.root, case, before=False)
+        return check_binary(self._before, self.after, original_overruns=bool(predicted_overruns(self.outline)))
 
     def prove(self, plan: ShrinkPlan, copy: BlueoilProject) -> None:
         """Raises Refuted at the first check that fails."""
@@ -106,11 +106,11 @@ class TargetTrial:
             prover = self.prover(plan)
             for check in (prover.check_guard_pages, prover.check_poison, prover.check_layers):
                 self.checks.append(check())
-            self.lab.task.stage("prove", "timing an inference")
-            self._times = time_both(prover.reference.probe.observe, prover.probe.observe, self.outline.setting.threads)
+            self.runner.task.stage("prove", "timing an inference")
+            self._times = time_both(prover.reference.probe.observe, prover.probe.observe, self.outline.config.threads)
             self.checks.append(self._measure_both(copy, prover))
-        except Refuted as refuted:
-            self.checks.append(refuted.check)
+        except CheckFailed as failure:
+            self.checks.append(failure.check)
             raise
 
     @property

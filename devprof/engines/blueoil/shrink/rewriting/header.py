@@ -69,7 +69,7 @@ def slot_names(plan: ShrinkPlan) -> dict[str, None]:
 
 def lends(plan: ShrinkPlan) -> bool:
     """Whether a kernel's static buffer has moved."""
-    statics = {name for target in plan.targets for name in target.outline.setting.statics}
+    statics = {name for target in plan.targets for name in target.outline.config.statics}
     return not statics.isdisjoint(plan.changes.moved)
 
 
@@ -97,7 +97,7 @@ def _sizes(plan: TargetPlan, *, with_others: bool) -> str:
         per_thread = sum(buffer.per_thread_bytes for buffer in others)
         total = sum(buffer.estimated_bytes or 0 for buffer in others)
         text += "// The buffers outside the arena.\n"
-        text += f"constexpr std::size_t other_bytes = {total - per_thread * (plan.outline.setting.threads - 1)};\n"
+        text += f"constexpr std::size_t other_bytes = {total - per_thread * (plan.outline.config.threads - 1)};\n"
         text += f"constexpr std::size_t other_bytes_per_thread = {per_thread};\n"
     return text
 

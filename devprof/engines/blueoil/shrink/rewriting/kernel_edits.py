@@ -39,7 +39,7 @@ _OFFSETS = (
 
 
 def _definitions(plan: TargetPlan, names: tuple[str, ...]) -> list[Declaration]:
-    program = plan.outline.trace.machine.program
+    program = plan.outline.trace.interpreter.program
     return [callee.function for name in names for callee in program.functions(name)]
 
 
@@ -56,8 +56,8 @@ def _statements_with(function: Declaration, word: str) -> Iterator[Node]:
 def _uses_moved_scratch(plan: TargetPlan) -> bool:
     """Whether run() gives the float convolution a part of the arena."""
     for operation in plan.outline.operations:
-        if operation.kernel == FLOAT_CONVOLUTION and "scratch" in operation.handovers:
-            return operation.handovers["scratch"].buffer in plan.changes.moved
+        if operation.kernel == FLOAT_CONVOLUTION and "scratch" in operation.buffer_arguments:
+            return operation.buffer_arguments["scratch"].buffer in plan.changes.moved
     return False
 
 
@@ -79,7 +79,7 @@ def _lend_instead_of_static(plan: TargetPlan, name: str, rewrites: Rewrites) -> 
     movable = plan.outline.movable[name]
     reason = comment(f"Network::run() lends each layer what it needs of {name}, from the arena.")
     rewrites.add(movable.file, *instead_of(movable.file, movable.made_at, reason))
-    definitions = plan.outline.trace.machine.program.definitions[name]
+    definitions = plan.outline.trace.interpreter.program.definitions[name]
     variable = next(item for item, _ in definitions if item.document.view.file is movable.file)
     for function in _functions_beside(variable):
         if function.body and name in identifiers(text(function.body)):
@@ -137,7 +137,7 @@ def edit_kernels(plan: TargetPlan, rewrites: Rewrites) -> None:
     for name, movable in plan.outline.movable.items():
         if movable.is_static and name in plan.changes.moved:
             _lend_instead_of_static(plan, name, rewrites)
-    if "staging" in plan.changes.refinements and plan.outline.setting.flavour != "plain":
+    if "staging" in plan.changes.refinements and plan.outline.config.simd != "plain":
         _skip_staging_copies(plan, rewrites)
     if plan.changes.band:
         _round_quantizer_shares(plan, rewrites)

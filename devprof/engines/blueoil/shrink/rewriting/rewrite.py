@@ -22,7 +22,7 @@ from devprof.engines.blueoil.shrink.rewriting.edits import (
 )
 from devprof.engines.blueoil.shrink.rewriting.header import MEMBERS_SWITCH, header_text, lends
 from devprof.engines.blueoil.shrink.rewriting.kernel_edits import edit_kernels
-from devprof.engines.blueoil.shrink.rewriting.run_method import MAKE_ARENA, Weaver, indented, run_text
+from devprof.engines.blueoil.shrink.rewriting.run_method import MAKE_ARENA, Instrumenter, indented, run_text
 
 _MEMBERS = f"""\
 #if {MEMBERS_SWITCH}
@@ -101,19 +101,19 @@ def _edit_init(plan: ShrinkPlan, rewrites: Rewrites) -> None:
         rewrites.add(file, *instead_of(file, place, lines))
 
 
-def _edit_run(plan: ShrinkPlan, weaver: Weaver, rewrites: Rewrites) -> None:
+def _edit_run(plan: ShrinkPlan, instrumenter: Instrumenter, rewrites: Rewrites) -> None:
     outline = plan.targets[0].outline
     assert outline.trace.run
     run, file = outline.trace.run.function, outline.network
     lines = comment(f"The same layers as below, with each view and all scratch at its place in the arena ({HEADER}).")
     if lends(plan):
         lines = f"thread_local unsigned char *network_arena::lent = nullptr;\n\n{lines}"
-    rewrites.add(file, *instead_of(file, place_of(run.document, run.node), lines + run_text(plan, weaver)))
+    rewrites.add(file, *instead_of(file, place_of(run.document, run.node), lines + run_text(plan, instrumenter)))
 
 
 def _edit_announcement(outline: Outline, rewrites: Rewrites) -> bool:
     """Makes the program's own line true, if it has one."""
-    callee = announcing_method(outline.trace.machine.program)
+    callee = announcing_method(outline.trace.interpreter.program)
     if callee is None or callee.function.body is None:
         return False
     method, file = callee.function, callee.function.document.view.file
@@ -126,19 +126,21 @@ def _edit_announcement(outline: Outline, rewrites: Rewrites) -> bool:
 
 def add_missing_includes(outline: Outline, rewrites: Rewrites) -> None:
     """Every release uses <iterator> and none includes it, which compilers since GCC 12 do not let pass."""
-    for document in outline.trace.machine.program.documents.values():
+    for document in outline.trace.interpreter.program.documents.values():
         file = document.view.file
         is_inside = not file.name.startswith(("/", ".."))
         if is_inside and "stream_iterator" in file.code and not _HAS_ITERATOR.search(file.code):
             rewrites.add(file, include(file, "<iterator>"))
 
 
-def rewrite(plan: ShrinkPlan, weaver: Weaver | None = None, earlier: Rewrites | None = None) -> dict[str, bytes]:
+def rewrite(
+    plan: ShrinkPlan, instrumenter: Instrumenter | None = None, earlier: Rewrites | None = None
+) -> dict[str, bytes]:
     """The new and the changed files, by relative path. The edits are made beside any `earlier` ones."""
     outline, rewrites = plan.targets[0].outline, earlier or Rewrites()
     class_file = _add_members(outline, rewrites)
     _edit_init(plan, rewrites)
-    _edit_run(plan, weaver or Weaver(), rewrites)
+    _edit_run(plan, instrumenter or Instrumenter(), rewrites)
     announces = _edit_announcement(outline, rewrites)
     for target in plan.targets:
         edit_kernels(target, rewrites)

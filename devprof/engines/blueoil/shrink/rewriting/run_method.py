@@ -20,7 +20,7 @@ def indented(lines: str, indent: str) -> str:
     return "".join(indent + line for line in lines.splitlines(keepends=True))
 
 
-class Weaver:
+class Instrumenter:
     """Puts nothing around the code. The proof has one that adds its probes."""
 
     def address(self, slot: str) -> str:
@@ -43,13 +43,13 @@ def written_by(outline: Outline, operation: Operation, parts: int = 1) -> dict[s
 class _RunWriter:
     """The edits of run() that one target asks for. They name only slots, so all targets agree on them."""
 
-    def __init__(self, plan: ShrinkPlan, outline: Outline, weaver: Weaver) -> None:
-        self._outline, self._weaver, self._changes = outline, weaver, plan.changes
+    def __init__(self, plan: ShrinkPlan, outline: Outline, instrumenter: Instrumenter) -> None:
+        self._outline, self._instrumenter, self._changes = outline, instrumenter, plan.changes
         self._slots = slot_names(plan)
         self._pointers = list(self._pointer_edits())
 
     def _pointer(self, slot: str, element: str) -> str:
-        return f"reinterpret_cast<{element} *>({self._weaver.address(slot)})"
+        return f"reinterpret_cast<{element} *>({self._instrumenter.address(slot)})"
 
     def _pointer_edits(self) -> Iterator[TextEdit]:
         outline = self._outline
@@ -57,10 +57,10 @@ class _RunWriter:
             if output.name in self._slots:
                 yield TextEdit(*output.start, "\n      " + self._pointer(output.name, output.element))
         for operation in outline.operations:
-            for buffer, demand in operation.demands(outline.setting).items():
-                slot = scratch_name(operation, demand)
-                if slot in self._slots and not demand.static and buffer in outline.movable:
-                    place = operation.handovers[demand.role].place
+            for buffer, requirement in operation.requirements(outline.config).items():
+                slot = scratch_name(operation, requirement)
+                if slot in self._slots and not requirement.static and buffer in outline.movable:
+                    place = operation.buffer_arguments[requirement.role].place
                     yield TextEdit(*place, self._pointer(slot, outline.movable[buffer].element))
 
     def _statement(self, step: int, renamed: dict[str, str], indent: str) -> str:
@@ -71,12 +71,12 @@ class _RunWriter:
             if outline.text(place) in renamed:
                 edits.append(TextEdit(*place, renamed[outline.text(place)]))
         statement = applied(outline.network.text, edits, operation.statement)
-        for demand in operation.demands(outline.setting).values():
-            if demand.static and (slot := scratch_name(operation, demand)) in self._slots:
-                statement = f"network_arena::lent = {self._weaver.address(slot)};\n{indent}{statement}"
+        for requirement in operation.requirements(outline.config).values():
+            if requirement.static and (slot := scratch_name(operation, requirement)) in self._slots:
+                statement = f"network_arena::lent = {self._instrumenter.address(slot)};\n{indent}{statement}"
         written = written_by(outline, operation, self._changes.parts_at(step))
         written = {layer: (renamed.get(view, view), size) for layer, (view, size) in written.items()}
-        return self._weaver.step(step, statement, written)
+        return self._instrumenter.step(step, statement, written)
 
     def _band_views(self, band: Band) -> tuple[str, dict[str, str]]:
         """Declares one band of the input and of the packed output, and gives the names that they stand in for."""
@@ -141,17 +141,17 @@ def _regrowth(plan: ShrinkPlan) -> str:
     return f"{reason}  if (network_arena::bytes() > arena_bytes) {{\n{indented(MAKE_ARENA, '    ')}  }}\n"
 
 
-def run_text(plan: ShrinkPlan, weaver: Weaver) -> str:
+def run_text(plan: ShrinkPlan, instrumenter: Instrumenter) -> str:
     """The whole definition."""
     outline = plan.targets[0].outline
     assert outline.trace.run and outline.trace.run.function.body
     run = outline.trace.run.function
     edits: dict[tuple[int, int], TextEdit] = {}
     for target in plan.targets:
-        for edit in _RunWriter(plan, target.outline, weaver).edits():
+        for edit in _RunWriter(plan, target.outline, instrumenter).edits():
             known = edits.setdefault((edit.start, edit.end), edit)
             if len(edit.text) > len(known.text):  # only some targets have scratch to add to this statement
                 edits[edit.start, edit.end] = edit
     _, opened = place_of(run.document, outline.trace.run.function.body.children[0])
-    opening = TextEdit(opened, opened, f"\n{_regrowth(plan)}{weaver.opening()}".removesuffix("\n"))
+    opening = TextEdit(opened, opened, f"\n{_regrowth(plan)}{instrumenter.opening()}".removesuffix("\n"))
     return applied(outline.network.text, [opening, *edits.values()], place_of(run.document, run.node)) + "\n"
