@@ -34,7 +34,7 @@ def needs(kernel, simd, *shape, thresholds=False, statics=()):
 
 
 @pytest.mark.parametrize(
-    ("flavour", "shape", "expected"),
+    ("simd", "shape", "expected"),
     [
         ("avx", (1024, 3, 32, 3, 3, 1), (3456 + 294912 + 4096 + 64 + 256, 65536)),
         ("avx", (100, 256, 125, 1, 1, 0), (102400 + 64 + 16384, 65536)),

@@ -4,6 +4,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import tree_sitter_cpp
 from msgspec import Struct
@@ -99,6 +100,26 @@ def parse_type(source: str) -> Node | None:
     return child(root.named_children[0], "type")
 
 
+class NamePart(NamedTuple):
+    """One part of a qualified name, with its template arguments if it has any."""
+
+    name: str
+    arguments: Node | None = None
+
+
+@memoized
+def name_parts(node: Node | None) -> list[NamePart]:
+    if node is None:
+        return []
+    if node.type == "qualified_identifier":
+        return name_parts(child(node, "scope")) + name_parts(child(node, "name"))
+    if node.type in ("dependent_name", "dependent_type"):
+        return name_parts(children(node)[0])
+    if node.type.startswith("template_"):
+        return [NamePart(text(child(node, "name")), child(node, "arguments"))]
+    return [NamePart(text(node))]
+
+
 class Declarator(Struct, frozen=True):
     """A declared name and its value.
 
@@ -185,6 +206,19 @@ class Declaration(Struct, eq=False, dict=True):
     @property
     def body(self) -> Node | None:
         return child(self.node, "body")
+
+
+@memoized
+def parameters(function: Declaration) -> list[Node]:
+    if function.declarator is None:
+        return []
+    listing = child(function.declarator.layer("function"), "parameters")
+    return [parameter for parameter in children(listing) if text(parameter) != "void"]
+
+
+@memoized
+def parameter_declarator(parameter: Node) -> Declarator:
+    return declarator(child(parameter, "declarator"))
 
 
 class Document:
@@ -306,5 +340,5 @@ def _may_be_object(node: Node) -> bool:
     """`std::vector<float> v(N);` at file level reads as the declaration of a function."""
     if "vector" not in text(child(node, "type")):
         return False
-    parameters = children(child(child(node, "declarator"), "parameters"))
-    return bool(parameters) and all(parse_expression(text(parameter)) for parameter in parameters)
+    listed = children(child(child(node, "declarator"), "parameters"))
+    return bool(listed) and all(parse_expression(text(parameter)) for parameter in listed)

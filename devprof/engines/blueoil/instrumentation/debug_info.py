@@ -10,9 +10,17 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.interpreter.calls import parameters
 from devprof.engines.blueoil.cpp.source import CONDITIONALS, identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, declarators, on_one_line, text
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Document,
+    child,
+    children,
+    declarators,
+    on_one_line,
+    parameters,
+    text,
+)
 from devprof.engines.blueoil.reader.layers import TensorView
 from devprof.engines.blueoil.reader.trace import Trace
 
@@ -177,7 +185,7 @@ def _buffer_code(trace: Trace, labels: dict[Node, str]) -> str:
             size = f"sizeof({element}) * static_cast<size_t>({document.source(count)})"
             call = f"devprof_net_info_buffer({labels[count]}, {size});"
             reports[count] = _Reporting(call, needs=f"{element} {text(count)}")
-    return _Skeleton(init, reports, trace.interpreter.program.may_allocate).text()
+    return _Skeleton(init, reports, trace.program.may_allocate).text()
 
 
 def _layer_calls(document: Document, views: list[TensorView]) -> list[str]:
@@ -205,7 +213,7 @@ def _layer_code(trace: Trace) -> str:
     last = children(run.body)[-1]
     needs = " ".join(text(view.extents) + text(view.element) for view in views)
     report = _Reporting("\n".join(calls), needs)
-    return _Skeleton(run, {last: report}, trace.interpreter.program.may_allocate).text()
+    return _Skeleton(run, {last: report}, trace.program.may_allocate).text()
 
 
 def describe_function(trace: Trace, labels: dict[Node, str], *, announce: bool) -> str:

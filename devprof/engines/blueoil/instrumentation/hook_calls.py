@@ -9,9 +9,18 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.interpreter.calls import parameter_declarator, parameters
+from devprof.engines.blueoil.cpp.interpreter.calls import methods
 from devprof.engines.blueoil.cpp.source import SourceFile
-from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, descendants, text
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Document,
+    child,
+    children,
+    descendants,
+    parameter_declarator,
+    parameters,
+    text,
+)
 from devprof.engines.blueoil.instrumentation.debug_info import describe_function, literal
 from devprof.engines.blueoil.reader.summarise import name_of, type_name
 from devprof.engines.blueoil.reader.trace import ANNOUNCEMENT, Trace
@@ -98,11 +107,11 @@ def _mark_phases(trace: Trace, edits: _Edits, *, detailed: bool) -> None:
     def start_with(function: Declaration, code: str) -> None:
         edits.enter(function.document, function.body, code)
 
-    for main, _ in trace.interpreter.program.functions("main"):
+    for main, _ in trace.program.functions("main"):
         start_with(main, f"devprof_net_phase({_HOOKS}in_main);")
         _exclude_from_timing(main, edits)
         _make_comparison_optional(main, edits)
-    for constructor, _ in trace.interpreter.methods(trace.network.type, "Network"):
+    for constructor, _ in methods(trace.program, trace.network.type, "Network"):
         start_with(constructor, _phase_guard("construct"))
     init_code = _phase_guard("init")
     if detailed:
@@ -182,7 +191,7 @@ def _mark_layers(trace: Trace, edits: _Edits) -> None:
 
 def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
     """The changed files, by relative path."""
-    documents = trace.interpreter.program.documents
+    documents = trace.program.documents
     edits = _Edits()
     described = detailed and trace.network.type.declaration is not None
     _mark_phases(trace, edits, detailed=described)
@@ -198,4 +207,4 @@ def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
 
 def with_missing_includes(trace: Trace) -> dict[str, bytes]:
     """Only the files that lack a header, and with no hooks."""
-    return _Edits().apply({document.view.file for document in trace.interpreter.program.documents.values()})
+    return _Edits().apply({document.view.file for document in trace.program.documents.values()})

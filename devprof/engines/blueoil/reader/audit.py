@@ -10,12 +10,20 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
-from devprof.engines.blueoil.cpp.interpreter.type_resolver import name_parts
 from devprof.engines.blueoil.cpp.scan.arrays import ArrayFinder
 from devprof.engines.blueoil.cpp.scan.copies import CopyFinder
 from devprof.engines.blueoil.cpp.scan.suspects import Suspect, SuspectFinder, is_scope, only_refers, whole_name, words
 from devprof.engines.blueoil.cpp.source import identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, Document, child, children, children_of_type, node_type, text
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Document,
+    child,
+    children,
+    children_of_type,
+    name_parts,
+    node_type,
+    text,
+)
 from devprof.engines.blueoil.reader import runtime_allow_list
 from devprof.model import Unresolved
 
@@ -144,7 +152,7 @@ class _Audit:
         owner = member.scope[-1].split("<")[0]
         by_value = re.compile(rf"(?<!struct )(?<!class )\b{owner}\b\s*(<[^;(){{}}]*>)?(\s+\w|\s*[({{,])")
         declared = any(by_value.search(code) for _, code in self._program.documents if owner in code)
-        listed = any(owner in identifiers(text(block.site.node)) for block in self._interpreter.allocations)
+        listed = any(owner in identifiers(text(block.site.node)) for block in self._interpreter.heap.allocations)
         return declared or not listed
 
     # ---- what of it the machine has not accounted for

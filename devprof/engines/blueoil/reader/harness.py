@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from devprof.engines.blueoil.cpp.interpreter.calls import CallArguments, parameters
-from devprof.engines.blueoil.cpp.interpreter.state import StubbedUse
+from devprof.engines.blueoil.cpp.interpreter.calls import CallArguments, invoke
+from devprof.engines.blueoil.cpp.interpreter.interpreter import StubbedUse
 from devprof.engines.blueoil.cpp.source import identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, child, descendants, text
+from devprof.engines.blueoil.cpp.syntax import Declaration, child, descendants, parameters, text
 from devprof.engines.blueoil.cpp.values import Allocation, CppValue, Unknown
 from devprof.engines.blueoil.reader import runtime_allow_list
 from devprof.engines.blueoil.reader.audit import unresolved_at
@@ -38,9 +38,7 @@ def _is_accounted_for(item: Declaration) -> bool:
 
 def _changes_the_network(trace: Trace, method: Declaration) -> bool:
     assigned = re.findall(r"(\w+)\s*(?:[-+*/|]?=(?!=)|\+\+|--)", text(method.body))
-    return not trace.network.fields.keys().isdisjoint(assigned) or trace.interpreter.program.may_allocate(
-        text(method.body)
-    )
+    return not trace.network.fields.keys().isdisjoint(assigned) or trace.program.may_allocate(text(method.body))
 
 
 def _why_not_covered(trace: Trace, use: StubbedUse, *, repeated: bool) -> str | None:
@@ -81,15 +79,15 @@ def follow_main(trace: Trace) -> Harness:
     """Executes main() last of all. Its blocks are kept apart, since they are none of the network's buffers."""
     interpreter = trace.interpreter
     unresolved: list[Unresolved] = []
-    count, events = len(interpreter.allocations), len(interpreter.heap_events)
-    interpreter.phase, interpreter.is_stubbed = "main", _is_accounted_for
+    count, events = len(interpreter.heap.allocations), len(interpreter.heap.events)
+    interpreter.state.phase, interpreter.is_stubbed = "main", _is_accounted_for
     for main in interpreter.program.functions("main")[:1]:
         given: list[CppValue] = [Unknown("it depends on the command line") for _ in parameters(main.function)]
-        with interpreter.inside(main.function, main.unit, {}), interpreter.guarded(main.function.node):
-            interpreter.invoke([main], CallArguments([], given), None)
+        with interpreter.state.inside(main.function, main.unit, {}), interpreter.guarded(main.function.node):
+            invoke(interpreter, [main], CallArguments([], given), None)
         unresolved += _members_set(trace, main.function)
-    blocks = [block for block in interpreter.allocations[count:] if not _is_tensor_sized(block)]
-    del interpreter.allocations[count:], interpreter.heap_events[events:]
+    blocks = [block for block in interpreter.heap.allocations[count:] if not _is_tensor_sized(block)]
+    del interpreter.heap.allocations[count:], interpreter.heap.events[events:]
     return Harness(blocks, [*unresolved, *_unusual_uses(trace)])
 
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.interpreter.type_resolver import name_parts
 from devprof.engines.blueoil.cpp.source import IDENTIFIER, STRING
-from devprof.engines.blueoil.cpp.syntax import Declaration, Declarator, child, children, declarators, text
+from devprof.engines.blueoil.cpp.syntax import Declaration, Declarator, child, children, declarators, name_parts, text
 
 # A layer's name also stands in strings, and as a member of other scopes.
 _NOT_A_VIEW = re.compile(STRING + r"|(?:::|\.|->)\s*\w+")

@@ -6,7 +6,7 @@ from msgspec import Struct
 from tree_sitter import Node
 
 from devprof.base import ranges
-from devprof.engines.blueoil.cpp.interpreter.state import HeapEvent
+from devprof.engines.blueoil.cpp.interpreter.heap import HeapEvent
 from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.cpp.scan.suspects import words
 from devprof.engines.blueoil.cpp.source import IDENTIFIER

@@ -74,7 +74,7 @@ def _temporary_bytes(trace: Trace) -> dict[int | None, int]:
     """The peak of the temporaries, for each step in which all their sizes are known."""
     unknown = {allocation.step for allocation in trace.allocations if allocation.size is None}
     steps = range(len(trace.graph.steps))
-    return {step: trace.interpreter.step_peaks.get(step, 0) for step in steps if step not in unknown}
+    return {step: trace.interpreter.heap.step_peaks.get(step, 0) for step in steps if step not in unknown}
 
 
 def _span(tensor: Tensor | None) -> Range:
@@ -190,7 +190,7 @@ def _unsized(blocks: list[Allocation]) -> Iterator[Unresolved]:
 
 
 def _undecided(trace: Trace) -> Iterator[Unresolved]:
-    for directive in filter(_may_change_memory, trace.interpreter.program.preprocessor.undecided.values()):
+    for directive in filter(_may_change_memory, trace.program.preprocessor.undecided.values()):
         line = directive.file.line_at(directive.offset)[:300]
         name = "#if" if directive.guarded is not None else "".join(line.split()[:1])
         yield Unresolved(name=name, site=directive.file.site(directive.offset), source=line, reason=directive.reason)
@@ -227,14 +227,14 @@ def _harness(trace: Trace, blocks: list[Allocation]) -> Bounds:
             tensors.remove(block.size)
         else:
             # It may be gone before the network's peak, or made after it.
-            total += Bounds(least=0, most=resident(trace.interpreter.program, block).most)
+            total += Bounds(least=0, most=resident(trace.program, block).most)
     return total
 
 
 def _other_table_bytes(trace: Trace, weights: dict[str, int]) -> int:
     total = 0
     for name, size in weights.items():
-        files = [item.document.view.file.name for item, _ in trace.interpreter.program.definitions.get(name, ())]
+        files = [item.document.view.file.name for item, _ in trace.program.definitions.get(name, ())]
         if not any(map(_GENERATED_TABLES.match, files)):
             total += size
     return total
@@ -242,7 +242,7 @@ def _other_table_bytes(trace: Trace, weights: dict[str, int]) -> int:
 
 def _source_bytes(trace: Trace) -> int:
     """The length of the code without blanks. A file that units see differently counts once, as last seen."""
-    code_by_file = dict(trace.interpreter.program.documents.keys())
+    code_by_file = dict(trace.program.documents.keys())
     return sum(len("".join(code.split())) for code in code_by_file.values())
 
 
@@ -256,7 +256,7 @@ def _dumps(trace: Trace) -> tuple[str, ...]:
 def _temporary_peak(trace: Trace) -> int:
     """The most that run() has allocated at once."""
     live = peak = 0
-    for block, freed in trace.interpreter.heap_events:
+    for block, freed in trace.interpreter.heap.events:
         if block.phase == "run":
             live += -(block.size or 0) if freed else block.size or 0
             peak = max(peak, live)
@@ -265,14 +265,14 @@ def _temporary_peak(trace: Trace) -> int:
 
 def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: int) -> SourceSummary:
     """The survey of a trace with so many threads. `with_another_thread` is the same set-up with one more."""
-    interpreter, program = trace.interpreter, trace.interpreter.program
+    interpreter, program = trace.interpreter, trace.program
     buffers, layers = _buffers(trace, with_another_thread), _layers(trace)
     terms, site = tracing.announcement_terms(trace) or (None, None)
     harness, weights = follow_main(trace), tracing.weights(trace)
     unresolved = [*_undecided(trace), *_unsized([*trace.allocations, *harness.blocks]), *harness.unresolved]
-    peaks = heap_peaks(program, interpreter.heap_events)
+    peaks = heap_peaks(program, interpreter.heap.events)
     kept = [resident(program, block) for block in trace.allocations if block.persistent]
-    static_arrays = sum((static_resident(program, array) for array in interpreter.static_arrays), Bounds())
+    static_arrays = sum((static_resident(program, array) for array in interpreter.store.static_arrays), Bounds())
     unresolved += audit(interpreter, set(weights))
     return SourceSummary(
         buffers=buffers,

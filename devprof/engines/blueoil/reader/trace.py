@@ -8,13 +8,15 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from tree_sitter import Node
 
+from devprof.base.units import round_up
 from devprof.engines.blueoil.cpp.arithmetic import DataModel
-from devprof.engines.blueoil.cpp.interpreter.calls import CallArguments
+from devprof.engines.blueoil.cpp.interpreter.calls import CallArguments, invoke
+from devprof.engines.blueoil.cpp.interpreter.expressions import argument_value
 from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
-from devprof.engines.blueoil.cpp.interpreter.type_resolver import NamePart, round_up
+from devprof.engines.blueoil.cpp.interpreter.variables import start_up
 from devprof.engines.blueoil.cpp.program import Callee, CppProgram
 from devprof.engines.blueoil.cpp.source import table_length
-from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, descendants, first_child, text
+from devprof.engines.blueoil.cpp.syntax import Declaration, NamePart, child, children, descendants, first_child, text
 from devprof.engines.blueoil.cpp.values import (
     Allocation,
     CppValue,
@@ -82,8 +84,12 @@ class Trace(Struct):
     parameters: dict[int, dict[str, CppValue]] = {}
 
     @property
+    def program(self) -> CppProgram:
+        return self.interpreter.program
+
+    @property
     def allocations(self) -> list[Allocation]:
-        return self.interpreter.allocations
+        return self.interpreter.heap.allocations
 
     def kind_of(self, allocation: Allocation, viewed: set[str]) -> str:
         """The kind of buffer that it is. `viewed` names the buffers that hold a layer's output."""
@@ -104,22 +110,22 @@ class Trace(Struct):
             shape = _known_extents(list(value.fields.values()))
             if shape:
                 return shape
-        for _, code in self.interpreter.program.documents:
+        for _, code in self.program.documents:
             if match := re.search(rf"{side} shape should be (\d+(?:\*\d+)*)", code):
                 return tuple(map(int, match[1].split("*")))
         return None
 
 
 def _call(interpreter: Interpreter, callee: Callee, network: Instance) -> None:
-    with interpreter.inside(callee.function, callee.unit, {}, network), interpreter.guarded(callee.function.node):
-        interpreter.invoke([callee], CallArguments([], []), network)
+    with interpreter.state.inside(callee.function, callee.unit, {}, network), interpreter.guarded(callee.function.node):
+        invoke(interpreter, [callee], CallArguments([], []), network)
 
 
 def _construct_network(interpreter: Interpreter, init: Callee) -> Instance:
     """An object of the class that init() belongs to; one without members if that class cannot be read."""
     function = init.function
-    with interpreter.inside(function, init.unit, {}), interpreter.guarded(function.node):
-        kind = interpreter.look_up([NamePart(name) for name in function.scope])
+    with interpreter.state.inside(function, init.unit, {}), interpreter.guarded(function.node):
+        kind = interpreter.types.look_up([NamePart(name) for name in function.scope])
         if isinstance(kind, Type):
             made = interpreter.construct(kind, function.node, [], braces=False)
             if isinstance(made, Instance):
@@ -141,13 +147,13 @@ def set_up(program: CppProgram, root: Path, arch: Arch, threads: int, cores: int
 
     # A static Network is the one that is made below.
     interpreter.is_stubbed = lambda item: is_network(item) or is_bookkeeping(item)
-    interpreter.start_up()
+    start_up(interpreter)
     interpreter.is_stubbed = is_bookkeeping
-    interpreter.phase = "construct"
+    interpreter.state.phase = "construct"
     network = _construct_network(interpreter, init)
-    interpreter.phase = "init"
+    interpreter.state.phase = "init"
     _call(interpreter, init, network)
-    for allocation in interpreter.allocations:
+    for allocation in interpreter.heap.allocations:
         allocation.persistent = not allocation.freed
     return Trace(interpreter, network, init, find_method(program, "run"))
 
@@ -175,22 +181,22 @@ def follow_run(trace: Trace) -> None:
 
     def watch(statement: Node) -> None:
         if statement in steps:
-            interpreter.step = steps[statement]
-            trace.parameters[interpreter.step] = _last_argument(interpreter, statement)
+            interpreter.state.step = steps[statement]
+            trace.parameters[interpreter.state.step] = _last_argument(interpreter, statement)
         for view in declared.get(statement, ()):
             if tensor := _measure(interpreter, view):
                 trace.tensors[view.name] = _placed(interpreter, view, tensor)
 
-    interpreter.phase, interpreter.watcher = "run", watch
+    interpreter.state.phase, interpreter.watcher = "run", watch
     _call(interpreter, trace.run, trace.network)
-    interpreter.watcher = interpreter.step = None
+    interpreter.watcher = interpreter.state.step = None
 
 
 def _last_argument(interpreter: Interpreter, statement: Node) -> dict[str, CppValue]:
     """The members of a call's last argument, if that is a local object."""
     arguments = children(child(first_child(statement), "arguments"))
     name = text(arguments[-1]) if arguments else ""
-    for scope in reversed(interpreter.frame.scopes):
+    for scope in reversed(interpreter.state.frame.scopes):
         if name in scope and isinstance(value := copied(scope[name]), Instance):
             return value.fields
     return {}
@@ -198,7 +204,7 @@ def _last_argument(interpreter: Interpreter, statement: Node) -> dict[str, CppVa
 
 def _placed(interpreter: Interpreter, view: TensorView, tensor: Tensor) -> Tensor:
     """The tensor with its offset. A layer writes all of its output, so that much of the buffer is resident."""
-    start = interpreter.argument(view.start)
+    start = argument_value(interpreter, view.start)
     if not isinstance(start, Pointer) or not isinstance(start.target, Allocation) or start.offset is None:
         return tensor
     if view.first_step is not None:
@@ -207,7 +213,7 @@ def _placed(interpreter: Interpreter, view: TensorView, tensor: Tensor) -> Tenso
 
 
 def _measure(interpreter: Interpreter, view: TensorView) -> Tensor | None:
-    element = interpreter.resolve(view.element)
+    element = interpreter.types.resolve(view.element)
     shape = _known_extents([interpreter.evaluate(extent) for extent in children(view.extents)])
     if view.extents is None or shape is None or not element.size:
         return None
@@ -239,7 +245,7 @@ def announcement_terms(trace: Trace) -> tuple[tuple[AnnouncementTerm, ...], str]
         return None
     function, unit = callee
     document, terms = function.document, []
-    with interpreter.inside(function, unit, {}, trace.network), interpreter.guarded(function.node):
+    with interpreter.state.inside(function, unit, {}, trace.network), interpreter.guarded(function.node):
         for node in descendants(function.node):
             if node.type == "assignment_expression" and text(child(node, "operator")) == "+=":
                 value = interpreter.evaluate(child(node, "right"))
@@ -270,11 +276,13 @@ def _array_bytes(kind: Type, elements: list[Node]) -> int | None:
 def weights(trace: Trace) -> dict[str, int]:
     """The bytes of each static array of numbers that the compiled files define, by name."""
     interpreter, found = trace.interpreter, {}
-    zeroed = {array.name for array in interpreter.static_arrays}
+    zeroed = {array.name for array in interpreter.store.static_arrays}
     for unit in interpreter.program.units:
         for item in filter(_is_listed_array, unit.documents[-1].declarations):
-            with interpreter.inside(item, unit, {}), interpreter.guarded(item.node):
-                size = _array_bytes(interpreter.declared_type(item.node, item.declarator), children(item.initialiser))
+            with interpreter.state.inside(item, unit, {}), interpreter.guarded(item.node):
+                size = _array_bytes(
+                    interpreter.types.declared_type(item.node, item.declarator), children(item.initialiser)
+                )
                 if size is not None and item.name not in zeroed:
                     found[item.name] = size
     return found

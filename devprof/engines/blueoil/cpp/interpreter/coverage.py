@@ -3,6 +3,7 @@
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.syntax import Declaration
+from devprof.engines.blueoil.cpp.values import Type
 
 # Small blocks are not listed one by one. This much of them, in all, disappears in the estimate's tolerance.
 _MOST_UNLISTED_BYTES = 32 * 1024
@@ -29,6 +30,11 @@ class SourceCoverage:
         """Notes that all that this name of a function or a type does to memory, at this place, is accounted for."""
         if name is not None:
             self._followed.add(name)
+
+    def follow_type(self, spelled: Node | None, kind: Type) -> None:
+        """Notes that an object of this type is made here, if it is a type whose making the interpreter follows."""
+        if kind.kind in ("class", "vector"):
+            self.follow(spelled)
 
     def skip(self, *nodes: Node | None) -> None:
         """Notes code that does not run this time."""

@@ -1,34 +1,43 @@
-"""Finds what an expression assigns to, and converts and stores the value."""
+"""The variables of the interpreted program: finds what an expression names, and assigns to it."""
 
-import abc
+import re
 
 from msgspec import Struct
-from msgspec.structs import replace
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp import arithmetic
-from devprof.engines.blueoil.cpp.interpreter.type_resolver import Types, name_parts
-from devprof.engines.blueoil.cpp.syntax import child, children, first_child, specifiers, text
+from devprof.engines.blueoil.cpp.interpreter.conversions import coerce
+from devprof.engines.blueoil.cpp.interpreter.heap import Heap, name_allocation
+from devprof.engines.blueoil.cpp.interpreter.state import Evaluator, ExecutionState
+from devprof.engines.blueoil.cpp.interpreter.type_resolver import TypeResolver
+from devprof.engines.blueoil.cpp.program import TranslationUnit
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    child,
+    children,
+    first_child,
+    memoized,
+    name_parts,
+    specifiers,
+    text,
+)
 from devprof.engines.blueoil.cpp.values import (
     Aggregate,
     CppValue,
     Instance,
     Integer,
     Items,
-    Number,
     Pointer,
+    StaticArray,
     Type,
     Unknown,
     borrowed,
-    copied,
     instance_behind,
     is_owner,
-    truth,
     type_of,
-    why_unknown,
 )
 
 NAME_EXPRESSIONS = ("identifier", "qualified_identifier", "template_function", "type_identifier")
+_ASSIGNED = re.compile(r"\b([A-Za-z_]\w*)((?:\.\w+|\[[^\]]*\])*)\s*(?:[-+*/%&|^]?=(?!=)|<<=|>>=|\+\+|--)")
 
 
 class Lvalue(Struct, frozen=True):
@@ -40,77 +49,39 @@ class Lvalue(Struct, frozen=True):
     type: Type | None = None
 
 
-def _as_pointer(value: CppValue, kind: Type) -> CppValue:
-    """Converts to a pointer, a smart pointer or a vector."""
-    holder = None if kind.kind == "pointer" else kind
-    if isinstance(value, Pointer):
-        element = kind.element
-        if holder and element and element.kind == "array" and kind.kind == "owner":
-            element = element.element  # unique_ptr<T[]> points at T
-        return replace(value, holder=holder, element=element)
-    holds = truth(value)
-    if holds is None:
-        return Unknown(why_unknown(value).reason, kind)
-    return Pointer(null=not holds, holder=holder)
-
-
 def _same_target(pointer: Pointer, value: CppValue) -> bool:
     return isinstance(value, Pointer) and pointer.target is value.target
 
 
-class Storage(Types):
-    """The layer of the machine that changes variables."""
+@memoized
+def _changes(node: Node) -> set[tuple[str, str]]:
+    """The variables that `node` may change, each with the member or index after its name."""
+    source = text(node)
+    stepped = re.findall(r"(?:\+\+|--|[(,]\s*&)\s*([A-Za-z_]\w*)", source)
+    return {*_ASSIGNED.findall(source), *((name, "") for name in stepped)}
 
-    @abc.abstractmethod
-    def static_lvalue(self, node: Node) -> Lvalue | None: ...
 
-    def coerce(self, value: CppValue, kind: Type | None) -> CppValue:
-        """The value that a variable of type `kind` takes from `value`."""
-        if kind is None or (kind.kind, kind.name) == ("unknown", "auto"):
-            return copied(value)
-        if isinstance(value, Items) and kind.kind in ("integer", "real", "pointer"):
-            if value.type and kind.kind == "pointer":
-                return Pointer(element=kind.element)  # an array decays
-            value = value.fields.get("0", arithmetic.ZERO)  # braces around one value, or none
-        if kind.is_number:
-            return arithmetic.convert(value, kind)
-        if kind.kind in ("pointer", "owner", "vector"):
-            return _as_pointer(value, kind)
-        if isinstance(value, Items):
-            return self._filled_from(value, kind)
-        if isinstance(value, Number):
-            return Unknown(f"the type {kind.name} is not known", kind)
-        return copied(value)
+class Store:
+    """Changes local variables, members and statics, and makes unknown those that unfollowed code may change."""
 
-    def _filled_from(self, items: Items, kind: Type) -> CppValue:
-        """An array or an object whose elements or members are given in braces."""
-        if kind.kind == "array":
-            array = Items({}, kind)
-            for key, item in items.fields.items():
-                array.fields[key] = self.coerce(item, kind.element)
-            return array
-        if kind.declaration is None:
-            return copied(items)
-        instance = Instance(kind)
-        for member, item in zip(kind.declaration.members, items.fields.values(), strict=False):
-            instance.fields[member.name] = self.coerce(item, self.member_type(instance, member.name))
-        return instance
+    def __init__(self, state: ExecutionState, types: TypeResolver, heap: Heap, evaluator: Evaluator) -> None:
+        self._state, self._types, self._heap, self._evaluator = state, types, heap, evaluator
+        self.static_arrays: list[StaticArray] = []
+        self._statics: dict[object, dict[str, CppValue]] = {}
 
-    def member_type(self, instance: Instance, name: str) -> Type | None:
-        declaration, unit = instance.type.declaration, instance.type.unit
-        key = (declaration, unit, name, instance.type.arguments)
-        if declaration and unit and key not in self.known_types:
-            for member in unit.named(name):
-                if member.kind == "member" and member.scope == declaration.inner:
-                    with self.inside(member, unit, instance.type.bindings):
-                        self.known_types[key] = self.declared_type(member.node, member.declarator)
-        known = self.known_types.get(key)
-        if isinstance(known, Type):
-            return known
-        return None
+    def static_slot(
+        self, declaration: Declaration, unit: TranslationUnit, bindings: dict[str, CppValue]
+    ) -> dict[str, CppValue]:
+        """Returns the scope that holds a static variable, which is empty until that is initialised."""
+        if bindings:
+            return self._statics.setdefault((declaration, unit, *bindings.items()), {})
+        # A static or const variable in a header exists once in each unit that includes it.
+        own = declaration.private or not specifiers(declaration.node).isdisjoint(("static", "const", "constexpr"))
+        return self._statics.setdefault((declaration, unit if own else None), {})
 
-    def _index(self, node: Node) -> CppValue:
-        return self.evaluate(first_child(child(node, "indices")))
+    def local_static_slot(self, declaration: Node) -> dict[str, CppValue]:
+        """Returns the scope that holds the static variables of one declaration inside the present function."""
+        return self._statics.setdefault((self._state.frame.document, declaration.start_byte), {})
 
     def lvalue(self, node: Node | None) -> Lvalue | None:
         """What `node` names as the left side of an assignment; None if the machine keeps no such variable."""
@@ -123,28 +94,25 @@ class Storage(Types):
         if node.type == "subscript_expression":
             return self._element_lvalue(node)
         name = text(node)
-        holder = self.local(name)
+        holder = self._state.local(name)
         if holder is not None:
-            return Lvalue(holder, name, lasting=self.is_this(holder), type=type_of(holder[name]))
+            return Lvalue(holder, name, lasting=self._state.is_this(holder), type=type_of(holder[name]))
         if node.type in NAME_EXPRESSIONS:
-            return self.static_lvalue(node)
+            return self._static_lvalue(node)
         return None
 
-    def is_this(self, holder: dict[str, CppValue]) -> bool:
-        """Whether `holder` holds the members of the present object, and not local variables."""
-        return self.frame.this is not None and holder is self.frame.this.fields
-
     def _member_lvalue(self, node: Node) -> Lvalue | None:
-        instance = instance_behind(self.evaluate(child(node, "argument")))
+        instance = instance_behind(self._evaluator.evaluate(child(node, "argument")))
         if instance is None:
             return None
         name, kind = text(child(node, "field")), None
         if name in instance.fields:
             kind = type_of(instance.fields[name])
-        return Lvalue(instance.fields, name, lasting=True, type=kind or self.member_type(instance, name))
+        return Lvalue(instance.fields, name, lasting=True, type=kind or self._types.member_type(instance, name))
 
     def _element_lvalue(self, node: Node) -> Lvalue | None:
-        items, index = self.evaluate(child(node, "argument")), self._index(node)
+        items = self._evaluator.evaluate(child(node, "argument"))
+        index = self._evaluator.evaluate(first_child(child(node, "indices")))
         if not isinstance(items, Items):
             return None
         if not isinstance(index, Integer):
@@ -153,27 +121,56 @@ class Storage(Types):
         element = items.type.element if items.type else None
         return Lvalue(items.fields, str(index.value), lasting=True, type=element)
 
-    def store(self, lvalue: Lvalue | None, value: CppValue, name: str) -> CppValue:
+    def _static_lvalue(self, node: Node) -> Lvalue | None:
+        path, frame = tuple(part.name for part in name_parts(node)), self._state.frame
+        found = [item for item in frame.unit.look_up(path, frame.namespace) if item.kind == "variable"]
+        if not found:
+            return None
+        value = self._evaluator.static_value(found[-1], frame.unit, {})
+        slot = self.static_slot(found[-1], frame.unit, {})
+        if path[-1] not in slot:
+            return None
+        return Lvalue(slot, path[-1], lasting=True, type=type_of(value))
+
+    def assign(self, lvalue: Lvalue | None, value: CppValue, name: str) -> CppValue:
         """Assigns to what the source calls `name`, and frees what that owned. Returns the value of the assignment."""
-        self.name_allocation(value, name, final=lvalue is None or lvalue.lasting)
+        name_allocation(value, name, final=lvalue is None or lvalue.lasting)
         if lvalue is None:
             return value
-        if self.uncertainty:
-            lvalue.holder[lvalue.key] = Unknown(f"{name} may have changed: {self.uncertainty}", lvalue.type)
+        if self._state.uncertainty:
+            lvalue.holder[lvalue.key] = Unknown(f"{name} may have changed: {self._state.uncertainty}", lvalue.type)
             return value
         old = lvalue.holder.get(lvalue.key)
-        stored = self.coerce(value, lvalue.type)
+        stored = coerce(self._types, value, lvalue.type)
         if lvalue.type is None:
             stored = borrowed(stored)
         if is_owner(old) and not _same_target(old, value):
-            self.release(old)
+            self._heap.release(old)
         lvalue.holder[lvalue.key] = stored
         return stored
 
+    def move_from(self, node: Node | None) -> CppValue:
+        """Moves out of a smart pointer."""
+        value, lvalue = self._evaluator.evaluate(node), self.lvalue(node)
+        if lvalue and is_owner(value):
+            lvalue.holder[lvalue.key] = Pointer(null=True, holder=value.holder)
+        return value
+
+    def move_out(self, variable: Node) -> CppValue:
+        """Takes a returned variable's value, so that the end of its scope does not free what it owns."""
+        value = self.move_from(variable)
+        if not isinstance(value, Instance):
+            return value
+        moved = Instance(value.type, dict(value.fields))
+        holder = self._state.local(text(variable))
+        if holder is not None and not self._state.is_this(holder):
+            holder[text(variable)] = Unknown("it was returned")
+        return moved
+
     def _is_static_constant(self, node: Node | None) -> bool:
-        if node is None or node.type not in NAME_EXPRESSIONS or self.local(text(node)) is not None:
+        if node is None or node.type not in NAME_EXPRESSIONS or self._state.local(text(node)) is not None:
             return False
-        found = self.frame.unit.named(name_parts(node)[-1].name)
+        found = self._state.frame.unit.named(name_parts(node)[-1].name)
         return any(not specifiers(item.node).isdisjoint(("const", "constexpr")) for item in found)
 
     def forget(self, node: Node | None, reason: str) -> None:
@@ -185,3 +182,17 @@ class Storage(Types):
         if isinstance(old, Type | Aggregate) or (isinstance(old, Pointer) and not old.null):
             return
         lvalue.holder[lvalue.key] = Unknown(f"{text(node)} {reason}", lvalue.type)
+
+    def forget_changes(self, node: Node, reason: str) -> None:
+        for name, access in _changes(node):
+            holder = self._state.local(name)
+            if holder is None:
+                continue
+            old = holder[name]
+            if isinstance(old, Items):
+                old.fields.clear()
+            elif isinstance(old, Instance):
+                if access.startswith("."):
+                    old.fields.pop(access.split(".")[1], None)
+            elif not isinstance(old, Pointer | Type):
+                holder[name] = Unknown(f"{name} is not known: {reason}", type_of(old))

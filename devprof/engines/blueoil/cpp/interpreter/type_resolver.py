@@ -1,53 +1,35 @@
 """Resolves names and types: aliases, templates and their specialisations, and the layout of classes."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.arithmetic import INT
-from devprof.engines.blueoil.cpp.interpreter.state import State
+from devprof.base.units import round_up
+from devprof.engines.blueoil.cpp.arithmetic import INT, DataModel
+from devprof.engines.blueoil.cpp.interpreter.state import Evaluator, ExecutionState
 from devprof.engines.blueoil.cpp.program import TranslationUnit
 from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.syntax import (
     CLASS_NODES,
     Declaration,
     Declarator,
+    NamePart,
     child,
     children,
     children_of_type,
     declarator,
     first_child,
-    memoized,
+    name_parts,
     on_one_line,
     parse_expression,
     text,
 )
-from devprof.engines.blueoil.cpp.values import CppValue, Integer, Type, Unknown, type_of
+from devprof.engines.blueoil.cpp.values import CppValue, Instance, Integer, Type, Unknown, type_of
 
 _TRANSPARENT = re.compile(r"(remove_(cv|const|volatile|reference)|decay|add_(const|volatile))(_t)?")
-
-
-class NamePart(NamedTuple):
-    """One part of a qualified name, with its template arguments if it has any."""
-
-    name: str
-    arguments: Node | None = None
-
-
-@memoized
-def name_parts(node: Node | None) -> list[NamePart]:
-    if node is None:
-        return []
-    if node.type == "qualified_identifier":
-        return name_parts(child(node, "scope")) + name_parts(child(node, "name"))
-    if node.type in ("dependent_name", "dependent_type"):
-        return name_parts(children(node)[0])
-    if node.type.startswith("template_"):
-        return [NamePart(text(child(node, "name")), child(node, "arguments"))]
-    return [NamePart(text(node))]
 
 
 def _parameter_name(parameter: Node) -> str:
@@ -69,10 +51,6 @@ def array_of(element: Type, count: CppValue) -> Type:
     if element.size is not None and isinstance(count, Integer):
         size = element.size * count.value
     return Type("array", element.name + "[]", size, element.align, element=element)
-
-
-def round_up(size: int, step: int) -> int:
-    return -(-size // step) * step
 
 
 def _is_unknown_type(value: CppValue) -> bool:
@@ -138,29 +116,36 @@ def _standard_template(name: str, first: Type, rest: list[CppValue]) -> Type | N
     return None
 
 
-class Types(State):
-    """The layer of the machine that says what a name or a type means in the present frame."""
+class TypeResolver:
+    """Says what a name or a type means in the present frame. The evaluator gives it the constants inside types."""
 
-    def local(self, name: str) -> dict[str, CppValue] | None:
-        """The scope or object that holds `name`."""
-        for scope in reversed(self.frame.scopes):
-            if name in scope:
-                return scope
-        this = self.frame.this
-        if this is not None and name in this.fields:
-            return this.fields
-        return None
+    def __init__(self, state: ExecutionState, model: DataModel, evaluator: Evaluator) -> None:
+        self._state, self._model, self._evaluator = state, model, evaluator
+        # Types already worked out, by whatever decides them.
+        self._known: dict[object, CppValue] = {}
+
+    @contextlib.contextmanager
+    def types_only(self) -> Iterator[None]:
+        """Evaluates with stand-ins for the results of calls. Types that are worked out from those are not kept."""
+        outer, known = self._state.types_only, self._known
+        self._state.types_only, self._known = True, dict(known)
+        try:
+            yield
+        finally:
+            self._state.types_only, self._known = outer, known
 
     def look_up(self, parts: list[NamePart]) -> CppValue:
         """What a name stands for, be it a type or a value."""
         first = parts[0].name if parts else ""
-        holder = self.local(first)
+        holder = self._state.local(first)
         if holder is not None:
             return self._within(holder[first], parts[1:])
         names = tuple(part.name for part in parts)
         for count in range(_length_to_template(parts), 0, -1):
-            if found := self.frame.unit.look_up(names[:count], self.frame.namespace):
-                value = self._declared(found, self.frame.unit, self._bindings_for(found[0]), parts[count - 1].arguments)
+            if found := self._state.frame.unit.look_up(names[:count], self._state.frame.namespace):
+                value = self._declared(
+                    found, self._state.frame.unit, self._bindings_for(found[0]), parts[count - 1].arguments
+                )
                 return self._within(value, parts[count:])
         if first == "std":
             parts = parts[1:]
@@ -168,8 +153,8 @@ class Types(State):
 
     def _bindings_for(self, item: Declaration) -> dict[str, CppValue]:
         """What is declared beside the present code shares the arguments of its template."""
-        if item.scope and item.scope == self.frame.namespace:
-            return self.frame.scopes[0]
+        if item.scope and item.scope == self._state.frame.namespace:
+            return self._state.frame.scopes[0]
         return {}
 
     def _within(self, outer: CppValue, parts: list[NamePart]) -> CppValue:
@@ -189,11 +174,11 @@ class Types(State):
     def type_or_value(self, node: Node) -> CppValue:
         """A template argument, which the grammar takes for a type whenever it could be one."""
         if node.type != "type_descriptor":
-            return self.evaluate(node)
+            return self._evaluator.evaluate(node)
         kind = self.resolve(node)
         if kind.kind != "unknown":
             return kind
-        value = self.evaluate(parse_expression(text(node)))
+        value = self._evaluator.evaluate(parse_expression(text(node)))
         if isinstance(value, Unknown):
             return kind
         return value
@@ -206,11 +191,11 @@ class Types(State):
             if index < len(given):
                 bindings[name] = given[index]
                 continue
-            with self.inside(declaration, unit, bindings):
+            with self._state.inside(declaration, unit, bindings):
                 if default := child(parameter, "default_type"):
                     bindings[name] = self.resolve(default)
                 elif default := child(parameter, "default_value"):
-                    bindings[name] = self.evaluate(default)
+                    bindings[name] = self._evaluator.evaluate(default)
         return bindings
 
     def _declared(
@@ -221,16 +206,16 @@ class Types(State):
         given = self.template_arguments(arguments)
         if classes := [other for other in found if other.kind == "class"]:
             key = (item, unit, given)
-            if key not in self.known_types:
-                self.known_types[key] = Type("class", item.name)  # stands in while its members point back at it
-                self.known_types[key] = self._instantiate(classes, unit, given)
-            return self.known_types[key]
+            if key not in self._known:
+                self._known[key] = Type("class", item.name)  # stands in while its members point back at it
+                self._known[key] = self._instantiate(classes, unit, given)
+            return self._known[key]
         bindings = outer
         if item.template:
             bindings = outer | self.bind(item, unit, given)
         if item.kind in ("variable", "enumerator"):
-            return self.static_value(_defining(found), unit, bindings)
-        with self.inside(item, unit, bindings):
+            return self._evaluator.static_value(_defining(found), unit, bindings)
+        with self._state.inside(item, unit, bindings):
             if item.kind != "enum":
                 return self.declared_type(item.node, item.declarator)
             base = child(item.node, "base")
@@ -246,7 +231,7 @@ class Types(State):
             patterns = children(child(child(special.node, "name"), "arguments"))
             deduced: dict[str, CppValue] = {}
             if patterns and len(patterns) <= len(arguments):
-                with self.inside(special, unit, {}):
+                with self._state.inside(special, unit, {}):
                     fits = self._unify_all(special, patterns, arguments, deduced)
                 if fits is None:
                     return unknown_type(primary.name)
@@ -272,7 +257,7 @@ class Types(State):
             return None
         if actual.name == name:
             return self._unify_all(template, children(arguments), actual.arguments, bindings)
-        if self.frame.unit.has_class(name):
+        if self._state.frame.unit.has_class(name):
             return False
         return None  # the name may be an alias of the actual type
 
@@ -297,7 +282,7 @@ class Types(State):
         """Unifies with a pattern that names no parameter of the template."""
         wanted = self.type_or_value(pattern) if pattern.type == "type_descriptor" else self.resolve(pattern)
         if _is_unknown_type(wanted):
-            wanted = self.evaluate(_core_of(pattern))
+            wanted = self._evaluator.evaluate(_core_of(pattern))
         if isinstance(wanted, Integer) and isinstance(actual, Integer):
             return wanted.value == actual.value
         if isinstance(wanted, Type) and wanted.kind != "unknown":
@@ -311,7 +296,7 @@ class Types(State):
         heading = text(item.node).replace(text(item.body), "")
         packed = "packed" in identifiers(heading)
         end, align = 0, 1
-        with self.inside(item, unit, kind.bindings):
+        with self._state.inside(item, unit, kind.bindings):
             for member in item.members:
                 own = self.declared_type(member.node, member.declarator)
                 step = self._alignment(text(member.node), 1 if packed else own.align)
@@ -330,7 +315,7 @@ class Types(State):
         match = re.search(r"\b(?:alignas|aligned|__aligned__)\b\s*(?:\(([^()]*)\))?", source)
         if not match:
             return natural
-        value = self.evaluate(parse_expression(match[1] or "?"))
+        value = self._evaluator.evaluate(parse_expression(match[1] or "?"))
         if isinstance(value, Integer):
             return max(natural, value.value)
         return None
@@ -343,7 +328,7 @@ class Types(State):
         if arguments is None:
             if name == "CHAR_BIT":
                 return Integer(8, INT)
-            return self.model.built_in(name)
+            return self._model.built_in(name)
         given = self.template_arguments(arguments)
         if not given:
             return None
@@ -361,25 +346,31 @@ class Types(State):
         source = text(node)
         used = []
         for name in identifiers(source):
-            holder = self.local(name)
+            holder = self._state.local(name)
             if holder is not None:
                 used.append((name, holder[name]))
-        key = (source, self.frame.namespace, self.frame.unit, *self.frame.scopes[0].values(), *used)
-        known = self.known_types.get(key)
+        key = (
+            source,
+            self._state.frame.namespace,
+            self._state.frame.unit,
+            *self._state.frame.scopes[0].values(),
+            *used,
+        )
+        known = self._known.get(key)
         if not isinstance(known, Type):
-            known = self.known_types[key] = self._resolve(node, source)
+            known = self._known[key] = self._resolve(node, source)
         return known
 
     def _resolve(self, node: Node, source: str) -> Type:
-        self.spend_fuel()
+        self._state.spend_fuel()
         if node.type == "type_descriptor":
             return self.declared_type(node, declarator(child(node, "declarator")))
         if node.type in ("primitive_type", "sized_type_specifier"):
-            return self.model.built_in(source) or unknown_type(source)
+            return self._model.built_in(source) or unknown_type(source)
         if node.type == "placeholder_type_specifier":
             return unknown_type("auto")
         if node.type == "decltype":
-            return type_of(self.evaluate(first_child(node))) or unknown_type(source)
+            return type_of(self._evaluator.evaluate(first_child(node))) or unknown_type(source)
         parts = name_parts(node)
         if node.type in (*CLASS_NODES, "enum_specifier"):
             parts = name_parts(child(node, "name")) or [NamePart(f"unnamed{node.start_byte}")]
@@ -394,7 +385,20 @@ class Types(State):
             return kind
         for layer in part.layers:
             if "pointer" in layer.type:
-                kind = self.model.pointer_to(kind)
+                kind = self._model.pointer_to(kind)
             elif "array" in layer.type:
-                kind = array_of(kind, self.evaluate(child(layer, "size")))
+                kind = array_of(kind, self._evaluator.evaluate(child(layer, "size")))
         return kind
+
+    def member_type(self, instance: Instance, name: str) -> Type | None:
+        declaration, unit = instance.type.declaration, instance.type.unit
+        key = (declaration, unit, name, instance.type.arguments)
+        if declaration and unit and key not in self._known:
+            for member in unit.named(name):
+                if member.kind == "member" and member.scope == declaration.inner:
+                    with self._state.inside(member, unit, instance.type.bindings):
+                        self._known[key] = self.declared_type(member.node, member.declarator)
+        known = self._known.get(key)
+        if isinstance(known, Type):
+            return known
+        return None

@@ -101,11 +101,11 @@ class ArrayFinder:
             return _LARGEST_ELEMENT * (table_length(text(elements[0]) if elements else "") or len(elements))
         interpreter = self._interpreter
         kind = Type("unknown", "")
-        with interpreter.inside(item, unit, {}), interpreter.guarded(declaration):
-            interpreter.frame.scopes.append({})
+        with interpreter.state.inside(item, unit, {}), interpreter.guarded(declaration):
+            interpreter.state.frame.scopes.append({})
             if item.kind == "function":
                 self._declare_constants(_earlier_constants(declaration, item.node))
-            kind = interpreter.declared_type(declaration, part)
+            kind = interpreter.types.declared_type(declaration, part)
             if kind.size is None and brackets is not None and item.template is not None:
                 return self._size_of_any_number(part)
         if kind.kind != "array":
@@ -120,7 +120,7 @@ class ArrayFinder:
                 interpreter.execute(statement)
             else:
                 for part in declarators(statement):
-                    interpreter.frame.scopes[-1][part.name] = Unknown(f"{part.name} is not a constant")
+                    interpreter.state.frame.scopes[-1][part.name] = Unknown(f"{part.name} is not a constant")
 
     def _size_of_any_number(self, part: Declarator) -> int | None:
         """The most that a template's array takes, if its lengths are known and only its element is not."""

@@ -5,13 +5,21 @@ from collections.abc import Iterable, Iterator
 
 from tree_sitter import Node
 
-from devprof.engines.blueoil.cpp.interpreter.calls import parameter_declarator, parameters
-from devprof.engines.blueoil.cpp.interpreter.type_resolver import name_parts
 from devprof.engines.blueoil.cpp.known_names import HOLDING_TYPES
 from devprof.engines.blueoil.cpp.program import CppProgram, allocates
 from devprof.engines.blueoil.cpp.scan.suspects import Suspect, is_scope, whole_name, words
 from devprof.engines.blueoil.cpp.source import identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, child, children, declarators, node_type, text
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    child,
+    children,
+    declarators,
+    name_parts,
+    node_type,
+    parameter_declarator,
+    parameters,
+    text,
+)
 
 _DECLARING = ("declaration", "field_declaration", "parameter_declaration", "optional_parameter_declaration")
 # An expression in one of these is looked at, and not copied.

@@ -60,7 +60,7 @@ def _condition(isa_macro: str, macros: Mapping[str, Macro]) -> str:
 
 
 def _check_shape_of_source(trace: Trace, macros: Mapping[str, Macro]) -> None:
-    if any(name.endswith(HEADER) for name, _ in trace.interpreter.program.documents):
+    if any(name.endswith(HEADER) for name, _ in trace.program.documents):
         raise CannotShrink(f"It has been shrunk already, as its {HEADER} shows. Give the original project.")
     if "RUN_ON_FPGA" in macros:
         raise CannotShrink("This is a build for the FPGA, whose buffers lie in the device's memory.")
@@ -78,10 +78,10 @@ def read_outline(trace: Trace, summary: SourceSummary, build: DryRun, arch: str,
     config = KernelConfig(
         _simd(macros),
         (summary.own_threads or threads) if summary.uses_openmp else 1,
-        _constants(trace.interpreter.program),
+        _constants(trace.program),
         statics=frozenset(buffer.name for buffer in buffers if buffer.phase == "static"),
     )
-    recogniser = _RecogniserWithConstants(trace.interpreter.program, config.constants)
+    recogniser = _RecogniserWithConstants(trace.program, config.constants)
     steps = StepReader(trace, recogniser, set(trace.network.fields) - _tables(summary))
     operations = steps.operations()
     outputs = steps.outputs(operations)

@@ -95,7 +95,7 @@ class Ownership:
                     self._reasons_to_stay.setdefault(kernel.static, self._recogniser.why_unknown(operation.function))
 
     def _files_of_the_class(self) -> set[SourceFile]:
-        documents = self._trace.interpreter.program.documents.values()
+        documents = self._trace.program.documents.values()
         declarations = [item for document in documents for item in document.declarations]
         return {item.document.view.file for item in declarations if "Network" in (*item.scope, item.name)}
 

@@ -54,7 +54,7 @@ def tensor_shapes(outline: Outline) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def _replace_main(outline: Outline, rewrites: Rewrites) -> None:
     """The rest of its file stays, since other files may need it."""
     given, result = tensor_shapes(outline)
-    for main, _ in outline.trace.interpreter.program.functions("main")[:1]:
+    for main, _ in outline.trace.program.functions("main")[:1]:
         file = main.document.view.file
         if file is outline.network:
             raise CannotShrink(f"The proof needs a main() of its own. Move that of {file.name} to another file.")

@@ -39,7 +39,7 @@ _OFFSETS = (
 
 
 def _definitions(plan: TargetPlan, names: tuple[str, ...]) -> list[Declaration]:
-    program = plan.outline.trace.interpreter.program
+    program = plan.outline.trace.program
     return [callee.function for name in names for callee in program.functions(name)]
 
 
@@ -79,7 +79,7 @@ def _lend_instead_of_static(plan: TargetPlan, name: str, rewrites: Rewrites) -> 
     movable = plan.outline.movable[name]
     reason = comment(f"Network::run() lends each layer what it needs of {name}, from the arena.")
     rewrites.add(movable.file, *instead_of(movable.file, movable.made_at, reason))
-    definitions = plan.outline.trace.interpreter.program.definitions[name]
+    definitions = plan.outline.trace.program.definitions[name]
     variable = next(item for item, _ in definitions if item.document.view.file is movable.file)
     for function in _functions_beside(variable):
         if function.body and name in identifiers(text(function.body)):

@@ -113,7 +113,7 @@ def _edit_run(plan: ShrinkPlan, instrumenter: Instrumenter, rewrites: Rewrites) 
 
 def _edit_announcement(outline: Outline, rewrites: Rewrites) -> bool:
     """Makes the program's own line true, if it has one."""
-    callee = announcing_method(outline.trace.interpreter.program)
+    callee = announcing_method(outline.trace.program)
     if callee is None or callee.function.body is None:
         return False
     method, file = callee.function, callee.function.document.view.file
@@ -126,7 +126,7 @@ def _edit_announcement(outline: Outline, rewrites: Rewrites) -> bool:
 
 def add_missing_includes(outline: Outline, rewrites: Rewrites) -> None:
     """Every release uses <iterator> and none includes it, which compilers since GCC 12 do not let pass."""
-    for document in outline.trace.interpreter.program.documents.values():
+    for document in outline.trace.program.documents.values():
         file = document.view.file
         is_inside = not file.name.startswith(("/", ".."))
         if is_inside and "stream_iterator" in file.code and not _HAS_ITERATOR.search(file.code):

@@ -1,4 +1,4 @@
-"""The C++ machine on small programs whose allocations are known."""
+"""The C++ interpreter on small programs whose allocations are known."""
 
 import pytest
 import tree_sitter_cpp
@@ -6,8 +6,8 @@ from support import projects
 from tree_sitter import Language
 
 from devprof.engines.blueoil.cpp.conditions import evaluate_condition
-from devprof.engines.blueoil.cpp.interpreter.expressions import Expressions
-from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
+from devprof.engines.blueoil.cpp.interpreter.expressions import EVALUATORS
+from devprof.engines.blueoil.cpp.interpreter.statements import EXECUTORS
 from devprof.engines.blueoil.cpp.preprocess import Compilation
 from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.reader import trace
@@ -78,9 +78,7 @@ def test_what_outlasts_init(tmp_path, top, init, right):
     assert kept(tmp_path, top, init) == right
 
 
-def test_no_helper_is_taken_for_the_evaluator_of_a_node():
+def test_each_rule_is_for_a_type_of_node_that_the_grammar_has():
     language = Language(tree_sitter_cpp.language())
-    for index in range(language.node_kind_count):
-        method = f"_{language.node_kind_for_id(index)}"
-        if language.node_kind_is_named(index) and hasattr(Interpreter, method):
-            assert method in vars(Expressions)
+    kinds = {language.node_kind_for_id(index) for index in range(language.node_kind_count)}
+    assert EVALUATORS.keys() | EXECUTORS.keys() <= kinds
