@@ -3,7 +3,7 @@ from support import projects
 from support.cli import codes, devprof, finding, measure, one, sizes
 
 from devprof import api
-from devprof.engines.blueoil.example import reference
+from devprof.engines.blueoil.example import EXAMPLE, reference
 
 WAYS = {
     "members": """
@@ -175,10 +175,10 @@ def test_a_macro_bomb_is_refused(tmp_path):
 def test_the_examples_files_are_what_its_reference_writes():
     import numpy as np
 
-    assert (reference.PROJECT / "src/inputs/weights.cpp").read_text() == reference.weights_source()
+    assert (EXAMPLE / "src/inputs/weights.cpp").read_text() == reference.weights_source()
     assert np.allclose(
-        np.load(reference.PROJECT / "sample/expected.npy"),
-        reference.infer(np.load(reference.PROJECT / "sample/input.npy")),
+        np.load(EXAMPLE / "sample/expected.npy"),
+        reference.infer(np.load(EXAMPLE / "sample/input.npy")),
         atol=1e-7,
     )
 

@@ -5,6 +5,7 @@ from support.stripenet import recognising, stripenet, target_here
 
 from devprof import api
 from devprof.base.progress import Task
+from devprof.engines.blueoil.feed import TensorFeeder
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.shrink.planning.plan import make_plan
 from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, check_overlaps
@@ -23,7 +24,7 @@ def prover(tmp_path_factory):
         api.make_request(project, threads=2), api.load_target(target_here(folder)), Task("test"), folder
     )
     with recognising(), runner.visit():
-        trial = TargetTrial(BlueoilProject(project), runner, folder / "scratch", None)
+        trial = TargetTrial(BlueoilProject(project), TensorFeeder(project), runner, folder / "scratch", None)
         yield trial.prover(make_plan([trial.outline]))
 
 

@@ -14,6 +14,7 @@ from devprof.build.recipe import Variant
 from devprof.engines.blueoil.cpp.source import SourceFile
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.shrink.planning import kernels
+from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
 from devprof.target.arch import ARCHES
 from support.projects import edit
 
@@ -40,7 +41,7 @@ def recognising(project=STRIPENET):
 
 
 def outline_of(project, arch="x86-avx", threads=2):
-    return BlueoilProject(project).outline(Variant(ARCHES[arch]), threads, threads)
+    return read_outline(BlueoilProject(project).read(Variant(ARCHES[arch]), threads, threads))
 
 
 def target_here(folder, arch="x86-avx"):

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from devprof.engines.blueoil.example import EXAMPLE
 from devprof.engines.blueoil.output import PATTERNS
 from devprof.engines.interface import Engine, Network
 from devprof.engines.shrinking import Shrinker
 from devprof.errors import InputError
 
-EXAMPLE = Path(__file__).resolve().parent / "example" / "tinynet.prj"
 _SUFFIX = ".prj"
 _WANTED = "the NAME.prj folder that Blueoil generated"
 
@@ -32,15 +32,15 @@ def _open(path: Path) -> Network | None:
 
     root = path.resolve()
     name = "example" if root == EXAMPLE else root.name.removesuffix(_SUFFIX)
-    project = BlueoilProject(root, name)
+    project, feeder = BlueoilProject(root, name), TensorFeeder(root)
 
     def shrinker() -> Shrinker:
         from devprof.engines.blueoil.shrink.shrinker import ProjectShrinker
 
-        return ProjectShrinker(project)
+        return ProjectShrinker(project, feeder)
 
     estimator, library = SourceEstimator(project), ProjectLibrary(project)
-    return Network(name, MakePreparer(project), estimator, PATTERNS, TensorFeeder(root), library, shrinker)
+    return Network(name, MakePreparer(project), estimator, PATTERNS, feeder, library, shrinker)
 
 
 def _objection(path: Path) -> InputError | None:

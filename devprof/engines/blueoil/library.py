@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from devprof.base.progress import Task
 from devprof.build.recipe import LibraryKind, Variant
-from devprof.engines.blueoil.predict import prediction_of
+from devprof.engines.blueoil.predict import prediction_of, summary_of
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.project.build import make
 from devprof.engines.interface import Machine, Program
@@ -29,9 +29,8 @@ class ProjectLibrary:
 
     def estimate(self, machine: Machine) -> Prediction:
         """What the application itself takes is not in the project, so RSS is not predicted."""
-        prediction = prediction_of(
-            self._project.summary(self._variant(machine), machine.threads, machine.cores), machine
-        )
+        summary = summary_of(self._project, self._variant(machine), machine.threads, machine.cores)
+        prediction = prediction_of(summary, machine)
         estimate = replace(
             prediction.estimate, rss_bytes=None, anonymous_bytes=None, rss_parts=(), tolerance_bytes=None, baseline=None
         )

@@ -9,7 +9,7 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, plural, round_up
 from devprof.build.recipe import Variant
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.reader.summary import AnnouncementTerm, Bounds, SourceSummary
+from devprof.engines.blueoil.reader.summary import Bounds, SourceSummary, SourceTerm
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
 from devprof.model import Code, Estimate, Finding, RowId, Share
@@ -163,7 +163,7 @@ def _unresolved_findings(summary: SourceSummary) -> tuple[Finding, ...]:
     return (Finding.of(Code.ESTIMATE_UNRESOLVED, message, buffers=names),)
 
 
-def _announced_term(term: AnnouncementTerm) -> AnnouncedTerm:
+def _announced_term(term: SourceTerm) -> AnnouncedTerm:
     # The generator writes the next statement straight after a buffer's name in a comment, with no line end.
     separated = re.sub(r"(?<=_raw)(?=[a-z])", " ", term.source)
     return AnnouncedTerm(bytes=term.bytes, names=tuple(re.findall(r"\w+", separated)))
@@ -191,6 +191,17 @@ def prediction_of(summary: SourceSummary, machine: Machine) -> Prediction:
     )
 
 
+def summary_of(project: BlueoilProject, variant: Variant, threads: int, cores: int | None) -> SourceSummary:
+    """Returns what the source says of the project's memory and what `shrink` would save, from the cache if it can."""
+
+    def read() -> SourceSummary:
+        from devprof.engines.blueoil.shrink.planning.advice import summary_with_advice
+
+        return summary_with_advice(project.read(variant, threads, cores))
+
+    return project.cached(("summary", variant, threads, cores), SourceSummary, read)
+
+
 class SourceEstimator:
     """Estimates a project from its source."""
 
@@ -199,4 +210,4 @@ class SourceEstimator:
 
     def estimate(self, machine: Machine) -> Prediction:
         variant = Variant(machine.arch, machine.toolchain.flags)
-        return prediction_of(self._project.summary(variant, machine.threads, machine.cores), machine)
+        return prediction_of(summary_of(self._project, variant, machine.threads, machine.cores), machine)

@@ -7,14 +7,13 @@ before a quantizer is exact in float32, and no kernel's order of addition can fl
 import math
 import random
 import textwrap
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-Array = np.ndarray[Any, np.dtype[Any]]
+from devprof.engines.blueoil.example import EXAMPLE
 
-PROJECT = Path(__file__).resolve().parent / "tinynet.prj"
+Array = np.ndarray[Any, np.dtype[Any]]
 
 
 def _integers(seed: str, low: int, high: int, *shape: int) -> Array:
@@ -94,6 +93,6 @@ def weights_source() -> str:
 
 
 if __name__ == "__main__":
-    (PROJECT / "src/inputs/weights.cpp").write_text(weights_source())
-    np.save(PROJECT / "sample/input.npy", image(0))
-    np.save(PROJECT / "sample/expected.npy", infer(image(0)))
+    (EXAMPLE / "src/inputs/weights.cpp").write_text(weights_source())
+    np.save(EXAMPLE / "sample/input.npy", image(0))
+    np.save(EXAMPLE / "sample/expected.npy", infer(image(0)))

@@ -3,11 +3,9 @@
 import contextlib
 import functools
 import hashlib
-import inspect
 import os
-import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -16,65 +14,49 @@ import msgspec
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.build.recipe import Recipe, Variant
-from devprof.engines.blueoil.reader.summary import SourceSummary
+from devprof.engines.blueoil.project.files import source_files
 from devprof.errors import InputError
-from devprof.model import Buffer, Finding, Saving
-from devprof.target.arch import Arch
 
 if TYPE_CHECKING:
     from devprof.engines.blueoil.cpp.program import CppProgram
     from devprof.engines.blueoil.reader.makefile import DryRun
+    from devprof.engines.blueoil.reader.summarise import Reading
     from devprof.engines.blueoil.reader.trace import Trace
-    from devprof.engines.blueoil.shrink.planning.outline import Outline
 
 T = TypeVar("T")
 
-_PRODUCTS = re.compile(r"\.(o|d|elf|pyc|diff|npy|pb)$|^lib(dlk)?_\w+\.(a|so)$")
-_MOST_FILES = 100_000
+
+# The rest of devprof that decides what a cached reading holds, be it a figure, a field or a message.
+_SOURCES_ELSEWHERE = (
+    "base/files.py",
+    "base/ranges.py",
+    "base/text.py",
+    "base/tools.py",
+    "base/units.py",
+    "build/recipe.py",
+    "errors.py",
+    "target/arch.py",
+)
 
 
 def reader_sources() -> list[Path]:
-    """devprof's own files on which a cached reading depends: this folder, the planner, and its types."""
-    others = [Path(inspect.getfile(kind)) for kind in (Buffer, Finding, Saving, Recipe, Arch)]
-    folder = Path(__file__).parent.parent
-    planner = (folder.with_name("simulation") / "arena").glob("*.py")
-    own = [Path(at, name) for at, _, names in os.walk(folder) for name in names if name.endswith((".py", ".txt"))]
-    return sorted([*own, *planner, *others], key=str)
+    """Returns devprof's own files on which a cached reading depends.
+
+    The example's C++ is among them, since its kernels are recognised by their text.
+    """
+    engine = Path(__file__).parent.parent
+    package = engine.parent.parent
+    found = [package / name for name in _SOURCES_ELSEWHERE]
+    for folder in (engine, package / "engines/simulation/arena", package / "model"):
+        for at, _, names in os.walk(folder):
+            found += [Path(at, name) for name in names if name.endswith((".py", ".txt", ".cpp"))]
+    return sorted(found, key=str)
 
 
 @functools.cache
 def _reader_version() -> str:
     """Cached readings are void once the code that made them changes."""
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in reader_sources())).hexdigest()
-
-
-def all_files(root: Path) -> Iterator[tuple[str, Path]]:
-    """Every file but those of hidden folders and run folders, by its name. Links are followed, each folder once."""
-    visited = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in visited or {"run.json", "result.json"} <= set(names):
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        inside, parent = os.path.relpath(folder, root), Path(folder)
-        prefix = "" if inside == "." else inside + "/"
-        for name in sorted(names):
-            path = parent / name
-            if os.path.isfile(path):
-                yield prefix + name, path
-
-
-def _source_files(root: Path) -> dict[str, Path]:
-    """Without data, and the products of builds."""
-    found = {}
-    for name, path in all_files(root):
-        if not _PRODUCTS.search(path.name):
-            found[name] = path
-        if len(found) > _MOST_FILES:
-            raise InputError(f"{root} holds over {_MOST_FILES:,} files.", "Move data sets out of the project.")
-    return found
 
 
 class BlueoilProject:
@@ -89,7 +71,7 @@ class BlueoilProject:
 
     @functools.cached_property
     def _files(self) -> dict[str, Path]:
-        return _source_files(self.root)
+        return source_files(self.root)
 
     def files(self) -> Mapping[str, Path]:
         return self._files
@@ -100,6 +82,7 @@ class BlueoilProject:
         return cache_key(_reader_version(), [(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for n, s in stats])
 
     def cached(self, key: tuple[object, ...], kind: type[T], read: Callable[[], T]) -> T:
+        """Returns what `read` gave for this key, and calls it again only if the project or devprof has changed."""
         path = cache_dir() / "readings" / cache_key(self.root, key)
         with self._lock:
             with contextlib.suppress(OSError, ValueError):
@@ -142,36 +125,16 @@ class BlueoilProject:
     def recipe(self, variant: Variant) -> Recipe:
         return self.cached(("recipe", variant), Recipe, lambda: self._dry_run(variant).recipe)
 
-    def _read(self, variant: Variant, threads: int, cores: int | None) -> tuple["Trace", SourceSummary]:
-        from devprof.engines.blueoil.reader.summarise import summarise
-
-        more = traced = self._trace(variant, threads, cores)
-        if traced.interpreter.asked_for_threads:
-            more = self._trace(variant, threads + 1, cores, run=False)
-        return traced, summarise(traced, more, self._dry_run(variant), threads)
-
-    def summary(self, variant: Variant, threads: int, cores: int | None) -> SourceSummary:
-        def read() -> SourceSummary:
-            from devprof.engines.blueoil.shrink.planning.advice import with_advice
-            from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
-            from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
-
-            traced, summary = self._read(variant, threads, cores)
-            try:
-                outline = read_outline(traced, summary, self._dry_run(variant), variant.arch.name, threads)
-            except CannotShrink:
-                return summary
-            return with_advice(summary, outline)
-
-        return self.cached(("survey", variant, threads, cores), SourceSummary, read)
-
-    def outline(self, variant: Variant, threads: int, cores: int | None) -> "Outline":
-        """What shrinking works from. Raises CannotShrink."""
-        from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
+    def read(self, variant: Variant, threads: int, cores: int | None) -> "Reading":
+        """Reads the source for one variant and thread count, without the cache."""
+        from devprof.engines.blueoil.reader.summarise import Reading, summarise
 
         with self._lock:
-            traced, summary = self._read(variant, threads, cores)
-            return read_outline(traced, summary, self._dry_run(variant), variant.arch.name, threads)
+            more = traced = self._trace(variant, threads, cores)
+            if traced.interpreter.asked_for_threads:
+                more = self._trace(variant, threads + 1, cores, run=False)
+            build = self._dry_run(variant)
+            return Reading(variant.arch, threads, build, traced, summarise(traced, more, build, threads))
 
     def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
         def read() -> dict[str, bytes]:

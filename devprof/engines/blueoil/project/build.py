@@ -5,7 +5,6 @@ from pathlib import Path
 
 from devprof.base.progress import Task
 from devprof.build.recipe import MakeProject, Variant
-from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.interface import Machine, Preparer, Program
 
 
@@ -29,7 +28,7 @@ def make(project: MakeProject, variant: Variant, machine: Machine, task: Task) -
 class MakePreparer(Preparer):
     compiles = True
 
-    def __init__(self, project: BlueoilProject) -> None:
+    def __init__(self, project: MakeProject) -> None:
         self._project = project
 
     def prepare(self, machine: Machine, task: Task) -> Program:

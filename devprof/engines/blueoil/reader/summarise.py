@@ -6,6 +6,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from devprof.base.ranges import Range, intersection
 from devprof.engines.blueoil.cpp.preprocess import UndecidedDirective
@@ -20,6 +21,7 @@ from devprof.engines.blueoil.reader.residency import heap_peaks, resident, stati
 from devprof.engines.blueoil.reader.summary import Bounds, SourceSummary
 from devprof.engines.blueoil.reader.trace import Tensor, Trace
 from devprof.model import Activations, Buffer, Layer, Unresolved
+from devprof.target.arch import Arch
 
 _PHASES = ("static", "construct", "init", "run")
 _FLOAT32_BYTES = 4
@@ -27,6 +29,16 @@ _GENERATED_TABLES = re.compile(r"src/(inputs/|thresholds\.|scaling_factors\.)")
 _INERT_DIRECTIVE = re.compile(
     r"^\s*#\s*(if|el|error|warning|include\s*<|pragma\s+(GCC|clang))(.*\\\n)*.*", re.MULTILINE
 )
+
+
+class Reading(NamedTuple):
+    """All that is read of a project for one architecture and thread count. Only its `summary` can be cached."""
+
+    arch: Arch
+    threads: int
+    build: DryRun
+    trace: Trace
+    summary: SourceSummary
 
 
 def name_of(allocation: Allocation) -> str:

@@ -3,7 +3,7 @@
 from devprof.model import Activations, Buffer, Finding, Layer, Saving, Unresolved, Value
 
 
-class AnnouncementTerm(Value, frozen=True, kw_only=True):
+class SourceTerm(Value, frozen=True, kw_only=True):
     """One amount that the program's own announcement adds up, and the text that it was written with."""
 
     bytes: int
@@ -58,7 +58,7 @@ class SourceSummary(Value, frozen=True, kw_only=True):
     source_bytes: int = 0
     harness: Bounds = Bounds()
     uses_openmp: bool = False
-    announcement: tuple[AnnouncementTerm, ...] | None = None
+    announcement: tuple[SourceTerm, ...] | None = None
     announcement_site: str | None = None
     # The names under which a debug build dumps its layers, in execution order.
     dumps: tuple[str, ...] = ()

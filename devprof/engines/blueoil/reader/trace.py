@@ -30,7 +30,7 @@ from devprof.engines.blueoil.cpp.values import (
 )
 from devprof.engines.blueoil.reader import runtime_allow_list
 from devprof.engines.blueoil.reader.layers import Graph, TensorView, read_graph
-from devprof.engines.blueoil.reader.summary import AnnouncementTerm
+from devprof.engines.blueoil.reader.summary import SourceTerm
 from devprof.errors import InputError
 from devprof.target.arch import X86_64, Arch
 
@@ -237,7 +237,7 @@ def announcing_method(program: CppProgram) -> Callee | None:
     return None
 
 
-def announcement_terms(trace: Trace) -> tuple[tuple[AnnouncementTerm, ...], str] | None:
+def announcement_terms(trace: Trace) -> tuple[tuple[SourceTerm, ...], str] | None:
     """What the method behind the program's own line adds up, and where that method is."""
     interpreter = trace.interpreter
     callee = announcing_method(interpreter.program)
@@ -251,9 +251,7 @@ def announcement_terms(trace: Trace) -> tuple[tuple[AnnouncementTerm, ...], str]
                 value = interpreter.evaluate(child(node, "right"))
                 if not isinstance(value, Integer):
                     return None
-                terms.append(
-                    AnnouncementTerm(bytes=value.value, source=document.view.file.line_from(document.offset(node)))
-                )
+                terms.append(SourceTerm(bytes=value.value, source=document.view.file.line_from(document.offset(node))))
     if not terms:
         return None
     return tuple(terms), function.site

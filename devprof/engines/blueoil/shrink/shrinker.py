@@ -15,6 +15,7 @@ from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, coverage
 from devprof.engines.blueoil.shrink.proof.trial import TargetTrial
 from devprof.engines.blueoil.shrink.rewriting.copy import patch_for, write_copy
 from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
+from devprof.engines.interface import Feeder
 from devprof.engines.shrinking import ShrinkOptions, TargetRunner
 from devprof.model import ArenaSlot, Code, Finding, Result, Shrink
 
@@ -113,8 +114,8 @@ def _first_exclusion(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[Ta
 class ProjectShrinker:
     usual_slowdown: float | None = None
 
-    def __init__(self, project: BlueoilProject) -> None:
-        self._project = project
+    def __init__(self, project: BlueoilProject, feeder: Feeder) -> None:
+        self._project, self._feeder = project, feeder
 
     def products(self) -> tuple[str, ...]:
         name = self._project.root.name
@@ -139,7 +140,8 @@ class ProjectShrinker:
         try:
             for number, runner in enumerate(runners):
                 runner.task.stage("estimate", "planning")
-                trials.append(TargetTrial(self._project, runner, options.scratch / str(number), options.input))
+                scratch = options.scratch / str(number)
+                trials.append(TargetTrial(self._project, self._feeder, runner, scratch, options.input))
             plan, changed = self._proved_copy(trials, draft)
             write_atomically(patch, patch_for(self._project.root, changed))
             draft.rename(copy)

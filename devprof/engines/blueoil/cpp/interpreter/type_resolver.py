@@ -140,12 +140,10 @@ class TypeResolver:
         holder = self._state.local(first)
         if holder is not None:
             return self._within(holder[first], parts[1:])
-        names = tuple(part.name for part in parts)
+        names, frame = tuple(part.name for part in parts), self._state.frame
         for count in range(_length_to_template(parts), 0, -1):
-            if found := self._state.frame.unit.look_up(names[:count], self._state.frame.namespace):
-                value = self._declared(
-                    found, self._state.frame.unit, self._bindings_for(found[0]), parts[count - 1].arguments
-                )
+            if found := frame.unit.look_up(names[:count], frame.namespace):
+                value = self._declared(found, frame.unit, self._bindings_for(found[0]), parts[count - 1].arguments)
                 return self._within(value, parts[count:])
         if first == "std":
             parts = parts[1:]
@@ -349,13 +347,8 @@ class TypeResolver:
             holder = self._state.local(name)
             if holder is not None:
                 used.append((name, holder[name]))
-        key = (
-            source,
-            self._state.frame.namespace,
-            self._state.frame.unit,
-            *self._state.frame.scopes[0].values(),
-            *used,
-        )
+        frame = self._state.frame
+        key = (source, frame.namespace, frame.unit, *frame.scopes[0].values(), *used)
         known = self._known.get(key)
         if not isinstance(known, Type):
             known = self._known[key] = self._resolve(node, source)

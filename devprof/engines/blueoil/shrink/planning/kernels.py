@@ -9,9 +9,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from devprof.engines.blueoil import EXAMPLE
 from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.cpp.source import SourceFile
+from devprof.engines.blueoil.example import EXAMPLE
 from devprof.engines.blueoil.shrink.planning import requirements
 from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, KernelConfig, ScratchRequirement
 

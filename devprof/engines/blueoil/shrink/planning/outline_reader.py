@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from devprof.engines.blueoil.cpp.macros import Macro
 from devprof.engines.blueoil.cpp.program import CppProgram
-from devprof.engines.blueoil.reader.makefile import DryRun
+from devprof.engines.blueoil.reader.summarise import Reading
 from devprof.engines.blueoil.reader.summary import SourceSummary
 from devprof.engines.blueoil.reader.trace import Trace
 from devprof.engines.blueoil.shrink.planning.kernels import (
@@ -70,8 +70,9 @@ def _check_shape_of_source(trace: Trace, macros: Mapping[str, Macro]) -> None:
         raise CannotShrink("devprof needs the class Network, with init() and run() in one file.")
 
 
-def read_outline(trace: Trace, summary: SourceSummary, build: DryRun, arch: str, threads: int) -> Outline:
-    """Raises CannotShrink for a source that has none."""
+def read_outline(reading: Reading) -> Outline:
+    """Returns the outline of a project for one target. Raises CannotShrink for a source that has none."""
+    arch, threads, build, trace, summary = reading
     macros = next(unit.macros for unit in build.compilations if unit.source == "src/network.cpp")
     _check_shape_of_source(trace, macros)
     buffers = tuple(buffer for buffer in summary.buffers if buffer.persistent)
@@ -91,7 +92,7 @@ def read_outline(trace: Trace, summary: SourceSummary, build: DryRun, arch: str,
     return Outline(
         trace=trace,
         network=trace.init.function.document.view.file,
-        arch=arch,
+        arch=arch.name,
         isa_macro=isa_macro,
         condition=_condition(isa_macro, macros),
         config=config,

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.base.progress import Task
 from devprof.build.project import forget_builds, reuse_objects
 from devprof.build.recipe import MakeProject, Variant
 from devprof.build.toolchain import find_toolchain
-from devprof.engines.blueoil.feed import TensorFeeder
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.project.build import make
+from devprof.engines.blueoil.project.build import MakePreparer, make
+from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
 from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
 from devprof.engines.blueoil.shrink.planning.savings import predicted_overruns
 from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, Prover, check_binary, check_overlaps
@@ -20,20 +19,10 @@ from devprof.engines.blueoil.shrink.proof.observation import Probe
 from devprof.engines.blueoil.shrink.proof.probes import ProbeProject, copy_probe, original_probe, tensor_shapes
 from devprof.engines.blueoil.shrink.proof.reference import Reference
 from devprof.engines.blueoil.shrink.proof.timing import InferenceTimes, time_both
-from devprof.engines.interface import Case, Machine, Preparer, Program
+from devprof.engines.interface import Case, Feeder
 from devprof.engines.prediction import Prediction
 from devprof.engines.shrinking import TargetRunner
 from devprof.model import Code, Estimate, Result, ShrinkCheck, ShrinkFigures
-
-
-class _ProbePreparer(Preparer):
-    compiles = True
-
-    def __init__(self, project: ProbeProject) -> None:
-        self._project = project
-
-    def prepare(self, machine: Machine, task: Task) -> Program:
-        return make(self._project, Variant(machine.arch, machine.toolchain.flags), machine, task)
 
 
 def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
@@ -45,22 +34,23 @@ def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
 class TargetTrial:
     """What is learnt of the original is kept, for the next copy if one fails. `checks` are those of the last."""
 
-    def __init__(self, project: BlueoilProject, runner: TargetRunner, scratch: Path, given: Path | None) -> None:
+    def __init__(
+        self, project: BlueoilProject, feeder: Feeder, runner: TargetRunner, scratch: Path, given: Path | None
+    ) -> None:
         machine = runner.machine
         self._project, self.runner, self._scratch = project, runner, scratch
         self._variant = Variant(machine.arch, machine.toolchain.flags)
         self._toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
         self._derived: list[MakeProject] = []
-        self.outline = project.outline(self._variant, machine.threads, machine.cores)
-        self._input = self._first_input(given)
+        self.outline = read_outline(project.read(self._variant, machine.threads, machine.cores))
+        self._input = self._first_input(feeder, given)
         self._reference: Reference | None = None
         self._before: Result | None = None
         self._times: InferenceTimes | None = None
         self.after: Result | None = None
         self.checks: list[ShrinkCheck] = []
 
-    def _first_input(self, given: Path | None) -> Path:
-        feeder = TensorFeeder(self._project.root)
+    def _first_input(self, feeder: Feeder, given: Path | None) -> Path:
         case = Case("input", given or feeder.default_case().input)
         shapes = Prediction(estimate=Estimate(persistent_bytes=None), input_shape=tensor_shapes(self.outline)[0])
         feeder.check(case, shapes)
@@ -75,7 +65,7 @@ class TargetTrial:
     def _probe(self, name: str, changed: Mapping[str, bytes], base: MakeProject) -> Probe:
         project = ProbeProject(self._scratch / name, f"the probe of {name}", self._project, changed)
         self._build_from(base, project)
-        return Probe(self.runner, _ProbePreparer(project), self._input, self._scratch)
+        return Probe(self.runner, MakePreparer(project), self._input, self._scratch)
 
     def reference(self) -> Reference:
         if self._reference is None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from devprof.base.files import write_atomically
-from devprof.engines.blueoil.project import all_files
+from devprof.engines.blueoil.project.files import all_files
 
 # Old Makefiles would link a stale object, whatever has changed in its headers.
 _BUILT = re.compile(r"\.(o|d|elf|pyc)$|(^|/)lib(dlk)?_\w+\.(a|so)$")
