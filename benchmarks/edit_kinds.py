@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Edit(NamedTuple):
-    """Text for each place: the header, the class, network.cpp, its two methods, main() and the Makefile."""
+    """The text that an edit adds to the header, the class, network.cpp, its two methods, main() and the Makefile."""
 
     header: str = ""
     members: str = ""

@@ -51,7 +51,7 @@ inline void touch(void *start, std::size_t bytes) {
 
 
 class Truth(NamedTuple):
-    """What the compiled program took, in bytes."""
+    """The bytes that the compiled program took."""
 
     peak_heap: int
     peak_rss: int
@@ -65,7 +65,7 @@ class Outcome(NamedTuple):
 
 
 def seeded_edits(seed: int, count: int) -> list[tuple[str, Edit]]:
-    """Edits of 1 to 4 MiB. No kind comes twice before each has come once."""
+    """Returns so many edits of 1 to 4 MiB, each with its kind. No kind comes twice before each has come once."""
     generator = random.Random(seed)
     kinds: list[str] = []
     while len(kinds) < count:
@@ -168,7 +168,10 @@ class Bench:
         return Truth(*(statistics.median_low(column) for column in zip(*truths, strict=True)))
 
     def judge(self, kind: str, edit: Edit, *, run_unresolved: bool = True) -> Outcome:
-        """Buffers are compared by what the edit adds to them, since the libraries hold some of the heap too."""
+        """Returns whether the estimate of an edit is right, unresolved or wrong.
+
+        Buffers are compared by what the edit adds to them, since the libraries hold some of the heap too.
+        """
         root, estimate = self._estimate(edit)
         if estimate.unresolved:
             assert estimate.rss_bytes is None

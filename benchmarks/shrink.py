@@ -1,4 +1,4 @@
-"""What `shrink` costs: its own time, and the instructions that an inference takes afterwards."""
+"""Measures what `shrink` costs: its own time, and the instructions that an inference takes afterwards."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from devprof.base.units import exact
 
 
 class _Cost(NamedTuple):
-    """Other work on the machine moves `processor_seconds` far less than `seconds`."""
+    """The time that a command took. Other work on the machine moves `processor_seconds` far less than `seconds`."""
 
     seconds: float
     processor_seconds: float
@@ -28,7 +28,7 @@ def _cost(work: Callable[[], object]) -> _Cost:
 
 
 def _instructions(setting: Setting, project: Path) -> int:
-    """Of Network::run(), by callgrind, with one thread so that no waiting is counted."""
+    """Returns the instructions of Network::run(), by callgrind, with one thread so that no waiting is counted."""
     (result,) = api.build(project, ["x86-avx"]).results
     assert result.build, result.error
     counts = setting.folder / "callgrind.out"

@@ -1,4 +1,4 @@
-"""What runs a network. An engine is one module with an `ENGINE`, and one line in the list here."""
+"""The engines that run networks. An engine is one module with an `ENGINE`, and one line in the list here."""
 
 import functools
 import importlib
@@ -27,6 +27,7 @@ def _engines() -> list["Engine"]:
 
 
 def find_network(path: Path) -> "Network | None":
+    """Returns the network at a path, opened by the first engine that can, or None."""
     for engine in _engines():
         if network := engine.open(path):
             return network
@@ -34,6 +35,7 @@ def find_network(path: Path) -> "Network | None":
 
 
 def open_network(path: Path) -> "Network":
+    """Opens the network at a path, or raises InputError with what is wrong with it."""
     if network := find_network(path):
         return network
     raise _objection(path, _engines())
@@ -71,12 +73,15 @@ def job_name(file_name: str) -> str:
 
 
 def default_patterns() -> OutputPatterns:
-    """For a saved log that comes without its project."""
+    """Returns the output patterns for a saved log that comes without its project."""
     return next((engine.patterns for engine in _engines() if engine.patterns), OutputPatterns())
 
 
 def patterns_for_program(file_name: str) -> OutputPatterns:
-    """For a finished program. Under any name it may be an engine's own, or a script that starts one."""
+    """Returns the output patterns for a finished program.
+
+    Under any name it may be an engine's own, or a script that starts one.
+    """
     patterns = default_patterns()
     if patterns.file_name and re.fullmatch(patterns.file_name, file_name):
         return patterns
@@ -84,5 +89,5 @@ def patterns_for_program(file_name: str) -> OutputPatterns:
 
 
 def example() -> Path:
-    """The bundled example."""
+    """Returns the path of the bundled example."""
     return next(engine.example for engine in _engines() if engine.example)

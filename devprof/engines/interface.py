@@ -1,4 +1,4 @@
-"""What an engine offers. It opens a path as a `Network`, which has a separate part for each role.
+"""The interface of an engine, which opens a path as a `Network` with a separate part for each role.
 
 Only the preparer is required. See docs/architecture.md.
 """
@@ -24,7 +24,7 @@ from devprof.target.schema import ToolchainSettings
 
 
 class Machine(NamedTuple):
-    """What a network is estimated and prepared for. `baseline` is what `targets check` measured there."""
+    """The machine that a network is estimated and prepared for. `baseline` is what `targets check` measured there."""
 
     arch: Arch
     threads: int = 1
@@ -32,12 +32,12 @@ class Machine(NamedTuple):
     toolchain: ToolchainSettings = ToolchainSettings()
     static: bool = False
     baseline: Baseline | None = None
-    # Transparent ones, which a program gets without asking. Only the board can rule them out.
+    # Whether a program may get transparent huge pages, without asking. Only the board can rule them out.
     may_have_huge_pages: bool = True
 
 
 class NoEstimate(InputError):
-    """This installation cannot estimate the network. It can still be measured."""
+    """The error for a network that this installation cannot estimate. It can still be measured."""
 
     code = Code.NO_ESTIMATE.value
 
@@ -52,7 +52,7 @@ class Estimator(Protocol):
 class Program:
     """A program on the host, ready to be sent to a board."""
 
-    # With its symbols, if it has any.
+    # The program with its symbols, if it has any.
     executable: Path
     build: Build
     # The copy to send, if there is one already.
@@ -126,7 +126,7 @@ class Feed(NamedTuple):
 class Feeder:
     """Turns cases into the program's input files. This one passes on what the user gave."""
 
-    # Those of the files that count in a folder of inputs.
+    # The endings of the files that count in a folder of inputs.
     suffixes: tuple[str, ...] = (".npy",)
 
     def default_case(self) -> Case:
@@ -136,16 +136,16 @@ class Feeder:
         """Raises InputError for files that the network cannot take."""
 
     def feed(self, case: Case, prediction: Prediction | None, scratch: Path) -> Feed:
-        """`scratch` is a folder of this case's own, for files that have to be made."""
+        """Returns the files for one case. `scratch` is a folder of this case's own, for files that have to be made."""
         return Feed(tuple(path for path in (case.input, case.expected) if path))
 
 
 class ModelOptions(NamedTuple):
-    """What the user says of a model file.
+    """The options that the user gives for a model file.
 
-    `shapes` are by the name of an input or a dimension. `files` are the host's paths of the settings that name a
-    file. `inputs` are all the given ones, whose shapes count. With `until_stopped`, inference goes on and on.
-    With `unloads`, the model is released at the end, so that what remains is a leak.
+    `shapes` are by the name of an input or a dimension. `files` are the host's paths of the settings that name a file.
+    `inputs` are all the given ones, whose shapes count. With `until_stopped`, inference goes on and on. With `unloads`,
+    the model is released at the end, so that what remains is a leak.
     """
 
     shapes: Mapping[str, tuple[int, ...]] = {}
@@ -159,7 +159,7 @@ class ModelOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class Network:
-    """What a user names on the command line, opened by its engine."""
+    """A project, model or program that a user names on the command line, opened by its engine."""
 
     name: str
     preparer: Preparer
@@ -176,7 +176,7 @@ class Network:
 
 @dataclass(frozen=True)
 class Engine:
-    """What runs a network. Its module offers one of these as `ENGINE`."""
+    """An engine that runs networks. Its module offers one of these as `ENGINE`."""
 
     # None for a path that is not this engine's, as told by its layout or its first bytes.
     open: Callable[[Path], Network | None]

@@ -1,4 +1,4 @@
-"""How to read what a program prints. It is data, so that a run folder can keep it."""
+"""The patterns by which a program's output is read. They are data, so that a run folder can keep them."""
 
 from msgspec.structs import replace
 
@@ -26,7 +26,7 @@ class OutputPatterns(Value, frozen=True, kw_only=True):
     rejection_hint: str | None = None
     # The start of the program's name in the kernel's messages.
     process_name: str | None = None
-    # The whole file name of a program that is known to speak this dialect.
+    # The whole file name of a program that is known to print these lines.
     file_name: str | None = None
     # For a program of any other name, which may be the engine's or not: only phrases that no other program prints.
     unmistakable: "OutputPatterns | None" = None
@@ -35,7 +35,7 @@ class OutputPatterns(Value, frozen=True, kw_only=True):
     announcement_summed: bool = False
 
     def announcing(self, pattern: str, unit: int, *, summed: bool) -> "OutputPatterns":
-        """With the user's announcement in place of the engine's. The output is judged as before."""
+        """Returns the patterns with the user's announcement in place of the engine's, and all else as before."""
         return replace(
             self,
             announcement=pattern,

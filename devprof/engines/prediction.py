@@ -1,4 +1,4 @@
-"""What an engine predicts of a network, on the host and before any run."""
+"""The prediction that an engine makes of a network, on the host and before any run."""
 
 from devprof.model import Buffer, Estimate, Finding, Layer, Saving, Value
 
@@ -11,7 +11,7 @@ class AnnouncedTerm(Value, frozen=True, kw_only=True):
 
 
 class AnnouncedSum(Value, frozen=True, kw_only=True):
-    """How the program works out its announcement, and where."""
+    """The terms from which the program works out its announcement, and the site where it does."""
 
     terms: tuple[AnnouncedTerm, ...]
     site: str
@@ -22,7 +22,7 @@ class AnnouncedSum(Value, frozen=True, kw_only=True):
 
 
 class LayerDumps(Value, frozen=True, kw_only=True):
-    """The program writes its layers' outputs to `folder`, in its working folder. `order` is that of execution."""
+    """The dumps of a program's layers: their `folder`, in its working folder, and their `order` of execution."""
 
     folder: str
     order: tuple[str, ...]

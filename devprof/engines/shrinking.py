@@ -1,4 +1,4 @@
-"""What an engine is lent in order to shrink a network: the targets to try things on, and somewhere to put them."""
+"""The interface between an engine's shrinker and the targets on which it tries its changes."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class ProgramRun(NamedTuple):
-    """What a program printed. `how_it_ended` goes on from its name, as in "exited with 0"."""
+    """The output of one run of a program. `how_it_ended` goes on from its name, as in "exited with 0"."""
 
     output: str
     how_it_ended: str
@@ -27,7 +27,10 @@ class Tuned(NamedTuple):
 
 
 class TargetRunner(Protocol):
-    """One target. Its methods work during a `visit`, and raise a DevprofError if the build or the board fails."""
+    """Runs programs on one target.
+
+    Its methods work during a `visit`, and raise a DevprofError if the build or the board fails.
+    """
 
     name: str
     machine: "Machine"
@@ -35,7 +38,7 @@ class TargetRunner(Protocol):
 
     @property
     def emulation(self) -> str | None:
-        """As a `Board` has it. It is known during a visit."""
+        """The kind of emulation, as in `Board.emulation`, or None on real hardware. It is known during a visit."""
 
     def visit(self) -> AbstractContextManager[None]:
         """Holds the board. Two targets may be the same board, so there is one visit at a time."""
@@ -57,8 +60,9 @@ class TargetRunner(Protocol):
 
 
 class ShrinkOptions(NamedTuple):
-    """What is handed over goes into `out`. `scratch` is on the same disk, and is removed. `input` is the user's.
+    """The folders and the user's options for shrinking.
 
+    What is handed over goes into `out`. `scratch` is on the same disk, and is removed. `input` is the user's.
     `slowdown` is the share by which an inference may take longer.
     """
 
@@ -75,7 +79,10 @@ class Shrinker(Protocol):
     usual_slowdown: float | None
 
     def products(self) -> tuple[str, ...]:
-        """The names of what it leaves in `out`."""
+        """Returns the names of the files and folders that it leaves in `out`."""
 
     def shrink(self, runners: Sequence[TargetRunner], options: ShrinkOptions) -> list[Result]:
-        """A result for each lab, with its `shrink`. Nothing is left in `out` for a lab unless it has passed there."""
+        """Shrinks the network, and returns a result for each target, with its `shrink`.
+
+        Nothing is left in `out` for a target unless it has passed there.
+        """

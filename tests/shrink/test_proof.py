@@ -29,7 +29,7 @@ def prover(tmp_path_factory):
 
 
 def replanned(prover, name, **changes):
-    """Nothing is shared, so that no other slot covers up for this one."""
+    """Returns a prover with one slot changed. Nothing is shared, so that no other slot covers up for that one."""
     slots = [slot._replace(shares=None) for slot in prover.layout.slots]
     slots = [slot._replace(**changes) if slot.name == name else slot for slot in slots]
     return prover._replace(layout=plan_arena(slots, 2))

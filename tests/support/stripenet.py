@@ -45,7 +45,7 @@ def outline_of(project, arch="x86-avx", threads=2):
 
 
 def target_here(folder, arch="x86-avx"):
-    """This machine, with a lock of its own."""
+    """Writes a target file for this machine, with a lock of its own."""
     path = folder / f"{arch}-here.toml"
     path.write_text(f'extends = "{arch}"\nwork_root = "{folder}/root"\n')
     return path

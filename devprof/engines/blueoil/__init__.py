@@ -13,7 +13,7 @@ _WANTED = "the NAME.prj folder that Blueoil generated"
 
 
 def _lacking(folder: Path) -> str | None:
-    """The file without which `folder` is no project."""
+    """Returns the file that `folder` lacks to be a project, or None if it is one."""
     if not any((folder / name).is_file() for name in ("GNUmakefile", "makefile", "Makefile")):
         return "Makefile"
     if not (folder / "src/network.cpp").is_file():

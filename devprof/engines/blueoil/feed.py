@@ -43,7 +43,7 @@ def _copy_with_plain_header(source: Path, destination: Path) -> None:
 
 
 def _seeded(shape: Shape) -> bytes:
-    """Like an 8-bit image scaled to [0, 1], and the same at every run."""
+    """Returns a .npy file like an 8-bit image scaled to [0, 1], which is the same at every run."""
     levels = [struct.pack("<f", level / 255) for level in range(256)]
     pixels = random.Random(0).randbytes(math.prod(shape))
     # A byte of each float at a time: joining them one by one would take 90 bytes for each.
@@ -58,7 +58,7 @@ def _zeros(shape: Shape) -> bytes:
 
 
 class TensorFeeder(Feeder):
-    """Makes up what the user left out: a seeded input, and zeros for the expected output."""
+    """Writes the debug binary's two files. Those that the user left out become a seeded input and zeros."""
 
     def __init__(self, root: Path) -> None:
         self._sample = (root / "sample/input.npy", root / "sample/expected.npy")

@@ -19,7 +19,10 @@ class ProjectLibrary:
         self._project = project
 
     def _variant(self, machine: Machine) -> Variant:
-        """Older Makefiles give a library other flags than the binary. One may also have been built without make."""
+        """Returns the library's variant, or the binary's if the Makefile has no rule for a library.
+
+        Older Makefiles give a library other flags than the binary. One may also have been built without make.
+        """
         variant = Variant(machine.arch, machine.toolchain.flags, "shared")
         try:
             self._project.recipe(variant)
@@ -28,7 +31,7 @@ class ProjectLibrary:
         return variant
 
     def estimate(self, machine: Machine) -> Prediction:
-        """What the application itself takes is not in the project, so RSS is not predicted."""
+        """Estimates the library's buffers, and not RSS, as what the application takes is not in the project."""
         summary = summary_of(self._project, self._variant(machine), machine.threads, machine.cores)
         prediction = prediction_of(summary, machine)
         estimate = replace(

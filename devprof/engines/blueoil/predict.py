@@ -1,4 +1,4 @@
-"""Adds a survey of the source to a baseline. No earlier run of the project plays any part."""
+"""Predicts a project's memory from its source and a baseline. No earlier run of the project plays any part."""
 
 import re
 
@@ -57,7 +57,7 @@ def _persistent_sizes(summary: SourceSummary) -> list[int]:
 
 
 class _Runtime(Struct, frozen=True):
-    """What the C and C++ libraries take, linked as the project will be, and whether a board has shown it."""
+    """The memory of the C and C++ libraries, linked as the project will be, and whether a board has shown it."""
 
     empty: Footprint
     page_bytes: int
@@ -66,7 +66,7 @@ class _Runtime(Struct, frozen=True):
 
 
 def _runtime(summary: SourceSummary, machine: Machine) -> _Runtime:
-    """A baseline that was measured with the other link mode says nothing of this one."""
+    """Returns the libraries' memory on a machine. A baseline that was measured with the other link mode is not used."""
     saved = machine.baseline
     static = machine.static or summary.links_statically or (saved is not None and saved.static)
     baseline = default_baseline(machine.arch)
@@ -90,7 +90,10 @@ def _buffers(summary: SourceSummary, page_bytes: int) -> Bounds:
 
 
 def _temporaries(summary: SourceSummary, runtime: _Runtime) -> Bounds:
-    """At an early peak, the weights, the static arrays and some of the libraries may not have been touched yet."""
+    """Returns the resident bytes that the temporaries add to the peak.
+
+    At an early peak, the weights, the static arrays and some of the libraries may not have been touched yet.
+    """
     untouched = sum(summary.weights.values()) + summary.static_arrays.least
     untouched += round(runtime.empty.file_bytes * _LIBRARIES_USED_LATE)
     return summary.run_peak.or_more(summary.set_up_peak - Bounds(least=untouched))
@@ -121,7 +124,7 @@ def _file_parts(summary: SourceSummary, machine: Machine, runtime: _Runtime) -> 
 
 
 def _estimate(summary: SourceSummary, machine: Machine) -> Estimate:
-    """Each part is given at the top of its range, so that a verdict errs on the safe side."""
+    """Returns the estimate, with each part at the top of its range, so that a verdict errs on the safe side."""
     runtime = _runtime(summary, machine)
     anonymous = _anonymous_parts(summary, machine, runtime)
     parts = anonymous | _file_parts(summary, machine, runtime)

@@ -31,7 +31,7 @@ class _EstimateFile(Value, frozen=True, kw_only=True):
 
 
 class _PrintedResult(Value, frozen=True, kw_only=True):
-    """What counts here of a result. The rest is left unread, so any release's output will do."""
+    """The part of a printed result that counts here. The rest is left unread, so any release's output will do."""
 
     target: str | None = None
     threads: int | None = None
@@ -63,7 +63,7 @@ def _stated(table: Any, path: Path) -> Prediction:
 
 
 def _printed_results(table: Any, path: Path) -> list[_PrintedResult]:
-    """Those that have an estimate."""
+    """Returns the results in devprof's own output that have an estimate. Raises InputError if none has."""
     try:
         run = msgspec.convert(table, _PrintedRun)
     except msgspec.ValidationError as error:
@@ -76,7 +76,7 @@ def _printed_results(table: Any, path: Path) -> list[_PrintedResult]:
 
 
 def _as_estimated(buffer: Buffer) -> Buffer:
-    """Without what a run has measured of it, which would pass for this run's."""
+    """Returns a buffer without what a run has measured of it, which would pass for this run's."""
     return Buffer(
         name=buffer.name,
         kind=buffer.kind,
@@ -89,7 +89,7 @@ def _as_estimated(buffer: Buffer) -> Buffer:
 
 
 def _chosen(results: list[_PrintedResult], path: Path, target: str, machine: Machine) -> _PrintedResult:
-    """That for the target, or for its architecture, or else the only one."""
+    """Returns the result for the target, or for its architecture, or else the only one."""
     for name in (target, machine.arch.name):
         if suitable := [result for result in results if result.target == name]:
             return min(suitable, key=lambda result: result.threads != machine.threads)
@@ -112,7 +112,7 @@ def _printed(result: _PrintedResult, target: str, machine: Machine) -> Predictio
 
 
 class StatedEstimator:
-    """Gives the figures of an estimate file. Of devprof's own output, those for the `target` or its architecture."""
+    """Gives the figures of an estimate file; of devprof's own output, those for the `target` or its architecture."""
 
     def __init__(self, path: Path, target: str) -> None:
         try:

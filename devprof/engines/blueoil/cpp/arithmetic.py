@@ -148,7 +148,7 @@ class DataModel:
 
 
 def _literal_signs(digits: str, suffix: str) -> tuple[bool, ...]:
-    """Whether an integer literal may be signed or unsigned, in the order that C++ tries them."""
+    """Returns the signs that an integer literal may have, true for signed, in the order that C++ tries them."""
     if "u" in suffix:
         return (False,)
     if digits[0] != "0":
@@ -169,7 +169,7 @@ def boolean(holds: bool) -> Integer:
 
 
 def _wrap(value: int, kind: Type) -> int:
-    """What is left of `value` in two's complement of the type's width."""
+    """Returns what is left of `value` in two's complement of the type's width."""
     bits = (kind.size or 8) * 8
     value &= (1 << bits) - 1
     if kind.signed and value >> (bits - 1):
@@ -178,7 +178,7 @@ def _wrap(value: int, kind: Type) -> int:
 
 
 def convert(value: CppValue, kind: Type) -> CppValue:
-    """Converts to an integer or real type."""
+    """Converts a value to an integer or real type."""
     if isinstance(value, Integer) and value.type is kind:
         return value
     if kind is BOOL:
@@ -191,7 +191,10 @@ def convert(value: CppValue, kind: Type) -> CppValue:
 
 
 def _convert_number(number: Number, kind: Type) -> Number | None:
-    """None if it is out of range. An integer wraps around, but a real that does not fit is undefined."""
+    """Converts a number, or returns None if it is out of range.
+
+    An integer wraps around, but a real that does not fit is undefined.
+    """
     if not math.isfinite(number.value) or abs(number.value) > 1e38:
         return None
     if kind.kind == "real":
@@ -246,7 +249,7 @@ def unary(symbol: str, value: CppValue) -> CppValue:
 
 
 def binary(symbol: str, left: CppValue, right: CppValue) -> CppValue:
-    """Any operator but `&&` and `||`, whose right side may not be evaluated at all."""
+    """Applies any binary operator but `&&` and `||`, whose right side may not be evaluated at all."""
     if not isinstance(left, Number) or not isinstance(right, Number):
         return _on_pointer(symbol, left, right)
     if symbol in ("<<", ">>") and isinstance(left, Integer) and isinstance(right, Integer):
@@ -280,7 +283,7 @@ def _shift(symbol: str, left: Integer, bits: int) -> CppValue:
 
 
 def _on_numbers(symbol: str, a: Number, b: Number, kind: Type) -> CppValue:
-    """Both operands are already of type `kind`."""
+    """Applies an operator to two numbers that are already of type `kind`."""
     if symbol in _COMPARISONS:
         return boolean(_COMPARISONS[symbol](a.value, b.value))
     if symbol in ("/", "%") and not b.value:

@@ -17,7 +17,7 @@ _MOST_DEPTH = 100
 
 
 class Macro(NamedTuple):
-    """A definition. `parameters` is None for a macro that is used without brackets."""
+    """A macro's definition. `parameters` is None for one that is used without brackets."""
 
     parameters: tuple[str, ...] | None
     body: str
@@ -86,7 +86,7 @@ class Expander:
             yield match.start(), at, self.expand(body, hidden | {name}, depth + 1)
 
     def _count_work(self, name: str, macro: Macro, depth: int) -> None:
-        """Each use in the source has an allowance of its own, which all that it expands to shares."""
+        """Raises InputError if one use of a macro in the source expands to too much text, or too deeply."""
         if depth == 0:
             self._work = 0
         else:

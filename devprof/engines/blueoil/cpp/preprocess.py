@@ -131,7 +131,7 @@ class _Branch:
 
 
 class _Inclusion(Struct, frozen=True):
-    """What including a header gave, and the state that it left."""
+    """The views that including a header gave, and the state that it left."""
 
     views: list[FileView]
     macros: dict[str, Macro]

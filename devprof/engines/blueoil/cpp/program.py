@@ -1,4 +1,4 @@
-"""The translation units of one build, and what can be said of them without executing anything."""
+"""The translation units of one build, and what is known of them without executing anything."""
 
 import functools
 import re
@@ -56,7 +56,7 @@ class TranslationUnit:
 
     @functools.cached_property
     def _used(self) -> list[Scope]:
-        """What the unit's `using` declarations name."""
+        """The paths that the unit's `using` declarations name."""
         paths = (text(children(using.node)[-1]) for using in self.named("") if using.kind == "using")
         return [scope_of(path) for path in paths]
 
@@ -78,7 +78,7 @@ class TranslationUnit:
 
 
 def ends_with(scope: Scope, ending: Scope) -> bool:
-    """False for an empty `ending`."""
+    """Whether a scope ends with these names, which is false for an empty `ending`."""
     return bool(ending) and scope[-len(ending) :] == ending
 
 
@@ -99,12 +99,12 @@ def _executed_code(item: Declaration) -> str:
 
 
 class CppProgram:
-    """All that one build compiles. `documents` are keyed by file name and preprocessed text."""
+    """All the source that one build compiles. `documents` are keyed by file name and preprocessed text."""
 
     def __init__(self, root: Path, compilations: Iterable[Compilation], evaluate: Callable[[str], int | None]) -> None:
         self.preprocessor = Preprocessor(root, evaluate)
         self._may_allocate_cache: dict[str, bool] = {}
-        # The static variables of each file that may take memory. Every unit and every machine asks for them.
+        # The static variables of each file that may take memory. Every unit and every interpreter asks for them.
         self.made_at_start_up: dict[Document, list[Declaration]] = {}
         self.units: list[TranslationUnit] = []
         self.documents: dict[tuple[str, str], Document] = {}
@@ -161,6 +161,7 @@ class CppProgram:
         return reached
 
     def may_allocate(self, code: str) -> bool:
+        """Whether the code may allocate an array, itself or through a function or a class that it names."""
         if code not in self._may_allocate_cache:
             self._may_allocate_cache[code] = not self._allocating.isdisjoint(identifiers(code)) or allocates(code)
         return self._may_allocate_cache[code]

@@ -43,7 +43,7 @@ def blank(text: str) -> str:
 
 
 def _blank_comment(match: re.Match[str]) -> str:
-    """Strings are matched too, and kept, because they may hold what looks like a comment."""
+    """Returns blanks for a comment. A string is matched too, and kept, as it may hold what looks like a comment."""
     if match[0].startswith("/"):
         return blank(match[0])
     return match[0]
@@ -56,7 +56,7 @@ def identifiers(text: str) -> frozenset[str]:
 
 
 def table_length(identifier: str) -> int | None:
-    """How many numbers a placeholder stands for."""
+    """Returns how many numbers a table's placeholder stands for, or None if this is no placeholder."""
     match = _TABLE.match(identifier)
     if match is None:
         return None
@@ -64,7 +64,7 @@ def table_length(identifier: str) -> int | None:
 
 
 class SourceFile:
-    """A file's `text`, the same without comments as `code`, and the `pieces` of that.
+    """A source file: its `text`, the same without comments as `code`, and the `pieces` of that.
 
     Long lists of numbers, which are most of a project's text, become one placeholder each.
     """
@@ -124,7 +124,7 @@ class SourceFile:
         return f"{self.name}:{self.line_number(offset)}"
 
     def line_from(self, offset: int) -> str:
-        """The rest of the line, comments included."""
+        """Returns the rest of the line from an offset, comments included."""
         end = self.text.find("\n", offset)
         if end < 0:
             end = len(self.text)

@@ -28,7 +28,7 @@ def parse(source: str) -> Node:
     return Parser(_LANGUAGE).parse(source.encode("latin-1", "replace")).root_node
 
 
-# The machine asks the same nodes the same questions for every layer.
+# The interpreter asks the same nodes the same questions for every layer.
 memoized = functools.lru_cache(maxsize=1 << 15)
 
 
@@ -85,7 +85,7 @@ def descendants(node: Node) -> Iterator[Node]:
 
 @functools.lru_cache(maxsize=4096)
 def parse_expression(source: str) -> Node | None:
-    """For text that the grammar, which cannot tell types from values, took for a type."""
+    """Parses text as an expression, or returns None. The grammar may have taken it for a type in its place."""
     root = parse(f"auto x = {source};")
     if root.has_error:
         return None
@@ -138,7 +138,7 @@ class Declarator(Struct, frozen=True):
 
     @property
     def is_function(self) -> bool:
-        """A pointer to a function is not one."""
+        """Whether it declares a function, which a pointer to a function does not."""
         return self.layer("function") is not None and self.layer("parenthesized") is None
 
 
@@ -159,7 +159,7 @@ def declarator(node: Node | None, value: Node | None = None) -> Declarator:
 
 @memoized
 def declarators(node: Node) -> list[Declarator]:
-    """All that one declaration declares."""
+    """Returns each name that one declaration declares."""
     found: list[Declarator] = []
     for index, part in enumerate(node.children):
         role = node.field_name_for_child(index)
@@ -337,7 +337,7 @@ class Document:
 
 
 def _may_be_object(node: Node) -> bool:
-    """`std::vector<float> v(N);` at file level reads as the declaration of a function."""
+    """Whether what reads as a function's declaration may be a vector, as `std::vector<float> v(N);` is."""
     if "vector" not in text(child(node, "type")):
         return False
     listed = children(child(child(node, "declarator"), "parameters"))

@@ -1,4 +1,4 @@
-"""What the headers of C, C++ and POSIX are called, and which macros they may define. They are never read."""
+"""The names of the headers of C, C++ and POSIX, and of the macros that they may define. They are never read."""
 
 import functools
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The types and values that the machine computes with."""
+"""The types and values that the interpreter computes with."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeGuard
@@ -98,7 +98,7 @@ class StaticArray(Struct, eq=False):
 
 
 class Pointer(Struct, frozen=True):
-    """A pointer. Also a smart pointer or a vector, if `holder` is its type; it then frees its target.
+    """A pointer; or a smart pointer or a vector, which frees its target, if `holder` is that type.
 
     `offset` is in bytes from the start of the target, or None if that is not known.
     """
@@ -110,7 +110,7 @@ class Pointer(Struct, frozen=True):
     offset: int | None = 0
 
     def advanced(self, elements: int | None) -> "Pointer":
-        """The address so many elements further on."""
+        """Returns the address that is so many elements further on."""
         offset = None
         if elements is not None and self.offset is not None and self.element and self.element.size:
             offset = self.offset + elements * self.element.size
@@ -143,7 +143,7 @@ def listed(values: list[CppValue]) -> Items:
 
 
 def truth(value: CppValue) -> bool | None:
-    """Whether the value holds as a condition; None if that is not known."""
+    """Whether the value holds as a condition, or None if that is not known."""
     if isinstance(value, Number):
         return bool(value.value)
     if isinstance(value, Pointer):
@@ -195,12 +195,12 @@ def instance_behind(value: CppValue) -> Instance | None:
 
 
 def is_owner(value: CppValue | None) -> TypeGuard[Pointer]:
-    """Whether it is a smart pointer or a vector."""
+    """Whether the value is a smart pointer or a vector."""
     return isinstance(value, Pointer) and value.holder is not None
 
 
 def borrowed(value: CppValue) -> CppValue:
-    """The same value, except that it frees nothing."""
+    """Returns the same value as one that frees nothing."""
     if isinstance(value, Pointer):
         return replace(value, holder=None)
     return value

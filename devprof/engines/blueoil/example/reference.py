@@ -17,7 +17,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 
 def _integers(seed: str, low: int, high: int, *shape: int) -> Array:
-    """Integers from `low` to `high`, by Python's generator, whose `random()` is promised never to change."""
+    """Returns seeded integers from `low` to `high`, by Python's `random()`, which is promised never to change."""
     generator = random.Random(seed)
     numbers = [low + int(generator.random() * (high - low + 1)) for _ in range(math.prod(shape))]
     return np.array(numbers).reshape(shape)

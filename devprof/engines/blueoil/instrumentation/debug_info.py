@@ -26,7 +26,7 @@ from devprof.engines.blueoil.reader.trace import Trace
 
 
 class _Reporting(NamedTuple):
-    """C++ that reports a size, and text that names all the variables which it needs."""
+    """A line of C++ that reports a size, and text that names all the variables which it needs."""
 
     code: str
     needs: str
@@ -173,7 +173,7 @@ class _Skeleton:
 
 
 def _buffer_code(trace: Trace, labels: dict[Node, str]) -> str:
-    """Reports each persistent buffer that init() itself allocates."""
+    """Returns C++ that reports each persistent buffer that init() itself allocates."""
     init = trace.init.function
     if parameters(init):
         return ""
@@ -202,7 +202,7 @@ def _layer_calls(document: Document, views: list[TensorView]) -> list[str]:
 
 
 def _layer_code(trace: Trace) -> str:
-    """Reports each layer's output, if run() is in the file of init(), to which the code is added."""
+    """Returns C++ that reports each layer's output; empty unless run() is in the file of init(), where it is added."""
     if trace.run is None or trace.run.function.document is not trace.init.function.document:
         return ""
     run, views = trace.run.function, trace.graph.views

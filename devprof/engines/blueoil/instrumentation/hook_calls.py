@@ -32,7 +32,7 @@ _LAST = 1 << (_OPENING_BITS + 1)
 
 
 class _Insertion(NamedTuple):
-    """Text to add to a file. `order` ranks the insertions at one offset."""
+    """A piece of text to add to a file. `order` ranks the insertions at one offset."""
 
     offset: int
     order: int
@@ -76,7 +76,7 @@ class _Edits:
         self._insertions[file].add(_Insertion(len(file.text), _LAST, "\n" + code))
 
     def apply(self, others: set[SourceFile]) -> dict[str, bytes]:
-        """The new contents of the project's files that were edited, and of those `others` that lack a header."""
+        """Returns the new contents of the project's edited files, and of those `others` that lack a header."""
         files = {}
         for file in others | self._insertions.keys():
             insertions = self._insertions.get(file, set())
@@ -95,7 +95,7 @@ def _phase_guard(phase: str) -> str:
 
 
 def _leak_test(run: Declaration) -> str:
-    """Code that repeats run() when the host asks for it; empty if a parameter has no name to pass on."""
+    """Returns C++ that repeats run() when the host asks for it; empty if a parameter has no name to pass on."""
     names = [parameter_declarator(parameter).name for parameter in parameters(run)]
     if not all(names):
         return ""
@@ -190,7 +190,7 @@ def _mark_layers(trace: Trace, edits: _Edits) -> None:
 
 
 def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
-    """The changed files, by relative path."""
+    """Returns the files that change when the hooks' calls are added, by relative path."""
     documents = trace.program.documents
     edits = _Edits()
     described = detailed and trace.network.type.declaration is not None
@@ -206,5 +206,5 @@ def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
 
 
 def with_missing_includes(trace: Trace) -> dict[str, bytes]:
-    """Only the files that lack a header, and with no hooks."""
+    """Returns only the files that lack a header, with that added and with no hooks."""
     return _Edits().apply({document.view.file for document in trace.program.documents.values()})

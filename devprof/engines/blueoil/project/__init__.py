@@ -1,4 +1,4 @@
-"""A generated Blueoil project, read once for each variant and remembered in the cache."""
+"""A generated Blueoil project, whose source is read once for each variant and then cached."""
 
 import contextlib
 import functools
@@ -55,7 +55,7 @@ def reader_sources() -> list[Path]:
 
 @functools.cache
 def _reader_version() -> str:
-    """Cached readings are void once the code that made them changes."""
+    """Returns a hash of the code that makes a reading, so that cached ones are void once it changes."""
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in reader_sources())).hexdigest()
 
 
@@ -99,7 +99,7 @@ class BlueoilProject:
             return value
 
     def _read_outside_headers(self) -> bool:
-        """Headers outside the project are not watched, so a reading that used one cannot be kept."""
+        """Whether a header outside the project was read. Those are not watched, so such a reading is not cached."""
         names = (name for program in self._programs.values() for name, _ in program.documents)
         return any(name.startswith(("/", "..")) for name in names)
 
@@ -137,6 +137,8 @@ class BlueoilProject:
             return Reading(variant.arch, threads, build, traced, summarise(traced, more, build, threads))
 
     def instrumented(self, variant: Variant, *, detailed: bool) -> Mapping[str, bytes]:
+        """Returns the files that differ in the build that is measured, by relative path."""
+
         def read() -> dict[str, bytes]:
             from devprof.engines.blueoil.instrumentation.hook_calls import instrument, with_missing_includes
 

@@ -9,6 +9,7 @@ from devprof.engines.interface import Machine, Preparer, Program
 
 
 def make(project: MakeProject, variant: Variant, machine: Machine, task: Task) -> Program:
+    """Builds a project for a machine, and returns the program or library that it made."""
     # An estimate needs neither of these.
     from devprof.build.project import build_project
     from devprof.build.toolchain import find_toolchain

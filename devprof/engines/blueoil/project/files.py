@@ -12,7 +12,10 @@ _MOST_FILES = 100_000
 
 
 def all_files(root: Path) -> Iterator[tuple[str, Path]]:
-    """Every file but those of hidden folders and run folders, by its name. Links are followed, each folder once."""
+    """Yields the name and path of every file but those of hidden folders and run folders.
+
+    Links are followed, each folder once.
+    """
     visited = set()
     for folder, folders, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
@@ -30,7 +33,7 @@ def all_files(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def source_files(root: Path) -> dict[str, Path]:
-    """Without data, and the products of builds."""
+    """Returns a project's files by name, without its data and the products of builds."""
     found = {}
     for name, path in all_files(root):
         if not _PRODUCTS.search(path.name):

@@ -1,6 +1,6 @@
-"""Lists all that could take memory in the code that may run, and that the machine has not accounted for.
+"""Lists all that could take memory in the code that may run, and that the interpreter has not accounted for.
 
-The machine follows what it understands. This turns the default round: everything else is unresolved.
+The interpreter follows what it understands. This turns the default round: everything else is unresolved.
 """
 
 import re
@@ -37,14 +37,14 @@ def unresolved_at(document: Document, node: Node, name: str, reason: str, *, per
 
 
 def _code_of(item: Declaration) -> list[Node]:
-    """What runs with it. A class's members and methods are definitions of their own."""
+    """Returns the code that runs with a definition. A class's members and methods are definitions of their own."""
     if item.kind == "class":
         return children_of_type(item.node, "base_class_clause")
     return [item.node]
 
 
 def _runs_unseen(item: Declaration) -> bool:
-    """Whether it may run though no code names it."""
+    """Whether a definition may run though no code names it."""
     if item.kind == "variable":
         return True
     if item.kind != "function":
@@ -103,7 +103,7 @@ class _Audit:
     # ---- what may take memory, going by names alone
 
     def _parts(self, item: Declaration) -> list[Declaration]:
-        """What comes with a class whenever an object of it is made."""
+        """Returns the members that come with a class whenever an object of it is made."""
         return item.members if item.kind == "class" else []
 
     def _names_used(self, item: Declaration) -> set[str]:
@@ -114,7 +114,7 @@ class _Audit:
         return used
 
     def _find_risky(self, roots: list[Declaration]) -> None:
-        """Finds the marks in all that the roots may reach, and the names from which a mark can be reached."""
+        """Finds the suspects in all that the roots may reach, and the names from which a suspect can be reached."""
         users: dict[str, set[str]] = defaultdict(set)
         suspected, pending = [], list(roots)
         while pending:
@@ -148,17 +148,17 @@ class _Audit:
                 yield suspect
 
     def _may_lie_outside_the_heap(self, member: Declaration) -> bool:
-        """Whether an object of the member's class may be other than a block that the machine lists."""
+        """Whether an object of the member's class may be other than a block that the interpreter lists."""
         owner = member.scope[-1].split("<")[0]
         by_value = re.compile(rf"(?<!struct )(?<!class )\b{owner}\b\s*(<[^;(){{}}]*>)?(\s+\w|\s*[({{,])")
         declared = any(by_value.search(code) for _, code in self._program.documents if owner in code)
         listed = any(owner in identifiers(text(block.site.node)) for block in self._interpreter.heap.allocations)
         return declared or not listed
 
-    # ---- what of it the machine has not accounted for
+    # ---- what of it the interpreter has not accounted for
 
     def _check(self, item: Declaration, *, persistent: bool) -> Iterator[Unresolved]:
-        """What is not accounted for in a definition that may run, and in all that runs unseen because of it."""
+        """Yields what is not accounted for in a definition that may run, and in all that runs unseen because of it."""
         pending = [item]
         while pending:
             current = pending.pop()
@@ -179,7 +179,7 @@ class _Audit:
                 yield unresolved_at(current.document, word, name, reason, persistent=persistent)
 
     def _unfollowed_uses(self, item: Declaration) -> Iterator[Node]:
-        """Where the definition names something that may take memory, and the machine did not go in."""
+        """Yields each word by which a definition names something that may take memory, and that was not followed."""
         for code in _code_of(item):
             for word in words(code, identifiers(text(code)) & self._risky):
                 if self._is_use(word, item) and not self._coverage.accounts_for(word):
@@ -194,7 +194,7 @@ class _Audit:
         return True
 
     def _objects_taken_for_functions(self) -> Iterator[Unresolved]:
-        """`T name(size);` outside a function reads as a prototype, and the machine makes no object of it."""
+        """Yields each `T name(size);` outside a function, which reads as a prototype, so that no object was made."""
         values = {item.name for item in self._all if item.kind in ("variable", "enumerator")}
         for document in self._units:
             for node in document.prototypes:
@@ -206,5 +206,5 @@ class _Audit:
 
 
 def audit(interpreter: Interpreter, weights: set[str]) -> list[Unresolved]:
-    """What is left over once the machine has run. `weights` name the arrays that are counted as such."""
+    """Returns what may take memory and was not accounted for. `weights` name the arrays that are counted as such."""
     return list(_Audit(interpreter, weights).unresolved())

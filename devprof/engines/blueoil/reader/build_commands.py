@@ -1,4 +1,4 @@
-"""Which commands and flags of a build are understood. Any other may change the program's memory in any way."""
+"""Tells which commands and flags of a build are understood. Any other may change the program's memory in any way."""
 
 import itertools
 import re

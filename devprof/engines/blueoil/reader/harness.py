@@ -24,7 +24,7 @@ _SIZE_OF_ANOTHER = re.compile(r"\w+\.size\(\)")
 
 
 class Harness(Struct, frozen=True):
-    """The blocks that main() allocates, and what it does that the estimate does not cover."""
+    """The blocks that main() allocates, and those of its actions that the estimate does not cover."""
 
     blocks: list[Allocation]
     unresolved: list[Unresolved]
@@ -42,7 +42,7 @@ def _changes_the_network(trace: Trace, method: Declaration) -> bool:
 
 
 def _why_not_covered(trace: Trace, use: StubbedUse, *, repeated: bool) -> str | None:
-    """Why the estimate does not cover this use of the network, if it does not."""
+    """Returns why the estimate does not cover this use of the network, or None if it does."""
     item = use.declaration
     if trace.run and item is trace.run.function:
         keeps = any(block.phase == "run" and not block.freed for block in trace.allocations)
@@ -92,5 +92,5 @@ def follow_main(trace: Trace) -> Harness:
 
 
 def _is_tensor_sized(block: Allocation) -> bool:
-    """Whether it is as long as something that was read from a file."""
+    """Whether a block is as long as something that was read from a file."""
     return block.size is None and _SIZE_OF_ANOTHER.fullmatch(text(block.site.length)) is not None

@@ -32,7 +32,7 @@ class TensorView(Struct):
 
     @property
     def bits_axis(self) -> int | None:
-        """In a layout such as ChHWBCl, the axis B counts the bits of one value."""
+        """The index of the axis B, which counts the bits of one value in a layout such as ChHWBCl; or None."""
         axes = re.findall(r"[A-Z][a-z]?", self.layout)
         if "B" not in axes:
             return None
@@ -54,7 +54,7 @@ class Graph(Struct):
 
 
 def statements_of(block: Node | None) -> Iterator[Node]:
-    """Those of a block, and of the bare blocks in it."""
+    """Yields the statements of a block, and of the bare blocks in it."""
     for statement in children(block):
         if statement.type == "compound_statement":
             yield from statements_of(statement)
@@ -90,7 +90,7 @@ class _GraphReader:
             self._use(statement, mentioned)
 
     def _use(self, statement: Node, mentioned: list[TensorView]) -> None:
-        """A statement that is the first to use a view computes it, and so starts a step."""
+        """Notes the views that a statement uses. The first to use a view computes it, and so starts a step."""
         fresh = [view for view in mentioned if view.first_step is None]
         if fresh:
             self.graph.steps.append(GraphStep(statement, fresh[0]))

@@ -42,7 +42,7 @@ _STATIC_FLAGS = ("-static", "-static-pie")
 
 
 class DryRun(Struct, frozen=True):
-    """What make would do: how to build the project, each run of the compiler, and what else is not understood."""
+    """The outcome of `make -n`: how to build the project, each run of the compiler, and what is not understood."""
 
     recipe: Recipe
     compilations: list[Compilation]
@@ -51,7 +51,7 @@ class DryRun(Struct, frozen=True):
 
 
 def _arguments(makefile: str, variant: Variant) -> tuple[str, ...]:
-    """What to ask make for. Newer Makefiles have one goal and variables, older ones a goal for each binary."""
+    """Returns make's arguments. Newer Makefiles have one goal and variables, older ones a goal for each binary."""
     name = _ARCH_NAMES[variant.arch.name]
     if re.search(r"^build\s*:", makefile, re.MULTILINE) and re.search(r"\$[({]ARCH[)}]", makefile):
         return ("build", f"ARCH={name}", f"TYPE={_TYPES[variant.library]}", "USE_FPGA=disable")
@@ -161,7 +161,7 @@ def _compiler_commands(commands: list[str]) -> Iterator[list[str]]:
 
 
 def _linked_program(commands: list[list[str]], arch: Arch) -> str:
-    """What the last command that links writes, or else the name that Blueoil gives to the program."""
+    """Returns the file that the last link writes, or else the name that Blueoil gives to the program."""
     for words in reversed(commands):
         if "-c" not in words and "-o" in words[:-1]:
             return words[words.index("-o") + 1]
@@ -202,7 +202,7 @@ def _unknown_inputs(files: Mapping[str, Path], commands: list[list[str]]) -> Ite
 def _unknown_parts(
     files: Mapping[str, Path], printed: list[str], commands: list[list[str]]
 ) -> Iterator[tuple[str, str]]:
-    """Each word of the build that is not understood, and why it matters."""
+    """Yields each word of the build that is not understood, and why it matters."""
     yield from _unknown_programs(printed)
     yield from _unknown_flags(commands)
     yield from _unknown_inputs(files, commands)
@@ -216,7 +216,10 @@ def _is_read(name: str, files: Mapping[str, Path]) -> bool:
 
 
 def _in_makefile(name: str, makefile: str, word: str, reason: str) -> Unresolved:
-    """With the line that has the word, a recipe's before any other; or else the first line."""
+    """Returns an unresolved item for a word, at the line of the Makefile that has it.
+
+    A recipe's line comes before any other, and the first line stands in if none has the word.
+    """
     lines = makefile.splitlines() or [""]
     pattern = re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w+-])")
     numbers = [number for number, line in enumerate(lines) if pattern.search(line.partition("#")[0])]

@@ -1,4 +1,4 @@
-"""How much of what is allocated becomes resident. A page that is never written to takes no memory."""
+"""Works out how much of what is allocated becomes resident. A page that is never written to takes no memory."""
 
 import re
 
@@ -22,7 +22,7 @@ _KEEPING_CALL = re.compile(r"\w+_cast\s*<.*|.*(\.|->)reset|\(.*\)|posix_memalign
 
 
 class HeapPeaks(Struct, frozen=True):
-    """The most that is resident beyond the persistent buffers, during set-up and during a run."""
+    """The most bytes that are resident beyond the persistent buffers, during set-up and during a run."""
 
     set_up: Bounds
     run: Bounds
@@ -71,7 +71,7 @@ def _may_be_used(program: CppProgram, block: Allocation) -> bool:
 
 
 def resident(program: CppProgram, block: Allocation) -> Bounds:
-    """At least what is surely written, and at most all that any code could reach."""
+    """Returns a block's resident bytes: at least what is surely written, and at most all that any code could reach."""
     size = block.size or 0
     if size < _OWN_PAGES_FROM:
         return Bounds.exactly(size)
@@ -84,7 +84,7 @@ def resident(program: CppProgram, block: Allocation) -> Bounds:
 
 
 def static_resident(program: CppProgram, array: StaticArray) -> Bounds:
-    """Of an array that has matrix views, only what they span is touched."""
+    """Returns a static array's resident bytes. If it has matrix views, only what they span is touched."""
     if array.spanned is not None:
         return Bounds.exactly(array.spanned)
     if array.size < _OWN_PAGES_FROM:
@@ -93,7 +93,10 @@ def static_resident(program: CppProgram, array: StaticArray) -> Bounds:
 
 
 def heap_peaks(program: CppProgram, events: list[HeapEvent]) -> HeapPeaks:
-    """Replays the heap. A block that is freed before the buffers are made adds only what it exceeds them by."""
+    """Replays the heap, and returns its peaks.
+
+    A block that is freed before the buffers are made adds only what it exceeds them by.
+    """
     amounts = {event.allocation: resident(program, event.allocation) for event in events if not event.freed}
     live = Bounds() - sum((amount for block, amount in amounts.items() if block.persistent), Bounds())
     set_up = run = Bounds()

@@ -1,4 +1,4 @@
-"""The parts of Blueoil's own runtime that use containers, threads or stack arrays which the reader does not follow.
+"""The parts of Blueoil's own runtime that may use containers, threads or stack arrays without being followed.
 
 What they take is small and was measured: it is the allowance for bookkeeping in `predict`.
 """
@@ -19,7 +19,7 @@ _LIST_OF_AXES = re.compile(r"array<std::size_t,[^;=]*>\s+(\w+)\s*[;=]")
 
 
 def is_support(item: Declaration) -> bool:
-    """Whether it serves the network, and takes no part in computing it."""
+    """Whether a definition only serves the network, and takes no part in computing it."""
     names = (*item.scope, item.name)
     return not _SUPPORT_SCOPES.isdisjoint(names) or _SUPPORT_FUNCTIONS.fullmatch(item.name) is not None
 

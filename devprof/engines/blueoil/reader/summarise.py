@@ -57,7 +57,7 @@ def type_name(allocation: Allocation) -> str:
 
 
 def _bytes_in_place(trace: Trace) -> Counter[int | None]:
-    """For each step, the bytes that its outputs share with the inputs that they overwrite."""
+    """Returns, for each step, the bytes that its outputs share with the inputs that they overwrite."""
     dying: dict[tuple[str, int, int | None], int] = {}
     shared: Counter[int | None] = Counter()
     for view in trace.graph.views:
@@ -69,7 +69,7 @@ def _bytes_in_place(trace: Trace) -> Counter[int | None]:
 
 
 def _live_bytes(trace: Trace) -> dict[int | None, int]:
-    """For each step, the bytes of the outputs that are still needed. Empty unless every output's size is known."""
+    """Returns, for each step, the bytes of the outputs that are still needed; nothing unless every size is known."""
     views = trace.graph.views
     if len(trace.tensors) != len(views):
         return {}
@@ -83,7 +83,7 @@ def _live_bytes(trace: Trace) -> dict[int | None, int]:
 
 
 def _temporary_bytes(trace: Trace) -> dict[int | None, int]:
-    """The peak of the temporaries, for each step in which all their sizes are known."""
+    """Returns the peak bytes of the temporaries, for each step in which all their sizes are known."""
     unknown = {allocation.step for allocation in trace.allocations if allocation.size is None}
     steps = range(len(trace.graph.steps))
     return {step: trace.interpreter.heap.step_peaks.get(step, 0) for step in steps if step not in unknown}
@@ -146,7 +146,7 @@ def _grouped(allocations: list[Allocation]) -> list[list[Allocation]]:
 
 
 def _largest(group: list[Allocation]) -> int | None:
-    """None unless every size is known."""
+    """Returns the bytes of the largest allocation, or None unless every size is known."""
     sizes = [allocation.size for allocation in group if allocation.size is not None]
     if len(sizes) < len(group):
         return None
@@ -186,7 +186,10 @@ def _buffers(trace: Trace, with_another_thread: Trace) -> tuple[Buffer, ...]:
 
 
 def _may_change_memory(directive: UndecidedDirective) -> bool:
-    """Only a conditional around nothing but the system's headers and messages is known not to."""
+    """Whether an undecided directive may change the program's memory.
+
+    Only a conditional around nothing but the system's headers and messages is known not to.
+    """
     if directive.guarded is None:
         return True
     if runtime_allow_list.is_byte_order_test(directive.file.name, directive.guarded):
@@ -209,7 +212,7 @@ def _undecided(trace: Trace) -> Iterator[Unresolved]:
 
 
 def _one_for_each_line(items: list[Unresolved]) -> tuple[Unresolved, ...]:
-    """The first of those on each line."""
+    """Returns the first unresolved item of each line of the source."""
     found: dict[str, Unresolved] = {}
     for item in items:
         found.setdefault(item.site, item)
@@ -230,7 +233,10 @@ def _activations(trace: Trace, buffers: tuple[Buffer, ...], layers: tuple[Layer,
 
 
 def _harness(trace: Trace, blocks: list[Allocation]) -> Bounds:
-    """The debug binary holds its input, the expected output and its own output, as float32, and any other blocks."""
+    """Returns the resident bytes of the debug binary's own blocks.
+
+    It holds its input, the expected output and its own output, as float32, and any other blocks of main().
+    """
     given, result = trace.shape_of("input"), trace.shape_of("output")
     tensors = [_FLOAT32_BYTES * math.prod(shape) for shape in (given, result, result) if shape]
     total = Bounds.exactly(sum(tensors))
@@ -266,7 +272,7 @@ def _dumps(trace: Trace) -> tuple[str, ...]:
 
 
 def _temporary_peak(trace: Trace) -> int:
-    """The most that run() has allocated at once."""
+    """Returns the most bytes that run() has allocated at once."""
     live = peak = 0
     for block, freed in trace.interpreter.heap.events:
         if block.phase == "run":
@@ -276,7 +282,7 @@ def _temporary_peak(trace: Trace) -> int:
 
 
 def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: int) -> SourceSummary:
-    """The survey of a trace with so many threads. `with_another_thread` is the same set-up with one more."""
+    """Returns the summary of a trace with so many threads. `with_another_thread` is the same set-up with one more."""
     interpreter, program = trace.interpreter, trace.program
     buffers, layers = _buffers(trace, with_another_thread), _layers(trace)
     terms, site = tracing.announcement_terms(trace) or (None, None)

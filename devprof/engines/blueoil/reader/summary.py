@@ -1,4 +1,4 @@
-"""What reading a project's source gives."""
+"""The summary of a project's source, which is all that an estimate needs of it."""
 
 from devprof.model import Activations, Buffer, Finding, Layer, Saving, Unresolved, Value
 
@@ -31,12 +31,12 @@ class Bounds(Value, frozen=True, kw_only=True):
         return Bounds(least=self.least - other.least, most=self.most - other.most)
 
     def or_more(self, other: "Bounds") -> "Bounds":
-        """The range of whichever is the larger."""
+        """Returns the range of whichever is the larger."""
         return Bounds(least=max(self.least, other.least), most=max(self.most, other.most))
 
 
 class SourceSummary(Value, frozen=True, kw_only=True):
-    """What the source says for one architecture and thread count. `buffers` are in allocation order."""
+    """The memory that the source gives for one architecture and thread count. `buffers` are in allocation order."""
 
     buffers: tuple[Buffer, ...] = ()
     layers: tuple[Layer, ...] = ()

@@ -1,4 +1,4 @@
-"""Plays a network's life on the C++ machine: start-up, construction, init() and one run()."""
+"""Executes a network on the C++ interpreter: start-up, construction, init() and one run()."""
 
 import math
 import re
@@ -62,7 +62,7 @@ def is_network(item: Declaration) -> bool:
 
 
 def _known_extents(extents: list[CppValue]) -> tuple[int, ...] | None:
-    """None unless every one is known."""
+    """Returns the extents as numbers, or None unless every one is known."""
     known = tuple(extent.value for extent in extents if isinstance(extent, Integer))
     if len(known) < len(extents):
         return None
@@ -70,7 +70,7 @@ def _known_extents(extents: list[CppValue]) -> tuple[int, ...] | None:
 
 
 class Trace(Struct):
-    """What the machine has seen of a network. The rest is empty until run() is followed.
+    """The record of a network's execution. `graph`, `tensors` and `parameters` are empty until run() is followed.
 
     `parameters` are the members of the structure that each step's call ends with, as they were then.
     """
@@ -92,7 +92,7 @@ class Trace(Struct):
         return self.interpreter.heap.allocations
 
     def kind_of(self, allocation: Allocation, viewed: set[str]) -> str:
-        """The kind of buffer that it is. `viewed` names the buffers that hold a layer's output."""
+        """Returns the kind of buffer that a block is. `viewed` names the buffers that hold a layer's output."""
         if not allocation.persistent:
             return "temporary"
         if allocation.name in viewed or allocation.name.endswith("_raw"):
@@ -122,7 +122,7 @@ def _call(interpreter: Interpreter, callee: Callee, network: Instance) -> None:
 
 
 def _construct_network(interpreter: Interpreter, init: Callee) -> Instance:
-    """An object of the class that init() belongs to; one without members if that class cannot be read."""
+    """Makes an object of the class that init() belongs to; one without members if that class cannot be read."""
     function = init.function
     with interpreter.state.inside(function, init.unit, {}), interpreter.guarded(function.node):
         kind = interpreter.types.look_up([NamePart(name) for name in function.scope])
@@ -203,7 +203,7 @@ def _last_argument(interpreter: Interpreter, statement: Node) -> dict[str, CppVa
 
 
 def _placed(interpreter: Interpreter, view: TensorView, tensor: Tensor) -> Tensor:
-    """The tensor with its offset. A layer writes all of its output, so that much of the buffer is resident."""
+    """Returns the tensor with its offset, and notes its bytes as resident, since a layer writes all of them."""
     start = argument_value(interpreter, view.start)
     if not isinstance(start, Pointer) or not isinstance(start.target, Allocation) or start.offset is None:
         return tensor
@@ -238,7 +238,7 @@ def announcing_method(program: CppProgram) -> Callee | None:
 
 
 def announcement_terms(trace: Trace) -> tuple[tuple[SourceTerm, ...], str] | None:
-    """What the method behind the program's own line adds up, and where that method is."""
+    """Returns the terms that the method behind the program's announcement adds up, and that method's site."""
     interpreter = trace.interpreter
     callee = announcing_method(interpreter.program)
     if callee is None:

@@ -1,5 +1,5 @@
 """Rewrites a project so that it gives the same output in less memory, and proves it. See docs/shrinking.md.
 
-`reader` makes an `Outline` of the source for each target, `plan` decides, `rewrite` writes the changed files, and
-`proof` runs them. `shrinker` is the order in which that is done.
+`planning` decides what changes, `rewriting` writes the changed files, and `proof` runs them. `shrinker` is the order in
+which that is done.
 """

@@ -86,6 +86,7 @@ def _refused(runner: TargetRunner, name: str, reason: CannotShrink, trials: Sequ
 
 
 def _worthwhile_plan(trials: Sequence[TargetTrial], exclusions: Sequence[Exclusion]) -> ShrinkPlan:
+    """Returns the plan for all targets. Raises CannotShrink unless it saves memory or mends an overrun."""
     plan = make_plan([trial.outline for trial in trials], exclusions)
     first = plan.targets[0]
     if not any(savings.saved_bytes(target) > 0 or savings.mends_an_overrun(target) for target in plan.targets):
@@ -95,7 +96,7 @@ def _worthwhile_plan(trials: Sequence[TargetTrial], exclusions: Sequence[Exclusi
 
 
 def _first_exclusion(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[TargetTrial]) -> Exclusion | None:
-    """None if the copy passes on every target."""
+    """Proves the copy on each target. Returns what the first failed check rules out, or None if all pass."""
     for trial in trials:
         try:
             with trial.runner.visit():
@@ -112,6 +113,8 @@ def _first_exclusion(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[Ta
 
 
 class ProjectShrinker:
+    """Shrinks a Blueoil project by rewriting its source."""
+
     usual_slowdown: float | None = None
 
     def __init__(self, project: BlueoilProject, feeder: Feeder) -> None:
@@ -133,7 +136,10 @@ class ProjectShrinker:
             exclusions.append(exclusion)
 
     def shrink(self, runners: Sequence[TargetRunner], options: ShrinkOptions) -> list[Result]:
-        """The copy is made among the scratch files, and is moved into sight only once it has passed."""
+        """Shrinks the project for these targets, and returns a result for each.
+
+        The copy is made among the scratch files, and is moved into `out` only once it has passed.
+        """
         copy, patch = (options.out / name for name in self.products())
         draft = options.scratch / "draft" / copy.name
         trials: list[TargetTrial] = []

@@ -9,7 +9,7 @@ from devprof.engines.simulation.arena.layout import Layout, Slot
 
 
 def _end(layout: Layout, slot: Slot) -> float:
-    """With enough threads, a slot that grows reaches everything above it."""
+    """Returns the offset at which a slot ends. With enough threads, one that grows reaches everything above it."""
     return math.inf if slot.per_thread else layout.offsets[slot.name] + slot.bytes
 
 
@@ -19,14 +19,14 @@ def _overlap(layout: Layout, one: Slot, other: Slot) -> bool:
 
 
 def _are_a_listed_pair(layout: Layout, one: Slot, other: Slot) -> bool:
-    """A pair must match exactly: a layer that works in place cannot bear a shift."""
+    """Whether one slot shares the other and they match exactly, as a layer that works in place cannot bear a shift."""
     if one.shares != other.name and other.shares != one.name:
         return False
     return (layout.offsets[one.name], one.bytes) == (layout.offsets[other.name], other.bytes)
 
 
 def clashes(layout: Layout) -> Iterator[tuple[Slot, Slot]]:
-    """Each pair of slots that are alive together and overlap at some number of threads, but for the listed pairs."""
+    """Yields each pair of slots that are alive together and overlap at some number of threads, unless it is listed."""
     alive: dict[int, list[Slot]] = defaultdict(list)
     for slot in layout.slots:
         for step in range(slot.first, slot.last + 1):

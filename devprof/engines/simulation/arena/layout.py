@@ -1,4 +1,4 @@
-"""What an arena holds, and where."""
+"""The slots that an arena holds, and their offsets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ ALIGNMENT = 64
 
 
 class Slot(NamedTuple):
-    """Bytes that are needed from step `first` to step `last`, both included.
+    """A stretch of bytes that is needed from step `first` to step `last`, both included.
 
     `bytes` is for one thread, and each further thread adds `per_thread`. A slot that `shares` another is the same
     memory under a new name, as for a layer that works in place.
@@ -28,7 +28,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """Slots with their offsets. The offsets hold for any number of threads; only the arena's end moves."""
+    """The slots of an arena with their offsets, which hold for any number of threads; only the arena's end moves."""
 
     slots: Sequence[Slot]
     offsets: Mapping[str, int]
@@ -38,12 +38,12 @@ class Layout:
 
     @cached_property
     def least_bytes(self) -> int:
-        """The arena's size for one thread."""
+        """The arena's size in bytes for one thread."""
         return self._end(self.slots)
 
     @cached_property
     def growing_end(self) -> int:
-        """Where the highest of the slots that grow with the threads ends, for one thread."""
+        """The offset at which the highest of the slots that grow with the threads ends, for one thread."""
         return self._end([slot for slot in self.slots if slot.per_thread])
 
     @cached_property
@@ -55,7 +55,7 @@ class Layout:
 
 
 def owners(slots: Sequence[Slot]) -> dict[str, str]:
-    """For each slot, the first one of those that are the same memory."""
+    """Returns, for each slot's name, that of the first slot which is the same memory."""
     shared = {slot.name: slot.shares for slot in slots}
     found = {}
     for slot in slots:

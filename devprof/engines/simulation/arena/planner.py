@@ -17,7 +17,7 @@ def _steps(slot: Slot) -> range:
 
 
 def _merged(slots: Sequence[Slot], owner_of: dict[str, str]) -> list[Slot]:
-    """One slot for each set of those that are the same memory."""
+    """Returns one slot for each set of those that are the same memory."""
     groups: dict[str, list[Slot]] = defaultdict(list)
     for slot in slots:
         groups[owner_of[slot.name]].append(slot)
@@ -42,7 +42,7 @@ def _live_bytes(slots: Sequence[Slot], threads: int) -> dict[int, int]:
 
 
 def lower_bound(slots: Sequence[Slot], threads: int) -> int:
-    """The most that is alive at once. No arena can be smaller."""
+    """Returns the most bytes that are alive at once. No arena can be smaller."""
     return max(_live_bytes(_merged(slots, owners(slots)), threads).values(), default=0)
 
 
@@ -69,7 +69,10 @@ def _lowest_gap(taken: set[Range], size: int) -> int:
 
 
 def _placed(order: list[Slot]) -> dict[str, int]:
-    """A slot that grows with the threads goes last, above all that is alive with it, so it has room for any number."""
+    """Returns the offset of each slot, when they are placed in this order.
+
+    A slot that grows with the threads goes last, above all that is alive with it, so it has room for any number.
+    """
     taken_at: dict[int, list[Range]] = defaultdict(list)
     offsets = {}
     for slot in sorted(order, key=lambda slot: slot.per_thread > 0):
@@ -97,7 +100,7 @@ def _with_highest_first(order: list[Slot], offsets: dict[str, int], threads: int
 
 
 def _attempts(slots: list[Slot], threads: int) -> Iterator[dict[str, int]]:
-    """Offsets for each order as it is, and then again and again with the slot that fared worst put first."""
+    """Yields the offsets for each order as it is, and then again and again with the slot that fared worst put first."""
     orders = list(_orders(slots, threads))
     for _ in range(max(1, min(_MOST_ROUNDS, _EFFORT // len(slots)))):
         for index, order in enumerate(orders):

@@ -91,7 +91,10 @@ def _is_variadic(callee: Callee) -> bool:
 
 
 def _taking(count: int, callees: list[Callee]) -> list[Callee]:
-    """Those with `count` parameters, the variadic last; or else those with more, which may have defaults."""
+    """Returns the callees that may take `count` arguments.
+
+    They are those with so many parameters, the variadic last; or else those with more, which may have defaults.
+    """
     exact = [callee for callee in callees if len(parameters(callee.function)) == count]
     if exact:
         return sorted(exact, key=_is_variadic)
@@ -207,13 +210,14 @@ def _call_method(interp: Interpreter, node: Node, function: Node | None, argumen
 
 
 def _try_every_method(interp: Interpreter, name: str, arguments: list[Node]) -> None:
-    """For an object of unknown class: whatever a method of this name allocates is unresolved."""
+    """Calls each method of this name, for an object of unknown class. Whatever they allocate is unresolved."""
     with interp.state.uncertain(_ambiguous(name)):
         for callee in filter(_is_method, interp.program.functions(name, interp.state.frame.unit)):
             invoke(interp, [callee], CallArguments(arguments, argument_values(interp, arguments)), None)
 
 
 def _unknown_call(interp: Interpreter, name: str, arguments: list[Node]) -> CppValue:
+    """Stands in for a call that is not followed: evaluates its arguments, and returns an unknown value."""
     if name != "assert":
         for argument in arguments:
             interp.evaluate(argument)
@@ -244,7 +248,7 @@ def invoke(interp: Interpreter, callees: list[Callee], arguments: CallArguments,
 
 
 def _overloads(interp: Interpreter, callees: list[Callee], arguments: CallArguments) -> list[_Overload]:
-    """Those that may take the arguments. If none seems to, all that have enough parameters."""
+    """Returns the callees that may take the arguments, or, if none seems to, all that have enough parameters."""
     candidates = _taking(len(arguments.values), callees)
     viable = []
     for callee in candidates:
@@ -255,7 +259,7 @@ def _overloads(interp: Interpreter, callees: list[Callee], arguments: CallArgume
 
 
 def _deduce(interp: Interpreter, callee: Callee, arguments: CallArguments) -> dict[str, CppValue] | None:
-    """The template's bindings, or None if the arguments cannot be this function's."""
+    """Returns the template's bindings, or None if the arguments cannot be this function's."""
     function, unit = callee
     bindings = dict(zip(template_parameters(function), arguments.explicit, strict=False))
     with interp.state.inside(function, unit, {}):
@@ -268,7 +272,7 @@ def _deduce(interp: Interpreter, callee: Callee, arguments: CallArguments) -> di
 def _may_take(
     interp: Interpreter, function: Declaration, parameter: Node, value: CppValue, bindings: dict[str, CppValue]
 ) -> bool:
-    """False only if the parameter surely does not take the value. Fills `bindings`."""
+    """Whether the parameter may take the value, which is false only if it surely does not. Fills `bindings`."""
     part = parameter_declarator(parameter)
     if part.layer("pointer") or part.layer("array"):
         return _may_be_address(value)
@@ -296,7 +300,7 @@ def _is_number(interp: Interpreter, function: Declaration, pattern: Node) -> boo
 def _try_each(
     interp: Interpreter, name: str, overloads: list[_Overload], arguments: CallArguments, this: Instance | None
 ) -> CppValue:
-    """Overloads that cannot be told apart are all tried; only what they agree on is kept."""
+    """Calls each of the overloads that cannot be told apart, and keeps only what they agree on."""
     start = len(interp.heap.allocations)
     results, allocated = [], []
     for overload in overloads[:_MOST_OVERLOADS]:

@@ -19,7 +19,7 @@ from devprof.engines.blueoil.cpp.values import (
 
 
 def _as_pointer(value: CppValue, kind: Type) -> CppValue:
-    """Converts to a pointer, a smart pointer or a vector."""
+    """Converts a value to a pointer, a smart pointer or a vector."""
     holder = None if kind.kind == "pointer" else kind
     if isinstance(value, Pointer):
         element = kind.element
@@ -33,7 +33,7 @@ def _as_pointer(value: CppValue, kind: Type) -> CppValue:
 
 
 def coerce(types: TypeResolver, value: CppValue, kind: Type | None) -> CppValue:
-    """The value that a variable of type `kind` takes from `value`."""
+    """Returns the value that a variable of type `kind` takes from `value`."""
     if kind is None or (kind.kind, kind.name) == ("unknown", "auto"):
         return copied(value)
     if isinstance(value, Items) and kind.kind in ("integer", "real", "pointer"):
@@ -52,7 +52,7 @@ def coerce(types: TypeResolver, value: CppValue, kind: Type | None) -> CppValue:
 
 
 def _filled_from(types: TypeResolver, items: Items, kind: Type) -> CppValue:
-    """An array or an object whose elements or members are given in braces."""
+    """Returns an array or an object whose elements or members are given in braces."""
     if kind.kind == "array":
         array = Items({}, kind)
         for key, item in items.fields.items():

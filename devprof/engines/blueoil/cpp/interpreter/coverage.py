@@ -1,4 +1,4 @@
-"""Which parts of the source the machine has really followed. All the rest is for the audit to judge."""
+"""Records which parts of the source the interpreter has really followed. The audit judges all the rest."""
 
 from tree_sitter import Node
 
@@ -41,7 +41,7 @@ class SourceCoverage:
         self._skipped.update(filter(None, nodes))
 
     def abandon(self, node: Node) -> None:
-        """Takes back whatever was followed inside `node`, at any time."""
+        """Marks all inside `node` as not accounted for, even what was or will be followed."""
         self._abandoned.add(node)
 
     def leave_unlisted(self, node: Node, size: int) -> None:

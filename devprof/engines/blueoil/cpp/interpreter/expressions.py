@@ -130,14 +130,17 @@ def _binary_expression(interp: Interpreter, node: Node) -> CppValue:
 
 
 def _may_read_into(interp: Interpreter, operand: Node | None, source: CppValue) -> None:
-    """`source >> operand` is input from a stream, unless the source is known to be a number."""
+    """Makes the operand of `source >> operand` unknown, as input from a stream, unless the source is a number."""
     kind = type_of(source)
     if kind is None or not kind.is_number:
         interp.store.forget(operand, "may be read from a stream")
 
 
 def _reparsed(interp: Interpreter, node: Node) -> Node | None:
-    """The expression with brackets rewritten, if any need it: the grammar cannot tell `(n) - 1` from `(T) - 1`."""
+    """Returns the expression parsed again with its ambiguous brackets rewritten, or None if it has none.
+
+    The grammar cannot tell `(n) - 1` from `(T) - 1`.
+    """
     source = text(node)
     if ")" not in source:
         return None
@@ -187,6 +190,7 @@ def _conditional_expression(interp: Interpreter, node: Node) -> CppValue:
 
 
 def _type_without_effect(interp: Interpreter, node: Node | None) -> Type | None:
+    """Returns the type of an expression that is not executed, or None if finding it could change something."""
     if node is None or interp.program.may_allocate(text(node)) or any(map(_has_effect, descendants(node))):
         return None
     with interp.types.types_only():
@@ -291,7 +295,7 @@ def _delete_expression(interp: Interpreter, node: Node) -> CppValue:
 
 
 def _sizeof_operand(node: Node) -> str:
-    """Its text, since the grammar cannot tell whether it is a type or a value."""
+    """Returns the operand of `sizeof` as text, since the grammar cannot tell whether it is a type or a value."""
     if operand := child(node, "type"):
         return text(operand)
     return text(child(node, "value")).removeprefix("(").removesuffix(")")

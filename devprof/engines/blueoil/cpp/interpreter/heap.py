@@ -25,14 +25,17 @@ from devprof.engines.blueoil.cpp.values import (
 
 
 class HeapEvent(NamedTuple):
-    """A block is allocated, or else `freed`."""
+    """One change of the heap: a block is allocated, or else `freed`."""
 
     allocation: Allocation
     freed: bool
 
 
 def name_allocation(value: CppValue, name: str, *, final: bool) -> None:
-    """An allocation takes the name of the first member or static that holds it, else of its first holder."""
+    """Names the block that a value points at after the variable that now holds it.
+
+    A block keeps the name of the first member or static that holds it, which is `final`, or else of its first holder.
+    """
     target = target_of(value)
     if not isinstance(target, Allocation):
         return
@@ -80,6 +83,7 @@ class Heap:
         return allocation
 
     def allocate_unresolved(self, node: Node, reason: str) -> None:
+        """Notes a block of unknown size, if the code of `node` may allocate at all."""
         if self._program.may_allocate(text(node)):
             self.allocate(node, node, Unknown(reason), INT, "")
 

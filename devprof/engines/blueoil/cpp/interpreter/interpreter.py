@@ -33,7 +33,10 @@ _EVALUATORS = expressions.EVALUATORS | {
 
 
 class StubbedUse(Struct, frozen=True):
-    """A call or a construction that the machine was told to pass over. It is `certain` to happen just once there."""
+    """A call or a construction that was stubbed, and so not executed.
+
+    It is `certain` if it happens exactly once at that place.
+    """
 
     declaration: Declaration
     document: Document
@@ -71,6 +74,7 @@ class Interpreter:
     run_body = statements.run_body
 
     def evaluate(self, node: Node | None) -> CppValue:
+        """Returns the value of an expression, which is `Unknown` with a reason if the source does not give it."""
         if node is None:
             return Unknown("it is missing")
         self.state.spend_fuel()
@@ -85,6 +89,7 @@ class Interpreter:
         return Unknown(reason)
 
     def execute(self, node: Node | None) -> None:
+        """Executes a statement. What one that is not understood may change or allocate becomes unknown."""
         if node is None:
             return
         self.state.spend_fuel()
@@ -108,7 +113,7 @@ class Interpreter:
 
     @contextlib.contextmanager
     def guarded(self, node: Node) -> Iterator[None]:
-        """Gives the work a fresh allowance; if that runs out, what `node` allocates is unresolved."""
+        """Gives the work fresh fuel. If that runs out, what `node` allocates is unresolved."""
         self.state.fuel = _FUEL
         try:
             yield
@@ -119,7 +124,7 @@ class Interpreter:
             self.heap.allocate_unresolved(node, "the code is too deeply nested or runs too long for devprof to follow")
 
     def stub(self, declaration: Declaration, node: Node, argument_count: int) -> bool:
-        """Whether to pass over this use of a function or a class, which is then noted."""
+        """Returns whether this use of a function or a class is stubbed, and notes it if so."""
         if not self.is_stubbed(declaration):
             return False
         document, certain = self.state.frame.document, not self.state.uncertainty

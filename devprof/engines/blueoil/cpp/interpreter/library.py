@@ -95,7 +95,7 @@ def new_expression(interp: Interpreter, node: Node) -> CppValue:
 
 
 def _single(interp: Interpreter, kind: Type, node: Node, spelled: Node | None, arguments: list[Node]) -> Pointer:
-    """One object on the heap, which counts as a buffer if it is large."""
+    """Makes one object on the heap, which counts as a buffer if it is large."""
     made = interp.construct(kind, node, arguments, braces=False)
     interp.coverage.follow_type(spelled, kind)
     if (kind.size or 0) >= NOTICED_FROM or kind.kind == "unknown":
@@ -107,7 +107,7 @@ def _single(interp: Interpreter, kind: Type, node: Node, spelled: Node | None, a
 
 
 def make_vector(interp: Interpreter, kind: Type, node: Node, arguments: list[Node], element_text: str) -> CppValue:
-    """A vector made with round brackets."""
+    """Makes a vector from the arguments in its round brackets."""
     if not arguments:
         return Pointer(null=True, holder=kind)
     first = argument_value(interp, arguments[0])
@@ -177,7 +177,10 @@ def _resize(interp: Interpreter, node: Node, vector: _Receiver, arguments: list[
 
 
 def _append(interp: Interpreter, node: Node, vector: _Receiver, added: Node) -> CppValue:
-    """A vector with no room set aside becomes an unresolved buffer once it may be large enough to be noticed."""
+    """Follows `push_back` or `emplace_back`.
+
+    A vector with no room set aside becomes an unresolved buffer once it may be large enough to be noticed.
+    """
     name, lvalue = text(vector.node), vector.lvalue
     name_allocation(interp.evaluate(added), name, final=True)
     interp.heap.appended[node] += element_size(vector.type) or interp.model.pointer_bytes
@@ -197,7 +200,7 @@ def _append(interp: Interpreter, node: Node, vector: _Receiver, added: Node) -> 
 
 
 def _append_within(interp: Interpreter, node: Node, block: Allocation, each: int) -> None:
-    """Uses room that was set aside. Beyond it, the vector grows by the library's own rule."""
+    """Appends an element in the room that was reserved. Beyond that, the vector grows by the library's own rule."""
     if block.size is None:
         return
     if interp.state.uncertainty or block.filled + each > block.size:
@@ -269,7 +272,7 @@ def _make_owner(interp: Interpreter, node: Node, name: str, made: Node, argument
 
 
 def _extreme(interp: Interpreter, name: str, given_type: Node | None, arguments: list[Node]) -> CppValue:
-    """The `max` or `min` of the arguments, or of one braced list."""
+    """Returns the `max` or `min` of the arguments, or of one braced list."""
     kind = interp.types.resolve(given_type) if given_type else None
     values = [interp.evaluate(argument) for argument in arguments]
     if len(values) == 1 and isinstance(values[0], Items):
@@ -305,7 +308,7 @@ def _set_threads(interp: Interpreter, call: Node, argument: Node) -> CppValue:
 
 
 def _c_allocator(interp: Interpreter, node: Node, name: str, arguments: list[Node]) -> CppValue | None:
-    """Takes a call that has at least one argument."""
+    """Calls an allocator of the C library, with at least one argument. Returns None if `name` is not one."""
     if name in ("free", "_mm_free"):
         pointer = interp.evaluate(arguments[0])
         interp.heap.release(pointer)

@@ -65,7 +65,7 @@ def _is_copy(kind: Type, values: list[CppValue]) -> bool:
 
 
 def _note_view(values: list[CppValue]) -> None:
-    """An object made from a static array, rows and columns uses that much of the array."""
+    """Notes how much of a static array is used by an object that is made from it, its rows and its columns."""
     if len(values) != 3:
         return
     array = target_of(values[0])
@@ -116,7 +116,10 @@ def _make_object(interp: Interpreter, kind: Type, node: Node, given: CallArgumen
 
 
 def _list_elements(interp: Interpreter, kind: Type, node: Node, arguments: list[Node], values: list[CppValue]) -> None:
-    """A vector of a few values in braces is too small to list. Two iterators may span anything."""
+    """Accounts for a vector that is made from braces.
+
+    A few values are too small to list as a buffer, but two iterators may span anything.
+    """
     each = element_size(kind)
     is_range = len(values) == 2 and re.search(r"begin|end\b|\+", text(arguments[1])) is not None
     if is_range or table_length(text(arguments[0])):
@@ -133,7 +136,7 @@ def destruct(interp: Interpreter, instance: Instance) -> None:
 
 
 def _element_text(interp: Interpreter, node: Node, member: str) -> str:
-    """C++ text for the element type of the vector that `node` makes; empty if there is none."""
+    """Returns C++ text for the element type of the vector that `node` makes; empty if there is none."""
     spelled = name_parts(child(node, "type") or child(node, "function"))
     if spelled and spelled[-1].name == "vector":
         element = first_child(spelled[-1].arguments)
@@ -145,7 +148,7 @@ def _element_text(interp: Interpreter, node: Node, member: str) -> str:
 
 
 def _without_constructor(interp: Interpreter, kind: Type, values: list[CppValue], *, braces: bool) -> CppValue:
-    """A value of any type but a class of the project."""
+    """Makes a value of any type but a class of the project."""
     if kind.kind == "vector":
         return Pointer(null=not values, holder=kind)
     if kind.kind == "array" and braces:

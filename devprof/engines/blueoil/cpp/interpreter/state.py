@@ -19,7 +19,10 @@ class TooComplex(Exception):
 
 
 class CallFrame(Struct):
-    """Where the machine is reading. `scopes` start with a template's bindings and the function's statics."""
+    """The function or declaration that is being executed, with its variables.
+
+    `scopes` start with a template's bindings and the function's statics.
+    """
 
     unit: TranslationUnit
     document: Document
@@ -61,7 +64,7 @@ class ExecutionState:
         self.types_only = False
 
     def local(self, name: str) -> dict[str, CppValue] | None:
-        """The scope or object that holds `name`."""
+        """Returns the scope or object that holds the local variable or member `name`, if any does."""
         for scope in reversed(self.frame.scopes):
             if name in scope:
                 return scope
@@ -82,7 +85,7 @@ class ExecutionState:
         bindings: dict[str, CppValue],
         this: Instance | None = None,
     ) -> Iterator[None]:
-        """Reads names as they are read at `declaration`."""
+        """Enters a frame in which names mean what they do at `declaration`."""
         if self.depth > _MOST_DEPTH:
             raise TooComplex
         outer = getattr(self, "frame", None)
@@ -98,7 +101,10 @@ class ExecutionState:
 
     @contextlib.contextmanager
     def uncertain(self, reason: str) -> Iterator[None]:
-        """Executes code that may not really run. An empty reason adds no doubt, and an earlier one is kept."""
+        """Marks the code that is executed meanwhile as code that may not really run.
+
+        An empty reason marks nothing, and an earlier reason is kept.
+        """
         outer, self.uncertainty = self.uncertainty, self.uncertainty or reason
         try:
             yield
@@ -107,7 +113,7 @@ class ExecutionState:
 
     @contextlib.contextmanager
     def as_at_start_up(self) -> Iterator[None]:
-        """A static is initialised before main() and for certain, whichever code happens to need it first."""
+        """Executes code as if before main() and for certain, as a static is, whichever code needs it first."""
         phase, step, uncertainty, types_only = self.phase, self.step, self.uncertainty, self.types_only
         self.phase = "static"
         self.step = None
@@ -119,7 +125,7 @@ class ExecutionState:
             self.phase, self.step, self.uncertainty, self.types_only = phase, step, uncertainty, types_only
 
     def spend_fuel(self) -> None:
-        """Counts one step of work against the allowance."""
+        """Counts one step of work, and raises TooComplex if none is left."""
         self.fuel -= 1
         if self.fuel < 0:
             raise TooComplex

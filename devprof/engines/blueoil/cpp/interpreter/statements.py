@@ -96,7 +96,7 @@ def _may_decide_a_size(interp: Interpreter, function: Declaration) -> bool:
 
 
 def allocates_in_parallel(interp: Interpreter, node: Node) -> bool:
-    """Whether a statement that is not yet in doubt follows `#pragma omp parallel`, and may allocate."""
+    """Whether a statement that is so far certain to run follows `#pragma omp parallel`, and may allocate."""
     if interp.state.uncertainty:
         return False
     view, start = interp.state.frame.document.view, node.start_byte
@@ -117,7 +117,10 @@ def _alias(interp: Interpreter, node: Node) -> None:
 
 
 def _block(interp: Interpreter, node: Node) -> None:
-    """Each outermost statement has an allowance of its own, so one that is too complex does not hide the rest."""
+    """Executes a block in a scope of its own.
+
+    Each outermost statement gets fresh fuel, so that one that is too complex does not hide the rest.
+    """
     with _scope(interp):
         statements = children(node)
         for index, statement in enumerate(statements):
@@ -157,7 +160,7 @@ def _jump(interp: Interpreter, node: Node) -> None:
 
 
 def _execute_uncertain(interp: Interpreter, node: Node | None, reason: str) -> None:
-    """Executes code that may or may not run. If it may jump, the rest of the function is in doubt too."""
+    """Executes code that may or may not run. If it may jump, the rest of the function is uncertain too."""
     if node is None:
         return
     if _is_error_path(node, in_main=interp.state.phase == "main"):
@@ -193,7 +196,7 @@ def _if(interp: Interpreter, node: Node) -> None:
 
 
 def _loop(interp: Interpreter, node: Node) -> None:
-    """Follows a loop for as long as its condition is known, and leaves the rest of it in doubt."""
+    """Follows a loop for as long as its condition is known, and takes the rest of it as uncertain."""
     reason = f"it depends on the loop at {interp.state.frame.document.site(node)}"
     turns = _turns_to_follow(interp, node)
     if not turns:

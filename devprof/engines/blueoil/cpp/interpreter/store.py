@@ -41,7 +41,7 @@ _ASSIGNED = re.compile(r"\b([A-Za-z_]\w*)((?:\.\w+|\[[^\]]*\])*)\s*(?:[-+*/%&|^]
 
 
 class Lvalue(Struct, frozen=True):
-    """Somewhere that can be assigned to. It is `lasting` if it outlives the function."""
+    """A variable, member or element that can be assigned to. It is `lasting` if it outlives the function."""
 
     holder: dict[str, CppValue]
     key: str
@@ -84,7 +84,7 @@ class Store:
         return self._statics.setdefault((self._state.frame.document, declaration.start_byte), {})
 
     def lvalue(self, node: Node | None) -> Lvalue | None:
-        """What `node` names as the left side of an assignment; None if the machine keeps no such variable."""
+        """Returns what `node` names as the left side of an assignment, or None if no such variable is kept."""
         if node is None:
             return None
         if node.type == "parenthesized_expression":
@@ -150,7 +150,7 @@ class Store:
         return stored
 
     def move_from(self, node: Node | None) -> CppValue:
-        """Moves out of a smart pointer."""
+        """Returns the value of an expression as `std::move` does: a smart pointer or a vector is left empty."""
         value, lvalue = self._evaluator.evaluate(node), self.lvalue(node)
         if lvalue and is_owner(value):
             lvalue.holder[lvalue.key] = Pointer(null=True, holder=value.holder)
@@ -184,6 +184,7 @@ class Store:
         lvalue.holder[lvalue.key] = Unknown(f"{text(node)} {reason}", lvalue.type)
 
     def forget_changes(self, node: Node, reason: str) -> None:
+        """Makes unknown every local variable and member that the code of `node` may assign to."""
         for name, access in _changes(node):
             holder = self._state.local(name)
             if holder is None:

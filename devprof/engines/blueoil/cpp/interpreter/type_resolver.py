@@ -58,7 +58,7 @@ def _is_unknown_type(value: CppValue) -> bool:
 
 
 def _length_to_template(parts: list[NamePart]) -> int:
-    """How many parts can be looked up as one path: what follows a template depends on its arguments."""
+    """Returns how many parts can be looked up as one path, as what follows a template depends on its arguments."""
     for count, part in enumerate(parts, start=1):
         if part.arguments:
             return count
@@ -82,7 +82,7 @@ def _defining(found: list[Declaration]) -> Declaration:
 
 
 def _core_of(pattern: Node) -> Node:
-    """The type without its qualifiers, unless it is a pointer, a reference or an array."""
+    """Returns the type without its qualifiers, unless it is a pointer, a reference or an array."""
     if pattern.type == "type_descriptor" and not child(pattern, "declarator"):
         return child(pattern, "type") or pattern
     return pattern
@@ -104,7 +104,7 @@ def _is_plain_member(member: Declaration, kind: Type) -> bool:
 
 
 def _standard_template(name: str, first: Type, rest: list[CppValue]) -> Type | None:
-    """A template of the standard library whose first argument is a type."""
+    """Returns the type that a standard template makes of the type `first`, or None if it is not a known one."""
     if _TRANSPARENT.fullmatch(name):
         return first
     if name == "vector":
@@ -135,7 +135,7 @@ class TypeResolver:
             self._state.types_only, self._known = outer, known
 
     def look_up(self, parts: list[NamePart]) -> CppValue:
-        """What a name stands for, be it a type or a value."""
+        """Returns the type or the value that a qualified name stands for."""
         first = parts[0].name if parts else ""
         holder = self._state.local(first)
         if holder is not None:
@@ -150,13 +150,13 @@ class TypeResolver:
         return self._standard(parts) or Unknown(f"{'::'.join(names)} is not declared")
 
     def _bindings_for(self, item: Declaration) -> dict[str, CppValue]:
-        """What is declared beside the present code shares the arguments of its template."""
+        """Returns the template arguments that a declaration shares with the present code, if it lies beside it."""
         if item.scope and item.scope == self._state.frame.namespace:
             return self._state.frame.scopes[0]
         return {}
 
     def _within(self, outer: CppValue, parts: list[NamePart]) -> CppValue:
-        """What `outer::parts` stands for."""
+        """Returns what `outer::parts` stands for."""
         for name, arguments in parts:
             if not isinstance(outer, Type) or outer.unit is None:
                 return Unknown(f"{name} is not declared")
@@ -170,7 +170,7 @@ class TypeResolver:
         return tuple(self.type_or_value(argument) for argument in children(arguments))
 
     def type_or_value(self, node: Node) -> CppValue:
-        """A template argument, which the grammar takes for a type whenever it could be one."""
+        """Evaluates a template argument, which the grammar takes for a type whenever it could be one."""
         if node.type != "type_descriptor":
             return self._evaluator.evaluate(node)
         kind = self.resolve(node)
@@ -199,7 +199,10 @@ class TypeResolver:
     def _declared(
         self, found: list[Declaration], unit: TranslationUnit, outer: dict[str, CppValue], arguments: Node | None
     ) -> CppValue:
-        """What the declarations of one name make of it. `outer` are the bindings of the template around them."""
+        """Returns the type or the value that the declarations of one name define.
+
+        `outer` are the bindings of the template around them.
+        """
         item = found[-1]
         given = self.template_arguments(arguments)
         if classes := [other for other in found if other.kind == "class"]:
@@ -221,7 +224,7 @@ class TypeResolver:
             return dataclasses.replace(underlying, declaration=item, unit=unit)
 
     def _instantiate(self, classes: list[Declaration], unit: TranslationUnit, given: tuple[CppValue, ...]) -> Type:
-        """The class, or the last of its specialisations that fits; unknown if one may or may not fit."""
+        """Returns the class, or the last of its specialisations that fits; unknown if one may or may not fit."""
         primary = chosen = next((item for item in classes if "<" not in item.inner[-1]), classes[0])
         bindings = self.bind(primary, unit, given)
         arguments = tuple(bindings.values())
@@ -266,7 +269,7 @@ class TypeResolver:
         actuals: Iterable[CppValue],
         bindings: dict[str, CppValue],
     ) -> bool | None:
-        """One misfit decides it, even if others cannot be told."""
+        """Unifies each pattern with its argument. One misfit decides it, even if others cannot be told."""
         fits = set()
         for pattern, actual in zip(patterns, actuals, strict=False):
             fits.add(self.unify(template, pattern, actual, bindings))
@@ -277,7 +280,7 @@ class TypeResolver:
         return True
 
     def _is_same(self, pattern: Node, actual: CppValue) -> bool | None:
-        """Unifies with a pattern that names no parameter of the template."""
+        """Whether `actual` is what a pattern without template parameters spells, or None if that cannot be told."""
         wanted = self.type_or_value(pattern) if pattern.type == "type_descriptor" else self.resolve(pattern)
         if _is_unknown_type(wanted):
             wanted = self._evaluator.evaluate(_core_of(pattern))
@@ -319,7 +322,7 @@ class TypeResolver:
         return None
 
     def _standard(self, parts: list[NamePart]) -> CppValue | None:
-        """The little of the standard library that sizes are written with."""
+        """Returns what a name of the standard library means, for the few that sizes are written with."""
         if not parts:
             return None
         name, arguments = parts[0]
@@ -373,6 +376,7 @@ class TypeResolver:
         return unknown_type(source)
 
     def declared_type(self, declaration: Node, part: Declarator | None) -> Type:
+        """Returns the type that a declaration gives to one of its declarators."""
         kind = self.resolve(child(declaration, "type"))
         if part is None:
             return kind
@@ -384,6 +388,7 @@ class TypeResolver:
         return kind
 
     def member_type(self, instance: Instance, name: str) -> Type | None:
+        """Returns the declared type of an object's data member, or None if its class has no such member."""
         declaration, unit = instance.type.declaration, instance.type.unit
         key = (declaration, unit, name, instance.type.arguments)
         if declaration and unit and key not in self._known:

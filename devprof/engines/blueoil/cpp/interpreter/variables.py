@@ -48,7 +48,7 @@ def _is_defined_elsewhere(variable: Declaration) -> bool:
 
 
 def _initialiser(part: Declarator) -> Node | None:
-    """What follows the variable's name. The grammar takes `T x(a);` for the declaration of a function."""
+    """Returns what follows the variable's name. The grammar takes `T x(a);` for the declaration of a function."""
     if brackets := part.layer("function"):
         return child(brackets, "parameters")
     return part.value
@@ -119,7 +119,10 @@ def initial_value(interp: Interpreter, node: Node, part: Declarator) -> CppValue
 
 
 def _bind_reference(interp: Interpreter, declaration: Node, referred: Node) -> CppValue:
-    """The machine gives a reference to a number or a pointer a copy, so it no longer trusts the original."""
+    """Returns the value of a new reference.
+
+    A reference to a number or a pointer gets a copy, so the original becomes unknown unless the reference is const.
+    """
     value = argument_value(interp, referred)
     if "const" not in specifiers(declaration):
         interp.store.forget(referred, "may be changed through a reference")
@@ -161,7 +164,7 @@ def _definition_of(interp: Interpreter, extern: Declaration) -> tuple[Declaratio
 
 
 def _value_in_enum(interp: Interpreter, node: Node) -> CppValue:
-    """Counts on from the last enumerator that is given a value."""
+    """Returns an enumerator's value, counted on from the last one that is given a value."""
     offset = 0
     while not child(node, "value") and node.prev_named_sibling:
         node, offset = node.prev_named_sibling, offset + 1
@@ -218,7 +221,7 @@ def _made_at_start_up(interp: Interpreter, document: Document) -> list[Declarati
 
 
 def _may_take_memory(interp: Interpreter, code: str) -> bool:
-    """Counts single objects too, which `may_allocate` does not."""
+    """Whether the code may allocate. Unlike `may_allocate`, it counts single objects too."""
     return interp.program.may_allocate(code) or not _SINGLE_OBJECTS.isdisjoint(identifiers(code))
 
 

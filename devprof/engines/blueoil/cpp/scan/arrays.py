@@ -51,21 +51,21 @@ def _earlier_constants(declaration: Node, function: Node) -> list[Node]:
 
 
 def _calls_itself(item: Declaration, unit: TranslationUnit) -> bool:
-    """A function with overloads is taken to call one of those."""
+    """Whether a function is recursive. One with overloads is taken to call another of those."""
     if item.kind != "function" or item.name not in identifiers(text(item.body)):
         return False
     return len(unit.named(item.name)) == 1 and f"{item.name}(" in text(item.body)
 
 
 class ArrayFinder:
-    """Works out sizes on a machine, from constants alone. `aliases` are the project's names for array types."""
+    """Finds large arrays, with sizes worked out from constants alone. `aliases` are the names of array types."""
 
     def __init__(self, interpreter: Interpreter, aliases: set[str]) -> None:
         self._interpreter = interpreter
         self._aliases = aliases
 
     def suspects(self, item: Declaration, unit: TranslationUnit, excused: frozenset[str]) -> Iterator[Suspect]:
-        """The large arrays that a function, a member or a variable declares, but for those of an `excused` name."""
+        """Yields the large arrays that a function, a member or a variable declares, unless they are `excused`."""
         for declaration in self._declarations(item.node):
             for part in declarators(declaration):
                 if (
@@ -123,7 +123,7 @@ class ArrayFinder:
                     interpreter.state.frame.scopes[-1][part.name] = Unknown(f"{part.name} is not a constant")
 
     def _size_of_any_number(self, part: Declarator) -> int | None:
-        """The most that a template's array takes, if its lengths are known and only its element is not."""
+        """Returns the most bytes of a template's array, if its lengths are known and only its element is not."""
         size = _LARGEST_ELEMENT
         for layer in part.layers:
             if "array" in layer.type:

@@ -54,7 +54,7 @@ def _is_returned_local(value: Node, function: Declaration) -> bool:
 
 
 class CopyFinder:
-    """Goes by names: a variable holds memory if its type's text names a type that does."""
+    """Finds the copies of objects that hold memory. A variable is one if its type's text names a type that does."""
 
     def __init__(self, program: CppProgram, declarations: Iterable[Declaration]) -> None:
         self._program = program
@@ -74,7 +74,7 @@ class CopyFinder:
         return item.kind == "function" and item.scope[-1:] == (item.name,) and allocates(text(item.node))
 
     def _add_holders(self, declarations: list[Declaration]) -> bool:
-        """Whether a type was added, so that others may follow from it."""
+        """Adds the types and variables that hold memory, and returns whether a type was new, as others may follow."""
         known = len(self._types)
         for item in declarations:
             if item.kind not in ("alias", "member", "variable", "function") or not self._holds(item.node):

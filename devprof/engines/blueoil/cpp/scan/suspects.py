@@ -1,6 +1,6 @@
 """Finds, without executing anything, each place in a definition that could take memory.
 
-A name is taken to take memory unless the project defines it or `vocabulary` knows that it does not.
+A name is taken to take memory unless the project defines it or `known_names` says that it does not.
 """
 
 import functools
@@ -31,14 +31,14 @@ _DECLARATIONS = ("declaration", "field_declaration")
 
 
 class Suspect(NamedTuple):
-    """A word that could take memory, and what to tell the user unless the machine has accounted for it."""
+    """A word that could take memory, and what to tell the user unless the interpreter has accounted for it."""
 
     word: Node
     reason: str
 
 
 def words(within: Node, names: frozenset[str] | set[str]) -> Iterator[Node]:
-    """Each place where one of the names stands in the code, outside strings."""
+    """Yields each place where one of the names stands in the code, outside strings."""
     source = text(within)
     for name in sorted(names):
         at = source.find(name)
@@ -106,14 +106,14 @@ def _fills(spelled: Node, name: str) -> bool:
 
 
 class SuspectFinder:
-    """Finds the marks in the definitions of one program."""
+    """Finds the words that could take memory in the definitions of one program."""
 
     def __init__(self, program: CppProgram) -> None:
         self._program = program
 
     @functools.cached_property
     def _own_names(self) -> set[str]:
-        """All that the project declares outside functions, and the names of its scopes."""
+        """The names that the project declares outside functions, and those of its scopes."""
         names: set[str] = set()
         for document in self._program.documents.values():
             for item in document.declarations:
@@ -126,13 +126,14 @@ class SuspectFinder:
         return names
 
     def raw_allocations(self, code: Node) -> Iterator[Suspect]:
-        """Only the calls of the allocators themselves."""
+        """Yields only the calls of the allocators themselves, and no uses of containers or unknown names."""
         for word in words(code, identifiers(text(code)) & ALLOCATORS):
             is_single = text(word) == "new" and not child(word.parent, "declarator")
             if not is_single and not text(word).startswith("make_"):
                 yield _unfollowed(word)
 
     def suspects(self, item: Declaration) -> Iterator[Suspect]:
+        """Yields each word of a definition that allocates, frees, grows a container or is not known."""
         source = text(item.node)
         mentioned = identifiers(source)
         for word in words(item.node, mentioned & _ALWAYS):
@@ -147,7 +148,7 @@ class SuspectFinder:
         yield from self._unknown_names(item.node, source)
 
     def _unknown_names(self, code: Node, source: str) -> Iterator[Suspect]:
-        """The functions and types that are neither the project's nor known."""
+        """Yields the uses of functions and types that are neither the project's nor known."""
         from_std = set(_FROM_STD.findall(source))
         source = on_one_line(source)  # the patterns are slow on the blanks that stand for comments
         candidates = ((identifiers(text(code)) - self._own_names) | from_std) - _FOUND_OTHERWISE

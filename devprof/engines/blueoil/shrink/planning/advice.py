@@ -1,4 +1,4 @@
-"""What an estimate takes from the plan: the savings that `shrink` would deliver, and the overruns that it sees."""
+"""Adds to an estimate the savings that `shrink` would deliver, and the overruns that its plan shows."""
 
 from msgspec.structs import replace
 

@@ -13,7 +13,7 @@ _BLOCK = 32
 
 
 class Band(Struct, frozen=True):
-    """Steps `first` to `last` run on `rows` rows at a time, so many `parts` in all."""
+    """The steps from `first` to `last`, which run on `rows` rows at a time, in so many `parts` in all."""
 
     first: int
     last: int
@@ -25,7 +25,7 @@ class Band(Struct, frozen=True):
 
 
 class NoBands(Exception):
-    """Why there are none."""
+    """The network cannot work in bands. The text says why."""
 
 
 def height_axis(output: LayerOutput) -> int:
@@ -39,7 +39,7 @@ def _is_pointwise(operation: Operation) -> bool:
 
 
 def _end_of_chain(outline: Outline, first: int) -> int | None:
-    """The quantizer that the step leads to, through layers that each feed only the next."""
+    """Returns the step of the quantizer that `first` leads to, through layers that each feed only the next; or None."""
     for step in range(first + 1, len(outline.operations)):
         operation, given = outline.operations[step], outline.outputs.get(outline.operations[step - 1].name)
         if given is None or given.last != step or given.height is None:

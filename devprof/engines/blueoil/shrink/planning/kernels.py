@@ -23,7 +23,10 @@ _INCLUDE = re.compile(rb"\n[ \t]*#[ \t]*include\b.*")
 
 
 class KnownKernel(Struct, frozen=True):
-    """`functions` are what run() calls. What is known of them rests on their source and that of their `helpers`."""
+    """A kernel whose use of memory is known.
+
+    `functions` are what run() calls. What is known of them rests on their source and that of their `helpers`.
+    """
 
     kind: KernelKind
     functions: tuple[str, ...]
@@ -80,7 +83,7 @@ KERNELS = (
 
 
 def fingerprint(file: SourceFile) -> str:
-    """Of a file's code, whatever its comments, blanks, line ends and includes."""
+    """Returns a hash of a file's code, whatever its comments, blanks, line ends and includes."""
     code = _INCLUDE.sub(b"", b"\n" + file.code.encode("latin-1"))
     return hashlib.sha256(b"".join(code.split())).hexdigest()[:16]
 
@@ -125,5 +128,5 @@ class Recogniser:
 
 
 def may_work_in_place(function: str) -> bool:
-    """Going by its name alone."""
+    """Whether a function has the name of a kernel that can work in place, whatever its source."""
     return any(function in kernel.functions for kernel in KERNELS if kernel.kind in ("pixelwise", "elementwise"))

@@ -33,13 +33,13 @@ def place_of(document: Document, node: Node) -> Range:
 
 
 def whole_buffer(expression: str) -> str | None:
-    """The buffer, if the expression is just the address of one."""
+    """Returns the buffer's name if the expression is just the address of one, or else None."""
     match = _WHOLE_BUFFER.fullmatch("".join(expression.split()))
     return match[1] if match else None
 
 
 def _convolution(parameters: Mapping[str, CppValue]) -> ConvShape | None:
-    """None unless all is known, and the output is as large as the input."""
+    """Returns the shape that a convolution's parameters give, or None unless all of it is known."""
     inner = parameters.get("normal_conv_params")
     fields = inner.fields if isinstance(inner, Instance) else parameters
     numbers = {name: value.value for name, value in fields.items() if isinstance(value, Integer)}
@@ -134,7 +134,10 @@ class StepReader:
         return tuple(found)
 
     def _last_mentions(self, operations: tuple[Operation, ...]) -> dict[str, int]:
-        """Going by the text as written, so that code which only another build compiles keeps its view alive too."""
+        """Returns, for each view, the last step at which the text of run() names it.
+
+        It goes by the text as written, so that code which only another build compiles keeps its view alive too.
+        """
         start, end = place_of(self._document, self._run.node)
         starts = [operation.statement[0] for operation in operations]
         last = {}
@@ -152,7 +155,7 @@ class StepReader:
         return self._document.original(children(view.extents)[1])
 
     def outputs(self, operations: tuple[Operation, ...]) -> dict[str, LayerOutput]:
-        """Those whose size is known, and that some step writes."""
+        """Returns the layers' outputs whose size is known and that some step writes, by name."""
         mentions = self._last_mentions(operations)
         shapes = Counter(view.extents for view in self._views.values())
         found = {}

@@ -1,4 +1,4 @@
-"""What shrinking needs to know of a project's source, for one target. A `Range` is of the text of `network`."""
+"""The outline of a project: its layers, kernels and buffers for one target. A `Range` is of the text of `network`."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -65,7 +65,7 @@ class Operation(Struct, frozen=True):
         return self.kernel.kind if self.kernel else None
 
     def requirements(self, config: KernelConfig, parts: int = 1) -> dict[str, ScratchRequirement]:
-        """By the buffer that meets each; for one of so many `parts` of the layer."""
+        """Returns the scratch for one of so many `parts` of the layer, by the name of the buffer that provides it."""
         if self.kernel is None or self.kernel.requirements is None or self.call is None:
             return {}
         found = {}
@@ -87,10 +87,11 @@ class Movable(Struct, frozen=True):
 
 
 class Outline(Struct, frozen=True):
-    """`condition` tells the compiler that a build is for this target. `buffers` are all that outlast init().
+    """The layers, kernels and buffers of a project for one target, which is all that shrinking works from.
 
-    Each of those is `movable`, or else `unmovable` says why not. `not_in_place` has a reason for each kernel that might
-    have worked in place, had it been recognised.
+    `condition` tells the compiler that a build is for this target. `buffers` are all that outlast init(). Each of those
+    is `movable`, or else `unmovable` says why not. `not_in_place` has a reason for each kernel that might have worked
+    in place, had it been recognised.
     """
 
     trace: Trace

@@ -27,7 +27,10 @@ _CONSTANT = re.compile(rf"\b({'|'.join(CONSTANTS)})\b[ \t]*=?[ \t]*(\d+)[ \t]*;?
 
 
 def _constants(program: CppProgram) -> dict[str, int]:
-    """Those that are given once, as a plain number: by a macro in older releases, and by a variable in newer."""
+    """Returns the kernels' constants that are given once, as a plain number.
+
+    Older releases give them by a macro, and newer ones by a variable.
+    """
     values: dict[str, set[int]] = {}
     for file in {document.view.file for document in program.documents.values()}:
         if not any(name in file.code for name in CONSTANTS):
@@ -38,7 +41,7 @@ def _constants(program: CppProgram) -> dict[str, int]:
 
 
 class _RecogniserWithConstants(Recogniser):
-    """What a convolution needs also rests on the project's constants."""
+    """A recogniser that knows a convolution only if the constants on which its scratch rests were found too."""
 
     def __init__(self, program: CppProgram, constants: Mapping[str, int]) -> None:
         super().__init__(program)

@@ -24,7 +24,7 @@ _EMPTY_AT_FIRST = re.compile(r"unique_ptr\s*<|vector\s*<|(=|\{)\s*(0|nullptr|NUL
 
 
 class _Unmovable(Exception):
-    """Why a buffer has to stay."""
+    """A buffer has to stay out of the arena. The text says why."""
 
 
 def _statement_in(block: Node | None, node: Node) -> Node | None:
@@ -100,7 +100,10 @@ class Ownership:
         return {item.document.view.file for item in declarations if "Network" in (*item.scope, item.name)}
 
     def _other_uses(self, candidates: Mapping[str, Movable]) -> dict[str, str]:
-        """For each buffer, a place that reads its address. Code that this build leaves out counts too."""
+        """Returns, for each candidate whose address is used elsewhere, where that is.
+
+        Code that this build leaves out counts too.
+        """
         owner = self._trace.network.type.declaration
         members = {member.name: member for member in owner.members} if owner else {}
         found: dict[str, str] = {}
@@ -149,7 +152,7 @@ class Ownership:
         return self._member(name, block)
 
     def decide(self) -> tuple[dict[str, Movable], dict[str, str]]:
-        """The buffers that can move, and why each of the others cannot."""
+        """Returns the buffers that can move, and why each of the others cannot."""
         movable, unmovable = {}, {}
         for name in self._blocks:
             try:

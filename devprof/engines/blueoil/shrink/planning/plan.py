@@ -28,7 +28,7 @@ class Changes(Struct, frozen=True):
         return Changes(self.moved, self.refinements.difference(steps), None if "bands" in steps else self.band)
 
     def parts_at(self, step: int) -> int:
-        """In how many parts a step is computed."""
+        """Returns the number of parts in which a step is computed."""
         return self.band.parts if self.band and self.band.holds(step) else 1
 
 
@@ -37,7 +37,10 @@ def scratch_name(operation: Operation, requirement: ScratchRequirement) -> str:
 
 
 def _lies_as_staged(output: LayerOutput) -> bool:
-    """Whether it is in the order that the AVX and NEON kernels work in. With one word of channels, both orders are."""
+    """Whether an output is in the order that the AVX and NEON kernels work in.
+
+    With one word of channels, both orders are.
+    """
     return output.layout == "ChHWBCl" or (output.layout == "HWChBCl" and output.shape[2] == 1)
 
 
@@ -123,7 +126,7 @@ class TargetPlan(Struct, frozen=True):
 
 
 class Exclusion(Struct, frozen=True):
-    """What a failed check has ruled out: some buffers must stay as they are, or a step must not be taken."""
+    """The buffers or the step that a failed check has ruled out of the plan."""
 
     reason: str
     buffers: frozenset[str] = frozenset()
@@ -139,13 +142,16 @@ class ShrinkPlan(Struct, frozen=True):
     exclusions: tuple[Exclusion, ...]
 
     def target(self, outline: Outline) -> TargetPlan:
-        """Targets of one architecture have one layout, made for the first one's number of threads."""
+        """Returns the plan for one target.
+
+        Targets of one architecture have one layout, made for the first one's number of threads.
+        """
         layout = next(target.layout for target in self.targets if target.outline.condition == outline.condition)
         return TargetPlan(outline, self.changes, layout)
 
 
 def _moved(outlines: Sequence[Outline], exclusions: Sequence[Exclusion]) -> frozenset[str]:
-    """One source serves all targets, so a buffer moves on all of them or on none."""
+    """Returns the buffers that go into the arena. One source serves all targets, so each moves on all or on none."""
     movable = {name for outline in outlines for name in outline.movable}
     unmovable = {name for outline in outlines for name in outline.unmovable}
     return frozenset(movable - unmovable - {name for exclusion in exclusions for name in exclusion.buffers})
@@ -165,7 +171,7 @@ def _common_band(outlines: Sequence[Outline], moved: frozenset[str]) -> Band:
 def _all_changes(
     outlines: Sequence[Outline], exclusions: Sequence[Exclusion], not_taken: dict[StepName, str]
 ) -> Changes:
-    """All that is possible and not ruled out. The reasons for the rest are added to `not_taken`."""
+    """Returns all changes that are possible and not excluded. The reasons for the rest are added to `not_taken`."""
     moved, band = _moved(outlines, exclusions), None
     try:
         band = _common_band(outlines, moved)
@@ -186,6 +192,7 @@ def _refuse_sums(outline: Outline) -> None:
 
 
 def make_plan(outlines: Sequence[Outline], exclusions: Sequence[Exclusion] = ()) -> ShrinkPlan:
+    """Plans the arena of each architecture, with every refinement that makes one smaller. Raises CannotShrink."""
     by_architecture: dict[str, Outline] = {}
     for outline in outlines:
         _refuse_sums(outline)

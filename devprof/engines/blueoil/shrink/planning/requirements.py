@@ -32,7 +32,7 @@ _AVX_ALIGNMENT = 32
 
 
 class KernelConfig(Struct, frozen=True):
-    """How the kernels are compiled. `statics` names the buffers that are made before main."""
+    """The configuration with which the kernels are compiled. `statics` names the buffers that are made before main."""
 
     simd: Simd
     threads: int
@@ -61,13 +61,13 @@ class ConvShape(NamedTuple):
 
     @property
     def keeps_its_size(self) -> bool:
-        """Whether it is square and padded on all sides, which is what the fast way takes."""
+        """Whether the kernel is square and padded on all sides, which the fast convolution needs."""
         side = self.kernel_height
         return side == self.kernel_width and 3 <= side <= 5 and self.padding == side // 2
 
 
 class KernelCall(Struct, frozen=True):
-    """One layer. `values` counts the numbers in its output, which may be `packed` into bits."""
+    """One layer's call of a kernel. `values` counts the numbers in its output, which may be `packed` into bits."""
 
     values: int
     packed: bool
@@ -82,9 +82,10 @@ class KernelCall(Struct, frozen=True):
 
 
 class ScratchRequirement(Struct, frozen=True):
-    """Scratch for one thread, and for each further one. It is a `static` variable, or else run() passes it.
+    """The bytes of scratch that a kernel needs with one thread, and for each further one.
 
-    `reach` is how far into its buffer the kernel goes as it was generated, if that is not `bytes`.
+    The scratch is a `static` variable, or else run() passes it. `reach` is how far into its buffer the kernel goes as
+    it was generated, if that is not `bytes`.
     """
 
     role: Role
@@ -95,7 +96,7 @@ class ScratchRequirement(Struct, frozen=True):
 
 
 class _Packing(Struct, frozen=True):
-    """What the matrix product needs: its right side packed, and some rows of its left side for each thread."""
+    """The bytes that the matrix product needs: its right side packed, and some rows of its left for each thread."""
 
     right: int = 0
     left: int = 0
@@ -124,7 +125,10 @@ def _packing(shape: ConvShape, columns: int, config: KernelConfig) -> _Packing:
 
 
 def float_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
-    """In a row: the kernel reordered, partial sums for a block of pixels, and the product's packing."""
+    """Returns a float convolution's scratch.
+
+    It holds, in a row, the kernel reordered, partial sums for a block of pixels, and the product's packing.
+    """
     shape, constants = call.convolution, config.constants
     assert shape
     if shape.is_pointwise:
@@ -147,7 +151,7 @@ def float_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchReq
 
 
 def quantizer(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
-    """A byte for each value, until they are packed."""
+    """Returns a quantizer's scratch, which is a byte for each value until they are packed."""
     static = QUANTIZER_STATIC if QUANTIZER_STATIC in config.statics else None
     return [ScratchRequirement("scratch", call.values if call.packed else 0, static=static)]
 
@@ -163,7 +167,10 @@ def _plain_scratch(shape: ConvShape, sums: int, packed: int, config: KernelConfi
 
 
 def binary_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
-    """Copies of the input and the output, as for the FPGA. With AVX and NEON, thresholds are applied on the way."""
+    """Returns a binary convolution's scratch, with its copies of the input and the output, as for the FPGA.
+
+    With AVX and NEON, thresholds are applied on the way.
+    """
     shape = call.convolution
     assert shape
     channels = round_up(shape.outputs, 32)
@@ -179,5 +186,5 @@ def binary_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchRe
 
 
 def example_sums(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:
-    """The example's binary convolution keeps a sum for each value of its output."""
+    """Returns the scratch of the example's binary convolution, which keeps a sum for each value of its output."""
     return [ScratchRequirement("scratch", _SUM * call.values)]

@@ -1,4 +1,4 @@
-"""What each step of a plan saves, what the plan leaves, and where the original's kernels overrun their buffers."""
+"""Works out what each step of a plan saves, what the plan leaves, and where the original overruns its buffers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def _moved_buffers(plan: TargetPlan) -> list[Buffer]:
 
 
 def _unneeded_scratch(plan: TargetPlan) -> dict[Buffer, int]:
-    """By how much each scratch buffer is larger than what its hungriest layer needs."""
+    """Returns the bytes by which each scratch buffer is larger than the most that a layer needs of it."""
     outline, needs = plan.outline, defaultdict[str, int](int)
     for operation in outline.operations:
         for buffer, requirement in operation.requirements(outline.config).items():
@@ -45,11 +45,12 @@ def _unneeded_scratch(plan: TargetPlan) -> dict[Buffer, int]:
 
 
 def saved_bytes(plan: TargetPlan) -> int:
+    """Returns the bytes of the buffers that the arena replaces, less those of the arena."""
     return sum(buffer.estimated_bytes or 0 for buffer in _moved_buffers(plan)) - plan.arena_bytes
 
 
 def bytes_by_step(plan: TargetPlan) -> dict[StepName, int]:
-    """What each step saves once those before it are taken. They add up to `saved_bytes`."""
+    """Returns the bytes that each step saves once those before it are taken. They add up to `saved_bytes`."""
     saved = dict.fromkeys(STEPS, 0)
     saved["scratch"] = sum(_unneeded_scratch(plan).values())
     later = plan
@@ -75,7 +76,10 @@ def _why_it_stays(plan: ShrinkPlan, buffer: str) -> str:
 
 
 def what_is_left(plan: ShrinkPlan, target: TargetPlan) -> tuple[str, ...]:
-    """A sentence for each reason why something is as it was. Tables are needed all the time, and go unsaid."""
+    """Returns a sentence for each reason why something is as it was.
+
+    Tables are needed all the time, and are not mentioned.
+    """
     excluded = {name for exclusion in plan.exclusions for name in exclusion.buffers}
     by_reason: dict[str, list[Buffer]] = defaultdict(list)
     for buffer in target.outline.buffers:
@@ -94,7 +98,7 @@ def _saving(step: StepName, name: str, saved: int, site: str | None) -> Saving:
 
 
 def savings_of(plan: TargetPlan) -> tuple[Saving, ...]:
-    """They add up to what the plan saves."""
+    """Returns the savings that an estimate lists, which add up to what the plan saves; none if that is little."""
     if saved_bytes(plan) < _WORTH_MENTIONING:
         return ()
     saved, moved = bytes_by_step(plan), _moved_buffers(plan)
@@ -115,7 +119,7 @@ class PredictedOverrun(Struct, frozen=True):
 
 
 def _reaches(outline: Outline) -> Iterator[tuple[str, str, str, int]]:
-    """Each buffer that a layer uses, the layer, its function, and how far it goes."""
+    """Yields each buffer that a layer uses, the layer, its function, and how many bytes into the buffer it goes."""
     for operation in outline.operations:
         for buffer, requirement in operation.requirements(outline.config).items():
             yield (
@@ -130,7 +134,7 @@ def _reaches(outline: Outline) -> Iterator[tuple[str, str, str, int]]:
 
 
 def predicted_overruns(outline: Outline) -> list[PredictedOverrun]:
-    """The worst for each buffer."""
+    """Returns the worst overrun of each buffer that is too small for a layer."""
     buffers = {buffer.name: buffer for buffer in outline.buffers}
     worst = {}
     for name, layer, function, reach in sorted(_reaches(outline), key=lambda use: use[-1]):

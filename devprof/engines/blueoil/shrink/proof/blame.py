@@ -1,4 +1,4 @@
-"""Decides what to leave out of a plan that a check has refuted."""
+"""Decides what to leave out of a plan after a check has failed."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ def _refinements_at(plan: TargetPlan, step: int) -> Iterator[StepName]:
 
 
 def _buffers_at(plan: TargetPlan, step: int, named: str | None) -> Iterator[frozenset[str]]:
-    """The slot that was hit, the layer's scratch, its outputs, and its inputs."""
+    """Yields the buffers of the slot that was hit, then of the layer's scratch, its outputs, and its inputs."""
     operation, slots = plan.outline.operations[step], plan.layout.slots
     scratch = [slot.name for slot in slots if slot.first == step and slot.name not in plan.outline.outputs]
     for names in ([named], scratch, operation.outputs, operation.inputs):
@@ -27,7 +27,7 @@ def _all_scratch(plan: TargetPlan) -> frozenset[str]:
 
 
 def blame(plan: TargetPlan, failure: CheckFailed) -> Exclusion | None:
-    """The least that may be at fault and is still in the plan. None once there is nothing more to try."""
+    """Returns the least that may be at fault and is still in the plan, or None once there is nothing more to try."""
     reason = f"the {failure.check.name} check failed on {plan.outline.arch}: {failure.check.detail}"
     steps: list[StepName] = []
     buffers: list[frozenset[str]] = []

@@ -25,6 +25,7 @@ class CheckFailed(Exception):
 
 
 def check_overlaps(layout: Layout) -> ShrinkCheck:
+    """Checks that no two slots that are alive together overlap, without running anything."""
     for one, other in clashes(layout):
         raise CheckFailed("overlaps", f"{one.name} and {other.name} are alive together, and overlap")
     pairs = sum(slot.shares is not None for slot in layout.slots)
@@ -35,7 +36,7 @@ def check_overlaps(layout: Layout) -> ShrinkCheck:
 
 
 def thread_counts(outline: Outline) -> list[int]:
-    """The target's own first, and the largest last."""
+    """Returns the thread counts to run with: the target's own first, and then the others in rising order."""
     own = outline.config.threads
     if not outline.threads_can_vary:
         return [own]
@@ -50,7 +51,7 @@ def _with_threads(counts: Sequence[int]) -> str:
 
 
 class Prover(NamedTuple):
-    """Runs the copy's probe on a layout. Each check raises Refuted if it fails."""
+    """Runs the copy's probe on a layout. Each check raises CheckFailed if it fails."""
 
     probe: Probe
     reference: Reference
@@ -76,6 +77,7 @@ class Prover(NamedTuple):
             raise CheckFailed(check, f"the copy {seen.how_it_ended}")
 
     def _try(self, check: str, experiment: Experiment) -> Observation:
+        """Runs one experiment, and raises CheckFailed unless it finishes with every layer as in the original."""
         self.probe.runner.task.stage("prove", f"checking: {check}, {_with_threads([experiment.threads])}")
         seen = self.probe.observe(experiment, self.layout)
         self._check_ending(check, seen, experiment.threads)
@@ -87,6 +89,7 @@ class Prover(NamedTuple):
         return seen
 
     def check_guard_pages(self) -> ShrinkCheck:
+        """Checks that no layer touches a byte outside its slots, with a guard page after and then before each."""
         counts = thread_counts(self.outline)
         for turn, threads in enumerate(counts):
             self._try("guard-pages", Experiment("after", threads, INPUTS[turn % len(INPUTS)], POISONS[turn % 2]))
@@ -96,6 +99,7 @@ class Prover(NamedTuple):
         return ShrinkCheck(name="guard-pages", passed=True, detail=detail)
 
     def check_poison(self) -> ShrinkCheck:
+        """Checks that no layer depends on dead bytes of the arena, by overwriting them before each step."""
         counts = thread_counts(self.outline)
         for threads, which, poison in zip((counts[0], counts[-1]), INPUTS[1:], POISONS, strict=True):
             self._try("poison", Experiment("poison", threads, which, poison))
@@ -103,6 +107,7 @@ class Prover(NamedTuple):
         return ShrinkCheck(name="poison", passed=True, detail=detail)
 
     def check_layers(self) -> ShrinkCheck:
+        """Checks every layer in the real arena, on several inputs in one process."""
         seen = self._try("layers", Experiment("arena", self.outline.config.threads, INPUTS_AND_AGAIN))
         if seen.miscompiled:
             raise CheckFailed("layers", f"the copy's own table has {listing(sorted(seen.miscompiled))} otherwise")
@@ -143,7 +148,7 @@ def check_binary(before: Result, after: Result, *, original_overruns: bool) -> S
 
 
 def coverage(outline: Outline, *, banded: bool) -> tuple[str, str]:
-    """What the checks have shown, and what they have not."""
+    """Returns a sentence on what the checks have shown, and one on what they have not."""
     proved = (
         f"On this target and with this compiler, the copy's layers stay inside their slots, read nothing that is "
         f"dead, and are bit for bit the original's on {len(INPUTS)} inputs, {_with_threads(thread_counts(outline))}."

@@ -21,14 +21,17 @@ _LINE = re.compile(r"^probe: (\w+) ?(.*?)\r?$", re.MULTILINE)
 
 
 class Inference(NamedTuple):
-    """The hash of each layer, in the order of writing, and of what run() gave back."""
+    """The hashes of one inference: of each layer, in the order of writing, and of what run() gave back."""
 
     layers: dict[str, str]
     output: str
 
 
 class Fault(NamedTuple):
-    """A signal in a step, or outside any if that is None. The address was `offset` bytes from the start of `slot`."""
+    """A signal that ended a probe.
+
+    `step` is None if it came outside any. The address was `offset` bytes from the start of `slot`.
+    """
 
     name: str
     step: int | None
@@ -82,7 +85,7 @@ def read_observation(run: ProgramRun) -> Observation:
 
 
 class Experiment(NamedTuple):
-    """One run of a probe. `inputs` has a digit for each inference.
+    """The settings for one run of a probe. `inputs` has a digit for each inference.
 
     Waiting threads sleep, since there may be more of them than cores, unless they `may_spin` as they usually do.
     """
@@ -96,7 +99,7 @@ class Experiment(NamedTuple):
 
 @dataclass(frozen=True)
 class Probe:
-    """A probe on a target. `given` is its first input, and `scratch` a folder for its plans."""
+    """A program of the proof on a target. `given` is its first input, and `scratch` a folder for its plans."""
 
     runner: TargetRunner
     preparer: Preparer
@@ -104,7 +107,10 @@ class Probe:
     scratch: Path
 
     def observe(self, experiment: Experiment, layout: Layout | None = None) -> Observation:
-        """The plan is read at run time, so one build serves any layout of the same slots."""
+        """Runs the probe once, and returns what it printed.
+
+        The plan is read at run time, so one build serves any layout of the same slots.
+        """
         files = {"probe-input.npy": self.given}
         if layout:
             files["probe-plan.txt"] = self.scratch / "probe-plan.txt"

@@ -41,7 +41,7 @@ class _ProbeInstrumenter(Instrumenter):
 
 
 def tensor_shapes(outline: Outline) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Of the network's input and output."""
+    """Returns the shapes of the network's input and output. Raises CannotShrink if one is not known."""
     given, result = outline.trace.shape_of("input"), outline.trace.shape_of("output")
     if given is None or result is None:
         raise CannotShrink(
@@ -52,7 +52,7 @@ def tensor_shapes(outline: Outline) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 
 def _replace_main(outline: Outline, rewrites: Rewrites) -> None:
-    """The rest of its file stays, since other files may need it."""
+    """Replaces main() by the probe's own. The rest of its file stays, since other files may need it."""
     given, result = tensor_shapes(outline)
     for main, _ in outline.trace.program.functions("main")[:1]:
         file = main.document.view.file
@@ -66,7 +66,10 @@ def _replace_main(outline: Outline, rewrites: Rewrites) -> None:
 
 
 def _make_room(outline: Outline, rewrites: Rewrites) -> None:
-    """An original that overruns a buffer still computes the right output, if there is nothing behind it to spoil."""
+    """Enlarges each buffer that the original is predicted to overrun.
+
+    It then still computes the right output, as there is nothing behind the buffer to spoil.
+    """
     for overrun in predicted_overruns(outline):
         site = next(block.site for block in outline.trace.allocations if name_of(block) == overrun.buffer.name)
         start, end = place_of(site.document, site.length)
@@ -79,7 +82,7 @@ def _with_probes(outline: Outline, files: dict[str, bytes]) -> dict[str, bytes]:
 
 
 def original_probe(outline: Outline) -> dict[str, bytes]:
-    """The files that differ from the original's."""
+    """Returns the files in which the original's probe differs from the original."""
     rewrites = Rewrites()
     for step, operation in enumerate(outline.operations):
         probed = _ProbeInstrumenter().step(step, outline.text(operation.statement), written_by(outline, operation))
@@ -91,14 +94,17 @@ def original_probe(outline: Outline) -> dict[str, bytes]:
 
 
 def copy_probe(plan: ShrinkPlan, outline: Outline) -> dict[str, bytes]:
-    """The files that differ from the original's."""
+    """Returns the files in which the copy's probe differs from the original."""
     rewrites = Rewrites()
     _replace_main(outline, rewrites)
     return _with_probes(outline, rewrite(plan, _ProbeInstrumenter(), rewrites))
 
 
 def plan_file(layout: Layout, threads: int) -> str:
-    """What the probe reads: the arena's size, and a line for each slot, which ends with the slot whose memory it is."""
+    """Returns the layout as the probe reads it.
+
+    That is the arena's size, and a line for each slot, which ends with the slot whose memory it is.
+    """
     owner_of = owners(layout.slots)
     lines = [str(layout.bytes_for(threads))]
     for slot in layout.slots:

@@ -1,4 +1,4 @@
-"""What the original computes on a target, which the copy is held to."""
+"""Runs the original on a target, for the values that the copy must give too."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +33,10 @@ def first_difference(found: Inference, expected: Inference) -> Difference | None
 
 
 class Reference:
-    """Raises CannotShrink if the original is no standard to go by. `expected` is its output for the first input."""
+    """The hashes that the original computes on a target. `expected` is a file with its output for the first input.
+
+    Making one raises CannotShrink if the original fails, is not repeatable or ignores its input.
+    """
 
     def __init__(self, probe: Probe, outline: Outline, expected: Path) -> None:
         self.probe, self._outline = probe, outline
@@ -78,10 +81,10 @@ class Reference:
             )
 
     def difference(self, found: Inference, which: str, threads: int) -> Difference | None:
-        """Where an inference on one of `INPUTS` first differs from the original's.
+        """Returns where an inference on one of `INPUTS` first differs from the original's, or None if it does not.
 
-        The original's own rounding may depend on the number of threads. So before a difference counts, the
-        original is run with as many.
+        The original's own rounding may depend on the number of threads. So before a difference counts, the original is
+        run with as many.
         """
         usual = self._known[self._outline.config.threads]
         if first_difference(found, usual[INPUTS.index(which)]) is None:

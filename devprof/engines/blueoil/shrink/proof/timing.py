@@ -14,7 +14,7 @@ _LEAST_SHARE_OF_A_CORE = 0.75
 
 
 class InferenceTimes(NamedTuple):
-    """In seconds, both taken in the same way."""
+    """The seconds that an inference takes in the original and in the copy, both timed in the same way."""
 
     before: float
     after: float
@@ -27,7 +27,10 @@ def _undisturbed_seconds(seen: Observation) -> float | None:
 
 
 def _best_of(rounds: int, original: Observer, copy: Observer, experiment: Experiment) -> InferenceTimes | None:
-    """They take turns, so that a busy moment does not fall on one alone."""
+    """Returns the least time of each program in so many rounds, or None if every round was disturbed.
+
+    They take turns, so that a busy moment does not fall on one alone.
+    """
     before, after = [], []
     for _ in range(rounds):
         old, new = _undisturbed_seconds(original(experiment)), _undisturbed_seconds(copy(experiment))
@@ -38,11 +41,13 @@ def _best_of(rounds: int, original: Observer, copy: Observer, experiment: Experi
 
 
 def time_both(original: Observer, copy: Observer, threads: int) -> InferenceTimes | None:
-    """OpenMP's threads usually spin while they wait, which is fastest on a target that has nothing else to do.
+    """Times an inference of both programs. Returns None if the target was too busy for that.
 
-    On a busy one, a thread may spin on the core that the other needs, and an inference takes a hundred times as long.
-    So both are also timed with threads that sleep, and the way in which the slower program is faster counts.
-    None if even those had to wait for a core; spinning would hide that, as it counts as processor time.
+    OpenMP's threads usually spin while they wait, which is fastest on a target that has nothing else to do. On a busy
+    one, a thread may spin on the core that the other needs, and an inference takes a hundred times as long. So both are
+    also timed with threads that sleep, and the way in which the slower program is faster counts.
+
+    Only the sleeping threads show that the target is too busy, as spinning counts as processor time.
     """
     sleeping = _best_of(1, original, copy, Experiment("time", threads))
     if sleeping is None or sleeping.before > _TIMED_ONCE_FROM_SECONDS:

@@ -32,7 +32,10 @@ def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
 
 
 class TargetTrial:
-    """What is learnt of the original is kept, for the next copy if one fails. `checks` are those of the last."""
+    """Proves copies of a project on one target.
+
+    What is learnt of the original is kept, for the next copy if one fails. `checks` are those of the last copy.
+    """
 
     def __init__(
         self, project: BlueoilProject, feeder: Feeder, runner: TargetRunner, scratch: Path, given: Path | None
@@ -58,7 +61,7 @@ class TargetTrial:
         return feeder.feed(case, shapes, self._scratch).files[0]
 
     def _build_from(self, base: MakeProject, project: MakeProject) -> None:
-        """Only the files that differ from those of `base` will be compiled."""
+        """Reuses the objects of `base`, so that only the files in which `project` differs will be compiled."""
         self._derived.append(project)
         reuse_objects(base, project, self._variant, self._toolchain)
 
@@ -89,7 +92,7 @@ class TargetTrial:
         return check_binary(self._before, self.after, original_overruns=bool(predicted_overruns(self.outline)))
 
     def prove(self, plan: ShrinkPlan, copy: BlueoilProject) -> None:
-        """Raises Refuted at the first check that fails."""
+        """Runs the five checks on a copy, and raises CheckFailed at the first that fails."""
         self.checks, self.after = [], None
         try:
             self.checks.append(check_overlaps(plan.target(self.outline).layout))
@@ -112,7 +115,7 @@ class TargetTrial:
         return _figures(self.after, self._times.after if self._times else None)
 
     def measured_copy(self) -> Result:
-        """Without the paths of its build, which does not outlast the command."""
+        """Returns the measurement of the copy, without the paths of its build, which does not outlast the command."""
         assert self.after and self.after.build
         findings = tuple(finding for finding in self.after.findings if finding.code != Code.DEEP_SUGGESTED)
         build = replace(self.after.build, elf=None, stripped_elf=None, log=None)

@@ -15,7 +15,10 @@ _NO_LINE_END = b"\n\\ No newline at end of file\n"
 
 
 def write_copy(original: Path, copy: Path, changed: Mapping[str, bytes]) -> None:
-    """Links become files, so that no change can reach the original. An earlier copy there is replaced."""
+    """Writes a copy of a project with the `changed` files, in place of any earlier copy there.
+
+    Links become files, so that no change can reach the original.
+    """
     shutil.rmtree(copy, ignore_errors=True)
     for name, path in all_files(original):
         if name in changed or _BUILT.search(name):
@@ -29,12 +32,12 @@ def write_copy(original: Path, copy: Path, changed: Mapping[str, bytes]) -> None
 
 
 def _lines(content: bytes) -> list[bytes]:
-    """As `patch` counts them: a carriage return alone ends none."""
+    """Splits a file into lines as `patch` counts them: a carriage return alone ends none."""
     return re.findall(rb"[^\n]*\n|[^\n]+", content)
 
 
 def patch_for(original: Path, changed: Mapping[str, bytes]) -> bytes:
-    """For `patch -p1` or `git apply`, in the project's folder."""
+    """Returns the changes as a patch, for `patch -p1` or `git apply` in the project's folder."""
     parts = []
     for name, content in sorted(changed.items()):
         old_name, old = b"/dev/null", b""

@@ -15,7 +15,7 @@ _REST_OF_LINE = re.compile(r"[ \t]*(//[^\n\\]*)?\r?(\n|\Z)")
 
 
 class TextEdit(NamedTuple):
-    """Text in place of a range; an insertion if that is empty."""
+    """A replacement of a range of text; an insertion if the range is empty."""
 
     start: int
     end: int
@@ -44,7 +44,7 @@ def indent_at(file: SourceFile, offset: int) -> str:
 
 
 def lines_before(file: SourceFile, offset: int, lines: str) -> TextEdit:
-    """Whole lines, before the code at `offset`."""
+    """Returns an edit that inserts whole lines before the code at `offset`."""
     line_start = file.text.rfind("\n", 0, offset) + 1
     if file.text[line_start:offset].strip():
         return TextEdit(offset, offset, "\n" + lines)
@@ -52,7 +52,7 @@ def lines_before(file: SourceFile, offset: int, lines: str) -> TextEdit:
 
 
 def lines_after(file: SourceFile, offset: int, lines: str) -> TextEdit:
-    """Whole lines, after the code that ends at `offset`."""
+    """Returns an edit that inserts whole lines after the code that ends at `offset`."""
     rest = _REST_OF_LINE.match(file.text, offset)
     if rest is None or not rest[2]:
         return TextEdit(offset, offset, "\n" + lines)
@@ -64,13 +64,13 @@ def with_arena(lines: str) -> str:
 
 
 def instead_of(file: SourceFile, place: Range, lines: str) -> list[TextEdit]:
-    """With the arena, `lines` take the place of the code."""
+    """Returns the edits by which `lines` take the place of the code in builds that have the arena."""
     opening = f"#if {SWITCH}\n{lines}#else\n" if lines else f"#if !{SWITCH}\n"
     return [lines_before(file, place[0], opening), lines_after(file, place[1], "#endif\n")]
 
 
 def include(file: SourceFile, header: str) -> TextEdit:
-    """After the file's opening comment and its include guard."""
+    """Returns an edit that includes a header after the file's opening comment and its include guard."""
     directives = [piece.directive for piece in file.pieces[:2]]
     line = f"#include {header}\n"
     if directives == ["ifndef", "define"]:
@@ -92,7 +92,7 @@ class Rewrites:
         self._edits[file.name] |= dict.fromkeys(edits)
 
     def add_first(self, file: SourceFile, edit: TextEdit) -> None:
-        """Before any other insertion at its place."""
+        """Adds an insertion that goes before any other at its place."""
         self.add(file)
         self._edits[file.name] = {edit: None} | self._edits[file.name]
 
@@ -101,7 +101,10 @@ class Rewrites:
         return list(self._files.values())
 
     def _content(self, file: SourceFile) -> bytes:
-        """Insertions at one place keep the order in which they came. New lines end as the file's own do."""
+        """Returns a file with its edits made.
+
+        Insertions at one place keep the order in which they came. New lines end as the file's own do.
+        """
         line_end = "\r\n" if "\r\n" in file.text else "\n"
         joined: dict[Range, str] = defaultdict(str)
         for edit in self._edits[file.name]:

@@ -63,7 +63,7 @@ class Loan {
 
 
 def slot_names(plan: ShrinkPlan) -> dict[str, None]:
-    """Those of any target, in order."""
+    """Returns the names of the slots of all targets, in order."""
     return dict.fromkeys(slot.name for target in plan.targets for slot in target.layout.slots)
 
 
@@ -134,7 +134,10 @@ def _reasons(plan: ShrinkPlan) -> str:
 
 
 def header_text(plan: ShrinkPlan, *, with_others: bool) -> str:
-    """`with_others` adds the size of the other buffers, for a program that announces its memory."""
+    """Returns the text of the header.
+
+    `with_others` adds the size of the other buffers, for a program that announces its memory.
+    """
     names = slot_names(plan)
     sections = "#elif ".join(_section(target, names, with_others=with_others) for target in plan.targets)
     isas = " || ".join(dict.fromkeys(f"defined({target.outline.isa_macro})" for target in plan.targets))

@@ -44,7 +44,7 @@ _HAS_ITERATOR = re.compile(r"#\s*include\s*<iterator>")
 
 
 def _add_members(outline: Outline, rewrites: Rewrites) -> SourceFile:
-    """Returns the file of the class."""
+    """Adds the arena's members to the class Network, and returns the file of that class."""
     network = outline.trace.network.type.declaration
     assert network and network.body
     file = network.document.view.file
@@ -54,7 +54,7 @@ def _add_members(outline: Outline, rewrites: Rewrites) -> SourceFile:
 
 
 def _only_sizes(outline: Outline, places: set[ranges.Range]) -> Iterator[ranges.Range]:
-    """The constants of init() that only those statements use, of which the compiler would warn."""
+    """Yields the constants of init() that only the statements at `places` use, of which the compiler would warn."""
     init, code = outline.trace.init.function, outline.network.code
     start, end = place_of(init.document, init.node)
     for statement in children(init.body):
@@ -90,7 +90,10 @@ def _makes_one_in(outline: Outline, place: ranges.Range) -> bool:
 
 
 def _edit_init(plan: ShrinkPlan, rewrites: Rewrites) -> None:
-    """The arena is made where the last of its buffers was that all targets make, as by then the threads are set."""
+    """Replaces the allocations of the moved buffers by that of the arena.
+
+    The arena is made where the last of its buffers was that all targets make, as by then the threads are set.
+    """
     file, places = plan.targets[0].outline.network, _allocations(plan)
     everywhere = [place for place in places if all(_makes_one_in(target.outline, place) for target in plan.targets)]
     if not everywhere:
@@ -112,7 +115,7 @@ def _edit_run(plan: ShrinkPlan, instrumenter: Instrumenter, rewrites: Rewrites) 
 
 
 def _edit_announcement(outline: Outline, rewrites: Rewrites) -> bool:
-    """Makes the program's own line true, if it has one."""
+    """Makes the program's announcement of its memory true, and returns whether it has one."""
     callee = announcing_method(outline.trace.program)
     if callee is None or callee.function.body is None:
         return False
@@ -125,7 +128,7 @@ def _edit_announcement(outline: Outline, rewrites: Rewrites) -> bool:
 
 
 def add_missing_includes(outline: Outline, rewrites: Rewrites) -> None:
-    """Every release uses <iterator> and none includes it, which compilers since GCC 12 do not let pass."""
+    """Includes <iterator> where it is used. Every release leaves it out, which GCC 12 does not let pass."""
     for document in outline.trace.program.documents.values():
         file = document.view.file
         is_inside = not file.name.startswith(("/", ".."))

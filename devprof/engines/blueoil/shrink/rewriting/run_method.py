@@ -21,17 +21,21 @@ def indented(lines: str, indent: str) -> str:
 
 
 class Instrumenter:
-    """Puts nothing around the code. The proof has one that adds its probes."""
+    """Adds code to the rewritten run(). This one adds none, and that of the proof adds its probes."""
 
     def address(self, slot: str) -> str:
+        """Returns C++ for the address of a slot."""
         return f"arena.get() + arena_offset::{slot}"
 
     def opening(self) -> str:
-        """Lines for the start of run(), once the arena is there."""
+        """Returns the lines for the start of run(), once the arena is there."""
         return ""
 
     def step(self, step: int, statement: str, written: dict[str, tuple[str, int]]) -> str:
-        """`written` has, for each of the step's layers, the view that the statement writes, and its bytes."""
+        """Returns the C++ for one step.
+
+        `written` has, for each of the step's layers, the view that the statement writes, and its bytes.
+        """
         return statement
 
 
@@ -41,7 +45,7 @@ def written_by(outline: Outline, operation: Operation, parts: int = 1) -> dict[s
 
 
 class _RunWriter:
-    """The edits of run() that one target asks for. They name only slots, so all targets agree on them."""
+    """Makes the edits of run() that one target asks for. They name only slots, so all targets agree on them."""
 
     def __init__(self, plan: ShrinkPlan, outline: Outline, instrumenter: Instrumenter) -> None:
         self._outline, self._instrumenter, self._changes = outline, instrumenter, plan.changes
@@ -115,7 +119,10 @@ class _RunWriter:
         )
 
     def _band_edits(self, band: Band) -> Iterator[TextEdit]:
-        """The loop goes where its last call stood, since the views are declared on the way there."""
+        """Yields the edits that turn the band's steps into one loop.
+
+        The loop goes where its last call stood, since the views are declared on the way there.
+        """
         *earlier, last = self._outline.operations[band.first : band.last + 1]
         for operation in earlier:
             height = self._outline.outputs[operation.name].height
@@ -142,7 +149,7 @@ def _regrowth(plan: ShrinkPlan) -> str:
 
 
 def run_text(plan: ShrinkPlan, instrumenter: Instrumenter) -> str:
-    """The whole definition."""
+    """Returns the whole definition of the new run()."""
     outline = plan.targets[0].outline
     assert outline.trace.run and outline.trace.run.function.body
     run = outline.trace.run.function
