@@ -22,7 +22,7 @@ from devprof.engines.blueoil.shrink.proof.timing import InferenceTimes, time_bot
 from devprof.engines.interface import Case, Feeder
 from devprof.engines.prediction import Prediction
 from devprof.engines.shrinking import TargetRunner
-from devprof.model import Code, Estimate, Result, ShrinkCheck, ShrinkFigures
+from devprof.model import Estimate, Result, ShrinkCheck, ShrinkFigures
 
 
 def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
@@ -117,9 +117,8 @@ class TargetTrial:
     def measured_copy(self) -> Result:
         """Returns the measurement of the copy, without the paths of its build, which does not outlast the command."""
         assert self.after and self.after.build
-        findings = tuple(finding for finding in self.after.findings if finding.code != Code.DEEP_SUGGESTED)
         build = replace(self.after.build, elf=None, stripped_elf=None, log=None)
-        return replace(self.after, program=self._project.name, build=build, findings=findings)
+        return replace(self.after, program=self._project.name, build=build)
 
     def clean_up(self) -> None:
         for project in self._derived:
