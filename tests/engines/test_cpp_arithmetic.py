@@ -9,6 +9,8 @@ from support import projects
 
 from devprof import api
 
+pytestmark = pytest.mark.compiler
+
 HEADER = """
 #define SUM 3 + 4
 #define TWICE(x) ((x) * 2)

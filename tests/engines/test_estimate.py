@@ -53,7 +53,8 @@ RIGHT = {
 }
 
 
-def test_all_three_witnesses_agree_on_each_way_to_allocate(tmp_path, here):
+@pytest.mark.compiler
+def test_estimate_announcement_and_measurement_agree_on_each_way_to_allocate(tmp_path, here):
     result = measure(projects.project(tmp_path / "p", **WAYS), "-t", here)
     assert sizes(result, "estimated") == sizes(result, "announced") == sizes(result, "measured") == RIGHT
     assert result["estimate"]["persistent_bytes"] == result["announced"]["bytes"] == sum(RIGHT.values()) + 4 + 8
@@ -92,6 +93,7 @@ def test_what_cannot_be_evaluated_is_unresolved_with_its_line(tmp_path, init, re
     assert (estimate.persistent_bytes, estimate.rss_bytes, estimate.resolved_bytes) == (None, None, 8)
 
 
+@pytest.mark.compiler
 def test_an_unresolved_buffer_is_still_announced_and_measured(tmp_path, here):
     result = measure(
         projects.project(tmp_path / "p", members="float *a;", init='a = new float[atoi(getenv("N"))];'),
@@ -108,6 +110,7 @@ def test_an_unresolved_buffer_is_still_announced_and_measured(tmp_path, here):
     assert "estimate-unresolved" in codes(result)
 
 
+@pytest.mark.slow
 def test_the_example_by_threads_and_architecture():
     by_threads = {n: one("estimate", "--example", "-t", "armv7-neon", "--threads", n, env={"PATH": ""}) for n in (1, 4)}
     assert [sizes(result, "estimated")["conv_tmp_buffer"] for result in by_threads.values()] == [4096, 16384]
@@ -126,6 +129,7 @@ def test_the_example_by_threads_and_architecture():
     assert {layer["name"]: layer["estimated_temporary_bytes"] for layer in plain["layers"]}["dense"] == 1280
 
 
+@pytest.mark.slow
 def test_the_verdict_before_any_run(tmp_path):
     root = projects.chain(tmp_path, [(1, 1024, 1024, 100)])
     small, large = (one("estimate", root, "-t", name) for name in ("de10-nano", "raspberry-pi-4"))

@@ -115,6 +115,7 @@ def test_an_arena_with_offsets(tmp_path):
     assert result.estimate.activations.reused_bytes == 10_000
 
 
+@pytest.mark.compiler
 def test_every_macro_of_the_systems_headers_is_listed():
     source = "".join(f"#include <{name}>\n" for name in ("cstdint", "climits", "cmath", "unistd.h", "sys/mman.h"))
     done = subprocess.run(["g++", "-dM", "-E", "-xc++", "-"], input=source, capture_output=True, text=True, check=True)
@@ -122,6 +123,7 @@ def test_every_macro_of_the_systems_headers_is_listed():
     assert {name for name in names if not name.startswith("_")} <= system.macros()
 
 
+@pytest.mark.compiler
 def test_a_static_link_is_predicted_as_one(tmp_path):
     def predicted(root, **settings):
         return engines.open_project(root).estimator.estimate(Machine(ARCHES["x86"], **settings)).estimate
@@ -139,6 +141,7 @@ def test_a_static_link_is_predicted_as_one(tmp_path):
     assert abs(estimate.rss_bytes - rss) <= estimate.tolerance_bytes
 
 
+@pytest.mark.compiler
 def test_seeded_edits_against_the_compiled_program(tmp_path, monkeypatch):
     predict_for_this_host("x86", tmp_path, monkeypatch)
     bench = edits.example_bench(tmp_path)

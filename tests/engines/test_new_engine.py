@@ -1,8 +1,11 @@
 """An engine is added by one module and one line."""
 
+import pytest
 from support import projects
 from support.cli import devprof, finding, measure, one, sizes
 from support.copies import copy_of_devprof
+
+pytestmark = pytest.mark.compiler
 
 # Its models are files that start with TOY and give the size of an arena. One prebuilt runner serves them all.
 TOY = """

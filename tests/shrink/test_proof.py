@@ -15,6 +15,8 @@ from devprof.engines.simulation.arena.layout import Layout
 from devprof.engines.simulation.arena.planner import plan_arena
 from devprof.jobs.target_runner import BoardRunner
 
+pytestmark = pytest.mark.compiler
+
 
 @pytest.fixture(scope="module")
 def prover(tmp_path_factory):

@@ -10,6 +10,8 @@ from support.stripenet import contents, output_hash, plain_make, recognising, st
 
 from devprof import api
 
+pytestmark = pytest.mark.compiler
+
 APPLICATION = """
 #include <omp.h>
 #include <cstring>

@@ -1,11 +1,15 @@
 """Projects that can be shrunk only in part, or not at all."""
 
+import socket
+
 import pytest
 from support.cli import devprof, one
 from support.projects import edit, example_copy
 from support.stripenet import contents, recognising, stripenet, target_here
 
 from devprof import api
+
+pytestmark = pytest.mark.compiler
 
 
 def shrink(project, **options):
@@ -57,7 +61,7 @@ void func_Pad(const Floats &input, const Floats &output) {
 """
 
 
-def test_a_step_that_a_check_refutes_is_dropped_and_the_others_stay(tmp_path):
+def test_a_step_that_fails_a_check_is_dropped_and_the_others_stay(tmp_path):
     project = stripenet(tmp_path)
     edit(project / "src/elementwise.cpp", "std::max(input.data()[i], 0.0f)", "std::max(input.data()[i / 2], 0.0f)")
     with recognising(project):  # wrongly, as if it were elementwise
@@ -89,7 +93,7 @@ def test_an_output_that_hides_faults_is_refused(tmp_path):
     assert "one output for 3 different inputs" in message(result, "not-shrunk")
 
 
-def test_an_overrun_of_the_original_is_foreseen_and_mended(tmp_path):
+def test_an_overrun_of_the_original_is_predicted_and_mended(tmp_path):
     project = stripenet(tmp_path)
     edit(project / "include/basics.h", "BUFFER_PER_LAYER = 30000", "BUFFER_PER_LAYER = 2304")
     with recognising():
@@ -126,13 +130,16 @@ class TestTheCommand:
             ("out", ("--input", "missing.npy"), "does not exist"),
         ],
     )
-    def test_bad_usage_loses_nothing(self, tmp_path, out, more, complaint):
+    def test_bad_usage_loses_nothing(self, here, tmp_path, out, more, complaint):
         project = example_copy(tmp_path / "net.prj")
         example_copy(tmp_path / "taken/net.prj")
         before = contents(project)
-        assert complaint in devprof("shrink", project, "--out", out, *more, cwd=tmp_path, code=2).stderr
+        assert complaint in devprof("shrink", project, "-t", here, "--out", out, *more, cwd=tmp_path, code=2).stderr
         assert contents(project) == before == contents(tmp_path / "taken/net.prj")
 
     def test_a_target_that_cannot_be_reached_leaves_no_copy(self, tmp_path):
-        result = one("shrink", "--example", "-t", "ssh://nobody@127.0.0.1:1", "--out", tmp_path / "out", code=4)
+        with socket.socket() as closed:  # bound, so that it is no one else's, and not listening
+            closed.bind(("127.0.0.1", 0))
+            target = f"ssh://nobody@127.0.0.1:{closed.getsockname()[1]}"
+            result = one("shrink", "--example", "-t", target, "--out", tmp_path / "out", code=4)
         assert result["status"] == "unreachable" and not (tmp_path / "out/tinynet.prj").exists()
