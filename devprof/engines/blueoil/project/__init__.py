@@ -25,31 +25,39 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-
-# The rest of devprof that decides what a cached reading holds, be it a figure, a field or a message.
-_SOURCES_ELSEWHERE = (
+# The parts of devprof that decide what a cached reading holds, be it a figure, a field or a message.
+_READER_FOLDERS = (
+    "engines/blueoil/cpp",
+    "engines/blueoil/example/tinynet.prj/src/func",  # its kernels are recognised by their text
+    "engines/blueoil/instrumentation",
+    "engines/blueoil/project",
+    "engines/blueoil/reader",
+    "engines/blueoil/shrink/planning",
+    "engines/simulation/arena",
+    "model",
+)
+_READER_FILES = (
     "base/files.py",
     "base/ranges.py",
     "base/text.py",
     "base/tools.py",
     "base/units.py",
     "build/recipe.py",
+    "engines/blueoil/example/__init__.py",
+    "engines/blueoil/predict.py",
     "errors.py",
     "target/arch.py",
 )
 
 
 def reader_sources() -> list[Path]:
-    """Returns devprof's own files on which a cached reading depends.
-
-    The example's C++ is among them, since its kernels are recognised by their text.
-    """
-    engine = Path(__file__).parent.parent
-    package = engine.parent.parent
-    found = [package / name for name in _SOURCES_ELSEWHERE]
-    for folder in (engine, package / "engines/simulation/arena", package / "model"):
-        for at, _, names in os.walk(folder):
-            found += [Path(at, name) for name in names if name.endswith((".py", ".txt", ".cpp"))]
+    """Returns devprof's own files on which a cached reading depends. Every estimate reads them all."""
+    package = Path(__file__).parents[3]
+    found = [package / name for name in _READER_FILES]
+    for folder in _READER_FOLDERS:
+        for at, _, names in os.walk(package / folder):
+            parent = Path(at)
+            found += [parent / name for name in names if name.endswith((".py", ".txt", ".cpp"))]
     return sorted(found, key=str)
 
 
