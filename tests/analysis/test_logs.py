@@ -1,5 +1,8 @@
+"""Saved console logs, in every form that a terminal program gives them."""
+
 import subprocess
 
+import msgspec
 import pytest
 from support.cli import codes, devprof, finding, one, sizes
 
@@ -18,6 +21,10 @@ def log():
     return subprocess.check_output(
         [program, "input.npy", "expected.npy"], cwd=api.EXAMPLE / "sample", env={"OMP_NUM_THREADS": "5"}, text=True
     )
+
+
+def reconciled(path, **options):
+    return msgspec.to_builtins(api.reconcile(path, api.EXAMPLE, **options).results[0])
 
 
 def stamped(log):
@@ -46,21 +53,25 @@ FORMS = {
 }
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("form", FORMS)
 def test_a_log_in_any_form(tmp_path, log, form):
     (tmp_path / "log").write_bytes(FORMS[form](log))
-    result = one("reconcile", api.EXAMPLE, "--log", tmp_path / "log")
+    result = reconciled(tmp_path / "log")
     assert (result["threads"], result["announced"]["bytes"], result["run"]["output_check"]) == (5, 529192, "passed")
     assert sizes(result, "estimated") == sizes(result, "announced") == sizes(result, "measured")
     assert result["heap"]["complete"] and "log-damaged" not in codes(result)
+    assert ("several-runs" in codes(result)) == (form == "two runs")
 
 
+@pytest.mark.compiler
 def test_a_changed_digit_is_noticed_and_not_believed(tmp_path, log):
     (tmp_path / "log").write_text(log.replace("bytes=73984", "bytes=73985"))
-    result = one("reconcile", api.EXAMPLE, "--log", tmp_path / "log")
+    result = reconciled(tmp_path / "log")
     assert "log-damaged" in codes(result) and sizes(result, "measured")["padded_input"] is None
 
 
+@pytest.mark.compiler
 def test_the_wrong_thread_count_is_a_mismatch(tmp_path, log):
     (tmp_path / "log").write_text(log)
     assert finding(
@@ -77,6 +88,7 @@ def test_the_wrong_thread_count_is_a_mismatch(tmp_path, log):
         ("nothing\n", 2),
     ],
 )
+@pytest.mark.slow
 def test_failures_in_a_log(tmp_path, text, code):
     (tmp_path / "log").write_text(text)
     assert devprof("reconcile", "--log", tmp_path / "log", code=code)

@@ -23,11 +23,13 @@ def largest_site(program, target):
     return site["bytes"], site["function"], site["source"]
 
 
+@pytest.mark.compiler
 def test_a_function_is_demangled_and_its_line_is_found_past_inlined_headers(compile_c, here):
     program = compile_c(SOURCE, "-O2", compiler="g++")
     assert largest_site(program, here) == (1 << 20, "camera::make_ring<long>", f"{program}.cpp:4")
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("way", ["debug link", "build id"])
 def test_a_stripped_program_is_named_from_its_debug_file(compile_c, here, tmp_path, monkeypatch, way):
     source = (

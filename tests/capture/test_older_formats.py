@@ -1,6 +1,8 @@
 """Programs that have the first release's hooks linked in, which give callers in place of stacks."""
 
 import pytest
+from support import projects, releases
+from support.cli import one
 from support.evidence import analyse, execution, names_for, profile, sealed, snapshot_text
 
 from devprof.analysis.execution import stacks_of
@@ -72,3 +74,20 @@ def test_the_addresses_to_look_up_are_the_callers_and_the_frames():
     lines += "site moment=exit stack=5 bytes=8 blocks=1 new=0"
     found = return_addresses(Records(parse_records(sealed(lines).splitlines())))
     assert found == {1: [0x400020, 0x400030], 0x400010: [0x400010]}
+
+
+@pytest.mark.compiler
+def test_a_program_that_the_first_release_built(tmp_path, here, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # `python -m` looks in the working folder before PYTHONPATH
+    release = {"PYTHONPATH": str(releases.extract(releases.FIRST, tmp_path / "release"))}
+    project = projects.project(
+        tmp_path / "p",
+        top="char *volatile kept;\nstd::vector<std::vector<char>> lost;",
+        init="delete[] kept;\nkept = new char[900000]();",
+        run="lost.emplace_back(5000);",
+    )
+    build = one("build", project, "-t", "x86", "--out", tmp_path / "built", env=release)["build"]
+    result = one("leak", build["elf"], "-t", here, "--runs", 3, code=1)
+    largest, fastest = result["heap"]["sites"][0], result["leak"]["in_process"][0]
+    assert (largest["function"], largest["bytes"], result["stacks_file"]) == ("Network::init", 900_000, None)
+    assert (fastest["site"]["function"], fastest["bytes_each"]) == ("Network::run", 5000 + 24)  # and its vector

@@ -1,3 +1,5 @@
+"""The classes of the records, against the lines that the board code writes and against the manual."""
+
 import re
 from pathlib import Path
 from urllib.parse import quote

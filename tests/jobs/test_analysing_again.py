@@ -6,6 +6,7 @@ import shutil
 import pytest
 from support import projects
 from support.cli import codes, devprof, run_json
+from support.emulated import with_own_lock
 from support.projects import write_pairs
 
 HOARDER = "#include <stdlib.h>\nvoid *hoard(void) { return calloc(1, 70000); }\nint main() { return !hoard(); }"
@@ -30,6 +31,7 @@ def analysed_again(tmp_path, code=0):
     return again[0]
 
 
+@pytest.mark.compiler
 def test_a_deep_sweep(tmp_path, lab, here):
     root, inputs = projects.example_copy(lab / "p"), write_pairs(lab / "inputs", 2)
     devprof("flash-and-measure", root, "-t", here, "--inputs", inputs, "--deep", "--out", tmp_path / "run")
@@ -38,12 +40,16 @@ def test_a_deep_sweep(tmp_path, lab, here):
     assert "never-touched" in codes(result) and result["rss"]["control_peak_bytes"]
 
 
+@pytest.mark.compiler
 def test_a_crash(tmp_path, lab):
     root = projects.chain(lab / "p", [(1, 2, 2, 4)], run="*(volatile int *)8 = 1;")
-    devprof("flash-and-measure", root, "-t", "armv7-neon-user", "--out", tmp_path / "run", code=5)
+    devprof(
+        "flash-and-measure", root, "-t", with_own_lock(tmp_path, "armv7-neon-user"), "--out", tmp_path / "run", code=5
+    )
     assert "at src/network.cpp:" in analysed_again(tmp_path, code=5)["findings"][0]["message"]
 
 
+@pytest.mark.compiler
 def test_a_leak_test(tmp_path, lab, here):
     root = projects.project(lab / "p", top="char *volatile lost;", run="lost = new char[100];")
     devprof("leak", root, "-t", here, "--runs", 3, "--out", tmp_path / "run", code=1)
@@ -51,6 +57,7 @@ def test_a_leak_test(tmp_path, lab, here):
     assert (growth["bytes_each"], growth["site"]["source"]) == (100, "src/network.cpp:8")
 
 
+@pytest.mark.compiler
 def test_a_farm_with_a_baseline(tmp_path, lab, here, compile_c):
     plan = f'targets = ["{here}"]\n[[job]]\nprogram = "program"\n'
     for size, baseline, out, code in (("7", "", lab / "old", 0), ("70000", 'baseline = "old"\n', tmp_path / "run", 1)):

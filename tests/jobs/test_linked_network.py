@@ -9,6 +9,8 @@ from support.cli import codes, devprof, finding, ledger, measure, one, sizes
 
 from devprof.api import EXAMPLE
 
+pytestmark = pytest.mark.compiler
+
 APPLICATION = """
 #include <cstdlib>
 #include <cstring>
@@ -82,8 +84,9 @@ def test_a_program_without_the_network_does_not_pass(here):
     assert "network-not-found" in codes(measure("--on-board", "/bin/true", "--project", EXAMPLE, "-t", here, code=1))
 
 
-def test_what_cannot_be_asked(tmp_path):
-    assert "goes with an application" in devprof("flash-and-measure", "--example", "--project", EXAMPLE, code=2).stderr
+def test_what_cannot_be_asked(tmp_path, here):
+    refused = devprof("flash-and-measure", "--example", "--project", EXAMPLE, "-t", here, code=2)
+    assert "goes with an application" in refused.stderr
     project = Path(shutil.copytree(EXAMPLE, tmp_path / "binary-only.prj"))
     (project / "Makefile").write_text((project / "Makefile").read_text().replace("static dynamic", "none"))
     assert "would make no shared library" in devprof("build", project, "--library", "shared", code=2).stderr

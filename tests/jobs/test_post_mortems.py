@@ -12,6 +12,8 @@ from support.stacks import measure_stacks, site_sizes
 
 from devprof import api
 
+pytestmark = pytest.mark.compiler
+
 HOARDER = (
     PRELUDE
     + """

@@ -1,17 +1,36 @@
+"""Whole measurements on this machine and under qemu-user, as a user makes them."""
+
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import projects
-from support.cli import codes, devprof, finding, ledger, measure, one, run_json, sizes, start, wait_for_line, wait_until
+from support.cli import (
+    COMMAND,
+    codes,
+    devprof,
+    finding,
+    ledger,
+    measure,
+    one,
+    run_json,
+    sizes,
+    start,
+    wait_for_line,
+    wait_until,
+)
+from support.emulated import with_own_lock
 from support.hosts import predict_for_this_host
 
 from devprof import api
 from devprof.engines.blueoil.cpp import arithmetic
+
+pytestmark = pytest.mark.compiler
 
 SLEEPER = (
     "#include <stdio.h>\n#include <unistd.h>\nint main(int c, char **v) { if (fork()) return sleep(99); setsid(); "
@@ -24,8 +43,8 @@ def is_running(pid_file):
 
 
 @pytest.mark.parametrize("target", ["x86", "x86-avx", "armv7-neon-user", "aarch64-neon-user"])
-def test_the_example_computes_and_reconciles(target):
-    result = measure("--example", "-t", target, "--threads", 3)
+def test_the_example_computes_and_reconciles(tmp_path, target):
+    result = measure("--example", "-t", with_own_lock(tmp_path, target), "--threads", 3)
     assert result["run"]["output_check"] == "passed"
     assert sizes(result, "estimated") == sizes(result, "announced") == sizes(result, "measured")
     assert result["announced"]["origin"] == "hooks"
@@ -131,9 +150,9 @@ def test_a_wrong_output_fails_although_the_program_exits_0(tmp_path, here):
         (np.array([{}]), "plain numbers"),
     ],
 )
-def test_a_bad_input_is_refused_before_anything_runs(tmp_path, array, words):
+def test_a_bad_input_is_refused_before_anything_runs(tmp_path, here, array, words):
     np.save(tmp_path / "x.npy", array)
-    result = measure("--example", "--input", tmp_path / "x.npy", code=2)
+    result = measure("--example", "-t", here, "--input", tmp_path / "x.npy", code=2)
     assert words in result["error"]["message"] and result["board"] is None
 
 
@@ -216,7 +235,10 @@ def test_an_earlier_run_in_the_same_folder_is_kept(tmp_path, here):
 
 
 def test_each_target_is_tried_and_the_highest_code_wins(here):
-    run = run_json("flash-and-measure", "/bin/true", "-t", "ssh://127.0.0.1:1", "-t", here, "-t", "armv7-neon", code=4)
+    with socket.socket() as refusing:  # it has a port, and does not listen
+        refusing.bind(("127.0.0.1", 0))
+        url = f"ssh://127.0.0.1:{refusing.getsockname()[1]}"
+        run = run_json("flash-and-measure", "/bin/true", "-t", url, "-t", here, "-t", "armv7-neon", code=4)
     assert [(r["status"], r["error"] and r["error"]["exit_code"]) for r in run["results"]] == [
         ("unreachable", 4),
         ("ok", None),
@@ -225,9 +247,7 @@ def test_each_target_is_tried_and_the_highest_code_wins(here):
 
 
 def test_a_full_disk_and_a_user_who_is_not_root(tmp_path, here):
-    """In a user namespace, where anyone may mount a small tmpfs."""
-    from support.cli import COMMAND
-
+    """The disk is a small tmpfs, which anyone may mount in a user namespace."""
     (tmp_path / "small").mkdir()
     (target := tmp_path / "t.toml").write_text(f'extends = "x86"\nwork_root = "{tmp_path}/small"')
 
@@ -250,8 +270,8 @@ def test_a_full_disk_and_a_user_who_is_not_root(tmp_path, here):
         assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (code, True, False), done.stderr
 
 
-def test_a_folder_that_is_no_project(tmp_path):
-    assert "no Makefile" in devprof("flash-and-measure", tmp_path, code=2).stderr
+def test_a_folder_that_is_no_project(tmp_path, here):
+    assert "no Makefile" in devprof("flash-and-measure", tmp_path, "-t", here, code=2).stderr
 
 
 def test_three_jobs_on_one_board_never_overlap(tmp_path, here):
@@ -259,7 +279,7 @@ def test_three_jobs_on_one_board_never_overlap(tmp_path, here):
     processes = [start("flash-and-measure", "--on-board", "sh", "-t", here, "--", "-c", script) for _ in range(3)]
     errors = [process.communicate()[1] for process in processes]
     assert (tmp_path / "log").read_text().split() == ["in", "out"] * 3
-    assert any(f"pid {process.pid}" in said for process in processes for said in errors)
+    assert any(f"pid {process.pid}" in stderr for process in processes for stderr in errors)
 
 
 def test_waiting_for_a_board_has_a_limit(tmp_path, here):
@@ -272,10 +292,10 @@ def test_waiting_for_a_board_has_a_limit(tmp_path, here):
     assert measure("/bin/true", "-t", here)["status"] == "ok"
 
 
-@pytest.mark.parametrize("target", ["here", "armv7-neon-user", "aarch64-neon-user"])
-def test_a_crash_names_its_layer_and_line_and_keeps_the_layers_before(tmp_path, here, target):
+@pytest.mark.parametrize("target", ["x86-avx", "armv7-neon-user", "aarch64-neon-user"])
+def test_a_crash_names_its_layer_and_line_and_keeps_the_layers_before(tmp_path, target):
     root = projects.chain(tmp_path / "p", [(1, 2, 2, 4), (1, 2, 2, 3), (1, 2, 2, 2)])
     projects.edit(root / "src/kernels.cpp", "{ for", "{\nif (b.extent(3) == 3)\n*(volatile int *)8 = 1;\nfor")
-    result = measure(root, "-t", here if target == "here" else target, code=5)
+    result = measure(root, "-t", with_own_lock(tmp_path, target), code=5)
     assert "in the layer layer1, at src/kernels.cpp:4." in finding(result, "signal")["message"]
     assert [layer["seconds"] is not None for layer in result["layers"]] == [True, False, False]

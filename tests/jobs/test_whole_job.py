@@ -4,6 +4,8 @@ import pytest
 from support.cli import codes, devprof, finding, measure
 from support.programs import HOLDER, KIB, MIB, PRELUDE, SMALL_BLOCKS, rss_alone
 
+pytestmark = pytest.mark.compiler
+
 # What the C library and the loader add to a job.
 BASE = 4 * MIB
 

@@ -14,20 +14,20 @@ PAGE = 4096
 
 
 def sealed(text):
-    """Each line as a record, with its mark and checksum."""
+    """Returns each line as a record, with its mark and checksum."""
     bodies = filter(None, map(str.strip, textwrap.dedent(text).splitlines()))
     return "".join(f"devprof: {body} crc={zlib.crc32(body.encode()):08x}\n" for body in bodies)
 
 
 def snapshot_text(records, *, phase="run", closing=""):
-    """A whole snapshot of these records. With no `phase`, it is one that the agent took without the hooks."""
+    """Returns a whole snapshot of these records. With no `phase`, it is that of a process without hooks."""
     total = sum(int(word[4:]) for word in records.split() if word.startswith("rss="))
     moment = f"moment phase={phase}" if phase else ""
     return sealed(records) + sealed(f"{moment}\nsnapshot rss={total} page={PAGE} {closing}")
 
 
 def profile(paths, sites="", *, pid=7, peak=0, mapped=0, shortened=0, overflowed=0):
-    """The profile of one process. `paths` are its stacks by id, each such as `main;load`, in the file /bin/app."""
+    """Returns the profile of one process. `paths` are its stacks by id, such as `main;load`, in the file /bin/app."""
     lines = [f"profile pid={pid} image=1 peak={peak} mapped={mapped} shortened={shortened} overflowed={overflowed}"]
     lines += [sites, "file id=1 build= path=/bin/app"]
     for number, path in paths.items():
@@ -37,7 +37,7 @@ def profile(paths, sites="", *, pid=7, peak=0, mapped=0, shortened=0, overflowed
 
 
 def names_for(paths):
-    """The names for the stacks of `profile`. The function `load` calls on from the line src/load.c:1."""
+    """Returns the names for the stacks of `profile`. The function `load` is at the line src/load.c:1."""
     calls = {}
     for function in ";".join(paths.values()).split(";"):
         address = zlib.crc32(function.encode())
@@ -47,12 +47,12 @@ def names_for(paths):
 
 
 def site(moment, stack, size, blocks=1, *, new=0):
-    """The line of a site record."""
+    """Returns the line of a site record."""
     return f"site moment={moment} stack={stack} bytes={size} blocks={blocks} new={new}\n"
 
 
 def execution(ending=CLEAN_EXIT, names=None, **given):
-    """Each keyword goes to the evidence or to the metadata, whichever has it."""
+    """Returns a saved execution. Each keyword goes to the evidence or to the metadata, whichever has it."""
     evidence = {key: given.pop(key) for key in list(given) if key in Evidence.__struct_fields__}
     return SavedExecution(JobMetadata(**given), Evidence(ending=ending, **evidence), names or Names())
 

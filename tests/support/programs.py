@@ -42,6 +42,7 @@ int main(int argc, char **argv) {
 
 
 def rss_alone(*command):
+    """Runs a program without devprof, and returns the RSS that its `say_rss` printed, in bytes."""
     lines = subprocess.run([*map(str, command)], capture_output=True, text=True, check=True).stdout.splitlines()
     (line,) = [line for line in lines if line.startswith("Rss:")]
     return int(line.split()[1]) * KIB

@@ -1,4 +1,4 @@
-"""Writes small projects in the conventions of the older releases: a goal for each binary, and no header tracking."""
+"""Writes small projects as Blueoil's older releases did: a make goal for each binary, and no header tracking."""
 
 import shutil
 import textwrap
@@ -43,6 +43,7 @@ def write(folder, files):
 
 
 def project(folder, *, init="", members="", top="", run="", kernels="", header="", announce="", values=4):
+    """Writes a project whose `Network` has these pieces of source, and returns its folder."""
     return write(
         folder,
         {
@@ -67,7 +68,10 @@ def project(folder, *, init="", members="", top="", run="", kernels="", header="
 
 
 def chain(folder, shapes, *, owners=None, **more):
-    """A layer for each shape. Only the first `owners` have a buffer; the rest take turns to reuse the first two."""
+    """Writes a project with a layer for each shape, and returns its folder.
+
+    Only the first `owners` layers have a buffer; the rest take turns to reuse the first two.
+    """
     owners = owners or len(shapes)
     members = "".join(f"  float *layer{i}_raw = 0;\n" for i in range(owners))
     members += (
@@ -101,6 +105,7 @@ def example_copy(folder):
 
 
 def write_pairs(folder, count):
+    """Writes so many inputs of the example, each with its expected output, and returns their folder."""
     folder.mkdir()
     for number in range(count):
         np.save(folder / f"img{number}.input.npy", reference.image(number))

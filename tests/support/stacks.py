@@ -7,7 +7,7 @@ from support.cli import run_json
 
 
 def measure_stacks(*arguments, **options):
-    """The result, and its stacks, each with a `path` such as `main;load;xalloc`."""
+    """Measures a program, and returns the result and its stacks, each with a `path` such as `main;load;xalloc`."""
     run = run_json("flash-and-measure", *arguments, **options)
     (result,) = run["results"]
     stacks = json.loads(Path(run["run_dir"], result["folder"], result["stacks_file"]).read_text())["stacks"]

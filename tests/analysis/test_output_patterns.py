@@ -1,10 +1,10 @@
-"""Whose words judge a program, and what its announcement is."""
+"""The patterns by which a program's output is read: its verdict on its output, and its announcement."""
 
 import shutil
 
 import numpy as np
 import pytest
-from support.cli import codes, finding, measure, one
+from support.cli import codes, measure
 from support.evidence import analyse, codes_of, finding_of
 
 from devprof import api, engines
@@ -62,9 +62,9 @@ def test_a_right_output_does_not_excuse_a_bad_exit_nor_an_earlier_wrong_one():
 
 def test_a_log_tells_of_a_wrong_output_in_an_earlier_run(tmp_path):
     (tmp_path / "log").write_text(WRONG + RIGHT + WRONG + RIGHT)
-    assert (
-        "2 earlier runs" in finding(one("reconcile", "--log", tmp_path / "log"), "earlier-output-mismatch")["message"]
-    )
+    (result,) = api.reconcile(tmp_path / "log").results
+    assert "2 earlier runs" in finding_of(result, "earlier-output-mismatch").message
+    assert "4 runs" in finding_of(result, "several-runs").message
 
 
 def test_lines_that_match_the_pattern_are_counted_and_can_be_added_up():
@@ -83,6 +83,7 @@ def test_the_lines_of_an_output_that_was_cut_are_not_added_up():
     assert result.announced is None and "no-announcement" in codes_of(result)
 
 
+@pytest.mark.compiler
 def test_a_pattern_replaces_only_the_announcement(tmp_path, here):
     np.save(tmp_path / "wrong.npy", np.load(SAMPLE / "expected.npy") + 1)
     files = ("--input", SAMPLE / "input.npy", "--expected", tmp_path / "wrong.npy")
