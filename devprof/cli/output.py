@@ -67,17 +67,14 @@ def _say_report(run: "Run", *, verbose: bool) -> None:
     from msgspec.structs import replace
 
     from devprof.report.content.names import told_apart
+    from devprof.report.content.outline import build_document
     from devprof.report.formats import text
 
     width = min(120, max(60, shutil.get_terminal_size((110, 24)).columns))
     style = text.unstyled if os.environ.get("NO_COLOR") else _style
-    if run.command == "history":
-        from devprof.report.history import text as history_text
-
-        say(history_text.render(told_apart(run), style=style, width=width))
-        return
     results = tuple(map(_without_failure_finding, told_apart(run).results))
-    say(text.render(replace(run, results=results), full=verbose, style=style, width=width))
+    document = build_document(replace(run, results=results), "text" if verbose else "screen")
+    say(text.render(document, style=style, width=width))
 
 
 def show(run: "Run", *, as_json: bool, verbose: bool = False) -> int:

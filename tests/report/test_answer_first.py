@@ -28,6 +28,7 @@ from devprof.model import (
 from devprof.report.content import timeline
 from devprof.report.content.advice import other_findings, what_to_do
 from devprof.report.content.memory_tables import ledger_table
+from devprof.report.content.outline import build_document
 from devprof.report.content.owners import largest_owners, owners_table
 from devprof.report.content.phrases import rate, time_span
 from devprof.report.content.verdict import share_used, verdict_of
@@ -43,7 +44,7 @@ KILLED = replace(
 
 
 def short(result):
-    return text.render(Run(results=(result,)), full=False)
+    return text.render(build_document(Run(results=(result,)), "screen"))
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html"])

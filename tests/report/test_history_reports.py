@@ -51,9 +51,9 @@ def test_a_spreadsheet_gets_a_row_for_each_job_and_night(nights):
 def test_the_page_reads_out_each_night_and_fits_a_phone(browser, nights, tmp_path):
     path = Path(api.report(api.history(nights, max_growth="5%"), "html", output=tmp_path))
     page, problems = opened(browser, path, viewport={"width": 390, "height": 844})
-    assert page.locator("h1").inner_text() == "1 of 2 jobs grew"
+    assert page.locator("main > h1").inner_text() == "1 of 2 jobs grew"
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    net = page.locator("#job-1")
+    net = page.locator("#result-1")
     plot = net.locator(".plot").first
     plot.hover(position={"x": plot.bounding_box()["width"] * 0.75, "y": 20})
     assert (

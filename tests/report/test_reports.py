@@ -111,7 +111,7 @@ def test_the_waterfall_adds_up():
     rows = charts.waterfall(api.load_run(SAMPLES / "measure").results[0]).rows
     assert [row.label for row in rows if row.strong] == ["Announced", "Estimated", "Allocated", "Resident"]
     assert rows[-2].label == "devprof's own memory, left out"
-    assert rows[-2].marks[0].start == pytest.approx(rows[-1].marks[0].width, abs=0.01)
+    assert rows[-2].bars[0].start == pytest.approx(rows[-1].bars[0].width, abs=0.01)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from devprof.errors import BuildError
 from devprof.model import Comparison, Finding, Fit, Heap, Leak, Result
-from devprof.report.content.cells import amount, count, tabulate, with_total, words
+from devprof.report.content.tabulation import tabulate, with_total
 from devprof.report.content.verdict import verdict_of
+from devprof.report.document.tables import amount, count, words
 
 
 def fit(verdict, basis="measured", margin=None):

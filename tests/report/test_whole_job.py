@@ -29,7 +29,8 @@ from devprof.model import (
     Trial,
 )
 from devprof.report.content import charts
-from devprof.report.content.tables import overview, tables
+from devprof.report.content.overview import overview
+from devprof.report.content.tables import tables
 from devprof.report.content.verdict import verdict_of
 from devprof.store.migrations import result_to_format_2
 
@@ -187,12 +188,16 @@ def test_a_prediction_is_told_apart_from_the_need():
 
 
 @pytest.mark.parametrize(
-    ("limit_kind", "words"),
-    [("budget", "predicted peak heap 97.0 MiB, 23"), ("board", "predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23")],
+    ("limit_kind", "budget_on", "words"),
+    [
+        ("budget", "heap", "predicted peak heap 97.0 MiB, 23"),
+        ("board", "heap", "predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23"),
+        ("budget", None, "predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23"),
+    ],
 )
-def test_a_prediction_leads_with_the_figure_of_the_limit_that_binds(limit_kind, words):
+def test_a_prediction_leads_with_the_figure_of_the_limit_that_binds(limit_kind, budget_on, words):
     fit = replace(FIT, basis="predicted", limit_kind=limit_kind)
-    result = Result(estimate=Estimate(persistent_bytes=1, rss_bytes=99 * MIB), fit=fit, budget_on="heap")
+    result = Result(estimate=Estimate(persistent_bytes=1, rss_bytes=99 * MIB), fit=fit, budget_on=budget_on)
     assert verdict_of(result).sentence.startswith(words)
 
 

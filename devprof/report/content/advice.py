@@ -2,27 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
 
 from devprof.base.units import size
 from devprof.model import Code, Finding, GrowingSite, Holder, Result, Saving, Shrink
 from devprof.report.content.owners import Ranking, largest_owners, owner_in_words, percentage
 from devprof.report.content.phrases import place, rate, short_source
+from devprof.report.document.prose import Advice
 
 _MOST_SAVINGS = 3
 _MOST_GROWING_SITES = 3
 _MOST_CALLERS = 6
 _WORTH_STARTING_WITH = 0.1
 _SEVERITY_ORDER = ("error", "warning", "saving", "info")
-
-
-class Advice(NamedTuple):
-    """One thing to do or to know. It has a `heading` of its own, or else the `code` of the finding that it is."""
-
-    severity: Literal["error", "warning", "saving", "info"]
-    text: str
-    heading: str = ""
-    code: str = ""
 
 
 def _of_finding(finding: Finding) -> Advice:

@@ -7,7 +7,7 @@ from devprof.base.units import size
 from devprof.model import Change, Code, Execution, Result, SteadyGrowth
 from devprof.report.content.owners import largest_owners, owner_in_words
 from devprof.report.content.phrases import file_and_line, place, rate, time_span
-from devprof.report.content.summary import plain
+from devprof.report.document.prose import plain
 
 _MOST_CULPRITS = 2
 _MEASURES = {"heap": "the heap", "anonymous": "anonymous memory", None: "memory"}
@@ -30,11 +30,15 @@ def places_that_grew(result: Result) -> list[str]:
     return [_grew(change) for change in _grown(result, "site", "buffer")[:_MOST_CULPRITS]]
 
 
+def went_from_to(change: Change) -> str:
+    return f"{plain(change.name)} went from {size(change.old_bytes)} to {size(change.new_bytes)}"
+
+
 def what_grew(result: Result) -> list[str]:
     """Where a failed growth gate's growth lies, and then the total that grew most."""
     clauses = places_that_grew(result) or [_grew(change) for change in _grown(result, "ledger")[:1]]
     for total in _grown(result, "total")[:1]:
-        clauses.append(f"{plain(total.name)} went from {size(total.old_bytes)} to {size(total.new_bytes)}")
+        clauses.append(went_from_to(total))
     return clauses
 
 

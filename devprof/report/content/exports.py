@@ -5,9 +5,8 @@ from typing import Literal, NamedTuple
 
 from devprof.model import Buffer, Code, InputResult, Layer, Result, Run
 from devprof.model.metrics import Metric, known_figures
-from devprof.report.content import summary
+from devprof.report.content import history, summary
 from devprof.report.content.names import Numbering
-from devprof.report.history import content as history
 
 Outcome = Literal["pass", "fail", "unknown"]
 
@@ -119,7 +118,9 @@ def _history_sheet(run: Run) -> Sheet:
 
     def rows(result: Result) -> Iterator[tuple[object, ...]]:
         job_history = history.history_of(result)
-        steps = {step.at.run: (step.total.gain, step.total.name, step.cause) for step in history.steps_of(job_history)}
+        steps = {
+            at.run: (total.gain, total.name, cause) for at, total, cause in map(history.explained, job_history.steps)
+        }
         for point in job_history.points:
             figures = history.figures_by_key(point)
             yield (

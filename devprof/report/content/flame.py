@@ -3,29 +3,30 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from devprof.model import Frame, Stack
 from devprof.report.content.stacks import OTHER_STACKS
-from devprof.report.content.summary import plain
+from devprof.report.document.charts import FlameGraph, FlameMeasure
+from devprof.report.document.prose import plain
 
 # A page with more frames would be slow to open.
 _MOST_FRAMES = 20_000
 
 
-class FlameMeasure(NamedTuple):
-    """What the width of a frame can stand for."""
+class _Measure(NamedTuple):
+    """What the width of a frame can stand for, and how a stack gives that in bytes."""
 
     name: str
     caption: str
     bytes_of: Callable[[Stack], int | None]
 
 
-_HEAP = FlameMeasure("Requested", "The heap at its own peak.", lambda stack: stack.bytes)
-_RESIDENT = FlameMeasure(
+_HEAP = _Measure("Requested", "The heap at its own peak.", lambda stack: stack.bytes)
+_RESIDENT = _Measure(
     "Resident", "The heap and mappings that were in RAM when RSS peaked.", lambda stack: stack.resident_bytes
 )
-_REQUESTED_AT_RSS_PEAK = FlameMeasure(
+_REQUESTED_AT_RSS_PEAK = _Measure(
     "Requested at RSS peak", "The heap and mappings when RSS peaked.", lambda stack: stack.requested_bytes
 )
 
@@ -52,18 +53,7 @@ class _FlameFrame:
         return self.callees[name]
 
 
-class FlameGraph(NamedTuple):
-    """Each of `data["frames"]` is its caller's index, its name, its source, its role and a size for each measure.
-
-    Names and sources are indexes into `data["texts"]`. A caller comes before its callees.
-    """
-
-    measures: list[FlameMeasure]
-    data: dict[str, Any]
-    frames_left_out: int
-
-
-def _with_its_processes(measure: FlameMeasure, stacks: Sequence[Stack]) -> FlameMeasure:
+def _with_its_processes(measure: _Measure, stacks: Sequence[Stack]) -> _Measure:
     """In a job of several processes, the caption says what the graph holds of them."""
     processes = {stack.process for stack in stacks}
     if len(processes) < 2:
@@ -75,7 +65,7 @@ def _with_its_processes(measure: FlameMeasure, stacks: Sequence[Stack]) -> Flame
     return measure._replace(caption=f"{measure.caption} {remark}")
 
 
-def _measures(stacks: Sequence[Stack]) -> list[FlameMeasure]:
+def _measures(stacks: Sequence[Stack]) -> list[_Measure]:
     """Those that are known, and that would not draw the same graph as the heap."""
     measures = [_HEAP, _RESIDENT]
     if any((stack.requested_bytes or 0) != stack.bytes for stack in stacks):
@@ -101,7 +91,7 @@ def _frames_with_roles(stack: Stack) -> Iterator[tuple[Frame, str]]:
         yield frame, _role(stack, index)
 
 
-def _tree(stacks: Sequence[Stack], measures: Sequence[FlameMeasure]) -> _FlameFrame:
+def _tree(stacks: Sequence[Stack], measures: Sequence[_Measure]) -> _FlameFrame:
     root = _FlameFrame("all", [0] * len(measures))
     for stack in stacks:
         sizes = [max(0, measure.bytes_of(stack) or 0) for measure in measures]
@@ -140,4 +130,5 @@ def flame_graph(stacks: Sequence[Stack]) -> FlameGraph | None:
         name_index = texts.setdefault(plain(node.name, 400), len(texts))
         source_index = texts.setdefault(plain(_heaviest(node.sources), 400), len(texts))
         rows.append([positions[id(caller)], name_index, source_index, _heaviest(node.roles), *node.sizes])
-    return FlameGraph(measures, {"texts": list(texts), "frames": rows}, len(frames) - len(rows))
+    named = [FlameMeasure(measure.name, measure.caption) for measure in measures]
+    return FlameGraph(named, {"texts": list(texts), "frames": rows}, len(frames) - len(rows))

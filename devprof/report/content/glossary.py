@@ -1,18 +1,8 @@
-"""The terms of a report, each explained once, where it first appears."""
+"""The terms that a report explains where they first appear."""
 
-import re
-from typing import NamedTuple
+from devprof.report.document.glossary import Definition
 
-
-class Definition(NamedTuple):
-    """`pattern` finds the term, in any of its forms."""
-
-    term: str
-    meaning: str
-    pattern: str
-
-
-_DEFINITIONS = (
+DEFINITIONS = (
     Definition("RSS or resident", "really in RAM", r"RSS|[Rr]esident"),
     Definition("heap", "what malloc and new hand out", r"[Hh]eap"),
     Definition("requested", "asked for, whether in RAM or not", r"[Rr]equested"),
@@ -28,22 +18,3 @@ _DEFINITIONS = (
     Definition("page tables", "the kernel's map of a process's memory", r"page tables"),
     Definition("CMA", "memory set aside for devices", r"CMA"),
 )
-
-
-class Glossary:
-    """Remembers which terms one report has explained."""
-
-    def __init__(self) -> None:
-        self._waiting = list(_DEFINITIONS)
-
-    def new_in(self, *texts: str) -> list[Definition]:
-        """The terms of `texts` that no earlier call has returned."""
-        text = "\n".join(texts)
-        found = [definition for definition in self._waiting if re.search(rf"\b({definition.pattern})\b", text)]
-        self._waiting = [definition for definition in self._waiting if definition not in found]
-        return found
-
-    def aside(self, *texts: str) -> str:
-        """The same, as a remark in brackets; empty if there are none."""
-        meanings = [f"{definition.term}: {definition.meaning}" for definition in self.new_in(*texts)]
-        return f"({'; '.join(meanings)})" if meanings else ""

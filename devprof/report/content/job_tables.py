@@ -3,7 +3,8 @@
 from devprof.base.units import size
 from devprof.model import Fit, Minimum, Process, Result, Share, Trial
 from devprof.report.content import summary
-from devprof.report.content.cells import Cell, Columns, Table, amount, seconds, tabulate, with_total, words
+from devprof.report.content.tabulation import Columns, tabulate, with_total
+from devprof.report.document.tables import Cell, Table, amount, seconds, words
 
 _OUTCOMES = {
     "ok": "ended rightly",

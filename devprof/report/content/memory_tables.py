@@ -6,8 +6,9 @@ from devprof.base.text import listing
 from devprof.base.units import size
 from devprof.model import Buffer, LedgerRow, Phase, Result, Site, overlap_bytes
 from devprof.report.content import summary
-from devprof.report.content.cells import Columns, Table, amount, count, tabulate, with_fold, with_total, words
-from devprof.report.content.summary import plain
+from devprof.report.content.tabulation import Columns, tabulate, with_fold, with_total
+from devprof.report.document.prose import plain
+from devprof.report.document.tables import Table, amount, count, words
 
 _MOST_PROCESSES_WITH_SITES = 8
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from devprof.base.units import plural
 from devprof.model import Result, Run
-from devprof.report.content.summary import plain
+from devprof.report.document.prose import plain
 
 
 def _planned_threads(result: Result) -> int | None:

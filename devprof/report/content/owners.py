@@ -6,11 +6,15 @@ from typing import Literal, NamedTuple
 
 from devprof.base.units import size
 from devprof.model import Holder, Result, overlap_bytes
-from devprof.report.content import summary
-from devprof.report.content.cells import BLANK, Cell, Columns, Fold, Table, amount, rows_worth_showing, tabulate, words
 from devprof.report.content.phrases import place, short_source
+from devprof.report.content.tabulation import Columns, rows_worth_showing, tabulate
+from devprof.report.document.charts import OwnerBar, OwnerChart
+from devprof.report.document.prose import plain
+from devprof.report.document.tables import BLANK, Cell, Fold, Table, amount, words
 
 Basis = Literal["resident", "requested", "predicted"]
+
+OWNERS_TITLE = "Largest owners"
 
 _MOST_SHOWN = 6
 _REST = "all the rest"
@@ -64,16 +68,6 @@ class Ranking(NamedTuple):
             return f"of {size(self.total)} {self.basis}"
         return f"{self.basis}; not to be added up"
 
-    @property
-    def wording(self) -> str:
-        """What may hold a term that needs explaining."""
-        texts = [self.caption]
-        for holder in self.shown:
-            texts += [holder.name, kind_in_words(holder)]
-            if self.asked_for_more(holder):
-                texts.append("requested")
-        return "\n".join(texts)
-
     def as_one(self, holders: Sequence[Holder]) -> Holder:
         held = sum(map(self.size_of, holders))
         if self.basis == "requested":
@@ -123,7 +117,7 @@ def largest_owners(result: Result) -> Ranking | None:
     return ranking if ranking.largest else None
 
 
-def kind_in_words(holder: Holder) -> str:
+def _kind_in_words(holder: Holder) -> str:
     """Empty for a row of the ledger, whose name says what it is."""
     return _KINDS.get(holder.kind, "")
 
@@ -131,7 +125,7 @@ def kind_in_words(holder: Holder) -> str:
 def owner_in_words(holder: Holder) -> str:
     """The `source` of a process is no file and line, but words on its largest site."""
     if holder.kind == "process" and holder.source:
-        return f"{summary.plain(holder.name, 80)} ({short_source(holder.source)})"
+        return f"{plain(holder.name, 80)} ({short_source(holder.source)})"
     return place(holder.name, holder.source)
 
 
@@ -155,14 +149,32 @@ def owners_table(ranking: Ranking) -> Table:
     if ranking.basis == "resident":
         columns["requested"] = requested
     columns["owner"] = lambda holder: words(holder.name)
-    columns["kind"] = lambda holder: words(kind_in_words(holder))
+    columns["kind"] = lambda holder: words(_kind_in_words(holder))
     columns["source"] = lambda holder: words(short_source(holder.source))
     note = ""
     if any(holder.kind == "process" for holder in ranking.holders):
         note = "Each process is at its own peak, so these do not add up to the job's."
-    table = tabulate("Largest owners", ranking.holders, columns, note=note)
+    table = tabulate(OWNERS_TITLE, ranking.holders, columns, note=note)
     if not ranking.folded:
         return table
     rest = ranking.as_one(ranking.folded)
     row = tuple(columns[heading](rest) for heading in table.headings)
     return table._replace(fold=Fold(len(ranking.shown), len(ranking.holders), row))
+
+
+def owners_chart(ranking: Ranking) -> OwnerChart:
+    def bar(holder: Holder) -> OwnerBar:
+        return OwnerBar(
+            name=holder.name,
+            source=holder.source or "",
+            short_source=short_source(holder.source),
+            kind=holder.kind,
+            kind_in_words=_kind_in_words(holder),
+            bytes=ranking.known_size_of(holder),
+            requested_bytes=holder.requested_bytes if ranking.asked_for_more(holder) else None,
+            share=percentage(ranking.share(holder)),
+            percent=ranking.bar_percent(holder),
+        )
+
+    shown, folded = list(map(bar, ranking.shown)), list(map(bar, ranking.folded))
+    return OwnerChart(ranking.caption, shown, folded, rest=bar(ranking.as_one(ranking.folded)))

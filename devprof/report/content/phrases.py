@@ -4,7 +4,7 @@ import posixpath
 import re
 
 from devprof.base.units import duration, size
-from devprof.report.content.summary import plain
+from devprof.report.document.prose import plain
 
 _LONGEST_NAME = 80
 _FOLDERS_FROM_THE_ROOT = re.compile(r"(?<= )/\S*/")

@@ -2,7 +2,7 @@
 
 from devprof.base.units import duration, size
 from devprof.model import Board, Build, Result, Transfer
-from devprof.report.content.cells import Cell, Table, words
+from devprof.report.document.tables import Cell, Table, words
 
 _NOTABLE_CPU_FEATURES = ("avx", "fma", "neon", "asimd", "vfp", "sve")
 

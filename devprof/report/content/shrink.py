@@ -1,19 +1,12 @@
-"""What a report says of a shrunk copy: before and after, the steps, the proof, and a picture of the arena."""
-
-from collections.abc import Iterator
-from typing import NamedTuple
+"""What a report says of a shrunk copy: before and after, the steps, the proof, and the slots of the arena."""
 
 from devprof.base.units import plural, size
 from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep, TriedSettings
 from devprof.model.metrics import PEAK_HEAP, PEAK_RSS
-from devprof.report.content.cells import UNKNOWN, Cell, Columns, Table, amount, seconds, tabulate, with_total, words
-from devprof.report.content.summary import plain
+from devprof.report.content.tabulation import Columns, tabulate, with_total
+from devprof.report.document.prose import plain
+from devprof.report.document.tables import UNKNOWN, Cell, Table, amount, seconds, words
 
-# In percent of the picture. A thinner one would vanish under its own outline.
-_THINNEST_SLOT = 1.2
-_TEXT_ROWS = 8
-_MOST_TEXT_COLUMNS = 90
-_SYMBOLS = {"activation": "#", "scratch": "+"}
 _OUTCOMES = {
     "start": "as given",
     "taken": "passes",
@@ -114,73 +107,3 @@ def arena_table(shrink: Shrink | None) -> Table:
         "same memory as": lambda slot: words(slot.shares),
     }
     return tabulate("Slots of the arena", shrink.arena if shrink else (), columns, detail=True)
-
-
-class Patch(NamedTuple):
-    """A slot in the picture, in percent from its top left."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    kind: str
-    tip: str
-
-
-class ArenaPicture(NamedTuple):
-    """Steps run from left to right, and offsets from the bottom up."""
-
-    patches: list[Patch]
-    size: str
-    first_layer: str
-    last_layer: str
-
-
-def _shown_slots(shrink: Shrink) -> list[ArenaSlot]:
-    """Scratch that is a layer's own input or output would only hide that."""
-    return [slot for slot in shrink.arena if slot.kind == "activation" or not slot.shares]
-
-
-def _extent(shrink: Shrink) -> tuple[int, int]:
-    """The number of steps, and the arena's bytes."""
-    steps = max(len(shrink.layers), *(slot.last_step + 1 for slot in shrink.arena))
-    return steps, max(slot.offset + slot.bytes for slot in shrink.arena) or 1
-
-
-def arena_picture(shrink: Shrink | None) -> ArenaPicture | None:
-    if shrink is None or not shrink.arena or not shrink.layers:
-        return None
-    steps, total = _extent(shrink)
-    patches = []
-    for slot in _shown_slots(shrink):
-        height = max(_THINNEST_SLOT, 100 * slot.bytes / total)
-        tip = f"{slot.name}: {size(slot.bytes)} at {slot.offset:,}, steps {slot.first_step} to {slot.last_step}"
-        patch = Patch(
-            x=round(100 * slot.first_step / steps, 2),
-            y=round(max(0, 100 - 100 * slot.offset / total - height), 2),
-            width=round(100 * (slot.last_step - slot.first_step + 1) / steps, 2),
-            height=round(height, 2),
-            kind=slot.kind,
-            tip=plain(tip),
-        )
-        patches.append(patch)
-    return ArenaPicture(patches, size(total), plain(shrink.layers[0], 60), plain(shrink.layers[-1], 60))
-
-
-def arena_lines(shrink: Shrink | None) -> Iterator[str]:
-    """The picture in characters, each standing for what lies at the middle of its cell; the lowest row for any."""
-    if shrink is None or not shrink.arena:
-        return
-    steps, total = _extent(shrink)
-    columns = min(_MOST_TEXT_COLUMNS, 2 * steps)
-    grid = [["."] * columns for _ in range(_TEXT_ROWS)]
-    middles = [0, *((2 * row + 1) * total // (2 * _TEXT_ROWS) for row in range(1, _TEXT_ROWS))]
-    for slot in _shown_slots(shrink):
-        for row, offset in enumerate(middles):
-            if slot.offset <= offset < slot.offset + slot.bytes:
-                start, end = slot.first_step * columns // steps, (slot.last_step + 1) * columns // steps
-                grid[row][start:end] = _SYMBOLS[slot.kind] * (end - start)
-    labels = ["0 B", *[""] * (_TEXT_ROWS - 2), size(total)]
-    for label, cells in reversed(list(zip(labels, grid, strict=True))):
-        yield f"  {label:>10}  {''.join(cells)}"
-    yield f"  {'':>10}  from the first layer to the last; # activations, + scratch, . free"

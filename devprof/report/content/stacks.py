@@ -4,7 +4,8 @@ from pathlib import Path
 
 from devprof.errors import InputError
 from devprof.model import STACKS, Result, Run, Stack
-from devprof.report.content.summary import plain, title
+from devprof.report.content.summary import title
+from devprof.report.document.prose import plain
 
 # The name of the stack without frames, which stands for all that were not kept.
 OTHER_STACKS = "[other stacks]"

@@ -1,24 +1,10 @@
 """What every report says first about a result: its title, its totals and its headline figures."""
 
-from typing import NamedTuple
-
-from devprof.base.text import one_line
 from devprof.base.units import plural, size
 from devprof.model import Announced, Code, Estimate, Finding, LedgerRow, Minimum, Result
 from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP, Metric
-
-
-class Figure(NamedTuple):
-    """A headline size. `witness` says who counted it, or why it is unknown."""
-
-    name: str
-    bytes: int | None
-    witness: str
-
-
-def plain(text: object, limit: int = 2000) -> str:
-    """Text from a user or a board, as one line that nothing which displays it will act on."""
-    return one_line(str(text), limit)
+from devprof.report.document.prose import plain
+from devprof.report.document.tables import Figure
 
 
 def title(result: Result) -> str:
@@ -68,6 +54,11 @@ def has_several_processes(result: Result) -> bool:
 
 def is_emulated(result: Result) -> bool:
     return result.board is not None and result.board.emulation is not None
+
+
+def marked_title(result: Result) -> str:
+    """Returns the title for a list of jobs, where no notice says that one was emulated."""
+    return title(result) + (" (emulated)" if is_emulated(result) else "")
 
 
 def emulation_notice(result: Result) -> str | None:

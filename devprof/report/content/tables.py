@@ -1,4 +1,4 @@
-"""The tables of a result, and the overview of a run."""
+"""The tables of a result, in the order of a report."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,34 +12,21 @@ from devprof.model import (
     InputResult,
     Layer,
     Result,
-    Run,
     Saving,
     Share,
     Unresolved,
 )
-from devprof.model.metrics import ESTIMATED_BUFFERS, MARGIN, MINIMUM, PEAK_HEAP, PEAK_RSS, PREDICTED_RSS, Metric
+from devprof.model.metrics import PEAK_HEAP, PEAK_RSS
 from devprof.report.content import summary
 from devprof.report.content.advice import advised_savings
-from devprof.report.content.cells import (
-    BLANK,
-    Cell,
-    Columns,
-    Table,
-    amount,
-    count,
-    roughly,
-    seconds,
-    tabulate,
-    with_fold,
-    words,
-)
 from devprof.report.content.job_tables import job_tables
 from devprof.report.content.memory_tables import buffer_tables, heap_tables, ledger_table
 from devprof.report.content.owners import largest_owners
 from devprof.report.content.phrases import rate, short_source
 from devprof.report.content.setting import setting
 from devprof.report.content.shrink import arena_table, shrink_tables
-from devprof.report.content.verdict import qualified_word
+from devprof.report.content.tabulation import Columns, tabulate, with_fold
+from devprof.report.document.tables import BLANK, Cell, Table, amount, count, roughly, seconds, words
 
 
 def _shares(title: str, shares: Sequence[Share], *, signed: bool = False, detail: bool = False) -> Table:
@@ -241,43 +228,3 @@ def tables(result: Result) -> list[Table]:
     if not _changes_lead(result):
         found.insert(0, _changes(result))
     return [table for table in found if table.rows]
-
-
-def _total_change(result: Result, *metrics: Metric) -> Cell:
-    """By how much the first of these totals moved that was compared."""
-    keys = {metric.key for metric in metrics}
-    for change in result.changes:
-        if change.metric in keys:
-            return amount(change.gain, signed=True)
-    return amount(None)
-
-
-CHANGE_COLUMNS: Columns[Result] = {
-    "heap": lambda result: _total_change(result, PEAK_HEAP, ESTIMATED_BUFFERS),
-    "RSS": lambda result: _total_change(result, PEAK_RSS, PREDICTED_RSS),
-}
-
-
-def _changes_overview(run: Run) -> Table:
-    columns: Columns[Result] = {
-        "verdict": lambda result: Cell(qualified_word(result)),
-        "job": lambda result: Cell(summary.title(result)),
-    }
-    return tabulate("All results", run.results, CHANGE_COLUMNS | columns)
-
-
-def overview(run: Run) -> Table:
-    """One row for each result."""
-    if run.command == "diff":
-        return _changes_overview(run)
-    shown = list(dict.fromkeys((PEAK_HEAP, PEAK_RSS, *map(summary.budgeted_metric, run.results), MARGIN)))
-    if any(result.minimum for result in run.results):
-        shown.append(MINIMUM)
-    rows: list[tuple[Cell, ...]] = []
-    for result in run.results:
-        sizes = [amount(metric.read(result)) for metric in shown]
-        job = summary.title(result)
-        if summary.is_emulated(result):
-            job += " (emulated)"
-        rows.append((*sizes, Cell(qualified_word(result)), Cell(job)))
-    return Table("All results", (*(metric.label for metric in shown), "verdict", "job"), rows)

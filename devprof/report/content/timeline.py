@@ -9,48 +9,22 @@ from devprof.base.units import size
 from devprof.model import Mark, Result, TimelinePoint
 from devprof.model.metrics import METRICS
 from devprof.report.content.phrases import time_span
-from devprof.report.content.summary import plain
+from devprof.report.document.charts import Curve, Plot, PlotLabel
+from devprof.report.document.prose import plain
 
 BARS = "▁▂▃▄▅▆▇█"
+SPARKLINE_COLUMNS = 48
 
 # Marks within this percentage of the width share a pin, so that no two pins overlap on a phone.
 _PIN_WIDTH = 7
+_FEW_READINGS = 10
 _ROOM_ABOVE_THE_PEAK = 1.15
 _TIME_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
 
 
-class Curve(NamedTuple):
-    """One series, as the paths of its line and of the area under it, in a box of 100 by 100.
-
-    `key` is that of its metric, and chooses its colour.
-    """
-
-    key: str
-    name: str
-    line: str
-    area: str
-
-
-class PlotLabel(NamedTuple):
-    """Text at `x` percent from the left and `y` percent from the top."""
-
-    text: str
-    x: float = 0
-    y: float = 0
-
-
-class Plot(NamedTuple):
-    """The timeline's chart. `pins` are its marks, and `readings` what is shown for the point under the pointer."""
-
-    curves: list[Curve]
-    levels: list[PlotLabel]
-    times: list[PlotLabel]
-    pins: list[PlotLabel]
-    peak: PlotLabel
-    readings: list[PlotLabel]
-
-
 class Sparkline(NamedTuple):
+    """One series drawn in characters."""
+
     name: str
     bars: str
     peak_bytes: int
@@ -167,6 +141,7 @@ def plot(result: Result) -> Plot | None:
     axes = _Axes(length_in_seconds(result), _ROOM_ABOVE_THE_PEAK * max(one.highest for one in series))
     name, highest = series[0].name, series[0].highest
     when = points[series[0].values.index(highest)].seconds
+    too_short = f"The run was too short for more than {len(points)} readings. Each is the highest since the one before."
     return Plot(
         curves=[_curve(one, points, axes) for one in series],
         levels=_levels(axes),
@@ -174,6 +149,7 @@ def plot(result: Result) -> Plot | None:
         pins=_pins(result.marks, axes),
         peak=PlotLabel(f"peak {name} {size(highest)} at {time_span(when)}", axes.x(when), axes.y(highest)),
         readings=list(_readings(points, axes)),
+        note=too_short if len(points) < _FEW_READINGS else "",
     )
 
 
@@ -197,3 +173,10 @@ def sparklines(result: Result, columns: int) -> list[Sparkline]:
     series = _known_series(result.timeline)
     full = max((one.highest for one in series), default=0)
     return [Sparkline(one.name, _bars(result, one.values, columns, full), one.highest) for one in series]
+
+
+def lines(result: Result) -> list[str]:
+    """Returns the sparklines as a terminal shows them, each with its name and its peak."""
+    drawn = sparklines(result, SPARKLINE_COLUMNS)
+    width = max((len(line.name) for line in drawn), default=0)
+    return [f"{line.name:<{width}}  {line.bars}  up to {size(line.peak_bytes)}" for line in drawn]

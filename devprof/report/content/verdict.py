@@ -1,6 +1,6 @@
 """The verdict with which a report leads."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from devprof.base.units import plural, size
 from devprof.errors import RunInterrupted
@@ -8,30 +8,7 @@ from devprof.model import Code, Comparison, Failure, Fit, Leak, LimitKind, Resul
 from devprof.model.metrics import DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP
 from devprof.report.content import causes, summary
 from devprof.report.content.shrink import shrink_clauses
-from devprof.report.content.summary import plain
-
-Tone = Literal["good", "bad", "unsure"]
-
-
-class Verdict(NamedTuple):
-    """A result in a word or two. `sentence` backs it up, and may be empty.
-
-    If that `begins_with_a_name`, such as a function's, its first letter must stay as it is.
-    """
-
-    word: str
-    tone: Tone
-    sentence: str
-    begins_with_a_name: bool = False
-
-    @property
-    def as_sentence(self) -> str:
-        """With a capital and a full stop, for where it stands alone."""
-        if not self.sentence:
-            return ""
-        if self.begins_with_a_name:
-            return f"{self.sentence}."
-        return f"{self.sentence[0].upper()}{self.sentence[1:]}."
+from devprof.report.document.prose import Tone, Verdict, plain
 
 
 def _capitals(code: str) -> str:
@@ -89,7 +66,7 @@ def _measured_peak(result: Result) -> _LeadingFigure | None:
 
 def _predicted_peak(result: Result, limit_kind: LimitKind, needed: int) -> _LeadingFigure:
     """Returns the prediction that lies behind the `needed` bytes that were held against the limit."""
-    if limit_kind == "budget":
+    if limit_kind == "budget" and result.budget_on:
         return _LeadingFigure(f"predicted {summary.budgeted_metric(result).in_words}", needed)
     predicted = DEFAULT.predict(result.estimate) if result.estimate else None
     return _LeadingFigure(f"predicted {DEFAULT.in_words}", predicted.bytes if predicted else needed)

@@ -6,7 +6,7 @@ import re
 
 from devprof.model import Run
 from devprof.report.content.exports import sheet
-from devprof.report.content.summary import plain
+from devprof.report.document.prose import plain
 
 # In some locales a semicolon starts a new cell.
 _FORMULA_START = re.compile(r"(^|;)(?=[\s\"]*[-=+@])")

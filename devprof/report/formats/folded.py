@@ -7,7 +7,8 @@ from collections import Counter
 
 from devprof.model import Run, Stack
 from devprof.report.content.stacks import OTHER_STACKS, heap_stacks
-from devprof.report.content.summary import plain, title
+from devprof.report.content.summary import title
+from devprof.report.document.prose import plain
 
 
 def _frame(name: str) -> str:

@@ -6,8 +6,8 @@ from devprof.base.text import printable
 from devprof.model import Result, Run
 from devprof.report.content import exports, summary
 from devprof.report.content.names import lasting_name
-from devprof.report.content.summary import plain
 from devprof.report.content.verdict import verdict_of
+from devprof.report.document.prose import plain
 
 
 def _problem(result: Result) -> Element:

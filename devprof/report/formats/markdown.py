@@ -1,27 +1,27 @@
-"""The report for a pull request."""
+"""Renders a document for a pull request."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from devprof.model import Result, Run
-from devprof.report.content import summary
-from devprof.report.content.advice import Advice, other_findings, what_to_do
-from devprof.report.content.cells import BLANK, Cell, Table, amount, count, words
-from devprof.report.content.glossary import Glossary
-from devprof.report.content.owners import largest_owners, owners_table
-from devprof.report.content.tables import leading_tables, overview, tables
-from devprof.report.content.verdict import verdict_of
+from devprof.report.document import Block, Chapter, Document, Section
+from devprof.report.document.glossary import Glossary
+from devprof.report.document.prose import AdviceList, Drawing, Output, Paragraph, plain
+from devprof.report.document.tables import BLANK, Cell, Figures, Table, amount, count, words
 
-_MOST_ROWS = 100
 # An underscore inside a word is not markup.
 _MARKUP = re.compile(r"[&<>@]|://|www\.|[\\`*\[\]|#~!$]|(?<![^\W_])_|_(?![^\W_])")
-# For what a backslash does not defuse.
+# These are the kinds of markup that a backslash does not escape.
 _REPLACEMENTS = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@\u200b", "://": ":\u200b//", "www.": "www\u200b."}
 
 
-def escape(text: str) -> str:
-    """The text with its markup defused, so that no address becomes a link either, and no @name calls anybody."""
-    return _MARKUP.sub(lambda match: _REPLACEMENTS.get(match[0], "\\" + match[0]), summary.plain(text, 4000))
+def _escape(text: str) -> str:
+    """Escapes the text's markup, so that no address becomes a link either, and no @name notifies anybody."""
+    return _MARKUP.sub(lambda match: _REPLACEMENTS.get(match[0], "\\" + match[0]), plain(text, 4000))
+
+
+def _escape_in_html(text: str) -> str:
+    """Escapes markup as character references, since a backslash would show inside a tag."""
+    return _MARKUP.sub(lambda match: _REPLACEMENTS.get(match[0]) or f"&#{ord(match[0])};", plain(text))
 
 
 def _row(texts: Iterable[str]) -> str:
@@ -31,88 +31,85 @@ def _row(texts: Iterable[str]) -> str:
 def _bold(cell: Cell) -> str:
     if cell == BLANK:
         return ""
-    return f"**{escape(cell.text)}**"
+    return f"**{_escape(cell.text)}**"
 
 
-def table_lines(table: Table) -> Iterator[str]:
+def _table(table: Table) -> list[str]:
     alignments = ["--:" if table.is_numeric(column) else "---" for column in range(len(table.headings))]
-    yield _row(map(escape, table.headings))
-    yield "|" + "|".join(alignments) + "|"
-    for row in table.rows[:_MOST_ROWS]:
-        yield _row(escape(cell.text) for cell in row)
+    lines = [_row(map(_escape, table.headings)), "|" + "|".join(alignments) + "|"]
+    lines += [_row(_escape(cell.text) for cell in row) for row in table.rows]
     if table.total:
-        yield _row(map(_bold, table.total))
-    yield ""
-    if len(table.rows) > _MOST_ROWS:
-        yield from (f"And {len(table.rows) - _MOST_ROWS:,} more rows.", "")
-    if table.note:
-        yield from (escape(table.note), "")
+        lines.append(_row(map(_bold, table.total)))
+    return ["\n".join(lines), _escape(table.omission), _escape(table.note)]
 
 
-def _figures(figures: list[summary.Figure]) -> Table:
+def _figures(figures: Figures) -> list[str]:
     rows: list[tuple[Cell, ...]] = [
-        (words(figure.name), amount(figure.bytes), count(figure.bytes), words(figure.witness)) for figure in figures
+        (words(name), amount(value), count(value), words(witness)) for name, value, witness in figures.items
     ]
-    return Table("", ("figure", "size", "bytes", "witness"), rows)
+    return _table(Table("", ("figure", "size", "bytes", "witness"), rows))
 
 
-def _terms(glossary: Glossary, *texts: str) -> list[str]:
-    if aside := glossary.aside(*texts):
-        return [f"<sub>{escape(aside)}</sub>", ""]
-    return []
-
-
-def _open_table(table: Table, glossary: Glossary) -> list[str]:
-    """A table that is always in view, and so is folded."""
-    heading = [f"**{escape(table.title)}**", ""] if table.title else []
-    return [*heading, *table_lines(table._replace(rows=table.folded_rows)), *_terms(glossary, table.wording)]
-
-
-def _inert_html(text: str) -> str:
-    """Inside a tag, where a backslash would show, markup is defused as character references."""
-    return _MARKUP.sub(lambda match: _REPLACEMENTS.get(match[0]) or f"&#{ord(match[0])};", summary.plain(text))
-
-
-def _closed_table(table: Table, glossary: Glossary) -> list[str]:
-    opening = f"<details><summary>{_inert_html(table.title)}</summary>"
-    return [opening, "", *table_lines(table), *_terms(glossary, table.wording), "</details>", ""]
-
-
-def _advice(title: str, items: list[Advice], glossary: Glossary) -> list[str]:
-    if not items:
-        return []
-    lines = [f"**{title}**", ""]
-    for item in items:
-        heading = item.heading or f"{item.severity}, {item.code}"
-        lines.append(f"- **{escape(heading)}:** {escape(item.text)}")
-    return [*lines, "", *_terms(glossary, *(item.text for item in items))]
-
-
-def _result(result: Result, glossary: Glossary) -> list[str]:
-    verdict = verdict_of(result)
-    lines = [f"### {escape(verdict.word)}: {escape(summary.title(result))}", ""]
-    if verdict.sentence:
-        lines += [escape(verdict.as_sentence), "", *_terms(glossary, verdict.sentence)]
-    if notice := summary.emulation_notice(result):
-        lines += [f"> {notice}", ""]
-    for table in leading_tables(result):
-        lines += _open_table(table, glossary)
-    if ranking := largest_owners(result):
-        lines += _open_table(owners_table(ranking), glossary)
-    lines += _advice("What to do", what_to_do(result), glossary)
-    if figures := summary.figures(result):
-        lines += _open_table(_figures(figures), glossary)
-    lines += _advice("Findings", other_findings(result), glossary)
-    for table in tables(result):
-        lines += _closed_table(table, glossary)
-    return lines
-
-
-def render(run: Run) -> str:
+def _advice(advice: AdviceList) -> str:
     lines = []
-    glossary = Glossary()
-    if len(run.results) > 1:
-        lines += ["## devprof", "", *table_lines(overview(run))]
-    for result in run.results:
-        lines += _result(result, glossary)
-    return "\n".join(lines).rstrip() + "\n"
+    for item in advice.items:
+        heading = item.heading or f"{item.severity}, {item.code}"
+        lines.append(f"- **{_escape(heading)}:** {_escape(item.text)}")
+    return "\n".join(lines)
+
+
+def _paragraph(paragraph: Paragraph) -> str:
+    quote = "" if paragraph.tone == "quiet" else "> "
+    label = f"**{_escape(paragraph.label)}:** " if paragraph.label else ""
+    return quote + label + _escape(paragraph.text)
+
+
+def _block(block: Block) -> list[str]:
+    """Returns the block as paragraphs of Markdown, of which some may be empty."""
+    match block:
+        case Paragraph():
+            return [_paragraph(block)]
+        case Table():
+            return _table(block)
+        case Figures():
+            return _figures(block)
+        case AdviceList():
+            return [_advice(block)]
+        case Drawing() | Output():
+            return ["\n".join(("<pre>", *map(_escape_in_html, block.lines), "</pre>"))]
+    raise TypeError(f"only a page can show a {type(block).__name__}")
+
+
+def _terms(glossary: Glossary, text: str) -> str:
+    aside = glossary.aside(text)
+    return aside and f"<sub>{_escape(aside)}</sub>"
+
+
+def _section(section: Section, terms: str = "") -> list[str]:
+    body = [*_block(section.block), terms]
+    if section.is_collapsible:
+        return [f"<details><summary>{_escape_in_html(section.title)}</summary>", *body, "</details>"]
+    return [section.title and f"**{_escape(section.title)}**", *body]
+
+
+def _chapter(chapter: Chapter, glossary: Glossary) -> Iterator[str]:
+    verdict = chapter.headline.verdict
+    yield f"### {_escape(verdict.word)}: {_escape(chapter.headline.subject)}"
+    yield _escape(verdict.as_sentence)
+    yield _terms(glossary, verdict.sentence)
+    yield from map(_paragraph, chapter.headline.notes)
+    for section in chapter.sections:
+        yield from _section(section, _terms(glossary, section.wording))
+
+
+def render(document: Document) -> str:
+    glossary = Glossary(document.definitions)
+    paragraphs = [
+        document.heading and f"## {_escape(document.heading)}",
+        *map(_paragraph, document.notes),
+        *(text for section in document.opening for text in _section(section)),
+        *(text for chapter in document.chapters for text in _chapter(chapter, glossary)),
+        *(text for section in document.closing for text in _section(section)),
+        *map(_escape, document.footer),
+    ]
+    return "\n\n".join(filter(None, paragraphs)).rstrip() + "\n"

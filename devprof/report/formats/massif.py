@@ -8,7 +8,8 @@ from devprof.base.text import slug
 from devprof.errors import InputError
 from devprof.model import Frame, Result, Run, Stack
 from devprof.report.content.stacks import OTHER_STACKS, heap_stacks
-from devprof.report.content.summary import plain, title
+from devprof.report.content.summary import title
+from devprof.report.document.prose import plain
 
 _ROOT = "(heap allocation functions) malloc/new/new[], --alloc-fns, etc."
 

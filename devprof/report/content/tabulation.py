@@ -1,107 +1,23 @@
-"""Cells, and the tables that are made of them, for whichever format shows them."""
+"""Makes tables of items: their columns, totals and folds, and how much of them each medium shows."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-from devprof.base.units import duration, size
-from devprof.report.content.summary import plain
+from devprof.report.document import Medium, Place, Section
+from devprof.report.document.prose import plain
+from devprof.report.document.tables import BLANK, UNKNOWN, Cell, Fold, Table, amount, count
 
 T = TypeVar("T")
 
 _FEWEST_UNFOLDED = 3
 _MOST_UNFOLDED = 10
 _SMALL_SHARE = 0.01
-
-
-class Cell(NamedTuple):
-    """One entry of a table. `value` is set for a number, which is aligned right and sorted as one."""
-
-    text: str
-    value: float | None = None
-    is_size: bool = False
-
-    @property
-    def is_unknown(self) -> bool:
-        return self == UNKNOWN
-
-
-BLANK = Cell("")
-UNKNOWN = Cell("-")
+_MOST_ROWS_ON_SCREEN = 60
+_MOST_ROWS_IN_COMMENT = 100
+_WIDEST_CELL_ON_SCREEN = 56
 
 # Each column's heading, and how an item gives its cell.
 Columns = dict[str, Callable[[T], Cell]]
-
-
-class Fold(NamedTuple):
-    """The small rows of a table, from `start` to before `end`, and the one `row` that stands for them."""
-
-    start: int
-    end: int
-    row: tuple[Cell, ...]
-
-
-class Table(NamedTuple):
-    """Rows of cells under their headings. A `detail` table is left out of the short forms of the report.
-
-    With `has_prose`, the last column holds sentences, which a terminal wraps.
-    """
-
-    title: str
-    headings: tuple[str, ...]
-    rows: list[tuple[Cell, ...]]
-    total: tuple[Cell, ...] | None = None
-    note: str = ""
-    detail: bool = False
-    fold: Fold | None = None
-    has_prose: bool = False
-
-    def is_numeric(self, column: int) -> bool:
-        return any(row[column].value is not None for row in self.rows)
-
-    @property
-    def folded_rows(self) -> list[tuple[Cell, ...]]:
-        """The rows, with one in place of the small ones."""
-        if self.fold is None:
-            return self.rows
-        return [*self.rows[: self.fold.start], self.fold.row, *self.rows[self.fold.end :]]
-
-    @property
-    def wording(self) -> str:
-        """What may hold a term that needs explaining."""
-        cells = [cell.text for row in self.folded_rows for cell in row if cell.value is None]
-        return "\n".join((self.title, *self.headings, *cells, self.note))
-
-
-def words(text: object) -> Cell:
-    if text is None:
-        return BLANK
-    return Cell(plain(text, 400))
-
-
-def count(value: int | None) -> Cell:
-    if value is None:
-        return UNKNOWN
-    return Cell(f"{value:,}", value)
-
-
-def amount(value: float | None, *, signed: bool = False) -> Cell:
-    """A number of bytes, in binary units."""
-    if value is None:
-        return UNKNOWN
-    return Cell(size(value, signed=signed), value, is_size=True)
-
-
-def seconds(value: float | None) -> Cell:
-    if value is None:
-        return UNKNOWN
-    return Cell(duration(value), value)
-
-
-def roughly(value: float | None) -> Cell:
-    """A number, to two digits."""
-    if value is None:
-        return UNKNOWN
-    return Cell(f"{value:.2g}", value)
 
 
 def tabulate(title: str, items: Sequence[T], columns: Columns[T], *, note: str = "", detail: bool = False) -> Table:
@@ -158,3 +74,30 @@ def with_fold(table: Table, sizes: Sequence[int], label: str | None = None) -> T
         return table
     cells = [list(column) for column in zip(*table.rows[start:end], strict=True)]
     return table._replace(fold=Fold(start, end, _summed(table, label or f"{end - start:,} smaller ones", cells)))
+
+
+def _folded(table: Table) -> Table:
+    return table._replace(rows=table.folded_rows, fold=None)
+
+
+def _cut(table: Table, most: int, omission: str) -> Table:
+    """Returns the table's first `most` rows. The number of any others goes in the braces of `omission`."""
+    if len(table.rows) <= most:
+        return table
+    return table._replace(rows=table.rows[:most], omission=omission.format(f"{len(table.rows) - most:,}"))
+
+
+def _narrowed(row: tuple[Cell, ...]) -> tuple[Cell, ...]:
+    """Shortens all cells but the last, since one long name would push the later columns off the screen."""
+    return (*(cell._replace(text=plain(cell.text, _WIDEST_CELL_ON_SCREEN)) for cell in row[:-1]), row[-1])
+
+
+def table_section(table: Table, medium: Medium, place: Place = "body") -> Section:
+    """Returns a section with as much of the table as the medium has room for."""
+    section = Section(table.title, table, place)
+    if medium == "screen":
+        table = _cut(_folded(table), _MOST_ROWS_ON_SCREEN, "... and {} more; --verbose shows them")
+        table = table._replace(rows=list(map(_narrowed, table.rows)))
+    elif medium == "comment":
+        table = _cut(table if section.is_collapsible else _folded(table), _MOST_ROWS_IN_COMMENT, "And {} more rows.")
+    return section._replace(block=table)

@@ -1,11 +1,12 @@
-for (const job of document.querySelectorAll(".job:has(.trends)")) {
-  const { runs, statuses, causes, values } = JSON.parse(job.querySelector("script").textContent);
-  const last = runs.length - 1;
+// Shows the figures of the run that is under the pointer, or that the arrow keys have reached.
+for (const job of document.querySelectorAll(".trend_charts")) {
+  const { readings, values } = JSON.parse(job.querySelector("script").textContent);
+  const last = readings.length - 1;
   let shown = last;
 
   const show = (index) => {
     shown = Math.max(0, Math.min(last, index));
-    job.querySelector(".night").textContent = [runs[shown], statuses[shown], causes[shown]].filter(Boolean).join(" · ");
+    job.querySelector(".night").textContent = readings[shown];
     job.querySelectorAll("figure").forEach((figure, number) => {
       const value = values[number][shown];
       figure.querySelector("output").textContent = value === null ? "not known" : `${value.toLocaleString("en")} B`;

@@ -1,0 +1,97 @@
+"""Builds the document of a run: a chapter for each result, and around them what is said of the whole run."""
+
+from collections.abc import Iterator
+
+from devprof.model import Code, Run
+from devprof.report.content import summary
+from devprof.report.content.chapter import has_more_when_verbose, result_chapter
+from devprof.report.content.glossary import DEFINITIONS
+from devprof.report.content.history import has_grown
+from devprof.report.content.history_chapter import history_chapter
+from devprof.report.content.overview import history_overview, overview, side_by_side
+from devprof.report.content.tabulation import table_section
+from devprof.report.document import Document, Medium, Section
+from devprof.report.document.prose import Paragraph, plain
+from devprof.report.document.tables import Table
+
+_EXIT_WORTH_A_RETRY = 4
+
+
+def _with_overview(document: Document, table: Table, heading: str, medium: Medium) -> Document:
+    """Adds the table of all jobs where its reader looks first: the top of a comment, or the end in a terminal."""
+    if medium == "comment":
+        return document._replace(heading=heading, opening=[table_section(table, medium)._replace(title="")])
+    return document._replace(closing=[Section(table.title, table)])
+
+
+def _farm_problems(run: Run) -> Iterator[Paragraph]:
+    """Yields each job's errors, and then the warning that names the jobs that were not compared."""
+    for result in run.results:
+        for finding in summary.errors(result):
+            yield Paragraph(plain(finding.message), "bad", label=summary.title(result), one_line=True)
+    for result in run.results:
+        for finding in result.findings:
+            if finding.code == Code.NOT_COMPARED:
+                yield Paragraph(finding.message, "unsure", one_line=True)
+
+
+def _where_saved(run: Run) -> str:
+    text = f"Saved in {run.run_dir}"
+    worth_a_retry = any(result.exit_code == _EXIT_WORTH_A_RETRY for result in run.results)
+    if not run.complete and (run.error or worth_a_retry):
+        text += "; --resume runs what is missing"
+    return text
+
+
+def _footer(run: Run, medium: Medium) -> Iterator[str]:
+    if medium == "page":
+        yield from filter(None, (f"devprof {run.devprof}", run.command, run.started))
+    if medium == "screen" and run.command != "farm" and any(map(has_more_when_verbose, run.results)):
+        yield "--verbose unfolds the small rows, and adds the other tables."
+    if medium in ("screen", "text") and run.run_dir:
+        yield _where_saved(run)
+
+
+def _as_index(document: Document, run: Run) -> Document:
+    """Adds what a page says above its cards, and the tables that set the results side by side."""
+    notes = []
+    if not run.complete:
+        notes.append(Paragraph("This run is not complete; --resume runs what is missing.", "unsure"))
+    if any(map(summary.is_emulated, run.results)):
+        notes.append(Paragraph("Results marked “emulated” come from QEMU, not from a physical board.", "unsure"))
+    passed = sum(chapter.headline.verdict.tone != "bad" for chapter in document.chapters)
+    return document._replace(
+        title=f"{len(run.results)} results",
+        heading=f"{passed} of {len(run.results)} results pass",
+        notes=notes,
+        opening=[Section(table.title, table) for table in side_by_side(run.results)],
+    )
+
+
+def _results_document(run: Run, medium: Medium) -> Document:
+    document = Document(footer=list(_footer(run, medium)), definitions=DEFINITIONS)
+    if medium == "screen" and run.command == "farm":
+        return _with_overview(document._replace(notes=list(_farm_problems(run))), overview(run), "devprof", medium)
+    document = document._replace(chapters=[result_chapter(run, result, medium) for result in run.results])
+    if medium == "page":
+        return document if len(run.results) == 1 else _as_index(document, run)
+    ran_jobs = run.run_dir and run.command != "accept"
+    if len(run.results) > 1 and (ran_jobs or medium == "comment"):
+        return _with_overview(document, overview(run), "devprof", medium)
+    return document
+
+
+def _history_document(run: Run, medium: Medium) -> Document:
+    chapters = [history_chapter(result, medium) for result in run.results]
+    document = Document(chapters=chapters, footer=list(_footer(run, medium)))
+    if len(chapters) == 1:
+        return document._replace(title=f"History of {chapters[0].headline.subject}")
+    if medium != "page":
+        return _with_overview(document, history_overview(run), "devprof history", medium)
+    grown = sum(map(has_grown, run.results))
+    return document._replace(title=f"History of {len(chapters)} jobs", heading=f"{grown} of {len(chapters)} jobs grew")
+
+
+def build_document(run: Run, medium: Medium) -> Document:
+    """Returns the report of a run. On a screen, a farm shows only its errors and each job's verdict."""
+    return _history_document(run, medium) if run.command == "history" else _results_document(run, medium)

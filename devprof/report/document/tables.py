@@ -1,0 +1,117 @@
+"""The tables of a document and their cells, and its headline figures."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from devprof.base.units import duration, size
+from devprof.report.document.prose import plain
+
+
+class Cell(NamedTuple):
+    """One entry of a table. `value` is set for a number, which is aligned right and sorted as one."""
+
+    text: str
+    value: float | None = None
+    is_size: bool = False
+
+    @property
+    def is_unknown(self) -> bool:
+        return self == UNKNOWN
+
+
+BLANK = Cell("")
+UNKNOWN = Cell("-")
+
+
+def words(text: object) -> Cell:
+    """Returns a cell of text, which may come from a user or a board."""
+    if text is None:
+        return BLANK
+    return Cell(plain(text, 400))
+
+
+def count(value: int | None) -> Cell:
+    """Returns a cell with a whole number, to the last digit."""
+    if value is None:
+        return UNKNOWN
+    return Cell(f"{value:,}", value)
+
+
+def amount(value: float | None, *, signed: bool = False) -> Cell:
+    """Returns a cell with a number of bytes, in binary units."""
+    if value is None:
+        return UNKNOWN
+    return Cell(size(value, signed=signed), value, is_size=True)
+
+
+def seconds(value: float | None) -> Cell:
+    """Returns a cell with a time, in the unit that suits it."""
+    if value is None:
+        return UNKNOWN
+    return Cell(duration(value), value)
+
+
+def roughly(value: float | None) -> Cell:
+    """Returns a cell with a number, to two digits."""
+    if value is None:
+        return UNKNOWN
+    return Cell(f"{value:.2g}", value)
+
+
+class Fold(NamedTuple):
+    """The small rows of a table, from `start` to before `end`, and the one `row` that stands for them."""
+
+    start: int
+    end: int
+    row: tuple[Cell, ...]
+
+
+class Table(NamedTuple):
+    """Rows of cells under their headings. `title` and `detail` are for the section that will hold it.
+
+    A format that cannot unfold rows ignores `fold`. With `has_prose`, the last column holds sentences, which a
+    terminal wraps. `omission` tells of rows that were cut from the end.
+    """
+
+    title: str
+    headings: tuple[str, ...]
+    rows: list[tuple[Cell, ...]]
+    total: tuple[Cell, ...] | None = None
+    note: str = ""
+    detail: bool = False
+    fold: Fold | None = None
+    has_prose: bool = False
+    omission: str = ""
+
+    def is_numeric(self, column: int) -> bool:
+        return any(row[column].value is not None for row in self.rows)
+
+    @property
+    def folded_rows(self) -> list[tuple[Cell, ...]]:
+        """The rows, with one in place of the small ones."""
+        if self.fold is None:
+            return self.rows
+        return [*self.rows[: self.fold.start], self.fold.row, *self.rows[self.fold.end :]]
+
+    @property
+    def wording(self) -> str:
+        cells = [cell.text for row in self.folded_rows for cell in row if cell.value is None]
+        return "\n".join((*self.headings, *cells, self.note))
+
+
+class Figure(NamedTuple):
+    """A headline size. `witness` says who counted it, or why it is unknown."""
+
+    name: str
+    bytes: int | None
+    witness: str
+
+
+class Figures(NamedTuple):
+    """Headline sizes, side by side."""
+
+    items: Sequence[Figure]
+
+    @property
+    def wording(self) -> str:
+        return "\n".join(f"{figure.name} {figure.witness}" for figure in self.items)
