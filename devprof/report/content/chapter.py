@@ -4,17 +4,14 @@ from collections.abc import Sequence
 
 from devprof.base.text import printable
 from devprof.model import Result, Run
-from devprof.report.content import arena, charts, leak, summary, timeline
+from devprof.report.content import arena, leak, summary, timeline
 from devprof.report.content.advice import other_findings, what_to_do
-from devprof.report.content.flame import flame_graph
 from devprof.report.content.owners import OWNERS_TITLE, largest_owners, owners_chart, owners_table
 from devprof.report.content.phrases import time_span
-from devprof.report.content.stacks import NoStacks, load_stacks
 from devprof.report.content.tables import leading_tables, tables
 from devprof.report.content.tabulation import table_section
 from devprof.report.content.verdict import share_used, verdict_of
 from devprof.report.document import Block, Chapter, Medium, Place, Section
-from devprof.report.document.charts import BarChart
 from devprof.report.document.prose import Advice, AdviceList, Drawing, Headline, Output, Paragraph, Verdict, plain
 from devprof.report.document.tables import Figures
 
@@ -33,10 +30,6 @@ def _drawing(title: str, lines: Sequence[str], medium: Medium) -> list[Section]:
 
 def _advice(title: str, items: Sequence[Advice], place: Place) -> list[Section]:
     return [Section(title, AdviceList(items), place)] if items else []
-
-
-def _bar_charts(place: Place, *candidates: BarChart) -> list[Section]:
-    return [Section(chart.title, chart, place) for chart in candidates if chart.rows]
 
 
 def _with_reason(verdict: Verdict, result: Result) -> Verdict:
@@ -101,25 +94,23 @@ def _figures(result: Result) -> list[Section]:
     return [Section("", Figures(figures), "answer")] if figures else []
 
 
-def _main_charts(run: Run, result: Result) -> list[Section]:
-    try:
-        flame = flame_graph(load_stacks(run, result))
-    except NoStacks:  # the rest of the page needs only the result
-        flame = None
-    bars = _bar_charts("body", charts.ledger(result), charts.waterfall(result), charts.untouched(result))
-    return [*_section("Call stacks", flame), *bars]
-
-
 def _appendix(result: Result, medium: Medium) -> list[Section]:
-    """Returns all the other tables, and on a page the charts of the layers. A screen has no details."""
+    """Returns all the other tables. A screen has none that is a detail."""
     shown = [table for table in tables(result) if not (table.detail and medium == "screen")]
-    sections = [table_section(table, medium, "detail" if table.detail else "appendix") for table in shown]
+    return [table_section(table, medium, "detail" if table.detail else "appendix") for table in shown]
+
+
+def _rest(run: Run, result: Result, medium: Medium) -> list[Section]:
+    """Returns what follows the answer. Where the appendix can collapse, it comes last."""
+    findings, appendix = _advice("Findings", other_findings(result), "body"), _appendix(result, medium)
+    if medium == "comment":
+        return findings + appendix
     if medium != "page":
-        return sections
-    sections += _bar_charts(
-        "detail", charts.memory_by_layer(result), charts.time_by_layer(result), charts.lifetimes(result)
-    )
-    return sorted(sections, key=lambda section: section.place == "detail")
+        return appendix + findings
+    from devprof.report.content import charts  # every command prints a report, and only a page needs these
+
+    open_first = sorted(appendix, key=lambda section: section.place == "detail")
+    return [*charts.main_sections(run, result), *findings, *open_first, *charts.layer_sections(result)]
 
 
 def _output(result: Result, medium: Medium) -> list[Section]:
@@ -137,8 +128,6 @@ def _output(result: Result, medium: Medium) -> list[Section]:
 
 def result_chapter(run: Run, result: Result, medium: Medium) -> Chapter:
     """Returns all that the report says of one of the run's results."""
-    findings, appendix = _advice("Findings", other_findings(result), "body"), _appendix(result, medium)
-    can_collapse = medium in ("comment", "page")
     sections = [
         *_leak_chart(result, medium),
         *_evidence(result, medium),
@@ -146,8 +135,7 @@ def result_chapter(run: Run, result: Result, medium: Medium) -> Chapter:
         *_advice("What to do", what_to_do(result), "answer"),
         *_timeline(result, medium),
         *_figures(result),
-        *(_main_charts(run, result) if medium == "page" else ()),
-        *(findings + appendix if can_collapse else appendix + findings),
+        *_rest(run, result, medium),
         *_output(result, medium),
     ]
     return Chapter(_headline(result, medium), sections, page_name=result.folder or summary.title(result))

@@ -1,13 +1,18 @@
-"""The bar charts of a result: its ledger, its waterfall, its idle memory and its layers."""
+"""The charts that only a page has: a result's call stacks, ledger, waterfall, idle memory and layers."""
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from devprof.base.units import duration, size
-from devprof.model import Buffer, Heap, LedgerRow, Result, RowId, Rss
+from devprof.model import Buffer, Heap, LedgerRow, Result, RowId, Rss, Run
 from devprof.model.metrics import PEAK_RSS, SWAP
 from devprof.report.content import summary
+from devprof.report.content.flame import flame_graph
+from devprof.report.content.stacks import NoStacks, load_stacks
 from devprof.report.content.summary import ledger_by_size
 from devprof.report.content.tabulation import rows_worth_showing
+from devprof.report.document import Place, Section
 from devprof.report.document.charts import Bar, BarChart, BarRow
 from devprof.report.document.prose import plain
 
@@ -27,7 +32,7 @@ _GROUP_STEPS = {
 def _scaled_bar(bar: Bar, extent: float) -> Bar:
     width = max(_THINNEST_BAR, 100 * bar.width / extent)
     start = min(max(0.0, 100 * bar.start / extent), 100 - width)
-    return bar._replace(start=round(start, 2), width=round(width, 2))
+    return replace(bar, start=round(start, 2), width=round(width, 2))
 
 
 def _scaled(rows: list[BarRow]) -> list[BarRow]:
@@ -37,7 +42,7 @@ def _scaled(rows: list[BarRow]) -> list[BarRow]:
     scaled = []
     for row in rows:
         bars = [_scaled_bar(bar, extent) for bar in row.bars if bar.width > 0]
-        scaled.append(row._replace(label=plain(row.label, 120), bars=bars))
+        scaled.append(replace(row, label=plain(row.label, 120), bars=bars))
     return scaled
 
 
@@ -120,7 +125,7 @@ def _ledger_row(name: str, group: str, rows: Sequence[LedgerRow]) -> BarRow:
     return BarRow(name, size(sum(row.bytes for row in rows)), bars)
 
 
-def ledger(result: Result) -> BarChart:
+def _ledger(result: Result) -> BarChart:
     owned, unexplained = ledger_by_size(result)
     shown = rows_worth_showing([row.bytes for row in owned])
     rows = [_ledger_row(row.name, row.group if row.group in _GROUPS else "other", [row]) for row in owned[:shown]]
@@ -139,7 +144,7 @@ def _idle_row(buffer: Buffer, touched: int) -> BarRow:
     return BarRow(buffer.name, f"{size(idle)} idle", bars, weight=idle)
 
 
-def untouched(result: Result) -> BarChart:
+def _untouched(result: Result) -> BarChart:
     rows = [_idle_row(buffer, buffer.touched_bytes) for buffer in result.buffers if buffer.touched_bytes is not None]
     rows.sort(key=lambda row: -row.weight)
     shown = [row for row in rows[:_MOST_IDLE_BUFFERS] if row.weight]
@@ -156,7 +161,7 @@ def _chart_of_largest(title: str, caption: str, rows: list[BarRow], legend: dict
     return BarChart(title, caption, _scaled(rows), legend)
 
 
-def memory_by_layer(result: Result) -> BarChart:
+def _memory_by_layer(result: Result) -> BarChart:
     rows = []
     for layer in result.layers:
         own = layer.output_bytes or 0
@@ -170,7 +175,7 @@ def memory_by_layer(result: Result) -> BarChart:
     return _chart_of_largest("Memory by layer", "What each layer needs while it runs.", rows, legend)
 
 
-def time_by_layer(result: Result) -> BarChart:
+def _time_by_layer(result: Result) -> BarChart:
     rows = [
         BarRow(layer.name, duration(layer.seconds), [Bar(0, layer.seconds, "program")], weight=layer.seconds)
         for layer in result.layers
@@ -179,7 +184,7 @@ def time_by_layer(result: Result) -> BarChart:
     return _chart_of_largest("Time by layer", "One inference, the first after init().", rows, {})
 
 
-def lifetimes(result: Result) -> BarChart:
+def _lifetimes(result: Result) -> BarChart:
     spans: dict[str, list[Bar]] = {}
     for layer in result.layers:
         if layer.buffer and layer.first_step is not None and layer.last_step is not None:
@@ -190,3 +195,22 @@ def lifetimes(result: Result) -> BarChart:
     rows = [BarRow(name, size(sizes.get(name)), bars, weight=sizes.get(name) or 0) for name, bars in spans.items()]
     caption = "From the first layer to the last: when each buffer holds something that is still needed."
     return _chart_of_largest("Buffer lifetimes", caption, rows, {})
+
+
+def _sections(place: Place, *charts: BarChart) -> list[Section]:
+    return [Section(chart.title, chart, place) for chart in charts if chart.rows]
+
+
+def main_sections(run: Run, result: Result) -> list[Section]:
+    """Returns the charts that a page has in view: the flame graph, the ledger, the waterfall and idle memory."""
+    bars = _sections("body", _ledger(result), waterfall(result), _untouched(result))
+    try:
+        flame = flame_graph(load_stacks(run, result))
+    except NoStacks:  # the rest of the page needs only the result
+        return bars
+    return [Section("Call stacks", flame), *bars] if flame else bars
+
+
+def layer_sections(result: Result) -> list[Section]:
+    """Returns the charts of a network's layers, which a page has collapsed."""
+    return _sections("detail", _memory_by_layer(result), _time_by_layer(result), _lifetimes(result))

@@ -1,10 +1,10 @@
-"""The chapter of one job in a history: its verdict, the trend of each figure, and its steps."""
+"""The chapter of one job in a history, with the trend of each figure and its steps; and the table of all jobs."""
 
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from devprof.model import HistoryPoint, JobHistory, Result
+from devprof.model import HistoryPoint, JobHistory, Result, Run
 from devprof.model.metrics import PEAK_RSS, PREDICTED_RSS
 from devprof.report.content import summary
 from devprof.report.content.history import (
@@ -22,12 +22,13 @@ from devprof.report.content.history import (
     span_of,
     trend_verdict,
 )
+from devprof.report.content.overview import CHANGE_COLUMNS
 from devprof.report.content.tabulation import Columns, tabulate
 from devprof.report.content.timeline import BARS, SPARKLINE_COLUMNS
 from devprof.report.document import Chapter, Medium, Section
 from devprof.report.document.charts import StepMark, Trend, TrendCharts
 from devprof.report.document.prose import Headline, Paragraph, plain
-from devprof.report.document.tables import BLANK, Cell, Table, amount, words
+from devprof.report.document.tables import BLANK, Cell, Table, amount, count, words
 
 _MOST_STEPS = 10
 # A trend is drawn in so many units each way, and stretched to its place.
@@ -163,3 +164,13 @@ def history_chapter(result: Result, medium: Medium) -> Chapter:
         label = finding.severity if medium == "comment" else ""  # a comment has no colours
         notes.append(Paragraph(plain(finding.message), "bad" if finding.severity == "error" else "unsure", label))
     return Chapter(Headline(summary.marked_title(result), trend_verdict(result), notes), _sections(history, medium))
+
+
+def history_overview(run: Run) -> Table:
+    """Returns a table with one row for each job of a history."""
+    columns: Columns[Result] = {
+        "verdict": lambda result: words(trend_verdict(result).word),
+        "steps": lambda result: count(len(history_of(result).steps)),
+        "job": lambda result: words(summary.marked_title(result)),
+    }
+    return tabulate("All jobs", run.results, CHANGE_COLUMNS | columns)

@@ -6,9 +6,7 @@ from devprof.model import Code, Run
 from devprof.report.content import summary
 from devprof.report.content.chapter import has_more_when_verbose, result_chapter
 from devprof.report.content.glossary import DEFINITIONS
-from devprof.report.content.history import has_grown
-from devprof.report.content.history_chapter import history_chapter
-from devprof.report.content.overview import history_overview, overview, side_by_side
+from devprof.report.content.overview import overview, side_by_side
 from devprof.report.content.tabulation import table_section
 from devprof.report.document import Document, Medium, Section
 from devprof.report.document.prose import Paragraph, plain
@@ -82,6 +80,10 @@ def _results_document(run: Run, medium: Medium) -> Document:
 
 
 def _history_document(run: Run, medium: Medium) -> Document:
+    # Every command prints a report, and only one needs these.
+    from devprof.report.content.history import has_grown
+    from devprof.report.content.history_chapter import history_chapter, history_overview
+
     chapters = [history_chapter(result, medium) for result in run.results]
     document = Document(chapters=chapters, footer=list(_footer(run, medium)))
     if len(chapters) == 1:

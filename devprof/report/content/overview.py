@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from devprof.model import Result, Run
 from devprof.model.metrics import ESTIMATED_BUFFERS, MARGIN, MINIMUM, PEAK_HEAP, PEAK_RSS, PREDICTED_RSS, Metric
 from devprof.report.content import summary
-from devprof.report.content.history import history_of, trend_verdict
 from devprof.report.content.tabulation import Columns, tabulate
 from devprof.report.content.verdict import qualified_word
 from devprof.report.document.prose import plain
@@ -23,7 +22,7 @@ def _total_change(result: Result, *metrics: Metric) -> Cell:
     return amount(None)
 
 
-_CHANGE_COLUMNS: Columns[Result] = {
+CHANGE_COLUMNS: Columns[Result] = {
     "heap": lambda result: _total_change(result, PEAK_HEAP, ESTIMATED_BUFFERS),
     "RSS": lambda result: _total_change(result, PEAK_RSS, PREDICTED_RSS),
 }
@@ -34,7 +33,7 @@ def _changes_overview(run: Run) -> Table:
         "verdict": lambda result: Cell(qualified_word(result)),
         "job": lambda result: Cell(summary.title(result)),
     }
-    return tabulate("All results", run.results, _CHANGE_COLUMNS | columns)
+    return tabulate("All results", run.results, CHANGE_COLUMNS | columns)
 
 
 def overview(run: Run) -> Table:
@@ -49,16 +48,6 @@ def overview(run: Run) -> Table:
         sizes = [amount(metric.read(result)) for metric in shown]
         rows.append((*sizes, Cell(qualified_word(result)), Cell(summary.marked_title(result))))
     return Table("All results", (*(metric.label for metric in shown), "verdict", "job"), rows)
-
-
-def history_overview(run: Run) -> Table:
-    """Returns a table with one row for each job of a history."""
-    columns: Columns[Result] = {
-        "verdict": lambda result: words(trend_verdict(result).word),
-        "steps": lambda result: count(len(history_of(result).steps)),
-        "job": lambda result: words(summary.marked_title(result)),
-    }
-    return tabulate("All jobs", run.results, _CHANGE_COLUMNS | columns)
 
 
 def _resident_sizes(result: Result) -> Counter[str]:

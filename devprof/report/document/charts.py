@@ -1,13 +1,16 @@
 """The charts of a page, ready to draw. Positions are percentages, so that they fit any width.
 
-Each has a `wording`, which is the text in which the glossary looks for its terms.
+Each has a `wording`, which is the text in which the glossary looks for its terms. They are structs because every
+command imports them, and a named tuple's class takes ten times as long to make.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 
-class Bar(NamedTuple):
+
+class Bar(Struct, frozen=True):
     """One bar of a row. `start` and `width` are in the chart's own unit until it is scaled."""
 
     start: float
@@ -16,7 +19,7 @@ class Bar(NamedTuple):
     tip: str = ""
 
 
-class BarRow(NamedTuple):
+class BarRow(Struct, frozen=True):
     """A labelled line of bars. When there are too many rows, those of least `weight` are left out."""
 
     label: str
@@ -26,7 +29,7 @@ class BarRow(NamedTuple):
     weight: float = 0
 
 
-class BarChart(NamedTuple):
+class BarChart(Struct, frozen=True):
     """Rows of bars. `legend` gives the meaning of each colour, and `title` is for the section that will hold it."""
 
     title: str
@@ -39,7 +42,7 @@ class BarChart(NamedTuple):
         return "\n".join((self.caption, *self.legend.values(), *(row.label for row in self.rows)))
 
 
-class OwnerBar(NamedTuple):
+class OwnerBar(Struct, frozen=True):
     """One owner of memory, with a bar of `percent` that is coloured by its `kind`.
 
     `requested_bytes` is set only if it is clearly more than `bytes`.
@@ -56,7 +59,7 @@ class OwnerBar(NamedTuple):
     percent: float
 
 
-class OwnerChart(NamedTuple):
+class OwnerChart(Struct, frozen=True):
     """The largest owners of memory. The bar `rest` stands for the `folded` ones, until the reader unfolds it."""
 
     caption: str
@@ -70,7 +73,7 @@ class OwnerChart(NamedTuple):
         return "\n".join((self.caption, *texts))
 
 
-class Curve(NamedTuple):
+class Curve(Struct, frozen=True):
     """One series, as the SVG paths of its line and of the area under it, in a box of 100 by 100.
 
     `key` is that of its metric, and chooses its colour.
@@ -83,14 +86,14 @@ class Curve(NamedTuple):
 
 
 class PlotLabel(NamedTuple):
-    """Text at `x` percent from the left and `y` percent from the top."""
+    """Text at `x` percent from the left and `y` percent from the top. The page's script reads it as an array."""
 
     text: str
     x: float = 0
     y: float = 0
 
 
-class Plot(NamedTuple):
+class Plot(Struct, frozen=True):
     """Memory over time. `pins` are its events, and `readings` what is shown for the point under the pointer."""
 
     curves: list[Curve]
@@ -106,7 +109,7 @@ class Plot(NamedTuple):
         return "\n".join(curve.name for curve in self.curves)
 
 
-class LineChart(NamedTuple):
+class LineChart(Struct, frozen=True):
     """One line in a box of 100 by 100, as the SVG points of each of its unbroken segments."""
 
     caption: str
@@ -117,14 +120,14 @@ class LineChart(NamedTuple):
         return self.caption
 
 
-class FlameMeasure(NamedTuple):
+class FlameMeasure(Struct, frozen=True):
     """What the width of a flame graph's frames can stand for."""
 
     name: str
     caption: str
 
 
-class FlameGraph(NamedTuple):
+class FlameGraph(Struct, frozen=True):
     """A tree of calls, in the form that the page's script reads.
 
     Each of `data["frames"]` is its caller's index, its name, its source, its role and a size for each measure. Names
@@ -140,7 +143,7 @@ class FlameGraph(NamedTuple):
         return "\n".join(("site", "mapping", *(measure.name for measure in self.measures)))
 
 
-class Patch(NamedTuple):
+class Patch(Struct, frozen=True):
     """A slot in the picture of an arena, in percent from its top left."""
 
     x: float
@@ -151,7 +154,7 @@ class Patch(NamedTuple):
     tip: str
 
 
-class ArenaPicture(NamedTuple):
+class ArenaPicture(Struct, frozen=True):
     """The slots of an arena. Steps run from left to right, and offsets from the bottom up."""
 
     patches: list[Patch]
@@ -164,7 +167,7 @@ class ArenaPicture(NamedTuple):
         return "activations"
 
 
-class Trend(NamedTuple):
+class Trend(Struct, frozen=True):
     """One figure over many runs, on a scale from `floor` to `ceiling` bytes.
 
     `path` is SVG in a box of 1000 by 1000, with a gap for each run that lacks the figure. `values` has each run's.
@@ -180,14 +183,14 @@ class Trend(NamedTuple):
     values: list[int | None]
 
 
-class StepMark(NamedTuple):
+class StepMark(Struct, frozen=True):
     """A rise or a fall, `x` percent from the left of each trend."""
 
     x: float
     rose: bool
 
 
-class TrendCharts(NamedTuple):
+class TrendCharts(Struct, frozen=True):
     """A small chart for each figure of one job. `ends` label the first and last run, and `readings` describe each."""
 
     trends: list[Trend]

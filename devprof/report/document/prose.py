@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from devprof.base.text import one_line
 
 Tone = Literal["good", "bad", "unsure"]
@@ -34,7 +36,7 @@ class Verdict(NamedTuple):
         return f"{self.sentence[0].upper()}{self.sentence[1:]}."
 
 
-class Paragraph(NamedTuple):
+class Paragraph(Struct, frozen=True):
     """A sentence or a few, after a `label` if there is one. Unless it is quiet, it stands out.
 
     A terminal does not wrap one that is to stay on `one_line`, where grep finds it whole.
@@ -50,7 +52,7 @@ class Paragraph(NamedTuple):
         return self.text
 
 
-class Headline(NamedTuple):
+class Headline(Struct, frozen=True):
     """The start of a chapter: its subject, the verdict on that, and the notes that qualify the verdict.
 
     A page draws `share_used`, the part of the limit that is needed, as a gauge. Its index puts `tag` on the card.
@@ -63,7 +65,7 @@ class Headline(NamedTuple):
     tag: str = ""
 
 
-class Advice(NamedTuple):
+class Advice(Struct, frozen=True):
     """One thing to do or to know. It has a `heading` of its own, or else the `code` of the finding that it is.
 
     Any lines of `text` after the first are quoted as they are.
@@ -75,7 +77,7 @@ class Advice(NamedTuple):
     code: str = ""
 
 
-class AdviceList(NamedTuple):
+class AdviceList(Struct, frozen=True):
     """A list of advice or of findings."""
 
     items: Sequence[Advice]
@@ -85,7 +87,7 @@ class AdviceList(NamedTuple):
         return "\n".join(item.text for item in self.items)
 
 
-class Drawing(NamedTuple):
+class Drawing(Struct, frozen=True):
     """A picture made of characters of one width."""
 
     lines: Sequence[str]
@@ -95,7 +97,7 @@ class Drawing(NamedTuple):
         return "\n".join(self.lines)
 
 
-class Output(NamedTuple):
+class Output(Struct, frozen=True):
     """Lines that a program printed. Their words are not the report's, so no term in them is explained."""
 
     lines: Sequence[str]
