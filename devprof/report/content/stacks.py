@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from devprof.errors import InputError
-from devprof.model import STACKS, Result, Run, Stack
+from devprof.model import STACKS, Frame, Result, Run, Stack
 from devprof.report.content.summary import title
 from devprof.report.document.prose import plain
 
@@ -43,6 +43,12 @@ def load_stacks(run: Run, result: Result) -> tuple[Stack, ...]:
         return STACKS.load(path).stacks
     except InputError as error:
         raise NoStacks(error.message, error.hint) from error
+
+
+def call_path(stack: Stack) -> list[Frame]:
+    """Returns a stack's frames from the outermost on, after one for its process if the job has several."""
+    frames = list(stack.frames) or [Frame(function=OTHER_STACKS)]
+    return [Frame(function=stack.process), *frames] if stack.process else frames
 
 
 def _why_there_are_none(run: Run) -> NoStacks:

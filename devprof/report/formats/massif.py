@@ -7,7 +7,7 @@ from typing import NamedTuple
 from devprof.base.text import slug
 from devprof.errors import InputError
 from devprof.model import Frame, Result, Run, Stack
-from devprof.report.content.stacks import OTHER_STACKS, heap_stacks
+from devprof.report.content.stacks import call_path, heap_stacks
 from devprof.report.content.summary import title
 from devprof.report.document.prose import plain
 
@@ -45,12 +45,9 @@ def _label(frame: Frame) -> str:
 def _tree(stacks: Sequence[Stack]) -> _CallerTree:
     root = _CallerTree()
     for stack in stacks:
-        frames = list(stack.frames) or [Frame(function=OTHER_STACKS)]
-        if stack.process:
-            frames.insert(0, Frame(function=stack.process))
         node = root
         node.bytes += stack.bytes
-        for frame in reversed(frames):
+        for frame in reversed(call_path(stack)):
             node = node.callers.setdefault(_label(frame), _CallerTree())
             node.bytes += stack.bytes
     return root
