@@ -196,14 +196,14 @@ def test_folded_owners_add_up_to_the_job():
 def test_owners_come_from_whatever_a_result_has(result, basis, total, among):
     ranking = largest_owners(result)
     assert (ranking.basis, ranking.total) == (basis, total)
-    assert among in [holder.name for holder in ranking.holders]
+    assert among in [owner.name for owner in ranking.owners]
 
 
 def test_an_estimate_ranks_its_buffers_among_its_predicted_parts(here):
     (result,) = api.estimate(api.EXAMPLE, [here]).results
     ranking = largest_owners(result)
     assert (ranking.basis, ranking.total) == ("predicted", result.estimate.rss_bytes)
-    assert "conv1_raw" in [holder.name for holder in ranking.holders]
+    assert "conv1_raw" in [owner.name for owner in ranking.owners]
 
 
 def test_the_buffers_of_an_unresolved_estimate_have_no_total():

@@ -11,7 +11,7 @@ from support.cli import devprof
 from devprof import api
 from devprof.errors import LinkLost
 from devprof.model import Buffer, EngineUse, Result, Run
-from devprof.report.content.names import lasting_name, told_apart
+from devprof.report.content.names import stable_name, told_apart
 from devprof.report.content.summary import title
 
 
@@ -86,5 +86,5 @@ JOBS = st.builds(
 @given(st.lists(JOBS, max_size=12))
 def test_names_differ_and_a_job_that_is_added_last_changes_none(results):
     shown = told_apart(farm(*results)).results
-    assert len(set(map(title, shown))) == len(set(map(lasting_name, shown))) == len(results)
+    assert len(set(map(title, shown))) == len(set(map(stable_name, shown))) == len(results)
     assert told_apart(farm(*results[:-1])).results == shown[:-1]

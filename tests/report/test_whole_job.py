@@ -104,14 +104,14 @@ def test_the_first_process_never_stands_in_for_an_unknown_job():
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html"])
-def test_people_are_shown_the_job_its_processes_and_what_is_firm(format):
+def test_people_are_shown_the_job_its_processes_and_what_is_unreclaimable(format):
     shown = report(WRAPPED, format)
     for words in (
         "eak RSS and swap 100.0 MiB, needs 97.0 MiB, 23.0 MiB to spare",
         "2 processes together",
         "20.0 MiB of it in swap",
         "79.0 MiB",
-        "95.0 MiB is firm",
+        "95.0 MiB is unreclaimable",
         "2.00 MiB is pages of files, which it can drop",
         "-10.0 MiB",
         "in the first process",

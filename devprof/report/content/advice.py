@@ -16,7 +16,7 @@ _WORTH_STARTING_WITH = 0.1
 _SEVERITY_ORDER = ("error", "warning", "saving", "info")
 
 
-def _of_finding(finding: Finding) -> Advice:
+def _finding_advice(finding: Finding) -> Advice:
     return Advice(finding.severity, finding.message, code=finding.code)
 
 
@@ -26,7 +26,7 @@ def _growing_sites(result: Result) -> tuple[GrowingSite, ...]:
     return tuple(growing for growing in result.growth.sites if growing.site.function)
 
 
-def _calls_for_a_step(finding: Finding, result: Result) -> bool:
+def _needs_action(finding: Finding, result: Result) -> bool:
     if finding.code == Code.STEADY_GROWTH:
         return not _growing_sites(result)  # each of those has advice of its own
     if finding.code == Code.HEAP_NOT_TRACKED and result.run and result.run.attached:
@@ -44,7 +44,7 @@ def _callers(growing: GrowingSite) -> str:
     return f" Its stack: {' > '.join(place(function, None) for function in functions[-_MOST_CALLERS:])}."
 
 
-def _of_growing_site(growing: GrowingSite) -> Advice:
+def _growing_site_advice(growing: GrowingSite) -> Advice:
     how = "by enlarging its blocks"
     if growing.bytes_each:
         how = f"in blocks of {size(growing.bytes_each)}"
@@ -58,9 +58,9 @@ def _is_short_of_memory(result: Result) -> bool:
     return result.fit is not None and result.fit.verdict == "does-not-fit"
 
 
-def _what_it_takes(ranking: Ranking, holder: Holder) -> str:
-    text = f"It takes {size(ranking.size_of(holder))}"
-    if share := ranking.share(holder):
+def _what_it_takes(ranking: Ranking, owner: Holder) -> str:
+    text = f"It takes {size(ranking.size_of(owner))}"
+    if share := ranking.share(owner):
         text += f", {percentage(share)} of the whole"
     return text
 
@@ -70,20 +70,20 @@ def _where_to_start(result: Result) -> Iterator[Advice]:
     ranking = largest_owners(result)
     if ranking is None or not _is_short_of_memory(result):
         return
-    holder = next((holder for holder in ranking.holders if holder.kind not in ("row", "rest")), None)
-    if holder is None:
+    owner = next((owner for owner in ranking.owners if owner.kind not in ("row", "rest")), None)
+    if owner is None:
         return
-    if ranking.is_ranked_by_request(holder):
-        taken, text = holder.requested_bytes or 0, f"It asks for {size(holder.requested_bytes)}"
+    if ranking.is_ranked_by_request(owner):
+        taken, text = owner.requested_bytes or 0, f"It asks for {size(owner.requested_bytes)}"
     else:
-        taken, text = ranking.size_of(holder), _what_it_takes(ranking, holder)
+        taken, text = ranking.size_of(owner), _what_it_takes(ranking, owner)
     if taken < _WORTH_STARTING_WITH * ranking.total:
         return
     # A job that was killed had not yet taken all that it needs.
     margin = result.fit.margin_bytes if result.fit and result.status != "out-of-memory" else None
     if margin and margin < 0:
         text += f"; the job must lose {size(-margin)}"
-    yield Advice("error", f"{text}.", f"Make {owner_in_words(holder)} take less")
+    yield Advice("error", f"{text}.", f"Make {owner_in_words(owner)} take less")
 
 
 def advised_savings(result: Result) -> tuple[Saving, ...]:
@@ -91,7 +91,7 @@ def advised_savings(result: Result) -> tuple[Saving, ...]:
     return () if result.leak else tuple(saving for saving in result.savings if not saving.step)[:_MOST_SAVINGS]
 
 
-def _shrinking(result: Result) -> Iterator[Advice]:
+def _shrink_advice(result: Result) -> Iterator[Advice]:
     """One command delivers all the savings of the plan."""
     planned = [saving for saving in result.savings if saving.step]
     if not planned or result.leak:
@@ -107,7 +107,7 @@ def _shrinking(result: Result) -> Iterator[Advice]:
     yield Advice("saving", text, f"Save {size(by_step.total())} of heap with devprof shrink")
 
 
-def _tuning(result: Result) -> Iterator[Advice]:
+def _tuning_advice(result: Result) -> Iterator[Advice]:
     if result.engine and not (result.shrink or result.leak or result.error):
         text = f"`devprof shrink MODEL -t {result.target} --out DIR` tries them there, and shows memory against time."
         yield Advice("saving", text, "The engine's settings may save memory")
@@ -128,7 +128,7 @@ def _using_the_copy(result: Result) -> Iterator[Advice]:
         yield Advice("saving", text, "Use the copy in place of the project")
 
 
-def _of_saving(saving: Saving) -> Advice:
+def _saving_advice(saving: Saving) -> Advice:
     text = saving.advice
     if saving.site:
         text += f" See {short_source(saving.site)}."
@@ -137,17 +137,17 @@ def _of_saving(saving: Saving) -> Advice:
 
 def what_to_do(result: Result) -> list[Advice]:
     found = [
-        *map(_of_growing_site, _growing_sites(result)[:_MOST_GROWING_SITES]),
-        *(_of_finding(finding) for finding in result.findings if _calls_for_a_step(finding, result)),
+        *map(_growing_site_advice, _growing_sites(result)[:_MOST_GROWING_SITES]),
+        *(_finding_advice(finding) for finding in result.findings if _needs_action(finding, result)),
         *_where_to_start(result),
         *_using_the_copy(result),
-        *_shrinking(result),
-        *_tuning(result),
-        *map(_of_saving, advised_savings(result)),
+        *_shrink_advice(result),
+        *_tuning_advice(result),
+        *map(_saving_advice, advised_savings(result)),
     ]
     return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))
 
 
 def other_findings(result: Result) -> list[Advice]:
     """Those that `what_to_do` does not have."""
-    return [_of_finding(finding) for finding in result.findings if not _calls_for_a_step(finding, result)]
+    return [_finding_advice(finding) for finding in result.findings if not _needs_action(finding, result)]

@@ -81,12 +81,12 @@ def who_took_the_memory(result: Result) -> list[str]:
     ranking = largest_owners(result)
     if ranking is None or ranking.largest is None or ranking.basis == "predicted":
         return []
-    holder = ranking.largest
-    name, held = owner_in_words(holder), ranking.size_of(holder)
-    if ranking.is_ranked_by_request(holder):
-        return [f"{name} had asked for {size(holder.requested_bytes)}"]
-    if ranking.asked_for_more(holder):
-        return [f"{name} held {size(held)} of the {size(holder.requested_bytes)} that it asked for"]
+    owner = ranking.largest
+    name, held = owner_in_words(owner), ranking.size_of(owner)
+    if ranking.is_ranked_by_request(owner):
+        return [f"{name} had asked for {size(owner.requested_bytes)}"]
+    if ranking.asked_for_more(owner):
+        return [f"{name} held {size(held)} of the {size(owner.requested_bytes)} that it asked for"]
     return [f"{name} held {size(held)}"]
 
 

@@ -17,7 +17,7 @@ from devprof.report.document.tables import Figures
 
 _LAST_OUTPUT_LINES = 10
 _WIDEST_OUTPUT_LINE = 200
-_EXIT_PROGRAM_BROKE_OFF = 5
+_EXIT_ABNORMAL_END = 5
 
 
 def _section(title: str, block: Block | None, place: Place = "body") -> list[Section]:
@@ -84,7 +84,7 @@ def _timeline(result: Result, medium: Medium) -> list[Section]:
     if medium == "page":
         return _section("Memory over time", timeline.plot(result), "answer")
     watched = result.growth or (result.run and (result.run.stopped or result.run.attached))
-    if not (watched or result.error or result.exit_code == _EXIT_PROGRAM_BROKE_OFF):
+    if not (watched or result.error or result.exit_code == _EXIT_ABNORMAL_END):
         return []
     return _drawing(f"Memory over {time_span(timeline.length_in_seconds(result))}", timeline.lines(result), medium)
 
@@ -120,7 +120,7 @@ def _output(result: Result, medium: Medium) -> list[Section]:
     lines = printable(result.run.output).splitlines()
     if medium != "screen":
         return [Section("The program's output" if medium == "page" else "Output", Output(lines), "appendix")]
-    if result.buffers and result.exit_code != _EXIT_PROGRAM_BROKE_OFF:
+    if result.buffers and result.exit_code != _EXIT_ABNORMAL_END:
         return []
     title = "The end of the output" if len(lines) > _LAST_OUTPUT_LINES else "Output"
     return [Section(title, Output([plain(line, _WIDEST_OUTPUT_LINE) for line in lines[-_LAST_OUTPUT_LINES:]]))]

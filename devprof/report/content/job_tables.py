@@ -27,17 +27,17 @@ def _processes(result: Result) -> Table:
     return tabulate("Processes", largest_first, columns, note=note)
 
 
-def _firm_and_droppable(fit: Fit) -> str:
+def _reclaim_note(fit: Fit) -> str:
     sentences = []
     if fit.firm_bytes is not None:
-        sentences.append(f"{size(fit.firm_bytes)} is firm: the kernel must keep it, or kill the job.")
+        sentences.append(f"{size(fit.firm_bytes)} is unreclaimable: the kernel must keep it, or kill the job.")
     if fit.droppable_bytes:
         sentences.append(f"{size(fit.droppable_bytes)} is pages of files, which it can drop and read again.")
     return " ".join(sentences)
 
 
 def _needs(fit: Fit) -> Table:
-    table = tabulate("What the kernel must find", fit.needs, _SHARE_COLUMNS, note=_firm_and_droppable(fit))
+    table = tabulate("What the kernel must find", fit.needs, _SHARE_COLUMNS, note=_reclaim_note(fit))
     return with_total(table, "needed", fit.needs, _SHARE_COLUMNS)
 
 

@@ -51,7 +51,7 @@ def buffer_tables(result: Result) -> list[Table]:
     return [table, _buffers("Temporary buffers, in bytes", temporary, columns)]
 
 
-def _of_first_process(title: str, result: Result) -> str:
+def _title_for_first_process(title: str, result: Result) -> str:
     if summary.has_several_processes(result):
         return f"{title}, in the first process"
     return title
@@ -70,7 +70,7 @@ def _ledger_note(result: Result) -> str:
     if board and board.cma_bytes:
         sentences.append(f"CMA, also outside RSS: {size(board.cma_free_bytes)} free of {size(board.cma_bytes)}.")
     if rss and rss.control_peak_bytes:
-        sentences.append(f"With the hooks dormant the peak is {size(rss.control_peak_bytes)}.")
+        sentences.append(f"With the hooks disabled the peak is {size(rss.control_peak_bytes)}.")
     return " ".join(sentences)
 
 
@@ -84,7 +84,7 @@ def ledger_table(result: Result) -> Table:
     }
     owned, unexplained = summary.ledger_by_size(result)
     rows = owned + unexplained
-    title = _of_first_process("Resident memory at its peak (the ledger)", result)
+    title = _title_for_first_process("Resident memory at its peak (the ledger)", result)
     table = with_fold(tabulate(title, rows, columns, note=_ledger_note(result)), [row.bytes for row in owned])
     label = "peak RSS, with the hooks" if result.rss and result.rss.overhead_bytes else "peak RSS"
     return with_total(table, label, rows, columns)
@@ -130,8 +130,8 @@ def heap_tables(result: Result) -> list[Table]:
         "phase": lambda phase: words(phase.name),
     }
     return [
-        _sites(_of_first_process("The heap at its peak, by site", result), heap.sites),
-        _sites(_of_first_process("Direct mappings, by site", result), heap.mappings, detail=True),
+        _sites(_title_for_first_process("The heap at its peak, by site", result), heap.sites),
+        _sites(_title_for_first_process("Direct mappings, by site", result), heap.mappings, detail=True),
         *_sites_of_other_processes(result),
         _sites(_at_exit_title(result), heap.at_exit, detail=not result.leak),
         tabulate("Phases", heap.phases, columns, detail=True),

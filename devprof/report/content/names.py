@@ -17,7 +17,7 @@ def _planned_threads(result: Result) -> int | None:
     return None
 
 
-def lasting_name(result: Result) -> str:
+def stable_name(result: Result) -> str:
     """The title, without what changes when an engine is upgraded or a board is down."""
     name = " on ".join(filter(None, (result.program, result.target)))
     if result.engine:

@@ -24,43 +24,43 @@ _KINDS = {"site": "heap", "mapping": "mapping", "buffer": "buffer", "process": "
 class Ranking(NamedTuple):
     """Owners, the largest first. `basis` says what their sizes are. Unless they `add_up`, there is no total."""
 
-    holders: Sequence[Holder]
+    owners: Sequence[Holder]
     basis: Basis
     add_up: bool = True
 
-    def known_size_of(self, holder: Holder) -> int | None:
-        return holder.requested_bytes if self.basis == "requested" else holder.bytes
+    def known_size_of(self, owner: Holder) -> int | None:
+        return owner.requested_bytes if self.basis == "requested" else owner.bytes
 
-    def size_of(self, holder: Holder) -> int:
-        return self.known_size_of(holder) or 0
+    def size_of(self, owner: Holder) -> int:
+        return self.known_size_of(owner) or 0
 
     @property
     def total(self) -> int:
-        return sum(map(self.size_of, self.holders))
+        return sum(map(self.size_of, self.owners))
 
     @property
     def largest(self) -> Holder | None:
-        return next((holder for holder in self.holders if holder.kind != "rest"), None)
+        return next((owner for owner in self.owners if owner.kind != "rest"), None)
 
-    def share(self, holder: Holder) -> float | None:
-        if not self.add_up or self.total <= 0 or self.known_size_of(holder) is None:
+    def share(self, owner: Holder) -> float | None:
+        if not self.add_up or self.total <= 0 or self.known_size_of(owner) is None:
             return None
-        return self.size_of(holder) / self.total
+        return self.size_of(owner) / self.total
 
-    def bar_percent(self, holder: Holder) -> float:
+    def bar_percent(self, owner: Holder) -> float:
         """Of the total; or of the largest, where there is no total."""
-        whole = self.total if self.add_up else max(map(self.size_of, self.holders))
-        return round(min(100, max(0, 100 * self.size_of(holder) / max(1, whole))), 2)
+        whole = self.total if self.add_up else max(map(self.size_of, self.owners))
+        return round(min(100, max(0, 100 * self.size_of(owner) / max(1, whole))), 2)
 
     @property
     def shown(self) -> Sequence[Holder]:
         """Those that a short report lists."""
-        sizes = [self.size_of(holder) for holder in self.holders]
-        return self.holders[: rows_worth_showing(sizes, _MOST_SHOWN)]
+        sizes = [self.size_of(owner) for owner in self.owners]
+        return self.owners[: rows_worth_showing(sizes, _MOST_SHOWN)]
 
     @property
     def folded(self) -> Sequence[Holder]:
-        return self.holders[len(self.shown) :]
+        return self.owners[len(self.shown) :]
 
     @property
     def caption(self) -> str:
@@ -68,29 +68,29 @@ class Ranking(NamedTuple):
             return f"of {size(self.total)} {self.basis}"
         return f"{self.basis}; not to be added up"
 
-    def as_one(self, holders: Sequence[Holder]) -> Holder:
-        held = sum(map(self.size_of, holders))
+    def as_one(self, owners: Sequence[Holder]) -> Holder:
+        held = sum(map(self.size_of, owners))
         if self.basis == "requested":
             return Holder(name=_REST, kind="rest", bytes=None, requested_bytes=held)
         return Holder(name=_REST, kind="rest", bytes=held)
 
-    def requested_beside(self, holder: Holder) -> int | None:
+    def requested_beside(self, owner: Holder) -> int | None:
         """What it asked for, if that is not its size here already."""
-        if self.basis != "resident" or holder.kind == "rest":
+        if self.basis != "resident" or owner.kind == "rest":
             return None
-        return holder.requested_bytes
+        return owner.requested_bytes
 
-    def is_ranked_by_request(self, holder: Holder) -> bool:
+    def is_ranked_by_request(self, owner: Holder) -> bool:
         """Whether its request says more than its size: a killed program may have filled it after the last reading."""
         if self.basis == "requested":
             return True
-        later = itertools.dropwhile(lambda other: other is not holder, self.holders)
-        outranks_a_larger = any(self.size_of(other) > self.size_of(holder) for other in later if other.kind != "rest")
-        return self.asked_for_more(holder) and (outranks_a_larger or not holder.bytes)
+        later = itertools.dropwhile(lambda other: other is not owner, self.owners)
+        outranks_a_larger = any(self.size_of(other) > self.size_of(owner) for other in later if other.kind != "rest")
+        return self.asked_for_more(owner) and (outranks_a_larger or not owner.bytes)
 
-    def asked_for_more(self, holder: Holder) -> bool:
+    def asked_for_more(self, owner: Holder) -> bool:
         """Whether clearly less of it is resident than it requested."""
-        return (self.requested_beside(holder) or 0) > 1.1 * self.size_of(holder)
+        return (self.requested_beside(owner) or 0) > 1.1 * self.size_of(owner)
 
 
 def _basis(result: Result) -> Basis:
@@ -117,16 +117,16 @@ def largest_owners(result: Result) -> Ranking | None:
     return ranking if ranking.largest else None
 
 
-def _kind_in_words(holder: Holder) -> str:
+def _kind_in_words(owner: Holder) -> str:
     """Empty for a row of the ledger, whose name says what it is."""
-    return _KINDS.get(holder.kind, "")
+    return _KINDS.get(owner.kind, "")
 
 
-def owner_in_words(holder: Holder) -> str:
+def owner_in_words(owner: Holder) -> str:
     """The `source` of a process is no file and line, but words on its largest site."""
-    if holder.kind == "process" and holder.source:
-        return f"{plain(holder.name, 80)} ({short_source(holder.source)})"
-    return place(holder.name, holder.source)
+    if owner.kind == "process" and owner.source:
+        return f"{plain(owner.name, 80)} ({short_source(owner.source)})"
+    return place(owner.name, owner.source)
 
 
 def percentage(share: float | None) -> str:
@@ -138,42 +138,42 @@ def percentage(share: float | None) -> str:
 
 
 def owners_table(ranking: Ranking) -> Table:
-    def requested(holder: Holder) -> Cell:
-        value = ranking.requested_beside(holder)
+    def requested(owner: Holder) -> Cell:
+        value = ranking.requested_beside(owner)
         return BLANK if value is None else amount(value)
 
     columns: Columns[Holder] = {
-        ranking.basis: lambda holder: amount(ranking.known_size_of(holder)),
-        "share": lambda holder: Cell(percentage(ranking.share(holder)), ranking.share(holder)),
+        ranking.basis: lambda owner: amount(ranking.known_size_of(owner)),
+        "share": lambda owner: Cell(percentage(ranking.share(owner)), ranking.share(owner)),
     }
     if ranking.basis == "resident":
         columns["requested"] = requested
-    columns["owner"] = lambda holder: words(holder.name)
-    columns["kind"] = lambda holder: words(_kind_in_words(holder))
-    columns["source"] = lambda holder: words(short_source(holder.source))
+    columns["owner"] = lambda owner: words(owner.name)
+    columns["kind"] = lambda owner: words(_kind_in_words(owner))
+    columns["source"] = lambda owner: words(short_source(owner.source))
     note = ""
-    if any(holder.kind == "process" for holder in ranking.holders):
+    if any(owner.kind == "process" for owner in ranking.owners):
         note = "Each process is at its own peak, so these do not add up to the job's."
-    table = tabulate(OWNERS_TITLE, ranking.holders, columns, note=note)
+    table = tabulate(OWNERS_TITLE, ranking.owners, columns, note=note)
     if not ranking.folded:
         return table
     rest = ranking.as_one(ranking.folded)
     row = tuple(columns[heading](rest) for heading in table.headings)
-    return table._replace(fold=Fold(len(ranking.shown), len(ranking.holders), row))
+    return table._replace(fold=Fold(len(ranking.shown), len(ranking.owners), row))
 
 
 def owners_chart(ranking: Ranking) -> OwnerChart:
-    def bar(holder: Holder) -> OwnerBar:
+    def bar(owner: Holder) -> OwnerBar:
         return OwnerBar(
-            name=holder.name,
-            source=holder.source or "",
-            short_source=short_source(holder.source),
-            kind=holder.kind,
-            kind_in_words=_kind_in_words(holder),
-            bytes=ranking.known_size_of(holder),
-            requested_bytes=holder.requested_bytes if ranking.asked_for_more(holder) else None,
-            share=percentage(ranking.share(holder)),
-            percent=ranking.bar_percent(holder),
+            name=owner.name,
+            source=owner.source or "",
+            short_source=short_source(owner.source),
+            kind=owner.kind,
+            kind_in_words=_kind_in_words(owner),
+            bytes=ranking.known_size_of(owner),
+            requested_bytes=owner.requested_bytes if ranking.asked_for_more(owner) else None,
+            share=percentage(ranking.share(owner)),
+            percent=ranking.bar_percent(owner),
         )
 
     shown, folded = list(map(bar, ranking.shown)), list(map(bar, ranking.folded))

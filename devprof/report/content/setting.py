@@ -6,11 +6,11 @@ from devprof.report.document.tables import Cell, Table, words
 
 _NOTABLE_CPU_FEATURES = ("avx", "fma", "neon", "asimd", "vfp", "sve")
 
-# One that is empty, zero or None is not shown.
-JobMetadata = dict[str, object]
+# The value of each row, by its name. A row that is empty, zero or None is not shown.
+_Rows = dict[str, object]
 
 
-def _build_facts(build: Build) -> JobMetadata:
+def _build_rows(build: Build) -> _Rows:
     return {
         "program": build.stripped_elf,
         "with symbols": build.elf,
@@ -21,9 +21,9 @@ def _build_facts(build: Build) -> JobMetadata:
     }
 
 
-def _board_facts(board: Board) -> JobMetadata:
+def _board_rows(board: Board) -> _Rows:
     features = [name for name in board.cpu_features if name.startswith(_NOTABLE_CPU_FEATURES)]
-    metadata: JobMetadata = {
+    rows: _Rows = {
         "ABI": board.abi,
         "CPU": board.cpu,
         "CPU features": " ".join(features),
@@ -35,16 +35,16 @@ def _board_facts(board: Board) -> JobMetadata:
         "C library": board.libc,
     }
     for name, version in board.libraries.items():
-        metadata[name] = version or "missing"
-    metadata["memory"] = f"{size(board.available_bytes)} available of {size(board.memory_bytes)}"
+        rows[name] = version or "missing"
+    rows["memory"] = f"{size(board.available_bytes)} available of {size(board.memory_bytes)}"
     if board.cma_bytes:
-        metadata["CMA"] = f"{size(board.cma_free_bytes)} free of {size(board.cma_bytes)}"
+        rows["CMA"] = f"{size(board.cma_free_bytes)} free of {size(board.cma_bytes)}"
     work_folder = f"{board.work_folder}, {size(board.work_free_bytes)} free"
     if board.work_in_ram:
         work_folder += ", in RAM"
-    metadata["work folder"] = work_folder
-    metadata["transport"] = board.transport
-    return metadata
+    rows["work folder"] = work_folder
+    rows["transport"] = board.transport
+    return rows
 
 
 def _sent(transfer: Transfer) -> str:
@@ -53,27 +53,27 @@ def _sent(transfer: Transfer) -> str:
     return f"{size(transfer.bytes_sent)} in {duration(transfer.seconds)}"
 
 
-def _facts(result: Result) -> JobMetadata:
-    metadata: JobMetadata = {}
+def _all_rows(result: Result) -> _Rows:
+    rows: _Rows = {}
     if result.program:
-        metadata["threads"] = result.threads
+        rows["threads"] = result.threads
     if engine := result.engine:
-        metadata["engine"] = f"{engine.name} {engine.version}"
-        metadata["its settings"] = " ".join(f"{key}={value}" for key, value in engine.settings.items())
-        metadata["an inference"] = engine.seconds and duration(engine.seconds)
+        rows["engine"] = f"{engine.name} {engine.version}"
+        rows["its settings"] = " ".join(f"{key}={value}" for key, value in engine.settings.items())
+        rows["an inference"] = engine.seconds and duration(engine.seconds)
     if result.run:
-        metadata["arguments"] = " ".join(result.run.arguments)
+        rows["arguments"] = " ".join(result.run.arguments)
     if result.build:
-        metadata |= _build_facts(result.build)
+        rows |= _build_rows(result.build)
     if result.board:
-        metadata |= _board_facts(result.board)
+        rows |= _board_rows(result.board)
     if result.transfer:
-        metadata["sent"] = _sent(result.transfer)
-    return metadata
+        rows["sent"] = _sent(result.transfer)
+    return rows
 
 
-def setting(result: Result) -> Table:
+def setting_table(result: Result) -> Table:
     """The program, its build and the board. It is a detail unless the result has nothing else to show."""
     detail = bool(result.run or result.error or result.estimate or result.changes)
-    rows: list[tuple[Cell, ...]] = [(words(name), words(value)) for name, value in _facts(result).items() if value]
+    rows: list[tuple[Cell, ...]] = [(words(name), words(value)) for name, value in _all_rows(result).items() if value]
     return Table("Setting", ("what", "value"), rows, detail=detail)

@@ -23,7 +23,7 @@ from devprof.report.content.job_tables import job_tables
 from devprof.report.content.memory_tables import buffer_tables, heap_tables, ledger_table
 from devprof.report.content.owners import largest_owners
 from devprof.report.content.phrases import rate, short_source
-from devprof.report.content.setting import setting
+from devprof.report.content.setting import setting_table
 from devprof.report.content.shrink import arena_table, shrink_tables
 from devprof.report.content.tabulation import Columns, tabulate, with_fold
 from devprof.report.document.tables import BLANK, Cell, Table, amount, count, roughly, seconds, words
@@ -224,7 +224,14 @@ def tables(result: Result) -> list[Table]:
     ]
     if result.leak or result.shrink or summary.never_ran(result):
         memory = [table._replace(detail=True) for table in memory]
-    found = [_growing_sites(result), _inputs(result), *memory, *heap_tables(result), _layers(result), setting(result)]
+    found = [
+        _growing_sites(result),
+        _inputs(result),
+        *memory,
+        *heap_tables(result),
+        _layers(result),
+        setting_table(result),
+    ]
     if not _changes_lead(result):
         found.insert(0, _changes(result))
     return [table for table in found if table.rows]

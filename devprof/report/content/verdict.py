@@ -142,7 +142,7 @@ def _failure_verdict(result: Result, failure: Failure) -> Verdict:
     return Verdict(word, "bad", "; ".join([f"at the {failure.stage} stage", *_post_mortem(result)]))
 
 
-def _broke_off_verdict(result: Result) -> Verdict:
+def _abnormal_end_verdict(result: Result) -> Verdict:
     word, clauses = _capitals(result.status), _post_mortem(result)
     if overrun := causes.overrun_buffers(result):
         clauses = [overrun]
@@ -206,7 +206,7 @@ def verdict_of(result: Result) -> Verdict:
     if result.error:
         return _failure_verdict(result, result.error)
     if not result.ran_to_end:
-        return _broke_off_verdict(result)
+        return _abnormal_end_verdict(result)
     errors = summary.errors(result)
     if result.leak and (result.leak.verdict == "leak" or not errors):
         inside_tested = not result.has(Code.IN_PROCESS_NOT_TESTED)

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from devprof.base.text import printable
 from devprof.model import Result, Run
 from devprof.report.content import exports, summary
-from devprof.report.content.names import lasting_name
+from devprof.report.content.names import stable_name
 from devprof.report.content.verdict import verdict_of
 from devprof.report.document.prose import plain
 
@@ -34,7 +34,7 @@ def _system_out(result: Result) -> str:
 
 
 def _case_name(result: Result, command: str) -> str:
-    return lasting_name(result) or plain(command)
+    return stable_name(result) or plain(command)
 
 
 def _properties(run: Run) -> Element:

@@ -4,11 +4,11 @@ import re
 
 from devprof.model import Result, Run
 from devprof.report.content import exports, summary
-from devprof.report.content.names import Numbering, lasting_name
+from devprof.report.content.names import Numbering, stable_name
 
 
 def _case_id(result: Result, numbering: Numbering) -> str:
-    label = result.folder or lasting_name(result)
+    label = result.folder or stable_name(result)
     name = numbering.unique(re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-") or "devprof")
     if summary.is_emulated(result):
         return f"{name}-emulated"
