@@ -1,4 +1,4 @@
-"""A year of a lab's nights."""
+"""Times `history` on a year of a lab's nightly runs."""
 
 import datetime
 import sys
@@ -23,7 +23,7 @@ def _grown(result: Result, name: str, gain: int) -> Result:
 
 
 def year(setting: Setting) -> Iterator[Row]:
-    """One real result, as each job of each night. Every job takes a step once a week."""
+    """Times the history page of a year, with one real result as each job of each night, and a step each week."""
     run, nights = api.flash_and_measure(api.make_request(setting.project)), setting.folder / "nights"
     for night in range(NIGHTS):
         results = [_grown(run.results[0], f"net{job}", (night + job) // 7 * STEP_BYTES) for job in range(JOBS)]

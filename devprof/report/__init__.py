@@ -21,7 +21,7 @@ class ReportFormat(NamedTuple):
 
     @property
     def shows_history(self) -> bool:
-        """Whether it gives each run of a history, as every document does, and of the data exports only CSV."""
+        """Says whether it gives each run of a history. Every document does, and of the data exports only CSV."""
         return self.medium is not None or self.name == "csv"
 
 

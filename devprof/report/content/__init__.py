@@ -1,1 +1,1 @@
-"""Decides what a report says."""
+"""Decides what a report says. `outline` builds the document, and `exports` the figures for other programs."""

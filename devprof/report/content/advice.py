@@ -27,6 +27,7 @@ def _growing_sites(result: Result) -> tuple[GrowingSite, ...]:
 
 
 def _needs_action(finding: Finding, result: Result) -> bool:
+    """Says whether a finding belongs under "What to do", or only informs."""
     if finding.code == Code.STEADY_GROWTH:
         return not _growing_sites(result)  # each of those has advice of its own
     if finding.code == Code.HEAP_NOT_TRACKED and result.run and result.run.attached:
@@ -35,7 +36,7 @@ def _needs_action(finding: Finding, result: Result) -> bool:
 
 
 def _callers(growing: GrowingSite) -> str:
-    """The stack as far as the site; what lies below that is containers and wrappers."""
+    """Returns a sentence with the stack as far as the site. What lies below that is containers and wrappers."""
     functions = list(growing.stack)
     if growing.site.function in functions:
         functions = functions[: functions.index(growing.site.function) + 1]
@@ -66,7 +67,7 @@ def _what_it_takes(ranking: Ranking, owner: Holder) -> str:
 
 
 def _where_to_start(result: Result) -> Iterator[Advice]:
-    """The largest owner that is a place in the program, if it is large enough to matter."""
+    """Yields advice on the largest owner that is a place in the program, if that is large enough to matter."""
     ranking = largest_owners(result)
     if ranking is None or not _is_short_of_memory(result):
         return
@@ -87,12 +88,12 @@ def _where_to_start(result: Result) -> Iterator[Advice]:
 
 
 def advised_savings(result: Result) -> tuple[Saving, ...]:
-    """Those that have advice of their own. None for a leak test, which asks another question."""
+    """Returns the savings that get advice of their own. A leak test has none, as it asks another question."""
     return () if result.leak else tuple(saving for saving in result.savings if not saving.step)[:_MOST_SAVINGS]
 
 
 def _shrink_advice(result: Result) -> Iterator[Advice]:
-    """One command delivers all the savings of the plan."""
+    """Yields the one command that delivers all the savings of the plan."""
     planned = [saving for saving in result.savings if saving.step]
     if not planned or result.leak:
         return
@@ -136,6 +137,7 @@ def _saving_advice(saving: Saving) -> Advice:
 
 
 def what_to_do(result: Result) -> list[Advice]:
+    """Returns the advice for a result, the most pressing first."""
     found = [
         *map(_growing_site_advice, _growing_sites(result)[:_MOST_GROWING_SITES]),
         *(_finding_advice(finding) for finding in result.findings if _needs_action(finding, result)),
@@ -149,5 +151,5 @@ def what_to_do(result: Result) -> list[Advice]:
 
 
 def other_findings(result: Result) -> list[Advice]:
-    """Those that `what_to_do` does not have."""
+    """Returns the findings that `what_to_do` does not have."""
     return [_finding_advice(finding) for finding in result.findings if not _needs_action(finding, result)]

@@ -13,17 +13,18 @@ _SYMBOLS = {"activation": "#", "scratch": "+"}
 
 
 def _shown_slots(shrink: Shrink) -> list[ArenaSlot]:
-    """Scratch that is a layer's own input or output would only hide that."""
+    """Returns the slots to draw. Scratch that is a layer's own input or output would only hide that."""
     return [slot for slot in shrink.arena if slot.kind == "activation" or not slot.shares]
 
 
 def _extent(shrink: Shrink) -> tuple[int, int]:
-    """The number of steps, and the arena's bytes."""
+    """Returns the number of steps, and the arena's bytes."""
     steps = max(len(shrink.layers), *(slot.last_step + 1 for slot in shrink.arena))
     return steps, max(slot.offset + slot.bytes for slot in shrink.arena) or 1
 
 
 def picture(shrink: Shrink | None) -> ArenaPicture | None:
+    """Returns the arena as a page draws it, or None if there is none."""
     if shrink is None or not shrink.arena or not shrink.layers:
         return None
     steps, total = _extent(shrink)
@@ -44,7 +45,7 @@ def picture(shrink: Shrink | None) -> ArenaPicture | None:
 
 
 def lines(shrink: Shrink | None) -> list[str]:
-    """The picture in characters, each standing for what lies at the middle of its cell; the lowest row for any."""
+    """Draws the arena in characters. Each stands for the middle of its cell, or in the lowest row for offset 0."""
     if shrink is None or not shrink.arena:
         return []
     steps, total = _extent(shrink)

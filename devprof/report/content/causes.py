@@ -26,7 +26,7 @@ def _grown(result: Result, *scopes: str) -> list[Change]:
 
 
 def places_that_grew(result: Result) -> list[str]:
-    """The sites and buffers that grew most since the baseline."""
+    """Returns a clause for each of the sites and buffers that grew most since the baseline."""
     return [_grew(change) for change in _grown(result, "site", "buffer")[:_MOST_CULPRITS]]
 
 
@@ -35,7 +35,7 @@ def went_from_to(change: Change) -> str:
 
 
 def what_grew(result: Result) -> list[str]:
-    """Where a failed growth gate's growth lies, and then the total that grew most."""
+    """Returns clauses on where a failed growth gate's growth lies, and then on the total that grew most."""
     clauses = places_that_grew(result) or [_grew(change) for change in _grown(result, "ledger")[:1]]
     for total in _grown(result, "total")[:1]:
         clauses.append(went_from_to(total))
@@ -43,6 +43,7 @@ def what_grew(result: Result) -> list[str]:
 
 
 def rate_and_site(growth: SteadyGrowth) -> str:
+    """Says how fast memory grows, and at which site."""
     clause = f"{_MEASURES[growth.measure]} grows"
     if growth.bytes_per_second is not None:
         clause += f" {rate(growth.bytes_per_second)}"
@@ -53,7 +54,7 @@ def rate_and_site(growth: SteadyGrowth) -> str:
 
 
 def steady_growth(growth: SteadyGrowth) -> list[str]:
-    """How fast memory grows and where, and when it will run out."""
+    """Returns clauses on how fast memory grows and where, and when it will run out."""
     clause = rate_and_site(growth)
     if growth.seconds_until_full is None:
         return [clause]
@@ -64,7 +65,7 @@ def steady_growth(growth: SteadyGrowth) -> list[str]:
 
 
 def growth_remarks(growth: SteadyGrowth | None) -> list[str]:
-    """What a verdict on something else says of growth."""
+    """Returns the clauses on growth that a verdict on something else ends with."""
     if growth is None:
         return []
     if growth.verdict == "grows":
@@ -78,6 +79,7 @@ def growth_remarks(growth: SteadyGrowth | None) -> list[str]:
 
 
 def who_took_the_memory(result: Result) -> list[str]:
+    """Returns a clause on the largest measured owner, if there is one."""
     ranking = largest_owners(result)
     if ranking is None or ranking.largest is None or ranking.basis == "predicted":
         return []
@@ -98,7 +100,7 @@ def _signal_name(number: int) -> str:
 
 
 def how_it_ended(status: str, run: Execution | None) -> list[str]:
-    """For a timeout or a crash."""
+    """Returns a clause on how a program that timed out or crashed came to its end."""
     if run is None:
         return []
     after = "" if run.seconds is None else f" after {time_span(run.seconds)}"
@@ -112,6 +114,6 @@ def how_it_ended(status: str, run: Execution | None) -> list[str]:
 
 
 def overrun_buffers(result: Result) -> str | None:
-    """What the guard pages of --deep have caught."""
+    """Names the buffers whose overrun the guard pages of --deep have caught."""
     names = [name for finding in result.findings if finding.code == Code.OVERRUN for name in finding.buffers]
     return f"it overruns {plain(listing(list(dict.fromkeys(names)), 3))}" if names else None

@@ -36,7 +36,7 @@ def _scaled_bar(bar: Bar, extent: float) -> Bar:
 
 
 def _scaled(rows: list[BarRow]) -> list[BarRow]:
-    """The rows with their bars in percent of the furthest end, and without those of no width."""
+    """Returns the rows with their bars in percent of the furthest end, and without those of no width."""
     ends = [bar.start + bar.width for row in rows for bar in row.bars]
     extent = max(ends, default=0) or 1
     scaled = []
@@ -81,7 +81,7 @@ def _step_through_ledger(fall: _Waterfall, heap: Heap, rows: Sequence[LedgerRow]
 
 
 def _step_to_whole_job(fall: _Waterfall, result: Result, first_process: Rss) -> None:
-    """From the first process's RSS, as it was seen, to the headline's figure."""
+    """Adds the steps from the first process's RSS, as it was seen, to the whole job's peak."""
     whole = PEAK_RSS.read(result)
     if whole is None:
         fall.total("resident", first_process.peak_bytes)
@@ -94,7 +94,10 @@ def _step_to_whole_job(fall: _Waterfall, result: Result, first_process: Rss) -> 
 
 
 def waterfall(result: Result) -> BarChart:
-    """The four figures. Each step is the difference of two of them, or a group of ledger rows, so the steps add up."""
+    """Returns the chart that leads through the four figures.
+
+    Each step is the difference of two of them, or a group of ledger rows, so the steps add up.
+    """
     announced, estimate, heap, rss = result.announced, result.estimate, result.heap, result.rss
     fall = _Waterfall()
     if announced and announced.bytes > 0:
@@ -153,7 +156,7 @@ def _untouched(result: Result) -> BarChart:
 
 
 def _chart_of_largest(title: str, caption: str, rows: list[BarRow], legend: dict[str, str]) -> BarChart:
-    """A chart of the rows of most weight, in their own order."""
+    """Returns a chart of the rows of most weight, in their own order."""
     if len(rows) > _MOST_ROWS:
         caption += f" The largest {_MOST_ROWS} of {len(rows):,}."
         by_weight = sorted(range(len(rows)), key=lambda index: -rows[index].weight)

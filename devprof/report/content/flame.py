@@ -54,7 +54,7 @@ class _FlameFrame:
 
 
 def _with_its_processes(measure: _Measure, stacks: Sequence[Stack]) -> _Measure:
-    """In a job of several processes, the caption says what the graph holds of them."""
+    """Adds to the measure's caption what the graph holds of a job's processes, if there are several."""
     processes = {stack.process for stack in stacks}
     if len(processes) < 2:
         return measure
@@ -66,7 +66,7 @@ def _with_its_processes(measure: _Measure, stacks: Sequence[Stack]) -> _Measure:
 
 
 def _measures(stacks: Sequence[Stack]) -> list[_Measure]:
-    """Those that are known, and that would not draw the same graph as the heap."""
+    """Returns the measures that are known, and that would not draw the same graph as the heap."""
     measures = [_HEAP, _RESIDENT]
     if any((stack.requested_bytes or 0) != stack.bytes for stack in stacks):
         measures.append(_REQUESTED_AT_RSS_PEAK)
@@ -74,7 +74,7 @@ def _measures(stacks: Sequence[Stack]) -> list[_Measure]:
 
 
 def _role(stack: Stack, index: int) -> str:
-    """What chooses a frame's colour. Below the site lie only containers and wrappers."""
+    """Returns a frame's role, which chooses its colour. Below the site lie only containers and wrappers."""
     if stack.site is None or index < stack.site:
         return "call"
     if index > stack.site:
@@ -106,7 +106,10 @@ def _tree(stacks: Sequence[Stack], measures: Sequence[_Measure]) -> _FlameFrame:
 
 
 def _largest_first(root: _FlameFrame) -> list[tuple[_FlameFrame, _FlameFrame]]:
-    """Each frame with its caller. No callee is larger than its caller, and the sort is stable, so none precedes it."""
+    """Returns each frame with its caller, the largest first.
+
+    No callee is larger than its caller, and the sort is stable, so none precedes it.
+    """
     found = [(root, root)]
     for node, _ in found:
         found += [(callee, node) for callee in node.callees.values()]
@@ -118,6 +121,7 @@ def _heaviest(weights: Counter[str]) -> str:
 
 
 def flame_graph(stacks: Sequence[Stack]) -> FlameGraph | None:
+    """Returns the stacks as one tree, or None if they hold no memory."""
     measures = _measures(stacks)
     if not measures:
         return None

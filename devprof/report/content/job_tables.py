@@ -57,6 +57,7 @@ def _trials(minimum: Minimum) -> Table:
 
 
 def job_tables(result: Result) -> list[Table]:
+    """Returns the tables of the whole job. The two sides of the margin are a detail unless memory is short."""
     found = []
     if summary.has_several_processes(result):
         found.append(_processes(result))

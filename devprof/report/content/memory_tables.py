@@ -23,7 +23,7 @@ def _buffers(title: str, buffers: Sequence[Buffer], columns: Columns[Buffer]) ->
 
 
 def buffer_tables(result: Result) -> list[Table]:
-    """The persistent buffers with their total, and then the temporary ones, which are not all alive at once."""
+    """Returns the persistent buffers with their total, and the temporary ones, which are not all alive at once."""
     columns: Columns[Buffer] = {
         "estimated": lambda buffer: count(buffer.estimated_bytes),
         "announced": lambda buffer: count(buffer.announced_bytes),
@@ -75,6 +75,7 @@ def _ledger_note(result: Result) -> str:
 
 
 def ledger_table(result: Result) -> Table:
+    """Returns the ledger, with its small rows folded and its total."""
     columns: Columns[LedgerRow] = {
         "resident": lambda row: amount(row.bytes),
         "anonymous": lambda row: amount(row.anonymous_bytes),
@@ -119,6 +120,7 @@ def _at_exit_title(result: Result) -> str:
 
 
 def heap_tables(result: Result) -> list[Table]:
+    """Returns the tables of the heap's sites, at its peak and at exit, and that of its phases."""
     heap = result.heap
     if heap is None:
         return []

@@ -11,14 +11,17 @@ from devprof.report.document.prose import plain
 
 
 def _planned_threads(result: Result) -> int | None:
-    """The count that the plan asked for, and put in the folder's name. Any other is known only if the board answers."""
+    """Returns the thread count that the plan asked for, which is in the folder's name.
+
+    Any other is known only if the board answers.
+    """
     if result.folder is None or re.search(rf"-{result.threads}t(-\d+)?$", result.folder):
         return result.threads
     return None
 
 
 def stable_name(result: Result) -> str:
-    """The title, without what changes when an engine is upgraded or a board is down."""
+    """Returns the title without what changes when an engine is upgraded or a board is down."""
     name = " on ".join(filter(None, (result.program, result.target)))
     if result.engine:
         name += f", {result.engine.name}"
@@ -36,7 +39,7 @@ class Numbering:
         self._last: dict[Hashable, int] = {}
 
     def unique(self, name: str, *scopes: Hashable) -> str:
-        """A name need only be unique in each of its `scopes`, if it has any."""
+        """Returns the name, with a number if it is taken. With `scopes`, it need only be unique in each of those."""
         scopes = scopes or (None,)
         option = name
         while any((option, scope) in self._taken for scope in scopes):
@@ -47,7 +50,7 @@ class Numbering:
 
 
 def told_apart(run: Run) -> Run:
-    """The run as reports show it: jobs that would share a name are numbered in the order of the plan."""
+    """Returns the run as reports show it: jobs that would share a name are numbered in the order of the plan."""
     numbering, results = Numbering(" #"), []
     for result in run.results:
         planned = ("planned", result.target, _planned_threads(result))

@@ -14,7 +14,7 @@ from devprof.report.document.tables import Cell, Table, amount, count, words
 
 
 def _total_change(result: Result, *metrics: Metric) -> Cell:
-    """By how much the first of these totals moved that was compared."""
+    """Returns the change in whichever of these totals was compared first."""
     keys = {metric.key for metric in metrics}
     for change in result.changes:
         if change.metric in keys:
@@ -37,7 +37,7 @@ def _changes_overview(run: Run) -> Table:
 
 
 def overview(run: Run) -> Table:
-    """One row for each result."""
+    """Returns a table with one row for each result."""
     if run.command == "diff":
         return _changes_overview(run)
     shown = list(dict.fromkeys((PEAK_HEAP, PEAK_RSS, *map(summary.budgeted_metric, run.results), MARGIN)))
@@ -51,7 +51,7 @@ def overview(run: Run) -> Table:
 
 
 def _resident_sizes(result: Result) -> Counter[str]:
-    """The ledger's rows, with the libraries as one, since their names differ from target to target."""
+    """Returns the ledger's bytes by row. The libraries are one, since their names differ from target to target."""
     sizes: Counter[str] = Counter()
     for row in summary.ledger_rows(result):
         name = "shared libraries" if row.group == "libraries" else row.name
@@ -73,7 +73,7 @@ def _buffer_sizes(result: Result) -> Counter[str]:
 def _by_target(
     title: str, results: list[Result], sizes_of: Callable[[Result], Counter[str]], cell: Callable[[int | None], Cell]
 ) -> Table:
-    """A column for each result, and a row for each name that any of them has a size for."""
+    """Returns a table with a column for each result, and a row for each name that any of them has a size for."""
     headings = ["what"]
     for result in results:
         heading = plain(result.target)
@@ -90,7 +90,7 @@ def _by_target(
 
 
 def side_by_side(results: Sequence[Result]) -> list[Table]:
-    """For each program, its ledger and its buffers on each target."""
+    """Returns two tables for each program: its ledger and its buffers, on each target."""
     by_program: dict[str | None, list[Result]] = {}
     for result in results:
         group = by_program.setdefault(result.program, [])

@@ -22,13 +22,17 @@ _KINDS = {"site": "heap", "mapping": "mapping", "buffer": "buffer", "process": "
 
 
 class Ranking(NamedTuple):
-    """Owners, the largest first. `basis` says what their sizes are. Unless they `add_up`, there is no total."""
+    """A result's owners, the largest first.
+
+    `basis` says what their sizes are. Unless they `add_up`, they have no total.
+    """
 
     owners: Sequence[Holder]
     basis: Basis
     add_up: bool = True
 
     def known_size_of(self, owner: Holder) -> int | None:
+        """Returns an owner's bytes on this basis, or None if they are unknown."""
         return owner.requested_bytes if self.basis == "requested" else owner.bytes
 
     def size_of(self, owner: Holder) -> int:
@@ -48,13 +52,13 @@ class Ranking(NamedTuple):
         return self.size_of(owner) / self.total
 
     def bar_percent(self, owner: Holder) -> float:
-        """Of the total; or of the largest, where there is no total."""
+        """Returns an owner's size in percent of the total, or of the largest where there is no total."""
         whole = self.total if self.add_up else max(map(self.size_of, self.owners))
         return round(min(100, max(0, 100 * self.size_of(owner) / max(1, whole))), 2)
 
     @property
     def shown(self) -> Sequence[Holder]:
-        """Those that a short report lists."""
+        """The owners that a short report lists."""
         sizes = [self.size_of(owner) for owner in self.owners]
         return self.owners[: rows_worth_showing(sizes, _MOST_SHOWN)]
 
@@ -69,19 +73,23 @@ class Ranking(NamedTuple):
         return f"{self.basis}; not to be added up"
 
     def as_one(self, owners: Sequence[Holder]) -> Holder:
+        """Returns one owner that stands for all of these."""
         held = sum(map(self.size_of, owners))
         if self.basis == "requested":
             return Holder(name=_REST, kind="rest", bytes=None, requested_bytes=held)
         return Holder(name=_REST, kind="rest", bytes=held)
 
     def requested_beside(self, owner: Holder) -> int | None:
-        """What it asked for, if that is not its size here already."""
+        """Returns the bytes that an owner asked for, unless that is its size here already."""
         if self.basis != "resident" or owner.kind == "rest":
             return None
         return owner.requested_bytes
 
     def is_ranked_by_request(self, owner: Holder) -> bool:
-        """Whether its request says more than its size: a killed program may have filled it after the last reading."""
+        """Says whether an owner's request tells more than its size.
+
+        A killed program may have filled it after the last reading.
+        """
         if self.basis == "requested":
             return True
         later = itertools.dropwhile(lambda other: other is not owner, self.owners)
@@ -89,7 +97,7 @@ class Ranking(NamedTuple):
         return self.asked_for_more(owner) and (outranks_a_larger or not owner.bytes)
 
     def asked_for_more(self, owner: Holder) -> bool:
-        """Whether clearly less of it is resident than it requested."""
+        """Says whether clearly less of an owner's memory is resident than it requested."""
         return (self.requested_beside(owner) or 0) > 1.1 * self.size_of(owner)
 
 
@@ -118,12 +126,12 @@ def largest_owners(result: Result) -> Ranking | None:
 
 
 def _kind_in_words(owner: Holder) -> str:
-    """Empty for a row of the ledger, whose name says what it is."""
+    """Returns an owner's kind, or nothing for a row of the ledger, whose name says what it is."""
     return _KINDS.get(owner.kind, "")
 
 
 def owner_in_words(owner: Holder) -> str:
-    """The `source` of a process is no file and line, but words on its largest site."""
+    """Returns an owner's name and source. A process's source is no file and line, but words on its largest site."""
     if owner.kind == "process" and owner.source:
         return f"{plain(owner.name, 80)} ({short_source(owner.source)})"
     return place(owner.name, owner.source)
@@ -138,6 +146,8 @@ def percentage(share: float | None) -> str:
 
 
 def owners_table(ranking: Ranking) -> Table:
+    """Returns the owners as a table, with the small ones folded."""
+
     def requested(owner: Holder) -> Cell:
         value = ranking.requested_beside(owner)
         return BLANK if value is None else amount(value)
@@ -163,6 +173,8 @@ def owners_table(ranking: Ranking) -> Table:
 
 
 def owners_chart(ranking: Ranking) -> OwnerChart:
+    """Returns the owners as the bars of a page."""
+
     def bar(owner: Holder) -> OwnerBar:
         return OwnerBar(
             name=owner.name,

@@ -16,7 +16,10 @@ def file_and_line(source: str) -> str:
 
 
 def short_source(source: str | None) -> str:
-    """A path inside a project stays whole. One from the root says more of the build machine than of the code."""
+    """Shortens a path from the root, which says more of the build machine than of the code.
+
+    A path inside a project stays whole.
+    """
     if source is None:
         return ""
     if source.startswith(("/", "..")):
@@ -25,21 +28,21 @@ def short_source(source: str | None) -> str:
 
 
 def place(name: str, source: str | None) -> str:
-    """As in `make_ring (camera.cpp:17)`."""
+    """Returns a name with its file and line, as in `make_ring (camera.cpp:17)`."""
     if source:
         return f"{plain(name, _LONGEST_NAME)} ({file_and_line(source)})"
     return plain(name, _LONGEST_NAME)
 
 
 def rate(bytes_per_second: float) -> str:
-    """In the shortest unit of time in which it is a byte or more."""
+    """Returns a rate for each second, or for each hour if that would be less than a byte."""
     if abs(bytes_per_second) >= 1:
         return f"{size(bytes_per_second)}/s"
     return f"{size(3600 * bytes_per_second)}/h"
 
 
 def time_span(seconds: float) -> str:
-    """From microseconds to years, in the largest unit of which there are two."""
+    """Returns a time from microseconds to years, in the largest unit of which there are two."""
     if seconds == 0:
         return "0 s"
     for unit, name in _LONG_UNITS:

@@ -24,6 +24,7 @@ def _from_to(name: str, before: int | None, after: int | None) -> list[str]:
 
 
 def shrink_clauses(shrink: Shrink) -> list[str]:
+    """Returns the clauses of a shrunk copy's verdict: what it saves, and how its output was checked."""
     before, after = shrink.before, shrink.after
     sizes = _from_to(PEAK_HEAP.label, before.heap_bytes, after.heap_bytes)
     sizes += _from_to(PEAK_RSS.label, before.rss_bytes, after.rss_bytes)
@@ -74,7 +75,7 @@ def _checks(shrink: Shrink) -> Table:
 
 
 def _settings_tried(shrink: Shrink) -> Table:
-    """Memory against time, the smallest first."""
+    """Returns the table of memory against time, the smallest first."""
     start = shrink.tried[0] if shrink.tried else None
     chosen = [tried for tried in shrink.tried if tried.outcome == "taken"][-1:]
     columns: Columns[TriedSettings] = {
@@ -90,6 +91,7 @@ def _settings_tried(shrink: Shrink) -> Table:
 
 
 def shrink_tables(shrink: Shrink | None) -> list[Table]:
+    """Returns the tables that back up a shrunk copy's verdict."""
     if shrink is None:
         return []
     left = Table("Left as it was", ("why",), [(Cell(plain(sentence)),) for sentence in shrink.left])

@@ -18,7 +18,7 @@ class NoStacks(InputError):
 
 
 def _stacks_path(run: Run, result: Result, name: str) -> Path:
-    """A result may come from anywhere, so it must not make a report of a file outside its run folder."""
+    """Returns the path of a result's stacks. Since a result may come from anywhere, it must lie in the run folder."""
     if not run.run_dir:
         raise NoStacks("The call stacks are in the run folder, and this run does not say where that is.", _WHOLE_FOLDER)
     try:
@@ -35,7 +35,7 @@ def _stacks_path(run: Run, result: Result, name: str) -> Path:
 
 
 def load_stacks(run: Run, result: Result) -> tuple[Stack, ...]:
-    """Empty if the result names no file. Raises NoStacks if it names one that cannot be read."""
+    """Returns a result's stacks, or none if it names no file. Raises NoStacks if the file cannot be read."""
     if not result.stacks_file:
         return ()
     path = _stacks_path(run, result, result.stacks_file)
@@ -63,7 +63,7 @@ def _why_there_are_none(run: Run) -> NoStacks:
 
 
 def heap_stacks(run: Run) -> list[tuple[Result, list[Stack]]]:
-    """Each result that has stacks, with those that held heap at its peak. Raises NoStacks if no result has."""
+    """Returns each result that has stacks, with those that held heap at its peak. Raises NoStacks if none has."""
     found = []
     for result in run.results:
         if result.stacks_file:

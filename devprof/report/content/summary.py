@@ -1,4 +1,4 @@
-"""What every report says first about a result: its title, its totals and its headline figures."""
+"""What every report says first about a result: its title and its headline figures."""
 
 from devprof.base.units import plural, size
 from devprof.model import Announced, Code, Estimate, Finding, LedgerRow, Minimum, Result
@@ -8,6 +8,7 @@ from devprof.report.document.tables import Figure
 
 
 def title(result: Result) -> str:
+    """Returns a job's name for people: its program, target, engine and threads."""
     text = " on ".join(filter(None, (result.program, result.target)))
     if result.engine:
         text += f", {result.engine.name} {result.engine.version}".rstrip()
@@ -25,7 +26,7 @@ def has_error(result: Result, code: Code) -> bool:
 
 
 def never_ran(result: Result) -> bool:
-    """Whether a job failed before there was anything to measure."""
+    """Says whether a job failed before there was anything to measure."""
     measured = (result.run and not result.engine) or result.heap or result.rss or result.owners or result.timeline
     return result.error is not None and not measured
 
@@ -37,7 +38,7 @@ def ledger_rows(result: Result) -> tuple[LedgerRow, ...]:
 
 
 def ledger_by_size(result: Result) -> tuple[list[LedgerRow], list[LedgerRow]]:
-    """The rows that have an owner, the largest first whatever their group; and the unexplained, which ends them."""
+    """Returns the ledger's rows that have an owner, the largest first, and apart from them the unexplained."""
     rows = ledger_rows(result)
     owned = sorted((row for row in rows if row.group != "unexplained"), key=lambda row: -row.bytes)
     return owned, [row for row in rows if row.group == "unexplained"]
@@ -62,6 +63,7 @@ def marked_title(result: Result) -> str:
 
 
 def emulation_notice(result: Result) -> str | None:
+    """Returns the sentence that says which figures of an emulated job can be trusted."""
     if result.board is None or result.board.emulation is None:
         return None
     if result.board.emulation == "user":
@@ -143,7 +145,7 @@ def _minimum(result: Result, minimum: Minimum) -> Figure:
 
 
 def figures(result: Result) -> list[Figure]:
-    """The headline sizes: those of a run that apply to its program, and its minimum; or two for an estimate alone."""
+    """Returns the headline sizes: those of a run that apply to its program, or the predictions of an estimate."""
     measured = result.heap or result.rss or PEAK_RSS.read(result) or PEAK_HEAP.read(result)
     if never_ran(result) or not (result.announced or result.estimate or measured):
         return []

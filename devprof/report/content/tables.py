@@ -42,14 +42,14 @@ def _known(sizes: Mapping[str, int | None]) -> list[Share]:
 
 
 def _temporary(layer: Layer) -> Cell:
-    """The measured size, or else the estimated one."""
+    """Returns a layer's temporary memory as measured, or else as estimated."""
     if layer.temporary_bytes is None:
         return amount(layer.estimated_temporary_bytes)
     return amount(layer.temporary_bytes)
 
 
 def _buffer_use(layer: Layer, shared: set[str | None]) -> Cell:
-    """`shared` are the buffers that hold layers at more than one offset."""
+    """Says which buffer holds a layer's output. `shared` are those that hold layers at more than one offset."""
     if not layer.buffer:
         return BLANK
     if layer.buffer in shared and layer.offset is not None:
@@ -153,7 +153,7 @@ def _comparison_tables(result: Result) -> list[Table]:
 
 
 def _changes(result: Result) -> Table:
-    """Where the change lies comes first, then the totals, and the ledger's rows, which say the same more coarsely."""
+    """Returns the table of changes: the places first, then the totals, and then the ledger's rows."""
     columns: Columns[Change] = {
         "change": lambda change: amount(change.gain, signed=True),
         "before": lambda change: amount(change.old_bytes),
@@ -182,7 +182,7 @@ def _growing_sites(result: Result) -> Table:
 
 
 def _input_peak(item: InputResult) -> Cell:
-    """The whole job's, where the result has it."""
+    """Returns an input's peak RSS: the whole job's, where the result has it."""
     if item.job_peak_bytes is None:
         return amount(item.rss_peak_bytes)
     return amount(item.job_peak_bytes)
@@ -205,7 +205,7 @@ def _changes_lead(result: Result) -> bool:
 
 
 def leading_tables(result: Result) -> list[Table]:
-    """The tables that back up a verdict on something other than size. They come before the largest owners."""
+    """Returns the tables that back up a verdict on something other than size. They come before the owners."""
     found = [*_leak_tables(result), *_comparison_tables(result), *shrink_tables(result.shrink)]
     if _changes_lead(result):
         found.append(_changes(result))
@@ -213,7 +213,7 @@ def leading_tables(result: Result) -> list[Table]:
 
 
 def tables(result: Result) -> list[Table]:
-    """Every other table that has rows, in the order of a report."""
+    """Returns every other table that has rows, in the order of a report."""
     memory = [
         _savings(result),
         arena_table(result.shrink),

@@ -21,7 +21,7 @@ Columns = dict[str, Callable[[T], Cell]]
 
 
 def tabulate(title: str, items: Sequence[T], columns: Columns[T], *, note: str = "", detail: bool = False) -> Table:
-    """A table with a row for each item. Columns that are empty throughout are left out."""
+    """Returns a table with a row for each item. Columns that are empty throughout are left out."""
     filled = {}
     for heading, cell_of in columns.items():
         column = [cell_of(item) for item in items]
@@ -41,7 +41,7 @@ def _sum(column: list[Cell]) -> Cell:
 
 
 def _summed(table: Table, label: str, columns: list[list[Cell]]) -> tuple[Cell, ...]:
-    """A row of the sums of `columns`, with `label` in the table's first column of words."""
+    """Returns a row of the sums of `columns`, with `label` in the table's first column of words."""
     row = [_sum(column) for column in columns]
     label_column = next((column for column in range(len(row)) if not table.is_numeric(column)), None)
     if label_column is not None:
@@ -50,7 +50,7 @@ def _summed(table: Table, label: str, columns: list[list[Cell]]) -> tuple[Cell, 
 
 
 def with_total(table: Table, label: str, items: Sequence[T], columns: Columns[T]) -> Table:
-    """The table with a last row that adds up `items`, if there are any."""
+    """Returns the table with a last row that adds up `items`, if there are any."""
     if not items:
         return table
     cells = [[columns[heading](item) for item in items] for heading in table.headings]
@@ -58,7 +58,7 @@ def with_total(table: Table, label: str, items: Sequence[T], columns: Columns[T]
 
 
 def rows_worth_showing(sizes: Sequence[int], most: int = _MOST_UNFOLDED) -> int:
-    """How many of `sizes`, which begin with the largest, come before the fold. One row alone is never folded."""
+    """Returns how many of `sizes`, the largest first, come before the fold. One row alone is never folded."""
     small = _SMALL_SHARE * sum(sizes)
     large = [number for number, value in enumerate(sizes[:most], 1) if value >= small]
     shown = max([_FEWEST_UNFOLDED, *large])
@@ -68,7 +68,7 @@ def rows_worth_showing(sizes: Sequence[int], most: int = _MOST_UNFOLDED) -> int:
 
 
 def with_fold(table: Table, sizes: Sequence[int], label: str | None = None) -> Table:
-    """The table with its small rows folded. `sizes` are those of its first rows; any further rows always show."""
+    """Returns the table with its small rows folded. `sizes` are those of its first rows; any others always show."""
     start, end = rows_worth_showing(sizes), len(sizes)
     if start == end or not table.rows:
         return table

@@ -76,7 +76,10 @@ def _can_be_drawn(result: Result) -> bool:
 
 
 def _curve(series: _Series, points: Sequence[TimelinePoint], axes: _Axes) -> Curve:
-    """A point is the highest since the one before, so it is a step back to that one. The line breaks where unknown."""
+    """Returns the paths of a series, with a break where it is unknown.
+
+    A point is the highest since the one before, so it is drawn as a step back to that one.
+    """
     line, area = "", ""
     left, is_joined = 0.0, False
     for point, value in zip(points, series.values, strict=True):
@@ -89,13 +92,13 @@ def _curve(series: _Series, points: Sequence[TimelinePoint], axes: _Axes) -> Cur
 
 
 def _levels(axes: _Axes) -> list[PlotLabel]:
-    """From two to five lines, at multiples of a power of two."""
+    """Returns from two to five grid lines, at multiples of a power of two."""
     step = 2 ** max(0, math.ceil(math.log2(axes.bytes / 6)))
     return [PlotLabel(size(level), y=axes.y(level)) for level in range(step, math.ceil(axes.bytes), step)]
 
 
 def _times(axes: _Axes) -> list[PlotLabel]:
-    """At most six round times."""
+    """Returns at most six round times, for the axis."""
     unit, unit_name = next((pair for pair in _TIME_UNITS if axes.seconds >= 3 * pair[0]), _TIME_UNITS[-1])
     extent = axes.seconds / unit
     power = 10 ** math.floor(math.log10(extent / 5))
@@ -111,7 +114,7 @@ def _event(mark: Mark) -> str:
 
 
 def _pins(marks: Sequence[Mark], axes: _Axes) -> list[PlotLabel]:
-    """A stop is never hidden among the other marks of its pin."""
+    """Returns a pin for each group of marks that lie close together. A stop is named first in its pin."""
     groups: list[list[Mark]] = []
     for mark in sorted(marks, key=lambda mark: mark.seconds):
         if groups and axes.x(mark.seconds) - axes.x(groups[-1][0].seconds) < _PIN_WIDTH:
@@ -154,7 +157,10 @@ def plot(result: Result) -> Plot | None:
 
 
 def _bars(result: Result, values: Sequence[int | None], columns: int, full: int) -> str:
-    """A point is the highest since the one before, so it fills every column back to that one."""
+    """Draws a series in characters, of which the tallest stands for `full` bytes.
+
+    A point is the highest since the one before, so it fills every column back to that one.
+    """
     heights: list[int | None] = [None] * columns
     seconds, first = length_in_seconds(result), 0
     for point, value in zip(result.timeline, values, strict=True):
@@ -167,7 +173,7 @@ def _bars(result: Result, values: Sequence[int | None], columns: int, full: int)
 
 
 def sparklines(result: Result, columns: int) -> list[Sparkline]:
-    """A line for each series, all on one scale that begins at zero."""
+    """Returns a line for each series, all on one scale that begins at zero."""
     if not _can_be_drawn(result):
         return []
     series = _known_series(result.timeline)

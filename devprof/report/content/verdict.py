@@ -117,7 +117,7 @@ def _fit_sentence(result: Result) -> str:
 
 
 def _peak_clauses(result: Result) -> list[str]:
-    """The measured peak alone, for a verdict that room to spare would belie."""
+    """Returns the measured peak alone, for a verdict beside which room to spare would mislead."""
     peak = _measured_peak(result)
     return [peak.clause] if peak else []
 
@@ -129,7 +129,7 @@ def _growing(result: Result) -> SteadyGrowth | None:
 
 
 def _post_mortem(result: Result) -> list[str]:
-    """What is known of a program that did not end well. If it lacked memory, who took that comes first."""
+    """Returns clauses on a program that did not end well. If it lacked memory, who took that comes first."""
     peak, owner = _peak_clauses(result), causes.who_took_the_memory(result)
     clauses = owner + peak if result.status == "out-of-memory" else peak + owner
     if growth := _growing(result):
@@ -202,7 +202,7 @@ def _passed_verdict(result: Result) -> Verdict:
 
 
 def verdict_of(result: Result) -> Verdict:
-    """The gravest thing that there is to say of a result."""
+    """Returns the verdict on a result, which is the gravest thing that there is to say of it."""
     if result.error:
         return _failure_verdict(result, result.error)
     if not result.ran_to_end:
@@ -223,7 +223,7 @@ def verdict_of(result: Result) -> Verdict:
 
 
 def share_used(result: Result) -> float | None:
-    """How much of the limit the job needs. None where the verdict is on something else, which this would belie."""
+    """Returns the share of the limit that the job needs, or None if the verdict is on something else."""
     fit = result.fit
     if fit is None or not fit.needed_bytes or not fit.available_bytes:
         return None
@@ -235,7 +235,7 @@ def share_used(result: Result) -> float | None:
 
 
 def qualified_word(result: Result) -> str:
-    """The verdict where there is no room for its sentence, with what must not be lost of that."""
+    """Returns the verdict's word for a table, with "tight" and "static" if its sentence has them."""
     remarks = []
     if result.fit and result.fit.tight:
         remarks.append("tight")

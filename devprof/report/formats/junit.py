@@ -11,7 +11,7 @@ from devprof.report.document.prose import plain
 
 
 def _problem(result: Result) -> Element:
-    """A failed check is a failure; a build or a board that did not work is an error."""
+    """Returns a failure for a failed check, or an error for a build or a board that did not work."""
     messages = [plain(finding.message) for finding in summary.errors(result)]
     if not messages:
         messages = [result.status]

@@ -29,12 +29,12 @@ class _HeapSnapshot(NamedTuple):
 
 
 def _text(text: str) -> str:
-    """Readers take `#` for the start of a comment, and the names of lambdas have one."""
+    """Replaces `#`, which readers take for the start of a comment, and which the names of lambdas have."""
     return plain(text).replace("#", "_")
 
 
 def _label(frame: Frame) -> str:
-    """Readers expect an address, which stacks do not keep."""
+    """Returns a frame as Massif writes it. Readers expect an address, which stacks do not keep."""
     if frame.source:
         return f"0x0: {frame.function} ({frame.source})"
     if frame.module:
@@ -54,7 +54,7 @@ def _tree(stacks: Sequence[Stack]) -> _CallerTree:
 
 
 def _tree_lines(root: _CallerTree) -> Iterator[str]:
-    """Depth first, the largest first. It does not recurse, since a stack may be deeper than Python's."""
+    """Yields the tree depth first, the largest first. It does not recurse: a stack may be deeper than Python's."""
     waiting = [(0, _ROOT, root)]
     while waiting:
         depth, label, node = waiting.pop()
@@ -64,7 +64,7 @@ def _tree_lines(root: _CallerTree) -> Iterator[str]:
 
 
 def _snapshots(result: Result, peak_bytes: int) -> list[_HeapSnapshot]:
-    """The timeline, with the stacks' peak in place of its highest point."""
+    """Returns the timeline, with the stacks' peak in place of its highest point."""
     known = [
         _HeapSnapshot(point.seconds, point.heap_bytes) for point in result.timeline if point.heap_bytes is not None
     ]
@@ -104,7 +104,7 @@ def render(run: Run) -> str:
 
 
 def pages(run: Run, name: str) -> Iterator[tuple[str, str]]:
-    """The name and text of each file. With several jobs, each has its number and its folder's name after `name`."""
+    """Yields the name and text of each file. With several jobs, each adds its number and folder to `name`."""
     jobs = heap_stacks(run)
     if len(jobs) == 1:
         yield name, _profile(*jobs[0])
