@@ -1,5 +1,8 @@
 """The verdict and the totals of results made by hand."""
 
+import re
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
@@ -47,6 +50,15 @@ def error(code):
 )
 def test_the_gravest_thing_leads(result, word, tone):
     assert verdict_of(result)[:2] == (word, tone)
+
+
+def test_the_manual_has_every_verdict():
+    root = Path(__file__).parents[2]
+    source = "".join(path.read_text() for path in (root / "devprof/report/content").glob("*.py"))
+    manual = (root / "docs/reports.md").read_text()
+    spelt_out = re.findall(r'Verdict\("([A-Z ]+)"', source)
+    assert "FIT UNKNOWN" in spelt_out
+    assert [word for word in spelt_out if f"`{word}`" not in manual] == []
 
 
 def test_the_sentence_gives_the_shortfall():
