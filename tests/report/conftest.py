@@ -14,7 +14,7 @@ FLAGS = [
 
 @pytest.fixture(scope="module")
 def browser():
-    """The system's Chromium, or else the one that scripts/test puts in .venv. A snap could not read the pages."""
+    """Launches the system's Chromium, or else that in .venv. A snap could not read the pages."""
     path = shutil.which("chromium")
     if path and path.startswith("/snap/"):
         path = None

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from devprof.model import (
+    STACKS,
     Execution,
     Finding,
     Fit,
@@ -20,7 +21,6 @@ from devprof.model import (
     SteadyGrowth,
     TimelinePoint,
 )
-from devprof.report.content.stacks import STACKS
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -56,6 +56,7 @@ RADIO = Result(
         available_bytes=64 * MIB,
         margin_bytes=52 * MIB,
         limit="the budget",
+        limit_kind="budget",
     ),
     owners=(
         Holder(name="map_table", kind="mapping", bytes=4 * MIB, requested_bytes=8 * MIB, source="/src/radio.c:19"),
@@ -92,7 +93,7 @@ GROWING = replace(RADIO, growth=GROWTH).adding(Finding(code="steady-growth", sev
 
 
 def saved(folder, *results, stacks=RADIO_STACKS):
-    """A run of `results`, whose stacks are in `folder`."""
+    """Returns a run of `results`, whose stacks are in `folder`."""
     for result in results:
         if result.stacks_file:
             (folder / result.folder).mkdir(exist_ok=True)
@@ -101,7 +102,7 @@ def saved(folder, *results, stacks=RADIO_STACKS):
 
 
 def opened(browser, path, **options):
-    """The page, and a list that gains its errors and whatever it fetches."""
+    """Returns the page, and a list that gains its errors and whatever it fetches."""
     page, problems = browser.new_page(**options), []
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(error))

@@ -29,18 +29,21 @@ def share(page, name):
     return frame(page, name).bounding_box()["width"] / page.locator(".frames").bounding_box()["width"]
 
 
+@pytest.mark.browser
 def test_a_phone_has_the_answer_on_its_first_screen(page):
     advice = page.locator(".advice li").first.bounding_box()
     assert advice["y"] + advice["height"] < PHONE["height"]
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
+@pytest.mark.browser
 def test_a_frame_is_as_wide_as_its_requested_or_resident_bytes(page):
     assert share(page, "open_queue") == pytest.approx(0.6, abs=0.01) and not frame(page, "map_table").count()
     page.get_by_role("button", name="Resident", exact=True).click()
     assert [share(page, name) for name in ("open_queue", "map_table")] == pytest.approx([0.125, 0.5], abs=0.01)
 
 
+@pytest.mark.browser
 def test_a_click_zooms_and_a_measure_that_lacks_the_frame_zooms_out(page):
     page.get_by_role("button", name="Resident", exact=True).click()
     frame(page, "map_table").click()
@@ -51,6 +54,7 @@ def test_a_click_zooms_and_a_measure_that_lacks_the_frame_zooms_out(page):
     assert share(page, "main") == pytest.approx(0.9, abs=0.01)
 
 
+@pytest.mark.browser
 def test_search_counts_no_byte_twice_and_reaches_frames_too_narrow_to_draw(page):
     search = page.get_by_role("searchbox")
     search.fill("GRAB")
@@ -63,6 +67,7 @@ def test_search_counts_no_byte_twice_and_reaches_frames_too_narrow_to_draw(page)
     assert share(page, "greet") == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.browser
 def test_the_keyboard_moves_zooms_and_searches(page):
     page.get_by_role("searchbox").focus()
     for key in ("Tab", "ArrowDown", "ArrowDown", "ArrowRight", "Enter"):
@@ -74,6 +79,7 @@ def test_the_keyboard_moves_zooms_and_searches(page):
     assert page.get_by_role("searchbox").input_value() == "serve"
 
 
+@pytest.mark.browser
 def test_the_timeline_marks_its_peak_and_events_and_reads_each_point(page):
     assert page.inner_text(".reading") == "peak RSS 12.0 MiB at 10.0 s"
     assert page.locator(".pins li").all_inner_texts() == ["10 s: phase main", "210.0 s: told to stop"]
@@ -84,6 +90,7 @@ def test_the_timeline_marks_its_peak_and_events_and_reads_each_point(page):
     assert page.inner_text(".reading").startswith("6.0 s")
 
 
+@pytest.mark.browser
 def test_small_owners_and_rows_unfold(browser, page, tmp_path):
     assert not page.get_by_text("libsmall7.so").is_visible()
     page.get_by_text("all the rest").click()
@@ -96,6 +103,7 @@ def test_small_owners_and_rows_unfold(browser, page, tmp_path):
     assert small.is_visible()
 
 
+@pytest.mark.browser
 def test_labels_leave_out_template_arguments(browser, tmp_path):
     run = saved(tmp_path, RADIO, stacks=[stack("operator<< vector<pair<int,int>>::resize", MIB)])
     page, problems = opened(browser, Path(api.report(run, "html", output=tmp_path)))

@@ -23,6 +23,7 @@ def nights(tmp_path):
     return save_nights(tmp_path / "nights", *([result, job(program="steady")] for result in net))
 
 
+@pytest.mark.slow
 def test_each_format_gives_the_exit_code_of_the_gate(nights, tmp_path):
     gate = ("history", nights, "--max-growth", "5%")
     text = devprof(*gate, code=1).stdout
@@ -48,6 +49,7 @@ def test_a_spreadsheet_gets_a_row_for_each_job_and_night(nights):
     assert (step["started"], step["step_bytes"], step["label"][:2]) == ("2026-01-04T02:00:00Z", "262144", "'=")
 
 
+@pytest.mark.browser
 def test_the_page_reads_out_each_night_and_fits_a_phone(browser, nights, tmp_path):
     path = Path(api.report(api.history(nights, max_growth="5%"), "html", output=tmp_path))
     page, problems = opened(browser, path, viewport={"width": 390, "height": 844})

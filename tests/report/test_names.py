@@ -4,6 +4,7 @@ import csv
 import re
 from xml.etree import ElementTree
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.cli import devprof
@@ -37,6 +38,7 @@ def plan_of(tmp_path, here, *arguments):
     return tmp_path / "plan.toml"
 
 
+@pytest.mark.compiler
 def test_two_unnamed_jobs_of_one_program(tmp_path, here):
     printed = devprof("farm", plan_of(tmp_path, here, "a", "b"), "--out", tmp_path / "run").stdout
     names = ["echo on here", "echo #2 on here"]
@@ -49,6 +51,7 @@ def test_two_unnamed_jobs_of_one_program(tmp_path, here):
         assert len(set(keys)) == len(keys)
 
 
+@pytest.mark.compiler
 def test_a_farm_of_one_job_gives_its_verdict(tmp_path, here):
     assert re.search("FITS +echo on here", devprof("farm", plan_of(tmp_path, here, "a")).stdout)
 

@@ -1,3 +1,5 @@
+"""Saved runs open and make every report, text from a user or a board stays text, and the pages work."""
+
 import csv
 import io
 import json
@@ -14,6 +16,7 @@ from support.cli import devprof
 
 from devprof import api
 from devprof.base.documents import to_json
+from devprof.errors import InputError
 from devprof.model import Stack
 from devprof.report import FORMATS
 from devprof.report.content import charts
@@ -30,7 +33,7 @@ HOSTILE = (
 
 @pytest.fixture(scope="module")
 def hostile(tmp_path_factory):
-    """A real run and a service's, with every piece of text that a user or a board controls replaced."""
+    """Returns a real run and a service's, with every piece of text that a user or a board controls replaced."""
 
     def poison(value, key=None):
         if isinstance(value, dict):
@@ -104,7 +107,8 @@ def test_the_published_schema_is_current():
 def test_a_damaged_or_newer_run_is_refused(tmp_path):
     for text, words in (('{"schema": 2}', "Upgrade"), ('{"schema": 1, "resu', "damaged"), ("[" * 100000, "damaged")):
         (tmp_path / "result.json").write_text(text)
-        assert words in devprof("report", tmp_path, code=2).stderr
+        with pytest.raises(InputError, match=words):
+            api.report(tmp_path)
 
 
 def test_the_waterfall_adds_up():
@@ -132,6 +136,7 @@ def test_hostile_text_stays_text(hostile, format):
         assert "<img" not in made and not re.search(r"(?<!\\)\]\(|(?<!\\)\*\*c|cmd\|", made)
 
 
+@pytest.mark.browser
 def test_hostile_text_stays_text_in_json_and_in_a_browser(hostile, browser, tmp_path):
     data = to_json(hostile)
     assert b"<LAVA" not in data and b"\x1b" not in data and msgspec.json.decode(data, type=api.Run) == hostile
@@ -145,6 +150,7 @@ def test_hostile_text_stays_text_in_json_and_in_a_browser(hostile, browser, tmp_
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.browser
 def test_a_page_leads_with_the_verdict_sorts_and_fits_a_phone(browser, tmp_path, scheme):
     devprof("report", SAMPLES / "measure", "--format", "html", "-o", tmp_path / "page.html")
     page, problems = opened(
@@ -161,6 +167,7 @@ def test_a_page_leads_with_the_verdict_sorts_and_fits_a_phone(browser, tmp_path,
     assert values == sorted(values, reverse=True) and problems == []
 
 
+@pytest.mark.browser
 def test_the_index_links_to_each_target(browser, tmp_path):
     page, problems = opened(browser, Path(api.report(SAMPLES / "farm", "html", output=tmp_path)))
     assert "padded_input" in page.inner_text("body")
