@@ -105,7 +105,7 @@ def test_the_first_process_never_stands_in_for_an_unknown_job():
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html"])
 def test_people_are_shown_the_job_its_processes_and_what_is_unreclaimable(format):
-    shown = report(WRAPPED, format)
+    shown = " ".join(report(WRAPPED, format).split())
     for words in (
         "eak RSS and swap 100.0 MiB, needs 97.0 MiB, 23.0 MiB to spare",
         "2 processes together",
