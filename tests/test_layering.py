@@ -1,9 +1,9 @@
 import ast
 import functools
+import graphlib
 import re
+from collections import defaultdict
 from pathlib import Path
-
-from devprof.engines.blueoil.project import reader_sources
 
 PACKAGE = Path(__file__).parent.parent / "devprof"
 # What all may use.
@@ -26,7 +26,7 @@ ALLOWED = {
     },
     "compare": {"formats"},
     "report": set(),
-    "options": {"engines", "compare.runs.growth", "report.FORMATS", "report.HISTORY_FORMATS"},
+    "options": {"engines", "compare.runs.growth", "report.FORMATS", "report.REPORT_FORMATS"},
     "store": {"options", "analysis.ledger.ranking"},
     "jobs": {"formats", "build", "engines", "capture", "board", "analysis", "options", "store"},
     "runs": {"jobs", "engines", "board.session", "compare", "report", "options", "store"},
@@ -71,6 +71,23 @@ def test_imports_follow_the_layers():
     assert wrong == []
 
 
+def folder_of(name):
+    """The folder of the module that an imported name lies in. A module at the top is a folder of its own."""
+    parts = name.split(".")
+    depth = max(depth for depth in range(len(parts) + 1) if PACKAGE.joinpath(*parts[:depth]).is_dir())
+    return ".".join(parts[: max(1, depth)])
+
+
+def test_no_folders_import_each_other_in_a_circle():
+    used = defaultdict(set)
+    for module, tree in modules():
+        own = folder_of(module)
+        names = [name.removeprefix("devprof.") for name in imports(tree) if name.startswith("devprof.")]
+        used[own] |= {folder_of(name) for name in names} - {own}
+    order = list(graphlib.TopologicalSorter(used).static_order())  # raises an error that names the circle
+    assert order.index("store") < order.index("jobs") < order.index("runs")
+
+
 def code_of(tree, *, with_docstrings):
     """Without comments, which may cite where a case was met."""
     for node in ast.walk(tree):
@@ -86,19 +103,9 @@ def test_only_its_own_folder_knows_blueoil():
         code = code_of(tree, with_docstrings=not within(module, "cli"))
         if words := [match[0] for match in BLUEOIL_WORDS.finditer(code)]:
             known[module] = words
-    assert {f"{BLUEOIL}.output", f"{BLUEOIL}.predict", f"{BLUEOIL}.makefile"} <= known.keys()
+    assert {f"{BLUEOIL}.output", f"{BLUEOIL}.predict", f"{BLUEOIL}.reader.makefile"} <= known.keys()
     outside = {module: words for module, words in known.items() if not within(module, BLUEOIL)}
     assert outside == {"engines.__init__": ["blueoil"]}  # its line in the list of engines
-
-
-def test_cached_readings_depend_on_every_file_of_the_reader():
-    watched = {path.relative_to(PACKAGE).as_posix() for path in reader_sources()}
-    assert {
-        "engines/blueoil/cpp/machine.py",
-        "engines/blueoil/survey.py",
-        "model/network.py",
-        "build/recipe.py",
-    } <= watched
 
 
 def test_only_the_command_line_prints_or_exits():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from devprof.options import values
 from devprof.options.option import Option
-from devprof.report import FORMATS, HISTORY_FORMATS
+from devprof.report import FORMATS, REPORT_FORMATS
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -109,7 +109,7 @@ class GrowthReport:
     """The format of what `diff` and `history` print."""
 
     format: Option[str | None, str | None] = Option(
-        values.choice(lambda: tuple(entry.name for entry in HISTORY_FORMATS)),
+        values.choice(lambda: tuple(entry.name for entry in REPORT_FORMATS if entry.shows_history)),
         default=None,
         help="[default: by the name of FILE, or else text]",
     )

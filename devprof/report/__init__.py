@@ -37,4 +37,3 @@ REPORT_FORMATS = (
 )
 
 FORMATS = tuple(entry.name for entry in REPORT_FORMATS)
-HISTORY_FORMATS = tuple(entry for entry in REPORT_FORMATS if entry.shows_history)

@@ -25,7 +25,12 @@ from devprof.target import Target, load_target
 
 _CLEAN_UP_SECONDS = 30
 # A job needs none of these until it has logged in, and they take as long to import as the agent takes to start.
-_NEEDED_ON_THE_BOARD = ("elftools.elf.elffile", "devprof.jobs.measure", "devprof.report.formats.text")
+_NEEDED_ON_THE_BOARD = (
+    "elftools.elf.elffile",
+    "devprof.jobs.measure",
+    "devprof.report.content.outline",
+    "devprof.report.formats.text",
+)
 
 # A review is given each result with its job's folder, and may add findings before it is saved.
 Review = Callable[[Result, Path], Result]
