@@ -87,7 +87,7 @@ def test_the_released_names_give_the_whole_job():
     assert wanted <= {row["name"]: int(row["value"]) for row in rows if row["section"] == "total"}.items()
     properties = ElementTree.fromstring(report(WRAPPED, "junit")).iter("property")
     figures = {item.get("name"): int(item.get("value")) for item in properties}
-    assert all(figures[f"run.sh on board/{name}-bytes"] == value for name, value in wanted)
+    assert all(figures[f"{name}-bytes"] == value for name, value in wanted)
     assert wanted <= {name: value for name, (_, value) in lava(WRAPPED).items()}.items()
     assert [cell.value for cell in overview(Run(results=(WRAPPED,))).rows[0][:3]] == [90 * MIB, 100 * MIB, 23 * MIB]
 

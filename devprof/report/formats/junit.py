@@ -38,12 +38,12 @@ def _case_name(result: Result, command: str) -> str:
 
 
 def _properties(run: Run) -> Element:
-    """Returns every result's figures, each named after its test case. The schema allows none inside a test case."""
+    """Returns every result's figures. The schema allows none inside a test case, so each of several gives its name."""
     properties = Element("properties")
     for result in run.results:
-        case = _case_name(result, run.command)
+        prefix = f"{_case_name(result, run.command)}/" if len(run.results) > 1 else ""
         for total in exports.totals(result):
-            SubElement(properties, "property", name=f"{case}/{total.key}-bytes", value=str(total.bytes))
+            SubElement(properties, "property", name=f"{prefix}{total.key}-bytes", value=str(total.bytes))
     return properties
 
 
