@@ -2,6 +2,8 @@
 
 import os
 
+from msgspec.structs import replace
+
 from devprof.analysis.fit.board import BoardMemory
 from devprof.analysis.fit.budget import Budget
 from devprof.analysis.fit.fit import with_predicted_fit
@@ -59,5 +61,7 @@ def estimate_for(
     if not threads and not machine.cores:
         message = "The target does not say how many cores it has, so this is for one thread. Give --threads."
         result = result.adding(Finding.of(Code.THREADS_ASSUMED, message))
-    allowed = None if budget is None else Budget(budget, BY_BUDGET_ON[budget_on])
+    allowed = None
+    if budget is not None:
+        result, allowed = replace(result, budget_on=budget_on), Budget(budget, BY_BUDGET_ON[budget_on])
     return with_savings(with_predicted_fit(result, _destination(target, machine), allowed))
