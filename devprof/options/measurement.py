@@ -102,7 +102,6 @@ class Measurement(TypedKeywords):
     budget_on: Option[BudgetOn, BudgetOn] = Option(
         values.BUDGET_FIGURE,
         default="rss",
-        metavar="[rss|anonymous|heap]",  # without it, --help would load the whole model to list the words
         help="What the budget limits. The first two include swap.",
         commands=_WITH_BUDGETS,
         plan_wide=True,

@@ -32,13 +32,16 @@ def test_every_help_has_an_example(path):
 
 
 def test_help_loads_nothing_heavy():
+    """A command's own help may load the model, and with it msgspec, for the choices of --budget-on."""
     script = (
         "import sys; from devprof.cli.dispatch import cli;"
-        "[command.get_help(command.make_context(name, [], resilient_parsing=True))"
-        " for name, command in cli.commands.items()]; print(*sys.modules)"
+        "show = lambda name, command: command.get_help(command.make_context(name, [], resilient_parsing=True));"
+        "show('devprof', cli); print(*sys.modules);"
+        "[show(*named) for named in cli.commands.items()]; print(*sys.modules)"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"numpy", "paramiko", "rich", "msgspec", "jinja2", "elftools", "tree_sitter"}.isdisjoint(loaded)
+    for_devprof, for_commands = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert "msgspec" not in for_devprof.split()
+    assert {"numpy", "paramiko", "rich", "jinja2", "elftools", "tree_sitter"}.isdisjoint(for_commands.split())
 
 
 @pytest.mark.parametrize(

@@ -245,7 +245,7 @@ def test_a_function_has_a_parameter_for_each_option_that_belongs_to_its_command(
     assert declared <= inspect.signature(getattr(api, command)).parameters.keys()
 
 
-def test_the_help_of_budget_on_agrees_with_the_model():
+def test_the_flag_budget_on_agrees_with_the_model():
     (flag,) = [option for option in cli.commands["estimate"].params if option.name == "budget_on"]
     assert flag.type.choices == get_args(BudgetOn)
-    assert (flag.metavar, flag.default) == (f"[{'|'.join(get_args(BudgetOn))}]", metrics.DEFAULT.budget_on)
+    assert flag.default == metrics.DEFAULT.budget_on
