@@ -6,6 +6,10 @@ from support import onnx_models, tflite_models
 from support.cli import codes, devprof, finding, measure
 from support.runners import outputs_of
 
+from devprof.engines.model_file.arrays import checked_inputs
+from devprof.engines.model_file.onnx.reader import read_model
+from devprof.errors import InputError
+
 RANDOM = np.random.default_rng(3)
 
 
@@ -80,9 +84,16 @@ def test_a_shape_resizes_a_litert_model(tmp_path, here):
         ({"tokens": np.array([{}], object)}, "not a .npy or .npz file of plain numbers"),
     ],
 )
-@pytest.mark.slow
-def test_arrays_that_do_not_suit_are_refused_with_the_cause(tmp_path, here, arrays, words):
+def test_arrays_that_do_not_suit_are_refused_with_the_cause(tmp_path, arrays, words):
     np.savez(tmp_path / "x.npz", **arrays)
+    with pytest.raises(InputError) as raised:
+        checked_inputs(tmp_path / "x.npz", read_model(onnx_models.encoder(tmp_path / "net.onnx")).inputs)
+    assert words in raised.value.message
+
+
+@pytest.mark.slow
+def test_a_run_checks_the_arrays_before_it_starts(tmp_path, here):
+    np.savez(tmp_path / "x.npz", tokens=np.ones((1, 4), np.int64))
     model = onnx_models.encoder(tmp_path / "net.onnx")
     done = devprof("flash-and-measure", model, "-t", here, "--input", tmp_path / "x.npz", code=2)
-    assert words in " ".join(done.stderr.split())
+    assert "nothing for the input mask" in " ".join(done.stderr.split())

@@ -31,6 +31,7 @@ def test_the_tolerance_holds_a_measurement(tmp_path, here, build, options):
     assert estimate["anonymous_bytes"] == pytest.approx(result["job"]["anonymous_bytes"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_custom_operator_leaves_the_verdict_open(tmp_path):
     result = one(
         "estimate", one_operator(tmp_path / "model.tflite", "MyOwnOperator"), "-t", "raspberry-pi-4", code=None
@@ -40,6 +41,7 @@ def test_a_custom_operator_leaves_the_verdict_open(tmp_path):
     assert "estimate-unresolved" in codes(result)
 
 
+@pytest.mark.slow
 def test_a_file_for_an_accelerator_is_an_error_of_input(tmp_path):
     done = devprof("estimate", for_accelerator(tmp_path / "model.tflite"), code=2)
     assert "Coral Edge TPU" in done.stdout + done.stderr

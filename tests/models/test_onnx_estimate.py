@@ -1,8 +1,11 @@
 """The estimate of a .onnx file against a run on this machine."""
 
 import pytest
-from support.cli import codes, measure, one
+from support.cli import measure
 from support.onnx_models import conv_net, encoder, rejected
+
+from devprof import api
+from devprof.model import Code
 
 TOKENS = ["--shape", "batch=1", "--shape", "length=256"]
 
@@ -26,18 +29,16 @@ def test_the_tolerance_holds_a_measurement(tmp_path, here, build, options):
     assert estimate["rss_bytes"] == pytest.approx(measured, rel=0.15)
 
 
-@pytest.mark.slow
 def test_a_limit_inside_the_tolerance_leaves_the_verdict_open(tmp_path):
-    arguments = ["estimate", conv_net(tmp_path / "model.onnx"), "-t", "aarch64-neon"]
-    estimate = one(*arguments)["estimate"]
-    verdicts = []
-    for steps in (-2, 0, 2):
-        budget = estimate["rss_bytes"] + steps * estimate["tolerance_bytes"]
-        verdicts.append(one(*arguments, "--budget", f"{budget}B", code=None)["fit"]["verdict"])
+    def result_with(budget):
+        return api.estimate(conv_net(tmp_path / "model.onnx"), ["aarch64-neon"], budget=budget).results[0]
+
+    estimate = result_with(None).estimate
+    verdicts = [result_with(estimate.rss_bytes + steps * estimate.tolerance_bytes).fit.verdict for steps in (-2, 0, 2)]
     assert verdicts == ["does-not-fit", "unknown", "fits"]
 
 
 def test_an_unknown_operator_leaves_the_verdict_open(tmp_path):
-    result = one("estimate", rejected(tmp_path / "model.onnx"), "-t", "raspberry-pi-4", code=None)
-    assert (result["estimate"]["rss_bytes"], result["fit"]["verdict"]) == (None, "unknown")
-    assert "estimate-unresolved" in codes(result)
+    (result,) = api.estimate(rejected(tmp_path / "model.onnx"), ["raspberry-pi-4"]).results
+    assert (result.estimate.rss_bytes, result.fit.verdict) == (None, "unknown")
+    assert Code.ESTIMATE_UNRESOLVED in [finding.code for finding in result.findings]
