@@ -203,3 +203,10 @@ def test_a_run_that_is_far_from_its_prediction_says_so(rss, swap, given, off_by)
     estimate = Estimate(persistent_bytes=0, rss_bytes=1_000_000, tolerance_bytes=50_000)
     findings = prediction_findings(Result(estimate=estimate, job=JobMemory(rss_bytes=rss, swap_bytes=swap), **given))
     assert [(each.code, each.bytes) for each in findings] == ([("prediction-off", off_by)] if off_by else [])
+
+
+@pytest.mark.parametrize(
+    ("given", "stopped"), [({}, True), ({"attached": True}, False), ({"interrupted": True}, False)]
+)
+def test_only_a_service_that_devprof_ended_on_time_counts_as_stopped(given, stopped):
+    assert analyse(ending=died(signal.SIGTERM, timed_out=True), duration=1, **given).run.stopped == stopped
