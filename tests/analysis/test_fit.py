@@ -151,10 +151,9 @@ def test_what_the_kernel_keeps_of_100_mib(release, marks, more, withheld):
     assert supply_of(headroom, release, "RAM").total_bytes == (100 - withheld) * MIB
 
 
-def test_evidence_from_an_earlier_release_loses_its_cma():
-    board = replace(BOARD, cma_free_bytes=16 * MIB)
-    fit = judged(job(30), headroom=None, available_bytes=100 * MIB, board=board).fit
-    assert 53 * MIB < fit.margin_bytes < 54 * MIB
+def test_a_board_whose_memory_could_not_be_read_gives_no_verdict():
+    fit = judged(job(30), headroom=None).fit
+    assert (fit.verdict, fit.available_bytes, fit.needed_bytes) == ("unknown", None, 30 * MIB)
 
 
 def test_the_cgroup_with_the_least_room_binds_whatever_its_limit():

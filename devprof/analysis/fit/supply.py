@@ -9,7 +9,7 @@ from devprof.base.units import MIB, size
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
 from devprof.capture.metadata import JobMetadata
 from devprof.formats.meminfo import available
-from devprof.model import Board, Share
+from devprof.model import Share
 from devprof.target import Target
 
 if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
@@ -119,17 +119,12 @@ def supply_of(headroom: Headroom, release: str, name: str) -> Supply | None:
     return min(supplies, key=lambda supply: supply.total_bytes, default=None)
 
 
-def _recalled_headroom(evidence: "Evidence", board: Board | None) -> Headroom:
-    """For a run that was saved before the kernel's figures were."""
-    meminfo = {"MemAvailable": evidence.available_bytes, "CmaFree": board.cma_free_bytes if board else None}
-    return Headroom(meminfo={name: amount for name, amount in meminfo.items() if amount is not None})
-
-
 def _held_at_attachment(evidence: "Evidence") -> int:
     """Returns the bytes that a job held when devprof attached, which the kernel did not count as available."""
     from devprof.capture.parsing import Records, parse_records
     from devprof.capture.records import PointRecord
 
+    # The first point follows the clock, so the rest of a long timeline need not be parsed.
     first = next(iter(Records(parse_records(evidence.timeline.splitlines()[:8])).all(PointRecord)), None)
     return first.anonymous - first.swap + first.shared if first else 0
 
@@ -137,8 +132,8 @@ def _held_at_attachment(evidence: "Evidence") -> int:
 def supply_of_run(metadata: JobMetadata, evidence: "Evidence") -> Supply | None:
     """Returns the supply at the program's start, with its files already on the board, or None if it is unknown."""
     if not metadata.under_qemu_user:
-        headroom = evidence.headroom or _recalled_headroom(evidence, metadata.board)
-        supply = supply_of(headroom, metadata.board.kernel if metadata.board else "", "the board's available memory")
+        release = metadata.board.kernel if metadata.board else ""
+        supply = supply_of(evidence.headroom, release, "the board's available memory") if evidence.headroom else None
         if supply and metadata.attached:
             return supply.adding("what the job held already", _held_at_attachment(evidence))
         return supply
