@@ -57,6 +57,13 @@ def test_evicting_what_was_read_once_is_no_thrashing_and_reading_it_twice_is():
     assert not is_thrashing(counts(file=MIB, pgsteal=127 * PAGES_A_MIB, pglazyfreed=64 * PAGES_A_MIB), unlimited)
 
 
+@pytest.mark.parametrize(("files", "most"), [(1, 4), (64, 16)])
+def test_thrashing_takes_both_a_quarter_of_the_files_and_4_mib(files, most):
+    unlimited = counts(limit_hits=0, file=files * MIB)
+    assert not is_thrashing(counts(workingset_refault_file=most * PAGES_A_MIB), unlimited)
+    assert is_thrashing(counts(workingset_refault_file=most * PAGES_A_MIB + 1), unlimited)
+
+
 def test_on_version_1_anonymous_pages_are_not_taken_for_files():
     files, churn = 64 * PAGES_A_MIB, 500 * PAGES_A_MIB
     unlimited = counts(1, limit_hits=0, cache=64 * MIB, pgpgin=files)

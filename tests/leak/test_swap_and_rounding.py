@@ -73,6 +73,12 @@ def test_one_step_of_rounding_is_no_verdict(tmp_path, available):
     assert read(tmp_path, [before, in_tenths_of_a_gib(available - 2)]).leak.verdict == "leak"
 
 
+def test_a_log_whose_unit_changes_is_only_as_fine_as_its_coarsest_figure(tmp_path):
+    """The first figure may stand for 980 MiB, so nothing need have changed."""
+    tables = [f"$ free -h\n{HEADING}Mem: 3.8Gi 2.8Gi 512Mi 9.0Mi 512Mi {left}\n" for left in ("1.0Gi", "980Mi")]
+    assert read(tmp_path, tables).leak.verdict == "inconclusive"
+
+
 def test_one_mib_of_rounding_clears_a_log_only_if_it_spans_enough_runs(tmp_path):
     tables = [f"$ free -m\n{HEADING}Mem: 900 {used} {800 - used} 1 100 {900 - used}\n" for used in (300, 301)]
     assert [read(tmp_path, tables, runs).leak.verdict for runs in (5, 100)] == ["inconclusive", "no-leak"]
