@@ -10,6 +10,7 @@ import socket
 import sys
 import termios
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import serial
@@ -17,6 +18,7 @@ import serial.rfc2217
 from support.boards import SHELLS, console, send
 from support.cli import codes, measure, start, wait_until
 from support.relay import Relay, connect
+from support.side_by_side import Cases, side_by_side
 
 from devprof.base.progress import Progress, Task
 from devprof.board.agent.transfer import download
@@ -25,6 +27,12 @@ from devprof.board.transport.local import SocketChannel
 from devprof.target import load_target
 
 pytestmark = [pytest.mark.board, pytest.mark.compiler]
+
+
+# These mostly wait, and run side by side.
+CASES = Cases()
+case, table = CASES.case, CASES.table
+SIGNALS = (signal.SIGKILL, signal.SIGINT)
 
 
 def scripted(folder, script):
@@ -36,10 +44,8 @@ def make_it_bin_sh(shell, folder, monkeypatch):
     monkeypatch.setattr("devprof.board.transport.serial.console.POSIX_SHELL", "./sh")
 
 
-@pytest.mark.parametrize("shell", SHELLS)
-def test_seeded_transfers_through_a_noisy_line(tmp_path, monkeypatch, shell):
-    """67 for each shell, with a fault in about 4,000 bytes."""
-    make_it_bin_sh(shell, tmp_path, monkeypatch)
+def transfer_through_a_noisy_line(tmp_path, shell):
+    """Sends and fetches 67 files, with a fault in about 4,000 bytes."""
     with (
         console(SHELLS[shell], tmp_path) as board,
         Relay(board, fault_every=4000, seed=len(shell) + 7) as relay,
@@ -60,6 +66,14 @@ def test_seeded_transfers_through_a_noisy_line(tmp_path, monkeypatch, shell):
     assert not (tmp_path / "escaped").exists()
 
 
+def test_seeded_transfers_through_a_noisy_line(tmp_path, monkeypatch):
+    for shell in SHELLS:
+        (tmp_path / shell).mkdir()
+        make_it_bin_sh(shell, tmp_path / shell, monkeypatch)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda shell: transfer_through_a_noisy_line(tmp_path / shell, shell), SHELLS))
+
+
 def test_only_changed_or_missing_blocks_are_sent(tmp_path):
     old = random.Random(0).randbytes(3 << 19)  # more than one segment
     new = old[:1000] + b"inserted" + old[1000:90000] + random.Random(1).randbytes(10000) + old[100000:]
@@ -78,10 +92,8 @@ def test_only_changed_or_missing_blocks_are_sent(tmp_path):
     assert (tmp_path / f"devprof-{os.getuid()}/bin/file").read_bytes() == new
 
 
-@pytest.mark.parametrize(
-    ("how", "sent"), [(signal.SIGKILL, 8000), (signal.SIGKILL, 90000), (signal.SIGINT, 8000), (signal.SIGINT, 90000)]
-)
-def test_a_console_is_restored_or_recovered_after_an_interrupted_transfer(tmp_path, how, sent):
+@table({f"{how.name} after {sent} bytes": {"how": how, "sent": sent} for how in SIGNALS for sent in (8000, 90000)})
+def a_console_is_restored_or_recovered_after_an_interrupted_transfer(tmp_path, how, sent):
     """The smaller count stops it while the agent is sent, and the larger while the data is."""
     (tmp_path / "data").write_bytes(random.Random(0).randbytes(150000))
     osc = r'printf "\033]3008;start=1\033\\"'
@@ -104,7 +116,8 @@ def test_a_console_is_restored_or_recovered_after_an_interrupted_transfer(tmp_pa
         )
 
 
-def test_a_board_that_stalls_is_not_sent_the_same_again(tmp_path):
+@case
+def a_board_that_stalls_is_not_sent_the_same_again(tmp_path):
     data = random.Random(0).randbytes(3000)
     with (
         console(SHELLS["dash"], tmp_path) as board,
@@ -148,7 +161,8 @@ def test_unlucky_faults_at_first_contact(tmp_path, monkeypatch, sent, arrives, e
     assert faults
 
 
-def test_a_booting_board_is_left_alone_until_its_login(tmp_path):
+@case
+def a_booting_board_is_left_alone_until_its_login(tmp_path):
     script = """
 print("U-Boot 2020.01\\nHit any key to stop autoboot:  4 ", end="", flush=True)
 for left in (3, 2, 1, 0):
@@ -173,16 +187,21 @@ os.execvp("ash", ["ash", "-i"])"""
         )
 
 
-@pytest.mark.parametrize(
-    ("script", "words"),
-    [
-        ('while True: input("=> ")', "bootloader"),
-        ("""while True: input("acme# ") and print("Unknown command 'x' - try 'help'")""", "bootloader"),
-        ('os.system("stty raw -echo")\nwhile True: os.write(1, bytes(b | 0x80 for b in os.read(0, 99)))', "baud rate"),
-        ('os.system("stty raw -echo"); time.sleep(99)', "silent"),
-    ],
+@table(
+    {
+        "U-Boot": {"script": 'while True: input("=> ")', "words": "bootloader"},
+        "U-Boot with another prompt": {
+            "script": """while True: input("acme# ") and print("Unknown command 'x' - try 'help'")""",
+            "words": "bootloader",
+        },
+        "noise": {
+            "script": 'os.system("stty raw -echo")\nwhile True: os.write(1, bytes(b | 0x80 for b in os.read(0, 99)))',
+            "words": "baud rate",
+        },
+        "silence": {"script": 'os.system("stty raw -echo"); time.sleep(99)', "words": "silent"},
+    }
 )
-def test_a_console_that_is_no_linux_shell(tmp_path, script, words):
+def a_console_that_is_no_linux_shell(tmp_path, script, words):
     with scripted(tmp_path, script) as board, Relay(board) as relay:
         (tmp_path / "t.toml").write_text(f'url = "{relay.url}"\nconnect_timeout = 4')
         assert words in measure("/bin/true", "-t", tmp_path / "t.toml", code=4)["error"]["message"]
@@ -245,8 +264,20 @@ def test_an_rfc2217_console_server(tmp_path):
         thread.join(5)
 
 
-def test_an_ash_that_inherited_an_ignored_sigint_survives_a_noisy_first_contact(tmp_path):
+@case
+def an_ash_that_inherited_an_ignored_sigint_survives_a_noisy_first_contact(tmp_path):
     """A script that starts a console in the background leaves it so, and Ctrl-C then ends the shell."""
     command = ["dash", "-c", f"trap '' INT; exec {shutil.which('busybox')} ash -i"]
     with console(command, tmp_path) as board, Relay(board, fault_every=4000, seed=3) as relay:
         assert measure("/bin/true", "-t", f"{relay.url}&work_root={tmp_path}")["status"] == "ok"
+
+
+@pytest.fixture(scope="module")
+def outcomes(request, tmp_path_factory):
+    with side_by_side(CASES, request, tmp_path_factory) as futures:
+        yield futures
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_console(outcomes, case):
+    outcomes[case].result()

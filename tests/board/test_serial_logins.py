@@ -4,7 +4,6 @@ The cases run side by side, since they mostly wait.
 """
 
 import contextlib
-import functools
 import shlex
 import shutil
 import socket
@@ -13,9 +12,10 @@ import time
 import pytest
 from support.boards import console
 from support.cli import run_json, wait_until
-from support.logins import AGETTY, PASSWORD, USER, login_board, pam_pause, side_by_side
+from support.logins import AGETTY, PASSWORD, USER, login_board, pam_pause
 from support.progress import RecordingProgress
 from support.relay import Relay, connect
+from support.side_by_side import Cases, side_by_side
 
 from devprof.base.progress import Progress, Task
 from devprof.board.session import open_session
@@ -25,24 +25,13 @@ from devprof.target import load_target
 
 pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
-CASES = {}
+CASES = Cases()
+case, table = CASES.case, CASES.table
 ONE_LOGIN = [f"success {USER}", "shell"]
 FAILURE = f"failure {USER}"
 # zsh shows its menu for new users to anyone but root.
 NOT_ROOT = "unshare --map-user=1000"
 BUSYBOX = "busybox login"
-
-
-def case(function):
-    CASES[function.__name__.replace("_", " ")] = function
-
-
-def table(rows):
-    def add(function):
-        for name, options in rows.items():
-            CASES[f"{function.__name__.replace('_', ' ')}: {name}"] = functools.partial(function, **options)
-
-    return add
 
 
 def spare_fish_its_first_start(home):

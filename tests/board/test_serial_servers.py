@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.boards import SER2NET_MODES, SHELLS, console, send, ser2net
 from support.cli import wait_until
-from support.logins import side_by_side
 from support.relay import Relay
+from support.side_by_side import side_by_side
 
 from devprof.base.progress import Task
 from devprof.board.agent.transfer import download

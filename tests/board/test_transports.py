@@ -90,9 +90,10 @@ def test_a_signal_and_a_timeout(session):
 
 def test_the_program_runs_once_however_the_line_behaves(session):
     send(session, {})
-    for _ in range(15):
+    runs = 15 if session.shell.rate else 3  # only a console loses requests
+    for _ in range(runs):
         run(session, "echo x >>count", "padding" * 300)
-    assert run(session, "cat count").output == "x\n" * 15
+    assert run(session, "cat count").output == "x\n" * runs
 
 
 def test_processes_left_behind_are_counted_and_ended(session):

@@ -5,8 +5,6 @@ import functools
 import os
 import shutil
 import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 from devprof.base.progress import Task
 from devprof.board.transport import open_shell
@@ -142,18 +140,3 @@ def login_board(
         if at_prompt:
             ready.await_login_prompt()
         yield ready
-
-
-@contextlib.contextmanager
-def side_by_side(cases, request, folders):
-    """Starts the `cases` that this run has selected, each with a folder of its own. Yields a future for each name."""
-    items = [
-        item for item in request.session.items if item.module is request.module and "outcomes" in item.fixturenames
-    ]
-    names = [item.callspec.params["case"] for item in items]
-    with ThreadPoolExecutor(len(names)) as pool:
-        futures = {}
-        for name in names:
-            futures[name] = pool.submit(cases[name], folders.mktemp("console"))
-            time.sleep(0.15)  # starting is what takes a processor
-        yield futures
