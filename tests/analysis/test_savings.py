@@ -43,7 +43,7 @@ def test_threads_are_offered_for_scratch_and_nothing_overlaps_a_plan():
     result = Result(buffers=buffers, threads=4)
     found = [(saving.name, saving.bytes // KIB) for saving in with_savings(result).savings]
     assert found == [("planned", 30), ("scratch", 24), ("arena", 20), ("scratch", 10)]
-    step = Saving(kind="never-touched", name="planned", bytes=KIB, advice="", step="scratch")
+    step = Saving(kind="never-touched", name="planned", bytes=KIB, site=None, advice="", step="scratch")
     assert [saving.name for saving in with_savings(replace(result, savings=(step,))).savings] == ["scratch", "planned"]
 
 
