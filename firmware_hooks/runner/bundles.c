@@ -1,4 +1,4 @@
-/* Files of tensors, as devprof/engines/models/bundle.py has them. Data goes straight to the engine's own buffers. */
+/* Files of tensors, as devprof/engines/model_file/bundle.py has them. Data goes straight to the engine's own buffers. */
 #include <errno.h>
 #include <string.h>
 
