@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from devprof.capture.names import is_shared_library
 from devprof.formats import elf
 from devprof.target.arch import Isa, abi_of_file
 
@@ -13,7 +14,7 @@ _MOST_FOLDERS = 64
 
 
 def _is_library_for(isa: Isa, name: str, path: Path) -> bool:
-    if ".so" not in name or not elf.is_elf(path):
+    if not is_shared_library(name) or not elf.is_elf(path):
         return False
     abi = abi_of_file(path)
     return abi is not None and abi.isa == isa
