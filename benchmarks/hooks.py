@@ -61,8 +61,8 @@ def _paired(work: str, microseconds: Callable[[bool], float]) -> Row:
         pairs += [{hooked: microseconds(hooked) for hooked in order} for order in ((True, False), (False, True))]
     ratios = sorted(pair[True] / pair[False] for pair in pairs)
     middle, reach = len(ratios) // 2, math.isqrt(len(ratios))  # the 95% interval of a median
-    dormant = statistics.median(pair[False] for pair in pairs)
-    detail = f"between {ratios[middle - reach]:.3f} and {ratios[middle + reach]:.3f}; dormant {dormant:.0f} µs"
+    disabled = statistics.median(pair[False] for pair in pairs)
+    detail = f"between {ratios[middle - reach]:.3f} and {ratios[middle + reach]:.3f}; disabled {disabled:.0f} µs"
     return Row(work, ratios[middle], detail, at_most=1.02)
 
 
@@ -95,7 +95,7 @@ def inference(setting: Setting) -> Iterator[Row]:
 
         return microseconds
 
-    yield _paired("an application's inferences, to dormant hooks", timed(application, LD_PRELOAD=library))
+    yield _paired("an application's inferences, to disabled hooks", timed(application, LD_PRELOAD=library))
     yield _paired(
-        "the debug binary's only inference, to dormant hooks", timed(setting.binary("x86-avx"), *setting.inputs())
+        "the debug binary's only inference, to disabled hooks", timed(setting.binary("x86-avx"), *setting.inputs())
     )

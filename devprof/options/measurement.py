@@ -80,7 +80,7 @@ class Measurement(TypedKeywords):
         values.EXISTING_PATH,
         default=None,
         metavar="FILE",
-        help="Your own build of that engine.  [default: its makers']",
+        help="Your own build of that engine.  [default: the official one]",
         commands=_WITH_MODELS,
     )
     threads: Option[int | None, int | None] = Option(
@@ -174,8 +174,8 @@ class Measurement(TypedKeywords):
     deep: Option[bool, bool] = Option(
         values.FLAG,
         default=False,
-        help="Up to four more passes: a control with the hooks dormant, never-touched memory, and two with guard pages "
-        "that find overruns of a project's buffers.",
+        help="Up to four more passes: a control with the hooks disabled, never-touched memory, and two with guard "
+        "pages that find overruns of a project's buffers.",
         commands=("flash-and-measure",),
         plan_wide=True,
     )
