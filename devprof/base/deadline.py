@@ -10,7 +10,7 @@ _worker = threading.local()
 POLL_SECONDS = 0.1
 
 
-def obey(stop: threading.Event) -> None:
+def set_stop_event(stop: threading.Event) -> None:
     """Makes this thread's next wait raise KeyboardInterrupt once `stop` is set."""
     _worker.stop = stop
 

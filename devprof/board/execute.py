@@ -37,7 +37,7 @@ _POLLS_FOR_EACH_TIMELINE = 5
 # Before the kernel kills a job that fills the board, it drops the SSH server's code and reads it again and again.
 _THRASHING_SECONDS = 75
 # The file through which the processes of a job and the agent share their figures.
-ROSTER = "roster"
+PROCESS_TABLE = "roster"
 # How long a program that is stopped gracefully has between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5
 
@@ -47,7 +47,7 @@ class Launch(NamedTuple):
 
     With `watched`, the agent reads RSS from outside, as there are no hooks to do it. With `followed`, it keeps track of
     every process that the program starts, and waits for those that go on in the background. After `seconds` the job is
-    killed; with `politely` it gets SIGTERM and a grace period first. A process that is `attached` to is watched in
+    killed; with `graceful` it gets SIGTERM and a grace period first. A process that is `attached` to is watched in
     place of a command.
     """
 
@@ -56,7 +56,7 @@ class Launch(NamedTuple):
     seconds: float
     watched: bool = False
     followed: bool = False
-    politely: bool = False
+    graceful: bool = False
     emulated: bool = False
     attached: int = 0
 
@@ -102,7 +102,7 @@ class BoardProcess:
 
     def clear(self) -> None:
         """Removes the streams from the board."""
-        self._agent.remove([output_path(self._session, name) for name in (*_LIMITS, *_DRAFTS, ROSTER)])
+        self._agent.remove([output_path(self._session, name) for name in (*_LIMITS, *_DRAFTS, PROCESS_TABLE)])
 
     def _follow(self, status: JobStatus, polls: int) -> None:
         streams: list[Stream] = ["capture"]
@@ -120,7 +120,7 @@ class BoardProcess:
         session, launch = self._session, self._launch
         watch = Monitoring(
             folder=f"{session.folder}/out" if launch.followed else "",
-            grace_seconds=GRACE_SECONDS if launch.politely else 0,
+            grace_seconds=GRACE_SECONDS if launch.graceful else 0,
             attached=launch.attached,
             emulated=launch.emulated,
         )

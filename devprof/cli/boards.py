@@ -38,7 +38,7 @@ def _about(target: "Target | DevprofError") -> str:
     about = target.description
     if not target.url:
         about += " (a profile to extend)"
-    elif target.scheme not in (None, "local", "virtual", "qemu-user"):
+    elif not (target.capabilities.runs_on_host or target.capabilities.emulation):
         about = target.url
     return f"{target.arch or 'detected':<13} {about}"
 

@@ -53,7 +53,7 @@ def _candidates(session: Session, wanted: str) -> list[_Candidate]:
     word = wanted if wanted.isdecimal() else posixpath.basename(wanted)[:_NAME_LENGTH]
     search = BoardProcess(session, Launch(["/bin/sh", "-c", _FIND, "sh", word], {}, _SEARCH_SECONDS))
     ending = search.wait(follow=False)
-    ours = {ending.pid, os.getpid() if session.shell.kind == "local" else 0}
+    ours = {ending.pid, os.getpid() if session.target.capabilities.runs_on_host else 0}
     found = []
     for pid, name, _, parent, virtual_bytes in _STAT.findall(search.collect(ending).output):
         if word == (pid if wanted.isdecimal() else name) and int(virtual_bytes) and int(pid) not in ours:
@@ -96,7 +96,7 @@ def run_attachment(
     """Watches the process that the request names, and returns its result. What goes wrong is in the result."""
     metadata, session = replace(metadata, attached=True, unhooked=_NO_HOOKS), None
     try:
-        if target.address.scheme == "qemu-user":
+        if target.capabilities.emulation == "user":
             raise InputError("qemu-user has no board on which a process could be running.", "Choose another target.")
         session = connect()
         task.stage("check", "examining the board")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from devprof.board.agent.transfer import HostFile
 from devprof.board.copies import host_copies
 from devprof.board.deploy import deploy, total_transfer
-from devprof.board.execute import ROSTER, BoardProcess, Launch, output_path
+from devprof.board.execute import PROCESS_TABLE, BoardProcess, Launch, output_path
 from devprof.board.session import Session
 from devprof.board.stage import Staged
 from devprof.build.toolchain import Toolchain
@@ -128,14 +128,14 @@ def launch_of(context: JobContext, sent: SentCase, mode: RunMode) -> Launch:
     watched = mode.watched or (staged.unhooked is not None and not mode.hooks_disabled)
     followed = mode.followed or mode.watched or not mode.hooks_disabled
     if followed:
-        variables["DEVPROF_ROSTER"] = output_path(context.session, ROSTER)
+        variables["DEVPROF_ROSTER"] = output_path(context.session, PROCESS_TABLE)
     return Launch(
         [*mode.launcher, *command],
         variables,
         seconds=context.request.duration or context.request.timeout * mode.timeout_factor,
         watched=watched and not emulated,
         followed=followed,
-        politely=context.request.duration is not None,
+        graceful=context.request.duration is not None,
         emulated=emulated,
     )
 

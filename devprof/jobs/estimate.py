@@ -30,7 +30,7 @@ def _supply_at_check(baseline: Baseline, target: Target) -> Supply | None:
 
 
 def _destination(target: Target, machine: Machine) -> BoardMemory:
-    if target.available_memory is None and target.scheme == "local":
+    if target.available_memory is None and target.capabilities.is_this_machine:
         from devprof.board.headroom import host_headroom
 
         supply = supply_of(host_headroom(), os.uname().release, "this machine's available memory")

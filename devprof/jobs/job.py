@@ -172,7 +172,7 @@ def with_staged(metadata: JobMetadata, staged: Staged) -> JobMetadata:
     )
 
 
-def first_facts(request: Request, target: Target) -> JobMetadata:
+def initial_metadata(request: Request, target: Target) -> JobMetadata:
     """Returns the metadata that the request and the target give before anything is opened."""
     profile = supply_of_profile(target)
     return JobMetadata(
@@ -200,7 +200,7 @@ def run_job(
 
     What goes wrong is in the result, beside all that was known by then. Only a refused resume is raised.
     """
-    metadata, session = first_facts(request, target), None
+    metadata, session = initial_metadata(request, target), None
     if request.kind == "process":
         from devprof.jobs.attach import run_attachment
 

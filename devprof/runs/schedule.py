@@ -14,7 +14,7 @@ from devprof.base import deadline
 from devprof.base.progress import Progress, Task
 from devprof.board.session import Session, open_session
 from devprof.errors import AccessError, BoardError, DevprofError, RunInterrupted
-from devprof.jobs.job import first_facts, run_job
+from devprof.jobs.job import initial_metadata, run_job
 from devprof.jobs.kinds import procedure_for
 from devprof.model import Failure, Result, Run
 from devprof.options.request import Job
@@ -66,7 +66,7 @@ def _queue_of(job: Job, target: Target) -> Hashable:
     """Returns the key of a job's queue. Jobs with the same key run one after another."""
     if job.request.runs:  # a leak test reads a whole machine's memory, so two would disturb each other
         return None
-    if target.scheme in ("local", "qemu-user"):
+    if target.capabilities.runs_on_host:
         return target.work_root, target.address.options
     return target.url, target.arch, target.work_root
 
@@ -144,7 +144,7 @@ class Scheduler:
         return self._snapshot()
 
     def _run_queue(self, jobs: list[tuple[int, Target]], stop: threading.Event, ended: threading.Event) -> None:
-        deadline.obey(stop)
+        deadline.set_stop_event(stop)
         try:
             with contextlib.closing(_Connection()) as connection:
                 for index, target in jobs:
@@ -176,7 +176,9 @@ class Scheduler:
     def _run_with_retries(self, job: Job, target: Target, connection: _Connection) -> Result:
         """Runs a job, and again after each failure of the board, up to the run's number of retries."""
         if target.name in connection.given_up:
-            return first_facts(job.request, target).as_result().failing(connection.given_up[target.name], "connect")
+            return (
+                initial_metadata(job.request, target).as_result().failing(connection.given_up[target.name], "connect")
+            )
         task, retries = Task(target.name, self._progress), self._folder.manifest.retries
         for attempt in range(retries + 1):
             connect = functools.partial(connection.session, target, task, power_cycle=attempt > 0)

@@ -185,7 +185,6 @@ def test_a_toy_provider(toy, monkeypatch):
 
 # A transport may tell its own schemes apart.
 OWN_FOLDERS = ("board/transport/serial/", "board/transport/ssh/")
-STILL_BY_NAME = {"cli/boards.py", "jobs/attach.py", "jobs/estimate.py", "runs/schedule.py"}
 
 
 def names_a_transport(node):
@@ -216,7 +215,7 @@ def test_nothing_outside_a_transport_asks_for_its_name():
         name, source = path.relative_to(package).as_posix(), path.read_text()
         if not name.startswith(OWN_FOLDERS) and any(f'"{scheme}' in source for scheme in SCHEMES):
             asking |= {name} if asks_for_a_name(source) else set()
-    assert asking <= STILL_BY_NAME
+    assert asking == set()
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,9 @@ pytestmark = [pytest.mark.board, pytest.mark.compiler]
 @pytest.fixture
 def stop():
     """This thread obeys it, as a board's thread obeys Ctrl-C."""
-    deadline.obey(event := threading.Event())
+    deadline.set_stop_event(event := threading.Event())
     yield event
-    deadline.obey(threading.Event())
+    deadline.set_stop_event(threading.Event())
 
 
 @pytest.fixture

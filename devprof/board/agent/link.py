@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from devprof.base import debug_log
-from devprof.base.deadline import POLL_SECONDS, Deadline, check_interrupt, obey
+from devprof.base.deadline import POLL_SECONDS, Deadline, check_interrupt, set_stop_event
 from devprof.base.text import decode_output
 from devprof.board.agent import frames
 from devprof.board.transport.shell import Channel
@@ -165,7 +165,7 @@ class Link:
 
     def _keep_alive(self) -> None:
         """Pings while the link is idle, as during a build. The agent ends by itself when the host falls silent."""
-        obey(self._closed)
+        set_stop_event(self._closed)
         while not self._closed.wait(_HEARTBEAT_SECONDS / 2) and not self.failure:
             if time.monotonic() - self._last_heard > _HEARTBEAT_SECONDS and self._lock.acquire(blocking=False):
                 try:
