@@ -13,30 +13,20 @@ from devprof.analysis.savings import with_savings
 from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Machine, Network
 from devprof.jobs.machine import require_machine
-from devprof.model import BudgetOn, Code, Finding, Result, Share
+from devprof.model import BudgetOn, Code, Finding, Result
 from devprof.model.metrics import BY_BUDGET_ON
 from devprof.target import Target
-from devprof.target.baseline import Baseline
 
 
-def _supply_at_check(baseline: Baseline, target: Target) -> Supply | None:
-    if baseline.gives:
-        return Supply(baseline.limit, baseline.gives, baseline.swap_bytes)
-    if not baseline.available_bytes:
-        return None
-    # An earlier release kept only the kernel's own figure.
-    stated = Share(name="available, as the kernel states it", bytes=baseline.available_bytes)
-    return Supply("the memory available at the last check", (stated,)).adding("CMA", -target.cma_bytes)
-
-
-def _destination(target: Target, machine: Machine) -> BoardMemory:
+def _board_memory(target: Target, machine: Machine) -> BoardMemory:
     if target.available_memory is None and target.capabilities.is_this_machine:
         from devprof.board.headroom import host_headroom
 
         supply = supply_of(host_headroom(), os.uname().release, "this machine's available memory")
         return BoardMemory(supply, os.sysconf("SC_PAGESIZE"))
     baseline = machine.baseline
-    if baseline and (supply := _supply_at_check(baseline, target)):
+    if baseline and baseline.gives:
+        supply = Supply(baseline.limit, baseline.gives, baseline.swap_bytes)
         return BoardMemory(supply, baseline.page_bytes, baseline.work_in_ram)
     return BoardMemory(supply_of_profile(target))
 
@@ -64,4 +54,4 @@ def estimate_for(
     allowed = None
     if budget is not None:
         result, allowed = replace(result, budget_on=budget_on), Budget(budget, BY_BUDGET_ON[budget_on])
-    return with_savings(with_predicted_fit(result, _destination(target, machine), allowed))
+    return with_savings(with_predicted_fit(result, _board_memory(target, machine), allowed))

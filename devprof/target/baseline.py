@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
@@ -65,9 +66,18 @@ def _path(target: Target) -> Path:
     )
 
 
+def _with_supply(baseline: Baseline, target: Target) -> Baseline:
+    """Migrates a baseline of the first release, which kept only the kernel's own figure for what is available."""
+    if baseline.gives or not baseline.available_bytes:
+        return baseline
+    parts = {"available, as the kernel states it": baseline.available_bytes, "CMA": -target.cma_bytes}
+    gives = tuple(Share(name=name, bytes=amount) for name, amount in parts.items() if amount)
+    return replace(baseline, limit="the memory available at the last check", gives=gives)
+
+
 def saved_baseline(target: Target) -> Baseline | None:
     try:
-        return msgspec.json.decode(_path(target).read_bytes(), type=Baseline)
+        return _with_supply(msgspec.json.decode(_path(target).read_bytes(), type=Baseline), target)
     except (OSError, msgspec.DecodeError):
         return None
 
