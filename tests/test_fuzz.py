@@ -25,6 +25,7 @@ from devprof.board.transport.serial.console import Console
 from devprof.build.recipe import Variant
 from devprof.compare.dumps.arrays import load_array
 from devprof.engines.blueoil.output import PATTERNS
+from devprof.engines.blueoil.predict import summary_of
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.errors import DevprofError
 from devprof.report.write import render
@@ -195,7 +196,7 @@ def test_damaged_source(count, first, second):
         for name, edits in (("src/network.cpp", first), ("include/network.h", second)):
             (root / name).write_bytes(damaged((root / name).read_bytes(), edits))
         project, variant = BlueoilProject(root), Variant(ARCHES["x86"])
-        sizes = {buffer.name: buffer.estimated_bytes for buffer in project.survey(variant, 2, 2).buffers}
+        sizes = {buffer.name: buffer.estimated_bytes for buffer in summary_of(project, variant, 2, 2).buffers}
         assert all(size is None or size >= 0 for size in sizes.values())
         assert "src/network.cpp" in project.instrumented(variant, detailed=True)
         if not first and not second:
