@@ -14,7 +14,7 @@ from devprof.base.units import plural, size
 from devprof.errors import Status
 from devprof.model import Buffer, Code, Finding, InputResult, JobMemory, Result
 from devprof.model.memory import first_process
-from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, Metric
+from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, JobField, Metric
 
 # Gives the whole result of the input with this index. There may be too many to hold at once.
 Loader = Callable[[int], Result]
@@ -107,22 +107,15 @@ def _highest(inputs: Sequence[_Input], metric: Metric, worst: int) -> int:
     return max(range(len(inputs)), key=lambda index: (inputs[index].peaks[metric] or 0, index == preferred))
 
 
-def _fields_read_by(metric: Metric) -> list[str]:
-    """Returns the fields of `JobMemory` on which a metric's value depends."""
-    sizes = [field for field in JobMemory.__struct_fields__ if field.endswith("_bytes")]
-    job = replace(JobMemory(), **dict.fromkeys(sizes, 1))
-    value = metric.read(Result(job=job))
-    return [field for field in sizes if metric.read(Result(job=replace(job, **{field: 2}))) != value]
-
-
 def _highest_job(inputs: Sequence[_Input], highest: dict[Metric, int]) -> JobMemory | None:
     """Returns the job of the input with the highest RSS, with each other metric from the input highest in it."""
     job = inputs[highest[PEAK_RSS]].job
     if job is None:
         return None
     for metric, index in highest.items():
-        source = inputs[index].job or JobMemory()
-        job = replace(job, **{field: getattr(source, field) for field in _fields_read_by(metric)})
+        assert isinstance(metric.read, JobField)
+        if metric is not PEAK_RSS:
+            job = replace(job, **{metric.read.name: getattr(inputs[index].job, metric.read.name, None)})
     return job
 
 

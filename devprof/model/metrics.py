@@ -4,8 +4,9 @@ Budgets, sweeps, `diff`, `history`, charts and exports all go through `METRICS`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import msgspec
 
 from devprof.base.units import KIB, MIB
 from devprof.model.findings import Code
@@ -19,7 +20,7 @@ Basis = Literal["measured", "predicted"]
 _HUGE_PAGE = 2 * MIB
 
 
-class Noise(NamedTuple):
+class Noise(msgspec.Struct, frozen=True):
     """How far a figure moves between runs of one binary: so many `bytes`, and a `share` of its size."""
 
     bytes: int = 0
@@ -33,9 +34,6 @@ class Noise(NamedTuple):
         return self.bytes + int(self.share * size) + (_HUGE_PAGE if has_huge_pages else 0)
 
 
-_EXACT = Noise()
-
-
 class Predicted(NamedTuple):
     """An estimate of a figure, which may be off by `tolerance` bytes either way."""
 
@@ -43,23 +41,32 @@ class Predicted(NamedTuple):
     tolerance: int
 
 
+class JobField(msgspec.Struct, frozen=True):
+    """Reads the attribute of a result's `job` that has this name."""
+
+    name: str
+
+    def __call__(self, result: "Result") -> int | None:
+        value: int | None = result.job and getattr(result.job, self.name)
+        return value
+
+
 def _unpredictable(estimate: Estimate) -> None:
     return None
 
 
-@dataclass(frozen=True, eq=False)
-class Metric:
+class Metric(msgspec.Struct, frozen=True, eq=False):
     """One figure, in bytes, and all that any command needs to know of it."""
 
     # Its name in CSV, JUnit, LAVA and JSON.
     key: str
     # Its name in a table, and the `name` of its `Change`.
     label: str
-    # Gives None where the result lacks the figure.
+    # Gives None where the result lacks the figure. For one that a budget can be on, it is a `JobField`.
     read: Callable[["Result"], int | None]
     # With a basis, `diff` and `history` hold it to the allowed growth, beyond its noise.
     basis: Basis | None = None
-    noise: Noise = _EXACT
+    noise: Noise = Noise()
     # With this word, --budget-on can choose it. A fit within `budget_edge` bytes of the budget is tight.
     budget_on: str | None = None
     budget_edge: int = 0
@@ -160,7 +167,7 @@ PEAK_RSS = _declare(
     Metric(
         "peak-rss",
         "peak RSS",
-        lambda result: result.job and result.job.peak_bytes,
+        JobField("peak_bytes"),
         basis="measured",
         noise=Noise(_FILE_PAGE_NOISE, 0.01, counts_pages=True),
         budget_on="rss",
@@ -177,7 +184,7 @@ PEAK_ANONYMOUS = _declare(
     Metric(
         "peak-anonymous",
         "anonymous RSS",
-        lambda result: result.job and result.job.anonymous_bytes,
+        JobField("anonymous_bytes"),
         basis="measured",
         noise=Noise(40 * KIB, 0.005, counts_pages=True),
         budget_on="anonymous",
@@ -193,7 +200,7 @@ PEAK_HEAP = _declare(
     Metric(
         "peak-heap",
         "peak heap",
-        lambda result: result.job and result.job.heap_bytes,
+        JobField("heap_bytes"),
         basis="measured",
         noise=Noise(8 * KIB),
         budget_on="heap",
@@ -215,7 +222,7 @@ BUFFERS = _declare(
         history_field="buffer_bytes",
     )
 )
-SWAP = _declare(Metric("swap", "swap", lambda result: result.job and result.job.swap_bytes))
+SWAP = _declare(Metric("swap", "swap", JobField("swap_bytes")))
 MARGIN = _declare(
     Metric("margin", "margin", lambda result: result.fit and result.fit.margin_bytes, failed_by=Code.OVER_BUDGET)
 )

@@ -6,7 +6,7 @@ from support.evidence import codes_of, finding_of
 from devprof.analysis.savings import never_touched_findings
 from devprof.analysis.sweep import summarise_input, worst_case
 from devprof.model import Buffer, Finding, Fit, Heap, JobMemory, Result, Rss
-from devprof.model.metrics import BY_BUDGET_ON, Metric
+from devprof.model.metrics import BY_BUDGET_ON, JobField, Metric
 
 MIB = 1 << 20
 
@@ -110,9 +110,7 @@ def test_only_what_no_input_touches_is_reported_and_only_once():
 
 
 def test_a_new_metric_of_the_job_is_judged_and_carried_into_the_result(monkeypatch):
-    tables = Metric(
-        "tables", "page tables", lambda result: result.job and result.job.page_table_bytes, budget_on="tables"
-    )
+    tables = Metric("tables", "page tables", JobField("page_table_bytes"), budget_on="tables")
     monkeypatch.setitem(BY_BUDGET_ON, "tables", tables)
     sizes = {"wide": 1, "deep": 7, "sparse": 2}
     inputs = {

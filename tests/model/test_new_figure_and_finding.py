@@ -17,7 +17,7 @@ _declare(
     Metric(
         "toy-tables",
         "toy page tables",
-        lambda result: result.job and result.job.page_table_bytes,
+        JobField("page_table_bytes"),
         basis="measured",
         budget_on="toys",
     )
