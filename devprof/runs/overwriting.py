@@ -6,8 +6,10 @@ from pathlib import Path
 from devprof.errors import InputError
 from devprof.store import run_folder
 
-# The page that `shrink` leaves in its run's folder. It is a report, and may be written again.
+# The page that `shrink` leaves in its run's folder.
 SHRINK_REPORT = "report.html"
+# A run stores nothing but reports under these endings.
+_ONLY_FOR_REPORTS = (".html", ".md", ".csv", ".xml", ".folded")
 
 
 def _stored_names(folder: Path) -> set[str]:
@@ -19,7 +21,7 @@ def _stored_names(folder: Path) -> set[str]:
         manifest = run_folder.load_manifest(folder)
     except InputError:  # a damaged run, or another program's file of that name
         return names
-    return names | {job.folder for job in manifest.jobs} | set(manifest.products) - {SHRINK_REPORT}
+    return names | {job.folder for job in manifest.jobs} | set(manifest.products)
 
 
 def _is_saved_result(path: Path) -> bool:
@@ -34,11 +36,13 @@ def _is_saved_result(path: Path) -> bool:
 
 
 def refuse_overwriting(output: Path) -> None:
-    """Raises an `InputError` if `output` is one of a run's own files, or lies in the folder of one of its jobs."""
+    """Raises an `InputError` if `output` is one of a run's own files, or could pass for one in a job's folder."""
     paths = [Path(os.path.realpath(output))]
     if os.path.islink(output):  # writing replaces the link itself, which may be the run's
         paths.append(Path(os.path.realpath(output.parent), output.name))
     for path in paths:
+        if path.suffix in _ONLY_FOR_REPORTS or path.is_dir():  # in a folder, a report has a name of its own
+            continue
         for place in (path, *path.parents):
             if place.name in _stored_names(place.parent):
                 raise InputError(

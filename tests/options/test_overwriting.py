@@ -32,7 +32,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     "output",
     [
-        *("run/result.json", "run/run.json", "run/here/job.json", "run/here/output.txt", "run/here"),
+        *("run/result.json", "run/run.json", "run/here/job.json", "run/here/output.txt", "run/here/evidence.json"),
         *("run/here/../run.json", "to-file", "to-run/run.json", "to-job/capture.txt", "to-job/../run.json"),
         "printed.json",
     ],
@@ -72,7 +72,9 @@ def test_what_shrink_handed_over_is_kept_but_for_its_report(run):
     assert api.report(run, output=run / "report.html") == str(run / "report.html")
 
 
-@pytest.mark.parametrize("output", ["run", "run/mine.txt", "run/reports/report.txt", "run/here/..", "result.json"])
+@pytest.mark.parametrize(
+    "output", ["run", "run/mine.txt", "run/reports/report.txt", "run/here", "run/here/mine.md", "result.json"]
+)
 def test_a_report_may_lie_beside_them_and_be_written_again(run, output):
     for _ in range(2):
         assert Path(api.report(run, output=output)).read_text() == api.report(run)
