@@ -18,6 +18,7 @@ from devprof.board.session import Session
 from devprof.capture.evidence import Ending, Evidence, Loss
 from devprof.capture.folder import Stream
 from devprof.capture.headroom import Headroom
+from devprof.capture.names import PROCESS_TABLE
 from devprof.errors import BoardError, LinkLost
 from devprof.formats.meminfo import available
 
@@ -36,8 +37,6 @@ _POLL_SECONDS = 0.4
 _POLLS_FOR_EACH_TIMELINE = 5
 # Before the kernel kills a job that fills the board, it drops the SSH server's code and reads it again and again.
 _THRASHING_SECONDS = 75
-# The file through which the processes of a job and the agent share their figures.
-PROCESS_TABLE = "roster"
 # How long a program that is stopped gracefully has between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5
 

@@ -18,6 +18,9 @@ _RUNTIME_LIBRARY = re.compile(
     r"|libunwind|libc\+\+|libc\+\+abi|libomp|libomp5|libiomp5|libarcher)[-.]"  # LLVM's
 )
 
+# The file through which the processes of a job and the agent share their figures.
+PROCESS_TABLE = "roster"
+
 
 class InlineFrame(Value, frozen=True, kw_only=True):
     """A source line, as `file:line`, and the function in which it is written."""
@@ -98,6 +101,11 @@ def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset |
 def is_runtime_library(path: str) -> bool:
     """Says whether a file belongs to the C, C++ or OpenMP runtime."""
     return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))
+
+
+def is_hooks_file(path: str) -> bool:
+    """Says whether a mapped file is the hooks' library, or one through which they share memory with the agent."""
+    return is_hooks_library(path) or path.endswith((f"/out/{PROCESS_TABLE}", "devprof-profiles"))
 
 
 def is_shared_library(name: str) -> bool:

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from devprof.board.agent.transfer import HostFile
 from devprof.board.copies import host_copies
 from devprof.board.deploy import deploy, total_transfer
-from devprof.board.execute import PROCESS_TABLE, BoardProcess, Launch, output_path
+from devprof.board.execute import BoardProcess, Launch, output_path
 from devprof.board.session import Session
 from devprof.board.stage import Staged
 from devprof.build.toolchain import Toolchain
 from devprof.capture.evidence import Evidence
 from devprof.capture.folder import ExecutionFolder
 from devprof.capture.metadata import JobMetadata
+from devprof.capture.names import PROCESS_TABLE
 from devprof.capture.naming import look_up_names
 from devprof.engines.interface import Case, Network
 from devprof.errors import DevprofError, LinkLost

@@ -244,10 +244,10 @@ long op_remove(struct message *request, struct message *reply) {
 
 /* Replies with the file system's type, block size, blocks and free blocks. */
 long op_space(struct message *request, struct message *reply) {
-  struct dp_statfs facts;
-  long result = DP_STATFS(take_string(request), &facts);
+  struct dp_statfs file_system;
+  long result = DP_STATFS(take_string(request), &file_system);
   if (result) return result;
-  uint64_t values[4] = {facts.type, facts.block_size, facts.blocks, facts.available};
+  uint64_t values[4] = {file_system.type, file_system.block_size, file_system.blocks, file_system.available};
   put_bytes(reply, values, sizeof values);
   return 0;
 }

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from devprof.build import firmware
+from devprof.capture.names import is_hooks_file
 from devprof.target.arch import ARCHES
 
 ROOT = firmware.source_folder()
@@ -43,3 +44,11 @@ def test_a_change_in_any_folder_misses_the_cache(tmp_path, monkeypatch, changed)
     before = firmware.version.__wrapped__()
     (copy / changed).write_text("")
     assert firmware.version.__wrapped__() != before
+
+
+def test_the_host_knows_the_same_files_of_the_hooks_as_the_agent():
+    header = (ROOT / "common/process_table.h").read_text()
+    names = dict(re.findall(r'#define (DP_\w+_NAME) "(.*)"', header))
+    paths = [f"/work/out/{names['DP_PROCESS_TABLE_NAME']}", f"/memfd:{names['DP_PROFILES_NAME']}"]
+    assert all(map(is_hooks_file, [*paths, "/work/lib/devprof-hooks.so"]))
+    assert not is_hooks_file(f"/work/run/{names['DP_PROCESS_TABLE_NAME']}")

@@ -17,8 +17,6 @@ _ENTRY_BYTES = 8
 # The upper levels of a process's tables, and the partly used ones around its program, libraries and stack.
 _TABLE_PAGES_PER_PROCESS = 12
 _SHARED_MEMORY = ("/dev/shm/", "/dev/zero", "/memfd:", "/SYSV")
-# The ends of the paths through which the hooks share memory with the agent.
-_HOOKS_SHARED_FILES = ("/out/roster", "devprof-profiles")
 
 
 def shares(parts: Mapping[str, int]) -> tuple[Share, ...]:
@@ -89,10 +87,10 @@ def _is_shared_and_writable(mapping: "MemoryMapping") -> bool:
 
 
 def _kind_of_file(mapping: "MemoryMapping", metadata: JobMetadata) -> _FileKind:
-    from devprof.capture.names import is_hooks_library
+    from devprof.capture.names import is_hooks_file
 
     board = metadata.board
-    if is_hooks_library(mapping.path) or mapping.path.endswith(_HOOKS_SHARED_FILES):
+    if is_hooks_file(mapping.path):
         return _FileKind.OTHER
     if board and board.work_in_ram and (inside := _path_in_work_folder(mapping.path, board)):
         was_sent = inside in metadata.uploads if metadata.uploads else not _is_shared_and_writable(mapping)

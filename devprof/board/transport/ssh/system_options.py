@@ -79,7 +79,7 @@ def _identity_options(hop: Hop) -> list[str]:
 
 
 def login_options(hop: Hop, scratch: Path) -> list[str]:
-    """The `-o` values for a connection to `hop`. `scratch` is a known_hosts file of its own."""
+    """Returns the `-o` values for a connection to `hop`. `scratch` is a known_hosts file of its own."""
     options = [*_BARE_CONNECTION, *_where_understood(hop, _FOREGROUND)]
     options += [f"ConnectTimeout={max(1, round(hop.seconds))}", *_host_key_options(hop, scratch)]
     if hop.endpoint.setting("numberofpasswordprompts") != "0":
