@@ -237,7 +237,6 @@ LEAK_PER_RUN = _declare(
 )
 
 METRICS = tuple(_declared)
-BY_KEY = {metric.key: metric for metric in METRICS}
 BY_BUDGET_ON = {metric.budget_on: metric for metric in METRICS if metric.budget_on}
 # What a verdict goes by unless the user chooses.
 DEFAULT = PEAK_RSS
