@@ -32,9 +32,13 @@ def test_the_first_difference_goes_by_execution_order(sides):
     assert one("compare", *sides)["comparison"]["verdict"] == "same"
     for name in ("block2", "block10"):
         dump(sides[1] / f"{name}0.npy", np.linspace(0, 1, 50) + 0.5 * (np.arange(50) == 7))
-    comparison = one("compare", *sides, code=1)["comparison"]
+    result = one("compare", *sides, code=1)
+    comparison = result["comparison"]
     assert (comparison["first_difference"], comparison["layers"][1]["index"]) == ("block10", [7])
     assert comparison["layers"][1]["max_error"] == pytest.approx(0.5)
+    assert codes(result) == {"dumps-differ"}
+    (sides[0] / "order.txt").unlink()
+    assert codes(one("compare", *sides, code=1)) == {"dumps-differ", "order-unknown"}
 
 
 def test_nans_missing_layers_and_shapes(sides):
@@ -98,6 +102,7 @@ def test_sequences(tmp_path, first, second, reference, verdict, offset):
         offset,
         verdict != "continued",
     )
+    assert [finding.code for finding in run.results[0].findings] == [f"sequence-{verdict}"]
 
 
 def test_two_streams_that_drift_apart(tmp_path):
