@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from devprof.base.documents import MOST_BYTES, StoredFile
+from devprof.base.documents import MOST_BYTES, FillIn, StoredFile
 from devprof.base.files import read_limited, write_file
 from devprof.base.text import decode_output
 from devprof.capture.evidence import Evidence
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
+from devprof.capture.older_formats import metadata_to_format_2
 
 Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]
 
@@ -19,7 +20,7 @@ DUMPS, DUMP_ORDER = "debug", "order.txt"
 # What each stack held, with its frames named. Unlike the rest, it is worked out from the evidence.
 STACKS_FILE = "stacks.json"
 
-METADATA = StoredFile("file of metadata", JobMetadata)
+METADATA = StoredFile("file of metadata", JobMetadata, (FillIn(metadata_to_format_2),))
 NAMES = StoredFile("file of names", Names)
 EVIDENCE = StoredFile("file of evidence", Evidence)
 

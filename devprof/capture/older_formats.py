@@ -12,14 +12,25 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names, calling_instruction
 from devprof.capture.parsing import Records
 from devprof.capture.profiles import Call, ProcessStacks, StackTable, sites_at
 from devprof.capture.records import MARK, CodeRecord, FileRecord, Record, SiteRecord, UnknownRecord
+from devprof.model.rows import BY_LABEL
 
 FRAME_TAG = "frame"
 _CALLER = re.compile(r" caller=(0x[0-9a-f]{1,16}) ")
 _FRAME = re.compile(rf"{MARK}{FRAME_TAG} stack=(\d{{1,20}}) caller=(0x[0-9a-f]{{1,16}}) ")
+
+
+def metadata_to_format_2(metadata: JobMetadata) -> JobMetadata:
+    """Migrates a job's metadata from format 1 to 2, in which the parts of an estimate have ids."""
+    if metadata.prediction is None:
+        return metadata
+    estimate = metadata.prediction.estimate
+    parts = tuple(replace(part, id=BY_LABEL.get(part.name)) for part in estimate.rss_parts)
+    return replace(metadata, prediction=replace(metadata.prediction, estimate=replace(estimate, rss_parts=parts)))
 
 
 def _converted(record: Record) -> SiteRecord | None:

@@ -64,3 +64,6 @@ class RowId(enum.StrEnum):
     STATIC_ARRAYS = "static-arrays", "program", "static arrays"
     LIBRARIES = "libraries", "libraries", "libraries"
     RUNTIME_DATA = "runtime-data", "other", "runtime data and stacks"
+
+
+BY_LABEL = {row.label: row for row in RowId}

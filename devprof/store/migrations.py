@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from devprof.analysis.ledger.ranking import with_owners_from_figures
 from devprof.base.documents import JsonObject
-from devprof.model import Change, Code, HistoryPoint, JobHistory, LedgerRow, Result, RowId, Rss, Run, Share, Site
+from devprof.model import Change, Code, HistoryPoint, JobHistory, LedgerRow, Result, RowId, Rss, Run, Share, Site, rows
 from devprof.model.memory import first_process
 from devprof.model.metrics import METRICS
 
 _SITES_OF_FORMAT_1 = 12
-_ROWS_BY_LABEL = {row.label: row for row in RowId}
 _ROWS_BY_START = {"static ": RowId.STATIC_OBJECT, "mapped file ": RowId.MAPPED_FILE}
 _METRICS_BY_LABEL = {metric.label: metric.key for metric in METRICS}
 
@@ -30,7 +29,7 @@ def mark_fingerprint_of_format_1(fingerprint: JsonObject) -> JsonObject:
 def _row_id(name: str, group: str) -> RowId:
     by_start = (row for start, row in _ROWS_BY_START.items() if name.startswith(start))
     unnamed = RowId.LIBRARY if group == "libraries" else RowId.OTHER
-    return next(by_start, _ROWS_BY_LABEL.get(name, unnamed))
+    return next(by_start, rows.BY_LABEL.get(name, unnamed))
 
 
 def _with_former_table(rss: Rss) -> Rss:
@@ -115,7 +114,7 @@ def _with_ids(result: Result) -> Result:
     if rss:
         rss = replace(rss, ledger=tuple(replace(row, id=_row_id(row.name, row.group)) for row in rss.ledger))
     if estimate:
-        parts = tuple(replace(part, id=_ROWS_BY_LABEL.get(part.name)) for part in estimate.rss_parts)
+        parts = tuple(replace(part, id=rows.BY_LABEL.get(part.name)) for part in estimate.rss_parts)
         estimate = replace(estimate, rss_parts=parts)
     if fit and fit.limit == "the budget":
         fit = replace(fit, limit_kind="budget")

@@ -50,7 +50,7 @@ def test_every_stored_value_is_loaded(nights, release):
 def test_the_evidence_of_the_second_release_gives_its_figures_again(nights):
     (saved,), (again,) = api.load_run(nights / SECOND).results, api.analyse(nights / SECOND).results
     assert (again.heap, again.rss, again.job, again.buffers) == (saved.heap, saved.rss, saved.job, saved.buffers)
-    assert (again.owners, again.fit.margin_bytes) == (saved.owners, saved.fit.margin_bytes)
+    assert (again.owners, again.estimate, again.fit) == (saved.owners, saved.estimate, saved.fit)
     assert [finding.code for finding in again.findings] == [finding.code for finding in saved.findings]
 
 
