@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from support.cli import codes, ledger, measure
+from support.emulated import with_own_lock
 from support.programs import KIB, MIB, PRELUDE
 from support.stacks import measure_stacks, paths_by_size, site_sizes
 
@@ -82,8 +83,9 @@ ARM = "arm-linux-gnueabihf-gcc"
         (ARM, "-Os -marm", "armv7-neon-user"),
     ],
 )
-def test_frames_of_every_shape(compile_c, here, compiler, flags, target):
-    _, stacks = measure_stacks(compile_c(SHAPES, *flags.split(), compiler=compiler), "-t", target or here)
+def test_frames_of_every_shape(tmp_path, compile_c, here, compiler, flags, target):
+    target = with_own_lock(tmp_path, target) if target else here
+    _, stacks = measure_stacks(compile_c(SHAPES, *flags.split(), compiler=compiler), "-t", target)
     paths = paths_by_size(stacks)
     assert {size: paths.get(size) for size in PATHS} == PATHS
     assert paths[101009].startswith("main;") and paths[101009].endswith(";compare;leaf")  # through the C library
