@@ -31,9 +31,7 @@ def test_memory_in_another_process_or_image_counts(compile_c, here, how):
     result = measure(compile_c(program(LAUNCHERS[how])), "-t", here, "--budget", "16MiB", code=1)
     assert result["fit"]["verdict"] == "does-not-fit" and "over-budget" in codes(result)
     assert 63 * MIB < result["job"]["rss_bytes"] < 64 * MIB + BASE
-    # No reading sees the last moments of a child that is killed. The job then says that it is only a lower bound.
-    least = 63 * MIB if result["job"]["complete"] else 64 * MIB - BASE
-    assert least < result["job"]["anonymous_bytes"] < 65 * MIB
+    assert 63 * MIB < result["job"]["anonymous_bytes"] < 65 * MIB
 
 
 def test_a_script_is_a_program(compile_c, here, tmp_path):
