@@ -17,7 +17,6 @@ from devprof.engines.blueoil.cpp.source import blank
 Scope = tuple[str, ...]
 
 CLASS_NODES = ("class_specifier", "struct_specifier", "union_specifier")
-NAME_NODES = ("identifier", "field_identifier", "type_identifier", "qualified_identifier", "destructor_name")
 
 # Between `class` and its name, this derails the grammar.
 _VISIBILITY = re.compile(r'__attribute__\s*\(\(\s*visibility\s*\(\s*"\w+"\s*\)\s*\)\)')
