@@ -92,3 +92,9 @@ def long_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def parse_percent(text: str) -> float | None:
+    """Returns the share that a text such as `5%` stands for, or None if it is no percentage."""
+    match = re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,6})?)\s*%\s*", text)
+    return float(match[1]) / 100 if match else None

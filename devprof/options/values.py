@@ -125,10 +125,12 @@ def _unit(value: object) -> int:
 
 
 def _share(value: object) -> float:
-    match = re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,6})?)\s*%\s*", str(value))
-    if match is None:
+    from devprof.base.units import parse_percent
+
+    share = parse_percent(str(value))
+    if share is None:
         refuse(value, "a share", "Give a share such as 5%.")
-    return float(match[1]) / 100
+    return share
 
 
 def _allowance(value: object) -> object:

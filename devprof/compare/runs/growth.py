@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from devprof.base.text import listing
-from devprof.base.units import KIB, parse_size, size
+from devprof.base.units import KIB, parse_percent, parse_size, size
 from devprof.compare.runs.sites import site_changes
 from devprof.compare.runs.totals import Totals, pair_totals
 from devprof.errors import InputError
@@ -44,8 +44,8 @@ class Allowance(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Allowance":
-        if match := re.fullmatch(r"\s*(\d{1,6}(?:\.\d{1,6})?)\s*%\s*", text):
-            return cls(float(match[1]) / 100, 0)
+        if (share := parse_percent(text)) is not None:
+            return cls(share, 0)
         if not re.fullmatch(r"\s*(0|[\d.]+\s*[a-zA-Z]+)\s*", text):
             raise InputError(f"{text!r} is not an allowed growth.", "Give a share such as 5% or a size such as 64KiB.")
         return cls(0, parse_size(text))
