@@ -8,7 +8,7 @@ from devprof.analysis import touch
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.faults import guards, unhooked_rerun
 from devprof.analysis.fit.fit import with_measured_fit
-from devprof.analysis.growth.steady_growth import with_time_until_full
+from devprof.analysis.growth.time_until_full import with_time_until_full
 from devprof.analysis.ledger.rss import with_control
 from devprof.analysis.reconcile.rss_prediction import prediction_findings
 from devprof.analysis.savings import with_savings

@@ -178,6 +178,7 @@ class PointRecord(Record, frozen=True, kw_only=True, tag="point"):
     swap: int = 0
     shared: int = 0
     heap: int | None = None
+    addresses: int | None = None
     with_hooks: bool = field(name="hooks", default=True)
 
 

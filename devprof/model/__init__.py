@@ -4,7 +4,21 @@ from devprof.model.comparison import Change, Comparison, Difference, HistoryPoin
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
 from devprof.model.findings import Code, Finding, Severity
 from devprof.model.growth import GrowingSite, Growth, Leak, Mark, SteadyGrowth, TimelinePoint
-from devprof.model.memory import Fit, Heap, Holder, JobMemory, LedgerRow, LimitKind, Minimum, Phase, Process, Rss, Trial
+from devprof.model.memory import (
+    Bounds,
+    Fit,
+    Heap,
+    Holder,
+    JobMemory,
+    LedgerRow,
+    LimitKind,
+    Minimum,
+    OutsideRss,
+    Phase,
+    Process,
+    Rss,
+    Trial,
+)
 from devprof.model.metrics import BudgetOn
 from devprof.model.network import Activations, Announced, Buffer, EngineUse, Estimate, Layer, Unresolved, overlap_bytes
 from devprof.model.result import SCHEMA, Result, Run
@@ -29,6 +43,7 @@ __all__ = [
     "Announced",
     "ArenaSlot",
     "Board",
+    "Bounds",
     "BudgetOn",
     "Buffer",
     "Build",
@@ -58,6 +73,7 @@ __all__ = [
     "LimitKind",
     "Mark",
     "Minimum",
+    "OutsideRss",
     "Phase",
     "Process",
     "Result",

@@ -44,6 +44,8 @@ class Code(enum.StrEnum):
     OUT_OF_MEMORY = "out-of-memory", "error", "The kernel killed a process of the job, or refused it memory."
     SIGNAL = "signal", "error", "A signal ended the program."
     EXIT_STATUS = "exit-status", "error", "The program exited with a status that means failure."
+    PROCESS_CRASHED = "process-crashed", "error", "A process of the job other than the first died of a fault."
+    ALLOCATION_REFUSED = "allocation-refused", "warning", "An allocation failed, and the program went on."
     TIMEOUT = "timeout", "error", "The program was still running when its time was up."
     MEASURED_ALONE = (
         "measured-alone",
@@ -223,6 +225,7 @@ class Code(enum.StrEnum):
         "warning",
         "A process ran without the hooks, so its memory was sampled and the job's heap is unknown.",
     )
+    TOTAL_IN_DOUBT = "total-in-doubt", "info", "The total is known only within bounds. The message says why."
     PROCESS_MISSED = "process-missed", "warning", "A process or its peak was not seen, so the job may take more."
 
     # How far the figures go

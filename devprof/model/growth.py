@@ -7,12 +7,19 @@ from devprof.model.value import Share, Value
 
 
 class TimelinePoint(Value, frozen=True, kw_only=True):
-    """The whole job at its highest since the point before, counted as in `JobMemory`. `seconds` are from its start."""
+    """The whole job at its highest since the point before, counted as in `JobMemory`. `seconds` are from its start.
+
+    The total may be up to `total_doubt_bytes` higher, where the board gained memory that may be another program's.
+    `address_bytes` is the address space of the process that has the most.
+    """
 
     seconds: float
     rss_bytes: int | None
     anonymous_bytes: int | None
     heap_bytes: int | None
+    total_bytes: int | None = None
+    total_doubt_bytes: int = 0
+    address_bytes: int | None = None
 
 
 class Mark(Value, frozen=True, kw_only=True):
@@ -50,6 +57,7 @@ class SteadyGrowth(Value, frozen=True, kw_only=True):
     bytes_per_second: float | None = None
     resident_bytes_per_second: float | None = None
     detectable_bytes_per_second: float | None = None
+    address_bytes_per_second: float | None = None
     seconds_until_full: float | None = None
     limit: str | None = None
     sites: tuple[GrowingSite, ...] = ()

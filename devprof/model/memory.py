@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from devprof.model.rows import RowId
 from devprof.model.stacks import Site
 from devprof.model.value import Share, Value
+from devprof.model.verdicts import FitWord
 
-LimitKind = Literal["board", "budget"]
+LimitKind = Literal["board", "budget", "addresses", "ulimit", "overcommit"]
+OutsideKind = Literal["ram-files", "kernel", "huge-pages", "drivers"]
 
 
 class Holder(Value, frozen=True, kw_only=True):
@@ -97,8 +99,27 @@ class Rss(Value, frozen=True, kw_only=True):
         return hooks.bytes if hooks else 0
 
 
+class OutsideRss(Value, frozen=True, kw_only=True):
+    """A part of a job's total that is in no process's RSS. `name` is for people."""
+
+    kind: OutsideKind
+    name: str
+    bytes: int
+
+
+class Bounds(Value, frozen=True, kw_only=True):
+    """The least and the most that a figure can be, in bytes, and the reason why it is not known exactly."""
+
+    least_bytes: int
+    most_bytes: int
+    reason: str
+
+
 class JobMemory(Value, frozen=True, kw_only=True):
     """The whole job at its peak: every process, a shared page once, and none of devprof's own memory.
+
+    `total_bytes` is all the RAM and swap that the job costs, and `outside_rss` the part of it that is neither RSS nor
+    swap. It lies within `total_bounds`, if it is in doubt. Runs of earlier releases and saved logs have no total.
 
     `rss_bytes` and `swap_bytes` are from the moment at which their sum was highest. The others are each at their
     own peak, and `anonymous_bytes` includes what was in swap. `shared_bytes` is shared memory and mapped files that
@@ -116,6 +137,9 @@ class JobMemory(Value, frozen=True, kw_only=True):
     ram_file_bytes: int | None = None
     complete: bool = True
     first_process_only: bool = False
+    total_bytes: int | None = None
+    total_bounds: Bounds | None = None
+    outside_rss: tuple[OutsideRss, ...] = ()
 
     @property
     def peak_bytes(self) -> int | None:
@@ -156,7 +180,7 @@ class Fit(Value, frozen=True, kw_only=True):
     is so near the edge that another run may fail.
     """
 
-    verdict: Literal["fits", "does-not-fit", "unknown"]
+    verdict: FitWord
     needed_bytes: int | None
     available_bytes: int | None
     margin_bytes: int | None

@@ -10,7 +10,9 @@ import msgspec
 
 from devprof.base.units import KIB, MIB
 from devprof.model.findings import Code
+from devprof.model.memory import Bounds
 from devprof.model.network import Estimate, overlap_bytes
+from devprof.model.verdicts import Figure
 
 if TYPE_CHECKING:
     from devprof.model.result import Result
@@ -55,6 +57,10 @@ def _unpredictable(estimate: Estimate) -> None:
     return None
 
 
+def _exact(result: "Result") -> None:
+    return None
+
+
 class Metric(msgspec.Struct, frozen=True, eq=False):
     """One figure, in bytes, and all that any command needs to know of it."""
 
@@ -72,6 +78,8 @@ class Metric(msgspec.Struct, frozen=True, eq=False):
     budget_edge: int = 0
     # Gives what stands in for it in `estimate`.
     predict: Callable[[Estimate], Predicted | None] = _unpredictable
+    # Gives the range in which it lies, where it is in doubt.
+    bounds: Callable[["Result"], Bounds | None] = _exact
     # Its name in a sentence, if that is not the label.
     long_label: str | None = None
     # Whether the hooks count it, and not the kernel.
@@ -103,6 +111,18 @@ class Metric(msgspec.Struct, frozen=True, eq=False):
         if result.job is not None and not result.job.complete:
             return True
         return self.needs_hooks and result.heap is not None and not result.heap.complete
+
+    def figure(self, result: "Result") -> Figure:
+        """Returns the figure with all that the result knows of its doubt, ready to be judged."""
+        value = self.read(result)
+        if value is None:
+            return Figure.unknown(f"the {self.in_words} could not be {self.basis or 'measured'}")
+        figure = Figure.exact(value)
+        if bounds := self.bounds(result):
+            figure = Figure(value, bounds.least_bytes, bounds.most_bytes, bounds.reason)
+        if self.basis == "measured" and (self.is_lower_bound(result) or not result.ran_to_end):
+            return figure.as_lower_bound("the job was not watched to its end")
+        return figure
 
 
 _declared: list[Metric] = []
@@ -161,6 +181,24 @@ PREDICTED_RSS = _declare(
         basis="predicted",
         noise=Noise(_FILE_PAGE_NOISE),
         history_field="predicted_rss_bytes",
+    )
+)
+TOTAL = _declare(
+    Metric(
+        "total",
+        "total",
+        JobField("total_bytes"),
+        basis="measured",
+        noise=Noise(_FILE_PAGE_NOISE, 0.01, counts_pages=True),
+        budget_on="total",
+        budget_edge=200 * KIB,
+        predict=lambda estimate: _within_tolerance(estimate, estimate.total_bytes),
+        bounds=lambda result: result.job and result.job.total_bounds,
+        long_label="total memory",
+        adds_swap=True,
+        timeline_field="total_bytes",
+        timeline_label="total",
+        chart_span=0.2,
     )
 )
 PEAK_RSS = _declare(
@@ -239,7 +277,7 @@ LEAK_PER_RUN = _declare(
 METRICS = tuple(_declared)
 BY_BUDGET_ON = {metric.budget_on: metric for metric in METRICS if metric.budget_on}
 # What a verdict goes by unless the user chooses.
-DEFAULT = PEAK_RSS
+DEFAULT = TOTAL
 
 if TYPE_CHECKING:  # a type checker cannot compute a Literal
     BudgetOn = str

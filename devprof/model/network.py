@@ -53,6 +53,11 @@ class Estimate(Value, frozen=True, kw_only=True):
     baseline: Literal["measured", "default"] | None = None
     tolerance_bytes: int | None = None
 
+    @property
+    def total_bytes(self) -> int | None:
+        """The predicted RSS with its page tables, which take 8 B for each 4 KiB."""
+        return self.rss_bytes and self.rss_bytes + self.rss_bytes // 512
+
 
 class Buffer(Value, frozen=True, kw_only=True):
     """One of the network's buffers, as each witness saw it.

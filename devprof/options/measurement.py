@@ -101,8 +101,8 @@ class Measurement(TypedKeywords):
     )
     budget_on: Option[BudgetOn, BudgetOn] = Option(
         values.BUDGET_FIGURE,
-        default="rss",
-        help="What the budget limits. The first two include swap.",
+        default="total",
+        help="What the budget limits. All but the heap include swap.",
         commands=_WITH_BUDGETS,
         plan_wide=True,
     )

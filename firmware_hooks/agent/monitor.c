@@ -142,6 +142,7 @@ static void retire(struct process *process, struct dp_process_slot *slot) {
   process->ended = true;
   process->ended_ms = job.ms;
   finalize(process);
+  endings_note_gone(process);
   process->has_memory = false;
   if (!slot) return;
   *slot = (struct dp_process_slot){.pid = slot->pid};
@@ -192,6 +193,7 @@ static void sample_process(struct process *process) {
   }
   /* The hooks' table is counted before it grows, so a later figure for it is never too small. */
   if (slot && !(slot->flags & DP_REPLACED)) process->slot_copy.overhead = slot->overhead;
+  limits_sample(process, stat);
   uint64_t high_water = process->now.high_water, overhead = process->slot_copy.overhead.total;
   dp_usage_update(&process->sampled, &process->now, process->slot_copy.overhead);
   if (config->attached && !process->found_ms && !process->earlier_peak) process->earlier_peak = high_water;
@@ -278,6 +280,7 @@ static void add_to_timeline(const struct dp_usage *now) {
     struct dp_profile *profile = profile_of(process, NULL);
     sample.has_heap &= profile && !(process->slot_copy.flags & (DP_HEAP_UNKNOWN | DP_REPLACED));
     sample.with_hooks = !count++ && process->has_slot;
+    if (process->limits.addresses > sample.addresses) sample.addresses = process->limits.addresses;
     if (sample.has_heap) sample.heap += dp_profile_total(profile, DP_HEAP_NOW);
   }
   sample.has_heap &= count != 0;
@@ -349,6 +352,7 @@ static void write_process(struct dp_out *out, const struct process *process) {
   dp_number(out, "from", process->found_ms);
   if (process->ended) dp_number(out, "until", process->ended_ms);
   if (process->earlier_peak) dp_number(out, "earlier", process->earlier_peak);
+  limits_write(out, process);
   dp_end(out);
 }
 
@@ -386,6 +390,7 @@ static bool reap(enum supervisor_state *state) {
   long pid;
   while ((pid = DP_SYS(wait4, -1, &status, WNOHANG | WALL, 0)) > 0)
     if (pid == config->supervisor) *state = status ? FAILED : SUCCEEDED;
+    else endings_note_reaped(pid, status);
   return pid == 0;
 }
 
@@ -397,6 +402,7 @@ static bool is_told_to_stop(void) {
 }
 
 static void signal_all(int signal) {
+  endings_note_stop();
   timeline_mark(signal == SIGKILL ? "kill" : "stop", job.ms);
   for (const struct process *process = processes; process < processes + process_count; process++)
     if (!process->ended) DP_SYS(kill, process->pid, signal);

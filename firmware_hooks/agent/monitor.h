@@ -3,6 +3,8 @@
 #define DP_MONITOR_H
 
 #include "agent.h"
+#include "endings.h"
+#include "limits.h"
 
 /* A process of the job, as the monitor knows it. */
 struct process {
@@ -19,6 +21,7 @@ struct process {
   uint64_t earlier_peak;
   /* Its profile, once that has been mapped. */
   struct dp_profile *profile;
+  struct process_limits limits;
 };
 
 extern const struct monitor_config *config;
@@ -52,6 +55,8 @@ struct sample {
   /* Whether `usage` is of one process that has the hooks' code in it. */
   bool with_hooks, has_heap;
   uint64_t heap;
+  /* The address space of the process that has the most. */
+  uint64_t addresses;
 };
 void timeline_start(uint64_t started_ns);
 /* Returns whether the next sample will end a point. */

@@ -27,6 +27,7 @@ static void write_point(const struct sample *point) {
   if (point->usage.swap) dp_number(&out, "swap", point->usage.swap);
   if (config->attached) dp_number(&out, "shared", point->usage.shared);
   if (point->has_heap) dp_number(&out, "heap", point->heap);
+  if (point->addresses) dp_number(&out, "addresses", point->addresses);
   if (!point->with_hooks) dp_number(&out, "hooks", 0);
   dp_end(&out);
 }
@@ -35,7 +36,7 @@ static void write_point(const struct sample *point) {
 static void end_point(bool may_hold_back) {
   if (in_progress) {
     bool same = highest.usage.rss == last.usage.rss && highest.usage.anonymous == last.usage.anonymous &&
-                highest.heap == last.heap;
+                highest.heap == last.heap && highest.addresses == last.addresses;
     if (held_back && !same) write_point(&last);
     last = highest;
     held_back = same;
@@ -57,6 +58,7 @@ void timeline_add(const struct sample *sample) {
     highest.with_hooks = sample->with_hooks;
   }
   dp_usage_raise(&highest.usage, &sample->usage);
+  if (sample->addresses > highest.addresses) highest.addresses = sample->addresses;
   highest.has_heap |= sample->has_heap;
   if (sample->has_heap && sample->heap > highest.heap) highest.heap = sample->heap;
   if (!timeline_is_due(sample->ms)) return;

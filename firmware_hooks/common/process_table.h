@@ -54,6 +54,8 @@ struct dp_process_slot {
   /* The RSS of the snapshot that has been taken from the inside, or by tracing. */
   uint64_t snapshot_rss;
   struct dp_usage peaks;
+  /* The page faults that it had made when it last asked for a reading. */
+  uint64_t faults;
   char command[DP_COMMAND_BYTES];
 };
 

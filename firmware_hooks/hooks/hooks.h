@@ -155,6 +155,13 @@ void dp_slot_add_overhead(size_t total, size_t shared);
 struct dp_profile *dp_slot_map_profile(void);
 /* Adds `change` bytes to the slot's heap, and raises the job's peak heap. For busy callers. */
 void dp_slot_change_heap(ptrdiff_t change);
+/* Returns the job's process table, or NULL if there is none. */
+struct dp_process_table *dp_slot_table(void);
+
+/* ---- readings.c */
+
+/* Starts a new process's or image's allowance of time for readings. */
+void dp_readings_reset(void);
 /* Has the monitor read the whole job. Unless `always`, only while that takes little of the program's time. */
 void dp_request_job_reading(bool always);
 

@@ -5,9 +5,11 @@
 
 static struct dp_region mapped;
 static struct dp_process_slot private_slot;
-static uint64_t image, started_ns, waited_ns;
+static uint64_t image;
 
 static struct dp_process_table *table(void) { return mapped.base; }
+
+struct dp_process_table *dp_slot_table(void) { return table(); }
 
 bool dp_slot_is_shared(void) { return dp_session.peak.slot != &private_slot; }
 
@@ -17,8 +19,7 @@ static void reset_slot(struct dp_process_slot *slot) {
   slot->flags &= DP_HEAP_UNKNOWN;
   slot->image = image;
   if (dp_slot_is_shared()) dp_read_command(0, slot->command);
-  started_ns = dp_now_ns();
-  waited_ns = 0;
+  dp_readings_reset();
 }
 
 static struct dp_process_slot *find_slot(void) {
@@ -72,12 +73,4 @@ void dp_slot_change_heap(ptrdiff_t change) {
     if (heap > 0 && !(slot->flags & (DP_FINISHED | DP_REPLACED))) total += (uint64_t)heap;
   }
   if (total > table()->peak_heap) table()->peak_heap = total;
-}
-
-void dp_request_job_reading(bool always) {
-  if (!table() || !table()->has_several_processes) return;
-  uint64_t begun = dp_now_ns();
-  if (!always && waited_ns > 200000000 + (begun - started_ns) / 10) return;
-  dp_process_table_request_reading(table());
-  waited_ns += dp_now_ns() - begun;
 }

@@ -8,7 +8,8 @@ from support.evidence import finding_of, sealed
 from support.executions import process
 
 from devprof.analysis.growth.service import service_findings, was_stopped
-from devprof.analysis.growth.steady_growth import steady_growth, with_time_until_full
+from devprof.analysis.growth.steady_growth import steady_growth
+from devprof.analysis.growth.time_until_full import with_time_until_full
 from devprof.base.units import KIB, MIB
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture

@@ -42,6 +42,8 @@ def points_of(timeline: Records, hooks: HooksOverhead, *, has_rss: bool, has_hea
                 rss_bytes=max(0, record.rss - own.rss) if has_rss else None,
                 anonymous_bytes=max(0, record.anonymous - own.anonymous) if has_rss else None,
                 heap_bytes=record.heap if has_heap else None,
+                total_bytes=max(0, record.rss + record.swap - own.rss) if has_rss else None,
+                address_bytes=record.addresses if has_rss else None,
             )
         )
     return [point for point in points if point.rss_bytes is not None or point.heap_bytes is not None]
@@ -59,7 +61,9 @@ def points_between_phases(timeline: Records, capture: Capture, hooks: HooksOverh
         elif isinstance(record, RssRecord) and seconds is not None and closed:
             rss, anonymous = max(0, record.bytes - hooks.rss), max(0, record.anonymous - hooks.anonymous)
             points.append(
-                TimelinePoint(seconds=seconds, rss_bytes=rss, anonymous_bytes=anonymous, heap_bytes=closed.live)
+                TimelinePoint(
+                    seconds=seconds, total_bytes=rss, rss_bytes=rss, anonymous_bytes=anonymous, heap_bytes=closed.live
+                )
             )
             seconds = None
     return points

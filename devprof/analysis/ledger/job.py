@@ -12,7 +12,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import ForkRecord, JobRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Code, Finding, Heap, JobMemory, Process, RowId, Rss
+from devprof.model import Code, Finding, Heap, JobMemory, OutsideRss, Process, RowId, Rss
 from devprof.model.memory import first_process
 
 # devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
@@ -186,6 +186,8 @@ def read_job(
     overhead = fixed_overhead(rss, snapshot)
     peaks = _highest([_peaks(job, HooksOverhead()), *(_process_peaks(process, overhead) for process in processes)])
     memory = JobMemory(
+        total_bytes=peaks.total + peaks.page_tables,
+        outside_rss=(OutsideRss(kind="kernel", name="page tables", bytes=peaks.page_tables),),
         rss_bytes=peaks.rss,
         anonymous_bytes=peaks.anonymous,
         swap_bytes=peaks.swap,
