@@ -1,10 +1,15 @@
-"""Reads records from lines of text."""
+"""Reads records from lines of text.
+
+The classes of the records are those in records.py, and in each module of this folder whose name ends in `_records.py`.
+"""
 
 import functools
+import importlib
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
@@ -15,11 +20,19 @@ from devprof.capture.records import MARK, MalformedRecord, Record, UnknownRecord
 _LINE = re.compile(r"devprof: ([a-z-]+(?: [a-z]+=[!-~]*)*) crc=([0-9a-f]{8})")
 _NUMBER = re.compile(r"0x[0-9a-f]{1,16}|[0-9]{1,20}")
 
-RECORD_TYPES: dict[str, type[Record]] = {
-    str(kind.__struct_config__.tag): kind
-    for kind in Record.__subclasses__()
-    if kind not in (UnknownRecord, MalformedRecord)
-}
+
+def _record_types() -> dict[str, type[Record]]:
+    """Returns the class of each TYPE of record."""
+    for path in sorted(Path(__file__).parent.glob("*_records.py")):
+        importlib.import_module(f"{__package__}.{path.stem}")
+    return {
+        str(kind.__struct_config__.tag): kind
+        for kind in Record.__subclasses__()
+        if kind not in (UnknownRecord, MalformedRecord)
+    }
+
+
+RECORD_TYPES = _record_types()
 
 
 def _number(text: str) -> int:

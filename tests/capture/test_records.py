@@ -13,7 +13,7 @@ from support.evidence import sealed
 from devprof.board.agent.client import Op
 from devprof.build import firmware
 from devprof.capture.parsing import RECORD_TYPES, parse_record
-from devprof.capture.records import MalformedRecord, UnknownRecord
+from devprof.capture.records import MalformedRecord, Record, UnknownRecord
 
 MANUAL = (Path(__file__).parents[2] / "docs/board-protocol.md").read_text()
 VALUES = {int: st.integers(0, 2**64 - 1), bool: st.booleans(), str: st.text(max_size=12)}
@@ -53,6 +53,10 @@ def test_a_required_key_that_is_missing_is_never_a_zero(record):
 def test_a_later_type_is_passed_over_and_a_wrong_checksum_is_no_record():
     assert isinstance(parse_record(sealed("thermal degrees=40")), UnknownRecord)
     assert parse_record(sealed("announce bytes=40").replace("40", "41", 1)) is None
+
+
+def test_no_two_classes_claim_one_type():
+    assert set(RECORD_TYPES.values()) == set(Record.__subclasses__()) - {UnknownRecord, MalformedRecord}
 
 
 def written_by_the_board_code():
