@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from devprof.analysis.growth.verdict import Verdict
 from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
 from devprof.base.units import long_duration, size
 from devprof.model import Code, Finding, Result
-from devprof.model.metrics import BY_BUDGET_ON
+
+_MEASURES = {"heap": "heap", "anonymous": "anonymous memory", "total": "total memory", "addresses": "address space"}
 
 
 def _room_left(result: Result) -> int | None:
@@ -24,13 +24,11 @@ def with_time_until_full(result: Result) -> Result:
     The time comes from the memory that the result's fit leaves, and the rate at which resident memory grows.
     """
     growth = result.growth
-    if growth is None or growth.verdict != Verdict.GROWS.in_steady_growth or not growth.bytes_per_second:
+    if growth is None or growth.verdict != "grows" or not growth.bytes_per_second:
         return result
     assert growth.measure
     rate = growth.bytes_per_second
-    message = (
-        f"The {BY_BUDGET_ON[growth.measure].in_words.removeprefix('peak ')} grows steadily, by {size(rate)} a second."
-    )
+    message = f"The {_MEASURES[growth.measure]} grows steadily, by {size(rate)} a second."
     if growth.sites:
         top = growth.sites[0]
         each = f", in blocks of {size(top.bytes_each)}" if top.bytes_each else ""
@@ -38,8 +36,9 @@ def with_time_until_full(result: Result) -> Result:
         message += f" {name} gains {size(top.bytes_per_second)} a second{each}."
     elif result.heap and growth.measure == "anonymous":
         message += " No site gains: it may be filling memory that it already has, or its heap may be fragmenting."
-    if (room := _room_left(result)) is not None:
-        seconds = round(room / (growth.resident_bytes_per_second or rate), 1)
+    resident_rate = growth.resident_bytes_per_second or {"addresses": None}.get(growth.measure, rate)
+    if resident_rate and (room := _room_left(result)) is not None:
+        seconds = round(room / resident_rate, 1)
         growth = replace(growth, seconds_until_full=seconds, limit="the board's memory")
         message += f" At this rate the board is full in {long_duration(seconds)}."
     finding = Finding.of(Code.STEADY_GROWTH, message, bytes=round(rate))
