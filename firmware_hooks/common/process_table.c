@@ -115,7 +115,7 @@ struct dp_process_slot *dp_process_table_claim_slot(struct dp_process_table *tab
 }
 
 void dp_process_table_request_reading(struct dp_process_table *table) {
-  if (!table->has_several_processes || table->monitor_ended) return;
+  if (table->monitor_ended) return;
   int32_t ticket = __atomic_add_fetch(&table->readings_requested, 1, __ATOMIC_SEQ_CST);
   dp_futex_wake(&table->readings_requested);
   for (int waits = 0; waits < MAX_WAITS && !table->monitor_ended; waits++) {

@@ -7,7 +7,7 @@
 #include "procfs.h"
 #include "profile.h"
 
-#define DP_PROCESS_TABLE_BYTES 32768
+#define DP_PROCESS_TABLE_BYTES 36864
 #define DP_COMMAND_BYTES 64
 
 /* The names of the process table in the job's folder for records, and of the monitor's file of profiles. */
@@ -56,6 +56,8 @@ struct dp_process_slot {
   struct dp_usage peaks;
   /* The page faults that it had made when it last asked for a reading. */
   uint64_t faults;
+  /* The bytes of its address space that are the hooks': the preloaded library, and all their tables. */
+  uint64_t own_addresses;
   char command[DP_COMMAND_BYTES];
 };
 
@@ -83,7 +85,7 @@ struct dp_process_slot *dp_process_table_claim_slot(struct dp_process_table *tab
 /* Maps a slot's profile from the monitor's file of profiles, or returns NULL. */
 struct dp_profile *dp_process_table_map_profile(const struct dp_process_table *table,
                                                 const struct dp_process_slot *slot);
-/* Has the monitor read all the processes, and waits for that. Returns at once if there is only this one. */
+/* Has the monitor read all the processes, and waits for that. Returns at once if the monitor has ended. */
 void dp_process_table_request_reading(struct dp_process_table *table);
 /* Reads the first word of a process's command line. Leaves `command` alone if there is none. */
 void dp_read_command(long pid, char command[DP_COMMAND_BYTES]);

@@ -150,6 +150,8 @@ bool dp_slot_is_shared(void);
 void dp_slot_set_flags(unsigned flag);
 /* Notes that the hooks' tables are about to grow by `total` bytes, of which `shared` are in the profile. */
 void dp_slot_add_overhead(size_t total, size_t shared);
+/* Notes that the hooks have mapped `change` more bytes of addresses. */
+void dp_slot_change_addresses(ptrdiff_t change);
 /* Maps this process's part of the monitor's file of profiles, emptied and without access. Returns NULL if there is none
  * to be had. */
 struct dp_profile *dp_slot_map_profile(void);

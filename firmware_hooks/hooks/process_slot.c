@@ -6,6 +6,18 @@
 static struct dp_region mapped;
 static struct dp_process_slot private_slot;
 static uint64_t image;
+/* The bytes of addresses that the hooks have mapped. A forked child inherits them. */
+static size_t mapped_bytes;
+
+/* Returns the bytes of addresses that the hooks' library spans. Hooks that are linked in are part of the program. */
+static size_t library_bytes(void) {
+#ifdef DP_PRELOAD
+  extern const char __ehdr_start[] __attribute__((visibility("hidden"))), _end[] __attribute__((visibility("hidden")));
+  return (size_t)(_end - __ehdr_start + 4095) & ~(size_t)4095;
+#else
+  return 0;
+#endif
+}
 
 static struct dp_process_table *table(void) { return mapped.base; }
 
@@ -18,6 +30,7 @@ static void reset_slot(struct dp_process_slot *slot) {
   /* What was unknown of an earlier image stays unknown of the process. */
   slot->flags &= DP_HEAP_UNKNOWN;
   slot->image = image;
+  slot->own_addresses = library_bytes() + mapped_bytes;
   if (dp_slot_is_shared()) dp_read_command(0, slot->command);
   dp_readings_reset();
 }
@@ -52,6 +65,11 @@ void dp_slot_set_flags(unsigned flag) { dp_session.peak.slot->flags |= flag; }
 void dp_slot_add_overhead(size_t total, size_t shared) {
   __atomic_add_fetch(&dp_session.peak.slot->overhead.total, total, __ATOMIC_RELAXED);
   __atomic_add_fetch(&dp_session.peak.slot->overhead.shared, shared, __ATOMIC_RELAXED);
+}
+
+void dp_slot_change_addresses(ptrdiff_t change) {
+  size_t now = __atomic_add_fetch(&mapped_bytes, (size_t)change, __ATOMIC_RELAXED);
+  if (dp_session.peak.slot) dp_session.peak.slot->own_addresses = library_bytes() + now;
 }
 
 struct dp_profile *dp_slot_map_profile(void) {

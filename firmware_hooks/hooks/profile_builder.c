@@ -147,11 +147,15 @@ static bool make_pointer_page(void) {
 
 bool dp_profile_start(void) {
   *dp_own_profile = NULL;
-  if (profile) DP_SYS(munmap, profile, DP_PROFILE_BYTES);
+  if (profile) {
+    DP_SYS(munmap, profile, DP_PROFILE_BYTES);
+    dp_slot_change_addresses(-(ptrdiff_t)DP_PROFILE_BYTES);
+  }
   profile = dp_slot_map_profile();
   is_shared = profile != NULL;
   if (!is_shared) profile = dp_map_as(DP_PROFILE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (!profile) return false;
+  dp_slot_change_addresses(DP_PROFILE_BYTES);
   DP_SYS(madvise, profile, DP_PROFILE_BYTES, MADV_NOHUGEPAGE);
   low_bytes = high_bytes = file_count = 0;
   if (!commit(&low_bytes, sizeof *profile) || !make_pointer_page()) return false;

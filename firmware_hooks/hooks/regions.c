@@ -23,6 +23,7 @@ static void publish(struct dp_profile *profile) {
 void dp_region_replace(struct dp_region *region, void *base, size_t size) {
   dp_lock(&regions_lock);
   if (region->base) DP_SYS(munmap, region->base, region->size);
+  dp_slot_change_addresses((ptrdiff_t)(size - (region->base ? region->size : 0)));
   if (!region->listed) {
     region->listed = true;
     region->next = regions;

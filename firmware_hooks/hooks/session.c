@@ -196,9 +196,9 @@ static void in_forked_child(void) {
   own_pid = DP_SYS(getpid, 0);
   disable_records();
   *dp_own_profile = NULL;
+  dp_slot_claim_after_fork();
   dp_blocks_reset();
   dp_mappings_reset();
-  dp_slot_claim_after_fork();
   if (dp_slot_is_shared() && dp_profile_start()) dp_session.state = DP_ACTIVE;
 }
 
