@@ -20,6 +20,10 @@ class Progress:
         """Asks the user for a secret. Returns None if nobody can be asked."""
         return None
 
+    def confirm(self, question: str) -> bool | None:
+        """Asks the user for a yes or a no, as for trusting a host key. Returns None if nobody can be asked."""
+        return None
+
 
 class Task:
     """A `Progress` bound to one target. It remembers the stage, for error messages."""

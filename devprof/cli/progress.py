@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from devprof.base.progress import Progress
@@ -36,6 +36,17 @@ class _StageClock:
         if unit == "bytes":
             return f"{size(done)} of {size(total)}, {size(rate)}/s{left}"
         return f"{done} of {total} {unit}{left}"
+
+
+def _read_line(prompt: str) -> str:
+    """Returns a line that the user types. Like getpass, it asks on the terminal, even if stderr goes to a file."""
+    try:
+        with open("/dev/tty", "r+b", buffering=0) as terminal:
+            terminal.write(prompt.encode(errors="replace"))
+            return terminal.readline().decode(errors="replace")
+    except OSError:  # the process has no controlling terminal
+        say(prompt, error=True)
+        return os.read(sys.stdin.fileno(), 1024).decode(errors="replace")
 
 
 class Lines(Progress):
@@ -69,14 +80,22 @@ class Lines(Progress):
         self._clocks.pop(target, None)
         self._show(target, text)
 
-    def ask_password(self, prompt: str) -> str | None:
+    def _ask(self, read: Callable[[str], str], prompt: str) -> str | None:
+        """Returns what `read` gets from the user, or None if there is no terminal."""
         if not sys.stdin or not sys.stdin.isatty():
             return None
         import termios
 
         with self._asking, contextlib.suppress(EOFError, OSError, termios.error):  # the terminal may hang up
-            return getpass.getpass(one_line(prompt) + ": ")
+            return read(one_line(prompt) + ": ")
         return None
+
+    def ask_password(self, prompt: str) -> str | None:
+        return self._ask(getpass.getpass, prompt)
+
+    def confirm(self, question: str) -> bool | None:
+        answer = self._ask(_read_line, f"{question} (yes/no)")
+        return None if answer is None else answer.strip().lower() in ("yes", "y")
 
 
 class Live(Lines):
@@ -106,10 +125,10 @@ class Live(Lines):
         super().finish(target, text)
         self._display.update(self._rows[target], completed=1)
 
-    def ask_password(self, prompt: str) -> str | None:
+    def _ask(self, read: Callable[[str], str], prompt: str) -> str | None:
         self._display.stop()
         try:
-            return super().ask_password(prompt)
+            return super()._ask(read, prompt)
         finally:
             self._display.start()
 

@@ -42,6 +42,9 @@ class _TargetTracker(Progress):
     def ask_password(self, prompt: str) -> str | None:
         return self._progress.ask_password(prompt)
 
+    def confirm(self, question: str) -> bool | None:
+        return self._progress.confirm(question)
+
 
 def _check_out_folder(network: Path, out: Path) -> None:
     network, out = network.resolve(), out.resolve()

@@ -1,5 +1,6 @@
 import pytest
 from support.ssh_lab import SshLab
+from support.ssh_table import Row, prepare
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +17,16 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     (tmp_path / ".ssh").mkdir()
     return tmp_path
+
+
+@pytest.fixture
+def configure(lab, home, monkeypatch):
+    """Sets up what a row of the table would. Returns the home folders of the board's account and the guest's."""
+
+    def apply(config="", **more):
+        trial = prepare(lab, home, Row(None, config, **more))
+        for name, value in trial.variables.items():
+            monkeypatch.setenv(name, value)
+        return trial.accounts
+
+    return apply

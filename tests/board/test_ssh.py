@@ -161,6 +161,7 @@ def test_the_system_client_gives_the_board_its_own_password(tmp_path, monkeypatc
         url = f"ssh://root@127.0.0.1:{board.port}"
         (target := tmp_path / "t.toml").write_text(f'url = "{url}"\n[ssh]\nclient = "system"\n')
         env = {"DEVPROF_PASSWORD": "the board's", "DEVPROF_JUMP_PASSWORD": "the gate's"}
+        devprof("targets", "trust", target)
         assert "wrong user or password" in measure("/bin/true", "-t", target, env=env, code=2)["error"]["message"]
     assert board.offered == ["the board's"]
 

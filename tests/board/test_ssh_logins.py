@@ -14,7 +14,7 @@ from support.cli import measure, run_json, wait_until
 from support.progress import RecordingProgress
 from support.ssh_accounts import CODE, PASSWORD, take_offered
 from support.ssh_lab import bench, devprof_login, ssh_logs_in
-from support.ssh_table import PARAMIKO, SSH, Row, prepare
+from support.ssh_table import PARAMIKO, SSH
 
 from devprof.base.progress import Task
 from devprof.board.transport import open_shell
@@ -24,21 +24,9 @@ from devprof.errors import AccessError, BuildError, InputError
 
 pytestmark = [pytest.mark.board, pytest.mark.compiler]
 
+PINNED = "* {key_host}"
 MANY = tuple(f"other{number}" for number in range(7))
 both_clients = pytest.mark.parametrize(("client", "used"), [("paramiko", PARAMIKO), ("system", SSH)])
-
-
-@pytest.fixture
-def configure(lab, home, monkeypatch):
-    """Sets up what a row of the table would. Returns the home folders of the board's account and the guest's."""
-
-    def apply(config="", **more):
-        trial = prepare(lab, home, Row(None, config, **more))
-        for name, value in trial.variables.items():
-            monkeypatch.setenv(name, value)
-        return trial.accounts
-
-    return apply
 
 
 @pytest.fixture
@@ -50,7 +38,7 @@ def no_ssh(home, monkeypatch):
 @both_clients
 def test_a_person_is_asked_once_for_each_secret(configure, client, used):
     account, guest = configure("ProxyJump {guest}@localhost:{password}", server="either", user="coded", keys=("bad",))
-    person = RecordingProgress(PASSWORD, PASSWORD, CODE)
+    person = RecordingProgress(PASSWORD, PASSWORD, CODE, agrees=True)
     assert devprof_login(bench(client=client), person) == used
     gate, board, code = person.prompts
     assert "jump host" in gate and account.name in board and "Verification code" in code
@@ -67,7 +55,7 @@ def test_a_person_is_asked_once_for_each_secret(configure, client, used):
 )
 def test_a_failed_connection_is_not_repeated_at_each_login(configure, lab, client, credentials):
     """OpenSSH counts each against the host, and soon turns it away."""
-    configure(server="watched", user="plain", **credentials)
+    configure(server="watched", user="plain", pins=PINNED, **credentials)
     assert devprof_login(bench(client=client)) == SSH
     before = lab.connections()
     assert devprof_login(bench(client=client)) == SSH
@@ -91,7 +79,7 @@ def test_a_person_can_unlock_a_key(configure):
 
 @both_clients
 def test_many_targets_behind_one_jump_host_try_a_wrong_password_once(configure, monkeypatch, client, used):
-    _, guest = configure("ProxyJump {guest}@localhost:{either}", keys=("bad",), jump_password="wrong")
+    _, guest = configure("ProxyJump {guest}@localhost:{either}", keys=("bad",), pins=PINNED, jump_password="wrong")
     run = RecordingProgress()
     with ThreadPoolExecutor(4) as threads:
         errors = list(threads.map(lambda _: devprof_login(bench(client=client), run), range(4)))
@@ -104,7 +92,7 @@ def test_many_targets_behind_one_jump_host_try_a_wrong_password_once(configure, 
 
 @pytest.mark.parametrize("client", ["paramiko", "system"])
 def test_a_farm_does_not_retry_a_forced_change(configure, home, client):
-    account, _ = configure(server="password", user="new", keys=("bad",), password=PASSWORD)
+    account, _ = configure(server="password", user="new", keys=("bad",), pins=PINNED, password=PASSWORD)
     (home / "bench.toml").write_text(f'url = "ssh://bench"\n[ssh]\nclient = "{client}"\n')
     jobs = "".join(f'[[job]]\nname = "{name}"\non_board = "true"\n' for name in "ab")
     (home / "plan.toml").write_text(f'targets = ["bench.toml"]\nretries = 3\n{jobs}')
@@ -133,6 +121,7 @@ def test_a_measurement_through_the_systems_ssh_logs_in_once(configure, home):
         server="password",
         user="tcsh",
         keys=("bad",),
+        pins=PINNED,
         password=PASSWORD,
     )
     assert measure("--on-board", "/bin/true", "-t", f"ssh://bench?work_root={account}")["status"] == "ok"
@@ -205,7 +194,7 @@ def test_keys_in_their_usual_place_beside_security_keys(lab, configure, home, cl
 def test_the_targets_key_and_the_password_get_their_turn_among_many_keys(lab, configure, client, used):
     configure(keys=("bad",), agent=MANY)
     assert devprof_login(bench(client=client, identity_file=str(lab.folder / "good"))) == used
-    account, _ = configure(server="password", user="plain", keys=("bad",), agent=MANY, password=PASSWORD)
+    account, _ = configure(server="password", user="plain", keys=("bad",), agent=MANY, pins=PINNED, password=PASSWORD)
     assert devprof_login(bench(client=client)) == SSH
     assert take_offered(account) == [PASSWORD]
 
@@ -261,7 +250,7 @@ def test_ignoring_the_host_key_overrides_the_configuration(configure, client, us
 def test_a_target_can_do_without_the_configuration(lab, configure, client, used):
     configure("Host * | PasswordAuthentication no | ProxyCommand false", password=PASSWORD)
     url = f"ssh://plain@127.0.0.1:{lab.port('password')}"
-    assert devprof_login(bench(url, client=client, use_config=False)) == used
+    assert devprof_login(bench(url, client=client, use_config=False), RecordingProgress(agrees=True)) == used
 
 
 def test_a_loop_of_jump_hosts(configure):
@@ -275,6 +264,7 @@ def test_with_no_ssh_paramiko_does_what_it_can(configure, no_ssh):
         "ProxyJump {guest}@localhost:{password} | Compression yes",
         server="password",
         keys=("ed25519_sk", *MANY),
+        pins=PINNED,
         password=PASSWORD,
         jump_password=PASSWORD,
     )

@@ -56,7 +56,7 @@ def demanding_server(offered):
 @pytest.mark.parametrize("keys", [("other0",), ("other0", "other1", "other2")], ids=["one key", "too many keys"])
 @pytest.mark.parametrize("client", ["paramiko", "system"])
 def test_the_password_gets_its_one_turn_and_a_request_to_change_it_is_named(lab, home, monkeypatch, client, keys):
-    (home / ".ssh/config").write_text("IdentityFile none\n")
+    (home / ".ssh/config").write_text("IdentityFile none\nStrictHostKeyChecking accept-new\n")
     monkeypatch.setenv("SSH_AUTH_SOCK", lab.agent(keys))
     monkeypatch.setenv("DEVPROF_PASSWORD", "sesame")
     offered = []

@@ -66,7 +66,7 @@ def test_a_quoted_line_reaches_a_program_unchanged(shell, lines):
 def answers_to(prompts, *typed):
     task = Task("board", RecordingProgress(*typed))
     with PromptResponder(
-        secrets.token_hex(4), "", PasswordSource(task, "DEVPROF_PASSWORD", "sesame"), task
+        secrets.token_hex(4), "", PasswordSource(task, "DEVPROF_PASSWORD", "sesame"), task, objection=lambda: None
     ) as responder:
         return [responder.answer(prompt) for prompt in prompts]
 

@@ -13,7 +13,7 @@ MANY = tuple(f"other{number}" for number in range(7))
 
 
 def by_password(outcome, server, user="plain", password=PASSWORD, **more):
-    more = {"keys": ("bad",), "offered": (password,)} | more
+    more = {"keys": ("bad",), "offered": (password,), "pins": "{name} {key_host}"} | more
     return Row(outcome, server=server, user=user, password=password, **more)
 
 
@@ -160,6 +160,7 @@ ROUTES = {
     "a jump host's password": Row(
         SSH,
         "ProxyJump {guest}@localhost:{password} | Host localhost | PubkeyAuthentication no",
+        pins="* {key_host}",
         password="the board's",
         jump_password=PASSWORD,
         offered=(PASSWORD,),

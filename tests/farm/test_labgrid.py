@@ -107,6 +107,9 @@ def site(tmp_path_factory):
         yield made
 
 
+ACCEPT_NEW = "StrictHostKeyChecking accept-new\n"
+
+
 @pytest.fixture
 def ssh_config(site, tmp_path, monkeypatch):
     """The user's own folders, in which `ssh` logs in to both proxies. The board is left to its password."""
@@ -116,7 +119,7 @@ def ssh_config(site, tmp_path, monkeypatch):
         "".join(f"[127.0.0.1]:{at.port} {Path(f'{at.key}.pub').read_text()}" for at in (site.rack, site.gate))
     )
     hosts = site.rack.host_entry(EXPORTER, site.key) + site.gate.host_entry("gate", site.key)
-    config.write_text(f"UserKnownHostsFile {known}\nIdentityFile none\n{hosts}")
+    config.write_text(f"UserKnownHostsFile {known}\nIdentityFile none\n{ACCEPT_NEW}{hosts}")
     # labgrid-client runs ssh too, which would not look in $HOME.
     write_program(tmp_path / "bin/ssh", f'exec {shutil.which("ssh")} -F {config} "$@"')
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
@@ -268,6 +271,18 @@ def test_a_reflashed_board_is_refused_until_its_place_is_trusted(lab, name, site
     assert take_offered(site.board.home) == []
     with open_session(Target(url=f"labgrid://{name}?work_root={site.folder}/work"), Task("test")) as session:
         assert session.folder.startswith(f"{site.folder}/work/")
+
+
+@pytest.mark.parametrize(("lab", "name"), [(26, "ssh"), (26, "far-ssh")], indirect=["lab"])
+def test_a_places_password_waits_until_its_key_is_trusted(lab, name, site, ssh_config):
+    ssh_config.write_text(ssh_config.read_text().replace(ACCEPT_NEW, ""))
+    take_offered(site.board.home)
+    with pytest.raises(AccessError, match=f"No password was sent.*devprof targets trust labgrid://{name}$"):
+        log_in(name)
+    devprof("targets", "trust", f"labgrid://{name}")
+    assert take_offered(site.board.home) == []
+    log_in(name)
+    assert take_offered(site.board.home) == [PASSWORD]
 
 
 @in_releases(26)

@@ -1,8 +1,10 @@
 """Answers what a server asks during a login, for either client."""
 
 import collections
+import functools
 import re
 import threading
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from devprof.base.deadline import Deadline
@@ -59,11 +61,15 @@ class PromptResponder:
     The first prompt is taken to be for the password, whatever its language. Logins to one account send it one at a
     time, and no run sends again a password that was refused: a few failures can lock an account.
 
-    `whose` names the account. `path` tells it from others of that name, in other networks.
+    `whose` names the account. `path` tells it from others of that name, in other networks. `objection` is called
+    once, before the first secret is asked for, and returns the error if the host may not be sent one.
     """
 
-    def __init__(self, whose: str, path: str, passwords: PasswordSource, task: Task) -> None:
+    def __init__(
+        self, whose: str, path: str, passwords: PasswordSource, task: Task, objection: Callable[[], AccessError | None]
+    ) -> None:
         self._whose, self._passwords, self._task = whose, passwords, task
+        self._objection = functools.cache(objection)
         with _accounts_lock:
             self._account = _accounts[whose, path]
         self._has_lock = False
@@ -80,7 +86,10 @@ class PromptResponder:
 
     def prepare(self) -> str | None:
         """Gets the password, if there is one, and waits until it may be sent."""
+        objection = self._objection()
         password = self._passwords.get(self._whose)
+        if objection and password:
+            raise objection
         if password is None or self._has_lock:
             return password
         deadline = Deadline(_LOCK_SECONDS)
@@ -119,6 +128,8 @@ class PromptResponder:
         return password
 
     def _ask_user(self, question: str) -> str:
+        if objection := self._objection():
+            raise objection
         shown = self.quote(question)
         answer = self._task.progress.ask_password(f"{self._whose} asks: {shown.rstrip(':')}")
         if answer is None:

@@ -87,6 +87,11 @@ class Endpoint(NamedTuple):
         return "first-use"
 
     @property
+    def accepts_new_keys(self) -> bool:
+        """Whether StrictHostKeyChecking lets ssh take an unknown host key without asking."""
+        return self.checking == "off" or (self.setting("stricthostkeychecking") or "").lower() == "accept-new"
+
+    @property
     def _user_files(self) -> str:
         listed = self.settings.get("userknownhostsfile", [_DEFAULT_USER_FILES])[0]
         if listed == _DEFAULT_USER_FILES.replace("~", str(_account_home())):

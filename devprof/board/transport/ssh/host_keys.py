@@ -18,8 +18,9 @@ from devprof.board.transport.ssh.config import Endpoint
 from devprof.board.transport.ssh.route import Hop
 from devprof.errors import AccessError
 
-# The comment on a line of devprof's own file that nobody asked for with `targets trust`.
-_FIRST_USE = "first-use"
+# The comments on the lines of devprof's own file: for a key that was only seen, and for one that a person accepted.
+# A line with neither may be either, since the first release wrote none.
+_FIRST_USE, _ACCEPTED = "first-use", "accepted"
 
 
 class HostKey(NamedTuple):
@@ -104,6 +105,13 @@ def known_keys(endpoint: Endpoint) -> list[HostKey]:
     return [*_stored_keys(endpoint, users_keys), *users_keys]
 
 
+def accepted_keys(endpoint: Endpoint) -> list[HostKey]:
+    """Returns the host's keys that are in the user's files, or that a person has accepted through devprof."""
+    stored = read_keys(store_path(), endpoint.key_name) if endpoint.remembers_host_keys else {}
+    accepted = [key for key, comment in stored.items() if comment == _ACCEPTED]
+    return [*accepted, *_users_keys(endpoint), *_keys_without_port(endpoint)]
+
+
 def only_ssh_can_verify(endpoint: Endpoint) -> bool:
     """Whether the verdict rests on a certificate, or on how far ssh goes with a wrong key when checking is off."""
     if _users_keys(endpoint, "@cert-authority"):
@@ -120,12 +128,12 @@ def replace_key(name: str, key: HostKey | None, comment: str = "") -> None:
         write_atomically(store_path(), "".join(line + "\n" for line in lines).encode(), 0o600)
 
 
-def _trust_command(hop: Hop) -> str:
+def trust_command(hop: Hop) -> str:
     return f"devprof targets trust {shlex.quote(hop.spec)}"
 
 
 def changed_key_error(hop: Hop, detail: str = "") -> AccessError:
-    hint = f"If the board was reflashed, accept its new key: {_trust_command(hop)}"
+    hint = f"If the board was reflashed, accept its new key: {trust_command(hop)}"
     if not hop.endpoint.remembers_host_keys:
         hint = "If the board was reflashed, correct its entry in known_hosts."
     return AccessError(f"The host key of {hop.endpoint.key_name} has changed{detail}. No credentials were sent.", hint)
@@ -133,7 +141,7 @@ def changed_key_error(hop: Hop, detail: str = "") -> AccessError:
 
 def unknown_key_error(hop: Hop) -> AccessError:
     message = f"The host key of {hop.endpoint.key_name} is unknown, and the SSH configuration says BatchMode yes."
-    return AccessError(message, f"Accept it: {_trust_command(hop)}")
+    return AccessError(message, f"Accept it: {trust_command(hop)}")
 
 
 def revoked_key_error(endpoint: Endpoint) -> AccessError:
@@ -149,34 +157,37 @@ def unpinned_key_error(endpoint: Endpoint, offered: str = "The host key") -> Acc
     return AccessError(message, "If that key is the right one, put it in the file, so that `ssh` logs in.")
 
 
-def _is_known_without_port(endpoint: Endpoint, key: HostKey) -> bool:
-    """Whether the key is in the host's entry for port 22, which ssh takes if there is none for the port in use."""
+def _keys_without_port(endpoint: Endpoint) -> list[HostKey]:
+    """Returns the keys in the host's entry for port 22, which ssh takes if there is none for the port in use."""
     if endpoint.setting("hostkeyalias") or _users_keys(endpoint):
-        return False
-    return key in _users_keys(endpoint, name=endpoint.host)
+        return []
+    return _users_keys(endpoint, name=endpoint.host)
 
 
 def verify(hop: Hop, key: HostKey, task: Task) -> None:
     """Raises AccessError unless the host's key is acceptable.
 
-    An unknown host is trusted on first use, unless checking is strict.
+    An unknown host's key is remembered, unless checking is strict. That alone does not get it a password.
     """
     endpoint = hop.endpoint
     if key in _users_keys(endpoint, "@revoked"):
         raise revoked_key_error(endpoint)
     known = known_keys(endpoint)
     if hop.accept_key and endpoint.remembers_host_keys:
-        _remember(endpoint, key, "", task)
-    elif key in known or _is_known_without_port(endpoint, key):
+        accept(endpoint, key, task)
+    elif key in known or key in _keys_without_port(endpoint):
         return
     elif endpoint.checking == "strict":
         raise unpinned_key_error(endpoint, f"The host key {key.fingerprint}")
     elif known:
         raise changed_key_error(hop, f" from {known[0].fingerprint} to {key.fingerprint}")
     elif endpoint.remembers_host_keys:
-        _remember(endpoint, key, _FIRST_USE, task)
+        replace_key(endpoint.key_name, key, _FIRST_USE)
+        task.note(f"Remembering the host key of {endpoint.key_name}: {key.fingerprint}")
 
 
-def _remember(endpoint: Endpoint, key: HostKey, comment: str, task: Task) -> None:
-    replace_key(endpoint.key_name, key, comment)
-    task.note(f"Trusting the host key of {endpoint.key_name} from now on: {key.fingerprint}")
+def accept(endpoint: Endpoint, key: HostKey, task: Task) -> None:
+    """Records that a person has accepted the key, unless the SSH configuration keeps none."""
+    if endpoint.remembers_host_keys:
+        replace_key(endpoint.key_name, key, _ACCEPTED)
+        task.note(f"Trusting the host key of {endpoint.key_name} from now on: {key.fingerprint}")

@@ -9,7 +9,9 @@ import paramiko
 from devprof.base.debug_log import log_text
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
+from devprof.board.transport.ssh.acceptance import objection_to_password
 from devprof.board.transport.ssh.auth_prompts import PromptResponder, change_required_error
+from devprof.board.transport.ssh.host_keys import HostKey
 from devprof.board.transport.ssh.route import Hop
 from devprof.board.transport.ssh.user_keys import UserKeys
 from devprof.errors import BoardError, DevprofError
@@ -27,10 +29,11 @@ class NeedsSsh(BoardError):
 class Authentication:
     """Tries a blank password, keys and then the password, on a connection whose host key has been checked."""
 
-    def __init__(self, transport: paramiko.Transport, hop: Hop, task: Task) -> None:
+    def __init__(self, transport: paramiko.Transport, hop: Hop, host_key: HostKey, task: Task) -> None:
         self._transport, self._hop = transport, hop
         self._user = hop.endpoint.user
-        self._responder = PromptResponder(str(hop), hop.path, hop.passwords, task)
+        objection = functools.partial(objection_to_password, hop, host_key, task)
+        self._responder = PromptResponder(str(hop), hop.path, hop.passwords, task, objection)
         self._methods = ["publickey", "password"]
         self._left_to_ssh = False
         self._instructions = ""

@@ -80,10 +80,11 @@ class ParamikoShell(RemoteShell):
             previous = None
             for hop in route:
                 previous = self._transport = self._handshake(hop, self._reach(hop, previous))
+                key = _offered_key(self._transport)
                 if hop.checks_key:
-                    host_keys.verify(hop, _offered_key(self._transport), task)
+                    host_keys.verify(hop, key, task)
                 if not hop.accept_key:
-                    Authentication(self._transport, hop, task).run()
+                    Authentication(self._transport, hop, key, task).run()
         except BaseException:
             self.close()
             raise

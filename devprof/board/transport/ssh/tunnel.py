@@ -62,9 +62,8 @@ class TunnelledShell(SystemSshShell):
         endpoint = resolve(target.address)
         # A master that the user has open to this address may lead to a board on another network.
         settings = {**endpoint.settings, "controlpath": ["none"]}
-        if key_name:
-            # Refused passwords are remembered by the path, which must not change with each socket in `command`.
-            settings |= {"proxyjump": ["none"], "proxycommand": [key_name]}
+        # Refused passwords are remembered by the path, which must not change with each socket in `command`.
+        settings |= {"proxyjump": ["none"], "proxycommand": [key_name or "a tunnel"]}
         if key_name and endpoint.checking != "strict" and not endpoint.setting("hostkeyalias"):
             settings["hostkeyalias"] = [key_name]
             self._options.append(f"HostKeyAlias={key_name}")
