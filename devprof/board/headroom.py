@@ -13,7 +13,7 @@ from devprof.base.text import decode_output
 from devprof.base.units import KIB
 from devprof.board.agent.client import Agent, Op, pack, unpack
 from devprof.board.agent.link import AgentRequest
-from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
+from devprof.capture.headroom import CgroupLimit, Headroom, ProcessLimits, Watermarks
 from devprof.formats.meminfo import parse_meminfo
 
 if TYPE_CHECKING:  # `estimate` starts faster without the transports
@@ -21,6 +21,9 @@ if TYPE_CHECKING:  # `estimate` starts faster without the transports
 
 # Version 1 writes "no limit" as the largest number of pages, which on a 32-bit kernel is a page short of 8 TiB.
 _NO_LIMIT_FROM = 1 << 42
+_STRICT_OVERCOMMIT = 2
+# The place of the stack's start in /proc/PID/stat, counted from the field after the process's name.
+_STACK_START = 25
 
 
 class _Field(NamedTuple):
@@ -196,10 +199,37 @@ def _cgroup_limits(kernel: _Kernel, pid: int) -> tuple[CgroupLimit, ...]:
     return tuple(found)
 
 
+def _commit_reserve(kernel: _Kernel) -> int | None:
+    """Returns the bytes that strict overcommit keeps for root and for a shell, or None if overcommit is not strict."""
+    if kernel.text("/proc/sys/vm/overcommit_memory").strip() != str(_STRICT_OVERCOMMIT):
+        return None
+    reserves = kernel.fields([_Field(f"/proc/sys/vm/{whose}_reserve_kbytes") for whose in ("admin", "user")])
+    return sum(kibibytes or 0 for kibibytes in reserves) * KIB
+
+
+def _free_pool(meminfo: dict[str, int], text: str) -> int:
+    """Returns the bytes of huge pages that are reserved and unused. Only of the default size is the use known."""
+    counts = {name: int(count) for name, count in re.findall(r"^HugePages_(\w+): +(\d{1,15})$", text, re.MULTILINE)}
+    pool, free = (counts.get(name, 0) * meminfo.get("Hugepagesize", 0) for name in ("Total", "Free"))
+    return free + max(0, meminfo.get("Hugetlb", 0) - pool)
+
+
+def _process_limits(kernel: _Kernel) -> ProcessLimits:
+    addresses, data = kernel.fields(
+        [_Field("/proc/self/limits", key) for key in ("Max address space", "Max data size")]
+    )
+    stat = kernel.text("/proc/self/stat").rpartition(")")[2].split()
+    stack_start = int(stat[_STACK_START]) if len(stat) > _STACK_START and stat[_STACK_START].isdecimal() else 0
+    return ProcessLimits(address_bytes=addresses or None, data_bytes=data or None, stack_start=stack_start or None)
+
+
 def _headroom(kernel: _Kernel, pid: int = 0) -> Headroom:
-    meminfo = parse_meminfo(kernel.text("/proc/meminfo"))
+    text = kernel.text("/proc/meminfo")
+    meminfo = parse_meminfo(text)
     return Headroom(
         meminfo=meminfo,
+        commit_reserve_bytes=_commit_reserve(kernel),
+        free_pool_bytes=_free_pool(meminfo, text),
         watermarks=_watermarks(kernel, meminfo),
         unused_dentries=_unused_dentries(kernel),
         cgroups=_cgroup_limits(kernel, pid),
@@ -209,10 +239,14 @@ def _headroom(kernel: _Kernel, pid: int = 0) -> Headroom:
 def read_headroom(session: "Session", pid: int = 0) -> Headroom:
     """Reads the memory that is open to a program that the agent is about to start, or else to the process `pid`."""
     kernel = _BoardKernel(session.agent)
-    kernel.read_ahead(
-        ["/proc/meminfo", "/proc/buddyinfo", "/proc/sys/fs/dentry-state", f"/proc/{pid or 'self'}/cgroup"]
-    )
+    settings = ["/proc/sys/fs/dentry-state", "/proc/sys/vm/overcommit_memory"]
+    kernel.read_ahead(["/proc/meminfo", "/proc/buddyinfo", *settings, f"/proc/{pid or 'self'}/cgroup"])
     return _headroom(kernel, pid)
+
+
+def read_process_limits(session: "Session") -> ProcessLimits:
+    """Reads the limits that a program would inherit from the agent."""
+    return _process_limits(_BoardKernel(session.agent))
 
 
 def memory_summary(session: "Session") -> dict[str, int]:
@@ -238,3 +272,7 @@ def left_in_ram(session: "Session", before: Headroom | None) -> int:
 
 def host_headroom(root: Path = Path("/")) -> Headroom:
     return _headroom(_HostKernel(root))
+
+
+def host_process_limits(root: Path = Path("/")) -> ProcessLimits:
+    return _process_limits(_HostKernel(root))

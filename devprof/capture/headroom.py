@@ -1,6 +1,14 @@
 """The memory that a board's kernel has to give, just before a program starts."""
 
+import re
+
 from devprof.model import Value
+
+
+def kernel_version(release: str) -> tuple[int, int] | None:
+    """Returns the first two numbers of a kernel's release, or None if it does not begin with them."""
+    version = re.match(r"(\d{1,4})\.(\d{1,4})", release)
+    return (int(version[1]), int(version[2])) if version else None
 
 
 class Watermarks(Value, frozen=True, kw_only=True):
@@ -27,14 +35,26 @@ class CgroupLimit(Value, frozen=True, kw_only=True):
     cache_bytes: int
 
 
+class ProcessLimits(Value, frozen=True, kw_only=True):
+    """A process's `ulimit -v` and `ulimit -d` in bytes, and the address at which its stack starts. None is no limit."""
+
+    address_bytes: int | None = None
+    data_bytes: int | None = None
+    stack_start: int | None = None
+
+
 class Headroom(Value, frozen=True, kw_only=True):
     """The kernel's own figures for the memory that it can give.
 
     `meminfo` is /proc/meminfo, in bytes, and `watermarks` is None if the kernel does not tell them. `unused_dentries`
-    is the fraction of the cached directory entries that nothing holds, if that is known.
+    is the fraction of the cached directory entries that nothing holds, if that is known. `commit_reserve_bytes` is what
+    strict overcommit keeps back of CommitLimit, and None if overcommit is not strict. `free_pool_bytes` are the huge
+    pages that are reserved and unused.
     """
 
     meminfo: dict[str, int]
     watermarks: Watermarks | None = None
     unused_dentries: float | None = None
     cgroups: tuple[CgroupLimit, ...] = ()
+    commit_reserve_bytes: int | None = None
+    free_pool_bytes: int = 0

@@ -7,12 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.fit.supply import supply_of
+from devprof.analysis.fit.limits import limits_of_login
+from devprof.analysis.fit.supply import supply_of, with_supply
 from devprof.base.progress import Progress, Task
 from devprof.base.tools import find_tool
 from devprof.base.units import size
 from devprof.board import probe
-from devprof.board.headroom import read_headroom
+from devprof.board.headroom import read_headroom, read_process_limits
 from devprof.board.session import Session, open_session
 from devprof.board.stage import Stager, UserData
 from devprof.build import firmware
@@ -103,10 +104,10 @@ class _Checker:
             work_in_ram=self._board.work_in_ram,
             static=self._static,
         )
-        if supply := supply_of(read_headroom(self._session), self._board.kernel, "the memory available"):
-            limit = f"{supply.name} at the last check"
-            return replace(baseline, limit=limit, gives=supply.parts, swap_bytes=supply.unsure_bytes)
-        return baseline
+        headroom, release = read_headroom(self._session), self._board.kernel
+        baseline = replace(baseline, limits=limits_of_login(headroom, read_process_limits(self._session), release))
+        supply = supply_of(headroom, release, "the memory available")
+        return with_supply(baseline, supply) if supply else baseline
 
 
 def _baseline_finding(empty: Footprint | None) -> Finding:

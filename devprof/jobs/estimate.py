@@ -4,10 +4,10 @@ import os
 
 from msgspec.structs import replace
 
-from devprof.analysis.fit.board import BoardMemory
 from devprof.analysis.fit.budget import Budget
-from devprof.analysis.fit.fit import with_predicted_fit
-from devprof.analysis.fit.supply import Supply, supply_of, supply_of_profile
+from devprof.analysis.fit.fit import ExpectedBoard, with_predicted_fit
+from devprof.analysis.fit.limits import limits_of_login
+from devprof.analysis.fit.supply import supply_of, supply_of_check, supply_of_profile
 from devprof.analysis.ledger.ranking import with_owners_from_figures
 from devprof.analysis.savings import with_savings
 from devprof.capture.metadata import JobMetadata
@@ -18,17 +18,21 @@ from devprof.model.metrics import BY_BUDGET_ON
 from devprof.target import Target
 
 
-def _board_memory(target: Target, machine: Machine) -> BoardMemory:
-    if target.available_memory is None and target.capabilities.is_this_machine:
-        from devprof.board.headroom import host_headroom
+def _this_machine(target: Target, pointer_bytes: int) -> ExpectedBoard:
+    from devprof.board.headroom import host_headroom, host_process_limits
 
-        supply = supply_of(host_headroom(), os.uname().release, "this machine's available memory")
-        return BoardMemory(supply, os.sysconf("SC_PAGESIZE"))
-    baseline = machine.baseline
+    headroom, release = host_headroom(), os.uname().release
+    supply = supply_of(headroom, release, "this machine's available memory")
+    return ExpectedBoard(supply, limits_of_login(headroom, host_process_limits(), release), pointer_bytes)
+
+
+def _expected_board(target: Target, machine: Machine) -> ExpectedBoard:
+    baseline, pointer_bytes = machine.baseline, machine.arch.isa.pointer_bytes
+    if target.available_memory is None and target.capabilities.is_this_machine:
+        return _this_machine(target, pointer_bytes)
     if baseline and baseline.gives:
-        supply = Supply(baseline.limit, baseline.gives, baseline.swap_bytes)
-        return BoardMemory(supply, baseline.page_bytes, baseline.work_in_ram)
-    return BoardMemory(supply_of_profile(target))
+        return ExpectedBoard(supply_of_check(baseline), baseline.limits, pointer_bytes, baseline.work_in_ram)
+    return ExpectedBoard(supply_of_profile(target), pointer_bytes=pointer_bytes)
 
 
 def estimated_metadata(network: Network, target: Target, machine: Machine) -> JobMetadata:
@@ -54,4 +58,4 @@ def estimate_for(
     allowed = None
     if budget is not None:
         result, allowed = replace(result, budget_on=budget_on), Budget(budget, BY_BUDGET_ON[budget_on])
-    return with_savings(with_predicted_fit(result, _board_memory(target, machine), allowed))
+    return with_savings(with_predicted_fit(result, _expected_board(target, machine), allowed))

@@ -1,5 +1,6 @@
 """A job's memory at its peak, who holds it, and whether it fits."""
 
+import enum
 from typing import Literal
 
 from msgspec.structs import replace
@@ -11,6 +12,15 @@ from devprof.model.verdicts import FitWord
 
 LimitKind = Literal["board", "budget", "addresses", "ulimit", "overcommit"]
 OutsideKind = Literal["ram-files", "kernel", "huge-pages", "drivers"]
+
+
+class Resource(enum.StrEnum):
+    """Something other than the board's memory that the kernel can refuse a job for."""
+
+    ADDRESSES = "addresses"
+    ULIMIT_ADDRESSES = "ulimit-v"
+    ULIMIT_DATA = "ulimit-d"
+    COMMIT = "commit"
 
 
 class Holder(Value, frozen=True, kw_only=True):
@@ -171,8 +181,17 @@ class Process(Value, frozen=True, kw_only=True):
     sites: tuple[Site, ...] = ()
 
 
+class Limit(Value, frozen=True, kw_only=True):
+    """A limit other than the board's memory, and how much of it the job needs. `name` is for people."""
+
+    kind: LimitKind
+    name: str
+    needed_bytes: int
+    available_bytes: int
+
+
 class Fit(Value, frozen=True, kw_only=True):
-    """Whether the whole job fits in the memory that the kernel will give it, and in the budget.
+    """Whether the whole job fits in the memory that the kernel will give it, and within each of the other `limits`.
 
     `needed_bytes` is the figure that was held against the limit that binds: `limit_kind` says which that is, and
     `limit` names it for people. `needs` are the parts of what the kernel must find, and `gives` the signed parts of
@@ -192,6 +211,7 @@ class Fit(Value, frozen=True, kw_only=True):
     droppable_bytes: int | None = None
     tight: bool = False
     limit_kind: LimitKind = "board"
+    limits: tuple[Limit, ...] = ()
 
 
 class Trial(Value, frozen=True, kw_only=True):
@@ -203,7 +223,10 @@ class Trial(Value, frozen=True, kw_only=True):
 
 
 class Minimum(Value, frozen=True, kw_only=True):
-    """The smallest limit under which the job ended rightly, and the largest below it under which it did not."""
+    """The smallest limit under which the job ended rightly, and the largest below it under which it did not.
+
+    Both include what the job takes that no cgroup counts, such as huge pages. The `trials` have the limits as set.
+    """
 
     bytes: int
     fails_at_bytes: int | None

@@ -6,6 +6,16 @@ from typing import Literal
 from devprof.base import ranges
 from devprof.model.value import Share, Value
 
+# An entry of a page table. 32-bit ARM has two of four bytes for each page: the hardware's and the kernel's.
+_ENTRY_BYTES = 8
+# The upper levels of a process's tables, and the partly used ones around its program, libraries and stack.
+_TABLE_PAGES_PER_PROCESS = 12
+
+
+def page_table_bytes(mapped_bytes: int, page_bytes: int = 4096, processes: int = 1) -> int:
+    """Estimates the bytes of page tables for this much mapped memory."""
+    return mapped_bytes // page_bytes * _ENTRY_BYTES + processes * _TABLE_PAGES_PER_PROCESS * page_bytes
+
 
 class Announced(Value, frozen=True, kw_only=True):
     """What the binary said that it would allocate. Its line is rounded to `tolerance_bytes` either way."""
@@ -55,8 +65,8 @@ class Estimate(Value, frozen=True, kw_only=True):
 
     @property
     def total_bytes(self) -> int | None:
-        """The predicted RSS with its page tables, which take 8 B for each 4 KiB."""
-        return self.rss_bytes and self.rss_bytes + self.rss_bytes // 512
+        """The predicted RSS with its page tables, in bytes."""
+        return self.rss_bytes and self.rss_bytes + page_table_bytes(self.rss_bytes)
 
 
 class Buffer(Value, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.units import KIB
 from devprof.model import Share, Value
+from devprof.model.memory import Resource
 from devprof.target import Target
 from devprof.target.arch import Arch
 
@@ -28,6 +29,8 @@ class Baseline(Value, frozen=True, kw_only=True):
     """An empty program without OpenMP and with two threads, and what the board had when it was checked.
 
     `gives` are the parts of the memory that a job could count on, and `limit` is their name. A check may lack both.
+    `cma_bytes` of that memory lie in CMA, and `stranded_cma_bytes` more were left out of it. `limits` are the bytes of
+    the other resources that the login could have.
     """
 
     arch: str
@@ -42,6 +45,9 @@ class Baseline(Value, frozen=True, kw_only=True):
     swap_bytes: int = 0
     work_in_ram: bool = False
     static: bool = False
+    cma_bytes: int = 0
+    stranded_cma_bytes: int = 0
+    limits: dict[Resource, int] = {}
 
 
 def _kib(anonymous: int, from_files: int) -> Footprint:

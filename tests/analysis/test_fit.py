@@ -4,14 +4,25 @@ import pytest
 from msgspec.structs import replace
 from support.evidence import codes_of, execution, finding_of, sealed
 
-from devprof.analysis.fit.board import BoardMemory
 from devprof.analysis.fit.budget import Budget
-from devprof.analysis.fit.fit import with_measured_fit, with_predicted_fit
+from devprof.analysis.fit.fit import ExpectedBoard, with_measured_fit, with_predicted_fit
 from devprof.analysis.fit.supply import shortage_in_words, supply_of, supply_of_profile
 from devprof.base.units import KIB, MIB
 from devprof.capture.headroom import CgroupLimit, Headroom, Watermarks
 from devprof.errors import InputError
-from devprof.model import Board, Estimate, JobMemory, Process, Result, Unresolved
+from devprof.model import (
+    Board,
+    Code,
+    Estimate,
+    Finding,
+    JobMemory,
+    OutsideRss,
+    Process,
+    Result,
+    TimelinePoint,
+    Unresolved,
+)
+from devprof.model.memory import Bounds
 from devprof.model.metrics import BY_BUDGET_ON
 from devprof.target import Target, load_target
 
@@ -29,8 +40,26 @@ def job(anonymous, files=0, swap=0, **more):
     return JobMemory(**sizes | more)
 
 
-def judged(memory, status="ok", estimate=None, processes=(), **given):
+def whole_job(anonymous, files=0, bounds=None, **outside):
+    """Returns a job with a total. Sizes are MiB, and each further keyword is a kind of memory outside RSS."""
+    parts = tuple(OutsideRss(kind=kind.replace("_", "-"), name=kind, bytes=outside[kind] * MIB) for kind in outside)
+    return job(
+        anonymous,
+        files,
+        total_bytes=(anonymous + files + sum(outside.values())) * MIB,
+        total_bounds=bounds and Bounds(least_bytes=bounds[0] * MIB, most_bytes=bounds[1] * MIB, reason="it was busy"),
+        outside_rss=parts,
+    )
+
+
+def usable(mebibytes):
+    """Returns the margin in bytes that so many spare MiB give, after the kernel's bookkeeping."""
+    return pytest.approx(mebibytes * MIB * 23 / 24, abs=2)
+
+
+def judged(memory, status="ok", estimate=None, processes=(), findings=(), points=(), **given):
     result = Result(job=memory, status=status, estimate=estimate, processes=processes)
+    result = replace(result, findings=findings, timeline=points)
     result = with_measured_fit(result, execution(**{"headroom": ROOMY, "board": BOARD} | given))
     fit = result.fit
     if fit.margin_bytes is not None:
@@ -54,7 +83,7 @@ def prediction(anonymous, files=0, tolerance=0):
 def estimated(estimate, budget=None, on="rss", **target):
     supply = supply_of_profile(Target(**target or {"available_memory": "100MiB"}))
     return with_predicted_fit(
-        Result(estimate=estimate), BoardMemory(supply), budget and Budget(budget * MIB, BY_BUDGET_ON[on])
+        Result(estimate=estimate), ExpectedBoard(supply), budget and Budget(budget * MIB, BY_BUDGET_ON[on])
     )
 
 
@@ -79,10 +108,10 @@ def test_the_verdict_on_a_board_with_100_mib(memory, status, verdict, tight, cod
     assert verdict == "fits" or (result.fit.margin_bytes or 0) <= 0
 
 
-def test_the_margin_leaves_room_for_its_own_page_tables():
+def test_the_margin_leaves_room_for_the_kernels_bookkeeping():
     fit = judged(job(40, files=8, page_table_bytes=MIB)).fit
     assert (fit.firm_bytes, fit.droppable_bytes) == (41 * MIB, 8 * MIB)
-    assert fit.margin_bytes + fit.margin_bytes // 512 == pytest.approx(51 * MIB, abs=2)
+    assert fit.margin_bytes == usable(51)
 
 
 def test_what_is_not_known_is_not_free():
@@ -205,7 +234,7 @@ def test_another_processs_shared_memory_is_not_taken_for_a_file():
         (prediction(98, tolerance=3), None, "unknown", {"tight"}, 0),
         (prediction(102, tolerance=3), None, "unknown", {"tight"}, 0),
         (prediction(110, tolerance=3), None, "does-not-fit", {"does-not-fit"}, 0),
-        (prediction(60, files=50, tolerance=3), None, "unknown", {"tight"}, 0),
+        (prediction(60, files=50, tolerance=3), None, "unknown", {"does-not-fit"}, 0),
         (prediction(60, tolerance=3), 70, "fits", set(), 0),
         (prediction(60, tolerance=3), 61, "unknown", {"tight"}, 0),
         (prediction(60, tolerance=3), 59, "unknown", {"over-budget"}, 1),
@@ -227,7 +256,7 @@ def test_an_estimate_is_held_to_the_chosen_figure(on, needed):
 
 def test_a_profile_never_promises_its_cma_or_its_whole_memory():
     assert supply_of_profile(load_target("de10-nano")).total_bytes == 320 * MIB
-    verdicts = [estimated(prediction(need), memory="512MiB", cma="128MiB").fit.verdict for need in (250, 370, 400)]
+    verdicts = [estimated(prediction(need), memory="512MiB", cma="128MiB").fit.verdict for need in (250, 370, 520)]
     assert verdicts == ["fits", "unknown", "does-not-fit"]
 
 
@@ -235,7 +264,7 @@ def test_an_attached_job_is_credited_with_what_it_held_in_ram_already():
     first_point = sealed(f"clock ns=0\npoint ms=0 rss={75 * MIB} anon={80 * MIB} swap={10 * MIB} shared={5 * MIB}")
     attached = judged(job(120), timeline=first_point, attached=True).fit
     assert (attached.verdict, attached.tight) == ("fits", False)
-    assert attached.margin_bytes == pytest.approx((100 + 75 - 120) * MIB, rel=0.005)
+    assert attached.margin_bytes == usable(100 + 75 - 120)
     assert judged(job(120), timeline=first_point).fit.margin_bytes == 0
 
 
@@ -257,3 +286,95 @@ def test_a_budget_that_is_kept_by_less_than_the_noise_of_its_metric_is_tight():
     result = judged(job(20), budget=20 * MIB + 100 * KIB)
     assert result.fit.tight and "the peak RSS differs by that much" in finding_of(result, "tight").message
     assert not judged(job(20), budget=20 * MIB + 100 * KIB, budget_on="anonymous").fit.tight
+
+
+def test_all_that_lies_outside_rss_is_needed_by_name_and_cannot_be_dropped():
+    fit = judged(whole_job(10, files=5, kernel=20, ram_files=30, drivers=7)).fit
+    named = {part.name: part.bytes // MIB for part in fit.needs}
+    assert named == {"anonymous memory": 10, "kernel": 20, "ram_files": 30, "drivers": 7, "pages of files in use": 5}
+    assert (fit.firm_bytes, fit.margin_bytes) == (67 * MIB, usable(28))
+
+
+def test_a_file_that_is_mapped_twice_is_needed_once():
+    assert judged(replace(whole_job(2, files=64), rss_bytes=130 * MIB)).fit.needed_bytes == 66 * MIB
+
+
+def test_other_programs_files_in_ram_are_not_charged_to_a_job_that_has_a_total():
+    assert judged(whole_job(2), left_in_ram_bytes=90 * MIB).fit.needed_bytes == 2 * MIB
+    assert judged(job(2), left_in_ram_bytes=90 * MIB).fit.needed_bytes == 92 * MIB
+
+
+@pytest.mark.parametrize(("pool", "spare"), [(0, 30), (20, 50), (500, 90)])
+def test_huge_pages_come_from_their_pool_as_far_as_it_was_reserved(pool, spare):
+    fit = judged(whole_job(10, huge_pages=60), headroom=replace(ROOMY, free_pool_bytes=pool * MIB)).fit
+    assert (fit.needed_bytes, fit.margin_bytes) == (70 * MIB, usable(spare))
+
+
+@pytest.mark.parametrize(
+    ("memory", "verdict", "codes", "words"),
+    [
+        (whole_job(10, kernel=10), "fits", set(), ""),
+        (whole_job(10, kernel=21), "does-not-fit", {"over-budget"}, "1.00 MiB over"),
+        (whole_job(20, bounds=(20, 30)), "fits", set(), ""),
+        (whole_job(20, bounds=(19, 31)), "unknown", {"budget-unchecked"}, "busy. The total memory is between 19.0 MiB"),
+        (whole_job(35, bounds=(29, 35)), "unknown", {"budget-unchecked"}, "and 35.0 MiB"),
+        (whole_job(35, bounds=(31, 90)), "does-not-fit", {"over-budget"}, "5.00 MiB over"),
+        (job(20), "unknown", {"budget-unchecked"}, "--budget-on rss"),
+        (job(31), "does-not-fit", {"over-budget"}, "at least 31.0 MiB"),
+    ],
+)
+def test_a_budget_of_30_mib_on_the_total(memory, verdict, codes, words):
+    result = judged(memory, budget=30 * MIB, budget_on="total")
+    assert (result.fit.verdict, codes_of(result)) == (verdict, codes)
+    assert words in " ".join(finding.message for finding in result.findings)
+    assert verdict != "unknown" or result.fit.margin_bytes is None
+
+
+def test_memory_in_doubt_is_no_margin_and_is_not_charged_to_the_job():
+    fit = judged(whole_job(2, bounds=(2, 52))).fit
+    assert (fit.verdict, fit.needed_bytes, fit.margin_bytes) == ("fits", 2 * MIB, usable(48))
+    crowded = judged(whole_job(2, bounds=(2, 120)))
+    assert crowded.fit.margin_bytes == 0 and "it was busy" in finding_of(crowded, "tight").message
+
+
+@pytest.mark.parametrize("code", [Code.ALLOCATION_REFUSED, Code.PROCESS_CRASHED])
+@pytest.mark.parametrize("budget", [None, 30 * MIB])
+def test_a_job_with_a_failure_does_not_fit_though_its_first_process_ended_well(code, budget):
+    result = judged(whole_job(2), findings=(Finding.of(code, ""),), budget=budget, budget_on="total")
+    assert (result.fit.verdict, result.fit.margin_bytes) == ("unknown", None)
+    assert result.has(Code.BUDGET_UNCHECKED) == bool(budget)
+
+
+@pytest.mark.parametrize(
+    ("memory", "spare", "tight"),
+    [(whole_job(30), 70 - 16, False), (whole_job(80), 10, False), (whole_job(1, kernel=80), 3, True)],
+)
+def test_the_margin_can_be_taken_as_kernel_memory_which_cannot_lie_in_cma(memory, spare, tight):
+    """The board states 104 MiB, of which 20 are CMA, and a watermark's worth of that is out of reach."""
+    meminfo = ROOMY.meminfo | {"MemAvailable": 104 * MIB, "CmaTotal": 20 * MIB, "CmaFree": 20 * MIB}
+    fit = judged(memory, headroom=Headroom(meminfo=meminfo, watermarks=MARKS)).fit
+    assert (fit.margin_bytes, fit.tight) == (usable(spare), tight)
+
+
+@pytest.mark.parametrize("kind", ["kernel", "ram_files", "huge_pages"])
+def test_an_attached_job_is_credited_with_what_it_held_outside_rss(kind):
+    first = TimelinePoint(seconds=0, rss_bytes=15 * MIB, anonymous_bytes=None, heap_bytes=None, total_bytes=215 * MIB)
+    fit = judged(
+        whole_job(30, files=5, **{kind: 200}),
+        timeline=sealed(f"clock ns=0\npoint ms=0 rss={15 * MIB} anon={10 * MIB} shared=0"),
+        points=(first,),
+        attached=True,
+    ).fit
+    assert (fit.tight, fit.margin_bytes) == (False, usable(100 - 20 - 5))
+
+
+def test_the_predicted_total_is_what_the_kernel_must_find():
+    estimate = prediction(20, files=8)
+    assert estimated(estimate).fit.needed_bytes == estimated(estimate, 40, "total").fit.needed_bytes > 28 * MIB
+
+
+def test_an_estimate_far_over_what_is_assumed_says_what_the_answer_depends_on():
+    result = estimated(prediction(36, tolerance=2), memory="64MiB", cma="24MiB")
+    (finding,) = result.findings
+    assert (result.fit.verdict, result.fit.tight, finding.code) == ("unknown", False, "does-not-fit")
+    assert "is assumed" in finding.message and "CMA to programs (24.0 MiB)" in finding.message

@@ -6,9 +6,9 @@ import os
 import pytest
 
 from devprof.base.progress import Task
-from devprof.board.headroom import host_headroom, read_headroom
+from devprof.board.headroom import host_headroom, host_process_limits, read_headroom
 from devprof.board.session import open_session
-from devprof.capture.headroom import CgroupLimit
+from devprof.capture.headroom import CgroupLimit, ProcessLimits
 from devprof.target import load_target
 
 ZONE = """Node 0, zone      DMA
@@ -43,6 +43,27 @@ def test_a_boost_of_the_moment_is_taken_out_of_the_watermarks(tmp_path):
     files = {"proc/zoneinfo": ZONE, "proc/buddyinfo": "Node 0, zone DMA" + " 1" * 12 + "\n"}
     marks, page = headroom_of(tmp_path, files).watermarks, os.sysconf("SC_PAGESIZE")
     assert (marks.least, marks.high, marks.block_bytes, marks.boost_factor) == (319 * page, 477 * page, 2048 * page, 0)
+
+
+@pytest.mark.parametrize(("mode", "reserve"), [(0, None), (2, 30 << 10)])
+def test_only_strict_overcommit_has_a_reserve(tmp_path, mode, reserve):
+    settings = {"overcommit_memory": mode, "admin_reserve_kbytes": 10, "user_reserve_kbytes": 20}
+    files = {f"proc/sys/vm/{name}": f"{value}\n" for name, value in settings.items()}
+    assert headroom_of(tmp_path, files).commit_reserve_bytes == reserve
+
+
+def test_the_pool_of_huge_pages_counts_as_far_as_it_is_free(tmp_path):
+    meminfo = "HugePages_Total:  10\nHugePages_Free:   4\nHugepagesize:  2048 kB\nHugetlb:  53248 kB\n"
+    assert headroom_of(tmp_path, {"proc/meminfo": meminfo}).free_pool_bytes == (8 + 32) << 20
+
+
+def test_a_logins_soft_limits_and_stack(tmp_path):
+    files = {
+        "proc/self/limits": "Max data size   unlimited   unlimited   bytes\nMax address space   5000   9000   bytes\n",
+        "proc/self/stat": "7 (a) b) " + " ".join(map(str, range(3, 53))),
+    }
+    headroom_of(tmp_path, files)
+    assert host_process_limits(tmp_path) == ProcessLimits(address_bytes=5000, stack_start=28)
 
 
 def test_a_kernel_that_tells_nothing(tmp_path):

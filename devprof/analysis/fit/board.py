@@ -1,136 +1,114 @@
 """Holds a job's demand against the memory that the board's kernel will give it."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
-from devprof.analysis.fit.demand import Demand, predicted_demand, usable_part
-from devprof.analysis.fit.judgement import Judgement, resolved_estimate, tight_fit, too_close_to_call, unjudged
+from devprof.analysis.fit.demand import Demand
+from devprof.analysis.fit.judgement import Chance, Judgement, judged, predicted_over, tight_margin, too_close_to_call
 from devprof.analysis.fit.supply import Supply
-from devprof.base.units import MIB, size
-from devprof.model import Code, Finding, Fit, Result
+from devprof.base.units import size
+from devprof.model import Code, Result
 from devprof.model.metrics import Basis
+from devprof.model.verdicts import Figure, Verdict, judge
 
-# A fit is tight within this much of the supply, which moves with whatever else the board does.
-_TIGHT_FRACTION, _LEAST_TIGHT, _MOST_TIGHT = 0.05, MIB, 64 * MIB
+# What the kernel needs to keep track of memory, to its size. Pipes cost the most: 2.6 KiB for each 64 KiB.
+_BOOKKEEPING = 1 / 24
+_UNMOVABLE_IN_CMA = "CMA, which kernel memory such as pipes cannot use"
 
 
-class BoardMemory(NamedTuple):
-    """The memory of the board that a job is judged for.
+def _supply_for(demand: Demand, need: Figure, supply: Supply) -> Supply:
+    """Returns the supply as it is for this job.
 
-    With `files_in_ram`, the program's files are yet to be sent to a folder in RAM.
+    Memory that the board lost to the job or to another program is gone either way, but is not charged to the job.
     """
+    supply = supply.adding("huge pages that were reserved beforehand", min(demand.huge_pages, supply.pool_bytes))
+    supply = supply.adding(_UNMOVABLE_IN_CMA, -min(demand.unmovable_bytes, supply.cma_bytes))
+    if need.is_lower_bound or need.least == need.most:
+        return supply
+    return supply.adding("taken meanwhile, by this job or by other programs", demand.total_bytes - round(need.most))
 
-    supply: Supply | None
-    page_bytes: int = 4096
-    files_in_ram: bool = False
 
+def _with_safe_margin(demand: Demand, supply: Supply) -> Supply:
+    """Returns the supply less what it would cost to take the whole margin as the dearest kind of memory.
 
-class Need(NamedTuple):
-    """A job's demand, which may be off by `tolerance` bytes either way.
-
-    Unless it is `complete`, it is only a lower bound.
+    That is the kernel's own, which cannot lie in CMA. The kernel keeps at most half of the free memory there.
     """
-
-    demand: Demand
-    basis: Basis
-    complete: bool = True
-    tolerance: int = 0
-
-
-def _tight_margin(supply: Supply) -> int:
-    """Returns the bytes that must be left beside the unreclaimable memory, for a fit not to be tight."""
-    return min(max(round(supply.total_bytes * _TIGHT_FRACTION), _LEAST_TIGHT), _MOST_TIGHT)
+    spare = max(0, supply.total_bytes - demand.total_bytes)
+    in_cma = min(max(0, supply.cma_bytes - demand.unmovable_bytes), spare // 2)
+    supply = supply.adding(_UNMOVABLE_IN_CMA, -in_cma)
+    return supply.adding("the kernel's bookkeeping for the margin", -round((spare - in_cma) * _BOOKKEEPING))
 
 
-def _with_margin(need: Need, supply: Supply, page_bytes: int) -> Fit:
-    """Returns a fit that has the demand, the supply and their difference, but no verdict yet."""
-    needed = need.demand.total_bytes
-    if (spare := supply.total_bytes - needed) > 0:
-        supply = supply.adding("page tables for the margin", usable_part(spare, page_bytes) - spare)
-    fit = unjudged(needed, supply.total_bytes, need.basis, supply.name)
-    return replace(fit, margin_bytes=supply.total_bytes - needed, gives=supply.parts)
+def _against(need: Figure, basis: Basis, supply: Supply) -> Judgement:
+    judgement = judged(need, basis, supply.total_bytes, supply.name, "board")
+    return judgement._replace(fit=replace(judgement.fit, gives=supply.parts))
 
 
-def _within_supply(fit: Fit, demand: Demand, supply: Supply) -> Judgement:
-    """Judges a job whose whole demand is met."""
-    fit = replace(fit, verdict="fits")
-    if supply.total_bytes - demand.unreclaimable_bytes >= _tight_margin(supply):
-        return Judgement(fit)
-    message = (
-        f"It is tight: {size(fit.margin_bytes)} is left, and {size(demand.unreclaimable_bytes)} of its memory is "
-        "unreclaimable. If the board is busier, the program may be killed."
+def _is_tight(demand: Demand, supply: Supply) -> bool:
+    return supply.total_bytes - demand.unreclaimable_bytes < tight_margin(supply.total_bytes)
+
+
+def _within_supply(demand: Demand, basis: Basis, supply: Supply) -> Judgement:
+    """Judges a job whose whole demand is known to be met."""
+    judgement = _against(Figure.exact(demand.total_bytes), basis, _with_safe_margin(demand, supply))
+    if not _is_tight(demand, supply):
+        return judgement
+    return judgement.as_tight(
+        f"It is tight: {size(judgement.fit.margin_bytes)} is left, and {size(demand.unreclaimable_bytes)} of its "
+        "memory is unreclaimable. If the board is busier, the program may be killed."
     )
-    return tight_fit(fit, message)
 
 
-def _finished_over_supply(need: Need, supply: Supply, swap_bytes: int, page_bytes: int) -> Judgement:
-    """Judges a job that finished although it took more than the supply.
+def _finished_over_supply(demand: Demand, need: Figure, supply: Supply, swap_bytes: int) -> Judgement:
+    """Judges a job that finished although it took more than the supply, or may have.
 
     The kernel has the last word, so the job fits, but with nothing to spare.
     """
-    demand, beyond = need.demand, need.demand.total_bytes - supply.total_bytes
+    beyond = demand.total_bytes - supply.total_bytes
     source = "swap, as far as this run used it" if swap_bytes else "what this run got beyond that"
-    fit = replace(_with_margin(need, supply.adding(source, beyond), page_bytes), verdict="fits")
+    judgement = _against(Figure.exact(demand.total_bytes), "measured", supply.adding(source, beyond))
     if swap_bytes:
-        message = f"It finished only with {size(swap_bytes)} in swap, and needs {size(beyond)} more to do without."
-        return tight_fit(fit, message)
-    if supply.total_bytes - demand.unreclaimable_bytes >= _tight_margin(supply):
+        return judgement.as_tight(
+            f"It finished only with {size(swap_bytes)} in swap, and needs {size(beyond)} more to do without."
+        )
+    if not _is_tight(demand, supply):
         message = (
             f"Its files fill the memory. Only {size(demand.unreclaimable_bytes)} is unreclaimable; the kernel drops "
             f"the {size(demand.files)} from files as it must, and reads them again, which takes time."
         )
-        return Judgement(fit, Finding.of(Code.FILES_FILL_MEMORY, message))
-    message = (
-        f"It is tight: it finished, but took {size(beyond)} more than the kernel is sure to give. Another run may be "
-        "killed."
-    )
-    return tight_fit(fit, message)
+        return judgement.with_finding(Code.FILES_FILL_MEMORY, message)
+    took = f"took {size(beyond)} more than the kernel is sure to give"
+    if need.doubt:
+        took = f"may have taken {size(beyond)} more than the kernel is sure to give: {need.doubt}"
+    return judgement.as_tight(f"It is tight: it finished, but {took}. Another run may be killed.")
 
 
-def _predicted_over_supply(fit: Fit, demand: Demand, supply: Supply) -> Judgement:
-    """Judges a prediction that is over the supply by more than its tolerance."""
-    missing = demand.total_bytes - supply.total_bytes
-    message = f"It needs {size(demand.total_bytes)}, which is {size(missing)} more than {supply.name}."
-    if demand.unreclaimable_bytes <= supply.total_bytes:
-        return tight_fit(fit, f"{message} It may run, slowly, as the kernel can drop {size(demand.files)} from files.")
-    if demand.unreclaimable_bytes <= supply.total_bytes + supply.unsure_bytes:
-        return tight_fit(fit, f"{message} The board may have that much more, or swap for it. Measure it there.")
-    finding = Finding.of(Code.DOES_NOT_FIT, message, bytes=missing)
-    return Judgement(replace(fit, verdict="does-not-fit"), finding)
+def _judge_measured(result: Result, demand: Demand, need: Figure, supply: Supply) -> Judgement:
+    supply = _supply_for(demand, need, supply)
+    if need.is_lower_bound:
+        # A job that was cut short for another reason did get this much, so not even a need over the supply fails.
+        return _against(need._replace(least=0), "measured", supply)
+    if judge(Figure.exact(demand.total_bytes), supply.total_bytes) is Verdict.PASS:
+        return _within_supply(demand, "measured", supply)
+    return _finished_over_supply(demand, need, supply, (result.job and result.job.swap_bytes) or 0)
 
 
-def judge_board(result: Result, need: Need | None, board: BoardMemory, basis: Basis) -> Judgement:
-    """Judges a need against the board's memory. `basis` says how a need that is None was to be obtained."""
-    supply = board.supply
+def _judge_predicted(demand: Demand, need: Figure, supply: Supply) -> Judgement:
+    supply = _supply_for(demand, Figure.exact(demand.total_bytes), supply)
+    judgement = _against(need, "predicted", supply)
+    if judgement.verdict is Verdict.PASS:
+        return _within_supply(demand, "predicted", supply)
+    if judgement.verdict is Verdict.FAIL:
+        dropping = Chance(demand.files, "whether it can bear to have its files dropped and read again")
+        return predicted_over(judgement, need, [*supply.chances, dropping])
+    return judgement if judgement.fit.margin_bytes is None else too_close_to_call(judgement, need)
+
+
+def judge_board(result: Result, demand: Demand | None, need: Figure, basis: Basis, supply: Supply | None) -> Judgement:
+    """Judges a demand against the board's memory. `need` is the demand's total, with its doubt."""
     if supply is None:
-        needed, basis = (need.demand.total_bytes, need.basis) if need else (None, basis)
-        return Judgement(unjudged(needed, None, basis, "the board's available memory"))
-    if need is None:
-        return Judgement(replace(unjudged(None, supply.total_bytes, basis, supply.name), gives=supply.parts))
-    fit, spare = _with_margin(need, supply, board.page_bytes), supply.total_bytes - need.demand.total_bytes
-    if spare >= 0 and not need.complete:
-        return Judgement(replace(fit, margin_bytes=None))
-    if result.status == "out-of-memory":
-        return Judgement(fit)
-    if abs(spare) < need.tolerance:
-        return too_close_to_call(fit, need.tolerance)
-    if spare >= 0:
-        return _within_supply(fit, need.demand, supply)
-    if need.basis == "predicted":
-        return _predicted_over_supply(fit, need.demand, supply)
-    if not need.complete:
-        return Judgement(fit)
-    swap_bytes = result.job.swap_bytes if result.job else None
-    return _finished_over_supply(need, supply, swap_bytes or 0, board.page_bytes)
-
-
-def predicted_need(result: Result, board: BoardMemory) -> Need | None:
-    """Returns the need that the estimate predicts on this board, or None if it predicts no RSS."""
-    estimate = resolved_estimate(result)
-    if estimate is None or estimate.rss_bytes is None:
-        return None
-    demand = predicted_demand(
-        estimate.rss_bytes, estimate.anonymous_bytes, board.page_bytes, files_in_ram=board.files_in_ram
-    )
-    return Need(demand, "predicted", tolerance=estimate.tolerance_bytes or 0)
+        return judged(need, basis, None, "the board's available memory", "board")
+    if demand is None:
+        return _against(need, basis, supply)
+    if basis == "measured":
+        return _judge_measured(result, demand, need, supply)
+    return _judge_predicted(demand, need, supply)

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.fit.judgement import Judgement, resolved_estimate, tight_fit, too_close_to_call, unjudged
+from devprof.analysis.fit.judgement import Judgement, judged, resolved_estimate, too_close_to_call
 from devprof.base.units import size
 from devprof.model import Code, Finding, Result
 from devprof.model.metrics import PEAK_HEAP, Basis, Metric
-
-_LIMIT = "the budget"
+from devprof.model.verdicts import Figure, Verdict
 
 
 class Budget(NamedTuple):
@@ -19,90 +18,63 @@ class Budget(NamedTuple):
     on: Metric
 
 
-class Figure(NamedTuple):
-    """The value of the budget's metric, which may be off by `tolerance` bytes either way.
-
-    Unless it is `complete`, it is only a lower bound.
-    """
-
-    bytes: int
-    basis: Basis
-    complete: bool = True
-    tolerance: int = 0
-
-
-def predicted_figure(result: Result, on: Metric) -> Figure | None:
-    """Returns the metric as the estimate predicts it, or None if it does not."""
+def predicted_figure(result: Result, on: Metric) -> Figure:
+    """Returns the metric as the estimate predicts it."""
     estimate = resolved_estimate(result)
     predicted = on.predict(estimate) if estimate else None
-    return None if predicted is None else Figure(predicted.bytes, "predicted", tolerance=predicted.tolerance)
+    if predicted is None:
+        return Figure.unknown(f"the {on.in_words} could not be predicted")
+    return Figure.within(predicted.bytes, predicted.tolerance)
 
 
-def measured_figure(result: Result, on: Metric, *, complete: bool) -> Figure | None:
-    """Returns the metric as it was measured, or None if it was not."""
-    amount = on.read(result)
-    return None if amount is None else Figure(amount, "measured", complete and not on.is_lower_bound(result))
-
-
-def _over_budget(what: str, amount: int, budget: Budget) -> Finding:
+def _over_budget(judgement: Judgement, what: str, amount: int, budget: Budget) -> Judgement:
     excess = amount - budget.bytes
-    message = f"{what} is {size(amount)}, which is {size(excess)} over the budget of {size(budget.bytes)}."
-    return Finding.of(Code.OVER_BUDGET, message, bytes=excess)
+    message = f"{what} {size(amount)}, which is {size(excess)} over the budget of {size(budget.bytes)}."
+    return judgement.with_finding(Code.OVER_BUDGET, message, excess)
 
 
-def _unchecked(budget: Budget, why: str) -> Finding:
-    message = f"The budget of {size(budget.bytes)} could not be checked: {why}."
-    return Finding.of(Code.BUDGET_UNCHECKED, message)
+def _unchecked(judgement: Judgement, figure: Figure, budget: Budget) -> Judgement:
+    message = f"The budget of {size(budget.bytes)} could not be checked: {figure.doubt}."
+    if not figure.is_lower_bound:
+        message += f" The {budget.on.in_words} is between {size(round(figure.least))} and {size(round(figure.most))}."
+    without_margin = judgement._replace(fit=replace(judgement.fit, margin_bytes=None))
+    return without_margin.with_finding(Code.BUDGET_UNCHECKED, message)
 
 
-def _without_figure(result: Result, budget: Budget, basis: Basis) -> Judgement:
-    """Judges a budget whose metric is unknown.
-
-    The heap that was allocated may still show that the budget is broken, though never that it is kept.
-    """
-    fit = unjudged(None, budget.bytes, basis, _LIMIT, "budget")
-    heap = PEAK_HEAP.read(result)
-    if heap is not None and heap > budget.bytes:
-        return Judgement(fit, _over_budget(f"The {PEAK_HEAP.in_words}", heap, budget))
-    return Judgement(fit, _unchecked(budget, f"the {budget.on.in_words} could not be {basis}"))
-
-
-def _figure_in_words(result: Result, figure: Figure, on: Metric) -> str:
-    """Returns the figure's name as the subject of a sentence."""
-    name = on.in_words
-    if figure.basis == "predicted":
-        return f"Predicted {name}"
+def _figure_is(result: Result, figure: Figure, basis: Basis, on: Metric) -> str:
+    """Returns the start of a sentence that goes on with the figure's size."""
+    if basis == "predicted":
+        return f"Predicted {on.in_words} is"
+    verb = "is at least" if figure.is_lower_bound else "is"
     if on.adds_swap and result.job and result.job.swap_bytes:
-        return f"The {name}, with {size(result.job.swap_bytes)} in swap,"
-    return f"The {name}"
+        return f"The {on.in_words}, with {size(result.job.swap_bytes)} in swap, {verb}"
+    return f"The {on.in_words} {verb}"
 
 
-def _with_figure(result: Result, figure: Figure, budget: Budget) -> Judgement:
-    """Judges a budget whose metric is known. A lower bound can break it, and never keep it."""
-    spare = budget.bytes - figure.bytes
-    fit = unjudged(figure.bytes, budget.bytes, figure.basis, _LIMIT, "budget")
-    if spare >= 0 and not figure.complete:
-        return Judgement(fit, _unchecked(budget, "the job was not watched to its end"))
-    fit = replace(fit, margin_bytes=spare)
-    if spare < 0:
-        finding = _over_budget(_figure_in_words(result, figure, budget.on), figure.bytes, budget)
-        if -spare <= figure.tolerance:
-            return Judgement(replace(fit, tight=True), finding)
-        return Judgement(replace(fit, verdict="does-not-fit"), finding)
-    if spare < figure.tolerance:
-        return too_close_to_call(fit, figure.tolerance)
-    fit = replace(fit, verdict="fits")
-    if spare < budget.on.budget_edge:
+def judge_budget(result: Result, figure: Figure, basis: Basis, budget: Budget) -> Judgement:
+    """Judges a figure against the budget.
+
+    Where the figure is unknown, the heap may still show that the budget is broken, though never that it is kept.
+    """
+    judgement = judged(figure, basis, budget.bytes, "the budget", "budget")
+    needed, heap = judgement.fit.needed_bytes, PEAK_HEAP.read(result)
+    if needed is None:
+        if heap is not None and heap > budget.bytes:
+            return _over_budget(judgement, f"The {PEAK_HEAP.in_words} is", heap, budget)
+        return _unchecked(judgement, figure, budget)
+    if judgement.verdict is Verdict.FAIL:
+        return _over_budget(judgement, _figure_is(result, figure, basis, budget.on), needed, budget)
+    if judgement.verdict is Verdict.PASS:
+        if (spare := budget.bytes - needed) >= budget.on.budget_edge:
+            return judgement
         noise = f"the {budget.on.in_words} differs by that much between runs"
-        return tight_fit(fit, f"It is within {size(spare)} of the budget, and {noise}.")
-    return Judgement(fit)
-
-
-def judge_budget(result: Result, figure: Figure | None, budget: Budget, basis: Basis) -> Judgement:
-    """Judges a figure against the budget. `basis` says how a figure that is None was to be obtained."""
-    if figure is None:
-        return _without_figure(result, budget, basis)
-    return _with_figure(result, figure, budget)
+        return judgement.as_tight(f"It is within {size(spare)} of the budget, and {noise}.")
+    if basis == "predicted" and needed > budget.bytes:
+        tight = too_close_to_call(judgement, figure)
+        return _over_budget(tight, _figure_is(result, figure, basis, budget.on), needed, budget)
+    if basis == "predicted" and not figure.is_lower_bound:
+        return too_close_to_call(judgement, figure)
+    return _unchecked(judgement, figure, budget)
 
 
 def only_predicted(on: Metric) -> Finding:

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from devprof.capture.metadata import JobMetadata
-from devprof.model import Board, Result, Share
+from devprof.model import Board, Estimate, JobMemory, OutsideRss, Result, Share
+from devprof.model.memory import OutsideKind
+from devprof.model.network import page_table_bytes
 
 if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
+    from devprof.capture.evidence import Evidence
     from devprof.capture.snapshot import MemoryMapping, Snapshot
 
-# An entry of a page table. 32-bit ARM has two of four bytes for each page: the hardware's and the kernel's.
-_ENTRY_BYTES = 8
-# The upper levels of a process's tables, and the partly used ones around its program, libraries and stack.
-_TABLE_PAGES_PER_PROCESS = 12
 _SHARED_MEMORY = ("/dev/shm/", "/dev/zero", "/memfd:", "/SYSV")
 
 
@@ -24,18 +23,32 @@ def shares(parts: Mapping[str, int]) -> tuple[Share, ...]:
     return tuple(Share(name=name, bytes=amount) for name, amount in parts.items() if amount)
 
 
+def bytes_of(parts: Iterable[OutsideRss], *kinds: OutsideKind) -> int:
+    """Returns the bytes of those parts outside RSS that are of these kinds."""
+    return sum(part.bytes for part in parts if part.kind in kinds)
+
+
 class Demand(NamedTuple):
     """The memory that the kernel must find for a job, in bytes. It can drop `files` and read them again."""
 
     anonymous: int
     shared: int
-    page_tables: int
     files: int
+    outside_rss: tuple[OutsideRss, ...]
+
+    @property
+    def huge_pages(self) -> int:
+        return bytes_of(self.outside_rss, "huge-pages")
+
+    @property
+    def unmovable_bytes(self) -> int:
+        """The bytes that are the kernel's own, and so cannot lie in CMA."""
+        return bytes_of(self.outside_rss, "kernel")
 
     @property
     def unreclaimable_bytes(self) -> int:
         """The bytes that the kernel must keep, or else kill the job."""
-        return self.anonymous + self.shared + self.page_tables
+        return self.anonymous + self.shared + sum(part.bytes for part in self.outside_rss)
 
     @property
     def total_bytes(self) -> int:
@@ -43,24 +56,14 @@ class Demand(NamedTuple):
 
     @property
     def parts(self) -> tuple[Share, ...]:
-        return shares(
-            {
-                "anonymous memory": self.anonymous,
-                "shared memory and files in RAM": self.shared,
-                "page tables": self.page_tables,
-                "pages of files in use": self.files,
-            }
-        )
+        parts = Counter({"anonymous memory": self.anonymous, "shared memory and files in RAM": self.shared})
+        for part in self.outside_rss:
+            parts[part.name] += part.bytes
+        return shares({**parts, "pages of files in use": self.files})
 
 
-def usable_part(free_bytes: int, page_bytes: int) -> int:
-    """Returns the bytes of free memory that a program can fill. The rest goes to the page tables for them."""
-    return free_bytes * page_bytes // (page_bytes + _ENTRY_BYTES)
-
-
-def _page_tables(mapped_bytes: int, page_bytes: int, processes: int = 1) -> int:
-    """Estimates the bytes of page tables for this much mapped memory."""
-    return mapped_bytes // page_bytes * _ENTRY_BYTES + processes * _TABLE_PAGES_PER_PROCESS * page_bytes
+def _as_page_tables(amount: int) -> tuple[OutsideRss, ...]:
+    return (OutsideRss(kind="kernel", name="page tables", bytes=amount),)
 
 
 class _FileKind(enum.Enum):
@@ -143,41 +146,45 @@ def _in_ram(result: Result, metadata: JobMetadata, snapshots: Sequence["Snapshot
     return _InRam(before=before, new=shared - before)
 
 
-def measured_demand(
-    result: Result, metadata: JobMetadata, snapshots: Sequence["Snapshot"], left_in_ram: int
-) -> Demand | None:
+def _resident_demand(job: JobMemory, resident: int, in_ram: _InRam, outside_rss: tuple[OutsideRss, ...]) -> Demand:
+    """Divides the `resident` bytes, which include swap. Memory of unknown kind counts as unreclaimable."""
+    anonymous = resident if job.anonymous_bytes is None else min(resident, job.anonymous_bytes)
+    shared = min(in_ram.new, resident - anonymous)
+    return Demand(anonymous, shared, max(0, resident - anonymous - shared - in_ram.before), outside_rss)
+
+
+def measured_demand(result: Result, metadata: JobMetadata, evidence: "Evidence") -> Demand | None:
     """Returns the demand of a measured job, or None if its RSS is unknown.
 
-    `snapshots` are those of the job's processes, as far as there are any. `left_in_ram` is the bytes that the job left
-    in folders in RAM, mapped or not. Files that were in RAM before the start are left out, since the supply was read
-    with them there. Memory of unknown kind counts as unreclaimable.
+    Files that were in RAM before the start are left out, since the supply was read with them there. For a run without
+    a total, the page tables and the rise of the board's files in RAM are all that is known outside RSS.
     """
+    from devprof.capture.snapshot import Snapshot
+
     job = result.job
     if job is None or job.peak_bytes is None:
         return None
-    total = job.peak_bytes
-    anonymous = total if job.anonymous_bytes is None else min(total, job.anonymous_bytes)
-    in_ram = _in_ram(result, metadata, snapshots)
-    shared = min(in_ram.new, total - anonymous)
-    page_tables = job.page_table_bytes
-    if page_tables is None:
-        page_tables = _page_tables(total, page_size(metadata.board), max(1, len(result.processes)))
-    files = max(0, total - anonymous - shared - in_ram.before)
-    return Demand(anonymous, max(shared, left_in_ram, job.ram_file_bytes or 0), page_tables, files)
+    in_ram = _in_ram(result, metadata, [Snapshot.parse(evidence.snapshot)])
+    if job.total_bytes is not None:
+        resident = max(0, job.total_bytes - sum(part.bytes for part in job.outside_rss))
+        return _resident_demand(job, resident, in_ram, job.outside_rss)
+    tables = job.page_table_bytes
+    if tables is None:
+        page_bytes = metadata.board.page_bytes if metadata.board else 4096
+        tables = page_table_bytes(job.peak_bytes, page_bytes, max(1, len(result.processes)))
+    demand = _resident_demand(job, job.peak_bytes, in_ram, _as_page_tables(tables))
+    return demand._replace(shared=max(demand.shared, evidence.left_in_ram_bytes, job.ram_file_bytes or 0))
 
 
-def predicted_demand(rss_bytes: int, anonymous_bytes: int | None, page_bytes: int, *, files_in_ram: bool) -> Demand:
-    """Returns the demand of a job with this predicted RSS.
+def predicted_demand(estimate: Estimate | None, *, files_in_ram: bool) -> Demand | None:
+    """Returns the demand that an estimate predicts, or None if it predicts no RSS.
 
     With `files_in_ram`, the program will be sent to a folder in RAM, from which nothing can be dropped.
     """
-    anonymous = rss_bytes if anonymous_bytes is None else anonymous_bytes
-    from_files, page_tables = rss_bytes - anonymous, _page_tables(rss_bytes, page_bytes)
+    if estimate is None or estimate.rss_bytes is None or estimate.total_bytes is None:
+        return None
+    anonymous = estimate.rss_bytes if estimate.anonymous_bytes is None else estimate.anonymous_bytes
+    from_files, tables = estimate.rss_bytes - anonymous, _as_page_tables(estimate.total_bytes - estimate.rss_bytes)
     if files_in_ram:
-        return Demand(anonymous, shared=from_files, page_tables=page_tables, files=0)
-    return Demand(anonymous, shared=0, page_tables=page_tables, files=from_files)
-
-
-def page_size(board: Board | None) -> int:
-    """Returns the board's page size in bytes, or the usual one if the board is unknown."""
-    return board.page_bytes if board else 4096
+        return Demand(anonymous, shared=from_files, files=0, outside_rss=tables)
+    return Demand(anonymous, shared=0, files=from_files, outside_rss=tables)

@@ -1,61 +1,109 @@
-"""Gives a result its fit: the board's memory and the budget are judged apart, and the one that binds is reported."""
+"""Gives a result its fit: each limit is judged apart, and the one that binds is reported."""
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.fit.board import BoardMemory, Need, judge_board, predicted_need
-from devprof.analysis.fit.budget import Budget, Figure, judge_budget, measured_figure, only_predicted, predicted_figure
-from devprof.analysis.fit.demand import measured_demand, page_size
-from devprof.analysis.fit.judgement import Judgement
-from devprof.analysis.fit.supply import supply_of_run
-from devprof.model import Fit, Result
-from devprof.model.metrics import BY_BUDGET_ON, Metric
+from devprof.analysis.fit.board import judge_board
+from devprof.analysis.fit.budget import Budget, judge_budget, only_predicted, predicted_figure
+from devprof.analysis.fit.demand import Demand, measured_demand, predicted_demand
+from devprof.analysis.fit.judgement import Judgement, resolved_estimate, why_cut_short
+from devprof.analysis.fit.limits import (
+    expected_ceilings,
+    judge_measured_use,
+    judge_predicted_use,
+    measured_uses,
+    predicted_use,
+)
+from devprof.analysis.fit.supply import Supply, board_supply
+from devprof.model import Result
+from devprof.model.memory import Limit, Resource
+from devprof.model.metrics import BY_BUDGET_ON, PEAK_RSS, TOTAL, Basis, Metric
+from devprof.model.verdicts import Figure, Verdict
+from devprof.target.arch import ARCHES
 
 if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
     from devprof.capture.folder import SavedExecution
 
-_WORST_FIRST = ("does-not-fit", "unknown", "fits")
+
+class ExpectedBoard(NamedTuple):
+    """The board that an estimate is judged for. `limits` are those that are known of it, in bytes.
+
+    With `files_in_ram`, the program's files are yet to be sent to a folder in RAM.
+    """
+
+    supply: Supply | None
+    limits: Mapping[Resource, int] = {}
+    pointer_bytes: int = 8
+    files_in_ram: bool = False
 
 
-def _worst_first(fit: Fit) -> tuple[int, int]:
-    """Returns a key that sorts fits by their verdict, the worst first, and then by their margin."""
-    return _WORST_FIRST.index(fit.verdict), fit.margin_bytes or 0
+def _by_room(judgement: Judgement) -> float:
+    return -math.inf if judgement.room is None else judgement.room
 
 
-def _binding(board: Fit, budget: Fit | None) -> Fit:
-    """Returns the fit of the limit that binds."""
-    if budget is None:
-        return board
-    # With no figure for the board, as under qemu-user, the budget is the only limit.
-    if board.available_bytes is None or budget.verdict == "does-not-fit":
-        return budget
-    return min(budget, board, key=_worst_first)
-
-
-def _with_fit(result: Result, need: Need | None, board: Judgement, budget: Judgement | None) -> Result:
-    """Returns the result with the fit that binds, the parts of demand and supply, and the findings of both limits."""
-    judgements = [budget, board] if budget else [board]
+def _binding(result: Result, board: Judgement, others: Sequence[Judgement], budget: Judgement | None) -> Judgement:
+    """Returns the judgement of the limit that binds: that with the worst verdict, and then with the least room."""
     if result.status == "out-of-memory":
-        fit = replace(board.fit, verdict="does-not-fit")
-    else:
-        fit = _binding(board.fit, budget.fit if budget else None)
-    tight = fit.verdict != "does-not-fit" and any(judgement.fit.tight for judgement in judgements)
-    fit = replace(fit, gives=board.fit.gives, tight=tight)
-    if need:
-        demand = need.demand
+        known = [judgement for judgement in (board, *others) if judgement.room is not None]
+        return min(known, key=_by_room, default=board)._replace(verdict=Verdict.FAIL)
+    candidates = [board, *others]
+    if budget:
+        if budget.verdict is Verdict.FAIL:
+            return budget
+        # With no figure for the board, as under qemu-user, the budget stands for its memory.
+        candidates = [budget, *(others if board.fit.available_bytes is None else candidates)]
+    return min(candidates, key=lambda judgement: (judgement.verdict.value, _by_room(judgement)))
+
+
+def _as_limits(judgements: Sequence[Judgement]) -> tuple[Limit, ...]:
+    return tuple(
+        Limit(kind=fit.limit_kind, name=fit.limit, needed_bytes=fit.needed_bytes, available_bytes=fit.available_bytes)
+        for _, fit, _ in judgements
+        if fit.needed_bytes is not None and fit.available_bytes is not None
+    )
+
+
+def _with_fit(
+    result: Result, demand: Demand | None, board: Judgement, others: Sequence[Judgement], budget: Judgement | None
+) -> Result:
+    """Returns the result with the fit that binds, the parts of demand and supply, and the findings of all limits."""
+    beside_board = [budget, *others] if budget else [*others]
+    judgements, binding = [*beside_board, board], _binding(result, board, others, budget)
+    if result.status == "out-of-memory":  # the kernel has had the last word
+        judgements = [budget] if budget else []
+    tight = binding.verdict is not Verdict.FAIL and any(judgement.fit.tight for judgement in judgements)
+    fit = replace(
+        binding.fit, verdict=binding.verdict.in_fit, gives=board.fit.gives, limits=_as_limits(beside_board), tight=tight
+    )
+    if demand:
         fit = replace(fit, needs=demand.parts, firm_bytes=demand.unreclaimable_bytes, droppable_bytes=demand.files)
-    # Both may be tight, and then the board's finding is the one that matters.
+    # Of several findings of one kind, that of the limit that binds is kept.
+    judgements.sort(key=lambda judgement: judgement is binding)
     findings = {judgement.finding.code: judgement.finding for judgement in judgements if judgement.finding}
     return replace(result, fit=fit).adding(*findings.values())
 
 
-def with_predicted_fit(result: Result, board: BoardMemory, budget: Budget | None) -> Result:
+def _predicted_limits(result: Result, board: ExpectedBoard) -> list[Judgement]:
+    estimate = resolved_estimate(result)
+    if estimate is None or estimate.rss_bytes is None:
+        return []
+    return [
+        judge_predicted_use(
+            predicted_use(ceiling.resource, estimate, result.threads or 1, board.pointer_bytes), ceiling
+        )
+        for ceiling in expected_ceilings(board.limits, board.pointer_bytes)
+    ]
+
+
+def with_predicted_fit(result: Result, board: ExpectedBoard, budget: Budget | None) -> Result:
     """Returns the result with the fit of its estimate."""
-    need, on_budget = predicted_need(result, board), None
-    if budget:
-        on_budget = judge_budget(result, predicted_figure(result, budget.on), budget, "predicted")
-    return _with_fit(result, need, judge_board(result, need, board, "predicted"), on_budget)
+    demand = predicted_demand(resolved_estimate(result), files_in_ram=board.files_in_ram)
+    on_board = judge_board(result, demand, predicted_figure(result, TOTAL), "predicted", board.supply)
+    on_budget = judge_budget(result, predicted_figure(result, budget.on), "predicted", budget) if budget else None
+    return _with_fit(result, demand, on_board, _predicted_limits(result, board), on_budget)
 
 
 class _MeasuredRun:
@@ -63,10 +111,7 @@ class _MeasuredRun:
 
     def __init__(self, result: Result, saved: "SavedExecution") -> None:
         self._result, self._metadata, self._evidence = result, saved.metadata, saved.evidence
-        self.board = BoardMemory(supply_of_run(saved.metadata, saved.evidence), page_size(saved.metadata.board))
-        self._complete = result.ran_to_end and result.job is not None and result.job.complete
-        # Only under qemu-user does a prediction stand in for a measurement. Elsewhere it can refuse, but not pass.
-        self._trusts_prediction = self._complete and saved.metadata.under_qemu_user
+        self._cut_short = why_cut_short(result)
 
     def _knows_swap(self) -> bool:
         if self._result.job and self._result.job.swap_bytes is not None:
@@ -74,41 +119,59 @@ class _MeasuredRun:
         headroom = self._evidence.headroom
         return headroom is not None and headroom.meminfo.get("SwapTotal") == 0
 
-    def need(self) -> Need | None:
-        """Returns the measured need. If that is incomplete, a higher prediction takes its place."""
-        from devprof.capture.snapshot import Snapshot
-
-        snapshots = [Snapshot.parse(self._evidence.snapshot)]
-        demand = measured_demand(self._result, self._metadata, snapshots, self._evidence.left_in_ram_bytes)
-        if demand and self._complete:
-            return Need(demand, "measured", self._knows_swap())
-        predicted = predicted_need(self._result, self.board)
-        if predicted and (demand is None or predicted.demand.total_bytes > demand.total_bytes):
-            return predicted._replace(complete=self._trusts_prediction)
-        return Need(demand, "measured", complete=False) if demand else None
-
-    def figure(self, on: Metric) -> Figure | None:
-        """Returns the measured value of a metric. If that is incomplete, a higher prediction takes its place."""
-        measured = measured_figure(
-            self._result, on, complete=self._complete and (not on.adds_swap or self._knows_swap())
-        )
-        if measured and self._complete:
-            return measured
+    def _best(self, measured: Figure, on: Metric) -> tuple[Figure, Basis]:
+        """Returns a measured figure with the run's doubts. If it is unknown or was cut short, a higher prediction."""
+        if measured.value is not None and self._cut_short:
+            measured = measured.as_lower_bound(self._cut_short)
+        elif measured.value is not None:
+            knows_all = not on.adds_swap or self._knows_swap()
+            return measured if knows_all else measured.as_lower_bound("what it had in swap is not known"), "measured"
         predicted = predicted_figure(self._result, on)
-        if predicted and (measured is None or predicted.bytes > measured.bytes):
-            return predicted._replace(complete=self._trusts_prediction and not on.needs_hooks)
-        return measured
+        if predicted.value is None or (measured.value is not None and predicted.value <= measured.value):
+            return measured, "measured"
+        # Only under qemu-user does a prediction stand in for a measurement. Elsewhere it can refuse, but not pass.
+        if self._cut_short or on.needs_hooks or not self._metadata.under_qemu_user:
+            predicted = predicted.as_lower_bound(self._cut_short or measured.doubt)
+        return predicted, "predicted"
+
+    def on_board(self) -> tuple[Demand | None, Judgement]:
+        """Returns the job's demand, and the judgement of the board's memory."""
+        result, need = self._result, Figure.unknown("its memory could not be measured")
+        if demand := measured_demand(result, self._metadata, self._evidence):
+            need = Figure.exact(demand.total_bytes)
+            if (job := result.job) and job.total_bytes is not None and (bounds := job.total_bounds):
+                left_out = job.total_bytes - demand.total_bytes
+                need = Figure(need.value, bounds.least_bytes - left_out, bounds.most_bytes - left_out, bounds.reason)
+        need, basis = self._best(need, TOTAL)
+        if basis == "predicted":
+            demand = predicted_demand(resolved_estimate(result), files_in_ram=False)
+        supply = board_supply(self._metadata, self._evidence, result)
+        return demand, judge_board(result, demand, need, basis, supply)
+
+    def on_other_limits(self) -> list[Judgement]:
+        """Returns the judgements of the address space, of `ulimit` and of strict overcommit."""
+        metadata = self._metadata
+        if metadata.under_qemu_user and metadata.compiled_for and not self._cut_short:
+            pointer_bytes = ARCHES[metadata.compiled_for].isa.pointer_bytes
+            return _predicted_limits(self._result, ExpectedBoard(None, pointer_bytes=pointer_bytes))
+        uses = measured_uses(metadata, self._evidence, self._result)
+        return [judge_measured_use(use, self._cut_short) for use in uses]
+
+    def on_budget(self, budget: Budget) -> Judgement:
+        """Returns the judgement of the budget. Without a total, RSS can break a budget on it, but not keep it."""
+        figure, rss = budget.on.figure(self._result), PEAK_RSS.figure(self._result)
+        if budget.on is TOTAL and figure.value is None and rss.value is not None:
+            figure = rss.as_lower_bound("only the RSS of this run is known, which `--budget-on rss` would check")
+        return judge_budget(self._result, *self._best(figure, budget.on), budget)
 
 
 def with_measured_fit(result: Result, saved: "SavedExecution") -> Result:
     """Returns the result with the fit of the execution that it was worked out from."""
-    metadata, run = saved.metadata, _MeasuredRun(result, saved)
-    need, on_budget = run.need(), None
+    metadata, run, on_budget = saved.metadata, _MeasuredRun(result, saved), None
     if metadata.budget is not None:
         budget = Budget(metadata.budget, BY_BUDGET_ON[metadata.budget_on])
-        figure = run.figure(budget.on)
-        on_budget = judge_budget(result, figure, budget, "measured")
+        on_budget = run.on_budget(budget)
         spare = on_budget.fit.margin_bytes
-        if figure and figure.basis == "predicted" and spare is not None and spare >= 0:
+        if on_budget.fit.basis == "predicted" and spare is not None and spare >= 0:
             result = result.adding(only_predicted(budget.on))
-    return _with_fit(result, need, judge_board(result, need, run.board, "measured"), on_budget)
+    return _with_fit(result, *run.on_board(), run.on_other_limits(), on_budget)

@@ -1,27 +1,81 @@
 """Says when a job that grows steadily will reach a limit."""
 
+import statistics
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
 from devprof.base.units import long_duration, size
-from devprof.model import Code, Finding, Result
+from devprof.model import Code, Finding, LimitKind, Result, SteadyGrowth
+from devprof.model.metrics import BY_BUDGET_ON, TOTAL
 
 _MEASURES = {"heap": "heap", "anonymous": "anonymous memory", "total": "total memory", "addresses": "address space"}
 
 
-def _room_left(result: Result) -> int | None:
-    """Returns the bytes that the board had left at the job's peak, or None if that is unknown."""
+def _rate_of_total(growth: SteadyGrowth) -> float | None:
+    takes_memory = growth.measure in ("heap", "anonymous", "total")
+    return growth.resident_bytes_per_second or (growth.bytes_per_second if takes_memory else None)
+
+
+def _rate_of_addresses(growth: SteadyGrowth) -> float | None:
+    """Returns the bytes a second that the job maps. A heap needs addresses, even while it takes them in rare steps."""
+    needs_addresses = growth.measure in ("heap", "addresses")
+    return growth.address_bytes_per_second or (growth.bytes_per_second if needs_addresses else None)
+
+
+def _rate_of_budgeted(result: Result, growth: SteadyGrowth) -> float | None:
+    """Returns the bytes a second by which the figure grows that the budget is on."""
+    metric = BY_BUDGET_ON[result.budget_on] if result.budget_on else TOTAL
+    if metric is TOTAL or metric.timeline_field is None:
+        return _rate_of_total(growth)
+    if metric.budget_on == growth.measure:
+        return growth.bytes_per_second
+    curve = {
+        point.seconds: value
+        for point in result.timeline
+        if growth.from_seconds <= point.seconds <= growth.to_seconds
+        and (value := getattr(point, metric.timeline_field)) is not None
+    }
+    return statistics.linear_regression(list(curve), list(curve.values())).slope if len(curve) > 1 else None
+
+
+def _rate_towards(kind: LimitKind, result: Result, growth: SteadyGrowth) -> float | None:
+    """Returns the bytes a second by which the job nears a limit of this kind."""
+    match kind:
+        case "board":
+            return _rate_of_total(growth)
+        case "budget":
+            return _rate_of_budgeted(result, growth)
+        case "addresses" | "ulimit":
+            return _rate_of_addresses(growth)
+        case "overcommit":  # files in RAM are committed too
+            return max(_rate_of_addresses(growth) or 0, _rate_of_total(growth) or 0)
+
+
+def _times_until_full(result: Result, growth: SteadyGrowth) -> Iterator[tuple[float, str]]:
+    """Yields the seconds in which the job reaches each limit that it nears, with the limit's name.
+
+    A budget that is broken already is left out: it has a finding of its own, and ends nothing.
+    """
     fit = result.fit
-    if fit is None or not fit.gives or not fit.needs or result.rss is None or result.status == "out-of-memory":
-        return None
-    return max(0, sum(share.bytes for share in fit.gives) - sum(share.bytes for share in fit.needs))
+    if fit is None or result.rss is None or result.status == "out-of-memory":
+        return
+    rooms = [(limit.kind, limit.name, limit.available_bytes - limit.needed_bytes) for limit in fit.limits]
+    if fit.gives and fit.needs:
+        room = sum(share.bytes for share in fit.gives) - sum(share.bytes for share in fit.needs)
+        rooms.append(("board", "the board's memory", max(0, room)))
+    for kind, name, room in rooms:
+        rate = _rate_towards(kind, result, growth)
+        if rate and rate > 0 and room >= 0:
+            yield round(room / rate, 1), name
 
 
 def with_time_until_full(result: Result) -> Result:
     """Returns the result with a `steady-growth` warning and `seconds_until_full`, if its memory grows steadily.
 
-    The time comes from the memory that the result's fit leaves, and the rate at which resident memory grows.
+    The time is for the limit that the job reaches first, which need not be the one with the least room.
     """
     growth = result.growth
     if growth is None or growth.verdict != "grows" or not growth.bytes_per_second:
@@ -36,10 +90,9 @@ def with_time_until_full(result: Result) -> Result:
         message += f" {name} gains {size(top.bytes_per_second)} a second{each}."
     elif result.heap and growth.measure == "anonymous":
         message += " No site gains: it may be filling memory that it already has, or its heap may be fragmenting."
-    resident_rate = growth.resident_bytes_per_second or {"addresses": None}.get(growth.measure, rate)
-    if resident_rate and (room := _room_left(result)) is not None:
-        seconds = round(room / resident_rate, 1)
-        growth = replace(growth, seconds_until_full=seconds, limit="the board's memory")
-        message += f" At this rate the board is full in {long_duration(seconds)}."
+    if first := min(_times_until_full(result, growth), default=None):
+        seconds, limit = first
+        growth = replace(growth, seconds_until_full=seconds, limit=limit)
+        message += f" At this rate {limit} is full in {long_duration(seconds)}."
     finding = Finding.of(Code.STEADY_GROWTH, message, bytes=round(rate))
     return replace(result, growth=growth).adding(finding)
