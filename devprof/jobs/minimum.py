@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from devprof.analysis.fit.judgement import failure_in
 from devprof.analysis.minimum.outcome import highest_input, is_thrashing, outcome_without_limit, trials_of
 from devprof.analysis.minimum.result import not_found, with_minimum
 from devprof.analysis.minimum.search import expected_range, next_limit
@@ -109,11 +110,15 @@ def _search(context: JobContext, measured: Result, folder: Path) -> Search:
     return Search(runs=runs, ram_file_bytes=_ram_file_bytes(context))
 
 
+def _is_searchable(measured: Result) -> bool:
+    return measured.ran_to_end and not failure_in(measured)
+
+
 def _unsearchable(measured: Result) -> Result:
-    """Returns the result of a measurement that did not run to its end."""
+    """Returns the result of a measurement in which the job failed."""
     if measured.error:
         return measured
-    return not_found(measured, "the job must first run to its end without a limit.")
+    return not_found(measured, "the job must first run to its end without a limit, and without a failure.")
 
 
 class MinimumOfOneInput(Procedure):
@@ -125,7 +130,7 @@ class MinimumOfOneInput(Procedure):
     def perform(self, context: JobContext, folder: Path) -> Result:
         measured = self._measurement.perform(context, folder)
         shutil.rmtree(search_path(folder).parent, ignore_errors=True)  # an earlier attempt's would pass for this one's
-        if not measured.ran_to_end:
+        if not _is_searchable(measured):
             return _unsearchable(measured)
         try:
             search = _search(context, measured, folder)
@@ -138,7 +143,7 @@ class MinimumOfOneInput(Procedure):
         measured = self._measurement.conclude(folder)
         if measured is None:
             return None
-        if not measured.ran_to_end:
+        if not _is_searchable(measured):
             return _unsearchable(measured)
         if not search_path(folder).is_file():
             return None

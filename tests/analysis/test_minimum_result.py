@@ -9,7 +9,7 @@ from devprof.analysis.minimum.result import with_minimum
 from devprof.analysis.minimum.search import expected_range
 from devprof.base.units import KIB, MIB
 from devprof.capture.trials import CgroupCounts, LimitedRun, Search, run_path
-from devprof.model import Execution, InputResult, JobMemory, Result
+from devprof.model import Execution, Fit, InputResult, JobMemory, OutsideRss, Result
 
 JOB = JobMemory(rss_bytes=12 * MIB, swap_bytes=MIB, anonymous_bytes=10 * MIB, page_table_bytes=64 * KIB)
 MEASURED = Result(run=Execution(exit_status=0), job=JOB)
@@ -47,13 +47,15 @@ def test_the_minimum_is_the_smallest_limit_above_every_failure(searched, ending,
 
 @pytest.mark.parametrize("endings", [{None: "ok", 40: "ok"}, {None: "ok", 40: "ok", 38: "killed"}])
 def test_a_search_that_did_not_narrow_down_is_rough(searched, endings):
-    assert codes_of(searched(endings)) == {"minimum", "minimum-rough"}
+    assert codes_of(searched(endings, unlimited=replace(COUNTS, limit_hits=3))) == {"minimum", "minimum-rough"}
 
 
 @pytest.mark.parametrize(
     ("endings", "more", "words"),
     [
         ({}, {"obstacle": "no cgroup."}, "no cgroup."),
+        ({}, {}, "no runs"),
+        ({None: "ok", 40: "ok", 1: "ok"}, {}, "no limit down to 1.00 MiB had any effect"),
         ({None: "killed"}, {}, "even with no limit, the kernel killed it"),
         ({None: "failed"}, {}, "otherwise than the measured run"),
         ({None: "ok", 40: "killed"}, {}, "any limit up to 40.0 MiB"),
@@ -71,6 +73,17 @@ def test_what_another_cgroup_paid_for_comes_on_top(searched):
     result = searched(NARROW, mapping, unlimited=replace(COUNTS, peak_bytes=13 * MIB, stat={"file": MIB}))
     assert finding_of(result, "minimum-without-files").bytes == 6 * MIB
     assert codes_of(searched(NARROW, mapping, unlimited=replace(COUNTS, peak_bytes=18 * MIB))) == {"minimum"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "firm", "minimum"), [("huge-pages", 60, 72), ("drivers", 72, 72), ("kernel", 72, 72), ("kernel", 41, 40)]
+)
+def test_32_mib_outside_rss_are_in_the_minimum_once_whether_or_not_a_cgroup_counts_them(searched, kind, firm, minimum):
+    sizes = dict.fromkeys(("needed_bytes", "available_bytes", "margin_bytes")) | {"firm_bytes": firm * MIB}
+    fit = Fit(verdict="unknown", basis="measured", limit="", **sizes)
+    job = replace(JOB, outside_rss=(OutsideRss(kind=kind, name="it", bytes=32 * MIB),))
+    found = searched(NARROW, replace(MEASURED, job=job, fit=fit)).minimum
+    assert (found.bytes, found.fails_at_bytes) == (minimum * MIB, (minimum - 1) * MIB)
 
 
 def test_a_sweeps_minimum_is_for_its_highest_input(searched):

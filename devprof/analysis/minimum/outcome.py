@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from devprof.analysis.execution import analyse_execution
+from devprof.analysis.fit.judgement import failure_in
 from devprof.base.units import MIB
 from devprof.capture.folder import ExecutionFolder
 from devprof.capture.trials import CgroupCounts, LimitedRun, run_path
@@ -50,7 +51,12 @@ def is_thrashing(counts: CgroupCounts, unlimited: CgroupCounts) -> bool:
 
 
 def _execution(folder: Path, index: int) -> Execution:
-    return analyse_execution(ExecutionFolder(run_path(folder, index)).load()).run or Execution()
+    """Returns how one of the runs ended. If any part of it failed, it has no ending that could match another's."""
+    result = analyse_execution(ExecutionFolder(run_path(folder, index)).load())
+    run = result.run or Execution()
+    if result.ran_to_end and not failure_in(result):
+        return run
+    return Execution(seconds=run.seconds)
 
 
 def _ended_alike(run: Execution, other: Execution) -> bool:

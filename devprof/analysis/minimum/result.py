@@ -4,9 +4,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from devprof.analysis.fit.demand import bytes_of
 from devprof.analysis.minimum.outcome import cached_file_bytes, highest_input, outcome_without_limit, trials_of
 from devprof.analysis.minimum.search import KERNEL_OVERHEAD, bracket_of, is_narrow
-from devprof.base.units import size
+from devprof.base.units import MIB, size
 from devprof.capture.trials import CgroupCounts, Search
 from devprof.model import Code, Finding, Minimum, Result
 
@@ -17,14 +18,31 @@ def not_found(measured: Result, why: str) -> Result:
     return measured.adding(Finding.of(Code.MINIMUM_NOT_FOUND, message))
 
 
-def _minimum_finding(measured: Result, minimum: Minimum) -> Finding:
-    message = f"The job ends rightly under a limit of {size(minimum.bytes)}, with no swap"
+def _beside_the_limit(measured: Result, limit_bytes: int) -> int:
+    """Returns the bytes that the job takes outside RSS, and that a cgroup's limit does not count.
+
+    Huge pages and drivers' memory are seldom charged to a cgroup, and on some kernels sockets and slab are not. They
+    show as unreclaimable memory that is over a limit under which the job ran.
+    """
+    job, fit = measured.job, measured.fit
+    if job is None or fit is None or fit.firm_bytes is None:
+        return 0
+    over_limit = min(fit.firm_bytes - limit_bytes, bytes_of(job.outside_rss, "kernel", "huge-pages", "drivers"))
+    is_noise = over_limit < MIB + fit.firm_bytes // 32
+    return max(0 if is_noise else over_limit, bytes_of(job.outside_rss, "huge-pages"))
+
+
+def _minimum_finding(measured: Result, minimum: Minimum, limit_bytes: int) -> Finding:
+    beside = minimum.bytes - limit_bytes
+    message = f"The job ends rightly under a limit of {size(limit_bytes)}, with no swap"
     if minimum.fails_at_bytes is not None:
-        message += f", and not under {size(minimum.fails_at_bytes)}"
+        message += f", and not under {size(minimum.fails_at_bytes - beside)}"
     message += (
         ". The limit covers its own memory, the kernel's for it, and the files that it brings into memory. It leaves "
         "out files that are there anyway: those in a file system in RAM, and libraries that other programs are using."
     )
+    if beside:
+        message += f" The minimum adds {size(beside)} that the job takes outside RSS, and that no cgroup counts."
     if measured.inputs:
         message += f" That is for {measured.inputs[highest_input(measured)].name}, the input with the highest peak."
     return Finding.of(Code.MINIMUM, message, bytes=minimum.bytes)
@@ -70,6 +88,8 @@ def with_minimum(measured: Result, search: Search, folder: Path) -> Result:
     """Returns the measurement with what the search in its `folder` found."""
     if search.obstacle:
         return not_found(measured, search.obstacle)
+    if not search.runs:
+        return not_found(measured, "the search has no runs.")
     if (outcome := outcome_without_limit(measured, search.runs[0], folder)) != "ok":
         why = {
             "killed": "the kernel killed it, so the board cannot hold it without swap",
@@ -81,9 +101,14 @@ def with_minimum(measured: Result, search: Search, folder: Path) -> Result:
     fails, works = bracket_of(trials)
     if works is None:
         return not_found(measured, f"the job did not end rightly under any limit up to {size(fails)}. See minimum/.")
-    minimum = Minimum(bytes=works, fails_at_bytes=fails, trials=tuple(trials))
-    findings = [_minimum_finding(measured, minimum), *_uncharged(measured, search)]
+    if fails is None and not any(run.counts.limit_hits for run in search.runs):
+        return not_found(
+            measured, f"no limit down to {size(works)} had any effect, so the cgroup does not hold the job."
+        )
+    beside = _beside_the_limit(measured, works)
+    minimum = Minimum(bytes=works + beside, fails_at_bytes=fails and fails + beside, trials=tuple(trials))
+    findings = [_minimum_finding(measured, minimum, works), *_uncharged(measured, search)]
     if fails is None or not is_narrow(fails, works):
-        message = f"The search ended after {len(trials)} runs, so less than {size(works)} may do."
+        message = f"The search ended after {len(trials)} runs, so less than {size(minimum.bytes)} may do."
         findings.append(Finding.of(Code.MINIMUM_ROUGH, message))
     return replace(measured, minimum=minimum).adding(*findings)

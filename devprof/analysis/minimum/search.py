@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from devprof.analysis.fit.demand import bytes_of
 from devprof.analysis.minimum.outcome import cached_file_bytes
 from devprof.base.units import KIB, MIB, round_up
 from devprof.capture.trials import CgroupCounts
@@ -37,7 +38,8 @@ def expected_range(measured: Result, unlimited: CgroupCounts) -> ExpectedRange:
     job, files = measured.job, cached_file_bytes(unlimited)
     unreclaimable = KERNEL_OVERHEAD
     if job:
-        unreclaimable += (job.anonymous_bytes or 0) + (job.page_table_bytes or 0)
+        outside_rss = bytes_of(job.outside_rss, "kernel", "ram-files") or job.page_table_bytes
+        unreclaimable += (job.anonymous_bytes or 0) + (outside_rss or 0)
     if unlimited.peak_bytes is None:
         return ExpectedRange(unreclaimable, unreclaimable + files)
     # Files may have been read after the peak of the rest, so that this is too little; the measurement covers that.
