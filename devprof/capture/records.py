@@ -140,8 +140,8 @@ class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
     """The peaks of a job while it had several processes, with each shared page counted once.
 
     `largest` is the highest RSS that was read of one process, and `kernel_peak` the kernel's own figure for that.
-    `ram_files` is the highest rise of the board's `Shmem`. `overrun` says that the process table was full, so that some
-    processes were missed.
+    `overrun` says that the process table was full, so that some processes were missed, and `has_counters` that the
+    board's counters could be read. Earlier releases give `ram_files`, the highest rise of the board's `Shmem`.
     """
 
     rss: int
@@ -154,6 +154,7 @@ class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
     kernel_peak: int = field(name="maxrss")
     overrun: bool
     ram_files: int = field(name="shmem", default=0)
+    has_counters: bool = field(name="counters", default=True)
     heap: int | None = None
 
 
@@ -169,7 +170,8 @@ class ClockRecord(Record, frozen=True, kw_only=True, tag="clock"):
 class PointRecord(Record, frozen=True, kw_only=True, tag="point"):
     """The job's highest memory since the point before.
 
-    The hooks' tables are left out. Their code is left out too, unless `with_hooks`.
+    The hooks' tables are left out. Their code is left out too, unless `with_hooks`. The `total` may be up to `doubt`
+    higher.
     """
 
     ms: int
@@ -179,6 +181,8 @@ class PointRecord(Record, frozen=True, kw_only=True, tag="point"):
     shared: int = 0
     heap: int | None = None
     addresses: int | None = None
+    total: int | None = None
+    doubt: int = 0
     with_hooks: bool = field(name="hooks", default=True)
 
 

@@ -1,9 +1,7 @@
 /* Snapshots that the monitor takes from outside the process. The hooks take theirs before memory is given back, which a
  * program that is killed never does. So the monitor takes one whenever the first process has grown, and has a recent
  * one whatever happens. */
-#include "monitor.h"
-
-#define MS 1000000u
+#include "total.h"
 
 static struct dp_peak peak;
 static struct dp_process_slot slot_copy;
@@ -34,7 +32,7 @@ void external_snapshot_if_due(struct process *first, bool now) {
   if (!first->has_memory || first->forked || (slot_copy.flags & DP_FINISHED)) return;
   if (!now && (first->now.rss <= best || !is_snapshot_due(first->now.rss, best, begun))) return;
   if (!peak.path[0]) dp_append(peak.path, sizeof peak.path, records_path("outside"));
-  peak.pid = first->pid;
+  peak.pid = first->thread;
   peak.page_size = dp_auxv(DP_AT_PAGESZ);
   peak.slot = &slot_copy;
   peak.profile = slot_copy.flags & DP_REPLACED ? NULL : profile_of(first, NULL);

@@ -1,11 +1,16 @@
-/* The memory of several processes at one moment, with each shared page counted once.
+/* The mappings of the job's processes at one moment, with each shared page counted once.
  *
  * Anonymous pages are shared only through fork, and so only within the job: their proportional sizes add up to the
  * whole. Pages of files and of shared memory are also mapped by other programs, so each is known by its file and
  * its place there. Neither needs root, as page frame numbers would.
  */
 #include "../common/smaps.h"
-#include "agent.h"
+#include "total.h"
+
+/* In place of a group's number: the entry that has a whole file's mapped KiB, and whether it has been claimed. */
+#define WHOLE_FILE UINT64_MAX
+#define IN_USE ((uint64_t)1 << 63)
+#define CLAIMED ((uint64_t)1 << 62)
 
 /* 64 pages in a row of one file, and which of them have been counted. */
 struct page_group {
@@ -13,7 +18,7 @@ struct page_group {
 };
 static struct page_group *groups;
 static size_t group_slots, group_count, page_size;
-static struct dp_memory total;
+static struct mapped *sum;
 
 static struct page_group *find_group(struct page_group *table, size_t slots, uint64_t file, uint64_t number) {
   size_t i = (size_t)((file * 31 + number) * 0x9e3779b97f4a7c15u >> 40) & (slots - 1);
@@ -34,14 +39,31 @@ static bool make_room(void) {
   return true;
 }
 
+/* Sets bits of a group, and returns those that it had. */
+static uint64_t mark(uint64_t file, uint64_t number, uint64_t bits) {
+  if (!make_room()) return 0;
+  struct page_group *group = find_group(groups, group_slots, file, number);
+  uint64_t before = group->pages;
+  group_count += !before;
+  *group = (struct page_group){file, number, before | bits};
+  return before;
+}
+
 /* Notes a page, and returns whether it had been counted before. */
 static bool seen_before(uint64_t file, uint64_t page) {
-  if (!make_room()) return false;
-  struct page_group *group = find_group(groups, group_slots, file, page >> 6);
-  uint64_t before = group->pages, bit = (uint64_t)1 << (page & 63);
-  group_count += !before;
-  *group = (struct page_group){file, page >> 6, before | bit};
-  return before & bit;
+  uint64_t bit = (uint64_t)1 << (page & 63);
+  return mark(file, page >> 6, bit) & bit;
+}
+
+static void add_to_own_file(uint64_t file, long kib) {
+  sum->own_ram_files += kib;
+  mark(file, WHOLE_FILE, IN_USE);
+  if (groups) find_group(groups, group_slots, file, WHOLE_FILE)->pages += (uint64_t)kib;
+}
+
+long job_memory_claim_file(uint64_t file) {
+  uint64_t before = mark(file, WHOLE_FILE, IN_USE | CLAIMED);
+  return before & CLAIMED ? -1 : (long)(before & ~IN_USE);
 }
 
 /* Returns the bytes of the mapping's file pages that another mapping has too. Without pagemap, none are known to be. */
@@ -60,48 +82,84 @@ static uint64_t counted_already(const struct dp_mapping *mapping, int pagemap) {
   return repeated;
 }
 
-static bool ends_with(const char *text, const char *program_ended) {
-  size_t length = dp_length(text), wanted = dp_length(program_ended);
-  return length >= wanted && dp_same(text + length - wanted, program_ended);
+static bool ends_with(const char *text, const char *ending) {
+  size_t length = dp_length(text), wanted = dp_length(ending);
+  return length >= wanted && dp_same(text + length - wanted, ending);
 }
 
-static bool belongs_to_hooks(const char *path) {
+bool is_hooks_file(const char *path) {
   static const char *const endings[] = DP_HOOKS_PATH_ENDINGS;
   for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
     if (ends_with(path, endings[i])) return true;
   return false;
 }
 
+static bool is_in_folder_in_ram(const char *path) {
+  static char folder[DP_PATH_MAX];
+  size_t length = dp_length(path);
+  dp_copy(folder, path, length);
+  while (length > 1 && folder[length - 1] != '/') length--;
+  folder[length] = 0;
+  return is_in_ram(folder);
+}
+
+/* Returns whether a mapping is of shared memory or a file in RAM that the job may have filled. A file that was there
+ * before, such as the program itself on some boards, is in RSS alone. */
+static bool is_own_ram_file(const struct dp_mapping *mapping) {
+  static const char nameless[][14] = {"/memfd:", "/dev/zero", "/SYSV", "[anon_shmem:"};
+  struct file_status status;
+  if (!mapping->file || mapping->file >> 56 || is_hooks_file(mapping->path)) return false; /* no file, or a disk's */
+  for (size_t i = 0; i < sizeof nameless / sizeof *nameless; i++)
+    if (dp_after(mapping->path, nameless[i])) return true;
+  bool exists = file_status_read(mapping->path, false, &status), is_new = !exists || status.changed_since_start;
+  bool can_be_filled = mapping->permissions[1] == 'w' && mapping->permissions[3] == 's';
+  if (*mapping->path != '/' || !(is_new || can_be_filled) || !is_in_folder_in_ram(mapping->path)) return false;
+  sum->has_older_file |= !is_new && !config->attached;
+  return true;
+}
+
 static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
-  if (belongs_to_hooks(mapping->path)) return;
   const uint64_t *field = mapping->field, from_files = field[DP_RSS] - field[DP_ANONYMOUS];
+  sum->rss += KIB(field[DP_RSS]);
+  sum->anonymous += KIB(field[DP_ANONYMOUS]);
+  if (is_hooks_file(mapping->path)) return;
   uint64_t anonymous = field[DP_PSS];
   if (from_files) {
     /* Its proportional size mixes both kinds, but is no less than the anonymous part's. */
     if (field[DP_ANONYMOUS] < anonymous) anonymous = field[DP_ANONYMOUS];
     uint64_t repeated = counted_already(mapping, *(int *)pagemap);
-    if (repeated < from_files) total.rss += from_files - repeated;
+    uint64_t fresh = repeated < from_files ? from_files - repeated : 0;
+    sum->once.rss += fresh;
+    sum->repeated += KIB(from_files - fresh);
+    if (fresh && is_own_ram_file(mapping)) add_to_own_file(mapping->file, KIB(fresh));
   }
-  total.rss += anonymous;
-  total.anonymous += anonymous;
-  total.swap += field[mapping->has_swap_pss ? DP_SWAP_PSS : DP_SWAP];
+  sum->once.rss += anonymous;
+  sum->once.anonymous += anonymous;
+  sum->once.swap += field[mapping->has_swap_pss ? DP_SWAP_PSS : DP_SWAP];
 }
 
-void job_memory_begin(void) {
-  if (!page_size) page_size = dp_auxv(DP_AT_PAGESZ);
+/* Adds a line of maps, which says only how much can be resident. */
+static void add_extent(const struct dp_mapping *mapping, void *unused) {
+  (void)unused;
+  if (is_own_ram_file(mapping) && !mark(mapping->file, ~(mapping->offset >> 12) - 1, IN_USE))
+    add_to_own_file(mapping->file, KIB(mapping->end - mapping->start));
+}
+
+static void add_process(const struct process *process) {
+  int pagemap = dp_open(dp_proc_path(process->thread, "pagemap"), O_RDONLY);
+  bool is_read = dp_each_mapping(process->thread, add_mapping, &pagemap);
+  dp_close(pagemap);
+  if (is_read) return;
+  sum->blind = true;
+  if (!dp_each_mapping_in(dp_proc_path(process->thread, "maps"), add_extent, NULL))
+    sum->own_ram_files += KIB(process->now.shared ? process->now.shared : process->now.rss - process->now.anonymous);
+}
+
+void job_memory_read(struct mapped *mapped) {
+  page_size = (size_t)page_kib() << 10;
   for (size_t i = 0; i < group_slots; i++) groups[i].pages = 0;
   group_count = 0;
-  total = (struct dp_memory){0};
-}
-
-void job_memory_add(long pid) {
-  int pagemap = dp_open(dp_proc_path(pid, "pagemap"), O_RDONLY);
-  dp_each_mapping(pid, add_mapping, &pagemap);
-  dp_close(pagemap);
-}
-
-void job_memory_total(struct dp_memory *memory) {
-  memory->rss = total.rss;
-  memory->anonymous = total.anonymous;
-  memory->swap = total.swap;
+  *(sum = mapped) = (struct mapped){0};
+  FOR_EACH_PROCESS(process)
+    if (process->has_memory) add_process(process);
 }

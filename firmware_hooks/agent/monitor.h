@@ -8,11 +8,18 @@
 
 /* A process of the job, as the monitor knows it. */
 struct process {
-  long pid;
+  /* `thread` is one whose files in /proc show its memory. */
+  long pid, thread, parent, threads;
   /* The order in which the processes were found, and when, in ms from the job's start. */
   unsigned number;
   uint64_t found_ms, ended_ms;
-  bool ended, has_slot, has_memory, forked;
+  /* When it was last seen with hooks. */
+  uint64_t watched_ms;
+  bool ended, has_slot, has_memory, forked, is_running;
+  /* Its minor faults, and those of the children that it has reaped; the bytes that it has written, but to disks. */
+  uint64_t faults, children_faults, written;
+  /* The most anonymous memory that it can share with its parent, and its peak as far as the job's total has it. */
+  uint64_t inherited, counted_peak;
   /* A copy of its slot in the process table; if it has none, this is filled from samples. */
   struct dp_process_slot slot_copy;
   struct dp_usage sampled;
@@ -24,11 +31,68 @@ struct process {
   struct process_limits limits;
 };
 
+/* Returns whether hooks or a tracer keep the process's peaks. */
+static inline bool is_watched_from_inside(const struct process *process) {
+  return process->has_slot && !(process->slot_copy.flags & DP_REPLACED);
+}
+
+static inline uint64_t total_of(const struct dp_usage *usage) { return usage->rss + usage->swap; }
+
 extern const struct monitor_config *config;
 /* Opens one of the job's files for records, to be added to. */
 void open_records(struct dp_out *out, const char *name);
 /* Returns the path of one of those files, valid until the next call. */
 const char *records_path(const char *name);
+
+/* ---- processes.c */
+
+#define MAX_PROCESSES 512
+extern struct process processes[MAX_PROCESSES];
+extern size_t process_count;
+#define FOR_EACH_PROCESS(name) for (struct process *name = processes; name < processes + process_count; name++)
+
+/* What is known of the job's processes as a whole. */
+extern struct watch {
+  uint64_t started_ns, ms;
+  /* The peaks of several processes together. */
+  struct dp_usage peaks;
+  /* The highest RSS of any one process, the hooks included. */
+  uint64_t largest;
+  unsigned found, running;
+  /* These two change whenever a process has a page fault, or runs. */
+  uint64_t fault_mark, activity;
+  /* All the page faults so far, and those that processes have made between their last sample and their end. */
+  uint64_t faults, unseen_faults;
+  bool heap_unknown;
+  /* More processes ran at once than the list holds. */
+  bool overrun;
+  /* What the last sample found: a process without hooks that is new or growing; one that has ended. */
+  bool needs_quick_samples, has_lost_a_process;
+  /* The monitor has sent the job a signal. */
+  bool is_stopping;
+} watch;
+
+/* Finds the job's new processes, and samples all that have not ended. */
+void processes_sample(void);
+/* Notes the resources that an orphan had used when the monitor reaped it. */
+void processes_note_orphan(const long usage[DP_RUSAGE_FIELDS]);
+/* Returns whether every process that was sampled is as it was. One that has gone leaves its pages to the others. */
+bool are_processes_unchanged(void);
+bool belongs_to_job(long pid);
+/* Writes a record for each process. */
+void processes_write(struct dp_out *out);
+void write_usage(struct dp_out *out, const struct dp_usage *usage);
+
+/* The threads that are running or ready to, and the pid that the kernel gave out last. Each is 0 if it does not say. */
+struct load {
+  long running, last_pid;
+};
+struct load read_load(void);
+
+/* ---- file_status.c */
+
+/* Calls `visit` with each number that names an entry of a folder. Returns false if that cannot be read. */
+bool each_numbered_entry(const char *folder, void (*visit)(long number, void *), void *context);
 
 /* ---- profiles.c */
 
@@ -57,6 +121,8 @@ struct sample {
   uint64_t heap;
   /* The address space of the process that has the most. */
   uint64_t addresses;
+  /* The likely total, and the most that it can be. */
+  uint64_t total, most;
 };
 void timeline_start(uint64_t started_ns);
 /* Returns whether the next sample will end a point. */

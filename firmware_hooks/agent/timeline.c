@@ -26,6 +26,8 @@ static void write_point(const struct sample *point) {
   dp_number(&out, "anon", point->usage.anonymous);
   if (point->usage.swap) dp_number(&out, "swap", point->usage.swap);
   if (config->attached) dp_number(&out, "shared", point->usage.shared);
+  dp_number(&out, "total", point->total);
+  if (point->most > point->total) dp_number(&out, "doubt", point->most - point->total);
   if (point->has_heap) dp_number(&out, "heap", point->heap);
   if (point->addresses) dp_number(&out, "addresses", point->addresses);
   if (!point->with_hooks) dp_number(&out, "hooks", 0);
@@ -36,7 +38,8 @@ static void write_point(const struct sample *point) {
 static void end_point(bool may_hold_back) {
   if (in_progress) {
     bool same = highest.usage.rss == last.usage.rss && highest.usage.anonymous == last.usage.anonymous &&
-                highest.heap == last.heap && highest.addresses == last.addresses;
+                highest.heap == last.heap && highest.addresses == last.addresses && highest.total == last.total &&
+                highest.most >> 18 == last.most >> 18;
     if (held_back && !same) write_point(&last);
     last = highest;
     held_back = same;
@@ -59,6 +62,8 @@ void timeline_add(const struct sample *sample) {
   }
   dp_usage_raise(&highest.usage, &sample->usage);
   if (sample->addresses > highest.addresses) highest.addresses = sample->addresses;
+  if (sample->total > highest.total) highest.total = sample->total;
+  if (sample->most > highest.most) highest.most = sample->most;
   highest.has_heap |= sample->has_heap;
   if (sample->has_heap && sample->heap > highest.heap) highest.heap = sample->heap;
   if (!timeline_is_due(sample->ms)) return;

@@ -1,19 +1,24 @@
 /* Watches RSS from outside, for a program without active hooks: it is stopped before each system
  * call that can release memory, and once more as it exits. */
+#include "../common/reading_requests.h"
 #include "agent.h"
 
 enum { SYSCALL = 24, SETOPTIONS = 0x4200, GETREGSET = 0x4204 };
 enum { SYSGOOD = 1, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40, EVENT_EXEC = 4, EVENT_EXIT = 6 };
 enum { SIGTRAP = 5, SIGSTOP = 19, WALL = 0x40000000 };
 
-/* Returns whether the system call at which a thread is stopped can lower RSS. */
-static bool may_release(long thread) {
+enum release { NOTHING, OUTSIDE_RSS, FROM_RSS };
+
+/* Returns what the system call at which a thread is stopped can give back. */
+static enum release may_release(long thread) {
   long registers[40];
   long vector[2] = {(long)registers, sizeof registers};
-  if (DP_SYS(ptrace, GETREGSET, thread, 1 /* NT_PRSTATUS */, vector)) return true;
+  if (DP_SYS(ptrace, GETREGSET, thread, 1 /* NT_PRSTATUS */, vector)) return FROM_RSS;
   long number = registers[DP_PTRACE_SYSCALL_REGISTER];
-  return number == __NR_munmap || number == __NR_brk || number == __NR_madvise || number == __NR_mremap ||
-         number == __NR_execve;
+  if (number == __NR_munmap || number == __NR_brk || number == __NR_madvise || number == __NR_mremap ||
+      number == __NR_execve || number == __NR_shmdt)
+    return FROM_RSS;
+  return number == __NR_close || number == __NR_unlinkat || number == __NR_ftruncate ? OUTSIDE_RSS : NOTHING;
 }
 
 static void take_last_reading(struct dp_peak *peak) {
@@ -40,16 +45,17 @@ void trace_child(long pid, const char *path, struct dp_process_table *process_ta
     if (thread < 0 || (thread == pid && !stopped)) return;
     if (!stopped) continue;
     int signal = *status >> 8 & 0xff, event = *status >> 16;
-    bool releasing = event == EVENT_EXIT || (signal == (SIGTRAP | 0x80) && may_release(thread));
+    enum release release = event == EVENT_EXIT ? FROM_RSS : signal == (SIGTRAP | 0x80) ? may_release(thread) : NOTHING;
     peak.pid = thread;
     if (first)
       DP_SYS(ptrace, SETOPTIONS, pid, 0, SYSGOOD | TRACECLONE | TRACEEXEC | TRACEEXIT);
     else if (event == EVENT_EXIT && thread == pid)
       take_last_reading(&peak);
-    else if (releasing)
+    else if (release == FROM_RSS)
       dp_peak_check(&peak);
     if (first || event == EVENT_EXEC) dp_read_command(pid, peak.slot->command);
-    if (releasing && process_table) dp_process_table_request_reading(process_table);
+    if (release && process_table)
+      dp_ask_for_reading(process_table, event == EVENT_EXIT && thread == pid ? DP_ALWAYS : DP_BEFORE_RELEASE);
     /* Pass on the program's own signals, and none of those that tracing causes. */
     bool ours = first || event || signal == (SIGTRAP | 0x80) || signal == SIGSTOP;
     DP_SYS(ptrace, SYSCALL, thread, 0, ours ? 0 : signal);

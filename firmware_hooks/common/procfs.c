@@ -72,7 +72,7 @@ bool dp_read_stat(long pid, uint64_t fields[DP_STAT_FIELDS]) {
     const char *at = line + dp_length(line);
     while (at > line && *at != ')') at--;
     for (int field = 2; field < DP_STAT_FIELDS; field++) {
-      fields[field] = dp_parse(&at, 10);
+      fields[field] = field == DP_STAT_STATE ? (uint8_t)*at : dp_parse(&at, 10);
       while (*at && *at++ != ' ') continue;
     }
   }
@@ -93,26 +93,44 @@ unsigned long dp_auxv(unsigned long type) {
   return value;
 }
 
-/* Sums the KiB after each of `count` keys into the figures at the start of `memory`. Returns false if there is no
- * RSS. */
-static bool sum_figures(const char *path, const char keys[][12], int count, struct dp_memory *memory) {
-  uint64_t sums[6] = {0};
+/* Sums the KiB after each of `count` keys into the figures at the start of `memory`, if there is any RSS. Returns a bit
+ * for each key that was found, or 0 if there is none. */
+static unsigned sum_figures(const char *path, const char keys[][14], int count, struct dp_memory *memory) {
+  uint64_t sums[7] = {0};
+  unsigned found = 0;
   dp_lines_open(path);
-  for (const char *line, *rest; (line = dp_lines_next());)
-    for (int i = 0; i < count; i++)
-      if ((rest = dp_after(line, keys[i]))) sums[i] += dp_parse(&rest, 10) * 1024;
+  for (const char *line, *rest; (line = dp_lines_next());) {
+    for (int i = 0; i < count; i++) {
+      if (!(rest = dp_after(line, keys[i]))) continue;
+      sums[i] += dp_parse(&rest, 10) * 1024;
+      found |= 1u << i;
+    }
+  }
   if (sums[0]) dp_copy(memory, sums, (size_t)count * sizeof *sums);
-  return sums[0] != 0;
+  return sums[0] ? found : 0;
+}
+
+/* Fills in the anonymous memory from statm, for a kernel before 4.5. If that fails too, all of RSS counts as such. */
+static void read_anonymous_from_statm(long pid, struct dp_memory *memory) {
+  static unsigned long page_size;
+  uint64_t from_files = 0;
+  if (!page_size) page_size = dp_auxv(DP_AT_PAGESZ);
+  dp_lines_open(dp_proc_path(pid, "statm"));
+  for (const char *line; (line = dp_lines_next());)
+    for (int field = 1; field <= 3; field++) from_files = dp_parse(&line, 10) * page_size;
+  memory->anonymous = from_files < memory->rss ? memory->rss - from_files : 0;
 }
 
 bool dp_read_status(long pid, struct dp_memory *memory) {
-  static const char keys[][12] = {"VmRSS:", "RssAnon:", "VmSwap:", "RssShmem:", "VmPTE:", "VmHWM:"};
+  static const char keys[][14] = {"VmRSS:", "RssAnon:", "VmSwap:", "RssShmem:", "VmPTE:", "VmHWM:", "HugetlbPages:"};
   *memory = (struct dp_memory){.source = "status"};
-  return sum_figures(dp_proc_path(pid, "status"), keys, 6, memory);
+  unsigned found = sum_figures(dp_proc_path(pid, "status"), keys, 7, memory);
+  if (found && !(found & 2)) read_anonymous_from_statm(pid, memory);
+  return found != 0;
 }
 
 void dp_refine_from_smaps(long pid, struct dp_memory *memory) {
-  static const char keys[][12] = {"Rss:", "Anonymous:", "Swap:"};
+  static const char keys[][14] = {"Rss:", "Anonymous:", "Swap:"};
   if (sum_figures(dp_proc_path(pid, "smaps_rollup"), keys, 3, memory) ||
       sum_figures(dp_proc_path(pid, "smaps"), keys, 3, memory))
     memory->source = "smaps";

@@ -19,9 +19,11 @@ bool dp_sum_field(const char *path, const char *key, uint64_t *sum);
 
 /* The fields of /proc/PID/stat that are used, numbered as in proc(5). */
 enum dp_stat_field {
+  DP_STAT_STATE = 3, /* its letter */
   DP_STAT_PARENT = 4,
   DP_STAT_FLAGS = 9,
   DP_STAT_MINOR_FAULTS = 10,
+  DP_STAT_CHILDREN_MINOR_FAULTS = 11,
   DP_STAT_MAJOR_FAULTS = 12,
   DP_STAT_USER_TIME = 14,
   DP_STAT_SYSTEM_TIME = 15,
@@ -44,7 +46,7 @@ unsigned long dp_auxv(unsigned long type);
 
 /* A process's memory at one moment, in bytes. */
 struct dp_memory {
-  uint64_t rss, anonymous, swap, shared, page_tables, high_water;
+  uint64_t rss, anonymous, swap, shared, page_tables, high_water, huge;
   /* "smaps" is exact; "status" is the kernel's running count. */
   const char *source;
 };

@@ -15,7 +15,7 @@ static void parse_heading(const char *line) {
   uint64_t major = dp_parse(&line, 16);
   line++;
   uint64_t minor = dp_parse(&line, 16);
-  mapping.file = major << 56 ^ minor << 44 ^ dp_parse(&line, 10);
+  mapping.file = dp_file_id(major, minor, dp_parse(&line, 10));
   while (*line == ' ') line++;
   mapping.path[0] = 0;
   dp_append(mapping.path, sizeof mapping.path, line);
@@ -34,8 +34,8 @@ static void parse_field(const char *line) {
     for (; *rest; rest++) mapping.device |= dp_after(rest, " pf") || dp_after(rest, " io");
 }
 
-void dp_each_mapping(long pid, void (*visit)(const struct dp_mapping *, void *), void *context) {
-  dp_lines_open(dp_proc_path(pid, "smaps"));
+bool dp_each_mapping_in(const char *path, void (*visit)(const struct dp_mapping *, void *), void *context) {
+  dp_lines_open(path);
   for (bool pending = false;;) {
     const char *line = dp_lines_next();
     if (line && *line >= 'A' && *line <= 'Z') {
@@ -43,7 +43,7 @@ void dp_each_mapping(long pid, void (*visit)(const struct dp_mapping *, void *),
       continue;
     }
     if (pending) visit(&mapping, context);
-    if (!line) return;
+    if (!line) return pending;
     parse_heading(line);
     pending = true;
   }

@@ -14,7 +14,16 @@ struct dp_mapping {
   char path[DP_PATH_MAX];
 };
 
-/* Calls `visit` for each mapping of a process, from the lowest. `visit` must not read lines of another file. */
-void dp_each_mapping(long pid, void (*visit)(const struct dp_mapping *, void *), void *context);
+static inline uint64_t dp_file_id(uint64_t major, uint64_t minor, uint64_t inode) {
+  return major << 56 ^ minor << 44 ^ inode;
+}
+
+/* Calls `visit` for each mapping in a smaps or maps file, from the lowest, and returns whether there was any. `visit`
+ * must not read lines of another file. */
+bool dp_each_mapping_in(const char *path, void (*visit)(const struct dp_mapping *, void *), void *context);
+
+static inline bool dp_each_mapping(long pid, void (*visit)(const struct dp_mapping *, void *), void *context) {
+  return dp_each_mapping_in(dp_proc_path(pid, "smaps"), visit, context);
+}
 
 #endif

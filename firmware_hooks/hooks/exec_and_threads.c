@@ -1,6 +1,7 @@
 /* Two more ways in which memory goes without a call of free or munmap: exec, and the end of a thread. */
 #include <stdarg.h>
 
+#include "../common/reading_requests.h"
 #include "hooks.h"
 
 #ifdef DP_PRELOAD
@@ -22,6 +23,7 @@ static int replace_image(WORDS, call *next) {
     dp_slot_set_flags(DP_REPLACED);
     dp_leave();
   }
+  if (!noted) dp_wake_monitor(dp_slot_table()); /* a child of vfork, whose new image may have no hooks */
   int result = next(PASS);
   if (noted) dp_session.peak.slot->flags &= ~(unsigned)DP_REPLACED;
   return result;

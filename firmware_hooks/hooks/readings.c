@@ -1,18 +1,61 @@
-/* Has the monitor read the whole job before this process gives memory back. */
+/* Has the monitor read the whole job before this process gives back memory that lies outside its RSS. */
+#include "../common/reading_requests.h"
 #include "hooks.h"
 
-static uint64_t started_ns, waited_ns;
-
-void dp_readings_reset(void) {
-  started_ns = dp_now_ns();
-  waited_ns = 0;
+static void ask(enum dp_occasion occasion) {
+  if (dp_slot_table() && !dp_session.emulated) dp_ask_for_reading(dp_slot_table(), occasion);
 }
 
-void dp_request_job_reading(bool always) {
-  struct dp_process_table *table = dp_slot_table();
-  if (!table || !table->has_several_processes) return;
-  uint64_t begun = dp_now_ns();
-  if (!always && waited_ns > 200000000 + (begun - started_ns) / 10) return;
-  dp_process_table_request_reading(table);
-  waited_ns += dp_now_ns() - begun;
+void dp_request_job_reading(bool always) { ask(always ? DP_ALWAYS : DP_BEFORE_RELEASE); }
+
+#ifdef DP_PRELOAD
+
+/* Arguments pass through as words: the width of off_t differs between 32-bit C libraries. */
+#define WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f
+#define PASS a, b, c, d, e, f
+typedef int call(WORDS);
+
+/* These are looked up beforehand: a signal handler, or a child of vfork, may call them and not dlsym. */
+#define RELEASES(X) X(fclose) X(unlink) X(unlinkat) X(remove) X(ftruncate) X(shmdt) X(shmctl)
+#define SPAWNS(X) X(posix_spawn) X(posix_spawnp)
+#define NUMBER(name) CALL_##name,
+#define NAME(name) #name,
+enum { CALL_close, RELEASES(NUMBER) SPAWNS(NUMBER) CALLS };
+static const char names[CALLS][14] = {"close", RELEASES(NAME) SPAWNS(NAME)};
+static void *calls[CALLS];
+
+static call *next(int which) { return (call *)dp_next_cached(&calls[which], names[which]); }
+
+__attribute__((constructor(101))) static void find_calls(void) {
+  for (int which = 0; which < CALLS; which++) next(which);
 }
+
+#define HOOK(name)                                    \
+  DP_EXPORT int dp_hook_##name(WORDS) __asm__(#name); \
+  int dp_hook_##name(WORDS)
+
+static bool is_active(void) { return dp_session.state == DP_ACTIVE && !dp_thread.busy; }
+
+HOOK(close) {
+  if (is_active()) ask(DP_SYS(lseek, a, 0, SEEK_CUR) == -ESPIPE ? DP_BEFORE_CLOSING_QUEUE : DP_BEFORE_RELEASE);
+  return next(CALL_close)(PASS);
+}
+
+static int release(WORDS, int which) {
+  if (is_active()) ask(DP_BEFORE_RELEASE);
+  return next(which)(PASS);
+}
+
+/* The child may have no hooks, and be gone before the next sample. */
+static int spawn(WORDS, int which) {
+  int result = next(which)(PASS);
+  dp_wake_monitor(dp_slot_table());
+  return result;
+}
+
+#define RELEASE_HOOK(name) HOOK(name) { return release(PASS, CALL_##name); }
+#define SPAWN_HOOK(name) HOOK(name) { return spawn(PASS, CALL_##name); }
+RELEASES(RELEASE_HOOK)
+SPAWNS(SPAWN_HOOK)
+
+#endif

@@ -22,9 +22,9 @@ static long intercept(long a, long b, long c, long d, long e, long f, long numbe
   return dp_arch_syscall(a, b, c, d, e, f, number);
 }
 
-/* Both are included for their static names. */
+/* These are included for their static names. */
 #define dp_arch_syscall intercept
-#include "agent/monitor.c"
+#include "agent/resident.c"
 #include "common/sys.c"
 
 char **environment;
@@ -35,7 +35,8 @@ void start_monitor(const char *folder) {
   snprintf(proc_folder, sizeof proc_folder, "%s", folder);
   test_config.process_table = dp_map(DP_PROCESS_TABLE_BYTES);
   config = &test_config;
-  job.started_ns = dp_now_ns();
+  test_config.folder = "";
+  watch.started_ns = dp_now_ns();
 }
 
 /* Gives a process a slot in the process table, as its hooks would. */
@@ -43,20 +44,22 @@ void claim_slot(long pid) { dp_process_table_claim_slot(config->process_table, p
 
 /* Has the monitor find and sample the processes. Fills in their pids, and returns their number. */
 size_t sample_processes(long *pids) {
-  find_processes();
-  for (size_t i = 0; i < process_count; i++) {
-    pids[i] = processes[i].pid;
-    sample_process(&processes[i]);
-  }
+  processes_sample();
+  for (size_t i = 0; i < process_count; i++) pids[i] = processes[i].pid;
   return process_count;
 }
 
 /* Sets how long the job has run, how much of that went into reading it, and its peak so far. */
 void set_history(long elapsed_ms, long spent_ms, long peak_bytes) {
-  job.started_ns = dp_now_ns() - (uint64_t)elapsed_ms * 1000000;
-  job.spent_ns = (uint64_t)spent_ms * 1000000;
-  job.peaks.rss = job.peaks.anonymous = (uint64_t)peak_bytes;
+  watch.started_ns = dp_now_ns() - (uint64_t)elapsed_ms * 1000000;
+  spent_ns = (uint64_t)spent_ms * 1000000;
+  watch.peaks.rss = watch.peaks.anonymous = (uint64_t)peak_bytes;
 }
 
 /* Returns whether the monitor has read the sampled processes together. */
-int read_job(int requested, struct dp_usage *usage) { return read_job_memory(requested, usage) == READ; }
+int read_job(int requested, struct dp_usage *usage) {
+  struct resident resident;
+  resident_read((struct resident_request){.waited_for = requested, .peak_from = ANY_AMOUNT}, &resident);
+  *usage = resident.usage;
+  return resident.is_known;
+}

@@ -32,7 +32,7 @@ class Usage(ctypes.Structure):
 def library_file(tmp_path_factory):
     root, output = firmware.source_folder(), tmp_path_factory.mktemp("agent") / "agent.so"
     sources = [*root.glob("agent/*.c"), *root.glob("common/*.c"), Path(__file__).with_name("agent_harness.c")]
-    wanted = [path for path in sources if path.stem not in ("main", "freestanding", "monitor", "sys")]
+    wanted = [path for path in sources if path.stem not in ("main", "freestanding", "resident", "sys")]
     flags = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{root}"]
     subprocess.run(["gcc", *flags, *wanted, "-o", output], check=True)
     return output

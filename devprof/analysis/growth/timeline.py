@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.job import HooksOverhead
+from devprof.analysis.ledger.total import RESOLUTION
 from devprof.capture.hooks import Capture
 from devprof.capture.parsing import Records
 from devprof.capture.records import (
@@ -31,18 +32,26 @@ def _seconds_of(entered: PhaseStartRecord, clock: ClockRecord) -> float:
     return max(0.0, round((entered.nanoseconds - clock.nanoseconds) / 1e9, 4))
 
 
-def points_of(timeline: Records, hooks: HooksOverhead, *, has_rss: bool, has_heap: bool) -> list[TimelinePoint]:
-    """Returns all points that the monitor wrote, less the hooks' own code and variables."""
+def points_of(
+    timeline: Records, hooks: HooksOverhead, *, has_rss: bool, has_heap: bool, confirmed_bytes: int = 0
+) -> list[TimelinePoint]:
+    """Returns all points that the monitor wrote, less the hooks' own code and variables.
+
+    Of each point's doubt, up to `confirmed_bytes` has turned out to be the job's.
+    """
     points = []
     for record in timeline.all(PointRecord):
         own = hooks if record.with_hooks else HooksOverhead()
+        confirmed = min(record.doubt, confirmed_bytes)
+        doubt = record.doubt - confirmed
         points.append(
             TimelinePoint(
                 seconds=record.ms / 1000,
                 rss_bytes=max(0, record.rss - own.rss) if has_rss else None,
                 anonymous_bytes=max(0, record.anonymous - own.anonymous) if has_rss else None,
                 heap_bytes=record.heap if has_heap else None,
-                total_bytes=max(0, record.rss + record.swap - own.rss) if has_rss else None,
+                total_bytes=max(0, record.total + confirmed - own.rss) if has_rss and record.total else None,
+                total_doubt_bytes=doubt if has_rss and doubt > RESOLUTION else 0,
                 address_bytes=record.addresses if has_rss else None,
             )
         )
@@ -61,9 +70,7 @@ def points_between_phases(timeline: Records, capture: Capture, hooks: HooksOverh
         elif isinstance(record, RssRecord) and seconds is not None and closed:
             rss, anonymous = max(0, record.bytes - hooks.rss), max(0, record.anonymous - hooks.anonymous)
             points.append(
-                TimelinePoint(
-                    seconds=seconds, total_bytes=rss, rss_bytes=rss, anonymous_bytes=anonymous, heap_bytes=closed.live
-                )
+                TimelinePoint(seconds=seconds, rss_bytes=rss, anonymous_bytes=anonymous, heap_bytes=closed.live)
             )
             seconds = None
     return points
@@ -74,7 +81,7 @@ def _highest(points: Sequence[TimelinePoint], field: str) -> int | None:
 
 
 def _merged(points: Sequence[TimelinePoint]) -> TimelinePoint:
-    fullest = max(points, key=lambda point: (point.rss_bytes or 0, point.heap_bytes or 0))
+    fullest = max(points, key=lambda point: (point.total_bytes or 0, point.rss_bytes or 0, point.heap_bytes or 0))
     return replace(fullest, **{field: _highest(points, field) for field in _CURVES})
 
 

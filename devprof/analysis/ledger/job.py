@@ -5,18 +5,21 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.rss import is_clearly_above
+from devprof.analysis.ledger.total import read_total
 from devprof.base.text import listing
-from devprof.base.units import KIB, plural, size
+from devprof.base.units import KIB, MIB, plural, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import ForkRecord, JobRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Code, Finding, Heap, JobMemory, OutsideRss, Process, RowId, Rss
+from devprof.model import Code, Finding, Heap, JobMemory, Process, RowId, Rss
 from devprof.model.memory import first_process
 
 # devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
 _OWN_FILE_BYTES = 512 * KIB
+# Any busy machine leaves less doubt than this, or than this share of the total.
+_NOTABLE_DOUBT, _NOTABLE_SHARE = 4 * MIB, 0.03
 
 
 class JobReading(NamedTuple):
@@ -120,13 +123,15 @@ def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *,
     if sampled := [process for process in unwatched if process.rss and (process.replaced or process.pid != first_pid)]:
         message = (
             f"{_process_names(sampled)} ran without the hooks, so the job's heap is unknown. Its memory was "
-            "sampled every few milliseconds; a briefer peak counts only by itself, and not on top of the other "
-            "processes."
+            "sampled, and what it took after the last sample is known from its page faults."
         )
         findings.append(Finding.of(Code.PROCESS_SAMPLED, message))
     if job.overrun:
         message = "The job had more processes at once than can be followed, so it takes at least this much."
         findings.append(Finding.of(Code.PROCESS_MISSED, message))
+    if not job.has_counters:
+        message = "The board's /proc/vmstat cannot be read, so only what the job's processes show is in its total."
+        findings.append(Finding.of(Code.TOTAL_IN_DOUBT, message))
     return findings
 
 
@@ -153,7 +158,8 @@ def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int) -> Jo
     memory = replace(
         memory, rss_bytes=(memory.rss_bytes or 0) + missed, anonymous_bytes=(memory.anonymous_bytes or 0) + missed
     )
-    if processes < 2:
+    # The others' part is known from the page faults that the kernel counted, unless those fall short of this peak.
+    if processes < 2 or not is_clearly_above(missed_peak, whole.memory.peak_bytes or 0):
         return whole._replace(memory=memory)
     message = (
         f"The kernel saw one process reach {size(missed_peak)}, which no reading caught. What the others held at that "
@@ -161,6 +167,25 @@ def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int) -> Jo
     )
     finding = Finding.of(Code.PROCESS_MISSED, message, bytes=missed_peak)
     return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
+
+
+def _with_total(whole: JobReading, capture: Capture, overhead: HooksOverhead, missed_bytes: int) -> JobReading:
+    """Adds the job's total, if the monitor worked one out. `missed_bytes` is RSS that only the kernel saw."""
+    total = read_total(capture, overhead.rss, missed_bytes)
+    if total is None:
+        return whole
+    memory = replace(
+        whole.memory,
+        total_bytes=total.bytes,
+        total_bounds=total.bounds,
+        outside_rss=total.outside_rss,
+        ram_file_bytes=total.ram_files,
+    )
+    findings, bounds = whole.findings, total.bounds
+    if bounds and bounds.most_bytes - bounds.least_bytes > max(_NOTABLE_DOUBT, _NOTABLE_SHARE * total.bytes):
+        message = f"The total is between {size(bounds.least_bytes)} and {size(bounds.most_bytes)}: {bounds.reason}."
+        findings = [*findings, Finding.of(Code.TOTAL_IN_DOUBT, message)]
+    return whole._replace(memory=memory, findings=findings)
 
 
 def _as_process(record: ProcessRecord, overhead: HooksOverhead, job: JobRecord) -> Process:
@@ -186,8 +211,6 @@ def read_job(
     overhead = fixed_overhead(rss, snapshot)
     peaks = _highest([_peaks(job, HooksOverhead()), *(_process_peaks(process, overhead) for process in processes)])
     memory = JobMemory(
-        total_bytes=peaks.total + peaks.page_tables,
-        outside_rss=(OutsideRss(kind="kernel", name="page tables", bytes=peaks.page_tables),),
         rss_bytes=peaks.rss,
         anonymous_bytes=peaks.anonymous,
         swap_bytes=peaks.swap,
@@ -195,12 +218,14 @@ def read_job(
         shared_bytes=peaks.shared,
         page_table_bytes=peaks.page_tables,
         ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILE_BYTES else 0,
-        complete=not job.overrun and (metadata.attached or not any(process.running for process in processes)),
+        complete=job.has_counters
+        and not job.overrun
+        and (metadata.attached or not any(process.running for process in processes)),
     )
     listed = tuple(_as_process(process, overhead, job) for process in processes)
     whole = JobReading(memory, listed, _findings(job, processes, ending.pid, attached=metadata.attached))
     if missed_peak := _missed_peak(job, processes, overhead):
-        return _with_missed_peak(whole, missed_peak, job.processes)
-    if not peaks.total:
+        whole = _with_missed_peak(whole, missed_peak, job.processes)
+    elif not peaks.total:
         return whole._replace(memory=JobMemory(heap_bytes=memory.heap_bytes, complete=False))
-    return whole
+    return _with_total(whole, capture, overhead, (whole.memory.peak_bytes or 0) - peaks.total)

@@ -1,0 +1,131 @@
+"""Works out a job's total, and names the parts of it that lie outside RSS. docs/total.md has the method."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from devprof.base.units import KIB, MIB
+from devprof.capture.parsing import Records
+from devprof.capture.total_records import ShareRecord, TotalRecord
+from devprof.model import Bounds, OutsideRss
+
+# The board's counters lag by about this much, so a smaller doubt says nothing.
+RESOLUTION = 512 * KIB
+# On a busy machine, other programs give back nearly this much at any time.
+_LEAST_RELEASE = 2 * MIB
+_RAM_FILES, _KERNEL, _PINNED, _HUGE, _HELD_SLAB = "ram-files", "kernel", "pinned", "huge", "held-slab"
+
+
+class Total(NamedTuple):
+    """A job's total in bytes, with its bounds if it is in doubt.
+
+    `ram_files` is its own shared memory and files in RAM, mapped or not. `confirmed` is the part of the total that was
+    in doubt while the job ran, and that the board got back as it ended.
+    """
+
+    bytes: int
+    bounds: Bounds | None
+    outside_rss: tuple[OutsideRss, ...]
+    ram_files: int
+    confirmed: int
+
+
+class _Moment:
+    """One moment of the job, without the `hooks_bytes` of the hooks' code."""
+
+    def __init__(self, record: TotalRecord, capture: Records, hooks_bytes: int) -> None:
+        self.record = record
+        self._shares = [share for share in capture.all(ShareRecord) if share.moment == record.moment]
+        self._beside_shares = record.page_tables - (hooks_bytes if record.with_hooks else 0)
+        self.pools = {share.pool: self._likely(share) for share in self._shares}
+
+    def _likely(self, share: ShareRecord) -> int:
+        """Returns the bytes of a share, with as much of its doubt as the board got back when the job ended."""
+        released = share.released - (self.record.mapped if share.pool == _RAM_FILES else 0)
+        confirmed = min(share.most, released)
+        return confirmed if confirmed > share.likely + _LEAST_RELEASE else share.likely
+
+    @property
+    def confirmed(self) -> int:
+        return sum(self.pools.values()) - sum(share.likely for share in self._shares)
+
+    @property
+    def least(self) -> int:
+        return self.record.least + self._beside_shares + sum(share.least for share in self._shares)
+
+    @property
+    def likely(self) -> int:
+        return self.record.likely + self._beside_shares + sum(self.pools.values())
+
+    @property
+    def most(self) -> int:
+        shares = sum(self.pools[share.pool] if share.pool == _HELD_SLAB else share.most for share in self._shares)
+        return self.record.most + self.record.beyond + self._beside_shares + shares
+
+
+def _reason(moment: _Moment) -> str:
+    """Returns the largest cause of the doubt at a moment, as a clause."""
+    record = moment.record
+    resident = record.most - record.least
+    causes = {
+        "some of its processes' memory could not be read page by page, or ended before it was read": resident,
+        "its peak came between two readings": record.beyond,
+        "other programs were running, and some of what the board gained may be theirs": (
+            moment.most - moment.least - resident - record.beyond
+        ),
+    }
+    return max(causes, key=lambda cause: causes[cause])
+
+
+def _divided(amount: int, named: dict[str, int], rest: str) -> Iterator[tuple[str, int]]:
+    """Yields the named parts of an amount, as far as it has room for them, and then the rest."""
+    for name, part in named.items():
+        yield name, min(part, amount)
+        amount -= min(part, amount)
+    yield rest, amount
+
+
+def _outside_rss(moment: _Moment) -> tuple[OutsideRss, ...]:
+    record, pools = moment.record, moment.pools
+    largest = (
+        {record.path.removesuffix(" (deleted)").replace("/memfd:", "memfd:"): record.largest_file}
+        if record.path
+        else {}
+    )
+    files = _divided(pools.get(_RAM_FILES, 0), largest, f"{'other ' if largest else ''}files in RAM and shared memory")
+    known = {"pipes": record.pipes, "sockets": record.sockets, "threads' kernel stacks": record.threads}
+    kernel = [
+        ("page tables", record.page_tables),
+        *_divided(pools.get(_KERNEL, 0) + pools.get(_HELD_SLAB, 0), known, "other kernel memory"),
+        ("pinned pages", pools.get(_PINNED, 0)),
+    ]
+    parts = [
+        *(OutsideRss(kind="ram-files", name=name, bytes=amount) for name, amount in files),
+        *(OutsideRss(kind="kernel", name=name, bytes=amount) for name, amount in kernel),
+        OutsideRss(kind="huge-pages", name="huge pages", bytes=pools.get(_HUGE, 0)),
+    ]
+    return tuple(sorted((part for part in parts if part.bytes), key=lambda part: -part.bytes))
+
+
+def read_total(capture: Records, hooks_bytes: int, missed_bytes: int = 0) -> Total | None:
+    """Returns the job's total, or None unless the monitor's records of it are all there.
+
+    `hooks_bytes` is the hooks' code in one process. `missed_bytes` is RSS that only the kernel's own peak shows.
+    """
+    moments = {record.moment: _Moment(record, capture, hooks_bytes) for record in capture.all(TotalRecord)}
+    if moments.keys() != {"least", "likely", "most"}:
+        return None
+    peak = max((moments["likely"], moments["most"]), key=lambda moment: moment.likely)
+    least = max(moment.least for moment in moments.values())
+    highest = max(moments.values(), key=lambda moment: moment.most)
+    bounds = None
+    if highest.most - least > RESOLUTION:
+        bounds = Bounds(
+            least_bytes=least + missed_bytes, most_bytes=highest.most + missed_bytes, reason=_reason(highest)
+        )
+    return Total(
+        bytes=peak.likely + missed_bytes,
+        bounds=bounds,
+        outside_rss=_outside_rss(peak),
+        ram_files=peak.record.mapped + peak.pools.get(_RAM_FILES, 0),
+        confirmed=max(moment.confirmed for moment in moments.values()),
+    )

@@ -1,0 +1,184 @@
+/* The board's memory in pools, from the kernel's own counters. None of this needs root.
+ *
+ * /proc/vmstat is one snapshot of all the counters. What is in use is followed by its counts of pages allocated and
+ * freed, since MemFree leaves out the free pages on each core's list, and those that a virtual machine is handing back
+ * to its host. Either can be tens of MiB. */
+#include "total.h"
+
+enum counter {
+  ALLOCATED,
+  FREED,
+  FREE,
+  BYPASSED,
+  ANONYMOUS_LIST,
+  FILE_LIST,
+  UNEVICTABLE,
+  LOCKED,
+  ANONYMOUS_PAGES,
+  FILE_PAGES,
+  SWAP_CACHE,
+  SHMEM,
+  MAPPED_PAGES,
+  RECLAIMABLE_SLAB,
+  ELSEWHERE,
+  HUGE_POOL_EVENTS,
+  HUGE_FAULTS,
+  COUNTERS
+};
+
+/* Each counter is the sum of the lines that start with one of its names. */
+static const struct {
+  uint8_t counter;
+  char name[27];
+} sources[] = {
+    {ALLOCATED, "pgalloc_"},
+    {FREED, "pgfree "},
+    {FREE, "nr_free_pages "},
+    /* CMA and compaction take pages without counting them as allocated. */
+    {BYPASSED, "nr_free_cma "},
+    {BYPASSED, "compact_isolated "},
+    {BYPASSED, "pgmigrate_success "},
+    {ANONYMOUS_LIST, "nr_inactive_anon "},
+    {ANONYMOUS_LIST, "nr_active_anon "},
+    {ANONYMOUS_LIST, "nr_isolated_anon "},
+    {FILE_LIST, "nr_inactive_file "},
+    {FILE_LIST, "nr_active_file "},
+    {FILE_LIST, "nr_isolated_file "},
+    {UNEVICTABLE, "nr_unevictable "},
+    {LOCKED, "nr_mlock "},
+    {ANONYMOUS_PAGES, "nr_anon_pages "},
+    {FILE_PAGES, "nr_file_pages "},
+    {SWAP_CACHE, "nr_swapcached "},
+    {SHMEM, "nr_shmem "},
+    {MAPPED_PAGES, "nr_mapped "},
+    {RECLAIMABLE_SLAB, "nr_slab_reclaimable "},
+    /* Each process tells its own page tables and swap, and the rest is no program's. */
+    {ELSEWHERE, "nr_page_table_pages "},
+    {ELSEWHERE, "nr_zspages "},
+    {ELSEWHERE, "nr_balloon_pages "},
+    {ELSEWHERE, "nr_kernel_misc_reclaimable"},
+    {HUGE_POOL_EVENTS, "htlb_buddy_alloc_success "},
+    {HUGE_FAULTS, "thp_fault_alloc "},
+};
+
+long page_kib(void) {
+  static long size;
+  if (!size) size = KIB(dp_auxv(DP_AT_PAGESZ));
+  return size;
+}
+
+/* Reads the counters, in pages. The counts of events wrap on a 32-bit kernel, as these do. */
+static bool read_vmstat(long counters[COUNTERS]) {
+  for (int i = 0; i < COUNTERS; i++) counters[i] = 0;
+  dp_lines_open("/proc/vmstat");
+  for (const char *line; (line = dp_lines_next());) {
+    for (size_t i = 0; i < sizeof sources / sizeof *sources; i++) {
+      if (line[3] != sources[i].name[3] || !dp_after(line, sources[i].name)) continue;
+      while (*line && *line != ' ') line++;
+      long *counter = &counters[sources[i].counter];
+      *counter = (long)((unsigned long)*counter + (unsigned long)dp_parse(&line, 10));
+      break;
+    }
+  }
+  return counters[FREE] != 0;
+}
+
+static long net_allocated(const long counters[COUNTERS]) {
+  return (long)((unsigned long)counters[ALLOCATED] - (unsigned long)counters[FREED]);
+}
+
+/* Returns the free pages, with those on each core's list, and notes how far the running counts can lag. */
+static long read_free_pages(struct board *board) {
+  long pages = 0, lag = 0, in_zone = 0;
+  dp_lines_open("/proc/zoneinfo");
+  for (const char *line, *rest; (line = dp_lines_next());) {
+    if (*line == 'N') in_zone = 0;
+    while (*line == ' ') line++;
+    if ((rest = dp_after(line, "pages free")) || (rest = dp_after(line, "count:"))) pages += (long)dp_parse(&rest, 10);
+    if ((rest = dp_after(line, "vm stats threshold:"))) lag = greater(lag, in_zone += (long)dp_parse(&rest, 10));
+  }
+  board->lag = lag * page_kib();
+  return pages;
+}
+
+/* Reads the counters, and returns the pages in use, less a constant. */
+static bool read_used_pages(struct board *board, long counters[COUNTERS], long *used) {
+  static long offset, bypassed = -1;
+  if (!read_vmstat(counters)) return false;
+  /* The free pages are in another file, so they count only if little was allocated while that was read. */
+  for (int attempts = 3; attempts && (counters[BYPASSED] != bypassed || !counters[FREED]); attempts--) {
+    long before = net_allocated(counters), free_pages = read_free_pages(board);
+    read_vmstat(counters);
+    long moved = net_allocated(counters) - before;
+    if (attempts > 1 && (moved > 32 || moved < -32)) continue;
+    offset = -(free_pages ? free_pages : counters[FREE]) - before - moved / 2;
+    if (moved <= 32 && moved >= -32) bypassed = counters[BYPASSED];
+    break;
+  }
+  *used = net_allocated(counters) + offset;
+  return true;
+}
+
+enum { HUGE_TOTAL, HUGE_FREE, HUGE_RESERVED, HUGE_SIZE, HUGE_POOLS, SWAP_TOTAL, SWAP_FREE, SWAP_CACHED, FIELDS };
+
+/* Reads what only /proc/meminfo has. A board with neither swap nor huge pages is spared that. */
+static const long *read_meminfo(long huge_pool_events) {
+  static const char keys[FIELDS][18] = {"HugePages_Total:", "HugePages_Free:", "HugePages_Rsvd:", "Hugepagesize:",
+                                        "Hugetlb:",         "SwapTotal:",      "SwapFree:",       "SwapCached:"};
+  static long fields[FIELDS], events = -1;
+  if (events == huge_pool_events && !fields[HUGE_TOTAL] && !fields[HUGE_POOLS] && !fields[SWAP_TOTAL]) return fields;
+  events = huge_pool_events;
+  dp_lines_open("/proc/meminfo");
+  for (const char *line, *rest; (line = dp_lines_next());)
+    for (int i = 0; i < FIELDS; i++)
+      if ((rest = dp_after(line, keys[i]))) fields[i] = (long)dp_parse(&rest, 10);
+  return fields;
+}
+
+/* Returns the pages that ramfs has gained. They are unevictable without being locked, and cached without being Shmem. */
+static long ramfs_pages(const long counters[COUNTERS]) {
+  static long first_unevictable, first_cached;
+  static bool started;
+  long unevictable = counters[UNEVICTABLE] - counters[LOCKED];
+  long cached = counters[FILE_PAGES] - counters[FILE_LIST] - counters[SHMEM];
+  if (!started) first_unevictable = unevictable, first_cached = cached;
+  started = true;
+  return greater(0, lesser(unevictable - first_unevictable, cached - first_cached));
+}
+
+/* Returns the bytes that devprof's own records take in RAM. */
+static long own_ram_files(void) {
+  static const char names[][12] = {"output", "capture", "peak", "peak.new", "outside", "stacks", "timeline"};
+  static int records_in_ram = -1;
+  struct file_status status;
+  long own = 0;
+  if (records_in_ram < 0) records_in_ram = is_in_ram(config->folder);
+  for (size_t i = 0; records_in_ram && i < sizeof names / sizeof *names; i++)
+    if (file_status_read(records_path(names[i]), false, &status)) own += status.size_in_use;
+  if (config->process_table && file_status_read(config->process_table->profiles, false, &status))
+    own += status.size_in_use;
+  return own;
+}
+
+bool board_read(struct board *board) {
+  static long shmem = -1, own;
+  long counters[COUNTERS], used, page = page_kib(), *pools = board->pools;
+  if (!read_used_pages(board, counters, &used)) return false;
+  const long *meminfo = read_meminfo(counters[HUGE_POOL_EVENTS]);
+  if (counters[SHMEM] != shmem) own = own_ram_files();
+  shmem = counters[SHMEM];
+
+  long listed = counters[ANONYMOUS_LIST] + counters[FILE_LIST] + counters[UNEVICTABLE];
+  long huge_pools = greater(meminfo[HUGE_POOLS], meminfo[HUGE_TOTAL] * meminfo[HUGE_SIZE]);
+  pools[RAM_FILES] = (shmem + ramfs_pages(counters)) * page - own;
+  pools[KERNEL] = (used - listed - counters[RECLAIMABLE_SLAB] - counters[ELSEWHERE]) * page - huge_pools;
+  pools[PINNED] = (listed - counters[ANONYMOUS_PAGES] - counters[FILE_PAGES] + counters[SWAP_CACHE]) * page;
+  pools[HUGE] = (meminfo[HUGE_TOTAL] - meminfo[HUGE_FREE] + meminfo[HUGE_RESERVED]) * meminfo[HUGE_SIZE];
+  pools[HELD_SLAB] = counters[RECLAIMABLE_SLAB] * page;
+  pools[ANONYMOUS] = counters[ANONYMOUS_PAGES] * page;
+  pools[MAPPED] = counters[MAPPED_PAGES] * page;
+  pools[SWAPPED] = meminfo[SWAP_TOTAL] - meminfo[SWAP_FREE] - meminfo[SWAP_CACHED];
+  /* A transparent huge page is as many pages as a page has entries of a page table. */
+  board->huge_faults = (unsigned long)counters[HUGE_FAULTS] * (unsigned long)(page * page * 128);
+  return true;
+}

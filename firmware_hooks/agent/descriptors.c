@@ -1,0 +1,88 @@
+/* What the job holds through its descriptors: files in RAM, and the bytes that wait in pipes and sockets. Each counts
+ * once, however many descriptors and processes have it. */
+#include "total.h"
+
+/* These are the same on every architecture, and newer than some toolchains' headers. */
+enum { PIDFD_OPEN = 434, PIDFD_GETFD = 438 };
+enum { UNREAD_BYTES = 0x541b, SOCKET_LEVEL = 1, SOCKET_MEMORY = 55 };
+enum { RECEIVED, SENT = 2, QUEUED = 5, SOCKET_FIGURES = 9 };
+enum { KIND = 0170000, REGULAR = 0100000, CHARACTER_DEVICE = 0020000, OWNER_WRITES = 0200 };
+
+struct scan {
+  struct descriptors *found;
+  long pid;
+  bool look_inside;
+  int pidfd;
+  uint64_t pipe_bytes, socket_bytes;
+};
+
+static uint64_t bytes_in_pipe(const char *path) {
+  int fd = dp_open(path, O_RDONLY | O_NONBLOCK), unread = 0;
+  DP_SYS(ioctl, fd, UNREAD_BYTES, &unread);
+  dp_close(fd);
+  return (unsigned)unread;
+}
+
+/* Returns the memory of a socket's queues. That needs Linux 5.6, and the right to trace the process. */
+static uint64_t bytes_in_socket(int pidfd, long number) {
+  uint32_t figures[SOCKET_FIGURES] = {0}, size = sizeof figures;
+  int fd = (int)dp_syscall3(pidfd, number, 0, PIDFD_GETFD);
+  DP_SYS(getsockopt, fd, SOCKET_LEVEL, SOCKET_MEMORY, figures, &size);
+  dp_close(fd);
+  return (uint64_t)figures[RECEIVED] + (figures[SENT] > figures[QUEUED] ? figures[SENT] : figures[QUEUED]);
+}
+
+static void add_ram_file(struct descriptors *found, const char *path, char *name, const struct file_status *status) {
+  struct file_status link;
+  bool is_written = file_status_read(path, true, &link) && (link.mode & OWNER_WRITES);
+  if (status->links && !is_written) return;
+  found->may_fill_ram_files = true;
+  long mapped = job_memory_claim_file(status->file), unmapped = status->size_in_use - mapped;
+  if (mapped < 0 || unmapped <= 0) return;
+  *(status->links ? &found->written_files : &found->unlinked_files) += unmapped;
+  if (unmapped <= found->largest_file) return;
+  found->largest_file = unmapped;
+  found->largest_name[0] = 0;
+  dp_append(found->largest_name, sizeof found->largest_name, name);
+}
+
+/* Returns whether a character device is a terminal, or one such as /dev/null. Any other may have buffers in Shmem. */
+static bool is_plain_device(unsigned major) { return major == 1 || major == 4 || major == 5 || major >> 3 == 17; }
+
+static void add_descriptor(long number, void *context) {
+  struct scan *scan = context;
+  struct file_status status;
+  char path[64], digits[24], name[DP_COMMAND_BYTES];
+  path[0] = 0;
+  dp_append(path, sizeof path, dp_proc_path(scan->pid, "fd/"));
+  dp_append(path, sizeof path, dp_format(digits, (uint64_t)number, 10));
+  long length = DP_SYS(readlinkat, AT_FDCWD, path, name, sizeof name - 1);
+  if (length <= 0) return;
+  name[length] = 0;
+  bool is_pipe = dp_after(name, "pipe:"), is_socket = dp_after(name, "socket:");
+  if (*name != '/' && !(scan->look_inside && (is_pipe || is_socket))) return;
+  if (!file_status_read(path, false, &status)) return;
+  if (is_pipe || is_socket) {
+    if (job_memory_claim_file(status.file) < 0) return;
+    if (is_pipe) scan->pipe_bytes += bytes_in_pipe(path);
+    if (is_socket) scan->socket_bytes += bytes_in_socket(scan->pidfd, number);
+  } else if ((status.mode & KIND) == CHARACTER_DEVICE) {
+    scan->found->may_fill_ram_files |= !is_plain_device(status.device_major);
+  } else if ((status.mode & KIND) == REGULAR && is_in_ram(path) && !is_hooks_file(name)) {
+    add_ram_file(scan->found, path, name, &status);
+  }
+}
+
+void descriptors_read(struct descriptors *found, bool look_inside) {
+  *found = (struct descriptors){.may_fill_ram_files = found->may_fill_ram_files};
+  struct scan scan = {.found = found, .look_inside = look_inside};
+  FOR_EACH_PROCESS(process) {
+    if (!process->has_memory) continue;
+    scan.pid = process->thread;
+    scan.pidfd = look_inside ? (int)dp_syscall3(process->pid, 0, 0, PIDFD_OPEN) : -1;
+    if (!each_numbered_entry(dp_proc_path(scan.pid, "fd"), add_descriptor, &scan)) found->may_fill_ram_files = true;
+    dp_close(scan.pidfd);
+  }
+  found->pipes = KIB(scan.pipe_bytes);
+  found->sockets = KIB(scan.socket_bytes);
+}

@@ -1,0 +1,209 @@
+/* The job's total: its resident pages, its page tables, and what it holds outside RSS. This keeps the peaks. */
+#include "total.h"
+
+/* Anything less of a peak that no reading saw is within the error of the kernel's running counts. */
+#define LEAST_MISSED 512
+#define LONGEST_FREEING_MS 400
+
+/* The job at one moment. */
+struct moment {
+  struct range total;
+  struct resident resident;
+  struct outside outside;
+  /* How much more it may have reached before the next reading. */
+  long beyond;
+};
+
+/* The moments at which each end of the total's range, and its best estimate, were highest. */
+static struct moment at_least, at_likely, at_most;
+/* The last moment that was read, and the last before a process ended. */
+static struct moment last, with_all;
+/* What was gained outside RSS in the last interval, if that was fast; and the interval's length in 128 µs. */
+static long fast_gain, fast_interval;
+
+static void add(struct range *sum, struct range part) {
+  *sum = (struct range){sum->least + part.least, sum->likely + part.likely, sum->most + part.most};
+}
+
+static struct moment moment_of(struct resident resident, bool settled) {
+  struct moment moment = {resident.pages, resident, outside_of(&resident, settled), 0};
+  long tables = KIB(resident.usage.page_tables);
+  add(&moment.total, (struct range){tables, tables, tables});
+  for (int pool = 0; pool < HELD_SLAB; pool++) add(&moment.total, moment.outside.parts[pool]);
+  return moment;
+}
+
+static long named_in(const struct moment *moment) {
+  const struct descriptors *held = &moment->outside.held;
+  return held->pipes + held->sockets + held->largest_file;
+}
+
+/* Gives a peak the names from a later moment that is about as high. The descriptors are read a little after a rise. */
+static void update_names(struct moment *peak, const struct moment *later) {
+  if (later->total.most >= peak->total.most / 8 * 7 && named_in(later) > named_in(peak))
+    peak->outside.held = later->outside.held;
+}
+
+/* Keeps a moment if it is a peak, and raises the sample to it. */
+static void count(const struct moment *moment, struct sample *sample) {
+  const struct range *total = &moment->total;
+  if (total->most > at_most.total.most) at_most = *moment;
+  if (!moment->resident.is_known) return;
+  if (total->least > at_least.total.least) at_least = *moment;
+  if (total->likely > at_likely.total.likely) at_likely = *moment;
+  update_names(&at_likely, moment);
+  update_names(&at_most, moment);
+  if (total_of(&moment->resident.usage) > total_of(&sample->usage)) sample->with_hooks = moment->resident.with_hooks;
+  dp_usage_raise(&sample->usage, &moment->resident.usage);
+  sample->total = (uint64_t)greater(KIB(sample->total), total->likely) << 10;
+  sample->most = (uint64_t)greater(KIB(sample->most), total->most) << 10;
+}
+
+/* Counts a moment with anonymous memory that no reading saw. It is not known to have come on top of all the rest. */
+static void count_with_more(struct moment moment, long more, struct sample *sample) {
+  struct range added = {0, more, more};
+  add(&moment.total, added);
+  add(&moment.resident.pages, added);
+  moment.resident.usage.rss += (uint64_t)more << 10;
+  moment.resident.usage.anonymous += (uint64_t)more << 10;
+  if (moment.resident.is_known && !moment.resident.with_hooks) dp_usage_raise(&watch.peaks, &moment.resident.usage);
+  count(&moment, sample);
+}
+
+/* Counts the peak of a process, if that has come and gone since the last reading. */
+static void count_own_peak(struct process *process, const struct moment *now, bool settled, struct sample *sample) {
+  struct dp_usage peaks = process->slot_copy.peaks;
+  if (!(process->slot_copy.flags & DP_FINISHED)) dp_usage_raise(&peaks, &process->sampled);
+  if (total_of(&peaks) <= process->counted_peak) return;
+  process->counted_peak = total_of(&peaks);
+  struct dp_usage present = dp_usage_of(&process->now, process->slot_copy.overhead);
+  long missed = KIB(total_of(&peaks)) - (process->has_memory ? KIB(total_of(&present)) : 0);
+  if (missed <= 0 && now->resident.is_known) return;
+  if (watch.running > 1 && process->has_memory && missed > LEAST_MISSED) count_with_more(*now, missed, sample);
+  /* The timeline would take one process for all of them. */
+  struct sample unused = {0};
+  struct moment alone = moment_of(resident_of(process, peaks), settled);
+  if (watch.running > 1) alone = (struct moment){.total = alone.resident.pages, .resident = alone.resident};
+  count(&alone, watch.running > 1 ? &unused : sample);
+}
+
+/* Counts what processes took between their last sample and their end, by the page faults that the kernel counted. */
+static void count_unseen(const struct moment *now, struct sample *sample) {
+  static unsigned long huge_faults;
+  const struct board *board = attribution_board();
+  long unseen = (long)watch.unseen_faults * page_kib();
+  if (unseen && board) unseen += (long)(board->huge_faults - huge_faults);
+  watch.unseen_faults = 0;
+  if (board && !watch.has_lost_a_process) huge_faults = board->huge_faults;
+  if (unseen > LEAST_MISSED && !watch.is_stopping)
+    count_with_more(with_all.total.likely > now->total.likely ? with_all : *now, unseen, sample);
+  if (!watch.has_lost_a_process && now->resident.is_known) with_all = *now;
+}
+
+/* Notes a fast rise outside RSS. If one has turned into a fall, its peak lay between two readings. */
+static void follow_fast_rise(bool waited_for) {
+  static uint64_t last_ns;
+  static long level;
+  uint64_t now_ns = dp_now_ns();
+  long interval = last_ns ? clamp((long)((now_ns - last_ns) >> 17), 1, 1024) : 1, now = 0;
+  for (int pool = 0; pool < HELD_SLAB; pool++) now += attribution_share(pool, false).most;
+  long gain = now - level;
+  if (fast_gain && gain < -LEAST_MISSED) {
+    struct sample unused = {0};
+    last.beyond = lesser(fast_gain, 1 << 20) * interval / fast_interval;
+    last.total.most += last.beyond;
+    count(&last, &unused);
+  }
+  bool is_fast = !waited_for && gain > 128 && gain > 4 * interval && now > 2 * MIB;
+  fast_gain = is_fast ? gain : 0;
+  fast_interval = interval;
+  level = now;
+  last_ns = now_ns;
+}
+
+bool total_is_rising(void) { return fast_gain != 0; }
+
+bool total_read(bool waited_for, struct sample *sample) {
+  struct resident resident;
+  struct resident_request request = {waited_for, outside_needs_descriptors(waited_for), at_likely.total.likely};
+  for (int pool = 0; pool < HELD_SLAB; pool++) request.peak_from -= attribution_share(pool, false).most;
+  uint64_t begun = dp_now_ns();
+  unsigned readings = resident_readings();
+  bool is_sound = resident_read(request, &resident);
+  if (request.needs_mappings && resident_readings() != readings) outside_read_descriptors(&resident, begun);
+  /* With a reading of the board on each side of RSS, memory that moves from one to the other is not in both. */
+  if (resident_readings() != readings) attribution_update();
+  follow_fast_rise(waited_for);
+  struct moment now = {0};
+  if (total_of(&resident.usage)) {
+    last = now = moment_of(resident, !waited_for);
+    count(&now, sample);
+  }
+  FOR_EACH_PROCESS(process) count_own_peak(process, &now, !waited_for, sample);
+  count_unseen(&now, sample);
+  return is_sound;
+}
+
+/* ---- the records */
+
+static void write_kib(struct dp_out *out, const char *key, long kib) {
+  dp_number(out, key, (uint64_t)greater(0, kib) << 10);
+}
+
+static void write_range(struct dp_out *out, struct range range) {
+  write_kib(out, "least", range.least);
+  write_kib(out, "likely", range.likely);
+  write_kib(out, "most", range.most);
+}
+
+static void write_moment(struct dp_out *out, const char *name, const struct moment *moment) {
+  static const char pools[][10] = {"ram-files", "kernel", "pinned", "huge", "held-slab"};
+  const struct outside *outside = &moment->outside;
+  dp_begin(out, "total");
+  dp_text(out, "moment", name);
+  write_range(out, moment->resident.pages);
+  dp_number(out, "hooks", moment->resident.with_hooks);
+  dp_number(out, "tables", moment->resident.usage.page_tables);
+  write_kib(out, "beyond", moment->beyond);
+  write_kib(out, "mapped", outside->mapped_ram_files);
+  write_kib(out, "threads", outside->threads);
+  write_kib(out, "pipes", outside->held.pipes);
+  write_kib(out, "sockets", outside->held.sockets);
+  write_kib(out, "file", outside->held.largest_file);
+  if (outside->held.largest_file) dp_text(out, "path", outside->held.largest_name);
+  dp_end(out);
+  for (int pool = 0; pool <= HELD_SLAB; pool++) {
+    if (outside->parts[pool].most < 4) continue;
+    dp_begin(out, "share");
+    dp_text(out, "moment", name);
+    dp_text(out, "pool", pools[pool]);
+    write_range(out, outside->parts[pool]);
+    write_kib(out, "released", watch.running ? 0 : attribution_released(pool));
+    dp_end(out);
+  }
+}
+
+static bool is_worth_waiting(void) {
+  const struct range *parts = at_most.outside.parts;
+  return at_most.total.most > at_likely.total.likely + 2 * MIB || (parts[HELD_SLAB].most > 512 && parts[KERNEL].most > 2 * MIB);
+}
+
+/* Waits until the kernel has stopped freeing what the job held. */
+static void await_freeing(void) {
+  long before = 0;
+  for (int waited_ms = 0; waited_ms < LONGEST_FREEING_MS; waited_ms += 40) {
+    wait_readable(NULL, 0, 40);
+    attribution_update();
+    long released = attribution_released(KERNEL) + attribution_released(HELD_SLAB) + attribution_released(RAM_FILES);
+    if (waited_ms && released < before + 256) return;
+    before = released;
+  }
+}
+
+void total_write(struct dp_out *out) {
+  if (!at_likely.total.likely) return;
+  if (!watch.running && is_worth_waiting()) await_freeing();
+  write_moment(out, "least", &at_least);
+  write_moment(out, "likely", &at_likely);
+  write_moment(out, "most", &at_most);
+}

@@ -1,0 +1,177 @@
+/* The parts that work out a job's total: all that the board has lost to it. docs/total.md has the method.
+ *
+ * Sizes here are KiB, which fit in a word on any board. */
+#ifndef DP_TOTAL_H
+#define DP_TOTAL_H
+
+#include "monitor.h"
+
+#define KIB(bytes) ((long)((bytes) >> 10))
+#define MIB 1024L
+#define MS 1000000u
+#define ANY_AMOUNT (1L << 30)
+
+static inline long lesser(long a, long b) { return a < b ? a : b; }
+static inline long greater(long a, long b) { return a > b ? a : b; }
+static inline long clamp(long value, long least, long most) { return greater(least, lesser(value, most)); }
+
+/* A size that is known only within bounds, and the best estimate of it. */
+struct range {
+  long least, likely, most;
+};
+
+/* ---- board_counters.c: the board's memory in pools */
+
+enum pool {
+  RAM_FILES, /* shared memory and files in RAM, mapped or not */
+  KERNEL,    /* all that is in use, and in no other pool, no cache and no page table */
+  PINNED,    /* pages that no process maps and no file holds */
+  HUGE,      /* huge pages that are in use or reserved */
+  /* Reclaimable slab. Most is cache, so only what is freed as the job ends is the job's. */
+  HELD_SLAB,
+  /* These say more of the pools above, or of RSS where smaps cannot be read. */
+  ANONYMOUS,
+  MAPPED,
+  SWAPPED,
+  POOLS
+};
+
+struct board {
+  long pools[POOLS];
+  /* How far the kernel's running counts can lag. */
+  long lag;
+  /* All that faults have ever filled with transparent huge pages. It may wrap. */
+  unsigned long huge_faults;
+};
+/* Reads the board's counters. Returns false if the kernel does not give them. */
+bool board_read(struct board *board);
+long page_kib(void);
+
+/* ---- activity.c: who has run */
+
+struct activity {
+  bool job_ran;
+  /* The most that other programs can have taken or given back, by the time that they have had on a core. */
+  long others_reach;
+};
+/* Returns who has run since the last call. */
+struct activity activity_since_last(void);
+
+/* ---- attribution.c: the job's share of each pool */
+
+/* Reads the board, and divides each pool's change between the job and other programs. */
+void attribution_update(void);
+/* Returns the job's share of a pool. A `settled` one leaves out what only the last reading has seen. */
+struct range attribution_share(enum pool pool, bool settled);
+/* Says that the job's own processes and descriptors show it to hold this much of a pool. */
+void attribution_name(enum pool pool, long held);
+/* Returns by how much the job's share of a pool can have risen in the last interval. */
+long attribution_last_gain(enum pool pool);
+/* Returns by how much a pool has fallen since the job's last moments. */
+long attribution_released(enum pool pool);
+/* Returns the last reading of the board, or NULL if there is none. */
+const struct board *attribution_board(void);
+
+/* ---- file_status.c */
+
+struct file_status {
+  /* As in struct dp_mapping. */
+  uint64_t file;
+  long size_in_use;
+  unsigned mode, links, device_major;
+  bool changed_since_start;
+};
+/* Notes the time from which on a file counts as changed. */
+void file_status_start(void);
+/* Describes the file at a path, or with `of_link` the link itself. Returns false if there is none. */
+bool file_status_read(const char *path, bool of_link, struct file_status *status);
+bool is_in_ram(const char *path);
+
+/* ---- job_memory.c: the mappings of several processes at one moment */
+
+struct mapped {
+  /* Each page once, without the hooks' files. */
+  struct dp_memory once;
+  /* The sums of all mappings' figures, and the pages of files that are in them more than once. */
+  long rss, anonymous, repeated;
+  /* The resident pages, each once, of shared memory and files in RAM that the job has made or changed. */
+  long own_ram_files;
+  /* Whether some of those are of a file that was there before, and so may have been in RAM already. */
+  bool has_older_file;
+  /* Whether smaps could not be read. `own_ram_files` is then only the most that it can be. */
+  bool blind;
+};
+/* Reads the mappings of all the processes that have memory. */
+void job_memory_read(struct mapped *mapped);
+bool is_hooks_file(const char *path);
+/* Returns how much of a file the last reading found mapped, the first time that it is asked; after that, -1. */
+long job_memory_claim_file(uint64_t file);
+
+/* ---- descriptors.c: what the job holds by its descriptors */
+
+struct descriptors {
+  long pipes, sockets;
+  /* What is not mapped of files in RAM: of those that have no name, and of those that are open for writing. */
+  long unlinked_files, written_files;
+  long largest_file;
+  char largest_name[DP_COMMAND_BYTES];
+  /* Whether it has had a descriptor through which files in RAM can grow without a write. */
+  bool may_fill_ram_files;
+};
+/* Reads the descriptors of all the processes, right after job_memory_read. Pipes and sockets need `look_inside`. */
+void descriptors_read(struct descriptors *found, bool look_inside);
+
+/* ---- resident.c: the job's resident pages */
+
+struct resident {
+  /* The job's RSS, in which a page that one process maps twice counts twice. */
+  struct dp_usage usage;
+  /* Each page once, with swap. */
+  struct range pages;
+  /* How much of that is in the job's share of RAM_FILES too. */
+  long own_ram_files;
+  /* Whether it is of one process that has the hooks' code in it. */
+  bool with_hooks;
+  /* If not, the mappings were not read now, and only `pages.most` holds. */
+  bool is_known;
+};
+struct resident_request {
+  /* A process waits for the reading; the mappings are wanted for the descriptors. */
+  bool waited_for, needs_mappings;
+  /* With more than this resident, the total would be at a new peak. */
+  long peak_from;
+};
+/* Reads the resident pages of the sampled processes. Returns false if one changed meanwhile. */
+bool resident_read(struct resident_request request, struct resident *resident);
+/* Returns the resident pages of one process by itself, with these figures. */
+struct resident resident_of(const struct process *process, struct dp_usage usage);
+const struct mapped *resident_last_mappings(void);
+/* Returns how often the mappings have been read. */
+unsigned resident_readings(void);
+
+/* ---- outside.c: the job's memory outside RSS */
+
+struct outside {
+  struct range parts[HELD_SLAB + 1];
+  struct descriptors held;
+  /* The least that its threads take in the kernel, and its files in RAM that are in RSS and so not in `parts`. */
+  long threads, mapped_ram_files;
+};
+/* Returns whether the descriptors are due to be read, and with them the mappings. */
+bool outside_needs_descriptors(bool waited_for);
+/* Reads the descriptors. The mappings have just been read, from the time given on. */
+void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns);
+/* Returns what the job holds beside these resident pages. See attribution_share for `settled`. */
+struct outside outside_of(const struct resident *resident, bool settled);
+
+/* ---- total.c */
+
+/* Works out the total of the sampled processes, and keeps its peaks. Puts it and RSS into the sample, if they are known.
+ * Returns false if a process changed meanwhile. */
+bool total_read(bool waited_for, struct sample *sample);
+/* Returns whether memory outside RSS has just risen fast. */
+bool total_is_rising(void);
+/* Writes the records of the peaks. If they are in doubt, it first waits for the kernel to free the job's memory. */
+void total_write(struct dp_out *out);
+
+#endif
