@@ -12,11 +12,12 @@ from devprof.capture.evidence import Evidence
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import Names
 from devprof.capture.older_formats import metadata_to_format_2
+from devprof.model import comparison
 
 Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]
 
 # Where an execution's folder keeps the program's layer dumps, and the list of their order inside that.
-DUMPS, DUMP_ORDER = "debug", "order.txt"
+DUMPS, DUMP_ORDER = "debug", comparison.DUMP_ORDER
 # What each stack held, with its frames named. Unlike the rest, it is worked out from the evidence.
 STACKS_FILE = "stacks.json"
 

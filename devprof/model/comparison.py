@@ -4,6 +4,10 @@ from typing import Literal
 
 from devprof.errors import Status
 from devprof.model.value import Share, Value
+from devprof.model.verdicts import GrowthWord
+
+# The file in which a run lists, beside its layer dumps, every layer that the program should have dumped.
+DUMP_ORDER = "order.txt"
 
 
 class Difference(Value, frozen=True, kw_only=True):
@@ -29,16 +33,18 @@ class Comparison(Value, frozen=True, kw_only=True):
 class Change(Value, frozen=True, kw_only=True):
     """One figure in two runs. `grew` means beyond both the allowance and the noise.
 
-    A total has the key of its `metric`, such as `peak-rss`.
+    A change of scope `total` has the key of its `metric`, such as `peak-rss`, and a `verdict`, which is inconclusive
+    if the doubt of either run could change it. The scope `outside-rss` is for the parts of `job.outside_rss`.
     """
 
-    scope: Literal["total", "buffer", "ledger", "site"]
+    scope: Literal["total", "buffer", "ledger", "site", "outside-rss"]
     name: str
     old_bytes: int
     new_bytes: int
     grew: bool
     source: str | None = None
     metric: str | None = None
+    verdict: GrowthWord | None = None
 
     @property
     def gain(self) -> int:

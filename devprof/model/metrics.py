@@ -10,7 +10,7 @@ import msgspec
 
 from devprof.base.units import KIB, MIB
 from devprof.model.findings import Code
-from devprof.model.memory import Bounds
+from devprof.model.memory import Bounds, JobMemory
 from devprof.model.network import Estimate, overlap_bytes
 from devprof.model.verdicts import Figure
 
@@ -154,6 +154,8 @@ def _measured_buffers(result: "Result") -> int | None:
 
 # Pages of files come in by the 64 KiB around each fault, so their number depends on where the libraries are loaded.
 _FILE_PAGE_NOISE = 512 * KIB
+# Each CPU passes its changes on to the board's counters in batches, so memory outside RSS moves in such steps.
+COUNTER_NOISE = 512 * KIB
 
 ANNOUNCED = _declare(
     Metric(
@@ -189,7 +191,7 @@ TOTAL = _declare(
         "total",
         JobField("total_bytes"),
         basis="measured",
-        noise=Noise(_FILE_PAGE_NOISE, 0.01, counts_pages=True),
+        noise=Noise(_FILE_PAGE_NOISE + COUNTER_NOISE, 0.01, counts_pages=True),
         budget_on="total",
         budget_edge=200 * KIB,
         predict=lambda estimate: _within_tolerance(estimate, estimate.total_bytes),
@@ -283,6 +285,13 @@ if TYPE_CHECKING:  # a type checker cannot compute a Literal
     BudgetOn = str
 else:
     BudgetOn = Literal[tuple(BY_BUDGET_ON)]
+
+
+def with_total_of(job: JobMemory, other: JobMemory) -> JobMemory:
+    """Returns a job's memory with another's total, which never goes without its parts and its bounds."""
+    return msgspec.structs.replace(
+        job, total_bytes=other.total_bytes, total_bounds=other.total_bounds, outside_rss=other.outside_rss
+    )
 
 
 def known_figures(result: "Result") -> dict[Metric, int]:

@@ -78,7 +78,8 @@ def test_processes_that_the_older_run_never_saw_are_not_growth_and_are_named():
 
 def test_a_figure_that_one_run_lacks_is_named():
     result = diff(whole(), replace(whole(), job=replace(whole().job, heap_bytes=None)))
-    assert [finding.message for finding in result.findings] == ["The newer run has no figure for: peak heap."]
+    assert (result.exit_code, codes(result)) == (1, ["not-measured"])
+    assert "The newer run has no figure for: peak heap." in result.findings[0].message
 
 
 def test_a_lower_bound_cannot_show_that_nothing_grew():

@@ -1,16 +1,19 @@
 """Finds the first layer at which two folders of dumps stop agreeing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from devprof.base.text import listing, natural_key
 from devprof.compare.dumps.arrays import Array, is_record, load_array
 from devprof.errors import InputError
 from devprof.formats import npy
 from devprof.model import Code, Comparison, Difference, Finding, Result
+from devprof.model.comparison import DUMP_ORDER
+from devprof.model.verdicts import Figure, Verdict, judge
 
 _PIECE = 1 << 16
 
@@ -104,15 +107,16 @@ def _compare_values(name: str, a: Array, b: Array, tolerance: float) -> Differen
     candidates = [_worst_value(*piece, tolerance) for piece in _pieces(a, b)]
     worst = max(candidates, key=lambda value: (value.differing_in_piece > 0, value.error))
     index, differing = _index(a, worst.position), sum(value.differing_in_piece for value in candidates)
+    verdict = judge(Figure.exact(differing), 0).in_comparison
     if not differing:
         detail = "NaN in the same places of both" if np.isnan(a).any() else ""
-        return Difference(name=name, verdict="same", detail=detail, max_error=worst.error, index=index)
+        return Difference(name=name, verdict=verdict, detail=detail, max_error=worst.error, index=index)
     largest = worst.error if np.isfinite(worst.error) else None
     detail = (
         f"{differing:,} of {a.size:,} values differ; the largest error is {worst.error:.3g} at "
         f"{list(index)} ({float(a[index]):.7g} against {float(b[index]):.7g})"
     )
-    return Difference(name=name, verdict="differs", detail=detail, max_error=largest, index=index)
+    return Difference(name=name, verdict=verdict, detail=detail, max_error=largest, index=index)
 
 
 def compare_arrays(name: str, a: Array, b: Array, tolerance: float) -> Difference:
@@ -125,7 +129,7 @@ def compare_arrays(name: str, a: Array, b: Array, tolerance: float) -> Differenc
     if a.shape != b.shape:
         return Difference(name=name, verdict="shape-mismatch", detail=f"shape {a.shape} against {b.shape}")
     if not a.size:
-        return Difference(name=name, verdict="same", max_error=0.0)
+        return Difference(name=name, verdict="missing", detail="empty on both sides")
     return _lone_nans(name, a, b) or _compare_values(name, a, b, tolerance)
 
 
@@ -141,11 +145,25 @@ def _position(name: str, positions: dict[str, int]) -> int:
     return len(positions)
 
 
-def _comparison_result(layers: list[Difference], *, in_execution_order: bool) -> Result:
+def _never_dumped(order: Sequence[str], last: int, dumps: Iterable[Path]) -> list[Difference]:
+    """Returns the layers that a run lists after the one at `last`, as when both sides broke off there."""
+    if not any((folder / DUMP_ORDER).is_file() for folder in {path.parent for path in dumps}):
+        return []  # the order may have layers that are never dumped
+    return [Difference(name=name, verdict="missing", detail="missing from both") for name in order[last + 1 :]]
+
+
+def _comparison_result(layers: list[Difference], numbers: int, *, in_execution_order: bool) -> Result:
+    """Returns the verdict on all layers, in which so many `numbers` were compared."""
     order = "execution" if in_execution_order else "name"
     differing = [layer for layer in layers if layer.verdict != "same"]
-    if not differing:
-        return Result(comparison=Comparison(verdict="same", order=order, layers=tuple(layers)))
+    count = Figure.exact(len(differing))
+    verdict = judge(count if numbers else count.as_lower_bound("no number was compared"), 0)
+    comparison = Comparison(verdict=verdict.in_comparison, order=order, layers=tuple(layers))
+    if verdict is Verdict.PASS:
+        return Result(comparison=comparison)
+    if verdict is Verdict.UNKNOWN:
+        message = "The dumps hold no number that could be compared. Look at the input, and dump them again."
+        return Result(comparison=comparison).adding(Finding.of(Code.NOTHING_TO_COMPARE, message))
     first = differing[0]
     message = (
         f"The first difference is in {first.name}: {first.detail}. "
@@ -155,8 +173,7 @@ def _comparison_result(layers: list[Difference], *, in_execution_order: bool) ->
     if not in_execution_order:
         message = "The order of execution is not known, so the layers go by name. Give --project."
         findings.append(Finding.of(Code.ORDER_UNKNOWN, message))
-    comparison = Comparison(verdict="differs", first_difference=first.name, order=order, layers=tuple(layers))
-    return Result(comparison=comparison).adding(*findings)
+    return Result(comparison=replace(comparison, first_difference=first.name)).adding(*findings)
 
 
 def compare_dumps(a: dict[str, Path], b: dict[str, Path], order: Sequence[str], tolerance: float) -> Result:
@@ -165,6 +182,7 @@ def compare_dumps(a: dict[str, Path], b: dict[str, Path], order: Sequence[str], 
     positions = {name: index for index, name in enumerate(order)}
     layers = []
     nan_on_both_sides = []
+    numbers = 0
     for stem in sorted(names, key=lambda stem: (_position(names[stem], positions), natural_key(stem))):
         name = names[stem]
         if stem not in a:
@@ -175,9 +193,13 @@ def compare_dumps(a: dict[str, Path], b: dict[str, Path], order: Sequence[str], 
             values = load_array(a[stem])
             layer = compare_arrays(name, values, load_array(b[stem]), tolerance)
             layers.append(layer)
-            if layer.verdict == "same" and np.isnan(values).any():
+            nans = int(np.count_nonzero(np.isnan(values)))
+            numbers += values.size - nans
+            if layer.verdict == "same" and nans:
                 nan_on_both_sides.append(name)
-    result = _comparison_result(layers, in_execution_order=bool(order))
+    last = max((_position(name, positions) for name in names.values()), default=-1)
+    layers += _never_dumped(order, last, (*a.values(), *b.values()))
+    result = _comparison_result(layers, numbers, in_execution_order=bool(order))
     if nan_on_both_sides:
         message = f"Both sides hold NaN in {listing(nan_on_both_sides)}."
         return result.adding(Finding.of(Code.NAN, message))

@@ -19,6 +19,7 @@ Streams = dict[str, list[str]]
 _WORST_FIRST = ("replayed", "skipped", "continued")
 # With few possible values, as with labels, a shorter overlap happens by chance.
 _LEAST_OVERLAP = 8
+_EMPTY = hashlib.sha256().hexdigest()
 
 
 class _Resumption(NamedTuple):
@@ -59,6 +60,8 @@ def read_streams(folder: Path) -> Streams:
             streams.setdefault(pattern, []).append(_content(path))
     if not streams:
         raise InputError(f"{folder} holds no numbered files.", "Name the dumps in order, such as 0.npy, 1.npy.")
+    if all(item == _EMPTY for items in streams.values() for item in items):
+        raise InputError(f"Every numbered file in {folder} is empty.", "Dump the inputs again.")
     if len(streams) > 2 and all(len(items) == 1 for items in streams.values()):  # such as 0-cat.png, 1-dog.png
         return {"#": [items[0] for items in streams.values()]}
     return streams

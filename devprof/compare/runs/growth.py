@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from devprof.base.text import listing
 from devprof.base.units import KIB, parse_percent, parse_size, size
 from devprof.compare.runs.sites import site_changes
-from devprof.compare.runs.totals import Totals, pair_totals
+from devprof.compare.runs.totals import Pairing, Totals, failed_at_its_work, pair_totals
 from devprof.errors import InputError
 from devprof.model import Change, Code, Finding, LedgerRow, Result, RowId, Run, metrics
+from devprof.model.verdicts import Verdict, judge
 
 # How far a ledger's row moves between runs of one binary.
 _LIBRARY_ROW_NOISE = 320 * KIB
@@ -86,23 +87,42 @@ def counterpart(result: Result, others: Sequence[Result], *, is_only_one: bool) 
 
 
 def is_complete(result: Result) -> bool:
-    """Says whether the job ran to its end, and was watched until then."""
-    return result.ran_to_end and (result.job is None or result.job.complete)
+    """Says whether the job did its work to the end, and was watched until then."""
+    return result.ran_to_end and not failed_at_its_work(result) and (result.job is None or result.job.complete)
 
 
 def _total_changes(old: Totals, new: Totals, allowance: Allowance) -> Iterator[Change]:
-    """Yields a change for each total that both sides know."""
+    """Yields a change, with its verdict, for each total that both sides know."""
     for metric, now in new.items():
         if then := old.get(metric):
-            grew = now.bytes - then.bytes > max(now.noise, allowance.bytes, allowance.share * then.bytes)
+            verdict = judge(now.gain_since(then), max(now.noise, allowance.bytes, allowance.share * then.bytes))
             yield Change(
                 scope="total",
                 name=metric.label,
                 metric=metric.key,
                 old_bytes=then.bytes,
                 new_bytes=now.bytes,
-                grew=grew,
+                grew=verdict is Verdict.FAIL,
+                verdict=verdict.in_growth,
             )
+
+
+def _outside_sizes(result: Result) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for part in result.job.outside_rss if result.job else ():
+        sizes[part.name] += part.bytes
+    return sizes
+
+
+def _outside_changes(old: Result, new: Result) -> Iterator[Change]:
+    """Yields a change for each part outside RSS that moved by more than its noise, if both sides have a total."""
+    if metrics.TOTAL.read(old) is None or metrics.TOTAL.read(new) is None:
+        return
+    old_sizes, new_sizes = _outside_sizes(old), _outside_sizes(new)
+    for name in {**old_sizes, **new_sizes}:
+        then, now = old_sizes[name], new_sizes[name]
+        if abs(now - then) > metrics.COUNTER_NOISE:
+            yield Change(scope="outside-rss", name=name, old_bytes=then, new_bytes=now, grew=now > then)
 
 
 def _buffer_sizes(result: Result, *, measured: bool) -> Counter[str]:
@@ -177,6 +197,29 @@ def _gate_findings(code: Code, message: str, on_growth: OnGrowth, hint: str = ""
     return []
 
 
+def _why_in_doubt(change: Change, pairing: Pairing) -> str:
+    (metric,) = (metric for metric in pairing.new if metric.key == change.metric)
+    then, now = pairing.old[metric].figure, pairing.new[metric].figure
+    which, figure = ("newer", now) if now.doubt else ("older", then)
+    if figure.is_lower_bound:
+        return f"In the {which} run, {figure.doubt}."
+    return f"The {which} run's {metric.label} is between {size(figure.least)} and {size(figure.most)}: {figure.doubt}."
+
+
+def _unchecked_findings(totals: list[Change], pairing: Pairing, on_growth: OnGrowth) -> Iterator[Finding]:
+    """Yields the finding on the totals that may have grown: those in too much doubt, and those that are gone."""
+    sentences = [_why_in_doubt(change, pairing) for change in totals if change.verdict == "inconclusive"]
+    is_cut_short = any(total.figure.is_lower_bound for total in pairing.new.values())
+    # An accepted run is the baseline from now on, whatever the older one knew.
+    fails = on_growth == "fail" or (on_growth == "accept" and is_cut_short)
+    if pairing.lost:
+        sentences.append(f"The newer run has no figure for: {', '.join(metric.label for metric in pairing.lost)}.")
+    if sentences:
+        advice = "Measure again, or take this run as the new baseline."
+        message = " ".join(["Growth could not be ruled out.", *dict.fromkeys(sentences), advice])
+        yield Finding.of(Code.NOT_MEASURED, message, severity="error" if fails else "warning")
+
+
 def _buffer_findings(buffers: list[Change]) -> Iterator[Finding]:
     if grown := [change for change in buffers if change.grew]:
         message = f"Buffers that grew: {_describe(grown)}."
@@ -201,7 +244,7 @@ def _condition_findings(old: Result, new: Result) -> Iterator[Finding]:
 def compare_results(
     old: Result, new: Result, allowance: Allowance, on_growth: OnGrowth = "fail"
 ) -> tuple[tuple[Change, ...], list[Finding]]:
-    """Returns what changed, and the findings on it. The totals decide; sites, buffers and rows say where it lies."""
+    """Returns what changed, and the findings on it. The totals decide, and the other changes say where it lies."""
     if not old.ran_to_end:
         message = f"The older run ended as {old.status}, so there is nothing to compare with."
         return (), [Finding.of(Code.NO_BASELINE, message)]
@@ -212,12 +255,14 @@ def compare_results(
     buffers = _by_gain(_buffer_changes(old, new, measured=pairing.basis == "measured"))
     ledger = _by_gain(_ledger_changes(_programs_rows(old), _programs_rows(new)))
     sites = _by_gain(site_changes(old, new, buffers))
+    outside = _by_gain(_outside_changes(old, new))
     findings = []
     if over := [change for change in totals if change.grew]:
-        message = _growth_message(over, sites + buffers, allowance)
+        message = _growth_message(over, sites + buffers + outside, allowance)
         findings = _gate_findings(Code.GROWTH, message, on_growth, _HOW_TO_ACCEPT)
+    findings += _unchecked_findings(totals, pairing, on_growth)
     findings += [*_buffer_findings(buffers), *pairing.findings, *_condition_findings(old, new)]
-    return (*totals, *sites, *buffers, *ledger), findings
+    return (*totals, *sites, *buffers, *outside, *ledger), findings
 
 
 def _older_result(result: Result, old: Run, new: Run) -> Result | None:
@@ -250,8 +295,13 @@ def diff_runs(old: Run, new: Run, allowance: Allowance) -> list[Result]:
     if not any(matches):
         raise InputError("The two runs have no program and target in common.", "Compare runs of the same targets.")
     results = [_diff(match, result, allowance) for match, result in zip(matches, new.results, strict=True)]
+    if not any(result.changes or result.exit_code for result in results):
+        message = "No job was measured in both runs, so growth could not be checked."
+        results[0] = results[0].adding(Finding.of(Code.NOTHING_TO_COMPARE, message))
+    # A run that is whole may have been asked for fewer jobs.
     message = "The newer run has no result for this program and target."
+    missing = Finding.of(Code.NOT_MEASURED, message, severity="warning" if new.complete else "error")
     for result in old.results:
         if not any(result is match for match in matches):
-            results.append(named_like(result).adding(Finding.of(Code.NOT_MEASURED, message, severity="warning")))
+            results.append(named_like(result).adding(missing))
     return results

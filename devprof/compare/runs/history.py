@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from devprof.compare.runs.growth import Allowance, compare_results, differing_conditions, named_like
 from devprof.compare.runs.series import JobResultInRun, JobSeries, StoredRun, series_by_job, since_accepted
-from devprof.compare.runs.totals import Totals, totals_of
+from devprof.compare.runs.totals import Totals, totals_of, with_first_total
 from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result, Share
 from devprof.model.metrics import METRICS
 
@@ -41,9 +41,10 @@ def _point(entry: JobResultInRun) -> HistoryPoint:
     )
 
 
-def _moves(before: Totals, after: Totals) -> dict[str, int]:
-    """Returns how far each total moved, either way, by its key."""
-    return {metric.key: abs(now.bytes - before[metric].bytes) for metric, now in after.items() if metric in before}
+def _moves(before: Totals, after: Totals) -> dict[str, float]:
+    """Returns how far each total surely moved, either way, by its key."""
+    gains = {metric.key: now.gain_since(before[metric]) for metric, now in after.items() if metric in before}
+    return {key: max(0, gain.least, -gain.most) for key, gain in gains.items()}
 
 
 def _usual_moves(series: Sequence[Totals]) -> dict[str, float]:
@@ -67,13 +68,13 @@ def _least_steps(totals: Totals, usual: dict[str, float]) -> dict[str, float]:
     }
 
 
-def _step_changes(old: Result, new: Result, least: dict[str, float]) -> tuple[Change, ...]:
-    """Returns the totals that moved by more than `least`, then the largest contributors. Empty if no total did."""
+def _step_changes(old: Result, new: Result, moved: dict[str, float]) -> tuple[Change, ...]:
+    """Returns the totals that moved by more than the bytes under their key, then the largest contributors, or none."""
     changes, _ = compare_results(old, new, _NO_ALLOWANCE)
-    totals = [change for change in changes if change.metric and abs(change.gain) > least.get(change.metric, 0)]
+    totals = [change for change in changes if change.metric in moved and abs(change.gain) > moved[change.metric]]
     if not totals:
         return ()
-    places = [change for change in changes if change.scope in ("buffer", "site")]
+    places = [change for change in changes if change.scope in ("buffer", "site", "outside-rss")]
     rows = [change for change in changes if change.scope == "ledger"]
     largest = [sorted(group, key=lambda change: -abs(change.gain))[:_MOST_PLACES] for group in (places, rows)]
     return (*totals, *itertools.chain(*largest))
@@ -86,9 +87,8 @@ def _steps(series: JobSeries, totals: dict[int, Totals], points: dict[int, Histo
     for before, after in itertools.pairwise(whole):
         least = _least_steps(totals[after.number], usual)
         moves = _moves(totals[before.number], totals[after.number])
-        if all(move <= least[name] for name, move in moves.items()):
-            continue
-        if changes := _step_changes(before.result, after.result, least):
+        moved = {name: least[name] for name, move in moves.items() if move > least[name]}
+        if moved and (changes := _step_changes(before.result, after.result, moved)):
             yield HistoryStep(
                 at=points[after.number],
                 before=points[before.number],
@@ -102,9 +102,8 @@ def _over_the_span(span: list[JobResultInRun], allowance: Allowance | None) -> t
     if len(span) < 2 and not (span and span[0].is_accepted):
         message = "Fewer than two runs measured this job to its end, so it has no trend."
         return (), [Finding.of(Code.NO_BASELINE, message)]
-    return compare_results(
-        span[0].result, span[-1].result, allowance or _NO_ALLOWANCE, "fail" if allowance else "ignore"
-    )
+    first = with_first_total(span[0].result, (entry.result for entry in span[1:-1]))
+    return compare_results(first, span[-1].result, allowance or _NO_ALLOWANCE, "fail" if allowance else "ignore")
 
 
 def _about_the_end(series: JobSeries, latest: StoredRun, *, gated: bool) -> Iterator[Finding]:

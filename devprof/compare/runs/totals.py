@@ -1,5 +1,6 @@
 """Chooses which totals of two results are held against each other, like with like."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -7,31 +8,59 @@ from msgspec.structs import replace
 from devprof.base.units import size
 from devprof.model import Code, Finding, JobMemory, Result, metrics
 from devprof.model.memory import first_process
-from devprof.model.metrics import Basis, Metric
+from devprof.model.metrics import Basis, Metric, with_total_of
+from devprof.model.verdicts import Figure
+
+# After one of these errors, the job may have left out the work that takes the memory.
+_CUTS_WORK_SHORT = (Code.PROCESS_CRASHED, Code.OUT_OF_MEMORY, Code.OUTPUT_MISMATCH, Code.LEAK_TEST_STOPPED)
 
 
 class Total(NamedTuple):
-    """One of a result's totals, and how far it moves by chance; both in bytes."""
+    """One of a result's totals, and how far it moves by chance, both in bytes; and its `figure`, with its doubt."""
 
     bytes: int
     noise: int
+    figure: Figure
+
+    def gain_since(self, then: "Total") -> Figure:
+        return self.figure.minus(then.figure)
 
 
 Totals = dict[Metric, Total]
 
 
 class Pairing(NamedTuple):
-    """The known totals of two results, and the findings about those that cannot be compared."""
+    """The known totals of two results, and the findings on what the comparison leaves out."""
 
     old: Totals
     new: Totals
     basis: Basis
     findings: list[Finding]
 
+    @property
+    def lost(self) -> list[Metric]:
+        """The totals that the older result has and the newer one should have too."""
+        return [metric for metric in self.old if metric not in self.new and not metric.optional]
+
+
+def failed_at_its_work(result: Result) -> str | None:
+    """Returns the code of the error, if any, for which a job that ran to its end may have done less than it should."""
+    errors = (finding.code for finding in result.findings if finding.severity == "error")
+    return next((code for code in errors if code in _CUTS_WORK_SHORT), None)
+
+
+def _total(result: Result, metric: Metric, value: int) -> Total:
+    figure, noise = metric.figure(result), metric.noise.of(result, value)
+    if figure.most - figure.least <= noise:  # other programs' doings on a busy board are part of the noise
+        figure = Figure.exact(value)
+    if metric.basis == "measured" and (code := failed_at_its_work(result)):
+        figure = figure.as_lower_bound(f"the job failed with {code}")
+    return Total(value, noise, figure)
+
 
 def _totals(result: Result, basis: Basis) -> Totals:
     return {
-        metric: Total(value, metric.noise.of(result, value))
+        metric: _total(result, metric, value)
         for metric in metrics.METRICS
         if metric.basis == basis and (value := metric.read(result)) is not None
     }
@@ -49,7 +78,7 @@ def totals_of(result: Result) -> Totals:
 
 
 def _first_process_only(result: Result, job: JobMemory, which: str) -> tuple[Result, list[Finding]]:
-    """Cuts a whole job down to its first process, and says how much that leaves out."""
+    """Cuts a whole job down to its first process, and says how much that leaves out. Its total stays whole."""
     if job.first_process_only:
         return result, []
     first = first_process(result.rss, result.heap)
@@ -62,39 +91,45 @@ def _first_process_only(result: Result, job: JobMemory, which: str) -> tuple[Res
                 f"The {which} run's whole job takes {size(beyond)} more. Measure both with this devprof."
             )
             findings.append(Finding.of(Code.PARTLY_COMPARED, message))
-    return replace(result, job=first), findings
+    return replace(result, job=replace(with_total_of(first, job), complete=job.complete)), findings
 
 
-def _known_to_one_side(old: Totals, new: Totals) -> list[Finding]:
-    findings = []
-    for knows, lacks, which in ((old, new, "newer"), (new, old, "older")):
-        if missing := [metric.label for metric in knows if metric not in lacks and not metric.optional]:
-            message = f"The {which} run has no figure for: {', '.join(missing)}."
-            findings.append(Finding.of(Code.PARTLY_COMPARED, message))
-    return findings
-
-
-def _lower_bounds(old: JobMemory, new: JobMemory) -> list[Finding]:
-    findings = []
-    if not old.complete:
-        message = "The older job was not watched to its end, so it may have taken more than is shown."
-        findings.append(Finding.of(Code.PARTLY_COMPARED, message))
-    if not new.complete:
-        message = "The newer job was not watched to its end, so it may have grown by more than is shown."
-        findings.append(Finding.of(Code.NOT_MEASURED, message))
-    return findings
+def _new_to_the_newer(old: Totals, new: Totals) -> list[Finding]:
+    missing = [metric.label for metric in new if metric not in old and not metric.optional]
+    if not missing:
+        return []
+    message = f"The older run has no figure for: {', '.join(missing)}. The figures that both runs have are compared."
+    return [Finding.of(Code.PARTLY_COMPARED, message)]
 
 
 def pair_totals(old: Result, new: Result) -> Pairing:
     """Pairs the totals of the whole jobs if both know those, else of their first processes, else of their estimates."""
+    if _is_measured(old) and new.run and not _is_measured(new):  # its estimate must not pass for a measurement
+        return Pairing(_totals(old, "measured"), {}, "measured", [])
     if not (old.job and new.job and _is_measured(old) and _is_measured(new)):
         then, now = _totals(old, "predicted"), _totals(new, "predicted")
-        return Pairing(then, now, "predicted", _known_to_one_side(then, now))
+        return Pairing(then, now, "predicted", _new_to_the_newer(then, now))
     old_job, new_job = old.job, new.job
-    findings = _lower_bounds(old_job, new_job)
+    findings = []
     if old_job.first_process_only or new_job.first_process_only:
         old, of_old = _first_process_only(old, old_job, "older")
         new, of_new = _first_process_only(new, new_job, "newer")
-        findings = of_old + of_new + findings
+        findings = of_old + of_new
+    if not old_job.complete:
+        message = "The older job was not watched to its end, so it may have taken more than is shown."
+        findings.append(Finding.of(Code.PARTLY_COMPARED, message))
     then, now = _totals(old, "measured"), _totals(new, "measured")
-    return Pairing(then, now, "measured", findings + _known_to_one_side(then, now))
+    return Pairing(then, now, "measured", findings + _new_to_the_newer(then, now))
+
+
+def with_first_total(baseline: Result, later: Iterable[Result]) -> Result:
+    """Returns a baseline that has no total with that of the first later result that passed and has one.
+
+    Otherwise a series that an earlier release began would never have its total checked.
+    """
+    if baseline.job is None or baseline.job.total_bytes is not None:
+        return baseline
+    for result in later:
+        if result.status == "ok" and result.job and result.job.total_bytes is not None:
+            return replace(baseline, job=with_total_of(baseline.job, result.job))
+    return baseline
