@@ -12,15 +12,29 @@ from devprof.analysis.touch import touched_in_either
 from devprof.base.text import listing
 from devprof.base.units import plural, size
 from devprof.errors import Status
-from devprof.model import Buffer, Code, Finding, InputResult, JobMemory, Result
+from devprof.model import Buffer, Code, Finding, InputResult, JobMemory, Result, SteadyGrowth
 from devprof.model.memory import first_process
-from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, JobField, Metric
+from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, TOTAL, JobField, Metric, with_total_of
+from devprof.model.verdicts import Verdict
 
 # Gives the whole result of the input with this index. There may be too many to hold at once.
 Loader = Callable[[int], Result]
 
 # These findings, like errors, are about one input alone. A sweep makes its own, from all its inputs.
 _ABOUT_ONE_INPUT = frozenset({Code.NEVER_TOUCHED, *guards.COVERAGE_CODES})
+# These warnings qualify the verdict, whichever input had them.
+_WARNS_OF_ANY_INPUT = frozenset(
+    {
+        Code.ALLOCATION_REFUSED,
+        Code.MEASURED_ALONE,
+        Code.STILL_RUNNING,
+        Code.PROCESS_MISSED,
+        Code.PROCESS_SAMPLED,
+        Code.STEADY_GROWTH,
+        Code.GROWTH_INCONCLUSIVE,
+    }
+)
+_WORST_GROWTH_FIRST = [verdict.in_growth for verdict in Verdict]
 
 
 class _Input(NamedTuple):
@@ -33,6 +47,9 @@ class _Input(NamedTuple):
     exit_code: int
     status: Status
     own_findings: list[Finding]
+    warnings: list[Finding]
+    growth: SteadyGrowth | None
+    ran_to_end: bool
 
 
 class _ErrorKind(NamedTuple):
@@ -84,7 +101,19 @@ def _is_about_one_input(finding: Finding) -> bool:
 def _read_input(name: str, result: Result) -> _Input:
     peaks = {metric: _peak(result, metric) for metric in BY_BUDGET_ON.values()}
     own_findings = list(filter(_is_about_one_input, result.findings))
-    return _Input(name, _verdict_rank(result), peaks, result.job, result.exit_code, result.status, own_findings)
+    warnings = [finding for finding in result.findings if finding.code in _WARNS_OF_ANY_INPUT]
+    return _Input(
+        name,
+        _verdict_rank(result),
+        peaks,
+        result.job,
+        result.exit_code,
+        result.status,
+        own_findings,
+        warnings,
+        result.growth,
+        result.ran_to_end,
+    )
 
 
 def _worst(inputs: Sequence[_Input], judged_by: Metric) -> int:
@@ -92,7 +121,7 @@ def _worst(inputs: Sequence[_Input], judged_by: Metric) -> int:
 
     def rank(index: int) -> tuple[int, ...]:
         each = inputs[index]
-        return each.verdict_rank, *(each.peaks[metric] or 0 for metric in (judged_by, PEAK_RSS, PEAK_HEAP))
+        return each.verdict_rank, *(each.peaks[metric] or 0 for metric in (judged_by, TOTAL, PEAK_RSS, PEAK_HEAP))
 
     return max(range(len(inputs)), key=rank)
 
@@ -107,29 +136,52 @@ def _highest(inputs: Sequence[_Input], metric: Metric, worst: int) -> int:
     return max(range(len(inputs)), key=lambda index: (inputs[index].peaks[metric] or 0, index == preferred))
 
 
+def _highest_total(jobs: Sequence[JobMemory], job: JobMemory) -> JobMemory:
+    """Returns the job whose total is the highest, with bounds that are below those of none of the `jobs`."""
+    doubted = [each.total_bounds for each in jobs if each.total_bounds]
+    if not doubted or job.total_bytes is None:
+        return job
+    exact = [each.total_bytes for each in jobs if each.total_bytes is not None and not each.total_bounds]
+    least = max(*exact, *(bounds.least_bytes for bounds in doubted), 0)
+    widest = max(doubted, key=lambda bounds: bounds.most_bytes)
+    if widest.most_bytes <= least:
+        return replace(job, total_bounds=None)
+    return replace(job, total_bounds=replace(widest, least_bytes=least))
+
+
 def _highest_job(inputs: Sequence[_Input], highest: dict[Metric, int]) -> JobMemory | None:
-    """Returns the job of the input with the highest RSS, with each other metric from the input highest in it."""
+    """Returns the job of the input with the highest RSS, with each other metric from the input highest in it.
+
+    A metric that an input lacks, though it was watched to its end, is unknown: that input may be the highest.
+    """
     job = inputs[highest[PEAK_RSS]].job
     if job is None:
         return None
+    jobs = [each.job or JobMemory(complete=False) for each in inputs]
+    job = with_total_of(job, _highest_total(jobs, jobs[highest[TOTAL]]))
     for metric, index in highest.items():
         assert isinstance(metric.read, JobField)
+        name = metric.read.name
         if metric is not PEAK_RSS:
-            job = replace(job, **{metric.read.name: getattr(inputs[index].job, metric.read.name, None)})
-    return job
+            is_known = all(getattr(each, name) is not None for each in jobs if each.complete)
+            job = replace(job, **{name: getattr(jobs[index], name) if is_known else None})
+    if job.total_bytes is None:
+        job = with_total_of(job, JobMemory())
+    return replace(job, complete=all(each.complete for each in jobs))
 
 
 def _with_highest_peaks(result: Result, inputs: Sequence[_Input], highest: dict[Metric, int], load: Loader) -> Result:
     """Returns the result with each peak, and what explains it, from the input whose index `highest` gives."""
-    resident, allocated = load(highest[PEAK_RSS]), load(highest[PEAK_HEAP])
+    job, resident, allocated = _highest_job(inputs, highest), load(highest[PEAK_RSS]), load(highest[PEAK_HEAP])
+    costliest = load(highest[TOTAL]) if job and job.total_bytes is not None else resident
     return replace(
         result,
-        job=_highest_job(inputs, highest),
+        job=job,
         rss=resident.rss,
         processes=resident.processes,
-        owners=resident.owners,
-        timeline=resident.timeline,
-        marks=resident.marks,
+        owners=costliest.owners,
+        timeline=costliest.timeline,
+        marks=costliest.marks,
         heap=allocated.heap,
         stacks_file=allocated.stacks_file,
     )
@@ -188,6 +240,19 @@ def _errors_of_all(inputs: Sequence[_Input], worst: int) -> list[Finding]:
     return errors
 
 
+def _with_doubts_of_all(result: Result, inputs: Sequence[_Input]) -> Result:
+    """Returns the worst case with what other inputs say against it: a warning, growth, or a run that broke off."""
+    for each in inputs:
+        new = [finding for finding in each.warnings if not result.has(Code(finding.code))]
+        result = result.adding(*(replace(finding, message=f"For {each.name}: {finding.message}") for finding in new))
+    growths = filter(None, (result.growth, *(each.growth for each in inputs)))
+    growth = min(growths, key=lambda growth: _WORST_GROWTH_FIRST.index(growth.verdict), default=None)
+    fit = result.fit
+    if fit and fit.verdict == "fits" and not all(each.ran_to_end for each in inputs):
+        fit = replace(fit, verdict=Verdict.UNKNOWN.in_fit)
+    return replace(result, growth=growth, fit=fit)
+
+
 def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool) -> Result:
     """Returns the result of a sweep over the inputs of these entries.
 
@@ -204,6 +269,7 @@ def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool) -> R
         transfer=last.transfer,  # each input's includes that of the inputs before it
         findings=tuple(finding for finding in result.findings if not _is_about_one_input(finding)),
     ).adding(*_errors_of_all(inputs, worst))
+    result = _with_doubts_of_all(result, inputs)
     if deep:
         others = [index for index in range(len(inputs)) if index != worst]
         result = replace(result, buffers=_touched_by_any_input(result.buffers, others, load))

@@ -1,11 +1,12 @@
 """Which input of a sweep gives the verdict, and which each peak."""
 
+import pytest
 from msgspec.structs import replace
 from support.evidence import codes_of, finding_of
 
 from devprof.analysis.savings import never_touched_findings
 from devprof.analysis.sweep import summarise_input, worst_case
-from devprof.model import Buffer, Finding, Fit, Heap, JobMemory, Result, Rss
+from devprof.model import Bounds, Buffer, Finding, Fit, Heap, JobMemory, OutsideRss, Result, Rss, SteadyGrowth
 from devprof.model.metrics import BY_BUDGET_ON, JobField, Metric
 
 MIB = 1 << 20
@@ -133,3 +134,51 @@ def test_the_status_is_the_worst_of_any_input():
     crashed = replace(measured(job=1, verdict="unknown"), status="crashed")
     result = swept(large=measured(job=9, margin=1), crashed=crashed)
     assert (result.status, result.fit.margin_bytes) == ("crashed", 1)
+
+
+def costing(total, least=None, most=None, *, job=1, **keys):
+    """An input whose total is its RSS and pipes. Sizes are MiB."""
+    result = measured(job=job, **keys)
+    bounds = most and Bounds(least_bytes=least * MIB, most_bytes=most * MIB, reason="it was busy")
+    pipes = OutsideRss(kind="kernel", name="pipes", bytes=(total - job) * MIB)
+    return replace(result, job=replace(result.job, total_bytes=total * MIB, total_bounds=bounds, outside_rss=(pipes,)))
+
+
+def test_the_total_is_the_highest_inputs_with_its_own_parts():
+    result = swept(resident=costing(31, job=30, margin=1), piped=costing(100, margin=2))
+    assert (result.job.total_bytes, result.job.rss_bytes, result.fit.margin_bytes) == (100 * MIB, 30 * MIB, 2)
+    assert [part.bytes for part in result.job.outside_rss] == [99 * MIB]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (costing(50), costing(10, 9, 80), (50, 80)),
+        (costing(50, 20, 60), costing(40), (40, 60)),
+        (costing(50, 45, 55), costing(48, 47, 70), (47, 70)),
+        (costing(50), costing(10, 9, 20), None),
+    ],
+)
+def test_no_input_has_a_higher_bound_than_the_sweep(first, second, expected):
+    bounds = swept(a=first, b=second).job.total_bounds
+    assert (bounds and (bounds.least_bytes / MIB, bounds.most_bytes / MIB)) == expected
+
+
+def test_a_small_input_that_was_not_watched_to_its_end_makes_the_sweep_a_lower_bound():
+    small = costing(2)
+    assert not swept(a=costing(50, job=9), b=replace(small, job=replace(small.job, complete=False))).job.complete
+
+
+def test_a_sweep_of_which_an_earlier_release_ran_a_part_has_no_total():
+    job = swept(earlier=measured(job=9), later=costing(5, 4, 6)).job
+    assert (job.rss_bytes, job.total_bytes, job.total_bounds, job.outside_rss) == (9 * MIB, None, None, ())
+
+
+def test_a_small_input_that_crashed_grew_or_was_refused_memory_is_not_forgotten():
+    def watched(result, verdict):
+        return replace(result, growth=SteadyGrowth(verdict=verdict, from_seconds=0, to_seconds=9))
+
+    small = watched(costing(2), "grows").adding(Finding(code="allocation-refused", severity="warning", message="No."))
+    result = swept(large=watched(costing(50), "no-growth"), small=small)
+    assert (result.growth.verdict, finding_of(result, "allocation-refused").message) == ("grows", "For small: No.")
+    assert swept(large=costing(50), small=replace(costing(2), status="crashed")).fit.verdict == "unknown"
