@@ -17,7 +17,13 @@ _METRICS_BY_LABEL = {metric.label: metric.key for metric in METRICS}
 
 
 def manifest_to_format_2(manifest: JsonObject) -> JsonObject:
-    """Migrates run.json from format 1 to 2. They differ only in a path that `load_manifest` follows anyway."""
+    """Migrates run.json from format 1 to 2. A budget was on RSS, and the file did not say so.
+
+    The bundled example has moved too, which `load_manifest` follows anyway.
+    """
+    for job in manifest["jobs"]:
+        if job["request"].get("budget") is not None:
+            job["request"].setdefault("budget_on", "rss")
     return manifest
 
 

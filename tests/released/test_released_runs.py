@@ -8,7 +8,9 @@ from support.cli import devprof
 from support.releases import FIRST, RELEASES, SECOND
 
 from devprof import __version__, api
-from devprof.model import RowId
+from devprof.model import Code, RowId
+from devprof.model.metrics import with_total_of
+from devprof.store import run_folder
 
 pytestmark = pytest.mark.compiler
 
@@ -49,18 +51,31 @@ def test_every_stored_value_is_loaded(nights, release):
 
 def test_the_evidence_of_the_second_release_gives_its_figures_again(nights):
     (saved,), (again,) = api.load_run(nights / SECOND).results, api.analyse(nights / SECOND).results
-    assert (again.heap, again.rss, again.job, again.buffers) == (saved.heap, saved.rss, saved.job, saved.buffers)
+    job = with_total_of(again.job, saved.job)
+    assert (again.heap, again.rss, job, again.buffers) == (saved.heap, saved.rss, saved.job, saved.buffers)
     assert (again.owners, again.estimate, again.fit) == (saved.owners, saved.estimate, saved.fit)
     assert [finding.code for finding in again.findings] == [finding.code for finding in saved.findings]
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_an_unchanged_program_has_not_grown_either_way(nights, release):
-    for old, new in ((release, "today"), ("today", release)):
+    """A baseline may lack the total. A newer run that lacks it cannot show that it is level."""
+    for old, new, code, word in ((release, "today", 0, "partly-compared"), ("today", release, 1, "not-measured")):
         (result,) = api.diff(nights / old, nights / new, max_growth="0%").results
         totals = {change.metric: change.gain for change in result.changes if change.scope == "total"}
-        assert (result.exit_code, totals["buffers"]) == (0, 0), result.findings
+        assert (result.exit_code, totals["buffers"]) == (code, 0), result.findings
+        assert [finding.code for finding in result.findings if "total" in finding.message] == [word]
+        assert not result.has(Code.GROWTH)
         assert totals.keys() == {"peak-rss", "peak-anonymous", "peak-heap", "buffers"}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_budget_of_an_earlier_release_stays_on_rss(nights, release):
+    (job,) = run_folder.load_manifest(nights / release).jobs
+    (again,) = api.analyse(nights / release).results
+    assert (job.request.budget_on, again.fit.needed_bytes) == ("rss", again.job.peak_bytes)
+    for run in (api.load_run(nights / release), api.analyse(nights / release)):
+        assert ": peak RSS " in api.report(run).splitlines()[0]
 
 
 def test_a_history_spans_the_releases(nights):

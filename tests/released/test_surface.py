@@ -7,10 +7,19 @@ from support.surface import surface
 
 RELEASES = sorted((Path(__file__).parents[1] / "data/released").glob("*.txt"))
 
+# The defaults that gave wrong verdicts, and what each is now. The changelog has the step for each.
+CHANGED_DEFAULTS = {"(budget_on): keyword, default 'rss'": "(budget_on): keyword, default 'total'"}
+
+
+def as_it_is_now(line):
+    for old, new in CHANGED_DEFAULTS.items():
+        line = line.replace(old, new)
+    return line
+
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
 def released(request):
-    return set(request.param.read_text().splitlines())
+    return set(map(as_it_is_now, request.param.read_text().splitlines()))
 
 
 def test_every_release_is_pinned():
