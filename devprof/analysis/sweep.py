@@ -243,7 +243,8 @@ def _errors_of_all(inputs: Sequence[_Input], worst: int) -> list[Finding]:
 def _with_doubts_of_all(result: Result, inputs: Sequence[_Input]) -> Result:
     """Returns the worst case with what other inputs say against it: a warning, growth, or a run that broke off."""
     for each in inputs:
-        new = [finding for finding in each.warnings if not result.has(Code(finding.code))]
+        told = {finding.code for finding in result.findings}
+        new = [finding for finding in each.warnings if finding.code not in told]
         result = result.adding(*(replace(finding, message=f"For {each.name}: {finding.message}") for finding in new))
     growths = filter(None, (result.growth, *(each.growth for each in inputs)))
     growth = min(growths, key=lambda growth: _WORST_GROWTH_FIRST.index(growth.verdict), default=None)

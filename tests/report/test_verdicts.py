@@ -63,7 +63,7 @@ def test_the_manual_has_every_verdict():
 
 def test_the_sentence_gives_the_shortfall():
     verdict = verdict_of(Result(fit=fit("does-not-fit", "predicted", margin=-1024)))
-    assert verdict.sentence == "predicted peak RSS 3.00 KiB, 1.00 KiB too much (RAM is 2.00 KiB)"
+    assert verdict.sentence == "needs 3.00 KiB, 1.00 KiB too much (RAM is 2.00 KiB)"
 
 
 def test_a_total_keeps_each_columns_unit_and_never_sums_an_unknown():

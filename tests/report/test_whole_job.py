@@ -184,15 +184,18 @@ def test_a_job_that_was_not_watched_to_its_end_took_at_least_so_much():
 
 def test_a_prediction_is_told_apart_from_the_need():
     result = Result(estimate=Estimate(persistent_bytes=1, rss_bytes=99 * MIB), fit=replace(FIT, basis="predicted"))
-    assert verdict_of(result).sentence.startswith("predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23.0 MiB to spare")
+    assert verdict_of(result).sentence.startswith("predicted total memory 99.2 MiB, needs 97.0 MiB, 23.0 MiB to spare")
 
 
 @pytest.mark.parametrize(
     ("limit_kind", "budget_on", "words"),
     [
         ("budget", "heap", "predicted peak heap 97.0 MiB, 23"),
-        ("board", "heap", "predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23"),
-        ("budget", None, "predicted peak RSS 99.0 MiB, needs 97.0 MiB, 23"),
+        ("board", "heap", "predicted total memory 99.2 MiB, needs 97.0 MiB, 23"),
+        ("budget", "total", "predicted total memory 97.0 MiB, 23"),
+        ("budget", None, "predicted peak RSS 97.0 MiB, 23"),  # the first release did not say
+        ("addresses", "total", "predicted total memory 99.2 MiB, needs 97.0 MiB of address space, 23"),
+        ("overcommit", None, "predicted total memory 99.2 MiB, needs 97.0 MiB of committed memory, 23"),
     ],
 )
 def test_a_prediction_leads_with_the_figure_of_the_limit_that_binds(limit_kind, budget_on, words):

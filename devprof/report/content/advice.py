@@ -67,11 +67,12 @@ def _what_it_takes(ranking: Ranking, owner: Holder) -> str:
 
 
 def _where_to_start(result: Result) -> Iterator[Advice]:
-    """Yields advice on the largest owner that is a place in the program, if that is large enough to matter."""
+    """Yields advice on the largest owner that the program can change, if that is large enough to matter."""
     ranking = largest_owners(result)
     if ranking is None or not _is_short_of_memory(result):
         return
-    owner = next((owner for owner in ranking.owners if owner.kind not in ("row", "rest")), None)
+    places = (owner for owner in ranking.owners if owner.kind not in ("row", "rest") or owner in ranking.outside)
+    owner = next(places, None)
     if owner is None:
         return
     if ranking.is_ranked_by_request(owner):
@@ -82,7 +83,7 @@ def _where_to_start(result: Result) -> Iterator[Advice]:
         return
     # A job that was killed had not yet taken all that it needs.
     margin = result.fit.margin_bytes if result.fit and result.status != "out-of-memory" else None
-    if margin and margin < 0:
+    if margin and margin < 0 and result.fit and result.fit.limit_kind in ("board", "budget"):
         text += f"; the job must lose {size(-margin)}"
     yield Advice("error", f"{text}.", f"Make {owner_in_words(owner)} take less")
 

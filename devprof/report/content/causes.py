@@ -5,12 +5,21 @@ import signal
 from devprof.base.text import listing
 from devprof.base.units import size
 from devprof.model import Change, Code, Execution, Result, SteadyGrowth
+from devprof.model.metrics import DEFAULT
 from devprof.report.content.owners import largest_owners, owner_in_words
 from devprof.report.content.phrases import file_and_line, place, rate, time_span
 from devprof.report.document.prose import plain
 
 _MOST_CULPRITS = 2
-_MEASURES = {"heap": "the heap", "anonymous": "anonymous memory", None: "memory"}
+_MEASURES = {
+    "heap": "the heap",
+    "anonymous": "anonymous memory",
+    "total": "total memory",
+    "addresses": "address space",
+    None: "memory",
+}
+# The scopes of the changes that say where growth lies.
+PLACES = ("site", "buffer", "outside-rss")
 
 
 def _grew(change: Change) -> str:
@@ -26,8 +35,8 @@ def _grown(result: Result, *scopes: str) -> list[Change]:
 
 
 def places_that_grew(result: Result) -> list[str]:
-    """Returns a clause for each of the sites and buffers that grew most since the baseline."""
-    return [_grew(change) for change in _grown(result, "site", "buffer")[:_MOST_CULPRITS]]
+    """Returns a clause for each of the sites, buffers and parts outside RSS that grew most since the baseline."""
+    return [_grew(change) for change in _grown(result, *PLACES)[:_MOST_CULPRITS]]
 
 
 def went_from_to(change: Change) -> str:
@@ -35,9 +44,9 @@ def went_from_to(change: Change) -> str:
 
 
 def what_grew(result: Result) -> list[str]:
-    """Returns clauses on where a failed growth gate's growth lies, and then on the total that grew most."""
+    """Returns clauses on where a failed growth gate's growth lies, and then on the figure that grew."""
     clauses = places_that_grew(result) or [_grew(change) for change in _grown(result, "ledger")[:1]]
-    for total in _grown(result, "total")[:1]:
+    for total in sorted(_grown(result, "total"), key=lambda change: change.metric != DEFAULT.key)[:1]:
         clauses.append(went_from_to(total))
     return clauses
 

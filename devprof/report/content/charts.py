@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from devprof.base.units import duration, size
 from devprof.model import Buffer, Heap, LedgerRow, Result, RowId, Rss, Run
-from devprof.model.metrics import PEAK_RSS, SWAP
+from devprof.model.metrics import PEAK_RSS, SWAP, TOTAL
 from devprof.report.content import summary
 from devprof.report.content.flame import flame_graph
 from devprof.report.content.stacks import NoStacks, load_stacks
 from devprof.report.content.summary import ledger_by_size
 from devprof.report.content.tabulation import rows_worth_showing
+from devprof.report.content.total import has_much_outside_rss, steps_to_total
 from devprof.report.document import Place, Section
 from devprof.report.document.charts import Bar, BarChart, BarRow
 from devprof.report.document.prose import plain
@@ -91,10 +92,14 @@ def _step_to_whole_job(fall: _Waterfall, result: Result, first_process: Rss) -> 
     others = "other processes" if summary.has_several_processes(result) else "the job's peak, at another moment"
     fall.step_to(others, whole, "other")
     fall.total("resident", whole)
+    if (total := TOTAL.read(result)) is not None:
+        for step in steps_to_total(result):
+            fall.step(step.name, step.bytes, "other")
+        fall.total(TOTAL.label, total)
 
 
 def waterfall(result: Result) -> BarChart:
-    """Returns the chart that leads through the four figures.
+    """Returns the chart that leads through the headline figures.
 
     Each step is the difference of two of them, or a group of ledger rows, so the steps add up.
     """
@@ -138,6 +143,8 @@ def _ledger(result: Result) -> BarChart:
     caption = "The ledger. Solid bars are anonymous memory; pale ones come from files."
     if summary.has_several_processes(result):
         caption += " This is the first process."
+    if has_much_outside_rss(result):
+        caption += " The job also holds memory outside RSS, which is not here."
     return BarChart("Where every resident byte goes", caption, _scaled(rows), {})
 
 

@@ -1,14 +1,15 @@
 """The figures and rows that the data exports give to other programs."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from devprof.model import Buffer, Code, InputResult, Layer, Result, Run
-from devprof.model.metrics import Metric, known_figures
+from devprof.model import Buffer, InputResult, Layer, Result, Run
+from devprof.model.metrics import TOTAL, known_figures
+from devprof.model.verdicts import Verdict
 from devprof.report.content import history, summary
 from devprof.report.content.names import Numbering
-
-Outcome = Literal["pass", "fail", "unknown"]
+from devprof.report.content.outcome import outcome_of_figure
+from devprof.report.content.total import outside_parts
 
 _JOB_HEADINGS = ("target", "program", "threads")
 _BUFFER_KEYS = ("estimated_bytes", "announced_bytes", "measured_bytes", "resident_bytes", "touched_bytes")
@@ -22,7 +23,7 @@ class Total(NamedTuple):
 
     key: str
     bytes: int
-    outcome: Outcome
+    outcome: Verdict
 
 
 class Sheet(NamedTuple):
@@ -39,20 +40,10 @@ class _Measurement(NamedTuple):
     value: object
 
 
-def _outcome(result: Result, metric: Metric) -> Outcome:
-    if metric.failed_by and summary.has_error(result, metric.failed_by):
-        return "fail"
-    is_budgeted = metric is summary.budgeted_metric(result)
-    if is_budgeted and summary.has_error(result, Code.OVER_BUDGET):
-        return "fail"
-    if is_budgeted and summary.has_error(result, Code.BUDGET_UNCHECKED):
-        return "unknown"
-    return "pass" if result.ran_to_end else "unknown"
-
-
 def totals(result: Result) -> list[Total]:
     """Returns each figure that the result has."""
-    return [Total(metric.key, value, _outcome(result, metric)) for metric, value in known_figures(result).items()]
+    known = known_figures(result)
+    return [Total(metric.key, value, outcome_of_figure(result, metric)) for metric, value in known.items()]
 
 
 def _fields(section: str, item: Buffer | Layer | InputResult, keys: tuple[str, ...]) -> list[_Measurement]:
@@ -61,6 +52,11 @@ def _fields(section: str, item: Buffer | Layer | InputResult, keys: tuple[str, .
 
 def _whole_job(result: Result) -> Iterator[_Measurement]:
     yield _Measurement("result", "budget-on", "text", result.budget_on)
+    if TOTAL.read(result) is not None and (figure := TOTAL.figure(result)).least != figure.most:
+        yield _Measurement("bounds", TOTAL.key, "least_bytes", figure.least)
+        yield _Measurement("bounds", TOTAL.key, "most_bytes", None if figure.is_lower_bound else figure.most)
+    for part in outside_parts(result):
+        yield _Measurement("outside-rss", part.name, "bytes", part.bytes)
     if summary.has_several_processes(result):
         for number, process in enumerate(result.processes, 1):  # unlike its pid, the same in every run
             name = f"{number} {process.command}"

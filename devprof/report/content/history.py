@@ -8,6 +8,7 @@ from devprof.base.units import plural, size
 from devprof.model import Change, Code, Finding, HistoryPoint, HistoryStep, JobHistory, Result
 from devprof.model.metrics import METRICS, PEAK_HEAP
 from devprof.report.content import causes, summary
+from devprof.report.content.outcome import was_not_compared
 from devprof.report.content.phrases import place
 from devprof.report.document.prose import Verdict, plain
 
@@ -79,9 +80,9 @@ def _clearest_total(changes: Sequence[Change]) -> Change:
 
 
 def _cause(step: HistoryStep, gain: int) -> str:
-    """Names the buffers and sites that moved as the step did, or else the ledger's rows; and what else changed."""
+    """Names the places that moved as the step did, or else the ledger's rows; and what else changed."""
     alike = [change for change in step.changes if change.gain * gain > 0]
-    places = [change for change in alike if change.scope in ("buffer", "site")]
+    places = [change for change in alike if change.scope in causes.PLACES]
     culprits = places or [change for change in alike if change.scope == "ledger"]
     clauses = [
         f"{place(change.name, change.source)} {size(change.gain, signed=True)}" for change in culprits[:_MOST_CULPRITS]
@@ -158,6 +159,8 @@ def trend_verdict(result: Result) -> Verdict:
         return Verdict("NOT CHECKED", "bad", plain(errors[0].message).removesuffix("."))
     if not result.changes:
         return Verdict("NO TREND", "unsure", "fewer than two of its runs can be compared")
+    if was_not_compared(result):
+        return Verdict("NOT CHECKED", "unsure", "its latest figures do not show whether it grew")
     word = f"WITHIN {history.max_growth}" if history.max_growth else "NO GROWTH"
     doubtful = any(finding.severity == "warning" for finding in result.findings)
     return Verdict(word, "unsure" if doubtful else "good", _no_growth_sentence(result, history))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.model import HistoryPoint, JobHistory, Result, Run
-from devprof.model.metrics import PEAK_RSS, PREDICTED_RSS
+from devprof.model.metrics import PEAK_RSS, PREDICTED_RSS, TOTAL
 from devprof.report.content import summary
 from devprof.report.content.history import (
     FOLLOWED,
@@ -51,9 +51,9 @@ class _Series(NamedTuple):
 
 
 def _known_series(history: JobHistory) -> list[_Series]:
-    """Returns a series for each figure that is known. The predicted RSS only stands in for a measured one."""
+    """Returns a series for each known figure, the total first. The predicted RSS only stands in for a measured one."""
     found, points = {}, list(map(figures_by_key, history.points))
-    for metric in FOLLOWED:
+    for metric in sorted(FOLLOWED, key=lambda metric: metric is not TOTAL):
         values = [figures.get(metric.key) for figures in points]
         if known := [value for value in values if value is not None]:
             low, high = min(known), max(known)

@@ -1,9 +1,11 @@
-"""The tables of the whole job: its processes, what it needs of the kernel, and the runs under a limit."""
+"""The tables of the whole job: its total, its processes, what it needs of the kernel, and the runs under a limit."""
 
 from devprof.base.units import size
-from devprof.model import Fit, Minimum, Process, Result, Share, Trial
+from devprof.model import Fit, JobMemory, Minimum, Process, Result, Share, Trial
 from devprof.report.content import summary
 from devprof.report.content.tabulation import Columns, tabulate, with_total
+from devprof.report.content.total import differs_from_rss, steps_to_total
+from devprof.report.document.prose import plain
 from devprof.report.document.tables import Cell, Table, amount, seconds, words
 
 _OUTCOMES = {
@@ -13,6 +15,19 @@ _OUTCOMES = {
     "thrashed": "thrashed: it kept reading the same pages of files",
 }
 _SHARE_COLUMNS: Columns[Share] = {"size": lambda share: amount(share.bytes), "what": lambda share: words(share.name)}
+
+
+def _from_rss_to_total(result: Result, job: JobMemory) -> Table:
+    """Returns the parts of the total, which add up to it. It is a detail while the total is nearly RSS."""
+    rows = [Share(name="peak RSS", bytes=job.rss_bytes or 0)]
+    if job.swap_bytes:
+        rows.append(Share(name="in swap", bytes=job.swap_bytes))
+    rows += steps_to_total(result)
+    note = ""
+    if bounds := job.total_bounds:
+        note = f"The total is between {size(bounds.least_bytes)} and {size(bounds.most_bytes)}: {plain(bounds.reason)}."
+    table = tabulate("From RSS to the total", rows, _SHARE_COLUMNS, note=note, detail=not differs_from_rss(result))
+    return with_total(table, "total" if job.complete else "total, at least", rows, _SHARE_COLUMNS)
 
 
 def _processes(result: Result) -> Table:
@@ -59,10 +74,13 @@ def _trials(minimum: Minimum) -> Table:
 def job_tables(result: Result) -> list[Table]:
     """Returns the tables of the whole job. The two sides of the margin are a detail unless memory is short."""
     found = []
+    if result.job and result.job.total_bytes is not None and result.job.rss_bytes is not None:
+        found.append(_from_rss_to_total(result, result.job))
     if summary.has_several_processes(result):
         found.append(_processes(result))
     if result.fit:
-        is_short = result.fit.verdict == "does-not-fit" or result.fit.tight
+        is_on_ram = result.fit.limit_kind in ("board", "budget")
+        is_short = is_on_ram and (result.fit.verdict == "does-not-fit" or result.fit.tight)
         found += [table._replace(detail=not is_short) for table in (_needs(result.fit), _gives(result.fit))]
     if result.minimum:
         found.append(_trials(result.minimum))

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from devprof.model import Code, Run
+from devprof.model.verdicts import Verdict
 from devprof.report.content import summary
 from devprof.report.content.chapter import has_more_when_verbose, result_chapter
 from devprof.report.content.glossary import DEFINITIONS
+from devprof.report.content.outcome import outcome_of, untold_failure
 from devprof.report.content.overview import overview, side_by_side
 from devprof.report.content.tabulation import table_section
 from devprof.report.document import Document, Medium, Section
@@ -57,7 +59,7 @@ def _as_index(document: Document, run: Run) -> Document:
         notes.append(Paragraph("This run is not complete; --resume runs what is missing.", "unsure"))
     if any(map(summary.is_emulated, run.results)):
         notes.append(Paragraph("Results marked “emulated” come from QEMU, not from a physical board.", "unsure"))
-    passed = sum(chapter.headline.verdict.tone != "bad" for chapter in document.chapters)
+    passed = sum(outcome_of(result) is Verdict.PASS for result in run.results)
     return document._replace(
         title=f"{len(run.results)} results",
         heading=f"{passed} of {len(run.results)} results pass",
@@ -71,6 +73,8 @@ def _results_document(run: Run, medium: Medium) -> Document:
     if medium == "screen" and run.command == "farm":
         return _with_overview(document._replace(notes=list(_farm_problems(run))), overview(run), "devprof", medium)
     document = document._replace(chapters=[result_chapter(run, result, medium) for result in run.results])
+    if medium in ("comment", "page") and (failure := untold_failure(run)):
+        document = document._replace(notes=[Paragraph(plain(failure), "bad")])
     if medium == "page":
         return document if len(run.results) == 1 else _as_index(document, run)
     ran_jobs = run.run_dir and run.command != "accept"

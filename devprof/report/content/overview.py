@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from devprof.model import Result, Run
-from devprof.model.metrics import ESTIMATED_BUFFERS, MARGIN, MINIMUM, PEAK_HEAP, PEAK_RSS, PREDICTED_RSS, Metric
+from devprof.model.metrics import ESTIMATED_BUFFERS, MARGIN, MINIMUM, PEAK_HEAP, PEAK_RSS, PREDICTED_RSS, TOTAL, Metric
 from devprof.report.content import summary
 from devprof.report.content.tabulation import Columns, tabulate
+from devprof.report.content.total import cell_with_doubt, outside_parts
 from devprof.report.content.verdict import qualified_word
 from devprof.report.document.prose import plain
 from devprof.report.document.tables import Cell, Table, amount, count, words
@@ -25,6 +26,7 @@ def _total_change(result: Result, *metrics: Metric) -> Cell:
 CHANGE_COLUMNS: Columns[Result] = {
     "heap": lambda result: _total_change(result, PEAK_HEAP, ESTIMATED_BUFFERS),
     "RSS": lambda result: _total_change(result, PEAK_RSS, PREDICTED_RSS),
+    TOTAL.label: lambda result: _total_change(result, TOTAL),
 }
 
 
@@ -40,12 +42,13 @@ def overview(run: Run) -> Table:
     """Returns a table with one row for each result."""
     if run.command == "diff":
         return _changes_overview(run)
-    shown = list(dict.fromkeys((PEAK_HEAP, PEAK_RSS, *map(summary.budgeted_metric, run.results), MARGIN)))
+    totals = [TOTAL for result in run.results if TOTAL.read(result) is not None]
+    shown = list(dict.fromkeys((PEAK_HEAP, PEAK_RSS, *totals, *map(summary.budgeted_metric, run.results), MARGIN)))
     if any(result.minimum for result in run.results):
         shown.append(MINIMUM)
     rows: list[tuple[Cell, ...]] = []
     for result in run.results:
-        sizes = [amount(metric.read(result)) for metric in shown]
+        sizes = [cell_with_doubt(metric, result) for metric in shown]
         rows.append((*sizes, Cell(qualified_word(result)), Cell(summary.marked_title(result))))
     return Table("All results", (*(metric.label for metric in shown), "verdict", "job"), rows)
 
@@ -58,6 +61,10 @@ def _resident_sizes(result: Result) -> Counter[str]:
         sizes[name] += row.bytes
     if summary.has_several_processes(result) and (whole := PEAK_RSS.read(result)):
         sizes["the whole job; the other rows are its first process"] = whole
+    for part in outside_parts(result):
+        sizes[f"{part.name}, outside RSS"] += part.bytes
+    if total := TOTAL.read(result):
+        sizes["the job's total"] = total
     return sizes
 
 

@@ -1,13 +1,16 @@
 """The view of a result's largest owners: what their sizes are, their shares, and which are folded."""
 
+import heapq
 import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from devprof.base.units import size
 from devprof.model import Holder, Result, overlap_bytes
+from devprof.model.metrics import PEAK_RSS
 from devprof.report.content.phrases import place, short_source
 from devprof.report.content.tabulation import Columns, rows_worth_showing, tabulate
+from devprof.report.content.total import has_much_outside_rss, outside_parts
 from devprof.report.document.charts import OwnerBar, OwnerChart
 from devprof.report.document.prose import plain
 from devprof.report.document.tables import BLANK, Cell, Fold, Table, amount, words
@@ -24,12 +27,14 @@ _KINDS = {"site": "heap", "mapping": "mapping", "buffer": "buffer", "process": "
 class Ranking(NamedTuple):
     """A result's owners, the largest first.
 
-    `basis` says what their sizes are. Unless they `add_up`, they have no total.
+    `basis` says what their sizes are. Unless they `add_up`, they have no total. Those that are also among
+    `outside` are in no process's RSS.
     """
 
     owners: Sequence[Holder]
     basis: Basis
     add_up: bool = True
+    outside: Sequence[Holder] = ()
 
     def known_size_of(self, owner: Holder) -> int | None:
         """Returns an owner's bytes on this basis, or None if they are unknown."""
@@ -68,6 +73,8 @@ class Ranking(NamedTuple):
 
     @property
     def caption(self) -> str:
+        if self.add_up and self.outside:
+            return f"of {size(self.total)} in RSS and outside it"
         if self.add_up:
             return f"of {size(self.total)} {self.basis}"
         return f"{self.basis}; not to be added up"
@@ -118,10 +125,35 @@ def _add_up(result: Result, basis: Basis) -> bool:
     return True
 
 
+def _with_outside(ranking: Ranking, result: Result) -> Ranking:
+    """Returns the ranking with the parts of the total that are outside RSS, each in its place."""
+    outside = [
+        Holder(name=part.name, kind="row", bytes=part.bytes, source="outside RSS")
+        for part in outside_parts(result)
+        if part.bytes > 0
+    ]
+    if ranking.basis != "resident":  # without a ledger, only RSS as a whole can stand beside them
+        if ranking.total > sum(owner.bytes or 0 for owner in outside):
+            return ranking
+        ranking = Ranking([Holder(name="all of RSS", kind="row", bytes=PEAK_RSS.read(result))], "resident")
+
+    def weight(owner: Holder) -> int:
+        if owner.kind == "rest":
+            return 0
+        if owner not in outside and ranking.is_ranked_by_request(owner):
+            return owner.requested_bytes or 0
+        return ranking.size_of(owner)
+
+    merged = list(heapq.merge(ranking.owners, outside, key=weight, reverse=True))
+    return ranking._replace(owners=merged, outside=outside)
+
+
 def largest_owners(result: Result) -> Ranking | None:
     """Returns the result's owners as reports show them, or None if it names none."""
     basis = _basis(result)
     ranking = Ranking(result.owners, basis, _add_up(result, basis))
+    if has_much_outside_rss(result):
+        ranking = _with_outside(ranking, result)
     return ranking if ranking.largest else None
 
 

@@ -3,6 +3,7 @@
 from devprof.base.units import plural, size
 from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep, TriedSettings
 from devprof.model.metrics import PEAK_HEAP, PEAK_RSS
+from devprof.model.verdicts import Figure, judge
 from devprof.report.content.tabulation import Columns, tabulate, with_total
 from devprof.report.document.prose import plain
 from devprof.report.document.tables import UNKNOWN, Cell, Table, amount, seconds, words
@@ -65,10 +66,15 @@ def _steps(shrink: Shrink) -> Table:
     return with_total(tabulate("Steps", shrink.steps, columns), "all", shrink.steps, columns)
 
 
+def _check_result(check: ShrinkCheck) -> Cell:
+    word = judge(Figure.exact(not check.passed), 0).in_output_check
+    return words(word if check.passed else word.upper())
+
+
 def _checks(shrink: Shrink) -> Table:
     columns: Columns[ShrinkCheck] = {
         "check": lambda check: words(check.name),
-        "result": lambda check: words("passed" if check.passed else "FAILED"),
+        "result": _check_result,
         "what": lambda check: words(check.detail),
     }
     return tabulate("The proof", shrink.checks, columns, note=f"{shrink.proved} {shrink.not_proved}".strip())

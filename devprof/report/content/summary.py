@@ -3,6 +3,7 @@
 from devprof.base.units import plural, size
 from devprof.model import Announced, Code, Estimate, Finding, LedgerRow, Minimum, Result
 from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP, Metric
+from devprof.report.content.total import default_metric, outside_parts, size_with_doubt
 from devprof.report.document.prose import plain
 from devprof.report.document.tables import Figure
 
@@ -45,8 +46,8 @@ def ledger_by_size(result: Result) -> tuple[list[LedgerRow], list[LedgerRow]]:
 
 
 def budgeted_metric(result: Result) -> Metric:
-    """Returns the figure that the budget is on, or the default one if there was no budget."""
-    return BY_BUDGET_ON[result.budget_on] if result.budget_on else DEFAULT
+    """Returns the figure that the budget is on. A result that does not say has the total, or else RSS."""
+    return BY_BUDGET_ON[result.budget_on] if result.budget_on else default_metric(result)
 
 
 def has_several_processes(result: Result) -> bool:
@@ -137,6 +138,17 @@ def _resident(result: Result) -> Figure:
     return Figure("resident", peak, witness)
 
 
+def _total(result: Result) -> Figure:
+    witness = "all that the board lost to the job"
+    if DEFAULT.is_lower_bound(result):
+        witness = f"the board lost {size_with_doubt(DEFAULT, result)} to the job"
+    elif bounds := DEFAULT.bounds(result):
+        witness += f", from {size(bounds.least_bytes)} to {size(bounds.most_bytes)}"
+    if outside := sum(part.bytes for part in outside_parts(result)):
+        witness += f"; {size(outside)} outside RSS"
+    return Figure(DEFAULT.label, DEFAULT.read(result), witness)
+
+
 def _minimum(result: Result, minimum: Minimum) -> Figure:
     witness = "smallest limit that will do, by the kernel"
     if result.fit and result.fit.needs:
@@ -159,6 +171,8 @@ def figures(result: Result) -> list[Figure]:
         found.append(_estimated(result.estimate))
     if result.run or measured:
         found += [_allocated(result), _resident(result)]
+    if DEFAULT.read(result) is not None:
+        found.append(_total(result))
     if result.minimum:
         found.append(_minimum(result, result.minimum))
     return found

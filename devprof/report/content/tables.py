@@ -17,7 +17,7 @@ from devprof.model import (
     Unresolved,
 )
 from devprof.model.metrics import PEAK_HEAP, PEAK_RSS
-from devprof.report.content import summary
+from devprof.report.content import causes, summary
 from devprof.report.content.advice import advised_savings
 from devprof.report.content.job_tables import job_tables
 from devprof.report.content.memory_tables import buffer_tables, heap_tables, ledger_table
@@ -27,6 +27,8 @@ from devprof.report.content.setting import setting_table
 from devprof.report.content.shrink import arena_table, shrink_tables
 from devprof.report.content.tabulation import Columns, tabulate, with_fold
 from devprof.report.document.tables import BLANK, Cell, Table, amount, count, roughly, seconds, words
+
+_SCOPES = {"total": "job", "outside-rss": "outside RSS"}
 
 
 def _shares(title: str, shares: Sequence[Share], *, signed: bool = False, detail: bool = False) -> Table:
@@ -152,6 +154,12 @@ def _comparison_tables(result: Result) -> list[Table]:
     return [tabulate("Layers", result.comparison.layers, columns)]
 
 
+def _change_verdict(change: Change) -> Cell:
+    if change.verdict == "inconclusive":
+        return words("in doubt")
+    return words("grew") if change.grew else BLANK
+
+
 def _changes(result: Result) -> Table:
     """Returns the table of changes: the places first, then the totals, and then the ledger's rows."""
     columns: Columns[Change] = {
@@ -159,11 +167,11 @@ def _changes(result: Result) -> Table:
         "before": lambda change: amount(change.old_bytes),
         "now": lambda change: amount(change.new_bytes),
         "what": lambda change: words(change.name),
-        "of": lambda change: words(change.scope),
-        "verdict": lambda change: words("grew") if change.grew else BLANK,
+        "of": lambda change: words(_SCOPES.get(change.scope, change.scope)),
+        "verdict": _change_verdict,
         "source": lambda change: words(short_source(change.source)),
     }
-    places = [change for change in result.changes if change.scope in ("site", "buffer")]
+    places = [change for change in result.changes if change.scope in causes.PLACES]
     places.sort(key=lambda change: (not change.grew, -abs(change.gain)))
     others = [change for change in result.changes if change.scope in ("total", "ledger")]
     return with_fold(tabulate("Changes", places + others, columns), [abs(change.gain) for change in places])

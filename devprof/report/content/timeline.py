@@ -7,8 +7,9 @@ from typing import NamedTuple
 from devprof.base.text import listing
 from devprof.base.units import size
 from devprof.model import Mark, Result, TimelinePoint
-from devprof.model.metrics import METRICS
+from devprof.model.metrics import METRICS, PEAK_RSS, TOTAL
 from devprof.report.content.phrases import time_span
+from devprof.report.content.total import is_notable
 from devprof.report.document.charts import Curve, Plot, PlotLabel
 from devprof.report.document.prose import plain
 
@@ -56,11 +57,16 @@ class _Series(NamedTuple):
 
 
 def _all_series(points: Sequence[TimelinePoint]) -> list[_Series]:
-    return [
+    """Returns a series for each metric, and last the most that the total can be, if that is in much doubt."""
+    found = [
         _Series(metric.key, metric.timeline_label or metric.label, [getattr(point, field) for point in points])
         for metric in METRICS
         if (field := metric.timeline_field)
     ]
+    if any(point.total_bytes and is_notable(point.total_doubt_bytes, point.total_bytes) for point in points):
+        most = [point.total_bytes and point.total_bytes + point.total_doubt_bytes for point in points]
+        found.append(_Series("total-at-most", "total at most", most))
+    return found
 
 
 def _known_series(points: Sequence[TimelinePoint]) -> list[_Series]:
@@ -172,13 +178,27 @@ def _bars(result: Result, values: Sequence[int | None], columns: int, full: int)
     return "".join(" " if height is None else BARS[round((len(BARS) - 1) * height / full)] for height in heights)
 
 
+def _total_is_nearly_rss(point: TimelinePoint) -> bool:
+    if point.total_bytes is None or point.rss_bytes is None:
+        return point.rss_bytes is None
+    return not is_notable(point.total_bytes - point.rss_bytes, point.total_bytes)
+
+
 def sparklines(result: Result, columns: int) -> list[Sparkline]:
-    """Returns a line for each series, all on one scale that begins at zero."""
+    """Returns a line for each series, on one scale from zero. Addresses that grow have a scale of their own."""
     if not _can_be_drawn(result):
         return []
     series = _known_series(result.timeline)
     full = max((one.highest for one in series), default=0)
-    return [Sparkline(one.name, _bars(result, one.values, columns, full), one.highest) for one in series]
+    drawn = {one.key: Sparkline(one.name, _bars(result, one.values, columns, full), one.highest) for one in series}
+    if TOTAL.key in drawn and all(map(_total_is_nearly_rss, result.timeline)):
+        drawn.pop(PEAK_RSS.key, None)
+    addresses = _Series("addresses", "addresses", [point.address_bytes for point in result.timeline])
+    measure: str | None = result.growth and result.growth.measure
+    if measure == "addresses" and addresses.highest:
+        bars = _bars(result, addresses.values, columns, addresses.highest)
+        drawn[addresses.key] = Sparkline(addresses.name, bars, addresses.highest)
+    return list(drawn.values())
 
 
 def lines(result: Result) -> list[str]:

@@ -7,8 +7,17 @@ from devprof.errors import RunInterrupted
 from devprof.model import Code, Comparison, Failure, Fit, Leak, LimitKind, Result, SteadyGrowth
 from devprof.model.metrics import DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP
 from devprof.report.content import causes, summary
+from devprof.report.content.outcome import was_not_compared
 from devprof.report.content.shrink import shrink_clauses
+from devprof.report.content.total import default_metric, size_with_doubt
 from devprof.report.document.prose import Tone, Verdict, plain
+
+# What a job needs, against a limit that is not on RAM.
+_NEEDED_OF: dict[LimitKind, str] = {
+    "addresses": " of address space",
+    "ulimit": " of address space",
+    "overcommit": " of committed memory",
+}
 
 
 def _capitals(code: str) -> str:
@@ -44,32 +53,30 @@ def _comparison_verdict(comparison: Comparison, *, failed: bool) -> Verdict:
 
 
 class _LeadingFigure(NamedTuple):
-    """The figure with which a sentence begins."""
+    """A figure with which a sentence may begin, and its clause."""
 
-    name: str
     bytes: int
-    is_lower_bound: bool = False
-
-    @property
-    def clause(self) -> str:
-        return f"{self.name} {'at least ' if self.is_lower_bound else ''}{size(self.bytes)}"
+    clause: str
 
 
 def _measured_peak(result: Result) -> _LeadingFigure | None:
-    """Returns the figure that a budget is on; else the default one, or the heap where even that is not known."""
-    for metric in (summary.budgeted_metric(result), DEFAULT, PEAK_HEAP):
+    """Returns the figure that a budget is on; else the total, RSS or the heap, whichever is the first known."""
+    for metric in (summary.budgeted_metric(result), default_metric(result), PEAK_HEAP):
         if (peak := metric.read(result)) is not None:
-            swap = " and swap" if metric.adds_swap and SWAP.read(result) else ""
-            return _LeadingFigure(metric.in_words + swap, peak, metric.is_lower_bound(result))
+            swap = " and swap" if metric is PEAK_RSS and SWAP.read(result) else ""
+            return _LeadingFigure(peak, f"{metric.in_words}{swap} {size_with_doubt(metric, result)}")
     return None
 
 
-def _predicted_peak(result: Result, limit_kind: LimitKind, needed: int) -> _LeadingFigure:
+def _predicted_peak(result: Result, limit_kind: LimitKind, needed: int) -> _LeadingFigure | None:
     """Returns the prediction that lies behind the `needed` bytes that were held against the limit."""
-    if limit_kind == "budget" and result.budget_on:
-        return _LeadingFigure(f"predicted {summary.budgeted_metric(result).in_words}", needed)
-    predicted = DEFAULT.predict(result.estimate) if result.estimate else None
-    return _LeadingFigure(f"predicted {DEFAULT.in_words}", predicted.bytes if predicted else needed)
+    if limit_kind == "budget":
+        metric, peak = summary.budgeted_metric(result), needed
+    elif result.estimate and (predicted := DEFAULT.predict(result.estimate)):
+        metric, peak = DEFAULT, predicted.bytes
+    else:
+        return None
+    return _LeadingFigure(peak, f"predicted {metric.in_words} {size(peak)}")
 
 
 def _size_clauses(result: Result) -> list[str]:
@@ -79,14 +86,23 @@ def _size_clauses(result: Result) -> list[str]:
         return _peak_clauses(result)
     if fit.basis == "predicted":
         peak = _predicted_peak(result, fit.limit_kind, fit.needed_bytes)
-    need = _LeadingFigure("needs", fit.needed_bytes, fit.basis == "measured" and DEFAULT.is_lower_bound(result))
+    at_least = "at least " if fit.basis == "measured" and DEFAULT.is_lower_bound(result) else ""
+    need = f"needs {at_least}{size(fit.needed_bytes)}{_NEEDED_OF.get(fit.limit_kind, '')}"
     if peak is None:
-        return [need.clause]
-    return [peak.clause] if peak.bytes == need.bytes else [peak.clause, need.clause]
+        return [need]
+    is_the_peak = peak.bytes == fit.needed_bytes or (fit.limit_kind == "budget" and _is_budget_in_doubt(result))
+    return [peak.clause] if is_the_peak and fit.limit_kind not in _NEEDED_OF else [peak.clause, need]
+
+
+def _is_budget_in_doubt(result: Result) -> bool:
+    """Says whether the budget's figure is shown with its range, which holds whichever end was judged."""
+    return summary.budgeted_metric(result).bounds(result) is not None
 
 
 def _margin_clause(fit: Fit, margin: int) -> str:
     limit = f"{fit.limit} is {size(fit.available_bytes)}"
+    if fit.verdict == "unknown" and fit.basis == "measured":
+        return f"which does not show whether it fits ({limit})"
     if margin < 0:
         return f"{size(-margin)} too much ({limit})"
     return f"{size(margin)} to spare ({limit})"
@@ -107,6 +123,8 @@ def _fit_remarks(result: Result) -> list[str]:
     remarks = [", ".join(clauses)]
     if fit and fit.tight:
         remarks.append("tight, so another run may end otherwise")
+    if result.has(Code.ALLOCATION_REFUSED):
+        remarks.append("an allocation was refused")
     if _is_static(result):
         remarks.append("a static link")
     return remarks
@@ -153,7 +171,8 @@ def _abnormal_end_verdict(result: Result) -> Verdict:
 
 def _fit_verdict(result: Result, fit: Fit) -> Verdict:
     sentence = _fit_sentence(result)
-    tone_if_it_fits: Tone = "unsure" if fit.tight else "good"
+    may_grow = result.growth is not None and result.growth.verdict != "no-growth"
+    tone_if_it_fits: Tone = "unsure" if fit.tight or may_grow or result.has(Code.ALLOCATION_REFUSED) else "good"
     match fit.verdict, fit.basis:
         case "fits", "measured":
             return Verdict("FITS", tone_if_it_fits, sentence)
@@ -196,6 +215,8 @@ def _passed_verdict(result: Result) -> Verdict:
         return Verdict("ACCEPTED", "good", "")
     if result.has(Code.GROWTH_ACCEPTED):
         return Verdict("GROWTH ACCEPTED", "unsure", "; ".join(causes.what_grew(result)))
+    if was_not_compared(result) and result.board is None:  # `targets check` has a baseline of another kind
+        return Verdict("NOT COMPARED", "unsure", "")
     if result.changes:
         return _no_growth_verdict(result)
     return Verdict("OK", "good", _fit_sentence(result))
@@ -208,6 +229,8 @@ def verdict_of(result: Result) -> Verdict:
     if not result.ran_to_end:
         return _abnormal_end_verdict(result)
     errors = summary.errors(result)
+    if result.exit_code and not errors:
+        return Verdict("FAILED", "bad", "; ".join(_peak_clauses(result)))
     if result.leak and (result.leak.verdict == "leak" or not errors):
         inside_tested = not result.has(Code.IN_PROCESS_NOT_TESTED)
         return _leak_verdict(result.leak, inside_tested=inside_tested)

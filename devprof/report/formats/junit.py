@@ -4,8 +4,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from devprof.base.text import printable
 from devprof.model import Result, Run
+from devprof.model.verdicts import Verdict
 from devprof.report.content import exports, summary
 from devprof.report.content.names import stable_name
+from devprof.report.content.outcome import outcome_of, untold_failure
 from devprof.report.content.verdict import verdict_of
 from devprof.report.document.prose import plain
 
@@ -21,9 +23,13 @@ def _problem(result: Result) -> Element:
     return element
 
 
-def _system_out(result: Result) -> str:
+def _headline(result: Result) -> str:
     verdict = verdict_of(result)
-    lines = [plain(f"{verdict.word} {verdict.sentence}").strip()]
+    return plain(f"{verdict.word} {verdict.sentence}").strip()
+
+
+def _system_out(result: Result) -> str:
+    lines = [_headline(result)]
     if notice := summary.emulation_notice(result):
         lines.append(notice)
     for finding in result.findings:
@@ -59,18 +65,24 @@ def _test_case(result: Result, command: str) -> Element:
     )
     if result.exit_code:
         case.append(_problem(result))
+    elif outcome_of(result) is not Verdict.PASS:
+        SubElement(case, "skipped", message=_headline(result))
     SubElement(case, "system-out").text = _system_out(result)
     return case
 
 
 def render(run: Run) -> str:
-    errors = sum(result.error is not None for result in run.results)
-    unsuccessful = sum(result.exit_code != 0 for result in run.results)
-    counts = {"tests": str(len(run.results)), "errors": str(errors), "failures": str(unsuccessful - errors)}
+    cases = [_test_case(result, run.command) for result in run.results]
+    if failure := untold_failure(run):
+        cases.append(Element("testcase", classname="devprof", name="the whole run", time="0.000"))
+        SubElement(cases[-1], "error", message=plain(failure), type="incomplete")
+
+    def count(tag: str) -> str:
+        return str(sum(case.find(tag) is not None for case in cases))
+
+    counts = {"tests": str(len(cases)), "errors": count("error"), "failures": count("failure")}
     root = Element("testsuites", counts)
-    suite = SubElement(root, "testsuite", counts, name=f"devprof {plain(run.command)}")
-    suite.append(_properties(run))
-    for result in run.results:
-        suite.append(_test_case(result, run.command))
+    suite = SubElement(root, "testsuite", counts, skipped=count("skipped"), name=f"devprof {plain(run.command)}")
+    suite.extend([_properties(run), *cases])
     indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(root, encoding="unicode") + "\n"
