@@ -1,5 +1,6 @@
 """Says what must stay the same between the sessions of a job, and refuses to go on if it has not."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,25 +40,25 @@ def _data_files(context: JobContext) -> dict[str, str]:
     return {path.removeprefix("run/"): path for path in context.staged.files if path.startswith("run/")}
 
 
-def _fingerprint(context: JobContext) -> Fingerprint:
+def _settings_hash(context: JobContext, environment: Iterable[object]) -> str:
     request = context.request
-    data = {name: context.staged.files[path].sha256.hex()[:16] for name, path in _data_files(context).items()}
-    settings: list[object] = [
-        context.metadata.threads,
-        request.arguments,
-        sorted(request.variables.items()),
-        request.deep,
-    ]
+    settings: list[object] = [context.metadata.threads, request.arguments, list(environment), request.deep]
     if request.duration:
         settings.append(request.duration)
     if context.network.configure:
         library = request.engine_library and file_sha256(Path(request.engine_library))
         settings += [sorted(request.shapes.items()), sorted(request.settings.items()), library]
+    return cache_key(*settings)
+
+
+def _fingerprint(context: JobContext) -> Fingerprint:
+    data = {name: context.staged.files[path].sha256.hex()[:16] for name, path in _data_files(context).items()}
     return Fingerprint(
         program=context.staged.build.sha256,
         source=_source_hash(context),
         inputs=data | {case.name: _case_hash(case) for case in context.cases},
-        settings=cache_key(*settings),
+        # Only the names, since a value could be guessed from its hash. The run compares the values.
+        settings=_settings_hash(context, sorted(context.request.variables)),
     )
 
 
@@ -92,6 +93,8 @@ def open_checkpoint(context: JobContext, folder: Path, entry: type[T], first_res
     new = _fingerprint(context)
 
     def check(old: Fingerprint) -> None:
+        if old.settings == _settings_hash(context, sorted(context.request.variables.items())):
+            old = replace(old, settings=new.settings)  # earlier releases hashed the values too
         check_unchanged(_migrated(context, old, new, folder, first_result) if old.from_format_1 else old, new)
 
     return Checkpoint(folder, entry, new, check)

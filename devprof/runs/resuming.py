@@ -9,12 +9,13 @@ from devprof.base.progress import Progress
 from devprof.base.text import listing
 from devprof.errors import InputError, ResumeRefused
 from devprof.jobs.kinds import procedure_for
+from devprof.jobs.masking import mask_saved_output
 from devprof.options.commands import Leak, Saving
 from devprof.options.measurement import Measurement
 from devprof.options.option import options_in
 from devprof.options.request import Job, Request
 from devprof.runs.schedule import is_finished
-from devprof.store import run_folder
+from devprof.store import run_folder, variables
 from devprof.target import Target, load_target
 
 # The options that may differ in a job that iterates. Any other must stay, since finished iterations depend on it.
@@ -33,7 +34,6 @@ _FREE_WHEN_ITERATING = (
     Measurement.threads,
     Measurement.duration,
     Measurement.arguments,
-    Measurement.variables,
     Measurement.files,
     Measurement.deep,
 )
@@ -91,6 +91,54 @@ def resumed_request(saved: Request, given: Request | None, runs: int | None) -> 
     return replace(request, runs=runs)
 
 
+def _changed_variables(saved: run_folder.Manifest, given: variables.Environments) -> str | None:
+    """Returns the names of the variables that differ from the saved ones, as far as that can be told, if any does."""
+    pairs = list(zip(variables.environments(saved.jobs), given, strict=True))
+    names = {name for old, new in pairs for name in old.keys() ^ new.keys()}
+    if saved.withheld is None:
+        names |= {name for old, new in pairs for name in old if old[name] != new.get(name)}
+    elif not names and not saved.withheld.matches(given):
+        return f"at least one of {_variable_names(saved)}"
+    return ", ".join(sorted(names)) or None
+
+
+def _variable_names(manifest: run_folder.Manifest) -> str:
+    return ", ".join(sorted({name for job in manifest.jobs for name in job.request.variables}))
+
+
+def _has_work_left(folder: run_folder.RunFolder) -> bool:
+    command, jobs = folder.manifest.command, folder.manifest.jobs
+    return not all(is_finished(command, job, run_folder.saved_result(folder.path / job.folder)) for job in jobs)
+
+
+def with_environment(folder: run_folder.RunFolder, given: variables.Environments | None) -> run_folder.Manifest:
+    """Returns the run's manifest with the values of its environment, which are the `given` ones if there are any."""
+    saved = folder.manifest
+    again = "the plan" if saved.command == "farm" else f"the whole command, with {Measurement.variables} for each"
+    if given is not None:
+        if changed := _changed_variables(saved, given):
+            raise ResumeRefused(
+                f"The variables of the environment have changed since this run began: {changed}.",
+                "Give them as they were, or start a new run.",
+            )
+        return saved.with_values(given)
+    if saved.withheld and _has_work_left(folder):
+        raise ResumeRefused(
+            f"A run folder keeps no values of variables, and this account has none for {_variable_names(saved)}.",
+            f"Give {Saving.resume} together with {again}.",
+        )
+    return saved
+
+
+def withhold_stored_values(folder: run_folder.RunFolder) -> None:
+    """Takes the values of the environment out of a folder in which an earlier release has left them."""
+    if folder.withheld or not folder.manifest.has_values:
+        return
+    for job in folder.manifest.jobs:
+        mask_saved_output(folder.path / job.folder, job.request)
+    folder.save_manifest()
+
+
 def with_targets(folder: run_folder.RunFolder, targets: Sequence[str | Target]) -> list[Job]:
     """Returns the run's jobs on `targets`, or on their own if none are given. A finished job cannot move."""
     jobs = folder.manifest.jobs
@@ -120,8 +168,9 @@ def replanned(folder: run_folder.RunFolder, planned: run_folder.Manifest, progre
     """Returns the manifest of a farm that is resumed with its plan, in which the baseline and retries may change."""
     saved = folder.manifest
     hint = f"Give {Saving.resume} without the plan, or start a new run."
-    if planned.jobs != saved.jobs:
+    if variables.without_values(planned.jobs) != variables.without_values(saved.jobs):
         raise ResumeRefused("The plan's jobs have changed since this run began.", hint)
+    saved = with_environment(folder, variables.environments(planned.jobs))
     if saved.baseline and planned.max_growth != saved.max_growth:
         raise ResumeRefused("The plan's max_growth differs from the one that finished jobs were held against.", hint)
     if planned.baseline != saved.baseline:

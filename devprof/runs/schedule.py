@@ -16,11 +16,13 @@ from devprof.board.session import Session, open_session
 from devprof.errors import AccessError, BoardError, DevprofError, RunInterrupted
 from devprof.jobs.job import initial_metadata, run_job
 from devprof.jobs.kinds import procedure_for
+from devprof.jobs.masking import mask_saved_output
 from devprof.model import Failure, Result, Run
 from devprof.options.request import Job
 from devprof.runs.commit import checkout_of
 from devprof.runs.interrupted import Interrupted
 from devprof.store import run_folder
+from devprof.store.masking import masked_result
 from devprof.target import Target, load_target
 
 _CLEAN_UP_SECONDS = 30
@@ -182,7 +184,11 @@ class Scheduler:
         task, retries = Task(target.name, self._progress), self._folder.manifest.retries
         for attempt in range(retries + 1):
             connect = functools.partial(connection.session, target, task, power_cycle=attempt > 0)
-            result = run_job(job.request, target, connect, task, self._folder.path / job.folder)
+            folder = self._folder.path / job.folder
+            try:
+                result = masked_result(run_job(job.request, target, connect, task, folder), job.request)
+            finally:
+                mask_saved_output(folder, job.request)
             if result.error is None or result.exit_code != BoardError.exit_code:
                 break
             connection.close()

@@ -85,9 +85,12 @@ def resume(
 ) -> Run:
     """Goes on with a saved run. A given `request`, `targets` and `runs` replace the saved ones, if they may."""
     with run_folder.RunFolder.reopen(path, command) as folder:
+        given = request and [request.variables] * len(folder.manifest.jobs)
+        folder.manifest = resuming.with_environment(folder, given)
         jobs = resuming.with_targets(folder, [_spec(target) for target in targets])
         resumed = resuming.resumed_request(jobs[0].request, request, runs)
         resuming.note_kept_label(folder, request and request.label, progress)
+        resuming.withhold_stored_values(folder)
         folder.manifest = replace(folder.manifest, jobs=tuple(replace(job, request=resumed) for job in jobs))
         run = Scheduler(folder, progress).run()
         if run.complete:
@@ -128,8 +131,11 @@ def resume_farm(path: Path, plan_path: Path | None, progress: Progress, *, label
             )
         if planned:
             folder.manifest = resuming.replanned(folder, planned, progress)
+        else:
+            folder.manifest = resuming.with_environment(folder, None)
         gate = GrowthGate(folder.manifest, folder.path)
         resuming.note_kept_label(folder, label, progress)
+        resuming.withhold_stored_values(folder)
         if planned:
             folder.save_manifest()
         return _run_farm(folder, gate, progress)

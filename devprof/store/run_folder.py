@@ -18,7 +18,8 @@ from devprof.base.text import listing, slug
 from devprof.errors import InputError
 from devprof.model import Result, Run, Value
 from devprof.options.request import EXAMPLE, Job
-from devprof.store import migrations
+from devprof.store import migrations, variables
+from devprof.store.masking import masked_result
 
 _BUNDLED_EXAMPLES = re.compile(r"/.*/devprof(/engines/\w+)?/example(?=/)")
 
@@ -27,6 +28,7 @@ class Manifest(Value, frozen=True, kw_only=True):
     """What was asked for, as `run.json` has it. `products` name what else the command leaves in the run's folder.
 
     A farm's `label` takes the place of its jobs' own. With `accept`, its figures become the baseline.
+    With `withheld`, the jobs have only the names of their environment variables.
     """
 
     command: str
@@ -38,6 +40,7 @@ class Manifest(Value, frozen=True, kw_only=True):
     products: tuple[str, ...] = ()
     label: str | None = None
     accept: bool = False
+    withheld: variables.Withheld | None = None
 
     def label_of(self, job: Job) -> str | None:
         return self.label or job.request.label
@@ -47,8 +50,23 @@ class Manifest(Value, frozen=True, kw_only=True):
         labels = {self.label_of(job) for job in self.jobs}
         return labels.pop() if len(labels) == 1 else None
 
+    @property
+    def has_values(self) -> bool:
+        """Whether it holds a value of an environment variable. On disk, only that of an earlier release does."""
+        return self.withheld is None and any(variables.environments(self.jobs))
 
-MANIFEST = StoredFile("run file", Manifest, (migrations.manifest_to_format_2,))
+    def with_values(self, values: variables.Environments) -> "Manifest":
+        return replace(self, jobs=variables.with_values(self.jobs, values), withheld=None)
+
+    def with_private_values(self) -> "Manifest":
+        """Returns the manifest with the values that were withheld, if this account on this machine has them."""
+        values = self.withheld and self.withheld.load()
+        if not values or list(map(set, values)) != list(map(set, variables.environments(self.jobs))):
+            return self
+        return self.with_values(values)
+
+
+MANIFEST = StoredFile("run file", Manifest, (migrations.manifest_to_format_2, variables.manifest_to_format_3))
 RUN = StoredFile("result file", Run, (FillIn(migrations.run_to_format_2),))
 RESULT = StoredFile("result file", Result, (FillIn(migrations.result_to_format_2),))
 
@@ -65,8 +83,21 @@ def load_run(path: Path) -> Run:
     if not run.command:
         raise InputError(f"{file} is not the result of a devprof command.", "Give the run's own folder.")
     if run.run_dir and (file.parent / "run.json").is_file():  # the folder may have been moved
-        return replace(run, run_dir=os.path.abspath(file.parent))
+        return masked_run(replace(run, run_dir=os.path.abspath(file.parent)), file.parent)
     return run
+
+
+def masked_run(run: Run, path: Path) -> Run:
+    """Returns the run in `path` without the values of its environment, which earlier releases left in its output."""
+    try:
+        manifest = MANIFEST.load(path / "run.json").with_private_values()
+    except InputError:  # the results are of use without it
+        return run
+    if not manifest.has_values:
+        return run
+    requests = {job.folder: job.request for job in manifest.jobs}
+    results = (masked_result(each, requests[each.folder]) if each.folder in requests else each for each in run.results)
+    return replace(run, results=tuple(results))
 
 
 def _moved(path: str) -> str:
@@ -117,16 +148,26 @@ def saved_result(folder: Path) -> Result | None:
 
 
 class RunFolder:
-    """The folder of a run that is under way, which this process has locked."""
+    """The folder of a run that is under way, which this process has locked.
+
+    Its `manifest` has the values of the environment, if they are known. The one on disk never gets them.
+    """
 
     def __init__(self, path: Path, manifest: Manifest) -> None:
-        self.path, self.manifest = path, manifest
+        self.path, self.manifest = path, manifest.with_private_values()
+        self.withheld = manifest.withheld
 
     def save(self, run: Run) -> None:
         RUN.save(self.path / "result.json", run, durable=True)
 
     def save_manifest(self) -> None:
-        MANIFEST.save(self.path / "run.json", self.manifest, durable=True)
+        manifest = self.manifest
+        if manifest.has_values:
+            values = variables.environments(manifest.jobs)
+            self.withheld = self.withheld or variables.Withheld.of(values)
+            self.withheld.save(values)
+            manifest = replace(manifest, jobs=variables.without_values(manifest.jobs), withheld=self.withheld)
+        MANIFEST.save(self.path / "run.json", manifest, durable=True)
 
     @classmethod
     @contextlib.contextmanager
@@ -152,6 +193,8 @@ class RunFolder:
             for name in sorted(ours | products | {slug(job.folder) for job in earlier.jobs}):
                 with contextlib.suppress(FileNotFoundError):
                     (self.path / name).rename(aside / name)
+            if earlier.has_values:
+                RunFolder(aside, earlier).save_manifest()
         needed = {*ours, *self.manifest.products, *(job.folder for job in self.manifest.jobs)}
         if taken := sorted(name for name in needed if (self.path / name).exists()):
             raise InputError(
