@@ -4,6 +4,10 @@ from typing import Literal
 
 from devprof.model.stacks import Site
 from devprof.model.value import Share, Value
+from devprof.model.verdicts import GrowthWord, LeakWord
+
+Measure = Literal["heap", "anonymous", "total", "addresses"]
+Resource = Literal["descriptors", "threads", "children", "ram-files"]
 
 
 class TimelinePoint(Value, frozen=True, kw_only=True):
@@ -45,15 +49,16 @@ class GrowingSite(Value, frozen=True, kw_only=True):
 class SteadyGrowth(Value, frozen=True, kw_only=True):
     """Whether memory kept rising between `from_seconds` and `to_seconds`.
 
-    `bytes_per_second` is the slope of the `measure`, and `resident_bytes_per_second` that of anonymous memory, if it
-    rises steadily. At that rate, or else at the first, `limit` is reached in `seconds_until_full`, counted from the
-    end. With `no-growth`, a rate of `detectable_bytes_per_second` would have shown.
+    `bytes_per_second` is the slope of the `measure`. `resident_bytes_per_second` is that of the total, and
+    `address_bytes_per_second` that of the address space, each if it rises steadily. At those rates `limit` is reached
+    in `seconds_until_full`, counted from the end. With `no-growth`, a rate of `detectable_bytes_per_second` would have
+    shown in the total. With `inconclusive`, `doubt` gives the reason.
     """
 
-    verdict: Literal["grows", "no-growth", "inconclusive"]
+    verdict: GrowthWord
     from_seconds: float
     to_seconds: float
-    measure: Literal["heap", "anonymous"] | None = None
+    measure: Measure | None = None
     bytes_per_second: float | None = None
     resident_bytes_per_second: float | None = None
     detectable_bytes_per_second: float | None = None
@@ -61,14 +66,20 @@ class SteadyGrowth(Value, frozen=True, kw_only=True):
     seconds_until_full: float | None = None
     limit: str | None = None
     sites: tuple[GrowingSite, ...] = ()
+    doubt: str | None = None
 
 
 class Growth(Value, frozen=True, kw_only=True):
-    """Heap that one site gains with each inference, or with each construct-init-destroy cycle."""
+    """Memory that one site gains with each inference, construct-init-destroy cycle or second.
+
+    With a `resource`, the process gains `count_each` of those, and `bytes_each` is the least that they cost the kernel.
+    """
 
     work: str
     bytes_each: float
     site: Site
+    resource: Resource | None = None
+    count_each: float | None = None
 
 
 class Leak(Value, frozen=True, kw_only=True):
@@ -77,7 +88,7 @@ class Leak(Value, frozen=True, kw_only=True):
     `series` is memory in use after each run, and `segments` the indexes at which a new session starts.
     """
 
-    verdict: Literal["leak", "no-leak", "inconclusive"]
+    verdict: LeakWord
     bytes_per_run: int
     runs: int
     interval_bytes: tuple[int, int] | None = None

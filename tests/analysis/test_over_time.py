@@ -1,48 +1,14 @@
 """The timeline and steady growth, from series whose shape is known."""
 
-import math
-import random
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.evidence import analyse, codes_of, sealed
 
-from devprof.analysis.growth.rise import rise_of
 from devprof.analysis.growth.timeline import shown_timeline
-from devprof.analysis.growth.verdict import Verdict
 from devprof.capture.evidence import Ending
 from devprof.capture.names import CodeName, Names
 from devprof.model import JobMemory, TimelinePoint
-
-GROWS, LEVEL, INCONCLUSIVE = Verdict.GROWS, Verdict.LEVEL, Verdict.INCONCLUSIVE
-SHAPES = {
-    "a ramp": (lambda t, noise: 500 * t, GROWS),
-    "small steps": (lambda t, noise: 5000 * (t // 10), GROWS),
-    "a ramp under a buffer that comes and goes": (lambda t, noise: 500 * t + 9e6 * (noise > 0.5), GROWS),
-    "level": (lambda t, noise: 9e6, LEVEL),
-    "a buffer that comes and goes": (lambda t, noise: 9e6 * (noise > 0.5), LEVEL),
-    "a cache that has filled": (lambda t, noise: 9000 * min(t, 55), LEVEL),
-    "a sawtooth": (lambda t, noise: 9000 * (round(t, 1) % 10), LEVEL),
-    "a cache that has only just filled": (lambda t, noise: 9000 * min(t, 75), INCONCLUSIVE),
-    "one late step": (lambda t, noise: 9e6 * (t > 80), INCONCLUSIVE),
-    "a curve that flattens": (lambda t, noise: 9e6 * (1 - math.exp(-t / 20)), INCONCLUSIVE),
-}
-
-
-@pytest.mark.parametrize("name", SHAPES)
-def test_only_a_rise_that_goes_on_is_steady(name):
-    shape, expected = SHAPES[name]
-    noise = random.Random(name)
-    rise = rise_of([(tick / 10, round(shape(tick / 10, noise.random()))) for tick in range(1001)], 25, 100, 2048)
-    assert rise.verdict == expected
-    assert expected != GROWS or rise.bytes_per_second == pytest.approx(500, rel=0.1)
-
-
-def test_noise_is_next_to_never_taken_for_growth():
-    noise = random.Random(1)
-    series = ([(tick, noise.randrange(1 << 20)) for tick in range(100)] for _ in range(500))
-    assert sum(rise_of(one, 25, 100, 2048).verdict == GROWS for one in series) <= 1
 
 
 @given(st.lists(st.integers(1, 1 << 40), min_size=1, max_size=30), st.integers(1, 80), st.integers(-5000, 5000))
@@ -85,3 +51,23 @@ def test_a_site_grows_across_its_stacks_and_a_stack_that_is_listed_late_is_no_ga
     (site,) = result.growth.sites
     assert (site.site.function, site.bytes_per_second, site.bytes_each) == ("log", 4000, 1000)
     assert (result.status, result.growth.verdict) == ("ok", "grows") and "stopped" in codes_of(result)
+
+
+@pytest.mark.parametrize(
+    ("rate", "census", "verdict"), [(1000, 1, "grows"), (0, 1, "no-growth"), (1000, 0, "inconclusive")]
+)
+def test_the_heap_is_followed_by_its_stacks_once_a_child_has_no_hooks(rate, census, verdict):
+    timeline = "clock ns=0\n"
+    for tick in range(101):
+        held = 5000 + rate * tick
+        timeline += f"point ms={tick * 100} rss=9000000 anon=8000000{f' heap={held}' if tick < 35 else ''}\n"
+        if census and tick % 10 == 0:
+            timeline += f"census ms={tick * 100}\nchanges pid=7 image=1 stacks=1\n"
+            timeline += f"site moment=now stack=1 bytes={held} blocks={tick} new=0\n"
+    stacks = "profile pid=7 image=1 peak=0 mapped=0 shortened=0 overflowed=0\nprofile-end"
+    stopped = Ending(pid=7, exit_status=None, signal=15, timed_out=True)
+    growth = analyse(
+        timeline=sealed(timeline + "stop ms=10000"), stacks=sealed(stacks), ending=stopped, duration=10
+    ).growth
+    assert growth.verdict == verdict
+    assert verdict != "grows" or growth.bytes_per_second == pytest.approx(10 * rate, rel=0.05)

@@ -16,7 +16,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, StopRecord
-from devprof.model import Fit, JobMemory, Result, Rss, Share, SteadyGrowth, TimelinePoint
+from devprof.model import Fit, JobMemory, Result, Rss, Share, TimelinePoint
 
 SERVICE = JobMetadata(duration=10)
 STOPPED = Ending(pid=7, exit_status=None, signal=signal.SIGTERM, timed_out=True, seconds=10)
@@ -63,14 +63,14 @@ def test_an_attached_process_that_was_larger_before_beyond_the_kernels_error(abo
     assert findings(Result(job=JobMemory(rss_bytes=4 * MIB)), attached, capture=capture).keys() == codes
 
 
-@pytest.mark.parametrize(
-    ("verdict", "measure", "words"),
-    [("inconclusive", "heap", "not steadily"), ("inconclusive", None, "under 2 s"), ("no-growth", "heap", None)],
-)
-def test_growth_that_could_not_be_judged_says_why(verdict, measure, words):
-    growth = SteadyGrowth(verdict=verdict, from_seconds=0, to_seconds=1, measure=measure)
-    found = findings(Result(growth=growth)).get("growth-inconclusive")
-    assert words in found.message if words else found is None
+def test_growth_that_could_not_be_judged_says_why_and_whether_a_longer_watch_helps():
+    def said(growth):
+        found = findings(Result(growth=growth)).get("growth-inconclusive")
+        return found and found.message
+
+    assert said(watched(100, 100, seconds=1)).endswith("under 2 s. Give a longer --duration.")
+    assert said(watched(0, None)).endswith("could not be measured on this target.")
+    assert said(watched(0, 0)) is None
 
 
 def watched(heap, anonymous, seconds=100, timeline=()):
@@ -78,7 +78,7 @@ def watched(heap, anonymous, seconds=100, timeline=()):
     points = [
         TimelinePoint(
             seconds=tick / 10,
-            rss_bytes=None,
+            rss_bytes=None if anonymous is None else anonymous * KIB * tick // 10,
             anonymous_bytes=None if anonymous is None else anonymous * KIB * tick // 10,
             heap_bytes=None if heap is None else heap * KIB * tick // 10,
         )
@@ -90,19 +90,82 @@ def watched(heap, anonymous, seconds=100, timeline=()):
 @pytest.mark.parametrize(
     ("heap", "anonymous", "verdict", "measure", "rate"),
     [
-        (0, 0, "no-growth", "heap", 0),
-        (None, 1, "no-growth", "anonymous", 1),
+        (0, 0, "no-growth", "total", 0),
+        (None, 1, "no-growth", "total", 1),
         (1, 1, "grows", "heap", 1),
         (100, 190, "grows", "heap", 100),
         (100, 210, "grows", "anonymous", 210),
         (0, 100, "grows", "anonymous", 100),
-        (0, 7, "inconclusive", "heap", 0),
+        (0, 7, "inconclusive", "anonymous", 7),
     ],
 )
 def test_the_heap_gives_the_rate_unless_most_growth_lies_outside_it(heap, anonymous, verdict, measure, rate):
     growth = watched(heap, anonymous)
     assert (growth.verdict, growth.measure) == (verdict, measure)
     assert growth.bytes_per_second == pytest.approx(rate * KIB, rel=0.01)
+
+
+def level(t):
+    return 0
+
+
+def job(outside=level, doubt=level, addresses=level, mapped=level):
+    """Returns the growth in 10 s of a job with a level heap. Each argument gives some MiB for a moment."""
+    points = [
+        TimelinePoint(
+            seconds=t,
+            heap_bytes=MIB,
+            anonymous_bytes=MIB,
+            rss_bytes=round((2 + mapped(t)) * MIB),
+            total_bytes=round((2 + mapped(t) + outside(t)) * MIB),
+            total_doubt_bytes=round(doubt(t) * MIB),
+            address_bytes=round((9 + addresses(t)) * MIB),
+        )
+        for t in (tick / 20 for tick in range(201))
+    ]
+    return steady_growth(Records([]), points, [])
+
+
+def ramp(t):
+    return t
+
+
+@pytest.mark.parametrize(
+    ("changed", "measure", "resident", "addresses"),
+    [
+        pytest.param({"outside": ramp}, "total", MIB, None, id="pipes"),
+        pytest.param({"outside": lambda t: t // 1.5 * 1.5}, "total", MIB, None, id="in steps"),
+        pytest.param({"outside": ramp, "doubt": lambda t: 50}, "total", MIB, None, id="on a busy machine"),
+        pytest.param({"mapped": ramp, "addresses": ramp}, "total", MIB, MIB, id="shared mappings"),
+        pytest.param({"addresses": ramp}, "addresses", None, MIB, id="untouched mappings"),
+        pytest.param({"outside": ramp, "addresses": lambda t: 99 * t}, "total", MIB, 99 * MIB, id="threads"),
+    ],
+)
+def test_the_total_and_the_addresses_grow_beside_a_level_heap(changed, measure, resident, addresses):
+    growth = job(**changed)
+    assert (growth.verdict, growth.measure) == ("grows", measure)
+    rates = (growth.bytes_per_second, growth.resident_bytes_per_second, growth.address_bytes_per_second)
+    assert list(rates) == [rate and pytest.approx(rate, rel=0.05) for rate in (MIB, resident, addresses)]
+
+
+@pytest.mark.parametrize(
+    ("changed", "verdict"),
+    [
+        pytest.param({"doubt": lambda t: 2 * (t % 3 > 2)}, "no-growth", id="a doubt that comes and goes"),
+        pytest.param({"outside": lambda t: 2 * (8 < t < 9)}, "no-growth", id="a total that comes and goes"),
+        pytest.param({"outside": lambda t: 0.5 * (t > 8)}, "no-growth", id="one step of the resolution"),
+        pytest.param({"mapped": lambda t: 9 * min(t, 3)}, "no-growth", id="file pages in the warm-up"),
+        pytest.param({"addresses": lambda t: 128 * (t == 8)}, "no-growth", id="addresses that are given back"),
+        pytest.param({"doubt": lambda t: t / 5}, "inconclusive", id="a small doubt that rises"),
+        pytest.param({"doubt": lambda t: 9 * t}, "inconclusive", id="a large doubt that rises"),
+        pytest.param({"doubt": lambda t: 50}, "inconclusive", id="a large doubt"),
+        pytest.param({"mapped": ramp}, "inconclusive", id="file pages that still come in"),
+        pytest.param({"outside": lambda t: 4 * (t // 6)}, "inconclusive", id="one step of several"),
+    ],
+)
+def test_only_a_total_that_is_surely_level_is_no_growth(changed, verdict):
+    growth = job(**changed)
+    assert (growth.verdict, growth.doubt is None) == (verdict, verdict == "no-growth")
 
 
 def test_growth_is_judged_from_the_warm_up_to_the_stop_and_not_in_a_brief_watch():

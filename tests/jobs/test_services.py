@@ -27,6 +27,8 @@ static void on_term(int signal) { stop = 1; }
 APART void load_model(void) { void *file = fill(24); kept = fill(4); free(file); }
 APART void keep_frame(void) { kept = memset(malloc(10000), 1, 10000); }
 APART void map_frame(void) { kept = memset(mmap(0, 16384, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 16384); }
+APART void share_frame(void) { kept = memset(mmap(0, 65536, 3, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 1, 65536); }
+APART void reserve_frame(void) { kept = mmap(0, 65536, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
 int main(int argc, char **argv) {
   char fault = argc > 1 ? argv[1][0] : 0;
   if (fault == 'd' && fork()) return 0;
@@ -39,6 +41,8 @@ int main(int argc, char **argv) {
   for (clock_gettime(CLOCK_MONOTONIC, &next); !stop; clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, 0)) {
     if (fault == 'k' || fault == 'd') keep_frame();
     if (fault == 'm') map_frame();
+    if (fault == 's') share_frame();
+    if (fault == 'r') reserve_frame();
     if ((next.tv_nsec += 10000000) >= 1000000000) next.tv_sec++, next.tv_nsec -= 1000000000;
   }
   puts("goodbye");
@@ -90,6 +94,13 @@ def test_growth_in_mappings(service, here):
     growth = measure(service, "-t", here, "--duration", 3, "--", "map")["growth"]
     assert (growth["verdict"], growth["measure"]) == ("grows", "anonymous")
     assert (growth["sites"][0]["site"]["function"], growth["sites"][0]["bytes_each"]) == ("map_frame", 16 * KIB)
+
+
+@pytest.mark.parametrize(("fault", "growing"), [("share", "total"), ("reserve", "addresses")])
+def test_growth_that_is_not_anonymous_memory(service, here, fault, growing):
+    growth = measure(service, "-t", here, "--duration", 2, "--", fault)["growth"]
+    assert (growth["verdict"], growth["measure"]) == ("grows", growing)
+    assert growth["bytes_per_second"] == pytest.approx(100 * 64 * KIB, rel=0.1)
 
 
 def test_one_that_goes_into_the_background_is_followed_and_stopped(service, here):

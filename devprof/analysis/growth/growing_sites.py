@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.growth.series import Series
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, site_key
 from devprof.analysis.stacks.stack_namer import NamedStack
 from devprof.capture.parsing import Records
@@ -17,6 +18,7 @@ from devprof.model import GrowingSite
 
 _MOST_SITES = 8
 _LEAST_SHARE_OF_FASTEST = 0.05
+_POINTS_FOR_A_SAMPLE = 8
 
 
 class _Sample(NamedTuple):
@@ -101,22 +103,45 @@ def _growing_site(stacks: dict[NamedStack, _History], seconds: float) -> Growing
     )
 
 
-def _growing_in_process(
+def _watched(
     timeline: Records, process: ProcessHeapProfile, start: float, end: float
-) -> Iterator[GrowingSite]:
+) -> tuple[list[float], dict[int, _History]]:
+    """Returns the times of a process's samples between two moments, and the history of each stack at those times."""
     if process.profile is None:
-        return
+        return [], {}
     samples = _samples(timeline, process.profile.header.pid, process.profile.header.image, end)
     first = max(0, sum(sample.seconds <= start for sample in samples) - 1)
     if not samples or samples[-1].seconds <= samples[first].seconds:
-        return
+        return [], {}
+    return [sample.seconds for sample in samples[first:]], _histories(samples, first)
+
+
+def tracked_memory(timeline: Records, process: ProcessHeapProfile, start: float, end: float) -> Series:
+    """Returns the bytes of one process's heap and mappings over time, by what its stacks held.
+
+    The samples are few, so a straight line joins each to the next.
+    """
+    times, histories = _watched(timeline, process, start, end)
+    held = [(time, sum(history.bytes[index] for history in histories.values())) for index, time in enumerate(times)]
+    shares = [index / _POINTS_FOR_A_SAMPLE for index in range(_POINTS_FOR_A_SAMPLE)]
+    return [
+        (earlier + (later - earlier) * share, round(before + (after - before) * share))
+        for (earlier, before), (later, after) in itertools.pairwise(held)
+        for share in shares
+    ] + held[-1:]
+
+
+def _growing_in_process(
+    timeline: Records, process: ProcessHeapProfile, start: float, end: float
+) -> Iterator[GrowingSite]:
+    times, histories = _watched(timeline, process, start, end)
     by_site: dict[SiteKey, dict[NamedStack, _History]] = defaultdict(dict)
-    for number, history in _histories(samples, first).items():
+    for number, history in histories.items():
         stack = process.namer.named_by_id(number)
         stacks = by_site[site_key(stack.as_site(0, 0))]
         stacks[stack] = stacks[stack].plus(history) if stack in stacks else history
     for stacks in by_site.values():
-        site = _growing_site(stacks, samples[-1].seconds - samples[first].seconds)
+        site = _growing_site(stacks, times[-1] - times[0])
         if site and site.site.function:
             yield site
 

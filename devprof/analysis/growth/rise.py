@@ -1,43 +1,55 @@
 """Decides whether a series over time keeps rising, is level, or does not tell."""
 
-import bisect
 import itertools
+import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from devprof.analysis.growth.verdict import Verdict
+from devprof.analysis.growth.series import Series, stretches_of
+from devprof.analysis.growth.staircase import may_step_again, staircase_rate
+from devprof.model.verdicts import Figure, Verdict, judge
 
-_STRETCHES, _SAMPLES_IN_EACH = 6, 16
+STRETCHES = 6
 # Each stretch must gain at least this share of the mean gain: one step, or a rise that levels off, is not steady.
 _LEAST_SHARE = 0.2
 # Samples meet the highs and lows of memory that comes and goes only to within this share of its swing.
 _SWING_MISSED = 0.05
+_UNSTEADY = "memory rose, but not steadily, and may or may not level off"
 
-Series = Sequence[tuple[float, int]]
 Summary = Callable[[list[int]], float]
 
 
-class Rise(NamedTuple):
-    """The verdict on a series, and its slope. A level one may hide a slope below `detectable` bytes a second."""
+class Resolution(NamedTuple):
+    """How finely a figure is known, in bytes.
 
-    verdict: Verdict
-    bytes_per_second: float
-    detectable: float = 0
-
-
-def _stretches(series: Series, start: float, end: float, count: int) -> list[list[int]]:
-    """Cuts the time into `count` equal stretches, and returns the values of each.
-
-    A stretch has its own points, and the series at even times, where each point holds until the next.
+    A steady rise counts from `least_gain` on. A level series may end up to `noise` higher, and may for a while be
+    `transient` higher than that.
     """
-    times, length, stretches = [time for time, _ in series], (end - start) / count, []
-    for begins in (start + length * index for index in range(count)):
-        moments = [begins + length * (index + 0.5) / _SAMPLES_IN_EACH for index in range(_SAMPLES_IN_EACH)]
-        held = [series[max(0, bisect.bisect_right(times, moment) - 1)] for moment in moments]
-        own = series[bisect.bisect_left(times, begins) : bisect.bisect_left(times, begins + length)]
-        stretches.append([value for _, value in (*held, *own)])
-    return stretches
+
+    least_gain: int
+    noise: int
+    transient: float = 0
+
+
+class Rise(NamedTuple):
+    """The bytes that a series gains for good, the gain up to which it counts as level, and its slope."""
+
+    gain: Figure
+    limit: float
+    bytes_per_second: float = 0
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(self.gain, self.limit)
+
+    @property
+    def grows(self) -> bool:
+        return self.verdict is Verdict.FAIL
+
+    def in_doubt(self, doubt: str) -> "Rise":
+        """Returns the rise as one that shows neither growth nor its absence."""
+        return self._replace(gain=Figure.unknown(doubt))
 
 
 def _steps(stretches: list[list[int]], summary: Summary) -> list[float]:
@@ -56,25 +68,54 @@ def _is_steady(stretches: list[list[int]], halves: list[list[int]], summary: Sum
 
 
 def _slope(stretches: list[list[int]], summary: Summary, seconds: float) -> float:
-    times = [seconds * index / len(stretches) for index in range(len(stretches))]
-    return statistics.linear_regression(times, [summary(stretch) for stretch in stretches]).slope
+    """Returns the median slope of all pairs of stretches, in bytes a second. One stray reading cannot move it."""
+    pairs = itertools.combinations(enumerate(map(summary, stretches)), 2)
+    per_stretch = statistics.median((after - before) / (later - earlier) for (earlier, before), (later, after) in pairs)
+    return per_stretch * len(stretches) / seconds
 
 
-def rise_of(series: Series, start: float, end: float, least_gain: int) -> Rise:
-    """Judges a series between two moments. A gain below `least_gain` bytes is within its noise.
+def _steady_rate(stretches: list[list[int]], halves: list[list[int]], seconds: float, least_gain: int) -> float | None:
+    """Returns the bytes a second of a steady rise, or None.
 
     Memory that comes and goes with each frame hides a slow rise from the medians, but not from the lows or highs.
     """
-    stretches, halves = (_stretches(series, start, end, count) for count in (_STRETCHES, 2 * _STRETCHES))
     summaries: tuple[Summary, ...] = (min, statistics.median, max)
-    for summary in summaries:
-        if _is_steady(stretches, halves, summary, least_gain):
-            return Rise(Verdict.GROWS, _slope(stretches, summary, end - start))
-    middle = _STRETCHES // 2
-    early, late = list(itertools.chain(*stretches[:middle])), list(itertools.chain(*stretches[middle:]))
-    swing = max(late) - min(late)
-    noise = max(least_gain / 2, _SWING_MISSED * min(swing, max(early) - min(early)))
-    # It has settled, or else neither its highs nor its lows are above those of the time before.
-    is_level = swing < least_gain / 2 or max(max(late) - max(early), min(late) - min(early)) < noise
-    slope = _slope(stretches, statistics.median, end - start)
-    return Rise(Verdict.LEVEL if is_level else Verdict.INCONCLUSIVE, slope, detectable=2 * noise / (end - start))
+    steady = (summary for summary in summaries if _is_steady(stretches, halves, summary, least_gain))
+    return next((_slope(stretches, summary, seconds) for summary in steady), None)
+
+
+def _unsteady_gain(halves: list[list[int]], resolution: Resolution) -> tuple[float, float]:
+    """Returns the bytes by which the later half of the time lies above the earlier, and the noise of that figure."""
+    early, late = halves[:STRETCHES], halves[STRETCHES:]
+    (early_low, early_high), (late_low, late_high) = (
+        (min(map(min, part)), max(map(max, part))) for part in (early, late)
+    )
+    missed = _SWING_MISSED * min(early_high - early_low, late_high - late_low)
+    # Lows that never fall were met exactly, however large the swing.
+    noise = max(resolution.noise, min(missed, -2 * min(_steps(halves, min))))
+    highs = late_high - early_high - resolution.transient - max(0, missed - noise)
+    # One early peak, as of loading, must not hide a rise at the end.
+    ending = min(late[-1]) - statistics.median_high(map(max, early))
+    return max(late_low - early_low, highs, ending), noise
+
+
+def covers(series: Series, start: float, end: float) -> bool:
+    """Says whether a series was read in the first and in the last stretch of this time, or beyond them."""
+    stretch = (end - start) / STRETCHES
+    return bool(series) and series[0][0] <= start + stretch / 2 and series[-1][0] >= end - stretch / 2
+
+
+def rise_of(series: Series, start: float, end: float, resolution: Resolution) -> Rise:
+    """Judges a series between two moments, in seconds from the job's start."""
+    if not covers(series, start, end):
+        return Rise(Figure.unknown("memory could not be read for the whole of the watch"), resolution.noise)
+    seconds, least_gain = end - start, resolution.least_gain
+    stretches, halves = (stretches_of(series, start, end, count) for count in (STRETCHES, 2 * STRETCHES))
+    if rate := staircase_rate(series, start, end, least_gain) or _steady_rate(stretches, halves, seconds, least_gain):
+        return Rise(Figure.exact(rate * seconds), 0, rate)
+    gain, noise = _unsteady_gain(halves, resolution)
+    late = list(itertools.chain(*halves[STRETCHES:]))
+    late_swing = max(late) - min(late)
+    if late_swing < min(gain, resolution.noise) and not may_step_again(series, end):
+        gain = late_swing
+    return Rise(Figure(gain, -math.inf, gain, _UNSTEADY), noise, _slope(stretches, statistics.median, seconds))

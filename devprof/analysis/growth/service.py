@@ -2,8 +2,6 @@
 
 import signal
 
-from devprof.analysis.growth.steady_growth import SHORTEST_WATCH_SECONDS
-from devprof.analysis.growth.verdict import Verdict
 from devprof.analysis.ledger.rss import COUNTING_ERROR
 from devprof.base.units import size
 from devprof.capture.evidence import Ending
@@ -46,11 +44,11 @@ def _attachment_findings(result: Result, ending: Ending, capture: Capture) -> li
 
 def _inconclusive_growth(result: Result) -> list[Finding]:
     growth = result.growth
-    if growth is None or growth.verdict != Verdict.INCONCLUSIVE.in_steady_growth:
+    if growth is None or growth.doubt is None:
         return []
-    message = "Memory rose, but not steadily, so it is not known whether it levels off. Give a longer --duration."
-    if growth.measure is None:
-        message = f"Growth cannot be judged in under {SHORTEST_WATCH_SECONDS} s. Give a longer --duration."
+    message = f"Growth is not known: {growth.doubt}."
+    if (result.job and result.job.rss_bytes) or growth.measure != "total":  # else no watch would be long enough
+        message += " Give a longer --duration."
     return [Finding.of(Code.GROWTH_INCONCLUSIVE, message)]
 
 

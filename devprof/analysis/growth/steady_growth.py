@@ -1,28 +1,36 @@
-"""Finds memory that grows while a program runs: how fast, at which site, and when the board will be full."""
+"""Finds memory that grows while a program runs: how fast, and at which site."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
-from devprof.analysis.growth.growing_sites import growing_sites
-from devprof.analysis.growth.rise import Rise, rise_of
-from devprof.analysis.growth.verdict import Verdict
+from devprof.analysis.growth.growing_sites import growing_sites, tracked_memory
+from devprof.analysis.growth.rise import STRETCHES, Resolution, Rise, covers, rise_of
+from devprof.analysis.growth.series import Series, stretches_of, value_at
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
-from devprof.base.units import KIB
+from devprof.base.units import KIB, MIB, size
 from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, StopRecord, WatchEndRecord
-from devprof.model import SteadyGrowth, TimelinePoint
-from devprof.model.metrics import BY_BUDGET_ON
+from devprof.model import GrowingSite, SteadyGrowth, TimelinePoint
+from devprof.model.growth import Measure
+from devprof.model.verdicts import Figure, Verdict, worst
 
-# A result names the metric that grows by its word for --budget-on.
-Measure = Literal["heap", "anonymous"]
-
-SHORTEST_WATCH_SECONDS = 2
+_SHORTEST_WATCH_SECONDS = 2
 # The first part of a watch is left to loading and warming up.
 _WARM_UP = 0.25
-# The heap is counted exactly. The kernel's running count of anonymous pages moves in steps of up to 64.
-_LEAST_GAIN: dict[Measure, int] = {"heap": 2 * KIB, "anonymous": 512 * KIB}
+# The heap is counted exactly.
+_HEAP = Resolution(least_gain=2 * KIB, noise=KIB)
+# The kernel's running count of anonymous pages moves in steps of up to 64.
+_ANONYMOUS = Resolution(least_gain=512 * KIB, noise=256 * KIB)
+# Outside RSS the total moves in steps of 512 KiB, and a busy machine's counters swing by more.
+_TOTAL = Resolution(least_gain=512 * KIB, noise=768 * KIB, transient=2 * MIB)
+# Addresses that are given back cost nothing, and malloc reserves 128 MiB for a moment to make an arena.
+_ADDRESSES = Resolution(least_gain=512 * KIB, noise=256 * KIB, transient=math.inf)
+# With more memory than this that may be the job's, a level total shows nothing.
+_MOST_DOUBT = 3 * MIB
 
 
 def _end_of_watch(timeline: Records, points: Sequence[TimelinePoint]) -> float:
@@ -32,41 +40,130 @@ def _end_of_watch(timeline: Records, points: Sequence[TimelinePoint]) -> float:
         *timeline.all(KillRecord),
         *timeline.all(WatchEndRecord),
     ]
-    return min((record.ms / 1000 for record in ends), default=points[-1].seconds)
+    return min((record.ms / 1000 for record in ends), default=points[-1].seconds if points else 0.0)
 
 
-def _rises(points: Sequence[TimelinePoint], start: float, end: float) -> dict[Measure, Rise]:
-    """Returns the verdict on each metric that is known from `start` on."""
-    rises = {}
-    for measure, least_gain in _LEAST_GAIN.items():
-        field = BY_BUDGET_ON[measure].timeline_field
-        assert field
-        known = [(point.seconds, value) for point in points if (value := getattr(point, field)) is not None]
-        if known and known[0][0] <= start and known[-1][0] >= start:
-            rises[measure] = rise_of(known, start, end, least_gain)
-    return rises
+def _total(point: TimelinePoint) -> int | None:
+    """Returns the total in bytes. For a run of an earlier release, RSS is the next best figure."""
+    return point.rss_bytes if point.total_bytes is None else point.total_bytes
+
+
+def _total_with_doubt(point: TimelinePoint) -> int | None:
+    total = _total(point)
+    return None if total is None else total + point.total_doubt_bytes
+
+
+def _total_without_mapped_files(point: TimelinePoint) -> int | None:
+    total = _total(point)
+    if total is None or point.rss_bytes is None or point.anonymous_bytes is None:
+        return total
+    return total - max(0, point.rss_bytes - point.anonymous_bytes)
+
+
+class _Watch:
+    """The part of a job's timeline on which growth is judged, from `start` to `end` in seconds."""
+
+    def __init__(
+        self, timeline: Records, points: Sequence[TimelinePoint], processes: Collection[ProcessHeapProfile]
+    ) -> None:
+        self._timeline, self._points, self._processes = timeline, points, processes
+        self.end = _end_of_watch(timeline, points)
+        self.start = round(self.end * _WARM_UP, 3)
+
+    def _series(self, read: Callable[[TimelinePoint], int | None]) -> Series:
+        return [(point.seconds, value) for point in self._points if (value := read(point)) is not None]
+
+    def _rise(self, series: Series, resolution: Resolution) -> Rise:
+        return rise_of(series, self.start, self.end, resolution)
+
+    def sites(self) -> tuple[GrowingSite, ...]:
+        return growing_sites(self._timeline, self._processes, self.start, self.end)
+
+    def _heap_has_a_gap(self) -> bool:
+        """Says whether the job's heap was unknown for half a stretch or more, as while a process has no hooks."""
+        watched = [point for point in self._points if self.start <= point.seconds <= self.end]
+        runs = [list(run) for unknown, run in itertools.groupby(watched, lambda p: p.heap_bytes is None) if unknown]
+        return any(run[-1].seconds - run[0].seconds > (self.end - self.start) / STRETCHES / 2 for run in runs)
+
+    def _heap_rise(self) -> Rise | None:
+        """Judges the job's heap, or else that of the processes with hooks. Returns None if no heap was watched."""
+        series = self._series(lambda point: point.heap_bytes)
+        if covers(series, self.start, self.end) and not self._heap_has_a_gap():
+            return self._rise(series, _HEAP)
+        tracked = (tracked_memory(self._timeline, process, self.start, self.end) for process in self._processes)
+        if rises := [self._rise(one, _HEAP) for one in tracked if covers(one, self.start, self.end)]:
+            gravest = min(rises, key=lambda rise: rise.verdict.value)
+            return gravest._replace(bytes_per_second=sum(rise.bytes_per_second for rise in rises))
+        return self._rise(series, _HEAP) if series and series[-1][0] >= self.start else None
+
+    def _level_within_doubt(self, level: Rise) -> Rise:
+        """Returns the rise of a level total, given the memory that may or may not be the job's."""
+        doubts = self._series(lambda point: point.total_doubt_bytes)
+        medians = map(statistics.median, stretches_of(doubts, self.start, self.end, STRETCHES))
+        doubt = max(*medians, value_at(doubts, self.end))
+        if doubt > _MOST_DOUBT or (doubt and self._rise(self._series(_total_with_doubt), _TOTAL).grows):
+            return level.in_doubt(f"the board gained {size(doubt)} that may be the job's, or another program's")
+        return level._replace(limit=level.limit + doubt)
+
+    def _total_rise(self, addresses: Rise | None) -> Rise:
+        series = self._series(_total)
+        if not series:
+            return Rise(Figure.unknown("the job's total memory could not be measured on this target"), 0)
+        rise = self._rise(series, _TOTAL)
+        if rise.verdict is Verdict.PASS:
+            return self._level_within_doubt(rise)
+        if rise.grows and addresses and addresses.verdict is Verdict.PASS and not self.sites():
+            rest = self._rise(self._series(_total_without_mapped_files), _TOTAL)
+            if rest.verdict is Verdict.PASS:
+                return rise.in_doubt("pages of files or shared memory that were already mapped were still coming in")
+        return rise
+
+    def rises(self) -> dict[Measure, Rise]:
+        """Returns the rise of the total, and of each other figure that was watched. The most exact comes first."""
+        anonymous = self._series(lambda point: point.anonymous_bytes)
+        spaces = self._series(lambda point: point.address_bytes)
+        addresses = self._rise(spaces, _ADDRESSES) if spaces else None
+        rises: dict[Measure, Rise | None] = {
+            "heap": self._heap_rise(),
+            "anonymous": self._rise(anonymous, _ANONYMOUS) if anonymous else None,
+            "total": self._total_rise(addresses),
+            "addresses": addresses,
+        }
+        return {measure: rise for measure, rise in rises.items() if rise}
+
+
+def _with_rates(growth: SteadyGrowth, rates: dict[Measure, float]) -> SteadyGrowth:
+    """Returns the growth with the `rates` that are steady, of which the most exact that has most of the gain leads."""
+    resident = rates.get("total", rates.get("anonymous"))
+    # Addresses lead only if no RAM is lost with them.
+    leading = {measure: rate for measure, rate in rates.items() if measure != "addresses" or resident is None}
+    measure = next(measure for measure, rate in leading.items() if 2 * rate >= max(leading.values()))
+    return replace(
+        growth,
+        measure=measure,
+        bytes_per_second=rates[measure],
+        resident_bytes_per_second=resident,
+        address_bytes_per_second=rates.get("addresses"),
+    )
 
 
 def steady_growth(
-    timeline: Records, points: Sequence[TimelinePoint], processes: Iterable[ProcessHeapProfile]
+    timeline: Records, points: Sequence[TimelinePoint], processes: Collection[ProcessHeapProfile]
 ) -> SteadyGrowth:
     """Judges whether the job's memory kept rising after its warm-up, and finds the sites at which it did."""
-    end = _end_of_watch(timeline, points) if points else 0.0
-    start = round(end * _WARM_UP, 3)
-    growth = SteadyGrowth(verdict=Verdict.INCONCLUSIVE.in_steady_growth, from_seconds=start, to_seconds=end)
-    rises = _rises(points, start, end) if end >= SHORTEST_WATCH_SECONDS * 0.95 else {}
-    if not rises:
-        return growth
-    steady = [measure for measure, rise in rises.items() if rise.verdict is Verdict.GROWS]
-    # The heap is the exact one, unless most of what grows lies outside it.
-    measure = next(iter(steady or rises))
-    if len(steady) == 2 and rises["anonymous"].bytes_per_second > 2 * rises["heap"].bytes_per_second:
-        measure = "anonymous"
-    growth = replace(growth, measure=measure, bytes_per_second=round(rises[measure].bytes_per_second, 1))
-    if all(rise.verdict is Verdict.LEVEL for rise in rises.values()):
-        detectable = round(rises[measure].detectable, 1)
-        return replace(growth, verdict=Verdict.LEVEL.in_steady_growth, detectable_bytes_per_second=detectable)
-    growth = replace(growth, sites=growing_sites(timeline, processes, start, end))
-    if "anonymous" in steady:
-        growth = replace(growth, resident_bytes_per_second=round(rises["anonymous"].bytes_per_second, 1))
-    return replace(growth, verdict=Verdict.GROWS.in_steady_growth) if steady else growth
+    watch = _Watch(timeline, points, processes)
+    growth = SteadyGrowth(verdict=Verdict.UNKNOWN.in_growth, from_seconds=watch.start, to_seconds=watch.end)
+    if watch.end < _SHORTEST_WATCH_SECONDS * 0.95:
+        return replace(growth, doubt=f"it cannot be judged in under {_SHORTEST_WATCH_SECONDS} s")
+    rises = watch.rises()
+    verdict = worst(rise.verdict for rise in rises.values())
+    growth = replace(growth, verdict=verdict.in_growth)
+    rates = {measure: round(rise.bytes_per_second, 1) for measure, rise in rises.items() if rise.verdict is verdict}
+    if verdict is Verdict.PASS:
+        detectable = round(2 * rises["total"].limit / (watch.end - watch.start), 1)
+        return replace(growth, measure="total", bytes_per_second=rates["total"], detectable_bytes_per_second=detectable)
+    growth = replace(growth, sites=watch.sites())
+    if verdict is Verdict.FAIL:
+        return _with_rates(growth, rates)
+    measure = next(iter(rates))
+    return replace(growth, measure=measure, bytes_per_second=rates[measure], doubt=rises[measure].gain.doubt)
