@@ -1,10 +1,14 @@
 """Reads the whole board's memory, for the leak test."""
 
+import re
 import time
 
 from devprof.board.session import Session
 from devprof.capture.evidence import Sample
+from devprof.capture.leak_records import FREE_HUGE_PAGES
 from devprof.formats.meminfo import parse_meminfo
+
+_FREE_HUGE_PAGES = re.compile(r"HugePages_Free:\s+(\d{1,15})")
 
 
 def take_sample(session: Session) -> Sample:
@@ -15,9 +19,12 @@ def take_sample(session: Session) -> Sample:
     # Free pages on the per-CPU lists are missing from MemFree, and move to and from it in batches.
     for _ in range(3):
         listed = agent.field("/proc/zoneinfo", "count:")
-        memory = parse_meminfo(agent.text("/proc/meminfo"))
+        text = agent.text("/proc/meminfo")
         if agent.field("/proc/zoneinfo", "count:") == listed:
             break
+    memory = parse_meminfo(text)
+    if free_huge_pages := _FREE_HUGE_PAGES.search(text):  # taking one from the pool leaves MemFree as it is
+        memory[FREE_HUGE_PAGES] = int(free_huge_pages[1]) * memory.get("Hugepagesize", 0)
     compressed_pages = agent.field("/proc/vmstat", "nr_zspages ")
     own = 0
     if session.target.capabilities.runs_on_host:

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.execution import analyse_execution
-from devprof.analysis.growth.leak.in_process import unless_repeats_broke_off, with_growth_inside_process
+from devprof.analysis.growth.leak.in_process import Repeats, inside_process
 from devprof.analysis.growth.leak.outputs import with_wrong_outputs
 from devprof.analysis.growth.leak.result import judge_leak
 from devprof.analysis.measurement import analyse_measurement
@@ -52,9 +52,12 @@ def _repeat_inside_process(context: JobContext, first: Result, folder: Path) -> 
         raise evidence.lost.as_error()
 
 
-def _saved_repeats(folder: Path) -> SavedExecution | None:
+def _saved_repeats(folder: Path) -> Repeats | None:
     repeats = ExecutionFolder(folder / _REPEATS)
-    return repeats.load() if repeats.is_whole else None
+    if not repeats.is_whole:
+        return None
+    saved = repeats.load()
+    return Repeats(saved, analyse_execution(saved))
 
 
 def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> Result:
@@ -65,8 +68,7 @@ def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> R
         message = f"That was in run {done + 1} of the leak test; {done} runs are kept for --resume."
         stopped = Finding.of(Code.LEAK_TEST_STOPPED, message)
         return replace(analyse_execution(failure.load()), stacks_file=None).adding(stopped)
-    result = judge_leak(first, readings, first.leak.in_process if first.leak else ())
-    return unless_repeats_broke_off(result, _saved_repeats(folder))
+    return judge_leak(first, readings, inside_process(first, _saved_repeats(folder)))
 
 
 def _verdict(first: Result, readings: Sequence[Reading], folder: Path, patterns: OutputPatterns) -> Result:
@@ -172,7 +174,6 @@ class LeakTest(Procedure):
                 return first
             if first.debug_info is not None or context.network.preparer.repeats:  # only devprof's own builds can
                 _repeat_inside_process(context, first, folder / _REPEATS)
-            first = with_growth_inside_process(first, _saved_repeats(folder))
             run_folder.save_result(folder / _FIRST, first)
         if _finished_runs(checkpoint.entries) < self._runs:
             _Runner(context, self._runs, checkpoint, folder, first).run_the_rest()
@@ -184,6 +185,5 @@ class LeakTest(Procedure):
         first = relative_to_job(folder, folder / _FIRST, analyse_measurement(folder / _FIRST, suggest_deep=False))
         if not first.ran_to_end:
             return first
-        first = with_growth_inside_process(first, _saved_repeats(folder))
         patterns = ExecutionFolder(folder / _FIRST).load().metadata.patterns
         return _verdict(first, read_entries(folder, Reading), folder, patterns)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from devprof import api
+from devprof.analysis.growth.leak.in_process import Inside
 from devprof.analysis.growth.leak.result import judge_leak
 from devprof.capture.evidence import Reading, Sample
 from devprof.model import Result
@@ -128,7 +129,7 @@ def judged(*sessions, idle=0):
         for boot, series in enumerate(sessions)
         for i, slab in enumerate(series)
     ]
-    return judge_leak(Result(), readings, ()).leak
+    return judge_leak(Result(), readings, Inside()).leak
 
 
 def test_drift_steps_and_wandering_noise_are_not_leaks():
@@ -151,3 +152,20 @@ def test_no_trend_crosses_a_reboot():
         (0, 16),
         "kernel slab",
     )
+
+
+@pytest.mark.parametrize("every", [3, 7, 10, 13])
+def test_a_leak_in_steps_of_several_runs_is_never_cleared(every):
+    assert judged([12 * KIB * every * (i // every) for i in range(31)]).verdict != "no-leak"
+
+
+def test_an_idle_board_that_gives_memory_back_may_hide_a_leak():
+    assert [judged([0] * 31, idle=-given * KIB).verdict for given in (4, 400)] == ["no-leak", "inconclusive"]
+
+
+@pytest.mark.parametrize("fields", [{}, {"MemTotal": 1 << 30}])
+def test_a_meminfo_that_could_not_be_read_clears_nothing(fields):
+    samples = (Sample(seconds=run, meminfo=fields) for run in range(31))
+    readings = [Reading(kind="run" if sample.seconds else "start", boot_id="a", sample=sample) for sample in samples]
+    result = judge_leak(Result(), readings, Inside())
+    assert result.leak.verdict == "inconclusive" and "MemFree" in result.findings[0].message

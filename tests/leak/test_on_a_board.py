@@ -93,6 +93,18 @@ def test_leaks_inside_the_process_are_traced_to_their_lines(board, tmp_path):
     assert "120 B with each inference" in devprof("report", tmp_path / "run").stdout
 
 
+def test_small_files_in_ram_that_each_inference_leaves_until_the_end(board, tmp_path):
+    top = """
+        #include <cstdio>
+        #include <string>
+        std::string frame(int number) { return "/tmp/frame" + std::to_string(number); }
+        struct Frames { int count = 0; ~Frames() { while (count) remove(frame(--count).c_str()); } } frames;"""
+    run = 'fclose(fopen(frame(frames.count++).c_str(), "w"));'
+    root = projects.project(tmp_path / "p", top=textwrap.dedent(top), run=run)
+    (growth,) = one("leak", root, "-t", board.target, "--runs", 2, code=1)["leak"]["in_process"]
+    assert (growth["work"], growth["resource"], growth["count_each"]) == ("inference", "ram-files", 1)
+
+
 @pytest.mark.parametrize("where", ["here", "board"])
 def test_a_growing_container_is_traced_past_the_system_headers(request, tmp_path, where):
     top = """

@@ -3,6 +3,7 @@
 import pytest
 
 from devprof import api
+from devprof.analysis.growth.leak.in_process import Inside
 from devprof.analysis.growth.leak.result import judge_leak
 from devprof.capture.evidence import Reading, Sample
 from devprof.model import Result
@@ -99,7 +100,7 @@ def test_cma_is_named_only_for_what_nothing_else_explains(tmp_path):
 
 def replayed(compressed=0, own=0, **gains):
     """A leak test in which each field gains so many KiB with each run."""
-    start = dict.fromkeys(("MemFree", "AnonPages", "SwapFree", "Cached", "Shmem"), 100 * MIB)
+    start = dict.fromkeys(("MemFree", "AnonPages", "SwapFree", "Cached", "Shmem", "FreeHugePages"), 100 * MIB)
     start |= {"MemTotal": 900 * MIB, "SwapTotal": 200 * MIB, "SwapCached": 20 * MIB, "SUnreclaim": MIB}
 
     def sample(run):
@@ -108,7 +109,7 @@ def replayed(compressed=0, own=0, **gains):
         return Sample(seconds=run, meminfo=fields, compressed_bytes=compressed * KIB * run, own_bytes=own_bytes)
 
     readings = [Reading(kind="run" if run else "start", boot_id="a", sample=sample(run)) for run in range(31)]
-    return judge_leak(Result(), readings, ()).leak
+    return judge_leak(Result(), readings, Inside()).leak
 
 
 @pytest.mark.parametrize(
@@ -132,3 +133,24 @@ def test_the_swapping_of_another_process_is_no_leak_and_hides_none(gains):
 def test_a_leak_that_goes_to_swap_is_still_one():
     leak = replayed(SwapFree=-300)
     assert (leak.verdict, leak.bytes_per_run, leak.where[0].name) == ("leak", 300 * KIB, "swap")
+
+
+def test_one_page_in_ram_for_each_run_is_a_leak_even_while_other_memory_is_given_back():
+    for freed in (0, 100):
+        leak = replayed(Shmem=4, Cached=4, MemFree=freed - 4)
+        assert (leak.verdict, leak.bytes_per_run) == ("leak", 4 * KIB)
+
+
+def test_slab_that_grows_while_other_memory_is_given_back_is_not_cleared():
+    assert replayed(SUnreclaim=64).verdict == "inconclusive"
+
+
+def test_huge_pages_from_the_pool_are_a_leak():
+    assert (replayed(FreeHugePages=-2048).verdict, replayed(FreeHugePages=-2048).bytes_per_run) == ("leak", 2 * MIB)
+
+
+def test_a_log_is_not_cleared_if_a_leak_could_hide_in_it(tmp_path):
+    assert read(tmp_path, (meminfo(Shmem=900 + 64 * run) for run in range(11))).leak.verdict == "inconclusive"
+    for used, verdict in ((100000, "no-leak"), (490000, "inconclusive")):
+        without_cache = f"  total used free shared buffers\nMem: 500000 {used} {500000 - used} 0 10\n"
+        assert read(tmp_path, [without_cache] * 2).leak.verdict == verdict

@@ -7,14 +7,16 @@ from support.emulated import with_own_lock
 from support.evidence import execution, finding_of, sealed
 
 from devprof.analysis.growth.checkpoints import growth_by_site
-from devprof.analysis.growth.leak.in_process import unless_repeats_broke_off
+from devprof.analysis.growth.leak.in_process import Inside
 from devprof.analysis.growth.leak.result import judge_leak
 from devprof.capture.evidence import Reading, Sample
 from devprof.model import Growth, Heap, Result, Site
 
 KIB, MIB = 1 << 10, 1 << 20
 STEADY = [
-    Reading(kind="run" if run else "start", boot_id="a", sample=Sample(seconds=run, meminfo={"MemTotal": MIB}))
+    Reading(
+        kind="run" if run else "start", boot_id="a", sample=Sample(seconds=run, meminfo={"MemTotal": MIB, "MemFree": 0})
+    )
     for run in range(8)
 ]
 COUNTING = """
@@ -86,6 +88,30 @@ def test_the_kernel_shows_a_leak_that_passes_every_hook(tmp_path, here):
     assert growth["bytes_each"] == pytest.approx(32 * KIB, rel=0.2) and growth["work"] == "inference"
 
 
+HOLDING = (
+    MAPPING
+    + """
+    #include <pthread.h>
+    #include <sys/socket.h>
+    int ends[2];
+    pthread_t thread;
+    void *wait_for_ever(void *) { return (void *)(long)pause(); }"""
+)
+HELD = {
+    "descriptors": ('pipe(ends); socket(AF_UNIX, SOCK_STREAM, 0); syscall(SYS_memfd_create, "frame", 0);', 4),
+    "threads": ("pthread_create(&thread, 0, wait_for_ever, 0);", 1),
+}
+
+
+@pytest.mark.compiler
+def test_descriptors_and_threads_that_each_inference_leaves_are_counted(tmp_path, here):
+    root = projects.project(tmp_path / "p", top=HOLDING, run="\n".join(code for code, _ in HELD.values()))
+    result = one("leak", root, "-t", here, "--runs", 2, code=1)
+    found = {item["resource"]: item["count_each"] for item in result["leak"]["in_process"]}
+    assert found.items() >= {(resource, count) for resource, (_, count) in HELD.items()}
+    assert any("open descriptors (files, pipes, sockets) rises by 4" in item["message"] for item in result["findings"])
+
+
 @pytest.mark.parametrize(
     ("virtual", "resident", "each"),
     [
@@ -103,17 +129,9 @@ def test_only_a_steady_growth_of_the_process_counts(virtual, resident, each):
     assert [item.bytes_each for item in growth_by_site(execution(capture=sealed(capture))).growth] == each
 
 
-def test_a_network_whose_repeats_broke_off_is_not_cleared():
-    def verdict(*checkpoints):
-        repeats = execution(capture=sealed("".join(f"checkpoint work=inference done={n}\n" for n in checkpoints)))
-        return unless_repeats_broke_off(judge_leak(Result(), STEADY, ()), repeats).leak.verdict
-
-    assert (verdict(8, 16, 32), verdict(8)) == ("no-leak", "inconclusive")
-
-
 def test_the_findings_add_up_however_many_sites_leak():
     sites = tuple(Site(function=f"f{n}", source=None, module=None, bytes=10_000, blocks=1) for n in range(30))
     growth = tuple(Growth(work="inference", bytes_each=100, site=site) for site in sites)
-    result = judge_leak(Result(heap=Heap(peak_bytes=0, at_exit=sites)), STEADY, growth)
+    result = judge_leak(Result(heap=Heap(peak_bytes=0, at_exit=sites)), STEADY, Inside(growth))
     assert sum(item.bytes for item in result.findings if item.code == "leak-in-process") == 3000
     assert finding_of(result, "allocated-at-exit").bytes == 300_000

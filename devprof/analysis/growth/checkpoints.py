@@ -1,74 +1,52 @@
-"""Finds the sites whose live heap or mappings grow as the same work is repeated inside one process."""
+"""Finds what grows as the same work is repeated inside one process, and the sites at which it does."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.growth.holdings import Check, checks_of
+from devprof.analysis.growth.repeats import Checkpoint, Gain, checkpoints_by_work
 from devprof.analysis.stacks.sites import Caller, SiteNamer
 from devprof.analysis.stacks.stack_namer import StackNamer
-from devprof.base.units import KIB
 from devprof.capture.folder import SavedExecution
-from devprof.capture.hooks import Capture
 from devprof.capture.parsed import ParsedExecution
-from devprof.capture.records import CheckpointRecord, CodeRecord, SiteRecord
+from devprof.capture.records import CodeRecord, SiteRecord
 from devprof.model import Growth, Site
+from devprof.model.verdicts import Verdict, judge
 
-_CHECKPOINTS_FOR_EACH_WORK = 3
-# The moments of a checkpoint's sites: heap blocks, and calls of mmap.
-_MOMENTS = ("checkpoint", "mapped")
-# A process that gains less with each repeat may only be settling into its allocator's free space.
-_LEAST_PROCESS_GAIN = 4 * KIB
+UNKNOWN_SITE = Site(function=None, source=None, module=None, bytes=0, blocks=0)
+# A caller's blocks lie in many shards, and each may hold up to twice the smallest listed site without being listed.
+_UNLISTED_PER_SMALLEST_SITE = 32
 
 
 class InProcessGrowth(NamedTuple):
-    """The sites that grow, the fastest first, and the kinds of work that were repeated to the end."""
+    """What grows, the fastest first; the kinds of work that were repeated to the end; and what is left in doubt."""
 
     growth: tuple[Growth, ...]
     tested: set[str]
+    doubts: list[str]
 
 
-class _Checkpoint(NamedTuple):
-    """A checkpoint, and the sites that hold memory there, by the id of their stack."""
-
-    record: CheckpointRecord
-    sites: dict[int, SiteRecord]
-
-    @property
-    def done(self) -> int:
-        return self.record.done
-
-    def held_by(self, site: int) -> int:
-        return self.sites[site].bytes if site in self.sites else 0
-
-
-class _Gain(NamedTuple):
+class _StackGain(NamedTuple):
     """The bytes that one stack gains with each repeat, and what it holds at the last checkpoint."""
 
     bytes_each: float
     last_site: SiteRecord
 
 
-def _checkpoints_by_work(capture: Capture) -> dict[str, list[_Checkpoint]]:
-    """Returns the checkpoints of each kind of work that was repeated to the end."""
-    by_work: dict[str, list[_Checkpoint]] = defaultdict(list)
-    sites: dict[int, SiteRecord] = {}
-    for record in capture.in_order:
-        if isinstance(record, CheckpointRecord):
-            sites = {}
-            by_work[record.work].append(_Checkpoint(record, sites))
-        elif isinstance(record, SiteRecord) and record.moment in _MOMENTS:
-            sites[record.stack or 0] = record
-    return {
-        work: checkpoints
-        for work, checkpoints in by_work.items()
-        if len(checkpoints) == _CHECKPOINTS_FOR_EACH_WORK and checkpoints[-1].done > checkpoints[0].done
-    }
+def _is_real(gain: Gain, checkpoints: list[Checkpoint]) -> bool:
+    """Says whether a caller's gain is more than its stacks moving into lists that were cut."""
+    cut = [checkpoint for checkpoint in checkpoints if checkpoint.unlisted_bytes and checkpoint.sites]
+    if not cut:
+        return True
+    smallest = max(min(site.bytes for site in checkpoint.sites.values()) for checkpoint in cut)
+    whole_gain = checkpoints[-1].tracked_bytes - checkpoints[0].tracked_bytes
+    return gain.whole > _UNLISTED_PER_SMALLEST_SITE * smallest or abs(gain.whole - whole_gain) <= whole_gain / 10
 
 
-def _gains(checkpoints: list[_Checkpoint], stacks: StackNamer) -> Iterator[_Gain]:
+def _stack_gains(checkpoints: list[Checkpoint], stacks: StackNamer) -> Iterator[_StackGain]:
     """Yields the gain of each stack that grows.
 
     Growth is judged by the direct caller, since a container's block moves to whichever stack last enlarged it. It is
@@ -80,61 +58,59 @@ def _gains(checkpoints: list[_Checkpoint], stacks: StackNamer) -> Iterator[_Gain
         for site in checkpoint.sites:
             by_caller[next(iter(stacks.callers(site)), None)].add(site)
     for group in by_caller.values():
-        at_first, in_between, at_last = (sum(map(checkpoint.held_by, group)) for checkpoint in checkpoints)
-        if not at_first < in_between < at_last:
+        gain = Gain.of(checkpoints, [sum(map(checkpoint.held_by, group)) for checkpoint in checkpoints])
+        if not (gain.always_rises and _is_real(gain, checkpoints)):
             continue
-        each = (at_last - at_first) / (last.done - first.done)
         changes = {site: last.held_by(site) - first.held_by(site) for site in sorted(group)}
         gained = {site: change for site, change in changes.items() if change > 0}
         for site, change in gained.items():
-            yield _Gain(each * change / sum(gained.values()), last.sites[site])
+            yield _StackGain(gain.each * change / sum(gained.values()), last.sites[site])
 
 
-def _grows_steadily(checkpoints: list[_Checkpoint], sizes: list[int | None]) -> bool:
-    """Says whether the sizes rise at much the same rate from each checkpoint to the next, and not in one step."""
-    rates = []
-    for (earlier, before), (later, after) in itertools.pairwise(zip(checkpoints, sizes, strict=True)):
-        if before is None or after is None or later.done <= earlier.done:
-            return False
-        rates.append((after - before) / (later.done - earlier.done))
-    return min(rates) >= max(_LEAST_PROCESS_GAIN, max(rates) / 2)
+def _growing_sites(work: str, checkpoints: list[Checkpoint], stacks: StackNamer) -> list[Growth]:
+    by_line: dict[tuple[str | None, str | None], Growth] = {}
+    for each, record in _stack_gains(checkpoints, stacks):
+        site = stacks.site(record)
+        line = (site.function, site.source)
+        if earlier := by_line.get(line):
+            each += earlier.bytes_each
+            site = replace(site, bytes=site.bytes + earlier.site.bytes, blocks=site.blocks + earlier.site.blocks)
+        by_line[line] = Growth(work=work, bytes_each=round(each, 6), site=site)
+    return list(by_line.values())
 
 
-def _untracked_growth(work: str, checkpoints: list[_Checkpoint]) -> Growth | None:
-    """Returns the growth that the kernel saw, for work in which no site grows.
+def _growth_at_no_site(work: str, repeats: int, failed: Iterable[Check], explained: float) -> Iterator[Growth]:
+    """Yields the growth that the `failed` checks show beyond the bytes for each repeat that are already `explained`."""
+    for check in failed:
+        each = check.bytes_each
+        if check.overlaps_sites:
+            if each <= 2 * explained:
+                continue
+            each, explained = each - explained, each
+        yield Growth(
+            work=work,
+            bytes_each=round(each, 6),
+            site=replace(UNKNOWN_SITE, bytes=round(each * repeats)),
+            resource=check.resource,
+            count_each=round(check.gain.least, 3) if check.resource else None,
+        )
 
-    The address space must grow too, since filling a buffer bit by bit is no leak.
-    """
-    resident = [checkpoint.record.resident for checkpoint in checkpoints]
-    virtual = [checkpoint.record.virtual for checkpoint in checkpoints]
-    if not (_grows_steadily(checkpoints, resident) and _grows_steadily(checkpoints, virtual)):
-        return None
-    gained = (resident[-1] or 0) - (resident[0] or 0)
-    unknown_site = Site(function=None, source=None, module=None, bytes=gained, blocks=0)
-    return Growth(work=work, bytes_each=round(gained / (checkpoints[-1].done - checkpoints[0].done)), site=unknown_site)
 
-
-def growth_by_site(repeats: SavedExecution) -> InProcessGrowth:
-    """Returns the sites that grow, in the execution that repeated its work.
+def growth_by_site(repeats: SavedExecution, outside_gain: int = 0) -> InProcessGrowth:
+    """Returns what grows in the execution that repeated its work, which raised the job by `outside_gain` outside RSS.
 
     A site must grow from each of three checkpoints to the next, which a cache that fills once does not.
     """
     parsed = ParsedExecution(repeats)
-    by_work = _checkpoints_by_work(parsed.capture)
+    by_work = checkpoints_by_work(parsed.capture)
     stacks = StackNamer(parsed.checkpoint_stacks, SiteNamer(parsed.capture.all(CodeRecord), repeats.names))
-    by_line: dict[tuple[str, str | None, str | None], Growth] = {}
+    found, doubts = [], []
     for work, checkpoints in by_work.items():
-        for each, record in _gains(checkpoints, stacks):
-            site = stacks.site(record)
-            line = (work, site.function, site.source)
-            if earlier := by_line.get(line):
-                each += earlier.bytes_each
-                site = replace(site, bytes=site.bytes + earlier.site.bytes, blocks=site.blocks + earlier.site.blocks)
-            by_line[line] = Growth(work=work, bytes_each=round(each, 6), site=site)
-    found = list(by_line.values())
-    for work, checkpoints in by_work.items():
-        has_a_site = any(growth.work == work for growth in found)
-        if not has_a_site and (untracked := _untracked_growth(work, checkpoints)):
-            found.append(untracked)
+        checks = list(checks_of(checkpoints, outside_gain, emulated=repeats.metadata.under_qemu_user))
+        doubts += [check.gain.doubt for check in checks if judge(check.gain, 0) is Verdict.UNKNOWN]
+        failed = [check for check in checks if judge(check.gain, 0) is Verdict.FAIL]
+        sites = _growing_sites(work, checkpoints, stacks)
+        count = checkpoints[-1].record.done - checkpoints[0].record.done
+        found += [*sites, *_growth_at_no_site(work, count, failed, sum(growth.bytes_each for growth in sites))]
     fastest_first = sorted(found, key=lambda growth: -growth.bytes_each)
-    return InProcessGrowth(tuple(fastest_first), set(by_work))
+    return InProcessGrowth(tuple(fastest_first), set(by_work), list(dict.fromkeys(doubts)))

@@ -99,7 +99,7 @@ class _Watch:
     def _level_within_doubt(self, level: Rise) -> Rise:
         """Returns the rise of a level total, given the memory that may or may not be the job's."""
         doubts = self._series(lambda point: point.total_doubt_bytes)
-        medians = map(statistics.median, stretches_of(doubts, self.start, self.end, STRETCHES))
+        medians = [statistics.median(values) for values in stretches_of(doubts, self.start, self.end, STRETCHES)]
         doubt = max(*medians, value_at(doubts, self.end))
         if doubt > _MOST_DOUBT or (doubt and self._rise(self._series(_total_with_doubt), _TOTAL).grows):
             return level.in_doubt(f"the board gained {size(doubt)} that may be the job's, or another program's")

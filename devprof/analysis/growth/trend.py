@@ -6,18 +6,23 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from devprof.analysis.growth.verdict import Verdict
+from devprof.model.verdicts import Figure, Verdict, judge
 
 _STRETCHES = 6
 # Student's t at 95%, by degrees of freedom.
 _T = (math.inf, 12.71, 4.30, 3.18, 2.78, 2.57)
+_MOST_SHARE_OF_A_RISE, _MOST_SHARE_GIVEN_BACK = 0.6, 0.1
 
 
 class Trend(NamedTuple):
-    """A slope and its 95% interval. `spread` is half the interval's width: infinite with too few readings to tell."""
+    """A slope and its 95% interval. `spread` is half the interval's width: infinite with too few readings to tell.
+
+    A series that `climbs` has risen more than once, and has given next to nothing back.
+    """
 
     slope: float
     spread: float
+    climbs: bool = False
 
     @property
     def low(self) -> float:
@@ -38,13 +43,8 @@ class Trend(NamedTuple):
 
     def verdict(self, floor: float, precision: float) -> Verdict:
         """Judges the slope. One up to `floor` is no growth, and it is level only if it cannot be above `precision`."""
-        if self.low > floor:
-            return Verdict.GROWS
-        precise_enough = self.high <= max(precision, floor)
-        could_be_nothing = self.slope <= floor or self.low <= 0
-        if precise_enough and could_be_nothing:
-            return Verdict.LEVEL
-        return Verdict.INCONCLUSIVE
+        could_be_nothing = self.slope <= floor or (self.low <= 0 and not self.climbs)
+        return judge(Figure.within(self.slope, self.spread), max(precision, floor) if could_be_nothing else floor)
 
 
 def _least_squares_slope(segments: Sequence[Sequence[float]]) -> float:
@@ -66,6 +66,12 @@ def _spread(steps: list[float], slope: float) -> float:
     return _T[count - 1] * scatter / math.sqrt(count)
 
 
+def _climbs(steps: list[float]) -> bool:
+    """Says whether the gain comes in several large rises, with next to no falls. One rise may be the kernel's own."""
+    risen, fallen = sum(step for step in steps if step > 0), -sum(step for step in steps if step < 0)
+    return max(steps) < _MOST_SHARE_OF_A_RISE * risen and fallen < _MOST_SHARE_GIVEN_BACK * risen
+
+
 def fit_trend(segments: Sequence[Sequence[float]]) -> Trend:
     """Returns the least-squares trend of a series, from one reading to the next.
 
@@ -79,4 +85,4 @@ def fit_trend(segments: Sequence[Sequence[float]]) -> Trend:
     if len(steps) == 1:
         return Trend(steps[0], math.inf)
     slope = _least_squares_slope(segments)
-    return Trend(slope, _spread(steps, slope))
+    return Trend(slope, _spread(steps, slope), _climbs(steps))

@@ -1,22 +1,25 @@
 """The leak test on saved `free` or /proc/meminfo output."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.analysis.growth.leak.system import FLOOR_BYTES, PRECISION_BYTES, shares_of_gain
+from devprof.analysis.growth.leak.system import FLOOR_BYTES, PRECISION_BYTES, SHARED_FLOOR_BYTES, shares_of_gain
 from devprof.analysis.growth.trend import Trend, fit_trend
-from devprof.analysis.growth.verdict import Verdict
 from devprof.base.text import log_lines
 from devprof.base.units import GIB, KIB, MIB, plural, size
 from devprof.errors import InputError
 from devprof.formats.free import Usage, read_usages
 from devprof.model import Code, Finding, Leak, Result, Share
+from devprof.model.verdicts import Figure, Verdict, judge
 
 # A total in this range is taken as KiB when the log names no unit; outside it, MiB or bytes are as likely.
 _PLAUSIBLE_KIB = range(48 * MIB // KIB, 200 * GIB // KIB)
 # Where memory may go, by the field of /proc/meminfo that shows it.
 _PLACES = {"Shmem": "shared memory or tmpfs files", "SUnreclaim": "kernel slab", "AnonPages": "processes"}
+# From this share of the memory on, the kernel may be dropping its page cache to make room.
+_NEARLY_FULL = 0.8
 
 
 class _LogUnit(NamedTuple):
@@ -89,6 +92,7 @@ class _LoggedMemory:
         self._usages, self._unit, self.spacing = usages, unit, spacing
         self.runs = spacing * (len(usages) - 1)
         self.knows_cache = usages[0].knows_cache
+        self.is_nearly_full = any(usage.total and usage.used > _NEARLY_FULL * usage.total for usage in usages)
         swaps = [usage.swap for usage in usages if usage.swap]
         self.shows_swap = len(swaps) == len(usages)
         self.lacks_some_swap = not self.shows_swap and any(swap.used for swap in swaps)
@@ -105,28 +109,29 @@ class _LoggedMemory:
     def trend(self, series: Sequence[float]) -> Trend:
         """Returns the trend of one figure of each snapshot, in bytes a run."""
         per_snapshot = fit_trend([series])
-        return Trend(per_snapshot.slope / self.spacing, per_snapshot.spread / self.spacing)
+        return per_snapshot._replace(slope=per_snapshot.slope / self.spacing, spread=per_snapshot.spread / self.spacing)
 
     @property
     def moves_beyond_rounding(self) -> bool:
         # In whole bytes, since tenths of a GiB are not exact as floats.
         return round(max(self.used) - min(self.used)) > round(self.rounding) + 1
 
-    def _gain_of(self, field: str) -> float | None:
+    def trend_of(self, field: str) -> Trend | None:
+        """Returns the trend of a field of /proc/meminfo, or None if a snapshot lacks it."""
         if not all(field in usage.fields for usage in self._usages):
             return None
-        return self.trend([usage.fields[field] * self._unit for usage in self._usages]).slope
+        return self.trend([usage.fields[field] * self._unit for usage in self._usages])
 
     def where(self) -> tuple[Share, ...]:
         """Returns the places that the gain went to, as far as the log shows them."""
         total = self.trend(self.used).slope
-        places = {name: gain for field, name in _PLACES.items() if (gain := self._gain_of(field)) is not None}
+        places = {name: gain.slope for field, name in _PLACES.items() if (gain := self.trend_of(field))}
         if any(self._swapped):
             places["swap"] = self.trend(self._swapped).slope
-        cma_freed = self._gain_of("CmaFree")
+        cma_freed = self.trend_of("CmaFree")
         if not places and cma_freed is None:
             return ()
-        return shares_of_gain(total, places, None if cma_freed is None else -cma_freed)
+        return shares_of_gain(total, places, None if cma_freed is None else -cma_freed.slope)
 
 
 def _caveats(memory: _LoggedMemory, unit: _LogUnit) -> list[Finding]:
@@ -153,12 +158,16 @@ def _why_inconclusive(memory: _LoggedMemory, verdict: Verdict, trend: Trend, flo
             f"Memory grew by one step of the figures' rounding, {size(memory.rounding)}, which may be a single page "
             "or twice the step. Log `free -k` instead."
         )
-    if verdict is Verdict.INCONCLUSIVE:
+    if verdict is Verdict.UNKNOWN:
         return f"Memory moved by {size(trend.slope, signed=True)} a run, but too unevenly to call it a trend."
-    if verdict is Verdict.GROWS:
+    if verdict is Verdict.FAIL:
         if memory.knows_cache:
             return None
         return "This `free` does not show the page cache, which may be all that grew. Log /proc/meminfo instead."
+    if not memory.knows_cache and memory.is_nearly_full:
+        return "This `free` does not show the page cache, which a leak may have pushed out. Log /proc/meminfo instead."
+    if (shared := memory.trend_of("Shmem")) and shared.verdict(SHARED_FLOOR_BYTES, math.inf) is Verdict.FAIL:
+        return f"Shared memory or tmpfs files grew by {size(shared.slope)} a run, although memory in use did not."
     if floor > MIB:
         return f"The figures are rounded so coarsely that {size(floor)} a run would not show. Log `free -k` instead."
     if memory.lacks_some_swap:
@@ -170,12 +179,12 @@ def _judge(memory: _LoggedMemory, trend: Trend, floor: float) -> tuple[Verdict, 
     """Returns the verdict, and the finding that explains it. `trend` and `floor` are in bytes a run."""
     verdict = trend.verdict(floor, PRECISION_BYTES)
     if not trend.is_bounded:  # two snapshots give no interval to go by
-        verdict = Verdict.GROWS if trend.slope > floor else Verdict.LEVEL
-    if verdict is Verdict.GROWS and not memory.moves_beyond_rounding:
-        verdict = Verdict.LEVEL
+        verdict = judge(Figure.exact(trend.slope), floor)
+    if verdict is Verdict.FAIL and not memory.moves_beyond_rounding:
+        verdict = judge(Figure(trend.slope, 0, trend.slope + floor), PRECISION_BYTES)
     if reason := _why_inconclusive(memory, verdict, trend, floor):
-        return Verdict.INCONCLUSIVE, [Finding.of(Code.LEAK_INCONCLUSIVE, reason)]
-    if verdict is Verdict.LEVEL:
+        return Verdict.UNKNOWN, [Finding.of(Code.LEAK_INCONCLUSIVE, reason)]
+    if verdict is Verdict.PASS:
         return verdict, []
     message = f"Each run leaves {trend.slope / KIB:,.0f} KiB behind"
     if where := memory.where():

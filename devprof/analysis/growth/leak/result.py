@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from devprof.analysis.growth.leak.in_process import growth_findings, with_pending_leak
+from devprof.analysis.growth.leak.in_process import Inside, growth_findings
 from devprof.analysis.growth.leak.samples import SampleSeries
 from devprof.analysis.growth.leak.system import judge_system
-from devprof.analysis.growth.verdict import Verdict
 from devprof.base.units import size
 from devprof.capture.evidence import Reading
-from devprof.model import Code, Finding, Growth, Result, Site
+from devprof.model import Code, Finding, Leak, Result, Site
+from devprof.model.verdicts import Verdict, worst
 
 
 def _at_exit_finding(sites: Sequence[Site]) -> Finding:
@@ -22,15 +22,21 @@ def _at_exit_finding(sites: Sequence[Site]) -> Finding:
     return Finding.of(Code.ALLOCATED_AT_EXIT, message, bytes=held)
 
 
-def judge_leak(result: Result, readings: Sequence[Reading], growth: tuple[Growth, ...]) -> Result:
-    """Returns the result with the leak test's verdict. Any `growth` inside the process is a leak."""
+def judge_leak(result: Result, readings: Sequence[Reading], inside: Inside) -> Result:
+    """Returns the result with the leak test's verdict, which is the worse of those outside and `inside` the process."""
+    # The saved first run of an earlier release has these findings already.
+    result = result.adding(*(finding for finding in inside.findings if finding not in result.findings))
     series = SampleSeries(readings)
     if not series.runs:
-        return with_pending_leak(result, growth)
-    leak, findings = judge_system(series)
-    if growth:
-        leak = replace(leak, verdict=Verdict.GROWS.in_leak, in_process=growth)
-        findings += growth_findings(growth)
+        pending = Leak(verdict=Verdict.UNKNOWN.in_leak, bytes_per_run=0, runs=0, in_process=inside.growth)
+        return replace(result, leak=pending)
+    outside, leak, findings = judge_system(series)
+    verdict = worst((outside, inside.verdict))
+    leak = replace(leak, verdict=verdict.in_leak, in_process=inside.growth)
+    findings += growth_findings(inside.growth)
+    if verdict is inside.verdict is Verdict.UNKNOWN:
+        message = f"A leak inside the process cannot be ruled out: {inside.doubts[0]}."
+        findings.append(Finding.of(Code.LEAK_INCONCLUSIVE, message))
     if result.heap and result.heap.at_exit:
         findings.append(_at_exit_finding(result.heap.at_exit))
     boots = {reading.boot_id for reading in readings if reading.kind == "run"}

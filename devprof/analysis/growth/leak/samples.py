@@ -7,11 +7,15 @@ from msgspec.structs import replace
 
 from devprof.analysis.growth.trend import Trend, fit_trend
 from devprof.capture.evidence import Reading, ReadingKind, Sample
+from devprof.capture.leak_records import FREE_HUGE_PAGES
 
 # What `SampleSeries.used` counts, for people.
 USED_IN_WORDS = "MemTotal less free memory (per-CPU lists included), page cache, reclaimable slab and other processes"
 # A field that is added to a sample's meminfo: what other processes have lost to swap since its segment began.
 _OTHERS_IN_SWAP = "OthersInSwap"
+# Each sample must have the first of these, and those of the others that any sample has.
+_ESSENTIAL_FIELDS = ("MemTotal", "MemFree")
+_COUNTED_FIELDS = ("Cached", "Shmem", "AnonPages", "SReclaimable", "SUnreclaim", "SwapTotal", "SwapFree")
 
 Measure = Callable[[Sample], int]
 
@@ -24,6 +28,11 @@ def meminfo_sum(sample: Sample, *names: str) -> int:
 def shared_memory(sample: Sample) -> int:
     """Returns the bytes of shared memory and files in RAM. The kernel counts those on ramfs as unevictable."""
     return meminfo_sum(sample, "Shmem") + max(0, meminfo_sum(sample, "Unevictable") - meminfo_sum(sample, "Mlocked"))
+
+
+def unreclaimable_slab(sample: Sample) -> int:
+    """Returns the bytes of the kernel's objects that it cannot drop."""
+    return meminfo_sum(sample, "SUnreclaim")
 
 
 def classic_used(sample: Sample) -> int:
@@ -104,6 +113,15 @@ class SampleSeries:
         if idle_period > 0:
             self._idle_periods_per_run = _period(self.runs) / idle_period
 
+    def missing_fields(self) -> list[str]:
+        """Returns the fields that no verdict can do without, and that some sample of the runs lacks."""
+        samples = [sample for segment in self.runs for sample in segment]
+        needed = {
+            *_ESSENTIAL_FIELDS,
+            *(name for sample in samples for name in sample.meminfo if name in _COUNTED_FIELDS),
+        }
+        return sorted(name for name in needed if any(name not in sample.meminfo for sample in samples))
+
     def drift(self, measure: Measure) -> Trend:
         """Returns the bytes that the idle board gains in the time of one run."""
         scale = self._idle_periods_per_run
@@ -116,7 +134,7 @@ class SampleSeries:
         """Returns the bytes gained with each run, less the idle board's drift if that is certain."""
         runs, drift = _fit(self.runs, measure), self.drift(measure)
         if drift.low > 0:
-            return Trend(runs.slope - drift.slope, math.hypot(runs.spread, drift.spread))
+            return Trend(runs.slope - drift.slope, math.hypot(runs.spread, drift.spread), runs.climbs)
         return runs
 
     def left_behind(self, sample: Sample) -> int:
@@ -144,7 +162,7 @@ class SampleSeries:
             classic_used(sample)
             - sample.per_cpu_free_bytes
             + shared_memory(sample)
-            - meminfo_sum(sample, "SReclaimable")
+            - meminfo_sum(sample, "SReclaimable", FREE_HUGE_PAGES)
         )
         # Swap that is compressed in RAM counts once, at its full size.
         compressed = max(sample.compressed_bytes, meminfo_sum(sample, "Zswap"))
