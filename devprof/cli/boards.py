@@ -124,7 +124,7 @@ def check(target: str, as_json: bool) -> int:
 @targets.command()
 @_target
 def trust(target: str) -> None:
-    """Accept the SSH host key that a board has now, as after a reflash.
+    """Accept the SSH host key that a board has now: before its first password, or after a reflash.
 
     \b
     Example:
