@@ -5,6 +5,7 @@ import posixpath
 from msgspec.structs import replace
 
 from devprof.analysis.faults import diagnosis
+from devprof.analysis.faults.process_endings import process_endings
 from devprof.analysis.growth.service import service_findings, was_stopped
 from devprof.analysis.growth.steady_growth import steady_growth
 from devprof.analysis.growth.timeline import marks_of, points_between_phases, points_of, shown_timeline
@@ -15,7 +16,7 @@ from devprof.analysis.ledger.heap_summary import summarise_heap
 from devprof.analysis.ledger.job import fixed_overhead, hooks_overhead, read_job
 from devprof.analysis.ledger.owners import with_owners
 from devprof.analysis.ledger.rss import read_rss
-from devprof.analysis.reconcile.cross_check import reconcile
+from devprof.analysis.reconcile.cross_check import reconcile, unchecked_output_findings
 from devprof.analysis.reconcile.evidence_gaps import capture_findings, gap_findings
 from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers, not_found
 from devprof.analysis.reconcile.transcript import Transcript, transcript_of
@@ -69,7 +70,7 @@ class _ProfiledExecution:
     """The records of an execution, with the heap profile of each of its processes."""
 
     def __init__(self, saved: SavedExecution) -> None:
-        records = ParsedExecution(saved)
+        records = self.records = ParsedExecution(saved)
         self.capture, self.snapshot, self.timeline = records.capture, records.snapshot, records.timeline
         self.namer = SiteNamer(records.code, saved.names)
         # By pid. The job's first process comes first.
@@ -183,13 +184,15 @@ def analyse_execution(saved: SavedExecution) -> Result:
     if error := diagnosis.obstacle(evidence, transcript, metadata.patterns):
         if metadata.ledger_spec and transcript.rejection:  # what a model took before it was refused says nothing of it
             result = replace(metadata.as_result(), run=result.run, engine=result.engine)
-        return result.failing(error, "run")
-    if found := diagnosis.killed_beside_the_first(evidence, capture):
-        return replace(result, status=found.status).adding(found.finding)
-    if ending is None or _exit_status_reports_output(ending, metadata, transcript, capture):
+        result = result.failing(error, "run")
+    endings = process_endings(parsed.records)
+    for other in diagnosis.diagnose_others(saved, capture, endings):
+        result = diagnosis.with_diagnosis(result, other)
+    if ending is None or result.error or result.status == "out-of-memory":
         return result
-    if found := diagnosis.diagnose(metadata, evidence, result, capture, parsed.namer, parsed.first.namer):
-        return replace(result, status=found.status).adding(found.finding)
-    if metadata.duration is not None:
-        return result.adding(*service_findings(result, metadata, ending, capture, parsed.timeline))
-    return result
+    if not _exit_status_reports_output(ending, metadata, transcript, capture):
+        if found := diagnosis.diagnose(saved, parsed.records, endings, result, parsed.namer, parsed.first.namer):
+            return diagnosis.with_diagnosis(result, found)
+        if metadata.duration is not None:
+            result = result.adding(*service_findings(result, metadata, ending, capture, parsed.timeline))
+    return result.adding(*unchecked_output_findings(metadata, transcript))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from devprof.analysis import touch
 from devprof.analysis.execution import analyse_execution
 from devprof.analysis.faults import guards, unhooked_rerun
+from devprof.analysis.faults.seen_failures import failures_of, with_failures
 from devprof.analysis.fit.fit import with_measured_fit
 from devprof.analysis.growth.time_until_full import with_time_until_full
 from devprof.analysis.ledger.rss import with_control
@@ -21,6 +22,9 @@ from devprof.model import Code, Execution, Finding, Result
 
 # The folders of the extra passes, inside that of the measured execution.
 CONTROL_PASS, TOUCH_PASS, LAYERS_PASS, UNHOOKED_PASS = "control", "touch", "layers", "alone"
+PASSES = (CONTROL_PASS, TOUCH_PASS, LAYERS_PASS, UNHOOKED_PASS, *guards.PASSES.values())
+# The folder of an attempt that had failed when it was cut short, before a retry or --resume.
+EARLIER_ATTEMPT = "earlier-attempt"
 _NOT_MEASURED = {
     CONTROL_PASS: Code.CONTROL_NOT_MEASURED,
     TOUCH_PASS: Code.TOUCH_NOT_MEASURED,
@@ -52,14 +56,25 @@ def _with_unusable_pass(result: Result, name: str, evidence: Evidence) -> Result
     return result.adding(Finding.of(_NOT_MEASURED[name], message, severity="warning"))
 
 
+def _with_failures_of_pass(result: Result, name: str, saved: SavedExecution) -> Result:
+    """Returns the result with the failures of a pass in which nothing of devprof's stood in the program's way.
+
+    Its exit status is left aside: a program may well refuse to do its work twice.
+    """
+    failures = [failure for failure in failures_of(analyse_execution(saved)) if failure.code != Code.EXIT_STATUS]
+    return with_failures(result, failures, f"the {name} pass")
+
+
 def _with_passes(result: Result, folder: Path) -> Result:
     """Returns the result with the figures of the control, layers and touch passes in `folder`."""
     if (control := ExecutionFolder(folder / CONTROL_PASS)).is_whole:
-        evidence = control.load().evidence
+        evidence = (saved := control.load()).evidence
+        result = _with_failures_of_pass(result, CONTROL_PASS, saved)
         unusable = _with_unusable_pass(result, CONTROL_PASS, evidence)
         result = unusable or with_control(result, Snapshot.parse(evidence.snapshot))
     if (profiled := ExecutionFolder(folder / LAYERS_PASS)).is_whole:
-        evidence = profiled.load().evidence
+        evidence = (saved := profiled.load()).evidence
+        result = _with_failures_of_pass(result, LAYERS_PASS, saved)
         unusable = _with_unusable_pass(result, LAYERS_PASS, evidence)
         result = unusable or replace(result, layers=profiled_layers(evidence.output) or result.layers)
     if result.engine:
@@ -81,12 +96,23 @@ def _with_unhooked_rerun(hooked: Result, saved: SavedExecution, folder: Executio
     """Returns the result of a failed run, given its rerun without the hooks if `folder` holds one."""
     if not folder.is_whole:
         if not saved.metadata.rerun and unhooked_rerun.may_be_caused_by_hooks(hooked, saved):
-            return unhooked_rerun.with_rerun_forbidden(hooked)
+            return unhooked_rerun.without_rerun(hooked)
         return hooked
-    rerun = analyse_first_pass(folder.load())
-    if rerun.ran_to_end:
-        return unhooked_rerun.with_figures_of_rerun(hooked, saved, rerun)
-    return unhooked_rerun.with_failed_rerun(hooked, rerun)
+    return unhooked_rerun.with_rerun(hooked, saved, analyse_first_pass(folder.load()))
+
+
+def _with_earlier_attempt(result: Result, folder: Path) -> Result:
+    """Returns the result with the failures of the earlier attempt in `folder`.
+
+    If the measured execution of that one had failed, its figures stand too.
+    """
+    first = analyse_first_pass(ExecutionFolder(folder).load())
+    if failures_of(first) and not (first.error or result.error):
+        stacks_file = first.stacks_file and f"{EARLIER_ATTEMPT}/{first.stacks_file}"
+        result = with_failures(replace(first, stacks_file=stacks_file), failures_of(result), "the later attempt")
+    result = with_failures(result, failures_of(analyse_measurement(folder)), "an earlier attempt")
+    message = f"The job had failed in an earlier attempt, and that stands. Its evidence is in {EARLIER_ATTEMPT}/."
+    return result.adding(Finding.of(Code.FAILED_EARLIER, message))
 
 
 def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
@@ -105,4 +131,6 @@ def analyse_measurement(folder: Path, *, suggest_deep: bool = True) -> Result:
         result = first.adding(Finding.of(Code.LAYERS_NOT_TIMED, message))
     if saved.metadata.deep and result.error is None and not result.engine:
         result = guards.with_guard_passes(result, first, saved, folder)
+    if ExecutionFolder(folder / EARLIER_ATTEMPT).is_whole:
+        result = _with_earlier_attempt(result, folder / EARLIER_ATTEMPT)
     return with_savings(result)

@@ -18,17 +18,19 @@ from devprof.board.session import Session
 from devprof.capture.evidence import Ending, Evidence, Loss
 from devprof.capture.folder import Stream
 from devprof.capture.headroom import Headroom
+from devprof.capture.kept_output import MOST_KEPT_BYTES
 from devprof.capture.names import PROCESS_TABLE
 from devprof.errors import BoardError, LinkLost
 from devprof.formats.meminfo import available
 
 # The most of each file that a board can make the host keep.
 _LIMITS: dict[Stream, int] = {
-    "output": 3 * MIB,
+    "output": MOST_KEPT_BYTES,
     "capture": 17 * MIB,
     "peak": 32 * MIB,
     "stacks": 32 * MIB,
     "timeline": 8 * MIB,
+    "endings": MIB,
 }
 _SHORT_STREAM = 28 * KIB
 _DRAFTS = ("peak.new", "outside", "outside.new")
@@ -47,7 +49,7 @@ class Launch(NamedTuple):
     With `watched`, the agent reads RSS from outside, as there are no hooks to do it. With `followed`, it keeps track of
     every process that the program starts, and waits for those that go on in the background. After `seconds` the job is
     killed; with `graceful` it gets SIGTERM and a grace period first. A process that is `attached` to is watched in
-    place of a command.
+    place of a command. From the middle of a long output, the lines that have one of the `keywords` are kept.
     """
 
     command: Sequence[str]
@@ -58,6 +60,7 @@ class Launch(NamedTuple):
     graceful: bool = False
     emulated: bool = False
     attached: int = 0
+    keywords: Sequence[str] = ()
 
 
 def output_path(session: Session, name: str) -> str:
@@ -79,6 +82,7 @@ def _ending(status: JobStatus, launch: Launch) -> Ending:
         exec_errno=status.exec_errno,
         write_errno=status.write_errno,
         output_bytes=status.output_bytes,
+        lost_keywords=tuple(word for bit, word in enumerate(launch.keywords) if status.lost_keywords >> bit & 1),
     )
 
 
@@ -108,7 +112,7 @@ class BoardProcess:
         if min(status.output_bytes, _LIMITS["output"]) > len(self._streams["output"]):
             streams.append("output")
         if polls % _POLLS_FOR_EACH_TIMELINE == 0:
-            streams.append("timeline")
+            streams += ["timeline", "endings"]
         for stream in streams:
             known = self._streams[stream]
             limit = min(_LIMITS[stream], len(known) + 16 * self._agent.link.block_bytes)
@@ -131,6 +135,7 @@ class BoardProcess:
             seconds=launch.seconds,
             trace_to=output_path(session, "peak") if launch.watched else "",
             watch=watch,
+            keywords=launch.keywords,
         )
 
     def wait(self, *, follow: bool = True, meanwhile: Callable[[], None] = lambda: None) -> Ending:
@@ -183,6 +188,7 @@ class BoardProcess:
             console=console,
             stacks=decode_output(self._streams["stacks"]),
             timeline=decode_output(self._streams["timeline"]),
+            endings=decode_output(self._streams["endings"]),
             interrupted=self._interrupted,
             available_bytes=available(self._headroom.meminfo) if self._headroom else None,
             headroom=self._headroom,

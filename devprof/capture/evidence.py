@@ -10,7 +10,8 @@ from devprof.model import Value
 class Ending(Value, frozen=True, kw_only=True):
     """The way in which a process ended, as the kernel told the agent.
 
-    `exec_errno` is set if the program never started, and `write_errno` if its output could not be kept.
+    `exec_errno` is set if the program never started, and `write_errno` if its output could not be kept. From the middle
+    of a long output, the lines with the `lost_keywords` were not all kept; if that is None, no line was.
     """
 
     pid: int
@@ -22,6 +23,7 @@ class Ending(Value, frozen=True, kw_only=True):
     exec_errno: int = 0
     write_errno: int = 0
     output_bytes: int = 0
+    lost_keywords: tuple[str, ...] | None = None
 
 
 class Loss(Value, frozen=True, kw_only=True):
@@ -53,6 +55,7 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     console: str = ""
     stacks: str = ""
     timeline: str = ""
+    endings: str = ""
     available_bytes: int | None = None
     oom_kills: int = 0
     disk_full: bool = False

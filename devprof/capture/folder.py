@@ -14,7 +14,7 @@ from devprof.capture.names import Names
 from devprof.capture.older_formats import metadata_to_format_2
 from devprof.model import comparison
 
-Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline"]
+Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline", "endings"]
 
 # Where an execution's folder keeps the program's layer dumps, and the list of their order inside that.
 DUMPS, DUMP_ORDER = "debug", comparison.DUMP_ORDER
@@ -46,12 +46,21 @@ class ExecutionFolder:
     def _stream_path(self, stream: Stream) -> Path:
         return self.path / f"{stream}.txt"
 
+    def _files(self) -> list[Path]:
+        names = ("evidence.json", "names.json", "facts.json", STACKS_FILE)
+        return [*(self.path / name for name in names), *map(self._stream_path, get_args(Stream))]
+
     def clear(self) -> None:
         """Removes what an earlier attempt left, which would pass for this one's."""
-        for name in ("evidence.json", "names.json", "facts.json", STACKS_FILE):
-            (self.path / name).unlink(missing_ok=True)
-        for stream in get_args(Stream):
-            self._stream_path(stream).unlink(missing_ok=True)
+        for file in self._files():
+            file.unlink(missing_ok=True)
+
+    def copy_to(self, destination: Path) -> None:
+        """Copies the execution, with the file that marks it whole last."""
+        for file in reversed(self._files()):
+            if file.exists():
+                destination.mkdir(parents=True, exist_ok=True)
+                write_file(destination / file.name, file.read_bytes())
 
     def begin(self, metadata: JobMetadata) -> None:
         self.clear()
@@ -63,7 +72,7 @@ class ExecutionFolder:
     def finish(self, evidence: Evidence, names: Names) -> None:
         """Saves the names and the evidence, apart from its streams, which `keep` has saved already."""
         NAMES.save(self.path / "names.json", names)
-        rest = replace(evidence, output="", capture="", snapshot="", console="", stacks="", timeline="")
+        rest = replace(evidence, output="", capture="", snapshot="", console="", stacks="", timeline="", endings="")
         EVIDENCE.save(self.path / "evidence.json", rest)
 
     @property
@@ -85,5 +94,6 @@ class ExecutionFolder:
             console=self._text("console"),
             stacks=self._text("stacks"),
             timeline=self._text("timeline"),
+            endings=self._text("endings"),
         )
         return SavedExecution(METADATA.load(self.path / "facts.json"), evidence, NAMES.load(self.path / "names.json"))

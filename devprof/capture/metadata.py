@@ -24,6 +24,7 @@ class JobMetadata(Value, frozen=True, kw_only=True):
     budget: int | None = None
     budget_on: BudgetOn = "rss"
     deep: bool = False
+    # Whether a failure is followed by a second run, without the hooks.
     rerun: bool = True
     # After so many seconds the program is stopped, or the watch of one that was only `attached` to ends.
     duration: float | None = None
@@ -49,6 +50,9 @@ class JobMetadata(Value, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()
     # False if the expected output is a stand-in, so that the program's verdict on its output means nothing.
     checked: bool = True
+    # Whether an expected output was given, and whether the run fails if the program prints no verdict on it.
+    has_expected: bool = False
+    needs_verdict: bool = False
 
     @property
     def under_qemu_user(self) -> bool:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from devprof.base.units import KIB
 from devprof.capture import older_formats
+from devprof.capture.ending_records import EndingRecord
 from devprof.capture.evidence import Evidence
 from devprof.capture.hooks import Capture
 from devprof.capture.names import (
@@ -73,6 +74,9 @@ def _offsets_by_file(records: Records) -> dict[str, set[int]]:
     for caller in callers:
         if place := calling_instruction(caller, code):
             offsets[place.path].add(place.offset)
+    for ending in records.all(EndingRecord):
+        if ending.path:
+            offsets[ending.path].add(ending.offset)
     return offsets
 
 
@@ -224,7 +228,7 @@ def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
     """Returns the names of all the code and data that the evidence points at."""
     snapshot = parse_records(_WITH_ADDRESSES.findall(evidence.snapshot))
     capture = Capture(parse_records(_WITH_ADDRESSES.findall(evidence.capture)))
-    records = Records([*snapshot, *capture.in_order])
+    records = Records([*snapshot, *capture.in_order, *parse_records(evidence.endings.splitlines())])
     code = {}
     for path, offsets in sorted(_offsets_by_file(records).items()):
         if files := copies.locate(path, ""):

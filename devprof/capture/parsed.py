@@ -31,6 +31,10 @@ class ParsedExecution:
         return Records(parse_records(self._evidence.timeline.splitlines()))
 
     @cached_property
+    def endings(self) -> Records:
+        return Records(parse_records(self._evidence.endings.splitlines()))
+
+    @cached_property
     def code(self) -> list[CodeRecord]:
         """The executable mappings of the first process, the latest last."""
         return [*self.snapshot.all(CodeRecord), *self.capture.all(CodeRecord)]

@@ -89,10 +89,10 @@ def _click_type(value_type: ValueType) -> "click.ParamType[Any]":
 def flag(option: Option[Any, Any], *short_names: str, command: str = "", **settings: Any) -> Callable[[F], F]:
     """Returns a decorator that gives a command the flag of a declared option. `settings` are click's."""
     name, text = option.flag, option.help_in.get(command, option.help)
-    if isinstance(option.fallback, int | float):
+    if type(option.fallback) in (int, float):
         text += f"  [default: {option.fallback:g}]"
     if option.value_type.written is bool:
-        name += f"/--no-{name[2:]}" if option.default else ""
+        name += f"/--no-{name[2:]}" if option.default or option.fallback else ""
         settings["is_flag"] = True
     else:
         settings |= {"type": _click_type(option.value_type), "metavar": option.metavar}

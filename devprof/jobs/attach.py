@@ -22,6 +22,7 @@ from devprof.capture.folder import ExecutionFolder
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.naming import look_up_names
 from devprof.errors import DevprofError, InputError, from_os_error
+from devprof.jobs.contents import list_contents
 from devprof.jobs.context import failure
 from devprof.model import Build, Result
 from devprof.options.request import Request
@@ -87,6 +88,7 @@ def _watch(session: Session, pid: int, metadata: JobMetadata, folder: Path) -> R
     nothing_sent = Staged(command=(), file_name=metadata.file_name, build=Build(sha256=""))
     copies = host_copies(session, find_toolchain(session.target.toolchain, session.isa), nothing_sent)
     execution.finish(evidence, look_up_names(evidence, copies))
+    list_contents(folder)
     return analyse_measurement(folder)
 
 

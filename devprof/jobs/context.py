@@ -16,6 +16,7 @@ from devprof.board.stage import Staged
 from devprof.build.toolchain import Toolchain
 from devprof.capture.evidence import Evidence
 from devprof.capture.folder import ExecutionFolder
+from devprof.capture.kept_output import keywords_to_keep
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.names import PROCESS_TABLE
 from devprof.capture.naming import look_up_names
@@ -29,7 +30,10 @@ _ROLES = ("input", "expected")
 
 @dataclass(frozen=True)
 class JobContext:
-    """All that a procedure works with. `scratch` is a folder on the host that lasts as long as the job."""
+    """All that a procedure works with. `scratch` is a folder on the host that lasts as long as the job.
+
+    With `keeps_failures`, what the job's folder holds is an earlier attempt at the same job, whose failure stands.
+    """
 
     request: Request
     network: Network
@@ -39,6 +43,7 @@ class JobContext:
     staged: Staged
     metadata: JobMetadata
     scratch: Path
+    keeps_failures: bool = True
 
     @property
     def boot_id(self) -> str | None:
@@ -78,6 +83,15 @@ def failure(metadata: JobMetadata, error: DevprofError, session: Session | None,
     return metadata.as_result().failing(error, stage)
 
 
+def _needs_verdict(context: JobContext, case: Case) -> bool:
+    """Says whether the program must print its verdict on the output.
+
+    A folder of inputs has to hold expected outputs, so giving one does not ask that of a program of the user's own.
+    """
+    is_engines = context.network.preparer.compiles or context.network.patterns.unmistakable is not None
+    return case.expected is not None and (is_engines or context.request.expected is not None)
+
+
 def send(context: JobContext, cases: Sequence[Case]) -> list[SentCase]:
     """Deploys the program with the files of all `cases`."""
     files, metadata = dict(context.staged.files), []
@@ -88,7 +102,10 @@ def send(context: JobContext, cases: Sequence[Case]) -> list[SentCase]:
         names = [f"{role}{number or ''}{feed.suffix}" for role in _ROLES[: len(feed.files)]]
         files |= {f"run/{name}": HostFile.of(path) for name, path in zip(names, feed.files, strict=True)}
         arguments = (*context.staged.arguments, *feed.arguments, *names)
-        metadata.append(replace(context.metadata, arguments=arguments, checked=feed.checked))
+        known = replace(context.metadata, arguments=arguments, checked=feed.checked)
+        metadata.append(
+            replace(known, has_expected=case.expected is not None, needs_verdict=_needs_verdict(context, case))
+        )
     context.session.task.current = "deploy"
     transfer = total_transfer(context.metadata.transfer, deploy(context.session, files))
     metadata = [replace(known, transfer=transfer, uploads=tuple(files)) for known in metadata]
@@ -111,7 +128,7 @@ def _variables(context: JobContext, sent: SentCase, mode: RunMode) -> dict[str, 
         **mode.variables,
         "DEVPROF_CAPTURE": output_path(context.session, "capture"),
         "DEVPROF_PEAK": output_path(context.session, "peak"),
-        "DEVPROF_HOOKS": "off" if mode.hooks_disabled else "on",
+        "DEVPROF_HOOKS": "off" if mode.hooks_disabled or not context.request.hooks else "on",
         "DEVPROF_UNCHECKED": "0" if sent.case.expected else "1",
     }
 
@@ -138,6 +155,7 @@ def launch_of(context: JobContext, sent: SentCase, mode: RunMode) -> Launch:
         followed=followed,
         graceful=context.request.duration is not None,
         emulated=emulated,
+        keywords=keywords_to_keep(sent.metadata.patterns, of_runner=sent.metadata.ledger_spec is not None),
     )
 
 

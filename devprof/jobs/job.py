@@ -24,6 +24,7 @@ from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_erro
 from devprof.formats import elf
 from devprof.jobs.cases import cases_of
 from devprof.jobs.configuration import configured
+from devprof.jobs.contents import forget_contents, list_contents
 from devprof.jobs.context import JobContext, failure
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
@@ -172,6 +173,15 @@ def with_staged(metadata: JobMetadata, staged: Staged) -> JobMetadata:
     )
 
 
+def _may_run_again(request: Request, network: Network) -> bool:
+    """Says whether a failure is followed by a second run. devprof knows the side effects only of what it builds."""
+    return request.rerun and (request.rerun_requested or network.preparer.compiles)
+
+
+def _without_hooks(staged: Staged) -> Staged:
+    return dataclasses.replace(staged, preload=None, unhooked=staged.unhooked or "the hooks were turned off")
+
+
 def initial_metadata(request: Request, target: Target) -> JobMetadata:
     """Returns the metadata that the request and the target give before anything is opened."""
     profile = supply_of_profile(target)
@@ -216,6 +226,7 @@ def run_job(
         metadata = replace(
             metadata, patterns=network.patterns, ledger_spec=network.ledger_spec() if network.ledger_spec else None
         )
+        metadata = replace(metadata, rerun=_may_run_again(request, network))
         metadata = _with_prediction(metadata, network, expected, task)
         _check_cases(network, cases, metadata.prediction, task)
         compiled = _build_early(network, target, expected, task)
@@ -240,6 +251,7 @@ def run_job(
         )
         stager = Stager(session, libraries, board, toolchain, data)
         staged = prepare_and_stage(network, machine, stager, session, compiled)
+        staged = staged if request.hooks else _without_hooks(staged)
         metadata = with_installed_use_of_threads(with_staged(metadata, staged), request, session)
         if network.preparer.compiles:
             metadata = replace(metadata, compiled_for=machine.arch.name)
@@ -249,8 +261,12 @@ def run_job(
         session.lock()
         with _scratch_folder(folder) as scratch:
             staged = _with_dump_folder(staged, metadata.prediction, scratch)
-            context = JobContext(request, network, cases, session, toolchain, staged, metadata, scratch)
+            # A caller with a procedure of its own tries different settings in one folder.
+            is_own = procedure is None
+            context = JobContext(request, network, cases, session, toolchain, staged, metadata, scratch, is_own)
+            forget_contents(folder)
             result = (procedure or procedure_for(request)).perform(context, folder)
+            list_contents(folder)
         if not session.agent.link.failure:
             session.agent.kill_all()
         return result

@@ -1,5 +1,6 @@
 """Measures a program on one input."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,9 +8,12 @@ from msgspec.structs import replace
 
 from devprof.analysis.execution import stacks_of
 from devprof.analysis.faults import guards, unhooked_rerun
+from devprof.analysis.faults.seen_failures import failures_of
 from devprof.analysis.measurement import (
     CONTROL_PASS,
+    EARLIER_ATTEMPT,
     LAYERS_PASS,
+    PASSES,
     TOUCH_PASS,
     UNHOOKED_PASS,
     analyse_first_pass,
@@ -18,8 +22,10 @@ from devprof.analysis.measurement import (
 )
 from devprof.base.files import write_atomically
 from devprof.board.execute import fetch_folder
+from devprof.capture.ending_records import EndingRecord
 from devprof.capture.evidence import Evidence
 from devprof.capture.folder import DUMP_ORDER, DUMPS, STACKS_FILE, ExecutionFolder, SavedExecution
+from devprof.capture.parsing import Records, parse_records
 from devprof.engines.interface import Case
 from devprof.errors import BoardError
 from devprof.jobs.context import JobContext, RunMode, execute, send
@@ -67,7 +73,10 @@ def _run_deep_passes(context: JobContext, case: Case, folder: Path) -> None:
 
 def _may_have_failed(evidence: Evidence) -> bool:
     """Says whether the run may have failed. This spares one that went well from being analysed twice."""
-    return evidence.ending is not None and (evidence.ending.exit_status != 0 or bool(evidence.oom_kills))
+    if evidence.ending is None:
+        return False
+    endings = Records(parse_records(evidence.endings.splitlines())).all(EndingRecord)
+    return evidence.ending.exit_status != 0 or bool(evidence.oom_kills) or any(ending.status for ending in endings)
 
 
 def _rerun_unhooked_if_in_doubt(context: JobContext, case: Case, folder: Path) -> Evidence | None:
@@ -93,12 +102,32 @@ def relative_to_job(job_folder: Path, place: Path, result: Result) -> Result:
     return replace(result, stacks_file=str(place.relative_to(job_folder) / result.stacks_file))
 
 
+def _is_of_this_program(context: JobContext, execution: ExecutionFolder) -> bool:
+    if not execution.is_whole:
+        return False
+    earlier = execution.load().metadata
+    return earlier.build is not None and earlier.build.sha256 == context.staged.build.sha256
+
+
+def _keep_earlier_failure(context: JobContext, folder: Path) -> None:
+    """Sets the evidence of an earlier attempt aside if it shows a failure, unless the program has changed since."""
+    aside = folder / EARLIER_ATTEMPT
+    if _is_of_this_program(context, ExecutionFolder(aside)):
+        return
+    shutil.rmtree(aside, ignore_errors=True)
+    if _is_of_this_program(context, ExecutionFolder(folder)) and failures_of(analyse_measurement(folder)):
+        for name in (*PASSES, "."):
+            ExecutionFolder(folder / name).copy_to(aside / name)
+
+
 def measure_case(context: JobContext, case: Case, folder: Path, activity: str, *, suggest_deep: bool = True) -> Result:
     """Measures one input in `folder`, with the further passes that are asked for or needed.
 
     `activity` is shown as progress meanwhile.
     """
-    for name in (CONTROL_PASS, TOUCH_PASS, UNHOOKED_PASS, LAYERS_PASS, *guards.PASSES.values()):
+    if context.keeps_failures:
+        _keep_earlier_failure(context, folder)
+    for name in PASSES:
         ExecutionFolder(folder / name).clear()
     (sent,) = send(context, [case])
     evidence = execute(context, sent, RunMode(outlasts_interrupt=True), folder, activity)
@@ -108,12 +137,14 @@ def measure_case(context: JobContext, case: Case, folder: Path, activity: str, *
     try:
         if not evidence.lost:
             _fetch_dumps(context, folder)
-        if context.request.rerun and _may_have_failed(evidence):
+        if context.metadata.rerun and _may_have_failed(evidence):
             evidence = _rerun_unhooked_if_in_doubt(context, case, folder) or evidence
         if context.request.deep and not evidence.lost:
             _run_deep_passes(context, case, folder)
     except BoardError as error:
-        return analyse_measurement(folder, suggest_deep=False).failing(error, context.session.task.current)
+        result = analyse_measurement(folder, suggest_deep=False)
+        # A program that has failed keeps its status, whatever becomes of the board afterwards.
+        return result.failing(error, context.session.task.current) if result.ran_to_end else result
     return analyse_measurement(folder, suggest_deep=suggest_deep)
 
 

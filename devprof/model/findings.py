@@ -12,7 +12,7 @@ Severity = Literal["error", "warning", "info"]
 class Code(enum.StrEnum):
     """A kind of finding: its code, its severity and its meaning.
 
-    A few kinds have a second severity, for the case that their meaning names.
+    A few kinds have further severities, for the cases that their meaning names.
     """
 
     severities: tuple[Severity, ...]
@@ -45,18 +45,30 @@ class Code(enum.StrEnum):
     SIGNAL = "signal", "error", "A signal ended the program."
     EXIT_STATUS = "exit-status", "error", "The program exited with a status that means failure."
     PROCESS_CRASHED = "process-crashed", "error", "A process of the job other than the first died of a fault."
+    BACKGROUND_FAILED = (
+        "background-failed",
+        "error",
+        "A daemon of the job exited with a status that means failure, or was killed from outside. For an orphan that "
+        "may have been only a helper, it is a warning.",
+        "warning",
+    )
     ALLOCATION_REFUSED = "allocation-refused", "warning", "An allocation failed, and the program went on."
     TIMEOUT = "timeout", "error", "The program was still running when its time was up."
     MEASURED_ALONE = (
         "measured-alone",
         "warning",
-        "The program failed with the hooks and not without them. The figures are those of the second run.",
+        "The program failed with the hooks, and not in a second run without them. The failure stands.",
     )
     FAILS_ALONE = "fails-alone", "info", "The program also failed in a second run, without the hooks."
+    FAILED_EARLIER = (
+        "failed-earlier",
+        "info",
+        "The job had failed before a retry or `--resume` ran it again. The failure stands.",
+    )
     NOT_RUN_ALONE = (
         "not-run-alone",
         "warning",
-        "The hooks may have caused the failure, and `--no-rerun` forbade the second run that would tell.",
+        "The hooks may have caused the failure, and no second run was made. `--rerun` asks for one.",
     )
 
     # The program's output
@@ -64,10 +76,16 @@ class Code(enum.StrEnum):
     OUTPUT_NOT_CHECKED = (
         "output-not-checked",
         "info",
-        "No expected output was given. It is a warning if one was, and the program printed no verdict.",
+        "No expected output was given. It is an error if one was and the program printed no verdict, or if a failed "
+        "comparison may have been cut out. With `--inputs`, a program of your own gets a warning instead.",
         "warning",
+        "error",
     )
-    OUTPUT_CUT = "output-cut", "info", "The program printed over 2 MiB, of which the start and the end are kept."
+    OUTPUT_CUT = (
+        "output-cut",
+        "info",
+        "The program printed over 2 MiB. The start and the end are kept, and all lines that devprof reads.",
+    )
 
     # The budget and the board's memory
     OVER_BUDGET = (
@@ -78,8 +96,8 @@ class Code(enum.StrEnum):
     BUDGET_UNCHECKED = (
         "budget-unchecked",
         "error",
-        "The figure is unknown, or the job was not watched to its end. It is a warning under qemu-user, where the "
-        "prediction stands in.",
+        "The figure is unknown, its doubt reaches across the budget, or the job was not watched to its end. It is a "
+        "warning under qemu-user, where the prediction stands in.",
         "warning",
     )
     DOES_NOT_FIT = "does-not-fit", "warning", "The prediction is clearly over what the kernel will give."
@@ -461,7 +479,7 @@ class Finding(Value, frozen=True, kw_only=True):
         bytes: int | None = None,
         buffers: tuple[str, ...] = (),
     ) -> "Finding":
-        """Makes a finding of the catalogue. `severity` chooses the second one of a kind that has two."""
+        """Makes a finding of the catalogue. `severity` chooses another than the first of a kind that has several."""
         if severity and severity not in code.severities:
             raise ValueError(f"the catalogue does not allow {code} the severity {severity}")
         return cls(

@@ -155,10 +155,18 @@ class Measurement(TypedKeywords):
     announce_sum: Option[bool, bool] = Option(
         values.FLAG, default=False, help="Add up the numbers of all the lines that match."
     )
-    rerun: Option[bool, bool] = Option(
+    rerun: Option[bool | None, bool] = Option(
+        values.FLAG,
+        default=None,
+        fallback=True,
+        help="Run a program that fails a second time, without the hooks, to see if they were the cause. The failure "
+        "stands.  [default: only a project or a model]",
+        plan_wide=True,
+    )
+    hooks: Option[bool, bool] = Option(
         values.FLAG,
         default=True,
-        help="Run a program that fails a second time, without the hooks, to see if they were the cause.",
+        help="Load the hooks, which see the heap. Without them the program is measured from outside.",
         plan_wide=True,
     )
     project: _ExistingPath = Option(

@@ -49,6 +49,8 @@ class Request(Value, Measurement, kw_only=True):  # type: ignore[misc]
     # Arguments and settings that are files on the host, with their absolute paths.
     argument_files: dict[str, str] = {}
     runs: int | None = None
+    # `rerun` only allows a second run. A program of the user's own, which may have side effects, also needs this.
+    rerun_requested: bool = False
 
 
 class Job(Value, frozen=True, kw_only=True):
@@ -202,7 +204,7 @@ def make_request(program: Pathlike | None = None, *, folder: Pathlike = Path(), 
             "The timeout is shorter than the duration.", f"Leave out {Measurement.timeout}: the duration ends the run."
         )
     files = _argument_files([*request.arguments, *request.settings.values()], start)
-    return replace(request, argument_files=files, threads=_threads(request))
+    return replace(request, argument_files=files, threads=_threads(request), rerun_requested=bool(given.get("rerun")))
 
 
 _SIGNATURE = inspect.signature(make_request)

@@ -1,16 +1,17 @@
-/* Runs one program at a time: its output, its time limit, its status and whatever it leaves behind. */
+/* Runs one program at a time: its time limit, its status and whatever it leaves behind. */
 #include <linux/prctl.h>
 
-#include "agent.h"
+#include "endings.h"
+#include "output.h"
 
 #define SIGCHLD 17
 #define WNOHANG 1
 #define WALL 0x40000000
 #define PTRACE_TRACEME 0
 #define MAX_STRINGS 1024
-/* How much of the start and of the end of endless output is kept. */
-#define HEAD_BYTES (2u << 20)
-#define TAIL_BYTES 16384u
+/* An endless output must not keep the agent from answering the host. */
+#define BYTES_FOR_EACH_POLL (128u << 10)
+#define LARGEST_PIPE_BYTES (1u << 20)
 /* How long the monitor has for its last readings, before the job is killed without it. */
 #define LAST_READINGS_MS 20000
 
@@ -23,11 +24,9 @@ static struct {
   /* The monitor, if there is one. */
   long monitor;
   uint32_t grace_ms;
-  int output_pipe, outcome_pipe, output_file;
-  long write_error;
-  uint64_t deadline_ns, output_size;
+  int output_pipe, outcome_pipe;
+  uint64_t deadline_ns;
   struct outcome outcome;
-  uint8_t tail[TAIL_BYTES];
 } job;
 
 long fork_process(void) { return DP_SYS(clone, SIGCHLD); }
@@ -52,6 +51,7 @@ unsigned each_descendant(long root, long least, void (*visit)(long pid, void *),
       for (int depth = 0; ancestor > 2 && ancestor != root && depth < 64; depth++)
         ancestor = (long)dp_stat_field(ancestor, DP_STAT_PARENT);
       if (ancestor != root || pid == root) continue;
+      endings_note_found(root, pid);
       visit(pid, context);
       count++;
     }
@@ -99,37 +99,17 @@ long op_kill(struct message *request, struct message *reply) {
   return 0;
 }
 
-static void keep_output(const uint8_t *data, size_t size) {
-  size_t head = job.output_size < HEAD_BYTES ? dp_min(size, HEAD_BYTES - (size_t)job.output_size) : 0;
-  if (head && !job.write_error) job.write_error = dp_write_all(job.output_file, data, head);
-  for (size_t i = head; i < size; i++) job.tail[(job.output_size + i) % TAIL_BYTES] = data[i];
-  job.output_size += size;
-}
-
-static void pump_output(void) {
-  uint8_t chunk[4096];
-  for (int round = 0; round < 32 && job.output_pipe >= 0; round++) {
-    long got = DP_SYS(read, job.output_pipe, chunk, sizeof chunk);
-    if (got > 0) keep_output(chunk, (size_t)got);
-    if (got < 0) return;
-    if (got == 0) {
-      dp_close(job.output_pipe);
-      job.output_pipe = -1;
-    }
-  }
+static void pump_output(uint32_t most_bytes) {
+  if (job.output_pipe < 0 || output_drain(job.output_pipe, most_bytes)) return;
+  dp_close(job.output_pipe);
+  job.output_pipe = -1;
 }
 
 static void finish(void) {
-  pump_output();
-  if (job.output_size > HEAD_BYTES) {
-    size_t kept = job.output_size - HEAD_BYTES < TAIL_BYTES ? (size_t)job.output_size - HEAD_BYTES : TAIL_BYTES;
-    size_t start = (size_t)((job.output_size - kept) % TAIL_BYTES), first = dp_min(kept, TAIL_BYTES - start);
-    dp_write_all(job.output_file, job.tail + start, first);
-    dp_write_all(job.output_file, job.tail, kept - first);
-  }
+  pump_output(LARGEST_PIPE_BYTES);
+  output_close();
   dp_close(job.output_pipe);
   dp_close(job.outcome_pipe);
-  dp_close(job.output_file);
   job.running = false;
 }
 
@@ -158,7 +138,7 @@ static void pass_deadline(void) {
 void job_poll(void) {
   reap();
   if (!job.running) return;
-  pump_output();
+  pump_output(BYTES_FOR_EACH_POLL);
   long got;
   while ((got = DP_SYS(read, job.outcome_pipe, &job.outcome, sizeof job.outcome)) > 0) continue;
   if (got == 0)
@@ -246,13 +226,19 @@ static void supervise(struct launch *launch, int output, int outcomes) {
   DP_SYS(exit_group, status != 0 || error != 0);
 }
 
+static void follow(long root) {
+  endings_start(root);
+  monitor_job();
+  endings_flush();
+}
+
 /* Follows a process that is attached to, in place of starting a program. */
 static void watch_only(struct monitor_config *config, int outcomes) {
   struct outcome outcome = {.pid = (uint32_t)config->attached};
   uint64_t started = dp_now_ns();
   dp_write_all(outcomes, &outcome, sizeof outcome);
   monitor_prepare(config);
-  monitor_job();
+  follow(config->attached);
   report_end(outcomes, outcome, started);
 }
 
@@ -272,7 +258,7 @@ static void start(struct launch *launch, int output, int outcomes) {
   config->supervisor = fork_process();
   if (config->supervisor <= 0) supervise(launch, output, outcomes);
   dp_close(output);
-  monitor_job();
+  follow(DP_SYS(getpid, 0));
 }
 
 static bool same_name(const char *a, const char *b) {
@@ -290,7 +276,7 @@ long op_spawn(struct message *request, struct message *reply) {
   launch.config = (struct monitor_config){.grace_ms = take_u32(request)};
   launch.config.attached = (long)take_u32(request);
   launch.config.emulated = take_u32(request);
-  const char *output_path = take_string(request);
+  const char *output_path = take_string(request), *keywords = take_string(request);
   launch.folder = take_string(request);
   launch.trace_path = take_string(request);
   launch.config.folder = take_string(request);
@@ -304,11 +290,10 @@ long op_spawn(struct message *request, struct message *reply) {
   }
   launch.variables[count] = NULL;
 
-  make_parents(output_path);
+  long result = output_open(output_path, keywords);
   DP_SYS(mkdirat, AT_FDCWD, launch.folder, 0700);
-  if ((job.output_file = dp_open(output_path, O_WRONLY | O_CREAT | O_TRUNC)) < 0) return job.output_file;
-  long result = DP_SYS(pipe2, output, O_CLOEXEC);
-  if (result || (result = DP_SYS(pipe2, outcomes, O_CLOEXEC)) || (result = fork_process()) < 0) return result;
+  if (result || (result = DP_SYS(pipe2, output, O_CLOEXEC))) return result;
+  if ((result = DP_SYS(pipe2, outcomes, O_CLOEXEC)) || (result = fork_process()) < 0) return result;
   job.deadline_ns = dp_now_ns() + limit_ms * (uint64_t)1000000;
   if (result == 0) {
     start(&launch, output[1], outcomes[1]);
@@ -322,8 +307,6 @@ long op_spawn(struct message *request, struct message *reply) {
   DP_SYS(fcntl, job.output_pipe = output[0], F_SETFL, O_NONBLOCK);
   DP_SYS(fcntl, job.outcome_pipe = outcomes[0], F_SETFL, O_NONBLOCK);
   job.outcome = (struct outcome){0};
-  job.output_size = 0;
-  job.write_error = 0;
   job.timed_out = false;
   job.running = true;
   return 0;
@@ -333,8 +316,7 @@ long op_status(struct message *request, struct message *reply) {
   (void)request;
   put_u32(reply, job.running);
   put_u32(reply, job.timed_out);
-  put_u32(reply, (uint32_t)-job.write_error);
-  put_bytes(reply, &job.output_size, sizeof job.output_size);
+  output_put_status(reply);
   put_bytes(reply, &job.outcome, sizeof job.outcome);
   return 0;
 }

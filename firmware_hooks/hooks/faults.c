@@ -1,39 +1,156 @@
-/* Records in which layer, and at which instruction, a fatal signal arrives, and then lets it do its work.
- * Runtimes act on whether a signal has a handler, so only a project, or a program that marks layers,
- * gets these, and only for the signals that it has left alone. */
+/* Records that a process is dying of a fault, and where, and then lets the signal do its work.
+ *
+ * The agent learns how the first process ends, so that one gets these handlers only if it marks layers. Any other gets
+ * them at its start, since its parent may never ask. They stand in for the default action alone. Runtimes act on
+ * whether a signal has a handler, so the preloaded hooks show the program the default in their place. */
+#include "faults.h"
+
 #include <signal.h>
 #include <ucontext.h>
 
-#include "hooks.h"
+#define IMPORTED __attribute__((visibility("default")))
+typedef int sigaction_call(int, const struct sigaction *, struct sigaction *);
 
-int sigaction(int, const struct sigaction *, struct sigaction *) __attribute__((visibility("default")));
+#ifdef DP_PRELOAD
+static sigaction_call *real_sigaction_call(void) { return (sigaction_call *)DP_NEXT("sigaction"); }
+#define real_sigaction real_sigaction_call()
+#else
+sigaction_call sigaction IMPORTED;
+#define real_sigaction sigaction
+#endif
 
-static void on_fatal_signal(int signal, siginfo_t *info, void *context) {
-  static const struct sigaction by_default;
-  (void)info;
-  if (dp_enter()) {
-    struct dp_out *out = &dp_session.out;
-    const char *layer = dp_interrupt_layer();
-    dp_begin(out, "fault");
-    dp_number(out, "signal", (unsigned)signal);
-    dp_text(out, "phase", dp_phase_name(dp_session.phase));
-    if (layer) dp_text(out, "layer", layer);
-    dp_address(out, "caller", DP_AS_RETURN_ADDRESS(DP_CONTEXT_PC(&((const ucontext_t *)context)->uc_mcontext)));
-    dp_end(out);
-    dp_mappings_write_code(out);
-    dp_flush(out);
-    dp_leave();
+static bool watching;
+/* Empty if the job is not followed. */
+static char endings_path[DP_PATH_MAX];
+
+void dp_note_ending(const struct dp_ending *ending) {
+  if (*endings_path) dp_ending_write(endings_path, ending);
+}
+
+static bool is_first_process(void) {
+  const char *wanted = dp_getenv("DEVPROF_PID=");
+  return !*wanted || dp_parse(&wanted, 10) == (uint64_t)DP_SYS(getpid, 0);
+}
+
+/* Finds the file and the offset of an instruction. The path is valid until lines are read again. */
+static void locate(uintptr_t instruction, struct dp_ending *ending) {
+  dp_lines_open("/proc/self/maps");
+  for (const char *line; (line = dp_lines_next());) {
+    uint64_t start = dp_parse(&line, 16);
+    line++;
+    if (instruction < start || instruction >= dp_parse(&line, 16)) continue;
+    line += 5;
+    ending->offset = dp_parse(&line, 16) + instruction - start;
+    while (*line && *line != '/') line++;
+    if (*line) ending->path = line;
+    return dp_lines_close();
   }
-  sigaction(signal, &by_default, NULL);
-  DP_SYS(tkill, DP_SYS(gettid, 0), signal);
+}
+
+/* Records the phase and the layer of the first process's fault. */
+static void write_fault(int signal, uintptr_t instruction) {
+  if (!dp_is_own_process() || !dp_enter()) return;
+  struct dp_out *out = &dp_session.out;
+  const char *layer = dp_interrupt_layer();
+  dp_begin(out, "fault");
+  dp_number(out, "signal", (unsigned)signal);
+  dp_text(out, "phase", dp_phase_name(dp_session.phase));
+  if (layer) dp_text(out, "layer", layer);
+  dp_address(out, "caller", DP_AS_RETURN_ADDRESS(instruction));
+  dp_end(out);
+  dp_mappings_write_code(out);
+  dp_flush(out);
+  dp_leave();
+}
+
+static void on_fault(int signal, siginfo_t *info, void *context) {
+  static const struct sigaction by_default;
+  uintptr_t instruction = DP_CONTEXT_PC(&((const ucontext_t *)context)->uc_mcontext);
+  char command[DP_COMMAND_BYTES];
+  struct dp_ending ending = {.pid = DP_SYS(getpid, 0), .status = signal, .command = command};
+  command[0] = 0;
+  dp_read_command(0, command);
+  /* A signal that a process has sent says nothing about the instruction at which it arrives. */
+  if (info->si_code > 0) locate(instruction, &ending);
+  dp_note_ending(&ending);
+  write_fault(signal, instruction);
+  real_sigaction(signal, &by_default, NULL);
+  /* It arrives as this handler returns, so a core dump has the same registers and details as without the hooks.
+   * qemu-user would take such details for a fault of its own. */
+  long thread = DP_SYS(gettid, 0);
+  if (dp_session.emulated || DP_SYS(rt_tgsigqueueinfo, ending.pid, thread, signal, info)) DP_SYS(tkill, thread, signal);
+}
+
+/* Takes the place of a signal's default action. */
+static void watch(int signal) {
+  static struct sigaction action;
+  struct sigaction present;
+  if (!watching || !dp_is_fault_signal(signal)) return;
+  action.sa_sigaction = on_fault;
+  action.sa_flags = SA_SIGINFO;
+  if (!real_sigaction(signal, NULL, &present) && present.sa_handler == SIG_DFL) real_sigaction(signal, &action, NULL);
 }
 
 void dp_watch_faults(void) {
-  static const unsigned char fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
-  static struct sigaction action, previous;
-  if (action.sa_flags) return;
-  action.sa_sigaction = on_fatal_signal;
-  action.sa_flags = SA_SIGINFO;
-  for (size_t i = 0; i < sizeof fatal; i++)
-    if (!sigaction(fatal[i], NULL, &previous) && previous.sa_handler == SIG_DFL) sigaction(fatal[i], &action, NULL);
+  if (watching) return;
+  watching = true;
+  for (int signal = 1; signal < 32; signal++) watch(signal);
+}
+
+#ifdef DP_PRELOAD
+
+DP_INTERPOSE(int, sigaction, int signal, const struct sigaction *action, struct sigaction *old) {
+  static const struct sigaction by_default;
+  int result = real_sigaction(signal, action, old);
+  if (!result && old && old->sa_sigaction == on_fault) dp_copy(old, &by_default, sizeof *old);
+  if (!result && action) watch(signal);
+  return result;
+}
+
+typedef void *signal_call(int, void *);
+
+static void *set_handler(int signal, void *handler, signal_call *next) {
+  void *old = next(signal, handler);
+  watch(signal);
+  return old == (void *)on_fault ? (void *)SIG_DFL : old;
+}
+
+static signal_call *real_signal(void) { return (signal_call *)DP_NEXT("signal"); }
+
+DP_INTERPOSE(void *, signal, int signal, void *handler) { return set_handler(signal, handler, real_signal()); }
+
+#define OTHER_FORM(name)                                                 \
+  DP_INTERPOSE(void *, name, int signal, void *handler) {                \
+    return set_handler(signal, handler, (signal_call *)DP_NEXT(#name)); \
+  }
+OTHER_FORM(__sysv_signal)
+OTHER_FORM(sysv_signal)
+OTHER_FORM(bsd_signal)
+OTHER_FORM(sigset)
+
+#endif
+
+/* glibc exports the first and musl the second. */
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) IMPORTED __attribute__((weak));
+int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) IMPORTED __attribute__((weak));
+
+/* Runs after the session has started. */
+__attribute__((constructor(102))) static void install(void) {
+#ifdef DP_PRELOAD
+  /* A signal handler or a child of vfork may be the first to call these, and may not call dlsym. */
+  real_sigaction_call();
+  real_signal();
+#endif
+  const char *table = dp_getenv("DEVPROF_ROSTER=");
+  size_t length = dp_length(table), name_length = sizeof DP_PROCESS_TABLE_NAME - 1;
+  if (length <= name_length || dp_same(dp_getenv("DEVPROF_HOOKS="), "off")) return;
+  dp_append(endings_path, dp_min(sizeof endings_path, length - name_length + 1), table);
+  dp_append(endings_path, sizeof endings_path, DP_ENDINGS_NAME);
+  if (!is_first_process()) return dp_watch_faults();
+  dp_thread.busy = true;
+  if (__register_atfork)
+    __register_atfork(NULL, NULL, dp_watch_faults, NULL);
+  else if (pthread_atfork)
+    pthread_atfork(NULL, NULL, dp_watch_faults);
+  dp_thread.busy = false;
 }

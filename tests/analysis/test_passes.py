@@ -8,12 +8,14 @@ from devprof.analysis.measurement import analyse_measurement
 from devprof.base.units import KIB
 from devprof.capture.evidence import Ending, Loss
 from devprof.engines.ledger_spec import EngineLedgerSpec
+from devprof.engines.output_patterns import OutputPatterns
 
 SET_UP = START + alloc("a") + alloc("b", 200, 0x2000) + INIT_DONE
 WHOLE = SET_UP + RUN_DONE + END
 GUARDED = START + "guard name=a\nguard name=b\n" + INIT_DONE
 CLEAN = GUARDED + RUN_DONE + END
 LOST = {"ending": None, "lost": Loss(message="Gone.", hint="", code="link-lost")}
+WRONG_OUTPUT = {"output": "wrong\n", "patterns": OutputPatterns(comparison="(?P<failed>wrong)")}
 RERUN_CODES = {"measured-alone", "fails-alone", "not-run-alone"}
 GUARD_CODES = {"overrun", "no-overrun", "overruns-not-checked"}
 
@@ -62,14 +64,16 @@ def test_no_rerun_is_noted_only_where_the_hooks_may_be_the_cause(measured, first
 @pytest.mark.parametrize(
     ("first", "words"),
     [
-        ({"ending": SEGFAULT}, "have been chance: The program died of SIGSEGV"),
-        ({"ending": exited(3), "output": "bad\n"}, "The program exited with status 3. Its last words: bad"),
+        ({"ending": SEGFAULT}, "--no-hooks"),
+        ({"ending": exited(3), "output": "bad\n"}, "the failure stands"),
+        ({"endings": sealed("ending pid=8 status=11")}, "the failure stands"),
         (out_of_memory(table=800 * KIB), "their table had taken 800.0 KiB"),
     ],
 )
-def test_a_rerun_that_goes_well_gives_the_figures_and_says_how_the_first_failed(measured, first, words):
+def test_a_rerun_that_goes_well_adds_a_finding_and_changes_nothing_else(measured, first, words):
+    once = measured(first)
     result = measured(first, alone={"unhooked": "no hooks", "output": "second\n"})
-    assert (result.status, result.run.output) == ("ok", "second\n")
+    assert result.exit_code == 5 and result == once.adding(finding_of(result, "measured-alone"))
     assert words in finding_of(result, "measured-alone").message
 
 
@@ -177,6 +181,21 @@ def test_a_pass_that_ends_differently_is_left_out(measured, name):
     assert not any("ended differently" in finding.message for finding in measured(DEEP, **{name: {}}).findings)
 
 
+@pytest.mark.parametrize("name", ["control", "layers"])
+@pytest.mark.parametrize(
+    ("given", "code", "exit_code"),
+    [
+        ({"ending": SEGFAULT}, "signal", 5),
+        ({"ending": KILLED, "oom_kills": 1}, "out-of-memory", 5),
+        ({"endings": sealed("ending pid=8 status=6")}, "process-crashed", 5),
+        (WRONG_OUTPUT, "output-mismatch", 1),
+    ],
+)
+def test_a_failure_in_a_pass_without_the_hooks_fails_the_result(measured, name, given, code, exit_code):
+    result = measured(DEEP, **{name: given})
+    assert result.exit_code == exit_code and f"In the {name} pass" in finding_of(result, code).message
+
+
 @pytest.mark.parametrize("name", ["control", "guard_end"])
 def test_a_board_that_is_lost_in_a_pass_fails_the_result(measured, name):
     result = measured(DEEP, **{name: LOST})
@@ -190,3 +209,18 @@ def test_deep_is_suggested_only_where_it_would_add_something(measured):
         for first in ({}, DEEP, {"capture": START + END}, {"ledger_spec": model})
     ]
     assert suggestions == [{"deep-suggested"}, set(), set(), {"layers-not-timed"}]
+
+
+# ---- an earlier attempt
+
+
+def test_an_attempt_that_failed_keeps_its_status_and_its_figures(measured):
+    larger = START + END.replace("peak=300", "peak=9000")
+    result = measured({}, earlier_attempt={"ending": SEGFAULT, "capture": larger})
+    assert (result.status, result.heap.peak_bytes) == ("crashed", 9000) and "failed-earlier" in codes_of(result)
+
+
+def test_what_an_attempt_showed_before_the_board_was_lost_stands(measured):
+    result = measured({}, earlier_attempt=LOST | WRONG_OUTPUT)
+    assert (result.exit_code, result.error, result.heap.peak_bytes) == (1, None, 300)
+    assert "In an earlier attempt" in finding_of(result, "output-mismatch").message

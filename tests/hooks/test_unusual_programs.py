@@ -199,16 +199,18 @@ def test_an_exec_that_drops_the_hooks_is_given_as_the_reason(compile_c, here):
     assert result["job"]["rss_bytes"] > 19 * MIB
 
 
-@pytest.mark.parametrize(("flags", "runs", "code"), [((), 2, "fails-alone"), (("--no-rerun",), 1, "not-run-alone")])
-def test_a_crash_is_tried_alone_unless_that_is_forbidden(compile_c, here, tmp_path, flags, runs, code):
+@pytest.mark.parametrize(("flags", "runs", "code"), [(("--rerun",), 2, "fails-alone"), ((), 1, "not-run-alone")])
+def test_a_crash_is_tried_alone_only_on_request(compile_c, here, tmp_path, flags, runs, code):
     binary = compile_c(main(f'fputc(65, fopen("{tmp_path}/runs", "a")); fflush(0); abort();'))
     result = measure(binary, "-t", here, *flags, code=5)
     assert result["status"] == "crashed" and code in codes(result)
     assert len((tmp_path / "runs").read_text()) == runs
 
 
-def test_a_crash_that_the_hooks_cause_is_not_blamed_on_the_program(compile_c, here):
+def test_a_crash_that_the_hooks_cause_stands_and_can_be_avoided(compile_c, here):
     binary = compile_c(main('if (getenv("LD_PRELOAD")) abort(); fill(8);'))
-    result = measure(binary, "-t", here)
-    assert result["status"] == "ok" and "SIGABRT" in finding(result, "measured-alone")["message"]
+    result = measure(binary, "-t", here, "--rerun", code=5)
+    assert result["status"] == "crashed" and "--no-hooks" in finding(result, "measured-alone")["message"]
+    result = measure(binary, "-t", here, "--no-hooks")
+    assert result["heap"] is None
     assert result["job"]["rss_bytes"] > 8 * MIB - 512 * KIB

@@ -118,7 +118,7 @@ def test_a_request_is_stored_with_the_released_keys_and_defaults():
         "name": "true",
         "timeout": 600.0,
         "announce_unit": 1,
-        "budget_on": "rss",
+        "budget_on": "total",
         "rerun": True,
         "arguments": (),
         "files": (),
@@ -136,7 +136,7 @@ def test_a_request_is_stored_with_the_released_keys_and_defaults():
         *({"threads": value} for value in ("2", True, 2.0)),
         *({"timeout": value} for value in ("9", True)),
         *({"budget": value} for value in (True, -1)),
-        *({"rerun": value} for value in (1, "false", None)),
+        *({"rerun": value} for value in (1, "false")),
         *({"budget_on": value} for value in ("RSS", None)),
         *({"env": {"A": 1}}, {"shapes": {"x": None}}, {"settings": {"a": None}}, {"arguments": ["\0"]}, {"label": 7}),
     ],
@@ -177,7 +177,10 @@ def test_options_that_do_not_go_together(here, keywords, flags, said):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        (["estimate", "--example", "--budget-on", "RSS"], "--budget-on: 'RSS' is not one of rss, anonymous, heap"),
+        (
+            ["estimate", "--example", "--budget-on", "RSS"],
+            "--budget-on: 'RSS' is not one of total, rss, anonymous, heap",
+        ),
         (["estimate", "--example", "--threads", "two"], "--threads: 'two' is not a whole number"),
         (["reconcile", "--log", "x", "--threads", 0], "--threads: 0 is out of range"),
         (["leak", "--runs", 1, "--resume", "x"], "--runs: 1 is out of range"),

@@ -33,7 +33,7 @@ def save(path, **given):
     metadata, evidence, names = execution(**given)
     folder = ExecutionFolder(path)
     folder.begin(metadata)
-    for stream in ("output", "capture", "console", "timeline"):
+    for stream in ("output", "capture", "console", "timeline", "endings"):
         folder.keep(stream, getattr(evidence, stream).encode())
     folder.keep("peak", evidence.snapshot.encode())
     folder.finish(evidence, names)

@@ -3,18 +3,23 @@
 import errno
 import os
 import re
+import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from devprof.analysis.faults import out_of_memory
+from msgspec.structs import replace
+
+from devprof.analysis.faults import oom_victims, other_processes, out_of_memory
 from devprof.analysis.faults.crash import crash_finding
+from devprof.analysis.faults.process_endings import FAULT_SIGNALS, ProcessEnding
 from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.stacks.sites import SiteNamer
 from devprof.analysis.stacks.stack_namer import StackNamer
 from devprof.capture.evidence import Ending, Evidence
+from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture
-from devprof.capture.metadata import JobMetadata
-from devprof.capture.records import PhaseRecord
+from devprof.capture.parsed import ParsedExecution
+from devprof.capture.records import KillRecord, PhaseRecord, ProcessRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, RunInterrupted, Status
 from devprof.model import Code, Finding, Result
@@ -68,13 +73,30 @@ def obstacle(evidence: Evidence, transcript: Transcript, patterns: OutputPattern
     return None
 
 
-def killed_beside_the_first(evidence: Evidence, capture: Capture) -> Diagnosis | None:
-    """Returns the diagnosis of a job that lost another process than its first for lack of memory.
+def with_diagnosis(result: Result, found: Diagnosis) -> Result:
+    """Returns the result with one more cause of failure. The first to be found gives the status."""
+    if result.ran_to_end and found.finding.severity == "error":
+        result = replace(result, status=found.status)
+    return result.adding(found.finding)
 
-    Such a job has run out of memory, however its first process ends.
-    """
-    finding = out_of_memory.other_processes_finding(evidence, capture)
-    return Diagnosis("out-of-memory", finding) if finding else None
+
+def diagnose_others(saved: SavedExecution, capture: Capture, endings: Sequence[ProcessEnding]) -> list[Diagnosis]:
+    """Returns what went wrong in the other processes than the first. That fails a job, however its first one ends."""
+    metadata, evidence, names = saved
+    ending = evidence.ending
+    first_pid = ending.pid if ending else 0
+    others = [each for each in endings if not first_pid or each.pid != first_pid]
+    found = []
+    first_was_killed = ending is not None and ending.signal == signal.SIGKILL and not ending.timed_out
+    if not first_was_killed and (finding := oom_victims.victims_finding(evidence, others)):
+        found.append(Diagnosis("out-of-memory", finding))
+    if finding := other_processes.crashes_finding(others, names):
+        found.append(Diagnosis("crashed", finding))
+    if found or ending is None or first_was_killed:
+        return found
+    ended_early = metadata.duration is not None and not ending.timed_out
+    finding = other_processes.background_finding(others, first_pid, capture.all(ProcessRecord), ended_early=ended_early)
+    return [Diagnosis("crashed", finding)] if finding else []
 
 
 def _timeout(ending: Ending, capture: Capture) -> Diagnosis:
@@ -85,21 +107,50 @@ def _timeout(ending: Ending, capture: Capture) -> Diagnosis:
     return Diagnosis("timeout", Finding.of(Code.TIMEOUT, message))
 
 
+def _evidence_on_first(saved: SavedExecution, endings: Sequence[ProcessEnding]) -> Evidence | None:
+    """Returns the evidence with only those of the kernel's kills that may be the first process's.
+
+    A process that was attached to gets the ending that was seen of it. For one that is known to have ended in a way
+    that says nothing against it, it returns None.
+    """
+    evidence, ending = saved.evidence, saved.evidence.ending
+    assert ending
+    seen = next((each for each in endings if each.pid == ending.pid), None)
+    if saved.metadata.attached and seen and seen.status is not None:
+        if not (seen.crashed or seen.signal == signal.SIGKILL):
+            return None
+        ending = replace(ending, signal=seen.signal, timed_out=False)
+    kills = oom_victims.unnamed_kills(evidence, seen.name if seen else saved.metadata.file_name)
+    return replace(evidence, ending=ending, oom_kills=kills)
+
+
+def _failed_as_it_stopped(ending: Ending, parsed: ParsedExecution) -> bool:
+    """Says whether the first process may have died of something else than the signals that devprof stopped it with."""
+    return ending.signal in FAULT_SIGNALS or (ending.signal == signal.SIGKILL and not parsed.timeline.all(KillRecord))
+
+
 def diagnose(
-    metadata: JobMetadata, evidence: Evidence, result: Result, capture: Capture, namer: SiteNamer, stacks: StackNamer
+    saved: SavedExecution,
+    parsed: ParsedExecution,
+    endings: Sequence[ProcessEnding],
+    result: Result,
+    namer: SiteNamer,
+    stacks: StackNamer,
 ) -> Diagnosis | None:
     """Returns why the first process did not end well, or None if it did or ran for its whole duration.
 
     `result` has all that was measured.
     """
+    metadata, evidence, capture = saved.metadata, _evidence_on_first(saved, endings), parsed.capture
+    if evidence is None or evidence.ending is None:
+        return None
     ending = evidence.ending
-    assert ending
-    if ending.timed_out:
-        return _timeout(ending, capture) if metadata.duration is None else None
-    if ending.exit_status == 0:
+    if ending.timed_out and metadata.duration is None:
+        return _timeout(ending, capture)
+    if ending.exit_status == 0 or (ending.timed_out and not _failed_as_it_stopped(ending, parsed)):
         return None
     if finding := out_of_memory.first_process_finding(metadata, evidence, result, capture, stacks):
         return Diagnosis("out-of-memory", finding)
-    if metadata.attached:
+    if (metadata.attached or ending.timed_out) and ending.signal not in FAULT_SIGNALS:
         return None
     return Diagnosis("crashed", crash_finding(metadata, evidence, capture, namer))

@@ -1,16 +1,13 @@
-"""Tells from a second run, without the hooks, whether a failure is the program's own."""
+"""Says what a second run, without the hooks, shows about a failure. It never changes the failure or its figures."""
 
-from msgspec.structs import replace
-
-from devprof.analysis.faults.crash import crash_finding
-from devprof.analysis.stacks.sites import SiteNamer
 from devprof.base.units import KIB, size
 from devprof.capture.folder import SavedExecution
 from devprof.capture.parsed import ParsedExecution
 from devprof.capture.records import ProcessRecord
 from devprof.model import Code, Finding, Result
+from devprof.model.metrics import DEFAULT
 
-WITHOUT_HOOKS = "the program fails with the hooks, and was measured without them"
+WITHOUT_HOOKS = "this is the second run, without the hooks"
 # A smaller table is within what a board's free memory varies by from one run to the next.
 _TABLE_THAT_MATTERS = 512 * KIB
 
@@ -29,29 +26,30 @@ def may_be_caused_by_hooks(result: Result, saved: SavedExecution) -> bool:
     return result.status == "crashed"
 
 
-def with_rerun_forbidden(result: Result) -> Result:
-    """Returns the failed result with a warning that --no-rerun leaves its cause open."""
-    message = "The hooks may be the cause. It was not run again without them, since --no-rerun was given."
+def without_rerun(result: Result) -> Result:
+    """Returns the failed result with a warning that its cause is left open."""
+    message = (
+        "The hooks may be the cause. The program was not run a second time: --rerun does that without them, and "
+        "--no-hooks leaves them out from the start."
+    )
     return result.adding(Finding.of(Code.NOT_RUN_ALONE, message))
 
 
-def with_failed_rerun(hooked: Result, rerun: Result) -> Result:
-    """Returns the failed result with a note that the rerun failed too."""
-    if rerun.status == hooked.status:
-        message = "It was run a second time, without the hooks, and ended in the same way."
-    else:
-        message = f"It was run a second time, without the hooks, and ended as {rerun.status}; see alone/output.txt."
-    return hooked.adding(Finding.of(Code.FAILS_ALONE, message))
+def _failed_too(hooked: Result, rerun: Result) -> Finding:
+    how = "in the same way" if rerun.status == hooked.status else f"as {rerun.status}; see alone/output.txt"
+    return Finding.of(Code.FAILS_ALONE, f"It was run a second time, without the hooks, and ended {how}.")
 
 
-def with_figures_of_rerun(hooked: Result, saved: SavedExecution, rerun: Result) -> Result:
-    """Returns the result of a rerun that went well, with a warning that says how the hooked run failed."""
+def with_rerun(hooked: Result, saved: SavedExecution, rerun: Result) -> Result:
+    """Returns the failed result with a finding that says what the `rerun` showed."""
+    if not rerun.ran_to_end:
+        return hooked.adding(_failed_too(hooked, rerun))
+    peak = DEFAULT.read(rerun)
+    message = "A second run, without the hooks, went to its end" + (f" and took {size(peak)}." if peak else ".")
     if hooked.status == "out-of-memory":
-        what = f"With the hooks it ran out of memory; their table had taken {size(_table_bytes(saved))}."
-    else:
-        parsed = ParsedExecution(saved)
-        crash = crash_finding(saved.metadata, saved.evidence, parsed.capture, SiteNamer(parsed.code, saved.names))
-        what = f"With the hooks it failed, which may also have been chance: {crash.message}"
-    message = f"These are the figures of a second run, without the hooks. {what}"
-    rerun = replace(rerun, transfer=hooked.transfer)
-    return rerun.adding(Finding.of(Code.MEASURED_ALONE, message))
+        message += f" In the first, their table had taken {size(_table_bytes(saved))}."
+    message += (
+        " The cause may be the hooks, chance, or something that the first run left behind, so the failure stands. To "
+        "measure without the hooks, start afresh with --no-hooks."
+    )
+    return hooked.adding(Finding.of(Code.MEASURED_ALONE, message))

@@ -50,7 +50,7 @@ def _announced(
     A record is exact, so it counts before the rounded line, unless the user has pointed to another figure.
     """
     printed = transcript.announced
-    if patterns.announcement_summed and transcript.is_cut:
+    if patterns.announcement_summed and transcript.may_lack_announcements:
         return None
     recorded = _recorded_announcement(printed, capture, info)
     if printed is None:
@@ -66,8 +66,11 @@ def _announced(
 def _announcement_count_finding(transcript: Transcript, patterns: OutputPatterns) -> Finding | None:
     """Returns a finding if several lines were the announcement, or none where the user gave a pattern."""
     count = transcript.announcements
-    if patterns.announcement_summed and transcript.is_cut:
+    if patterns.announcement_summed and transcript.may_lack_announcements:
         message = "The middle of the output was not kept, so the lines that match the pattern cannot be added up."
+        return Finding.of(Code.NO_ANNOUNCEMENT, message)
+    if count == 0 and patterns.announcement_given and transcript.may_lack_announcements:
+        message = "No line that was kept matches the announcement pattern. Put a rarer word in it, or print less."
         return Finding.of(Code.NO_ANNOUNCEMENT, message)
     if count == 0 and patterns.announcement_given:
         message = "No line of the output has a number that matches the announcement pattern."
@@ -113,13 +116,16 @@ def output_mismatch(transcript: Transcript) -> Finding:
     return Finding.of(Code.OUTPUT_MISMATCH, message + ".")
 
 
-def _output_findings(metadata: JobMetadata, transcript: Transcript, capture: Capture) -> list[Finding]:
+def unchecked_output_findings(metadata: JobMetadata, transcript: Transcript) -> list[Finding]:
+    """Returns a finding if a program that ran to its end should have shown that its output is right, and has not."""
     if not metadata.checked:
         return []
-    if transcript.output_check == "failed":
-        return [output_mismatch(transcript)]
-    should_have_compared = metadata.compiled_for is not None and capture.finished("run") and capture.end is not None
-    if transcript.output_check is None and should_have_compared:
+    if transcript.output_check == "not-checked" or (metadata.needs_verdict and not transcript.comparisons):
+        message = "The output was not checked: an expected one was given, and the program printed no verdict on it."
+        if transcript.may_lack_mismatches:
+            message = "The output was not checked: so much was printed that a failed comparison may have been cut out."
+        return [Finding.of(Code.OUTPUT_NOT_CHECKED, message, severity="error")]
+    if not transcript.comparisons and (metadata.has_expected or metadata.compiled_for is not None):
         message = "The output was not checked: the program printed no verdict on it."
         return [Finding.of(Code.OUTPUT_NOT_CHECKED, message, severity="warning")]
     return []
@@ -184,6 +190,7 @@ def reconcile(
         findings += checked.findings
     elif announced:
         findings += _heap_beyond_announcement(announced, heap)
-    findings += _output_findings(metadata, transcript, capture)
+    if metadata.checked and transcript.mismatches:
+        findings.append(output_mismatch(transcript))
     layers = merge_layers(prediction.layers, capture, info)
     return Reconciled(announced, tuple(rows), layers, info.text if info else None, heap, findings)

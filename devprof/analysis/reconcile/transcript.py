@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
-from typing import Literal
 
-from devprof.base.units import KIB
 from devprof.capture.evidence import Evidence
+from devprof.capture.kept_output import WHOLE_BYTES, keywords_of, mismatch_keywords
 from devprof.capture.parsing import parse_record
 from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.model import Announced
+from devprof.model.verdicts import Figure, OutputWord, judge
 
 _MOST_RECORDS = 200_000
 _MOST_INTERRUPTIONS = 50
@@ -43,15 +43,17 @@ _FAILURE_KEYWORDS = (
 class Transcript:
     """The records, announcement and verdicts that one run printed; of several runs in one log, the last.
 
-    `output_check` is the program's own verdict on its output, and `details` what it added to that. `announced` is the
-    last of `announcements` lines, or their sum. If `is_cut`, the middle of the output was not kept. `reasons` are the
-    first errors that its engine logged.
+    The program gave its own verdict on its output in `comparisons` lines, of which `mismatches` say that it is wrong,
+    and `details` is what it added. `announced` is the last of `announcements` lines, or their sum. `reasons` are the
+    first errors that its engine logged. If `is_cut`, the middle of the output was not kept whole, and the last two
+    fields say which kinds of line may have been lost there.
     """
 
     records: list[Record] = field(default_factory=list)
     announced: Announced | None = None
     announcements: int = 0
-    output_check: Literal["passed", "failed"] | None = None
+    comparisons: int = 0
+    mismatches: int = 0
     details: list[str] = field(default_factory=list)
     rejection: str | None = None
     reasons: list[str] = field(default_factory=list)
@@ -61,6 +63,18 @@ class Transcript:
     runs: int = 1
     earlier_wrong_outputs: int = 0
     is_cut: bool = False
+    may_lack_mismatches: bool = False
+    may_lack_announcements: bool = False
+
+    @property
+    def output_check(self) -> OutputWord | None:
+        """The verdict on the output, or None if the program printed none. A later success does not undo a failure."""
+        if not self.comparisons:
+            return None
+        mismatches = Figure.exact(self.mismatches)
+        if self.may_lack_mismatches:
+            mismatches = mismatches.as_lower_bound("the output was cut")
+        return judge(mismatches, 0).in_output_check
 
 
 def _written_number(text: str, patterns: OutputPatterns) -> Decimal | None:
@@ -156,19 +170,20 @@ class _LineReader:
         return True
 
     def _read_comparison(self, line: str) -> bool:
-        transcript = self.transcript
-        if match := self._comparison.search(line):
-            if transcript.output_check:
+        matches = list(self._comparison.finditer(line))
+        for match in matches:
+            if self.transcript.comparisons:
                 self._next_run()
-            if match["failed"] is not None:
-                self.transcript.output_check = "failed"
-            elif self.transcript.output_check is None:  # a later success does not undo a failure
-                self.transcript.output_check = "passed"
-            if detail := match.groupdict().get("detail"):
+            is_wrong, detail = match["failed"] is not None, match.groupdict().get("detail")
+            if detail and (is_wrong or not self.transcript.mismatches):
                 self.transcript.details = [detail]
+            self.transcript.comparisons += 1
+            self.transcript.mismatches += is_wrong
+        if matches:
             return True
-        if transcript.output_check and (match := self._comparison_detail.search(line)):
-            transcript.details = [*transcript.details, match[0]][:_MOST_DETAILS]
+        transcript = self.transcript
+        if transcript.comparisons and (more := self._comparison_detail.search(line)):
+            transcript.details = [*transcript.details, more[0]][:_MOST_DETAILS]
             return True
         return False
 
@@ -189,9 +204,11 @@ class _LineReader:
 
     def read(self, line: str) -> bool:
         """Reads a line into the transcript, and returns whether it meant anything."""
-        if MARK in line and self._read_record(line):
-            return True
-        return self._read_announcement(line) or self._read_comparison(line) or self._read_failure(line)
+        is_record = MARK in line and self._read_record(line)
+        if is_record:
+            line = line[: line.rfind(MARK)]  # the program may have left a line unfinished
+        # One line may hold several of these, and none may hide another.
+        return any([is_record, self._read_announcement(line), self._read_comparison(line), self._read_failure(line)])
 
     def read_whole(self, line: str) -> None:
         """Reads a line to which nothing more will be joined, so that half a record in it is damage."""
@@ -260,7 +277,20 @@ def read_transcript(lines: Iterable[str], patterns: OutputPatterns, *, several_r
 
 def transcript_of(evidence: Evidence, patterns: OutputPatterns) -> Transcript:
     """Returns the transcript of what the program printed in one execution."""
-    transcript = read_transcript(evidence.output.splitlines(), patterns)
-    if evidence.ending:
-        transcript.is_cut = evidence.ending.output_bytes > len(evidence.output.encode()) + KIB
+    reader = _LineReader(patterns, several_runs=False)
+    for line in evidence.output.splitlines():  # it came through a pipe, in which the kernel interrupts no line
+        reader.read_whole(line)
+    transcript, ending = reader.transcript, evidence.ending
+    if ending is None or (ending.output_bytes <= WHOLE_BYTES and not ending.write_errno):
+        return transcript
+    lost = None if ending.write_errno else ending.lost_keywords
+
+    def may_lack(keywords: tuple[str, ...]) -> bool:
+        return lost is None or any(keyword in lost for keyword in keywords)
+
+    transcript.is_cut = True
+    transcript.may_lack_mismatches = may_lack(keywords_of(patterns.comparison)) and may_lack(
+        mismatch_keywords(patterns)
+    )
+    transcript.may_lack_announcements = may_lack(keywords_of(patterns.announcement))
     return transcript

@@ -75,12 +75,16 @@ class Monitoring(NamedTuple):
 
 
 class JobStatus(NamedTuple):
-    """The state of the program that the agent started last."""
+    """The state of the program that the agent started last.
+
+    `lost_keywords` has a bit for each keyword with which not all lines of the output were kept.
+    """
 
     running: bool
     timed_out: bool
     write_errno: int
     output_bytes: int
+    lost_keywords: int
     pid: int
     done: bool
     wait_status: int
@@ -337,12 +341,13 @@ class Agent:
         seconds: float,
         trace_to: str = "",
         watch: Monitoring,
+        keywords: Sequence[str] = (),
     ) -> None:
         _conceal_values(variables)
         assignments = [f"{name}={value}" for name, value in variables.items()]
         payload = pack(min(round(seconds * 1000), FOLDER), len(command), len(assignments))
         payload += pack(round(watch.grace_seconds * 1000), watch.attached, watch.emulated)
-        payload += pack(output, folder, trace_to, watch.folder)
+        payload += pack(output, "".join(f"{keyword}\n" for keyword in keywords), folder, trace_to, watch.folder)
         payload += pack(command[0], *command, *assignments)
         if len(payload) > _MOST_COMMAND_BYTES or len(command) > 1000 or len(assignments) > 500:
             raise InputError(
@@ -351,7 +356,7 @@ class Agent:
         checked(self.call(Op.SPAWN, payload), "start the program")
 
     def status(self) -> JobStatus:
-        return JobStatus(*unpack("<IIIQIIIIIQ", self.call(Op.STATUS, reply_bytes=56).data))
+        return JobStatus(*unpack("<IIIQIIIIIIQ", self.call(Op.STATUS, reply_bytes=60).data))
 
     def stop(self) -> None:
         """Brings the program's time limit forward to now."""

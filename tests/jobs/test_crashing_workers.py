@@ -1,0 +1,116 @@
+"""A crash of any process fails the job, and the hooks that see it change nothing for the program."""
+
+import signal
+import subprocess
+
+import pytest
+from support.evidence import codes_of, finding_of
+
+from devprof import api
+
+pytestmark = pytest.mark.compiler
+
+# The first argument says what each worker does, and the second what their parent does.
+WORKERS = r"""
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+static sigjmp_buf back;
+static void survive(int number) { siglongjmp(back, number); }
+static void carry_on(int number) {}
+__attribute__((noinline)) void fault(void) { *(volatile int *)8 = 1; }
+int recurse(volatile char *above) { volatile char room[4096] = {*above}; return recurse(room) + room[1]; }
+static int is(const char *word, const char *wanted) { return !strcmp(word, wanted); }
+
+static void work(const char *how) {
+  struct sigaction old;
+  if (is(how, "later")) usleep(300000), fault();
+  if (is(how, "fault")) fault();
+  if (is(how, "reset")) signal(SIGSEGV, SIG_DFL), fault();
+  if (is(how, "overflow")) recurse("");
+  if (is(how, "abort")) signal(SIGABRT, carry_on), abort();
+  if (is(how, "fail")) usleep(200000), exit(3);
+  if (is(how, "harmless")) {
+    sigaction(SIGBUS, NULL, &old);
+    printf("%d %d ", old.sa_handler == SIG_DFL && !(old.sa_flags & SA_SIGINFO), signal(SIGSEGV, survive) == SIG_DFL);
+    if (!sigsetjmp(back, 1)) fault();
+    fflush(stdout);
+    raise(SIGPIPE);
+  }
+  exit(0);
+}
+
+int main(int argc, char **argv) {
+  const char *parent = argv[2];
+  if (is(parent, "ignores")) signal(SIGCHLD, SIG_IGN);
+  for (int round = 0, status = 0; round < 2; round++) {
+    if (!fork()) work(argv[1]);
+    if (is(parent, "leaves")) return 0;
+    wait(&status);
+    printf("%d\n", status & 0x7f), fflush(stdout);
+  }
+  if (is(parent, "stays")) pause();
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workers")
+    (folder / "workers.c").write_text(WORKERS)
+    for name, flags in (("hooked", []), ("static", ["-static"])):
+        subprocess.run(["gcc", "-g", "-w", "workers.c", "-o", name, *flags], cwd=folder, check=True)
+    return folder
+
+
+def measured(here, program, *arguments, **options):
+    (result,) = api.flash_and_measure(api.make_request(program, arguments=arguments, **options), [here]).results
+    return result
+
+
+@pytest.mark.parametrize(
+    ("link", "worker", "parent", "words"),
+    [
+        ("hooked", "fault", "waits", "died of SIGSEGV in fault at "),
+        ("hooked", "reset", "ignores", "workers.c:12, and so did 1 more like it"),
+        ("hooked", "overflow", "waits", "2 processes of the job crashed: hooked (pid"),
+        ("hooked", "abort", "waits", "died of SIGABRT"),
+        ("static", "later", "leaves", "static (pid"),
+    ],
+)
+def test_a_worker_that_crashes_fails_the_job(programs, here, link, worker, parent, words):
+    result = measured(here, programs / link, worker, parent)
+    assert (result.status, result.exit_code, result.run.exit_status) == ("crashed", 5, 0)
+    assert words in finding_of(result, "process-crashed").message
+    alone = subprocess.run([programs / link, worker, parent], capture_output=True, text=True, cwd=programs)
+    assert result.run.output == alone.stdout
+
+
+def test_a_service_whose_workers_crash_fails(programs, here):
+    result = measured(here, programs / "hooked", "fault", "stays", duration=0.3)
+    assert result.status == "crashed" and result.run.stopped
+
+
+def test_a_fault_that_is_survived_is_no_crash_and_the_handlers_are_the_programs_own(programs, here):
+    result = measured(here, programs / "hooked", "harmless", "waits")
+    assert (result.status, result.run.output) == ("ok", f"1 1 {signal.SIGPIPE:d}\n" * 2)
+
+
+def test_a_daemon_that_fails_fails_the_job(programs, here):
+    result = measured(here, programs / "hooked", "fail", "leaves")
+    assert result.status == "crashed" and "status 3" in finding_of(result, "background-failed").message
+
+
+def test_attach_sees_the_crash_of_a_process_that_stays_a_zombie(here, tmp_path):
+    # The monitor makes its timeline as the watch begins.
+    script = 'for i in $(seq 600); do [ -e "$1"/*/out/timeline ] && break; sleep 0.05; done; sleep 0.2; kill -SEGV $$'
+    with subprocess.Popen(["bash", "-c", script, "bash", tmp_path / "root"], cwd=tmp_path) as process:
+        try:
+            (result,) = api.attach(process.pid, here, duration=20).results
+        finally:
+            process.kill()
+    assert result.status == "crashed" and "signal" in codes_of(result)
