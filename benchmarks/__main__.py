@@ -3,7 +3,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import boards, edits, history, hooks, host, margin, models, serial_line, shrink
+from benchmarks import boards, edits, history, hooks, host, margin, models, serial_line, shrink, totals, verdicts
 from benchmarks.common import Setting
 from devprof.options.request import EXAMPLE
 
@@ -21,6 +21,8 @@ GROUPS = {
     "history": history.year,
     "models": models.model_estimate,
     "margin": margin.promised_margin,
+    "verdicts": verdicts.generated_jobs,
+    "totals": totals.real_programs,
     "large": host.large_file,
     "edits": edits.hand_edits,
 }
@@ -28,13 +30,23 @@ GROUPS = {
 parser = argparse.ArgumentParser(prog="scripts/benchmark")
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")
 parser.add_argument("--project", type=Path, default=EXAMPLE, help="a project to use instead of the example")
+parser.add_argument("--jobs", type=int, default=500, help="how many jobs verdicts generates")
+parser.add_argument("--first-seed", type=int, default=0, help="the seed of the first of them")
+parser.add_argument("--seed", type=int, action="append", help="only the job of this seed; may be repeated")
+parser.add_argument("--boards", type=int, default=2, help="how many boards run those jobs at a time")
+parser.add_argument("--keep", type=Path, help="a folder that keeps each job's run, under its seed")
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - GROUPS.keys():
     parser.error(f"no such group: {', '.join(unknown)}")
+if min(arguments.jobs, arguments.boards) < 1:
+    parser.error("--jobs and --boards must be at least 1")
+seeds = sorted(set(arguments.seed or range(arguments.first_seed, arguments.first_seed + arguments.jobs)))
+if arguments.keep and (kept := [seed for seed in seeds if (arguments.keep / str(seed)).exists()]):
+    parser.error(f"{arguments.keep} has a run of seed {kept[0]} already; give another folder")
 
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["XDG_STATE_HOME"] = f"{scratch}/state"
     for name in arguments.groups or GROUPS:
         (folder := Path(scratch, name)).mkdir()
-        for row in GROUPS[name](Setting(arguments.project.resolve(), folder)):
+        for row in GROUPS[name](Setting(arguments.project.resolve(), folder, seeds, arguments.boards, arguments.keep)):
             print(row, flush=True)

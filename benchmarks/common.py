@@ -19,6 +19,10 @@ DEVPROF = str(Path(sys.executable).with_name("devprof"))
 class Setting(NamedTuple):
     project: Path
     folder: Path
+    # The generated jobs, how many boards run them at a time, and where their run folders are kept.
+    seeds: Sequence[int] = ()
+    boards: int = 2
+    keep: Path | None = None
 
     def binary(self, target: str) -> Path:
         (result,) = api.build(self.project, [target]).results
@@ -40,8 +44,11 @@ class Row(NamedTuple):
     at_least: float | None = None
 
     def __str__(self) -> str:
-        target = f"<= {self.at_most:g}" if self.at_most else f">= {self.at_least:g}" if self.at_least else ""
-        met = (self.at_least or 0) <= self.ratio <= (self.at_most or self.ratio)
+        target, met = "", True
+        if self.at_most is not None:
+            target, met = f"<= {self.at_most:g}", 0 <= self.ratio <= self.at_most
+        elif self.at_least is not None:
+            target, met = f">= {self.at_least:g}", self.ratio >= self.at_least
         verdict = ("met" if met else "MISSED") if target else ""
         return f"{self.work:<58} {self.ratio:7.3f}x  {target:<8} {verdict:<6}  {self.detail}"
 

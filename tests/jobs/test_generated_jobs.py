@@ -1,0 +1,71 @@
+"""A sample of the generated jobs, against the kernel of an ARMv7 board. benchmarks/verdicts.py runs hundreds."""
+
+import pytest
+from support.generated.boards import ARMV7, quiet_board
+from support.generated.jobs import MIB, Arrangement, Ending, Launcher, Timing, generate
+from support.generated.kinds import COSTLY, FREE
+from support.generated.trials import Fault, faults_of, try_job
+
+from devprof.model import Fit, JobMemory, Result, SteadyGrowth
+
+SEEDS = (29, 41, 98, 126, 142, 163, 181, 214)
+TRUTH = 20 * MIB
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory):
+    with quiet_board(ARMV7, tmp_path_factory.mktemp("generated")) as board:
+        yield board
+
+
+@pytest.mark.board
+@pytest.mark.compiler
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_verdicts_and_the_total_are_the_kernels(board, seed, tmp_path):
+    job = generate(seed)
+    assert job.board == ARMV7, "the generator has changed; choose the seeds again"
+    trial = try_job(job, board, tmp_path)
+    assert not trial.faults, str(trial)
+
+
+def test_the_seeds_reach_every_kind_arrangement_timing_and_ending():
+    jobs = [generate(seed) for seed in range(500)]
+    assert {part.kind for job in jobs for part in job.parts} == {*COSTLY, *FREE}
+    choices = {choice for job in jobs for choice in (job.arrangement, job.launcher, job.timing, job.ending)}
+    assert choices == {*Arrangement, *Launcher, *Timing, *Ending}
+
+
+def result(verdict, status=None, total=TRUTH, growth=None):
+    fit = Fit(verdict=verdict, needed_bytes=total, available_bytes=0, margin_bytes=0, basis="measured", limit="budget")
+    return Result(
+        status=status or ("ok" if verdict == "fits" else "failed"),
+        fit=fit,
+        job=JobMemory(total_bytes=total),
+        growth=growth and SteadyGrowth(verdict=growth, from_seconds=1, to_seconds=3),
+    )
+
+
+OVER, FITS, UNKNOWN = result("does-not-fit"), result("fits"), result("unknown")
+CRASHED = result("unknown", "crashed")
+
+
+@pytest.mark.parametrize(
+    ("changes", "under", "over", "faults"),
+    [
+        ({}, OVER, FITS, set()),
+        ({}, FITS, FITS, {Fault.FALSE_PASS}),
+        ({}, result("unknown", "ok"), FITS, {Fault.FALSE_PASS}),
+        ({}, OVER, OVER, {Fault.FALSE_FAILURE}),
+        ({}, CRASHED, CRASHED, {Fault.FALSE_FAILURE}),
+        ({}, UNKNOWN, FITS, {Fault.UNKNOWN}),
+        ({}, OVER, result("fits", total=TRUTH + MIB + 1), {Fault.WRONG_TOTAL}),
+        ({}, OVER, result("fits", total=None), {Fault.WRONG_TOTAL}),
+        ({"ending": Ending.WORKER_CRASH}, OVER, FITS, {Fault.FALSE_PASS}),
+        ({"ending": Ending.WORKER_CRASH}, CRASHED, CRASHED, set()),
+        ({"timing": Timing.LEAK}, OVER, result("fits", growth="no-growth"), {Fault.FALSE_PASS}),
+        ({"timing": Timing.LEAK}, OVER, result("fits", growth="grows"), set()),
+    ],
+)
+def test_each_wrong_result_is_counted_as_its_fault(changes, under, over, faults):
+    job = generate(0)._replace(**{"ending": Ending.EXIT, "timing": Timing.STEADY} | changes)
+    assert faults_of(job, TRUTH, under, over).keys() == faults

@@ -1,0 +1,1 @@
+"""Seeded jobs whose cost is known, and devprof's verdicts on them held against the kernel's own counters."""

@@ -1,0 +1,160 @@
+"""Makes a job from a seed: what it takes, in which processes, when, how it ends, and on which board."""
+
+import random
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple, TypeVar
+
+from support.generated.boards import AARCH64, ARMV7, OLD_PROC, WITHOUT_SMAPS, X86_64, BoardType
+from support.generated.kinds import COSTLY, FREE, HEAP, Kind
+
+KIB, MIB = 1 << 10, 1 << 20
+T = TypeVar("T")
+
+
+class Arrangement(StrEnum):
+    """How a job's processes are started."""
+
+    SINGLE = "single"
+    DAEMON = "daemon"
+    MAIN_THREAD_GONE = "main-thread-gone"
+    FORKED = "forked"
+    UNDUMPABLE = "undumpable"
+    IN_TURN = "in-turn"
+    EXECUTED = "executed"
+    STATIC_CHILDREN = "static-children"
+    EMPTY_ENVIRONMENT = "empty-environment"
+
+
+class Launcher(StrEnum):
+    """The file that is measured."""
+
+    DYNAMIC = "job"
+    STATIC = "job-static"
+    SCRIPT = "job.sh"
+
+
+class Timing(StrEnum):
+    """When a job takes its memory, and for how long."""
+
+    STEADY = "steady"
+    BRIEF = "brief"
+    STEPS = "steps"
+    LEAK = "leak"
+
+
+class Ending(StrEnum):
+    """What follows a job's peak."""
+
+    EXIT = "exit"
+    STOPPED = "stopped"
+    CRASH = "crash"
+    WORKER_CRASH = "worker-crash"
+    FAILURE = "failure"
+
+
+class Part(NamedTuple):
+    """An amount of one kind of memory."""
+
+    kind: Kind
+    kib: int
+
+    def __str__(self) -> str:
+        return f"{self.kind.name}:{self.kib}"
+
+
+class Job(NamedTuple):
+    """A run of job.c. Each worker takes all the `parts`. A `neighbour` is taken by another program meanwhile."""
+
+    seed: int
+    board: BoardType
+    as_root: bool
+    launcher: Launcher
+    arrangement: Arrangement
+    workers: int
+    timing: Timing
+    ending: Ending
+    shared: Part
+    parts: tuple[Part, ...]
+    neighbour: Part | None
+
+    @property
+    def ends_well(self) -> bool:
+        return self.ending in (Ending.EXIT, Ending.STOPPED)
+
+    def arguments(self, *, witnessed: bool = False) -> list[str]:
+        ending = "witnessed" if witnessed else self.ending
+        return [str(word) for word in (self.arrangement, self.workers, self.timing, ending, self.shared, *self.parts)]
+
+    def constructed_bytes(self) -> tuple[float, float]:
+        """Returns the least and the most that it can cost by its construction, with its code and its processes."""
+        copies = 1 if self.arrangement is Arrangement.IN_TURN else max(self.workers, 1)
+        parts = [self.shared, *self.parts * copies]
+        least = sum(part.kib * KIB * part.kind.least for part in parts)
+        most = sum(part.kib * KIB * part.kind.most for part in parts)
+        return least + 0.25 * MIB, most + (2.75 + 0.4 * self.workers) * MIB
+
+    def __str__(self) -> str:
+        login = "root" if self.as_root else "a user"
+        beside = f", beside {self.neighbour}" if self.neighbour else ""
+        return f"seed {self.seed}, {self.board.name} as {login}{beside}: {self.launcher} {' '.join(self.arguments())}"
+
+
+_ALONE = (Arrangement.SINGLE, Arrangement.MAIN_THREAD_GONE)
+_SHARING = (Arrangement.FORKED, Arrangement.UNDUMPABLE, Arrangement.DAEMON)
+_NEIGHBOURS = [kind for kind in COSTLY if kind.name in ("heap", "tmpfs-open", "tmpfs-closed", "posix-shm")]
+
+
+def _pick(rng: random.Random, weights: Mapping[T, int]) -> T:
+    return rng.choices(list(weights), list(weights.values()))[0]
+
+
+def _part(kind: Kind, kib: float, copies: int = 1) -> Part:
+    """Returns one of so many `copies` that take about `kib` together."""
+    units = int(min(kib, kind.largest_mib * KIB) / copies / kind.unit_kib)
+    return Part(kind, max(units, 1) * kind.unit_kib)
+
+
+def _workers(rng: random.Random, arrangement: Arrangement) -> int:
+    if arrangement in _ALONE:
+        return 0
+    return rng.randint({Arrangement.DAEMON: 0, Arrangement.IN_TURN: 2}.get(arrangement, 1), 3)
+
+
+def _ending(rng: random.Random, arrangement: Arrangement, workers: int, timing: Timing) -> Ending:
+    weights = {Ending.EXIT: 70, Ending.STOPPED: 210 if timing is Timing.LEAK else 8, Ending.CRASH: 5}
+    if workers:
+        weights[Ending.WORKER_CRASH] = 9
+    if arrangement is not Arrangement.DAEMON:  # no one waits for a daemon's status
+        weights[Ending.FAILURE] = 4
+    return _pick(rng, weights)
+
+
+def generate(seed: int) -> Job:
+    """Returns the job of a seed."""
+    rng = random.Random(seed)
+    board = _pick(rng, {X86_64: 3, ARMV7: 3, AARCH64: 2, WITHOUT_SMAPS: 1, OLD_PROC: 1})
+    launcher = _pick(rng, {Launcher.DYNAMIC: 6, Launcher.STATIC: 1, Launcher.SCRIPT: 1})
+    timing = _pick(rng, {Timing.STEADY: 10, Timing.BRIEF: 5, Timing.STEPS: 3, Timing.LEAK: 2})
+    usual = {Arrangement.SINGLE: 8, Arrangement.FORKED: 4, Arrangement.MAIN_THREAD_GONE: 1, Arrangement.IN_TURN: 1}
+    if timing is Timing.LEAK:  # a leak that ends with each worker is none
+        usual[Arrangement.IN_TURN] = 0
+    arrangement = _pick(rng, dict.fromkeys(Arrangement, 2) | usual)
+    workers = _workers(rng, arrangement)
+
+    kinds = [kind for kind in COSTLY if board.is_64_bit or not kind.is_64_bit_only]
+    if arrangement is Arrangement.IN_TURN:
+        kinds = [kind for kind in kinds if not kind.outlasts_its_process]
+    kib = 4 * KIB * 12 ** rng.random()
+    shared = Part(HEAP, 0)
+    if workers and arrangement in _SHARING and rng.random() < 0.7:
+        shared = _part(rng.choice([kind for kind in kinds if kind.is_shareable]), kib / 2)
+    chosen = rng.sample(kinds, _pick(rng, {1: 4, 2: 4, 3: 2}))
+    copies = 1 if arrangement is Arrangement.IN_TURN else max(workers, 1)
+    parts = [_part(kind, (kib - shared.kib) / len(chosen), copies) for kind in chosen]
+    if rng.random() < 0.2:
+        parts.append(_part(rng.choice(FREE), rng.uniform(8, 24) * KIB, copies))
+
+    neighbour = _part(rng.choice(_NEIGHBOURS), rng.uniform(8, 32) * KIB) if rng.random() < 0.1 else None
+    ending, as_root = _ending(rng, arrangement, workers, timing), rng.random() < 0.5
+    return Job(seed, board, as_root, launcher, arrangement, workers, timing, ending, shared, tuple(parts), neighbour)
