@@ -9,7 +9,7 @@ import time
 import pytest
 from support.boards import virtual_board
 from support.cli import codes, finding, measure, start, wait_until
-from support.filling import Filler
+from support.filling import Filler, Way
 from support.programs import MIB, PRELUDE, SMALL_BLOCKS
 
 from devprof.board.agent.link import SILENCE_SECONDS
@@ -58,6 +58,11 @@ def test_a_program_that_takes_the_margin_survives_and_a_tenth_of_the_board_more_
     promise = filler.promise(30_000)
     assert filler.survivals(promise, runs=2) == 2
     assert filler.survivals(promise + 128 * 1024 // 10) == 0
+
+
+@pytest.mark.parametrize("way", [Way.PIPES, Way.MEMFD])
+def test_a_program_survives_its_margin_outside_rss(filler, way):
+    assert filler.survivals(filler.promise(30_000, way), way=way) == 1
 
 
 def test_the_limit_of_a_cgroup_further_up(filler):
