@@ -64,10 +64,11 @@ def summary_of(result: Result) -> str:
 
 def _verdict_faults(job: Job, under: Result, over: Result) -> dict[Fault, str]:
     faults = {}
-    for side, result in (("under", under), ("over", over)):
-        verdict, said = result.fit and result.fit.verdict, f"with a budget {side} the truth, {summary_of(result)}"
-        must_fail = result is under or not job.ends_well
-        if (must_fail and result.exit_code == 0) or (result is under and verdict == "fits"):
+    for is_enough, result in ((False, under), (True, over)):
+        verdict = result.fit and result.fit.verdict
+        said = f"with a budget {'over' if is_enough else 'under'} the truth, {summary_of(result)}"
+        must_fail = not (is_enough and job.ends_well)
+        if (must_fail and result.exit_code == 0) or (not is_enough and verdict == "fits"):
             faults[Fault.FALSE_PASS] = said
         elif job.ends_well and verdict == "unknown" and result.ran_to_end:
             faults[Fault.UNKNOWN] = said
