@@ -42,7 +42,10 @@ def test_a_file_in_ram_that_grows_is_growth_and_is_named():
     ("old", "new", "verdict"),
     [
         (costing(), costing(MIB + 512 * KIB, jitter=400 * KIB), "no-growth"),
-        (costing(below=900 * KIB), costing(MIB + 512 * KIB, above=900 * KIB), "no-growth"),
+        (costing(), costing(3 * MIB, below=2 * MIB, above=2 * MIB), "no-growth"),
+        (costing(), costing(3 * MIB, below=2 * MIB, above=3 * MIB), "inconclusive"),
+        (costing(above=3 * MIB), costing(3 * MIB, above=MIB), "inconclusive"),
+        (costing(), costing(3 * MIB, above=3 * MIB), "grows"),
         (costing(above=50 * MIB), costing(below=2 * MIB), "no-growth"),
         (costing(), costing(above=50 * MIB), "inconclusive"),
         (costing(above=50 * MIB), costing(40 * MIB), "inconclusive"),
@@ -70,6 +73,7 @@ def test_a_baseline_without_a_total_is_compared_on_the_rest_and_says_so_once():
         costing(heap=Heap(peak_bytes=2 * MIB, complete=False)),
         costing().adding(Finding.of(Code.PROCESS_CRASHED, "A worker crashed.")),
         costing().adding(Finding.of(Code.OUTPUT_MISMATCH, "It is wrong.")),
+        costing().adding(Finding.of(Code.ALLOCATION_REFUSED, "It got NULL.")),
         costing(status="crashed"),
     ],
 )

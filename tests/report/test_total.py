@@ -9,6 +9,7 @@ from report.samples import GROWING, GROWTH, KIB, MIB, RADIO
 
 from devprof import api
 from devprof.model import Bounds, Code, Finding, Leak, OutsideRss, Result, Run
+from devprof.model.memory import Limit
 from devprof.report.content import timeline
 from devprof.report.content.outline import build_document
 from devprof.report.content.overview import overview
@@ -91,6 +92,12 @@ def test_a_table_leads_from_rss_to_the_total(result, mebibytes):
     (table,) = [table for table in tables(result) if table.title == "From RSS to the total"]
     assert [row[0].value / MIB for row in table.rows] == mebibytes
     assert (table.total[0].value, table.detail) == (result.job.total_bytes, False)
+
+
+def test_the_limits_that_do_not_bind_are_listed():
+    limit = Limit(kind="addresses", name="its address space", needed_bytes=300 * MIB, available_bytes=900 * MIB)
+    result = replace(PIPES, fit=replace(PIPES.fit, limits=(limit,)))
+    assert "300.0 MiB  900.0 MiB  its address space" in report(result, "text")
 
 
 def test_the_timeline_leads_with_the_total_and_draws_its_doubt():

@@ -200,7 +200,7 @@ def _gate_findings(code: Code, message: str, on_growth: OnGrowth, hint: str = ""
 def _why_in_doubt(change: Change, pairing: Pairing) -> str:
     (metric,) = (metric for metric in pairing.new if metric.key == change.metric)
     then, now = pairing.old[metric].figure, pairing.new[metric].figure
-    which, figure = ("newer", now) if now.doubt else ("older", then)
+    which, figure = ("newer", now) if now.most - now.least >= then.most - then.least else ("older", then)
     if figure.is_lower_bound:
         return f"In the {which} run, {figure.doubt}."
     return f"The {which} run's {metric.label} is between {size(figure.least)} and {size(figure.most)}: {figure.doubt}."

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.base.units import size
+from devprof.base.units import MIB, size
 from devprof.model import Code, Finding, JobMemory, Result, metrics
 from devprof.model.memory import first_process
 from devprof.model.metrics import Basis, Metric, with_total_of
 from devprof.model.verdicts import Figure
 
+# Other programs on a busy machine put up to this much in doubt in many runs, while the sure part stays level.
+_SMALL_DOUBT = 4 * MIB
 # After one of these errors, the job may have left out the work that takes the memory.
 _CUTS_WORK_SHORT = (Code.PROCESS_CRASHED, Code.OUT_OF_MEMORY, Code.OUTPUT_MISMATCH, Code.LEAK_TEST_STOPPED)
 
@@ -23,7 +25,11 @@ class Total(NamedTuple):
     figure: Figure
 
     def gain_since(self, then: "Total") -> Figure:
-        return self.figure.minus(then.figure)
+        """Returns the gain in bytes. If this total is in little doubt, only the part of it that is sure counts."""
+        now = self.figure
+        if now.most - now.least <= _SMALL_DOUBT:
+            now = Figure.exact(now.least)
+        return now.minus(then.figure)
 
 
 Totals = dict[Metric, Total]
@@ -49,21 +55,19 @@ def failed_at_its_work(result: Result) -> str | None:
     return next((code for code in errors if code in _CUTS_WORK_SHORT), None)
 
 
-def _total(result: Result, metric: Metric, value: int) -> Total:
-    figure, noise = metric.figure(result), metric.noise.of(result, value)
-    if figure.most - figure.least <= noise:  # other programs' doings on a busy board are part of the noise
-        figure = Figure.exact(value)
-    if metric.basis == "measured" and (code := failed_at_its_work(result)):
-        figure = figure.as_lower_bound(f"the job failed with {code}")
-    return Total(value, noise, figure)
+def _as_lower_bounds(totals: Totals, doubt: str) -> Totals:
+    return {metric: total._replace(figure=total.figure.as_lower_bound(doubt)) for metric, total in totals.items()}
 
 
 def _totals(result: Result, basis: Basis) -> Totals:
-    return {
-        metric: _total(result, metric, value)
+    totals = {
+        metric: Total(value, metric.noise.of(result, value), metric.figure(result))
         for metric in metrics.METRICS
         if metric.basis == basis and (value := metric.read(result)) is not None
     }
+    if basis == "measured" and (code := failed_at_its_work(result)):
+        return _as_lower_bounds(totals, f"the job failed with {code}")
+    return totals
 
 
 def _is_measured(result: Result) -> bool:
@@ -119,6 +123,8 @@ def pair_totals(old: Result, new: Result) -> Pairing:
         message = "The older job was not watched to its end, so it may have taken more than is shown."
         findings.append(Finding.of(Code.PARTLY_COMPARED, message))
     then, now = _totals(old, "measured"), _totals(new, "measured")
+    if new.has(Code.ALLOCATION_REFUSED) and not old.has(Code.ALLOCATION_REFUSED):
+        now = _as_lower_bounds(now, "an allocation was refused, so the job may need more than it took")
     return Pairing(then, now, "measured", findings + _new_to_the_newer(then, now))
 
 

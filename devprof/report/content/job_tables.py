@@ -2,6 +2,7 @@
 
 from devprof.base.units import size
 from devprof.model import Fit, JobMemory, Minimum, Process, Result, Share, Trial
+from devprof.model.memory import Limit
 from devprof.report.content import summary
 from devprof.report.content.tabulation import Columns, tabulate, with_total
 from devprof.report.content.total import differs_from_rss, steps_to_total
@@ -61,6 +62,15 @@ def _gives(fit: Fit) -> Table:
     return with_total(table, "available", fit.gives, _SHARE_COLUMNS)
 
 
+def _limits(fit: Fit) -> Table:
+    columns: Columns[Limit] = {
+        "needed": lambda limit: amount(limit.needed_bytes),
+        "available": lambda limit: amount(limit.available_bytes),
+        "limit": lambda limit: words(limit.name),
+    }
+    return tabulate("Other limits", fit.limits, columns, detail=True)
+
+
 def _trials(minimum: Minimum) -> Table:
     columns: Columns[Trial] = {
         "limit": lambda trial: amount(trial.limit_bytes),
@@ -82,6 +92,7 @@ def job_tables(result: Result) -> list[Table]:
         is_on_ram = result.fit.limit_kind in ("board", "budget")
         is_short = is_on_ram and (result.fit.verdict == "does-not-fit" or result.fit.tight)
         found += [table._replace(detail=not is_short) for table in (_needs(result.fit), _gives(result.fit))]
+        found.append(_limits(result.fit))
     if result.minimum:
         found.append(_trials(result.minimum))
     return found
