@@ -57,6 +57,7 @@ def test_doubt_unsettles_a_diff_only_if_it_could_change_the_answer(old, new, ver
     result = diff(old, new, "0%")
     assert [change.verdict for change in result.changes if change.metric == "total"] == [verdict]
     assert codes(result) == {"no-growth": [], "inconclusive": ["not-measured"], "grows": ["growth"]}[verdict]
+    assert verdict != "no-growth" or not any(change.grew for change in result.changes)
     assert (result.exit_code == 0) == (verdict == "no-growth") == (verdict_of(result).word == "NO GROWTH")
 
 

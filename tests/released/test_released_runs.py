@@ -9,7 +9,6 @@ from support.releases import FIRST, RELEASES, SECOND
 
 from devprof import __version__, api
 from devprof.model import Code, RowId
-from devprof.model.metrics import with_total_of
 from devprof.store import run_folder
 
 pytestmark = pytest.mark.compiler
@@ -51,9 +50,9 @@ def test_every_stored_value_is_loaded(nights, release):
 
 def test_the_evidence_of_the_second_release_gives_its_figures_again(nights):
     (saved,), (again,) = api.load_run(nights / SECOND).results, api.analyse(nights / SECOND).results
-    job = with_total_of(again.job, saved.job)
-    assert (again.heap, again.rss, job, again.buffers) == (saved.heap, saved.rss, saved.job, saved.buffers)
-    assert (again.owners, again.estimate, again.fit) == (saved.owners, saved.estimate, saved.fit)
+    assert (again.heap, again.rss, again.job, again.buffers) == (saved.heap, saved.rss, saved.job, saved.buffers)
+    fit = msgspec.structs.replace(again.fit, limits=())
+    assert (again.owners, again.estimate, fit) == (saved.owners, saved.estimate, saved.fit)
     assert [finding.code for finding in again.findings] == [finding.code for finding in saved.findings]
 
 
@@ -72,8 +71,8 @@ def test_an_unchanged_program_has_not_grown_either_way(nights, release):
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_budget_of_an_earlier_release_stays_on_rss(nights, release):
     (job,) = run_folder.load_manifest(nights / release).jobs
-    (again,) = api.analyse(nights / release).results
-    assert (job.request.budget_on, again.fit.needed_bytes) == ("rss", again.job.peak_bytes)
+    (saved,), (again,) = api.load_run(nights / release).results, api.analyse(nights / release).results
+    assert (job.request.budget_on, again.fit.verdict, again.fit.needed_bytes) == ("rss", "fits", saved.fit.needed_bytes)
     for run in (api.load_run(nights / release), api.analyse(nights / release)):
         assert ": peak RSS " in api.report(run).splitlines()[0]
 

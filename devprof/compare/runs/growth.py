@@ -115,13 +115,15 @@ def _outside_sizes(result: Result) -> Counter[str]:
 
 
 def _outside_changes(old: Result, new: Result) -> Iterator[Change]:
-    """Yields a change for each part outside RSS that moved by more than its noise, if both sides have a total."""
-    if metrics.TOTAL.read(old) is None or metrics.TOTAL.read(new) is None:
+    """Yields a change for each part outside RSS that moved beyond its noise and doubt, if both have a total."""
+    figures = metrics.TOTAL.figure(old), metrics.TOTAL.figure(new)
+    doubts = [figure.value - figure.least for figure in figures if figure.value is not None]
+    if len(doubts) < len(figures):
         return
     old_sizes, new_sizes = _outside_sizes(old), _outside_sizes(new)
     for name in {**old_sizes, **new_sizes}:
         then, now = old_sizes[name], new_sizes[name]
-        if abs(now - then) > metrics.COUNTER_NOISE:
+        if abs(now - then) > metrics.COUNTER_NOISE + max(doubts):
             yield Change(scope="outside-rss", name=name, old_bytes=then, new_bytes=now, grew=now > then)
 
 
