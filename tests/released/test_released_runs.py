@@ -51,7 +51,9 @@ def test_every_stored_value_is_loaded(nights, release):
 def test_the_evidence_of_the_second_release_gives_its_figures_again(nights):
     (saved,), (again,) = api.load_run(nights / SECOND).results, api.analyse(nights / SECOND).results
     assert (again.heap, again.rss, again.job, again.buffers) == (saved.heap, saved.rss, saved.job, saved.buffers)
-    fit = msgspec.structs.replace(again.fit, limits=())
+    # The other limits are new, and the margin leaves more to the kernel than that release did.
+    fit = msgspec.structs.replace(again.fit, limits=(), gives=saved.fit.gives)
+    assert again.fit.gives[:2] == saved.fit.gives[:2]
     assert (again.owners, again.estimate, fit) == (saved.owners, saved.estimate, saved.fit)
     assert [finding.code for finding in again.findings] == [finding.code for finding in saved.findings]
 

@@ -194,8 +194,7 @@ def sparklines(result: Result, columns: int) -> list[Sparkline]:
     if TOTAL.key in drawn and all(map(_total_is_nearly_rss, result.timeline)):
         drawn.pop(PEAK_RSS.key, None)
     addresses = _Series("addresses", "addresses", [point.address_bytes for point in result.timeline])
-    measure: str | None = result.growth and result.growth.measure
-    if measure == "addresses" and addresses.highest:
+    if result.growth and result.growth.measure == "addresses" and addresses.highest:
         bars = _bars(result, addresses.values, columns, addresses.highest)
         drawn[addresses.key] = Sparkline(addresses.name, bars, addresses.highest)
     return list(drawn.values())
