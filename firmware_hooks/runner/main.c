@@ -11,8 +11,11 @@
 #include "runner.h"
 
 #define IN_EVERY_STACK __attribute__((noinline))
-#define MAX_INFERENCES_FOR_TABLES 200
+#define MAX_INFERENCES_TO_LEVEL 200
 #define MAX_SECONDS_FOR_TABLES 30
+#define MAX_SECONDS_FOR_HEAP 120
+/* The heap rises in steps, with level inferences between them. */
+#define LEVEL_INFERENCES_FOR_HEAP 20
 
 /* The leak test's calls, which the preloaded hooks offer. */
 DEVPROF_OPTIONAL unsigned devprof_net_repeats(void);
@@ -110,13 +113,16 @@ IN_EVERY_STACK static double run_inference(unsigned inference) {
   return seconds;
 }
 
-/* Returns the number of resident pages from files. */
-static unsigned long mapped_pages(void) {
-  unsigned long pages = 0;
+struct resident_pages {
+  unsigned long anonymous, from_files;
+};
+
+static struct resident_pages resident_pages(void) {
+  unsigned long all = 0, from_files = 0;
   FILE *figures = fopen("/proc/self/statm", "r");
-  if (figures && fscanf(figures, "%*u %*u %lu", &pages) != 1) pages = 0;
+  if (figures && fscanf(figures, "%*u %lu %lu", &all, &from_files) != 2) all = from_files = 0;
   if (figures) fclose(figures);
-  return pages;
+  return (struct resident_pages){all - from_files, from_files};
 }
 
 /* Returns whether the resident pages from files are still rising. A table that is mapped from a file becomes resident
@@ -124,18 +130,37 @@ static unsigned long mapped_pages(void) {
 static bool is_still_reading_tables(unsigned inference) {
   static unsigned long two_ago, one_ago;
   if (!options.index_limits.count || (given.file && !options.vary)) return false;
-  unsigned long pages = mapped_pages(), before = inference > 2 ? two_ago : pages;
+  unsigned long pages = resident_pages().from_files, before = inference > 2 ? two_ago : pages;
   two_ago = one_ago;
   one_ago = pages;
   return pages > before + pages / 256;
 }
 
+/* Returns whether the heap may still rise. With no arena, each inference asks malloc for aligned blocks, and glibc often
+ * cannot use the freed ones again. A service then takes up to four times what three inferences do. */
+static bool is_heap_still_rising(unsigned inference) {
+  static unsigned long highest;
+  static unsigned last_rise;
+  const char *arena = value_of(options.settings, "enable_cpu_mem_arena");
+  if (!arena || strcmp(arena, "false")) return false;
+  unsigned long pages = resident_pages().anonymous;
+  if (pages > highest + highest / 64) {
+    highest = pages;
+    last_rise = inference;
+  }
+  return inference < last_rise + LEVEL_INFERENCES_FOR_HEAP;
+}
+
 static bool should_continue(unsigned inference, double seconds) {
-  bool is_rising = is_still_reading_tables(inference);
+  bool tables_rise = is_still_reading_tables(inference), heap_rises = is_heap_still_rising(inference);
   if (told_to_stop) return false;
   if (inference < options.inferences || seconds < options.seconds) return true;
-  if (is_rising && inference < MAX_INFERENCES_FOR_TABLES && seconds < MAX_SECONDS_FOR_TABLES) return true;
-  if (is_rising) printf("statistic: still_rising 1\n");
+  if (inference < MAX_INFERENCES_TO_LEVEL) {
+    if (tables_rise && seconds < MAX_SECONDS_FOR_TABLES) return true;
+    if (heap_rises && seconds < MAX_SECONDS_FOR_HEAP) return true;
+  }
+  if (tables_rise) printf("statistic: still_rising 1\n");
+  if (heap_rises) printf("statistic: heap_still_rising 1\n");
   return false;
 }
 

@@ -40,6 +40,11 @@ class Block:
         return self.start >= _LOWEST_MAPPING
 
 
+def always_mapped_from(word_bytes: int, mmap_threshold: int | None) -> int:
+    """Returns the bytes from which a new block gets a mapping of its own, however far the threshold has risen."""
+    return _HIGHEST_MMAP_THRESHOLD[word_bytes] if mmap_threshold is None else mmap_threshold
+
+
 class Heap:
     """The malloc of one process, whose `word_bytes` are 4 or 8. Addresses count from the start of the heap.
 

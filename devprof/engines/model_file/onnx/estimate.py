@@ -12,12 +12,14 @@ from devprof.base.text import listing
 from devprof.base.units import KIB, MIB, size
 from devprof.engines.interface import Machine
 from devprof.engines.model_file.description import ModelEstimate
+from devprof.engines.model_file.onnx.buffers import pattern_of
 from devprof.engines.model_file.onnx.graph import SizedGraph
 from devprof.engines.model_file.onnx.kernels import unmeasured_scratch
 from devprof.engines.model_file.onnx.layers import layers_of
 from devprof.engines.model_file.onnx.plan import RunPlan, likeliest_plan, other_plans, without_bounded
 from devprof.engines.model_file.onnx.processors import OnnxSetup, setup_of
 from devprof.engines.model_file.onnx.simulate import MemorySimulation
+from devprof.engines.simulation.malloc import always_mapped_from
 from devprof.engines.simulation.process import Peak
 from devprof.engines.simulation.tolerance import ToleranceRules
 from devprof.model import Code, Finding, RowId, Unresolved
@@ -26,6 +28,11 @@ from devprof.model import Code, Finding, RowId, Unresolved
 _USUAL_FRAGMENTATION = 0.9
 _EXTREME_FRAGMENTATIONS = (0.4, 1.0)
 _SEEDS = 7
+# With no arena, later inferences leave freed blocks that glibc cannot use again: it holds the fragments beside them in
+# a cache with seven places for each size. These are the copies that stay as a rule, and the most that were seen.
+_USUAL_STRANDED_COPIES, _MOST_STRANDED_COPIES = 2, 8
+# With no arena, later inferences also use holes that the first ones left.
+_LEAST_FRAGMENTATION_WITH_NO_ARENA = 0.2
 _TOLERANCE = ToleranceRules(
     title="ONNX Runtime",
     code_bytes=1500 * KIB,
@@ -63,7 +70,8 @@ def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: 
 
 
 def _other_outcomes(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup) -> Iterator[_Outcome]:
-    for fragmentation in _EXTREME_FRAGMENTATIONS:
+    least, most = _EXTREME_FRAGMENTATIONS
+    for fragmentation in (least if setup.has_arena else _LEAST_FRAGMENTATION_WITH_NO_ARENA, most):
         for seed in range(_SEEDS // 2):
             yield _outcome(graph, plan, setup, fragmentation, seed)
     for seed, other in enumerate(other_plans(graph, plan, setup), _SEEDS):
@@ -72,6 +80,31 @@ def _other_outcomes(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup) -> Itera
 
 def _reach(total: int, outcomes: Sequence[_Outcome]) -> int:
     return max(max(outcome.most_bytes - total, total - outcome.least_bytes) for outcome in outcomes)
+
+
+def _strandable_bytes(plan: RunPlan, setup: OnnxSetup) -> int:
+    """Returns the bytes that one inference may leave in the heap, where the next cannot use them.
+
+    That is the block of the memory pattern, or else the two largest tensors, as a layer's input and output.
+    """
+    if setup.has_arena:
+        return 0
+    sizes = [size for step in plan.steps for size in step.scratch]
+    if setup.has_pattern:
+        sizes.append(pattern_of(plan.steps).size)
+    else:
+        sizes += [size for step in plan.steps for size in step.allocated.values()]
+    mapped_from = always_mapped_from(setup.pointer_bytes, setup.mmap_threshold)
+    largest = sorted((size for size in sizes if size < mapped_from), reverse=True)
+    return sum(largest[: 1 if setup.has_pattern else 2])
+
+
+def _in_service(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, strandable_bytes: int) -> _Outcome:
+    """Returns the outcome of many inferences, which strand copies of so many bytes."""
+    first = MemorySimulation(graph, plan, setup, _USUAL_FRAGMENTATION).run().running
+    rows = {**first.rows, RowId.FREED_DURING_INFERENCE: _USUAL_STRANDED_COPIES * strandable_bytes}
+    most = first.total + _TOLERANCE.of_rows(first.rows) + _MOST_STRANDED_COPIES * strandable_bytes
+    return _Outcome(first._replace(rows=rows), least_bytes=first.total, most_bytes=most)
 
 
 def _caveats(machine: Machine, settings: Mapping[str, str]) -> Iterator[Finding]:
@@ -124,6 +157,10 @@ def estimate_model(graph: SizedGraph, machine: Machine, settings: Mapping[str, s
         outcomes.append(emptiest)
 
     outcomes += _other_outcomes(graph, plan, setup)
+    if strandable := _strandable_bytes(plan, setup):
+        in_service = _in_service(graph, plan, setup, strandable)
+        outcomes.append(in_service)
+        peak = max(peak, in_service.peak, key=lambda stage: stage.total)
     tolerance = _reach(peak.total, outcomes) + max(map(unmeasured_scratch, plan.graph.nodes), default=0)
     tolerance += _TOLERANCE.of_own_build(machine.arch.isa, peak.total)
     return _estimate_of(graph, peak, findings)._replace(tolerance_bytes=tolerance)
