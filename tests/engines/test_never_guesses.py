@@ -16,6 +16,7 @@ from devprof.target.arch import ARCHES
 
 MIB = 1 << 20
 VECTORS = "std::vector<char> v, w;"
+TIMER_WITH_SAMPLES = "struct Measurement { static void Start() { std::vector<long> samples(1 << 20); } };"
 BY_MACRO = {"members": "char *a;", "init": "\n#if CONDITION\na = new char[9];\n#endif"}
 
 
@@ -42,6 +43,8 @@ def by_macro(condition):
         ({"members": "float frame[1 << 20];"}, "frame"),
         ({"run": "constexpr int n = 1 << 20;\nfloat frame[n];"}, "frame"),
         ({"top": "void f(int n) { char page[4096]; if (n) f(n - 1); }", "run": "f(rand());"}, "page"),
+        ({"run": "char a[30000];\nchar b[30000];\nchar third[30000];"}, "third"),
+        ({"header": TIMER_WITH_SAMPLES, "announce": "Measurement::Start();"}, "samples"),
         ({"run": "std::vector<char> passing(rand());"}, "passing"),
         ({"run": "some_library_call();"}, "some_library_call"),
         ({"members": "char *a;", "init": "int n = 1; int &m = n; m = 9;\na = new char[n];"}, "new char"),
@@ -90,7 +93,6 @@ def test_what_is_understood_stays_resolved(tmp_path, parts, size):
         ({"run": "std::vector<char> early(8 << 20); out[0] = early[5];"}, 8, 8),
         ({"run": "static std::vector<char> cache(8 << 20); out[0] = cache[5];"}, 8, 8),
         ({"init": "std::vector<char> staging(8 << 20); if (staging[5]) return false;"}, 8, 8),
-        ({"members": "char *a;", "init": "a = new char[8 << 20];"}, 0, 0),
         ({"members": "char *a;", "init": "a = new char[8 << 20]; std::fill(a, a + (2 << 20), 1);"}, 2, 8),
         ({"announce": "std::vector<char> frame(8 << 20); frame[0] = 1;"}, 0, 8),
     ],
@@ -100,6 +102,20 @@ def test_the_range_of_mebibytes_that_is_added_to_rss(tmp_path, parts, least, mos
     spread = edited.tolerance_bytes - 0.05 * edited.rss_bytes
     assert round((edited.rss_bytes - plain.rss_bytes) / MIB) == most
     assert round(spread / MIB) == most - least
+
+
+@pytest.mark.parametrize(("may_have_huge_pages", "mebibytes"), [(False, 0), (True, 4)])
+def test_an_unused_buffer_counts_only_as_far_as_huge_pages_may_reach_into_it(tmp_path, may_have_huge_pages, mebibytes):
+    machine = Machine(ARCHES["x86"], may_have_huge_pages=may_have_huge_pages)
+    plain, edited = (
+        engines.open_project(root).estimator.estimate(machine).estimate
+        for root in (
+            projects.project(tmp_path / "a"),
+            projects.project(tmp_path / "b", members="char *a;", init="a = new char[8 << 20];"),
+        )
+    )
+    assert round((edited.rss_bytes - plain.rss_bytes) / MIB) == 0
+    assert round((edited.tolerance_bytes - plain.tolerance_bytes) / MIB) == mebibytes
 
 
 def test_an_arena_with_offsets(tmp_path):

@@ -12,6 +12,7 @@ from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.reader.summary import Bounds, SourceSummary, SourceTerm
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
+from devprof.engines.simulation.tolerance import HUGE_PAGE_BYTES
 from devprof.model import Code, Estimate, Finding, RowId, Share
 from devprof.target.baseline import Footprint, default_baseline
 
@@ -123,6 +124,13 @@ def _file_parts(summary: SourceSummary, machine: Machine, runtime: _Runtime) -> 
     }
 
 
+def _huge_page_uncertainty(summary: SourceSummary, machine: Machine) -> int:
+    """Returns the bytes that transparent huge pages may add. One may reach into each end of an untouched block."""
+    if not machine.may_have_huge_pages:
+        return 0
+    return sum(min(amount, 2 * HUGE_PAGE_BYTES) for amount in summary.untouched)
+
+
 def _estimate(summary: SourceSummary, machine: Machine) -> Estimate:
     """Returns the estimate, with each part at the top of its range, so that a verdict errs on the safe side."""
     runtime = _runtime(summary, machine)
@@ -146,10 +154,11 @@ def _estimate(summary: SourceSummary, machine: Machine) -> Estimate:
     if summary.unresolved:
         return partial
     rss = sum(parts.values(), Bounds())
+    ranges = rss.spread + _huge_page_uncertainty(summary, machine)
     return replace(
         partial,
         rss_bytes=rss.most,
-        tolerance_bytes=max(round(rss.most * _TOLERANCE), _LEAST_TOLERANCE_BYTES) + rss.spread,
+        tolerance_bytes=max(round(rss.most * _TOLERANCE), _LEAST_TOLERANCE_BYTES) + ranges,
         anonymous_bytes=sum(amount.most for amount in anonymous.values()),
     )
 

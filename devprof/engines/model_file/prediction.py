@@ -3,15 +3,14 @@
 from msgspec.structs import replace
 
 from devprof.base.text import listing
-from devprof.base.units import MIB, plural
+from devprof.base.units import plural
 from devprof.engines.interface import Machine
 from devprof.engines.ledger_spec import FILE_BACKED_ROWS, KIND_OF_HEAP_ROW
 from devprof.engines.model_file.description import ModelEstimate
 from devprof.engines.prediction import Prediction
+from devprof.engines.simulation.tolerance import HUGE_PAGE_BYTES
 from devprof.model import Buffer, Code, Estimate, Finding, RowId, Share
 from devprof.target.baseline import default_baseline
-
-_HUGE_PAGE = 2 * MIB
 
 
 def _buffers(model_estimate: ModelEstimate) -> tuple[Buffer, ...]:
@@ -53,8 +52,8 @@ def _huge_page_uncertainty(model_estimate: ModelEstimate, machine: Machine) -> i
     if not machine.may_have_huge_pages:
         return 0
     unwritten = sum(amount - model_estimate.parts.get(row, 0) for row, amount in model_estimate.requested.items())
-    of_a_stack = _HUGE_PAGE if machine.threads > 1 else 0
-    return of_a_stack + min(unwritten, _HUGE_PAGE)
+    of_a_stack = HUGE_PAGE_BYTES if machine.threads > 1 else 0
+    return of_a_stack + min(unwritten, HUGE_PAGE_BYTES)
 
 
 def prediction_of(model_estimate: ModelEstimate, machine: Machine) -> Prediction:

@@ -140,6 +140,7 @@ class _Audit:
             return
         if runtime_allow_list.may_use_containers(item):
             yield from self._finder.raw_allocations(item.node)
+            yield from self._arrays.large_containers(item, self._units[item.document])
             return
         yield from self._finder.suspects(item)
         yield from self._copies.suspects(item)

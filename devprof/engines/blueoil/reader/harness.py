@@ -1,7 +1,6 @@
 """Follows the debug binary's main(): what it allocates, and whether it uses the network as the estimate assumes.
 
-That is one Network, made and set up once with no arguments. What main() reads from its files is taken to be the
-input and the expected output.
+That is one Network, made and set up once with no arguments.
 """
 
 import re
@@ -11,29 +10,28 @@ from msgspec import Struct
 
 from devprof.engines.blueoil.cpp.interpreter.calls import CallArguments, invoke
 from devprof.engines.blueoil.cpp.interpreter.interpreter import StubbedUse
-from devprof.engines.blueoil.cpp.source import identifiers
 from devprof.engines.blueoil.cpp.syntax import Declaration, child, descendants, parameters, text
 from devprof.engines.blueoil.cpp.values import Allocation, CppValue, Unknown
 from devprof.engines.blueoil.reader import runtime_allow_list
 from devprof.engines.blueoil.reader.audit import unresolved_at
+from devprof.engines.blueoil.reader.file_reads import TensorRead, other_reads, size_from_reads, tensor_reads
 from devprof.engines.blueoil.reader.trace import Trace, is_network
 from devprof.model import Unresolved
 
-_READS_FILES = frozenset({"ifstream", "fopen", "fread"})
-_SIZE_OF_ANOTHER = re.compile(r"\w+\.size\(\)")
-
 
 class Harness(Struct, frozen=True):
-    """The blocks that main() allocates, and those of its actions that the estimate does not cover."""
+    """The blocks that main() allocates, and those of its actions that the estimate does not cover.
+
+    `loaded` are the bytes of each tensor that Blueoil's own reader holds, for which there is no block.
+    """
 
     blocks: list[Allocation]
+    loaded: list[int]
     unresolved: list[Unresolved]
 
 
 def _is_accounted_for(item: Declaration) -> bool:
-    if is_network(item) or "Network" in item.scope or runtime_allow_list.is_support(item):
-        return True
-    return item.kind == "function" and not _READS_FILES.isdisjoint(identifiers(text(item.body)))
+    return is_network(item) or "Network" in item.scope or runtime_allow_list.is_support(item)
 
 
 def _changes_the_network(trace: Trace, method: Declaration) -> bool:
@@ -79,6 +77,7 @@ def follow_main(trace: Trace) -> Harness:
     """Executes main() last of all. Its blocks are kept apart, since they are none of the network's buffers."""
     interpreter = trace.interpreter
     unresolved: list[Unresolved] = []
+    reads: list[TensorRead] = []
     count, events = len(interpreter.heap.allocations), len(interpreter.heap.events)
     interpreter.state.phase, interpreter.is_stubbed = "main", _is_accounted_for
     for main in interpreter.program.functions("main")[:1]:
@@ -86,11 +85,13 @@ def follow_main(trace: Trace) -> Harness:
         with interpreter.state.inside(main.function, main.unit, {}), interpreter.guarded(main.function.node):
             invoke(interpreter, [main], CallArguments([], given), None)
         unresolved += _members_set(trace, main.function)
-    blocks = [block for block in interpreter.heap.allocations[count:] if not _is_tensor_sized(block)]
+        reads = tensor_reads(trace, main.function, main.unit)
+    blocks = interpreter.heap.allocations[count:]
     del interpreter.heap.allocations[count:], interpreter.heap.events[events:]
-    return Harness(blocks, [*unresolved, *_unusual_uses(trace)])
-
-
-def _is_tensor_sized(block: Allocation) -> bool:
-    """Whether a block is as long as something that was read from a file."""
-    return block.size is None and _SIZE_OF_ANOTHER.fullmatch(text(block.site.length)) is not None
+    size_from_reads(trace, blocks, reads)
+    stubbed = {use.node for use in interpreter.stubbed_uses}
+    return Harness(
+        blocks,
+        [read.bytes for read in reads if read.call in stubbed],
+        [*unresolved, *_unusual_uses(trace), *other_reads(trace, reads)],
+    )

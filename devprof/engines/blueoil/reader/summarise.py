@@ -1,7 +1,6 @@
 """Turns a trace into the buffers, layers and totals that the rest of devprof works with."""
 
 import itertools
-import math
 import re
 import sys
 from collections import Counter, defaultdict
@@ -15,16 +14,16 @@ from devprof.engines.blueoil.cpp.values import Allocation
 from devprof.engines.blueoil.reader import runtime_allow_list
 from devprof.engines.blueoil.reader import trace as tracing
 from devprof.engines.blueoil.reader.audit import audit, unresolved_at
-from devprof.engines.blueoil.reader.harness import follow_main
+from devprof.engines.blueoil.reader.harness import Harness, follow_main
 from devprof.engines.blueoil.reader.makefile import DryRun
 from devprof.engines.blueoil.reader.residency import heap_peaks, resident, static_resident
 from devprof.engines.blueoil.reader.summary import Bounds, SourceSummary
-from devprof.engines.blueoil.reader.trace import Tensor, Trace
+from devprof.engines.blueoil.reader.trace import FLOAT32_BYTES, Tensor, Trace
+from devprof.engines.simulation.tolerance import HUGE_PAGE_BYTES
 from devprof.model import Activations, Buffer, Layer, Unresolved
 from devprof.target.arch import Arch
 
 _PHASES = ("static", "construct", "init", "run")
-_FLOAT32_BYTES = 4
 _GENERATED_TABLES = re.compile(r"src/(inputs/|thresholds\.|scaling_factors\.)")
 _INERT_DIRECTIVE = re.compile(
     r"^\s*#\s*(if|el|error|warning|include\s*<|pragma\s+(GCC|clang))(.*\\\n)*.*", re.MULTILINE
@@ -225,22 +224,23 @@ def _activations(trace: Trace, buffers: tuple[Buffer, ...], layers: tuple[Layer,
         return None
     tensors = trace.tensors.values()
     return Activations(
-        float32_bytes=_FLOAT32_BYTES * sum(tensor.values for tensor in tensors),
+        float32_bytes=FLOAT32_BYTES * sum(tensor.values for tensor in tensors),
         quantized_bytes=sum(tensor.bytes for tensor in tensors),
         reused_bytes=sum(filter(None, sizes)),
         live_peak_bytes=max(layer.live_bytes or 0 for layer in layers),
     )
 
 
-def _harness(trace: Trace, blocks: list[Allocation]) -> Bounds:
+def _harness(trace: Trace, harness: Harness) -> Bounds:
     """Returns the resident bytes of the debug binary's own blocks.
 
     It holds its input, the expected output and its own output, as float32, and any other blocks of main().
     """
-    given, result = trace.shape_of("input"), trace.shape_of("output")
-    tensors = [_FLOAT32_BYTES * math.prod(shape) for shape in (given, result, result) if shape]
+    tensors = [size for side in ("input", "output", "output") if (size := trace.tensor_bytes(side))]
     total = Bounds.exactly(sum(tensors))
-    for block in blocks:
+    for size in harness.loaded:
+        tensors.remove(size)
+    for block in harness.blocks:
         if block.size in tensors:
             tensors.remove(block.size)
         else:
@@ -289,8 +289,11 @@ def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: 
     harness, weights = follow_main(trace), tracing.weights(trace)
     unresolved = [*_undecided(trace), *_unsized([*trace.allocations, *harness.blocks]), *harness.unresolved]
     peaks = heap_peaks(program, interpreter.heap.events)
-    kept = [resident(program, block) for block in trace.allocations if block.persistent]
-    static_arrays = sum((static_resident(program, array) for array in interpreter.store.static_arrays), Bounds())
+    kept = {block: resident(program, block) for block in trace.allocations if block.persistent}
+    statics = {array: static_resident(program, array) for array in interpreter.store.static_arrays}
+    untouched = [(block.size or 0) - amount.most for block, amount in kept.items()]
+    if sum(array.size for array in statics) >= HUGE_PAGE_BYTES:
+        untouched += [array.size - amount.most for array, amount in statics.items()]
     unresolved += audit(interpreter, set(weights))
     return SourceSummary(
         buffers=buffers,
@@ -299,14 +302,15 @@ def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: 
         activations=_activations(trace, buffers, layers),
         temporary_bytes=_temporary_peak(trace),
         weights=weights,
-        resident_buffers=tuple(kept),
+        resident_buffers=tuple(kept.values()),
         set_up_peak=peaks.set_up,
         run_peak=peaks.run,
-        static_arrays=static_arrays,
+        static_arrays=sum(statics.values(), Bounds()),
+        untouched=tuple(amount for amount in untouched if amount > 0),
         other_table_bytes=_other_table_bytes(trace, weights),
         links_statically=build.links_statically,
         own_threads=interpreter.threads if interpreter.threads != threads else None,
-        harness=_harness(trace, harness.blocks),
+        harness=_harness(trace, harness),
         source_bytes=_source_bytes(trace),
         uses_openmp="-fopenmp" in build.recipe.flags,
         announcement=terms,

@@ -49,6 +49,8 @@ class SourceSummary(Value, frozen=True, kw_only=True):
     set_up_peak: Bounds = Bounds()
     run_peak: Bounds = Bounds()
     static_arrays: Bounds = Bounds()
+    # The bytes of each persistent buffer and static array that are resident only if a huge page reaches into them.
+    untouched: tuple[int, ...] = ()
     # Of the weights, the tables that the generator did not write, and that a run may not read.
     other_table_bytes: int = 0
     links_statically: bool = False

@@ -35,6 +35,7 @@ from devprof.errors import InputError
 from devprof.target.arch import X86_64, Arch
 
 ANNOUNCEMENT = "will try to allocate"
+FLOAT32_BYTES = 4
 
 
 class Tensor(NamedTuple):
@@ -114,6 +115,11 @@ class Trace(Struct):
             if match := re.search(rf"{side} shape should be (\d+(?:\*\d+)*)", code):
                 return tuple(map(int, match[1].split("*")))
         return None
+
+    def tensor_bytes(self, side: str) -> int | None:
+        """Returns the bytes of the `input` or `output`, which main() holds as float32."""
+        shape = self.shape_of(side)
+        return FLOAT32_BYTES * math.prod(shape) if shape else None
 
 
 def _call(interpreter: Interpreter, callee: Callee, network: Instance) -> None:

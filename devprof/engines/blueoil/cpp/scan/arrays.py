@@ -9,16 +9,28 @@ from devprof.engines.blueoil.cpp.interpreter.interpreter import Interpreter
 from devprof.engines.blueoil.cpp.program import TranslationUnit
 from devprof.engines.blueoil.cpp.scan.suspects import Suspect
 from devprof.engines.blueoil.cpp.source import identifiers, table_length
-from devprof.engines.blueoil.cpp.syntax import Declaration, Declarator, child, children, declarators, specifiers, text
-from devprof.engines.blueoil.cpp.values import Type, Unknown
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Declarator,
+    child,
+    children,
+    declarators,
+    first_child,
+    specifiers,
+    text,
+)
+from devprof.engines.blueoil.cpp.values import Integer, Type, Unknown
 
 # A smaller one disappears in the estimate's tolerance.
 LARGE_FROM = 32 * 1024
+_MOST_SMALL_BYTES = 2 * LARGE_FROM
 _LARGEST_ELEMENT = 16
 # What may be the declarator of an array: a name after a type, a star or a comma, and then a bracket.
 # It is spelled backwards, since a pattern that starts with the bracket is found many times sooner.
 _DECLARED_BACKWARDS = re.compile(r"\[\s*\w+(?:\s+[\w>]|\s*[*,])")
 _STANDARD_ARRAY = re.compile(r"array\s*<")
+# The bracket before the length of a container.
+_SIZED_CONTAINER = re.compile(r"(?:\bvector\s*<[^;(]*>\s*\w*|\b(?:resize|reserve|assign))\s*\(")
 _CONSTANTS = ("alias_declaration", "type_definition")
 
 
@@ -66,6 +78,7 @@ class ArrayFinder:
 
     def suspects(self, item: Declaration, unit: TranslationUnit, excused: frozenset[str]) -> Iterator[Suspect]:
         """Yields the large arrays that a function, a member or a variable declares, unless they are `excused`."""
+        small_bytes = 0
         for declaration in self._declarations(item.node):
             for part in declarators(declaration):
                 if (
@@ -84,6 +97,24 @@ class ArrayFinder:
                 elif size >= LARGE_FROM:
                     reason = f"devprof does not know how much of the {size:,} bytes of {part.name} is used, or when"
                     yield Suspect(part.layer("array") or declaration, reason)
+                elif size and (small_bytes := small_bytes + size) >= _MOST_SMALL_BYTES:
+                    reason = f"with {part.name}, the arrays of {item.name} add up to {small_bytes:,} bytes"
+                    yield Suspect(part.layer("array") or declaration, reason)
+
+    def large_containers(self, item: Declaration, unit: TranslationUnit) -> Iterator[Suspect]:
+        """Yields each place where a definition gives a container a large length that is a constant."""
+        interpreter = self._interpreter
+        for match in _SIZED_CONTAINER.finditer(text(item.node)):
+            end = item.node.start_byte + match.end()
+            bracket = item.node.descendant_for_byte_range(end - 1, end)
+            length = first_child(bracket.parent) if bracket else None
+            if length is None or interpreter.program.may_allocate(text(length)):
+                continue
+            value = None
+            with interpreter.state.inside(item, unit, {}), interpreter.guarded(length):
+                value = interpreter.evaluate(length)
+            if isinstance(value, Integer) and value.value * _LARGEST_ELEMENT >= _MOST_SMALL_BYTES:
+                yield Suspect(length, f"devprof does not follow this container of {value.value:,} elements")
 
     def _declarations(self, code: Node) -> list[Node]:
         source = text(code)
