@@ -6,10 +6,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from devprof.base.progress import Task
-from devprof.model import Result
+from devprof.model import Result, ShrinkCheck, ShrinkFigures
+from devprof.model.metrics import PEAK_HEAP, PEAK_RSS, TOTAL, Metric
+from devprof.model.verdicts import Verdict
 
 if TYPE_CHECKING:
     from devprof.engines.interface import Case, Machine, Preparer
+
+
+def shrink_check(name: str, verdict: Verdict, detail: str) -> ShrinkCheck:
+    """Returns a check as the result shows it. One without a verdict has not passed."""
+    return ShrinkCheck(name=name, passed=verdict is Verdict.PASS, detail=detail)
+
+
+def shrink_figures(result: Result | None, seconds: float | None, *, before: bool) -> ShrinkFigures:
+    """Returns the figures of a measurement. A lower bound from after the change would overstate the saving."""
+    if result is None or result.job is None:
+        return ShrinkFigures(seconds=seconds)
+
+    def if_sure(metric: Metric, amount: int | None) -> int | None:
+        return amount if before or not metric.figure(result).is_lower_bound else None
+
+    return ShrinkFigures(
+        heap_bytes=if_sure(PEAK_HEAP, result.job.heap_bytes),
+        rss_bytes=if_sure(PEAK_RSS, result.job.rss_bytes),
+        total_bytes=if_sure(TOTAL, result.job.total_bytes),
+        seconds=seconds,
+    )
 
 
 class ProgramRun(NamedTuple):

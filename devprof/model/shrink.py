@@ -36,11 +36,12 @@ class ShrinkCheck(Value, frozen=True, kw_only=True):
 
 
 class ShrinkFigures(Value, frozen=True, kw_only=True):
-    """The peaks of a run as measured, and the time of one inference."""
+    """The peaks of a run as measured, and the time of one inference. A copy's peak is None if it may be higher."""
 
     heap_bytes: int | None = None
     rss_bytes: int | None = None
     seconds: float | None = None
+    total_bytes: int | None = None
 
 
 class ArenaSlot(Value, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """The choice among settings, on trials whose figures are known."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -93,3 +94,19 @@ def test_what_is_chosen_is_in_time_agrees_and_saves_what_its_steps_say(effects):
     assert truth["seconds"] <= 1.05 and truth["deviation"] <= 100
     assert sum(search.gains.values()) == 100 * MIB - truth["rss_bytes"] >= 0
     assert len({made.group for made in search.best.changes}) == len(search.best.changes)
+
+
+def test_a_trial_that_compared_no_output_is_not_taken():
+    assert one_change(deviation=None) == "failed"
+    assert one_change(deviation=400, noise=None) == "differs"
+
+
+def test_a_heap_that_still_grows_shows_no_gain():
+    assert one_change(is_rising=True) == "no-gain"
+
+
+@pytest.mark.parametrize(("later", "outcome"), [({"failure": "it crashed"}, "failed"), ({"deviation": 900}, "differs")])
+def test_a_run_that_goes_wrong_while_it_is_timed_counts(later, outcome):
+    runs = iter([{}, later, {}, {}])
+    search = searched([change("a")], lambda names: {"rss_bytes": 50 * MIB, **next(runs)} if names else {})
+    assert (search.tried[0].outcome, search.best.changes) == (outcome, ())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import helper
 from support import onnx_models, tflite_models
 from support.cli import devprof, finding, measure, one
 from support.runners import outputs_of, rss_alone, upstream_library
@@ -85,3 +86,11 @@ def test_nothing_is_handed_over_where_nothing_helps(tmp_path, here):
     assert "None of the settings" in finding(result, "not-shrunk")["message"]
     assert not (tmp_path / "out/net.shrunk").exists()
     assert "allocator-threshold" in devprof("report", tmp_path / "out").stdout
+
+
+def test_a_model_whose_outputs_could_hide_any_change_is_refused(tmp_path, here):
+    net = onnx_models.GraphBuilder()
+    net.add("Floor", net.add("Sigmoid", net.input("image", [1, 64])), name="found")
+    model = net.save(tmp_path / "net.onnx", helper.make_tensor_value_info("found", onnx_models.FLOAT, [1, 64]))
+    result = one("shrink", model, "-t", here, "--out", tmp_path / "out", code=1)
+    assert "Give an input that it responds to" in finding(result, "not-shrunk")["message"]

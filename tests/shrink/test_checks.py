@@ -14,7 +14,7 @@ from devprof.engines.blueoil.shrink.proof.observation import Probe
 from devprof.engines.blueoil.shrink.proof.reference import Reference
 from devprof.engines.shrinking import ProgramRun
 from devprof.engines.simulation.arena.layout import Layout, Slot
-from devprof.model import Execution, Result
+from devprof.model import Code, Execution, Finding, Result
 
 SLOTS = [Slot("conv", 256, 0, 1), Slot("relu", 256, 1, 2), Slot("scratch", 128, 0, 0, per_thread=64)]
 LAYOUT = Layout(SLOTS, {"conv": 0, "relu": 256, "scratch": 256})
@@ -131,6 +131,7 @@ def test_a_program_with_its_own_thread_count_is_run_with_no_other(prove):
         ("output out1", "output x", None, "the output differs"),
         ("probe: layer dense dense2\n", "", 2, "dense differs"),
         ("probe: done\n", "", None, "the copy exited with 7"),
+        ("probe: output out1\n", "", None, "the hashes of 3 inferences, and not 4"),
         ("done", "unable to map memory", None, "the copy was unable to map memory"),
         ("done", "compiled relu\nprobe: done", None, "own table has relu otherwise"),
     ],
@@ -169,6 +170,9 @@ def test_the_originals_output_is_kept_as_the_one_to_expect(prove):
     ("original", "words"),
     [
         (changed("probe: done\n", ""), "exited with 7 on the-board"),
+        (changed("probe: output out1\n", ""), "hashes of the original's layers are missing"),
+        (changed("probe: layer relu relu1\n", ""), "hashes of the original's layers are missing"),
+        (changed("probe: layer", "lost"), "hashes of the original's layers are missing"),
         (lambda run: "probe: fault 11 1 - 0\n", "ends with SIGSEGV in the layer relu"),
         (lambda run: "probe: fault 6 -1 - 0\n", "ends with SIGABRT outside its layers"),
         (lambda run: right(run).replace("relu0", "stale", 1), "same input again, first in relu"),
@@ -187,6 +191,7 @@ def ended(exit_status, output_check):
 RIGHT, WRONG, UNCHECKED = ended(0, "passed"), ended(0, "failed"), ended(0, "not-checked")
 KILLED = Result(status="crashed", run=Execution(signal=11, output_check="passed"))
 NEVER_RAN = Result(status="crashed")
+REFUSED, CUT = ended(255, "not-checked"), UNCHECKED.adding(Finding.of(Code.OUTPUT_CUT, "It printed much."))
 
 
 @pytest.mark.parametrize(
@@ -202,6 +207,9 @@ def test_a_binary_passes_if_it_ends_as_the_original_or_mends_its_overrun(origina
     ("original", "copy", "overruns"),
     [
         (RIGHT, WRONG, False),
+        (WRONG, WRONG, False),
+        (REFUSED, REFUSED, False),
+        (CUT, CUT, False),
         (RIGHT, UNCHECKED, False),
         (RIGHT, ended(1, "passed"), False),
         (RIGHT, KILLED, False),

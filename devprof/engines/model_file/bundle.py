@@ -19,11 +19,15 @@ _HEADER = struct.Struct(f"<II12sI{MOST_RANK}q")
 
 
 class BundleEntry(NamedTuple):
-    """One tensor of a bundle. `span` is where the whole entry lies in the file, and `digest` is of its data."""
+    """One tensor of a bundle. `span` is where the whole entry lies in the file, and `digest` is of its data.
+
+    It `is_uniform` if it does not have two different values.
+    """
 
     inference: int
     span: range
     digest: bytes
+    is_uniform: bool
 
 
 def write_array(file: IO[bytes], name: str, array: "NDArray[Any]") -> None:
@@ -43,8 +47,10 @@ def entries(path: Path) -> Iterator[BundleEntry]:
             start = file.tell() - _HEADER.size
             inference, name_bytes, element, rank, *extents = _HEADER.unpack(header)
             file.read(name_bytes)
-            data = file.read(math.prod(extents[:rank]) * _element_bytes(element))
-            yield BundleEntry(inference, range(start, file.tell()), hashlib.sha256(data).digest())
+            count, each = math.prod(extents[:rank]), _element_bytes(element)
+            data = file.read(count * each)
+            is_uniform = data == data[:each] * count
+            yield BundleEntry(inference, range(start, file.tell()), hashlib.sha256(data).digest(), is_uniform)
 
 
 def copy_first_inference(source: Path, destination: Path) -> None:
@@ -60,3 +66,8 @@ def distinct_inferences(path: Path) -> int:
     for entry in entries(path):
         results[entry.inference] = results.get(entry.inference, b"") + entry.digest
     return len(set(results.values()))
+
+
+def is_blank(path: Path) -> bool:
+    """Says whether a bundle's results could hide any fault: they are all alike, and no tensor has two values."""
+    return distinct_inferences(path) <= 1 and all(entry.is_uniform for entry in entries(path))

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 from devprof.base.units import KIB, size
 from devprof.engines.model_file.engine import SettingChange
 from devprof.model import TriedSettings
+from devprof.model.verdicts import Figure, Verdict, judge
 
 Outcome = Literal["taken", "no-gain", "too-slow", "differs", "failed"]
 
@@ -21,7 +22,8 @@ _CLEARLY_SLOWER = 1.6
 class Trial(NamedTuple):
     """One run with some changes made. With a `failure`, it has no figures.
 
-    `seconds_before` is the time with no changes, as taken beside it.
+    `seconds_before` is the time with no changes, as taken beside it. `deviation` is None if no output was compared.
+    With `is_rising`, the run ended while its heap still grew.
     """
 
     changes: tuple[SettingChange, ...]
@@ -29,9 +31,15 @@ class Trial(NamedTuple):
     rss_bytes: int = 0
     seconds: float = 0
     seconds_before: float = 0
-    deviation: int = 0
+    deviation: int | None = 0
     agreement: str = ""
     failure: str | None = None
+    is_rising: bool = False
+
+    @property
+    def rss(self) -> Figure:
+        figure = Figure.exact(self.rss_bytes)
+        return figure.as_lower_bound("its heap was still growing when the run ended") if self.is_rising else figure
 
 
 class TrialRunner(Protocol):
@@ -58,51 +66,65 @@ class SettingSearch:
         self.reasons: dict[str, str] = {}
         self.gains: dict[str, int] = {}
 
-    def _agrees(self, trial: Trial) -> bool:
-        """Returns whether a trial's outputs are near enough to the original's.
+    def agreement(self, trial: Trial) -> Verdict:
+        """Judges whether a trial's outputs are near enough to the original's.
 
         Quantized kernels round differently, which may change as much as a sensor's noise does.
         """
-        if trial.deviation <= AGREES:
-            return True
-        if trial.deviation > _MOST_EXCUSED:
-            return False
-        self.noise_trial = self.noise_trial or self._trials.noise_trial()
-        return trial.deviation <= _MARGIN_OVER_NOISE * self.noise_trial.deviation
+        if trial.failure or trial.deviation is None:
+            return Verdict.UNKNOWN
+        limit: float = AGREES
+        if AGREES < trial.deviation <= _MOST_EXCUSED:
+            self.noise_trial = self.noise_trial or self._trials.noise_trial()
+            limit = _MARGIN_OVER_NOISE * (self.noise_trial.deviation or 0)
+        return judge(Figure.exact(trial.deviation), limit)
 
     def _is_in_time(self, trial: Trial, factor: float = 1) -> bool:
-        return self._slowdown is None or trial.seconds <= factor * (1 + self._slowdown) * trial.seconds_before
+        if self._slowdown is None:
+            return True
+        return judge(Figure.exact(trial.seconds), factor * (1 + self._slowdown) * trial.seconds_before) is Verdict.PASS
 
     def _timed_alternately(self, trial: Trial) -> Trial:
         """Returns the trial with its quickest time and the original's, from runs of the two in turn.
 
-        A board's speed drifts, and other work only ever adds time.
+        A board's speed drifts, and other work only ever adds time. If one of its runs fails or gives another output,
+        that run is returned instead.
         """
         if self._slowdown is None:
             return trial
         own, before = [trial.seconds], list[float]()
         for _ in range(_MOST_TURNS):
             before.append(self._trials.run(()).seconds or self.start.seconds)
-            own.append(self._trials.run(trial.changes).seconds or trial.seconds)
+            again = self._trials.run(trial.changes)
+            if self.agreement(again) is not Verdict.PASS:
+                return again._replace(seconds_before=min(before))
+            own.append(again.seconds or trial.seconds)
             trial = trial._replace(seconds=min(own), seconds_before=min(before))
             is_undecided = self._is_in_time(trial, _CLEARLY_SLOWER) and not self._is_in_time(trial)
             if len(before) >= _FEWEST_TURNS and not is_undecided:
                 break
         return trial
 
+    def _objection(self, trial: Trial) -> tuple[Outcome, str] | None:
+        """Returns why a trial is not to be taken, whatever its time."""
+        if trial.failure:
+            return "failed", trial.failure
+        gain = judge(trial.rss, self.best.rss_bytes - max(_LEAST_GAIN, _LEAST_GAIN_SHARE * self.best.rss_bytes))
+        if gain is Verdict.UNKNOWN:
+            return "no-gain", trial.rss.doubt
+        if gain is Verdict.FAIL:
+            return "no-gain", "it saves nothing beyond the other steps" if self.best.changes else "it saves no memory"
+        agreement = self.agreement(trial)
+        if agreement is Verdict.UNKNOWN:
+            return "failed", "none of its outputs could be compared"
+        return ("differs", f"the output differs: {trial.agreement}") if agreement is Verdict.FAIL else None
+
     def _judged(self, trial: Trial) -> tuple[Trial, Outcome, str]:
         gain = self.best.rss_bytes - trial.rss_bytes
-        if trial.failure:
-            return trial, "failed", trial.failure
-        if gain < max(_LEAST_GAIN, _LEAST_GAIN_SHARE * self.best.rss_bytes):
-            return (
-                trial,
-                "no-gain",
-                "it saves nothing beyond the other steps" if self.best.changes else "it saves no memory",
-            )
-        if not self._agrees(trial):
-            return trial, "differs", f"the output differs: {trial.agreement}"
-        trial = self._timed_alternately(trial)
+        if not self._objection(trial):
+            trial = self._timed_alternately(trial)
+        if objection := self._objection(trial):
+            return trial, *objection
         if not self._is_in_time(trial):
             slower = trial.seconds / trial.seconds_before - 1
             return trial, "too-slow", f"it would save {size(gain)}, but an inference is {slower:.0%} slower"

@@ -14,9 +14,11 @@ from devprof.engines.model_file import bundle
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.search import AGREES, SettingSearch, as_tried
 from devprof.engines.model_file.trial_runner import COMPARED_INFERENCES, Configuration, TargetTrialRunner
-from devprof.engines.shrinking import ShrinkOptions, TargetRunner, Tuned
+from devprof.engines.shrinking import ShrinkOptions, TargetRunner, Tuned, shrink_check, shrink_figures
 from devprof.errors import InputError
-from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkFigures, ShrinkStep
+from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkStep
+from devprof.model.metrics import PEAK_RSS, TOTAL
+from devprof.model.verdicts import Figure, Verdict, judge
 
 _SNIPPET_FILES = {"c": "settings.c", "python": "settings.py"}
 _NOT_PROVED = (
@@ -25,9 +27,20 @@ _NOT_PROVED = (
 )
 
 
-def _figures(result: Result, seconds: float) -> ShrinkFigures:
-    job = result.job
-    return ShrinkFigures(heap_bytes=job and job.heap_bytes, rss_bytes=job and job.rss_bytes, seconds=seconds)
+def _saves_memory(before: Result, after: Result) -> bool:
+    """Says whether RSS has surely fallen, and the total has not surely risen.
+
+    A busy board leaves the total in doubt, and it moves in larger steps than RSS.
+    """
+    rss, total = (metric.figure(after).minus(metric.figure(before)) for metric in (PEAK_RSS, TOTAL))
+    total_noise = TOTAL.noise.of(after, TOTAL.read(after) or 0)
+    return judge(rss, -1) is Verdict.PASS and judge(total, total_noise) is not Verdict.FAIL
+
+
+def _wrong_outputs(result: Result) -> Figure:
+    if result.run is None or not result.ran_to_end or result.run.output_check == "not-checked":
+        return Figure.unknown("no output was compared")
+    return Figure.exact(result.run.output_check == "failed")
 
 
 def _not_shrunk(result: Result, shrink: Shrink, why: str) -> Result:
@@ -69,16 +82,16 @@ class _TargetShrinker:
     def _checks(self, search: SettingSearch, after: Result) -> tuple[ShrinkCheck, ...]:
         best, inputs = search.best, plural(COMPARED_INFERENCES, "input")
         agreement = f"on {inputs}, {best.agreement}"
-        if search.noise_trial and best.deviation > AGREES:
+        if search.noise_trial and (best.deviation or 0) > AGREES:
             agreement += f"; but with the old settings and the least noise in the input, {search.noise_trial.agreement}"
-        passed = after.run is not None and after.run.output_check == "passed"
+        again = judge(_wrong_outputs(after), 0)
         return (
-            ShrinkCheck(name="outputs", passed=True, detail=agreement),
-            ShrinkCheck(name="handed-over", passed=passed, detail="these files and settings give that output again"),
+            shrink_check("outputs", search.agreement(best), agreement),
+            shrink_check("handed-over", again, "these files and settings give that output again"),
         )
 
     def _warnings(self, search: SettingSearch) -> list[Finding]:
-        if search.best.deviation > AGREES:
+        if (search.best.deviation or 0) > AGREES:
             message = (
                 "The kernels round differently, and this model's output changes with that, though no more than with "
                 "the least noise in its input. Check its accuracy on your own data before you ship it."
@@ -107,16 +120,19 @@ class _TargetShrinker:
             return f"Times were taken under emulation on {self._target.name}, and played no part in the choice."
         return f"Times were taken on {self._target.name}."
 
-    def _shrunk(self, search: SettingSearch, shrink: Shrink, folder: Path) -> Result:
+    def _shrunk(self, search: SettingSearch, shrink: Shrink, before: Result, folder: Path) -> Result:
         outputs = self._scratch / f"chosen{bundle.SUFFIX}"
         if failure := self._trials.run_and_save(search.best.changes, outputs).failure:
             raise InputError(f"The chosen settings failed in a second run: {failure}.", "Run it again.")
         delivered, snippets = self._deliver(self._trials.configure(search.best.changes), folder)
         after = self._measured(delivered, outputs, before=False)
-        shrink = replace(shrink, after=_figures(after, search.best.seconds), checks=self._checks(search, after))
-        if not all(check.passed for check in shrink.checks):
+        figures = shrink_figures(after, search.best.seconds, before=False)
+        shrink = replace(shrink, after=figures, checks=self._checks(search, after))
+        is_proved = all(check.passed for check in shrink.checks)
+        if not is_proved or not _saves_memory(before, after):
             shutil.rmtree(folder)
-            return _not_shrunk(after, shrink, "The chosen settings did not give the same output in a second run.")
+            lacking = "save memory" if is_proved else "give the same output"
+            return _not_shrunk(after, shrink, f"The chosen settings did not {lacking} in a second run.")
         shrink = replace(shrink, project=str(delivered.path), settings=dict(delivered.settings), snippets=snippets)
         return replace(after, program=self._model.path.stem, shrink=replace(shrink, folder=str(folder)))
 
@@ -128,10 +144,16 @@ class _TargetShrinker:
             why = f"With the settings as they are, {start.failure}. Shrink it on a like board with more memory."
             return _not_shrunk(failed, Shrink(), why)
         before = self._measured(as_given, self._trials.reference, before=True)
+        if bundle.is_blank(self._trials.reference):
+            why = (
+                "For every input that was tried, the model's outputs are empty or hold one and the same value, which "
+                "would hide any change. Give an input that it responds to, with --input."
+            )
+            return _not_shrunk(replace(before, stacks_file=None), Shrink(), why)
         search = SettingSearch(self._trials, start, None if self._target.emulation else self._options.slowdown)
         search.run(self._model.allowed_changes())
         shrink = Shrink(
-            before=_figures(before, search.best.seconds_before),
+            before=shrink_figures(before, search.best.seconds_before, before=True),
             steps=self._steps(search),
             tried=(as_tried(search.start, "start"), *search.tried),
             proved=self._times_were_taken(),
@@ -139,7 +161,7 @@ class _TargetShrinker:
         )
         if not search.best.changes:
             return _not_shrunk(replace(before, stacks_file=None), shrink, _why_nothing_was_taken(search))
-        return self._shrunk(search, shrink, folder).adding(*self._warnings(search))
+        return self._shrunk(search, shrink, before, folder).adding(*self._warnings(search))
 
 
 class ModelShrinker:

@@ -86,8 +86,9 @@ class TargetTrialRunner:
             configuration.settings,
             rss_bytes=output.statistics["peak_rss_bytes"],
             seconds=output.seconds or 0,
-            deviation=output.statistics.get("deviation_percent_of_limit", 0),
+            deviation=output.statistics.get("deviation_percent_of_limit"),
             agreement=output.agreement or "",
+            is_rising="heap_still_rising" in output.statistics,
         )
 
     def _timing(self) -> tuple[str, ...]:

@@ -8,9 +8,11 @@ from devprof.base.units import exact, plural
 from devprof.engines.blueoil.shrink.planning.outline import Outline
 from devprof.engines.blueoil.shrink.proof.observation import POISONS, Experiment, Fault, Observation, Probe
 from devprof.engines.blueoil.shrink.proof.reference import INPUTS, INPUTS_AND_AGAIN, Reference
+from devprof.engines.shrinking import shrink_check
 from devprof.engines.simulation.arena.check import clashes
 from devprof.engines.simulation.arena.layout import Layout
-from devprof.model import Result, ShrinkCheck
+from devprof.model import Code, Result, ShrinkCheck
+from devprof.model.verdicts import Figure, Verdict, judge, worst
 
 _OTHER_THREAD_COUNTS = (1, 3, 8)
 
@@ -20,19 +22,25 @@ class CheckFailed(Exception):
 
     def __init__(self, check: str, detail: str, step: int | None = None, slot: str | None = None) -> None:
         super().__init__(detail)
-        self.check = ShrinkCheck(name=check, passed=False, detail=detail)
+        self.check = shrink_check(check, Verdict.FAIL, detail)
         self.step, self.slot = step, slot
+
+
+def _none_of(faults: Sequence[object]) -> Verdict:
+    """Judges a whole list of faults, which must be empty."""
+    return judge(Figure.exact(len(faults)), 0)
 
 
 def check_overlaps(layout: Layout) -> ShrinkCheck:
     """Checks that no two slots that are alive together overlap, without running anything."""
-    for one, other in clashes(layout):
+    found = list(clashes(layout))
+    for one, other in found:
         raise CheckFailed("overlaps", f"{one.name} and {other.name} are alive together, and overlap")
     pairs = sum(slot.shares is not None for slot in layout.slots)
     detail = f"of {plural(len(layout.slots), 'slot')}, no two that are alive together overlap, with any thread count"
     if pairs:
         detail += f", but for {plural(pairs, 'listed pair')}"
-    return ShrinkCheck(name="overlaps", passed=True, detail=detail)
+    return shrink_check("overlaps", _none_of(found), detail)
 
 
 def thread_counts(outline: Outline) -> list[int]:
@@ -76,44 +84,64 @@ class Prover(NamedTuple):
         if not seen.finished:
             raise CheckFailed(check, f"the copy {seen.how_it_ended}")
 
-    def _try(self, check: str, experiment: Experiment) -> Observation:
-        """Runs one experiment, and raises CheckFailed unless it finishes with every layer as in the original."""
+    def _observe(self, check: str, experiment: Experiment) -> Observation:
+        """Runs one experiment, and raises CheckFailed unless it finishes."""
         self.probe.runner.task.stage("prove", f"checking: {check}, {_with_threads([experiment.threads])}")
         seen = self.probe.observe(experiment, self.layout)
         self._check_ending(check, seen, experiment.threads)
-        for which, inference in zip(experiment.inputs, seen.inferences, strict=True):
-            if difference := self.reference.difference(inference, which, experiment.threads):
-                output = self.outline.outputs.get(difference.layer) if difference.layer else None
-                detail = f"{difference.place} differs from the original's, {_with_threads([experiment.threads])}"
-                raise CheckFailed(check, detail, output.first if output else None)
         return seen
+
+    def _compare(self, check: str, experiment: Experiment, seen: Observation) -> Verdict:
+        """Holds each inference against the original's. Raises CheckFailed if one differs or is missing."""
+        if len(seen.inferences) != len(experiment.inputs):
+            printed = plural(len(seen.inferences), "inference")
+            raise CheckFailed(check, f"the copy's output has the hashes of {printed}, and not {len(experiment.inputs)}")
+        compared = (
+            self.reference.difference(inference, which, experiment.threads)
+            for which, inference in zip(experiment.inputs, seen.inferences, strict=True)
+        )
+        differences = [difference for difference in compared if difference]
+        for difference in differences:
+            output = self.outline.outputs.get(difference.layer) if difference.layer else None
+            detail = f"{difference.place} differs from the original's, {_with_threads([experiment.threads])}"
+            raise CheckFailed(check, detail, output.first if output else None)
+        return _none_of(differences)
+
+    def _try(self, check: str, experiments: Sequence[Experiment]) -> Verdict:
+        return worst([self._compare(check, each, self._observe(check, each)) for each in experiments])
 
     def check_guard_pages(self) -> ShrinkCheck:
         """Checks that no layer touches a byte outside its slots, with a guard page after and then before each."""
         counts = thread_counts(self.outline)
-        for turn, threads in enumerate(counts):
-            self._try("guard-pages", Experiment("after", threads, INPUTS[turn % len(INPUTS)], POISONS[turn % 2]))
+        experiments = [
+            Experiment("after", threads, INPUTS[turn % len(INPUTS)], POISONS[turn % 2])
+            for turn, threads in enumerate(counts)
+        ]
         for threads in dict.fromkeys((counts[0], counts[-1])):
-            self._try("guard-pages", Experiment("before", threads, poison=POISONS[1]))
+            experiments.append(Experiment("before", threads, poison=POISONS[1]))
         detail = f"no layer touches a byte before or after its slots, or a slot that is dead, {_with_threads(counts)}"
-        return ShrinkCheck(name="guard-pages", passed=True, detail=detail)
+        return shrink_check("guard-pages", self._try("guard-pages", experiments), detail)
 
     def check_poison(self) -> ShrinkCheck:
         """Checks that no layer depends on dead bytes of the arena, by overwriting them before each step."""
         counts = thread_counts(self.outline)
-        for threads, which, poison in zip((counts[0], counts[-1]), INPUTS[1:], POISONS, strict=True):
-            self._try("poison", Experiment("poison", threads, which, poison))
+        experiments = [
+            Experiment("poison", threads, which, poison)
+            for threads, which, poison in zip((counts[0], counts[-1]), INPUTS[1:], POISONS, strict=True)
+        ]
         detail = "every layer is the same when all that is dead in the arena is overwritten before each, in two ways"
-        return ShrinkCheck(name="poison", passed=True, detail=detail)
+        return shrink_check("poison", self._try("poison", experiments), detail)
 
     def check_layers(self) -> ShrinkCheck:
         """Checks every layer in the real arena, on several inputs in one process."""
-        seen = self._try("layers", Experiment("arena", self.outline.config.threads, INPUTS_AND_AGAIN))
+        experiment = Experiment("arena", self.outline.config.threads, INPUTS_AND_AGAIN)
+        seen = self._observe("layers", experiment)
+        verdict = self._compare("layers", experiment, seen)
         if seen.miscompiled:
             raise CheckFailed("layers", f"the copy's own table has {listing(sorted(seen.miscompiled))} otherwise")
         layers = plural(len(seen.inferences[0].layers), "layer")
         detail = f"{layers} and the output are bit for bit the original's, on {len(INPUTS)} inputs in one process"
-        return ShrinkCheck(name="layers", passed=True, detail=detail)
+        return shrink_check("layers", verdict, detail)
 
 
 def _outcome(result: Result) -> tuple[int, str] | None:
@@ -128,23 +156,43 @@ def _describe_outcome(result: Result) -> str:
     if outcome is None:
         return f"does not end by itself ({result.status})"
     exit_status, output_check = outcome
-    verdict = {"passed": "agrees with", "failed": "differs from", "not-checked": "does not compare"}
-    return f"exits with {exit_status} and {verdict[output_check]} the original's output"
+    if output_check == "not-checked":
+        return f"exits with {exit_status} and does not compare the original's output"
+    relation = "agrees with" if output_check == "passed" else "differs from"
+    return f"exits with {exit_status} and {relation} the original's output"
+
+
+def _wrong_endings(before: Result, after: Result, *, original_overruns: bool) -> Figure:
+    """Returns 0 if the copy's binary ended rightly, and 1 if it did not.
+
+    A program that compares nothing shows that it has run the network only by exiting with 0.
+    """
+    outcome = _outcome(after)
+    if outcome is None or not after.ran_to_end:
+        return Figure.unknown("the copy did not run to its end")
+    exit_status, output_check = outcome
+    is_alike = outcome == _outcome(before)
+    if output_check == "passed":
+        return Figure.exact(not (is_alike or (original_overruns and exit_status == 0)))
+    if output_check == "not-checked" and (exit_status or after.has(Code.OUTPUT_CUT)):
+        return Figure.unknown("nothing shows that the copy has run the network")
+    return Figure.exact(output_check == "failed" or not is_alike)
 
 
 def check_binary(before: Result, after: Result, *, original_overruns: bool) -> ShrinkCheck:
-    """Checks that the copy's own debug binary has the original's exit status and output check.
+    """Checks that the copy's own debug binary has the original's exit status and output check, and has not failed.
 
     Each binary was given the original's output as the one to expect. An original that overruns a buffer may end in
     any way, and the copy then passes by exiting with 0 and the right output.
     """
-    outcome, described = _outcome(after), _describe_outcome(after)
-    if outcome is not None and outcome == _outcome(before):
-        return ShrinkCheck(name="binary", passed=True, detail=f"like the original's, the copy's binary {described}")
+    verdict = judge(_wrong_endings(before, after, original_overruns=original_overruns), 0)
+    described = _describe_outcome(after)
     detail = f"the copy's own binary {described}, and the original's {_describe_outcome(before)}"
-    if original_overruns and outcome == (0, "passed"):
-        return ShrinkCheck(name="binary", passed=True, detail=f"{detail}, for it overruns a buffer")
-    raise CheckFailed("binary", detail)
+    if verdict is not Verdict.PASS:
+        raise CheckFailed("binary", detail)
+    if _outcome(after) == _outcome(before):
+        return shrink_check("binary", verdict, f"like the original's, the copy's binary {described}")
+    return shrink_check("binary", verdict, f"{detail}, for it overruns a buffer")
 
 
 def coverage(outline: Outline, *, banded: bool) -> tuple[str, str]:

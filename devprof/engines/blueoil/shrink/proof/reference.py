@@ -65,6 +65,12 @@ class Reference:
         seen = self.probe.observe(Experiment("own", threads, inputs))
         if not seen.finished:
             raise self._failure(seen)
+        names = {tuple(inference.layers) for inference in seen.inferences}
+        if len(seen.inferences) != len(inputs) or len(names) != 1 or () in names:
+            raise CannotShrink(
+                "Some of the hashes of the original's layers are missing from its output, so there is nothing to "
+                "compare a copy with. If run() prints much, make it print less."
+            )
         return seen.inferences
 
     def _check_that_it_is_a_function(self, inferences: list[Inference], again: Inference) -> None:

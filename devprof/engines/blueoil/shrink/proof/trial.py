@@ -21,14 +21,8 @@ from devprof.engines.blueoil.shrink.proof.reference import Reference
 from devprof.engines.blueoil.shrink.proof.timing import InferenceTimes, time_both
 from devprof.engines.interface import Case, Feeder
 from devprof.engines.prediction import Prediction
-from devprof.engines.shrinking import TargetRunner
+from devprof.engines.shrinking import TargetRunner, shrink_figures
 from devprof.model import Estimate, Result, ShrinkCheck, ShrinkFigures
-
-
-def _figures(result: Result | None, seconds: float | None) -> ShrinkFigures:
-    if result is None or result.job is None:
-        return ShrinkFigures(seconds=seconds)
-    return ShrinkFigures(heap_bytes=result.job.heap_bytes, rss_bytes=result.job.rss_bytes, seconds=seconds)
 
 
 class TargetTrial:
@@ -108,11 +102,11 @@ class TargetTrial:
 
     @property
     def before_figures(self) -> ShrinkFigures:
-        return _figures(self._before, self._times.before if self._times else None)
+        return shrink_figures(self._before, self._times.before if self._times else None, before=True)
 
     @property
     def after_figures(self) -> ShrinkFigures:
-        return _figures(self.after, self._times.after if self._times else None)
+        return shrink_figures(self.after, self._times.after if self._times else None, before=False)
 
     def measured_copy(self) -> Result:
         """Returns the measurement of the copy, without the paths of its build, which does not outlast the command."""
