@@ -9,8 +9,9 @@ class TotalRecord(Record, frozen=True, kw_only=True, tag="total"):
     """The job at the `moment` at which the least, the likely or the most of its total was highest.
 
     `least`, `likely` and `most` are its resident pages, each once, with swap. They have the hooks' code in them if
-    `with_hooks`. It may have reached `beyond` more before the next reading. `mapped` is the part of its resident pages
-    that is of its own files in RAM. The rest is what its threads and descriptors show, and names its shares.
+    `with_hooks`. It may have reached `beyond` more before the next reading, and may have held `earlier` more since
+    before an attachment. `mapped` is the part of its resident pages that is of its own files in RAM.
+    The rest is what its threads and descriptors show, and names its shares.
     """
 
     moment: str
@@ -20,6 +21,7 @@ class TotalRecord(Record, frozen=True, kw_only=True, tag="total"):
     with_hooks: bool = field(name="hooks")
     page_tables: int = field(name="tables")
     beyond: int
+    earlier: int
     mapped: int
     threads: int
     pipes: int

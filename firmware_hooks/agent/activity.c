@@ -9,11 +9,13 @@
 #define TICK_NS (12 * MS)
 enum { KERNEL_THREAD = 0x200000 };
 
+enum kind { NOT_YET_RUN, OF_JOB, OTHER, OF_LINK, IGNORED, KINDS };
+
 /* A process on the board. Only the low bits of its clock are kept. */
 static struct known {
   int32_t pid;
   uint32_t microseconds;
-  enum { NOT_YET_RUN, OF_JOB, OTHER, IGNORED } kind;
+  enum kind kind;
 } known[MAX_KNOWN];
 static size_t known_count;
 /* Whether there may be processes that are not in the list: with hidepid, in a container, or for lack of room. */
@@ -36,13 +38,26 @@ static void add_if_new(long pid, void *is_first) {
   known_count++;
 }
 
+/* Returns whether a process is the agent, or the SSH server that it speaks through. */
+static bool is_of_link(long pid) {
+  char name[DP_COMMAND_BYTES] = "";
+  long agent = DP_SYS(getppid, 0), ancestor = agent;
+  for (int depth = 0; depth < 3 && ancestor > 1 && ancestor != pid; depth++)
+    ancestor = (long)dp_stat_field(ancestor, DP_STAT_PARENT);
+  if (ancestor != pid) return false;
+  dp_lines_open(dp_proc_path(pid, "comm"));
+  for (const char *line; (line = dp_lines_next());) dp_append(name, sizeof name, line);
+  return pid == agent || dp_after(name, "sshd") || dp_same(name, "dropbear");
+}
+
 static void classify(struct known *process) {
   long pid = process->pid;
-  bool is_own = pid == config->supervisor || pid == DP_SYS(getpid, 0) || pid == DP_SYS(getppid, 0);
-  if (is_own || dp_stat_field(pid, DP_STAT_FLAGS) & KERNEL_THREAD)
+  if (pid == config->supervisor || pid == DP_SYS(getpid, 0) || dp_stat_field(pid, DP_STAT_FLAGS) & KERNEL_THREAD)
     process->kind = IGNORED;
+  else if (belongs_to_job(pid))
+    process->kind = OF_JOB;
   else
-    process->kind = belongs_to_job(pid) ? OF_JOB : OTHER;
+    process->kind = is_of_link(pid) ? OF_LINK : OTHER;
 }
 
 /* Returns how many threads of the job may be running now, by the last sample. */
@@ -53,17 +68,15 @@ static long running_in_job(void) {
   return count;
 }
 
-/* Adds up the microseconds that the job and other programs have had since the last call. An end counts as one. */
-static void sum_times(long *of_job, long *of_others) {
+/* Adds up the microseconds that each kind of process has had since the last call. An end counts as one. */
+static void sum_times(long times[KINDS]) {
   for (struct known *process = known; process < known + known_count; process++) {
     if (process->kind == IGNORED) continue;
     uint32_t before = process->microseconds;
     bool exists = read_clock(process);
     if (exists && process->microseconds == before) continue;
     if (process->kind == NOT_YET_RUN) classify(process);
-    long spent = exists ? clamp((int32_t)(process->microseconds - before), 1, 1000000) : 1;
-    if (process->kind == OF_JOB) *of_job += spent;
-    if (process->kind == OTHER) *of_others += spent;
+    times[process->kind] += exists ? clamp((int32_t)(process->microseconds - before), 1, 1000000) : 1;
     if (!exists) *process-- = known[--known_count];
   }
 }
@@ -77,12 +90,14 @@ struct activity activity_since_last(void) {
   if (has_new) each_numbered_entry("/proc", add_if_new, known_count ? NULL : known);
   last_pid = load.last_pid;
 
-  long of_job = 0, of_others = 0, beside_monitor = load.running - 1, in_job = running_in_job();
-  sum_times(&of_job, &of_others);
-  long reach = lesser(of_others, ANY_AMOUNT / FASTEST_RATE) * FASTEST_RATE;
-  /* A program that has come and gone since the last reading has left no clock. */
-  if (has_hidden || (has_new && of_others) || beside_monitor > in_job) reach = ANY_AMOUNT;
+  long times[KINDS] = {0}, beside_monitor = load.running - 1, in_job = running_in_job();
+  sum_times(times);
+  long reach = lesser(times[OTHER], ANY_AMOUNT / FASTEST_RATE) * FASTEST_RATE;
+  /* A program that has come and gone since the last reading has left no clock, and one that has just woken has not
+   * moved its own. */
+  bool has_woken = beside_monitor > in_job + (times[OF_LINK] ? 2 : 0);
+  if (has_hidden || (has_new && times[OTHER]) || has_woken) reach = ANY_AMOUNT;
   uint64_t now = dp_now_ns();
   if (reach >= recent_reach || now - recent_ns > TICK_NS) recent_reach = reach, recent_ns = now;
-  return (struct activity){of_job || (in_job && beside_monitor > 0), recent_reach};
+  return (struct activity){times[OF_JOB] || (in_job && beside_monitor > 0), recent_reach};
 }

@@ -137,15 +137,16 @@ struct range attribution_share(enum pool pool, bool settled) {
 }
 
 void attribution_name(enum pool pool, long held) {
-  static bool has_named[POOLS];
+  accounts[pool].named = held;
+  set_share(&accounts[pool]);
+}
+
+void attribution_add_earlier(enum pool pool, long held) {
   struct account *account = &accounts[pool];
-  if (config->attached && !has_named[pool]) { /* the board's counters began with it there */
-    account->own += held;
-    move(&account->all, held);
-  }
-  has_named[pool] = true;
-  account->named = held;
+  account->own += held;
+  move(&account->all, held);
   set_share(account);
+  account->share_before = account->share;
 }
 
 long attribution_last_gain(enum pool pool) { return accounts[pool].last_gain; }

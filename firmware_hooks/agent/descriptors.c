@@ -7,6 +7,8 @@ enum { PIDFD_OPEN = 434, PIDFD_GETFD = 438 };
 enum { UNREAD_BYTES = 0x541b, SOCKET_LEVEL = 1, SOCKET_MEMORY = 55 };
 enum { RECEIVED, SENT = 2, QUEUED = 5, SOCKET_FIGURES = 9 };
 enum { KIND = 0170000, REGULAR = 0100000, CHARACTER_DEVICE = 0020000, OWNER_WRITES = 0200 };
+/* The least that the kernel takes for a pipe or a socket that holds nothing. */
+#define EMPTY_QUEUE_BYTES (128 * sizeof(long))
 
 struct scan {
   struct descriptors *found;
@@ -64,8 +66,8 @@ static void add_descriptor(long number, void *context) {
   if (!file_status_read(path, false, &status)) return;
   if (is_pipe || is_socket) {
     if (job_memory_claim_file(status.file) < 0) return;
-    if (is_pipe) scan->pipe_bytes += bytes_in_pipe(path);
-    if (is_socket) scan->socket_bytes += bytes_in_socket(scan->pidfd, number);
+    if (is_pipe) scan->pipe_bytes += EMPTY_QUEUE_BYTES + bytes_in_pipe(path);
+    if (is_socket) scan->socket_bytes += EMPTY_QUEUE_BYTES + bytes_in_socket(scan->pidfd, number);
   } else if ((status.mode & KIND) == CHARACTER_DEVICE) {
     scan->found->may_fill_ram_files |= !is_plain_device(status.device_major);
   } else if ((status.mode & KIND) == REGULAR && is_in_ram(path) && !is_hooks_file(name)) {
@@ -73,16 +75,35 @@ static void add_descriptor(long number, void *context) {
   }
 }
 
-void descriptors_read(struct descriptors *found, bool look_inside) {
+/* Adds the job's System V segments that no process has attached. */
+static void add_detached_segments(struct descriptors *found) {
+  enum { CREATOR = 4, ATTACHMENTS = 6, RESIDENT = 14, IN_SWAP, COLUMNS };
+  dp_lines_open("/proc/sysvipc/shm");
+  for (const char *line; (line = dp_lines_next());) {
+    uint64_t columns[COLUMNS];
+    for (int i = 0; i < COLUMNS; i++) {
+      while (*line == ' ' || *line == '-') line++;
+      columns[i] = dp_parse(&line, 10);
+    }
+    if (!columns[ATTACHMENTS] && process_of((long)columns[CREATOR]))
+      found->unlinked_files += KIB(columns[RESIDENT] + columns[IN_SWAP]);
+  }
+}
+
+bool descriptors_read(struct descriptors *found, bool look_inside) {
   *found = (struct descriptors){.may_fill_ram_files = found->may_fill_ram_files};
   struct scan scan = {.found = found, .look_inside = look_inside};
+  bool is_whole = true;
   FOR_EACH_PROCESS(process) {
     if (!process->has_memory) continue;
     scan.pid = process->thread;
     scan.pidfd = look_inside ? (int)dp_syscall3(process->pid, 0, 0, PIDFD_OPEN) : -1;
-    if (!each_numbered_entry(dp_proc_path(scan.pid, "fd"), add_descriptor, &scan)) found->may_fill_ram_files = true;
+    is_whole &= each_numbered_entry(dp_proc_path(scan.pid, "fd"), add_descriptor, &scan);
     dp_close(scan.pidfd);
   }
   found->pipes = KIB(scan.pipe_bytes);
   found->sockets = KIB(scan.socket_bytes);
+  found->may_fill_ram_files |= !is_whole;
+  add_detached_segments(found);
+  return is_whole;
 }

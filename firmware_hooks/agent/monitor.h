@@ -78,6 +78,9 @@ void processes_sample(void);
 void processes_note_orphan(const long usage[DP_RUSAGE_FIELDS]);
 /* Returns whether every process that was sampled is as it was. One that has gone leaves its pages to the others. */
 bool are_processes_unchanged(void);
+/* Returns the job's live process of that pid, or NULL. */
+struct process *process_of(long pid);
+/* Returns whether a process is or was the job's, though it may not have been found yet. */
 bool belongs_to_job(long pid);
 /* Writes a record for each process. */
 void processes_write(struct dp_out *out);

@@ -10,6 +10,8 @@ static long ram_files_then, kernel_then;
 static uint64_t last_ns, last_cost_ns;
 /* What the job has written to anything but disks, and the most of files in RAM that it has been seen to hold. */
 static long written, most_seen;
+static bool has_unknown_writes;
+static long earlier_doubt;
 
 /* Returns the least change that the board's counters can be trusted to show. */
 static long resolution(void) { return 256 + (attribution_board() ? attribution_board()->lag : 0); }
@@ -35,16 +37,23 @@ static long in_threads(void) {
 }
 
 void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns) {
-  descriptors_read(&held, config->attached || attribution_share(KERNEL, false).most > MIB);
+  bool is_whole = descriptors_read(&held, config->attached || attribution_share(KERNEL, false).most > MIB);
   /* A file that has a name may have been there before. */
-  long unnamed = resident->own_ram_files + held.unlinked_files, named = held.written_files;
+  long unnamed = resident->own_ram_files + held.unlinked_files, named = held.written_files, huge = 0;
   if (!config->attached) named = clamp(attribution_share(RAM_FILES, false).most - unnamed, 0, named);
   held.written_files = named;
-  attribution_name(RAM_FILES, unnamed + named);
-  attribution_name(KERNEL, held.pipes + held.sockets + in_threads());
-  long huge = 0;
   FOR_EACH_PROCESS(process)
     if (process->has_memory) huge = greater(huge, KIB(process->now.huge));
+  long kernel = held.pipes + held.sockets + in_threads();
+  if (config->attached && !has_descriptors) {
+    struct earlier earlier = earlier_read(is_whole);
+    attribution_add_earlier(RAM_FILES, greater(earlier.ram_files, unnamed + named));
+    attribution_add_earlier(KERNEL, greater(earlier.kernel, kernel));
+    attribution_add_earlier(HUGE, huge);
+    earlier_doubt = greater(0, earlier.doubt - unnamed - named);
+  }
+  attribution_name(RAM_FILES, unnamed + named);
+  attribution_name(KERNEL, kernel);
   attribution_name(HUGE, huge);
   most_seen = greater(most_seen, unnamed + named);
   ram_files_then = attribution_share(RAM_FILES, false).most;
@@ -57,9 +66,9 @@ void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns
 /* Adds up what the processes have written. A parent's count takes in its children's, so the sum is an upper bound. */
 static void count_writes(void) {
   FOR_EACH_PROCESS(process) {
-    uint64_t all = UINT64_MAX, to_disks = 0;
+    uint64_t all = 0, to_disks = 0;
     if (!process->has_memory) continue;
-    dp_lines_open(dp_proc_path(process->pid, "io"));
+    has_unknown_writes |= !dp_lines_open(dp_proc_path(process->pid, "io")) && are_processes_unchanged();
     for (const char *line, *rest; (line = dp_lines_next());) {
       if ((rest = dp_after(line, "wchar:"))) all = dp_parse(&rest, 10);
       if ((rest = dp_after(line, "write_bytes:"))) to_disks = dp_parse(&rest, 10);
@@ -79,12 +88,13 @@ static struct range ram_files_of_job(const struct resident *resident, bool settl
   struct range share = attribution_share(RAM_FILES, settled);
   long in_swap = attribution_share(SWAPPED, settled).most - KIB(resident->usage.swap);
   if (share.most > share.least + resolution() || in_swap > resolution()) count_writes();
+  long can_have_written = has_unknown_writes ? ANY_AMOUNT : written;
   if (!held.may_fill_ram_files && most_seen < resolution()) {
-    share.most = clamp(written, share.least, share.most);
+    share.most = clamp(can_have_written, share.least, share.most);
     share.likely = lesser(share.likely, share.most);
     return share;
   }
-  if (in_swap > resolution()) share.most += clamp(written - share.most, 0, in_swap);
+  if (in_swap > resolution()) share.most += clamp(can_have_written - share.most, 0, in_swap);
   long since_last = settled ? greater(0, attribution_last_gain(RAM_FILES)) : 0;
   share.likely = greater(share.likely, lesser(written + most_seen, share.most - since_last));
   return share;
@@ -99,14 +109,15 @@ static struct range resolved(struct range share, long named) {
 }
 
 struct outside outside_of(const struct resident *resident, bool settled) {
-  struct outside outside = {.held = held, .threads = in_threads(), .mapped_ram_files = resident->own_ram_files};
-  struct range all = ram_files_of_job(resident, settled);
   long mapped = resident->own_ram_files;
+  struct outside outside = {.held = held, .threads = in_threads(), .mapped_ram_files = mapped};
+  outside.earlier_doubt = earlier_doubt;
+  struct range all = ram_files_of_job(resident, settled);
   struct range unmapped = {greater(0, all.least - mapped), greater(0, all.likely - mapped), greater(0, all.most - mapped)};
   /* The pages of an older file were no part of the board's gain, and so explain none of it. */
   if (resident_last_mappings()->has_older_file && all.most > resolution()) {
     count_writes();
-    unmapped.most = greater(unmapped.most, lesser(all.most, written));
+    unmapped.most = greater(unmapped.most, lesser(all.most, has_unknown_writes ? ANY_AMOUNT : written));
   }
   outside.parts[RAM_FILES] = resolved(unmapped, held.unlinked_files + held.written_files);
   struct range *kernel = &outside.parts[KERNEL];

@@ -33,7 +33,7 @@ static struct process *claim_entry(void) {
   return smallest;
 }
 
-static struct process *find(long pid) {
+struct process *process_of(long pid) {
   FOR_EACH_PROCESS(process)
     if (process->pid == pid && !process->ended) return process;
   return NULL;
@@ -51,7 +51,7 @@ bool belongs_to_job(long pid) {
 
 static void note_process(long pid, void *unused) {
   (void)unused;
-  if (pid == config->supervisor || pid == DP_SYS(getpid, 0) || find(pid)) return;
+  if (pid == config->supervisor || pid == DP_SYS(getpid, 0) || process_of(pid)) return;
   struct process *process = claim_entry();
   if (process) *process = (struct process){.pid = pid, .thread = pid, .number = watch.found++, .found_ms = watch.ms};
   watch.overrun |= !process;
@@ -173,7 +173,7 @@ static void read_memory(struct process *process) {
 
 /* Notes the most anonymous memory that a fork can share with its parent. */
 static void note_inherited(struct process *process) {
-  const struct process *parent = find(process->parent);
+  const struct process *parent = process_of(process->parent);
   process->inherited = process->now.anonymous;
   if (!parent || !parent->has_memory) return;
   uint64_t of_parent = parent->now.high_water - (parent->now.rss - parent->now.anonymous);

@@ -60,6 +60,9 @@ static bool read_mappings(const struct sums *sums) {
 
 /* ---- one process */
 
+/* Returns the least change of so many pages of files that is worth a reading of the mappings. */
+static long step_for(long files) { return 256 + files / 64; }
+
 struct resident resident_of(const struct process *process, struct dp_usage usage) {
   struct resident resident = {.usage = usage, .with_hooks = process->has_slot, .is_known = true};
   long files = greater(0, KIB(total_of(&usage)) - KIB(usage.anonymous)), repeated = 0, own = files;
@@ -67,10 +70,12 @@ struct resident resident_of(const struct process *process, struct dp_usage usage
     /* Pages of files that have come or gone since then are taken to be of its own files, so that none counts twice. */
     long files_then = mapped.blind ? from_files(&then.sums.memory) : mapped.rss - mapped.anonymous;
     long change = files + KIB(then.sums.overhead.shared) - files_then;
+    resident.is_unread = change > step_for(files);
     repeated = clamp(mapped.repeated + lesser(0, change), 0, files);
     own = lesser(mapped.own_ram_files, files_then) + mapped.repeated - repeated + change;
   }
-  long pages = KIB(total_of(&usage)) - repeated;
+  resident.plain = KIB(total_of(&usage));
+  long pages = resident.plain - repeated;
   resident.pages = (struct range){pages, pages, pages};
   resident.own_ram_files = clamp(own, 0, files - repeated);
   return resident;
@@ -81,7 +86,7 @@ static bool are_mappings_due(struct resident_request request, const struct sums 
   if (request.needs_mappings || then.sums.count != 1 || then.sums.last != process) return true;
   uint64_t now_ns = dp_now_ns();
   if (!request.waited_for && spent_ns > 50 * MS + (now_ns - watch.started_ns) / 16) return false;
-  long files = from_files(&process->now), change = files - from_files(&then.sums.memory), step = 256 + files / 64;
+  long files = from_files(&process->now), change = files - from_files(&then.sums.memory), step = step_for(files);
   if (change > step || change < -step) return true;
   /* Before Linux 6.2, each thread's count of RSS lags by up to 64 faults, of 16 pages each. Hooks read it exactly. */
   return !is_watched_from_inside(process) && watch.fault_mark != then.fault_mark &&
@@ -165,6 +170,8 @@ static struct resident unread(const struct sums *sums, const struct dp_usage *bo
   gained = lesser(gained, (long)(watch.faults - then.faults) * page_kib() + (board ? (long)(board->huge_faults - then.huge_faults) : 0));
   resident.pages.most = lesser(resident.pages.most + gained, KIB(total_of(bound)));
   resident.is_known = false;
+  resident.is_unread = true;
+  resident.plain = KIB(total_of(bound));
   return resident;
 }
 
@@ -186,5 +193,6 @@ bool resident_read(struct resident_request request, struct resident *resident) {
     dp_usage_raise(&watch.peaks, &then.resident.usage);
   }
   *resident = then.resident;
+  resident->plain = KIB(total_of(&bound));
   return true;
 }

@@ -16,8 +16,8 @@ struct moment {
 
 /* The moments at which each end of the total's range, and its best estimate, were highest. */
 static struct moment at_least, at_likely, at_most;
-/* The last moment that was read, and the last before a process ended. */
-static struct moment last, with_all;
+/* The last moment, the last before a process ended, and the highest since the mappings were read. */
+static struct moment last, with_all, unread;
 /* What was gained outside RSS in the last interval, if that was fast; and the interval's length in 128 µs. */
 static long fast_gain, fast_interval;
 
@@ -44,8 +44,7 @@ static void update_names(struct moment *peak, const struct moment *later) {
     peak->outside.held = later->outside.held;
 }
 
-/* Keeps a moment if it is a peak, and raises the sample to it. */
-static void count(const struct moment *moment, struct sample *sample) {
+static void keep_if_peak(const struct moment *moment) {
   const struct range *total = &moment->total;
   if (total->most > at_most.total.most) at_most = *moment;
   if (!moment->resident.is_known) return;
@@ -53,10 +52,30 @@ static void count(const struct moment *moment, struct sample *sample) {
   if (total->likely > at_likely.total.likely) at_likely = *moment;
   update_names(&at_likely, moment);
   update_names(&at_most, moment);
+}
+
+static long most_outside(const struct moment *moment) { return moment->total.most - moment->resident.pages.most; }
+
+/* Settles the moment that waits for the mappings. It may count a page twice, so it gives way to a moment that has been
+ * read, unless the job has shrunk since. */
+static void settle_unread(const struct moment *read) {
+  bool has_shrunk = read->resident.plain < unread.resident.plain - LEAST_MISSED ||
+                    most_outside(read) < most_outside(&unread) - 2 * MIB;
+  if (has_shrunk) keep_if_peak(&unread);
+  unread = (struct moment){0};
+}
+
+/* Keeps a moment if it is a peak, and raises the sample to it. */
+static void count(const struct moment *moment, struct sample *sample) {
+  if (!moment->resident.is_unread)
+    keep_if_peak(moment);
+  else if (moment->total.most > unread.total.most)
+    unread = *moment;
+  if (!moment->resident.is_known) return;
   if (total_of(&moment->resident.usage) > total_of(&sample->usage)) sample->with_hooks = moment->resident.with_hooks;
   dp_usage_raise(&sample->usage, &moment->resident.usage);
-  sample->total = (uint64_t)greater(KIB(sample->total), total->likely) << 10;
-  sample->most = (uint64_t)greater(KIB(sample->most), total->most) << 10;
+  sample->total = (uint64_t)greater(KIB(sample->total), moment->total.likely) << 10;
+  sample->most = (uint64_t)greater(KIB(sample->most), moment->total.most) << 10;
 }
 
 /* Counts a moment with anonymous memory that no reading saw. It is not known to have come on top of all the rest. */
@@ -64,6 +83,7 @@ static void count_with_more(struct moment moment, long more, struct sample *samp
   struct range added = {0, more, more};
   add(&moment.total, added);
   add(&moment.resident.pages, added);
+  moment.resident.plain += more;
   moment.resident.usage.rss += (uint64_t)more << 10;
   moment.resident.usage.anonymous += (uint64_t)more << 10;
   if (moment.resident.is_known && !moment.resident.with_hooks) dp_usage_raise(&watch.peaks, &moment.resident.usage);
@@ -109,10 +129,9 @@ static void follow_fast_rise(bool waited_for) {
   for (int pool = 0; pool < HELD_SLAB; pool++) now += attribution_share(pool, false).most;
   long gain = now - level;
   if (fast_gain && gain < -LEAST_MISSED) {
-    struct sample unused = {0};
     last.beyond = lesser(fast_gain, 1 << 20) * interval / fast_interval;
     last.total.most += last.beyond;
-    count(&last, &unused);
+    keep_if_peak(&last);
   }
   bool is_fast = !waited_for && gain > 128 && gain > 4 * interval && now > 2 * MIB;
   fast_gain = is_fast ? gain : 0;
@@ -137,6 +156,7 @@ bool total_read(bool waited_for, struct sample *sample) {
   struct moment now = {0};
   if (total_of(&resident.usage)) {
     last = now = moment_of(resident, !waited_for);
+    if (!resident.is_unread) settle_unread(&now);
     count(&now, sample);
   }
   FOR_EACH_PROCESS(process) count_own_peak(process, &now, !waited_for, sample);
@@ -165,6 +185,7 @@ static void write_moment(struct dp_out *out, const char *name, const struct mome
   dp_number(out, "hooks", moment->resident.with_hooks);
   dp_number(out, "tables", moment->resident.usage.page_tables);
   write_kib(out, "beyond", moment->beyond);
+  write_kib(out, "earlier", outside->earlier_doubt);
   write_kib(out, "mapped", outside->mapped_ram_files);
   write_kib(out, "threads", outside->threads);
   write_kib(out, "pipes", outside->held.pipes);
@@ -185,7 +206,8 @@ static void write_moment(struct dp_out *out, const char *name, const struct mome
 
 static bool is_worth_waiting(void) {
   const struct range *parts = at_most.outside.parts;
-  return at_most.total.most > at_likely.total.likely + 2 * MIB || (parts[HELD_SLAB].most > 512 && parts[KERNEL].most > 2 * MIB);
+  return most_outside(&at_most) > at_most.total.least - at_most.resident.pages.least + 2 * MIB ||
+         (parts[HELD_SLAB].most > 512 && parts[KERNEL].most > 2 * MIB);
 }
 
 /* Waits until the kernel has stopped freeing what the job held. */
@@ -201,6 +223,7 @@ static void await_freeing(void) {
 }
 
 void total_write(struct dp_out *out) {
+  keep_if_peak(&unread);
   if (!at_likely.total.likely) return;
   if (!watch.running && is_worth_waiting()) await_freeing();
   write_moment(out, "least", &at_least);

@@ -65,6 +65,8 @@ void attribution_update(void);
 struct range attribution_share(enum pool pool, bool settled);
 /* Says that the job's own processes and descriptors show it to hold this much of a pool. */
 void attribution_name(enum pool pool, long held);
+/* Says that the job held this much of a pool before the board's counters were first read. */
+void attribution_add_earlier(enum pool pool, long held);
 /* Returns by how much the job's share of a pool can have risen in the last interval. */
 long attribution_last_gain(enum pool pool);
 /* Returns by how much a pool has fallen since the job's last moments. */
@@ -118,8 +120,19 @@ struct descriptors {
   /* Whether it has had a descriptor through which files in RAM can grow without a write. */
   bool may_fill_ram_files;
 };
-/* Reads the descriptors of all the processes, right after job_memory_read. Pipes and sockets need `look_inside`. */
-void descriptors_read(struct descriptors *found, bool look_inside);
+/* Reads the descriptors of all the processes, right after job_memory_read. Pipes and sockets need `look_inside`.
+ * Returns false if some could not be read. */
+bool descriptors_read(struct descriptors *found, bool look_inside);
+
+/* ---- earlier.c: what a job held before devprof attached to it */
+
+struct earlier {
+  /* By its cgroup, if it has one to itself. */
+  long ram_files, kernel;
+  /* The most that it can hold through descriptors that cannot be read. */
+  long doubt;
+};
+struct earlier earlier_read(bool has_descriptors);
 
 /* ---- resident.c: the job's resident pages */
 
@@ -132,8 +145,12 @@ struct resident {
   long own_ram_files;
   /* Whether it is of one process that has the hooks' code in it. */
   bool with_hooks;
-  /* If not, the mappings were not read now, and only `pages.most` holds. */
+  /* Whether it may have grown since the mappings were read, in a way that only they would show. */
+  bool is_unread;
+  /* If not, only `pages.most` holds. */
   bool is_known;
+  /* The plain sum of its processes' RSS and swap. */
+  long plain;
 };
 struct resident_request {
   /* A process waits for the reading; the mappings are wanted for the descriptors. */
@@ -156,6 +173,8 @@ struct outside {
   struct descriptors held;
   /* The least that its threads take in the kernel, and its files in RAM that are in RSS and so not in `parts`. */
   long threads, mapped_ram_files;
+  /* As in struct earlier. It is in no part, since it says nothing of growth. */
+  long earlier_doubt;
 };
 /* Returns whether the descriptors are due to be read, and with them the mappings. */
 bool outside_needs_descriptors(bool waited_for);

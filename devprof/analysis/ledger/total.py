@@ -36,13 +36,13 @@ class _Moment:
         self.record = record
         self._shares = [share for share in capture.all(ShareRecord) if share.moment == record.moment]
         self._beside_shares = record.page_tables - (hooks_bytes if record.with_hooks else 0)
-        self.pools = {share.pool: self._likely(share) for share in self._shares}
+        self.pools = {share.pool: max(share.likely, self._confirmed(share)) for share in self._shares}
 
-    def _likely(self, share: ShareRecord) -> int:
-        """Returns the bytes of a share, with as much of its doubt as the board got back when the job ended."""
+    def _confirmed(self, share: ShareRecord) -> int:
+        """Returns the bytes of a share that the board got back when the job ended, and that were thus the job's."""
         released = share.released - (self.record.mapped if share.pool == _RAM_FILES else 0)
         confirmed = min(share.most, released)
-        return confirmed if confirmed > share.likely + _LEAST_RELEASE else share.likely
+        return confirmed if confirmed > share.least + _LEAST_RELEASE else 0
 
     @property
     def confirmed(self) -> int:
@@ -50,7 +50,8 @@ class _Moment:
 
     @property
     def least(self) -> int:
-        return self.record.least + self._beside_shares + sum(share.least for share in self._shares)
+        shares = sum(max(share.least, self._confirmed(share)) for share in self._shares)
+        return self.record.least + self._beside_shares + shares
 
     @property
     def likely(self) -> int:
@@ -59,7 +60,7 @@ class _Moment:
     @property
     def most(self) -> int:
         shares = sum(self.pools[share.pool] if share.pool == _HELD_SLAB else share.most for share in self._shares)
-        return self.record.most + self.record.beyond + self._beside_shares + shares
+        return self.record.most + self.record.beyond + self.record.earlier + self._beside_shares + shares
 
 
 def _reason(moment: _Moment) -> str:
@@ -69,8 +70,9 @@ def _reason(moment: _Moment) -> str:
     causes = {
         "some of its processes' memory could not be read page by page, or ended before it was read": resident,
         "its peak came between two readings": record.beyond,
+        "this login may not read its descriptors, through which it may hold files in RAM": record.earlier,
         "other programs were running, and some of what the board gained may be theirs": (
-            moment.most - moment.least - resident - record.beyond
+            moment.most - moment.least - resident - record.beyond - record.earlier
         ),
     }
     return max(causes, key=lambda cause: causes[cause])
