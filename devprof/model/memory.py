@@ -14,7 +14,7 @@ LimitKind = Literal["board", "budget", "addresses", "ulimit", "overcommit"]
 OutsideKind = Literal["ram-files", "kernel", "huge-pages", "drivers"]
 
 
-class Resource(enum.StrEnum):
+class LimitedResource(enum.StrEnum):
     """Something other than the board's memory that the kernel can refuse a job for."""
 
     ADDRESSES = "addresses"

@@ -9,7 +9,7 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.units import KIB
 from devprof.model import Share, Value
-from devprof.model.memory import Resource
+from devprof.model.memory import LimitedResource
 from devprof.target import Target
 from devprof.target.arch import Arch
 
@@ -47,7 +47,7 @@ class Baseline(Value, frozen=True, kw_only=True):
     static: bool = False
     cma_bytes: int = 0
     stranded_cma_bytes: int = 0
-    limits: dict[Resource, int] = {}
+    limits: dict[LimitedResource, int] = {}
 
 
 def _kib(anonymous: int, from_files: int) -> Footprint:

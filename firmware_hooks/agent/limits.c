@@ -108,7 +108,7 @@ void limits_sample(struct process *process, const uint64_t stat[DP_STAT_FIELDS])
   limits->stack = stack;
 
   /* A peak that is over the ulimit came before that was set. */
-  uint64_t under_ulimit = new_peak && sizes.peak <= ulimits[0] ? sizes.peak : sizes.all;
+  uint64_t under_ulimit = new_peak && less(sizes.peak, own) <= ulimits[0] ? sizes.peak : sizes.all;
   /* The kernel keeps no peak of VmData. A past peak of addresses counts as far as it was resident or heap. */
   uint64_t given_back = larger(less(process->now.high_water, process->now.rss), less(slot->peak_heap, slot->heap));
   uint64_t missed = new_peak ? smaller(sizes.peak - sizes.all, given_back) : 0;

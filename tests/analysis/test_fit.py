@@ -19,7 +19,6 @@ from devprof.model import (
     OutsideRss,
     Process,
     Result,
-    TimelinePoint,
     Unresolved,
 )
 from devprof.model.memory import Bounds
@@ -57,9 +56,8 @@ def usable(mebibytes):
     return pytest.approx(mebibytes * MIB * 23 / 24, abs=2)
 
 
-def judged(memory, status="ok", estimate=None, processes=(), findings=(), points=(), **given):
-    result = Result(job=memory, status=status, estimate=estimate, processes=processes)
-    result = replace(result, findings=findings, timeline=points)
+def judged(memory, status="ok", estimate=None, processes=(), findings=(), **given):
+    result = Result(job=memory, status=status, estimate=estimate, processes=processes, findings=findings)
     result = with_measured_fit(result, execution(**{"headroom": ROOMY, "board": BOARD} | given))
     fit = result.fit
     if fit.margin_bytes is not None:
@@ -358,11 +356,9 @@ def test_the_margin_can_be_taken_as_kernel_memory_which_cannot_lie_in_cma(memory
 
 @pytest.mark.parametrize("kind", ["kernel", "ram_files", "huge_pages"])
 def test_an_attached_job_is_credited_with_what_it_held_outside_rss(kind):
-    first = TimelinePoint(seconds=0, rss_bytes=15 * MIB, anonymous_bytes=None, heap_bytes=None, total_bytes=215 * MIB)
     fit = judged(
         whole_job(30, files=5, **{kind: 200}),
-        timeline=sealed(f"clock ns=0\npoint ms=0 rss={15 * MIB} anon={10 * MIB} shared=0"),
-        points=(first,),
+        timeline=sealed(f"clock ns=0\npoint ms=0 rss={15 * MIB} anon={10 * MIB} shared=0 total={215 * MIB}"),
         attached=True,
     ).fit
     assert (fit.tight, fit.margin_bytes) == (False, usable(100 - 20 - 5))

@@ -13,7 +13,6 @@ RESERVER = """
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 int main(int count, char **words) {
   struct rlimit limit = {100 << 20, 100 << 20};
   char first = count > 2 ? *words[2] : 0;
@@ -24,7 +23,6 @@ int main(int count, char **words) {
   for (int i = 0; first == 'm' && i < 27; i++) mmap(0, 100 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   void *block = malloc(strtoul(words[1], 0, 10) << 10);
   free(block);
-  usleep(200000);
   return !block;
 }
 """

@@ -22,7 +22,7 @@ def _supply_for(demand: Demand, need: Figure, supply: Supply) -> Supply:
     """
     supply = supply.adding("huge pages that were reserved beforehand", min(demand.huge_pages, supply.pool_bytes))
     supply = supply.adding(_UNMOVABLE_IN_CMA, -min(demand.unmovable_bytes, supply.cma_bytes))
-    if need.is_lower_bound or need.least == need.most:
+    if need.is_lower_bound or need.most <= demand.total_bytes:
         return supply
     return supply.adding("taken meanwhile, by this job or by other programs", demand.total_bytes - round(need.most))
 

@@ -19,7 +19,7 @@ from devprof.analysis.fit.limits import (
 )
 from devprof.analysis.fit.supply import Supply, board_supply
 from devprof.model import Result
-from devprof.model.memory import Limit, Resource
+from devprof.model.memory import Limit, LimitedResource
 from devprof.model.metrics import BY_BUDGET_ON, PEAK_RSS, TOTAL, Basis, Metric
 from devprof.model.verdicts import Figure, Verdict
 from devprof.target.arch import ARCHES
@@ -35,7 +35,7 @@ class ExpectedBoard(NamedTuple):
     """
 
     supply: Supply | None
-    limits: Mapping[Resource, int] = {}
+    limits: Mapping[LimitedResource, int] = {}
     pointer_bytes: int = 8
     files_in_ram: bool = False
 

@@ -9,24 +9,24 @@ from devprof.base.units import GIB, KIB, MIB, round_up, size
 from devprof.capture.headroom import Headroom, ProcessLimits, kernel_version
 from devprof.capture.metadata import JobMetadata
 from devprof.model import Estimate, LimitKind, Result
-from devprof.model.memory import Resource
+from devprof.model.memory import LimitedResource
 from devprof.model.verdicts import Figure, Verdict
 
 if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
     from devprof.capture.evidence import Evidence
     from devprof.capture.limit_records import LimitRecord
 
-_KINDS: dict[Resource, LimitKind] = {
-    Resource.ADDRESSES: "addresses",
-    Resource.ULIMIT_ADDRESSES: "ulimit",
-    Resource.ULIMIT_DATA: "ulimit",
-    Resource.COMMIT: "overcommit",
+_KINDS: dict[LimitedResource, LimitKind] = {
+    LimitedResource.ADDRESSES: "addresses",
+    LimitedResource.ULIMIT_ADDRESSES: "ulimit",
+    LimitedResource.ULIMIT_DATA: "ulimit",
+    LimitedResource.COMMIT: "overcommit",
 }
 _NAMES = {
-    Resource.ADDRESSES: "the address space",
-    Resource.ULIMIT_ADDRESSES: "the address space that ulimit -v allows",
-    Resource.ULIMIT_DATA: "the data size that ulimit -d allows",
-    Resource.COMMIT: "the memory that strict overcommit allows",
+    LimitedResource.ADDRESSES: "the address space",
+    LimitedResource.ULIMIT_ADDRESSES: "the address space that ulimit -v allows",
+    LimitedResource.ULIMIT_DATA: "the data size that ulimit -d allows",
+    LimitedResource.COMMIT: "the memory that strict overcommit allows",
 }
 # Before this release, ulimit -d held only for brk, and malloc went on with mmap.
 _DATA_LIMIT_FROM = (4, 7)
@@ -46,7 +46,7 @@ _THREAD_STACK, _UNTOUCHED_LIBRARIES, _ARENA_64_BIT = 8 * MIB, 4 * MIB, 64 * MIB
 class Ceiling(NamedTuple):
     """The bytes of a resource that a job can have. `name` is for people."""
 
-    resource: Resource
+    resource: LimitedResource
     bytes: int
     name: str
     chances: tuple[Chance, ...] = ()
@@ -69,33 +69,33 @@ def _commit_room(headroom: Headroom | None) -> int | None:
     return max(0, meminfo["CommitLimit"] - meminfo.get("Committed_AS", 0) - headroom.commit_reserve_bytes - lag)
 
 
-def _is_enforced(resource: Resource, release: str) -> bool:
+def _is_enforced(resource: LimitedResource, release: str) -> bool:
     version = kernel_version(release)
-    return resource is not Resource.ULIMIT_DATA or version is None or version >= _DATA_LIMIT_FROM
+    return resource is not LimitedResource.ULIMIT_DATA or version is None or version >= _DATA_LIMIT_FROM
 
 
-def limits_of_login(headroom: Headroom, login: ProcessLimits, release: str) -> dict[Resource, int]:
+def limits_of_login(headroom: Headroom, login: ProcessLimits, release: str) -> dict[LimitedResource, int]:
     """Returns the bytes of each limited resource that a program would get from this login."""
     limits = {
-        Resource.ADDRESSES: login.stack_start and _address_space(login.stack_start),
-        Resource.ULIMIT_ADDRESSES: login.address_bytes,
-        Resource.ULIMIT_DATA: login.data_bytes,
-        Resource.COMMIT: _commit_room(headroom),
+        LimitedResource.ADDRESSES: login.stack_start and _address_space(login.stack_start),
+        LimitedResource.ULIMIT_ADDRESSES: login.address_bytes,
+        LimitedResource.ULIMIT_DATA: login.data_bytes,
+        LimitedResource.COMMIT: _commit_room(headroom),
     }
     return {key: amount for key, amount in limits.items() if amount is not None and _is_enforced(key, release)}
 
 
-def expected_ceilings(known: Mapping[Resource, int], pointer_bytes: int) -> list[Ceiling]:
+def expected_ceilings(known: Mapping[LimitedResource, int], pointer_bytes: int) -> list[Ceiling]:
     """Returns the ceilings for an estimate. A 32-bit system that has not been seen is taken to have the usual split."""
     ceilings = [Ceiling(resource, amount, _NAMES[resource]) for resource, amount in known.items()]
-    if Resource.ADDRESSES in known or pointer_bytes > 4:
+    if LimitedResource.ADDRESSES in known or pointer_bytes > 4:
         return ceilings
     wider = Chance(4 * GIB - _USUAL_32_BIT_SPACE, "whether its kernel is a 64-bit one, which gives more addresses")
     name = "the address space of a 32-bit process"
-    return [*ceilings, Ceiling(Resource.ADDRESSES, _address_space(_USUAL_32_BIT_SPACE), name, (wider,))]
+    return [*ceilings, Ceiling(LimitedResource.ADDRESSES, _address_space(_USUAL_32_BIT_SPACE), name, (wider,))]
 
 
-def predicted_use(resource: Resource, estimate: Estimate, threads: int, pointer_bytes: int) -> Figure:
+def predicted_use(resource: LimitedResource, estimate: Estimate, threads: int, pointer_bytes: int) -> Figure:
     """Returns the bytes of a resource that the estimate implies. Memory counts here whether it is touched or not."""
     rss, tolerance = estimate.rss_bytes or 0, estimate.tolerance_bytes or 0
     anonymous = rss if estimate.anonymous_bytes is None else estimate.anonymous_bytes
@@ -103,7 +103,7 @@ def predicted_use(resource: Resource, estimate: Estimate, threads: int, pointer_
     data = allocated + (threads - 1) * _THREAD_STACK + _ALLOCATOR_SLACK
     # An allocator or an engine's arena may reserve room that it never hands out.
     reserved = allocated // 16 + _UNTOUCHED_LIBRARIES
-    if resource in (Resource.ULIMIT_DATA, Resource.COMMIT):
+    if resource in (LimitedResource.ULIMIT_DATA, LimitedResource.COMMIT):
         return Figure(data, allocated - tolerance, data + tolerance + reserved)
     files = rss - anonymous
     arenas = threads * _ARENA_64_BIT if pointer_bytes > 4 and threads > 1 else 0
@@ -126,9 +126,9 @@ class Use(NamedTuple):
     ceiling: Ceiling
 
 
-def _use_by_process(record: "LimitRecord", resource: Resource, limit: int, result: Result | None) -> Use:
+def _use_by_process(record: "LimitRecord", resource: LimitedResource, limit: int, result: Result | None) -> Use:
     name = _NAMES[resource]
-    if resource is Resource.ADDRESSES:
+    if resource is LimitedResource.ADDRESSES:
         limit = _address_space(limit)
         name = "the 32-bit address space" if limit < 4 * GIB else name
     processes = result.processes if result and len(result.processes) > 1 else ()
@@ -149,15 +149,17 @@ def measured_uses(metadata: JobMetadata, evidence: "Evidence", result: Result | 
     release = metadata.board.kernel if metadata.board else ""
     uses = [
         _use_by_process(record, resource, record.limit, result)
-        for resource in Resource
+        for resource in LimitedResource
         if (record := records.get(resource)) and record.limit and _is_enforced(resource, release)
     ]
     if evidence.headroom and (room := _commit_room(evidence.headroom)) is not None:
-        commit = records.get(Resource.COMMIT)
+        commit = records.get(LimitedResource.COMMIT)
         rise = commit.used - evidence.headroom.meminfo.get("Committed_AS", 0) if commit else 0
         # Another program that ends meanwhile hides a part of the rise.
         touched = result.job.anonymous_bytes if result and result.job and not metadata.attached else 0
-        uses.append(Use(max(0, rise, touched or 0), Ceiling(Resource.COMMIT, room, _NAMES[Resource.COMMIT])))
+        uses.append(
+            Use(max(0, rise, touched or 0), Ceiling(LimitedResource.COMMIT, room, _NAMES[LimitedResource.COMMIT]))
+        )
     return uses
 
 

@@ -175,10 +175,10 @@ def _with_held_already(supply: Supply, evidence: "Evidence", result: Result | No
     if first is None:
         return supply
     held = first.anonymous + first.shared
-    if result and result.job and result.timeline and (total := result.timeline[0].total_bytes) is not None:
-        outside_rss = max(0, total - first.swap - (result.timeline[0].rss_bytes or 0))
-        huge_pages = min(outside_rss, bytes_of(result.job.outside_rss, "huge-pages"))
-        held = min(held + outside_rss, total) - huge_pages
+    if first.total is not None:
+        outside_rss = max(0, first.total - first.swap - first.rss)
+        huge_pages = min(outside_rss, bytes_of(result.job.outside_rss, "huge-pages")) if result and result.job else 0
+        held = min(held + outside_rss, first.total) - huge_pages
         supply = supply._replace(pool_bytes=supply.pool_bytes + huge_pages)
     return supply.adding("what the job held already", held - first.swap)
 

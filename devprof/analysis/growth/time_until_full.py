@@ -15,7 +15,7 @@ _MEASURES = {"heap": "heap", "anonymous": "anonymous memory", "total": "total me
 
 
 def _rate_of_total(growth: SteadyGrowth) -> float | None:
-    takes_memory = growth.measure in ("heap", "anonymous", "total")
+    takes_memory = growth.measure != "addresses"
     return growth.resident_bytes_per_second or (growth.bytes_per_second if takes_memory else None)
 
 
