@@ -22,7 +22,8 @@ void profiles_create(struct dp_process_table *process_table) {
 
 struct dp_profile *profile_of(struct process *process, const struct dp_process_slot *slot) {
   if (!(process->slot_copy.flags & DP_SHARES_PROFILE)) return NULL;
-  if (!process->profile && slot) process->profile = dp_process_table_map_profile(config->process_table, slot);
+  if (!process->profile && slot)
+    process->profile = dp_process_table_map_profile(config->process_table, slot, DP_PROFILE_BYTES);
   return process->profile;
 }
 

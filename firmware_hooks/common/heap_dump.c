@@ -17,7 +17,7 @@ struct heap_dump {
 
 void dp_heap_dump_add_mapping(uint64_t start, uint64_t end) {
   if ((mapping_count + 1) * sizeof *mappings > mappings_size) {
-    size_t size = mappings_size ? 4 * mappings_size : 65536;
+    size_t size = mappings_size ? 4 * mappings_size : 4096;
     struct mapping *larger = dp_map_small_pages(size);
     if (!larger) return;
     dp_copy(larger, mappings, mappings_size);
@@ -111,7 +111,6 @@ bool dp_heap_dump_write(struct dp_profile *profile, int memory, size_t page_size
     readable &= list_region(&dump, start, size, profile->regions[i].role);
     write_hooks_range(out, start, size);
   }
-  write_hooks_range(out, profile->address, DP_PROFILE_BYTES);
   if (memory == DP_THIS_PROCESS)
     profile->heap_dump_mappings = (struct dp_extent){(uintptr_t)mappings, mappings_size, 0};
   if (profile->heap_dump_mappings.start)

@@ -74,10 +74,10 @@ struct dp_process_table *dp_process_table_open(const char *path, bool create) {
 }
 
 struct dp_profile *dp_process_table_map_profile(const struct dp_process_table *table,
-                                                const struct dp_process_slot *slot) {
+                                                const struct dp_process_slot *slot, size_t size) {
   int fd = dp_open(table->profiles, O_RDWR);
   uint64_t offset = (uint64_t)(slot - table->slots) * DP_PROFILE_BYTES;
-  struct dp_profile *profile = dp_map_as(DP_PROFILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+  struct dp_profile *profile = dp_map_as(size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
   dp_close(fd);
   return profile;
 }

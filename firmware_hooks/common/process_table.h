@@ -82,9 +82,9 @@ struct dp_process_table {
 struct dp_process_table *dp_process_table_open(const char *path, bool create);
 /* Returns the slot of a process, which it may have from before an exec, or NULL if there is no room. */
 struct dp_process_slot *dp_process_table_claim_slot(struct dp_process_table *table, long pid);
-/* Maps a slot's profile from the monitor's file of profiles, or returns NULL. */
+/* Maps the first `size` bytes of a slot's profile from the monitor's file of profiles, or returns NULL. */
 struct dp_profile *dp_process_table_map_profile(const struct dp_process_table *table,
-                                                const struct dp_process_slot *slot);
+                                                const struct dp_process_slot *slot, size_t size);
 /* Has the monitor read all the processes, and waits for that. Returns at once if the monitor has ended. */
 void dp_process_table_request_reading(struct dp_process_table *table);
 /* Reads the first word of a process's command line. Leaves `command` alone if there is none. */

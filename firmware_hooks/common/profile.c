@@ -9,8 +9,20 @@ struct amount {
   uint64_t bytes, blocks;
 };
 
-static uint32_t counter_count(const struct dp_profile *profile) {
-  return (uint32_t)dp_min(profile->counters, MAX_COUNTERS);
+static uint32_t last_counter(const struct dp_profile *profile) {
+  return (uint32_t)dp_min(__atomic_load_n(&profile->counters, __ATOMIC_ACQUIRE), MAX_COUNTERS - 1);
+}
+
+static bool is_in_counter_sheet(const struct dp_profile *profile, uint32_t number) {
+  uint32_t sheet = number / DP_COUNTERS_IN_A_SHEET;
+  return profile->counter_sheets[sheet / 8] >> sheet % 8 & 1;
+}
+
+/* Returns the number of the counter after this one, or 0 if there is none up to `last`. */
+static uint32_t next_counter(const struct dp_profile *profile, uint32_t number, uint32_t last) {
+  for (number++; number <= last; number = (number | (DP_COUNTERS_IN_A_SHEET - 1)) + 1)
+    if (is_in_counter_sheet(profile, number)) return number;
+  return 0;
 }
 
 static struct amount amount_of(const struct dp_profile *profile, const struct dp_stack_counter *counter,
@@ -24,7 +36,7 @@ static struct amount amount_of(const struct dp_profile *profile, const struct dp
 
 uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view) {
   uint64_t total = 0;
-  for (uint32_t number = counter_count(profile); number; number--)
+  for (uint32_t number = 0, last = last_counter(profile); (number = next_counter(profile, number, last));)
     total += amount_of(profile, dp_counter_at(profile, number), view).bytes;
   return total;
 }
@@ -37,7 +49,8 @@ static unsigned rank_of(const struct dp_stack_counter *counter, struct amount am
 }
 
 void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t counter) {
-  if (counter && counter <= counter_count(profile)) dp_counter_at(profile, counter)->needs_frames = 1;
+  if (counter <= last_counter(profile) && is_in_counter_sheet(profile, counter))
+    dp_counter_at(profile, counter)->needs_frames = 1;
   dp_number(out, "stack", counter);
 }
 
@@ -55,9 +68,9 @@ static void write_site(struct dp_profile *profile, struct dp_out *out, const cha
 
 void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, const char *moment, enum dp_view view,
                             unsigned most) {
-  uint32_t of_rank[65] = {0}, count = counter_count(profile);
+  uint32_t of_rank[65] = {0}, highest = last_counter(profile);
   uint64_t total = 0;
-  for (uint32_t number = 1; number <= count; number++) {
+  for (uint32_t number = 0; (number = next_counter(profile, number, highest));) {
     const struct dp_stack_counter *counter = dp_counter_at(profile, number);
     struct amount amount = amount_of(profile, counter, view);
     of_rank[rank_of(counter, amount, view)]++;
@@ -71,7 +84,7 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
     if (negligible) break;
   }
   struct amount rest = {0, 0};
-  for (uint32_t number = 1; number <= count; number++) {
+  for (uint32_t number = 0; (number = next_counter(profile, number, highest));) {
     struct dp_stack_counter *counter = dp_counter_at(profile, number);
     struct amount amount = amount_of(profile, counter, view);
     unsigned rank = rank_of(counter, amount, view);
@@ -88,8 +101,9 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
 }
 
 /* Writes a `stack` record. Each frame is written once: a stack that reaches a frame already written says whose outer
- * frames it shares. */
-static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t number, uint32_t *writers) {
+ * frames it shares. `writers` has that stack for each of so many `units`. */
+static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t number, uint32_t *writers,
+                        uint32_t units) {
   const struct dp_stack_counter *counter = dp_counter_at(profile, number);
   uint32_t unit = dp_node_at(profile, counter->leaf)->parent, joined = 0, shared = 0;
   char digits[24];
@@ -97,7 +111,7 @@ static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t
   dp_number(out, "id", number);
   dp_number(out, "kind", counter->kind);
   dp_text(out, "calls", "");
-  for (unsigned depth = 0; unit != profile->root && unit < profile->units && depth <= DP_MAX_FRAMES; depth++) {
+  for (unsigned depth = 0; unit != profile->root && unit < units && depth <= DP_MAX_FRAMES; depth++) {
     const struct dp_frame_node *node = dp_node_at(profile, unit);
     if (!joined && writers) joined = writers[unit];
     if (joined) {
@@ -147,11 +161,11 @@ void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, 
   dp_profile_write_sites(profile, out, "exit", DP_HEAP_NOW, 200);
   dp_profile_write_sites(profile, out, "mapped", DP_MAPPED, 200);
   write_files(profile, out);
-  const size_t writers_size = DP_PROFILE_BYTES / sizeof(struct dp_frame_node) * sizeof(uint32_t);
-  uint32_t *writers = profile->units <= writers_size / sizeof *writers ? dp_map_small_pages(writers_size) : NULL;
-  for (uint32_t number = 1; number <= counter_count(profile); number++)
-    if (dp_counter_at(profile, number)->needs_frames) write_stack(profile, out, number, writers);
-  if (writers) DP_SYS(munmap, writers, writers_size);
+  uint32_t last = last_counter(profile), units = dp_min(profile->units, DP_PROFILE_BYTES / sizeof(struct dp_frame_node));
+  uint32_t *writers = dp_map_small_pages(units * sizeof *writers);
+  for (uint32_t number = 0; (number = next_counter(profile, number, last));)
+    if (dp_counter_at(profile, number)->needs_frames) write_stack(profile, out, number, writers, units);
+  if (writers) DP_SYS(munmap, writers, units * sizeof *writers);
   dp_begin(out, "profile-end");
   dp_end(out);
   dp_flush(out);

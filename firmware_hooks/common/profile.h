@@ -3,13 +3,16 @@
  * It lies in memory that the agent's monitor shares, so it outlasts a SIGKILL, and it is consistent after any single
  * store. It has one layout on every architecture, since under qemu-user the monitor's is another.
  *
- * Frames form a tree that grows up from the header, in units of 16 bytes. Per-stack counters grow down from the end. */
+ * It grows by sheets, so that a process maps only as much as it uses. A sheet holds either per-stack counters, or the
+ * frames, which form a tree, in units of 16 bytes. */
 #ifndef DP_PROFILE_H
 #define DP_PROFILE_H
 
 #include "record.h"
 
+/* The most that a profile can grow to, and the step by which it does. */
 #define DP_PROFILE_BYTES (8u << 20)
+#define DP_SHEET_BYTES 4096
 #define DP_MAX_FRAMES 128
 #define DP_MAX_REGIONS 28
 
@@ -60,13 +63,16 @@ struct dp_extent {
 struct dp_profile {
   /* A futex. While the monitor has it set, the hooks let no allocation or release begin. */
   int32_t paused;
-  uint32_t epoch, units, counters, root, last_file;
+  /* `size` is the bytes of all the sheets, `units` the next unit to be used, and `counters` the highest number. */
+  uint32_t size, epoch, units, counters, root, last_file;
   /* Some stacks were shortened to keep the profile small; the table of blocks ran out of memory. */
-  uint32_t shortened, overflowed;
-  uint64_t address, peak, mapped_peak;
+  uint16_t shortened, overflowed;
+  uint64_t peak, mapped_peak;
   char phase[32];
-  /* The hooks' private memory in the process. */
+  /* The hooks' memory in the process. */
   struct dp_extent regions[DP_MAX_REGIONS], heap_dump_mappings;
+  /* A bit for each sheet, which is set if it holds counters. */
+  uint8_t counter_sheets[DP_PROFILE_BYTES / DP_SHEET_BYTES / 8];
 };
 
 /* An entry of a DP_BLOCK_TABLE. Addresses have 48 bits, and those of blocks end in three zeros. */
@@ -85,9 +91,11 @@ static inline struct dp_frame_node *dp_node_at(struct dp_profile *profile, uint3
   return (struct dp_frame_node *)profile + unit % (DP_PROFILE_BYTES / sizeof(struct dp_frame_node));
 }
 
-/* Returns a counter by its number; numbers start at 1. */
+#define DP_COUNTERS_IN_A_SHEET (DP_SHEET_BYTES / sizeof(struct dp_stack_counter))
+
+/* Returns a counter by its number, which is its place in the profile. Numbers rise, with gaps, and none is 0. */
 static inline struct dp_stack_counter *dp_counter_at(struct dp_profile *profile, uint32_t number) {
-  return (struct dp_stack_counter *)((char *)profile + DP_PROFILE_BYTES) - number;
+  return (struct dp_stack_counter *)profile + number;
 }
 
 /* Which of the counters' amounts: the heap now or at its peak, the mappings, or either where it has changed. */

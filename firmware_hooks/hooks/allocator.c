@@ -124,7 +124,8 @@ static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_
     block.counter = dp_current_stack_counter(site, kind, address ? dp_shard_of(block.address) : 0, size);
   if (__builtin_expect(dp_thread.tag.name || !address, 0)) block.tagged = note(&block);
   if (address && !(block.counter && dp_blocks_add(&block))) dp_session.peak.profile->overflowed = true;
-  if (__builtin_expect(dp_session.records_first_blocks, 0) && address && block.counter) dp_note_first_block(&block);
+  if (__builtin_expect(dp_session.records_first_blocks, 0) && address && block.counter)
+    dp_note_first_block(&block, kind == DP_NEW_ARRAY);
   dp_thread.busy = false;
   return address;
 }

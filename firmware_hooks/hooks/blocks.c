@@ -83,8 +83,8 @@ static inline struct dp_block unpack(const struct dp_block_entry *entry) {
                            entry->tagged};
 }
 
-/* Adds to a counter. Each store leaves the profile consistent, for a kill may come after any of them. */
-static inline void change_counter(uint32_t number, uint64_t by) {
+/* Adds to a counter, and returns it. Each store leaves the profile consistent, for a kill may come after any. */
+static inline const struct dp_stack_counter *change_counter(uint32_t number, uint64_t by) {
   struct dp_profile *profile = dp_session.peak.profile;
   struct dp_stack_counter *counter = dp_counter_at(profile, number);
   if (counter->epoch != profile->epoch) {
@@ -94,6 +94,7 @@ static inline void change_counter(uint32_t number, uint64_t by) {
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
   }
   __atomic_store_n(&counter->now, counter->now + by, __ATOMIC_RELAXED);
+  return counter;
 }
 
 /* Returns the slot at which the search for a key starts. It rises with the hash for any number of slots, so entries
@@ -158,7 +159,8 @@ static inline bool insert(struct shard *shard, const struct dp_block *block) {
   shard->used++;
   unsigned phase = block->phase > DP_PHASE_INIT ? DP_PHASE_MAIN : block->phase;
   *slot = (struct dp_block_entry){key, phase, block->tagged, size, block->counter};
-  change_counter(block->counter, DP_BLOCK + size);
+  if (__builtin_expect(dp_counter_is_full(change_counter(block->counter, DP_BLOCK + size)), 0))
+    __atomic_store_n(&dp_session.has_full_counter, true, __ATOMIC_RELAXED);
   shard->count++;
   shard->requested += size;
   shard->dropped -= dp_min(shard->dropped, size);

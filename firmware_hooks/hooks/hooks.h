@@ -35,6 +35,8 @@ struct dp_region {
 bool dp_region_reserve(struct dp_region *region, size_t size);
 /* Swaps in fresh pages and releases the old ones. The profile is told where all the regions are. */
 void dp_region_replace(struct dp_region *region, void *base, size_t size);
+/* Notes that a region's pages have been remapped, with their contents, to `base`. */
+void dp_region_moved(struct dp_region *region, void *base, size_t size);
 /* Returns false if another thread was changing a region when this process was forked. */
 bool dp_regions_are_consistent(void);
 
@@ -112,6 +114,8 @@ struct dp_session {
   /* How often the leak test is to repeat the work. */
   unsigned repeats;
   uint8_t phase;
+  /* Some stack's counter is full, so none is to be used before it has been checked. */
+  bool has_full_counter;
   /* How long the program has been held back by the monitor, and by learning its stacks. */
   uint64_t lost_ns;
   struct dp_peak peak;
@@ -152,9 +156,8 @@ void dp_slot_set_flags(unsigned flag);
 void dp_slot_add_overhead(size_t total, size_t shared);
 /* Notes that the hooks have mapped `change` more bytes of addresses. */
 void dp_slot_change_addresses(ptrdiff_t change);
-/* Maps this process's part of the monitor's file of profiles, emptied and without access. Returns NULL if there is none
- * to be had. */
-struct dp_profile *dp_slot_map_profile(void);
+/* Maps the first `size` bytes of this process's part of the monitor's file of profiles, or returns NULL. */
+struct dp_profile *dp_slot_map_profile(size_t size);
 /* Adds `change` bytes to the slot's heap, and raises the job's peak heap. For busy callers. */
 void dp_slot_change_heap(ptrdiff_t change);
 /* Returns the job's process table, or NULL if there is none. */
@@ -187,7 +190,7 @@ const char *dp_interrupt_layer(void);
  * callers. */
 void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size, uint32_t counter);
 /* Records a block, if it is the first of its stack and may be a buffer. */
-void dp_note_first_block(const struct dp_block *block);
+void dp_note_first_block(const struct dp_block *block, bool is_array);
 /* Records that a tagged or watched block is freed. */
 void dp_note_release(uintptr_t address);
 
@@ -237,25 +240,26 @@ void dp_watch_faults(void);
 /* Two bytes on, an instruction reads like the return addresses of other records. */
 #define DP_AS_RETURN_ADDRESS(instruction) ((instruction) + 2)
 
-/* ---- profile_builder.c: this process's profile */
+/* ---- profile_builder.c: this process's profile. It moves as it grows, so `dp_session.peak.profile` may be used only
+ * under the session lock or a shard's. */
 
-/* Where this process's profile is. It points at NULL before the start, and in a forked child until that has a profile
- * of its own. */
-extern struct dp_profile **dp_own_profile;
+/* Where this process's profile has its `paused`, at an address that never moves. It points at NULL before the start,
+ * and in a forked child until that has a profile of its own. */
+extern int32_t **dp_own_pause;
 /* Starts an empty profile, in a process that has one thread. */
 bool dp_profile_start(void);
-/* Returns the return address of a counter's innermost frame. */
+/* Returns the return address of a counter's innermost frame. Needs the session lock. */
 uintptr_t dp_counter_caller(uint32_t number);
 /* Returns whether a counter's number of blocks is about to overflow, so that its stack needs another. */
 static inline bool dp_counter_is_full(const struct dp_stack_counter *counter) {
-  return __atomic_load_n(&counter->now, __ATOMIC_RELAXED) >> 63;
+  return counter->now >> 63;
 }
 
 bool dp_wait_for_monitor(void);
 /* Waits while the monitor is reading the tables. Returns false if this process has no profile. */
 static inline bool dp_may_count(void) {
-  const struct dp_profile *profile = *dp_own_profile;
-  return __builtin_expect(profile && !__atomic_load_n(&profile->paused, __ATOMIC_RELAXED), 1) || dp_wait_for_monitor();
+  const int32_t *paused = *dp_own_pause;
+  return __builtin_expect(paused && !__atomic_load_n(paused, __ATOMIC_RELAXED), 1) || dp_wait_for_monitor();
 }
 
 /* ---- stacks.c: the callers above an allocation */

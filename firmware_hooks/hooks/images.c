@@ -14,34 +14,34 @@ static size_t image_count;
 
 /* The pieces of files that were read last. */
 static struct piece {
-  const struct dp_file *file;
+  uint32_t file;
   uintptr_t start;
   uint8_t data[PIECE_BYTES];
 } pieces[PIECES];
 static unsigned next_piece;
 
-static const struct dp_file *open_file;
+static uint32_t open_file;
 static int open_fd;
 
 void dp_images_close(void) {
   if (open_file) dp_close(open_fd);
-  open_file = NULL;
+  open_file = 0;
 }
 
 void dp_images_forget(void) {
   image_count = 0;
-  for (unsigned i = 0; i < PIECES; i++) pieces[i].file = NULL;
+  for (unsigned i = 0; i < PIECES; i++) pieces[i].file = 0;
 #if DP_HAS_DWARF_UNWINDING
   dp_tables_forget();
 #endif
 }
 
-static const struct piece *piece_at(const struct dp_file *file, uintptr_t start) {
+static const struct piece *piece_at(uint32_t file, uintptr_t start) {
   for (const struct piece *piece = pieces; piece < pieces + PIECES; piece++)
     if (piece->file == file && piece->start == start) return piece;
   if (open_file != file) {
     dp_images_close();
-    open_fd = dp_open(file->path, O_RDONLY);
+    open_fd = dp_open(dp_profile_file_at(file)->path, O_RDONLY);
     open_file = file;
   }
   struct piece *piece = &pieces[next_piece++ % PIECES];
@@ -124,10 +124,10 @@ bool dp_image_at(uintptr_t address, struct dp_image *image) {
     const struct dp_image *known = (struct dp_image *)images.base + i;
     if (address - known->start >= known->end - known->start) continue;
     *image = *known;
-    return image->file != NULL;
+    return image->file != 0;
   }
   if (!find_in_maps(address, image)) return false;
   if (dp_region_reserve(&images, (image_count + 1) * sizeof *image))
     ((struct dp_image *)images.base)[image_count++] = *image;
-  return image->file != NULL;
+  return image->file != 0;
 }

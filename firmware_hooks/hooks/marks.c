@@ -187,15 +187,13 @@ void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size
   dp_session_unlock();
 }
 
-void dp_note_first_block(const struct dp_block *block) {
+void dp_note_first_block(const struct dp_block *block, bool is_array) {
   static unsigned noted[2];
   struct dp_out *out = &dp_session.out;
-  struct dp_stack_counter *counter = dp_counter_at(dp_session.peak.profile, block->counter);
-  bool is_array = counter->kind == DP_NEW_ARRAY;
-  if (counter->has_first_record || noted[is_array] >= MAX_FIRST_BLOCKS ||
-      (!is_array && block->size < UNTAGGED_NOTICED_FROM))
-    return;
+  if (noted[is_array] >= MAX_FIRST_BLOCKS || (!is_array && block->size < UNTAGGED_NOTICED_FROM)) return;
   dp_session_lock();
+  struct dp_stack_counter *counter = dp_counter_at(dp_session.peak.profile, block->counter);
+  if (counter->has_first_record) return dp_session_unlock();
   counter->has_first_record = true;
   noted[is_array]++;
   dp_begin(out, "first");

@@ -1,6 +1,4 @@
 /* This process's slot in the job's process table. Without a table, its figures are kept in a private slot. */
-#include <sys/mman.h>
-
 #include "hooks.h"
 
 static struct dp_region mapped;
@@ -72,13 +70,8 @@ void dp_slot_change_addresses(ptrdiff_t change) {
   if (dp_session.peak.slot) dp_session.peak.slot->own_addresses = library_bytes() + now;
 }
 
-struct dp_profile *dp_slot_map_profile(void) {
-  if (!dp_slot_is_shared()) return NULL;
-  struct dp_profile *profile = dp_process_table_map_profile(table(), dp_session.peak.slot);
-  if (!profile) return NULL;
-  DP_SYS(madvise, profile, DP_PROFILE_BYTES, MADV_REMOVE); /* what an earlier image has left */
-  DP_SYS(mprotect, profile, DP_PROFILE_BYTES, PROT_NONE);
-  return profile;
+struct dp_profile *dp_slot_map_profile(size_t size) {
+  return dp_slot_is_shared() ? dp_process_table_map_profile(table(), dp_session.peak.slot, size) : NULL;
 }
 
 void dp_slot_change_heap(ptrdiff_t change) {

@@ -12,37 +12,64 @@
 #define ROOM_FOR_ANY (1u << 20)
 /* A monitor that holds the process for this long has been stopped or killed. */
 #define MAX_WAITS 100
+/* The profile's mapping grows by at least this much. */
+#define MAPPING_STEP (32u << 10)
+/* The end of the mapping is kept for counters without frames, and for the stack of a refused allocation: by then there
+ * may be no addresses left to grow into. */
+#define SPARE_BYTES (16u << 10)
 
-static struct dp_profile *no_profile;
-struct dp_profile **dp_own_profile = &no_profile;
-static struct dp_region pointer_page;
+static int32_t *no_pause;
+int32_t **dp_own_pause = &no_pause;
+/* `header_page` is a second mapping of a shared profile's first page. */
+static struct dp_region pointer_page, header_page, mapping;
 
 static struct dp_profile *profile;
-static bool is_shared;
-/* How much is usable at its start and at its end. The rest has no access, so that mlockall leaves it alone. */
-static size_t low_bytes, high_bytes;
-static uint32_t file_count;
-/* What no stack may take: the last of the room is for counters without frames. */
-#define SPARE_BYTES (128u << 10)
-static size_t kept_back = SPARE_BYTES;
+static bool is_shared, may_use_spare, shortened;
+static uint32_t file_count, counter_count;
+/* The profile's size, for those who hold no lock. */
+static size_t used_bytes;
 
-static bool commit(size_t *committed, size_t wanted) {
-  size_t step = dp_session.peak.page_size;
-  for (; *committed < wanted; *committed += step) {
-    if (low_bytes + high_bytes + step + kept_back > DP_PROFILE_BYTES) return false;
-    char *page = (char *)profile + (committed == &low_bytes ? low_bytes : DP_PROFILE_BYTES - high_bytes - step);
-    if (DP_SYS(mprotect, page, step, PROT_READ | PROT_WRITE)) return false;
-    dp_slot_add_overhead(step, is_shared ? step : 0);
-    *(volatile char *)page = 0;
-  }
-  return true;
+static size_t mapping_step(void) {
+  return dp_session.peak.page_size > MAPPING_STEP ? dp_session.peak.page_size : MAPPING_STEP;
 }
 
-/* Allocates units for `bytes`. Returns the number of the first, or 0 if there is no room. */
+/* Enlarges the profile's mapping. The shards are locked meanwhile, since it may move. */
+static bool grow_mapping(void) {
+  size_t size = mapping.size + mapping_step();
+  if (size > DP_PROFILE_BYTES) return false;
+  dp_blocks_freeze(true);
+  long base = DP_SYS(mremap, profile, mapping.size, size, MREMAP_MAYMOVE);
+  if (!dp_failed(base)) {
+    dp_session.peak.profile = profile = (struct dp_profile *)base;
+    dp_region_moved(&mapping, profile, size);
+  }
+  dp_blocks_freeze(false);
+  return !dp_failed(base);
+}
+
+static void add_resident_page(void) {
+  size_t page = dp_session.peak.page_size;
+  dp_slot_add_overhead(page, is_shared ? page : 0);
+}
+
+/* Adds a sheet to the profile, which may move. Returns its offset in bytes, or 0 if there is no room. */
+static uint32_t add_sheet(void) {
+  uint32_t start = profile->size;
+  size_t end = start + DP_SHEET_BYTES;
+  if (end + SPARE_BYTES > mapping.size && !grow_mapping() && (!may_use_spare || end > mapping.size)) return 0;
+  if (start % dp_session.peak.page_size == 0) add_resident_page();
+  *((volatile char *)profile + start) = 0;
+  profile->size = (uint32_t)end;
+  __atomic_store_n(&used_bytes, end, __ATOMIC_RELAXED);
+  return start;
+}
+
+/* Allocates units for `bytes`, in one sheet. Returns the number of the first, or 0 if there is no room. */
 static uint32_t take_units(size_t bytes) {
   uint32_t first = profile->units, count = (uint32_t)((bytes + UNIT - 1) / UNIT);
-  if (!commit(&low_bytes, (first + count) * UNIT)) return 0;
-  profile->units += count;
+  uint32_t left_in_sheet = -first % (uint32_t)(DP_SHEET_BYTES / UNIT);
+  if (count > left_in_sheet && !(first = add_sheet() / UNIT)) return 0;
+  profile->units = first + count;
   return first;
 }
 
@@ -63,14 +90,20 @@ static uint32_t child_of(uint32_t parent, unsigned file, uint64_t address) {
 }
 
 static uint32_t add_counter(uint32_t leaf, enum dp_kind kind, unsigned shard) {
-  uint32_t number = profile->counters + 1;
+  uint32_t last = profile->counters, number = last + 1;
   /* Two lie in a cache line, which threads in different shards would fight over. */
-  bool skips = number % 2 == 0 && dp_counter_at(profile, number - 1)->shard != shard;
-  if (!commit(&high_bytes, (number + skips) * sizeof(struct dp_stack_counter))) return 0;
-  if (skips) *dp_counter_at(profile, number++) = (struct dp_stack_counter){0};
+  if (last && number % 2 && dp_counter_at(profile, last)->shard != shard)
+    *dp_counter_at(profile, number++) = (struct dp_stack_counter){0};
+  if (!last || number % DP_COUNTERS_IN_A_SHEET == 0) {
+    uint32_t sheet = add_sheet() / DP_SHEET_BYTES;
+    if (!sheet) return 0;
+    profile->counter_sheets[sheet / 8] |= (uint8_t)(1 << sheet % 8);
+    number = sheet * DP_COUNTERS_IN_A_SHEET;
+  }
   *dp_counter_at(profile, number) =
       (struct dp_stack_counter){.leaf = leaf, .kind = (uint8_t)kind, .shard = (uint8_t)shard};
   __atomic_store_n(&profile->counters, number, __ATOMIC_RELEASE);
+  counter_count++;
   return dp_node_at(profile, leaf)->child = number;
 }
 
@@ -97,16 +130,17 @@ uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, en
     struct dp_image image;
     /* A return address lies after its call, and on ARM its low bit marks Thumb code. */
     uintptr_t call = (calls[i] & ~(uintptr_t)DP_THUMB_BIT) - 1;
-    if (dp_image_at(call, &image)) unit = child_of(unit, image.file->number, calls[i] - image.bias);
+    if (dp_image_at(call, &image))
+      unit = child_of(unit, dp_profile_file_at(image.file)->number, calls[i] - image.bias);
   }
   return counter_below(unit, count ? calls[0] : 0, kind, shard);
 }
 
 uint32_t dp_profile_spare_counter(enum dp_kind kind, unsigned shard) {
   profile->shortened = true;
-  kept_back = 0;
+  may_use_spare = true;
   uint32_t number = counter_below(profile->root, 0, kind, shard);
-  kept_back = SPARE_BYTES;
+  may_use_spare = false;
   return number;
 }
 
@@ -114,54 +148,85 @@ uintptr_t dp_counter_caller(uint32_t number) {
   return number ? (uintptr_t)dp_node_at(profile, dp_counter_at(profile, number)->leaf)->address : 0;
 }
 
+uint32_t dp_profile_counter_count(void) { return counter_count; }
+
 bool dp_profile_has_room(void) {
-  size_t used = low_bytes + high_bytes;
-  return used < ROOM_FOR_ANY + profile->peak / 64 && used < DP_PROFILE_BYTES / 4 * 3;
+  size_t used = __atomic_load_n(&used_bytes, __ATOMIC_RELAXED);
+  return used < ROOM_FOR_ANY + dp_session.peak.slot->peak_heap / 64 && used < DP_PROFILE_BYTES / 4 * 3;
 }
 
-const struct dp_file *dp_profile_file(const char *path, const char *build_id) {
+void dp_profile_note_shortened(void) {
+  if (__atomic_load_n(&shortened, __ATOMIC_RELAXED)) return;
+  dp_session_lock();
+  profile->shortened = shortened = true;
+  dp_session_unlock();
+}
+
+const struct dp_file *dp_profile_file_at(uint32_t unit) { return (struct dp_file *)dp_node_at(profile, unit); }
+
+uint32_t dp_profile_file(const char *path, const char *build_id) {
   struct dp_file *file;
   for (uint32_t unit = profile->last_file; unit; unit = file->earlier) {
     file = (struct dp_file *)dp_node_at(profile, unit);
-    if (dp_same(file->path, path) && dp_same(file->build_id, build_id)) return file;
+    if (dp_same(file->path, path) && dp_same(file->build_id, build_id)) return unit;
   }
   uint32_t unit = file_count + 1 < DP_LEAF ? take_units(sizeof *file + dp_length(path) + 1) : 0;
-  if (!unit) return NULL;
+  if (!unit) return 0;
   file = (struct dp_file *)dp_node_at(profile, unit);
   file->number = ++file_count;
   file->earlier = profile->last_file;
   dp_copy(file->build_id, build_id, sizeof file->build_id);
   dp_copy(file->path, path, dp_length(path) + 1);
   __atomic_store_n(&profile->last_file, unit, __ATOMIC_RELEASE);
-  return file;
+  return unit;
 }
 
-/* Makes the page that points at the profile. A child that is forked without the C library's handlers finds this page
+/* Makes the page that points at `paused`. A child that is forked without the C library's handlers finds this page
  * empty, and leaves the profile alone. */
 static bool make_pointer_page(void) {
-  if (!pointer_page.base && !dp_region_reserve(&pointer_page, sizeof profile)) return false;
+  if (!pointer_page.base && !dp_region_reserve(&pointer_page, sizeof *dp_own_pause)) return false;
   DP_SYS(madvise, pointer_page.base, pointer_page.size, MADV_WIPEONFORK);
-  dp_own_profile = pointer_page.base;
+  dp_own_pause = pointer_page.base;
   return true;
 }
 
-bool dp_profile_start(void) {
-  *dp_own_profile = NULL;
-  if (profile) {
-    DP_SYS(munmap, profile, DP_PROFILE_BYTES);
-    dp_slot_change_addresses(-(ptrdiff_t)DP_PROFILE_BYTES);
-  }
-  profile = dp_slot_map_profile();
+/* Gives back the pages that the profile of an earlier image has left in the monitor's file. */
+static void remove_earlier_profile(const struct dp_profile *header) {
+  size_t size = dp_min(header->size, DP_PROFILE_BYTES);
+  struct dp_profile *earlier = size ? dp_slot_map_profile(size) : NULL;
+  if (!earlier) return;
+  DP_SYS(madvise, earlier, size, MADV_REMOVE);
+  DP_SYS(munmap, earlier, size);
+}
+
+/* Maps an empty profile, in the monitor's file if that can be had. Returns its `paused`, or NULL. */
+static int32_t *map_profile(void) {
+  static int32_t never_paused;
+  size_t page = dp_session.peak.page_size;
+  struct dp_profile *header = dp_slot_map_profile(page);
+  dp_region_replace(&header_page, header, header ? page : 0);
+  if (header) remove_earlier_profile(header);
+  profile = header ? dp_slot_map_profile(mapping_step()) : NULL;
   is_shared = profile != NULL;
-  if (!is_shared) profile = dp_map_as(DP_PROFILE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (!profile) return false;
-  dp_slot_change_addresses(DP_PROFILE_BYTES);
-  DP_SYS(madvise, profile, DP_PROFILE_BYTES, MADV_NOHUGEPAGE);
-  low_bytes = high_bytes = file_count = 0;
-  if (!commit(&low_bytes, sizeof *profile) || !make_pointer_page()) return false;
-  *profile = (struct dp_profile){.address = (uintptr_t)profile, .units = (sizeof *profile + UNIT - 1) / UNIT};
+  if (!is_shared) profile = dp_map(mapping_step());
+  dp_region_replace(&mapping, profile, profile ? mapping_step() : 0);
+  if (!profile) return NULL;
+  DP_SYS(madvise, profile, mapping.size, MADV_NOHUGEPAGE);
+  add_resident_page();
+  if (!is_shared) return &never_paused;
+  add_resident_page(); /* RSS counts the header in both mappings */
+  return &header->paused;
+}
+
+bool dp_profile_start(void) {
+  *dp_own_pause = NULL;
+  int32_t *paused = map_profile();
+  if (!paused || !make_pointer_page()) return false;
+  used_bytes = file_count = counter_count = shortened = 0;
+  *profile = (struct dp_profile){.size = DP_SHEET_BYTES, .units = (sizeof *profile + UNIT - 1) / UNIT};
   profile->root = add_node(0, 0, 0);
-  *dp_own_profile = dp_session.peak.profile = profile;
+  dp_session.peak.profile = profile;
+  *dp_own_pause = paused;
   dp_publish_phase();
   if (!dp_stacks_start()) return false;
   if (is_shared) dp_slot_set_flags(DP_SHARES_PROFILE);
@@ -169,11 +234,12 @@ bool dp_profile_start(void) {
 }
 
 bool dp_wait_for_monitor(void) {
-  if (!*dp_own_profile) return false;
+  int32_t *paused = *dp_own_pause;
+  if (!paused) return false;
   uint64_t begun = dp_now_ns();
-  for (int waits = 0; profile->paused; waits++) {
-    if (waits == MAX_WAITS) profile->paused = 0;
-    dp_futex_wait(&profile->paused, 1, 100);
+  for (int waits = 0; __atomic_load_n(paused, __ATOMIC_RELAXED); waits++) {
+    if (waits == MAX_WAITS) *paused = 0;
+    dp_futex_wait(paused, 1, 100);
   }
   dp_session.lost_ns += dp_now_ns() - begun;
   return true;

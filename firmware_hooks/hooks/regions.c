@@ -31,8 +31,14 @@ void dp_region_replace(struct dp_region *region, void *base, size_t size) {
   }
   region->base = base;
   region->size = size;
-  if (*dp_own_profile) publish(*dp_own_profile);
+  if (*dp_own_pause) publish(dp_session.peak.profile);
   dp_unlock(&regions_lock);
+}
+
+void dp_region_moved(struct dp_region *region, void *base, size_t size) {
+  dp_slot_change_addresses(-(ptrdiff_t)region->size);
+  region->base = NULL;
+  dp_region_replace(region, base, size);
 }
 
 bool dp_region_reserve(struct dp_region *region, size_t size) {

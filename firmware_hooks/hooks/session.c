@@ -195,7 +195,7 @@ static void in_forked_child(void) {
   if (!valid || !dp_slot_is_shared()) return;
   own_pid = DP_SYS(getpid, 0);
   disable_records();
-  *dp_own_profile = NULL;
+  *dp_own_pause = NULL;
   dp_slot_claim_after_fork();
   dp_blocks_reset();
   dp_mappings_reset();
@@ -225,8 +225,10 @@ __attribute__((constructor(101))) static void install(void) {
     pthread_atfork(NULL, in_forking_parent, in_forked_child);
   dp_thread.busy = false;
 #ifdef DP_PRELOAD
+  dp_session_lock();
   dp_session.phase = DP_PHASE_MAIN;
   dp_publish_phase();
+  dp_session_unlock();
   if (dp_intercepts_malloc() || !dp_enter()) return;
   dp_slot_set_flags(DP_HEAP_UNKNOWN);
   dp_begin(&dp_session.out, "own-allocator");

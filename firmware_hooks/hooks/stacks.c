@@ -213,8 +213,8 @@ static inline uint64_t key_of(uint64_t hash) { return (hash ^ hash >> 32) | (uin
 
 /* Returns the counter of a stack that has been seen before, or 0. */
 static inline uint32_t known_counter(uint64_t hash) {
-  uint32_t number = (uint32_t)dp_lookup_get(__atomic_load_n(&counters.table, __ATOMIC_ACQUIRE), key_of(hash));
-  return number && !dp_counter_is_full(dp_counter_at(dp_session.peak.profile, number)) ? number : 0;
+  if (__builtin_expect(__atomic_load_n(&dp_session.has_full_counter, __ATOMIC_RELAXED), 0)) return 0;
+  return (uint32_t)dp_lookup_get(__atomic_load_n(&counters.table, __ATOMIC_ACQUIRE), key_of(hash));
 }
 
 struct request {
@@ -228,8 +228,9 @@ static uint32_t counter_of(const uintptr_t *calls, unsigned count, bool cut, uin
   uint32_t number = known_counter(hash);
   if (number) return number;
   uint64_t begun = begin_learning();
+  bool has_full_counter = __atomic_exchange_n(&dp_session.has_full_counter, false, __ATOMIC_RELAXED);
   /* A function that calls alloca gives one stack a hash for each size. */
-  if (counters.used > 2 * dp_session.peak.profile->counters + 4096) dp_lookup_clear(&counters);
+  if (has_full_counter || counters.used > 2 * dp_profile_counter_count() + 4096) dp_lookup_clear(&counters);
   number = dp_profile_counter(calls, count, cut, request.kind, request.shard);
   if (number) dp_lookup_put(&counters, key_of(hash), number);
   if (!number) number = dp_profile_spare_counter(request.kind, request.shard);
@@ -247,7 +248,7 @@ static __attribute__((noinline)) uint32_t counter_of_innermost(const uintptr_t *
 static uint32_t new_counter(const uintptr_t *calls, unsigned count, uint64_t hash, struct request request) {
   if (count <= SHORT_STACK || request.size >= ALWAYS_WHOLE_FROM || dp_profile_has_room())
     return counter_of(calls, count, count == DP_MAX_FRAMES, hash, request);
-  dp_session.peak.profile->shortened = true;
+  dp_profile_note_shortened();
   return counter_of_innermost(calls, SHORT_STACK, request);
 }
 

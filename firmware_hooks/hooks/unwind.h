@@ -88,7 +88,8 @@ struct dp_image {
   uintptr_t table, table_size;
   /* What to add to an address in the file for its offset there, in the code and in the unwind table. */
   uintptr_t code_shift, table_shift;
-  const struct dp_file *file;
+  /* The unit of its entry in the profile, or 0 if it has none. */
+  uint32_t file;
 };
 
 /* Finds the image at `address`. Returns false if no file is mapped there. */
@@ -111,14 +112,19 @@ void dp_tables_forget(void);
 
 /* ---- profile_builder.c */
 
-/* Returns the file's entry in the profile, which is made if need be. NULL if there is no room. */
-const struct dp_file *dp_profile_file(const char *path, const char *build_id);
+/* Returns the unit of the file's entry in the profile, which is made if need be; 0 if there is no room. */
+uint32_t dp_profile_file(const char *path, const char *build_id);
+/* Returns the entry at such a unit, valid until the profile next grows. */
+const struct dp_file *dp_profile_file_at(uint32_t unit);
 /* Returns the counter of a stack, which is made if need be; 0 if there is no room. `calls` are return addresses,
  * innermost first. If `cut`, the outer ones are missing. */
 uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard);
 /* Returns a counter without frames, from room that is kept for that. */
 uint32_t dp_profile_spare_counter(enum dp_kind kind, unsigned shard);
-/* Returns whether a new stack of small blocks may still be kept whole. */
+uint32_t dp_profile_counter_count(void);
+/* Returns whether a new stack of small blocks may still be kept whole. This and the next need no lock. */
 bool dp_profile_has_room(void);
+/* Notes that a stack has been cut short for lack of room. */
+void dp_profile_note_shortened(void);
 
 #endif

@@ -173,7 +173,7 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
       struct dp_block block;
       for (uintptr_t i = 1; i <= 5000; i++) {
         uintptr_t address = i % 5 << 26 | (i * 8 + (uintptr_t)number) << 4;
-        dp_blocks_add(&(struct dp_block){address, 100, 1 + dp_shard_of(address)});
+        dp_blocks_add(&(struct dp_block){address, 100, DP_COUNTERS_IN_A_SHEET + dp_shard_of(address)});
       }
       pthread_barrier_wait(&barrier);
       for (uintptr_t i = 1; i <= 5000; i++)
@@ -184,14 +184,13 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
       pthread_t threads[8];
       struct dp_heap heap;
       struct dp_profile *profile = dp_session.peak.profile = calloc(1, DP_PROFILE_BYTES);
-      profile->counters = 5;
       dp_session.peak.slot = &slot;
       pthread_barrier_init(&barrier, 0, 8);
       for (uintptr_t i = 0; i < 8; i++) pthread_create(&threads[i], 0, work, (void *)i);
       for (int i = 0; i < 8; i++) pthread_join(threads[i], 0);
       dp_blocks_mark(&heap);
       uint64_t at_peak = 0;
-      for (int i = 1; i <= 5; i++) at_peak += dp_counter_at(profile, i)->at_peak % DP_BLOCK;
+      for (int i = 0; i < 5; i++) at_peak += dp_counter_at(profile, DP_COUNTERS_IN_A_SHEET + i)->at_peak % DP_BLOCK;
       printf("%lu %lu %lu", heap.peak, heap.live, at_peak);
     }"""
     folder = firmware.source_folder()
