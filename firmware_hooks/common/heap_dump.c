@@ -123,6 +123,8 @@ bool dp_heap_dump_write(struct dp_profile *profile, int memory, size_t page_size
     dp_end(out);
   }
   mapping_count = 0;
+  /* Without the table of blocks, the snapshot is like that of a program without hooks. */
+  if (profile->overflowed) return readable;
   dp_profile_write_sites(profile, out, "peak", DP_HEAP_NOW, DP_MAX_SITES);
   dp_begin(out, "moment");
   dp_text(out, "phase", profile->phase);

@@ -111,6 +111,8 @@ struct dp_process_slot *dp_process_table_claim_slot(struct dp_process_table *tab
     if (table->used > 1) table->has_several_processes = 1;
     return slot;
   }
+  /* The monitor may never see this process, so another's slot has to say that the job's heap is not known. */
+  __atomic_or_fetch(&table->slots[0].flags, DP_HEAP_UNKNOWN, __ATOMIC_SEQ_CST);
   return NULL;
 }
 

@@ -7,7 +7,7 @@
 #include "procfs.h"
 #include "profile.h"
 
-#define DP_PROCESS_TABLE_BYTES 36864
+#define DP_PROCESS_TABLE_BYTES 49152
 #define DP_COMMAND_BYTES 64
 
 /* The names of the process table in the job's folder for records, and of the monitor's file of profiles. */
@@ -36,9 +36,16 @@ void dp_usage_apply_high_water(struct dp_usage *peaks, uint64_t high_water);
 
 enum {
   DP_FINISHED = 1,       /* it reached its end, so its peaks are exact */
-  DP_REPLACED = 2,       /* it has called exec, and no hooks have loaded since */
+  DP_REPLACED = 2,       /* it has called exec, or its hooks stopped at a fork, and none have loaded since */
   DP_HEAP_UNKNOWN = 4,   /* its heap is not followed */
   DP_SHARES_PROFILE = 8, /* its profile lies where the monitor can read it */
+};
+
+/* The allocations that a process has been refused. Those of an `absurd` size are counted apart, and are `largest` only
+ * while there is no other. Probes are not counted, though the first step of one may have had a record. */
+struct dp_refusals {
+  struct dp_refusal largest, last;
+  uint32_t needed, absurd, has_probed, unused;
 };
 
 /* One process's entry in the table. */
@@ -58,6 +65,7 @@ struct dp_process_slot {
   uint64_t faults;
   /* The bytes of its address space that are the hooks': the preloaded library, and all their tables. */
   uint64_t own_addresses;
+  struct dp_refusals refusals;
   char command[DP_COMMAND_BYTES];
 };
 

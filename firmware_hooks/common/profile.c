@@ -18,6 +18,10 @@ static bool is_in_counter_sheet(const struct dp_profile *profile, uint32_t numbe
   return profile->counter_sheets[sheet / 8] >> sheet % 8 & 1;
 }
 
+static bool is_counter(const struct dp_profile *profile, uint32_t number) {
+  return number <= last_counter(profile) && is_in_counter_sheet(profile, number);
+}
+
 /* Returns the number of the counter after this one, or 0 if there is none up to `last`. */
 static uint32_t next_counter(const struct dp_profile *profile, uint32_t number, uint32_t last) {
   for (number++; number <= last; number = (number | (DP_COUNTERS_IN_A_SHEET - 1)) + 1)
@@ -49,8 +53,7 @@ static unsigned rank_of(const struct dp_stack_counter *counter, struct amount am
 }
 
 void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t counter) {
-  if (counter <= last_counter(profile) && is_in_counter_sheet(profile, counter))
-    dp_counter_at(profile, counter)->needs_frames = 1;
+  if (is_counter(profile, counter)) dp_counter_at(profile, counter)->needs_frames = 1;
   dp_number(out, "stack", counter);
 }
 
@@ -145,6 +148,12 @@ static void write_files(struct dp_profile *profile, struct dp_out *out) {
   }
 }
 
+static void write_refusal(struct dp_profile *profile, struct dp_out *out, const char *moment,
+                          struct dp_refusal refusal) {
+  if (is_counter(profile, refusal.counter))
+    write_site(profile, out, moment, refusal.counter, (struct amount){refusal.bytes, 1});
+}
+
 void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, uint32_t image) {
   /* A kill may have come between an allocation and the epoch that it was to start. */
   bool peak_is_now = dp_profile_total(profile, DP_HEAP_NOW) > dp_profile_total(profile, DP_HEAP_AT_PEAK);
@@ -160,8 +169,11 @@ void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, 
   dp_profile_write_sites(profile, out, "heap", at_peak, DP_MAX_SITES);
   dp_profile_write_sites(profile, out, "exit", DP_HEAP_NOW, 200);
   dp_profile_write_sites(profile, out, "mapped", DP_MAPPED, 200);
+  write_refusal(profile, out, "largest-refusal", profile->largest_refusal);
+  write_refusal(profile, out, "last-refusal", profile->last_refusal);
   write_files(profile, out);
-  uint32_t last = last_counter(profile), units = dp_min(profile->units, DP_PROFILE_BYTES / sizeof(struct dp_frame_node));
+  uint32_t last = last_counter(profile);
+  uint32_t units = dp_min(profile->units, DP_PROFILE_BYTES / sizeof(struct dp_frame_node));
   uint32_t *writers = dp_map_small_pages(units * sizeof *writers);
   for (uint32_t number = 0; (number = next_counter(profile, number, last));)
     if (dp_counter_at(profile, number)->needs_frames) write_stack(profile, out, number, writers, units);

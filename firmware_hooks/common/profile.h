@@ -60,6 +60,12 @@ struct dp_extent {
   uint64_t start, size, role;
 };
 
+/* An allocation that was refused, and the counter of its stack, or 0. */
+struct dp_refusal {
+  uint64_t bytes;
+  uint32_t counter, unused;
+};
+
 struct dp_profile {
   /* A futex. While the monitor has it set, the hooks let no allocation or release begin. */
   int32_t paused;
@@ -68,6 +74,7 @@ struct dp_profile {
   /* Some stacks were shortened to keep the profile small; the table of blocks ran out of memory. */
   uint16_t shortened, overflowed;
   uint64_t peak, mapped_peak;
+  struct dp_refusal largest_refusal, last_refusal;
   char phase[32];
   /* The hooks' memory in the process. */
   struct dp_extent regions[DP_MAX_REGIONS], heap_dump_mappings;
@@ -108,8 +115,8 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
                             unsigned most);
 /* Adds the key `stack` to a record, and sees to it that its frames are written in the end. */
 void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t counter);
-/* Writes a whole profile: its sites at the heap's peak and now, and the frames of all the stacks that have been
- * named. */
+/* Writes a whole profile: its sites at the heap's peak and now, those of its refusals, and the frames of all the stacks
+ * that have been named. */
 void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, uint32_t image);
 
 /* The most sites in a list of a peak. */

@@ -127,12 +127,13 @@ static uint64_t write_process(const struct dp_peak *peak, struct dp_out *out) {
   writer.pagemap = dp_open(dp_proc_path(peak->pid, "pagemap"), O_RDONLY);
   writer.memory = dp_open(dp_proc_path(peak->pid, "mem"), O_RDONLY);
   dp_each_mapping(peak->pid, write_mapping, &writer);
-  bool valid = true;
-  if (peak->freeze) {
+  /* Without smaps there is nothing to explain, and going through the heap would only hold the program up. */
+  bool valid = writer.total != 0;
+  if (valid && peak->freeze) {
     peak->freeze(true);
     dp_heap_dump_write(peak->profile, DP_THIS_PROCESS, peak->page_size, out);
     peak->freeze(false);
-  } else {
+  } else if (valid) {
     if (peak->profile) valid = dp_heap_dump_write(peak->profile, writer.memory, peak->page_size, out);
     valid = valid && has_kept_its_memory(peak->pid, writer.total);
   }

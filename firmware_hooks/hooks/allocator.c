@@ -94,14 +94,30 @@ static inline bool counting(void) {
   return dp_thread.busy = true;
 }
 
-/* Records a tagged or failed allocation, and returns whether the block is a tagged buffer. */
-static __attribute__((noinline)) bool note(const struct dp_block *block) {
-  /* A tag is stale if its expression turned out not to allocate, as a resize may not. */
-  bool tagged = dp_thread.tag.name && block->size >= dp_thread.tag.bytes;
-  if (tagged || (!block->address && block->size))
-    dp_note_allocation(tagged ? &dp_thread.tag : NULL, block->address, block->size, block->counter);
+/* Takes this thread's tag, and returns it if it is that of a block of this size. A tag is stale if its expression
+ * turned out not to allocate, as a resize may not. */
+static const struct dp_tag *take_tag(size_t size, struct dp_tag *tag) {
+  *tag = dp_thread.tag;
   dp_thread.tag.name = NULL;
-  return tagged;
+  return tag->name && size >= tag->bytes ? tag : NULL;
+}
+
+/* Records a block if it is a tagged buffer, and returns whether it is. */
+static __attribute__((noinline)) bool note_if_tagged(const struct dp_block *block) {
+  struct dp_tag tag;
+  if (!take_tag(block->size, &tag)) return false;
+  dp_note_allocation(&tag, block->address, block->size, block->counter);
+  return true;
+}
+
+/* Ends a call that has no block to count: it has failed, or the table has been given up. */
+static __attribute__((noinline)) void *uncounted(void *address, size_t size, uintptr_t site, enum dp_kind kind) {
+  struct dp_tag tag;
+  const struct dp_tag *buffer = take_tag(size, &tag);
+  if (!address && size) dp_note_refusal(buffer, size, site, kind);
+  if (address && buffer) dp_note_allocation(buffer, (uintptr_t)address, size, 0);
+  dp_thread.busy = false;
+  return address;
 }
 
 /* An operator new may round its size up, or add a header. */
@@ -119,12 +135,12 @@ static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_
       call->site = 0;
     }
   }
+  if (__builtin_expect(!address || dp_session.has_no_table, 0)) return uncounted(address, size, site, kind);
   struct dp_block block = {(uintptr_t)address, size, 0, dp_session.phase, false};
-  if (address || size)
-    block.counter = dp_current_stack_counter(site, kind, address ? dp_shard_of(block.address) : 0, size);
-  if (__builtin_expect(dp_thread.tag.name || !address, 0)) block.tagged = note(&block);
-  if (address && !(block.counter && dp_blocks_add(&block))) dp_session.peak.profile->overflowed = true;
-  if (__builtin_expect(dp_session.records_first_blocks, 0) && address && block.counter)
+  block.counter = dp_current_stack_counter(site, kind, dp_shard_of(block.address), size);
+  if (__builtin_expect(dp_thread.tag.name != NULL, 0)) block.tagged = note_if_tagged(&block);
+  if (__builtin_expect(!block.counter || !dp_blocks_add(&block), 0)) dp_give_up_table();
+  if (__builtin_expect(dp_session.records_first_blocks, 0) && block.counter)
     dp_note_first_block(&block, kind == DP_NEW_ARRAY);
   dp_thread.busy = false;
   return address;
@@ -161,10 +177,16 @@ static inline void release(void *address) {
   REAL(free)(address);
 }
 
+static __attribute__((noinline)) void *malloc_again(size_t size) {
+  void *address = NULL;
+  DP_RETRY(size, address = REAL(malloc)(size));
+  return address;
+}
+
 static inline void *allocate(size_t size, uintptr_t site) {
   if (!resolved()) return early_block(size);
   if (!counting()) return REAL(malloc)(size);
-  return counted(guarded(size, 0) ?: REAL(malloc)(size), size, site, DP_MALLOC);
+  return counted(guarded(size, 0) ?: REAL(malloc)(size) ?: malloc_again(size), size, site, DP_MALLOC);
 }
 
 HOOK(void *, malloc, size_t size) { return allocate(size, CALLER); }
@@ -189,7 +211,9 @@ HOOK(void *, calloc, size_t count, size_t size) {
   if (!resolved()) return early_block(product(count, size));
   if (!counting()) return REAL(calloc)(count, size);
   size_t bytes = product(count, size);
-  return counted_rarely(guarded(bytes, 0) ?: REAL(calloc)(count, size), bytes, CALLER);
+  void *address = guarded(bytes, 0) ?: REAL(calloc)(count, size);
+  if (!address) DP_RETRY(bytes, address = REAL(calloc)(count, size));
+  return counted_rarely(address, bytes, CALLER);
 }
 
 /* Reallocates a guarded block, which the real realloc does not know. */
@@ -215,6 +239,8 @@ static __attribute__((noinline)) void *reallocate(void *address, size_t size, ui
   struct dp_block old;
   bool known = forget(address, &old);
   void *moved = REAL(realloc)(address, size);
+  /* A large block grows where it is, and needs only the difference. */
+  if (!moved) DP_RETRY(known && old.size < size ? size - old.size : size, moved = REAL(realloc)(address, size));
   if (!moved && size && known) dp_blocks_add(&old);
   return counted_rarely(moved, size, site);
 }
@@ -225,10 +251,18 @@ HOOK(void *, reallocarray, void *address, size_t count, size_t size) {
   return reallocate(address, product(count, size), CALLER);
 }
 
-static __attribute__((noinline)) void *allocate_aligned(size_t alignment, size_t size, uintptr_t site) {
-  if (!resolved()) return NULL;
-  if (!counting()) return REAL(memalign)(alignment, size);
-  return counted_rarely(guarded(size, alignment) ?: REAL(memalign)(alignment, size), size, site);
+/* Calls memalign or aligned_alloc. A call that fails for its alignment is no refusal. */
+static __attribute__((noinline)) void *call_aligned(void *(*real)(size_t, size_t), size_t alignment, size_t size,
+                                                    uintptr_t site) {
+  if (!counting()) return real(alignment, size);
+  void *address = guarded(size, alignment) ?: real(alignment, size);
+  if (!address && dp_errno() == EINVAL) return counted_rarely(NULL, 0, site);
+  if (!address) DP_RETRY(size, address = real(alignment, size));
+  return counted_rarely(address, size, site);
+}
+
+static void *allocate_aligned(size_t alignment, size_t size, uintptr_t site) {
+  return resolved() ? call_aligned(REAL(memalign), alignment, size, site) : NULL;
 }
 
 HOOK(void *, memalign, size_t alignment, size_t size) { return allocate_aligned(alignment, size, CALLER); }
@@ -246,9 +280,7 @@ static size_t round_up(size_t size, size_t step) {
 HOOK(void *, pvalloc, size_t size) { return allocate_aligned(page_size(), round_up(size, page_size()), CALLER); }
 
 HOOK(void *, aligned_alloc, size_t alignment, size_t size) {
-  if (!resolved()) return NULL;
-  if (!counting()) return REAL(aligned_alloc)(alignment, size);
-  return counted_rarely(guarded(size, alignment) ?: REAL(aligned_alloc)(alignment, size), size, CALLER);
+  return resolved() ? call_aligned(REAL(aligned_alloc), alignment, size, CALLER) : NULL;
 }
 
 HOOK(int, posix_memalign, void **result, size_t alignment, size_t size) {
@@ -257,6 +289,7 @@ HOOK(int, posix_memalign, void **result, size_t alignment, size_t size) {
   void *buffer = guarded(size, alignment);
   if (buffer) *result = buffer;
   int error = buffer ? 0 : REAL(posix_memalign)(result, alignment, size);
+  if (error == ENOMEM) DP_RETRY(size, error = REAL(posix_memalign)(result, alignment, size));
   counted_rarely(error ? NULL : *result, error == EINVAL ? 0 : size, CALLER);
   return error;
 }

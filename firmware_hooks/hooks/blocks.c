@@ -121,6 +121,7 @@ static size_t grown_slots(size_t slots) {
 /* Moves a shard to a larger table. The new table fills from its start while the old one is given back, so the two are
  * never resident together. */
 static __attribute__((noinline)) bool grow(struct shard *shard) {
+  if (dp_session.has_no_table) return false;
   size_t slots = grown_slots(shard->slots);
   struct dp_block_entry *old = shard->table.base, *table = dp_map_small_pages(slots * sizeof *table);
   if (!table) return false;
@@ -244,8 +245,8 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
     dp_unlock(&shard->lock);
     dp_watch_rss(); /* while the block is still in the table */
     lock_shard(shard);
-    slot = find_slot(shard->table.base, shard->slots, key);
-    known = slot->key != 0;
+    slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
+    known = slot && slot->key;
     size = known ? (size_t)slot->size : 0;
   }
   if (known) {
@@ -291,6 +292,25 @@ void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *conte
     }
   }
   unlock_all(count);
+}
+
+size_t dp_blocks_table_bytes(void) {
+  size_t slots = 0;
+  for (const struct shard *shard = shards; shard < shards + SHARDS; shard++)
+    slots += __atomic_load_n(&shard->slots, __ATOMIC_RELAXED);
+  return slots * sizeof(struct dp_block_entry);
+}
+
+size_t dp_blocks_give_up(void) {
+  unsigned count = lock_all();
+  size_t bytes = dp_blocks_table_bytes();
+  dp_session.has_no_table = true;
+  for (struct shard *shard = shards; shard < shards + count; shard++) {
+    dp_region_replace(&shard->table, NULL, 0);
+    shard->slots = shard->limit = shard->used = 0;
+  }
+  unlock_all(count);
+  return bytes;
 }
 
 void dp_blocks_reset(void) {

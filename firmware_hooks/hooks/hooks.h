@@ -14,6 +14,10 @@
 #define DP_SYMBOL(name) #name
 #endif
 
+/* Returns the program's errno. Both glibc and musl keep it behind this function. */
+int *__errno_location(void) __attribute__((visibility("default")));
+static inline int dp_errno(void) { return *__errno_location(); }
+
 /* ---- locks */
 
 void dp_lock_wait(int *lock);
@@ -67,6 +71,10 @@ void dp_blocks_mark(struct dp_heap *heap);
 /* Locks or unlocks every shard. */
 void dp_blocks_freeze(bool frozen);
 void dp_blocks_visit(void (*visit)(const struct dp_block *, void *), void *context);
+/* Returns the bytes of addresses that the table takes. */
+size_t dp_blocks_table_bytes(void);
+/* Unmaps the table for good, and returns the bytes that it took. The counters keep what they had. */
+size_t dp_blocks_give_up(void);
 /* Empties the table in a forked child, which has one thread: the blocks that it inherits are its parent's. */
 void dp_blocks_reset(void);
 
@@ -98,6 +106,8 @@ struct dp_known_stack {
 struct dp_thread {
   /* Set while this thread is inside the hooks or the real allocator. */
   bool busy;
+  /* Set while it records the stack of a refused allocation, for which the profile keeps room. */
+  bool was_refused;
   struct dp_tag tag;
   struct dp_new_call new_call;
   struct dp_known_stack known_stack;
@@ -116,6 +126,8 @@ struct dp_session {
   uint8_t phase;
   /* Some stack's counter is full, so none is to be used before it has been checked. */
   bool has_full_counter;
+  /* The table of blocks has been given up, and no block is counted any more. */
+  bool has_no_table;
   /* How long the program has been held back by the monitor, and by learning its stacks. */
   uint64_t lost_ns;
   struct dp_peak peak;
@@ -153,7 +165,9 @@ void dp_slot_claim_after_fork(void);
 bool dp_slot_is_shared(void);
 void dp_slot_set_flags(unsigned flag);
 /* Notes that the hooks' tables are about to grow by `total` bytes, of which `shared` are in the profile. */
-void dp_slot_add_overhead(size_t total, size_t shared);
+void dp_slot_add_overhead(ptrdiff_t total, size_t shared);
+/* Returns the bytes of the hooks' private, writable memory, which count against `ulimit -d`. */
+size_t dp_slot_own_data_bytes(void);
 /* Notes that the hooks have mapped `change` more bytes of addresses. */
 void dp_slot_change_addresses(ptrdiff_t change);
 /* Maps the first `size` bytes of this process's part of the monitor's file of profiles, or returns NULL. */
@@ -193,6 +207,32 @@ void dp_note_allocation(const struct dp_tag *tag, uintptr_t address, size_t size
 void dp_note_first_block(const struct dp_block *block, bool is_array);
 /* Records that a tagged or watched block is freed. */
 void dp_note_release(uintptr_t address);
+
+/* ---- room.c and refusals.c: allocations that fail. All but the resets are for busy callers that hold no lock. */
+
+/* No board has this much for one request. */
+#define DP_ABSURD_BYTES (sizeof(size_t) == 8 ? (uint64_t)256 << 30 : (uint64_t)3 << 30)
+
+/* Makes room for an allocation of `bytes` more that has failed. Returns true if it is worth another try, after which
+ * the caller must call dp_restore_limits. */
+bool dp_make_room(size_t bytes);
+void dp_restore_limits(void);
+/* Runs `again`, which repeats an allocation of `bytes` more that has failed, if the hooks may have been in its way. */
+#define DP_RETRY(bytes, again) \
+  do {                         \
+    if (dp_make_room(bytes)) { \
+      again;                   \
+      dp_restore_limits();     \
+    }                          \
+  } while (0)
+/* Gives the table of blocks up, since it has missed one. The heap is unknown from then on. */
+void dp_give_up_table(void);
+/* Undoes, in a forked child, what another thread was doing to make room. */
+void dp_room_reset(void);
+/* Records an allocation that was refused. `tag` is NULL unless it was for a named buffer. */
+void dp_note_refusal(const struct dp_tag *tag, size_t size, uintptr_t site, enum dp_kind kind);
+/* Forgets the stacks of earlier refusals, in a new image or process. */
+void dp_refusals_reset(void);
 
 /* ---- mappings.c: memory that does not come from malloc. All need the session lock. */
 

@@ -110,12 +110,26 @@ static uintptr_t page_end(uintptr_t start, uintptr_t size) {
   return (start + size + dp_session.peak.page_size - 1) & ~(uintptr_t)(dp_session.peak.page_size - 1);
 }
 
+#define FAILED ((uintptr_t)MAP_FAILED)
+
+static bool is_refused(uintptr_t result) { return result == FAILED && dp_errno() == ENOMEM; }
+
 static uintptr_t map(call real, uintptr_t site, WORDS) {
   if (d & MAP_FIXED) dp_before_release();
   uintptr_t start = real(PASS);
-  if (start == (uintptr_t)MAP_FAILED || !dp_counting()) return start;
+  /* Huge pages have a pool of their own, and a program that finds it empty takes small ones. */
+  bool was_refused = is_refused(start) && !(d & MAP_HUGETLB);
+  if ((start == FAILED && !was_refused) || !dp_counting()) return start;
   bool of_file = !(d & MAP_ANONYMOUS);
-  uint32_t counter = dp_current_stack_counter(site, of_file ? DP_FILE_MAPPING : DP_ANONYMOUS_MAPPING, 0, b);
+  enum dp_kind kind = of_file ? DP_FILE_MAPPING : DP_ANONYMOUS_MAPPING;
+  if (was_refused) DP_RETRY(b, start = real(PASS));
+  if (start == FAILED) {
+    /* A mapping without access only reserves addresses, and one page at a given address tests where they end. */
+    if ((int)c != PROT_NONE && !(a && b <= dp_session.peak.page_size)) dp_note_refusal(NULL, b, site, kind);
+    dp_thread.busy = false;
+    return start;
+  }
+  uint32_t counter = dp_current_stack_counter(site, kind, 0, b);
   dp_session_lock();
   cut(start, page_end(start, b));
   append(start, page_end(start, b), (struct dp_range){.counter = counter, .of_file = of_file});
@@ -138,16 +152,27 @@ HOOK(munmap) {
   return result;
 }
 
+/* Calls mremap, and moves the range with it. Needs the session lock. */
+static uintptr_t remap(call real, WORDS) {
+  uintptr_t start = real(PASS);
+  if (start == FAILED) return start;
+  struct dp_range moved = cut(a, page_end(a, b));
+  if (moved.counter) append(start, page_end(start, c), moved);
+  return start;
+}
+
 HOOK(mremap) {
   call real = REAL(mremap);
   if (c < b) dp_before_release();
   if (!dp_enter()) return real(PASS);
-  uintptr_t start = real(PASS);
-  if (start != (uintptr_t)MAP_FAILED) {
-    struct dp_range moved = cut(a, page_end(a, b));
-    if (moved.counter) append(start, page_end(start, c), moved);
+  uintptr_t start = remap(real, PASS);
+  dp_session_unlock();
+  /* A mapping that may not move fails whenever it has a neighbour. */
+  if (is_refused(start) && c > b && (d & MREMAP_MAYMOVE)) {
+    DP_RETRY(c - b, dp_session_lock(); start = remap(real, PASS); dp_session_unlock());
+    if (start == FAILED) dp_note_refusal(NULL, c, (uintptr_t)__builtin_return_address(0), DP_ANONYMOUS_MAPPING);
   }
-  dp_leave();
+  dp_thread.busy = false;
   return start;
 }
 

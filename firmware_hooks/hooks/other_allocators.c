@@ -16,7 +16,10 @@ void free(void *address) __attribute__((visibility("default")));
 
 static void *allocate(WORDS, entry_point *next, size_t size, uintptr_t site) {
   if (!next) return NULL;
-  return dp_counting() ? dp_count(next(PASS), size, site, DP_MALLOC) : next(PASS);
+  if (!dp_counting()) return next(PASS);
+  void *address = next(PASS);
+  if (!address) DP_RETRY(size, address = next(PASS));
+  return dp_count(address, size, site, DP_MALLOC);
 }
 
 static void *reallocate(WORDS, entry_point *next, uintptr_t site) {
@@ -25,6 +28,7 @@ static void *reallocate(WORDS, entry_point *next, uintptr_t site) {
   struct dp_block old;
   bool known = dp_forget((void *)a, &old);
   void *moved = next(PASS);
+  if (!moved) DP_RETRY(b, moved = next(PASS));
   if (!moved && b && known) dp_blocks_add(&old);
   return dp_count(moved, b, site, DP_MALLOC);
 }

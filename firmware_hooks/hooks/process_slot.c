@@ -7,11 +7,22 @@ static uint64_t image;
 /* The bytes of addresses that the hooks have mapped. A forked child inherits them. */
 static size_t mapped_bytes;
 
+#define FROM_THE_LINKER __attribute__((visibility("hidden")))
+extern const char __ehdr_start[] FROM_THE_LINKER, __bss_start[] FROM_THE_LINKER, _end[] FROM_THE_LINKER;
+
 /* Returns the bytes of addresses that the hooks' library spans. Hooks that are linked in are part of the program. */
 static size_t library_bytes(void) {
 #ifdef DP_PRELOAD
-  extern const char __ehdr_start[] __attribute__((visibility("hidden"))), _end[] __attribute__((visibility("hidden")));
   return (size_t)(_end - __ehdr_start + 4095) & ~(size_t)4095;
+#else
+  return 0;
+#endif
+}
+
+/* Returns the bytes of that library's variables. */
+static size_t library_data_bytes(void) {
+#ifdef DP_PRELOAD
+  return (size_t)(_end - __bss_start);
 #else
   return 0;
 #endif
@@ -31,6 +42,7 @@ static void reset_slot(struct dp_process_slot *slot) {
   slot->own_addresses = library_bytes() + mapped_bytes;
   if (dp_slot_is_shared()) dp_read_command(0, slot->command);
   dp_readings_reset();
+  dp_refusals_reset();
 }
 
 static struct dp_process_slot *find_slot(void) {
@@ -60,9 +72,13 @@ void dp_slot_claim_after_fork(void) {
 
 void dp_slot_set_flags(unsigned flag) { dp_session.peak.slot->flags |= flag; }
 
-void dp_slot_add_overhead(size_t total, size_t shared) {
-  __atomic_add_fetch(&dp_session.peak.slot->overhead.total, total, __ATOMIC_RELAXED);
+void dp_slot_add_overhead(ptrdiff_t total, size_t shared) {
+  __atomic_add_fetch(&dp_session.peak.slot->overhead.total, (uint64_t)(int64_t)total, __ATOMIC_RELAXED);
   __atomic_add_fetch(&dp_session.peak.slot->overhead.shared, shared, __ATOMIC_RELAXED);
+}
+
+size_t dp_slot_own_data_bytes(void) {
+  return library_data_bytes() + mapped_bytes - mapped.size - (size_t)dp_session.peak.slot->overhead.shared;
 }
 
 void dp_slot_change_addresses(ptrdiff_t change) {

@@ -56,7 +56,8 @@ static void add_resident_page(void) {
 static uint32_t add_sheet(void) {
   uint32_t start = profile->size;
   size_t end = start + DP_SHEET_BYTES;
-  if (end + SPARE_BYTES > mapping.size && !grow_mapping() && (!may_use_spare || end > mapping.size)) return 0;
+  bool fits_in_spare = (may_use_spare || dp_thread.was_refused) && end <= mapping.size;
+  if (end + SPARE_BYTES > mapping.size && !grow_mapping() && !fits_in_spare) return 0;
   if (start % dp_session.peak.page_size == 0) add_resident_page();
   *((volatile char *)profile + start) = 0;
   profile->size = (uint32_t)end;

@@ -11,7 +11,7 @@ static int session_lock;
 static long own_pid;
 static char capture_path[DP_PATH_MAX];
 static size_t capture_size;
-static bool finishing;
+static bool finishing, has_forked;
 
 #define IMPORTED __attribute__((visibility("default")))
 extern char **environ IMPORTED;
@@ -98,7 +98,6 @@ void dp_before_release(void) {
 void dp_take_last_reading(void) {
   struct dp_process_slot *slot = dp_session.peak.slot;
   struct dp_memory memory;
-  if (dp_session.peak.profile->overflowed) dp_slot_set_flags(DP_HEAP_UNKNOWN);
   if (dp_session.emulated || !dp_read_memory(0, &memory)) return;
   if (!dp_protects_pages()) dp_peak_update(&dp_session.peak, &memory);
   if (memory.high_water > slot->overhead.total)
@@ -147,6 +146,12 @@ void dp_start(void) {
   dp_session.state = DP_ACTIVE;
 }
 
+static void write_fork(void) {
+  dp_begin(&dp_session.out, "fork");
+  dp_end(&dp_session.out);
+  dp_flush(&dp_session.out);
+}
+
 void dp_finish(void) {
   if (!dp_is_own_process() || !dp_enter()) return;
   struct dp_out *out = &dp_session.out;
@@ -159,6 +164,7 @@ void dp_finish(void) {
   bool cut = capture_size > CAPTURE_LIMIT;
   finishing = true;
   if (cut) dp_more(out, "\n"); /* ends the line that the limit cut */
+  if (cut && has_forked) write_fork();
   struct dp_profile *profile = dp_session.peak.profile;
   if (capture_path[0] && !(dp_session.peak.slot->flags & DP_SHARES_PROFILE)) {
     dp_blocks_freeze(true);
@@ -188,26 +194,28 @@ static void at_exit(void *unused) {
 }
 
 /* Starts the hooks again in a forked child. No lock is held across the fork, since that could deadlock with the
- * program's own handlers. A child that finds another thread's work half done leaves itself to the monitor. */
+ * program's own handlers. A child that finds another thread's work half done leaves itself to the monitor, and
+ * says so in its slot: it may be gone before the next sample. */
 static void in_forked_child(void) {
-  bool valid = dp_session.state == DP_ACTIVE && !session_lock && dp_regions_are_consistent() && !dp_protects_pages();
+  bool was_active = dp_session.state == DP_ACTIVE && !dp_protects_pages();
   dp_session.state = DP_DISABLED;
-  if (!valid || !dp_slot_is_shared()) return;
+  dp_room_reset();
+  if (!was_active || !dp_slot_is_shared()) return;
   own_pid = DP_SYS(getpid, 0);
   disable_records();
   *dp_own_pause = NULL;
   dp_slot_claim_after_fork();
+  if (session_lock || !dp_regions_are_consistent()) return dp_slot_set_flags(DP_REPLACED);
   dp_blocks_reset();
   dp_mappings_reset();
-  if (dp_slot_is_shared() && dp_profile_start()) dp_session.state = DP_ACTIVE;
+  if (!dp_slot_is_shared() || !dp_profile_start()) return dp_slot_set_flags(DP_REPLACED);
+  dp_session.state = DP_ACTIVE;
 }
 
 static void in_forking_parent(void) {
-  static bool told;
-  if (told || !dp_enter()) return;
-  told = true;
-  dp_begin(&dp_session.out, "fork");
-  dp_end(&dp_session.out);
+  if (has_forked || !dp_enter()) return;
+  has_forked = true;
+  write_fork();
   dp_leave();
 }
 

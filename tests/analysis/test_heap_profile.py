@@ -135,8 +135,9 @@ def test_the_profile_keeps_the_peak_of_a_program_that_ran_no_exit_handlers(given
     [
         ({"capture": sealed(START + END), "unhooked": "it is static"}, "it is static"),
         ({"capture": sealed(START + "own-allocator\n" + END)}, "a malloc of its own"),
-        ({"capture": sealed(START + END.replace("overflowed=0", "overflowed=1"))}, "ran out of memory"),
-        ({"capture": sealed(START), "stacks": profile({}, overflowed=1)}, "without running its exit handlers"),
+        ({"capture": sealed(START + END.replace("overflowed=0", "overflowed=1"))}, "gave it up"),
+        ({"capture": sealed(START), "stacks": profile({}, overflowed=1)}, "gave it up"),
+        ({"capture": sealed(START)}, "without running its exit handlers"),
         ({"capture": sealed(START), "ending": KILLED}, "did not reach its end"),
         ({}, "did not load"),
     ],

@@ -164,7 +164,7 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     void dp_slot_change_heap(ptrdiff_t change) { (void)change; }
     long dp_syscall3(long a, long b, long c, long number) { return 0; }
     void dp_lock_wait(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }
-    void dp_slot_add_overhead(size_t total, size_t shared) {}
+    void dp_slot_add_overhead(ptrdiff_t total, size_t shared) {}
     void *dp_map_small_pages(size_t size) { return calloc(1, size); }
     void dp_region_replace(struct dp_region *region, void *base, size_t size) {
       free(region->base); region->base = base; region->size = size; }

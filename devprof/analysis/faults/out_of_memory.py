@@ -1,32 +1,38 @@
 """Tells whether a job ran out of memory, who took it, and how much was missing."""
 
-import re
 import signal
 from collections.abc import Sequence
 
 from devprof.analysis.fit.supply import Supply, shortage_in_words, supply_of_run
 from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
+from devprof.analysis.ledger.refusals import failed_by_itself, process_in_words, refusals_of
 from devprof.analysis.reconcile.heap import allocated_blocks
 from devprof.analysis.stacks.stack_namer import StackNamer
-from devprof.base.text import listing
-from devprof.base.units import exact, plural, size
+from devprof.base.units import exact, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
-from devprof.capture.records import AllocRecord, FailedAllocRecord, PhaseRecord, ProcessRecord
+from devprof.capture.records import AllocRecord, FailedAllocRecord, PhaseRecord
+from devprof.capture.refusal_records import RefusalsRecord
 from devprof.model import Code, Finding, Holder, Result
 
 
-def _last_allocation(capture: Capture) -> AllocRecord | FailedAllocRecord | None:
-    """Returns the allocation that was refused, or else the one that set-up was filling when it was killed."""
-    refused = capture.all(FailedAllocRecord)
-    if refused and (capture.end is None or not capture.finished("run")):
-        # operator new tries once more after a failure, without the buffer's name.
-        return next((record for record in refused[-3:] if record.name), refused[-1])
-    if capture.finished("init"):
+def _fatal_refusals(ending: Ending, capture: Capture) -> RefusalsRecord | None:
+    """Returns the refusals that the first process may have failed of: its own, or else the last other process's."""
+    if not failed_by_itself(ending.exit_status, ending.signal):
         return None
-    return capture.last(AllocRecord)
+    refusals = refusals_of(capture, ending.pid)
+    return next((record for record in refusals if record.pid == ending.pid), refusals[-1] if refusals else None)
+
+
+def _last_allocation(capture: Capture, refusals: RefusalsRecord | None) -> AllocRecord | FailedAllocRecord | None:
+    """Returns the allocation that was refused, or else the one that set-up was filling when it was killed."""
+    if refusals is None:
+        return None if capture.finished("init") else capture.last(AllocRecord)
+    refused = [record for record in capture.all(FailedAllocRecord) if record.bytes == refusals.last]
+    # operator new tries once more after a failure, without the buffer's name.
+    return next((record for record in refused[-3:] if record.name), refused[-1] if refused else None)
 
 
 def _describe_allocation(allocation: AllocRecord | FailedAllocRecord, stacks: StackNamer) -> str:
@@ -46,10 +52,12 @@ def _heap_wanted(capture: Capture, allocation: AllocRecord | FailedAllocRecord) 
     return held
 
 
-def _largest_owner(owners: Sequence[Holder]) -> str:
+def _largest_owner(owners: Sequence[Holder], refusals: RefusalsRecord | None) -> str:
     """Returns a sentence that names who held the most memory, or nothing."""
     if not owners or owners[0].kind not in ("site", "mapping", "process"):
         return ""
+    if refusals and (owners[0].bytes or 0) < refusals.last:
+        return ""  # it ranks first for what it was refused, or holds too little to matter
     top = owners[0]
     amounts = {"resident": top.bytes, "requested": top.requested_bytes}
     held = " and ".join(f"{size(amount)} {how}" for how, amount in amounts.items() if amount)
@@ -63,14 +71,24 @@ def _expected_bytes(result: Result) -> int:
     return result.announced.bytes if result.announced else 0
 
 
-def _explained(how: str, result: Result, capture: Capture, stacks: StackNamer, supply: Supply | None) -> Finding:
+def _explained(
+    how: str,
+    result: Result,
+    capture: Capture,
+    stacks: StackNamer,
+    supply: Supply | None,
+    refusals: RefusalsRecord | None,
+) -> Finding:
     """Returns the error that begins with `how`, and adds who took the memory and how much was missing."""
-    message, names, missing, needed = how + _largest_owner(result.owners), [], None, _expected_bytes(result)
-    if allocation := _last_allocation(capture):
+    message, names, missing, needed = how + _largest_owner(result.owners, refusals), [], None, _expected_bytes(result)
+    if allocation := _last_allocation(capture, refusals):
         message += _describe_allocation(allocation, stacks)
         needed = max(needed, _heap_wanted(capture, allocation))
         if allocation.name:
             names.append(allocation.name)
+    elif refusals:
+        message += f" The allocator refused {process_in_words(capture, refusals.pid)} {exact(refusals.last)}."
+        needed = max(needed, refusals.last)
     elif last := capture.last(PhaseRecord):
         message += f" That was after the phase {last.name}."
     if supply and needed > supply.total_bytes:
@@ -79,14 +97,14 @@ def _explained(how: str, result: Result, capture: Capture, stacks: StackNamer, s
     return Finding.of(Code.OUT_OF_MEMORY, message, bytes=missing, buffers=tuple(names))
 
 
-def _how_it_ran_out(evidence: Evidence, ending: Ending, capture: Capture) -> str | None:
+def _how_it_ran_out(evidence: Evidence, ending: Ending, *, was_refused: bool) -> str | None:
     """Returns a sentence on how the program ran out of memory, or None if it did not."""
     killed = ending.signal == signal.SIGKILL or (ending.exit_status is None and ending.signal is None)
     if killed and f"Killed process {ending.pid} " in evidence.console:
         return "The kernel killed the program for lack of memory."
     if killed and evidence.oom_kills:
         return "The kernel probably killed the program for lack of memory."
-    if "std::bad_alloc" in evidence.output[-2000:] or (capture.all(FailedAllocRecord) and not killed):
+    if "std::bad_alloc" in evidence.output[-2000:] or was_refused:
         return "The program ran out of memory."
     return None
 
@@ -96,34 +114,7 @@ def first_process_finding(
 ) -> Finding | None:
     """Returns the error if the job's first process, which ended badly, had run out of memory."""
     assert evidence.ending
-    if how := _how_it_ran_out(evidence, evidence.ending, capture):
-        return _explained(how, result, capture, stacks, supply_of_run(metadata, evidence))
+    refusals = _fatal_refusals(evidence.ending, capture)
+    if how := _how_it_ran_out(evidence, evidence.ending, was_refused=refusals is not None):
+        return _explained(how, result, capture, stacks, supply_of_run(metadata, evidence), refusals)
     return None
-
-
-def _victims(evidence: Evidence, capture: Capture, first_pid: int) -> tuple[list[ProcessRecord], str]:
-    """Returns the processes other than the first that were killed for memory, and a verb that says how sure that is."""
-    others = [process for process in capture.all(ProcessRecord) if process.pid != first_pid and not process.running]
-    logged = {int(pid) for pid in re.findall(r"Killed process (\d+) ", evidence.console)}
-    if logged:
-        return [process for process in others if process.pid in logged], "killed"
-    # Without the kernel's log, its count of kills is the only sign. The job's processes are its first choice.
-    unfinished = [process for process in others if not process.finished and process.rss]
-    unfinished.sort(key=lambda process: -process.rss)
-    return unfinished[: evidence.oom_kills], "probably killed"
-
-
-def other_processes_finding(evidence: Evidence, capture: Capture) -> Finding | None:
-    """Returns the error if the kernel killed any process but the first for lack of memory."""
-    ending = evidence.ending
-    if ending is None or (ending.signal == signal.SIGKILL and not ending.timed_out):
-        return None
-    victims, verb = _victims(evidence, capture, ending.pid)
-    if not victims:
-        return None
-    named = [f"{victim.command or 'a process'} (pid {victim.pid}, at {size(victim.rss)})" for victim in victims]
-    message = (
-        f"The kernel {verb} {plural(len(victims), 'process')} of the job for lack of memory: {listing(named, 4)}. "
-        f"The board had {size(evidence.available_bytes)} available at the start."
-    )
-    return Finding.of(Code.OUT_OF_MEMORY, message)

@@ -9,8 +9,9 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from devprof.analysis.ledger.pages import OwnedRange, Owner
+from devprof.base.ranges import RangeSet
 from devprof.base.units import KIB, round_up
-from devprof.capture.names import Names, StaticObject, is_hooks_library, is_shared_library
+from devprof.capture.names import Names, StaticObject, is_hooks_file, is_hooks_library, is_shared_library
 from devprof.capture.records import BlockRecord, ImageRecord, RangeRecord, SmallBlocksRecord, SnapshotPhaseRecord
 from devprof.capture.snapshot import MemoryMapping, Snapshot, image_name, program_name
 from devprof.model import Buffer, RowId
@@ -106,6 +107,7 @@ class Attribution:
         self._mappings = snapshot.mappings
         self._program = program_name(snapshot.all(ImageRecord), file_name)
         self._hooked = snapshot.last(SnapshotPhaseRecord) is not None
+        self._hooks_tables = RangeSet((owned.start, owned.end) for owned in self._ranges("hooks"))
         self._buffer_at = {(buffer.address, buffer.measured_bytes): buffer for buffer in buffers if buffer.site}
 
     def rounds(self) -> Iterator[list[OwnedRange]]:
@@ -194,7 +196,9 @@ class Attribution:
 
     def owner_by_name(self, mapping: MemoryMapping) -> Owner | None:
         """Returns the owner of a mapping, as far as smaps alone shows it."""
-        path = mapping.path
+        path, size = mapping.path, mapping.end - mapping.start
+        if is_hooks_file(path) or self._hooks_tables.length_within(mapping.start, mapping.end) == size:
+            return HOOKS
         if path.startswith("/"):
             return _file_owner(path)
         if path.startswith("[") and not path.startswith(("[anon", "[heap", "[stack")):

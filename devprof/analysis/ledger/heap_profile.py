@@ -51,6 +51,14 @@ def largest_sites(sites: Iterable[Site], most: int) -> tuple[Site, ...]:
     return tuple(named)
 
 
+def is_overwritten(snapshot: Snapshot) -> bool:
+    """Says whether the program has written over the hooks' table.
+
+    One impossible block may be real, and have been freed by another thread while the snapshot was taken.
+    """
+    return snapshot.impossible_blocks >= 2
+
+
 class ProcessHeapProfile:
     """Heap and mmap usage of one process, by call stack.
 
@@ -60,7 +68,7 @@ class ProcessHeapProfile:
 
     def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer, snapshot: Snapshot) -> None:
         self.profile, self.namer = stacks.profile, StackNamer(stacks, site_namer)
-        self._table = stacks.table
+        self._table, self.was_overwritten = stacks.table, is_overwritten(snapshot)
         # If the profile was lost, the snapshot still has the sizes.
         self._at_heap_peak = sites_at(self._table, "heap") or sites_at(snapshot, "peak")
         # By the id of the stack.
@@ -101,6 +109,10 @@ class ProcessHeapProfile:
         """Returns the sites of the program's own blocks when it ended, or was killed."""
         records = sites_at(self._table, "exit")
         return [self.namer.site(record) for record in records if not self.namer.is_runtime_internal(record)]
+
+    def last_refusal(self) -> Site | None:
+        """Returns the site of the last allocation that was refused, with its size."""
+        return next(map(self.namer.site, sites_at(self._table, "last-refusal")), None)
 
     def stacks(self, process: str | None) -> list[Stack]:
         """Returns each distinct call stack once, the largest first. `process` is the name to give them."""

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, largest_sites
+from devprof.analysis.ledger.refusals import went_without_memory
 from devprof.capture.evidence import Ending
 from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture
@@ -27,9 +28,9 @@ def _why_heap_is_not_followed(metadata: JobMetadata, capture: Capture, first: Pr
     return None
 
 
-def _why_no_figures(capture: Capture, ending: Ending | None) -> str:
-    if capture.end:
-        return "their table ran out of memory"
+def _why_no_figures(capture: Capture, ending: Ending | None, first: ProcessHeapProfile) -> str:
+    if capture.end or (first.profile and first.profile.header.overflowed):
+        return "the program left no room for the hooks' table of blocks, so they gave it up"
     if capture.all(MalformedRecord):
         return "the hooks' records cannot be read"
     if not capture.images:
@@ -52,7 +53,8 @@ def _with_last_known_peak(
     complete = ending is not None and (ending.exit_status is not None or was_stopped)
     complete = complete and not saved.evidence.interrupted
     heap = heap or Heap(peak_bytes=0)
-    return replace(heap, peak_bytes=header.peak_heap, mapped_peak_bytes=header.peak_mapped, complete=complete)
+    peak = max(heap.peak_bytes, header.peak_heap)
+    return replace(heap, peak_bytes=peak, mapped_peak_bytes=header.peak_mapped, complete=complete)
 
 
 def summarise_heap(
@@ -66,8 +68,10 @@ def summarise_heap(
     heap = _with_last_known_peak(counted, saved, capture, first, was_stopped=was_stopped)
     reason = _why_heap_is_not_followed(saved.metadata, capture, _first_process(capture, ending))
     if reason or heap is None:
-        message = f"The heap was not measured: {reason or _why_no_figures(capture, ending)}."
+        message = f"The heap was not measured: {reason or _why_no_figures(capture, ending, first)}."
         return None, [Finding.of(Code.HEAP_NOT_TRACKED, message)]
+    if first.was_overwritten or went_without_memory(capture, ending.pid if ending else 0):
+        heap = replace(heap, complete=False)
     at_exit = largest_sites(first.sites_at_exit(), _MOST_SITES_AT_EXIT)
     heap = replace(heap, sites=first.heap_sites(), mappings=first.mapping_sites(), at_exit=at_exit)
     if first.profile and first.profile.header.shortened:

@@ -3,13 +3,22 @@
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.attribution import ALLOCATOR, HOOKS, OTHER_HEAP
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, largest_sites, site_key
 from devprof.analysis.ledger.pages import Owner
-from devprof.analysis.ledger.ranking import MOST_OWNERS, buffer_owner, place_of, ranked, requested_owners, site_owner
+from devprof.analysis.ledger.ranking import (
+    MOST_OWNERS,
+    buffer_owner,
+    place_of,
+    ranked,
+    requested_owners,
+    site_owner,
+)
+from devprof.analysis.ledger.refusals import failed_by_itself
 from devprof.base.units import size
 from devprof.model import Holder, Process, Result, RowId, Site
 
@@ -108,6 +117,41 @@ def _process_owner(process: Process) -> Holder:
     )
 
 
+def _owners(
+    result: Result, parts: Mapping[Owner, int], heap_profile: ProcessHeapProfile, *, was_killed: bool
+) -> tuple[Holder, ...]:
+    first, others = result.processes[:1], [_process_owner(process) for process in result.processes[1:]]
+    own_peak = (first[0].peak_rss_bytes if first else None) or (result.job.rss_bytes if result.job else None) or 0
+    if any((holder.bytes or 0) > own_peak for holder in others):
+        return ranked([_process_owner(first[0]), *others])
+    if not parts:
+        return ranked(requested_owners(result) + others)
+    holders = _resident_owners(result, parts, heap_profile, was_killed=was_killed)
+    unattributed = own_peak - sum(holder.bytes or 0 for holder in holders)
+    label = "filled after the last snapshot" if was_killed else RowId.UNEXPLAINED.label
+    rest = Holder(name=label, kind="row", bytes=unattributed)
+    return ranked([*holders, rest, *others], filled_later=rest if was_killed else None)
+
+
+def with_refused_request(result: Result, heap_profile: ProcessHeapProfile) -> Result:
+    """Adds a process's last refused allocation to what its site asked for, and ranks the site as if it had got it."""
+    site = heap_profile.last_refusal()
+    if site is None or not site.function:
+        return result
+    same = (owner for owner in result.owners if (owner.name, owner.source) == (site.function, place_of(site)))
+    asker = next(same, site_owner(site, None, 0))
+    others = [owner for owner in result.owners if owner is not asker]
+    wanted = (asker.requested_bytes or 0) + site.bytes
+    asker = replace(asker, requested_bytes=wanted)
+    ahead = list(takewhile(lambda owner: owner.kind != "rest" and _amount(owner) > wanted, others))
+    return replace(result, owners=(*ahead, asker, *others[len(ahead) :]))
+
+
+def _amount(owner: Holder) -> int:
+    """Returns an owner's resident bytes, or those that it requested if no others are known."""
+    return (owner.requested_bytes or 0) if owner.bytes is None else owner.bytes
+
+
 def with_owners(
     result: Result, parts: Mapping[Owner, int], heap_profile: ProcessHeapProfile, *, was_killed: bool
 ) -> Result:
@@ -116,14 +160,7 @@ def with_owners(
     `parts` are those of the first process's ledger. Other processes are each at their own peak, and if one is larger
     than the first, only processes are listed.
     """
-    first, others = result.processes[:1], [_process_owner(process) for process in result.processes[1:]]
-    own_peak = (first[0].peak_rss_bytes if first else None) or (result.job.rss_bytes if result.job else None) or 0
-    if any((holder.bytes or 0) > own_peak for holder in others):
-        return replace(result, owners=ranked([_process_owner(first[0]), *others]))
-    if not parts:
-        return replace(result, owners=ranked(requested_owners(result) + others))
-    holders = _resident_owners(result, parts, heap_profile, was_killed=was_killed)
-    unattributed = own_peak - sum(holder.bytes or 0 for holder in holders)
-    label = "filled after the last snapshot" if was_killed else RowId.UNEXPLAINED.label
-    rest = Holder(name=label, kind="row", bytes=unattributed)
-    return replace(result, owners=ranked([*holders, rest, *others], filled_later=rest if was_killed else None))
+    result = replace(result, owners=_owners(result, parts, heap_profile, was_killed=was_killed))
+    if result.run and failed_by_itself(result.run.exit_status, result.run.signal):
+        return with_refused_request(result, heap_profile)
+    return result

@@ -22,7 +22,7 @@ COUNTING_ERROR = 512 * KIB
 _NO_LEDGER = Finding.of(Code.NO_LEDGER, "No snapshot of the peak was taken, so RSS has no ledger.")
 _NO_PERMISSION = (
     "The process's mappings could not be read, so there is no ledger, and RSS is the kernel's running count. "
-    "Log in as its user, or as root."
+    "Log in as its user, or as root. A kernel without smaps shows them to no one."
 )
 
 

@@ -1,5 +1,7 @@
 """Says what is missing from an execution's evidence, or damaged in it."""
 
+from devprof.analysis.ledger.heap_profile import is_overwritten
+from devprof.analysis.reconcile.refusal_finding import refusal_findings
 from devprof.analysis.reconcile.transcript import Transcript
 from devprof.base.units import plural, size
 from devprof.capture.folder import SavedExecution
@@ -26,21 +28,18 @@ def capture_findings(capture: Capture) -> list[Finding]:
 
 
 def _damage_findings(snapshot: Snapshot) -> list[Finding]:
-    """Returns a finding if the program has written over the hooks' table.
-
-    One impossible block may be real, and have been freed by another thread while the snapshot was taken.
-    """
-    if snapshot.impossible_blocks < 2:
+    """Returns a finding if the program has written over the hooks' table."""
+    if not is_overwritten(snapshot):
         return []
     message = (
         "The program has written over the hooks' table, so it writes outside its own memory, and the heap's figures "
-        "may be off. RSS is the kernel's, and stands. For a project, --deep finds such a write."
+        "pass no check. RSS is the kernel's, and stands. For a project, --deep finds such a write."
     )
     return [Finding.of(Code.HOOKS_OVERWRITTEN, message)]
 
 
 def gap_findings(saved: SavedExecution, transcript: Transcript, capture: Capture, snapshot: Snapshot) -> list[Finding]:
-    """Returns the findings for evidence that is malformed, cut or overwritten, and for an unchecked output."""
+    """Returns the findings for evidence that is malformed, cut or overwritten, an unchecked output, and refusals."""
     findings, ending = [], saved.evidence.ending
     if malformed := [*capture.all(MalformedRecord), *snapshot.all(MalformedRecord)]:
         message = (
@@ -54,4 +53,4 @@ def gap_findings(saved: SavedExecution, transcript: Transcript, capture: Capture
     if not saved.metadata.checked:
         message = "The output was not checked, since no expected output was given."
         findings.append(Finding.of(Code.OUTPUT_NOT_CHECKED, message))
-    return findings + _damage_findings(snapshot)
+    return findings + _damage_findings(snapshot) + refusal_findings(saved, capture)
