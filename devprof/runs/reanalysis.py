@@ -17,6 +17,10 @@ from devprof.store import run_folder
 _AS_SAVED = Finding.of(
     Code.NOT_ANALYSED, "The run folder does not hold this job's evidence, so this is its saved result."
 )
+_FAILURE_AS_SAVED = Finding.of(
+    Code.NOT_ANALYSED,
+    "The evidence in the run folder shows no failure, but some of it may have been lost, so this is the saved result.",
+)
 
 
 def _parts(result: Result) -> dict[str, bool]:
@@ -34,10 +38,10 @@ def _check_against_saved(saved: Result, result: Result, folder: Path) -> None:
     lacking = [key for key, had in _parts(saved).items() if had and not has_now[key]]
     if len(result.inputs) < len(saved.inputs):
         lacking.append("inputs")
+    if saved.leak and result.leak and result.leak.runs < saved.leak.runs:
+        lacking.append("leak.runs")
     if lacking:
         raise lost_evidence(folder, f"has lost the evidence for the result's `{lacking[0]}`")
-    if saved.exit_code and not result.exit_code:
-        raise lost_evidence(folder, "does not hold the evidence for the job's failure")
 
 
 def _analyse_job(manifest: run_folder.Manifest, job: Job, folder: Path, saved: Result) -> Result:
@@ -48,16 +52,17 @@ def _analyse_job(manifest: run_folder.Manifest, job: Job, folder: Path, saved: R
     is_intact = check_contents(folder)
     result = procedure_for(job.request).conclude(folder)
     if result is None:
-        # The first release kept no facts, and nothing else that a result could be worked out from.
-        if any(folder.rglob("facts.json")):
+        # The first release had neither, and kept nothing that a result could be worked out from.
+        if saved.timeline or any(folder.rglob("facts.json")):
             raise lost_evidence(folder, "has lost a part of its evidence")
         return saved.adding(_AS_SAVED)
     result = replace(result, folder=job.folder, label=saved.label, commit=saved.commit, uncommitted=saved.uncommitted)
     result = review_again(manifest, result, folder)
     # A list says nothing of the files that a review keeps, or of those that were lost before a run was resumed.
-    if not is_intact or manifest.baseline or procedure_for(job.request).iterates:
-        _check_against_saved(saved, result, folder)
-    return result
+    if is_intact and not manifest.baseline and not procedure_for(job.request).iterates:
+        return result
+    _check_against_saved(saved, result, folder)
+    return saved.adding(_FAILURE_AS_SAVED) if saved.exit_code and not result.exit_code else result
 
 
 def analyse_run(path: Path) -> Run:

@@ -48,6 +48,20 @@ def test_a_run_without_a_list_of_its_files_is_held_against_its_saved_result(job,
         api.analyse(job.parent)
 
 
+def test_a_failure_that_such_a_run_no_longer_shows_stays(job):
+    (job / "contents.json").unlink()
+    (job / "facts.json").write_text(json.dumps(json.loads((job / "facts.json").read_text()) | {"budget": None}))
+    (result,) = api.analyse(job.parent).results
+    assert result.exit_code == 1 and "not-analysed" in codes_of(result)
+
+
+def test_a_job_that_has_only_its_saved_result_left_is_an_error(job):
+    for file in set(job.iterdir()) - {job / "job.json"}:
+        file.unlink()
+    with pytest.raises(InputError, match="has lost"):
+        api.analyse(job.parent)
+
+
 def test_a_job_without_a_folder_is_an_error_whether_or_not_it_had_been_run(job):
     shutil.rmtree(job)
     with pytest.raises(InputError, match="is missing"):
