@@ -292,7 +292,11 @@ class Code(enum.StrEnum):
         "info",
         "The board's libraries would not do, so the toolchain's were sent along. That changes RSS.",
     )
-    NOT_ANALYSED = "not-analysed", "info", "`analyse` found no evidence for this job, and gives its saved result."
+    NOT_ANALYSED = (
+        "not-analysed",
+        "info",
+        "`analyse` lacks evidence for this job or its failure, and gives its saved result.",
+    )
 
     # The further runs of --deep
     DEEP_SUGGESTED = "deep-suggested", "info", "`--deep` would find the memory that inference never touches."
@@ -399,7 +403,7 @@ class Code(enum.StrEnum):
     TARGET_ASSUMED = "target-assumed", "info", "No target was given, so the estimate is for the likeliest one."
     LOG_DAMAGED = "log-damaged", "warning", "Lines of the log have a wrong checksum, and their figures are left out."
     SEVERAL_RUNS = "several-runs", "info", "The log holds several runs, and the last is taken."
-    EARLIER_OUTPUT_MISMATCH = "earlier-output-mismatch", "warning", "An earlier run in the log had a wrong output."
+    EARLIER_OUTPUT_MISMATCH = "earlier-output-mismatch", "error", "An earlier run in the log had a wrong output."
 
     # Comparing dumps
     DUMPS_DIFFER = "dumps-differ", "error", "Names the first layer whose dumps differ."

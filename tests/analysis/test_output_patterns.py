@@ -63,8 +63,14 @@ def test_a_right_output_does_not_excuse_a_bad_exit_nor_an_earlier_wrong_one():
 def test_a_log_tells_of_a_wrong_output_in_an_earlier_run(tmp_path):
     (tmp_path / "log").write_text(WRONG + RIGHT + WRONG + RIGHT)
     (result,) = api.reconcile(tmp_path / "log").results
-    assert "2 earlier runs" in finding_of(result, "earlier-output-mismatch").message
+    assert result.exit_code == 1 and "2 earlier runs" in finding_of(result, "earlier-output-mismatch").message
     assert "4 runs" in finding_of(result, "several-runs").message
+
+
+@pytest.mark.parametrize(("log", "status"), [(RIGHT + "Bus error\n", "crashed"), ("Bus error\n" + RIGHT, "ok")])
+def test_a_right_output_in_a_log_does_not_excuse_a_crash_after_it(tmp_path, log, status):
+    (tmp_path / "log").write_text(log)
+    assert api.reconcile(tmp_path / "log").results[0].status == status
 
 
 def test_lines_that_match_the_pattern_are_counted_and_can_be_added_up():

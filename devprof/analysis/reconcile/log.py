@@ -87,14 +87,17 @@ def _log_findings(transcript: Transcript, reconciled: Reconciled) -> list[Findin
         message = f"The log holds {transcript.runs} runs; this is the last."
         findings.append(Finding.of(Code.SEVERAL_RUNS, message))
     if transcript.earlier_wrong_outputs:
-        message = f"The output was wrong in {plural(transcript.earlier_wrong_outputs, 'earlier run')} of the log."
+        message = (
+            f"The output was wrong in {plural(transcript.earlier_wrong_outputs, 'earlier run')} of the log. To judge "
+            "the last run alone, give only its lines."
+        )
         findings.append(Finding.of(Code.EARLIER_OUTPUT_MISMATCH, message))
     return findings
 
 
 def _with_ending(result: Result, transcript: Transcript) -> Result:
     if transcript.output_check:
-        return replace(result, run=Execution(output_check=transcript.output_check))
+        result = replace(result, run=Execution(output_check=transcript.output_check))
     message = f"The program did not reach its end: {transcript.out_of_memory or transcript.crash}"
     if transcript.out_of_memory:
         finding = Finding.of(Code.OUT_OF_MEMORY, message)

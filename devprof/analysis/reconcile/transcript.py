@@ -177,6 +177,8 @@ class _LineReader:
             is_wrong, detail = match["failed"] is not None, match.groupdict().get("detail")
             if detail and (is_wrong or not self.transcript.mismatches):
                 self.transcript.details = [detail]
+            if self._several_runs:  # a program that has died gives no verdict, so that was an earlier run
+                self.transcript.crash = self.transcript.out_of_memory = None
             self.transcript.comparisons += 1
             self.transcript.mismatches += is_wrong
         if matches:
