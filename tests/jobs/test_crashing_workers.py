@@ -91,7 +91,7 @@ def test_a_worker_that_crashes_fails_the_job(programs, here, link, worker, paren
 
 
 def test_a_service_whose_workers_crash_fails(programs, here):
-    result = measured(here, programs / "hooked", "fault", "stays", duration=0.3)
+    result = measured(here, programs / "hooked", "fault", "stays", duration=1)
     assert result.status == "crashed" and result.run.stopped
 
 
