@@ -8,7 +8,10 @@ from support.surface import surface
 RELEASES = sorted((Path(__file__).parents[1] / "data/released").glob("*.txt"))
 
 # The defaults that gave wrong verdicts, and what each is now. The changelog has the step for each.
-CHANGED_DEFAULTS = {"(budget_on): keyword, default 'rss'": "(budget_on): keyword, default 'total'"}
+CHANGED_DEFAULTS = {
+    "(budget_on): keyword, default 'rss'": "(budget_on): keyword, default 'total'",
+    "(rerun): keyword, default True": "(rerun): keyword, default None",
+}
 
 
 def as_it_is_now(line):
