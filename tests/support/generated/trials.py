@@ -1,6 +1,7 @@
 """Holds devprof's verdicts on a generated job against the truth."""
 
 import shutil
+import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from devprof import api
+from devprof.analysis.measurement import analyse_measurement
 from devprof.capture.folder import METADATA
 from devprof.errors import BoardError
 from devprof.model import Result
@@ -122,14 +124,13 @@ def _duration(job: Job, cost: Cost) -> float | None:
     return 3 * cost.seconds + 0.8 + 0.3 * job.workers
 
 
-def _analysed_with(budget: int, run: Path) -> Result:
-    """Returns the result of a run's evidence, had it been given another budget."""
-    copy = shutil.copytree(run, run.with_name(f"{run.name}-other-budget"))
-    for path in copy.rglob("facts.json"):
-        METADATA.save(path, replace(METADATA.load(path), budget=budget))
-    (result,) = api.analyse(copy).results
-    shutil.rmtree(copy)
-    return result
+def _analysed_with(budget: int, measured: Path) -> Result:
+    """Returns the result of a job's evidence, had it been given another budget. The job's own folder stays as it is."""
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(measured, Path(scratch, "job"))
+        for path in copy.rglob("facts.json"):
+            METADATA.save(path, replace(METADATA.load(path), budget=budget))
+        return analyse_measurement(copy)
 
 
 def _measure(job: Job, board: QuietBoard, cost: Cost, run: Path) -> tuple[Result, Result]:
@@ -145,7 +146,7 @@ def _measure(job: Job, board: QuietBoard, cost: Cost, run: Path) -> tuple[Result
     if measured.run and ("broken: " in measured.run.output or "peak" not in measured.run.output):
         said = f"{summary_of(measured)}, {measured.run.output[-200:]!r}"
         raise WitnessError(f"the measured run did not reach its peak: {said}")
-    analysed = _analysed_with(second, run)
+    analysed = measured if measured.error else _analysed_with(second, run / (measured.folder or ""))
     return (measured, analysed) if first == low else (analysed, measured)
 
 
