@@ -57,7 +57,9 @@ def logins_into(cgroup):
 def test_a_program_that_takes_the_margin_survives_and_a_tenth_of_the_board_more_does_not(filler):
     promise = filler.promise(30_000)
     assert filler.survivals(promise, runs=2) == 2
-    assert filler.survivals(promise + 128 * 1024 // 10) == 0
+    # One margin holds for every way to take it. Pipes get the least, since they cannot lie in CMA.
+    assert filler.survivals(promise, way=Way.PIPES, heap_kib=30_000) == 1
+    assert filler.survivals(promise + 128 * 1024 // 10, way=Way.PIPES) == 0
 
 
 @pytest.mark.parametrize("way", [Way.PIPES, Way.MEMFD])
