@@ -45,6 +45,7 @@ def by_macro(condition):
         ({"top": "void f(int n) { char page[4096]; if (n) f(n - 1); }", "run": "f(rand());"}, "page"),
         ({"run": "char a[30000];\nchar b[30000];\nchar third[30000];"}, "third"),
         ({"header": TIMER_WITH_SAMPLES, "announce": "Measurement::Start();"}, "samples"),
+        ({"run": "std::string word;\nstd::cin >> word;"}, ">> word"),
         ({"run": "std::vector<char> passing(rand());"}, "passing"),
         ({"run": "some_library_call();"}, "some_library_call"),
         ({"members": "char *a;", "init": "int n = 1; int &m = n; m = 9;\na = new char[n];"}, "new char"),

@@ -167,7 +167,7 @@ class CopyFinder:
         if user.type in _DECLARING:
             return value == child(user, "default_value")
         if user.type in _LOOKING:
-            return text(child(user, "operator")) == "+"
+            return text(child(user, "operator")) in ("+", ">>")
         if user.type == "assignment_expression" and value == child(user, "left"):
             return text(child(user, "operator")) != "=" or "__devprof_table" in text(user)
         if user.type == "init_declarator":
