@@ -119,6 +119,12 @@ def test_an_unused_buffer_counts_only_as_far_as_huge_pages_may_reach_into_it(tmp
     assert round((edited.tolerance_bytes - plain.tolerance_bytes) / MIB) == mebibytes
 
 
+def test_an_aarch64_board_that_was_never_checked_may_have_larger_pages():
+    estimate = engines.open_project(EXAMPLE).estimator.estimate(Machine(ARCHES["aarch64-neon"], threads=4)).estimate
+    # The example's RSS on Debian 13 with pages of 16 KiB.
+    assert estimate.rss_bytes + estimate.tolerance_bytes > 4.41 * MIB
+
+
 def test_an_arena_with_offsets(tmp_path):
     view = "TensorView<float, MemoryLayout::NC>"
     run = f"""

@@ -14,6 +14,7 @@ from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
 from devprof.engines.simulation.tolerance import HUGE_PAGE_BYTES
 from devprof.model import Code, Estimate, Finding, RowId, Share
+from devprof.target.arch import AARCH64
 from devprof.target.baseline import Footprint, default_baseline
 
 # What a compiled network adds to the empty program, beyond anything that its source states. The
@@ -35,6 +36,8 @@ _LEAST_TOLERANCE_BYTES = 160 * KIB
 _LIBRARIES_USED_LATE = 0.125
 # A static program holds only the library code that it calls, which may be this much less than the empty one's.
 _MAYBE_NOT_LINKED = 128 * KIB
+# An AArch64 kernel may have pages of 16 KiB. On such a board, projects took up to 400 KiB more than was predicted.
+_MAYBE_LARGER_PAGES = 384 * KIB
 _DUMP_FOLDER = "debug"
 
 
@@ -155,6 +158,8 @@ def _estimate(summary: SourceSummary, machine: Machine) -> Estimate:
         return partial
     rss = sum(parts.values(), Bounds())
     ranges = rss.spread + _huge_page_uncertainty(summary, machine)
+    if machine.arch.isa is AARCH64 and not runtime.measured:
+        ranges += _MAYBE_LARGER_PAGES
     return replace(
         partial,
         rss_bytes=rss.most,
