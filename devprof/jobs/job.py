@@ -28,6 +28,7 @@ from devprof.jobs.contents import forget_contents, list_contents
 from devprof.jobs.context import JobContext, failure
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
+from devprof.jobs.masking import mask_saved_output
 from devprof.jobs.procedure import Procedure
 from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
 from devprof.model import Board, Code, Finding, Result
@@ -266,6 +267,7 @@ def run_job(
             context = JobContext(request, network, cases, session, toolchain, staged, metadata, scratch, is_own)
             forget_contents(folder)
             result = (procedure or procedure_for(request)).perform(context, folder)
+            mask_saved_output(folder, request)  # later, it would change files that are on the list
             list_contents(folder)
         if not session.agent.link.failure:
             session.agent.kill_all()
