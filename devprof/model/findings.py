@@ -52,7 +52,11 @@ class Code(enum.StrEnum):
         "may have been only a helper, it is a warning.",
         "warning",
     )
-    ALLOCATION_REFUSED = "allocation-refused", "warning", "An allocation failed, and the program went on."
+    ALLOCATION_REFUSED = (
+        "allocation-refused",
+        "warning",
+        "An allocation failed, and the program went on. Its figures are lower bounds, unless no board has that much.",
+    )
     TIMEOUT = "timeout", "error", "The program was still running when its time was up."
     MEASURED_ALONE = (
         "measured-alone",
@@ -104,8 +108,8 @@ class Code(enum.StrEnum):
     TIGHT = (
         "tight",
         "warning",
-        "Another run may be killed or go over the budget, the job finished only with swap, or an estimate is too "
-        "close to call.",
+        "Another run may be killed, be refused memory or go over the budget, the job finished only with swap, or an "
+        "estimate is too close to call.",
     )
     FILES_FILL_MEMORY = (
         "files-fill-memory",
@@ -241,7 +245,7 @@ class Code(enum.StrEnum):
     PROCESS_SAMPLED = (
         "process-sampled",
         "warning",
-        "A process ran without the hooks, so its memory was sampled and the job's heap is unknown.",
+        "A process ran without the hooks, so the job's heap is unknown. Its memory comes from samples and page faults.",
     )
     TOTAL_IN_DOUBT = "total-in-doubt", "info", "The total is known only within bounds. The message says why."
     PROCESS_MISSED = "process-missed", "warning", "A process or its peak was not seen, so the job may take more."
@@ -329,7 +333,11 @@ class Code(enum.StrEnum):
     )
 
     # Services
-    STEADY_GROWTH = "steady-growth", "warning", "Memory kept rising while the program was watched."
+    STEADY_GROWTH = (
+        "steady-growth",
+        "warning",
+        "Memory, the heap or the address space kept rising while the program was watched.",
+    )
     GROWTH_INCONCLUSIVE = "growth-inconclusive", "warning", "The watch did not show whether memory keeps rising."
     STOPPED = (
         "stopped",
@@ -425,7 +433,7 @@ class Code(enum.StrEnum):
     PARTLY_COMPARED = (
         "partly-compared",
         "warning",
-        "A total is known for only one of the two results, or only for its first process.",
+        "A figure is known for only one of the two results, only for its first process, or only as a lower bound.",
     )
     NOT_MEASURED = (
         "not-measured",
