@@ -1,8 +1,8 @@
 /* Divides each change of the board's memory between the job and other programs, by who was running.
  *
  * A change while only the job ran is the job's, and one while only others ran is theirs. Any other may be either's.
- * Those widen the job's share into a range: up by all that they have risen from their lowest, and down by all that
- * they have fallen from their highest. */
+ * So each side has a part that is surely its own, from which every loss that may be its own is taken off. The job has
+ * at least its own part, and at most all that the board has gained beside the others' part. */
 #include "total.h"
 
 /* The kernel frees some memory only a while after the program has let go of it. */
@@ -13,11 +13,8 @@
 #define UNMAPPING_NS (100 * MS)
 /* The job's processes need not all end at once. */
 #define LAST_MOMENTS_NS (100 * MS)
-
-/* A value and its extremes so far. */
-struct track {
-  long now, lowest, highest;
-};
+/* A busy board's pools rise and fall by this much all the time. That must not wear the sure parts down. */
+#define NOISE MIB
 
 /* The lowest of the values of the last one to two periods. */
 struct recent_low {
@@ -26,12 +23,17 @@ struct recent_low {
 };
 
 static struct account {
-  /* The sums of the changes: the job's, those that may be either's, and all. */
-  long own;
-  struct track either, all;
+  /* The pool's change since the start, and its extremes. */
+  long all, lowest, highest;
+  /* The parts that are surely the job's and the others', and the recent fall that may be either's. */
+  long own, of_others, either;
+  /* The most that the job can have had so far, and had when others last gave back memory from before its start. */
+  long highest_most, hidden;
   /* What the job's processes and descriptors show. */
   long named;
   long last_gain;
+  /* The size of all the changes that were not surely the job's, up to twice NOISE. */
+  long noise;
   struct range share, share_before;
   struct recent_low negated_all;
 } accounts[POOLS];
@@ -40,12 +42,6 @@ static struct board board;
 static bool has_board;
 static uint64_t now_ns;
 
-static void move(struct track *track, long change) {
-  track->now += change;
-  track->lowest = lesser(track->lowest, track->now);
-  track->highest = greater(track->highest, track->now);
-}
-
 static long lowest_recently(struct recent_low *low, long value, uint32_t period_ns) {
   if (now_ns - low->since_ns > period_ns) *low = (struct recent_low){value, low->newer, now_ns};
   low->newer = lesser(low->newer, value);
@@ -53,12 +49,13 @@ static long lowest_recently(struct recent_low *low, long value, uint32_t period_
 }
 
 static void set_share(struct account *account) {
-  const struct track *either = &account->either;
-  long least = account->own - (either->highest - either->now), most = account->own + either->now - either->lowest;
+  long start = lesser(0, account->lowest + NOISE);
+  long most = account->all - start - greater(0, account->of_others + account->either);
+  account->highest_most = greater(account->highest_most, most);
   /* A job that takes and frees over and over would otherwise add up the frees that were put down to others. */
-  most = lesser(most, account->all.highest - account->all.lowest);
-  least = greater(greater(0, lesser(least, most)), account->named);
-  most = greater(least, most);
+  long least = lesser(account->own + account->either, account->highest - start);
+  least = greater(greater(0, least), account->named);
+  most = greater(least, most + account->hidden);
   /* A job that has surely taken most of a rise has likely taken the rest. */
   account->share = (struct range){least, most - least <= least / 2 ? most : least, most};
 }
@@ -68,6 +65,14 @@ struct suspects {
   struct activity now;
   bool job_just_ran, job_ran_lately, others_ran_lately;
 };
+
+static void add_to_all(struct account *account, long change) {
+  account->all += change;
+  /* Such a fall may have hidden what the job holds. */
+  if (account->all < lesser(account->lowest, -NOISE) && !account->hidden) account->hidden = account->highest_most;
+  account->lowest = lesser(account->lowest, account->all);
+  account->highest = greater(account->highest, account->all);
+}
 
 static void divide(struct account *account, long change, struct suspects who) {
   long reach = who.now.others_reach, either = 0, own = 0;
@@ -81,9 +86,12 @@ static void divide(struct account *account, long change, struct suspects who) {
   } else if (who.job_ran_lately) {
     own = change;
   }
-  account->own += own;
-  move(&account->either, either);
-  move(&account->all, change);
+  long lost = lesser(0, account->either + either + NOISE);
+  account->either = clamp(account->either + either, -NOISE, 0);
+  account->own = greater(account->own + own + lost, lost ? 0 : -NOISE);
+  account->of_others = greater(account->of_others + change - own - either + lost, lost ? 0 : -NOISE);
+  add_to_all(account, change);
+  account->noise = lesser(account->noise + greater(change - own, own - change), 2 * NOISE);
   account->last_gain = own + either;
   account->named = greater(0, account->named + lesser(0, own + either));
   account->share_before = account->share;
@@ -122,7 +130,7 @@ void attribution_update(void) {
     struct suspects of_pool = who;
     if (pool == HUGE && who.now.others_reach) of_pool.now.others_reach = ANY_AMOUNT;
     divide(account, board.pools[pool] - before.pools[pool], of_pool);
-    if (job_has_memory()) lowest_recently(&account->negated_all, -account->all.now, LAST_MOMENTS_NS);
+    if (job_has_memory()) lowest_recently(&account->negated_all, -account->all, LAST_MOMENTS_NS);
   }
   leave_out_unmapping(&accounts[PINNED].share);
 }
@@ -144,16 +152,18 @@ void attribution_name(enum pool pool, long held) {
 void attribution_add_earlier(enum pool pool, long held) {
   struct account *account = &accounts[pool];
   account->own += held;
-  move(&account->all, held);
+  add_to_all(account, held);
   set_share(account);
   account->share_before = account->share;
 }
+
+long attribution_resolution(enum pool pool) { return greater(256 + board.lag, accounts[pool].noise); }
 
 long attribution_last_gain(enum pool pool) { return accounts[pool].last_gain; }
 
 long attribution_released(enum pool pool) {
   const struct account *account = &accounts[pool];
-  return greater(0, -lesser(account->negated_all.newer, account->negated_all.older) - account->all.now);
+  return greater(0, -lesser(account->negated_all.newer, account->negated_all.older) - account->all);
 }
 
 const struct board *attribution_board(void) { return has_board ? &board : NULL; }

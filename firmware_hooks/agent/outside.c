@@ -3,6 +3,8 @@
 
 /* A thread's stack in the kernel and its task_struct, at their least. */
 #define THREAD_KIB (sizeof(long) == 8 ? 20 : 9)
+/* Less of files in RAM is not worth asking who wrote them. */
+#define SMALL 256
 
 static struct descriptors held;
 static bool has_descriptors;
@@ -12,9 +14,6 @@ static uint64_t last_ns, last_cost_ns;
 static long written, most_seen;
 static bool has_unknown_writes;
 static long earlier_doubt;
-
-/* Returns the least change that the board's counters can be trusted to show. */
-static long resolution(void) { return 256 + (attribution_board() ? attribution_board()->lag : 0); }
 
 static bool has_moved(long now, long then, long step) { return now > then + step || now < then - step; }
 
@@ -87,24 +86,24 @@ static void count_writes(void) {
 static struct range ram_files_of_job(const struct resident *resident, bool settled) {
   struct range share = attribution_share(RAM_FILES, settled);
   long in_swap = attribution_share(SWAPPED, settled).most - KIB(resident->usage.swap);
-  if (share.most > share.least + resolution() || in_swap > resolution()) count_writes();
+  if (share.most > share.least + SMALL || in_swap > SMALL) count_writes();
   long can_have_written = has_unknown_writes ? ANY_AMOUNT : written;
-  if (!held.may_fill_ram_files && most_seen < resolution()) {
+  if (!held.may_fill_ram_files && most_seen < SMALL) {
     share.most = clamp(can_have_written, share.least, share.most);
     share.likely = lesser(share.likely, share.most);
     return share;
   }
-  if (in_swap > resolution()) share.most += clamp(can_have_written - share.most, 0, in_swap);
+  if (in_swap > SMALL) share.most += clamp(can_have_written - share.most, 0, in_swap);
   long since_last = settled ? greater(0, attribution_last_gain(RAM_FILES)) : 0;
   share.likely = greater(share.likely, lesser(written + most_seen, share.most - since_last));
   return share;
 }
 
 /* Leaves out what the board's counters cannot resolve beyond what is `named`. */
-static struct range resolved(struct range share, long named) {
+static struct range resolved(enum pool pool, struct range share, long named) {
   named = lesser(named, share.most);
-  if (share.least < named + resolution()) share.least = lesser(share.least, named);
-  if (share.likely < named + resolution()) share.likely = lesser(share.likely, named);
+  if (share.least < named + attribution_resolution(pool)) share.least = lesser(share.least, named);
+  if (share.likely < named + attribution_resolution(pool)) share.likely = lesser(share.likely, named);
   return share;
 }
 
@@ -115,16 +114,16 @@ struct outside outside_of(const struct resident *resident, bool settled) {
   struct range all = ram_files_of_job(resident, settled);
   struct range unmapped = {greater(0, all.least - mapped), greater(0, all.likely - mapped), greater(0, all.most - mapped)};
   /* The pages of an older file were no part of the board's gain, and so explain none of it. */
-  if (resident_last_mappings()->has_older_file && all.most > resolution()) {
+  if (resident_last_mappings()->has_older_file && all.most > SMALL) {
     count_writes();
     unmapped.most = greater(unmapped.most, lesser(all.most, has_unknown_writes ? ANY_AMOUNT : written));
   }
-  outside.parts[RAM_FILES] = resolved(unmapped, held.unlinked_files + held.written_files);
+  outside.parts[RAM_FILES] = resolved(RAM_FILES, unmapped, held.unlinked_files + held.written_files);
   struct range *kernel = &outside.parts[KERNEL];
-  *kernel = resolved(attribution_share(KERNEL, settled), held.pipes + held.sockets + outside.threads);
+  *kernel = resolved(KERNEL, attribution_share(KERNEL, settled), held.pipes + held.sockets + outside.threads);
   *kernel = (struct range){greater(kernel->least, outside.threads), greater(kernel->likely, outside.threads),
                            greater(kernel->most, outside.threads)};
-  outside.parts[PINNED] = resolved(attribution_share(PINNED, settled), 0);
+  outside.parts[PINNED] = resolved(PINNED, attribution_share(PINNED, settled), 0);
   outside.parts[HUGE] = attribution_share(HUGE, settled);
   outside.parts[HELD_SLAB].most = attribution_share(HELD_SLAB, settled).most;
   return outside;

@@ -104,10 +104,12 @@ static struct dp_process_slot *slot_of(const struct process *process) {
   return NULL;
 }
 
-/* Makes a process's figures final. Samples count only where the hooks did not watch it to its end. */
+/* Makes a process's figures final. Samples count only where the hooks did not watch it to its end, or could not:
+ * their own files in /proc are empty once the first thread has ended. */
 static void finalize(struct process *process) {
   struct dp_process_slot *slot_copy = &process->slot_copy;
-  if (!(slot_copy->flags & DP_FINISHED)) dp_usage_raise(&slot_copy->peaks, &process->sampled);
+  if (!(slot_copy->flags & DP_FINISHED) || process->thread != process->pid)
+    dp_usage_raise(&slot_copy->peaks, &process->sampled);
   /* A child that shared its parent's memory until it ended has had no heap of its own. */
   bool unhooked = !process->has_slot && total_of(&slot_copy->peaks);
   if (unhooked || (slot_copy->flags & DP_REPLACED)) slot_copy->flags |= DP_HEAP_UNKNOWN;
@@ -150,7 +152,6 @@ static void count_faults(struct process *process, const uint64_t stat[DP_STAT_FI
   uint64_t faults = stat[DP_STAT_MINOR_FAULTS], of_children = stat[DP_STAT_CHILDREN_MINOR_FAULTS];
   bool was_there_before = config->attached && !process->parent && !process->found_ms;
   if (!was_there_before) reaped_faults += of_children - process->children_faults;
-  if (!is_alive(stat) && process->number) watch.unseen_faults += faults - process->faults;
   watch.faults += faults - process->faults;
   watch.fault_mark += faults + stat[DP_STAT_MAJOR_FAULTS] + (uint64_t)process->pid;
   process->faults = faults;
@@ -160,9 +161,7 @@ static void count_faults(struct process *process, const uint64_t stat[DP_STAT_FI
 
 static void try_thread(long thread, void *context) {
   struct process *process = context;
-  if (process->has_memory) return;
-  process->thread = thread;
-  process->has_memory = dp_read_status(thread, &process->now);
+  if (!process->has_memory && (process->has_memory = dp_read_status(thread, &process->now))) process->thread = thread;
 }
 
 /* Reads a process's memory. Once its first thread has ended, only the files of another show that. */
@@ -189,7 +188,14 @@ static void sample_process(struct process *process) {
     process->slot_copy = *slot;
     profile_of(process, slot);
   }
+  uint64_t faults_before = process->faults;
+  bool had_memory = process->has_memory;
   if (exists) count_faults(process, stat);
+  if (exists && is_alive(stat)) read_memory(process);
+  if (exists && (!is_alive(stat) || (had_memory && !process->has_memory))) {
+    watch.unseen_faults += process->number ? process->faults - faults_before : 0;
+    watch.has_lost_a_process = true;
+  }
   if (!exists || !is_alive(stat)) return retire(process, slot);
   watch.running++;
   watch.activity += stat[DP_STAT_USER_TIME] + stat[DP_STAT_SYSTEM_TIME];
@@ -200,7 +206,6 @@ static void sample_process(struct process *process) {
   else if (watch.ms <= (process->watched_ms ? process->watched_ms : process->found_ms) + YOUNG_MS)
     watch.needs_quick_samples |= process->number != 0;
   process->forked = (stat[DP_STAT_FLAGS] & FORKED_WITHOUT_EXEC) != 0;
-  read_memory(process);
   if (process->pid == config->attached) process->forked = false; /* a daemon, or one worker of a server */
   if (process->forked && !slot) {
     /* The first process is a copy of the agent until it calls exec. */

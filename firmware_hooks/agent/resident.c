@@ -48,14 +48,14 @@ static bool read_mappings(const struct sums *sums) {
   job_memory_read(&mapped);
   last_ns = dp_now_ns();
   spent_ns += last_cost_ns = last_ns - begun;
+  /* A spoilt reading has left `mapped` of no use. */
+  if (!are_processes_unchanged()) return then.fault_mark = then.sums.count = 0, false;
   then.sums = *sums;
   then.faults = watch.faults;
+  then.fault_mark = watch.fault_mark;
   if (attribution_board()) then.huge_faults = attribution_board()->huge_faults;
-  bool is_sound = are_processes_unchanged();
-  then.fault_mark = is_sound ? watch.fault_mark : 0;
-  if (!is_sound) then.sums.count = 0;
-  readings += is_sound;
-  return is_sound;
+  readings++;
+  return true;
 }
 
 /* ---- one process */
@@ -97,15 +97,17 @@ static bool read_one(struct resident_request request, const struct sums *sums, s
   struct process *process = sums->last;
   struct dp_memory memory = process->now;
   unsigned readings_before = readings;
-  if (are_mappings_due(request, sums) && !read_mappings(sums)) return false;
-  bool is_exact = readings != readings_before || (watch.fault_mark == then.fault_mark && memory.rss == then.sums.memory.rss);
+  bool is_sound = !are_mappings_due(request, sums) || read_mappings(sums);
+  bool is_fresh = readings != readings_before;
+  bool is_exact = is_fresh || (watch.fault_mark == then.fault_mark && memory.rss == then.sums.memory.rss);
   if (is_exact && !mapped.blind) {
     memory.rss = (uint64_t)mapped.rss << 10;
     memory.anonymous = (uint64_t)mapped.anonymous << 10;
     if (!is_watched_from_inside(process)) dp_usage_update(&process->sampled, &memory, sums->overhead);
   }
   *resident = resident_of(process, dp_usage_of(&memory, sums->overhead));
-  return true;
+  if (is_fresh) then.resident = *resident;
+  return is_sound;
 }
 
 /* ---- several */
@@ -168,31 +170,39 @@ static struct resident unread(const struct sums *sums, const struct dp_usage *bo
   long gained = KIB(sums->memory.anonymous) - KIB(then.sums.memory.anonymous);
   const struct board *board = attribution_board();
   gained = lesser(gained, (long)(watch.faults - then.faults) * page_kib() + (board ? (long)(board->huge_faults - then.huge_faults) : 0));
-  resident.pages.most = lesser(resident.pages.most + gained, KIB(total_of(bound)));
+  long most = clamp(resident.pages.most + gained, 0, KIB(total_of(bound))), shrunk = resident.pages.likely - most;
+  resident.pages = (struct range){0, lesser(resident.pages.likely, most), most};
+  if (shrunk > 0) resident.usage.rss -= (uint64_t)lesser(shrunk, KIB(resident.usage.rss)) << 10;
+  if (resident.usage.anonymous > bound->anonymous) resident.usage.anonymous = bound->anonymous;
   resident.is_known = false;
   resident.is_unread = true;
   resident.plain = KIB(total_of(bound));
   return resident;
 }
 
-bool resident_read(struct resident_request request, struct resident *resident) {
-  struct sums sums = sum_processes();
-  *resident = (struct resident){0};
-  if (sums.count == 0) return true;
-  if (sums.count == 1) {
-    bool is_sound = read_one(request, &sums, resident);
-    if (is_sound && watch.fault_mark == then.fault_mark) then.resident = *resident;
-    return is_sound;
-  }
-  struct dp_usage bound = dp_usage_of(&sums.memory, sums.overhead);
-  bool is_unchanged = watch.fault_mark == then.fault_mark && sums.memory.rss == then.sums.memory.rss;
+static bool read_several(struct resident_request request, const struct sums *sums, struct resident *resident) {
+  struct dp_usage bound = dp_usage_of(&sums->memory, sums->overhead);
+  bool is_unchanged = watch.fault_mark == then.fault_mark && sums->memory.rss == then.sums.memory.rss;
   if (request.needs_mappings || !is_unchanged || mapped.blind) {
-    if (!is_worth_reading(request, &bound)) return *resident = unread(&sums, &bound), true;
-    if (!read_mappings(&sums)) return false;
-    then.resident = mapped.blind ? bound_blindly(&sums) : from_mappings(&sums);
+    bool is_wanted = is_worth_reading(request, &bound);
+    if (!is_wanted || !read_mappings(sums)) {
+      *resident = unread(sums, &bound);
+      return !is_wanted;
+    }
+    then.resident = mapped.blind ? bound_blindly(sums) : from_mappings(sums);
     dp_usage_raise(&watch.peaks, &then.resident.usage);
   }
   *resident = then.resident;
   resident->plain = KIB(total_of(&bound));
   return true;
+}
+
+bool resident_read(struct resident_request request, struct resident *resident) {
+  struct sums sums = sum_processes();
+  unsigned readings_before = readings;
+  *resident = (struct resident){0};
+  if (!sums.count) return true;
+  bool is_sound = (sums.count == 1 ? read_one : read_several)(request, &sums, resident);
+  if (readings != readings_before && !mapped.blind) resident->fallen = KIB(sums.memory.anonymous) - mapped.anonymous;
+  return is_sound;
 }

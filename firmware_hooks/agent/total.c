@@ -80,13 +80,16 @@ static void count(const struct moment *moment, struct sample *sample) {
 
 /* Counts a moment with anonymous memory that no reading saw. It is not known to have come on top of all the rest. */
 static void count_with_more(struct moment moment, long more, struct sample *sample) {
-  struct range added = {0, more, more};
+  struct resident *resident = &moment.resident;
+  long unread = resident->is_known ? 0 : resident->pages.most - resident->pages.likely;
+  struct range added = {0, more + unread, more};
   add(&moment.total, added);
-  add(&moment.resident.pages, added);
-  moment.resident.plain += more;
-  moment.resident.usage.rss += (uint64_t)more << 10;
-  moment.resident.usage.anonymous += (uint64_t)more << 10;
-  if (moment.resident.is_known && !moment.resident.with_hooks) dp_usage_raise(&watch.peaks, &moment.resident.usage);
+  add(&resident->pages, added);
+  resident->plain += more;
+  resident->usage.rss += (uint64_t)added.likely << 10;
+  resident->usage.anonymous += (uint64_t)added.likely << 10;
+  resident->is_known = true;
+  dp_usage_raise(&watch.peaks, &resident->usage);
   count(&moment, sample);
 }
 
@@ -116,8 +119,8 @@ static void count_unseen(const struct moment *now, struct sample *sample) {
   watch.unseen_faults = 0;
   if (board && !watch.has_lost_a_process) huge_faults = board->huge_faults;
   if (unseen > LEAST_MISSED && !watch.is_stopping)
-    count_with_more(with_all.total.likely > now->total.likely ? with_all : *now, unseen, sample);
-  if (!watch.has_lost_a_process && now->resident.is_known) with_all = *now;
+    count_with_more(with_all.total.most > now->total.most ? with_all : *now, unseen, sample);
+  if (!watch.has_lost_a_process) with_all = *now;
 }
 
 /* Notes a fast rise outside RSS. If one has turned into a fall, its peak lay between two readings. */
@@ -158,6 +161,7 @@ bool total_read(bool waited_for, struct sample *sample) {
     last = now = moment_of(resident, !waited_for);
     if (!resident.is_unread) settle_unread(&now);
     count(&now, sample);
+    if (resident.fallen > LEAST_MISSED + resident.plain / 64) count_with_more(now, resident.fallen, sample);
   }
   FOR_EACH_PROCESS(process) count_own_peak(process, &now, !waited_for, sample);
   count_unseen(&now, sample);

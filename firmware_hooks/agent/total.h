@@ -67,6 +67,8 @@ struct range attribution_share(enum pool pool, bool settled);
 void attribution_name(enum pool pool, long held);
 /* Says that the job held this much of a pool before the board's counters were first read. */
 void attribution_add_earlier(enum pool pool, long held);
+/* Returns the least of a pool that the board's counters can be trusted to show as the job's. */
+long attribution_resolution(enum pool pool);
 /* Returns by how much the job's share of a pool can have risen in the last interval. */
 long attribution_last_gain(enum pool pool);
 /* Returns by how much a pool has fallen since the job's last moments. */
@@ -151,6 +153,8 @@ struct resident {
   bool is_known;
   /* The plain sum of its processes' RSS and swap. */
   long plain;
+  /* The anonymous memory that went between the sample of the processes and the reading of their mappings. */
+  long fallen;
 };
 struct resident_request {
   /* A process waits for the reading; the mappings are wanted for the descriptors. */

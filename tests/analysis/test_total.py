@@ -1,0 +1,95 @@
+"""A job's total, from records of the monitor that are written out by hand."""
+
+import pytest
+from support.evidence import sealed
+from support.programs import KIB, MIB
+
+from devprof.analysis.ledger.total import read_total
+from devprof.capture.hooks import Capture
+
+MOMENTS = ("least", "likely", "most")
+
+
+def moment(name, resident=2 * MIB, shares=(), **keys):
+    """Returns the records of a moment. A share is its pool, and its least, likely, most and released MiB."""
+    zeros = dict.fromkeys(("hooks", "tables", "beyond", "earlier", "mapped", "threads", "pipes", "sockets", "file"), 0)
+    figures = dict.fromkeys(MOMENTS, resident) | zeros | keys
+    lines = [f"total moment={name} " + " ".join(f"{key}={value}" for key, value in figures.items())]
+    for pool, *amounts in shares:
+        words = (f"{key}={round(mib * MIB)}" for key, mib in zip((*MOMENTS, "released"), amounts, strict=True))
+        lines.append(f"share moment={name} pool={pool} " + " ".join(words))
+    return "\n".join(lines) + "\n"
+
+
+def total_of(*moments, hooks_bytes=0, missed_bytes=0):
+    return read_total(Capture.parse(sealed("".join(moments))), hooks_bytes, missed_bytes)
+
+
+def steady(**given):
+    return [moment(name, **given) for name in MOMENTS]
+
+
+def test_the_named_parts_and_the_rest_add_up_to_the_total():
+    shares = [("ram-files", 9, 9, 9, 0), ("kernel", 20, 20, 20, 0), ("huge", 4, 4, 4, 0), ("pinned", 3, 3, 3, 0)]
+    names = {"pipes": 12 * MIB, "threads": MIB, "file": 7 * MIB, "path": "/memfd:frames%20(deleted)"}
+    total = total_of(*steady(shares=shares, tables=100 * KIB, hooks=1, mapped=MIB, **names), hooks_bytes=60 * KIB)
+    assert [(part.kind, part.name, part.bytes) for part in total.outside_rss] == [
+        ("kernel", "pipes", 12 * MIB),
+        ("ram-files", "memfd:frames", 7 * MIB),
+        ("kernel", "other kernel memory", 7 * MIB),
+        ("huge-pages", "huge pages", 4 * MIB),
+        ("kernel", "pinned pages", 3 * MIB),
+        ("ram-files", "other files in RAM and shared memory", 2 * MIB),
+        ("kernel", "threads' kernel stacks", MIB),
+        ("kernel", "page tables", 100 * KIB),
+    ]
+    assert (total.bytes, total.bounds, total.ram_files) == (38 * MIB + 40 * KIB, None, 10 * MIB)
+
+
+def test_a_name_never_has_more_than_its_pool():
+    total = total_of(*steady(shares=[("kernel", 5, 5, 5, 0)], pipes=4 * MIB, sockets=4 * MIB))
+    assert [(part.name, part.bytes) for part in total.outside_rss] == [("pipes", 4 * MIB), ("sockets", MIB)]
+
+
+@pytest.mark.parametrize("lost", MOMENTS)
+def test_there_is_no_total_if_a_record_is_lost(lost):
+    assert total_of(*(moment(name) for name in MOMENTS if name != lost)) is None
+
+
+@pytest.mark.parametrize(
+    ("share", "total_mib", "bounds_mib"),
+    [
+        (("kernel", 0, 0, 30, 0), 2, (2, 32)),
+        (("kernel", 0, 0, 30, 1.5), 2, (2, 32)),
+        (("kernel", 0, 0, 30, 10), 12, (12, 32)),
+        (("kernel", 0, 0, 30, 50), 32, None),
+        (("kernel", 0, 0, 0.4, 0), 2, None),
+        (("held-slab", 0, 0, 30, 0), 2, None),
+        (("held-slab", 0, 0, 30, 10), 12, None),
+    ],
+)
+def test_a_doubt_is_the_jobs_as_far_as_its_end_gave_it_back(share, total_mib, bounds_mib):
+    total = total_of(moment("least"), moment("likely"), moment("most", shares=[share]))
+    assert total.bytes == total_mib * MIB
+    bounds = total.bounds
+    assert (bounds and (bounds.least_bytes / MIB, bounds.most_bytes / MIB)) == bounds_mib
+
+
+def test_files_in_ram_that_were_mapped_confirm_nothing_outside_rss():
+    total = total_of(*steady(resident=32 * MIB, mapped=30 * MIB, shares=[("ram-files", 0, 0, 20, 30)]))
+    assert (total.bytes, total.bounds.most_bytes) == (32 * MIB, 52 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"beyond": 9 * MIB}, "between two readings"),
+        ({"earlier": 9 * MIB}, "may not read its descriptors"),
+        ({"most": 11 * MIB}, "page by page"),
+        ({"shares": [("kernel", 0, 0, 9, 0)]}, "other programs"),
+    ],
+)
+def test_the_bounds_give_their_reason_and_move_with_a_missed_peak(keys, reason):
+    total = total_of(moment("least"), moment("likely"), moment("most", **keys), missed_bytes=MIB)
+    assert (total.bounds.least_bytes, total.bytes, total.bounds.most_bytes) == (3 * MIB, 3 * MIB, 12 * MIB)
+    assert reason in total.bounds.reason
