@@ -91,6 +91,12 @@ RISING, CLEAN, IN_DOUBT = (0, 4 * MIB, 8 * MIB), ([], False), ([], True)
         pytest.param({"resident": RISING}, IN_DOUBT, id="an arena that fills"),
         pytest.param({"resident": (0, 0, MIB), "virtual": (0, 0, MIB)}, IN_DOUBT, id="a late step"),
         pytest.param({"resident": RISING, "virtual": RISING, "unused": RISING}, CLEAN, id="fragmentation"),
+        pytest.param({"virtual": (MIB, 0, 8 * MIB), "unused": (MIB, 0, 8 * MIB)}, CLEAN, id="fragmentation in a step"),
+        pytest.param(
+            {"virtual": (MIB, 32768, MIB + 65536), "unused": (MIB, 0, MIB)},
+            ([(None, 8192)], False),
+            id="a leak beside fragmentation",
+        ),
         pytest.param({"held": {1: (0, 0, 5000)}}, IN_DOUBT, id="a late step of the heap"),
         pytest.param({"held": {1: (0, 5000, 5000)}}, CLEAN, id="a cache that has filled"),
     ],

@@ -59,11 +59,14 @@ def _tracked(checkpoints: Sequence[Checkpoint]) -> Check:
 
 
 def _gain_in_use(checkpoints: Sequence[Checkpoint], sizes: Sequence[int | None]) -> Gain | None:
-    """Returns the lesser gain of the sizes with and without malloc's unused memory, which wanders by megabytes."""
+    """Returns the gain of the sizes without the memory that malloc keeps unused, which wanders by megabytes."""
     unused = [checkpoint.holdings.free_heap if checkpoint.holdings else None for checkpoint in checkpoints]
     in_use = [None if one is None or free is None else one - free for one, free in zip(sizes, unused, strict=True)]
-    gains = filter(None, (_gain(checkpoints, sizes), _gain(checkpoints, in_use)))
-    return min(gains, key=lambda gain: min(gain.rates), default=None)
+    whole, gain = _gain(checkpoints, sizes), _gain(checkpoints, in_use)
+    if whole is None or gain is None:
+        return whole
+    # Unused memory need not be resident, and an arena keeps its addresses when it gives some back.
+    return gain._replace(late=min(gain.late, whole.late))
 
 
 def _is_growth(gain: Gain) -> bool:
