@@ -90,8 +90,8 @@ def watched(heap, anonymous, seconds=100, timeline=()):
 @pytest.mark.parametrize(
     ("heap", "anonymous", "verdict", "measure", "rate"),
     [
-        (0, 0, "no-growth", "total", 0),
-        (None, 1, "no-growth", "total", 1),
+        (0, 0, "no-growth", "anonymous", 0),
+        (None, 1, "no-growth", "anonymous", 1),
         (1, 1, "grows", "heap", 1),
         (100, 190, "grows", "heap", 100),
         (100, 210, "grows", "anonymous", 210),
@@ -165,7 +165,7 @@ def test_the_total_and_the_addresses_grow_beside_a_level_heap(changed, measure, 
 )
 def test_only_a_total_that_is_surely_level_is_no_growth(changed, verdict):
     growth = job(**changed)
-    assert (growth.verdict, growth.doubt is None) == (verdict, verdict == "no-growth")
+    assert (growth.verdict, growth.measure, growth.doubt is None) == (verdict, "total", verdict == "no-growth")
 
 
 def test_growth_is_judged_from_the_warm_up_to_the_stop_and_not_in_a_brief_watch():

@@ -43,21 +43,14 @@ def _end_of_watch(timeline: Records, points: Sequence[TimelinePoint]) -> float:
     return min((record.ms / 1000 for record in ends), default=points[-1].seconds if points else 0.0)
 
 
-def _total(point: TimelinePoint) -> int | None:
-    """Returns the total in bytes. For a run of an earlier release, RSS is the next best figure."""
-    return point.rss_bytes if point.total_bytes is None else point.total_bytes
-
-
 def _total_with_doubt(point: TimelinePoint) -> int | None:
-    total = _total(point)
-    return None if total is None else total + point.total_doubt_bytes
+    return None if point.total_bytes is None else point.total_bytes + point.total_doubt_bytes
 
 
 def _total_without_mapped_files(point: TimelinePoint) -> int | None:
-    total = _total(point)
-    if total is None or point.rss_bytes is None or point.anonymous_bytes is None:
-        return total
-    return total - max(0, point.rss_bytes - point.anonymous_bytes)
+    if point.total_bytes is None or point.rss_bytes is None or point.anonymous_bytes is None:
+        return point.total_bytes
+    return point.total_bytes - max(0, point.rss_bytes - point.anonymous_bytes)
 
 
 class _Watch:
@@ -106,7 +99,8 @@ class _Watch:
         return level._replace(limit=level.limit + doubt)
 
     def _total_rise(self, addresses: Rise | None) -> Rise:
-        series = self._series(_total)
+        # For a run of an earlier release, RSS is the next best figure.
+        series = self._series(lambda point: point.total_bytes) or self._series(lambda point: point.rss_bytes)
         if not series:
             return Rise(Figure.unknown("the job's total memory could not be measured on this target"), 0)
         rise = self._rise(series, _TOTAL)
@@ -161,7 +155,8 @@ def steady_growth(
     rates = {measure: round(rise.bytes_per_second, 1) for measure, rise in rises.items() if rise.verdict is verdict}
     if verdict is Verdict.PASS:
         detectable = round(2 * rises["total"].limit / (watch.end - watch.start), 1)
-        return replace(growth, measure="total", bytes_per_second=rates["total"], detectable_bytes_per_second=detectable)
+        level: Measure = "total" if any(point.total_bytes for point in points) else "anonymous"
+        return replace(growth, measure=level, bytes_per_second=rates["total"], detectable_bytes_per_second=detectable)
     growth = replace(growth, sites=watch.sites())
     if verdict is Verdict.FAIL:
         return _with_rates(growth, rates)
