@@ -2,6 +2,7 @@
 
    job ARRANGEMENT WORKERS TIMING ENDING SHARED [KIND:KIB]...
 
+   TIMING is steady, brief, steps or leak:MILLISECONDS.
    SHARED is a KIND:KIB that the first process takes before it starts its workers. Each worker, or the first process
    if there is none, takes the others. With the ending "witnessed" it never sleeps, and stays at its peak. */
 #define _GNU_SOURCE
@@ -21,7 +22,6 @@
 #define HOLD_MS 250
 #define STEP_MS 70
 #define LEAK_SLICES 48
-#define LEAK_SLICE_MS 50
 /* A neighbour waits until a job opens this FIFO. */
 #define STARTED "/run/job-started"
 #define STATIC_JOB "/usr/bin/job-static"
@@ -64,10 +64,14 @@ static void take_parts(int worker) {
   size_t own_bytes = 0;
   for (int part = FIRST_PART; part < word_count; part++) own_bytes += bytes_of(words[part]);
   map_models_from(bytes_of(words[SHARED]) + worker * own_bytes);
-  size_t slices = is(TIMING, "leak") ? LEAK_SLICES : is(TIMING, "steps") ? 4 : 1;
+  size_t slices = is(TIMING, "steps") ? 4 : 1, slice_ms = STEP_MS, leak_ms;
+  if (sscanf(words[TIMING], "leak:%zu", &leak_ms) == 1) {
+    slices = LEAK_SLICES;
+    slice_ms = leak_ms / LEAK_SLICES;
+  }
   struct timespec start = now();
   for (size_t slice = 0; slice < slices; slice++) {
-    sleep_until(start, slice * (is(TIMING, "leak") ? LEAK_SLICE_MS : STEP_MS));
+    sleep_until(start, slice * slice_ms);
     for (int part = FIRST_PART; part < word_count; part++) take_slice(words[part], slice, slices);
   }
 }
@@ -92,7 +96,9 @@ static void work(int worker) {
   char byte = 0;
   take_parts(worker);
   MUST(write(READY, &byte, 1) == 1 && close(READY) == 0 && read(GO, &byte, 1) == 0);
-  if (worker == 0 && is(ENDING, "worker-crash")) raise(SIGSEGV);
+  /* What an earlier worker left by crashing would add to the peak of the next. */
+  int crashing = is(ARRANGEMENT, "in-turn") ? atoi(words[WORKERS]) - 1 : 0;
+  if (worker == crashing && is(ENDING, "worker-crash")) raise(SIGSEGV);
   leave_peak();
   exit(0);
 }

@@ -77,6 +77,7 @@ class Job(NamedTuple):
     shared: Part
     parts: tuple[Part, ...]
     neighbour: Part | None
+    leak_seconds: float = 2.4
 
     @property
     def ends_well(self) -> bool:
@@ -84,7 +85,8 @@ class Job(NamedTuple):
 
     def arguments(self, *, witnessed: bool = False) -> list[str]:
         ending = "witnessed" if witnessed else self.ending
-        return [str(word) for word in (self.arrangement, self.workers, self.timing, ending, self.shared, *self.parts)]
+        timing = f"leak:{self.leak_seconds * 1000:.0f}" if self.timing is Timing.LEAK else self.timing
+        return [str(word) for word in (self.arrangement, self.workers, timing, ending, self.shared, *self.parts)]
 
     def constructed_bytes(self) -> tuple[float, float]:
         """Returns the least and the most that it can cost by its construction, with its code and its processes."""

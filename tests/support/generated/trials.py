@@ -16,9 +16,6 @@ from devprof.model import Result
 from support.generated.boards import Cost, QuietBoard, WitnessError
 from support.generated.jobs import MIB, Ending, Job, Timing
 
-# The time for which job.c leaks.
-_LEAK_SECONDS = 2.4
-
 
 class Fault(StrEnum):
     """A way in which a trial can go wrong. Without a truth, a trial says nothing of devprof."""
@@ -120,7 +117,7 @@ def _duration(job: Job, cost: Cost) -> float | None:
     if job.ending is not Ending.STOPPED:
         return None
     if job.timing is Timing.LEAK:
-        return max(_LEAK_SECONDS, 2 * cost.seconds) + 0.5
+        return 1.2 * job.leak_seconds
     return 3 * cost.seconds + 0.8 + 0.3 * job.workers
 
 
@@ -154,6 +151,8 @@ def try_job(job: Job, board: QuietBoard, runs: Path) -> Trial:
     """Finds a job's truth, and measures it. The run's folder is left in `runs`, under the seed."""
     try:
         cost = truth_of(job, board)
+        # On a slow board a leak is drawn out, so that it lasts for nearly all of the watch and is whole at its end.
+        job = job._replace(leak_seconds=max(job.leak_seconds, 3 * cost.seconds))
         under, over = _measure(job, board, cost, runs / str(job.seed))
     except (WitnessError, BoardError) as error:
         return Trial(job, {Fault.NO_TRUTH: str(error)})
