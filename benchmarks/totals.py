@@ -25,10 +25,10 @@ from devprof import api
 from devprof.model import Result
 
 _PYTHON = "/usr/bin/python3"
-_SCRIPT = "import json; rows = [{'n': n, 'text': str(n)} for n in range(60000)]; json.loads(json.dumps(rows))"
+_SCRIPT = "import json; rows = [{'n': n, 'text': str(n)} for n in range(20000)]; json.loads(json.dumps(rows))"
 _QUERY = (
-    "create table t(a, b); with recursive n(i) as (select 1 union all select i + 1 from n where i < 60000) "
-    "insert into t select i, hex(randomblob(64)) from n; create index by_b on t(b); select count(*) from t;"
+    "create table t(a, b); with recursive n(i) as (select 1 union all select i + 1 from n where i < 8000) "
+    "insert into t select i, i || zeroblob(500) from n; create index by_b on t(b); select count(*) from t;"
 )
 _ON_EVERY_BOARD = re.compile(r"/(ld-linux|lib(c|m|z|gcc_s|gomp|stdc\+\+)\.so)")
 _BUSY_RUNS = 5
@@ -60,13 +60,13 @@ def _python_files() -> list[str]:
 def _programs(setting: Setting) -> list[_Program]:
     data = setting.folder / "data"
     data.write_bytes(random.Random(0).randbytes(50_000).hex().encode() * 20)
-    model = onnx_models.encoder(setting.folder / "encoder.onnx", rows=10_000, width=256)
+    model = onnx_models.encoder(setting.folder / "encoder.onnx", rows=20_000, width=64)
     return [
         _Program(setting.project.name, api.make_request(setting.project)),
         _installed("/usr/bin/xz", "-6", "--keep", "--force", str(data), files=[str(data)]),
         _installed("/usr/bin/sqlite3", ":memory:", _QUERY),
         _installed(_PYTHON, "-IS", "-c", _SCRIPT, files=_python_files()),
-        _Program("ONNX Runtime", api.make_request(model, shapes={"batch": 1, "length": 128})),
+        _Program("ONNX Runtime", api.make_request(model, shapes={"batch": 1, "length": 32})),
     ]
 
 
