@@ -22,7 +22,8 @@ static struct pidfd {
   int32_t pid, fd;
 } pidfds[MAX_PIDFDS];
 
-static void write_ending(long pid, int status, const char *command, bool orphan) {
+void endings_write(long pid, int status, const char *command, bool orphan) {
+  if (!config) return; /* the job is not followed */
   dp_ending_write(records_path(DP_ENDINGS_NAME),
                   &(struct dp_ending){.pid = pid, .status = status, .orphan = orphan, .command = command});
 }
@@ -46,7 +47,7 @@ static void read_zombie(long pid, const char *command) {
       while (*at && *at++ != ' ') continue;
     }
   }
-  if (status && !is_alive) write_ending(pid, (int)status, command ? command : name, false);
+  if (status && !is_alive) endings_write(pid, (int)status, command ? command : name, false);
 }
 
 static struct pidfd *pidfd_of(long pid) {
@@ -61,7 +62,7 @@ static void read_pidfd(struct pidfd *entry, const char *command) {
   if (!entry || !entry->pid) return;
   if (!DP_SYS(ioctl, entry->fd, PIDFD_GET_INFO, &info)) {
     if (!(info.mask & PIDFD_INFO_EXIT)) return;
-    write_ending(entry->pid, info.exit_code, command, false);
+    endings_write(entry->pid, info.exit_code, command, false);
   }
   dp_close(entry->fd);
   entry->pid = 0;
@@ -82,7 +83,7 @@ void endings_note_found(long root, long pid) {
   read_zombie(pid, NULL);
 }
 
-void endings_note_reaped(long pid, int status) { write_ending(pid, status, NULL, true); }
+void endings_note_reaped(long pid, int status) { endings_write(pid, status, NULL, true); }
 
 void endings_note_gone(const struct process *process) {
   const char *command = *process->slot_copy.command ? process->slot_copy.command : NULL;

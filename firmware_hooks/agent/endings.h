@@ -17,5 +17,14 @@ void endings_note_gone(const struct process *process);
 void endings_note_stop(void);
 /* Writes the endings that are known and have not been written yet. */
 void endings_flush(void);
+/* Writes one ending. `command` is NULL if it is not known. */
+void endings_write(long pid, int status, const char *command, bool orphan);
+
+/* ---- traced_children.c */
+
+/* Takes what wait has told the tracer of `first`. Returns true if that was a stop of a fork, which has been resumed. */
+bool traced_children_handle(long first, long thread, int status);
+/* Waits for the forks that have yet to start. With their tracer gone, they would stay stopped. */
+void traced_children_release(long first);
 
 #endif

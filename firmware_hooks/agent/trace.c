@@ -1,10 +1,11 @@
 /* Watches RSS from outside, for a program without active hooks: it is stopped before each system
  * call that can release memory, and once more as it exits. */
 #include "../common/reading_requests.h"
-#include "agent.h"
+#include "endings.h"
 
 enum { SYSCALL = 24, SETOPTIONS = 0x4200, GETREGSET = 0x4204 };
-enum { SYSGOOD = 1, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40, EVENT_EXEC = 4, EVENT_EXIT = 6 };
+enum { SYSGOOD = 1, TRACEFORK = 2, TRACECLONE = 8, TRACEEXEC = 0x10, TRACEEXIT = 0x40 };
+enum { EVENT_EXEC = 4, EVENT_EXIT = 6 };
 enum { SIGTRAP = 5, SIGSTOP = 19, WALL = 0x40000000 };
 
 enum release { NOTHING, OUTSIDE_RSS, FROM_RSS };
@@ -42,13 +43,13 @@ void trace_child(long pid, const char *path, struct dp_process_table *process_ta
     long thread = DP_SYS(wait4, -1, status, WALL, usage);
     if (thread == -EINTR) continue;
     bool stopped = (*status & 0xff) == 0x7f;
-    if (thread < 0 || (thread == pid && !stopped)) return;
-    if (!stopped) continue;
+    if (thread < 0 || (thread == pid && !stopped)) return traced_children_release(pid);
+    if (!stopped || traced_children_handle(pid, thread, *status)) continue;
     int signal = *status >> 8 & 0xff, event = *status >> 16;
     enum release release = event == EVENT_EXIT ? FROM_RSS : signal == (SIGTRAP | 0x80) ? may_release(thread) : NOTHING;
     peak.pid = thread;
     if (first)
-      DP_SYS(ptrace, SETOPTIONS, pid, 0, SYSGOOD | TRACECLONE | TRACEEXEC | TRACEEXIT);
+      DP_SYS(ptrace, SETOPTIONS, pid, 0, SYSGOOD | TRACEFORK | TRACECLONE | TRACEEXEC | TRACEEXIT);
     else if (event == EVENT_EXIT && thread == pid)
       take_last_reading(&peak);
     else if (release == FROM_RSS)

@@ -79,6 +79,8 @@ def measured(here, program, *arguments, **options):
         ("hooked", "reset", "ignores", "workers.c:12, and so did 1 more like it"),
         ("hooked", "overflow", "waits", "2 processes of the job crashed: hooked (pid"),
         ("hooked", "abort", "waits", "died of SIGABRT"),
+        ("static", "abort", "waits", "2 processes of the job crashed"),
+        ("static", "fault", "ignores", "2 processes of the job crashed: static (pid"),
         ("static", "later", "leaves", "static (pid"),
     ],
 )
