@@ -5,7 +5,8 @@ import posixpath
 from msgspec.structs import replace
 
 from devprof.analysis.faults import diagnosis
-from devprof.analysis.faults.process_endings import process_endings
+from devprof.analysis.faults.out_of_memory import failed_after_refusal
+from devprof.analysis.faults.process_endings import ProcessEnding, process_endings
 from devprof.analysis.growth.service import service_findings, was_stopped
 from devprof.analysis.growth.steady_growth import steady_growth
 from devprof.analysis.growth.timeline import marks_of, points_between_phases, points_of, shown_timeline
@@ -14,7 +15,7 @@ from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.ledger.heap_summary import summarise_heap
 from devprof.analysis.ledger.job import fixed_overhead, hooks_overhead, read_job
-from devprof.analysis.ledger.owners import with_owners
+from devprof.analysis.ledger.owners import with_owners, with_refused_request
 from devprof.analysis.ledger.rss import read_rss
 from devprof.analysis.reconcile.cross_check import reconcile, unchecked_output_findings
 from devprof.analysis.reconcile.evidence_gaps import capture_findings, gap_findings
@@ -174,6 +175,15 @@ def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _Pro
     return _with_timeline(with_owners(result, resident.parts, parsed.first, was_killed=was_killed), saved, parsed)
 
 
+def _with_requests_of_others(result: Result, parsed: _ProfiledExecution, endings: list[ProcessEnding]) -> Result:
+    """Adds to the owners the refused requests that other processes than the first have failed of."""
+    first_pid = parsed.records.first_pid
+    for pid in failed_after_refusal(parsed.capture, first_pid, endings):
+        if pid != first_pid and pid in parsed.heap_profiles:
+            result = with_refused_request(result, parsed.heap_profiles[pid])
+    return result
+
+
 def analyse_execution(saved: SavedExecution) -> Result:
     """Returns the figures of one execution, with its status and the cause of any failure."""
     metadata, evidence, _ = saved
@@ -186,6 +196,7 @@ def analyse_execution(saved: SavedExecution) -> Result:
             result = replace(metadata.as_result(), run=result.run, engine=result.engine)
         result = result.failing(error, "run")
     endings = process_endings(parsed.records)
+    result = _with_requests_of_others(result, parsed, endings)
     for other in diagnosis.diagnose_others(saved, capture, endings):
         result = diagnosis.with_diagnosis(result, other)
     if ending is None or result.error or result.status == "out-of-memory":

@@ -52,11 +52,8 @@ class Code(enum.StrEnum):
         "may have been only a helper, it is a warning.",
         "warning",
     )
-    ALLOCATION_REFUSED = (
-        "allocation-refused",
-        "warning",
-        "An allocation failed, and the program went on. Its figures are lower bounds, unless no board has that much.",
-    )
+    ALLOCATION_REFUSED = "allocation-refused", "warning", "An allocation failed, so the job took less than it wanted."
+    ALLOCATION_PROBE = "allocation-probe", "info", "A request for more than any board has failed. The figures stand."
     TIMEOUT = "timeout", "error", "The program was still running when its time was up."
     MEASURED_ALONE = (
         "measured-alone",

@@ -53,6 +53,13 @@ class JobField(msgspec.Struct, frozen=True):
         return value
 
 
+def _why_incomplete(result: "Result") -> str:
+    """Returns a clause on why the figures of a job that is not complete are lower bounds."""
+    if result.has(Code.ALLOCATION_REFUSED):
+        return "the job was refused memory that it asked for"
+    return "the job was not watched to its end"
+
+
 def _unpredictable(estimate: Estimate) -> None:
     return None
 
@@ -121,7 +128,7 @@ class Metric(msgspec.Struct, frozen=True, eq=False):
         if bounds := self.bounds(result):
             figure = Figure(value, bounds.least_bytes, bounds.most_bytes, bounds.reason)
         if self.basis == "measured" and (self.is_lower_bound(result) or not result.ran_to_end):
-            return figure.as_lower_bound("the job was not watched to its end")
+            return figure.as_lower_bound(_why_incomplete(result))
         return figure
 
 

@@ -93,18 +93,27 @@ static call *thread_call(void *next, const char *name) {
   return (call *)(next ? next : dp_symbol_in("libpthread.so.0", name));
 }
 
-HOOK(pthread_create, uintptr_t thread, uintptr_t attributes, void *(*routine)(void *), void *argument) {
+/* Starts a thread. The C library maps its stack with a system call of its own, which the hooks may be in the way of. */
+static int create_thread(WORDS) {
   call *next = thread_call(DP_NEXT("pthread_create"), "pthread_create");
+  int error = next(PASS);
+  if (error != EAGAIN || dp_errno() != ENOMEM || !dp_counting()) return error;
+  DP_RETRY(dp_session.peak.page_size, error = next(PASS));
+  dp_thread.busy = false;
+  return error;
+}
+
+HOOK(pthread_create, uintptr_t thread, uintptr_t attributes, void *(*routine)(void *), void *argument) {
   for (struct start *place = starts; place < starts + sizeof starts / sizeof *starts; place++) {
     void *(*unclaimed)(void *) = NULL;
     if (!__atomic_compare_exchange_n(&place->routine, &unclaimed, routine, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
       continue;
     place->argument = argument;
-    int error = next(thread, attributes, (uintptr_t)run_thread, (uintptr_t)place);
+    int error = create_thread(thread, attributes, (uintptr_t)run_thread, (uintptr_t)place);
     if (error) __atomic_store_n(&place->routine, NULL, __ATOMIC_RELEASE);
     return error;
   }
-  return next(thread, attributes, (uintptr_t)routine, (uintptr_t)argument);
+  return create_thread(thread, attributes, (uintptr_t)routine, (uintptr_t)argument);
 }
 
 HOOK(pthread_exit, WORDS) {

@@ -18,20 +18,21 @@ def refusals(pid=7, needed=0, absurd=0, size=8 * MIB):
 
 
 @pytest.mark.parametrize(
-    ("records", "reported", "is_short"),
+    ("records", "is_probe", "is_short"),
     [
         ("", False, False),
-        (REFUSED + refusals(needed=1), True, True),
-        (refusals(pid=8, needed=1), True, True),
-        (REFUSED, True, True),  # the monitor has not counted it
+        (REFUSED + refusals(needed=1), False, True),
+        (refusals(pid=8, needed=1), False, True),
+        (REFUSED, False, True),  # the monitor has not counted it
         (REFUSED + refusals(absurd=1), True, False),
         (REFUSED + refusals(), False, False),  # the first step of a search
     ],
 )
-def test_only_memory_that_was_needed_makes_a_lower_bound(records, reported, is_short):
+def test_only_memory_that_was_needed_makes_a_lower_bound(records, is_probe, is_short):
     capture = sealed(START + records + END)
     result = analyse(capture=capture)
-    assert (result.status, "allocation-refused" in codes_of(result)) == ("ok", reported)
+    assert (result.status, "allocation-refused" in codes_of(result)) == ("ok", is_short)
+    assert ("allocation-probe" in codes_of(result)) == is_probe and result.job.complete != is_short
     assert went_without_memory(Capture.parse(capture), 7) == is_short == (not result.heap.complete)
 
 

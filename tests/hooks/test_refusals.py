@@ -44,7 +44,8 @@ int main(int argc, char **argv) {
   if (!strcmp(argv[1], "probes")) probes();
   if (!strcmp(argv[1], "child") && !fork()) return load_model(), 0;
   if (!strcmp(argv[1], "child")) return wait(0), execl("/bin/sh", "sh", "-c", "exit $0", argv[2], NULL);
-  if (!strcmp(argv[1], "throw")) kept = new char[400 * mib];
+  if (!strcmp(argv[1], "worker") && fork()) return wait(0), 0;
+  if (!strcmp(argv[1], "throw") || !strcmp(argv[1], "worker")) kept = new char[400 * mib];
   return atoi(argv[2]);
 }"""
 )
@@ -56,7 +57,7 @@ def program(compile_c):
 
 
 def test_many_refusals_of_every_kind_give_one_finding_and_pass_no_budget(program, here):
-    result = measure(program, "-t", here, "--budget", "1GiB", "--budget-on", "heap", "--", "each", 0, code=None)
+    result = measure(program, "-t", here, "--budget", "1GiB", "--", "each", 0, code=None)
     found = finding(result, "allocation-refused")
     assert (result["run"]["exit_status"], found["bytes"], result["fit"]["verdict"]) == (0, 500 * MIB, "unknown")
     assert "refused 1,007 allocations" in found["message"] and "for map_model (program.cpp:" in found["message"]
@@ -75,7 +76,8 @@ def test_a_childs_refusal_outlasts_an_exec_and_explains_the_jobs_failure(program
     assert "419,430,400 B for load_model (program.cpp:" in message and "program (pid " in message
 
 
-def test_the_verdict_names_the_request_that_ended_in_bad_alloc(program, here):
-    done = devprof("flash-and-measure", program, "-t", here, "--no-rerun", "--", "throw", 0, code=5)
+@pytest.mark.parametrize("where", ["throw", "worker"])
+def test_the_verdict_names_the_request_that_ended_in_bad_alloc(program, here, where):
+    done = devprof("flash-and-measure", program, "-t", here, "--no-rerun", "--", where, 0, code=5)
     verdict = " ".join(done.stdout.partition("OUT OF MEMORY")[2].split())[:200]
     assert "main (program.cpp:" in verdict and "had asked for 400" in verdict and "libstdc++" not in verdict

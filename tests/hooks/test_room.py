@@ -76,7 +76,7 @@ def test_the_hooks_neither_cause_a_refusal_nor_prevent_one(compile_c, tmp_path, 
     program = compile_c(NEAR_THE_LIMIT)
     library = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa), needs_libdl=False)
     hooks = {"LD_PRELOAD": str(library), "DEVPROF_CAPTURE": str(tmp_path / "capture")}
-    for work in ("malloc", "calloc", "realloc", "aligned", "posix", "mmap", "mremap"):
+    for work in ("malloc", "calloc", "realloc", "aligned", "posix", "mmap", "mremap", "thread"):
         needed = kib_needed_alone(program, limit, work)
         for kib, status in ((needed + 32, 0), (needed - 256, 1)):
             arguments = (program, limit, "soft", kib, work)

@@ -90,6 +90,8 @@ def diagnose_others(saved: SavedExecution, capture: Capture, endings: Sequence[P
     first_was_killed = ending is not None and ending.signal == signal.SIGKILL and not ending.timed_out
     if not first_was_killed and (finding := oom_victims.victims_finding(evidence, others)):
         found.append(Diagnosis("out-of-memory", finding))
+    if finding := out_of_memory.refused_processes_finding(capture, first_pid, others):
+        found.append(Diagnosis("out-of-memory", finding))
     if finding := other_processes.crashes_finding(others, names):
         found.append(Diagnosis("crashed", finding))
     if found or ending is None or first_was_killed:

@@ -3,12 +3,14 @@
 import signal
 from collections.abc import Sequence
 
+from devprof.analysis.faults.process_endings import ProcessEnding
 from devprof.analysis.fit.supply import Supply, shortage_in_words, supply_of_run
 from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
 from devprof.analysis.ledger.refusals import failed_by_itself, process_in_words, refusals_of
 from devprof.analysis.reconcile.heap import allocated_blocks
 from devprof.analysis.stacks.stack_namer import StackNamer
+from devprof.base.text import listing
 from devprof.base.units import exact, size
 from devprof.capture.evidence import Ending, Evidence
 from devprof.capture.hooks import Capture
@@ -118,3 +120,26 @@ def first_process_finding(
     if how := _how_it_ran_out(evidence, evidence.ending, was_refused=refusals is not None):
         return _explained(how, result, capture, stacks, supply_of_run(metadata, evidence), refusals)
     return None
+
+
+def failed_after_refusal(capture: Capture, first_pid: int, others: Sequence[ProcessEnding]) -> dict[int, int]:
+    """Returns the bytes of the last refusal of each of these processes that then failed, by pid.
+
+    After a size that no board has, only a crash counts: a helper's exit status may be just an answer.
+    """
+    refused = {record.pid: record for record in refusals_of(capture, first_pid)}
+    return {
+        ending.pid: record.last
+        for ending in others
+        if (record := refused.get(ending.pid))
+        and (ending.crashed or (record.needed and ending.exit_status and not ending.intended))
+    }
+
+
+def refused_processes_finding(capture: Capture, first_pid: int, others: Sequence[ProcessEnding]) -> Finding | None:
+    """Returns the error if any of these processes failed after it had been refused memory."""
+    clauses = [
+        f"{process_in_words(capture, pid)} failed after it was refused {exact(refused)}"
+        for pid, refused in failed_after_refusal(capture, first_pid, others).items()
+    ]
+    return Finding.of(Code.OUT_OF_MEMORY, f"The job ran out of memory: {listing(clauses, 4)}.") if clauses else None

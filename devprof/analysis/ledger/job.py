@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from devprof.analysis.ledger.refusals import went_without_memory
 from devprof.analysis.ledger.rss import is_clearly_above
 from devprof.analysis.ledger.total import read_total
 from devprof.base.text import listing
@@ -137,12 +138,14 @@ def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *,
 
 def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, heap: Heap | None) -> JobReading:
     """Takes the first process for the job, where the monitor left no records: under qemu-user, or on a lost board."""
-    is_single = not capture.all(ForkRecord) and capture.images < 2
+    # system and posix_spawn run no handlers of fork, so only the monitor knows of their children.
+    has_children = bool(capture.all(ForkRecord)) or any(job.processes > 1 for job in capture.all(JobRecord))
+    is_single = not has_children and capture.images < 2
     if rss and rss.swap_bytes is None:  # a snapshot that was cut short may still tell
         rss = replace(rss, swap_bytes=snapshot.swap_bytes)
     memory = replace(first_process(rss, heap if is_single else None), complete=is_single, first_process_only=False)
     findings = []
-    if capture.all(ForkRecord):
+    if has_children:
         message = "The program started other processes, which could not be followed and are not in these figures."
         findings.append(Finding.of(Code.CHILD_PROCESSES, message, severity="warning"))
     return JobReading(memory, (), findings)
@@ -195,7 +198,7 @@ def _as_process(record: ProcessRecord, overhead: HooksOverhead, job: JobRecord) 
     return Process(pid=record.pid, command=record.command, peak_rss_bytes=rss or None, peak_heap_bytes=record.heap)
 
 
-def read_job(
+def _read_job(
     metadata: JobMetadata,
     ending: Ending | None,
     capture: Capture,
@@ -203,7 +206,6 @@ def read_job(
     rss: Rss | None,
     heap: Heap | None,
 ) -> JobReading:
-    """Returns the whole job's memory, from the monitor's records. `rss` and `heap` are those of the first process."""
     job = capture.last(JobRecord)
     if job is None or ending is None or metadata.under_qemu_user:
         return _from_first_process(capture, snapshot, rss, heap)
@@ -229,3 +231,18 @@ def read_job(
     elif not peaks.total:
         return whole._replace(memory=JobMemory(heap_bytes=memory.heap_bytes, complete=False))
     return _with_total(whole, capture, overhead, (whole.memory.peak_bytes or 0) - peaks.total)
+
+
+def read_job(
+    metadata: JobMetadata,
+    ending: Ending | None,
+    capture: Capture,
+    snapshot: Snapshot,
+    rss: Rss | None,
+    heap: Heap | None,
+) -> JobReading:
+    """Returns the whole job's memory, from the monitor's records. `rss` and `heap` are those of the first process."""
+    whole = _read_job(metadata, ending, capture, snapshot, rss, heap)
+    if went_without_memory(capture, ending.pid if ending else 0):
+        return whole._replace(memory=replace(whole.memory, complete=False))
+    return whole

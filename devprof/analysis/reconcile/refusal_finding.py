@@ -49,8 +49,8 @@ def refusal_findings(saved: SavedExecution, capture: Capture) -> list[Finding]:
         message += f" for {site}"
     if largest.pid != first_pid:
         message += f" in {process_in_words(capture, largest.pid)}"
-    if largest.needed:
-        message += ". It took less memory than it wanted, so its figures are lower bounds."
-    else:
-        message += ". No board has that much, so it is taken for a probe, and the figures stand."
+    if not largest.needed:
+        message += ". No board has that much, so that alone does not put the figures in doubt."
+        return [Finding.of(Code.ALLOCATION_PROBE, message, bytes=largest.largest)]
+    message += ". It took less memory than it wanted, so its figures are lower bounds."
     return [Finding.of(Code.ALLOCATION_REFUSED, message, bytes=largest.largest)]
