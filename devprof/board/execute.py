@@ -61,6 +61,8 @@ class Launch(NamedTuple):
     emulated: bool = False
     attached: int = 0
     keywords: Sequence[str] = ()
+    # Hides secrets in the output and on the console, before either is saved or read.
+    mask: Callable[[bytes], bytes] = bytes
 
 
 def output_path(session: Session, name: str) -> str:
@@ -100,7 +102,7 @@ class BoardProcess:
 
     def _received(self, stream: Stream, data: bytes) -> None:
         if data and data != self._streams.get(stream):
-            self._keep(stream, data)
+            self._keep(stream, self._launch.mask(data) if stream in ("output", "console") else data)
         self._streams[stream] = data
 
     def clear(self) -> None:
@@ -182,10 +184,10 @@ class BoardProcess:
         self._received("console", console.encode())
         return Evidence(
             ending=ending,
-            output=decode_output(self._streams["output"]),
+            output=decode_output(self._launch.mask(self._streams["output"])),
             capture=decode_output(self._streams["capture"]),
             snapshot=decode_output(self._streams["peak"]),
-            console=console,
+            console=self._launch.mask(self._streams["console"]).decode(errors="replace"),
             stacks=decode_output(self._streams["stacks"]),
             timeline=decode_output(self._streams["timeline"]),
             endings=decode_output(self._streams["endings"]),

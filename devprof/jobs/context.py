@@ -22,6 +22,7 @@ from devprof.capture.names import PROCESS_TABLE
 from devprof.capture.naming import look_up_names
 from devprof.engines.interface import Case, Network
 from devprof.errors import DevprofError, LinkLost
+from devprof.jobs.masking import OutputMask
 from devprof.model import Result
 from devprof.options.request import Request
 
@@ -155,6 +156,7 @@ def launch_of(context: JobContext, sent: SentCase, mode: RunMode) -> Launch:
         followed=followed,
         graceful=context.request.duration is not None,
         emulated=emulated,
+        mask=OutputMask(context.request, sent.metadata.patterns),
         keywords=keywords_to_keep(sent.metadata.patterns, of_runner=sent.metadata.ledger_spec is not None),
     )
 

@@ -136,8 +136,8 @@ class Measurement(TypedKeywords):
         default=None,
         fallback={},
         alias="env",
-        metavar="NAME=VALUE",
-        help="An environment variable for the program; may be repeated.",
+        metavar="NAME[=VALUE]",
+        help="An environment variable for the program; a name alone passes yours on. May be repeated.",
     )
     files: Option[Pathlike | Sequence[Pathlike], tuple[str, ...]] = Option(
         values.EXISTING_PATHS,

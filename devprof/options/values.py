@@ -164,7 +164,7 @@ def _arguments(value: object) -> tuple[str, ...]:
     return tuple(map(text, listed(value)))
 
 
-def _pairs(value: object, form: str, trim: Callable[[str], str] = str.strip) -> Iterator[tuple[str, object]]:
+def _pairs(value: object, form: str) -> Iterator[tuple[str, object]]:
     """Yields the names and values of a dictionary, or of a list of NAME=VALUE. `form` is an example of one."""
     if isinstance(value, Mapping):
         yield from ((text(name), item) for name, item in value.items())
@@ -173,7 +173,7 @@ def _pairs(value: object, form: str, trim: Callable[[str], str] = str.strip) -> 
         name, equals, item = text(pair).partition("=") if isinstance(pair, str) else ("", "", "")
         if not (equals and name.strip()):
             refuse(pair, "a name with a value", f"Write {form}.")
-        yield trim(name), trim(item)
+        yield name.strip(), item.strip()
 
 
 def _table(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
@@ -185,12 +185,29 @@ def _table(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
     return table
 
 
+def _variable(name: object, value: object) -> tuple[str, str]:
+    """Checks one variable. No message shows a value, or a name that may be one which was put in the wrong place."""
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*", name)):
+        raise InputError("What was given cannot name an environment variable.", "Write NAME=VALUE, or NAME alone.")
+    if value is None:
+        shown = name if re.fullmatch(r"[A-Z_]+\d?", name) else "A variable"
+        raise InputError(f"{shown} has no value, and is not set in this environment.", "Set it, or write NAME=VALUE.")
+    if not isinstance(value, str):
+        raise InputError(f"The value of {name} is not text.", "Give a string.")
+    return name, text(value)
+
+
+def _assignment(word: object) -> tuple[object, object]:
+    """Splits NAME=VALUE. A name alone takes its value from devprof's own environment."""
+    if not isinstance(word, str):
+        return word, None
+    name, equals, value = word.partition("=")
+    return name, value if equals else os.environ.get(name)
+
+
 def _variables(value: object) -> dict[str, object]:
-    variables = _table((name, text(item)) for name, item in _pairs(value, "NAME=VALUE", trim=str))
-    for name in variables:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name):
-            raise InputError(f"{name!r} cannot name an environment variable.", "Write NAME=VALUE.")
-    return variables
+    pairs = value.items() if isinstance(value, Mapping) else map(_assignment, listed(value))
+    return _table(_variable(*pair) for pair in pairs)
 
 
 def _shape(name: str, shape: object) -> tuple[int, ...]:

@@ -75,6 +75,7 @@ def analyse_run(path: Path) -> Run:
         elif run.complete or job.folder in had_results:
             raise lost_evidence(path / job.folder / "job.json", "is missing")
     run = replace(run, devprof=__version__, run_dir=os.path.abspath(path), results=tuple(results))
+    run = run_folder.masked_run(run, path)
     if len(results) < len(manifest.jobs):
         message = f"The run was cut short: {len(results)} of its {len(manifest.jobs)} jobs have a result."
         return replace(run, error=Failure.of(InputError(message, f"Go on with --resume {path}"), "analyse"))

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import releases
 from support.boards import Sshd, console
-from support.cli import devprof
+from support.cli import devprof, refusal, start, wait_until
 from support.relay import Relay
 
 from devprof.base.folders import cache_key
@@ -41,6 +41,22 @@ def test_a_crash_with_the_debug_log(tmp_path, here):
     again = devprof("analyse", "run", "--json", code=5)
     assert MASKED in json.loads(again.stdout)["results"][0]["run"]["output"]
     assert holders(tmp_path, done, again) == []
+
+
+def test_a_run_that_is_killed_meanwhile_with_the_value_from_the_environment(tmp_path, here):
+    options = ("-t", here, "--env", "PLANTED", "--env", "OMP_NUM_THREADS=2", "--out", "run")
+    with start("flash-and-measure", *options, *shell(f"{PRINTS}; sleep 60"), env={"PLANTED": VALUE}) as process:
+        try:
+            wait_until(lambda: any("threads" in file.read_text() for file in tmp_path.glob("run/*/output.txt")))
+        finally:
+            process.kill()
+    assert MASKED in (tmp_path / "run/here/output.txt").read_text()
+    assert holders(tmp_path / "run") == []
+
+
+@pytest.mark.parametrize("word", [VALUE, f"={VALUE}", f"TOKEN {VALUE}", f"{VALUE}==", "ghp_Vq7planted"])
+def test_a_mistyped_option_is_not_repeated(word):
+    assert "Vq7" not in str(refusal("flash-and-measure", "--on-board", "true", "--env", word))
 
 
 @pytest.mark.board
@@ -84,6 +100,8 @@ def test_a_leak_test_of_an_earlier_release_goes_on_without_it(tmp_path_factory, 
     assert {"run.json", "result.json", "output.txt"} <= {file.name for file in holders(tmp_path)}
     report = devprof("report", "run", "--format", "junit", code=None)
     assert MASKED in report.stdout
+    analysed = devprof("analyse", "run", "--json", code=None).stdout
+    assert MASKED in analysed and VALUE not in analysed
 
     resumed = devprof("leak", "--resume", "run", "--runs", 4, "--json", code=None)
     assert json.loads(resumed.stdout)["results"][0]["leak"]["runs"] == 4
