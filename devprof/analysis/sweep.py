@@ -68,6 +68,7 @@ def summarise_input(name: str, result: Result) -> InputResult:
         heap_peak_bytes=result.heap and result.heap.peak_bytes,
         rss_peak_bytes=result.rss and result.rss.peak_bytes,
         job_peak_bytes=result.job and result.job.peak_bytes,
+        job_total_bytes=TOTAL.read(result),
     )
 
 

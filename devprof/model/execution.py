@@ -93,3 +93,4 @@ class InputResult(Value, frozen=True, kw_only=True):
     heap_peak_bytes: int | None = None
     rss_peak_bytes: int | None = None
     job_peak_bytes: int | None = None
+    job_total_bytes: int | None = None

@@ -430,13 +430,13 @@ class Code(enum.StrEnum):
     PARTLY_COMPARED = (
         "partly-compared",
         "warning",
-        "A figure is known for only one of the two results, only for its first process, or only as a lower bound.",
+        "The older result lacks a figure or has only a lower bound, or only the first process can be compared.",
     )
     NOT_MEASURED = (
         "not-measured",
         "error",
-        "The newer run did not measure this job to its end. It is a warning if the run lacks the job, or no growth is"
-        " being checked.",
+        "Growth cannot be ruled out: the newer job failed, was not watched to its end or lacks a figure, or a total is"
+        " in doubt. It is a warning if a complete run lacks the job, or no growth is being checked.",
         "warning",
     )
     NO_BASELINE = (

@@ -43,11 +43,15 @@ def _refusal(message: str) -> ResumeRefused:
     return ResumeRefused(message, f"Give {Saving.resume} alone, or start a new run.")
 
 
+def _with_saved_figure(given: Request, saved: Request) -> Request:
+    """Returns the request with the saved figure in place of the default, which was RSS in earlier releases."""
+    return replace(given, budget_on=saved.budget_on) if given.budget_on == Measurement.budget_on.default else given
+
+
 def _with_saved_budget(given: Request, saved: Request) -> Request:
     """Returns the request with the saved budget where it has left that out. Another budget is refused."""
     if given.budget is None:
-        is_default = given.budget_on == Measurement.budget_on.default
-        given = replace(given, budget=saved.budget, budget_on=saved.budget_on if is_default else given.budget_on)
+        given = replace(given, budget=saved.budget)
     if (given.budget, given.budget_on) != (saved.budget, saved.budget_on):
         raise _refusal("The budget differs from the one that the finished runs were held against.")
     return given
@@ -66,7 +70,7 @@ def _changed_options(given: Request, saved: Request) -> list[str]:
 
 def _repeated_request(given: Request, saved: Request) -> Request:
     """Returns the request of a command that was repeated. A job that does not iterate may change only its timeout."""
-    given = replace(given, runs=saved.runs, label=saved.label)
+    given = replace(_with_saved_figure(given, saved), runs=saved.runs, label=saved.label)
     if not procedure_for(saved).iterates and replace(given, timeout=saved.timeout) != saved:
         raise _refusal("The options differ from those with which this run began.")
     given = _with_saved_budget(given, saved)
@@ -168,7 +172,9 @@ def replanned(folder: run_folder.RunFolder, planned: run_folder.Manifest, progre
     """Returns the manifest of a farm that is resumed with its plan, in which the baseline and retries may change."""
     saved = folder.manifest
     hint = f"Give {Saving.resume} without the plan, or start a new run."
-    if variables.without_values(planned.jobs) != variables.without_values(saved.jobs):
+    pairs = zip(planned.jobs, saved.jobs, strict=False)
+    jobs = [replace(new, request=_with_saved_figure(new.request, old.request)) for new, old in pairs]
+    if len(planned.jobs) != len(saved.jobs) or variables.without_values(jobs) != variables.without_values(saved.jobs):
         raise ResumeRefused("The plan's jobs have changed since this run began.", hint)
     saved = with_environment(folder, variables.environments(planned.jobs))
     if saved.baseline and planned.max_growth != saved.max_growth:

@@ -148,6 +148,7 @@ def test_the_total_is_the_highest_inputs_with_its_own_parts():
     result = swept(resident=costing(31, job=30, margin=1), piped=costing(100, margin=2))
     assert (result.job.total_bytes, result.job.rss_bytes, result.fit.margin_bytes) == (100 * MIB, 30 * MIB, 2)
     assert [part.bytes for part in result.job.outside_rss] == [99 * MIB]
+    assert [entry.job_total_bytes for entry in result.inputs] == [31 * MIB, 100 * MIB]
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_a_sweep(release, released, later, tmp_path, here):
     (result,) = json.loads(resumed.stdout)["results"]
     assert checkpoint_of(run)[0]["program"] != first["program"]
     assert resumed.stderr.count("running img") == 30 - len(done)
-    assert result["inputs"][: len(done)] == [{"job_peak_bytes": None} | item for item in done]
+    assert result["inputs"][: len(done)] == [{"job_peak_bytes": None, "job_total_bytes": None} | item for item in done]
     assert [(item["name"], item["output_check"]) for item in result["inputs"]] == [
         (f"img{n}", "passed") for n in range(30)
     ]
@@ -80,6 +80,15 @@ def test_a_sweep(release, released, later, tmp_path, here):
     assert measure("--resume", run)["inputs"] == result["inputs"]
     projects.edit(root / "src/network.cpp", "1.0f / 64", "1.0f / 32")
     assert "program has changed" in devprof("flash-and-measure", "--resume", run, code=2).stderr
+
+
+def test_a_command_or_plan_that_is_given_again_keeps_its_budget_on_rss(released, tmp_path, here):
+    (tmp_path / "plan.toml").write_text(f'[[job]]\nprogram = "/bin/true"\ntargets = ["{here}"]\nbudget = "64MiB"\n')
+    for command in (("flash-and-measure", "/bin/true", "-t", here, "--budget", "64MiB"), ("farm", "plan.toml")):
+        run = tmp_path / command[0]
+        devprof(*command, "--out", run, env={"PYTHONPATH": str(released)})
+        next(run.glob("*/job.json")).unlink()
+        assert one(*command, "--resume", run)["budget_on"] == "rss"
 
 
 def test_an_older_file_of_another_network_is_noticed_by_its_layers(code_of, later, tmp_path, here):

@@ -14,7 +14,7 @@ from devprof.report.content.total import outside_parts
 _JOB_HEADINGS = ("target", "program", "threads")
 _BUFFER_KEYS = ("estimated_bytes", "announced_bytes", "measured_bytes", "resident_bytes", "touched_bytes")
 _LAYER_KEYS = ("output_bytes", "live_bytes", "temporary_bytes", "seconds")
-_INPUT_KEYS = ("status", "heap_peak_bytes", "rss_peak_bytes", "job_peak_bytes")
+_INPUT_KEYS = ("status", "heap_peak_bytes", "rss_peak_bytes", "job_peak_bytes", "job_total_bytes")
 _POINT_KEYS = ("started", "label", "commit", "run", "status")
 
 

@@ -16,7 +16,7 @@ from devprof.model import (
     Share,
     Unresolved,
 )
-from devprof.model.metrics import PEAK_HEAP, PEAK_RSS
+from devprof.model.metrics import PEAK_HEAP, PEAK_RSS, TOTAL
 from devprof.report.content import causes, summary
 from devprof.report.content.advice import advised_savings
 from devprof.report.content.job_tables import job_tables
@@ -200,6 +200,7 @@ def _inputs(result: Result) -> Table:
     columns: Columns[InputResult] = {
         PEAK_HEAP.label: lambda item: amount(item.heap_peak_bytes),
         PEAK_RSS.label: _input_peak,
+        TOTAL.label: lambda item: amount(item.job_total_bytes),
         "input": lambda item: words(item.name),
         "status": lambda item: words(item.status),
         "output": lambda item: words(item.output_check),
