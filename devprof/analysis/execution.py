@@ -17,6 +17,7 @@ from devprof.analysis.ledger.heap_summary import summarise_heap
 from devprof.analysis.ledger.job import fixed_overhead, hooks_overhead, read_job
 from devprof.analysis.ledger.owners import with_owners, with_refused_request
 from devprof.analysis.ledger.rss import read_rss
+from devprof.analysis.ledger.total import read_total
 from devprof.analysis.reconcile.cross_check import reconcile, unchecked_output_findings
 from devprof.analysis.reconcile.evidence_gaps import capture_findings, gap_findings
 from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers, not_found
@@ -105,7 +106,14 @@ def _with_timeline(result: Result, saved: SavedExecution, parsed: _ProfiledExecu
     """Adds the timeline and its marks. Growth is added for a service, and for a program that died as it grew."""
     metadata, ending = saved.metadata, saved.evidence.ending
     overhead = fixed_overhead(result.rss, parsed.snapshot)
-    points = points_of(parsed.timeline, overhead, has_rss=not metadata.under_qemu_user, has_heap=not metadata.unhooked)
+    total = read_total(parsed.capture, overhead.rss)
+    points = points_of(
+        parsed.timeline,
+        overhead,
+        has_rss=not metadata.under_qemu_user,
+        has_heap=not metadata.unhooked,
+        confirmed_bytes=total.confirmed if total else 0,
+    )
     shown = list(points)
     if len(result.processes) == 1 and result.heap:
         shown += points_between_phases(parsed.timeline, parsed.capture, hooks_overhead(result.rss))

@@ -16,6 +16,8 @@ struct process {
   /* When it was last seen with hooks. */
   uint64_t watched_ms;
   bool ended, has_slot, has_memory, forked, is_running;
+  /* Whether it was there before the watch began. */
+  bool is_from_before;
   /* Its minor faults, and those of the children that it has reaped; the bytes that it has written, but to disks. */
   uint64_t faults, children_faults, written;
   /* The most anonymous memory that it can share with its parent, and its peak as far as the job's total has it. */

@@ -16,6 +16,7 @@ struct watch watch;
 
 /* The page faults of the children that have been reaped, and how many of those the samples have seen. */
 static uint64_t reaped_faults, sampled_faults;
+static bool has_sampled;
 
 /* ---- finding processes */
 
@@ -53,7 +54,10 @@ static void note_process(long pid, void *unused) {
   (void)unused;
   if (pid == config->supervisor || pid == DP_SYS(getpid, 0) || process_of(pid)) return;
   struct process *process = claim_entry();
-  if (process) *process = (struct process){.pid = pid, .thread = pid, .number = watch.found++, .found_ms = watch.ms};
+  if (process) {
+    *process = (struct process){.pid = pid, .thread = pid, .number = watch.found++, .found_ms = watch.ms};
+    process->is_from_before = config->attached && !has_sampled;
+  }
   watch.overrun |= !process;
 }
 
@@ -150,8 +154,9 @@ static bool is_still_a_fork(const struct process *process) {
 
 static void count_faults(struct process *process, const uint64_t stat[DP_STAT_FIELDS]) {
   uint64_t faults = stat[DP_STAT_MINOR_FAULTS], of_children = stat[DP_STAT_CHILDREN_MINOR_FAULTS];
-  bool was_there_before = config->attached && !process->parent && !process->found_ms;
-  if (!was_there_before) reaped_faults += of_children - process->children_faults;
+  if (has_sampled || !process->is_from_before) reaped_faults += of_children - process->children_faults;
+  /* Without hooks in the parent, only a sample can catch the next brief child. */
+  watch.needs_quick_samples |= of_children != process->children_faults && !is_watched_from_inside(process);
   watch.faults += faults - process->faults;
   watch.fault_mark += faults + stat[DP_STAT_MAJOR_FAULTS] + (uint64_t)process->pid;
   process->faults = faults;
@@ -225,7 +230,7 @@ static void sample_process(struct process *process) {
   limits_sample(process, stat);
   uint64_t high_water = process->now.high_water, overhead = process->slot_copy.overhead.total;
   dp_usage_update(&process->sampled, &process->now, process->slot_copy.overhead);
-  if (config->attached && !process->found_ms && !process->earlier_peak) process->earlier_peak = high_water;
+  if (process->is_from_before && !process->earlier_peak) process->earlier_peak = high_water;
   if (high_water > overhead && high_water > process->earlier_peak)
     dp_usage_apply_high_water(&process->sampled, high_water - overhead);
 }
@@ -253,6 +258,7 @@ void processes_sample(void) {
   watch.needs_quick_samples = watch.has_lost_a_process = false;
   FOR_EACH_PROCESS(process)
     if (!process->ended) sample_process(process);
+  has_sampled = true;
   if (config->process_table && watch.running > 1) config->process_table->has_several_processes = 1;
   /* A child that has only just gone would count as never seen. */
   if (reaped_faults <= sampled_faults || !are_processes_unchanged()) return;

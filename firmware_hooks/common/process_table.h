@@ -61,8 +61,6 @@ struct dp_process_slot {
   /* The RSS of the snapshot that has been taken from the inside, or by tracing. */
   uint64_t snapshot_rss;
   struct dp_usage peaks;
-  /* The page faults that it had made when it last asked for a reading. */
-  uint64_t faults;
   /* The bytes of its address space that are the hooks': the preloaded library, and all their tables. */
   uint64_t own_addresses;
   struct dp_refusals refusals;

@@ -6,8 +6,8 @@
 
 #ifdef DP_PRELOAD
 
-#define WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d
-#define PASS a, b, c, d
+#define WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e
+#define PASS a, b, c, d, e
 typedef int call(WORDS);
 
 #define HOOK(name, ...)                                     \
@@ -30,8 +30,8 @@ static int replace_image(WORDS, call *next) {
 }
 
 /* The forms of exec are looked up beforehand: a vfork child, or the child of a threaded program, may not call dlsym. */
-enum { EXECVE, EXECV, EXECVP, EXECVPE, FEXECVE, FORMS };
-static const char form_names[FORMS][8] = {"execve", "execv", "execvp", "execvpe", "fexecve"};
+enum { EXECVE, EXECV, EXECVP, EXECVPE, FEXECVE, EXECVEAT, FORMS };
+static const char form_names[FORMS][9] = {"execve", "execv", "execvp", "execvpe", "fexecve", "execveat"};
 static void *forms[FORMS];
 
 static call *form(int which) { return (call *)dp_next_cached(&forms[which], form_names[which]); }
@@ -45,6 +45,7 @@ HOOK(execv, WORDS) { return replace_image(PASS, form(EXECV)); }
 HOOK(execvp, WORDS) { return replace_image(PASS, form(EXECVP)); }
 HOOK(execvpe, WORDS) { return replace_image(PASS, form(EXECVPE)); }
 HOOK(fexecve, WORDS) { return replace_image(PASS, form(FEXECVE)); }
+HOOK(execveat, WORDS) { return replace_image(PASS, form(EXECVEAT)); }
 
 /* Calls exec with a list of arguments. For execle, the environment follows the NULL that ends the arguments. */
 static int replace_with_list(const char *path, const char *first, va_list rest, int which) {
@@ -57,7 +58,7 @@ static int replace_with_list(const char *path, const char *first, va_list rest, 
   words[0] = first;
   for (size_t i = 1; i < count; i++) words[i] = va_arg(rest, const char *);
   uintptr_t environment = which == EXECVE ? va_arg(rest, uintptr_t) : 0;
-  return replace_image((uintptr_t)path, (uintptr_t)words, environment, 0, form(which));
+  return replace_image((uintptr_t)path, (uintptr_t)words, environment, 0, 0, form(which));
 }
 
 #define LIST_HOOK(name, which)                                \
@@ -109,11 +110,11 @@ HOOK(pthread_create, uintptr_t thread, uintptr_t attributes, void *(*routine)(vo
     if (!__atomic_compare_exchange_n(&place->routine, &unclaimed, routine, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
       continue;
     place->argument = argument;
-    int error = create_thread(thread, attributes, (uintptr_t)run_thread, (uintptr_t)place);
+    int error = create_thread(thread, attributes, (uintptr_t)run_thread, (uintptr_t)place, 0);
     if (error) __atomic_store_n(&place->routine, NULL, __ATOMIC_RELEASE);
     return error;
   }
-  return create_thread(thread, attributes, (uintptr_t)routine, (uintptr_t)argument);
+  return create_thread(thread, attributes, (uintptr_t)routine, (uintptr_t)argument, 0);
 }
 
 HOOK(pthread_exit, WORDS) {

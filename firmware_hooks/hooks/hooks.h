@@ -179,8 +179,6 @@ struct dp_process_table *dp_slot_table(void);
 
 /* ---- readings.c */
 
-/* Starts a new process's or image's allowance of time for readings. */
-void dp_readings_reset(void);
 /* Has the monitor read the whole job. Unless `always`, only while that takes little of the program's time. */
 void dp_request_job_reading(bool always);
 

@@ -1,4 +1,5 @@
 /* This process's slot in the job's process table. Without a table, its figures are kept in a private slot. */
+#include "../common/reading_requests.h"
 #include "hooks.h"
 
 static struct dp_region mapped;

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from devprof.analysis.ledger.refusals import went_without_memory
 from devprof.analysis.ledger.rss import is_clearly_above
-from devprof.analysis.ledger.total import read_total
+from devprof.analysis.ledger.total import Total, read_total
 from devprof.base.text import listing
 from devprof.base.units import KIB, MIB, plural, size
 from devprof.capture.evidence import Ending
@@ -14,7 +14,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import ForkRecord, JobRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
-from devprof.model import Code, Finding, Heap, JobMemory, Process, RowId, Rss
+from devprof.model import Bounds, Code, Finding, Heap, JobMemory, Process, RowId, Rss
 from devprof.model.memory import first_process
 
 # devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
@@ -172,19 +172,29 @@ def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int) -> Jo
     return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
 
 
+def _bounds(total: Total, rss_bytes: int, processes: list[ProcessRecord]) -> Bounds | None:
+    """Returns the total's bounds, which reach up to any higher peak that the kernel saw before an attachment."""
+    earlier = max((process.earlier_peak or 0 for process in processes), default=0)
+    most = total.bytes + earlier - rss_bytes
+    if not is_clearly_above(earlier, rss_bytes) or (total.bounds and total.bounds.most_bytes >= most):
+        return total.bounds
+    least = total.bounds.least_bytes if total.bounds else total.bytes
+    return Bounds(least_bytes=least, most_bytes=most, reason="it had been higher before the watch")
+
+
 def _with_total(whole: JobReading, capture: Capture, overhead: HooksOverhead, missed_bytes: int) -> JobReading:
     """Adds the job's total, if the monitor worked one out. `missed_bytes` is RSS that only the kernel saw."""
     total = read_total(capture, overhead.rss, missed_bytes)
     if total is None:
         return whole
+    findings, bounds = whole.findings, _bounds(total, whole.memory.peak_bytes or 0, capture.all(ProcessRecord))
     memory = replace(
         whole.memory,
         total_bytes=total.bytes,
-        total_bounds=total.bounds,
+        total_bounds=bounds,
         outside_rss=total.outside_rss,
         ram_file_bytes=total.ram_files,
     )
-    findings, bounds = whole.findings, total.bounds
     if bounds and bounds.most_bytes - bounds.least_bytes > max(_NOTABLE_DOUBT, _NOTABLE_SHARE * total.bytes):
         message = f"The total is between {size(bounds.least_bytes)} and {size(bounds.most_bytes)}: {bounds.reason}."
         findings = [*findings, Finding.of(Code.TOTAL_IN_DOUBT, message)]
@@ -212,6 +222,7 @@ def _read_job(
     processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
     overhead = fixed_overhead(rss, snapshot)
     peaks = _highest([_peaks(job, HooksOverhead()), *(_process_peaks(process, overhead) for process in processes)])
+    was_left_running = not metadata.attached and any(process.running for process in processes)
     memory = JobMemory(
         rss_bytes=peaks.rss,
         anonymous_bytes=peaks.anonymous,
@@ -220,9 +231,7 @@ def _read_job(
         shared_bytes=peaks.shared,
         page_table_bytes=peaks.page_tables,
         ram_file_bytes=job.ram_files if job.ram_files >= _OWN_FILE_BYTES else 0,
-        complete=job.has_counters
-        and not job.overrun
-        and (metadata.attached or not any(process.running for process in processes)),
+        complete=job.has_counters and not job.overrun and not was_left_running,
     )
     listed = tuple(_as_process(process, overhead, job) for process in processes)
     whole = JobReading(memory, listed, _findings(job, processes, ending.pid, attached=metadata.attached))
