@@ -16,6 +16,7 @@ class HoldingsRecord(Record, frozen=True, kw_only=True, tag="holdings"):
     """
 
     descriptors: int | None = None
+    open_ram_file_bytes: int | None = field(name="held", default=None)
     threads: int | None = None
     children: int | None = None
     ram_files: int | None = field(name="files", default=None)

@@ -1,17 +1,36 @@
 /* Counts what a process holds besides its own pages, for the checkpoints of a leak test. */
+#include "../arch/kernel_stat.h"
+
 #include "holdings.h"
 
 /* Where a record of getdents64 has its length, and its name. */
 enum { ENTRY_LENGTH = 16, ENTRY_NAME = 19 };
+enum { TMPFS = 0x01021994, BLOCK_BYTES = 512, STANDARD_ERROR = 2 };
 
-static bool count_descriptors(uint64_t *count) {
+/* Returns the bytes of the file in RAM that a descriptor is open on, or 0. The standard streams may be devprof's. */
+static uint64_t bytes_in_ram(const char *descriptor) {
+  char path[48] = "/proc/self/fd/";
+  struct dp_statfs file_system;
+  kernel_status status;
+  dp_append(path, sizeof path, descriptor);
+  if (dp_parse(&descriptor, 10) <= STANDARD_ERROR) return 0;
+  if (DP_STATFS(path, &file_system) || file_system.type != TMPFS) return 0;
+  return DP_SYS(newfstatat, AT_FDCWD, path, &status, 0) ? 0 : (uint64_t)status.st_blocks * BLOCK_BYTES;
+}
+
+/* Counts the open descriptors, and the bytes of the files in RAM that they hold. */
+static bool count_descriptors(uint64_t *count, uint64_t *held) {
   uint8_t entries[512] __attribute__((aligned(8)));
   int folder = dp_open("/proc/self/fd", O_RDONLY);
   long got;
-  *count = 0;
-  while ((got = DP_SYS(getdents64, folder, entries, sizeof entries)) > 0)
-    for (long at = 0; at < got; at += entries[at + ENTRY_LENGTH] | entries[at + ENTRY_LENGTH + 1] << 8)
-      *count += entries[at + ENTRY_NAME] != '.';
+  *count = *held = 0;
+  while ((got = DP_SYS(getdents64, folder, entries, sizeof entries)) > 0) {
+    for (long at = 0; at < got; at += entries[at + ENTRY_LENGTH] | entries[at + ENTRY_LENGTH + 1] << 8) {
+      const char *name = (const char *)entries + at + ENTRY_NAME;
+      *count += *name != '.';
+      *held += bytes_in_ram(name);
+    }
+  }
   dp_close(folder);
   return got == 0;
 }
@@ -56,8 +75,11 @@ static bool count_ram_files(uint64_t *count) {
 }
 
 void dp_holdings_write(struct dp_out *out) {
-  uint64_t count;
-  if (count_descriptors(&count)) dp_number(out, "descriptors", count);
+  uint64_t count, held;
+  if (count_descriptors(&count, &held)) {
+    dp_number(out, "descriptors", count);
+    dp_number(out, "held", held);
+  }
   if (dp_sum_field("/proc/self/status", "Threads:", &count)) dp_number(out, "threads", count);
   if (count_children(&count)) dp_number(out, "children", count);
   if (count_ram_files(&count)) dp_number(out, "files", count);

@@ -53,17 +53,17 @@ def test_growth_that_no_site_explains_is_taken_from_the_kernel(resident, virtual
     assert figures(explained) == [("log_frame", 4000, 32000)]
 
 
-def outcome(held=(), outside=0, **changed):
+def outcome(sites=(), outside=0, **changed):
     """Returns what grows, as a resource or a function with its rate, and whether anything is in doubt."""
-    values = dict.fromkeys(("resident", "virtual", "descriptors", "threads", "files", "before", "unused"), (9, 9, 9))
-    values |= changed
+    names = ("resident", "virtual", "descriptors", "held", "threads", "files", "before", "unused")
+    values = dict.fromkeys(names, (9, 9, 9)) | changed
     values.setdefault("after", values["before"])
 
     def written(names):
         return [" ".join(f"{name}={values[name][index]}" for name in sorted(names)) for index in range(3)]
 
     kernel = {"resident", "virtual"}
-    found = growth_of(dict(held), kernel=written(kernel), holdings=written(values.keys() - kernel), outside=outside)
+    found = growth_of(dict(sites), kernel=written(kernel), holdings=written(values.keys() - kernel), outside=outside)
     grown = [(item.resource or item.site.function, item.count_each or item.bytes_each) for item in found.growth]
     return grown, bool(found.doubts)
 
@@ -85,7 +85,8 @@ RISING, CLEAN, IN_DOUBT = (0, 4 * MIB, 8 * MIB), ([], False), ([], True)
         pytest.param({"files": (50, 54, 58)}, ([("ram-files", 1)], False), id="files in RAM"),
         pytest.param({"files": (50, 55, 59)}, IN_DOUBT, id="files in RAM on a busy board"),
         pytest.param({"files": (50, 90, 51)}, CLEAN, id="another program's files"),
-        pytest.param({"before": RISING, "outside": 8 * MIB}, ([(None, MIB)], False), id="one memfd that grows"),
+        pytest.param({"held": (0, 4096, 8192)}, ([(None, 1024)], False), id="one memfd that grows"),
+        pytest.param({"before": RISING, "outside": 8 * MIB}, ([(None, MIB)], False), id="a closed file that grows"),
         pytest.param({"before": RISING}, IN_DOUBT, id="shared memory that may be another's"),
         pytest.param({"before": RISING, "after": (4 * MIB, 8 * MIB, 12 * MIB)}, CLEAN, id="the records themselves"),
         pytest.param({"resident": RISING}, IN_DOUBT, id="an arena that fills"),
@@ -97,8 +98,8 @@ RISING, CLEAN, IN_DOUBT = (0, 4 * MIB, 8 * MIB), ([], False), ([], True)
             ([(None, 8192)], False),
             id="a leak beside fragmentation",
         ),
-        pytest.param({"held": {1: (0, 0, 5000)}}, IN_DOUBT, id="a late step of the heap"),
-        pytest.param({"held": {1: (0, 5000, 5000)}}, CLEAN, id="a cache that has filled"),
+        pytest.param({"sites": {1: (0, 0, 5000)}}, IN_DOUBT, id="a late step of the heap"),
+        pytest.param({"sites": {1: (0, 5000, 5000)}}, CLEAN, id="a cache that has filled"),
     ],
 )
 def test_all_that_the_process_holds_is_judged(changed, expected):

@@ -83,7 +83,7 @@ def test_a_program_that_cannot_repeat_its_work_is_judged_over_time(growth, verdi
 
 
 WHOLE = Result(heap=Heap(peak_bytes=0), job=JobMemory(rss_bytes=MIB))
-HOLDINGS = "holdings descriptors=4 threads=1 files=9 before=0 after=0\n"
+HOLDINGS = "holdings descriptors=4 held=0 threads=1 files=9 before=0 after=0\n"
 
 
 def repeated(*works, output="", counts=(8, 16, 32), holdings=HOLDINGS, result=WHOLE):

@@ -10,6 +10,8 @@ from devprof.analysis.growth.checkpoints import growth_by_site
 from devprof.analysis.growth.leak.in_process import Inside
 from devprof.analysis.growth.leak.result import judge_leak
 from devprof.capture.evidence import Reading, Sample
+from devprof.capture.hooks import Capture
+from devprof.capture.leak_records import HoldingsRecord
 from devprof.model import Growth, Heap, Result, Site
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -93,7 +95,8 @@ HOLDING = (
     + """
     #include <pthread.h>
     #include <sys/socket.h>
-    int ends[2];
+    int ends[2], log_file = syscall(SYS_memfd_create, "log", 0);
+    char page[4096];
     pthread_t thread;
     void *wait_for_ever(void *) { return (void *)(long)pause(); }"""
 )
@@ -105,10 +108,14 @@ HELD = {
 
 @pytest.mark.compiler
 def test_descriptors_and_threads_that_each_inference_leaves_are_counted(tmp_path, here):
-    root = projects.project(tmp_path / "p", top=HOLDING, run="\n".join(code for code, _ in HELD.values()))
-    result = one("leak", root, "-t", here, "--runs", 2, code=1)
+    run = "\n".join(code for code, _ in HELD.values()) + "write(log_file, page, sizeof page);"
+    root = projects.project(tmp_path / "p", top=HOLDING, run=run)
+    result = one("leak", root, "-t", here, "--runs", 2, "--out", tmp_path / "run", code=1)
     found = {item["resource"]: item["count_each"] for item in result["leak"]["in_process"]}
     assert found.items() >= {(resource, count) for resource, (_, count) in HELD.items()}
+    (capture,) = tmp_path.glob("run/*/repeats/capture.txt")
+    held = [record.open_ram_file_bytes for record in Capture.parse(capture.read_text()).all(HoldingsRecord)]
+    assert held[:3] == [8 * 4 * KIB, 16 * 4 * KIB, 32 * 4 * KIB]
     assert any("open descriptors (files, pipes, sockets) rises by 4" in item["message"] for item in result["findings"])
 
 

@@ -104,6 +104,15 @@ def _ram_files(gain: Gain | None) -> Check:
     return Check(_figure(gain, leaks=rises and len(set(gain.rates)) == 1, may_leak=rises, doubt=doubt), "ram-files")
 
 
+def _open_ram_files(gain: Gain | None) -> Check:
+    """Checks the bytes of the memfds and other files in RAM that the process has open."""
+    if gain is None:
+        return Check(Figure.unknown("the process's open files could not be read"))
+    doubt = f"open files in RAM rose by {size(gain.late)} in the last half of the repeats"
+    figure = _figure(gain, leaks=gain.always_rises, may_leak=gain.late > 0, doubt=doubt)
+    return Check(figure, overlaps_sites=True)
+
+
 def _without_own_writes(holdings: Sequence[HoldingsRecord]) -> Iterator[int | None]:
     """Yields the board's `Shmem` at each checkpoint in bytes, less what writing the earlier ones added."""
     own = 0
@@ -142,5 +151,6 @@ def checks_of(checkpoints: Sequence[Checkpoint], outside_gain: int, *, emulated:
     yield _count("threads", _gain(checkpoints, [one.threads for one in holdings]), _STILL_ENDING)
     if children := _gain(checkpoints, [one.children for one in holdings]):  # many kernels do not list them
         yield _count("children", children, _STILL_ENDING)
+    yield _open_ram_files(_gain(checkpoints, [one.open_ram_file_bytes for one in holdings]))
     yield _ram_files(_gain(checkpoints, [one.ram_files for one in holdings]))
     yield _shared_memory(_gain(checkpoints, list(_without_own_writes(holdings))), outside_gain)
