@@ -28,7 +28,7 @@ class Code(enum.StrEnum):
     RESUME_REFUSED = "resume-refused", "error", "The program or its inputs have changed since the run began."
     BUILD_FAILED = "build-failed", "error", "The build failed, or a tool is missing."
     BOARD_UNUSABLE = "board-unusable", "error", "The board could not be reached or used."
-    ACCESS_REFUSED = "access-refused", "error", "The login was refused, or the host key has changed."
+    ACCESS_REFUSED = "access-refused", "error", "The login was refused, or the host key is unknown or has changed."
     DISK_FULL = "disk-full", "error", "The board has no room for the job's files."
     LINK_LOST = "link-lost", "error", "The board stopped answering."
     KERNEL_PANIC = "kernel-panic", "error", "The board's kernel has stopped."
