@@ -170,6 +170,7 @@ def test_a_run_that_was_cut_short_is_judged_by_its_prediction():
         ("6.1.0", MARKS, {"SReclaimable": 20 * MIB}, 4 + 20 - 5 - 6 - 5),
         ("6.1.0", MARKS, {"CmaFree": 16 * MIB}, 4),
         ("4.14.130-ltsi", MARKS, {"CmaFree": 16 * MIB}, 16),
+        ("5.7.19", MARKS, {"CmaFree": 16 * MIB}, 16),
         ("6.1.0", None, {"CmaFree": 16 * MIB}, 16),
     ],
 )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
     from devprof.capture.evidence import Evidence
 
 # From this release, programs draw on CMA whenever it is over half of all free memory. Before, it came last.
-_CMA_BALANCED_FROM = (5, 7)
+_CMA_BALANCED_FROM = (5, 8)
 # What an idle system is taken to use, where a target's file gives only the whole memory.
 _SYSTEM_BYTES, _SYSTEM_FRACTION = 24 * MIB, 1 / 8
 
