@@ -64,7 +64,7 @@ def test_a_toy_engine_is_estimated_measured_and_judged_in_its_own_words(tmp_path
     with_toy = {"cwd": copy, "env": {"TOY_RUNNER": str(compile_c(RUNNER))}}
     (model := tmp_path / "net.toy").write_text("TOY 300000 right")
 
-    estimated = one("estimate", model, "--budget", "1MiB", code=1, **with_toy)
+    estimated = one("estimate", model, "--budget", "1MiB", "--budget-on", "rss", code=1, **with_toy)
     assert (estimated["estimate"]["tolerance_bytes"], finding(estimated, "over-budget")["bytes"]) == (999, 300000)
     result = measure(model, "-t", here, **with_toy)
     assert (result["program"], result["announced"]["bytes"], result["run"]["output_check"]) == ("net", 300000, "passed")

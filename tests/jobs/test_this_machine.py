@@ -71,7 +71,7 @@ def test_the_ledger_the_prediction_and_idle_memory(here, tmp_path, monkeypatch):
     assert 20736 <= sizes(first, "touched")["padded_input"] <= 20736 + 2 * 4096
     second = measure("--example", "-t", here, "--budget", "1MiB", code=1)
     assert (second["build"]["compiled_files"], second["transfer"]["bytes_sent"]) == (0, 0)
-    assert finding(second, "over-budget")["bytes"] == second["job"]["rss_bytes"] - (1 << 20)
+    assert finding(second, "over-budget")["bytes"] == second["job"]["total_bytes"] - (1 << 20)
 
 
 def test_a_detector_sized_network_with_a_seeded_input(tmp_path, here):
