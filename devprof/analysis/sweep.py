@@ -168,7 +168,9 @@ def _highest_job(inputs: Sequence[_Input], highest: dict[Metric, int]) -> JobMem
             job = replace(job, **{name: getattr(jobs[index], name) if is_known else None})
     if job.total_bytes is None:
         job = with_total_of(job, JobMemory())
-    return replace(job, complete=all(each.complete for each in jobs))
+    most_rss = max((each.peak_bytes or 0) + each.rss_doubt_bytes for each in jobs)
+    doubt = most_rss - job.peak_bytes if job.peak_bytes else 0
+    return replace(job, rss_doubt_bytes=doubt, complete=all(each.complete for each in jobs))
 
 
 def _with_highest_peaks(result: Result, inputs: Sequence[_Input], highest: dict[Metric, int], load: Loader) -> Result:

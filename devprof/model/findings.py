@@ -101,7 +101,12 @@ class Code(enum.StrEnum):
         "warning under qemu-user, where the prediction stands in.",
         "warning",
     )
-    DOES_NOT_FIT = "does-not-fit", "warning", "The prediction is clearly over what the kernel will give."
+    DOES_NOT_FIT = (
+        "does-not-fit",
+        "warning",
+        "The prediction is clearly over what the kernel will give. If the verdict is unknown, the message says what it "
+        "depends on.",
+    )
     TIGHT = (
         "tight",
         "warning",
@@ -344,7 +349,11 @@ class Code(enum.StrEnum):
     )
     ENDED_EARLY = "ended-early", "warning", "The program ended before `--duration` was over."
     ATTACHED = "attached", "info", "The process was only watched from outside, so its heap is unknown."
-    EARLIER_PEAK = "earlier-peak", "warning", "The process had taken more before devprof attached."
+    EARLIER_PEAK = (
+        "earlier-peak",
+        "warning",
+        "The process had taken more before devprof attached. No budget below that passes.",
+    )
 
     # Models
     INPUTS_ASSUMED = "inputs-assumed", "info", "An input was filled with ones, since none was given."

@@ -133,7 +133,8 @@ class JobMemory(Value, frozen=True, kw_only=True):
 
     `rss_bytes` and `swap_bytes` are from the moment at which their sum was highest. The others are each at their
     own peak, and `anonymous_bytes` includes what was in swap. `shared_bytes` is shared memory and mapped files that
-    lie in RAM. `ram_file_bytes` is by how much such memory rose on the whole board, mapped or not. Unless `complete`,
+    lie in RAM. `ram_file_bytes` is all such memory that the job filled, mapped or not. RSS and anonymous memory may
+    be up to `rss_doubt_bytes` higher, where a process could not be read well enough. Unless `complete`,
     the job was not watched to its end, and took at least this much. With `first_process_only`, nothing is known of
     other processes, as in a saved log or a run of the first release.
     """
@@ -150,6 +151,7 @@ class JobMemory(Value, frozen=True, kw_only=True):
     total_bytes: int | None = None
     total_bounds: Bounds | None = None
     outside_rss: tuple[OutsideRss, ...] = ()
+    rss_doubt_bytes: int = 0
 
     @property
     def peak_bytes(self) -> int | None:

@@ -144,6 +144,13 @@ def _within_tolerance(estimate: Estimate, amount: int | None) -> Predicted | Non
     return None if amount is None else Predicted(amount, estimate.tolerance_bytes or 0)
 
 
+def _with_rss_doubt(result: "Result", value: int | None) -> Bounds | None:
+    if value is None or result.job is None or not result.job.rss_doubt_bytes:
+        return None
+    reason = "not every peak of its processes could be read"
+    return Bounds(least_bytes=value, most_bytes=value + result.job.rss_doubt_bytes, reason=reason)
+
+
 def _predicted_heap(estimate: Estimate) -> Predicted | None:
     if estimate.persistent_bytes is None:
         return None
@@ -220,6 +227,7 @@ PEAK_RSS = _declare(
         budget_on="rss",
         budget_edge=200 * KIB,
         predict=lambda estimate: _within_tolerance(estimate, estimate.rss_bytes),
+        bounds=lambda result: _with_rss_doubt(result, result.job and result.job.peak_bytes),
         adds_swap=True,
         history_field="rss_bytes",
         timeline_field="rss_bytes",
@@ -236,6 +244,7 @@ PEAK_ANONYMOUS = _declare(
         noise=Noise(40 * KIB, 0.005, counts_pages=True),
         budget_on="anonymous",
         predict=lambda estimate: _within_tolerance(estimate, estimate.anonymous_bytes),
+        bounds=lambda result: _with_rss_doubt(result, result.job and result.job.anonymous_bytes),
         long_label="peak anonymous memory",
         history_field="anonymous_bytes",
         timeline_field="anonymous_bytes",

@@ -61,11 +61,12 @@ def test_no_two_classes_claim_one_type():
 
 def written_by_the_board_code():
     """The keys of each type of record, from the C source."""
-    keys = {}
-    for path in firmware.source_folder().rglob("*.c"):
-        source = path.read_text()
-        if shared_keys := re.search(r"void write_usage\(.*?{(.*?)\n}", source, re.DOTALL):
-            source = re.sub(r"  write_usage\(.*", lambda _, keys=shared_keys[1]: keys, source)
+    keys, sources = {}, [path.read_text() for path in firmware.source_folder().rglob("*.c")]
+    # These functions write some of the keys of several records, or in another file.
+    shared = dict(re.findall(r"void (write_usage|write_range|dp_holdings_write)\(.*?{(.*?)\n}", "".join(sources), re.S))
+    for source in sources:
+        source = re.sub(rf"  ({'|'.join(shared)})\(.*", lambda call: shared[call[1]], source)
+        source = re.sub(r"\bwrite_kib\(", "dp_number(", source)
         source = source.replace("dp_profile_name_stack(", 'dp_number(out, "stack", ')
         if moments := re.findall(r'(?:timeline_mark|write_moment)\(([^,]*"[^,]*),', source):
             keys |= {name: {"ms"} for name in re.findall(r'"([a-z]+)"', " ".join(moments))}

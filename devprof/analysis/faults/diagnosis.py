@@ -23,6 +23,7 @@ from devprof.capture.records import KillRecord, PhaseRecord, ProcessRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import BoardError, DevprofError, DiskFull, InputError, RunInterrupted, Status
 from devprof.model import Code, Finding, Result
+from devprof.model.verdicts import Verdict
 
 _LOADER_ERROR = re.compile(
     r".*(error while loading shared libraries|version `\S+' not found|Error (loading|relocating) ).*"
@@ -77,6 +78,8 @@ def with_diagnosis(result: Result, found: Diagnosis) -> Result:
     """Returns the result with one more cause of failure. The first to be found gives the status."""
     if result.ran_to_end and found.finding.severity == "error":
         result = replace(result, status=found.status)
+    if result.fit and result.fit.verdict == "fits" and not result.ran_to_end:
+        result = replace(result, fit=replace(result.fit, verdict=Verdict.UNKNOWN.in_fit, margin_bytes=None))
     return result.adding(found.finding)
 
 

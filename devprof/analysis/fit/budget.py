@@ -73,7 +73,9 @@ def judge_budget(result: Result, figure: Figure, basis: Basis, budget: Budget) -
         tight = too_close_to_call(judgement, figure)
         return _over_budget(tight, _figure_is(result, figure, basis, budget.on), needed, budget)
     if basis == "predicted" and not figure.is_lower_bound:
-        return too_close_to_call(judgement, figure)
+        close = too_close_to_call(judgement, figure)
+        assert close.finding
+        return close.with_finding(Code.BUDGET_UNCHECKED, close.finding.message)
     return _unchecked(judgement, figure, budget)
 
 

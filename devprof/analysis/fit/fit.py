@@ -132,6 +132,8 @@ class _MeasuredRun:
         # Only under qemu-user does a prediction stand in for a measurement. Elsewhere it can refuse, but not pass.
         if self._cut_short or on.needs_hooks or not self._metadata.under_qemu_user:
             predicted = predicted.as_lower_bound(self._cut_short or measured.doubt)
+        elif (heap := self._result.heap) and heap.peak_bytes + (heap.mapped_peak_bytes or 0) > predicted.most:
+            predicted = predicted.as_lower_bound("the program asked for more than was predicted")
         return predicted, "predicted"
 
     def on_board(self) -> tuple[Demand | None, Judgement]:
@@ -171,7 +173,6 @@ def with_measured_fit(result: Result, saved: "SavedExecution") -> Result:
     if metadata.budget is not None:
         budget = Budget(metadata.budget, BY_BUDGET_ON[metadata.budget_on])
         on_budget = run.on_budget(budget)
-        spare = on_budget.fit.margin_bytes
-        if on_budget.fit.basis == "predicted" and spare is not None and spare >= 0:
+        if on_budget.fit.basis == "predicted" and on_budget.verdict is Verdict.PASS:
             result = result.adding(only_predicted(budget.on))
     return _with_fit(result, *run.on_board(), run.on_other_limits(), on_budget)

@@ -49,4 +49,6 @@ def with_engine_figures(result: Result, rows: EngineRows, runner_output: RunnerO
     version = result.engine.version or runner_output.version or "unknown"
     engine = replace(result.engine, version=version, seconds=runner_output.seconds, statistics=runner_output.statistics)
     result = replace(result, engine=engine, buffers=_buffers(result, rows))
+    if result.job and runner_output.statistics.get("heap_still_rising"):
+        result = replace(result, job=replace(result.job, complete=False))
     return result.adding(*_layer_findings(runner_output), *_mapped_weights_findings(runner_output))

@@ -172,9 +172,8 @@ def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int) -> Jo
     return whole._replace(memory=replace(memory, complete=False), findings=[*whole.findings, finding])
 
 
-def _bounds(total: Total, rss_bytes: int, processes: list[ProcessRecord]) -> Bounds | None:
-    """Returns the total's bounds, which reach up to any higher peak that the kernel saw before an attachment."""
-    earlier = max((process.earlier_peak or 0 for process in processes), default=0)
+def _bounds(total: Total, rss_bytes: int, earlier: int) -> Bounds | None:
+    """Returns the total's bounds, which reach up to an `earlier` peak of RSS that is higher than the watch's."""
     most = total.bytes + earlier - rss_bytes
     if not is_clearly_above(earlier, rss_bytes) or (total.bounds and total.bounds.most_bytes >= most):
         return total.bounds
@@ -187,13 +186,16 @@ def _with_total(whole: JobReading, capture: Capture, overhead: HooksOverhead, mi
     total = read_total(capture, overhead.rss, missed_bytes)
     if total is None:
         return whole
-    findings, bounds = whole.findings, _bounds(total, whole.memory.peak_bytes or 0, capture.all(ProcessRecord))
+    rss = whole.memory.peak_bytes or 0
+    earlier = max((process.earlier_peak or 0 for process in capture.all(ProcessRecord)), default=0)
+    findings, bounds, most_rss = whole.findings, _bounds(total, rss, earlier), max(total.most_resident, earlier)
     memory = replace(
         whole.memory,
         total_bytes=total.bytes,
         total_bounds=bounds,
         outside_rss=total.outside_rss,
         ram_file_bytes=total.ram_files,
+        rss_doubt_bytes=most_rss - rss if is_clearly_above(most_rss, rss) else 0,
     )
     if bounds and bounds.most_bytes - bounds.least_bytes > max(_NOTABLE_DOUBT, _NOTABLE_SHARE * total.bytes):
         message = f"The total is between {size(bounds.least_bytes)} and {size(bounds.most_bytes)}: {bounds.reason}."

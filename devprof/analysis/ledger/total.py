@@ -19,7 +19,8 @@ class Total(NamedTuple):
     """A job's total in bytes, with its bounds if it is in doubt.
 
     `ram_files` is its own shared memory and files in RAM, mapped or not. `confirmed` is the part of the total that was
-    in doubt while the job ran, and that the board got back as it ended.
+    in doubt while the job ran, and that the board got back as it ended. `most_resident` is the most that its
+    resident pages and swap can have been.
     """
 
     bytes: int
@@ -27,6 +28,7 @@ class Total(NamedTuple):
     outside_rss: tuple[OutsideRss, ...]
     ram_files: int
     confirmed: int
+    most_resident: int
 
 
 class _Moment:
@@ -129,5 +131,6 @@ def read_total(capture: Records, hooks_bytes: int, missed_bytes: int = 0) -> Tot
         bounds=bounds,
         outside_rss=_outside_rss(peak),
         ram_files=peak.record.mapped + peak.pools.get(_RAM_FILES, 0),
+        most_resident=max(moment.record.most for moment in moments.values()),
         confirmed=max(moment.confirmed for moment in moments.values()),
     )

@@ -78,7 +78,7 @@ def _outcome(run: LimitedRun, unlimited: LimitedRun, *, ended_as_expected: bool)
 
 def highest_input(sweep: Result) -> int:
     """Returns the index of the input with the highest peak, on which a sweep's minimum is sought."""
-    peaks = [entry.job_peak_bytes or entry.rss_peak_bytes or 0 for entry in sweep.inputs]
+    peaks = [entry.job_total_bytes or entry.job_peak_bytes or entry.rss_peak_bytes or 0 for entry in sweep.inputs]
     return peaks.index(max(peaks))
 
 

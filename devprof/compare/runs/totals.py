@@ -11,7 +11,7 @@ from devprof.model.memory import first_process
 from devprof.model.metrics import Basis, Metric, with_total_of
 from devprof.model.verdicts import Figure
 
-# Other programs on a busy machine put up to this much in doubt in many runs, while the sure part stays level.
+# Other programs on a busy machine put up to this much in doubt in many runs, while the best estimate stays level.
 _SMALL_DOUBT = 4 * MIB
 # After one of these errors, the job may have left out the work that takes the memory.
 _CUTS_WORK_SHORT = (Code.PROCESS_CRASHED, Code.OUT_OF_MEMORY, Code.OUTPUT_MISMATCH, Code.LEAK_TEST_STOPPED)
@@ -25,10 +25,10 @@ class Total(NamedTuple):
     figure: Figure
 
     def gain_since(self, then: "Total") -> Figure:
-        """Returns the gain in bytes. If this total is in little doubt, only the part of it that is sure counts."""
+        """Returns the gain in bytes. If this total is in little doubt, its best estimate counts."""
         now = self.figure
         if now.most - now.least <= _SMALL_DOUBT:
-            now = Figure.exact(now.least)
+            now = Figure.exact(self.bytes)
         return now.minus(then.figure)
 
 

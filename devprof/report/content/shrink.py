@@ -2,7 +2,7 @@
 
 from devprof.base.units import plural, size
 from devprof.model import ArenaSlot, Shrink, ShrinkCheck, ShrinkStep, TriedSettings
-from devprof.model.metrics import PEAK_HEAP, PEAK_RSS
+from devprof.model.metrics import PEAK_HEAP, PEAK_RSS, TOTAL
 from devprof.model.verdicts import Figure, judge
 from devprof.report.content.tabulation import Columns, tabulate, with_total
 from devprof.report.document.prose import plain
@@ -45,6 +45,7 @@ def _before_and_after(shrink: Shrink) -> Table:
     figures = (
         (PEAK_HEAP.label, amount, before.heap_bytes, after.heap_bytes),
         (PEAK_RSS.label, amount, before.rss_bytes, after.rss_bytes),
+        (TOTAL.label, amount, before.total_bytes, after.total_bytes),
         ("time for an inference", seconds, before.seconds, after.seconds),
     )
     rows: list[tuple[Cell, ...]] = [

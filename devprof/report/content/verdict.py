@@ -15,7 +15,7 @@ from devprof.report.document.prose import Tone, Verdict, plain
 # What a job needs, against a limit that is not on RAM.
 _NEEDED_OF: dict[LimitKind, str] = {
     "addresses": " of address space",
-    "ulimit": " of address space",
+    "ulimit": " as ulimit counts it",
     "overcommit": " of committed memory",
 }
 
