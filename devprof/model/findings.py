@@ -111,7 +111,7 @@ class Code(enum.StrEnum):
         "tight",
         "warning",
         "Another run may be killed, be refused memory or go over the budget, the job finished only with swap, or an "
-        "estimate is too close to call.",
+        "estimate is too close to the board's limit to call.",
     )
     FILES_FILL_MEMORY = (
         "files-fill-memory",

@@ -235,7 +235,7 @@ def test_another_processs_shared_memory_is_not_taken_for_a_file():
         (prediction(110, tolerance=3), None, "does-not-fit", {"does-not-fit"}, 0),
         (prediction(60, files=50, tolerance=3), None, "unknown", {"does-not-fit"}, 0),
         (prediction(60, tolerance=3), 70, "fits", set(), 0),
-        (prediction(60, tolerance=3), 61, "unknown", {"tight"}, 0),
+        (prediction(60, tolerance=3), 61, "unknown", {"budget-unchecked"}, 1),
         (prediction(60, tolerance=3), 59, "unknown", {"over-budget"}, 1),
         (prediction(60, tolerance=3), 50, "does-not-fit", {"over-budget"}, 1),
         (UNRESOLVED, None, "unknown", set(), 0),

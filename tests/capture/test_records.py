@@ -82,6 +82,7 @@ def test_the_classes_have_the_keys_that_the_board_code_writes():
     written["alloc"].remove("caller")  # one function writes both of these
     written["refused"].remove("at")
     written["alloc"].remove("stack")
+    written["job"].add("shmem")  # only in the runs of earlier releases
     written["range"].add("stack")  # after the part that all ranges share
     assert written == {name: {field.encode_name for field in fields_of(name)} for name in RECORD_TYPES}
 

@@ -42,7 +42,8 @@ def test_a_file_in_ram_that_grows_is_growth_and_is_named():
     ("old", "new", "verdict"),
     [
         (costing(), costing(MIB + 512 * KIB, jitter=400 * KIB), "no-growth"),
-        (costing(), costing(3 * MIB, below=2 * MIB, above=2 * MIB), "no-growth"),
+        (costing(), costing(3 * MIB, below=2 * MIB, above=2 * MIB), "inconclusive"),
+        (costing(), costing(above=3 * MIB), "no-growth"),
         (costing(), costing(3 * MIB, below=2 * MIB, above=3 * MIB), "inconclusive"),
         (costing(above=3 * MIB), costing(3 * MIB, above=MIB), "inconclusive"),
         (costing(), costing(3 * MIB, above=3 * MIB), "grows"),

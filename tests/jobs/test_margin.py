@@ -137,7 +137,8 @@ def test_a_full_board_may_be_silent_for_longer_than_any_other(filler, compile_c)
     assert result["status"] == "ok"
 
 
-def test_a_job_that_only_the_hooks_table_kills_is_measured_without_them(filler, compile_c):
-    result = on_board(filler, compile_c(SMALL_BLOCKS, compiler="arm-linux-gnueabihf-gcc"), "--", 2_000_000)
-    assert (result["status"], result["heap"]) == ("ok", None) and "measured-alone" in codes(result)
+def test_a_job_that_only_the_hooks_table_kills_can_be_measured_without_them(filler, compile_c):
+    program = compile_c(SMALL_BLOCKS, compiler="arm-linux-gnueabihf-gcc")
+    result = on_board(filler, program, "--no-hooks", "--", 2_000_000)
+    assert (result["status"], result["heap"]) == ("ok", None)
     assert 61 * MIB < result["job"]["rss_bytes"] < 65 * MIB

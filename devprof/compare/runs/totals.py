@@ -25,10 +25,10 @@ class Total(NamedTuple):
     figure: Figure
 
     def gain_since(self, then: "Total") -> Figure:
-        """Returns the gain in bytes. If this total is in little doubt, its best estimate counts."""
+        """Returns the gain in bytes. A total that is in little doubt is taken to be at most its best estimate."""
         now = self.figure
         if now.most - now.least <= _SMALL_DOUBT:
-            now = Figure.exact(self.bytes)
+            now = now._replace(most=self.bytes)
         return now.minus(then.figure)
 
 
