@@ -219,6 +219,7 @@ static void witness_held(char **command, uid_t user, long spare) {
   while (count--) kill(processes[count], SIGKILL);
   while (wait(NULL) > 0) {}
   tidy();
+  spare_pages_when_quiet(); /* what is freed late must not be set against the next run */
 }
 
 static bool may_give_back(pid_t thread) {
