@@ -1,4 +1,4 @@
-"""What only a leak test records."""
+"""What is recorded only to find leaks."""
 
 from msgspec import field
 
@@ -23,3 +23,10 @@ class HoldingsRecord(Record, frozen=True, kw_only=True, tag="holdings"):
     shmem_before: int | None = field(name="before", default=None)
     shmem_after: int | None = field(name="after", default=None)
     free_heap: int | None = field(name="unused", default=None)
+
+
+class DescriptorCountRecord(Record, frozen=True, kw_only=True, tag="descriptors"):
+    """The number of the job's open descriptors at one moment of the timeline, in the processes that could be read."""
+
+    ms: int
+    count: int

@@ -84,9 +84,26 @@ void timeline_mark(const char *type, uint64_t ms) {
   dp_flush(&out);
 }
 
+static void count_entry(long number, void *count) {
+  (void)number;
+  ++*(uint64_t *)count;
+}
+
+/* Writes the number of the job's open descriptors. An empty pipe or socket takes too little to show in the total. */
+static void write_descriptors(uint64_t ms) {
+  uint64_t count = 0;
+  FOR_EACH_PROCESS(process)
+    if (process->has_memory) each_numbered_entry(dp_proc_path(process->thread, "fd"), count_entry, &count);
+  dp_begin(&out, "descriptors");
+  dp_number(&out, "ms", ms);
+  dp_number(&out, "count", count);
+  dp_end(&out);
+}
+
 bool timeline_begin_stack_sample(uint64_t ms, bool now) {
   if (ms < next_stack_sample_ms && !now) return false;
   next_stack_sample_ms = ms + ms / 8;
+  write_descriptors(ms);
   write_moment("census", ms);
   return true;
 }

@@ -41,6 +41,7 @@ int main(int argc, char **argv) {
   for (clock_gettime(CLOCK_MONOTONIC, &next); !stop; clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, 0)) {
     if (fault == 'k' || fault == 'd') keep_frame();
     if (fault == 'm') map_frame();
+    if (fault == 'o') dup(0);
     if (fault == 's') share_frame();
     if (fault == 'r') reserve_frame();
     if ((next.tv_nsec += 10000000) >= 1000000000) next.tv_sec++, next.tv_nsec -= 1000000000;
@@ -101,6 +102,11 @@ def test_growth_that_is_not_anonymous_memory(service, here, fault, growing):
     growth = measure(service, "-t", here, "--duration", 2, "--", fault)["growth"]
     assert (growth["verdict"], growth["measure"]) == ("grows", growing)
     assert growth["bytes_per_second"] == pytest.approx(100 * 64 * KIB, rel=0.1)
+
+
+def test_descriptors_that_pile_up_are_never_no_growth(service, here):
+    growth = measure(service, "-t", here, "--duration", 2, "--", "open")["growth"]
+    assert growth["verdict"] == "inconclusive" and "open descriptors rise" in growth["doubt"]
 
 
 def test_one_that_goes_into_the_background_is_followed_and_stopped(service, here):

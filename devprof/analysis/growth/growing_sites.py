@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.growth.series import Series
+from devprof.analysis.growth.series import Series, joined
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, site_key
 from devprof.analysis.stacks.stack_namer import NamedStack
 from devprof.capture.parsing import Records
@@ -18,7 +18,6 @@ from devprof.model import GrowingSite
 
 _MOST_SITES = 8
 _LEAST_SHARE_OF_FASTEST = 0.05
-_POINTS_FOR_A_SAMPLE = 8
 
 
 class _Sample(NamedTuple):
@@ -117,18 +116,9 @@ def _watched(
 
 
 def tracked_memory(timeline: Records, process: ProcessHeapProfile, start: float, end: float) -> Series:
-    """Returns the bytes of one process's heap and mappings over time, by what its stacks held.
-
-    The samples are few, so a straight line joins each to the next.
-    """
+    """Returns the bytes of one process's heap and mappings over time, by what its stacks held."""
     times, histories = _watched(timeline, process, start, end)
-    held = [(time, sum(history.bytes[index] for history in histories.values())) for index, time in enumerate(times)]
-    shares = [index / _POINTS_FOR_A_SAMPLE for index in range(_POINTS_FOR_A_SAMPLE)]
-    return [
-        (earlier + (later - earlier) * share, round(before + (after - before) * share))
-        for (earlier, before), (later, after) in itertools.pairwise(held)
-        for share in shares
-    ] + held[-1:]
+    return joined([(time, sum(one.bytes[index] for one in histories.values())) for index, time in enumerate(times)])
 
 
 def _growing_in_process(

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from devprof.analysis.growth.growing_sites import growing_sites, tracked_memory
 from devprof.analysis.growth.rise import STRETCHES, Resolution, Rise, covers, rise_of
-from devprof.analysis.growth.series import Series, stretches_of, value_at
+from devprof.analysis.growth.series import Series, joined, stretches_of, value_at
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.base.units import KIB, MIB, size
+from devprof.capture.leak_records import DescriptorCountRecord
 from devprof.capture.parsing import Records
 from devprof.capture.records import KillRecord, StopRecord, WatchEndRecord
 from devprof.model import GrowingSite, SteadyGrowth, TimelinePoint
@@ -29,6 +30,8 @@ _ANONYMOUS = Resolution(least_gain=512 * KIB, noise=256 * KIB)
 _TOTAL = Resolution(least_gain=512 * KIB, noise=768 * KIB, transient=2 * MIB)
 # Addresses that are given back cost nothing, and malloc reserves 128 MiB for a moment to make an arena.
 _ADDRESSES = Resolution(least_gain=512 * KIB, noise=256 * KIB, transient=math.inf)
+# These are numbers of descriptors, not bytes.
+_DESCRIPTORS = Resolution(least_gain=6, noise=0)
 # With more memory than this that may be the job's, a level total shows nothing.
 _MOST_DOUBT = 3 * MIB
 
@@ -90,7 +93,13 @@ class _Watch:
         return self._rise(series, _HEAP) if series and series[-1][0] >= self.start else None
 
     def _level_within_doubt(self, level: Rise) -> Rise:
-        """Returns the rise of a level total, given the memory that may or may not be the job's."""
+        """Returns the rise of a level total, given open descriptors and the memory that may be the job's."""
+        counts = [(record.ms / 1000, record.count) for record in self._timeline.all(DescriptorCountRecord)]
+        if (descriptors := self._rise(joined(counts), _DESCRIPTORS)).grows:
+            rate = descriptors.bytes_per_second
+            return level.in_doubt(
+                f"open descriptors rise by {rate:.3g} a second, though their memory does not show yet"
+            )
         doubts = self._series(lambda point: point.total_doubt_bytes)
         medians = [statistics.median(values) for values in stretches_of(doubts, self.start, self.end, STRETCHES)]
         doubt = max(*medians, value_at(doubts, self.end))
