@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof.analysis.execution import analyse_execution
+from devprof.analysis.faults.seen_failures import failures_of
 from devprof.analysis.growth.leak.in_process import Repeats, inside_process
 from devprof.analysis.growth.leak.outputs import with_wrong_outputs
 from devprof.analysis.growth.leak.result import judge_leak
@@ -65,7 +66,7 @@ def _leak_verdict(first: Result, readings: Sequence[Reading], folder: Path) -> R
     failure = ExecutionFolder(folder / _FAILURE)
     if failure.is_whole:
         done = _finished_runs(readings)
-        message = f"That was in run {done + 1} of the leak test; {done} runs are kept for --resume."
+        message = f"That was in run {done + 1} of the leak test."
         stopped = Finding.of(Code.LEAK_TEST_STOPPED, message)
         return replace(analyse_execution(failure.load()), stacks_file=None).adding(stopped)
     return judge_leak(first, readings, inside_process(first, _saved_repeats(folder)))
@@ -165,7 +166,10 @@ class LeakTest(Procedure):
 
     def perform(self, context: JobContext, folder: Path) -> Result:
         checkpoint = open_checkpoint(context, folder, Reading, folder / _FIRST)
-        ExecutionFolder(folder / _FAILURE).clear()
+        failure = ExecutionFolder(folder / _FAILURE)
+        # A run that the program itself failed stands. One that timed out, or met a full disk, is made again.
+        if not (failure.is_whole and failures_of(analyse_execution(failure.load()))):
+            failure.clear()
         first = run_folder.saved_result(folder / _FIRST)
         if first is None:
             first = measure_case(context, context.cases[0], folder / _FIRST, "measuring one run", suggest_deep=False)
@@ -175,7 +179,7 @@ class LeakTest(Procedure):
             if first.debug_info is not None or context.network.preparer.repeats:  # only devprof's own builds can
                 _repeat_inside_process(context, first, folder / _REPEATS)
             run_folder.save_result(folder / _FIRST, first)
-        if _finished_runs(checkpoint.entries) < self._runs:
+        if _finished_runs(checkpoint.entries) < self._runs and not failure.is_whole:
             _Runner(context, self._runs, checkpoint, folder, first).run_the_rest()
         return _verdict(first, checkpoint.entries, folder, context.metadata.patterns)
 
