@@ -81,7 +81,16 @@ static void sum_times(long times[KINDS]) {
   }
 }
 
-struct activity activity_since_last(void) {
+/* Returns whether another program is running now. What runs beside the job is often only the kernel's own work. */
+static bool is_another_running(void) {
+  for (struct known *process = known; process < known + known_count; process++) {
+    if (process->kind == NOT_YET_RUN) classify(process);
+    if (process->kind == OTHER && dp_stat_field(process->pid, DP_STAT_STATE) == 'R') return true;
+  }
+  return false;
+}
+
+struct activity activity_since_last(bool has_moved) {
   static long last_pid, recent_reach;
   static uint64_t recent_ns;
   struct load load = read_load();
@@ -95,7 +104,7 @@ struct activity activity_since_last(void) {
   long reach = lesser(times[OTHER], ANY_AMOUNT / FASTEST_RATE) * FASTEST_RATE;
   /* A program that has come and gone since the last reading has left no clock, and one that has just woken has not
    * moved its own. */
-  bool has_woken = beside_monitor > in_job + (times[OF_LINK] ? 2 : 0);
+  bool has_woken = has_moved && beside_monitor > !!in_job && !times[OTHER] && is_another_running();
   if (has_hidden || (has_new && times[OTHER]) || has_woken) reach = ANY_AMOUNT;
   uint64_t now = dp_now_ns();
   if (reach >= recent_reach || now - recent_ns > TICK_NS) recent_reach = reach, recent_ns = now;

@@ -98,11 +98,11 @@ static void divide(struct account *account, long change, struct suspects who) {
   set_share(account);
 }
 
+/* Leaves out of the doubt what other programs are only just unmapping. */
 static void leave_out_unmapping(struct range *share) {
-  static struct recent_low least, likely, most;
-  *share = (struct range){lowest_recently(&least, share->least, UNMAPPING_NS),
-                          lowest_recently(&likely, share->likely, UNMAPPING_NS),
-                          lowest_recently(&most, share->most, UNMAPPING_NS)};
+  static struct recent_low doubt;
+  share->most = share->least + lowest_recently(&doubt, share->most - share->least, UNMAPPING_NS);
+  share->likely = lesser(share->likely, share->most);
 }
 
 static bool job_has_memory(void) {
@@ -117,7 +117,10 @@ void attribution_update(void) {
   bool had_board = has_board;
   if (!board_read(&board)) return;
   has_board = true;
-  struct activity activity = activity_since_last();
+  long moved = 0;
+  for (int pool = 0; had_board && pool < HELD_SLAB; pool++)
+    moved += greater(board.pools[pool] - before.pools[pool], before.pools[pool] - board.pools[pool]);
+  struct activity activity = activity_since_last(moved > NOISE / 4);
   now_ns = dp_now_ns();
   if (!had_board) return;
   struct suspects who = {activity, now_ns - job_ran_ns < LATE_FREE_NS, now_ns - job_ran_ns < LATE_COUNT_NS,

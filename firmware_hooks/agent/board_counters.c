@@ -16,7 +16,6 @@ enum counter {
   LOCKED,
   ANONYMOUS_PAGES,
   FILE_PAGES,
-  SWAP_CACHE,
   SHMEM,
   MAPPED_PAGES,
   RECLAIMABLE_SLAB,
@@ -48,7 +47,6 @@ static const struct {
     {LOCKED, "nr_mlock "},
     {ANONYMOUS_PAGES, "nr_anon_pages "},
     {FILE_PAGES, "nr_file_pages "},
-    {SWAP_CACHE, "nr_swapcached "},
     {SHMEM, "nr_shmem "},
     {MAPPED_PAGES, "nr_mapped "},
     {RECLAIMABLE_SLAB, "nr_slab_reclaimable "},
@@ -146,7 +144,19 @@ static long ramfs_pages(const long counters[COUNTERS]) {
   return greater(0, lesser(unevictable - first_unevictable, cached - first_cached));
 }
 
-/* Returns the bytes that devprof's own records take in RAM. */
+/* Returns the directory entries that something holds, as a file in RAM or an open socket does. They are reclaimable
+ * slab in name only. */
+static long held_entries(void) {
+  long held = 0;
+  dp_lines_open("/proc/sys/fs/dentry-state");
+  for (const char *line; (line = dp_lines_next());) {
+    held = (long)dp_parse(&line, 10);
+    held -= (long)dp_parse(&line, 10);
+  }
+  return held / 16 * (sizeof(long) == 8 ? 3 : 2); /* each has 192 or 128 B */
+}
+
+/* Returns what devprof's own records take in RAM. */
 static long own_ram_files(void) {
   static const char names[][12] = {"output", "capture", "peak", "peak.new", "outside", "stacks", "timeline"};
   static int records_in_ram = -1;
@@ -161,20 +171,22 @@ static long own_ram_files(void) {
 }
 
 bool board_read(struct board *board) {
-  static long shmem = -1, own;
+  static long shmem = -1, own, slab = -1, entries;
   long counters[COUNTERS], used, page = page_kib(), *pools = board->pools;
   if (!read_used_pages(board, counters, &used)) return false;
   const long *meminfo = read_meminfo(counters[HUGE_POOL_EVENTS]);
   if (counters[SHMEM] != shmem) own = own_ram_files();
   shmem = counters[SHMEM];
+  if (counters[RECLAIMABLE_SLAB] != slab) entries = held_entries();
+  slab = counters[RECLAIMABLE_SLAB];
 
   long listed = counters[ANONYMOUS_LIST] + counters[FILE_LIST] + counters[UNEVICTABLE];
   long huge_pools = greater(meminfo[HUGE_POOLS], meminfo[HUGE_TOTAL] * meminfo[HUGE_SIZE]);
   pools[RAM_FILES] = (shmem + ramfs_pages(counters)) * page - own;
-  pools[KERNEL] = (used - listed - counters[RECLAIMABLE_SLAB] - counters[ELSEWHERE]) * page - huge_pools;
-  pools[PINNED] = (listed - counters[ANONYMOUS_PAGES] - counters[FILE_PAGES] + counters[SWAP_CACHE]) * page;
+  pools[KERNEL] = (used - listed - slab - counters[ELSEWHERE]) * page - huge_pools + entries;
+  pools[PINNED] = (listed - counters[ANONYMOUS_PAGES] - counters[FILE_PAGES]) * page;
   pools[HUGE] = (meminfo[HUGE_TOTAL] - meminfo[HUGE_FREE] + meminfo[HUGE_RESERVED]) * meminfo[HUGE_SIZE];
-  pools[HELD_SLAB] = counters[RECLAIMABLE_SLAB] * page;
+  pools[HELD_SLAB] = slab * page - entries;
   pools[ANONYMOUS] = counters[ANONYMOUS_PAGES] * page;
   pools[MAPPED] = counters[MAPPED_PAGES] * page;
   pools[SWAPPED] = meminfo[SWAP_TOTAL] - meminfo[SWAP_FREE] - meminfo[SWAP_CACHED];

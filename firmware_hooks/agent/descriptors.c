@@ -38,7 +38,7 @@ static void add_ram_file(struct descriptors *found, const char *path, char *name
   struct file_status link;
   bool is_written = file_status_read(path, true, &link) && (link.mode & OWNER_WRITES);
   if (status->links && !is_written) return;
-  found->may_fill_ram_files = true;
+  found->has_ram_file = true;
   long mapped = job_memory_claim_file(status->file), unmapped = status->size_in_use - mapped;
   if (mapped < 0 || unmapped <= 0) return;
   *(status->links ? &found->written_files : &found->unlinked_files) += unmapped;
@@ -55,6 +55,7 @@ static void add_descriptor(long number, void *context) {
   struct scan *scan = context;
   struct file_status status;
   char path[64], digits[24], name[DP_COMMAND_BYTES];
+  total_keep_watch();
   path[0] = 0;
   dp_append(path, sizeof path, dp_proc_path(scan->pid, "fd/"));
   dp_append(path, sizeof path, dp_format(digits, (uint64_t)number, 10));
@@ -69,7 +70,7 @@ static void add_descriptor(long number, void *context) {
     if (is_pipe) scan->pipe_bytes += EMPTY_QUEUE_BYTES + bytes_in_pipe(path);
     if (is_socket) scan->socket_bytes += EMPTY_QUEUE_BYTES + bytes_in_socket(scan->pidfd, number);
   } else if ((status.mode & KIND) == CHARACTER_DEVICE) {
-    scan->found->may_fill_ram_files |= !is_plain_device(status.device_major);
+    scan->found->may_have_others |= !is_plain_device(status.device_major);
   } else if ((status.mode & KIND) == REGULAR && is_in_ram(path) && !is_hooks_file(name)) {
     add_ram_file(scan->found, path, name, &status);
   }
@@ -85,13 +86,14 @@ static void add_detached_segments(struct descriptors *found) {
       while (*line == ' ' || *line == '-') line++;
       columns[i] = dp_parse(&line, 10);
     }
-    if (!columns[ATTACHMENTS] && process_of((long)columns[CREATOR]))
-      found->unlinked_files += KIB(columns[RESIDENT] + columns[IN_SWAP]);
+    if (columns[ATTACHMENTS] || !process_of((long)columns[CREATOR])) continue;
+    found->unlinked_files += KIB(columns[RESIDENT] + columns[IN_SWAP]);
+    found->has_ram_file = true;
   }
 }
 
 bool descriptors_read(struct descriptors *found, bool look_inside) {
-  *found = (struct descriptors){.may_fill_ram_files = found->may_fill_ram_files};
+  *found = (struct descriptors){.may_have_others = found->may_have_others};
   struct scan scan = {.found = found, .look_inside = look_inside};
   bool is_whole = true;
   FOR_EACH_PROCESS(process) {
@@ -103,7 +105,7 @@ bool descriptors_read(struct descriptors *found, bool look_inside) {
   }
   found->pipes = KIB(scan.pipe_bytes);
   found->sockets = KIB(scan.socket_bytes);
-  found->may_fill_ram_files |= !is_whole;
+  found->may_have_others |= !is_whole && are_processes_unchanged();
   add_detached_segments(found);
   return is_whole;
 }

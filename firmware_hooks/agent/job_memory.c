@@ -120,6 +120,7 @@ static bool is_own_ram_file(const struct dp_mapping *mapping) {
 
 static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
   const uint64_t *field = mapping->field, from_files = field[DP_RSS] - field[DP_ANONYMOUS];
+  total_keep_watch();
   sum->rss += KIB(field[DP_RSS]);
   sum->anonymous += KIB(field[DP_ANONYMOUS]);
   if (is_hooks_file(mapping->path)) return;
@@ -131,7 +132,10 @@ static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
     uint64_t fresh = repeated < from_files ? from_files - repeated : 0;
     sum->once.rss += fresh;
     sum->repeated += KIB(from_files - fresh);
-    if (fresh && is_own_ram_file(mapping)) add_to_own_file(mapping->file, KIB(fresh));
+    if (fresh && is_own_ram_file(mapping)) {
+      add_to_own_file(mapping->file, KIB(fresh));
+      sum->surely_own += KIB(fresh);
+    }
   }
   sum->once.rss += anonymous;
   sum->once.anonymous += anonymous;
@@ -141,14 +145,17 @@ static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
 /* Adds a line of maps, which says only how much can be resident. */
 static void add_extent(const struct dp_mapping *mapping, void *unused) {
   (void)unused;
+  total_keep_watch();
   if (is_own_ram_file(mapping) && !mark(mapping->file, ~(mapping->offset >> 12) - 1, IN_USE))
     add_to_own_file(mapping->file, KIB(mapping->end - mapping->start));
 }
 
 static void add_process(const struct process *process) {
   int pagemap = dp_open(dp_proc_path(process->thread, "pagemap"), O_RDONLY);
+  long before = sum->rss;
   bool is_read = dp_each_mapping(process->thread, add_mapping, &pagemap);
   dp_close(pagemap);
+  note_largest(sum->rss - before);
   if (is_read) return;
   sum->blind = true;
   if (!dp_each_mapping_in(dp_proc_path(process->thread, "maps"), add_extent, NULL))

@@ -51,6 +51,8 @@ static uint64_t take_reading(bool waited_for, bool last) {
   for (int attempts = waited_for ? 3 : 1; attempts; attempts--) {
     uint64_t begun = dp_now_ns();
     watch.ms = (begun - watch.started_ns) / 1000000;
+    /* With a reading of the board on each side of RSS, memory that moves from one to the other is not in both. */
+    if (waited_for) attribution_update();
     processes_sample();
     attribution_update();
     sampling_ns = dp_now_ns() - begun;
@@ -137,13 +139,15 @@ static bool continue_stopping(uint64_t stopped_ns, uint64_t now) {
 }
 
 /* Returns the time until the next sample. Sampling takes a tenth of one core at most, and less while there is only one
- * process. While memory rises in a way that no hook would see the end of, it takes half, for a tenth of the time. */
+ * process. While memory rises in a way that no hook would see the end of, it takes half, for a while. */
 static long pause_ns(uint64_t sampling_ns, bool is_idle) {
   static uint64_t hurried_ns;
   long spent = sampling_ns < 100 * MS ? (long)sampling_ns : 100 * (long)MS;
-  bool has_time = hurried_ns < 200 * MS + (dp_now_ns() - watch.started_ns) / 16;
+  static unsigned hurried;
+  bool has_time = hurried < 1000 || hurried_ns < (dp_now_ns() - watch.started_ns) / 16;
   if ((watch.needs_quick_samples || total_is_rising()) && has_time) {
     hurried_ns += sampling_ns;
+    hurried++;
     return greater(spent, MS / 4);
   }
   if (watch.running != 1) return lesser(2 * MS + 9 * spent, 100 * MS);

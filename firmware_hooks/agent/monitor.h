@@ -13,13 +13,13 @@ struct process {
   /* The order in which the processes were found, and when, in ms from the job's start. */
   unsigned number;
   uint64_t found_ms, ended_ms;
-  /* When it was last seen with hooks. */
-  uint64_t watched_ms;
+  /* How often it has been sampled since it last had hooks. */
+  unsigned samples_unwatched;
   bool ended, has_slot, has_memory, forked, is_running;
   /* Whether it was there before the watch began. */
   bool is_from_before;
-  /* Its minor faults, and those of the children that it has reaped; the bytes that it has written, but to disks. */
-  uint64_t faults, children_faults, written;
+  /* Its minor faults, and those of the children that it has reaped; its writes, and their KiB but to disks. */
+  uint64_t faults, children_faults, writes, written;
   /* The most anonymous memory that it can share with its parent, and its peak as far as the job's total has it. */
   uint64_t inherited, counted_peak;
   /* A copy of its slot in the process table; if it has none, this is filled from samples. */

@@ -5,8 +5,8 @@
 #include "monitor.h"
 
 #define MAX_LISTED 200
-/* A process without hooks is sampled quickly for this long, and whenever it grows by this much between samples. */
-#define YOUNG_MS 5
+/* A process without hooks is sampled quickly so many times, and whenever it grows by this much between samples. */
+#define FIRST_SAMPLES 16
 #define QUICK_GROWTH (256u << 10)
 enum { FORKED_WITHOUT_EXEC = 0x40, KCMP_VM = 1 };
 
@@ -108,8 +108,8 @@ static struct dp_process_slot *slot_of(const struct process *process) {
   return NULL;
 }
 
-/* Makes a process's figures final. Samples count only where the hooks did not watch it to its end, or could not:
- * their own files in /proc are empty once the first thread has ended. */
+/* Makes a process's figures final. Samples count only where the hooks did not watch it to its end. A tracer takes
+ * the end of the first thread for that. */
 static void finalize(struct process *process) {
   struct dp_process_slot *slot_copy = &process->slot_copy;
   if (!(slot_copy->flags & DP_FINISHED) || process->thread != process->pid)
@@ -184,8 +184,12 @@ static void note_inherited(struct process *process) {
   if (of_parent < process->inherited) process->inherited = of_parent;
 }
 
+static uint64_t rough_size(const struct process *process) {
+  return process->now.rss + process->now.page_tables + process->now.huge + ((uint64_t)process->threads << 15);
+}
+
 static void sample_process(struct process *process) {
-  uint64_t stat[DP_STAT_FIELDS], rss_before = process->now.rss;
+  uint64_t stat[DP_STAT_FIELDS], tables_before = process->now.page_tables, size_before = rough_size(process);
   bool exists = dp_read_stat(process->pid, stat);
   struct dp_process_slot *slot = slot_of(process);
   if (slot) {
@@ -206,10 +210,7 @@ static void sample_process(struct process *process) {
   watch.activity += stat[DP_STAT_USER_TIME] + stat[DP_STAT_SYSTEM_TIME];
   process->threads = (long)stat[DP_STAT_THREADS];
   process->is_running = stat[DP_STAT_STATE] == 'R';
-  if (is_watched_from_inside(process))
-    process->watched_ms = watch.ms;
-  else if (watch.ms <= (process->watched_ms ? process->watched_ms : process->found_ms) + YOUNG_MS)
-    watch.needs_quick_samples |= process->number != 0;
+  process->samples_unwatched = is_watched_from_inside(process) ? 0 : process->samples_unwatched + 1;
   process->forked = (stat[DP_STAT_FLAGS] & FORKED_WITHOUT_EXEC) != 0;
   if (process->pid == config->attached) process->forked = false; /* a daemon, or one worker of a server */
   if (process->forked && !slot) {
@@ -220,7 +221,10 @@ static void sample_process(struct process *process) {
   if (!process->has_memory) return;
   if (process->forked && !process->inherited) note_inherited(process);
   if (!is_watched_from_inside(process)) {
-    watch.needs_quick_samples |= process->number && process->now.rss > rss_before + QUICK_GROWTH;
+    bool is_new = process->samples_unwatched <= FIRST_SAMPLES && !process->is_from_before;
+    watch.needs_quick_samples |= process->number && (is_new || rough_size(process) > size_before + QUICK_GROWTH);
+    /* The kernel keeps no peak of the page tables. */
+    if (process->now.page_tables + QUICK_GROWTH < tables_before) watch.unseen_faults += process->faults - faults_before;
     dp_read_command(process->pid, process->slot_copy.command);
     if (slot) dp_copy(slot->command, process->slot_copy.command, DP_COMMAND_BYTES);
     process->slot_copy.overhead = (struct dp_overhead){0, 0};
@@ -263,6 +267,7 @@ void processes_sample(void) {
   /* A child that has only just gone would count as never seen. */
   if (reaped_faults <= sampled_faults || !are_processes_unchanged()) return;
   watch.unseen_faults += reaped_faults - sampled_faults;
+  watch.faults += reaped_faults - sampled_faults;
   sampled_faults = reaped_faults;
 }
 

@@ -1,6 +1,9 @@
 /* The job's resident pages, each once. Reading the mappings is slow, so it is done only when it can tell something. */
 #include "total.h"
 
+/* About the most that a program has resident of the C library and the loader. */
+#define USUAL_LIBRARIES (MIB + MIB / 2)
+
 static struct mapped mapped;
 static unsigned readings;
 static uint64_t spent_ns, last_cost_ns, last_ns;
@@ -20,6 +23,13 @@ static struct {
   uint64_t fault_mark, faults;
   unsigned long huge_faults;
 } then;
+
+/* The pages of files of a process, when it was last read by itself. */
+static struct alone {
+  const struct process *process;
+  long files, repeated, own_ram_files;
+  bool blind;
+} alone;
 
 const struct mapped *resident_last_mappings(void) { return &mapped; }
 unsigned resident_readings(void) { return readings; }
@@ -63,22 +73,59 @@ static bool read_mappings(const struct sums *sums) {
 /* Returns the least change of so many pages of files that is worth a reading of the mappings. */
 static long step_for(long files) { return 256 + files / 64; }
 
+/* Bounds the pages of files by the board's count of mapped pages, where smaps cannot be read. The processes' own counts
+ * lag, and have a page that is mapped twice in them twice. */
+static struct range bound_files(long largest, long sum) {
+  static long mapped_before = -1, shared_with_others;
+  const struct board *board = attribution_board();
+  if (!board) return (struct range){largest, largest, sum};
+  long on_board = board->pools[MAPPED];
+  if (config->attached) return (struct range){lesser(largest, on_board), lesser(largest, on_board), lesser(sum, on_board)};
+  struct range risen = attribution_share(MAPPED, true);
+  if (mapped_before < 0) mapped_before = on_board - risen.likely;
+  /* The board's count does not rise for a page that another program has mapped already, as most of the C library's. */
+  if (largest - risen.most <= mapped_before) shared_with_others = greater(shared_with_others, largest - risen.most);
+  long most = lesser(risen.most + greater(shared_with_others, USUAL_LIBRARIES), sum + MOST_LAG * (long)watch.running);
+  long least = lesser(greater(largest, risen.least), most);
+  return (struct range){least, clamp(risen.likely + greater(shared_with_others, USUAL_LIBRARIES / 2), least, most), most};
+}
+
+/* Returns how much of such pages is of the job's own files in RAM. */
+static long own_among(long files) {
+  return lesser(lesser(mapped.own_ram_files, files), config->attached ? files : attribution_share(RAM_FILES, false).most);
+}
+
 struct resident resident_of(const struct process *process, struct dp_usage usage) {
   struct resident resident = {.usage = usage, .with_hooks = process->has_slot, .is_known = true};
-  long files = greater(0, KIB(total_of(&usage)) - KIB(usage.anonymous)), repeated = 0, own = files;
-  if (then.sums.count == 1 && then.sums.last == process) {
+  long files = greater(0, KIB(total_of(&usage)) - KIB(usage.anonymous)), anonymous = KIB(total_of(&usage)) - files;
+  struct range once = {files, files, files};
+  long own = files;
+  if (alone.process == process && alone.blind && process->has_memory && watch.running == 1) {
+    once = bound_files(files, files);
+    own = own_among(once.likely);
+  } else if (alone.process == process) {
     /* Pages of files that have come or gone since then are taken to be of its own files, so that none counts twice. */
-    long files_then = mapped.blind ? from_files(&then.sums.memory) : mapped.rss - mapped.anonymous;
-    long change = files + KIB(then.sums.overhead.shared) - files_then;
+    long change = files - alone.files, repeated = clamp(alone.repeated + lesser(0, change), 0, files);
     resident.is_unread = change > step_for(files);
-    repeated = clamp(mapped.repeated + lesser(0, change), 0, files);
-    own = lesser(mapped.own_ram_files, files_then) + mapped.repeated - repeated + change;
+    once = (struct range){files - repeated, files - repeated, files - repeated};
+    own = alone.own_ram_files + alone.repeated - repeated + change;
+  } else { /* it may be the one that has pages twice */
+    once.least = once.likely = once.most = greater(0, files - mapped.repeated);
   }
-  resident.plain = KIB(total_of(&usage));
-  long pages = resident.plain - repeated;
-  resident.pages = (struct range){pages, pages, pages};
-  resident.own_ram_files = clamp(own, 0, files - repeated);
+  resident.plain = files + anonymous;
+  resident.pages = (struct range){anonymous + once.least, anonymous + once.likely, anonymous + once.most};
+  resident.own_ram_files = clamp(own, 0, once.likely);
   return resident;
+}
+
+static void note_alone(const struct process *process, const struct sums *sums) {
+  long files = (mapped.blind ? from_files(&sums->memory) : mapped.rss - mapped.anonymous) - KIB(sums->overhead.shared);
+  alone = (struct alone){process, files, mapped.repeated, mapped.own_ram_files, mapped.blind};
+  if (!mapped.blind) return;
+  long once = bound_files(files, files).likely;
+  note_largest(KIB(sums->memory.anonymous) + once);
+  alone.repeated = greater(0, files - once);
+  alone.own_ram_files = own_among(once);
 }
 
 static bool are_mappings_due(struct resident_request request, const struct sums *sums) {
@@ -88,8 +135,8 @@ static bool are_mappings_due(struct resident_request request, const struct sums 
   if (!request.waited_for && spent_ns > 50 * MS + (now_ns - watch.started_ns) / 16) return false;
   long files = from_files(&process->now), change = files - from_files(&then.sums.memory), step = step_for(files);
   if (change > step || change < -step) return true;
-  /* Before Linux 6.2, each thread's count of RSS lags by up to 64 faults, of 16 pages each. Hooks read it exactly. */
-  return !is_watched_from_inside(process) && watch.fault_mark != then.fault_mark &&
+  /* The kernel's count may lag, and hooks read it exactly only at its own peak. */
+  return (request.has_more_outside || !is_watched_from_inside(process)) && watch.fault_mark != then.fault_mark &&
          (request.waited_for || now_ns - last_ns > 32 * last_cost_ns);
 }
 
@@ -99,11 +146,12 @@ static bool read_one(struct resident_request request, const struct sums *sums, s
   unsigned readings_before = readings;
   bool is_sound = !are_mappings_due(request, sums) || read_mappings(sums);
   bool is_fresh = readings != readings_before;
+  if (is_fresh) note_alone(process, sums);
   bool is_exact = is_fresh || (watch.fault_mark == then.fault_mark && memory.rss == then.sums.memory.rss);
   if (is_exact && !mapped.blind) {
     memory.rss = (uint64_t)mapped.rss << 10;
     memory.anonymous = (uint64_t)mapped.anonymous << 10;
-    if (!is_watched_from_inside(process)) dp_usage_update(&process->sampled, &memory, sums->overhead);
+    dp_usage_update(&process->sampled, &memory, sums->overhead);
   }
   *resident = resident_of(process, dp_usage_of(&memory, sums->overhead));
   if (is_fresh) then.resident = *resident;
@@ -123,24 +171,24 @@ static struct resident bound_blindly(const struct sums *sums) {
     most_files = greater(most_files, from_files(&process->now));
   }
   struct range anonymous = {greater(largest, unshared), 0, KIB(sums->memory.anonymous)};
-  struct range files = {most_files, 0, from_files(&sums->memory)};
+  struct range files = bound_files(most_files, from_files(&sums->memory));
+  note_largest(largest + lesser(files.likely, most_files + MOST_LAG));
   const struct board *board = attribution_board();
   if (board) {
     struct range risen = attribution_share(ANONYMOUS, false);
     long most = config->attached ? board->pools[ANONYMOUS] : risen.most;
     anonymous.most = clamp(most, anonymous.least, anonymous.most);
     anonymous.least = clamp(risen.least, anonymous.least, anonymous.most);
-    files.most = clamp(board->pools[MAPPED], files.least, files.most);
-    files.least = clamp(attribution_share(MAPPED, false).least, files.least, files.most);
   }
   struct dp_memory memory = sums->memory;
   memory.anonymous = (uint64_t)anonymous.most << 10;
-  memory.rss = (uint64_t)(anonymous.most + files.least) << 10;
-  if (KIB(memory.shared) > files.least) memory.shared = (uint64_t)files.least << 10;
+  memory.rss = (uint64_t)(anonymous.most + files.likely) << 10;
+  if (KIB(memory.shared) > files.likely) memory.shared = (uint64_t)files.likely << 10;
   struct resident resident = {.usage = dp_usage_of(&memory, sums->overhead), .is_known = true};
   long pages = KIB(total_of(&resident.usage));
-  resident.pages = (struct range){pages - anonymous.most + anonymous.least, pages, pages + files.most - files.least};
-  resident.own_ram_files = lesser(mapped.own_ram_files, files.least);
+  long least = pages - (anonymous.most - anonymous.least) - (files.likely - files.least);
+  resident.pages = (struct range){least, pages, pages + files.most - files.likely};
+  resident.own_ram_files = own_among(files.likely);
   return resident;
 }
 
@@ -185,7 +233,7 @@ static bool read_several(struct resident_request request, const struct sums *sum
   bool is_unchanged = watch.fault_mark == then.fault_mark && sums->memory.rss == then.sums.memory.rss;
   if (request.needs_mappings || !is_unchanged || mapped.blind) {
     bool is_wanted = is_worth_reading(request, &bound);
-    if (!is_wanted || !read_mappings(sums)) {
+    if (is_wanted ? !read_mappings(sums) : !mapped.blind) {
       *resident = unread(sums, &bound);
       return !is_wanted;
     }

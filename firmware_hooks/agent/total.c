@@ -10,7 +10,7 @@ struct moment {
   struct range total;
   struct resident resident;
   struct outside outside;
-  /* How much more it may have reached before the next reading. */
+  /* How much more it may have reached between two readings. */
   long beyond;
 };
 
@@ -20,16 +20,22 @@ static struct moment at_least, at_likely, at_most;
 static struct moment last, with_all, unread;
 /* What was gained outside RSS in the last interval, if that was fast; and the interval's length in 128 µs. */
 static long fast_gain, fast_interval;
+static uint64_t next_watch_ns;
 
 static void add(struct range *sum, struct range part) {
   *sum = (struct range){sum->least + part.least, sum->likely + part.likely, sum->most + part.most};
 }
 
-static struct moment moment_of(struct resident resident, bool settled) {
-  struct moment moment = {resident.pages, resident, outside_of(&resident, settled), 0};
-  long tables = KIB(resident.usage.page_tables);
-  add(&moment.total, (struct range){tables, tables, tables});
-  for (int pool = 0; pool < HELD_SLAB; pool++) add(&moment.total, moment.outside.parts[pool]);
+static void add_up(struct moment *moment) {
+  long tables = KIB(moment->resident.usage.page_tables);
+  moment->total = moment->resident.pages;
+  add(&moment->total, (struct range){tables, tables, tables});
+  for (int pool = 0; pool < HELD_SLAB; pool++) add(&moment->total, moment->outside.parts[pool]);
+}
+
+static struct moment moment_of(struct resident resident) {
+  struct moment moment = {.resident = resident, .outside = outside_of(&resident)};
+  add_up(&moment);
   return moment;
 }
 
@@ -71,16 +77,33 @@ static void count(const struct moment *moment, struct sample *sample) {
     keep_if_peak(moment);
   else if (moment->total.most > unread.total.most)
     unread = *moment;
-  if (!moment->resident.is_known) return;
+  /* The timeline takes a moment whose resident pages were not read only in place of a long gap. */
+  static uint64_t known_ms;
+  if (!moment->resident.is_known && watch.ms < known_ms + 50 + watch.ms / 32) return;
+  known_ms = watch.ms;
   if (total_of(&moment->resident.usage) > total_of(&sample->usage)) sample->with_hooks = moment->resident.with_hooks;
   dp_usage_raise(&sample->usage, &moment->resident.usage);
   sample->total = (uint64_t)greater(KIB(sample->total), moment->total.likely) << 10;
   sample->most = (uint64_t)greater(KIB(sample->most), moment->total.most) << 10;
 }
 
+static long moved_to(enum pool pool, const struct moment *now, long freed) {
+  return clamp(now->outside.parts[pool].most - with_all.outside.parts[pool].most, 0, freed);
+}
+
+/* Returns how much of what has just left RSS may still be there, outside it. The pages of a file in RAM stay when they
+ * are unmapped, and the kernel takes a moment to free others. */
+static long moved_outside(const struct moment *now, long freed) {
+  return lesser(moved_to(RAM_FILES, now, freed) + moved_to(KERNEL, now, freed) + moved_to(PINNED, now, freed), freed);
+}
+
 /* Counts a moment with anonymous memory that no reading saw. It is not known to have come on top of all the rest. */
 static void count_with_more(struct moment moment, long more, struct sample *sample) {
   struct resident *resident = &moment.resident;
+  long moved = moved_outside(&moment, more);
+  moment.beyond = moved - moved_to(RAM_FILES, &moment, more);
+  moment.total.most += moment.beyond;
+  more -= moved;
   long unread = resident->is_known ? 0 : resident->pages.most - resident->pages.likely;
   struct range added = {0, more + unread, more};
   add(&moment.total, added);
@@ -94,18 +117,31 @@ static void count_with_more(struct moment moment, long more, struct sample *samp
 }
 
 /* Counts the peak of a process, if that has come and gone since the last reading. */
-static void count_own_peak(struct process *process, const struct moment *now, bool settled, struct sample *sample) {
+static void count_own_peak(struct process *process, const struct moment *now, struct sample *sample) {
   struct dp_usage peaks = process->slot_copy.peaks;
   if (!(process->slot_copy.flags & DP_FINISHED)) dp_usage_raise(&peaks, &process->sampled);
-  if (total_of(&peaks) <= process->counted_peak) return;
-  process->counted_peak = total_of(&peaks);
-  struct dp_usage present = dp_usage_of(&process->now, process->slot_copy.overhead);
-  long missed = KIB(total_of(&peaks)) - (process->has_memory ? KIB(total_of(&present)) : 0);
+  uint64_t peak = total_of(&peaks) + peaks.page_tables;
+  if (peak <= process->counted_peak) return;
+  process->counted_peak = peak;
+  struct dp_usage present = {0};
+  if (process->has_memory) present = dp_usage_of(&process->now, process->slot_copy.overhead);
+  long missed = KIB(peak) - KIB(total_of(&present) + present.page_tables);
   if (missed <= 0 && now->resident.is_known) return;
+  /* Hooks read their pages of files exactly, and so can be ahead of the kernel's running count. */
+  long in_files = missed - KIB(peaks.anonymous + peaks.page_tables) + KIB(present.anonymous + present.page_tables);
+  if (process->has_slot && in_files > 0 && in_files < MOST_LAG) missed -= in_files;
   if (watch.running > 1 && process->has_memory && missed > LEAST_MISSED) count_with_more(*now, missed, sample);
   /* The timeline would take one process for all of them. */
   struct sample unused = {0};
-  struct moment alone = moment_of(resident_of(process, peaks), settled);
+  struct moment alone = moment_of(resident_of(process, peaks));
+  if (missed > LEAST_MISSED && moved_to(KERNEL, &alone, missed) + moved_to(PINNED, &alone, missed) > LEAST_MISSED) {
+    long most = alone.total.most;
+    alone.outside.parts[KERNEL] = with_all.outside.parts[KERNEL];
+    alone.outside.parts[PINNED] = with_all.outside.parts[PINNED];
+    add_up(&alone);
+    alone.beyond = most - alone.total.most;
+    alone.total.most = most;
+  }
   if (watch.running > 1) alone = (struct moment){.total = alone.resident.pages, .resident = alone.resident};
   count(&alone, watch.running > 1 ? &unused : sample);
 }
@@ -123,15 +159,20 @@ static void count_unseen(const struct moment *now, struct sample *sample) {
   if (!watch.has_lost_a_process) with_all = *now;
 }
 
+static long most_outside_now(void) {
+  long most = 0;
+  for (int pool = 0; pool < HELD_SLAB; pool++) most += attribution_share(pool, false).most;
+  return most;
+}
+
 /* Notes a fast rise outside RSS. If one has turned into a fall, its peak lay between two readings. */
 static void follow_fast_rise(bool waited_for) {
   static uint64_t last_ns;
   static long level;
   uint64_t now_ns = dp_now_ns();
-  long interval = last_ns ? clamp((long)((now_ns - last_ns) >> 17), 1, 1024) : 1, now = 0;
-  for (int pool = 0; pool < HELD_SLAB; pool++) now += attribution_share(pool, false).most;
-  long gain = now - level;
-  if (fast_gain && gain < -LEAST_MISSED) {
+  long interval = last_ns ? clamp((long)((now_ns - last_ns) >> 17), 1, 1024) : 1;
+  long now = most_outside_now(), gain = now - level;
+  if (fast_gain && gain < -LEAST_MISSED - level / 16 && !watch.is_stopping) {
     last.beyond = lesser(fast_gain, 1 << 20) * interval / fast_interval;
     last.total.most += last.beyond;
     keep_if_peak(&last);
@@ -143,27 +184,49 @@ static void follow_fast_rise(bool waited_for) {
   last_ns = now_ns;
 }
 
+static void read_board_alone(void) {
+  struct resident resident = last.resident;
+  resident.is_known = false;
+  resident.is_unread = true;
+  attribution_update();
+  watch.ms = (dp_now_ns() - watch.started_ns) / MS;
+  struct moment moment = moment_of(resident);
+  struct sample sample = {.ms = watch.ms};
+  count(&moment, &sample);
+  if (total_of(&sample.usage)) timeline_add(&sample);
+}
+
+void total_keep_watch(void) {
+  static unsigned calls;
+  if (++calls % 16 || dp_now_ns() < next_watch_ns) return;
+  uint64_t begun = dp_now_ns();
+  dp_lines_interrupt(read_board_alone);
+  next_watch_ns = begun + 10 * MS + 8 * (dp_now_ns() - begun);
+}
+
 bool total_is_rising(void) { return fast_gain != 0; }
 
 bool total_read(bool waited_for, struct sample *sample) {
   struct resident resident;
-  struct resident_request request = {waited_for, outside_needs_descriptors(waited_for), at_likely.total.likely};
-  for (int pool = 0; pool < HELD_SLAB; pool++) request.peak_from -= attribution_share(pool, false).most;
+  long outside = most_outside_now();
+  struct resident_request request = {waited_for, outside_needs_descriptors(waited_for), outside > 2 * MIB,
+                                     at_likely.total.likely - outside};
   uint64_t begun = dp_now_ns();
   unsigned readings = resident_readings();
+  next_watch_ns = begun + 50 * MS;
   bool is_sound = resident_read(request, &resident);
   if (request.needs_mappings && resident_readings() != readings) outside_read_descriptors(&resident, begun);
-  /* With a reading of the board on each side of RSS, memory that moves from one to the other is not in both. */
+  /* The mappings too have a reading of the board on each side. */
   if (resident_readings() != readings) attribution_update();
   follow_fast_rise(waited_for);
   struct moment now = {0};
   if (total_of(&resident.usage)) {
-    last = now = moment_of(resident, !waited_for);
+    last = now = moment_of(resident);
     if (!resident.is_unread) settle_unread(&now);
     count(&now, sample);
     if (resident.fallen > LEAST_MISSED + resident.plain / 64) count_with_more(now, resident.fallen, sample);
   }
-  FOR_EACH_PROCESS(process) count_own_peak(process, &now, !waited_for, sample);
+  FOR_EACH_PROCESS(process) count_own_peak(process, &now, sample);
   count_unseen(&now, sample);
   return is_sound;
 }

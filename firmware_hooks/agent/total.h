@@ -10,10 +10,15 @@
 #define MIB 1024L
 #define MS 1000000u
 #define ANY_AMOUNT (1L << 30)
+/* Before Linux 6.2, each thread's count of RSS lags by up to 64 faults, of 16 pages each. */
+#define MOST_LAG (4 * MIB)
 
 static inline long lesser(long a, long b) { return a < b ? a : b; }
 static inline long greater(long a, long b) { return a > b ? a : b; }
 static inline long clamp(long value, long least, long most) { return greater(least, lesser(value, most)); }
+
+/* Notes a process's RSS that is more exact than the kernel's running count. */
+static inline void note_largest(long rss) { watch.largest = (uint64_t)greater(KIB(watch.largest), rss) << 10; }
 
 /* A size that is known only within bounds, and the best estimate of it. */
 struct range {
@@ -54,8 +59,8 @@ struct activity {
   /* The most that other programs can have taken or given back, by the time that they have had on a core. */
   long others_reach;
 };
-/* Returns who has run since the last call. */
-struct activity activity_since_last(void);
+/* Returns who has run since the last call. If the board's memory `has_moved`, it looks harder. */
+struct activity activity_since_last(bool has_moved);
 
 /* ---- attribution.c: the job's share of each pool */
 
@@ -100,6 +105,8 @@ struct mapped {
   long rss, anonymous, repeated;
   /* The resident pages, each once, of shared memory and files in RAM that the job has made or changed. */
   long own_ram_files;
+  /* The part of that which smaps shows. */
+  long surely_own;
   /* Whether some of those are of a file that was there before, and so may have been in RAM already. */
   bool has_older_file;
   /* Whether smaps could not be read. `own_ram_files` is then only the most that it can be. */
@@ -119,8 +126,9 @@ struct descriptors {
   long unlinked_files, written_files;
   long largest_file;
   char largest_name[DP_COMMAND_BYTES];
-  /* Whether it has had a descriptor through which files in RAM can grow without a write. */
-  bool may_fill_ram_files;
+  /* Whether it may have had a device, whose buffers can be files in RAM that are not seen. */
+  bool may_have_others;
+  bool has_ram_file;
 };
 /* Reads the descriptors of all the processes, right after job_memory_read. Pipes and sockets need `look_inside`.
  * Returns false if some could not be read. */
@@ -159,6 +167,8 @@ struct resident {
 struct resident_request {
   /* A process waits for the reading; the mappings are wanted for the descriptors. */
   bool waited_for, needs_mappings;
+  /* Whether the job holds much outside RSS, so that its total need not be highest when its RSS is. */
+  bool has_more_outside;
   /* With more than this resident, the total would be at a new peak. */
   long peak_from;
 };
@@ -184,14 +194,16 @@ struct outside {
 bool outside_needs_descriptors(bool waited_for);
 /* Reads the descriptors. The mappings have just been read, from the time given on. */
 void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns);
-/* Returns what the job holds beside these resident pages. See attribution_share for `settled`. */
-struct outside outside_of(const struct resident *resident, bool settled);
+/* Returns what the job holds beside these resident pages. */
+struct outside outside_of(const struct resident *resident);
 
 /* ---- total.c */
 
 /* Works out the total of the sampled processes, and keeps its peaks. Puts it and RSS into the sample, if they are known.
  * Returns false if a process changed meanwhile. */
 bool total_read(bool waited_for, struct sample *sample);
+/* Reads the board now and then during a long reading of mappings or descriptors. Call it for each of those. */
+void total_keep_watch(void);
 /* Returns whether memory outside RSS has just risen fast. */
 bool total_is_rising(void);
 /* Writes the records of the peaks. If they are in doubt, it first waits for the kernel to free the job's memory. */

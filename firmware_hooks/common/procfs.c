@@ -1,18 +1,21 @@
 #include "procfs.h"
 
-static struct {
+static struct lines {
   int fd;
   size_t at, end;
   char chunk[2048];
   char line[DP_PATH_MAX + 128];
 } lines;
 
+/* Once a process's first thread has ended, /proc/self shows no memory. */
+static bool is_first_thread_gone;
+
 const char *dp_proc_path(long pid, const char *name) {
   static char path[64];
   char digits[24];
   path[0] = 0;
   dp_append(path, sizeof path, "/proc/");
-  dp_append(path, sizeof path, pid ? dp_format(digits, (uint64_t)pid, 10) : "self");
+  dp_append(path, sizeof path, pid ? dp_format(digits, (uint64_t)pid, 10) : is_first_thread_gone ? "thread-self" : "self");
   dp_append(path, sizeof path, "/");
   dp_append(path, sizeof path, name);
   return path;
@@ -27,6 +30,12 @@ bool dp_lines_open(const char *path) {
 void dp_lines_close(void) {
   dp_close(lines.fd);
   lines.fd = -1;
+}
+
+void dp_lines_interrupt(void (*work)(void)) {
+  struct lines interrupted = lines;
+  work();
+  lines = interrupted;
 }
 
 const char *dp_lines_next(void) {
@@ -125,6 +134,10 @@ bool dp_read_status(long pid, struct dp_memory *memory) {
   static const char keys[][14] = {"VmRSS:", "RssAnon:", "VmSwap:", "RssShmem:", "VmPTE:", "VmHWM:", "HugetlbPages:"};
   *memory = (struct dp_memory){.source = "status"};
   unsigned found = sum_figures(dp_proc_path(pid, "status"), keys, 7, memory);
+  if (!found && !pid && !is_first_thread_gone && DP_SYS(gettid, 0) != DP_SYS(getpid, 0)) {
+    is_first_thread_gone = true;
+    return dp_read_status(0, memory);
+  }
   if (found && !(found & 2)) read_anonymous_from_statm(pid, memory);
   return found != 0;
 }

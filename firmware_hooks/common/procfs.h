@@ -6,13 +6,14 @@
 
 /* Returns "/proc/PID/NAME", valid until the next call; pid 0 is this process. */
 const char *dp_proc_path(long pid, const char *name);
-
 /* Opens a file to be read line by line. */
 bool dp_lines_open(const char *path);
 /* Returns the next line, or NULL at the end, which also closes the file. Long lines are cut. */
 const char *dp_lines_next(void);
 /* Closes the file, for a reader that stops before the end. */
 void dp_lines_close(void);
+/* Does some work that reads other files, in the middle of one. */
+void dp_lines_interrupt(void (*work)(void));
 
 /* Sums the number after `key` over the lines that start with it. Returns false if there is none. */
 bool dp_sum_field(const char *path, const char *key, uint64_t *sum);

@@ -4,32 +4,49 @@
 
 /* A job of one process waits for one part in so many of its time. Its hooks see its RSS without the monitor. */
 #define ALONE_SHARE 64
-#define SHMEM_STEP (512u << 10)
+#define STEP_KIB 512
+#define FREE_TURNS 8
 
-static uint64_t started_ns, waited_ns, shmem_at_reading;
+/* The board's memory in KiB, by a call that is cheap but rough: its Shmem, and what no fault of this process explains. */
+struct glance {
+  long shmem, unexplained;
+};
+
+static uint64_t started_ns, waited_ns, rested_ns;
 /* Pipes and sockets have their own turn, so that the many other occasions do not use it up. */
 static uint64_t next_ns[DP_ALWAYS + 1];
+static unsigned turns_for_gains;
+static struct glance lowest;
 
-static uint64_t board_shmem(void) {
+static struct glance glance(void) {
   struct sysinfo info;
-  return DP_SYS(sysinfo, &info) ? 0 : (uint64_t)info.sharedram * info.mem_unit;
+  long usage[DP_RUSAGE_FIELDS];
+  if (DP_SYS(sysinfo, &info) || DP_SYS(getrusage, 0, usage)) return lowest;
+  long free = (long)((uint64_t)info.freeram * info.mem_unit >> 10);
+  return (struct glance){(long)((uint64_t)info.sharedram * info.mem_unit >> 10), -free - 4 * usage[DP_RUSAGE_MINOR_FAULTS]};
 }
 
 void dp_readings_reset(void) {
   started_ns = dp_now_ns();
-  waited_ns = next_ns[DP_BEFORE_CLOSING_QUEUE] = 0;
+  waited_ns = rested_ns = turns_for_gains = next_ns[DP_BEFORE_CLOSING_QUEUE] = 0;
   /* Little can be taken in less. */
   next_ns[DP_BEFORE_RELEASE] = started_ns + 500000;
-  shmem_at_reading = board_shmem();
+  lowest = glance();
+}
+
+/* Returns whether the board has gained memory outside this process's RSS. On a busy board it always has. */
+static bool has_gained(uint64_t now_ns) {
+  struct glance now = glance();
+  if (now.shmem < lowest.shmem) lowest.shmem = now.shmem;
+  if (now.unexplained < lowest.unexplained) lowest.unexplained = now.unexplained;
+  if (now.shmem > lowest.shmem + STEP_KIB) return true;
+  return now.unexplained > lowest.unexplained + STEP_KIB && (turns_for_gains++ < FREE_TURNS || now_ns > rested_ns);
 }
 
 static bool is_due(const struct dp_process_table *table, enum dp_occasion occasion, uint64_t now_ns) {
   if (occasion == DP_ALWAYS) return true;
   if (waited_ns > 200000000 + (now_ns - started_ns) / 10) return false;
-  if (table->has_several_processes || now_ns >= next_ns[occasion]) return true;
-  uint64_t shmem = board_shmem();
-  if (shmem < shmem_at_reading) shmem_at_reading = shmem;
-  return shmem > shmem_at_reading + SHMEM_STEP;
+  return table->has_several_processes || now_ns >= next_ns[occasion] || has_gained(now_ns);
 }
 
 void dp_ask_for_reading(struct dp_process_table *table, enum dp_occasion occasion) {
@@ -40,7 +57,8 @@ void dp_ask_for_reading(struct dp_process_table *table, enum dp_occasion occasio
   uint64_t waited = dp_now_ns() - begun;
   waited_ns += waited;
   next_ns[occasion] = begun + ALONE_SHARE * waited;
-  shmem_at_reading = board_shmem();
+  rested_ns = begun + ALONE_SHARE / 4 * waited;
+  lowest = glance();
 }
 
 void dp_wake_monitor(struct dp_process_table *table) {

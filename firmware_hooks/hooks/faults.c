@@ -34,7 +34,7 @@ static bool is_first_process(void) {
 
 /* Finds the file and the offset of an instruction. The path is valid until lines are read again. */
 static void locate(uintptr_t instruction, struct dp_ending *ending) {
-  dp_lines_open("/proc/self/maps");
+  dp_lines_open(dp_proc_path(0, "maps"));
   for (const char *line; (line = dp_lines_next());) {
     uint64_t start = dp_parse(&line, 16);
     line++;

@@ -102,7 +102,7 @@ static void read_headers(struct dp_image *image, const char *path, uintptr_t off
  * list need not be read again. */
 static bool find_in_maps(uintptr_t address, struct dp_image *image) {
   bool found = false;
-  dp_lines_open("/proc/self/maps");
+  dp_lines_open(dp_proc_path(0, "maps"));
   for (const char *line; !found && (line = dp_lines_next());) {
     uintptr_t start = (uintptr_t)dp_parse(&line, 16);
     line++;

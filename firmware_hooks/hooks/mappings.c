@@ -53,7 +53,7 @@ void dp_mappings_reset(void) {
 
 void dp_mappings_start(void) {
   if (dp_session.emulated) return;
-  dp_lines_open("/proc/self/maps");
+  dp_lines_open(dp_proc_path(0, "maps"));
   for (const char *line; (line = dp_lines_next());) {
     bool named = false;
     for (const char *at = line; *at; at++) named |= *at == '/' || *at == '[';
@@ -64,7 +64,7 @@ void dp_mappings_start(void) {
 }
 
 void dp_mappings_write_code(struct dp_out *out) {
-  dp_lines_open("/proc/self/maps");
+  dp_lines_open(dp_proc_path(0, "maps"));
   for (const char *line; (line = dp_lines_next());) {
     uint64_t start = dp_parse(&line, 16);
     line++;

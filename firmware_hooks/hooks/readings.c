@@ -6,7 +6,15 @@ static void ask(enum dp_occasion occasion) {
   if (dp_slot_table() && !dp_session.emulated) dp_ask_for_reading(dp_slot_table(), occasion);
 }
 
-void dp_request_job_reading(bool always) { ask(always ? DP_ALWAYS : DP_BEFORE_RELEASE); }
+/* A peak that is well above the last is always read, so that what lies outside RSS at that moment is known. */
+void dp_request_job_reading(bool always) {
+  static uint64_t last_peak;
+  const struct dp_usage *peaks = &dp_session.peak.slot->peaks;
+  uint64_t peak = peaks->rss + peaks->swap + peaks->page_tables;
+  bool is_well_above = peak > last_peak + last_peak / 8 + (1 << 20);
+  if (is_well_above) last_peak = peak;
+  ask(always || is_well_above ? DP_ALWAYS : DP_BEFORE_RELEASE);
+}
 
 #ifdef DP_PRELOAD
 
@@ -16,7 +24,7 @@ void dp_request_job_reading(bool always) { ask(always ? DP_ALWAYS : DP_BEFORE_RE
 typedef int call(WORDS);
 
 /* These are looked up beforehand: a signal handler, or a child of vfork, may call them and not dlsym. */
-#define RELEASES(X) X(fclose) X(unlink) X(unlinkat) X(remove) X(ftruncate) X(shmdt) X(shmctl)
+#define RELEASES(X) X(fclose) X(unlink) X(unlinkat) X(remove) X(ftruncate) X(shmdt) X(shmctl) X(msgctl)
 #define SPAWNS(X) X(posix_spawn) X(posix_spawnp)
 #define NUMBER(name) CALL_##name,
 #define NAME(name) #name,

@@ -179,7 +179,7 @@ void dp_finish(void) {
   dp_number(out, "overflowed", profile->overflowed);
   if (cut) dp_number(out, "cut", 1);
   if (dp_session.peak.best) dp_number(out, "rss", dp_session.peak.best);
-  if (!dp_session.emulated && dp_sum_field("/proc/self/status", "VmHWM:", &high_water))
+  if (!dp_session.emulated && dp_sum_field(dp_proc_path(0, "status"), "VmHWM:", &high_water))
     dp_number(out, "hwm", high_water * 1024);
   dp_end(out);
   dp_flush(out);

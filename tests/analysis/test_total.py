@@ -21,8 +21,8 @@ def moment(name, resident=2 * MIB, shares=(), **keys):
     return "\n".join(lines) + "\n"
 
 
-def total_of(*moments, hooks_bytes=0, missed_bytes=0):
-    return read_total(Capture.parse(sealed("".join(moments))), hooks_bytes, missed_bytes)
+def total_of(*moments, hooks_bytes=0, **missed):
+    return read_total(Capture.parse(sealed("".join(moments))), hooks_bytes, **missed)
 
 
 def steady(**given):
@@ -89,7 +89,12 @@ def test_files_in_ram_that_were_mapped_confirm_nothing_outside_rss():
         ({"shares": [("kernel", 0, 0, 9, 0)]}, "other programs"),
     ],
 )
-def test_the_bounds_give_their_reason_and_move_with_a_missed_peak(keys, reason):
-    total = total_of(moment("least"), moment("likely"), moment("most", **keys), missed_bytes=MIB)
-    assert (total.bounds.least_bytes, total.bytes, total.bounds.most_bytes) == (3 * MIB, 3 * MIB, 12 * MIB)
+def test_the_bounds_give_their_reason(keys, reason):
+    total = total_of(moment("least"), moment("likely"), moment("most", **keys))
+    assert (total.bounds.least_bytes, total.bytes, total.bounds.most_bytes) == (2 * MIB, 2 * MIB, 11 * MIB)
     assert reason in total.bounds.reason
+
+
+def test_a_peak_that_only_the_kernel_saw_is_sure_by_itself_and_likely_on_top_of_the_rest():
+    total = total_of(*steady(shares=[("kernel", 9, 9, 9, 0)]), missed_bytes=18 * MIB, kernel_peak=20 * MIB)
+    assert (total.bounds.least_bytes, total.bytes, total.bounds.most_bytes) == (20 * MIB, 29 * MIB, 29 * MIB)

@@ -9,7 +9,7 @@ static struct activity who_ran;
 static uint64_t clock_ns = 1000 * (uint64_t)1000 * MS;
 
 bool board_read(struct board *read) { return *read = made_up, true; }
-struct activity activity_since_last(void) { return who_ran; }
+struct activity activity_since_last(bool has_moved) { return (void)has_moved, who_ran; }
 uint64_t dp_now_ns(void) { return clock_ns; }
 
 /* Lets some milliseconds pass, in which the pool changes. Fills in the job's share. */

@@ -105,6 +105,14 @@ def covers(series: Series, start: float, end: float) -> bool:
     return bool(series) and series[0][0] <= start + stretch / 2 and series[-1][0] >= end - stretch / 2
 
 
+def _rises_across_a_gap(series: Series, start: float, stretch: float, resolution: Resolution) -> bool:
+    """Says whether two readings after `start` that are over a `stretch` apart show a rise. Equal ones are left out."""
+    return any(
+        later > start and later - earlier > stretch and after - before > resolution.noise
+        for (earlier, before), (later, after) in itertools.pairwise(series)
+    )
+
+
 def rise_of(series: Series, start: float, end: float, resolution: Resolution) -> Rise:
     """Judges a series between two moments, in seconds from the job's start."""
     if not covers(series, start, end):
@@ -113,6 +121,8 @@ def rise_of(series: Series, start: float, end: float, resolution: Resolution) ->
     stretches, halves = (stretches_of(series, start, end, count) for count in (STRETCHES, 2 * STRETCHES))
     if rate := staircase_rate(series, start, end, least_gain) or _steady_rate(stretches, halves, seconds, least_gain):
         return Rise(Figure.exact(rate * seconds), 0, rate)
+    if _rises_across_a_gap(series, start, seconds / STRETCHES, resolution):
+        return Rise(Figure.unknown("memory rose while it could not be read"), resolution.noise)
     gain, noise = _unsteady_gain(halves, resolution)
     late = list(itertools.chain(*halves[STRETCHES:]))
     late_swing = max(late) - min(late)

@@ -151,7 +151,7 @@ def _from_first_process(capture: Capture, snapshot: Snapshot, rss: Rss | None, h
     return JobReading(memory, (), findings)
 
 
-def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int) -> JobReading:
+def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int, *, has_total: bool) -> JobReading:
     """Raises the job to a peak that only the kernel saw.
 
     Pages from files leave through calls that are watched, so what was missed counts as anonymous.
@@ -161,8 +161,7 @@ def _with_missed_peak(whole: JobReading, missed_peak: int, processes: int) -> Jo
     memory = replace(
         memory, rss_bytes=(memory.rss_bytes or 0) + missed, anonymous_bytes=(memory.anonymous_bytes or 0) + missed
     )
-    # The others' part is known from the page faults that the kernel counted, unless those fall short of this peak.
-    if processes < 2 or not is_clearly_above(missed_peak, whole.memory.peak_bytes or 0):
+    if processes < 2 or has_total:
         return whole._replace(memory=memory)
     message = (
         f"The kernel saw one process reach {size(missed_peak)}, which no reading caught. What the others held at that "
@@ -181,13 +180,9 @@ def _bounds(total: Total, rss_bytes: int, earlier: int) -> Bounds | None:
     return Bounds(least_bytes=least, most_bytes=most, reason="it had been higher before the watch")
 
 
-def _with_total(whole: JobReading, capture: Capture, overhead: HooksOverhead, missed_bytes: int) -> JobReading:
-    """Adds the job's total, if the monitor worked one out. `missed_bytes` is RSS that only the kernel saw."""
-    total = read_total(capture, overhead.rss, missed_bytes)
-    if total is None:
-        return whole
+def _with_total(whole: JobReading, total: Total, earlier: int) -> JobReading:
+    """Adds the job's total. `earlier` is the kernel's highest peak of RSS from before an attachment."""
     rss = whole.memory.peak_bytes or 0
-    earlier = max((process.earlier_peak or 0 for process in capture.all(ProcessRecord)), default=0)
     findings, bounds, most_rss = whole.findings, _bounds(total, rss, earlier), max(total.most_resident, earlier)
     memory = replace(
         whole.memory,
@@ -237,11 +232,14 @@ def _read_job(
     )
     listed = tuple(_as_process(process, overhead, job) for process in processes)
     whole = JobReading(memory, listed, _findings(job, processes, ending.pid, attached=metadata.attached))
-    if missed_peak := _missed_peak(job, processes, overhead):
-        whole = _with_missed_peak(whole, missed_peak, job.processes)
+    missed_peak = _missed_peak(job, processes, overhead)
+    total = read_total(capture, overhead.rss, job.kernel_peak - job.largest if missed_peak else 0, missed_peak or 0)
+    if missed_peak:
+        whole = _with_missed_peak(whole, missed_peak, job.processes, has_total=total is not None)
     elif not peaks.total:
         return whole._replace(memory=JobMemory(heap_bytes=memory.heap_bytes, complete=False))
-    return _with_total(whole, capture, overhead, (whole.memory.peak_bytes or 0) - peaks.total)
+    earlier = max((process.earlier_peak or 0 for process in processes), default=0)
+    return _with_total(whole, total, earlier) if total else whole
 
 
 def read_job(

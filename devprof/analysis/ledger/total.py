@@ -110,10 +110,11 @@ def _outside_rss(moment: _Moment) -> tuple[OutsideRss, ...]:
     return tuple(sorted((part for part in parts if part.bytes), key=lambda part: -part.bytes))
 
 
-def read_total(capture: Records, hooks_bytes: int, missed_bytes: int = 0) -> Total | None:
+def read_total(capture: Records, hooks_bytes: int, missed_bytes: int = 0, kernel_peak: int = 0) -> Total | None:
     """Returns the job's total, or None unless the monitor's records of it are all there.
 
-    `hooks_bytes` is the hooks' code in one process. `missed_bytes` is RSS that only the kernel's own peak shows.
+    `hooks_bytes` is the hooks' code in one process. By its `kernel_peak`, one process took `missed_bytes` more than
+    any reading of it shows. That may have come on top of all that the readings are sure of.
     """
     moments = {record.moment: _Moment(record, capture, hooks_bytes) for record in capture.all(TotalRecord)}
     if moments.keys() != {"least", "likely", "most"}:
@@ -121,16 +122,17 @@ def read_total(capture: Records, hooks_bytes: int, missed_bytes: int = 0) -> Tot
     peak = max((moments["likely"], moments["most"]), key=lambda moment: moment.likely)
     least = max(moment.least for moment in moments.values())
     highest = max(moments.values(), key=lambda moment: moment.most)
-    bounds = None
-    if highest.most - least > RESOLUTION:
-        bounds = Bounds(
-            least_bytes=least + missed_bytes, most_bytes=highest.most + missed_bytes, reason=_reason(highest)
-        )
+    with_missed = least + missed_bytes
+    least = max(least, min(kernel_peak, with_missed))
+    most = max(highest.most, with_missed)
+    reason = _reason(highest) if most == highest.most else "the kernel saw a peak that no reading caught"
     return Total(
-        bytes=peak.likely + missed_bytes,
-        bounds=bounds,
+        bytes=max(peak.likely, with_missed),
+        bounds=Bounds(least_bytes=least, most_bytes=most, reason=reason) if most - least > RESOLUTION else None,
         outside_rss=_outside_rss(peak),
         ram_files=peak.record.mapped + peak.pools.get(_RAM_FILES, 0),
-        most_resident=max(moment.record.most for moment in moments.values()),
+        most_resident=max(
+            moments["least"].record.least + missed_bytes, *(each.record.most for each in moments.values())
+        ),
         confirmed=max(moment.confirmed for moment in moments.values()),
     )

@@ -137,7 +137,7 @@ def _measure(job: Job, board: QuietBoard, cost: Cost, run: Path) -> tuple[Result
     if job.neighbour:
         board.start_neighbour(str(job.neighbour))
     request = api.make_request(
-        board.folder / job.launcher, arguments=job.arguments(), budget=first, duration=_duration(job, cost), timeout=60
+        board.folder / job.launcher, arguments=job.arguments(), budget=first, duration=_duration(job, cost), timeout=240
     )
     (measured,) = api.flash_and_measure(request, board.target(as_root=job.as_root), out=run).results
     if measured.run and ("broken: " in measured.run.output or "peak" not in measured.run.output):
