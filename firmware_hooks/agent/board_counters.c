@@ -133,7 +133,7 @@ static const long *read_meminfo(long huge_pool_events) {
   return fields;
 }
 
-/* Returns the pages that ramfs has gained. They are unevictable without being locked, and cached without being Shmem. */
+/* Returns the pages that ramfs has gained. They are unevictable but not locked, and cached but not Shmem. */
 static long ramfs_pages(const long counters[COUNTERS]) {
   static long first_unevictable, first_cached;
   static bool started;

@@ -93,7 +93,7 @@ static void add_detached_segments(struct descriptors *found) {
 }
 
 bool descriptors_read(struct descriptors *found, bool look_inside) {
-  *found = (struct descriptors){.may_have_others = found->may_have_others};
+  *found = (struct descriptors){0};
   struct scan scan = {.found = found, .look_inside = look_inside};
   bool is_whole = true;
   FOR_EACH_PROCESS(process) {

@@ -77,7 +77,7 @@ static void write_records(void) {
   open_records(&out, "capture");
   dp_more(&out, "\n"); /* a kill may have cut the last line short */
   processes_write(&out);
-  total_write(&out);
+  total_finish(&out);
   DP_SYS(getrusage, -1 /* RUSAGE_CHILDREN */, usage);
   dp_begin(&out, "job");
   write_usage(&out, &watch.peaks);

@@ -61,6 +61,8 @@ extern struct watch {
   /* The highest RSS of any one process, the hooks included. */
   uint64_t largest;
   unsigned found, running;
+  /* How many pids the kernel gave out between the last two samples. */
+  long new_pids;
   /* These two change whenever a process has a page fault, or runs. */
   uint64_t fault_mark, activity;
   /* All the page faults so far, and those that processes have made between their last sample and their end. */

@@ -91,6 +91,7 @@ static void find_processes(void) {
   if (!watch.found && !config->attached) previous = before_that = DP_SYS(getpid, 0);
   long latest = read_load().last_pid, least = latest < previous || previous < before_that ? 0 : before_that + 1;
   bool may_have_new = !latest || latest != before_that || latest != previous;
+  watch.new_pids = latest - previous;
   before_that = previous;
   previous = latest;
   for (uint32_t i = 0; config->process_table && i < config->process_table->used; i++)

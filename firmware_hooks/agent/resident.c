@@ -1,20 +1,9 @@
 /* The job's resident pages, each once. Reading the mappings is slow, so it is done only when it can tell something. */
 #include "total.h"
 
-/* About the most that a program has resident of the C library and the loader. */
-#define USUAL_LIBRARIES (MIB + MIB / 2)
-
 static struct mapped mapped;
 static unsigned readings;
 static uint64_t spent_ns, last_cost_ns, last_ns;
-
-/* The plain sums of the processes' own figures, in which a shared page counts again. */
-struct sums {
-  struct dp_memory memory;
-  struct dp_overhead overhead;
-  unsigned count;
-  struct process *last;
-};
 
 /* The job when its mappings were last read. */
 static struct {
@@ -33,8 +22,6 @@ static struct alone {
 
 const struct mapped *resident_last_mappings(void) { return &mapped; }
 unsigned resident_readings(void) { return readings; }
-
-static long from_files(const struct dp_memory *memory) { return KIB(memory->rss) - KIB(memory->anonymous); }
 
 static struct sums sum_processes(void) {
   struct sums sums = {0};
@@ -72,28 +59,6 @@ static bool read_mappings(const struct sums *sums) {
 
 /* Returns the least change of so many pages of files that is worth a reading of the mappings. */
 static long step_for(long files) { return 256 + files / 64; }
-
-/* Bounds the pages of files by the board's count of mapped pages, where smaps cannot be read. The processes' own counts
- * lag, and have a page that is mapped twice in them twice. */
-static struct range bound_files(long largest, long sum) {
-  static long mapped_before = -1, shared_with_others;
-  const struct board *board = attribution_board();
-  if (!board) return (struct range){largest, largest, sum};
-  long on_board = board->pools[MAPPED];
-  if (config->attached) return (struct range){lesser(largest, on_board), lesser(largest, on_board), lesser(sum, on_board)};
-  struct range risen = attribution_share(MAPPED, true);
-  if (mapped_before < 0) mapped_before = on_board - risen.likely;
-  /* The board's count does not rise for a page that another program has mapped already, as most of the C library's. */
-  if (largest - risen.most <= mapped_before) shared_with_others = greater(shared_with_others, largest - risen.most);
-  long most = lesser(risen.most + greater(shared_with_others, USUAL_LIBRARIES), sum + MOST_LAG * (long)watch.running);
-  long least = lesser(greater(largest, risen.least), most);
-  return (struct range){least, clamp(risen.likely + greater(shared_with_others, USUAL_LIBRARIES / 2), least, most), most};
-}
-
-/* Returns how much of such pages is of the job's own files in RAM. */
-static long own_among(long files) {
-  return lesser(lesser(mapped.own_ram_files, files), config->attached ? files : attribution_share(RAM_FILES, false).most);
-}
 
 struct resident resident_of(const struct process *process, struct dp_usage usage) {
   struct resident resident = {.usage = usage, .with_hooks = process->has_slot, .is_known = true};
@@ -160,38 +125,6 @@ static bool read_one(struct resident_request request, const struct sums *sums, s
 
 /* ---- several */
 
-/* Bounds the pages of several processes by their own figures and the board's, where smaps cannot be read. */
-static struct resident bound_blindly(const struct sums *sums) {
-  long largest = 0, unshared = 0, most_files = 0;
-  FOR_EACH_PROCESS(process) {
-    if (!process->has_memory) continue;
-    long own = KIB(process->now.anonymous);
-    largest = greater(largest, own);
-    unshared += greater(0, own - (process->forked ? KIB(process->inherited) : 0));
-    most_files = greater(most_files, from_files(&process->now));
-  }
-  struct range anonymous = {greater(largest, unshared), 0, KIB(sums->memory.anonymous)};
-  struct range files = bound_files(most_files, from_files(&sums->memory));
-  note_largest(largest + lesser(files.likely, most_files + MOST_LAG));
-  const struct board *board = attribution_board();
-  if (board) {
-    struct range risen = attribution_share(ANONYMOUS, false);
-    long most = config->attached ? board->pools[ANONYMOUS] : risen.most;
-    anonymous.most = clamp(most, anonymous.least, anonymous.most);
-    anonymous.least = clamp(risen.least, anonymous.least, anonymous.most);
-  }
-  struct dp_memory memory = sums->memory;
-  memory.anonymous = (uint64_t)anonymous.most << 10;
-  memory.rss = (uint64_t)(anonymous.most + files.likely) << 10;
-  if (KIB(memory.shared) > files.likely) memory.shared = (uint64_t)files.likely << 10;
-  struct resident resident = {.usage = dp_usage_of(&memory, sums->overhead), .is_known = true};
-  long pages = KIB(total_of(&resident.usage));
-  long least = pages - (anonymous.most - anonymous.least) - (files.likely - files.least);
-  resident.pages = (struct range){least, pages, pages + files.most - files.likely};
-  resident.own_ram_files = own_among(files.likely);
-  return resident;
-}
-
 static struct resident from_mappings(const struct sums *sums) {
   struct dp_memory memory = mapped.once;
   uint64_t shared = dp_usage_of(&sums->memory, sums->overhead).shared, files = memory.rss - memory.anonymous;
@@ -207,7 +140,8 @@ static bool is_worth_reading(struct resident_request request, const struct dp_us
   uint64_t elapsed = dp_now_ns() - watch.started_ns;
   bool may_be_peak = total_of(bound) > total_of(&watch.peaks) || bound->anonymous > watch.peaks.anonymous ||
                      KIB(total_of(bound) + bound->page_tables) > request.peak_from;
-  if (request.needs_mappings || (may_be_peak && (request.waited_for || spent_ns < 200 * MS + elapsed / 10))) return true;
+  bool has_time = request.waited_for || spent_ns < 200 * MS + elapsed / 10;
+  if (request.needs_mappings || (may_be_peak && has_time)) return true;
   /* A reading for the timeline alone leaves half of the time for those that may be a peak. */
   return timeline_is_due(watch.ms) && spent_ns < 50 * MS + elapsed / 20;
 }
@@ -217,7 +151,8 @@ static struct resident unread(const struct sums *sums, const struct dp_usage *bo
   struct resident resident = then.resident;
   long gained = KIB(sums->memory.anonymous) - KIB(then.sums.memory.anonymous);
   const struct board *board = attribution_board();
-  gained = lesser(gained, (long)(watch.faults - then.faults) * page_kib() + (board ? (long)(board->huge_faults - then.huge_faults) : 0));
+  long in_huge_pages = board ? (long)(board->huge_faults - then.huge_faults) : 0;
+  gained = lesser(gained, (long)(watch.faults - then.faults) * page_kib() + in_huge_pages);
   long most = clamp(resident.pages.most + gained, 0, KIB(total_of(bound))), shrunk = resident.pages.likely - most;
   resident.pages = (struct range){0, lesser(resident.pages.likely, most), most};
   if (shrunk > 0) resident.usage.rss -= (uint64_t)lesser(shrunk, KIB(resident.usage.rss)) << 10;

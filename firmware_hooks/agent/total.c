@@ -3,16 +3,8 @@
 
 /* Anything less of a peak that no reading saw is within the error of the kernel's running counts. */
 #define LEAST_MISSED 512
-#define LONGEST_FREEING_MS 400
-
-/* The job at one moment. */
-struct moment {
-  struct range total;
-  struct resident resident;
-  struct outside outside;
-  /* How much more it may have reached between two readings. */
-  long beyond;
-};
+/* Brief processes that no sample has seen likely ran no more than so many at a time. */
+#define MOST_AT_ONCE 4
 
 /* The moments at which each end of the total's range, and its best estimate, were highest. */
 static struct moment at_least, at_likely, at_most;
@@ -60,8 +52,6 @@ static void keep_if_peak(const struct moment *moment) {
   update_names(&at_most, moment);
 }
 
-static long most_outside(const struct moment *moment) { return moment->total.most - moment->resident.pages.most; }
-
 /* Settles the moment that waits for the mappings. It may count a page twice, so it gives way to a moment that has been
  * read, unless the job has shrunk since. */
 static void settle_unread(const struct moment *read) {
@@ -97,15 +87,16 @@ static long moved_outside(const struct moment *now, long freed) {
   return lesser(moved_to(RAM_FILES, now, freed) + moved_to(KERNEL, now, freed) + moved_to(PINNED, now, freed), freed);
 }
 
-/* Counts a moment with anonymous memory that no reading saw. It is not known to have come on top of all the rest. */
-static void count_with_more(struct moment moment, long more, struct sample *sample) {
+/* Counts a moment with anonymous memory that no reading saw. It is not known to have come on top of all the rest. If
+ * it was taken in several `turns`, only one of them likely did. */
+static void count_with_more(struct moment moment, long more, long turns, struct sample *sample) {
   struct resident *resident = &moment.resident;
   long moved = moved_outside(&moment, more);
   moment.beyond = moved - moved_to(RAM_FILES, &moment, more);
   moment.total.most += moment.beyond;
   more -= moved;
   long unread = resident->is_known ? 0 : resident->pages.most - resident->pages.likely;
-  struct range added = {0, more + unread, more};
+  struct range added = {0, more / turns + unread, more};
   add(&moment.total, added);
   add(&resident->pages, added);
   resident->plain += more;
@@ -114,6 +105,24 @@ static void count_with_more(struct moment moment, long more, struct sample *samp
   resident->is_known = true;
   dp_usage_raise(&watch.peaks, &resident->usage);
   count(&moment, sample);
+}
+
+/* Counts the peak of one process by itself, of which `missed` has gone since. */
+static void count_alone(struct resident resident, long missed, struct sample *sample) {
+  if (watch.running > 1) { /* the timeline would take it for the whole job */
+    struct sample unused = {0};
+    return count(&(struct moment){.total = resident.pages, .resident = resident}, &unused);
+  }
+  struct moment alone = moment_of(resident);
+  if (missed > LEAST_MISSED && moved_to(KERNEL, &alone, missed) + moved_to(PINNED, &alone, missed) > LEAST_MISSED) {
+    long most = alone.total.most;
+    alone.outside.parts[KERNEL] = with_all.outside.parts[KERNEL];
+    alone.outside.parts[PINNED] = with_all.outside.parts[PINNED];
+    add_up(&alone);
+    alone.beyond = most - alone.total.most;
+    alone.total.most = most;
+  }
+  count(&alone, sample);
 }
 
 /* Counts the peak of a process, if that has come and gone since the last reading. */
@@ -130,20 +139,11 @@ static void count_own_peak(struct process *process, const struct moment *now, st
   /* Hooks read their pages of files exactly, and so can be ahead of the kernel's running count. */
   long in_files = missed - KIB(peaks.anonymous + peaks.page_tables) + KIB(present.anonymous + present.page_tables);
   if (process->has_slot && in_files > 0 && in_files < MOST_LAG) missed -= in_files;
-  if (watch.running > 1 && process->has_memory && missed > LEAST_MISSED) count_with_more(*now, missed, sample);
-  /* The timeline would take one process for all of them. */
-  struct sample unused = {0};
-  struct moment alone = moment_of(resident_of(process, peaks));
-  if (missed > LEAST_MISSED && moved_to(KERNEL, &alone, missed) + moved_to(PINNED, &alone, missed) > LEAST_MISSED) {
-    long most = alone.total.most;
-    alone.outside.parts[KERNEL] = with_all.outside.parts[KERNEL];
-    alone.outside.parts[PINNED] = with_all.outside.parts[PINNED];
-    add_up(&alone);
-    alone.beyond = most - alone.total.most;
-    alone.total.most = most;
-  }
-  if (watch.running > 1) alone = (struct moment){.total = alone.resident.pages, .resident = alone.resident};
-  count(&alone, watch.running > 1 ? &unused : sample);
+  /* A fork's peak starts at its parent's RSS, of which it has no copy. */
+  const struct process *parent = process->forked ? process_of(process->parent) : NULL;
+  long on_top = parent ? lesser(missed, KIB(peak) - KIB(parent->now.rss)) : missed;
+  if (watch.running > 1 && process->has_memory && on_top > LEAST_MISSED) count_with_more(*now, on_top, 1, sample);
+  count_alone(resident_of(process, peaks), missed, sample);
 }
 
 /* Counts what processes took between their last sample and their end, by the page faults that the kernel counted. */
@@ -154,8 +154,9 @@ static void count_unseen(const struct moment *now, struct sample *sample) {
   if (unseen && board) unseen += (long)(board->huge_faults - huge_faults);
   watch.unseen_faults = 0;
   if (board && !watch.has_lost_a_process) huge_faults = board->huge_faults;
+  long turns = greater(1, watch.new_pids / MOST_AT_ONCE);
   if (unseen > LEAST_MISSED && !watch.is_stopping)
-    count_with_more(with_all.total.most > now->total.most ? with_all : *now, unseen, sample);
+    count_with_more(with_all.total.most > now->total.most ? with_all : *now, unseen, turns, sample);
   if (!watch.has_lost_a_process) with_all = *now;
 }
 
@@ -224,76 +225,14 @@ bool total_read(bool waited_for, struct sample *sample) {
     last = now = moment_of(resident);
     if (!resident.is_unread) settle_unread(&now);
     count(&now, sample);
-    if (resident.fallen > LEAST_MISSED + resident.plain / 64) count_with_more(now, resident.fallen, sample);
+    if (resident.fallen > LEAST_MISSED + resident.plain / 64) count_with_more(now, resident.fallen, 1, sample);
   }
   FOR_EACH_PROCESS(process) count_own_peak(process, &now, sample);
   count_unseen(&now, sample);
   return is_sound;
 }
 
-/* ---- the records */
-
-static void write_kib(struct dp_out *out, const char *key, long kib) {
-  dp_number(out, key, (uint64_t)greater(0, kib) << 10);
-}
-
-static void write_range(struct dp_out *out, struct range range) {
-  write_kib(out, "least", range.least);
-  write_kib(out, "likely", range.likely);
-  write_kib(out, "most", range.most);
-}
-
-static void write_moment(struct dp_out *out, const char *name, const struct moment *moment) {
-  static const char pools[][10] = {"ram-files", "kernel", "pinned", "huge", "held-slab"};
-  const struct outside *outside = &moment->outside;
-  dp_begin(out, "total");
-  dp_text(out, "moment", name);
-  write_range(out, moment->resident.pages);
-  dp_number(out, "hooks", moment->resident.with_hooks);
-  dp_number(out, "tables", moment->resident.usage.page_tables);
-  write_kib(out, "beyond", moment->beyond);
-  write_kib(out, "earlier", outside->earlier_doubt);
-  write_kib(out, "mapped", outside->mapped_ram_files);
-  write_kib(out, "threads", outside->threads);
-  write_kib(out, "pipes", outside->held.pipes);
-  write_kib(out, "sockets", outside->held.sockets);
-  write_kib(out, "file", outside->held.largest_file);
-  if (outside->held.largest_file) dp_text(out, "path", outside->held.largest_name);
-  dp_end(out);
-  for (int pool = 0; pool <= HELD_SLAB; pool++) {
-    if (outside->parts[pool].most < 4) continue;
-    dp_begin(out, "share");
-    dp_text(out, "moment", name);
-    dp_text(out, "pool", pools[pool]);
-    write_range(out, outside->parts[pool]);
-    write_kib(out, "released", watch.running ? 0 : attribution_released(pool));
-    dp_end(out);
-  }
-}
-
-static bool is_worth_waiting(void) {
-  const struct range *parts = at_most.outside.parts;
-  return most_outside(&at_most) > at_most.total.least - at_most.resident.pages.least + 2 * MIB ||
-         (parts[HELD_SLAB].most > 512 && parts[KERNEL].most > 2 * MIB);
-}
-
-/* Waits until the kernel has stopped freeing what the job held. */
-static void await_freeing(void) {
-  long before = 0;
-  for (int waited_ms = 0; waited_ms < LONGEST_FREEING_MS; waited_ms += 40) {
-    wait_readable(NULL, 0, 40);
-    attribution_update();
-    long released = attribution_released(KERNEL) + attribution_released(HELD_SLAB) + attribution_released(RAM_FILES);
-    if (waited_ms && released < before + 256) return;
-    before = released;
-  }
-}
-
-void total_write(struct dp_out *out) {
+void total_finish(struct dp_out *out) {
   keep_if_peak(&unread);
-  if (!at_likely.total.likely) return;
-  if (!watch.running && is_worth_waiting()) await_freeing();
-  write_moment(out, "least", &at_least);
-  write_moment(out, "likely", &at_likely);
-  write_moment(out, "most", &at_most);
+  if (at_likely.total.likely) total_write(out, &at_least, &at_likely, &at_most);
 }

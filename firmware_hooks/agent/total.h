@@ -126,9 +126,8 @@ struct descriptors {
   long unlinked_files, written_files;
   long largest_file;
   char largest_name[DP_COMMAND_BYTES];
-  /* Whether it may have had a device, whose buffers can be files in RAM that are not seen. */
-  bool may_have_others;
-  bool has_ram_file;
+  /* Whether it may have files in RAM that are not seen, as a device's buffers are; and whether it has any that is. */
+  bool may_have_others, has_ram_file;
 };
 /* Reads the descriptors of all the processes, right after job_memory_read. Pipes and sockets need `look_inside`.
  * Returns false if some could not be read. */
@@ -164,6 +163,18 @@ struct resident {
   /* The anonymous memory that went between the sample of the processes and the reading of their mappings. */
   long fallen;
 };
+/* The plain sums of the processes' own figures, in which a shared page counts again. */
+struct sums {
+  struct dp_memory memory;
+  struct dp_overhead overhead;
+  unsigned count;
+  struct process *last;
+};
+
+static inline long from_files(const struct dp_memory *memory) {
+  return KIB(memory->rss) - KIB(memory->anonymous);
+}
+
 struct resident_request {
   /* A process waits for the reading; the mappings are wanted for the descriptors. */
   bool waited_for, needs_mappings;
@@ -179,6 +190,24 @@ struct resident resident_of(const struct process *process, struct dp_usage usage
 const struct mapped *resident_last_mappings(void);
 /* Returns how often the mappings have been read. */
 unsigned resident_readings(void);
+
+/* ---- without_smaps.c */
+
+/* Bounds the job's pages of files, given the `largest` count of one process and the `sum` of all. */
+struct range bound_files(long largest, long sum);
+/* Returns how much of so many pages of files is of the job's own files in RAM. */
+long own_among(long files);
+/* Bounds the pages of several processes. */
+struct resident bound_blindly(const struct sums *sums);
+
+/* ---- ram_files.c: the job's files in RAM */
+
+/* Notes a reading of the descriptors. It showed `seen` of such files, and the board had `gained` so much before it. */
+void ram_files_note(const struct descriptors *held, long seen, const struct resident *resident, long gained);
+/* Returns the job's share of the files in RAM that are not among these resident pages. */
+struct range ram_files_unmapped(const struct resident *resident);
+/* Returns the most of that which descriptors have ever shown. */
+long ram_files_seen_unmapped(void);
 
 /* ---- outside.c: the job's memory outside RSS */
 
@@ -199,14 +228,34 @@ struct outside outside_of(const struct resident *resident);
 
 /* ---- total.c */
 
-/* Works out the total of the sampled processes, and keeps its peaks. Puts it and RSS into the sample, if they are known.
- * Returns false if a process changed meanwhile. */
+/* The job at one moment. */
+struct moment {
+  struct range total;
+  struct resident resident;
+  struct outside outside;
+  /* How much more it may have reached between two readings. */
+  long beyond;
+};
+
+static inline long most_outside(const struct moment *moment) {
+  return moment->total.most - moment->resident.pages.most;
+}
+
+/* Works out the total of the sampled processes, and keeps its peaks. Puts it and RSS into the sample, if they are
+ * known. Returns false if a process changed meanwhile. */
 bool total_read(bool waited_for, struct sample *sample);
 /* Reads the board now and then during a long reading of mappings or descriptors. Call it for each of those. */
 void total_keep_watch(void);
 /* Returns whether memory outside RSS has just risen fast. */
 bool total_is_rising(void);
-/* Writes the records of the peaks. If they are in doubt, it first waits for the kernel to free the job's memory. */
-void total_write(struct dp_out *out);
+/* Writes the records of the peaks. */
+void total_finish(struct dp_out *out);
+
+/* ---- total_records.c */
+
+/* Writes the moments at which each end of the total's range, and its best estimate, were highest. If they are in doubt,
+ * it first waits for the kernel to free the job's memory. */
+void total_write(struct dp_out *out, const struct moment *least, const struct moment *likely,
+                 const struct moment *most);
 
 #endif

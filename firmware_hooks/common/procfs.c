@@ -15,7 +15,8 @@ const char *dp_proc_path(long pid, const char *name) {
   char digits[24];
   path[0] = 0;
   dp_append(path, sizeof path, "/proc/");
-  dp_append(path, sizeof path, pid ? dp_format(digits, (uint64_t)pid, 10) : is_first_thread_gone ? "thread-self" : "self");
+  const char *own = is_first_thread_gone ? "thread-self" : "self";
+  dp_append(path, sizeof path, pid ? dp_format(digits, (uint64_t)pid, 10) : own);
   dp_append(path, sizeof path, "/");
   dp_append(path, sizeof path, name);
   return path;

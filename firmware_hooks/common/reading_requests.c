@@ -7,7 +7,7 @@
 #define STEP_KIB 512
 #define FREE_TURNS 8
 
-/* The board's memory in KiB, by a call that is cheap but rough: its Shmem, and what no fault of this process explains. */
+/* The board's memory in KiB, by a cheap and rough call: its Shmem, and what no fault of this process explains. */
 struct glance {
   long shmem, unexplained;
 };
@@ -23,7 +23,8 @@ static struct glance glance(void) {
   long usage[DP_RUSAGE_FIELDS];
   if (DP_SYS(sysinfo, &info) || DP_SYS(getrusage, 0, usage)) return lowest;
   long free = (long)((uint64_t)info.freeram * info.mem_unit >> 10);
-  return (struct glance){(long)((uint64_t)info.sharedram * info.mem_unit >> 10), -free - 4 * usage[DP_RUSAGE_MINOR_FAULTS]};
+  long shmem = (long)((uint64_t)info.sharedram * info.mem_unit >> 10);
+  return (struct glance){shmem, -free - 4 * usage[DP_RUSAGE_MINOR_FAULTS]};
 }
 
 void dp_readings_reset(void) {

@@ -1,0 +1,61 @@
+/* The job's resident pages where smaps cannot be read. The processes' own counts lag, and have a shared page in them
+ * again for each mapping. The board's counts have each page once, and other programs' too. The two bound each other. */
+#include "total.h"
+
+/* About the most that a program has resident of the C library and the loader. */
+#define USUAL_LIBRARIES (MIB + MIB / 2)
+
+struct range bound_files(long largest, long sum) {
+  static long mapped_before = -1, shared_with_others;
+  const struct board *board = attribution_board();
+  if (!board) return (struct range){largest, largest, sum};
+  long on_board = board->pools[MAPPED];
+  if (config->attached) {
+    long least = lesser(largest, on_board);
+    return (struct range){least, least, lesser(sum, on_board)};
+  }
+  struct range risen = attribution_share(MAPPED, true);
+  if (mapped_before < 0) mapped_before = on_board - risen.likely;
+  /* The board's count does not rise for a page that another program has mapped already, as most of the C library's. */
+  if (largest - risen.most <= mapped_before) shared_with_others = greater(shared_with_others, largest - risen.most);
+  long most = lesser(risen.most + greater(shared_with_others, USUAL_LIBRARIES), sum + MOST_LAG * (long)watch.running);
+  long least = lesser(greater(largest, risen.least), most);
+  long likely = risen.likely + greater(shared_with_others, USUAL_LIBRARIES / 2);
+  return (struct range){least, clamp(likely, least, most), most};
+}
+
+long own_among(long files) {
+  long own = lesser(resident_last_mappings()->own_ram_files, files);
+  return config->attached ? own : lesser(own, attribution_share(RAM_FILES, false).most);
+}
+
+struct resident bound_blindly(const struct sums *sums) {
+  long largest = 0, unshared = 0, most_files = 0;
+  FOR_EACH_PROCESS(process) {
+    if (!process->has_memory) continue;
+    long own = KIB(process->now.anonymous);
+    largest = greater(largest, own);
+    unshared += greater(0, own - (process->forked ? KIB(process->inherited) : 0));
+    most_files = greater(most_files, from_files(&process->now));
+  }
+  struct range anonymous = {greater(largest, unshared), 0, KIB(sums->memory.anonymous)};
+  struct range files = bound_files(most_files, from_files(&sums->memory));
+  note_largest(largest + lesser(files.likely, most_files + MOST_LAG));
+  const struct board *board = attribution_board();
+  if (board) {
+    struct range risen = attribution_share(ANONYMOUS, false);
+    long most = config->attached ? board->pools[ANONYMOUS] : risen.most;
+    anonymous.most = clamp(most, anonymous.least, anonymous.most);
+    anonymous.least = clamp(risen.least, anonymous.least, anonymous.most);
+  }
+  struct dp_memory memory = sums->memory;
+  memory.anonymous = (uint64_t)anonymous.most << 10;
+  memory.rss = (uint64_t)(anonymous.most + files.likely) << 10;
+  if (KIB(memory.shared) > files.likely) memory.shared = (uint64_t)files.likely << 10;
+  struct resident resident = {.usage = dp_usage_of(&memory, sums->overhead), .is_known = true};
+  long pages = KIB(total_of(&resident.usage));
+  long least = pages - (anonymous.most - anonymous.least) - (files.likely - files.least);
+  resident.pages = (struct range){least, pages, pages + files.most - files.likely};
+  resident.own_ram_files = own_among(files.likely);
+  return resident;
+}
