@@ -33,7 +33,7 @@ class TotalRecord(Record, frozen=True, kw_only=True, tag="total"):
 class ShareRecord(Record, frozen=True, kw_only=True, tag="share"):
     """The job's share of one pool of the board's memory at such a moment, outside RSS.
 
-    The pool fell by `released` as the job ended.
+    The pool fell by `released` as the job ended. That is 0 if it was within the noise of the board.
     """
 
     moment: str

@@ -32,7 +32,7 @@ static struct account {
   /* What the job's processes and descriptors show. */
   long named;
   long last_gain;
-  /* The size of all the changes that were not surely the job's, up to twice NOISE. */
+  /* The sum of the falls that were not surely the job's, up to twice NOISE. */
   long noise;
   struct range share, share_before;
   struct recent_low negated_all;
@@ -91,7 +91,7 @@ static void divide(struct account *account, long change, struct suspects who) {
   account->own = greater(account->own + own + lost, lost ? 0 : -NOISE);
   account->of_others = greater(account->of_others + change - own - either + lost, lost ? 0 : -NOISE);
   add_to_all(account, change);
-  account->noise = lesser(account->noise + greater(change - own, own - change), 2 * NOISE);
+  account->noise = lesser(account->noise + greater(0, own - change), 2 * NOISE);
   account->last_gain = own + either;
   account->named = greater(0, account->named + lesser(0, own + either));
   account->share_before = account->share;

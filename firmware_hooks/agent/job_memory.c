@@ -150,13 +150,13 @@ static void add_extent(const struct dp_mapping *mapping, void *unused) {
     add_to_own_file(mapping->file, KIB(mapping->end - mapping->start));
 }
 
-static void add_process(const struct process *process) {
+static void add_process(struct process *process) {
   int pagemap = dp_open(dp_proc_path(process->thread, "pagemap"), O_RDONLY);
   long before = sum->rss;
   bool is_read = dp_each_mapping(process->thread, add_mapping, &pagemap);
   dp_close(pagemap);
   note_largest(sum->rss - before);
-  if (is_read) return;
+  if (is_read) return processes_note_read(process);
   sum->blind = true;
   if (!dp_each_mapping_in(dp_proc_path(process->thread, "maps"), add_extent, NULL))
     sum->own_ram_files += KIB(process->now.shared ? process->now.shared : process->now.rss - process->now.anonymous);

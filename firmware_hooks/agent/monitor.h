@@ -78,6 +78,8 @@ extern struct watch {
 
 /* Finds the job's new processes, and samples all that have not ended. */
 void processes_sample(void);
+/* Notes that the pages of a process have just been read, so that its faults until now are no longer unseen. */
+void processes_note_read(struct process *process);
 /* Notes the resources that an orphan had used when the monitor reaped it. */
 void processes_note_orphan(const long usage[DP_RUSAGE_FIELDS]);
 /* Returns whether every process that was sampled is as it was. One that has gone leaves its pages to the others. */

@@ -82,5 +82,6 @@ struct outside outside_of(const struct resident *resident) {
   outside.parts[PINNED] = resolved(PINNED, attribution_share(PINNED, true), 0);
   outside.parts[HUGE] = attribution_share(HUGE, true);
   outside.parts[HELD_SLAB].most = attribution_share(HELD_SLAB, true).most;
+  for (int pool = 0; pool <= HELD_SLAB; pool++) outside.resolutions[pool] = attribution_resolution(pool);
   return outside;
 }

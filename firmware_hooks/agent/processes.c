@@ -134,6 +134,11 @@ static void retire(struct process *process, struct dp_process_slot *slot) {
   process->has_memory = false;
   watch.has_lost_a_process = true;
   if (process->parent != config->supervisor) sampled_faults += process->faults + process->children_faults;
+  struct process *parent = process_of(process->parent);
+  if (parent) { /* the kernel adds a child's writes to its parent's */
+    parent->written += process->written;
+    parent->writes += process->writes;
+  }
   if (!slot) return;
   *slot = (struct dp_process_slot){.pid = slot->pid};
   __atomic_store_n(&slot->pid, 0, __ATOMIC_SEQ_CST);
@@ -163,6 +168,13 @@ static void count_faults(struct process *process, const uint64_t stat[DP_STAT_FI
   process->faults = faults;
   process->children_faults = of_children;
   process->parent = (long)stat[DP_STAT_PARENT];
+}
+
+void processes_note_read(struct process *process) {
+  uint64_t faults = dp_stat_field(process->pid, DP_STAT_MINOR_FAULTS);
+  if (faults <= process->faults) return;
+  watch.faults += faults - process->faults;
+  process->faults = faults;
 }
 
 static void try_thread(long thread, void *context) {

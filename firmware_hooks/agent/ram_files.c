@@ -39,7 +39,7 @@ static void add_since(long *sum, uint64_t *added, uint64_t count) {
   *added = count;
 }
 
-/* Adds up what the processes have written. A parent's count takes in its children's, so the sum is an upper bound. */
+/* Adds up what the processes have written. */
 static void count_writes(void) {
   FOR_EACH_PROCESS(process) {
     uint64_t all = 0, calls = 0, to_disks = 0;

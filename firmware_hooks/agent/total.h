@@ -213,6 +213,7 @@ long ram_files_seen_unmapped(void);
 
 struct outside {
   struct range parts[HELD_SLAB + 1];
+  long resolutions[HELD_SLAB + 1];
   struct descriptors held;
   /* The least that its threads take in the kernel, and its files in RAM that are in RSS and so not in `parts`. */
   long threads, mapped_ram_files;

@@ -36,14 +36,16 @@ static void write_moment(struct dp_out *out, const char *name, const struct mome
     dp_text(out, "moment", name);
     dp_text(out, "pool", pools[pool]);
     write_range(out, outside->parts[pool]);
-    write_kib(out, "released", watch.running ? 0 : attribution_released(pool));
+    long released = watch.running ? 0 : attribution_released(pool);
+    write_kib(out, "released", released > outside->parts[pool].least + outside->resolutions[pool] ? released : 0);
     dp_end(out);
   }
 }
 
 static bool is_worth_waiting(const struct moment *most) {
   const struct range *parts = most->outside.parts;
-  return most_outside(most) > most->total.least - most->resident.pages.least + 2 * MIB ||
+  long resolution = most->outside.resolutions[KERNEL];
+  return most_outside(most) > most->total.least - most->resident.pages.least + resolution + MIB / 2 ||
          (parts[HELD_SLAB].most > 512 && parts[KERNEL].most > 2 * MIB);
 }
 

@@ -5,14 +5,13 @@
 /* A job of one process waits for one part in so many of its time. Its hooks see its RSS without the monitor. */
 #define ALONE_SHARE 64
 #define STEP_KIB 512
-#define FREE_TURNS 8
 
 /* The board's memory in KiB, by a cheap and rough call: its Shmem, and what no fault of this process explains. */
 struct glance {
   long shmem, unexplained;
 };
 
-static uint64_t started_ns, waited_ns, rested_ns;
+static uint64_t started_ns, waited_ns;
 /* Pipes and sockets have their own turn, so that the many other occasions do not use it up. */
 static uint64_t next_ns[DP_ALWAYS + 1];
 static unsigned turns_for_gains;
@@ -29,25 +28,28 @@ static struct glance glance(void) {
 
 void dp_readings_reset(void) {
   started_ns = dp_now_ns();
-  waited_ns = rested_ns = turns_for_gains = next_ns[DP_BEFORE_CLOSING_QUEUE] = 0;
+  waited_ns = turns_for_gains = next_ns[DP_BEFORE_CLOSING_QUEUE] = 0;
   /* Little can be taken in less. */
   next_ns[DP_BEFORE_RELEASE] = started_ns + 500000;
   lowest = glance();
 }
 
-/* Returns whether the board has gained memory outside this process's RSS. On a busy board it always has. */
-static bool has_gained(uint64_t now_ns) {
+/* Returns whether the board has gained memory outside this process's RSS. A busy board often has, so each turn takes a
+ * larger gain than the last. */
+static bool has_gained(void) {
   struct glance now = glance();
+  long step = STEP_KIB + STEP_KIB / 8 * (long)turns_for_gains;
   if (now.shmem < lowest.shmem) lowest.shmem = now.shmem;
   if (now.unexplained < lowest.unexplained) lowest.unexplained = now.unexplained;
-  if (now.shmem > lowest.shmem + STEP_KIB) return true;
-  return now.unexplained > lowest.unexplained + STEP_KIB && (turns_for_gains++ < FREE_TURNS || now_ns > rested_ns);
+  bool gained = now.shmem > lowest.shmem + step || now.unexplained > lowest.unexplained + step;
+  turns_for_gains += gained;
+  return gained;
 }
 
 static bool is_due(const struct dp_process_table *table, enum dp_occasion occasion, uint64_t now_ns) {
-  if (occasion == DP_ALWAYS) return true;
-  if (waited_ns > 200000000 + (now_ns - started_ns) / 10) return false;
-  return table->has_several_processes || now_ns >= next_ns[occasion] || has_gained(now_ns);
+  bool has_time = waited_ns < 200000000 + (now_ns - started_ns) / 10;
+  bool has_turn = table->has_several_processes || now_ns >= next_ns[occasion];
+  return occasion == DP_ALWAYS || (has_time && has_turn) || has_gained();
 }
 
 void dp_ask_for_reading(struct dp_process_table *table, enum dp_occasion occasion) {
@@ -58,7 +60,6 @@ void dp_ask_for_reading(struct dp_process_table *table, enum dp_occasion occasio
   uint64_t waited = dp_now_ns() - begun;
   waited_ns += waited;
   next_ns[occasion] = begun + ALONE_SHARE * waited;
-  rested_ns = begun + ALONE_SHARE / 4 * waited;
   lowest = glance();
 }
 

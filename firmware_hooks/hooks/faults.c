@@ -74,6 +74,7 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
   if (info->si_code > 0) locate(instruction, &ending);
   dp_note_ending(&ending);
   write_fault(signal, instruction);
+  if (dp_session.state == DP_ACTIVE) dp_request_job_reading(true);
   real_sigaction(signal, &by_default, NULL);
   /* It arrives as this handler returns, so a core dump has the same registers and details as without the hooks.
    * qemu-user would take such details for a fault of its own. */

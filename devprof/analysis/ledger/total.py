@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devprof.base.units import KIB, MIB
+from devprof.base.units import KIB
 from devprof.capture.parsing import Records
 from devprof.capture.total_records import ShareRecord, TotalRecord
 from devprof.model import Bounds, OutsideRss
 
 # The board's counters lag by about this much, so a smaller doubt says nothing.
 RESOLUTION = 512 * KIB
-# On a busy machine, other programs give back nearly this much at any time.
-_LEAST_RELEASE = 2 * MIB
 _RAM_FILES, _KERNEL, _PINNED, _HUGE, _HELD_SLAB = "ram-files", "kernel", "pinned", "huge", "held-slab"
 
 
@@ -44,7 +42,7 @@ class _Moment:
         """Returns the bytes of a share that the board got back when the job ended, and that were thus the job's."""
         released = share.released - (self.record.mapped if share.pool == _RAM_FILES else 0)
         confirmed = min(share.most, released)
-        return confirmed if confirmed > share.least + _LEAST_RELEASE else 0
+        return confirmed if confirmed > share.least + RESOLUTION else 0
 
     @property
     def confirmed(self) -> int:
