@@ -131,3 +131,8 @@ def test_the_rows_of_the_live_heap_are_the_models_buffers():
 def test_the_runners_statistics_say_how_far_the_figures_go(statistics, codes):
     output = "".join(f"statistic: {name} {value}\n" for name, value in statistics.items())
     assert codes_of(measured(HEAP, output=output)) == codes
+
+
+@pytest.mark.parametrize("is_rising", [0, 1])
+def test_a_heap_that_was_still_rising_makes_the_figures_lower_bounds(is_rising):
+    assert measured(HEAP, output=f"statistic: heap_still_rising {is_rising}\n").job.complete == (not is_rising)

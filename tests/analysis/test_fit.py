@@ -15,6 +15,7 @@ from devprof.model import (
     Code,
     Estimate,
     Finding,
+    Heap,
     JobMemory,
     OutsideRss,
     Process,
@@ -154,6 +155,13 @@ def test_a_prediction_stands_in_only_under_qemu_user():
     assert finding_of(emulated, "budget-unchecked").severity == "warning"
     assert (real.fit.verdict, real.exit_code) == ("unknown", 1)
     assert "over-budget" in codes_of(judged(board=QEMU_USER, **given | {"budget": 19 * MIB}))
+
+
+@pytest.mark.parametrize(("heap", "verdict"), [(15, "fits"), (25, "unknown")])
+def test_under_qemu_user_a_program_that_asks_for_more_than_predicted_keeps_no_budget(heap, verdict):
+    result = Result(job=JobMemory(heap_bytes=MIB), estimate=prediction(20), heap=Heap(peak_bytes=heap * MIB))
+    fit = with_measured_fit(result, execution(board=QEMU_USER, budget=30 * MIB, budget_on="total")).fit
+    assert fit.verdict == verdict
 
 
 def test_a_run_that_was_cut_short_is_judged_by_its_prediction():

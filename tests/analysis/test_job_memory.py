@@ -169,3 +169,24 @@ def test_a_snapshot_that_was_cut_short_still_gives_the_swap():
 def test_under_qemu_user_the_monitors_figures_are_the_emulators():
     board = Board(abi="armhf", kernel="6.1", cores=1, page_bytes=PAGE, emulation="user")
     assert measured(process(), job(), board=board).job == JobMemory(heap_bytes=900)
+
+
+def total_records(resident, most=None):
+    zeros = dict.fromkeys(("hooks", "tables", "beyond", "earlier", "mapped", "threads", "pipes", "sockets", "file"), 0)
+    figures = {"least": resident, "likely": resident, "most": most or resident}
+    return [line("total", moment=moment, **figures, **zeros) for moment in figures]
+
+
+@pytest.mark.parametrize("budget_on", ["total", "rss", "anonymous"])
+@pytest.mark.parametrize(
+    ("records", "verdict"),
+    [
+        ((process(anon=9 * MIB), *total_records(10 * MIB)), "fits"),
+        ((process(anon=9 * MIB, earlier=30 * MIB), *total_records(10 * MIB)), "unknown"),
+        ((process(anon=9 * MIB), *total_records(10 * MIB, most=30 * MIB)), "unknown"),
+    ],
+    ids=["level", "higher before the watch", "not read at its peak"],
+)
+def test_a_peak_that_may_have_been_higher_keeps_no_budget_below_it(records, verdict, budget_on):
+    saved = execution(capture=capture(*records, job()), budget=20 * MIB, budget_on=budget_on)
+    assert analyse_first_pass(saved).fit.verdict == verdict

@@ -91,3 +91,8 @@ def test_a_series_that_starts_late_or_ends_early_shows_nothing():
         assert judged(lambda t: MIB, last=100 - missing).verdict == INCONCLUSIVE
         assert judged(lambda t: MIB, first=25 + missing).verdict == INCONCLUSIVE
     assert rise_of([], 25, 100, EXACT).verdict == INCONCLUSIVE
+
+
+def test_a_rise_while_nothing_was_read_is_not_level():
+    assert rise_of([(0, MIB), (26, MIB), (100, 9 * MIB)], 25, 100, EXACT).verdict is INCONCLUSIVE
+    assert rise_of([(0, MIB), (26, MIB), (100, MIB)], 25, 100, EXACT).verdict is LEVEL

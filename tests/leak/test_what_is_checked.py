@@ -59,6 +59,13 @@ def test_a_program_that_fails_from_its_second_run_on_has_crashed(compile_c, here
 
 
 @pytest.mark.compiler
+def test_a_run_that_failed_is_not_forgotten_when_the_test_is_resumed(compile_c, here, tmp_path):
+    program = compile_c(COUNTING, "-DWRONG=0", "-DSTATUS=(run == 2)")
+    one("leak", program, "-t", here, "--runs", 2, "--out", tmp_path / "run", "--", tmp_path / "n", code=5)
+    assert "exit-status" in codes(one("leak", "--resume", tmp_path / "run", "--runs", 3, code=5))
+
+
+@pytest.mark.compiler
 def test_a_resumed_test_keeps_its_budget(here, tmp_path):
     command = ("leak", "--on-board", "true", "-t", here, "--runs", 3)
     devprof(*command, "--budget", "1GiB", "--out", tmp_path / "run", code=None)
