@@ -60,7 +60,8 @@ def test_there_is_no_total_if_a_record_is_lost(lost):
     ("share", "total_mib", "bounds_mib"),
     [
         (("kernel", 0, 0, 30, 0), 2, (2, 32)),
-        (("kernel", 0, 0, 30, 0.4), 2, (2, 32)),
+        (("kernel", 0, 0, 30, 1.5), 2, (2, 32)),
+        (("pinned", 0, 0, 30, 10), 2, (2, 32)),
         (("kernel", 0, 0, 30, 10), 12, (12, 32)),
         (("kernel", 0, 0, 30, 50), 32, None),
         (("kernel", 0, 0, 0.4, 0), 2, None),

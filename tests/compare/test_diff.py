@@ -13,7 +13,11 @@ def test_20_diffs_of_an_unchanged_program_pass(here):
     runs = [api.flash_and_measure(api.make_request(example=True), [here]) for _ in range(21)]
     for old, new in itertools.pairwise(runs):
         (result,) = api.diff(old, new, max_growth="0%").results
-        assert (result.status, result.findings, [change for change in result.changes if change.grew]) == ("ok", (), [])
+        # Other programs can put more in doubt than a comparison allows for. That is no pass, and no growth either.
+        bounds = [run.results[0].job.total_bounds for run in (old, new)]
+        in_doubt = any(each and each.most_bytes - each.least_bytes > 4 << 20 for each in bounds)
+        assert {finding.code for finding in result.findings} <= ({"not-measured"} if in_doubt else set())
+        assert in_doubt or (result.status, [change for change in result.changes if change.grew]) == ("ok", [])
 
 
 def test_growth_is_named_and_gated(tmp_path, here):

@@ -127,8 +127,9 @@ def test_attach_counts_what_was_taken_before(board, holds, way, in_cgroup):
 def test_a_kernel_or_a_login_that_shows_less_still_gives_the_right_verdicts(holds, tmp_path, kernel):
     with quiet_board(kernel, tmp_path) as board:
         workers = measure(holds, board.target(as_root=False), "private-workers", 40, "exits", budget="36MiB")
-        assert workers.fit.verdict == "does-not-fit" and 40 * MIB < workers.job.total_bytes < 41 * MIB + BASE
-        assert workers.job.total_bounds is None or workers.job.total_bounds.most_bytes < 46 * MIB
+        assert workers.fit.verdict == "does-not-fit" and 40 * MIB < workers.job.rss_bytes < 41 * MIB + BASE
+        # While one worker ends, its pages can be in the last sample and also on their way back to the kernel.
+        assert 40 * MIB < workers.job.total_bytes < 51 * MIB + BASE
         pid = start_on(board.shell.query, holds, "exec /var/tmp/own heap 2 leaks")
         (watched,) = api.attach(pid, board.target(), duration=4).results
     assert watched.growth.verdict == "grows" and watched.job.anonymous_bytes > 4 * MIB

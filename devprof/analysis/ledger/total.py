@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devprof.base.units import KIB
+from devprof.base.units import KIB, MIB
 from devprof.capture.parsing import Records
 from devprof.capture.total_records import ShareRecord, TotalRecord
 from devprof.model import Bounds, OutsideRss
 
 # The board's counters lag by about this much, so a smaller doubt says nothing.
 RESOLUTION = 512 * KIB
+# On a busy machine, other programs give back nearly this much at any time.
+_LEAST_RELEASE = 4 * MIB
 _RAM_FILES, _KERNEL, _PINNED, _HUGE, _HELD_SLAB = "ram-files", "kernel", "pinned", "huge", "held-slab"
 
 
@@ -42,7 +44,8 @@ class _Moment:
         """Returns the bytes of a share that the board got back when the job ended, and that were thus the job's."""
         released = share.released - (self.record.mapped if share.pool == _RAM_FILES else 0)
         confirmed = min(share.most, released)
-        return confirmed if confirmed > share.least + RESOLUTION else 0
+        # The pages of any process look pinned while it ends.
+        return confirmed if confirmed > share.least + _LEAST_RELEASE and share.pool != _PINNED else 0
 
     @property
     def confirmed(self) -> int:
