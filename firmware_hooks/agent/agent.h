@@ -54,6 +54,11 @@ void make_parents(const char *path);
 /* Visits each process below `root` whose pid is `least` or more, and returns how many there are. */
 unsigned each_descendant(long root, long least, void (*visit)(long pid, void *), void *context);
 
+/* ---- file_status.c */
+
+/* Calls `visit` with each number that names an entry of a folder. Returns false if that cannot be read. */
+bool each_numbered_entry(const char *folder, void (*visit)(long number, void *), void *context);
+
 /* ---- monitor.c */
 
 enum { SIGKILL = 9, SIGUSR1 = 10, SIGTERM = 15 };

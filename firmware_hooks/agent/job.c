@@ -38,26 +38,30 @@ int wait_readable(struct poll_entry *entries, int count, uint32_t milliseconds) 
 
 bool job_running(void) { return job.running; }
 
+struct descent {
+  long root, least;
+  void (*visit)(long pid, void *);
+  void *context;
+  unsigned count;
+};
+
+static void visit_if_descendant(long pid, void *context) {
+  struct descent *descent = context;
+  long root = descent->root, ancestor = pid;
+  if (pid < descent->least) return;
+  for (int depth = 0; ancestor > 2 && ancestor != root && depth < 64; depth++)
+    ancestor = (long)dp_stat_field(ancestor, DP_STAT_PARENT);
+  if (ancestor != root || pid == root) return;
+  endings_note_found(root, pid);
+  descent->visit(pid, descent->context);
+  descent->count++;
+}
+
 /* Visits orphans too, since the agent and the monitor adopt those as their subreapers. */
 unsigned each_descendant(long root, long least, void (*visit)(long pid, void *), void *context) {
-  uint8_t entries[2048];
-  unsigned count = 0;
-  int folder = dp_open("/proc", O_RDONLY | O_DIRECTORY);
-  for (long got; (got = DP_SYS(getdents64, folder, entries, sizeof entries)) > 0;) {
-    for (long at = 0; at < got; at += dirent_length(entries + at)) {
-      const char *name = dirent_name(entries + at);
-      long pid = (long)dp_parse(&name, 10), ancestor = pid;
-      if (pid < least) continue;
-      for (int depth = 0; ancestor > 2 && ancestor != root && depth < 64; depth++)
-        ancestor = (long)dp_stat_field(ancestor, DP_STAT_PARENT);
-      if (ancestor != root || pid == root) continue;
-      endings_note_found(root, pid);
-      visit(pid, context);
-      count++;
-    }
-  }
-  dp_close(folder);
-  return count;
+  struct descent descent = {root, least, visit, context, 0};
+  each_numbered_entry("/proc", visit_if_descendant, &descent);
+  return descent.count;
 }
 
 /* Reaps ended children, and returns whether any child is left. */

@@ -98,11 +98,6 @@ struct load {
 };
 struct load read_load(void);
 
-/* ---- file_status.c */
-
-/* Calls `visit` with each number that names an entry of a folder. Returns false if that cannot be read. */
-bool each_numbered_entry(const char *folder, void (*visit)(long number, void *), void *context);
-
 /* ---- profiles.c */
 
 /* Makes the file in which the processes keep their profiles. It must be there before the program starts. */

@@ -205,21 +205,12 @@ def _as_process(record: ProcessRecord, overhead: HooksOverhead, job: JobRecord) 
     return Process(pid=record.pid, command=record.command, peak_rss_bytes=rss or None, peak_heap_bytes=record.heap)
 
 
-def _read_job(
-    metadata: JobMetadata,
-    ending: Ending | None,
-    capture: Capture,
-    snapshot: Snapshot,
-    rss: Rss | None,
-    heap: Heap | None,
+def _from_monitor(
+    job: JobRecord, first_pid: int, capture: Capture, overhead: HooksOverhead, heap: Heap | None, *, attached: bool
 ) -> JobReading:
-    job = capture.last(JobRecord)
-    if job is None or ending is None or metadata.under_qemu_user:
-        return _from_first_process(capture, snapshot, rss, heap)
-    processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != ending.pid, process.order))
-    overhead = fixed_overhead(rss, snapshot)
+    processes = sorted(capture.all(ProcessRecord), key=lambda process: (process.pid != first_pid, process.order))
     peaks = _highest([_peaks(job, HooksOverhead()), *(_process_peaks(process, overhead) for process in processes)])
-    was_left_running = not metadata.attached and any(process.running for process in processes)
+    was_left_running = not attached and any(process.running for process in processes)
     memory = JobMemory(
         rss_bytes=peaks.rss,
         anonymous_bytes=peaks.anonymous,
@@ -231,7 +222,7 @@ def _read_job(
         complete=job.has_counters and not job.overrun and not was_left_running,
     )
     listed = tuple(_as_process(process, overhead, job) for process in processes)
-    whole = JobReading(memory, listed, _findings(job, processes, ending.pid, attached=metadata.attached))
+    whole = JobReading(memory, listed, _findings(job, processes, first_pid, attached=attached))
     missed_peak = _missed_peak(job, processes, overhead)
     total = read_total(capture, overhead.rss, job.kernel_peak - job.largest if missed_peak else 0, missed_peak or 0)
     if missed_peak:
@@ -251,7 +242,11 @@ def read_job(
     heap: Heap | None,
 ) -> JobReading:
     """Returns the whole job's memory, from the monitor's records. `rss` and `heap` are those of the first process."""
-    whole = _read_job(metadata, ending, capture, snapshot, rss, heap)
+    job = capture.last(JobRecord)
+    if job is None or ending is None or metadata.under_qemu_user:
+        whole = _from_first_process(capture, snapshot, rss, heap)
+    else:
+        whole = _from_monitor(job, ending.pid, capture, fixed_overhead(rss, snapshot), heap, attached=metadata.attached)
     if went_without_memory(capture, ending.pid if ending else 0):
         return whole._replace(memory=replace(whole.memory, complete=False))
     return whole
