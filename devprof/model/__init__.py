@@ -35,6 +35,7 @@ from devprof.model.shrink import (
     TriedSettings,
 )
 from devprof.model.stacks import STACKS, Frame, Site, Stack, Stacks
+from devprof.model.system import SystemMemory, SystemRow
 from devprof.model.value import Share, Value
 
 __all__ = [
@@ -94,6 +95,8 @@ __all__ = [
     "Stack",
     "Stacks",
     "SteadyGrowth",
+    "SystemMemory",
+    "SystemRow",
     "TimelinePoint",
     "Transfer",
     "Trial",

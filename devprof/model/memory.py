@@ -10,7 +10,7 @@ from devprof.model.stacks import Site
 from devprof.model.value import Share, Value
 from devprof.model.verdicts import FitWord
 
-LimitKind = Literal["board", "budget", "addresses", "ulimit", "overcommit"]
+LimitKind = Literal["board", "budget", "addresses", "ulimit", "overcommit", "cma"]
 OutsideKind = Literal["ram-files", "kernel", "huge-pages", "drivers"]
 
 
@@ -130,6 +130,8 @@ class JobMemory(Value, frozen=True, kw_only=True):
 
     `total_bytes` is all the RAM and swap that the job costs, and `outside_rss` the part of it that is neither RSS nor
     swap. It lies within `total_bounds`, if it is in doubt. Runs of earlier releases and saved logs have no total.
+    `cma_bytes` is the most that drivers held for it in CMA, or None if the kernel does not tell. `driver_rss_bytes` is
+    the part of RSS that is drivers' buffers, which look like pages of files but cannot be dropped.
 
     `rss_bytes` and `swap_bytes` are from the moment at which their sum was highest. The others are each at their
     own peak, and `anonymous_bytes` includes what was in swap. `shared_bytes` is shared memory and mapped files that
@@ -152,6 +154,8 @@ class JobMemory(Value, frozen=True, kw_only=True):
     total_bounds: Bounds | None = None
     outside_rss: tuple[OutsideRss, ...] = ()
     rss_doubt_bytes: int = 0
+    cma_bytes: int | None = None
+    driver_rss_bytes: int = 0
 
     @property
     def peak_bytes(self) -> int | None:

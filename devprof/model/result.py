@@ -13,6 +13,7 @@ from devprof.model.memory import Fit, Heap, Holder, JobMemory, Minimum, Process,
 from devprof.model.metrics import BudgetOn
 from devprof.model.network import Announced, Buffer, EngineUse, Estimate, Layer
 from devprof.model.shrink import Saving, Shrink
+from devprof.model.system import SystemMemory
 from devprof.model.value import Value
 
 # The version of the keys, for programs that read them. Adding a key does not raise it.
@@ -65,6 +66,7 @@ class Result(Value, frozen=True, kw_only=True):
     commit: str | None = None  # of the git repository in which the project, model or program lay
     uncommitted: bool = False  # whether its tracked files differed from that commit
     history: JobHistory | None = None
+    system: SystemMemory | None = None
 
     @property
     def exit_code(self) -> int:
