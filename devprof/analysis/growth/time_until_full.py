@@ -52,6 +52,8 @@ def _rate_towards(kind: LimitKind, result: Result, growth: SteadyGrowth) -> floa
             return _rate_of_addresses(growth)
         case "overcommit":  # files in RAM are committed too
             return max(_rate_of_addresses(growth) or 0, _rate_of_total(growth) or 0)
+        case "cma":  # the timeline has no figure for it
+            return None
 
 
 def _times_until_full(result: Result, growth: SteadyGrowth) -> Iterator[tuple[float, str]]:
