@@ -35,7 +35,7 @@ from devprof.model.shrink import (
     TriedSettings,
 )
 from devprof.model.stacks import STACKS, Frame, Site, Stack, Stacks
-from devprof.model.system import SystemMemory, SystemRow
+from devprof.model.system import SystemMemory, SystemProcess, SystemRow
 from devprof.model.value import Share, Value
 
 __all__ = [
@@ -96,6 +96,7 @@ __all__ = [
     "Stacks",
     "SteadyGrowth",
     "SystemMemory",
+    "SystemProcess",
     "SystemRow",
     "TimelinePoint",
     "Transfer",

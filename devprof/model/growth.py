@@ -14,7 +14,8 @@ class TimelinePoint(Value, frozen=True, kw_only=True):
     """The whole job at its highest since the point before, counted as in `JobMemory`. `seconds` are from its start.
 
     The total may be up to `total_doubt_bytes` higher, where the board gained memory that may be another program's.
-    `address_bytes` is the address space of the process that has the most.
+    `address_bytes` is the address space of the process that has the most. A watch of the whole board has only
+    `in_use_bytes`.
     """
 
     seconds: float
@@ -24,6 +25,7 @@ class TimelinePoint(Value, frozen=True, kw_only=True):
     total_bytes: int | None = None
     total_doubt_bytes: int = 0
     address_bytes: int | None = None
+    in_use_bytes: int | None = None
 
 
 class Mark(Value, frozen=True, kw_only=True):

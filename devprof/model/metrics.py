@@ -278,6 +278,20 @@ BUFFERS = _declare(
         history_field="buffer_bytes",
     )
 )
+IN_USE = _declare(
+    Metric(
+        "in-use",
+        "in use",
+        lambda result: result.system and result.system.in_use_bytes,
+        basis="measured",
+        noise=Noise(_FILE_PAGE_NOISE + COUNTER_NOISE, 0.01),
+        budget_edge=MIB,
+        long_label="memory in use",
+        optional=True,
+        timeline_field="in_use_bytes",
+        chart_span=0.2,
+    )
+)
 SWAP = _declare(Metric("swap", "swap", JobField("swap_bytes")))
 MARGIN = _declare(
     Metric("margin", "margin", lambda result: result.fit and result.fit.margin_bytes, failed_by=Code.OVER_BUDGET)

@@ -79,6 +79,11 @@ class Result(Value, frozen=True, kw_only=True):
         """Whether nothing cut the job short, though it may have failed a check."""
         return self.error is None and self.status in ("ok", "failed")
 
+    @property
+    def is_of_whole_board(self) -> bool:
+        """Whether it is a view of the board's memory, and of no job."""
+        return self.system is not None and self.job is None and self.run is None
+
     def has(self, code: Code) -> bool:
         """Says whether there is a finding of this kind."""
         return any(finding.code == code for finding in self.findings)

@@ -8,6 +8,7 @@ from devprof.report.content import arena, leak, summary, timeline
 from devprof.report.content.advice import other_findings, what_to_do
 from devprof.report.content.owners import OWNERS_TITLE, largest_owners, owners_chart, owners_table
 from devprof.report.content.phrases import time_span
+from devprof.report.content.system import system_sections
 from devprof.report.content.tables import leading_tables, tables
 from devprof.report.content.tabulation import table_section
 from devprof.report.content.verdict import share_used, verdict_of
@@ -132,6 +133,7 @@ def result_chapter(run: Run, result: Result, medium: Medium) -> Chapter:
         *_leak_chart(result, medium),
         *_evidence(result, medium),
         *_owners(result, medium),
+        *system_sections(result.system, medium),
         *_advice("What to do", what_to_do(result), "answer"),
         *_timeline(result, medium),
         *_figures(result),
@@ -143,4 +145,5 @@ def result_chapter(run: Run, result: Result, medium: Medium) -> Chapter:
 
 def has_more_when_verbose(result: Result) -> bool:
     """Says whether the full text shows more of a result's memory than a screen does."""
-    return bool(summary.figures(result)) and any(table.detail or table.fold for table in tables(result))
+    has_figures = bool(summary.figures(result) or result.system)
+    return has_figures and any(table.detail or table.fold for table in tables(result))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from devprof.model import Buffer, InputResult, Layer, Result, Run
+from devprof.model import Buffer, InputResult, Layer, Result, Run, SystemMemory
 from devprof.model.metrics import TOTAL, known_figures
 from devprof.model.verdicts import Verdict
 from devprof.report.content import history, summary
@@ -73,6 +73,15 @@ def _whole_job(result: Result) -> Iterator[_Measurement]:
             yield _Measurement("trial", str(number), "outcome", trial.outcome)
 
 
+def _whole_board(system: SystemMemory) -> Iterator[_Measurement]:
+    for key in ("total_bytes", "available_bytes", "swap_bytes"):
+        yield _Measurement("system", "board", key, getattr(system, key))
+    for row in system.rows:
+        yield _Measurement(f"system-{row.kind}", row.name, "bytes", row.bytes)
+        yield _Measurement(f"system-{row.kind}", row.name, "swap_bytes", row.swap_bytes or None)
+        yield _Measurement(f"system-{row.kind}", row.name, "bytes_per_second", row.bytes_per_second)
+
+
 def _measurements(result: Result) -> Iterator[_Measurement]:
     yield _Measurement("result", "status", "text", result.status)
     if result.board:
@@ -80,6 +89,8 @@ def _measurements(result: Result) -> Iterator[_Measurement]:
     for total in totals(result):
         yield _Measurement("total", total.key, "bytes", total.bytes)
     yield from _whole_job(result)
+    if result.system:
+        yield from _whole_board(result.system)
     for buffer in result.buffers:
         yield from _fields("buffer", buffer, _BUFFER_KEYS)
     for layer in result.layers:

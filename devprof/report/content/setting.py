@@ -74,6 +74,6 @@ def _all_rows(result: Result) -> _Rows:
 
 def setting_table(result: Result) -> Table:
     """Returns the table of the program, its build and the board. It is a detail unless there is nothing else."""
-    detail = bool(result.run or result.error or result.estimate or result.changes)
+    detail = bool(result.run or result.error or result.estimate or result.changes or result.system)
     rows: list[tuple[Cell, ...]] = [(words(name), words(value)) for name, value in _all_rows(result).items() if value]
     return Table("Setting", ("what", "value"), rows, detail=detail)

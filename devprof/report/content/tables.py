@@ -25,6 +25,7 @@ from devprof.report.content.owners import largest_owners
 from devprof.report.content.phrases import rate, short_source
 from devprof.report.content.setting import setting_table
 from devprof.report.content.shrink import arena_table, shrink_tables
+from devprof.report.content.system import system_details
 from devprof.report.content.tabulation import Columns, tabulate, with_fold
 from devprof.report.document.tables import BLANK, Cell, Table, amount, count, roughly, seconds, words
 
@@ -238,6 +239,7 @@ def tables(result: Result) -> list[Table]:
         _inputs(result),
         *memory,
         *heap_tables(result),
+        *system_details(result.system),
         _layers(result),
         setting_table(result),
     ]

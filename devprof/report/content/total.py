@@ -2,7 +2,7 @@
 
 from devprof.base.units import KIB, size
 from devprof.model import Result, Share
-from devprof.model.metrics import DEFAULT, PEAK_RSS, Metric
+from devprof.model.metrics import DEFAULT, IN_USE, PEAK_RSS, Metric
 from devprof.report.document.tables import Cell, amount
 
 # A smaller part or doubt is no news: every job has some page tables.
@@ -16,7 +16,9 @@ def is_notable(part: int, whole: int) -> bool:
 
 
 def default_metric(result: Result) -> Metric:
-    """Returns the total, or RSS for a result that has no total."""
+    """Returns the total, or RSS for a result that has no total. For the whole board it is the memory in use."""
+    if result.is_of_whole_board:
+        return IN_USE
     return PEAK_RSS if DEFAULT.read(result) is None else DEFAULT
 
 

@@ -9,6 +9,7 @@ from devprof.model.metrics import DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP
 from devprof.report.content import causes, summary
 from devprof.report.content.outcome import was_not_compared
 from devprof.report.content.shrink import shrink_clauses
+from devprof.report.content.system import what_is_left
 from devprof.report.content.total import default_metric, size_with_doubt
 from devprof.report.document.prose import Tone, Verdict, plain
 
@@ -130,8 +131,13 @@ def _fit_remarks(result: Result) -> list[str]:
     return remarks
 
 
+def _left_clauses(result: Result) -> list[str]:
+    """Returns a clause on what is left, for a view of the whole board."""
+    return [what_is_left(result.system)] if result.system and result.is_of_whole_board else []
+
+
 def _fit_sentence(result: Result) -> str:
-    return "; ".join(_fit_remarks(result) + causes.growth_remarks(result.growth))
+    return "; ".join(_left_clauses(result) + _fit_remarks(result) + causes.growth_remarks(result.growth))
 
 
 def _peak_clauses(result: Result) -> list[str]:
