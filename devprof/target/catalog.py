@@ -15,7 +15,7 @@ from devprof.base.units import MIB, parse_size
 from devprof.errors import InputError
 from devprof.target.address import parse_address
 from devprof.target.arch import host_arch
-from devprof.target.schema import Target
+from devprof.target.schema import Target, VirtualSettings
 
 _PATH_KEYS = (("toolchain", "sysroot"), ("toolchain", "sdk_env"), ("ssh", "identity_file"))
 _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cxx"))
@@ -23,6 +23,9 @@ _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cx
 _COMPILER_KEYS = ("prefix", "cxx", "sdk_env")
 # A real board does not inherit the virtual one's size or labels.
 _VIRTUAL_KEYS = ("virtual", "cores", "memory", "available_memory", "cma", "swap", "tags", "description")
+_REQUIRED_VIRTUAL_KEYS = ("debian_arch", "kernel_package", "machine", "cpu", "console")
+_MODULE = re.compile(r'[A-Za-z0-9][A-Za-z0-9_-]*( ([ !#-~]|"[ !#-~]*")*)?')
+_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+")
 _MOST_ANCESTORS = 32
 # What `printable` would rewrite on its way to a terminal, in a form that TOML does not read back.
 _UNSAFE_TO_SHOW = re.compile("[\x80-\x9f]|<(?=LAVA_)")
@@ -73,7 +76,21 @@ def _check_memory(key: str, value: str | int | None) -> None:
         raise InputError(f"{key} is {value!r}, which is under 1 MiB.", 'Give a unit, as in "512MiB".')
 
 
+def _check_virtual(settings: VirtualSettings) -> None:
+    for entry in settings.modules:
+        if not _MODULE.fullmatch(entry):
+            raise InputError(
+                f"modules has {entry!r}, which is not a module's name and parameters.",
+                'Use one line of ASCII for each, with its double quotes in pairs. An example: "vivid n_devs=2"',
+            )
+    for name in settings.packages:
+        if not _PACKAGE.fullmatch(name):
+            raise InputError(f"packages has {name!r}, which is not a package's name.", 'An example: "python3-numpy"')
+
+
 def _check_values(file: Target) -> None:
+    if file.virtual:
+        _check_virtual(file.virtual)
     if file.url is not None:
         parse_address(file.url)
     _check_memory("memory", file.memory)
@@ -141,7 +158,7 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
 def _lacks_emulator(target: Target) -> bool:
     emulation = target.capabilities.emulation
     if emulation == "system":
-        return target.arch is None or target.virtual is None
+        return target.arch is None or not all(getattr(target.virtual, key, None) for key in _REQUIRED_VIRTUAL_KEYS)
     return emulation == "user" and target.arch is None
 
 

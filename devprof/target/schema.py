@@ -48,14 +48,20 @@ class SerialSettings(_Section, frozen=True, kw_only=True):
 
 
 class VirtualSettings(_Section, frozen=True, kw_only=True):
-    """What a virtual board is made of, in Debian's and QEMU's names."""
+    """What a virtual board is made of, in Debian's and QEMU's names.
 
-    debian_arch: str
-    kernel_package: str
-    machine: str
-    cpu: str
-    console: str
+    Each of `modules` is a name, and then its parameters. A file may leave any key to the target that it extends.
+    """
+
+    debian_arch: str = ""
+    kernel_package: str = ""
+    machine: str = ""
+    cpu: str = ""
+    console: str = ""
     bus: Literal["device", "pci"] = "device"
+    release: str | None = None
+    modules: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
 
 
 class Target(_Section, frozen=True, kw_only=True):

@@ -47,9 +47,10 @@ class Board:
 
 
 @contextlib.contextmanager
-def virtual_board(folder, kind, memory=None, swap=None):
+def virtual_board(folder, kind, memory=None, swap=None, settings=""):
+    """Yields a board that is up. `settings` is more TOML for its file, such as `cma` and a [virtual] table."""
     target = folder / f"{folder.name}.toml"
-    target.write_text(f'extends = "{kind}"\nswap = "{swap or 0}"\n')
+    target.write_text(f'extends = "{kind}"\nswap = "{swap or 0}"\n{settings}')
     try:
         yield Board(target, api.board_up(target, memory=memory))
     finally:

@@ -1,10 +1,10 @@
 """Makes a virtual board's kernel and the archives of its files, once."""
 
 import hashlib
-import lzma
 import os
 import posixpath
 import re
+import shlex
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
@@ -16,20 +16,21 @@ from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
-from devprof.board.providers.virtual.mirrors import DEFAULT_RELEASE, board_release
+from devprof.board.providers.virtual.alternatives import alternative_links
+from devprof.board.providers.virtual.mirrors import board_release
+from devprof.board.providers.virtual.modules import BOOT_MODULES, KernelModules, Module
 from devprof.board.providers.virtual.packages import Archive
 from devprof.target.schema import VirtualSettings
 
 _PACKAGES = (
     "busybox dropbear-bin libc6 libcrypt1 libtomcrypt1 libtommath1 libgmp10 zlib1g libstdc++6 libgcc-s1 libgomp1"
 )
-# ext4 needs crc32c, but does not list it among its dependencies.
-_MODULES = ("virtio_mmio", "virtio_pci", "virtio_net", "virtio-rng", "virtio_blk", "crc32c_generic", "ext4")
 _LEFT_OUT = re.compile(r"usr/share|.*/gconv|etc")
+# A board with more packages keeps their data and settings.
+_DOCUMENTATION = re.compile(r"usr/share/(doc|man|info|locale|lintian)/")
 # BusyBox and its libraries.
 _NEEDED_TO_BOOT = re.compile(r"busybox|ld-|lib(c|m|resolv)[.-]")
-_SIGNATURE_MARK = b"~Module signature appended~\n"
-_FOLDER, _PLAIN = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644
+_FOLDER, _PLAIN, _LINK = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644, stat.S_IFLNK | 0o777
 
 # The board formats its own disk and moves onto it, so the host needs neither root nor a tool for file systems.
 # Any failure ends the script, and with it the kernel, which the host sees at once.
@@ -39,7 +40,16 @@ set -e
 {busybox} mount -t devtmpfs dev /dev
 exec </dev/console >/dev/console 2>&1
 {busybox} mount -t sysfs sys /sys
-for module in /modules/*; do {busybox} insmod "$module" || :; done
+load() {{
+  name=$1
+  shift
+  if said=$({busybox} insmod /modules/$name.ko "$@" 2>&1); then
+    said=$({busybox} dmesg | {busybox} grep -o "$name: unknown parameter '.*'") || return 0
+  fi
+  echo "module $name failed:" "$said"
+  exit 1
+}}
+{load_modules}
 for disk in /sys/block/vd*; do
   read -r role <$disk/serial || :
   export "${{role}}_disk=/dev/${{disk##*/}}"
@@ -72,7 +82,7 @@ hostname board
 ip link set lo up
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
-echo "root:$(mkpasswd -m md5 </etc/secret):19000:0:99999:7:::" >/etc/shadow
+echo "root:$({busybox} mkpasswd -m md5 </etc/secret):19000:0:99999:7:::" >/etc/shadow
 rm /etc/secret
 chmod 600 /etc/shadow
 # The SSH server and the C library run from RAM. When a job fills the memory, the kernel would otherwise drop and read
@@ -82,8 +92,9 @@ cp $(which dropbear) $(LD_TRACE_LOADED_OBJECTS=1 dropbear | awk '/=>/ {{ print $
 mount --bind /run/libc.so.6 /lib/*/libc.so.6
 LD_LIBRARY_PATH=/run /run/dropbear -R -W 262144
 echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
+grep CmaTotal /proc/meminfo
 sync
-exec init
+exec {busybox} init
 """
 
 
@@ -98,12 +109,13 @@ class _Member(NamedTuple):
 class Image(NamedTuple):
     """What QEMU boots: a kernel, the archive that it starts from, and the one that it unpacks on its disk.
 
-    The file `identity` holds a line that differs whenever they do.
+    The file `arguments` adds to the kernel's command line. `identity` holds a line that differs whenever the rest do.
     """
 
     kernel: Path
     boot: Path
     system: Path
+    arguments: Path
     identity: Path
 
 
@@ -136,53 +148,13 @@ def _contents(path: Path) -> bytes:
     return b""
 
 
-def _tree(root: Path) -> Iterator[_Member]:
+def _tree(root: Path, left_out: re.Pattern[str]) -> Iterator[_Member]:
     for path in sorted(root.rglob("*")):
         name = str(path.relative_to(root))
-        if not _LEFT_OUT.match(name):
+        if not left_out.match(name):
             yield _Member(name, path.lstat().st_mode, _contents(path))
-
-
-def _dependencies(module: bytes) -> list[str]:
-    needed = re.search(rb"\0depends=([^\0]*)", module)
-    if not needed:
-        return []
-    return decode_output(needed[1]).split(",")
-
-
-def _unsigned(module: bytes) -> bytes:
-    """Returns a module without its signature's mark.
-
-    The kernel looks for a signature only behind this mark. Under emulation, checking them slows the boot.
-    """
-    return module.removesuffix(_SIGNATURE_MARK)
-
-
-def _modules(kernel_tree: Path) -> list[bytes]:
-    """The wanted modules that are not built in, each after those that it depends on."""
-    files = {path.name.split(".")[0].replace("-", "_"): path for path in kernel_tree.rglob("*.ko*")}
-    ordered: dict[str, bytes] = {}
-
-    def add(name: str) -> None:
-        name = name.replace("-", "_")
-        if name not in files or name in ordered:
-            return
-        data = files[name].read_bytes()
-        if files[name].suffix == ".xz":
-            data = lzma.decompress(data)
-        for other in _dependencies(data):
-            add(other)
-        ordered[name] = data
-
-    for name in _MODULES:
-        add(name)
-    return list(ordered.values())
-
-
-def _with_lib(root: Path) -> Iterator[_Member]:
-    yield from _tree(root)
     if not (root / "lib").exists():
-        yield _Member("lib", stat.S_IFLNK | 0o777, b"usr/lib")
+        yield _Member("lib", _LINK, b"usr/lib")
     yield _Member("etc", _FOLDER)
 
 
@@ -190,22 +162,40 @@ def _busybox(root: Path) -> str:
     return "/bin/busybox" if (root / "bin/busybox").exists() else "/usr/bin/busybox"
 
 
-def _boot_files(root: Path, kernel_tree: Path) -> Iterator[_Member]:
+def _load_command(module: Module, busybox: str) -> str:
+    if module.required:
+        return shlex.join(["load", module.name, *module.parameters])
+    return f"{busybox} insmod /modules/{module.name}.ko || :"
+
+
+def _boot_files(root: Path, modules: list[Module]) -> Iterator[_Member]:
     """Yields only the files that it takes to reach the disk, since a small board holds them in RAM twice over."""
-    for member in _with_lib(root):
+    for member in _tree(root, _LEFT_OUT):
         if not stat.S_ISREG(member.mode) or _NEEDED_TO_BOOT.match(posixpath.basename(member.name)):
             yield member
     yield _Member("modules", _FOLDER)
-    for index, data in enumerate(_modules(kernel_tree)):
-        yield _Member(f"modules/{index:02}.ko", _PLAIN, _unsigned(data))
-    yield _Member("init", stat.S_IFREG | 0o755, _MOVE_TO_DISK.format(busybox=_busybox(root)).encode())
+    for module in modules:
+        yield _Member(f"modules/{module.name}.ko", _PLAIN, module.data)
+    busybox = _busybox(root)
+    commands = "\n".join(_load_command(module, busybox) for module in modules)
+    yield _Member("init", stat.S_IFREG | 0o755, _MOVE_TO_DISK.format(busybox=busybox, load_modules=commands).encode())
 
 
-def _system_files(root: Path, console: str) -> Iterator[_Member]:
-    yield from _with_lib(root)
+def _links(root: Path, scripts: Path) -> Iterator[_Member]:
+    """Yields the links that the packages' own scripts would make, and the one that many scripts start with."""
+    links = alternative_links(decode_output(path.read_bytes()) for path in scripts.glob("*/postinst"))
+    for link, target in sorted(({"/usr/bin/env": _busybox(root)} | links).items()):
+        if not os.path.lexists(root / link[1:]) and not _DOCUMENTATION.match(link[1:]):
+            yield _Member(link[1:], _LINK, os.fsencode(target))
+
+
+def _system_files(root: Path, scripts: Path, settings: VirtualSettings) -> Iterator[_Member]:
+    yield from _tree(root, _DOCUMENTATION if settings.packages else _LEFT_OUT)
+    if settings.packages:
+        yield from _links(root, scripts)
     yield _Member("etc/passwd", _PLAIN, b"root:x:0:0:root:/root:/bin/sh\n")
     yield _Member("etc/group", _PLAIN, b"root:x:0:\n")
-    yield _Member("etc/start", _PLAIN, _START.format(busybox=_busybox(root), console=console).encode())
+    yield _Member("etc/start", _PLAIN, _START.format(busybox=_busybox(root), console=settings.console).encode())
 
 
 def _digest(contents: Iterable[bytes]) -> str:
@@ -217,33 +207,37 @@ def _digest(contents: Iterable[bytes]) -> str:
 
 
 def _make(image: Image, settings: VirtualSettings, scratch: Path) -> None:
-    root, kernel_tree = scratch / "root", scratch / "kernel"
-    archive = Archive(settings.debian_arch, scratch / "apt")
+    root, kernel_tree, scripts = scratch / "root", scratch / "kernel", scratch / "scripts"
+    archive = Archive(settings.debian_arch, scratch / "apt", settings.release)
+    more = archive.with_dependencies(settings.packages) if settings.packages else []
     kernel = archive.kernel_behind(settings.kernel_package)
-    versions = archive.unpack(_PACKAGES.split(), root) | archive.unpack([kernel], kernel_tree)
+    kernel_version = archive.unpack_kernel(kernel, kernel_tree, cache_dir() / "boards/kernels")
+    modules = KernelModules(kernel_tree, settings)
+    versions = archive.unpack(_PACKAGES.split(), root)
     files = {
         image.kernel: next(kernel_tree.rglob("vmlinuz*")).read_bytes(),
-        image.boot: _cpio(_boot_files(root, kernel_tree)),
-        image.system: _cpio(_system_files(root, settings.console)),
+        image.boot: _cpio(_boot_files(root, modules.to_load())),
+        image.arguments: " ".join(modules.kernel_arguments()).encode(),
     }
-    parts = [f"linux {versions[kernel]}", *(f"{name} {versions[name]}" for name in ("libc6", "libstdc++6"))]
+    if more:
+        archive.unpack(more, root, scripts)
+    files[image.system] = _cpio(_system_files(root, scripts, settings))
+    parts = [f"linux {kernel_version}", *(f"{name} {versions[name]}" for name in ("libc6", "libstdc++6"))]
     write_atomically(image.identity, ", ".join([*parts, _digest(files.values())]).encode())
     for path, data in files.items():
         write_atomically(path, data)
 
 
 def _folder(settings: VirtualSettings) -> Path:
-    key = cache_key(settings.kernel_package, settings.console, _PACKAGES, _MODULES, _MOVE_TO_DISK, _START)
-    name = f"{settings.debian_arch}-{key}"
-    if (release := board_release()) != DEFAULT_RELEASE:
-        name += f"-{release}"
-    return cache_dir() / "boards" / name
+    wanted = (settings.kernel_package, settings.console, settings.modules, sorted(settings.packages))
+    key = cache_key(wanted, _PACKAGES, BOOT_MODULES, _MOVE_TO_DISK, _START)
+    return cache_dir() / "boards" / f"{settings.debian_arch}-{board_release(settings.release)}-{key}"
 
 
 def ensure_image(settings: VirtualSettings, task: Task) -> Image:
     """The image from the cache, where it is made first if need be. Once made, it never follows Debian or the host."""
     folder = _folder(settings)
-    image = Image(folder / "kernel", folder / "boot.cpio", folder / "system.cpio", folder / "identity")
+    image = Image(*(folder / name for name in ("kernel", "boot.cpio", "system.cpio", "arguments", "identity")))
     scratch = folder / "scratch"
     with locked(folder / "lock"):
         if not all(path.exists() for path in image):

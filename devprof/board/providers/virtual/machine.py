@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shlex
 import signal
 import socket
 import subprocess
@@ -12,10 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from devprof.base.deadline import Deadline, pause
 from devprof.base.debug_log import log_command
 from devprof.base.files import write_atomically
-from devprof.base.folders import state_dir
+from devprof.base.folders import cache_key, state_dir
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output, slug
@@ -24,9 +27,11 @@ from devprof.base.units import GIB, MIB, size
 from devprof.board.providers.virtual.folder import BoardFolder, board_folder, remove_abandoned_folders, remove_folder
 from devprof.board.providers.virtual.identity import kernel_argument
 from devprof.board.providers.virtual.image import Image, ensure_image, password_archive
-from devprof.errors import BoardError, InputError
+from devprof.board.providers.virtual.modules import requested_modules
+from devprof.errors import BoardError, DevprofError, InputError
 from devprof.target import Target
 from devprof.target.arch import ARCHES
+from devprof.target.schema import VirtualSettings
 
 _BOOT_SECONDS = 180
 _LEAST_MEMORY = 64 * MIB
@@ -49,7 +54,10 @@ class Sizes(NamedTuple):
 
 
 class VirtualBoard(NamedTuple):
-    """A board that runs under QEMU. `folder` holds its sockets and logs, and `port` leads to its SSH server."""
+    """A board that runs under QEMU. `folder` holds its sockets and logs, and `port` leads to its SSH server.
+
+    `settings_key` stands for what its target's file said when it started. Earlier releases recorded none.
+    """
 
     pid: int
     folder: str
@@ -58,6 +66,7 @@ class VirtualBoard(NamedTuple):
     memory_bytes: int
     user: str = "root"
     swap_bytes: int = 0
+    settings_key: str | None = None
 
     @property
     def ssh(self) -> str:
@@ -97,6 +106,26 @@ def running_board(name: str) -> VirtualBoard | None:
     """The board that `board up` started under this name."""
     board = _recorded_board(name)
     return board if board and board.is_alive() else None
+
+
+def _settings_key(target: Target) -> str:
+    """Returns a name that differs whenever two targets' files ask for different boards."""
+    cma = None if target.cma is None else target.cma_bytes
+    return cache_key(msgspec.json.encode(target.virtual), target.cores, target.memory_bytes, target.swap_bytes, cma)
+
+
+def _kept_board(target: Target) -> VirtualBoard | None:
+    """Returns the board that is up under the target's name. One that its file no longer describes is an error."""
+    board = running_board(target.name)
+    if board is None or board.settings_key == _settings_key(target):
+        return board
+    virtual = target.virtual or VirtualSettings()
+    if board.settings_key or virtual.release or virtual.modules or virtual.packages or target.cma is not None:
+        raise InputError(
+            f"{target.name} is already up, with other settings than its target file now has.",
+            f"First run: devprof board down {shlex.quote(target.file or target.name)}",
+        )
+    return board
 
 
 def _forget(name: str) -> None:
@@ -145,6 +174,11 @@ def _command(target: Target, folder: Path, memory: int, swap: int, password: str
         raise InputError(f"{target.name} is not a virtual board.", "Use armv7-neon or aarch64-neon.")
     if memory < _LEAST_MEMORY:
         raise InputError(f"A virtual board cannot boot in {size(memory)}.", f"Give it at least {size(_LEAST_MEMORY)}.")
+    if target.cma_bytes >= memory:
+        raise InputError(
+            f"cma is {size(target.cma_bytes)}, which leaves none of the board's {size(memory)}.",
+            "Set a smaller `cma`, or give the board more memory.",
+        )
     if swap and not _LEAST_SWAP <= swap <= _MOST_SWAP:
         raise InputError(
             f"A virtual board cannot have {size(swap)} of swap.",
@@ -159,10 +193,20 @@ def _command(target: Target, folder: Path, memory: int, swap: int, password: str
     if swap:
         disks += _empty_disk(folder, "swap", swap, settings.bus)
     escaped = str(folder).replace(",", ",,")
-    arguments = f"console={settings.console} quiet {_FASTER_BOOT} {kernel_argument(_identity(image, qemu))}"
+    identity = _identity(image, qemu)
+    arguments = f"console={settings.console} quiet {_FASTER_BOOT} {image.arguments.read_text()}".strip()
+    if target.cma is not None:
+        identity += f", cma {size(target.cma_bytes)}"
+        arguments += f" cma={target.cma_bytes}"
+    arguments += f" {kernel_argument(identity)}"
+    gpu = []
+    if "virtio_gpu" in requested_modules(settings):
+        # Its driver refuses the legacy interface.
+        gpu = ["-device", f"virtio-gpu-{settings.bus}", "-global", "virtio-mmio.force-legacy=false"]
     return [
         qemu,
         *disks,
+        *gpu,
         *("-machine", settings.machine, "-cpu", settings.cpu),
         *("-smp", str(target.cores or 2), "-m", str(memory // MIB)),
         *("-nodefaults", "-display", "none", "-kernel", str(image.kernel), "-initrd", str(folder / "files")),
@@ -220,8 +264,13 @@ class _Emulator:
             self._shell.communicate()
 
 
-def _boot_failure(complaint: str, console: str) -> BoardError:
+def _boot_failure(complaint: str, console: str) -> DevprofError:
     """Returns an error with QEMU's own message, or else the kernel's panic, or else the console's last words."""
+    if failed := re.search(r"module (\w+) failed: (.*)", console):
+        return InputError(
+            f"The virtual board cannot load the module {failed[1]}: {failed[2].strip()}",
+            "Correct it or its parameters in `modules`. A driver may also need a device that the board lacks.",
+        )
     said = console[-200:]
     if complaint:
         said = complaint
@@ -252,6 +301,18 @@ def _await_login(board: VirtualBoard) -> None:
         pause(0.05)
 
 
+def _check_cma(board: VirtualBoard, wanted: int) -> None:
+    """Raises an error unless the kernel has `wanted` bytes of CMA, which it may round up. It boots without them too."""
+    said = re.search(r"CmaTotal: +(\d+) kB", board.console_log())
+    if wanted and not said:
+        raise InputError("The virtual board's kernel has no CMA.", "Remove `cma`, or set another `kernel_package`.")
+    if said and int(said[1]) * 1024 < wanted:
+        raise InputError(
+            f"The virtual board's kernel could not reserve {size(wanted)} of CMA in {size(board.memory_bytes)}.",
+            "Set a smaller `cma`, or give the board more memory.",
+        )
+
+
 def _boot(target: Target, sizes: Sizes, task: Task, stack: contextlib.ExitStack) -> tuple[VirtualBoard, _Emulator]:
     """Boots a board, which `stack` stops."""
     held = stack.enter_context(board_folder())
@@ -264,20 +325,21 @@ def _boot(target: Target, sizes: Sizes, task: Task, stack: contextlib.ExitStack)
     emulator = stack.enter_context(contextlib.closing(_Emulator(command, held)))
     board = VirtualBoard(emulator.pid, str(folder), port=0, password=password, memory_bytes=memory, swap_bytes=swap)
     _await_login(board)
+    _check_cma(board, target.cma_bytes)
     port = _forwarded_port(folder)
     if port is None:
         raise BoardError("QEMU did not say which port leads to the virtual board.", "Try again.")
     # QEMU holds the disks open. Without names, their room is freed however it ends.
     for name in ("files", "root", "swap"):
         (folder / name).unlink(missing_ok=True)
-    return board._replace(port=port), emulator
+    return board._replace(port=port, settings_key=_settings_key(target)), emulator
 
 
 @contextlib.contextmanager
 def on_demand(target: Target, task: Task) -> Iterator[VirtualBoard]:
     """The board that is up under the target's name, or else one that lasts as long as the block."""
     with contextlib.ExitStack() as stack:
-        board = running_board(target.name)
+        board = _kept_board(target)
         if board is None:
             board, _ = _boot(target, Sizes(), task, stack)
         yield board
@@ -295,7 +357,7 @@ def start(target: Target, memory: int | None, task: Task, *, swap: int | None = 
     """Starts a board that stays up, or returns the one that is."""
     sizes = Sizes(memory, swap)
     with locked(_record(target.name).with_suffix(".lock")):
-        if board := running_board(target.name):
+        if board := _kept_board(target):
             _check_same_sizes(target.name, board, sizes)
             return board
         _forget(target.name)

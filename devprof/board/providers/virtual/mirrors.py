@@ -16,13 +16,14 @@ ALTERNATIVES_HINT = "Or set DEVPROF_APT_SOURCES to a sources.list for a mirror o
 _MOVING_NAMES = ("oldoldstable", "oldstable", "stable", "testing", "unstable", "sid")
 
 
-def board_release() -> str:
-    """The code name of the Debian release that virtual boards are made of. It never follows the host's."""
-    release = os.environ.get("DEVPROF_DEBIAN_RELEASE") or DEFAULT_RELEASE
+def board_release(chosen: str | None = None) -> str:
+    """Returns the code name of a board's Debian release, if its file has not `chosen` one. It is never the host's."""
+    release = chosen or os.environ.get("DEVPROF_DEBIAN_RELEASE") or DEFAULT_RELEASE
     if not re.fullmatch(r"[a-z]+", release) or release in _MOVING_NAMES:
+        origin = "The target's `release`" if chosen else "DEVPROF_DEBIAN_RELEASE"
         raise InputError(
-            f"DEVPROF_DEBIAN_RELEASE is {release!r}, which is not the code name of one release.",
-            "Use bookworm for Debian 12, or trixie for Debian 13.",
+            f"{origin} is {release!r}, which is not the code name of one release.",
+            "Use bullseye for Debian 11, bookworm for Debian 12, or trixie for Debian 13.",
         )
     return release
 

@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from devprof.base.folders import cache_key
+from devprof.base.locks import locked
 from devprof.base.text import without_password
 from devprof.base.tools import find_tool, make_environment, run_tool
 from devprof.board.providers.virtual.mirrors import ALTERNATIVES_HINT, board_release, debian_mirrors
@@ -44,19 +46,33 @@ def _failure(what: str, complaints: list[str]) -> BuildError:
     return BuildError(message, f"Check the network and apt's proxy. {ALTERNATIVES_HINT}")
 
 
+def _dpkg_deb(action: str, package: Path, destination: Path) -> None:
+    done = run_tool([find_tool("dpkg-deb", "dpkg"), action, package, destination])
+    if done.returncode:
+        raise BuildError(
+            f"Cannot unpack {package.name}: {done.stdout.strip()[-200:]}",
+            "Check the free disk space, or run `devprof clean`.",
+        )
+
+
+def _version(package: Path) -> str:
+    return urllib.parse.unquote(package.name.split("_")[1])
+
+
 class Archive:
     """Debian's archive for one architecture, through an apt whose whole state is in `folder`.
 
     Of the host's settings it keeps those that lead to the network, such as a proxy.
     """
 
-    def __init__(self, architecture: str, folder: Path) -> None:
+    def __init__(self, architecture: str, folder: Path, release: str | None = None) -> None:
         if not shutil.which("apt-get"):
             raise BuildError(
                 "Virtual boards are made from Debian's packages, and apt-get is not installed.",
                 "Install apt, dpkg, mmdebstrap and debian-archive-keyring, or use a -user target.",
             )
         self._architecture, self._folder = architecture, folder
+        self._release = board_release(release)
         for name in ("lists/partial", "cache/archives/partial", "none"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / "status").touch()
@@ -79,6 +95,8 @@ class Archive:
         }
         self._complaints: list[str] = []
         self._read_index()
+        if release:
+            self._check_release()
 
     def _users_sources(self, given: str) -> Iterator[Path]:
         """Yields the user's own list of sources.
@@ -103,13 +121,13 @@ class Archive:
         """
         self._options["Acquire::AllowInsecureRepositories"] = "false"
         self._options["APT::Get::AllowUnauthenticated"] = "false"
-        path, release = self._folder / "sources.list", board_release()
+        path = self._folder / "sources.list"
         # Given a keyring that does not exist, sqv would not say which key it needs.
         keys = DEBIAN_KEYS if DEBIAN_KEYS.exists() else os.devnull
         for mirror in debian_mirrors():
             options = f"arch={self._architecture} target=Packages signed-by={keys}"
             # Not its updates and security fixes, which come every few days. Each would be another board.
-            path.write_text(f"deb [{options}] {mirror} {release} main\n")
+            path.write_text(f"deb [{options}] {mirror} {self._release} main\n")
             yield path
 
     def _read_index(self) -> None:
@@ -120,8 +138,17 @@ class Archive:
             self._complaints += _complaints(self._run("apt-get", "update").stdout)
             if "Package: busybox" in self._run("apt-cache", "show", "busybox").stdout:
                 return
-        where = f"the sources in {given}" if given else f"Debian {board_release()}"
+        where = f"the sources in {given}" if given else f"Debian {self._release}"
         raise _failure(f"got no list of {self._architecture} packages from {where}", self._complaints)
+
+    def _check_release(self) -> None:
+        """Refuses the user's own sources if they are those of another release than the target's file names."""
+        listed = self._run("apt-get", "indextargets", "--format", "$(CODENAME) $(RELEASE)").stdout
+        if self._release not in listed.split():
+            raise InputError(
+                f"The target's `release` is {self._release}, which the sources in DEVPROF_APT_SOURCES do not have.",
+                "Name sources of that release, or remove the key.",
+            )
 
     def _run(self, tool: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         options = ["-c", str(self._folder / "apt.conf"), *(f"-o{key}={value}" for key, value in self._options.items())]
@@ -138,19 +165,54 @@ class Archive:
             )
         return match[1]
 
-    def unpack(self, packages: list[str], destination: Path) -> dict[str, str]:
-        """Downloads packages and unpacks them in `destination`. Returns the version of each."""
+    def with_dependencies(self, packages: Sequence[str]) -> list[str]:
+        """Returns the names of these packages and of all that they need."""
+        where = f"Debian {self._release} for {self._architecture}"
+        for name in packages:
+            # apt would take an unknown name for a pattern, or one that ends in a dash for a package to leave out.
+            if f"Package: {name}" not in self._run("apt-cache", "show", name).stdout.splitlines():
+                raise InputError(
+                    f"{where} has no package {name}.",
+                    "Correct `packages` in the target file, or set another `release`.",
+                )
+        done = self._run("apt-get", "install", "--simulate", "--no-install-recommends", *packages)
+        if done.returncode:
+            unmet = " ".join(done.stdout.partition("dependencies:")[2].split()) or " ".join(_complaints(done.stdout))
+            raise InputError(
+                f"{where} cannot have these packages together: {unmet}", "Correct `packages` in the target file."
+            )
+        return re.findall(r"^Inst ([^\s:]+)", done.stdout, re.MULTILINE)
+
+    def _download(self, packages: Sequence[str]) -> list[Path]:
         done = self._run("apt-get", "download", *packages)
         if done.returncode:
             raise _failure("a download failed", [*self._complaints, *_complaints(done.stdout)])
+        return sorted(self._folder.glob("*.deb"))
+
+    def unpack(self, packages: Sequence[str], destination: Path, scripts: Path | None = None) -> dict[str, str]:
+        """Downloads packages and unpacks them in `destination`. Returns the version of each.
+
+        `scripts` gets a folder with the control files of each.
+        """
         versions = {}
-        for package in sorted(self._folder.glob("*.deb")):
-            done = run_tool([find_tool("dpkg-deb", "dpkg"), "-x", package, destination])
-            if done.returncode:
-                raise BuildError(
-                    f"Cannot unpack {package.name}: {done.stdout.strip()[-200:]}", "Check the free disk space."
-                )
-            name, version, _ = package.name.split("_")
-            versions[name] = urllib.parse.unquote(version)
+        for package in self._download(packages):
+            name = package.name.split("_")[0]
+            _dpkg_deb("-x", package, destination)
+            if scripts:
+                scripts.mkdir(exist_ok=True)
+                _dpkg_deb("-e", package, scripts / name)
+            versions[name] = _version(package)
             package.unlink()
         return versions
+
+    def unpack_kernel(self, name: str, destination: Path, store: Path) -> str:
+        """Unpacks a kernel and returns its version. Its package is large, so it is kept in `store` for other images."""
+        listed = self._run("apt-get", "download", "--print-uris", name).stdout
+        kept = store / cache_key(re.findall(r"^'.*' (.*)$", listed, re.MULTILINE))  # its file's name, size and hash
+        with locked(kept / "lock"):
+            if not any(kept.glob("*.deb")):
+                (package,) = self._download([name])
+                package.rename(kept / package.name)
+        package = next(kept.glob("*.deb"))
+        _dpkg_deb("-x", package, destination)
+        return _version(package)
