@@ -25,7 +25,7 @@ REJECTING = OutputPatterns(rejection="(wrong shape)")
     [
         ({"ending": None, "lost": Loss(message="Gone.", hint="", code="link-lost")}, "link-lost", "Gone."),
         ({"ending": KILLED, "interrupted": True}, "interrupted", "Interrupted after"),
-        ({"ending": replace(exited(127), exec_errno=errno.ENOENT)}, "board-unusable", "its loader is missing"),
+        ({"ending": replace(exited(127), exec_errno=errno.ENOENT)}, "bad-input", "its loader is missing"),
         ({"ending": replace(exited(127), exec_errno=errno.EACCES)}, "board-unusable", "Permission denied"),
         ({"disk_full": True}, "disk-full", "filled up"),
         ({"ending": exited(127), "output": LOADER}, "board-unusable", "libx.so"),

@@ -136,7 +136,7 @@ def test_the_sources_own_sum_names_what_an_announcement_leaves_out():
         ({"ending": died(signal.SIGKILL), "console": "Killed process 7 (x)"}, "out-of-memory", "filling b (n.cpp:2)"),
         ({"ending": died(signal.SIGKILL), "oom_kills": 1}, "out-of-memory", "probably"),
         ({"ending": died(signal.SIGKILL, timed_out=True, seconds=5.0)}, "timeout", "after 5 s"),
-        ({"ending": Ending(pid=7, exit_status=127, exec_errno=2)}, "unreachable", "its loader is missing"),
+        ({"ending": Ending(pid=7, exit_status=127, exec_errno=2)}, "failed", "its loader is missing"),
         ({"ending": None, "lost": Loss(message="Gone.", hint="Look.", code="kernel-panic")}, "unreachable", "Gone."),
     ],
 )

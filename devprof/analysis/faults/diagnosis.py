@@ -56,12 +56,11 @@ def obstacle(evidence: Evidence, transcript: Transcript, patterns: OutputPattern
         return None
     if evidence.interrupted:
         return RunInterrupted(f"Interrupted after {ending.seconds:.1f} s.", "The figures are those up to then.")
+    if ending.exec_errno == errno.ENOENT:
+        message = "The board cannot start the program: its loader is missing, or one that its interpreter needs."
+        return InputError(message, "Start it by hand on the board to see which.")
     if ending.exec_errno:
-        cause = (
-            "its loader is missing, or a script's interpreter"
-            if ending.exec_errno == errno.ENOENT
-            else os.strerror(ending.exec_errno)
-        )
+        cause = os.strerror(ending.exec_errno)
         return BoardError(f"The board cannot start the program: {cause}.", "Check it with `devprof targets check`.")
     if evidence.disk_full:
         hint = "Free some space, or set work_root to a larger file system."
