@@ -1,6 +1,7 @@
 """Runs a program once, and brings home what it leaves. All is saved as it arrives, in case the board dies."""
 
 import errno
+import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -41,6 +42,8 @@ _POLLS_FOR_EACH_TIMELINE = 5
 _THRASHING_SECONDS = 75
 # How long a program that is stopped gracefully has between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5
+# These go from the user's shell to every program, since dropping one would turn a library's telemetry back on.
+_OPT_OUTS = ("DO_NOT_TRACK", "DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "ORT_DISABLE_TELEMETRY")
 
 
 class Launch(NamedTuple):
@@ -129,9 +132,10 @@ class BoardProcess:
             attached=launch.attached,
             emulated=launch.emulated,
         )
+        opt_outs = {name: value for name in _OPT_OUTS if (value := os.environ.get(name))}
         self._agent.spawn(
             launch.command,
-            launch.variables,
+            {**opt_outs, **launch.variables},
             folder=f"{session.folder}/run",
             output=output_path(session, "output"),
             seconds=launch.seconds,

@@ -82,6 +82,11 @@ def test_arguments_status_and_both_streams(session):
     assert (evidence.output, evidence.ending.exit_status) == (f"{awkward}a 'b'\nerror\n", 3)
 
 
+def test_an_opt_out_of_telemetry_is_passed_on(session, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "yes")
+    assert run(session, "echo $ORT_DISABLE_TELEMETRY $HF_HUB_DISABLE_TELEMETRY").output == "1 yes\n"
+
+
 def test_a_signal_and_a_timeout(session):
     assert run(session, "kill -SEGV $$").ending.signal == 11
     evidence = run(session, "echo started; sleep 60", seconds=1)
