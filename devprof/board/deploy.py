@@ -1,7 +1,9 @@
 """Brings the board's work folder to the state that a job needs, and keeps it small."""
 
+import posixpath
+import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -9,29 +11,110 @@ from devprof.base.units import GIB, KIB, MIB, size
 from devprof.board.agent.client import FOLDER
 from devprof.board.agent.transfer import HostFile, upload
 from devprof.board.session import Session
-from devprof.errors import DiskFull, InputError
+from devprof.errors import BoardError, DiskFull, InputError
 from devprof.model import Transfer
 
-# Programs and libraries of other jobs may stay, since they are slow to send; the folder is often RAM.
+_JOB_FOLDERS = ("bin", "lib", "run", "out")
+# What is devprof's own, with what another session makes as it connects, before it has the lock.
+_OWN = re.compile(r"(agent-|new-|test\d)[^/]*|(spool|spare)(/.*)?", re.DOTALL)
+_REUSABLE = re.compile("(bin|lib)/[^/]+")
+_SPARE = "spare/"
+# Programs and libraries of other jobs may stay in spare/, since they are slow to send; the folder is often RAM.
 _KEPT_FOR_LATER = 4 * MIB
 _ROOM_FOR_RESULTS = 128 * KIB
 # The agent's offsets have 32 bits, and are signed on a 32-bit board. By the width of a pointer.
 _LARGEST_FILE = {4: 2 * GIB - 1, 8: 4 * GIB - 2}
 
 
-def _unwanted(present: Mapping[str, int], wanted: Collection[str], folders: tuple[str, ...]) -> list[str]:
-    """Returns the paths in `folders` that are neither wanted nor a folder of something wanted."""
-    spare = []
-    for path, length in present.items():
-        if not path.startswith(folders) or path in wanted:
-            continue
-        if length != FOLDER or not any(name.startswith(path + "/") for name in wanted):
-            spare.append(path)
-    return spare
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    """Returns every folder that lies above one of the paths."""
+    folders: set[str] = set()
+    for path in paths:
+        while (path := posixpath.dirname(path)) and path not in folders:
+            folders.add(path)
+    return folders
 
 
-def _remove(session: Session, paths: list[str]) -> None:
-    session.agent.remove([f"{session.folder}/{path}" for path in paths])
+def _remove(session: Session, paths: Iterable[str]) -> list[str]:
+    """Removes paths in the work folder, and returns those that are still there."""
+    left = session.agent.remove([f"{session.folder}/{path}" for path in paths])
+    return [path.removeprefix(f"{session.folder}/") for path in left]
+
+
+def _move(session: Session, present: dict[str, int], new_paths: Mapping[str, str]) -> None:
+    session.agent.move({f"{session.folder}/{old}": f"{session.folder}/{new}" for old, new in new_paths.items()})
+    present |= {new: present.pop(old) for old, new in new_paths.items()}
+
+
+def _leftovers(present: Mapping[str, int], files: Collection[str], links: Collection[str]) -> list[str]:
+    """Returns the paths that the job must not see, which are all but its own, of the right kind, and devprof's."""
+    folders = _folders_of((*files, *links)) | set(_JOB_FOLDERS)
+
+    def is_wanted(path: str, length: int) -> bool:
+        return path in folders if length == FOLDER else path in files or path in links
+
+    return [path for path, length in present.items() if not is_wanted(path, length) and not _OWN.fullmatch(path)]
+
+
+def _clear(session: Session, files: Mapping[str, HostFile], links: Collection[str]) -> dict[str, int]:
+    """Puts all that earlier jobs left out of this one's sight, and returns the sizes of what is in the work folder.
+
+    Their programs and libraries go to spare/, from where a later job takes back those that it needs.
+    """
+    present = session.agent.walk(session.folder)
+    leftovers = _leftovers(present, files, links)
+    reusable = [path for path in leftovers if _REUSABLE.fullmatch(path) and present[path] not in (0, FOLDER)]
+    _move(session, present, {path: _SPARE + path for path in reusable})
+    if stuck := _remove(session, leftovers):
+        # A job may have made a folder read-only that this one needs too. The agent can remove that only as a whole.
+        if stuck := _remove(session, dict.fromkeys(path.partition("/")[0] for path in stuck)):
+            raise BoardError(
+                f"The board cannot remove {session.folder}/{stuck[0]}, in which an earlier job left files.",
+                "Unmount what is mounted in it, or remove it as root.",
+            )
+        present = session.agent.walk(session.folder)
+    for path in leftovers:
+        present.pop(path, None)
+    _move(session, present, {_SPARE + path: path for path in files if _is_better_spare(present, path, files[path])})
+    return present
+
+
+def _is_better_spare(present: Mapping[str, int], path: str, file: HostFile) -> bool:
+    spare = present.get(_SPARE + path, FOLDER)
+    return spare != FOLDER and (path not in present or present[path] != file.size == spare)
+
+
+def _target_of(link: str, text: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(link), text))
+
+
+def _is_sound(link: str, text: str, files: Mapping[str, HostFile]) -> bool:
+    """Says whether a link leads to the contents that belong there. A case's input may have taken either name."""
+    target = files.get(_target_of(link, text))
+    return link not in files or (target is not None and target.sha256 == files[link].sha256)
+
+
+def _as_copies(files: Mapping[str, HostFile], links: Mapping[str, str]) -> dict[str, HostFile]:
+    """Returns the files with a copy of each that a link to a folder leads to. A link to a file is among them."""
+    copies = dict(files)
+    for link, text in links.items():
+        folder = _target_of(link, text) + "/"
+        if not link.startswith(folder):
+            inside = [path for path in copies if path.startswith(folder)]
+            copies |= {f"{link}/{path.removeprefix(folder)}": copies[path] for path in inside}
+    return copies
+
+
+def _with_links(
+    session: Session, files: Mapping[str, HostFile], links: Mapping[str, str]
+) -> tuple[Mapping[str, HostFile], Mapping[str, str]]:
+    """Returns the files to send and the links to make, as the board's file system allows."""
+    # A file below a link would be written wherever that leads.
+    folders = _folders_of((*files, *links))
+    links = {path: text for path, text in links.items() if path not in folders and _is_sound(path, text, files)}
+    if links and not session.agent.supports_symlinks(f"{session.folder}/spool"):
+        return _as_copies(files, links), {}
+    return {path: file for path, file in files.items() if path not in links}, links
 
 
 def _outdated(session: Session, present: Mapping[str, int], files: Mapping[str, HostFile]) -> dict[str, HostFile]:
@@ -72,12 +155,11 @@ def _send(session: Session, files: Mapping[str, HostFile], present: Mapping[str,
     started, written = time.monotonic(), session.agent.link.bytes_written
     for path, file in files.items():
         session.task.stage("deploy", f"sending {path.partition('/')[2]} ({size(file.size)})")
-        old_size = present.get(path, 0)
         upload(
             session.agent,
             file,
             f"{session.folder}/{path}",
-            old_size=0 if old_size == FOLDER else old_size,
+            old_size=present.get(path, 0),
             spool_folder=f"{session.folder}/spool",
             on_progress=lambda done, total: session.task.advance(done, total, "bytes"),
         )
@@ -88,21 +170,23 @@ def _send(session: Session, files: Mapping[str, HostFile], present: Mapping[str,
     )
 
 
-def deploy(session: Session, files: Mapping[str, HostFile]) -> Transfer:
+def deploy(session: Session, files: Mapping[str, HostFile], links: Mapping[str, str] | None = None) -> Transfer:
     """Sends the files that the board lacks, removes what is not needed, and returns what was sent.
 
-    `files` are by path in the work folder: programs in bin/, libraries in lib/, and data in run/.
+    `files` are by path in the work folder: programs in bin/, libraries in lib/, and data in run/. `links` has the text
+    of each symbolic link. One that leads to a file is in `files` too, for a file system without links.
     """
     _check_sizes(session, files.values())
-    present = session.agent.walk(session.folder)
-    _remove(session, _unwanted(present, files, ("run/", "out/")))
-    reusable = _unwanted(present, files, ("bin/", "lib/"))
+    files, links = _with_links(session, files, links or {})
+    present = _clear(session, files, links)
+    reusable = [path for path, length in present.items() if path.startswith(_SPARE) and length != FOLDER]
     if sum(present[path] for path in reusable) > _KEPT_FOR_LATER:
         _remove(session, reusable)
     transfer = Transfer()
     if outdated := _outdated(session, present, files):
         _make_room(session, sum(file.size for file in outdated.values()) + _ROOM_FOR_RESULTS, reusable)
         transfer = _send(session, outdated, present)
+    session.agent.make_symlinks({f"{session.folder}/{path}": text for path, text in links.items()})
     _remove(session, [path for path in present if path.startswith("spool/")])
     # The agent's own upload is counted once, with the first files that follow it.
     helper_bytes, session.helper_bytes = session.helper_bytes, 0

@@ -16,7 +16,9 @@ from devprof.base.tools import find_tool
 from devprof.base.units import MIB, size
 from devprof.board import probe, runtime
 from devprof.board.agent.transfer import HostFile, download_to
+from devprof.board.interpreter import FIRST_LINE_BYTES, check_interpreter
 from devprof.board.session import Session
+from devprof.board.user_files import UserFiles
 from devprof.board.user_libraries import UserLibraries
 from devprof.build import firmware
 from devprof.build.toolchain import Toolchain
@@ -32,13 +34,12 @@ _WITHOUT_LIBDL = (2, 34)
 
 
 class UserData(NamedTuple):
-    """What the user adds to a program: arguments, those of them that are files on the host, and more files."""
+    """What the user adds to a program: arguments, those of them that are files on the host, more files, variables."""
 
     arguments: Sequence[str] = ()
     argument_files: Mapping[str, str] = {}
     files: Sequence[str] = ()
-    # The value that the user gave LD_PRELOAD.
-    preloaded: str = ""
+    variables: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Staged:
     variables: Mapping[str, str] = field(default_factory=dict)
     # By path in the work folder.
     files: Mapping[str, HostFile] = field(default_factory=dict)
+    # The text of each symbolic link, likewise.
+    links: Mapping[str, str] = field(default_factory=dict)
     # The host's copies, with symbols, by the name of the file on the board.
     host_copies: Mapping[str, Path] = field(default_factory=dict)
     source_root: Path | None = None
@@ -89,18 +92,6 @@ def _needs_of(program: Program) -> elf.Needs:
     return needs._replace(host_folders=tuple(str(path.parent) for path in program.libraries.values()))
 
 
-def _free_name(name: str, path: Path, taken: Mapping[str, Path]) -> str:
-    """Returns a name in run/ that no other file has.
-
-    Two files of one name go into numbered folders, so that each keeps its name.
-    """
-    option, number = name, 1
-    while taken.get(f"run/{option}", path) != path:
-        number += 1
-        option = f"{number}/{name}"
-    return option
-
-
 class Stager:
     """Stages programs for one board, with the data that the user gave."""
 
@@ -111,8 +102,9 @@ class Stager:
         self._toolchain, self._data = toolchain, data
         self._runs_on_host = session.target.capabilities.runs_on_host
         self._is_emulated = session.target.capabilities.emulation == "user"
-        self._user_files, self._user_arguments = self._place_data()
-        self._user_libraries = UserLibraries(self._user_files, toolchain.isa)
+        self._user_files = UserFiles(map(Path, data.files), session.agent.lacks)
+        self._user_arguments = self._place_arguments()
+        self._user_libraries = UserLibraries(self._user_files.files, toolchain.isa)
 
     def unmet_needs(self, needs: elf.Needs) -> dict[str, str]:
         """Returns why a program cannot start on the board as it is, for each library that stands in the way."""
@@ -127,11 +119,24 @@ class Stager:
             staged, needs = self._find_installed(program)
         elif not elf.is_elf(program.executable):
             self._refuse_under_emulation("has no shell that could run a script")
+            with program.executable.open("rb") as script:
+                self._check_interpreter(program.executable.name, script.read(FIRST_LINE_BYTES))
             staged, needs = self._place(program, None), None
         else:
             needs = self._user_libraries.added_to(_needs_of(program))
             staged = self._with_runtime(self._place(program, needs), program, needs)
         return self._with_data(self._with_hooks(staged, needs))
+
+    def _check_interpreter(self, name: str, start: bytes) -> None:
+        sent = (*self._user_files.files, *self._user_files.links)
+        check_interpreter(self._session, name, start, sent, self._data.variables.get("PATH"))
+
+    def _check_loader(self, name: str, needs: elf.Needs) -> None:
+        if needs.loader and not self._libraries.exists(needs.loader):
+            raise InputError(
+                f"{name} needs the loader {needs.loader}, which the board does not have.",
+                "Build it for the board's C library, or link it statically.",
+            )
 
     def _refuse_under_emulation(self, why: str) -> None:
         if self._is_emulated:
@@ -175,16 +180,25 @@ class Stager:
         if self._is_emulated:
             runtime.check_room_for_emulator(self._toolchain.isa)
             qemu = find_tool(f"qemu-{self._toolchain.isa.qemu}", "qemu-user")
-            return replace(staged, command=(qemu, "-L", runtime.emulator_root(needs, self._toolchain), *staged.command))
+            root = runtime.emulator_root(needs, self._toolchain)
+            if root == "/":
+                self._check_loader(staged.file_name, needs)
+            return replace(staged, command=(qemu, "-L", root, *staged.command))
         reasons, wanted = self.unmet_needs(needs), self._session.target.runtime
         if reasons and wanted == "board":
+            self._check_loader(staged.file_name, needs)
             raise BoardError(
                 f"The program cannot start: {'; '.join(reasons.values())}.",
                 'Build with the board\'s SDK, or set runtime = "auto".',
             )
         if needs.loader and (reasons or wanted == "carried"):
-            carried = runtime.carry(program.executable, needs, reasons, self._libraries, self._toolchain)
+            try:
+                carried = runtime.carry(program.executable, needs, reasons, self._libraries, self._toolchain)
+            except BoardError:
+                self._check_loader(staged.file_name, needs)
+                raise
             return self._with_carried(staged, carried, reasons)
+        self._check_loader(staged.file_name, needs)
         return staged
 
     def _search_path(self, *folders: str) -> str:
@@ -216,6 +230,10 @@ class Stager:
         """Stages a program that is on the board already, and returns its needs too. A script has none."""
         self._refuse_under_emulation("has no board on which a program could be installed")
         path, needs = probe.installed_program(self._session, program.path)
+        if needs:
+            self._check_loader(path, needs)
+        elif (start := self._session.agent.read(path, FIRST_LINE_BYTES) or b"").startswith(b"#!"):
+            self._check_interpreter(path, start)
         length, digest = self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
         build = Build(sha256=digest.hex(), runtime="static" if needs and not needs.loader else "board")
         staged = Staged(command=(path,), file_name=posixpath.basename(path), build=build)
@@ -254,7 +272,11 @@ class Stager:
         if needs and needs.own_heap:
             return _without_hooks(staged, needs.own_heap)
         version = elf.version_key(self._glibc_version(staged, needs) or "")
-        named = [*(needs.libraries if needs else ()), *self._user_libraries.found, self._data.preloaded]
+        named = [
+            *(needs.libraries if needs else ()),
+            *self._user_libraries.found,
+            self._data.variables.get("LD_PRELOAD", ""),
+        ]
         library = firmware.preload_library(
             self._toolchain,
             needs_libdl=bool(version) and version < _WITHOUT_LIBDL,
@@ -275,23 +297,18 @@ class Stager:
         name = os.path.normpath(word)
         return os.path.basename(name) if name.startswith(("/", "..")) else name
 
-    def _place_data(self) -> tuple[dict[str, Path], list[str]]:
-        """The user's files by their path in the work folder, and the arguments with the names that those have there."""
-        files: dict[str, Path] = {}
-        for given in map(Path, self._data.files):
-            inside = sorted(given.rglob("*")) if given.is_dir() else [given]
-            files |= {f"run/{path.relative_to(given.parent)}": path for path in inside if path.is_file()}
+    def _place_arguments(self) -> list[str]:
+        """Adds the files that arguments name, and returns the arguments with the names that those have on the board."""
         names = {word: name for word in self._data.arguments if (name := self._name_on_board(word))}
         # Those that are inside the working folder come first, and keep the name that the user gave them.
         for word in sorted(names, key=lambda word: names[word] != os.path.normpath(word)):
-            path = Path(self._data.argument_files[word])
-            names[word] = _free_name(names[word], path, files)
-            files[f"run/{names[word]}"] = path
-        return files, [names.get(word, word) for word in self._data.arguments]
+            names[word] = self._user_files.add_argument(names[word], Path(self._data.argument_files[word]))
+        return [names.get(word, word) for word in self._data.arguments]
 
     def _with_data(self, staged: Staged) -> Staged:
         variables = dict(staged.variables)
         if folders := self._user_libraries.folders:
             variables["LD_LIBRARY_PATH"] = self._search_path(*folders, "lib")
         arguments = (*staged.arguments, *self._user_arguments)
-        return replace(staged.with_files(self._user_files), arguments=arguments, variables=variables)
+        staged = staged.with_files(self._user_files.files)
+        return replace(staged, links=self._user_files.links, arguments=arguments, variables=variables)

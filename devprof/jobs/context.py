@@ -108,7 +108,7 @@ def send(context: JobContext, cases: Sequence[Case]) -> list[SentCase]:
             replace(known, has_expected=case.expected is not None, needs_verdict=_needs_verdict(context, case))
         )
     context.session.task.current = "deploy"
-    transfer = total_transfer(context.metadata.transfer, deploy(context.session, files))
+    transfer = total_transfer(context.metadata.transfer, deploy(context.session, files, context.staged.links))
     metadata = [replace(known, transfer=transfer, uploads=tuple(files)) for known in metadata]
     return [SentCase(case, known) for case, known in zip(cases, metadata, strict=True)]
 

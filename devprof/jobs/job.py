@@ -247,9 +247,7 @@ def run_job(
             metadata = _with_prediction(metadata, network, machine, task)
             _check_cases(network, cases, metadata.prediction, task)
 
-        data = UserData(
-            request.arguments, request.argument_files, request.files, request.variables.get("LD_PRELOAD", "")
-        )
+        data = UserData(request.arguments, request.argument_files, request.files, request.variables)
         stager = Stager(session, libraries, board, toolchain, data)
         staged = prepare_and_stage(network, machine, stager, session, compiled)
         staged = staged if request.hooks else _without_hooks(staged)

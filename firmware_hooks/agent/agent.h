@@ -26,7 +26,7 @@ void put_bytes(struct message *reply, const void *data, size_t size);
 /* An operation of the protocol. Each returns 0 or a negative errno. */
 typedef long operation(struct message *request, struct message *reply);
 operation op_digest, op_sums, op_read, op_write, op_install, op_list, op_remove, op_select, op_space, op_lock;
-operation op_spawn, op_status, op_kill, op_strays, op_stop, op_find;
+operation op_spawn, op_status, op_kill, op_strays, op_stop, op_find, op_move, op_symlink;
 
 /* ---- link.c */
 

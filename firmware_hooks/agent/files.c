@@ -210,6 +210,10 @@ long op_install(struct message *request, struct message *reply) {
   return result;
 }
 
+static bool is_dot_entry(const uint8_t *record) {
+  return dp_same(dirent_name(record), ".") || dp_same(dirent_name(record), "..");
+}
+
 /* Lists a folder from entry `first` on, as far as fits in `room` bytes: each entry's size (LITERAL for a folder) and
  * name. */
 long op_list(struct message *request, struct message *reply) {
@@ -219,7 +223,7 @@ long op_list(struct message *request, struct message *reply) {
   for (long got; reply->at < room && (got = DP_SYS(getdents64, folder, block, sizeof block)) > 0;) {
     for (long at = 0; at < got && reply->at < room; at += dirent_length(block + at)) {
       const char *name = dirent_name(block + at);
-      if (dp_same(name, ".") || dp_same(name, "..") || index++ < first) continue;
+      if (is_dot_entry(block + at) || index++ < first) continue;
       const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | O_LARGEFILE;
       int as_folder = (int)DP_SYS(openat, folder, name, flags | O_DIRECTORY);
       int as_file = (int)DP_SYS(openat, folder, name, flags);
@@ -234,12 +238,42 @@ long op_list(struct message *request, struct message *reply) {
   return 0;
 }
 
+/* Removes a file, or a folder with all that is in it, even if it is read-only. It follows no link, and enters no mount
+ * point, for which the kernel says EBUSY. */
+static long remove_tree(int parent, const char *name) {
+  uint64_t records[40];
+  long result = DP_SYS(unlinkat, parent, name, 0);
+  if (result == -EISDIR || result == -EPERM) result = DP_SYS(unlinkat, parent, name, AT_REMOVEDIR);
+  if (result != -ENOTEMPTY) return result == -ENOENT ? 0 : result;
+  DP_SYS(fchmodat, parent, name, 0700);
+  int folder = (int)DP_SYS(openat, parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  for (long got; (got = DP_SYS(getdents64, folder, records, sizeof records)) > 0;) {
+    for (const uint8_t *record = (uint8_t *)records; record < (uint8_t *)records + got; record += dirent_length(record))
+      if (!is_dot_entry(record)) remove_tree(folder, dirent_name(record));
+  }
+  dp_close(folder);
+  return DP_SYS(unlinkat, parent, name, AT_REMOVEDIR);
+}
+
 long op_remove(struct message *request, struct message *reply) {
   (void)reply;
-  const char *path = take_string(request);
-  long result = DP_SYS(unlinkat, AT_FDCWD, path, 0);
-  if (result == -EISDIR || result == -EPERM) result = DP_SYS(unlinkat, AT_FDCWD, path, AT_REMOVEDIR);
-  return result == -ENOENT ? 0 : result;
+  return remove_tree(AT_FDCWD, take_string(request));
+}
+
+long op_move(struct message *request, struct message *reply) {
+  (void)reply;
+  const char *from = take_string(request), *path = take_string(request);
+  make_parents(path);
+  return DP_SYS(renameat, AT_FDCWD, from, AT_FDCWD, path);
+}
+
+/* Makes a symbolic link, in place of any file of its name. */
+long op_symlink(struct message *request, struct message *reply) {
+  (void)reply;
+  const char *text = take_string(request), *path = take_string(request);
+  make_parents(path);
+  DP_SYS(unlinkat, AT_FDCWD, path, 0);
+  return DP_SYS(symlinkat, text, AT_FDCWD, path);
 }
 
 /* Replies with the file system's type, block size, blocks and free blocks. */

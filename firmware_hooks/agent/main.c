@@ -51,7 +51,7 @@ static long op_log(struct message *request, struct message *reply) {
 static operation *const operations[] = {op_ping,  op_hello,   op_quit,  op_digest, op_sums,  op_read,
                                         op_write, op_install, op_list,  op_remove, op_select, op_space,
                                         op_lock,  op_field,   op_log,   op_spawn,  op_status, op_kill,
-                                        op_strays, op_stop, op_find};
+                                        op_strays, op_stop, op_find, op_move, op_symlink};
 
 /* Carries out one request and sends its reply. A request is its 16-bit number, the operation and the arguments; a reply
  * is the number, an errno and the results. A request that comes again gets the same reply, and is not carried out

@@ -25,7 +25,7 @@ HOOKS = "lib/devprof-hooks.so"
 def write(tmp_path):
     def write_file(name):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(name)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{name}")
         return tmp_path / name
 
     return write_file
@@ -61,12 +61,18 @@ def staged_on(write, monkeypatch):
         monkeypatch.setattr(probe, "installed_program", lambda session, name: (f"/usr/bin/{name}", needs))
         monkeypatch.setattr(stage, "find_tool", lambda name, package: name)
 
-        agent = SimpleNamespace(select=has_files.__contains__, digests=lambda sizes: dict.fromkeys(sizes, (9, b"\xab")))
+        agent = SimpleNamespace(
+            select=has_files.__contains__,
+            digests=lambda sizes: dict.fromkeys(sizes, (9, b"\xab")),
+            lacks=lacks.__contains__,
+            read=lambda path, limit: b"#!/bin/sh\n",
+        )
         target = Target(url=url, runtime=runtime)
         session = SimpleNamespace(target=target, folder=folder, agent=agent, shell=SimpleNamespace(rate=None))
         libraries = SimpleNamespace(
             unmet_needs=lambda needs: {name: f"the board has no {name}" for name in needs.libraries if name in lacks},
             newest=lambda name: glibc,
+            exists=lambda path: path not in lacks,
         )
         toolchain = SimpleNamespace(
             isa=AARCH64, library=lambda name: None if name == "libabsent.so" else write(f"sysroot/lib/{name}")
@@ -136,6 +142,16 @@ class TestLibrariesThatTheBoardLacks:
             staged_on(NEEDS.with_libraries({"libabsent.so": ()}), lacks=["libabsent.so"])
 
 
+@pytest.mark.parametrize(
+    "how",
+    [{"installed": True}, {"url": "local://"}, {"url": "qemu-user://"}, {"runtime": "board"}, {"runtime": "carried"}],
+    ids=str,
+)
+def test_a_loader_that_neither_the_board_nor_the_toolchain_has_is_named(staged_on, how):
+    with pytest.raises(InputError, match=r"needs the loader /lib/libabsent\.so"):
+        staged_on(NEEDS._replace(loader="/lib/libabsent.so"), lacks=["/lib/libabsent.so", "libc.so.6"], **how)
+
+
 class TestTheHooks:
     def test_none_are_preloaded_if_they_are_linked_in(self, staged_on):
         staged = staged_on(NEEDS._replace(has_hooks=True, loader=None))
@@ -161,7 +177,7 @@ class TestTheHooks:
             (NEEDS, {"glibc": "GLIBC_2.34"}, "hooks"),
             (NEEDS._replace(loader="/lib/ld-musl-aarch64.so.1"), {"glibc": None}, "hooks"),
             (NEEDS.with_libraries({"libjemalloc.so.2": ()}), {}, "hooks-allocators"),
-            (None, {"data": UserData(preloaded="/usr/lib/libtcmalloc.so")}, "hooks-allocators"),
+            (None, {"data": UserData(variables={"LD_PRELOAD": "/usr/lib/libtcmalloc.so"})}, "hooks-allocators"),
         ],
     )
     def test_they_suit_the_c_library_and_the_allocator(self, staged_on, needs, board, library):

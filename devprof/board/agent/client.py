@@ -52,6 +52,8 @@ class Op(enum.IntEnum):
     STRAYS = enum.auto()
     STOP = enum.auto()
     FIND = enum.auto()
+    MOVE = enum.auto()
+    SYMLINK = enum.auto()
 
 
 class Space(NamedTuple):
@@ -289,12 +291,32 @@ class Agent:
                 break
         return found
 
-    def remove(self, paths: Sequence[str]) -> None:
-        """Removes files, and folders that are empty by their turn."""
+    def remove(self, paths: Sequence[str]) -> list[str]:
+        """Removes files and whole folders, and returns the paths of those that are still there.
+
+        Each must be gone before the link's deadline, so list a large folder's contents before it.
+        """
         replies = self.link.calls([AgentRequest(Op.REMOVE, pack(path)) for path in paths])
-        for path, reply in zip(paths, replies, strict=True):
-            if reply.errno:
-                self.call(Op.REMOVE, path)
+        failed = [path for path, reply in zip(paths, replies, strict=True) if reply.errno]
+        return [path for path in failed if self.call(Op.REMOVE, path).errno]
+
+    def move(self, new_paths: Mapping[str, str]) -> None:
+        """Gives each file its new path, if it can. The caller finds out by what is there afterwards."""
+        self.link.calls([AgentRequest(Op.MOVE, pack(old, new)) for old, new in new_paths.items()])
+
+    def make_symlinks(self, texts: Mapping[str, str]) -> None:
+        """Makes a symbolic link with the given text at each path, in place of any file there."""
+        replies = self.link.calls([AgentRequest(Op.SYMLINK, pack(text, path)) for path, text in texts.items()])
+        for path, reply in zip(texts, replies, strict=True):
+            checked(reply, f"make the link {path}")
+
+    def supports_symlinks(self, folder: str) -> bool:
+        """Says whether a folder's file system has symbolic links, which FAT has not. It leaves a trial link there."""
+        return not self.call(Op.SYMLINK, "nothing", f"{folder}/trial").errno
+
+    def lacks(self, path: str) -> bool:
+        """Says whether there is nothing at a path. What the login may not read is not lacking."""
+        return self.call(Op.SELECT, path, 0, 0).errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
     def space(self, path: str) -> Space:
         kind, block, blocks, free = unpack("<4Q", checked(self.call(Op.SPACE, path), f"examine {path}"))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from devprof.base.files import file_sha256
 from devprof.base.progress import Task
+from devprof.base.text import decode_output
 from devprof.engines import patterns_for_program
 from devprof.engines.interface import Engine, InstalledProgram, Machine, Network, Preparer, Program
 from devprof.errors import InputError
@@ -65,9 +66,11 @@ def _open(path: Path) -> Network | None:
 def _objection(path: Path) -> InputError | None:
     if path.is_dir():
         return None
-    if path.is_file() and b"#!" in _first_line(path).replace(b"\0", b"")[:5]:
+    line = _first_line(path).replace(b"\0", b"") if path.is_file() else b""
+    if b"#!" in line[:5]:
+        interpreter = decode_output(line.partition(b"#!")[2].partition(b"\r")[0].strip())
         return InputError(
-            f"Linux cannot start the script {path}: it has Windows line ends, or a byte order mark.",
+            f"Linux cannot start the script {path} with {interpreter}: it has Windows line ends, or a byte order mark.",
             "Save it as UTF-8 without a mark and with LF line ends, as dos2unix does.",
         )
     return InputError(
