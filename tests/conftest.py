@@ -6,6 +6,8 @@ import platformdirs
 import pytest
 from hypothesis import HealthCheck, settings
 from support.boards import virtual_board
+from support.drivers import board_with_drivers
+from support.generated.boards import ARMV7_DRIVERS
 
 settings.register_profile(
     "quick", max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -45,6 +47,13 @@ def here(tmp_path):
 @pytest.fixture(scope="session")
 def arm_board(tmp_path_factory, own_folders):
     with virtual_board(tmp_path_factory.mktemp("arm"), "armv7-neon") as board:
+        yield board
+
+
+@pytest.fixture(scope="session")
+def driver_board(tmp_path_factory, own_folders):
+    """An ARMv7 board with V4L2 and DRM drivers and 128 MiB of CMA. See `DriverBoard`."""
+    with board_with_drivers(ARMV7_DRIVERS, tmp_path_factory.mktemp("drivers")) as board:
         yield board
 
 

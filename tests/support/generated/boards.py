@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -16,13 +16,18 @@ from devprof.base.progress import Task
 from devprof.board.providers.virtual.image import ensure_image
 from devprof.board.transport.shell import Shell
 from support.boards import Board, make_key
+from support.generated.buffers import Source
 
 _SOURCES = Path(__file__).parent
 _USER_ID = 1000
+COMPILER_FLAGS = ("-O1", "-Wall", "-Wextra", "-Werror", "-D_FILE_OFFSET_BITS=64", "-pthread")
 
 
 class BoardType(NamedTuple):
-    """A kind of virtual board. `hidden` are files and fields of /proc that its kernel is made to lack."""
+    """A kind of virtual board. `hidden` are files and fields of /proc that its kernel is made to lack.
+
+    `sources` are the drivers that it has, and `release` is the release of Debian that it needs.
+    """
 
     name: str
     target: str
@@ -30,6 +35,8 @@ class BoardType(NamedTuple):
     is_64_bit: bool = True
     hidden: tuple[bytes, ...] = ()
     has_cgroups: bool = True
+    sources: tuple[Source, ...] = ()
+    release: str | None = None
 
 
 X86_64 = BoardType("x86-64", str(_SOURCES / "x86-64.toml"), "gcc")
@@ -45,23 +52,35 @@ OLD_PROC = AARCH64._replace(
     ),
     has_cgroups=False,
 )
+ARMV7_DRIVERS = ARMV7._replace(
+    name="armv7-drivers",
+    target=str(_SOURCES / "armv7-drivers.toml"),
+    sources=tuple(source for source in Source if source is not Source.UDMABUF),
+)
+AARCH64_DRIVERS = AARCH64._replace(
+    name="aarch64-drivers", target=str(_SOURCES / "aarch64-drivers.toml"), sources=tuple(Source), release="trixie"
+)
 
-# A job may have more descriptors, pipes, sockets and messages than a login gets by default.
-_SET_UP = f"""set -e
-chmod 755 /usr/bin/job* /usr/bin/witness
+# The user may open the drivers' devices, and a login may have more descriptors and locked memory than by default.
+_ADD_LOGINS = f"""
 echo user:x:{_USER_ID}:{_USER_ID}::/home/user:/bin/sh >>/etc/passwd
 echo user:x:{_USER_ID}: >>/etc/group
-mkdir -p /home/user/.ssh /root/.ssh /mnt/ramfs
+mkdir -p /home/user/.ssh /root/.ssh
 cp /etc/key /root/.ssh/authorized_keys
 cp /etc/key /home/user/.ssh/authorized_keys
 chown -R user:user /home/user
+for device in /dev/video* /dev/dri/* /dev/udmabuf; do [ ! -e $device ] || chmod 666 $device; done
+witness allow $(cat /var/run/dropbear.pid)
+"""
+# These are the files that kinds.c needs, and room for more pipes, sockets and messages than there is by default.
+_PREPARE_FOR_JOBS = """
+mkdir -p /mnt/ramfs
 mount -t ramfs ramfs /mnt/ramfs
 mkdir -m 777 /tmp/generated /dev/shm/generated /mnt/ramfs/generated /var/tmp/generated
 mkfifo -m 666 /run/job-started
 truncate -s 96M /var/tmp/model
 dd if=/dev/zero of=/dev/shm/model bs=1M count=56 2>/dev/null
 chmod 644 /var/tmp/model /dev/shm/model
-witness allow $(cat /var/run/dropbear.pid)
 cd /proc/sys
 echo 0 >fs/pipe-user-pages-soft
 echo 8192 >fs/mqueue/msg_max
@@ -71,7 +90,6 @@ echo 200000 >fs/epoll/max_user_watches
 echo 1048576 >net/core/rmem_max
 echo 32768 32768 32768 | tee net/ipv4/tcp_mem >net/ipv4/udp_mem
 [ ! -e vm/nr_hugepages ] || echo 26 >vm/nr_hugepages
-sync
 """
 _END_NEIGHBOUR = "[ ! -e /run/neighbour ] || { kill -9 $(cat /run/neighbour); rm /run/neighbour; usleep 200000; }"
 
@@ -118,17 +136,21 @@ class QuietBoard:
         self.shell.query(f'setsid sh -c "{program}" </dev/null >/dev/null 2>&1 & echo $! >/run/neighbour')
 
 
-def _build(board: BoardType, folder: Path) -> list[Path]:
-    """Returns the programs for a board, which it makes in `folder`."""
-    compiler = [board.compiler, "-O1", "-Wall", "-Wextra", "-Werror", "-D_FILE_OFFSET_BITS=64", "-pthread"]
-    for name in ("kinds", "job", "witness"):
-        subprocess.run([*compiler, "-c", _SOURCES / f"{name}.c"], cwd=folder, check=True)
-    links = {"job": ["job.o"], "job-static": ["job.o", "-static"], "witness": ["witness.o"]}
-    for name, words in links.items():
-        subprocess.run([*compiler, *words, "kinds.o", "-s", "-o", name], cwd=folder, check=True)
+def _build(board: BoardType, folder: Path, source: str, links: Mapping[str, Sequence[str]]) -> list[Path]:
+    """Returns programs that it makes in `folder` from one source. `links` has the linker's flags for each name."""
+    compiler, units = [board.compiler, *COMPILER_FLAGS], (source, "kinds", "buffers")
+    for unit in units:
+        if not (folder / f"{unit}.o").exists():
+            subprocess.run([*compiler, "-c", _SOURCES / f"{unit}.c"], cwd=folder, check=True)
+    for name, flags in links.items():
+        subprocess.run([*compiler, *(f"{unit}.o" for unit in units), *flags, "-s", "-o", name], cwd=folder, check=True)
+    return [folder / name for name in links]
+
+
+def _build_jobs(board: BoardType, folder: Path) -> list[Path]:
     (folder / "job.sh").write_text('#!/bin/sh\n/usr/bin/job "$@"\nexit $?\n')
     (folder / "job.sh").chmod(0o755)
-    return [folder / name for name in (*links, "job.sh")]
+    return [*_build(board, folder, "job", {"job": [], "job-static": ["-static"]}), folder / "job.sh"]
 
 
 def _cache_with_hidden_names(board: BoardType, folder: Path) -> Path:
@@ -151,6 +173,8 @@ def _booted(board: BoardType, folder: Path) -> Iterator[Board]:
     target = folder / f"{folder.name}.toml"
     target.write_text(f'extends = "{board.target}"\n')
     variables = {"XDG_CACHE_HOME": str(_cache_with_hidden_names(board, folder))} if board.hidden else {}
+    if board.release:
+        variables["DEVPROF_DEBIAN_RELEASE"] = board.release
     try:
         with mock.patch.dict(os.environ, variables):
             running = api.board_up(target)
@@ -159,20 +183,32 @@ def _booted(board: BoardType, folder: Path) -> Iterator[Board]:
         api.board_down(target)
 
 
+def _set_up(shell: Shell, script: str) -> None:
+    said = shell.query(f"set -e\n{script}\nsync\necho ready")
+    assert said.strip() == "ready", said
+
+
 @contextlib.contextmanager
-def quiet_board(board: BoardType, folder: Path) -> Iterator[QuietBoard]:
-    """Yields a new board of this type. No two boards that are up may have a `folder` of the same name."""
-    programs, key = _build(board, folder), make_key(folder / "key")
+def board_with_logins(board: BoardType, folder: Path, programs: Sequence[Path]) -> Iterator[tuple[Board, QuietBoard]]:
+    """Yields a new board with the witness and these programs in /usr/bin, on which root and a user can log in."""
+    programs, key = [*programs, *_build(board, folder, "witness", {"witness": []})], make_key(folder / "key")
     with _booted(board, folder) as booted, booted.shell() as shell:
         for program in programs:
             shell.put(f"/usr/bin/{program.name}", program.read_bytes())
         shell.put("/etc/key", key.with_suffix(".pub").read_bytes())
-        said = shell.query(_SET_UP + ("" if board.has_cgroups else "umount /sys/fs/cgroup\n") + "echo ready")
-        assert said.strip() == "ready", said
+        _set_up(shell, f"cd /usr/bin; chmod 755 {' '.join(program.name for program in programs)}{_ADD_LOGINS}")
         for user in ("root", "user"):
             # Its host key is new at each boot, and its port leads to this process's own child.
             (folder / f"{user}.toml").write_text(
                 f'url = "ssh://{user}@127.0.0.1:{booted.running.port}"\nconnect_timeout = 60\n'
                 '[ssh]\nidentity_file = "key"\nhost_key = "ignore"\nuse_config = false\n'
             )
-        yield QuietBoard(shell, folder)
+        yield booted, QuietBoard(shell, folder)
+
+
+@contextlib.contextmanager
+def quiet_board(board: BoardType, folder: Path) -> Iterator[QuietBoard]:
+    """Yields a new board that is ready for jobs. No two boards that are up may have a `folder` of the same name."""
+    with board_with_logins(board, folder, _build_jobs(board, folder)) as (_, quiet):
+        _set_up(quiet.shell, _PREPARE_FOR_JOBS + ("" if board.has_cgroups else "umount /sys/fs/cgroup"))
+        yield quiet

@@ -53,11 +53,9 @@ static size_t bytes_of(const char *part) { return strtoul(strchr(part, ':') + 1,
 static void take_slice(const char *part, size_t slice, size_t slices) {
   char name[32] = "";
   sscanf(part, "%31[^:]", name);
-  const struct kind *kind = find_kind(name);
-  MUST(kind);
-  size_t units = bytes_of(part) / kind->unit;
+  size_t units = bytes_of(part) / unit_of(name);
   size_t count = units * (slice + 1) / slices - units * slice / slices;
-  if (count) kind->take(count);
+  if (count) take(name, count);
 }
 
 static void take_parts(int worker) {

@@ -17,6 +17,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "buffers.h"
+
 #define CHUNK (64 * KIB)
 #define HUGE_PAGE (2 * MIB)
 #define FIRST_KEY 0x6a0b0000
@@ -357,7 +359,11 @@ static void threads(size_t count) {
   keep_open(ends[1]); /* given back first, which ends the threads */
 }
 
-static const struct kind KINDS[] = {
+static const struct kind {
+  const char *name;
+  size_t unit;
+  void (*take)(size_t units);
+} KINDS[] = {
     {"heap", CHUNK, heap},
     {"small-blocks", KIB, small_blocks},
     {"anonymous", CHUNK, anonymous},
@@ -402,18 +408,36 @@ static const struct kind KINDS[] = {
     {"threads", IS_64_BIT ? 32 * KIB : 20 * KIB, threads},
 };
 
-const struct kind *find_kind(const char *name) {
+static const struct kind *find_kind(const char *name) {
   REPEAT(sizeof KINDS / sizeof *KINDS) if (strcmp(KINDS[repeat].name, name) == 0) return &KINDS[repeat];
-  return NULL;
+  errno = EINVAL;
+  refused(name);
+}
+
+size_t unit_of(const char *kind) { return strchr(kind, '/') ? MIB : find_kind(kind)->unit; }
+
+void take(const char *kind, size_t units) {
+  char source[16], mode[16];
+  if (sscanf(kind, "%15[^/]/%15s", source, mode) == 2) take_buffers(source, mode, units);
+  else find_kind(kind)->take(units);
+}
+
+void refused(const char *call) {
+  fprintf(stderr, "broken: %s: %s\n", call, strerror(errno));
+  exit(BROKEN);
 }
 
 void map_models_from(size_t offset) { model_offset = offset; }
 
 void read_mappings(void) {
   REPEAT(held_count) if (held[repeat].type == FILLED) read_pages(held[repeat].address, held[repeat].size, PAGE);
+  share_buffers();
 }
 
-void disown(void) { held_count = 0; }
+void disown(void) {
+  held_count = 0;
+  disown_buffers();
+}
 
 static void free_blocks(void **block) {
   while (block) {
@@ -424,6 +448,7 @@ static void free_blocks(void **block) {
 }
 
 void give_back(bool only_names) {
+  if (!only_names) give_back_buffers();
   while (held_count) {
     struct held *item = &held[--held_count];
     if (item->type == FILES) REPEAT(item->size) unlink(file_name(item->address, item->number + repeat));

@@ -13,14 +13,9 @@
 #define BROKEN 99
 #define MUST(condition) ((condition) ? (void)0 : (perror("broken: " #condition), exit(BROKEN)))
 
-struct kind {
-  const char *name;
-  /* The bytes that one unit should cost. */
-  size_t unit;
-  void (*take)(size_t units);
-};
-
-const struct kind *find_kind(const char *name);
+/* Returns the bytes that one unit of a kind should cost. A driver's buffers are the kind SOURCE/MODE of buffers.h. */
+size_t unit_of(const char *kind);
+void take(const char *kind, size_t units);
 /* Makes this process map the board's model files from `offset` on, so that no two workers map the same pages. */
 void map_models_from(size_t offset);
 /* Reads every page that has been filled through a mapping, as a forked worker that shares them does. */

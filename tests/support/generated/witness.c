@@ -99,7 +99,8 @@ static long long milliseconds_since(struct timespec then) {
 static bool is_cache_or_older(const char *path) {
   struct stat status;
   struct statfs system;
-  if (stat(path, &status) || statfs(path, &system)) return false;
+  /* A device's pages are lost to the board already, though vmalloc's look like those of a file. */
+  if (stat(path, &status) || !S_ISREG(status.st_mode) || statfs(path, &system)) return false;
   return system.f_type != TMPFS_MAGIC || milliseconds_since(status.st_ctim) > milliseconds_since(started) + 20;
 }
 
