@@ -411,11 +411,21 @@ class Code(enum.StrEnum):
     ALLOCATED_AT_EXIT = "allocated-at-exit", "info", "Gives the heap that was still allocated at exit."
 
     # Saved logs
-    LOG_READ = "log-read", "info", "Says how many snapshots of `free` were read, and which measure they give."
+    LOG_READ = "log-read", "info", "Says how many readings a saved log holds, and which measure they give."
     TWO_SAMPLES = "two-samples", "warning", "The log has two snapshots, which give no interval."
     UNIT_ASSUMED = "unit-assumed", "info", "The log names no unit, so KiB is assumed."
     TARGET_ASSUMED = "target-assumed", "info", "No target was given, so the estimate is for the likeliest one."
     LOG_DAMAGED = "log-damaged", "warning", "Lines of the log have a wrong checksum, and their figures are left out."
+    KERNEL_REPORT_PARTIAL = (
+        "kernel-report-partial",
+        "info",
+        "The kernel's report of a shortage lacks some of its lines, so less of the board's memory is shown.",
+    )
+    OUT_OF_MEMORY_ELSEWHERE = (
+        "out-of-memory-elsewhere",
+        "warning",
+        "The kernel killed another program or refused a request, and the log shows that the program reached its end.",
+    )
     SEVERAL_RUNS = "several-runs", "info", "The log holds several runs, and the last is taken."
     EARLIER_OUTPUT_MISMATCH = "earlier-output-mismatch", "error", "An earlier run in the log had a wrong output."
 
