@@ -17,7 +17,10 @@ ALLOWED = {
     "board": {"formats", "build", "capture", "engines.interface"},
     "analysis": {
         "formats.free",
+        "formats.kernel_log",
         "formats.meminfo",
+        "formats.oom_report",
+        "formats.process_status",
         "capture",
         "engines.output_patterns",
         "engines.prediction",

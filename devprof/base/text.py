@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from devprof.errors import InputError
@@ -103,6 +103,14 @@ def log_lines(path: Path) -> Iterator[str]:
         for line in lines:
             yield line[-MAX_LINE:]
     yield rest.rstrip("\r")
+
+
+def feeding(lines: Iterable[str], *readers: Callable[[int, str], None]) -> Iterator[str]:
+    """Yields the lines, and gives each to the readers with its number. A log may be a pipe, to be read only once."""
+    for number, line in enumerate(lines, 1):
+        for read in readers:
+            read(number, line)
+        yield line
 
 
 def slug(name: str) -> str:
