@@ -88,7 +88,11 @@ def growth_remarks(growth: SteadyGrowth | None) -> list[str]:
 
 
 def who_took_the_memory(result: Result) -> list[str]:
-    """Returns a clause on the largest measured owner, if there is one."""
+    """Returns a clause on the largest measured owner, or on the victim that a kernel's report names, if any."""
+    if result.job is None and result.processes:
+        victim = result.processes[0]
+        at = "" if victim.peak_rss_bytes is None else f" at {size(victim.peak_rss_bytes)}"
+        return [f"{plain(victim.command, 80)} was killed{at}"]
     ranking = largest_owners(result)
     if ranking is None or ranking.largest is None or ranking.basis == "predicted":
         return []
