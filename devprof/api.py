@@ -186,11 +186,11 @@ def leak(
 
 
 def leak_from_log(log: Pathlike, runs: int, *, unit: str | None = None) -> Run:
-    """Runs the leak test on saved `free` or /proc/meminfo output that spans `runs` runs."""
-    from devprof.analysis.growth.leak import free_log
+    """Runs the leak test on saved `free`, /proc/meminfo or /proc/PID/status output that spans `runs` runs."""
+    from devprof.analysis.growth.leak import log as saved_log
 
     count, unit_bytes = commands.LeakLog.runs.checked(runs), commands.Leak.unit.checked(unit)
-    return _run("leak", [free_log.leak_from_log(_path("log", log), count, unit_bytes)])
+    return _run("leak", [saved_log.leak_from_log(_path("log", log), count, unit_bytes)])
 
 
 def farm(

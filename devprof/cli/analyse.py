@@ -33,17 +33,20 @@ def estimate(
 
 @click.command(short_help="Reconcile a saved console log.")
 @click.argument("project", type=options.PATH, required=False)
-@options.single("--log", type=options.PATH, required=True, metavar="FILE", help="The saved output of the binary.")
+@options.single(
+    "--log", type=options.PATH, required=True, metavar="FILE", help="The saved output of the binary or the kernel."
+)
 @options.single("-t", "--target", shell_complete=options.target_names, help="The target that the log is from.")
 @options.of_measurement("reconcile")
 @options.as_json
 @options.verbose
 def reconcile(as_json: bool, verbose: bool, **given: Any) -> int:
-    """Check what a binary printed against PROJECT's estimate.
+    """Check what a binary printed against PROJECT's estimate, or explain the kernel's report of a kill.
 
     \b
-    Example:
+    Examples:
       devprof reconcile net.prj --log minicom.cap -t de10-nano
+      devprof reconcile --log dmesg.txt
     """
     from devprof import api
 

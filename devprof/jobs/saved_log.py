@@ -6,12 +6,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from devprof import engines
+from devprof.analysis.growth.leak.log import leak_of_process
+from devprof.analysis.growth.leak.status_log import resident_readings
 from devprof.analysis.reconcile import log
 from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.savings import with_savings
 from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Machine, Network
-from devprof.errors import DevprofError
+from devprof.errors import DevprofError, InputError
 from devprof.jobs.estimate import estimated_metadata
 from devprof.jobs.machine import require_machine
 from devprof.model import Code, Finding, Result
@@ -44,11 +46,26 @@ def _with_estimate(network: Network, transcript: Transcript, target: Target | No
     return replace(metadata, findings=(Finding.of(Code.TARGET_ASSUMED, message),))
 
 
+def _of_readings_alone(saved: log.SavedLog, path: Path) -> Result:
+    """Returns the leak test of a log that tells of no run, with each reading of a process taken for one."""
+    if len(resident_readings(saved.status)) < 2:
+        raise InputError(
+            f"{path} holds no announcement, debug-info string or comparison, no report of the kernel's that memory "
+            "ran out, and no series of VmRSS lines.",
+            "Save the whole console output of a binary from `devprof build`, or that of `dmesg` after a kill. For a "
+            "log of `free`, use `devprof leak --from-log`.",
+        )
+    return leak_of_process(saved.status, path, runs=None)
+
+
 def reconcile_saved_log(path: Path, project: Path | None, target: Target | None, threads: int | None) -> Result:
     """Returns the result of the log at `path`, held against the estimate of `project` if that is given."""
     network = engines.open_project(project) if project else None
     patterns = network.patterns if network else engines.default_patterns()
-    transcript = log.read_log(path, patterns)
+    saved = log.read_log(path, patterns)
+    if not saved.tells_of_a_run:
+        return replace(_of_readings_alone(saved, path), target=target.name if target else None)
+    transcript = saved.transcript
     threads = threads or log.threads_in(transcript)
     if network:
         metadata = _with_estimate(network, transcript, target, threads)
@@ -56,4 +73,4 @@ def reconcile_saved_log(path: Path, project: Path | None, target: Target | None,
         metadata = JobMetadata(
             target=target.name if target else None, program=path.name, threads=threads, patterns=patterns
         )
-    return with_savings(log.reconcile_log(metadata, transcript))
+    return with_savings(log.reconcile_log(metadata, saved))

@@ -46,7 +46,10 @@ class Leak:
         help="How many runs, or how many the log spans.",
     )
     from_log: _Path = Option(
-        values.PATH, default=None, metavar="FILE", help="Read saved `free` or /proc/meminfo output instead of running."
+        values.PATH,
+        default=None,
+        metavar="FILE",
+        help="Read saved `free`, /proc/meminfo or VmRSS lines instead of running.",
     )
     unit: Option[str | None, int | None] = Option(
         values.UNIT, default=None, metavar="UNIT", help="The unit of that log's figures, if it does not show it."

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 from support.evidence import codes_of, execution, finding_of, sealed
 
-from devprof.analysis.growth.leak.free_log import leak_from_log
 from devprof.analysis.growth.leak.in_process import Inside, Repeats, inside_process
+from devprof.analysis.growth.leak.log import leak_from_log
 from devprof.analysis.growth.leak.result import judge_leak
 from devprof.analysis.growth.trend import Trend
 from devprof.base.units import MIB

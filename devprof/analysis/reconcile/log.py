@@ -1,14 +1,16 @@
 """Reconciles a saved console log."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.ranking import with_owners_from_figures
 from devprof.analysis.reconcile.cross_check import Reconciled, reconcile
+from devprof.analysis.reconcile.shortages import with_shortages
 from devprof.analysis.reconcile.transcript import Transcript, read_transcript
 from devprof.analysis.stacks.sites import SiteNamer
-from devprof.base.text import log_lines
+from devprof.base.text import feeding, log_lines
 from devprof.base.units import plural
 from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
@@ -17,30 +19,41 @@ from devprof.capture.parsing import Records
 from devprof.capture.records import BufferRecord, CodeRecord, DebugInfoRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.errors import InputError
+from devprof.formats.kernel_log import KernelLog
+from devprof.formats.oom_report import OomReport
+from devprof.formats.process_status import StatusLog
 from devprof.model import Code, Execution, Finding, Result, Rss
 from devprof.model.memory import first_process
 
 
-def read_log(path: Path, patterns: OutputPatterns) -> Transcript:
-    """Reads a saved log, and refuses one that holds nothing to reconcile."""
-    transcript = read_transcript(log_lines(path), patterns, several_runs=True)
+class SavedLog(NamedTuple):
+    """What the program printed in a log, the kernel's reports of shortages, and any readings of a process's status."""
+
+    transcript: Transcript
+    shortages: list[OomReport]
+    status: StatusLog
+
+    @property
+    def tells_of_a_run(self) -> bool:
+        """Whether it holds a line of the program's own, a crash or a shortage."""
+        transcript = self.transcript
+        return bool(_has_program_output(transcript) or transcript.crash or transcript.out_of_memory or self.shortages)
+
+
+def _has_program_output(transcript: Transcript) -> bool:
+    return bool(transcript.records or transcript.announced or transcript.output_check)
+
+
+def read_log(path: Path, patterns: OutputPatterns) -> SavedLog:
+    """Reads a saved log, and refuses one in which the program rejects its input."""
+    kernel, status = KernelLog(), StatusLog()
+    transcript = read_transcript(feeding(log_lines(path), kernel.feed, status.feed), patterns, several_runs=True)
     if transcript.rejection and not transcript.output_check:
         raise InputError(
             f"In {path} the program rejects its input: {transcript.rejection}",
             "Run it with arrays of the right shapes.",
         )
-    if not (
-        transcript.records
-        or transcript.announced
-        or transcript.output_check
-        or transcript.crash
-        or transcript.out_of_memory
-    ):
-        raise InputError(
-            f"{path} holds no announcement, debug-info string or comparison.",
-            "Save the whole console output of a binary from `devprof build`.",
-        )
-    return transcript
+    return SavedLog(transcript, kernel.finish(), status)
 
 
 def threads_in(transcript: Transcript) -> int | None:
@@ -102,13 +115,14 @@ def _with_ending(result: Result, transcript: Transcript) -> Result:
     if transcript.out_of_memory:
         finding = Finding.of(Code.OUT_OF_MEMORY, message)
         return replace(result, status="out-of-memory").adding(finding)
-    if transcript.crash:
+    if transcript.crash and result.ran_to_end:  # else a shortage is the cause
         return replace(result, status="crashed").adding(Finding.of(Code.SIGNAL, message))
     return result
 
 
-def reconcile_log(metadata: JobMetadata, transcript: Transcript) -> Result:
-    """Returns the result of the last run in a saved log."""
+def reconcile_log(metadata: JobMetadata, log: SavedLog) -> Result:
+    """Returns the result of the last run in a saved log, or of the kernel's reports if it holds only those."""
+    transcript = log.transcript
     capture = Capture(transcript.records)
     reconciled = reconcile(metadata, transcript, capture, SiteNamer(capture.all(CodeRecord), Names()), intact=False)
     rss = _rss(capture)
@@ -122,5 +136,8 @@ def reconcile_log(metadata: JobMetadata, transcript: Transcript) -> Result:
         rss=rss,
         job=first_process(rss, reconciled.heap) if rss or reconciled.heap else None,
     )
-    findings = reconciled.findings + _missing_figures(reconciled, rss) + _log_findings(transcript, reconciled)
-    return _with_ending(with_owners_from_figures(result).adding(*findings), transcript)
+    missing = _missing_figures(reconciled, rss) if _has_program_output(transcript) or not log.shortages else []
+    findings = reconciled.findings + missing + _log_findings(transcript, reconciled)
+    result = with_owners_from_figures(result).adding(*findings)
+    result = with_shortages(result, log.shortages, transcript.logged_runs, metadata.patterns.process_name)
+    return _with_ending(result, transcript)

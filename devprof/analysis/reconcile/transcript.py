@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
+from typing import NamedTuple
 
 from devprof.capture.evidence import Evidence
 from devprof.capture.kept_output import WHOLE_BYTES, keywords_of, mismatch_keywords
 from devprof.capture.parsing import parse_record
-from devprof.capture.records import MARK, MalformedRecord, Record, StartRecord
+from devprof.capture.records import MARK, EndRecord, MalformedRecord, Record, StartRecord
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.model import Announced
 from devprof.model.verdicts import Figure, OutputWord, judge
@@ -25,6 +26,9 @@ _HALF_A_RECORD = re.compile(r"devprof: [a-z-]+ [a-z]+=| crc=[0-9a-f]{8}")
 _CRASH = re.compile(
     r"Assertion .* failed|terminate called|Segmentation fault|Illegal instruction|Bus error|^Aborted|core dumped"
 )
+# How a shell, or systemd, tells of SIGKILL.
+_KILLED = re.compile(r"(?:^|\] |\]\+ +|: +\d+ )Killed(?:\s*$|  )|code=killed, status=9/KILL")
+_PROMPT = re.compile(r"[#$] +(\S.*)")
 # A line with none of these tells of no failure, and searching for them is much quicker.
 _FAILURE_KEYWORDS = (
     "ssertion",
@@ -35,8 +39,18 @@ _FAILURE_KEYWORDS = (
     "Aborted",
     "dumped",
     "bad_alloc",
-    "Out of mem",
 )
+
+
+class LoggedRun(NamedTuple):
+    """A run of the program that begins at `first_line` of a saved log, after the shell's `command`, if that is shown.
+
+    The log shows that no kill up to `safe_until_line` can have ended it, which is infinite if it ran to its end.
+    """
+
+    first_line: int
+    command: str
+    safe_until_line: float
 
 
 @dataclass
@@ -46,7 +60,7 @@ class Transcript:
     The program gave its own verdict on its output in `comparisons` lines, of which `mismatches` say that it is wrong,
     and `details` is what it added. `announced` is the last of `announcements` lines, or their sum. `reasons` are the
     first errors that its engine logged. If `is_cut`, the middle of the output was not kept whole, and the last two
-    fields say which kinds of line may have been lost there.
+    fields say which kinds of line may have been lost there. A saved log has all its runs in `logged_runs`.
     """
 
     records: list[Record] = field(default_factory=list)
@@ -65,6 +79,7 @@ class Transcript:
     is_cut: bool = False
     may_lack_mismatches: bool = False
     may_lack_announcements: bool = False
+    logged_runs: list[LoggedRun] = field(default_factory=list)
 
     @property
     def output_check(self) -> OutputWord | None:
@@ -119,10 +134,8 @@ class _LineReader:
         self._comparison_detail = _compiled(patterns.comparison_detail)
         self._rejection = _compiled(patterns.rejection)
         self._rejection_reason = _compiled(patterns.rejection_reason)
-        self._out_of_memory = re.compile("std::bad_alloc")
-        if patterns.process_name:
-            killed = rf"Out of memory: Kill(?:ed)? process \d+ \({re.escape(patterns.process_name)}"
-            self._out_of_memory = re.compile(f"std::bad_alloc|{killed}")
+        self._command = ""
+        self.line_number = 0
         self.transcript = Transcript()
 
     def is_program_output(self, text: str) -> bool:
@@ -135,7 +148,22 @@ class _LineReader:
         wrong = ended.earlier_wrong_outputs
         if ended.output_check == "failed":
             wrong += 1
-        self.transcript = Transcript(runs=ended.runs + 1, earlier_wrong_outputs=wrong)
+        self.transcript = Transcript(runs=ended.runs + 1, earlier_wrong_outputs=wrong, logged_runs=ended.logged_runs)
+
+    def _saw_program(self, safe_until_line: float = 0) -> None:
+        """Notes a line of the program's own in a saved log, and up to which line no kill can have ended the run."""
+        if not self._several_runs:
+            return
+        runs = self.transcript.logged_runs
+        if len(runs) < self.transcript.runs:
+            runs.append(LoggedRun(self.line_number, self._command, 0))
+        if safe_until_line > runs[-1].safe_until_line:
+            runs[-1] = runs[-1]._replace(safe_until_line=safe_until_line)
+
+    def _saw_death(self) -> None:
+        """Notes that a process has died, so that a kill is likely to be the run's, whatever that printed before."""
+        if runs := self.transcript.logged_runs:
+            runs[-1] = runs[-1]._replace(safe_until_line=0)
 
     def _read_record(self, line: str) -> bool:
         record, transcript = parse_record(line), self.transcript
@@ -147,6 +175,7 @@ class _LineReader:
             self.transcript.damaged_lines += 1
         elif len(self.transcript.records) < _MOST_RECORDS:
             self.transcript.records.append(record)
+        self._saw_program(math.inf if isinstance(record, EndRecord) else 0)
         return True
 
     def _read_announcement(self, line: str) -> bool:
@@ -167,6 +196,7 @@ class _LineReader:
             bytes=amount, origin="program", tolerance_bytes=tolerance, line=line.strip()[:300]
         )
         transcript.announcements += 1
+        self._saw_program()
         return True
 
     def _read_comparison(self, line: str) -> bool:
@@ -181,6 +211,9 @@ class _LineReader:
                 self.transcript.crash = self.transcript.out_of_memory = None
             self.transcript.comparisons += 1
             self.transcript.mismatches += is_wrong
+            # The hooks print a last record. Without them, the verdict is the last that a run is known to print.
+            has_hooks = any(isinstance(record, StartRecord) for record in self.transcript.records[:1])
+            self._saw_program(self.line_number if has_hooks else math.inf)
         if matches:
             return True
         transcript = self.transcript
@@ -196,9 +229,12 @@ class _LineReader:
             return True
         if (match := self._rejection_reason.search(line)) and match[1] not in transcript.reasons:
             transcript.reasons = [*transcript.reasons, match[1]][:_MOST_REASONS]
+        if self._several_runs and "illed" in line and _KILLED.search(line):
+            transcript.crash = line.strip()[-400:]
+            self._saw_death()
         if not any(keyword in line for keyword in _FAILURE_KEYWORDS):
             return False
-        if self._out_of_memory.search(line):
+        if "std::bad_alloc" in line:
             transcript.out_of_memory = line.strip()[-400:]
         if transcript.crash is None and _CRASH.search(line):
             transcript.crash = line.strip()[-400:]
@@ -214,6 +250,8 @@ class _LineReader:
 
     def read_whole(self, line: str) -> None:
         """Reads a line to which nothing more will be joined, so that half a record in it is damage."""
+        if ("# " in line or "$ " in line) and (prompt := _PROMPT.search(line)):
+            self._command = prompt[1][:400]
         if not self.read(line) and "=" in line and _HALF_A_RECORD.search(line):
             self.transcript.damaged_lines += 1
 
@@ -271,7 +309,8 @@ def read_transcript(lines: Iterable[str], patterns: OutputPatterns, *, several_r
     """Returns the transcript of some lines. A saved log may hold `several_runs`, of which the last is given."""
     reader = _LineReader(patterns, several_runs=several_runs)
     joiner = _LineJoiner(reader)
-    for line in lines:
+    for number, line in enumerate(lines, 1):
+        reader.line_number = number
         joiner.add(line)
     joiner.finish()
     return reader.transcript

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from devprof.analysis.growth.leak.system import FLOOR_BYTES, PRECISION_BYTES, SHARED_FLOOR_BYTES, shares_of_gain
 from devprof.analysis.growth.trend import Trend, fit_trend
-from devprof.base.text import log_lines
 from devprof.base.units import GIB, KIB, MIB, plural, size
 from devprof.errors import InputError
-from devprof.formats.free import Usage, read_usages
+from devprof.formats.free import Usage
 from devprof.model import Code, Finding, Leak, Result, Share
 from devprof.model.verdicts import Figure, Verdict, judge
 
@@ -39,13 +38,9 @@ def _check_alike(first: Usage, other: Usage, path: Path) -> None:
         raise InputError(message, "Keep the readings of one machine and one boot.")
 
 
-def _read_series(path: Path) -> list[Usage]:
-    """Returns the log's snapshots: two or more, of one layout and one machine."""
-    usages = sorted(read_usages(log_lines(path)), key=lambda usage: usage.line)
-    if len(usages) < 2:
-        found = "only one `free` output" if usages else "no `free` or /proc/meminfo output"
-        message = f"{path} holds {found}; a second one, from after the runs, is needed."
-        raise InputError(message, "Log `free` before and after the runs.")
+def _series(tables: Sequence[Usage], path: Path) -> list[Usage]:
+    """Returns the log's snapshots, which must be of one layout and one machine."""
+    usages = sorted(tables, key=lambda usage: usage.line)
     from_meminfo = [usage for usage in usages if usage.is_meminfo]
     both_logged_each_time = len(from_meminfo) >= 2 and len(usages) == 2 * len(from_meminfo)
     if both_logged_each_time:
@@ -75,7 +70,7 @@ def _unit(usages: list[Usage], given: int | None, path: Path) -> _LogUnit:
     raise InputError(message, "Give --unit B, KiB or MiB.")
 
 
-def _spacing(snapshots: int, runs: int) -> int:
+def runs_between(snapshots: int, runs: int) -> int:
     """Returns the number of runs between two snapshots."""
     if runs % (snapshots - 1) == 0:
         return runs // (snapshots - 1)
@@ -192,11 +187,11 @@ def _judge(memory: _LoggedMemory, trend: Trend, floor: float) -> tuple[Verdict, 
     return verdict, [Finding.of(Code.LEAK, message + ".", bytes=round(trend.slope))]
 
 
-def leak_from_log(path: Path, runs: int, unit: int | None) -> Result:
-    """Judges a log that spans so many `runs`. `unit`, in bytes, is for figures that do not name their own."""
-    usages = _read_series(path)
+def leak_from_tables(tables: Sequence[Usage], path: Path, runs: int, unit: int | None) -> Result:
+    """Judges two or more tables that span so many `runs`. `unit`, in bytes, is for figures that name none."""
+    usages = _series(tables, path)
     log_unit = _unit(usages, unit, path)
-    memory = _LoggedMemory(usages, log_unit.bytes, _spacing(len(usages), runs))
+    memory = _LoggedMemory(usages, log_unit.bytes, runs_between(len(usages), runs))
     trend = memory.trend(memory.used)
     floor = max(FLOOR_BYTES, memory.rounding / memory.runs)
     verdict, findings = _judge(memory, trend, floor)
