@@ -1,6 +1,7 @@
 """Text from consoles, logs and people: decoding it, and making it safe to show."""
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from devprof.errors import InputError
 
 MAX_LINE = 65536
 _CHUNK_BYTES = 1 << 20
+_BATCH_LINES = 256
 
 _ESCAPES = re.compile(
     r"\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"  # OSC
@@ -105,12 +107,22 @@ def log_lines(path: Path) -> Iterator[str]:
     yield rest.rstrip("\r")
 
 
-def feeding(lines: Iterable[str], *readers: Callable[[int, str], None]) -> Iterator[str]:
-    """Yields the lines, and gives each to the readers with its number. A log may be a pipe, to be read only once."""
-    for number, line in enumerate(lines, 1):
+def feeding(lines: Iterable[str], *readers: Callable[[int, list[str]], None]) -> Iterator[str]:
+    """Yields the lines, and gives the readers each batch of them with the number of its first.
+
+    A log may be a pipe, which can be read only once. A reader can pass over a whole batch much faster than its lines.
+    """
+    rest, number = iter(lines), 1
+    while batch := list(itertools.islice(rest, _BATCH_LINES)):
         for read in readers:
-            read(number, line)
-        yield line
+            read(number, batch)
+        yield from batch
+        number += len(batch)
+
+
+def has_any(text: str, keywords: Iterable[str]) -> bool:
+    """Says whether any of the keywords is in a text. That is much quicker to tell than whether a pattern matches."""
+    return any(map(text.__contains__, keywords))
 
 
 def slug(name: str) -> str:

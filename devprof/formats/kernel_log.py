@@ -3,6 +3,7 @@
 import re
 from collections import deque
 
+from devprof.base.text import has_any
 from devprof.formats.oom_report import KILLED, Cause, OomReport, parse_report
 
 # The lines with which the kernel begins a report.
@@ -23,10 +24,15 @@ _OF_A_KILL = re.compile(
 # Lines that follow a kill. They are all that `journalctl -u` or the end of a log has of it.
 _AFTER_A_KILL = re.compile(r"oom_reaper: reaped process|killed by the OOM killer|with result 'oom-kill'")
 _LAST_OF_A_KILL = re.compile(rf"{KILLED}\d|lowmemorykiller: Kill")
-# A line with none of these matches no pattern above, and searching for them is much quicker.
-_KEYWORDS = ("ill", "alloc", "total_vm", "oom_reaper", "not syncing")
+# A line with none of these matches no pattern above.
+_KEYWORDS = (
+    *("Kill", "oom-kill", "OOM kill", "oom_reaper", "total_vm", "no killable", "not syncing"),
+    *("allocation failure", "alloc failed", "of size", "with size"),
+)
 # A report ends this many lines after the last that was known for one of its own. A table of tasks may be that long.
 _MOST_LINES = 5000
+# The kernel prints at most 1024 characters at a time.
+_LONGEST_LINE = 2000
 # Only the latest reports keep their figures, so that a log of any length needs little memory.
 _REPORTS_KEPT_WHOLE = 100
 
@@ -42,14 +48,18 @@ class KernelLog:
         # What was matched in the open report. It says nothing twice, so a repeat begins the next.
         self._marks: set[str] = set()
 
-    def feed(self, number: int, line: str) -> None:
-        if self._cause and number - self._known_line >= _MOST_LINES:
+    def feed(self, first: int, lines: list[str]) -> None:
+        """Reads some lines, of which the `first` has that number."""
+        if self._cause and first + len(lines) - self._known_line >= _MOST_LINES:
             self._close()
-        for keyword in _KEYWORDS:
-            if keyword in line:
-                self._read(number, line)
-                return
-        self._lines.append(line)
+        if not has_any("\n".join(lines), _KEYWORDS):
+            self._lines.extend(lines)
+            return
+        for number, line in enumerate(lines, first):
+            if has_any(line, _KEYWORDS):
+                self._read(number, line[-_LONGEST_LINE:])
+            else:
+                self._lines.append(line)
 
     def finish(self) -> list[OomReport]:
         """Returns all the reports, in the order of the log."""
@@ -57,7 +67,10 @@ class KernelLog:
         return self._reports
 
     def _read(self, number: int, line: str) -> None:
-        if cause := self._begins(line):
+        cause = self._begins(line)
+        if cause == "cma" and self._cause == "oom-killer":  # a driver may go on asking while the report is printed
+            self._reports.append(parse_report(cause, number, line))
+        elif cause:
             self._close()
             self._cause, self._known_line = cause, number
         elif mark := _OF_A_KILL.search(line) or self._all_that_is_left_of_a_kill(line):
@@ -80,7 +93,8 @@ class KernelLog:
 
     def _close(self) -> None:
         if self._cause:
-            self._reports.append(parse_report(self._cause, self._known_line, "\n".join(self._lines)))
+            text = "\n".join(line[-_LONGEST_LINE:] for line in self._lines)
+            self._reports.append(parse_report(self._cause, self._known_line, text))
             if len(self._reports) > _REPORTS_KEPT_WHOLE:
                 old = -_REPORTS_KEPT_WHOLE - 1
                 self._reports[old] = self._reports[old]._replace(tasks=(), board=None)

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from devprof.base.text import has_any
 from devprof.base.units import KIB
 
 _SIZE = re.compile(r"\b(VmRSS|RssAnon|RssShmem|VmSwap|VmSize):\s*(\d{1,15})(?!\d)(\s*k[Bb]\b)?")
@@ -32,11 +33,11 @@ class StatusLog:
         self.gone_line: int | None = None
         self._pid: int | None = None
 
-    def feed(self, number: int, line: str) -> None:
-        for keyword in _KEYWORDS:
-            if keyword in line:
+    def feed(self, first: int, lines: list[str]) -> None:
+        """Reads some lines, of which the `first` has that number."""
+        if has_any("\n".join(lines), _KEYWORDS):
+            for number, line in enumerate(lines, first):
                 self._read(number, line)
-                return
 
     def _read(self, number: int, line: str) -> None:
         if _GONE.search(line):

@@ -27,7 +27,7 @@ _CRASH = re.compile(
     r"Assertion .* failed|terminate called|Segmentation fault|Illegal instruction|Bus error|^Aborted|core dumped"
 )
 # How a shell, or systemd, tells of SIGKILL.
-_KILLED = re.compile(r"(?:^|\] |\]\+ +|: +\d+ )Killed(?:\s*$|  )|code=killed, status=9/KILL")
+_KILLED = re.compile(r"(?:^ *|\] |\]\+ +|: +\d+ )Killed(?:\s*$|  )|code=killed, status=9/KILL")
 _PROMPT = re.compile(r"[#$] +(\S.*)")
 # A line with none of these tells of no failure, and searching for them is much quicker.
 _FAILURE_KEYWORDS = (
