@@ -26,8 +26,8 @@ _VICTIMS = tuple(
         r"oom_reaper: reaped process (?P<pid>\d{1,9}) \((?P<name>.{0,64}?)\),(?P<rest>)",
     )
 )
-_IN_KIB = re.compile(rf"([a-z_-]+): ?{_COUNT}kB")
-_IN_PAGES = re.compile(r"([a-z_]+):(\d{1,15})(?=\s|$)")
+_IN_KIB = re.compile(rf"([a-z_-]{{1,30}}): ?{_COUNT}kB")
+_IN_PAGES = re.compile(r"([a-z_]{1,30}):(\d{1,15})(?=\s|$)")
 # The board's counters come first in Mem-Info, and end where the figures of a node or zone begin.
 _COUNTERS = re.compile(r"active_anon:\d+ inactive_anon:\d+\s.*?(?=:\d+kB|\Z)", re.DOTALL)
 # Each line of counters has one of these. Another program's line among them may well say "free:3".
@@ -40,7 +40,7 @@ _TASK_HEADING = re.compile(r"\[ *pid *\]\s+(uid\s+tgid\s+total_vm\s+rss\b.*?)\s+
 # Every kernel's rows begin with pid, uid, tgid, total_vm and rss.
 _TASK = re.compile(rf"\[ *{_COUNT}\]((?:[ \t]+-?\d{{1,15}}(?!\S)){{5,12}})(.*)")
 _COLUMNS_WITHOUT_HEADING = ("uid", "tgid", "total_vm", "rss")
-_HUGE_PAGES = re.compile(rf"hugepages_total={_COUNT} .{{0,80}}?hugepages_size={_COUNT}kB")
+_HUGE_PAGES = re.compile(rf"hugepages_total={_COUNT} hugepages_free={_COUNT} \S+ hugepages_size={_COUNT}kB")
 _CGROUP_NAME = re.compile(r"(?:oom_memcg=|result of limit of |Memory cgroup stats for )(/[^\s,]*?):?(?=[\s,]|$)")
 _OF_A_CGROUP = re.compile(r"Memory cgroup (?:out of memory|stats)|CONSTRAINT_MEMCG|result of limit of|memory: usage \d")
 
@@ -59,7 +59,7 @@ class Task(NamedTuple):
 class BoardCounters(NamedTuple):
     """The whole board's figures in bytes: its MemTotal, the size of CMA, and the `counters` by the kernel's names.
 
-    Five are from other lines of the report: pagecache, swapcache, swapped, kernel_stack and hugetlb.
+    These are from other lines of the report: pagecache, swapcache, swapped, kernel_stack, huge_in_use and huge_free.
     """
 
     total: int
@@ -205,7 +205,9 @@ def _board(text: str, page: int) -> BoardCounters | None:
         return None
     # The nodes have the stacks from 5.9 on, and before that the zones.
     counters["kernel_stack"] = sum(map(int, re.findall(rf"(?:kernel|shadow_call)_stack:{_COUNT}kB", text))) * KIB
-    counters["hugetlb"] = sum(int(count) * int(kib) for count, kib in _HUGE_PAGES.findall(text)) * KIB
+    pools = [(int(count), int(free), int(kib) * KIB) for count, free, kib in _HUGE_PAGES.findall(text)]
+    counters["huge_in_use"] = sum(max(0, count - free) * each for count, free, each in pools)
+    counters["huge_free"] = sum(free * each for _, free, each in pools)
     swap, free_swap = _number("Total swap = #kB", text), _number("Free swap += #kB", text)
     if swap and free_swap is not None:
         counters["swapped"] = max(0, (swap - free_swap) * KIB - counters.get("swapcache", 0))

@@ -109,11 +109,20 @@ def test_a_size_of_page_that_nothing_shows_is_said_to_be_assumed(read):
 def test_a_real_report_gives_what_the_programs_took():
     """MemTotal was 135324 kB. The workers are four forks, and ring is two that share a mapping."""
     result = api.reconcile(REAL / "aarch64-6.1.txt").results[0]
-    took = {"camera": 20, "logger": 5, "locked": 6, "ring": 8, "huge pages": 8, "ramfs and locked files": 6}
+    took = {"camera": 20, "logger": 5, "locked": 6, "ring": 8}
+    took |= {"huge pages set aside": 8, "other files that cannot leave RAM": 6}
     assert {name: rows(result)[name] / MIB for name in took} == pytest.approx(took, abs=0.4)
     assert rows(result)["workers"] / MIB == pytest.approx(12, abs=2)
     assert result.system.total_bytes == 135324 * KIB
     assert verdict_of(result).sentence.startswith("net.elf was killed at 14.2 MiB")
+
+
+def test_a_real_report_with_rss_by_kind_counts_shared_pages_once():
+    """MemTotal was 412172 kB. A driver held 96 MiB of CMA, and the idle board has 18 MiB that no counter shows."""
+    result = api.reconcile(REAL / "aarch64-6.12.txt").results[0]
+    took = {"camera": 20, "workers": 12, "ring": 8, "unexplained": 96 + 18}
+    assert {name: rows(result)[name] / MIB for name in took} == pytest.approx(took, abs=1)
+    assert result.system.total_bytes == 412172 * KIB and "drivers' buffers" in said(result)
 
 
 def test_a_cgroups_limit_is_not_the_boards():
@@ -190,11 +199,16 @@ def test_a_drivers_own_line_counts_once_with_or_without_that_of_cma(read):
     assert said(read([line])).startswith("CMA ran out: it refused a driver 4.00 MiB.")
 
 
+def test_a_refusal_of_cma_in_the_middle_of_a_report_does_not_cut_it(read):
+    lines = MadeUpBoard(8).report()
+    assert read([*lines[:12], CMA_REFUSED, *lines[12:]]).system == read(lines).system
+
+
 def test_cma_that_programs_pages_cannot_fill_is_the_drivers(read):
     board = MadeUpBoard(5, (6, 1))
     movable = board.anon + board.shmem + board.cache + board.ramfs
     board.cma = movable + 60
-    assert rows(read(board.report()))["drivers, in CMA"] == 60 * board.page
+    assert rows(read(board.report()))["other buffers in CMA"] == 60 * board.page
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,15 @@ def test_a_changed_digit_is_noticed_and_not_believed(tmp_path, log):
 
 
 @pytest.mark.compiler
+def test_with_the_hooks_only_their_last_record_shows_that_a_later_kill_was_another_programs(tmp_path, log):
+    kill = "Out of memory: Killed process 431 (browser) total-vm:9000kB, anon-rss:8000kB, file-rss:192kB\n"
+    verdict_ends = log.index("\n", log.index("Comparison: ")) + 1
+    for text, status in ((log + kill, "ok"), (log[:verdict_ends] + kill, "out-of-memory")):
+        (tmp_path / "log").write_text(text)
+        assert reconciled(tmp_path / "log")["status"] == status
+
+
+@pytest.mark.compiler
 def test_the_wrong_thread_count_is_a_mismatch(tmp_path, log):
     (tmp_path / "log").write_text(log)
     assert finding(

@@ -11,13 +11,14 @@ from devprof.model.system import SystemKind, adding_up
 _ANONYMOUS_LISTS = ("active_anon", "inactive_anon", "isolated_anon")
 _FILE_LISTS = ("active_file", "inactive_file", "isolated_file")
 _NEEDED_COUNTERS = {"active_anon", "inactive_anon", "active_file", "inactive_file", "mapped", "shmem", "free"}
-# The rows that are plain sums of counters.
+# The rows that are plain sums of counters. All rows have the names that `meminfo` gives them.
 _COUNTED_ROWS: tuple[tuple[SystemKind, str, tuple[str, ...]], ...] = (
     ("kernel", "slab", ("slab_unreclaimable",)),
     ("kernel", "page tables", ("pagetables", "sec_pagetables")),
     ("kernel", "kernel stacks", ("kernel_stack",)),
-    ("cache", "reclaimable slab", ("slab_reclaimable", "kernel_misc_reclaimable")),
-    ("huge-pages", "huge pages", ("hugetlb",)),
+    ("cache", "the kernel's caches", ("slab_reclaimable", "kernel_misc_reclaimable")),
+    ("huge-pages", "huge pages in use", ("huge_in_use",)),
+    ("huge-pages", "huge pages set aside", ("huge_free",)),
 )
 
 
@@ -75,30 +76,36 @@ def _reduced(shares: list[int], spare: Sequence[int], amount: int) -> list[int]:
 
 
 def _copies(tasks: Sequence[Task], shares: list[int]) -> list[int]:
-    """Returns the most bytes of each share that can be copies of the pages of another process of the same name."""
+    """Returns the most bytes of each share that can be a fork's copies, among the processes of one name."""
+    private = [
+        share if task.shmem is None else max(0, (task.rss or 0) - (task.file or 0) - task.shmem)
+        for task, share in zip(tasks, shares, strict=True)
+    ]
     alike: dict[str, list[int]] = defaultdict(list)
-    for task, share in zip(tasks, shares, strict=True):
-        alike[task.name].append(share)
+    for task, amount in zip(tasks, private, strict=True):
+        alike[task.name].append(amount)
     copied = {name: 1 - max(group) / max(1, sum(group)) for name, group in alike.items()}
-    return [round(share * copied[task.name]) for task, share in zip(tasks, shares, strict=True)]
+    return [round(amount * copied[task.name]) for task, amount in zip(tasks, private, strict=True)]
 
 
 def _shares(tasks: Sequence[Task], held: int, mapped: _MappedPages) -> list[int]:
     """Returns each task's share of the `held` bytes that all have together.
 
     RSS counts a shared page in every process. The excess comes off the pages that are likeliest to be shared: those of
-    files, known shared memory, a fork's copies, other shared memory, and only then all alike.
+    files, known shared memory, a fork's copies, any other mapped pages, and only then all alike.
     """
     shares = [task.rss or 0 for task in tasks]
     files = mapped.cache + mapped.locked_files
+    # Before 6.8 only the victim's pages of files are given, and they are the best guess at the others'.
+    likely_files = min([files, *(task.file for task in tasks if task.file is not None)])
 
     def reduce(spare: Sequence[int], *, kept: int = 0) -> list[int]:
         return _reduced(shares, spare, min(sum(shares) - held, sum(spare) - kept))
 
-    shares = reduce([min(task.rss or 0, files) if task.file is None else task.file for task in tasks], kept=files)
+    shares = reduce([likely_files if task.file is None else task.file for task in tasks], kept=files)
     shares = reduce([task.shmem or 0 for task in tasks], kept=mapped.shmem)
     shares = reduce(_copies(tasks, shares))
-    shares = reduce([mapped.shmem if task.shmem is None else 0 for task in tasks])
+    shares = reduce([sum(mapped) - likely_files if task.file is None else 0 for task in tasks])
     return reduce(shares)
 
 
@@ -145,9 +152,11 @@ def _other_rows(counters: Mapping[str, int], pages: _UserPages, mapped: _MappedP
             SystemRow(kind=kind, name=name, bytes=sum(counters[counter] for counter in names))
             for kind, name, names in _COUNTED_ROWS
         ),
-        SystemRow(kind="ram-files", name="other files in RAM", bytes=pages.shmem - mapped.shmem),
-        SystemRow(kind="ram-files", name="ramfs and locked files", bytes=pages.locked_files - mapped.locked_files),
-        SystemRow(kind="cache", name="page cache", bytes=pages.cache - mapped.cache),
+        SystemRow(kind="ram-files", name="other shared memory", bytes=pages.shmem - mapped.shmem),
+        SystemRow(
+            kind="ram-files", name="other files that cannot leave RAM", bytes=pages.locked_files - mapped.locked_files
+        ),
+        SystemRow(kind="cache", name="cached files", bytes=pages.cache - mapped.cache),
         SystemRow(
             kind="free", name="free", bytes=max(0, counters["free"] - counters["free_cma"]) + counters["free_pcp"]
         ),
@@ -167,7 +176,7 @@ def _rows_by_counters(report: OomReport, board: BoardCounters) -> list[SystemRow
         *_other_rows(counters, pages, mapped),
     ]
     in_cma = min(_drivers_in_cma(report, board, pages), board.total - sum(row.bytes for row in rows))
-    return [*rows, SystemRow(kind="drivers", name="drivers, in CMA", bytes=max(0, in_cma))]
+    return [*rows, SystemRow(kind="drivers", name="other buffers in CMA", bytes=max(0, in_cma))]
 
 
 def system_of(report: OomReport) -> SystemMemory | None:

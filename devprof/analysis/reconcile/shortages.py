@@ -36,7 +36,7 @@ class _Shortage(NamedTuple):
     def rank(self) -> tuple[bool, ...]:
         """A key that is highest for the shortage that tells most."""
         report = self.report
-        return self.is_programs, report.cause == "oom-killer", report.board is not None, report.victim is not None
+        return self.is_programs, report.cause == "oom-killer", report.victim is not None, report.board is not None
 
 
 def _has_programs_name(victim: Task, run: LoggedRun, process_name: str | None) -> bool:
@@ -142,13 +142,13 @@ def _gaps(report: OomReport) -> list[Finding]:
             lacks.append("the counters of Mem-Info, so only processes are shown, each with its whole RSS")
     if report.cause == "oom-killer" and report.board and not report.tasks:
         lacks.append("the table of tasks")
+    sentences = []
+    if lacks:
+        sentences.append(f"The kernel's report lacks {'; and '.join(lacks)}. `dmesg` has all that it printed.")
     rests_on_pages = report.board or report.cause != "oom-killer" or (report.tasks and not report.cgroup)
     if report.page_bytes is None and rests_on_pages:
-        lacks.append("the size of a page, so 4 KiB is assumed")
-    if not lacks:
-        return []
-    message = f"The kernel's report lacks {'; and '.join(lacks)}. `dmesg` or `journalctl -k` has all that it printed."
-    return [Finding.of(Code.KERNEL_REPORT_PARTIAL, message)]
+        sentences.append("The log does not show the size of a page, so 4 KiB is assumed.")
+    return [Finding.of(Code.KERNEL_REPORT_PARTIAL, " ".join(sentences))] if sentences else []
 
 
 def _most_telling(shortages: Sequence[_Shortage]) -> _Shortage:
