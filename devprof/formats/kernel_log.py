@@ -25,10 +25,7 @@ _OF_A_KILL = re.compile(
 _AFTER_A_KILL = re.compile(r"oom_reaper: reaped process|killed by the OOM killer|with result 'oom-kill'")
 _LAST_OF_A_KILL = re.compile(rf"{KILLED}\d|lowmemorykiller: Kill")
 # A line with none of these matches no pattern above.
-_KEYWORDS = (
-    *("Kill", "oom-kill", "OOM kill", "oom_reaper", "total_vm", "no killable", "not syncing"),
-    *("allocation failure", "alloc failed", "of size", "with size"),
-)
+_KEYWORDS = ("Kill", "kill", "oom_reaper", "total_vm", "not syncing", "alloc")
 # A report ends this many lines after the last that was known for one of its own. A table of tasks may be that long.
 _MOST_LINES = 5000
 # The kernel prints at most 1024 characters at a time.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
+from devprof.base.text import has_any
 from devprof.capture.evidence import Evidence
 from devprof.capture.kept_output import WHOLE_BYTES, keywords_of, mismatch_keywords
 from devprof.capture.parsing import parse_record
@@ -232,7 +233,7 @@ class _LineReader:
         if self._several_runs and "illed" in line and _KILLED.search(line):
             transcript.crash = line.strip()[-400:]
             self._saw_death()
-        if not any(keyword in line for keyword in _FAILURE_KEYWORDS):
+        if not has_any(line, _FAILURE_KEYWORDS):
             return False
         if "std::bad_alloc" in line:
             transcript.out_of_memory = line.strip()[-400:]
