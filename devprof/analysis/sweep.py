@@ -170,7 +170,8 @@ def _highest_job(inputs: Sequence[_Input], highest: dict[Metric, int]) -> JobMem
         job = with_total_of(job, JobMemory())
     most_rss = max((each.peak_bytes or 0) + each.rss_doubt_bytes for each in jobs)
     doubt = most_rss - job.peak_bytes if job.peak_bytes else 0
-    return replace(job, rss_doubt_bytes=doubt, complete=all(each.complete for each in jobs))
+    cma = max((each.cma_bytes for each in jobs if each.cma_bytes is not None), default=None)
+    return replace(job, rss_doubt_bytes=doubt, cma_bytes=cma, complete=all(each.complete for each in jobs))
 
 
 def _with_highest_peaks(result: Result, inputs: Sequence[_Input], highest: dict[Metric, int], load: Loader) -> Result:

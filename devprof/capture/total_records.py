@@ -42,3 +42,41 @@ class ShareRecord(Record, frozen=True, kw_only=True, tag="share"):
     likely: int
     most: int
     released: int
+
+
+class DriversRecord(Record, frozen=True, kw_only=True, tag="drivers"):
+    """What tells drivers' memory from the rest of the job's shares at such a moment.
+
+    The job `has_device` if it has had one open or mapped, or a dma-buf. Drivers' pages that are `mapped` into RSS are
+    in no share. Up to `slab` of its share of the kernel is slab and stacks. Of its files in RAM, up to `unevictable`
+    are held as DRM holds them, and its descriptors show so many as `files`. Drivers may have held `earlier` more for
+    it since before an attachment.
+    """
+
+    moment: str
+    has_device: bool = field(name="device")
+    mapped: int
+    slab: int
+    unevictable: int
+    files: int
+    earlier: int
+
+
+class DriverPartRecord(Record, frozen=True, kw_only=True, tag="driver-part"):
+    """The `size` of the job's buffers of one `name` at such a moment, without what is in RSS. They need not be in RAM.
+
+    The `source` is `exporter`, `device`, `drm` or `nvmap`.
+    """
+
+    moment: str
+    source: str
+    size: int
+    name: str | None = None
+
+
+class CmaRecord(Record, frozen=True, kw_only=True, tag="cma"):
+    """The highest that the least, the likely and the most of the job's share of CMA have been."""
+
+    least: int
+    likely: int
+    most: int

@@ -320,7 +320,12 @@ else:
 def with_total_of(job: JobMemory, other: JobMemory) -> JobMemory:
     """Returns a job's memory with another's total, which never goes without its parts and its bounds."""
     return msgspec.structs.replace(
-        job, total_bytes=other.total_bytes, total_bounds=other.total_bounds, outside_rss=other.outside_rss
+        job,
+        total_bytes=other.total_bytes,
+        total_bounds=other.total_bounds,
+        outside_rss=other.outside_rss,
+        cma_bytes=other.cma_bytes,
+        driver_rss_bytes=other.driver_rss_bytes,
     )
 
 

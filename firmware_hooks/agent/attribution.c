@@ -48,8 +48,11 @@ static long lowest_recently(struct recent_low *low, long value, uint32_t period_
   return lesser(low->newer, low->older);
 }
 
+/* Returns the level from which on a pool's rise counts. What others have given back since the start has lowered it. */
+static long start_of(const struct account *account) { return lesser(0, account->lowest + NOISE); }
+
 static void set_share(struct account *account) {
-  long start = lesser(0, account->lowest + NOISE);
+  long start = start_of(account);
   long most = account->all - start - greater(0, account->of_others + account->either);
   account->highest_most = greater(account->highest_most, most);
   /* A job that takes and frees over and over would otherwise add up the frees that were put down to others. */
@@ -146,6 +149,10 @@ struct range attribution_share(enum pool pool, bool settled) {
   share.likely = greater(account->named, lesser(share.likely, before.likely));
   return share;
 }
+
+long attribution_board_gain(enum pool pool) { return accounts[pool].all - start_of(&accounts[pool]); }
+
+long attribution_surely_gained(enum pool pool) { return accounts[pool].own + accounts[pool].either; }
 
 void attribution_name(enum pool pool, long held) {
   accounts[pool].named = held;

@@ -9,6 +9,7 @@ enum counter {
   ALLOCATED,
   FREED,
   FREE,
+  FREE_CMA,
   BYPASSED,
   ANONYMOUS_LIST,
   FILE_LIST,
@@ -19,6 +20,9 @@ enum counter {
   SHMEM,
   MAPPED_PAGES,
   RECLAIMABLE_SLAB,
+  UNRECLAIMABLE_SLAB,
+  STACKS_KIB,
+  OTHER_RECLAIMABLE,
   ELSEWHERE,
   HUGE_POOL_EVENTS,
   HUGE_FAULTS,
@@ -34,7 +38,7 @@ static const struct {
     {FREED, "pgfree "},
     {FREE, "nr_free_pages "},
     /* CMA and compaction take pages without counting them as allocated. */
-    {BYPASSED, "nr_free_cma "},
+    {FREE_CMA, "nr_free_cma "},
     {BYPASSED, "compact_isolated "},
     {BYPASSED, "pgmigrate_success "},
     {ANONYMOUS_LIST, "nr_inactive_anon "},
@@ -50,11 +54,13 @@ static const struct {
     {SHMEM, "nr_shmem "},
     {MAPPED_PAGES, "nr_mapped "},
     {RECLAIMABLE_SLAB, "nr_slab_reclaimable "},
+    {UNRECLAIMABLE_SLAB, "nr_slab_unreclaimable "},
+    {STACKS_KIB, "nr_kernel_stack "},
+    {OTHER_RECLAIMABLE, "nr_kernel_misc_reclaimable"},
     /* Each process tells its own page tables and swap, and the rest is no program's. */
     {ELSEWHERE, "nr_page_table_pages "},
     {ELSEWHERE, "nr_zspages "},
     {ELSEWHERE, "nr_balloon_pages "},
-    {ELSEWHERE, "nr_kernel_misc_reclaimable"},
     {HUGE_POOL_EVENTS, "htlb_buddy_alloc_success "},
     {HUGE_FAULTS, "thp_fault_alloc "},
 };
@@ -78,6 +84,7 @@ static bool read_vmstat(long counters[COUNTERS]) {
       break;
     }
   }
+  counters[BYPASSED] += counters[FREE_CMA];
   return counters[FREE] != 0;
 }
 
@@ -99,9 +106,12 @@ static long read_free_pages(struct board *board) {
   return pages;
 }
 
-/* Reads the counters, and returns the pages in use, less a constant. */
+/* What must be added to the pages that are counted as allocated to give those in use, less all of RAM. */
+static long offset;
+
+/* Reads the counters, and the pages in use less all of RAM. */
 static bool read_used_pages(struct board *board, long counters[COUNTERS], long *used) {
-  static long offset, bypassed = -1;
+  static long bypassed = -1;
   if (!read_vmstat(counters)) return false;
   /* The free pages are in another file, so they count only if little was allocated while that was read. */
   for (int attempts = 3; attempts && (counters[BYPASSED] != bypassed || !counters[FREED]); attempts--) {
@@ -117,14 +127,16 @@ static bool read_used_pages(struct board *board, long counters[COUNTERS], long *
   return true;
 }
 
-enum { HUGE_TOTAL, HUGE_FREE, HUGE_RESERVED, HUGE_SIZE, HUGE_POOLS, SWAP_TOTAL, SWAP_FREE, SWAP_CACHED, FIELDS };
+enum { HUGE_TOTAL, HUGE_FREE, HUGE_RESERVED, HUGE_SIZE, HUGE_POOLS, SWAP_TOTAL, SWAP_FREE, SWAP_CACHED, NVMAP_POOL, FIELDS };
 
-/* Reads what only /proc/meminfo has. A board with neither swap nor huge pages is spared that. */
+/* Reads what only /proc/meminfo has. A board with no swap, no huge pages and no pool of nvmap's is spared that. */
 static const long *read_meminfo(long huge_pool_events) {
-  static const char keys[FIELDS][18] = {"HugePages_Total:", "HugePages_Free:", "HugePages_Rsvd:", "Hugepagesize:",
-                                        "Hugetlb:",         "SwapTotal:",      "SwapFree:",       "SwapCached:"};
-  static long fields[FIELDS], events = -1;
-  if (events == huge_pool_events && !fields[HUGE_TOTAL] && !fields[HUGE_POOLS] && !fields[SWAP_TOTAL]) return fields;
+  static const char keys[FIELDS][18] = {"HugePages_Total:", "HugePages_Free:", "HugePages_Rsvd:",
+                                        "Hugepagesize:",    "Hugetlb:",        "SwapTotal:",
+                                        "SwapFree:",        "SwapCached:",     "NvMapMemFree:"};
+  static long fields[FIELDS] = {[NVMAP_POOL] = -1}, events = -1;
+  bool can_change = fields[HUGE_TOTAL] || fields[HUGE_POOLS] || fields[SWAP_TOTAL] || fields[NVMAP_POOL] >= 0;
+  if (events == huge_pool_events && !can_change) return fields;
   events = huge_pool_events;
   dp_lines_open("/proc/meminfo");
   for (const char *line, *rest; (line = dp_lines_next());)
@@ -182,11 +194,16 @@ bool board_read(struct board *board) {
 
   long listed = counters[ANONYMOUS_LIST] + counters[FILE_LIST] + counters[UNEVICTABLE];
   long huge_pools = greater(meminfo[HUGE_POOLS], meminfo[HUGE_TOTAL] * meminfo[HUGE_SIZE]);
-  pools[RAM_FILES] = (shmem + ramfs_pages(counters)) * page - own;
-  pools[KERNEL] = (used - listed - slab - counters[ELSEWHERE]) * page - huge_pools + entries;
+  /* Drivers keep pools of free pages, from which a job can take without the board's free memory falling. */
+  long spare = greater(counters[OTHER_RECLAIMABLE] * page, meminfo[NVMAP_POOL]), ramfs = ramfs_pages(counters);
+  pools[RAM_FILES] = (shmem + ramfs) * page - own;
+  pools[KERNEL] = (used - listed - slab - counters[ELSEWHERE]) * page - huge_pools - spare + entries;
   pools[PINNED] = (listed - counters[ANONYMOUS_PAGES] - counters[FILE_PAGES]) * page;
   pools[HUGE] = (meminfo[HUGE_TOTAL] - meminfo[HUGE_FREE] + meminfo[HUGE_RESERVED]) * meminfo[HUGE_SIZE];
   pools[HELD_SLAB] = slab * page - entries;
+  pools[FIRM_SLAB] = counters[UNRECLAIMABLE_SLAB] * page + counters[STACKS_KIB] + entries;
+  pools[CMA] = cma_taken((struct cma_counters){offset * page, counters[FREE_CMA] * page, pools[KERNEL] - pools[FIRM_SLAB]});
+  pools[UNEVICTABLE_FILES] = (counters[UNEVICTABLE] - counters[LOCKED] - ramfs) * page;
   pools[ANONYMOUS] = counters[ANONYMOUS_PAGES] * page;
   pools[MAPPED] = counters[MAPPED_PAGES] * page;
   pools[SWAPPED] = meminfo[SWAP_TOTAL] - meminfo[SWAP_FREE] - meminfo[SWAP_CACHED];

@@ -1,12 +1,12 @@
-/* What the job holds through its descriptors: files in RAM, and the bytes that wait in pipes and sockets. Each counts
- * once, however many descriptors and processes have it. */
+/* What the job holds through its descriptors: files in RAM, drivers' buffers, and the bytes that wait in pipes and
+ * sockets. Each counts once, however many descriptors and processes have it. */
 #include "total.h"
 
 /* These are the same on every architecture, and newer than some toolchains' headers. */
 enum { PIDFD_OPEN = 434, PIDFD_GETFD = 438 };
 enum { UNREAD_BYTES = 0x541b, SOCKET_LEVEL = 1, SOCKET_MEMORY = 55 };
 enum { RECEIVED, SENT = 2, QUEUED = 5, SOCKET_FIGURES = 9 };
-enum { KIND = 0170000, REGULAR = 0100000, CHARACTER_DEVICE = 0020000, OWNER_WRITES = 0200 };
+enum { OWNER_WRITES = 0200, PATH_BYTES = 64 };
 /* The least that the kernel takes for a pipe or a socket that holds nothing. */
 #define EMPTY_QUEUE_BYTES (128 * sizeof(long))
 
@@ -39,7 +39,7 @@ static void add_ram_file(struct descriptors *found, const char *path, char *name
   bool is_written = file_status_read(path, true, &link) && (link.mode & OWNER_WRITES);
   if (status->links && !is_written) return;
   found->has_ram_file = true;
-  long mapped = job_memory_claim_file(status->file), unmapped = status->size_in_use - mapped;
+  long mapped = seen_claim(status->file), unmapped = status->size_in_use - mapped;
   if (mapped < 0 || unmapped <= 0) return;
   *(status->links ? &found->written_files : &found->unlinked_files) += unmapped;
   if (unmapped <= found->largest_file) return;
@@ -48,32 +48,35 @@ static void add_ram_file(struct descriptors *found, const char *path, char *name
   dp_append(found->largest_name, sizeof found->largest_name, name);
 }
 
-/* Returns whether a character device is a terminal, or one such as /dev/null. Any other may have buffers in Shmem. */
-static bool is_plain_device(unsigned major) { return major == 1 || major == 4 || major == 5 || major >> 3 == 17; }
+static void descriptor_path(char path[PATH_BYTES], long pid, const char *folder, long number) {
+  char digits[24];
+  path[0] = 0;
+  dp_append(path, PATH_BYTES, dp_proc_path(pid, folder));
+  dp_append(path, PATH_BYTES, dp_format(digits, (uint64_t)number, 10));
+}
 
 static void add_descriptor(long number, void *context) {
   struct scan *scan = context;
   struct file_status status;
-  char path[64], digits[24], name[DP_COMMAND_BYTES];
+  char path[PATH_BYTES], fdinfo[PATH_BYTES], name[DP_COMMAND_BYTES];
   total_keep_watch();
-  path[0] = 0;
-  dp_append(path, sizeof path, dp_proc_path(scan->pid, "fd/"));
-  dp_append(path, sizeof path, dp_format(digits, (uint64_t)number, 10));
+  descriptor_path(path, scan->pid, "fd/", number);
   long length = DP_SYS(readlinkat, AT_FDCWD, path, name, sizeof name - 1);
   if (length <= 0) return;
   name[length] = 0;
   bool is_pipe = dp_after(name, "pipe:"), is_socket = dp_after(name, "socket:");
-  if (*name != '/' && !(scan->look_inside && (is_pipe || is_socket))) return;
+  if (*name != '/' && !is_dma_buf(name) && !(scan->look_inside && (is_pipe || is_socket))) return;
   if (!file_status_read(path, false, &status)) return;
   if (is_pipe || is_socket) {
-    if (job_memory_claim_file(status.file) < 0) return;
+    if (seen_claim(status.file) < 0) return;
     if (is_pipe) scan->pipe_bytes += EMPTY_QUEUE_BYTES + bytes_in_pipe(path);
     if (is_socket) scan->socket_bytes += EMPTY_QUEUE_BYTES + bytes_in_socket(scan->pidfd, number);
-  } else if ((status.mode & KIND) == CHARACTER_DEVICE) {
-    scan->found->may_have_others |= !is_plain_device(status.device_major);
-  } else if ((status.mode & KIND) == REGULAR && is_in_ram(path) && !is_hooks_file(name)) {
-    add_ram_file(scan->found, path, name, &status);
+    return;
   }
+  descriptor_path(fdinfo, scan->pid, "fdinfo/", number);
+  if (drivers_add_descriptor(name, &status, fdinfo)) return;
+  if ((status.mode & FILE_KIND) == REGULAR_FILE && is_in_ram(path) && !is_hooks_file(name))
+    add_ram_file(scan->found, path, name, &status);
 }
 
 /* Adds the job's System V segments that no process has attached. */
@@ -105,7 +108,8 @@ bool descriptors_read(struct descriptors *found, bool look_inside) {
   }
   found->pipes = KIB(scan.pipe_bytes);
   found->sockets = KIB(scan.socket_bytes);
-  found->may_have_others |= !is_whole && are_processes_unchanged();
+  found->drivers = *drivers_finish();
+  found->may_have_others = found->drivers.has_device || (!is_whole && are_processes_unchanged());
   add_detached_segments(found);
   return is_whole;
 }

@@ -7,63 +7,18 @@
 #include "../common/smaps.h"
 #include "total.h"
 
-/* In place of a group's number: the entry that has a whole file's mapped KiB, and whether it has been claimed. */
-#define WHOLE_FILE UINT64_MAX
-#define IN_USE ((uint64_t)1 << 63)
-#define CLAIMED ((uint64_t)1 << 62)
-
-/* 64 pages in a row of one file, and which of them have been counted. */
-struct page_group {
-  uint64_t file, number, pages;
-};
-static struct page_group *groups;
-static size_t group_slots, group_count, page_size;
+static size_t page_size;
 static struct mapped *sum;
 
-static struct page_group *find_group(struct page_group *table, size_t slots, uint64_t file, uint64_t number) {
-  size_t i = (size_t)((file * 31 + number) * 0x9e3779b97f4a7c15u >> 40) & (slots - 1);
-  while (table[i].pages && (table[i].file != file || table[i].number != number)) i = (i + 1) & (slots - 1);
-  return &table[i];
-}
-
-static bool make_room(void) {
-  if (group_count < group_slots / 2) return true;
-  size_t slots = group_slots ? group_slots * 2 : 512;
-  struct page_group *table = dp_map(slots * sizeof *table);
-  if (!table) return false;
-  for (const struct page_group *group = groups; group < groups + group_slots; group++)
-    if (group->pages) *find_group(table, slots, group->file, group->number) = *group;
-  if (groups) DP_SYS(munmap, groups, group_slots * sizeof *groups);
-  groups = table;
-  group_slots = slots;
-  return true;
-}
-
-/* Sets bits of a group, and returns those that it had. */
-static uint64_t mark(uint64_t file, uint64_t number, uint64_t bits) {
-  if (!make_room()) return 0;
-  struct page_group *group = find_group(groups, group_slots, file, number);
-  uint64_t before = group->pages;
-  group_count += !before;
-  *group = (struct page_group){file, number, before | bits};
-  return before;
-}
-
-/* Notes a page, and returns whether it had been counted before. */
+/* Notes a page, and returns whether it had been counted before. An entry has 64 pages in a row. */
 static bool seen_before(uint64_t file, uint64_t page) {
   uint64_t bit = (uint64_t)1 << (page & 63);
-  return mark(file, page >> 6, bit) & bit;
+  return seen_mark(file, page >> 6, bit) & bit;
 }
 
 static void add_to_own_file(uint64_t file, long kib) {
   sum->own_ram_files += kib;
-  mark(file, WHOLE_FILE, IN_USE);
-  if (groups) find_group(groups, group_slots, file, WHOLE_FILE)->pages += (uint64_t)kib;
-}
-
-long job_memory_claim_file(uint64_t file) {
-  uint64_t before = mark(file, WHOLE_FILE, IN_USE | CLAIMED);
-  return before & CLAIMED ? -1 : (long)(before & ~IN_USE);
+  seen_add(file, SEEN_RESIDENT, kib);
 }
 
 /* Returns the bytes of the mapping's file pages that another mapping has too. Without pagemap, none are known to be. */
@@ -125,7 +80,14 @@ static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
   sum->anonymous += KIB(field[DP_ANONYMOUS]);
   if (is_hooks_file(mapping->path)) return;
   uint64_t anonymous = field[DP_PSS];
-  if (from_files) {
+  /* One buffer can be mapped through its device and as a dma-buf, and two buffers can have the same offset. */
+  uint64_t of_driver = from_files ? field[DP_PSS] : 0;
+  if (drivers_add_mapping(mapping, KIB(of_driver))) {
+    anonymous -= of_driver;
+    sum->once.rss += of_driver;
+    sum->of_drivers += KIB(of_driver);
+    sum->repeated += greater(0, KIB(from_files) - KIB(of_driver));
+  } else if (from_files) {
     /* Its proportional size mixes both kinds, but is no less than the anonymous part's. */
     if (field[DP_ANONYMOUS] < anonymous) anonymous = field[DP_ANONYMOUS];
     uint64_t repeated = counted_already(mapping, *(int *)pagemap);
@@ -146,7 +108,9 @@ static void add_mapping(const struct dp_mapping *mapping, void *pagemap) {
 static void add_extent(const struct dp_mapping *mapping, void *unused) {
   (void)unused;
   total_keep_watch();
-  if (is_own_ram_file(mapping) && !mark(mapping->file, ~(mapping->offset >> 12) - 1, IN_USE))
+  if (drivers_add_mapping(mapping, 0))
+    sum->of_drivers += KIB(mapping->end - mapping->start);
+  else if (is_own_ram_file(mapping) && !seen_mark(mapping->file, SEEN_AT(mapping->offset), 1))
     add_to_own_file(mapping->file, KIB(mapping->end - mapping->start));
 }
 
@@ -164,8 +128,8 @@ static void add_process(struct process *process) {
 
 void job_memory_read(struct mapped *mapped) {
   page_size = (size_t)page_kib() << 10;
-  for (size_t i = 0; i < group_slots; i++) groups[i].pages = 0;
-  group_count = 0;
+  seen_reset();
+  drivers_begin();
   *(sum = mapped) = (struct mapped){0};
   FOR_EACH_PROCESS(process)
     if (process->has_memory) add_process(process);

@@ -8,12 +8,16 @@ static struct descriptors held;
 static bool has_descriptors;
 static long ram_files_then, kernel_then;
 static uint64_t last_ns, last_cost_ns;
-static long earlier_doubt;
+static long earlier_doubt, earlier_drivers;
+static bool has_had_device;
+static struct range cma_peak;
 
 static bool has_moved(long now, long then, long step) { return now > then + step || now < then - step; }
 
+static long in_kernel(void) { return attribution_share(KERNEL, false).most + attribution_share(PINNED, false).least; }
+
 bool outside_needs_descriptors(bool waited_for) {
-  long ram_files = attribution_share(RAM_FILES, false).most, kernel = attribution_share(KERNEL, false).most;
+  long ram_files = attribution_share(RAM_FILES, false).most, kernel = in_kernel();
   if (!has_descriptors) return waited_for || config->attached || ram_files || kernel > MIB || watch.ms > 100;
   uint64_t since_ns = dp_now_ns() - last_ns;
   if (!waited_for && since_ns < 16 * last_cost_ns) return false;
@@ -49,13 +53,16 @@ void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns
     attribution_add_earlier(RAM_FILES, greater(earlier.ram_files, unnamed + named));
     attribution_add_earlier(KERNEL, greater(earlier.kernel, kernel));
     attribution_add_earlier(HUGE, huge);
+    long in_files = greater(0, earlier.ram_files - unnamed - named);
+    earlier_drivers = driver_shares_add_earlier(&held.drivers, resident->of_drivers.least, in_files);
     earlier_doubt = greater(0, earlier.doubt - unnamed - named);
   }
-  attribution_name(RAM_FILES, unnamed + named);
-  attribution_name(KERNEL, kernel);
-  attribution_name(HUGE, huge);
+  long in_pools[POOLS] = {[RAM_FILES] = unnamed + named, [KERNEL] = kernel, [HUGE] = huge};
+  driver_shares_name(&held.drivers, in_pools);
+  for (int pool = 0; pool < HELD_SLAB; pool++) attribution_name(pool, in_pools[pool]);
+  has_had_device |= held.drivers.has_device;
   ram_files_then = attribution_share(RAM_FILES, false).most;
-  kernel_then = attribution_share(KERNEL, false).most;
+  kernel_then = in_kernel();
   has_descriptors = true;
   last_ns = dp_now_ns();
   last_cost_ns = last_ns - begun_ns;
@@ -70,18 +77,40 @@ static struct range resolved(enum pool pool, struct range share, long named) {
   return share;
 }
 
+bool outside_has_had_device(void) { return has_had_device; }
+
+struct range outside_cma_peak(void) { return cma_peak; }
+
+static void raise_to(struct range *range, struct range other) {
+  *range = (struct range){greater(range->least, other.least), greater(range->likely, other.likely),
+                          greater(range->most, other.most)};
+}
+
+/* Notes the job's share of CMA. Beside other programs, its buffers settle what was in doubt. */
+static void follow_cma(struct range kernel) {
+  struct range cma = attribution_share(CMA, true);
+  long likely = greater(cma.likely, kernel.likely - (kernel.most - cma.most));
+  cma = (struct range){lesser(cma.least, kernel.least), lesser(likely, kernel.likely), lesser(cma.most, kernel.most)};
+  raise_to(&cma_peak, cma);
+}
+
 struct outside outside_of(const struct resident *resident) {
-  struct outside outside = {.held = held, .threads = in_threads(), .earlier_doubt = earlier_doubt};
-  outside.mapped_ram_files = resident->own_ram_files;
-  long named = greater(held.unlinked_files + held.written_files, ram_files_seen_unmapped());
-  outside.parts[RAM_FILES] = resolved(RAM_FILES, ram_files_unmapped(resident), named);
-  struct range *kernel = &outside.parts[KERNEL];
-  *kernel = resolved(KERNEL, attribution_share(KERNEL, true), held.pipes + held.sockets + outside.threads);
-  *kernel = (struct range){greater(kernel->least, outside.threads), greater(kernel->likely, outside.threads),
-                           greater(kernel->most, outside.threads)};
-  outside.parts[PINNED] = resolved(PINNED, attribution_share(PINNED, true), 0);
-  outside.parts[HUGE] = attribution_share(HUGE, true);
-  outside.parts[HELD_SLAB].most = attribution_share(HELD_SLAB, true).most;
+  struct outside outside = {.held = held, .threads = in_threads(), .mapped_ram_files = resident->own_ram_files};
+  struct range *parts = outside.parts;
+  long named[POOLS] = {[RAM_FILES] = held.unlinked_files + held.written_files,
+                       [KERNEL] = held.pipes + held.sockets + outside.threads};
+  parts[RAM_FILES] = ram_files_unmapped(resident);
+  for (int pool = KERNEL; pool <= HUGE; pool++) parts[pool] = attribution_share(pool, true);
+  parts[HELD_SLAB].most = attribution_share(HELD_SLAB, true).most;
+  follow_cma(parts[KERNEL]);
+  driver_shares_leave_out(resident->of_drivers, parts, named);
+  named[RAM_FILES] = greater(named[RAM_FILES], ram_files_seen_unmapped());
+  for (int pool = 0; pool <= PINNED; pool++) parts[pool] = resolved(pool, parts[pool], named[pool]);
+  raise_to(&parts[KERNEL], exactly(outside.threads));
   for (int pool = 0; pool <= HELD_SLAB; pool++) outside.resolutions[pool] = attribution_resolution(pool);
+  outside.earlier_doubt = earlier_doubt;
+  outside.earlier_drivers = earlier_drivers;
+  outside.firm_slab = attribution_share(FIRM_SLAB, true).most;
+  outside.unevictable_files = attribution_share(UNEVICTABLE_FILES, true).most;
   return outside;
 }

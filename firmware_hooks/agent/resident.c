@@ -16,7 +16,7 @@ static struct {
 /* The pages of files of a process, when it was last read by itself. */
 static struct alone {
   const struct process *process;
-  long files, repeated, own_ram_files;
+  long files, repeated, own_ram_files, of_drivers;
   bool blind;
 } alone;
 
@@ -63,17 +63,21 @@ static long step_for(long files) { return 256 + files / 64; }
 struct resident resident_of(const struct process *process, struct dp_usage usage) {
   struct resident resident = {.usage = usage, .with_hooks = process->has_slot, .is_known = true};
   long files = greater(0, KIB(total_of(&usage)) - KIB(usage.anonymous)), anonymous = KIB(total_of(&usage)) - files;
-  struct range once = {files, files, files};
+  struct range once = exactly(files);
   long own = files;
   if (alone.process == process && alone.blind && process->has_memory && watch.running == 1) {
     once = bound_files(files, files);
     own = own_among(once.likely);
+    resident.of_drivers = of_drivers_blindly(once.likely);
   } else if (alone.process == process) {
     /* Pages of files that have come or gone since then are taken to be of its own files, so that none counts twice. */
     long change = files - alone.files, repeated = clamp(alone.repeated + lesser(0, change), 0, files);
     resident.is_unread = change > step_for(files);
-    once = (struct range){files - repeated, files - repeated, files - repeated};
+    once = exactly(files - repeated);
     own = alone.own_ram_files + alone.repeated - repeated + change;
+    /* The same goes for drivers' buffers, if it has had a device. */
+    long of_drivers = alone.of_drivers + (outside_has_had_device() ? alone.repeated - repeated + change : 0);
+    resident.of_drivers = exactly(clamp(of_drivers, 0, once.likely));
   } else { /* it may be the one that has pages twice */
     once.least = once.likely = once.most = greater(0, files - mapped.repeated);
   }
@@ -85,7 +89,7 @@ struct resident resident_of(const struct process *process, struct dp_usage usage
 
 static void note_alone(const struct process *process, const struct sums *sums) {
   long files = (mapped.blind ? from_files(&sums->memory) : mapped.rss - mapped.anonymous) - KIB(sums->overhead.shared);
-  alone = (struct alone){process, files, mapped.repeated, mapped.own_ram_files, mapped.blind};
+  alone = (struct alone){process, files, mapped.repeated, mapped.own_ram_files, mapped.of_drivers, mapped.blind};
   if (!mapped.blind) return;
   long once = bound_files(files, files).likely;
   note_largest(KIB(sums->memory.anonymous) + once);
@@ -133,7 +137,7 @@ static struct resident from_mappings(const struct sums *sums) {
   /* The mappings leave the profiles out already. */
   struct dp_usage usage = dp_usage_of(&memory, (struct dp_overhead){sums->overhead.total - sums->overhead.shared, 0});
   long pages = KIB(total_of(&usage));
-  return (struct resident){usage, {pages, pages, pages}, mapped.own_ram_files, .is_known = true};
+  return (struct resident){usage, exactly(pages), mapped.own_ram_files, exactly(mapped.of_drivers), .is_known = true};
 }
 
 static bool is_worth_reading(struct resident_request request, const struct dp_usage *bound) {
@@ -156,6 +160,7 @@ static struct resident unread(const struct sums *sums, const struct dp_usage *bo
   long most = clamp(resident.pages.most + gained, 0, KIB(total_of(bound))), shrunk = resident.pages.likely - most;
   resident.pages = (struct range){0, lesser(resident.pages.likely, most), most};
   if (shrunk > 0) resident.usage.rss -= (uint64_t)lesser(shrunk, KIB(resident.usage.rss)) << 10;
+  resident.of_drivers.least = greater(0, resident.of_drivers.least - greater(0, shrunk));
   if (resident.usage.anonymous > bound->anonymous) resident.usage.anonymous = bound->anonymous;
   resident.is_known = false;
   resident.is_unread = true;

@@ -21,7 +21,7 @@ static void add(struct range *sum, struct range part) {
 static void add_up(struct moment *moment) {
   long tables = KIB(moment->resident.usage.page_tables);
   moment->total = moment->resident.pages;
-  add(&moment->total, (struct range){tables, tables, tables});
+  add(&moment->total, exactly(tables));
   for (int pool = 0; pool < HELD_SLAB; pool++) add(&moment->total, moment->outside.parts[pool]);
 }
 
@@ -33,7 +33,9 @@ static struct moment moment_of(struct resident resident) {
 
 static long named_in(const struct moment *moment) {
   const struct descriptors *held = &moment->outside.held;
-  return held->pipes + held->sockets + held->largest_file;
+  long named = held->pipes + held->sockets + held->largest_file;
+  for (int i = 0; i < DRIVER_PARTS; i++) named += held->drivers.parts[i].kib;
+  return named;
 }
 
 /* Gives a peak the names from a later moment that is about as high. The descriptors are read a little after a rise. */

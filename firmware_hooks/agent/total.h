@@ -25,6 +25,8 @@ struct range {
   long least, likely, most;
 };
 
+static inline struct range exactly(long size) { return (struct range){size, size, size}; }
+
 /* ---- board_counters.c: the board's memory in pools */
 
 enum pool {
@@ -34,7 +36,11 @@ enum pool {
   HUGE,      /* huge pages that are in use or reserved */
   /* Reclaimable slab. Most is cache, so only what is freed as the job ends is the job's. */
   HELD_SLAB,
-  /* These say more of the pools above, or of RSS where smaps cannot be read. */
+  /* These are parts of the pools above. They tell what drivers have of them. */
+  FIRM_SLAB,         /* of KERNEL: slab that cannot be reclaimed, and threads' stacks */
+  CMA,               /* of KERNEL: what drivers have taken from CMA since the first reading */
+  UNEVICTABLE_FILES, /* of RAM_FILES: shared memory that is kept in RAM without mlock */
+  /* These say more of RSS where smaps cannot be read. */
   ANONYMOUS,
   MAPPED,
   SWAPPED,
@@ -52,6 +58,18 @@ struct board {
 bool board_read(struct board *board);
 long page_kib(void);
 
+/* ---- cma.c */
+
+/* The board's counters that bear on CMA. */
+struct cma_counters {
+  /* What has been taken without being counted as allocated, less a constant; and the free part of CMA. */
+  long bypassed, free;
+  /* The kernel's pool without its slab, less a constant. */
+  long unowned;
+};
+/* Returns what drivers have taken from CMA since the first call, and still hold. */
+long cma_taken(struct cma_counters now);
+
 /* ---- activity.c: who has run */
 
 struct activity {
@@ -68,6 +86,9 @@ struct activity activity_since_last(bool has_moved);
 void attribution_update(void);
 /* Returns the job's share of a pool. A `settled` one leaves out what only the last reading has seen. */
 struct range attribution_share(enum pool pool, bool settled);
+/* Returns by how much a pool has risen, whoever took it; and how much of that came while only the job ran. */
+long attribution_board_gain(enum pool pool);
+long attribution_surely_gained(enum pool pool);
 /* Says that the job's own processes and descriptors show it to hold this much of a pool. */
 void attribution_name(enum pool pool, long held);
 /* Says that the job held this much of a pool before the board's counters were first read. */
@@ -83,6 +104,8 @@ const struct board *attribution_board(void);
 
 /* ---- file_status.c */
 
+enum { FILE_KIND = 0170000, REGULAR_FILE = 0100000, CHARACTER_DEVICE = 0020000 };
+
 struct file_status {
   /* As in struct dp_mapping. */
   uint64_t file;
@@ -96,6 +119,60 @@ void file_status_start(void);
 bool file_status_read(const char *path, bool of_link, struct file_status *status);
 bool is_in_ram(const char *path);
 
+/* ---- seen_files.c */
+
+/* The numbers of a file's entries, beside those of its groups of pages: what is resident of it, how far it is mapped,
+ * whether a descriptor has claimed it, and whether it is mapped at an offset. */
+#define SEEN_RESIDENT UINT64_MAX
+#define SEEN_EXTENT (UINT64_MAX - 1)
+#define SEEN_CLAIMED (UINT64_MAX - 2)
+#define SEEN_AT(offset) (UINT64_MAX - 3 - ((offset) >> 12))
+
+void seen_reset(void);
+/* Sets bits of an entry, and returns those that it had. */
+uint64_t seen_mark(uint64_t file, uint64_t number, uint64_t bits);
+/* Adds to the sum in an entry, and returns what it was. */
+long seen_add(uint64_t file, uint64_t number, long kib);
+/* Returns how much of a file is resident in the job's mappings, the first time that it is asked; after that, -1. */
+long seen_claim(uint64_t file);
+
+/* ---- drivers.c: the buffers that drivers hold for the job, by name */
+
+#define DRIVER_PARTS 6
+#define DRIVER_NAME_BYTES 28
+enum driver_source { EXPORTER, MAPPED_DEVICE, DRM_DRIVER, NVMAP };
+
+struct drivers {
+  /* The largest, without what is in RSS. One buffer can be in several. */
+  struct driver_part {
+    long kib;
+    enum driver_source source;
+    char name[DRIVER_NAME_BYTES];
+  } parts[DRIVER_PARTS];
+  /* The whole sizes of its dma-bufs, of its mappings of V4L2 and DRM, and of what drivers put down to it. */
+  long in_dma_bufs, in_mappings, in_accounts;
+  /* Whether it has a device or a dma-buf open or mapped, and so may have buffers that nothing names. */
+  bool has_device;
+};
+struct dp_mapping;
+bool is_dma_buf(const char *name);
+/* A reading begins, takes the mappings, and then the descriptors. Each is passed over, with false, unless it is a
+ * driver's. `resident` is a mapping's proportional share of RSS, and `name` where a descriptor leads. */
+void drivers_begin(void);
+bool drivers_add_mapping(const struct dp_mapping *mapping, long resident);
+bool drivers_add_descriptor(const char *name, const struct file_status *status, const char *fdinfo);
+const struct drivers *drivers_finish(void);
+
+/* ---- driver_shares.c: those buffers in the board's pools */
+
+/* Adds the buffers to what is `named` of each pool. */
+void driver_shares_name(const struct drivers *drivers, long named[POOLS]);
+/* Adds the buffers of a job that was attached to, of which some are `in_rss`, and some may be among what is known of it
+ * `in_files` in RAM. Returns how much more it can hold by handles, which nothing shows. */
+long driver_shares_add_earlier(const struct drivers *drivers, long in_rss, long in_files);
+/* Takes drivers' pages that are in RSS out of the job's `parts` of the pools, down to their `floors`. */
+void driver_shares_leave_out(struct range in_rss, struct range parts[], const long floors[POOLS]);
+
 /* ---- job_memory.c: the mappings of several processes at one moment */
 
 struct mapped {
@@ -107,6 +184,8 @@ struct mapped {
   long own_ram_files;
   /* The part of that which smaps shows. */
   long surely_own;
+  /* The resident pages, each once, of drivers' buffers. If `blind`, the most that they can be. */
+  long of_drivers;
   /* Whether some of those are of a file that was there before, and so may have been in RAM already. */
   bool has_older_file;
   /* Whether smaps could not be read. `own_ram_files` is then only the most that it can be. */
@@ -115,8 +194,6 @@ struct mapped {
 /* Reads the mappings of all the processes that have memory. */
 void job_memory_read(struct mapped *mapped);
 bool is_hooks_file(const char *path);
-/* Returns how much of a file the last reading found mapped, the first time that it is asked; after that, -1. */
-long job_memory_claim_file(uint64_t file);
 
 /* ---- descriptors.c: what the job holds by its descriptors */
 
@@ -128,6 +205,7 @@ struct descriptors {
   char largest_name[DP_COMMAND_BYTES];
   /* Whether it may have files in RAM that are not seen, as a device's buffers are; and whether it has any that is. */
   bool may_have_others, has_ram_file;
+  struct drivers drivers;
 };
 /* Reads the descriptors of all the processes, right after job_memory_read. Pipes and sockets need `look_inside`.
  * Returns false if some could not be read. */
@@ -152,6 +230,8 @@ struct resident {
   struct range pages;
   /* How much of that is in the job's share of RAM_FILES too. */
   long own_ram_files;
+  /* How much of it is drivers' buffers, which are in a pool too. */
+  struct range of_drivers;
   /* Whether it is of one process that has the hooks' code in it. */
   bool with_hooks;
   /* Whether it may have grown since the mappings were read, in a way that only they would show. */
@@ -197,6 +277,8 @@ unsigned resident_readings(void);
 struct range bound_files(long largest, long sum);
 /* Returns how much of so many pages of files is of the job's own files in RAM. */
 long own_among(long files);
+/* Bounds how much of them is of drivers' buffers. */
+struct range of_drivers_blindly(long files);
 /* Bounds the pages of several processes. */
 struct resident bound_blindly(const struct sums *sums);
 
@@ -217,8 +299,10 @@ struct outside {
   struct descriptors held;
   /* The least that its threads take in the kernel, and its files in RAM that are in RSS and so not in `parts`. */
   long threads, mapped_ram_files;
-  /* As in struct earlier. It is in no part, since it says nothing of growth. */
-  long earlier_doubt;
+  /* As in struct earlier, and the same for drivers' buffers. They are in no part, since they say nothing of growth. */
+  long earlier_doubt, earlier_drivers;
+  /* The most that it has of the pools that tell drivers' memory from the rest. */
+  long firm_slab, unevictable_files;
 };
 /* Returns whether the descriptors are due to be read, and with them the mappings. */
 bool outside_needs_descriptors(bool waited_for);
@@ -226,6 +310,10 @@ bool outside_needs_descriptors(bool waited_for);
 void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns);
 /* Returns what the job holds beside these resident pages. */
 struct outside outside_of(const struct resident *resident);
+/* Returns whether the job has been seen with a device or a dma-buf. */
+bool outside_has_had_device(void);
+/* Returns the highest that each end of the job's share of CMA has been. */
+struct range outside_cma_peak(void);
 
 /* ---- total.c */
 

@@ -13,6 +13,30 @@ static void write_range(struct dp_out *out, struct range range) {
   write_kib(out, "most", range.most);
 }
 
+static void write_drivers(struct dp_out *out, const char *name, const struct moment *moment) {
+  static const char sources[][9] = {"exporter", "device", "drm", "nvmap"};
+  const struct outside *outside = &moment->outside;
+  dp_begin(out, "drivers");
+  dp_text(out, "moment", name);
+  dp_number(out, "device", outside_has_had_device());
+  write_kib(out, "mapped", moment->resident.of_drivers.likely);
+  write_kib(out, "slab", outside->firm_slab);
+  write_kib(out, "unevictable", outside->unevictable_files);
+  write_kib(out, "files", outside->held.unlinked_files + outside->held.written_files);
+  write_kib(out, "earlier", outside->earlier_drivers);
+  dp_end(out);
+  for (int i = 0; i < DRIVER_PARTS; i++) {
+    const struct driver_part *part = &outside->held.drivers.parts[i];
+    if (part->kib <= 0) continue;
+    dp_begin(out, "driver-part");
+    dp_text(out, "moment", name);
+    dp_text(out, "source", sources[part->source]);
+    write_kib(out, "size", part->kib);
+    if (*part->name) dp_text(out, "name", part->name);
+    dp_end(out);
+  }
+}
+
 static void write_moment(struct dp_out *out, const char *name, const struct moment *moment) {
   static const char pools[][10] = {"ram-files", "kernel", "pinned", "huge", "held-slab"};
   const struct outside *outside = &moment->outside;
@@ -30,6 +54,7 @@ static void write_moment(struct dp_out *out, const char *name, const struct mome
   write_kib(out, "file", outside->held.largest_file);
   if (outside->held.largest_file) dp_text(out, "path", outside->held.largest_name);
   dp_end(out);
+  write_drivers(out, name, moment);
   for (int pool = 0; pool <= HELD_SLAB; pool++) {
     if (outside->parts[pool].most < 4) continue;
     dp_begin(out, "share");
@@ -67,4 +92,7 @@ void total_write(struct dp_out *out, const struct moment *least, const struct mo
   write_moment(out, "least", least);
   write_moment(out, "likely", likely);
   write_moment(out, "most", most);
+  dp_begin(out, "cma");
+  write_range(out, outside_cma_peak());
+  dp_end(out);
 }

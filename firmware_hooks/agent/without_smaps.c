@@ -29,6 +29,12 @@ long own_among(long files) {
   return config->attached ? own : lesser(own, attribution_share(RAM_FILES, false).most);
 }
 
+struct range of_drivers_blindly(long files) {
+  long extent = resident_last_mappings()->of_drivers, most = lesser(extent, files);
+  /* Most buffers are in no RSS, which shows if there is no room for them. */
+  return (struct range){0, most > extent / 4 ? most : 0, most};
+}
+
 struct resident bound_blindly(const struct sums *sums) {
   long largest = 0, unshared = 0, most_files = 0;
   FOR_EACH_PROCESS(process) {
@@ -57,5 +63,6 @@ struct resident bound_blindly(const struct sums *sums) {
   long least = pages - (anonymous.most - anonymous.least) - (files.likely - files.least);
   resident.pages = (struct range){least, pages, pages + files.most - files.likely};
   resident.own_ram_files = own_among(files.likely);
+  resident.of_drivers = of_drivers_blindly(files.likely);
   return resident;
 }

@@ -20,7 +20,7 @@ static void parse_heading(const char *line) {
   mapping.path[0] = 0;
   dp_append(mapping.path, sizeof mapping.path, line);
   for (int i = 0; i < DP_FIELDS; i++) mapping.field[i] = 0;
-  mapping.device = mapping.has_swap_pss = false;
+  mapping.device = mapping.has_inserted_pages = mapping.has_swap_pss = false;
 }
 
 static void parse_field(const char *line) {
@@ -30,8 +30,10 @@ static void parse_field(const char *line) {
     mapping.field[i] = dp_parse(&rest, 10) * 1024;
     mapping.has_swap_pss |= i == DP_SWAP_PSS;
   }
-  if ((rest = dp_after(line, "VmFlags:")))
-    for (; *rest; rest++) mapping.device |= dp_after(rest, " pf") || dp_after(rest, " io");
+  for (rest = dp_after(line, "VmFlags:"); rest && *rest; rest++) {
+    mapping.device |= dp_after(rest, " pf") || dp_after(rest, " io");
+    mapping.has_inserted_pages |= dp_after(rest, " mm") != NULL;
+  }
 }
 
 bool dp_each_mapping_in(const char *path, void (*visit)(const struct dp_mapping *, void *), void *context) {

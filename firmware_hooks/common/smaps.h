@@ -9,7 +9,8 @@ enum { DP_RSS, DP_PSS, DP_ANONYMOUS, DP_SHARED_CLEAN, DP_SHARED_DIRTY, DP_HUGE, 
 struct dp_mapping {
   /* `file` is made of the device and the inode. The fields are bytes. */
   uint64_t start, end, offset, file, field[DP_FIELDS];
-  bool device, has_swap_pss;
+  /* A `device`'s pages are in no RSS. Those that a driver has inserted are, as if they were a file's. */
+  bool device, has_inserted_pages, has_swap_pss;
   char permissions[5];
   char path[DP_PATH_MAX];
 };

@@ -99,3 +99,67 @@ def test_the_bounds_give_their_reason(keys, reason):
 def test_a_peak_that_only_the_kernel_saw_is_sure_by_itself_and_likely_on_top_of_the_rest():
     total = total_of(*steady(shares=[("kernel", 9, 9, 9, 0)]), missed_bytes=18 * MIB, kernel_peak=20 * MIB)
     assert (total.bounds.least_bytes, total.bytes, total.bounds.most_bytes) == (20 * MIB, 29 * MIB, 29 * MIB)
+
+
+def with_drivers(shares, parts=(), cma=0, names=None, **keys):
+    """Returns the total of a steady job that has had a device. A part is its source, its name and its MiB."""
+    figures = {"device": 1} | dict.fromkeys(("mapped", "slab", "unevictable", "files", "earlier"), 0) | keys
+    lines = [f"cma least={cma} likely={cma} most={cma}\n"]
+    for name in MOMENTS:
+        lines.append(f"drivers moment={name} " + " ".join(f"{key}={value}" for key, value in figures.items()) + "\n")
+        lines += [
+            f"driver-part moment={name} source={source} size={mib * MIB}{label and f' name={label}'}\n"
+            for source, label, mib in parts
+        ]
+    return total_of(*steady(shares=[(pool, mib, mib, mib, 0) for pool, mib in shares.items()], **names or {}), *lines)
+
+
+def mib_by_name(total):
+    return {(part.kind, part.name): part.bytes / MIB for part in total.outside_rss}
+
+
+def test_drivers_have_what_no_slab_or_pipe_explains():
+    parts = [("device", "/dev/video1", 8), ("exporter", "vb2", 16), ("exporter", "", 4)]
+    total = with_drivers({"kernel": 50}, parts, slab=2 * MIB, names={"pipes": 10 * MIB})
+    assert mib_by_name(total) == {
+        ("drivers", "dma-bufs of vb2"): 16,
+        ("drivers", "dma-bufs"): 4,
+        ("drivers", "buffers mapped from /dev/video1"): 8,
+        ("drivers", "held by drivers"): 10,
+        ("kernel", "pipes"): 10,
+        ("kernel", "other kernel memory"): 2,
+    }
+
+
+def test_a_buffer_that_shows_in_three_ways_is_charged_once():
+    parts = [("drm", "v3d", 32), ("device", "/dev/dri/card0", 32), ("exporter", "v3d", 32)]
+    total = with_drivers({"ram-files": 32}, parts, unevictable=32 * MIB)
+    assert (mib_by_name(total), total.bytes, total.ram_files) == ({("drivers", "dma-bufs of v3d"): 32}, 34 * MIB, 0)
+
+
+def test_a_buffer_that_has_no_pages_costs_nothing():
+    assert with_drivers({}, [("exporter", "vgem", 32)]).outside_rss == ()
+
+
+def test_files_in_ram_stay_files_beside_a_device():
+    total = with_drivers({"ram-files": 40}, unevictable=8 * MIB)
+    assert mib_by_name(total) == {
+        ("drivers", "held by drivers"): 8,
+        ("ram-files", "files in RAM and shared memory"): 32,
+    }
+
+
+def test_without_a_device_only_cma_is_a_drivers():
+    total = with_drivers({"kernel": 30, "pinned": 5}, device=0, cma=20 * MIB)
+    assert total.cma == 20 * MIB
+    assert mib_by_name(total) == {
+        ("drivers", "held by drivers"): 20,
+        ("kernel", "other kernel memory"): 10,
+        ("kernel", "pinned pages"): 5,
+    }
+
+
+def test_buffers_from_before_an_attachment_are_in_doubt():
+    bounds = with_drivers({}, earlier=40 * MIB).bounds
+    assert (bounds.least_bytes, bounds.most_bytes) == (2 * MIB, 42 * MIB)
+    assert "has a device open" in bounds.reason

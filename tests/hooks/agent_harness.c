@@ -1,5 +1,5 @@
 /* The agent's code as a shared library, for test_agent_parts.py to call. Its system calls reach the real kernel,
- * except that /proc can be a folder of made-up files, and that ppoll only notes its timeout. */
+ * except that /proc and /sys can be a folder of made-up files, and that ppoll only notes its timeout. */
 #include <stdio.h>
 #include <string.h>
 
@@ -15,6 +15,7 @@ static long intercept(long a, long b, long c, long d, long e, long f, long numbe
     return 0;
   }
   const char *name = number == __NR_openat ? dp_after((const char *)b, "/proc") : NULL;
+  if (number == __NR_openat && dp_after((const char *)b, "/sys/")) name = (const char *)b;
   if (name && *proc_folder && !dp_after(name, "/self/")) {
     snprintf(path, sizeof path, "%s%s", proc_folder, name);
     b = (long)path;
@@ -25,6 +26,7 @@ static long intercept(long a, long b, long c, long d, long e, long f, long numbe
 /* These are included for their static names. */
 #define dp_arch_syscall intercept
 #include "agent/resident.c"
+#include "common/smaps.h"
 #include "common/sys.c"
 
 char **environment;
@@ -62,4 +64,16 @@ int read_job(int requested, struct dp_usage *usage) {
   resident_read((struct resident_request){.waited_for = requested, .peak_from = ANY_AMOUNT}, &resident);
   *usage = resident.usage;
   return resident.is_known;
+}
+
+/* Gives drivers.c a descriptor that leads to `name`. With a `major` it is of a character device. */
+void add_driver_descriptor(const char *name, unsigned major, uint64_t inode, bool is_new, const char *fdinfo) {
+  struct file_status status = {.file = dp_file_id(0, 11, inode), .mode = major ? CHARACTER_DEVICE : 0};
+  status.device_major = major;
+  status.changed_since_start = is_new;
+  drivers_add_descriptor(name, &status, fdinfo);
+}
+
+long cma_after(long bypassed, long free, long unowned) {
+  return cma_taken((struct cma_counters){bypassed, free, unowned});
 }

@@ -4,15 +4,10 @@ import ctypes
 import lzma
 import mmap
 import random
-import shutil
 import struct
-import subprocess
-from pathlib import Path
 
 import pytest
 from support.programs import KIB, MIB
-
-from devprof.build import firmware
 
 pytestmark = pytest.mark.compiler
 
@@ -26,24 +21,6 @@ class Usage(ctypes.Structure):
     """The agent's `struct dp_usage`."""
 
     _fields_ = [(name, ctypes.c_uint64) for name in ("rss", "swap", "anonymous", "shared", "page_tables")]
-
-
-@pytest.fixture(scope="module")
-def library_file(tmp_path_factory):
-    root, output = firmware.source_folder(), tmp_path_factory.mktemp("agent") / "agent.so"
-    sources = [*root.glob("agent/*.c"), *root.glob("common/*.c"), Path(__file__).with_name("agent_harness.c")]
-    wanted = [path for path in sources if path.stem not in ("main", "freestanding", "resident", "sys")]
-    flags = ["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{root}"]
-    subprocess.run(["gcc", *flags, *wanted, "-o", output], check=True)
-    return output
-
-
-@pytest.fixture
-def agent(library_file, tmp_path):
-    """A copy of the library with fresh static variables, for which `tmp_path` is /proc."""
-    library = ctypes.CDLL(shutil.copy(library_file, tmp_path))
-    library.start_monitor(bytes(tmp_path))
-    return library
 
 
 @pytest.fixture

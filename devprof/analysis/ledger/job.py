@@ -190,6 +190,8 @@ def _with_total(whole: JobReading, total: Total, earlier: int) -> JobReading:
         total_bounds=bounds,
         outside_rss=total.outside_rss,
         ram_file_bytes=total.ram_files,
+        cma_bytes=total.cma,
+        driver_rss_bytes=total.driver_rss,
         rss_doubt_bytes=most_rss - rss if is_clearly_above(most_rss, rss) else 0,
     )
     if bounds and bounds.most_bytes - bounds.least_bytes > max(_NOTABLE_DOUBT, _NOTABLE_SHARE * total.bytes):
