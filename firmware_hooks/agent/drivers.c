@@ -54,8 +54,8 @@ static void add_mapped_dma_buf(const struct dp_mapping *mapping, long resident) 
 }
 
 static void add_mapped_device(const struct dp_mapping *mapping, unsigned major, long resident) {
-  /* A buffer is known by its offset. */
-  long extent = seen_mark(mapping->file, SEEN_AT(mapping->offset), 1) ? 0 : KIB(mapping->end - mapping->start);
+  /* V4L2 gives every buffer the offset 0. A fork has its parent's at the same address. */
+  long extent = seen_mark(mapping->file, SEEN_AT(mapping->start), 1) ? 0 : KIB(mapping->end - mapping->start);
   /* Other devices map their registers too. */
   if (major == VIDEO_MAJOR || major == DRM_MAJOR) found.in_mappings += extent;
   name_part(MAPPED_DEVICE, mapping->path, extent - resident);

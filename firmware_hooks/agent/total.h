@@ -122,7 +122,7 @@ bool is_in_ram(const char *path);
 /* ---- seen_files.c */
 
 /* The numbers of a file's entries, beside those of its groups of pages: what is resident of it, how far it is mapped,
- * whether a descriptor has claimed it, and whether it is mapped at an offset. */
+ * whether a descriptor has claimed it, and whether it is mapped at an offset or an address. */
 #define SEEN_RESIDENT UINT64_MAX
 #define SEEN_EXTENT (UINT64_MAX - 1)
 #define SEEN_CLAIMED (UINT64_MAX - 2)

@@ -128,7 +128,7 @@ def read_total(capture: Records, hooks_bytes: int, missed_bytes: int = 0, kernel
         outside_rss=outside_rss,
         ram_files=peak.record.mapped + in_files,
         cma=cma,
-        driver_rss=peak.driver_rss,
+        driver_rss=peak.driver_rss if peak.driver_rss > RESOLUTION else 0,
         most_resident=max(
             moments["least"].record.least + missed_bytes, *(each.record.most for each in moments.values())
         ),
