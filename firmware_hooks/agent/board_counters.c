@@ -5,12 +5,15 @@
  * to its host. Either can be tens of MiB. */
 #include "total.h"
 
+#define LONGEST_ISOLATION_NS (300 * MS)
+
 enum counter {
   ALLOCATED,
   FREED,
   FREE,
   FREE_CMA,
-  BYPASSED,
+  ISOLATED,
+  MIGRATED,
   ANONYMOUS_LIST,
   FILE_LIST,
   UNEVICTABLE,
@@ -39,8 +42,8 @@ static const struct {
     {FREE, "nr_free_pages "},
     /* CMA and compaction take pages without counting them as allocated. */
     {FREE_CMA, "nr_free_cma "},
-    {BYPASSED, "compact_isolated "},
-    {BYPASSED, "pgmigrate_success "},
+    {ISOLATED, "compact_isolated "},
+    {MIGRATED, "pgmigrate_success "},
     {ANONYMOUS_LIST, "nr_inactive_anon "},
     {ANONYMOUS_LIST, "nr_active_anon "},
     {ANONYMOUS_LIST, "nr_isolated_anon "},
@@ -71,6 +74,8 @@ long page_kib(void) {
   return size;
 }
 
+static bool counts_isolated;
+
 /* Reads the counters, in pages. The counts of events wrap on a 32-bit kernel, as these do. */
 static bool read_vmstat(long counters[COUNTERS]) {
   for (int i = 0; i < COUNTERS; i++) counters[i] = 0;
@@ -81,10 +86,10 @@ static bool read_vmstat(long counters[COUNTERS]) {
       while (*line && *line != ' ') line++;
       long *counter = &counters[sources[i].counter];
       *counter = (long)((unsigned long)*counter + (unsigned long)dp_parse(&line, 10));
+      counts_isolated |= sources[i].counter == ISOLATED;
       break;
     }
   }
-  counters[BYPASSED] += counters[FREE_CMA];
   return counters[FREE] != 0;
 }
 
@@ -109,18 +114,38 @@ static long read_free_pages(struct board *board) {
 /* What must be added to the pages that are counted as allocated to give those in use, less all of RAM. */
 static long offset;
 
+static long bypass_mark(const long counters[COUNTERS]) {
+  return (long)((unsigned long)counters[FREE_CMA] + (unsigned long)counters[ISOLATED] + (unsigned long)counters[MIGRATED]);
+}
+
+/* Moves the offset to what the free pages say, and returns whether it did. While CMA takes a range, up to 16 MiB around
+ * it are set aside and missing from the free pages. So a rise beyond the pages that were `isolated` must last. */
+static bool move_offset(long measured, long isolated, long lag) {
+  static uint64_t explained_ns;
+  uint64_t now_ns = dp_now_ns();
+  bool is_beyond = offset && counts_isolated && measured > offset + isolated + lag;
+  if (isolated || !is_beyond || !explained_ns) explained_ns = is_beyond ? now_ns : 0;
+  bool is_passing = is_beyond && now_ns - explained_ns < LONGEST_ISOLATION_NS;
+  offset = is_passing ? offset + isolated : measured;
+  return !is_passing;
+}
+
 /* Reads the counters, and the pages in use less all of RAM. */
 static bool read_used_pages(struct board *board, long counters[COUNTERS], long *used) {
-  static long bypassed = -1;
+  static long settled_mark = -1, isolated;
   if (!read_vmstat(counters)) return false;
   /* The free pages are in another file, so they count only if little was allocated while that was read. */
-  for (int attempts = 3; attempts && (counters[BYPASSED] != bypassed || !counters[FREED]); attempts--) {
+  for (int attempts = 3; attempts && (bypass_mark(counters) != settled_mark || !counters[FREED]); attempts--) {
+    long mark = bypass_mark(counters), isolated_before = counters[ISOLATED];
     long before = net_allocated(counters), free_pages = read_free_pages(board);
     read_vmstat(counters);
     long moved = net_allocated(counters) - before;
-    if (attempts > 1 && (moved > 32 || moved < -32)) continue;
-    offset = -(free_pages ? free_pages : counters[FREE]) - before - moved / 2;
-    if (moved <= 32 && moved >= -32) bypassed = counters[BYPASSED];
+    bool is_quiet = moved <= 32 && moved >= -32;
+    if (attempts > 1 && !is_quiet) continue;
+    long measured = -(free_pages ? free_pages : counters[FREE]) - before - moved / 2;
+    long newly_isolated = (long)((unsigned long)counters[ISOLATED] - (unsigned long)isolated);
+    settled_mark = move_offset(measured, newly_isolated, 32 + board->lag / page_kib()) && is_quiet ? mark : -1;
+    isolated = isolated_before;
     break;
   }
   *used = net_allocated(counters) + offset;

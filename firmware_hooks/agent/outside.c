@@ -6,7 +6,8 @@
 
 static struct descriptors held;
 static bool has_descriptors;
-static long ram_files_then, kernel_then;
+/* The job's shares when the descriptors were last read. The kernel's is from before that, since it takes a while. */
+static long ram_files_then, kernel_then, kernel_before;
 static uint64_t last_ns, last_cost_ns;
 static long earlier_doubt, earlier_drivers;
 static bool has_had_device;
@@ -18,8 +19,11 @@ static long in_kernel(void) { return attribution_share(KERNEL, false).most + att
 
 bool outside_needs_descriptors(bool waited_for) {
   long ram_files = attribution_share(RAM_FILES, false).most, kernel = in_kernel();
+  kernel_before = kernel;
   if (!has_descriptors) return waited_for || config->attached || ram_files || kernel > MIB || watch.ms > 100;
   uint64_t since_ns = dp_now_ns() - last_ns;
+  /* A buffer is exported and mapped only after it has been taken. */
+  if (waited_for && has_had_device) return true;
   if (!waited_for && since_ns < 16 * last_cost_ns) return false;
   if (has_moved(ram_files, ram_files_then, waited_for ? 0 : 128 + ram_files / 64)) return true;
   if (greater(kernel, kernel_then) > MIB && has_moved(kernel, kernel_then, 512 + kernel / 64)) return true;
@@ -62,7 +66,7 @@ void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns
   for (int pool = 0; pool < HELD_SLAB; pool++) attribution_name(pool, in_pools[pool]);
   has_had_device |= held.drivers.has_device;
   ram_files_then = attribution_share(RAM_FILES, false).most;
-  kernel_then = in_kernel();
+  kernel_then = kernel_before;
   has_descriptors = true;
   last_ns = dp_now_ns();
   last_cost_ns = last_ns - begun_ns;
