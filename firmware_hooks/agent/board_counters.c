@@ -5,15 +5,12 @@
  * to its host. Either can be tens of MiB. */
 #include "total.h"
 
-#define LONGEST_ISOLATION_NS (300 * MS)
-
 enum counter {
   ALLOCATED,
   FREED,
   FREE,
   FREE_CMA,
-  ISOLATED,
-  MIGRATED,
+  BYPASSED,
   ANONYMOUS_LIST,
   FILE_LIST,
   UNEVICTABLE,
@@ -42,8 +39,8 @@ static const struct {
     {FREE, "nr_free_pages "},
     /* CMA and compaction take pages without counting them as allocated. */
     {FREE_CMA, "nr_free_cma "},
-    {ISOLATED, "compact_isolated "},
-    {MIGRATED, "pgmigrate_success "},
+    {BYPASSED, "compact_isolated "},
+    {BYPASSED, "pgmigrate_success "},
     {ANONYMOUS_LIST, "nr_inactive_anon "},
     {ANONYMOUS_LIST, "nr_active_anon "},
     {ANONYMOUS_LIST, "nr_isolated_anon "},
@@ -74,8 +71,6 @@ long page_kib(void) {
   return size;
 }
 
-static bool counts_isolated;
-
 /* Reads the counters, in pages. The counts of events wrap on a 32-bit kernel, as these do. */
 static bool read_vmstat(long counters[COUNTERS]) {
   for (int i = 0; i < COUNTERS; i++) counters[i] = 0;
@@ -86,7 +81,6 @@ static bool read_vmstat(long counters[COUNTERS]) {
       while (*line && *line != ' ') line++;
       long *counter = &counters[sources[i].counter];
       *counter = (long)((unsigned long)*counter + (unsigned long)dp_parse(&line, 10));
-      counts_isolated |= sources[i].counter == ISOLATED;
       break;
     }
   }
@@ -94,7 +88,7 @@ static bool read_vmstat(long counters[COUNTERS]) {
 }
 
 static long net_allocated(const long counters[COUNTERS]) {
-  return (long)((unsigned long)counters[ALLOCATED] - (unsigned long)counters[FREED]);
+  return change_of(counters[ALLOCATED], counters[FREED]);
 }
 
 /* Returns the free pages, with those on each core's list, and notes how far the running counts can lag. */
@@ -115,37 +109,21 @@ static long read_free_pages(struct board *board) {
 static long offset;
 
 static long bypass_mark(const long counters[COUNTERS]) {
-  return (long)((unsigned long)counters[FREE_CMA] + (unsigned long)counters[ISOLATED] + (unsigned long)counters[MIGRATED]);
-}
-
-/* Moves the offset to what the free pages say, and returns whether it did. While CMA takes a range, up to 16 MiB around
- * it are set aside and missing from the free pages. So a rise beyond the pages that were `isolated` must last. */
-static bool move_offset(long measured, long isolated, long lag) {
-  static uint64_t explained_ns;
-  uint64_t now_ns = dp_now_ns();
-  bool is_beyond = offset && counts_isolated && measured > offset + isolated + lag;
-  if (isolated || !is_beyond || !explained_ns) explained_ns = is_beyond ? now_ns : 0;
-  bool is_passing = is_beyond && now_ns - explained_ns < LONGEST_ISOLATION_NS;
-  offset = is_passing ? offset + isolated : measured;
-  return !is_passing;
+  return (long)((unsigned long)counters[FREE_CMA] + (unsigned long)counters[BYPASSED]);
 }
 
 /* Reads the counters, and the pages in use less all of RAM. */
 static bool read_used_pages(struct board *board, long counters[COUNTERS], long *used) {
-  static long settled_mark = -1, isolated;
+  static long settled_mark = -1;
   if (!read_vmstat(counters)) return false;
   /* The free pages are in another file, so they count only if little was allocated while that was read. */
   for (int attempts = 3; attempts && (bypass_mark(counters) != settled_mark || !counters[FREED]); attempts--) {
-    long mark = bypass_mark(counters), isolated_before = counters[ISOLATED];
-    long before = net_allocated(counters), free_pages = read_free_pages(board);
+    long mark = bypass_mark(counters), before = net_allocated(counters), free_pages = read_free_pages(board);
     read_vmstat(counters);
     long moved = net_allocated(counters) - before;
-    bool is_quiet = moved <= 32 && moved >= -32;
-    if (attempts > 1 && !is_quiet) continue;
-    long measured = -(free_pages ? free_pages : counters[FREE]) - before - moved / 2;
-    long newly_isolated = (long)((unsigned long)counters[ISOLATED] - (unsigned long)isolated);
-    settled_mark = move_offset(measured, newly_isolated, 32 + board->lag / page_kib()) && is_quiet ? mark : -1;
-    isolated = isolated_before;
+    if (attempts > 1 && (moved > 32 || moved < -32)) continue;
+    offset = -(free_pages ? free_pages : counters[FREE]) - before - moved / 2;
+    settled_mark = moved <= 32 && moved >= -32 ? mark : -1;
     break;
   }
   *used = net_allocated(counters) + offset;
@@ -227,7 +205,9 @@ bool board_read(struct board *board) {
   pools[HUGE] = (meminfo[HUGE_TOTAL] - meminfo[HUGE_FREE] + meminfo[HUGE_RESERVED]) * meminfo[HUGE_SIZE];
   pools[HELD_SLAB] = slab * page - entries;
   pools[FIRM_SLAB] = counters[UNRECLAIMABLE_SLAB] * page + counters[STACKS_KIB] + entries;
-  pools[CMA] = cma_taken((struct cma_counters){offset * page, counters[FREE_CMA] * page, pools[KERNEL] - pools[FIRM_SLAB]});
+  long unowned = pools[KERNEL] - pools[FIRM_SLAB];
+  board->bypassed = (long)((unsigned long)offset * (unsigned long)page);
+  pools[CMA] = cma_taken((struct cma_counters){board->bypassed, counters[FREE_CMA] * page, unowned});
   pools[UNEVICTABLE_FILES] = (counters[UNEVICTABLE] - counters[LOCKED] - ramfs) * page;
   pools[ANONYMOUS] = counters[ANONYMOUS_PAGES] * page;
   pools[MAPPED] = counters[MAPPED_PAGES] * page;

@@ -9,7 +9,7 @@ long cma_taken(struct cma_counters now) {
   static long taken, highest_rest;
   static bool has_cma;
   if (has_cma) {
-    long gain = now.unowned - before.unowned, bypassed = now.bypassed - before.bypassed;
+    long gain = now.unowned - before.unowned, bypassed = change_of(now.bypassed, before.bypassed);
     /* Compaction takes pages in the same way, but frees as many. */
     taken += clamp(bypassed, lesser(0, gain), greater(0, gain));
     highest_rest = greater(highest_rest, now.unowned - taken);

@@ -68,7 +68,7 @@ void driver_shares_leave_out(struct range in_rss, struct range parts[], const lo
     in_rss.most -= take_off(&parts[*pool].least, floors[*pool], in_rss.most);
     in_rss.likely -= take_off(&parts[*pool].likely, floors[*pool], in_rss.likely);
     in_rss.least -= take_off(&parts[*pool].most, floors[*pool], in_rss.least);
-    parts[*pool].likely = lesser(parts[*pool].likely, parts[*pool].most);
+    lower_to(&parts[*pool], parts[*pool].most);
     parts[*pool].least = lesser(parts[*pool].least, parts[*pool].likely);
   }
 }

@@ -11,7 +11,6 @@ static long ram_files_then, kernel_then, kernel_before;
 static uint64_t last_ns, last_cost_ns;
 static long earlier_doubt, earlier_drivers;
 static bool has_had_device;
-static struct range cma_peak;
 
 static bool has_moved(long now, long then, long step) { return now > then + step || now < then - step; }
 
@@ -83,19 +82,11 @@ static struct range resolved(enum pool pool, struct range share, long named) {
 
 bool outside_has_had_device(void) { return has_had_device; }
 
-struct range outside_cma_peak(void) { return cma_peak; }
-
-static void raise_to(struct range *range, struct range other) {
-  *range = (struct range){greater(range->least, other.least), greater(range->likely, other.likely),
-                          greater(range->most, other.most)};
-}
-
-/* Notes the job's share of CMA. Beside other programs, its buffers settle what was in doubt. */
-static void follow_cma(struct range kernel) {
+/* Returns the job's share of CMA. Beside other programs, its buffers settle what was in doubt. */
+static struct range in_cma(struct range kernel) {
   struct range cma = attribution_share(CMA, true);
   long likely = greater(cma.likely, kernel.likely - (kernel.most - cma.most));
-  cma = (struct range){lesser(cma.least, kernel.least), lesser(likely, kernel.likely), lesser(cma.most, kernel.most)};
-  raise_to(&cma_peak, cma);
+  return (struct range){lesser(cma.least, kernel.least), lesser(likely, kernel.likely), lesser(cma.most, kernel.most)};
 }
 
 struct outside outside_of(const struct resident *resident) {
@@ -106,7 +97,7 @@ struct outside outside_of(const struct resident *resident) {
   parts[RAM_FILES] = ram_files_unmapped(resident);
   for (int pool = KERNEL; pool <= HUGE; pool++) parts[pool] = attribution_share(pool, true);
   parts[HELD_SLAB].most = attribution_share(HELD_SLAB, true).most;
-  follow_cma(parts[KERNEL]);
+  outside.cma = in_cma(parts[KERNEL]);
   driver_shares_leave_out(resident->of_drivers, parts, named);
   named[RAM_FILES] = greater(named[RAM_FILES], ram_files_seen_unmapped());
   for (int pool = 0; pool <= PINNED; pool++) parts[pool] = resolved(pool, parts[pool], named[pool]);

@@ -5,6 +5,7 @@
 #define LEAST_MISSED 512
 /* Brief processes that no sample has seen likely ran no more than so many at a time. */
 #define MOST_AT_ONCE 4
+#define LONGEST_CMA_MS 100
 
 /* The moments at which each end of the total's range, and its best estimate, were highest. */
 static struct moment at_least, at_likely, at_most;
@@ -13,6 +14,7 @@ static struct moment last, with_all, unread;
 /* What was gained outside RSS in the last interval, if that was fast; and the interval's length in 128 µs. */
 static long fast_gain, fast_interval;
 static uint64_t next_watch_ns;
+static struct range cma_peak;
 
 static void add(struct range *sum, struct range part) {
   *sum = (struct range){sum->least + part.least, sum->likely + part.likely, sum->most + part.most};
@@ -25,8 +27,10 @@ static void add_up(struct moment *moment) {
   for (int pool = 0; pool < HELD_SLAB; pool++) add(&moment->total, moment->outside.parts[pool]);
 }
 
+static long bypassed_now(void) { return attribution_board() ? attribution_board()->bypassed : 0; }
+
 static struct moment moment_of(struct resident resident) {
-  struct moment moment = {.resident = resident, .outside = outside_of(&resident)};
+  struct moment moment = {.resident = resident, .outside = outside_of(&resident), .bypassed = bypassed_now()};
   add_up(&moment);
   return moment;
 }
@@ -46,6 +50,7 @@ static void update_names(struct moment *peak, const struct moment *later) {
 
 static void keep_if_peak(const struct moment *moment) {
   const struct range *total = &moment->total;
+  raise_to(&cma_peak, moment->outside.cma);
   if (total->most > at_most.total.most) at_most = *moment;
   if (!moment->resident.is_known) return;
   if (total->least > at_least.total.least) at_least = *moment;
@@ -54,8 +59,8 @@ static void keep_if_peak(const struct moment *moment) {
   update_names(&at_most, moment);
 }
 
-/* Settles the moment that waits for the mappings. It may count a page twice, so it gives way to a moment that has been
- * read, unless the job has shrunk since. */
+/* Settles the moment that waits for the mappings, or for CMA. It may count a page twice, so it gives way to a moment
+ * that has been read, unless the job has shrunk since. */
 static void settle_unread(const struct moment *read) {
   bool has_shrunk = read->resident.plain < unread.resident.plain - LEAST_MISSED ||
                     most_outside(read) < most_outside(&unread) - 2 * MIB;
@@ -168,13 +173,36 @@ static long most_outside_now(void) {
   return most;
 }
 
+/* Takes out of a moment the pages that CMA had only set aside. It does that with up to 16 MiB around a range, for as
+ * long as it takes the range. What is really freed does not lower the count of pages that were bypassed. */
+static void leave_out_set_aside(struct moment *moment) {
+  struct range *kernel = &moment->outside.parts[KERNEL];
+  long aside = clamp(change_of(moment->bypassed, bypassed_now()), 0, kernel->most);
+  if (aside < LEAST_MISSED) return;
+  moment->bypassed = bypassed_now();
+  lower_to(kernel, kernel->most - aside);
+  lower_to(&moment->outside.cma, greater(0, moment->outside.cma.most - aside));
+  add_up(moment);
+  moment->total.most += moment->beyond;
+}
+
+/* Returns whether CMA may be taking a range just now. */
+static bool is_cma_busy(void) {
+  static long before;
+  static uint64_t until_ms;
+  if (change_of(bypassed_now(), before) > LEAST_MISSED && last.total.most) until_ms = watch.ms + LONGEST_CMA_MS;
+  before = bypassed_now();
+  return watch.ms < until_ms;
+}
+
 /* Notes a fast rise outside RSS. If one has turned into a fall, its peak lay between two readings. */
 static void follow_fast_rise(bool waited_for) {
   static uint64_t last_ns;
-  static long level;
+  static long level, bypassed;
   uint64_t now_ns = dp_now_ns();
   long interval = last_ns ? clamp((long)((now_ns - last_ns) >> 17), 1, 1024) : 1;
-  long now = most_outside_now(), gain = now - level;
+  long now = most_outside_now(), gain = now - level + (level ? greater(0, change_of(bypassed, bypassed_now())) : 0);
+  bypassed = bypassed_now();
   if (fast_gain && gain < -LEAST_MISSED - level / 16 && !watch.is_stopping) {
     last.beyond = lesser(fast_gain, 1 << 20) * interval / fast_interval;
     last.total.most += last.beyond;
@@ -221,7 +249,10 @@ bool total_read(bool waited_for, struct sample *sample) {
   if (request.needs_mappings && resident_readings() != readings) outside_read_descriptors(&resident, begun);
   /* The mappings too have a reading of the board on each side. */
   if (resident_readings() != readings) attribution_update();
+  leave_out_set_aside(&last);
+  leave_out_set_aside(&unread);
   follow_fast_rise(waited_for);
+  resident.is_unread |= is_cma_busy() && !waited_for;
   struct moment now = {0};
   if (total_of(&resident.usage)) {
     last = now = moment_of(resident);
@@ -236,5 +267,5 @@ bool total_read(bool waited_for, struct sample *sample) {
 
 void total_finish(struct dp_out *out) {
   keep_if_peak(&unread);
-  if (at_likely.total.likely) total_write(out, &at_least, &at_likely, &at_most);
+  if (at_likely.total.likely) total_write(out, &at_least, &at_likely, &at_most, cma_peak);
 }

@@ -15,6 +15,8 @@
 
 static inline long lesser(long a, long b) { return a < b ? a : b; }
 static inline long greater(long a, long b) { return a > b ? a : b; }
+/* Returns the change of a count that may wrap. */
+static inline long change_of(long now, long then) { return (long)((unsigned long)now - (unsigned long)then); }
 static inline long clamp(long value, long least, long most) { return greater(least, lesser(value, most)); }
 
 /* Notes a process's RSS that is more exact than the kernel's running count. */
@@ -26,6 +28,15 @@ struct range {
 };
 
 static inline struct range exactly(long size) { return (struct range){size, size, size}; }
+
+static inline void raise_to(struct range *range, struct range other) {
+  *range = (struct range){greater(range->least, other.least), greater(range->likely, other.likely),
+                          greater(range->most, other.most)};
+}
+
+static inline void lower_to(struct range *range, long most) {
+  *range = (struct range){lesser(range->least, most), lesser(range->likely, most), lesser(range->most, most)};
+}
 
 /* ---- board_counters.c: the board's memory in pools */
 
@@ -53,6 +64,8 @@ struct board {
   long lag;
   /* All that faults have ever filled with transparent huge pages. It may wrap. */
   unsigned long huge_faults;
+  /* All that has been taken without being counted as allocated, less a constant. It may wrap. */
+  long bypassed;
 };
 /* Reads the board's counters. Returns false if the kernel does not give them. */
 bool board_read(struct board *board);
@@ -62,7 +75,7 @@ long page_kib(void);
 
 /* The board's counters that bear on CMA. */
 struct cma_counters {
-  /* What has been taken without being counted as allocated, less a constant; and the free part of CMA. */
+  /* As in struct board; and the free part of CMA. */
   long bypassed, free;
   /* The kernel's pool without its slab, less a constant. */
   long unowned;
@@ -303,6 +316,7 @@ struct outside {
   long earlier_doubt, earlier_drivers;
   /* The most that it has of the pools that tell drivers' memory from the rest. */
   long firm_slab, unevictable_files;
+  struct range cma;
 };
 /* Returns whether the descriptors are due to be read, and with them the mappings. */
 bool outside_needs_descriptors(bool waited_for);
@@ -312,8 +326,6 @@ void outside_read_descriptors(const struct resident *resident, uint64_t begun_ns
 struct outside outside_of(const struct resident *resident);
 /* Returns whether the job has been seen with a device or a dma-buf. */
 bool outside_has_had_device(void);
-/* Returns the highest that each end of the job's share of CMA has been. */
-struct range outside_cma_peak(void);
 
 /* ---- total.c */
 
@@ -324,6 +336,8 @@ struct moment {
   struct outside outside;
   /* How much more it may have reached between two readings. */
   long beyond;
+  /* As in struct board. */
+  long bypassed;
 };
 
 static inline long most_outside(const struct moment *moment) {
@@ -342,9 +356,9 @@ void total_finish(struct dp_out *out);
 
 /* ---- total_records.c */
 
-/* Writes the moments at which each end of the total's range, and its best estimate, were highest. If they are in doubt,
- * it first waits for the kernel to free the job's memory. */
+/* Writes the moments at which each end of the total's range, and its best estimate, were highest, and the peak in CMA.
+ * If they are in doubt, it first waits for the kernel to free the job's memory. */
 void total_write(struct dp_out *out, const struct moment *least, const struct moment *likely,
-                 const struct moment *most);
+                 const struct moment *most, struct range cma_peak);
 
 #endif

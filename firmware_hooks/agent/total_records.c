@@ -87,12 +87,12 @@ static void await_freeing(void) {
 }
 
 void total_write(struct dp_out *out, const struct moment *least, const struct moment *likely,
-                 const struct moment *most) {
+                 const struct moment *most, struct range cma_peak) {
   if (!watch.running && is_worth_waiting(most)) await_freeing();
   write_moment(out, "least", least);
   write_moment(out, "likely", likely);
   write_moment(out, "most", most);
   dp_begin(out, "cma");
-  write_range(out, outside_cma_peak());
+  write_range(out, cma_peak);
   dp_end(out);
 }
