@@ -196,7 +196,7 @@ static bool is_cma_busy(void) {
 }
 
 /* Notes a fast rise outside RSS. If one has turned into a fall, its peak lay between two readings. */
-static void follow_fast_rise(bool waited_for) {
+static void follow_fast_rise(bool waited_for, bool has_memory) {
   static uint64_t last_ns;
   static long level, bypassed;
   uint64_t now_ns = dp_now_ns();
@@ -209,8 +209,8 @@ static void follow_fast_rise(bool waited_for) {
     keep_if_peak(&last);
   }
   bool is_fast = !waited_for && gain > 128 && gain > 4 * interval && now > 2 * MIB;
-  fast_gain = is_fast ? gain : 0;
-  fast_interval = interval;
+  /* The pages of a process look pinned while it ends, and that rise is none of the job's. */
+  if (has_memory || !is_fast) fast_gain = is_fast ? gain : 0, fast_interval = interval;
   level = now;
   last_ns = now_ns;
 }
@@ -251,7 +251,7 @@ bool total_read(bool waited_for, struct sample *sample) {
   if (resident_readings() != readings) attribution_update();
   leave_out_set_aside(&last);
   leave_out_set_aside(&unread);
-  follow_fast_rise(waited_for);
+  follow_fast_rise(waited_for, total_of(&resident.usage));
   resident.is_unread |= is_cma_busy() && !waited_for;
   struct moment now = {0};
   if (total_of(&resident.usage)) {
