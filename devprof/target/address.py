@@ -1,17 +1,20 @@
 """Target URLs."""
 
+import os
 import re
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from devprof.base.strict import suggest
 from devprof.base.text import without_password
 from devprof.errors import InputError
 from devprof.target.schemes import SCHEMES
 
+_ADB_PORT = 5555
+
 
 class Address(NamedTuple):
-    """A target's URL in parts, with percent signs decoded."""
+    """A target's URL in parts, with percent signs decoded. A device's serial is its `host`."""
 
     scheme: str
     host: str = ""
@@ -33,6 +36,32 @@ def url_host(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
+def _serial_address(url: str) -> Address | None:
+    """Splits the URL of a scheme that names a device by its serial. None for any other."""
+    name, found, rest = url.strip().partition("://")
+    scheme = SCHEMES.get(name.lower())
+    if not found or scheme is None or scheme.serial_variable is None:
+        return None
+    # Boards without a serial of their own may have a row of question marks.
+    written, *query = re.split(r"\?(?=\w+=)", rest, maxsplit=1)
+    serial = unquote(written.removesuffix("/")) or os.environ.get(scheme.serial_variable, "")
+    if not serial.isprintable():
+        raise InputError(f"{url!r}: the serial holds a control character.", "`adb devices` lists the serials.")
+    if re.fullmatch(r"(\d{1,3}\.){3}\d{1,3}|\[.*:.*\]", serial):
+        serial += f":{_ADB_PORT}"
+    address = Address(name.lower(), serial, options=tuple(parse_qsl("".join(query), keep_blank_values=True)))
+    _check_options(address, url)
+    return address
+
+
+def canonical_url(url: str) -> str:
+    """Returns the same URL for all the ways of writing a device's serial, and any other URL as it is."""
+    address = _serial_address(url)
+    if address is None:
+        return url
+    return f"{address.scheme}://{quote(address.host)}?{urlencode(address.options)}"
+
+
 def parse_address(url: str) -> Address:
     """Splits a target's URL.
 
@@ -44,6 +73,8 @@ def parse_address(url: str) -> Address:
             f"The URL {shown} holds a password, which other users could read in the process list.",
             "Leave it out and set DEVPROF_PASSWORD.",
         )
+    if address := _serial_address(url):
+        return address
     try:
         parts = urlsplit(url.strip())
         port = parts.port

@@ -50,6 +50,8 @@ class Scheme(NamedTuple):
     emulation: Literal["system", "user"] | None = None
     # A connection is quick and keeps nobody waiting, so it can come before a build and show a dead board at once.
     connects_cheaply: bool = False
+    # Is set if the address is a device's serial, which may hold any character. The variable gives one that is left out.
+    serial_variable: str | None = None
 
     @property
     def is_this_machine(self) -> bool:
@@ -62,6 +64,7 @@ _SSH = "devprof.board.transport.ssh.login:connect"
 _SSH_TRUST = "devprof.board.transport.ssh.login:trust_host_key"
 _SERIAL = "devprof.board.transport.serial.shell:SerialShell"
 _SERIAL_OPTIONS = ("baud", "user", "work_root")
+_ADB = "devprof.board.transport.adb.shell:connect"
 _VIRTUAL = "devprof.board.providers.virtual.provider:VirtualProvider"
 _LABGRID = "devprof.board.providers.labgrid.provider:LabgridProvider"
 _LABGRID_TRUST = "devprof.board.providers.labgrid.board:trust_place"
@@ -78,6 +81,7 @@ SCHEMES: dict[str, Scheme] = {
     "serial+rfc2217": Scheme(_SERIAL, "serial+rfc2217://console.local:7001", _names_server, _SERIAL_OPTIONS),
     "serial+telnet": Scheme(_SERIAL, "serial+telnet://console.local:7001", _names_server, _SERIAL_OPTIONS),
     "telnet": Scheme(_SERIAL, "telnet://console.local:7001", _names_server, _SERIAL_OPTIONS),
+    "adb": Scheme(_ADB, "adb:// or adb://SERIAL", connects_cheaply=True, serial_variable="ANDROID_SERIAL"),
     "virtual": Scheme(None, "virtual://", options=(), provider=_VIRTUAL, emulation="system"),
     # Its options are a place's tags.
     "labgrid": Scheme(

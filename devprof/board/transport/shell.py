@@ -114,11 +114,12 @@ class CommandShell(Shell):
         log_text("script", script)
         # The marks leave out whatever a login script prints.
         mark = secrets.token_hex(4)
+        marked = re.compile(rf"{mark}\r?\n(.*){mark}\r?\n".encode(), re.DOTALL)
         channel = self.spawn(f"echo {mark};({script}) 2>&1;echo {mark}")
         try:
             channel.write(data)
             self.end_input(channel)
-            reply = self._read_until(channel, re.compile(rf"{mark}\n(.*){mark}\n".encode(), re.DOTALL), mark.encode())
+            reply = self._read_until(channel, marked, mark.encode())
         finally:
             channel.close()
         output = decode_output(reply[1])

@@ -1,0 +1,1 @@
+"""Boards that are reached through the host's `adb`."""
