@@ -70,7 +70,7 @@ def _queue_of(job: Job, target: Target) -> Hashable:
         return None
     if target.capabilities.runs_on_host:
         return target.work_root, target.address.options
-    return target.url, target.arch, target.work_root
+    return target.board_url, target.arch, target.work_root
 
 
 def is_finished(command: str, job: Job, saved: Result | None) -> bool:

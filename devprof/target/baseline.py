@@ -68,7 +68,7 @@ def _path(target: Target) -> Path:
     return (
         cache_dir()
         / "baselines"
-        / f"{cache_key(target.url, target.arch, target.memory, target.toolchain, target.runtime)}.json"
+        / f"{cache_key(target.board_url, target.arch, target.memory, target.toolchain, target.runtime)}.json"
     )
 
 

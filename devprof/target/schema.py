@@ -6,7 +6,7 @@ import msgspec
 
 from devprof.base.units import parse_size
 from devprof.errors import InputError
-from devprof.target.address import Address, parse_address
+from devprof.target.address import Address, canonical_url, parse_address
 from devprof.target.arch import ArchName
 from devprof.target.schemes import NO_SCHEME, SCHEMES, Scheme
 
@@ -98,6 +98,11 @@ class Target(_Section, frozen=True, kw_only=True):
                 f"Give it one: devprof targets add my-board ssh://root@HOST --extends {self.name}",
             )
         return parse_address(self.url)
+
+    @property
+    def board_url(self) -> str | None:
+        """Its URL in the form by which two targets are known to be one board."""
+        return self.url and canonical_url(self.url)
 
     @property
     def origin(self) -> str:
