@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.boards import send
+from support.cli import COMMAND
 
 from devprof import api
 from devprof.base.progress import Task
@@ -70,6 +71,14 @@ class TestEarlierJobs:
         Path(session.folder, "beside").write_text("left")
         send(session, {"run/data/file": b"the job's"})
         assert visible(session) == {"run/data/file"} and kept.read_text() == "the user's"
+
+    def test_what_they_made_read_only_goes_too(self, tmp_path, here):
+        as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+        job = script(tmp_path, '#!/bin/sh\n[ "$(ls)" = job.sh ] && mkdir -p a/b/c && chmod 0 a/b && chmod 500 a .')
+        for _ in range(2):
+            command = [*as_user, *COMMAND, "flash-and-measure", job, "--file", job, "-t", here]
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
 
 
 class TestLinks:
