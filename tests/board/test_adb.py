@@ -190,6 +190,10 @@ def test_every_byte_passes_and_no_value_is_on_a_command_line(adb, tmp_path, is_o
         assert session.agent.read(f"{session.folder}/run/data", len(data)) == data
         launch = Launch(["/bin/sh", "-c", 'echo "$TOKEN ${TMPDIR#/data/}"; exit 3'], {"TOKEN": "sesame"}, 20)
         evidence = BoardProcess(session, launch).run(None)
+        # As when devprof is killed, the agent is not told to quit.
+        session.agent.link.stop()
+        session.agent.link.channel.end_input()
+        session.agent.link.channel.process.wait(20)
     assert evidence.ending.exit_status == 3 and evidence.output.startswith("sesame ") and "none" not in evidence.output
     assert "sesame" not in (adb / "scripts").read_text()
 

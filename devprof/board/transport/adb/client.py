@@ -11,7 +11,7 @@ from devprof.errors import BoardError, BuildError
 from devprof.target import Target
 
 # A server that has to start waits some seconds for USB devices.
-_LISTING_SECONDS = 10
+_LISTING_SECONDS = 20
 # The serial may hold spaces, and a state may be followed by an explanation.
 _DEVICE_LINE = re.compile(
     r"(?P<serial>[^*].*(?<=\S))\s+(?P<state>device|offline|unauthorized|authorizing|connecting|no permissions"
@@ -53,7 +53,8 @@ def parse_devices(listing: str) -> list[Device]:
     for line in listing.rpartition("List of devices attached")[2].splitlines():
         if found := _DEVICE_LINE.fullmatch(line):
             port = re.search(r" (usb:\S+)", found["details"])
-            devices.append(Device(found["serial"], _STATES.get(found["state"], State.OFFLINE), port and port[1]))
+            state = _STATES.get(found["state"], State.OFFLINE)
+            devices.append(Device(found["serial"], state, port[1] if port else None))
     return devices
 
 
@@ -78,12 +79,16 @@ class Adb:
                 raise
             return None
 
+    def _listing(self) -> str:
+        listing = self.run("devices", "-l", seconds=_LISTING_SECONDS)
+        if listing is None:
+            raise BoardError(f"adb's server has not answered for {_LISTING_SECONDS} s.", "Stop it, and try again.")
+        return listing
+
     def devices(self) -> list[Device]:
         """Returns the devices that the server knows."""
         for _ in range(2):  # of two clients that start the server at once, one fails
-            listing = self.run("devices", "-l", seconds=_LISTING_SECONDS)
-            if listing is None:
-                raise BoardError(f"adb's server has not answered for {_LISTING_SECONDS} s.", "Stop it, and try again.")
+            listing = self._listing()
             if "List of devices attached" in listing:
                 return parse_devices(listing)
         raise BoardError(

@@ -20,6 +20,9 @@ from devprof.target import Target
 
 # An old adbd takes one packet of 4,096 bytes for a command and the name of its service.
 _LONGEST_OLD_COMMAND = 4000
+# With an old adbd, adb outlives its input, so a killed devprof would leave its job running and the board locked. This
+# ends adb then, with the process group that is the channel's alone.
+_UNTIL_INPUT_ENDS = ("/bin/sh", "-c", '{ cat; kill 0; } | { "$@"; kill 0; }', "sh")
 _RETRY_SECONDS = 0.5
 # The quotes keep a line that is only echoed from passing for an answer.
 _PROBE = (
@@ -38,9 +41,12 @@ class AdbShell(CommandShell):
     def __init__(self, adb: Adb, name: str) -> None:
         self._adb, self._name = adb, name
 
-    def spawn(self, script: str) -> Channel:
+    def _command(self, script: str) -> list[str]:
         # Without -T, which adb refuses for an old adbd. A command gets no terminal from a new one in any case.
-        return ProcessChannel([self._adb.program, "-s", self._name, "shell", script], self._adb.environment)
+        return [self._adb.program, "-s", self._name, "shell", script]
+
+    def spawn(self, script: str) -> Channel:
+        return ProcessChannel(self._command(script), self._adb.environment)
 
     def start_agent(self, path: str) -> Channel:
         # adbd names Android's temporary folder on Linux too, where a program that uses it would fail.
@@ -61,13 +67,16 @@ class OldAdbShell(AdbShell):
         super().__init__(adb, name)
         self._task = task
 
-    def spawn(self, script: str) -> Channel:
+    def _command(self, script: str) -> list[str]:
         if len(script.encode()) > _LONGEST_OLD_COMMAND:
             raise InputError(
                 f"The board's adbd is an old one, which takes no command of over {_LONGEST_OLD_COMMAND} bytes.",
                 "Set work_root to a shorter path, of letters and digits.",
             )
-        return super().spawn(script)
+        return [*_UNTIL_INPUT_ENDS, *super()._command(script)]
+
+    def end_input(self, channel: Channel) -> None:
+        """Does nothing, since the board would not hear of it."""
 
     def query(self, script: str) -> str:
         return super().query(script).replace("\r\n", "\n")
