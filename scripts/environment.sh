@@ -9,7 +9,8 @@ TEST_PACKAGES="$RUN_PACKAGES busybox g++-aarch64-linux-gnu libjemalloc-dev libmi
 TEST_PACKAGES="$TEST_PACKAGES libtcmalloc-minimal4t64|libtcmalloc-minimal4"
 TEST_PACKAGES="$TEST_PACKAGES openssh-client openssh-server qemu-user sqlite3 strace time util-linux valgrind xz-utils"
 TEST_PACKAGES="$TEST_PACKAGES adb dropbear-bin fish login openssl ser2net tcsh zsh"
-MATRIX_PACKAGES="gcc-arm-linux-gnueabi libc6-dev-armel-cross musl-tools uclibc-source zstd"
+TEST_PACKAGES="$TEST_PACKAGES gcc-arm-linux-gnueabi libc6-dev-armel-cross musl-tools"
+MATRIX_PACKAGES="uclibc-source"
 
 names_of() {
   echo "$1" | tr '|' ' '

@@ -1,5 +1,5 @@
 /* Runs one program at a time: its time limit, its status and whatever it leaves behind. */
-#include <linux/prctl.h>
+#include <sys/prctl.h>
 
 #include "endings.h"
 #include "output.h"

@@ -1,7 +1,7 @@
 /* Start-up, the terminal and the request loop. */
-#include <asm/ioctls.h>
-#include <asm/termbits.h>
-#include <linux/prctl.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <termios.h>
 
 #include "agent.h"
 

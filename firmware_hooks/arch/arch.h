@@ -1,6 +1,7 @@
 /* All that differs by architecture. No file outside this folder tests the compiler's architecture macros.
  *
- * To add an architecture, write a header that defines the following, and include it below.
+ * To add an architecture, write a header that defines the following, and include it below. Give it its
+ * numbers in newer_kernels.h, and its layout in kernel_stat.h.
  *
  * System calls (lp64.h has the last five for a 64-bit kernel)
  *   dp_arch_syscall(a, ..., f, number)  Makes a system call, and returns its result or a negative errno.
@@ -32,8 +33,9 @@
 #ifndef DP_ARCH_H
 #define DP_ARCH_H
 
-#include <asm/unistd.h>
 #include <stdint.h>
+
+#include "newer_kernels.h"
 
 #define DP_ALWAYS_INLINE static inline __attribute__((always_inline))
 

@@ -1,6 +1,6 @@
 #include "reading_requests.h"
 
-#include <linux/sysinfo.h>
+#include <sys/sysinfo.h>
 
 /* A job of one process waits for one part in so many of its time. Its hooks see its RSS without the monitor. */
 #define ALONE_SHARE 64

@@ -1,4 +1,4 @@
-/* Raw system calls. Board code uses no C library, so one build runs on any glibc or musl,
+/* Raw system calls. Board code uses no C library, so one build runs with glibc, musl or uClibc-ng,
  * never allocates, and leaves errno alone. The C library's headers supply constants only. */
 #ifndef DP_SYS_H
 #define DP_SYS_H
