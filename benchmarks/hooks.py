@@ -19,7 +19,7 @@ from devprof.target.arch import host_arch
 def allocations(setting: Setting) -> Iterator[Row]:
     program, capture = setting.folder / "pairs", setting.folder / "capture"
     command("gcc", "-O2", "-g", "-pthread", Path(__file__).with_name("pairs.c"), "-o", program)()
-    library = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa), needs_libdl=False)
+    library = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa))
     for threads in (1, 2):
         hooked = command(
             program, threads, LD_PRELOAD=library, DEVPROF_CAPTURE=capture, DEVPROF_PEAK=setting.folder / "peak"
@@ -78,7 +78,7 @@ def _application(setting: Setting) -> Path:
 def inference(setting: Setting) -> Iterator[Row]:
     """By the program's own clock. One thread, because waking a second one varies by more than 2%."""
     folder, application = setting.folder, _application(setting)
-    library = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa), needs_libdl=False)
+    library = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa))
     variables = {
         "OMP_NUM_THREADS": 1,
         "DEVPROF_UNCHECKED": 1,

@@ -123,7 +123,7 @@ def _beside_peer(name: str, send_with_peer: Callable[[], float], ours: float) ->
 def _first_contact(folder: Path) -> Row:
     """What a board that has never seen devprof is sent before a program of its own can be measured."""
     toolchain = find_toolchain(ToolchainSettings(), host_arch().isa)
-    agent, hooks = firmware.agent(toolchain), firmware.preload_library(toolchain, needs_libdl=False)
+    agent, hooks = firmware.agent(toolchain), firmware.preload_library(toolchain)
     with _line(folder) as relay:
         target = load_target(f"{relay.url}&work_root={folder}")
 

@@ -5,6 +5,7 @@ import posixpath
 from msgspec.structs import replace
 
 from devprof.analysis.faults import diagnosis
+from devprof.analysis.faults.hook_loading import loading_findings
 from devprof.analysis.faults.out_of_memory import failed_after_refusal
 from devprof.analysis.faults.process_endings import ProcessEnding, process_endings
 from devprof.analysis.growth.service import service_findings, was_stopped
@@ -162,7 +163,7 @@ def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _Pro
     )
     job = read_job(metadata, evidence.ending, capture, snapshot, resident.rss, heap)
     findings = reconciled.findings + resident.findings + heap_findings + capture_findings(capture) + job.findings
-    findings += gap_findings(saved, transcript, capture, snapshot)
+    findings += gap_findings(saved, transcript, capture, snapshot) + loading_findings(saved, capture)
     has_stacks = any(heap_profile.profile for heap_profile in parsed.heap_profiles.values())
     result = replace(
         metadata.as_result(),

@@ -18,12 +18,14 @@ from devprof.errors import InputError
 from devprof.formats import elf
 from devprof.formats.meminfo import available
 from devprof.model import Board
-from devprof.target.arch import Abi, Isa, abi_of, cpu_features
+from devprof.target.arch import SOFT_FLOAT, Abi, Isa, abi_of, cpu_features
 
-_GLIBC_LOADERS = {
-    "x86_64": "/lib64/ld-linux-x86-64.so.2",
-    "armhf": "/lib/ld-linux-armhf.so.3",
-    "armel": "/lib/ld-linux.so.3",
+# Those of glibc, musl and uClibc, by the ABI's name.
+_LOADERS = {
+    "x86_64": ("/lib64/ld-linux-x86-64.so.2", "/lib/ld-musl-x86_64.so.1", "/lib/ld64-uClibc.so.0"),
+    "aarch64": ("/lib/ld-linux-aarch64.so.1", "/lib/ld-musl-aarch64.so.1", "/lib/ld-uClibc.so.0"),
+    "armhf": ("/lib/ld-linux-armhf.so.3", "/lib/ld-musl-armhf.so.1", "/lib/ld-uClibc.so.0"),
+    "armel": ("/lib/ld-linux.so.3", "/lib/ld-musl-arm.so.1", "/lib/ld-uClibc.so.0"),
 }
 _DESCRIBING_FILES = (
     "/proc/cpuinfo",
@@ -39,14 +41,14 @@ RUNTIME_LIBRARIES = {"libc.so.6": "GLIBC", "libstdc++.so.6": "GLIBCXX", "libgcc_
 
 
 def _folders(isa: Isa, abi: Abi) -> list[str]:
-    triplet = "arm-linux-gnueabi" if abi.name == "armel" else isa.triplet
+    triplet = "arm-linux-gnueabi" if abi == SOFT_FLOAT else isa.triplet
     folders = [f"/lib/{triplet}", f"/usr/lib/{triplet}"]
     if isa.pointer_bytes == 8:
         folders += ["/lib64", "/usr/lib64"]
     return [*folders, "/lib", "/usr/lib", "/usr/local/lib"]
 
 
-def _is_part_of_loader(name: str, loader: str | None) -> bool:
+def is_part_of_loader(name: str, loader: str | None) -> bool:
     """Whether the library `name` is the loader itself. musl's loader is its C library too."""
     if loader is None:
         return False
@@ -120,9 +122,9 @@ class Libraries:
         if needs.loader and not self.exists(needs.loader):
             return {posixpath.basename(needs.loader): f"the board has no loader {needs.loader}"}
         found = {}
-        self._look_ahead(name for name in needs.libraries if not _is_part_of_loader(name, needs.loader))
+        self._look_ahead(name for name in needs.libraries if not is_part_of_loader(name, needs.loader))
         for name, wanted in needs.libraries.items():
-            if _is_part_of_loader(name, needs.loader):
+            if is_part_of_loader(name, needs.loader):
                 continue
             present = self.versions(name, tuple(folder for folder in needs.search_path if folder.startswith("/")))
             if present is None:
@@ -133,9 +135,7 @@ class Libraries:
         return found
 
     def loader(self) -> str | None:
-        abi = self._session.abi.name
-        paths = (_GLIBC_LOADERS.get(abi, f"/lib/ld-linux-{abi}.so.1"), f"/lib/ld-musl-{abi}.so.1")
-        return next((path for path in paths if self.exists(path)), None)
+        return next((path for path in _LOADERS[self._session.abi.name] if self.exists(path)), None)
 
     def newest(self, name: str) -> str | None:
         """Returns a runtime library's newest symbol version: `present` if it has none, and None if it is missing."""
@@ -167,9 +167,7 @@ def _emulation(session: Session, cpuinfo: str, device_tree: str) -> Literal["sys
 def _c_library(libraries: Libraries, loader: str | None) -> str | None:
     if glibc := libraries.glibc():
         return glibc
-    if loader and "musl" in loader:
-        return "musl"
-    return None
+    return next((name for name in ("musl", "uClibc") if name in (loader or "")), None)
 
 
 def examine(session: Session, libraries: Libraries) -> Board:

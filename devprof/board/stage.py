@@ -29,8 +29,6 @@ from devprof.model import Board, Build, Code, Finding
 
 # An installed program up to this size is copied to the host, for its symbols.
 _MOST_FETCHED_BYTES = 64 * MIB
-# From this version of glibc on, dlsym is in the C library itself.
-_WITHOUT_LIBDL = (2, 34)
 
 
 class UserData(NamedTuple):
@@ -250,19 +248,6 @@ class Stager:
                 copy.with_name("draft").replace(copy)
         return copy
 
-    def _glibc_version(self, staged: Staged, needs: elf.Needs | None) -> str | None:
-        """Returns the newest symbol version of the glibc that the program will run with. None for musl."""
-        uses_the_boards = "lib/libc.so.6" not in staged.files and not self._is_emulated
-        if uses_the_boards and (version := self._libraries.newest("libc.so.6")):
-            return version
-        if needs and "musl" in (needs.loader or ""):
-            return None
-        own = self._toolchain.library("libc.so.6")
-        if own is None:
-            return None
-        with own.open("rb") as file:
-            return elf.newest(elf.defined_versions(file, str(own)), "GLIBC")
-
     def _with_hooks(self, staged: Staged, needs: elf.Needs | None) -> Staged:
         """Adds the hooks' library to preload, or the reason why there can be none."""
         if needs and needs.has_hooks:
@@ -271,16 +256,13 @@ class Stager:
             return replace(staged, unhooked="the program is linked statically, so no hooks can be preloaded")
         if needs and needs.own_heap:
             return _without_hooks(staged, needs.own_heap)
-        version = elf.version_key(self._glibc_version(staged, needs) or "")
         named = [
             *(needs.libraries if needs else ()),
             *self._user_libraries.found,
             self._data.variables.get("LD_PRELOAD", ""),
         ]
         library = firmware.preload_library(
-            self._toolchain,
-            needs_libdl=bool(version) and version < _WITHOUT_LIBDL,
-            other_allocators=any(map(elf.OTHER_ALLOCATOR.search, named)),
+            self._toolchain, other_allocators=any(map(elf.OTHER_ALLOCATOR.search, named))
         )
         folder = self._session.folder
         if re.search(r"[\s:,]", folder):

@@ -11,7 +11,7 @@ from devprof.base.tools import run_tool
 from devprof.build.toolchain import Toolchain
 from devprof.errors import BuildError
 from devprof.formats.elf import HOOKS_SECTION
-from devprof.target.arch import AARCH64, abi_of_file
+from devprof.target.arch import AARCH64, abi_of_file, without_float_abi
 
 WARNINGS = ("-Wall", "-Wextra")
 _C_FLAGS = (
@@ -103,10 +103,10 @@ def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], 
     return sorted(folder.glob("*.o"))
 
 
-def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators: bool = False) -> Path:
+def preload_library(toolchain: Toolchain, *, other_allocators: bool = False) -> Path:
     """Returns the hooks as a library for LD_PRELOAD.
 
-    The library names no C library and no symbol version. Before glibc 2.34, dlsym lives in libdl.
+    It names no other library, no symbol version and no float ABI, so every process of a job can load it.
     """
 
     def make(output: Path) -> None:
@@ -114,13 +114,18 @@ def preload_library(toolchain: Toolchain, *, needs_libdl: bool, other_allocators
         if other_allocators:
             macros.append("-DDP_OTHER_ALLOCATORS")
         objects = _compile_hooks(toolchain, _sources(*_HOOK_SOURCES), macros, output.parent)
-        libraries = ["-lgcc"]
-        if needs_libdl:
-            libraries += ["-Wl,--no-as-needed", "-l:libdl.so.2"]
-        flags = ["-shared", "-s", "-Wl,-z,now,--eh-frame-hdr,--gc-sections", _ANY_PAGE_SIZE]
-        toolchain.run([*toolchain.cc, "-nostdlib", *flags, *objects, *libraries, "-o", output], "link the hooks")
+        # uClibc-ng's loader may know only the older kind of hash table. RELRO would pad the file by up to 64 KiB.
+        flags = [
+            "-shared",
+            "-s",
+            "-Wl,-z,now,-z,norelro,--eh-frame-hdr,--gc-sections,--hash-style=both",
+            _ANY_PAGE_SIZE,
+        ]
+        toolchain.run([*toolchain.cc, "-nostdlib", *flags, *objects, "-lgcc", "-o", output], "link the hooks")
+        # No function that the hooks define or call takes a float, so they suit both of ARM's conventions.
+        output.write_bytes(without_float_abi(output.read_bytes()))
 
-    return _cached(toolchain, "devprof-hooks.so", make, needs_libdl, other_allocators)
+    return _cached(toolchain, "devprof-hooks.so", make, other_allocators)
 
 
 def link_arguments(toolchain: Toolchain, *, static: bool) -> list[str]:

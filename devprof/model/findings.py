@@ -254,6 +254,7 @@ class Code(enum.StrEnum):
 
     # How far the figures go
     HEAP_NOT_TRACKED = "heap-not-tracked", "info", "Says why the heap was not measured."
+    HOOKS_NOT_LOADED = "hooks-not-loaded", "warning", "A process's loader did not take the hooks. The message says why."
     RSS_NOT_MEASURED = "rss-not-measured", "info", "Says why RSS was not measured."
     NO_LEDGER = "no-ledger", "info", "No snapshot of the peak was taken, so RSS has no ledger."
     PEAK_MISSED = (

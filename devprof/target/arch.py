@@ -10,7 +10,9 @@ from typing import Literal, NamedTuple
 ArchName = Literal["x86", "x86-avx", "armv7-neon", "aarch64-neon"]
 
 _LITTLE_ENDIAN = 1
-_ARM_SOFT_FLOAT = 0x200
+_ARM_SOFT_FLOAT, _ARM_HARD_FLOAT = 0x200, 0x400
+# Where a 32-bit header has its flags.
+_FLAGS_OFFSET = 36
 # By their numbers in an ELF header.
 _MACHINE_NAMES = {
     3: "x86",
@@ -78,6 +80,9 @@ class Abi(NamedTuple):
     name: str
 
 
+SOFT_FLOAT = Abi(ARM, "armel")
+
+
 def abi_of_file(path: Path) -> Abi | None:
     with path.open("rb") as file:
         return abi_of(file.read(40))
@@ -87,13 +92,24 @@ def abi_of(header: bytes) -> Abi | None:
     """Reads the first 40 bytes of a file; None if it is no ELF file."""
     if len(header) < 40 or header[:4] != b"\x7fELF":
         return None
-    (flags,) = struct.unpack_from("<I", header, 36)  # where a 32-bit header has them
+    (flags,) = struct.unpack_from("<I", header, _FLAGS_OFFSET)
     pointer_bytes, byte_order = header[4] * 4, header[5]
     machine = int.from_bytes(header[18:20], "little" if byte_order == _LITTLE_ENDIAN else "big")
     for isa in (X86_64, ARM, AARCH64):
         if (machine, pointer_bytes, byte_order) == (isa.elf_machine, isa.pointer_bytes, _LITTLE_ENDIAN):
             return Abi(isa, _abi_name(isa, flags))
     return Abi(None, _unsupported_name(machine, pointer_bytes, byte_order))
+
+
+def without_float_abi(library: bytes) -> bytes:
+    """Returns an ELF file that claims neither of ARM's float ABIs. glibc refuses a library that claims the other."""
+    abi = abi_of(library)
+    if abi is None or abi.isa != ARM:
+        return library
+    changed = bytearray(library)
+    (flags,) = struct.unpack_from("<I", library, _FLAGS_OFFSET)
+    struct.pack_into("<I", changed, _FLAGS_OFFSET, flags & ~(_ARM_SOFT_FLOAT | _ARM_HARD_FLOAT))
+    return bytes(changed)
 
 
 def _unsupported_name(machine: int, pointer_bytes: int, byte_order: int) -> str:
@@ -107,7 +123,7 @@ def _abi_name(isa: Isa, flags: int) -> str:
     if isa is not ARM:
         return isa.machine
     if flags & _ARM_SOFT_FLOAT:
-        return "armel"
+        return SOFT_FLOAT.name
     return "armhf"
 
 

@@ -1,7 +1,5 @@
 #include "sys.h"
 
-#include <sys/mman.h>
-
 __attribute__((noinline)) long dp_syscall(long a, long b, long c, long d, long e, long f, long number) {
   return dp_arch_syscall(a, b, c, d, e, f, number);
 }

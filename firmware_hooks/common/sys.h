@@ -8,8 +8,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 
 #include "../arch/arch.h"
+
+/* musl defines this as mmap, and the hooks have a function of each name. */
+#undef mmap64
 
 #define DP_PATH_MAX 1024
 

@@ -30,9 +30,6 @@ static inline bool is_early(const void *address) { return (void)address, false; 
 REAL_FUNCTIONS(DECLARE)
 #define REAL(name) real_##name
 
-void *dlsym(void *handle, const char *name) __attribute__((visibility("default")));
-void *dp_next_symbol(const char *name) { return dlsym((void *)-1 /* RTLD_NEXT */, name); }
-
 void *dp_next_cached(void **cache, const char *name) {
   void *const missing = (void *)1;
   void *found = __atomic_load_n(cache, __ATOMIC_RELAXED);
@@ -44,14 +41,6 @@ void *dp_next_cached(void **cache, const char *name) {
     __atomic_store_n(cache, found ? found : missing, __ATOMIC_RELAXED);
   }
   return found == missing ? NULL : found;
-}
-
-void *dlopen(const char *name, int flags) __attribute__((visibility("default")));
-
-void *dp_symbol_in(const char *library, const char *name) {
-  void *handle = dlopen(library, 1 /* RTLD_LAZY */), *found = handle ? dlsym(handle, name) : NULL;
-  if (!found) __builtin_trap();
-  return found;
 }
 
 static bool resolving, ready;

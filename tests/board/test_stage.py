@@ -43,19 +43,17 @@ def staged_on(write, monkeypatch):
         folder="/work",
         lacks=(),
         has_files=(),
-        glibc="GLIBC_2.36",
         page_bytes=4096,
         data=None,
         installed=False,
         **program,
     ):
-        def hooks(toolchain, *, needs_libdl, other_allocators):
-            return write("hooks" + "-libdl" * needs_libdl + "-allocators" * other_allocators)
+        def hooks(toolchain, *, other_allocators):
+            return write("hooks" + "-allocators" * other_allocators)
 
         monkeypatch.setattr(elf, "is_elf", lambda path: needs is not None and path.name == "app")
         monkeypatch.setattr(elf, "needs_of", lambda path: needs)
         monkeypatch.setattr(elf, "needed_by_library", lambda path: {})
-        monkeypatch.setattr(elf, "defined_versions", lambda file, name: frozenset({"GLIBC_2.31"}))
         monkeypatch.setattr(firmware, "stripped", lambda *_: write("stripped/app"))
         monkeypatch.setattr(firmware, "preload_library", hooks)
         monkeypatch.setattr(probe, "installed_program", lambda session, name: (f"/usr/bin/{name}", needs))
@@ -71,7 +69,6 @@ def staged_on(write, monkeypatch):
         session = SimpleNamespace(target=target, folder=folder, agent=agent, shell=SimpleNamespace(rate=None))
         libraries = SimpleNamespace(
             unmet_needs=lambda needs: {name: f"the board has no {name}" for name in needs.libraries if name in lacks},
-            newest=lambda name: glibc,
             exists=lambda path: path not in lacks,
         )
         toolchain = SimpleNamespace(
@@ -131,7 +128,6 @@ class TestLibrariesThatTheBoardLacks:
         staged = staged_on(WITH_OPENMP, **why)
         assert set(staged.files) == {"bin/app", f"lib/{LOADER}", "lib/libc.so.6", "lib/libgomp.so.1", HOOKS}
         assert staged.command == (f"/work/lib/{LOADER}", "--library-path", "/work/lib:/work/run", "/work/bin/app")
-        assert staged.files[HOOKS].path.name == "hooks-libdl"  # for the toolchain's glibc, not the board's
 
     def test_a_target_can_forbid_that(self, staged_on):
         with pytest.raises(BoardError, match=r"cannot start: the board has no libgomp\.so\.1\."):
@@ -173,14 +169,12 @@ class TestTheHooks:
     @pytest.mark.parametrize(
         ("needs", "board", "library"),
         [
-            (NEEDS, {"glibc": "GLIBC_2.33"}, "hooks-libdl"),
-            (NEEDS, {"glibc": "GLIBC_2.34"}, "hooks"),
-            (NEEDS._replace(loader="/lib/ld-musl-aarch64.so.1"), {"glibc": None}, "hooks"),
+            (NEEDS, {}, "hooks"),
             (NEEDS.with_libraries({"libjemalloc.so.2": ()}), {}, "hooks-allocators"),
             (None, {"data": UserData(variables={"LD_PRELOAD": "/usr/lib/libtcmalloc.so"})}, "hooks-allocators"),
         ],
     )
-    def test_they_suit_the_c_library_and_the_allocator(self, staged_on, needs, board, library):
+    def test_they_suit_the_allocator(self, staged_on, needs, board, library):
         assert staged_on(needs, **board).files[HOOKS].path.name == library
 
     def test_a_work_folder_that_the_loader_cannot_quote_is_not_named(self, staged_on):
@@ -192,7 +186,6 @@ class TestUnderQemuUser:
     def test_the_emulator_gets_the_toolchains_root(self, staged_on, tmp_path):
         staged = staged_on(NEEDS._replace(alignment=4096), url="qemu-user://", page_bytes=16384)
         assert staged.command == ("qemu-aarch64", "-L", str(tmp_path / "sysroot"), "/work/bin/app")
-        assert staged.files[HOOKS].path.name == "hooks-libdl"
 
     @pytest.mark.parametrize(("what", "words"), [({"needs": None}, "no shell"), ({"installed": True}, "no board")])
     def test_a_script_or_an_installed_program_is_refused(self, staged_on, what, words):

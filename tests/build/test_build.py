@@ -119,7 +119,7 @@ def test_the_board_code_compiles_without_warnings(monkeypatch, tmp_path, isa):
     monkeypatch.setattr(firmware, "WARNINGS", ("-Wall", "-Wextra", "-Werror"))
     toolchain = find_toolchain(ToolchainSettings(), isa)
     assert firmware.agent(toolchain).stat().st_size < 76 << 10
-    assert b"GLIBC_" not in firmware.preload_library(toolchain, needs_libdl=False).read_bytes()
+    assert b"GLIBC_" not in firmware.preload_library(toolchain).read_bytes()
     assert needs_of(firmware.baseline_program(toolchain, openmp=True, static=True)).has_hooks
     assert all(needs_of(firmware.model_runner(toolchain, engine)).loader for engine in ("litert", "onnx"))
 

@@ -74,7 +74,7 @@ def kib_needed_alone(program, limit, work):
 @pytest.mark.parametrize("limit", ["v", "d"])
 def test_the_hooks_neither_cause_a_refusal_nor_prevent_one(compile_c, tmp_path, limit):
     program = compile_c(NEAR_THE_LIMIT)
-    library = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa), needs_libdl=False)
+    library = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa))
     hooks = {"LD_PRELOAD": str(library), "DEVPROF_CAPTURE": str(tmp_path / "capture")}
     for work in ("malloc", "calloc", "realloc", "aligned", "posix", "mmap", "mremap", "thread"):
         needed = kib_needed_alone(program, limit, work)

@@ -287,7 +287,7 @@ int main(void) { for (int by = 16; by <= 8192; by += 16) lowered(by); }
 
 def test_a_frame_that_ends_with_its_page_costs_no_system_call_for_each_block(compile_c, tmp_path):
     """The hooks try a page of the stack with a futex call."""
-    hooks = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa), needs_libdl=False)
+    hooks = firmware.preload_library(find_toolchain(ToolchainSettings(), host_arch().isa))
     variables = [f"LD_PRELOAD={hooks}", "DEVPROF_UNCHECKED=1", "DEVPROF_CAPTURE=capture", "DEVPROF_PEAK=peak"]
     tracing = ["strace", "-o", "trace", "-e", "trace=futex", "env", *variables]
     subprocess.run([*tracing, compile_c(AT_EVERY_OFFSET)], cwd=tmp_path, check=True)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from devprof.analysis.faults import oom_victims, other_processes, out_of_memory
 from devprof.analysis.faults.crash import crash_finding
+from devprof.analysis.faults.hook_loading import refusal_of_hooks
 from devprof.analysis.faults.process_endings import FAULT_SIGNALS, ProcessEnding
 from devprof.analysis.reconcile.transcript import Transcript
 from devprof.analysis.stacks.sites import SiteNamer
@@ -65,6 +66,8 @@ def obstacle(evidence: Evidence, transcript: Transcript, patterns: OutputPattern
     if evidence.disk_full:
         hint = "Free some space, or set work_root to a larger file system."
         return DiskFull("The board's disk filled up during the run.", hint)
+    if refusal := refusal_of_hooks(evidence):
+        return refusal
     loader_error = _LOADER_ERROR.search(evidence.output[:2000])
     if loader_error and ending.exit_status in (1, 127):
         return BoardError(f"The program cannot start: {loader_error[0][:400]}", "Send the library along with --file.")
