@@ -11,9 +11,9 @@ static long room_in(enum pool pool, const long figures[POOLS]) {
   return greater(0, figures[pool] - (pool == KERNEL ? figures[FIRM_SLAB] : 0));
 }
 
-/* Returns the least that the buffers take if they are all in RAM. One buffer can show in each of these ways. */
-static long at_least(const struct drivers *drivers, long in_rss) {
-  return greater(greater(drivers->in_dma_bufs, drivers->in_mappings), greater(drivers->in_accounts, in_rss));
+/* Returns the least that the buffers take, if all but the `empty` lie in RAM. One can show in each of these ways. */
+static long at_least(const struct drivers *drivers, long empty) {
+  return greater(drivers->in_dma_bufs - empty, greater(drivers->in_mappings, drivers->in_accounts));
 }
 
 /* Adds up to `amount` to what is named of the pools, within their `limits`. Returns what found no room. */
@@ -33,22 +33,23 @@ void driver_shares_name(const struct drivers *drivers, long named[POOLS]) {
     sure[pool] = attribution_surely_gained(pool);
   }
   FOR_EACH_HOME(pool) room[*pool] = lesser(gains[*pool], named[*pool] + room_in(*pool, gains));
-  /* Whoever ran as a buffer was made, the job holds it. But it need not have pages, so the board must have lost them. */
-  place(place(at_least(drivers, 0), sure, named), room, named);
+  /* Whoever ran as a buffer was made, the job holds it. But it need not lie in RAM, so the board must have lost it. */
+  place(place(at_least(drivers, drivers->maybe_empty), sure, named), room, named);
 }
 
 long driver_shares_add_earlier(const struct drivers *drivers, long in_rss, long in_files) {
   const struct board *board = attribution_board();
   if (!board || !drivers->has_device) return 0;
-  long pools[POOLS], room[POOLS], placed[POOLS] = {0}, doubt = 0;
+  long pools[POOLS], room[POOLS], placed[POOLS] = {0}, all_room = 0, doubt = 0;
   uint64_t ram;
   dp_sum_field("/proc/meminfo", "MemTotal:", &ram);
   dp_copy(pools, board->pools, sizeof pools);
   pools[KERNEL] += (long)ram;
-  FOR_EACH_HOME(pool) room[*pool] = room_in(*pool, pools);
+  FOR_EACH_HOME(pool) all_room += room[*pool] = room_in(*pool, pools);
+  long held = at_least(drivers, at_least(drivers, 0) > all_room ? drivers->maybe_empty : 0);
   in_files = lesser(in_files, room[RAM_FILES]);
   room[RAM_FILES] -= in_files;
-  place(greater(0, at_least(drivers, in_rss) - in_files), room, placed);
+  place(greater(0, greater(held, in_rss) - in_files), room, placed);
   FOR_EACH_HOME(pool) {
     attribution_add_earlier(*pool, placed[*pool]);
     doubt += room[*pool] - placed[*pool];

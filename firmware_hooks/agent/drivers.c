@@ -84,7 +84,10 @@ static void claim_dma_buf(uint64_t inode, const char *exporter, long size, bool 
   if (resident < 0) return;
   nameless -= extent - resident;
   found.in_dma_bufs += (counts ? size : 0) - extent;
-  if (counts) name_part(EXPORTER, exporter, size - resident);
+  if (!counts) return;
+  name_part(EXPORTER, exporter, size - resident);
+  /* Many DRM drivers give a buffer its pages only when it is first used. */
+  if (!extent && dp_same(exporter, "drm")) found.maybe_empty += size;
 }
 
 static void copy_value(char to[DRIVER_NAME_BYTES], const char *value) {

@@ -164,6 +164,8 @@ struct drivers {
   } parts[DRIVER_PARTS];
   /* The whole sizes of its dma-bufs, of its mappings of V4L2 and DRM, and of what drivers put down to it. */
   long in_dma_bufs, in_mappings, in_accounts;
+  /* The part of `in_dma_bufs` that may have no pages yet. */
+  long maybe_empty;
   /* Whether it has a device or a dma-buf open or mapped, and so may have buffers that nothing names. */
   bool has_device;
 };

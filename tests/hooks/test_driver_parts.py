@@ -21,7 +21,7 @@ class Drivers(ctypes.Structure):
 
     _fields_ = (
         ("parts", Part * 6),
-        *((name, ctypes.c_long) for name in ("in_dma_bufs", "in_mappings", "in_accounts")),
+        *((name, ctypes.c_long) for name in ("in_dma_bufs", "in_mappings", "in_accounts", "maybe_empty")),
         ("has_device", ctypes.c_bool),
     )
 
@@ -77,6 +77,11 @@ def test_each_dma_buf_counts_once_under_its_exporter_and_without_its_rss(read):
     found = read(*descriptors, mappings=[("/dmabuf:", 1, 4096, 500), ("/dmabuf:", 1, 4096, 500)])
     assert found.kib_by_name == {("exporter", "system"): 3096, ("exporter", "linux,cma"): 1024}
     assert found.in_dma_bufs == 5120
+
+
+def test_a_buffer_of_drm_may_have_no_pages_until_it_is_mapped(read):
+    descriptors = [dma_buf(1, 4096, "drm"), dma_buf(2, 1024, "drm"), dma_buf(3, 512, "system")]
+    assert read(*descriptors, mappings=[("/dmabuf:", 1, 4096, 0)]).maybe_empty == 1024
 
 
 def test_a_dma_buf_from_before_the_job_is_not_the_jobs(read):
