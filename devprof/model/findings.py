@@ -356,6 +356,18 @@ class Code(enum.StrEnum):
         "The process had taken more before devprof attached. No budget below that passes.",
     )
 
+    # The whole board
+    BOARD_PARTLY_SEEN = (
+        "board-partly-seen",
+        "warning",
+        "Says what `meminfo` could not read, as without root, and what stands in for it. The rows still add up.",
+    )
+    MEMINFO_SUGGESTED = (
+        "meminfo-suggested",
+        "info",
+        "Process 1 was watched, where `meminfo` would show the whole board.",
+    )
+
     # Models
     INPUTS_ASSUMED = "inputs-assumed", "info", "An input was filled with ones, since none was given."
     CACHE_MADE_IN_RUN = (
