@@ -15,6 +15,8 @@ FIRST_ROOT = "/tmp"
 _USUAL_ROOTS = f'{FIRST_ROOT} /var/tmp "$HOME" /dev/shm /run'
 # A board's image may name a folder that comes before those, as a virtual board names one on its disk.
 ROOT_FILE = "/etc/devprof-root"
+# Prints the ELF header of /bin/sh in octal.
+ABI_SCRIPT = "dd if=/bin/sh bs=40 count=1 2>&-|(od -v -b||hexdump -v -b)"
 
 
 class Identity(NamedTuple):
@@ -31,10 +33,7 @@ class Identity(NamedTuple):
 
 def _identity_script(work_root: str | None) -> str:
     """Returns a script that prints the ELF header of /bin/sh in octal, then `uid`, `root` and `agent` lines."""
-    script = (
-        "dd if=/bin/sh bs=40 count=1 2>&-|(od -v -b||hexdump -v -b);"
-        'while read k u x&&[ $k != Uid: ];do :;done</proc/self/status;echo "uid $u";'
-    )
+    script = f'{ABI_SCRIPT};while read k u x&&[ $k != Uid: ];do :;done</proc/self/status;echo "uid $u";'
     roots = f"$(cat {ROOT_FILE} 2>&-) {_USUAL_ROOTS}"
     if work_root:
         roots = quote_for_script(work_root)
@@ -51,13 +50,18 @@ def _dumped_bytes(output: str) -> bytes:
     return bytes(int(value, 8) for value in " ".join(rows).split() if re.fullmatch("[0-3][0-7]{2}", value))
 
 
+def abi_in(output: str) -> Abi | None:
+    """Returns the ABI in the output of `ABI_SCRIPT`, or None if it has none."""
+    return abi_of(_dumped_bytes(output))
+
+
 def identify(shell: Shell, work_root: str | None) -> Identity:
     """Asks a board's shell for its ABI, the login's user id, the writable folders and the agents in them.
 
     The ABI is that of /bin/sh: `uname` describes the kernel, which may be 64-bit under a 32-bit system.
     """
     output = shell.query(_identity_script(work_root))
-    abi = abi_of(_dumped_bytes(output))
+    abi = abi_in(output)
     uid = re.search(r"^uid (\d+)", output, re.MULTILINE)
     if abi is None or uid is None:
         message = f"Cannot tell what the board is; its shell said: {output.strip()[:300]}"

@@ -72,6 +72,10 @@ class Shell(abc.ABC):
     def query(self, script: str) -> str:
         """Runs a script, perhaps more than once, and returns its intact output."""
 
+    def slow_query(self, script: str) -> str:
+        """Runs a script like `query`, but one that may be silent for many seconds."""
+        return self.query(script)
+
     @abc.abstractmethod
     def put(self, path: str, data: bytes) -> None:
         """Stores a small file."""

@@ -123,6 +123,9 @@ class SerialShell(Shell):
         self.busy = False
         return output
 
+    def slow_query(self, script: str) -> str:
+        return self.query(script, quiet=20)
+
     def put(self, path: str, data: bytes) -> None:
         # A fault that its own echo happens to undo shows only in gzip's checksum.
         for _ in range(_UPLOADS):
