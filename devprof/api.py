@@ -18,7 +18,7 @@ from devprof.model import BudgetOn, Result, Run
 from devprof.options import commands, values
 from devprof.options.measurement import Measurement, Shapes
 from devprof.options.option import checked_argument
-from devprof.options.request import EXAMPLE, Request, attachment_request, checked_request, make_request
+from devprof.options.request import EXAMPLE, Request, attachment_request, checked_request, make_request, meminfo_request
 from devprof.options.values import Pathlike
 from devprof.runs.interrupted import Interrupted
 from devprof.target import Target, catalog, default_target, list_targets
@@ -56,6 +56,7 @@ __all__ = [
     "load_run",
     "load_target",
     "make_request",
+    "meminfo",
     "reconcile",
     "report",
     "shrink",
@@ -166,6 +167,20 @@ def attach(
     request = attachment_request(process, duration, budget, budget_on, label)
     targets = [] if target is None else [checked_argument("target", _target_like, target)]
     return _measure("attach", request, targets, out, None, progress)
+
+
+def meminfo(
+    target: TargetLike | None = None,
+    *,
+    duration: float | None = None,
+    budget: int | str | None = None,
+    out: Pathlike | None = None,
+    progress: Progress | None = None,
+    label: str | None = None,
+) -> Run:
+    """Says who has the board's memory, and what is left. With a `duration` in seconds, it also names what grows."""
+    targets = [] if target is None else [checked_argument("target", _target_like, target)]
+    return _measure("meminfo", meminfo_request(duration, budget, label), targets, out, None, progress)
 
 
 def leak(

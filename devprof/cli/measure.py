@@ -40,9 +40,7 @@ def flash_and_measure(
 
 @click.command(short_help="Watch a process that is already running.")
 @click.argument("process", metavar="PID | NAME")
-@options.single(
-    "-t", "--target", shell_complete=options.target_names, help="A name, a TOML file or a URL.  [default: this machine]"
-)
+@options.target
 @options.declared_in(commands.Attach)
 @options.of_measurement("attach")
 @options.flag(commands.Saving.out)
@@ -61,6 +59,29 @@ def attach(process: str, target: str | None, as_json: bool, verbose: bool, **giv
 
     with showing_progress() as progress:
         run = api.attach(process, target, progress=progress, **given)
+    return show(run, as_json=as_json, verbose=verbose)
+
+
+@click.command(short_help="Say who has the board's memory, and what is left.")
+@options.target
+@options.of_measurement("meminfo")
+@options.flag(commands.Saving.out)
+@options.as_json
+@options.verbose
+def meminfo(target: str | None, as_json: bool, verbose: bool, **given: Any) -> int:
+    """Give every byte of the board's RAM one label: services and processes, files in RAM, the kernel, drivers, cache
+    and free. It needs only a shell there, and changes nothing.
+
+    \b
+    Examples:
+      devprof meminfo -t ssh://root@board.local
+      devprof meminfo -t ssh://root@board.local --duration 60 --out runs/v1.4
+    """
+    from devprof import api
+    from devprof.cli.progress import showing_progress
+
+    with showing_progress() as progress:
+        run = api.meminfo(target, progress=progress, **given)
     return show(run, as_json=as_json, verbose=verbose)
 
 
@@ -187,4 +208,4 @@ def shrink(
     return show(run, as_json=as_json, verbose=verbose)
 
 
-COMMANDS = (flash_and_measure, attach, leak, farm, build, shrink)
+COMMANDS = (flash_and_measure, attach, meminfo, leak, farm, build, shrink)

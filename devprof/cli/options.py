@@ -139,6 +139,9 @@ targets = click.option(
     shell_complete=target_names,
     help="A name, a TOML file or a URL; may be repeated.  [default: this machine]",
 )
+target = single(
+    "-t", "--target", shell_complete=target_names, help="A name, a TOML file or a URL.  [default: this machine]"
+)
 program = click.argument("words", nargs=-1, type=PATH, metavar="[PROJECT | MODEL | PROGRAM] [-- ARGS]")
 
 

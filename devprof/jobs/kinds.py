@@ -1,6 +1,9 @@
 """Chooses the kind of job that a request asks for. Only that one is imported, with its analysis."""
 
+from pathlib import Path
+
 from devprof.jobs.procedure import Procedure
+from devprof.model import Result
 from devprof.options.request import Request
 
 
@@ -19,6 +22,15 @@ def procedure_for(request: Request) -> Procedure:
     from devprof.jobs.measure import Measurement
 
     return Measurement()
+
+
+def conclude(request: Request, folder: Path) -> Result | None:
+    """Returns a job's result, worked out again from `folder` alone, or None if that lacks the evidence for it."""
+    if request.kind == "board":
+        from devprof.analysis.system.result import analyse_board
+
+        return analyse_board(folder)
+    return procedure_for(request).conclude(folder)
 
 
 def _with_minimum(request: Request) -> Procedure:

@@ -34,10 +34,11 @@ class Change(Value, frozen=True, kw_only=True):
     """One figure in two runs. `grew` means beyond both the allowance and the noise.
 
     A change of scope `total` has the key of its `metric`, such as `peak-rss`, and a `verdict`, which is inconclusive
-    if the doubt of either run could change it. The scope `outside-rss` is for the parts of `job.outside_rss`.
+    if the doubt of either run could change it. The scope `outside-rss` is for the parts of `job.outside_rss`, and
+    `system` for the rows of the whole board.
     """
 
-    scope: Literal["total", "buffer", "ledger", "site", "outside-rss"]
+    scope: Literal["total", "buffer", "ledger", "site", "outside-rss", "system"]
     name: str
     old_bytes: int
     new_bytes: int

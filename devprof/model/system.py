@@ -53,6 +53,11 @@ class SystemMemory(Value, frozen=True, kw_only=True):
         """The RAM that is neither free nor cache, and the swap in use."""
         return sum(row.bytes for row in self.rows if row.is_in_use) + self.swap_bytes
 
+    @property
+    def growing_rows(self) -> list[SystemRow]:
+        """The rows that kept growing during a watch, the fastest first."""
+        return sorted((row for row in self.rows if row.bytes_per_second), key=lambda row: -(row.bytes_per_second or 0))
+
 
 def adding_up(rows: Iterable[SystemRow], total_bytes: int) -> tuple[SystemRow, ...]:
     """Returns the rows that are not empty, the largest first, and then the signed rest of `total_bytes`."""

@@ -96,7 +96,8 @@ class Measurement(TypedKeywords):
         default=None,
         metavar="SIZE",
         help="Fail if the job takes more than this, such as 64MiB.",
-        commands=_WITH_BUDGETS,
+        commands=(*_WITH_BUDGETS, "meminfo"),
+        help_in={"meminfo": "Fail if more than this is in use on the board, such as 200MiB."},
         plan_wide=True,
     )
     budget_on: Option[BudgetOn, BudgetOn] = Option(
@@ -121,6 +122,8 @@ class Measurement(TypedKeywords):
         default=None,
         metavar="SECONDS",
         help="For a service: run for this long, look for growth, and then stop it with SIGTERM.",
+        commands=(*MEASURING, "meminfo"),
+        help_in={"meminfo": "Watch for this long, and name what grows."},
         plan_wide=True,
     )
     arguments: Option[Sequence[str], tuple[str, ...]] = Option(
@@ -199,6 +202,6 @@ class Measurement(TypedKeywords):
         default=None,
         metavar="TEXT",
         help="A name for this run in a history, such as a version.",
-        commands=(*MEASURING, "attach", "farm"),
+        commands=(*MEASURING, "attach", "meminfo", "farm"),
         plan_wide=True,
     )

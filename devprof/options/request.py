@@ -40,10 +40,10 @@ class Request(Value, Measurement, kw_only=True):  # type: ignore[misc]
     """What to measure, and how: the fields below, and one for each option of `Measurement`.
 
     Paths are absolute, and on the host, except that of an `on-board` program. That of a running `process` is its
-    number or name. `runs` makes it a leak test.
+    number or name, and the whole `board` has none. `runs` makes it a leak test.
     """
 
-    kind: Literal["project", "elf", "on-board", "process"]
+    kind: Literal["project", "elf", "on-board", "process", "board"]
     path: str
     name: str
     # Arguments and settings that are files on the host, with their absolute paths.
@@ -248,6 +248,19 @@ def attachment_request(
         duration=Attach.duration.checked(duration),
         budget=Measurement.budget.checked(budget),
         budget_on=budget_on,
+        rerun=False,
+        label=Measurement.label.checked(label),
+    )
+
+
+def meminfo_request(duration: float | None, budget: int | str | None, label: str | None) -> Request:
+    """Checks the options of `meminfo`, and returns its request."""
+    return Request(
+        kind="board",
+        path="",
+        name="meminfo",
+        duration=Measurement.duration.checked(duration),
+        budget=Measurement.budget.checked(budget),
         rerun=False,
         label=Measurement.label.checked(label),
     )

@@ -12,11 +12,12 @@ from devprof.model import Value
 from devprof.options.commands import Diff, FarmPlan
 from devprof.options.measurement import Measurement, Subject
 from devprof.options.option import blaming, called_from, options_in
-from devprof.options.request import Request, make_request
+from devprof.options.request import Request, make_request, meminfo_request
 from devprof.options.structs import with_fields
 from devprof.target import Target, list_targets, load_target
 
 _MOST_JOBS = 10_000
+_MEMINFO_KEYS = ("meminfo", "name", "targets", "tags", "duration", "budget", "label")
 
 # Two options have keys of their own below: `threads` may be a list, and `project` may be what is measured.
 _OPTIONS = [
@@ -50,6 +51,7 @@ class _PlannedJob(_SharedKeys, frozen=True, kw_only=True):
     project: str | None = None
     model: str | None = None
     program: str | None = None
+    meminfo: bool = False
 
 
 class Plan(_SharedKeys, frozen=True, kw_only=True):
@@ -109,8 +111,18 @@ def target_spec(spec: str, folder: Path = Path()) -> str:
     return str((folder / Path(spec).expanduser()).absolute()) if is_file else spec
 
 
+def _check_meminfo_keys(job: _PlannedJob) -> None:
+    """Refuses the keys of a program in a job that reads the whole board."""
+    for key in job.__struct_fields__:
+        if key not in _MEMINFO_KEYS and getattr(job, key) is not None:
+            raise InputError(f"meminfo runs no program, so it has no use for {key}.", "Move that to a job of its own.")
+
+
 def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
     """Returns a job's request for each of its counts of threads."""
+    if job.meminfo:
+        request = meminfo_request(*(getattr(job, key) for key in ("duration", "budget", "label")))
+        return [replace(request, name=job.name or request.name)]
     keys = {option.keyword: getattr(job, option.plan_key) for option in _OPTIONS}
     given = {keyword: value for keyword, value in keys.items() if value is not None}
     # Beside a program, a project is the one whose library that links.
@@ -118,7 +130,8 @@ def _requests(job: _PlannedJob, folder: Path) -> list[Request]:
     paths = [path for path in (None if linked else job.project, job.model, job.program) if path]
     if len(paths) + sum(bool(given.get(option.keyword)) for option in options_in(Subject)) != 1:
         raise InputError(
-            "It needs exactly one of project, model, program, on_board and example.", 'An example: project = "detector"'
+            "It needs exactly one of project, model, program, on_board, example and meminfo.",
+            'An example: project = "detector"',
         )
     requests = [
         make_request(paths[0] if paths else None, project=linked, threads=count, folder=folder, **given)
@@ -159,6 +172,8 @@ def read_plan(path: Path) -> tuple[Plan, list[tuple[str, Request]]]:
     work: list[tuple[str, Request]] = []
     for number, job in enumerate(jobs, 1):
         with blaming(f"{path}, job {number}"):
+            if job.meminfo:
+                _check_meminfo_keys(plan.job[number - 1])
             requests = _requests(job, path.parent)
         work += [(target, request) for target in targets_of(job.targets, job.tags) for request in requests]
     return plan, work

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from devprof import __version__
 from devprof.errors import InputError
 from devprof.jobs.contents import check_contents, lost_evidence
-from devprof.jobs.kinds import procedure_for
+from devprof.jobs.kinds import conclude, procedure_for
 from devprof.model import Code, Failure, Finding, Result, Run
 from devprof.options.request import Job
 from devprof.runs.gate import review_again, sum_up_again
@@ -38,6 +38,8 @@ def _check_against_saved(saved: Result, result: Result, folder: Path) -> None:
     lacking = [key for key, had in _parts(saved).items() if had and not has_now[key]]
     if len(result.inputs) < len(saved.inputs):
         lacking.append("inputs")
+    if saved.system and len(result.timeline) < len(saved.timeline):
+        lacking.append("timeline")
     if saved.leak and result.leak and result.leak.runs < saved.leak.runs:
         lacking.append("leak.runs")
     if lacking:
@@ -50,10 +52,10 @@ def _analyse_job(manifest: run_folder.Manifest, job: Job, folder: Path, saved: R
     if saved.shrink:
         return saved.adding(_AS_SAVED)  # the checks leave only their verdicts
     is_intact = check_contents(folder)
-    result = procedure_for(job.request).conclude(folder)
+    result = conclude(job.request, folder)
     if result is None:
         # The first release had neither, and kept nothing that a result could be worked out from.
-        if saved.timeline or any(folder.rglob("facts.json")):
+        if saved.timeline or saved.system or any(folder.rglob("facts.json")):
             raise lost_evidence(folder, "has lost a part of its evidence")
         return saved.adding(_AS_SAVED)
     result = replace(result, folder=job.folder, label=saved.label, commit=saved.commit, uncommitted=saved.uncommitted)

@@ -6,6 +6,7 @@ import functools
 import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from devprof import __version__
 from devprof.base import deadline
 from devprof.base.progress import Progress, Task
 from devprof.board.session import Session, open_session
+from devprof.board.transport.shell import Shell
 from devprof.errors import AccessError, BoardError, DevprofError, RunInterrupted
 from devprof.jobs.job import initial_metadata, run_job
 from devprof.jobs.kinds import procedure_for
@@ -24,6 +26,8 @@ from devprof.runs.interrupted import Interrupted
 from devprof.store import run_folder
 from devprof.store.masking import masked_result
 from devprof.target import Target, load_target
+
+T = TypeVar("T")
 
 _CLEAN_UP_SECONDS = 30
 # A job needs none of these until it has logged in, and they take as long to import as the agent takes to start.
@@ -49,15 +53,24 @@ class _Connection:
 
     def session(self, target: Target, task: Task, *, power_cycle: bool) -> Session:
         if self._session is None or self._session.target != target:
-            self.close()
-            try:
-                opening = open_session(target, task, power_cycle=power_cycle, preload=_NEEDED_ON_THE_BOARD)
-                self._session = self._stack.enter_context(opening)
-            except AccessError as error:
-                self.given_up[target.name] = error  # more wrong passwords could lock the account
-                raise
+            opening = open_session(target, task, power_cycle=power_cycle, preload=_NEEDED_ON_THE_BOARD)
+            self._session = self._open(target, opening)
         self._session.task = task
         return self._session
+
+    def shell(self, target: Target, task: Task) -> Shell:
+        """Returns a shell with no agent. Any session ends first, since a console has room for only one of them."""
+        from devprof.board.system.reader import open_board_shell
+
+        return self._open(target, open_board_shell(target, task))
+
+    def _open(self, target: Target, opening: contextlib.AbstractContextManager[T]) -> T:
+        self.close()
+        try:
+            return self._stack.enter_context(opening)
+        except AccessError as error:
+            self.given_up[target.name] = error  # more wrong passwords could lock the account
+            raise
 
     def close(self) -> None:
         self._session = None
@@ -71,6 +84,15 @@ def _queue_of(job: Job, target: Target) -> Hashable:
     if target.capabilities.runs_on_host:
         return target.work_root, target.address.options
     return target.board_url, target.arch, target.work_root
+
+
+def _attempt(job: Job, target: Target, connection: _Connection, task: Task, folder: Path, *, is_retry: bool) -> Result:
+    if job.request.kind == "board":  # a power cycle would change what it is to show
+        from devprof.jobs.meminfo import run_meminfo
+
+        return run_meminfo(job.request, target, functools.partial(connection.shell, target, task), task, folder)
+    connect = functools.partial(connection.session, target, task, power_cycle=is_retry)
+    return run_job(job.request, target, connect, task, folder)
 
 
 def is_finished(command: str, job: Job, saved: Result | None) -> bool:
@@ -183,10 +205,11 @@ class Scheduler:
             )
         task, retries = Task(target.name, self._progress), self._folder.manifest.retries
         for attempt in range(retries + 1):
-            connect = functools.partial(connection.session, target, task, power_cycle=attempt > 0)
             folder = self._folder.path / job.folder
             try:
-                result = masked_result(run_job(job.request, target, connect, task, folder), job.request)
+                result = masked_result(
+                    _attempt(job, target, connection, task, folder, is_retry=attempt > 0), job.request
+                )
             finally:
                 mask_saved_output(folder, job.request)
             if result.error is None or result.exit_code != BoardError.exit_code:

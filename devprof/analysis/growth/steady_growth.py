@@ -21,13 +21,13 @@ from devprof.model.verdicts import Figure, Verdict, worst
 
 _SHORTEST_WATCH_SECONDS = 2
 # The first part of a watch is left to loading and warming up.
-_WARM_UP = 0.25
+WARM_UP = 0.25
 # The heap is counted exactly.
 _HEAP = Resolution(least_gain=2 * KIB, noise=KIB)
 # The kernel's running count of anonymous pages moves in steps of up to 64.
 _ANONYMOUS = Resolution(least_gain=512 * KIB, noise=256 * KIB)
 # Outside RSS the total moves in steps of 512 KiB, and a busy machine's counters swing by more.
-_TOTAL = Resolution(least_gain=512 * KIB, noise=768 * KIB, transient=2 * MIB)
+TOTAL_RESOLUTION = Resolution(least_gain=512 * KIB, noise=768 * KIB, transient=2 * MIB)
 # Addresses that are given back cost nothing, and malloc reserves 128 MiB for a moment to make an arena.
 _ADDRESSES = Resolution(least_gain=512 * KIB, noise=256 * KIB, transient=math.inf)
 # These are numbers of descriptors, not bytes.
@@ -64,7 +64,7 @@ class _Watch:
     ) -> None:
         self._timeline, self._points, self._processes = timeline, points, processes
         self.end = _end_of_watch(timeline, points)
-        self.start = round(self.end * _WARM_UP, 3)
+        self.start = round(self.end * WARM_UP, 3)
 
     def _series(self, read: Callable[[TimelinePoint], int | None]) -> Series:
         return [(point.seconds, value) for point in self._points if (value := read(point)) is not None]
@@ -103,7 +103,7 @@ class _Watch:
         doubts = self._series(lambda point: point.total_doubt_bytes)
         medians = [statistics.median(values) for values in stretches_of(doubts, self.start, self.end, STRETCHES)]
         doubt = max(*medians, value_at(doubts, self.end))
-        if doubt > _MOST_DOUBT or (doubt and self._rise(self._series(_total_with_doubt), _TOTAL).grows):
+        if doubt > _MOST_DOUBT or (doubt and self._rise(self._series(_total_with_doubt), TOTAL_RESOLUTION).grows):
             return level.in_doubt(f"the board gained {size(doubt)} that may be the job's, or another program's")
         return level._replace(limit=level.limit + doubt)
 
@@ -112,11 +112,11 @@ class _Watch:
         series = self._series(lambda point: point.total_bytes) or self._series(lambda point: point.rss_bytes)
         if not series:
             return Rise(Figure.unknown("the job's total memory could not be measured on this target"), 0)
-        rise = self._rise(series, _TOTAL)
+        rise = self._rise(series, TOTAL_RESOLUTION)
         if rise.verdict is Verdict.PASS:
             return self._level_within_doubt(rise)
         if rise.grows and addresses and addresses.verdict is Verdict.PASS and not self.sites():
-            rest = self._rise(self._series(_total_without_mapped_files), _TOTAL)
+            rest = self._rise(self._series(_total_without_mapped_files), TOTAL_RESOLUTION)
             if rest.verdict is Verdict.PASS:
                 return rise.in_doubt("pages of files or shared memory that were already mapped were still coming in")
         return rise

@@ -13,12 +13,13 @@ from devprof.base.units import KIB, parse_percent, parse_size, size
 from devprof.compare.runs.sites import site_changes
 from devprof.compare.runs.totals import Pairing, Totals, failed_at_its_work, pair_totals
 from devprof.errors import InputError
-from devprof.model import Change, Code, Finding, LedgerRow, Result, RowId, Run, metrics
+from devprof.model import Change, Code, Finding, LedgerRow, Result, RowId, Run, SystemMemory, metrics
 from devprof.model.verdicts import Verdict, judge
 
 # How far a ledger's row moves between runs of one binary.
 _LIBRARY_ROW_NOISE = 320 * KIB
 _FILE_ROW_NOISE = 64 * KIB
+_SYSTEM_ROW_NOISE = 256 * KIB
 
 # What comes of growth: it fails the result, it is told and accepted, or it is only among the changes.
 OnGrowth = Literal["fail", "accept", "ignore"]
@@ -33,6 +34,9 @@ _CONDITIONS: dict[str, Callable[[Result], object]] = {
     "page size": lambda result: result.board and result.board.page_bytes,
     "architecture": lambda result: result.board and result.board.abi,
     "link mode": lambda result: result.build and result.build.runtime,
+    "view of the board": lambda result: (
+        result.system and ("partial" if result.has(Code.BOARD_PARTLY_SEEN) else "whole")
+    ),
     "board image": lambda result: result.board and result.board.image,
 }
 
@@ -125,6 +129,25 @@ def _outside_changes(old: Result, new: Result) -> Iterator[Change]:
         then, now = old_sizes[name], new_sizes[name]
         if abs(now - then) > metrics.COUNTER_NOISE + max(doubts):
             yield Change(scope="outside-rss", name=name, old_bytes=then, new_bytes=now, grew=now > then)
+
+
+def _system_sizes(system: SystemMemory) -> Counter[str]:
+    """Returns the bytes in use, in RAM and swap, by name. Process numbers differ from boot to boot."""
+    sizes: Counter[str] = Counter()
+    for row in system.rows:
+        if row.is_in_use:
+            sizes[row.name] += row.bytes + row.swap_bytes
+    return sizes
+
+
+def _system_changes(old: Result, new: Result) -> Iterator[Change]:
+    """Yields a change for each row of the whole board that moved beyond its noise."""
+    if old.system and new.system:
+        old_sizes, new_sizes = _system_sizes(old.system), _system_sizes(new.system)
+        for name in {**old_sizes, **new_sizes}:
+            then, now = old_sizes[name], new_sizes[name]
+            if abs(now - then) > _SYSTEM_ROW_NOISE:
+                yield Change(scope="system", name=name, old_bytes=then, new_bytes=now, grew=now > then)
 
 
 def _buffer_sizes(result: Result, *, measured: bool) -> Counter[str]:
@@ -257,7 +280,7 @@ def compare_results(
     buffers = _by_gain(_buffer_changes(old, new, measured=pairing.basis == "measured"))
     ledger = _by_gain(_ledger_changes(_programs_rows(old), _programs_rows(new)))
     sites = _by_gain(site_changes(old, new, buffers))
-    outside = _by_gain(_outside_changes(old, new))
+    outside = _by_gain([*_outside_changes(old, new), *_system_changes(old, new)])
     findings = []
     if over := [change for change in totals if change.grew]:
         message = _growth_message(over, sites + buffers + outside, allowance)

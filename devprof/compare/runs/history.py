@@ -74,7 +74,7 @@ def _step_changes(old: Result, new: Result, moved: dict[str, float]) -> tuple[Ch
     totals = [change for change in changes if change.metric in moved and abs(change.gain) > moved[change.metric]]
     if not totals:
         return ()
-    places = [change for change in changes if change.scope in ("buffer", "site", "outside-rss")]
+    places = [change for change in changes if change.scope in ("buffer", "site", "outside-rss", "system")]
     rows = [change for change in changes if change.scope == "ledger"]
     largest = [sorted(group, key=lambda change: -abs(change.gain))[:_MOST_PLACES] for group in (places, rows)]
     return (*totals, *itertools.chain(*largest))

@@ -71,7 +71,7 @@ def _totals(result: Result, basis: Basis) -> Totals:
 
 
 def _is_measured(result: Result) -> bool:
-    if result.heap or result.rss:
+    if result.heap or result.rss or result.is_of_whole_board:
         return True
     return result.job is not None and (result.job.rss_bytes, result.job.heap_bytes) != (None, None)
 
@@ -108,6 +108,8 @@ def _new_to_the_newer(old: Totals, new: Totals) -> list[Finding]:
 
 def pair_totals(old: Result, new: Result) -> Pairing:
     """Pairs the totals of the whole jobs if both know those, else of their first processes, else of their estimates."""
+    if old.is_of_whole_board and new.is_of_whole_board:
+        return Pairing(_totals(old, "measured"), _totals(new, "measured"), "measured", [])
     if _is_measured(old) and new.run and not _is_measured(new):  # its estimate must not pass for a measurement
         return Pairing(_totals(old, "measured"), {}, "measured", [])
     if not (old.job and new.job and _is_measured(old) and _is_measured(new)):

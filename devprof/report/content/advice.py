@@ -32,7 +32,7 @@ def _needs_action(finding: Finding, result: Result) -> bool:
         return not _growing_sites(result)  # each of those has advice of its own
     if finding.code == Code.HEAP_NOT_TRACKED and result.run and result.run.attached:
         return True  # it says how to get the heap
-    return finding.severity != "info" or finding.code == Code.DEEP_SUGGESTED
+    return finding.severity != "info" or finding.code in (Code.DEEP_SUGGESTED, Code.MEMINFO_SUGGESTED)
 
 
 def _callers(growing: GrowingSite) -> str:

@@ -19,7 +19,7 @@ _MEASURES = {
     None: "memory",
 }
 # The scopes of the changes that say where growth lies.
-PLACES = ("site", "buffer", "outside-rss")
+PLACES = ("site", "buffer", "outside-rss", "system")
 
 
 def _grew(change: Change) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from devprof.model import Code, Result, Run
-from devprof.model.metrics import MARGIN, NEEDED, Metric
+from devprof.model.metrics import IN_USE, MARGIN, NEEDED, Metric
 from devprof.model.verdicts import Figure, Verdict, judge
 from devprof.report.content import summary
 
@@ -21,6 +21,11 @@ def was_not_compared(result: Result) -> bool:
     return result.has(Code.NO_BASELINE) and not result.changes
 
 
+def watch_in_doubt(result: Result) -> bool:
+    """Says whether a watch of the whole board, which has growth as its question, did not rule that out."""
+    return result.is_of_whole_board and result.growth is not None and result.growth.verdict != "no-growth"
+
+
 def _may_not_fit(result: Result) -> bool:
     return result.fit is not None and result.fit.verdict != "fits"
 
@@ -31,6 +36,7 @@ def outcome_of(result: Result) -> Verdict:
         _may_not_fit(result) and not (result.leak or result.shrink),
         result.leak and result.leak.verdict != "no-leak",
         result.growth and result.growth.verdict == "grows",
+        watch_in_doubt(result),
         was_not_compared(result),
     )
     return _judged([result.exit_code], doubts)
@@ -48,6 +54,7 @@ def outcome_of_figure(result: Result, metric: Metric) -> Verdict:
     doubts = (
         not result.ran_to_end or metric.figure(result).is_lower_bound,
         is_budgeted and result.has(Code.BUDGET_UNCHECKED),
+        metric is IN_USE and watch_in_doubt(result),
         metric in (MARGIN, NEEDED) and _may_not_fit(result),
         metric.failed_by is Code.LEAK and result.leak and result.leak.verdict != "no-leak",
         any(change.verdict == "inconclusive" for change in changes),

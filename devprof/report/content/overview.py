@@ -5,7 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from devprof.model import Result, Run
-from devprof.model.metrics import ESTIMATED_BUFFERS, MARGIN, MINIMUM, PEAK_HEAP, PEAK_RSS, PREDICTED_RSS, TOTAL, Metric
+from devprof.model.metrics import (
+    ESTIMATED_BUFFERS,
+    IN_USE,
+    MARGIN,
+    MINIMUM,
+    PEAK_HEAP,
+    PEAK_RSS,
+    PREDICTED_RSS,
+    TOTAL,
+    Metric,
+)
 from devprof.report.content import summary
 from devprof.report.content.tabulation import Columns, tabulate
 from devprof.report.content.total import cell_with_doubt, outside_parts
@@ -27,6 +37,7 @@ CHANGE_COLUMNS: Columns[Result] = {
     "heap": lambda result: _total_change(result, PEAK_HEAP, ESTIMATED_BUFFERS),
     "RSS": lambda result: _total_change(result, PEAK_RSS, PREDICTED_RSS),
     TOTAL.label: lambda result: _total_change(result, TOTAL),
+    IN_USE.label: lambda result: _total_change(result, IN_USE),
 }
 
 

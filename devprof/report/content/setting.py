@@ -42,7 +42,7 @@ def _board_rows(board: Board) -> _Rows:
     work_folder = f"{board.work_folder}, {size(board.work_free_bytes)} free"
     if board.work_in_ram:
         work_folder += ", in RAM"
-    rows["work folder"] = work_folder
+    rows["work folder"] = board.work_folder and work_folder
     rows["transport"] = board.transport
     return rows
 

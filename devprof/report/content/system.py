@@ -12,9 +12,11 @@ from devprof.report.content.phrases import rate
 from devprof.report.content.tabulation import Columns, rows_worth_showing, table_section, tabulate
 from devprof.report.document import Medium, Section
 from devprof.report.document.charts import Bar, BarChart, BarRow
+from devprof.report.document.prose import plain
 from devprof.report.document.tables import BLANK, Cell, Fold, Table, amount, count, words
 
 _MOST_UNFOLDED = 12
+_MOST_CULPRITS = 2
 # The words for each kind, and the colour of its bar.
 _KINDS: dict[SystemKind, tuple[str, str]] = {
     "free": ("free", "total"),
@@ -35,9 +37,10 @@ def what_is_left(system: SystemMemory) -> str:
     return f"{size(free)} of {size(system.total_bytes)} free"
 
 
-def growing_rows(system: SystemMemory) -> list[SystemRow]:
-    """Returns the rows that kept growing during a watch, the fastest first."""
-    return sorted((row for row in system.rows if row.bytes_per_second), key=lambda row: -(row.bytes_per_second or 0))
+def what_grows(system: SystemMemory | None) -> list[str]:
+    """Returns a clause on each of the rows that grow fastest."""
+    rows = system.growing_rows[:_MOST_CULPRITS] if system else []
+    return [f"{plain(row.name, 80)} gains {rate(row.bytes_per_second or 0)}" for row in rows]
 
 
 def _by_kind(system: SystemMemory) -> Counter[SystemKind]:
@@ -91,7 +94,7 @@ def _rows_table(system: SystemMemory) -> Table:
     """Returns every row: what is left, what grows, the rest by size with the small ones folded, and the unexplained."""
     by_size = sorted((row for row in system.rows if not row.unexplained), key=lambda row: -row.bytes)
     left = sorted((row for row in by_size if not row.is_in_use), key=lambda row: row.kind != "free")
-    leading = [*left, *growing_rows(system)]
+    leading = [*left, *system.growing_rows]
     others = [row for row in by_size if row.is_in_use and not row.bytes_per_second]
     rows, columns = [*leading, *others, *(row for row in system.rows if row.unexplained)], _columns(system)
     table = tabulate("Who has the board's memory", rows, columns, note=_note(system))

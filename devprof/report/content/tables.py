@@ -16,7 +16,7 @@ from devprof.model import (
     Share,
     Unresolved,
 )
-from devprof.model.metrics import PEAK_HEAP, PEAK_RSS, TOTAL
+from devprof.model.metrics import IN_USE, PEAK_HEAP, PEAK_RSS, TOTAL
 from devprof.report.content import causes, summary
 from devprof.report.content.advice import advised_savings
 from devprof.report.content.job_tables import job_tables
@@ -29,7 +29,7 @@ from devprof.report.content.system import system_details
 from devprof.report.content.tabulation import Columns, tabulate, with_fold
 from devprof.report.document.tables import BLANK, Cell, Table, amount, count, roughly, seconds, words
 
-_SCOPES = {"total": "job", "outside-rss": "outside RSS"}
+_SCOPES = {"total": "job", "outside-rss": "outside RSS", "system": "board"}
 
 
 def _shares(title: str, shares: Sequence[Share], *, signed: bool = False, detail: bool = False) -> Table:
@@ -168,7 +168,7 @@ def _changes(result: Result) -> Table:
         "before": lambda change: amount(change.old_bytes),
         "now": lambda change: amount(change.new_bytes),
         "what": lambda change: words(change.name),
-        "of": lambda change: words(_SCOPES.get(change.scope, change.scope)),
+        "of": lambda change: words("board" if change.metric == IN_USE.key else _SCOPES.get(change.scope, change.scope)),
         "verdict": _change_verdict,
         "source": lambda change: words(short_source(change.source)),
     }

@@ -7,9 +7,9 @@ from devprof.errors import RunInterrupted
 from devprof.model import Code, Comparison, Failure, Fit, Leak, LimitKind, Result, SteadyGrowth
 from devprof.model.metrics import DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP
 from devprof.report.content import causes, summary
-from devprof.report.content.outcome import was_not_compared
+from devprof.report.content.outcome import was_not_compared, watch_in_doubt
 from devprof.report.content.shrink import shrink_clauses
-from devprof.report.content.system import what_is_left
+from devprof.report.content.system import what_grows, what_is_left
 from devprof.report.content.total import default_metric, size_with_doubt
 from devprof.report.document.prose import Tone, Verdict, plain
 
@@ -214,7 +214,9 @@ def _no_growth_verdict(result: Result) -> Verdict:
 def _passed_verdict(result: Result) -> Verdict:
     growth, fit = _growing(result), result.fit
     if growth and not (fit and fit.verdict == "does-not-fit"):
-        return Verdict("GROWS", "unsure", "; ".join(causes.steady_growth(growth) + _peak_clauses(result)))
+        rows = what_grows(result.system)
+        clauses = [*rows, *causes.steady_growth(growth), *(_left_clauses(result) or _peak_clauses(result))]
+        return Verdict("GROWS", "unsure", "; ".join(clauses), begins_with_a_name=bool(rows))
     if fit:
         return _fit_verdict(result, fit)
     if result.has(Code.ACCEPTED):
@@ -225,6 +227,8 @@ def _passed_verdict(result: Result) -> Verdict:
         return Verdict("NOT COMPARED", "unsure", "")
     if result.changes:
         return _no_growth_verdict(result)
+    if watch_in_doubt(result):
+        return Verdict("INCONCLUSIVE", "unsure", _fit_sentence(result))
     return Verdict("OK", "good", _fit_sentence(result))
 
 
