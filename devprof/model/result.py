@@ -115,5 +115,10 @@ class Run(Value, frozen=True, kw_only=True):
     format: int = FORMAT
 
     @property
+    def can_resume(self) -> bool:
+        """Whether its command has `--resume`. A watch that was cut short can only begin anew."""
+        return self.command not in ("attach", "meminfo")
+
+    @property
     def exit_code(self) -> int:
         return max([self.error.exit_code if self.error else 0, *(result.exit_code for result in self.results)])

@@ -158,11 +158,11 @@ class Scheduler:
             limit = deadline.Deadline(_CLEAN_UP_SECONDS)
             for event in ended:
                 event.wait(limit.remaining)
-            failure = Failure(
-                stage="run", message="Interrupted.", hint=f"Go on with --resume {self._folder.path}", exit_code=130
-            )
             with self._lock:
-                raise Interrupted(replace(self._snapshot(), complete=False, error=failure)) from None
+                run = self._snapshot()
+            hint = f"Go on with --resume {self._folder.path}" if run.can_resume else ""
+            failure = Failure(stage="run", message="Interrupted.", hint=hint, exit_code=130)
+            raise Interrupted(replace(run, complete=False, error=failure)) from None
         if self._crash:
             raise self._crash
         return self._snapshot()

@@ -38,7 +38,7 @@ def _farm_problems(run: Run) -> Iterator[Paragraph]:
 def _where_saved(run: Run) -> str:
     text = f"Saved in {run.run_dir}"
     worth_a_retry = any(result.exit_code == _EXIT_WORTH_A_RETRY for result in run.results)
-    if not run.complete and (run.error or worth_a_retry):
+    if run.can_resume and not run.complete and (run.error or worth_a_retry):
         text += "; --resume runs what is missing"
     return text
 
