@@ -1,20 +1,21 @@
 """A sample of the generated jobs, against the kernel of an ARMv7 board. benchmarks/verdicts.py runs hundreds."""
 
 import pytest
-from support.generated.boards import ARMV7, quiet_board
-from support.generated.jobs import MIB, Arrangement, Ending, Launcher, Timing, generate
-from support.generated.kinds import COSTLY, FREE
+from support.generated.boards import ARMV7, ARMV7_DRIVERS, quiet_board
+from support.generated.buffers import Mode, Source, Way
+from support.generated.jobs import MIB, Arrangement, Ending, Launcher, Part, Timing, generate
+from support.generated.kinds import COSTLY, DRIVERS, FREE
 from support.generated.trials import Fault, faults_of, try_job
 
 from devprof.model import Fit, JobMemory, Result, SteadyGrowth
 
-SEEDS = (29, 41, 98, 126, 142, 163, 181, 214)
+SEEDS = (41, 98, 214, 4, 7, 13, 59, 73)
 TRUTH = 20 * MIB
 
 
 @pytest.fixture(scope="module")
 def board(tmp_path_factory):
-    with quiet_board(ARMV7, tmp_path_factory.mktemp("generated")) as board:
+    with quiet_board(ARMV7_DRIVERS, tmp_path_factory.mktemp("generated")) as board:
         yield board
 
 
@@ -23,16 +24,23 @@ def board(tmp_path_factory):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_verdicts_and_the_total_are_the_kernels(board, seed, tmp_path):
     job = generate(seed)
-    assert job.board == ARMV7, "the generator has changed; choose the seeds again"
+    assert job.board in (ARMV7, ARMV7_DRIVERS), "the generator has changed; choose the seeds again"
     trial = try_job(job, board, tmp_path)
     assert not trial.faults, str(trial)
 
 
 def test_the_seeds_reach_every_kind_arrangement_timing_and_ending():
-    jobs = [generate(seed) for seed in range(500)]
-    assert {part.kind for job in jobs for part in job.parts} == {*COSTLY, *FREE}
+    jobs = [generate(seed) for seed in range(4000)]
+    assert {part.kind for job in jobs for part in job.parts} == {*COSTLY, *FREE, *DRIVERS.values()}
     choices = {choice for job in jobs for choice in (job.arrangement, job.launcher, job.timing, job.ending)}
     assert choices == {*Arrangement, *Launcher, *Timing, *Ending}
+
+
+def test_drivers_buffers_are_mixed_with_every_arrangement_and_with_other_programs():
+    jobs = [job for seed in range(500) if (job := generate(seed)).parts[-1].kind.way]
+    assert {choice for job in jobs for choice in (job.arrangement, job.launcher)} == {*Arrangement, *Launcher}
+    assert any(job.is_attached for job in jobs) and any(job.shared.kind.way for job in jobs)
+    assert {bool(job.neighbour.kind.way) for job in jobs if job.neighbour} == {True, False}
 
 
 def result(verdict, status=None, total=TRUTH, growth=None):
@@ -47,6 +55,10 @@ def result(verdict, status=None, total=TRUTH, growth=None):
 
 OVER, FITS, UNKNOWN = result("does-not-fit"), result("fits"), result("unknown")
 CRASHED = result("unknown", "crashed")
+
+
+def attached(mode):
+    return {"is_attached": True, "parts": (Part(DRIVERS[Way(Source.CMA, mode)], 1024),)}
 
 
 @pytest.mark.parametrize(
@@ -64,6 +76,9 @@ CRASHED = result("unknown", "crashed")
         ({"ending": Ending.WORKER_CRASH}, CRASHED, CRASHED, set()),
         ({"timing": Timing.LEAK}, OVER, result("fits", growth="no-growth"), {Fault.FALSE_PASS}),
         ({"timing": Timing.LEAK}, OVER, result("fits", growth="grows"), set()),
+        (attached(Mode.HANDLE), UNKNOWN, result("unknown", total=MIB), set()),
+        (attached(Mode.HANDLE), FITS, FITS, {Fault.FALSE_PASS}),
+        (attached(Mode.DMABUF), UNKNOWN, result("unknown", total=MIB), {Fault.UNKNOWN, Fault.WRONG_TOTAL}),
     ],
 )
 def test_each_wrong_result_is_counted_as_its_fault(changes, under, over, faults):

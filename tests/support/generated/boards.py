@@ -26,7 +26,7 @@ COMPILER_FLAGS = ("-O1", "-Wall", "-Wextra", "-Werror", "-D_FILE_OFFSET_BITS=64"
 class BoardType(NamedTuple):
     """A kind of virtual board. `hidden` are files and fields of /proc that its kernel is made to lack.
 
-    `sources` are the drivers that it has, and `release` is the release of Debian that it needs.
+    `sources` are the drivers that it has.
     """
 
     name: str
@@ -36,7 +36,6 @@ class BoardType(NamedTuple):
     hidden: tuple[bytes, ...] = ()
     has_cgroups: bool = True
     sources: tuple[Source, ...] = ()
-    release: str | None = None
 
 
 X86_64 = BoardType("x86-64", str(_SOURCES / "x86-64.toml"), "gcc")
@@ -58,8 +57,9 @@ ARMV7_DRIVERS = ARMV7._replace(
     sources=tuple(source for source in Source if source is not Source.UDMABUF),
 )
 AARCH64_DRIVERS = AARCH64._replace(
-    name="aarch64-drivers", target=str(_SOURCES / "aarch64-drivers.toml"), sources=tuple(Source), release="trixie"
+    name="aarch64-drivers", target=str(_SOURCES / "aarch64-drivers.toml"), sources=tuple(Source)
 )
+DRIVERS_WITHOUT_SMAPS = AARCH64_DRIVERS._replace(name="drivers-without-smaps", hidden=WITHOUT_SMAPS.hidden)
 
 # The user may open the drivers' devices, and a login may have more descriptors and locked memory than by default.
 _ADD_LOGINS = f"""
@@ -91,7 +91,9 @@ echo 1048576 >net/core/rmem_max
 echo 32768 32768 32768 | tee net/ipv4/tcp_mem >net/ipv4/udp_mem
 [ ! -e vm/nr_hugepages ] || echo 26 >vm/nr_hugepages
 """
-_END_NEIGHBOUR = "[ ! -e /run/neighbour ] || { kill -9 $(cat /run/neighbour); rm /run/neighbour; usleep 200000; }"
+# This file lists the process groups that are left running until the next job.
+_LEFT = "/run/left-running"
+_END_THOSE_LEFT = f"[ ! -e {_LEFT} ] || {{ kill -9 $(sed s/^/-/ {_LEFT}); rm {_LEFT}; usleep 200000; }}"
 
 
 class Cost(NamedTuple):
@@ -104,6 +106,10 @@ class Cost(NamedTuple):
 
 class WitnessError(Exception):
     """The harness could not establish a truth, which is no fault of devprof's."""
+
+
+def _user_id(as_root: bool) -> int:
+    return 0 if as_root else _USER_ID
 
 
 class QuietBoard:
@@ -123,8 +129,7 @@ class QuietBoard:
 
     def cost_of_job(self, command: Sequence[str], *, as_root: bool) -> Cost:
         """Returns the cost of a job that stays at its peak, and leaves the board tidy."""
-        user = 0 if as_root else _USER_ID
-        return self._witness(f"{_END_NEIGHBOUR}; witness held {user} {' '.join(command)}")
+        return self._witness(f"{_END_THOSE_LEFT}; witness held {_user_id(as_root)} {' '.join(command)}")
 
     def cost_of_program(self, command: str, folder: str = "/var/tmp") -> Cost:
         """Returns the cost at its peak of a program of one process, which runs in `folder` to its end."""
@@ -133,7 +138,14 @@ class QuietBoard:
     def start_neighbour(self, part: str) -> None:
         """Starts a program of root's that takes this part once a job has started, and keeps it."""
         program = f"read line </run/job-started; exec job single 0 steps stopped heap:0 {part}"
-        self.shell.query(f'setsid sh -c "{program}" </dev/null >/dev/null 2>&1 & echo $! >/run/neighbour')
+        self.shell.query(f'setsid sh -c "{program}" </dev/null >/dev/null 2>&1 & echo $! >>{_LEFT}')
+
+    def start_service(self, command: Sequence[str], *, as_root: bool) -> int:
+        """Starts a job that stays at its peak, and returns its process's number once it is there."""
+        said = self.shell.query(f"witness left {_user_id(as_root)} {' '.join(command)} | tee -a {_LEFT}")
+        if not said.strip().isdecimal():
+            raise WitnessError(f"the service did not reach its peak: {said.strip()[-300:]}")
+        return int(said)
 
 
 def _build(board: BoardType, folder: Path, source: str, links: Mapping[str, Sequence[str]]) -> list[Path]:
@@ -173,8 +185,6 @@ def _booted(board: BoardType, folder: Path) -> Iterator[Board]:
     target = folder / f"{folder.name}.toml"
     target.write_text(f'extends = "{board.target}"\n')
     variables = {"XDG_CACHE_HOME": str(_cache_with_hidden_names(board, folder))} if board.hidden else {}
-    if board.release:
-        variables["DEVPROF_DEBIAN_RELEASE"] = board.release
     try:
         with mock.patch.dict(os.environ, variables):
             running = api.board_up(target)

@@ -56,9 +56,27 @@ class Way(NamedTuple):
         return self.source is not Source.VGEM or self.mode not in _UNMAPPED
 
     @property
+    def keeps_device_open(self) -> bool:
+        return self.mode in _DEVICE_OPEN
+
+    @property
     def occupies_device(self) -> bool:
         """Whether the source refuses other processes for as long as one has these buffers."""
-        return self.source in V4L2 and self.mode in _DEVICE_OPEN
+        return self.source in V4L2 and self.keeps_device_open
+
+    @property
+    def is_shareable(self) -> bool:
+        """Whether a forked child has the buffers at no further cost. The kernel copies pinned pages for it."""
+        return self.has_pages and self.source is not Source.IO_URING
+
+    @property
+    def is_shown_by_process(self) -> bool:
+        """Whether /proc/PID gives the buffers' size, by a mapping or a dma-buf's descriptor."""
+        return self.mode not in _UNMAPPED or self.mode is Mode.DMABUF or self == (Source.UDMABUF, Mode.HANDLE)
+
+    def excludes(self, other: "Way") -> bool:
+        """Says whether one of the two would find its device busy."""
+        return self.source is other.source and (self.occupies_device or other.occupies_device)
 
     def __str__(self) -> str:
         return f"{self.source}/{self.mode}"

@@ -1,12 +1,14 @@
 """Makes a job from a seed: what it takes, in which processes, when, how it ends, and on which board."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
-from support.generated.boards import AARCH64, ARMV7, OLD_PROC, WITHOUT_SMAPS, X86_64, BoardType
-from support.generated.kinds import COSTLY, FREE, HEAP, Kind
+from support.generated import boards
+from support.generated.boards import BoardType
+from support.generated.buffers import Way
+from support.generated.kinds import COSTLY, DRIVERS, FREE, HEAP, Kind
 
 KIB, MIB = 1 << 10, 1 << 20
 T = TypeVar("T")
@@ -64,7 +66,10 @@ class Part(NamedTuple):
 
 
 class Job(NamedTuple):
-    """A run of job.c. Each worker takes all the `parts`. A `neighbour` is taken by another program meanwhile."""
+    """A run of job.c. Each worker takes all the `parts`. A `neighbour` is taken by another program meanwhile.
+
+    A job that `is_attached` is at its peak already when devprof begins to watch it.
+    """
 
     seed: int
     board: BoardType
@@ -77,21 +82,28 @@ class Job(NamedTuple):
     shared: Part
     parts: tuple[Part, ...]
     neighbour: Part | None
+    is_attached: bool = False
     leak_seconds: float = 2.4
 
     @property
     def ends_well(self) -> bool:
         return self.ending in (Ending.EXIT, Ending.STOPPED)
 
+    @property
+    def has_hidden_buffers(self) -> bool:
+        """Whether it took buffers before the watch that nothing ties to it, so that its total cannot be known."""
+        ways = [part.kind.way for part in (self.shared, *self.parts) if part.kind.way]
+        may_look = self.as_root or self.arrangement is not Arrangement.UNDUMPABLE
+        return self.is_attached and any(way.has_pages and not (may_look and way.is_shown_by_process) for way in ways)
+
     def arguments(self, *, witnessed: bool = False) -> list[str]:
-        ending = "witnessed" if witnessed else self.ending
+        ending = "witnessed" if witnessed or self.is_attached else self.ending
         timing = f"leak:{self.leak_seconds * 1000:.0f}" if self.timing is Timing.LEAK else self.timing
         return [str(word) for word in (self.arrangement, self.workers, timing, ending, self.shared, *self.parts)]
 
     def constructed_bytes(self) -> tuple[float, float]:
         """Returns the least and the most that it can cost by its construction, with its code and its processes."""
-        copies = 1 if self.arrangement is Arrangement.IN_TURN else max(self.workers, 1)
-        parts = [self.shared, *self.parts * copies]
+        parts = [self.shared, *self.parts * _copies(self.arrangement, self.workers)]
         least = sum(part.kib * KIB * part.kind.least for part in parts)
         most = sum(part.kib * KIB * part.kind.most for part in parts)
         return least + 0.25 * MIB, most + (2.75 + 0.4 * self.workers) * MIB
@@ -99,9 +111,20 @@ class Job(NamedTuple):
     def __str__(self) -> str:
         login = "root" if self.as_root else "a user"
         beside = f", beside {self.neighbour}" if self.neighbour else ""
-        return f"seed {self.seed}, {self.board.name} as {login}{beside}: {self.launcher} {' '.join(self.arguments())}"
+        setting = f"{self.board.name} as {login}{beside}{', attached' if self.is_attached else ''}"
+        return f"seed {self.seed}, {setting}: {self.launcher} {' '.join(self.arguments())}"
 
 
+_BOARDS = {
+    boards.X86_64: 3,
+    boards.ARMV7_DRIVERS: 2,
+    boards.ARMV7: 3,
+    boards.AARCH64: 2,
+    boards.WITHOUT_SMAPS: 1,
+    boards.OLD_PROC: 1,
+    boards.AARCH64_DRIVERS: 2,
+    boards.DRIVERS_WITHOUT_SMAPS: 1,
+}
 _ALONE = (Arrangement.SINGLE, Arrangement.MAIN_THREAD_GONE)
 _SHARING = (Arrangement.FORKED, Arrangement.UNDUMPABLE, Arrangement.DAEMON)
 _NEIGHBOURS = [kind for kind in COSTLY if kind.name in ("heap", "tmpfs-open", "tmpfs-closed", "posix-shm")]
@@ -115,6 +138,11 @@ def _part(kind: Kind, kib: float, copies: int = 1) -> Part:
     """Returns one of so many `copies` that take about `kib` together."""
     units = int(min(kib, kind.largest_mib * KIB) / copies / kind.unit_kib)
     return Part(kind, max(units, 1) * kind.unit_kib)
+
+
+def _copies(arrangement: Arrangement, workers: int) -> int:
+    """Returns how many processes hold the parts at the same time."""
+    return 1 if arrangement is Arrangement.IN_TURN else max(workers, 1)
 
 
 def _workers(rng: random.Random, arrangement: Arrangement) -> int:
@@ -132,10 +160,50 @@ def _ending(rng: random.Random, arrangement: Arrangement, workers: int, timing: 
     return _pick(rng, weights)
 
 
+def _driver_kind(rng: random.Random, ways: Sequence[Way], others: Sequence[Part]) -> Kind:
+    """Returns the kind of one of these ways that can be taken beside the `others`, each source as often as the next."""
+    taken = [part.kind.way for part in others if part.kind.way]
+    free = [way for way in ways if not any(way.excludes(other) for other in taken)]
+    source = rng.choice(sorted({way.source for way in free}))
+    return DRIVERS[rng.choice([way for way in free if way.source is source])]
+
+
+def _with_drivers(rng: random.Random, job: Job) -> Job:
+    """Returns the job with drivers' buffers in place of some of its memory, or of its neighbour's, or both."""
+    copies = _copies(job.arrangement, job.workers)
+    on_board = [way for way in DRIVERS if way.source in job.board.sources]
+    own = [way for way in on_board if copies == 1 or not way.occupies_device]
+    if job.arrangement is Arrangement.IN_TURN:
+        own = [way for way in own if not DRIVERS[way].outlasts_its_process]
+    count = _pick(rng, {0: 1, 1: 6, 2: 3})
+    parts = list(job.parts[: rng.randint(0, 2)] if count else job.parts)
+    shared, neighbour = job.shared, job.neighbour
+    if count and shared.kib and rng.random() < 0.7:
+        shared = _part(_driver_kind(rng, [way for way in on_board if way.is_shareable], []), shared.kib)
+    # A leak of fewer than four buffers would be a step.
+    least_mib = 4 * copies if job.timing is Timing.LEAK else 4
+    for number in range(count):
+        kind = _driver_kind(rng, [way for way in own if way.has_pages or number], [shared, *parts])
+        parts.append(_part(kind, max(least_mib, 4 * 10 ** rng.random() / count) * KIB, copies))
+    if not count or rng.random() < 0.15:
+        kind = _driver_kind(rng, [way for way in on_board if way.has_pages], [shared, *parts])
+        neighbour = _part(kind, rng.uniform(8, 32) * KIB)
+    return job._replace(shared=shared, parts=tuple(parts), neighbour=neighbour)
+
+
+def _attached_at_times(rng: random.Random, job: Job) -> Job:
+    """Returns the job, or the service that it would be. `attach` sees the plain kinds that can be inherited."""
+    has_one_process_tree = job.arrangement not in (Arrangement.DAEMON, Arrangement.IN_TURN)
+    is_in_sight = all(part.kind.way or part.kind.is_shareable for part in job.parts)
+    if has_one_process_tree and is_in_sight and rng.random() < 0.3:
+        return job._replace(is_attached=True, timing=Timing.STEADY, ending=Ending.STOPPED)
+    return job
+
+
 def generate(seed: int) -> Job:
     """Returns the job of a seed."""
     rng = random.Random(seed)
-    board = _pick(rng, {X86_64: 3, ARMV7: 3, AARCH64: 2, WITHOUT_SMAPS: 1, OLD_PROC: 1})
+    board = _pick(rng, _BOARDS)
     launcher = _pick(rng, {Launcher.DYNAMIC: 6, Launcher.STATIC: 1, Launcher.SCRIPT: 1})
     timing = _pick(rng, {Timing.STEADY: 10, Timing.BRIEF: 5, Timing.STEPS: 3, Timing.LEAK: 2})
     usual = {Arrangement.SINGLE: 8, Arrangement.FORKED: 4, Arrangement.MAIN_THREAD_GONE: 1, Arrangement.IN_TURN: 1}
@@ -152,11 +220,12 @@ def generate(seed: int) -> Job:
     if workers and arrangement in _SHARING and rng.random() < 0.7:
         shared = _part(rng.choice([kind for kind in kinds if kind.is_shareable]), kib / 2)
     chosen = rng.sample(kinds, _pick(rng, {1: 4, 2: 4, 3: 2}))
-    copies = 1 if arrangement is Arrangement.IN_TURN else max(workers, 1)
+    copies = _copies(arrangement, workers)
     parts = [_part(kind, (kib - shared.kib) / len(chosen), copies) for kind in chosen]
     if rng.random() < 0.2:
         parts.append(_part(rng.choice(FREE), rng.uniform(8, 24) * KIB, copies))
 
     neighbour = _part(rng.choice(_NEIGHBOURS), rng.uniform(8, 32) * KIB) if rng.random() < 0.1 else None
     ending, as_root = _ending(rng, arrangement, workers, timing), rng.random() < 0.5
-    return Job(seed, board, as_root, launcher, arrangement, workers, timing, ending, shared, tuple(parts), neighbour)
+    job = Job(seed, board, as_root, launcher, arrangement, workers, timing, ending, shared, tuple(parts), neighbour)
+    return _attached_at_times(rng, _with_drivers(rng, job)) if board.sources else job

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from support.generated.buffers import WAYS, Source, Way
+
 
 class Kind(NamedTuple):
     """One way to take memory. Each byte that is asked for costs the board from `least` to `most` bytes.
 
     A job takes at most `largest_mib` of it, since small objects are slow to make. Workers can inherit a kind that
-    `is_shareable` at no further cost.
+    `is_shareable` at no further cost. A driver's buffers have a `way`.
     """
 
     name: str
@@ -18,6 +20,7 @@ class Kind(NamedTuple):
     is_64_bit_only: bool = False
     outlasts_its_process: bool = False
     unit_kib: int = 256
+    way: Way | None = None
 
 
 HEAP = Kind("heap", is_shareable=True)
@@ -66,3 +69,21 @@ FREE = tuple(
     Kind(name, 0, 0.01, largest_mib=24)
     for name in ("read-cache", "written-cache", "sparse-file", "untouched", "zero-pages")
 )
+
+
+def _of_driver(way: Way) -> Kind:
+    return Kind(
+        str(way),
+        least=1.0 if way.has_pages else 0,
+        most=1.02 if way.has_pages else 0.01,
+        # A leak takes a buffer for each MiB, and a V4L2 device has only so many.
+        largest_mib=31 if way.occupies_device else 48,
+        is_shareable=way.is_shareable,
+        # These drivers free their pages a moment later, from a thread of the kernel's.
+        outlasts_its_process=way.source in (Source.IO_URING, Source.VIRTIO_GPU),
+        unit_kib=1024,
+        way=way,
+    )
+
+
+DRIVERS = {way: _of_driver(way) for way in WAYS}

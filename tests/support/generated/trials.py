@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from devprof import api
 from devprof.analysis.measurement import analyse_measurement
 from devprof.capture.folder import METADATA
-from devprof.errors import BoardError
+from devprof.errors import BoardError, InputError
 from devprof.model import Result
 from support.generated.boards import Cost, QuietBoard, WitnessError
 from support.generated.jobs import MIB, Ending, Job, Timing
@@ -85,6 +85,8 @@ def _growth_faults(job: Job, result: Result) -> dict[Fault, str]:
 def faults_of(job: Job, truth: int, under: Result, over: Result) -> dict[Fault, str]:
     """Returns what is wrong with a job's results for a budget `under` the `truth` and one `over` it."""
     faults = _verdict_faults(job, under, over) | _growth_faults(job, over)
+    if job.has_hidden_buffers:
+        return {fault: said for fault, said in faults.items() if fault is not Fault.UNKNOWN}
     total = over.job and over.job.total_bytes
     if total is None or abs(total - truth) > allowed_error(truth):
         faults[Fault.WRONG_TOTAL] = "there is none" if total is None else f"off by {in_mib(total - truth)}"
@@ -130,19 +132,31 @@ def _analysed_with(budget: int, measured: Path) -> Result:
         return analyse_measurement(copy)
 
 
+def _launched(job: Job, board: QuietBoard, cost: Cost, budget: int, run: Path) -> Result:
+    duration = _duration(job, cost)
+    request = api.make_request(
+        board.folder / job.launcher, arguments=job.arguments(), budget=budget, duration=duration, timeout=240
+    )
+    (measured,) = api.flash_and_measure(request, board.target(as_root=job.as_root), out=run).results
+    if measured.run and ("broken: " in measured.run.output or "peak" not in measured.run.output):
+        said = f"{summary_of(measured)}, {measured.run.output[-200:]!r}"
+        raise WitnessError(f"the measured run did not reach its peak: {said}")
+    return measured
+
+
+def _attached(job: Job, board: QuietBoard, budget: int, run: Path) -> Result:
+    process = board.start_service([job.launcher, *job.arguments()], as_root=job.as_root)
+    (measured,) = api.attach(process, board.target(as_root=job.as_root), duration=1, budget=budget, out=run).results
+    return measured
+
+
 def _measure(job: Job, board: QuietBoard, cost: Cost, run: Path) -> tuple[Result, Result]:
     """Returns the results for both budgets. The seed chooses the one with which the job is run."""
     low, high = budgets_around(cost.bytes)
     first, second = (low, high) if job.seed % 2 else (high, low)
     if job.neighbour:
         board.start_neighbour(str(job.neighbour))
-    request = api.make_request(
-        board.folder / job.launcher, arguments=job.arguments(), budget=first, duration=_duration(job, cost), timeout=240
-    )
-    (measured,) = api.flash_and_measure(request, board.target(as_root=job.as_root), out=run).results
-    if measured.run and ("broken: " in measured.run.output or "peak" not in measured.run.output):
-        said = f"{summary_of(measured)}, {measured.run.output[-200:]!r}"
-        raise WitnessError(f"the measured run did not reach its peak: {said}")
+    measured = _attached(job, board, first, run) if job.is_attached else _launched(job, board, cost, first, run)
     analysed = measured if measured.error else _analysed_with(second, run / (measured.folder or ""))
     return (measured, analysed) if first == low else (analysed, measured)
 
@@ -156,4 +170,6 @@ def try_job(job: Job, board: QuietBoard, runs: Path) -> Trial:
         under, over = _measure(job, board, cost, runs / str(job.seed))
     except (WitnessError, BoardError) as error:
         return Trial(job, {Fault.NO_TRUTH: str(error)})
+    except InputError as error:
+        return Trial(job, {Fault.FALSE_FAILURE: str(error)})
     return Trial(job, faults_of(job, cost.bytes, under, over), figures_of(cost, over))

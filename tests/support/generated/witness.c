@@ -2,6 +2,7 @@
 
    witness held UID PROGRAM...     reads once the program has printed a line, and then kills it
    witness traced UID PROGRAM...   reads before each system call that can give memory back, and keeps the highest
+   witness left UID PROGRAM...     prints its number once it has printed a line, and leaves it in a session of its own
    witness allow PID               lifts the limits that a process passes on to its children
 
    The cost is the memory that is no longer free, less the file cache, plus the program's resident pages of files that
@@ -182,14 +183,27 @@ static void drop_written_files(void) {
   globfree(&files);
 }
 
-static pid_t start(char **command, uid_t user, int output, bool traced) {
+enum role { HELD, TRACED, LEFT };
+
+static pid_t start(char **command, uid_t user, int output, enum role role) {
   pid_t child = fork();
   MUST(child >= 0);
   if (child) return child;
   MUST(dup2(output, STDOUT_FILENO) >= 0 && setgid(user) == 0 && setuid(user) == 0);
-  MUST(!traced || ptrace(PTRACE_TRACEME, 0, 0, 0) == 0);
+  MUST(role != TRACED || ptrace(PTRACE_TRACEME, 0, 0, 0) == 0);
+  /* The shell that waits for the witness would wait for all who have its output open. */
+  MUST(role != LEFT || (setsid() > 0 && dup2(output, STDERR_FILENO) >= 0 && freopen("/dev/null", "r", stdin)));
   MUST(execvp(command[0], command) == 0);
   return 0;
+}
+
+static pid_t start_and_await_line(char **command, uid_t user, enum role role) {
+  int output[2];
+  MUST(pipe2(output, O_CLOEXEC) == 0);
+  pid_t first = start(command, user, output[1], role);
+  close(output[1]);
+  MUST(read(output[0], text, sizeof text) > 0 && strncmp(text, "broken: ", 8) != 0);
+  return first;
 }
 
 static void print_cost(struct cost cost, long milliseconds) {
@@ -206,11 +220,7 @@ static void tidy(void) {
 }
 
 static void witness_held(char **command, uid_t user, long spare) {
-  int output[2];
-  MUST(pipe2(output, O_CLOEXEC) == 0);
-  start(command, user, output[1], false);
-  close(output[1]);
-  MUST(read(output[0], text, sizeof text) > 0);
+  start_and_await_line(command, user, HELD);
   long milliseconds = milliseconds_since(started);
   drop_written_files();
   long lost = spare - spare_pages_when_quiet();
@@ -243,7 +253,7 @@ static void witness_traced(char **command, uid_t user, long spare) {
   struct cost peak = {0, 0};
   long most_lost = 0, most_resident = 0;
   int status, ending = -1;
-  pid_t first = start(command, user, open("/dev/null", O_WRONLY), true);
+  pid_t first = start(command, user, open("/dev/null", O_WRONLY), TRACED);
   MUST(waitpid(first, &status, 0) == first && WIFSTOPPED(status));
   long options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL;
   MUST(ptrace(PTRACE_SETOPTIONS, first, 0, options) == 0 && ptrace(PTRACE_SYSCALL, first, 0, 0) == 0);
@@ -282,6 +292,10 @@ int main(int count, char **words) {
   if (strcmp(words[1], "allow") == 0) {
     MUST(count == 3);
     allow(atoi(words[2]));
+  } else if (strcmp(words[1], "left") == 0) {
+    MUST(count > 3);
+    allow(getpid());
+    printf("%d\n", start_and_await_line(words + 3, atoi(words[2]), LEFT));
   } else {
     MUST(count > 3 && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
     /* Its own memory must not grow between the readings. */
