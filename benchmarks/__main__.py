@@ -3,7 +3,20 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import boards, edits, history, hooks, host, margin, models, serial_line, shrink, totals, verdicts
+from benchmarks import (
+    boards,
+    drivers,
+    edits,
+    history,
+    hooks,
+    host,
+    margin,
+    models,
+    serial_line,
+    shrink,
+    totals,
+    verdicts,
+)
 from benchmarks.common import Setting
 from devprof.options.request import EXAMPLE
 
@@ -22,6 +35,7 @@ GROUPS = {
     "models": models.model_estimate,
     "margin": margin.promised_margin,
     "verdicts": verdicts.generated_jobs,
+    "drivers": drivers.held_buffers,
     "totals": totals.real_programs,
     "large": host.large_file,
     "edits": edits.hand_edits,
@@ -34,7 +48,7 @@ parser.add_argument("--jobs", type=int, default=500, help="how many jobs verdict
 parser.add_argument("--first-seed", type=int, default=0, help="the seed of the first of them")
 parser.add_argument("--seed", type=int, action="append", help="only the job of this seed; may be repeated")
 parser.add_argument("--boards", type=int, default=2, help="how many boards run those jobs at a time")
-parser.add_argument("--keep", type=Path, help="a folder that keeps each job's run, under its seed")
+parser.add_argument("--keep", type=Path, help="a folder that keeps each job's run, under its seed or its case's name")
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - GROUPS.keys():
     parser.error(f"no such group: {', '.join(unknown)}")
