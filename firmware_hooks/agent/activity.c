@@ -38,16 +38,14 @@ static void add_if_new(long pid, void *is_first) {
   known_count++;
 }
 
-/* Returns whether a process is the agent, or the SSH server that it speaks through. */
+/* Returns whether a process is the agent, or the SSH or adb server that it speaks through. */
 static bool is_of_link(long pid) {
   char name[DP_COMMAND_BYTES] = "";
-  long agent = DP_SYS(getppid, 0), ancestor = agent;
-  for (int depth = 0; depth < 3 && ancestor > 1 && ancestor != pid; depth++)
-    ancestor = (long)dp_stat_field(ancestor, DP_STAT_PARENT);
-  if (ancestor != pid) return false;
+  long agent = DP_SYS(getppid, 0);
+  if (!descends_from(agent, pid, 3)) return false;
   dp_lines_open(dp_proc_path(pid, "comm"));
   for (const char *line; (line = dp_lines_next());) dp_append(name, sizeof name, line);
-  return pid == agent || dp_after(name, "sshd") || dp_same(name, "dropbear");
+  return pid == agent || dp_after(name, "sshd") || dp_same(name, "dropbear") || dp_same(name, "adbd");
 }
 
 static void classify(struct known *process) {

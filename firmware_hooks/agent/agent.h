@@ -58,6 +58,8 @@ unsigned each_descendant(long root, long least, void (*visit)(long pid, void *),
 
 /* Calls `visit` with each number that names an entry of a folder. Returns false if that cannot be read. */
 bool each_numbered_entry(const char *folder, void (*visit)(long number, void *), void *context);
+/* Returns whether a process is `root`, or is up to so many generations below it. */
+bool descends_from(long pid, long root, int generations);
 
 /* ---- monitor.c */
 

@@ -45,14 +45,15 @@ struct descent {
   unsigned count;
 };
 
+bool descends_from(long pid, long root, int generations) {
+  for (; pid > 2 && pid != root && generations; generations--) pid = (long)dp_stat_field(pid, DP_STAT_PARENT);
+  return pid == root;
+}
+
 static void visit_if_descendant(long pid, void *context) {
   struct descent *descent = context;
-  long root = descent->root, ancestor = pid;
-  if (pid < descent->least) return;
-  for (int depth = 0; ancestor > 2 && ancestor != root && depth < 64; depth++)
-    ancestor = (long)dp_stat_field(ancestor, DP_STAT_PARENT);
-  if (ancestor != root || pid == root) return;
-  endings_note_found(root, pid);
+  if (pid < descent->least || pid == descent->root || !descends_from(pid, descent->root, 64)) return;
+  endings_note_found(descent->root, pid);
   descent->visit(pid, descent->context);
   descent->count++;
 }
