@@ -191,6 +191,20 @@ def test_a_buffer_counts_once_and_only_if_the_board_has_lost_it():
     assert sizes(system, "drivers") == expected
 
 
+def test_a_gpus_buffer_that_is_exported_and_mapped_takes_no_other_drivers_pages():
+    system = system_of(
+        *("dma-buf 24000 virtio_gpu", "device 24000 /dev/dri/card1", "dma-buf 30000 drm", "device 16000 /dev/video0"),
+        *("mount 9 tmpfs 2000 /run", "file 9:1 2000 /run/libc.so.6", process(10, "app", shmem=900)),
+        unowned=17000,
+        Cached=26000,
+        Shmem=26000,
+        Unevictable=24000,
+    )
+    drivers = sizes(system, "drivers")
+    assert (drivers["buffers of /dev/video0"], sum(drivers.values())) == (16000, 41000)
+    assert "buffers of /dev/dri/card1" not in drivers
+
+
 def test_a_gpus_shared_memory_is_the_drivers():
     system = system_of(
         *("drm 20000 panfrost", "dma-buf 8000 drm", "device 6000 /dev/dri/renderD128"),

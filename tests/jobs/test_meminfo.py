@@ -27,10 +27,10 @@ dd if=/dev/zero of=/tmp/recording bs=1M count=30 2>/dev/null
 """
 STOP = """kill -9 $(cat /tmp/pids); sleep 1; rm /tmp/pids /tmp/started /tmp/recording /dev/shm/frames
 cd /sys/fs/cgroup; rmdir system.slice/*.service system.slice logging"""
-# In KiB. Three processes share the frames, and two of them the detector's heap.
+# In KiB. Two processes share the frames, and the detector shares its heap with a worker.
 TAKEN = {
-    "camera.service": 6144 + 4096,
-    "detector.service": 20480 + 8192,
+    "camera.service": 6144 + 6144,
+    "detector.service": 20480 + 6144,
     "/tmp/recording": 30720,
     "memfd:scratch": 4096,
     "/dev/shm/old.log (deleted)": 3072,

@@ -53,25 +53,29 @@ def _taken(pool: Pool, *groups: Counter[str]) -> list[SystemRow]:
     return [SystemRow(kind="ram-files", name=name, bytes=pool.take(held)) for name, held in sizes]
 
 
+def _shmem_in_files(sample: SystemSample) -> int:
+    """Returns the bytes of shared memory that are known to be in files or segments, mapped or not."""
+    mounted = {mount.device for mount in sample.mounts}
+    in_mounts = sum(mount.bytes for mount in sample.mounts if not mount.is_ramfs)
+    return in_mounts + sum(file.bytes for file in sample.files if file.device not in mounted)
+
+
 def ram_files(sample: SystemSample, mapped_shmem: int, unmapped_cache: int) -> RamFiles:
     """Divides the shared memory that is in no process's row, and finds ramfs among the `unmapped_cache` bytes."""
     shmem, cache = Pool(sample["Shmem"] - mapped_shmem), Pool(unmapped_cache)
-    in_tmpfs, in_ramfs = (
-        _taken(shmem, *_unmapped(sample, in_ramfs=False)),
-        _taken(cache, *_unmapped(sample, in_ramfs=True)),
-    )
     # What cannot leave RAM though no process has locked it is in ramfs, or is a GPU's. The kernel's lists tell which.
     unevictable = Pool(sample["Unevictable"] - sample["Mlocked"])
     unevictable.take(sum(mount.bytes for mount in sample.mounts if mount.is_ramfs))
     off_anonymous_lists = sample["AnonPages"] + sample["Shmem"] - sample["Active(anon)"] - sample["Inactive(anon)"]
     off_file_lists = page_cache(sample) - sample["Active(file)"] - sample["Inactive(file)"]
-    pinned = shmem.take(unevictable.take(min(off_anonymous_lists, shmem.left)))
-    unnamed = cache.take(unevictable.take(off_file_lists))
-    rest = [
-        SystemRow(kind="ram-files", name="other files and shared memory", bytes=shmem.left),
-        SystemRow(kind="ram-files", name="other files that cannot leave RAM", bytes=unnamed),
-    ]
-    return RamFiles([*in_tmpfs, *in_ramfs, *rest], max(0, unmapped_cache) - cache.left, pinned)
+    pinned = shmem.take(unevictable.take(min(off_anonymous_lists, sample["Shmem"] - _shmem_in_files(sample))))
+    rows = [*_taken(shmem, *_unmapped(sample, in_ramfs=False)), *_taken(cache, *_unmapped(sample, in_ramfs=True))]
+    rest = {
+        "other files and shared memory": shmem.left,
+        "other files that cannot leave RAM": cache.take(unevictable.take(off_file_lists)),
+    }
+    rows += [SystemRow(kind="ram-files", name=name, bytes=held) for name, held in rest.items()]
+    return RamFiles(rows, max(0, unmapped_cache) - cache.left, pinned)
 
 
 def page_cache(sample: SystemSample) -> int:

@@ -58,7 +58,8 @@ def _vmalloc(sample: SystemSample, board: Board) -> tuple[int, int]:
     if listed:
         drivers = pool.take(sample.pages.get("user-vmalloc", 0) * board.page_bytes)
     else:
-        drivers = pool.take(sum(one.driver for one in sample.processes))
+        exported = sum(held for exporter, held in sample.dma_bufs.items() if "vmalloc" in exporter)
+        drivers = pool.take(max(exported, sum(one.driver for one in sample.processes)))
     return pool.left, drivers
 
 
