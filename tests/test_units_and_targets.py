@@ -30,6 +30,8 @@ def test_every_built_in_target_loads_and_survives_being_shown(tmp_path):
         "aarch64-neon-user",
         "de10-nano",
         "raspberry-pi-4",
+        "raspberry-pi-5",
+        "raspberry-pi-zero-2w",
         "ultra96",
     } <= targets.keys()
     for target in targets.values():

@@ -5,6 +5,7 @@ import posixpath
 from msgspec.structs import replace
 
 from devprof.analysis.faults import diagnosis
+from devprof.analysis.faults.driver_refusals import with_driver_refusals
 from devprof.analysis.faults.hook_loading import loading_findings
 from devprof.analysis.faults.out_of_memory import failed_after_refusal
 from devprof.analysis.faults.process_endings import ProcessEnding, process_endings
@@ -193,10 +194,9 @@ def _with_requests_of_others(result: Result, parsed: _ProfiledExecution, endings
     return result
 
 
-def analyse_execution(saved: SavedExecution) -> Result:
-    """Returns the figures of one execution, with its status and the cause of any failure."""
+def _diagnosed_result(saved: SavedExecution, parsed: _ProfiledExecution, endings: list[ProcessEnding]) -> Result:
     metadata, evidence, _ = saved
-    transcript, parsed = transcript_of(evidence, metadata.patterns), _ProfiledExecution(saved)
+    transcript = transcript_of(evidence, metadata.patterns)
     result, capture, ending = _measured_result(saved, transcript, parsed), parsed.capture, evidence.ending
     if evidence.interrupted and result.job:
         result = replace(result, job=replace(result.job, complete=False))
@@ -204,7 +204,6 @@ def analyse_execution(saved: SavedExecution) -> Result:
         if metadata.ledger_spec and transcript.rejection:  # what a model took before it was refused says nothing of it
             result = replace(metadata.as_result(), run=result.run, engine=result.engine)
         result = result.failing(error, "run")
-    endings = process_endings(parsed.records)
     result = _with_requests_of_others(result, parsed, endings)
     for other in diagnosis.diagnose_others(saved, capture, endings):
         result = diagnosis.with_diagnosis(result, other)
@@ -216,3 +215,10 @@ def analyse_execution(saved: SavedExecution) -> Result:
         if metadata.duration is not None:
             result = result.adding(*service_findings(result, metadata, ending, capture, parsed.timeline))
     return result.adding(*unchecked_output_findings(metadata, transcript))
+
+
+def analyse_execution(saved: SavedExecution) -> Result:
+    """Returns the figures of one execution, with its status and the cause of any failure."""
+    parsed = _ProfiledExecution(saved)
+    endings = process_endings(parsed.records)
+    return with_driver_refusals(_diagnosed_result(saved, parsed, endings), saved, parsed.records, endings)

@@ -14,6 +14,7 @@ from devprof.base.text import decode_output
 from devprof.base.units import GIB, KIB, MIB, size
 from devprof.board.agent.client import FOLDER, JobStatus, Monitoring
 from devprof.board.agent.transfer import download, download_to
+from devprof.board.cma_failures import CmaWatch
 from devprof.board.headroom import left_in_ram, read_headroom
 from devprof.board.session import Session
 from devprof.capture.evidence import Ending, Evidence, Loss
@@ -273,10 +274,10 @@ class BoardProcess:
         self.clear()
         self._headroom = read_headroom(self._session, self._launch.attached)
         self._earlier_kills = self._kill_count()
-        ending = None
+        ending, cma = None, CmaWatch(self._agent, self._headroom)
         try:
             ending = self._end_or_interrupt(meanwhile) if outlasts_interrupt else self.wait(meanwhile=meanwhile)
-            return self.collect(ending)
+            return replace(self.collect(ending), cma_failures=cma.failures())
         except LinkLost as error:
             lost = Loss.of(self._session.explain(error, boot_id))
             return replace(self._evidence(ending, self._session.console()), lost=lost)

@@ -214,6 +214,14 @@ def _free_pool(meminfo: dict[str, int], text: str) -> int:
     return free + max(0, meminfo.get("Hugetlb", 0) - pool)
 
 
+def _core_lists(kernel: _Kernel, meminfo: dict[str, int]) -> int:
+    """Returns the bytes of the free pages on each core's list, if the board has CMA."""
+    if not meminfo.get("CmaTotal"):
+        return 0
+    (pages,) = kernel.fields([_Field("/proc/zoneinfo", "count:")])
+    return (pages or 0) * kernel.page_bytes
+
+
 def _process_limits(kernel: _Kernel) -> ProcessLimits:
     addresses, data = kernel.fields(
         [_Field("/proc/self/limits", key) for key in ("Max address space", "Max data size")]
@@ -230,6 +238,7 @@ def _headroom(kernel: _Kernel, pid: int = 0) -> Headroom:
         meminfo=meminfo,
         commit_reserve_bytes=_commit_reserve(kernel),
         free_pool_bytes=_free_pool(meminfo, text),
+        core_list_bytes=_core_lists(kernel, meminfo),
         watermarks=_watermarks(kernel, meminfo),
         unused_dentries=_unused_dentries(kernel),
         cgroups=_cgroup_limits(kernel, pid),

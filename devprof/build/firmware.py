@@ -26,7 +26,7 @@ _HOOK_SOURCES = ("hooks/*.c", "arch/*.c", "common/*.c")
 _HOT_FILES = ("allocator.c", "blocks.c", "stacks.c")
 _WRAPPED = (
     "malloc free calloc realloc reallocarray memalign valloc pvalloc aligned_alloc posix_memalign strdup strndup "
-    "mmap mmap64 munmap mremap madvise"
+    "mmap mmap64 munmap mremap madvise ioctl __ioctl_time64"
 )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from devprof.capture.headroom import Headroom
+from devprof.capture.headroom import CmaFailures, Headroom
 from devprof.errors import LinkLost
 from devprof.model import Value
 
@@ -63,6 +63,8 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     headroom: Headroom | None = None
     # The growth of the files in RAM (tmpfs) over the run.
     left_in_ram_bytes: int = 0
+    # None on a board without CMA.
+    cma_failures: CmaFailures | None = None
     # The user cut the run short.
     interrupted: bool = False
 

@@ -49,7 +49,8 @@ class Headroom(Value, frozen=True, kw_only=True):
     `meminfo` is /proc/meminfo, in bytes, and `watermarks` is None if the kernel does not tell them. `unused_dentries`
     is the fraction of the cached directory entries that nothing holds, if that is known. `commit_reserve_bytes` is what
     strict overcommit keeps back of CommitLimit, and None if overcommit is not strict. `free_pool_bytes` are the huge
-    pages that are reserved and unused.
+    pages that are reserved and unused. `core_list_bytes` are free pages on each core's list, which MemFree leaves out;
+    they are read only on a board with CMA.
     """
 
     meminfo: dict[str, int]
@@ -58,3 +59,15 @@ class Headroom(Value, frozen=True, kw_only=True):
     cgroups: tuple[CgroupLimit, ...] = ()
     commit_reserve_bytes: int | None = None
     free_pool_bytes: int = 0
+    core_list_bytes: int = 0
+
+
+class CmaFailures(Value, frozen=True, kw_only=True):
+    """The requests that CMA could not serve during a run, whichever program they were for.
+
+    `count` is None before Linux 5.13, which does not count them. `lines` are those of the kernel's log that tell of
+    them, as far as the login may read it.
+    """
+
+    count: int | None = None
+    lines: tuple[str, ...] = ()

@@ -31,6 +31,8 @@ class JobMetadata(Value, frozen=True, kw_only=True):
     attached: bool = False
     # What the target's file says that the board has. It is the limit under qemu-user, where there is no board to ask.
     profile_bytes: int | None = None
+    # The CMA that the target's file gives. It is the limit on a kernel that does not state its own.
+    profile_cma_bytes: int = 0
     patterns: OutputPatterns = field(default=OutputPatterns(), name="dialect")
     prediction: Prediction | None = field(default=None, name="forecast")
     # Only the job of a model file has one.

@@ -1,4 +1,6 @@
-"""The record of the allocations that a process was refused. The agent's monitor writes it."""
+"""The records of the memory that a process was refused, by an allocator or by a driver."""
+
+from msgspec import field
 
 from devprof.capture.records import Record
 
@@ -19,3 +21,20 @@ class RefusalsRecord(Record, frozen=True, kw_only=True, tag="refusals"):
     @property
     def count(self) -> int:
         return self.needed + self.absurd
+
+
+class DriverRefusalRecord(Record, frozen=True, kw_only=True, tag="driver-refusal"):
+    """An ioctl with this `request`, or an mmap of this `size`, for which the driver of a `device` had no memory.
+
+    If V4L2 `got` fewer buffers than were `asked` for, the call did not fail, and the cause may be a limit on their
+    number. `stack` is in the profile of this `image` of the process.
+    """
+
+    pid: int
+    device: str
+    request: int
+    asked: int
+    got: int
+    size: int = field(name="bytes")
+    image: int
+    stack: int

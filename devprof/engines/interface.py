@@ -34,6 +34,7 @@ class Machine(NamedTuple):
     baseline: Baseline | None = None
     # Whether a program may get transparent huge pages, without asking. Only the board can rule them out.
     may_have_huge_pages: bool = True
+    page_bytes: int = 4096
 
 
 class NoEstimate(InputError):

@@ -34,6 +34,11 @@ _LONGEST_LINE = 2000
 _REPORTS_KEPT_WHOLE = 100
 
 
+def tells_of_cma_failure(line: str) -> bool:
+    """Says whether a line of the kernel's tells of a contiguous buffer that could not be had."""
+    return bool(_BEGINNINGS["cma"].search(line) or _OF_A_DRIVER.search(line))
+
+
 class KernelLog:
     """Collects the kernel's reports from the lines of a log, which are fed to it in order."""
 

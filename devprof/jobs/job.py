@@ -196,6 +196,7 @@ def initial_metadata(request: Request, target: Target) -> JobMetadata:
         rerun=request.rerun,
         duration=request.duration,
         profile_bytes=profile.total_bytes if profile else None,
+        profile_cma_bytes=target.cma_bytes,
     )
 
 

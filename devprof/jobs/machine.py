@@ -10,8 +10,15 @@ from devprof.target.arch import ARCHES, Arch, Isa, best_arch, host_arch
 from devprof.target.baseline import Baseline, saved_baseline
 
 
+def _known_page_bytes(target: Target, baseline: Baseline | None) -> int:
+    if target.capabilities.is_this_machine:
+        return os.sysconf("SC_PAGESIZE")
+    return baseline.page_bytes if baseline else target.page_bytes
+
+
 def _machine(target: Target, arch: Arch, threads: int, cores: int | None, baseline: Baseline | None) -> Machine:
-    return Machine(arch, threads, cores, target.toolchain, target.runtime == "static", baseline)
+    static, page_bytes = target.runtime == "static", _known_page_bytes(target, baseline)
+    return Machine(arch, threads, cores, target.toolchain, static, baseline, page_bytes=page_bytes)
 
 
 def _known_arch(target: Target, baseline: Baseline | None) -> Arch | None:
@@ -55,4 +62,4 @@ def examined_machine(target: Target, isa: Isa, board: Board, threads: int | None
     if threads is None and board.emulation == "user":
         threads = target.cores  # the board's cores are this machine's
     machine = _machine(target, arch, threads or board.cores, board.cores, saved_baseline(target))
-    return machine._replace(may_have_huge_pages=board.huge_pages == "always")
+    return machine._replace(may_have_huge_pages=board.huge_pages == "always", page_bytes=board.page_bytes)

@@ -54,6 +54,13 @@ class Code(enum.StrEnum):
     )
     ALLOCATION_REFUSED = "allocation-refused", "warning", "An allocation failed, so the job took less than it wanted."
     ALLOCATION_PROBE = "allocation-probe", "info", "A request for more than any board has failed. The figures stand."
+    OUT_OF_CMA = "out-of-cma", "warning", "The memory that the job ran out of is CMA."
+    DRIVER_REFUSED = "driver-refused", "info", "The job failed for memory that a driver refused it, and not in CMA."
+    CMA_EXHAUSTED = (
+        "cma-exhausted",
+        "warning",
+        "CMA could not serve a request, but nothing shows that the job went without memory.",
+    )
     TIMEOUT = "timeout", "error", "The program was still running when its time was up."
     MEASURED_ALONE = (
         "measured-alone",

@@ -11,15 +11,13 @@ import msgspec
 from devprof.base.units import KIB, MIB
 from devprof.model.findings import Code
 from devprof.model.memory import Bounds, JobMemory
-from devprof.model.network import Estimate, overlap_bytes
+from devprof.model.network import Estimate, huge_page_bytes, overlap_bytes
 from devprof.model.verdicts import Figure
 
 if TYPE_CHECKING:
     from devprof.model.result import Result
 
 Basis = Literal["measured", "predicted"]
-
-_HUGE_PAGE = 2 * MIB
 
 
 class Noise(msgspec.Struct, frozen=True):
@@ -33,7 +31,8 @@ class Noise(msgspec.Struct, frozen=True):
     def of(self, result: "Result", size: int) -> int:
         """Returns the noise in bytes of a figure of this size in this result."""
         has_huge_pages = self.counts_pages and result.rss is not None and bool(result.rss.huge_page_bytes)
-        return self.bytes + int(self.share * size) + (_HUGE_PAGE if has_huge_pages else 0)
+        huge_page = huge_page_bytes(result.board.page_bytes if result.board else 4 * KIB)
+        return self.bytes + int(self.share * size) + (huge_page if has_huge_pages else 0)
 
 
 class Predicted(NamedTuple):

@@ -17,6 +17,11 @@ def page_table_bytes(mapped_bytes: int, page_bytes: int = 4096, processes: int =
     return mapped_bytes // page_bytes * _ENTRY_BYTES + processes * _TABLE_PAGES_PER_PROCESS * page_bytes
 
 
+def huge_page_bytes(page_bytes: int) -> int:
+    """Returns the bytes of a transparent huge page, which is all that one page of a page table maps."""
+    return page_bytes // _ENTRY_BYTES * page_bytes
+
+
 class Announced(Value, frozen=True, kw_only=True):
     """What the binary said that it would allocate. Its line is rounded to `tolerance_bytes` either way."""
 

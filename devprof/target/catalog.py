@@ -11,7 +11,7 @@ import tomli_w
 from devprof.base import strict
 from devprof.base.files import write_atomically
 from devprof.base.folders import config_dir, shipped
-from devprof.base.units import MIB, parse_size
+from devprof.base.units import KIB, MIB, parse_size
 from devprof.errors import InputError
 from devprof.target.address import parse_address
 from devprof.target.arch import host_arch
@@ -97,6 +97,8 @@ def _check_values(file: Target) -> None:
     _check_memory("available_memory", file.available_memory)
     if file.cma_bytes:
         _check_memory("cma", file.cma)
+    if file.page_bytes not in (4 * KIB, 16 * KIB, 64 * KIB):
+        raise InputError(f"page_size is {file.page_size!r}, which no kernel has.", 'Give "4KiB", "16KiB" or "64KiB".')
     if file.swap_bytes:
         _check_memory("swap", file.swap)
     if file.work_root is not None and not file.work_root.startswith("/"):
@@ -131,6 +133,8 @@ def _inherited(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
         dropped += _VIRTUAL_KEYS
     if "memory" in child:
         dropped.append("available_memory")
+        if parse_size(parent.get("cma", 0)) >= parse_size(child["memory"]):
+            dropped.append("cma")
     kept = {key: value for key, value in parent.items() if key not in dropped}
     if child.get("toolchain", {}).keys() & _COMPILER_KEYS:
         kept["toolchain"] = {"flags": parent.get("toolchain", {}).get("flags", [])}

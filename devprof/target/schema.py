@@ -76,6 +76,7 @@ class Target(_Section, frozen=True, kw_only=True):
     memory: str | int | None = None
     available_memory: str | int | None = None
     cma: str | int | None = None
+    page_size: str | int | None = None
     swap: str | int | None = None
     work_root: str | None = None
     password_env: str | None = None
@@ -126,6 +127,11 @@ class Target(_Section, frozen=True, kw_only=True):
     def cma_bytes(self) -> int:
         """The part of `memory` that is set aside as CMA."""
         return parse_size(self.cma or 0)
+
+    @property
+    def page_bytes(self) -> int:
+        """The size of the kernel's pages, as far as the file tells."""
+        return parse_size(self.page_size or "4KiB")
 
     @property
     def swap_bytes(self) -> int:

@@ -23,6 +23,8 @@ static bool watching;
 /* Empty if the job is not followed. */
 static char endings_path[DP_PATH_MAX];
 
+const char *dp_endings_path(void) { return endings_path; }
+
 void dp_note_ending(const struct dp_ending *ending) {
   if (*endings_path) dp_ending_write(endings_path, ending);
 }

@@ -1,4 +1,4 @@
-/* What faults.c and waits.c share. */
+/* What faults.c shares with waits.c and driver_refusals.c. */
 #ifndef DP_FAULTS_H
 #define DP_FAULTS_H
 
@@ -12,5 +12,7 @@
 
 /* Records how a process of the job ended, if the job is followed. */
 void dp_note_ending(const struct dp_ending *ending);
+/* Returns the path of the file of endings, which is empty if the job is not followed. */
+const char *dp_endings_path(void);
 
 #endif

@@ -232,6 +232,11 @@ void dp_note_refusal(const struct dp_tag *tag, size_t size, uintptr_t site, enum
 /* Forgets the stacks of earlier refusals, in a new image or process. */
 void dp_refusals_reset(void);
 
+/* ---- driver_refusals.c: memory that a driver refuses */
+
+/* Records an mmap that has failed with ENOMEM, if a driver refused it, and else returns false. For busy callers. */
+bool dp_note_refused_device_mapping(int fd, size_t size, uintptr_t site);
+
 /* ---- mappings.c: memory that does not come from malloc. All need the session lock. */
 
 /* Notes the anonymous mappings that the loader has made. */

@@ -125,7 +125,8 @@ static uintptr_t map(call real, uintptr_t site, WORDS) {
   if (was_refused) DP_RETRY(b, start = real(PASS));
   if (start == FAILED) {
     /* A mapping without access only reserves addresses, and one page at a given address tests where they end. */
-    if ((int)c != PROT_NONE && !(a && b <= dp_session.peak.page_size)) dp_note_refusal(NULL, b, site, kind);
+    bool is_needed = (int)c != PROT_NONE && !(a && b <= dp_session.peak.page_size);
+    if (is_needed && !(of_file && dp_note_refused_device_mapping((int)e, b, site))) dp_note_refusal(NULL, b, site, kind);
     dp_thread.busy = false;
     return start;
   }

@@ -86,6 +86,21 @@ def test_32_mib_outside_rss_are_in_the_minimum_once_whether_or_not_a_cgroup_coun
     assert (found.bytes, found.fails_at_bytes) == (minimum * MIB, (minimum - 1) * MIB)
 
 
+@pytest.mark.parametrize(
+    ("outside", "mapped", "counted", "minimum"), [(32, 0, 10, 72), (0, 32, 10, 72), (32, 0, 26, 56), (1, 0, 10, 41)]
+)
+def test_the_minimum_adds_what_the_cgroup_did_not_count_although_files_fill_its_limit(
+    searched, outside, mapped, counted, minimum
+):
+    sizes = dict.fromkeys(("needed_bytes", "available_bytes", "margin_bytes"))
+    fit = Fit(verdict="unknown", basis="measured", limit="", firm_bytes=(10 + outside + mapped) * MIB, **sizes)
+    held = OutsideRss(kind="drivers", name="it", bytes=outside * MIB)
+    measured = replace(MEASURED, job=replace(JOB, outside_rss=(held,), driver_rss_bytes=mapped * MIB), fit=fit)
+    unlimited = replace(COUNTS, peak_bytes=40 * MIB, stat={"file": (40 - counted) * MIB})
+    result = searched({None: "ok", 40: "ok", 39: "thrashed"}, measured, unlimited=unlimited)
+    assert result.minimum.bytes == minimum * MIB
+
+
 def test_a_sweeps_minimum_is_for_its_highest_input(searched):
     inputs = tuple(
         InputResult(name=name, status="ok", output_check="not-checked", job_peak_bytes=peak)

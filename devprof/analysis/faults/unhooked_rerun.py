@@ -19,7 +19,7 @@ def _table_bytes(saved: SavedExecution) -> int:
 
 def may_be_caused_by_hooks(result: Result, saved: SavedExecution) -> bool:
     """Says whether the hooks may have caused the run's failure, so that a rerun without them is worth making."""
-    if result.error or saved.metadata.unhooked:
+    if result.error or saved.metadata.unhooked or result.has(Code.OUT_OF_CMA):
         return False
     if result.status == "out-of-memory":
         return _table_bytes(saved) >= _TABLE_THAT_MATTERS

@@ -15,12 +15,21 @@ _BOOKKEEPING = 1 / 24
 _UNMOVABLE_IN_CMA = "CMA, which kernel memory such as pipes cannot use"
 
 
+def _with_drivers_in_cma(demand: Demand, supply: Supply) -> Supply:
+    """Returns the supply once drivers have their part of CMA. They can also have what programs are not sure to get."""
+    stranded = min(max(0, demand.cma - supply.cma_bytes), supply.stranded_cma_bytes)
+    supply = supply.adding("CMA that only drivers are sure to get", stranded)
+    supply = supply.adding("CMA, which no cgroup counts", min(demand.cma, supply.beyond_cgroup_bytes))
+    return supply._replace(cma_bytes=max(0, supply.cma_bytes - demand.cma))
+
+
 def _supply_for(demand: Demand, need: Figure, supply: Supply) -> Supply:
     """Returns the supply as it is for this job.
 
     Memory that the board lost to the job or to another program is gone either way, but is not charged to the job.
     """
     supply = supply.adding("huge pages that were reserved beforehand", min(demand.huge_pages, supply.pool_bytes))
+    supply = _with_drivers_in_cma(demand, supply)
     supply = supply.adding(_UNMOVABLE_IN_CMA, -min(demand.unmovable_bytes, supply.cma_bytes))
     if need.is_lower_bound or need.most <= demand.total_bytes:
         return supply

@@ -28,13 +28,23 @@ def bytes_of(parts: Iterable[OutsideRss], *kinds: OutsideKind) -> int:
     return sum(part.bytes for part in parts if part.kind in kinds)
 
 
+def held_by_drivers(job: JobMemory) -> int:
+    """Returns the bytes that drivers hold for a job at its peak, in RSS or not."""
+    return bytes_of(job.outside_rss, "drivers") + job.driver_rss_bytes
+
+
 class Demand(NamedTuple):
-    """The memory that the kernel must find for a job, in bytes. It can drop `files` and read them again."""
+    """The memory that the kernel must find for a job, in bytes. It can drop `files` and read them again.
+
+    `driver_rss` are drivers' buffers in RSS. Of all that drivers hold, `cma` lies in CMA.
+    """
 
     anonymous: int
     shared: int
     files: int
     outside_rss: tuple[OutsideRss, ...]
+    driver_rss: int = 0
+    cma: int = 0
 
     @property
     def huge_pages(self) -> int:
@@ -42,13 +52,13 @@ class Demand(NamedTuple):
 
     @property
     def unmovable_bytes(self) -> int:
-        """The bytes that are the kernel's own, and so cannot lie in CMA."""
-        return bytes_of(self.outside_rss, "kernel")
+        """The bytes that cannot lie in CMA: the kernel's own, and what drivers have taken elsewhere."""
+        return bytes_of(self.outside_rss, "kernel", "drivers") + self.driver_rss - self.cma
 
     @property
     def unreclaimable_bytes(self) -> int:
         """The bytes that the kernel must keep, or else kill the job."""
-        return self.anonymous + self.shared + sum(part.bytes for part in self.outside_rss)
+        return self.anonymous + self.shared + self.driver_rss + sum(part.bytes for part in self.outside_rss)
 
     @property
     def total_bytes(self) -> int:
@@ -59,7 +69,7 @@ class Demand(NamedTuple):
         parts = Counter({"anonymous memory": self.anonymous, "shared memory and files in RAM": self.shared})
         for part in self.outside_rss:
             parts[part.name] += part.bytes
-        return shares({**parts, "pages of files in use": self.files})
+        return shares({**parts, "drivers' buffers in RSS": self.driver_rss, "pages of files in use": self.files})
 
 
 def _as_page_tables(amount: int) -> tuple[OutsideRss, ...]:
@@ -149,8 +159,12 @@ def _in_ram(result: Result, metadata: JobMetadata, snapshots: Sequence["Snapshot
 def _resident_demand(job: JobMemory, resident: int, in_ram: _InRam, outside_rss: tuple[OutsideRss, ...]) -> Demand:
     """Divides the `resident` bytes, which include swap. Memory of unknown kind counts as unreclaimable."""
     anonymous = resident if job.anonymous_bytes is None else min(resident, job.anonymous_bytes)
-    shared = min(in_ram.new, resident - anonymous)
-    return Demand(anonymous, shared, max(0, resident - anonymous - shared - in_ram.before), outside_rss)
+    driver_rss = min(job.driver_rss_bytes, resident - anonymous)
+    shared = min(in_ram.new, resident - anonymous - driver_rss)
+    files = max(0, resident - anonymous - driver_rss - shared - in_ram.before)
+    # The peak in CMA may come at another moment than that of the total.
+    cma = min(job.cma_bytes or 0, bytes_of(outside_rss, "drivers") + driver_rss)
+    return Demand(anonymous, shared, files, outside_rss, driver_rss, cma)
 
 
 def measured_demand(result: Result, metadata: JobMetadata, evidence: "Evidence") -> Demand | None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from devprof.analysis.fit.board import judge_board
 from devprof.analysis.fit.budget import Budget, judge_budget, only_predicted, predicted_figure
+from devprof.analysis.fit.cma import judge_cma
 from devprof.analysis.fit.demand import Demand, measured_demand, predicted_demand
 from devprof.analysis.fit.judgement import Judgement, resolved_estimate, why_cut_short
 from devprof.analysis.fit.limits import (
@@ -18,7 +19,7 @@ from devprof.analysis.fit.limits import (
     predicted_use,
 )
 from devprof.analysis.fit.supply import Supply, board_supply
-from devprof.model import Result
+from devprof.model import Code, Result
 from devprof.model.memory import Limit, LimitedResource
 from devprof.model.metrics import BY_BUDGET_ON, PEAK_RSS, TOTAL, Basis, Metric
 from devprof.model.verdicts import Figure, Verdict
@@ -48,6 +49,8 @@ def _binding(result: Result, board: Judgement, others: Sequence[Judgement], budg
     """Returns the judgement of the limit that binds: that with the worst verdict, and then with the least room."""
     if result.status == "out-of-memory":
         known = [judgement for judgement in (board, *others) if judgement.room is not None]
+        if result.has(Code.OUT_OF_CMA):
+            known = [judgement for judgement in others if judgement.fit.limit_kind == "cma"]
         return min(known, key=_by_room, default=board)._replace(verdict=Verdict.FAIL)
     candidates = [board, *others]
     if budget:
@@ -151,13 +154,15 @@ class _MeasuredRun:
         return demand, judge_board(result, demand, need, basis, supply)
 
     def on_other_limits(self) -> list[Judgement]:
-        """Returns the judgements of the address space, of `ulimit` and of strict overcommit."""
+        """Returns the judgements of the address space, of `ulimit`, of strict overcommit and of CMA."""
         metadata = self._metadata
         if metadata.under_qemu_user and metadata.compiled_for and not self._cut_short:
             pointer_bytes = ARCHES[metadata.compiled_for].isa.pointer_bytes
             return _predicted_limits(self._result, ExpectedBoard(None, pointer_bytes=pointer_bytes))
         uses = measured_uses(metadata, self._evidence, self._result)
-        return [judge_measured_use(use, self._cut_short) for use in uses]
+        judgements = [judge_measured_use(use, self._cut_short) for use in uses]
+        on_cma = judge_cma(metadata, self._evidence, self._result, self._cut_short)
+        return [*judgements, on_cma] if on_cma else judgements
 
     def on_budget(self, budget: Budget) -> Judgement:
         """Returns the judgement of the budget. Without a total, RSS can break a budget on it, but not keep it."""

@@ -18,6 +18,7 @@ from devprof.target.baseline import Baseline
 
 if TYPE_CHECKING:  # `estimate` starts faster without the readers of a run
     from devprof.capture.evidence import Evidence
+    from devprof.capture.records import PointRecord
 
 # From this release, programs draw on CMA whenever it is over half of all free memory. Before, it came last.
 _CMA_BALANCED_FROM = (5, 8)
@@ -29,7 +30,8 @@ class Supply(NamedTuple):
     """The memory that a job can count on, in signed parts.
 
     `cma_bytes` of it lie in CMA. Beyond it there may be swap, CMA that was left out, less of an `assumed_bytes` for the
-    system, and a pool of huge pages. `name` and the parts' names are only for people.
+    system, a pool of huge pages, and what the board has beyond a cgroup's limit.
+    `name` and the parts' names are only for people.
     """
 
     name: str
@@ -39,6 +41,7 @@ class Supply(NamedTuple):
     stranded_cma_bytes: int = 0
     assumed_bytes: int = 0
     pool_bytes: int = 0
+    beyond_cgroup_bytes: int = 0
 
     @property
     def total_bytes(self) -> int:
@@ -142,7 +145,11 @@ def supply_of(headroom: Headroom, release: str, name: str) -> Supply | None:
     if not supplies:
         return None
     least = min(supplies, key=lambda supply: supply.total_bytes)
-    return least._replace(swap_bytes=headroom.meminfo.get("SwapFree", 0), pool_bytes=headroom.free_pool_bytes)
+    return least._replace(
+        swap_bytes=headroom.meminfo.get("SwapFree", 0),
+        pool_bytes=headroom.free_pool_bytes,
+        beyond_cgroup_bytes=whole.total_bytes - least.total_bytes if whole else 0,
+    )
 
 
 def with_supply(baseline: Baseline, supply: Supply) -> Baseline:
@@ -162,16 +169,21 @@ def supply_of_check(baseline: Baseline) -> Supply:
     return Supply(baseline.limit, baseline.gives, baseline.cma_bytes, baseline.swap_bytes, baseline.stranded_cma_bytes)
 
 
+def first_point(evidence: "Evidence") -> "PointRecord | None":
+    """Returns the first point of a job's timeline."""
+    from devprof.capture.parsing import Records, parse_records
+    from devprof.capture.records import PointRecord
+
+    # The first point follows the clock, so the rest of a long timeline need not be parsed.
+    return next(iter(Records(parse_records(evidence.timeline.splitlines()[:8])).all(PointRecord)), None)
+
+
 def _with_held_already(supply: Supply, evidence: "Evidence", result: Result | None) -> Supply:
     """Returns the supply with what a job held when devprof attached, which the kernel did not count as available.
 
     That is all of its total at the first point, but for swap and the pages of files.
     """
-    from devprof.capture.parsing import Records, parse_records
-    from devprof.capture.records import PointRecord
-
-    # The first point follows the clock, so the rest of a long timeline need not be parsed.
-    first = next(iter(Records(parse_records(evidence.timeline.splitlines()[:8])).all(PointRecord)), None)
+    first = first_point(evidence)
     if first is None:
         return supply
     held = first.anonymous + first.shared

@@ -1,15 +1,15 @@
 """Says when a job that grows steadily will reach a limit."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.owners import name_with_source
 from devprof.analysis.ledger.ranking import place_of
 from devprof.base.units import long_duration, size
-from devprof.model import Code, Finding, LimitKind, Result, SteadyGrowth
-from devprof.model.metrics import BY_BUDGET_ON, TOTAL
+from devprof.model import Code, Finding, LimitKind, Result, SteadyGrowth, TimelinePoint
+from devprof.model.metrics import BY_BUDGET_ON, COUNTER_NOISE, TOTAL
 
 _MEASURES = {"heap": "heap", "anonymous": "anonymous memory", "total": "total memory", "addresses": "address space"}
 
@@ -25,6 +25,16 @@ def _rate_of_addresses(growth: SteadyGrowth) -> float | None:
     return growth.address_bytes_per_second or (growth.bytes_per_second if needs_addresses else None)
 
 
+def _slope(result: Result, growth: SteadyGrowth, read: Callable[[TimelinePoint], int | None]) -> float | None:
+    """Returns the bytes a second by which a figure of the timeline rose while the job grew."""
+    curve = {
+        point.seconds: value
+        for point in result.timeline
+        if growth.from_seconds <= point.seconds <= growth.to_seconds and (value := read(point)) is not None
+    }
+    return statistics.linear_regression(list(curve), list(curve.values())).slope if len(curve) > 1 else None
+
+
 def _rate_of_budgeted(result: Result, growth: SteadyGrowth) -> float | None:
     """Returns the bytes a second by which the figure grows that the budget is on."""
     metric = BY_BUDGET_ON[result.budget_on] if result.budget_on else TOTAL
@@ -32,13 +42,23 @@ def _rate_of_budgeted(result: Result, growth: SteadyGrowth) -> float | None:
         return _rate_of_total(growth)
     if metric.budget_on == growth.measure:
         return growth.bytes_per_second
-    curve = {
-        point.seconds: value
-        for point in result.timeline
-        if growth.from_seconds <= point.seconds <= growth.to_seconds
-        and (value := getattr(point, metric.timeline_field)) is not None
-    }
-    return statistics.linear_regression(list(curve), list(curve.values())).slope if len(curve) > 1 else None
+    field = metric.timeline_field
+    return _slope(result, growth, lambda point: getattr(point, field))
+
+
+def _beside_anonymous(point: TimelinePoint) -> int | None:
+    return None if point.total_bytes is None else point.total_bytes - (point.anonymous_bytes or 0)
+
+
+def _rate_of_cma(result: Result, growth: SteadyGrowth) -> float | None:
+    """Returns the most bytes a second that the job can be gaining in CMA.
+
+    The timeline has no figure for it. But it is no anonymous memory, and it has gained no more than it holds.
+    """
+    rate, seconds = _slope(result, growth, _beside_anonymous), growth.to_seconds - growth.from_seconds
+    if rate is None or rate * seconds < COUNTER_NOISE or result.job is None:
+        return None
+    return min(rate, (result.job.cma_bytes or 0) / seconds)
 
 
 def _rate_towards(kind: LimitKind, result: Result, growth: SteadyGrowth) -> float | None:
@@ -52,8 +72,8 @@ def _rate_towards(kind: LimitKind, result: Result, growth: SteadyGrowth) -> floa
             return _rate_of_addresses(growth)
         case "overcommit":  # files in RAM are committed too
             return max(_rate_of_addresses(growth) or 0, _rate_of_total(growth) or 0)
-        case "cma":  # the timeline has no figure for it
-            return None
+        case "cma":
+            return _rate_of_cma(result, growth)
 
 
 def _times_until_full(result: Result, growth: SteadyGrowth) -> Iterator[tuple[float, str]]:

@@ -1,15 +1,16 @@
 """Adds what a search for the minimum found to the measurement's result."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.analysis.fit.demand import bytes_of
+from devprof.analysis.fit.demand import bytes_of, held_by_drivers
 from devprof.analysis.minimum.outcome import cached_file_bytes, highest_input, outcome_without_limit, trials_of
 from devprof.analysis.minimum.search import KERNEL_OVERHEAD, bracket_of, is_narrow
 from devprof.base.units import MIB, size
 from devprof.capture.trials import CgroupCounts, Search
-from devprof.model import Code, Finding, Minimum, Result
+from devprof.model import Code, Finding, JobMemory, Minimum, Result, Trial
 
 
 def not_found(measured: Result, why: str) -> Result:
@@ -18,18 +19,30 @@ def not_found(measured: Result, why: str) -> Result:
     return measured.adding(Finding.of(Code.MINIMUM_NOT_FOUND, message))
 
 
-def _beside_the_limit(measured: Result, limit_bytes: int) -> int:
-    """Returns the bytes that the job takes outside RSS, and that a cgroup's limit does not count.
+def _counted_by_cgroup(job: JobMemory, unlimited: CgroupCounts, trials: Sequence[Trial]) -> int:
+    """Returns the least bytes of the job's unreclaimable memory that its cgroup is known to have counted.
 
-    Huge pages and drivers' memory are seldom charged to a cgroup, and on some kernels sockets and slab are not. They
-    show as unreclaimable memory that is over a limit under which the job ran.
+    The kernel drops files before it kills or refuses, so a limit under which it did either was full without them.
+    """
+    full_limits = [trial.limit_bytes for trial in trials if trial.outcome in ("killed", "failed")]
+    at_peak = (unlimited.peak_bytes or 0) - cached_file_bytes(unlimited)
+    return max(job.anonymous_bytes or 0, at_peak, *full_limits)
+
+
+def _beside_the_limit(measured: Result, unlimited: CgroupCounts, trials: Sequence[Trial], limit_bytes: int) -> int:
+    """Returns the job's unreclaimable bytes that its cgroup did not count. `limit_bytes` is a limit that was enough.
+
+    Cgroups count some drivers' memory and not that of others, and on some kernels no sockets or slab. A small
+    difference is the noise between two runs, unless drivers explain it.
     """
     job, fit = measured.job, measured.fit
     if job is None or fit is None or fit.firm_bytes is None:
         return 0
-    over_limit = min(fit.firm_bytes - limit_bytes, bytes_of(job.outside_rss, "kernel", "huge-pages", "drivers"))
-    is_noise = over_limit < MIB + fit.firm_bytes // 32
-    return max(0 if is_noise else over_limit, bytes_of(job.outside_rss, "huge-pages"))
+    uncounted = fit.firm_bytes - min(limit_bytes, _counted_by_cgroup(job, unlimited, trials))
+    huge_pages, may_escape = bytes_of(job.outside_rss, "huge-pages"), held_by_drivers(job)
+    if uncounted >= MIB + fit.firm_bytes // 32:
+        may_escape += bytes_of(job.outside_rss, "kernel") + huge_pages
+    return max(min(uncounted, may_escape), huge_pages)
 
 
 def _minimum_finding(measured: Result, minimum: Minimum, limit_bytes: int) -> Finding:
@@ -42,7 +55,7 @@ def _minimum_finding(measured: Result, minimum: Minimum, limit_bytes: int) -> Fi
         "out files that are there anyway: those in a file system in RAM, and libraries that other programs are using."
     )
     if beside:
-        message += f" The minimum adds {size(beside)} that the job takes outside RSS, and that no cgroup counts."
+        message += f" The minimum adds {size(beside)} that the job takes, and that no cgroup counts."
     if measured.inputs:
         message += f" That is for {measured.inputs[highest_input(measured)].name}, the input with the highest peak."
     return Finding.of(Code.MINIMUM, message, bytes=minimum.bytes)
@@ -105,7 +118,7 @@ def with_minimum(measured: Result, search: Search, folder: Path) -> Result:
         return not_found(
             measured, f"no limit down to {size(works)} had any effect, so the cgroup does not hold the job."
         )
-    beside = _beside_the_limit(measured, works)
+    beside = _beside_the_limit(measured, search.runs[0].counts, trials, works)
     minimum = Minimum(bytes=works + beside, fails_at_bytes=fails and fails + beside, trials=tuple(trials))
     findings = [_minimum_finding(measured, minimum, works), *_uncharged(measured, search)]
     if fails is None or not is_narrow(fails, works):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from devprof.analysis.fit.demand import bytes_of
+from devprof.analysis.fit.demand import bytes_of, held_by_drivers
 from devprof.analysis.minimum.outcome import cached_file_bytes
 from devprof.base.units import KIB, MIB, round_up
 from devprof.capture.trials import CgroupCounts
@@ -40,8 +40,8 @@ def expected_range(measured: Result, unlimited: CgroupCounts) -> ExpectedRange:
     if job:
         outside_rss = bytes_of(job.outside_rss, "kernel", "ram-files") or job.page_table_bytes
         unreclaimable += (job.anonymous_bytes or 0) + (outside_rss or 0)
-    if unlimited.peak_bytes is None:
-        return ExpectedRange(unreclaimable, unreclaimable + files)
+    if unlimited.peak_bytes is None:  # so it is not known whether the cgroup counts what drivers hold
+        return ExpectedRange(unreclaimable, unreclaimable + files + (held_by_drivers(job) if job else 0))
     # Files may have been read after the peak of the rest, so that this is too little; the measurement covers that.
     unreclaimable = max(unreclaimable, unlimited.peak_bytes - files)
     return ExpectedRange(min(unreclaimable, unlimited.peak_bytes), unlimited.peak_bytes)

@@ -334,8 +334,8 @@ class Agent:
             return None
         return int(unpack("<Q", reply.data)[0])
 
-    def kernel_log(self) -> str:
-        size = 1500 if self.link.rate else 16000
+    def kernel_log(self, most_bytes: int = 16000) -> str:
+        size = min(most_bytes, 1500) if self.link.rate else most_bytes
         return decode_output(self.call(Op.LOG, size, reply_bytes=size).data)
 
     def try_lock(self, path: str, holder: str) -> str | None:

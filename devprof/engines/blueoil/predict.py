@@ -12,8 +12,8 @@ from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.reader.summary import Bounds, SourceSummary, SourceTerm
 from devprof.engines.interface import Machine
 from devprof.engines.prediction import AnnouncedSum, AnnouncedTerm, LayerDumps, Prediction
-from devprof.engines.simulation.tolerance import HUGE_PAGE_BYTES
 from devprof.model import Code, Estimate, Finding, RowId, Share
+from devprof.model.network import huge_page_bytes
 from devprof.target.arch import AARCH64
 from devprof.target.baseline import Footprint, default_baseline
 
@@ -73,8 +73,7 @@ def _runtime(summary: SourceSummary, machine: Machine) -> _Runtime:
     """Returns the libraries' memory on a machine. A baseline that was measured with the other link mode is not used."""
     saved = machine.baseline
     static = machine.static or summary.links_statically or (saved is not None and saved.static)
-    baseline = default_baseline(machine.arch)
-    page_bytes = saved.page_bytes if saved else baseline.page_bytes
+    baseline, page_bytes = default_baseline(machine.arch), machine.page_bytes
     if saved is not None and saved.plain is not None and saved.static == static:
         baseline = saved
     elif static:
@@ -131,7 +130,7 @@ def _huge_page_uncertainty(summary: SourceSummary, machine: Machine) -> int:
     """Returns the bytes that transparent huge pages may add. One may reach into each end of an untouched block."""
     if not machine.may_have_huge_pages:
         return 0
-    return sum(min(amount, 2 * HUGE_PAGE_BYTES) for amount in summary.untouched)
+    return sum(min(amount, 2 * huge_page_bytes(machine.page_bytes)) for amount in summary.untouched)
 
 
 def _estimate(summary: SourceSummary, machine: Machine) -> Estimate:

@@ -3,14 +3,16 @@
 from msgspec.structs import replace
 
 from devprof.base.text import listing
-from devprof.base.units import plural
+from devprof.base.units import MIB, plural
 from devprof.engines.interface import Machine
 from devprof.engines.ledger_spec import FILE_BACKED_ROWS, KIND_OF_HEAP_ROW
 from devprof.engines.model_file.description import ModelEstimate
 from devprof.engines.prediction import Prediction
-from devprof.engines.simulation.tolerance import HUGE_PAGE_BYTES
 from devprof.model import Buffer, Code, Estimate, Finding, RowId, Share
+from devprof.model.network import huge_page_bytes
 from devprof.target.baseline import default_baseline
+
+_THREAD_STACK_BYTES = 8 * MIB
 
 
 def _buffers(model_estimate: ModelEstimate) -> tuple[Buffer, ...]:
@@ -52,8 +54,9 @@ def _huge_page_uncertainty(model_estimate: ModelEstimate, machine: Machine) -> i
     if not machine.may_have_huge_pages:
         return 0
     unwritten = sum(amount - model_estimate.parts.get(row, 0) for row, amount in model_estimate.requested.items())
-    of_a_stack = HUGE_PAGE_BYTES if machine.threads > 1 else 0
-    return of_a_stack + min(unwritten, HUGE_PAGE_BYTES)
+    huge_page = huge_page_bytes(machine.page_bytes)
+    of_a_stack = huge_page if machine.threads > 1 and huge_page <= _THREAD_STACK_BYTES else 0
+    return of_a_stack + min(unwritten, huge_page)
 
 
 def prediction_of(model_estimate: ModelEstimate, machine: Machine) -> Prediction:

@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from devprof.base.units import MIB
 from devprof.model import Code, Finding, RowId
 from devprof.target.arch import ARM, Isa
 
-HUGE_PAGE_BYTES = 2 * MIB
 _OWN_BUILD_SHARE = 0.10
 
 

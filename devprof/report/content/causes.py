@@ -88,11 +88,16 @@ def growth_remarks(growth: SteadyGrowth | None) -> list[str]:
 
 
 def who_took_the_memory(result: Result) -> list[str]:
-    """Returns a clause on the largest measured owner, or on the victim that a kernel's report names, if any."""
+    """Returns a clause on the largest measured owner, the victim that a kernel's report names, or a driver."""
     if result.job is None and result.processes:
         victim = result.processes[0]
         at = "" if victim.peak_rss_bytes is None else f" at {size(victim.peak_rss_bytes)}"
         return [f"{plain(victim.command, 80)} was killed{at}"]
+    if result.has(Code.OUT_OF_CMA):
+        held = result.job and result.job.cma_bytes
+        return [f"CMA ran out, with {size(held)} of it held for the job" if held else "CMA ran out"]
+    if result.has(Code.DRIVER_REFUSED):
+        return ["A driver refused it memory"]
     ranking = largest_owners(result)
     if ranking is None or ranking.largest is None or ranking.basis == "predicted":
         return []

@@ -67,8 +67,8 @@ def _ledger_note(result: Result) -> str:
     if rss and rss.device_mappings:
         devices = [f"{plain(share.name)} ({size(share.bytes)})" for share in rss.device_mappings]
         sentences.append(f"Outside RSS: {listing(devices)}.")
-    if board and board.cma_bytes:
-        sentences.append(f"CMA, also outside RSS: {size(board.cma_free_bytes)} free of {size(board.cma_bytes)}.")
+    if board and board.cma_bytes and result.job and result.job.cma_bytes:
+        sentences.append(f"Drivers held {size(result.job.cma_bytes)} of the {size(board.cma_bytes)} of CMA for it.")
     if rss and rss.control_peak_bytes:
         sentences.append(f"With the hooks disabled the peak is {size(rss.control_peak_bytes)}.")
     return " ".join(sentences)

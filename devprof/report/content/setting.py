@@ -38,7 +38,7 @@ def _board_rows(board: Board) -> _Rows:
         rows[name] = version or "missing"
     rows["memory"] = f"{size(board.available_bytes)} available of {size(board.memory_bytes)}"
     if board.cma_bytes:
-        rows["CMA"] = f"{size(board.cma_free_bytes)} free of {size(board.cma_bytes)}"
+        rows["CMA"] = size(board.cma_bytes)
     work_folder = f"{board.work_folder}, {size(board.work_free_bytes)} free"
     if board.work_in_ram:
         work_folder += ", in RAM"

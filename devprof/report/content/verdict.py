@@ -18,6 +18,7 @@ _NEEDED_OF: dict[LimitKind, str] = {
     "addresses": " of address space",
     "ulimit": " as ulimit counts it",
     "overcommit": " of committed memory",
+    "cma": " of CMA",
 }
 
 

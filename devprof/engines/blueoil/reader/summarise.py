@@ -19,8 +19,9 @@ from devprof.engines.blueoil.reader.makefile import DryRun
 from devprof.engines.blueoil.reader.residency import heap_peaks, resident, static_resident
 from devprof.engines.blueoil.reader.summary import Bounds, SourceSummary
 from devprof.engines.blueoil.reader.trace import FLOAT32_BYTES, Tensor, Trace
-from devprof.engines.simulation.tolerance import HUGE_PAGE_BYTES
+from devprof.engines.simulation.malloc import PAGE_BYTES
 from devprof.model import Activations, Buffer, Layer, Unresolved
+from devprof.model.network import huge_page_bytes
 from devprof.target.arch import Arch
 
 _PHASES = ("static", "construct", "init", "run")
@@ -292,7 +293,7 @@ def summarise(trace: Trace, with_another_thread: Trace, build: DryRun, threads: 
     kept = {block: resident(program, block) for block in trace.allocations if block.persistent}
     statics = {array: static_resident(program, array) for array in interpreter.store.static_arrays}
     untouched = [(block.size or 0) - amount.most for block, amount in kept.items()]
-    if sum(array.size for array in statics) >= HUGE_PAGE_BYTES:
+    if sum(array.size for array in statics) >= huge_page_bytes(PAGE_BYTES):  # the smallest that a board has
         untouched += [array.size - amount.most for array, amount in statics.items()]
     unresolved += audit(interpreter, set(weights))
     return SourceSummary(

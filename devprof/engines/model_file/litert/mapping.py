@@ -3,19 +3,19 @@
 import math
 
 from devprof.base import ranges
-from devprof.base.units import MIB, round_up
+from devprof.base.units import round_up
 from devprof.engines.model_file.litert.graph import LiteFile
 from devprof.engines.model_file.runner import MOST_INFERENCES
 from devprof.engines.simulation.process import FAULT_AROUND_BYTES
-
-# Newer kernels map the whole folio around a page that is touched.
-_LARGEST_FOLIO_BYTES = 2 * MIB
+from devprof.model.network import huge_page_bytes
 
 
 class MappedWeights:
     """The weights that nothing has read yet. All the rest of the file is read when LiteRT checks it."""
 
-    def __init__(self, file: LiteFile) -> None:
+    def __init__(self, file: LiteFile, page_bytes: int) -> None:
+        # Newer kernels map the whole folio around a page that is touched.
+        self._largest_folio = huge_page_bytes(page_bytes)
         self._unread = {file_range: self._inner_bytes(file_range) for file_range in file.weights}
         # Weights may overlap in a file, and none of it is counted twice.
         self._left = min(sum(self._unread.values()), ranges.length(ranges.union(file.weights)))
@@ -57,4 +57,4 @@ class MappedWeights:
 
         Unread weights may be mapped all the same, in a folio with something that was read.
         """
-        return self._by_chance + sum(min(unread, _LARGEST_FOLIO_BYTES) for unread in self._unread.values())
+        return self._by_chance + sum(min(unread, self._largest_folio) for unread in self._unread.values())

@@ -60,6 +60,7 @@ class LiteSetup(NamedTuple):
 
     build: LiteBuild
     pointer_bytes: int
+    page_bytes: int
     threads: int
     mode: str
     has_weight_cache: bool
@@ -75,6 +76,7 @@ def setup_of(machine: Machine, settings: Mapping[str, str]) -> LiteSetup:
     return LiteSetup(
         build=_BUILDS[machine.arch.isa.machine],
         pointer_bytes=machine.arch.isa.pointer_bytes,
+        page_bytes=machine.page_bytes,
         threads=machine.threads,
         mode=mode,
         has_weight_cache=mode == "delegate" and "weight_cache_file_path" in settings,

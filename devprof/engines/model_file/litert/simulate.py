@@ -98,7 +98,7 @@ class MemorySimulation:
         self._arenas = {index: GrowingArena(self._process) for index in self.plans}
         self._workspace = GrowingArena(self._process)
         self._ruy = RuyBuffer(self._process)
-        self._weights = MappedWeights(file)
+        self._weights = MappedWeights(file, setup.page_bytes)
         self._cached: set[tuple[object, ...]] = set()
         self._packing_uncertainty = self._largest_hole = 0
 
