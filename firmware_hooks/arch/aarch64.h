@@ -26,8 +26,16 @@ DP_ALWAYS_INLINE struct dp_frame dp_current_frame(void) {
   return frame;
 }
 
+/* A return address may be signed in all the bits above the kernel's width of addresses, which is 36 to 52 bits. XPACLRI
+ * clears just those, copying bit 55 into them. It is a hint, so a core that cannot sign ignores it. */
+DP_ALWAYS_INLINE uintptr_t dp_address_mask(void) {
+  register uintptr_t x30 __asm__("x30") = ((uintptr_t)1 << 55) - 1;
+  __asm__("hint 7" : "+r"(x30));
+  return x30;
+}
+
 #define DP_THUMB_BIT 0
-#define DP_ADDRESS_MASK (((uintptr_t)1 << 48) - 1) /* a return address may be signed in its top bits */
+#define DP_ADDRESS_MASK dp_address_mask()
 #define DP_HAS_LINK_REGISTER 1
 #define DP_UNWIND_SEGMENT PT_GNU_EH_FRAME
 #define DP_HAS_DWARF_UNWINDING 1

@@ -196,11 +196,12 @@ static inline uint64_t replay_walk(const struct cached_walk *cached, uintptr_t s
   const struct dp_known_stack *known = &dp_thread.known_stack;
   if (sp - known->start >= known->size) return 0;
   const uintptr_t *stack = (const uintptr_t *)sp;
+  const uintptr_t mask = DP_ADDRESS_MASK;
   size_t words = dp_min((known->start + known->size - sp) / sizeof sp, POINTS_INTO_STACK);
   for (const uint16_t *at = cached->offsets, *end = at + dp_min(cached->length, MAX_OFFSETS); at < end; at++) {
     size_t offset = __atomic_load_n(at, __ATOMIC_RELAXED);
     if (__builtin_expect(offset < words, 1))
-      hash = mix(hash, offset, stack[offset] & DP_ADDRESS_MASK);
+      hash = mix(hash, offset, stack[offset] & mask);
     else if ((offset -= POINTS_INTO_STACK) < words)
       hash = mix(hash, offset, stack[offset] - sp);
     else
