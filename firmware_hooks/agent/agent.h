@@ -3,13 +3,10 @@
 #ifndef DP_AGENT_H
 #define DP_AGENT_H
 
+#include "../common/folders.h"
 #include "../common/snapshot.h"
 
 #define MAX_PAYLOAD 33792
-
-/* Returns the bytes of a record that getdents64 gives. */
-static inline long dirent_length(const uint8_t *record) { return record[16] | record[17] << 8; }
-static inline const char *dirent_name(const uint8_t *record) { return (const char *)record + 19; }
 
 /* A request being read, or a reply being written. Reading past the end gives zeros. */
 struct message {
