@@ -182,7 +182,8 @@ def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _Pro
     if engine_rows:
         result = with_engine_figures(result, engine_rows, runner_output)
     was_killed = capture.end is None and evidence.ending is not None and evidence.ending.signal is not None
-    return _with_timeline(with_owners(result, resident.parts, parsed.first, was_killed=was_killed), saved, parsed)
+    result = with_owners(result, resident.parts, list(parsed.heap_profiles.values()), was_killed=was_killed)
+    return _with_timeline(result, saved, parsed)
 
 
 def _with_requests_of_others(result: Result, parsed: _ProfiledExecution, endings: list[ProcessEnding]) -> Result:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from devprof.capture.names import CodeName
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.records import (
+    DeviceRecord,
     FileRecord,
     ProfileEndRecord,
     ProfileRecord,
@@ -48,11 +49,20 @@ def _calls_by_stack(records: Sequence[Record]) -> dict[int, tuple[Call, ...]]:
 
 
 class Profile(StackTable):
-    """The table of a process whose whole call stacks were recorded. Its `header` has the process's totals."""
+    """The table of a process whose whole call stacks were recorded. Its `header` has the process's totals.
+
+    `devices` has the device of each stack that mapped one, by the stack's id.
+    """
 
     def __init__(self, header: ProfileRecord, records: Sequence[Record]) -> None:
         super().__init__(records, _calls_by_stack(records))
         self.header = header
+        paths = {device.id: device.path for device in self.all(DeviceRecord)}
+        self.devices = {
+            stack.id: paths.get(stack.device, "other devices")
+            for stack in self.all(StackRecord)
+            if stack.device is not None
+        }
 
 
 class ProcessStacks(NamedTuple):

@@ -390,16 +390,24 @@ class FileRecord(Record, frozen=True, kw_only=True, tag="file"):
     path: str
 
 
+class DeviceRecord(Record, frozen=True, kw_only=True, tag="device"):
+    """A device that the process has mapped. A dma-buf's `path` is `dmabuf:` and its exporter."""
+
+    id: int
+    path: str
+
+
 class StackRecord(Record, frozen=True, kw_only=True, tag="stack"):
     """A call stack, as return addresses such as `2:1a4c,1:730`, innermost first.
 
     Each is the id of a file and an address in it. After them come the `shared` outermost ones of the stack that it
-    `joins`. Kinds from 3 up are mappings.
+    `joins`. Kinds from 3 up are mappings. One of a device has that `device`'s id, or 0 if there were too many.
     """
 
     id: int
     kind: int
     calls: str
+    device: int | None = None
     joins: int | None = None
     shared: int = 0
 
@@ -464,7 +472,11 @@ class DebugInfoEndRecord(Record, frozen=True, kw_only=True, tag="debug-info-end"
 
 
 class MapRecord(Record, frozen=True, kw_only=True, tag="map"):
-    """A mapping, from smaps. The writer leaves out a figure that is 0."""
+    """A mapping, from smaps. The writer leaves out a figure that is 0.
+
+    A `device`'s pages are raw frames, mostly outside RSS. A driver has `inserted` pages that are in it. A path in /dev
+    is `cached` if it is an ordinary file or a disk.
+    """
 
     start: int
     size: int
@@ -475,6 +487,8 @@ class MapRecord(Record, frozen=True, kw_only=True, tag="map"):
     huge: int = 0
     swap: int = 0
     device: bool = False
+    inserted: bool = False
+    cached: bool = False
     path: str = ""
 
 
@@ -482,6 +496,18 @@ class PagesRecord(Record, frozen=True, kw_only=True, tag="pages"):
     """The states of the pages of the last mapping, as runs such as `3a12n`."""
 
     runs: str
+
+
+class GuardPageRecord(Record, frozen=True, kw_only=True, tag="guard-page"):
+    """The first page of a mapping that MADV_GUARD_INSTALL has made a guard."""
+
+    address: int = field(name="at")
+
+
+class ThreadRecord(Record, frozen=True, kw_only=True, tag="thread"):
+    """An address in the stack of a thread other than the first."""
+
+    address: int = field(name="at")
 
 
 class ImageRecord(Record, frozen=True, kw_only=True, tag="image"):
@@ -503,16 +529,21 @@ class BlockRecord(Record, frozen=True, kw_only=True, tag="block"):
 
 
 class SmallBlocksRecord(Record, frozen=True, kw_only=True, tag="small"):
-    """The sum of the live blocks that have no `BlockRecord`, in the mapping that starts at `mapping`."""
+    """The sum of the live blocks that have no `BlockRecord`, in the mapping that starts at `mapping`.
+
+    They lie between the addresses `start` and `end`.
+    """
 
     mapping: int = field(name="map")
     bytes: int
+    start: int = 0
+    end: int = 0
 
 
 class RangeRecord(Record, frozen=True, kw_only=True, tag="range"):
     """A range that was mapped directly with mmap.
 
-    `owner` is program, loader or hooks; or file, for a file that the program mapped.
+    `owner` is program, loader or hooks; or file, device or stack, for such a mapping of the program's.
     """
 
     owner: str

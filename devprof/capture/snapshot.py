@@ -1,5 +1,6 @@
 """The snapshot of a process's memory at its peak."""
 
+import bisect
 import posixpath
 import re
 from collections.abc import Sequence
@@ -46,7 +47,13 @@ class MemoryMapping:
     shared: int
     huge: int
     device: bool
+    has_inserted_pages: bool = False
+    is_cached_file: bool = False
     runs: list[PageRun] = field(default_factory=list)
+
+    @property
+    def is_inaccessible(self) -> bool:
+        return self.mode.startswith("---")
 
 
 def _without_deleted_mark(path: str) -> str:
@@ -77,6 +84,8 @@ def _mapping(record: MapRecord) -> MemoryMapping:
         shared=record.shared,
         huge=record.huge,
         device=record.device,
+        has_inserted_pages=record.inserted,
+        is_cached_file=record.cached,
     )
 
 
@@ -121,6 +130,11 @@ class Snapshot(Records):
     @classmethod
     def parse(cls, text: str) -> "Snapshot":
         return cls(parse_records(text.splitlines()))
+
+    def mapping_at(self, address: int) -> MemoryMapping | None:
+        """Returns the mapping in which an address lies."""
+        index = bisect.bisect_right(self.mappings, address, key=lambda mapping: mapping.start)
+        return self.mappings[index - 1] if index and address < self.mappings[index - 1].end else None
 
     @property
     def swap_bytes(self) -> int:

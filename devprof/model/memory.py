@@ -28,13 +28,15 @@ class Holder(Value, frozen=True, kw_only=True):
 
     `bytes` is resident, or predicted to be in a result without `job`; it is None if only `requested_bytes` is known.
     A `row` is a row of the ledger, or what is left of one. The `rest` ends the list, and stands for all others.
+    A `driver` is memory that a driver holds, with the site that mapped it as its `source`; it may be `outside_rss`.
     """
 
     name: str
-    kind: Literal["site", "mapping", "buffer", "row", "process", "rest"]
+    kind: Literal["site", "mapping", "buffer", "row", "process", "driver", "rest"]
     bytes: int | None
     requested_bytes: int | None = None
     source: str | None = None
+    outside_rss: bool = False
 
 
 class Phase(Value, frozen=True, kw_only=True):
@@ -51,8 +53,8 @@ class Phase(Value, frozen=True, kw_only=True):
 class Heap(Value, frozen=True, kw_only=True):
     """Bytes requested from the malloc family and new. If not `complete`, the peak is that seen before a crash.
 
-    `sites` are from the heap's own peak, and `mappings` from that of RSS. `at_exit` is what the program held when
-    it ended, or was killed.
+    `sites` are from the heap's own peak, and `mappings` from that of RSS, but those of devices from their own.
+    `at_exit` is what the program held when it ended, or was killed.
     """
 
     peak_bytes: int
@@ -110,11 +112,15 @@ class Rss(Value, frozen=True, kw_only=True):
 
 
 class OutsideRss(Value, frozen=True, kw_only=True):
-    """A part of a job's total that is in no process's RSS. `name` is for people."""
+    """A part of a job's total that is in no process's RSS. `name` is for people.
+
+    `device` is set for a driver's buffers that are known by their device or their exporter, as in `Site`.
+    """
 
     kind: OutsideKind
     name: str
     bytes: int
+    device: str | None = None
 
 
 class Bounds(Value, frozen=True, kw_only=True):

@@ -41,6 +41,7 @@ class RowId(enum.StrEnum):
     STACKS = "stacks", "other", "stacks"
     SHARED_MEMORY = "shared-memory", "other", "shared memory"
     MAPPED_FILE = "mapped-file", "other", "mapped file {}"
+    DRIVER = "driver", "other", "driver memory of {}"
     KERNEL_PAGES = "kernel-pages", "other", "kernel pages"
     HOOKS = "hooks", "other", "devprof hooks"
     OTHER = "other", "other", "{}"

@@ -5,13 +5,16 @@ from typing import Literal
 from devprof.base.documents import StoredFile
 from devprof.model.value import Value
 
+# The start of a `device` that is a dma-buf. The name of its exporter follows, if that is known.
+DMA_BUF = "dmabuf:"
+
 
 class Site(Value, frozen=True, kw_only=True):
     """The live heap blocks, or the direct mappings, of one place in the code.
 
     It is named by the first frame of their stacks that is past containers and thin wrappers. One without a
     `function` ends a list that was cut, and stands for all the rest. `resident_bytes` is given if the site held as
-    much when RSS peaked.
+    much when RSS peaked. `device` is set for mappings of a device, to its path, or of a dma-buf.
     """
 
     function: str | None
@@ -20,6 +23,7 @@ class Site(Value, frozen=True, kw_only=True):
     bytes: int
     blocks: int
     resident_bytes: int | None = None
+    device: str | None = None
 
 
 class Frame(Value, frozen=True, kw_only=True):
@@ -35,7 +39,8 @@ class Stack(Value, frozen=True, kw_only=True):
 
     `bytes` and `blocks` are from the peak of the process's heap, and so 0 for a mapping. `requested_bytes` and
     `resident_bytes` are from the peak of its RSS, and None where there is no snapshot of that. `site` is the index of
-    the frame that names it. `process` is set in a job that has several.
+    the frame that names it. `process` is set in a job that has several. A mapping of a `device`, as in `Site`, has its
+    `requested_bytes` from the peak of such mappings.
     """
 
     frames: tuple[Frame, ...]
@@ -46,6 +51,7 @@ class Stack(Value, frozen=True, kw_only=True):
     resident_bytes: int | None = None
     site: int | None = None
     process: str | None = None
+    device: str | None = None
 
 
 class Stacks(Value, frozen=True, kw_only=True):

@@ -74,7 +74,7 @@ static void write_refusals(void) {
 static bool is_worth_writing(const struct process *process) {
   static unsigned written, written_for_refusals;
   static uint64_t largest;
-  uint64_t held = process->profile->peak + process->profile->mapped_peak;
+  uint64_t held = process->profile->peak + process->profile->mapped_peak + process->profile->device_peak;
   if (!process->number) return true;
   if (process->slot_copy.refusals.last.counter && written_for_refusals++ < MAX_WRITTEN) return true;
   if (held < WORTH_WRITING || (written >= MAX_WRITTEN && held <= largest + largest / 8)) return false;

@@ -1,7 +1,8 @@
 #include "heap_dump.h"
 
+/* A mapping's small blocks lie from the address `lowest` to `highest`. */
 struct mapping {
-  uint64_t start, end, small_bytes;
+  uint64_t start, end, small_bytes, lowest, highest;
 };
 static struct mapping *mappings;
 static size_t mapping_count, mappings_size;
@@ -25,7 +26,7 @@ void dp_heap_dump_add_mapping(uint64_t start, uint64_t end) {
     mappings = larger;
     mappings_size = size;
   }
-  mappings[mapping_count++] = (struct mapping){start, end, 0};
+  mappings[mapping_count++] = (struct mapping){start, end, 0, end, start};
 }
 
 static struct mapping *mapping_at(uint64_t address) {
@@ -47,7 +48,10 @@ static void list_block(struct heap_dump *dump, const struct dp_block_entry *entr
   /* A block smaller than a page is resident: the allocator has written to both ends of it. */
   if (size + 32 < dump->page_size && !entry->tagged) {
     struct mapping *mapping = mapping_at(address);
-    if (mapping) mapping->small_bytes += size;
+    if (!mapping) return;
+    mapping->small_bytes += size;
+    if (address < mapping->lowest) mapping->lowest = address;
+    if (address + size > mapping->highest) mapping->highest = address + size;
     return;
   }
   dp_begin(dump->out, "block");
@@ -72,7 +76,8 @@ static void write_hooks_range(struct dp_out *out, uint64_t start, uint64_t size)
 }
 
 static void list_range(struct heap_dump *dump, const struct dp_range *range) {
-  const char *owner = range->of_file ? "file" : "program";
+  static const char owners[DP_RANGE_USES][8] = {"program", "file", "stack", "device"};
+  const char *owner = owners[range->use % DP_RANGE_USES];
   begin_range(dump->out, range->counter ? owner : "loader", range->start, range->end - range->start);
   if (range->counter) dp_profile_name_stack(dump->profile, dump->out, range->counter);
   dp_end(dump->out);
@@ -120,6 +125,8 @@ bool dp_heap_dump_write(struct dp_profile *profile, int memory, size_t page_size
     dp_begin(out, "small");
     dp_address(out, "map", mapping->start);
     dp_number(out, "bytes", mapping->small_bytes);
+    dp_address(out, "start", mapping->lowest);
+    dp_address(out, "end", mapping->highest);
     dp_end(out);
   }
   mapping_count = 0;

@@ -34,7 +34,13 @@ static struct amount amount_of(const struct dp_profile *profile, const struct dp
   bool is_mapping = counter->kind >= DP_ANONYMOUS_MAPPING;
   uint64_t both = __atomic_load_n(&counter->now, __ATOMIC_RELAXED);
   if (view == DP_HEAP_AT_PEAK && counter->epoch == profile->epoch) both = counter->at_peak;
-  if (view != DP_CHANGED && is_mapping != (view == DP_MAPPED)) both = 0;
+  if (view >= DP_DEVICES_AT_PEAK) {
+    struct dp_stack_counter later = dp_after_device_peak(profile, *counter);
+    bool is_in_view = counter->kind == DP_DEVICE_MAPPING && later.missed_device_peak == (view == DP_DEVICES_OFF_PEAK);
+    both = is_in_view ? later.at_peak : 0;
+  } else if (view != DP_CHANGED && is_mapping != (view == DP_MAPPED)) {
+    both = 0;
+  }
   return (struct amount){both % DP_BLOCK * (is_mapping ? DP_MAPPING_UNIT : 1), both / DP_BLOCK};
 }
 
@@ -113,6 +119,7 @@ static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t
   dp_begin(out, "stack");
   dp_number(out, "id", number);
   dp_number(out, "kind", counter->kind);
+  if (counter->kind == DP_DEVICE_MAPPING) dp_number(out, "device", counter->shard);
   dp_text(out, "calls", "");
   for (unsigned depth = 0; unit != profile->root && unit < units && depth <= DP_MAX_FRAMES; depth++) {
     const struct dp_frame_node *node = dp_node_at(profile, unit);
@@ -135,12 +142,12 @@ static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t
   dp_end(out);
 }
 
-static void write_files(struct dp_profile *profile, struct dp_out *out) {
-  for (uint32_t unit = profile->last_file, above = profile->units; unit && unit < above;) {
+static void write_files(struct dp_profile *profile, struct dp_out *out, enum dp_file_list list) {
+  for (uint32_t unit = profile->last_files[list], above = profile->units; unit && unit < above;) {
     const struct dp_file *file = (struct dp_file *)dp_node_at(profile, unit);
-    dp_begin(out, "file");
+    dp_begin(out, list == DP_DEVICES ? "device" : "file");
     dp_number(out, "id", file->number);
-    dp_text(out, "build", file->build_id);
+    if (list == DP_CODE_FILES) dp_text(out, "build", file->build_id);
     dp_text(out, "path", file->path);
     dp_end(out);
     above = unit;
@@ -169,9 +176,12 @@ void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, 
   dp_profile_write_sites(profile, out, "heap", at_peak, DP_MAX_SITES);
   dp_profile_write_sites(profile, out, "exit", DP_HEAP_NOW, 200);
   dp_profile_write_sites(profile, out, "mapped", DP_MAPPED, 200);
+  dp_profile_write_sites(profile, out, "devices", DP_DEVICES_AT_PEAK, 200);
+  dp_profile_write_sites(profile, out, "devices-off-peak", DP_DEVICES_OFF_PEAK, 200);
   write_refusal(profile, out, "largest-refusal", profile->largest_refusal);
   write_refusal(profile, out, "last-refusal", profile->last_refusal);
-  write_files(profile, out);
+  write_files(profile, out, DP_CODE_FILES);
+  write_files(profile, out, DP_DEVICES);
   uint32_t last = last_counter(profile);
   uint32_t units = dp_min(profile->units, DP_PROFILE_BYTES / sizeof(struct dp_frame_node));
   uint32_t *writers = dp_map_small_pages(units * sizeof *writers);

@@ -17,7 +17,7 @@
 #define DP_MAX_REGIONS 28
 
 /* How the memory was asked for. */
-enum dp_kind { DP_MALLOC, DP_NEW, DP_NEW_ARRAY, DP_ANONYMOUS_MAPPING, DP_FILE_MAPPING };
+enum dp_kind { DP_MALLOC, DP_NEW, DP_NEW_ARRAY, DP_ANONYMOUS_MAPPING, DP_FILE_MAPPING, DP_DEVICE_MAPPING };
 
 /* A call at `address` in a file; the links are numbers of units. File 0 stands for frames that were left out. */
 struct dp_frame_node {
@@ -27,6 +27,8 @@ struct dp_frame_node {
 /* A leaf of this file has a counter as its `child`, and the innermost return address as its `address`. */
 #define DP_LEAF 0xffff
 
+/* A file that holds code, or a device that has been mapped. Each of the two has a list, numbered from 1. */
+enum dp_file_list { DP_CODE_FILES, DP_DEVICES, DP_FILE_LISTS };
 struct dp_file {
   uint32_t number, earlier;
   char build_id[41];
@@ -42,7 +44,10 @@ struct dp_file {
 /* A per-stack counter: what one stack holds in one shard of the table of blocks, whose lock guards it.
  *
  * Each new peak of the heap starts an epoch. The first change after that saves `now` as `at_peak`; until then they are
- * the same. So the peak is kept for every stack, at no cost to those that do not change. */
+ * the same. So the peak is kept for every stack, at no cost to those that do not change.
+ *
+ * Mappings of devices add nothing to the heap, and mostly nothing to RSS, so they have a peak and epochs of their own.
+ * The `shard` of such a counter is the number of its device. */
 struct dp_stack_counter {
   uint64_t now, at_peak;
   uint32_t epoch, leaf;
@@ -52,7 +57,9 @@ struct dp_stack_counter {
   /* Some record has named it, so its frames must be written. */
   uint8_t needs_frames;
   /* Its first block has had a record. */
-  uint8_t has_first_record;
+  uint8_t has_first_record : 1;
+  /* It had no device mapped at their peak, so `at_peak` is what it had at another time. */
+  uint8_t missed_device_peak : 1;
 };
 
 enum dp_role { DP_OTHER_REGION, DP_BLOCK_TABLE, DP_RANGE_LIST };
@@ -70,10 +77,10 @@ struct dp_profile {
   /* A futex. While the monitor has it set, the hooks let no allocation or release begin. */
   int32_t paused;
   /* `size` is the bytes of all the sheets, `units` the next unit to be used, and `counters` the highest number. */
-  uint32_t size, epoch, units, counters, root, last_file;
+  uint32_t size, epoch, units, counters, root, last_files[DP_FILE_LISTS], device_epoch;
   /* Some stacks were shortened to keep the profile small; the table of blocks ran out of memory. */
   uint16_t shortened, overflowed;
-  uint64_t peak, mapped_peak;
+  uint64_t peak, mapped_peak, device_peak;
   struct dp_refusal largest_refusal, last_refusal;
   char phase[32];
   /* The hooks' memory in the process. */
@@ -88,10 +95,13 @@ struct dp_block_entry {
   uint64_t size : 40, counter : 24;
 };
 
+/* What the program has mapped a range for. */
+enum dp_range_use { DP_FOR_DATA, DP_FOR_FILE, DP_FOR_STACK, DP_FOR_DEVICE, DP_RANGE_USES };
+
 /* An entry of a DP_RANGE_LIST, which ends at one that is empty. `counter` is 0 for the loader's mappings. */
 struct dp_range {
   uint64_t start, end;
-  uint32_t counter, of_file;
+  uint32_t counter, use;
 };
 
 static inline struct dp_frame_node *dp_node_at(struct dp_profile *profile, uint32_t unit) {
@@ -105,8 +115,19 @@ static inline struct dp_stack_counter *dp_counter_at(struct dp_profile *profile,
   return (struct dp_stack_counter *)profile + number;
 }
 
-/* Which of the counters' amounts: the heap now or at its peak, the mappings, or either where it has changed. */
-enum dp_view { DP_HEAP_NOW, DP_HEAP_AT_PEAK, DP_MAPPED, DP_CHANGED };
+/* Which of the counters' amounts: the heap now or at its peak, the mappings, or either where it has changed; the
+ * mappings of devices at their peak, or those of the stacks that had none then. */
+enum dp_view { DP_HEAP_NOW, DP_HEAP_AT_PEAK, DP_MAPPED, DP_CHANGED, DP_DEVICES_AT_PEAK, DP_DEVICES_OFF_PEAK };
+
+/* Returns a counter of device mappings as it is once it has caught up with their last peak. */
+static inline struct dp_stack_counter dp_after_device_peak(const struct dp_profile *profile,
+                                                           struct dp_stack_counter counter) {
+  if (counter.epoch == profile->device_epoch) return counter;
+  counter.epoch = profile->device_epoch;
+  counter.missed_device_peak = !counter.now;
+  if (counter.now) counter.at_peak = counter.now;
+  return counter;
+}
 
 /* Returns the bytes of all the counters together. */
 uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view);
@@ -115,8 +136,8 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
                             unsigned most);
 /* Adds the key `stack` to a record, and sees to it that its frames are written in the end. */
 void dp_profile_name_stack(struct dp_profile *profile, struct dp_out *out, uint32_t counter);
-/* Writes a whole profile: its sites at the heap's peak and now, those of its refusals, and the frames of all the stacks
- * that have been named. */
+/* Writes a whole profile: its sites at the heap's peak and now, those of its devices and refusals, and the frames of
+ * all the stacks that have been named. */
 void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, uint32_t image);
 
 /* The most sites in a list of a peak. */

@@ -1,7 +1,10 @@
+#include "../arch/kernel_stat.h"
+
 #include "snapshot.h"
 
 #include <elf.h>
 
+#include "folders.h"
 #include "heap_dump.h"
 #include "smaps.h"
 
@@ -29,18 +32,34 @@ static void put_run(struct dp_out *out, uint64_t count, char state) {
   dp_more(out, letter);
 }
 
-/* Writes a mapping's `pages` records, and returns whether its first page is resident. */
+static void write_address(struct dp_out *out, const char *type, uint64_t address) {
+  dp_begin(out, type);
+  dp_address(out, "at", address);
+  dp_end(out);
+}
+
+/* Returns whether an entry of pagemap is a guard of MADV_GUARD_INSTALL. Linux 6.13 and 6.14 show it as a page in swap. */
+static bool is_guard(uint64_t entry, const struct dp_mapping *mapping) {
+  enum { IS_GUARD = 58, IS_SWAPPED = 62 };
+  return entry >> IS_GUARD & 1 || (entry >> IS_SWAPPED & 1 && !mapping->field[DP_SWAP]);
+}
+
+/* Writes a mapping's `pages` records and its first guard, and returns whether its first page is resident. */
 static bool write_pages(const struct dp_mapping *mapping, struct dp_out *out, int pagemap, size_t page_size) {
   static uint64_t entries[256];
-  uint64_t page = mapping->start / page_size, end = mapping->end / page_size, run = 0;
+  uint64_t page = mapping->start / page_size, end = mapping->end / page_size, run = 0, guard = 0;
   char state = 0;
   bool first_resident = false;
   int runs = 0;
-  /* Sanitizers and language runtimes reserve terabytes; walking those would take minutes. */
-  if (mapping->end - mapping->start > 64 * mapping->field[DP_RSS] + ((uint64_t)4 << 30)) return false;
+  /* Sanitizers and language runtimes reserve terabytes; walking those would take minutes. Many threads' stacks can be
+   * one such mapping too, which its first pages tell. */
+  bool is_too_large = mapping->end - mapping->start > 64 * mapping->field[DP_RSS] + ((uint64_t)4 << 30);
   while (page < end) {
     long got = dp_read_at(pagemap, entries, dp_min(256, (size_t)(end - page)) * 8, page * 8);
     if (got < 8) break;
+    for (long i = 0; i < got / 8 && !guard; i++)
+      if (is_guard(entries[i], mapping)) guard = (page + (uint64_t)i) * page_size;
+    if (is_too_large) break;
     for (long i = 0; i < got / 8; i++, page++) {
       char next = page_state(entries[i]);
       if (!state) first_resident = next != 'n';
@@ -61,6 +80,7 @@ static bool write_pages(const struct dp_mapping *mapping, struct dp_out *out, in
     put_run(out, run, state);
     dp_end(out);
   }
+  if (guard) write_address(out, "guard-page", guard);
   return first_resident;
 }
 
@@ -88,6 +108,13 @@ static void write_image(const struct dp_mapping *mapping, struct dp_out *out, in
   dp_end(out);
 }
 
+/* Returns whether a path in /dev is that of an ordinary file or a disk, whose pages are the page cache's. */
+static bool is_cached_file_in_dev(const char *path) {
+  kernel_status status;
+  return dp_after(path, "/dev/") && !DP_SYS(newfstatat, AT_FDCWD, path, &status, 0) &&
+         !dp_is_character_device(status.st_mode);
+}
+
 static void write_mapping(const struct dp_mapping *mapping, void *context) {
   struct writer *writer = context;
   const struct dp_peak *peak = writer->peak;
@@ -104,6 +131,8 @@ static void write_mapping(const struct dp_mapping *mapping, void *context) {
   if (mapping->field[DP_HUGE]) dp_number(out, "huge", mapping->field[DP_HUGE]);
   if (mapping->field[DP_SWAP]) dp_number(out, "swap", mapping->field[DP_SWAP]);
   if (mapping->device) dp_number(out, "device", 1);
+  if (mapping->has_inserted_pages) dp_number(out, "inserted", 1);
+  if (is_cached_file_in_dev(mapping->path)) dp_number(out, "cached", 1);
   if (mapping->path[0]) dp_text(out, "path", mapping->path);
   dp_end(out);
   if (peak->profile) dp_heap_dump_add_mapping(mapping->start, mapping->end);
@@ -112,6 +141,31 @@ static void write_mapping(const struct dp_mapping *mapping, void *context) {
   bool readable = writer->pagemap < 0 || write_pages(mapping, out, writer->pagemap, peak->page_size);
   if (readable && !mapping->offset && mapping->path[0] == '/' && mapping->permissions[3] == 'p')
     write_image(mapping, out, writer->memory, peak->page_size);
+}
+
+/* Returns the stack pointer of a thread that is waiting, or 0. It is the last word but one of the file. */
+static uint64_t stack_pointer_of(long thread) {
+  uint64_t last = 0, before = 0;
+  dp_lines_open(dp_proc_path(thread, "syscall"));
+  for (const char *line; (line = dp_lines_next());) {
+    while (*line) {
+      if (*line++ != 'x') continue;
+      before = last;
+      last = dp_parse(&line, 16);
+    }
+  }
+  return before;
+}
+
+/* Writes an address in a thread's stack. glibc keeps the thread's list of robust locks at the top of it, and tells the
+ * kernel where. The first thread's list lies elsewhere, and its stack has a name. */
+static void write_thread(long thread, void *context) {
+  const struct writer *writer = context;
+  uintptr_t list = 0, size;
+  if (thread == (writer->peak->pid ? writer->peak->pid : DP_SYS(getpid, 0))) return;
+  DP_SYS(get_robust_list, thread, &list, &size);
+  uint64_t address = list ? list : stack_pointer_of(thread);
+  if (address) write_address(writer->out, "thread", address);
 }
 
 /* Returns whether a process still has about `total` bytes. One that is read from outside may be dying, and have lost
@@ -129,6 +183,7 @@ static uint64_t write_process(const struct dp_peak *peak, struct dp_out *out) {
   dp_each_mapping(peak->pid, write_mapping, &writer);
   /* Without smaps there is nothing to explain, and going through the heap would only hold the program up. */
   bool valid = writer.total != 0;
+  if (valid && peak->profile) dp_each_numbered_entry(dp_proc_path(peak->pid, "task"), write_thread, &writer);
   if (valid && peak->freeze) {
     peak->freeze(true);
     dp_heap_dump_write(peak->profile, DP_THIS_PROCESS, peak->page_size, out);

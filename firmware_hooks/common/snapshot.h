@@ -5,6 +5,8 @@
 #include "record.h"
 #include "process_table.h"
 
+static inline bool dp_is_character_device(unsigned mode) { return (mode & 0170000) == 0020000; }
+
 /* The tracker of one process's RSS peak. */
 struct dp_peak {
   long pid;

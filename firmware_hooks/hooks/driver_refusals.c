@@ -33,15 +33,6 @@ struct refusal {
   size_t bytes;
 };
 
-static void read_device(int fd, char path[DP_COMMAND_BYTES]) {
-  char link[40], digits[24];
-  link[0] = 0;
-  dp_append(link, sizeof link, "/proc/self/fd/");
-  dp_append(link, sizeof link, dp_format(digits, (unsigned)fd, 10));
-  long length = DP_SYS(readlinkat, AT_FDCWD, link, path, DP_COMMAND_BYTES - 1);
-  path[length > 0 ? length : 0] = 0;
-}
-
 static void write_record(struct dp_out *out, const struct refusal *refusal, const char *device, uint32_t counter) {
   dp_begin(out, "driver-refusal");
   dp_number(out, "pid", (uint64_t)DP_SYS(getpid, 0));
@@ -79,16 +70,9 @@ static void note(const struct refusal *refusal, const char *device) {
   dp_request_job_reading(true);
 }
 
-static bool is_device(const char *path) {
-  if (dp_after(path, "/dmabuf:") || dp_after(path, "anon_inode:dmabuf")) return true;
-  return dp_after(path, "/dev/") && !dp_after(path, "/dev/shm/") && !dp_after(path, "/dev/hugepages/") &&
-         !dp_same(path, "/dev/zero");
-}
-
 bool dp_note_refused_device_mapping(int fd, size_t size, uintptr_t site) {
   char device[DP_COMMAND_BYTES];
-  read_device(fd, device);
-  if (!*dp_endings_path() || !is_device(device)) return false;
+  if (!*dp_endings_path() || !dp_read_device(fd, device, sizeof device)) return false;
   /* If the process has no addresses for it, the driver was never asked. */
   void *addresses = dp_map_as(size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (!addresses) return false;
@@ -101,7 +85,7 @@ static __attribute__((noinline)) void note_ioctl(const struct refusal *refusal) 
   char device[DP_COMMAND_BYTES];
   int error = dp_errno();
   if (!*dp_endings_path() || !dp_counting()) return;
-  read_device(refusal->fd, device);
+  dp_read_device(refusal->fd, device, sizeof device);
   /* Sockets answer with ENOMEM when a table of their own is full. */
   if (!dp_after(device, "socket:")) note(refusal, device);
   dp_thread.busy = false;

@@ -246,6 +246,18 @@ void dp_mappings_reset(void);
 /* Writes where each file's code lies, by which the host names a `caller`. */
 void dp_mappings_write_code(struct dp_out *out);
 
+/* ---- devices.c: mappings of devices and dma-bufs. They need the session lock, unless they say otherwise. */
+
+/* Writes the `name` of what a descriptor is open on, and returns whether that is a device or a dma-buf. Needs no lock. */
+bool dp_read_device(int fd, char *name, size_t size);
+/* Returns whether a descriptor is a device's or a dma-buf's. Its `number` in the profile is 0 if there is no room. */
+bool dp_device_of(int fd, unsigned *number);
+/* Adds `change` to the amount of a counter of device mappings, which is `bytes` more, and keeps their peak. */
+void dp_devices_count(struct dp_stack_counter *counter, uint64_t change, int64_t bytes);
+/* Returns whether any device is mapped. Needs no lock. */
+bool dp_devices_are_mapped(void);
+void dp_devices_reset(void);
+
 /* ---- touch.c: which pages of each buffer an inference uses. All need the session lock. */
 
 void dp_touch_add(uintptr_t address, size_t size);

@@ -95,7 +95,7 @@ static void read_headers(struct dp_image *image, const char *path, uintptr_t off
   }
   dp_close(fd);
   image->bias += image->code_shift;
-  image->file = dp_profile_file(path, build_id);
+  image->file = dp_profile_file(DP_CODE_FILES, path, build_id);
 }
 
 /* Finds the mapping at `address` in /proc/self/maps. Code that lies in no file gets an image without one, so that the

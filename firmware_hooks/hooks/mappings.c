@@ -5,16 +5,18 @@
 
 static struct dp_region ranges = {.role = DP_RANGE_LIST};
 static size_t range_count;
-/* The bytes of the program's anonymous mappings. */
+/* The bytes of the program's anonymous mappings, other than stacks. */
 static uint64_t mapped;
 
 static void count(const struct dp_range *range, int64_t sign) {
   struct dp_profile *profile = dp_session.peak.profile;
   uint64_t size = range->end - range->start;
   if (!range->counter) return;
-  __atomic_add_fetch(&dp_counter_at(profile, range->counter)->now, (uint64_t)sign * (DP_BLOCK + size / DP_MAPPING_UNIT),
-                     __ATOMIC_RELAXED);
-  if (!range->of_file) mapped += (uint64_t)sign * size;
+  struct dp_stack_counter *counter = dp_counter_at(profile, range->counter);
+  uint64_t change = (uint64_t)sign * (DP_BLOCK + size / DP_MAPPING_UNIT);
+  if (range->use == DP_FOR_DEVICE) return dp_devices_count(counter, change, sign * (int64_t)size);
+  __atomic_add_fetch(&counter->now, change, __ATOMIC_RELAXED);
+  if (range->use == DP_FOR_DATA) mapped += (uint64_t)sign * size;
   if (mapped > profile->mapped_peak) profile->mapped_peak = mapped;
 }
 
@@ -22,7 +24,7 @@ static void count(const struct dp_range *range, int64_t sign) {
 static void append(uint64_t start, uint64_t end, struct dp_range like) {
   if (!dp_region_reserve(&ranges, (range_count + 1) * sizeof like)) return;
   struct dp_range *range = (struct dp_range *)ranges.base + range_count++;
-  *range = (struct dp_range){start, end, like.counter, like.of_file};
+  *range = (struct dp_range){start, end, like.counter, like.use};
   count(range, 1);
 }
 
@@ -49,6 +51,7 @@ void dp_mappings_reset(void) {
   if (ranges.base) dp_region_replace(&ranges, NULL, 0);
   range_count = 0;
   mapped = 0;
+  dp_devices_reset();
 }
 
 void dp_mappings_start(void) {
@@ -114,27 +117,49 @@ static uintptr_t page_end(uintptr_t start, uintptr_t size) {
 
 static bool is_refused(uintptr_t result) { return result == FAILED && dp_errno() == ENOMEM; }
 
+/* A call of mmap that has succeeded. */
+struct new_mapping {
+  uintptr_t site, start, size, flags;
+  int fd;
+};
+
+/* Adds a new mapping, with its stack, unless `devices_only` and it is no device's. For busy callers. */
+static void add_mapping(struct new_mapping made, bool devices_only) {
+  enum dp_kind kind = DP_ANONYMOUS_MAPPING;
+  enum dp_range_use use = made.flags & MAP_STACK ? DP_FOR_STACK : DP_FOR_DATA;
+  unsigned device = 0;
+  if (!(made.flags & MAP_ANONYMOUS)) {
+    dp_session_lock();
+    bool is_device = dp_device_of(made.fd, &device);
+    dp_session_unlock();
+    kind = is_device ? DP_DEVICE_MAPPING : DP_FILE_MAPPING;
+    use = is_device ? DP_FOR_DEVICE : DP_FOR_FILE;
+  }
+  if (devices_only && use != DP_FOR_DEVICE) return;
+  uint32_t counter = dp_current_stack_counter(made.site, kind, device, made.size);
+  uintptr_t end = page_end(made.start, made.size);
+  dp_session_lock();
+  cut(made.start, end);
+  append(made.start, end, (struct dp_range){.counter = counter, .use = use});
+  dp_session_unlock();
+}
+
 static uintptr_t map(call real, uintptr_t site, WORDS) {
   if (d & MAP_FIXED) dp_before_release();
   uintptr_t start = real(PASS);
   /* Huge pages have a pool of their own, and a program that finds it empty takes small ones. */
   bool was_refused = is_refused(start) && !(d & MAP_HUGETLB);
   if ((start == FAILED && !was_refused) || !dp_counting()) return start;
-  bool of_file = !(d & MAP_ANONYMOUS);
-  enum dp_kind kind = of_file ? DP_FILE_MAPPING : DP_ANONYMOUS_MAPPING;
   if (was_refused) DP_RETRY(b, start = real(PASS));
-  if (start == FAILED) {
-    /* A mapping without access only reserves addresses, and one page at a given address tests where they end. */
-    bool is_needed = (int)c != PROT_NONE && !(a && b <= dp_session.peak.page_size);
-    if (is_needed && !(of_file && dp_note_refused_device_mapping((int)e, b, site))) dp_note_refusal(NULL, b, site, kind);
-    dp_thread.busy = false;
-    return start;
-  }
-  uint32_t counter = dp_current_stack_counter(site, kind, 0, b);
-  dp_session_lock();
-  cut(start, page_end(start, b));
-  append(start, page_end(start, b), (struct dp_range){.counter = counter, .of_file = of_file});
-  dp_leave();
+  /* A mapping without access only reserves addresses, and one page at a given address tests where they end. */
+  bool is_needed = (int)c != PROT_NONE && !(a && b <= dp_session.peak.page_size);
+  if (start != FAILED)
+    add_mapping((struct new_mapping){site, start, b, d, (int)e}, false);
+  else if (is_needed && d & MAP_ANONYMOUS)
+    dp_note_refusal(NULL, b, site, DP_ANONYMOUS_MAPPING);
+  else if (is_needed && !dp_note_refused_device_mapping((int)e, b, site))
+    dp_note_refusal(NULL, b, site, DP_FILE_MAPPING);
+  dp_thread.busy = false;
   return start;
 }
 
@@ -183,6 +208,39 @@ HOOK(madvise) {
 }
 
 #ifndef DP_STATIC
+/* The C library's `syscall`, once the hooks have started. Allocators call it before that, when dlsym may not be used. */
+static call next_syscall;
+
+__attribute__((constructor(101))) static void find_syscall(void) { next_syscall = (call)DP_NEXT("syscall"); }
+
+static uintptr_t early_syscall(uintptr_t number, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e,
+                               uintptr_t f) {
+  long result = dp_syscall((long)a, (long)b, (long)c, (long)d, (long)e, (long)f, (long)number);
+  if (!dp_failed(result)) return (uintptr_t)result;
+  *__errno_location() = (int)-result;
+  return FAILED;
+}
+
+/* libv4l maps its buffers by system call, so as to get past its own mmap. Other memory that is mapped this way is left
+ * alone: whoever does so may be an allocator, or in a signal handler. */
+HOOK(syscall) {
+  if (!next_syscall) return early_syscall(a, b, c, d, e, f, g);
+  if (a == __NR_mmap && !(e & MAP_ANONYMOUS)) {
+    uintptr_t start = next_syscall(PASS);
+    if (start == FAILED || !dp_counting()) return start;
+    add_mapping((struct new_mapping){(uintptr_t)__builtin_return_address(0), start, c, e, (int)f}, true);
+    dp_thread.busy = false;
+    return start;
+  }
+  if (a != __NR_munmap || !dp_devices_are_mapped()) return next_syscall(PASS);
+  dp_before_release();
+  if (!dp_enter()) return next_syscall(PASS);
+  uintptr_t result = next_syscall(PASS);
+  if (!result) cut(b, page_end(b, c));
+  dp_leave();
+  return result;
+}
+
 /* Forgets the unwind rules, since another library may be loaded where this one was. */
 HOOK(dlclose) {
   call real = (call)DP_NEXT("dlclose");

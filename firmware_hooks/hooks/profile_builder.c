@@ -25,7 +25,7 @@ static struct dp_region pointer_page, header_page, mapping;
 
 static struct dp_profile *profile;
 static bool is_shared, may_use_spare, shortened;
-static uint32_t file_count, counter_count;
+static uint32_t counter_count;
 /* The profile's size, for those who hold no lock. */
 static size_t used_bytes;
 
@@ -165,20 +165,22 @@ void dp_profile_note_shortened(void) {
 
 const struct dp_file *dp_profile_file_at(uint32_t unit) { return (struct dp_file *)dp_node_at(profile, unit); }
 
-uint32_t dp_profile_file(const char *path, const char *build_id) {
+uint32_t dp_profile_file(enum dp_file_list list, const char *path, const char *build_id) {
   struct dp_file *file;
-  for (uint32_t unit = profile->last_file; unit; unit = file->earlier) {
+  uint32_t last = profile->last_files[list], number = last ? dp_profile_file_at(last)->number + 1 : 1;
+  for (uint32_t unit = last; unit; unit = file->earlier) {
     file = (struct dp_file *)dp_node_at(profile, unit);
     if (dp_same(file->path, path) && dp_same(file->build_id, build_id)) return unit;
   }
-  uint32_t unit = file_count + 1 < DP_LEAF ? take_units(sizeof *file + dp_length(path) + 1) : 0;
+  if (number >= (list == DP_DEVICES ? UINT8_MAX : DP_LEAF)) return 0;
+  uint32_t unit = take_units(sizeof *file + dp_length(path) + 1);
   if (!unit) return 0;
   file = (struct dp_file *)dp_node_at(profile, unit);
-  file->number = ++file_count;
-  file->earlier = profile->last_file;
-  dp_copy(file->build_id, build_id, sizeof file->build_id);
+  file->number = number;
+  file->earlier = last;
+  dp_copy(file->build_id, build_id, dp_min(dp_length(build_id) + 1, sizeof file->build_id));
   dp_copy(file->path, path, dp_length(path) + 1);
-  __atomic_store_n(&profile->last_file, unit, __ATOMIC_RELEASE);
+  __atomic_store_n(&profile->last_files[list], unit, __ATOMIC_RELEASE);
   return unit;
 }
 
@@ -223,7 +225,7 @@ bool dp_profile_start(void) {
   *dp_own_pause = NULL;
   int32_t *paused = map_profile();
   if (!paused || !make_pointer_page()) return false;
-  used_bytes = file_count = counter_count = shortened = 0;
+  used_bytes = counter_count = shortened = 0;
   *profile = (struct dp_profile){.size = DP_SHEET_BYTES, .units = (sizeof *profile + UNIT - 1) / UNIT};
   profile->root = add_node(0, 0, 0);
   dp_session.peak.profile = profile;

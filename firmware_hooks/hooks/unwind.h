@@ -113,7 +113,7 @@ void dp_tables_forget(void);
 /* ---- profile_builder.c */
 
 /* Returns the unit of the file's entry in the profile, which is made if need be; 0 if there is no room. */
-uint32_t dp_profile_file(const char *path, const char *build_id);
+uint32_t dp_profile_file(enum dp_file_list list, const char *path, const char *build_id);
 /* Returns the entry at such a unit, valid until the profile next grows. */
 const struct dp_file *dp_profile_file_at(uint32_t unit);
 /* Returns the counter of a stack, which is made if need be; 0 if there is no room. `calls` are return addresses,

@@ -242,3 +242,35 @@ def test_each_byte_goes_to_the_first_range_that_has_it(resident, rounds):
             for at in resident & set(range(owned.start, owned.end)):
                 right.setdefault(at, owned.owner)
     assert got == right
+
+
+def test_a_stack_does_not_take_the_small_blocks_that_the_kernel_joined_to_it():
+    records = """
+        map start=0x10000 size=8192 mode=---p rss=0
+        map start=0x12000 size=32768 mode=rw-p rss=20480 anon=20480
+        pages runs=3n5a
+        small map=0x12000 bytes=9000 start=0x17010 end=0x19f00
+    """
+    assert rows_of(records) == {
+        "stacks": 2 * PAGE,
+        "other heap": 9000,
+        "allocator overhead and freed memory": 3 * PAGE - 9000,
+        "unexplained": 0,
+    }
+
+
+def test_a_stack_in_a_hole_of_the_loaders_image_is_not_the_loaders():
+    records = """
+        map start=0x10000 size=4096 mode=r-xp rss=4096 path=/lib/ld-2.17.so
+        pages runs=1f
+        image start=0x10000 end=0x31000 bias=0x10000 path=/lib/ld-2.17.so
+        map start=0x20000 size=8192 mode=rw-p rss=8192 anon=8192
+        pages runs=2a
+        range owner=stack start=0x20000 size=8192 stack=1
+    """
+    assert rows_of(records) == {"ld-2.17.so": PAGE, "stacks": 2 * PAGE, "unexplained": 0}
+
+
+def test_stacks_in_a_mapping_too_large_for_its_pages_to_be_read():
+    records = f"map start=0x100000000 size={9 << 30} mode=rw-p rss=81920 anon=81920\nguard-page at=0x100000000"
+    assert rows_of(records) == {"stacks": 81920, "unexplained": 0}

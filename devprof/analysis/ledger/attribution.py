@@ -8,9 +8,11 @@ import itertools
 import posixpath
 from collections.abc import Iterator, Sequence
 
+from devprof.analysis.ledger.drivers import KERNEL_PATHS, SHARED_MEMORY_PATHS, device_of
 from devprof.analysis.ledger.pages import OwnedRange, Owner
+from devprof.analysis.ledger.thread_stacks import mapped_stacks, stack_starts
 from devprof.base.ranges import RangeSet
-from devprof.base.units import KIB, round_up
+from devprof.base.units import round_up
 from devprof.capture.names import Names, StaticObject, is_hooks_file, is_hooks_library, is_shared_library
 from devprof.capture.records import BlockRecord, ImageRecord, RangeRecord, SmallBlocksRecord, SnapshotPhaseRecord
 from devprof.capture.snapshot import MemoryMapping, Snapshot, image_name, program_name
@@ -37,7 +39,6 @@ _BUFFER_ROWS = {
 _MOST_NAMED_BUFFERS = 2000
 # What glibc keeps before and after a block.
 _BLOCK_HEADER, _BLOCK_TRAILER = 16, 8
-_LARGEST_GUARD = 128 * KIB
 
 
 def _buffer_range(buffer: Buffer) -> OwnedRange:
@@ -64,10 +65,6 @@ def _object_range(item: StaticObject, image: ImageRecord) -> OwnedRange:
     return OwnedRange(image.bias + item.start, image.bias + item.end, owner)
 
 
-def _is_inaccessible(mapping: MemoryMapping) -> bool:
-    return mapping.mode.startswith("---")
-
-
 def _is_arena(mapping: MemoryMapping, following: MemoryMapping | None, span: int) -> bool:
     """Says whether a mapping is one of glibc's arenas.
 
@@ -80,19 +77,14 @@ def _is_arena(mapping: MemoryMapping, following: MemoryMapping | None, span: int
     return (
         following is not None
         and following.start == mapping.end
-        and _is_inaccessible(following)
+        and following.is_inaccessible
         and not following.end % span
     )
 
 
-def _is_guard_of(below: MemoryMapping, mapping: MemoryMapping) -> bool:
-    is_guard = _is_inaccessible(below) and not below.path and below.end - below.start <= _LARGEST_GUARD
-    return is_guard and below.end == mapping.start
-
-
 def _file_owner(path: str) -> Owner:
     name = posixpath.basename(path)
-    if path.startswith(("/dev/shm", "/dev/zero", "/memfd:", "/SYSV")):
+    if path.startswith(SHARED_MEMORY_PATHS):
         return Owner(RowId.SHARED_MEMORY)
     if is_shared_library(name):
         return Owner(RowId.LIBRARY, name)
@@ -109,6 +101,11 @@ class Attribution:
         self._hooked = snapshot.last(SnapshotPhaseRecord) is not None
         self._hooks_tables = RangeSet((owned.start, owned.end) for owned in self._ranges("hooks"))
         self._buffer_at = {(buffer.address, buffer.measured_bytes): buffer for buffer in buffers if buffer.site}
+        self._stack_starts = stack_starts(snapshot)
+        # The call stack that made each mapping of a device, by the mapping's start.
+        self._mapped_by = {
+            record.start: record.stack for record in snapshot.all(RangeRecord) if record.owner == "device"
+        }
 
     def rounds(self) -> Iterator[list[OwnedRange]]:
         """Yields owned ranges in rounds, the most specific evidence first. A round gets what earlier ones have left."""
@@ -123,9 +120,11 @@ class Attribution:
                 yield from self._inside_program(image)
             elif weights := self._names.library_weights.get(image.path):
                 yield [_object_range(item, image) for item in weights]
-        yield [self._whole_image(image) for image in self._snapshot.all(ImageRecord)]
+        yield [_mapped_range(record, _STACKS) for record in mapped_stacks(self._snapshot)]
         yield self._ranges("program")
-        yield [*self._pages_around_blocks(), *self._heaps()]
+        # These come later, since an image may have a hole between its segments, in which other things are mapped.
+        yield [self._whole_image(image) for image in self._snapshot.all(ImageRecord)]
+        yield [*self._pages_around_blocks(), *self._heaps(), *self._around_small_blocks()]
         yield self._ranges("loader")
         yield self._stacks()
         with_small_blocks = {record.mapping for record in self._snapshot.all(SmallBlocksRecord)}
@@ -140,7 +139,7 @@ class Attribution:
 
     def _ranges(self, owner: str) -> list[OwnedRange]:
         return [
-            OwnedRange(record.start, record.start + record.size, _RANGE_OWNERS[owner]._replace(part=record.stack))
+            _mapped_range(record, _RANGE_OWNERS[owner])
             for record in self._snapshot.all(RangeRecord)
             if record.owner == owner
         ]
@@ -187,25 +186,32 @@ class Attribution:
                 yield _whole_mapping(mapping, owner)
 
     def _stacks(self) -> list[OwnedRange]:
-        """Returns the stacks of all threads. Each but the main one is an unnamed mapping above a small guard."""
-        stacks = [mapping for mapping in self._mappings if mapping.path.startswith("[stack")]
-        for below, mapping in itertools.pairwise(self._mappings):
-            if not mapping.path and _is_guard_of(below, mapping):
-                stacks.append(mapping)
-        return [_whole_mapping(mapping, _STACKS) for mapping in stacks]
+        return [
+            OwnedRange(self._stack_starts[mapping.start], mapping.end, _STACKS)
+            for mapping in self._mappings
+            if mapping.start in self._stack_starts
+        ]
+
+    def _around_small_blocks(self) -> Iterator[OwnedRange]:
+        """Yields the pages among which small blocks lie. The kernel may have joined their mapping to a stack's."""
+        for record in self._snapshot.all(SmallBlocksRecord):
+            if record.mapping in self._stack_starts:
+                yield OwnedRange(record.start - record.start % self._page, round_up(record.end, self._page), ALLOCATOR)
 
     def owner_by_name(self, mapping: MemoryMapping) -> Owner | None:
         """Returns the owner of a mapping, as far as smaps alone shows it."""
         path, size = mapping.path, mapping.end - mapping.start
         if is_hooks_file(path) or self._hooks_tables.length_within(mapping.start, mapping.end) == size:
             return HOOKS
+        if device := device_of(mapping):
+            return Owner(RowId.DRIVER, device, self._mapped_by.get(mapping.start))
+        if path.startswith(("[", *KERNEL_PATHS)) and not path.startswith(("[anon", "[heap", "[stack")):
+            return Owner(RowId.KERNEL_PAGES)
         if path.startswith("/"):
             return _file_owner(path)
-        if path.startswith("[") and not path.startswith(("[anon", "[heap", "[stack")):
-            return Owner(RowId.KERNEL_PAGES)
         if mapping.runs and self._hooked:
             return None  # the hooks should have known it, so it stays unexplained
-        if path.startswith("[stack"):
+        if self._stack_starts.get(mapping.start) == mapping.start:
             return _STACKS
         if path == "[heap]":
             return _MALLOC_HEAP
@@ -219,3 +225,7 @@ def _is_named_buffer(buffer: Buffer) -> bool:
 
 def _whole_mapping(mapping: MemoryMapping, owner: Owner) -> OwnedRange:
     return OwnedRange(mapping.start, mapping.end, owner)
+
+
+def _mapped_range(record: RangeRecord, owner: Owner) -> OwnedRange:
+    return OwnedRange(record.start, record.start + record.size, owner._replace(part=record.stack))

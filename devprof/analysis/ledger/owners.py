@@ -1,22 +1,26 @@
-"""Lists the largest owners of a job's memory: sites, buffers, rows of the ledger and other processes."""
+"""Lists the largest owners of a job's memory: sites, buffers, rows of the ledger, drivers and other processes."""
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.attribution import ALLOCATOR, HOOKS, OTHER_HEAP
+from devprof.analysis.ledger.drivers import driver_owner, owners_outside_rss
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile, SiteKey, largest_sites, site_key
 from devprof.analysis.ledger.pages import Owner
 from devprof.analysis.ledger.ranking import (
     MOST_OWNERS,
+    amount_of,
     buffer_owner,
+    function_and_file,
     place_of,
     ranked,
     requested_owners,
     site_owner,
+    with_inserted,
 )
 from devprof.analysis.ledger.refusals import failed_by_itself
 from devprof.base.units import size
@@ -85,12 +89,16 @@ def _resident_owners(
     holders, sites = [], _SiteTotals()
     rows: Counter[Owner] = Counter()
     by_stack: Counter[int] = Counter()
+    of_drivers: Counter[tuple[str, Site]] = Counter()
     for owner, amount in parts.items():
         if isinstance(owner.part, str):
             holders.append(buffer_owner(buffers[owner.part], amount))
+        elif owner.id is RowId.DRIVER:
+            of_drivers[owner.name, heap_profile.namer.named_by_id(owner.part or 0).as_site(0, 0)] += amount
         elif owner != HOOKS:
             rows[owner._replace(part=None)] += amount
             by_stack[owner.part or 0] += amount
+    holders += [driver_owner(name, amount, site, outside_rss=False) for (name, site), amount in of_drivers.items()]
     row_of_stack = {owner.part: owner._replace(part=None) for owner in parts}
     small_left = parts.get(OTHER_HEAP, 0)
     for stack, usage in heap_profile.at_rss_peak.items():
@@ -110,7 +118,7 @@ def _process_owner(process: Process) -> Holder:
     """Returns a process at its own peak as an owner, with its largest site if that explains much of it."""
     source, site = None, next(iter(process.sites), None)
     if site and site.function and site.bytes >= _LEAST_SHARE_OF_PROCESS * (process.peak_rss_bytes or 0):
-        source = f"{size(site.bytes)} in {site.function}, {posixpath.basename(place_of(site) or '')}"
+        source = f"{size(site.bytes)} in {function_and_file(site)}"
     name = f"{process.command or 'a process'} (pid {process.pid})"
     return Holder(
         name=name, kind="process", bytes=process.peak_rss_bytes, requested_bytes=process.peak_heap_bytes, source=source
@@ -143,24 +151,22 @@ def with_refused_request(result: Result, heap_profile: ProcessHeapProfile) -> Re
     others = [owner for owner in result.owners if owner is not asker]
     wanted = (asker.requested_bytes or 0) + site.bytes
     asker = replace(asker, requested_bytes=wanted)
-    ahead = list(takewhile(lambda owner: owner.kind != "rest" and _amount(owner) > wanted, others))
+    ahead = list(takewhile(lambda owner: owner.kind != "rest" and amount_of(owner) > wanted, others))
     return replace(result, owners=(*ahead, asker, *others[len(ahead) :]))
 
 
-def _amount(owner: Holder) -> int:
-    """Returns an owner's resident bytes, or those that it requested if no others are known."""
-    return (owner.requested_bytes or 0) if owner.bytes is None else owner.bytes
-
-
 def with_owners(
-    result: Result, parts: Mapping[Owner, int], heap_profile: ProcessHeapProfile, *, was_killed: bool
+    result: Result, parts: Mapping[Owner, int], heap_profiles: Sequence[ProcessHeapProfile], *, was_killed: bool
 ) -> Result:
     """Fills in the `owners` of a measured result.
 
-    `parts` are those of the first process's ledger. Other processes are each at their own peak, and if one is larger
-    than the first, only processes are listed.
+    `parts` are those of the first process's ledger, whose profile comes first. Other processes are each at their own
+    peak, and if one is larger than the first, only processes and drivers are listed.
     """
-    result = replace(result, owners=_owners(result, parts, heap_profile, was_killed=was_killed))
+    device_sites = [site for heap_profile in heap_profiles for site in heap_profile.device_sites()]
+    drivers = owners_outside_rss(result.job.outside_rss if result.job else (), device_sites)
+    owners = _owners(result, parts, heap_profiles[0], was_killed=was_killed)
+    result = replace(result, owners=with_inserted(owners, drivers))
     if result.run and failed_by_itself(result.run.exit_status, result.run.signal):
-        return with_refused_request(result, heap_profile)
+        return with_refused_request(result, heap_profiles[0])
     return result

@@ -1,6 +1,8 @@
 """Ranks the owners of a job's memory, and finds them where there is no snapshot to go by."""
 
-from collections.abc import Sequence
+import heapq
+import posixpath
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -12,6 +14,11 @@ MOST_OWNERS = 12
 def place_of(site: Site) -> str | None:
     """Returns a site's source line, or else its module."""
     return site.source or site.module
+
+
+def function_and_file(site: Site) -> str:
+    """Returns a site as in `make_ring, camera.cpp:17`."""
+    return f"{site.function}, {posixpath.basename(place_of(site) or '')}"
 
 
 def site_owner(site: Site, resident: int | None, requested: int, *, is_mapping: bool = False) -> Holder:
@@ -62,6 +69,20 @@ def ranked(owners: Sequence[Holder], filled_later: Holder | None = None) -> tupl
     return (*in_order[:MOST_OWNERS], _rest(in_order[MOST_OWNERS:]))
 
 
+def amount_of(owner: Holder) -> int:
+    """Returns an owner's resident bytes, or those that it requested if no others are known."""
+    return (owner.requested_bytes or 0) if owner.bytes is None else owner.bytes
+
+
+def _rank(owner: Holder) -> int:
+    return 0 if owner.kind == "rest" else amount_of(owner)
+
+
+def with_inserted(owners: Sequence[Holder], more: Iterable[Holder]) -> tuple[Holder, ...]:
+    """Returns ranked owners with `more` among them, each before the first that is smaller, or that is the rest."""
+    return tuple(heapq.merge(owners, sorted(more, key=amount_of, reverse=True), key=_rank, reverse=True))
+
+
 def requested_owners(result: Result) -> list[Holder]:
     """Returns the buffers, or else the sites, with what they asked for: all that is known without a ledger."""
     buffers = [buffer for buffer in result.buffers if buffer.persistent and buffer.measured_bytes and buffer.site]
@@ -70,7 +91,8 @@ def requested_owners(result: Result) -> list[Holder]:
     if heap is None:
         return owners
     if not buffers:
-        mappings = [site_owner(site, None, site.bytes, is_mapping=True) for site in heap.mappings if site.function]
+        own = [site for site in heap.mappings if site.function and not site.device]
+        mappings = [site_owner(site, None, site.bytes, is_mapping=True) for site in own]
         return [site_owner(site, None, site.bytes) for site in heap.sites] + mappings
     rest = heap.peak_bytes - sum(buffer.measured_bytes or 0 for buffer in buffers)
     return [*owners, Holder(name=RowId.OTHER_HEAP.label, kind="row", bytes=None, requested_bytes=max(0, rest))]

@@ -1,11 +1,13 @@
 """Reads the first process's peak RSS, as the kernel counted it, and makes its ledger."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.accounting import make_ledger
+from devprof.analysis.ledger.drivers import device_of
 from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.analysis.ledger.pages import Owner
 from devprof.base.units import KIB, size
@@ -86,11 +88,12 @@ def _snapshot_findings(rss: Rss) -> list[Finding]:
 
 
 def _devices(snapshot: Snapshot) -> tuple[Share, ...]:
-    return tuple(
-        Share(name=mapping.path, bytes=mapping.end - mapping.start)
-        for mapping in snapshot.mappings
-        if mapping.device and mapping.path.startswith("/")
-    )
+    """Returns the bytes that are mapped from each device as raw frames, and are not in RSS."""
+    outside: Counter[str] = Counter()
+    for mapping in snapshot.mappings:
+        if mapping.device and (device := device_of(mapping)):
+            outside[device] += mapping.end - mapping.start - mapping.rss
+    return tuple(Share(name=device, bytes=amount) for device, amount in outside.most_common() if amount > 0)
 
 
 def _not_measured(buffers: tuple[Buffer, ...], why: str) -> RssReading:

@@ -32,7 +32,10 @@ class _Pages:
         self._unreadable = [mapping for mapping in snapshot.mappings if mapping.rss and not mapping.runs]
 
     def add(self, usage: StackUsage, start: int, size: int) -> None:
-        if usage.resident_bytes is None or any(mapping.start <= start < mapping.end for mapping in self._unreadable):
+        unread = next((mapping for mapping in self._unreadable if mapping.start <= start < mapping.end), None)
+        if usage.resident_bytes is not None and unread and (unread.start, unread.end) == (start, start + size):
+            usage.resident_bytes += unread.rss
+        elif usage.resident_bytes is None or unread:
             usage.resident_bytes = None
         else:
             usage.resident_bytes += self._resident.within(start, start + size)

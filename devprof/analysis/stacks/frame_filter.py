@@ -10,7 +10,10 @@ SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/|
 _LIBRARY_FUNCTION = re.compile(
     r"<?(std|__gnu_cxx|__cxxabiv1|boost|absl|Eigen|llvm|gsl|alloc|core|hashbrown|google::protobuf|flatbuffers)::"
     r"|operator new|__rust_|__rdl_|cv::(U?Mat|_OutputArray|AutoBuffer)\b|_start$|__libc_|__clone|start_thread$"
+    r"|v4l[12]_mmap$|drmMap$"
 )
+# Libraries that only pass a program's calls on to a driver.
+_DRIVER_WRAPPER = re.compile(r"(libv4l\w*|v4l[12]co\w+|libdrm(_\w+)?|libgbm|libkms|libdmabufheap|libion)[-.]")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
 # A name that has one of these anywhere is a wrapper's: xmalloc, av_malloc, sqlite3MemRealloc.
 _C_LIBRARY_NAME = re.compile(r"(m|c|re)alloc(?!at)|memalign|strn?dup|memdup", re.IGNORECASE)
@@ -56,6 +59,6 @@ def is_runtime(frame: Frame) -> bool:
 
 def is_skipped(frame: Frame) -> bool:
     """Says whether a frame tells nothing of what the memory is for, and so should not name a site."""
-    if is_runtime(frame) or SYSTEM_HEADER.search(frame.source or ""):
+    if is_runtime(frame) or SYSTEM_HEADER.search(frame.source or "") or _DRIVER_WRAPPER.match(frame.module or ""):
         return True
     return bool(_LIBRARY_FUNCTION.match(frame.function)) or is_wrapper_name(frame.function)

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from devprof.analysis.stacks import frame_filter
 from devprof.analysis.stacks.sites import Caller, SiteNamer
 from devprof.capture.names import CodeName, is_hooks_library
@@ -33,17 +35,19 @@ class _FrameInfo(NamedTuple):
 class NamedStack(NamedTuple):
     """A call stack whose frames have names, the outermost first.
 
-    `site` is the index of the frame that names it, and None if there are no frames.
+    `site` is the index of the frame that names it, and None if there are no frames. `device` is what it mapped.
     """
 
     frames: tuple[Frame, ...]
     site: int | None
+    device: str | None = None
 
     def as_site(self, size: int, blocks: int) -> Site:
+        site = Site(function=None, source=None, module=None, bytes=size, blocks=blocks, device=self.device)
         if self.site is None:
-            return Site(function=None, source=None, module=None, bytes=size, blocks=blocks)
+            return site
         frame = self.frames[self.site]
-        return Site(function=frame.function, source=frame.source, module=frame.module, bytes=size, blocks=blocks)
+        return replace(site, function=frame.function, source=frame.source, module=frame.module)
 
 
 def _is_instrumentation(function: str | None) -> bool:
@@ -114,10 +118,11 @@ def _frames_of(callers: Sequence[Caller | None]) -> list[_FrameInfo]:
 
 
 class StackNamer:
-    """Names the stacks of one process."""
+    """Names the stacks of one process. `devices` has the device of each that mapped one, by its id."""
 
     def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer) -> None:
         self._calls, self._names, self._site_namer = stacks.table.calls, stacks.names, site_namer
+        self.devices = stacks.profile.devices if stacks.profile else {}
         self._frames_by_stack: dict[int | None, list[_FrameInfo]] = {}
         self._wrappers: set[str] = set()
         # It takes whole stacks to see who calls a function.
@@ -172,7 +177,8 @@ class StackNamer:
         infos = self._frames(stack)
         if not infos:
             return NamedStack((), None)
-        return NamedStack(tuple(info.frame for info in reversed(infos)), len(infos) - 1 - self._site_frame(infos))
+        frames = tuple(info.frame for info in reversed(infos))
+        return NamedStack(frames, len(infos) - 1 - self._site_frame(infos), self.devices.get(stack or 0))
 
     def innermost_calls(self, stack: int, frames: int) -> tuple[tuple[Frame, int], ...]:
         """Returns so many of a stack's innermost frames, each with its address."""
@@ -181,6 +187,10 @@ class StackNamer:
 
     def site(self, record: SiteRecord) -> Site:
         return self.named_by_id(record.stack).as_site(record.bytes, record.blocks)
+
+    def is_called_by_runtime(self, stack: int) -> bool:
+        """Says whether a stack's innermost frame lies in a library of the C, C++ or OpenMP runtime."""
+        return any(frame_filter.is_runtime(info.frame) for info in self._frames(stack)[:1])
 
     def is_runtime_internal(self, record: SiteRecord) -> bool:
         """Says whether a runtime keeps these blocks for itself, and did not allocate them for the program."""

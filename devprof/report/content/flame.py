@@ -27,7 +27,14 @@ _RESIDENT = _Measure(
     "Resident", "The heap and mappings that were in RAM when RSS peaked.", lambda stack: stack.resident_bytes
 )
 _REQUESTED_AT_RSS_PEAK = _Measure(
-    "Requested at RSS peak", "The heap and mappings when RSS peaked.", lambda stack: stack.requested_bytes
+    "Requested at RSS peak",
+    "The heap and mappings when RSS peaked.",
+    lambda stack: None if stack.device else stack.requested_bytes,
+)
+_DEVICES = _Measure(
+    "Mapped from devices",
+    "The mappings of devices and dma-bufs, in RSS or not.",
+    lambda stack: stack.requested_bytes if stack.device else 0,
 )
 
 
@@ -68,8 +75,9 @@ def _with_its_processes(measure: _Measure, stacks: Sequence[Stack]) -> _Measure:
 def _measures(stacks: Sequence[Stack]) -> list[_Measure]:
     """Returns the measures that are known, and that would not draw the same graph as the heap."""
     measures = [_HEAP, _RESIDENT]
-    if any((stack.requested_bytes or 0) != stack.bytes for stack in stacks):
+    if any((stack.requested_bytes or 0) != stack.bytes for stack in stacks if not stack.device):
         measures.append(_REQUESTED_AT_RSS_PEAK)
+    measures.append(_DEVICES)
     return [_with_its_processes(measure, stacks) for measure in measures if any(map(measure.bytes_of, stacks))]
 
 

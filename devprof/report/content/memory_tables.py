@@ -66,7 +66,7 @@ def _ledger_note(result: Result) -> str:
         sentences.append(f"The hooks' {size(rss.overhead_bytes)} is devprof's own, and counts in no verdict.")
     if rss and rss.device_mappings:
         devices = [f"{plain(share.name)} ({size(share.bytes)})" for share in rss.device_mappings]
-        sentences.append(f"Outside RSS: {listing(devices)}.")
+        sentences.append(f"Mapped outside RSS: {listing(devices)}.")
     if board and board.cma_bytes and result.job and result.job.cma_bytes:
         sentences.append(f"Drivers held {size(result.job.cma_bytes)} of the {size(board.cma_bytes)} of CMA for it.")
     if rss and rss.control_peak_bytes:
@@ -91,14 +91,26 @@ def ledger_table(result: Result) -> Table:
     return with_total(table, label, rows, columns)
 
 
-def _sites(title: str, sites: Sequence[Site], *, detail: bool = False) -> Table:
-    columns: Columns[Site] = {
-        "requested": lambda site: amount(site.bytes),
-        "resident": lambda site: amount(site.resident_bytes),
-        "blocks": lambda site: count(site.blocks),
-        "function": lambda site: words(site.function or "other sites"),
-        "source": lambda site: words(site.source or site.module),
-    }
+_PLACE_COLUMNS: Columns[Site] = {
+    "function": lambda site: words(site.function or "other sites"),
+    "source": lambda site: words(site.source or site.module),
+}
+_SITE_COLUMNS: Columns[Site] = {
+    "requested": lambda site: amount(site.bytes),
+    "resident": lambda site: amount(site.resident_bytes),
+    "blocks": lambda site: count(site.blocks),
+    **_PLACE_COLUMNS,
+}
+_DEVICE_COLUMNS: Columns[Site] = {
+    "mapped": lambda site: amount(site.bytes),
+    "in RSS": lambda site: amount(site.resident_bytes),
+    "mappings": lambda site: count(site.blocks),
+    "device": lambda site: words(site.device),
+    **_PLACE_COLUMNS,
+}
+
+
+def _sites(title: str, sites: Sequence[Site], columns: Columns[Site] = _SITE_COLUMNS, *, detail: bool = False) -> Table:
     remainder_last = sorted(sites, key=lambda site: (site.function is None, -site.bytes))
     table = tabulate(title, remainder_last, columns, detail=detail)
     return with_fold(table, [site.bytes for site in remainder_last], "all other sites")
@@ -131,9 +143,12 @@ def heap_tables(result: Result) -> list[Table]:
         "allocations": lambda phase: count(phase.allocations),
         "phase": lambda phase: words(phase.name),
     }
+    of_devices = [site for site in heap.mappings if site.device]
+    direct = [site for site in heap.mappings if not site.device]
     return [
         _sites(_title_for_first_process("The heap at its peak, by site", result), heap.sites),
-        _sites(_title_for_first_process("Direct mappings, by site", result), heap.mappings, detail=True),
+        _sites(_title_for_first_process("Mappings of devices, by site", result), of_devices, _DEVICE_COLUMNS),
+        _sites(_title_for_first_process("Direct mappings, by site", result), direct, detail=True),
         *_sites_of_other_processes(result),
         _sites(_at_exit_title(result), heap.at_exit, detail=not result.leak),
         tabulate("Phases", heap.phases, columns, detail=True),

@@ -10,7 +10,7 @@ from devprof.model import Holder, Result, overlap_bytes
 from devprof.model.metrics import PEAK_RSS
 from devprof.report.content.phrases import place, short_source
 from devprof.report.content.tabulation import Columns, rows_worth_showing, tabulate
-from devprof.report.content.total import has_much_outside_rss, outside_parts
+from devprof.report.content.total import has_much_outside_rss
 from devprof.report.document.charts import OwnerBar, OwnerChart
 from devprof.report.document.prose import plain
 from devprof.report.document.tables import BLANK, Cell, Fold, Table, amount, words
@@ -21,7 +21,7 @@ OWNERS_TITLE = "Largest owners"
 
 _MOST_SHOWN = 6
 _REST = "all the rest"
-_KINDS = {"site": "heap", "mapping": "mapping", "buffer": "buffer", "process": "process"}
+_KINDS = {"site": "heap", "mapping": "mapping", "buffer": "buffer", "process": "process", "driver": "driver"}
 
 
 class Ranking(NamedTuple):
@@ -108,8 +108,8 @@ class Ranking(NamedTuple):
         return (self.requested_beside(owner) or 0) > 1.1 * self.size_of(owner)
 
 
-def _basis(result: Result) -> Basis:
-    if all(owner.bytes is None for owner in result.owners):
+def _basis(result: Result, owners: Sequence[Holder]) -> Basis:
+    if all(owner.bytes is None for owner in owners):
         return "requested"
     return "resident" if result.job else "predicted"
 
@@ -127,11 +127,14 @@ def _add_up(result: Result, basis: Basis) -> bool:
 
 def _with_outside(ranking: Ranking, result: Result) -> Ranking:
     """Returns the ranking with the parts of the total that are outside RSS, each in its place."""
-    outside = [
-        Holder(name=part.name, kind="row", bytes=part.bytes, source="outside RSS")
-        for part in outside_parts(result)
-        if part.bytes > 0
+    outside = [owner for owner in result.owners if owner.outside_rss]
+    listed = {"drivers"} if outside else set()
+    outside += [
+        Holder(name=part.name, kind="row", bytes=part.bytes, source="outside RSS", outside_rss=True)
+        for part in (result.job.outside_rss if result.job else ())
+        if part.bytes > 0 and part.kind not in listed
     ]
+    outside.sort(key=lambda owner: -(owner.bytes or 0))
     if ranking.basis != "resident":  # without a ledger, only RSS as a whole can stand beside them
         if ranking.total > sum(owner.bytes or 0 for owner in outside):
             return ranking
@@ -150,8 +153,9 @@ def _with_outside(ranking: Ranking, result: Result) -> Ranking:
 
 def largest_owners(result: Result) -> Ranking | None:
     """Returns the result's owners as reports show them, or None if it names none."""
-    basis = _basis(result)
-    ranking = Ranking(result.owners, basis, _add_up(result, basis))
+    inside = [owner for owner in result.owners if not owner.outside_rss]
+    basis = _basis(result, inside)
+    ranking = Ranking(inside, basis, _add_up(result, basis))
     if has_much_outside_rss(result):
         ranking = _with_outside(ranking, result)
     return ranking if ranking.largest else None
@@ -163,8 +167,8 @@ def _kind_in_words(owner: Holder) -> str:
 
 
 def owner_in_words(owner: Holder) -> str:
-    """Returns an owner's name and source. A process's source is no file and line, but words on its largest site."""
-    if owner.kind == "process" and owner.source:
+    """Returns an owner's name and source. That of a process or a driver is no file and line, but words on a site."""
+    if owner.kind in ("process", "driver") and owner.source:
         return f"{plain(owner.name, 80)} ({short_source(owner.source)})"
     return place(owner.name, owner.source)
 
