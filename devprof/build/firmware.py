@@ -98,7 +98,10 @@ def agent(toolchain: Toolchain) -> Path:
 def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], folder: Path) -> list[Path]:
     # Unwind tables, because each stack is walked through the hooks, and std::bad_alloc is thrown through them.
     command = [*_compiler(toolchain), "-fPIC", "-funwind-tables", *flags, "-c"]
-    toolchain.run([*command, *(path for path in sources if path.name not in _HOT_FILES)], "build the hooks", folder)
+    # Hooks pass on more words than their callers gave. A tail call would write those back into the caller's frame, over
+    # whatever another thread has stored there meanwhile.
+    cold = ["-fno-optimize-sibling-calls", *(path for path in sources if path.name not in _HOT_FILES)]
+    toolchain.run([*command, *cold], "build the hooks", folder)
     toolchain.run([*command, "-O2", *(path for path in sources if path.name in _HOT_FILES)], "build the hooks", folder)
     return sorted(folder.glob("*.o"))
 
