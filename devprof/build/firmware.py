@@ -83,16 +83,26 @@ def _compiler(toolchain: Toolchain) -> list[str | Path]:
     return command
 
 
-def agent(toolchain: Toolchain) -> Path:
-    """Returns the agent, a small static program."""
+def _static_program(toolchain: Toolchain, name: str, pattern: str) -> Path:
+    """Returns a small program that needs no C library, made of the sources that match `pattern` and the common ones."""
 
     def make(output: Path) -> None:
         flags = ["-static", "-fno-pie", "-no-pie", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]
         flags += ["-ffunction-sections", "-Wl,--gc-sections,--build-id=none", _ANY_PAGE_SIZE]
-        sources = _sources("agent/*.c", "common/*.c")
-        toolchain.run([*_compiler(toolchain), *flags, *sources, "-lgcc", "-o", output], "build the agent")
+        sources = _sources(pattern, "common/*.c")
+        toolchain.run([*_compiler(toolchain), *flags, *sources, "-lgcc", "-o", output], f"build the {name}")
 
-    return _cached(toolchain, "agent", make)
+    return _cached(toolchain, name, make)
+
+
+def agent(toolchain: Toolchain) -> Path:
+    """Returns the agent, a small static program."""
+    return _static_program(toolchain, "agent", "agent/*.c")
+
+
+def reseeder(toolchain: Toolchain) -> Path:
+    """Returns the program that gives a virtual board's kernel a new random seed."""
+    return _static_program(toolchain, "reseeder", "virtual/reseed.c")
 
 
 def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], folder: Path) -> list[Path]:

@@ -17,6 +17,7 @@ from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
 from devprof.board.providers.virtual.alternatives import alternative_links
+from devprof.board.providers.virtual.cpio import FOLDER, LINK, PLAIN, PROGRAM, Member, cpio
 from devprof.board.providers.virtual.mirrors import board_release
 from devprof.board.providers.virtual.modules import BOOT_MODULES, KernelModules, Module
 from devprof.board.providers.virtual.packages import Archive
@@ -30,7 +31,7 @@ _LEFT_OUT = re.compile(r"usr/share|.*/gconv|etc")
 _DOCUMENTATION = re.compile(r"usr/share/(doc|man|info|locale|lintian)/")
 # BusyBox and its libraries.
 _NEEDED_TO_BOOT = re.compile(r"busybox|ld-|lib(c|m|resolv)[.-]")
-_FOLDER, _PLAIN, _LINK = stat.S_IFDIR | 0o755, stat.S_IFREG | 0o644, stat.S_IFLNK | 0o777
+WAITING = "devprof: waiting for the time"
 
 # The board formats its own disk and moves onto it, so the host needs neither root nor a tool for file systems.
 # Any failure ends the script, and with it the kernel, which the host sees at once.
@@ -58,7 +59,6 @@ done
 {busybox} mount -t ext4 -o noatime $root_disk /disk
 cd /disk
 {busybox} cpio -i <$system_disk 2>/dev/null
-{busybox} cp /etc/secret etc
 exec {busybox} switch_root /disk {busybox} sh /etc/start
 """
 
@@ -74,7 +74,6 @@ mount -t tmpfs tmp /tmp
 mount -t tmpfs shm /dev/shm
 mount -t cgroup2 cgroup /sys/fs/cgroup
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
-[ -z "$swap_disk" ] || {{ mkswap $swap_disk >/dev/null; swapon $swap_disk; }}
 chmod 700 /root
 chmod 1777 /var/tmp
 echo /var/tmp >/etc/devprof-root
@@ -82,28 +81,35 @@ hostname board
 ip link set lo up
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
-echo "root:$({busybox} mkpasswd -m md5 </etc/secret):19000:0:99999:7:::" >/etc/shadow
-rm /etc/secret
-chmod 600 /etc/shadow
 # The SSH server and the C library run from RAM. When a job fills the memory, the kernel would otherwise drop and read
 # their pages for minutes before it kills the job, and the board would fall silent.
 mount -t tmpfs run /run
 cp $(which dropbear) $(LD_TRACE_LOADED_OBJECTS=1 dropbear | awk '/=>/ {{ print $3 }}') /run
 mount --bind /run/libc.so.6 /lib/*/libc.so.6
-LD_LIBRARY_PATH=/run /run/dropbear -R -W 262144
 echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
+mkdir -m 700 /run/own
+touch /etc/shadow
+chmod 600 /etc/shadow
 grep CmaTotal /proc/meminfo
 sync
+# Many boards may go on from here, so nothing above may make a secret, read boot_id, or start a process that stays.
+# After a reboot the board's own disk is filled already.
+cd /run/own
+set -e
+if ! {busybox} cpio -i <$own_disk 2>/dev/null || [ ! -e password ]; then
+  echo {waiting}
+  read -r now
+  date -s @$now >/dev/null
+  {busybox} cpio -i <$own_disk 2>/dev/null
+fi
+[ ! -e seed ] || ./reseed <seed
+echo "root:$({busybox} mkpasswd -m md5 <password):19000:0:99999:7:::" >/etc/shadow
+cd /
+rm -r /run/own
+[ -z "$swap_disk" ] || {{ mkswap $swap_disk >/dev/null; swapon $swap_disk; }}
+LD_LIBRARY_PATH=/run /run/dropbear -R -W 262144
 exec {busybox} init
 """
-
-
-class _Member(NamedTuple):
-    """A file in an archive. `data` is its contents, or a link's target."""
-
-    name: str
-    mode: int
-    data: bytes = b""
 
 
 class Image(NamedTuple):
@@ -119,27 +125,6 @@ class Image(NamedTuple):
     identity: Path
 
 
-def _padded(data: bytes) -> bytes:
-    return data + bytes(-len(data) % 4)
-
-
-def _cpio(members: Iterable[_Member]) -> bytes:
-    """An archive in the newc format, owned by root."""
-    parts = []
-    for inode, member in enumerate([*members, _Member("TRAILER!!!", 0)], start=1):
-        path = os.fsencode(member.name) + b"\0"
-        # Inode, mode, user, group, links, time, size, four device numbers, the name's length and a checksum.
-        fields = (inode, member.mode, 0, 0, 1, 0, len(member.data), 0, 0, 0, 0, len(path), 0)
-        header = b"070701" + b"".join(b"%08X" % field for field in fields)
-        parts += [_padded(header + path), _padded(member.data)]
-    return b"".join(parts)
-
-
-def password_archive(password: str) -> bytes:
-    """A second archive, to follow the image's, which keeps root's password off QEMU's command line."""
-    return _cpio([_Member("etc/secret", stat.S_IFREG | 0o600, password.encode())])
-
-
 def _contents(path: Path) -> bytes:
     if path.is_symlink():
         return os.fsencode(path.readlink())
@@ -148,14 +133,14 @@ def _contents(path: Path) -> bytes:
     return b""
 
 
-def _tree(root: Path, left_out: re.Pattern[str]) -> Iterator[_Member]:
+def _tree(root: Path, left_out: re.Pattern[str]) -> Iterator[Member]:
     for path in sorted(root.rglob("*")):
         name = str(path.relative_to(root))
         if not left_out.match(name):
-            yield _Member(name, path.lstat().st_mode, _contents(path))
+            yield Member(name, path.lstat().st_mode, _contents(path))
     if not (root / "lib").exists():
-        yield _Member("lib", _LINK, b"usr/lib")
-    yield _Member("etc", _FOLDER)
+        yield Member("lib", LINK, b"usr/lib")
+    yield Member("etc", FOLDER)
 
 
 def _busybox(root: Path) -> str:
@@ -168,34 +153,36 @@ def _load_command(module: Module, busybox: str) -> str:
     return f"{busybox} insmod /modules/{module.name}.ko || :"
 
 
-def _boot_files(root: Path, modules: list[Module]) -> Iterator[_Member]:
+def _boot_files(root: Path, modules: list[Module]) -> Iterator[Member]:
     """Yields only the files that it takes to reach the disk, since a small board holds them in RAM twice over."""
     for member in _tree(root, _LEFT_OUT):
         if not stat.S_ISREG(member.mode) or _NEEDED_TO_BOOT.match(posixpath.basename(member.name)):
             yield member
-    yield _Member("modules", _FOLDER)
+    yield Member("modules", FOLDER)
     for module in modules:
-        yield _Member(f"modules/{module.name}.ko", _PLAIN, module.data)
+        yield Member(f"modules/{module.name}.ko", PLAIN, module.data)
     busybox = _busybox(root)
     commands = "\n".join(_load_command(module, busybox) for module in modules)
-    yield _Member("init", stat.S_IFREG | 0o755, _MOVE_TO_DISK.format(busybox=busybox, load_modules=commands).encode())
+    yield Member("init", PROGRAM, _MOVE_TO_DISK.format(busybox=busybox, load_modules=commands).encode())
 
 
-def _links(root: Path, scripts: Path) -> Iterator[_Member]:
+def _links(root: Path, scripts: Path) -> Iterator[Member]:
     """Yields the links that the packages' own scripts would make, and the one that many scripts start with."""
     links = alternative_links(decode_output(path.read_bytes()) for path in scripts.glob("*/postinst"))
     for link, target in sorted(({"/usr/bin/env": _busybox(root)} | links).items()):
         if not os.path.lexists(root / link[1:]) and not _DOCUMENTATION.match(link[1:]):
-            yield _Member(link[1:], _LINK, os.fsencode(target))
+            yield Member(link[1:], LINK, os.fsencode(target))
 
 
-def _system_files(root: Path, scripts: Path, settings: VirtualSettings) -> Iterator[_Member]:
+def _system_files(root: Path, scripts: Path, settings: VirtualSettings) -> Iterator[Member]:
     yield from _tree(root, _DOCUMENTATION if settings.packages else _LEFT_OUT)
     if settings.packages:
         yield from _links(root, scripts)
-    yield _Member("etc/passwd", _PLAIN, b"root:x:0:0:root:/root:/bin/sh\n")
-    yield _Member("etc/group", _PLAIN, b"root:x:0:\n")
-    yield _Member("etc/start", _PLAIN, _START.format(busybox=_busybox(root), console=settings.console).encode())
+    yield Member("etc/passwd", PLAIN, b"root:x:0:0:root:/root:/bin/sh\n")
+    yield Member("etc/group", PLAIN, b"root:x:0:\n")
+    yield Member(
+        "etc/start", PLAIN, _START.format(busybox=_busybox(root), console=settings.console, waiting=WAITING).encode()
+    )
 
 
 def _digest(contents: Iterable[bytes]) -> str:
@@ -216,12 +203,12 @@ def _make(image: Image, settings: VirtualSettings, scratch: Path) -> None:
     versions = archive.unpack(_PACKAGES.split(), root)
     files = {
         image.kernel: next(kernel_tree.rglob("vmlinuz*")).read_bytes(),
-        image.boot: _cpio(_boot_files(root, modules.to_load())),
+        image.boot: cpio(_boot_files(root, modules.to_load())),
         image.arguments: " ".join(modules.kernel_arguments()).encode(),
     }
     if more:
         archive.unpack(more, root, scripts)
-    files[image.system] = _cpio(_system_files(root, scripts, settings))
+    files[image.system] = cpio(_system_files(root, scripts, settings))
     parts = [f"linux {kernel_version}", *(f"{name} {versions[name]}" for name in ("libc6", "libstdc++6"))]
     write_atomically(image.identity, ", ".join([*parts, _digest(files.values())]).encode())
     for path, data in files.items():
