@@ -26,6 +26,7 @@ GROUPS = {
     "inference": hooks.inference,
     "serial": serial_line.upload,
     "warm": boards.nothing_changed,
+    "resume": boards.not_kept,
     "farm": boards.farm,
     "build": host.cold_build,
     "shrink": shrink.shrinking,

@@ -50,6 +50,21 @@ def nothing_changed(setting: Setting) -> Iterator[Row]:
     )
 
 
+def not_kept(setting: Setting) -> Iterator[Row]:
+    """A repeat on a virtual board that resumes from its saved state, against one on a board that is kept up."""
+    for kind in ("armv7-neon", "aarch64-neon"):
+        unkept = setting.folder / "not-kept.toml"
+        unkept.write_text(f'extends = "{kind}"\n')
+        with virtual_board(setting.folder, kind) as board:
+            measure = (DEVPROF, "flash-and-measure", "--example", "--out", setting.folder / "run", "-t")
+            works = [command(*measure, board.target), command(*measure, unkept)]
+            medians(1, works)
+            kept, resumed = medians(9, works)
+        yield Row(
+            f"a repeat on {kind}, not kept, to kept up", resumed / kept, f"{resumed:.2f} and {kept:.2f} s", at_most=3
+        )
+
+
 def farm(setting: Setting) -> Iterator[Row]:
     with (sshd := Sshd(setting.folder)).running():
         taken = []

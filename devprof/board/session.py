@@ -65,7 +65,7 @@ class Session:
         """Starts the agent from the cached identity, and returns the board's first root. None if that does not work."""
         if not self.shell.starts_commands_slowly or not isinstance(self.shell, CommandShell):
             return None
-        found = IdentityCache(self.target.url, work_root).start_agent(
+        found = IdentityCache(self.target.url, work_root, self.target.arch).start_agent(
             self.shell, functools.partial(_agent_for, self.target)
         )
         if found is None:
@@ -87,7 +87,7 @@ class Session:
         stack.callback(self._end_agent)
         is_in_first_root = posixpath.dirname(self.folder) == identity.roots[0].rstrip("/")
         if is_in_first_root and self.shell.starts_commands_slowly:
-            IdentityCache(self.target.url, work_root).save(CachedIdentity(self.abi, self.folder))
+            IdentityCache(self.target.url, work_root, self.target.arch).save(CachedIdentity(self.abi, self.folder))
         return identity.roots[0]
 
     def _cycle_power(self) -> bool:

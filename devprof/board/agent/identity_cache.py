@@ -30,11 +30,11 @@ class CachedIdentity(NamedTuple):
 
 
 class IdentityCache:
-    """The cached identity of the board at one address."""
+    """The cached identity of the board at one address. Virtual boards share theirs, so `arch` counts too."""
 
-    def __init__(self, url: str | None, work_root: str | None) -> None:
+    def __init__(self, url: str | None, work_root: str | None, arch: str | None = None) -> None:
         self._work_root = work_root
-        self._file = cache_dir() / "identities" / cache_key(url, work_root)
+        self._file = cache_dir() / "identities" / cache_key(url, work_root, arch)
 
     def save(self, cached: CachedIdentity) -> None:
         with contextlib.suppress(OSError, UnicodeError):

@@ -7,6 +7,7 @@ Only then is it given its own seed and password, so the two ways lead to the sam
 import contextlib
 import re
 import secrets
+import stat
 import time
 from typing import NamedTuple
 
@@ -14,11 +15,12 @@ from devprof.base.debug_log import log_event
 from devprof.base.files import naming
 from devprof.base.progress import Task
 from devprof.base.units import size
+from devprof.board.agent.bootstrap import agent_name
 from devprof.board.providers.virtual.cpio import PLAIN, PROGRAM, Member, cpio
 from devprof.board.providers.virtual.emulator import BootError, Emulator, console_log
 from devprof.board.providers.virtual.folder import board_folder
 from devprof.board.providers.virtual.hardware import Hardware
-from devprof.board.providers.virtual.image import WAITING
+from devprof.board.providers.virtual.image import OWN_FOLDER, READY, WAITING, WORK_ROOT
 from devprof.board.providers.virtual.states import State, discard_state, find_state, load_state, save_state
 from devprof.build import firmware
 from devprof.build.toolchain import find_toolchain
@@ -36,13 +38,23 @@ class Booted(NamedTuple):
     password: str
 
 
-def _seed_files(target: Target, hardware: Hardware) -> list[Member]:
-    """Returns a new seed and the program that puts it to use, or nothing if there is no compiler for that."""
+def _own_files(target: Target, hardware: Hardware, *, with_agent: bool) -> list[Member]:
+    """Returns a new seed and the program that puts it to use, or nothing if there is no compiler for that.
+
+    The agent arrives much sooner in this way than through a shell under emulation.
+    """
     try:
-        program = firmware.reseeder(find_toolchain(target.toolchain, hardware.isa)).read_bytes()
+        toolchain = find_toolchain(target.toolchain, hardware.isa)
+        files = [
+            Member(f"{OWN_FOLDER}/reseed", PROGRAM, firmware.reseeder(toolchain).read_bytes()),
+            Member(f"{OWN_FOLDER}/seed", PLAIN, secrets.token_bytes(_SEED_BYTES)),
+        ]
+        if with_agent and not target.work_root:
+            agent, folder = firmware.agent(toolchain).read_bytes(), f"{WORK_ROOT}/devprof-0"
+            files += [Member(folder, stat.S_IFDIR | 0o700), Member(f"{folder}/{agent_name(agent)}", PROGRAM, agent)]
     except (BuildError, InputError):
         return []
-    return [Member("reseed", PROGRAM, program), Member("seed", PLAIN, secrets.token_bytes(_SEED_BYTES))]
+    return files
 
 
 def _start_emulator(hardware: Hardware, state: State | None, stack: contextlib.ExitStack) -> Emulator:
@@ -87,20 +99,22 @@ def _resume(hardware: Hardware, state: State, stack: contextlib.ExitStack) -> Em
 
 
 def _finish(emulator: Emulator, files: list[Member]) -> Booted:
-    """Gives a waiting board these files, a password and the time, and waits for its login."""
+    """Gives a waiting board these files, a password and the time, and waits for its SSH server."""
     password, disk = secrets.token_hex(8), emulator.folder / "own"
     with naming(disk), disk.open("r+b") as own:
-        own.write(cpio([*files, Member("password", PLAIN, password.encode())]))
-    emulator.answer(str(round(time.time())), until="login:")
+        own.write(cpio([*files, Member(f"{OWN_FOLDER}/password", PLAIN, password.encode())]))
+    emulator.answer(str(round(time.time())), until=READY)
     # QEMU holds the disks open. Without names, their room is freed however it ends.
     for name in ("own", "root", "swap"):
         (emulator.folder / name).unlink(missing_ok=True)
     return Booted(emulator, emulator.forwarded_port(), password)
 
 
-def bring_up(target: Target, hardware: Hardware, task: Task, stack: contextlib.ExitStack) -> Booted:
+def bring_up(
+    target: Target, hardware: Hardware, task: Task, stack: contextlib.ExitStack, *, with_agent: bool
+) -> Booted:
     """Starts a board, which `stack` stops. One that cannot be given a new seed shares no state."""
-    files = _seed_files(target, hardware)
+    files = _own_files(target, hardware, with_agent=with_agent)
     if files and (state := find_state(hardware.key)):
         task.stage("connect", "resuming the virtual board")
         try:

@@ -97,7 +97,7 @@ class Emulator:
         return not is_running(self.pid, self.folder)
 
     def _check(self, deadline: Deadline) -> None:
-        """Raises BootError if there is no use in waiting, with QEMU's message, the panic or the console's last words."""
+        """Raises BootError if there is no use in waiting, with QEMU's message, a panic or the console's end."""
         ended, console = self._has_ended(), console_log(self.folder)
         panic = re.search(r"Kernel panic.*", console)
         if ended or panic or deadline.passed:

@@ -16,7 +16,8 @@ from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import decode_output
-from devprof.board.providers.virtual.alternatives import alternative_links
+from devprof.base.units import KIB
+from devprof.board.providers.virtual.configure import alternative_links, compile_python
 from devprof.board.providers.virtual.cpio import FOLDER, LINK, PLAIN, PROGRAM, Member, cpio
 from devprof.board.providers.virtual.mirrors import board_release
 from devprof.board.providers.virtual.modules import BOOT_MODULES, KernelModules, Module
@@ -31,7 +32,9 @@ _LEFT_OUT = re.compile(r"usr/share|.*/gconv|etc")
 _DOCUMENTATION = re.compile(r"usr/share/(doc|man|info|locale|lintian)/")
 # BusyBox and its libraries.
 _NEEDED_TO_BOOT = re.compile(r"busybox|ld-|lib(c|m|resolv)[.-]")
-WAITING = "devprof: waiting for the time"
+# What the console shows when the board waits for its own files and the time, and when its SSH server listens.
+WAITING, READY = "devprof: waiting", "devprof: ready"
+WORK_ROOT, OWN_FOLDER = "var/tmp", "run/own"
 
 # The board formats its own disk and moves onto it, so the host needs neither root nor a tool for file systems.
 # Any failure ends the script, and with it the kernel, which the host sees at once.
@@ -55,7 +58,7 @@ for disk in /sys/block/vd*; do
   read -r role <$disk/serial || :
   export "${{role}}_disk=/dev/${{disk##*/}}"
 done
-{busybox} mke2fs -b 4096 -i 524288 -m 0 $root_disk >/dev/null
+{busybox} mke2fs -b 4096 -i {bytes_per_inode} -m 0 $root_disk >/dev/null
 {busybox} mount -t ext4 -o noatime $root_disk /disk
 cd /disk
 {busybox} cpio -i <$system_disk 2>/dev/null
@@ -76,7 +79,7 @@ mount -t cgroup2 cgroup /sys/fs/cgroup
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 chmod 700 /root
 chmod 1777 /var/tmp
-echo /var/tmp >/etc/devprof-root
+echo /{work_root} >/etc/devprof-root
 hostname board
 ip link set lo up
 ip link set eth0 up
@@ -87,27 +90,30 @@ mount -t tmpfs run /run
 cp $(which dropbear) $(LD_TRACE_LOADED_OBJECTS=1 dropbear | awk '/=>/ {{ print $3 }}') /run
 mount --bind /run/libc.so.6 /lib/*/libc.so.6
 echo "::respawn:/bin/getty -L 115200 {console} vt100" >/etc/inittab
-mkdir -m 700 /run/own
+mkdir -m 700 /{own}
 touch /etc/shadow
 chmod 600 /etc/shadow
 grep CmaTotal /proc/meminfo
 sync
 # Many boards may go on from here, so nothing above may make a secret, read boot_id, or start a process that stays.
 # After a reboot the board's own disk is filled already.
-cd /run/own
 set -e
-if ! {busybox} cpio -i <$own_disk 2>/dev/null || [ ! -e password ]; then
+if ! {busybox} cpio -i <$own_disk 2>/dev/null || [ ! -e /{own}/password ]; then
   echo {waiting}
   read -r now
-  date -s @$now >/dev/null
   {busybox} cpio -i <$own_disk 2>/dev/null
 fi
-[ ! -e seed ] || ./reseed <seed
-echo "root:$({busybox} mkpasswd -m md5 <password):19000:0:99999:7:::" >/etc/shadow
-cd /
-rm -r /run/own
-[ -z "$swap_disk" ] || {{ mkswap $swap_disk >/dev/null; swapon $swap_disk; }}
+[ ! -e /{own}/seed ] || /{own}/reseed </{own}/seed
+{{
+  [ -z "$now" ] || date -s @$now >/dev/null
+  hash=$({busybox} mkpasswd -m md5 </{own}/password)
+  echo "root:$hash:19000:0:99999:7:::" >/etc/shadow
+}} &
 LD_LIBRARY_PATH=/run /run/dropbear -R -W 262144
+[ -z "$swap_disk" ] || {{ mkswap $swap_disk >/dev/null; swapon $swap_disk; }}
+wait $!
+echo {ready}
+rm -r /{own}
 exec {busybox} init
 """
 
@@ -153,7 +159,7 @@ def _load_command(module: Module, busybox: str) -> str:
     return f"{busybox} insmod /modules/{module.name}.ko || :"
 
 
-def _boot_files(root: Path, modules: list[Module]) -> Iterator[Member]:
+def _boot_files(root: Path, modules: list[Module], settings: VirtualSettings) -> Iterator[Member]:
     """Yields only the files that it takes to reach the disk, since a small board holds them in RAM twice over."""
     for member in _tree(root, _LEFT_OUT):
         if not stat.S_ISREG(member.mode) or _NEEDED_TO_BOOT.match(posixpath.basename(member.name)):
@@ -163,14 +169,17 @@ def _boot_files(root: Path, modules: list[Module]) -> Iterator[Member]:
         yield Member(f"modules/{module.name}.ko", PLAIN, module.data)
     busybox = _busybox(root)
     commands = "\n".join(_load_command(module, busybox) for module in modules)
-    yield Member("init", PROGRAM, _MOVE_TO_DISK.format(busybox=busybox, load_modules=commands).encode())
+    bytes_per_inode = (128 if settings.packages else 512) * KIB  # each inode takes time to format
+    script = _MOVE_TO_DISK.format(busybox=busybox, load_modules=commands, bytes_per_inode=bytes_per_inode)
+    yield Member("init", PROGRAM, script.encode())
 
 
 def _links(root: Path, scripts: Path) -> Iterator[Member]:
     """Yields the links that the packages' own scripts would make, and the one that many scripts start with."""
     links = alternative_links(decode_output(path.read_bytes()) for path in scripts.glob("*/postinst"))
     for link, target in sorted(({"/usr/bin/env": _busybox(root)} | links).items()):
-        if not os.path.lexists(root / link[1:]) and not _DOCUMENTATION.match(link[1:]):
+        place = root / link[1:]
+        if place.parent.is_dir() and not os.path.lexists(place) and not _DOCUMENTATION.match(link[1:]):
             yield Member(link[1:], LINK, os.fsencode(target))
 
 
@@ -180,9 +189,8 @@ def _system_files(root: Path, scripts: Path, settings: VirtualSettings) -> Itera
         yield from _links(root, scripts)
     yield Member("etc/passwd", PLAIN, b"root:x:0:0:root:/root:/bin/sh\n")
     yield Member("etc/group", PLAIN, b"root:x:0:\n")
-    yield Member(
-        "etc/start", PLAIN, _START.format(busybox=_busybox(root), console=settings.console, waiting=WAITING).encode()
-    )
+    names = {"waiting": WAITING, "ready": READY, "work_root": WORK_ROOT, "own": OWN_FOLDER}
+    yield Member("etc/start", PLAIN, _START.format(busybox=_busybox(root), console=settings.console, **names).encode())
 
 
 def _digest(contents: Iterable[bytes]) -> str:
@@ -203,11 +211,12 @@ def _make(image: Image, settings: VirtualSettings, scratch: Path) -> None:
     versions = archive.unpack(_PACKAGES.split(), root)
     files = {
         image.kernel: next(kernel_tree.rglob("vmlinuz*")).read_bytes(),
-        image.boot: cpio(_boot_files(root, modules.to_load())),
+        image.boot: cpio(_boot_files(root, modules.to_load(), settings)),
         image.arguments: " ".join(modules.kernel_arguments()).encode(),
     }
     if more:
         archive.unpack(more, root, scripts)
+        compile_python(root)
     files[image.system] = cpio(_system_files(root, scripts, settings))
     parts = [f"linux {kernel_version}", *(f"{name} {versions[name]}" for name in ("libc6", "libstdc++6"))]
     write_atomically(image.identity, ", ".join([*parts, _digest(files.values())]).encode())

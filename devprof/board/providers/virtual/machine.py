@@ -18,8 +18,8 @@ from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import slug
 from devprof.base.units import size
-from devprof.board.providers.virtual.boot import bring_up
-from devprof.board.providers.virtual.emulator import Emulator, console_log, is_running
+from devprof.board.providers.virtual.boot import Booted, bring_up
+from devprof.board.providers.virtual.emulator import console_log, is_running
 from devprof.board.providers.virtual.folder import remove_abandoned_folders, remove_folder
 from devprof.board.providers.virtual.hardware import Hardware, Sizes
 from devprof.errors import InputError
@@ -103,12 +103,11 @@ def _forget(name: str) -> None:
     remove_abandoned_folders()
 
 
-def _boot(target: Target, sizes: Sizes, task: Task, stack: contextlib.ExitStack) -> tuple[VirtualBoard, Emulator]:
-    """Starts a board, which `stack` stops."""
-    hardware = Hardware(target, sizes, task)
-    emulator, port, password = bring_up(target, hardware, task, stack)
-    board = VirtualBoard(emulator.pid, str(emulator.folder), port, password, hardware.memory)
-    return board._replace(swap_bytes=hardware.swap, settings_key=_settings_key(target)), emulator
+def _described(target: Target, hardware: Hardware, booted: Booted) -> VirtualBoard:
+    board = VirtualBoard(
+        booted.emulator.pid, str(booted.emulator.folder), booted.port, booted.password, hardware.memory
+    )
+    return board._replace(swap_bytes=hardware.swap, settings_key=_settings_key(target))
 
 
 @contextlib.contextmanager
@@ -117,7 +116,8 @@ def on_demand(target: Target, task: Task) -> Iterator[VirtualBoard]:
     with contextlib.ExitStack() as stack:
         board = _kept_board(target)
         if board is None:
-            board, _ = _boot(target, Sizes(), task, stack)
+            hardware = Hardware(target, Sizes(), task)
+            board = _described(target, hardware, bring_up(target, hardware, task, stack, with_agent=True))
         yield board
 
 
@@ -138,9 +138,12 @@ def start(target: Target, memory: int | None, task: Task, *, swap: int | None = 
             return board
         _forget(target.name)
         with contextlib.ExitStack() as stack:
-            board, emulator = _boot(target, sizes, task, stack)
+            hardware = Hardware(target, sizes, task)
+            booted = bring_up(target, hardware, task, stack, with_agent=False)
+            booted.emulator.wait_for("login:")
+            board = _described(target, hardware, booted)
             write_atomically(_record(target.name), json.dumps({"format": 1} | board._asdict()).encode(), 0o600)
-            emulator.detach()
+            booted.emulator.detach()
         return board
 
 

@@ -4,6 +4,7 @@ import contextlib
 
 from msgspec.structs import replace
 
+from devprof.base.preload import importing
 from devprof.base.progress import Task
 from devprof.board.providers import Provider
 from devprof.board.providers.virtual.machine import VirtualBoard, on_demand, running_board
@@ -22,7 +23,8 @@ class VirtualProvider(Provider):
         return running_board(target.name) is not None
 
     def acquire(self, target: Target, task: Task, stack: contextlib.ExitStack) -> Target:
-        self._board = stack.enter_context(on_demand(target, task))
+        with importing(["devprof.board.transport.ssh.paramiko_shell"]):
+            self._board = stack.enter_context(on_demand(target, task))
         # Its key is new at each boot, and its port leads to devprof's own child.
         ssh = SshSettings(host_key="ignore", use_config=False)
         return replace(target, url=self._board.ssh, ssh=ssh, connect_timeout=60)

@@ -124,7 +124,7 @@ def load_state(emulator: Emulator, state: State) -> None:
 
 
 def save_state(emulator: Emulator, key: str) -> None:
-    """Saves a board under `key`, unless another has been. If that fails, as on a full disk, the next board boots too."""
+    """Saves a board under `key`, unless another has been. If that fails, as on a full disk, the next one boots."""
     draft = _states() / "draft"
     emulator.request("stop")
     try:
