@@ -75,7 +75,7 @@ int main(int count, char **arguments) {
   nanosleep(&(struct timespec){0, 400000000}, NULL);
   print_file("/proc/meminfo");
   print_file("/proc/self/status");
-  print_file("/proc/self/smaps_rollup");
+  print_file(access("/proc/self/smaps_rollup", R_OK) ? "/proc/self/smaps" : "/proc/self/smaps_rollup");
   pthread_barrier_wait(&barrier);
   for (int i = 0; i < thread_count; i++) pthread_join(threads[i], NULL);
   free(frame);

@@ -132,7 +132,8 @@ def _gain(output, key):
 
 def check_memory(result, alone):
     """Holds RSS and the total against the output of the program's run `alone` on the same quiet board."""
-    (rss,) = _figures(alone, "Rss") or _figures(alone, "VmRSS")
+    # Without smaps, the process's own count of its anonymous pages lags behind the board's.
+    rss = sum(_figures(alone, "Rss")) or _gain(alone, "AnonPages") + _figures(alone, "RssFile")[0]
     in_kernel = _figures(alone, "VmPTE")[0] + _gain(alone, "KernelStack") + _gain(alone, "SUnreclaim")
     total = rss + in_kernel + MEMFD_BYTES + PIPES_BYTES
     job = result["job"]
