@@ -110,8 +110,8 @@ def _compile_hooks(toolchain: Toolchain, sources: list[Path], flags: list[str], 
     command = [*_compiler(toolchain), "-fPIC", "-funwind-tables", *flags, "-c"]
     # Hooks pass on more words than their callers gave. A tail call would write those back into the caller's frame, over
     # whatever another thread has stored there meanwhile.
-    cold = ["-fno-optimize-sibling-calls", *(path for path in sources if path.name not in _HOT_FILES)]
-    toolchain.run([*command, *cold], "build the hooks", folder)
+    cold = [path for path in sources if path.name not in _HOT_FILES]
+    toolchain.run([*command, "-fno-optimize-sibling-calls", *cold], "build the hooks", folder)
     toolchain.run([*command, "-O2", *(path for path in sources if path.name in _HOT_FILES)], "build the hooks", folder)
     return sorted(folder.glob("*.o"))
 

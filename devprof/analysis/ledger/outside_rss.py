@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from devprof.base.units import KIB
 from devprof.capture.total_records import DriverPartRecord, DriversRecord, TotalRecord
 from devprof.model import OutsideRss
+from devprof.model.stacks import DMA_BUF
 
 RAM_FILES, KERNEL, PINNED, HUGE, HELD_SLAB = "ram-files", "kernel", "pinned", "huge", "held-slab"
 # Less than this, with no name, is as likely the lag of the kernel's counters as a driver's.
 _LEAST_NAMELESS = 512 * KIB
+_NAMELESS = OutsideRss(kind="drivers", name="held by drivers", bytes=0)
 # In the order in which they get their bytes, since one buffer can show in several ways.
 _SOURCES = {
     "exporter": "dma-bufs of {}",
@@ -26,13 +30,15 @@ def _divided(amount: int, named: dict[str, int], rest: str) -> Iterator[tuple[st
     yield rest, amount
 
 
-def _driver_names(parts: Sequence[DriverPartRecord]) -> dict[str, int]:
-    return {
-        "dma-bufs" if source == "exporter" and not part.name else label.format(part.name): part.size
-        for source, label in _SOURCES.items()
-        for part in parts
-        if part.source == source
-    }
+def _driver_rows(parts: Sequence[DriverPartRecord]) -> dict[str, OutsideRss]:
+    """Returns the drivers' buffers that have a name, by that name."""
+    rows = {}
+    for source, label in _SOURCES.items():
+        for part in (part for part in parts if part.source == source):
+            name = "dma-bufs" if source == "exporter" and not part.name else label.format(part.name)
+            device = {"exporter": DMA_BUF + part.name, "device": part.name}.get(source)
+            rows[name] = OutsideRss(kind="drivers", name=name, bytes=part.size, device=device)
+    return rows
 
 
 def _of_drivers(
@@ -59,7 +65,8 @@ def name_outside_rss(
     cma: int,
 ) -> tuple[OutsideRss, ...]:
     """Returns the job's bytes in each of the `pools` at one moment, by name and the largest first."""
-    buffers = _driver_names(driver_parts)
+    named = _driver_rows(driver_parts)
+    buffers = {name: row.bytes for name, row in named.items()}
     held = _of_drivers(record, drivers, pools, sum(buffers.values()), cma)
     left = {pool: pools.get(pool, 0) - held.get(pool, 0) for pool in (RAM_FILES, KERNEL, PINNED, HUGE, HELD_SLAB)}
     largest = (
@@ -74,11 +81,11 @@ def name_outside_rss(
         *_divided(left[KERNEL] + left[HELD_SLAB], known, "other kernel memory"),
         ("pinned pages", left[PINNED]),
     ]
-    of_drivers = _divided(sum(held.values()), buffers, "held by drivers")
+    of_drivers = _divided(sum(held.values()), buffers, _NAMELESS.name)
     parts = [
         *(OutsideRss(kind="ram-files", name=name, bytes=amount) for name, amount in files),
         *(OutsideRss(kind="kernel", name=name, bytes=amount) for name, amount in kernel),
-        *(OutsideRss(kind="drivers", name=name, bytes=amount) for name, amount in of_drivers),
+        *(replace(named.get(name, _NAMELESS), bytes=amount) for name, amount in of_drivers),
         OutsideRss(kind="huge-pages", name="huge pages", bytes=left[HUGE]),
     ]
     return tuple(sorted((part for part in parts if part.bytes), key=lambda part: -part.bytes))

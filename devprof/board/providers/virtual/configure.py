@@ -35,17 +35,8 @@ def compile_python(root: Path) -> None:
         if not (root / "lib").exists():
             (root / "lib").symlink_to("usr/lib")  # where programs look for their loader
         # Files have other times on the board.
-        options = [
-            "-qq",
-            "--invalidation-mode=unchecked-hash",
-            "-x",
-            r"/dist-packages/.*/tests/",
-            "-s",
-            root,
-            "-p",
-            "/",
-        ]
-        emulator = [find_tool(f"qemu-{abi.isa.qemu}", "qemu-user"), "-L", root]
+        options = ["-qq", "--invalidation-mode=unchecked-hash", "-x", "/dist-packages/.*/tests/", f"-s{root}", "-p/"]
+        emulator = [str(find_tool(f"qemu-{abi.isa.qemu}", "qemu-user")), "-L", str(root)]
         done = run_tool(
             [*emulator, python, "-S", "-B", "-Wignore", "-m", "compileall", *options, *folders],
             seconds=3600,
