@@ -36,7 +36,7 @@ def _driver_rows(parts: Sequence[DriverPartRecord]) -> dict[str, OutsideRss]:
     for source, label in _SOURCES.items():
         for part in (part for part in parts if part.source == source):
             name = "dma-bufs" if source == "exporter" and not part.name else label.format(part.name)
-            device = {"exporter": DMA_BUF + part.name, "device": part.name}.get(source)
+            device = {"exporter": DMA_BUF + (part.name or ""), "device": part.name}.get(source)
             rows[name] = OutsideRss(kind="drivers", name=name, bytes=part.size, device=device)
     return rows
 
