@@ -82,5 +82,3 @@ def test_the_states_that_were_used_longest_ago_make_room(saved, monkeypatch):
     states.find_state("a")
     states._prune()
     assert [key for key in "abc" if states.find_state(key)] == ["a", "c"]
-
-
