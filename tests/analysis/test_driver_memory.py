@@ -23,7 +23,8 @@ def measured(snapshot, sites="", devices=()):
 
 def two_pages(path, flags=""):
     pages = "" if "device=1" in flags else "pages runs=2f"
-    return f"map start=0x10000 size=8192 mode=rw-s rss=8192 {flags} path={path.replace(' ', '%20')}\n{pages}\n"
+    words = ["map start=0x10000 size=8192 mode=rw-s rss=8192", *flags.split(), f"path={path.replace(' ', '%20')}"]
+    return f"{' '.join(words)}\n{pages}\n"
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def written_by_the_board_code():
         source = source.replace("dp_profile_name_stack(", 'dp_number(out, "stack", ')
         if moments := re.findall(r'(?:timeline_mark|write_moment)\(([^,]*"[^,]*),', source):
             keys |= {name: {"ms"} for name in re.findall(r'"([a-z]+)"', " ".join(moments))}
+        keys |= {name: {"at"} for name in re.findall(r'\bwrite_address\([^,]*, "([a-z-]+)"', source)}
         for begin, body in re.findall(r"dp_begin\(([^;{]*)\);(.*?)(?=dp_end|dp_begin|\n})", source, re.DOTALL):
             calls = re.findall(r"dp_(?:number|address|text)\([^,]*,([^,]*),", body)
             for type_name in re.findall(r'"([a-z-]+)"', begin):
@@ -82,6 +83,7 @@ def test_the_classes_have_the_keys_that_the_board_code_writes():
     written["alloc"].remove("caller")  # one function writes both of these
     written["refused"].remove("at")
     written["alloc"].remove("stack")
+    written["device"].remove("build")  # the same function writes "file"
     written["job"].add("shmem")  # only in the runs of earlier releases
     written["range"].add("stack")  # after the part that all ranges share
     assert written == {name: {field.encode_name for field in fields_of(name)} for name in RECORD_TYPES}

@@ -132,8 +132,10 @@ def test_the_example_by_threads_and_architecture():
 @pytest.mark.slow
 def test_the_verdict_before_any_run(tmp_path):
     root = projects.chain(tmp_path, [(1, 1024, 1024, 100)])
-    small, large = (one("estimate", root, "-t", name) for name in ("de10-nano", "raspberry-pi-4"))
-    assert (small["fit"]["verdict"], large["fit"]["verdict"]) == ("does-not-fit", "fits")
+    boards = ("de10-nano", "raspberry-pi-4", "raspberry-pi-5")
+    small, only_with_cma, _ = results = [one("estimate", root, "-t", name) for name in boards]
+    assert [result["fit"]["verdict"] for result in results] == ["does-not-fit", "unknown", "fits"]
+    assert "leave the CMA to programs" in finding(only_with_cma, "does-not-fit")["message"]
     assert small["fit"]["margin_bytes"] == (320 << 20) - small["fit"]["needed_bytes"]
     assert finding(small, "does-not-fit")["bytes"] > 80 << 20
 

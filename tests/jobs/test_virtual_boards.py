@@ -241,7 +241,8 @@ class TestKillingABoardAsItBoots:
     @pytest.fixture
     def booting(self, tmp_path):
         """`board up`, the folder of its board, and QEMU's process number."""
-        (tmp_path / "t.toml").write_text('extends = "armv7-neon"')
+        # No board of this size gets as far as being saved. One that dies as it resumes would be booted instead.
+        (tmp_path / "t.toml").write_text('extends = "armv7-neon"\nmemory = "203MiB"')
         # A short path, as a board's sockets need.
         with tempfile.TemporaryDirectory(dir="/tmp") as parent:
             with start("board", "up", tmp_path / "t.toml", env={"TMPDIR": parent}) as process:

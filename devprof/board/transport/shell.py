@@ -46,10 +46,10 @@ def _printf_character(byte: int) -> str:
 
 def write_failure(path: str, complaint: str) -> BoardError:
     """The error for what a board's shell said when it could not store a file."""
-    message, hint = f"Cannot write {path} on the board: {complaint}", "Free some space, or set work_root."
+    hint = "Free some space, or set work_root."
     if "space" in complaint:
-        return DiskFull(message, hint)
-    return BoardError(message, hint)
+        return DiskFull(f"The board's disk is full: cannot write {path}: {complaint}", hint)
+    return BoardError(f"Cannot write {path} on the board: {complaint}", hint)
 
 
 class Shell(abc.ABC):

@@ -45,6 +45,7 @@ _READER_FILES = (
     "build/recipe.py",
     "engines/blueoil/example/__init__.py",
     "engines/blueoil/predict.py",
+    "engines/simulation/malloc.py",
     "engines/simulation/tolerance.py",
     "errors.py",
     "target/arch.py",
