@@ -18,6 +18,7 @@ _MOST = {
     Fault.FALSE_FAILURE: 0.01,
     Fault.UNKNOWN: 0.05,
     Fault.WRONG_TOTAL: 0.05,
+    Fault.WRONG_BOUNDS: 0.01,
     Fault.NO_TRUTH: 0.02,
 }
 _JOBS_FOR_EACH_BOOT = 90

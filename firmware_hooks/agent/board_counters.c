@@ -130,13 +130,26 @@ static bool read_used_pages(struct board *board, long counters[COUNTERS], long *
   return true;
 }
 
-enum { HUGE_TOTAL, HUGE_FREE, HUGE_RESERVED, HUGE_SIZE, HUGE_POOLS, SWAP_TOTAL, SWAP_FREE, SWAP_CACHED, NVMAP_POOL, FIELDS };
+enum {
+  HUGE_TOTAL,
+  HUGE_FREE,
+  HUGE_RESERVED,
+  HUGE_SIZE,
+  HUGE_POOLS,
+  SWAP_TOTAL,
+  SWAP_FREE,
+  SWAP_CACHED,
+  NVMAP_POOL,
+  CMA_TOTAL,
+  FIELDS
+};
 
 /* Reads what only /proc/meminfo has. A board with no swap, no huge pages and no pool of nvmap's is spared that. */
 static const long *read_meminfo(long huge_pool_events) {
   static const char keys[FIELDS][18] = {"HugePages_Total:", "HugePages_Free:", "HugePages_Rsvd:",
                                         "Hugepagesize:",    "Hugetlb:",        "SwapTotal:",
-                                        "SwapFree:",        "SwapCached:",     "NvMapMemFree:"};
+                                        "SwapFree:",        "SwapCached:",     "NvMapMemFree:",
+                                        "CmaTotal:"};
   static long fields[FIELDS] = {[NVMAP_POOL] = -1}, events = -1;
   bool can_change = fields[HUGE_TOTAL] || fields[HUGE_POOLS] || fields[SWAP_TOTAL] || fields[NVMAP_POOL] >= 0;
   if (events == huge_pool_events && !can_change) return fields;
@@ -207,7 +220,9 @@ bool board_read(struct board *board) {
   pools[FIRM_SLAB] = counters[UNRECLAIMABLE_SLAB] * page + counters[STACKS_KIB] + entries;
   long unowned = pools[KERNEL] - pools[FIRM_SLAB];
   board->bypassed = (long)((unsigned long)offset * (unsigned long)page);
-  pools[CMA] = cma_taken((struct cma_counters){board->bypassed, counters[FREE_CMA] * page, unowned});
+  /* Cache can fill CMA to the last page, so its free pages do not tell whether there is any. */
+  struct cma_counters of_cma = {board->bypassed, counters[FREE_CMA] * page, unowned};
+  pools[CMA] = meminfo[CMA_TOTAL] ? cma_taken(of_cma) : 0;
   pools[UNEVICTABLE_FILES] = (counters[UNEVICTABLE] - counters[LOCKED] - ramfs) * page;
   pools[ANONYMOUS] = counters[ANONYMOUS_PAGES] * page;
   pools[MAPPED] = counters[MAPPED_PAGES] * page;

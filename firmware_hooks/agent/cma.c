@@ -7,8 +7,8 @@ long cma_taken(struct cma_counters now) {
   /* What is given back waits on the cores' lists, and shows only later as CMA's. Until then it looks like a fall of the
    * rest of the kernel's memory. */
   static long taken, highest_rest;
-  static bool has_cma;
-  if (has_cma) {
+  static bool has_started;
+  if (has_started) {
     long gain = now.unowned - before.unowned, bypassed = change_of(now.bypassed, before.bypassed);
     /* Compaction takes pages in the same way, but frees as many. */
     taken += clamp(bypassed, lesser(0, gain), greater(0, gain));
@@ -17,7 +17,7 @@ long cma_taken(struct cma_counters now) {
   } else {
     highest_rest = now.unowned;
   }
-  has_cma |= now.free > 0;
+  has_started = true;
   before = now;
   return taken;
 }

@@ -13,7 +13,7 @@ enum { OWNER_WRITES = 0200, PATH_BYTES = 64 };
 struct scan {
   struct descriptors *found;
   long pid;
-  bool look_inside;
+  bool look_inside, has_sent_descriptors;
   int pidfd;
   uint64_t pipe_bytes, socket_bytes;
 };
@@ -32,6 +32,13 @@ static uint64_t bytes_in_socket(int pidfd, long number) {
   DP_SYS(getsockopt, fd, SOCKET_LEVEL, SOCKET_MEMORY, figures, &size);
   dp_close(fd);
   return (uint64_t)figures[RECEIVED] + (figures[SENT] > figures[QUEUED] ? figures[SENT] : figures[QUEUED]);
+}
+
+/* Returns whether descriptors wait in a socket to be received. Linux 5.6 tells their number, and no more. */
+static bool has_descriptors_in_flight(const char *fdinfo) {
+  uint64_t count;
+  dp_sum_field(fdinfo, "scm_fds:", &count);
+  return count != 0;
 }
 
 static void add_ram_file(struct descriptors *found, const char *path, char *name, const struct file_status *status) {
@@ -67,13 +74,14 @@ static void add_descriptor(long number, void *context) {
   bool is_pipe = dp_after(name, "pipe:"), is_socket = dp_after(name, "socket:");
   if (*name != '/' && !is_dma_buf(name) && !(scan->look_inside && (is_pipe || is_socket))) return;
   if (!file_status_read(path, false, &status)) return;
+  descriptor_path(fdinfo, scan->pid, "fdinfo/", number);
   if (is_pipe || is_socket) {
     if (seen_claim(status.file) < 0) return;
     if (is_pipe) scan->pipe_bytes += EMPTY_QUEUE_BYTES + bytes_in_pipe(path);
     if (is_socket) scan->socket_bytes += EMPTY_QUEUE_BYTES + bytes_in_socket(scan->pidfd, number);
+    if (is_socket && config->attached) scan->has_sent_descriptors |= has_descriptors_in_flight(fdinfo);
     return;
   }
-  descriptor_path(fdinfo, scan->pid, "fdinfo/", number);
   if (drivers_add_descriptor(name, &status, fdinfo)) return;
   if ((status.mode & FILE_KIND) == REGULAR_FILE && is_in_ram(path) && !is_hooks_file(name))
     add_ram_file(scan->found, path, name, &status);
@@ -109,7 +117,9 @@ bool descriptors_read(struct descriptors *found, bool look_inside) {
   found->pipes = KIB(scan.pipe_bytes);
   found->sockets = KIB(scan.socket_bytes);
   found->drivers = *drivers_finish();
-  found->may_have_others = found->drivers.has_device || (!is_whole && are_processes_unchanged());
+  bool is_barred = !is_whole && are_processes_unchanged();
+  found->drivers.may_have_unseen |= is_barred || scan.has_sent_descriptors;
+  found->may_have_others = found->drivers.has_device || is_barred;
   add_detached_segments(found);
   return is_whole;
 }

@@ -39,7 +39,7 @@ void driver_shares_name(const struct drivers *drivers, long named[POOLS]) {
 
 long driver_shares_add_earlier(const struct drivers *drivers, long in_rss, long in_files) {
   const struct board *board = attribution_board();
-  if (!board || !drivers->has_device) return 0;
+  if (!board || !(drivers->has_device || drivers->may_have_unseen)) return 0;
   long pools[POOLS], room[POOLS], placed[POOLS] = {0}, all_room = 0, doubt = 0;
   uint64_t ram;
   dp_sum_field("/proc/meminfo", "MemTotal:", &ram);
@@ -54,7 +54,7 @@ long driver_shares_add_earlier(const struct drivers *drivers, long in_rss, long 
     attribution_add_earlier(*pool, placed[*pool]);
     doubt += room[*pool] - placed[*pool];
   }
-  return doubt;
+  return drivers->may_have_unseen ? doubt : 0;
 }
 
 static long take_off(long *amount, long floor, long wanted) {

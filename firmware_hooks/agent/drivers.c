@@ -70,7 +70,7 @@ bool drivers_add_mapping(const struct dp_mapping *mapping, long resident) {
   }
   if (dp_after(mapping->path, "/dev/") && file_status_read(mapping->path, false, &status) && is_device(&status)) {
     add_mapped_device(mapping, status.device_major, resident);
-    return found.has_device = true;
+    return found.has_device = found.may_have_unseen = true;
   }
   for (size_t i = 0; i < sizeof kernels_own / sizeof *kernels_own; i++)
     if (dp_after(mapping->path, kernels_own[i])) return true;
@@ -141,6 +141,7 @@ bool drivers_add_descriptor(const char *name, const struct file_status *status, 
     return false;
   else if (status->device_major == DRM_MAJOR)
     add_drm_client(fdinfo);
+  found.may_have_unseen |= !is_dma_buf(name);
   has_nvmap |= dp_same(name, "/dev/nvmap");
   return found.has_device = true;
 }

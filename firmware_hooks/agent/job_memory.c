@@ -116,10 +116,12 @@ static void add_extent(const struct dp_mapping *mapping, void *unused) {
 
 static void add_process(struct process *process) {
   int pagemap = dp_open(dp_proc_path(process->thread, "pagemap"), O_RDONLY);
-  long before = sum->rss;
+  long before = sum->rss, anonymous_before = sum->anonymous;
   bool is_read = dp_each_mapping(process->thread, add_mapping, &pagemap);
   dp_close(pagemap);
   note_largest(sum->rss - before);
+  process->read_anonymous = (uint64_t)(sum->anonymous - anonymous_before) << 10;
+  process->counted_anonymous = process->now.anonymous;
   if (is_read) return processes_note_read(process);
   sum->blind = true;
   if (!dp_each_mapping_in(dp_proc_path(process->thread, "maps"), add_extent, NULL))

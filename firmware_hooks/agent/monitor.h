@@ -22,6 +22,8 @@ struct process {
   uint64_t faults, children_faults, writes, written;
   /* The most anonymous memory that it can share with its parent, and its peak as far as the job's total has it. */
   uint64_t inherited, counted_peak;
+  /* Its anonymous memory when its mappings were last read: by those, and by the kernel's running count. */
+  uint64_t read_anonymous, counted_anonymous;
   /* A copy of its slot in the process table; if it has none, this is filled from samples. */
   struct dp_process_slot slot_copy;
   struct dp_usage sampled;

@@ -122,7 +122,13 @@ static bool read_one(struct resident_request request, const struct sums *sums, s
     memory.anonymous = (uint64_t)mapped.anonymous << 10;
     dp_usage_update(&process->sampled, &memory, sums->overhead);
   }
+  struct range uncounted = mapped.blind ? anonymous_uncounted(KIB(memory.anonymous)) : exactly(0);
+  memory.rss += (uint64_t)uncounted.likely << 10;
+  memory.anonymous += (uint64_t)uncounted.likely << 10;
+  if (uncounted.likely) dp_usage_update(&process->sampled, &memory, sums->overhead);
   *resident = resident_of(process, dp_usage_of(&memory, sums->overhead));
+  resident->pages.least -= uncounted.likely - uncounted.least;
+  resident->pages.most += uncounted.most - uncounted.likely;
   if (is_fresh) then.resident = *resident;
   return is_sound;
 }

@@ -132,6 +132,12 @@ static void count_alone(struct resident resident, long missed, struct sample *sa
   count(&alone, sample);
 }
 
+/* Returns the anonymous memory that a process's mappings showed, and that its threads have not yet added to its count. */
+static long still_uncounted(const struct process *process) {
+  if (!process->has_memory) return 0;
+  return greater(0, KIB(process->read_anonymous) - greater(KIB(process->counted_anonymous), KIB(process->now.anonymous)));
+}
+
 /* Counts the peak of a process, if that has come and gone since the last reading. */
 static void count_own_peak(struct process *process, const struct moment *now, struct sample *sample) {
   struct dp_usage peaks = process->slot_copy.peaks;
@@ -149,6 +155,7 @@ static void count_own_peak(struct process *process, const struct moment *now, st
   /* A fork's peak starts at its parent's RSS, of which it has no copy. */
   const struct process *parent = process->forked ? process_of(process->parent) : NULL;
   long on_top = parent ? lesser(missed, KIB(peak) - KIB(parent->now.rss)) : missed;
+  on_top = lesser(on_top, missed - still_uncounted(process));
   if (watch.running > 1 && process->has_memory && on_top > LEAST_MISSED) count_with_more(*now, on_top, 1, sample);
   count_alone(resident_of(process, peaks), missed, sample);
 }

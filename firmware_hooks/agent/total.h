@@ -166,8 +166,10 @@ struct drivers {
   long in_dma_bufs, in_mappings, in_accounts;
   /* The part of `in_dma_bufs` that may have no pages yet. */
   long maybe_empty;
-  /* Whether it has a device or a dma-buf open or mapped, and so may have buffers that nothing names. */
+  /* Whether it has a device or a dma-buf open or mapped. */
   bool has_device;
+  /* Whether it may have buffers that nothing names: by a device's handles, or by descriptors that cannot be seen. */
+  bool may_have_unseen;
 };
 struct dp_mapping;
 bool is_dma_buf(const char *name);
@@ -183,7 +185,7 @@ const struct drivers *drivers_finish(void);
 /* Adds the buffers to what is `named` of each pool. */
 void driver_shares_name(const struct drivers *drivers, long named[POOLS]);
 /* Adds the buffers of a job that was attached to, of which some are `in_rss`, and some may be among what is known of it
- * `in_files` in RAM. Returns how much more it can hold by handles, which nothing shows. */
+ * `in_files` in RAM. Returns how much more it can hold in ways that nothing shows. */
 long driver_shares_add_earlier(const struct drivers *drivers, long in_rss, long in_files);
 /* Takes drivers' pages that are in RSS out of the job's `parts` of the pools, down to their `floors`. */
 void driver_shares_leave_out(struct range in_rss, struct range parts[], const long floors[POOLS]);
@@ -290,6 +292,8 @@ unsigned resident_readings(void);
 
 /* Bounds the job's pages of files, given the `largest` count of one process and the `sum` of all. */
 struct range bound_files(long largest, long sum);
+/* Bounds the anonymous memory that the job's threads have not yet added to what its processes have `counted`. */
+struct range anonymous_uncounted(long counted);
 /* Returns how much of so many pages of files is of the job's own files in RAM. */
 long own_among(long files);
 /* Bounds how much of them is of drivers' buffers. */

@@ -4,6 +4,8 @@
 
 /* About the most that a program has resident of the C library and the loader. */
 #define USUAL_LIBRARIES (MIB + MIB / 2)
+/* Before Linux 6.2, a thread adds to its process's count only after so many page faults, or as it ends. */
+#define LAGGING_FAULTS 64
 
 struct range bound_files(long largest, long sum) {
   static long mapped_before = -1, shared_with_others;
@@ -22,6 +24,18 @@ struct range bound_files(long largest, long sum) {
   long least = lesser(greater(largest, risen.least), most);
   long likely = risen.likely + greater(shared_with_others, USUAL_LIBRARIES / 2);
   return (struct range){least, clamp(likely, least, most), most};
+}
+
+struct range anonymous_uncounted(long counted) {
+  const struct board *board = attribution_board();
+  long lag = 0;
+  FOR_EACH_PROCESS(process)
+    if (process->has_memory && process->threads > 1) lag += process->threads * LAGGING_FAULTS * page_kib();
+  if (!board) return (struct range){0, 0, lag};
+  struct range risen = attribution_share(ANONYMOUS, false);
+  long most = clamp((config->attached ? board->pools[ANONYMOUS] : risen.most) - counted, 0, lag);
+  long least = clamp(risen.least - counted, 0, most);
+  return (struct range){least, clamp(risen.likely - counted, least, most), most};
 }
 
 long own_among(long files) {
@@ -44,7 +58,8 @@ struct resident bound_blindly(const struct sums *sums) {
     unshared += greater(0, own - (process->forked ? KIB(process->inherited) : 0));
     most_files = greater(most_files, from_files(&process->now));
   }
-  struct range anonymous = {greater(largest, unshared), 0, KIB(sums->memory.anonymous)};
+  struct range uncounted = anonymous_uncounted(KIB(sums->memory.anonymous));
+  struct range anonymous = {greater(largest, unshared), 0, KIB(sums->memory.anonymous) + uncounted.likely};
   struct range files = bound_files(most_files, from_files(&sums->memory));
   note_largest(largest + lesser(files.likely, most_files + MOST_LAG));
   const struct board *board = attribution_board();
@@ -61,7 +76,8 @@ struct resident bound_blindly(const struct sums *sums) {
   struct resident resident = {.usage = dp_usage_of(&memory, sums->overhead), .is_known = true};
   long pages = KIB(total_of(&resident.usage));
   long least = pages - (anonymous.most - anonymous.least) - (files.likely - files.least);
-  resident.pages = (struct range){least, pages, pages + files.most - files.likely};
+  long most = pages + (files.most - files.likely) + (uncounted.most - uncounted.likely);
+  resident.pages = (struct range){least, pages, most};
   resident.own_ram_files = own_among(files.likely);
   resident.of_drivers = of_drivers_blindly(files.likely);
   return resident;

@@ -3,7 +3,7 @@
    driver_buffers SOURCE MODE MIB [OPTION]...
 
    --seconds=S   how long it lives on once it is ready; 1 by default
-   --leak        takes 1 MiB every 200 ms, and not all at once
+   --leak        takes 1 MiB every 200 ms, until it has all or gets SIGTERM, and prints how many it took
    --release=MS  gives the buffers back after so many milliseconds, and then lives on
    --shared      a child uses the buffers too; with the mode dmabuf-sent it receives them over a socket
    --heap=MIB    fills so much of the heap first
@@ -12,6 +12,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <getopt.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,13 +63,19 @@ static void sleep_until(long long milliseconds) {
   while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL)) {}
 }
 
+static volatile sig_atomic_t is_stopped;
+static void stop(int signal) { is_stopped = signal; }
+
 /* The steps keep to the clock, so that the rate does not depend on how slow the driver is. */
 static void leak(const char *source, const char *mode, size_t mib) {
   long long start = now_ms();
-  for (size_t step = 1; step <= mib; step++) {
+  size_t taken = 0;
+  signal(SIGTERM, stop);
+  while (taken < mib && !is_stopped) {
     take_buffers(source, mode, 1);
-    sleep_until(start + step * LEAK_STEP_MS);
+    sleep_until(start + ++taken * LEAK_STEP_MS);
   }
+  dprintf(STDOUT_FILENO, "leaked %zu\n", taken);
 }
 
 static void hold(void) {

@@ -23,6 +23,7 @@ class Drivers(ctypes.Structure):
         ("parts", Part * 6),
         *((name, ctypes.c_long) for name in ("in_dma_bufs", "in_mappings", "in_accounts", "maybe_empty")),
         ("has_device", ctypes.c_bool),
+        ("may_have_unseen", ctypes.c_bool),
     )
 
     @property

@@ -2,7 +2,7 @@
 
 import pytest
 from support.cli import run_json
-from support.driver_table import ALLOWED_BYTES, BOARDS, Case, Table, Use, cases_for, driver_bytes
+from support.driver_table import ALLOWED_BYTES, BOARDS, LEAK_MIB, Case, Table, Use, cases_for, driver_bytes
 from support.drivers import board_with_drivers
 from support.generated.buffers import Mode, Source, Way
 from support.programs import MIB
@@ -41,7 +41,20 @@ def test_a_buffer_that_shows_in_several_places_is_charged_once(table, case):
 
 
 def test_a_leak_of_buffers_has_its_rate(table):
-    assert table.try_case(Case(Way(Source.CMA, Mode.HANDLE), Use.LEAK, as_root=False, mib=15)).faults == []
+    assert table.try_case(Case(Way(Source.CMA, Mode.HANDLE), Use.LEAK, as_root=False, mib=LEAK_MIB)).faults == []
+
+
+@pytest.mark.parametrize(
+    ("mode", "budget", "verdict"), [("dmabuf", "20MiB", "fits"), ("dmabuf-sent", "14MiB", "unknown")]
+)
+def test_attach_is_in_doubt_only_of_buffers_that_may_be_out_of_sight(driver_board, mode, budget, verdict):
+    start = f"setsid driver_buffers vmalloc {mode} 16 --seconds=60 </dev/null >/run/said 2>&1 & echo $!"
+    pid = int(driver_board.sh(f"rm -f /run/said; {start}; until [ -s /run/said ]; do usleep 50000; done"))
+    try:
+        (result,) = api.attach(pid, driver_board.logins.target(), duration=0.3, budget=budget).results
+    finally:
+        driver_board.sh(f"kill {pid}")
+    assert result.fit.verdict == verdict
 
 
 def test_diff_fails_on_more_buffers_and_says_where_they_are(table):

@@ -7,7 +7,7 @@ from support.generated.jobs import MIB, Arrangement, Ending, Launcher, Part, Tim
 from support.generated.kinds import COSTLY, DRIVERS, FREE
 from support.generated.trials import Fault, faults_of, try_job
 
-from devprof.model import Fit, JobMemory, Result, SteadyGrowth
+from devprof.model import Bounds, Fit, JobMemory, Result, SteadyGrowth
 
 SEEDS = (41, 98, 214, 4, 7, 13, 59, 73)
 TRUTH = 20 * MIB
@@ -26,7 +26,11 @@ def test_the_verdicts_and_the_total_are_the_kernels(board, seed, tmp_path):
     job = generate(seed)
     assert job.board in (ARMV7, ARMV7_DRIVERS), "the generator has changed; choose the seeds again"
     trial = try_job(job, board, tmp_path)
-    assert not trial.faults, str(trial)
+    faults = set(trial.faults)
+    # Nothing says whose such a buffer is if both programs ran as it was taken. The bounds must then hold the truth.
+    if job.neighbour and job.has_nameless_buffers and Fault.UNKNOWN in faults:
+        faults -= {Fault.UNKNOWN, Fault.WRONG_TOTAL}
+    assert not faults, str(trial)
 
 
 def test_the_seeds_reach_every_kind_arrangement_timing_and_ending():
@@ -43,12 +47,12 @@ def test_drivers_buffers_are_mixed_with_every_arrangement_and_with_other_program
     assert {bool(job.neighbour.kind.way) for job in jobs if job.neighbour} == {True, False}
 
 
-def result(verdict, status=None, total=TRUTH, growth=None):
+def result(verdict, status=None, total=TRUTH, growth=None, most=None):
     fit = Fit(verdict=verdict, needed_bytes=total, available_bytes=0, margin_bytes=0, basis="measured", limit="budget")
     return Result(
         status=status or ("ok" if verdict == "fits" else "failed"),
         fit=fit,
-        job=JobMemory(total_bytes=total),
+        job=JobMemory(total_bytes=total, total_bounds=most and Bounds(least_bytes=0, most_bytes=most, reason="")),
         growth=growth and SteadyGrowth(verdict=growth, from_seconds=1, to_seconds=3),
     )
 
@@ -78,6 +82,10 @@ def attached(mode):
         ({"timing": Timing.LEAK}, OVER, result("fits", growth="grows"), set()),
         (attached(Mode.HANDLE), UNKNOWN, result("unknown", total=MIB), set()),
         (attached(Mode.HANDLE), FITS, FITS, {Fault.FALSE_PASS}),
+        (attached(Mode.HANDLE), UNKNOWN, result("unknown", total=MIB, most=2 * MIB), {Fault.WRONG_BOUNDS}),
+        (attached(Mode.TOUCHED), OVER, UNKNOWN, set()),
+        (attached(Mode.TOUCHED), UNKNOWN, UNKNOWN, {Fault.UNKNOWN}),
+        (attached(Mode.DMABUF), OVER, UNKNOWN, {Fault.UNKNOWN}),
         (attached(Mode.DMABUF), UNKNOWN, result("unknown", total=MIB), {Fault.UNKNOWN, Fault.WRONG_TOTAL}),
     ],
 )

@@ -73,12 +73,14 @@ def build_for_debian(folder, architecture, release):
 def check_program(board, program, *, target=None, launcher="", has_ledger=True):
     """Holds devprof's figures for the program of known memory against a run without devprof. Returns the result."""
     unpack_on(board, "/var/tmp/alone", {".": program.parent})
-    alone = board.sh(f"cd /var/tmp/alone && sync && {launcher} ./{program.name} {THREADS}; rm -r /var/tmp/alone")
+    # All of smaps would be too long a reply.
+    figures = "grep -E '^(Rss|RssFile|AnonPages|VmPTE|KernelStack|SUnreclaim):' said"
+    run = f"{launcher} ./{program.name} {THREADS} >said"
+    alone = board.sh(f"cd /var/tmp/alone && sync && {run}; {figures}; rm -r /var/tmp/alone")
     result = systems.measure_heap(program, "-t", target or board.target, "--", THREADS, env=board.env)
     systems.check_memory(result, alone)
     if has_ledger:
         rows, page = systems.ledger_rows(result), result["board"]["page_bytes"]
-        print(dict(rows))
         # Each thread also touches the page of its descriptor, and its array may straddle another.
         assert 0 <= rows["stacks"] - systems.STACK_BYTES <= THREADS * 3 * page + 128 * KIB, rows
         assert abs(rows["unexplained"]) < 256 * KIB, rows
@@ -105,7 +107,8 @@ def change_system(board, architecture, release):
 
 class TestLinux510WithGlibc231:
     @pytest.fixture(scope="class")
-    def board(self, tmp_path_factory):
+    @classmethod
+    def board(cls, tmp_path_factory):
         with booted(tmp_path_factory, "aarch64-neon", release="bullseye", kernel_package="linux-image-arm64") as board:
             yield board
 
@@ -126,7 +129,8 @@ class TestLinux510WithGlibc231:
 
 class TestA32BitSystemOnA64BitKernel:
     @pytest.fixture(scope="class")
-    def board(self, tmp_path_factory):
+    @classmethod
+    def board(cls, tmp_path_factory):
         with booted(tmp_path_factory, "aarch64-neon", release="bullseye", kernel_package="linux-image-arm64") as board:
             change_system(board, "armhf", "bullseye")
             yield board
@@ -142,7 +146,8 @@ class TestA32BitSystemOnA64BitKernel:
 
 class TestPagesOf16KiB:
     @pytest.fixture(scope="class")
-    def board(self, tmp_path_factory):
+    @classmethod
+    def board(cls, tmp_path_factory):
         settings = {"release": "trixie", "kernel_package": "linux-image-arm64-16k", "cpu": "cortex-a76"}
         with booted(tmp_path_factory, "aarch64-neon", **settings) as board:
             yield board
@@ -157,7 +162,8 @@ class TestPagesOf16KiB:
 
 class TestAKernelThatLacksFilesInProc:
     @pytest.fixture(scope="class", params=[generated.WITHOUT_SMAPS, generated.OLD_PROC], ids=lambda kind: kind.name)
-    def board(self, request, tmp_path_factory):
+    @classmethod
+    def board(cls, request, tmp_path_factory):
         with generated._booted(request.param, tmp_path_factory.mktemp("hidden")) as board:
             assert board.sh("ls /proc/self/ | grep -c smaps_rollup").strip() == "0"
             yield board
@@ -174,13 +180,18 @@ class TestAKernelThatLacksFilesInProc:
         program = compile_c(IDLE_THREADS, f"-DPROCESSES={processes}", *flags, compiler=COMPILERS["arm64"])
         job = measure(program, "-t", board.target, env=board.env)["job"]
         held = processes * 100 * 200 * KIB
-        print(job)
-        assert held < job["anonymous_bytes"] < held * 1.15 and held < job["total_bytes"] < held * 1.4
+        assert held < job["anonymous_bytes"] < held * 1.15 and held < job["total_bytes"] < held * 1.4, job
+
+    def test_those_pages_count_in_a_service_whose_threads_never_end(self, board, compile_c):
+        program = compile_c(IDLE_THREADS.replace("sleep(2)", "pause()"), "-DPROCESSES=1", compiler=COMPILERS["arm64"])
+        job = measure(program, "-t", board.target, "--duration", 3, env=board.env)["job"]
+        assert 1 < job["total_bytes"] / (100 * 200 * KIB) < 1.4, job
 
 
 class TestCarriedCLibraries:
     @pytest.fixture(scope="class")
-    def board(self, tmp_path_factory):
+    @classmethod
+    def board(cls, tmp_path_factory):
         with booted(tmp_path_factory, generated.X86_64.target, cpu="Haswell") as board:
             yield board
 

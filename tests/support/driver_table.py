@@ -1,5 +1,6 @@
 """Holds devprof's figures for driver_buffers against what that program is known to take."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ BOARDS = (ARMV7_DRIVERS, AARCH64_DRIVERS)
 ALLOWED_BYTES = MIB
 ALLOWED_RATE_ERROR = 0.1
 _LEAK_BYTES_PER_SECOND = 5 * MIB
+# Growth is judged only with a duration. A queue of V4L2 has room for 31 steps of a leak, which take longer than this.
+_LEAK_SECONDS, LEAK_MIB = 4, 30
 _HEAP_MIB = 24
 
 
@@ -65,7 +68,7 @@ class Case(NamedTuple):
 def cases_for(board: BoardType) -> list[Case]:
     """Returns every way that the board has, held steadily, and some for each other use, as root and not."""
     return [
-        Case(way, use, as_root, 20 if use is Use.LEAK else 32)
+        Case(way, use, as_root, LEAK_MIB if use is Use.LEAK else 32)
         for way in WAYS
         for use, modes in _MODES.items()
         for as_root in (True, False)
@@ -141,7 +144,8 @@ class Table:
         self._empty: dict[tuple[Use, bool], int] = {}
 
     def measure(self, case: Case, budget: int | None = None) -> Result:
-        request = api.make_request(self._board.program, arguments=case.arguments, budget=budget)
+        duration = _LEAK_SECONDS if case.use is Use.LEAK else None
+        request = api.make_request(self._board.program, arguments=case.arguments, budget=budget, duration=duration)
         target = self._board.logins.target(as_root=case.as_root)
         (result,) = api.flash_and_measure(request, target, out=self.folder_of(case)).results
         return result
@@ -160,5 +164,9 @@ class Table:
     def try_case(self, case: Case, budget: int | None = None) -> Outcome:
         """Measures a case. By default its budget is 2 MiB too small, or 2 MiB too large if it holds nothing."""
         empty = self._empty_bytes(case)
+        if case.use is Use.LEAK:
+            result = self.measure(case, budget or empty + _LEAK_SECONDS * _LEAK_BYTES_PER_SECOND - 3 * MIB)
+            leaked = re.search(r"leaked (\d+)", result.run.output if result.run else "")
+            return Outcome(case._replace(mib=int(leaked[1])) if leaked else case, result, empty)
         budget = budget or empty + (case.held_bytes - 2 * MIB if case.held_bytes else 2 * MIB)
         return Outcome(case, self.measure(case, budget), empty)

@@ -137,11 +137,10 @@ def check_memory(result, alone):
     in_kernel = _figures(alone, "VmPTE")[0] + _gain(alone, "KernelStack") + _gain(alone, "SUnreclaim")
     total = rss + in_kernel + MEMFD_BYTES + PIPES_BYTES
     job = result["job"]
-    print(f"RSS {job['rss_bytes']} of {rss}, total {job['total_bytes']} of {total}, {job['total_bounds']}")
-    assert abs(job["rss_bytes"] - rss) < MIB
-    assert abs(job["total_bytes"] - total) < MIB, job
+    assert abs(job["rss_bytes"] - rss) < MIB, (rss, job, alone)
+    assert abs(job["total_bytes"] - total) < MIB, (total, job)
     outside = {row["name"]: row["bytes"] for row in job["outside_rss"]}
-    assert outside["memfd:frames"] == MEMFD_BYTES
+    assert outside["memfd:frames"] == MEMFD_BYTES, outside
     assert abs(outside["pipes"] - PIPES_BYTES) < 256 * KIB
 
 

@@ -87,7 +87,9 @@ def _reason(moment: _Moment) -> str:
         "some of its processes' memory could not be read page by page, or ended before it was read": resident,
         "its peak came between two readings": record.beyond,
         "this login may not read its descriptors, through which it may hold files in RAM": record.earlier,
-        "it has a device open, whose driver may have taken buffers for it before the watch": moment.earlier_drivers,
+        "it has a device open, or descriptors that cannot be seen, and so may hold buffers from before the watch": (
+            moment.earlier_drivers
+        ),
         "other programs were running, and some of what the board gained may be theirs": (
             moment.most - moment.least - resident - moment.unseen
         ),

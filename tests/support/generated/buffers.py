@@ -60,6 +60,11 @@ class Way(NamedTuple):
         return self.mode in _DEVICE_OPEN
 
     @property
+    def may_hide_more(self) -> bool:
+        """Whether the process could have further buffers that /proc/PID does not show."""
+        return self.keeps_device_open or self.mode is Mode.DMABUF_SENT
+
+    @property
     def occupies_device(self) -> bool:
         """Whether the source refuses other processes for as long as one has these buffers."""
         return self.source in V4L2 and self.keeps_device_open

@@ -90,11 +90,28 @@ class Job(NamedTuple):
         return self.ending in (Ending.EXIT, Ending.STOPPED)
 
     @property
+    def ways(self) -> list[Way]:
+        return [part.kind.way for part in (self.shared, *self.parts) if part.kind.way]
+
+    @property
+    def may_be_read(self) -> bool:
+        """Whether its login may read the mappings and descriptors of all its processes."""
+        return self.as_root or self.arrangement is not Arrangement.UNDUMPABLE
+
+    @property
+    def has_nameless_buffers(self) -> bool:
+        """Whether it has buffers that only the board's counters show."""
+        return any(way.has_pages and not (self.may_be_read and way.is_shown_by_process) for way in self.ways)
+
+    @property
     def has_hidden_buffers(self) -> bool:
         """Whether it took buffers before the watch that nothing ties to it, so that its total cannot be known."""
-        ways = [part.kind.way for part in (self.shared, *self.parts) if part.kind.way]
-        may_look = self.as_root or self.arrangement is not Arrangement.UNDUMPABLE
-        return self.is_attached and any(way.has_pages and not (may_look and way.is_shown_by_process) for way in ways)
+        return self.is_attached and self.has_nameless_buffers
+
+    @property
+    def may_hide_buffers(self) -> bool:
+        """Whether it looks just like a job that has hidden buffers, so that no budget near its total can pass."""
+        return self.is_attached and (not self.may_be_read or any(way.may_hide_more for way in self.ways))
 
     def arguments(self, *, witnessed: bool = False) -> list[str]:
         ending = "witnessed" if witnessed or self.is_attached else self.ending

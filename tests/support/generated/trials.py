@@ -24,6 +24,7 @@ class Fault(StrEnum):
     FALSE_FAILURE = "false failure"
     UNKNOWN = "unknown"
     WRONG_TOTAL = "wrong total"
+    WRONG_BOUNDS = "wrong bounds"
     NO_TRUTH = "no truth"
 
 
@@ -85,10 +86,15 @@ def _growth_faults(job: Job, result: Result) -> dict[Fault, str]:
 def faults_of(job: Job, truth: int, under: Result, over: Result) -> dict[Fault, str]:
     """Returns what is wrong with a job's results for a budget `under` the `truth` and one `over` it."""
     faults = _verdict_faults(job, under, over) | _growth_faults(job, over)
+    total, bounds = (over.job.total_bytes, over.job.total_bounds) if over.job else (None, None)
+    error = allowed_error(truth)
+    if bounds and not bounds.least_bytes - error <= truth <= bounds.most_bytes + error:
+        faults[Fault.WRONG_BOUNDS] = f"{in_mib(bounds.least_bytes)} to {in_mib(bounds.most_bytes)}"
     if job.has_hidden_buffers:
         return {fault: said for fault, said in faults.items() if fault is not Fault.UNKNOWN}
-    total = over.job and over.job.total_bytes
-    if total is None or abs(total - truth) > allowed_error(truth):
+    if job.may_hide_buffers and under.fit and under.fit.verdict == "does-not-fit":
+        faults.pop(Fault.UNKNOWN, None)
+    if total is None or abs(total - truth) > error:
         faults[Fault.WRONG_TOTAL] = "there is none" if total is None else f"off by {in_mib(total - truth)}"
     return faults
 
