@@ -10,7 +10,10 @@ enum counter {
   FREED,
   FREE,
   FREE_CMA,
-  BYPASSED,
+  ISOLATED,
+  MIGRATED,
+  COMPACTION_SCANS,
+  CMA_REQUESTS,
   ANONYMOUS_LIST,
   FILE_LIST,
   UNEVICTABLE,
@@ -39,8 +42,10 @@ static const struct {
     {FREE, "nr_free_pages "},
     /* CMA and compaction take pages without counting them as allocated. */
     {FREE_CMA, "nr_free_cma "},
-    {BYPASSED, "compact_isolated "},
-    {BYPASSED, "pgmigrate_success "},
+    {ISOLATED, "compact_isolated "},
+    {MIGRATED, "pgmigrate_success "},
+    {COMPACTION_SCANS, "compact_migrate_scanned "},
+    {CMA_REQUESTS, "cma_alloc_"},
     {ANONYMOUS_LIST, "nr_inactive_anon "},
     {ANONYMOUS_LIST, "nr_active_anon "},
     {ANONYMOUS_LIST, "nr_isolated_anon "},
@@ -109,7 +114,8 @@ static long read_free_pages(struct board *board) {
 static long offset;
 
 static long bypass_mark(const long counters[COUNTERS]) {
-  return (long)((unsigned long)counters[FREE_CMA] + (unsigned long)counters[BYPASSED]);
+  return (long)((unsigned long)counters[FREE_CMA] + (unsigned long)counters[ISOLATED] +
+                (unsigned long)counters[MIGRATED]);
 }
 
 /* Reads the counters, and the pages in use less all of RAM. */
@@ -221,7 +227,14 @@ bool board_read(struct board *board) {
   long unowned = pools[KERNEL] - pools[FIRM_SLAB];
   board->bypassed = (long)((unsigned long)offset * (unsigned long)page);
   /* Cache can fill CMA to the last page, so its free pages do not tell whether there is any. */
-  struct cma_counters of_cma = {board->bypassed, counters[FREE_CMA] * page, unowned};
+  struct cma_counters of_cma = {
+      .bypassed = board->bypassed,
+      .free = counters[FREE_CMA] * page,
+      .unowned = unowned,
+      .isolated = (long)((unsigned long)counters[ISOLATED] * (unsigned long)page),
+      .requests = counters[CMA_REQUESTS],
+      .scans = counters[COMPACTION_SCANS],
+  };
   pools[CMA] = meminfo[CMA_TOTAL] ? cma_taken(of_cma) : 0;
   pools[UNEVICTABLE_FILES] = (counters[UNEVICTABLE] - counters[LOCKED] - ramfs) * page;
   pools[ANONYMOUS] = counters[ANONYMOUS_PAGES] * page;

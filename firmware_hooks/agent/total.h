@@ -79,6 +79,10 @@ struct cma_counters {
   long bypassed, free;
   /* The kernel's pool without its slab, less a constant. */
   long unowned;
+  /* All that CMA and compaction have ever isolated. It may wrap. */
+  long isolated;
+  /* Counts that change when CMA has answered a request, from Linux 5.13 on, and when a compaction has ended. */
+  long requests, scans;
 };
 /* Returns what drivers have taken from CMA since the first call, and still hold. */
 long cma_taken(struct cma_counters now);

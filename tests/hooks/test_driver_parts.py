@@ -140,6 +140,15 @@ def test_a_terminal_or_a_bus_has_no_buffers(read, name, major):
     assert not read((name, major, 1, False, "")).has_device
 
 
+def cma_after(agent, steps, requests=1):
+    counters = (-7000, 128, -900, 500, requests, 70)
+    taken = agent.cma_after(*map(ctypes.c_long, counters))
+    for step in steps:
+        counters = tuple(map(sum, zip(counters, step, strict=True)))
+        taken = agent.cma_after(*map(ctypes.c_long, counters))
+    return taken
+
+
 @pytest.mark.parametrize(
     ("steps", "held"),
     [
@@ -155,7 +164,7 @@ def test_a_terminal_or_a_bus_has_no_buffers(read, name, major):
     ],
     ids=[
         "from free CMA",
-        "from pages that were moved away",
+        "while CmaFree stays",
         "plain memory in CMA",
         "pipes",
         "compaction",
@@ -167,9 +176,30 @@ def test_a_terminal_or_a_bus_has_no_buffers(read, name, major):
 )
 def test_what_drivers_hold_in_cma(agent, steps, held):
     """A step is the change of what bypassed the count of allocations, of CmaFree, and of what no one owns."""
-    counters = (-7000, 128, -900)
-    taken = agent.cma_after(*map(ctypes.c_long, counters))
-    for step in steps:
-        counters = tuple(map(sum, zip(counters, step, strict=True)))
-        taken = agent.cma_after(*map(ctypes.c_long, counters))
-    assert taken == held
+    assert cma_after(agent, [(*step, 0, 0, 0) for step in steps]) == held
+
+
+@pytest.mark.parametrize(
+    ("requests", "steps", "held"),
+    [
+        (1, [(0, 0, 40, 80, 1, 0)], 40),
+        (1, [(8, -8, 18, 10, 0, 0), (0, 0, 0, 0, 0, 0), (0, 0, 22, 62, 1, 0)], 40),
+        (1, [(0, 0, 40, 80, 1, 0), (0, 40, -40, 0, 0, 0)], 0),
+        (1, [(40, -40, 60, 40, 1, 0)], 40),
+        (1, [(0, 0, 20, 40, 0, 0), (0, 0, 20, 40, 0, 9), (4, -4, 4, 4, 1, 0)], 4),
+        (0, [(0, 0, 40, 80, 0, 0), (0, 0, 0, 0, 0, 0)], 40),
+        (0, [(0, 0, 20, 40, 0, 0), (0, 0, 0, 0, 0, 9), (0, 0, 0, 0, 0, 0)], 0),
+    ],
+    ids=[
+        "at once",
+        "over several readings",
+        "given back",
+        "pipes beside free CMA",
+        "pipes beside compaction",
+        "no count of requests",
+        "no count of requests, and pipes beside compaction",
+    ],
+)
+def test_what_drivers_hold_of_cma_that_was_in_use(agent, requests, steps, held):
+    """A step also has the change of the isolated pages, of CMA's requests, and of what compaction has scanned."""
+    assert cma_after(agent, steps, requests) == held
