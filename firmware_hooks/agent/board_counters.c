@@ -113,9 +113,11 @@ static long read_free_pages(struct board *board) {
 /* What must be added to the pages that are counted as allocated to give those in use, less all of RAM. */
 static long offset;
 
+/* Returns a number that changes when pages may have been taken uncounted. A plain sum would not: as CMA takes free
+ * pages, one counter falls by as much as another rises. */
 static long bypass_mark(const long counters[COUNTERS]) {
-  return (long)((unsigned long)counters[FREE_CMA] + (unsigned long)counters[ISOLATED] +
-                (unsigned long)counters[MIGRATED]);
+  unsigned long moved = (unsigned long)counters[ISOLATED] + (unsigned long)counters[MIGRATED];
+  return (long)(moved * 0x9e3779b1 + (unsigned long)counters[FREE_CMA]);
 }
 
 /* Reads the counters, and the pages in use less all of RAM. */

@@ -74,6 +74,11 @@ void add_driver_descriptor(const char *name, unsigned major, uint64_t inode, boo
   drivers_add_descriptor(name, &status, fdinfo);
 }
 
+long kernel_pool(void) {
+  struct board board;
+  return board_read(&board) ? board.pools[KERNEL] : 0;
+}
+
 long cma_after(long bypassed, long free, long unowned, long isolated, long requests, long scans) {
   return cma_taken((struct cma_counters){bypassed, free, unowned, isolated, requests, scans});
 }

@@ -1,6 +1,7 @@
 """How the agent reads drivers' accounts, on made-up files, and how it follows CMA, on made-up counters."""
 
 import ctypes
+import os
 
 import pytest
 
@@ -203,3 +204,14 @@ def test_what_drivers_hold_in_cma(agent, steps, held):
 def test_what_drivers_hold_of_cma_that_was_in_use(agent, requests, steps, held):
     """A step also has the change of the isolated pages, of CMA's requests, and of what compaction has scanned."""
     assert cma_after(agent, steps, requests) == held
+
+
+def test_a_buffer_counts_if_free_cma_falls_by_just_what_was_isolated(agent, tmp_path):
+    def kernel_kib(pages):
+        counters = {"pgalloc_dma": 7000, "pgfree": 9000, "nr_free_pages": 5000 - pages, "nr_free_cma": 3000 - pages}
+        lines = (f"{name} {count}\n" for name, count in (counters | {"compact_isolated": pages}).items())
+        (tmp_path / "vmstat").write_text("".join(lines))
+        return agent.kernel_pool()
+
+    before = kernel_kib(0)
+    assert kernel_kib(256) - before == 256 * os.sysconf("SC_PAGESIZE") // 1024

@@ -41,7 +41,8 @@ def test_a_buffer_that_shows_in_several_places_is_charged_once(table, case):
 
 
 def test_a_leak_of_buffers_has_its_rate(table):
-    assert table.try_case(Case(Way(Source.CMA, Mode.HANDLE), Use.LEAK, as_root=False, mib=LEAK_MIB)).faults == []
+    outcome = table.try_case(Case(Way(Source.CMA, Mode.HANDLE), Use.LEAK, as_root=False, mib=LEAK_MIB))
+    assert outcome.faults == []
 
 
 @pytest.mark.parametrize(
@@ -79,19 +80,16 @@ def test_plain_memory_and_file_cache_are_not_drivers(driver_board):
     assert driver_bytes(result.job) < ALLOWED_BYTES and (result.job.cma_bytes or 0) < ALLOWED_BYTES
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", params=BOARDS, ids=lambda board: board.name)
 def whole_table(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param.name)
     with board_with_drivers(request.param, folder) as board:
-        yield Table(board, folder)
+        yield Table(board, folder), cases_for(request.param)
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize(
-    ("whole_table", "case"),
-    [pytest.param(board, case, id=f"{board.name}-{case}") for board in BOARDS for case in cases_for(board)],
-    indirect=["whole_table"],
-    scope="module",
-)
-def test_every_way_to_hold_buffers_is_measured(whole_table, case):
-    assert whole_table.try_case(case).faults == []
+@pytest.mark.parametrize("use", Use, ids=lambda use: use.name.lower())
+def test_every_way_to_hold_buffers_is_measured(whole_table, use):
+    table, cases = whole_table
+    faults = {str(case): table.try_case(case).faults for case in cases if case.use is use}
+    assert faults and not {name: found for name, found in faults.items() if found}

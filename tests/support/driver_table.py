@@ -18,7 +18,7 @@ ALLOWED_BYTES = MIB
 ALLOWED_RATE_ERROR = 0.1
 _LEAK_BYTES_PER_SECOND = 5 * MIB
 # Growth is judged only with a duration. A queue of V4L2 has room for 31 steps of a leak, which take longer than this.
-_LEAK_SECONDS, LEAK_MIB = 4, 30
+_LEAK_SECONDS, LEAK_MIB = 5, 30
 _HEAP_MIB = 24
 
 
