@@ -30,6 +30,13 @@ def stack(path, held, **fields):
     return Stack(frames=frames, bytes=held, **fields)
 
 
+def _load_at(line, held):
+    return Stack(frames=(Frame(function="main", source=f"/src/app.py:{line}"), Frame(function="load")), bytes=held)
+
+
+TWO_LOADS = (_load_at(17, 2 * MIB), _load_at(18, MIB), _load_at(17, MIB))
+
+
 def site(function, held, line=1, module="radio"):
     return Site(function=function, source=function and f"/src/radio.c:{line}", module=module, bytes=held, blocks=1)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from report.samples import GROWING, MIB, RADIO, RADIO_STACKS, opened, saved, stack
+from report.samples import GROWING, MIB, RADIO, RADIO_STACKS, TWO_LOADS, opened, saved, stack
 
 from devprof import api
 from devprof.report.content import flame, timeline
@@ -138,3 +138,12 @@ def test_a_huge_tree_loses_its_smallest_frames_and_keeps_its_total(monkeypatch):
     names = [graph.data["texts"][frame[1]] for frame in graph.data["frames"]]
     assert names == ["all", "main", "map_table", "open_queue"]
     assert (graph.data["frames"][0][4], graph.frames_left_out) == (10 * MIB, 6)
+
+
+@pytest.mark.browser
+def test_two_calls_from_two_lines_are_two_frames(browser, tmp_path):
+    path = Path(api.report(saved(tmp_path, RADIO, stacks=TWO_LOADS), "html", output=tmp_path))
+    page, problems = opened(browser, path)
+    assert page.locator(".frames button").all_inner_texts() == ["all", "main:17", "main:18", "load", "load"]
+    assert share(page, "load") == pytest.approx(0.75, abs=0.01) and problems == []
+    page.close()

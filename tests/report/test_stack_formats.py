@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from msgspec.structs import replace
-from report.samples import MIB, RADIO, RADIO_STACKS, saved, stack
+from report.samples import MIB, RADIO, RADIO_STACKS, TWO_LOADS, saved, stack
 
 from devprof import api
 from devprof.errors import InputError
@@ -34,6 +34,13 @@ def test_equal_lines_are_merged_and_no_name_breaks_one(tmp_path):
         for line in (1, 2)
     ]
     assert api.report(saved(tmp_path, RADIO, stacks=stacks), "folded") == "sh -c x:y;a:b c 3\n"
+
+
+def test_two_calls_from_two_lines_are_two_folded_lines(tmp_path):
+    assert api.report(saved(tmp_path, RADIO, stacks=TWO_LOADS), "folded").splitlines() == [
+        f"main;load (from app.py:17) {3 << 20}",
+        f"main;load (from app.py:18) {1 << 20}",
+    ]
 
 
 def test_jobs_stay_apart(tmp_path):

@@ -40,24 +40,26 @@ _DEVICES = _Measure(
 
 @dataclass
 class _FlameFrame:
-    """A function, reached by one path. Of its `roles` and `sources`, those with the most bytes are shown."""
+    """One line of a function, reached by one path. Of its `roles`, the one with the most bytes is shown.
+
+    `source` is the line, or else the module.
+    """
 
     name: str
+    source: str
     sizes: list[int]
     roles: Counter[str] = field(default_factory=Counter)
-    sources: Counter[str] = field(default_factory=Counter)
-    callees: dict[str, "_FlameFrame"] = field(default_factory=dict)
+    callees: dict[tuple[str, str], "_FlameFrame"] = field(default_factory=dict)
 
-    def add(self, sizes: Sequence[int], role: str, source: str | None = None) -> None:
+    def add(self, sizes: Sequence[int], role: str) -> None:
         self.sizes = [ours + theirs for ours, theirs in zip(self.sizes, sizes, strict=True)]
         self.roles[role] += max(sizes)
-        if source:
-            self.sources[source] += max(sizes)
 
-    def callee(self, name: str) -> "_FlameFrame":
-        if name not in self.callees:
-            self.callees[name] = _FlameFrame(name, [0] * len(self.sizes))
-        return self.callees[name]
+    def callee(self, frame: Frame) -> "_FlameFrame":
+        place = (frame.function, frame.source or frame.module or "")
+        if place not in self.callees:
+            self.callees[place] = _FlameFrame(*place, [0] * len(self.sizes))
+        return self.callees[place]
 
 
 def _with_its_processes(measure: _Measure, stacks: Sequence[Stack]) -> _Measure:
@@ -100,7 +102,7 @@ def _frames_with_roles(stack: Stack) -> Iterator[tuple[Frame, str]]:
 
 
 def _tree(stacks: Sequence[Stack], measures: Sequence[_Measure]) -> _FlameFrame:
-    root = _FlameFrame("all", [0] * len(measures))
+    root = _FlameFrame("all", "", [0] * len(measures))
     for stack in stacks:
         sizes = [max(0, measure.bytes_of(stack) or 0) for measure in measures]
         if not any(sizes):
@@ -108,8 +110,8 @@ def _tree(stacks: Sequence[Stack], measures: Sequence[_Measure]) -> _FlameFrame:
         node = root
         node.add(sizes, "call")
         for frame, role in _frames_with_roles(stack):
-            node = node.callee(frame.function)
-            node.add(sizes, role, frame.source or frame.module)
+            node = node.callee(frame)
+            node.add(sizes, role)
     return root
 
 
@@ -140,7 +142,7 @@ def flame_graph(stacks: Sequence[Stack]) -> FlameGraph | None:
     for node, caller in frames[:_MOST_FRAMES]:
         positions[id(node)] = len(rows)
         name_index = texts.setdefault(plain(node.name, 400), len(texts))
-        source_index = texts.setdefault(plain(_heaviest(node.sources), 400), len(texts))
+        source_index = texts.setdefault(plain(node.source, 400), len(texts))
         rows.append([positions[id(caller)], name_index, source_index, _heaviest(node.roles), *node.sizes])
     named = [FlameMeasure(measure.name, measure.caption) for measure in measures]
     return FlameGraph(named, {"texts": list(texts), "frames": rows}, len(frames) - len(rows))

@@ -35,6 +35,13 @@ function readFrames(data) {
   return frames;
 }
 
+// A function that has several frames side by side gets the line in each label, as in `main:17`.
+function label(frame) {
+  const line = frame.source.match(/:\d+$/)?.[0];
+  const hasNamesake = frame.caller?.callees.some((other) => other !== frame && other.name === frame.name);
+  return withoutTemplateArguments(frame.name) + (line && hasNamesake ? line : "");
+}
+
 class FlameGraph {
   constructor(section) {
     this.part = (selector) => section.querySelector(selector);
@@ -121,7 +128,7 @@ class FlameGraph {
     button.classList.toggle("match", Boolean(frame.isMatch));
     button.classList.toggle("above", frame.depth < this.zoomed.depth);
     button.style.cssText = `left: ${100 * left}%; width: ${100 * width}%; --depth: ${frame.depth}`;
-    if (width * this.pixels >= NARROWEST_LABEL_PIXELS) button.textContent = withoutTemplateArguments(frame.name);
+    if (width * this.pixels >= NARROWEST_LABEL_PIXELS) button.textContent = label(frame);
     button.title = button.ariaLabel = this.description(frame);
     button.tabIndex = -1;
     button.addEventListener("click", () => this.zoom(frame));
