@@ -10,7 +10,8 @@ TEST_PACKAGES="$TEST_PACKAGES libtcmalloc-minimal4t64|libtcmalloc-minimal4"
 TEST_PACKAGES="$TEST_PACKAGES openssh-client openssh-server qemu-user sqlite3 strace time util-linux valgrind xz-utils"
 TEST_PACKAGES="$TEST_PACKAGES adb dropbear-bin fish login openssl ser2net tcsh zsh"
 TEST_PACKAGES="$TEST_PACKAGES gcc-arm-linux-gnueabi libc6-dev-armel-cross musl-tools"
-MATRIX_PACKAGES="qemu-system-x86 uclibc-source"
+TEST_PACKAGES="$TEST_PACKAGES dwz llvm"
+MATRIX_PACKAGES="clang qemu-system-x86 uclibc-source"
 
 names_of() {
   echo "$1" | tr '|' ' '

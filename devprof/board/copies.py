@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from devprof.board.session import Session
@@ -10,6 +10,7 @@ from devprof.board.stage import Staged
 from devprof.build.toolchain import Toolchain
 from devprof.capture.names import is_runtime_library
 from devprof.capture.naming import HostCopies
+from devprof.formats.debug_files import DEBUG_FOLDER, by_build_id, debug_file_paths, is_linked_from
 from devprof.formats.symbols import symbols_of
 
 
@@ -27,34 +28,38 @@ def _sent_copies(path: str, session: Session, staged: Staged) -> Iterator[Path]:
         yield Path(path)
 
 
-def _debug_files_beside(copy: Path, build_id: str) -> Iterator[Path]:
-    for name in (f"{copy.name}.debug", f".debug/{copy.name}", f".debug/{copy.name}.debug"):
-        yield copy.parent / name
-    yield copy.parent / ".build-id" / build_id[:2] / f"{build_id[2:]}.debug"
+def _files(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
 
 
-def _installed_copies(path: str, build_id: str, toolchain: Toolchain) -> Iterator[Path]:
-    """Yields the paths at which the sysroot, or this machine, may have the same build or its debug file."""
-    for root in filter(None, (toolchain.sysroot, Path("/"))):
-        yield root / path.lstrip("/")
-        yield root / path.removeprefix("/usr").lstrip("/")
-        if not is_runtime_library(path):
-            yield root / "usr/lib/debug/.build-id" / build_id[:2] / f"{build_id[2:]}.debug"
+def find_copies(path: str, build_id: str, sent: Sequence[Path], sysroot: Path | None) -> list[Path]:
+    """Returns the host's copies of the board's file at `path`, and after them its debug files.
+
+    Another build would give wrong names, so a file that was not `sent` must prove itself: by its build id, or by the
+    CRC in the debug link of one that was.
+    """
+    roots = [root for root in (sysroot, Path("/")) if root]
+    # The runtimes' debug files are large, and their lines are not shown.
+    debug_roots = [] if is_runtime_library(path) else roots
+    if not build_id:
+        copies = _files(sent)
+        if copies and (own_id := symbols_of(copies[0]).build_id):
+            return find_copies(path, own_id, copies, sysroot)
+        places = _files(place for copy in copies for place in debug_file_paths(copy, debug_roots))
+        return _files([*copies, *(place for place in places if is_linked_from(place, copies[0]))])
+    copies = list(sent)
+    if build_id.isalnum():
+        copies += [root / inside.lstrip("/") for root in roots for inside in (path, path.removeprefix("/usr"))]
+        folders = [*(root / DEBUG_FOLDER for root in debug_roots), *(copy.parent for copy in copies)]
+        copies += [place for copy in copies for place in debug_file_paths(copy, debug_roots)]
+        copies += [by_build_id(folder, build_id) for folder in folders]
+    return [file for file in _files(copies) if symbols_of(file).build_id == build_id]
 
 
 def host_copies(
     session: Session, toolchain: Toolchain, staged: Staged, weight_symbols: Collection[str] = ()
 ) -> HostCopies:
     def locate(path: str, build_id: str) -> list[Path]:
-        """Returns the host's copies of a file.
-
-        Another build would give wrong names, so a file that was not sent must prove itself by its build id.
-        """
-        found = list(_sent_copies(path, session, staged))
-        if build_id.isalnum():
-            found += _installed_copies(path, build_id, toolchain)
-            found += [debug for copy in found for debug in _debug_files_beside(copy, build_id)]
-        files = [file for file in dict.fromkeys(found) if os.path.isfile(file)]
-        return [file for file in files if not build_id or symbols_of(file).build_id == build_id]
+        return find_copies(path, build_id, list(_sent_copies(path, session, staged)), toolchain.sysroot)
 
     return HostCopies(staged.file_name, locate, toolchain.tool, weight_symbols, staged.source_root)

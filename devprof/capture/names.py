@@ -34,7 +34,7 @@ class CodeName(Value, frozen=True, kw_only=True, omit_defaults=True):
 
     `symbol` is the mangled name of the function that holds it, and `function` the readable one. `frames` are its own
     line, and then the call of each function that was inlined around it. If the instruction calls a function of the same
-    file directly, that is its `callee`.
+    file directly, that is its `callee`. With `has_split_dwarf`, its file keeps most debug information in other files.
     """
 
     address: int
@@ -45,6 +45,7 @@ class CodeName(Value, frozen=True, kw_only=True, omit_defaults=True):
     extent: tuple[int, int] | None = None
     in_hooks: bool = False
     callee: "CodeName | None" = None
+    has_split_dwarf: bool = False
 
 
 class StaticObject(Value, frozen=True, kw_only=True):

@@ -37,6 +37,7 @@ from devprof.capture.records import (
 from devprof.capture.snapshot import image_name, program_name
 from devprof.formats.binutils import InlineChains, SourceLine, ToolFinder, demangle, source_lines
 from devprof.formats.calls import CALL_BYTES, called_address, end_of_call
+from devprof.formats.debug_files import best_for_names, debug_info
 from devprof.formats.symbols import SymbolTable, symbols_of, variable_name
 
 _LARGE_OBJECT = 64 * KIB
@@ -99,11 +100,14 @@ def _function_symbol(table: SymbolTable, address: int, chain: list[SourceLine]) 
     return None
 
 
-def _name_addresses(file: Path, addresses: set[int], copies: HostCopies, *, with_lines: bool) -> dict[int, CodeName]:
-    table = symbols_of(file)
+def _name_addresses(
+    files: list[Path], addresses: set[int], copies: HostCopies, *, with_lines: bool
+) -> dict[int, CodeName]:
+    table = symbols_of(best_for_names(files))
     chains: InlineChains = {address: [] for address in addresses}
-    if with_lines:
-        for address, chain in source_lines(copies.find_tool, file, addresses).items():
+    info = debug_info(files, copies.locate) if with_lines else None
+    if info:
+        for address, chain in source_lines(copies.find_tool, info, addresses).items():
             chains[address] = [line._replace(symbol=_plain_symbol(line.symbol)) for line in chain]
     symbols = {address: _function_symbol(table, address, chain) for address, chain in chains.items()}
     inlined = [line.symbol for chain in chains.values() for line in chain]
@@ -118,6 +122,7 @@ def _name_addresses(file: Path, addresses: set[int], copies: HostCopies, *, with
             frames=tuple(_frame(line, readable, copies.source_root) for line in chains[address]),
             extent=(function.start, function.end) if function else None,
             in_hooks=any(section.start <= address < section.end for section in table.hooks),
+            has_split_dwarf=info is not None and info.is_split,
         )
     return names
 
@@ -145,11 +150,10 @@ def _starts_a_function(name: CodeName) -> bool:
 
 
 def _name_calls(files: list[Path], return_addresses: set[int], copies: HostCopies, path: str) -> dict[int, CodeName]:
-    best = max(files, key=lambda file: symbols_of(file).is_whole)
-    instructions = {address: end_of_call(symbols_of(best).machine, address) - 1 for address in return_addresses}
+    instructions = {address: end_of_call(symbols_of(files[0]).machine, address) - 1 for address in return_addresses}
     called = _called_addresses(files, return_addresses)
     wanted = {*instructions.values(), *called.values()}
-    names = _name_addresses(best, wanted, copies, with_lines=not is_runtime_library(path))
+    names = _name_addresses(files, wanted, copies, with_lines=not is_runtime_library(path))
     calls = {address: names[instruction] for address, instruction in instructions.items()}
     for address, target in called.items():
         if _starts_a_function(names[target]):
@@ -170,23 +174,21 @@ def _names_of_calls(profiles: Iterable[Profile], copies: HostCopies) -> dict[str
     }
 
 
-def _name_offsets(file: Path, offsets: set[int], copies: HostCopies, *, with_lines: bool) -> dict[int, CodeName]:
-    table, addresses = symbols_of(file), {}
+def _name_offsets(files: list[Path], offsets: set[int], copies: HostCopies, *, with_lines: bool) -> dict[int, CodeName]:
+    table, addresses = symbols_of(files[0]), {}
     for offset in sorted(offsets):
         if (address := table.address_of(offset)) is not None:
             addresses[offset] = address
     if not addresses:
         return {}
-    names = _name_addresses(file, set(addresses.values()), copies, with_lines=with_lines)
+    names = _name_addresses(files, set(addresses.values()), copies, with_lines=with_lines)
     return {offset: names[address] for offset, address in addresses.items()}
 
 
 def _best_copy(path: str, copies: HostCopies) -> Path | None:
     """Returns the host's copy of a file, or its debug file if it has been stripped."""
     files = copies.locate(path, "")
-    if files and (build_id := symbols_of(files[0]).build_id):
-        files = copies.locate(path, build_id)
-    return max(files, key=lambda file: symbols_of(file).is_whole, default=None)
+    return best_for_names(files) if files else None
 
 
 def _program_file(images: list[ImageRecord], copies: HostCopies) -> Path | None:
@@ -233,7 +235,7 @@ def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
     for path, offsets in sorted(_offsets_by_file(records).items()):
         if files := copies.locate(path, ""):
             # The runtimes' own lines would mean nothing to the user, and their debug files are large.
-            code[path] = _name_offsets(files[0], offsets, copies, with_lines=not is_runtime_library(path))
+            code[path] = _name_offsets(files, offsets, copies, with_lines=not is_runtime_library(path))
     program = _program_file(records.all(ImageRecord), copies)
     calls = _names_of_calls(read_profiles(evidence.stacks, capture).values(), copies)
     return Names(

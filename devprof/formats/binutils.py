@@ -1,12 +1,14 @@
 """Source lines, inlined frames and demangled names, from a toolchain's addr2line and c++filt.
 
-addr2line finds separate debug files by itself, through a debug link or a build id.
+addr2line cannot read split DWARF, and an old one cannot read newer forms. llvm-symbolizer reads those.
 """
 
 import contextlib
 import os
 import re
-from collections.abc import Callable, Collection
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,8 @@ from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.tools import run_tool
 from devprof.errors import DevprofError
-from devprof.formats.symbols import file_version
+from devprof.formats.debug_files import DebugInfo
+from devprof.formats.symbols import file_version, symbols_of
 
 # Gives the path of one of the toolchain's programs.
 ToolFinder = Callable[[str], str]
@@ -28,6 +31,8 @@ _ANSWER = re.compile(
 _MANGLED = re.compile(r"_Z[\w.$]{1,4000}")
 # Within the kernel's limit on arguments, even for the longest names.
 _NAMES_AT_ONCE = 200
+# Debian's packages of one release add its number to the name. The first with JSON output is 13.
+_SYMBOLIZERS = ("llvm-symbolizer", *(f"llvm-symbolizer-{release}" for release in range(30, 12, -1)))
 
 
 class SourceLine(NamedTuple):
@@ -41,6 +46,24 @@ class SourceLine(NamedTuple):
 InlineChains = dict[int, list[SourceLine]]
 
 
+class _SymbolizedFrame(msgspec.Struct, rename="pascal"):
+    """A frame as llvm-symbolizer gives it. `start_line` is that of the function, and 0 if DWARF does not have that."""
+
+    function_name: str
+    file_name: str
+    line: int
+    start_line: int
+
+
+class _SymbolizedAddress(msgspec.Struct, rename="pascal"):
+    address: str
+    symbol: list[_SymbolizedFrame] = []
+
+
+def _place(file: str, line: int) -> str | None:
+    return f"{os.path.normpath(file)}:{line}" if line and file not in ("", "??") else None
+
+
 def parse_addr2line(output: str) -> InlineChains:
     """Reads what `addr2line -afip` prints. An address that it knows nothing of is left out."""
     chains: InlineChains = {}
@@ -51,17 +74,33 @@ def parse_addr2line(output: str) -> InlineChains:
             continue
         if answer["address"]:
             chain = chains[int(answer["address"], 16)] = []
-        place = None
-        if answer["file"] != "??" and answer["line"] not in ("0", "?"):
-            place = f"{os.path.normpath(answer['file'])}:{answer['line']}"
+        place = _place(answer["file"], int(answer["line"].replace("?", "0")))
         chain.append(SourceLine(None if answer["symbol"] == "??" else answer["symbol"], place))
     # Without debug information it names the nearest symbol below, however far away that is.
     return {address: chain for address, chain in chains.items() if any(line.place for line in chain)}
 
 
+def parse_symbolizer(output: str) -> InlineChains:
+    """Reads what `llvm-symbolizer --output-style=JSON` prints. An address whose function it lacks is left out.
+
+    Without the .dwo file it has only the innermost line, which may be that of any function inlined there.
+    """
+    answers: list[_SymbolizedAddress] = []
+    for text in output.splitlines():
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError):  # a warning
+            answers += msgspec.json.decode(text, type=list[_SymbolizedAddress])
+    return {
+        int(answer.address, 16): [
+            SourceLine(frame.function_name or None, _place(frame.file_name, frame.line)) for frame in answer.symbol
+        ]
+        for answer in answers
+        if any(frame.start_line for frame in answer.symbol)
+    }
+
+
 def _run(find_tool: ToolFinder, name: str, *arguments: str | Path, folder: Path | None = None) -> str:
     """Returns a tool's output, or nothing if it is missing or fails: names are not worth a failed measurement."""
-    # LLVM's addr2line would ask these servers for debug files.
+    # LLVM's tools would ask these servers for debug files.
     environment = os.environ | {"DEBUGINFOD_URLS": "", "LC_ALL": "C"}
     try:
         return run_tool([find_tool(name), *arguments], env=environment, cwd=folder).stdout
@@ -69,25 +108,72 @@ def _run(find_tool: ToolFinder, name: str, *arguments: str | Path, folder: Path 
         return ""
 
 
-def source_lines(find_tool: ToolFinder, path: Path, addresses: Collection[int]) -> InlineChains:
+@contextlib.contextmanager
+def _beside_its_alt_file(info: DebugInfo) -> Iterator[Path]:
+    """Yields a path to the debug file from which addr2line finds the file of dwz.
+
+    It knows no sysroot, and takes even an absolute link from the debug file's folder.
+    """
+    link = symbols_of(info.file).alt_link
+    if link is None or info.alt_file is None:
+        yield info.file.absolute()
+        return
+    with tempfile.TemporaryDirectory(prefix="devprof-") as scratch:
+        folder = Path(scratch, *["down"] * link.path.count(".."))  # so that the link stays inside
+        for path, file in ((folder / "debug-file", info.file), (folder / link.path.lstrip("/"), info.alt_file)):
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.symlink_to(file.absolute())
+        yield folder / "debug-file"
+
+
+def _ask_addr2line(find_tool: ToolFinder, info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
+    with _beside_its_alt_file(info) as path:
+        return parse_addr2line(_run(find_tool, "addr2line", "-afip", "-e", path, *map(hex, addresses)))
+
+
+def find_symbolizer() -> str | None:
+    """Returns the path of llvm-symbolizer, which reads every architecture, or None if it is not installed."""
+    return next(filter(None, map(shutil.which, _SYMBOLIZERS)), None)
+
+
+def _ask_symbolizer(info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
+    """Asks with the .dwo files where they were built, and then with each of the others while addresses are left."""
+    found: InlineChains = {}
+    symbolizer, path = find_symbolizer(), info.file.absolute()
+    for more in ((), *((f"--dwp={file.absolute()}",) for file in info.split_files)):
+        left = [hex(address) for address in addresses if address not in found]
+        if symbolizer is None or not left:
+            break
+        options = ("--output-style=JSON", "--no-demangle", f"--obj={path}", *more)
+        found |= parse_symbolizer(_run(str, symbolizer, *options, *left, folder=path.parent))
+    return found
+
+
+def _read_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
+    if info.is_split:
+        return _ask_symbolizer(info, addresses)
+    found = _ask_addr2line(find_tool, info, addresses)
+    return found if found or not symbols_of(info.file).has_dwarf else _ask_symbolizer(info, addresses)
+
+
+def source_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Collection[int]) -> InlineChains:
     """Returns the source lines of addresses in a file.
 
-    Reading debug information is slow, so one call of addr2line serves all that are not cached.
+    Reading debug information is slow, so one call of a tool serves all that are not cached.
     """
-    cache = cache_dir() / "source-lines" / cache_key(path, file_version(path))
+    cache = cache_dir() / "source-lines" / cache_key(info, file_version(info.file))
     known: InlineChains = {}
     with contextlib.suppress(OSError, msgspec.DecodeError):
         known = msgspec.json.decode(cache.read_bytes(), type=InlineChains)
     if missing := sorted(set(addresses) - known.keys()):
-        # It looks for a .build-id folder where it is started, as well as in /usr/lib/debug.
-        answers = _run(find_tool, "addr2line", "-afip", "-e", path.absolute(), *map(hex, missing), folder=path.parent)
-        found = parse_addr2line(answers)
-        known |= {address: found.get(address, []) for address in missing}
-        # A file without any lines is quick to ask again, and its debug file may yet be installed.
+        known |= _read_lines(find_tool, info, missing)
+        # A file without any lines is quick to ask again. A .dwo file that is missing may yet come back.
         if any(known.values()):
+            known |= {address: [] for address in missing if address not in known and not info.is_split}
             with contextlib.suppress(OSError, UnicodeError):
                 write_atomically(cache, msgspec.json.encode(known))
-    return {address: known[address] for address in addresses}
+    return {address: known.get(address, []) for address in addresses}
 
 
 def demangle(find_tool: ToolFinder, symbols: Collection[str]) -> dict[str, str]:

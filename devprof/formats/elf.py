@@ -86,6 +86,15 @@ def section_headers(elf: Any) -> dict[str, Any]:
     return {names[header["sh_name"] :].partition(b"\0")[0].decode("latin-1"): header for header in headers}
 
 
+def section_bytes(elf: Any, header: Any) -> bytes:
+    """Returns a section as the file has it, or nothing if there is no header or the section takes no room there."""
+    if header is None or header["sh_type"] == "SHT_NOBITS":
+        return b""
+    elf.stream.seek(header["sh_offset"])
+    data: bytes = elf.stream.read(min(header["sh_size"], elf.stream_len))
+    return data
+
+
 def _sections(elf: Any, kind: str) -> list[Any]:
     headers = _headers(elf, elf.structs.Elf_Shdr, "sh", elf.num_sections())
     return [elf.get_section(index) for index, header in enumerate(headers) if header["sh_type"] == kind]
@@ -113,8 +122,7 @@ def _own_heap(elf: Any, sections: dict[str, Any], libraries: Iterable[str], *, b
     table = sections.get(".strtab") or sections.get(".dynstr")
     if table is None or not by_symbols:
         return None
-    elf.stream.seek(table["sh_offset"])
-    names = elf.stream.read(table["sh_size"])
+    names = section_bytes(elf, table)
     if any(b"\0%s\0" % symbol in names for symbol in _SANITIZER_SYMBOLS):
         return "sanitizer"
     if not any(map(OTHER_ALLOCATOR.search, libraries)) and any(
@@ -145,7 +153,7 @@ def read_needs(stream: IO[bytes], name: str, *, by_symbols: bool = False) -> Nee
             libraries=libraries,
             search_path=search,
             has_hooks=HOOKS_SECTION in sections,
-            has_symbols=".symtab" in sections,
+            has_symbols=".symtab" in sections or ".gnu_debugdata" in sections,
             alignment=alignment,
             own_heap=_own_heap(elf, sections, libraries, by_symbols=by_symbols),
         )

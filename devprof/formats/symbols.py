@@ -3,7 +3,9 @@
 import bisect
 import contextlib
 import functools
+import io
 import itertools
+import lzma
 import os
 import struct
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from devprof.base.text import decode_output
+from devprof.base.units import MIB
 from devprof.errors import DevprofError
 from devprof.formats import elf
 
@@ -19,6 +22,7 @@ _EXECUTABLE_SECTION = 4
 _OBJECT, _FUNCTION = 1, 2
 # The hooks keep no more of a build id than this.
 _NOTE_HEADER_BYTES, _LONGEST_BUILD_ID = 16, 20
+_MOST_MINI_DEBUG_INFO_BYTES = 256 * MIB
 
 
 class Symbol(NamedTuple):
@@ -37,18 +41,35 @@ class Segment(NamedTuple):
     address: int
 
 
+class DebugLink(NamedTuple):
+    """The name of a stripped file's debug file, and the CRC-32 of its contents."""
+
+    name: str
+    crc: int
+
+
+class AltLink(NamedTuple):
+    """The path and the build id of the file into which dwz has moved what several debug files share."""
+
+    path: str
+    build_id: str
+
+
 @dataclass
 class SymbolTable:
     """The symbols, sections and segments of one ELF file.
 
     `functions` and `objects` are sorted by address. `code` and `hooks` are sections. Unless it `is_whole`, it has the
-    exported symbols alone. A separate debug file has no instructions.
+    exported symbols alone, and those of its MiniDebugInfo. A separate debug file has no instructions.
     """
 
     machine: str = ""
     build_id: str = ""
     is_whole: bool = False
     has_instructions: bool = False
+    has_dwarf: bool = False
+    debug_link: DebugLink | None = None
+    alt_link: AltLink | None = None
     functions: list[Symbol] = field(default_factory=list)
     objects: list[Symbol] = field(default_factory=list)
     code: list[Symbol] = field(default_factory=list)
@@ -106,6 +127,23 @@ def _add_symbols(table: SymbolTable, file: Any, header: Any) -> None:
     table.objects.sort()
 
 
+def _add_mini_debug_info(table: SymbolTable, packed: bytes) -> None:
+    """Adds the symbols of .gnu_debugdata, an xz-packed ELF file with the functions that are not exported."""
+    with contextlib.suppress(lzma.LZMAError, DevprofError):
+        unpacked = lzma.LZMADecompressor().decompress(packed, _MOST_MINI_DEBUG_INFO_BYTES)
+        with elf.opened(io.BytesIO(unpacked), ".gnu_debugdata") as file:
+            if header := elf.section_headers(file).get(".symtab"):
+                _add_symbols(table, file, header)
+
+
+def _add_links(table: SymbolTable, file: Any, sections: dict[str, Any]) -> None:
+    if link := elf.section_bytes(file, sections.get(".gnu_debuglink")):
+        table.debug_link = DebugLink(os.fsdecode(link.partition(b"\0")[0]), int.from_bytes(link[-4:], "little"))
+    if link := elf.section_bytes(file, sections.get(".gnu_debugaltlink")):
+        path, _, build_id = link.partition(b"\0")
+        table.alt_link = AltLink(os.fsdecode(path), build_id[:_LONGEST_BUILD_ID].hex())
+
+
 def file_version(path: Path) -> tuple[int, ...]:
     """Returns a value that changes whenever the file does."""
     status = os.stat(path)
@@ -128,11 +166,14 @@ def _read_table(path: Path, version: object) -> SymbolTable:
                 table.code.append(extent)
                 table.has_instructions |= header["sh_type"] != "SHT_NOBITS"
         table.machine, table.is_whole = file["e_machine"], ".symtab" in sections
-        if header := sections.get(".note.gnu.build-id"):
-            stream.seek(header["sh_offset"] + _NOTE_HEADER_BYTES)
-            table.build_id = stream.read(min(header["sh_size"] - _NOTE_HEADER_BYTES, _LONGEST_BUILD_ID)).hex()
+        table.has_dwarf = ".debug_info" in sections or ".zdebug_info" in sections
+        note = elf.section_bytes(file, sections.get(".note.gnu.build-id"))
+        table.build_id = note[_NOTE_HEADER_BYTES:][:_LONGEST_BUILD_ID].hex()
+        _add_links(table, file, sections)
         if header := sections.get(".symtab") or sections.get(".dynsym"):
             _add_symbols(table, file, header)
+        if not table.is_whole and (packed := elf.section_bytes(file, sections.get(".gnu_debugdata"))):
+            _add_mini_debug_info(table, packed)
     return table
 
 

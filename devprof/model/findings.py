@@ -276,6 +276,11 @@ class Code(enum.StrEnum):
         "info",
         "There were so many stacks that later ones of small blocks keep only their innermost frames.",
     )
+    SPLIT_DWARF_UNREAD = (
+        "split-dwarf-unread",
+        "warning",
+        "Code that was built with `-gsplit-dwarf` has no lines: its `.dwo` files or `llvm-symbolizer` are missing.",
+    )
     RECORDS_CUT = (
         "records-cut",
         "warning",

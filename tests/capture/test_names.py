@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from support.cli import measure
+from support.cli import codes, finding, measure
 
 from devprof.formats.binutils import SourceLine, parse_addr2line
 
@@ -45,6 +45,20 @@ def test_a_stripped_program_is_named_from_its_debug_file(compile_c, here, tmp_pa
     if way == "debug link":
         subprocess.run(["objcopy", f"--add-gnu-debuglink={debug_file}", program], check=True)
     assert largest_site(program, here) == (5000, "make", f"{program}.c:3")
+
+
+@pytest.mark.compiler
+def test_split_dwarf_gives_lines_and_its_loss_is_said(compile_c, here, tmp_path):
+    program = compile_c(SOURCE, "-O2", "-gsplit-dwarf", "-gdwarf-4", compiler="g++")
+    (dwo,) = tmp_path.glob("*.dwo")
+    dwo.rename(tmp_path / "hidden")
+    result = measure(program, "-t", here)
+    site = result["heap"]["sites"][0]
+    assert (site["function"], site["source"]) == ("camera::make_ring<long>", None)
+    assert "program" in finding(result, "split-dwarf-unread")["message"]
+    (tmp_path / "hidden").rename(dwo)
+    result = measure(program, "-t", here)
+    assert result["heap"]["sites"][0]["source"] == f"{program}.cpp:4" and "split-dwarf-unread" not in codes(result)
 
 
 def test_what_addr2line_prints():

@@ -1,11 +1,15 @@
 """Says what is missing from an execution's evidence, or damaged in it."""
 
+import posixpath
+
 from devprof.analysis.ledger.heap_profile import is_overwritten
 from devprof.analysis.reconcile.refusal_finding import refusal_findings
 from devprof.analysis.reconcile.transcript import Transcript
+from devprof.base.text import listing
 from devprof.base.units import plural, size
 from devprof.capture.folder import SavedExecution
 from devprof.capture.hooks import Capture
+from devprof.capture.names import Names
 from devprof.capture.records import MalformedRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Code, Finding
@@ -38,6 +42,22 @@ def _damage_findings(snapshot: Snapshot) -> list[Finding]:
     return [Finding.of(Code.HOOKS_OVERWRITTEN, message)]
 
 
+def _split_dwarf_findings(names: Names) -> list[Finding]:
+    """Returns a finding if the split DWARF of some files gave no line at all."""
+    unread = [
+        posixpath.basename(path)
+        for path, calls in names.calls.items()
+        if calls and all(name.has_split_dwarf and not name.frames for name in calls.values())
+    ]
+    if not unread:
+        return []
+    message = (
+        f"There are no source lines for {listing(unread)}, whose split DWARF could not be read. Keep the .dwo files "
+        "or NAME.dwp beside it, and have llvm-symbolizer on this machine: apt-get install llvm"
+    )
+    return [Finding.of(Code.SPLIT_DWARF_UNREAD, message)]
+
+
 def gap_findings(saved: SavedExecution, transcript: Transcript, capture: Capture, snapshot: Snapshot) -> list[Finding]:
     """Returns the findings for evidence that is malformed, cut or overwritten, an unchecked output, and refusals."""
     findings, ending = [], saved.evidence.ending
@@ -53,4 +73,5 @@ def gap_findings(saved: SavedExecution, transcript: Transcript, capture: Capture
     if not saved.metadata.checked:
         message = "The output was not checked, since no expected output was given."
         findings.append(Finding.of(Code.OUTPUT_NOT_CHECKED, message))
+    findings += _split_dwarf_findings(saved.names)
     return findings + _damage_findings(snapshot) + refusal_findings(saved, capture)
