@@ -1,9 +1,11 @@
 """Source lines, inlined frames and demangled names, from a toolchain's addr2line and c++filt.
 
-addr2line cannot read split DWARF, and an old one cannot read newer forms. llvm-symbolizer reads those.
+addr2line cannot read split DWARF, loses inlined functions in Clang's DWARF 5, and knows no form that is newer than
+itself. llvm-symbolizer reads those, but not the files of dwz.
 """
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -80,22 +82,24 @@ def parse_addr2line(output: str) -> InlineChains:
     return {address: chain for address, chain in chains.items() if any(line.place for line in chain)}
 
 
-def parse_symbolizer(output: str) -> InlineChains:
-    """Reads what `llvm-symbolizer --output-style=JSON` prints. An address whose function it lacks is left out.
+def _parse_symbolizer(output: str, *, is_split: bool) -> InlineChains:
+    """Reads what `llvm-symbolizer --output-style=JSON` prints. An address that it knows nothing of is left out.
 
-    Without the .dwo file it has only the innermost line, which may be that of any function inlined there.
+    So is one whose .dwo file it lacks. It then has only the innermost line, which may be any inlined function's.
     """
     answers: list[_SymbolizedAddress] = []
     for text in output.splitlines():
         with contextlib.suppress(msgspec.DecodeError, UnicodeError):  # a warning
             answers += msgspec.json.decode(text, type=list[_SymbolizedAddress])
-    return {
-        int(answer.address, 16): [
+    chains: InlineChains = {}
+    for answer in answers:
+        chain = [
             SourceLine(frame.function_name or None, _place(frame.file_name, frame.line)) for frame in answer.symbol
         ]
-        for answer in answers
-        if any(frame.start_line for frame in answer.symbol)
-    }
+        has_function = len(chain) > 1 or any(frame.start_line for frame in answer.symbol)
+        if any(line.place for line in chain) and (has_function or not is_split):
+            chains[int(answer.address, 16)] = chain
+    return chains
 
 
 def _run(find_tool: ToolFinder, name: str, *arguments: str | Path, folder: Path | None = None) -> str:
@@ -132,6 +136,7 @@ def _ask_addr2line(find_tool: ToolFinder, info: DebugInfo, addresses: Sequence[i
         return parse_addr2line(_run(find_tool, "addr2line", "-afip", "-e", path, *map(hex, addresses)))
 
 
+@functools.cache
 def find_symbolizer() -> str | None:
     """Returns the path of llvm-symbolizer, which reads every architecture, or None if it is not installed."""
     return next(filter(None, map(shutil.which, _SYMBOLIZERS)), None)
@@ -146,15 +151,18 @@ def _ask_symbolizer(info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
         if symbolizer is None or not left:
             break
         options = ("--output-style=JSON", "--no-demangle", f"--obj={path}", *more)
-        found |= parse_symbolizer(_run(str, symbolizer, *options, *left, folder=path.parent))
+        found |= _parse_symbolizer(_run(str, symbolizer, *options, *left, folder=path.parent), is_split=info.is_split)
     return found
 
 
 def _read_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Sequence[int]) -> InlineChains:
+    table = symbols_of(info.file)
     if info.is_split:
         return _ask_symbolizer(info, addresses)
+    if table.has_debug_addr and not table.alt_link:
+        return _ask_symbolizer(info, addresses) or _ask_addr2line(find_tool, info, addresses)
     found = _ask_addr2line(find_tool, info, addresses)
-    return found if found or not symbols_of(info.file).has_dwarf else _ask_symbolizer(info, addresses)
+    return found if found or not table.has_dwarf else _ask_symbolizer(info, addresses)
 
 
 def source_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Collection[int]) -> InlineChains:
@@ -162,7 +170,7 @@ def source_lines(find_tool: ToolFinder, info: DebugInfo, addresses: Collection[i
 
     Reading debug information is slow, so one call of a tool serves all that are not cached.
     """
-    cache = cache_dir() / "source-lines" / cache_key(info, file_version(info.file))
+    cache = cache_dir() / "source-lines" / cache_key(info, file_version(info.file), find_symbolizer())
     known: InlineChains = {}
     with contextlib.suppress(OSError, msgspec.DecodeError):
         known = msgspec.json.decode(cache.read_bytes(), type=InlineChains)

@@ -78,11 +78,9 @@ def best_for_names(files: Sequence[Path]) -> Path:
 
 @functools.lru_cache(maxsize=32)
 def _dwo_names(path: Path, version: object) -> tuple[str, ...]:
-    """Returns the .dwo files that a file names. Only one with a table of addresses can have any."""
+    """Returns the .dwo files that a file names."""
     with contextlib.suppress(DevprofError, OSError, zlib.error), path.open("rb") as stream:
         with elf.opened(stream, str(path)) as file:
-            if ".debug_addr" not in elf.section_headers(file):
-                return ()
             strings = file.get_section_by_name(".debug_str")
             before_each = strings.data().split(b".dwo\0")[:-1] if strings else []
         return tuple(os.fsdecode(text.rpartition(b"\0")[2]) + ".dwo" for text in before_each)
@@ -115,6 +113,6 @@ def debug_info(files: Sequence[Path], locate: Callable[[str, str], list[Path]]) 
     `locate` gives the host's copies of a file on the board, from its path there and its build id.
     """
     file = best_for_names(files)
-    dwo_names = _dwo_names(file, file_version(file))
+    dwo_names = _dwo_names(file, file_version(file)) if symbols_of(file).has_debug_addr else ()
     split_files = _split_files(files, dwo_names) if dwo_names else ()
     return DebugInfo(file, _alt_file(file, locate), bool(dwo_names), split_files)

@@ -68,6 +68,8 @@ class SymbolTable:
     is_whole: bool = False
     has_instructions: bool = False
     has_dwarf: bool = False
+    # Split DWARF has this table, and so has DWARF 5 from Clang.
+    has_debug_addr: bool = False
     debug_link: DebugLink | None = None
     alt_link: AltLink | None = None
     functions: list[Symbol] = field(default_factory=list)
@@ -167,6 +169,7 @@ def _read_table(path: Path, version: object) -> SymbolTable:
                 table.has_instructions |= header["sh_type"] != "SHT_NOBITS"
         table.machine, table.is_whole = file["e_machine"], ".symtab" in sections
         table.has_dwarf = ".debug_info" in sections or ".zdebug_info" in sections
+        table.has_debug_addr = ".debug_addr" in sections
         note = elf.section_bytes(file, sections.get(".note.gnu.build-id"))
         table.build_id = note[_NOTE_HEADER_BYTES:][:_LONGEST_BUILD_ID].hex()
         _add_links(table, file, sections)

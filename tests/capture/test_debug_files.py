@@ -10,6 +10,7 @@ import pytest
 from devprof.board.copies import find_copies
 from devprof.capture.naming import HostCopies, _name_addresses
 from devprof.formats import binutils
+from devprof.formats.debug_files import DebugInfo
 from devprof.formats.symbols import symbols_of
 
 pytestmark = pytest.mark.compiler
@@ -76,6 +77,22 @@ def test_split_dwarf_where_it_was_built_moved_and_packed(tmp_path, compiler, ver
     assert library.names() == WHOLE
     library.run("rm libcam.so.dwp")
     assert library.names() == ("fill", [])
+
+
+@pytest.mark.matrix
+def test_clangs_dwarf_5_has_the_inlined_functions_of_its_dwarf_4(tmp_path):
+    source = tmp_path / "words.cpp"
+    source.write_text(
+        "#include <map>\n#include <string>\nint main(int, char **v) { std::map<std::string, int> m; m[*v]++; }"
+    )
+    chains = []
+    for version in (4, 5):
+        program = tmp_path / f"words{version}"
+        subprocess.run(["clang++", "-O2", f"-gdwarf-{version}", source, "-o", program], check=True)
+        main = next(symbol for symbol in symbols_of(program).functions if symbol.name == "main")
+        lines = binutils.source_lines(str, DebugInfo(program), range(main.start, main.end))
+        chains.append([[line.place for line in chain[1:]] for chain in lines.values()])
+    assert chains[0] == chains[1] and any(chains[0])
 
 
 def test_split_dwarf_without_the_symbolizer_gives_no_line_of_another_function(tmp_path, monkeypatch):
