@@ -5,6 +5,9 @@
  * to its host. Either can be tens of MiB. */
 #include "total.h"
 
+#define LEAST_SET_ASIDE 512
+#define LONGEST_SET_ASIDE_NS (1000 * MS)
+
 enum counter {
   ALLOCATED,
   FREED,
@@ -120,6 +123,24 @@ static long bypass_mark(const long counters[COUNTERS]) {
   return (long)(moved * 0x9e3779b1 + (unsigned long)counters[FREE_CMA]);
 }
 
+/* Takes a new offset, without the free pages that CMA has only set aside around the range that it is taking. Those that
+ * it really takes are counted as isolated. Returns whether the offset is final. */
+static bool set_offset(long found, long isolated) {
+  static long final_offset, final_isolated, last_isolated;
+  static uint64_t aside_since_ns;
+  long most = final_offset + change_of(isolated, final_isolated);
+  if (final_isolated && change_of(found, most) > LEAST_SET_ASIDE / page_kib()) {
+    if (!aside_since_ns || isolated != last_isolated) aside_since_ns = dp_now_ns();
+    last_isolated = isolated;
+    /* What stays away for longer was taken in some other way. */
+    if (dp_now_ns() - aside_since_ns < LONGEST_SET_ASIDE_NS) return offset = most, false;
+  }
+  aside_since_ns = 0;
+  final_offset = offset = found;
+  final_isolated = isolated;
+  return true;
+}
+
 /* Reads the counters, and the pages in use less all of RAM. */
 static bool read_used_pages(struct board *board, long counters[COUNTERS], long *used) {
   static long settled_mark = -1;
@@ -130,8 +151,9 @@ static bool read_used_pages(struct board *board, long counters[COUNTERS], long *
     read_vmstat(counters);
     long moved = net_allocated(counters) - before;
     if (attempts > 1 && (moved > 32 || moved < -32)) continue;
-    offset = -(free_pages ? free_pages : counters[FREE]) - before - moved / 2;
-    settled_mark = moved <= 32 && moved >= -32 ? mark : -1;
+    long found = -(free_pages ? free_pages : counters[FREE]) - before - moved / 2;
+    bool is_final = set_offset(found, counters[FREED] ? counters[ISOLATED] : 0);
+    settled_mark = is_final && moved <= 32 && moved >= -32 ? mark : -1;
     break;
   }
   *used = net_allocated(counters) + offset;

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 
 import pytest
 
@@ -206,12 +207,29 @@ def test_what_drivers_hold_of_cma_that_was_in_use(agent, requests, steps, held):
     assert cma_after(agent, steps, requests) == held
 
 
-def test_a_buffer_counts_if_free_cma_falls_by_just_what_was_isolated(agent, tmp_path):
-    def kernel_kib(pages):
-        counters = {"pgalloc_dma": 7000, "pgfree": 9000, "nr_free_pages": 5000 - pages, "nr_free_cma": 3000 - pages}
-        lines = (f"{name} {count}\n" for name, count in (counters | {"compact_isolated": pages}).items())
-        (tmp_path / "vmstat").write_text("".join(lines))
-        return agent.kernel_pool()
+@pytest.fixture
+def kernel_pages(agent, tmp_path):
+    """Returns the pages that the kernel has gained, once so many have left free CMA and so many were isolated."""
 
-    before = kernel_kib(0)
-    assert kernel_kib(256) - before == 256 * os.sysconf("SC_PAGESIZE") // 1024
+    def read(taken, isolated):
+        counters = {"pgalloc_dma": 7000, "pgfree": 9000, "nr_free_pages": 5000 - taken, "nr_free_cma": 3000 - taken}
+        lines = (f"{name} {count}\n" for name, count in (counters | {"compact_isolated": 64 + isolated}).items())
+        (tmp_path / "vmstat").write_text("".join(lines))
+        return agent.kernel_pool() * 1024 // os.sysconf("SC_PAGESIZE")
+
+    start = read(0, 0)
+    return lambda taken, isolated: read(taken, isolated) - start
+
+
+def test_a_buffer_counts_if_free_cma_falls_by_just_what_was_isolated(kernel_pages):
+    assert kernel_pages(256, 256) == 256
+
+
+def test_pages_that_cma_has_only_set_aside_do_not_count(kernel_pages):
+    assert [kernel_pages(*step) for step in ((2048, 0), (2048, 256), (256, 256))] == [0, 256, 256]
+
+
+def test_pages_that_stay_away_count_though_they_were_never_isolated(kernel_pages):
+    kernel_pages(2048, 0)
+    time.sleep(1)
+    assert kernel_pages(2048, 0) == 2048
