@@ -96,3 +96,9 @@ def test_a_series_that_starts_late_or_ends_early_shows_nothing():
 def test_a_rise_while_nothing_was_read_is_not_level():
     assert rise_of([(0, MIB), (26, MIB), (100, 9 * MIB)], 25, 100, EXACT).verdict is INCONCLUSIVE
     assert rise_of([(0, MIB), (26, MIB), (100, MIB)], 25, 100, EXACT).verdict is LEVEL
+
+
+def test_a_rate_goes_by_the_times_of_the_readings_where_those_thin_out():
+    moments = [*range(60), 62, 69, 74, 81, 88, 100]
+    rise = rise_of([(moment, 500 * moment) for moment in moments], 25, 100, EXACT)
+    assert rise.bytes_per_second == pytest.approx(500, rel=0.01)

@@ -15,6 +15,7 @@ STRETCHES = 6
 _LEAST_SHARE = 0.2
 # Samples meet the highs and lows of memory that comes and goes only to within this share of its swing.
 _SWING_MISSED = 0.05
+_MOST_READINGS = 64
 _UNSTEADY = "memory rose, but not steadily, and may or may not level off"
 
 Summary = Callable[[list[int]], float]
@@ -74,6 +75,21 @@ def _slope(stretches: list[list[int]], summary: Summary, seconds: float) -> floa
     return per_stretch * len(stretches) / seconds
 
 
+def _slope_of_readings(series: Series, start: float, end: float, noise: int) -> float | None:
+    """Returns the median slope of pairs of readings, in bytes a second, if there are enough and none falls.
+
+    It goes by their own times. A stretch takes an old reading for its start, which errs where readings are few.
+    """
+    readings = [point for point in series if start <= point[0] <= end]
+    falls = (before - after for (_, before), (_, after) in itertools.pairwise(readings))
+    if len(readings) < 2 * STRETCHES or max(falls) > noise:
+        return None
+    pairs = itertools.combinations(readings[:: math.ceil(len(readings) / _MOST_READINGS)], 2)
+    least_apart = (end - start) / STRETCHES
+    slopes = [(two[1] - one[1]) / (two[0] - one[0]) for one, two in pairs if two[0] - one[0] > least_apart]
+    return max(0, statistics.median(slopes)) if slopes else None
+
+
 def _steady_rate(stretches: list[list[int]], halves: list[list[int]], seconds: float, least_gain: int) -> float | None:
     """Returns the bytes a second of a steady rise, or None.
 
@@ -119,7 +135,10 @@ def rise_of(series: Series, start: float, end: float, resolution: Resolution) ->
         return Rise(Figure.unknown("memory could not be read for the whole of the watch"), resolution.noise)
     seconds, least_gain = end - start, resolution.least_gain
     stretches, halves = (stretches_of(series, start, end, count) for count in (STRETCHES, 2 * STRETCHES))
-    if rate := staircase_rate(series, start, end, least_gain) or _steady_rate(stretches, halves, seconds, least_gain):
+    rate = staircase_rate(series, start, end, least_gain)
+    if not rate and (rate := _steady_rate(stretches, halves, seconds, least_gain)):
+        rate = _slope_of_readings(series, start, end, resolution.noise) or rate
+    if rate:
         return Rise(Figure.exact(rate * seconds), 0, rate)
     if _rises_across_a_gap(series, start, seconds / STRETCHES, resolution):
         return Rise(Figure.unknown("memory rose while it could not be read"), resolution.noise)
