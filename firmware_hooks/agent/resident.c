@@ -125,8 +125,12 @@ static bool read_one(struct resident_request request, const struct sums *sums, s
   struct range uncounted = mapped.blind ? anonymous_uncounted(KIB(memory.anonymous)) : exactly(0);
   memory.rss += (uint64_t)uncounted.likely << 10;
   memory.anonymous += (uint64_t)uncounted.likely << 10;
-  if (uncounted.likely) dp_usage_update(&process->sampled, &memory, sums->overhead);
+  if (uncounted.likely) {
+    dp_usage_update(&process->sampled, &memory, sums->overhead);
+    note_largest(KIB(memory.rss) - alone.repeated);
+  }
   *resident = resident_of(process, dp_usage_of(&memory, sums->overhead));
+  if (uncounted.likely) dp_usage_raise(&watch.peaks, &resident->usage); /* its hooks read the count that lags */
   resident->pages.least -= uncounted.likely - uncounted.least;
   resident->pages.most += uncounted.most - uncounted.likely;
   if (is_fresh) then.resident = *resident;

@@ -49,6 +49,14 @@ struct range of_drivers_blindly(long files) {
   return (struct range){0, most > extent / 4 ? most : 0, most};
 }
 
+/* Returns the least anonymous memory of the largest process with threads, given what they have not yet counted. */
+static long mean_with_threads(long uncounted) {
+  long sum = uncounted, count = 0;
+  FOR_EACH_PROCESS(process)
+    if (process->has_memory && process->threads > 1) sum += KIB(process->now.anonymous), count++;
+  return count ? sum / count : 0;
+}
+
 struct resident bound_blindly(const struct sums *sums) {
   long largest = 0, unshared = 0, most_files = 0;
   FOR_EACH_PROCESS(process) {
@@ -61,7 +69,7 @@ struct resident bound_blindly(const struct sums *sums) {
   struct range uncounted = anonymous_uncounted(KIB(sums->memory.anonymous));
   struct range anonymous = {greater(largest, unshared), 0, KIB(sums->memory.anonymous) + uncounted.likely};
   struct range files = bound_files(most_files, from_files(&sums->memory));
-  note_largest(largest + lesser(files.likely, most_files + MOST_LAG));
+  note_largest(greater(largest, mean_with_threads(uncounted.likely)) + lesser(files.likely, most_files + MOST_LAG));
   const struct board *board = attribution_board();
   if (board) {
     struct range risen = attribution_share(ANONYMOUS, false);

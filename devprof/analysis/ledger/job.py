@@ -203,7 +203,7 @@ def _with_total(whole: JobReading, total: Total, earlier: int) -> JobReading:
 def _as_process(record: ProcessRecord, overhead: HooksOverhead, job: JobRecord) -> Process:
     rss = _process_peaks(record, overhead).rss
     if job.processes == 1:
-        rss = _missed_peak(job, [record], overhead) or rss
+        rss = _missed_peak(job, [record], overhead) or max(rss, job.rss)
     return Process(pid=record.pid, command=record.command, peak_rss_bytes=rss or None, peak_heap_bytes=record.heap)
 
 
