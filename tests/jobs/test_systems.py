@@ -74,7 +74,7 @@ def check_program(board, program, *, target=None, launcher="", has_ledger=True):
     """Holds devprof's figures for the program of known memory against a run without devprof. Returns the result."""
     unpack_on(board, "/var/tmp/alone", {".": program.parent})
     # All of smaps would be too long a reply.
-    figures = "grep -E '^(Rss|RssFile|AnonPages|VmPTE|KernelStack|SUnreclaim):' said"
+    figures = "grep -E '^(Rss|RssFile|RssShmem|AnonPages|VmPTE|KernelStack|SUnreclaim):' said"
     run = f"{launcher} ./{program.name} {THREADS} >said"
     alone = board.sh(f"cd /var/tmp/alone && sync && {run}; {figures}; rm -r /var/tmp/alone")
     result = systems.measure_heap(program, "-t", target or board.target, "--", THREADS, env=board.env)
@@ -180,7 +180,8 @@ class TestAKernelThatLacksFilesInProc:
         program = compile_c(IDLE_THREADS, f"-DPROCESSES={processes}", *flags, compiler=COMPILERS["arm64"])
         job = measure(program, "-t", board.target, env=board.env)["job"]
         held = processes * 100 * 200 * KIB
-        assert held < job["anonymous_bytes"] < held * 1.15 and held < job["total_bytes"] < held * 1.4, job
+        assert 1 < job["anonymous_bytes"] / held < 1.15
+        assert 1 < job["total_bytes"] / held < 1.4
 
     def test_those_pages_count_in_a_service_whose_threads_never_end(self, board, compile_c):
         program = compile_c(IDLE_THREADS.replace("sleep(2)", "pause()"), "-DPROCESSES=1", compiler=COMPILERS["arm64"])
@@ -236,10 +237,10 @@ class TestSmallArmSystems:
         assert "uClibc cannot be carried" in refused["error"]["message"]
         unpack_on(board, "/lib", {path.name: path for path in (root / "lib").iterdir()})
         check_program(board, program)
-        # The board code compiles against its headers too.
+        # The board code compiles against its headers too. It then suits no program of glibc's, such as this shell.
         compiler = " ".join(systems.against_uclibc(root))
         target = login_to(board, tmp_path_factory.mktemp("login"), f'[toolchain]\ncc = "{compiler}"\n')
-        systems.measure_heap(program, "-t", target, "--", 4, "true", env=board.env)
+        systems.measure_heap(program, "-t", target, "--", 4, env=board.env)
 
     def test_soft_float(self, board, tmp_path, tmp_path_factory):
         program = systems.build(tmp_path / "program", COMPILERS["armel"])

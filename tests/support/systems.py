@@ -133,15 +133,17 @@ def _gain(output, key):
 def check_memory(result, alone):
     """Holds RSS and the total against the output of the program's run `alone` on the same quiet board."""
     # Without smaps, the process's own count of its anonymous pages lags behind the board's.
-    rss = sum(_figures(alone, "Rss")) or _gain(alone, "AnonPages") + _figures(alone, "RssFile")[0]
+    from_files = sum(_figures(alone, "Rss(?:File|Shmem)"))
+    rss = sum(_figures(alone, "Rss")) or _gain(alone, "AnonPages") + from_files
     in_kernel = _figures(alone, "VmPTE")[0] + _gain(alone, "KernelStack") + _gain(alone, "SUnreclaim")
     total = rss + in_kernel + MEMFD_BYTES + PIPES_BYTES
     job = result["job"]
     assert abs(job["rss_bytes"] - rss) < MIB, (rss, job, alone)
     assert abs(job["total_bytes"] - total) < MIB, (total, job)
     outside = {row["name"]: row["bytes"] for row in job["outside_rss"]}
-    assert outside["memfd:frames"] == MEMFD_BYTES, outside
-    assert abs(outside["pipes"] - PIPES_BYTES) < 256 * KIB
+    # A descriptor is read again only once its pool has moved by about this much.
+    assert 0 <= MEMFD_BYTES - outside["memfd:frames"] <= 256 * KIB, outside
+    assert abs(outside["pipes"] - PIPES_BYTES) < 256 * KIB, outside
 
 
 def ledger_rows(result):

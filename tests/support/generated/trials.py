@@ -29,11 +29,15 @@ class Fault(StrEnum):
 
 
 class Trial(NamedTuple):
-    """The outcome for one job: each fault with what shows it, and the figures of the kernel and of devprof."""
+    """The outcome for one job: each fault with what shows it, and the figures of the kernel and of devprof.
+
+    `has_bounds` says whether devprof gave its total as a range.
+    """
 
     job: Job
     faults: dict[Fault, str]
     figures: str = ""
+    has_bounds: bool = False
 
     def __str__(self) -> str:
         lines = [str(self.job), self.figures, *(f"{fault}: {detail}" for fault, detail in self.faults.items())]
@@ -178,4 +182,5 @@ def try_job(job: Job, board: QuietBoard, runs: Path) -> Trial:
         return Trial(job, {Fault.NO_TRUTH: str(error)})
     except InputError as error:
         return Trial(job, {Fault.FALSE_FAILURE: str(error)})
-    return Trial(job, faults_of(job, cost.bytes, under, over), figures_of(cost, over))
+    has_bounds = bool(over.job and over.job.total_bounds)
+    return Trial(job, faults_of(job, cost.bytes, under, over), figures_of(cost, over), has_bounds)
