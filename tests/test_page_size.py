@@ -37,3 +37,9 @@ def test_a_page_size_that_no_kernel_has_is_refused(tmp_path):
 def test_a_profiles_cma_is_inherited_only_where_there_is_room_for_it(tmp_path, memory, cma):
     (tmp_path / "board.toml").write_text(f'extends = "raspberry-pi-4"\nmemory = "{memory}"')
     assert load_target(tmp_path / "board.toml").cma_bytes == cma * MIB
+
+
+def test_an_empty_cma_is_not_taken_for_none(tmp_path):
+    (tmp_path / "board.toml").write_text('extends = "raspberry-pi-4"\ncma = ""')
+    with pytest.raises(InputError, match="not a size"):
+        load_target(tmp_path / "board.toml")

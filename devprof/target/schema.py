@@ -126,7 +126,7 @@ class Target(_Section, frozen=True, kw_only=True):
     @property
     def cma_bytes(self) -> int:
         """The part of `memory` that is set aside as CMA."""
-        return parse_size(self.cma or 0)
+        return 0 if self.cma is None else parse_size(self.cma)
 
     @property
     def page_bytes(self) -> int:
