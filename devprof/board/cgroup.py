@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from devprof.base.deadline import Deadline, pause, uninterrupted
 from devprof.base.text import one_line
-from devprof.board.execute import BoardProcess, Launch, output_path
+from devprof.board.execute import run_helper
 from devprof.board.session import Session
 from devprof.board.transport.shell import quote_for_script
 from devprof.capture.trials import CgroupCounts
@@ -90,13 +90,9 @@ def find_hierarchy(mountinfo: str, memberships: str) -> Hierarchy | None:
 
 
 def _run(session: Session, script: str) -> str | None:
-    """Runs a script through the agent, which may be all that a serial line has. Returns its output if it fails."""
-    process = BoardProcess(session, Launch([_SHELL, "-c", script], {}, _SCRIPT_SECONDS))
-    complaint = None
-    if process.wait(follow=False).exit_status != 0:
-        complaint = one_line(session.agent.text(output_path(session, "output")), 200).strip()
-    process.clear()
-    return complaint
+    """Runs a script, and returns its output if it fails."""
+    done = run_helper(session, [_SHELL, "-c", script], _SCRIPT_SECONDS)
+    return None if done.succeeded else one_line(done.output, 200).strip()
 
 
 def _end_program(session: Session) -> None:

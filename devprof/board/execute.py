@@ -283,6 +283,22 @@ class BoardProcess:
             return replace(self._evidence(ending, self._session.console()), lost=lost)
 
 
+class HelperResult(NamedTuple):
+    """Whether a command of devprof's own ended with status 0, and what it printed."""
+
+    succeeded: bool
+    output: str
+
+
+def run_helper(session: Session, command: Sequence[str], seconds: float) -> HelperResult:
+    """Runs a command that is not measured. It goes through the agent, which may be all that a serial line has."""
+    process = BoardProcess(session, Launch(command, {}, seconds))
+    succeeded = process.wait(follow=False).exit_status == 0
+    output = session.agent.text(output_path(session, "output"))
+    process.clear()
+    return HelperResult(succeeded, output)
+
+
 def fetch_folder(session: Session, remote: str, destination: Path) -> int:
     """Copies the files of a folder under run/, and removes them from the board. Returns their number."""
     folder = f"{session.folder}/run/{remote}"

@@ -26,7 +26,7 @@ def _command_of_env(argument: str) -> str | None:
     return None
 
 
-def _login_path(session: Session) -> str:
+def login_path(session: Session) -> str:
     """Returns the PATH that a program inherits from the agent."""
     found = re.search(r"(?:^|\0)PATH=([^\0]*)", session.agent.text("/proc/self/environ"))
     return found[1] if found else _DEFAULT_PATH
@@ -69,6 +69,6 @@ def check_interpreter(session: Session, script: str, start: bytes, sent: Collect
     if "/" in command:
         path, where = "", ""
     else:
-        path, where = _login_path(session) if path is None else path, " in its PATH"
+        path, where = login_path(session) if path is None else path, " in its PATH"
     if all(_lacks(session, posixpath.join(folder, command), sent) for folder in path.split(":")):
         raise _missing(script, command, where)

@@ -1,8 +1,10 @@
 """Asks a board what it is and what it has."""
 
 import json
+import os
 import posixpath
 import re
+import shutil
 from collections.abc import Iterable
 from typing import IO, Literal, cast
 
@@ -206,12 +208,22 @@ def examine(session: Session, libraries: Libraries) -> Board:
     )
 
 
+def find_program(session: Session, name: str, search_path: str | None = None) -> str | None:
+    """Returns a program's path on the board: in `search_path` or this machine's PATH, or else in a usual folder."""
+    if session.target.capabilities.runs_on_host and "/" not in name and (found := shutil.which(name, path=search_path)):
+        return os.path.abspath(found)
+    folders = [folder for folder in (search_path or "").split(":") if folder.startswith("/")]
+    folders += ["/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"]
+    paths = dict.fromkeys(posixpath.join(folder, name) for folder in folders)
+    return next((path for path in paths if session.agent.select(path, wanted=4)), None)
+
+
 def installed_program(session: Session, name: str) -> tuple[str, elf.Needs | None]:
     """Finds a program on the board, and returns its path and its needs. A script has no needs of its own."""
-    folders = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
-    for path in [name] if name.startswith("/") else [f"{folder}/{name}" for folder in folders]:
-        if selected := session.agent.select(path, wanted=4):
-            if selected[1] != b"\x7fELF":
-                return path, None
-            return path, elf.read_needs(cast("IO[bytes]", RemoteFile(session.agent, selected[0])), path)
-    raise InputError(f"The board has no program {name}.", "Give its full path on the board.")
+    path = find_program(session, name)
+    selected = session.agent.select(path, wanted=4) if path else None
+    if path is None or selected is None:
+        raise InputError(f"The board has no program {name}.", "Give its full path on the board.")
+    if selected[1] != b"\x7fELF":
+        return path, None
+    return path, elf.read_needs(cast("IO[bytes]", RemoteFile(session.agent, selected[0])), path)

@@ -32,12 +32,17 @@ _MOST_FETCHED_BYTES = 64 * MIB
 
 
 class UserData(NamedTuple):
-    """What the user adds to a program: arguments, those of them that are files on the host, more files, variables."""
+    """What the user adds to a program: arguments, those of them that are files on the host, more files, variables.
+
+    The files `beside` a script are sent, and those that are `linked` stay on this machine. Both are by name in run/.
+    """
 
     arguments: Sequence[str] = ()
     argument_files: Mapping[str, str] = {}
     files: Sequence[str] = ()
     variables: Mapping[str, str] = {}
+    beside: Mapping[str, Path] = {}
+    linked: Mapping[str, Path] = {}
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,10 @@ class Staged:
     # The host's copies, with symbols, by the name of the file on the board.
     host_copies: Mapping[str, Path] = field(default_factory=dict)
     source_root: Path | None = None
+    # The path under which an interpreter on the target finds the files of `source_root`.
+    board_source_root: str | None = None
+    # More files on the host that must not change before a run is resumed, by a name for the user.
+    identifying_files: Mapping[str, Path] = field(default_factory=dict)
     # The hooks' library, if they are not linked in.
     preload: str | None = None
     # Why there can be no hooks.
@@ -90,6 +99,14 @@ def _needs_of(program: Program) -> elf.Needs:
     return needs._replace(host_folders=tuple(str(path.parent) for path in program.libraries.values()))
 
 
+def search_path(session: Session, *folders: str) -> str:
+    """Returns a search path for a loader or an interpreter, made of folders in the work folder."""
+    work = session.folder
+    if re.search("[:;]", work):
+        work = ".."  # a search path has no way to quote these; the program starts in run/
+    return ":".join(f"{work}/{folder}" for folder in dict.fromkeys(folders))
+
+
 class Stager:
     """Stages programs for one board, with the data that the user gave."""
 
@@ -101,6 +118,7 @@ class Stager:
         self._runs_on_host = session.target.capabilities.runs_on_host
         self._is_emulated = session.target.capabilities.emulation == "user"
         self._user_files = UserFiles(map(Path, data.files), session.agent.lacks)
+        self._user_files.add_folder(data.beside, data.linked)
         self._user_arguments = self._place_arguments()
         self._user_libraries = UserLibraries(self._user_files.files, toolchain.isa)
 
@@ -199,21 +217,16 @@ class Stager:
         self._check_loader(staged.file_name, needs)
         return staged
 
-    def _search_path(self, *folders: str) -> str:
-        """Returns a search path for the loader, made of folders in the work folder."""
-        work = self._session.folder
-        if re.search("[:;]", work):
-            work = ".."  # a search path has no way to quote these; the program starts in run/
-        return ":".join(f"{work}/{folder}" for folder in dict.fromkeys(folders))
-
     def _with_carried(self, staged: Staged, carried: runtime.Carried, reasons: dict[str, str]) -> Staged:
         folder = self._session.folder
         if carried.loader:
-            search_path = self._search_path("lib", "run", *self._user_libraries.folders)
-            loader = (f"{folder}/lib/{carried.loader}", "--library-path", search_path)
+            folders = search_path(self._session, "lib", "run", *self._user_libraries.folders)
+            loader = (f"{folder}/lib/{carried.loader}", "--library-path", folders)
             staged = replace(staged, command=(*loader, *staged.command))
         else:
-            staged = replace(staged, variables={**staged.variables, "LD_LIBRARY_PATH": self._search_path("lib")})
+            staged = replace(
+                staged, variables={**staged.variables, "LD_LIBRARY_PATH": search_path(self._session, "lib")}
+            )
         message = f"Carried {', '.join(carried.libraries)} to the board"
         if reasons:
             message += f", since {'; '.join(reasons.values())}"
@@ -290,7 +303,7 @@ class Stager:
     def _with_data(self, staged: Staged) -> Staged:
         variables = dict(staged.variables)
         if folders := self._user_libraries.folders:
-            variables["LD_LIBRARY_PATH"] = self._search_path(*folders, "lib")
+            variables["LD_LIBRARY_PATH"] = search_path(self._session, *folders, "lib")
         arguments = (*staged.arguments, *self._user_arguments)
         staged = staged.with_files(self._user_files.files)
         return replace(staged, links=self._user_files.links, arguments=arguments, variables=variables)

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 
@@ -29,6 +29,8 @@ class UserFiles:
         self._sources: dict[str, Path] = {}
         self._places: dict[Path, str] = {}
         self._pending_links: list[tuple[str, Path]] = []
+        # The name in run/ of each file that lies beside a script, by its real path.
+        self._beside: dict[str, str] = {}
         self._given = list(map(_in_real_folder, given))
         for path in self._given:
             self._add(posixpath.normpath(f"run/{path.name}"), path)
@@ -75,11 +77,25 @@ class UserFiles:
         else:
             self.links[place] = text
 
+    def add_folder(self, sent: Mapping[str, Path], linked: Mapping[str, Path]) -> None:
+        """Adds what lies beside a script, by name in run/, where nothing has that name yet."""
+        for name, path in {**sent, **linked}.items():
+            place = f"run/{name}"
+            if place in self._sources or self._host_file_at(place):
+                continue
+            self._sources[place] = path
+            if name in linked:
+                self.links[place] = str(path)
+            else:
+                self.files[place] = path
+                self._beside[os.path.realpath(path)] = name
+
     def add_argument(self, name: str, path: Path) -> str:
         """Adds a file that an argument names, and returns its name in run/.
 
         Two files of one name go into numbered folders, so that each keeps its name.
         """
+        name = self._beside.get(os.path.realpath(path), name)
         option, number = name, 1
         while (taken := self._host_file_at(f"run/{option}")) and os.path.realpath(taken) != os.path.realpath(path):
             number += 1

@@ -28,6 +28,7 @@ def flash_and_measure(
       devprof flash-and-measure net.prj -t ssh://root@board.local --input x.npy --expected y.npy
       devprof flash-and-measure detector.tflite -t aarch64-neon --set kernel_mode=builtin
       devprof flash-and-measure ./benchmark -t armv7-neon --budget 64MiB -- --model model.bin
+      devprof flash-and-measure app.py --requirements requirements.txt -t aarch64-neon
     """
     from devprof import api
     from devprof.cli.progress import showing_progress

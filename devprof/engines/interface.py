@@ -77,6 +77,35 @@ class InstalledProgram(NamedTuple):
     path: str
 
 
+class PythonCommand(NamedTuple):
+    """An interpreter, by its name or path, and what it is given.
+
+    `options` are its own, up to any module or code, and `flags` are the letters of those that take no value.
+    """
+
+    interpreter: str
+    options: tuple[str, ...] = ()
+    flags: str = ""
+    script: str | None = None
+    module: str | None = None
+    arguments: tuple[str, ...] = ()
+    # The script's first line names the interpreter.
+    has_shebang: bool = False
+
+    @property
+    def ignores_environment(self) -> bool:
+        return "E" in self.flags or "I" in self.flags
+
+
+class PythonApplication(NamedTuple):
+    """A Python command, with the real paths of its folder and its script if those are on the host."""
+
+    command: PythonCommand
+    folder: Path | None
+    script: Path | None
+    requirements: Path | None
+
+
 class Preparer(abc.ABC):
     """Makes a network into a program for a machine."""
 

@@ -121,8 +121,8 @@ def _variables(context: JobContext, sent: SentCase, mode: RunMode) -> dict[str, 
     if context.request.project:
         variables["DEVPROF_FIRSTS"] = "1"
     given = dict(context.request.variables)
-    if "LD_LIBRARY_PATH" in given and "LD_LIBRARY_PATH" in variables:
-        given["LD_LIBRARY_PATH"] += f":{variables['LD_LIBRARY_PATH']}"
+    for name in given.keys() & variables.keys() & {"LD_LIBRARY_PATH", "PYTHONPATH"}:
+        given[name] += f":{variables[name]}"
     return {
         **variables,
         **given,

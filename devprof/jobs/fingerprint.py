@@ -53,6 +53,7 @@ def _settings_hash(context: JobContext, environment: Iterable[object]) -> str:
 
 def _fingerprint(context: JobContext) -> Fingerprint:
     data = {name: context.staged.files[path].sha256.hex()[:16] for name, path in _data_files(context).items()}
+    data |= {name: file_sha256(path)[:16] for name, path in context.staged.identifying_files.items()}
     return Fingerprint(
         program=context.staged.build.sha256,
         source=_source_hash(context),

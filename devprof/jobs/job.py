@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,12 +13,13 @@ from devprof import engines
 from devprof.analysis.fit.supply import supply_of_profile
 from devprof.base.progress import Task
 from devprof.board import probe
+from devprof.board.python.stage import stage_python
 from devprof.board.session import Session
 from devprof.board.stage import Staged, Stager, UserData
 from devprof.build.toolchain import find_toolchain
 from devprof.capture.metadata import JobMetadata
 from devprof.engines.interface import Case, InstalledProgram, Machine, Network, NoEstimate, Program
-from devprof.engines.plain import open_installed
+from devprof.engines.plain import open_installed, open_script
 from devprof.engines.plain.stated import StatedEstimator
 from devprof.engines.prediction import Prediction
 from devprof.errors import DevprofError, InputError, ResumeRefused, from_os_error
@@ -30,6 +32,7 @@ from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
 from devprof.jobs.masking import mask_saved_output
 from devprof.jobs.procedure import Procedure
+from devprof.jobs.python import python_application
 from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
 from devprof.model import Board, Code, Finding, Result
 from devprof.options.request import Request
@@ -49,6 +52,8 @@ def open_request(request: Request, target_name: str = "") -> Network:
     """The network, with what the user has said of its estimate and its output in place of its engine's own."""
     if request.kind == "on-board":
         network = open_installed(request.path)
+    elif request.python_folder is not None and request.path.endswith(".py"):
+        network = open_script(Path(request.path))
     else:
         network = engines.open_network(Path(request.path))
     network = configured(network, request)
@@ -169,9 +174,21 @@ def _scratch_folder(folder: Path) -> Iterator[Path]:
 
 def with_staged(metadata: JobMetadata, staged: Staged) -> JobMetadata:
     findings = (*metadata.findings, *staged.findings)
+    if staged.board_source_root:
+        metadata = replace(metadata, source_root=str(staged.source_root), board_source_root=staged.board_source_root)
     return replace(
         metadata, build=staged.build, file_name=staged.file_name, unhooked=staged.unhooked, findings=findings
     )
+
+
+def _as_compiled(metadata: JobMetadata, network: Network, machine: Machine, staged: Staged, task: Task) -> JobMetadata:
+    """Adds what devprof compiled the program for, if it did, and estimates anew one that it had to link statically."""
+    if not network.preparer.compiles:
+        return metadata
+    metadata = replace(metadata, compiled_for=machine.arch.name)
+    if staged.build.runtime == "static" and not machine.static:
+        return _with_prediction(metadata, network, machine._replace(static=True), task)
+    return metadata
 
 
 def _may_run_again(request: Request, network: Network) -> bool:
@@ -220,6 +237,7 @@ def run_job(
     try:
         # All that can be wrong is found before the board is touched.
         _ = target.address  # a profile has none
+        python = python_application(request, target)
         network = open_request(request, target.name)
         metadata = with_use_of_threads(metadata, network, request)
         _check_isa(network, target, ARCHES[target.arch].isa if target.arch else None)
@@ -249,14 +267,14 @@ def run_job(
             _check_cases(network, cases, metadata.prediction, task)
 
         data = UserData(request.arguments, request.argument_files, request.files, request.variables)
-        stager = Stager(session, libraries, board, toolchain, data)
-        staged = prepare_and_stage(network, machine, stager, session, compiled)
+        stager_for = functools.partial(Stager, session, libraries, board, toolchain)
+        if python:
+            staged = stage_python(python, session, board, data, stager_for)
+        else:
+            staged = prepare_and_stage(network, machine, stager_for(data), session, compiled)
         staged = staged if request.hooks else _without_hooks(staged)
         metadata = with_installed_use_of_threads(with_staged(metadata, staged), request, session)
-        if network.preparer.compiles:
-            metadata = replace(metadata, compiled_for=machine.arch.name)
-            if staged.build.runtime == "static" and not machine.static:
-                metadata = _with_prediction(metadata, network, machine._replace(static=True), task)
+        metadata = _as_compiled(metadata, network, machine, staged, task)
 
         session.lock()
         with _scratch_folder(folder) as scratch:

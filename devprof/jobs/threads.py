@@ -70,7 +70,7 @@ def with_use_of_threads(metadata: JobMetadata, network: Network, request: Reques
 
 def with_installed_use_of_threads(metadata: JobMetadata, request: Request, session: Session) -> JobMetadata:
     """Returns the metadata with whether a program that only the board has uses the count of threads."""
-    if request.kind != "on-board" or not metadata.heeds_threads:
+    if request.kind != "on-board" or request.python_folder is not None or not metadata.heeds_threads:
         return metadata
     path, needs = probe.installed_program(session, request.path)
     return _with_file_searched(metadata, needs, lambda text: session.agent.find(path, text) is not None)

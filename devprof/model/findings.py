@@ -306,6 +306,16 @@ class Code(enum.StrEnum):
         "info",
         "The board's libraries would not do, so the program was linked statically. That changes RSS.",
     )
+    FILES_LEFT_OUT = (
+        "files-left-out",
+        "warning",
+        "Files beside a Python script were not sent. The application may take less memory without them.",
+    )
+    PACKAGES_IN_RAM = (
+        "packages-in-ram",
+        "warning",
+        "The requirements were sent to a work folder in RAM, so the job had less memory than an installed one has.",
+    )
     RUNTIME_CARRIED = (
         "runtime-carried",
         "info",

@@ -148,6 +148,12 @@ class Measurement(TypedKeywords):
         flag="--file",
         help="A file or folder for its working folder; may be repeated.",
     )
+    requirements: _ExistingPath = Option(
+        values.EXISTING_PATH,
+        default=None,
+        metavar="FILE",
+        help="A Python application's requirements file. pip fetches the target's wheels here, and they are sent along.",
+    )
     announce_pattern: Option[str | None, str | None] = Option(
         values.PATTERN,
         default=None,

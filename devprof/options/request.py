@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Literal, ParamSpec, get_args, get_type_hints
 from msgspec.structs import replace
 
 from devprof import engines
+from devprof.engines.python import is_interpreter, python_command
 from devprof.errors import InputError
 from devprof.model import BudgetOn, Value
 from devprof.model.metrics import BY_BUDGET_ON
@@ -48,6 +50,8 @@ class Request(Value, Measurement, kw_only=True):  # type: ignore[misc]
     name: str
     # Arguments and settings that are files on the host, with their absolute paths.
     argument_files: dict[str, str] = {}
+    # Only a Python application has this: the folder of its own files on the host, or "" if it has none there.
+    python_folder: str | None = None
     runs: int | None = None
     # `rerun` only allows a second run. A program of the user's own, which may have side effects, also needs this.
     rerun_requested: bool = False
@@ -82,16 +86,25 @@ def _stored_value(option: Option[Any, Any], given: object, folder: Path) -> obje
         return _existing(value, folder)
 
 
+def _is_command_name(word: str, folder: Path) -> bool:
+    """Says whether a word is no file's name, but that of a program which a shell would find."""
+    if "/" in word or os.path.isfile(folder / word):
+        return False
+    return is_interpreter(word) or (not os.path.lexists(folder / word) and shutil.which(word) is not None)
+
+
 def _plain_request(program: Pathlike | None, on_board: str | None, folder: Path, *, example: bool) -> Request:
     """Returns the request to measure the one thing that was named, with every option at its default."""
     if [program is not None, example, on_board is not None].count(True) != 1:
         raise InputError(
             "Name exactly one thing to measure.",
-            f"Give a project folder, a model, an ELF file, {Subject.example} or {Subject.on_board}.",
+            f"Give a project folder, a model, a program, {Subject.example} or {Subject.on_board}.",
         )
     if example:
         return Request(kind="project", path=str(EXAMPLE), name="example")
-    if program is not None:
+    if program is not None and _is_command_name(os.fspath(program), folder):
+        on_board = os.fspath(program)
+    elif program is not None:
         path = _existing(os.fspath(program), folder, "project or program")
         name = engines.job_name(os.path.basename(path))
         return Request(kind="project" if os.path.isdir(path) else "elf", path=path, name=name)
@@ -136,6 +149,37 @@ def _argument_files(words: Iterable[str], folder: Path) -> dict[str, str]:
         if len(word) < 255 and os.path.isfile(folder / word) and not path.startswith(("/proc/", "/sys/")):
             found[word] = path
     return found
+
+
+def _as_python(request: Request, start: Path) -> Request:
+    """Returns the request with the folder of its Python application, if it is one. A module's is `start`."""
+    command = python_command(request.path, request.arguments)
+    if command is None:
+        return request
+    folder, script = "", command.script
+    if script and os.path.isfile(start / script):
+        folder = os.path.dirname(os.path.realpath(start / script))
+    elif script and not os.path.isabs(script):
+        _existing(script, start, "script")
+        folder = os.path.realpath(start)
+    elif command.module:
+        folder = os.path.realpath(start)
+    if request.kind == "on-board":
+        request = replace(request, name=os.path.basename(os.path.normpath(script or command.module or request.name)))
+    return replace(request, python_folder=folder)
+
+
+def _check_requirements(request: Request) -> None:
+    if request.requirements is None:
+        return
+    command = None if request.python_folder is None else python_command(request.path, request.arguments)
+    if command is None:
+        raise InputError(
+            f"{Measurement.requirements} is for a Python application, and {request.name} is none.",
+            "Give a .py file, or python3 and its arguments.",
+        )
+    if command.ignores_environment:
+        raise InputError(f"With -E or -I, Python would not find the {Measurement.requirements}.", "Leave it out.")
 
 
 def _threads(request: Request) -> int | None:
@@ -186,7 +230,8 @@ def _with_declared_keywords(
 def make_request(program: Pathlike | None = None, *, folder: Pathlike = Path(), **given: object) -> Request:
     """Checks and gathers the options of `flash-and-measure`, which these keywords mirror.
 
-    `program` is a project folder, a model file or an ELF file. Relative paths start from `folder`.
+    `program` is a project folder, a model file, a program, a script, or the name of a program in PATH. Relative paths
+    start from `folder`.
     """
     _SIGNATURE.bind(**given)  # an unknown keyword is a TypeError, as for any function
     start = checked_argument("folder", values.path, folder)
@@ -203,6 +248,9 @@ def make_request(program: Pathlike | None = None, *, folder: Pathlike = Path(), 
         raise InputError(
             "The timeout is shorter than the duration.", f"Leave out {Measurement.timeout}: the duration ends the run."
         )
+    if program is not None or request.requirements:
+        request = _as_python(request, start)
+    _check_requirements(request)
     files = _argument_files([*request.arguments, *request.settings.values()], start)
     return replace(request, argument_files=files, threads=_threads(request), rerun_requested=bool(given.get("rerun")))
 
@@ -220,6 +268,7 @@ def checked_request(request: object) -> Request:
         **{option.field: option.checked(getattr(request, option.field)) for option in _OPTIONS},
     )
     _check_combinations(checked)
+    _check_requirements(checked)
     return checked
 
 

@@ -48,6 +48,8 @@ def checkout_of(request: Request) -> Checkout:
     paths = [request.project] if request.project else []
     if request.kind in ("project", "elf") and Path(request.path) != EXAMPLE:
         paths.insert(0, request.path)
+    if request.python_folder:
+        paths.insert(0, request.python_folder)
     for path in paths:
         checkout = _checkout(Path(os.path.realpath(path)))
         if checkout.commit:

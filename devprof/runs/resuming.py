@@ -35,6 +35,7 @@ _FREE_WHEN_ITERATING = (
     Measurement.duration,
     Measurement.arguments,
     Measurement.files,
+    Measurement.requirements,
     Measurement.deep,
 )
 
@@ -71,6 +72,8 @@ def _changed_options(given: Request, saved: Request) -> list[str]:
 def _repeated_request(given: Request, saved: Request) -> Request:
     """Returns the request of a command that was repeated. A job that does not iterate may change only its timeout."""
     given = replace(_with_saved_figure(given, saved), runs=saved.runs, label=saved.label)
+    if saved.python_folder is None:  # an earlier release ran Python as any other program
+        given = replace(given, python_folder=None)
     if not procedure_for(saved).iterates and replace(given, timeout=saved.timeout) != saved:
         raise _refusal("The options differ from those with which this run began.")
     given = _with_saved_budget(given, saved)

@@ -19,6 +19,7 @@ from devprof.errors import AccessError, BoardError, DevprofError, RunInterrupted
 from devprof.jobs.job import initial_metadata, run_job
 from devprof.jobs.kinds import procedure_for
 from devprof.jobs.masking import mask_saved_output
+from devprof.jobs.python import with_python
 from devprof.model import Failure, Result, Run
 from devprof.options.request import Job
 from devprof.runs.commit import checkout_of
@@ -91,7 +92,7 @@ def _attempt(job: Job, target: Target, connection: _Connection, task: Task, fold
         from devprof.jobs.meminfo import run_meminfo
 
         return run_meminfo(job.request, target, functools.partial(connection.shell, target, task), task, folder)
-    connect = functools.partial(connection.session, target, task, power_cycle=is_retry)
+    connect = functools.partial(connection.session, with_python(target, job.request), task, power_cycle=is_retry)
     return run_job(job.request, target, connect, task, folder)
 
 

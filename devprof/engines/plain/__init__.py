@@ -50,6 +50,10 @@ def open_installed(path: str) -> Network:
     return Network(os.path.basename(path), _Installed(path), patterns=patterns_for_program(os.path.basename(path)))
 
 
+def open_script(path: Path) -> Network:
+    return Network(path.name, _Script(path), patterns=patterns_for_program(path.name))
+
+
 def _first_line(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.readline(1024)
@@ -59,7 +63,7 @@ def _open(path: Path) -> Network | None:
     if elf.is_elf(path):
         return Network(path.name, _Prebuilt(path), patterns=patterns_for_program(path.name))
     if path.is_file() and re.fullmatch(rb"#![^\r]*", _first_line(path)):
-        return Network(path.name, _Script(path), patterns=patterns_for_program(path.name))
+        return open_script(path)
     return None
 
 
@@ -75,7 +79,7 @@ def _objection(path: Path) -> InputError | None:
         )
     return InputError(
         f"{path} is neither a project folder nor an ELF program, nor a script.",
-        "A script must begin with a line such as #!/bin/sh",
+        "A script must begin with a line such as #!/bin/sh, unless it is Python and its name ends in .py",
     )
 
 

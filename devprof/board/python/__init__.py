@@ -1,0 +1,1 @@
+"""Stages a Python application: its interpreter, the files of its folder and its requirements."""
