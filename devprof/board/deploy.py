@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from devprof.base.units import GIB, KIB, MIB, size
 from devprof.board.agent.client import FOLDER
 from devprof.board.agent.transfer import HostFile, upload
+from devprof.board.execute import run_helper
 from devprof.board.session import Session
 from devprof.errors import BoardError, DiskFull, InputError
 from devprof.model import Transfer
@@ -22,6 +23,8 @@ _SPARE = "spare/"
 # Programs and libraries of other jobs may stay in spare/, since they are slow to send; the folder is often RAM.
 _KEPT_FOR_LATER = 4 * MIB
 _ROOM_FOR_RESULTS = 128 * KIB
+_MANY_FILES = 50
+_UNPACK_SECONDS = 1800
 # The agent's offsets have 32 bits, and are signed on a 32-bit board. By the width of a pointer.
 _LARGEST_FILE = {4: 2 * GIB - 1, 8: 4 * GIB - 2}
 
@@ -151,20 +154,46 @@ def _check_sizes(session: Session, files: Collection[HostFile]) -> None:
             )
 
 
-def _send(session: Session, files: Mapping[str, HostFile], present: Mapping[str, int]) -> Transfer:
-    started, written = time.monotonic(), session.agent.link.bytes_written
+def _upload_each(session: Session, files: Mapping[str, HostFile], present: Mapping[str, int]) -> None:
+    """Sends files over the link. Few are each a stage of their own, and many share one."""
+    are_many, earlier, all_bytes = len(files) >= _MANY_FILES, 0, sum(file.size for file in files.values())
+
+    def advance(done: int, total: int) -> None:
+        session.task.advance(*((earlier + done, all_bytes) if are_many else (done, total)), "bytes")
+
     for path, file in files.items():
-        session.task.stage("deploy", f"sending {path.partition('/')[2]} ({size(file.size)})")
+        if not are_many:
+            session.task.stage("deploy", f"sending {path.partition('/')[2]} ({size(file.size)})")
         upload(
             session.agent,
             file,
             f"{session.folder}/{path}",
             old_size=present.get(path, 0),
             spool_folder=f"{session.folder}/spool",
-            on_progress=lambda done, total: session.task.advance(done, total, "bytes"),
+            on_progress=advance,
         )
+        earlier += file.size
+
+
+def _unpack_offered(session: Session, files: Mapping[str, HostFile]) -> set[str]:
+    """Has the board take files from its provider, if that offers them. Returns the paths of those that are sound."""
+    with session.provider.offering(files) as script:
+        if script is None:
+            return set()
+        run_helper(session, ["/bin/sh", "-c", f'cd "$0" || exit\n{script}', session.folder], _UNPACK_SECONDS)
+    return files.keys() - _outdated(session, {path: file.size for path, file in files.items()}, files).keys()
+
+
+def _send(session: Session, files: Mapping[str, HostFile], present: Mapping[str, int]) -> Transfer:
+    started, written = time.monotonic(), session.agent.link.bytes_written
+    unpacked: set[str] = set()
+    if len(files) >= _MANY_FILES:
+        amount = size(sum(file.size for file in files.values()))
+        session.task.stage("deploy", f"sending {len(files):,} files ({amount})")
+        unpacked = _unpack_offered(session, files)
+    _upload_each(session, {path: file for path, file in files.items() if path not in unpacked}, present)
     return Transfer(
-        bytes_sent=session.agent.link.bytes_written - written,
+        bytes_sent=session.agent.link.bytes_written - written + sum(files[path].size for path in unpacked),
         seconds=round(time.monotonic() - started, 3),
         files_sent=len(files),
     )

@@ -46,8 +46,8 @@ class Session:
     ) -> None:
         self.target, self.task = target, task
         self._locked = False
-        self._provider = provider_for(target)
-        self._reached = self._provider.acquire(target, task, stack)
+        self.provider = provider_for(target)
+        self._reached = self.provider.acquire(target, task, stack)
         cycled = power_cycle and self._cycle_power()
         self.shell = self._connect(Deadline(target.serial.boot_timeout if cycled else 0))
         stack.callback(self.shell.close)
@@ -93,7 +93,7 @@ class Session:
     def _cycle_power(self) -> bool:
         """Cycles the board's power by the target's own command, or else the provider's. Returns whether it could."""
         if not self.target.power_cycle:
-            return self._provider.power_cycle()
+            return self.provider.power_cycle()
         self.task.stage("connect", "cycling the board's power")
         done = run_tool(self.target.power_cycle, seconds=120, private=True)
         if done.returncode:
@@ -107,7 +107,7 @@ class Session:
         while True:
             self.task.stage("connect", "connecting")
             try:
-                return self._provider.connect(self._reached, self.task)
+                return self.provider.connect(self._reached, self.task)
             except BoardError:
                 if booting.passed:
                     raise
@@ -152,7 +152,7 @@ class Session:
 
     def console(self) -> str:
         """Returns what the kernel has printed, where there is a console to see it on."""
-        text = self._provider.console_log() or decode_output(self.agent.link.console)
+        text = self.provider.console_log() or decode_output(self.agent.link.console)
         return text.replace("\r", "")
 
     def explain(self, lost: LinkLost, boot_id: str | None) -> LinkLost:
@@ -168,12 +168,12 @@ class Session:
                     return LinkLost(
                         "The board rebooted.", "Check its power supply and its watchdog.", Code.BOARD_REBOOTED
                     )
-        if hint := self._provider.lost_link_hint():
+        if hint := self.provider.lost_link_hint():
             return LinkLost(lost.message, hint)
         return lost
 
     def _reconnect(self) -> Shell:
-        return self._provider.connect(replace(self._reached, connect_timeout=3), Task(self.task.target))
+        return self.provider.connect(replace(self._reached, connect_timeout=3), Task(self.task.target))
 
 
 @contextlib.contextmanager

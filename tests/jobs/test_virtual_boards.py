@@ -306,7 +306,7 @@ class TestTheDisk:
         assert "/dev" not in arm_board.sh("cat /proc/swaps")
 
     def test_it_has_no_name_on_the_host(self, arm_board):
-        assert sum(path.stat().st_size for path in Path(arm_board.running.folder).iterdir()) < 1 << 20
+        assert sum(path.stat().st_blocks * 512 for path in Path(arm_board.running.folder).iterdir()) < 1 << 20
 
     @pytest.mark.parametrize(
         ("text", "complaint"),

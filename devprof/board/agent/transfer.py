@@ -29,6 +29,11 @@ class HostFile(NamedTuple):
     sha256: bytes
     is_program: bool
 
+    @property
+    def mode(self) -> int:
+        """Its permissions on the board."""
+        return 0o700 if self.is_program else 0o600
+
     @classmethod
     def of(cls, path: Path) -> "HostFile":
         try:
@@ -115,14 +120,13 @@ def upload(
     agent: Agent, file: HostFile, path: str, *, old_size: int, spool_folder: str, on_progress: OnProgress
 ) -> None:
     """Replaces `path`, whose present contents are `old_size` bytes long. It changes whole or not at all."""
-    mode = 0o700 if file.is_program else 0o600
     for basis in (min(old_size, 2 * file.size), 0):
         if agent.link.rate:
             spool, draft = _spool_patch(agent, spool_folder, file, path, basis, on_progress), f"{spool_folder}/draft"
         else:
             with file.path.open("rb") as source:
                 spool, draft = _spool(agent, spool_folder, source, file.size, file.sha256, on_progress), ""
-        reply = agent.call(Op.INSTALL, spool, draft, path, mode, file.sha256, work_bytes=2 * file.size)
+        reply = agent.call(Op.INSTALL, spool, draft, path, file.mode, file.sha256, work_bytes=2 * file.size)
         if reply.errno != errno.EBADMSG:
             checked(reply, f"install {path}")
             return

@@ -2,8 +2,10 @@
 
 import contextlib
 import pkgutil
+from collections.abc import Mapping
 
 from devprof.base.progress import Task
+from devprof.board.agent.transfer import HostFile
 from devprof.board.transport import open_shell
 from devprof.board.transport.shell import Shell
 from devprof.target import Target
@@ -31,6 +33,10 @@ class Provider:
     def console_log(self) -> str | None:
         """Returns the latest output of the board's console, or None if the provider does not record it."""
         return None
+
+    def offering(self, files: Mapping[str, HostFile]) -> contextlib.AbstractContextManager[str | None]:
+        """Yields a script that unpacks files in its working folder, if there is a faster way to them than the link."""
+        return contextlib.nullcontext()
 
     def lost_link_hint(self) -> str | None:
         """Returns advice for a lost link, if the provider has put something of its own on the route."""

@@ -34,14 +34,10 @@ def _selection(application: PythonApplication, data: UserData) -> Selection:
 
 def _starts_itself(command: PythonCommand, script: Path, *, in_place: bool) -> bool:
     """Says whether the kernel starts the script, which then gives the process its name."""
-    if (
-        not command.has_shebang
-        or not command.interpreter.startswith("/")
-        or (in_place and not os.access(script, os.X_OK))
-    ):
+    if not command.has_shebang or not command.interpreter.startswith("/"):
         return False
     with script.open("rb") as file:
-        return b"\r" not in file.readline()
+        return b"\r" not in file.readline() and (not in_place or os.access(script, os.X_OK))
 
 
 def _command(application: PythonApplication, interpreter: str, root: str, *, in_place: bool) -> tuple[str, ...]:

@@ -105,7 +105,7 @@ def _finish(emulator: Emulator, files: list[Member]) -> Booted:
         own.write(cpio([*files, Member(f"{OWN_FOLDER}/password", PLAIN, password.encode())]))
     emulator.answer(str(round(time.time())), until=READY)
     # QEMU holds the disks open. Without names, their room is freed however it ends.
-    for name in ("own", "root", "swap"):
+    for name in ("root", "swap"):
         (emulator.folder / name).unlink(missing_ok=True)
     return Booted(emulator, emulator.forwarded_port(), password)
 

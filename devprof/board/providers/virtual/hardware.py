@@ -9,6 +9,7 @@ from devprof.base.progress import Task
 from devprof.base.text import decode_output
 from devprof.base.tools import find_tool, run_tool
 from devprof.base.units import GIB, MIB, size
+from devprof.board.providers.virtual import shared_disk
 from devprof.board.providers.virtual.emulator import option_value
 from devprof.board.providers.virtual.identity import kernel_argument
 from devprof.board.providers.virtual.image import Image, ensure_image
@@ -22,7 +23,6 @@ _LEAST_MEMORY = 64 * MIB
 _DEFAULT_MEMORY = 448 * MIB
 _LEAST_SWAP, _MOST_SWAP = MIB, 64 * GIB
 _ROOT_BYTES = 8 * GIB
-_OWN_BYTES = 4 * MIB
 # Write-protecting the kernel's modules and testing its ciphers take nearly half of an emulated boot, and change
 # nothing in a process.
 _FASTER_BOOT = "rodata=off cryptomgr.notests"
@@ -101,7 +101,7 @@ class Hardware:
         if "virtio_gpu" in requested_modules(settings):
             # Its driver refuses the legacy interface.
             self._common += ["-device", f"virtio-gpu-{self._bus}", "-global", "virtio-mmio.force-legacy=false"]
-        self._empty_disks = {"own": _OWN_BYTES} | ({"swap": self.swap} if self.swap else {})
+        self._empty_disks = {"own": shared_disk.DISK_BYTES} | ({"swap": self.swap} if self.swap else {})
         self.key = cache_key(self._common, self._empty_disks, version, file_stamps(Path(qemu), *image))
 
     def _drive(self, role: str, path: Path, options: str) -> list[str]:

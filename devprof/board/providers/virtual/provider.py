@@ -1,12 +1,16 @@
 """Supplies a session with a virtual board."""
 
 import contextlib
+from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from devprof.base.preload import importing
 from devprof.base.progress import Task
+from devprof.board.agent.transfer import HostFile
 from devprof.board.providers import Provider
+from devprof.board.providers.virtual import shared_disk
 from devprof.board.providers.virtual.machine import VirtualBoard, on_demand, running_board
 from devprof.board.transport import open_shell
 from devprof.board.transport.shell import Shell
@@ -34,3 +38,6 @@ class VirtualProvider(Provider):
 
     def console_log(self) -> str:
         return self._board.console_log()
+
+    def offering(self, files: Mapping[str, HostFile]) -> contextlib.AbstractContextManager[str | None]:
+        return shared_disk.offering(Path(self._board.folder), files)
