@@ -288,7 +288,7 @@ def build(
 
 
 def shrink(
-    project: Pathlike,
+    project: Pathlike | Request,
     targets: Targets = (),
     *,
     out: Pathlike,
@@ -303,20 +303,26 @@ def shrink(
 ) -> Run:
     """Writes a copy of a project that takes less memory into `out`, once it has passed the proof on every target.
 
-    For a model, it writes the settings that take the least on each target, and any files that those need.
+    For a model, it writes the settings that take the least on each target, and any files that those need. For a
+    program, it writes the environment that does; a request in place of the path gives its arguments and options.
     """
     from devprof.runs import shrink as runs
 
     folder, slowdown = _path("out", out), commands.Shrink.max_slowdown.checked(max_slowdown)
-    request = make_request(
-        _path("project", project),
-        input=input,
-        threads=threads,
-        timeout=timeout,
-        shapes=shapes,
-        settings=settings,
-        engine_library=engine_library,
-    )
+    if not isinstance(project, Request):
+        request = make_request(
+            _path("project", project),
+            input=input,
+            threads=threads,
+            timeout=timeout,
+            shapes=shapes,
+            settings=settings,
+            engine_library=engine_library,
+        )
+    elif any(value is not None for value in (input, threads, timeout, shapes, settings, engine_library)):
+        raise InputError("A request has its own options.", "Give them to make_request.")
+    else:
+        request = checked_request(project)
     if Path(request.path) == EXAMPLE:
         request = replace(request, name="example")
     return runs.shrink(request, _targets(targets), folder, slowdown, _progress(progress))

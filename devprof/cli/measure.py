@@ -179,33 +179,45 @@ def build(project: str | None, example: bool, targets: tuple[str, ...], as_json:
     return show(run, as_json=as_json)
 
 
-@click.command(short_help="Make a project or a model take less memory, and prove it.")
-@click.argument("project", type=options.PATH, required=False, metavar="[PROJECT | MODEL]")
+@click.command(short_help="Make a project, model or program take less memory, and prove it.")
+@click.argument("path", type=options.PATH, required=False, metavar="[PROJECT | MODEL | PROGRAM]")
+@click.argument("rest", type=options.PATH, nargs=-1, metavar="[-- ARGS]")
 @options.targets
 @options.single(
-    "--out", type=options.PATH, required=True, metavar="DIR", help="For the copy, its patch and the report."
+    "--out", type=options.PATH, required=True, metavar="DIR", help="For the copy or the settings, and the report."
 )
 @options.of_measurement("shrink")
 @options.declared_in(commands.Shrink)
 @options.as_json
 @options.verbose
 def shrink(
-    project: str | None, example: bool, targets: tuple[str, ...], as_json: bool, verbose: bool, **given: Any
+    path: str | None,
+    rest: tuple[str, ...],
+    targets: tuple[str, ...],
+    out: str,
+    max_slowdown: str | None,
+    as_json: bool,
+    verbose: bool,
+    **given: Any,
 ) -> int:
     """Write a copy of PROJECT that gives the same output, bit for bit, in less memory. It is handed over only if
     it passes five checks on every target. Other architectures keep the original code. For MODEL, find the
-    engine's settings that take the least memory on each target and give the same output.
+    engine's settings that take the least memory on each target and give the same output. For PROGRAM, find the
+    environment variables that do: malloc's settings, and the thread counts of OpenMP and BLAS.
 
     \b
     Examples:
       devprof shrink net.prj -t x86-avx -t armv7-neon --out small
       devprof shrink segmenter.tflite --max-slowdown 100% --out small
+      devprof shrink ./server --out small -- --config server.toml
     """
     from devprof import api
     from devprof.cli.progress import showing_progress
 
+    request = options.request_from(() if path is None else (path, *rest), resuming=False, **given)
+    assert request
     with showing_progress() as progress:
-        run = api.shrink(options.project_from(project, example), targets, progress=progress, **given)
+        run = api.shrink(request, targets, out=out, max_slowdown=max_slowdown, progress=progress)
     return show(run, as_json=as_json, verbose=verbose)
 
 

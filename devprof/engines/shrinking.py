@@ -5,10 +5,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from devprof.base.progress import Task
-from devprof.model import Result, ShrinkCheck, ShrinkFigures
+from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkFigures
 from devprof.model.metrics import PEAK_HEAP, PEAK_RSS, TOTAL, Metric
-from devprof.model.verdicts import Verdict
+from devprof.model.verdicts import Verdict, judge
 
 if TYPE_CHECKING:
     from devprof.engines.interface import Case, Machine, Preparer
@@ -33,6 +35,21 @@ def shrink_figures(result: Result | None, seconds: float | None, *, before: bool
         total_bytes=if_sure(TOTAL, result.job.total_bytes),
         seconds=seconds,
     )
+
+
+def saves_memory(before: Result, after: Result) -> bool:
+    """Says whether RSS has surely fallen, and the total has not surely risen.
+
+    A busy board leaves the total in doubt, and it moves in larger steps than RSS.
+    """
+    rss, total = (metric.figure(after).minus(metric.figure(before)) for metric in (PEAK_RSS, TOTAL))
+    total_noise = TOTAL.noise.of(after, TOTAL.read(after) or 0)
+    return judge(rss, -1) is Verdict.PASS and judge(total, total_noise) is not Verdict.FAIL
+
+
+def not_shrunk(result: Result, shrink: Shrink, why: str) -> Result:
+    """Returns the result, failed since nothing is handed over."""
+    return replace(result, shrink=shrink).adding(Finding.of(Code.NOT_SHRUNK, why))
 
 
 class ProgramRun(NamedTuple):

@@ -8,7 +8,11 @@ from devprof.options.request import Request
 
 
 def procedure_for(request: Request) -> Procedure:
-    """Returns the leak test, search for the minimum, sweep or single measurement that a request asks for."""
+    """Returns the procedure that a request asks for, which is a single measurement unless it says more."""
+    if request.max_slowdown is not None:
+        from devprof.jobs.shrink_program import ShrinkProgram
+
+        return ShrinkProgram(request.max_slowdown)
     if request.runs:
         from devprof.jobs.leak import LeakTest
 

@@ -31,7 +31,8 @@ from devprof.target import Target
 BEFORE = "before"
 
 
-def _how_it_ended(evidence: Evidence) -> str:
+def how_it_ended(evidence: Evidence) -> str:
+    """Returns how a program ended, in words that follow its name."""
     ending = evidence.ending
     assert ending
     if ending.exec_errno:
@@ -112,7 +113,7 @@ class BoardRunner:
         evidence = BoardProcess(session, launch).run(self._board.boot_id)
         if evidence.lost:
             raise evidence.lost.as_error()
-        return ProgramRun(evidence.output, _how_it_ended(evidence))
+        return ProgramRun(evidence.output, how_it_ended(evidence))
 
     def fetch(self, name: str, destination: Path) -> None:
         session = self._connected()

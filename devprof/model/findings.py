@@ -419,7 +419,7 @@ class Code(enum.StrEnum):
     SLOWDOWN_NOT_CHECKED = (
         "slowdown-not-checked",
         "warning",
-        "`--max-slowdown` was not applied, since the times are an emulator's or are missing.",
+        "`--max-slowdown` was not applied, since the times are an emulator's or are missing, as for a service.",
     )
     AGREES_WITHIN_NOISE = (
         "agrees-within-noise",

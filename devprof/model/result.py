@@ -116,8 +116,8 @@ class Run(Value, frozen=True, kw_only=True):
 
     @property
     def can_resume(self) -> bool:
-        """Whether its command has `--resume`. A watch that was cut short can only begin anew."""
-        return self.command not in ("attach", "meminfo")
+        """Whether its command has `--resume`. A watch or a search that was cut short can only begin anew."""
+        return self.command not in ("attach", "meminfo", "shrink")
 
     @property
     def exit_code(self) -> int:

@@ -57,7 +57,7 @@ class ArenaSlot(Value, frozen=True, kw_only=True):
 
 
 class TriedSettings(Value, frozen=True, kw_only=True):
-    """One run of a model under `shrink`, without the hooks. `changes` name its steps; the first run has none.
+    """One run under `shrink`, without the hooks. `changes` name its steps; the first run has none.
 
     `seconds_before` is the time of the settings as they were given, from the runs nearest to this one.
     """
@@ -69,6 +69,7 @@ class TriedSettings(Value, frozen=True, kw_only=True):
     seconds: float | None = None
     seconds_before: float | None = None
     detail: str = ""
+    total_bytes: int | None = None
 
 
 class Shrink(Value, frozen=True, kw_only=True):
@@ -76,7 +77,8 @@ class Shrink(Value, frozen=True, kw_only=True):
 
     `left` says what stays as it was, and why. `proved` and `not_proved` say how far the checks go. `layers` name the
     steps of `arena`. For a model, `project` is the file to load, `settings` are as --set takes them, and `snippets`
-    set them in each language. Those and any converted files lie in `folder`.
+    set them in each language. Those and any converted files lie in `folder`. For a program, `settings` are environment
+    variables, and `environment_file` holds them.
     """
 
     project: str | None = None
@@ -94,3 +96,9 @@ class Shrink(Value, frozen=True, kw_only=True):
     tried: tuple[TriedSettings, ...] = ()
     snippets: dict[str, str] = {}
     folder: str | None = None
+    environment_file: str | None = None
+
+    @property
+    def is_of_program(self) -> bool:
+        """Whether its trials were whole runs of a program, which alone have a total."""
+        return any(tried.total_bytes is not None for tried in self.tried)

@@ -84,7 +84,7 @@ class Shrink:
         values.SHARE,
         default=None,
         metavar="SHARE",
-        help="How much slower an inference may be.  [default: 5% for a model, any for a project]",
+        help="How much slower an inference or a run may be.  [default: 5%, and any for a project]",
     )
 
 

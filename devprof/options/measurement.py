@@ -16,7 +16,7 @@ Shapes = Mapping[str, str | int | Sequence[int]]
 _ExistingPath = Option[Pathlike | None, str | None]
 
 _MOST_THREADS = 4096
-_WITH_MODELS = (*MEASURING, "estimate", "shrink")
+_WITH_MODELS = (*MEASURING, "estimate")
 _WITH_BUDGETS = (*MEASURING, "estimate", "attach")
 
 
@@ -44,7 +44,6 @@ class Measurement(TypedKeywords):
         default=None,
         metavar="X.npy",
         help="The network's input; a model's several in a .npz file.  [default: a seeded one]",
-        commands=(*MEASURING, "shrink"),
         help_in={"shrink": "An input for the proof.  [default: a seeded one]"},
     )
     expected: _ExistingPath = Option(
@@ -55,6 +54,7 @@ class Measurement(TypedKeywords):
         default=None,
         metavar="DIR",
         help="Every NAME.input.npy in DIR, with its NAME.expected.npy.",
+        commands=("flash-and-measure", "leak"),
     )
     shapes: Option[Shapes | None, dict[str, tuple[int, ...]]] = Option(
         values.SHAPES,
@@ -113,7 +113,6 @@ class Measurement(TypedKeywords):
         fallback=600.0,
         metavar="SECONDS",
         help="The limit for one run of the program.",
-        commands=(*MEASURING, "shrink"),
         help_in={"shrink": "The limit for one run of a program."},
         plan_wide=True,
     )

@@ -12,7 +12,7 @@ Checked = TypeVar("Checked")
 Interface = Literal["api", "command line", "plan"]
 
 # The commands that take a whole request.
-MEASURING = ("flash-and-measure", "leak")
+MEASURING = ("flash-and-measure", "leak", "shrink")
 
 _interface: ContextVar[Interface] = ContextVar("interface", default="api")
 

@@ -42,7 +42,8 @@ class Request(Value, Measurement, kw_only=True):  # type: ignore[misc]
     """What to measure, and how: the fields below, and one for each option of `Measurement`.
 
     Paths are absolute, and on the host, except that of an `on-board` program. That of a running `process` is its
-    number or name, and the whole `board` has none. `runs` makes it a leak test.
+    number or name, and the whole `board` has none. `runs` makes it a leak test, and `max_slowdown`, a fraction, the
+    search for a program's best environment.
     """
 
     kind: Literal["project", "elf", "on-board", "process", "board"]
@@ -53,6 +54,7 @@ class Request(Value, Measurement, kw_only=True):  # type: ignore[misc]
     # Only a Python application has this: the folder of its own files on the host, or "" if it has none there.
     python_folder: str | None = None
     runs: int | None = None
+    max_slowdown: float | None = None
     # `rerun` only allows a second run. A program of the user's own, which may have side effects, also needs this.
     rerun_requested: bool = False
 

@@ -1,25 +1,39 @@
-"""A run of `shrink`. Its targets are taken in turn, since one copy must pass on them all."""
+"""A run of `shrink`. A network's targets are taken in turn, since one copy must pass on them all."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
-from devprof import __version__, engines
+from devprof import __version__
 from devprof.base.progress import Progress, Task
 from devprof.base.units import duration
+from devprof.engines.setting_search import USUAL_SLOWDOWN
 from devprof.engines.shrinking import Shrinker, ShrinkOptions
 from devprof.errors import DevprofError, InputError, from_os_error
-from devprof.jobs.configuration import configured
+from devprof.jobs.job import open_request
 from devprof.jobs.target_runner import BoardRunner
 from devprof.model import Code, Finding, Result, Run
+from devprof.options.measurement import Measurement
+from devprof.options.option import Option, options_in
 from devprof.options.request import Request
 from devprof.report.write import write_report
 from devprof.runs.overwriting import SHRINK_REPORT
+from devprof.runs.schedule import Scheduler
 from devprof.runs.start import TargetLike, manifest_for
 from devprof.store import run_folder
 from devprof.target import load_target
+
+_FOR_NETWORKS = (
+    Measurement.input,
+    Measurement.threads,
+    Measurement.timeout,
+    Measurement.shapes,
+    Measurement.settings,
+    Measurement.engine_library,
+)
 
 
 class _TargetTracker(Progress):
@@ -96,13 +110,34 @@ def _held_to_slowdown(result: Result, allowed: float | None) -> Result:
     return result.adding(Finding.of(Code.TOO_SLOW, message))
 
 
+def _refuse_options(request: Request, options: Iterable[Option[Any, Any]], what: str) -> None:
+    for option in options:
+        if getattr(request, option.field) != option.checked(option.default):
+            raise InputError(f"{option} has no part in shrinking {what}.", "Leave it out.")
+
+
+def _shrink_program(
+    request: Request, targets: Sequence[TargetLike], out: Path, max_slowdown: float | None, progress: Progress
+) -> Run:
+    """Searches on each target by itself, as a job like any other."""
+    _refuse_options(request, (Measurement.inputs, Measurement.deep, Measurement.find_minimum), "a program")
+    request = replace(request, max_slowdown=USUAL_SLOWDOWN if max_slowdown is None else max_slowdown)
+    manifest = replace(manifest_for("shrink", request, targets), products=(SHRINK_REPORT,))
+    with run_folder.RunFolder.create(out, manifest) as folder:
+        run = Scheduler(folder, progress).run()
+        write_report(run, "html", folder.path / SHRINK_REPORT)
+        return run
+
+
 def shrink(
     request: Request, targets: Sequence[TargetLike], out: Path, max_slowdown: float | None, progress: Progress
 ) -> Run:
-    """Shrinks a project or a model into `out`, and saves the run there. `max_slowdown` is a fraction."""
-    network = configured(engines.open_project(Path(request.path)), request)
+    """Shrinks a project, a model or a program into `out`, and saves the run there. `max_slowdown` is a fraction."""
+    network = open_request(request)
     if network.shrinker is None:
-        raise InputError(f"devprof cannot shrink {network.name}.", "Give a project or a model.")
+        return _shrink_program(request, targets, out, max_slowdown, progress)
+    others = [option for option in options_in(Measurement) if option not in _FOR_NETWORKS]
+    _refuse_options(request, others, "a project or a model")
     _check_out_folder(Path(request.path), out)
     shrinker = network.shrinker()
     if any(Path(request.path).resolve().is_relative_to(out.resolve() / name) for name in shrinker.products()):

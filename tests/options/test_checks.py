@@ -242,7 +242,7 @@ def test_every_parameter_of_the_api_refuses_a_wrong_type_by_name(tmp_path, here,
             assert error.message.startswith(f"{parameter}: ") and error.hint, (parameter, wrong)
 
 
-@pytest.mark.parametrize("command", ["estimate", "shrink", "attach", "reconcile", "farm", "build"])
+@pytest.mark.parametrize("command", ["estimate", "attach", "reconcile", "farm", "build"])
 def test_a_function_has_a_parameter_for_each_option_that_belongs_to_its_command(command):
     declared = {option.keyword for option in DECLARED if command in option.commands} - {"example"}
     assert declared <= inspect.signature(getattr(api, command)).parameters.keys()

@@ -2,8 +2,7 @@
 
 import pytest
 
-from devprof.engines.model_file.shrinker import _saves_memory
-from devprof.engines.shrinking import shrink_figures
+from devprof.engines.shrinking import saves_memory, shrink_figures
 from devprof.model import JobMemory, Result, ShrinkFigures
 
 MIB = 1 << 20
@@ -34,4 +33,4 @@ def test_a_lower_bound_is_reported_only_for_the_original():
     ],
 )
 def test_memory_that_moved_elsewhere_or_was_not_seen_is_no_saving(after, saves):
-    assert _saves_memory(measured(50, 51), after) is saves
+    assert saves_memory(measured(50, 51), after) is saves

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from devprof.engines.ledger_spec import InferenceRow
 from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.settings import SettingSpecs
+from devprof.engines.setting_search import SettingChange
 
 # From the settings, the model's file name and the number of threads to the lines that set them.
 SnippetWriter = Callable[[Mapping[str, str], str, int], list[str]]
@@ -19,17 +20,6 @@ class Wheel(NamedTuple):
     platform: str
     sha256: str
     member: str
-
-
-class SettingChange(NamedTuple):
-    """A change of settings that `shrink` tries. Only one of the changes of a `group` can be made."""
-
-    name: str
-    group: str
-    settings: Mapping[str, str]
-    description: str
-    # It works only with the files of a conversion.
-    converts: bool = False
 
 
 class Conversion(NamedTuple):

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from devprof.engines.model_file.engine import SettingChange
 from devprof.engines.model_file.settings import THRESHOLD
+from devprof.engines.setting_search import SettingChange
 
 _M_MMAP_THRESHOLD = -3
 

@@ -11,10 +11,11 @@ from devprof.base.text import slug
 from devprof.engines.interface import Machine, ModelOptions, NoEstimate
 from devprof.engines.ledger_spec import EngineLedgerSpec
 from devprof.engines.model_file.description import ModelDescription, Shape
-from devprof.engines.model_file.engine import ModelEngine, SettingChange
+from devprof.engines.model_file.engine import ModelEngine
 from devprof.engines.model_file.input_shapes import in_words, resolve_shapes
 from devprof.engines.model_file.prediction import prediction_of
 from devprof.engines.prediction import Prediction
+from devprof.engines.setting_search import SettingChange
 from devprof.errors import InputError
 
 

@@ -12,13 +12,20 @@ from devprof.base.units import plural
 from devprof.engines.interface import Case
 from devprof.engines.model_file import bundle
 from devprof.engines.model_file.opened import OpenedModel
-from devprof.engines.model_file.search import AGREES, SettingSearch, as_tried
 from devprof.engines.model_file.trial_runner import COMPARED_INFERENCES, Configuration, TargetTrialRunner
-from devprof.engines.shrinking import ShrinkOptions, TargetRunner, Tuned, shrink_check, shrink_figures
+from devprof.engines.setting_search import AGREES, USUAL_SLOWDOWN, SettingSearch, as_tried
+from devprof.engines.shrinking import (
+    ShrinkOptions,
+    TargetRunner,
+    Tuned,
+    not_shrunk,
+    saves_memory,
+    shrink_check,
+    shrink_figures,
+)
 from devprof.errors import InputError
 from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkStep
-from devprof.model.metrics import PEAK_RSS, TOTAL
-from devprof.model.verdicts import Figure, Verdict, judge
+from devprof.model.verdicts import Figure, judge
 
 _SNIPPET_FILES = {"c": "settings.c", "python": "settings.py"}
 _NOT_PROVED = (
@@ -27,30 +34,10 @@ _NOT_PROVED = (
 )
 
 
-def _saves_memory(before: Result, after: Result) -> bool:
-    """Says whether RSS has surely fallen, and the total has not surely risen.
-
-    A busy board leaves the total in doubt, and it moves in larger steps than RSS.
-    """
-    rss, total = (metric.figure(after).minus(metric.figure(before)) for metric in (PEAK_RSS, TOTAL))
-    total_noise = TOTAL.noise.of(after, TOTAL.read(after) or 0)
-    return judge(rss, -1) is Verdict.PASS and judge(total, total_noise) is not Verdict.FAIL
-
-
 def _wrong_outputs(result: Result) -> Figure:
     if result.run is None or not result.ran_to_end or result.run.output_check == "not-checked":
         return Figure.unknown("no output was compared")
     return Figure.exact(result.run.output_check == "failed")
-
-
-def _not_shrunk(result: Result, shrink: Shrink, why: str) -> Result:
-    return replace(result, shrink=shrink).adding(Finding.of(Code.NOT_SHRUNK, why))
-
-
-def _why_nothing_was_taken(search: SettingSearch) -> str:
-    if any(tried.outcome == "too-slow" for tried in search.tried):
-        return "Every setting that saves memory is slower than is allowed. Raise --max-slowdown."
-    return "None of the settings that were tried saves memory and gives the same output."
 
 
 class _TargetShrinker:
@@ -71,13 +58,8 @@ class _TargetShrinker:
         )
 
     def _steps(self, search: SettingSearch) -> tuple[ShrinkStep, ...]:
-        steps = []
-        for change in self._model.engine.tuning.changes:
-            step = ShrinkStep(name=change.name, bytes=search.gains.get(change.name, 0), description=change.description)
-            if change.name not in search.gains:
-                step = replace(step, not_taken=search.reasons.get(change.name, "--set has decided it"))
-            steps.append(step)
-        return tuple(steps)
+        changes = self._model.engine.tuning.changes
+        return search.steps(changes, {change.name: "--set has decided it" for change in changes})
 
     def _checks(self, search: SettingSearch, after: Result) -> tuple[ShrinkCheck, ...]:
         best, inputs = search.best, plural(COMPARED_INFERENCES, "input")
@@ -129,10 +111,10 @@ class _TargetShrinker:
         figures = shrink_figures(after, search.best.seconds, before=False)
         shrink = replace(shrink, after=figures, checks=self._checks(search, after))
         is_proved = all(check.passed for check in shrink.checks)
-        if not is_proved or not _saves_memory(before, after):
+        if not is_proved or not saves_memory(before, after):
             shutil.rmtree(folder)
             lacking = "save memory" if is_proved else "give the same output"
-            return _not_shrunk(after, shrink, f"The chosen settings did not {lacking} in a second run.")
+            return not_shrunk(after, shrink, f"The chosen settings did not {lacking} in a second run.")
         shrink = replace(shrink, project=str(delivered.path), settings=dict(delivered.settings), snippets=snippets)
         return replace(after, program=self._model.path.stem, shrink=replace(shrink, folder=str(folder)))
 
@@ -142,14 +124,14 @@ class _TargetShrinker:
         if start.failure:
             failed = self._target.measure(as_given.path, self._case, before=False)
             why = f"With the settings as they are, {start.failure}. Shrink it on a like board with more memory."
-            return _not_shrunk(failed, Shrink(), why)
+            return not_shrunk(failed, Shrink(), why)
         before = self._measured(as_given, self._trials.reference, before=True)
         if bundle.is_blank(self._trials.reference):
             why = (
                 "For every input that was tried, the model's outputs are empty or hold one and the same value, which "
                 "would hide any change. Give an input that it responds to, with --input."
             )
-            return _not_shrunk(replace(before, stacks_file=None), Shrink(), why)
+            return not_shrunk(replace(before, stacks_file=None), Shrink(), why)
         search = SettingSearch(self._trials, start, None if self._target.emulation else self._options.slowdown)
         search.run(self._model.allowed_changes())
         shrink = Shrink(
@@ -160,14 +142,14 @@ class _TargetShrinker:
             not_proved=_NOT_PROVED,
         )
         if not search.best.changes:
-            return _not_shrunk(replace(before, stacks_file=None), shrink, _why_nothing_was_taken(search))
+            return not_shrunk(replace(before, stacks_file=None), shrink, search.why_nothing_was_taken())
         return self._shrunk(search, shrink, before, folder).adding(*self._warnings(search))
 
 
 class ModelShrinker:
     """Shrinks a model by changing its engine's settings."""
 
-    usual_slowdown: float | None = 0.05
+    usual_slowdown: float | None = USUAL_SLOWDOWN
 
     def __init__(self, model: OpenedModel) -> None:
         self._model = model

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from devprof.base.folders import cache_key
 from devprof.base.text import slug
 from devprof.engines.interface import Case
-from devprof.engines.model_file.engine import SettingChange
 from devprof.engines.model_file.feed import ModelFeeder
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.prepare import RunnerPreparer
-from devprof.engines.model_file.search import Trial
 from devprof.engines.runner_output import RunnerOutput, read_runner_output
+from devprof.engines.setting_search import SettingChange, Trial
 from devprof.engines.shrinking import TargetRunner
 
 # Each has another input.
 COMPARED_INFERENCES = 4
 _TIMED_SECONDS = 0.5
+_STILL_RISING = "its heap was still growing when the run ended"
 _OUTPUTS, _REFERENCE = "outputs.tensors", "reference.tensors"
 
 
@@ -88,7 +88,7 @@ class TargetTrialRunner:
             seconds=output.seconds or 0,
             deviation=output.statistics.get("deviation_percent_of_limit"),
             agreement=output.agreement or "",
-            is_rising="heap_still_rising" in output.statistics,
+            doubt=_STILL_RISING if "heap_still_rising" in output.statistics else "",
         )
 
     def _timing(self) -> tuple[str, ...]:
@@ -100,6 +100,9 @@ class TargetTrialRunner:
         if not self.reference.exists():
             return self.run_and_save(changes, self.reference)
         return self._trial(changes, "--expect", _REFERENCE, *self._timing())
+
+    def timed_run(self, changes: tuple[SettingChange, ...]) -> Trial:
+        return self.run(changes)
 
     def noise_trial(self) -> Trial:
         self._target.task.stage("run", "seeing how much noise in the input changes the output")

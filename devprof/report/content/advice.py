@@ -123,7 +123,11 @@ def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
 
 
 def _using_the_copy(result: Result) -> Iterator[Advice]:
-    if result.shrink and result.shrink.snippets:
+    if result.shrink and result.shrink.environment_file:
+        variables = " ".join(f"{name}={value}" for name, value in result.shrink.settings.items())
+        text = f"They are in {result.shrink.environment_file}, which systemd's EnvironmentFile= reads.\n{variables}"
+        yield Advice("saving", text, "Start it with these environment variables")
+    elif result.shrink and result.shrink.snippets:
         yield from _using_the_settings(result.shrink)
     elif result.shrink and result.shrink.project:
         text = f"Build {result.shrink.project} with its own Makefile, or apply {result.shrink.patch} with `patch -p1`."

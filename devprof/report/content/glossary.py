@@ -12,7 +12,7 @@ DEFINITIONS = (
     Definition("ledger", "every resident byte, under one label each", r"[Ll]edger"),
     Definition("hooks", "devprof's code inside the program", r"hooks"),
     Definition("activations", "the outputs of the layers", r"[Aa]ctivations?"),
-    Definition("arena", "one block that the layers take turns in", r"arena"),
+    Definition("arena", "a pool of memory, for a network's layers or for malloc", r"arena"),
     Definition("slot", "a place in the arena", r"slots?"),
     Definition("touched", "read or written by an inference", r"touched"),
     Definition("page tables", "the kernel's map of a process's memory", r"page tables"),

@@ -29,6 +29,9 @@ def shrink_clauses(shrink: Shrink) -> list[str]:
     before, after = shrink.before, shrink.after
     sizes = _from_to(PEAK_HEAP.label, before.heap_bytes, after.heap_bytes)
     sizes += _from_to(PEAK_RSS.label, before.rss_bytes, after.rss_bytes)
+    if shrink.is_of_program:
+        timing = [f"{_change(before.seconds, after.seconds).text} in time"] if after.seconds else []
+        return [*_from_to(TOTAL.label, before.total_bytes, after.total_bytes), *timing, "it ends in the same way"]
     if shrink.tried:
         return [", ".join(reversed(sizes)), f"{_change(before.seconds, after.seconds).text} in time; the output agrees"]
     return [*filter(None, [", ".join(sizes)]), f"the same output, by {plural(len(shrink.checks), 'check')}"]
@@ -46,7 +49,7 @@ def _before_and_after(shrink: Shrink) -> Table:
         (PEAK_HEAP.label, amount, before.heap_bytes, after.heap_bytes),
         (PEAK_RSS.label, amount, before.rss_bytes, after.rss_bytes),
         (TOTAL.label, amount, before.total_bytes, after.total_bytes),
-        ("time for an inference", seconds, before.seconds, after.seconds),
+        ("time for a run" if shrink.is_of_program else "time for an inference", seconds, before.seconds, after.seconds),
     )
     rows: list[tuple[Cell, ...]] = [
         (cell(old), cell(new), _change(old, new), Cell(name)) for name, cell, old, new in figures if new is not None
@@ -81,19 +84,26 @@ def _checks(shrink: Shrink) -> Table:
     return tabulate("The proof", shrink.checks, columns, note=f"{shrink.proved} {shrink.not_proved}".strip())
 
 
+def _memory(tried: TriedSettings) -> int | None:
+    return tried.total_bytes or tried.rss_bytes
+
+
 def _settings_tried(shrink: Shrink) -> Table:
     """Returns the table of memory against time, the smallest first."""
     start = shrink.tried[0] if shrink.tried else None
     chosen = [tried for tried in shrink.tried if tried.outcome == "taken"][-1:]
+    metric, timed = (TOTAL, "run") if shrink.is_of_program else (PEAK_RSS, "inference")
     columns: Columns[TriedSettings] = {
-        PEAK_RSS.label: lambda tried: amount(tried.rss_bytes),
-        "of memory": lambda tried: _change(start and start.rss_bytes, tried.rss_bytes),
-        "inference": lambda tried: seconds(tried.seconds),
+        metric.label: lambda tried: amount(_memory(tried)),
+        "of memory": lambda tried: _change(start and _memory(start), _memory(tried)),
+        timed: lambda tried: seconds(tried.seconds),
         "of time": lambda tried: _change(tried.seconds_before, tried.seconds),
         "outcome": lambda tried: words("chosen" if tried in chosen else _OUTCOMES[tried.outcome]),
         "steps": lambda tried: words(" + ".join(tried.changes) or "none"),
     }
-    smallest_first = sorted(shrink.tried, key=lambda tried: (tried.rss_bytes is None, tried.rss_bytes))
+    # Most of a program's settings are for libraries that it does not have. The steps list those.
+    shown = [tried for tried in shrink.tried if not shrink.is_of_program or tried.outcome != "no-gain"]
+    smallest_first = sorted(shown, key=lambda tried: (_memory(tried) is None, _memory(tried)))
     return tabulate("Memory against time, without the hooks", smallest_first, columns)._replace(has_prose=True)
 
 

@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 
 from devprof.engines.model_file import mmap_threshold
-from devprof.engines.model_file.engine import Conversion, SettingChange, Tuning
+from devprof.engines.model_file.engine import Conversion, Tuning
+from devprof.engines.setting_search import SettingChange
 
 _MODE, _CACHE = "kernel_mode", "weight_cache_file_path"
 

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from devprof.engines.model_file.engine import SettingChange
-from devprof.engines.model_file.search import SettingSearch, Trial
+from devprof.engines.setting_search import SettingChange, SettingSearch, Trial
 
 MIB = 1 << 20
 
@@ -23,6 +22,9 @@ class KnownTrials:
     def run(self, changes):
         figures = {"rss_bytes": 100 * MIB, "seconds": 1.0} | self._effect({made.name for made in changes})
         return Trial(changes, {}, **figures)
+
+    def timed_run(self, changes):
+        return self.run(changes)
 
     def noise_trial(self):
         return Trial((), {}, deviation=self._noise)
@@ -102,7 +104,7 @@ def test_a_trial_that_compared_no_output_is_not_taken():
 
 
 def test_a_heap_that_still_grows_shows_no_gain():
-    assert one_change(is_rising=True) == "no-gain"
+    assert one_change(doubt="it still grows") == "no-gain"
 
 
 @pytest.mark.parametrize(("later", "outcome"), [({"failure": "it crashed"}, "failed"), ({"deviation": 900}, "differs")])
@@ -110,3 +112,39 @@ def test_a_run_that_goes_wrong_while_it_is_timed_counts(later, outcome):
     runs = iter([{}, later, {}, {}])
     search = searched([change("a")], lambda names: {"rss_bytes": 50 * MIB, **next(runs)} if names else {})
     assert (search.tried[0].outcome, search.best.changes) == (outcome, ())
+
+
+def sized(sizes):
+    return lambda names: {"rss_bytes": sizes["".join(sorted(names))] * MIB}
+
+
+def test_a_change_that_a_later_one_makes_needless_is_taken_back():
+    search = searched(
+        [change("a"), change("b"), change("c")], sized({"": 99, "a": 90, "ab": 80, "abc": 50, "bc": 50, "c": 60})
+    )
+    search.drop_needless()
+    assert [made.name for made in search.best.changes] == ["b", "c"] and sum(search.gains.values()) == 49 * MIB
+
+
+def test_a_gain_within_the_known_noise_is_none():
+    trials = KnownTrials(sized({"": 100, "a": 91, "b": 89, "ab": 80}))
+    search = SettingSearch(trials, trials.run(()), 0.05, noise_bytes=10 * MIB)
+    search.run([change("a"), change("b")])
+    assert search.gains == {"b": 11 * MIB}
+
+
+def test_a_gain_that_does_not_come_again_is_none():
+    runs = iter([50, 100, 50])
+    search = searched([change("a")], lambda names: {"rss_bytes": next(runs) * MIB} if names else {})
+    assert search.tried[0].outcome == "no-gain"
+
+
+def test_a_run_that_was_not_timed_is_not_the_quickest():
+    class UntimedTrials(KnownTrials):
+        def timed_run(self, changes):
+            return self.run(changes)._replace(seconds=2.0 if changes else 1.0)
+
+    trials = UntimedTrials(lambda names: {"rss_bytes": 50 * MIB, "seconds": 0} if names else {})
+    search = SettingSearch(trials, trials.run(()), 0.05)
+    search.run([change("a")])
+    assert search.tried[0].outcome == "too-slow"
