@@ -71,3 +71,11 @@ def test_the_heap_is_followed_by_its_stacks_once_a_child_has_no_hooks(rate, cens
     ).growth
     assert growth.verdict == verdict
     assert verdict != "grows" or growth.bytes_per_second == pytest.approx(10 * rate, rel=0.05)
+
+
+def test_a_slow_reading_that_is_written_after_later_ones_hides_no_growth():
+    moments = [*range(0, 10001, 100), 9000]
+    points = [f"point ms={ms} rss=9000000 anon=8000000 total={9000000 + 1000 * ms}\n" for ms in moments]
+    stopped = Ending(pid=7, exit_status=None, signal=15, timed_out=True)
+    result = analyse(timeline=sealed(f"clock ns=0\n{''.join(points)}stop ms=10000"), ending=stopped, duration=10)
+    assert result.growth.verdict == "grows"

@@ -39,14 +39,16 @@ def points_of(
 
     Of each point's doubt, up to `confirmed_bytes` has turned out to be the job's.
     """
-    points = []
+    points, ms = [], 0
     for record in timeline.all(PointRecord):
+        # A slow reading has the time of its start, and comes after the quick ones that were taken meanwhile.
+        ms = max(ms, record.ms)
         own = hooks if record.with_hooks else HooksOverhead()
         confirmed = min(record.doubt, confirmed_bytes)
         doubt = record.doubt - confirmed
         points.append(
             TimelinePoint(
-                seconds=record.ms / 1000,
+                seconds=ms / 1000,
                 rss_bytes=max(0, record.rss - own.rss) if has_rss else None,
                 anonymous_bytes=max(0, record.anonymous - own.anonymous) if has_rss else None,
                 heap_bytes=record.heap if has_heap else None,
