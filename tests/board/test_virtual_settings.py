@@ -6,6 +6,8 @@ import pytest
 from msgspec.structs import replace
 from support.cli import measure
 
+from devprof.base.units import MIB
+from devprof.board.providers.virtual.boot import _check_cma
 from devprof.board.providers.virtual.configure import alternative_links
 from devprof.board.providers.virtual.modules import KernelModules
 from devprof.errors import InputError
@@ -53,13 +55,21 @@ def test_of_two_packages_links_the_one_with_the_higher_priority_is_made():
     assert links == {"/usr/lib/libblas.so.3": "/usr/lib/openblas/libblas.so.3"}
 
 
+@pytest.mark.parametrize(("console", "words"), [("CmaTotal:   0 kB", "could not reserve"), ("", "has no CMA")])
+def test_a_board_that_boots_without_its_cma_is_refused(console, words):
+    _check_cma("CmaTotal:   65536 kB", 62 * MIB, 512 * MIB)
+    with pytest.raises(InputError, match=words):
+        _check_cma(console, 62 * MIB, 512 * MIB)
+
+
 @pytest.mark.board
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
         ('cma = "440MiB"', "could not reserve 440.0 MiB of CMA"),
-        pytest.param('[virtual]\npackages = ["python3-numpi"]', "has no package", marks=pytest.mark.matrix),
-        pytest.param('[virtual]\nmodules = ["vivid n_dev=2"]', "unknown parameter 'n_dev'", marks=pytest.mark.matrix),
+        ('[virtual]\npackages = ["python3-numpi"]', "has no package"),
+        ('[virtual]\nmodules = ["vivid n_dev=2"]', "unknown parameter 'n_dev'"),
     ],
 )
 def test_a_board_that_cannot_be_as_its_file_says_is_refused(tmp_path, keys, words):

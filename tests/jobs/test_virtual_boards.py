@@ -34,6 +34,11 @@ def serial(board):
     return f"serial://{board.running.serial_socket}?baud=3000000"
 
 
+def in_ram(board):
+    """Returns the board's URL with a work folder in RAM. With its code on disk, a full board thrashes for a minute."""
+    return f"{board.running.ssh}?work_root=/tmp"
+
+
 def children_of(pid):
     return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
 
@@ -133,12 +138,12 @@ class TestASmallBareBoard:
             tmp_path_factory.getbasetemp() / "large",
             [(1, 8, 8, 8), (1, 1024, 1024, 16), (1, 1024, 1024, 17), (1, 1, 1, 4)],
         )
-        result = measure(root, "-t", board.target, env=board.env, code=5)
+        result = measure(root, "-t", in_ram(board), env=board.env, code=5)
         found = finding(result, "out-of-memory")
         assert (result["status"], found["buffers"]) == ("out-of-memory", ["layer2_raw"])
         assert "The kernel killed" in found["message"] and 30 << 20 < found["bytes"] < 100 << 20
 
-    @pytest.mark.parametrize("transport", ["ssh", "serial"])
+    @pytest.mark.parametrize("transport", [pytest.param("ssh", marks=pytest.mark.matrix), "serial"])
     def test_out_of_memory_is_traced_to_its_function(self, board, compile_c, transport):
         source = """#include <stdlib.h>
         #include <string.h>
@@ -291,6 +296,7 @@ def test_a_board_says_what_it_is_made_of(arm_board):
     assert "devprof" not in arm_board.sh("cat /proc/1/environ /proc/1/cmdline")
 
 
+@pytest.mark.matrix
 def test_the_example_is_shrunk_on_a_board(arm_board, tmp_path):
     shrink = one("shrink", "--example", "-t", arm_board.running.ssh, "--out", tmp_path, env=arm_board.env)["shrink"]
     assert [check["passed"] for check in shrink["checks"]] == [True] * 5
