@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from devprof.base.files import read_limited
+from devprof.base.files import file_sha256, read_limited
 from devprof.base.text import decode
 from devprof.base.units import MIB
 from devprof.errors import InputError
@@ -13,6 +13,8 @@ from devprof.errors import InputError
 _INCLUDE = re.compile(r"(?:-[rc]|--requirement|--constraint)[=\s]*['\"]?([^'\"]+)['\"]?")
 # pip would run the code of these, and write into their folders.
 _SOURCE = re.compile(r"-e|--editable|--no-binary|(.*@\s*)?(git|hg|svn|bzr)\+|\.\.?/?(\[.*\])?$")
+# The user, the password and the query of a URL.
+_LOGIN = re.compile(r"(?<=://)\S*@|\?\S*")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -53,3 +55,17 @@ def local_files(requirements: Path) -> list[Path]:
                 lists.append(included.resolve())
             wheels.update(_wheels_named(line, {requirements.parent, path.parent}))
     return [*lists, *sorted(wheels)]
+
+
+def identity(requirements: Path) -> list[str]:
+    """Returns what decides which packages a requirements file gives: its lines, and the hashes of its local wheels.
+
+    Logins are left out, since a password could be guessed from a hash of them.
+    """
+    parts = []
+    for path in local_files(requirements):
+        if path.suffix == ".whl":
+            parts.append(file_sha256(path))
+        else:
+            parts += [_LOGIN.sub("", os.path.expandvars(line)) for _, line in _lines(path) if line]
+    return parts

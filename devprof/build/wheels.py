@@ -11,13 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from devprof.base.files import file_sha256
 from devprof.base.folders import cache_dir, cache_key
 from devprof.base.locks import locked
 from devprof.base.progress import Task
 from devprof.base.text import listing, one_line
 from devprof.base.tools import check_disk_space, run_tool
-from devprof.build.requirements import local_files
+from devprof.build.requirements import identity
 from devprof.errors import BuildError, InputError
 
 # The analysis tells installed code from the user's own by this name.
@@ -128,7 +127,8 @@ def _host_python(python: Interpreter) -> str | None:
     return None
 
 
-def _compile(folder: Path, host_python: str) -> None:
+def compile_here(host_python: str, folder: Path) -> None:
+    """Compiles the modules of a folder with an interpreter on this machine."""
     # Without the user's variables, which could put the bytecode elsewhere or optimise it.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     done = run_tool([host_python, *COMPILE, folder], seconds=SECONDS, env=env | {"PYTHONHASHSEED": "0"})
@@ -144,7 +144,7 @@ def site_packages(
     Otherwise a job would compile what it imports, which takes memory that an installed application does not take.
     `compile_on_target` adds the bytecode to a folder, if no Python on this machine can.
     """
-    key = cache_key(python, [file_sha256(path) for path in local_files(requirements)])
+    key = cache_key(python, identity(requirements))
     folder = cache_dir() / "wheels" / key / SITE_PACKAGES
     with locked(folder.with_name("lock")):
         if folder.exists():
@@ -157,7 +157,7 @@ def site_packages(
                 _unpack(wheel, draft)
             task.stage("build", "compiling the requirements (once)")
             if host_python := _host_python(python):
-                _compile(draft, host_python)
+                compile_here(host_python, draft)
             else:
                 compile_on_target(draft)
             draft.rename(folder)

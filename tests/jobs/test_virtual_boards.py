@@ -311,7 +311,7 @@ class TestTheDisk:
         assert "memory" in arm_board.sh("cat /sys/fs/cgroup/cgroup.subtree_control")
         assert "/dev" not in arm_board.sh("cat /proc/swaps")
 
-    def test_it_has_no_name_on_the_host(self, arm_board):
+    def test_it_takes_no_room_in_the_boards_folder(self, arm_board):
         assert sum(path.stat().st_blocks * 512 for path in Path(arm_board.running.folder).iterdir()) < 1 << 20
 
     @pytest.mark.parametrize(

@@ -92,6 +92,7 @@ def test_a_virtual_environment_is_kept(app, here, tmp_path, monkeypatch):
     assert len(result.processes) <= 1 and not list(app.rglob("__pycache__"))
 
 
+@pytest.mark.matrix
 def test_a_changed_module_or_package_is_not_resumed(app, here, tmp_path, monkeypatch):
     with_package(app, monkeypatch)
     request = api.make_request(app / "app.py", requirements=app / "deps.txt")

@@ -7,7 +7,7 @@ from support.wheels import index, isolate_pip, make_wheel, write_files
 
 from devprof.base.progress import Task
 from devprof.build import wheels
-from devprof.build.requirements import local_files
+from devprof.build.requirements import identity, local_files
 from devprof.errors import InputError
 
 BOARD = wheels.Interpreter((3, 9, 2), "", importlib.util.MAGIC_NUMBER.hex(), "armv7l", glibc_minor=31)
@@ -76,3 +76,10 @@ def test_source_code_is_refused_before_pip_can_run_it(tmp_path, line):
     write_files(tmp_path, {"r.txt": "-r more/b.txt", "more/b.txt": f"-r ../r.txt\n{line}  # why", "lib/setup.py": ""})
     with pytest.raises(InputError, match=r"^Line 2 of \S+more/b.txt asks for source code, and only wheels"):
         local_files(tmp_path / "r.txt")
+
+
+def test_a_files_identity_follows_its_variables_and_has_no_login(tmp_path, monkeypatch):
+    write_files(tmp_path, {"r.txt": "-i http://me:${LOGIN}@127.0.0.1/simple?key=hunter2\n\na==${RELEASE}  # why"})
+    monkeypatch.setenv("LOGIN", "hunter2")
+    monkeypatch.setenv("RELEASE", "2.0")
+    assert identity(tmp_path / "r.txt") == ["-i http://127.0.0.1/simple", "a==2.0"]

@@ -25,6 +25,9 @@ def _files_in(folder: Path, pattern: str = "*") -> dict[str, Path]:
 
 def _compile_on_target(session: Session, interpreter: str, folder: Path) -> None:
     """Has the target's Python compile the modules of a folder on the host, and fetches their bytecode."""
+    if session.target.capabilities.runs_on_host:
+        wheels.compile_here(interpreter, folder)
+        return
     session.lock()
     deploy(session, {name: HostFile.of(path) for name, path in _files_in(folder, "*.py").items()})
     session.task.stage("build", "compiling the requirements on the board (once)")
