@@ -116,6 +116,8 @@ class EnvironmentTrials:
             self._learn(behaviour)
             self._seconds.append(seconds)
             self._totals += [_sure_total(result)] if watched else []
+        if self.repeatable.difference(behaviour):
+            self.timed_run(())  # what it prints may have changed by itself since, as the minute does in a log
         difference = self.repeatable.difference(behaviour)
         trial = Trial(
             changes,

@@ -74,6 +74,15 @@ def shrunk(program, target, out, max_slowdown=ANY_TIME, **options):
     return result
 
 
+def counting_its_runs(folder, body):
+    """Returns a program whose `body` has the number of its `run`, from 0."""
+    return f"""{PRELUDE} int main(void) {{
+      int counter = open("{folder}/runs", O_WRONLY | O_CREAT | O_APPEND, 0600), run = lseek(counter, 0, SEEK_END);
+      {body}
+      return write(counter, "x", 1) != 1;
+    }}"""
+
+
 def reasons(result):
     return {step.name: step.not_taken for step in result.shrink.steps}
 
@@ -123,17 +132,18 @@ def test_memory_that_varies_by_itself_is_no_saving(compile_c, here, tmp_path, on
     only("one-arena")
     # The run with the setting is the sixth, and two pairs of runs time it.
     small = " || ".join(f"run == {number}" for number in small_runs)
-    program = compile_c(
-        PRELUDE
-        + f"""int main(void) {{
-          int counter = open("{tmp_path}/runs", O_WRONLY | O_CREAT | O_APPEND, 0600), run = lseek(counter, 0, SEEK_END);
-          fill({small} ? 1 : 16);
-          return write(counter, "x", 1) != 1;
-        }}"""
-    )
+    program = compile_c(counting_its_runs(tmp_path, f"fill({small} ? 1 : 16);"))
     result = shrunk(program, here, tmp_path / "out")
     assert result.exit_code == 1 and result.shrink.settings == {}
     assert [check.passed for check in result.shrink.checks] == checks
+
+
+@pytest.mark.compiler
+def test_a_clock_that_moves_on_during_the_search_is_no_other_output(compile_c, here, tmp_path, only):
+    only("one-arena")
+    body = 'printf("minute %d\\n", run >= 5); fill(getenv("MALLOC_ARENA_MAX") ? 1 : 16);'
+    result = shrunk(compile_c(counting_its_runs(tmp_path, body)), here, tmp_path / "out")
+    assert result.shrink.settings == {"MALLOC_ARENA_MAX": "1"}
 
 
 @pytest.mark.compiler
