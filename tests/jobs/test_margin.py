@@ -62,7 +62,7 @@ def test_a_program_that_takes_the_margin_survives_and_a_tenth_of_the_board_more_
     assert filler.survivals(promise + 128 * 1024 // 10, way=Way.PIPES) == 0
 
 
-@pytest.mark.parametrize("way", [Way.PIPES, Way.MEMFD])
+@pytest.mark.parametrize("way", [pytest.param(Way.PIPES, marks=pytest.mark.matrix), Way.MEMFD])
 def test_a_program_survives_its_margin_outside_rss(filler, way):
     assert filler.survivals(filler.promise(30_000, way), way=way) == 1
 
@@ -137,6 +137,7 @@ def test_a_full_board_may_be_silent_for_longer_than_any_other(filler, compile_c)
     assert result["status"] == "ok"
 
 
+@pytest.mark.matrix
 def test_a_job_that_only_the_hooks_table_kills_can_be_measured_without_them(filler, compile_c):
     program = compile_c(SMALL_BLOCKS, compiler="arm-linux-gnueabihf-gcc")
     result = on_board(filler, program, "--no-hooks", "--", 2_000_000)

@@ -176,6 +176,7 @@ class TestASmallBareBoard:
         )
         wait_until(lambda: measure("--on-board", "/bin/echo", "-t", board.running.ssh, code=None)["status"] == "ok")
 
+    @pytest.mark.matrix
     def test_a_musl_system(self, board, tmp_path, compile_c):
         Archive("armhf", tmp_path / "apt").unpack(["busybox-static", "musl"], tmp_path / "root")
         with board.shell() as shell:

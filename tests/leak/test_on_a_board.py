@@ -39,7 +39,7 @@ def planted(compile_c):
     return compile_c(PLANTED, compiler="arm-linux-gnueabihf-gcc")
 
 
-@pytest.mark.parametrize("kind", ["shared-memory", "file"])
+@pytest.mark.parametrize("kind", ["shared-memory", pytest.param("file", marks=pytest.mark.matrix)])
 def test_a_planted_leak_is_found_and_placed(board, planted, kind):
     leak = one("leak", planted, "-t", board.target, "--", kind, code=1)["leak"]
     assert (leak["verdict"], leak["runs"], leak["where"][0]["name"]) == ("leak", 30, "shared memory or tmpfs files")
@@ -105,7 +105,7 @@ def test_small_files_in_ram_that_each_inference_leaves_until_the_end(board, tmp_
     assert (growth["work"], growth["resource"], growth["count_each"]) == ("inference", "ram-files", 1)
 
 
-@pytest.mark.parametrize("where", ["here", "board"])
+@pytest.mark.parametrize("where", ["here", pytest.param("board", marks=pytest.mark.matrix)])
 def test_a_growing_container_is_traced_past_the_system_headers(request, tmp_path, where):
     top = """
         #include <list>
