@@ -101,8 +101,12 @@ def test_other_kernels_name_the_same_and_the_one_that_leaks(kind, tmp_path):
                 named = board_memory(board.target)
         logins.shell.query("mount -o remount,hidepid=2 /proc")
         hidden = board_memory(logins.target(as_root=False))
-    unshared = {"camera.service": 6144, "detector.service": 20480, "/dev/shm/frames": 12288}
-    assert_named(named, TAKEN | (unshared if kind is WITHOUT_SMAPS else {}), 512)
+    unshared = {"camera.service": 6144, "/dev/shm/frames": 12288}
+    if kind is WITHOUT_SMAPS:  # it also gets what the other processes have not yet added to their counts
+        assert_named(named, {"detector.service": 20480}, 1536)
+        assert_named(named, {name: kib for name, kib in (TAKEN | unshared).items() if name != "detector.service"}, 512)
+    else:
+        assert_named(named, TAKEN, 512)
     growing = [(row.name, row.bytes_per_second) for row in result.system.growing_rows]
     assert growing == [("logging", pytest.approx(200 * KIB, rel=0.1))]
     assert "processes that this login cannot see" in [row.name for row in hidden.system.rows]
