@@ -121,10 +121,7 @@ static void count_alone(struct resident resident, long missed, struct sample *sa
     return count(&(struct moment){.total = resident.pages, .resident = resident}, &unused);
   }
   struct moment alone = moment_of(resident);
-  /* A peak can be reported a reading late. Pages that were pinned by then are not yet settled in that reading. */
-  long pinned = alone.outside.parts[PINNED].likely - with_all.outside.parts[PINNED].likely;
-  long moved = moved_to(KERNEL, &alone, missed) + greater(moved_to(PINNED, &alone, missed), pinned);
-  if (missed > LEAST_MISSED && moved > LEAST_MISSED) {
+  if (missed > LEAST_MISSED && moved_to(KERNEL, &alone, missed) + moved_to(PINNED, &alone, missed) > LEAST_MISSED) {
     long most = alone.total.most;
     alone.outside.parts[KERNEL] = with_all.outside.parts[KERNEL];
     alone.outside.parts[PINNED] = with_all.outside.parts[PINNED];
