@@ -55,11 +55,42 @@ class AltLink(NamedTuple):
     build_id: str
 
 
+class Symbols:
+    """Symbols in the order of their addresses. A large library has very many, so a name is read only when asked for."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[int, int, int]] = []
+        self._names = b""
+
+    def add(self, entries: list[tuple[int, int, int]], names: bytes) -> None:
+        """Adds symbols, each as its start, its end and the offset of its name in `names`."""
+        if earlier := len(self._names):
+            entries = [(start, end, earlier + name) for start, end, name in entries]
+        self._entries, self._names = sorted(self._entries + entries), self._names + names
+
+    def _symbol(self, start: int, end: int, name: int) -> Symbol:
+        return Symbol(start, end, decode_output(self._names[name : self._names.find(b"\0", name)]))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return itertools.starmap(self._symbol, self._entries)
+
+    def at(self, address: int) -> Symbol | None:
+        """Returns the symbol in which an address lies. Of several names for it, that is the last in the alphabet."""
+        after = bisect.bisect_left(self._entries, (address + 1,))
+        if not after or address >= self._entries[after - 1][1]:
+            return None
+        first = bisect.bisect_left(self._entries, self._entries[after - 1][:2])
+        return max(itertools.starmap(self._symbol, self._entries[first:after]))
+
+
 @dataclass
 class SymbolTable:
     """The symbols, sections and segments of one ELF file.
 
-    `functions` and `objects` are sorted by address. `code` and `hooks` are sections. Unless it `is_whole`, it has the
+    `code` and `hooks` are sections. Unless it `is_whole`, it has the
     exported symbols alone, and those of its MiniDebugInfo. A separate debug file has no instructions.
     """
 
@@ -72,8 +103,8 @@ class SymbolTable:
     has_debug_addr: bool = False
     debug_link: DebugLink | None = None
     alt_link: AltLink | None = None
-    functions: list[Symbol] = field(default_factory=list)
-    objects: list[Symbol] = field(default_factory=list)
+    functions: Symbols = field(default_factory=Symbols)
+    objects: Symbols = field(default_factory=Symbols)
     code: list[Symbol] = field(default_factory=list)
     hooks: list[Symbol] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
@@ -91,42 +122,30 @@ class SymbolTable:
         return None
 
     def function_at(self, address: int) -> Symbol | None:
-        index = bisect.bisect_right(self.functions, address, key=lambda symbol: symbol.start) - 1
-        if index >= 0 and address < self.functions[index].end:
-            return self.functions[index]
-        return None
+        return self.functions.at(address)
 
 
-def _entries(file: Any, header: Any) -> Iterator[tuple[int, int, int, int]]:
-    """Yields the name's offset, the type, the address and the size of each symbol.
+def _entries(file: Any, header: Any, wanted: int) -> list[tuple[int, int, int]]:
+    """Returns the start, the end and the name's offset of each symbol of one type.
 
     pyelftools takes some 40 µs for each.
     """
     file.stream.seek(header["sh_offset"])
     data = file.stream.read(header["sh_size"] // (header["sh_entsize"] or 1) * header["sh_entsize"])
     if file.elfclass == 64:
-        for name, info, _, _, start, size in struct.iter_unpack("<IBBHQQ", data):
-            yield name, info & 15, start, size
-    else:
-        for name, start, size, info, _, _ in struct.iter_unpack("<IIIBBH", data):
-            yield name, info & 15, start, size
+        entries = struct.iter_unpack("<IB3xQQ", data)
+        return [(at, at + size, name) for name, info, at, size in entries if info & 15 == wanted and size and at]
+    mask = ~1 if wanted == _FUNCTION and file["e_machine"] == "EM_ARM" else ~0  # the low bit marks Thumb code
+    entries = struct.iter_unpack("<IIIB3x", data)
+    return [
+        (at & mask, (at & mask) + size, name) for name, at, size, info in entries if info & 15 == wanted and size and at
+    ]
 
 
 def _add_symbols(table: SymbolTable, file: Any, header: Any) -> None:
     names = file.get_section(header["sh_link"]).data()
-    has_thumb_bit = file["e_machine"] == "EM_ARM"
-    for name_offset, kind, start, size in _entries(file, header):
-        if not size or not start or kind not in (_FUNCTION, _OBJECT):
-            continue
-        name = decode_output(names[name_offset : names.find(b"\0", name_offset)])
-        if kind == _OBJECT:
-            table.objects.append(Symbol(start, start + size, name))
-            continue
-        if has_thumb_bit:
-            start &= ~1
-        table.functions.append(Symbol(start, start + size, name))
-    table.functions.sort()
-    table.objects.sort()
+    table.functions.add(_entries(file, header, _FUNCTION), names)
+    table.objects.add(_entries(file, header, _OBJECT), names)
 
 
 def _add_mini_debug_info(table: SymbolTable, packed: bytes) -> None:
