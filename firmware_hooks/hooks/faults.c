@@ -9,14 +9,20 @@
 #include <ucontext.h>
 
 #define IMPORTED __attribute__((visibility("default")))
-typedef int sigaction_call(int, const struct sigaction *, struct sigaction *);
+
+/* Room for any C library's struct sigaction, since a job may have processes of several. Each has the handler first. */
+struct any_action {
+  void *handler;
+  long rest[39];
+};
+typedef int sigaction_call(int, const void *, void *);
 
 #ifdef DP_PRELOAD
 static sigaction_call *real_sigaction_call(void) { return (sigaction_call *)DP_NEXT("sigaction"); }
 #define real_sigaction real_sigaction_call()
 #else
-sigaction_call sigaction IMPORTED;
-#define real_sigaction sigaction
+int sigaction(int, const struct sigaction *, struct sigaction *) IMPORTED;
+#define real_sigaction(signal, action, old) sigaction(signal, (const void *)(action), (void *)(old))
 #endif
 
 static bool watching;
@@ -66,7 +72,7 @@ static void write_fault(int signal, uintptr_t instruction) {
 }
 
 static void on_fault(int signal, siginfo_t *info, void *context) {
-  static const struct sigaction by_default;
+  static const struct any_action by_default;
   uintptr_t instruction = DP_CONTEXT_PC(&((const ucontext_t *)context)->uc_mcontext);
   char command[DP_COMMAND_BYTES];
   struct dp_ending ending = {.pid = DP_SYS(getpid, 0), .status = signal, .command = command};
@@ -86,12 +92,16 @@ static void on_fault(int signal, siginfo_t *info, void *context) {
 
 /* Takes the place of a signal's default action. */
 static void watch(int signal) {
-  static struct sigaction action;
-  struct sigaction present;
+  static struct any_action action;
+  struct any_action present;
   if (!watching || !dp_is_fault_signal(signal)) return;
-  action.sa_sigaction = on_fault;
-  action.sa_flags = SA_SIGINFO;
-  if (!real_sigaction(signal, NULL, &present) && present.sa_handler == SIG_DFL) real_sigaction(signal, &action, NULL);
+  action.handler = on_fault;
+  if (real_sigaction(signal, NULL, &present) || present.handler != SIG_DFL) return;
+  real_sigaction(signal, &action, NULL);
+  /* The C library has added its way to return. The kernel's own structure has the flags after the handler. */
+  if (DP_SYS(rt_sigaction, signal, 0, &present, 8) || present.handler != on_fault) return;
+  present.rest[0] |= SA_SIGINFO;
+  DP_SYS(rt_sigaction, signal, &present, 0, 8);
 }
 
 void dp_watch_faults(void) {
@@ -103,9 +113,9 @@ void dp_watch_faults(void) {
 #ifdef DP_PRELOAD
 
 DP_INTERPOSE(int, sigaction, int signal, const struct sigaction *action, struct sigaction *old) {
-  static const struct sigaction by_default;
   int result = real_sigaction(signal, action, old);
-  if (!result && old && old->sa_sigaction == on_fault) dp_copy(old, &by_default, sizeof *old);
+  /* SIGKILL always has the default action. */
+  if (!result && old && *(void **)old == on_fault) real_sigaction(SIGKILL, NULL, old);
   if (!result && action) watch(signal);
   return result;
 }

@@ -237,10 +237,10 @@ class TestSmallArmSystems:
         assert "uClibc cannot be carried" in refused["error"]["message"]
         unpack_on(board, "/lib", {path.name: path for path in (root / "lib").iterdir()})
         check_program(board, program)
-        # The board code compiles against its headers too. It then suits no program of glibc's, such as this shell.
+        # The board code compiles against its headers too, and still suits a child of glibc's.
         compiler = " ".join(systems.against_uclibc(root))
         target = login_to(board, tmp_path_factory.mktemp("login"), f'[toolchain]\ncc = "{compiler}"\n')
-        systems.measure_heap(program, "-t", target, "--", 4, env=board.env)
+        systems.measure_heap(program, "-t", target, "--", 4, "true", env=board.env)
 
     def test_soft_float(self, board, tmp_path, tmp_path_factory):
         program = systems.build(tmp_path / "program", COMPILERS["armel"])
