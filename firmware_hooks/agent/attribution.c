@@ -114,6 +114,17 @@ static bool job_has_memory(void) {
   return false;
 }
 
+/* Returns the anonymous memory that others than the job have just unmapped, given the board's `fall`. */
+static long unmapped_by_others(long fall) {
+  static long before;
+  long now = 0;
+  FOR_EACH_PROCESS(process)
+    if (process->has_memory) now += KIB(process->now.anonymous);
+  long own = greater(0, before - now);
+  before = now;
+  return greater(0, fall - own);
+}
+
 void attribution_update(void) {
   static uint64_t job_ran_ns, others_ran_ns;
   struct board before = board;
@@ -130,11 +141,14 @@ void attribution_update(void) {
                          now_ns - others_ran_ns < LATE_COUNT_NS};
   if (activity.job_ran) job_ran_ns = now_ns;
   if (activity.others_reach) others_ran_ns = now_ns;
+  long unmapped = unmapped_by_others(before.pools[ANONYMOUS] - board.pools[ANONYMOUS]);
   for (int pool = 0; pool < POOLS; pool++) {
     struct account *account = &accounts[pool];
     /* Reserving huge pages takes no time at all. */
     struct suspects of_pool = who;
     if (pool == HUGE && who.now.others_reach) of_pool.now.others_reach = ANY_AMOUNT;
+    /* A large program that ends makes its pages look pinned far faster than it could have taken them. */
+    if (pool == PINNED && who.now.others_reach) of_pool.now.others_reach = greater(who.now.others_reach, unmapped);
     divide(account, board.pools[pool] - before.pools[pool], of_pool);
     if (job_has_memory()) lowest_recently(&account->negated_all, -account->all, LAST_MOMENTS_NS);
   }

@@ -24,3 +24,14 @@ void step(int ms, int change, int job_ran, int others_reach, struct range *share
 void name(int held) { attribution_name(KERNEL, held); }
 void end_job(void) { processes->has_memory = false; }
 long released(void) { return attribution_released(KERNEL); }
+
+/* Lets both sides run while so much anonymous memory is unmapped and looks pinned, of which `own` was the job's. */
+long pin(int unmapped, int own) {
+  processes->now.anonymous += (uint64_t)own << 10;
+  step(10, 0, true, 0, &(struct range){0});
+  processes->now.anonymous -= (uint64_t)own << 10;
+  made_up.pools[ANONYMOUS] -= unmapped;
+  made_up.pools[PINNED] += unmapped;
+  step(10, 0, true, 1000, &(struct range){0});
+  return attribution_share(PINNED, false).least;
+}

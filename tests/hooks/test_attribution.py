@@ -116,3 +116,8 @@ def test_the_jobs_true_share_is_always_within_the_range(library_file, tmp_path, 
         of_job, of_others = of_job + by_job, of_others + by_others
         least, likely, most = pool.step(by_job + by_others, job=job, others=ANY * others, ms=300)
         assert least - NOISE <= of_job <= most + NOISE and least <= likely <= most
+
+
+@pytest.mark.parametrize(("own", "least"), [(0, 0), (200_000, 199_000)])
+def test_pages_that_look_pinned_are_the_jobs_only_if_it_has_unmapped_them(pool, own, least):
+    assert pool.library.pin(200_000, own) == least
