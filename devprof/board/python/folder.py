@@ -1,7 +1,6 @@
 """Chooses the files of a Python application's folder that go to a board."""
 
 import fnmatch
-import itertools
 import os
 import re
 import stat
@@ -148,5 +147,12 @@ def files_to_send(folder: Path, passed_over: Iterable[Path], *, may_be_large: bo
 
 def modules_in(folder: Path) -> dict[str, Path]:
     """Returns the .py files among a folder's first files, which identify an application that runs in place."""
-    files = _Walk(folder, ()).files(folder, deep=not _is_general_purpose(folder))
-    return {name: path for name, path in itertools.islice(files, MOST_FILES) if name.endswith(".py")}
+    modules: dict[str, Path] = {}
+    seen, is_deep = 0, not _is_general_purpose(folder)
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if is_deep and not _is_clutter(Path(parent, name)))
+        paths = (Path(parent, name) for name in names if name.endswith(".py") and not _CLUTTER.fullmatch(name))
+        modules |= {str(path.relative_to(folder)): path for path in paths if os.access(path, os.R_OK)}
+        if (seen := seen + len(names)) > MOST_FILES:
+            break
+    return modules
