@@ -18,12 +18,15 @@ from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.ledger.heap_summary import summarise_heap
 from devprof.analysis.ledger.job import fixed_overhead, hooks_overhead, read_job
 from devprof.analysis.ledger.owners import with_owners, with_refused_request
+from devprof.analysis.ledger.processes import process_memories, with_process_figures
 from devprof.analysis.ledger.rss import read_rss
 from devprof.analysis.ledger.total import read_total
+from devprof.analysis.ledger.unreturned import with_unreturned
 from devprof.analysis.reconcile.cross_check import reconcile, unchecked_output_findings
 from devprof.analysis.reconcile.evidence_gaps import capture_findings, gap_findings
 from devprof.analysis.reconcile.linked_network import LinkedBuffers, linked_buffers, not_found
 from devprof.analysis.reconcile.transcript import Transcript, transcript_of
+from devprof.analysis.stacks.python_code import script_folder
 from devprof.analysis.stacks.sites import SiteNamer
 from devprof.base.units import KIB
 from devprof.capture.evidence import Ending, Evidence
@@ -32,12 +35,10 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsed import ParsedExecution
 from devprof.capture.records import MARK, MalformedRecord, ProcessRecord
-from devprof.capture.snapshot import Snapshot
 from devprof.engines.runner_output import read_runner_output
-from devprof.model import Execution, Process, Result, Stack
+from devprof.model import Execution, Result, Stack
 
 _MOST_OUTPUT_BYTES = 64 * KIB
-_MOST_SITES_OF_A_PROCESS = 12
 
 
 def _program_output(output: str) -> str:
@@ -77,18 +78,15 @@ class _ProfiledExecution:
         records = self.records = ParsedExecution(saved)
         self.capture, self.snapshot, self.timeline = records.capture, records.snapshot, records.timeline
         self.namer = SiteNamer(records.code, saved.names)
+        folder = script_folder(
+            calls for stacks in records.stacks.values() for calls in stacks.table.python_calls.values()
+        )
         # By pid. The job's first process comes first.
         self.heap_profiles = {
-            pid: ProcessHeapProfile(stacks, self.namer, self.snapshot if pid == records.first_pid else Snapshot([]))
+            pid: ProcessHeapProfile(stacks, self.namer, records.peak_of(pid), folder)
             for pid, stacks in records.stacks.items()
         }
         self.first = self.heap_profiles[records.first_pid]
-
-    def with_sites(self, process: Process) -> Process:
-        """Adds its largest sites to a process whose heap was tracked."""
-        if process.pid not in self.heap_profiles or process.peak_heap_bytes is None:
-            return process
-        return replace(process, sites=self.heap_profiles[process.pid].heap_sites(_MOST_SITES_OF_A_PROCESS))
 
 
 def stacks_of(saved: SavedExecution) -> tuple[Stack, ...]:
@@ -175,14 +173,16 @@ def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _Pro
         heap=heap,
         rss=resident.rss,
         job=job.memory,
-        processes=tuple(map(parsed.with_sites, job.processes)) if len(job.processes) > 1 else job.processes,
+        processes=job.processes,
         run=_execution(metadata, evidence, transcript),
         stacks_file=STACKS_FILE if has_stacks and (heap or len(job.processes) > 1) else None,
     ).adding(*findings)
     if engine_rows:
         result = with_engine_figures(result, engine_rows, runner_output)
     was_killed = capture.end is None and evidence.ending is not None and evidence.ending.signal is not None
-    result = with_owners(result, resident.parts, list(parsed.heap_profiles.values()), was_killed=was_killed)
+    processes = process_memories(result, saved, parsed.records, parsed.heap_profiles, resident.ledger)
+    result = with_owners(with_process_figures(result, processes), processes, was_killed=was_killed)
+    result = with_unreturned(result, processes, parsed.records)
     return _with_timeline(result, saved, parsed)
 
 

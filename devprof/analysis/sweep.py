@@ -184,6 +184,8 @@ def _with_highest_peaks(result: Result, inputs: Sequence[_Input], highest: dict[
         rss=resident.rss,
         processes=resident.processes,
         owners=costliest.owners,
+        imports=costliest.imports,
+        models=costliest.models,
         timeline=costliest.timeline,
         marks=costliest.marks,
         heap=allocated.heap,

@@ -30,6 +30,7 @@ _LIMITS: dict[Stream, int] = {
     "output": MOST_KEPT_BYTES,
     "capture": 17 * MIB,
     "peak": 32 * MIB,
+    "peaks": 32 * MIB,
     "stacks": 32 * MIB,
     "timeline": 8 * MIB,
     "endings": MIB,
@@ -118,7 +119,7 @@ class BoardProcess:
         if min(status.output_bytes, _LIMITS["output"]) > len(self._streams["output"]):
             streams.append("output")
         if polls % _POLLS_FOR_EACH_TIMELINE == 0:
-            streams += ["timeline", "endings"]
+            streams += ["timeline", "endings", "peaks"]
         for stream in streams:
             known = self._streams[stream]
             limit = min(_LIMITS[stream], len(known) + 16 * self._agent.link.block_bytes)
@@ -192,6 +193,7 @@ class BoardProcess:
             output=decode_output(self._launch.mask(self._streams["output"])),
             capture=decode_output(self._streams["capture"]),
             snapshot=decode_output(self._streams["peak"]),
+            further_snapshots=decode_output(self._streams["peaks"]),
             console=self._launch.mask(self._streams["console"]).decode(errors="replace"),
             stacks=decode_output(self._streams["stacks"]),
             timeline=decode_output(self._streams["timeline"]),

@@ -62,8 +62,6 @@ class Staged:
     # The host's copies, with symbols, by the name of the file on the board.
     host_copies: Mapping[str, Path] = field(default_factory=dict)
     source_root: Path | None = None
-    # The path under which an interpreter on the target finds the files of `source_root`.
-    board_source_root: str | None = None
     # More files on the host that must not change before a run is resumed, by a name for the user.
     identifying_files: Mapping[str, Path] = field(default_factory=dict)
     # The hooks' library, if they are not linked in.

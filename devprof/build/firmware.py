@@ -23,7 +23,7 @@ _C_FLAGS = (
 _ANY_PAGE_SIZE = "-Wl,-z,max-page-size=65536,-z,noseparate-code"
 _HOOK_SOURCES = ("hooks/*.c", "arch/*.c", "common/*.c")
 # Every allocation passes through these; the rest is built for size.
-_HOT_FILES = ("allocator.c", "blocks.c", "stacks.c")
+_HOT_FILES = ("allocator.c", "blocks.c", "stacks.c", "python_frames.c", "python_objects.c")
 _WRAPPED = (
     "malloc free calloc realloc reallocarray memalign valloc pvalloc aligned_alloc posix_memalign strdup strndup "
     "mmap mmap64 munmap mremap madvise ioctl __ioctl_time64"

@@ -52,6 +52,7 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=True):
     output: str = ""
     capture: str = ""
     snapshot: str = ""
+    further_snapshots: str = ""
     console: str = ""
     stacks: str = ""
     timeline: str = ""

@@ -14,7 +14,10 @@ from devprof.capture.names import Names
 from devprof.capture.older_formats import metadata_to_format_2
 from devprof.model import comparison
 
-Stream = Literal["output", "capture", "peak", "console", "stacks", "timeline", "endings"]
+Stream = Literal["output", "capture", "peak", "peaks", "console", "stacks", "timeline", "endings"]
+# The field of `Evidence` for each stream.
+_FIELDS: dict[Stream, str] = {stream: stream for stream in get_args(Stream)}
+_FIELDS |= {"peak": "snapshot", "peaks": "further_snapshots"}
 
 # Where an execution's folder keeps the program's layer dumps, and the list of their order inside that.
 DUMPS, DUMP_ORDER = "debug", comparison.DUMP_ORDER
@@ -72,8 +75,7 @@ class ExecutionFolder:
     def finish(self, evidence: Evidence, names: Names) -> None:
         """Saves the names and the evidence, apart from its streams, which `keep` has saved already."""
         NAMES.save(self.path / "names.json", names)
-        rest = replace(evidence, output="", capture="", snapshot="", console="", stacks="", timeline="", endings="")
-        EVIDENCE.save(self.path / "evidence.json", rest)
+        EVIDENCE.save(self.path / "evidence.json", replace(evidence, **dict.fromkeys(_FIELDS.values(), "")))
 
     @property
     def is_whole(self) -> bool:
@@ -86,14 +88,6 @@ class ExecutionFolder:
         return decode_output(read_limited(path, MOST_BYTES, "file of evidence"))
 
     def load(self) -> SavedExecution:
-        evidence = replace(
-            EVIDENCE.load(self.path / "evidence.json"),
-            output=self._text("output"),
-            capture=self._text("capture"),
-            snapshot=self._text("peak"),
-            console=self._text("console"),
-            stacks=self._text("stacks"),
-            timeline=self._text("timeline"),
-            endings=self._text("endings"),
-        )
+        streams = {field: self._text(stream) for stream, field in _FIELDS.items()}
+        evidence = replace(EVIDENCE.load(self.path / "evidence.json"), **streams)
         return SavedExecution(METADATA.load(self.path / "facts.json"), evidence, NAMES.load(self.path / "names.json"))

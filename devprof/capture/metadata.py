@@ -43,9 +43,6 @@ class JobMetadata(Value, frozen=True, kw_only=True):
     compiled_for: ArchName | None = None
     # The name of the program's file on the board.
     file_name: str = ""
-    # A Python application's folder on the host, and the path under which its interpreter finds those files.
-    source_root: str | None = None
-    board_source_root: str | None = None
     # Why the program has no hooks.
     unhooked: str | None = None
     findings: tuple[Finding, ...] = ()

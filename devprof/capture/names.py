@@ -74,6 +74,8 @@ class Names(Value, frozen=True, kw_only=True):
     code: dict[str, dict[int, CodeName]] = {}
     calls: dict[str, dict[int, CodeName]] = {}
     program: ProgramLayout | None = None
+    # The programs of the other processes.
+    programs: dict[str, ProgramLayout] = {}
     # The weights in each library that has any.
     library_weights: dict[str, tuple[StaticObject, ...]] = {}
 
@@ -102,6 +104,12 @@ def calling_instruction(caller: int, code: Sequence[CodeRecord]) -> FileOffset |
 def is_runtime_library(path: str) -> bool:
     """Says whether a file belongs to the C, C++ or OpenMP runtime."""
     return bool(_RUNTIME_LIBRARY.match(posixpath.basename(path)))
+
+
+@functools.lru_cache(maxsize=1024)
+def is_python_interpreter(path: str) -> bool:
+    """Says whether a file is named as Python's program or library is."""
+    return bool(re.fullmatch(r"(lib)?(python|pypy)[\d.]*[dmtu]*(-c)?(\.so[\d.]*)?", posixpath.basename(path)))
 
 
 def is_hooks_file(path: str) -> bool:

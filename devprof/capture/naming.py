@@ -24,6 +24,7 @@ from devprof.capture.names import (
     calling_instruction,
     is_hooks_library,
     is_runtime_library,
+    is_shared_library,
 )
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.profiles import Profile, read_profiles
@@ -226,6 +227,13 @@ def _program_layout(file: Path, copies: HostCopies) -> ProgramLayout | None:
     )
 
 
+def _other_programs(further_snapshots: str, copies: HostCopies) -> dict[str, ProgramLayout]:
+    images = Records(parse_records(_WITH_ADDRESSES.findall(further_snapshots))).all(ImageRecord)
+    paths = {image.path for image in images if not is_shared_library(image_name(image))}
+    files = {path: file for path in sorted(paths) if (file := _best_copy(path, copies))}
+    return {path: layout for path, file in files.items() if (layout := _program_layout(file, copies))}
+
+
 def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
     """Returns the names of all the code and data that the evidence points at."""
     snapshot = parse_records(_WITH_ADDRESSES.findall(evidence.snapshot))
@@ -242,5 +250,6 @@ def look_up_names(evidence: Evidence, copies: HostCopies) -> Names:
         code=code,
         calls=calls,
         program=_program_layout(program, copies) if program else None,
+        programs=_other_programs(evidence.further_snapshots, copies),
         library_weights=_library_weights(records.all(ImageRecord), copies),
     )

@@ -8,7 +8,7 @@ from devprof.capture.hooks import Capture
 from devprof.capture.parsing import Records, parse_records
 from devprof.capture.profiles import ProcessStacks, read_profiles
 from devprof.capture.records import CodeRecord
-from devprof.capture.snapshot import Snapshot
+from devprof.capture.snapshot import Snapshot, further_snapshots
 
 
 class ParsedExecution:
@@ -25,6 +25,20 @@ class ParsedExecution:
     @cached_property
     def snapshot(self) -> Snapshot:
         return Snapshot.parse(self._evidence.snapshot)
+
+    @cached_property
+    def _further_snapshots(self) -> dict[tuple[int, bool], Snapshot]:
+        return further_snapshots(self._evidence.further_snapshots)
+
+    def peak_of(self, pid: int) -> Snapshot:
+        """Returns the snapshot of a process's peak, which is empty if there is none."""
+        if pid == self.first_pid:
+            return self.snapshot
+        return self._further_snapshots.get((pid, False)) or Snapshot([])
+
+    def end_of(self, pid: int) -> Snapshot | None:
+        """Returns the snapshot of a process's end. There is one only if it kept much memory that it had freed."""
+        return self._further_snapshots.get((pid, True))
 
     @cached_property
     def timeline(self) -> Records:

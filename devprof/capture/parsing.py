@@ -119,3 +119,9 @@ class Records:
 def parse_records(lines: Iterable[str]) -> list[Record]:
     """Returns the records in some lines, and skips every line that has none."""
     return [record for record in map(parse_record, lines) if record is not None]
+
+
+@functools.lru_cache(maxsize=3)
+def parse_stream(text: str) -> tuple[Record, ...]:
+    """Returns the records of a long stream, which several steps of one analysis read."""
+    return tuple(parse_records(text.splitlines()))

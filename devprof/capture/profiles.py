@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from devprof.capture.names import CodeName
-from devprof.capture.parsing import Records, parse_records
+from devprof.capture.names import CodeName, is_python_interpreter, is_runtime_library
+from devprof.capture.parsing import Records, parse_stream
 from devprof.capture.records import (
     DeviceRecord,
     FileRecord,
+    NameRecord,
     ProfileEndRecord,
     ProfileRecord,
     Record,
@@ -17,7 +18,9 @@ from devprof.capture.records import (
 )
 
 _CALL = re.compile(r"(\d{1,5}):([0-9a-f]{1,12})")
-_MOST_FRAMES = 256
+_MOST_FRAMES = 512
+# A frame with one of these in place of a file has a name's id as its address, and below that a number.
+_PYTHON_FRAME, _MODEL_FRAME, _NUMBER_BITS = 65534, 65533, 24
 
 
 class Call(NamedTuple):
@@ -30,22 +33,61 @@ class Call(NamedTuple):
     address: int
 
 
+class PythonCall(NamedTuple):
+    """A line of a Python function. With no `file`, it is the import of the module that `name` gives."""
+
+    name: str
+    file: str | None
+    line: int
+
+
+# What the interpreter allocates for itself while it runs no Python code, as when it starts.
+INTERPRETER = PythonCall("the Python interpreter", "<>", 0)
+
+
+class ModelTie(NamedTuple):
+    """The model that a thread worked for when it allocated. With `is_file`, the block has the size of its file."""
+
+    path: str
+    is_file: bool
+
+
 class StackTable(Records):
-    """The sites of one process, and the `calls` of each of their stacks, by its id and innermost first."""
+    """The sites of one process, and the frames of each of their stacks, by its id and innermost first.
+
+    A stack's `python_calls` lie outside its `calls`.
+    """
 
     def __init__(self, records: Iterable[Record], calls: Mapping[int, tuple[Call, ...]]) -> None:
         super().__init__(records)
         self.calls = calls
+        self.python_calls: dict[int, tuple[PythonCall, ...]] = {}
+        self.models: dict[int, ModelTie] = {}
 
 
-def _calls_by_stack(records: Sequence[Record]) -> dict[int, tuple[Call, ...]]:
-    files = {record.id: record for record in records if isinstance(record, FileRecord)}
-    calls: dict[int, tuple[Call, ...]] = {}
-    for stack in (record for record in records if isinstance(record, StackRecord)):
-        own = tuple(Call(files.get(int(file)), int(address, 16)) for file, address in _CALL.findall(stack.calls))
-        joined = calls.get(stack.joins or 0, ())
-        calls[stack.id] = (own + joined[max(0, len(joined) - stack.shared) :])[:_MOST_FRAMES]
-    return calls
+def _frames_by_stack(records: Records) -> dict[int, tuple[Call | PythonCall | ModelTie, ...]]:
+    files = {record.id: record for record in records.all(FileRecord)}
+    names = {record.id: record for record in records.all(NameRecord)}
+
+    def frame(file: int, address: int) -> Call | PythonCall | ModelTie:
+        name, number = names.get(address >> _NUMBER_BITS), address % (1 << _NUMBER_BITS)
+        if file == _PYTHON_FRAME and name:
+            return PythonCall(name.text, name.file, number)
+        if file == _MODEL_FRAME and name:
+            return ModelTie(name.text, is_file=bool(number))
+        return Call(files.get(file), address)
+
+    frames: dict[int, tuple[Call | PythonCall | ModelTie, ...]] = {}
+    for stack in records.all(StackRecord):
+        own = tuple(frame(int(file), int(address, 16)) for file, address in _CALL.findall(stack.calls))
+        joined = frames.get(stack.joins or 0, ())
+        frames[stack.id] = (own + joined[max(0, len(joined) - stack.shared) :])[:_MOST_FRAMES]
+    return frames
+
+
+def _is_the_interpreters(calls: Iterable[Call]) -> bool:
+    paths = (call.file.path for call in calls if call.file)
+    return is_python_interpreter(next((path for path in paths if not is_runtime_library(path)), ""))
 
 
 class Profile(StackTable):
@@ -55,8 +97,17 @@ class Profile(StackTable):
     """
 
     def __init__(self, header: ProfileRecord, records: Sequence[Record]) -> None:
-        super().__init__(records, _calls_by_stack(records))
+        calls: dict[int, tuple[Call, ...]] = {}
+        super().__init__(records, calls)
         self.header = header
+        for number, frames in _frames_by_stack(self).items():
+            calls[number] = tuple(frame for frame in frames if isinstance(frame, Call))
+            if len(calls[number]) < len(frames):
+                self.python_calls[number] = tuple(frame for frame in frames if isinstance(frame, PythonCall))
+            if header.has_python and not self.python_calls.get(number) and _is_the_interpreters(calls[number]):
+                calls[number], self.python_calls[number] = (), (INTERPRETER,)
+            if frames and isinstance(frames[0], ModelTie):
+                self.models[number] = frames[0]
         paths = {device.id: device.path for device in self.all(DeviceRecord)}
         self.devices = {
             stack.id: paths.get(stack.device, "other devices")
@@ -99,5 +150,5 @@ def read_profiles(stacks: str, capture: Records) -> dict[int, Profile]:
 
     The monitor writes them to `stacks`. A first process that could not share its profile writes it to `capture` itself.
     """
-    records = [*capture.in_order, *parse_records(stacks.splitlines())]
+    records = [*capture.in_order, *parse_stream(stacks)]
     return {profile.header.pid: profile for profile in _whole_profiles(records)}

@@ -3,6 +3,8 @@
 Each type is a class. A field without a default must be in the line, so a missing key never reads as 0.
 """
 
+import math
+
 import msgspec
 from msgspec import field
 
@@ -114,7 +116,7 @@ class ProcessRecord(Record, frozen=True, kw_only=True, tag="process"):
 
     It was watched from the inside or traced if `hooked`, and to its end if `finished`. If `replaced`, its last image
     had no hooks. `order` is that in which the processes were found. `earlier_peak` is the kernel's, from before an
-    attachment.
+    attachment. `rss_at_job_peak` is what it had when the job's total was highest.
     """
 
     pid: int
@@ -134,6 +136,7 @@ class ProcessRecord(Record, frozen=True, kw_only=True, tag="process"):
     found_ms: int | None = field(name="from", default=None)
     ended_ms: int | None = field(name="until", default=None)
     earlier_peak: int | None = field(name="earlier", default=None)
+    rss_at_job_peak: int | None = field(name="then", default=None)
 
 
 class JobRecord(Record, frozen=True, kw_only=True, tag="job"):
@@ -355,13 +358,23 @@ class CodeRecord(Record, frozen=True, kw_only=True, tag="code"):
 
 
 class SiteRecord(Record, frozen=True, kw_only=True, tag="site"):
-    """The live blocks or mappings of one `stack` at some moment. Stack 0 is the rest of a list that was cut."""
+    """The live blocks or mappings of one `stack` at some moment. Stack 0 is the rest of a list that was cut.
+
+    The `sampled` bytes are Python's small objects, of which no sample stood for more than `weight` bytes.
+    """
 
     moment: str
     bytes: int
     blocks: int
     by_new: bool = field(name="new")
     stack: int | None = None
+    sampled: int = 0
+    weight: int = 0
+
+    @property
+    def error(self) -> int:
+        """Two standard deviations of the sampled bytes, at the most."""
+        return 2 * math.isqrt(self.sampled * self.weight)
 
     @property
     def is_remainder(self) -> bool:
@@ -371,7 +384,8 @@ class SiteRecord(Record, frozen=True, kw_only=True, tag="site"):
 class ProfileRecord(Record, frozen=True, kw_only=True, tag="profile"):
     """The first line of a process's profile. Its sites, files and stacks follow.
 
-    `image` differs with each exec. `shortened` says that later stacks keep only their innermost frames.
+    `image` differs with each exec. `shortened` says that later stacks keep only their innermost frames, and
+    `has_python` that the hooks knew its interpreter.
     """
 
     pid: int
@@ -380,6 +394,7 @@ class ProfileRecord(Record, frozen=True, kw_only=True, tag="profile"):
     peak_mapped: int = field(name="mapped")
     shortened: bool
     overflowed: bool
+    has_python: bool = field(name="python", default=False)
 
 
 class FileRecord(Record, frozen=True, kw_only=True, tag="file"):
@@ -397,11 +412,20 @@ class DeviceRecord(Record, frozen=True, kw_only=True, tag="device"):
     path: str
 
 
+class NameRecord(Record, frozen=True, kw_only=True, tag="name"):
+    """A Python function with its `file`, a module that is imported, or the path of a model."""
+
+    id: int
+    text: str
+    file: str | None = None
+
+
 class StackRecord(Record, frozen=True, kw_only=True, tag="stack"):
     """A call stack, as return addresses such as `2:1a4c,1:730`, innermost first.
 
     Each is the id of a file and an address in it. After them come the `shared` outermost ones of the stack that it
-    `joins`. Kinds from 3 up are mappings. One of a device has that `device`'s id, or 0 if there were too many.
+    `joins`. Kinds 3 to 5 are mappings, and 6 is Python's small objects. A mapping of a device has that `device`'s id,
+    or 0 if there were too many.
     """
 
     id: int
@@ -540,10 +564,22 @@ class SmallBlocksRecord(Record, frozen=True, kw_only=True, tag="small"):
     end: int = 0
 
 
+class StretchRecord(Record, frozen=True, kw_only=True, tag="stretch"):
+    """The small blocks in one part of a mapping that has much freed memory, with the `stack` of one of them."""
+
+    start: int
+    size: int
+    bytes: int
+    blocks: int
+    stack: int | None = None
+
+
 class RangeRecord(Record, frozen=True, kw_only=True, tag="range"):
     """A range that was mapped directly with mmap.
 
-    `owner` is program, loader or hooks; or file, device or stack, for such a mapping of the program's.
+    `owner` is program, loader or hooks; file, device or stack, for such a mapping of the program's; python, for an
+    arena of its small objects; or parent, for what a fork inherited. With library, it is the first byte of one, and the
+    `stack` has loaded that.
     """
 
     owner: str
@@ -553,9 +589,20 @@ class RangeRecord(Record, frozen=True, kw_only=True, tag="range"):
 
 
 class SnapshotPhaseRecord(Record, frozen=True, kw_only=True, tag="moment"):
-    """The phase in which the hooks took a snapshot. A snapshot of a process without hooks has none."""
+    """The phase in which the hooks took a snapshot. A snapshot of a process without hooks has none.
+
+    A fork has `inherited` so many bytes of heap.
+    """
 
     phase: str
+    inherited: int | None = None
+
+
+class SnapshotOfRecord(Record, frozen=True, kw_only=True, tag="snapshot-of"):
+    """The start of a further snapshot: of another process at its peak, or of any process at its end."""
+
+    pid: int
+    is_last: bool = field(name="last")
 
 
 class SnapshotRecord(Record, frozen=True, kw_only=True, tag="snapshot"):

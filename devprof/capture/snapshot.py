@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from devprof.capture.names import is_shared_library
-from devprof.capture.parsing import Records, parse_records
+from devprof.capture.parsing import Records, parse_stream
 from devprof.capture.records import (
     BlockRecord,
     ImageRecord,
@@ -18,6 +18,8 @@ from devprof.capture.records import (
     MapRecord,
     PagesRecord,
     Record,
+    SnapshotOfRecord,
+    SnapshotPhaseRecord,
     SnapshotRecord,
 )
 
@@ -129,12 +131,18 @@ class Snapshot(Records):
 
     @classmethod
     def parse(cls, text: str) -> "Snapshot":
-        return cls(parse_records(text.splitlines()))
+        return cls(parse_stream(text))
 
     def mapping_at(self, address: int) -> MemoryMapping | None:
         """Returns the mapping in which an address lies."""
         index = bisect.bisect_right(self.mappings, address, key=lambda mapping: mapping.start)
         return self.mappings[index - 1] if index and address < self.mappings[index - 1].end else None
+
+    @property
+    def inherited_heap(self) -> int | None:
+        """The bytes of heap that a fork has from its parent. None for a process that is no fork."""
+        moment = self.last(SnapshotPhaseRecord)
+        return moment.inherited if moment else None
 
     @property
     def swap_bytes(self) -> int:
@@ -147,3 +155,15 @@ class Snapshot(Records):
         if self.closing is None or not self.closing.page_bytes or not self.mappings or self.all(MalformedRecord):
             return False
         return self._adds_up
+
+
+def further_snapshots(text: str) -> dict[tuple[int, bool], Snapshot]:
+    """Returns the whole snapshots in a stream of several, by their pid and by whether each is the last."""
+    parts: dict[tuple[int, bool], list[Record]] = {}
+    records: list[Record] = []
+    for record in parse_stream(text):
+        if isinstance(record, SnapshotOfRecord):
+            records = parts[record.pid, record.is_last] = []
+        else:
+            records.append(record)
+    return {key: snapshot for key, part in parts.items() if (snapshot := Snapshot(part)).is_whole}

@@ -174,8 +174,6 @@ def _scratch_folder(folder: Path) -> Iterator[Path]:
 
 def with_staged(metadata: JobMetadata, staged: Staged) -> JobMetadata:
     findings = (*metadata.findings, *staged.findings)
-    if staged.board_source_root:
-        metadata = replace(metadata, source_root=str(staged.source_root), board_source_root=staged.board_source_root)
     return replace(
         metadata, build=staged.build, file_name=staged.file_name, unhooked=staged.unhooked, findings=findings
     )

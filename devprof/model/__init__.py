@@ -1,5 +1,6 @@
 """What devprof reports. These classes are `result.json`, key for key; sizes are bytes, and None is unknown."""
 
+from devprof.model.application import Import, LoadedModel, Unreturned
 from devprof.model.comparison import Change, Comparison, Difference, HistoryPoint, HistoryStep, JobHistory
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
 from devprof.model.findings import Code, Finding, Severity
@@ -66,6 +67,7 @@ __all__ = [
     "HistoryPoint",
     "HistoryStep",
     "Holder",
+    "Import",
     "InputResult",
     "JobHistory",
     "JobMemory",
@@ -74,6 +76,7 @@ __all__ = [
     "LedgerRow",
     "Limit",
     "LimitKind",
+    "LoadedModel",
     "Mark",
     "Minimum",
     "OutsideRss",
@@ -103,6 +106,7 @@ __all__ = [
     "Trial",
     "TriedSettings",
     "Unresolved",
+    "Unreturned",
     "Value",
     "overlap_bytes",
 ]

@@ -241,8 +241,7 @@ class Code(enum.StrEnum):
     CHILD_PROCESSES = (
         "child-processes",
         "info",
-        "The verdict is on all processes, and the ledger is that of the first. It is a warning if the others could "
-        "not be followed.",
+        "The verdict is on all processes together. It is a warning if the others could not be followed.",
         "warning",
     )
     EXEC = "exec", "info", "The program replaced itself. The ledger and the heap are those of its last image."
@@ -271,6 +270,8 @@ class Code(enum.StrEnum):
     )
     HUGE_PAGES = "huge-pages", "info", "Part of RSS is in huge pages, which other kernels or settings may not use."
     SWAPPED = "swapped", "warning", "Part of the program's memory was in swap, outside RSS."
+    NOT_GIVEN_BACK = "not-given-back", "info", "Much freed memory is still resident. It names the cause and the cure."
+    PYTHON_UNKNOWN = "python-unknown", "info", "The hooks do not know this Python, so its stacks are the interpreter's."
     STACKS_CUT = (
         "stacks-cut",
         "info",

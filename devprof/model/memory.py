@@ -13,6 +13,9 @@ from devprof.model.verdicts import FitWord
 LimitKind = Literal["board", "budget", "addresses", "ulimit", "overcommit", "cma"]
 OutsideKind = Literal["ram-files", "kernel", "huge-pages", "drivers"]
 
+# The name of the owner that stands for a process without a ledger, beside its sites' requested bytes.
+ALL_OF_RSS = "all of RSS"
+
 
 class LimitedResource(enum.StrEnum):
     """Something other than the board's memory that the kernel can refuse a job for."""
@@ -29,14 +32,17 @@ class Holder(Value, frozen=True, kw_only=True):
     `bytes` is resident, or predicted to be in a result without `job`; it is None if only `requested_bytes` is known.
     A `row` is a row of the ledger, or what is left of one. The `rest` ends the list, and stands for all others.
     A `driver` is memory that a driver holds, with the site that mapped it as its `source`; it may be `outside_rss`.
+    An `import` and a `model` have the line that loaded them. A `process` is all that one had at the job's peak, where
+    no ledger is of that moment. In a job of several processes, `process` says whose an owner is.
     """
 
     name: str
-    kind: Literal["site", "mapping", "buffer", "row", "process", "driver", "rest"]
+    kind: Literal["site", "mapping", "buffer", "import", "model", "row", "process", "driver", "rest"]
     bytes: int | None
     requested_bytes: int | None = None
     source: str | None = None
     outside_rss: bool = False
+    process: str | None = None
 
 
 class Phase(Value, frozen=True, kw_only=True):
@@ -51,10 +57,11 @@ class Phase(Value, frozen=True, kw_only=True):
 
 
 class Heap(Value, frozen=True, kw_only=True):
-    """Bytes requested from the malloc family and new. If not `complete`, the peak is that seen before a crash.
+    """Bytes requested from the malloc family, from new, and for Python's small objects.
 
-    `sites` are from the heap's own peak, and `mappings` from that of RSS, but those of devices from their own.
-    `at_exit` is what the program held when it ended, or was killed.
+    If not `complete`, the peak is that seen before a crash. `sites` are from the heap's own peak, and `mappings`
+    from that of RSS, but those of devices from their own. `at_exit` is what the program held when it ended, or was
+    killed.
     """
 
     peak_bytes: int
@@ -144,7 +151,8 @@ class JobMemory(Value, frozen=True, kw_only=True):
     lie in RAM. `ram_file_bytes` is all such memory that the job filled, mapped or not. RSS and anonymous memory may
     be up to `rss_doubt_bytes` higher, where a process could not be read well enough. Unless `complete`,
     the job was not watched to its end, and took at least this much. With `first_process_only`, nothing is known of
-    other processes, as in a saved log or a run of the first release.
+    other processes, as in a saved log or a run of the first release. The heap may be off by `heap_error_bytes` either
+    way, as in `Site`.
     """
 
     rss_bytes: int | None = None
@@ -162,6 +170,7 @@ class JobMemory(Value, frozen=True, kw_only=True):
     rss_doubt_bytes: int = 0
     cma_bytes: int | None = None
     driver_rss_bytes: int = 0
+    heap_error_bytes: int = 0
 
     @property
     def peak_bytes(self) -> int | None:
@@ -184,13 +193,17 @@ def first_process(rss: Rss | None, heap: Heap | None) -> JobMemory:
 
 
 class Process(Value, frozen=True, kw_only=True):
-    """One process of a job, at its own peak. A forked one's heap is what it allocated itself."""
+    """One process of a job, at its own peak. A forked one's heap is what it allocated itself.
+
+    It has `sites` and a `ledger` in a job of several. The ledger is as in `Rss`, with the hooks' own row.
+    """
 
     pid: int
     command: str
     peak_rss_bytes: int | None = None
     peak_heap_bytes: int | None = None
     sites: tuple[Site, ...] = ()
+    ledger: tuple[LedgerRow, ...] = ()
 
 
 class Limit(Value, frozen=True, kw_only=True):

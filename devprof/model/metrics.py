@@ -27,12 +27,15 @@ class Noise(msgspec.Struct, frozen=True):
     share: float = 0
     # Whether it counts resident pages, and so moves by a whole huge page where there are any.
     counts_pages: bool = False
+    # Whether it has Python's small objects in it, and so moves by the error of two runs' samples.
+    is_sampled: bool = False
 
     def of(self, result: "Result", size: int) -> int:
         """Returns the noise in bytes of a figure of this size in this result."""
         has_huge_pages = self.counts_pages and result.rss is not None and bool(result.rss.huge_page_bytes)
         huge_page = huge_page_bytes(result.board.page_bytes if result.board else 4 * KIB)
-        return self.bytes + int(self.share * size) + (huge_page if has_huge_pages else 0)
+        sampling = 2 * result.job.heap_error_bytes if self.is_sampled and result.job else 0
+        return self.bytes + int(self.share * size) + (huge_page if has_huge_pages else 0) + sampling
 
 
 class Predicted(NamedTuple):
@@ -150,6 +153,15 @@ def _with_rss_doubt(result: "Result", value: int | None) -> Bounds | None:
     return Bounds(least_bytes=value, most_bytes=value + result.job.rss_doubt_bytes, reason=reason)
 
 
+def _with_sampling_error(result: "Result") -> Bounds | None:
+    if result.job is None or result.job.heap_bytes is None or not result.job.heap_error_bytes:
+        return None
+    heap, error = result.job.heap_bytes, result.job.heap_error_bytes
+    return Bounds(
+        least_bytes=max(0, heap - error), most_bytes=heap + error, reason="Python's small objects are sampled"
+    )
+
+
 def _predicted_heap(estimate: Estimate) -> Predicted | None:
     if estimate.persistent_bytes is None:
         return None
@@ -257,9 +269,10 @@ PEAK_HEAP = _declare(
         "peak heap",
         JobField("heap_bytes"),
         basis="measured",
-        noise=Noise(8 * KIB),
+        noise=Noise(8 * KIB, is_sampled=True),
         budget_on="heap",
         predict=_predicted_heap,
+        bounds=_with_sampling_error,
         needs_hooks=True,
         history_field="heap_bytes",
         timeline_field="heap_bytes",

@@ -5,6 +5,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from devprof.errors import DevprofError, Status
+from devprof.model.application import Import, LoadedModel, Unreturned
 from devprof.model.comparison import Change, Comparison, JobHistory
 from devprof.model.execution import Board, Build, Execution, Failure, InputResult, Transfer
 from devprof.model.findings import Code, Finding, Severity
@@ -67,6 +68,9 @@ class Result(Value, frozen=True, kw_only=True):
     uncommitted: bool = False  # whether its tracked files differed from that commit
     history: JobHistory | None = None
     system: SystemMemory | None = None
+    imports: tuple[Import, ...] = ()  # the largest first, as are the next two
+    models: tuple[LoadedModel, ...] = ()
+    unreturned: tuple[Unreturned, ...] = ()
 
     @property
     def exit_code(self) -> int:

@@ -28,6 +28,9 @@ class RowId(enum.StrEnum):
     NAMED_BUFFERS = "named-buffers", "buffers", "named buffers"
     OTHER_HEAP = "other-heap", "heap", "other heap"
     ALLOCATOR = "allocator", "heap", "allocator overhead and freed memory"
+    PYTHON_OBJECTS = "python-objects", "heap", "Python's small objects"
+    PYTHON_ARENAS = "python-arenas", "heap", "unused in Python's arenas"
+    INHERITED = "inherited", "heap", "inherited from its parent"
     DIRECT_MAPPINGS = "direct-mappings", "heap", "direct anonymous mappings"
     # Without the hooks, nothing tells the live blocks in these two from the rest.
     MALLOC_HEAP = "malloc-heap", "heap", "malloc heap"

@@ -1,5 +1,7 @@
 """Call stacks, and the sites that are named after them."""
 
+import math
+from collections.abc import Iterable
 from typing import Literal
 
 from devprof.base.documents import StoredFile
@@ -14,7 +16,8 @@ class Site(Value, frozen=True, kw_only=True):
 
     It is named by the first frame of their stacks that is past containers and thin wrappers. One without a
     `function` ends a list that was cut, and stands for all the rest. `resident_bytes` is given if the site held as
-    much when RSS peaked. `device` is set for mappings of a device, to its path, or of a dma-buf.
+    much when RSS peaked. `device` is set for mappings of a device, to its path, or of a dma-buf. Python's small objects
+    are sampled, so `bytes` may be off by `error_bytes` either way, and by more in at most one run of 20.
     """
 
     function: str | None
@@ -24,6 +27,12 @@ class Site(Value, frozen=True, kw_only=True):
     blocks: int
     resident_bytes: int | None = None
     device: str | None = None
+    error_bytes: int = 0
+
+
+def combined_error(errors: Iterable[int]) -> int:
+    """Returns the error of a sum of independent samples."""
+    return round(math.hypot(*errors))
 
 
 class Frame(Value, frozen=True, kw_only=True):

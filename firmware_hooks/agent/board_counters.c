@@ -216,13 +216,14 @@ static long held_entries(void) {
 
 /* Returns what devprof's own records take in RAM. */
 static long own_ram_files(void) {
-  static const char names[][12] = {"output", "capture", "peak", "peak.new", "outside", "stacks", "timeline"};
+  static const char names[][12] = {"output", "capture", "peaks", "stacks", "timeline"};
   static int records_in_ram = -1;
   struct file_status status;
   long own = 0;
   if (records_in_ram < 0) records_in_ram = is_in_ram(config->folder);
   for (size_t i = 0; records_in_ram && i < sizeof names / sizeof *names; i++)
     if (file_status_read(records_path(names[i]), false, &status)) own += status.size_in_use;
+  if (records_in_ram) own += snapshots_size();
   if (config->process_table && file_status_read(config->process_table->profiles, false, &status))
     own += status.size_in_use;
   return own;

@@ -60,7 +60,8 @@ static uint64_t take_reading(bool waited_for, bool last) {
     if (total_read(waited_for, &sample)) break;
   }
   if (total_of(&sample.usage)) timeline_add(&sample);
-  if (process_count && !config->emulated) external_snapshot_if_due(processes, last);
+  FOR_EACH_PROCESS(process)
+    if (!config->emulated) external_snapshot_if_due(process, last);
   if (!timeline_begin_stack_sample(watch.ms, last)) return sampling_ns;
   FOR_EACH_PROCESS(process)
     if (profile_of(process, NULL) && watch.ms - process->found_ms > watch.ms / 8) timeline_sample_stacks(process);
@@ -73,7 +74,6 @@ static void write_records(void) {
   static struct dp_out out;
   long usage[DP_RUSAGE_FIELDS];
   timeline_mark("over", watch.ms);
-  if (process_count) external_snapshot_keep_higher(processes);
   open_records(&out, "capture");
   dp_more(&out, "\n"); /* a kill may have cut the last line short */
   processes_write(&out);

@@ -6,6 +6,14 @@
 #include "endings.h"
 #include "limits.h"
 
+/* The snapshots that the monitor has taken of one image of a process. */
+struct external_snapshots {
+  /* The RSS of the best; RSS then by the kernel's rough count; and when one was last tried. */
+  uint64_t image, best, rough_best, tried_ns;
+  /* The last came after much growth, and may have caught it half done. */
+  bool may_be_early;
+};
+
 /* A process of the job, as the monitor knows it. */
 struct process {
   /* `thread` is one whose files in /proc show its memory. */
@@ -33,6 +41,10 @@ struct process {
   /* Its profile, once that has been mapped. */
   struct dp_profile *profile;
   struct process_limits limits;
+  struct external_snapshots snapshots;
+  /* What it had when the job's total was highest, and its `counted_peak` when that was last looked at. */
+  struct dp_usage at_job_peak;
+  uint64_t noted_peak;
 };
 
 /* Returns whether hooks or a tracer keep the process's peaks. */
@@ -90,6 +102,8 @@ bool are_processes_unchanged(void);
 struct process *process_of(long pid);
 /* Returns whether a process is or was the job's, though it may not have been found yet. */
 bool belongs_to_job(long pid);
+/* Notes what each process has, if the job's total has just been at a new peak. */
+void processes_note_job_peak(bool is_new_peak);
 /* Writes a record for each process. */
 void processes_write(struct dp_out *out);
 void write_usage(struct dp_out *out, const struct dp_usage *usage);
@@ -109,12 +123,21 @@ struct dp_profile *profile_of(struct process *process, const struct dp_process_s
 /* Writes the profile of a process that has ended, or that the monitor is leaving. */
 void profile_finalize(struct process *process);
 
-/* ---- external_snapshots.c: snapshots of the first process, for when it takes none itself */
+/* ---- external_snapshots.c: snapshots of a process, for when it takes none itself */
 
-/* Takes a snapshot if the process has grown enough to make one due; with `now`, if it has grown at all. */
-void external_snapshot_if_due(struct process *first, bool now);
-/* Keeps the higher of the hooks' snapshot and the monitor's, as the job's snapshot. */
-void external_snapshot_keep_higher(const struct process *first);
+/* Takes a snapshot if the process has grown enough to make one due. With `now` it takes one in any case, and a last one
+ * if the process keeps much that it has freed. */
+void external_snapshot_if_due(struct process *process, bool now);
+
+/* ---- kept_snapshots.c */
+
+/* Returns the path of a process's snapshot, valid until the next call. `stem` is "peak" for the hooks' and "outside"
+ * for the monitor's. */
+const char *snapshot_path(const struct process *process, const char *stem, const char *suffix);
+/* Keeps the higher of the hooks' snapshot and the monitor's, and any last one, of a process whose figures are final. */
+void snapshots_finalize(struct process *process);
+/* Returns the KiB that the snapshots of running processes take in their file system. */
+long snapshots_size(void);
 
 /* ---- timeline.c */
 

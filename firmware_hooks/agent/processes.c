@@ -123,6 +123,7 @@ static void finalize(struct process *process) {
   if (process->profile && process->profile->overflowed) slot_copy->flags |= DP_HEAP_UNKNOWN;
   watch.heap_unknown |= (slot_copy->flags & DP_HEAP_UNKNOWN) != 0;
   profile_finalize(process);
+  if (!config->emulated) snapshots_finalize(process);
 }
 
 /* Finalizes a process that has ended, and frees its slot. */
@@ -284,6 +285,18 @@ void processes_sample(void) {
   sampled_faults = reaped_faults;
 }
 
+void processes_note_job_peak(bool is_new_peak) {
+  FOR_EACH_PROCESS(process) {
+    bool has_peaked = process->counted_peak != process->noted_peak;
+    process->noted_peak = process->counted_peak;
+    if (!is_new_peak) continue;
+    process->at_job_peak = (struct dp_usage){0};
+    if (process->has_memory) process->at_job_peak = dp_usage_of(&process->now, process->slot_copy.overhead);
+    if (has_peaked) dp_usage_raise(&process->at_job_peak, &process->slot_copy.peaks);
+    if (has_peaked) dp_usage_raise(&process->at_job_peak, &process->sampled);
+  }
+}
+
 void write_usage(struct dp_out *out, const struct dp_usage *usage) {
   dp_number(out, "rss", usage->rss);
   dp_number(out, "swap", usage->swap);
@@ -305,6 +318,7 @@ static void write_process(struct dp_out *out, const struct process *process) {
   dp_number(out, "finished", (slot_copy->flags & DP_FINISHED) != 0);
   dp_number(out, "replaced", (slot_copy->flags & DP_REPLACED) != 0);
   dp_number(out, "running", !process->ended);
+  dp_number(out, "then", process->at_job_peak.rss);
   dp_number(out, "from", process->found_ms);
   if (process->ended) dp_number(out, "until", process->ended_ms);
   if (process->earlier_peak) dp_number(out, "earlier", process->earlier_peak);

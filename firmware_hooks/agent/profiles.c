@@ -5,7 +5,7 @@
 #include "monitor.h"
 
 /* Beside the first process's, so many profiles are written; after that only those that are larger than any so far. */
-#define MAX_WRITTEN 16
+#define MAX_WRITTEN 32
 #define WORTH_WRITING (256u << 10)
 /* So many processes have their refusals told apart. Those of the rest are added to the last of these. */
 #define MAX_REFUSED 32

@@ -6,6 +6,7 @@
 /* Brief processes that no sample has seen likely ran no more than so many at a time. */
 #define MOST_AT_ONCE 4
 #define LONGEST_CMA_MS 100
+#define TABLES_STEP_BYTES (128u << 10)
 
 /* The moments at which each end of the total's range, and its best estimate, were highest. */
 static struct moment at_least, at_likely, at_most;
@@ -142,9 +143,11 @@ static long still_uncounted(const struct process *process) {
 static void count_own_peak(struct process *process, const struct moment *now, struct sample *sample) {
   struct dp_usage peaks = process->slot_copy.peaks;
   if (!(process->slot_copy.flags & DP_FINISHED)) dp_usage_raise(&peaks, &process->sampled);
+  /* A few more page tables must not bring back an old peak, beside all that lies outside RSS by now. */
+  uint64_t level = total_of(&peaks) + (peaks.page_tables & ~(uint64_t)(TABLES_STEP_BYTES - 1));
+  if (level <= process->counted_peak) return;
+  process->counted_peak = level;
   uint64_t peak = total_of(&peaks) + peaks.page_tables;
-  if (peak <= process->counted_peak) return;
-  process->counted_peak = peak;
   struct dp_usage present = {0};
   if (process->has_memory) present = dp_usage_of(&process->now, process->slot_copy.overhead);
   long missed = KIB(peak) - KIB(total_of(&present) + present.page_tables);
@@ -269,6 +272,10 @@ bool total_read(bool waited_for, struct sample *sample) {
   }
   FOR_EACH_PROCESS(process) count_own_peak(process, &now, sample);
   count_unseen(&now, sample);
+  static long highest;
+  long peak = greater(at_likely.total.likely, greater(at_most.total.likely, unread.total.likely));
+  processes_note_job_peak(peak > highest);
+  highest = greater(highest, peak);
   return is_sound;
 }
 

@@ -58,7 +58,7 @@ void trace_child(long pid, const char *path, struct dp_process_table *process_ta
     else if (event == EVENT_EXIT && thread == pid)
       take_last_reading(&peak);
     else if (release >= FROM_RSS)
-      dp_peak_check(&peak);
+      dp_peak_check(&peak, DP_ANY_RELEASE);
     if (first || event == EVENT_EXEC) dp_read_command(pid, peak.slot->command);
     bool is_last = release == EVERYTHING || (event == EVENT_EXIT && thread == pid);
     if (release && process_table) dp_ask_for_reading(process_table, is_last ? DP_ALWAYS : DP_BEFORE_RELEASE);

@@ -36,6 +36,7 @@ DP_ALWAYS_INLINE uintptr_t dp_address_mask(void) {
 
 #define DP_THUMB_BIT 0
 #define DP_ADDRESS_MASK dp_address_mask()
+enum { DP_FIRST_SAVED_REGISTER = 1, DP_SAVED_REGISTERS = 10 };
 #define DP_HAS_LINK_REGISTER 1
 #define DP_UNWIND_SEGMENT PT_GNU_EH_FRAME
 #define DP_HAS_DWARF_UNWINDING 1

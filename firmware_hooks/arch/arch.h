@@ -19,6 +19,8 @@
  *   dp_current_frame()                  Returns the registers of the function that it is inlined into.
  *   DP_THUMB_BIT                        The bit of a code address that tells its instruction set, or 0.
  *   DP_ADDRESS_MASK                     The bits of a saved return address that are the address.
+ *   DP_FIRST_SAVED_REGISTER, DP_SAVED_REGISTERS  Where a function saves its caller's registers, in words from the
+ *                                       return address, and how many at most.
  *   DP_HAS_LINK_REGISTER                Whether a call leaves its return address in a register.
  *   DP_UNWIND_SEGMENT                   The type of the ELF segment that indexes the unwind tables.
  *   DP_HAS_DWARF_UNWINDING              Whether those are .eh_frame. If not, a C file here stands in for hooks/dwarf.c.

@@ -6,7 +6,7 @@
 #include "profile.h"
 
 /* Adds a mapping of the process, in which small blocks are summed. Mappings must come from the lowest up. */
-void dp_heap_dump_add_mapping(uint64_t start, uint64_t end);
+void dp_heap_dump_add_mapping(uint64_t start, uint64_t end, uint64_t resident);
 
 /* Writes the heap dump. `memory` is the process's /proc/PID/mem, or DP_THIS_PROCESS. Returns false if its tables cannot
  * be read, or were being changed. */

@@ -9,6 +9,9 @@
 
 #define DP_PROCESS_TABLE_BYTES 49152
 #define DP_COMMAND_BYTES 64
+/* After so many processes, only those with so much RSS have snapshots. A script may start thousands of small ones. */
+#define DP_ALWAYS_WITH_SNAPSHOTS 32
+#define DP_LEAST_FOR_SNAPSHOT (4u << 20)
 
 /* The names of the process table in the job's folder for records, and of the monitor's file of profiles. */
 #define DP_PROCESS_TABLE_NAME "roster"
@@ -78,7 +81,9 @@ struct dp_process_table {
   int32_t program_ended;
   uint64_t peak_heap;
   /* The path of the monitor's file of profiles, which has one for each slot. */
-  char profiles[40];
+  char profiles[36];
+  /* How many processes and images after the first have started their hooks. */
+  uint32_t later_starts;
   struct dp_process_slot slots[];
 };
 #define DP_MAX_PROCESS_SLOTS \

@@ -5,8 +5,9 @@
 /* After this many sites of a peak, those below 1/8192 of it go into the rest. */
 #define SITES_OF_ANY_SIZE 200
 
+/* `sampled` bytes are known from samples, of which none stood for more than `weight`. */
 struct amount {
-  uint64_t bytes, blocks;
+  uint64_t bytes, blocks, sampled, weight;
 };
 
 static uint32_t last_counter(const struct dp_profile *profile) {
@@ -31,7 +32,8 @@ static uint32_t next_counter(const struct dp_profile *profile, uint32_t number, 
 
 static struct amount amount_of(const struct dp_profile *profile, const struct dp_stack_counter *counter,
                                enum dp_view view) {
-  bool is_mapping = counter->kind >= DP_ANONYMOUS_MAPPING;
+  bool is_sampled = counter->kind == DP_PYTHON_OBJECTS;
+  bool is_mapping = counter->kind >= DP_ANONYMOUS_MAPPING && !is_sampled;
   uint64_t both = __atomic_load_n(&counter->now, __ATOMIC_RELAXED);
   if (view == DP_HEAP_AT_PEAK && counter->epoch == profile->epoch) both = counter->at_peak;
   if (view >= DP_DEVICES_AT_PEAK) {
@@ -41,7 +43,8 @@ static struct amount amount_of(const struct dp_profile *profile, const struct dp
   } else if (view != DP_CHANGED && is_mapping != (view == DP_MAPPED)) {
     both = 0;
   }
-  return (struct amount){both % DP_BLOCK * (is_mapping ? DP_MAPPING_UNIT : 1), both / DP_BLOCK};
+  uint64_t bytes = both % DP_BLOCK * (is_mapping ? DP_MAPPING_UNIT : 1), sampled = is_sampled ? bytes : 0;
+  return (struct amount){bytes, both / DP_BLOCK, sampled, sampled ? 1u << counter->sample_bits : 0};
 }
 
 uint64_t dp_profile_total(struct dp_profile *profile, enum dp_view view) {
@@ -72,6 +75,8 @@ static void write_site(struct dp_profile *profile, struct dp_out *out, const cha
   dp_number(out, "bytes", amount.bytes);
   dp_number(out, "blocks", amount.blocks);
   dp_number(out, "new", kind == DP_NEW || kind == DP_NEW_ARRAY);
+  if (amount.sampled) dp_number(out, "sampled", amount.sampled);
+  if (amount.sampled) dp_number(out, "weight", amount.weight);
   dp_end(out);
 }
 
@@ -92,7 +97,7 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
     room = negligible ? 0 : room - of_rank[last];
     if (negligible) break;
   }
-  struct amount rest = {0, 0};
+  struct amount rest = {0};
   for (uint32_t number = 0; (number = next_counter(profile, number, highest));) {
     struct dp_stack_counter *counter = dp_counter_at(profile, number);
     struct amount amount = amount_of(profile, counter, view);
@@ -104,13 +109,17 @@ void dp_profile_write_sites(struct dp_profile *profile, struct dp_out *out, cons
     } else {
       rest.bytes += amount.bytes;
       rest.blocks += amount.blocks;
+      rest.sampled += amount.sampled;
+      if (amount.weight > rest.weight) rest.weight = amount.weight;
     }
   }
   if (rest.blocks && view != DP_CHANGED) write_site(profile, out, moment, 0, rest);
 }
 
+#define NAMED UINT32_MAX
+
 /* Writes a `stack` record. Each frame is written once: a stack that reaches a frame already written says whose outer
- * frames it shares. `writers` has that stack for each of so many `units`. */
+ * frames it shares. `writers` has that stack for each of so many `units`, and NAMED for a name that is used. */
 static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t number, uint32_t *writers,
                         uint32_t units) {
   const struct dp_stack_counter *counter = dp_counter_at(profile, number);
@@ -121,13 +130,16 @@ static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t
   dp_number(out, "kind", counter->kind);
   if (counter->kind == DP_DEVICE_MAPPING) dp_number(out, "device", counter->shard);
   dp_text(out, "calls", "");
-  for (unsigned depth = 0; unit != profile->root && unit < units && depth <= DP_MAX_FRAMES; depth++) {
+  for (unsigned depth = 0; unit != profile->root && unit < units && depth < 2 * DP_MAX_FRAMES; depth++) {
     const struct dp_frame_node *node = dp_node_at(profile, unit);
     if (!joined && writers) joined = writers[unit];
     if (joined) {
       shared++;
     } else {
       if (writers) writers[unit] = number;
+      bool has_name = node->file == DP_PYTHON_FRAME || node->file == DP_MODEL_FRAME;
+      uint64_t name = node->address >> DP_NUMBER_BITS;
+      if (writers && has_name && name < units) writers[name] = NAMED;
       if (depth) dp_more(out, ",");
       dp_more(out, dp_format(digits, node->file, 10));
       dp_more(out, ":");
@@ -139,6 +151,15 @@ static void write_stack(struct dp_profile *profile, struct dp_out *out, uint32_t
     dp_number(out, "joins", joined);
     dp_number(out, "shared", shared);
   }
+  dp_end(out);
+}
+
+static void write_name(struct dp_profile *profile, struct dp_out *out, uint32_t unit) {
+  const struct dp_name *name = (struct dp_name *)dp_node_at(profile, unit);
+  dp_begin(out, "name");
+  dp_number(out, "id", unit);
+  dp_text(out, "text", name->text);
+  if (name->file) dp_text(out, "file", ((struct dp_name *)dp_node_at(profile, name->file))->text);
   dp_end(out);
 }
 
@@ -158,7 +179,7 @@ static void write_files(struct dp_profile *profile, struct dp_out *out, enum dp_
 static void write_refusal(struct dp_profile *profile, struct dp_out *out, const char *moment,
                           struct dp_refusal refusal) {
   if (is_counter(profile, refusal.counter))
-    write_site(profile, out, moment, refusal.counter, (struct amount){refusal.bytes, 1});
+    write_site(profile, out, moment, refusal.counter, (struct amount){.bytes = refusal.bytes, .blocks = 1});
 }
 
 void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, uint32_t image) {
@@ -172,6 +193,7 @@ void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, 
   dp_number(out, "mapped", profile->mapped_peak);
   dp_number(out, "shortened", profile->shortened);
   dp_number(out, "overflowed", profile->overflowed);
+  if (profile->has_python) dp_number(out, "python", 1);
   dp_end(out);
   dp_profile_write_sites(profile, out, "heap", at_peak, DP_MAX_SITES);
   dp_profile_write_sites(profile, out, "exit", DP_HEAP_NOW, 200);
@@ -187,6 +209,8 @@ void dp_profile_write(struct dp_profile *profile, struct dp_out *out, long pid, 
   uint32_t *writers = dp_map_small_pages(units * sizeof *writers);
   for (uint32_t number = 0; (number = next_counter(profile, number, last));)
     if (dp_counter_at(profile, number)->needs_frames) write_stack(profile, out, number, writers, units);
+  for (uint32_t unit = 0; writers && unit < units; unit++)
+    if (writers[unit] == NAMED) write_name(profile, out, unit);
   if (writers) DP_SYS(munmap, writers, units * sizeof *writers);
   dp_begin(out, "profile-end");
   dp_end(out);

@@ -17,7 +17,15 @@
 #define DP_MAX_REGIONS 28
 
 /* How the memory was asked for. */
-enum dp_kind { DP_MALLOC, DP_NEW, DP_NEW_ARRAY, DP_ANONYMOUS_MAPPING, DP_FILE_MAPPING, DP_DEVICE_MAPPING };
+enum dp_kind {
+  DP_MALLOC,
+  DP_NEW,
+  DP_NEW_ARRAY,
+  DP_ANONYMOUS_MAPPING,
+  DP_FILE_MAPPING,
+  DP_DEVICE_MAPPING,
+  DP_PYTHON_OBJECTS, /* these are sampled */
+};
 
 /* A call at `address` in a file; the links are numbers of units. File 0 stands for frames that were left out. */
 struct dp_frame_node {
@@ -26,6 +34,20 @@ struct dp_frame_node {
 };
 /* A leaf of this file has a counter as its `child`, and the innermost return address as its `address`. */
 #define DP_LEAF 0xffff
+/* The `address` of a node of these files has the unit of a name, and a number. A Python frame has its function and its
+ * line, or a module that is being imported and 0. A model's has its path, and 1 if the block is the whole file. */
+#define DP_PYTHON_FRAME 0xfffe
+#define DP_MODEL_FRAME 0xfffd
+#define DP_NUMBER_BITS 24
+static inline uint64_t dp_named_address(uint32_t unit, unsigned number) {
+  return unit ? (uint64_t)unit << DP_NUMBER_BITS | (number & ((1u << DP_NUMBER_BITS) - 1)) : 0;
+}
+
+/* A name. That of a Python function has the unit of the name of its `file`. */
+struct dp_name {
+  uint32_t file;
+  char text[];
+};
 
 /* A file that holds code, or a device that has been mapped. Each of the two has a list, numbered from 1. */
 enum dp_file_list { DP_CODE_FILES, DP_DEVICES, DP_FILE_LISTS };
@@ -60,6 +82,8 @@ struct dp_stack_counter {
   uint8_t has_first_record : 1;
   /* It had no device mapped at their peak, so `at_peak` is what it had at another time. */
   uint8_t missed_device_peak : 1;
+  /* No sample of it has stood for more than 2 to the power of so many bytes. */
+  uint8_t sample_bits : 5;
 };
 
 enum dp_role { DP_OTHER_REGION, DP_BLOCK_TABLE, DP_RANGE_LIST };
@@ -79,8 +103,13 @@ struct dp_profile {
   /* `size` is the bytes of all the sheets, `units` the next unit to be used, and `counters` the highest number. */
   uint32_t size, epoch, units, counters, root, last_files[DP_FILE_LISTS], device_epoch;
   /* Some stacks were shortened to keep the profile small; the table of blocks ran out of memory. */
-  uint16_t shortened, overflowed;
-  uint64_t peak, mapped_peak, device_peak;
+  uint8_t shortened, overflowed;
+  /* The process has a Python whose frames are read; it is a fork that has not called exec. */
+  uint8_t has_python, is_fork;
+  /* `inherited` is the heap that a fork's parents had allocated. */
+  uint64_t peak, mapped_peak, device_peak, inherited;
+  /* RSS and the heap in the highest snapshot. */
+  uint64_t snapshot_rss, snapshot_heap;
   struct dp_refusal largest_refusal, last_refusal;
   char phase[32];
   /* The hooks' memory in the process. */
@@ -89,16 +118,28 @@ struct dp_profile {
   uint8_t counter_sheets[DP_PROFILE_BYTES / DP_SHEET_BYTES / 8];
 };
 
-/* An entry of a DP_BLOCK_TABLE. Addresses have 48 bits, and those of blocks end in three zeros. */
+/* An entry of a DP_BLOCK_TABLE. Addresses have 48 bits, and those of blocks end in three zeros. A `sampled`
+ * object stands for `size` bytes in a `number` of objects. For any other block, that is its model's number, or 0. */
+#define DP_MAX_ENTRY_NUMBER 0x7fff
 struct dp_block_entry {
-  uint64_t key : 45, phase : 2, tagged : 1;
+  uint64_t key : 45, phase : 2, tagged : 1, sampled : 1, number : 15;
   uint64_t size : 40, counter : 24;
 };
 
 /* What the program has mapped a range for. */
-enum dp_range_use { DP_FOR_DATA, DP_FOR_FILE, DP_FOR_STACK, DP_FOR_DEVICE, DP_RANGE_USES };
+enum dp_range_use {
+  DP_FOR_DATA,
+  DP_FOR_FILE,
+  DP_FOR_STACK,
+  DP_FOR_DEVICE,
+  DP_FOR_LOADER,
+  DP_FOR_PYTHON,  /* an arena for small objects */
+  DP_FOR_PARENT,  /* data that a fork has inherited */
+  DP_FOR_LIBRARY, /* only the first byte of a library; its counter is of the stack that loaded it */
+  DP_RANGE_USES
+};
 
-/* An entry of a DP_RANGE_LIST, which ends at one that is empty. `counter` is 0 for the loader's mappings. */
+/* An entry of a DP_RANGE_LIST, which ends at one that is empty. `counter` is 0 if it is not the program's own. */
 struct dp_range {
   uint64_t start, end;
   uint32_t counter, use;

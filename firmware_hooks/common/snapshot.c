@@ -8,6 +8,9 @@
 #include "heap_dump.h"
 #include "smaps.h"
 
+#define LEAST_KEPT_BYTES (4u << 20)
+#define LEAST_LOSS_BYTES (256u << 10)
+
 typedef DP_ELF(Ehdr) elf_header;
 typedef DP_ELF(Phdr) elf_segment;
 
@@ -135,7 +138,8 @@ static void write_mapping(const struct dp_mapping *mapping, void *context) {
   if (is_cached_file_in_dev(mapping->path)) dp_number(out, "cached", 1);
   if (mapping->path[0]) dp_text(out, "path", mapping->path);
   dp_end(out);
-  if (peak->profile) dp_heap_dump_add_mapping(mapping->start, mapping->end);
+  if (peak->profile)
+    dp_heap_dump_add_mapping(mapping->start, mapping->end, mapping->field[DP_RSS] + mapping->field[DP_SWAP]);
   if (!mapping->field[DP_RSS] || mapping->device) return;
   /* Reading an absent page would make it resident. */
   bool readable = writer->pagemap < 0 || write_pages(mapping, out, writer->pagemap, peak->page_size);
@@ -221,13 +225,37 @@ bool dp_peak_save(struct dp_peak *peak) {
     return false;
   }
   peak->best = total;
+  if (peak->profile && total > peak->profile->snapshot_rss) {
+    peak->profile->snapshot_rss = total;
+    peak->profile->snapshot_heap = dp_profile_total(peak->profile, DP_HEAP_NOW);
+  }
   return true;
+}
+
+void dp_snapshot_path(char path[DP_PATH_MAX], const char *stem, long pid, const char *suffix) {
+  char digits[24];
+  if (path != stem) path[0] = 0, dp_append(path, DP_PATH_MAX, stem);
+  if (pid) dp_append(path, DP_PATH_MAX, "-");
+  if (pid) dp_append(path, DP_PATH_MAX, dp_format(digits, (uint64_t)pid, 10));
+  dp_append(path, DP_PATH_MAX, suffix);
+}
+
+bool dp_keeps_freed_memory(struct dp_profile *profile, const struct dp_memory *memory) {
+  uint64_t live = dp_profile_total(profile, DP_HEAP_NOW) + LEAST_KEPT_BYTES;
+  return profile->peak > live && memory->anonymous > live;
+}
+
+bool dp_snapshot_would_tell_less(struct dp_profile *profile, uint64_t rss) {
+  if (!profile || !profile->has_python || rss > profile->snapshot_rss + profile->snapshot_rss / 16) return false;
+  uint64_t gain = rss > profile->snapshot_rss ? rss - profile->snapshot_rss : 0;
+  return dp_profile_total(profile, DP_HEAP_NOW) + 2 * gain + LEAST_LOSS_BYTES < profile->snapshot_heap;
 }
 
 void dp_peak_update(struct dp_peak *peak, const struct dp_memory *memory) {
   dp_usage_update(&peak->slot->peaks, memory, peak->slot->overhead);
   if (memory->rss <= peak->best) return;
-  if (peak->path[0] && dp_peak_save(peak))
+  bool is_wanted = peak->path[0] && memory->rss >= peak->least;
+  if (is_wanted && !dp_snapshot_would_tell_less(peak->profile, memory->rss) && dp_peak_save(peak))
     peak->slot->snapshot_rss = peak->best;
   else
     peak->best = memory->rss;
@@ -240,20 +268,25 @@ static bool may_be_new_peak(const struct dp_peak *peak, uint64_t rough, uint64_t
   return rough + 256 * (uint64_t)peak->page_size + (best >> 6) >= best;
 }
 
-void dp_peak_check(struct dp_peak *peak) {
+void dp_peak_check(struct dp_peak *peak, enum dp_release release) {
   const struct dp_process_slot *slot = peak->slot;
   const struct dp_usage *peaks = &slot->peaks;
   struct dp_memory now;
   uint64_t begun = dp_now_ns();
   if (!peak->started_ns) peak->started_ns = begun;
   if (!dp_read_status(peak->pid, &now)) return;
-  bool costly = peak->spent_ns > 100000000 + (begun - peak->started_ns) / 10;
-  if (!may_be_new_peak(peak, now.rss, peak->best, costly) &&
+  bool costly = peak->spent_ns * (release == DP_ANY_RELEASE ? 1 : 8) > 100000000 + (begun - peak->started_ns) / 10;
+  bool is_minor = release == DP_MINOR_RELEASE;
+  if (release == DP_MAJOR_RELEASE && costly) is_minor = now.rss < slot->snapshot_rss + slot->snapshot_rss / 32;
+  if ((is_minor || !may_be_new_peak(peak, now.rss, peak->best, costly)) &&
       !may_be_new_peak(peak, now.rss + now.swap, peaks->rss + peaks->swap + slot->overhead.total, costly) &&
       !may_be_new_peak(peak, now.anonymous + now.swap, peaks->anonymous + slot->overhead.total - slot->overhead.shared,
                        costly))
     return;
   dp_refine_from_smaps(peak->pid, &now);
-  dp_peak_update(peak, &now);
+  if (is_minor)
+    dp_usage_update(&peak->slot->peaks, &now, slot->overhead);
+  else
+    dp_peak_update(peak, &now);
   peak->spent_ns += dp_now_ns() - begun;
 }

@@ -70,6 +70,11 @@ const char *dp_after(const char *text, const char *prefix) {
   return text;
 }
 
+bool dp_contains(const char *text, const char *part) {
+  while (*text && !dp_after(text, part)) text++;
+  return *text;
+}
+
 bool dp_same(const char *a, const char *b) {
   const char *rest = dp_after(a, b);
   return rest && !*rest;

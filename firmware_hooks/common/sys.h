@@ -55,6 +55,7 @@ size_t dp_length(const char *text);
 /* Returns the rest of `text` if it starts with `prefix`, else NULL. */
 const char *dp_after(const char *text, const char *prefix);
 bool dp_same(const char *a, const char *b);
+bool dp_contains(const char *text, const char *part);
 void dp_copy(void *to, const void *from, size_t size);
 /* Appends as much of `text` as fits in `capacity` bytes, with its terminator. */
 void dp_append(char *to, size_t capacity, const char *text);

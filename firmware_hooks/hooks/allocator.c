@@ -125,8 +125,9 @@ static inline void *counted(void *address, size_t size, uintptr_t site, enum dp_
     }
   }
   if (__builtin_expect(!address || dp_session.has_no_table, 0)) return uncounted(address, size, site, kind);
-  struct dp_block block = {(uintptr_t)address, size, 0, dp_session.phase, false};
+  struct dp_block block = {(uintptr_t)address, size, 0, dp_session.phase, false, false, 0};
   block.counter = dp_current_stack_counter(site, kind, dp_shard_of(block.address), size);
+  if (__builtin_expect(dp_model_count, 0)) block.number = (uint16_t)dp_models_note(block.address, size, false);
   if (__builtin_expect(dp_thread.tag.name != NULL, 0)) block.tagged = note_if_tagged(&block);
   if (__builtin_expect(!block.counter || !dp_blocks_add(&block), 0)) dp_give_up_table();
   if (__builtin_expect(dp_session.records_first_blocks, 0) && block.counter)

@@ -80,7 +80,12 @@ static inline uint64_t key_of(uintptr_t address) { return (uint64_t)(address >> 
 
 static inline struct dp_block unpack(const struct dp_block_entry *entry) {
   return (struct dp_block){(uintptr_t)entry->key << 3, (size_t)entry->size, entry->counter, entry->phase,
-                           entry->tagged};
+                           entry->tagged, entry->sampled, entry->number};
+}
+
+/* Returns what an entry adds to its counter. */
+static inline uint64_t amount_of(const struct dp_block_entry *entry) {
+  return (__builtin_expect(entry->sampled, 0) ? entry->number * DP_BLOCK : DP_BLOCK) + entry->size;
 }
 
 /* Adds to a counter, and returns it. Each store leaves the profile consistent, for a kill may come after any. */
@@ -145,10 +150,15 @@ static __attribute__((noinline)) void report_drift(struct shard *shard) {
 
 /* Drops the entry of a block that was freed unseen, from a signal handler. */
 static __attribute__((noinline)) void drop_stale(struct shard *shard, const struct dp_block_entry *slot) {
-  change_counter(slot->counter, -(DP_BLOCK + slot->size));
+  change_counter(slot->counter, -amount_of(slot));
   shard->credit += (size_t)slot->size;
   shard->drift -= (ptrdiff_t)slot->size;
   shard->used--;
+}
+
+static __attribute__((noinline)) void note_sample(const struct dp_block *block) {
+  struct dp_stack_counter *counter = dp_counter_at(dp_session.peak.profile, block->counter);
+  while (block->size > (size_t)1 << counter->sample_bits) counter->sample_bits++;
 }
 
 static inline bool insert(struct shard *shard, const struct dp_block *block) {
@@ -159,8 +169,9 @@ static inline bool insert(struct shard *shard, const struct dp_block *block) {
   if (__builtin_expect(slot->key != 0, 0)) drop_stale(shard, slot);
   shard->used++;
   unsigned phase = block->phase > DP_PHASE_INIT ? DP_PHASE_MAIN : block->phase;
-  *slot = (struct dp_block_entry){key, phase, block->tagged, size, block->counter};
-  if (__builtin_expect(dp_counter_is_full(change_counter(block->counter, DP_BLOCK + size)), 0))
+  *slot = (struct dp_block_entry){key, phase, block->tagged, block->sampled, block->number, size, block->counter};
+  if (__builtin_expect(block->sampled, 0)) note_sample(block);
+  if (__builtin_expect(dp_counter_is_full(change_counter(block->counter, amount_of(slot))), 0))
     __atomic_store_n(&dp_session.has_full_counter, true, __ATOMIC_RELAXED);
   shard->count++;
   shard->requested += size;
@@ -243,7 +254,7 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   if (__builtin_expect((shard->dropped += size) >= TRIM_BYTES, 0)) {
     shard->dropped = 0;
     dp_unlock(&shard->lock);
-    dp_watch_rss(); /* while the block is still in the table */
+    dp_watch_rss(size); /* while the block is still in the table */
     lock_shard(shard);
     slot = shard->slots ? find_slot(shard->table.base, shard->slots, key) : NULL;
     known = slot && slot->key;
@@ -251,7 +262,7 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   }
   if (known) {
     *removed = unpack(slot);
-    change_counter(slot->counter, -(DP_BLOCK + size));
+    change_counter(slot->counter, -amount_of(slot));
     shard->credit += size;
     erase(shard, slot);
     if (__builtin_expect((shard->drift -= (ptrdiff_t)size) <= -TRIM_BYTES, 0)) report_drift(shard);
@@ -259,6 +270,23 @@ bool dp_blocks_remove(uintptr_t address, struct dp_block *removed) {
   dp_unlock(&shard->lock);
   return known;
 }
+
+/* Copies the block at an address, and with `forgets_model` then takes its model from it. */
+static bool look_up(uintptr_t address, struct dp_block *found, bool forgets_model) {
+  struct shard *shard = __atomic_load_n(&shard_of_arena[(address >> ARENA_SHIFT) % ARENA_NUMBERS], __ATOMIC_RELAXED);
+  if (!shard) return false;
+  lock_shard(shard);
+  struct dp_block_entry *slot = shard->slots ? find_slot(shard->table.base, shard->slots, key_of(address)) : NULL;
+  bool known = slot && slot->key;
+  if (known) *found = unpack(slot);
+  if (known && forgets_model && !slot->sampled) slot->number = 0;
+  dp_unlock(&shard->lock);
+  return known;
+}
+
+bool dp_blocks_find(uintptr_t address, struct dp_block *found) { return look_up(address, found, false); }
+
+void dp_blocks_forget_model(uintptr_t address) { look_up(address, &(struct dp_block){0}, true); }
 
 void dp_blocks_mark(struct dp_heap *heap) {
   unsigned count = lock_all();

@@ -19,7 +19,11 @@ typedef int call(WORDS);
 static int replace_image(WORDS, call *next) {
   bool noted = dp_is_own_process() && dp_enter();
   if (noted) {
+    /* The snapshot of a fork would only be dropped. */
+    uint64_t least = dp_session.peak.least;
+    if (dp_session.peak.profile->is_fork) dp_session.peak.least = UINT64_MAX;
     dp_take_last_reading();
+    dp_session.peak.least = least;
     dp_slot_set_flags(DP_REPLACED);
     dp_leave();
   }
@@ -86,7 +90,7 @@ static void *run_thread(void *place) {
   struct start start = *(struct start *)place;
   __atomic_store_n(&((struct start *)place)->routine, NULL, __ATOMIC_RELEASE);
   void *result = start.routine(start.argument);
-  dp_before_release();
+  dp_before_release(DP_ANY_AMOUNT);
   return result;
 }
 
@@ -118,7 +122,7 @@ HOOK(pthread_create, uintptr_t thread, uintptr_t attributes, void *(*routine)(vo
 }
 
 HOOK(pthread_exit, WORDS) {
-  dp_before_release();
+  dp_before_release(DP_ANY_AMOUNT);
   return thread_call(DP_NEXT("pthread_exit"), "pthread_exit")(PASS);
 }
 

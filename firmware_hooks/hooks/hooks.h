@@ -53,6 +53,9 @@ struct dp_block {
   /* One of the phases of set-up, or else DP_PHASE_MAIN. */
   unsigned phase;
   bool tagged;
+  /* As in dp_block_entry. */
+  bool sampled;
+  uint16_t number;
 };
 
 struct dp_heap {
@@ -66,6 +69,10 @@ unsigned dp_shard_of(uintptr_t address);
 bool dp_blocks_add(const struct dp_block *block);
 /* Removes a block, or returns false if it is unknown. Checks RSS first if the heap may be about to shrink. */
 bool dp_blocks_remove(uintptr_t address, struct dp_block *removed);
+/* Finds a block by any word that may be its address, and leaves it in the table. */
+bool dp_blocks_find(uintptr_t address, struct dp_block *found);
+/* Takes its model from a block, if there is one at this address. */
+void dp_blocks_forget_model(uintptr_t address);
 /* Reads the heap's totals, and starts a new window for its peak. */
 void dp_blocks_mark(struct dp_heap *heap);
 /* Locks or unlocks every shard. */
@@ -108,6 +115,8 @@ struct dp_thread {
   bool busy;
   /* Set while it records the stack of a refused allocation, for which the profile keeps room. */
   bool was_refused;
+  /* The number of the model that it works for, or 0. */
+  uint8_t model;
   struct dp_tag tag;
   struct dp_new_call new_call;
   struct dp_known_stack known_stack;
@@ -146,10 +155,11 @@ void dp_leave(void);
 /* Takes the session lock, for a caller that is already busy. */
 void dp_session_lock(void);
 void dp_session_unlock(void);
-/* Checks for a new peak of RSS, for a busy caller that is about to release memory. */
-void dp_watch_rss(void);
+/* Checks for a new peak of RSS, for a busy caller that is about to release so many bytes. */
+void dp_watch_rss(size_t releasing);
 /* Does what dp_watch_rss does, for a caller that is not busy. */
-void dp_before_release(void);
+void dp_before_release(size_t releasing);
+#define DP_ANY_AMOUNT SIZE_MAX
 /* Returns whether this is the process that the session began in, and not a vfork child that shares its memory. */
 bool dp_is_own_process(void);
 /* Reads RSS, and has the whole job read. Needs the session lock. */
@@ -241,8 +251,10 @@ bool dp_note_refused_device_mapping(int fd, size_t size, uintptr_t site);
 
 /* Notes the anonymous mappings that the loader has made. */
 void dp_mappings_start(void);
-/* Forgets all mappings in a forked child: those that it inherits are its parent's. */
+/* Takes all mappings for the parent's, in a forked child. */
 void dp_mappings_reset(void);
+/* Notes that the stack of this counter has loaded the library at `start`. */
+void dp_mappings_add_library(uintptr_t start, uint32_t counter);
 /* Writes where each file's code lies, by which the host names a `caller`. */
 void dp_mappings_write_code(struct dp_out *out);
 
@@ -257,6 +269,25 @@ void dp_devices_count(struct dp_stack_counter *counter, uint64_t change, int64_t
 /* Returns whether any device is mapped. Needs no lock. */
 bool dp_devices_are_mapped(void);
 void dp_devices_reset(void);
+
+/* ---- models.c: the model that each allocation is for. Only the preloaded hooks have it. All are for busy callers. */
+
+#define DP_WHOLE_FILE 0x80u
+#ifdef DP_PRELOAD
+extern unsigned dp_model_count;
+#else
+#define dp_model_count 0
+#endif
+/* Returns the number of the model that an allocation is for, or 0; with DP_WHOLE_FILE if it can hold just its file. */
+unsigned dp_model_for(size_t size, enum dp_kind kind);
+/* Notes where the block or the mapping of a file lies that dp_model_for was asked about. Returns the number of the
+ * model for which the block is evidence, or 0. */
+unsigned dp_models_note(uintptr_t address, size_t size, bool is_mapped);
+void dp_models_note_unmapped(uintptr_t start, uintptr_t end);
+/* Adds the frame for what dp_model_for gave, and returns its unit. Needs the session lock. */
+uint32_t dp_models_add_frame(uint32_t parent, unsigned tie);
+/* Forgets what is in the profile, in a forked child. */
+void dp_models_reset(void);
 
 /* ---- touch.c: which pages of each buffer an inference uses. All need the session lock. */
 
@@ -323,6 +354,8 @@ bool dp_stacks_start(void);
 /* Returns the counter of the stack from the return address `site` outwards; 0 if none can be had. For busy callers that
  * do not hold the session lock. */
 uint32_t dp_current_stack_counter(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size);
+/* Calls `visit` with each word of this thread's stack in which a caller's register may be saved. Called likewise. */
+void dp_each_saved_register(void (*visit)(uintptr_t word, void *), void *context);
 /* Forgets all unwind rules and stacks, since a library may have been unloaded. Needs the session lock. */
 void dp_stacks_forget_code(void);
 
@@ -345,6 +378,12 @@ void *dp_next_cached(void **cache, const char *name);
 #define DP_NEXT(name) ({ static void *cache; dp_next_cached(&cache, name); })
 /* Returns a definition in a library that the program may have opened privately, where RTLD_NEXT does not see it. */
 void *dp_symbol_in(const char *library, const char *name);
+/* Returns what one loaded file exports as `name`, with a NULL address if nothing. It takes no lock. */
+struct dp_symbol {
+  void *address;
+  size_t size;
+};
+struct dp_symbol dp_symbol_of(uintptr_t bias, uintptr_t dynamic_section, const char *name);
 #endif
 
 #endif

@@ -1,7 +1,7 @@
 /* The files that hold the process's code, found through /proc/self/maps: the loader's own list needs its lock. */
 #include <elf.h>
 
-#include "unwind.h"
+#include "python.h"
 
 typedef DP_ELF(Ehdr) elf_header;
 typedef DP_ELF(Phdr) elf_segment;
@@ -87,6 +87,7 @@ static void read_headers(struct dp_image *image, const char *path, uintptr_t off
     if (dp_read_at(fd, &segment, sizeof segment, header.e_phoff + i * sizeof segment) != sizeof segment) break;
     if (segment.p_type == PT_LOAD && offset - segment.p_offset < segment.p_filesz)
       image->code_shift = segment.p_offset - segment.p_vaddr;
+    if (segment.p_type == PT_DYNAMIC) image->dynamic = segment.p_vaddr;
     if (segment.p_type == PT_NOTE && !build_id[0]) read_build_id(fd, &segment, build_id);
     if (segment.p_type != DP_UNWIND_SEGMENT) continue;
     image->table = segment.p_vaddr;
@@ -96,6 +97,7 @@ static void read_headers(struct dp_image *image, const char *path, uintptr_t off
   dp_close(fd);
   image->bias += image->code_shift;
   image->file = dp_profile_file(DP_CODE_FILES, path, build_id);
+  dp_python_look_in(image, path);
 }
 
 /* Finds the mapping at `address` in /proc/self/maps. Code that lies in no file gets an image without one, so that the

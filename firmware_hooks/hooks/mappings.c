@@ -1,7 +1,7 @@
 /* Memory that does not come from malloc: the loader's anonymous mappings, and the program's own mmap calls. */
 #include <sys/mman.h>
 
-#include "hooks.h"
+#include "python.h"
 
 static struct dp_region ranges = {.role = DP_RANGE_LIST};
 static size_t range_count;
@@ -11,7 +11,7 @@ static uint64_t mapped;
 static void count(const struct dp_range *range, int64_t sign) {
   struct dp_profile *profile = dp_session.peak.profile;
   uint64_t size = range->end - range->start;
-  if (!range->counter) return;
+  if (!range->counter || range->use == DP_FOR_LIBRARY) return;
   struct dp_stack_counter *counter = dp_counter_at(profile, range->counter);
   uint64_t change = (uint64_t)sign * (DP_BLOCK + size / DP_MAPPING_UNIT);
   if (range->use == DP_FOR_DEVICE) return dp_devices_count(counter, change, sign * (int64_t)size);
@@ -31,6 +31,7 @@ static void append(uint64_t start, uint64_t end, struct dp_range like) {
 /* Forgets [start, end), and returns a range of the program's that it overlapped, or one whose counter is 0. */
 static struct dp_range cut(uintptr_t start, uintptr_t end) {
   struct dp_range overlapped = {0};
+  if (dp_model_count) dp_models_note_unmapped(start, end);
   for (size_t i = 0; i < range_count;) {
     struct dp_range *list = ranges.base, old = list[i];
     if (old.end <= start || old.start >= end) {
@@ -39,7 +40,7 @@ static struct dp_range cut(uintptr_t start, uintptr_t end) {
     }
     list[i] = list[--range_count];
     list[range_count] = (struct dp_range){0};
-    if (old.counter) overlapped = old;
+    if (old.counter && old.use != DP_FOR_LIBRARY) overlapped = old;
     count(&old, -1);
     if (old.start < start) append(old.start, start, old);
     if (old.end > end) append(end, old.end, old);
@@ -47,9 +48,22 @@ static struct dp_range cut(uintptr_t start, uintptr_t end) {
   return overlapped;
 }
 
+void dp_mappings_add_library(uintptr_t start, uint32_t counter) {
+  cut(start, start + 1);
+  append(start, start + 1, (struct dp_range){.counter = counter, .use = DP_FOR_LIBRARY});
+}
+
 void dp_mappings_reset(void) {
-  if (ranges.base) dp_region_replace(&ranges, NULL, 0);
+  struct dp_range *list = ranges.base;
+  size_t inherited = range_count;
   range_count = 0;
+  for (size_t i = 0; i < inherited; i++) {
+    struct dp_range range = list[i];
+    list[i] = (struct dp_range){0};
+    if (range.use == DP_FOR_FILE || range.use == DP_FOR_DEVICE || range.use == DP_FOR_LIBRARY) continue;
+    if (range.use == DP_FOR_DATA) range.use = DP_FOR_PARENT;
+    list[range_count++] = (struct dp_range){range.start, range.end, 0, range.use};
+  }
   mapped = 0;
   dp_devices_reset();
 }
@@ -62,7 +76,7 @@ void dp_mappings_start(void) {
     for (const char *at = line; *at; at++) named |= *at == '/' || *at == '[';
     uintptr_t start = (uintptr_t)dp_parse(&line, 16);
     line++;
-    if (!named) append(start, dp_parse(&line, 16), (struct dp_range){0});
+    if (!named) append(start, dp_parse(&line, 16), (struct dp_range){.use = DP_FOR_LOADER});
   }
 }
 
@@ -136,16 +150,19 @@ static void add_mapping(struct new_mapping made, bool devices_only) {
     use = is_device ? DP_FOR_DEVICE : DP_FOR_FILE;
   }
   if (devices_only && use != DP_FOR_DEVICE) return;
-  uint32_t counter = dp_current_stack_counter(made.site, kind, device, made.size);
+  if (dp_python_note_arena(made.site, made.size, (int)made.flags)) use = DP_FOR_PYTHON;
+  uint32_t counter = use == DP_FOR_PYTHON ? 0 : dp_current_stack_counter(made.site, kind, device, made.size);
   uintptr_t end = page_end(made.start, made.size);
   dp_session_lock();
   cut(made.start, end);
   append(made.start, end, (struct dp_range){.counter = counter, .use = use});
+  if (dp_model_count && use == DP_FOR_FILE) dp_models_note(made.start, made.size, true);
   dp_session_unlock();
 }
 
 static uintptr_t map(call real, uintptr_t site, WORDS) {
-  if (d & MAP_FIXED) dp_before_release();
+  if (dp_is_for_python_frames(site, b) && d == (MAP_PRIVATE | MAP_ANONYMOUS)) return real(PASS);
+  if (d & MAP_FIXED) dp_before_release(b);
   uintptr_t start = real(PASS);
   /* Huge pages have a pool of their own, and a program that finds it empty takes small ones. */
   bool was_refused = is_refused(start) && !(d & MAP_HUGETLB);
@@ -170,7 +187,7 @@ HOOK(mmap64) { return map(REAL(mmap64), (uintptr_t)__builtin_return_address(0), 
  * addresses. */
 HOOK(munmap) {
   call real = REAL(munmap);
-  dp_before_release();
+  if (!dp_is_for_python_frames((uintptr_t)__builtin_return_address(0), b)) dp_before_release(b);
   if (!dp_enter()) return real(PASS);
   uintptr_t result = real(PASS);
   if (!(int)result) cut(a, page_end(a, b));
@@ -189,7 +206,7 @@ static uintptr_t remap(call real, WORDS) {
 
 HOOK(mremap) {
   call real = REAL(mremap);
-  if (c < b) dp_before_release();
+  if (c < b) dp_before_release(b - c);
   if (!dp_enter()) return real(PASS);
   uintptr_t start = remap(real, PASS);
   dp_session_unlock();
@@ -203,7 +220,7 @@ HOOK(mremap) {
 }
 
 HOOK(madvise) {
-  if ((int)c == MADV_DONTNEED || (int)c == MADV_REMOVE) dp_before_release();
+  if ((int)c == MADV_DONTNEED || (int)c == MADV_REMOVE) dp_before_release(b);
   return REAL(madvise)(PASS);
 }
 
@@ -233,7 +250,7 @@ HOOK(syscall) {
     return start;
   }
   if (a != __NR_munmap || !dp_devices_are_mapped()) return next_syscall(PASS);
-  dp_before_release();
+  dp_before_release(DP_ANY_AMOUNT);
   if (!dp_enter()) return next_syscall(PASS);
   uintptr_t result = next_syscall(PASS);
   if (!result) cut(b, page_end(b, c));
@@ -244,7 +261,7 @@ HOOK(syscall) {
 /* Forgets the unwind rules, since another library may be loaded where this one was. */
 HOOK(dlclose) {
   call real = (call)DP_NEXT("dlclose");
-  dp_before_release();
+  dp_before_release(DP_ANY_AMOUNT);
   uintptr_t result = (real ? real : (call)dp_symbol_in("libdl.so.2", "dlclose"))(PASS);
   if (dp_enter()) {
     dp_stacks_forget_code();

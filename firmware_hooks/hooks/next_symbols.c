@@ -41,15 +41,12 @@ struct search {
   void *found;
 };
 
-static struct tables tables_of(const struct dl_phdr_info *library) {
+static struct tables tables_of(uintptr_t bias, const ElfW(Dyn) * entry) {
   struct tables tables = {0};
-  const ElfW(Dyn) *entry = NULL;
-  for (const ElfW(Phdr) *segment = library->dlpi_phdr; segment < library->dlpi_phdr + library->dlpi_phnum; segment++)
-    if (segment->p_type == PT_DYNAMIC) entry = (const void *)(library->dlpi_addr + segment->p_vaddr);
   for (; entry && entry->d_tag; entry++) {
     /* glibc has added the library's address to these, and other loaders have not. */
     uintptr_t value = entry->d_un.d_ptr;
-    const void *table = (const void *)(value < library->dlpi_addr ? value + library->dlpi_addr : value);
+    const void *table = (const void *)(value < bias ? value + bias : value);
     if (entry->d_tag == DT_SYMTAB) tables.symbols = table;
     if (entry->d_tag == DT_STRTAB) tables.names = table;
     if (entry->d_tag == DT_VERSYM) tables.versions = table;
@@ -94,23 +91,28 @@ static uint32_t find_by_hash(const struct tables *tables, const char *name) {
   return index;
 }
 
-static int search_library(struct dl_phdr_info *library, size_t size, void *context) {
+struct dp_symbol dp_symbol_of(uintptr_t bias, uintptr_t dynamic_section, const char *name) {
   enum { INDIRECT_FUNCTION = 10, HARDWARE_CAPABILITIES = 16 };
+  struct tables tables = tables_of(bias, (const void *)(bias + dynamic_section));
+  uint32_t index = tables.gnu_hash ? find_by_gnu_hash(&tables, name) : tables.hash ? find_by_hash(&tables, name) : 0;
+  if (!index) return (struct dp_symbol){NULL, 0};
+  struct dp_symbol symbol = {(void *)(bias + tables.symbols[index].st_value), tables.symbols[index].st_size};
+  if (ELF32_ST_TYPE(tables.symbols[index].st_info) == INDIRECT_FUNCTION)
+    symbol.address = ((void *(*)(unsigned long))symbol.address)(dp_auxv(HARDWARE_CAPABILITIES));
+  return symbol;
+}
+
+static int search_library(struct dl_phdr_info *library, size_t size, void *context) {
   struct search *search = context;
   (void)size;
   if (!search->is_past_hooks) {
     search->is_past_hooks = library->dlpi_addr == (uintptr_t)__ehdr_start;
     return 0;
   }
-  struct tables tables = tables_of(library);
-  uint32_t index = tables.gnu_hash ? find_by_gnu_hash(&tables, search->name)
-                   : tables.hash   ? find_by_hash(&tables, search->name)
-                                   : 0;
-  if (!index) return 0;
-  search->found = (void *)(library->dlpi_addr + tables.symbols[index].st_value);
-  if (ELF32_ST_TYPE(tables.symbols[index].st_info) == INDIRECT_FUNCTION)
-    search->found = ((void *(*)(unsigned long))search->found)(dp_auxv(HARDWARE_CAPABILITIES));
-  return 1;
+  for (const ElfW(Phdr) *segment = library->dlpi_phdr; segment < library->dlpi_phdr + library->dlpi_phnum; segment++)
+    if (segment->p_type == PT_DYNAMIC)
+      search->found = dp_symbol_of(library->dlpi_addr, segment->p_vaddr, search->name).address;
+  return search->found != NULL;
 }
 
 static void *search_tables(const char *name) {

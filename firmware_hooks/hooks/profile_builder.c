@@ -1,7 +1,7 @@
 /* Keeps this process's profile: its memory, its tree of frames and its per-stack counters. See ../common/profile.h. */
 #include <sys/mman.h>
 
-#include "unwind.h"
+#include "python.h"
 
 #ifndef MADV_WIPEONFORK
 #define MADV_WIPEONFORK 18
@@ -10,6 +10,7 @@
 #define UNIT sizeof(struct dp_frame_node)
 /* New stacks of small blocks are kept whole while the profile is below this, plus 1/64 of the heap's peak. */
 #define ROOM_FOR_ANY (1u << 20)
+#define EIGHTH (DP_PROFILE_BYTES / 8)
 /* A monitor that holds the process for this long has been stopped or killed. */
 #define MAX_WAITS 100
 /* The profile's mapping grows by at least this much. */
@@ -83,7 +84,7 @@ static uint32_t add_node(uint32_t parent, unsigned file, uint64_t address) {
   return unit;
 }
 
-static uint32_t child_of(uint32_t parent, unsigned file, uint64_t address) {
+uint32_t dp_profile_child(uint32_t parent, unsigned file, uint64_t address) {
   if (!parent) return 0;
   for (uint32_t unit = dp_node_at(profile, parent)->child; unit; unit = dp_node_at(profile, unit)->sibling)
     if (dp_node_at(profile, unit)->file == file && dp_node_at(profile, unit)->address == address) return unit;
@@ -108,7 +109,7 @@ static uint32_t add_counter(uint32_t leaf, enum dp_kind kind, unsigned shard) {
   return dp_node_at(profile, leaf)->child = number;
 }
 
-static uint32_t counter_below(uint32_t parent, uintptr_t caller, enum dp_kind kind, unsigned shard) {
+uint32_t dp_profile_counter(uint32_t parent, uintptr_t caller, enum dp_kind kind, unsigned shard) {
   if (!parent) return 0;
   for (uint32_t unit = dp_node_at(profile, parent)->child; unit; unit = dp_node_at(profile, unit)->sibling) {
     const struct dp_frame_node *leaf = dp_node_at(profile, unit);
@@ -120,27 +121,32 @@ static uint32_t counter_below(uint32_t parent, uintptr_t caller, enum dp_kind ki
   return leaf ? add_counter(leaf, kind, shard) : 0;
 }
 
-/* Returns a node of file 0, which stands for the frames that were left out. Any function may come next, and children
- * are a list, so there are many such nodes: with one, an engine's start-up would spend most of its time going through
- * that list. */
-static uint32_t root_for_cut_stack(uintptr_t outermost) { return child_of(profile->root, 0, outermost % 127); }
+/* A node of file 0 stands for the frames that were left out. Any function may come next, and children are a list, so
+ * there are many such nodes: with one, an engine's start-up would spend most of its time going through that list. */
+uint32_t dp_profile_root(uintptr_t cut_at) {
+  return cut_at ? dp_profile_child(profile->root, 0, cut_at % 127) : profile->root;
+}
 
-uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard) {
-  uint32_t unit = cut ? root_for_cut_stack(calls[count - 1]) : profile->root;
-  for (unsigned i = count; i--;) {
-    struct dp_image image;
-    /* A return address lies after its call, and on ARM its low bit marks Thumb code. */
-    uintptr_t call = (calls[i] & ~(uintptr_t)DP_THUMB_BIT) - 1;
-    if (dp_image_at(call, &image))
-      unit = child_of(unit, dp_profile_file_at(image.file)->number, calls[i] - image.bias);
-  }
-  return counter_below(unit, count ? calls[0] : 0, kind, shard);
+uint32_t dp_profile_call(uint32_t parent, uintptr_t caller) {
+  struct dp_image image;
+  /* A return address lies after its call, and on ARM its low bit marks Thumb code. */
+  if (!dp_image_at((caller & ~(uintptr_t)DP_THUMB_BIT) - 1, &image)) return parent;
+  return dp_profile_child(parent, dp_profile_file_at(image.file)->number, caller - image.bias);
+}
+
+uint32_t dp_profile_add_name(const char *text, uint32_t file) {
+  uint32_t unit = take_units(sizeof(struct dp_name) + dp_length(text) + 1);
+  if (!unit) return 0;
+  struct dp_name *name = (struct dp_name *)dp_node_at(profile, unit);
+  name->file = file;
+  dp_copy(name->text, text, dp_length(text) + 1);
+  return unit;
 }
 
 uint32_t dp_profile_spare_counter(enum dp_kind kind, unsigned shard) {
   profile->shortened = true;
   may_use_spare = true;
-  uint32_t number = counter_below(profile->root, 0, kind, shard);
+  uint32_t number = dp_profile_counter(profile->root, 0, kind, shard);
   may_use_spare = false;
   return number;
 }
@@ -151,9 +157,15 @@ uintptr_t dp_counter_caller(uint32_t number) {
 
 uint32_t dp_profile_counter_count(void) { return counter_count; }
 
-bool dp_profile_has_room(void) {
+/* The fuller the profile is, the larger a block must be. So no number of smaller ones takes the room of its stack. */
+enum dp_stack_room dp_profile_room_for(size_t size) {
   size_t used = __atomic_load_n(&used_bytes, __ATOMIC_RELAXED);
-  return used < ROOM_FOR_ANY + dp_session.peak.slot->peak_heap / 64 && used < DP_PROFILE_BYTES / 4 * 3;
+  if (size < DP_LARGE_BLOCK) {
+    if (used >= 3 * EIGHTH) return used < 4 * EIGHTH ? DP_SHORT_STACK : DP_NO_STACK;
+    return used < ROOM_FOR_ANY + dp_session.peak.slot->peak_heap / 64 ? DP_WHOLE_STACK : DP_SHORT_STACK;
+  }
+  size_t whole_until = size < 256u << 10 ? 9 * EIGHTH / 2 : size < 4u << 20 ? 11 * EIGHTH / 2 : 7 * EIGHTH;
+  return used < whole_until ? DP_WHOLE_STACK : used < whole_until + EIGHTH ? DP_SHORT_STACK : DP_NO_STACK;
 }
 
 void dp_profile_note_shortened(void) {
@@ -172,7 +184,7 @@ uint32_t dp_profile_file(enum dp_file_list list, const char *path, const char *b
     file = (struct dp_file *)dp_node_at(profile, unit);
     if (dp_same(file->path, path) && dp_same(file->build_id, build_id)) return unit;
   }
-  if (number >= (list == DP_DEVICES ? UINT8_MAX : DP_LEAF)) return 0;
+  if (number >= (list == DP_DEVICES ? UINT8_MAX : DP_MODEL_FRAME)) return 0;
   uint32_t unit = take_units(sizeof *file + dp_length(path) + 1);
   if (!unit) return 0;
   file = (struct dp_file *)dp_node_at(profile, unit);
@@ -228,6 +240,7 @@ bool dp_profile_start(void) {
   used_bytes = counter_count = shortened = 0;
   *profile = (struct dp_profile){.size = DP_SHEET_BYTES, .units = (sizeof *profile + UNIT - 1) / UNIT};
   profile->root = add_node(0, 0, 0);
+  profile->has_python = dp_has_python();
   dp_session.peak.profile = profile;
   *dp_own_pause = paused;
   dp_publish_phase();

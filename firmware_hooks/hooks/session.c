@@ -1,5 +1,5 @@
 /* Starts and ends the measurement, and owns the capture. The variables are in docs/hook-header.md. */
-#include "hooks.h"
+#include "python.h"
 
 /* A program that marks phases without end must not fill the board's memory. */
 #define CAPTURE_LIMIT (16u << 20)
@@ -10,6 +10,8 @@ struct dp_session dp_session;
 static int session_lock;
 static long own_pid;
 static char capture_path[DP_PATH_MAX];
+/* The length of the first process's path for snapshots, with which those of the others begin. */
+static size_t snapshot_stem;
 static size_t capture_size;
 static bool finishing, has_forked;
 
@@ -43,14 +45,18 @@ static void append_to_capture(void *unused, const char *text, size_t size) {
   dp_close(fd);
 }
 
-/* Drops the records of any process but the first, whose figures go to the process table alone. */
+/* Drops the records of any process but the first, whose figures go to the process table and its snapshot. */
 static void discard(void *unused, const char *text, size_t size) { (void)unused, (void)text, (void)size; }
 
 static void disable_records(void) {
+  struct dp_peak *peak = &dp_session.peak;
   dp_session.out.used = 0;
   dp_session.out.sink = discard;
-  dp_session.peak.path[0] = capture_path[0] = 0;
-  dp_session.peak.best = 0;
+  capture_path[0] = peak->path[snapshot_stem] = 0;
+  if (snapshot_stem) dp_snapshot_path(peak->path, peak->path, own_pid, "");
+  peak->best = peak->started_ns = peak->spent_ns = 0;
+  bool is_late = __atomic_add_fetch(&dp_slot_table()->later_starts, 1, __ATOMIC_RELAXED) > DP_ALWAYS_WITH_SNAPSHOTS;
+  peak->least = is_late ? DP_LEAST_FOR_SNAPSHOT : 0;
   dp_session.repeats = 0;
   dp_session.records_first_blocks = false;
 }
@@ -73,25 +79,26 @@ void dp_leave(void) {
   dp_thread.busy = false;
 }
 
-void dp_watch_rss(void) {
-  static long faults_seen;
+void dp_watch_rss(size_t releasing) {
+  static long faults_seen[DP_ANY_RELEASE + 1];
   if (dp_session.emulated || dp_protects_pages()) return;
+  enum dp_release release = dp_has_python() ? dp_python_kind_of_release(releasing) : DP_ANY_RELEASE;
   /* RSS cannot have grown without a page fault. */
   long usage[DP_RUSAGE_FIELDS];
   DP_SYS(getrusage, 0, usage);
   long faults = usage[DP_RUSAGE_MINOR_FAULTS] + usage[DP_RUSAGE_MAJOR_FAULTS];
-  if (faults == __atomic_load_n(&faults_seen, __ATOMIC_RELAXED)) return;
+  if (faults == __atomic_load_n(&faults_seen[release], __ATOMIC_RELAXED)) return;
   dp_session_lock();
-  dp_peak_check(&dp_session.peak);
+  dp_peak_check(&dp_session.peak, release);
   dp_request_job_reading(false);
-  __atomic_store_n(&faults_seen, faults, __ATOMIC_RELAXED);
+  __atomic_store_n(&faults_seen[release], faults, __ATOMIC_RELAXED);
   dp_session_unlock();
 }
 
-void dp_before_release(void) {
+void dp_before_release(size_t releasing) {
   if (dp_session.state != DP_ACTIVE || dp_thread.busy || !dp_may_count()) return;
   dp_thread.busy = true;
-  dp_watch_rss();
+  dp_watch_rss(releasing);
   dp_thread.busy = false;
 }
 
@@ -126,6 +133,7 @@ void dp_start(void) {
   dp_session.repeats = (unsigned)getenv_number("DEVPROF_REPEAT=");
   dp_append(capture_path, sizeof capture_path, dp_getenv("DEVPROF_CAPTURE="));
   dp_append(peak->path, sizeof peak->path, dp_getenv("DEVPROF_PEAK="));
+  snapshot_stem = dp_length(peak->path);
   out->fd = 1;
   if (capture_path[0]) out->sink = append_to_capture;
   if (!is_first) disable_records();
@@ -152,6 +160,18 @@ static void write_fork(void) {
   dp_flush(&dp_session.out);
 }
 
+/* Takes one more snapshot if much of what was freed is still resident. Python has just freed all that it had. */
+static void take_last_snapshot(void) {
+  static struct dp_peak last;
+  struct dp_memory memory;
+  if (!dp_session.peak.path[0] || dp_has_python() || dp_session.emulated || dp_protects_pages()) return;
+  if (!dp_read_status(0, &memory) || !dp_keeps_freed_memory(dp_session.peak.profile, &memory)) return;
+  last = dp_session.peak;
+  last.best = 0;
+  dp_snapshot_path(last.path, last.path, 0, DP_LAST_SNAPSHOT);
+  dp_peak_save(&last);
+}
+
 void dp_finish(void) {
   if (!dp_is_own_process() || !dp_enter()) return;
   struct dp_out *out = &dp_session.out;
@@ -160,6 +180,7 @@ void dp_finish(void) {
   dp_defer_rss(false);
   dp_close_phase();
   dp_take_last_reading();
+  if (dp_slot_is_shared()) take_last_snapshot();
   dp_flush(out);
   bool cut = capture_size > CAPTURE_LIMIT;
   finishing = true;
@@ -202,6 +223,8 @@ static void in_forked_child(void) {
   dp_room_reset();
   if (!was_active || !dp_slot_is_shared()) return;
   own_pid = DP_SYS(getpid, 0);
+  const struct dp_profile *parents = dp_session.peak.profile;
+  uint64_t inherited = session_lock ? 0 : parents->inherited + dp_session.peak.slot->heap;
   disable_records();
   *dp_own_pause = NULL;
   dp_slot_claim_after_fork();
@@ -209,6 +232,13 @@ static void in_forked_child(void) {
   dp_blocks_reset();
   dp_mappings_reset();
   if (!dp_slot_is_shared() || !dp_profile_start()) return dp_slot_set_flags(DP_REPLACED);
+  dp_session.peak.profile->is_fork = true;
+  dp_session.peak.profile->inherited = (int64_t)inherited > 0 ? inherited : 0;
+#ifdef DP_PRELOAD
+  dp_models_reset();
+  dp_python_objects_reset();
+  if (dp_has_python() && !dp_python_frames_start()) return dp_slot_set_flags(DP_REPLACED);
+#endif
   dp_session.state = DP_ACTIVE;
 }
 

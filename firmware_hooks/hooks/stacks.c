@@ -3,13 +3,12 @@
  * A stack is known by a hash of the words that the walk read, and of where it read them. So a later allocation from the
  * same caller and depth need not walk: it reads the same places, which do not depend on each other, and if that hash is
  * known, a walk would have read just those. With 63 bits, a million stacks collide once in 18 million runs. */
-#include "unwind.h"
+#include "python.h"
 
 /* The frames of the hooks, and of an operator new, lie between the walk and the caller that it starts from. */
-#define MAX_OWN_FRAMES 12
-/* A stack that the profile has no room for keeps this many frames, unless its block is of the size below. */
+#define MAX_OWN_FRAMES 14
+/* A stack that the profile has no room for keeps this many native frames. */
 #define SHORT_STACK 4
-#define ALWAYS_WHOLE_FROM 16384
 #define LARGEST_FRAME (64u << 20)
 
 /* The unwind rules by return address, and the counters by the hash of a stack. */
@@ -107,6 +106,8 @@ static struct cached_walk walk_cache[128];
 
 struct walk {
   uintptr_t first_sp;
+  /* Python's frames take over from the one that runs them, if this is not 0. It has an address in that frame. */
+  uintptr_t native_end;
   uint64_t hash;
   /* Where the frame pointers were read; 0 while they are still the registers' own. */
   uintptr_t fp_at, second_fp_at;
@@ -161,13 +162,18 @@ static inline bool step(struct walk *walk, struct dp_frame *frame, union dp_rule
   return frame->pc != 0;
 }
 
+static inline union dp_rule rule_for(const struct dp_frame *frame) {
+  uint64_t bits = dp_lookup_get(__atomic_load_n(&rules.table, __ATOMIC_ACQUIRE), frame->pc);
+  return (union dp_rule){.bits = bits ? bits : learn_rule(frame->pc, frame->sp, frame->fp, frame->second_fp)};
+}
+
 /* Fills in the return addresses from `site` outwards, and returns their number. */
 static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t site, uintptr_t *calls) {
   unsigned count = 0, own = 0;
   union dp_rule rule;
   do {
-    rule.bits = dp_lookup_get(__atomic_load_n(&rules.table, __ATOMIC_ACQUIRE), frame.pc);
-    if (!rule.bits) rule.bits = learn_rule(frame.pc, frame.sp, frame.fp, frame.second_fp);
+    if (walk->native_end && (frame.sp > walk->native_end || dp_runs_python_frames(frame.pc))) break;
+    rule = rule_for(&frame);
     if (count || frame.pc == site) {
       if (rule.base == DP_NO_FILE) break;
       calls[count++] = frame.pc;
@@ -179,7 +185,20 @@ static unsigned walk_from(struct walk *walk, struct dp_frame frame, uintptr_t si
   return count;
 }
 
-#ifndef DP_PRELOAD
+#ifdef DP_PRELOAD
+void dp_each_saved_register(void (*visit)(uintptr_t word, void *), void *context) {
+  struct dp_frame frame = dp_current_frame();
+  struct walk walk = {.first_sp = frame.sp};
+  for (unsigned depth = 0; depth < DP_MAX_FRAMES && !dp_is_in_python(frame.pc); depth++) {
+    union dp_rule rule = rule_for(&frame);
+    uintptr_t sp = frame.sp, word;
+    if (!step(&walk, &frame, rule)) return;
+    uintptr_t at = frame.sp + (uintptr_t)(4 * (long)rule.return_at + DP_FIRST_SAVED_REGISTER * (long)sizeof word);
+    for (unsigned i = 0; i < DP_SAVED_REGISTERS; i++, at += sizeof word)
+      if (at >= sp && at < frame.sp && read_stack(sp, at, &word)) visit(word, context);
+  }
+}
+#else
 unsigned dp_walk(struct dp_frame frame, uintptr_t *calls) {
   struct walk walk = {.first_sp = frame.sp};
   return walk_from(&walk, frame, frame.pc, calls);
@@ -218,12 +237,30 @@ static inline uint32_t known_counter(uint64_t hash) {
   return (uint32_t)dp_lookup_get(__atomic_load_n(&counters.table, __ATOMIC_ACQUIRE), key_of(hash));
 }
 
+/* An allocation. `python` is NULL if the thread has no Python frames, and `model` is as dp_model_for gives it. */
 struct request {
   uintptr_t site;
-  enum dp_kind kind;
-  unsigned shard;
   size_t size;
+  const struct dp_python_stack *python;
+  uint8_t kind, shard, model;
 };
+
+static inline uint64_t seed_of(struct request request) {
+  uint64_t seed = mix(0, (uintptr_t)request.model << 16 | (8u * request.shard + request.kind), request.site);
+  return request.python ? seed + request.python->hash : seed;
+}
+
+/* Adds a stack to the profile, and returns its counter; 0 if there is no room. Needs the session lock. */
+static uint32_t add_stack(const uintptr_t *calls, unsigned count, bool cut, struct request request) {
+  bool is_large = request.size >= DP_LARGE_BLOCK;
+  enum dp_python_detail detail = cut && count ? DP_NONE_IN_LIBRARIES : is_large ? DP_ALL_FRAMES : DP_NONE_IN_IMPORTS;
+  uintptr_t cut_at = cut ? calls[count - 1] : 0;
+  uint32_t unit = request.python ? dp_python_add_frames(request.python, detail) : dp_profile_root(cut_at);
+  for (unsigned i = count; i--;)
+    if (!request.python || !dp_is_in_python(calls[i])) unit = dp_profile_call(unit, calls[i]);
+  if (dp_model_count && request.model) unit = dp_models_add_frame(unit, request.model);
+  return dp_profile_counter(unit, request.site, request.kind, request.shard);
+}
 
 static uint32_t counter_of(const uintptr_t *calls, unsigned count, bool cut, uint64_t hash, struct request request) {
   uint32_t number = known_counter(hash);
@@ -232,25 +269,28 @@ static uint32_t counter_of(const uintptr_t *calls, unsigned count, bool cut, uin
   bool has_full_counter = __atomic_exchange_n(&dp_session.has_full_counter, false, __ATOMIC_RELAXED);
   /* A function that calls alloca gives one stack a hash for each size. */
   if (has_full_counter || counters.used > 2 * dp_profile_counter_count() + 4096) dp_lookup_clear(&counters);
-  number = dp_profile_counter(calls, count, cut, request.kind, request.shard);
-  if (number) dp_lookup_put(&counters, key_of(hash), number);
+  if (dp_thread.was_refused || dp_profile_room_for(request.size) != DP_NO_STACK)
+    number = add_stack(calls, count, cut, request);
   if (!number) number = dp_profile_spare_counter(request.kind, request.shard);
+  if (number) dp_lookup_put(&counters, key_of(hash), number);
   end_learning(begun);
   return number;
 }
 
+/* Returns the counter of a stack that is kept in part. A larger block from the same place may get more of it. */
 static __attribute__((noinline)) uint32_t counter_of_innermost(const uintptr_t *calls, unsigned count,
                                                                struct request request) {
-  uint64_t hash = mix(~(uint64_t)0, 8 * request.shard + request.kind, 0);
+  uint64_t hash = mix(~seed_of(request), dp_profile_room_for(request.size), request.size >= DP_LARGE_BLOCK);
   for (unsigned i = 0; i < count; i++) hash = mix(hash, 0, calls[i]);
   return counter_of(calls, count, true, hash, request);
 }
 
 static uint32_t new_counter(const uintptr_t *calls, unsigned count, uint64_t hash, struct request request) {
-  if (count <= SHORT_STACK || request.size >= ALWAYS_WHOLE_FROM || dp_profile_has_room())
+  enum dp_stack_room room = dp_profile_room_for(request.size);
+  if (room == DP_WHOLE_STACK || (room == DP_SHORT_STACK && count <= SHORT_STACK && !request.python))
     return counter_of(calls, count, count == DP_MAX_FRAMES, hash, request);
   dp_profile_note_shortened();
-  return counter_of_innermost(calls, SHORT_STACK, request);
+  return counter_of_innermost(calls, room == DP_SHORT_STACK ? (unsigned)dp_min(count, SHORT_STACK) : 1, request);
 }
 
 /* Walks the stack and returns its counter. The walk is cached from the second time on, since most stacks come only
@@ -260,6 +300,7 @@ static __attribute__((noinline)) uint32_t walk_to_counter(struct dp_frame frame,
   uintptr_t calls[DP_MAX_FRAMES];
   struct walk walk;
   walk.first_sp = frame.sp;
+  walk.native_end = request.python ? request.python->native_end : 0;
   walk.hash = seed;
   walk.fp_at = walk.second_fp_at = walk.cached.length = 0;
   /* A walk can be replayed only from a known page, and the walk's first word may lie in the next. */
@@ -275,19 +316,46 @@ static __attribute__((noinline)) uint32_t walk_to_counter(struct dp_frame frame,
   return number;
 }
 
-uint32_t dp_current_stack_counter(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size) {
-#ifndef DP_PRELOAD
-  /* A debug binary times its one inference, and its timer allocates. Learning those stacks would take 0.5 ms. */
-  if (dp_session.phase == DP_PHASE_RUN && !dp_session.in_leak_test && size < ALWAYS_WHOLE_FROM)
-    return counter_of_innermost(&site, 1, (struct request){site, kind, shard, size});
-#endif
+DP_ALWAYS_INLINE uint32_t counter_of_callers(struct request request) {
   struct dp_frame frame = dp_current_frame();
-  uint64_t seed = mix(0, 8 * shard + kind, site), hash;
-  uint32_t check = (uint32_t)(site * 31 + frame.sp) * 0x9e3779b1u, number;
+  uint64_t seed = seed_of(request), hash;
+  uint32_t check = (uint32_t)(request.site * 31 + frame.sp) * 0x9e3779b1u, number;
   struct cached_walk *cached = &walk_cache[check >> 25];
   if (cached->check == check && (hash = replay_walk(cached, frame.sp, seed)) && (number = known_counter(hash)))
     return number;
-  number = walk_to_counter(frame, (struct request){site, kind, shard, size}, seed, cached, check);
+  number = walk_to_counter(frame, request, seed, cached, check);
   __asm__ volatile("" : : : "memory"); /* no tail call: the walk starts from this frame */
   return number;
+}
+
+/* Returns the counter for a small object, or for a small block in an import, of which there are very many. */
+static uint32_t counter_without_native_frames(struct request request) {
+  request.site = 0;
+  if (dp_profile_room_for(request.size) == DP_WHOLE_STACK) return counter_of(NULL, 0, false, seed_of(request), request);
+  dp_profile_note_shortened();
+  return counter_of_innermost(&request.site, 1, request);
+}
+
+/* Returns the counter in a process that has Python or models. */
+static __attribute__((noinline)) uint32_t counter_in_application(struct request request) {
+  struct dp_python_stack python;
+  if (dp_model_count) request.model = (uint8_t)dp_model_for(request.size, request.kind);
+  if (dp_has_python() && dp_python_read_stack(&python)) request.python = &python;
+  bool is_importing = request.python && python.is_importing, is_object = request.kind == DP_PYTHON_OBJECTS;
+  if (is_object && !request.python) return counter_of_innermost(&request.site, 1, request);
+  bool is_one_of_many = is_object || (is_importing && request.size < DP_LARGE_BLOCK && request.kind <= DP_NEW_ARRAY);
+  uint32_t number = is_one_of_many ? counter_without_native_frames(request) : counter_of_callers(request);
+  if (request.python && !is_object) dp_note_new_libraries(request.site, number);
+  return number;
+}
+
+uint32_t dp_current_stack_counter(uintptr_t site, enum dp_kind kind, unsigned shard, size_t size) {
+  struct request request = {site, size, NULL, (uint8_t)kind, (uint8_t)shard, 0};
+#ifndef DP_PRELOAD
+  /* A debug binary times its one inference, and its timer allocates. Learning those stacks would take 0.5 ms. */
+  if (dp_session.phase == DP_PHASE_RUN && !dp_session.in_leak_test && size < DP_LARGE_BLOCK)
+    return counter_of_innermost(&site, 1, request);
+#endif
+  if (__builtin_expect(dp_has_python() || dp_model_count, 0)) return counter_in_application(request);
+  return counter_of_callers(request);
 }

@@ -88,6 +88,8 @@ struct dp_image {
   uintptr_t table, table_size;
   /* What to add to an address in the file for its offset there, in the code and in the unwind table. */
   uintptr_t code_shift, table_shift;
+  /* The address in the file of its dynamic section, or 0. */
+  uintptr_t dynamic;
   /* The unit of its entry in the profile, or 0 if it has none. */
   uint32_t file;
 };
@@ -116,14 +118,23 @@ void dp_tables_forget(void);
 uint32_t dp_profile_file(enum dp_file_list list, const char *path, const char *build_id);
 /* Returns the entry at such a unit, valid until the profile next grows. */
 const struct dp_file *dp_profile_file_at(uint32_t unit);
-/* Returns the counter of a stack, which is made if need be; 0 if there is no room. `calls` are return addresses,
- * innermost first. If `cut`, the outer ones are missing. */
-uint32_t dp_profile_counter(const uintptr_t *calls, unsigned count, bool cut, enum dp_kind kind, unsigned shard);
+/* Returns the unit of a new name; 0 if there is no room. */
+uint32_t dp_profile_add_name(const char *text, uint32_t file);
+/* Returns the unit from which stacks start. One whose outer frames are missing gives its outermost as `cut_at`. */
+uint32_t dp_profile_root(uintptr_t cut_at);
+/* Each of the next three returns what lies below `parent`, which is made if need be; 0 if there is no room. */
+uint32_t dp_profile_child(uint32_t parent, unsigned file, uint64_t address);
+/* Returns the unit of the call that returns to `caller`, or `parent` if that is in no file. */
+uint32_t dp_profile_call(uint32_t parent, uintptr_t caller);
+/* Returns the counter of a stack whose innermost return address is `caller`. */
+uint32_t dp_profile_counter(uint32_t parent, uintptr_t caller, enum dp_kind kind, unsigned shard);
 /* Returns a counter without frames, from room that is kept for that. */
 uint32_t dp_profile_spare_counter(enum dp_kind kind, unsigned shard);
 uint32_t dp_profile_counter_count(void);
-/* Returns whether a new stack of small blocks may still be kept whole. This and the next need no lock. */
-bool dp_profile_has_room(void);
+/* Returns how much of a new stack is kept, by the size of its block. This and the next need no lock. */
+enum dp_stack_room { DP_NO_STACK, DP_SHORT_STACK, DP_WHOLE_STACK };
+#define DP_LARGE_BLOCK 16384
+enum dp_stack_room dp_profile_room_for(size_t size);
 /* Notes that a stack has been cut short for lack of room. */
 void dp_profile_note_shortened(void);
 

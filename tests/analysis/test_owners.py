@@ -3,6 +3,8 @@
 import signal
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.evidence import PAGE, analyse, names_for, profile, sealed, site, snapshot_text
 
 from devprof.analysis.ledger.ranking import MOST_OWNERS, ranked, with_owners_from_figures
@@ -26,11 +28,15 @@ def figures(owners):
     return [(owner.name, owner.bytes, owner.requested_bytes) for owner in owners]
 
 
-def processes(*sizes):
+def processes(*sizes, together=0, then=None):
     line = "process pid={0} order={0} command=p{0} rss={1} swap=0 anon=0 shared=0 tables=0 table=0 heap=900 hooked=1 "
-    line += "finished=1 replaced=0 running=0\n"
-    job = f"job rss=0 swap=0 anon=0 shared=0 tables=0 processes={len(sizes)} largest=0 maxrss=0 overrun=0\n"
-    return "".join(line.format(pid, size) for pid, size in enumerate(sizes, 7)) + job
+    line += "finished=1 replaced=0 running=0 then={2}\n"
+    job = f"job rss={together} swap=0 anon=0 shared=0 tables=0 processes={len(sizes)} largest=0 maxrss=0 overrun=0\n"
+    return "".join(line.format(pid, *pair) for pid, pair in enumerate(zip(sizes, then or sizes, strict=True), 7)) + job
+
+
+def snapshot_of(pid, records):
+    return sealed(f"snapshot-of pid={pid} last=0") + snapshot_text(records)
 
 
 def test_each_resident_byte_has_one_owner_and_none_is_the_hooks():
@@ -90,16 +96,42 @@ def test_a_killed_program_is_blamed_for_what_it_asked_for_after_the_snapshot():
 
 
 @pytest.mark.parametrize(("held", "source"), [(2048, "2.00 KiB in decode, decode.c:1"), (2047, None)])
-def test_a_smaller_process_is_one_owner_with_a_site_that_explains_a_tenth_of_it(held, source):
+def test_a_process_without_a_ledger_is_one_owner_with_a_site_that_explains_a_tenth_of_it(held, source):
     other = profile(PATHS, site("heap", 3, held), pid=8)
-    owners = measured(HEAP, records=END + processes(10 * PAGE, 5 * PAGE), others=other).owners
-    assert figures(owners) == [(ALLOCATOR, 10 * PAGE, None), ("p8 (pid 8)", 5 * PAGE, 900)]
+    owners = measured(HEAP, records=END + processes(10 * PAGE, 5 * PAGE, together=14 * PAGE), others=other).owners
+    assert figures(owners) == [(ALLOCATOR, 10 * PAGE, None), ("p8 (pid 8)", 4 * PAGE, None)]
     assert (owners[1].kind, owners[1].source) == ("process", source)
 
 
-def test_if_another_process_is_the_largest_only_processes_are_listed():
-    owners = measured(HEAP, records=END + processes(10 * PAGE, PAGE, 11 * PAGE)).owners
-    assert [owner.name for owner in owners] == ["p9 (pid 9)", "p7 (pid 7)", "p8 (pid 8)"]
+def test_the_owners_are_those_of_the_jobs_peak():
+    records = END + processes(10 * PAGE, 5 * PAGE, 11 * PAGE, together=13 * PAGE, then=(2 * PAGE, 0, 11 * PAGE))
+    assert figures(measured(HEAP, records=records).owners) == [
+        ("p9 (pid 9)", 11 * PAGE, None),
+        ("p7 (pid 7)", 2 * PAGE, None),
+    ]
+
+
+def test_a_library_counts_once_and_a_site_in_each_process():
+    library = "map start=0x50000 size=16384 mode=r-xp rss={} path=/lib/libz.so\npages runs={}\n"
+    heap = HEAP + "block at=0x10000 bytes=40960 stack=1\n" + site("peak", 1, 10 * PAGE)
+    result = measured(
+        heap + library.format(2 * PAGE, "2s2n"),
+        records=END + processes(12 * PAGE, 13 * PAGE, together=23 * PAGE),
+        others=profile(PATHS, pid=8),
+        further_snapshots=snapshot_of(8, heap + library.format(3 * PAGE, "3s1n")),
+    )
+    assert figures(result.owners) == [("load", 20 * PAGE, 20 * PAGE), ("libz.so", 3 * PAGE, None)]
+    assert [sum(row.bytes for row in process.ledger) for process in result.processes] == [12 * PAGE, 13 * PAGE]
+
+
+@given(st.lists(st.tuples(st.integers(1, 30), st.integers(0, 30)), min_size=2, max_size=20), st.integers(0, 200))
+def test_whatever_the_processes_had_the_owners_add_up_and_none_is_negative(pages, together):
+    peaks, then = ([PAGE * size for size in sizes] for sizes in zip(*pages, strict=True))
+    further = "".join(snapshot_of(pid, HEAP) for pid in range(8, 7 + len(pages), 2))
+    records = END + processes(*peaks, together=together * PAGE, then=then)
+    result = measured(HEAP, records=records, further_snapshots=further)
+    sizes = [owner.bytes for owner in result.owners]
+    assert sum(sizes) == result.job.rss_bytes and min(sizes) > 0
 
 
 def test_without_a_snapshot_the_owners_have_only_what_they_requested():

@@ -160,7 +160,7 @@ def test_the_block_table_under_sanitizers(compile_c, sanitizer):
     #include "hooks/hooks.h"
     struct dp_session dp_session;
     static struct dp_process_slot slot;
-    void dp_watch_rss(void) {}
+    void dp_watch_rss(size_t releasing) {}
     void dp_slot_change_heap(ptrdiff_t change) { (void)change; }
     long dp_syscall3(long a, long b, long c, long number) { return 0; }
     void dp_lock_wait(int *lock) { while (__atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE)) sched_yield(); }

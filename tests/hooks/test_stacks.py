@@ -126,7 +126,7 @@ def test_a_site_is_named_past_containers_wrappers_and_tail_calls(compile_c, here
         (mapping,) = heap["mappings"]
         assert (mapping["function"], mapping["bytes"], mapping["resident_bytes"]) == ("map_scratch", 16 * MIB, MIB)
         assert [owner["name"] for owner in result["owners"][:2]] == ["open_microphone", "reserve_upload"]
-    assert sum(owner["bytes"] for owner in result["owners"]) == result["job"]["rss_bytes"]
+    assert sum(owner["bytes"] for owner in result["owners"]) == result["job"]["total_bytes"]
 
 
 def test_the_heaps_own_peak_keeps_its_stacks_when_rss_peaks_later(compile_c, here):

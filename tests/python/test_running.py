@@ -68,12 +68,11 @@ def measure(target, program, **keywords):
 
 def test_a_script_runs_in_place_and_leaves_no_trace(app, here):
     before = sorted(app.rglob("*"))
-    result, folder = measure(here, app / "app.py", arguments=["data/labels.txt", "a b"], folder=app)
+    result, _ = measure(here, app / "app.py", arguments=["data/labels.txt", "a b"], folder=app)
     printed = json.loads(result.run.output)
     assert (printed["data"], printed["arguments"]) == (["cat", "cat"], ["data/labels.txt", "a b"])
     assert printed["helper"] == str(app / "helper.py") and 20 * MIB < result.heap.peak_bytes < 30 * MIB
-    facts = json.loads((folder / "facts.json").read_text())
-    assert facts["source_root"] == facts["board_source_root"] == str(app)
+    assert result.heap.sites[0].source == "app.py:3"
     # The next job clears the links away, and must not follow them.
     assert measure(here, "ls")[0].run.output == ""
     assert sorted(app.rglob("*")) == before
@@ -110,7 +109,8 @@ def test_a_board_gets_the_folder_and_each_file_once(app, ssh_board, first_line):
     result, folder = measure(ssh_board, "my app/app.py", arguments=["my app/data/labels.txt"], folder=app.parent)
     printed, facts = json.loads(result.run.output), json.loads((folder / "facts.json").read_text())
     assert (printed["data"], printed["arguments"]) == (["cat", "cat"], ["data/labels.txt"])
-    assert printed["helper"] == f"{result.board.work_folder}/run/helper.py" == f"{facts['board_source_root']}/helper.py"
+    assert printed["helper"] == f"{result.board.work_folder}/run/helper.py"
+    assert result.heap.sites[0].source == f"app.py:{4 if first_line else 3}"
     assert sorted(path for path in facts["uploads"] if path.startswith("run/")) == [
         *("run/app.py", "run/data/labels.txt", "run/helper.py", "run/pkg/__main__.py", "run/pkg/tool.py")
     ]

@@ -27,7 +27,7 @@ from devprof.model import (
 )
 from devprof.report.content import timeline
 from devprof.report.content.advice import other_findings, what_to_do
-from devprof.report.content.memory_tables import ledger_table
+from devprof.report.content.memory_tables import ledger_tables
 from devprof.report.content.outline import build_document
 from devprof.report.content.owners import largest_owners, owners_table
 from devprof.report.content.phrases import rate, time_span
@@ -162,7 +162,7 @@ def test_the_ledger_is_largest_first_across_groups_and_adds_up_when_folded():
         LedgerRow(name="unexplained", group="unexplained", bytes=-4 * KIB),
     )
     result = Result(rss=Rss(peak_bytes=sum(row.bytes for row in rows), source="smaps", ledger=rows))
-    folded = ledger_table(result).folded_rows
+    folded = ledger_tables(result)[0].folded_rows
     assert [row[-1].text for row in folded] == [
         "mapped file model",
         "lib0.so",

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from report.samples import GROWING, GROWTH, KIB, MIB, RADIO
 
 from devprof import api
-from devprof.model import Bounds, Code, Finding, Leak, OutsideRss, Result, Run
+from devprof.analysis.ledger.ranking import with_inserted
+from devprof.model import Bounds, Code, Finding, Holder, Leak, OutsideRss, Result, Run
 from devprof.model.memory import Limit
 from devprof.report.content import timeline
 from devprof.report.content.outline import build_document
 from devprof.report.content.overview import overview
-from devprof.report.content.owners import largest_owners
 from devprof.report.content.tables import tables
 from devprof.report.content.verdict import verdict_of
 from devprof.report.formats import text
@@ -24,7 +24,10 @@ def with_total(total, **outside):
     points = tuple(replace(point, total_bytes=point.rss_bytes + total - 12 * MIB) for point in RADIO.timeline)
     fit = replace(RADIO.fit, needed_bytes=total, available_bytes=200 * MIB, margin_bytes=200 * MIB - total)
     job = replace(RADIO.job, total_bytes=total, outside_rss=parts)
-    return replace(RADIO, job=job, timeline=points, fit=fit, budget_on="total")
+    rows = [Holder(name=part.name, kind="row", bytes=part.bytes, outside_rss=True) for part in parts]
+    return replace(
+        RADIO, owners=with_inserted(RADIO.owners, rows), job=job, timeline=points, fit=fit, budget_on="total"
+    )
 
 
 def with_job(result, **keys):
@@ -68,13 +71,7 @@ def test_an_ordinary_job_gains_at_most_one_line_on_a_screen():
 
 
 def test_memory_outside_rss_is_ranked_among_the_owners():
-    assert [owner.name for owner in largest_owners(PIPES).owners[:2]] == ["pipes", "map_table"]
     assert re.search(r"100.0 MiB +89% +pipes +outside RSS", screen(PIPES))
-    assert [owner.name for owner in largest_owners(replace(PIPES, owners=())).owners] == [
-        "pipes",
-        "all of RSS",
-        "tables",
-    ]
     killed = replace(PIPES, status="out-of-memory")
     assert verdict_of(killed).sentence.startswith("pipes (outside RSS) held 100.0 MiB; total memory")
     assert "Make pipes (outside RSS) take less" in screen(killed)

@@ -114,7 +114,7 @@ def test_people_are_shown_the_job_its_processes_and_what_is_unreclaimable(format
         "95.0 MiB is unreclaimable",
         "2.00 MiB is pages of files, which it can drop",
         "-10.0 MiB",
-        "in the first process",
+        "(the ledger), in sh run.sh (pid 7)",
     ):
         assert words in shown
 

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from devprof.analysis.faults.process_endings import ProcessEnding
 from devprof.analysis.fit.cma import CmaSupply, cma_supply
 from devprof.analysis.fit.demand import held_by_drivers
-from devprof.analysis.ledger.owners import name_with_source
-from devprof.analysis.ledger.ranking import place_of
+from devprof.analysis.ledger.ranking import name_with_source, place_of
 from devprof.analysis.ledger.refusals import process_in_words, went_without_memory
 from devprof.analysis.stacks.sites import SiteNamer
 from devprof.analysis.stacks.stack_namer import StackNamer

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from devprof.analysis.faults.process_endings import ProcessEnding
 from devprof.analysis.fit.supply import Supply, shortage_in_words, supply_of_run
-from devprof.analysis.ledger.owners import name_with_source
-from devprof.analysis.ledger.ranking import place_of
+from devprof.analysis.ledger.ranking import name_with_source, place_of
 from devprof.analysis.ledger.refusals import failed_by_itself, process_in_words, refusals_of
 from devprof.analysis.reconcile.heap import allocated_blocks
 from devprof.analysis.stacks.stack_namer import StackNamer
@@ -56,7 +55,7 @@ def _heap_wanted(capture: Capture, allocation: AllocRecord | FailedAllocRecord) 
 
 def _largest_owner(owners: Sequence[Holder], refusals: RefusalsRecord | None) -> str:
     """Returns a sentence that names who held the most memory, or nothing."""
-    if not owners or owners[0].kind not in ("site", "mapping", "process"):
+    if not owners or owners[0].kind not in ("site", "mapping", "import", "model", "process"):
         return ""
     if refusals and (owners[0].bytes or 0) < refusals.last:
         return ""  # it ranks first for what it was refused, or holds too little to matter

@@ -173,12 +173,13 @@ def measured_demand(result: Result, metadata: JobMetadata, evidence: "Evidence")
     Files that were in RAM before the start are left out, since the supply was read with them there. For a run without
     a total, the page tables and the rise of the board's files in RAM are all that is known outside RSS.
     """
-    from devprof.capture.snapshot import Snapshot
+    from devprof.capture.snapshot import Snapshot, further_snapshots
 
     job = result.job
     if job is None or job.peak_bytes is None:
         return None
-    in_ram = _in_ram(result, metadata, [Snapshot.parse(evidence.snapshot)])
+    peaks = [one for (_, is_last), one in further_snapshots(evidence.further_snapshots).items() if not is_last]
+    in_ram = _in_ram(result, metadata, [Snapshot.parse(evidence.snapshot), *peaks])
     if job.total_bytes is not None:
         resident = max(0, job.total_bytes - sum(part.bytes for part in job.outside_rss))
         return _resident_demand(job, resident, in_ram, job.outside_rss)

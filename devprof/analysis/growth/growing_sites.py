@@ -46,10 +46,16 @@ class _History(NamedTuple):
     def grows(self) -> bool:
         """Says whether the bytes keep rising.
 
-        Two rises will do, since a vector that doubles has no more. One step and some noise will not.
+        Two rises will do, since a vector that doubles has no more. One step and some noise will not, and nor will the
+        end of a slow start.
         """
         steps = [after - before for before, after in itertools.pairwise(self.bytes)]
-        return sum(step > 0 for step in steps) >= 2 and self.gain > 1.2 * max(map(abs, steps))
+        late_gain = sum(steps[len(steps) // 4 :])
+        return (
+            sum(step > 0 for step in steps) >= 2
+            and self.gain > 1.2 * max(map(abs, steps))
+            and 10 * late_gain > self.gain
+        )
 
 
 def _samples(timeline: Records, pid: int, image: int, end: float) -> list[_Sample]:
@@ -87,16 +93,17 @@ def _histories(samples: list[_Sample], first: int) -> dict[int, _History]:
     return histories
 
 
-def _growing_site(stacks: dict[NamedStack, _History], seconds: float) -> GrowingSite | None:
-    """Returns the site that these stacks share, with its rate over so many `seconds`, or None if it does not grow."""
+def _growing_site(stacks: dict[NamedStack, _History], times: list[float]) -> GrowingSite | None:
+    """Returns the site that these stacks share, with its rate since it first held any; None if it does not grow."""
     whole = functools.reduce(_History.plus, stacks.values())
     if not whole.grows():
         return None
+    first = next(index for index, held in enumerate(whole.bytes) if held)
     stack, fastest = max(stacks.items(), key=lambda item: item[1].gain)
     more_blocks = fastest.blocks[-1] - fastest.blocks[0]
     return GrowingSite(
         site=stack.as_site(whole.bytes[-1], whole.blocks[-1]),
-        bytes_per_second=round(whole.gain / seconds, 1),
+        bytes_per_second=round((whole.bytes[-1] - whole.bytes[first]) / (times[-1] - times[first]), 1),
         bytes_each=round(fastest.gain / more_blocks) if more_blocks > 1 else None,
         stack=tuple(frame.function for frame in stack.frames[: (stack.site or 0) + 1]),
     )
@@ -131,7 +138,7 @@ def _growing_in_process(
         stacks = by_site[site_key(stack.as_site(0, 0))]
         stacks[stack] = stacks[stack].plus(history) if stack in stacks else history
     for stacks in by_site.values():
-        site = _growing_site(stacks, times[-1] - times[0])
+        site = _growing_site(stacks, times)
         if site and site.site.function:
             yield site
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.owners import name_with_source
-from devprof.analysis.ledger.ranking import place_of
+from devprof.analysis.ledger.ranking import name_with_source, place_of
 from devprof.base.units import long_duration, size
 from devprof.model import Code, Finding, LimitKind, Result, SteadyGrowth, TimelinePoint
 from devprof.model.metrics import BY_BUDGET_ON, COUNTER_NOISE, TOTAL

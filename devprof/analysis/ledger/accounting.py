@@ -7,11 +7,19 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.attribution import ALLOCATOR, OTHER_HEAP, Attribution
+from devprof.analysis.ledger.attribution import (
+    ALLOCATOR,
+    INHERITED,
+    OTHER_HEAP,
+    PYTHON_ARENAS,
+    PYTHON_OBJECTS,
+    Attribution,
+)
 from devprof.analysis.ledger.engine_rows import EngineRows
 from devprof.analysis.ledger.pages import Owner, ResidentPages, ResidentRange, resident_pages
 from devprof.base import ranges
 from devprof.capture.names import Names
+from devprof.capture.profiles import sites_at
 from devprof.capture.records import SmallBlocksRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Buffer, LedgerRow, RowId
@@ -21,17 +29,23 @@ _GROUPS = get_args(RowGroup)
 
 
 @dataclass
-class _Amount:
-    """A number of resident bytes, and how many of them are anonymous and shared."""
+class Amount:
+    """A number of resident bytes, and how many of them are anonymous, shared, and both."""
 
     total: int = 0
     anonymous: int = 0
     shared: int = 0
+    shared_anonymous: int = 0
 
-    def add(self, total: int, *, anonymous: int = 0, shared: int = 0) -> None:
-        self.total += total
-        self.anonymous += anonymous
-        self.shared += shared
+    @property
+    def from_files(self) -> int:
+        return self.total - self.anonymous
+
+    def add(self, other: "Amount", sign: int = 1) -> None:
+        self.total += sign * other.total
+        self.anonymous += sign * other.anonymous
+        self.shared += sign * other.shared
+        self.shared_anonymous += sign * other.shared_anonymous
 
     def add_range(self, resident_range: ResidentRange) -> None:
         size = resident_range.end - resident_range.start
@@ -40,6 +54,7 @@ class _Amount:
             self.anonymous += size
         if resident_range.shared:
             self.shared += size
+            self.shared_anonymous += size if resident_range.anonymous else 0
 
     def as_row(self, owner: Owner) -> LedgerRow:
         return LedgerRow(
@@ -48,7 +63,7 @@ class _Amount:
             group=owner.id.group,
             bytes=self.total,
             anonymous_bytes=self.anonymous,
-            file_bytes=self.total - self.anonymous,
+            file_bytes=self.from_files,
             private_bytes=self.total - self.shared,
             shared_bytes=self.shared,
         )
@@ -58,42 +73,65 @@ class Ledger(NamedTuple):
     """The rows of a ledger, and the same bytes in more detail.
 
     `buffers` are those that were given, with their resident bytes. Unlike the rows, those figures give a byte to every
-    buffer in which it lies. `parts` are the rows but the last, divided among their buffers and stacks.
+    buffer in which it lies. `parts` are the rows but the last, divided among their buffers and stacks. `unused` are the
+    ranges that the allocators have for small blocks and freed memory.
     """
 
     rows: tuple[LedgerRow, ...]
     buffers: tuple[Buffer, ...]
-    parts: dict[Owner, int]
+    parts: dict[Owner, Amount]
+    unused: dict[Owner, list[ranges.Range]]
 
 
-def _attribute(snapshot: Snapshot, attribution: Attribution, resident: ResidentPages) -> dict[Owner, _Amount]:
-    """Returns the resident bytes of each owner."""
-    amounts: dict[Owner, _Amount] = defaultdict(_Amount)
+def _attribute(
+    snapshot: Snapshot, attribution: Attribution, resident: ResidentPages
+) -> tuple[dict[Owner, Amount], dict[Owner, list[ranges.Range]]]:
+    """Returns the resident bytes of each owner, and the allocators' ranges."""
+    amounts: dict[Owner, Amount] = defaultdict(Amount)
+    unused: dict[Owner, list[ranges.Range]] = {ALLOCATOR: [], PYTHON_ARENAS: []}
     for owned_ranges in attribution.rounds():
         for owner, resident_range in resident.take(owned_ranges):
             amounts[owner].add_range(resident_range)
+            if owner in unused:
+                unused[owner].append((resident_range.start, resident_range.end))
     # A mapping whose pages are not known can only be given away whole.
     for mapping in snapshot.mappings:
         if not mapping.runs and mapping.rss and (named := attribution.owner_by_name(mapping)):
-            amounts[named].add(mapping.rss, anonymous=mapping.anonymous, shared=mapping.shared)
-    # Small blocks come as one sum; they lie in the pages that the allocator was given above.
-    small = sum(record.bytes for record in snapshot.all(SmallBlocksRecord))
-    _move(amounts, ALLOCATOR, OTHER_HEAP, small)
-    return amounts
+            amounts[named].add(Amount(mapping.rss, mapping.anonymous, mapping.shared))
+    # Small blocks and objects come as sums; they lie in the pages that their allocators were given above.
+    _move(amounts, ALLOCATOR, OTHER_HEAP, sum(record.bytes for record in snapshot.all(SmallBlocksRecord)))
+    _move(amounts, PYTHON_ARENAS, PYTHON_OBJECTS, sum(record.sampled for record in sites_at(snapshot, "peak")))
+    if snapshot.inherited_heap is not None:
+        _move_inherited(amounts, snapshot.inherited_heap)
+    return amounts, unused
 
 
-def _move(amounts: dict[Owner, _Amount], source: Owner, destination: Owner, most: int) -> None:
-    """Moves anonymous bytes from one owner to another: `most`, or as many as the source has."""
-    moved = min(most, amounts[source].anonymous)
-    amounts[source].add(-moved, anonymous=-moved)
-    amounts[destination].add(moved, anonymous=moved)
+def _move(amounts: dict[Owner, Amount], source: Owner, destination: Owner, most: int) -> None:
+    """Moves anonymous bytes from one owner to another, private ones first: `most`, or as many as the source has."""
+    held = amounts[source]
+    size = min(most, held.anonymous)
+    shared = max(0, size - (held.anonymous - held.shared_anonymous))
+    moved = Amount(size, size, shared, shared)
+    held.add(moved, -1)
+    amounts[destination].add(moved)
 
 
-def _in_engine_rows(parts: dict[Owner, _Amount], engine: EngineRows) -> dict[Owner, _Amount]:
+def _move_inherited(amounts: dict[Owner, Amount], inherited_heap: int) -> None:
+    """Takes out of a fork's freed memory the blocks that it has inherited, which its table does not have."""
+    for allocator in (PYTHON_ARENAS, ALLOCATOR):
+        size = amounts[allocator].shared_anonymous
+        untouched = Amount(size, size, size, size)
+        amounts[allocator].add(untouched, -1)
+        amounts[INHERITED].add(untouched)
+    _move(amounts, PYTHON_ARENAS, INHERITED, inherited_heap)
+    _move(amounts, ALLOCATOR, INHERITED, max(0, inherited_heap - amounts[INHERITED].total))
+
+
+def _in_engine_rows(parts: dict[Owner, Amount], engine: EngineRows) -> dict[Owner, Amount]:
     """Moves the bytes of a model's runner from the usual rows to those of its engine."""
-    amounts: dict[Owner, _Amount] = defaultdict(_Amount)
+    amounts: dict[Owner, Amount] = defaultdict(Amount)
     for owner, amount in parts.items():
-        amounts[engine.owner_of(owner)].add(amount.total, anonymous=amount.anonymous, shared=amount.shared)
+        amounts[engine.owner_of(owner)].add(amount)
     for owner, size in engine.small_blocks().items():
         _move(amounts, OTHER_HEAP, owner, size)
     freed = engine.freed(amounts[ALLOCATOR].anonymous)
@@ -102,10 +140,10 @@ def _in_engine_rows(parts: dict[Owner, _Amount], engine: EngineRows) -> dict[Own
     return amounts
 
 
-def _by_row(parts: dict[Owner, _Amount]) -> dict[Owner, _Amount]:
-    rows: dict[Owner, _Amount] = defaultdict(_Amount)
+def _by_row(parts: dict[Owner, Amount]) -> dict[Owner, Amount]:
+    rows: dict[Owner, Amount] = defaultdict(Amount)
     for owner, amount in parts.items():
-        rows[owner._replace(part=None)].add(amount.total, anonymous=amount.anonymous, shared=amount.shared)
+        rows[owner._replace(part=None)].add(amount)
     return rows
 
 
@@ -140,16 +178,15 @@ def make_ledger(
     page = snapshot.closing.page_bytes
     attribution = Attribution(snapshot, page, buffers, file_name, names or Names())
     resident = resident_pages(snapshot)
-    parts = _attribute(snapshot, attribution, resident)
+    parts, unused = _attribute(snapshot, attribution, resident)
     if engine:
         parts = _in_engine_rows(parts, engine)
     rows = [amount.as_row(owner) for owner, amount in _by_row(parts).items() if amount.total]
     rows.sort(key=lambda row: (_GROUPS.index(row.group), -row.bytes))
     # Pages from files leave through munmap, which is never missed; so a peak above the snapshot was anonymous.
     missed = peak_bytes - snapshot.closing.rss
-    unexplained = _Amount(peak_bytes, anonymous=missed + sum(mapping.anonymous for mapping in snapshot.mappings))
+    unexplained = Amount(peak_bytes, anonymous=missed + sum(mapping.anonymous for mapping in snapshot.mappings))
     for row in rows:
-        unexplained.add(-row.bytes, anonymous=-row.anonymous_bytes)
+        unexplained.add(Amount(row.bytes, row.anonymous_bytes), -1)
     rows.append(unexplained.as_row(Owner(RowId.UNEXPLAINED)))
-    sizes = {owner: amount.total for owner, amount in parts.items()}
-    return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, attribution, resident), sizes)
+    return Ledger(tuple(rows), _with_resident_bytes(buffers, snapshot, attribution, resident), dict(parts), unused)

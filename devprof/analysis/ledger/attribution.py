@@ -20,6 +20,9 @@ from devprof.model import Buffer, RowId
 
 OTHER_HEAP = Owner(RowId.OTHER_HEAP)
 ALLOCATOR = Owner(RowId.ALLOCATOR)
+PYTHON_ARENAS = Owner(RowId.PYTHON_ARENAS)
+PYTHON_OBJECTS = Owner(RowId.PYTHON_OBJECTS)
+INHERITED = Owner(RowId.INHERITED)
 _MALLOC_HEAP = Owner(RowId.MALLOC_HEAP)
 HOOKS = Owner(RowId.HOOKS)
 _STACKS = Owner(RowId.STACKS)
@@ -28,6 +31,8 @@ _RANGE_OWNERS = {
     "hooks": HOOKS,
     "program": Owner(RowId.DIRECT_MAPPINGS),
     "loader": Owner(RowId.LOADER),
+    "python": PYTHON_ARENAS,
+    "parent": INHERITED,
 }
 _BUFFER_ROWS = {
     "activation": RowId.ACTIVATIONS,
@@ -82,6 +87,13 @@ def _is_arena(mapping: MemoryMapping, following: MemoryMapping | None, span: int
     )
 
 
+def thread_arenas(mappings: Sequence[MemoryMapping]) -> list[MemoryMapping]:
+    """Returns the mappings in which glibc keeps the blocks of threads other than the first."""
+    span = 64 << 20 if mappings[-1].end > 1 << 32 else 1 << 20
+    pairs = itertools.zip_longest(mappings, mappings[1:])
+    return [mapping for mapping, following in pairs if _is_arena(mapping, following, span)]
+
+
 def _file_owner(path: str) -> Owner:
     name = posixpath.basename(path)
     if path.startswith(SHARED_MEMORY_PATHS):
@@ -99,6 +111,7 @@ class Attribution:
         self._mappings = snapshot.mappings
         self._program = program_name(snapshot.all(ImageRecord), file_name)
         self._hooked = snapshot.last(SnapshotPhaseRecord) is not None
+        self._is_fork = snapshot.inherited_heap is not None
         self._hooks_tables = RangeSet((owned.start, owned.end) for owned in self._ranges("hooks"))
         self._buffer_at = {(buffer.address, buffer.measured_bytes): buffer for buffer in buffers if buffer.site}
         self._stack_starts = stack_starts(snapshot)
@@ -121,7 +134,7 @@ class Attribution:
             elif weights := self._names.library_weights.get(image.path):
                 yield [_object_range(item, image) for item in weights]
         yield [_mapped_range(record, _STACKS) for record in mapped_stacks(self._snapshot)]
-        yield self._ranges("program")
+        yield [*self._ranges("program"), *self._ranges("python"), *self._ranges("parent")]
         # These come later, since an image may have a hole between its segments, in which other things are mapped.
         yield [self._whole_image(image) for image in self._snapshot.all(ImageRecord)]
         yield [*self._pages_around_blocks(), *self._heaps(), *self._around_small_blocks()]
@@ -151,7 +164,7 @@ class Attribution:
         return OwnedRange(record.address, record.address + record.bytes, owner._replace(part=record.stack))
 
     def _inside_program(self, image: ImageRecord) -> Iterator[list[OwnedRange]]:
-        layout, bias = self._names.program, image.bias
+        layout, bias = self._names.programs.get(image.path, self._names.program), image.bias
         if layout is None:
             inside = [mapping for mapping in self._mappings if image.start <= mapping.start < image.end]
             yield [_whole_mapping(mapping, _CODE) for mapping in inside if "x" in mapping.mode]
@@ -176,14 +189,11 @@ class Attribution:
             start, end = record.address - _BLOCK_HEADER, record.address + record.bytes + _BLOCK_TRAILER
             yield OwnedRange(start - start % self._page, round_up(end, self._page), ALLOCATOR)
 
-    def _heaps(self) -> Iterator[OwnedRange]:
-        """Yields the brk heap and the arenas. Without hooks, nothing tells the live blocks in them from the rest."""
-        is_64_bit = self._mappings[-1].end > 1 << 32
-        arena_span = 64 << 20 if is_64_bit else 1 << 20
+    def _heaps(self) -> list[OwnedRange]:
+        """Returns the brk heap and the arenas. Without hooks, nothing tells the live blocks in them from the rest."""
         owner = ALLOCATOR if self._hooked else _MALLOC_HEAP
-        for mapping, following in itertools.zip_longest(self._mappings, self._mappings[1:]):
-            if mapping.path == "[heap]" or _is_arena(mapping, following, arena_span):
-                yield _whole_mapping(mapping, owner)
+        heap = [mapping for mapping in self._mappings if mapping.path == "[heap]"]
+        return [_whole_mapping(mapping, owner) for mapping in (*heap, *thread_arenas(self._mappings))]
 
     def _stacks(self) -> list[OwnedRange]:
         return [
@@ -210,7 +220,8 @@ class Attribution:
         if path.startswith("/"):
             return _file_owner(path)
         if mapping.runs and self._hooked:
-            return None  # the hooks should have known it, so it stays unexplained
+            # Unless it is the parent's, the hooks should have known it, so it stays unexplained.
+            return INHERITED if self._is_fork else None
         if self._stack_starts.get(mapping.start) == mapping.start:
             return _STACKS
         if path == "[heap]":

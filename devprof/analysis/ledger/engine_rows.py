@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from devprof.analysis.ledger.attribution import OTHER_HEAP
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.ledger.pages import Owner
+from devprof.analysis.ledger.pins import BLOCK_OVERHEAD
 from devprof.base import ranges
 from devprof.capture.hooks import Capture
 from devprof.capture.records import BlockRecord, PhaseRecord, SnapshotPhaseRecord
@@ -23,8 +24,6 @@ _PLANNING, _RUNNING = "allocate_tensors", "run_inference"
 _FUNCTIONS = (_BUFFERS, _STARTING, _LOADING, _PLANNING, _RUNNING)
 _SET_UP_PHASES = ("start-up", "loading")
 _INFERENCE_PHASES = ("first inference", "steady inference")
-# What glibc adds to a block, on average.
-_BLOCK_OVERHEAD = 16
 
 
 class EngineRows:
@@ -114,7 +113,7 @@ class EngineRows:
     def freed(self, allocator_bytes: int) -> dict[Owner, int]:
         """Returns the allocator's bytes that are not the overhead of live blocks, by when they were freed."""
         blocks = sum(usage.record.blocks for usage in self._heap_profile.at_rss_peak.values() if usage.kind == "heap")
-        kept = max(0, allocator_bytes - _BLOCK_OVERHEAD * blocks)
+        kept = max(0, allocator_bytes - BLOCK_OVERHEAD * blocks)
         if not self._heap_profile.at_rss_peak:
             return {}
         later = 0

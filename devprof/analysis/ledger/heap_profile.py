@@ -12,6 +12,7 @@ from devprof.capture.profiles import ProcessStacks, sites_at
 from devprof.capture.records import RangeRecord, SiteRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Site, Stack
+from devprof.model.stacks import combined_error
 
 MOST_SITES = 50
 # A site whose sizes at the two peaks differ by no more than this share is taken to have held the same blocks.
@@ -32,6 +33,7 @@ def _sum(sites: Sequence[Site]) -> Site:
         bytes=sum(site.bytes for site in sites),
         blocks=sum(site.blocks for site in sites),
         resident_bytes=None if None in resident else sum(filter(None, resident)),
+        error_bytes=combined_error(site.error_bytes for site in sites),
     )
 
 
@@ -62,12 +64,13 @@ def is_overwritten(snapshot: Snapshot) -> bool:
 class ProcessHeapProfile:
     """Heap and mmap usage of one process, by call stack.
 
-    Resident bytes are known only for the job's first process, since no other has a snapshot. `profile` is None unless
-    whole call stacks were recorded.
+    Resident bytes are known if its snapshot is whole. `profile` is None unless whole call stacks were recorded.
     """
 
-    def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer, snapshot: Snapshot) -> None:
-        self.profile, self.namer = stacks.profile, StackNamer(stacks, site_namer)
+    def __init__(
+        self, stacks: ProcessStacks, site_namer: SiteNamer, snapshot: Snapshot, script_folder: str = ""
+    ) -> None:
+        self.profile, self.namer = stacks.profile, StackNamer(stacks, site_namer, script_folder)
         self._table, self.was_overwritten = stacks.table, is_overwritten(snapshot)
         # If the profile was lost, the snapshot still has the sizes.
         self._at_heap_peak = sites_at(self._table, "heap") or sites_at(snapshot, "peak")
@@ -76,6 +79,11 @@ class ProcessHeapProfile:
         for mapped in snapshot.all(RangeRecord):
             if mapped.owner == "stack" and mapped.stack and self.namer.is_called_by_runtime(mapped.stack):
                 self.at_rss_peak.pop(mapped.stack, None)  # a thread's, which only older C libraries show to the hooks
+
+    @property
+    def peak_error(self) -> int:
+        """The sampling error of the heap's peak, in bytes."""
+        return combined_error(record.error for record in self._at_heap_peak)
 
     def _sites_at_rss_peak(self, kind: Kind) -> list[Site]:
         return [

@@ -109,10 +109,7 @@ def _process_names(processes: list[ProcessRecord]) -> str:
 def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *, attached: bool) -> list[Finding]:
     findings = []
     if job.processes > 1:
-        message = (
-            f"The job had {plural(job.processes, 'process')}. The verdict is on all of them together; the ledger "
-            "is that of the first."
-        )
+        message = f"The job had {plural(job.processes, 'process')}. The verdict is on all of them together."
         findings.append(Finding.of(Code.CHILD_PROCESSES, message))
     if running := [process for process in processes if process.running and not attached]:
         message = (

@@ -16,6 +16,11 @@ def place_of(site: Site) -> str | None:
     return site.source or site.module
 
 
+def name_with_source(name: str | None, source: str | None) -> str:
+    """Returns a name with its file and line, as in `make_ring (camera.cpp:17)`."""
+    return f"{name} ({posixpath.basename(source)})" if source else str(name)
+
+
 def function_and_file(site: Site) -> str:
     """Returns a site as in `make_ring, camera.cpp:17`."""
     return f"{site.function}, {posixpath.basename(place_of(site) or '')}"
@@ -47,6 +52,10 @@ def _rest(owners: Sequence[Holder]) -> Holder:
     return Holder(name="all the rest", kind="rest", bytes=None, requested_bytes=requested)
 
 
+def _unfilled(owner: Holder) -> int:
+    return max(0, (owner.requested_bytes or 0) - (owner.bytes or 0))
+
+
 def ranked(owners: Sequence[Holder], filled_later: Holder | None = None) -> tuple[Holder, ...]:
     """Returns the largest owners in order, and one for all the rest.
 
@@ -57,11 +66,11 @@ def ranked(owners: Sequence[Holder], filled_later: Holder | None = None) -> tupl
 
     def weight(owner: Holder) -> int:
         if owner is filled_later:
-            return unplaced - 1
+            asked = max((weight(other) for other in owners if _unfilled(other) > unplaced / 2), default=unplaced)
+            return min(unplaced, asked) - 1
         if owner.bytes is None and not unplaced:
             return owner.requested_bytes or 0
-        resident = owner.bytes or 0
-        return resident + min(unplaced, max(0, (owner.requested_bytes or 0) - resident))
+        return (owner.bytes or 0) + min(unplaced, _unfilled(owner))
 
     in_order = sorted((owner for owner in owners if owner.bytes or owner.requested_bytes), key=weight, reverse=True)
     if len(in_order) <= MOST_OWNERS + 1:

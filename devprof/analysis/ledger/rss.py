@@ -1,15 +1,13 @@
 """Reads the first process's peak RSS, as the kernel counted it, and makes its ledger."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.ledger.accounting import make_ledger
+from devprof.analysis.ledger.accounting import Ledger, make_ledger
 from devprof.analysis.ledger.drivers import device_of
 from devprof.analysis.ledger.engine_rows import EngineRows
-from devprof.analysis.ledger.pages import Owner
 from devprof.base.units import KIB, size
 from devprof.capture.evidence import Ending
 from devprof.capture.hooks import Capture
@@ -31,13 +29,13 @@ _NO_PERMISSION = (
 class RssReading(NamedTuple):
     """The peak RSS of the first process, or None if it is not known.
 
-    `buffers` are those that were given, with their resident bytes where there is a ledger. `parts` are the ledger's.
+    `buffers` are those that were given, with their resident bytes where there is a `ledger`.
     """
 
     rss: Rss | None
     buffers: tuple[Buffer, ...]
     findings: list[Finding]
-    parts: Mapping[Owner, int] = {}
+    ledger: Ledger | None = None
 
 
 class _Peak(NamedTuple):
@@ -141,7 +139,7 @@ def read_rss(
         device_mappings=_devices(snapshot),
         swap_bytes=snapshot.swap_bytes,
     )
-    return RssReading(rss, ledger.buffers, findings + _snapshot_findings(rss), ledger.parts)
+    return RssReading(rss, ledger.buffers, findings + _snapshot_findings(rss), ledger)
 
 
 def with_control(result: Result, control: Snapshot) -> Result:

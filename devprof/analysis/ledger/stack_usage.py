@@ -60,7 +60,7 @@ def _heap_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, StackUsage
 def _mappings_in_snapshot(snapshot: Snapshot, pages: _Pages) -> dict[int, StackUsage]:
     usages: dict[int, StackUsage] = {}
     for mapped in snapshot.all(RangeRecord):
-        if not mapped.stack:
+        if not mapped.stack or mapped.owner == "library":
             continue
         nothing = SiteRecord(moment="peak", stack=mapped.stack, bytes=0, blocks=0, by_new=False)
         usage = usages.setdefault(mapped.stack, StackUsage(nothing, "mapping"))

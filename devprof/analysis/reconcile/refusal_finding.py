@@ -1,7 +1,6 @@
 """Reports the allocations that a job was refused, with the site of the largest."""
 
-from devprof.analysis.ledger.owners import name_with_source
-from devprof.analysis.ledger.ranking import place_of
+from devprof.analysis.ledger.ranking import name_with_source, place_of
 from devprof.analysis.ledger.refusals import failed_by_itself, process_in_words, refusals_of, went_without_memory
 from devprof.analysis.stacks.sites import SiteNamer
 from devprof.analysis.stacks.stack_namer import StackNamer

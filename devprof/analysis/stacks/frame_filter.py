@@ -8,7 +8,7 @@ from devprof.model import Frame
 
 SYSTEM_HEADER = re.compile(r"/include/c\+\+/|^/usr/(lib|include)/|/usr/include/|^/rustc/")
 _LIBRARY_FUNCTION = re.compile(
-    r"<?(std|__gnu_cxx|__cxxabiv1|boost|absl|Eigen|llvm|gsl|alloc|core|hashbrown|google::protobuf|flatbuffers)::"
+    r"<?(std|__gnu_cxx|__cxxabiv1|boost|absl|Eigen|llvm|gsl|alloc|core|hashbrown|google::protobuf|flatbuffers|Ort)::"
     r"|operator new|__rust_|__rdl_|cv::(U?Mat|_OutputArray|AutoBuffer)\b|_start$|__libc_|__clone|start_thread$"
     r"|v4l[12]_mmap$|drmMap$"
 )

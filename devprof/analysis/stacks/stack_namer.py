@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from devprof.analysis.stacks import frame_filter
+from devprof.analysis.stacks import frame_filter, python_code
 from devprof.analysis.stacks.sites import Caller, SiteNamer
 from devprof.capture.names import CodeName, is_hooks_library
-from devprof.capture.profiles import ProcessStacks
+from devprof.capture.profiles import ProcessStacks, PythonCall
 from devprof.capture.records import SiteRecord
 from devprof.model import Frame, Site
 
@@ -30,6 +30,7 @@ class _FrameInfo(NamedTuple):
     address: int
     has_name: bool = True
     is_small: bool = False
+    names_site: bool = False
 
 
 class NamedStack(NamedTuple):
@@ -118,9 +119,13 @@ def _frames_of(callers: Sequence[Caller | None]) -> list[_FrameInfo]:
 
 
 class StackNamer:
-    """Names the stacks of one process. `devices` has the device of each that mapped one, by its id."""
+    """Names the stacks of one process. `devices` has the device of each that mapped one, by its id.
 
-    def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer) -> None:
+    Python's files are named from the `script_folder` on.
+    """
+
+    def __init__(self, stacks: ProcessStacks, site_namer: SiteNamer, script_folder: str = "") -> None:
+        self.python_calls, self._script_folder = stacks.table.python_calls, script_folder
         self._calls, self._names, self._site_namer = stacks.table.calls, stacks.names, site_namer
         self.devices = stacks.profile.devices if stacks.profile else {}
         self._frames_by_stack: dict[int | None, list[_FrameInfo]] = {}
@@ -141,9 +146,22 @@ class StackNamer:
                 callers.append(Caller(posixpath.basename(file.path), address, name))
         return callers
 
+    def _with_python_frames(self, native: list[_FrameInfo], calls: Sequence[PythonCall]) -> list[_FrameInfo]:
+        calls = python_code.without_comprehensions(calls)
+        site = python_code.site_among(calls)
+        python = [
+            _FrameInfo(python_code.frame_of(call, self._script_folder), call.line, names_site=index == site)
+            for index, call in enumerate(calls)
+        ]
+        is_cut = bool(native) and native[-1].frame is LEFT_OUT
+        return [*native[:-1], *python, native[-1]] if is_cut else [*native, *python]
+
     def _frames(self, stack: int | None) -> list[_FrameInfo]:
         if stack not in self._frames_by_stack:
-            self._frames_by_stack[stack] = _frames_of(self.callers(stack))
+            infos = _frames_of(self.callers(stack))
+            if calls := self.python_calls.get(stack or 0):
+                infos = self._with_python_frames(infos, calls)
+            self._frames_by_stack[stack] = infos
         return self._frames_by_stack[stack]
 
     def _is_wrapper(self, info: _FrameInfo) -> bool:
@@ -166,6 +184,7 @@ class StackNamer:
     def _site_frame(self, infos: list[_FrameInfo]) -> int:
         """Returns the index of the innermost frame that has a name and is not skipped, or else of the next best."""
         choices: tuple[Callable[[_FrameInfo], bool], ...] = (
+            lambda info: info.names_site,
             lambda info: info.has_name and self._is_informative(info),
             self._is_informative,
             lambda info: info.frame is not LEFT_OUT and not frame_filter.is_runtime(info.frame),
@@ -186,7 +205,7 @@ class StackNamer:
         return tuple((info.frame, info.address) for info in infos[:frames])
 
     def site(self, record: SiteRecord) -> Site:
-        return self.named_by_id(record.stack).as_site(record.bytes, record.blocks)
+        return replace(self.named_by_id(record.stack).as_site(record.bytes, record.blocks), error_bytes=record.error)
 
     def is_called_by_runtime(self, stack: int) -> bool:
         """Says whether a stack's innermost frame lies in a library of the C, C++ or OpenMP runtime."""

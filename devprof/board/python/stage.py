@@ -75,7 +75,6 @@ def stage_python(
         command=_command(application, interpreter, root, in_place=in_place),
         variables={**staged.variables, "PYTHONDONTWRITEBYTECODE": "1"},
         source_root=folder,
-        board_source_root=root if folder else None,
         identifying_files=modules_in(folder) if in_place and folder else {},
         findings=(*staged.findings, *chosen.findings),
     )

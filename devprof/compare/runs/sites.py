@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from devprof.model import Buffer, Change, Result, Site
 from devprof.model.metrics import PEAK_HEAP
+from devprof.model.stacks import combined_error
 
 # Addresses shift from build to build, so all the code that has only an address is compared as one.
 WITHOUT_SYMBOLS = "code without symbols"
@@ -129,7 +130,7 @@ def _function_changes(old: Result, new: Result) -> Iterator[Change]:
             then = min(now, then + old_unlisted.at_most(len(after) - len(before)))
         else:
             now = min(then, now + new_unlisted.at_most(len(before) - len(after)))
-        if abs(now - then) > PEAK_HEAP.noise.bytes:
+        if abs(now - then) > PEAK_HEAP.noise.bytes + combined_error(site.error_bytes for site in (*before, *after)):
             source = None if name == WITHOUT_SYMBOLS else _line_that_grew(before, after)
             yield Change(scope="site", name=name, old_bytes=then, new_bytes=now, grew=grew, source=source)
 

@@ -60,8 +60,10 @@ def _as_lower_bounds(totals: Totals, doubt: str) -> Totals:
 
 
 def _totals(result: Result, basis: Basis) -> Totals:
+    # Between runs, the error of a sample is noise, and no doubt. The kernel's figures show any growth that it hides.
+    unsampled = replace(result, job=result.job and replace(result.job, heap_error_bytes=0))
     totals = {
-        metric: Total(value, metric.noise.of(result, value), metric.figure(result))
+        metric: Total(value, metric.noise.of(result, value), metric.figure(unsampled))
         for metric in metrics.METRICS
         if metric.basis == basis and (value := metric.read(result)) is not None
     }

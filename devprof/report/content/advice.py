@@ -1,10 +1,13 @@
 """What to do about a result, the most pressing first, and the findings that only inform."""
 
+import posixpath
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 
 from devprof.base.units import size
 from devprof.model import Code, Finding, GrowingSite, Holder, Result, Saving, Shrink
+from devprof.model.metrics import PEAK_RSS
 from devprof.report.content.owners import Ranking, largest_owners, owner_in_words, percentage
 from devprof.report.content.phrases import place, rate, short_source
 from devprof.report.document.prose import Advice
@@ -13,6 +16,7 @@ _MOST_SAVINGS = 3
 _MOST_GROWING_SITES = 3
 _MOST_CALLERS = 6
 _WORTH_STARTING_WITH = 0.1
+_NOTES_WITH_A_STEP = (Code.DEEP_SUGGESTED, Code.MEMINFO_SUGGESTED, Code.NOT_GIVEN_BACK)
 _SEVERITY_ORDER = ("error", "warning", "saving", "info")
 
 
@@ -32,7 +36,7 @@ def _needs_action(finding: Finding, result: Result) -> bool:
         return not _growing_sites(result)  # each of those has advice of its own
     if finding.code == Code.HEAP_NOT_TRACKED and result.run and result.run.attached:
         return True  # it says how to get the heap
-    return finding.severity != "info" or finding.code in (Code.DEEP_SUGGESTED, Code.MEMINFO_SUGGESTED)
+    return finding.severity != "info" or finding.code in _NOTES_WITH_A_STEP
 
 
 def _callers(growing: GrowingSite) -> str:
@@ -115,6 +119,15 @@ def _tuning_advice(result: Result) -> Iterator[Advice]:
         yield Advice("saving", text, "The engine's settings may save memory")
 
 
+def _model_advice(result: Result) -> Iterator[Advice]:
+    """Yields the command that tunes the largest model of an application, if that is much of the whole."""
+    for model in result.models[:1]:
+        if model.bytes >= _WORTH_STARTING_WITH * (PEAK_RSS.read(result) or 0) and not (result.shrink or result.leak):
+            name = posixpath.basename(model.path)
+            text = f"`devprof shrink {shlex.quote(name)} -t {result.target} --out DIR` finds its leanest settings."
+            yield Advice("saving", text, f"The model {place(name, None)} holds {size(model.bytes)}")
+
+
 def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
     flags = " ".join(f"--set {key}={value}" for key, value in shrink.settings.items())
     text = f"These lines and any converted files are in {shrink.folder}. For devprof, they are {flags}."
@@ -150,6 +163,7 @@ def what_to_do(result: Result) -> list[Advice]:
         *_using_the_copy(result),
         *_shrink_advice(result),
         *_tuning_advice(result),
+        *_model_advice(result),
         *map(_saving_advice, advised_savings(result)),
     ]
     return sorted(found, key=lambda advice: _SEVERITY_ORDER.index(advice.severity))

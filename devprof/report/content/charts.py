@@ -10,7 +10,7 @@ from devprof.model.metrics import PEAK_RSS, SWAP, TOTAL
 from devprof.report.content import summary
 from devprof.report.content.flame import flame_graph
 from devprof.report.content.stacks import NoStacks, load_stacks
-from devprof.report.content.summary import ledger_by_size
+from devprof.report.content.summary import ledger_by_size, ledger_rows
 from devprof.report.content.tabulation import rows_worth_showing
 from devprof.report.content.total import has_much_outside_rss, steps_to_total
 from devprof.report.document import Place, Section
@@ -134,7 +134,7 @@ def _ledger_row(name: str, group: str, rows: Sequence[LedgerRow]) -> BarRow:
 
 
 def _ledger(result: Result) -> BarChart:
-    owned, unexplained = ledger_by_size(result)
+    owned, unexplained = ledger_by_size(ledger_rows(result))
     shown = rows_worth_showing([row.bytes for row in owned])
     rows = [_ledger_row(row.name, row.group if row.group in _GROUPS else "other", [row]) for row in owned[:shown]]
     if small := owned[shown:]:

@@ -1,16 +1,18 @@
 """The tables of where the memory is: buffers, the ledger and the heap's sites. Each begins with its largest row."""
 
+import posixpath
 from collections.abc import Sequence
 
 from devprof.base.text import listing
 from devprof.base.units import size
-from devprof.model import Buffer, LedgerRow, Phase, Result, Site, overlap_bytes
+from devprof.model import Buffer, LedgerRow, Phase, Process, Result, RowId, Site, overlap_bytes
 from devprof.report.content import summary
 from devprof.report.content.tabulation import Columns, tabulate, with_fold, with_total
 from devprof.report.document.prose import plain
 from devprof.report.document.tables import Table, amount, count, words
 
-_MOST_PROCESSES_WITH_SITES = 8
+_MOST_OTHER_PROCESSES = 8
+_HEAP_TITLE = "The heap at its peak, by site"
 
 
 def _buffer_size(buffer: Buffer) -> int:
@@ -51,10 +53,27 @@ def buffer_tables(result: Result) -> list[Table]:
     return [table, _buffers("Temporary buffers, in bytes", temporary, columns)]
 
 
-def _title_for_first_process(title: str, result: Result) -> str:
-    if summary.has_several_processes(result):
-        return f"{title}, in the first process"
-    return title
+def _largest_process(result: Result) -> Process | None:
+    """Returns the process whose tables a short report shows, in a job of several."""
+    known = [process for process in result.processes if process.ledger or process.sites]
+    return max(known, key=lambda process: process.peak_rss_bytes or 0, default=None)
+
+
+def _of_process(table: Table, process: Process, result: Result) -> Table:
+    """Names the process in a table's title, if the job has several. Only the largest one's tables are no detail."""
+    if not summary.has_several_processes(result):
+        return table
+    title = f"{table.title}, in {plain(posixpath.basename(process.command), 60)} (pid {process.pid})"
+    return table._replace(title=title, detail=table.detail or _largest_process(result) not in (None, process))
+
+
+def _of_first_process(table: Table, result: Result) -> Table:
+    return _of_process(table, result.processes[0], result) if result.processes else table
+
+
+def _other_processes(result: Result) -> list[Process]:
+    others = sorted(result.processes[1:], key=lambda process: process.peak_rss_bytes or 0, reverse=True)
+    return others[:_MOST_OTHER_PROCESSES]
 
 
 def _ledger_note(result: Result) -> str:
@@ -74,8 +93,8 @@ def _ledger_note(result: Result) -> str:
     return " ".join(sentences)
 
 
-def ledger_table(result: Result) -> Table:
-    """Returns the ledger, with its small rows folded and its total."""
+def _ledger(ledger: Sequence[LedgerRow], note: str = "") -> Table:
+    """Returns a ledger, with its small rows folded and its total."""
     columns: Columns[LedgerRow] = {
         "resident": lambda row: amount(row.bytes),
         "anonymous": lambda row: amount(row.anonymous_bytes),
@@ -83,12 +102,17 @@ def ledger_table(result: Result) -> Table:
         "shared": lambda row: amount(row.shared_bytes),
         "what": lambda row: words(row.name),
     }
-    owned, unexplained = summary.ledger_by_size(result)
+    owned, unexplained = summary.ledger_by_size(ledger)
     rows = owned + unexplained
-    title = _title_for_first_process("Resident memory at its peak (the ledger)", result)
-    table = with_fold(tabulate(title, rows, columns, note=_ledger_note(result)), [row.bytes for row in owned])
-    label = "peak RSS, with the hooks" if result.rss and result.rss.overhead_bytes else "peak RSS"
-    return with_total(table, label, rows, columns)
+    table = tabulate("Resident memory at its peak (the ledger)", rows, columns, note=note)
+    label = "peak RSS, with the hooks" if any(row.id is RowId.HOOKS for row in rows) else "peak RSS"
+    return with_total(with_fold(table, [row.bytes for row in owned]), label, rows, columns)
+
+
+def ledger_tables(result: Result) -> list[Table]:
+    """Returns the ledger of the first process, and those of the largest others."""
+    first = _of_first_process(_ledger(summary.ledger_rows(result), _ledger_note(result)), result)
+    return [first, *(_of_process(_ledger(process.ledger), process, result) for process in _other_processes(result))]
 
 
 _PLACE_COLUMNS: Columns[Site] = {
@@ -97,6 +121,7 @@ _PLACE_COLUMNS: Columns[Site] = {
 }
 _SITE_COLUMNS: Columns[Site] = {
     "requested": lambda site: amount(site.bytes),
+    "±": lambda site: amount(site.error_bytes or None),
     "resident": lambda site: amount(site.resident_bytes),
     "blocks": lambda site: count(site.blocks),
     **_PLACE_COLUMNS,
@@ -114,15 +139,6 @@ def _sites(title: str, sites: Sequence[Site], columns: Columns[Site] = _SITE_COL
     remainder_last = sorted(sites, key=lambda site: (site.function is None, -site.bytes))
     table = tabulate(title, remainder_last, columns, detail=detail)
     return with_fold(table, [site.bytes for site in remainder_last], "all other sites")
-
-
-def _sites_of_other_processes(result: Result) -> list[Table]:
-    others = [process for process in result.processes[1:] if process.sites]
-    others.sort(key=lambda process: process.peak_heap_bytes or 0, reverse=True)
-    return [
-        _sites(f"The heap of {plain(process.command, 60)} (pid {process.pid}), by site", process.sites, detail=True)
-        for process in others[:_MOST_PROCESSES_WITH_SITES]
-    ]
 
 
 def _at_exit_title(result: Result) -> str:
@@ -146,10 +162,10 @@ def heap_tables(result: Result) -> list[Table]:
     of_devices = [site for site in heap.mappings if site.device]
     direct = [site for site in heap.mappings if not site.device]
     return [
-        _sites(_title_for_first_process("The heap at its peak, by site", result), heap.sites),
-        _sites(_title_for_first_process("Mappings of devices, by site", result), of_devices, _DEVICE_COLUMNS),
-        _sites(_title_for_first_process("Direct mappings, by site", result), direct, detail=True),
-        *_sites_of_other_processes(result),
+        _of_first_process(_sites(_HEAP_TITLE, heap.sites), result),
+        _of_first_process(_sites("Mappings of devices, by site", of_devices, _DEVICE_COLUMNS), result),
+        _of_first_process(_sites("Direct mappings, by site", direct, detail=True), result),
+        *(_of_process(_sites(_HEAP_TITLE, process.sites), process, result) for process in _other_processes(result)),
         _sites(_at_exit_title(result), heap.at_exit, detail=not result.leak),
         tabulate("Phases", heap.phases, columns, detail=True),
     ]

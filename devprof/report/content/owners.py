@@ -1,13 +1,14 @@
 """The view of a result's largest owners: what their sizes are, their shares, and which are folded."""
 
-import heapq
 import itertools
+import posixpath
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from devprof.base.units import size
 from devprof.model import Holder, Result, overlap_bytes
-from devprof.model.metrics import PEAK_RSS
+from devprof.model.memory import ALL_OF_RSS
+from devprof.model.metrics import DEFAULT, PEAK_RSS
 from devprof.report.content.phrases import place, short_source
 from devprof.report.content.tabulation import Columns, rows_worth_showing, tabulate
 from devprof.report.content.total import has_much_outside_rss
@@ -114,10 +115,20 @@ def _basis(result: Result, owners: Sequence[Holder]) -> Basis:
     return "resident" if result.job else "predicted"
 
 
+def _are_of_whole_job(result: Result) -> bool:
+    """Says whether the owners add up to the job's total. Those of an earlier release need not."""
+    whole = DEFAULT.read(result) or PEAK_RSS.read(result)
+    return whole == sum(owner.bytes or 0 for owner in result.owners)
+
+
+def _are_at_own_peaks(result: Result) -> bool:
+    return any(owner.kind == "process" for owner in result.owners) and not _are_of_whole_job(result)
+
+
 def _add_up(result: Result, basis: Basis) -> bool:
     """Says whether the owners' sizes make a total."""
-    if any(owner.kind == "process" for owner in result.owners):
-        return False  # each is at its own peak, and they may share pages
+    if _are_at_own_peaks(result):
+        return False
     if basis == "requested":
         return not overlap_bytes(result.buffers)
     if basis == "predicted" and result.estimate:
@@ -125,52 +136,33 @@ def _add_up(result: Result, basis: Basis) -> bool:
     return True
 
 
-def _with_outside(ranking: Ranking, result: Result) -> Ranking:
-    """Returns the ranking with the parts of the total that are outside RSS, each in its place."""
-    outside = [owner for owner in result.owners if owner.outside_rss]
-    listed = {"drivers"} if outside else set()
-    outside += [
-        Holder(name=part.name, kind="row", bytes=part.bytes, source="outside RSS", outside_rss=True)
-        for part in (result.job.outside_rss if result.job else ())
-        if part.bytes > 0 and part.kind not in listed
-    ]
-    outside.sort(key=lambda owner: -(owner.bytes or 0))
-    if ranking.basis != "resident":  # without a ledger, only RSS as a whole can stand beside them
-        if ranking.total > sum(owner.bytes or 0 for owner in outside):
-            return ranking
-        ranking = Ranking([Holder(name="all of RSS", kind="row", bytes=PEAK_RSS.read(result))], "resident")
-
-    def weight(owner: Holder) -> int:
-        if owner.kind == "rest":
-            return 0
-        if owner not in outside and ranking.is_ranked_by_request(owner):
-            return owner.requested_bytes or 0
-        return ranking.size_of(owner)
-
-    merged = list(heapq.merge(ranking.owners, outside, key=weight, reverse=True))
-    return ranking._replace(owners=merged, outside=outside)
-
-
 def largest_owners(result: Result) -> Ranking | None:
     """Returns the result's owners as reports show them, or None if it names none."""
-    inside = [owner for owner in result.owners if not owner.outside_rss]
-    basis = _basis(result, inside)
-    ranking = Ranking(inside, basis, _add_up(result, basis))
-    if has_much_outside_rss(result):
-        ranking = _with_outside(ranking, result)
+    owners = list(result.owners)
+    outside = [owner for owner in owners if owner.outside_rss]
+    if any(owner.name == ALL_OF_RSS for owner in owners):
+        # Without a ledger there are two lists, and the sites' requests tell more unless most lies outside RSS.
+        requests = [owner for owner in owners if owner.bytes is None]
+        requested = sum(owner.requested_bytes or 0 for owner in requests)
+        if requested > sum(owner.bytes or 0 for owner in outside) or not has_much_outside_rss(result):
+            owners, outside = requests, []
+        else:
+            owners = [owner for owner in owners if owner.bytes is not None]
+    basis = _basis(result, owners)
+    ranking = Ranking(owners, basis, _add_up(result, basis), outside)
     return ranking if ranking.largest else None
 
 
 def _kind_in_words(owner: Holder) -> str:
     """Returns an owner's kind, or nothing for a row of the ledger, whose name says what it is."""
-    return _KINDS.get(owner.kind, "")
+    return _KINDS.get(owner.kind, "outside RSS" if owner.outside_rss else "")
 
 
 def owner_in_words(owner: Holder) -> str:
     """Returns an owner's name and source. That of a process or a driver is no file and line, but words on a site."""
     if owner.kind in ("process", "driver") and owner.source:
         return f"{plain(owner.name, 80)} ({short_source(owner.source)})"
-    return place(owner.name, owner.source)
+    return place(owner.name, "outside RSS" if owner.outside_rss else owner.source)
 
 
 def percentage(share: float | None) -> str:
@@ -197,8 +189,9 @@ def owners_table(ranking: Ranking) -> Table:
     columns["owner"] = lambda owner: words(owner.name)
     columns["kind"] = lambda owner: words(_kind_in_words(owner))
     columns["source"] = lambda owner: words(short_source(owner.source))
+    columns["process"] = lambda owner: words(posixpath.basename(owner.process or ""))
     note = ""
-    if any(owner.kind == "process" for owner in ranking.owners):
+    if ranking.basis == "resident" and not ranking.add_up:
         note = "Each process is at its own peak, so these do not add up to the job's."
     table = tabulate(OWNERS_TITLE, ranking.owners, columns, note=note)
     if not ranking.folded:

@@ -1,5 +1,7 @@
 """What every report says first about a result: its title and its headline figures."""
 
+from collections.abc import Sequence
+
 from devprof.base.units import plural, size
 from devprof.model import Announced, Code, Estimate, Finding, LedgerRow, Minimum, Result
 from devprof.model.metrics import BY_BUDGET_ON, DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP, Metric
@@ -38,9 +40,8 @@ def ledger_rows(result: Result) -> tuple[LedgerRow, ...]:
     return result.rss.ledger
 
 
-def ledger_by_size(result: Result) -> tuple[list[LedgerRow], list[LedgerRow]]:
-    """Returns the ledger's rows that have an owner, the largest first, and apart from them the unexplained."""
-    rows = ledger_rows(result)
+def ledger_by_size(rows: Sequence[LedgerRow]) -> tuple[list[LedgerRow], list[LedgerRow]]:
+    """Returns a ledger's rows that have an owner, the largest first, and apart from them the unexplained."""
     owned = sorted((row for row in rows if row.group != "unexplained"), key=lambda row: -row.bytes)
     return owned, [row for row in rows if row.group == "unexplained"]
 
@@ -117,6 +118,8 @@ def _allocated(result: Result) -> Figure:
     witness = "peak heap, by the hooks"
     if has_several_processes(result):
         witness = "peak heap of the whole job, by the hooks"
+    if result.job and result.job.heap_error_bytes:
+        witness += f", ± {size(result.job.heap_error_bytes)}"
     if PEAK_HEAP.is_lower_bound(result):
         witness += " until the run broke off"
     return Figure("allocated", peak, witness)

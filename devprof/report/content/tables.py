@@ -19,8 +19,9 @@ from devprof.model import (
 from devprof.model.metrics import IN_USE, PEAK_HEAP, PEAK_RSS, TOTAL
 from devprof.report.content import causes, summary
 from devprof.report.content.advice import advised_savings
+from devprof.report.content.application_tables import application_tables
 from devprof.report.content.job_tables import job_tables
-from devprof.report.content.memory_tables import buffer_tables, heap_tables, ledger_table
+from devprof.report.content.memory_tables import buffer_tables, heap_tables, ledger_tables
 from devprof.report.content.owners import largest_owners
 from devprof.report.content.phrases import rate, short_source
 from devprof.report.content.setting import setting_table
@@ -230,7 +231,8 @@ def tables(result: Result) -> list[Table]:
         *job_tables(result),
         *buffer_tables(result),
         *_estimate_tables(result),
-        ledger_table(result),
+        *application_tables(result),
+        *ledger_tables(result),
     ]
     if result.leak or result.shrink or summary.never_ran(result):
         memory = [table._replace(detail=True) for table in memory]
