@@ -28,7 +28,7 @@ struct dp_peak {
 /* Takes a snapshot if RSS is at a new peak. Call it before anything that may lower RSS; it is cheap unless RSS is near
  * its peak. Before a minor release it only updates the peaks, and before a major one too if snapshots have taken long
  * and the last is nearly as high. */
-enum dp_release { DP_MINOR_RELEASE, DP_MAJOR_RELEASE, DP_ANY_RELEASE };
+enum dp_release { DP_NO_RELEASE, DP_MINOR_RELEASE, DP_MAJOR_RELEASE, DP_ANY_RELEASE };
 void dp_peak_check(struct dp_peak *peak, enum dp_release release);
 
 /* Takes a snapshot, and keeps it if it is the highest. Returns false if it was not, or the process changed under it. */

@@ -3,6 +3,9 @@
 
 #ifdef DP_PRELOAD
 
+/* glibc keeps a smaller block's pages when it is freed, unless much lies free around it. */
+#define LEAST_MAPPED_BLOCK (128u << 10)
+
 struct dp_python dp_python;
 
 /* Returns the layout for a version such as "3.11.2 (main, ...)". Until its first release, a version's may change. */
@@ -62,7 +65,9 @@ enum dp_release dp_python_kind_of_release(size_t releasing) {
   bool is_ending = !has_seen_end && dp_python.is_finalizing();
   has_seen_end |= is_ending;
   if (is_ending) return DP_ANY_RELEASE;
-  if (releasing < (uint64_t)minor && highest - heap + (int64_t)releasing < minor) return DP_MINOR_RELEASE;
+  int64_t fall = releasing < (uint64_t)minor ? highest - heap + (int64_t)releasing : minor;
+  if (fall < minor / 2 && releasing < LEAST_MAPPED_BLOCK) return DP_NO_RELEASE;
+  if (fall < minor) return DP_MINOR_RELEASE;
   highest = 0;
   return DP_MAJOR_RELEASE;
 }

@@ -83,6 +83,7 @@ void dp_watch_rss(size_t releasing) {
   static long faults_seen[DP_ANY_RELEASE + 1];
   if (dp_session.emulated || dp_protects_pages()) return;
   enum dp_release release = dp_has_python() ? dp_python_kind_of_release(releasing) : DP_ANY_RELEASE;
+  if (release == DP_NO_RELEASE) return;
   /* RSS cannot have grown without a page fault. */
   long usage[DP_RUSAGE_FIELDS];
   DP_SYS(getrusage, 0, usage);
