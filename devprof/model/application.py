@@ -24,7 +24,7 @@ class Import(Value, frozen=True, kw_only=True):
 class LoadedModel(Value, frozen=True, kw_only=True):
     """The resident bytes that an application held for one model at the job's peak.
 
-    `file_bytes` of them are the pages of its mapped file. `source` is the line that took most for it.
+    `file_bytes` of them are the pages of its mapped files. `source` is the line that took most for it.
     """
 
     path: str

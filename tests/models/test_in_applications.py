@@ -72,11 +72,11 @@ int main(int argc, char **argv) {
 def check(command, paths, engine, here, out):
     """Each model adds what the run with both has beyond the run with only the other."""
     both = rss_alone(*command, *paths)
-    added = {path.name: both - rss_alone(*command, other) for path, other in zip(paths, paths[::-1], strict=True)}
+    added = {str(path): both - rss_alone(*command, other) for path, other in zip(paths, paths[::-1], strict=True)}
     request = api.make_request(command[0], arguments=list(map(str, [*command[1:], *paths])))
     run = api.flash_and_measure(request, here, out=out)
     (result,) = run.results
-    assert {model.path.rpartition("/")[2]: model.bytes for model in result.models} == pytest.approx(added, rel=0.15)
+    assert {model.path: model.bytes for model in result.models} == pytest.approx(added, rel=0.15)
     assert {model.engine for model in result.models} == {engine} and all(model.source for model in result.models)
     assert [owner.kind for owner in result.owners].count("model") == 2
     assert f"devprof shrink {result.owners[0].name.removeprefix('model ')} " in " ".join(
@@ -84,13 +84,15 @@ def check(command, paths, engine, here, out):
     )
 
 
-def test_two_litert_models_in_python(here, tmp_path):
+def test_two_litert_models_in_python_whose_files_have_one_name(here, tmp_path):
+    paths = [tmp_path / folder / "model.tflite" for folder in ("conv", "dense")]
+    for path in paths:
+        path.parent.mkdir()
+    tflite_models.conv_net(paths[0], size=320, channels=64)
     net = tflite_models.Net()
-    dense = net.save(
-        tmp_path / "dense.tflite", tflite_models.dense(net, net.input("x", [1, 2048]), net.weights(2048, 2048))
-    )
+    net.save(tmp_path / "blob", tflite_models.dense(net, net.input("x", [1, 2048]), net.weights(2048, 2048)))
+    paths[1].symlink_to(tmp_path / "blob")
     (tmp_path / "app.py").write_text(IN_PYTHON)
-    paths = [tflite_models.conv_net(tmp_path / "conv.tflite", size=320, channels=64), dense]
     check([sys.executable, tmp_path / "app.py"], paths, "litert", here, tmp_path / "run")
 
 
@@ -101,5 +103,5 @@ def test_two_onnx_models_in_cpp(compile_c, here, tmp_path):
     program = compile_c(IN_CPP, library, f"-Wl,-rpath,{tmp_path}", compiler="g++")
     paths = [tmp_path / "conv.onnx", tmp_path / "wide.onnx"]
     onnx_models.conv_net(paths[0], size=288, channels=64)
-    onnx_models.conv_net(paths[1], size=8, channels=384)
+    onnx_models.conv_net(paths[1], size=8, channels=384, external=True)
     check([program], paths, "onnx", here, tmp_path / "run")

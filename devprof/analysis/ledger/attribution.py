@@ -94,13 +94,13 @@ def thread_arenas(mappings: Sequence[MemoryMapping]) -> list[MemoryMapping]:
     return [mapping for mapping, following in pairs if _is_arena(mapping, following, span)]
 
 
-def _file_owner(path: str) -> Owner:
+def _file_owner(path: str, stack: int | None) -> Owner:
     name = posixpath.basename(path)
     if path.startswith(SHARED_MEMORY_PATHS):
         return Owner(RowId.SHARED_MEMORY)
     if is_shared_library(name):
         return Owner(RowId.LIBRARY, name)
-    return Owner(RowId.MAPPED_FILE, name)
+    return Owner(RowId.MAPPED_FILE, name, stack)
 
 
 class Attribution:
@@ -115,9 +115,9 @@ class Attribution:
         self._hooks_tables = RangeSet((owned.start, owned.end) for owned in self._ranges("hooks"))
         self._buffer_at = {(buffer.address, buffer.measured_bytes): buffer for buffer in buffers if buffer.site}
         self._stack_starts = stack_starts(snapshot)
-        # The call stack that made each mapping of a device, by the mapping's start.
+        # The call stack that made each mapping of a device or a file, by the mapping's start.
         self._mapped_by = {
-            record.start: record.stack for record in snapshot.all(RangeRecord) if record.owner == "device"
+            record.start: record.stack for record in snapshot.all(RangeRecord) if record.owner in ("device", "file")
         }
 
     def rounds(self) -> Iterator[list[OwnedRange]]:
@@ -218,7 +218,7 @@ class Attribution:
         if path.startswith(("[", *KERNEL_PATHS)) and not path.startswith(("[anon", "[heap", "[stack")):
             return Owner(RowId.KERNEL_PAGES)
         if path.startswith("/"):
-            return _file_owner(path)
+            return _file_owner(path, self._mapped_by.get(mapping.start))
         if mapping.runs and self._hooked:
             # Unless it is the parent's, the hooks should have known it, so it stays unexplained.
             return INHERITED if self._is_fork else None

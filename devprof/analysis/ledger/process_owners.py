@@ -24,6 +24,7 @@ from devprof.capture.snapshot import image_name
 from devprof.model import Holder, Import, LoadedModel, Result, RowId, Site
 
 _IMPORT = "import "
+_NAMED_BY_PATH = (RowId.DRIVER, RowId.MAPPED_FILE)
 
 
 @dataclass
@@ -119,7 +120,7 @@ class Tally:
             return take(ALLOCATOR, BLOCK_OVERHEAD * usage.record.blocks) if usage.kind == "heap" else 0
 
         left = Counter({owner: amount.total for owner, amount in parts.items() if owner.part is None})
-        large = {owner.part: owner for owner in parts if isinstance(owner.part, int) and owner.id is not RowId.DRIVER}
+        large = {owner.part: owner for owner in parts if isinstance(owner.part, int) and owner.id not in _NAMED_BY_PATH}
         for stack, usage in heap_profile.at_rss_peak.items():
             site = heap_profile.namer.site(usage.record)
             if not site.function:
@@ -185,6 +186,8 @@ class Tally:
             elif owner.id is RowId.DRIVER:
                 site = heap_profile.namer.named_by_id(owner.part or 0).as_site(0, 0) if heap_profile else None
                 self.add(driver_owner(owner.name, amount.total, site, outside_rss=False))
+            elif model := self._model_that_mapped(owner, heap_profile):
+                self.add(replace(model, bytes=amount.total), amount.from_files)
             elif owner != HOOKS:
                 rows[owner._replace(part=None)] += amount.total
                 from_files[owner._replace(part=None)] += amount.from_files
@@ -195,19 +198,18 @@ class Tally:
             if self._was_killed and not self._buffers:
                 self._raise_to(heap_profile.sites_at_exit(), is_mapping=False)
                 self._raise_to(heap_profile.mappings_at_exit(), is_mapping=True)
-        files = _library_owners(memory) | {
-            Owner(RowId.MAPPED_FILE, posixpath.basename(path)): _model_owner(path) for path in self._model_paths(memory)
-        }
+        files = _library_owners(memory)
         for row, size in rows.items():
             owner_of_row = replace(files[row], bytes=size) if row in files else self._row_owner(row, size, memory)
             self.add(owner_of_row, from_files[row])
         self._process = None
 
-    def _model_paths(self, memory: ProcessMemory) -> set[str]:
-        profile = memory.heap_profile.profile if memory.heap_profile else None
-        if profile is None or self._result.engine:
-            return set()
-        return {tie.path for tie in profile.models.values() if tie.is_file}
+    def _model_that_mapped(self, part: Owner, heap_profile: ProcessHeapProfile | None) -> Holder | None:
+        """Returns the model whose file, external weights or cache a part of the ledger is."""
+        if part.id is not RowId.MAPPED_FILE or not isinstance(part.part, int) or heap_profile is None:
+            return None
+        owner = self._application_owner(part.part, heap_profile)
+        return owner if owner and owner.kind == "model" else None
 
     def holders(self) -> list[Holder]:
         holders = []
