@@ -44,7 +44,10 @@ bool dp_each_mapping_in(const char *path, void (*visit)(const struct dp_mapping 
       parse_field(line);
       continue;
     }
-    if (pending) visit(&mapping, context);
+    /* The kernel lists a mapping again if it has grown between two reads. */
+    const char *heading = line;
+    bool is_listed_again = line && dp_parse(&heading, 16) <= mapping.start;
+    if (pending && !is_listed_again) visit(&mapping, context);
     if (!line) return pending;
     parse_heading(line);
     pending = true;

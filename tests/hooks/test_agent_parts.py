@@ -5,9 +5,12 @@ import lzma
 import mmap
 import random
 import struct
+import subprocess
 
 import pytest
 from support.programs import KIB, MIB
+
+from devprof.build import firmware
 
 pytestmark = pytest.mark.compiler
 
@@ -148,3 +151,16 @@ def test_thumb_code_that_xz_has_packed_is_restored(agent, lc, lp, pb):
     assert output.raw != code
     agent.restore_thumb_calls(output, size)
     assert output.raw == code
+
+
+def test_a_mapping_that_grew_between_two_reads_of_smaps_counts_once(compile_c, tmp_path):
+    entries = (("1000-3000", 8), ("1000-4000", 12), ("4000-5000", 4))
+    (tmp_path / "smaps").write_text("".join(f"{at} rw-p 00000000 00:00 0\nRss: {kib} kB\n" for at, kib in entries))
+    source = """#include <stdio.h>
+    #include "common/smaps.h"
+    static void say(const struct dp_mapping *mapping, void *unused) { printf("%d ", (int)mapping->field[DP_RSS]); }
+    int main(int argc, char **argv) { return !dp_each_mapping_in(argv[1], say, 0); }"""
+    folder = firmware.source_folder()
+    parts = [folder / "common" / name for name in ("smaps.c", "sys.c")]
+    program = compile_c(source, "-D_GNU_SOURCE", f"-I{folder}", "-ffunction-sections", "-Wl,--gc-sections", *parts)
+    assert subprocess.check_output([program, tmp_path / "smaps"], text=True) == "12288 4096 "
