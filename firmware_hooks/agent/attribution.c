@@ -125,6 +125,14 @@ static long unmapped_by_others(long fall) {
   return greater(0, fall - own);
 }
 
+/* Takes out of the kernel's recent high what CMA had only set aside, and so is not given back as the job ends. */
+static void forget_set_aside(long aside) {
+  struct recent_low *high = &accounts[KERNEL].negated_all;
+  if (aside < NOISE || !job_has_memory()) return;
+  high->newer += aside;
+  high->older += aside;
+}
+
 void attribution_update(void) {
   static uint64_t job_ran_ns, others_ran_ns;
   struct board before = board;
@@ -141,6 +149,7 @@ void attribution_update(void) {
                          now_ns - others_ran_ns < LATE_COUNT_NS};
   if (activity.job_ran) job_ran_ns = now_ns;
   if (activity.others_reach) others_ran_ns = now_ns;
+  forget_set_aside(change_of(before.bypassed, board.bypassed));
   long unmapped = unmapped_by_others(before.pools[ANONYMOUS] - board.pools[ANONYMOUS]);
   for (int pool = 0; pool < POOLS; pool++) {
     struct account *account = &accounts[pool];

@@ -35,3 +35,5 @@ long pin(int unmapped, int own) {
   step(10, 0, true, 1000, &(struct range){0});
   return attribution_share(PINNED, false).least;
 }
+
+void bypass(int change) { made_up.bypassed += change; }

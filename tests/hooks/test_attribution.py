@@ -121,3 +121,12 @@ def test_the_jobs_true_share_is_always_within_the_range(library_file, tmp_path, 
 @pytest.mark.parametrize(("own", "least"), [(0, 0), (200_000, 199_000)])
 def test_pages_that_look_pinned_are_the_jobs_only_if_it_has_unmapped_them(pool, own, least):
     assert pool.library.pin(200_000, own) == least
+
+
+def test_what_cma_only_set_aside_is_not_given_back_at_the_end(pool):
+    for change in (40_000, -8000):
+        pool.library.bypass(change)
+        pool.step(change, job=True)
+    pool.library.end_job()
+    pool.step(-32_000, job=True)
+    assert pool.library.released() == 32_000
