@@ -16,6 +16,8 @@ static struct moment last, with_all, unread;
 static long fast_gain, fast_interval;
 static uint64_t next_watch_ns;
 static struct range cma_peak;
+/* The highest total that has been counted in this reading. */
+static long highest_counted;
 
 static void add(struct range *sum, struct range part) {
   *sum = (struct range){sum->least + part.least, sum->likely + part.likely, sum->most + part.most};
@@ -71,6 +73,7 @@ static void settle_unread(const struct moment *read) {
 
 /* Keeps a moment if it is a peak, and raises the sample to it. */
 static void count(const struct moment *moment, struct sample *sample) {
+  highest_counted = greater(highest_counted, moment->total.likely);
   if (!moment->resident.is_unread)
     keep_if_peak(moment);
   else if (moment->total.most > unread.total.most)
@@ -271,11 +274,12 @@ bool total_read(bool waited_for, struct sample *sample) {
     if (resident.fallen > LEAST_MISSED + resident.plain / 64) count_with_more(now, resident.fallen, 1, sample);
   }
   FOR_EACH_PROCESS(process) count_own_peak(process, &now, sample);
-  count_unseen(&now, sample);
+  /* What no sample saw is added to an earlier moment, so it says nothing of what each process has now. */
   static long highest;
-  long peak = greater(at_likely.total.likely, greater(at_most.total.likely, unread.total.likely));
-  processes_note_job_peak(peak > highest);
-  highest = greater(highest, peak);
+  processes_note_job_peak(highest_counted > highest);
+  highest = greater(highest, highest_counted);
+  count_unseen(&now, sample);
+  highest_counted = 0;
   return is_sound;
 }
 
