@@ -161,6 +161,6 @@ def test_a_mapping_that_grew_between_two_reads_of_smaps_counts_once(compile_c, t
     static void say(const struct dp_mapping *mapping, void *unused) { printf("%d ", (int)mapping->field[DP_RSS]); }
     int main(int argc, char **argv) { return !dp_each_mapping_in(argv[1], say, 0); }"""
     folder = firmware.source_folder()
-    parts = [folder / "common" / name for name in ("smaps.c", "sys.c")]
+    parts = [folder / "common" / name for name in ("smaps.c", "sys.c", "procfs.c")]
     program = compile_c(source, "-D_GNU_SOURCE", f"-I{folder}", "-ffunction-sections", "-Wl,--gc-sections", *parts)
     assert subprocess.check_output([program, tmp_path / "smaps"], text=True) == "12288 4096 "

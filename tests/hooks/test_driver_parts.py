@@ -48,8 +48,9 @@ def read(agent, tmp_path):
         (folder / "status").write_text("VmRSS: 4 kB\n")
         (folder / "smaps").write_text(
             "".join(
-                f"0-{kib << 10:x} rw-s 00000000 00:0b {inode}  {path}\nRss: {pss * 2} kB\nPss: {pss} kB\n"
-                for path, inode, kib, pss in mappings
+                f"{at << 28:x}-{(at << 28) + (kib << 10):x} rw-s 00000000 00:0b {inode}  {path}\n"
+                f"Rss: {pss * 2} kB\nPss: {pss} kB\n"
+                for at, (path, inode, kib, pss) in enumerate(mappings)
             )
         )
         agent.claim_slot(ctypes.c_long(PID))
