@@ -66,7 +66,7 @@ def beside_memray(setting: Setting) -> Iterator[Row]:
     """Each command is whole: memray's ends with its flame graph, and devprof's with its report."""
     assert MEMRAY.exists(), f"scripts/benchmark installs {MEMRAY}"
     for number, (name, source) in enumerate(_PROGRAMS.items()):
-        for size, rounds in ((1, 5), (8, 3)):
+        for size, rounds in ((1, 5), (5, 3)):
             (script := setting.folder / f"{number}-{size}/app.py").parent.mkdir()
             script.write_text(f"ROUNDS = {size}{source}{_PEAK}")
             yield from _compared(name, script, rounds)

@@ -11,6 +11,7 @@
 #define LARGEST_OBJECT 512
 #define SHORTEST_STRETCH 512
 #define MAX_DOUBLINGS 7
+#define MAX_DOUBLINGS_FOR_TIME 5
 /* Sampling may take 1/64 of the time. A stretch doubles for each DEBT_STEP_NS that it has taken beyond that, and for
  * each SAMPLES_IN_A_STEP that are alive. */
 #define TIME_SHARE 64
@@ -45,7 +46,7 @@ static void count_in_filter(const void *address, int by) {
 }
 
 static void begin_stretch(void) {
-  unsigned for_time = (unsigned)dp_min(sampler.debt_ns / DEBT_STEP_NS, MAX_DOUBLINGS);
+  unsigned for_time = (unsigned)dp_min(sampler.debt_ns / DEBT_STEP_NS, MAX_DOUBLINGS_FOR_TIME);
   unsigned for_memory = (unsigned)dp_min(sampler.alive / SAMPLES_IN_A_STEP, MAX_DOUBLINGS);
   sampler.stretch = SHORTEST_STRETCH << (for_time > for_memory ? for_time : for_memory);
   sampler.random = sampler.random * 1664525 + 1013904223;

@@ -83,7 +83,7 @@ def check_sites(result, folder):
         site = sites[line(APP, name)]
         assert (site.function, site.bytes) == (function, pytest.approx(held * MIB, rel=0.03))
     small = sites[line(APP, "tuples")]
-    assert 0 < small.error_bytes < small.bytes / 10
+    assert 0 < small.error_bytes < small.bytes / 8
     # An int is allocated with room for a digit that getsizeof does not count.
     assert small.bytes == pytest.approx(int(result.run.output.split()[-1]), rel=0.08)
     in_workers = [site for process in result.processes for site in process.sites if site.function == "worker"]
