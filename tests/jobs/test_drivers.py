@@ -43,6 +43,8 @@ def test_a_buffer_that_shows_in_several_places_is_charged_once(table, case):
 def test_a_leak_of_buffers_has_its_rate(table):
     outcome = table.try_case(Case(Way(Source.CMA, Mode.HANDLE), Use.LEAK, as_root=False, mib=LEAK_MIB))
     assert outcome.faults == []
+    sizes = [owner.bytes or 0 for owner in outcome.result.owners]
+    assert sum(sizes) == outcome.result.job.total_bytes and min(sizes) >= 0
 
 
 @pytest.mark.parametrize(
