@@ -18,6 +18,9 @@ _overdue = False
 def begin_output() -> None:
     """Stops signals from interrupting, since from here on they could only tear the output or add a second one."""
     global _printing
+    if not _printing and signal.getitimer(signal.ITIMER_REAL)[0]:  # every retry so far has met an import
+        _interrupt_in(0)
+        raise KeyboardInterrupt
     _printing = True
 
 

@@ -55,6 +55,11 @@ def test_while_modules_load(tmp_path, launcher, module):
     assert interrupted(tmp_path, launcher, f"on('import', {module!r})").returncode == 130
 
 
+def test_one_that_waits_for_its_retry_is_not_lost_when_the_output_begins(tmp_path):
+    late = "from devprof.cli import interrupts; interrupts._RETRY_SECONDS = 300; on('import', 'msgspec._core')"
+    assert interrupted(tmp_path, COMMAND, late).returncode == 130
+
+
 def test_in_a_finaliser_where_python_would_drop_it(tmp_path):
     done = interrupted(tmp_path, COMMAND, "on('open', 'de10-nano.toml', Finalised)")
     assert (done.returncode, json.loads(done.stdout)["error"]["message"]) == (130, "Interrupted.")
