@@ -80,8 +80,8 @@ class _Allocators:
             yield self._pinned(in_arena, [arena], self._freed([arena]))
         top = min(self._above_all_blocks(heap), self._freed(heap)) if heap else 0
         yield replace(like, cause="heap-top", name="freed at the top of the heap", bytes=top)
-        taken = {mapping.start for mapping in (*arenas, *heap)}
-        others = [*heap, *(mapping for mapping in mappings if mapping.start in self._small.keys() - taken)]
+        elsewhere = self._small.keys() - {mapping.start for mapping in (*arenas, *heap)}
+        others = [*heap, *(mapping for mapping in mappings if mapping.start in elsewhere)]
         yield self._pinned(
             replace(like, cause="holes", name="holes between live blocks"), others, self._freed(others) - top
         )
@@ -109,7 +109,9 @@ class _Allocators:
 
 def with_unreturned(result: Result, processes: Sequence[ProcessMemory], records: ParsedExecution) -> Result:
     """Adds the causes of each process's unused memory, and the cures. A model's runner has rows of its own for that."""
-    for memory in processes if not result.engine else ():
+    if result.engine:
+        return result
+    for memory in processes:
         like = Unreturned(cause="overhead", name="", bytes=0, pid=memory.process.pid, moment="peak")
         snapshot, ledger, end = memory.snapshot, memory.ledger, records.end_of(like.pid)
         if end and _unused_bytes(at_end := ledger_of(end, Names())) > _unused_bytes(ledger) + _LEAST_TO_SPLIT:
