@@ -192,6 +192,11 @@ def first_process(rss: Rss | None, heap: Heap | None) -> JobMemory:
     return replace(memory, rss_bytes=resident, swap_bytes=rss.swap_bytes, anonymous_bytes=anonymous)
 
 
+def process_name(command: str | None, pid: int) -> str:
+    """Returns a process's name for people, as in `camera (pid 212)`."""
+    return f"{command or 'a process'} (pid {pid})"
+
+
 class Process(Value, frozen=True, kw_only=True):
     """One process of a job, at its own peak. A forked one's heap is what it allocated itself.
 

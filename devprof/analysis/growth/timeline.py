@@ -20,6 +20,7 @@ from devprof.capture.records import (
     StopRecord,
 )
 from devprof.model import JobMemory, Mark, Result, TimelinePoint
+from devprof.model.memory import process_name
 from devprof.model.metrics import METRICS
 
 MOST_POINTS = 500
@@ -124,7 +125,7 @@ def _process_marks(processes: Sequence[ProcessRecord]) -> Iterator[Mark]:
     """Yields the start and the end of the largest processes, other than the first."""
     others = sorted((process for process in processes if process.order), key=lambda process: -process.rss)
     for process in others[: _MOST_MARKS // 4]:
-        name = f"{process.command or 'a process'} (pid {process.pid})"
+        name = process_name(process.command, process.pid)
         if process.found_ms is not None and process.earlier_peak is None:  # else it was there before the watch
             yield Mark(seconds=process.found_ms / 1000, kind="start", name=name)
         if process.ended_ms is not None:

@@ -15,7 +15,7 @@ from devprof.capture.metadata import JobMetadata
 from devprof.capture.records import ForkRecord, JobRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot
 from devprof.model import Bounds, Code, Finding, Heap, JobMemory, Process, RowId, Rss
-from devprof.model.memory import first_process
+from devprof.model.memory import first_process, process_name
 
 # devprof's own records may lie in RAM too, and stay below this in all but the largest runs.
 _OWN_FILE_BYTES = 512 * KIB
@@ -103,7 +103,7 @@ def _job_heap(job: JobRecord, processes: list[ProcessRecord], first: Heap | None
 
 
 def _process_names(processes: list[ProcessRecord]) -> str:
-    return listing([f"{process.command or 'a process'} (pid {process.pid})" for process in processes], 4)
+    return listing([process_name(process.command, process.pid) for process in processes], 4)
 
 
 def _findings(job: JobRecord, processes: list[ProcessRecord], first_pid: int, *, attached: bool) -> list[Finding]:

@@ -14,6 +14,7 @@ from devprof.capture.parsed import ParsedExecution
 from devprof.capture.records import ImageRecord, ProcessRecord
 from devprof.capture.snapshot import Snapshot, program_name
 from devprof.model import Code, Finding, Process, Result, RowId
+from devprof.model.memory import process_name
 from devprof.model.stacks import combined_error
 
 _MOST_SITES = 12
@@ -30,7 +31,7 @@ class ProcessMemory(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.process.command or 'a process'} (pid {self.process.pid})"
+        return process_name(self.process.command, self.process.pid)
 
     @property
     def program(self) -> str:
@@ -67,7 +68,8 @@ def process_memories(
     for process in result.processes or [Process(pid=records.first_pid, command="")]:
         snapshot, then = records.peak_of(process.pid), at_job_peak.get(process.pid)
         ledger = first_ledger if process.pid == records.first_pid else ledger_of(snapshot, saved.names)
-        rss = min(process.peak_rss_bytes or 0, process.peak_rss_bytes or 0 if then is None else then)
+        own_peak = process.peak_rss_bytes or 0
+        rss = own_peak if then is None else min(own_peak, then)
         memories.append(ProcessMemory(process, heap_profiles.get(process.pid), snapshot, ledger, rss))
     return memories
 

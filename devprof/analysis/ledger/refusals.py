@@ -5,6 +5,7 @@ import signal
 from devprof.capture.hooks import Capture
 from devprof.capture.records import FailedAllocRecord, ProcessRecord
 from devprof.capture.refusal_records import RefusalsRecord
+from devprof.model.memory import process_name
 
 
 def refusals_of(capture: Capture, first_pid: int) -> list[RefusalsRecord]:
@@ -28,7 +29,7 @@ def went_without_memory(capture: Capture, first_pid: int) -> bool:
 def process_in_words(capture: Capture, pid: int) -> str:
     """Returns the command and pid of one of the job's processes."""
     command = next((process.command for process in capture.all(ProcessRecord) if process.pid == pid), None)
-    return f"{command or 'a process'} (pid {pid})"
+    return process_name(command, pid)
 
 
 def failed_by_itself(exit_status: int | None, number: int | None) -> bool:
