@@ -243,6 +243,8 @@ def estimate(
     shapes: Shapes | None = None,
     settings: Mapping[str, object] | None = None,
     engine_library: Pathlike | None = None,
+    engine_program: Pathlike | None = None,
+    signatures: str | Sequence[str] = (),
 ) -> Run:
     """Predicts from a project's source or a model's file alone: no compiler, no engine and no board."""
     from devprof.jobs.configuration import configured
@@ -257,6 +259,8 @@ def estimate(
         shapes=shapes,
         settings=settings,
         engine_library=engine_library,
+        engine_program=engine_program,
+        signatures=signatures,
     )
     network = configured(network, request)
     return _for_each(
@@ -300,6 +304,7 @@ def shrink(
     shapes: Shapes | None = None,
     settings: Mapping[str, object] | None = None,
     engine_library: Pathlike | None = None,
+    allow_changed_output: bool = False,
 ) -> Run:
     """Writes a copy of a project that takes less memory into `out`, once it has passed the proof on every target.
 
@@ -325,7 +330,10 @@ def shrink(
         request = checked_request(project)
     if Path(request.path) == EXAMPLE:
         request = replace(request, name="example")
-    return runs.shrink(request, _targets(targets), folder, slowdown, _progress(progress))
+    may_change = commands.Shrink.allow_changed_output.checked(allow_changed_output)
+    return runs.shrink(
+        request, _targets(targets), folder, slowdown, _progress(progress), allow_changed_output=may_change
+    )
 
 
 def reconcile(

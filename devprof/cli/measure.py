@@ -196,6 +196,7 @@ def shrink(
     targets: tuple[str, ...],
     out: str,
     max_slowdown: str | None,
+    allow_changed_output: bool,
     as_json: bool,
     verbose: bool,
     **given: Any,
@@ -217,7 +218,14 @@ def shrink(
     request = options.request_from(() if path is None else (path, *rest), resuming=False, **given)
     assert request
     with showing_progress() as progress:
-        run = api.shrink(request, targets, out=out, max_slowdown=max_slowdown, progress=progress)
+        run = api.shrink(
+            request,
+            targets,
+            out=out,
+            max_slowdown=max_slowdown,
+            allow_changed_output=allow_changed_output,
+            progress=progress,
+        )
     return show(run, as_json=as_json, verbose=verbose)
 
 

@@ -72,9 +72,15 @@ class Program:
 
 
 class InstalledProgram(NamedTuple):
-    """A program that is on the board already, by its path or its name there."""
+    """A program that is on the board already, by its path or its name there.
+
+    The first of `other_names` that the board has stands in for a `path` that it lacks. `files` are what the program
+    needs in its working folder, by name there.
+    """
 
     path: str
+    other_names: tuple[str, ...] = ()
+    files: Mapping[str, Path] = {}
 
 
 class PythonCommand(NamedTuple):
@@ -117,9 +123,15 @@ class Preparer(abc.ABC):
     repeats = False
     # What a program that is already built needs, so that a wrong target is refused before any connection.
     prebuilt: Needs | None = None
+    # Whether its flags differ between builds, so that it is first run with --help.
+    reads_help = False
 
     @abc.abstractmethod
     def prepare(self, machine: Machine, task: Task) -> Program | InstalledProgram: ...
+
+    def arguments_from_help(self, help_text: str, machine: Machine) -> tuple[str, ...]:
+        """Returns the arguments for the build of the program that printed this help."""
+        return ()
 
     def sources(self) -> Mapping[str, Path]:
         """The user's files from which the program is made. They identify it when a run is resumed."""
@@ -175,12 +187,15 @@ class ModelOptions(NamedTuple):
 
     `shapes` are by the name of an input or a dimension. `files` are the host's paths of the settings that name a file.
     `inputs` are all the given ones, whose shapes count. With `until_stopped`, inference goes on and on. With `unloads`,
-    the model is released at the end, so that what remains is a leak.
+    the model is released at the end, so that what remains is a leak. `library` and `program` are the user's own builds
+    of the engine. With no `signatures`, all of the model's are run.
     """
 
     shapes: Mapping[str, tuple[int, ...]] = {}
     settings: Mapping[str, str] = {}
     library: Path | None = None
+    program: Path | None = None
+    signatures: tuple[str, ...] = ()
     files: Mapping[str, str] = {}
     inputs: tuple[Path, ...] = ()
     until_stopped: bool = False

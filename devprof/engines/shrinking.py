@@ -103,13 +103,15 @@ class ShrinkOptions(NamedTuple):
     """The folders and the user's options for shrinking.
 
     What is handed over goes into `out`. `scratch` is on the same disk, and is removed. `input` is the user's.
-    `slowdown` is the share by which an inference may take longer.
+    `slowdown` is the share by which an inference may take longer. With `allow_changed_output`, a model's settings
+    need not keep its output.
     """
 
     out: Path
     scratch: Path
     input: Path | None = None
     slowdown: float | None = None
+    allow_changed_output: bool = False
 
 
 class Shrinker(Protocol):

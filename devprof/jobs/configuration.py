@@ -8,17 +8,22 @@ from devprof.jobs.cases import cases_of
 from devprof.options.measurement import Measurement
 from devprof.options.request import Request
 
+_FOR_MODELS = (
+    Measurement.shapes,
+    Measurement.settings,
+    Measurement.engine_library,
+    Measurement.engine_program,
+    Measurement.signatures,
+)
+
 
 def configured(network: Network, request: Request) -> Network:
-    """Returns the network with the request's shapes, settings and engine library applied."""
+    """Returns the network with the request's options for a model applied."""
     option = Measurement
     if network.configure is None:
-        if request.shapes or request.settings or request.engine_library:
-            raise InputError(
-                f"{option.shapes}, {option.settings} and {option.engine_library} are for a model file, "
-                f"and {network.name} is none.",
-                "Leave them out.",
-            )
+        for given in _FOR_MODELS:
+            if getattr(request, given.field):
+                raise InputError(f"{given} is for a model file, and {network.name} is none.", "Leave it out.")
         return network
     if request.arguments or request.project:
         raise InputError(
@@ -29,6 +34,8 @@ def configured(network: Network, request: Request) -> Network:
         shapes=request.shapes,
         settings=request.settings,
         library=Path(request.engine_library) if request.engine_library else None,
+        program=Path(request.engine_program) if request.engine_program else None,
+        signatures=request.signatures,
         files=request.argument_files,
         inputs=tuple(case.input for case in cases_of(request, network.feeder) if case.input),
         until_stopped=request.duration is not None,

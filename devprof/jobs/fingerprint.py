@@ -48,6 +48,8 @@ def _settings_hash(context: JobContext, environment: Iterable[object]) -> str:
     if context.network.configure:
         library = request.engine_library and file_sha256(Path(request.engine_library))
         settings += [sorted(request.shapes.items()), sorted(request.settings.items()), library]
+    if request.signatures:
+        settings.append(sorted(request.signatures))
     return cache_key(*settings)
 
 

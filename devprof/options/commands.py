@@ -86,6 +86,9 @@ class Shrink:
         metavar="SHARE",
         help="How much slower an inference or a run may be.  [default: 5%, and any for a project]",
     )
+    allow_changed_output: Option[bool, bool] = Option(
+        values.FLAG, default=False, help="For a model, also take settings that change its output."
+    )
 
 
 class Compare:

@@ -83,6 +83,22 @@ class Measurement(TypedKeywords):
         help="Your own build of that engine.  [default: the official one]",
         commands=_WITH_MODELS,
     )
+    engine_program: _ExistingPath = Option(
+        values.EXISTING_PATH,
+        default=None,
+        metavar="FILE",
+        help="Your build of llama.cpp's llama-completion, for a .gguf file.  [default: the one on the board]",
+        commands=_WITH_MODELS,
+    )
+    signatures: Option[str | Sequence[str], tuple[str, ...]] = Option(
+        values.NAMES,
+        default=(),
+        flag="--signature",
+        plan_key="signature",
+        metavar="NAME",
+        help="A signature of a .tflite file to run; may be repeated.  [default: all]",
+        commands=_WITH_MODELS,
+    )
     threads: Option[int | None, int | None] = Option(
         values.count(1, _MOST_THREADS),
         default=None,

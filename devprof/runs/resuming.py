@@ -31,6 +31,8 @@ _FREE_WHEN_ITERATING = (
     Measurement.shapes,
     Measurement.settings,
     Measurement.engine_library,
+    Measurement.engine_program,
+    Measurement.signatures,
     Measurement.threads,
     Measurement.duration,
     Measurement.arguments,

@@ -16,6 +16,7 @@ from devprof.errors import DevprofError, InputError, from_os_error
 from devprof.jobs.job import open_request
 from devprof.jobs.target_runner import BoardRunner
 from devprof.model import Code, Finding, Result, Run
+from devprof.options import commands
 from devprof.options.measurement import Measurement
 from devprof.options.option import Option, options_in
 from devprof.options.request import Request
@@ -33,6 +34,8 @@ _FOR_NETWORKS = (
     Measurement.shapes,
     Measurement.settings,
     Measurement.engine_library,
+    Measurement.engine_program,
+    Measurement.signatures,
 )
 
 
@@ -69,14 +72,11 @@ def _check_out_folder(network: Path, out: Path) -> None:
 
 
 def _results(
-    shrinker: Shrinker, request: Request, allowed: float | None, folder: run_folder.RunFolder, progress: Progress
+    shrinker: Shrinker, request: Request, options: ShrinkOptions, folder: run_folder.RunFolder, progress: Progress
 ) -> list[Result]:
     """Runs the shrinker, and returns a result for each target; after an error, only that of the target at fault."""
     jobs, latest = folder.manifest.jobs, _TargetTracker(progress)
     tasks = [Task(load_target(job.target).name, latest) for job in jobs]
-    options = ShrinkOptions(
-        folder.path, folder.path / ".scratch", Path(request.input) if request.input else None, allowed
-    )
     try:
         runners = []
         for job, task in zip(jobs, tasks, strict=True):
@@ -130,10 +130,18 @@ def _shrink_program(
 
 
 def shrink(
-    request: Request, targets: Sequence[TargetLike], out: Path, max_slowdown: float | None, progress: Progress
+    request: Request,
+    targets: Sequence[TargetLike],
+    out: Path,
+    max_slowdown: float | None,
+    progress: Progress,
+    *,
+    allow_changed_output: bool = False,
 ) -> Run:
     """Shrinks a project, a model or a program into `out`, and saves the run there. `max_slowdown` is a fraction."""
     network = open_request(request)
+    if allow_changed_output and network.configure is None:
+        raise InputError(f"{commands.Shrink.allow_changed_output} is for a model file.", "Leave it out.")
     if network.shrinker is None:
         return _shrink_program(request, targets, out, max_slowdown, progress)
     others = [option for option in options_in(Measurement) if option not in _FOR_NETWORKS]
@@ -145,7 +153,9 @@ def shrink(
     allowed = shrinker.usual_slowdown if max_slowdown is None else max_slowdown
     manifest = replace(manifest_for("shrink", request, targets), products=(*shrinker.products(), SHRINK_REPORT))
     with run_folder.RunFolder.create(out, manifest) as folder:
-        results = _results(shrinker, request, allowed, folder, progress)
+        given = Path(request.input) if request.input else None
+        options = ShrinkOptions(folder.path, folder.path / ".scratch", given, allowed, allow_changed_output)
+        results = _results(shrinker, request, options, folder, progress)
         results = [_held_to_slowdown(result, allowed) for result in results]
         for result in results:
             assert result.folder and result.target

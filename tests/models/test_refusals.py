@@ -86,7 +86,7 @@ def test_a_key_that_the_library_would_ignore(tmp_path, here):
 
 
 def test_a_models_options_are_refused_for_a_project():
-    assert "are for a model file" in refusal(api.EXAMPLE, settings={"kernel_mode": "builtin"})
+    assert "is for a model file" in refusal(api.EXAMPLE, settings={"kernel_mode": "builtin"})
 
 
 @pytest.mark.parametrize(
