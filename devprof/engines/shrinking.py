@@ -22,7 +22,12 @@ def shrink_check(name: str, verdict: Verdict, detail: str) -> ShrinkCheck:
 
 
 def shrink_figures(result: Result | None, seconds: float | None, *, before: bool) -> ShrinkFigures:
-    """Returns the figures of a measurement. A lower bound from after the change would overstate the saving."""
+    """Returns the figures of a measurement. A lower bound from after the change would overstate the saving.
+
+    An emulator's time is left out: a change that is quicker there may be many times slower on the board.
+    """
+    if result and result.board and result.board.emulation:
+        seconds = None
     if result is None or result.job is None:
         return ShrinkFigures(seconds=seconds)
 
@@ -91,6 +96,9 @@ class TargetRunner(Protocol):
         arguments: Sequence[str] = (),
     ) -> ProgramRun:
         """Runs a program unmeasured, with `files` in its working folder, and `arguments` after its own."""
+
+    def has_left(self, name: str) -> bool:
+        """Says whether the last program left a file of this name in its working folder."""
 
     def fetch(self, name: str, destination: Path) -> None:
         """Copies a file that the last program left in its working folder."""

@@ -139,9 +139,6 @@ class EnvironmentTrials:
         trial = self.measure(changes, watched=False)[0]
         return trial if changes else trial._replace(seconds=min(self._seconds))
 
-    def noise_trial(self) -> Trial:
-        return self.run(())
-
     def start(self, *, timed: bool) -> Trial:
         """Runs the program as it is a few times. Returns a run that failed, or else the smallest."""
         runs = [self.run(()) for _ in range(_FIRST_RUNS)]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from devprof.base.files import write_atomically
 from devprof.base.units import size
 from devprof.engines.plain import environment
-from devprof.engines.setting_search import SettingChange, SettingSearch, Trial, as_tried, least_gain
+from devprof.engines.setting_search import SettingChange, SettingSearch, Trial, least_gain
 from devprof.engines.shrinking import not_shrunk, saves_memory, shrink_check
 from devprof.errors import InputError
 from devprof.jobs.context import JobContext
@@ -124,11 +124,9 @@ class _ProgramShrinker:
         search = SettingSearch(self._trials, start, self._slowdown, "a run", self._trials.noise_bytes)
         search.run([change for change in self._changes if change.name not in untried])
         search.drop_needless()
-        shrink = Shrink(
-            before=_figures(start, search.best.seconds_before),
-            steps=search.steps(self._changes, untried),
-            tried=(as_tried(search.start, "start"), *search.tried),
-        )
+        shrink = search.described(Shrink(before=_figures(start, search.best.seconds_before)), self._changes, untried)
+        # A program's output is never allowed to change, so there is nothing to offer.
+        shrink = replace(shrink, offers=())
         if not search.best.changes:
             return not_shrunk(self._before, shrink, search.why_nothing_was_taken())
         before, after, checks = self._proof(search)
@@ -136,7 +134,8 @@ class _ProgramShrinker:
         if failed := next((check for check in checks if not check.passed), None):
             message = f"In new runs, the best settings failed the check `{failed.name}`. Try again on a quiet board."
             return not_shrunk(self._before, shrink, message)
-        best = search.best
+        search.settle(before.bytes, after.bytes)
+        best, shrink = search.best, replace(search.described(shrink, self._changes, untried), offers=())
         shrink = replace(shrink, before=_figures(before, best.seconds_before), after=_figures(after, best.seconds))
         return self._handed_over(shrink, dict(best.settings), folder)
 

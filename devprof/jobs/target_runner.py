@@ -115,6 +115,10 @@ class BoardRunner:
             raise evidence.lost.as_error()
         return ProgramRun(evidence.output, how_it_ended(evidence))
 
+    def has_left(self, name: str) -> bool:
+        session = self._connected()
+        return name in session.agent.entries(f"{session.folder}/run")
+
     def fetch(self, name: str, destination: Path) -> None:
         session = self._connected()
         size = session.agent.entries(f"{session.folder}/run").get(name, 0)

@@ -32,6 +32,7 @@ from devprof.model.shrink import (
     Shrink,
     ShrinkCheck,
     ShrinkFigures,
+    ShrinkOffer,
     ShrinkStep,
     TriedSettings,
 )
@@ -93,6 +94,7 @@ __all__ = [
     "Shrink",
     "ShrinkCheck",
     "ShrinkFigures",
+    "ShrinkOffer",
     "ShrinkStep",
     "Site",
     "Stack",

@@ -422,10 +422,21 @@ class Code(enum.StrEnum):
         "warning",
         "`--max-slowdown` was not applied, since the times are an emulator's or are missing, as for a service.",
     )
-    AGREES_WITHIN_NOISE = (
-        "agrees-within-noise",
+    CHANGED_OUTPUT_OFFERED = (
+        "changed-output-offered",
         "warning",
-        "The model's output changed, though no more than the least noise in its input changes it.",
+        "A setting would save `bytes`, and was left out since it does not keep the model's output. "
+        "`--allow-changed-output` takes it.",
+    )
+    OUTPUT_CHANGED = (
+        "output-changed",
+        "warning",
+        "The chosen settings do not keep the model's output, as `--allow-changed-output` permits.",
+    )
+    DIFFERS_FROM_ITSELF = (
+        "differs-from-itself",
+        "warning",
+        "Two runs of the unchanged model gave different outputs, so no setting's output can be compared.",
     )
     OUTPUT_DOES_NOT_VARY = (
         "output-does-not-vary",

@@ -64,12 +64,25 @@ class TriedSettings(Value, frozen=True, kw_only=True):
 
     changes: tuple[str, ...]
     settings: dict[str, str]
-    outcome: Literal["start", "taken", "no-gain", "too-slow", "differs", "failed"]
+    outcome: Literal["start", "taken", "no-gain", "too-slow", "differs", "not-compared", "failed"]
     rss_bytes: int | None = None
     seconds: float | None = None
     seconds_before: float | None = None
     detail: str = ""
     total_bytes: int | None = None
+
+
+class ShrinkOffer(Value, frozen=True, kw_only=True):
+    """A step that would save `bytes` more, and is taken only on request, since it does not keep the output.
+
+    `settings` are all those of its trial. `slowdown` is the share by which it is slower, if that is more than allowed.
+    """
+
+    name: str
+    bytes: int
+    settings: dict[str, str]
+    output_change: str
+    slowdown: float | None = None
 
 
 class Shrink(Value, frozen=True, kw_only=True):
@@ -78,7 +91,8 @@ class Shrink(Value, frozen=True, kw_only=True):
     `left` says what stays as it was, and why. `proved` and `not_proved` say how far the checks go. `layers` name the
     steps of `arena`. For a model, `project` is the file to load, `settings` are as --set takes them, and `snippets`
     set them in each language. Those and any converted files lie in `folder`. For a program, `settings` are environment
-    variables, and `environment_file` holds them.
+    variables, and `environment_file` holds them. `output_change` says how the chosen settings change a model's output,
+    where the user has allowed that.
     """
 
     project: str | None = None
@@ -97,6 +111,8 @@ class Shrink(Value, frozen=True, kw_only=True):
     snippets: dict[str, str] = {}
     folder: str | None = None
     environment_file: str | None = None
+    offers: tuple[ShrinkOffer, ...] = ()
+    output_change: str | None = None
 
     @property
     def is_of_program(self) -> bool:

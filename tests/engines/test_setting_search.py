@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from devprof.engines.setting_search import SettingChange, SettingSearch, Trial
+from devprof.model import Shrink
+from devprof.report.content.shrink import shrink_clauses, shrink_tables
 
 MIB = 1 << 20
 
@@ -16,8 +18,8 @@ def change(name, group=None):
 class KnownTrials:
     """A trial runner whose `effect` gives a trial's fields from the names of its changes."""
 
-    def __init__(self, effect, noise=0):
-        self._effect, self._noise = effect, noise
+    def __init__(self, effect):
+        self._effect = effect
 
     def run(self, changes):
         figures = {"rss_bytes": 100 * MIB, "seconds": 1.0} | self._effect({made.name for made in changes})
@@ -26,19 +28,17 @@ class KnownTrials:
     def timed_run(self, changes):
         return self.run(changes)
 
-    def noise_trial(self):
-        return Trial((), {}, deviation=self._noise)
 
-
-def searched(changes, effect, slowdown=0.05, noise=0):
-    trials = KnownTrials(effect, noise)
-    search = SettingSearch(trials, trials.run(()), slowdown)
+def searched(changes, effect, slowdown=0.05, **options):
+    trials = KnownTrials(effect)
+    search = SettingSearch(trials, trials.run(()), slowdown, **options)
+    search.check_repeatable()
     search.run(changes)
     return search
 
 
-def one_change(slowdown=0.05, noise=0, **figures):
-    search = searched([change("a")], lambda names: {"rss_bytes": 50 * MIB, **figures} if names else {}, slowdown, noise)
+def one_change(slowdown=0.05, **figures):
+    search = searched([change("a")], lambda names: {"rss_bytes": 50 * MIB, **figures} if names else {}, slowdown)
     return search.tried[0].outcome
 
 
@@ -54,10 +54,64 @@ def test_times_that_cannot_be_trusted_do_not_decide():
     assert one_change(seconds=9.0, slowdown=None) == "taken"
 
 
-def test_noise_in_the_input_excuses_only_so_much():
-    assert one_change(deviation=600, noise=400) == "taken"
-    assert one_change(deviation=601, noise=400) == "differs"
-    assert one_change(deviation=1501, noise=10**6) == "differs"
+def test_times_that_cannot_be_trusted_are_not_shown():
+    changes = [change("a")]
+    search = searched(changes, lambda names: {"rss_bytes": 50 * MIB, "seconds": 0.4} if names else {}, slowdown=None)
+    shrink = search.described(Shrink(), changes, {})
+    assert [(tried.seconds, tried.seconds_before) for tried in shrink.tried] == [(None, None)] * 2
+    assert "time" not in str(shrink_clauses(shrink)) + str(shrink_tables(shrink))
+
+
+def with_a_rounding_change(names):
+    """`a` keeps the output. `b` saves more, does not keep it, and takes twice as long."""
+    figures = {"rss_bytes": (100 - 10 * ("a" in names) - 30 * ("b" in names)) * MIB}
+    return figures | ({"deviation": 350, "agreement": "y is off by 14", "seconds": 2.0} if "b" in names else {})
+
+
+@pytest.mark.parametrize(("group", "saved"), [("b", 30), ("a", 20)])
+def test_a_changed_output_is_offered_with_what_it_saves_beyond_the_choice(group, saved):
+    changes = [change("b", group), change("a")]
+    search = searched(changes, with_a_rounding_change)
+    shrink = search.described(Shrink(), changes, {})
+    assert (search.gains, shrink.output_change) == ({"a": 10 * MIB}, None)
+    assert [(offer.name, offer.bytes, offer.slowdown) for offer in shrink.offers] == [("b", saved * MIB, 1.0)]
+    (offered,) = search.findings()
+    assert all(words in offered.message for words in ("off by 14", "--allow-changed-output", "--max-slowdown"))
+
+
+def test_a_changed_output_is_taken_on_request_if_it_is_in_time():
+    changes = [change("b"), change("a")]
+    assert searched(changes, with_a_rounding_change, allow_changed_output=True).gains == {"a": 10 * MIB}
+    search = searched(changes, with_a_rounding_change, slowdown=2, allow_changed_output=True)
+    shrink = search.described(Shrink(), changes, {})
+    assert search.best.bytes == 60 * MIB and "off by 14" in shrink.output_change and not shrink.offers
+    assert [finding.code for finding in search.findings()] == ["output-changed"]
+    assert "the output agrees" not in shrink_clauses(shrink)
+
+
+@pytest.mark.parametrize("deviation", [0, None])
+def test_no_comparison_clears_a_change_that_is_known_to_change_the_output(deviation):
+    changes = [change("a")._replace(changes_output="the cache is rounded")]
+    effect = lambda names: {"rss_bytes": 50 * MIB, "deviation": deviation} if names else {}  # noqa: E731
+    assert "the cache is rounded" in searched(changes, effect).offers["a"].output_change
+    assert searched(changes, effect, allow_changed_output=True).gains == {"a": 50 * MIB}
+
+
+def test_no_change_is_blamed_for_a_model_that_differs_from_itself():
+    effect = lambda names: {"rss_bytes": (50 if names else 100) * MIB, "deviation": 900}  # noqa: E731
+    search = searched([change("a")], effect)
+    assert (search.tried[0].outcome, search.gains) == ("not-compared", {})
+    assert [finding.code for finding in search.findings()] == ["differs-from-itself", "changed-output-offered"]
+    assert searched([change("a")], effect, allow_changed_output=True).gains == {"a": 50 * MIB}
+
+
+def test_the_final_measurements_give_the_start_and_the_choice_their_one_figure():
+    changes = [change("a"), change("b")]
+    search = searched(changes, sized({"": 100, "a": 90, "b": 99, "ab": 60}))
+    search.settle(101 * MIB, 66 * MIB)
+    shrink = search.described(Shrink(), changes, {})
+    assert [tried.rss_bytes // MIB for tried in shrink.tried] == [101, 90, 66]
+    assert [step.bytes // MIB for step in shrink.steps] == [10, 25]
 
 
 def test_a_board_that_slows_down_does_not_count_against_a_change():
@@ -100,7 +154,6 @@ def test_what_is_chosen_is_in_time_agrees_and_saves_what_its_steps_say(effects):
 
 def test_a_trial_that_compared_no_output_is_not_taken():
     assert one_change(deviation=None) == "failed"
-    assert one_change(deviation=400, noise=None) == "differs"
 
 
 def test_a_heap_that_still_grows_shows_no_gain():

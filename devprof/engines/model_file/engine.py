@@ -12,6 +12,8 @@ from devprof.engines.setting_search import SettingChange
 
 # From the settings, the model's file name and the number of threads to the lines that set them.
 SnippetWriter = Callable[[Mapping[str, str], str, int], list[str]]
+# The lines of Python that find the files beside a script, or in the working folder for lines that are in no file.
+PYTHON_FOLDER = ("import os", "folder = os.path.dirname(globals().get('__file__', ''))")
 
 
 class Wheel(NamedTuple):
@@ -25,7 +27,8 @@ class Wheel(NamedTuple):
 class Conversion(NamedTuple):
     """A run that converts a model on the target.
 
-    A run with `settings` leaves `files`. Later runs take `then` as their settings, and the `model` among those files.
+    A run with `settings` leaves the first of `files`, and may leave the others. Later runs take `then` as their
+    settings, and the `model` among those files.
     """
 
     settings: Mapping[str, str]

@@ -29,15 +29,16 @@ class OpenedModel:
         self.engine, self.path, self.options = engine, path, options
         self.settings = engine.settings.checked(options.settings, engine.title)
 
-    def reconfigured(self, path: Path, settings: Mapping[str, str], files: Mapping[str, str]) -> "OpenedModel":
-        """Returns a copy with another file and other settings.
+    def reconfigured(self, path: Path, settings: Mapping[str, str], files: Mapping[str, Path]) -> "OpenedModel":
+        """Returns a copy with another file and other settings, which may name these further `files`.
 
-        It is for `shrink`, whose settings need no check, and which sends a converted model's files itself.
+        It is for `shrink`, whose settings need no check.
         """
         model = copy.copy(self)
-        model.path, model.settings, model.options = path, dict(settings), self.options._replace(files=files)
+        named = {**self.options.files, **{name: str(file) for name, file in files.items()}}
+        model.path, model.settings, model.options = path, dict(settings), self.options._replace(files=named)
         if path != self.path:
-            model.description = None
+            vars(model).pop("description", None)
         return model
 
     def allowed_changes(self) -> list[SettingChange]:

@@ -1,7 +1,7 @@
 """Finds the settings under which a model takes the least memory on each target, and hands them over."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from devprof.engines.interface import Case
 from devprof.engines.model_file import bundle
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.trial_runner import COMPARED_INFERENCES, Configuration, TargetTrialRunner
-from devprof.engines.setting_search import AGREES, USUAL_SLOWDOWN, SettingSearch, as_tried
+from devprof.engines.setting_search import USUAL_SLOWDOWN, SettingSearch
 from devprof.engines.shrinking import (
     ShrinkOptions,
     TargetRunner,
@@ -24,13 +24,17 @@ from devprof.engines.shrinking import (
     shrink_figures,
 )
 from devprof.errors import InputError
-from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkStep
+from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck
 from devprof.model.verdicts import Figure, judge
 
 _SNIPPET_FILES = {"c": "settings.c", "python": "settings.py"}
 _NOT_PROVED = (
     "Other inputs, shapes, thread counts and releases of the engine were not tried, and a converted file may suit "
     "only this CPU."
+)
+_BLANK = (
+    "For every input that was tried, the model's outputs are empty or hold one and the same value, which would hide "
+    "any change. Give an input that it responds to, with --input."
 )
 
 
@@ -48,58 +52,57 @@ class _TargetShrinker:
         self._case = Case("input", options.input)
         self._trials = TargetTrialRunner(model, target, self._case, scratch)
 
-    def _measured(self, configuration: Configuration, outputs: Path, *, before: bool) -> Result:
+    def _measured(self, configuration: Configuration, outputs: Path | None, *, before: bool) -> Result:
         """Measures a configuration, and holds it to the `outputs` that the same settings gave in the search."""
-        expected = outputs.with_name(f"first-{outputs.name}")
-        bundle.copy_first_inference(outputs, expected)
+        case = self._case
+        if outputs:
+            case = case._replace(expected=outputs.with_name(f"first-{outputs.name}"))
+            bundle.copy_first_inference(outputs, outputs.with_name(f"first-{outputs.name}"))
         tuned = Tuned(configuration.settings, configuration.files)
-        return self._target.measure(
-            configuration.path, self._case._replace(expected=expected), before=before, tuned=tuned
-        )
+        return self._target.measure(configuration.path, case, before=before, tuned=tuned)
 
-    def _steps(self, search: SettingSearch) -> tuple[ShrinkStep, ...]:
+    def _described(self, search: SettingSearch, shrink: Shrink) -> Shrink:
         changes = self._model.engine.tuning.changes
-        return search.steps(changes, {change.name: "--set has decided it" for change in changes})
+        return search.described(shrink, changes, {change.name: "--set has decided it" for change in changes})
 
-    def _checks(self, search: SettingSearch, after: Result) -> tuple[ShrinkCheck, ...]:
-        best, inputs = search.best, plural(COMPARED_INFERENCES, "input")
-        agreement = f"on {inputs}, {best.agreement}"
-        if search.noise_trial and (best.deviation or 0) > AGREES:
-            agreement += f"; but with the old settings and the least noise in the input, {search.noise_trial.agreement}"
-        again = judge(_wrong_outputs(after), 0)
-        return (
-            shrink_check("outputs", search.agreement(best), agreement),
-            shrink_check("handed-over", again, "these files and settings give that output again"),
-        )
+    def _checks(self, search: SettingSearch, after: Result) -> Iterator[ShrinkCheck]:
+        if not search.output_change(search.best):
+            agreement = f"on {plural(COMPARED_INFERENCES, 'input')}, {search.best.agreement}"
+            yield shrink_check("outputs", search.agreement(search.best), agreement)
+        if search.differs_from_itself:
+            ran = judge(Figure.exact(not after.ran_to_end), 0)
+            yield shrink_check("handed-over", ran, "these files and settings run")
+        else:
+            again = judge(_wrong_outputs(after), 0)
+            yield shrink_check("handed-over", again, "these files and settings give their output again")
 
     def _warnings(self, search: SettingSearch) -> list[Finding]:
-        if (search.best.deviation or 0) > AGREES:
-            message = (
-                "The kernels round differently, and this model's output changes with that, though no more than with "
-                "the least noise in its input. Check its accuracy on your own data before you ship it."
-            )
-            return [Finding.of(Code.AGREES_WITHIN_NOISE, message)]
-        if bundle.distinct_inferences(self._trials.reference) > 1:
+        if search.output_change(search.best) or bundle.distinct_inferences(self._trials.reference) > 1:
             return []
         message = "The output is the same for every input that was tried, so its agreement says little. Give --input."
         return [Finding.of(Code.OUTPUT_DOES_NOT_VARY, message)]
 
     def _deliver(self, configuration: Configuration, folder: Path) -> tuple[Configuration, dict[str, str]]:
-        folder.mkdir(parents=True)
-        files = {name: Path(shutil.move(path, folder / name)) for name, path in configuration.files.items()}
-        delivered = Configuration(files.get(configuration.path.name, configuration.path), configuration.settings, files)
+        """Fills the folder with all that the settings need, the model too, and returns the lines that set them."""
+        model = self._model.reconfigured(*configuration)
+        for name, path in {**model.files, **configuration.files}.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
+        settings = model.settings_on_board
+        named = {settings[key]: folder / settings[key] for key in model.engine.settings.files(settings)}
+        files = {name: path for name, path in named.items() if path.exists()}
         tuning, threads = self._model.engine.tuning, self._target.machine.threads
         snippets = {
-            language: "\n".join(write(delivered.settings, delivered.path.name, threads))
+            language: "\n".join(write(settings, model.path.name, threads))
             for language, write in (("c", tuning.in_c), ("python", tuning.in_python))
         }
         for language, text in snippets.items():
             write_atomically(folder / _SNIPPET_FILES[language], f"{text}\n".encode())
-        return delivered, snippets
+        return Configuration(folder / model.path.name, settings, files), snippets
 
-    def _times_were_taken(self) -> str:
+    def _about_times(self) -> str:
         if self._target.emulation:
-            return f"Times were taken under emulation on {self._target.name}, and played no part in the choice."
+            return f"{self._target.name} is emulated, so nothing was timed. Check the speed on the board itself."
         return f"Times were taken on {self._target.name}."
 
     def _shrunk(self, search: SettingSearch, shrink: Shrink, before: Result, folder: Path) -> Result:
@@ -107,16 +110,19 @@ class _TargetShrinker:
         if failure := self._trials.run_and_save(search.best.changes, outputs).failure:
             raise InputError(f"The chosen settings failed in a second run: {failure}.", "Run it again.")
         delivered, snippets = self._deliver(self._trials.configure(search.best.changes), folder)
-        after = self._measured(delivered, outputs, before=False)
-        figures = shrink_figures(after, search.best.seconds, before=False)
-        shrink = replace(shrink, after=figures, checks=self._checks(search, after))
+        after = self._measured(delivered, None if search.differs_from_itself else outputs, before=False)
+        figures = shrink_figures(after, search.best.seconds or None, before=False)
+        shrink = replace(shrink, after=figures, checks=tuple(self._checks(search, after)))
         is_proved = all(check.passed for check in shrink.checks)
         if not is_proved or not saves_memory(before, after):
             shutil.rmtree(folder)
             lacking = "save memory" if is_proved else "give the same output"
             return not_shrunk(after, shrink, f"The chosen settings did not {lacking} in a second run.")
+        assert shrink.before.rss_bytes and figures.rss_bytes
+        search.settle(shrink.before.rss_bytes, figures.rss_bytes)
         shrink = replace(shrink, project=str(delivered.path), settings=dict(delivered.settings), snippets=snippets)
-        return replace(after, program=self._model.path.stem, shrink=replace(shrink, folder=str(folder)))
+        shrink = self._described(search, replace(shrink, folder=str(folder)))
+        return replace(after, program=self._model.path.stem, shrink=shrink).adding(*self._warnings(search))
 
     def shrink(self, folder: Path) -> Result:
         """Returns the result for this target. What is handed over goes into `folder`."""
@@ -125,25 +131,20 @@ class _TargetShrinker:
             failed = self._target.measure(as_given.path, self._case, before=False)
             why = f"With the settings as they are, {start.failure}. Shrink it on a like board with more memory."
             return not_shrunk(failed, Shrink(), why)
-        before = self._measured(as_given, self._trials.reference, before=True)
+        slowdown = None if self._target.emulation else self._options.slowdown
+        search = SettingSearch(self._trials, start, slowdown, allow_changed_output=self._options.allow_changed_output)
+        search.check_repeatable()
+        before = self._measured(as_given, None if search.differs_from_itself else self._trials.reference, before=True)
         if bundle.is_blank(self._trials.reference):
-            why = (
-                "For every input that was tried, the model's outputs are empty or hold one and the same value, which "
-                "would hide any change. Give an input that it responds to, with --input."
-            )
-            return not_shrunk(replace(before, stacks_file=None), Shrink(), why)
-        search = SettingSearch(self._trials, start, None if self._target.emulation else self._options.slowdown)
+            return not_shrunk(replace(before, stacks_file=None), Shrink(), _BLANK)
         search.run(self._model.allowed_changes())
-        shrink = Shrink(
-            before=shrink_figures(before, search.best.seconds_before, before=True),
-            steps=self._steps(search),
-            tried=(as_tried(search.start, "start"), *search.tried),
-            proved=self._times_were_taken(),
-            not_proved=_NOT_PROVED,
-        )
-        if not search.best.changes:
-            return not_shrunk(replace(before, stacks_file=None), shrink, search.why_nothing_was_taken())
-        return self._shrunk(search, shrink, before, folder).adding(*self._warnings(search))
+        figures = shrink_figures(before, search.best.seconds_before or None, before=True)
+        shrink = self._described(search, Shrink(before=figures, proved=self._about_times(), not_proved=_NOT_PROVED))
+        if search.best.changes:
+            result = self._shrunk(search, shrink, before, folder)
+        else:
+            result = not_shrunk(replace(before, stacks_file=None), shrink, search.why_nothing_was_taken())
+        return result.adding(*search.findings())
 
 
 class ModelShrinker:

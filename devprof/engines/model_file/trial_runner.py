@@ -45,9 +45,7 @@ class TargetTrialRunner:
         self.reference = scratch / _REFERENCE
 
     def _run(self, configuration: Configuration, arguments: tuple[str, ...], files: Mapping[str, Path]) -> RunnerOutput:
-        original = self._model
-        named = {**original.options.files, **{name: str(path) for name, path in configuration.files.items()}}
-        model = original.reconfigured(configuration.path, configuration.settings, named)
+        model = self._model.reconfigured(*configuration)
         sent = {**configuration.files, **self._inputs, **files}
         done = self._target.run(RunnerPreparer(model), sent, {}, (*self._arguments, *arguments))
         output = read_runner_output(done.output)
@@ -66,12 +64,15 @@ class TargetTrialRunner:
             return Configuration(model.path, settings)
         conversion = model.engine.tuning.conversion(settings, slug(model.path.stem))
         folder = self._scratch / cache_key(sorted(conversion.settings.items()))
-        files = {name: folder / name for name in conversion.files}
         if not folder.exists():
             self._run(Configuration(model.path, conversion.settings), ("--inferences", "2"), {})
             folder.mkdir()
-            for name, path in files.items():
-                self._target.fetch(name, path)
+            # A model with only small weights gets no file of data.
+            for name in filter(self._target.has_left, conversion.files):
+                self._target.fetch(name, folder / name)
+        files = {path.name: path for path in sorted(folder.iterdir())}
+        if conversion.files[0] not in files:
+            raise RunFailed("left no converted file")
         return Configuration(files[conversion.model] if conversion.model else model.path, conversion.then, files)
 
     def _trial(self, changes: tuple[SettingChange, ...], *arguments: str) -> Trial:
@@ -103,10 +104,6 @@ class TargetTrialRunner:
 
     def timed_run(self, changes: tuple[SettingChange, ...]) -> Trial:
         return self.run(changes)
-
-    def noise_trial(self) -> Trial:
-        self._target.task.stage("run", "seeing how much noise in the input changes the output")
-        return self._trial((), "--expect", _REFERENCE, "--nudge")
 
     def run_and_save(self, changes: tuple[SettingChange, ...], destination: Path) -> Trial:
         trial = self._trial(changes, "--save", _OUTPUTS, *self._timing())

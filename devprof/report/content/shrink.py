@@ -14,6 +14,7 @@ _OUTCOMES = {
     "no-gain": "no gain",
     "too-slow": "too slow",
     "differs": "output differs",
+    "not-compared": "not compared",
     "failed": "failed",
 }
 
@@ -29,11 +30,12 @@ def shrink_clauses(shrink: Shrink) -> list[str]:
     before, after = shrink.before, shrink.after
     sizes = _from_to(PEAK_HEAP.label, before.heap_bytes, after.heap_bytes)
     sizes += _from_to(PEAK_RSS.label, before.rss_bytes, after.rss_bytes)
+    timing = [f"{_change(before.seconds, after.seconds).text} in time"] if after.seconds else []
     if shrink.is_of_program:
-        timing = [f"{_change(before.seconds, after.seconds).text} in time"] if after.seconds else []
         return [*_from_to(TOTAL.label, before.total_bytes, after.total_bytes), *timing, "it ends in the same way"]
     if shrink.tried:
-        return [", ".join(reversed(sizes)), f"{_change(before.seconds, after.seconds).text} in time; the output agrees"]
+        output = "the output is not the same" if shrink.output_change else "the output agrees"
+        return [", ".join(reversed(sizes)), *timing, output]
     return [*filter(None, [", ".join(sizes)]), f"the same output, by {plural(len(shrink.checks), 'check')}"]
 
 
@@ -101,10 +103,14 @@ def _settings_tried(shrink: Shrink) -> Table:
         "outcome": lambda tried: words("chosen" if tried in chosen else _OUTCOMES[tried.outcome]),
         "steps": lambda tried: words(" + ".join(tried.changes) or "none"),
     }
+    is_timed = any(tried.seconds for tried in shrink.tried)
+    if not is_timed:
+        columns = {name: cell for name, cell in columns.items() if name not in (timed, "of time")}
     # Most of a program's settings are for libraries that it does not have. The steps list those.
     shown = [tried for tried in shrink.tried if not shrink.is_of_program or tried.outcome != "no-gain"]
     smallest_first = sorted(shown, key=lambda tried: (_memory(tried) is None, _memory(tried)))
-    return tabulate("Memory against time, without the hooks", smallest_first, columns)._replace(has_prose=True)
+    title = "Memory against time" if is_timed else "Memory of each trial"
+    return tabulate(title, smallest_first, columns)._replace(has_prose=True)
 
 
 def shrink_tables(shrink: Shrink | None) -> list[Table]:

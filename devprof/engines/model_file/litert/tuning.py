@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from devprof.engines.model_file import mmap_threshold
-from devprof.engines.model_file.engine import Conversion, Tuning
+from devprof.engines.model_file.engine import PYTHON_FOLDER, Conversion, Tuning
 from devprof.engines.setting_search import SettingChange
 
 _MODE, _CACHE = "kernel_mode", "weight_cache_file_path"
@@ -50,12 +50,14 @@ def _in_python(settings: Mapping[str, str], model: str, threads: int) -> list[st
     if _MODE in settings:
         arguments.append(f"kernel_mode=litert.CpuKernelMode.{settings[_MODE].upper()}")
     if _CACHE in settings:
-        arguments.append(f"xnnpack_weight_cache_path={settings[_CACHE]!r}")
+        arguments.append(f"xnnpack_weight_cache_path=os.path.join(folder, {settings[_CACHE]!r})")
     return [
         *mmap_threshold.in_python(settings),
+        *PYTHON_FOLDER,
         "from ai_edge_litert import compiled_model as litert",
         f"cpu = litert.CpuOptions({', '.join(arguments)})",
-        f"model = litert.CompiledModel.from_file({model!r}, options=litert.Options(cpu_options=cpu))",
+        f"path = os.path.join(folder, {model!r})",
+        "model = litert.CompiledModel.from_file(path, options=litert.Options(cpu_options=cpu))",
     ]
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from devprof.engines.model_file import mmap_threshold
-from devprof.engines.model_file.engine import Conversion, Tuning
+from devprof.engines.model_file.engine import PYTHON_FOLDER, Conversion, Tuning
 from devprof.engines.setting_search import SettingChange
 
 LEVELS = {
@@ -69,7 +69,7 @@ def _in_c(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
 def _in_python(settings: Mapping[str, str], model: str, threads: int) -> list[str]:
     lines = [
         *mmap_threshold.in_python(settings),
-        "import os",
+        *PYTHON_FOLDER,
         "os.environ['ORT_DISABLE_TELEMETRY'] = '1'",
         "import onnxruntime",
         "options = onnxruntime.SessionOptions()",
@@ -82,7 +82,7 @@ def _in_python(settings: Mapping[str, str], model: str, threads: int) -> list[st
             lines.append(f"options.{key} = {value.title()}")
         elif "." in key:
             lines.append(f"options.add_session_config_entry({key!r}, {value!r})")
-    return [*lines, f"session = onnxruntime.InferenceSession({model!r}, options)"]
+    return [*lines, f"session = onnxruntime.InferenceSession(os.path.join(folder, {model!r}), options)"]
 
 
 TUNING = Tuning(_CHANGES, _conversion, _in_c, _in_python)
