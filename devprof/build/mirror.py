@@ -79,6 +79,16 @@ def duplicate(copy: Path, destination: Path) -> None:
     shutil.copyfile(copy.with_name(_MANIFEST), destination.with_name(_MANIFEST))
 
 
+def make_folders(copy: Path, root: Path) -> None:
+    """Gives `copy` the folders of the project at `root`, since a Makefile may write into one that holds no source."""
+    for folder, inner, names in os.walk(root):
+        is_a_run = {"run.json", "result.json"} <= set(names)
+        inner[:] = [name for name in inner if not name.startswith(".git") and not is_a_run]
+        place = copy / os.path.relpath(folder, root)
+        if not is_a_run and not place.exists():
+            place.mkdir(parents=True)
+
+
 def synchronise(copy: Path, sources: Mapping[str, Path | bytes], products: list[Path]) -> None:
     """Makes `copy` hold `sources`. If anything changes, `products` are deleted first."""
     manifest = copy.with_name(_MANIFEST)

@@ -100,6 +100,7 @@ class _Builder:
             if build.stripped_elf and os.path.exists(build.stripped_elf):
                 return build
         self.task.stage("build", f"building {self.project.name} for {self.variant.arch.name}")
+        mirror.make_folders(self.copy, self.project.root)
         waiting = Deadline(_BUILD_SECONDS)
         while not _one_at_a_time.acquire(timeout=waiting.slice):
             if waiting.passed:

@@ -28,6 +28,7 @@ T = TypeVar("T")
 # The parts of devprof that decide what a cached reading holds, be it a figure, a field or a message.
 _READER_FOLDERS = (
     "engines/blueoil/cpp",
+    "engines/blueoil/example/tinynet.prj/include",
     "engines/blueoil/example/tinynet.prj/src/func",  # its kernels are recognised by their text
     "engines/blueoil/instrumentation",
     "engines/blueoil/project",
@@ -59,7 +60,7 @@ def reader_sources() -> list[Path]:
     for folder in _READER_FOLDERS:
         for at, _, names in os.walk(package / folder):
             parent = Path(at)
-            found += [parent / name for name in names if name.endswith((".py", ".txt", ".cpp"))]
+            found += [parent / name for name in names if name.endswith((".py", ".txt", ".cpp", ".h"))]
     return sorted(found, key=str)
 
 
