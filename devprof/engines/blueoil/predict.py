@@ -191,12 +191,20 @@ def _announced_sum(summary: SourceSummary) -> AnnouncedSum | None:
     return AnnouncedSum(terms=tuple(map(_announced_term, summary.announcement)), site=summary.announcement_site)
 
 
+def _without_overruns(summary: SourceSummary) -> SourceSummary:
+    """Returns the summary without the unresolved items that stand for an overrun, which leave every size known."""
+    overrun = {name for item in summary.findings if item.code == Code.OVERRUN_PREDICTED for name in item.buffers}
+    others = tuple(item for item in summary.unresolved if item.persistent or item.name not in overrun)
+    return replace(summary, unresolved=others)
+
+
 def prediction_of(summary: SourceSummary, machine: Machine) -> Prediction:
+    sized = _without_overruns(summary)
     return Prediction(
-        estimate=_estimate(summary, machine),
+        estimate=replace(_estimate(sized, machine), unresolved=summary.unresolved),
         buffers=summary.buffers,
         layers=summary.layers,
-        findings=_unresolved_findings(summary) + summary.findings,
+        findings=_unresolved_findings(sized) + summary.findings,
         savings=summary.savings,
         exhaustive=True,
         weight_symbols=tuple(summary.weights),
