@@ -7,6 +7,7 @@ from benchmarks import (
     boards,
     drivers,
     edits,
+    escapes,
     history,
     hooks,
     host,
@@ -42,12 +43,14 @@ GROUPS = {
     "totals": totals.real_programs,
     "large": host.large_file,
     "edits": edits.hand_edits,
+    "escapes": escapes.before_shrinking,
+    "escapes-after": escapes.after_shrinking,
 }
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")
 parser.add_argument("--project", type=Path, default=EXAMPLE, help="a project to use instead of the example")
-parser.add_argument("--jobs", type=int, default=500, help="how many jobs verdicts generates")
+parser.add_argument("--jobs", type=int, default=500, help="how many jobs verdicts generates; escapes takes up to 60")
 parser.add_argument("--first-seed", type=int, default=0, help="the seed of the first of them")
 parser.add_argument("--seed", type=int, action="append", help="only the job of this seed; may be repeated")
 parser.add_argument("--boards", type=int, default=2, help="how many boards run those jobs at a time")
