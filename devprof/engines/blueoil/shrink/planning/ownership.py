@@ -165,12 +165,12 @@ class Ownership:
         shared = {member.name for item in classes if item.name != owner.name for member in item.members}
         inside = {owner.name, *insiders(owner)} - {"init", "run"}
         for user in self._sources.user_files.values():
-            wanted = names - shared if user.words.isdisjoint(inside) else names
-            for word in user.mentions(wanted):
+            is_inside = not user.words.isdisjoint(inside)
+            for word in user.mentions(names if is_inside else names - shared):
                 if not self._is_understood(user, word, members[word[0]]):
                     yield word[0], user.file.site(word.start())
-            for at, words in self._sources.expansions(user):
-                yield from ((name, user.file.site(at)) for name in words & wanted)
+            for at, words in self._sources.expansions(user) if is_inside else ():  # a macro may paste a name together
+                yield from ((name, user.file.site(at)) for name in words & names)
 
     def _static(self, name: str, block: Allocation) -> Movable:
         if not any(kernel.static == name and self._recogniser.knows(kernel) for kernel in KERNELS):

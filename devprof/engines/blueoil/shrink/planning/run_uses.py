@@ -97,12 +97,12 @@ class RunMethod:
 
     def _array_of_views(self, statement: Node, name: str) -> str:
         """Returns the array that a declaration puts a view into, as for the outputs of a Split layer."""
-        part, *others = declarators(statement)
-        is_array = part.layer("array") and self._functions.is_view_type(child(statement, "type"))
-        is_listed = all(element.type == "identifier" for element in children(part.value))
-        if others or not is_array or not is_listed or not specifiers(statement) <= {"const"}:
-            raise NotUnderstood(f"{name} is used in a declaration at {self._document.site(statement)}")
-        return part.name
+        parts = declarators(statement)
+        is_of_views = self._functions.is_view_type(child(statement, "type")) and specifiers(statement) <= {"const"}
+        is_array = len(parts) == 1 and is_of_views and parts[0].layer("array")
+        if is_array and all(element.type == "identifier" for element in children(parts[0].value)):
+            return parts[0].name
+        raise NotUnderstood(f"{name} is used in a declaration at {self._document.site(statement)}")
 
     def _uses(self, view: TensorView) -> tuple[list[str], list[Node]]:
         """Returns the names that stand for a view, and the statements other than declarations that have them."""
@@ -139,11 +139,15 @@ class RunMethod:
         """Whether a name at this offset is one of the structures in which run() passes parameters."""
         return name in self._structures and self._start < offset < self._end
 
+    def _offsets(self, statement: Node) -> range:
+        """Returns where a statement is in the file; nowhere if it lies inside a macro."""
+        return range(*self._document.original(statement) or (0, 0))
+
     def _declared_structures(self) -> Iterator[int]:
         """Yields each offset in the declarations of the structures."""
         for statement in self._statements:
             if (names := _empty_variables(statement)) and len(names) == len(declarators(statement)):
-                yield from range(*place_of(self._document, statement))
+                yield from self._offsets(statement)
 
     def escaping_scratch(self, buffers: frozenset[str], operations: Sequence[Operation]) -> dict[str, str]:
         """Returns the buffers that are put into a structure which has other uses than by known kernels, with why."""
@@ -155,7 +159,7 @@ class RunMethod:
             if value in buffers or value in structures:
                 held[match[1]] |= (given := {value} & buffers | held[value])
                 fields.add(match[2])
-                understood.update(range(*place_of(self._document, statement)))
+                understood.update(self._offsets(statement))
                 if match[1] not in structures:
                     reasons |= dict.fromkeys(given, f"a pointer to it may be kept at {self._document.site(statement)}")
         for operation in operations:

@@ -277,10 +277,11 @@ class Functions:
             given = [part.name for part in map(parameter_declarator, parameters(method)) if part.layer("pointer")]
             names = dict.fromkeys([*pointers, *given], Form.POINTER)
             for listed in children_of_type(method.node, "field_initializer_list"):
-                for member, value in (children(initialiser)[:2] for initialiser in children(listed)):
-                    is_stored = text(member) in pointers and text(value)[1:-1] in given
-                    if not is_stored and not identifiers(text(value)).isdisjoint(names):
-                        raise NotUnderstood(f"a pointer to it may be kept at {method.document.site(member)}")
+                for initialiser in children(listed):
+                    member, _, value = re.sub(r"[({]", "=", text(initialiser)[:-1], count=1).partition("=")
+                    is_stored = member.strip() in pointers and value.strip() in given
+                    if not is_stored and not identifiers(value).isdisjoint(names):
+                        raise NotUnderstood(f"a pointer to it may be kept at {method.document.site(initialiser)}")
             if self._effect_of_body(method, names).result and method.name in SHAPE_METHODS:
                 raise NotUnderstood(f"a pointer to it may be kept at {method.site}")
 

@@ -14,6 +14,7 @@ from devprof.engines.blueoil.cpp.syntax import (
     child,
     children,
     declarators,
+    first_child,
     name_parts,
     specifiers,
     text,
@@ -81,7 +82,7 @@ class Tracker:
             "identifier": lambda node: self.names.get(text(node)),
             "qualified_identifier": lambda node: None,
             "sizeof_expression": lambda node: None,
-            "parenthesized_expression": lambda node: self._form(children(node)[0]),
+            "parenthesized_expression": lambda node: self._form(first_child(node)),
             "comma_expression": self._comma,
             "field_expression": self._field,
             "subscript_expression": self._subscript,
@@ -233,7 +234,7 @@ class Tracker:
         function, arguments = child(node, "function"), children(child(node, "arguments"))
         assert function
         if function.type == "template_function" and name_parts(function)[0].name in _CASTS and arguments:
-            return self._cast(node, children(child(function, "arguments"))[0], arguments[0])
+            return self._cast(node, first_child(child(function, "arguments")), arguments[0])
         if function.type == "field_expression":
             if owner := self._form(child(function, "argument")):
                 return self._call_on(node, owner, text(child(function, "field")))

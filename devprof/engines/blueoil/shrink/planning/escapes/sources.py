@@ -11,6 +11,7 @@ from devprof.engines.blueoil.cpp.program import CppProgram
 from devprof.engines.blueoil.cpp.source import IDENTIFIER, STRING, SourceFile, blank, identifiers
 from devprof.engines.blueoil.cpp.syntax import Declaration, Document
 from devprof.engines.blueoil.project.files import project_files
+from devprof.errors import InputError
 
 _SOURCE = re.compile(r"\.([ch](pp|xx|\+\+)?|cc|hh|C|H|in[cl]|[it]pp|tcc|def)$")
 _STRING = re.compile(STRING)
@@ -128,16 +129,25 @@ class ProjectSources:
                     found[definition[0]].append(definition[1])
         return {name: each for name, each in found.items() if any(map(_has_words, each))}
 
+    @functools.cached_property
+    def _expanders(self) -> list[Expander]:
+        """As many expanders as a macro has definitions, so that each definition is in one."""
+        choices = range(max(map(len, self.macros.values()), default=0))
+        return [Expander({name: each[at % len(each)] for name, each in self.macros.items()}) for at in choices]
+
+    def _expand(self, user: UserFile) -> Iterator[tuple[int, frozenset[str]]]:
+        for piece in user.file.pieces:
+            code = user.code[piece.start : piece.end]
+            if piece.directive is not None or self.macros.keys().isdisjoint(identifiers(code)):
+                continue
+            try:
+                for expander in self._expanders:
+                    yield from ((piece.start + at, identifiers(new)) for at, _, new in expander.expansions(code))
+            except InputError:  # definitions that no one build has together may have no end
+                yield piece.start, self._user_words
+
     def expansions(self, user: UserFile) -> list[tuple[int, frozenset[str]]]:
         """Returns the offset of each use of a macro in a file, with the words that any definition makes of it."""
         if user.file not in self._expansions:
-            found = self._expansions[user.file] = []
-            if not user.words.isdisjoint(self.macros):
-                pieces = [piece for piece in user.file.pieces if piece.directive is None]
-                for choice in range(max(map(len, self.macros.values()))):
-                    expander = Expander({name: each[choice % len(each)] for name, each in self.macros.items()})
-                    for piece in pieces:
-                        code = user.code[piece.start : piece.end]
-                        if not identifiers(code).isdisjoint(self.macros):
-                            found += [(piece.start + at, identifiers(new)) for at, _, new in expander.expansions(code)]
+            self._expansions[user.file] = list(self._expand(user))
         return self._expansions[user.file]
