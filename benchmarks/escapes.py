@@ -39,11 +39,14 @@ OBJ += src/network_c_interface.o
 libdlk_$(ARCH).a libdlk_$(ARCH).so: src/network_c_interface.o
 endif
 """
-# It compiles quickly, supplies the header that every release forgets, and lists what each object depends on.
+_QUICKLY = "-O0 -g0 -w -pipe -fPIC"
+# These are precompiled. Every release forgets to include <iterator>.
+_STANDARD_HEADERS = ("algorithm", "chrono", "cmath", "fstream", "iostream", "iterator", "map", "memory", "vector")
+# It lists what each object depends on, which older Makefiles do not.
 _COMPILER = f"""#!/bin/sh
 for word do [ "$previous" = -o ] && output=$word; previous=$word; done
 case " $* " in *" -c "*) ;; *) exec g++ "$@" ;; esac
-exec g++ "$@" -O0 -g0 -w -pipe -include iterator $PRODUCT_FLAGS -MMD -MF "$output{mirror.DEPENDENCIES}"
+exec g++ "$@" {_QUICKLY} -include "$0.h" $PRODUCT_FLAGS -MMD -MF "$output{mirror.DEPENDENCIES}"
 """
 _IN_THE_HEADER = """
 #include <cstdio>
@@ -182,6 +185,8 @@ class Bench:
         self._compiler = folder / "compiler"
         self._compiler.write_text(_COMPILER)
         self._compiler.chmod(0o755)
+        (folder / "compiler.h").write_text("".join(f"#include <{name}>\n" for name in _STANDARD_HEADERS))
+        self._run("g++", *self._recipes[None].flags, *_QUICKLY.split(), "compiler.h", cwd=folder).check_returncode()
         plan = make_plan([self._outline])
         self._moved, self._shrunk = plan.changes.moved, rewrite(plan)
 
@@ -213,7 +218,7 @@ class Bench:
             mirror.duplicate(original, tree)
         mirror.synchronise(tree, files, [])
         (tree / recipe.program).unlink(missing_ok=True)
-        flags = "-fPIC -DLIBRARY_BUILD" if kind else ""
+        flags = "-DLIBRARY_BUILD" if kind else ""
         self._run("make", f"CXX={self._compiler}", *recipe.arguments, cwd=tree, PRODUCT_FLAGS=flags).check_returncode()
         return tree
 

@@ -50,6 +50,7 @@ def test_no_view_moves_if_its_class_gives_the_pointer_away(tmp_path, old, new):
         ("kept = binary.device_output_buf;", {"device_output_buf"}),
         ("note(conv);", {"conv_tmp_buffer"}),
         ("saved.normal_conv_params = conv;", {"conv_tmp_buffer"}),
+        ("\n#ifdef LIBRARY\nconv.input_height = 128;\n#endif", {"conv_tmp_buffer"}),
         ("rows = conv.input_height;", set()),
     ],
 )
@@ -59,6 +60,13 @@ def test_scratch_stays_if_the_parameters_that_hold_it_escape(tmp_path, statement
     with recognising():
         found = newly_staying(project, STRIPENET)
     assert staying <= found and bool(found) == bool(staying) and not any(name.endswith("_raw") for name in found)
+
+
+def test_a_buffer_stays_if_another_build_may_give_its_view_another_shape(tmp_path):
+    project = example_copy(tmp_path / "net.prj")
+    shape = "pool3_shape = {1, 1, 1, 32};"
+    edit(project / "src/network.cpp", shape, f"{shape}\n#ifdef WIDE\npool3_shape[3] = 64;\n#endif")
+    assert newly_staying(project, EXAMPLE) == {"pool3_raw"}
 
 
 def test_a_kernel_is_not_known_if_another_product_has_its_own(tmp_path):

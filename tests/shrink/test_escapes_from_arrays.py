@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from support import projects
+from support.cli import devprof
 
 from devprof import api
 from devprof.report.content.verdict import verdict_of
@@ -68,3 +69,11 @@ def test_the_sanitizer_finds_the_same(tmp_path, inputs, outputs, side, array):
     subprocess.run(["make", "lm_x86", "CXX=g++ -fsanitize=address"], cwd=project, check=True, capture_output=True)
     report = subprocess.run(project / "lm_x86.elf", capture_output=True, text=True).stderr
     assert ("buffer-overflow" in report) == (array is not None)
+
+
+@pytest.mark.matrix
+@pytest.mark.compiler
+def test_the_report_of_the_crash_names_the_array_and_does_not_advise_shrink(tmp_path, here):
+    project = network(tmp_path / "net.prj", 128, 128, 1)
+    report = devprof("flash-and-measure", project, "-t", here, "--out", tmp_path / "out", code=5).stdout
+    assert "CRASHED" in report and "array nk" in " ".join(report.split()) and "devprof shrink" not in report

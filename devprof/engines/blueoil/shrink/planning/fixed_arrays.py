@@ -1,5 +1,6 @@
 """Finds the arrays of fixed size in Blueoil's kernels that are too small for a layer."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -7,7 +8,14 @@ from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.program import Callee
 from devprof.engines.blueoil.cpp.source import identifiers
-from devprof.engines.blueoil.cpp.syntax import Declarator, child, children, declarators, first_child, memoized, text
+from devprof.engines.blueoil.cpp.syntax import (
+    Declaration,
+    Declarator,
+    child,
+    declarators,
+    first_child,
+    text,
+)
 from devprof.engines.blueoil.cpp.values import CppValue, Instance, Integer
 from devprof.engines.blueoil.reader.summarise import name_of
 from devprof.engines.blueoil.reader.trace import Trace
@@ -105,25 +113,24 @@ def _layers(trace: Trace) -> Iterator[_Layer]:
         )
 
 
-@memoized
-def _variables(body: Node) -> dict[str, Declarator]:
-    """Returns the first variable of each name that a function declares."""
-    found: dict[str, Declarator] = {}
-    pending = [body]
-    while pending:
-        node = pending.pop()
-        if node.type == "declaration":
-            found = {part.name: part for part in declarators(node)} | found
-        elif node.type != "expression_statement":
-            pending += reversed(children(node))
-    return found
+def _variable(function: Declaration, name: str) -> Declarator | None:
+    """Returns the local variable that the first mention of a name in a function declares, if it does declare one."""
+    body, mention = function.body, re.search(rf"\b{name}\b", text(function.body))
+    if body is None or mention is None:
+        return None
+    node = body.descendant_for_byte_range(body.start_byte + mention.start(), body.start_byte + mention.end())
+    while node is not None and node.type != "declaration":
+        node = node.parent
+    return next((part for part in (declarators(node) if node else ()) if part.name == name), None)
 
 
-def _evaluate(trace: Trace, callee: Callee, expression: Node, variables: Mapping[str, Declarator]) -> CppValue:
-    """Returns the value of a constant expression in a function, which may use the function's own constants."""
-    used = {name: variables[name].value for name in identifiers(text(expression)) & variables.keys()}
-    others = {name: part for name, part in variables.items() if name not in used}
-    constants = {name: _evaluate(trace, callee, value, others) for name, value in used.items() if value}
+def _evaluate(trace: Trace, callee: Callee, expression: Node) -> CppValue:
+    """Returns the value of a constant expression in a function, which may use the function's earlier constants."""
+    constants = {}
+    for name in identifiers(text(expression)):
+        local = _variable(callee.function, name)
+        if local and local.value and local.value.end_byte <= expression.start_byte:
+            constants[name] = _evaluate(trace, callee, local.value)
     with trace.interpreter.state.inside(callee.function, callee.unit, constants):
         return trace.interpreter.evaluate(expression)
 
@@ -138,10 +145,9 @@ def _declarations(trace: Trace, array: _Array, callee: Callee) -> Iterator[tuple
             if (length := _static_length(trace, callee, block.site.node)) is not None:
                 yield block.site.node, length
             return
-    variables = _variables(body)
-    part = variables.get(array.name)
+    part = _variable(callee.function, array.name)
     if part and part.layer("array") and (size := child(part.layers[-1], "size")):
-        value = _evaluate(trace, callee, size, variables)
+        value = _evaluate(trace, callee, size)
         if isinstance(value, Integer):
             yield size, value.value
 
@@ -149,7 +155,7 @@ def _declarations(trace: Trace, array: _Array, callee: Callee) -> Iterator[tuple
 def _static_length(trace: Trace, callee: Callee, call: Node) -> int | None:
     """Returns the count in `make_unique<T[]>(count)`."""
     count = first_child(child(call, "arguments"))
-    value = _evaluate(trace, callee, count, {}) if count else None
+    value = _evaluate(trace, callee, count) if count else None
     return value.value if isinstance(value, Integer) else None
 
 

@@ -52,6 +52,8 @@ class RunMethod:
             self._conditional_from.append(piece.start)
             self._is_conditional.append(depth > 0)
         self._unseen = self._unseen_words()
+        declared = [part for each in self._statements if each.type == "declaration" for part in declarators(each)]
+        self._lists = {part.name for part in declared if node_type(part.value) == "initializer_list"}
         self._structures = frozenset(name for statement in self._statements for name in _empty_variables(statement))
 
     def _left_out(self) -> Iterator[tuple[int, int]]:
@@ -123,6 +125,8 @@ class RunMethod:
         if not specifiers(view.declaration) <= {"const"} or len(declarators(view.declaration)) > 1:
             raise NotUnderstood(f"{view.name} is not declared in the usual way")
         assert view.first_step is not None
+        for name in identifiers(text(view.declaration)) & self._lists & self._unseen.keys():
+            raise NotUnderstood(f"another build may give {view.name} another shape at {self._site(self._unseen[name])}")
         names, statements = self._uses(view)
         for statement in statements:
             tracker = Tracker(self._functions, self._document, dict.fromkeys(names, Form.VIEW))
@@ -172,11 +176,15 @@ class RunMethod:
 
     def _other_uses(self, names: frozenset[str], understood: set[int], fields: set[str]) -> Iterator[tuple[str, int]]:
         """Yields each use of a structure that may reach the `fields` with pointers, other than to set one."""
+        left_out = [(start, end) for start, end in self._left_out() if self._user.code[start:end].strip()]
         for word in self._user.mentions(names, self._start, self._end):
             field = _FIELD.match(self._user.code, word.end())
             is_taken = self._user.code[max(0, word.start() - 20) : word.start()].rstrip(" (").endswith("&")
             is_harmless = field and not is_taken and (field[2] or field[1] not in fields)
-            if word.start() not in understood and not is_harmless:
+            # Other parameters in another build may need other scratch.
+            sets_a_number = field and field[2] and field[1] not in fields
+            differs = sets_a_number and any(start <= word.start() < end for start, end in left_out)
+            if word.start() not in understood and (differs or not is_harmless):
                 yield word[0], word.start()
         for at, words in self._sources.expansions(self._user):
             if self._start <= at < self._end:
