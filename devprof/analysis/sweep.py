@@ -20,6 +20,8 @@ from devprof.model.verdicts import Verdict
 # Gives the whole result of the input with this index. There may be too many to hold at once.
 Loader = Callable[[int], Result]
 
+# The name of the run that has every input.
+TOGETHER = "all inputs in one process"
 # These findings, like errors, are about one input alone. A sweep makes its own, from all its inputs.
 _ABOUT_ONE_INPUT = frozenset({Code.NEVER_TOUCHED, *guards.COVERAGE_CODES})
 # These warnings qualify the verdict, whichever input had them.
@@ -117,6 +119,11 @@ def _read_input(name: str, result: Result) -> _Input:
     )
 
 
+def _count(inputs: Sequence[_Input]) -> int:
+    """Returns the number of the user's inputs among these runs."""
+    return sum(each.name != TOGETHER for each in inputs)
+
+
 def _worst(inputs: Sequence[_Input], judged_by: Metric) -> int:
     """Returns the index of the input with the worst verdict; of several, the one that is highest in `judged_by`."""
 
@@ -194,7 +201,7 @@ def _with_highest_peaks(result: Result, inputs: Sequence[_Input], highest: dict[
 
 
 def _worst_case_finding(inputs: Sequence[_Input], worst: int, highest: dict[Metric, int]) -> Finding:
-    worst_of = f"{inputs[worst].name}, the worst case of {plural(len(inputs), 'input')}"
+    worst_of = f"{inputs[worst].name}, the worst case of {plural(_count(inputs), 'input')}"
     if all(index == worst for index in highest.values()):
         return Finding.of(Code.WORST_CASE, f"These are the figures of {worst_of}.")
     sources = [
@@ -241,7 +248,9 @@ def _errors_of_all(inputs: Sequence[_Input], worst: int) -> list[Finding]:
                 quoted[kind] = each.name, finding
     errors = []
     for kind, (name, finding) in quoted.items():
-        which = f"{plural(len(names[kind]), 'input')} of {len(inputs)} ({listing(names[kind])})"
+        alone = [each for each in names[kind] if each != TOGETHER]
+        which = f"{plural(len(alone), 'input')} of {_count(inputs)} ({listing(alone)})"
+        which = which if alone else "No input by itself"
         errors.append(replace(finding, message=f"{which}. For {name}: {finding.message}"))
     return errors
 
@@ -260,13 +269,40 @@ def _with_doubts_of_all(result: Result, inputs: Sequence[_Input]) -> Result:
     return replace(result, growth=growth, fit=fit)
 
 
-def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool) -> Result:
-    """Returns the result of a sweep over the inputs of these entries.
+def _in_one_process(result: Result, entries: Sequence[InputResult], together: Result) -> Result:
+    """Adds what the run of all inputs in one process took. That run compares no output: each input's own has."""
+    if result.run and result.run.output_check == "not-checked":
+        checks = {entry.output_check for entry in entries}
+        check = next(verdict.in_output_check for verdict in Verdict if verdict.in_output_check in checks)
+        result = replace(result, run=replace(result.run, output_check=check))
+    message = "The inputs were also run in one process, as a service sees them."
+    alone = max(entry.job_peak_bytes or 0 for entry in entries)
+    if alone and (peak := PEAK_RSS.read(together)):
+        message += f" RSS then reached {size(peak)}, against {size(alone)} for the largest by itself."
+    return result.adding(Finding.of(Code.INPUTS_IN_ONE_PROCESS, message))
 
-    Its verdict is the worst of any input, by the metric that their budget is on. Each peak is the highest of any input.
+
+def worst_case(entries: Sequence[InputResult], load: Loader, *, deep: bool, together: Result | None = None) -> Result:
+    """Returns the result of a sweep over the inputs of these entries, and over all of them `together` in one process.
+
+    Its verdict is the worst of any run, by the metric that their budget is on. Each peak is the highest of any run.
     """
-    inputs = [_read_input(entry.name, load(index)) for index, entry in enumerate(entries)]
-    last = load(len(entries) - 1)
+    names = [entry.name for entry in entries]
+    if together is None:
+        return _worst_of(names, entries, load, deep=deep)
+    # The estimate is for the largest input alone, and each input's own run has checked its output.
+    beside_the_point = (Code.PREDICTION_OFF, Code.OUTPUT_NOT_CHECKED)
+    findings = tuple(finding for finding in together.findings if finding.code not in beside_the_point)
+    last = replace(together, findings=findings)
+    result = _worst_of(
+        [*names, TOGETHER], entries, lambda index: load(index) if index < len(names) else last, deep=deep
+    )
+    return _in_one_process(result, entries, together)
+
+
+def _worst_of(names: Sequence[str], entries: Sequence[InputResult], load: Loader, *, deep: bool) -> Result:
+    inputs = [_read_input(name, load(index)) for index, name in enumerate(names)]
+    last = load(len(names) - 1)
     worst = _worst(inputs, BY_BUDGET_ON[last.budget_on] if last.budget_on else DEFAULT)
     result = load(worst)
     result = replace(

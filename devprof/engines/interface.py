@@ -4,7 +4,7 @@ Only the preparer is required. See docs/architecture.md.
 """
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -145,11 +145,12 @@ class Linkable(Estimator, Protocol):
 
 
 class Case(NamedTuple):
-    """One input of a job, with the output that it should give."""
+    """One input of a job, with the output that it should give; or the `parts` that one process takes in turn."""
 
     name: str
     input: Path | None = None
     expected: Path | None = None
+    parts: tuple["Case", ...] = ()
 
 
 class Feed(NamedTuple):
@@ -173,6 +174,10 @@ class Feeder:
 
     def default_case(self) -> Case:
         return Case("seeded")
+
+    def together(self, cases: Sequence[Case]) -> Case | None:
+        """Returns the case in which one process takes all these, if the program can and that could take more."""
+        return None
 
     def check(self, case: Case, prediction: Prediction) -> None:
         """Raises InputError for files that the network cannot take."""

@@ -151,7 +151,7 @@ def launch_of(context: JobContext, sent: SentCase, mode: RunMode) -> Launch:
     return Launch(
         [*mode.launcher, *command],
         variables,
-        seconds=context.request.duration or context.request.timeout * mode.timeout_factor,
+        seconds=context.request.duration or context.request.timeout * mode.timeout_factor * (len(sent.case.parts) or 1),
         watched=watched and not emulated,
         followed=followed,
         graceful=context.request.duration is not None,

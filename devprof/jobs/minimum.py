@@ -19,7 +19,8 @@ from devprof.engines.interface import Case
 from devprof.errors import BoardError, DiskFull
 from devprof.jobs.context import JobContext, RunMode, launch_of, send
 from devprof.jobs.procedure import Procedure
-from devprof.model import Result
+from devprof.model import Code, Result
+from devprof.model.metrics import MADE_UP_VALUES
 
 _USE_A_VIRTUAL_BOARD = "A virtual board has one: use -t armv7-neon or -t aarch64-neon."
 _POLL_SECONDS = 0.2
@@ -100,7 +101,8 @@ def _ram_file_bytes(context: JobContext) -> int:
 def _search(context: JobContext, measured: Result, folder: Path) -> Search:
     if context.metadata.under_qemu_user:
         return Search(obstacle=f"qemu-user has no kernel whose cgroup could limit the job. {_USE_A_VIRTUAL_BOARD}")
-    case = context.cases[highest_input(measured) if measured.inputs else 0]
+    together = context.network.feeder.together(context.cases) if measured.inputs else None
+    case = together or context.cases[highest_input(measured) if measured.inputs else 0]
     context.session.task.stage("run", "finding the minimum: making a cgroup")
     try:
         with own_cgroup(context.session) as cgroup:
@@ -111,13 +113,15 @@ def _search(context: JobContext, measured: Result, folder: Path) -> Search:
 
 
 def _is_searchable(measured: Result) -> bool:
-    return measured.ran_to_end and not failure_in(measured)
+    return measured.ran_to_end and not failure_in(measured) and not measured.has(Code.SIZES_FROM_MADE_UP_VALUES)
 
 
 def _unsearchable(measured: Result) -> Result:
     """Returns the result of a measurement in which the job failed."""
     if measured.error:
         return measured
+    if measured.has(Code.SIZES_FROM_MADE_UP_VALUES):
+        return not_found(measured, f"{MADE_UP_VALUES}.")
     return not_found(measured, "the job must first run to its end without a limit, and without a failure.")
 
 
@@ -151,6 +155,9 @@ class MinimumOfOneInput(Procedure):
 
 
 class MinimumOfSweep(MinimumOfOneInput):
-    """Performs a sweep, and then the search on the input with the highest peak. Resuming repeats the search."""
+    """Performs a sweep, and then the search, which resuming repeats.
+
+    It is on all the inputs in one process if they were run so, and else on the one with the highest peak.
+    """
 
     iterates = True

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from devprof.analysis.sweep import summarise_input, worst_case
+from devprof.analysis.sweep import TOGETHER, summarise_input, worst_case
 from devprof.base.text import slug
+from devprof.engines.interface import Case
 from devprof.errors import DevprofError, InputError
 from devprof.jobs.context import JobContext, failure
 from devprof.jobs.fingerprint import open_checkpoint
@@ -16,6 +17,9 @@ from devprof.jobs.procedure import Procedure
 from devprof.model import InputResult, Result
 from devprof.store import run_folder
 from devprof.store.checkpoint import read_entries
+
+# The folder of the run that has all the inputs in one process.
+_TOGETHER_FOLDER = "together"
 
 
 def _input_folder(folder: Path, index: int, name: str) -> Path:
@@ -28,8 +32,18 @@ def _saved_result(folder: Path) -> Result:
     raise InputError(f"{folder} has lost its result.", "Start a new run without --resume.")
 
 
+def _measured(context: JobContext, case: Case, folder: Path, activity: str) -> Result:
+    try:
+        return measure_case(context, case, folder, activity)
+    except DevprofError as error:
+        return failure(context.metadata, error, context.session, context.session.task.current)
+
+
 class Sweep(Procedure):
-    """Runs every input that the checkpoint does not have yet, and reports the worst case."""
+    """Runs every input that the checkpoint does not have yet, and reports the worst case.
+
+    A program that can take them all in one process then does, since it may keep memory from one to the next.
+    """
 
     iterates = True
 
@@ -42,23 +56,26 @@ class Sweep(Procedure):
         for index in range(len(checkpoint.entries), len(cases)):
             case, place = cases[index], _input_folder(folder, index, cases[index].name)
             context.session.task.advance(index, len(cases), "runs")
-            try:
-                result = measure_case(context, case, place, f"running {case.name} ({index + 1} of {len(cases)})")
-            except DevprofError as error:
-                result = failure(context.metadata, error, context.session, context.session.task.current)
+            result = _measured(context, case, place, f"running {case.name} ({index + 1} of {len(cases)})")
             if result.error:  # not this input's doing, so it is run again on resuming
                 return replace(relative_to_job(folder, place, result), inputs=tuple(checkpoint.entries))
             run_folder.save_result(place, result)
             checkpoint.append(summarise_input(case.name, result))
             context = dataclasses.replace(context, metadata=replace(context.metadata, transfer=result.transfer))
-        return self._worst_of_saved(folder, checkpoint.entries)
+        together = None
+        if case_of_all := context.network.feeder.together(cases):
+            together = _measured(context, case_of_all, folder / _TOGETHER_FOLDER, f"running {TOGETHER}")
+            together = relative_to_job(folder, folder / _TOGETHER_FOLDER, together)
+            if together.error:
+                return replace(together, inputs=tuple(checkpoint.entries))
+        return self._worst_of_saved(folder, checkpoint.entries, together)
 
-    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult]) -> Result:
+    def _worst_of_saved(self, folder: Path, entries: Sequence[InputResult], together: Result | None) -> Result:
         def load(index: int) -> Result:
             place = _input_folder(folder, index, entries[index].name)
             return relative_to_job(folder, place, _saved_result(place))
 
-        return worst_case(entries, load, deep=self._deep)
+        return worst_case(entries, load, deep=self._deep, together=together)
 
     def conclude(self, folder: Path) -> Result | None:
         names = [entry.name for entry in read_entries(folder, InputResult)]
@@ -71,4 +88,6 @@ class Sweep(Procedure):
             return relative_to_job(folder, place, Measurement().conclude(place) or _saved_result(place))
 
         entries = [summarise_input(name, load(index)) for index, name in enumerate(names)]
-        return worst_case(entries, load, deep=self._deep)
+        together = Measurement().conclude(folder / _TOGETHER_FOLDER)
+        together = together and relative_to_job(folder, folder / _TOGETHER_FOLDER, together)
+        return worst_case(entries, load, deep=self._deep, together=together)

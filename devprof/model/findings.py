@@ -202,7 +202,8 @@ class Code(enum.StrEnum):
     NO_ESTIMATE = (
         "no-estimate",
         "warning",
-        "The package that reads this kind of model is not installed. It is an error in `estimate`.",
+        "The package that reads this kind of model is not installed, its format has no reader, or the engine will not "
+        "run it. It is an error in `estimate`.",
         "error",
     )
     ESTIMATE_DEPENDS_ON_DATA = (
@@ -227,8 +228,8 @@ class Code(enum.StrEnum):
     )
     VARIABLE_TENSORS = (
         "variable-tensors",
-        "warning",
-        "The model keeps state in variable tensors, which LiteRT may refuse to load.",
+        "error",
+        "The model keeps state in variable tensors, which LiteRT's C interface does not load.",
     )
     THREADS_ASSUMED = (
         "threads-assumed",
@@ -399,11 +400,19 @@ class Code(enum.StrEnum):
         "The weight cache does not exist, so each run writes it and takes more memory.",
     )
     LAYERS_NOT_TIMED = "layers-not-timed", "info", "Says why the layers have no times of their own."
-    WEIGHTS_STILL_BEING_READ = (
-        "weights-still-being-read",
+    SIZES_FROM_MADE_UP_VALUES = (
+        "sizes-from-made-up-values",
         "warning",
-        "Each input still read more of the mapped weights when the run ended, so RSS may rise in a longer one.",
+        "The size of the model's tensors depends on the values of an input, and those were made up. The run gives no "
+        "verdict.",
     )
+    INPUTS_IN_ONE_PROCESS = (
+        "inputs-in-one-process",
+        "info",
+        "A model's `--inputs` were also run in one process, as a service sees them. The verdict covers that run.",
+    )
+    BATCH_ASSUMED = "batch-assumed", "info", "The model's batch is open, and was taken as 1."
+    PYTHON_ADDS = "python-adds", "info", "Gives the RSS that running the model from Python adds, as `bytes`."
 
     # Shrinking
     OVERRUN_PREDICTED = (

@@ -3,6 +3,7 @@
 Budgets, sweeps, `diff`, `history`, charts and exports all go through `METRICS`. A new figure is one declaration here.
 """
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -53,6 +54,9 @@ class JobField(msgspec.Struct, frozen=True):
     def __call__(self, result: "Result") -> int | None:
         value: int | None = result.job and getattr(result.job, self.name)
         return value
+
+
+MADE_UP_VALUES = "its sizes depend on the values of an input, and none was given with --input"
 
 
 def _why_incomplete(result: "Result") -> str:
@@ -129,6 +133,8 @@ class Metric(msgspec.Struct, frozen=True, eq=False):
         figure = Figure.exact(value)
         if bounds := self.bounds(result):
             figure = Figure(value, bounds.least_bytes, bounds.most_bytes, bounds.reason)
+        if self.basis == "measured" and result.has(Code.SIZES_FROM_MADE_UP_VALUES):
+            return Figure(value, 0, math.inf, MADE_UP_VALUES)  # real ones may take less, too
         if self.basis == "measured" and (self.is_lower_bound(result) or not result.ran_to_end):
             return figure.as_lower_bound(_why_incomplete(result))
         return figure

@@ -1,4 +1,4 @@
-/* Files of tensors, as devprof/engines/model_file/bundle.py has them. Data goes straight to the engine's own buffers. */
+/* Files of tensors, as devprof/engines/model_file/bundle.py has them. Data goes straight to the engine's buffers. */
 #include <errno.h>
 #include <string.h>
 
@@ -7,8 +7,9 @@
 /* The header of one tensor in a file. It is followed by the name, and then by the data. */
 struct entry_header {
   uint32_t inference, name_bytes;
-  char element[12];
-  uint32_t rank;
+  char element[16];
+  uint32_t rank, ties;
+  uint64_t text_bytes;
   int64_t shape[MAX_RANK];
 };
 
@@ -17,6 +18,8 @@ struct bundle open_bundle(const char *path) {
   if (path && !bundle.file) refuse("%s cannot be read: %s", path, strerror(errno));
   return bundle;
 }
+
+size_t entry_bytes(const struct bundle *bundle) { return tensor_bytes(&bundle->entry) * (1 + bundle->ties); }
 
 void read_entry(struct bundle *bundle, void *data, size_t bytes) {
   if (fread(data, 1, bytes, bundle->file) != bytes) refuse("a file of tensors is cut short");
@@ -33,18 +36,33 @@ static bool read_header(struct bundle *bundle) {
   read_entry(bundle, name, header.name_bytes);
   name[header.name_bytes] = 0;
   bundle->entry = (struct tensor){.name = name, .element = element, .rank = header.rank};
+  bundle->entry.text_bytes = (size_t)header.text_bytes;
   memcpy(bundle->entry.shape, header.shape, sizeof header.shape);
-  bundle->position = bundle->next_at && header.inference == bundle->inference ? bundle->position + 1 : 0;
   bundle->inference = header.inference;
-  bundle->next_at = ftello(bundle->file) + (int64_t)tensor_bytes(&bundle->entry);
+  bundle->ties = header.ties;
+  bundle->next_at = ftello(bundle->file) + (int64_t)entry_bytes(bundle);
   return true;
 }
 
-bool next_entry(struct bundle *bundle, unsigned inference) {
-  while (bundle->file && read_header(bundle))
-    if (bundle->inference == inference) return true;
+unsigned count_inferences(struct bundle *bundle) {
+  unsigned count = 0;
+  while (bundle->file && read_header(bundle)) count = bundle->inference + 1;
   bundle->next_at = 0;
-  return false;
+  return count;
+}
+
+/* Entries are in the order of their inferences, so going through those in turn reads the file once. */
+bool next_entry(struct bundle *bundle, unsigned inference) {
+  if (!bundle->is_inside && inference < bundle->first_ahead) bundle->next_at = 0;
+  bundle->position = bundle->is_inside ? bundle->position + 1 : 0;
+  bundle->first_ahead = inference + 1;
+  for (int64_t start = bundle->next_at; bundle->file && read_header(bundle); start = bundle->next_at) {
+    if (bundle->inference == inference) return bundle->is_inside = true;
+    if (bundle->inference < inference) continue;
+    bundle->next_at = start;
+    break;
+  }
+  return bundle->is_inside = false;
 }
 
 static const char *format_names(struct tensors tensors) {
@@ -67,7 +85,8 @@ struct tensor *tensor_for_entry(const struct bundle *bundle, struct tensors tens
 void write_entries(FILE *file, unsigned inference, struct tensors tensors) {
   for (const struct tensor *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
     if (!tensor->element) continue;
-    struct entry_header header = {inference, (uint32_t)strlen(tensor->name), {0}, (uint32_t)tensor->rank, {0}};
+    struct entry_header header = {.inference = inference, .name_bytes = (uint32_t)strlen(tensor->name),
+                                  .rank = (uint32_t)tensor->rank, .text_bytes = tensor->text_bytes};
     strcpy(header.element, tensor->element->name);
     memcpy(header.shape, tensor->shape, tensor->rank * sizeof *header.shape);
     fwrite(&header, sizeof header, 1, file);

@@ -5,10 +5,10 @@
 
 #include "runner.h"
 
-#define USAGE                                                                                                \
-  "usage: RUNNER LIBRARY MODEL [--threads N] [--set KEY VALUE] [--shape INPUT 1x2x3] [--below INPUT N]\n"    \
-  "       [--inferences N] [--seconds S] [--vary] [--nudge] [--unload] [--save FILE] [--expect FILE]\n"  \
-  "       [INPUTS [EXPECTED]]\n"
+#define USAGE                                                                                                   \
+  "usage: RUNNER LIBRARY MODEL [--threads N] [--set KEY VALUE] [--signature NAME] [--shape INPUT 1x2x3]\n"      \
+  "       [--below INPUT N] [--table FILE OFFSET+LENGTH] [--quantized OUTPUT] [--inferences N] [--seconds S]\n" \
+  "       [--vary] [--unload] [--save FILE] [--expect FILE] [INPUTS [EXPECTED]]\n"
 
 void refuse(const char *format, ...) {
   va_list arguments;
@@ -49,9 +49,15 @@ static const char *take(char ***next) {
   return *(*next)++;
 }
 
+static void add_pair(struct pairs *pairs, const char *key, const char *value) {
+  pairs->items = realloc(pairs->items, (pairs->count + 1) * sizeof *pairs->items);
+  if (!pairs->items) out_of_memory("read the options");
+  pairs->items[pairs->count++] = (struct pair){key, value};
+}
+
 static void take_pair(char ***next, struct pairs *pairs) {
-  pairs->items[pairs->count].key = take(next);
-  pairs->items[pairs->count++].value = take(next);
+  const char *key = take(next);
+  add_pair(pairs, key, take(next));
 }
 
 static void take_option(char ***next, struct options *options) {
@@ -60,10 +66,12 @@ static void take_option(char ***next, struct options *options) {
   else if (!strcmp(word, "--set")) take_pair(next, &options->settings);
   else if (!strcmp(word, "--shape")) take_pair(next, &options->shapes);
   else if (!strcmp(word, "--below")) take_pair(next, &options->index_limits);
+  else if (!strcmp(word, "--table")) take_pair(next, &options->tables);
+  else if (!strcmp(word, "--signature")) add_pair(&options->signatures, take(next), "");
+  else if (!strcmp(word, "--quantized")) add_pair(&options->quantized, take(next), "");
   else if (!strcmp(word, "--inferences")) options->inferences = (unsigned)atoi(take(next));
   else if (!strcmp(word, "--seconds")) options->seconds = atof(take(next));
   else if (!strcmp(word, "--vary")) options->vary = true;
-  else if (!strcmp(word, "--nudge")) options->nudge = true;
   else if (!strcmp(word, "--unload")) options->unload = true;
   else if (!strcmp(word, "--save")) options->save = take(next);
   else if (!strcmp(word, "--expect")) options->expected = take(next);
@@ -72,12 +80,9 @@ static void take_option(char ***next, struct options *options) {
   else usage();
 }
 
-struct options parse_options(int count, char **words) {
+struct options parse_options(char **words) {
   /* An engine may plan its memory anew after the first inference, so the peak can come in the second. */
   struct options options = {.threads = 1, .inferences = 3};
-  options.settings.items = allocate((size_t)count, sizeof(struct pair));
-  options.shapes.items = allocate((size_t)count, sizeof(struct pair));
-  options.index_limits.items = allocate((size_t)count, sizeof(struct pair));
   char **next = words + 1;
   options.library = take(&next);
   options.model = take(&next);

@@ -124,8 +124,11 @@ def test_the_rows_of_the_live_heap_are_the_models_buffers():
     ("statistics", "codes"),
     [
         ({"steady_nodes": 1, "operators": 30}, {"layers-not-timed"}),
-        ({"steady_nodes": 30, "operators": 30, "still_rising": 0}, set()),
-        ({"still_rising": 1}, {"weights-still-being-read"}),
+        ({"steady_nodes": 30, "operators": 30}, set()),
+        ({"batch_assumed": 1, "seeded_inputs": 1}, {"batch-assumed"}),
+        ({"seeded_inputs": 1, "output_size_varies": 1}, {"sizes-from-made-up-values"}),
+        ({"seeded_inputs": 2, "seeded_discrete_inputs": 1}, {"sizes-from-made-up-values"}),
+        ({"output_size_varies": 1}, set()),
     ],
 )
 def test_the_runners_statistics_say_how_far_the_figures_go(statistics, codes):

@@ -50,7 +50,7 @@ def test_litert_computes_the_same_values(tmp_path, kind, constants, count, optio
     engine = interpreter(path)
     engine.invoke()
     shapes = {index: array.shape for index, array in values.items()}
-    operands = LiteOperands(parse_file(path).main.operators[0], shapes, values)
+    operands = LiteOperands(parse_file(path).graphs[0].operators[0], shapes, values)
     results = folded(operands, "int32", output_shapes(operands))
     assert [result.tolist() for result in results] == [engine.get_tensor(index).tolist() for index in outputs]
 

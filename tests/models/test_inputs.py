@@ -80,7 +80,8 @@ def test_a_shape_resizes_a_litert_model(tmp_path, here):
         ({"tokens": np.ones((1, 4), np.int64), "masks": np.ones((1, 4), np.int64)}, "no input named masks"),
         ({"tokens": np.ones((1, 4), np.int32), "mask": np.ones((1, 4), np.int64)}, "takes int64, and"),
         ({"tokens": np.ones(4, np.int64), "mask": np.ones((1, 4), np.int64)}, "tokens is [batch, length], but"),
-        ({"tokens": np.array(["word"]), "mask": np.ones((1, 4), np.int64)}, "other than numbers"),
+        ({"tokens": np.array(["word"]), "mask": np.ones((1, 4), np.int64)}, "takes int64, and"),
+        ({"tokens": np.array(["2024"], "datetime64[Y]")}, "other than numbers or strings"),
         ({"tokens": np.array([{}], object)}, "not a .npy or .npz file of plain numbers"),
     ],
 )

@@ -93,12 +93,12 @@ def test_a_sum_of_many_has_a_buffer_for_each_thread_that_has_work(path):
     assert [of_last_operator(kernel_memory, path, threads=count).temporaries for count in (1, 4)] == [(400,), (800,)]
 
 
-def test_a_table_comes_to_be_resident_but_may_hardly_be_read(path):
+def test_a_table_counts_whole_and_widens_no_tolerance(path):
     net = Net()
     inputs = [net.weights(8192, 256), net.input("tokens", [4], "int32")]
     estimate = estimated(net.save(path, net.operator("GATHER", inputs, [net.tensor("rows", [4, 256])])))
     assert estimate.parts[RowId.WEIGHTS_MAPPED] == pytest.approx(8 * MIB, rel=0.01)
-    assert estimate.tolerance_bytes > 8 * MIB
+    assert estimate.tolerance_bytes < 2 * MIB
 
 
 def test_the_peak_has_only_what_the_kernels_have_kept_by_then(path):

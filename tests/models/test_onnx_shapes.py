@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
-from support.onnx_models import FLOAT, GraphBuilder, conv_net, encoder, rejected
+from support.onnx_models import FLOAT, GraphBuilder, conv_net, encoder, from_text, rejected
 from support.onnx_plans import estimated, sized
+from support.runners import run_bare
 
 
 @pytest.fixture
@@ -70,3 +71,29 @@ def test_a_loop_whose_trips_are_an_input_is_listed(path):
     net.add("Loop", net.input("trips", [], TensorProto.INT64), "", name="all", body=body.graph(outputs))
     (item,) = estimated(net.save(path, helper.make_tensor_value_info("all", FLOAT, None))).unresolved
     assert "repeats a number of times" in item.reason
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_dropout_with_a_mask_that_nothing_reads(tmp_path, opset):
+    graph = "(float[1,1000] x) => (float[1,1000] y) { kept, mask = Dropout(x)\n y = Relu(kept) }"
+    estimate = estimated(from_text(tmp_path / "net.onnx", graph, opset))
+    assert not estimate.unresolved and estimate.layers[-1].shape == (1, 1000)
+
+
+@pytest.mark.parametrize("is_packed", [False, True], ids=["apart", "packed"])
+@pytest.mark.parametrize(("past", "kept"), [(0, 5), (16, 16)], ids=["no past", "a past with room"])
+@pytest.mark.compiler
+@pytest.mark.engine
+def test_group_query_attention_has_the_shapes_that_the_engine_gives(tmp_path, is_packed, past, kept):
+    new = "float[1,5,64] q" if is_packed else "float[1,5,32] q, float[1,5,16] k, float[1,5,16] v"
+    operands = 'q, "", ""' if is_packed else "q, k, v"
+    graph = f"""({new}, float[1,2,{past},8] pk, float[1,2,{past},8] pv) => (float[a,b,c] y, float[a,d,e,f] ok,
+    float[a,d,e,f] ov) <int32[1] last = {{4}}, int32 total = {{5}}> {{ y, ok, ov =
+    com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>({operands}, pk, pv, last, total) }}"""
+    model = from_text(tmp_path / "net.onnx", graph)
+    estimate = estimated(model)
+    shapes = {layer.name: layer.shape for layer in estimate.layers}
+    assert not estimate.unresolved and shapes["ok"] == (1, 2, kept, 8)
+    zeros = {tensor.name: np.zeros(tensor.shape, np.float32) for tensor in sized(model).inputs}
+    expected = {name: np.zeros(shapes[name], np.float32) for name in ("y", "ok", "ov")}
+    assert run_bare(model, zeros, expected).comparison == "agree"

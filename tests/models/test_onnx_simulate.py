@@ -64,10 +64,10 @@ def test_with_no_arena_only_the_tensors_that_live_together_count(path):
     assert (mebibytes(stages, RowId.TENSORS), mebibytes(stages, RowId.ARENA)) == ([0, 0, 4 + 5], [0, 0, 0])
 
 
-def test_a_mapped_table_may_stay_unread_if_few_rows_are_looked_up(path):
+def test_a_mapped_table_counts_whole_however_few_rows_are_looked_up(path):
     encoder(path, rows=1 << 16, external=True)
-    few, many = (simulation(path, shapes={"tokens": (1, n), "mask": (1, n)}).run().unread_bytes for n in (1, 256))
-    assert many < MIB < 8 * MIB < few <= 16 * MIB
+    stages = simulation(path, shapes={"tokens": (1, 1), "mask": (1, 1)}).run()
+    assert mebibytes(stages, RowId.WEIGHTS_MAPPED)[-1] == 16
 
 
 def test_the_tolerance_is_wider_on_armv7_and_a_finding_says_why(path):

@@ -10,6 +10,8 @@ from support.runners import BUILDERS, upstream_library
 
 from devprof import api
 from devprof.base.progress import Task
+from devprof.engines import open_network
+from devprof.engines.interface import ModelOptions
 from devprof.engines.model_file.library import library_for
 from devprof.engines.model_file.litert.engine import LITERT
 from devprof.errors import BuildError, InputError
@@ -35,7 +37,6 @@ def refusal(model, **options):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><html>", "is a web page"),
         (b"PK\3\4" + bytes(40), "is an archive"),
-        (b"GGUF" + bytes(40), "llama.cpp"),
         (b"Not a model at all, whatever its name says.", "damaged"),
     ],
 )
@@ -44,7 +45,9 @@ def test_what_is_found_under_a_models_name(tmp_path, suffix, content, words):
     assert words in refusal(tmp_path / f"net{suffix}")
 
 
-@pytest.mark.parametrize(("name", "words"), [("a.pt", "PyTorch"), ("a.gguf", "llama.cpp"), ("a.rknn", "Rockchip")])
+@pytest.mark.parametrize(
+    ("name", "words"), [("a.pt", "PyTorch"), ("a.ort", "lacks the mark ORTM"), ("a.rknn", "Rockchip")]
+)
 def test_another_engines_model(tmp_path, name, words):
     (tmp_path / name).write_bytes(bytes(100))
     assert words in refusal(tmp_path / name)
@@ -67,6 +70,7 @@ def test_a_model_cut_short_and_one_for_an_accelerator(tmp_path, suffix):
         ({"shapes": {"image": "1x4x8x8"}}, "but its --shape is 1x4x8x8"),
         ({"shapes": {"image": "1x3x-8x8"}}, "is not a shape"),
         ({"shapes": {"height": "8x8"}}, "is one dimension"),
+        ({"signatures": "main"}, "--signature is for a .tflite file"),
         ({"settings": {"enable_mem_patern": False}}, "enable_mem_pattern"),
         ({"settings": {"graph_optimization_level": "most"}}, "disable or basic or extended or all"),
         ({"settings": {"intra_op_num_threads": 2}}, "Give --threads"),
@@ -100,11 +104,12 @@ def test_a_model_that_its_engine_rejects_has_the_engines_reason(tmp_path, here, 
     assert result["fit"] is None or result["fit"]["verdict"] != "fits"
 
 
-@pytest.mark.compiler
-@pytest.mark.engine
-def test_an_output_that_litert_cannot_hand_over_is_named_as_the_cause(tmp_path, here):
-    result = measure(tflite_models.open_output(tmp_path / "net.tflite"), "-t", here, code=2)
-    assert "an output's size is settled only while it runs" in result["error"]["message"]
+@BOTH
+def test_a_program_for_llama_cpp_is_refused(tmp_path, suffix):
+    network = open_network(BUILDERS[suffix].conv_net(tmp_path / f"net{suffix}"))
+    with pytest.raises(InputError, match=r"--engine-program is for llama\.cpp") as raised:
+        network.configure(ModelOptions(program=tmp_path / "llama-cli"))
+    assert "--engine-library" in raised.value.hint
 
 
 OLD_LITERT = "int LiteRtCreateModelFromFile(const char *path, void **model) { return 0; }"

@@ -31,7 +31,7 @@ def planned(path, settings=None, **machine):
 
 
 def simulated(path, settings=None, **machine):
-    return MemorySimulation(parse_file(path), sized(path), setup(settings, **machine)).run()
+    return MemorySimulation(parse_file(path), [sized(path)], setup(settings, **machine)).run()
 
 
 def interpreter(path):

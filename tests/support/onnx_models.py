@@ -99,6 +99,15 @@ def encoder(path, rows=1000, width=64, external=False):
     )
 
 
+def from_text(path, graph, opset=OPSET, **weights):
+    """Writes a model from a graph in ONNX's own syntax, and arrays by name."""
+    imports = f'"" : {opset}, "com.microsoft" : 1, "ai.onnx.ml" : 2'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> net {graph}")
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items())
+    onnx.save(model, path)
+    return Path(path)
+
+
 def for_accelerator(path):
     net = GraphBuilder()
     attributes = {"embed_mode": 1, "ep_cache_context": b"compiled", "source": "QNNExecutionProvider"}

@@ -1,15 +1,22 @@
 """The truth about a model: its runner with nothing of devprof's around it, and outputs from other implementations."""
 
+import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from devprof.base.progress import Task
+from devprof.engines import open_network
+from devprof.engines.interface import Case, Machine, ModelOptions
 from devprof.engines.model_file.library import library_for
 from devprof.engines.model_file.litert.engine import LITERT
 from devprof.engines.model_file.onnx.engine import ONNX_RUNTIME
-from devprof.target.arch import X86_64
+from devprof.engines.runner_output import read_runner_output
+from devprof.target.arch import ARCHES, X86_64
 from support import onnx_models, tflite_models
 
 ENGINES = {".tflite": LITERT, ".onnx": ONNX_RUNTIME}
@@ -37,6 +44,47 @@ def rss_alone(result, model):
         command = ["/usr/bin/time", "-f", "%M", "-o", report, runner, "./engine.so", *arguments]
         subprocess.run(command, check=True, capture_output=True, cwd=folder)
         return int(report.read_text()) * 1024
+
+
+class BareRun(NamedTuple):
+    """What the runner printed when it ran by itself, and the findings that came with its program."""
+
+    status: int
+    output: str
+    findings: set[str]
+
+    @property
+    def comparison(self):
+        """The runner's verdict on the outputs: "agree" or "differ"."""
+        assert self.status == 0, self.output
+        return re.search(r"^outputs (agree|differ): ", self.output, re.MULTILINE)[1]
+
+    @property
+    def statistics(self):
+        assert self.status == 0, self.output
+        return read_runner_output(self.output).statistics
+
+
+def run_bare(model, inputs=None, expected=None, **options):
+    """Runs a model with the runner, files and arguments of a job, and no board around it, which takes milliseconds.
+
+    `inputs` and `expected` are arrays by name. A list of inputs is run in one process.
+    """
+    folder = Path(tempfile.mkdtemp(dir=model.parent))
+
+    def saved(name, arrays):
+        np.savez(folder / name, **arrays)
+        return folder / f"{name}.npz"
+
+    given = inputs if isinstance(inputs, list) else [inputs] * bool(inputs)
+    cases = [Case(str(number), saved(f"x{number}", arrays)) for number, arrays in enumerate(given)]
+    network = open_network(model).configure(ModelOptions(inputs=tuple(case.input for case in cases), **options))
+    case = network.feeder.together(cases) if isinstance(inputs, list) else next(iter(cases), Case("seeded"))
+    feed = network.feeder.feed(case._replace(expected=expected and saved("y", expected)), None, folder)
+    program = network.preparer.prepare(Machine(ARCHES["x86"]), Task("test"))
+    command = [program.executable, *program.libraries.values(), model, *program.arguments[2:], *feed.arguments]
+    done = subprocess.run([*command, *feed.files], capture_output=True, text=True, errors="replace")
+    return BareRun(done.returncode, done.stdout + done.stderr, {finding.code for finding in program.findings})
 
 
 def outputs_of(model, inputs):

@@ -76,14 +76,15 @@ class Net:
         self.graph.operators.append(operator)
         return outputs[0]
 
-    def sign(self, inputs, outputs):
+    def sign(self, inputs, outputs, key="serving_default"):
         """Gives the model a signature, from tensors by their names in it."""
 
         def aliases(tensors):
             return [filled(schema.TensorMapT(), name=name, tensorIndex=index) for name, index in tensors.items()]
 
-        signature = filled(schema.SignatureDefT(), signatureKey="serving_default", subgraphIndex=self.index)
-        self.model.signatureDefs = [filled(signature, inputs=aliases(inputs), outputs=aliases(outputs))]
+        signature = filled(schema.SignatureDefT(), signatureKey=key, subgraphIndex=self.index)
+        filled(signature, inputs=aliases(inputs), outputs=aliases(outputs))
+        self.model.signatureDefs = [*(self.model.signatureDefs or ()), signature]
 
     def save(self, path, *outputs):
         self.graph.outputs = list(outputs)
@@ -177,6 +178,36 @@ def open_output(path):
     """Writes a model whose output's size is known only once it has run."""
     net = Net()
     return net.save(path, net.operator("WHERE", [net.input("x", [8], "bool")], [net.tensor("places", [1, 1], "int64")]))
+
+
+def two_signatures(path, rows=1024):
+    """Writes a model whose `decode` is the ABS of an "x" of 1x8, and whose `encode` the NEG of one of rows x 1024."""
+    first = Net()
+    for net, key, kind, shape in ((first, "decode", "ABS", [1, 8]), (Net(first), "encode", "NEG", [rows, 1024])):
+        net.graph.outputs = [elementwise(net, kind, net.input(f"{key}_x", shape))]
+        net.sign({"x": net.graph.inputs[0]}, {f"{key}d": net.graph.outputs[0]}, key)
+    return first.save(path, *first.graph.outputs)
+
+
+def keras_reshape(path, *last_kinds):
+    """Writes what Keras makes of Reshape((-1, 2)) with an open batch, and operators after it. "x" is ?x32x32x8.
+
+    The shapes that the file stores after the Reshape are far too small, as a converter leaves them.
+    """
+    net = Net()
+    source = elementwise(net, "ABS", net.input("x", [-1, 32, 32, 8]))
+    shape = net.operator(
+        "SHAPE", [source], [net.tensor("shape", [4], "int32")], filled(schema.ShapeOptionsT(), outType=2)
+    )
+    limits = [net.constant([bound]) for bound in (0, 1, 1)]
+    first = filled(schema.StridedSliceOptionsT(), shrinkAxisMask=1)
+    batch = net.operator("STRIDED_SLICE", [shape, *limits], [net.tensor("batch", [], "int32")], first)
+    extents = [batch, net.constant(-1), net.constant(2)]
+    new = net.operator("PACK", extents, [net.tensor("new", [3], "int32")], filled(schema.PackOptionsT(), valuesCount=3))
+    tensor = net.operator("RESHAPE", [source, new], [net.tensor("pairs", [-1, -1, 2])])
+    for kind in last_kinds:
+        tensor = net.operator(kind, [tensor], [net.tensor(kind.lower(), [-1, -1, 2])])
+    return net.save(path, tensor)
 
 
 def rejected(path):

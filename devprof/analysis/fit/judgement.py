@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from devprof.base.units import MIB, size
 from devprof.model import Code, Estimate, Finding, Fit, LimitKind, Result
-from devprof.model.metrics import Basis
+from devprof.model.metrics import MADE_UP_VALUES, Basis
 from devprof.model.verdicts import Figure, Verdict, judge
 
 # A fit is tight within this much of a limit, since the job and the board both differ between runs.
@@ -102,6 +102,8 @@ def failure_in(result: Result) -> str | None:
 
 def why_cut_short(result: Result) -> str | None:
     """Returns the reason why the job may need more than it was seen to take, or None if it did all its work."""
+    if result.has(Code.SIZES_FROM_MADE_UP_VALUES):
+        return MADE_UP_VALUES
     watched_to_end = result.ran_to_end and result.job is not None and result.job.complete
     return failure_in(result) or (None if watched_to_end else "the job was not watched to its end")
 

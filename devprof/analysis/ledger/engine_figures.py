@@ -1,5 +1,7 @@
 """Adds to the result of a model what only its runner and its engine's rows can tell."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from devprof.analysis.ledger.engine_rows import EngineRows
@@ -33,14 +35,21 @@ def _layer_findings(runner_output: RunnerOutput) -> list[Finding]:
     return [Finding.of(Code.LAYERS_NOT_TIMED, message)]
 
 
-def _mapped_weights_findings(runner_output: RunnerOutput) -> list[Finding]:
-    if not runner_output.statistics.get("still_rising"):
-        return []
-    message = (
-        "Each new input was still reading more of the mapped weights when the run ended. In a long run, RSS may rise "
-        "until they are all resident. The kernel can drop them again."
-    )
-    return [Finding.of(Code.WEIGHTS_STILL_BEING_READ, message)]
+def _input_findings(result: Result, runner_output: RunnerOutput) -> Iterator[Finding]:
+    """Yields what the runner had to assume for a model that the host could not read."""
+    statistics = runner_output.statistics
+    if statistics.get("batch_assumed"):
+        yield Finding.of(Code.BATCH_ASSUMED, "The batch is open, and is taken as 1. For another, give --shape.")
+    if result.estimate or not statistics.get("seeded_inputs"):
+        return
+    if statistics.get("output_size_varies"):
+        cause = "The size of the model's outputs changed with the values of its inputs, which were made up."
+    elif statistics.get("seeded_discrete_inputs"):
+        cause = "The model takes integers or strings, which were made up. Its graph was not read, so they may be sizes."
+    else:
+        return
+    message = f"{cause} So this run gives no verdict. Give the largest real input with --input."
+    yield Finding.of(Code.SIZES_FROM_MADE_UP_VALUES, message)
 
 
 def with_engine_figures(result: Result, rows: EngineRows, runner_output: RunnerOutput) -> Result:
@@ -51,4 +60,4 @@ def with_engine_figures(result: Result, rows: EngineRows, runner_output: RunnerO
     result = replace(result, engine=engine, buffers=_buffers(result, rows))
     if result.job and runner_output.statistics.get("heap_still_rising"):
         result = replace(result, job=replace(result.job, complete=False))
-    return result.adding(*_layer_findings(runner_output), *_mapped_weights_findings(runner_output))
+    return result.adding(*_layer_findings(runner_output), *_input_findings(result, runner_output))

@@ -9,7 +9,7 @@ from devprof.analysis.fit.judgement import failure_in
 from devprof.base.units import MIB
 from devprof.capture.folder import ExecutionFolder
 from devprof.capture.trials import CgroupCounts, LimitedRun, run_path
-from devprof.model import Execution, Result, Trial
+from devprof.model import Code, Execution, Result, Trial
 
 Outcome = Literal["ok", "killed", "failed", "thrashed"]
 
@@ -87,6 +87,8 @@ def _ended_as_measured(run: Execution, measured: Result) -> bool:
 
     A sweep keeps no exit status for each input. Those that it lets pass are 0, and a harness's verdict of 1.
     """
+    if measured.has(Code.INPUTS_IN_ONE_PROCESS):  # that run compares no output
+        return run.exit_status == 0
     if measured.inputs:
         return run.exit_status in (0, 1) and run.output_check == measured.inputs[highest_input(measured)].output_check
     return measured.run is not None and _ended_alike(run, measured.run)

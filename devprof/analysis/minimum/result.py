@@ -56,7 +56,9 @@ def _minimum_finding(measured: Result, minimum: Minimum, limit_bytes: int) -> Fi
     )
     if beside:
         message += f" The minimum adds {size(beside)} that the job takes, and that no cgroup counts."
-    if measured.inputs:
+    if measured.has(Code.INPUTS_IN_ONE_PROCESS):
+        message += " That is for all the inputs in one process."
+    elif measured.inputs:
         message += f" That is for {measured.inputs[highest_input(measured)].name}, the input with the highest peak."
     return Finding.of(Code.MINIMUM, message, bytes=minimum.bytes)
 

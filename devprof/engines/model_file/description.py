@@ -1,11 +1,16 @@
 """A model file as its engine's reader gives it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from devprof.base.ranges import Range
 from devprof.engines.interface import Machine
+from devprof.errors import InputError
 from devprof.model import Activations, Finding, Layer, RowId, Unresolved
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 
@@ -24,6 +29,10 @@ class TensorSpec(NamedTuple):
     index_limit: int | None = None
     # What the engine takes for the dynamic dimensions unless it is told otherwise, if that is a usable shape.
     default_shape: Shape | None = None
+    # The name of the signature that it belongs to, in a format that has them.
+    signature: str = ""
+    # Whether its integers stand for real numbers. Others are labels.
+    is_quantized: bool = False
 
 
 class ModelEstimate(NamedTuple):
@@ -57,6 +66,22 @@ class ModelDescription(Protocol):
     @property
     def external_files(self) -> Mapping[str, Path]:
         """The files that hold its weights, by their paths from the model's own folder."""
+
+    @property
+    def tables(self) -> Mapping[str, Sequence[Range]]:
+        """The parts of its files that are read only as the inputs choose, by the file's path from its folder."""
+
+    def sized_by_values(self, shapes: Mapping[str, Shape]) -> tuple[str, ...]:
+        """Returns the inputs on whose values the size of some tensor depends."""
+
+    def obstacle(self, shapes: Mapping[str, Shape]) -> InputError | None:
+        """Returns the reason why the engine's official library cannot run the model, if the file shows one."""
+
+    def tied_labels(self, inputs: "Mapping[str, NDArray[Any]]") -> "Mapping[str, NDArray[Any]]":
+        """Returns the labels that rounding could give for these inputs, for each output that has such ties.
+
+        Each array has a row for each label of the output. A row that is not full repeats its first label.
+        """
 
     def estimate(self, machine: Machine, shapes: Mapping[str, Shape], settings: Mapping[str, str]) -> ModelEstimate:
         """Estimates the model's memory on a machine.

@@ -59,8 +59,9 @@ class ModelEngine:
     name: str
     title: str
     suffix: str
-    # Raises ImportError without the extra.
-    read: Callable[[Path], ModelDescription]
+    # It takes the signatures to run, and raises ImportError without the extra. None for a format that has no reader.
+    read: Callable[[Path, tuple[str, ...]], ModelDescription] | None
+    has_signatures: bool = False
     settings: SettingSpecs
     tuning: Tuning
     package: str
@@ -68,6 +69,8 @@ class ModelEngine:
     # By `Isa.machine`.
     wheels: Mapping[str, Wheel]
     library: str
+    # By `Isa.machine`, the bytes of RSS that Python, numpy and the engine's package take beyond the runner.
+    python_bytes: Mapping[str, int]
     profiles_layers: bool = False
     # The ledger's row for the large blocks that an inference allocates, under these settings.
     inference_row: Callable[[Mapping[str, str]], InferenceRow] = lambda settings: InferenceRow.KERNEL_SCRATCH

@@ -1,5 +1,6 @@
 """Resolves the shape of each input, from --shape, from given arrays, and from the model itself."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from devprof.base import strict
@@ -8,6 +9,8 @@ from devprof.engines.model_file.description import Shape, TensorSpec
 from devprof.errors import InputError
 
 UNNAMED = "?"
+# What exporters call a first dimension that the user has not named, or has named as a batch.
+_MEANINGLESS_NAME = re.compile(r"[?]?|-1|n|b|bs|none|s[0-9]+|unk_.*|.*dynamic.*|.*dim_?0", re.IGNORECASE)
 
 
 def in_words(shape: Sequence[int | str] | None) -> str:
@@ -58,16 +61,39 @@ def _named_extents(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> d
     return extents
 
 
+def _is_batch(shape: Sequence[int | str], axis: int) -> bool:
+    """Returns whether a dimension is an open batch. firmware_hooks/runner/inputs.c has the same rule.
+
+    A first dimension with a name such as `length` or `points` is none, and 1 would flatter it.
+    """
+    name = shape[axis]
+    if not isinstance(name, str):
+        return False
+    return "batch" in name.lower() or (axis == 0 and len(shape) > 1 and bool(_MEANINGLESS_NAME.fullmatch(name)))
+
+
 def _filled(spec: TensorSpec, extents: Mapping[str, int]) -> Shape | None:
     if spec.shape is None:
         return None
     filled = [extents.get(extent) if isinstance(extent, str) else extent for extent in spec.shape]
-    if None in filled:
+    if None in filled and spec.default_shape:
         return spec.default_shape
-    return tuple(extent for extent in filled if extent is not None)
+    filled = [1 if extent is None and _is_batch(spec.shape, axis) else extent for axis, extent in enumerate(filled)]
+    return None if None in filled else tuple(extent for extent in filled if extent is not None)
 
 
-def _example(spec: TensorSpec) -> str:
+def with_open_batch(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> list[TensorSpec]:
+    """Returns the inputs that have a dimension which `given` leaves open, and which is therefore assumed."""
+    extents = _named_extents(specs, given)
+    return [
+        spec
+        for spec in specs
+        if spec.name not in given and any(isinstance(name, str) and name not in extents for name in spec.shape or ())
+    ]
+
+
+def example_option(spec: TensorSpec) -> str:
+    """Returns the --shape for an input, with N for each open dimension."""
     if spec.shape is None:
         return f"--shape {spec.name}=1x3x224x224"
     extents = [str(extent) if isinstance(extent, int) else "N" for extent in spec.shape]
@@ -77,9 +103,11 @@ def _example(spec: TensorSpec) -> str:
 def resolve_shapes(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> dict[str, Shape]:
     """Returns the shape of every input, or raises InputError if a dimension stays open.
 
-    `given` is by the name of an input or of a dimension.
+    `given` is by the name of an input or of a dimension. An open batch is 1.
     """
-    extents, shapes, still_open = _named_extents(specs, given), {}, []
+    batches = (spec.shape[0] for spec in specs if spec.shape and _is_batch(spec.shape, 0))
+    extents = {str(name): 1 for name in batches if name != UNNAMED} | _named_extents(specs, given)
+    shapes, still_open = {}, []
     for spec in specs:
         shape = given[spec.name] if spec.name in given else _filled(spec, extents)
         if shape is None:
@@ -89,7 +117,7 @@ def resolve_shapes(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> d
     if not still_open:
         return shapes
     described = [f"{spec.name} is {in_words(spec.shape)}" for spec in still_open]
-    hint = f"Give {_example(still_open[0])}, with a number for each N"
-    if names := _dimension_names(still_open[0]):
+    hint = f"Give {example_option(still_open[0])}, with a number for each N"
+    if names := [name for name in _dimension_names(still_open[0]) if name not in extents]:
         hint += f", or each dimension by its name, as in --shape {names[0]}=1"
     raise InputError(f"The model has dynamic dimensions: {listing(described, 12)}.", f"{hint}.")

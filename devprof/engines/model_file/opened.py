@@ -3,31 +3,41 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from devprof.base.folders import install_command
-from devprof.base.text import slug
+from devprof.base.ranges import Range
+from devprof.base.text import listing, slug
 from devprof.engines.interface import Machine, ModelOptions, NoEstimate
 from devprof.engines.ledger_spec import EngineLedgerSpec
 from devprof.engines.model_file.description import ModelDescription, Shape
 from devprof.engines.model_file.engine import ModelEngine
-from devprof.engines.model_file.input_shapes import in_words, resolve_shapes
-from devprof.engines.model_file.prediction import prediction_of
+from devprof.engines.model_file.input_shapes import example_option, in_words, resolve_shapes, with_open_batch
+from devprof.engines.model_file.prediction import prediction_of, python_finding
 from devprof.engines.prediction import Prediction
 from devprof.engines.setting_search import SettingChange
 from devprof.errors import InputError
+from devprof.model import Code, Finding
 
 
 class OpenedModel:
     """A model file with its engine and options, which is read only when something needs that.
 
-    Without the engine's extra it can be run, but not estimated.
+    Without the engine's extra, or in a format that has no reader, it can be run but not estimated.
     """
 
     def __init__(self, engine: ModelEngine, path: Path, options: ModelOptions) -> None:
         self.engine, self.path, self.options = engine, path, options
         self.settings = engine.settings.checked(options.settings, engine.title)
+        if options.program:
+            raise InputError(
+                f"--engine-program is for llama.cpp, and {path.name} runs on {engine.title}.",
+                f"Give your own {engine.library} with --engine-library, or measure your program in the model's place.",
+            )
+        if options.signatures and not engine.has_signatures:
+            raise InputError(f"--signature is for a .tflite file, and {path.name} has only one graph.", "Leave it out.")
 
     def reconfigured(self, path: Path, settings: Mapping[str, str], files: Mapping[str, Path]) -> "OpenedModel":
         """Returns a copy with another file and other settings, which may name these further `files`.
@@ -51,19 +61,22 @@ class OpenedModel:
 
     @functools.cached_property
     def description(self) -> ModelDescription | None:
+        if self.engine.read is None:
+            return None
         try:
-            return self.engine.read(self.path)
+            return self.engine.read(self.path, self.options.signatures)
         except ImportError:
             return None
 
-    def _shapes_of_largest_input(self, description: ModelDescription) -> dict[str, Shape]:
+    @functools.cached_property
+    def given_shapes(self) -> list[dict[str, Shape]]:
+        """The shapes of the arrays in each of the user's input files, for a model that can be read."""
+        if self.description is None or not self.options.inputs:
+            return []
         from devprof.engines.model_file.arrays import checked_inputs
 
-        candidates = (
-            {name: array.shape for name, array in checked_inputs(path, description.inputs)}
-            for path in self.options.inputs
-        )
-        return max(candidates, key=lambda shapes: sum(map(math.prod, shapes.values())))
+        specs = self.description.inputs
+        return [{name: array.shape for name, array in checked_inputs(path, specs)} for path in self.options.inputs]
 
     @functools.cached_property
     def shapes(self) -> dict[str, Shape]:
@@ -73,12 +86,28 @@ class OpenedModel:
             return requested
         if not self.options.inputs:
             return resolve_shapes(description.inputs, requested)
-        given = self._shapes_of_largest_input(description)
-        for name, shape in resolve_shapes(description.inputs, given | requested).items():
-            if shape != given[name]:
-                message = f"--shape makes {name} {in_words(shape)}, but the given input is {in_words(given[name])}."
+        given = max(self.given_shapes, key=lambda shapes: sum(map(math.prod, shapes.values())))
+        shapes = resolve_shapes(description.inputs, given | requested)
+        for name, shape in given.items():
+            if shape != shapes[name]:
+                message = f"--shape makes {name} {in_words(shapes[name])}, but the given input is {in_words(shape)}."
                 raise InputError(message, "Leave out --shape: an input has its own.")
-        return given
+        return shapes
+
+    @functools.cached_property
+    def sized_by_values(self) -> tuple[str, ...]:
+        """The inputs on whose values the size of some tensor is known to depend."""
+        return self.description.sized_by_values(self.shapes) if self.description else ()
+
+    @property
+    def made_up_sizes(self) -> list[str]:
+        """The inputs that decide sizes by their values, and that a run has to make up."""
+        return [name for name in self.sized_by_values if any(name not in given for given in self.given_shapes or [{}])]
+
+    @property
+    def tables(self) -> Mapping[str, Sequence[Range]]:
+        """The parts of its files that a long service would read. Of a model that is not read, that is all of it."""
+        return self.description.tables if self.description else {self.path.name: [(0, self.path.stat().st_size)]}
 
     @property
     def settings_on_board(self) -> dict[str, str]:
@@ -110,12 +139,39 @@ class OpenedModel:
             profiles_layers=self.engine.profiles_layers,
         )
 
-    def estimate(self, machine: Machine) -> Prediction:
+    def _batch_findings(self, description: ModelDescription) -> Iterator[Finding]:
+        given = {**next(iter(self.given_shapes), {}), **self.options.shapes}
+        if specs := with_open_batch(description.inputs, given):
+            taken = listing([f"{spec.name} is {in_words(self.shapes[spec.name])}" for spec in specs])
+            message = f"The batch is open, and is taken as 1: {taken}. For another, give {example_option(specs[0])}."
+            yield Finding.of(Code.BATCH_ASSUMED, message)
+
+    def _how_to_measure(self) -> str:
+        """Returns the command that measures the model on this machine."""
+        words = ["devprof", "flash-and-measure", self.path.name]
+        if self.sized_by_values:
+            return shlex.join([*words, "--input", "real-input.npz"])
+        for name, shape in self.options.shapes.items():
+            words += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
+        return shlex.join(words)
+
+    def _no_estimate(self) -> NoEstimate:
         engine = self.engine
-        if self.description is None:
-            raise NoEstimate(
-                f"Reading a {engine.suffix} file needs devprof's extra `{engine.name}`, which is not installed.",
-                f"Install devprof with it: {install_command(engine.name)}",
+        if engine.read is None:
+            return NoEstimate(
+                f"devprof does not read the graph of a {engine.suffix} file, so it cannot estimate {self.path.name}.",
+                f"A run gives its memory, and on this machine that takes seconds: {self._how_to_measure()}",
             )
-        settings: Mapping[str, str] = engine.settings.changed(self.settings)
-        return prediction_of(self.description.estimate(machine, self.shapes, settings), machine)
+        return NoEstimate(
+            f"Reading a {engine.suffix} file needs devprof's extra `{engine.name}`, which is not installed.",
+            f"Install devprof with it: {install_command(engine.name)}",
+        )
+
+    def estimate(self, machine: Machine) -> Prediction:
+        if self.description is None:
+            raise self._no_estimate()
+        if not self.options.library and (obstacle := self.description.obstacle(self.shapes)):
+            raise obstacle
+        estimate = self.description.estimate(machine, self.shapes, self.engine.settings.changed(self.settings))
+        findings = (*estimate.findings, *self._batch_findings(self.description), *python_finding(self.engine, machine))
+        return prediction_of(estimate._replace(findings=findings), machine, self._how_to_measure)

@@ -1,12 +1,15 @@
 """Puts an engine's estimate of a model in the form that every prediction has."""
 
+from collections.abc import Callable, Iterator
+
 from msgspec.structs import replace
 
 from devprof.base.text import listing
-from devprof.base.units import MIB, plural
+from devprof.base.units import MIB, plural, size
 from devprof.engines.interface import Machine
 from devprof.engines.ledger_spec import FILE_BACKED_ROWS, KIND_OF_HEAP_ROW
 from devprof.engines.model_file.description import ModelEstimate
+from devprof.engines.model_file.engine import ModelEngine
 from devprof.engines.prediction import Prediction
 from devprof.model import Buffer, Code, Estimate, Finding, RowId, Share
 from devprof.model.network import huge_page_bytes
@@ -24,12 +27,22 @@ def _buffers(model_estimate: ModelEstimate) -> tuple[Buffer, ...]:
     )
 
 
-def _unresolved_finding(model_estimate: ModelEstimate) -> Finding:
+def python_finding(engine: ModelEngine, machine: Machine) -> Iterator[Finding]:
+    """Yields what running the model from Python adds, if that has been measured for the machine's architecture."""
+    if added := engine.python_bytes.get(machine.arch.isa.machine):
+        message = (
+            f"These figures are for a C program. From Python, with numpy and {engine.package}, RSS is about "
+            f"{size(added)} higher, as measured on {machine.arch.isa.machine} with a small model."
+        )
+        yield Finding.of(Code.PYTHON_ADDS, message, bytes=added)
+
+
+def _unresolved_finding(model_estimate: ModelEstimate, command: str) -> Finding:
     names = tuple(item.name for item in model_estimate.unresolved)
     places = [f"{item.name} ({item.reason})" for item in model_estimate.unresolved]
     message = (
         f"The file does not give the memory that is taken in {plural(len(places), 'place')}: {listing(places)}. "
-        "So RSS is not predicted; a run measures it."
+        f"So RSS is not predicted. Measure it on this machine, which takes seconds: {command}"
     )
     return Finding.of(Code.ESTIMATE_UNRESOLVED, message, buffers=names[:100])
 
@@ -59,8 +72,15 @@ def _huge_page_uncertainty(model_estimate: ModelEstimate, machine: Machine) -> i
     return of_a_stack + min(unwritten, huge_page)
 
 
-def prediction_of(model_estimate: ModelEstimate, machine: Machine) -> Prediction:
-    """Returns the prediction for a machine. It has no RSS if anything in the model is unresolved."""
+def prediction_of(
+    model_estimate: ModelEstimate,
+    machine: Machine,
+    how_to_measure: Callable[[], str] = lambda: "devprof flash-and-measure MODEL",
+) -> Prediction:
+    """Returns the prediction for a machine.
+
+    If anything in the model is unresolved, it has no RSS, and gives the command from `how_to_measure`.
+    """
     on_this_board = _with_boards_libraries(model_estimate, machine)
     model_estimate = on_this_board or model_estimate
     buffers, findings = _buffers(model_estimate), model_estimate.findings
@@ -77,7 +97,7 @@ def prediction_of(model_estimate: ModelEstimate, machine: Machine) -> Prediction
         baseline="measured" if on_this_board else "default",
     )
     if model_estimate.unresolved:
-        findings = (_unresolved_finding(model_estimate), *findings)
+        findings = (_unresolved_finding(model_estimate, how_to_measure()), *findings)
     else:
         estimate = replace(
             estimate,

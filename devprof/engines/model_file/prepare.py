@@ -35,12 +35,16 @@ def _findings(model: OpenedModel) -> Iterator[Finding]:
                 "it. `devprof shrink` hands over one that was made on the target."
             )
             yield Finding.of(Code.CACHE_MADE_IN_RUN, message)
-    if model.options.inputs or model.description is None:
-        return
-    inputs = model.description.inputs
-    if ones := [spec.name for spec in inputs if spec.element.endswith(("int32", "int64")) and not spec.index_limit]:
-        message = f"Every value of {listing(ones)} is 1. If memory depends on them, give real ones with --input."
-        yield Finding.of(Code.INPUTS_ASSUMED, message)
+    if names := model.made_up_sizes:
+        message = (
+            f"The size of the model's tensors depends on the values of {listing(names)}, which were made up. So this "
+            "run gives no verdict. Give the largest real input with --input, or several with --inputs."
+        )
+        yield Finding.of(Code.SIZES_FROM_MADE_UP_VALUES, message)
+    elif model.description and not model.options.inputs:
+        inputs = model.description.inputs
+        if ones := [spec.name for spec in inputs if spec.element.endswith(("int32", "int64")) and not spec.index_limit]:
+            yield Finding.of(Code.INPUTS_ASSUMED, f"Every value of {listing(ones)} is 1. No size depends on them.")
 
 
 class RunnerPreparer(Preparer):
@@ -58,6 +62,11 @@ class RunnerPreparer(Preparer):
         arguments = [f"../lib/{model.engine.library}", f"./{model.path.name}", "--threads", str(machine.threads)]
         for key, value in model.settings_on_board.items():
             arguments += ["--set", key, value]
+        for name in model.options.signatures:
+            arguments += ["--signature", name]
+        for name, parts in model.tables.items():
+            for start, end in parts:
+                arguments += ["--table", name, f"{start}+{end - start}"]
         if model.options.until_stopped:
             arguments += ["--seconds", _FOR_EVER]
         if model.options.unloads:

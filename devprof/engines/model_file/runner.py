@@ -3,8 +3,6 @@
 from devprof.engines.output_patterns import OutputPatterns
 
 INFERENCES = 3
-# It goes on with new indexes while a mapped table still becomes resident, for at most so many.
-MOST_INFERENCES = 200
 
 PATTERNS = OutputPatterns(
     comparison=r"^outputs (?:agree|(?P<failed>differ)): (?P<detail>.{1,600})",

@@ -32,6 +32,7 @@ _NOT_PROVED = (
     "Other inputs, shapes, thread counts and releases of the engine were not tried, and a converted file may suit "
     "only this CPU."
 )
+_MADE_UP = "Made-up inputs cannot show what this model's settings save. Give a real one with --input."
 _BLANK = (
     "For every input that was tried, the model's outputs are empty or hold one and the same value, which would hide "
     "any change. Give an input that it responds to, with --input."
@@ -67,7 +68,9 @@ class _TargetShrinker:
 
     def _checks(self, search: SettingSearch, after: Result) -> Iterator[ShrinkCheck]:
         if not search.output_change(search.best):
-            agreement = f"on {plural(COMPARED_INFERENCES, 'input')}, {search.best.agreement}"
+            agreement = (
+                f"on {plural(COMPARED_INFERENCES if self._trials.varies else 1, 'input')}, {search.best.agreement}"
+            )
             yield shrink_check("outputs", search.agreement(search.best), agreement)
         if search.differs_from_itself:
             ran = judge(Figure.exact(not after.ran_to_end), 0)
@@ -77,7 +80,9 @@ class _TargetShrinker:
             yield shrink_check("handed-over", again, "these files and settings give their output again")
 
     def _warnings(self, search: SettingSearch) -> list[Finding]:
-        if search.output_change(search.best) or bundle.distinct_inferences(self._trials.reference) > 1:
+        if search.output_change(search.best) or not self._trials.varies:
+            return []
+        if bundle.distinct_inferences(self._trials.reference) > 1:
             return []
         message = "The output is the same for every input that was tried, so its agreement says little. Give --input."
         return [Finding.of(Code.OUTPUT_DOES_NOT_VARY, message)]
@@ -135,6 +140,8 @@ class _TargetShrinker:
         search = SettingSearch(self._trials, start, slowdown, allow_changed_output=self._options.allow_changed_output)
         search.check_repeatable()
         before = self._measured(as_given, None if search.differs_from_itself else self._trials.reference, before=True)
+        if before.has(Code.SIZES_FROM_MADE_UP_VALUES):
+            return not_shrunk(replace(before, stacks_file=None), Shrink(), _MADE_UP)
         if bundle.is_blank(self._trials.reference):
             return not_shrunk(replace(before, stacks_file=None), Shrink(), _BLANK)
         search.run(self._model.allowed_changes())

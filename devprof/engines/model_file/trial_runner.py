@@ -14,7 +14,7 @@ from devprof.engines.runner_output import RunnerOutput, read_runner_output
 from devprof.engines.setting_search import SettingChange, Trial
 from devprof.engines.shrinking import TargetRunner
 
-# Each has another input.
+# Each has another input, if the runner may make those up.
 COMPARED_INFERENCES = 4
 _TIMED_SECONDS = 0.5
 _STILL_RISING = "its heap was still growing when the run ended"
@@ -41,7 +41,10 @@ class TargetTrialRunner:
         scratch.mkdir(parents=True, exist_ok=True)
         feed = ModelFeeder(model).feed(case, None, scratch)
         self._inputs = {path.name: path for path in feed.files}
-        self._arguments = (*feed.arguments, *self._inputs, "--vary", "--inferences", str(COMPARED_INFERENCES))
+        # Made-up values beside the user's would decide the peak of a model whose sizes depend on them.
+        self.varies = not model.sized_by_values and (model.description is not None or case.input is None)
+        varying = ("--vary",) if self.varies else ()
+        self._arguments = (*feed.arguments, *self._inputs, *varying, "--inferences", str(COMPARED_INFERENCES))
         self.reference = scratch / _REFERENCE
 
     def _run(self, configuration: Configuration, arguments: tuple[str, ...], files: Mapping[str, Path]) -> RunnerOutput:

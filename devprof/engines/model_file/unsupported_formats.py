@@ -7,7 +7,6 @@ from devprof.errors import InputError
 _CONVERT = "Convert it to .tflite or .onnx, which devprof can run; or measure your own program that runs it."
 _UNCOMPILED = "Give the .tflite or .onnx file from before it was compiled, which runs on the CPU."
 _OTHER_ENGINES = {
-    ".gguf": "llama.cpp",
     ".pt": "PyTorch",
     ".pth": "PyTorch",
     ".pte": "ExecuTorch",
@@ -45,10 +44,6 @@ def not_a_model(path: Path) -> InputError | None:
         return InputError(f"{path} is a web page, and not a model.", "Download the raw file.")
     if start.startswith((b"PK\3\4", b"\x1f\x8b")):
         return InputError(f"{path} is an archive, and not a model.", "Unpack it, and give the model inside.")
-    if start.startswith(b"GGUF"):
-        return InputError(f"{path} is a model for llama.cpp.", _CONVERT)
-    if start[4:8] == b"ORTM":
-        return InputError(f"{path} is in ONNX Runtime's own format.", "Give the .onnx file that it was made from.")
     return None
 
 
@@ -61,4 +56,4 @@ def for_another_engine(path: Path) -> InputError | None:
         return InputError(f"{path} is a model for {_OTHER_ENGINES[suffix]}.", _CONVERT)
     if suffix in _ACCELERATORS:
         return InputError(f"{path} is compiled for {_ACCELERATORS[suffix]}.", _UNCOMPILED)
-    return not_a_model(path) if suffix == ".ort" else None
+    return None

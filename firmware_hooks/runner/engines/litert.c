@@ -10,7 +10,8 @@
 #define NO_MEMORY_STATUS 2
 #define FAILURE_STATUS 3
 #define ON_THE_CPU 1
-#define FIRST_SIGNATURE 0
+#define HOST_MEMORY 1
+#define NOT_QUANTIZED 0
 
 typedef void *handle;
 typedef int status;
@@ -35,6 +36,8 @@ struct tensor_type {
   F(status, CreateOpaqueOptions, (const char *, void *, void (*)(void *), handle *))                     \
   F(status, AddOpaqueOptions, (handle, handle))                                                          \
   F(status, CreateCompiledModel, (handle, handle, handle, handle *))                                     \
+  F(status, GetNumModelSignatures, (handle, size_t *))                                                   \
+  F(status, GetSignatureKey, (handle, const char **))                                                    \
   F(status, GetModelSignature, (handle, size_t, handle *))                                               \
   F(status, GetSignatureSubgraph, (handle, handle *))                                                    \
   F(status, GetNumSubgraphOps, (handle, size_t *))                                                       \
@@ -45,12 +48,15 @@ struct tensor_type {
   F(status, GetSignatureInputTensorByIndex, (handle, size_t, handle *))                                  \
   F(status, GetSignatureOutputTensorByIndex, (handle, size_t, handle *))                                 \
   F(status, GetRankedTensorType, (handle, struct tensor_type *))                                         \
+  F(status, GetQuantizationTypeId, (handle, int *))                                                      \
   F(status, GetCompiledModelInputTensorLayout, (handle, size_t, size_t, struct layout *))                \
   F(status, GetCompiledModelOutputTensorLayouts, (handle, size_t, size_t, struct layout *, bool))        \
   F(status, CompiledModelResizeInputTensor, (handle, size_t, size_t, const int *, size_t))               \
   F(status, GetCompiledModelInputBufferRequirements, (handle, size_t, size_t, handle *))                 \
   F(status, GetCompiledModelOutputBufferRequirements, (handle, size_t, size_t, handle *))                \
   F(status, CreateManagedTensorBufferFromRequirements, (handle, const struct tensor_type *, handle, handle *)) \
+  F(status, CreateManagedTensorBuffer, (handle, int, const struct tensor_type *, size_t, handle *))      \
+  F(status, GetTensorBufferSize, (handle, size_t *))                                                     \
   F(status, GetTensorBufferHostMemory, (handle, void **))                                                \
   F(status, SetCompiledModelCancellationFunction, (handle, void *, bool (*)(void *)))                    \
   F(status, RunCompiledModel, (handle, size_t, size_t, handle *, size_t, handle *))                      \
@@ -65,22 +71,41 @@ static struct {
   FUNCTIONS(DECLARE)
 } litert;
 
-/* The names of the types of number, by LiteRT's number for each. */
+/* The names of the types of value, by LiteRT's number for each. */
 static const char *const element_names[] = {
-    [1] = "float32",  [2] = "int32",    [3] = "uint8",       [4] = "int64",   [6] = "bool",
-    [7] = "int16",    [8] = "complex64", [9] = "int8",       [10] = "float16", [11] = "float64",
-    [12] = "complex128", [13] = "uint64", [16] = "uint32",   [17] = "uint16", [19] = "bfloat16",
+    [1] = "float32",  [2] = "int32",       [3] = "uint8",   [4] = "int64",     [5] = "string",
+    [6] = "bool",     [7] = "int16",       [8] = "complex64", [9] = "int8",    [10] = "float16",
+    [11] = "float64", [12] = "complex128", [13] = "uint64", [16] = "uint32",   [17] = "uint16",
+    [18] = "int4",    [19] = "bfloat16",   [20] = "int2",   [21] = "uint4",    [22] = "float8_e4m3fn",
+    [23] = "float8_e5m2",
 };
 
-/* One side of the model: its inputs, or its outputs. */
+/* One side of the model: the inputs of all the signatures that run, or their outputs. */
 struct side {
   struct tensors tensors;
   struct tensor_type *types;
+  struct layout *layouts;
   handle *buffers;
 };
 
-static handle environment, model, compilation, compiled, signature;
+/* Some of the tensors of a side. */
+struct span {
+  size_t first, count;
+};
+
+/* A signature that runs. `index` is its place in the model. */
+struct signature {
+  size_t index;
+  handle declared;
+  const char *key;
+  struct span inputs, outputs;
+};
+
+static handle environment, model, compilation, compiled;
 static struct side in, out;
+static struct signature *signatures, *running;
+static size_t signature_count;
+static bool was_outgrown;
 static const char *weight_cache;
 static bool wants_single_kernels;
 
@@ -144,9 +169,38 @@ static void set_cpu_options(const struct options *options, const char *name) {
   check(litert.AddOpaqueOptions(compilation, opaque), "take the options");
 }
 
+static void set_shape(struct tensor *tensor, const struct layout *layout) {
+  tensor->rank = layout->rank;
+  for (size_t axis = 0; axis < layout->rank; axis++) tensor->shape[axis] = layout->extents[axis];
+}
+
+/* Gives a signature's outputs the shapes that LiteRT has for them now. With `plans`, it plans its tensors first. */
+static void update_output_shapes(const struct signature *signature, bool plans) {
+  struct span span = signature->outputs;
+  if (!span.count) return;
+  check(litert.GetCompiledModelOutputTensorLayouts(compiled, signature->index, span.count, &out.layouts[span.first],
+                                                   plans),
+        "plan the model's tensors");
+  for (size_t i = span.first; i < span.first + span.count; i++) {
+    out.types[i].layout = out.layouts[i];
+    set_shape(&out.tensors.items[i], &out.layouts[i]);
+  }
+}
+
+static bool has_outgrown_buffer(size_t output) {
+  size_t room;
+  check(litert.GetTensorBufferSize(out.buffers[output], &room), "give a tensor's size");
+  return out.tensors.items[output].element && tensor_bytes(&out.tensors.items[output]) > room;
+}
+
+/* Marks a layer, and returns whether to stop. After a Reshape whose shape is computed, LiteRT sizes the tensors only as
+ * it runs. It does not check that the outputs still fit their buffers, and would write past them. */
 static bool before_node(void *unused) {
   char name[24];
   (void)unused;
+  update_output_shapes(running, false);
+  for (size_t i = 0; i < running->outputs.count; i++) was_outgrown |= has_outgrown_buffer(running->outputs.first + i);
+  if (was_outgrown) return true;
   if (nodes.marked) {
     snprintf(name, sizeof name, "#%zu", nodes.so_far);
     devprof_layer(name);
@@ -155,47 +209,79 @@ static bool before_node(void *unused) {
   return false;
 }
 
-static void set_shape(struct tensor *tensor, const struct layout *layout) {
-  tensor->rank = layout->rank;
-  for (size_t axis = 0; axis < layout->rank; axis++) tensor->shape[axis] = layout->extents[axis];
-}
-
-static struct side declared_side(status (*count_of)(handle, size_t *), status (*name_of)(handle, size_t, const char **),
-                                 status (*tensor_at)(handle, size_t, handle *)) {
+static void choose_signatures(struct pairs wanted) {
   size_t count;
-  check(count_of(signature, &count), "list the model's tensors");
-  struct side side = {new_tensors(count), allocate(count, sizeof *side.types), allocate(count, sizeof *side.buffers)};
-  for (size_t i = 0; i < count; i++) {
-    struct tensor *tensor = &side.tensors.items[i];
-    handle declared;
-    check(name_of(signature, i, &tensor->name), "name a tensor");
-    check(tensor_at(signature, i, &declared), "find a tensor");
-    check(litert.GetRankedTensorType(declared, &side.types[i]), "give a tensor's rank");
-    size_t number = (size_t)side.types[i].element;
-    if (number < sizeof element_names / sizeof *element_names) tensor->element = element_named(element_names[number]);
-    set_shape(tensor, &side.types[i].layout);
+  check(litert.GetNumModelSignatures(model, &count), "list the model's signatures");
+  signatures = allocate(count, sizeof *signatures);
+  signature_count = nodes.operators = in.tensors.count = out.tensors.count = 0;
+  for (size_t index = 0; index < count; index++) {
+    struct signature signature = {.index = index, .inputs.first = in.tensors.count, .outputs.first = out.tensors.count};
+    handle subgraph;
+    size_t operators;
+    check(litert.GetModelSignature(model, index, &signature.declared), "find the model's signature");
+    check(litert.GetSignatureKey(signature.declared, &signature.key), "name a signature");
+    if (wanted.count && !value_of(wanted, signature.key)) continue;
+    check(litert.GetSignatureSubgraph(signature.declared, &subgraph), "find the model's graph");
+    check(litert.GetNumSubgraphOps(subgraph, &operators), "count the model's operators");
+    check(litert.GetNumSignatureInputs(signature.declared, &signature.inputs.count), "list the model's tensors");
+    check(litert.GetNumSignatureOutputs(signature.declared, &signature.outputs.count), "list the model's tensors");
+    nodes.operators += operators;
+    in.tensors.count += signature.inputs.count;
+    out.tensors.count += signature.outputs.count;
+    signatures[signature_count++] = signature;
   }
-  return side;
+  for (size_t i = 0; i < wanted.count; i++) {
+    size_t found = 0;
+    while (found < signature_count && strcmp(signatures[found].key, wanted.items[i].key)) found++;
+    if (found == signature_count) refuse("the model has no signature named %s", wanted.items[i].key);
+  }
 }
 
-/* Sets an open batch size to 1. Converters leave the batch open as a matter of course, and store 1 for it. */
-static void assume_batch_of_one(const struct options *options) {
-  for (struct tensor *input = in.tensors.items; input < in.tensors.items + in.tensors.count; input++) {
-    bool is_open = input->rank && input->shape[0] == DYNAMIC;
-    if (is_open && !options->input && !value_of(options->shapes, input->name)) input->shape[0] = 1;
+static struct side new_side(size_t count) {
+  return (struct side){new_tensors(count), allocate(count, sizeof(struct tensor_type)),
+                       allocate(count, sizeof(struct layout)), allocate(count, sizeof(handle))};
+}
+
+/* Returns a new copy of a tensor's name. One that an earlier signature has too becomes SIGNATURE/NAME. */
+static char *distinct_name(struct side side, struct span span, const char *key, const char *name) {
+  bool is_taken = false;
+  char *distinct;
+  for (size_t i = 0; i < span.first; i++) is_taken |= !strcmp(side.tensors.items[i].name, name);
+  if (asprintf(&distinct, "%s%s%s", is_taken ? key : "", is_taken ? "/" : "", name) < 0) out_of_memory("name a tensor");
+  return distinct;
+}
+
+static void declare_tensors(struct side side, const struct signature *signature, struct span span,
+                            status (*name_of)(handle, size_t, const char **),
+                            status (*tensor_at)(handle, size_t, handle *)) {
+  for (size_t i = 0; i < span.count; i++) {
+    struct tensor *tensor = &side.tensors.items[span.first + i];
+    struct tensor_type *type = &side.types[span.first + i];
+    const char *name;
+    handle declared;
+    int quantization;
+    check(name_of(signature->declared, i, &name), "name a tensor");
+    check(tensor_at(signature->declared, i, &declared), "find a tensor");
+    check(litert.GetRankedTensorType(declared, type), "give a tensor's rank");
+    check(litert.GetQuantizationTypeId(declared, &quantization), "give a tensor's quantization");
+    size_t number = (size_t)type->element;
+    if (number < sizeof element_names / sizeof *element_names) tensor->element = element_named(element_names[number]);
+    tensor->name = distinct_name(side, span, signature->key, name);
+    tensor->signature = (size_t)(signature - signatures);
+    tensor->is_quantized = quantization != NOT_QUANTIZED;
+    set_shape(tensor, &type->layout);
   }
 }
 
 struct tensors engine_load(const struct options *options) {
-  handle subgraph;
   check(litert.CreateModelFromFile(environment, options->model, &model), "read the model");
-  check(litert.GetModelSignature(model, FIRST_SIGNATURE, &signature), "find the model's signature");
-  check(litert.GetSignatureSubgraph(signature, &subgraph), "find the model's graph");
-  check(litert.GetNumSubgraphOps(subgraph, &nodes.operators), "count the model's operators");
-  in = declared_side(litert.GetNumSignatureInputs, litert.GetSignatureInputName, litert.GetSignatureInputTensorByIndex);
-  out = declared_side(litert.GetNumSignatureOutputs, litert.GetSignatureOutputName,
-                      litert.GetSignatureOutputTensorByIndex);
-  assume_batch_of_one(options);
+  choose_signatures(options->signatures);
+  in = new_side(in.tensors.count);
+  out = new_side(out.tensors.count);
+  for (const struct signature *each = signatures; each < signatures + signature_count; each++) {
+    declare_tensors(in, each, each->inputs, litert.GetSignatureInputName, litert.GetSignatureInputTensorByIndex);
+    declare_tensors(out, each, each->outputs, litert.GetSignatureOutputName, litert.GetSignatureOutputTensorByIndex);
+  }
   check(litert.CreateOptions(&compilation), "make options");
   check(litert.SetOptionsHardwareAccelerators(compilation, ON_THE_CPU), "choose the CPU");
   set_cpu_options(options, "cpu_options");
@@ -206,53 +292,81 @@ struct tensors engine_load(const struct options *options) {
   return in.tensors;
 }
 
-static void resize_input(size_t index) {
-  const struct tensor *input = &in.tensors.items[index];
-  struct layout *layout = &in.types[index].layout;
+static void resize_input(const struct signature *signature, size_t index) {
+  const struct tensor *input = &in.tensors.items[signature->inputs.first + index];
+  struct layout *layout = &in.types[signature->inputs.first + index].layout;
   int extents[MAX_RANK];
-  check(litert.GetCompiledModelInputTensorLayout(compiled, FIRST_SIGNATURE, index, layout), "give an input's shape");
+  check(litert.GetCompiledModelInputTensorLayout(compiled, signature->index, index, layout), "give an input's shape");
   for (size_t axis = 0; axis < input->rank; axis++) extents[axis] = (int)input->shape[axis];
   if (layout->rank == input->rank && !memcmp(layout->extents, extents, input->rank * sizeof *extents)) return;
-  check(litert.CompiledModelResizeInputTensor(compiled, FIRST_SIGNATURE, index, extents, input->rank),
+  check(litert.CompiledModelResizeInputTensor(compiled, signature->index, index, extents, input->rank),
         "give an input that shape");
-  check(litert.GetCompiledModelInputTensorLayout(compiled, FIRST_SIGNATURE, index, layout), "give an input's shape");
+  check(litert.GetCompiledModelInputTensorLayout(compiled, signature->index, index, layout), "give an input's shape");
 }
 
-__attribute__((noinline)) static void allocate_inputs_and_outputs(
-    struct side side, status (*requirements_of)(handle, size_t, size_t, handle *)) {
-  for (size_t i = 0; i < side.tensors.count; i++) {
-    handle needs;
-    check(requirements_of(compiled, FIRST_SIGNATURE, i, &needs), "size a tensor");
-    check(litert.CreateManagedTensorBufferFromRequirements(environment, &side.types[i], needs, &side.buffers[i]),
+/* Gives one tensor a new buffer, by LiteRT's `needs` if there are any, and else of the tensor's own size. */
+__attribute__((noinline)) static void allocate_inputs_and_outputs(struct side side, size_t index, handle needs) {
+  struct tensor *tensor = &side.tensors.items[index];
+  handle *buffer = &side.buffers[index];
+  if (*buffer) litert.DestroyTensorBuffer(*buffer);
+  if (needs) {
+    check(litert.CreateManagedTensorBufferFromRequirements(environment, &side.types[index], needs, buffer),
           "allocate a tensor");
-    check(litert.GetTensorBufferHostMemory(side.buffers[i], &side.tensors.items[i].data), "give a tensor's address");
+  } else {
+    check(litert.CreateManagedTensorBuffer(environment, HOST_MEMORY, &side.types[index], tensor_bytes(tensor), buffer),
+          "allocate a tensor");
+  }
+  check(litert.GetTensorBufferHostMemory(*buffer, &tensor->data), "give a tensor's address");
+}
+
+static void allocate_span(struct side side, const struct signature *signature, struct span span,
+                          status (*requirements_of)(handle, size_t, size_t, handle *)) {
+  for (size_t i = 0; i < span.count; i++) {
+    handle needs = NULL;
+    if (!side.tensors.items[span.first + i].text_bytes)
+      check(requirements_of(compiled, signature->index, i, &needs), "size a tensor");
+    allocate_inputs_and_outputs(side, span.first + i, needs);
   }
 }
 
 void engine_allocate(struct tensors inputs) {
-  size_t count = out.tensors.count;
-  struct layout *layouts = allocate(count, sizeof *layouts);
-  for (size_t i = 0; i < inputs.count; i++) resize_input(i);
-  check(litert.GetCompiledModelOutputTensorLayouts(compiled, FIRST_SIGNATURE, count, layouts, true),
-        "plan the model's tensors");
-  for (size_t i = 0; i < count; i++) {
-    out.types[i].layout = layouts[i];
-    set_shape(&out.tensors.items[i], &layouts[i]);
+  (void)inputs; /* they are those of `in` */
+  for (const struct signature *each = signatures; each < signatures + signature_count; each++) {
+    for (size_t i = 0; i < each->inputs.count; i++) resize_input(each, i);
+    update_output_shapes(each, true);
+    allocate_span(in, each, each->inputs, litert.GetCompiledModelInputBufferRequirements);
+    allocate_span(out, each, each->outputs, litert.GetCompiledModelOutputBufferRequirements);
   }
-  free(layouts);
-  allocate_inputs_and_outputs(in, litert.GetCompiledModelInputBufferRequirements);
-  allocate_inputs_and_outputs(out, litert.GetCompiledModelOutputBufferRequirements);
+}
+
+/* Runs one signature. If an output outgrows its buffer, that gets a larger one, and the signature starts again. */
+static void run_signature(struct signature *signature) {
+  struct span inputs = signature->inputs, outputs = signature->outputs;
+  size_t nodes_before = nodes.so_far;
+  status result;
+  running = signature;
+  do {
+    was_outgrown = false;
+    nodes.so_far = nodes_before;
+    result = litert.RunCompiledModel(compiled, signature->index, inputs.count, &in.buffers[inputs.first],
+                                     outputs.count, &out.buffers[outputs.first]);
+    update_output_shapes(signature, false);
+    for (size_t i = outputs.first; i < outputs.first + outputs.count; i++) {
+      if (!has_outgrown_buffer(i)) continue;
+      allocate_inputs_and_outputs(out, i, NULL);
+      was_outgrown = true;
+    }
+  } while (was_outgrown);
+  if (result == FAILURE_STATUS && nodes.so_far == nodes_before)
+    refuse("LiteRT cannot start an inference, as happens if an output's size is settled only while it runs; "
+           "convert the model with a fixed batch and fixed sizes, or measure a script that uses its Interpreter");
+  check(result, "run the model");
 }
 
 struct tensors engine_run(bool marks_layers) {
   nodes.marked = marks_layers && nodes.in_last_inference == nodes.operators;
   nodes.so_far = 0;
-  status result =
-      litert.RunCompiledModel(compiled, FIRST_SIGNATURE, in.tensors.count, in.buffers, out.tensors.count, out.buffers);
-  if (result == FAILURE_STATUS && !nodes.so_far)
-    refuse("LiteRT cannot start an inference, as happens if an output's size is settled only while it runs; "
-           "convert the model with a fixed batch and fixed sizes");
-  check(result, "run the model");
+  for (size_t i = 0; i < signature_count; i++) run_signature(&signatures[i]);
   if (nodes.marked) devprof_layer(NULL);
   nodes.in_last_inference = nodes.so_far;
   if (wants_single_kernels && nodes.so_far < nodes.operators) refuse("this library has ignored kernel_mode");
@@ -261,14 +375,18 @@ struct tensors engine_run(bool marks_layers) {
 
 void engine_print_statistics(const char *moment) {
   if (nodes.in_last_inference) printf("statistic: %s_nodes %zu\n", moment, nodes.in_last_inference);
-  else printf("statistic: operators %zu\n", nodes.operators);
+  else printf("statistic: operators %zu\nstatistic: signatures %zu\n", nodes.operators, signature_count);
 }
 
 /* Prints nothing, since the nodes have been marked as layers instead. */
 void engine_print_layers(void) {}
 
 static void release_side(struct side side) {
-  for (size_t i = 0; i < side.tensors.count; i++) litert.DestroyTensorBuffer(side.buffers[i]);
+  for (size_t i = 0; i < side.tensors.count; i++) {
+    litert.DestroyTensorBuffer(side.buffers[i]);
+    free((char *)side.tensors.items[i].name);
+  }
+  free(side.layouts);
   free(side.buffers);
   free(side.types);
   free(side.tensors.items);
@@ -278,6 +396,7 @@ void engine_unload(void) {
   litert.DestroyCompiledModel(compiled);
   release_side(in);
   release_side(out);
+  free(signatures);
   litert.DestroyOptions(compilation);
   litert.DestroyModel(model);
 }

@@ -6,7 +6,7 @@ from devprof.engines.model_file.litert.graph import LiteGraph, LiteOperator
 from devprof.engines.model_file.litert.shape_rules import REDUCTIONS
 
 # The positions of the inputs that give the output's shape.
-_SHAPE_INPUTS: dict[str, tuple[int, ...]] = {
+SHAPE_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("RESHAPE", "EXPAND_DIMS", "TILE", "BROADCAST_TO", "ONE_HOT", "TOPK_V2", "TRANSPOSE"), (1,)),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "PAD", "PADV2", "MIRROR_PAD", *REDUCTIONS), (1,)),
     **dict.fromkeys(("SLICE", "STRIDED_SLICE", "SPLIT_V", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"), (1, 2)),
@@ -34,7 +34,7 @@ def dynamic_tensors(graph: LiteGraph, operators: Iterable[LiteOperator]) -> froz
     early = set(constants)
     dynamic: set[int] = set()
     for operator in operators:
-        kind, positions = operator.kind, _SHAPE_INPUTS.get(operator.kind, ())
+        kind, positions = operator.kind, SHAPE_INPUTS.get(operator.kind, ())
         shape_inputs = {index for position, index in enumerate(operator.given_inputs) if position in positions}
         if not shape_inputs <= (constants if kind == "TRANSPOSE_CONV" else early):
             dynamic.update(operator.outputs)

@@ -10,10 +10,10 @@ from devprof.engines.model_file.settings import SettingSpec, SettingSpecs
 _MEMBER = "ai_edge_litert/libLiteRt.so"
 
 
-def _read(path: Path) -> ModelDescription:
+def _read(path: Path, signatures: tuple[str, ...]) -> ModelDescription:
     from devprof.engines.model_file.litert.reader import read_model
 
-    return read_model(path)
+    return read_model(path, signatures)
 
 
 LITERT = ModelEngine(
@@ -21,6 +21,7 @@ LITERT = ModelEngine(
     title="LiteRT",
     suffix=".tflite",
     read=_read,
+    has_signatures=True,
     settings=SettingSpecs(
         {
             "kernel_mode": SettingSpec(
@@ -41,4 +42,5 @@ LITERT = ModelEngine(
         ),
     },
     library="libLiteRt.so",
+    python_bytes={},
 )

@@ -126,21 +126,38 @@ class LiteGraph:
 
 
 @dataclass(frozen=True)
-class LiteFile:
-    """A parsed .tflite file.
+class LiteSignature:
+    """A way into the model: its `key`, the index of its `graph`, and its names for that graph's inputs and outputs.
 
-    `entry` is the index of the first signature's graph, and the names are those of its tensors in that signature.
+    A file that names no signature has one, whose key is empty.
     """
 
-    graphs: tuple[LiteGraph, ...]
-    entry: int
+    key: str
+    graph: int
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LiteFile:
+    """A parsed .tflite file. `signatures` are those that run."""
+
+    graphs: tuple[LiteGraph, ...]
+    signatures: tuple[LiteSignature, ...]
     file_bytes: int
 
-    @property
-    def main(self) -> LiteGraph:
-        return self.graphs[self.entry]
+    @cached_property
+    def entries(self) -> frozenset[int]:
+        """The indexes of the signatures' own graphs."""
+        return frozenset(signature.graph for signature in self.signatures)
+
+    def graphs_under(self, index: int) -> list[LiteGraph]:
+        """Returns a graph, and all that it calls at any depth."""
+        found = [index]
+        for caller in found:
+            calls = dict.fromkeys(callee for operator in self.graphs[caller].operators for callee in operator.calls)
+            found += [callee for callee in calls if callee not in found]
+        return [self.graphs[each] for each in found]
 
     @cached_property
     def weights(self) -> frozenset[Range]:

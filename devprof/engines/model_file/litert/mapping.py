@@ -1,11 +1,8 @@
 """Counts the bytes of the mapped model file that become resident."""
 
-import math
-
 from devprof.base import ranges
 from devprof.base.units import round_up
 from devprof.engines.model_file.litert.graph import LiteFile
-from devprof.engines.model_file.runner import MOST_INFERENCES
 from devprof.engines.simulation.process import FAULT_AROUND_BYTES
 from devprof.model.network import huge_page_bytes
 
@@ -20,7 +17,6 @@ class MappedWeights:
         # Weights may overlap in a file, and none of it is counted twice.
         self._left = min(sum(self._unread.values()), ranges.length(ranges.union(file.weights)))
         self.structure_bytes = file.file_bytes - self._left
-        self._by_chance = 0
 
     @staticmethod
     def _inner_bytes(file_range: ranges.Range) -> int:
@@ -38,23 +34,10 @@ class MappedWeights:
         """Reads a whole weight, and returns the bytes that this makes resident."""
         return self._take(file_range, self._unread[file_range])
 
-    def read_rows(self, file_range: ranges.Range, lookups: int, row_bytes: int) -> int:
-        """Reads `lookups` random rows of a table in each inference, and returns the bytes that become resident."""
-        unread = self._unread[file_range]
-        if not unread:
-            return 0
-        reached = MOST_INFERENCES * lookups * (FAULT_AROUND_BYTES + row_bytes)
-        expected = round(unread * -math.expm1(-reached / unread))
-        # The rows may all lie in one window, or come to be the whole table.
-        self._by_chance += max(expected, unread - expected)
-        amount = self._take(file_range, expected)
-        self._unread[file_range] = 0
-        return amount
-
     @property
     def uncertainty_bytes(self) -> int:
         """The bytes by which the resident part may be off.
 
         Unread weights may be mapped all the same, in a folio with something that was read.
         """
-        return self._by_chance + sum(min(unread, self._largest_folio) for unread in self._unread.values())
+        return sum(min(unread, self._largest_folio) for unread in self._unread.values())

@@ -3,7 +3,7 @@
 import math
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from devprof.engines.model_file.litert.graph import (
     MOST_VALUES,
     LiteFile,
     LiteGraph,
+    LiteSignature,
     LiteTensor,
     bytes_of,
 )
@@ -64,13 +65,21 @@ def _check_indexes(graph: LiteGraph, graph_count: int) -> None:
         raise _Malformed("it refers to a tensor that is not there")
 
 
-def _signature_names(graph: LiteGraph, tensors: tuple[int, ...], aliases: Iterator[Any]) -> tuple[str, ...]:
+def _signature_names(graph: LiteGraph, tensors: tuple[int, ...], aliases: Iterable[Any]) -> tuple[str, ...]:
     """Returns the signature's name for each tensor, or else its own.
 
     LiteRT keeps the graph's order, whatever the signature's is.
     """
     named = {alias.TensorIndex(): _text(alias.Name()) for alias in aliases}
     return tuple(named.get(index) or graph.tensors[index].name for index in tensors)
+
+
+def _signature(
+    key: str, graphs: tuple[LiteGraph, ...], index: int, inputs: Iterable[Any], outputs: Iterable[Any]
+) -> LiteSignature:
+    graph = graphs[index]
+    names = _signature_names(graph, graph.inputs, inputs), _signature_names(graph, graph.outputs, outputs)
+    return LiteSignature(key, index, *names)
 
 
 class _FlatbufferParser:
@@ -166,21 +175,18 @@ class _FlatbufferParser:
         graphs = tuple(self._graph(subgraph) for subgraph in self._tables(self._model, "Subgraphs"))
         if not graphs:
             raise _Malformed("it has no graph")
-        entry = 0
-        input_aliases: Iterator[Any] = iter(())
-        output_aliases: Iterator[Any] = iter(())
-        if self._model.SignatureDefsLength():
-            signature = self._model.SignatureDefs(0)
-            entry = signature.SubgraphIndex()
-            input_aliases, output_aliases = self._tables(signature, "Inputs"), self._tables(signature, "Outputs")
-        main = graphs[entry]
-        return LiteFile(
-            graphs=graphs,
-            entry=entry,
-            input_names=_signature_names(main, main.inputs, input_aliases),
-            output_names=_signature_names(main, main.outputs, output_aliases),
-            file_bytes=len(self._data),
+        signatures = tuple(
+            _signature(
+                _text(table.SignatureKey()),
+                graphs,
+                table.SubgraphIndex(),
+                self._tables(table, "Inputs"),
+                self._tables(table, "Outputs"),
+            )
+            for table in self._tables(self._model, "SignatureDefs")
         )
+        self._spend(sum(len(signature.input_names) + len(signature.output_names) for signature in signatures))
+        return LiteFile(graphs, signatures or (_signature("", graphs, 0, (), ()),), len(self._data))
 
 
 def _damaged(path: Path, cause: str) -> InputError:

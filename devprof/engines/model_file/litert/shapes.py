@@ -15,7 +15,7 @@ from devprof.engines.model_file.litert.shape_rules import has_rule, output_shape
 from devprof.engines.simulation.folding import Numbers
 from devprof.model import Unresolved
 
-_DATA_DEPENDENT = (
+DATA_DEPENDENT = (
     *("WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SEGMENT_SUM", "SKIP_GRAM"),
     *("EMBEDDING_LOOKUP_SPARSE", "HASHTABLE", "HASHTABLE_IMPORT", "HASHTABLE_FIND", "HASHTABLE_SIZE"),
 )
@@ -43,7 +43,7 @@ class _ShapeInference:
         self.unresolved: list[Unresolved] = []
 
     def _report(self, name: str, tensor: int | None, place: str, reason: str) -> None:
-        site = place if self._index == self._file.entry else f"{place} of subgraph {self._index}"
+        site = place if self._index == 0 else f"{place} of subgraph {self._index}"
         source = "" if tensor is None else self._graph.tensors[tensor].name
         self.unresolved.append(Unresolved(name=name, site=site, source=source, reason=reason))
 
@@ -124,7 +124,7 @@ class _ShapeInference:
     def _output_shapes(self, operator: LiteOperator) -> list[Shape]:
         if has_rule(operator.kind):
             return self._shapes_by_rule(operator)
-        if operator.kind in _DATA_DEPENDENT:
+        if operator.kind in DATA_DEPENDENT:
             raise _CannotSize("what it takes depends on the data")
         if operator.kind in _CALLERS and operator.calls:
             return self._call_shapes(operator)

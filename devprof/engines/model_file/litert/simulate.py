@@ -1,6 +1,6 @@
 """Simulates a run under LiteRT, block by block: loading, planning and inference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from devprof.base.units import KIB
@@ -12,7 +12,6 @@ from devprof.engines.model_file.litert.packing import CONVOLUTIONS, TRANSPOSED, 
 from devprof.engines.model_file.litert.plan import GraphPlan, delegated_expansions, plan_graph
 from devprof.engines.model_file.litert.processors import LiteSetup
 from devprof.engines.model_file.litert.shapes import size_as_declared
-from devprof.engines.model_file.litert.tensor_specs import table_and_indexes
 from devprof.engines.model_file.runner import INFERENCES
 from devprof.engines.simulation.malloc import Block, Heap
 from devprof.engines.simulation.process import Peak, ProcessMemory
@@ -85,13 +84,18 @@ class Outcome(NamedTuple):
 
 
 class MemorySimulation:
-    """One run of the runner on a model. `plans` are those of the graphs that run, by their indexes."""
+    """One run of the runner on a model, with a graph in `entries` for each signature.
 
-    def __init__(self, file: LiteFile, main: SizedSubgraph, setup: LiteSetup) -> None:
-        self._file, self._setup = file, setup
+    `plans` are those of the graphs that run, by their indexes.
+    """
+
+    def __init__(self, file: LiteFile, entries: Sequence[SizedSubgraph], setup: LiteSetup) -> None:
+        self._file, self._entries, self._setup = file, entries, setup
+        running: dict[int, SizedSubgraph] = {}
+        for entry in entries:
+            _graphs_run(entry, running)
         self.plans: Mapping[int, GraphPlan] = {
-            index: plan_graph(sized, setup, is_main=index == file.entry)
-            for index, sized in _graphs_run(main, {}).items()
+            index: plan_graph(sized, setup, is_main=index in file.entries) for index, sized in running.items()
         }
         self._process = ProcessMemory(Heap(setup.pointer_bytes, setup.mmap_threshold))
         self._outside_heap = self._process.outside_heap
@@ -129,14 +133,9 @@ class MemorySimulation:
             self._outside_heap[RowId.WEIGHTS_MAPPED] += self._weights.read(file_range)
 
     def _read_inputs(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
-        table, indexes = table_and_indexes(operator) or (None, None)
+        """Reads an operator's weights. A table counts whole, as a long service leaves it."""
         for index in operator.given_inputs:
-            file_range = sized.graph.tensors[index].file_range
-            if file_range and index == table and indexes is not None and not operator.options.get("Axis"):
-                rows = sized.count(indexes)
-                row_bytes = sized.bytes(index) // max(1, *sized.shapes[index][:1], 1)
-                self._outside_heap[RowId.WEIGHTS_MAPPED] += self._weights.read_rows(file_range, rows, row_bytes)
-            elif file_range:
+            if sized.graph.tensors[index].file_range:
                 self._read(sized, index)
 
     def _pack(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
@@ -177,10 +176,9 @@ class MemorySimulation:
             self._process.free(*self._allocate(RowId.KERNEL_SCRATCH, _persistent_bytes(plan, range(stage.start))))
 
     def _allocate_inputs_and_outputs(self) -> None:
-        sized = self.plans[self._file.entry].sized
-        for index in (*sized.graph.inputs, *sized.graph.outputs):
-            if index in sized.shapes:
-                self._allocate(RowId.INPUTS_AND_OUTPUTS, sized.bytes(index))
+        for sized in self._entries:
+            known = [index for index in (*sized.graph.inputs, *sized.graph.outputs) if index in sized.shapes]
+            self._allocate(RowId.INPUTS_AND_OUTPUTS, *map(sized.bytes, known))
 
     def _run_delegated(self, sized: SizedSubgraph, node: LiteNode) -> None:
         for operator in node.operators:
@@ -230,7 +228,7 @@ class MemorySimulation:
             sparse = [index for index in operator.given_inputs if sized.graph.tensors[index].sparse_indexes]
             if operator.kind != "DENSIFY":
                 uncertainty += sum(map(sized.bytes, sparse))
-        if sized.index != self._file.entry:  # a branch or a loop's body may never run
+        if sized.index not in self._file.entries:  # a branch or a loop's body may never run
             uncertainty += plan.arena.least_bytes
         return uncertainty
 

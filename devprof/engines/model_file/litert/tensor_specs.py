@@ -1,7 +1,18 @@
 """A model's inputs and outputs, as LiteRT offers them."""
 
+from collections.abc import Iterator, Sequence
+
+from devprof.base import ranges
+from devprof.base.ranges import Range
 from devprof.engines.model_file.description import Shape, TensorSpec
-from devprof.engines.model_file.litert.graph import DYNAMIC, LiteFile, LiteGraph, LiteOperator, LiteTensor
+from devprof.engines.model_file.litert.graph import (
+    DYNAMIC,
+    LiteFile,
+    LiteGraph,
+    LiteOperator,
+    LiteSignature,
+    LiteTensor,
+)
 
 # Those whose outputs have only numbers of their first input.
 _PASS_NUMBERS_ON = {
@@ -15,7 +26,7 @@ def table_and_indexes(operator: LiteOperator) -> tuple[int, int] | None:
     if len(operator.given_inputs) != 2:
         return None
     first, second = operator.given_inputs
-    if operator.kind == "GATHER":
+    if operator.kind in ("GATHER", "GATHER_ND"):
         return first, second
     if operator.kind == "EMBEDDING_LOOKUP":
         return second, first
@@ -24,7 +35,7 @@ def table_and_indexes(operator: LiteOperator) -> tuple[int, int] | None:
 
 def _rows_chosen_by(graph: LiteGraph, operator: LiteOperator, index: int) -> int | None:
     lookup = table_and_indexes(operator)
-    if lookup is None or lookup[1] != index:
+    if lookup is None or lookup[1] != index or operator.kind == "GATHER_ND":
         return None
     extents, axis = graph.tensors[lookup[0]].signature, operator.options.get("Axis", 0)
     if -len(extents) <= axis < len(extents) and extents[axis] > 0:
@@ -69,15 +80,46 @@ def _spec(name: str, tensor: LiteTensor, index_limit: int | None = None) -> Tens
     return TensorSpec(name, tensor.element, shape, index_limit, _default_shape(tensor))
 
 
+def _named(file: LiteFile, *, of_inputs: bool) -> Iterator[tuple[LiteSignature, str, int]]:
+    """Yields the name and the index of each input or output. A name that an earlier signature has gets a prefix."""
+    taken: set[str] = set()
+    for signature in file.signatures:
+        graph = file.graphs[signature.graph]
+        names, indexes = (signature.input_names, graph.inputs) if of_inputs else (signature.output_names, graph.outputs)
+        for name, index in zip(names, indexes, strict=True):
+            yield signature, f"{signature.key}/{name}" if name in taken else name, index
+        taken.update(names)
+
+
 def input_specs(file: LiteFile) -> tuple[TensorSpec, ...]:
     specs = []
-    for name, index in zip(file.input_names, file.main.inputs, strict=True):
-        tensor = file.main.tensors[index]
-        is_integer = tensor.element.startswith(("int", "uint"))
-        specs.append(_spec(name, tensor, _index_limit(file.main, index) if is_integer else None))
+    for signature, name, index in _named(file, of_inputs=True):
+        graph = file.graphs[signature.graph]
+        is_integer = graph.tensors[index].element.startswith(("int", "uint"))
+        spec = _spec(name, graph.tensors[index], _index_limit(graph, index) if is_integer else None)
+        specs.append(spec._replace(signature=signature.key))
     return tuple(specs)
 
 
 def output_specs(file: LiteFile) -> tuple[TensorSpec, ...]:
-    pairs = zip(file.output_names, file.main.outputs, strict=True)
-    return tuple(_spec(name, file.main.tensors[index]) for name, index in pairs)
+    return tuple(
+        _spec(name, file.graphs[signature.graph].tensors[index])._replace(signature=signature.key)
+        for signature, name, index in _named(file, of_inputs=False)
+    )
+
+
+def names_in(signature: LiteSignature, specs: Sequence[TensorSpec]) -> list[str]:
+    """Returns the names of those of a model's inputs or outputs that are one signature's, in its graph's order."""
+    return [spec.name for spec in specs if spec.signature == signature.key]
+
+
+def tables_of(file: LiteFile) -> list[Range]:
+    """Returns the places in the file of the tables whose rows the signatures look up."""
+    graphs = [graph for index in file.entries for graph in file.graphs_under(index)]
+    places = (
+        graph.tensors[lookup[0]].file_range
+        for graph in graphs
+        for lookup in map(table_and_indexes, graph.operators)
+        if lookup
+    )
+    return list(ranges.union(filter(None, places)))

@@ -141,6 +141,21 @@ def _multi_head_attention(node: OnnxNode) -> Written:
     return [(query.element, (batch, length, heads * head_width)), kept, kept]
 
 
+def _group_query_attention(node: OnnxNode) -> Written:
+    """Returns the outputs of a GroupQueryAttention: the result, and the keys and values that it keeps.
+
+    The query may have the new keys and values packed with it. Those that were kept may have room for the new ones.
+    """
+    query, past, total = node.inputs[0], node.input(3), node.input(6).value
+    batch, length, width = query.shape
+    heads, kept_heads = node.attributes["num_heads"], node.attributes["kv_num_heads"]
+    head_width = width // (heads + 2 * kept_heads if node.input(1) is ABSENT else heads)
+    before = 0 if past is ABSENT else past.shape[2]
+    seen = before + length if total is None else max(before, int(total.item()))
+    kept = (query.element, (batch, kept_heads, seen, head_width))
+    return [(query.element, (batch, length, heads * head_width)), kept, kept]
+
+
 def _embedding(node: OnnxNode) -> Written:
     tokens = node.inputs[0].shape
     element = TensorProto.FLOAT if node.op.startswith("Q") else node.inputs[2].element
@@ -191,6 +206,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(("EmbedLayerNormalization", "QEmbedLayerNormalization"), _embedding),
     "DequantizeLinear": lambda node: [(node.inputs[1].element, node.inputs[0].shape)],
     "DynamicQuantizeLSTM": _quantized_lstm,
+    "GroupQueryAttention": _group_query_attention,
     "MatMulNBits": lambda node: [(node.inputs[0].element, (*node.inputs[0].shape[:-1], node.attributes["N"]))],
     "MultiHeadAttention": _multi_head_attention,
     "QGemm": _quantized_gemm,

@@ -1,5 +1,6 @@
 """The release of ONNX Runtime that devprof fetches, and its settings."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,7 +15,7 @@ _ON = SettingSpec("switch", "true", ("false", "true"))
 _LEVEL_ALIASES = {"none": "disable", "disabled": "disable"} | {own.lower(): word for word, own in LEVELS.items()}
 
 
-def _read(path: Path) -> ModelDescription:
+def _read(path: Path, signatures: tuple[str, ...]) -> ModelDescription:
     from devprof.engines.model_file.onnx.reader import read_model
 
     return read_model(path)
@@ -51,6 +52,14 @@ ONNX_RUNTIME = ModelEngine(
         ),
     },
     library="libonnxruntime.so",
+    python_bytes={},
     profiles_layers=True,
     inference_row=_inference_row,
+)
+# The engine's own format. A model in it is optimised already, and cannot be saved with external data.
+ORT_FORMAT = dataclasses.replace(
+    ONNX_RUNTIME,
+    suffix=".ort",
+    read=None,
+    tuning=TUNING._replace(changes=tuple(each for each in TUNING.changes if each.group not in ("file", "level"))),
 )

@@ -61,10 +61,9 @@ class _Outcome(NamedTuple):
 
 def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: float, seed: int) -> _Outcome:
     stages = MemorySimulation(graph, plan, setup, fragmentation, seed).run()
-    parsing, loading, running = (stage.total - _TOLERANCE.of_rows(stage.rows) for stage in stages.all)
     return _Outcome(
         peak=max(stages.all, key=lambda stage: stage.total),
-        least_bytes=max(parsing, loading, running - stages.unread_bytes),
+        least_bytes=max(stage.total - _TOLERANCE.of_rows(stage.rows) for stage in stages.all),
         most_bytes=max(stage.total + _TOLERANCE.of_rows(stage.rows) for stage in stages.all),
     )
 

@@ -37,7 +37,17 @@ _WITHOUT_SCRATCH = {
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearAdd", "QLinearMul", "QLinearConcat"),
     "QLinearGlobalAveragePool",
 }
-_ROUGHLY_KNOWN = {"Einsum", "Loop", "LSTM", "GRU", "RNN", "Attention", "QAttention", "MultiHeadAttention"}
+_ROUGHLY_KNOWN = {
+    "Einsum",
+    "Loop",
+    "LSTM",
+    "GRU",
+    "RNN",
+    "Attention",
+    "QAttention",
+    "MultiHeadAttention",
+    "GroupQueryAttention",
+}
 # The places, among its inputs, of the weights that each kernel packs.
 _PACKED_INPUTS = {
     **dict.fromkeys(("MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Attention", "QAttention"), (1,)),
@@ -177,6 +187,20 @@ def _attention(node: OnnxNode) -> list[int]:
     return [3 * result, *scores, result]
 
 
+def _group_query_attention(node: OnnxNode) -> list[int]:
+    """Returns the scratch of a GroupQueryAttention: its inputs by head, those again once rotated, and the scores.
+
+    The plain float32 kernel goes through the scores in small tiles.
+    """
+    batch, length, _ = node.inputs[0].shape
+    by_head = [tensor.bytes for tensor in node.inputs[:3]]
+    rotated = by_head[:2] if node.attributes.get("do_rotary") else []
+    is_plain = node.output.element == TensorProto.FLOAT and all(tensor is ABSENT for tensor in node.inputs[9:])
+    if is_plain and not any(node.attributes.get(name, 0) > 0 for name in ("softcap", "smooth_softmax", "qk_output")):
+        return [*by_head, *rotated]
+    return [*by_head, *rotated, _FLOAT * batch * node.attributes["num_heads"] * length * node.outputs[1].shape[2]]
+
+
 def _of_many(node: OnnxNode) -> list[int]:
     """Returns the scratch of an operator that combines its inputs two at a time."""
     return [node.output.bytes] * min(len(node.inputs) - 2, 2)
@@ -198,6 +222,7 @@ _SCRATCH: dict[str, Callable[[OnnxNode], list[int]]] = {
     "ConvTranspose": _transposed_convolution,
     "DynamicQuantizeMatMul": lambda node: [node.inputs[0].count],
     "Einsum": lambda node: [tensor.bytes for tensor in (*node.inputs, node.output)],
+    "GroupQueryAttention": _group_query_attention,
     "Loop": _repetition,
     "LRN": lambda node: [node.output.bytes] * 2,
     "QLinearConv": _quantized_convolution,

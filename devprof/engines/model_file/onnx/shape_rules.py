@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from devprof.base.text import one_line
 from devprof.engines.model_file.description import Shape
@@ -78,6 +78,7 @@ _BOUNDS: dict[str, Callable[[OnnxNode], list[Shape]]] = {
     "TopK": lambda node: [node.inputs[0].shape] * 2,
     "Unique": _most_chosen,
 }
+BOUNDED_OPERATORS = frozenset(_BOUNDS)
 
 
 def _is_constant(node: OnnxNode) -> bool:
@@ -158,6 +159,8 @@ class ShapeRules:
         for name in _POSITIVE_ATTRIBUTES:
             if name in node.attributes and min(np.ravel(node.attributes[name]), default=1) < 1:
                 raise ValueError(f"its {name} must be positive")
+        if node.op == "Dropout" and not node.domain:  # before version 10, the library gives its mask no type
+            return [(element, node.inputs[0].shape) for element in (node.inputs[0].element, TensorProto.BOOL)]
         if self._schema(node):
             return self._ask_library(proto, node, while_loading=False)
         rule = contrib_rule(node) if node.domain in ("", MICROSOFT, NCHWC) else None

@@ -1,23 +1,21 @@
 """Simulates a run under ONNX Runtime, block by block, from parsing the file to the last inference."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from devprof.base.units import KIB, MIB, round_up
-from devprof.engines.ledger_spec import FILE_BACKED_ROWS
 from devprof.engines.model_file.onnx.bfc import BfcArena, BfcChunk
 from devprof.engines.model_file.onnx.buffers import pattern_of
 from devprof.engines.model_file.onnx.editable_graph import WeightsDropped
-from devprof.engines.model_file.onnx.graph import OnnxNode, OnnxTensor, SizedGraph
+from devprof.engines.model_file.onnx.graph import OnnxTensor, SizedGraph
 from devprof.engines.model_file.onnx.kernels import packed_by
 from devprof.engines.model_file.onnx.pattern import MemoryPattern
 from devprof.engines.model_file.onnx.plan import RunPlan
 from devprof.engines.model_file.onnx.processors import OnnxSetup
-from devprof.engines.model_file.runner import INFERENCES, MOST_INFERENCES
+from devprof.engines.model_file.runner import INFERENCES
 from devprof.engines.simulation.malloc import PAGE_BYTES, Block, Heap
-from devprof.engines.simulation.process import FAULT_AROUND_BYTES, Peak, ProcessMemory
+from devprof.engines.simulation.process import Peak, ProcessMemory
 from devprof.model import RowId
 
 _READ_BUFFER = 4 * MIB
@@ -28,41 +26,20 @@ _STATE_BYTES_PER_NODE = 2400
 _STATE_BYTES_PER_TEXT_BYTE = 3
 _CODE_BYTES_PER_KIND_OF_KERNEL = 80 * KIB
 _BYTES_PER_THREAD = 100 * KIB
-# The runner goes on with a mapped table only while its files grow by this share in an inference.
-_LEAST_GROWTH = 1 / 256
 
 _Allocation = BfcChunk | Block
 
 
 class StagePeaks(NamedTuple):
-    """The peaks of one run: while the file is parsed, in the rest of loading, and during the inferences.
-
-    The last counts mapped tables whole, and a run may end with `unread_bytes` of them not resident.
-    """
+    """The peaks of one run: while the file is parsed, in the rest of loading, and during the inferences."""
 
     parsing: Peak
     loading: Peak
     running: Peak
-    unread_bytes: int
 
     @property
     def all(self) -> tuple[Peak, ...]:
         return self.parsing, self.loading, self.running
-
-
-def _unread_bytes(table: OnnxTensor, readers: Sequence[OnnxNode], file_bytes: int) -> int:
-    """Returns the bytes of a mapped table that a run may never read, if rows are only looked up in it.
-
-    `file_bytes` is all that is mapped.
-    """
-    if not table.bytes or not all(node.op == "Gather" and node.input(0) is table for node in readers):
-        return 0
-    if any(node.input(1).value is not None for node in readers):
-        return table.bytes  # the same rows every time
-    per_inference = sum(node.input(1).count for node in readers) * FAULT_AROUND_BYTES or 1
-    at_last_inference = math.exp(-MOST_INFERENCES * per_inference / table.bytes)
-    when_growth_fades = _LEAST_GROWTH * file_bytes / per_inference
-    return round(table.bytes * min(1, at_last_inference + when_growth_fades))
 
 
 class MemorySimulation:
@@ -171,15 +148,13 @@ class MemorySimulation:
                     self._drop(source)
         return [tensor for tensor, count in readers.items() if count]
 
-    def _page_in(self, weights: Sequence[OnnxTensor]) -> int:
-        """Makes the kernels' code and the mapped weights resident, and returns the bytes that may stay unread."""
+    def _page_in(self, weights: Sequence[OnnxTensor]) -> None:
+        """Makes the kernels' code and the mapped weights resident. A table counts whole, as in a long service."""
         self._outside_heap[RowId.ENGINE_CODE] += (
             len({node.op for node in self._optimised.nodes}) * _CODE_BYTES_PER_KIND_OF_KERNEL
         )
         mapped = [tensor for tensor in weights if tensor.mapped]
         self._outside_heap[RowId.WEIGHTS_MAPPED] = sum(round_up(tensor.bytes, PAGE_BYTES) for tensor in mapped)
-        file_bytes = sum(self._outside_heap[row] for row in FILE_BACKED_ROWS)
-        return sum(_unread_bytes(tensor, self._optimised.readers[tensor], file_bytes) for tensor in mapped)
 
     def _infer(self, pattern: MemoryPattern) -> list[_Allocation]:
         """Runs one inference, and returns the allocations of its outputs."""
@@ -218,6 +193,6 @@ class MemorySimulation:
         self._optimise()
         still_read = self._prepack()
         loading = self._process.take_peak()
-        unread_bytes = self._page_in(still_read)
+        self._page_in(still_read)
         self._run_inferences()
-        return StagePeaks(parsing, loading, self._process.take_peak(), unread_bytes)
+        return StagePeaks(parsing, loading, self._process.take_peak())

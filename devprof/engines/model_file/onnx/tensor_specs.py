@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from onnx import GraphProto, NodeProto, TensorShapeProto, ValueInfoProto
+from onnx import GraphProto, NodeProto, TensorShapeProto, TypeProto, ValueInfoProto
 
 from devprof.engines.model_file.description import TensorSpec
 from devprof.engines.model_file.onnx.graph import element_name
@@ -13,6 +13,7 @@ _PASSING_ON = {
     *("Reshape", "Cast", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Slice", "Expand", "Tile"),
     *("Gather", "Split"),
 }
+_KEEPING_SCALE = {*_PASSING_ON, "Concat", "MaxPool", "Pad", "Resize", "DepthToSpace", "SpaceToDepth"} - {"Cast"}
 # Those that give a table another type.
 _CONVERTING = {"Cast", "DequantizeLinear", "Identity"}
 # For each operator that looks rows up: the places of the indexes and of their table among its inputs.
@@ -32,13 +33,46 @@ def _dimension(dimension: TensorShapeProto.Dimension) -> int | str:
     return "?"
 
 
-def spec_of(info: ValueInfoProto) -> TensorSpec:
-    kind = info.type.WhichOneof("value") or "undefined"
-    if kind != "tensor_type":
-        return TensorSpec(info.name, kind.removesuffix("_type"), None)
-    tensor = info.type.tensor_type
-    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return TensorSpec(info.name, element_name(tensor.elem_type), shape)
+def _tensor_spec(name: str, kind: TypeProto, outer: tuple[str, ...] = ()) -> TensorSpec:
+    which = kind.WhichOneof("value") or "undefined"
+    if which != "tensor_type":
+        return TensorSpec(name, which.removesuffix("_type"), None)
+    tensor = kind.tensor_type
+    shape = (*outer, *map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return TensorSpec(name, element_name(tensor.elem_type), shape)
+
+
+def _arrays_for(name: str, kind: TypeProto) -> list[TensorSpec]:
+    """Returns the arrays as which the runner takes an input.
+
+    A sequence is one array whose first axis counts its items, and a map is two.
+    """
+    length = (f"{name}.length",)
+    if kind.HasField("optional_type"):
+        return _arrays_for(name, kind.optional_type.elem_type)
+    if kind.HasField("sequence_type"):
+        return [_tensor_spec(name, kind.sequence_type.elem_type, length)]
+    if kind.HasField("map_type"):
+        values = _tensor_spec(f"{name}.values", kind.map_type.value_type)._replace(shape=length)
+        return [TensorSpec(f"{name}.keys", element_name(kind.map_type.key_type), length), values]
+    return [_tensor_spec(name, kind)]
+
+
+def _quantized(graph: GraphProto) -> set[str]:
+    """Returns the names of the tensors whose integers stand for real numbers."""
+    found: set[str] = set()
+    for node in graph.node:
+        keeps_scale = node.op_type in _KEEPING_SCALE and node.input and node.input[0] in found
+        if keeps_scale or node.op_type.startswith(("QuantizeLinear", "DynamicQuantizeLinear", "QLinear", "QGemm")):
+            found.update(node.output if node.op_type == "Split" else node.output[:1])
+    return found
+
+
+def output_specs(graph: GraphProto) -> tuple[TensorSpec, ...]:
+    quantized = _quantized(graph)
+    return tuple(
+        _tensor_spec(info.name, info.type)._replace(is_quantized=info.name in quantized) for info in graph.output
+    )
 
 
 def _table_shapes(main: GraphProto) -> dict[str, list[int]]:
@@ -83,7 +117,8 @@ def _is_integer(info: ValueInfoProto) -> bool:
 def input_specs(graph: GraphProto) -> tuple[TensorSpec, ...]:
     initializers, rows = initializer_names(graph), _index_limits(graph)
     return tuple(
-        spec_of(info)._replace(index_limit=rows.get(info.name) if _is_integer(info) else None)
+        spec._replace(index_limit=rows.get(info.name) if _is_integer(info) else None)
         for info in graph.input
         if info.name not in initializers
+        for spec in _arrays_for(info.name, info.type)
     )
