@@ -35,7 +35,7 @@ def project_files(root: Path) -> dict[str, Path]:
     Data counts too if the Makefile has its suffix. Links are followed, unless they lead to a folder that they lie in.
     """
     makefile = root / "Makefile"
-    rules = makefile.read_text("latin-1") if makefile.is_file() else ""
+    rules = makefile.read_bytes().decode("latin-1") if makefile.is_file() else ""
     found = {}
     for name, path in _walk(root, "", frozenset(map(str, root.resolve().parents))):
         data = _DATA.search(name)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from devprof.base.files import write_atomically
 from devprof.base.folders import cache_dir, cache_key
-from devprof.base.tools import find_make, make_environment, run_tool
 
 _MAY_BE_BUILT = re.compile(r"\.(o|obj|d|gch|elf|a|so)$")
 _MAKEFILE = re.compile(r"(?i)makefile$|\.mk$")
@@ -53,6 +52,8 @@ def _ask_make(files: Mapping[str, Path], suspects: set[str], makefiles: str) -> 
 
     It runs among links to the files, where each suspect is an empty file that is older than any source.
     """
+    from devprof.base.tools import find_make, make_environment, run_tool  # a cached estimate runs no tool
+
     made: set[str] = set()
     with tempfile.TemporaryDirectory(prefix="devprof-") as temporary:
         scratch = os.path.realpath(temporary)
