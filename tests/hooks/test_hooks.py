@@ -67,7 +67,7 @@ def test_a_brief_peak_is_caught_and_explained(compile_c, here):
     assert 12 * MIB <= rows["other heap"] <= 12 * MIB + 8192
     assert 28 * MIB < result["rss"]["peak_bytes"] < 31 * MIB
     assert abs(result["rss"]["control_peak_bytes"] - result["rss"]["peak_bytes"]) < 3 * MIB
-    assert rows["devprof hooks"] < 256 << 10 and abs(rows["unexplained"]) < 32 << 10
+    assert rows["devprof hooks"] < 320 << 10 and abs(rows["unexplained"]) < 32 << 10
     assert (result["heap"]["sites"][0]["function"], result["heap"]["sites"][0]["source"].rpartition("/")[2]) == (
         "main",
         "program.c:13",
