@@ -104,7 +104,7 @@ def _filled(edit: Edit, output: LayerOutput) -> Edit:
         "V": output.name,
         "B": output.buffer,
         "N": str(output.bytes),
-        "T": output.view_type,
+        "T": f"TensorView<{output.element}, MemoryLayout::{output.layout}>",
         "S": ", ".join(map(str, output.shape)),
         "C": str(math.prod(output.shape)),
     }
