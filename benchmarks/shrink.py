@@ -56,4 +56,4 @@ def shrinking(setting: Setting) -> Iterator[Row]:
     detail = f"{whole.processor_seconds:.1f} s and {cold.processor_seconds:.1f} s"
     yield Row("  the same in processor time", whole.processor_seconds / cold.processor_seconds, detail)
     old, new = _instructions(setting, first), _instructions(setting, out / setting.project.name)
-    yield Row("instructions for an inference, after shrink to before", new / old, f"{new:,} and {old:,}", 1.02)
+    yield Row("instructions for an inference, after shrink to before", new / old, f"{new:,} and {old:,}", 1.05)

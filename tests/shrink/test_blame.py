@@ -4,8 +4,10 @@ import pytest
 from msgspec.structs import replace
 from support.outlines import outline
 
-from devprof.engines.blueoil.shrink.planning.bands import Band
-from devprof.engines.blueoil.shrink.planning.plan import Changes, TargetPlan
+from devprof.engines.blueoil.shrink.planning.bands import Band, BandedLayer
+from devprof.engines.blueoil.shrink.planning.plan import TargetPlan
+from devprof.engines.blueoil.shrink.planning.rows import Rows
+from devprof.engines.blueoil.shrink.planning.slots import Changes
 from devprof.engines.blueoil.shrink.proof.blame import blame
 from devprof.engines.blueoil.shrink.proof.checks import CheckFailed
 from devprof.engines.simulation.arena.layout import Layout
@@ -15,8 +17,9 @@ ALL = ACTIVATIONS | {"tmp"}
 
 
 def plan(moved, *refinements):
-    band = Band(first=0, last=1, rows=8, parts=2) if "bands" in refinements else None
-    return TargetPlan.of(outline(), Changes(frozenset(moved), frozenset(refinements), band))
+    rows = Rows(1, 0, 1, 1)
+    bands = (Band(tuple(BandedLayer(step, rows, rows, rows) for step in (0, 1)), 1),) if "bands" in refinements else ()
+    return TargetPlan.of(outline(), Changes(frozenset(moved), frozenset(refinements), bands))
 
 
 def blamed(plan, step=None, slot=None):

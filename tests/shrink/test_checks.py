@@ -16,7 +16,7 @@ from devprof.engines.shrinking import ProgramRun
 from devprof.engines.simulation.arena.layout import Layout, Slot
 from devprof.model import Code, Execution, Finding, Result
 
-SLOTS = [Slot("conv", 256, 0, 1), Slot("relu", 256, 1, 2), Slot("scratch", 128, 0, 0, per_thread=64)]
+SLOTS = [Slot("conv", 256, 0, 1), Slot("relu", 256, 1, 2), Slot("scratch", 128, 0, 0)]
 LAYOUT = Layout(SLOTS, {"conv": 0, "relu": 256, "scratch": 256})
 
 
@@ -76,8 +76,6 @@ def prove(tmp_path):
         (Slot("b", 64, 1, 2), 1, False),
         (Slot("b", 64, 1, 2), 64, False),
         (Slot("b", 64, 2, 2), 64, True),
-        (Slot("b", 64, 1, 1, per_thread=1), 0, False),
-        (Slot("b", 64, 1, 1, per_thread=1), 128, True),
         (Slot("b", 64, 1, 2, shares="a"), 64, True),
         (Slot("b", 64, 1, 2, shares="a"), 68, False),
         (Slot("b", 60, 1, 2, shares="a"), 64, False),
@@ -144,7 +142,7 @@ def test_a_copy_that_prints_anything_else_fails(prove, old, new, step, words):
 @pytest.mark.parametrize(
     ("fault", "step", "slot", "words"),
     [
-        ("11 0 scratch 192", 0, "scratch", "the layer conv reaches past the 192 B of scratch, with 2 threads"),
+        ("11 0 scratch 192", 0, "scratch", "the layer conv reaches past the 128 B of scratch, with 2 threads"),
         ("11 1 conv -4", 1, "conv", "the layer relu reaches 4 B before the start of conv"),
         ("11 2 conv 0", 2, "conv", "the layer dense touches conv, which is not alive then"),
         ("11 0 relu 0", 0, "relu", "the layer conv touches relu, which is not alive then"),

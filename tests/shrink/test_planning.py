@@ -10,6 +10,7 @@ from devprof.engines.blueoil.shrink.planning.kernels import fingerprint
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
 from devprof.engines.blueoil.shrink.planning.plan import make_plan
 from devprof.engines.blueoil.shrink.planning.savings import bytes_by_step, predicted_overruns
+from devprof.engines.blueoil.shrink.proof.probes import copy_probe
 from devprof.engines.blueoil.shrink.rewriting.copy import patch_for
 from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 
@@ -36,9 +37,9 @@ def needs(kernel, simd, *shape, thresholds=False, statics=()):
 @pytest.mark.parametrize(
     ("simd", "shape", "expected"),
     [
-        ("avx", (1024, 3, 32, 3, 3, 1), (3456 + 294912 + 4096 + 64 + 256, 65536)),
-        ("avx", (100, 256, 125, 1, 1, 0), (102400 + 64 + 16384, 65536)),
-        ("neon", (25, 6, 10, 1, 1, 0), (4 * 6 * 28 + 32 * 6, 32768)),
+        ("avx", (1024, 3, 32, 3, 3, 1), (3456 + 294912 + 4096 + 64 + 256, 256)),
+        ("avx", (100, 256, 125, 1, 1, 0), (102400 + 64 + 16384, 16384)),
+        ("neon", (25, 6, 10, 1, 1, 0), (4 * 6 * 28 + 32 * 6, 192)),
         ("neon", (1024, 3, 32, 1, 1, 0), (12 * 32, 0)),
         ("plain", (1024, 3, 32, 3, 3, 1), (3456 + 294912, 0)),
         ("avx", (1024, 3, 32, 7, 7, 3), (0, 0)),
@@ -97,7 +98,7 @@ def test_a_view_that_only_another_build_reads_stays_alive(tmp_path):
     project = stripenet(tmp_path)
     edit(project / "src/network.cpp", "  std::copy(sum", "#ifdef DUMP\n  show(norm1);\n#endif\n  std::copy(sum")
     plan = make_plan([outline_of(project)])
-    assert plan.targets[0].outline.outputs["norm1"].last == 9 and plan.changes.band is None
+    assert plan.targets[0].outline.outputs["norm1"].last == 9 and not plan.changes.band_at(1)
 
 
 def test_a_buffer_that_one_target_needs_as_it_is_stays_on_all(tmp_path):
@@ -105,6 +106,22 @@ def test_a_buffer_that_one_target_needs_as_it_is_stays_on_all(tmp_path):
     edit(project / "src/network.cpp", "  conv4_raw = new", "#ifdef USE_NEON\n  if (true)\n#endif\n  conv4_raw = new")
     assert "conv4_raw" in make_plan([outline_of(project)]).changes.moved
     assert "conv4_raw" not in make_plan([outline_of(project), outline_of(project, "armv7-neon")]).changes.moved
+
+
+def test_a_layer_that_only_one_target_has_is_placed_and_probed_there(tmp_path):
+    project = stripenet(tmp_path, static_scratch=True)
+    view = "TensorView<float, MemoryLayout::NHWC> more(more_raw, {1, 8, 8, 8});"
+    edit(project / "include/network.h", "  float *conv4_raw", "  float *more_raw = 0;\n  float *conv4_raw")
+    edit(project / "src/network.cpp", "  conv4_raw = new", "  more_raw = new float[512]();\n  conv4_raw = new")
+    edit(
+        project / "src/network.cpp",
+        "  std::copy(sum",
+        f"#ifdef USE_AVX\n{view}\nfunc_Relu(sum, more);\n#endif\nstd::copy(sum",
+    )
+    outlines = [outline_of(project, arch) for arch in ("x86-avx", "x86")]
+    for plan in (make_plan(outlines), make_plan(outlines[::-1])):
+        probes = [copy_probe(plan, outline)["src/network.cpp"] for outline in outlines]
+        assert [b'layer("more"' in probe for probe in probes] == [True, False]
 
 
 def test_a_build_for_the_fpga_is_refused(tmp_path):
@@ -131,7 +148,8 @@ def test_files_from_windows_give_the_same_copy_with_their_own_line_ends(tmp_path
         if name != "Makefile":
             (project / name).write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
     changed = rewrite(make_plan([outline_of(project)]))
-    assert changed.pop("include/network_arena.h") == expected.pop("include/network_arena.h")
+    for name in ("include/network_arena.h", "Makefile", "network_arena.awk", "network_arena.sums"):
+        assert changed.pop(name) == expected.pop(name)
     assert changed == {name: text.replace(b"\n", b"\r\n") for name, text in expected.items()}
 
 

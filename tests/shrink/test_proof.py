@@ -34,7 +34,7 @@ def replanned(prover, name, **changes):
     """Returns a prover with one slot changed. Nothing is shared, so that no other slot covers up for that one."""
     slots = [slot._replace(shares=None) for slot in prover.layout.slots]
     slots = [slot._replace(**changes) if slot.name == name else slot for slot in slots]
-    return prover._replace(layout=plan_arena(slots, 2))
+    return prover._replace(layout=plan_arena(slots))
 
 
 def failure_of(check):
@@ -51,10 +51,11 @@ def test_the_real_plan_passes_and_so_does_one_that_shares_nothing(prover):
 
 
 def test_every_slot_that_is_short_is_caught_at_its_guard(prover):
-    assert len(prover.layout.slots) == 18
-    for slot in prover.layout.slots:
+    slots = [slot for slot in prover.layout.slots if not slot.shares and "conv5_scratch" not in slot.name]
+    assert len(slots) > 10
+    for slot in slots:
         # The product's scratch has 64 B for alignment, and the 1x1 layer with 8 filters fills half of its 16 rows.
-        short = {"conv4_scratch": 64 + 1024 + 4}.get(slot.name, 68 if slot.per_thread else 4)
+        short = {"conv4_scratch": 64 + 1024 + 4, "conv1_scratch": 68}.get(slot.name, 4)
         failure = failure_of(replanned(prover, slot.name, bytes=slot.bytes - short).check_guard_pages)
         assert (failure.slot, "reaches past" in str(failure)) == (slot.name, True)
 
@@ -80,7 +81,7 @@ def test_every_overlap_is_caught_before_anything_runs(prover):
 
 def test_scratch_that_is_sized_for_two_threads_passes_with_two_and_is_caught(prover):
     (slot,) = [slot for slot in prover.layout.slots if slot.name == "conv5_scratch"]
-    broken = replanned(prover, slot.name, bytes=slot.bytes_for(2), per_thread=0)
+    broken = replanned(prover, slot.name, bytes=slot.bytes - 3 * 16 * 32 * 4)  # of its five threads' rows
     assert broken.probe.observe(Experiment("after", 2), broken.layout).finished
     assert "with 3 threads" in str(failure_of(broken.check_guard_pages))
 

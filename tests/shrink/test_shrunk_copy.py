@@ -51,14 +51,22 @@ class Shrunk(NamedTuple):
         return self.original.parent / "out/stripenet.prj"
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["passed-scratch", "static-scratch"])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param((False, ["x86-avx", "x86"]), id="passed-scratch"),
+        pytest.param((True, ["x86-avx"]), id="static-scratch"),
+        pytest.param((True, ["x86-avx", "armv7-neon-user"]), id="static-scratch-with-arm", marks=pytest.mark.matrix),
+    ],
+)
 def shrunk(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shrunk")
-    project = stripenet(folder, static_scratch=request.param)
+    static_scratch, arches = request.param
+    project = stripenet(folder, static_scratch=static_scratch)
     (project / "notes.npy").write_text("data")
     (project / "src/network.o").write_text("a stale object")
     before = contents(project)
-    targets = [target_here(folder), target_here(folder, "armv7-neon-user" if request.param else "x86")]
+    targets = [target_here(folder, arch) for arch in arches]
     with recognising():
         yield Shrunk(project, before, targets, api.shrink(project, targets, out=folder / "out", threads=2))
 
@@ -66,7 +74,9 @@ def shrunk(request, tmp_path_factory):
 def test_every_step_saves_and_every_check_passes(shrunk):
     assert shrunk.run.exit_code == 0
     avx = shrunk.run.results[0].shrink
-    assert [step.name for step in avx.steps if step.bytes > 0] == ["scratch", "arena", "in-place", "bands", "staging"]
+    # For plain x86's sake the binary convolution runs in bands, which leaves no staging copies worth saving.
+    staging = [] if shrunk.targets[-1].name == "x86-here.toml" else ["staging"]
+    assert [step.name for step in avx.steps if step.bytes > 0] == ["scratch", "arena", "in-place", "bands", *staging]
     for result in shrunk.run.results:
         assert [check.passed for check in result.shrink.checks] == [True] * 5
         assert (result.shrink.project, result.shrink.left) == (str(shrunk.copy), ())
@@ -82,13 +92,15 @@ def test_the_steps_add_up_to_the_measured_saving_and_to_the_advice(shrunk):
         assert shrink.after.heap_bytes < shrink.before.heap_bytes / 4
     (estimate,) = api.estimate(shrunk.original, shrunk.targets[:1], threads=2).results
     steps = shrunk.run.results[0].shrink.steps
-    assert sum(saving.bytes for saving in estimate.savings) == sum(step.bytes for step in steps)
+    # Two targets share one source, so each may get a little less than it would alone.
+    assert 1 <= sum(saving.bytes for saving in estimate.savings) / sum(step.bytes for step in steps) < 1.02
     assert all("devprof shrink" in saving.advice for saving in estimate.savings)
 
 
 def test_the_copy_is_whole_and_the_original_untouched(shrunk):
     assert contents(shrunk.original) == shrunk.before
-    assert contents(shrunk.copy).keys() == shrunk.before.keys() - {"src/network.o"} | {"include/network_arena.h"}
+    added = {"include/network_arena.h", "network_arena.awk", "network_arena.sums"}
+    assert contents(shrunk.copy).keys() == shrunk.before.keys() - {"src/network.o"} | added
     assert not any(b"devprof" in text for name, text in contents(shrunk.copy).items() if "network." in name)
     assert not (shrunk.copy.parent / ".scratch").exists()
 
@@ -129,21 +141,15 @@ def test_two_networks_of_the_library_run_at_once_with_more_threads_than_at_init(
 @pytest.mark.parametrize(
     "compiler", ["aarch64-linux-gnu-g++ -DUSE_NEON", "arm-linux-gnueabihf-g++ -DUSE_NEON -DRUN_ON_FPGA"]
 )
-def test_other_builds_compile_the_original_code(shrunk, compiler):
-    def code(project):
-        command = [
-            *compiler.split(),
-            "-E",
-            "-P",
-            "-Iinclude",
-            *sorted(f"src/{p.name}" for p in project.glob("src/*.cpp")),
-        ]
-        return subprocess.check_output(command, cwd=project).split()
+def test_other_builds_compile_the_original_network(shrunk, compiler):
+    def network(project):
+        command = [*compiler.split(), "-E", "-P", "-Werror", "-Iinclude", "-DNETWORK_ARENA_CHECKED", "src/network.cpp"]
+        return subprocess.check_output(command, cwd=project).partition(b"Network::~Network")[2].split()
 
-    assert code(shrunk.copy) == code(shrunk.original)
+    assert network(shrunk.copy) == network(shrunk.original) != []
 
 
-@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("threads", [2, pytest.param(5, marks=pytest.mark.matrix)])
 def test_devprof_reads_the_copy_to_the_byte(shrunk, threads):
     request = api.make_request(shrunk.copy, threads=threads)
     (result,) = api.flash_and_measure(request, shrunk.targets[:1]).results

@@ -6,8 +6,10 @@ from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, Ker
 
 NOWHERE = (0, 0)
 LAYERS = ("conv", "relu", "dense")
-# It needs 128 B of scratch, and 64 B for each further thread.
-_WITH_SCRATCH = KnownKernel("other", ("f",), (), lambda call, config: [ScratchRequirement("scratch", 128, 64)])
+# It needs 128 B of scratch, and 64 B for each of up to three further threads.
+_WITH_SCRATCH = KnownKernel(
+    "other", ("f",), (), lambda call, config: [ScratchRequirement("scratch", 128, 64, most_threads=4)]
+)
 _KERNELS = (_WITH_SCRATCH, KnownKernel("pixelwise", ("f",)), None)
 
 
@@ -16,7 +18,7 @@ def outline(threads=2, *, threads_can_vary=True):
     outputs, operations = {}, []
     for step, (name, kernel) in enumerate(zip(LAYERS, _KERNELS, strict=True)):
         last = min(step + 1, len(LAYERS) - 1)
-        outputs[name] = LayerOutput(name, f"{name}_raw", 256, (1, 64), "NC", "float", "", step, last, NOWHERE, None)
+        outputs[name] = LayerOutput(name, f"{name}_raw", 256, (1, 64), "NC", "float", step, last, NOWHERE)
         scratch = {"scratch": BufferArgument("tmp", NOWHERE)} if kernel is _WITH_SCRATCH else {}
         inputs, call = LAYERS[:step][-1:], KernelCall(64, packed=False)
         operations.append(Operation(name, "f", NOWHERE, (), inputs, (name,), scratch, True, kernel, call))

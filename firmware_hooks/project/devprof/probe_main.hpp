@@ -20,15 +20,19 @@
 namespace devprof_probe {
 namespace {
 
-constexpr std::uint64_t hash_start = 14695981039346656037u, hash_factor = 1099511628211u;
 constexpr double seconds_of_timing = 0.25;
 constexpr int most_timed_inferences = 50;
 
 std::unique_ptr<Memory> memory;
 bool hashing = false;
 int present_step = -1;
+struct LayerHash {
+  std::string name;
+  std::uint64_t hash;
+  int next_row;
+};
 // The layers' hashes, in the order in which the layers were first written.
-std::vector<std::pair<std::string, std::uint64_t>> hashes;
+std::vector<LayerHash> hashes;
 std::map<std::string, std::size_t> hash_index;
 
 std::string setting(const char *name) {
@@ -37,15 +41,25 @@ std::string setting(const char *name) {
   return value;
 }
 
-// Adds bytes to a hash. A layer that comes in bands, which are whole words, has the hash of the whole.
-std::uint64_t hashed(std::uint64_t hash, const unsigned char *data, std::size_t bytes) {
-  std::size_t at = 0;
-  for (std::uint32_t word; at + sizeof word <= bytes; at += sizeof word) {
-    std::memcpy(&word, data + at, sizeof word);
-    hash = (hash ^ word) * hash_factor;
+// Returns the hash of bytes that lie at `offset` in a layer. Those of its parts, cut at whole words, add up to that of
+// the whole.
+std::uint64_t hashed(const volatile void *data, std::size_t bytes, std::uint64_t offset = 0) {
+  std::uint64_t sum = 0;
+  for (std::size_t at = 0; at < bytes; at += 4) {
+    std::uint32_t word = 0;
+    const char *from = static_cast<const char *>(const_cast<const void *>(data)) + at;
+    bytes - at >= 4 ? std::memcpy(&word, from, 4) : std::memcpy(&word, from, bytes - at);
+    std::uint64_t mixed = ((offset + at) << 30 | word) * 0x9E3779B97F4A7C15u;
+    mixed = (mixed ^ mixed >> 32) * 0xBF58476D1CE4E5B9u;
+    sum += mixed ^ mixed >> 32;
   }
-  for (; at < bytes; at++) hash = (hash ^ data[at]) * hash_factor;
-  return hash;
+  return sum;
+}
+
+LayerHash &hash_of(const char *name) {
+  const auto known = hash_index.emplace(name, hashes.size());
+  if (known.second) hashes.push_back({name, 0, 0});
+  return hashes[known.first->second];
 }
 
 void on_fault(int signal, siginfo_t *info, void *) {
@@ -114,10 +128,9 @@ void infer(Network &network, std::vector<float> input, std::vector<float> &outpu
   present_step = -1;
   std::printf("\nprobe: inference\n");
   for (const auto &layer : hashes) {
-    std::printf("probe: layer %s %016llx\n", layer.first.c_str(), static_cast<unsigned long long>(layer.second));
+    std::printf("probe: layer %s %016llx\n", layer.name.c_str(), static_cast<unsigned long long>(layer.hash));
   }
-  const auto *bytes = reinterpret_cast<const unsigned char *>(output.data());
-  const unsigned long long hash = hashed(hash_start, bytes, output.size() * sizeof(float));
+  const unsigned long long hash = hashed(output.data(), output.size() * sizeof(float));
   std::printf("probe: output %016llx\n", hash);
   std::fflush(stdout);
 }
@@ -146,11 +159,10 @@ void arena_has(std::size_t bytes) {
   if (memory && bytes != memory->arena_bytes) std::printf("\nprobe: compiled arena %zu\n", bytes);
 }
 
-unsigned char *slot(const char *name, unsigned char *arena, std::size_t offset) {
-  if (!memory) return arena + offset;
-  const Slot *planned = memory->find(name);
-  if (!planned) return nullptr;  // only another architecture has a use for it
-  if (planned->offset != offset) std::printf("\nprobe: compiled %s %zu\n", name, offset);
+void *find_slot(const char *name, const unsigned char *arena, void *own) {
+  const Slot *planned = memory ? memory->find(name) : nullptr;
+  if (!planned) return own;  // only another architecture has a use for it
+  if (arena + planned->offset != own) std::printf("\nprobe: compiled %s\n", name);
   return planned->data;
 }
 
@@ -160,11 +172,19 @@ void step(int number) {
 }
 
 void layer(const char *name, const volatile void *data, std::size_t bytes) {
+  if (hashing) hash_of(name).hash += hashed(data, bytes);
+}
+
+void band(const char *name, const volatile void *data, BandShape shape) {
   if (!hashing) return;
-  const auto known = hash_index.emplace(name, hashes.size());
-  if (known.second) hashes.emplace_back(name, hash_start);
-  std::uint64_t &hash = hashes[known.first->second].second;
-  hash = hashed(hash, static_cast<const unsigned char *>(const_cast<const void *>(data)), bytes);
+  LayerHash &layer = hash_of(name);
+  for (; layer.next_row < shape.end; layer.next_row++) {
+    for (std::size_t plane = 0; plane < shape.planes; plane++) {
+      const std::size_t held = plane * shape.count + layer.next_row - shape.first;
+      layer.hash += hashed(static_cast<const volatile char *>(data) + held * shape.row_bytes, shape.row_bytes,
+                           (plane * shape.height + layer.next_row) * shape.row_bytes);
+    }
+  }
 }
 
 template <typename Network>

@@ -182,6 +182,11 @@ class Preprocessor:
     def _extend_history(self, event: object) -> None:
         self._history = self._histories.setdefault((self._history, event), len(self._histories) + 1)
 
+    @property
+    def files(self) -> set[SourceFile]:
+        """The files that have been opened, including those that hold only directives."""
+        return set(filter(None, self._files.values()))
+
     def open(self, name: str) -> SourceFile | None:
         if name not in self._files:
             normal = os.path.normpath(name)

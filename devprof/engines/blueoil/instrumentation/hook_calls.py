@@ -22,6 +22,7 @@ from devprof.engines.blueoil.cpp.syntax import (
     text,
 )
 from devprof.engines.blueoil.instrumentation.debug_info import describe_function, literal
+from devprof.engines.blueoil.reader.shrunk_copy import already_checked
 from devprof.engines.blueoil.reader.summarise import name_of, type_name
 from devprof.engines.blueoil.reader.trace import ANNOUNCEMENT, Trace
 
@@ -202,9 +203,10 @@ def instrument(trace: Trace, *, detailed: bool) -> dict[str, bytes]:
         announces = any(ANNOUNCEMENT in code for _, code in documents)
         definition = describe_function(trace, labels, announce=not announces)
         edits.append(trace.init.function.document.view.file, definition)
-    return edits.apply({document.view.file for document in documents.values()})
+    return edits.apply({document.view.file for document in documents.values()}) | already_checked(trace.program)
 
 
 def with_missing_includes(trace: Trace) -> dict[str, bytes]:
     """Returns only the files that lack a header, with that added and with no hooks."""
-    return _Edits().apply({document.view.file for document in trace.program.documents.values()})
+    files = _Edits().apply({document.view.file for document in trace.program.documents.values()})
+    return files | already_checked(trace.program)

@@ -10,6 +10,8 @@ from devprof.engines.blueoil.cpp.syntax import Declaration, text
 # Timing, the debug binary's files and comparison, layer dumps, and the FPGA's control files.
 _SUPPORT_SCOPES = frozenset({"Measurement", "npy", "dlk_test", "DMA_Buffer"})
 _SUPPORT_FUNCTIONS = re.compile(r"c2numpy_\w+|write_to_file|save_tensor|save_float32_data")
+# In a shrunk copy, it lowers the number of threads for one layer.
+_THREAD_LIMIT = ("network_arena", "ThreadLimit")
 # The plain x86 kernel starts a thread for each core, and joins them.
 _THREADED_KERNEL = "quantized_matrix_multiplication"
 _KERNEL_FILE = re.compile(r"(src|include)/(func|matrix)/|include/tensor_view\.h")
@@ -21,6 +23,8 @@ _LIST_OF_AXES = re.compile(r"array<std::size_t,[^;=]*>\s+(\w+)\s*[;=]")
 def is_support(item: Declaration) -> bool:
     """Whether a definition only serves the network, and takes no part in computing it."""
     names = (*item.scope, item.name)
+    if names[:2] == _THREAD_LIMIT:
+        return True
     return not _SUPPORT_SCOPES.isdisjoint(names) or _SUPPORT_FUNCTIONS.fullmatch(item.name) is not None
 
 

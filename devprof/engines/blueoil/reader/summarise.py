@@ -25,7 +25,7 @@ from devprof.model.network import huge_page_bytes
 from devprof.target.arch import Arch
 
 _PHASES = ("static", "construct", "init", "run")
-_GENERATED_TABLES = re.compile(r"src/(inputs/|thresholds\.|scaling_factors\.)")
+GENERATED_TABLES = re.compile(r"src/(inputs/|thresholds\.|scaling_factors\.)")
 _INERT_DIRECTIVE = re.compile(
     r"^\s*#\s*(if|el|error|warning|include\s*<|pragma\s+(GCC|clang))(.*\\\n)*.*", re.MULTILINE
 )
@@ -63,8 +63,8 @@ def _bytes_in_place(trace: Trace) -> Counter[int | None]:
     for view in trace.graph.views:
         tensor = trace.tensors[view.name]
         if tensor.offset is not None:
-            shared[view.first_step] += min(tensor.bytes, dying.get((view.buffer, tensor.offset, view.first_step), 0))
-            dying[view.buffer, tensor.offset, view.last_step] = tensor.bytes
+            shared[view.first_step] += min(tensor.held, dying.get((view.buffer, tensor.offset, view.first_step), 0))
+            dying[view.buffer, tensor.offset, view.last_step] = tensor.held
     return shared
 
 
@@ -76,8 +76,8 @@ def _live_bytes(trace: Trace) -> dict[int | None, int]:
     changes = [0] * (len(trace.graph.steps) + 1)
     for view in views:
         if view.first_step is not None and view.last_step is not None:
-            changes[view.first_step] += trace.tensors[view.name].bytes
-            changes[view.last_step + 1] -= trace.tensors[view.name].bytes
+            changes[view.first_step] += trace.tensors[view.name].held
+            changes[view.last_step + 1] -= trace.tensors[view.name].held
     shared = _bytes_in_place(trace)
     return {step: live - shared[step] for step, live in enumerate(itertools.accumulate(changes))}
 
@@ -93,7 +93,7 @@ def _span(tensor: Tensor | None) -> Range:
     """The bytes of its buffer that an output lies in; all of them if that is not known."""
     if tensor is None or tensor.offset is None:
         return (0, sys.maxsize)
-    return (tensor.offset, tensor.offset + tensor.bytes)
+    return (tensor.offset, tensor.offset + tensor.held)
 
 
 def _layers(trace: Trace) -> tuple[Layer, ...]:
@@ -254,7 +254,7 @@ def _other_table_bytes(trace: Trace, weights: dict[str, int]) -> int:
     total = 0
     for name, size in weights.items():
         files = [item.document.view.file.name for item, _ in trace.program.definitions.get(name, ())]
-        if not any(map(_GENERATED_TABLES.match, files)):
+        if not any(map(GENERATED_TABLES.match, files)):
             total += size
     return total
 

@@ -30,6 +30,7 @@ from devprof.engines.blueoil.cpp.values import (
 )
 from devprof.engines.blueoil.reader import runtime_allow_list
 from devprof.engines.blueoil.reader.layers import Graph, TensorView, read_graph
+from devprof.engines.blueoil.reader.shrunk_copy import ARENA_BYTES, rows_held
 from devprof.engines.blueoil.reader.summary import SourceTerm
 from devprof.errors import InputError
 from devprof.target.arch import X86_64, Arch
@@ -41,13 +42,20 @@ FLOAT32_BYTES = 4
 class Tensor(NamedTuple):
     """The size of a layer's output. `values` counts its numbers, however few bits each is packed into.
 
-    `offset` is where it starts in its buffer, if that is known.
+    `offset` is where it starts in its buffer, if that is known. `band_bytes` is set if only some of its rows are
+    ever held.
     """
 
     shape: tuple[int, ...]
     bytes: int
     values: int
     offset: int | None = None
+    band_bytes: int | None = None
+
+    @property
+    def held(self) -> int:
+        """The bytes of memory that it takes."""
+        return self.band_bytes or self.bytes
 
 
 def find_method(program: CppProgram, name: str) -> Callee | None:
@@ -161,6 +169,8 @@ def set_up(program: CppProgram, root: Path, arch: Arch, threads: int, cores: int
     _call(interpreter, init, network)
     for allocation in interpreter.heap.allocations:
         allocation.persistent = not allocation.freed
+        if ARENA_BYTES in text(allocation.site.length):
+            allocation.name = "arena"  # whichever member of a shrunk copy holds it
     return Trace(interpreter, network, init, find_method(program, "run"))
 
 
@@ -184,6 +194,8 @@ def follow_run(trace: Trace) -> None:
     declared: dict[Node, list[TensorView]] = {}
     for view in trace.graph.views:
         declared.setdefault(view.declaration, []).append(view)
+    loops = (text(step.statement) for step in trace.graph.steps if step.statement.type == "for_statement")
+    banded = {name: (rows, height) for loop in loops for name, rows, height in rows_held(loop)}
 
     def watch(statement: Node) -> None:
         if statement in steps:
@@ -191,6 +203,9 @@ def follow_run(trace: Trace) -> None:
             trace.parameters[interpreter.state.step] = _last_argument(interpreter, statement)
         for view in declared.get(statement, ()):
             if tensor := _measure(interpreter, view):
+                if view.name in banded:
+                    rows, height = banded[view.name]
+                    tensor = tensor._replace(band_bytes=tensor.bytes // height * rows)
                 trace.tensors[view.name] = _placed(interpreter, view, tensor)
 
     interpreter.state.phase, interpreter.watcher = "run", watch
@@ -214,7 +229,7 @@ def _placed(interpreter: Interpreter, view: TensorView, tensor: Tensor) -> Tenso
     if not isinstance(start, Pointer) or not isinstance(start.target, Allocation) or start.offset is None:
         return tensor
     if view.first_step is not None:
-        start.target.write(start.offset, tensor.bytes)
+        start.target.write(start.offset, tensor.held)
     return tensor._replace(offset=start.offset)
 
 

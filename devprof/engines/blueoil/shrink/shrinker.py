@@ -13,7 +13,9 @@ from devprof.engines.blueoil.shrink.planning.plan import Exclusion, ShrinkPlan, 
 from devprof.engines.blueoil.shrink.proof.blame import blame
 from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, coverage
 from devprof.engines.blueoil.shrink.proof.trial import TargetTrial
+from devprof.engines.blueoil.shrink.rewriting.checksums import require_the_check
 from devprof.engines.blueoil.shrink.rewriting.copy import patch_for, write_copy
+from devprof.engines.blueoil.shrink.rewriting.pointers import with_steady_pointers
 from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 from devprof.engines.interface import Feeder
 from devprof.engines.shrinking import ShrinkOptions, TargetRunner
@@ -28,9 +30,9 @@ def _arena_slots(plan: TargetPlan) -> tuple[ArenaSlot, ...]:
             name=slot.name,
             kind="activation" if slot.name in plan.outline.outputs else "scratch",
             offset=plan.layout.offsets[slot.name],
-            bytes=slot.bytes_for(plan.outline.config.threads),
+            bytes=slot.bytes,
             first_step=slot.first,
-            last_step=slot.last,
+            last_step=min(slot.last, len(plan.outline.operations) - 1),
             shares=slot.shares,
         )
         for slot in plan.layout.slots
@@ -59,7 +61,7 @@ def _findings(plan: ShrinkPlan, trial: TargetTrial) -> list[Finding]:
 
 def _shrunk(plan: ShrinkPlan, trial: TargetTrial, project: Path, patch: Path) -> Result:
     target = plan.target(trial.outline)
-    proved, not_proved = coverage(trial.outline, banded=plan.changes.band is not None)
+    proved, not_proved = coverage(trial.outline, banded=bool(plan.changes.bands))
     shrink = Shrink(
         project=str(project),
         patch=str(patch),
@@ -127,10 +129,13 @@ class ProjectShrinker:
     def _proved_copy(self, trials: Sequence[TargetTrial], draft: Path) -> tuple[ShrinkPlan, dict[str, bytes]]:
         exclusions: list[Exclusion] = []
         while True:
-            plan = _worthwhile_plan(trials, exclusions)
+            plan = with_steady_pointers(_worthwhile_plan(trials, exclusions))
             changed = rewrite(plan)
             write_copy(self._project.root, draft, changed)
-            exclusion = _first_exclusion(plan, BlueoilProject(draft, self._project.name), trials)
+            copy = BlueoilProject(draft, self._project.name)
+            for trial in trials:
+                require_the_check(copy, trial.variant)
+            exclusion = _first_exclusion(plan, copy, trials)
             if exclusion is None:
                 return plan, changed
             exclusions.append(exclusion)

@@ -1,21 +1,15 @@
 """Checks a layout pair by pair. It uses nothing of the planner, so that one mistake cannot pass both."""
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 
 from devprof.engines.simulation.arena.layout import Layout, Slot
 
 
-def _end(layout: Layout, slot: Slot) -> float:
-    """Returns the offset at which a slot ends. With enough threads, one that grows reaches everything above it."""
-    return math.inf if slot.per_thread else layout.offsets[slot.name] + slot.bytes
-
-
 def _overlap(layout: Layout, one: Slot, other: Slot) -> bool:
     start = max(layout.offsets[one.name], layout.offsets[other.name])
-    return start < min(_end(layout, one), _end(layout, other))
+    return start < min(layout.offsets[slot.name] + slot.bytes for slot in (one, other))
 
 
 def _are_a_listed_pair(layout: Layout, one: Slot, other: Slot) -> bool:
@@ -26,7 +20,7 @@ def _are_a_listed_pair(layout: Layout, one: Slot, other: Slot) -> bool:
 
 
 def clashes(layout: Layout) -> Iterator[tuple[Slot, Slot]]:
-    """Yields each pair of slots that are alive together and overlap at some number of threads, unless it is listed."""
+    """Yields each pair of slots that are alive together and overlap, unless it is listed."""
     alive: dict[int, list[Slot]] = defaultdict(list)
     for slot in layout.slots:
         for step in range(slot.first, slot.last + 1):

@@ -1,124 +1,136 @@
 """Gives each slot the lowest offset that is free for its whole life, in the best of a few orders."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from devprof.base.ranges import Range
 from devprof.base.units import round_up
 from devprof.engines.simulation.arena.layout import ALIGNMENT, Layout, Slot, owners
 
+# Slots that are never alive together, and have to start at one offset.
+_Group = tuple[Slot, ...]
+
 _MOST_ROUNDS = 12
 # The slots times the rounds, so that a very large network is still planned at once.
 _EFFORT = 4000
+# The same for all attempts to give slots one offset.
+_EFFORT_FOR_TIES = 200_000
 
 
 def _steps(slot: Slot) -> range:
     return range(slot.first, slot.last + 1)
 
 
-def _merged(slots: Sequence[Slot], owner_of: dict[str, str]) -> list[Slot]:
+def _merged(slots: Sequence[Slot]) -> list[Slot]:
     """Returns one slot for each set of those that are the same memory."""
-    groups: dict[str, list[Slot]] = defaultdict(list)
+    owner_of = owners(slots)
+    same: dict[str, list[Slot]] = defaultdict(list)
     for slot in slots:
-        groups[owner_of[slot.name]].append(slot)
+        same[owner_of[slot.name]].append(slot)
     return [
         Slot(
             name,
-            bytes=max(slot.bytes for slot in group),
-            first=min(slot.first for slot in group),
-            last=max(slot.last for slot in group),
-            per_thread=max(slot.per_thread for slot in group),
+            bytes=max(slot.bytes for slot in each),
+            first=min(slot.first for slot in each),
+            last=max(slot.last for slot in each),
         )
-        for name, group in groups.items()
+        for name, each in same.items()
     ]
 
 
-def _live_bytes(slots: Sequence[Slot], threads: int) -> dict[int, int]:
+def live_bytes(slots: Sequence[Slot]) -> dict[int, int]:
+    """Returns the bytes that are alive at each step. No arena can be smaller than the most of them."""
     live: dict[int, int] = defaultdict(int)
-    for slot in slots:
+    for slot in _merged(slots):
         for step in _steps(slot):
-            live[step] += slot.bytes_for(threads)
+            live[step] += slot.bytes
     return live
 
 
-def lower_bound(slots: Sequence[Slot], threads: int) -> int:
-    """Returns the most bytes that are alive at once. No arena can be smaller."""
-    return max(_live_bytes(_merged(slots, owners(slots)), threads).values(), default=0)
+def _orders(groups: list[_Group], live: dict[int, int]) -> Iterator[list[_Group]]:
+    def size(group: _Group) -> int:
+        return max(slot.bytes for slot in group)
+
+    def steps(group: _Group) -> int:
+        return sum(len(_steps(slot)) for slot in group)
+
+    def fullest_step(group: _Group) -> int:
+        return max(live[step] for slot in group for step in _steps(slot))
+
+    yield sorted(groups, key=lambda group: -size(group))
+    yield sorted(groups, key=lambda group: (-fullest_step(group), -size(group)))
+    yield sorted(groups, key=lambda group: (-fullest_step(group), -steps(group)))
+    yield sorted(groups, key=lambda group: min(slot.first for slot in group))
+    yield sorted(groups, key=lambda group: -size(group) * steps(group))
 
 
-def _orders(slots: list[Slot], threads: int) -> Iterator[list[Slot]]:
-    live = _live_bytes(slots, threads)
-
-    def fullest_step(slot: Slot) -> int:
-        return max(live[step] for step in _steps(slot))
-
-    yield sorted(slots, key=lambda slot: -slot.bytes)
-    yield sorted(slots, key=lambda slot: (-fullest_step(slot), -slot.bytes))
-    yield sorted(slots, key=lambda slot: (-fullest_step(slot), -len(_steps(slot))))
-    yield sorted(slots, key=lambda slot: slot.first)
-    yield sorted(slots, key=lambda slot: -slot.bytes * len(_steps(slot)))
-
-
-def _lowest_gap(taken: set[Range], size: int) -> int:
+def _lowest_offset(group: _Group, taken_at: dict[int, list[Range]]) -> int:
+    """Returns the lowest offset at which each slot of the group is clear of all that is alive with it."""
+    barred = {(start - slot.bytes, end) for slot in group for step in _steps(slot) for start, end in taken_at[step]}
     offset = 0
-    for start, end in sorted(taken):
-        if offset + size <= start:
+    for after, end in sorted(barred):
+        if offset <= after:
             break
         offset = max(offset, round_up(end, ALIGNMENT))
     return offset
 
 
-def _placed(order: list[Slot]) -> dict[str, int]:
-    """Returns the offset of each slot, when they are placed in this order.
-
-    A slot that grows with the threads goes last, above all that is alive with it, so it has room for any number.
-    """
+def _placed(order: list[_Group]) -> dict[str, int]:
+    """Returns the offset of each slot, when the groups are placed in this order."""
     taken_at: dict[int, list[Range]] = defaultdict(list)
     offsets = {}
-    for slot in sorted(order, key=lambda slot: slot.per_thread > 0):
-        taken = {place for step in _steps(slot) for place in taken_at[step]}
-        if slot.per_thread:
-            offset = round_up(max((end for _, end in taken), default=0), ALIGNMENT)
-        else:
-            offset = _lowest_gap(taken, slot.bytes)
-        offsets[slot.name] = offset
-        for step in _steps(slot):
-            taken_at[step].append((offset, offset + slot.bytes))
+    for group in order:
+        offset = _lowest_offset(group, taken_at)
+        for slot in group:
+            offsets[slot.name] = offset
+            for step in _steps(slot):
+                taken_at[step].append((offset, offset + slot.bytes))
     return offsets
 
 
-def _with_highest_first(order: list[Slot], offsets: dict[str, int], threads: int) -> list[Slot]:
-    """Moves to the front the slot that ends highest, or the one that a growing slot there stands on."""
-
-    def end(slot: Slot) -> int:
-        return offsets[slot.name] + slot.bytes_for(threads)
-
-    top = max(order, key=end)
-    beside = [slot for slot in order if not slot.per_thread and slot.first <= top.last and top.first <= slot.last]
-    highest = max(beside, key=end, default=top)
-    return [highest, *(slot for slot in order if slot is not highest)]
-
-
-def _attempts(slots: list[Slot], threads: int) -> Iterator[dict[str, int]]:
-    """Yields the offsets for each order as it is, and then again and again with the slot that fared worst put first."""
-    orders = list(_orders(slots, threads))
+def _attempts(slots: Sequence[Slot], groups: list[_Group]) -> Iterator[Layout]:
+    """Yields a layout for each order as it is, and then again and again with the group that ended highest put first."""
+    owner_of, orders = owners(slots), list(_orders(groups, live_bytes(slots)))
     for _ in range(max(1, min(_MOST_ROUNDS, _EFFORT // len(slots)))):
-        for index, order in enumerate(orders):
+        for order in orders:
             offsets = _placed(order)
-            yield offsets
-            orders[index] = _with_highest_first(order, offsets, threads)
+            yield Layout(slots, {name: offsets[owner] for name, owner in owner_of.items()})
+            ends = [max(offsets[slot.name] + slot.bytes for slot in group) for group in order]
+            order.insert(0, order.pop(ends.index(max(ends))))
 
 
-def plan_arena(slots: Sequence[Slot], threads: int = 1) -> Layout:
-    """The smallest layout that is found for so many threads. Of the slots that grow, one may be alive at a time."""
+def plan_arena(slots: Sequence[Slot]) -> Layout:
+    """Returns the smallest layout that is found."""
     if not slots:
         return Layout(slots, {})
-    owner_of = owners(slots)
-    merged = _merged(slots, owner_of)
-    good_enough = lower_bound(merged, threads) + 4 * ALIGNMENT
+    good_enough = max(live_bytes(slots).values()) + 4 * ALIGNMENT
     found = []
-    for offsets in _attempts(merged, threads):
-        found.append(Layout(slots, {name: offsets[owner] for name, owner in owner_of.items()}))
-        if found[-1].bytes_for(threads) <= good_enough:
+    for layout in _attempts(slots, [(slot,) for slot in _merged(slots)]):
+        found.append(layout)
+        if layout.least_bytes <= good_enough:
             break
-    return min(found, key=lambda layout: layout.bytes_for(threads))
+    return min(found, key=lambda layout: layout.least_bytes)
+
+
+def _meet(one: _Group, other: _Group) -> bool:
+    return any(a.first <= b.last and b.first <= a.last for a, b in itertools.product(one, other))
+
+
+def with_ties(layout: Layout, pairs: Iterable[tuple[str, str]]) -> Layout:
+    """Returns a layout that is no larger, in which the two slots of a pair have one offset wherever that is found."""
+    slots, owner_of = layout.slots, owners(layout.slots)
+    group_of: dict[str, _Group] = {slot.name: (slot,) for slot in _merged(slots)}
+    effort = _EFFORT_FOR_TIES
+    for pair in pairs:
+        one, other = (group_of[owner_of[name]] for name in pair)
+        if _meet(one, other):
+            continue
+        tied = group_of | {slot.name: one + other for slot in one + other}
+        attempts = _attempts(slots, list(dict.fromkeys(tied.values())))
+        for attempt in itertools.chain([layout], itertools.islice(attempts, max(0, effort) // len(slots))):
+            effort -= len(slots)
+            if attempt.least_bytes <= layout.least_bytes and len({attempt.offsets[name] for name in pair}) == 1:
+                layout, group_of = attempt, tied
+                break
+    return layout

@@ -35,6 +35,7 @@ class TensorView {
 
   TensorView(T *data, const tensor_info_t<std::size_t> &shape) : data_(data), shape_(shape) {}
   T *data() const { return data_; }
+  const tensor_info_t<std::size_t> &get_shape() const { return shape_; }
   std::size_t extent(std::size_t axis) const { return shape_[axis]; }
   // In floats, or in packed words.
   std::size_t size() const { return shape_[0] * shape_[1] * shape_[2] * shape_[3]; }
@@ -49,7 +50,7 @@ using Bits = TensorView<QUANTIZED_PACKED, MemoryLayout::ChHWBCl>;
 
 struct convolution_parameters {
   unsigned input_height, input_width, input_channels, output_height, output_channels;
-  unsigned kernel_height, kernel_width, padding;
+  unsigned kernel_height, kernel_width, padding, stride_along_height;
   BYTE *temporary_buf;
 };
 
@@ -64,14 +65,21 @@ struct binary_convolution_parameters {
 inline std::uint32_t weight_bits(std::size_t index) { return (index + 1) * 2654435761u ^ index * 40503u >> 3; }
 inline float weight(std::size_t index) { return static_cast<int>(weight_bits(index) >> 27) / 16.0f - 1; }
 
-void matrix_multiplication(const float *left, const float *right, float *result, std::size_t rows, std::size_t depth,
-                           std::size_t columns, BYTE *scratch);
+struct Matrix {
+  const float *values;
+  std::size_t rows, depth;
+  std::size_t cols() const { return depth; }
+};
+
+void matrix_multiplication(const Matrix &A, const float *right, float *result, std::size_t columns, BYTE *scratch);
 void func_Conv2D(const Floats &input, const Floats &kernels, const Floats &output, convolution_parameters p);
 void func_BatchNormalization(const Floats &input, const Floats &output);
 void func_Relu(const Floats &input, const Floats &output);
 void func_Add(const Floats &left, const Floats &right, const Floats &output);
 void func_Matmul(const Floats &input, const Floats &output);
 void func_LinearMidTreadHalfQuantizer(const Floats &input, const Bits &output, BYTE *scratch);
+void func_ExtractImagePatches(const Bits &input, const Bits &output, unsigned side, unsigned stride);
+void func_DepthToSpace(const Bits &input, const Bits &output, unsigned side, unsigned stride);
 void func_Subsample(const Bits &input, const Bits &output);
 
 #endif

@@ -22,8 +22,9 @@ static void multiply(const float *row, const float *right, float *result, std::s
   }
 }
 
-void matrix_multiplication(const float *left, const float *right, float *result, std::size_t rows, std::size_t depth,
-                           std::size_t columns, BYTE *scratch) {
+void matrix_multiplication(const Matrix &A, const float *right, float *result, std::size_t columns, BYTE *scratch) {
+  const float *left = A.values;
+  const std::size_t rows = A.rows, depth = A.cols();
 #ifdef USE_AVX
   const bool packs = true;
 #elif defined USE_NEON
@@ -46,9 +47,10 @@ void matrix_multiplication(const float *left, const float *right, float *result,
   for (std::size_t first = 0; first < rows; first += rows_at_a_time) {
     for (std::size_t row = first; row < std::min(rows, first + rows_at_a_time); row++) {
 #ifdef STATIC_SCRATCH
-      float own[MAX_IN_C];
+      float own[64];
 #else
-      float *own = packed + columns * stride + omp_get_thread_num() * rows_at_a_time * MAX_IN_C + (row - first) * stride;
+      constexpr std::size_t per_thread = rows_at_a_time * ((MAX_IN_C + depth_step - 1) / depth_step * depth_step);
+      float *own = packed + columns * stride + omp_get_thread_num() * per_thread + (row - first) * stride;
 #endif
       for (std::size_t k = 0; k < stride; k++) own[k] = k < depth ? left[row * depth + k] : 0;
       multiply(own, packed, result + row, rows, stride, stride, columns);

@@ -19,8 +19,10 @@ void func_LinearMidTreadHalfQuantizer(const Floats &input, const Bits &output, B
       scratch[i] = static_cast<BYTE>(std::max(0.0f, std::min(3.0f, input.data()[i] + 0.5f)));
   }
   for (std::size_t word = 0; word < output.size(); word++) {
+    const std::size_t pixels = input.size() / input.extent(3), plane = word / 2 / pixels;
+    const BYTE *levels = scratch + word / 2 % pixels * input.extent(3) + plane * 32;
     std::uint32_t bits = 0;
-    for (unsigned channel = 0; channel < 32; channel++) bits |= (scratch[word / 2 * 32 + channel] >> word % 2 & 1u) << channel;
+    for (unsigned channel = 0; channel < 32; channel++) bits |= (levels[channel] >> word % 2 & 1u) << channel;
     output.data()[word].bits = bits;
   }
 }

@@ -1,74 +1,148 @@
-"""Finds the first layers that can work on a few rows at a time: a 1x1 convolution, and on to its quantizer."""
+"""Works out how a run of layers can compute its last output a few rows at a time, with the same bits."""
 
 import math
-import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from devprof.engines.blueoil.shrink.planning.outline import LayerOutput, Operation, Outline
+from devprof.engines.blueoil.shrink.planning.outline import Operation, Outline
+from devprof.engines.blueoil.shrink.planning.requirements import pixels_computed_alike
+from devprof.engines.blueoil.shrink.planning.rows import Rows, band_heights, rows_of_call
 
-_FEWEST_ROWS = 8
-# The kernels work on blocks of up to so many pixels or values, and sum or round otherwise in what is left over.
-_BLOCK = 32
+# The quantizer's vector loop takes up to so many values, and its tail rounds exact halves differently.
+_VECTOR = 32
+
+
+class BandedLayer(NamedTuple):
+    """One layer of a band: the rows that it `reads` and `writes`, and those of them that are `needed` later.
+
+    A packed input has to start its own memory. So it is `gathered` into a slot if it lies in several planes of a whole
+    tensor, and `compacted` where it is if its band has more rows. The last layer's rows are `scattered` into the whole
+    output if the kernel cannot write them there.
+    """
+
+    step: int
+    reads: Rows
+    writes: Rows
+    needed: Rows
+    gathered: bool = False
+    compacted: bool = False
+    scattered: bool = False
 
 
 class Band(Struct, frozen=True):
-    """The steps from `first` to `last`, which run on `rows` rows at a time, in so many `parts` in all."""
+    """Consecutive layers that run in a loop of so many `parts`. Only the last one's output is ever held whole."""
 
-    first: int
-    last: int
-    rows: int
+    layers: tuple[BandedLayer, ...]
     parts: int
+
+    @property
+    def first(self) -> int:
+        return self.layers[0].step
+
+    @property
+    def last(self) -> int:
+        return self.layers[-1].step
 
     def holds(self, step: int) -> bool:
         return self.first <= step <= self.last
 
-
-class NoBands(Exception):
-    """The network cannot work in bands. The text says why."""
-
-
-def height_axis(output: LayerOutput) -> int:
-    return re.findall(r"[A-Z][a-z]?", output.layout).index("H")
+    def layer(self, step: int) -> BandedLayer:
+        return self.layers[step - self.first]
 
 
-def _is_pointwise(operation: Operation) -> bool:
-    if operation.kind != "float-convolution" or operation.call is None or operation.call.convolution is None:
-        return False
-    return operation.call.convolution.is_pointwise
-
-
-def _end_of_chain(outline: Outline, first: int) -> int | None:
-    """Returns the step of the quantizer that `first` leads to, through layers that each feed only the next; or None."""
-    for step in range(first + 1, len(outline.operations)):
-        operation, given = outline.operations[step], outline.outputs.get(outline.operations[step - 1].name)
-        if given is None or given.last != step or given.height is None:
-            return None
-        if operation.inputs != (given.name,) or not operation.follows_directly:
-            return None
-        if operation.kind == "quantizer" and operation.call and operation.call.packed:
-            return step
-        if operation.kind != "pixelwise":
-            return None
+def why_not_in_bands(outline: Outline, operation: Operation, moved: frozenset[str]) -> str | None:
+    """Returns the reason why a layer cannot work on some of its rows, or None if it can."""
+    tensors = [outline.outputs.get(name) for name in (*operation.outputs, *operation.inputs)]
+    if len(operation.outputs) != 1 or any(tensor is None or tensor.height_axis is None for tensor in tensors):
+        return "it does not make one image from others"
+    height = outline.outputs[operation.name].height
+    if rows_of_call(operation, Rows(height, 0, height, height)) is None:
+        return f"devprof does not know which rows {operation.function or 'it'} reads"
+    for tensor in filter(None, tensors):
+        if tensor.buffer not in moved:
+            return f"{tensor.buffer} stays as it is"
+    takes_floats = operation.kind in ("float-convolution", "quantizer", "pixelwise") or (
+        operation.kind == "space-to-depth" and outline.outputs[operation.name].layout == "NHWC"
+    )
+    arguments = set(map(outline.text, operation.arguments))
+    if operation.has_other_tensors and (operation.inputs or not takes_floats):
+        return "devprof does not know the rows of one of its operands"
+    if not arguments.issuperset((operation.name, *operation.inputs)):
+        return "its views are not passed as they are"
     return None
 
 
-def _rows(height: int, width: int) -> int:
-    for rows in range(_FEWEST_ROWS, height // 2 + 1):
-        if height % rows == 0 and rows * width % _BLOCK == 0:
-            return rows
-    raise NoBands(f"{height} rows of {width} pixels do not divide into equal bands of a multiple of {_BLOCK} pixels")
+def _computes_alike(outline: Outline, layer: BandedLayer, parts: int) -> bool:
+    """Whether each value takes the same way through the kernel as it does in the whole tensor."""
+    operation = outline.operations[layer.step]
+    assert operation.call
+    if operation.kind == "quantizer":
+        per_row, together = operation.call.values // layer.reads.height, _VECTOR
+    elif operation.kind == "float-convolution" and (shape := operation.call.convolution):
+        per_row, together = shape.width, pixels_computed_alike(shape, outline.config.simd)
+    else:
+        return True
+    left_over = layer.reads.height * per_row % together
+    return all(
+        rows * per_row % together == (left_over if is_last else 0) for rows, is_last in band_heights(layer.reads, parts)
+    )
 
 
-def find_band(outline: Outline) -> Band:
-    for first, operation in enumerate(outline.operations):
-        last = _end_of_chain(outline, first) if _is_pointwise(operation) else None
-        if last is None:
-            continue
-        packed = outline.outputs[outline.operations[last].name]
-        if math.prod(packed.shape[: height_axis(packed)]) != 1:
-            raise NoBands(f"the rows of {packed.name} do not lie together, as it has over 32 channels")
-        _, height, width, _ = outline.outputs[operation.name].shape
-        rows = _rows(height, width)
-        return Band(first, last, rows, height // rows)
-    raise NoBands("no known 1x1 float convolution leads straight to a quantizer")
+def _backwards(outline: Outline, first: int, last: int, rows: int) -> list[BandedLayer] | None:
+    """Returns the layers with the rows that the later ones need of each, or None if those do not fit together."""
+    result = outline.outputs[outline.operations[last].name]
+    needed, layers = {result.name: Rows(rows, 0, rows, result.height)}, []
+    for step in range(last, first - 1, -1):
+        operation = outline.operations[step]
+        call = rows_of_call(operation, needed[operation.name]) if operation.name in needed else None
+        if call is None or (step < last and outline.outputs[operation.name].last > last):
+            return None
+        for name in operation.inputs:
+            earlier = needed.get(name, call.reads)
+            if (earlier.step, outline.outputs[name].height) != (call.reads.step, call.reads.height):
+                return None
+            start, end = min(earlier.start, call.reads.start), max(earlier.end, call.reads.end)
+            needed[name] = earlier._replace(start=start, end=end)
+        layers.append(BandedLayer(step, *call, needed[operation.name]))
+    return layers[::-1]
+
+
+def _with_its_input(outline: Outline, layer: BandedLayer, held: Mapping[str, Rows], last: int) -> BandedLayer | None:
+    """Returns the layer with the way in which it gets at its input, or None if there is none."""
+    operation = outline.operations[layer.step]
+    inputs = [outline.outputs[name] for name in operation.inputs]
+    if operation.kind in ("pixelwise", "elementwise"):
+        if any(given.shape != outline.outputs[operation.name].shape for given in inputs):
+            return None
+        # On all the rows that its inputs hold, it can work in place.
+        rows, *others = {held.get(given.name) for given in inputs} or [None]
+        return layer._replace(reads=rows, writes=rows) if rows and not others and layer.step < last else layer
+    for given in inputs:
+        if given.name not in held:
+            return layer._replace(gathered=given.planes > 1)
+        if given.layout != "NHWC" and held[given.name] != layer.reads:
+            return layer._replace(compacted=True) if given.last == layer.step else None
+    return layer
+
+
+def make_band(outline: Outline, first: int, last: int, rows: int) -> Band | None:
+    """Returns the band that computes so many rows of step `last` at a time, or None if there can be none.
+
+    `why_not_in_bands` must have passed each of the layers.
+    """
+    result = outline.outputs[outline.operations[last].name]
+    parts = math.ceil(result.height / rows)
+    held: dict[str, Rows] = {}
+    layers = []
+    for planned in _backwards(outline, first, last, rows) or ():
+        layer = _with_its_input(outline, planned, held, last)
+        if layer is None or not layer.needed.cover_all(parts) or not _computes_alike(outline, layer, parts):
+            return None
+        held[outline.operations[layer.step].name] = layer.writes
+        layers.append(layer)
+    if not layers:
+        return None
+    layers[-1] = layers[-1]._replace(scattered=result.planes > 1 or layers[-1].writes != layers[-1].needed)
+    return Band(tuple(layers), parts)

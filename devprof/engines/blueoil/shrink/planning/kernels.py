@@ -17,7 +17,18 @@ from devprof.engines.blueoil.shrink.planning.requirements import KernelCall, Ker
 
 Family = Literal["blueoil", "example"]
 # A `pixelwise` kernel is elementwise, and its other operands do not depend on where a pixel is.
-KernelKind = Literal["pixelwise", "elementwise", "float-convolution", "binary-convolution", "quantizer", "sum", "other"]
+KernelKind = Literal[
+    "pixelwise",
+    "elementwise",
+    "float-convolution",
+    "binary-convolution",
+    "quantizer",
+    "cast",
+    "space-to-depth",
+    "depth-to-space",
+    "sum",
+    "other",
+]
 
 _INCLUDE = re.compile(rb"\n[ \t]*#[ \t]*include\b.*")
 
@@ -69,6 +80,9 @@ KERNELS = (
         KnownKernel("elementwise", (f"func_{name}",), ("binary_op",))
         for name in ("Add", "Sub", "Mul", "RealDiv", "Max")
     ),
+    KnownKernel("cast", ("func_Cast",)),
+    KnownKernel("space-to-depth", ("func_ExtractImagePatches",)),
+    KnownKernel("depth-to-space", ("func_DepthToSpace",)),
     # It adds into its output, and never clears that.
     KnownKernel("sum", ("func_Matmul",)),
     KnownKernel("pixelwise", ("func_BatchNormalization", "func_Relu"), family="example"),

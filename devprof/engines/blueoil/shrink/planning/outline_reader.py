@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from devprof.engines.blueoil.cpp.macros import Macro
 from devprof.engines.blueoil.cpp.program import CppProgram
+from devprof.engines.blueoil.reader.shrunk_copy import HEADER
 from devprof.engines.blueoil.reader.summarise import Reading
 from devprof.engines.blueoil.reader.summary import SourceSummary
 from devprof.engines.blueoil.reader.trace import Trace
@@ -20,7 +21,6 @@ from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outlin
 from devprof.engines.blueoil.shrink.planning.ownership import Ownership
 from devprof.engines.blueoil.shrink.planning.requirements import CONSTANTS, KernelConfig, Simd
 
-HEADER = "network_arena.h"
 _ISA_MACROS = ("__x86_64__", "__aarch64__", "__arm__")
 _SIMD_MACROS: dict[str, Simd] = {"USE_NEON": "neon", "USE_AVX": "avx"}
 _CONSTANT = re.compile(rf"\b({'|'.join(CONSTANTS)})\b[ \t]*=?[ \t]*(\d+)[ \t]*;?[ \t\r]*$", re.MULTILINE)
@@ -64,7 +64,9 @@ def _condition(isa_macro: str, macros: Mapping[str, Macro]) -> str:
 
 def _check_shape_of_source(trace: Trace, macros: Mapping[str, Macro]) -> None:
     if any(name.endswith(HEADER) for name, _ in trace.program.documents):
-        raise CannotShrink(f"It has been shrunk already, as its {HEADER} shows. Give the original project.")
+        raise CannotShrink(
+            f"It has been shrunk already, as its {HEADER} shows. Give the original project, or revert the patch."
+        )
     if "RUN_ON_FPGA" in macros:
         raise CannotShrink("This is a build for the FPGA, whose buffers lie in the device's memory.")
     if trace.run is None or not trace.graph.steps:
@@ -106,6 +108,8 @@ def read_outline(reading: Reading) -> Outline:
         movable=movable,
         unmovable=unmovable,
         not_in_place=tuple(map(recogniser.why_unknown, dict.fromkeys(unknown))),
+        macros=macros,
+        result_copy=steps.result_copy(operations, outputs),
     )
 
 

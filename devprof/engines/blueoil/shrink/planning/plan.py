@@ -1,102 +1,29 @@
 """Decides what is changed, the same for every target, and lays out each target's arena."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from devprof.engines.blueoil.shrink.planning.bands import Band, NoBands, find_band
-from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, LayerOutput, Operation, Outline
-from devprof.engines.blueoil.shrink.planning.requirements import ScratchRequirement
+from devprof.base.units import KIB, round_up
+from devprof.engines.blueoil.shrink.planning.band_search import BUDGET, BandSearch, is_worth_it
+from devprof.engines.blueoil.shrink.planning.costs import instructions
+from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
+from devprof.engines.blueoil.shrink.planning.requirements import COLUMN_BLOCK
+from devprof.engines.blueoil.shrink.planning.slots import REFINEMENTS, Changes, SlotMaker, StepName, scratch_name
 from devprof.engines.simulation.arena.layout import Layout, Slot
-from devprof.engines.simulation.arena.planner import plan_arena
+from devprof.engines.simulation.arena.planner import live_bytes, plan_arena
 
-StepName = Literal["scratch", "arena", "in-place", "bands", "staging"]
-STEPS: tuple[StepName, ...] = ("scratch", "arena", "in-place", "bands", "staging")
-# These are taken only where they make the arena smaller.
-REFINEMENTS: tuple[StepName, ...] = ("in-place", "bands", "staging")
-
-
-class Changes(Struct, frozen=True):
-    """The buffers that the arena replaces, and the refinements that are made. `band` is set if that is one."""
-
-    moved: frozenset[str]
-    refinements: frozenset[StepName] = frozenset()
-    band: Band | None = None
-
-    def without(self, *steps: StepName) -> "Changes":
-        return Changes(self.moved, self.refinements.difference(steps), None if "bands" in steps else self.band)
-
-    def parts_at(self, step: int) -> int:
-        """Returns the number of parts in which a step is computed."""
-        return self.band.parts if self.band and self.band.holds(step) else 1
+# The arena is allocated as an array of one buffer's elements, of which none is larger.
+_LARGEST_ELEMENT = 8
+# Multiples of the pixels that the matrix products take together.
+_COLUMN_BLOCKS = (512, 128, 64, 32, 16)
+# A layer gets the scratch for any number of threads if that takes no more than this beyond the planned ones'.
+_LITTLE = 8 * KIB
 
 
-def scratch_name(operation: Operation, requirement: ScratchRequirement) -> str:
-    return f"{operation.name}_{requirement.role}"
-
-
-def _lies_as_staged(output: LayerOutput) -> bool:
-    """Whether an output is in the order that the AVX and NEON kernels work in.
-
-    With one word of channels, both orders are.
-    """
-    return output.layout == "ChHWBCl" or (output.layout == "HWChBCl" and output.shape[2] == 1)
-
-
-class _SlotMaker:
-    def __init__(self, outline: Outline, changes: Changes) -> None:
-        self._outline, self._changes = outline, changes
-        self._slots: dict[str, Slot] = {}
-
-    def _output_slot(self, output: LayerOutput) -> Slot:
-        slot, band = Slot(output.name, output.bytes, output.first, output.last), self._changes.band
-        if band is None:
-            return slot
-        if output.first == band.last:  # each band adds its rows
-            return slot._replace(first=band.first)
-        if band.holds(output.first):
-            return slot._replace(bytes=output.bytes // band.parts)
-        if band.holds(output.last):  # each band reads its rows
-            return slot._replace(last=band.last)
-        return slot
-
-    def _dying_input(self, operation: Operation, step: int) -> str | None:
-        """An input that the layer may overwrite as it goes."""
-        if "in-place" not in self._changes.refinements or operation.kind not in ("pixelwise", "elementwise"):
-            return None
-        outputs = self._outline.outputs
-        for name in operation.inputs:
-            is_alike = name in self._slots and outputs[name].shape == outputs[operation.name].shape
-            if is_alike and self._slots[name].last == step:
-                return name
-        return None
-
-    def _staged(self, operation: Operation, requirement: ScratchRequirement) -> str | None:
-        """The layer's own input or output, if the kernel can work there instead of in a copy."""
-        if "staging" not in self._changes.refinements or self._outline.config.simd == "plain":
-            return None
-        names = {"device_input": operation.inputs, "device_output": operation.outputs}.get(requirement.role, ())
-        for name in names:
-            is_alike = name in self._slots and self._slots[name].bytes == requirement.bytes
-            if is_alike and _lies_as_staged(self._outline.outputs[name]):
-                return name
-        return None
-
-    def _scratch_slots(self, operation: Operation, step: int) -> Iterator[Slot]:
-        for buffer, requirement in operation.requirements(self._outline.config, self._changes.parts_at(step)).items():
-            if buffer in self._changes.moved and requirement.bytes:
-                name, shares = scratch_name(operation, requirement), self._staged(operation, requirement)
-                yield Slot(name, requirement.bytes, step, step, requirement.per_thread, shares)
-
-    def slots(self) -> list[Slot]:
-        for step, operation in enumerate(self._outline.operations):
-            for name in operation.outputs:
-                output = self._outline.outputs.get(name)
-                if output and output.buffer in self._changes.moved:
-                    self._slots[name] = self._output_slot(output)._replace(shares=self._dying_input(operation, step))
-            self._slots |= {slot.name: slot for slot in self._scratch_slots(operation, step)}
-        return list(self._slots.values())
+def arena_bytes(layout: Layout) -> int:
+    return round_up(layout.least_bytes, _LARGEST_ELEMENT)
 
 
 class TargetPlan(Struct, frozen=True):
@@ -108,21 +35,21 @@ class TargetPlan(Struct, frozen=True):
 
     @classmethod
     def of(cls, outline: Outline, changes: Changes) -> "TargetPlan":
-        return cls(outline, changes, plan_arena(_SlotMaker(outline, changes).slots(), outline.config.threads))
+        return cls(outline, changes, plan_arena(SlotMaker(outline, changes).slots()))
 
     @property
     def arena_bytes(self) -> int:
-        return self.layout.bytes_for(self.outline.config.threads)
+        return arena_bytes(self.layout)
 
     def buffer_of(self, slot: Slot) -> str:
         """The buffer in which the original keeps what the slot holds."""
         if slot.name in self.outline.outputs:
             return self.outline.outputs[slot.name].buffer
         operation = self.outline.operations[slot.first]
-        requirements = operation.requirements(self.outline.config)
-        return next(
-            buffer for buffer, requirement in requirements.items() if scratch_name(operation, requirement) == slot.name
-        )
+        for buffer, requirement in operation.requirements(self.outline.config).items():
+            if scratch_name(operation, requirement) == slot.name:
+                return buffer
+        return self.outline.outputs[operation.name].buffer  # it holds some rows for a band
 
 
 class Exclusion(Struct, frozen=True):
@@ -157,28 +84,92 @@ def _moved(outlines: Sequence[Outline], exclusions: Sequence[Exclusion]) -> froz
     return frozenset(movable - unmovable - {name for exclusion in exclusions for name in exclusion.buffers})
 
 
-def _common_band(outlines: Sequence[Outline], moved: frozenset[str]) -> Band:
-    band, *others = map(find_band, outlines)
-    if any(other != band for other in others):
-        raise NoBands("the targets' first layers differ")
+def _all_arenas(outlines: Sequence[Outline], changes: Changes) -> int:
+    return sum(TargetPlan.of(outline, changes).arena_bytes for outline in outlines)
+
+
+def _for_more_threads(outline: Outline, moved: frozenset[str]) -> dict[int, int]:
+    """Returns, for each step, the scratch that any number of threads needs beyond that for the planned number."""
+    return {
+        step: sum(
+            requirement.bytes_for(requirement.most_threads) - requirement.bytes_for(outline.config.threads)
+            for buffer, requirement in operation.requirements(outline.config).items()
+            if buffer in moved
+        )
+        for step, operation in enumerate(outline.operations)
+    }
+
+
+def _with_fewer_limits(outlines: Sequence[Outline], changes: Changes) -> Changes:
+    """Lifts the limit on threads from the steps at which the arena has room to spare."""
+    needed = set()
     for outline in outlines:
-        for operation in outline.operations[band.first : band.last]:
-            if (buffer := outline.outputs[operation.name].buffer) not in moved:
-                raise NoBands(f"{buffer} stays as it is")
-    return band
+        live, more = live_bytes(SlotMaker(outline, changes).slots()), _for_more_threads(outline, changes.moved)
+        needed |= {step for step in changes.limited if live[step] + more[step] > max(live.values())}
+    lifted = replace(changes, limited=frozenset(needed))
+    if lifted == changes or _all_arenas(outlines, lifted) > _all_arenas(outlines, changes) + _LITTLE:
+        return changes
+    return lifted
 
 
-def _all_changes(
-    outlines: Sequence[Outline], exclusions: Sequence[Exclusion], not_taken: dict[StepName, str]
-) -> Changes:
-    """Returns all changes that are possible and not excluded. The reasons for the rest are added to `not_taken`."""
-    moved, band = _moved(outlines, exclusions), None
-    try:
-        band = _common_band(outlines, moved)
-    except NoBands as reason:
-        not_taken["bands"] = str(reason)
-    not_taken |= {exclusion.step: exclusion.reason for exclusion in exclusions if exclusion.step}
-    return Changes(moved, frozenset(REFINEMENTS), band).without(*not_taken)
+def _can_write_to_caller(outline: Outline, moved: frozenset[str]) -> bool:
+    """Whether a known kernel writes all of the result, from nothing that the caller could have in the same array."""
+    last = outline.operations[-1]
+    if outline.result_copy is None or last.kernel is None or last.has_other_tensors:
+        return False
+    return outline.outputs[last.name].buffer in moved
+
+
+def _column_blocks(outlines: Sequence[Outline], moved: frozenset[str]) -> Iterator[int]:
+    """Yields the other blocks of pixels that the float convolutions could take at a time.
+
+    A smaller one cuts their partial sums. A larger one takes fewer instructions, which pays for the halos of bands.
+    """
+    has_sums = False
+    for outline in outlines:
+        for operation in outline.operations:
+            if operation.kind == "float-convolution" and operation.call and operation.call.convolution:
+                scratch = operation.requirements(outline.config)
+                if not scratch or any(buffer not in moved or scratch[buffer].static for buffer in scratch):
+                    return
+                has_sums |= operation.call.convolution.keeps_its_size
+    if has_sums:
+        generated = outlines[0].config.constants[COLUMN_BLOCK]
+        yield from (block for block in _COLUMN_BLOCKS if block != generated and block <= 2 * generated)
+
+
+def _with_bands(outlines: Sequence[Outline], changes: Changes) -> Changes | None:
+    """Returns the changes with the best bands, or None if they are over the budget of instructions without any."""
+    budget = BUDGET
+    if changes.column_block:
+        added = max(instructions(one, changes.config(one)) / instructions(one, one.config) for one in outlines) - 1
+        budget -= max(added, added / 2)  # an estimated saving is not spent in full
+    if budget < 0:
+        return None
+    if "bands" not in changes.refinements:
+        return changes
+    return replace(changes, bands=BandSearch(outlines, changes, budget).bands())
+
+
+def _all_changes(outlines: Sequence[Outline], moved: frozenset[str], excluded: Sequence[StepName]) -> Changes:
+    """Returns the changes that give the smallest arena, with no step that is excluded."""
+    limited = {step for one in outlines for step, more in _for_more_threads(one, moved).items() if more > _LITTLE}
+    are_alike = len({tuple(operation.statement for operation in one.operations) for one in outlines}) == 1
+    to_caller = are_alike and all(_can_write_to_caller(outline, moved) for outline in outlines)
+    plain = Changes(
+        moved, frozenset(REFINEMENTS), limited=frozenset(limited if are_alike else ()), writes_to_caller=to_caller
+    )
+    best = plain = plain.without(*excluded)
+    for block in (None, *_column_blocks(outlines, moved)):
+        changes = _with_bands(outlines, replace(plain, column_block=block))
+        if changes is None:
+            break
+        if block is None or is_worth_it(_all_arenas(outlines, changes), _all_arenas(outlines, best)):
+            best = changes
+    copying = replace(best, writes_to_caller=False)
+    if best != copying and not is_worth_it(_all_arenas(outlines, best), _all_arenas(outlines, copying)):
+        return copying
+    return best
 
 
 def _refuse_sums(outline: Outline) -> None:
@@ -198,8 +189,11 @@ def make_plan(outlines: Sequence[Outline], exclusions: Sequence[Exclusion] = ())
         _refuse_sums(outline)
         by_architecture.setdefault(outline.condition, outline)
     outlines = list(by_architecture.values())
-    not_taken: dict[StepName, str] = {}
-    changes = _all_changes(outlines, exclusions, not_taken)
+    not_taken = {exclusion.step: exclusion.reason for exclusion in exclusions if exclusion.step}
+    changes = _all_changes(outlines, _moved(outlines, exclusions), list(not_taken))
+    if not changes.bands:
+        changes = changes.without("bands")
+        not_taken.setdefault("bands", BandSearch(outlines, changes).why_none())
     targets = [TargetPlan.of(outline, changes) for outline in outlines]
     for step in reversed(REFINEMENTS):
         if step in not_taken:
@@ -208,4 +202,6 @@ def make_plan(outlines: Sequence[Outline], exclusions: Sequence[Exclusion] = ())
         if all(new.arena_bytes <= old.arena_bytes for new, old in zip(simpler, targets, strict=True)):
             changes, targets = changes.without(step), simpler
             not_taken[step] = "the arena would be no smaller"
+    if (lifted := _with_fewer_limits(outlines, changes)) != changes:
+        changes, targets = lifted, [TargetPlan.of(outline, lifted) for outline in outlines]
     return ShrinkPlan(changes, tuple(targets), not_taken, tuple(exclusions))

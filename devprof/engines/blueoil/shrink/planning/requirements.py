@@ -27,17 +27,22 @@ _SUM = 2
 _ACTIVATION_BITS = 2
 # The rows of the kernel that a thread of the matrix product takes at a time.
 _ROWS_AT_A_TIME = {"avx": 16, "neon": 8}
+_PLAIN_BLOCK = 16
 # The AVX product aligns each of its areas to this, wherever they begin.
 _AVX_ALIGNMENT = 32
 
 
 class KernelConfig(Struct, frozen=True):
-    """The configuration with which the kernels are compiled. `statics` names the buffers that are made before main."""
+    """The configuration with which the kernels are compiled. `statics` names the buffers that are made before main.
+
+    `column_block` is set if a float convolution takes another number of pixels at a time than generated.
+    """
 
     simd: Simd
     threads: int
     constants: Mapping[str, int]
     statics: frozenset[str]
+    column_block: int | None = None
 
 
 class ConvShape(NamedTuple):
@@ -50,6 +55,8 @@ class ConvShape(NamedTuple):
     kernel_width: int
     padding: int
     has_thresholds: bool
+    width: int = 1
+    stride: int = 1
 
     @property
     def kernel_area(self) -> int:
@@ -67,22 +74,26 @@ class ConvShape(NamedTuple):
 
 
 class KernelCall(Struct, frozen=True):
-    """One layer's call of a kernel. `values` counts the numbers in its output, which may be `packed` into bits."""
+    """One layer's call of a kernel. `values` counts the numbers in its output, which may be `packed` into bits.
+
+    `block` is the side of the squares that space-to-depth or depth-to-space moves.
+    """
 
     values: int
     packed: bool
     convolution: ConvShape | None = None
+    block: int | None = None
 
-    def part(self, parts: int) -> "KernelCall":
-        """The same layer on one of so many equal bands."""
+    def on_rows(self, read: int, written: int, height: int) -> "KernelCall":
+        """Returns the same call on a band, which reads and writes so many rows, of an output of this height."""
         convolution = self.convolution
         if convolution:
-            convolution = convolution._replace(pixels=convolution.pixels // parts)
-        return KernelCall(self.values // parts, self.packed, convolution)
+            convolution = convolution._replace(pixels=read * convolution.width)
+        return KernelCall(self.values // height * written, self.packed, convolution, self.block)
 
 
 class ScratchRequirement(Struct, frozen=True):
-    """The bytes of scratch that a kernel needs with one thread, and for each further one.
+    """The bytes of scratch that a kernel needs with one thread, and for each further one up to `most_threads`.
 
     The scratch is a `static` variable, or else run() passes it. `reach` is how far into its buffer the kernel goes as
     it was generated, if that is not `bytes`.
@@ -93,16 +104,23 @@ class ScratchRequirement(Struct, frozen=True):
     per_thread: int = 0
     static: str | None = None
     reach: int | None = None
+    most_threads: int = 1
+
+    def bytes_for(self, threads: int) -> int:
+        return self.bytes + self.per_thread * (min(threads, self.most_threads) - 1)
 
 
 class _Packing(Struct, frozen=True):
-    """The bytes that the matrix product needs: its right side packed, and some rows of its left for each thread."""
+    """The bytes that the matrix product needs: its right side packed, and some rows of its left for each thread.
+
+    As generated, the threads' rows lie `stride` bytes apart. Threads beyond the first `blocks` get no work.
+    """
 
     right: int = 0
     left: int = 0
     stride: int = 0
     slack: int = 0
-    busy_threads: int = 1
+    blocks: int = 1
 
 
 def _packing(shape: ConvShape, columns: int, config: KernelConfig) -> _Packing:
@@ -120,7 +138,7 @@ def _packing(shape: ConvShape, columns: int, config: KernelConfig) -> _Packing:
         left=_FLOAT * at_a_time * depth,
         stride=_FLOAT * at_a_time * config.constants[MOST_CHANNELS],
         slack=slack,
-        busy_threads=min(config.threads, round_up(rows, at_a_time) // at_a_time),
+        blocks=round_up(rows, at_a_time) // at_a_time,
     )
 
 
@@ -135,7 +153,7 @@ def float_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchReq
         columns, before_packing = shape.pixels, 0
         generated_offset = _FLOAT * constants[LARGEST_KERNEL]
     elif shape.keeps_its_size:
-        columns = min(shape.pixels, constants[COLUMN_BLOCK])
+        columns = min(shape.pixels, config.column_block or constants[COLUMN_BLOCK])
         before_packing = _FLOAT * shape.kernel_area * shape.outputs * (shape.inputs + columns)
         generated_offset = _FLOAT * (constants[LARGEST_KERNEL] + constants[LARGEST_SUMS])
     else:
@@ -145,9 +163,26 @@ def float_convolution(call: KernelCall, config: KernelConfig) -> list[ScratchReq
         return [
             ScratchRequirement("scratch", packing.right + packing.slack, static=PACKING_STATIC, reach=packing.right)
         ]
-    touched = packing.right + packing.left + packing.stride * (packing.busy_threads - 1)
+    touched = packing.right + packing.left + packing.stride * (min(config.threads, packing.blocks) - 1)
     needed = before_packing + packing.right + packing.left + 2 * packing.slack
-    return [ScratchRequirement("scratch", needed, packing.stride, reach=generated_offset + touched if touched else 0)]
+    reach = generated_offset + touched if touched else 0
+    per_thread = packing.left if packing.blocks > 1 else 0
+    return [ScratchRequirement("scratch", needed, per_thread, reach=reach, most_threads=packing.blocks)]
+
+
+def pixels_computed_alike(shape: ConvShape, simd: Simd) -> int:
+    """Returns the pixels that a float convolution's product takes together.
+
+    It sums in another order for those that are left over at the end.
+    """
+    rows = shape.kernel_area * shape.outputs
+    if not (shape.is_pointwise or shape.keeps_its_size):
+        return 1
+    if simd == "plain" and min(rows, shape.inputs) >= _PLAIN_BLOCK:
+        return _PLAIN_BLOCK
+    if simd == "neon" and rows % _ROWS_AT_A_TIME[simd]:
+        return 4
+    return 1
 
 
 def quantizer(call: KernelCall, config: KernelConfig) -> list[ScratchRequirement]:

@@ -8,7 +8,8 @@ from msgspec import Struct
 from devprof.base.text import listing
 from devprof.base.units import KIB, exact, plural, size
 from devprof.engines.blueoil.shrink.planning.outline import Outline
-from devprof.engines.blueoil.shrink.planning.plan import REFINEMENTS, STEPS, ShrinkPlan, StepName, TargetPlan
+from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan, TargetPlan
+from devprof.engines.blueoil.shrink.planning.slots import REFINEMENTS, STEPS, StepName
 from devprof.model import Buffer, Code, Finding, Saving, SavingKind, ShrinkStep
 
 _WORTH_MENTIONING = 4 * KIB
@@ -16,7 +17,7 @@ _WHAT_IT_DOES: dict[StepName, str] = {
     "scratch": "scratch sized for what each layer needs",
     "arena": "one arena for activations and scratch, planned by lifetime",
     "in-place": "elementwise layers in place",
-    "bands": "the first layers in bands of rows",
+    "bands": "the largest layers in bands of rows",
     "staging": "no staging copies",
 }
 _KINDS: dict[StepName, SavingKind] = {
@@ -35,11 +36,9 @@ def _moved_buffers(plan: TargetPlan) -> list[Buffer]:
 def _unneeded_scratch(plan: TargetPlan) -> dict[Buffer, int]:
     """Returns the bytes by which each scratch buffer is larger than the most that a layer needs of it."""
     outline, needs = plan.outline, defaultdict[str, int](int)
-    for operation in outline.operations:
-        for buffer, requirement in operation.requirements(outline.config).items():
-            needs[buffer] = max(
-                needs[buffer], requirement.bytes + requirement.per_thread * (outline.config.threads - 1)
-            )
+    for step, operation in enumerate(outline.operations):
+        for buffer, requirement in operation.requirements(plan.changes.config(outline)).items():
+            needs[buffer] = max(needs[buffer], plan.changes.scratch_bytes(outline, step, requirement))
     scratch = [buffer for buffer in _moved_buffers(plan) if buffer.kind != "activation"]
     return {buffer: max(0, (buffer.estimated_bytes or 0) - needs[buffer.name]) for buffer in scratch}
 

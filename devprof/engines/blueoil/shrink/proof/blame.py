@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from devprof.engines.blueoil.shrink.planning.plan import REFINEMENTS, Exclusion, StepName, TargetPlan
+from devprof.engines.blueoil.shrink.planning.plan import Exclusion, TargetPlan
+from devprof.engines.blueoil.shrink.planning.slots import REFINEMENTS, StepName
 from devprof.engines.blueoil.shrink.proof.checks import CheckFailed
 
 
 def _refinements_at(plan: TargetPlan, step: int) -> Iterator[StepName]:
-    if plan.changes.band and plan.changes.band.holds(step):
+    if plan.changes.band_at(step):
         yield "bands"
     for slot in plan.layout.slots:
         if slot.shares and slot.first == step:

@@ -37,7 +37,7 @@ def check_overlaps(layout: Layout) -> ShrinkCheck:
     for one, other in found:
         raise CheckFailed("overlaps", f"{one.name} and {other.name} are alive together, and overlap")
     pairs = sum(slot.shares is not None for slot in layout.slots)
-    detail = f"of {plural(len(layout.slots), 'slot')}, no two that are alive together overlap, with any thread count"
+    detail = f"of {plural(len(layout.slots), 'slot')}, no two that are alive together overlap"
     if pairs:
         detail += f", but for {plural(pairs, 'listed pair')}"
     return shrink_check("overlaps", _none_of(found), detail)
@@ -66,7 +66,7 @@ class Prover(NamedTuple):
     outline: Outline
     layout: Layout
 
-    def _access(self, fault: Fault, threads: int) -> str:
+    def _access(self, fault: Fault) -> str:
         slot = next((slot for slot in self.layout.slots if slot.name == fault.slot), None)
         if slot is None:
             return f"ends with {fault.name}"
@@ -74,12 +74,12 @@ class Prover(NamedTuple):
             return f"touches {slot.name}, which is not alive then"
         if fault.offset < 0:
             return f"reaches {exact(-fault.offset)} before the start of {slot.name}"
-        return f"reaches past the {exact(slot.bytes_for(threads))} of {slot.name}"
+        return f"reaches past the {exact(slot.bytes)} of {slot.name}"
 
     def _check_ending(self, check: str, seen: Observation, threads: int) -> None:
         if fault := seen.fault:
             who = "the copy" if fault.step is None else f"the layer {self.outline.operations[fault.step].name}"
-            detail = f"{who} {self._access(fault, threads)}, {_with_threads([threads])}"
+            detail = f"{who} {self._access(fault)}, {_with_threads([threads])}"
             raise CheckFailed(check, detail, fault.step, fault.slot)
         if not seen.finished:
             raise CheckFailed(check, f"the copy {seen.how_it_ended}")

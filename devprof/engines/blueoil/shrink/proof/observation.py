@@ -114,7 +114,7 @@ class Probe:
         files = {"probe-input.npy": self.given}
         if layout:
             files["probe-plan.txt"] = self.scratch / "probe-plan.txt"
-            write_file(files["probe-plan.txt"], plan_file(layout, experiment.threads).encode())
+            write_file(files["probe-plan.txt"], plan_file(layout).encode())
         variables = {
             "PROBE_MODE": experiment.mode,
             "PROBE_INPUTS": experiment.inputs,

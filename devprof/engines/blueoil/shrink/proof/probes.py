@@ -7,14 +7,16 @@ from pathlib import Path
 
 from devprof.build.recipe import MakeProject, Recipe, Variant
 from devprof.engines.blueoil.instrumentation.debug_info import literal
+from devprof.engines.blueoil.reader.makefile import NAMES
+from devprof.engines.blueoil.reader.shrunk_copy import ARENA_BYTES, CHECKED, HEADER
 from devprof.engines.blueoil.reader.summarise import name_of
 from devprof.engines.blueoil.shrink.planning.operations import place_of
-from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
-from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
+from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, LayerOutput, Outline
+from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan, arena_bytes
 from devprof.engines.blueoil.shrink.planning.savings import predicted_overruns
 from devprof.engines.blueoil.shrink.rewriting.edits import Rewrites, TextEdit
+from devprof.engines.blueoil.shrink.rewriting.layer_calls import Instrumenter, RowsWritten
 from devprof.engines.blueoil.shrink.rewriting.rewrite import add_missing_includes, rewrite
-from devprof.engines.blueoil.shrink.rewriting.run_method import Instrumenter, written_by
 from devprof.engines.simulation.arena.layout import Layout, owners
 
 _INCLUDE = b"#include <devprof/probe.hpp>\n#line 1\n"
@@ -22,22 +24,37 @@ _INCLUDE = b"#include <devprof/probe.hpp>\n#line 1\n"
 _NO_WARNINGS = "".join(
     f'#pragma GCC diagnostic ignored "-Wunused-{kind}"\n' for kind in ("function", "variable", "const-variable")
 )
+_NEEDS_THE_ARENA = b'#if !NETWORK_ARENA\n#error "This build has other macros than were planned for"\n#endif\n'
 # The original gets this much beyond an overrun that is foreseen, so that more threads have room too.
 _MORE_ROOM = 2 << 20
 
 
 class _ProbeInstrumenter(Instrumenter):
-    def address(self, slot: str) -> str:
-        return f"devprof_probe::slot({literal(slot)}, arena.get(), arena_offset::{slot})"
+    outline: Outline
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+
+    def pointer(self, slot: str, expression: str) -> str:
+        return f"devprof_probe::slot({literal(slot)}, arena, {expression})"
 
     def opening(self) -> str:
-        return "devprof_probe::arena_has(arena_bytes);\n"
+        return f"devprof_probe::arena_has({ARENA_BYTES});\n"
 
-    def step(self, step: int, statement: str, written: dict[str, tuple[str, int]]) -> str:
-        hashes = [
-            f"devprof_probe::layer({literal(name)}, {view}.data(), {size});" for name, (view, size) in written.items()
-        ]
-        return f"devprof_probe::step({step}); {statement} {' '.join(hashes)}"
+    def before(self, step: int) -> str:
+        return f"devprof_probe::step({step}); "
+
+    def after(self, step: int, rows: RowsWritten | None = None) -> str:
+        outputs = filter(None, map(self.outline.outputs.get, self.outline.operations[step].outputs))
+        return "".join(f" devprof_probe::{self._hash(output, rows)};" for output in outputs)
+
+    def _hash(self, output: LayerOutput, rows: RowsWritten | None) -> str:
+        if rows is None:
+            return f"layer({literal(output.name)}, {output.name}.data(), {output.bytes})"
+        view, held, needed = rows
+        shape = f"{output.planes}, {output.height}, {output.bytes // output.planes // output.height}"
+        ranges = f"{held}.first, {held}.count, {needed}.first + {needed}.count"
+        return f"band({literal(output.name)}, {view}.data(), {{{shape}, {ranges}}})"
 
 
 def tensor_shapes(outline: Outline) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -83,9 +100,9 @@ def _with_probes(outline: Outline, files: dict[str, bytes]) -> dict[str, bytes]:
 
 def original_probe(outline: Outline) -> dict[str, bytes]:
     """Returns the files in which the original's probe differs from the original."""
-    rewrites = Rewrites()
+    rewrites, probes = Rewrites(), _ProbeInstrumenter(outline)
     for step, operation in enumerate(outline.operations):
-        probed = _ProbeInstrumenter().step(step, outline.text(operation.statement), written_by(outline, operation))
+        probed = probes.before(step) + outline.text(operation.statement) + probes.after(step)
         rewrites.add(outline.network, TextEdit(*operation.statement, probed))
     _make_room(outline, rewrites)
     add_missing_includes(outline, rewrites)
@@ -94,21 +111,29 @@ def original_probe(outline: Outline) -> dict[str, bytes]:
 
 
 def copy_probe(plan: ShrinkPlan, outline: Outline) -> dict[str, bytes]:
-    """Returns the files in which the copy's probe differs from the original."""
+    """Returns the files in which the copy's probe differs from the original.
+
+    It keeps the original's Makefile, whose objects it can then reuse, and switches the plan on by itself.
+    """
     rewrites = Rewrites()
     _replace_main(outline, rewrites)
-    return _with_probes(outline, rewrite(plan, _ProbeInstrumenter(), rewrites))
+    files = {
+        name: text for name, text in rewrite(plan, _ProbeInstrumenter(outline), rewrites).items() if name not in NAMES
+    }
+    header = next(name for name in files if name.endswith(HEADER))
+    files[header] = f"#define {CHECKED} 1\n".encode() + files[header] + _NEEDS_THE_ARENA
+    return _with_probes(outline, files)
 
 
-def plan_file(layout: Layout, threads: int) -> str:
+def plan_file(layout: Layout) -> str:
     """Returns the layout as the probe reads it.
 
     That is the arena's size, and a line for each slot, which ends with the slot whose memory it is.
     """
     owner_of = owners(layout.slots)
-    lines = [str(layout.bytes_for(threads))]
+    lines = [str(arena_bytes(layout))]
     for slot in layout.slots:
-        offset, size = layout.offsets[slot.name], slot.bytes_for(threads)
+        offset, size = layout.offsets[slot.name], slot.bytes
         lines.append(f"{slot.name} {offset} {size} {slot.first} {slot.last} {owner_of[slot.name]}")
     return "\n".join(lines) + "\n"
 

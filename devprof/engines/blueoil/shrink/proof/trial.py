@@ -36,10 +36,10 @@ class TargetTrial:
     ) -> None:
         machine = runner.machine
         self._project, self.runner, self._scratch = project, runner, scratch
-        self._variant = Variant(machine.arch, machine.toolchain.flags)
+        self.variant = Variant(machine.arch, machine.toolchain.flags)
         self._toolchain = find_toolchain(machine.toolchain, machine.arch.isa)
         self._derived: list[MakeProject] = []
-        self.outline = read_outline(project.read(self._variant, machine.threads, machine.cores))
+        self.outline = read_outline(project.read(self.variant, machine.threads, machine.cores))
         self._input = self._first_input(feeder, given)
         self._reference: Reference | None = None
         self._before: Result | None = None
@@ -57,7 +57,7 @@ class TargetTrial:
     def _build_from(self, base: MakeProject, project: MakeProject) -> None:
         """Reuses the objects of `base`, so that only the files in which `project` differs will be compiled."""
         self._derived.append(project)
-        reuse_objects(base, project, self._variant, self._toolchain)
+        reuse_objects(base, project, self.variant, self._toolchain)
 
     def _probe(self, name: str, changed: Mapping[str, bytes], base: MakeProject) -> Probe:
         project = ProbeProject(self._scratch / name, f"the probe of {name}", self._project, changed)
@@ -66,7 +66,7 @@ class TargetTrial:
 
     def reference(self) -> Reference:
         if self._reference is None:
-            make(self._project, self._variant, self.runner.machine, self.runner.task)
+            make(self._project, self.variant, self.runner.machine, self.runner.task)
             probe = self._probe("the original", original_probe(self.outline), self._project)
             self.runner.task.stage("prove", "running the original")
             self._reference = Reference(probe, self.outline, self._scratch / "output.npy")
@@ -116,5 +116,5 @@ class TargetTrial:
 
     def clean_up(self) -> None:
         for project in self._derived:
-            forget_builds(project, self._variant, self._toolchain)
+            forget_builds(project, self.variant, self._toolchain)
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -38,6 +38,10 @@ def comment(text: str, indent: str = "") -> str:
     return textwrap.fill(text, _COMMENT_WIDTH, initial_indent=prefix, subsequent_indent=prefix) + "\n"
 
 
+def indented(lines: str, indent: str) -> str:
+    return "".join(indent + line for line in lines.splitlines(keepends=True))
+
+
 def indent_at(file: SourceFile, offset: int) -> str:
     line = file.text[file.text.rfind("\n", 0, offset) + 1 : offset]
     return line[: len(line) - len(line.lstrip())]
@@ -95,6 +99,12 @@ class Rewrites:
         """Adds an insertion that goes before any other at its place."""
         self.add(file)
         self._edits[file.name] = {edit: None} | self._edits[file.name]
+
+    def adds(self, file: SourceFile, word: str) -> bool:
+        return any(word in edit.text for edit in self._edits[file.name])
+
+    def added_text(self) -> str:
+        return "".join(edit.text for edits in self._edits.values() for edit in edits)
 
     @property
     def files(self) -> list[SourceFile]:

@@ -1,37 +1,85 @@
-"""Writes the header that holds the plan: a table of offsets for each target, and the arena's size."""
+"""Writes the header that switches the plan on, and that holds the arena's size and the few helpers of run()."""
 
+from collections.abc import Sequence
+
+from devprof.engines.blueoil.reader.shrunk_copy import CHECKED, CHECKER
 from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan, TargetPlan
-from devprof.engines.blueoil.shrink.rewriting.edits import SWITCH, comment
-from devprof.engines.simulation.arena.layout import Slot
+from devprof.engines.blueoil.shrink.rewriting.edits import SWITCH
 
-MEMBERS_SWITCH = f"{SWITCH}_MEMBERS"
+_BY_TARGET = "ARENA_BY_TARGET"
 
-_PURPOSE = (
-    "The memory plan of this network, written by devprof shrink. It holds for Network::run() and the kernels as they "
-    "are now: after a change to either, shrink the changed original again."
-)
-_ARENA = (
-    "Activations and scratch take turns in one arena, which each Network has to itself. Two of them lie at the same "
-    "place only if the last step that reads one comes before the step that writes the other. No layer reads bytes "
-    "that were not written for it, so nothing has to be cleared in between."
-)
-_IN_PLACE = (
-    '"In place": the layer computes each value from the one at the same index alone, and is the last to read its '
-    "input, so it may write over that."
-)
-_STAGING = (
-    '"No copy": a convolution works in its own input and output, which are in the order that it needs already, '
-    "instead of in copies of them."
-)
-_THREADS = (
-    "Scratch that grows with the number of threads lies above all else that its step uses, so more threads only move "
-    "the arena's end."
-)
-_MEMBERS = (
-    "Network has the arena's members whatever USE_AVX and USE_NEON say, since an application includes network.h "
-    "without those flags and has to see the same class."
-)
-_BYTES = """\
+# What run() may use, by the word that shows that it does.
+_HELPERS = {
+    "borrow(": """\
+// Stands in for a smart pointer.
+template <typename T> struct Borrowed { T *pointer; T *get() const { return pointer; } };
+template <typename T> Borrowed<T> borrow(T *pointer) { return {pointer}; }
+""",
+    "borrow_vector(": """\
+// Stands in for a vector.
+template <typename T> struct BorrowedVector { T *pointer; T *data() const { return pointer; } };
+template <typename T> BorrowedVector<T> borrow_vector(T *pointer) { return {pointer}; }
+""",
+    "Rows ": """\
+// Those of `most` rows from `start` on that a tensor of this height has.
+struct Rows {
+  int first, count;
+  Rows(int start, int most, int height) : first(std::max(start, 0)), count(std::min(start + most, height) - first) {}
+};
+
+// Some rows of a view whose memory begins with row `origin`.
+template <int axis = 1, typename View> View rows_of(const View &view, Rows rows, int origin = 0) {
+  auto shape = view.get_shape();
+  const auto data = view.data() + (rows.first - origin) * (view.size() / shape[axis]);
+  shape[axis] = rows.count;
+  return View(data, shape);
+}
+
+// The rows of a view that has memory only for them.
+template <int axis = 1, typename View> View band_of(const View &view, Rows rows) {
+  return rows_of<axis>(view, rows, rows.first);
+}
+""",
+    "moved_to(": """\
+template <typename View> View moved_to(void *memory, const View &view) {
+  return View(static_cast<decltype(view.data())>(memory), view.get_shape());
+}
+""",
+    "copy_rows": """\
+// Copies rows between views that begin with the given rows, plane by plane. `to` may be the start of `from`.
+template <int axis = 1, typename View>
+void copy_rows(const View &from, int from_origin, const View &to, int to_origin, Rows rows) {
+  const std::size_t planes = axis ? from.get_shape()[0] : 1, row = from.size() / planes / from.get_shape()[axis];
+  for (std::size_t plane = 0; plane < planes; plane++) {
+    std::memmove(static_cast<void *>(to.data() + (plane * to.get_shape()[axis] + rows.first - to_origin) * row),
+                 from.data() + (plane * from.get_shape()[axis] + rows.first - from_origin) * row,
+                 rows.count * row * sizeof *from.data());
+  }
+}
+""",
+    "ThreadLimit": """\
+// While it lives, layers run on no more threads than their scratch has room for.
+struct ThreadLimit {
+#ifdef _OPENMP
+  const int before = omp_get_max_threads();
+  explicit ThreadLimit(int most) { omp_set_num_threads(std::min(most, before)); }
+  ~ThreadLimit() { omp_set_num_threads(before); }
+#else
+  explicit ThreadLimit(int) {}
+#endif
+};
+""",
+    "::lent": """\
+// The scratch of the layer that this thread is running, for kernels that take no argument for it.
+extern thread_local unsigned char *lent;
+
+// Stands in for such a kernel's static buffer. It is made before the kernel starts its threads, which share it.
+template <typename T> struct Loan {
+  T *const pointer = reinterpret_cast<T *>(lent);
+  T *get() const { return pointer; }
+};
+""",
+    "further_threads(": """\
 inline std::size_t further_threads() {
 #ifdef _OPENMP
   return omp_get_max_threads() - 1;
@@ -39,138 +87,51 @@ inline std::size_t further_threads() {
   return 0;
 #endif
 }
-
-// The size of the arena, for as many threads as OpenMP would start now.
-inline std::size_t bytes() {
-  return std::max(least_bytes, growing_end + further_threads() * bytes_per_thread);
+""",
 }
-"""
-_LOAN = """
-// The scratch of the layer that this thread is running, for kernels that take no argument for it.
-extern thread_local unsigned char *lent;
-
-// Stands in for such a kernel's static buffer. It is made before the kernel starts its threads, which share it.
-template <typename T>
-class Loan {
- public:
-  Loan() : data(reinterpret_cast<T *>(lent)) {}
-  T *get() const { return data; }
-
- private:
-  T *data;
-};
-"""
 
 
-def slot_names(plan: ShrinkPlan) -> dict[str, None]:
-    """Returns the names of the slots of all targets, in order."""
-    return dict.fromkeys(slot.name for target in plan.targets for slot in target.layout.slots)
+def by_target(values: Sequence[int | None]) -> str:
+    """Returns C++ for a number that may differ between the plan's targets. None stands where any will do."""
+    known = [value for value in values if value is not None]
+    if len(set(known)) == 1:
+        return str(known[0])
+    return f"{_BY_TARGET}({', '.join(str(value or 0) for value in values)})"
 
 
-def lends(plan: ShrinkPlan) -> bool:
-    """Whether a kernel's static buffer has moved."""
-    statics = {name for target in plan.targets for name in target.outline.config.statics}
-    return not statics.isdisjoint(plan.changes.moved)
+def _branch(plan: ShrinkPlan, target: TargetPlan, pinned: Sequence[str]) -> str:
+    lines = f"{target.outline.condition}\n#if {' && '.join([f'defined({CHECKED})', *pinned])}\n#define {SWITCH} 1\n"
+    if len(plan.targets) > 1:
+        names = [other.outline.arch.replace("-", "_") for other in plan.targets]
+        lines += f"#define {_BY_TARGET}({', '.join(names)}) {names[plan.targets.index(target)]}\n"
+    others = ", with the macros above" if pinned else ""
+    warning = f"No arena: it needs a build that runs {CHECKER} as the Makefile does{others}"
+    return f'{lines}#else\n#warning "{warning}"\n#endif\n'
 
 
-def _remark(slot: Slot, plan: TargetPlan) -> str:
-    steps = f"step {slot.first}" if slot.first == slot.last else f"steps {slot.first} to {slot.last}"
-    remark = f"{slot.bytes:>11,} B, {steps}"
-    if slot.per_thread:
-        remark += f", and {slot.per_thread:,} B for each further thread"
-    if slot.shares:
-        how = "in place of" if slot.name in plan.outline.outputs else "no copy of"
-        remark += f", {how} {slot.shares}"
-    return remark
-
-
-def _sizes(plan: TargetPlan, *, with_others: bool) -> str:
-    layout = plan.layout
-    sizes = {
-        "least_bytes": layout.least_bytes,
-        "growing_end": layout.growing_end,
-        "bytes_per_thread": layout.per_thread,
-    }
-    text = "".join(f"constexpr std::size_t {name} = {value};\n" for name, value in sizes.items())
-    if with_others:
-        others = [buffer for buffer in plan.outline.buffers if buffer.name not in plan.changes.moved]
-        per_thread = sum(buffer.per_thread_bytes for buffer in others)
-        total = sum(buffer.estimated_bytes or 0 for buffer in others)
-        text += "// The buffers outside the arena.\n"
-        text += f"constexpr std::size_t other_bytes = {total - per_thread * (plan.outline.config.threads - 1)};\n"
-        text += f"constexpr std::size_t other_bytes_per_thread = {per_thread};\n"
-    return text
-
-
-def _table(plan: TargetPlan, names: dict[str, None]) -> str:
-    slots = {slot.name: slot for slot in plan.layout.slots}
-    declarations = {name: f"constexpr std::size_t {name} = {plan.layout.offsets.get(name, 0)};" for name in names}
-    width = max(map(len, declarations.values()), default=0)
-    lines = []
-    for name, declaration in declarations.items():
-        remark = _remark(slots[name], plan) if name in slots else "not used on this architecture"
-        lines.append(f"{declaration:<{width}}  // {remark}\n")
-    return "".join(lines)
-
-
-def _section(plan: TargetPlan, names: dict[str, None], *, with_others: bool) -> str:
-    return (
-        f"{plan.outline.condition}  // {plan.outline.arch}\n"
-        f"#define {SWITCH} 1\n\n"
-        f"namespace arena_offset {{\n{_table(plan, names)}}}  // namespace arena_offset\n\n"
-        f"namespace network_arena {{\n{_sizes(plan, with_others=with_others)}}}  // namespace network_arena\n\n"
-    )
-
-
-def _reasons(plan: ShrinkPlan) -> str:
-    paragraphs = [_PURPOSE, _ARENA]
-    if "in-place" in plan.changes.refinements:
-        paragraphs.append(_IN_PLACE)
-    if "staging" in plan.changes.refinements:
-        paragraphs.append(_STAGING)
-    if any(target.layout.per_thread for target in plan.targets):
-        paragraphs.append(_THREADS)
-    return "//\n".join(map(comment, paragraphs))
-
-
-def header_text(plan: ShrinkPlan, *, with_others: bool) -> str:
-    """Returns the text of the header.
-
-    `with_others` adds the size of the other buffers, for a program that announces its memory.
-    """
-    names = slot_names(plan)
-    sections = "#elif ".join(_section(target, names, with_others=with_others) for target in plan.targets)
-    isas = " || ".join(dict.fromkeys(f"defined({target.outline.isa_macro})" for target in plan.targets))
+def header_text(plan: ShrinkPlan, pinned: Sequence[Sequence[str]], user: str) -> str:
+    """Returns the header, with the helpers that the code of its `user` needs. `pinned` has each target's conditions."""
+    branches = "#elif ".join(_branch(plan, *each) for each in zip(plan.targets, pinned, strict=True))
+    helpers = "".join(f"\n{code}" for word, code in _HELPERS.items() if word in user)
+    includes = "#include <algorithm>\n"
+    if "memmove" in helpers:
+        includes += "#include <cstring>\n"
+    if "omp_" in helpers:
+        includes += "#ifdef _OPENMP\n#include <omp.h>\n#endif\n"
     return f"""\
-{_reasons(plan)}
-#ifndef {SWITCH}_H_INCLUDED
-#define {SWITCH}_H_INCLUDED
+// By devprof shrink: activations and scratch take turns in one arena. Other builds keep the generated buffers.
+#pragma once
 
-{comment(_MEMBERS)}\
-#if ({isas}) && !defined(RUN_ON_FPGA)
-#define {MEMBERS_SWITCH} 1
-#include <algorithm>
-#include <cstddef>
-#include <memory>
-#else
-#define {MEMBERS_SWITCH} 0
-#endif
+#if {branches}#endif
 
-#if {sections}\
-#else  // Every other build keeps the generated code.
+#ifndef {SWITCH}
 #define {SWITCH} 0
-#endif
-
-#if {SWITCH}
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
+#else
+{includes}
 namespace network_arena {{
 
-{_BYTES}{_LOAN if lends(plan) else ""}
+constexpr std::size_t bytes = {by_target([target.arena_bytes for target in plan.targets])};
+{helpers}
 }}  // namespace network_arena
 #endif
-
-#endif  // {SWITCH}_H_INCLUDED
 """

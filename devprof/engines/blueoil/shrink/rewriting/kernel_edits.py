@@ -1,4 +1,7 @@
-"""The few changes to recognised kernels on which a plan rests."""
+"""The few changes to recognised kernels on which a plan rests.
+
+Most are right with the generated buffers too, and so hold for every build.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,13 +9,15 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from devprof.engines.blueoil.cpp.source import identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, children, descendants, text
+from devprof.engines.blueoil.cpp.syntax import Declaration, descendants, text
 from devprof.engines.blueoil.shrink.planning import requirements
 from devprof.engines.blueoil.shrink.planning.kernels import BINARY_CONVOLUTION, FLOAT_CONVOLUTION, QUANTIZER
 from devprof.engines.blueoil.shrink.planning.operations import place_of
 from devprof.engines.blueoil.shrink.planning.plan import TargetPlan
 from devprof.engines.blueoil.shrink.rewriting.edits import (
+    SWITCH,
     Rewrites,
+    TextEdit,
     comment,
     indent_at,
     instead_of,
@@ -21,21 +26,9 @@ from devprof.engines.blueoil.shrink.rewriting.edits import (
     with_arena,
 )
 
-_PIXELS = f"std::min<std::size_t>(p.input_height * p.input_width, {requirements.COLUMN_BLOCK})"
-# For each area of a convolution's scratch: the generated offset, what takes its place, and why that is enough.
-_OFFSETS = (
-    (
-        rf"\s*\+\s*{requirements.LARGEST_KERNEL}\s*\*\s*sizeof\(\w+\)",
-        "",
-        "A 1x1 layer keeps nothing else in its scratch.",
-    ),
-    (requirements.LARGEST_KERNEL, "kernels.size()", "Past this layer's own kernel, and not the largest of all layers."),
-    (
-        requirements.LARGEST_SUMS,
-        f"p.kernel_height * p.kernel_width * p.output_channels *\n      {_PIXELS}",
-        "Past this layer's own partial sums, for one block of pixels.",
-    ),
-)
+_PARTIAL_SUMS = """p.kernel_height * p.kernel_width * p.output_channels *
+{indent}    std::min<std::size_t>(p.input_height * p.input_width, {block})"""
+_WHOLE_KERNEL = re.compile(rf"\s*\+\s*{requirements.LARGEST_KERNEL}\s*\*\s*sizeof\(\w+\)")
 
 
 def _definitions(plan: TargetPlan, names: tuple[str, ...]) -> list[Declaration]:
@@ -61,18 +54,43 @@ def _uses_moved_scratch(plan: TargetPlan) -> bool:
     return False
 
 
+def _replacements(function: Declaration, pattern: str | re.Pattern[str], new: str) -> list[TextEdit]:
+    """Returns the edits that replace a pattern in a function, wherever this build compiles it."""
+    code, edits = function.document.view.file.code, []
+    for statement in descendants(function.node):
+        if statement.type in ("declaration", "for_statement") and (place := function.document.original(statement)):
+            end = code.index("\n", place[0]) if statement.type == "for_statement" else place[1]
+            edits += [TextEdit(*match.span(), new) for match in re.compile(pattern).finditer(code, place[0], end)]
+    return edits
+
+
 def _pack_convolution_scratch(plan: TargetPlan, rewrites: Rewrites) -> None:
+    """Puts each area of a convolution's scratch right after the one before, and not after the largest layer's."""
     (entry, *_) = _definitions(plan, FLOAT_CONVOLUTION.functions)
-    file = entry.document.view.file
+    file, block = entry.document.view.file, requirements.COLUMN_BLOCK
     for function in _functions_beside(entry):
-        for statement in children(function.body):
-            place = place_of(entry.document, statement)
-            code, indent = file.code[place[0] : place[1]], indent_at(file, place[0])
-            for generated, needed, reason in _OFFSETS:
-                if re.search(generated, code):
-                    lines = comment(reason, indent) + indent + re.sub(generated, needed, code) + "\n"
-                    rewrites.add(file, *instead_of(file, place, lines))
-                    break
+        if edits := _replacements(function, _WHOLE_KERNEL, ""):  # a 1x1 layer keeps nothing else there
+            rewrites.add(file, *edits)
+            continue
+        edits = _replacements(function, requirements.LARGEST_KERNEL, "kernels.size()")
+        if not edits:
+            continue
+        indent = indent_at(file, edits[0].start)
+        if plan.changes.column_block:
+            line = f"constexpr std::size_t block_pixels = {SWITCH} ? {plan.changes.column_block} : {block};\n"
+            edits.append(lines_before(file, file.text.rfind("\n", 0, edits[0].start) + 1, indent + line))
+            edits += _replacements(function, block, "block_pixels")
+        sums = _PARTIAL_SUMS.format(indent=indent, block="block_pixels" if plan.changes.column_block else block)
+        rewrites.add(file, *edits, *_replacements(function, requirements.LARGEST_SUMS, sums))
+
+
+def _pack_thread_scratch(plan: TargetPlan, rewrites: Rewrites) -> None:
+    """Gives each thread of the matrix product room for this layer's channels, and not for the most of any."""
+    for function in _definitions(plan, FLOAT_CONVOLUTION.helpers):
+        edits = _replacements(function, rf"constexpr(?=[^;]*{requirements.MOST_CHANNELS})", "const")
+        edits += _replacements(function, requirements.MOST_CHANNELS, "A.cols()")
+        if edits:
+            rewrites.add(function.document.view.file, *edits)
 
 
 def _lend_instead_of_static(plan: TargetPlan, name: str, rewrites: Rewrites) -> None:
@@ -84,28 +102,23 @@ def _lend_instead_of_static(plan: TargetPlan, name: str, rewrites: Rewrites) -> 
     for function in _functions_beside(variable):
         if function.body and name in identifiers(text(function.body)):
             _, opened = place_of(function.document, function.body.children[0])
-            local = f"  const network_arena::Loan<{movable.element}> {name};\n"
+            local = f"  const network_arena::Loan<{movable.element}> {name}{{}};\n"
             rewrites.add(movable.file, lines_after(movable.file, opened, with_arena(local)))
 
 
 def _skip_input_copy(function: Declaration, rewrites: Rewrites) -> None:
-    file = function.document.view.file
     for statement in _statements_with(function, "convert_tensor"):
         start, _ = place_of(function.document, statement)
-        indent = indent_at(file, start)
-        reason = comment("Where the arena gives both one place, the input is in the kernel's order already.", indent)
-        test = f"{indent}if (static_cast<const void *>(input.data()) != p.device_input_buf)\n"
-        rewrites.add(file, lines_before(file, start, with_arena(reason + test)))
+        test = "if (static_cast<const void *>(input.data()) != p.device_input_buf) "
+        rewrites.add(function.document.view.file, TextEdit(start, start, test))
 
 
 def _skip_output_copy(function: Declaration, rewrites: Rewrites) -> None:
     file = function.document.view.file
     for statement in _statements_with(function, "QuantizedConv2D"):
         start, end = place_of(function.document, statement)
-        indent = indent_at(file, start)
-        reason = comment("Where the arena gives both one place, the kernel has written the output itself.", indent)
-        test = f"{indent}if (static_cast<const void *>(output.data()) == p.device_output_buf) return;\n"
-        rewrites.add(file, lines_after(file, end, with_arena(reason + test)))
+        test = "if (static_cast<const void *>(output.data()) == p.device_output_buf) return;  // it is there already"
+        rewrites.add(file, lines_after(file, end, f"{indent_at(file, start)}{test}\n"))
 
 
 def _skip_staging_copies(plan: TargetPlan, rewrites: Rewrites) -> None:
@@ -117,27 +130,25 @@ def _skip_staging_copies(plan: TargetPlan, rewrites: Rewrites) -> None:
 
 
 def _round_quantizer_shares(plan: TargetPlan, rewrites: Rewrites) -> None:
-    reason = (
-        "The vector loop and its tail round exact halves differently. With shares of whole vectors, a band gives "
-        "what the whole tensor does, however many threads there are."
-    )
+    """Gives each thread whole vectors, since the vector loop and its tail round exact halves differently."""
     for function in _definitions(plan, QUANTIZER.functions):
         file = function.document.view.file
         declaration = next(_statements_with(function, "chunk_size"), None)
         if declaration:
             start, end = place_of(function.document, declaration)
-            indent = indent_at(file, start)
-            lines = comment(reason, indent) + f"{indent}chunk_size = (chunk_size + 31) / 32 * 32;\n"
-            rewrites.add(file, lines_after(file, end, with_arena(lines)))
+            line = "chunk_size = (chunk_size + 31) / 32 * 32;  // whole vectors, so that bands round alike\n"
+            rewrites.add(file, lines_after(file, end, indent_at(file, start) + line))
 
 
 def edit_kernels(plan: TargetPlan, rewrites: Rewrites) -> None:
     if _uses_moved_scratch(plan):
         _pack_convolution_scratch(plan, rewrites)
+        _pack_thread_scratch(plan, rewrites)
     for name, movable in plan.outline.movable.items():
         if movable.is_static and name in plan.changes.moved:
             _lend_instead_of_static(plan, name, rewrites)
     if "staging" in plan.changes.refinements and plan.outline.config.simd != "plain":
         _skip_staging_copies(plan, rewrites)
-    if plan.changes.band:
+    banded = (plan.outline.operations[layer.step] for band in plan.changes.bands for layer in band.layers)
+    if any(operation.kernel == QUANTIZER for operation in banded):
         _round_quantizer_shares(plan, rewrites)

@@ -5,52 +5,32 @@ import re
 from collections.abc import Iterator
 
 from devprof.base import ranges
-from devprof.engines.blueoil.cpp.source import SourceFile
 from devprof.engines.blueoil.cpp.syntax import children, declarators, specifiers
+from devprof.engines.blueoil.reader.shrunk_copy import ARENA_BYTES, HEADER
+from devprof.engines.blueoil.reader.summarise import name_of
 from devprof.engines.blueoil.reader.trace import announcing_method
 from devprof.engines.blueoil.shrink.planning.operations import place_of
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
-from devprof.engines.blueoil.shrink.planning.outline_reader import HEADER
 from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
+from devprof.engines.blueoil.shrink.rewriting.checksums import check_files
+from devprof.engines.blueoil.shrink.rewriting.dependencies import pinned_macros, watched_files
 from devprof.engines.blueoil.shrink.rewriting.edits import (
+    SWITCH,
     Rewrites,
-    comment,
+    TextEdit,
+    applied,
     include,
     indent_at,
     instead_of,
     lines_before,
+    with_arena,
 )
-from devprof.engines.blueoil.shrink.rewriting.header import MEMBERS_SWITCH, header_text, lends
+from devprof.engines.blueoil.shrink.rewriting.header import by_target, header_text
 from devprof.engines.blueoil.shrink.rewriting.kernel_edits import edit_kernels
-from devprof.engines.blueoil.shrink.rewriting.run_method import MAKE_ARENA, Instrumenter, indented, run_text
+from devprof.engines.blueoil.shrink.rewriting.layer_calls import Instrumenter
+from devprof.engines.blueoil.shrink.rewriting.run_method import RunEditor
 
-_MEMBERS = f"""\
-#if {MEMBERS_SWITCH}
- private:
-  // The activations and the scratch of all layers; see {HEADER}.
-  std::unique_ptr<unsigned char[]> arena;
-  std::size_t arena_bytes = 0;
-#endif
-"""
-_TRUE_TOTAL = """\
-{
-  std::size_t total = 0;
-  total += network_arena::bytes();  // arena
-  total += network_arena::other_bytes + network_arena::further_threads() * network_arena::other_bytes_per_thread;
-  return total;
-}
-"""
 _HAS_ITERATOR = re.compile(r"#\s*include\s*<iterator>")
-
-
-def _add_members(outline: Outline, rewrites: Rewrites) -> SourceFile:
-    """Adds the arena's members to the class Network, and returns the file of that class."""
-    network = outline.trace.network.type.declaration
-    assert network and network.body
-    file = network.document.view.file
-    closing, _ = place_of(network.document, network.body.children[-1])
-    rewrites.add(file, lines_before(file, closing, _MEMBERS))
-    return file
 
 
 def _only_sizes(outline: Outline, places: set[ranges.Range]) -> Iterator[ranges.Range]:
@@ -84,47 +64,59 @@ def _allocations(plan: ShrinkPlan) -> list[ranges.Range]:
     return stretches
 
 
-def _makes_one_in(outline: Outline, place: ranges.Range) -> bool:
-    members = [movable for movable in outline.movable.values() if not movable.is_static]
-    return any(place[0] <= movable.made_at[0] < place[1] for movable in members)
+def _arena_statement(outline: Outline, owner: str) -> str:
+    """Returns the statement by which init() makes a buffer, with the arena's length in the place of its own."""
+    site = next(block.site for block in outline.trace.allocations if block.persistent and name_of(block) == owner)
+    length = TextEdit(*place_of(site.document, site.length), f"{ARENA_BYTES} / sizeof({site.element})")
+    return applied(outline.network.text, [length], outline.movable[owner].made_at)
 
 
-def _edit_init(plan: ShrinkPlan, rewrites: Rewrites) -> None:
-    """Replaces the allocations of the moved buffers by that of the arena.
-
-    The arena is made where the last of its buffers was that all targets make, as by then the threads are set.
-    """
-    file, places = plan.targets[0].outline.network, _allocations(plan)
-    everywhere = [place for place in places if all(_makes_one_in(target.outline, place) for target in plan.targets)]
-    if not everywhere:
-        raise CannotShrink("None of the buffers that init() makes can go into an arena.")
-    reason = comment("It replaces the buffers that are left out here, whose pointers stay null.", "  ")
-    for place in places:
-        lines = reason + indented(MAKE_ARENA, "  ") if place == everywhere[-1] else ""
-        rewrites.add(file, *instead_of(file, place, lines))
+def _edit_init(plan: ShrinkPlan, owner: str, rewrites: Rewrites) -> None:
+    """Leaves out the allocations of the moved buffers, but for that of the one which holds the arena."""
+    outlines = {target.outline.movable[owner].made_at: target.outline for target in plan.targets}
+    for start, end in _allocations(plan):
+        lines = "".join(
+            f"  {_arena_statement(outline, owner)}  // the arena\n"
+            for place, outline in outlines.items()
+            if start <= place[0] < end
+        )
+        file = plan.targets[0].outline.network
+        rewrites.add(file, *instead_of(file, (start, end), lines))
 
 
-def _edit_run(plan: ShrinkPlan, instrumenter: Instrumenter, rewrites: Rewrites) -> None:
+def _define_loan(plan: ShrinkPlan, rewrites: Rewrites) -> None:
     outline = plan.targets[0].outline
-    assert outline.trace.run
-    run, file = outline.trace.run.function, outline.network
-    lines = comment(f"The same layers as below, with each view and all scratch at its place in the arena ({HEADER}).")
-    if lends(plan):
-        lines = f"thread_local unsigned char *network_arena::lent = nullptr;\n\n{lines}"
-    rewrites.add(file, *instead_of(file, place_of(run.document, run.node), lines + run_text(plan, instrumenter)))
+    if outline.trace.run and any(plan.changes.moved & target.outline.config.statics for target in plan.targets):
+        start, _ = place_of(outline.trace.run.function.document, outline.trace.run.function.node)
+        definition = with_arena("thread_local unsigned char *network_arena::lent = nullptr;\n")
+        rewrites.add(outline.network, lines_before(outline.network, start, definition))
 
 
-def _edit_announcement(outline: Outline, rewrites: Rewrites) -> bool:
-    """Makes the program's announcement of its memory true, and returns whether it has one."""
-    callee = announcing_method(outline.trace.program)
+def _true_total(plan: ShrinkPlan) -> str:
+    """Returns the body of a method that adds up the arena and the buffers outside it."""
+    others, per_thread = [], []
+    for outline in (target.outline for target in plan.targets):
+        buffers = [buffer for buffer in outline.buffers if buffer.name not in plan.changes.moved]
+        per_thread.append(sum(buffer.per_thread_bytes for buffer in buffers))
+        total = sum(buffer.estimated_bytes or 0 for buffer in buffers)
+        others.append(total - per_thread[-1] * (outline.config.threads - 1))
+    growth = f" + network_arena::further_threads() * {by_target(per_thread)}" if any(per_thread) else ""
+    return (
+        f"{{\n  std::size_t total = 0;\n  total += {ARENA_BYTES};  // arena\n"
+        f"  total += {by_target(others)}{growth};  // all other buffers\n  return total;\n}}\n"
+    )
+
+
+def _edit_announcement(plan: ShrinkPlan, rewrites: Rewrites) -> None:
+    """Makes the program's announcement of its memory true, if it has one."""
+    callee = announcing_method(plan.targets[0].outline.trace.program)
     if callee is None or callee.function.body is None:
-        return False
+        return
     method, file = callee.function, callee.function.document.view.file
     start, end = place_of(method.document, method.node)
     body, _ = place_of(method.document, callee.function.body)
-    lines = indent_at(file, start) + file.text[start:body] + _TRUE_TOTAL
+    lines = indent_at(file, start) + file.text[start:body] + _true_total(plan)
     rewrites.add(file, *instead_of(file, (start, end), lines))
-    return True
 
 
 def add_missing_includes(outline: Outline, rewrites: Rewrites) -> None:
@@ -136,23 +128,35 @@ def add_missing_includes(outline: Outline, rewrites: Rewrites) -> None:
             rewrites.add(file, include(file, "<iterator>"))
 
 
-def rewrite(
-    plan: ShrinkPlan, instrumenter: Instrumenter | None = None, earlier: Rewrites | None = None
-) -> dict[str, bytes]:
-    """The new and the changed files, by relative path. The edits are made beside any `earlier` ones."""
-    outline, rewrites = plan.targets[0].outline, earlier or Rewrites()
-    class_file = _add_members(outline, rewrites)
-    _edit_init(plan, rewrites)
-    _edit_run(plan, instrumenter or Instrumenter(), rewrites)
-    announces = _edit_announcement(outline, rewrites)
+def _edit_sources(plan: ShrinkPlan, instrumenter: Instrumenter, rewrites: Rewrites) -> None:
+    run = RunEditor(plan, instrumenter)
+    _edit_init(plan, run.owner, rewrites)
+    _define_loan(plan, rewrites)
+    rewrites.add(plan.targets[0].outline.network, *run.edits())
+    _edit_announcement(plan, rewrites)
     for target in plan.targets:
         edit_kernels(target, rewrites)
     for file in rewrites.files:
         if file.name.startswith(("/", "..")):
             raise CannotShrink(f"{file.name} would have to change, and it lies outside the project. Move it inside.")
-        if file.name == class_file.name or file.name != outline.network.name:
+        if rewrites.adds(file, SWITCH):
             rewrites.add_first(file, include(file, f'"{HEADER}"'))
     for target in plan.targets:
         add_missing_includes(target.outline, rewrites)
-    header = posixpath.join(posixpath.dirname(class_file.name), HEADER)
-    return {**rewrites.contents(), header: header_text(plan, with_others=announces).encode()}
+
+
+def rewrite(
+    plan: ShrinkPlan, instrumenter: Instrumenter | None = None, earlier: Rewrites | None = None
+) -> dict[str, bytes]:
+    """Returns the new and the changed files, by relative path. The edits are made beside any `earlier` ones."""
+    outline, rewrites = plan.targets[0].outline, earlier or Rewrites()
+    _edit_sources(plan, instrumenter or Instrumenter(), rewrites)
+    changed = rewrites.contents()
+    watched = [watched_files(target.outline) for target in plan.targets]
+    pinned = [pinned_macros(target.outline, files) for target, files in zip(plan.targets, watched, strict=True)]
+    network = outline.trace.network.type.declaration
+    assert network
+    header = posixpath.join(network.document.view.file.folder, HEADER)
+    changed[header] = header_text(plan, pinned, rewrites.added_text()).encode()
+    names = {header, *(file.name for files in watched for file in files)}
+    return changed | check_files(outline.trace.program.preprocessor.root, names, changed)

@@ -1,164 +1,125 @@
-"""Writes the version of Network::run() that works in the arena."""
+"""Edits Network::run(), whose statements stay as they are but for the calls that move into a loop over bands."""
 
+import re
 from collections.abc import Iterator
 
-from devprof.engines.blueoil.shrink.planning.bands import Band, height_axis
+from devprof.base.ranges import Range
+from devprof.engines.blueoil.shrink.planning.bands import Band
 from devprof.engines.blueoil.shrink.planning.operations import place_of
-from devprof.engines.blueoil.shrink.planning.outline import Operation, Outline
-from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan, scratch_name
-from devprof.engines.blueoil.shrink.rewriting.edits import TextEdit, applied, comment
-from devprof.engines.blueoil.shrink.rewriting.header import slot_names
+from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
+from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
+from devprof.engines.blueoil.shrink.rewriting.band_loop import BandLoop
+from devprof.engines.blueoil.shrink.rewriting.edits import (
+    TextEdit,
+    comment,
+    indented,
+    instead_of,
+    lines_after,
+    lines_before,
+    with_arena,
+)
+from devprof.engines.blueoil.shrink.rewriting.header import by_target
+from devprof.engines.blueoil.shrink.rewriting.layer_calls import CallWriter, Instrumenter
+from devprof.engines.blueoil.shrink.rewriting.pointers import Statements, pointings
 
-MAKE_ARENA = """\
-arena = std::make_unique<unsigned char[]>(network_arena::bytes());
-arena_bytes = network_arena::bytes();
-"""
-_PACKED_WORD_BYTES = 4
-
-
-def indented(lines: str, indent: str) -> str:
-    return "".join(indent + line for line in lines.splitlines(keepends=True))
-
-
-class Instrumenter:
-    """Adds code to the rewritten run(). This one adds none, and that of the proof adds its probes."""
-
-    def address(self, slot: str) -> str:
-        """Returns C++ for the address of a slot."""
-        return f"arena.get() + arena_offset::{slot}"
-
-    def opening(self) -> str:
-        """Returns the lines for the start of run(), once the arena is there."""
-        return ""
-
-    def step(self, step: int, statement: str, written: dict[str, tuple[str, int]]) -> str:
-        """Returns the C++ for one step.
-
-        `written` has, for each of the step's layers, the view that the statement writes, and its bytes.
-        """
-        return statement
+_STAND_INS = {"get": "borrow", "data": "borrow_vector"}
 
 
-def written_by(outline: Outline, operation: Operation, parts: int = 1) -> dict[str, tuple[str, int]]:
-    known = [name for name in operation.outputs if name in outline.outputs]
-    return {name: (name, outline.outputs[name].bytes // parts) for name in known}
+class RunEditor:
+    """Makes the edits of run(). `owner` is the member that holds the arena, so that the class stays as it is."""
 
+    def __init__(self, plan: ShrinkPlan, instrumenter: Instrumenter) -> None:
+        self._plan, self._calls = plan, CallWriter(plan, instrumenter)
+        self._outline, self._file = self._calls.outline, self._calls.outline.network
+        self._pointings, self._statements = pointings(plan), Statements(plan)
+        # How run() takes the address of each buffer: by its name alone, or with get() or data().
+        self._accessors = {buffer: self._accessor(first.use.place) for buffer, (first, *_) in self._pointings.items()}
+        self.owner = self._owner()
 
-class _RunWriter:
-    """Makes the edits of run() that one target asks for. They name only slots, so all targets agree on them."""
+    def _accessor(self, place: Range) -> str:
+        call = re.search(r"\.\s*(get|data)\b", self._outline.text(place))
+        return call[1] if call else ""
 
-    def __init__(self, plan: ShrinkPlan, outline: Outline, instrumenter: Instrumenter) -> None:
-        self._outline, self._instrumenter, self._changes = outline, instrumenter, plan.changes
-        self._slots = slot_names(plan)
-        self._pointers = list(self._pointer_edits())
+    def _owner(self) -> str:
+        for buffer in self._pointings:
+            if all(buffer in target.outline.movable for target in self._plan.targets):
+                return buffer
+        raise CannotShrink("None of the buffers that init() makes can go into an arena.")
 
-    def _pointer(self, slot: str, element: str) -> str:
-        return f"reinterpret_cast<{element} *>({self._instrumenter.address(slot)})"
+    def _value(self, buffer: str, offsets: list[int | None]) -> str:
+        pointer = f"reinterpret_cast<{self._calls.element(buffer)} *>(arena + {by_target(offsets)})"
+        accessor = self._accessors[buffer]
+        return f"network_arena::{_STAND_INS[accessor]}({pointer})" if accessor else pointer
 
-    def _pointer_edits(self) -> Iterator[TextEdit]:
-        outline = self._outline
-        for output in outline.outputs.values():
-            if output.name in self._slots:
-                yield TextEdit(*output.start, "\n      " + self._pointer(output.name, output.element))
-        for operation in outline.operations:
-            for buffer, requirement in operation.requirements(outline.config).items():
-                slot = scratch_name(operation, requirement)
-                if slot in self._slots and not requirement.static and buffer in outline.movable:
-                    place = operation.buffer_arguments[requirement.role].place
-                    yield TextEdit(*place, self._pointer(slot, outline.movable[buffer].element))
+    def _opening(self) -> TextEdit:
+        assert self._outline.trace.run and self._outline.trace.run.function.body
+        run, accessor = self._outline.trace.run.function.document, self._accessors[self.owner]
+        lines = f"const auto arena = reinterpret_cast<unsigned char *>({self.owner}{accessor and f'.{accessor}()'});\n"
+        lines += comment("These hide the members. Places overlap only where their contents are not needed together.")
+        for buffer, (first, *_) in self._pointings.items():
+            lines += f"auto {buffer} = {self._value(buffer, first.offsets)};\n"
+        _, opened = place_of(run, self._outline.trace.run.function.body.children[0])
+        return lines_after(self._file, opened, with_arena(indented(lines + self._calls.instrumenter.opening(), "  ")))
 
-    def _statement(self, step: int, renamed: dict[str, str], indent: str) -> str:
-        """The step's statement, after the loan of its scratch if its kernel takes that so."""
-        outline, operation = self._outline, self._outline.operations[step]
-        edits = list(self._pointers)
-        for place in operation.arguments:
-            if outline.text(place) in renamed:
-                edits.append(TextEdit(*place, renamed[outline.text(place)]))
-        statement = applied(outline.network.text, edits, operation.statement)
-        for requirement in operation.requirements(outline.config).values():
-            if requirement.static and (slot := scratch_name(operation, requirement)) in self._slots:
-                statement = f"network_arena::lent = {self._instrumenter.address(slot)};\n{indent}{statement}"
-        written = written_by(outline, operation, self._changes.parts_at(step))
-        written = {layer: (renamed.get(view, view), size) for layer, (view, size) in written.items()}
-        return self._instrumenter.step(step, statement, written)
+    def _lines_before_statements(self) -> Iterator[tuple[int, str]]:
+        """Yields each line that points a buffer elsewhere or lends scratch, and the statement that it goes before."""
+        for buffer, (_, *later) in self._pointings.items():
+            for use, offsets in later:
+                yield (
+                    self._statements.around(use.place)[0],
+                    f"{buffer} = {self._value(buffer, offsets)};\n",
+                )
+        steps = (layer.step for band in self._plan.changes.bands for layer in band.layers)
+        in_loops = {self._outline.operations[step].statement for step in steps}
+        yield from ((place[0], loan) for place, loan in self._calls.loans.items() if place not in in_loops)
 
-    def _band_views(self, band: Band) -> tuple[str, dict[str, str]]:
-        """Declares one band of the input and of the packed output, and gives the names that they stand in for."""
-        outline, convolution = self._outline, self._outline.operations[band.first]
-        first, packed = outline.outputs[convolution.name], outline.outputs[outline.operations[band.last].name]
-        assert convolution.call and convolution.call.convolution
-        given, channels = outline.text(convolution.arguments[0]), convolution.call.convolution.inputs
-        _, height, width, _ = first.shape
-        shape = list(packed.shape)
-        shape[height_axis(packed)] = band.rows
-        row_words = packed.bytes // height // _PACKED_WORD_BYTES
-        declarations = (
-            f"{first.view_type} band_input(\n"
-            f"    {given}.data() + band_row * {width} * {channels}, {{1, {band.rows}, {width}, {channels}}});\n"
-            f"{packed.view_type} band_output(\n"
-            f"    {packed.name}.data() + band_row * {row_words}, {{{', '.join(map(str, shape))}}});\n"
-        )
-        return declarations, {given: "band_input", packed.name: "band_output"}
+    def _insertions(self) -> Iterator[TextEdit]:
+        before: dict[int, str] = {}
+        for start, line in self._lines_before_statements():
+            before[start] = before.get(start, "") + line
+        for start, lines in before.items():
+            yield lines_before(self._file, start, with_arena(indented(lines, "  ")))
 
-    def _band_loop(self, band: Band) -> str:
-        outline = self._outline
-        parameters = outline.text(outline.operations[band.first].arguments[-1])
-        declarations, renamed = self._band_views(band)
-        calls = [self._statement(step, renamed, "") + "\n" for step in range(band.first, band.last + 1)]
-        reason = (
-            f"These layers compute each pixel from the same pixel alone, so they can take {band.rows} rows at a time. "
-            "Only the packed result is ever held whole."
-        )
-        return (
-            f"\n{comment(reason, '  ')}"
-            f"  {parameters}.input_height = {band.rows};\n"
-            f"  {parameters}.output_height = {band.rows};\n"
-            f"  for (std::size_t band_row = 0; band_row < {band.rows * band.parts}; band_row += {band.rows}) {{\n"
-            f"{indented(declarations + ''.join(calls), '    ')}"
-            "  }"
-        )
+    def _result_edits(self) -> Iterator[TextEdit]:
+        """Yields the edits by which the last layer writes to the caller's array."""
+        copy = self._outline.result_copy
+        if copy and self._plan.changes.writes_to_caller:
+            output = self._outline.outputs[copy.view]
+            pointer = f"reinterpret_cast<{output.element} *>({self._outline.text(copy.destination)})"
+            line = f"  {copy.view} = decltype({copy.view})({pointer}, {copy.view}.get_shape());\n"
+            yield lines_after(self._file, self._statements.around(output.start)[1], with_arena(line))
+            yield from instead_of(self._file, copy.statement, "")
 
     def _band_edits(self, band: Band) -> Iterator[TextEdit]:
-        """Yields the edits that turn the band's steps into one loop.
+        loop, stretches = BandLoop(band, self._calls), list[tuple[Range, str]]()
+        for step in range(band.first, band.last + 1):
+            (start, end), lines = self._outline.operations[step].statement, loop.kept_parameters(step)
+            if stretches and not self._file.code[stretches[-1][0][1] : start].strip():
+                (start, _), earlier = stretches.pop()
+                lines = earlier + lines
+            stretches.append(((start, end), lines + (loop.text() if step == band.last else "")))
+        for place, lines in stretches:
+            yield from instead_of(self._file, place, indented(lines, "  "))
 
-        The loop goes where its last call stood, since the views are declared on the way there.
-        """
-        *earlier, last = self._outline.operations[band.first : band.last + 1]
-        for operation in earlier:
-            height = self._outline.outputs[operation.name].height
-            assert height
-            yield TextEdit(*height, str(band.rows))
-            yield TextEdit(*operation.statement, "")
-        yield TextEdit(*last.statement, self._band_loop(band))
+    def _step_edits(self, step: int) -> Iterator[TextEdit]:
+        instrumenter, place = self._calls.instrumenter, self._outline.operations[step].statement
+        call = instrumenter.before(step) + self._calls.call(step) + instrumenter.after(step)
+        if step in self._plan.changes.limited:
+            yield from instead_of(self._file, place, indented(call + "\n", "  "))
+        else:
+            yield TextEdit(*place, call)
 
     def edits(self) -> Iterator[TextEdit]:
-        band, operations = self._changes.band, self._outline.operations
-        if band:
-            yield from self._band_edits(band)
-        for step, operation in enumerate(operations):
-            if not (band and band.holds(step)):
-                yield TextEdit(*operation.statement, self._statement(step, {}, "  "))
-        yield from self._pointers
-
-
-def _regrowth(plan: ShrinkPlan) -> str:
-    if not any(target.layout.per_thread for target in plan.targets):
-        return ""
-    reason = comment("The application may have asked OpenMP for more threads since init().", "  ")
-    return f"{reason}  if (network_arena::bytes() > arena_bytes) {{\n{indented(MAKE_ARENA, '    ')}  }}\n"
-
-
-def run_text(plan: ShrinkPlan, instrumenter: Instrumenter) -> str:
-    """Returns the whole definition of the new run()."""
-    outline = plan.targets[0].outline
-    assert outline.trace.run and outline.trace.run.function.body
-    run = outline.trace.run.function
-    edits: dict[tuple[int, int], TextEdit] = {}
-    for target in plan.targets:
-        for edit in _RunWriter(plan, target.outline, instrumenter).edits():
-            known = edits.setdefault((edit.start, edit.end), edit)
-            if len(edit.text) > len(known.text):  # only some targets have scratch to add to this statement
-                edits[edit.start, edit.end] = edit
-    _, opened = place_of(run.document, outline.trace.run.function.body.children[0])
-    opening = TextEdit(opened, opened, f"\n{_regrowth(plan)}{instrumenter.opening()}".removesuffix("\n"))
-    return applied(outline.network.text, [opening, *edits.values()], place_of(run.document, run.node)) + "\n"
+        yield self._opening()
+        yield from self._insertions()
+        yield from self._result_edits()
+        for step in range(len(self._outline.operations)):
+            band = self._plan.changes.band_at(step)
+            if band is None:
+                yield from self._step_edits(step)
+            elif step == band.first:
+                yield from self._band_edits(band)
+        statements = [operation.statement for operation in self._outline.operations]
+        for edit in self._calls.pointer_edits:
+            if not any(start <= edit.start < end for start, end in statements):
+                yield edit
