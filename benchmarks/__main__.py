@@ -37,6 +37,9 @@ GROUPS = {
     "scale": host.scale,
     "history": history.year,
     "models": models.model_estimate,
+    "accuracy": models.accuracy,
+    "accuracy-aarch64": models.accuracy_on_aarch64,
+    "from-python": models.from_python,
     "margin": margin.promised_margin,
     "verdicts": verdicts.generated_jobs,
     "drivers": drivers.held_buffers,
@@ -55,6 +58,7 @@ parser.add_argument("--first-seed", type=int, default=0, help="the seed of the f
 parser.add_argument("--seed", type=int, action="append", help="only the job of this seed; may be repeated")
 parser.add_argument("--boards", type=int, default=2, help="how many boards run those jobs at a time")
 parser.add_argument("--keep", type=Path, help="a folder that keeps each job's run, under its seed or its case's name")
+parser.add_argument("--models", type=Path, help="a folder of .tflite and .onnx files for the groups on accuracy")
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - GROUPS.keys():
     parser.error(f"no such group: {', '.join(unknown)}")
@@ -68,5 +72,8 @@ with tempfile.TemporaryDirectory() as scratch:
     os.environ["XDG_STATE_HOME"] = f"{scratch}/state"
     for name in arguments.groups or GROUPS:
         (folder := Path(scratch, name)).mkdir()
-        for row in GROUPS[name](Setting(arguments.project.resolve(), folder, seeds, arguments.boards, arguments.keep)):
+        setting = Setting(
+            arguments.project.resolve(), folder, seeds, arguments.boards, arguments.keep, arguments.models
+        )
+        for row in GROUPS[name](setting):
             print(row, flush=True)

@@ -23,6 +23,8 @@ class Setting(NamedTuple):
     seeds: Sequence[int] = ()
     boards: int = 2
     keep: Path | None = None
+    # A folder of models whose estimates are held against runs.
+    models: Path | None = None
 
     def binary(self, target: str) -> Path:
         (result,) = api.build(self.project, [target]).results

@@ -118,8 +118,8 @@ static void compare_numbers(struct reader *reader, const struct tensor *output) 
   }
   if (worst_share > 1)
     snprintf(words, sizeof words,
-             "%zu of the %zu values of %.200s are off; the worst is %.6g for %.6g, and may be off by %.3g", wrong,
-             count, output->name, worst_seen, worst_expected, worst_limit);
+             "%.200s is off in %zu of its %zu values; the worst is %.6g for %.6g, and may be off by %.3g",
+             output->name, wrong, count, worst_seen, worst_expected, worst_limit);
   else
     snprintf(words, sizeof words, "the worst value of %.200s is off by %.3g, and may be by %.3g", output->name,
              fabs(worst_seen - worst_expected), worst_limit);

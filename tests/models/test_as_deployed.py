@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -230,3 +231,26 @@ def test_an_ort_file_shows_that_values_decide_its_sizes(tmp_path):
     assert run_bare(in_ort_format(from_text(tmp_path / "b.onnx", STRETCH), ("x", "1"))).statistics[
         "seeded_discrete_inputs"
     ]
+
+
+# ---- from Python
+
+IN_PYTHON = """
+import sys, numpy
+from ai_edge_litert.interpreter import Interpreter
+model = Interpreter(sys.argv[1])
+model.allocate_tensors()
+model.invoke()
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+@runs
+def test_the_report_says_about_what_python_adds(tmp_path):
+    model = two_inputs(tmp_path / "net.tflite")
+    in_python = 1024 * int(subprocess.check_output([sys.executable, "-c", IN_PYTHON, model], stderr=subprocess.DEVNULL))
+    (said,) = (finding.bytes for finding in estimated(model).findings if finding.code == "python-adds")
+    # Builds of Python and numpy differ by some MiB.
+    assert said == pytest.approx(in_python - run_bare(model).statistics["peak_rss_bytes"], rel=0.3)
+    (unmeasured,) = api.estimate(model, ["armv7-neon"]).results
+    assert "python-adds" not in [finding.code for finding in unmeasured.findings]

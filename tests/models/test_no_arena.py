@@ -1,9 +1,12 @@
 """ONNX Runtime with its arena off, whose heap goes on growing after the first inferences."""
 
+import itertools
+
 import pytest
+from onnx import helper
 from support.cli import measure
-from support.onnx_models import conv_net, encoder
-from support.runners import rss_alone
+from support.onnx_models import FLOAT, GraphBuilder, conv_net, encoder
+from support.runners import rss_alone, run_bare
 
 from devprof import api
 
@@ -24,6 +27,23 @@ def test_the_tolerance_reaches_the_highest_runs_that_were_seen(tmp_path):
         (estimate_of(convolutions, settings=NO_ARENA | {"enable_mem_pattern": "false"}), 150),
     ):
         assert estimate.rss_bytes + estimate.tolerance_bytes > highest * MIB
+
+
+@pytest.mark.compiler
+@pytest.mark.engine
+@pytest.mark.parametrize("pattern", ["true", "false"])
+def test_a_deep_network_uses_the_holes_of_its_tensors_again(tmp_path, pattern):
+    net = GraphBuilder()
+    tensor = net.input("x", ["batch", 64])
+    for before, after in itertools.pairwise([64, *[96, 256, 128, 192] * 15]):
+        tensor = net.add("Tanh", net.add("MatMul", tensor, net.weights(before, after, fan_in=before)))
+    model = net.save(tmp_path / "net.onnx", helper.make_tensor_value_info(tensor, FLOAT, ["batch", 192]))
+    settings, shapes = NO_ARENA | {"enable_mem_pattern": pattern}, {"batch": (512,)}
+    estimate, measured = (
+        estimate_of(model, settings=settings, shapes=shapes),
+        run_bare(model, settings=settings, shapes=shapes).statistics["peak_rss_bytes"],
+    )
+    assert estimate.rss_bytes < 1.05 * measured < 1.05 * (estimate.rss_bytes + estimate.tolerance_bytes)
 
 
 def test_blocks_that_are_mapped_leave_nothing_behind(tmp_path):

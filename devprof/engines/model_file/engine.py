@@ -70,6 +70,7 @@ class ModelEngine:
     wheels: Mapping[str, Wheel]
     library: str
     # By `Isa.machine`, the bytes of RSS that Python, numpy and the engine's package take beyond the runner.
+    # `scripts/benchmark from-python` measures them.
     python_bytes: Mapping[str, int]
     profiles_layers: bool = False
     # The ledger's row for the large blocks that an inference allocates, under these settings.

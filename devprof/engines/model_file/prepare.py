@@ -9,6 +9,7 @@ from devprof.base.progress import Task
 from devprof.base.text import listing
 from devprof.engines.interface import Machine, Preparer, Program
 from devprof.engines.model_file.opened import OpenedModel
+from devprof.engines.model_file.prediction import python_finding
 from devprof.errors import InputError
 from devprof.model import Build, Code, Finding
 
@@ -27,7 +28,9 @@ def _check_pass_through(model: OpenedModel, library: Path) -> None:
                 raise InputError(f"This {model.engine.title} has no setting {key!r}.", "Check its spelling.")
 
 
-def _findings(model: OpenedModel) -> Iterator[Finding]:
+def _findings(model: OpenedModel, machine: Machine) -> Iterator[Finding]:
+    if model.description is None:  # any other has it from its estimate
+        yield from python_finding(model.engine, machine)
     for key in model.engine.settings.files(model.settings):
         if model.settings[key] not in model.options.files:
             message = (
@@ -44,7 +47,7 @@ def _findings(model: OpenedModel) -> Iterator[Finding]:
     elif model.description and not model.options.inputs:
         inputs = model.description.inputs
         if ones := [spec.name for spec in inputs if spec.element.endswith(("int32", "int64")) and not spec.index_limit]:
-            yield Finding.of(Code.INPUTS_ASSUMED, f"Every value of {listing(ones)} is 1. No size depends on them.")
+            yield Finding.of(Code.INPUTS_ASSUMED, f"Every value of {listing(ones)} is 1. Give real ones with --input.")
 
 
 class RunnerPreparer(Preparer):
@@ -94,7 +97,7 @@ class RunnerPreparer(Preparer):
             files=model.files,
             libraries={model.engine.library: library},
             source_root=firmware.source_folder(),
-            findings=tuple(_findings(model)),
+            findings=tuple(_findings(model, machine)),
         )
 
     def sources(self) -> Mapping[str, Path]:

@@ -72,7 +72,7 @@ class Heap:
 
         self._alignment_padding = _ALIGNMENT + self._least_chunk + self._header
         self._fragments = sorted(map(self._fragments_for, range(0, _ALIGNMENT, self._header)))
-        self._fragmentation, self._random = fragmentation, random.Random(seed)
+        self.fragmentation, self._random = fragmentation, random.Random(seed)
 
         self._free_chunks: list[tuple[int, int]] = []  # size and start
         self._free_ends: dict[int, int] = {}  # by start
@@ -134,7 +134,7 @@ class Heap:
     def _new_block(self, size: int, row: RowId, aligned: bool) -> Block:
         size = max(round_up(size + self._word, self._header), self._least_chunk)
         start, size = self._find_chunk(size + self._alignment_padding if aligned else size)
-        if aligned and start < _LOWEST_MAPPING and self._random.random() < self._fragmentation:
+        if aligned and start < _LOWEST_MAPPING and self._random.random() < self.fragmentation:
             before, after = self._random.choice(self._fragments)
             start, size = start + before, size - before - after
         self._allocated_by_row[row] += size

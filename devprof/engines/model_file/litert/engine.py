@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from devprof.base.units import MIB
 from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.engine import ModelEngine, Wheel
 from devprof.engines.model_file.litert.tuning import TUNING
@@ -42,5 +43,5 @@ LITERT = ModelEngine(
         ),
     },
     library="libLiteRt.so",
-    python_bytes={},
+    python_bytes={"x86_64": round(26.9 * MIB), "aarch64": round(24.5 * MIB)},
 )

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
+from devprof.base.units import MIB
 from devprof.engines.ledger_spec import InferenceRow
 from devprof.engines.model_file.description import ModelDescription
 from devprof.engines.model_file.engine import ModelEngine, Wheel
@@ -52,7 +53,7 @@ ONNX_RUNTIME = ModelEngine(
         ),
     },
     library="libonnxruntime.so",
-    python_bytes={},
+    python_bytes={"x86_64": round(24.6 * MIB), "aarch64": round(22.7 * MIB)},
     profiles_layers=True,
     inference_row=_inference_row,
 )

@@ -30,9 +30,9 @@ _EXTREME_FRAGMENTATIONS = (0.4, 1.0)
 _SEEDS = 7
 # With no arena, later inferences leave freed blocks that glibc cannot use again: it holds the fragments beside them in
 # a cache with seven places for each size. These are the copies that stay as a rule, and the most that were seen.
-_USUAL_STRANDED_COPIES, _MOST_STRANDED_COPIES = 2, 8
-# With no arena, later inferences also use holes that the first ones left.
-_LEAST_FRAGMENTATION_WITH_NO_ARENA = 0.2
+_USUAL_STRANDED_COPIES, _MOST_STRANDED_COPIES = 1, 8
+# An inference makes few small blocks that last, so as a rule none pins a tensor's hole. This is the most that was seen.
+_MOST_TENSOR_FRAGMENTATION = 0.3
 _TOLERANCE = ToleranceRules(
     title="ONNX Runtime",
     code_bytes=1500 * KIB,
@@ -59,8 +59,10 @@ class _Outcome(NamedTuple):
     most_bytes: int
 
 
-def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: float, seed: int) -> _Outcome:
-    stages = MemorySimulation(graph, plan, setup, fragmentation, seed).run()
+def _outcome(
+    graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: float, seed: int, of_tensors: float = 0
+) -> _Outcome:
+    stages = MemorySimulation(graph, plan, setup, fragmentation, seed, of_tensors).run()
     return _Outcome(
         peak=max(stages.all, key=lambda stage: stage.total),
         least_bytes=max(stage.total - _TOLERANCE.of_rows(stage.rows) for stage in stages.all),
@@ -69,10 +71,9 @@ def _outcome(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: 
 
 
 def _other_outcomes(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup) -> Iterator[_Outcome]:
-    least, most = _EXTREME_FRAGMENTATIONS
-    for fragmentation in (least if setup.has_arena else _LEAST_FRAGMENTATION_WITH_NO_ARENA, most):
+    for fragmentation in _EXTREME_FRAGMENTATIONS:
         for seed in range(_SEEDS // 2):
-            yield _outcome(graph, plan, setup, fragmentation, seed)
+            yield _outcome(graph, plan, setup, fragmentation, seed, fragmentation * _MOST_TENSOR_FRAGMENTATION)
     for seed, other in enumerate(other_plans(graph, plan, setup), _SEEDS):
         yield _outcome(graph, other, setup, _USUAL_FRAGMENTATION, seed)
 
@@ -101,7 +102,8 @@ def _strandable_bytes(plan: RunPlan, setup: OnnxSetup) -> int:
 def _in_service(graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, strandable_bytes: int) -> _Outcome:
     """Returns the outcome of many inferences, which strand copies of so many bytes."""
     first = MemorySimulation(graph, plan, setup, _USUAL_FRAGMENTATION).run().running
-    rows = {**first.rows, RowId.FREED_DURING_INFERENCE: _USUAL_STRANDED_COPIES * strandable_bytes}
+    freed = first.rows.get(RowId.FREED_DURING_INFERENCE, 0) + _USUAL_STRANDED_COPIES * strandable_bytes
+    rows = {**first.rows, RowId.FREED_DURING_INFERENCE: freed}
     most = first.total + _TOLERANCE.of_rows(first.rows) + _MOST_STRANDED_COPIES * strandable_bytes
     return _Outcome(first._replace(rows=rows), least_bytes=first.total, most_bytes=most)
 

@@ -43,13 +43,23 @@ class StagePeaks(NamedTuple):
 
 
 class MemorySimulation:
-    """One run of the runner on a model, by one plan. `fragmentation` and `seed` are those of its `Heap`."""
+    """One run of the runner on a model, by one plan. `fragmentation` and `seed` are those of its `Heap`.
+
+    With no arena, `tensor_fragmentation` takes the place of the first during the inferences.
+    """
 
     def __init__(
-        self, graph: SizedGraph, plan: RunPlan, setup: OnnxSetup, fragmentation: float = 0, seed: int = 0
+        self,
+        graph: SizedGraph,
+        plan: RunPlan,
+        setup: OnnxSetup,
+        fragmentation: float = 0,
+        seed: int = 0,
+        tensor_fragmentation: float = 0,
     ) -> None:
         self._graph, self._optimised, self._steps, self._setup = graph, plan.graph, plan.steps, setup
         self._heap = Heap(setup.pointer_bytes, setup.mmap_threshold, fragmentation, seed)
+        self._tensor_fragmentation = tensor_fragmentation
         self._process = ProcessMemory(self._heap)
         self._outside_heap = self._process.outside_heap
         self._weights: dict[OnnxTensor, Block] = {}
@@ -175,6 +185,8 @@ class MemorySimulation:
 
     def _run_inferences(self) -> None:
         """Runs the inferences. The first shows the engine the pattern, which the later ones take as one block."""
+        if not self._setup.has_arena:
+            self._heap.fragmentation = self._tensor_fragmentation
         for tensor in self._graph.inputs:
             self._heap.allocate_written(tensor.bytes, RowId.INPUTS_AND_OUTPUTS)
         outputs = self._infer(MemoryPattern())
