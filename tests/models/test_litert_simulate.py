@@ -1,7 +1,7 @@
 """The simulation of a run under LiteRT, on models whose blocks can be counted by hand."""
 
 import pytest
-from support.litert_plans import ARM32, ARM64, BUILTIN, CACHED, estimated, simulated
+from support.litert_plans import ARM32, ARM64, BUILTIN, CACHED, X86, estimated, simulated
 from support.tflite_models import Net, dense, elementwise, half_weights, one_operator
 
 from devprof.base.units import MIB
@@ -26,13 +26,15 @@ def test_weights_are_held_twice_by_xnnpack_and_once_otherwise(path, settings, co
     assert large_rows(simulated(path, settings)) == {RowId.WEIGHTS_MAPPED: 4, **copied}
 
 
-def test_float16_weights_are_widened_only_while_they_are_packed(path):
+@pytest.mark.parametrize(("arch", "widened"), [(X86, 1), (ARM64, 3)], ids=["x86", "aarch64"])
+def test_float16_weights_are_widened_while_they_are_packed_and_may_stay_so_on_arm(path, arch, widened):
     net = Net()
     tensor = net.input("x", [1, 1024])
     for _ in range(3):
         tensor = dense(net, tensor, half_weights(net, 1024, 1024))
-    outcome = simulated(net.save(path, tensor), {"malloc_mmap_threshold": "65536"})
-    assert large_rows(outcome) == {RowId.WEIGHTS_MAPPED: 3 * 2, RowId.WEIGHTS_COPIED: 3 * 4 + 4}
+    outcome = simulated(net.save(path, tensor), {"malloc_mmap_threshold": "65536"}, arch=arch)
+    assert large_rows(outcome) == {RowId.WEIGHTS_MAPPED: 3 * 2, RowId.WEIGHTS_COPIED: 3 * 4 + widened * 4}
+    assert (outcome.uncertainty_bytes >= 3 * 4 * MIB) == (arch is ARM64), "some processors keep none"
 
 
 @pytest.mark.parametrize(("settings", "arena"), [(None, 1), (BUILTIN, 2)])

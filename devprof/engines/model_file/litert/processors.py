@@ -35,6 +35,8 @@ class LiteBuild(NamedTuple):
     integer_tiles: tuple[PackingTile, ...]
     # Which library multiplies floats in the builtin kernels. Integers always go to ruy.
     floats_by_eigen: bool
+    # Whether XNNPACK may keep a float32 copy of each float16 filter. A Cortex-A53 does, and a Cortex-A76 does not.
+    may_keep_widened_filters: bool = True
 
 
 _NEON_FLOAT = (PackingTile(8, 1, 8, 2), PackingTile(8, 1, 4, 2), PackingTile(8, 1, 16, 8))
@@ -48,6 +50,7 @@ _BUILDS = {
         float_tiles=(PackingTile(16, 1, 16, 8), PackingTile(8, 1, 8, 8), PackingTile(32, 1, 32, 16)),
         integer_tiles=(PackingTile(16, 8, 32), PackingTile(4, 8, 8), PackingTile(64, 4, 32)),
         floats_by_eigen=True,
+        may_keep_widened_filters=False,
     ),
     "aarch64": LiteBuild(4400 * KIB, 500 * KIB, 3100 * KIB, 240 * KIB, _NEON_FLOAT, _NEON_INTEGER, False),
     # There is no official library for ARMv7. These are AArch64's figures, scaled as an empty C++ program is.

@@ -41,8 +41,8 @@ def _delegated_operators(plan: GraphPlan) -> list[LiteOperator]:
     return [operator for operator in operators if not expands_weights(plan.sized, operator)]
 
 
-def _is_widened_while_packing(sized: SizedSubgraph, index: int) -> bool:
-    """Returns whether a tensor is a float16 filter, which XNNPACK has as float32 only while it packs it."""
+def _is_float16_filter(sized: SizedSubgraph, index: int) -> bool:
+    """Returns whether a tensor is a float16 filter, which XNNPACK needs as float32 only while it packs it."""
     writer = sized.graph.writers.get(index)
     if writer is None or writer.kind != "DEQUANTIZE" or sized.element(writer.inputs[0]) != "float16":
         return False
@@ -138,10 +138,16 @@ class MemorySimulation:
             if sized.graph.tensors[index].file_range:
                 self._read(sized, index)
 
+    def _keeps_widened(self, sized: SizedSubgraph, index: int) -> bool:
+        """Returns whether a stored float16 filter may stay as float32. The estimate takes it that it does."""
+        if not (self._setup.build.may_keep_widened_filters and _is_float16_filter(sized, index)):
+            return False
+        return sized.graph.is_kept_by_builtin_kernels(index)
+
     def _pack(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         weights = operator.inputs[1]
         size, uncertainty = packed_bytes(sized, operator, self._setup)
-        is_widened = _is_widened_while_packing(sized, weights)
+        is_widened = _is_float16_filter(sized, weights) and not self._keeps_widened(sized, weights)
         if is_widened or not self._setup.has_weight_cache:
             self._read(sized, weights)
         widened = self._allocate(RowId.WEIGHTS_COPIED, sized.bytes(weights) if is_widened else 0)
@@ -155,7 +161,10 @@ class MemorySimulation:
     def _load(self, plan: GraphPlan) -> None:
         sized = plan.sized
         for operator in delegated_expansions(plan):
-            if not _is_widened_while_packing(sized, operator.outputs[0]):
+            is_kept = self._keeps_widened(sized, operator.outputs[0])
+            if is_kept:
+                self._packing_uncertainty += sized.bytes(operator.outputs[0])
+            if is_kept or not _is_float16_filter(sized, operator.outputs[0]):
                 self._read_inputs(sized, operator)
                 self._allocate(RowId.WEIGHTS_COPIED, sized.bytes(operator.outputs[0]))
         for operator in _delegated_operators(plan):
