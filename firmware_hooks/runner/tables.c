@@ -8,7 +8,13 @@
 
 #include "runner.h"
 
-/* Touches each page of a file, from `first` to `end`, that is still mapped. An engine unmaps what it has repacked. */
+static bool is_at_or_under(const char *file, const char *path) {
+  size_t length = strlen(path);
+  return !strncmp(file, path, length) && (!file[length] || file[length] == '/');
+}
+
+/* Touches each page of a file, from `first` to `end`, that is still mapped. An engine unmaps what it has repacked.
+ * A folder stands for every file in it. */
 static void touch_mapped_pages(const char *path, uint64_t first, uint64_t end) {
   uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), offset;
   char line[PATH_MAX + 128], mode[8];
@@ -18,7 +24,7 @@ static void touch_mapped_pages(const char *path, uint64_t first, uint64_t end) {
   while (fgets(line, sizeof line, maps)) {
     line[strcspn(line, "\n")] = 0;
     const char *mapped = strchr(line, '/');
-    if (!mapped || strcmp(mapped, path)) continue;
+    if (!mapped || !is_at_or_under(mapped, path)) continue;
     if (sscanf(line, "%" SCNxPTR "-%" SCNxPTR " %7s %" SCNx64, &start, &stop, mode, &offset) != 4 || mode[0] != 'r')
       continue;
     for (uintptr_t at = start; at < stop && offset < end; at += (uintptr_t)page, offset += page)

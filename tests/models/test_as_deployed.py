@@ -64,6 +64,16 @@ def test_a_mapped_table_counts_whole_though_one_row_is_given(tmp_path, suffix):
     assert large - small == pytest.approx(24 * MIB, abs=MIB / 2)
 
 
+@runs
+def test_a_table_counts_whole_without_the_formats_package(tmp_path, monkeypatch):
+    model = with_table(tmp_path, ".onnx", 24 * 1024)
+    with_package = run_bare(model, {"ids": np.array([3])}).statistics["peak_rss_bytes"]
+    monkeypatch.setitem(sys.modules, "devprof.engines.model_file.onnx.reader", None)
+    without = run_bare(model, {"ids": np.array([3])})
+    assert "python-adds" in without.findings, "only a model that was not read has that from its program"
+    assert without.statistics["peak_rss_bytes"] == pytest.approx(with_package, abs=MIB)
+
+
 # ---- many inputs
 
 ATTENTION = """(float[8,n,4] x) => (float[8,n,4] y)

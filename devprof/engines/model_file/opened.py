@@ -21,6 +21,8 @@ from devprof.engines.setting_search import SettingChange
 from devprof.errors import InputError
 from devprof.model import Code, Finding
 
+_ANY_LENGTH = 1 << 48
+
 
 class OpenedModel:
     """A model file with its engine and options, which is read only when something needs that.
@@ -106,8 +108,13 @@ class OpenedModel:
 
     @property
     def tables(self) -> Mapping[str, Sequence[Range]]:
-        """The parts of its files that a long service would read. Of a model that is not read, that is all of it."""
-        return self.description.tables if self.description else {self.path.name: [(0, self.path.stat().st_size)]}
+        """The parts of its files that a long service would read.
+
+        Of a model that is not read, that is all of it, and of every file in its folder.
+        """
+        if self.description:
+            return self.description.tables
+        return {name: [(0, _ANY_LENGTH)] for name in (self.path.name, ".")}
 
     @property
     def settings_on_board(self) -> dict[str, str]:

@@ -94,8 +94,8 @@ class _TargetShrinker:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, folder / name)
         settings = model.settings_on_board
-        named = {settings[key]: folder / settings[key] for key in model.engine.settings.files(settings)}
-        files = {name: path for name, path in named.items() if path.exists()}
+        names = [*configuration.files, *(settings[key] for key in model.engine.settings.files(settings))]
+        files = {name: folder / name for name in names if (folder / name).exists()}
         tuning, threads = self._model.engine.tuning, self._target.machine.threads
         snippets = {
             language: "\n".join(write(settings, model.path.name, threads))
