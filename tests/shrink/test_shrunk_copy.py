@@ -80,7 +80,9 @@ def test_every_step_saves_and_every_check_passes(shrunk):
     for result in shrunk.run.results:
         assert [check.passed for check in result.shrink.checks] == [True] * 5
         assert (result.shrink.project, result.shrink.left) == (str(shrunk.copy), ())
-        if "not-timed" not in {finding.code for finding in result.findings}:  # other tests may hold the cores
+        if result.board.emulation:
+            assert (result.shrink.before.seconds, result.shrink.after.seconds) == (None, None)
+        elif "not-timed" not in {finding.code for finding in result.findings}:  # other tests may hold the cores
             assert result.shrink.before.seconds > 0 and result.shrink.after.seconds > 0
 
 
