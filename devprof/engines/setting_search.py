@@ -110,8 +110,13 @@ class SettingSearch:
         self.offers: dict[str, ShrinkOffer] = {}
 
     def check_repeatable(self) -> None:
-        """Runs again with no changes, so that no change is blamed for an output that differs anyway."""
+        """Runs again with no changes, so that no change is blamed for an output that differs anyway.
+
+        Nor does a change get credit for memory that moves as much by itself.
+        """
         again = self._trials.run(())
+        if not again.failure:
+            self._noise_bytes = max(self._noise_bytes, abs(again.bytes - self.start.bytes))
         if self.agreement(again) is Verdict.FAIL:
             self.differs_from_itself = again.agreement or "its output was another"
 

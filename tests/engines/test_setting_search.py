@@ -105,6 +105,12 @@ def test_no_change_is_blamed_for_a_model_that_differs_from_itself():
     assert searched([change("a")], effect, allow_changed_output=True).gains == {"a": 50 * MIB}
 
 
+def test_memory_that_moves_by_itself_between_two_runs_is_no_gain():
+    as_given = iter([100, 70])
+    search = searched([change("a")], lambda names: {"rss_bytes": (80 if names else next(as_given)) * MIB})
+    assert search.tried[0].outcome == "no-gain"
+
+
 def test_the_final_measurements_give_the_start_and_the_choice_their_one_figure():
     changes = [change("a"), change("b")]
     search = searched(changes, sized({"": 100, "a": 90, "b": 99, "ab": 60}))

@@ -116,11 +116,14 @@ def test_inputs_of_many_lengths_take_more_in_one_process(tmp_path, here):
 @pytest.mark.board
 @runs
 def test_the_minimum_is_for_all_inputs_in_one_process(tmp_path):
-    model = from_text(tmp_path / "net.onnx", ATTENTION)
+    net = Net()
+    model = net.save(
+        tmp_path / "net.tflite", net.operator("ABS", [net.input("x", [-1, 8])], [net.tensor("y", [-1, 8])])
+    )
     (tmp_path / "in").mkdir()
-    for length in (20, 30):
+    for batch in (2, 3):
         for role in ("input", "expected"):
-            np.save(tmp_path / f"in/{length}.{role}.npy", np.zeros((8, length, 4), np.float32))
+            np.save(tmp_path / f"in/{batch}.{role}.npy", np.ones((batch, 8), np.float32))
     result = measure(model, "-t", "aarch64-neon", "--inputs", tmp_path / "in", "--find-minimum")
     assert "all the inputs in one process" in finding(result, "minimum")["message"]
 

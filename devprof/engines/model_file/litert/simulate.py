@@ -139,10 +139,8 @@ class MemorySimulation:
                 self._read(sized, index)
 
     def _keeps_widened(self, sized: SizedSubgraph, index: int) -> bool:
-        """Returns whether a stored float16 filter may stay as float32. The estimate takes it that it does."""
-        if not (self._setup.build.may_keep_widened_filters and _is_float16_filter(sized, index)):
-            return False
-        return sized.graph.is_kept_by_builtin_kernels(index)
+        """Returns whether a tensor is a float16 filter that may stay as float32. The estimate takes it that it does."""
+        return self._setup.build.may_keep_widened_filters and _is_float16_filter(sized, index)
 
     def _pack(self, sized: SizedSubgraph, operator: LiteOperator) -> None:
         weights = operator.inputs[1]
