@@ -103,6 +103,7 @@ class _Checker:
             available_bytes=self._board.available_bytes,
             work_in_ram=self._board.work_in_ram,
             static=self._static,
+            cpu_features=self._board.cpu_features,
         )
         headroom, release = read_headroom(self._session), self._board.kernel
         baseline = replace(baseline, limits=limits_of_login(headroom, read_process_limits(self._session), release))

@@ -154,9 +154,11 @@ def _host_isa() -> Isa:
 
 
 @functools.cache
+def host_cpu_features() -> tuple[str, ...]:
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpu_features(cpuinfo.read_text()) if cpuinfo.exists() else ()
+
+
 def host_arch() -> Arch:
     """The best build for this machine."""
-    cpuinfo = Path("/proc/cpuinfo")
-    if not cpuinfo.exists():
-        return best_arch(_host_isa(), ())
-    return best_arch(_host_isa(), cpu_features(cpuinfo.read_text()))
+    return best_arch(_host_isa(), host_cpu_features())

@@ -48,6 +48,7 @@ class Baseline(Value, frozen=True, kw_only=True):
     cma_bytes: int = 0
     stranded_cma_bytes: int = 0
     limits: dict[LimitedResource, int] = {}
+    cpu_features: tuple[str, ...] = ()
 
 
 def _kib(anonymous: int, from_files: int) -> Footprint:

@@ -22,7 +22,7 @@ _COMMAND_KEYS = (("toolchain", "prefix"), ("toolchain", "cc"), ("toolchain", "cx
 # Each of these chooses the compilers, so a toolchain has at most one.
 _COMPILER_KEYS = ("prefix", "cxx", "sdk_env")
 # A real board does not inherit the virtual one's size or labels.
-_VIRTUAL_KEYS = ("virtual", "cores", "memory", "available_memory", "cma", "swap", "tags", "description")
+_VIRTUAL_KEYS = ("virtual", "cores", "cpu_features", "memory", "available_memory", "cma", "swap", "tags", "description")
 _REQUIRED_VIRTUAL_KEYS = ("debian_arch", "kernel_package", "machine", "cpu", "console")
 _MODULE = re.compile(r'[A-Za-z0-9][A-Za-z0-9_-]*( ([ !#-~]|"[ !#-~]*")*)?')
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+")
@@ -131,6 +131,8 @@ def _inherited(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     dropped = ["name"]
     if _is_virtual(parent) and "url" in child and not _is_virtual(child):
         dropped += _VIRTUAL_KEYS
+    if "arch" in child or "cpu" in child.get("virtual", {}):
+        dropped.append("cpu_features")
     if "memory" in child:
         dropped.append("available_memory")
         if parse_size(parent.get("cma", 0)) >= parse_size(child["memory"]):

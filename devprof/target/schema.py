@@ -73,6 +73,7 @@ class Target(_Section, frozen=True, kw_only=True):
     arch: ArchName | None = None
     tags: tuple[str, ...] = ()
     cores: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None
+    cpu_features: tuple[str, ...] = ()
     memory: str | int | None = None
     available_memory: str | int | None = None
     cma: str | int | None = None
