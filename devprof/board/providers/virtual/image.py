@@ -22,6 +22,7 @@ from devprof.board.providers.virtual.cpio import FOLDER, LINK, PLAIN, PROGRAM, M
 from devprof.board.providers.virtual.mirrors import board_release
 from devprof.board.providers.virtual.modules import BOOT_MODULES, KernelModules, Module
 from devprof.board.providers.virtual.packages import Archive
+from devprof.errors import InputError
 from devprof.target.schema import VirtualSettings
 
 _PACKAGES = (
@@ -207,10 +208,14 @@ def _make(image: Image, settings: VirtualSettings, scratch: Path) -> None:
     more = archive.with_dependencies(settings.packages) if settings.packages else []
     kernel = archive.kernel_behind(settings.kernel_package)
     kernel_version = archive.unpack_kernel(kernel, kernel_tree, cache_dir() / "boards/kernels")
+    if (kernel_image := next(kernel_tree.rglob("vmlinuz*"), None)) is None:
+        raise InputError(
+            f"The package {kernel} holds no kernel image.", "Choose another `kernel_package`, or a stable `release`."
+        )
     modules = KernelModules(kernel_tree, settings)
     versions = archive.unpack(_PACKAGES.split(), root)
     files = {
-        image.kernel: next(kernel_tree.rglob("vmlinuz*")).read_bytes(),
+        image.kernel: kernel_image.read_bytes(),
         image.boot: cpio(_boot_files(root, modules.to_load(), settings)),
         image.arguments: " ".join(modules.kernel_arguments()).encode(),
     }
