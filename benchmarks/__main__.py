@@ -11,6 +11,7 @@ from benchmarks import (
     history,
     hooks,
     host,
+    language_models,
     margin,
     models,
     python,
@@ -40,6 +41,8 @@ GROUPS = {
     "accuracy": models.accuracy,
     "accuracy-aarch64": models.accuracy_on_aarch64,
     "from-python": models.from_python,
+    "accuracy-gguf": language_models.accuracy,
+    "choosing": language_models.estimate_speed,
     "margin": margin.promised_margin,
     "verdicts": verdicts.generated_jobs,
     "drivers": drivers.held_buffers,
@@ -58,7 +61,8 @@ parser.add_argument("--first-seed", type=int, default=0, help="the seed of the f
 parser.add_argument("--seed", type=int, action="append", help="only the job of this seed; may be repeated")
 parser.add_argument("--boards", type=int, default=2, help="how many boards run those jobs at a time")
 parser.add_argument("--keep", type=Path, help="a folder that keeps each job's run, under its seed or its case's name")
-parser.add_argument("--models", type=Path, help="a folder of .tflite and .onnx files for the groups on accuracy")
+parser.add_argument("--models", type=Path, help="a folder of model files for the groups on accuracy")
+parser.add_argument("--engine-program", type=Path, action="append", default=[], help="llama.cpp; may be repeated")
 arguments = parser.parse_args()
 if unknown := set(arguments.groups) - GROUPS.keys():
     parser.error(f"no such group: {', '.join(unknown)}")
@@ -73,7 +77,13 @@ with tempfile.TemporaryDirectory() as scratch:
     for name in arguments.groups or GROUPS:
         (folder := Path(scratch, name)).mkdir()
         setting = Setting(
-            arguments.project.resolve(), folder, seeds, arguments.boards, arguments.keep, arguments.models
+            arguments.project.resolve(),
+            folder,
+            seeds,
+            arguments.boards,
+            arguments.keep,
+            arguments.models,
+            [path.resolve() for path in arguments.engine_program],
         )
         for row in GROUPS[name](setting):
             print(row, flush=True)

@@ -25,6 +25,8 @@ class Setting(NamedTuple):
     keep: Path | None = None
     # A folder of models whose estimates are held against runs.
     models: Path | None = None
+    # The builds of llama.cpp that run those of them that are GGUF files.
+    engine_programs: Sequence[Path] = ()
 
     def binary(self, target: str) -> Path:
         (result,) = api.build(self.project, [target]).results

@@ -25,6 +25,7 @@ ALLOWED = {
         "engines.output_patterns",
         "engines.prediction",
         "engines.ledger_spec",
+        "engines.llama_log",
         "engines.runner_output",
     },
     "compare": {"formats"},

@@ -13,10 +13,11 @@ from devprof.analysis.growth.service import service_findings, was_stopped
 from devprof.analysis.growth.steady_growth import steady_growth
 from devprof.analysis.growth.timeline import marks_of, points_between_phases, points_of, shown_timeline
 from devprof.analysis.ledger.engine_figures import with_engine_figures
-from devprof.analysis.ledger.engine_rows import EngineRows
+from devprof.analysis.ledger.engine_rows import EngineRows, RunnerRows
 from devprof.analysis.ledger.heap_profile import ProcessHeapProfile
 from devprof.analysis.ledger.heap_summary import summarise_heap
 from devprof.analysis.ledger.job import fixed_overhead, hooks_overhead, read_job
+from devprof.analysis.ledger.llama_rows import LlamaRows, with_llama_figures
 from devprof.analysis.ledger.owners import with_owners, with_refused_request
 from devprof.analysis.ledger.processes import process_memories, with_process_figures
 from devprof.analysis.ledger.rss import read_rss
@@ -35,6 +36,8 @@ from devprof.capture.hooks import Capture
 from devprof.capture.metadata import JobMetadata
 from devprof.capture.parsed import ParsedExecution
 from devprof.capture.records import MARK, MalformedRecord, ProcessRecord
+from devprof.engines.ledger_spec import LLAMA
+from devprof.engines.llama_log import read_llama_log
 from devprof.engines.runner_output import read_runner_output
 from devprof.model import Execution, Result, Stack
 
@@ -141,6 +144,15 @@ def _linked_buffers(saved: SavedExecution, parsed: _ProfiledExecution, *, intact
     return linked._replace(all_seen=linked.all_seen and intact and ended_normally)
 
 
+def _engine_rows(saved: SavedExecution, parsed: _ProfiledExecution) -> EngineRows | None:
+    spec, output = saved.metadata.ledger_spec, saved.evidence.output
+    if spec is None:
+        return None
+    if spec.name == LLAMA:
+        return LlamaRows(spec, parsed.first, parsed.snapshot, read_llama_log(output))
+    return RunnerRows(spec, parsed.first, parsed.snapshot, parsed.capture, read_runner_output(output).blank)
+
+
 def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _ProfiledExecution) -> Result:
     """Returns all the figures of an execution, with no diagnosis yet of how it ended."""
     metadata, evidence, names = saved
@@ -150,12 +162,7 @@ def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _Pro
 
     linked = _linked_buffers(saved, parsed, intact=intact)
     reconciled = reconcile(metadata, transcript, capture, parsed.namer, intact=intact, linked=linked)
-    runner_output = read_runner_output(evidence.output if metadata.ledger_spec else "")
-    engine_rows = (
-        EngineRows(metadata.ledger_spec, parsed.first, snapshot, capture, runner_output.blank)
-        if metadata.ledger_spec
-        else None
-    )
+    engine_rows = _engine_rows(saved, parsed)
     resident = read_rss(metadata, evidence.ending, capture, snapshot, names, reconciled.buffers, engine_rows)
     heap, heap_findings = summarise_heap(
         saved, reconciled.heap, capture, parsed.first, was_stopped=was_stopped(metadata, evidence.ending)
@@ -177,8 +184,10 @@ def _measured_result(saved: SavedExecution, transcript: Transcript, parsed: _Pro
         run=_execution(metadata, evidence, transcript),
         stacks_file=STACKS_FILE if has_stacks and (heap or len(job.processes) > 1) else None,
     ).adding(*findings)
-    if engine_rows:
-        result = with_engine_figures(result, engine_rows, runner_output)
+    if isinstance(engine_rows, LlamaRows):
+        result = with_llama_figures(result, engine_rows)
+    elif engine_rows:
+        result = with_engine_figures(result, engine_rows, read_runner_output(evidence.output))
     was_killed = capture.end is None and evidence.ending is not None and evidence.ending.signal is not None
     processes = process_memories(result, saved, parsed.records, parsed.heap_profiles, resident.ledger)
     result = with_owners(with_process_figures(result, processes), processes, was_killed=was_killed)

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO, Literal, cast
 
 from devprof.base.files import write_atomically
@@ -218,9 +218,15 @@ def find_program(session: Session, name: str, search_path: str | None = None) ->
     return next((path for path in paths if session.agent.select(path, wanted=4)), None)
 
 
-def installed_program(session: Session, name: str) -> tuple[str, elf.Needs | None]:
-    """Finds a program on the board, and returns its path and its needs. A script has no needs of its own."""
-    path = find_program(session, name)
+def installed_program(session: Session, name: str, other_names: Sequence[str] = ()) -> tuple[str, elf.Needs | None]:
+    """Finds a program on the board by the first name that it has, and returns its path and its needs.
+
+    A script has no needs of its own.
+    """
+    path = next(filter(None, (find_program(session, one) for one in (name, *other_names))), None)
+    if path is None and other_names:
+        names = " or ".join((name, *other_names))
+        raise InputError(f"The board has no {names}.", "Install it there, or give your build with --engine-program.")
     selected = session.agent.select(path, wanted=4) if path else None
     if path is None or selected is None:
         raise InputError(f"The board has no program {name}.", "Give its full path on the board.")

@@ -89,12 +89,20 @@ def _without_hooks(staged: Staged, own_heap: elf.OwnHeap) -> Staged:
     return replace(staged, unhooked=reason, variables=variables)
 
 
+def _with_own_files(staged: Staged, files: Mapping[str, Path], *, in_place: bool) -> Staged:
+    """Adds the files that a program needs in its working folder. One that runs `in_place` gets links to them."""
+    if in_place:
+        return replace(staged, links={f"run/{name}": str(path) for name, path in files.items()})
+    return staged.with_files({f"run/{name}": path for name, path in files.items()})
+
+
 def _needs_of(program: Program) -> elf.Needs:
     """Returns a program's needs, with those of the libraries that it opens, whose own may lie beside them."""
     needs = elf.needs_of(program.stripped or program.executable)
-    for path in program.libraries.values():
+    opened = [*program.libraries.values(), *(path for path in program.files.values() if elf.is_elf(path))]
+    for path in opened:
         needs = needs.with_libraries(elf.needed_by_library(path))
-    return needs._replace(host_folders=tuple(str(path.parent) for path in program.libraries.values()))
+    return needs._replace(host_folders=tuple(dict.fromkeys(str(path.parent) for path in opened)))
 
 
 def search_path(session: Session, *folders: str) -> str:
@@ -164,9 +172,9 @@ class Stager:
                 f"{name} is linked for {size(needs.alignment)} pages; the board's are {size(page)}.",
                 "Link it with -Wl,-z,max-page-size=65536.",
             )
-        files = {f"run/{name}": path for name, path in program.files.items()}
-        files |= {f"lib/{name}": path for name, path in program.libraries.items()}
-        if self._runs_on_host and program.runs_in_place:
+        files = {f"lib/{name}": path for name, path in program.libraries.items()}
+        in_place = self._runs_on_host and program.runs_in_place
+        if in_place:
             path = str(program.executable)
         else:
             path = f"{self._session.folder}/bin/{name}"
@@ -180,7 +188,7 @@ class Stager:
             source_root=program.source_root,
             findings=program.findings,
         )
-        return staged.with_files(files)
+        return _with_own_files(staged.with_files(files), program.files, in_place=in_place)
 
     def _copy_to_send(self, program: Program, needs: elf.Needs | None) -> Path:
         if program.stripped:
@@ -238,7 +246,7 @@ class Stager:
     def _find_installed(self, program: InstalledProgram) -> tuple[Staged, elf.Needs | None]:
         """Stages a program that is on the board already, and returns its needs too. A script has none."""
         self._refuse_under_emulation("has no board on which a program could be installed")
-        path, needs = probe.installed_program(self._session, program.path)
+        path, needs = probe.installed_program(self._session, program.path, program.other_names)
         if needs:
             self._check_loader(path, needs)
         elif (start := self._session.agent.read(path, FIRST_LINE_BYTES) or b"").startswith(b"#!"):
@@ -246,6 +254,7 @@ class Stager:
         length, digest = self._session.agent.digests({path: _MOST_FETCHED_BYTES})[path] or (0, b"")
         build = Build(sha256=digest.hex(), runtime="static" if needs and not needs.loader else "board")
         staged = Staged(command=(path,), file_name=posixpath.basename(path), build=build)
+        staged = _with_own_files(staged, program.files, in_place=self._runs_on_host)
         is_worth_fetching = not self._runs_on_host and self._session.shell.rate is None
         if needs and needs.has_symbols and is_worth_fetching and length <= _MOST_FETCHED_BYTES:
             staged = replace(staged, host_copies={staged.file_name: self._fetch_program(path, length, digest)})
@@ -304,4 +313,6 @@ class Stager:
             variables["LD_LIBRARY_PATH"] = search_path(self._session, *folders, "lib")
         arguments = (*staged.arguments, *self._user_arguments)
         staged = staged.with_files(self._user_files.files)
-        return replace(staged, links=self._user_files.links, arguments=arguments, variables=variables)
+        return replace(
+            staged, links={**staged.links, **self._user_files.links}, arguments=arguments, variables=variables
+        )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # The first that can open a path gets it.
 ENGINES = (
     "devprof.engines.blueoil",
+    "devprof.engines.llama",
     "devprof.engines.model_file.litert",
     "devprof.engines.model_file.onnx",
     "devprof.engines.plain",

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from devprof.base.progress import Task
 from devprof.build.recipe import LibraryKind
+from devprof.engines.choices import Choices
 from devprof.engines.ledger_spec import EngineLedgerSpec
 from devprof.engines.output_patterns import OutputPatterns
 from devprof.engines.prediction import Prediction
@@ -35,12 +36,18 @@ class Machine(NamedTuple):
     # Whether a program may get transparent huge pages, without asking. Only the board can rule them out.
     may_have_huge_pages: bool = True
     page_bytes: int = 4096
+    # As /proc/cpuinfo names them. It is empty if they are not known.
+    cpu_features: tuple[str, ...] = ()
+    # Whether its programs run on this machine.
+    is_host: bool = False
 
 
 class NoEstimate(InputError):
     """The error for a network that this installation cannot estimate. It can still be measured."""
 
     code = Code.NO_ESTIMATE.value
+    # The little that a run's verdict needs, where the engine can tell it all the same.
+    known: Prediction | None = None
 
 
 class Estimator(Protocol):
@@ -219,9 +226,10 @@ class Network:
     library: Linkable | None = None
     # It is made on demand, since no other command needs its code.
     shrinker: Callable[[], Shrinker] | None = None
-    # Only a model file has these two.
+    # Only a model file has these three.
     configure: Callable[[ModelOptions], "Network"] | None = None
     ledger_spec: Callable[[], EngineLedgerSpec] | None = None
+    choices: Callable[[], Choices] | None = None
 
 
 @dataclass(frozen=True)

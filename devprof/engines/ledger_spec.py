@@ -6,12 +6,17 @@ from msgspec import field
 
 from devprof.model import RowId, Value
 
+LLAMA = "llama.cpp"
+
 # The rows that are live heap, each with its kind of buffer.
 KIND_OF_HEAP_ROW = {
     RowId.WEIGHTS_COPIED: "weights",
     RowId.ARENA: "activation",
     RowId.TENSORS: "activation",
+    RowId.KV_CACHE: "activation",
+    RowId.COMPUTE_BUFFER: "activation",
     RowId.KERNEL_SCRATCH: "scratch",
+    RowId.VOCABULARY: "table",
     RowId.INPUTS_AND_OUTPUTS: "activation",
     RowId.ENGINE_STATE: "table",
 }
@@ -33,7 +38,8 @@ class EngineLedgerSpec(Value, frozen=True, kw_only=True):
     """The facts about an engine that the analysis of a run needs. They are data, so that a run folder keeps them.
 
     `library` and `weight_files` are names of files on the board. `version` is empty for the user's own library, until
-    that has told it. An engine that `profiles_layers` shows them only in a run of their own.
+    that has told it. An engine that `profiles_layers` shows them only in a run of their own. A language model's
+    run must get through `prompt_tokens`.
     """
 
     name: str
@@ -43,6 +49,7 @@ class EngineLedgerSpec(Value, frozen=True, kw_only=True):
     weight_files: tuple[str, ...] = ()
     inference_row: InferenceRow = field(default=InferenceRow.KERNEL_SCRATCH, name="while_running")
     profiles_layers: bool = False
+    prompt_tokens: int | None = None
 
     @property
     def while_running(self) -> RowId:

@@ -1,6 +1,6 @@
 """The interface between an engine's shrinker and the targets on which it tries its changes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from msgspec.structs import replace
 
 from devprof.base.progress import Task
+from devprof.base.text import slug
+from devprof.engines.setting_search import USUAL_SLOWDOWN
+from devprof.errors import InputError
 from devprof.model import Code, Finding, Result, Shrink, ShrinkCheck, ShrinkFigures
 from devprof.model.metrics import PEAK_HEAP, PEAK_RSS, TOTAL, Metric
 from devprof.model.verdicts import Verdict, judge
@@ -136,3 +139,37 @@ class Shrinker(Protocol):
 
         Nothing is left in `out` for a target unless it has passed there.
         """
+
+
+class SettingsShrinker:
+    """Shrinks a model by its engine's settings. Each target has its own folder, since its CPU decides what is best.
+
+    `shrink_on` works during a visit to one target, and hands over into the folder that it is given.
+    """
+
+    usual_slowdown: float | None = USUAL_SLOWDOWN
+
+    def __init__(self, name: str, shrink_on: Callable[[TargetRunner, ShrinkOptions, Path], Result]) -> None:
+        self._product, self._shrink_on = f"{slug(name)}.shrunk", shrink_on
+
+    def products(self) -> tuple[str, ...]:
+        return (self._product,)
+
+    def shrink(self, runners: Sequence[TargetRunner], options: ShrinkOptions) -> list[Result]:
+        results = []
+        for number, target in enumerate(runners):
+            folder = options.out / self._product / slug(target.name.split("?")[0])
+            if folder.exists():
+                folder = folder.with_name(f"{folder.name}-{number + 1}")
+            with target.visit():
+                if target.emulation == "user":
+                    raise InputError("Under qemu-user, a model's RSS cannot be measured.", "Use a virtual board.")
+                results.append(self._shrink_on(target, options._replace(scratch=options.scratch / str(number)), folder))
+        return results
+
+
+def about_times(target: TargetRunner) -> str:
+    """Returns a sentence on where the times of a search were taken."""
+    if target.emulation:
+        return f"{target.name} is emulated, so nothing was timed. Check the speed on the board itself."
+    return f"Times were taken on {target.name}."

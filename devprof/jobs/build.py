@@ -33,6 +33,10 @@ def _copied_archive(program: Program, folder: Path) -> Build:
 
 
 def _program(network: Network, target: Target, library: LibraryKind | None, task: Task) -> Program:
+    if not network.preparer.compiles:
+        raise InputError(
+            f"devprof builds nothing for {network.name}: it runs your own build.", "Use flash-and-measure."
+        )
     machine = require_machine(target, None)
     if library is None:
         program = network.preparer.prepare(machine, task)

@@ -32,6 +32,7 @@ from devprof.jobs.kinds import procedure_for
 from devprof.jobs.machine import examined_machine, expected_machine
 from devprof.jobs.masking import mask_saved_output
 from devprof.jobs.procedure import Procedure
+from devprof.jobs.program_help import with_help_read
 from devprof.jobs.python import python_application
 from devprof.jobs.threads import with_installed_use_of_threads, with_use_of_threads
 from devprof.model import Board, Code, Finding, Result
@@ -75,7 +76,8 @@ def _check_isa(network: Network, target: Target, isa: Isa | None) -> None:
     if needs is None or (needs.abi.isa and isa in (None, needs.abi.isa)):
         return
     runs = f"{target.name} runs {isa.machine}" if isa else "devprof does not support that"
-    raise InputError(f"{network.name} is built for {needs.abi.name}, but {runs}.", "Choose a matching target with -t.")
+    name = "The engine's program" if network.configure else network.name
+    raise InputError(f"{name} is built for {needs.abi.name}, but {runs}.", "Choose a matching target with -t.")
 
 
 def check_cpu(machine: Machine, board: Board) -> None:
@@ -97,8 +99,8 @@ def _with_prediction(metadata: JobMetadata, network: Network, machine: Machine |
     try:
         return replace(metadata, prediction=network.estimator.estimate(machine), threads=machine.threads)
     except NoEstimate as error:
-        message = f"There is no estimate, and files that the model names are not sent along. {error}"
-        return replace(metadata, findings=(Finding.of(Code.NO_ESTIMATE, message),))
+        message = f"There is no estimate. {error}"
+        return replace(metadata, prediction=error.known, findings=(Finding.of(Code.NO_ESTIMATE, message),))
 
 
 def _check_cases(network: Network, cases: Sequence[Case], prediction: Prediction | None, task: Task) -> None:
@@ -280,6 +282,8 @@ def run_job(
             # A caller with a procedure of its own tries different settings in one folder.
             is_own = procedure is None
             context = JobContext(request, network, cases, session, toolchain, staged, metadata, scratch, is_own)
+            if network.preparer.reads_help:
+                context = with_help_read(context, machine)
             forget_contents(folder)
             result = (procedure or procedure_for(request)).perform(context, folder)
             mask_saved_output(folder, request)  # later, it would change files that are on the list

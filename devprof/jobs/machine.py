@@ -6,7 +6,7 @@ from devprof.engines.interface import Machine
 from devprof.errors import InputError
 from devprof.model import Board
 from devprof.target import Target
-from devprof.target.arch import ARCHES, Arch, Isa, best_arch, host_arch
+from devprof.target.arch import ARCHES, Arch, Isa, best_arch, host_arch, host_cpu_features
 from devprof.target.baseline import Baseline, saved_baseline
 
 
@@ -16,9 +16,18 @@ def _known_page_bytes(target: Target, baseline: Baseline | None) -> int:
     return baseline.page_bytes if baseline else target.page_bytes
 
 
+def _known_cpu_features(target: Target, baseline: Baseline | None) -> tuple[str, ...]:
+    if target.capabilities.is_this_machine:
+        return host_cpu_features()
+    return (baseline and baseline.cpu_features) or target.cpu_features
+
+
 def _machine(target: Target, arch: Arch, threads: int, cores: int | None, baseline: Baseline | None) -> Machine:
     static, page_bytes = target.runtime == "static", _known_page_bytes(target, baseline)
-    return Machine(arch, threads, cores, target.toolchain, static, baseline, page_bytes=page_bytes)
+    machine = Machine(arch, threads, cores, target.toolchain, static, baseline, page_bytes=page_bytes)
+    return machine._replace(
+        cpu_features=_known_cpu_features(target, baseline), is_host=target.capabilities.is_this_machine
+    )
 
 
 def _known_arch(target: Target, baseline: Baseline | None) -> Arch | None:
@@ -62,4 +71,6 @@ def examined_machine(target: Target, isa: Isa, board: Board, threads: int | None
     if threads is None and board.emulation == "user":
         threads = target.cores  # the board's cores are this machine's
     machine = _machine(target, arch, threads or board.cores, board.cores, saved_baseline(target))
-    return machine._replace(may_have_huge_pages=board.huge_pages == "always", page_bytes=board.page_bytes)
+    return machine._replace(
+        may_have_huge_pages=board.huge_pages == "always", page_bytes=board.page_bytes, cpu_features=board.cpu_features
+    )

@@ -22,7 +22,17 @@ from devprof.model.memory import (
     Trial,
 )
 from devprof.model.metrics import BudgetOn
-from devprof.model.network import Activations, Announced, Buffer, EngineUse, Estimate, Layer, Unresolved, overlap_bytes
+from devprof.model.network import (
+    Activations,
+    Announced,
+    Buffer,
+    EngineUse,
+    Estimate,
+    Largest,
+    Layer,
+    Unresolved,
+    overlap_bytes,
+)
 from devprof.model.result import SCHEMA, Result, Run
 from devprof.model.rows import RowId
 from devprof.model.shrink import (
@@ -72,6 +82,7 @@ __all__ = [
     "InputResult",
     "JobHistory",
     "JobMemory",
+    "Largest",
     "Layer",
     "Leak",
     "LedgerRow",

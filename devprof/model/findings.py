@@ -221,6 +221,26 @@ class Code(enum.StrEnum):
         "info",
         "The estimate is for a build of the engine on which its constants were not measured.",
     )
+    CONTEXT_ASSUMED = (
+        "context-assumed",
+        "warning",
+        "No context was set for a language model, so it gets the whole one that it was trained with.",
+    )
+    LONG_PROMPT = (
+        "long-prompt",
+        "info",
+        "A prompt that fills a language model's context may take `bytes` more. A verdict allows for that.",
+    )
+    LOG_DIFFERS = (
+        "log-differs",
+        "warning",
+        "llama.cpp logs another size for a buffer than was estimated, or the hooks saw no block of that size.",
+    )
+    PROMPT_NOT_RUN = (
+        "prompt-not-run",
+        "warning",
+        "llama.cpp's log does not show that it ran the whole prompt, so its memory is only a lower bound.",
+    )
     ESTIMATE_WEIGHT_CACHE = (
         "estimate-weight-cache",
         "info",

@@ -53,7 +53,8 @@ class Activations(Value, frozen=True, kw_only=True):
 class Estimate(Value, frozen=True, kw_only=True):
     """The host's figures. `persistent_bytes` is None if a buffer is unresolved; `resolved_bytes` sums the rest.
 
-    `rss_bytes` is the sum of `rss_parts`, and may be off by `tolerance_bytes` either way.
+    `rss_bytes` is the sum of `rss_parts`, and may be off by `tolerance_bytes` either way. A language model may take
+    `long_prompt_bytes` more once a prompt fills its context.
     """
 
     persistent_bytes: int | None
@@ -67,6 +68,7 @@ class Estimate(Value, frozen=True, kw_only=True):
     rss_parts: tuple[Share, ...] = ()
     baseline: Literal["measured", "default"] | None = None
     tolerance_bytes: int | None = None
+    long_prompt_bytes: int = 0
 
     @property
     def total_bytes(self) -> int | None:
@@ -142,3 +144,14 @@ class EngineUse(Value, frozen=True, kw_only=True):
     settings: dict[str, str] = {}
     seconds: float | None = None
     statistics: dict[str, int] = {}
+
+
+class Largest(Value, frozen=True, kw_only=True):
+    """The largest value of a model's open dimension that surely fits, or 0 if none does.
+
+    `limited_by` says what rules out more: the `memory`, or the `model`, which cannot be sized for it.
+    """
+
+    name: str
+    value: int
+    limited_by: Literal["memory", "model"] = "memory"

@@ -12,7 +12,7 @@ from devprof.model.findings import Code, Finding, Severity
 from devprof.model.growth import Leak, Mark, SteadyGrowth, TimelinePoint
 from devprof.model.memory import Fit, Heap, Holder, JobMemory, Minimum, Process, Rss
 from devprof.model.metrics import BudgetOn
-from devprof.model.network import Announced, Buffer, EngineUse, Estimate, Layer
+from devprof.model.network import Announced, Buffer, EngineUse, Estimate, Largest, Layer
 from devprof.model.shrink import Saving, Shrink
 from devprof.model.system import SystemMemory
 from devprof.model.value import Value
@@ -71,6 +71,7 @@ class Result(Value, frozen=True, kw_only=True):
     imports: tuple[Import, ...] = ()  # the largest first, as are the next two
     models: tuple[LoadedModel, ...] = ()
     unreturned: tuple[Unreturned, ...] = ()
+    largest: Largest | None = None  # the other keys are for that value
 
     @property
     def exit_code(self) -> int:

@@ -56,7 +56,7 @@ def staged_on(write, monkeypatch):
         monkeypatch.setattr(elf, "needed_by_library", lambda path: {})
         monkeypatch.setattr(firmware, "stripped", lambda *_: write("stripped/app"))
         monkeypatch.setattr(firmware, "preload_library", hooks)
-        monkeypatch.setattr(probe, "installed_program", lambda session, name: (f"/usr/bin/{name}", needs))
+        monkeypatch.setattr(probe, "installed_program", lambda session, name, others: (f"/usr/bin/{name}", needs))
         monkeypatch.setattr(stage, "find_tool", lambda name, package: name)
 
         agent = SimpleNamespace(

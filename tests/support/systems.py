@@ -46,7 +46,9 @@ def _made_once(name, make):
     return folder
 
 
-def _from_conda_forge(name, *packages):
+def conda_environment(name, *packages):
+    """Returns a folder with these packages of conda-forge, which is made once."""
+
     def make(folder):
         assert shutil.which("micromamba"), f"This test fetches {name} with micromamba. Install that, and try again."
         source = ["--override-channels", "-c", "conda-forge", *packages]
@@ -57,13 +59,13 @@ def _from_conda_forge(name, *packages):
 
 def glibc_sysroot(release):
     """Returns conda-forge's x86-64 sysroot with this glibc, and with the kernel headers of its day."""
-    return _from_conda_forge(f"glibc-{release}", f"sysroot_linux-64={release}") / "x86_64-conda-linux-gnu/sysroot"
+    return conda_environment(f"glibc-{release}", f"sysroot_linux-64={release}") / "x86_64-conda-linux-gnu/sysroot"
 
 
 def python_of(version):
     """Returns conda-forge's interpreter of a version such as 3.9, or 3.14t for the one without a GIL."""
     package = f"python-freethreading={version[:-1]}" if version.endswith("t") else f"python={version}"
-    return _from_conda_forge(f"python-{version}", package) / "bin/python3"
+    return conda_environment(f"python-{version}", package) / "bin/python3"
 
 
 def against_sysroot(compiler, root):

@@ -18,10 +18,11 @@ from devprof.analysis.fit.limits import (
     measured_uses,
     predicted_use,
 )
+from devprof.analysis.fit.long_prompt import allowing_for_long_prompt, long_prompt_findings
 from devprof.analysis.fit.supply import Supply, board_supply
 from devprof.model import Code, Result
 from devprof.model.memory import Limit, LimitedResource
-from devprof.model.metrics import BY_BUDGET_ON, PEAK_RSS, TOTAL, Basis, Metric
+from devprof.model.metrics import BY_BUDGET_ON, PEAK_HEAP, PEAK_RSS, TOTAL, Basis, Metric
 from devprof.model.verdicts import Figure, Verdict
 from devprof.target.arch import ARCHES
 
@@ -86,7 +87,7 @@ def _with_fit(
     # Of several findings of one kind, that of the limit that binds is kept.
     judgements.sort(key=lambda judgement: judgement is binding)
     findings = {judgement.finding.code: judgement.finding for judgement in judgements if judgement.finding}
-    return replace(result, fit=fit).adding(*findings.values())
+    return replace(result, fit=fit).adding(*findings.values(), *long_prompt_findings(result))
 
 
 def _predicted_limits(result: Result, board: ExpectedBoard) -> list[Judgement]:
@@ -101,11 +102,21 @@ def _predicted_limits(result: Result, board: ExpectedBoard) -> list[Judgement]:
     ]
 
 
+def _on_board(result: Result, demand: Demand | None, need: Figure, basis: Basis, supply: Supply | None) -> Judgement:
+    return allowing_for_long_prompt(judge_board(result, demand, need, basis, supply), need, result)
+
+
+def _on_budget(result: Result, figure: Figure, basis: Basis, budget: Budget) -> Judgement:
+    judgement = judge_budget(result, figure, basis, budget)
+    # The heap has the whole compute buffer from the start.
+    return judgement if budget.on is PEAK_HEAP else allowing_for_long_prompt(judgement, figure, result)
+
+
 def with_predicted_fit(result: Result, board: ExpectedBoard, budget: Budget | None) -> Result:
     """Returns the result with the fit of its estimate."""
     demand = predicted_demand(resolved_estimate(result), files_in_ram=board.files_in_ram)
-    on_board = judge_board(result, demand, predicted_figure(result, TOTAL), "predicted", board.supply)
-    on_budget = judge_budget(result, predicted_figure(result, budget.on), "predicted", budget) if budget else None
+    on_board = _on_board(result, demand, predicted_figure(result, TOTAL), "predicted", board.supply)
+    on_budget = _on_budget(result, predicted_figure(result, budget.on), "predicted", budget) if budget else None
     return _with_fit(result, demand, on_board, _predicted_limits(result, board), on_budget)
 
 
@@ -151,7 +162,7 @@ class _MeasuredRun:
         if basis == "predicted":
             demand = predicted_demand(resolved_estimate(result), files_in_ram=False)
         supply = board_supply(self._metadata, self._evidence, result)
-        return demand, judge_board(result, demand, need, basis, supply)
+        return demand, _on_board(result, demand, need, basis, supply)
 
     def on_other_limits(self) -> list[Judgement]:
         """Returns the judgements of the address space, of `ulimit`, of strict overcommit and of CMA."""
@@ -169,7 +180,7 @@ class _MeasuredRun:
         figure, rss = budget.on.figure(self._result), PEAK_RSS.figure(self._result)
         if budget.on is TOTAL and figure.value is None and rss.value is not None:
             figure = rss.as_lower_bound("only the RSS of this run is known, which `--budget-on rss` would check")
-        return judge_budget(self._result, *self._best(figure, budget.on), budget)
+        return _on_budget(self._result, *self._best(figure, budget.on), budget)
 
 
 def with_measured_fit(result: Result, saved: "SavedExecution") -> Result:

@@ -1,9 +1,6 @@
-"""Attributes the memory of a model's runner to its engine's rows, such as the arena and the weights.
+"""Attributes the memory of a model's process to its engine's rows, such as the arena and the weights."""
 
-The engines' libraries have no symbols. So a block is told by the runner's function in its stack, which gives its phase;
-by its size; and by whether it held only zeros after loading.
-"""
-
+import abc
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -26,10 +23,63 @@ _SET_UP_PHASES = ("start-up", "loading")
 _INFERENCE_PHASES = ("first inference", "steady inference")
 
 
-class EngineRows:
-    """The engine's row for each part of one snapshot. What the evidence does not place keeps its usual row.
+class EngineRows(abc.ABC):
+    """The engine's row for each part of one snapshot. What the evidence does not place keeps its usual row."""
 
-    `zero_ranges` are the addresses that held only zeros when loading ended.
+    def __init__(self, spec: EngineLedgerSpec, heap_profile: ProcessHeapProfile, snapshot: Snapshot) -> None:
+        self._spec, self._heap_profile = spec, heap_profile
+        self._blocks: dict[int, list[BlockRecord]] = defaultdict(list)
+        for block in snapshot.all(BlockRecord):
+            self._blocks[block.stack or 0].append(block)
+
+    @abc.abstractmethod
+    def _is_engines_library(self, name: str) -> bool: ...
+
+    @abc.abstractmethod
+    def _row_of_large_blocks(self, stack: int) -> RowId | None: ...
+
+    @abc.abstractmethod
+    def _small_bytes_by_row(self) -> Counter[RowId]:
+        """Returns the bytes of the blocks below a page, by row."""
+
+    @abc.abstractmethod
+    def freed(self, allocator_bytes: int) -> dict[Owner, int]:
+        """Returns the allocator's bytes that are not the overhead of live blocks, by when they were freed."""
+
+    def _kept_bytes(self, allocator_bytes: int) -> int:
+        """Returns the allocator's bytes that are not the overhead of live blocks, or 0 if those are not known."""
+        usages = self._heap_profile.at_rss_peak.values()
+        blocks = sum(usage.record.blocks for usage in usages if usage.kind == "heap")
+        return max(0, allocator_bytes - BLOCK_OVERHEAD * blocks) if usages else 0
+
+    def owner_of(self, owner: Owner) -> Owner:
+        """Returns the engine's row for a usual owner, or that owner itself if it has none."""
+        if owner.id is RowId.LIBRARY and self._is_engines_library(owner.subject):
+            return Owner(RowId.ENGINE_CODE)
+        if owner.id is RowId.MAPPED_FILE and owner.subject in self._spec.weight_files:
+            return Owner(RowId.WEIGHTS_MAPPED)
+        if owner.id.group == "heap" and isinstance(owner.part, int) and (row := self._row_of_large_blocks(owner.part)):
+            return Owner(row)
+        return owner
+
+    def small_blocks(self) -> dict[Owner, int]:
+        """Returns the bytes of the blocks below a page, by owner."""
+        return {Owner(row): size for row, size in self._small_bytes_by_row().items()}
+
+    def requested(self) -> Counter[RowId]:
+        """Returns the bytes that the blocks of each row were requested with."""
+        sizes = self._small_bytes_by_row()
+        for stack, blocks in self._blocks.items():
+            owner = self.owner_of(OTHER_HEAP._replace(part=stack))
+            sizes[owner.id] += sum(block.bytes for block in blocks)
+        return sizes
+
+
+class RunnerRows(EngineRows):
+    """The rows of an engine in devprof's runner. `zero_ranges` are the addresses that held only zeros after loading.
+
+    The engines' libraries have no symbols. So a block is told by the runner's function in its stack, which gives its
+    phase; by its size; and by whether it held only zeros after loading.
     """
 
     def __init__(
@@ -40,13 +90,14 @@ class EngineRows:
         capture: Capture,
         zero_ranges: Sequence[tuple[int, int]],
     ) -> None:
-        self._spec, self._heap_profile, self._zero_ranges = spec, heap_profile, zero_ranges
+        super().__init__(spec, heap_profile, snapshot)
+        self._zero_ranges = zero_ranges
         self._phases = {record.name: record for record in capture.all(PhaseRecord)}
         moment = snapshot.last(SnapshotPhaseRecord)
         self._phase = moment.phase if moment else None
-        self._blocks: dict[int, list[BlockRecord]] = defaultdict(list)
-        for block in snapshot.all(BlockRecord):
-            self._blocks[block.stack or 0].append(block)
+
+    def _is_engines_library(self, name: str) -> bool:
+        return name == self._spec.library
 
     def _function_of(self, stack: int) -> str | None:
         """Returns the runner's function in a stack. A worker thread's stack has none, nor has one that was cut."""
@@ -73,16 +124,6 @@ class EngineRows:
             return RowId.ARENA if has_arena else RowId.ENGINE_STATE
         return RowId.WEIGHTS_COPIED if function == _LOADING else RowId.KERNEL_SCRATCH
 
-    def owner_of(self, owner: Owner) -> Owner:
-        """Returns the engine's row for a usual owner, or that owner itself if it has none."""
-        if owner.id is RowId.LIBRARY and owner.subject == self._spec.library:
-            return Owner(RowId.ENGINE_CODE)
-        if owner.id is RowId.MAPPED_FILE and owner.subject in self._spec.weight_files:
-            return Owner(RowId.WEIGHTS_MAPPED)
-        if owner.id.group == "heap" and isinstance(owner.part, int) and (row := self._row_of_large_blocks(owner.part)):
-            return Owner(row)
-        return owner
-
     def _small_bytes_by_row(self) -> Counter[RowId]:
         """Returns the bytes of the blocks below a page, by row.
 
@@ -106,26 +147,10 @@ class EngineRows:
             by_row[RowId.ENGINE_STATE] += max(0, min(unattributed, loading.live - from_set_up))
         return by_row
 
-    def small_blocks(self) -> dict[Owner, int]:
-        """Returns the bytes of the blocks below a page, by owner."""
-        return {Owner(row): size for row, size in self._small_bytes_by_row().items()}
-
     def freed(self, allocator_bytes: int) -> dict[Owner, int]:
-        """Returns the allocator's bytes that are not the overhead of live blocks, by when they were freed."""
-        blocks = sum(usage.record.blocks for usage in self._heap_profile.at_rss_peak.values() if usage.kind == "heap")
-        kept = max(0, allocator_bytes - BLOCK_OVERHEAD * blocks)
-        if not self._heap_profile.at_rss_peak:
-            return {}
+        kept = self._kept_bytes(allocator_bytes)
         later = 0
         if self._phase not in _SET_UP_PHASES:
             drops = [record.peak - record.live for name, record in self._phases.items() if name in _INFERENCE_PHASES]
             later = min(kept, max(drops, default=0))
         return {Owner(RowId.FREED_AFTER_LOADING): kept - later, Owner(RowId.FREED_DURING_INFERENCE): later}
-
-    def requested(self) -> Counter[RowId]:
-        """Returns the bytes that the blocks of each row were requested with."""
-        sizes = self._small_bytes_by_row()
-        for stack, blocks in self._blocks.items():
-            owner = self.owner_of(OTHER_HEAP._replace(part=stack))
-            sizes[owner.id] += sum(block.bytes for block in blocks)
-        return sizes

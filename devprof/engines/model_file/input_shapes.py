@@ -22,7 +22,7 @@ def in_words(shape: Sequence[int | str] | None) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-def _dimension_names(spec: TensorSpec) -> list[str]:
+def dimension_names(spec: TensorSpec) -> list[str]:
     return [extent for extent in spec.shape or () if isinstance(extent, str) and extent != UNNAMED]
 
 
@@ -43,7 +43,7 @@ def check_suits(spec: TensorSpec, shape: Shape, source: str) -> None:
 def _named_extents(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> dict[str, int]:
     """Returns the extents of the named dimensions that are given alone, or as part of an input's shape."""
     by_name = {spec.name: spec for spec in specs}
-    known = {name for spec in specs for name in _dimension_names(spec)}
+    known = {name for spec in specs for name in dimension_names(spec)}
     extents: dict[str, int] = {}
     for name, shape in given.items():
         if spec := by_name.get(name):
@@ -61,7 +61,7 @@ def _named_extents(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> d
     return extents
 
 
-def _is_batch(shape: Sequence[int | str], axis: int) -> bool:
+def is_batch(shape: Sequence[int | str], axis: int) -> bool:
     """Returns whether a dimension is an open batch. firmware_hooks/runner/inputs.c has the same rule.
 
     A first dimension with a name such as `length` or `points` is none, and 1 would flatter it.
@@ -78,7 +78,7 @@ def _filled(spec: TensorSpec, extents: Mapping[str, int]) -> Shape | None:
     filled = [extents.get(extent) if isinstance(extent, str) else extent for extent in spec.shape]
     if None in filled and spec.default_shape:
         return spec.default_shape
-    filled = [1 if extent is None and _is_batch(spec.shape, axis) else extent for axis, extent in enumerate(filled)]
+    filled = [1 if extent is None and is_batch(spec.shape, axis) else extent for axis, extent in enumerate(filled)]
     return None if None in filled else tuple(extent for extent in filled if extent is not None)
 
 
@@ -105,7 +105,7 @@ def resolve_shapes(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> d
 
     `given` is by the name of an input or of a dimension. An open batch is 1.
     """
-    batches = (spec.shape[0] for spec in specs if spec.shape and _is_batch(spec.shape, 0))
+    batches = (spec.shape[0] for spec in specs if spec.shape and is_batch(spec.shape, 0))
     extents = {str(name): 1 for name in batches if name != UNNAMED} | _named_extents(specs, given)
     shapes, still_open = {}, []
     for spec in specs:
@@ -118,6 +118,6 @@ def resolve_shapes(specs: Sequence[TensorSpec], given: Mapping[str, Shape]) -> d
         return shapes
     described = [f"{spec.name} is {in_words(spec.shape)}" for spec in still_open]
     hint = f"Give {example_option(still_open[0])}, with a number for each N"
-    if names := [name for name in _dimension_names(still_open[0]) if name not in extents]:
+    if names := [name for name in dimension_names(still_open[0]) if name not in extents]:
         hint += f", or each dimension by its name, as in --shape {names[0]}=1"
     raise InputError(f"The model has dynamic dimensions: {listing(described, 12)}.", f"{hint}.")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from devprof.engines.interface import ModelOptions, Network
+from devprof.engines.model_file.dimensions import choices_of
 from devprof.engines.model_file.engine import ModelEngine
 from devprof.engines.model_file.feed import ModelFeeder
 from devprof.engines.model_file.opened import OpenedModel
@@ -15,9 +16,9 @@ def open_model(engine: ModelEngine, path: Path, options: ModelOptions) -> Networ
     model = OpenedModel(engine, path, options)
 
     def shrinker() -> Shrinker:
-        from devprof.engines.model_file.shrinker import ModelShrinker
+        from devprof.engines.model_file.shrinker import model_shrinker
 
-        return ModelShrinker(model)
+        return model_shrinker(model)
 
     return Network(
         name=path.name.removesuffix(engine.suffix),
@@ -27,5 +28,6 @@ def open_model(engine: ModelEngine, path: Path, options: ModelOptions) -> Networ
         feeder=ModelFeeder(model),
         shrinker=shrinker,
         configure=lambda options: open_model(engine, path, options),
+        choices=lambda: choices_of(model),
         ledger_spec=lambda: model.ledger_spec,
     )

@@ -17,13 +17,15 @@ _TRUTH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off
 class SettingSpec(NamedTuple):
     """The values that one setting takes.
 
-    A `switch` has its words for off and on as `choices`. Each of the `aliases` stands for a choice.
+    A `switch` has its words for off and on as `choices`. Each of the `aliases` stands for a choice. A `count`
+    lies within `limits`.
     """
 
-    kind: Literal["choice", "switch", "size", "file"]
+    kind: Literal["choice", "switch", "size", "count", "file"]
     default: str | None = None
     choices: tuple[str, ...] = ()
     aliases: Mapping[str, str] = {}
+    limits: tuple[int, int] = (1, 1)
 
 
 class SettingSpecs(NamedTuple):
@@ -31,9 +33,14 @@ class SettingSpecs(NamedTuple):
 
     specs: Mapping[str, SettingSpec]
     pass_through: str | None = None
+    # Whether devprof's runner runs the engine, and so can set glibc's threshold too.
+    has_runner: bool = True
 
     def _all(self) -> dict[str, SettingSpec]:
-        return {**self.specs, THRESHOLD: SettingSpec("size")}
+        return {**self.specs, THRESHOLD: SettingSpec("size")} if self.has_runner else dict(self.specs)
+
+    def has(self, key: str) -> bool:
+        return key in self._all() or bool(self.pass_through and re.fullmatch(self.pass_through, key))
 
     def checked(self, given: Mapping[str, str], title: str) -> dict[str, str]:
         """Returns the settings in the runner's own spelling. Raises InputError for an unknown key or value."""
@@ -41,7 +48,7 @@ class SettingSpecs(NamedTuple):
         for key, value in given.items():
             if key in specs:
                 found[key] = _checked_value(key, value, specs[key])
-            elif self.pass_through and re.fullmatch(self.pass_through, key):
+            elif self.has(key):
                 found[key] = value
             elif "threads" in key:
                 raise InputError(f"{key} is not set with --set.", "Give --threads.")
@@ -70,10 +77,18 @@ def _checked_size(key: str, value: str) -> str:
     return str(amount)
 
 
+def _checked_count(key: str, value: str, least: int, most: int) -> str:
+    if not re.fullmatch("[0-9]{1,18}", value) or not least <= int(value) <= most:
+        raise InputError(f"{key} cannot be {value!r}.", f"Give a whole number from {least} to {most}, such as 4096.")
+    return str(int(value))
+
+
 def _checked_value(key: str, value: str, spec: SettingSpec) -> str:
     word = value.strip().lower()
     if spec.kind == "size":
         return _checked_size(key, value.strip())
+    if spec.kind == "count":
+        return _checked_count(key, word, *spec.limits)
     if spec.kind == "file" and word:
         return value
     if spec.kind == "switch" and word in _TRUTH:

@@ -1,23 +1,25 @@
 """Finds the settings under which a model takes the least memory on each target, and hands them over."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from devprof.base.files import write_atomically
-from devprof.base.text import slug
 from devprof.base.units import plural
 from devprof.engines.interface import Case
 from devprof.engines.model_file import bundle
 from devprof.engines.model_file.opened import OpenedModel
 from devprof.engines.model_file.trial_runner import COMPARED_INFERENCES, Configuration, TargetTrialRunner
-from devprof.engines.setting_search import USUAL_SLOWDOWN, SettingSearch
+from devprof.engines.setting_search import SettingSearch
 from devprof.engines.shrinking import (
+    SettingsShrinker,
+    Shrinker,
     ShrinkOptions,
     TargetRunner,
     Tuned,
+    about_times,
     not_shrunk,
     saves_memory,
     shrink_check,
@@ -48,10 +50,10 @@ def _wrong_outputs(result: Result) -> Figure:
 class _TargetShrinker:
     """Searches, proves and hands over the settings for one target, during one visit."""
 
-    def __init__(self, model: OpenedModel, target: TargetRunner, options: ShrinkOptions, scratch: Path) -> None:
-        self._model, self._target, self._options, self._scratch = model, target, options, scratch
+    def __init__(self, model: OpenedModel, target: TargetRunner, options: ShrinkOptions) -> None:
+        self._model, self._target, self._options, self._scratch = model, target, options, options.scratch
         self._case = Case("input", options.input)
-        self._trials = TargetTrialRunner(model, target, self._case, scratch)
+        self._trials = TargetTrialRunner(model, target, self._case, options.scratch)
 
     def _measured(self, configuration: Configuration, outputs: Path | None, *, before: bool) -> Result:
         """Measures a configuration, and holds it to the `outputs` that the same settings gave in the search."""
@@ -105,11 +107,6 @@ class _TargetShrinker:
             write_atomically(folder / _SNIPPET_FILES[language], f"{text}\n".encode())
         return Configuration(folder / model.path.name, settings, files), snippets
 
-    def _about_times(self) -> str:
-        if self._target.emulation:
-            return f"{self._target.name} is emulated, so nothing was timed. Check the speed on the board itself."
-        return f"Times were taken on {self._target.name}."
-
     def _shrunk(self, search: SettingSearch, shrink: Shrink, before: Result, folder: Path) -> Result:
         outputs = self._scratch / f"chosen{bundle.SUFFIX}"
         if failure := self._trials.run_and_save(search.best.changes, outputs).failure:
@@ -146,7 +143,9 @@ class _TargetShrinker:
             return not_shrunk(replace(before, stacks_file=None), Shrink(), _BLANK)
         search.run(self._model.allowed_changes())
         figures = shrink_figures(before, search.best.seconds_before or None, before=True)
-        shrink = self._described(search, Shrink(before=figures, proved=self._about_times(), not_proved=_NOT_PROVED))
+        shrink = self._described(
+            search, Shrink(before=figures, proved=about_times(self._target), not_proved=_NOT_PROVED)
+        )
         if search.best.changes:
             result = self._shrunk(search, shrink, before, folder)
         else:
@@ -154,27 +153,7 @@ class _TargetShrinker:
         return result.adding(*search.findings())
 
 
-class ModelShrinker:
-    """Shrinks a model by changing its engine's settings."""
-
-    usual_slowdown: float | None = USUAL_SLOWDOWN
-
-    def __init__(self, model: OpenedModel) -> None:
-        self._model = model
-
-    def products(self) -> tuple[str, ...]:
-        return (f"{slug(self._model.path.stem)}.shrunk",)
-
-    def shrink(self, targets: Sequence[TargetRunner], options: ShrinkOptions) -> list[Result]:
-        """Returns a result for each target. Each has its own folder, since its CPU decides what is best."""
-        results, (product,) = [], self.products()
-        for number, target in enumerate(targets):
-            folder = options.out / product / slug(target.name.split("?")[0])
-            if folder.exists():
-                folder = folder.with_name(f"{folder.name}-{number + 1}")
-            with target.visit():
-                if target.emulation == "user":
-                    raise InputError("Under qemu-user, a model's RSS cannot be measured.", "Use a virtual board.")
-                scratch = options.scratch / str(number)
-                results.append(_TargetShrinker(self._model, target, options, scratch).shrink(folder))
-        return results
+def model_shrinker(model: OpenedModel) -> Shrinker:
+    return SettingsShrinker(
+        model.path.stem, lambda target, options, folder: _TargetShrinker(model, target, options).shrink(folder)
+    )

@@ -67,6 +67,13 @@ def _open(path: Path) -> Network | None:
     return None
 
 
+def open_program(path: Path) -> Network:
+    """Opens an ELF program or a script, or raises InputError with what is wrong with it."""
+    if network := _open(path):
+        return network
+    raise _objection(path) or InputError(f"{path} is a folder.", "Give the program in it.")
+
+
 def _objection(path: Path) -> InputError | None:
     if path.is_dir():
         return None

@@ -131,6 +131,10 @@ def _model_advice(result: Result) -> Iterator[Advice]:
 def _using_the_settings(shrink: Shrink) -> Iterator[Advice]:
     flags = " ".join(f"--set {key}={value}" for key, value in shrink.settings.items())
     text = f"These lines and any converted files are in {shrink.folder}. For devprof, they are {flags}."
+    if "sh" in shrink.snippets:
+        text = f"This line is in {shrink.folder}/settings.sh. For devprof, the settings are {flags}."
+        yield Advice("saving", f"{text}\n{shrink.snippets['sh']}", "Run llama.cpp with these flags")
+        return
     yield Advice("saving", f"{text}\n{shrink.snippets['c']}", f"Load {shrink.project} like this in C")
     yield Advice("saving", f"In the same folder:\n{shrink.snippets['python']}", "Or in Python")
 

@@ -96,8 +96,9 @@ def _predictions(estimate: Estimate) -> list[Figure]:
     ]
 
 
-def _announced(announced: Announced) -> Figure:
-    return Figure("announced", announced.bytes, f"by the {announced.origin}, before init()")
+def _announced(announced: Announced, *, by_engine: bool) -> Figure:
+    witness = "buffers, by the engine's log" if by_engine else f"by the {announced.origin}, before init()"
+    return Figure("announced", announced.bytes, witness)
 
 
 def _estimated(estimate: Estimate) -> Figure:
@@ -169,7 +170,7 @@ def figures(result: Result) -> list[Figure]:
         return _predictions_for_model(result.estimate) if result.engine else _predictions(result.estimate)
     found = []
     if result.announced:
-        found.append(_announced(result.announced))
+        found.append(_announced(result.announced, by_engine=result.engine is not None))
     if result.estimate:
         found.append(_estimated(result.estimate))
     if result.run or measured:
