@@ -92,6 +92,11 @@ def _targets(targets: object) -> list[str | Target]:
     return [checked_argument("targets", _target_like, target) for target in values.listed(targets)]
 
 
+def _loaded(targets: object) -> list[Target]:
+    """Returns the targets, or this machine if there are none."""
+    return [catalog.load_target(target) for target in _targets(targets)] or [default_target()]
+
+
 def _progress(progress: object) -> Progress:
     if not isinstance(progress, Progress | None):
         raise InputError(f"progress: {progress!r:.200} is not a Progress.", "Give an instance of a subclass of it.")
@@ -107,8 +112,7 @@ def _for_each(command: str, targets: Targets, work: Callable[[Target], Result]) 
         except DevprofError as error:
             return Result(target=target.name).failing(error, command)
 
-    loaded = [catalog.load_target(target) for target in _targets(targets)] or [default_target()]
-    return _run(command, map(attempt, loaded))
+    return _run(command, map(attempt, _loaded(targets)))
 
 
 def _folders(out: Pathlike | None, resume: Pathlike | None) -> tuple[Path | None, Path | None]:
@@ -234,7 +238,7 @@ def farm(
 
 
 def estimate(
-    project: Pathlike,
+    project: Pathlike | Sequence[Pathlike],
     targets: Targets = (),
     *,
     threads: int | None = None,
@@ -245,14 +249,24 @@ def estimate(
     engine_library: Pathlike | None = None,
     engine_program: Pathlike | None = None,
     signatures: str | Sequence[str] = (),
+    largest: str | None = None,
 ) -> Run:
-    """Predicts from a project's source or a model's file alone: no compiler, no engine and no board."""
-    from devprof.jobs.configuration import configured
-    from devprof.jobs.estimate import estimate_for
+    """Predicts from a project's source or a model's file alone: no compiler, no engine and no board.
 
-    network = engines.open_project(_path("project", project))
+    Of several, each gets the shapes and settings that it has, and the results go by project and then by target. With
+    `largest`, the name of an open dimension, each result is for the largest value of it that surely fits.
+    """
+    from devprof.runs.estimates import estimate_all
+
+    paths, dimension = (
+        [_path("project", path) for path in values.listed(project)],
+        commands.Estimate.largest.checked(largest),
+    )
+    if not paths:
+        raise InputError("No project or model was given.", "Give at least one.")
+    networks = [engines.open_project(path) for path in paths]
     request = make_request(
-        project,
+        paths[0],
         threads=threads,
         budget=budget,
         budget_on=budget_on,
@@ -262,12 +276,7 @@ def estimate(
         engine_program=engine_program,
         signatures=signatures,
     )
-    network = configured(network, request)
-    return _for_each(
-        "estimate",
-        targets,
-        lambda target: estimate_for(network, target, request.threads, request.budget, request.budget_on),
-    )
+    return _run("estimate", estimate_all(networks, request, _loaded(targets), dimension))
 
 
 def build(

@@ -6,28 +6,35 @@ import click
 
 from devprof.cli import options
 from devprof.cli.output import say, show
+from devprof.errors import InputError
 from devprof.options import commands
 
 
 @click.command(short_help="Predict the memory from a project's source or a model's file alone.")
-@click.argument("project", type=options.PATH, required=False, metavar="[PROJECT | MODEL]")
+@click.argument("projects", type=options.PATH, nargs=-1, metavar="[PROJECT | MODEL]...")
 @options.targets
+@options.declared_in(commands.Estimate)
 @options.of_measurement("estimate")
 @options.as_json
 @options.verbose
 def estimate(
-    project: str | None, example: bool, targets: tuple[str, ...], as_json: bool, verbose: bool, **given: Any
+    projects: tuple[str, ...], example: bool, targets: tuple[str, ...], as_json: bool, verbose: bool, **given: Any
 ) -> int:
-    """List the buffers of PROJECT or MODEL and predict its peak RSS, with no compiler, engine or board.
+    """List the buffers of PROJECT or MODEL and predict its peak RSS, with no compiler, engine or board. For several,
+    or for several targets, one table says what fits where.
 
     \b
     Examples:
-      devprof estimate net.prj -t de10-nano -t raspberry-pi-4
+      devprof estimate net.prj -t de10-nano
       devprof estimate detector.onnx --shape image=1x3x320x320 -t raspberry-pi-4
+      devprof estimate small.gguf large.gguf --set context=4096 -t raspberry-pi-5 -t rk3566
+      devprof estimate small.gguf -t raspberry-pi-5 --largest context
     """
     from devprof import api
 
-    run = api.estimate(options.project_from(project, example), targets, **given)
+    if not projects and not example:
+        raise InputError("Name a project or a model.", "Give a project folder, a model file or --example.")
+    run = api.estimate([*projects, api.EXAMPLE] if example else projects, targets, **given)
     return show(run, as_json=as_json, verbose=verbose)
 
 

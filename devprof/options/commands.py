@@ -31,6 +31,15 @@ class Saving:
     resume: _Path = Option(values.PATH, default=None, metavar="RUN", help="Go on with a run that was cut short.")
 
 
+class Estimate:
+    largest: Option[str | None, str | None] = Option(
+        values.TEXT,
+        default=None,
+        metavar="DIMENSION",
+        help="Find the largest value that surely fits: of context, batch, a named dimension, or an input's open ones.",
+    )
+
+
 class Attach:
     duration: Option[float | None, float] = Option(
         values.SECONDS, default=None, fallback=10.0, metavar="SECONDS", help="How long to watch it."

@@ -12,10 +12,12 @@ CHANGED_DEFAULTS = {
     "(budget_on): keyword, default 'rss'": "(budget_on): keyword, default 'total'",
     "(rerun): keyword, default True": "(rerun): keyword, default None",
 }
+# The arguments that take all that they took, and more.
+WIDENED = {"estimate argument 0: optional, nargs 1": "estimate argument 0: optional, nargs -1"}
 
 
 def as_it_is_now(line):
-    for old, new in CHANGED_DEFAULTS.items():
+    for old, new in (CHANGED_DEFAULTS | WIDENED).items():
         line = line.replace(old, new)
     return line
 

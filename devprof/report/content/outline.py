@@ -6,12 +6,13 @@ from devprof.model import Code, Run
 from devprof.model.verdicts import Verdict
 from devprof.report.content import summary
 from devprof.report.content.chapter import has_more_when_verbose, result_chapter
+from devprof.report.content.fit_table import fit_table, shared_findings
 from devprof.report.content.glossary import DEFINITIONS
 from devprof.report.content.outcome import outcome_of, untold_failure
 from devprof.report.content.overview import overview, side_by_side
 from devprof.report.content.tabulation import table_section
 from devprof.report.document import Document, Medium, Section
-from devprof.report.document.prose import Paragraph, plain
+from devprof.report.document.prose import AdviceList, Paragraph, plain
 from devprof.report.document.tables import Table
 
 _EXIT_WORTH_A_RETRY = 4
@@ -68,10 +69,26 @@ def _as_index(document: Document, run: Run) -> Document:
     )
 
 
+def _estimates_document(document: Document, run: Run, medium: Medium) -> Document:
+    """Leads with the table of what fits where. A screen has only that, and the findings that bear on it."""
+    table = table_section(fit_table(run.results), medium)
+    if medium == "screen":
+        findings = [Section("Findings", AdviceList(advice))] if (advice := shared_findings(run.results)) else []
+        return document._replace(opening=[table, *findings], footer=["--verbose shows each estimate."])
+    document = document._replace(chapters=[result_chapter(run, result, medium) for result in run.results])
+    if medium == "page":
+        document = _as_index(document, run)
+    return document._replace(
+        heading=document.heading or ("devprof" if medium == "comment" else ""), opening=[table, *document.opening]
+    )
+
+
 def _results_document(run: Run, medium: Medium) -> Document:
     document = Document(footer=list(_footer(run, medium)), definitions=DEFINITIONS)
     if medium == "screen" and run.command == "farm":
         return _with_overview(document._replace(notes=list(_farm_problems(run))), overview(run), "devprof", medium)
+    if run.command == "estimate" and len(run.results) > 1:
+        return _estimates_document(document, run, medium)
     document = document._replace(chapters=[result_chapter(run, result, medium) for result in run.results])
     if medium in ("comment", "page") and (failure := untold_failure(run)):
         document = document._replace(notes=[Paragraph(plain(failure), "bad")])

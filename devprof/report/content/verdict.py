@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from devprof.base.units import plural, size
 from devprof.errors import RunInterrupted
-from devprof.model import Code, Comparison, Failure, Fit, Leak, LimitKind, Result, SteadyGrowth
+from devprof.model import Code, Comparison, Failure, Fit, Largest, Leak, LimitKind, Result, SteadyGrowth
 from devprof.model.metrics import DEFAULT, PEAK_HEAP, PEAK_RSS, SWAP
 from devprof.report.content import causes, summary
 from devprof.report.content.outcome import was_not_compared, watch_in_doubt
@@ -137,8 +137,18 @@ def _left_clauses(result: Result) -> list[str]:
     return [what_is_left(result.system)] if result.system and result.is_of_whole_board else []
 
 
+def _largest_clauses(largest: Largest | None) -> list[str]:
+    if largest is None:
+        return []
+    if not largest.value:
+        return [f"no {plain(largest.name)} surely fits, and these figures are for the smallest"]
+    limit = ", the most that the model takes" if largest.limited_by == "model" else ""
+    return [f"{plain(largest.name)} up to {largest.value:,}{limit}"]
+
+
 def _fit_sentence(result: Result) -> str:
-    return "; ".join(_left_clauses(result) + _fit_remarks(result) + causes.growth_remarks(result.growth))
+    leading = _largest_clauses(result.largest) + _left_clauses(result)
+    return "; ".join(leading + _fit_remarks(result) + causes.growth_remarks(result.growth))
 
 
 def _peak_clauses(result: Result) -> list[str]:

@@ -1,0 +1,76 @@
+"""The table of several estimates: what fits where, and with what margin."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from devprof.base.text import listing
+from devprof.base.units import size
+from devprof.model import Code, Result
+from devprof.report.document.prose import Advice, plain
+from devprof.report.document.tables import BLANK, Cell, Table, words
+
+# With more targets than this, and than programs, the targets are the rows.
+_MOST_COLUMNS = 4
+_WORDS = {"does-not-fit": "NO", "unknown": "unsure"}
+# The table says these already.
+_IN_THE_TABLE = (Code.DOES_NOT_FIT, Code.OVER_BUDGET, Code.TIGHT, Code.BUDGET_UNCHECKED)
+_NOTE = "Each cell has the predicted need, the verdict, and what is left (+) or lacking (-)."
+_MEANINGS = {
+    "unsure": "`unsure` is too close to call.",
+    "over": "`over` runs at best from swap, from CMA, or by reading its files again and again.",
+}
+_LARGEST_NOTE = "`up to` is the largest {} that surely fits."
+
+
+def _word(result: Result) -> str:
+    fit = result.fit
+    if fit and fit.verdict == "unknown" and result.has(Code.DOES_NOT_FIT):
+        return "over"
+    if fit and fit.verdict == "fits" and fit.tight:
+        return "tight"
+    return _WORDS.get(fit.verdict, fit.verdict) if fit and fit.needed_bytes is not None else ""
+
+
+def _cell(result: Result) -> Cell:
+    fit = result.fit
+    if result.error or fit is None:
+        return Cell("error")
+    if fit.needed_bytes is None:
+        return Cell("not estimated")
+    if result.largest and result.largest.value:
+        return Cell(f"up to {result.largest.value:,}: {size(fit.margin_bytes, signed=True)}")
+    margin = "" if fit.available_bytes is None else f" {size(fit.available_bytes - fit.needed_bytes, signed=True)}"
+    return Cell(f"{size(fit.needed_bytes)} {_word(result)}{margin}")
+
+
+def fit_table(results: Sequence[Result]) -> Table:
+    """Returns a table with a row for each program, and a column for each target."""
+    cells = {(result.program, result.target): _cell(result) for result in results}
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    title = f"Where {rows[0]} fits" if len(rows) == 1 else "What fits where"
+    if len(columns) > max(_MOST_COLUMNS, len(rows)) or len(rows) == 1:
+        rows, columns, cells = columns, rows, {(column, row): cell for (row, column), cell in cells.items()}
+    body = [(words(row), *(cells.get((row, column), BLANK) for column in columns)) for row in rows]
+    used = set(map(_word, results))
+    meanings = [meaning for word, meaning in _MEANINGS.items() if word in used]
+    searched = {result.largest.name for result in results if result.largest}
+    note = " ".join([_NOTE, *meanings, *(_LARGEST_NOTE.format(plain(name)) for name in searched)])
+    return Table(title, ("", *map(plain, columns)), body, note=note)
+
+
+def shared_findings(results: Sequence[Result]) -> list[Advice]:
+    """Returns the warnings and errors that the table does not show, each once for all the targets that have it."""
+    targets: dict[tuple[str | None, str, str], list[str]] = defaultdict(list)
+    first = {}
+    for result in results:
+        for finding in result.findings:
+            if finding.severity != "info" and finding.code not in _IN_THE_TABLE:
+                key = result.program, finding.code, finding.message
+                targets[key].append(str(result.target))
+                first[key] = finding
+    everywhere = len({result.target for result in results})
+    advice = []
+    for key, finding in first.items():
+        where = "" if len(targets[key]) == everywhere else f" on {listing(targets[key])}"
+        advice.append(Advice(finding.severity, finding.message, f"{key[0]}{where}: {finding.code}"))
+    return advice
