@@ -120,6 +120,8 @@ class BandSearch:
             if band is None or any(other != band for other in others):
                 continue
             cost = max(target.cost(band) for target in self._targets)
+            if cost > 3 * self._budget:  # lower bands cost more, but for a little that tiles may save
+                return
             if cost <= self._budget:
                 peak = max(held + target.held_in_rows(band) for held, target in zip(whole, self._targets, strict=True))
                 lowest = min(lowest, peak)
@@ -127,9 +129,22 @@ class BandSearch:
 
     @functools.cached_property
     def _ending_at(self) -> dict[int, list[_Option]]:
+        """The bands worth weighing, by their last step.
+
+        The fullest steps come first. The lowest peak that one of them can get to is a floor for the rest.
+        """
         found: dict[int, list[_Option]] = defaultdict(list)
-        for first, last in self._runs():
-            found[last] += self._options(first, last)
+        runs, seen = list(self._runs()), dict[tuple[int, int], list[_Option]]()
+        for step in sorted(range(len(self._live)), key=lambda step: -self._live[step]):
+            if self._live[step] <= self._floor:
+                break
+            around = [(first, last) for first, last in runs if first <= step <= last]
+            for first, last in around:
+                if (first, last) not in seen:
+                    seen[first, last] = list(self._options(first, last))
+                    found[last] += seen[first, last]
+            peaks = (option.peak for run in around for option in seen[run])
+            self._floor = max(self._floor, min([self._live[step], *peaks]))
         return found
 
     def _cheapest(self, peak: int) -> tuple[_Option, ...] | None:
