@@ -26,7 +26,6 @@ def outline(threads=2, *, threads_can_vary=True):
         trace=None,
         network=None,
         arch="x86",
-        isa_macro="__x86_64__",
         condition="",
         config=KernelConfig("plain", threads, {}, frozenset()),
         threads_can_vary=threads_can_vary,

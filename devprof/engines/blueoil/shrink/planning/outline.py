@@ -125,7 +125,6 @@ class Outline(Struct, frozen=True):
     trace: Trace
     network: SourceFile
     arch: str
-    isa_macro: str
     condition: str
     config: KernelConfig
     threads_can_vary: bool

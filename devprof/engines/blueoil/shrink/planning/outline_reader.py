@@ -98,7 +98,6 @@ def read_outline(reading: Reading) -> Outline:
         trace=trace,
         network=trace.init.function.document.view.file,
         arch=arch.name,
-        isa_macro=isa_macro,
         condition=_condition(isa_macro, macros),
         config=config,
         threads_can_vary=summary.uses_openmp and not summary.own_threads,
