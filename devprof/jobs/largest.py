@@ -18,8 +18,8 @@ from devprof.target import Target
 _PRECISION = 32
 # It grows by this factor until it has passed the answer.
 _GROWTH = 8
-# A model that cannot be sized at any power of two up to this is not too small for its layers, but beyond the estimator.
-_LATEST_START = 1024
+# The coarsest step that a model's sizes are taken to come in.
+_COARSEST_STEP = 512
 
 Attempt = Callable[[int], Result | InputError]
 
@@ -33,11 +33,16 @@ def _surely_fits(outcome: Result | InputError) -> bool:
     return fit is not None and fit.verdict == "fits" and not fit.tight
 
 
-def _smallest(attempt: Attempt, dimension: Dimension) -> int:
-    """Returns the first value at which the model can be sized, as one that pools needs a few pixels; else the last."""
-    value = dimension.step
-    while not _is_sized(attempt(value)) and 2 * value <= min(dimension.most, _LATEST_START):
+def _first_sized(attempt: Attempt, dimension: Dimension, start: int) -> int:
+    """Returns the first value at which the model can be sized, doubling from `start`. If none is near, that is `start`.
+
+    A network that halves its input five times takes only multiples of 32, and one that pools needs a few pixels.
+    """
+    value = start
+    while not _is_sized(attempt(value)):
         value *= 2
+        if value > min(dimension.most, _COARSEST_STEP):
+            return start
     return value
 
 
@@ -54,7 +59,7 @@ def _search(attempt: Attempt, dimension: Dimension, fitting: int) -> tuple[int, 
     """
     too_large = None
     while too_large is None and fitting < dimension.most:
-        value = min(fitting * _GROWTH, dimension.most)
+        value = _first_sized(attempt, dimension, min(fitting * _GROWTH, dimension.most))
         fitting, too_large = (value, None) if _surely_fits(attempt(value)) else (fitting, value)
     while too_large is not None and (too_large - fitting) * _PRECISION > fitting:
         value = roundest_between(fitting // dimension.step, -(-too_large // dimension.step)) * dimension.step
@@ -76,7 +81,7 @@ def largest_for(network: Network, request: Request, target: Target, name: str, d
         except InputError as error:
             return error
 
-    value, too_large = _smallest(attempt, dimension), None
+    value, too_large = _first_sized(attempt, dimension, dimension.step), None
     if fits := _surely_fits(attempt(value)):
         value, too_large = _search(attempt, dimension, value)
     result = attempt(value)

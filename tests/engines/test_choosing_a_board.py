@@ -5,6 +5,7 @@ import os
 import threading
 
 import pytest
+from onnx import TensorProto, helper
 from support import onnx_models, tflite_models
 from support.cli import measure, one, refusal
 from support.gguf_models import write_gguf
@@ -87,6 +88,16 @@ def test_the_models_own_limit_and_a_board_that_takes_nothing(models):
     roomy, small = api.estimate(models["chat"], ["jetson-orin-nano", "luckfox-pico-mini"], largest="context").results
     assert (roomy.largest.value, roomy.largest.limited_by, small.largest.value) == (32768, "model", 0)
     assert small.fit.verdict != "fits"
+
+
+def test_a_model_that_takes_only_multiples_of_32(tmp_path):
+    net = onnx_models.GraphBuilder()
+    image = net.input("image", [1, 16, "side", "side"])
+    pooled = net.add("MaxPool", image, kernel_shape=[32, 32], strides=[32, 32], ceil_mode=1)
+    net.add("Add", image, net.add("Tile", pooled, net.constant([1, 1, 32, 32])), name="sum")
+    path = net.save(tmp_path / "pyramid.onnx", helper.make_tensor_value_info("sum", TensorProto.FLOAT, None))
+    (result,) = api.estimate(path, "rk3566", budget="150MiB", largest="image").results
+    assert result.largest.value % 32 == 0 and 400 < result.largest.value < 900
 
 
 def test_the_search_tries_the_roundest_number():
