@@ -1,6 +1,7 @@
 """The machine that a job is for: as far as the host knows it, and as the board tells it."""
 
 import os
+import re
 
 from devprof.engines.interface import Machine
 from devprof.errors import InputError
@@ -19,7 +20,10 @@ def _known_page_bytes(target: Target, baseline: Baseline | None) -> int:
 def _known_cpu_features(target: Target, baseline: Baseline | None) -> tuple[str, ...]:
     if target.capabilities.is_this_machine:
         return host_cpu_features()
-    return (baseline and baseline.cpu_features) or target.cpu_features
+    if baseline and baseline.cpu_features:
+        return baseline.cpu_features
+    # A line of /proc/cpuinfo may have been pasted whole, and compilers have their own name for dot products.
+    return tuple(re.findall(r"\w+", " ".join(target.cpu_features).lower().replace("dotprod", "asimddp")))
 
 
 def _machine(target: Target, arch: Arch, threads: int, cores: int | None, baseline: Baseline | None) -> Machine:

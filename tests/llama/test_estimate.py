@@ -82,6 +82,12 @@ def test_another_virtual_cpu_does_not_inherit_the_features(model, tmp_path):
     assert row(estimate(model(), tmp_path / "a76.toml"), RowId.WEIGHTS_COPIED) > MATRICES
 
 
+@pytest.mark.parametrize("typed", ['"ASIMDDP"', '"fp asimd asimddp"', '"neon", "dotprod"'])
+def test_features_count_however_they_are_typed(model, tmp_path, typed):
+    (tmp_path / "board.toml").write_text(f'extends = "raspberry-pi-4"\ncpu_features = [{typed}]\n')
+    assert row(estimate(model(), tmp_path / "board.toml"), RowId.WEIGHTS_COPIED) == MATRICES + EMBEDDINGS
+
+
 def test_without_a_mapping_each_weight_is_read_once(model):
     result = estimate(model(tied=False), mmap=False)
     assert (row(result, RowId.WEIGHTS_MAPPED), row(result, RowId.WEIGHTS_COPIED)) == (0, result.estimate.weights_bytes)

@@ -3,7 +3,7 @@
 import functools
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -30,8 +30,6 @@ _USUAL_CONTEXT = 4096
 # The feature from which ARM's kernels repack weights.
 _DOT_PRODUCT = "asimddp"
 
-_inspected = functools.lru_cache(maxsize=4)(inspect_build)
-
 
 def _check_options(options: ModelOptions) -> None:
     if options.shapes:
@@ -53,12 +51,10 @@ class OpenedModel:
         _check_options(options)
         self.path, self.options, self.parts = path, options, parts or read_parts(path)
         self.settings = SPECS.checked(options.settings, TITLE)
+        self._inspected = functools.cache(inspect_build)
         self.hyperparameters = Hyperparameters(self.parts[0].fields)
         if not any(part.tensors for part in self.parts) or self.hyperparameters.architecture == "clip":
             raise InputError(f"{path} holds no language model.", "Give the model's own .gguf file.")
-
-    def with_settings(self, settings: Mapping[str, str]) -> "OpenedModel":
-        return OpenedModel(self.path, self.options._replace(settings=settings), self.parts)
 
     @property
     def files(self) -> dict[str, Path]:
@@ -70,7 +66,7 @@ class OpenedModel:
         program = self.options.program
         if program is None and machine.is_host:
             program = next((Path(found) for found in map(shutil.which, PROGRAMS) if found), None)
-        return _inspected(program)
+        return self._inspected(program)
 
     def run_settings(self, build: LlamaBuild) -> RunSettings:
         return run_settings(self.settings, self.hyperparameters.or_else("context_length", _USUAL_CONTEXT), build)
@@ -125,7 +121,7 @@ class OpenedModel:
         from devprof.engines.llama.estimate import estimate_memory
 
         build = self.build(machine)
-        settings, features = self.run_settings(build), frozenset(machine.cpu_features or machine.arch.features)
+        settings, features = self.run_settings(build), frozenset((*machine.cpu_features, *machine.arch.features))
         if machine.arch.isa.machine == "aarch64" and not machine.cpu_features:
             features |= {_DOT_PRODUCT}
         memory = estimate_memory(self.parts, settings, build, machine, features)

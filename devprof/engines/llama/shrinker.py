@@ -74,9 +74,8 @@ class _Trials:
         if not log.text or not self._reference:
             return result, trial
         if log.text == self._reference:
-            return result, trial._replace(
-                deviation=0, agreement=f"the {GENERATED_TOKENS} likeliest tokens are the same"
-            )
+            agreement = f"the {GENERATED_TOKENS} likeliest tokens are the same"
+            return result, trial._replace(deviation=0, agreement=agreement)
         agreement = f"it goes on with {log.text[:200]!r}, and not with {self._reference[:200]!r}"
         return result, trial._replace(deviation=AGREES + 1, agreement=agreement)
 
@@ -100,7 +99,9 @@ def _left(model: OpenedModel, result: Result) -> tuple[str, ...]:
 
 def _hand_over(model: OpenedModel, after: Result, shrink: Shrink, folder: Path) -> Shrink:
     assert after.run
-    program = model.options.program.name if model.options.program else PROGRAMS[0]
+    ran = [Path(process.command).name for process in after.processes]
+    installed = next((name for name in PROGRAMS if name in ran), PROGRAMS[0])
+    program = model.options.program.name if model.options.program else installed
     flags = shlex.join(settings_among(after.run.arguments))
     snippet = f'{shlex.quote(program)} --model {shlex.quote(model.parts[0].path.name)} {flags} "$@"'
     folder.mkdir(parents=True)
@@ -129,11 +130,8 @@ def _shrink(model: OpenedModel, target: TargetRunner, options: ShrinkOptions, fo
         shrink = search.described(shrink, CHANGES, untried)
         return not_shrunk(as_it_was, shrink, search.why_nothing_was_taken()).adding(*search.findings())
     after, again = trials.measure(search.best.changes)
-    checks = (
-        ()
-        if search.output_change(search.best)
-        else (shrink_check("outputs", search.agreement(again), again.agreement),)
-    )
+    compared = shrink_check("outputs", search.agreement(again), again.agreement)
+    checks = () if search.output_change(search.best) else (compared,)
     shrink = replace(shrink, after=shrink_figures(after, search.best.seconds or None, before=False), checks=checks)
     if again.failure or not all(check.passed for check in checks) or not saves_memory(before, after):
         why = "The chosen settings did not give the same text in less memory in a second run."
