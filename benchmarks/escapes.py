@@ -28,7 +28,7 @@ from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 from devprof.errors import InputError
 from devprof.target.arch import ARCHES
 
-Verdict = Literal["same", "refused", "does not build", "differs"]
+Verdict = Literal["same", "refused", "stopped", "does not build", "differs"]
 
 _MOST_EDITS = 60
 _ARCH = ARCHES["x86-avx"]
@@ -245,6 +245,11 @@ class Bench:
         inputs, outputs = (math.prod(shape or ()) for shape in shapes)
         return _APPLICATION.format(buffer=place.output.buffer, inputs=inputs, outputs=outputs, edit=edit.application)
 
+    def unedited_copy_is_right(self) -> bool:
+        copy, application = self._folder / "copy.prj", self._application(Edit(), self.seeded_edit(0)[1])
+        write_copy(self._base, copy, self._shrunk)
+        return self._behaviour("original", self._base, application) == self._behaviour("copy", copy, application)
+
     def judge(self, kind: str, place: Place, *, before: bool) -> Outcome:
         """Makes an edit `before` shrinking or after it, and compares the copy with the original that has the edit."""
         edit, layer, moved = _filled(KINDS[kind], place.output), place.output.name, self._moved
@@ -269,17 +274,18 @@ class Bench:
         assert all(lines[-1] == "status 0" for lines in expected), (kind, layer, expected)
         try:
             same = self._behaviour("copy", copy, application) == expected
-        except subprocess.CalledProcessError:
-            return Outcome(kind, layer, "does not build")
+        except subprocess.CalledProcessError as error:
+            return Outcome(kind, layer, "stopped" if "shrink again" in error.stderr else "does not build")
         return Outcome(kind, layer, "same" if same else "differs", len(moved) / len(self._moved))
 
 
 def _rows(setting: Setting, *, before: bool) -> Iterator[Row]:
     bench = Bench(setting.project, setting.folder, setting.inputs())
+    assert bench.unedited_copy_is_right(), "a copy that never builds would pass for one that stops at every edit"
     outcomes = [bench.judge(*bench.seeded_edit(seed), before=before) for seed in setting.seeds[:_MOST_EDITS]]
     counts = Counter(outcome.verdict for outcome in outcomes)
-    # An edit of the copy may well stop it from compiling. A copy of an edited original has to build.
-    faults = [each for each in outcomes if each.verdict == "differs" or (before and each.verdict == "does not build")]
+    # The copy's own check may stop the build after an edit. A copy of an edited original has to build.
+    faults = [each for each in outcomes if each.verdict not in ("same", "refused" if before else "stopped")]
     detail = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
     detail += "".join(f"\n  {each.kind} at {each.layer}: {each.verdict}" for each in faults)
     title = f"{len(outcomes)} edits {'before' if before else 'after'} shrinking"

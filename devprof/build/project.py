@@ -237,9 +237,19 @@ def forget_builds(project: MakeProject, variant: Variant, toolchain: Toolchain) 
     shutil.rmtree(_build_folder(project, variant, toolchain), ignore_errors=True)
 
 
-def reuse_objects(built: MakeProject, project: MakeProject, variant: Variant, toolchain: Toolchain) -> None:
-    """Starts the first build of a project from that of a similar one, so that only what differs is compiled."""
-    source, folder = _build_folder(built, variant, toolchain), _build_folder(project, variant, toolchain)
+def private_copy(project: MakeProject, variant: Variant, toolchain: Toolchain) -> Path:
+    """Returns the folder in which make builds a project."""
+    return _build_folder(project, variant, toolchain) / "project"
+
+
+def reuse_objects(
+    built: MakeProject, project: MakeProject, variant: Variant, toolchain: Toolchain, built_as: Variant | None = None
+) -> None:
+    """Starts the first build of a project from that of a similar one, so that only what differs is compiled.
+
+    That one may have been `built_as` another variant, if its objects are compiled by the same commands.
+    """
+    source, folder = _build_folder(built, built_as or variant, toolchain), _build_folder(project, variant, toolchain)
     if source == folder:
         return
     forget_builds(project, variant, toolchain)

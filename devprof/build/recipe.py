@@ -10,12 +10,22 @@ LibraryKind = Literal["static", "shared"]
 
 
 class Recipe(NamedTuple):
-    """How to build with make: its arguments, and the program that it leaves. `sources` are relative paths."""
+    """How to build with make: its arguments, and the program that it leaves. `sources` are relative paths.
+
+    `commands` has the compiler's arguments for each source, and `linked` the other libraries that the link names.
+    """
 
     arguments: tuple[str, ...]
     program: str
     sources: tuple[str, ...]
     flags: tuple[str, ...]
+    commands: tuple[tuple[str, ...], ...] = ()
+    linked: tuple[str, ...] = ()
+
+    def shares_objects_with(self, other: "Recipe") -> bool:
+        """Says whether every source that both compile is compiled by the same command."""
+        theirs = dict(zip(other.sources, other.commands, strict=True))
+        return all(theirs.get(source, own) == own for source, own in zip(self.sources, self.commands, strict=True))
 
 
 class Variant(NamedTuple):

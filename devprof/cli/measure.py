@@ -202,9 +202,9 @@ def shrink(
     **given: Any,
 ) -> int:
     """Write a copy of PROJECT that gives the same output, bit for bit, in less memory. It is handed over only if
-    it passes five checks on every target. Other architectures keep the original code. For MODEL, find the
-    engine's settings that take the least memory on each target and give the same output. For PROGRAM, find the
-    environment variables that do: malloc's settings, and the thread counts of OpenMP and BLAS.
+    its program passes five checks on every target, and its libraries a sixth. Other architectures keep the original
+    code. For MODEL, find the engine's settings that take the least memory on each target and give the same output.
+    For PROGRAM, find the environment variables that do: malloc's settings, and the thread counts of OpenMP and BLAS.
 
     \b
     Examples:

@@ -89,7 +89,16 @@ class TargetRunner(Protocol):
         """The kind of emulation, as in `Board.emulation`, or None on real hardware. It is known during a visit."""
 
     def visit(self) -> AbstractContextManager[None]:
-        """Holds the board. Two targets may be the same board, so there is one visit at a time."""
+        """Connects to the board, and holds its lock from the first program that runs there to the visit's end.
+
+        Two targets may be the same board, so there is one visit at a time.
+        """
+
+    def stage(self, preparer: "Preparer", libraries: Sequence[Path] = ()) -> None:
+        """Makes a program ready for this board, with the shared `libraries` that it loads.
+
+        That may compile. So a visit stages all its programs before it runs the first, while the board is still free.
+        """
 
     def run(
         self,

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
@@ -83,9 +84,8 @@ class BoardRunner:
             self._board: Board = probe.examine(session, libraries)
             check_cpu(self.machine, self._board)
             toolchain = find_toolchain(self._target.toolchain, self.machine.arch.isa)
-            self._stager = Stager(session, libraries, self._board, toolchain, UserData())
+            self._stager_for = functools.partial(Stager, session, libraries, self._board, toolchain)
             self._session, self._staged = session, {}
-            session.lock()
             try:
                 yield
             finally:
@@ -99,13 +99,19 @@ class BoardRunner:
         assert self._session, "only during a visit"
         return self._session
 
+    def stage(self, preparer: Preparer, libraries: Sequence[Path] = ()) -> None:
+        session = self._connected()
+        if preparer not in self._staged:
+            stager = self._stager_for(UserData(files=[str(path) for path in libraries]))
+            self._staged[preparer] = prepare_and_stage(Network("", preparer), self.machine, stager, session)
+
     def run(
         self, preparer: Preparer, files: Mapping[str, Path], variables: Mapping[str, str], arguments: Sequence[str] = ()
     ) -> ProgramRun:
         session = self._connected()
-        if preparer not in self._staged:
-            self._staged[preparer] = prepare_and_stage(Network("", preparer), self.machine, self._stager, session)
+        self.stage(preparer)
         staged = self._staged[preparer].with_files({f"run/{name}": path for name, path in files.items()})
+        session.lock()
         deploy(session, staged.files)
         self.task.current = "run"
         command = (*staged.command, *staged.arguments, *arguments)

@@ -61,6 +61,17 @@ def test_an_overrun_is_predicted_and_is_no_pass(tmp_path, inputs, outputs, side,
     assert ("devprof shrink" in advice) == (array is None)
 
 
+@pytest.mark.compiler
+def test_shrink_refuses_a_project_whose_copy_would_overrun_the_array_too(tmp_path, here):
+    project = network(tmp_path / "net.prj", 128, 33, 1)
+    shapes = "const int input_shape[2] = {1, 4}; const int output_shape[2] = {1, 4};"
+    projects.edit(project / "include/network.h", "private:", f"private: {shapes}")
+    (result,) = api.shrink(project, [here], out=tmp_path / "out").results
+    (refusal,) = [finding.message for finding in result.findings if finding.code == "not-shrunk"]
+    assert "264 elements of the array nk" in refusal
+    assert result.exit_code == 1 and not (tmp_path / "out/net.prj").exists()
+
+
 @pytest.mark.matrix
 @pytest.mark.compiler
 @CASES

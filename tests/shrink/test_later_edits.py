@@ -40,7 +40,7 @@ def original(tmp_path_factory):
         "tools/peek.cpp": '#include "network.h"\nint peek(Network &network) { return 0; }\n',
         "include/sizes.h": SIZES,
         "include/log.h": "inline int log_level() { return 1; }\n",
-        "src/inputs/bias.cpp": "float bias[] = {1, 2};\n",
+        "src/inputs/bias.cpp": "float bias[] = {1, 2};\nint bias_shape[] = {\n  1, 1, 2,\n};\n",
     }
     for name, text in files.items():
         (project / name).parent.mkdir(exist_ok=True)
@@ -121,6 +121,34 @@ def test_a_kernel_that_is_replaced_or_a_check_that_cannot_run_stops_it_too(patch
     assert done.returncode and "Stop." in done.stderr and "g++" not in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("file", "added"),
+    [
+        ("src/sizes.h", "#define LEVELS 4\n"),
+        ("vendor/fast/basics.h", '#include_next "basics.h"\n'),
+        ("src/fast.cpp", '#include "basics.h"\nvoid\nfunc_Relu(const Floats &input,\n const Floats &output)\n{}\n'),
+        ("src/inputs/fast.cpp", "template <> void func_Relu<float>(const Floats &, const Floats &) noexcept {}\n"),
+        ("include/log.h", "#define func_Relu my_relu\n"),
+        ("mains/main.cpp", "#define private public\n"),
+        ("Makefile", "CXXFLAGS += -Dfunc_Relu=my_relu\n"),
+        ("Makefile", "LDFLAGS += -Wl,--wrap=_Z9func_ReluRK6FloatsS1_\n"),
+    ],
+)
+def test_code_that_could_take_the_place_of_the_networks_stops_the_build(patch, tree, file, added):
+    apply(patch, tree)
+    (tree / file).parent.mkdir(parents=True, exist_ok=True)
+    with (tree / file).open("a") as source:
+        source.write(added)
+    done = make(tree, "-n", *BUILD)
+    assert done.returncode and f"*** {file} changed since" in done.stderr
+
+
+def test_weights_of_another_shape_stop_the_build(patch, tree):
+    apply(patch, tree)
+    edit(tree / "src/inputs/bias.cpp", "1, 1, 2,", "1, 2, 1,")
+    assert "a shape in src/inputs changed since" in make(tree, "-n", *BUILD).stderr
+
+
 def test_an_estimate_of_an_edited_copy_gives_the_same_reason(patch, tree):
     apply(patch, tree)
     edit(tree / NETWORK, "conv.padding = 1;", "conv.padding = 0;")
@@ -155,7 +183,8 @@ def test_harmless_edits_keep_the_plan(patch, tree):
     edit(tree / "mains/main.cpp", "hash * 31", "hash * 33")
     edit(tree / "include/log.h", "return 1", "return 2")
     edit(tree / "src/inputs/bias.cpp", "{1, 2}", "{3, 4}")
-    (tree / "src/camera.cpp").write_text("int camera;\n")
+    (tree / "src/camera.cpp").write_text("void show(Floats &x) {\n  if (x.size()) { func_Relu(x, x); }\n}\n")
+    shutil.copytree(tree / "include", tree / "installed")
     edit(tree / "Makefile", "SRC := ", "SRC := src/camera.cpp ")
     for name, text in contents(tree).items():
         (tree / name).write_bytes(text.replace(b"\n", b"\r\n"))
@@ -192,7 +221,6 @@ def test_a_build_without_the_check_or_with_other_macros_keeps_the_generated_buff
 
 
 @pytest.mark.compiler
-@pytest.mark.matrix
 def test_a_tree_that_was_built_before_the_patch_builds_rightly(patch, tree):
     """Stripenet's Makefile tracks no headers, and so compiles only the sources that the patch changes."""
     assert make(tree, "-j2", *BUILD).returncode == 0

@@ -27,7 +27,8 @@ def prover(tmp_path_factory):
     )
     with recognising(), runner.visit():
         trial = TargetTrial(BlueoilProject(project), TensorFeeder(project), runner, folder / "scratch", None)
-        yield trial.prover(make_plan([trial.outline]))
+        plan = make_plan([trial.outline])
+        yield trial.prover(plan, trial.build_probes(plan))
 
 
 def replanned(prover, name, **changes):

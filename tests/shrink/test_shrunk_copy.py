@@ -1,5 +1,6 @@
-"""One project that takes every step, shrunk for two architectures, and then used as its owner would."""
+"""One project that takes every step, shrunk for one architecture or two, and then used as its owner would."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -9,6 +10,9 @@ import pytest
 from support.stripenet import contents, output_hash, plain_make, recognising, stripenet, target_here
 
 from devprof import api
+from devprof.base.tools import run_tool
+from devprof.board.execute import BoardProcess
+from devprof.build.toolchain import Toolchain
 
 pytestmark = pytest.mark.compiler
 
@@ -45,17 +49,45 @@ class Shrunk(NamedTuple):
     before: dict
     targets: list
     run: object
+    lock: dict
 
     @property
     def copy(self):
         return self.original.parent / "out/stripenet.prj"
 
 
+@contextlib.contextmanager
+def watching_the_lock(folder):
+    """Has another process try the board's lock while a build prints, and when a tool or a program starts."""
+    seen = {"compiles": [], "runs": []}
+    (folder / "root").mkdir()
+
+    def attempt(when, arguments):
+        held = subprocess.run(["flock", "-n", folder / "root/devprof.lock", "true"]).returncode
+        seen[when].append((bool(held), str(arguments)))
+
+    def tried_before(function, when):
+        def call(*arguments, **options):
+            attempt(when, arguments)
+            if options.get("on_output"):
+                options["on_output"] = tried_before(options["on_output"], when)
+            return function(*arguments, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("devprof.build.project.run_tool", tried_before(run_tool, "compiles"))
+        patch.setattr(Toolchain, "run", tried_before(Toolchain.run, "compiles"))
+        patch.setattr(BoardProcess, "run", tried_before(BoardProcess.run, "runs"))
+        yield seen
+
+
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param((False, ["x86-avx", "x86"]), id="passed-scratch"),
-        pytest.param((True, ["x86-avx"]), id="static-scratch"),
+        pytest.param((False, ["x86-avx"]), id="passed-scratch"),
+        pytest.param((False, ["x86-avx", "x86"]), id="passed-scratch-with-x86", marks=pytest.mark.matrix),
+        pytest.param((True, ["x86-avx"]), id="static-scratch", marks=pytest.mark.matrix),
         pytest.param((True, ["x86-avx", "armv7-neon-user"]), id="static-scratch-with-arm", marks=pytest.mark.matrix),
     ],
 )
@@ -68,7 +100,9 @@ def shrunk(request, tmp_path_factory):
     before = contents(project)
     targets = [target_here(folder, arch) for arch in arches]
     with recognising():
-        yield Shrunk(project, before, targets, api.shrink(project, targets, out=folder / "out", threads=2))
+        with watching_the_lock(folder) as lock:
+            run = api.shrink(project, targets, out=folder / "out", threads=2)
+        yield Shrunk(project, before, targets, run, lock)
 
 
 def test_every_step_saves_and_every_check_passes(shrunk):
@@ -78,12 +112,18 @@ def test_every_step_saves_and_every_check_passes(shrunk):
     staging = [] if shrunk.targets[-1].name == "x86-here.toml" else ["staging"]
     assert [step.name for step in avx.steps if step.bytes > 0] == ["scratch", "arena", "in-place", "bands", *staging]
     for result in shrunk.run.results:
-        assert [check.passed for check in result.shrink.checks] == [True] * 5
+        assert [check.passed for check in result.shrink.checks] == [True] * 6
         assert (result.shrink.project, result.shrink.left) == (str(shrunk.copy), ())
         if result.board.emulation:
             assert (result.shrink.before.seconds, result.shrink.after.seconds) == (None, None)
         elif "not-timed" not in {finding.code for finding in result.findings}:  # other tests may hold the cores
             assert result.shrink.before.seconds > 0 and result.shrink.after.seconds > 0
+
+
+def test_the_board_is_held_while_a_program_runs_and_free_while_anything_compiles(shrunk):
+    compiles = [(held, call) for held, call in shrunk.lock["compiles"] if "-print-prog-name" not in call]
+    assert len(compiles) > 20 and [call for held, call in compiles if held] == []
+    assert {held for held, _ in shrunk.lock["runs"]} == {True}
 
 
 def test_the_steps_add_up_to_the_measured_saving_and_to_the_advice(shrunk):

@@ -1,5 +1,6 @@
 """The source of the probes and the order of the checks, with no compiler and no target."""
 
+import contextlib
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,13 +15,14 @@ from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
 from devprof.engines.blueoil.shrink.planning.plan import make_plan
 from devprof.engines.blueoil.shrink.proof import trial as trials
 from devprof.engines.blueoil.shrink.proof.checks import CheckFailed
+from devprof.engines.blueoil.shrink.proof.library_check import LibraryRun
 from devprof.engines.blueoil.shrink.proof.observation import Observation
 from devprof.engines.blueoil.shrink.proof.probes import original_probe
 from devprof.engines.interface import Machine
 from devprof.model import Execution, Result, ShrinkCheck
 from devprof.target.arch import ARCHES
 
-CHECKS = ["overlaps", "guard-pages", "poison", "layers", "binary"]
+CHECKS = ["overlaps", "guard-pages", "poison", "layers", "binary", "libraries"]
 
 
 @pytest.fixture
@@ -48,7 +50,11 @@ def test_a_main_in_the_networks_own_file_is_refused(project):
 def trial(project, tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "find_toolchain", lambda *_: None)
     monkeypatch.setattr(trials.TargetTrial, "_build_from", lambda *_: None)
-    runner = SimpleNamespace(machine=Machine(ARCHES["x86"]), task=Task("test"))
+    monkeypatch.setattr(trials.TargetTrial, "_build", lambda *_: None)
+    monkeypatch.setattr(trials, "LibraryBuilder", lambda *_: SimpleNamespace(build=lambda *_: {}))
+    runner = SimpleNamespace(
+        machine=Machine(ARCHES["x86"]), task=Task("test"), visit=contextlib.nullcontext, stage=lambda _: None
+    )
     return trials.TargetTrial(BlueoilProject(project), TensorFeeder(project), runner, tmp_path / "scratch/0", None)
 
 
@@ -67,20 +73,22 @@ def test_the_checks_run_in_order_up_to_the_first_that_fails(trial, project, fail
         wrong = failing == "binary" and not before
         return Result(run=Execution(exit_status=0, output_check="failed" if wrong else "passed"))
 
-    probe = SimpleNamespace(observe=lambda experiment: Observation())
+    probe = SimpleNamespace(observe=lambda experiment: Observation(), preparer=None)
     prover = SimpleNamespace(
-        probe=probe,
-        reference=SimpleNamespace(probe=probe, expected=None),
+        reference=SimpleNamespace(expected=None, outputs=("right",)),
         check_guard_pages=lambda: check("guard-pages"),
         check_poison=lambda: check("poison"),
         check_layers=lambda: check("layers"),
     )
-    trial.prover, trial.runner.measure, trial._derived = lambda plan: prover, measure, [None]
+    trial.prover, trial.runner.measure, trial._derived = lambda *_: prover, measure, [None]
+    trial.build_probes = lambda plan: trials.Probes(probe, probe)
+    trial.run_libraries = lambda _: {"shared": LibraryRun(("wrong" if failing == "libraries" else "right",))}
+    trial.run_original_libraries = lambda _: {"shared": LibraryRun(("right",))}
     plan, copy = make_plan([trial.outline]), BlueoilProject(project)
     if failing:
         with pytest.raises(CheckFailed):
             trial.prove(plan, copy)
     else:
         trial.prove(plan, copy)
-    made = CHECKS[: CHECKS.index(failing or "binary") + 1]
+    made = CHECKS[: CHECKS.index(failing or "libraries") + 1]
     assert [(check.name, check.passed) for check in trial.checks] == [(name, name != failing) for name in made]

@@ -27,15 +27,17 @@ def assert_nothing_was_handed_over(result, folder):
     assert not [path for path in (folder / "out").rglob("*") if path.suffix in (".prj", ".patch", ".cpp")]
 
 
+@pytest.mark.matrix
 def test_unknown_kernels_get_an_arena_for_their_activations_alone(tmp_path):
     result = shrink(stripenet(tmp_path))
     assert [step.name for step in result.shrink.steps if step.bytes] == ["arena"]
     assert {slot.kind for slot in result.shrink.arena} == {"activation"}
     left = " ".join(result.shrink.left)
     assert "conv_tmp_buffer" in left and "func_Conv2D as src/conv.cpp has it" in left and "func_Relu" in left
-    assert [check.passed for check in result.shrink.checks] == [True] * 5
+    assert [check.passed for check in result.shrink.checks] == [True] * 6
 
 
+@pytest.mark.matrix
 def test_a_kernel_that_relies_on_zeros_keeps_its_own_buffer(tmp_path):
     project = stripenet(tmp_path)
     edit(project / "src/elementwise.cpp", "void func_Matmul", "void unused")
@@ -71,7 +73,7 @@ def test_a_step_that_fails_a_check_is_dropped_and_the_others_stay(tmp_path):
     assert "relu3 differs" in steps["in-place"].not_taken and "in-place was dropped" in message(result, "step-dropped")
 
 
-@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("known", [True, pytest.param(False, marks=pytest.mark.matrix)])
 def test_a_layer_that_adds_into_its_output_is_refused(tmp_path, known):
     project = stripenet(tmp_path)
     call = "func_Conv2D(conv3, Floats(weights, {8, 1, 1, 32}), conv4, conv);"
@@ -85,6 +87,7 @@ def test_a_layer_that_adds_into_its_output_is_refused(tmp_path, known):
     assert "conv4" in message(result, "not-shrunk") and "adds into its output" in message(result, "not-shrunk")
 
 
+@pytest.mark.matrix
 def test_an_output_that_hides_faults_is_refused(tmp_path):
     project = stripenet(tmp_path)
     edit(project / "src/subsample.cpp", "^= input.data()[word].bits", "|= input.data()[word].bits | ~0u")
@@ -93,6 +96,7 @@ def test_an_output_that_hides_faults_is_refused(tmp_path):
     assert "one output for 3 different inputs" in message(result, "not-shrunk")
 
 
+@pytest.mark.matrix
 def test_an_overrun_of_the_original_is_predicted_and_mended(tmp_path):
     project = stripenet(tmp_path)
     edit(project / "include/basics.h", "BUFFER_PER_LAYER = 30000", "BUFFER_PER_LAYER = 2304")
@@ -105,10 +109,22 @@ def test_an_overrun_of_the_original_is_predicted_and_mended(tmp_path):
     assert "conv_tmp_buffer" in message(result, "overrun-mended")
 
 
+def test_an_overrun_of_a_buffer_that_has_to_stay_is_refused(tmp_path):
+    project = stripenet(tmp_path)
+    edit(project / "include/basics.h", "BUFFER_PER_LAYER = 30000", "BUFFER_PER_LAYER = 2304")
+    edit(project / "include/network.h", "bool init();", "bool init(); BYTE *tmp() { return conv_tmp_buffer.get(); }")
+    with recognising(project):
+        result = shrink(project)
+    assert_nothing_was_handed_over(result, tmp_path)
+    assert "would keep an overrun" in message(result, "not-shrunk") and "conv_tmp" in message(result, "not-shrunk")
+
+
 class TestTheCommand:
+    @pytest.mark.matrix
     def test_the_example_is_shrunk_and_a_second_run_keeps_the_first(self, here, tmp_path):
         out = tmp_path / "out"
         shrink = one("shrink", "--example", "-t", here, "--out", out, "--max-slowdown", "900%")["shrink"]
+        assert "static and shared" in shrink["checks"][-1]["detail"]
         assert shrink["after"]["heap_bytes"] < 0.6 * shrink["before"]["heap_bytes"]
         assert shrink["after"]["rss_bytes"] < shrink["before"]["rss_bytes"]
         first = contents(out / "tinynet.prj")

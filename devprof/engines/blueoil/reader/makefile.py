@@ -168,6 +168,11 @@ def _linked_program(commands: list[list[str]], arch: Arch) -> str:
     return f"lm_{_ARCH_NAMES[arch.name]}.elf"
 
 
+def _linked(link: list[str]) -> tuple[str, ...]:
+    """Returns the words of a link that name libraries, or the folders in which to find them."""
+    return tuple(word for word in link if re.fullmatch(r"-[lL].+|[^-].*\.(a|so)", word))
+
+
 def _network_flags(commands: list[list[str]]) -> tuple[str, ...]:
     """The flags that decide what code network.cpp is compiled to."""
     for words in reversed(commands):
@@ -236,10 +241,11 @@ def dry_run(root: Path, files: Mapping[str, Path], variant: Variant) -> DryRun:
     output = _ask_make(root, files, arguments, arch)
     printed = _simple_commands(output)
     commands = list(_compiler_commands(printed))
-    compilations = []
+    compilations, compiled_by = [], []
     for words in commands:
         for source in filter(_SOURCE.search, build_commands.operands(words)):
             compilations.append(_compilation(os.path.normpath(source), [*words, *flags], arch))
+            compiled_by.append(tuple(words[1:]))
     sources = tuple(compilation.source for compilation in compilations)
     if "src/network.cpp" not in sources:
         message = f"`make {' '.join(arguments)}` would not compile src/network.cpp with $(CXX) in {root}."
@@ -247,7 +253,7 @@ def dry_run(root: Path, files: Mapping[str, Path], variant: Variant) -> DryRun:
     program = _library_file(output, library, arguments) if library else _linked_program(commands, arch)
     unknown = dict(_unknown_parts(files, printed, [*commands, [_COMPILER, *flags]]))
     return DryRun(
-        Recipe(arguments, program, sources, _network_flags(commands)),
+        Recipe(arguments, program, sources, _network_flags(commands), tuple(compiled_by), _linked(commands[-1])),
         compilations,
         links_statically=any(flag in _STATIC_FLAGS for flag in (*commands[-1], *flags)),
         unresolved=[_in_makefile(name, makefile, word, reason) for word, reason in sorted(unknown.items())],

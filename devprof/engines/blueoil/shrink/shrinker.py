@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from devprof.base.files import write_atomically
 from devprof.engines.blueoil.project import BlueoilProject
 from devprof.engines.blueoil.shrink.planning import savings
+from devprof.engines.blueoil.shrink.planning.advice import refuse_unmended_overruns
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink
 from devprof.engines.blueoil.shrink.planning.plan import Exclusion, ShrinkPlan, TargetPlan, make_plan
 from devprof.engines.blueoil.shrink.proof.blame import blame
@@ -50,9 +51,8 @@ def _findings(plan: ShrinkPlan, trial: TargetTrial) -> list[Finding]:
         message = f"{what} dropped, since {exclusion.reason}."
         found.append(Finding.of(Code.STEP_DROPPED, message))
     for overrun in savings.predicted_overruns(trial.outline):
-        if overrun.buffer.name in plan.changes.moved:
-            message = f"The original overruns {overrun.buffer.name} in the layer {overrun.layer}. The copy does not."
-            found.append(Finding.of(Code.OVERRUN_MENDED, message, buffers=(overrun.buffer.name,)))
+        message = f"The original overruns {overrun.buffer.name} in the layer {overrun.layer}. The copy does not."
+        found.append(Finding.of(Code.OVERRUN_MENDED, message, buffers=(overrun.buffer.name,)))
     if trial.after_figures.seconds is None:
         message = "An inference could not be timed, since other work kept it from the target's cores."
         found.append(Finding.of(Code.NOT_TIMED, message))
@@ -70,8 +70,8 @@ def _shrunk(plan: ShrinkPlan, trial: TargetTrial, project: Path, patch: Path) ->
         steps=savings.steps_of(plan, target),
         checks=tuple(trial.checks),
         left=savings.what_is_left(plan, target),
-        proved=proved,
-        not_proved=not_proved,
+        proved=f"{proved} {trial.libraries.proved}".strip(),
+        not_proved=f"{not_proved} {trial.libraries.not_proved}".strip(),
         arena=_arena_slots(target),
         layers=tuple(operation.name for operation in trial.outline.operations),
     )
@@ -88,8 +88,10 @@ def _refused(runner: TargetRunner, name: str, reason: CannotShrink, trials: Sequ
 
 
 def _worthwhile_plan(trials: Sequence[TargetTrial], exclusions: Sequence[Exclusion]) -> ShrinkPlan:
-    """Returns the plan for all targets. Raises CannotShrink unless it saves memory or mends an overrun."""
+    """Returns the plan for all targets. Raises CannotShrink if it gains nothing, or leaves an overrun."""
     plan = make_plan([trial.outline for trial in trials], exclusions)
+    for target in plan.targets:
+        refuse_unmended_overruns(target)
     first = plan.targets[0]
     if not any(savings.saved_bytes(target) > 0 or savings.mends_an_overrun(target) for target in plan.targets):
         left = " ".join(savings.what_is_left(plan, first))
@@ -101,8 +103,7 @@ def _first_exclusion(plan: ShrinkPlan, copy: BlueoilProject, trials: Sequence[Ta
     """Proves the copy on each target. Returns what the first failed check rules out, or None if all pass."""
     for trial in trials:
         try:
-            with trial.runner.visit():
-                trial.prove(plan, copy)
+            trial.prove(plan, copy)
         except CheckFailed as failure:
             exclusion = blame(plan.target(trial.outline), failure)
             if exclusion is None or len(plan.exclusions) + 1 >= _MOST_COPIES:

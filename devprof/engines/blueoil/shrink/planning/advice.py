@@ -7,7 +7,7 @@ from devprof.engines.blueoil.reader.summary import SourceSummary
 from devprof.engines.blueoil.shrink.planning.fixed_arrays import ArrayOverrun, array_overruns
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
 from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
-from devprof.engines.blueoil.shrink.planning.plan import make_plan
+from devprof.engines.blueoil.shrink.planning.plan import TargetPlan, make_plan
 from devprof.engines.blueoil.shrink.planning.savings import overrun_finding, predicted_overruns, savings_of
 from devprof.model import Code, Finding, Unresolved
 
@@ -21,6 +21,17 @@ def _array_finding(overrun: ArrayOverrun) -> Finding:
         f"wrong output. Give the array at least {overrun.needed:,} elements."
     )
     return Finding.of(Code.OVERRUN_PREDICTED, message, buffers=(overrun.array,))
+
+
+def refuse_unmended_overruns(plan: TargetPlan) -> None:
+    """Raises CannotShrink if the copy would still have a predicted overrun. A proof can pass by luck with one."""
+    left = [_array_finding(overrun) for overrun in array_overruns(plan.outline.trace)]
+    for overrun in predicted_overruns(plan.outline):
+        if overrun.buffer.name not in plan.changes.moved:
+            left.append(overrun_finding(overrun, shrink_mends_it=False))
+    if left:
+        messages = " ".join(finding.message for finding in left)
+        raise CannotShrink(f"On {plan.outline.arch}, a copy would keep an overrun of the original. {messages}")
 
 
 def _with_overrun(summary: SourceSummary, finding: Finding, site: str, source: str) -> SourceSummary:

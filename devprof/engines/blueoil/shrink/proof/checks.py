@@ -1,4 +1,4 @@
-"""The five checks that a copy must pass on a target."""
+"""The checks that a copy's program must pass on a target."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -203,7 +203,7 @@ def coverage(outline: Outline, *, banded: bool) -> tuple[str, str]:
     )
     not_proved = (
         "Other inputs and thread counts rest on the plan and were not run, so a kernel whose accesses depend on the "
-        "values could still go wrong. The libraries are built from the same source, and were not run."
+        "values could still go wrong."
     )
     if banded:
         not_proved += (

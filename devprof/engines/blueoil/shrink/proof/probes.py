@@ -94,6 +94,14 @@ def _make_room(outline: Outline, rewrites: Rewrites) -> None:
         rewrites.add(site.document.view.file, TextEdit(start, start, "("), TextEdit(end, end, f") + {more}"))
 
 
+def runnable_original(outline: Outline) -> dict[str, bytes]:
+    """Returns the files that the original needs changed in order to compile, and to run without an overrun."""
+    rewrites = Rewrites()
+    _make_room(outline, rewrites)
+    add_missing_includes(outline, rewrites)
+    return rewrites.contents()
+
+
 def _with_probes(outline: Outline, files: dict[str, bytes]) -> dict[str, bytes]:
     return {**files, outline.network.name: _INCLUDE + files[outline.network.name]}
 

@@ -35,6 +35,8 @@ def first_difference(found: Inference, expected: Inference) -> Difference | None
 class Reference:
     """The hashes that the original computes on a target. `expected` is a file with its output for the first input.
 
+    `outputs` are the hashes of its output for `INPUTS_AND_AGAIN`.
+
     Making one raises CannotShrink if the original fails, is not repeatable or ignores its input.
     """
 
@@ -44,6 +46,7 @@ class Reference:
         self._known = {outline.config.threads: inferences}
         self._check_that_it_is_a_function(inferences, again)
         self.expected = expected
+        self.outputs = tuple(inference.output for inference in (*inferences, again))
         probe.runner.fetch(OUTPUT_FILE, expected)
         write_file(expected, npy.float32_header(tensor_shapes(outline)[1]) + expected.read_bytes())
 

@@ -1,34 +1,53 @@
-"""Builds and runs the original and a copy on one target, and holds the copy to all five checks."""
+"""Builds and runs the original and a copy on one target, and holds the copy to all the checks."""
 
+import contextlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from devprof.build.project import forget_builds, reuse_objects
-from devprof.build.recipe import MakeProject, Variant
+from devprof.build.recipe import LibraryKind, MakeProject, Variant
 from devprof.build.toolchain import find_toolchain
 from devprof.engines.blueoil.project import BlueoilProject
-from devprof.engines.blueoil.project.build import MakePreparer, make
+from devprof.engines.blueoil.project.build import MakePreparer
 from devprof.engines.blueoil.shrink.planning.outline_reader import read_outline
 from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
 from devprof.engines.blueoil.shrink.planning.savings import predicted_overruns
 from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, Prover, check_binary, check_overlaps
-from devprof.engines.blueoil.shrink.proof.observation import Probe
-from devprof.engines.blueoil.shrink.proof.probes import ProbeProject, copy_probe, original_probe, tensor_shapes
-from devprof.engines.blueoil.shrink.proof.reference import Reference
+from devprof.engines.blueoil.shrink.proof.libraries import Application, LibraryBuilder, library_kinds
+from devprof.engines.blueoil.shrink.proof.library_check import LibraryProof, LibraryRun, LibraryRuns, check_libraries
+from devprof.engines.blueoil.shrink.proof.observation import Experiment, Probe
+from devprof.engines.blueoil.shrink.proof.probes import (
+    ProbeProject,
+    copy_probe,
+    original_probe,
+    runnable_original,
+    tensor_shapes,
+)
+from devprof.engines.blueoil.shrink.proof.reference import INPUTS_AND_AGAIN, Reference
 from devprof.engines.blueoil.shrink.proof.timing import InferenceTimes, time_both
-from devprof.engines.interface import Case, Feeder
+from devprof.engines.interface import Case, Feeder, Preparer
 from devprof.engines.prediction import Prediction
 from devprof.engines.shrinking import TargetRunner, shrink_figures
+from devprof.errors import BuildError
 from devprof.model import Estimate, Result, ShrinkCheck, ShrinkFigures
+
+Applications = Mapping[LibraryKind, Application | BuildError]
+
+
+class Probes(NamedTuple):
+    original: Probe
+    copy: Probe
 
 
 class TargetTrial:
     """Proves copies of a project on one target.
 
-    What is learnt of the original is kept, for the next copy if one fails. `checks` are those of the last copy.
+    What is learnt of the original is kept, for the next copy if one fails. `checks` and `libraries` are those of the
+    last copy.
     """
 
     def __init__(
@@ -41,11 +60,18 @@ class TargetTrial:
         self._derived: list[MakeProject] = []
         self.outline = read_outline(project.read(self.variant, machine.threads, machine.cores))
         self._input = self._first_input(feeder, given)
+        self._original_libraries, self.copy_libraries = (
+            LibraryBuilder(scratch / f"{name}-libraries", f"the {name}", self.outline, machine, runner.task)
+            for name in ("original", "copy")
+        )
+        self._original_runs: dict[LibraryKind, LibraryRun] = {}
+        self._original_probe: Probe | None = None
         self._reference: Reference | None = None
         self._before: Result | None = None
         self._times: InferenceTimes | None = None
         self.after: Result | None = None
         self.checks: list[ShrinkCheck] = []
+        self.libraries = LibraryProof()
 
     def _first_input(self, feeder: Feeder, given: Path | None) -> Path:
         case = Case("input", given or feeder.default_case().input)
@@ -62,40 +88,88 @@ class TargetTrial:
     def _probe(self, name: str, changed: Mapping[str, bytes], base: MakeProject) -> Probe:
         project = ProbeProject(self._scratch / name, f"the probe of {name}", self._project, changed)
         self._build_from(base, project)
-        return Probe(self.runner, MakePreparer(project), self._input, self._scratch)
+        preparer = MakePreparer(project)
+        self._build(preparer)
+        return Probe(self.runner, preparer, self._input, self._scratch)
 
-    def reference(self) -> Reference:
+    def _build(self, preparer: Preparer) -> None:
+        preparer.prepare(self.runner.machine, self.runner.task)
+
+    def build_probes(self, plan: ShrinkPlan) -> Probes:
+        """Builds the copy's probe, and the original with its probe unless an earlier copy has needed those."""
+        if self._original_probe is None:
+            self._build(MakePreparer(self._project))
+            self._original_probe = self._probe("the original", original_probe(self.outline), self._project)
+        return Probes(self._original_probe, self._probe("the copy", copy_probe(plan, self.outline), self._derived[-1]))
+
+    def prover(self, plan: ShrinkPlan, probes: Probes) -> Prover:
+        """Returns the prover of a plan, during a visit. The first one runs the original."""
         if self._reference is None:
-            make(self._project, self.variant, self.runner.machine, self.runner.task)
-            probe = self._probe("the original", original_probe(self.outline), self._project)
             self.runner.task.stage("prove", "running the original")
-            self._reference = Reference(probe, self.outline, self._scratch / "output.npy")
-        return self._reference
-
-    def prover(self, plan: ShrinkPlan) -> Prover:
-        reference = self.reference()
-        probe = self._probe("the copy", copy_probe(plan, self.outline), self._derived[-1])
-        return Prover(probe, reference, self.outline, plan.target(self.outline).layout)
+            self._reference = Reference(probes.original, self.outline, self._scratch / "output.npy")
+        return Prover(probes.copy, self._reference, self.outline, plan.target(self.outline).layout)
 
     def _measure_both(self, copy: BlueoilProject, prover: Prover) -> ShrinkCheck:
         case = Case("input", self._input, prover.reference.expected)
         if self._before is None:
             self._before = self.runner.measure(self._project.root, case, before=True)
-        self._build_from(self._derived[-1], copy)
         self.after = self.runner.measure(copy.root, case, before=False)
         return check_binary(self._before, self.after, original_overruns=bool(predicted_overruns(self.outline)))
 
-    def prove(self, plan: ShrinkPlan, copy: BlueoilProject) -> None:
-        """Runs the five checks on a copy, and raises CheckFailed at the first that fails."""
-        self.checks, self.after = [], None
-        try:
-            self.checks.append(check_overlaps(plan.target(self.outline).layout))
-            prover = self.prover(plan)
+    @contextlib.contextmanager
+    def visit(self, programs: Sequence[Preparer], applications: Applications) -> Iterator[None]:
+        """Visits the board with programs that are built already, so that nothing is compiled under its lock."""
+        with self.runner.visit():
+            for program in programs:
+                self.runner.stage(program)
+            for application in applications.values():
+                if isinstance(application, Application):
+                    self.runner.stage(application, application.shared)
+            yield
+
+    def _run_library(self, application: Application | BuildError) -> LibraryRun:
+        if isinstance(application, BuildError):
+            return LibraryRun(failure=f"does not build ({application.message.splitlines()[0]})")
+        self.runner.task.stage("prove", "checking: libraries")
+        probe = Probe(self.runner, application, self._input, self._scratch)
+        return LibraryRun.of(probe.observe(Experiment("own", self.outline.config.threads, INPUTS_AND_AGAIN)))
+
+    def run_libraries(self, applications: Applications) -> LibraryRuns:
+        """Runs each library's application, during a visit."""
+        return {kind: self._run_library(application) for kind, application in applications.items()}
+
+    def run_original_libraries(self, kinds: Sequence[LibraryKind]) -> LibraryRuns:
+        """Builds and runs libraries of the original, in a visit of their own, and once for all copies."""
+        if new := [kind for kind in kinds if kind not in self._original_runs]:
+            applications = self._original_libraries.build(self._project, runnable_original(self.outline), new)
+            with self.visit((), applications):
+                self._original_runs |= self.run_libraries(applications)
+        return {kind: self._original_runs[kind] for kind in kinds}
+
+    def _run_checks(self, plan: ShrinkPlan, copy: BlueoilProject) -> None:
+        self.checks.append(check_overlaps(plan.target(self.outline).layout))
+        probes = self.build_probes(plan)
+        with self.visit([probe.preparer for probe in probes], {}):
+            prover = self.prover(plan, probes)
             for check in (prover.check_guard_pages, prover.check_poison, prover.check_layers):
                 self.checks.append(check())
             self.runner.task.stage("prove", "timing an inference")
-            self._times = time_both(prover.reference.probe.observe, prover.probe.observe, self.outline.config.threads)
+            self._times = time_both(probes.original.observe, probes.copy.observe, self.outline.config.threads)
+        self._build_from(self._derived[-1], copy)
+        self._build(MakePreparer(copy))
+        applications = self.copy_libraries.build(copy, {}, list(library_kinds(self._project, self.variant)))
+        with self.visit([MakePreparer(self._project), MakePreparer(copy)], applications):
             self.checks.append(self._measure_both(copy, prover))
+            runs = self.run_libraries(applications)
+        self.libraries = check_libraries(runs, prover.reference.outputs, self.run_original_libraries)
+        if self.libraries.check:
+            self.checks.append(self.libraries.check)
+
+    def prove(self, plan: ShrinkPlan, copy: BlueoilProject) -> None:
+        """Runs the checks on a copy, and raises CheckFailed at the first that fails."""
+        self.checks, self.after = [], None
+        try:
+            self._run_checks(plan, copy)
         except CheckFailed as failure:
             self.checks.append(failure.check)
             raise
@@ -117,4 +191,6 @@ class TargetTrial:
     def clean_up(self) -> None:
         for project in self._derived:
             forget_builds(project, self.variant, self._toolchain)
+        self._original_libraries.clean_up()
+        self.copy_libraries.clean_up()
         shutil.rmtree(self._scratch, ignore_errors=True)

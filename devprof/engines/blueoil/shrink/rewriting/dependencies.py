@@ -2,16 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from devprof.engines.blueoil.cpp.program import TranslationUnit
 from devprof.engines.blueoil.cpp.source import CONDITIONALS, IDENTIFIER, SourceFile, identifiers
-from devprof.engines.blueoil.cpp.syntax import Declaration, Document, specifiers
+from devprof.engines.blueoil.cpp.syntax import Declaration, Document, specifiers, text
 from devprof.engines.blueoil.project.files import source_files
 from devprof.engines.blueoil.reader.summarise import GENERATED_TABLES
 from devprof.engines.blueoil.shrink.planning.outline import Outline
 
-_SOURCE = re.compile(r"\.(cpp|cc|cxx|c|h|hh|hpp|inc|inl)$")
+SOURCE = re.compile(r"\.(cpp|cc|cxx|c|h|hh|hpp|inc|inl)$")
 _FRIEND = re.compile(r"\bfriend\b[^;({]*?(\w+)\s*[;({]")
 # The plan holds with and without these, or the target's own condition has them.
 _IMMATERIAL = re.compile(r"_\w+|defined|NDEBUG|FUNC_TIME_MEASUREMENT|AARCH32|USE_(AVX|NEON)|RUN_ON_FPGA")
@@ -109,7 +109,7 @@ def _with_access(outline: Outline) -> Iterator[SourceFile]:
     function = rf"\b({names})\s*(::[^;{{}}(),]*)?\([^;{{}}]*\{{"
     definition = re.compile(rf"{function}|\b(class|struct)\s+({names})\b[^;()]*\{{")
     for name, path in source_files(preprocessor.root).items():
-        if _SOURCE.search(name) and not GENERATED_TABLES.match(name):
+        if SOURCE.search(name) and not GENERATED_TABLES.match(name):
             file = SourceFile(path, name)
             if definition.search(file.code):
                 yield file
@@ -118,6 +118,23 @@ def _with_access(outline: Outline) -> Iterator[SourceFile]:
 def watched_files(outline: Outline) -> set[SourceFile]:
     """Returns the files in which an edit could make the plan wrong. The weights are not among them."""
     return _Reach(outline).files | set(_with_access(outline))
+
+
+def replaceable_functions(outline: Outline, files: Collection[SourceFile]) -> set[str]:
+    """Returns the functions of the files that are layers, take a view or are weak. Another file could replace those.
+
+    An overload or a specialisation takes their calls, and the linker prefers any definition to an inline or weak one.
+    """
+    documents = [document for document in outline.trace.program.documents.values() if document.view.file in files]
+    declared = [item for document in documents for item in document.declarations]
+    classes = {item.name for item in declared if item.kind == "class"}
+    names = {operation.function for operation in outline.operations if operation.function.isidentifier()}
+    for item in declared:
+        if item.kind == "function" and not item.private and classes.isdisjoint(item.scope):
+            head, opening, _ = text(item.node).partition("{")
+            if opening and item.name.isidentifier() and re.search(r"\(.*View|\bweak\b", head, re.DOTALL):
+                names.add(item.name)
+    return names - classes - {"main"}
 
 
 def pinned_macros(outline: Outline, files: Iterable[SourceFile]) -> list[str]:

@@ -13,7 +13,7 @@ from devprof.engines.blueoil.shrink.planning.operations import place_of
 from devprof.engines.blueoil.shrink.planning.outline import CannotShrink, Outline
 from devprof.engines.blueoil.shrink.planning.plan import ShrinkPlan
 from devprof.engines.blueoil.shrink.rewriting.checksums import check_files
-from devprof.engines.blueoil.shrink.rewriting.dependencies import pinned_macros, watched_files
+from devprof.engines.blueoil.shrink.rewriting.dependencies import pinned_macros, replaceable_functions, watched_files
 from devprof.engines.blueoil.shrink.rewriting.edits import (
     SWITCH,
     Rewrites,
@@ -159,4 +159,5 @@ def rewrite(
     header = posixpath.join(network.document.view.file.folder, HEADER)
     changed[header] = header_text(plan, pinned, rewrites.added_text()).encode()
     names = {header, *(file.name for files in watched for file in files)}
-    return changed | check_files(outline.trace.program.preprocessor.root, names, changed)
+    functions = set[str]().union(*map(replaceable_functions, (target.outline for target in plan.targets), watched))
+    return changed | check_files(outline.trace.program.preprocessor.root, names, changed, functions)
