@@ -45,6 +45,7 @@ def original(tmp_path_factory):
     for name, text in files.items():
         (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text(text)
+    edit(project / "mains/main.cpp", "int main(", "struct Log {};\nvoid operator<<(Log, int) {}\nint main(")
     edit(project / "Makefile", "SRC := ", "SRC := src/inputs/bias.cpp ")
     return project
 

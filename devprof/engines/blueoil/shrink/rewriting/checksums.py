@@ -84,7 +84,7 @@ def check_files(
     listed = {*watched, *_rivals(others, watched, names)}
     lines = [f"{checksum(name, content(name), makefile)} {name}\n" for name in sorted(listed)]
     shapes = _shapes({name: text for name, text in others.items() if name not in listed})
-    lines += [f"functions {names}\n", f"shapes {shapes}\n"]
+    lines.append(f"shapes {shapes} functions {names}\n")
     checker = Path(__file__).with_name(CHECKER).read_text().replace('"Makefile"', f'"{makefile_name}"')
     return {makefile_name: makefile, CHECKER: checker.encode(), SUMS: "".join(lines).encode()}
 

@@ -82,8 +82,10 @@ class _Reach:
 
     def _is_shared(self, item: Declaration) -> bool:
         """Whether other units can use a definition. They have to declare a variable, which tells it from a local."""
+        declared = (other for unit in self._units for other in unit.named(item.name))
+        if item.kind == "function" and not item.scope and not item.name.isidentifier():
+            return any(not other.scope for other in declared)  # no use of an operator names it
         if item.kind == "variable":
-            declared = (other for unit in self._units for other in unit.named(item.name))
             return any(other.kind != "function" and other.scope == item.scope for other in declared)
         return item.kind == "function" and not item.private
 

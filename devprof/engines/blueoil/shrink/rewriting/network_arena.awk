@@ -2,12 +2,10 @@
 # could take the place of listed code. Comments, blanks and line ends do not count.
 function code(file, comment_or_literal,    line, text, kept) {
   while ((getline line <file) > 0) text = text line "\n"
-  close(file)
-  gsub(/\r\n?/, "\n", text); gsub(/\\\n/, "", text)
+  close(file); gsub(/\r\n?/, "\n", text); gsub(/\\\n/, "", text)
   for (; match(text, comment_or_literal); text = substr(text, RSTART + RLENGTH))
     kept = kept substr(text, 1, RSTART - 1 + (substr(text, RSTART, 1) ~ /["']/ ? RLENGTH : 0))
-  text = kept text
-  gsub(/#[^\n]*/, "&#", text)  # where a directive ends counts
+  text = kept text; gsub(/#[^\n]*/, "&#", text)  # where a directive ends counts
   return text
 }
 function checksum(text, sum,    i, letter) {
@@ -20,8 +18,7 @@ BEGIN {
   cpp = "\"([^\"\\\\\n]|\\\\.)*\"|'([^'\\\\\n]|\\\\.)'|//[^\n]*|/[*]([^*]|[*]+[^*/])*[*]+/"
 }
 { sub(/\r/, ""); file = substr($0, length($1) + 2) }
-$1 == "functions" { names = "(" $2 ")"; next }
-$1 == "shapes" { shapes = $2; next }
+$1 == "shapes" { shapes = $2; names = "(" $4 ")"; next }
 {
   listed[file]; text = code(file, cpp); known[text]; if (file !~ /\.c(c|pp|xx)?$/) header[base(file)]
   named = index(makefile, substr(file, index(file, "/"))) > 0  # no other file has taken its place
@@ -43,6 +40,5 @@ END {
   if (!found || shapes) changed = changed (found ? "a shape in src/inputs " : "the list of files ")
   if (makefile ~ ("-D *" names "=|--wrap[=,][A-Za-z0-9_]*" names "|no-access-control")) changed = changed "Makefile "
   advice = "changed since the memory plan was made. Revert its patch (patch -R -p1), and run devprof shrink again"
-  print (changed ? changed advice : "unchanged")
-  exit (changed != "")
+  print (changed ? changed advice : "unchanged"); exit (changed != "")
 }
