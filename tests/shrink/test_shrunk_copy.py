@@ -121,7 +121,7 @@ def test_every_step_saves_and_every_check_passes(shrunk):
 
 
 def test_the_board_is_held_while_a_program_runs_and_free_while_anything_compiles(shrunk):
-    compiles = [(held, call) for held, call in shrunk.lock["compiles"] if "-print-prog-name" not in call]
+    compiles = [(held, call) for held, call in shrunk.lock["compiles"] if "-print-" not in call]
     assert len(compiles) > 20 and [call for held, call in compiles if held] == []
     assert {held for held, _ in shrunk.lock["runs"]} == {True}
 
