@@ -39,6 +39,7 @@ _PROBES_BEFORE_INTERRUPT = 3
 _STABLE_SECONDS = 1
 _AFTER_INTERRUPT_SECONDS = 3
 _LEAVING_SECONDS = 10
+_LOGOUT_ATTEMPTS = 3
 # Whatever is typed at these does not reach a shell.
 _NO_SHELL = (PromptKind.LOGIN, PromptKind.PASSWORD, PromptKind.BOOTLOADER)
 _NO_CLEAR_PROMPT = (PromptKind.NONE, PromptKind.UNFINISHED)
@@ -54,6 +55,16 @@ def _is_noise(heard: bytes) -> bool:
     text = decode_output(heard)
     odd = sum(char == "\ufffd" or (char < " " and char not in "\r\n\t\x1b\x08\x07") for char in text)
     return len(text) >= 4 and odd > len(text) / 4
+
+
+def log_out(console: Console) -> None:
+    """Ends the shell. If its prompt comes back, as when noise has spoilt the word, it types that again."""
+    for _ in range(_LOGOUT_ATTEMPTS):
+        console.type(KILL_LINE + " exit\n")
+        console.settle(0.1, 0.5)
+        has_answered = "\n" in console.text and console.prompt.kind is PromptKind.SHELL
+        if not (has_answered and console.prompt_is_stable(0.3)):
+            return
 
 
 class ShellDriver:
@@ -132,10 +143,10 @@ class ShellDriver:
         if busy and not self._interrupt_own_command(deadline):
             return
         if self._login.logged_in and console.prompt.kind not in _NO_SHELL:
-            console.type(KILL_LINE + " exit\n")
+            log_out(console)
         else:
             console.type(KILL_LINE)
-        console.settle(0.1, 0.5)
+            console.settle(0.1, 0.5)
 
     def _search(self, deadline: Deadline, *, may_boot: bool = True) -> bool:
         boot = Deadline(self._target.serial.boot_timeout if may_boot else 0)
