@@ -128,6 +128,7 @@ def test_where_the_option_may_stand(here):
 
 @pytest.mark.board
 @pytest.mark.compiler
+@pytest.mark.matrix
 def test_the_password_of_a_virtual_board_and_of_a_labgrid_place(arm_board, tmp_path):
     board = arm_board.running
     service = (

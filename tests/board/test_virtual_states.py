@@ -47,6 +47,7 @@ def test_resumed_boards_have_the_memory_of_a_fresh_boot_and_secrets_of_their_own
 
 
 @pytest.mark.board
+@pytest.mark.matrix
 def test_a_state_that_is_damaged_though_it_looks_whole_is_replaced(saved, tmp_path):
     describe(tmp_path / "first")
     (memory,) = saved.glob("*/memory")

@@ -137,7 +137,9 @@ def lab(request, site, ssh_config, monkeypatch):
 
 
 def in_releases(*releases):
-    return pytest.mark.parametrize("lab", releases, indirect=True)
+    """Runs a test in these releases of labgrid. CI has time only for the first."""
+    later = [pytest.param(release, marks=pytest.mark.matrix) for release in releases[1:]]
+    return pytest.mark.parametrize("lab", [releases[0], *later], indirect=True)
 
 
 def acquired(url, progress=None, seconds=120):

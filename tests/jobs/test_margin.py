@@ -121,6 +121,7 @@ def test_workers_that_the_kernel_kills_are_out_of_memory(filler, compile_c):
     assert (result["status"], result["fit"]["verdict"]) == ("out-of-memory", "does-not-fit")
 
 
+@pytest.mark.matrix
 def test_a_full_board_may_be_silent_for_longer_than_any_other(filler, compile_c):
     body = 'fill(60); fclose(fopen("/tmp/full", "w")); sleep(5); remove("/tmp/full");'
     program = compile_c(f"{PRELUDE} int main(void) {{ {body} }}", compiler="arm-linux-gnueabihf-gcc")

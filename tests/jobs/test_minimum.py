@@ -61,6 +61,7 @@ def outcomes(result):
     return {trial["outcome"] for trial in result["minimum"]["trials"]}
 
 
+@pytest.mark.matrix
 def test_version_1_sees_the_kill_of_a_worker_in_the_background(program, tmp_path, monkeypatch):
     monkeypatch.setenv("DEVPROF_DEBIAN_RELEASE", "bookworm")  # the kernel of Debian 13 has no version 1
     with virtual_board(tmp_path, "armv7-neon", "256MiB", swap="64MiB") as board:
@@ -82,6 +83,7 @@ def test_a_known_size_is_found_despite_swap_and_the_board_is_left_as_it_was(prog
     assert one("analyse", tmp_path / "run") == result
 
 
+@pytest.mark.matrix
 def test_a_file_that_is_read_once_needs_little_of_its_rss(program, board):
     result = find(program, board, "read", 1, "/root/model")
     assert result["job"]["rss_bytes"] > 24 * MIB and result["minimum"]["bytes"] < 4 * MIB

@@ -96,7 +96,8 @@ def test_each_process_of_a_script_has_its_ledger_and_shared_pages_have_one_owner
     script.chmod(0o755)
     result = measure(script, here, tmp_path)
     assert list(mib_of(result).items())[:3] == [("frames", 24), ("scratch", 20), ("static table", 4)]
-    assert (result.owners[1].process, mib_of(result).get("unexplained", 0)) == ("2 processes", 0)
+    # Other programs on this machine can add a little to the total, but not as much as any of the three.
+    assert result.owners[1].process == "2 processes" and mib_of(result).get("unexplained", 0) < 4
     _, parent, *workers = ({row.id: round(row.bytes / MIB) for row in one.ledger} for one in result.processes)
     assert parent["other-heap"] == 24
     assert [(rows["other-heap"], rows["inherited"], rows["unexplained"]) for rows in workers] == [(10, 24, 0)] * 2

@@ -45,11 +45,12 @@ def test_failed_inputs_are_named_and_unpaired_ones_stop_everything(tmp_path, her
 
 
 @pytest.mark.compiler
-def test_killed_at_50_random_points_a_sweep_records_each_input_once(tmp_path, here):
-    inputs, run, moments = write_pairs(tmp_path / "inputs", 150), tmp_path / "run", random.Random(0)
+@pytest.mark.parametrize("points", [8, pytest.param(50, marks=pytest.mark.matrix)])
+def test_killed_at_random_points_a_sweep_records_each_input_once(tmp_path, here, points):
+    inputs, run, moments = write_pairs(tmp_path / "inputs", 3 * points), tmp_path / "run", random.Random(0)
     process = start("flash-and-measure", "--example", "-t", here, "--inputs", inputs, "--out", run)
     kills = 0
-    while kills < 50:
+    while kills < points:
         for line in process.stderr:
             if "running" in line:
                 break
@@ -63,7 +64,7 @@ def test_killed_at_50_random_points_a_sweep_records_each_input_once(tmp_path, he
     process.communicate()
     result = measure("--resume", run)
     assert [(item["name"], item["output_check"]) for item in result["inputs"]] == [
-        (f"img{n}", "passed") for n in range(150)
+        (f"img{n}", "passed") for n in range(3 * points)
     ]
 
 

@@ -123,7 +123,9 @@ def test_attach_counts_what_was_taken_before(board, holds, way, in_cgroup):
 
 
 @pytest.mark.board
-@pytest.mark.parametrize("kernel", [WITHOUT_SMAPS, OLD_PROC], ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize(
+    "kernel", [WITHOUT_SMAPS, pytest.param(OLD_PROC, marks=pytest.mark.matrix)], ids=lambda kernel: kernel.name
+)
 def test_a_kernel_or_a_login_that_shows_less_still_gives_the_right_verdicts(holds, tmp_path, kernel):
     with quiet_board(kernel, tmp_path) as board:
         workers = measure(holds, board.target(as_root=False), "private-workers", 40, "exits", budget="36MiB")

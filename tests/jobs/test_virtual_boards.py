@@ -158,6 +158,7 @@ class TestASmallBareBoard:
         assert [site["function"] for site in result["heap"]["sites"]] == ["queue_frame", "load_model"]
         assert ledger(result)["other heap"] > result["job"]["rss_bytes"] / 2 and len(result["timeline"]) > 3
 
+    @pytest.mark.matrix
     def test_without_the_cpp_runtime(self, board, compile_c):
         with_runtime = measure("--example", "-t", board.target)
         board.sh("rm /usr/lib/*/libstdc++* /usr/lib/*/libgomp*")
@@ -169,6 +170,7 @@ class TestASmallBareBoard:
         assert (carried["build"]["runtime"], carried["run"]["output"]) == ("carried", "2\n")
         assert "libgomp.so.1" in finding(carried, "runtime-carried")["message"]
 
+    @pytest.mark.matrix
     def test_a_blank_root_password(self, board):
         board.sh(
             'sed -i s/^root:[^:]*/root:/ /etc/shadow;setsid sh -c "sleep 1;killall dropbear;/usr/sbin/dropbear '
@@ -204,6 +206,7 @@ class TestASmallBareBoard:
         )
         assert (carried["build"]["runtime"], carried["heap"]["peak_bytes"]) == ("carried", 5000)
 
+    @pytest.mark.matrix
     def test_a_kernel_panic(self, board):
         result = measure(
             "--on-board",

@@ -46,6 +46,7 @@ def test_a_planted_leak_is_found_and_placed(board, planted, kind):
     assert leak["bytes_per_run"] == pytest.approx(65536, rel=0.2)
 
 
+@pytest.mark.matrix
 def test_a_process_left_behind_is_found_and_ended(board, planted):
     """A process costs its stack and page tables too, so the planted part is the difference from an empty one."""
     full, empty = (

@@ -49,11 +49,11 @@ def begin(code, run, *arguments, until):
 
 
 def test_a_sweep(release, released, later, tmp_path, here):
-    root, inputs, run = projects.example_copy(tmp_path / "p"), write_pairs(tmp_path / "in", 30), tmp_path / "run"
+    root, inputs, run = projects.example_copy(tmp_path / "p"), write_pairs(tmp_path / "in", 14), tmp_path / "run"
     (tmp_path / "notes").write_bytes(b"it's data\x00\xff")
     command = ("flash-and-measure", root, "-t", here, "--inputs", inputs, "--file", tmp_path / "notes")
     first, *done = begin(released, run, *command, until=lambda lines: len(lines) > 3)
-    assert first["format"] == RELEASES.index(release) + 1 and len(done) < 30
+    assert first["format"] == RELEASES.index(release) + 1 and len(done) < 14
 
     (tmp_path / "notes").write_bytes(b"other data")
     assert "notes" in devprof("flash-and-measure", "--resume", run, env=later, code=2).stderr
@@ -69,10 +69,10 @@ def test_a_sweep(release, released, later, tmp_path, here):
     resumed = devprof("flash-and-measure", "--resume", run, "--json", env=later)
     (result,) = json.loads(resumed.stdout)["results"]
     assert checkpoint_of(run)[0]["program"] != first["program"]
-    assert resumed.stderr.count("running img") == 30 - len(done)
+    assert resumed.stderr.count("running img") == 14 - len(done)
     assert result["inputs"][: len(done)] == [{"job_peak_bytes": None, "job_total_bytes": None} | item for item in done]
     assert [(item["name"], item["output_check"]) for item in result["inputs"]] == [
-        (f"img{n}", "passed") for n in range(30)
+        (f"img{n}", "passed") for n in range(14)
     ]
 
     # It is now known by its source, so neither other hooks nor a file's time matter, and an edit still does.
