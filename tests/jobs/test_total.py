@@ -167,4 +167,6 @@ def test_a_static_childs_brief_peak_comes_on_top_of_its_parent(compile_c, here):
     parent = compile_c(PRELUDE + body)
     for budget_on in ("total", "rss") * 3:
         result = measure(parent, here, files=[child], budget="32MiB", budget_on=budget_on)
-        assert result.exit_code == 1 and 36 * MIB < result.job.rss_bytes < 42 * MIB
+        # A reading that meets the child while it grows leaves the rest of its peak in doubt.
+        most = result.job.rss_bytes + result.job.rss_doubt_bytes
+        assert result.exit_code == 1 and result.job.rss_bytes < 42 * MIB and 36 * MIB < most < 48 * MIB

@@ -26,7 +26,7 @@ class CheckFailed(Exception):
         self.step, self.slot = step, slot
 
 
-def _none_of(faults: Sequence[object]) -> Verdict:
+def none_of(faults: Sequence[object]) -> Verdict:
     """Judges a whole list of faults, which must be empty."""
     return judge(Figure.exact(len(faults)), 0)
 
@@ -40,7 +40,7 @@ def check_overlaps(layout: Layout) -> ShrinkCheck:
     detail = f"of {plural(len(layout.slots), 'slot')}, no two that are alive together overlap"
     if pairs:
         detail += f", but for {plural(pairs, 'listed pair')}"
-    return shrink_check("overlaps", _none_of(found), detail)
+    return shrink_check("overlaps", none_of(found), detail)
 
 
 def thread_counts(outline: Outline) -> list[int]:
@@ -105,7 +105,7 @@ class Prover(NamedTuple):
             output = self.outline.outputs.get(difference.layer) if difference.layer else None
             detail = f"{difference.place} differs from the original's, {_with_threads([experiment.threads])}"
             raise CheckFailed(check, detail, output.first if output else None)
-        return _none_of(differences)
+        return none_of(differences)
 
     def _try(self, check: str, experiments: Sequence[Experiment]) -> Verdict:
         return worst([self._compare(check, each, self._observe(check, each)) for each in experiments])

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from devprof.build.recipe import LibraryKind
-from devprof.engines.blueoil.shrink.proof.checks import CheckFailed
+from devprof.engines.blueoil.shrink.proof.checks import CheckFailed, none_of
 from devprof.engines.blueoil.shrink.proof.observation import Observation
 from devprof.engines.blueoil.shrink.proof.reference import INPUTS, INPUTS_AND_AGAIN
 from devprof.engines.shrinking import shrink_check
 from devprof.model import ShrinkCheck
-from devprof.model.verdicts import Verdict
 
 
 class LibraryRun(NamedTuple):
@@ -51,18 +50,19 @@ def check_libraries(
     if not copy:
         return LibraryProof(not_proved="The Makefile makes no library for this target, so none was run.")
     in_doubt = [kind for kind, run in copy.items() if run.failure or run.outputs != tuple(expected)]
-    broken = {}
-    for kind, original in (run_originals(in_doubt) if in_doubt else {}).items():
-        if original.failure:
-            broken[kind] = f"The {kind} library is not proved, since the original's own {original.failure}."
-        elif copy[kind] != original:
-            wrong = copy[kind].failure or "gives another output than the original's"
-            raise CheckFailed("libraries", f"the copy's {kind} library {wrong}")
-    not_proved = " ".join(broken.values())
+    originals = run_originals(in_doubt) if in_doubt else {}
+    broken = {kind: run.failure for kind, run in originals.items() if run.failure}
+    differing = [kind for kind, run in originals.items() if kind not in broken and copy[kind] != run]
+    for kind in differing:
+        wrong = copy[kind].failure or "gives another output than the original's"
+        raise CheckFailed("libraries", f"the copy's {kind} library {wrong}")
+    not_proved = " ".join(
+        f"The {kind} library is not proved, since the original's own {failure}." for kind, failure in broken.items()
+    )
     same = [kind for kind in copy if kind not in broken]
     if not same:
         return LibraryProof(not_proved=not_proved)
     subject = f"{same[0]} library gives" if len(same) == 1 else f"{' and '.join(same)} libraries give"
     detail = f"in an application, the {subject} the original's output bit for bit, on {len(INPUTS)} inputs"
     proved = f"Its {subject} the same output too, with the target's thread count."
-    return LibraryProof(shrink_check("libraries", Verdict.PASS, detail), proved, not_proved)
+    return LibraryProof(shrink_check("libraries", none_of(differing), detail), proved, not_proved)
