@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 PACKAGE = Path(__file__).parent.parent / "devprof"
 # What all may use.
 SHARED = {"__version__", "base", "errors", "model", "target"}
@@ -74,6 +76,7 @@ def imports(tree):
             yield from (alias.name for alias in node.names)
 
 
+@pytest.mark.slow
 def test_imports_follow_the_layers():
     wrong = []
     for module, tree in modules():

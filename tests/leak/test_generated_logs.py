@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 from devprof import api
 
+pytestmark = pytest.mark.slow
+
 KIB, MIB = 1 << 10, 1 << 20
 HEADING = "total used free shared"
 

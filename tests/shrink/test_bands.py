@@ -23,6 +23,8 @@ from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 from devprof.engines.simulation.arena.check import clashes
 from devprof.target.arch import ARCHES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def known():

@@ -8,6 +8,8 @@ from benchmarks.escape_kinds import KINDS
 from benchmarks.escapes import Bench
 from devprof.options.request import EXAMPLE
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = [EXAMPLE / "sample/input.npy", EXAMPLE / "sample/expected.npy"]
 
 

@@ -14,6 +14,8 @@ from devprof.engines.blueoil.shrink.proof.probes import copy_probe
 from devprof.engines.blueoil.shrink.rewriting.copy import patch_for
 from devprof.engines.blueoil.shrink.rewriting.rewrite import rewrite
 
+pytestmark = pytest.mark.slow
+
 CONSTANTS = {
     requirements.MOST_CHANNELS: 1024,
     requirements.COLUMN_BLOCK: 256,
