@@ -20,6 +20,7 @@ from devprof.options.measurement import Measurement, Shapes
 from devprof.options.option import checked_argument
 from devprof.options.request import EXAMPLE, Request, attachment_request, checked_request, make_request, meminfo_request
 from devprof.options.values import Pathlike
+from devprof.runs.each_target import on_each_target
 from devprof.runs.interrupted import Interrupted
 from devprof.target import Target, catalog, default_target, list_targets
 
@@ -104,15 +105,8 @@ def _progress(progress: object) -> Progress:
 
 
 def _for_each(command: str, targets: Targets, work: Callable[[Target], Result]) -> Run:
-    """Does the work on each target, or on this machine. An error on one target becomes its result."""
-
-    def attempt(target: Target) -> Result:
-        try:
-            return work(target)
-        except DevprofError as error:
-            return Result(target=target.name).failing(error, command)
-
-    return _run(command, map(attempt, _loaded(targets)))
+    """Does the work on each target, or on this machine."""
+    return _run(command, on_each_target(command, _loaded(targets), work))
 
 
 def _folders(out: Pathlike | None, resume: Pathlike | None) -> tuple[Path | None, Path | None]:

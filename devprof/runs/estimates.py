@@ -1,20 +1,21 @@
 """Estimates several projects and models on several targets. Each gets those of the options that it has."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from devprof.base.parallel import in_parallel
 from devprof.engines.choices import Dimension
 from devprof.engines.interface import Network
-from devprof.errors import DevprofError, InputError
+from devprof.errors import InputError
 from devprof.jobs.configuration import configured
 from devprof.jobs.estimate import estimate_for
 from devprof.model import Result
 from devprof.options.commands import Estimate
 from devprof.options.measurement import Measurement
 from devprof.options.request import Request
+from devprof.runs.each_target import on_each_target
 from devprof.target import Target
 
 
@@ -74,16 +75,6 @@ def _dimensions(networks: Sequence[Network], requests: Sequence[Request], name: 
     return found
 
 
-def _on_each_target(name: str, targets: Sequence[Target], estimate: Callable[[Target], Result]) -> list[Result]:
-    def attempt(target: Target) -> Result:
-        try:
-            return estimate(target)
-        except DevprofError as error:
-            return Result(target=target.name, program=name).failing(error, "estimate")
-
-    return list(map(attempt, targets))
-
-
 def estimate_all(
     networks: Sequence[Network], request: Request, targets: Sequence[Target], largest: str | None
 ) -> list[Result]:
@@ -100,5 +91,5 @@ def estimate_all(
             from devprof.jobs.largest import largest_for
 
             estimate = functools.partial(largest_for, network, own, name=largest, dimension=dimension)
-        works.append(functools.partial(_on_each_target, network.name, targets, estimate))
+        works.append(functools.partial(on_each_target, "estimate", targets, estimate, network.name))
     return [result for results in in_parallel(works) for result in results]
