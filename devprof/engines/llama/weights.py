@@ -28,7 +28,6 @@ class Weights(NamedTuple):
     repacked to its last, which is `mapped`. Without a mapping, only those tensors are read, which is `plain`.
     """
 
-    stored: int
     files: int
     repacked: int
     mapped: int
@@ -93,7 +92,6 @@ def place_weights(parts: Sequence[Part], layer_count: int, features: Collection[
         repacked.append(_bytes_of(used[_EMBEDDING]))
     in_layers = (tensor for tensor in used.values() if len(tensor.shape) == 2 and _LAYER.match(tensor.name))
     return Weights(
-        stored=stored_bytes(parts),
         files=sum(part.header_bytes + part.data_bytes for part in parts),
         repacked=sum(repacked),
         mapped=sum(_span([tensor for tensor in part.tensors if tensor.name in plain]) for part in parts),
