@@ -253,6 +253,8 @@ import sys, numpy
 from ai_edge_litert.interpreter import Interpreter
 model = Interpreter(sys.argv[1])
 model.allocate_tensors()
+for tensor in model.get_input_details():  # an input that is not set has whatever the heap held, and GATHER refuses that
+    model.set_tensor(tensor["index"], numpy.zeros(tensor["shape"], tensor["dtype"]))
 model.invoke()
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
@@ -261,7 +263,7 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 @runs
 def test_the_report_says_about_what_python_adds(tmp_path):
     model = two_inputs(tmp_path / "net.tflite")
-    in_python = 1024 * int(subprocess.check_output([sys.executable, "-c", IN_PYTHON, model], stderr=subprocess.DEVNULL))
+    in_python = 1024 * int(subprocess.check_output([sys.executable, "-c", IN_PYTHON, model]))
     (said,) = (finding.bytes for finding in estimated(model).findings if finding.code == "python-adds")
     # Builds of Python and numpy differ by some MiB.
     assert said == pytest.approx(in_python - run_bare(model).statistics["peak_rss_bytes"], rel=0.3)
