@@ -15,6 +15,7 @@ from benchmarks import (
     margin,
     models,
     python,
+    real_programs,
     serial_line,
     shrink,
     totals,
@@ -24,6 +25,7 @@ from benchmarks.common import Setting
 from devprof.options.request import EXAMPLE
 
 GROUPS = {
+    "programs": real_programs.beside_heaptrack,
     "malloc": hooks.allocations,
     "stacks": hooks.stacks,
     "inference": hooks.inference,

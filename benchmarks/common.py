@@ -14,6 +14,8 @@ from devprof.engines.interface import Machine
 from devprof.target.arch import ARCHES
 
 DEVPROF = str(Path(sys.executable).with_name("devprof"))
+# The Python that is profiled, which has memray too. scripts/benchmark installs it.
+PYTHON = Path(__file__).parents[1] / ".venv-benchmark/bin/python"
 
 
 class Setting(NamedTuple):
@@ -27,6 +29,11 @@ class Setting(NamedTuple):
     models: Path | None = None
     # The builds of llama.cpp that run those of them that are GGUF files.
     engine_programs: Sequence[Path] = ()
+
+    def here(self) -> Path:
+        """Returns a target file for this machine, with a work folder and so a lock of its own."""
+        (file := self.folder / "here.toml").write_text(f'extends = "x86"\nwork_root = "{self.folder}/board"\n')
+        return file
 
     def binary(self, target: str) -> Path:
         (result,) = api.build(self.project, [target]).results

@@ -94,8 +94,7 @@ def scale(setting: Setting) -> Iterator[Row]:
 
 def large_file(setting: Setting) -> Iterator[Row]:
     """The program only looks at the file's size, so this is the cost of bringing it to the board."""
-    target = setting.folder / "here.toml"
-    target.write_text(f'extends = "x86"\nwork_root = "{setting.folder}/board"\n')
+    target = setting.here()
     model, measured = setting.folder / "model.bin", []
     for size in (1, 3 << 20, 3 << 30):  # the first fills the caches
         with model.open("wb") as file:

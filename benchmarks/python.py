@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.common import DEVPROF, Row, Setting, command, medians
+from benchmarks.common import DEVPROF, PYTHON, Row, Setting, command, medians
 from devprof import api
 
-MEMRAY = Path(__file__).parents[1] / ".venv-memray/bin/memray"
+MEMRAY = PYTHON.with_name("memray")
 _PEAK = """
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """
@@ -36,16 +36,16 @@ for i in range(1500 * ROUNDS):
 }
 
 
-def _compared(name: str, script: Path, rounds: int) -> Iterator[Row]:
-    python, run, trace = MEMRAY.with_name("python"), script.parent / "run", script.parent / "trace.bin"
+def _compared(name: str, script: Path, target: Path, rounds: int) -> Iterator[Row]:
+    run, trace = script.parent / "run", script.parent / "trace.bin"
     report = command(MEMRAY, "flamegraph", "-f", "-o", script.parent / "trace.html", trace)
 
     def memray(*options: str) -> object:
         return command(MEMRAY, "run", "-q", "-f", "-o", trace, *options, script)(), report()
 
     works = [
-        command(python, script),
-        command(DEVPROF, "flash-and-measure", python, "--out", run, "--", script),
+        command(PYTHON, script),
+        command(DEVPROF, "flash-and-measure", PYTHON, "-t", target, "--out", run, "--", script),
         memray,
         lambda: memray("--trace-python-allocators"),
     ]
@@ -69,4 +69,4 @@ def beside_memray(setting: Setting) -> Iterator[Row]:
         for size, rounds in ((1, 5), (5, 3)):
             (script := setting.folder / f"{number}-{size}/app.py").parent.mkdir()
             script.write_text(f"ROUNDS = {size}{source}{_PEAK}")
-            yield from _compared(name, script, rounds)
+            yield from _compared(name, script, setting.here(), rounds)
